@@ -1,0 +1,209 @@
+//! The one access decision, and its reason.
+
+use std::fmt;
+
+use crate::head::{Node, NodeStatus};
+use crate::list::{Fault, Grant, KeyRecord, List};
+use crate::{Account, Fingerprint, Name, Offer, PublicKey, Selector, Time};
+
+/// Where and when a decision is made. A node gets one from its verified head.
+#[derive(Debug, Clone, Copy)]
+pub struct Situation<'a> {
+    pub node: &'a Node,
+    pub min_rsa_bits: u32,
+    pub now: Time,
+    pub list_expired: bool,
+}
+
+/// The key that is asked about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Subject {
+    pub key: Fingerprint,
+    pub form: Form,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Plain,
+    Certificate {
+        authority: Fingerprint,
+        rsa_bits: Option<u32>,
+    },
+    /// Known by its fingerprint alone: its grants count, as a key and as a CA.
+    Any,
+}
+
+impl From<&Offer> for Subject {
+    fn from(offer: &Offer) -> Self {
+        let certificate = |authority| Form::Certificate { authority, rsa_bits: offer.rsa_bits() };
+        Self { key: offer.fingerprint(), form: offer.authority().map_or(Form::Plain, certificate) }
+    }
+}
+
+impl From<Fingerprint> for Subject {
+    fn from(key: Fingerprint) -> Self {
+        Self { key, form: Form::Any }
+    }
+}
+
+#[must_use]
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Decision {
+    /// At least one grant, oldest first. sshd takes the first whose options let the client in.
+    Admit {
+        key: PublicKey,
+        grants: Vec<Grant>,
+    },
+    Refuse(Refusal),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the key is revoked")]
+    Revoked,
+    #[error("the certificate's CA, {0}, is revoked")]
+    AuthorityRevoked(Fingerprint),
+    #[error("the key has no grant in this cluster")]
+    UnknownKey,
+    #[error("the key has no grant for this account")]
+    OtherAccount,
+    #[error("the RSA key has {bits} bits, and the cluster demands {minimum}")]
+    Weak { bits: u32, minimum: u32 },
+    #[error("its grant is of a kind that this helper does not understand; upgrade keyvouch-helper")]
+    NotUnderstood,
+    #[error("grant {0} has `cert-authority`, so it admits only certificates that the key signed")]
+    NeedsCertificate(Name),
+    #[error("grant {0} of the certificate's CA lacks `cert-authority`")]
+    NotAnAuthority(Name),
+    #[error("grant {0} is for other nodes ({1})")]
+    OtherNodes(Name, Selector),
+    #[error("grant {0} expired at {1}")]
+    GrantExpired(Name, Time),
+    #[error("this node was removed or replaced, so only break-glass grants hold")]
+    NodeRemoved,
+    #[error("this node's list has expired, so only break-glass grants hold")]
+    ListExpired,
+}
+
+/// Decides whether `subject` may log in to `account`. A fault decides nothing, and admits nobody.
+pub fn decide(
+    list: &mut List<'_>,
+    at: &Situation<'_>,
+    account: &Account,
+    subject: &Subject,
+) -> Result<Decision, Fault> {
+    if let Some(refusal) = revocation(list, subject)? {
+        return Ok(Decision::Refuse(refusal));
+    }
+    let granted = match subject.form {
+        Form::Certificate { authority, .. } => authority,
+        Form::Plain | Form::Any => subject.key,
+    };
+    let record = list.record(&granted)?.ok_or(Refusal::UnknownKey);
+    let admitted = record.and_then(|record| admit(&record, at, account, subject.form));
+    Ok(admitted.unwrap_or_else(Decision::Refuse))
+}
+
+/// Whether the key, or its certificate's CA, is revoked.
+pub fn revocation(list: &mut List<'_>, subject: &Subject) -> Result<Option<Refusal>, Fault> {
+    if list.is_revoked(&subject.key)? {
+        return Ok(Some(Refusal::Revoked));
+    }
+    Ok(match subject.form {
+        Form::Certificate { authority, .. } if list.is_revoked(&authority)? => {
+            Some(Refusal::AuthorityRevoked(authority))
+        }
+        _ => None,
+    })
+}
+
+/// The decision for each key that has a grant for `account`.
+pub fn decide_all(
+    list: &mut List<'_>,
+    at: &Situation<'_>,
+    account: &Account,
+) -> Result<Vec<Decision>, Fault> {
+    let mut records = list.records()?;
+    records.retain(|(_, record)| {
+        record.grants.iter().any(|grant| grant.account().as_deref() == Some(account.as_str()))
+    });
+    records.iter().map(|(key, _)| decide(list, at, account, &Subject::from(*key))).collect()
+}
+
+fn admit(
+    record: &KeyRecord,
+    at: &Situation<'_>,
+    account: &Account,
+    form: Form,
+) -> Result<Decision, Refusal> {
+    let key: PublicKey = record.key.parse().map_err(|_| Refusal::NotUnderstood)?;
+    let certified_bits =
+        if let Form::Certificate { rsa_bits, .. } = form { rsa_bits } else { None };
+    let weakest = key.rsa_bits().into_iter().chain(certified_bits).min();
+    if let Some(bits) = weakest.filter(|&bits| bits < at.min_rsa_bits) {
+        return Err(Refusal::Weak { bits, minimum: at.min_rsa_bits });
+    }
+
+    let (mut grants, mut refusal) = (Vec::new(), Refusal::OtherAccount);
+    for stored in &record.grants {
+        if stored.account().is_some_and(|named| named != account.as_str()) {
+            continue;
+        }
+        // In sshd the first line wins, so a later one must not take the place of an unread one.
+        let Some(grant) = stored.understand() else {
+            refusal = Refusal::NotUnderstood;
+            break;
+        };
+        match holds(&grant, at, form) {
+            Ok(()) => grants.push(grant),
+            Err(reason) => refusal = reason,
+        }
+    }
+    if grants.is_empty() { Err(refusal) } else { Ok(Decision::Admit { key, grants }) }
+}
+
+fn holds(grant: &Grant, at: &Situation<'_>, form: Form) -> Result<(), Refusal> {
+    let id = || grant.id.clone();
+    match (form, grant.is_authority()) {
+        (Form::Plain, true) => return Err(Refusal::NeedsCertificate(id())),
+        (Form::Certificate { .. }, false) => return Err(Refusal::NotAnAuthority(id())),
+        _ => {}
+    }
+    if let Some(nodes) = &grant.nodes
+        && !nodes.matches(&at.node.name, &at.node.labels)
+    {
+        return Err(Refusal::OtherNodes(id(), nodes.clone()));
+    }
+    if let Some(expiry) = grant.expires_at.filter(|&expiry| expiry <= at.now) {
+        return Err(Refusal::GrantExpired(id(), expiry));
+    }
+    match grant.break_glass {
+        false if at.node.status != NodeStatus::Active => Err(Refusal::NodeRemoved),
+        false if at.list_expired => Err(Refusal::ListExpired),
+        _ => Ok(()),
+    }
+}
+
+impl Decision {
+    /// The authorized_keys lines to print: none for a refusal.
+    pub fn lines(&self) -> Vec<String> {
+        let Self::Admit { key, grants } = self else { return Vec::new() };
+        let line = |grant: &Grant| match &grant.options {
+            Some(options) => format!("{options} {key}"),
+            None => key.to_string(),
+        };
+        grants.iter().map(line).collect()
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Admit { grants, .. } => {
+                let ids: Vec<_> = grants.iter().map(|grant| grant.id.as_str()).collect();
+                write!(f, "admitted by grant {}", ids.join(", "))
+            }
+            Self::Refuse(refusal) => write!(f, "refused: {refusal}"),
+        }
+    }
+}

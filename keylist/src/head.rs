@@ -1,0 +1,215 @@
+//! The head: the small signed part of a list, made for one node and one request.
+
+use std::fmt;
+use std::ops::Deref;
+use std::time::Duration;
+
+use ed25519_dalek::SigningKey;
+use serde::{Deserialize, Serialize};
+
+use crate::decision::Situation;
+use crate::signed::Payload;
+use crate::trust::{Certificate, Trust};
+use crate::{Digest, Labels, Name, Signed, Span, Time, Untrusted};
+
+/// The one format of heads and pages so far.
+pub const FORMAT: u32 = 1;
+
+/// Fields that a reader does not know are ignored.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Head {
+    pub format: u32,
+    pub cluster: Name,
+    pub node: Node,
+    pub settings: Settings,
+    pub generation: Generation,
+    /// The digest of the cluster's latest change, which tells two histories apart.
+    pub change: Digest,
+    pub issued_at: Time,
+    pub expires_at: Time,
+    pub nonce: Digest,
+    /// The digest of the list's top page.
+    pub root: Digest,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Node {
+    pub id: String,
+    pub name: Name,
+    pub labels: Labels,
+    pub status: NodeStatus,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum NodeStatus {
+    Active,
+    Replaced,
+    /// Also any status that a later service may add.
+    #[serde(other)]
+    Removed,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Settings {
+    /// How long a node may go on using a list that it cannot refresh.
+    pub max_offline: Span,
+    /// The age at which a lookup refreshes the list first.
+    pub refresh_after: Span,
+    pub min_rsa_bits: u32,
+    pub end_connections: EndConnections,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            max_offline: Span::from_secs(7 * 86_400),
+            refresh_after: Span::from_secs(30),
+            min_rsa_bits: 2048,
+            end_connections: EndConnections::Revoked,
+        }
+    }
+}
+
+/// Which open connections a node ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum EndConnections {
+    Never,
+    /// Those of revoked keys, and those whose grant was removed or has expired.
+    Ungranted,
+    /// Those of revoked keys. Also any value that a later service may add.
+    #[serde(other)]
+    Revoked,
+}
+
+/// A cluster's place in its history. Each change raises the counter; a restore, the epoch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Generation {
+    pub epoch: u64,
+    pub counter: u64,
+}
+
+impl fmt::Display for Generation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.epoch, self.counter)
+    }
+}
+
+/// What orders heads. Their time never does: one jump of a clock would strand a fleet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Rank {
+    pub root_version: u64,
+    pub serial: u64,
+    pub generation: Generation,
+}
+
+impl Payload for Head {
+    const NAME: &'static str = "head";
+}
+
+impl Head {
+    pub fn sign(&self, key: &SigningKey, signer: &Certificate) -> SignedHead {
+        SignedHead { signer: signer.clone(), head: Signed::new(self, key) }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct SignedHead {
+    pub signer: Certificate,
+    pub head: Signed,
+}
+
+/// The field that every format has, read before the rest.
+#[derive(Deserialize)]
+pub(crate) struct Versioned {
+    format: u32,
+}
+
+impl Versioned {
+    pub(crate) fn check(self) -> Result<(), Untrusted> {
+        if self.format == FORMAT { Ok(()) } else { Err(Untrusted::Format(self.format)) }
+    }
+}
+
+impl SignedHead {
+    /// Verifies a head that the node with this id installed earlier.
+    pub fn verify(&self, trust: &Trust, node_id: &str) -> Result<VerifiedHead, Untrusted> {
+        let signer = trust.signer(&self.signer)?;
+        self.head.open::<Head, Versioned>(&signer.key)?.check()?;
+        let head = self.head.reopen::<Head, Head>()?;
+        if head.node.id != node_id {
+            return Err(Untrusted::OtherNode);
+        }
+        let (root_version, serial) = (signer.root_version, signer.serial);
+        let rank = Rank { root_version, serial, generation: head.generation };
+        Ok(VerifiedHead { head, rank, signed: self.clone() })
+    }
+
+    /// Verifies a head that has just arrived: it must also answer `nonce`, come from the latest
+    /// root, and not be older than `floor`.
+    pub fn verify_fresh(
+        &self,
+        trust: &Trust,
+        node_id: &str,
+        nonce: Digest,
+        floor: Option<Rank>,
+    ) -> Result<VerifiedHead, Untrusted> {
+        let head = self.verify(trust, node_id)?;
+        if head.nonce != nonce {
+            return Err(Untrusted::Replayed);
+        }
+        if head.rank.root_version < trust.latest().version || Some(head.rank) < floor {
+            return Err(Untrusted::Older);
+        }
+        Ok(head)
+    }
+
+    /// What the head says, unverified. The service uses it to skip verifying a head that only
+    /// repeats its own history.
+    pub fn claims(&self) -> Option<Head> {
+        self.head.reopen::<Head, Head>().ok()
+    }
+}
+
+/// A head that passed verification; nothing else makes one.
+#[derive(Debug, Clone)]
+pub struct VerifiedHead {
+    head: Head,
+    rank: Rank,
+    signed: SignedHead,
+}
+
+impl VerifiedHead {
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    pub fn signed(&self) -> &SignedHead {
+        &self.signed
+    }
+
+    /// Where the node stands `age` after it asked for this head. An unknown age counts as expired.
+    pub fn situation(&self, age: Option<Duration>) -> Situation<'_> {
+        let now = age.map_or(self.expires_at, |age| self.issued_at + age);
+        Situation {
+            node: &self.node,
+            min_rsa_bits: self.settings.min_rsa_bits,
+            now,
+            list_expired: now >= self.expires_at,
+        }
+    }
+}
+
+impl Deref for VerifiedHead {
+    type Target = Head;
+
+    fn deref(&self) -> &Head {
+        &self.head
+    }
+}

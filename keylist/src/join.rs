@@ -1,0 +1,48 @@
+//! The token that lets a newcomer in, and tells it which service to believe.
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64ct::{Base64UrlUnpadded, Encoding};
+
+use crate::trust::Root;
+use crate::wire::Reader;
+use crate::{Digest, Invalid, VerifyingKey};
+
+const PREFIX: &str = "kvj1_";
+
+/// A secret, the pins, and a checksum that catches a bad paste before it becomes a TLS error.
+#[derive(Clone, PartialEq, Eq)]
+pub struct JoinToken {
+    pub secret: [u8; 32],
+    pub pin: Root,
+}
+
+impl FromStr for JoinToken {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let read = || {
+            let bytes = Base64UrlUnpadded::decode_vec(text.trim().strip_prefix(PREFIX)?).ok()?;
+            let (body, sum) = bytes.split_last_chunk::<4>()?;
+            let mut from = Reader(body);
+            let (secret, version, key) = (from.array()?, from.u64()?, VerifyingKey(from.array()?));
+            let tls = std::iter::from_fn(|| from.array().map(Digest)).collect();
+            let whole = from.is_empty() && Digest::of(body).0.starts_with(sum);
+            whole.then_some(Self { secret, pin: Root { version, key, tls, urls: Vec::new() } })
+        };
+        read().ok_or_else(|| {
+            invalid!("not a whole join token; copy all that `keyvouch join-token create` prints")
+        })
+    }
+}
+
+impl fmt::Display for JoinToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut bytes =
+            [&self.secret[..], &self.pin.version.to_be_bytes(), &self.pin.key.0].concat();
+        bytes.extend(self.pin.tls.iter().flat_map(|digest| digest.0));
+        bytes.extend_from_slice(&Digest::of(&bytes).0[..4]);
+        write!(f, "{PREFIX}{}", Base64UrlUnpadded::encode_string(&bytes))
+    }
+}

@@ -1,0 +1,256 @@
+//! SSH public keys in their one canonical spelling, their fingerprints, and what a client offers.
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64ct::{Base64, Base64Unpadded, Encoding};
+
+use crate::text::quoted;
+use crate::wire::{Reader, put_string};
+use crate::{Digest, Invalid, limits};
+
+/// A key's identity: the SHA-256 of its canonical encoding, written as `ssh-keygen -l` does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Fingerprint(pub [u8; 32]);
+
+impl FromStr for Fingerprint {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let digits = text.strip_prefix("SHA256:").map(|rest| rest.trim_end_matches('='));
+        let bytes = digits.and_then(|digits| Base64Unpadded::decode_vec(digits).ok());
+        bytes.and_then(|bytes| bytes.try_into().ok()).map(Self).ok_or_else(|| {
+            invalid!("must be `SHA256:` and 43 characters, as `ssh-keygen -l -f KEY.pub` prints")
+        })
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SHA256:{}", Base64Unpadded::encode_string(&self.0))
+    }
+}
+
+json_string!(Fingerprint, "SHA256:W01lpry4WEGh5wiATPIo0i2eS2l9IOjPpJlsz4NzwtI");
+
+/// A type of key, and how many strings follow its name on the wire.
+#[derive(Debug, PartialEq, Eq)]
+struct Kind {
+    name: &'static str,
+    fields: usize,
+}
+
+const RSA: &str = "ssh-rsa";
+const DSA: &str = "ssh-dss";
+const KINDS: [Kind; 8] = [
+    Kind { name: "ssh-ed25519", fields: 1 },
+    Kind { name: "ecdsa-sha2-nistp256", fields: 2 },
+    Kind { name: "ecdsa-sha2-nistp384", fields: 2 },
+    Kind { name: "ecdsa-sha2-nistp521", fields: 2 },
+    Kind { name: RSA, fields: 2 },
+    Kind { name: "sk-ssh-ed25519@openssh.com", fields: 2 },
+    Kind { name: "sk-ecdsa-sha2-nistp256@openssh.com", fields: 3 },
+    // Never granted, but an old sshd takes it from a file, so it can be revoked.
+    Kind { name: DSA, fields: 4 },
+];
+
+impl Kind {
+    /// The kind that a type name stands for, and whether it names a certificate.
+    fn named(name: &str) -> Result<(&'static Self, bool), Invalid> {
+        let certified = name.strip_suffix("-cert-v01@openssh.com");
+        let is_named = |kind: &&Self| match certified.unwrap_or(name) {
+            "rsa-sha2-256" | "rsa-sha2-512" => kind.name == RSA,
+            base if certified.is_some() => kind.name.trim_end_matches("@openssh.com") == base,
+            base => kind.name == base,
+        };
+        let kind = KINDS.iter().find(is_named).ok_or_else(|| unsupported(name))?;
+        Ok((kind, certified.is_some()))
+    }
+}
+
+fn unsupported(name: &str) -> Invalid {
+    invalid!("the key type {} is not supported; use Ed25519, ECDSA or RSA", quoted(name))
+}
+
+fn damaged() -> Invalid {
+    invalid!("the key is cut short or damaged; copy the whole line of the .pub file again")
+}
+
+/// A key of a type that can be granted. Written as `TYPE BASE64`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PublicKey {
+    kind: &'static Kind,
+    blob: Vec<u8>,
+    rsa_bits: Option<u32>,
+}
+
+impl PublicKey {
+    /// Reads a key's fields and writes them again without the padding that sshd tolerates,
+    /// which would otherwise give one key many fingerprints.
+    fn read(kind: &'static Kind, from: &mut Reader<'_>) -> Option<Self> {
+        let mut key = Self { kind, blob: Vec::new(), rsa_bits: None };
+        put_string(&mut key.blob, kind.name.as_bytes());
+        for position in 1..=kind.fields {
+            let mut field = from.string()?;
+            if matches!(kind.name, RSA | DSA) {
+                while let [0, next, ..] = field
+                    && *next < 0x80
+                {
+                    field = &field[1..];
+                }
+                let first = field.first().filter(|&&first| first < 0x80)?;
+                let bits = u32::try_from(field.len()).ok()? * 8 - first.leading_zeros();
+                // The modulus comes last.
+                key.rsa_bits = (kind.name == RSA).then_some(bits);
+            } else if let [text @ .., 0] = field
+                && kind.name.starts_with("sk-")
+                && position == kind.fields
+            {
+                // sshd reads a security key's application as a C string.
+                field = text;
+            }
+            put_string(&mut key.blob, field);
+        }
+        Some(key)
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint(Digest::of(&self.blob).0)
+    }
+
+    pub fn algorithm(&self) -> &'static str {
+        self.kind.name
+    }
+
+    pub fn blob(&self) -> &[u8] {
+        &self.blob
+    }
+
+    pub fn rsa_bits(&self) -> Option<u32> {
+        self.rsa_bits
+    }
+}
+
+impl TryFrom<Offer> for PublicKey {
+    type Error = Invalid;
+
+    fn try_from(Offer { key, authority }: Offer) -> Result<Self, Invalid> {
+        if authority.is_some() {
+            return Err(invalid!(
+                "this is a certificate; grant its CA's public key with the option `cert-authority`"
+            ));
+        }
+        if key.kind.name == DSA {
+            return Err(unsupported(DSA));
+        }
+        if let Some(bits) = key.rsa_bits.filter(|bits| !(1024..=16_384).contains(bits)) {
+            return Err(invalid!("sshd takes no RSA key of {bits} bits; make an Ed25519 key"));
+        }
+        let parsed = ssh_key::PublicKey::from_bytes(&key.blob).map_err(|_| damaged())?;
+        let data = parsed.key_data();
+        let point = data.ecdsa().map(|key| key.as_sec1_bytes());
+        let point = point.or(data.sk_ecdsa_p256().map(|key| key.ec_point().as_bytes()));
+        // OpenSSH reads uncompressed points only.
+        if point.is_some_and(|point| point.first() != Some(&4)) {
+            return Err(damaged());
+        }
+        Ok(key)
+    }
+}
+
+impl FromStr for PublicKey {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let (label, base64) = text.split_once(' ').ok_or_else(damaged)?;
+        Offer::parse(label, base64)?.try_into()
+    }
+}
+
+impl fmt::Display for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.name, Base64::encode_string(&self.blob))
+    }
+}
+
+json_string!(
+    PublicKey,
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAILi94bGabyMZaA1XZlYL34RJih46fibEsD1yHwYI2ZYU"
+);
+
+/// A key or a certificate as a client offers it. Checking a certificate is left to sshd.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Offer {
+    key: PublicKey,
+    authority: Option<PublicKey>,
+}
+
+impl Offer {
+    /// Reads sshd's `%t` and `%k`, or the same two words of a line.
+    pub fn parse(label: &str, base64: &str) -> Result<Self, Invalid> {
+        let labelled = Kind::named(label)?;
+        if base64.len() > limits::KEY_BASE64 {
+            return Err(damaged());
+        }
+        let offer = Self::from_blob(&Base64::decode_vec(base64).map_err(|_| damaged())?)?;
+        if labelled != (offer.key.kind, offer.authority.is_some()) {
+            let actual = offer.key.kind.name;
+            return Err(invalid!("the key is labelled {label} but is {actual}; mend the label"));
+        }
+        Ok(offer)
+    }
+
+    pub fn from_blob(blob: &[u8]) -> Result<Self, Invalid> {
+        let mut from = Reader(blob);
+        let (kind, certified) = read_kind(&mut from)?;
+        let offer = if certified {
+            let (key, authority) = read_certificate(kind, &mut from).ok_or_else(damaged)?;
+            let mut inner = Reader(authority);
+            let (kind, false) = read_kind(&mut inner)? else { return Err(damaged()) };
+            Self { key, authority: Some(PublicKey::read(kind, &mut inner).ok_or_else(damaged)?) }
+        } else {
+            PublicKey::read(kind, &mut from).ok_or_else(damaged)?.into()
+        };
+        if from.is_empty() { Ok(offer) } else { Err(damaged()) }
+    }
+
+    /// The fingerprint of the key itself, also within a certificate.
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.key.fingerprint()
+    }
+
+    /// The fingerprint of a certificate's CA.
+    pub fn authority(&self) -> Option<Fingerprint> {
+        self.authority.as_ref().map(PublicKey::fingerprint)
+    }
+
+    pub fn rsa_bits(&self) -> Option<u32> {
+        self.key.rsa_bits
+    }
+}
+
+impl From<PublicKey> for Offer {
+    fn from(key: PublicKey) -> Self {
+        Self { key, authority: None }
+    }
+}
+
+fn read_kind(from: &mut Reader<'_>) -> Result<(&'static Kind, bool), Invalid> {
+    let name = from.string().and_then(|name| str::from_utf8(name).ok());
+    Kind::named(name.ok_or_else(damaged)?)
+}
+
+/// The certified key and the CA's blob. ssh-key's reader is not used, since it refuses
+/// certificates that sshd takes (padded integers, a key id that is not UTF-8).
+fn read_certificate<'a>(
+    kind: &'static Kind,
+    from: &mut Reader<'a>,
+) -> Option<(PublicKey, &'a [u8])> {
+    let _nonce = from.string()?;
+    let key = PublicKey::read(kind, from)?;
+    let (_serial, _type, _id) = (from.u64()?, from.u32()?, from.string()?);
+    let (_principals, _after, _before) = (from.string()?, from.u64()?, from.u64()?);
+    let (_critical, _extensions, _reserved) = (from.string()?, from.string()?, from.string()?);
+    let (authority, _signature) = (from.string()?, from.string()?);
+    Some((key, authority))
+}

@@ -1,0 +1,167 @@
+//! Changing a list, rebuilding only the pages that a change touches.
+//!
+//! A set of entries is one leaf if it is a single entry or fits in [`limits::LEAF`], and otherwise
+//! a branch. So the tree depends on its content alone, not on the edits that led to it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::page::{Child, Entry, Page, entry_size, slot};
+use super::{Fault, KeyRecord, List, Pages, Revocation, Section};
+use crate::signed::to_json;
+use crate::{Digest, Fingerprint, limits};
+
+/// A set of changes: for each key, its new record or none.
+#[derive(Debug, Default)]
+pub struct Edit(BTreeMap<Section, BTreeMap<Fingerprint, Option<Vec<u8>>>>);
+
+type Change<'a> = (&'a Fingerprint, &'a Option<Vec<u8>>);
+
+#[derive(Debug)]
+pub struct Edited {
+    pub root: Digest,
+    /// Pages of the new list that the old one lacks.
+    pub added: HashMap<Digest, Vec<u8>>,
+    /// Pages of the old list that the new one lacks.
+    pub dropped: HashSet<Digest>,
+}
+
+impl Edit {
+    pub fn set_grants(&mut self, key: Fingerprint, record: Option<&KeyRecord>) {
+        self.0.entry(Section::Grants).or_default().insert(key, record.map(to_json));
+    }
+
+    pub fn set_revocation(&mut self, key: Fingerprint, record: Option<Revocation>) {
+        self.0.entry(Section::Revocations).or_default().insert(key, record.as_ref().map(to_json));
+    }
+
+    /// A failure names all pages that are known to be missing, so that few tries are needed.
+    pub fn apply(&self, root: Digest, pages: &mut dyn Pages) -> Result<Edited, Fault> {
+        let too_large = |record: &Option<Vec<u8>>| record.iter().any(|r| r.len() > limits::RECORD);
+        if let Some((key, _)) = self.0.values().flatten().find(|(_, record)| too_large(record)) {
+            return Err(Fault::TooLarge(*key));
+        }
+        let List { pages, mut sections } = List::open(root, pages)?;
+        let edited = Edited { root, added: HashMap::new(), dropped: HashSet::from([root]) };
+        let mut editor = Editor { pages, edited, missing: Vec::new() };
+        for (&section, changes) in &self.0 {
+            editor.change_slot(&mut sections, section as u8, 0, &Vec::from_iter(changes))?;
+        }
+        if !editor.missing.is_empty() {
+            return Err(Fault::Missing(editor.missing));
+        }
+        editor.edited.root = editor.write(&Page::Branch(sections));
+        Ok(editor.edited)
+    }
+}
+
+struct Editor<'a> {
+    pages: &'a mut dyn Pages,
+    edited: Edited,
+    /// Once it holds any, the walk goes on only to find more.
+    missing: Vec<Digest>,
+}
+
+impl Editor<'_> {
+    /// Applies `changes` to the subtree in one slot of a branch.
+    fn change_slot(
+        &mut self,
+        children: &mut Vec<Child>,
+        at: u8,
+        depth: usize,
+        changes: &[Change<'_>],
+    ) -> Result<(), Fault> {
+        let old = children.iter().position(|child| child.slot == at).map(|i| children.remove(i));
+        let page = old.map(|old| self.take(old.digest)).transpose()?.flatten();
+        let new = match page.unwrap_or(Page::Leaf(Vec::new())) {
+            Page::Leaf(_) if !self.missing.is_empty() => old,
+            Page::Leaf(entries) => {
+                let mut entries = BTreeMap::from_iter(entries);
+                for &(key, record) in changes {
+                    match record {
+                        Some(record) => entries.insert(*key, record.clone()),
+                        None => entries.remove(key),
+                    };
+                }
+                self.build(at, depth, &Vec::from_iter(entries))?
+            }
+            Page::Branch(mut below) => {
+                for group in changes.chunk_by(|a, b| slot(a.0, depth) == slot(b.0, depth)) {
+                    let slot = slot(group[0].0, depth).ok_or(Fault::Malformed)?;
+                    self.change_slot(&mut below, slot, depth + 1, group)?;
+                }
+                self.merge(at, depth, below)?
+            }
+        };
+        children.extend(new);
+        children.sort_by_key(|child| child.slot);
+        Ok(())
+    }
+
+    /// The canonical subtree of sorted entries.
+    fn build(&mut self, at: u8, depth: usize, entries: &[Entry]) -> Result<Option<Child>, Fault> {
+        let (count, bytes) = (entries.len() as u32, entries.iter().map(entry_size).sum());
+        if count == 0 {
+            return Ok(None);
+        }
+        let page = if is_leaf(count, bytes) {
+            Page::Leaf(entries.to_vec())
+        } else {
+            let mut below = Vec::new();
+            for group in entries.chunk_by(|a, b| slot(&a.0, depth) == slot(&b.0, depth)) {
+                let slot = slot(&group[0].0, depth).ok_or(Fault::Malformed)?;
+                below.extend(self.build(slot, depth + 1, group)?);
+            }
+            Page::Branch(below)
+        };
+        Ok(Some(Child { slot: at, entries: count, bytes, digest: self.write(&page) }))
+    }
+
+    /// The branch over `below`, or one leaf in its place if it has shrunk enough.
+    fn merge(&mut self, at: u8, depth: usize, below: Vec<Child>) -> Result<Option<Child>, Fault> {
+        let entries = below.iter().map(|child| child.entries).sum();
+        let bytes = below.iter().map(|child| child.bytes).sum();
+        if !is_leaf(entries, bytes) {
+            let digest = self.write(&Page::Branch(below));
+            return Ok(Some(Child { slot: at, entries, bytes, digest }));
+        }
+        let mut merged = Vec::new();
+        for child in below {
+            match self.take(child.digest)? {
+                Some(Page::Leaf(entries)) => merged.extend(entries),
+                Some(Page::Branch(_)) => return Err(Fault::Malformed),
+                None => {}
+            }
+        }
+        self.build(at, depth, &merged)
+    }
+
+    /// Reads a page that is about to be replaced.
+    fn take(&mut self, digest: Digest) -> Result<Option<Page>, Fault> {
+        if self.edited.added.contains_key(&digest) {
+            let page = Page::load(&mut self.edited.added, digest);
+            self.edited.added.remove(&digest);
+            return page.map(Some);
+        }
+        self.edited.dropped.insert(digest);
+        match Page::load(self.pages, digest) {
+            Err(Fault::Missing(digests)) => {
+                self.missing.extend(digests);
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+
+    fn write(&mut self, page: &Page) -> Digest {
+        let bytes = page.encode();
+        let digest = Digest::of(&bytes);
+        if !self.edited.dropped.remove(&digest) {
+            self.edited.added.insert(digest, bytes);
+        }
+        digest
+    }
+}
+
+fn is_leaf(entries: u32, bytes: u64) -> bool {
+    entries <= 1 || bytes <= limits::LEAF
+}

@@ -1,0 +1,179 @@
+//! sshd's authorized_keys options. sshd silently voids a line whose options it cannot read, so
+//! whatever it would void is refused here, and the rest is kept byte for byte.
+
+use std::net::IpAddr;
+
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+
+use crate::text::{one_line, quoted};
+use crate::{Invalid, Time, limits};
+
+const EXPIRY: &str = "expiry-time";
+const NEGATABLE: [&str; 7] = [
+    "pty",
+    "port-forwarding",
+    "agent-forwarding",
+    "x11-forwarding",
+    "user-rc",
+    "touch-required",
+    "verify-required",
+];
+
+checked_string!(
+    /// Options that are safe to print before a key. They never hold `expiry-time`, which sshd
+    /// reads in its own time zone: a grant's expiry is enforced by the helper instead.
+    Options, check, "no-pty,from=\"192.0.2.0/24\""
+);
+
+/// What an `expiry-time` option said.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ExpiryOption {
+    pub at: Time,
+    /// It named no zone, and was read as UTC.
+    pub zone_assumed: bool,
+}
+
+impl Options {
+    /// Reads options as users write them, taking out the earliest `expiry-time`.
+    pub fn with_expiry(text: &str) -> Result<(Option<Self>, Option<ExpiryOption>), Invalid> {
+        let (expiries, kept): (Vec<_>, Vec<_>) =
+            split(text)?.into_iter().partition(|item| item.name == EXPIRY);
+        let expiries = expiries.iter().map(|item| expiry(item.value.unwrap_or_default()));
+        let earliest = expiries.collect::<Result<Vec<_>, _>>()?.into_iter().min_by_key(|e| e.at);
+        let kept: Vec<_> = kept.iter().map(|item| item.text).collect();
+        Ok(((!kept.is_empty()).then(|| kept.join(",").parse()).transpose()?, earliest))
+    }
+
+    /// Whether the option `name`, given in lower case, is among them.
+    pub fn has(&self, name: &str) -> bool {
+        split(&self.0).is_ok_and(|items| items.iter().any(|item| item.name == name))
+    }
+}
+
+struct Item<'a> {
+    text: &'a str,
+    /// In lower case.
+    name: String,
+    /// Without its quotes, escapes left in.
+    value: Option<&'a str>,
+}
+
+fn split(mut rest: &str) -> Result<Vec<Item<'_>>, Invalid> {
+    one_line(rest, limits::OPTIONS)?;
+    let mut items = Vec::new();
+    loop {
+        let name = &rest[..rest.find([',', '=']).unwrap_or(rest.len())];
+        let value =
+            rest[name.len()..].strip_prefix('=').map(|from| value(name, from)).transpose()?;
+        let (text, after) = rest.split_at(name.len() + value.map_or(0, |value| value.len() + 3));
+        items.push(Item { text, name: name.to_ascii_lowercase(), value });
+        match after.strip_prefix(',') {
+            Some(more) => rest = more,
+            None if after.is_empty() => return Ok(items),
+            None => return Err(invalid!("put a comma after the value of {}", quoted(name))),
+        }
+    }
+}
+
+/// The text up to the first quote that follows no backslash.
+fn value<'a>(name: &str, from: &'a str) -> Result<&'a str, Invalid> {
+    let inside = from.strip_prefix('"').and_then(|inside| {
+        let mut quotes = inside.match_indices('"').map(|(at, _)| &inside[..at]);
+        quotes.find(|value| !value.ends_with('\\'))
+    });
+    inside.ok_or_else(|| {
+        invalid!("put the value of {} in double quotes; it cannot end in `\\`", quoted(name))
+    })
+}
+
+fn check(text: &str) -> Result<(), Invalid> {
+    let items = split(text)?;
+    let count = |name: &str| items.iter().filter(|item| item.name == name).count();
+    if let Some(name) = ["command", "from", "principals"].into_iter().find(|name| count(name) > 1) {
+        return Err(invalid!("sshd takes `{name}` once only; merge them"));
+    }
+    if count("principals") > 0 && count("cert-authority") == 0 {
+        return Err(invalid!("`principals` applies to certificates; add `cert-authority`"));
+    }
+    items.iter().try_for_each(check_item)
+}
+
+fn check_item(Item { name, value, .. }: &Item<'_>) -> Result<(), Invalid> {
+    let is_flag = matches!(name.as_str(), "restrict" | "cert-authority")
+        || NEGATABLE.contains(&name.strip_prefix("no-").unwrap_or(name));
+    let (sound, form): (fn(&str) -> bool, _) = match name.as_str() {
+        _ if is_flag && value.is_none() => return Ok(()),
+        _ if is_flag => return Err(invalid!("`{name}` takes no value; remove it")),
+        "command" => (|_| true, "COMMAND"),
+        "principals" => (|names| !names.split(',').any(str::is_empty), "NAME,NAME"),
+        "from" => (|list| list.split(',').all(is_source), "HOST,NETWORK/BITS"),
+        "environment" => (is_variable, "NAME=VALUE"),
+        "permitopen" => (is_destination, "HOST:PORT"),
+        "permitlisten" => (|to| is_port(to) || is_destination(to), "[HOST:]PORT"),
+        "tunnel" => (|to| to == "any" || number(to).is_some_and(|n| n < 0x7fff_fffe), "NUMBER"),
+        EXPIRY => return Err(invalid!("`{EXPIRY}` is not printed; give the grant an expiry")),
+        _ => {
+            return Err(invalid!(
+                "sshd has no option {}; see AUTHORIZED_KEYS in `man sshd`, and separate options \
+                 by single commas",
+                quoted(name)
+            ));
+        }
+    };
+    if value.is_some_and(sound) {
+        return Ok(());
+    }
+    let hint =
+        if name == "from" { ", with no blank and no host bits set in a network" } else { "" };
+    Err(invalid!("sshd cannot read this `{name}`; write {name}=\"{form}\"{hint}"))
+}
+
+fn number(text: &str) -> Option<u32> {
+    text.parse().ok().filter(|_| text.bytes().all(|b| b.is_ascii_digit()))
+}
+
+fn is_source(entry: &str) -> bool {
+    let entry = entry.strip_prefix('!').unwrap_or(entry);
+    let Some((address, prefix)) = entry.split_once('/') else {
+        return !entry.is_empty() && entry.len() < 1000 && !entry.contains([' ', '"']);
+    };
+    let (bits, width) = match address.parse() {
+        Ok(IpAddr::V4(v4)) => (u128::from(v4.to_bits()) << 96, 32),
+        Ok(IpAddr::V6(v6)) => (v6.to_bits(), 128),
+        Err(_) => return false,
+    };
+    number(prefix).is_some_and(|n| n <= width && bits.checked_shl(n).unwrap_or(0) == 0)
+}
+
+fn is_variable(text: &str) -> bool {
+    text.split_once('=').is_some_and(|(name, _)| {
+        !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
+    })
+}
+
+fn is_port(text: &str) -> bool {
+    text == "*" || number(text).is_some_and(|port| (1..=65_535).contains(&port))
+}
+
+fn is_destination(text: &str) -> bool {
+    text.rsplit_once(':').is_some_and(|(host, port)| {
+        let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+        let sound = match bracketed {
+            Some(inner) => !inner.contains(']'),
+            None => !host.contains([':', '/', '[']),
+        };
+        sound && (1..1000).contains(&host.len()) && is_port(port)
+    })
+}
+
+/// Reads `YYYYMMDD[HHMM[SS]][Z]`.
+fn expiry(value: &str) -> Result<ExpiryOption, Invalid> {
+    let digits = value.strip_suffix(['Z', 'z']).or(value.strip_suffix("UTC")).unwrap_or(value);
+    let at = matches!(digits.len(), 8 | 12 | 14)
+        .then(|| DateTime::strptime("%Y%m%d%H%M%S", format!("{digits:0<14}")).ok())
+        .flatten()
+        .and_then(|civil| Offset::UTC.to_timestamp(civil).ok())
+        .ok_or_else(|| invalid!("write {EXPIRY}=\"YYYYMMDD[HHMM[SS]]Z\""))?;
+    Ok(ExpiryOption { at: Time::from_unix_ms(at.as_millisecond()), zone_assumed: digits == value })
+}

@@ -1,0 +1,116 @@
+//! Whom a node believes: its pin, the root's statements that follow from it, and the signing key
+//! that a root certifies.
+
+use ed25519_dalek::SigningKey;
+use serde::{Deserialize, Serialize};
+
+use crate::signed::Payload;
+use crate::{Digest, Signed, Untrusted, VerifyingKey};
+
+/// One version of the service's identity. A node's pin is the version at its enrolment; each
+/// later one is a statement signed by the root of the version before.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Root {
+    pub version: u64,
+    pub key: VerifyingKey,
+    /// The digests of the certificates of the service's own TLS authorities.
+    #[serde(default)]
+    pub tls: Vec<Digest>,
+    /// Where the service has moved to, if it has. Nodes try these beside their configured URLs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub urls: Vec<String>,
+}
+
+impl Payload for Root {
+    const NAME: &'static str = "root statement";
+}
+
+impl Root {
+    pub fn sign(&self, previous_root: &SigningKey) -> Statement {
+        Statement { version: self.version, statement: Signed::new(self, previous_root) }
+    }
+}
+
+/// A signed [`Root`]. The version outside only says which key to check it with.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Statement {
+    pub version: u64,
+    pub statement: Signed,
+}
+
+/// A root's word that `key` signs heads. A higher serial supersedes it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Signer {
+    pub root_version: u64,
+    pub serial: u64,
+    pub key: VerifyingKey,
+}
+
+impl Payload for Signer {
+    const NAME: &'static str = "signing key";
+}
+
+impl Signer {
+    pub fn sign(&self, root: &SigningKey) -> Certificate {
+        Certificate { root_version: self.root_version, certificate: Signed::new(self, root) }
+    }
+}
+
+/// A signed [`Signer`]. The version outside only says which key to check it with.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[cfg_attr(feature = "openapi", schema(as = SignerCertificate))]
+pub struct Certificate {
+    pub root_version: u64,
+    pub certificate: Signed,
+}
+
+/// A pin and the verified statements after it.
+#[derive(Debug, Clone)]
+pub struct Trust {
+    pin: Root,
+    later: Vec<(Root, Statement)>,
+}
+
+impl Trust {
+    pub fn new(pin: Root) -> Self {
+        Self { pin, later: Vec::new() }
+    }
+
+    /// Follows the statements beyond the latest version, and passes over the others.
+    pub fn extend(&mut self, chain: &[Statement]) -> Result<(), Untrusted> {
+        for link in chain {
+            let latest = self.latest();
+            if link.version <= latest.version {
+                continue;
+            }
+            let root = link.statement.open::<Root, Root>(&latest.key)?;
+            if root.version != link.version || root.version - 1 != latest.version {
+                return Err(Untrusted::BrokenChain);
+            }
+            self.later.push((root, link.clone()));
+        }
+        Ok(())
+    }
+
+    pub fn latest(&self) -> &Root {
+        self.later.last().map_or(&self.pin, |(root, _)| root)
+    }
+
+    /// The statements after the pin, for keeping or passing on.
+    pub fn chain(&self) -> Vec<Statement> {
+        self.later.iter().map(|(_, statement)| statement.clone()).collect()
+    }
+
+    /// The signing key that a certificate names. It may be a superseded one, so that a cached
+    /// head lasts until a newer one replaces it.
+    pub fn signer(&self, certificate: &Certificate) -> Result<Signer, Untrusted> {
+        let version = certificate.root_version;
+        let mut roots = std::iter::once(&self.pin).chain(self.later.iter().map(|(root, _)| root));
+        let root = roots.find(|root| root.version == version);
+        let root = root.ok_or(Untrusted::UnknownRoot(version))?;
+        let signer = certificate.certificate.open::<Signer, Signer>(&root.key)?;
+        if signer.root_version == version { Ok(signer) } else { Err(Untrusted::BrokenChain) }
+    }
+}
