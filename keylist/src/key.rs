@@ -66,6 +66,13 @@ impl Kind {
         let kind = KINDS.iter().find(is_named).ok_or_else(|| unsupported(name))?;
         Ok((kind, certified.is_some()))
     }
+
+    /// Whether a field, counted from 1, is a curve's name or a security key's application. sshd
+    /// reads those as C strings: it drops one NUL at the end, and refuses any other.
+    fn is_text(&self, position: usize) -> bool {
+        (position == 1 && self.name.contains("ecdsa"))
+            || (position == self.fields && self.name.starts_with("sk-"))
+    }
 }
 
 fn unsupported(name: &str) -> Invalid {
@@ -102,12 +109,11 @@ impl PublicKey {
                 let bits = u32::try_from(field.len()).ok()? * 8 - first.leading_zeros();
                 // The modulus comes last.
                 key.rsa_bits = (kind.name == RSA).then_some(bits);
-            } else if let [text @ .., 0] = field
-                && kind.name.starts_with("sk-")
-                && position == kind.fields
-            {
-                // sshd reads a security key's application as a C string.
-                field = text;
+            } else if kind.is_text(position) {
+                field = field.strip_suffix(&[0]).unwrap_or(field);
+                if field.contains(&0) {
+                    return None;
+                }
             }
             put_string(&mut key.blob, field);
         }
@@ -194,7 +200,8 @@ impl Offer {
         }
         let offer = Self::from_blob(&Base64::decode_vec(base64).map_err(|_| damaged())?)?;
         if labelled != (offer.key.kind, offer.authority.is_some()) {
-            let actual = offer.key.kind.name;
+            let actual =
+                if offer.authority.is_some() { "a certificate" } else { offer.key.kind.name };
             return Err(invalid!("the key is labelled {label} but is {actual}; mend the label"));
         }
         Ok(offer)
