@@ -143,7 +143,9 @@ fn is_source(entry: &str) -> bool {
         Ok(IpAddr::V6(v6)) => (v6.to_bits(), 128),
         Err(_) => return false,
     };
-    number(prefix).is_some_and(|n| n <= width && bits.checked_shl(n).unwrap_or(0) == 0)
+    // sshd takes an overlong network for a host name, which then matches and excludes nobody.
+    let prefix = number(prefix).filter(|_| prefix.len() <= 3);
+    prefix.is_some_and(|n| n <= width && bits.checked_shl(n).unwrap_or(0) == 0)
 }
 
 fn is_variable(text: &str) -> bool {
@@ -170,7 +172,7 @@ fn is_destination(text: &str) -> bool {
 /// Reads `YYYYMMDD[HHMM[SS]][Z]`.
 fn expiry(value: &str) -> Result<ExpiryOption, Invalid> {
     let digits = value.strip_suffix(['Z', 'z']).or(value.strip_suffix("UTC")).unwrap_or(value);
-    let at = matches!(digits.len(), 8 | 12 | 14)
+    let at = (matches!(digits.len(), 8 | 12 | 14) && digits.bytes().all(|b| b.is_ascii_digit()))
         .then(|| DateTime::strptime("%Y%m%d%H%M%S", format!("{digits:0<14}")).ok())
         .flatten()
         .and_then(|civil| Offset::UTC.to_timestamp(civil).ok())
