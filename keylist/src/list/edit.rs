@@ -3,7 +3,7 @@
 //! A set of entries is one leaf if it is a single entry or fits in [`limits::LEAF`], and otherwise
 //! a branch. So the tree depends on its content alone, not on the edits that led to it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::page::{Child, Entry, Page, entry_size, slot};
 use super::{Fault, KeyRecord, List, Pages, Revocation, Section};
@@ -42,12 +42,12 @@ impl Edit {
         }
         let List { pages, mut sections } = List::open(root, pages)?;
         let edited = Edited { root, added: HashMap::new(), dropped: HashSet::from([root]) };
-        let mut editor = Editor { pages, edited, missing: Vec::new() };
+        let mut editor = Editor { pages, edited, missing: BTreeSet::new() };
         for (&section, changes) in &self.0 {
             editor.change_slot(&mut sections, section as u8, 0, &Vec::from_iter(changes))?;
         }
         if !editor.missing.is_empty() {
-            return Err(Fault::Missing(editor.missing));
+            return Err(Fault::Missing(Vec::from_iter(editor.missing)));
         }
         editor.edited.root = editor.write(&Page::Branch(sections));
         Ok(editor.edited)
@@ -58,7 +58,7 @@ struct Editor<'a> {
     pages: &'a mut dyn Pages,
     edited: Edited,
     /// Once it holds any, the walk goes on only to find more.
-    missing: Vec<Digest>,
+    missing: BTreeSet<Digest>,
 }
 
 impl Editor<'_> {
@@ -71,10 +71,14 @@ impl Editor<'_> {
         changes: &[Change<'_>],
     ) -> Result<(), Fault> {
         let old = children.iter().position(|child| child.slot == at).map(|i| children.remove(i));
-        let page = old.map(|old| self.take(old.digest)).transpose()?.flatten();
-        let new = match page.unwrap_or(Page::Leaf(Vec::new())) {
-            Page::Leaf(_) if !self.missing.is_empty() => old,
-            Page::Leaf(entries) => {
+        let page = match old {
+            Some(old) => self.take(old.digest)?,
+            None => Some(Page::Leaf(Vec::new())),
+        };
+        let new = match page {
+            None => old,
+            // Rebuilt even in a walk that has failed: its new size tells which pages merges need.
+            Some(Page::Leaf(entries)) => {
                 let mut entries = BTreeMap::from_iter(entries);
                 for &(key, record) in changes {
                     match record {
@@ -84,7 +88,7 @@ impl Editor<'_> {
                 }
                 self.build(at, depth, &Vec::from_iter(entries))?
             }
-            Page::Branch(mut below) => {
+            Some(Page::Branch(mut below)) => {
                 for group in changes.chunk_by(|a, b| slot(a.0, depth) == slot(b.0, depth)) {
                     let slot = slot(group[0].0, depth).ok_or(Fault::Malformed)?;
                     self.change_slot(&mut below, slot, depth + 1, group)?;
