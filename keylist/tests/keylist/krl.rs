@@ -1,0 +1,76 @@
+//! The KRL, as `ssh-keygen -Q` reads it.
+
+use keylist::list::Revocation;
+use keylist::{Fingerprint, krl, limits};
+
+use crate::fixtures::*;
+use crate::openssh::Keygen;
+
+/// Keys `0..count`, each newer than the one before.
+fn revocations(count: usize) -> Vec<(Fingerprint, Revocation)> {
+    (0..count).map(|n| (ed25519(n).fingerprint(), Revocation { order: n as u64 })).collect()
+}
+
+#[track_caller]
+fn openssh_refuses(krl: &[u8], line: impl ToString) -> bool {
+    let keygen = Keygen::new();
+    keygen.write("krl", krl);
+    keygen.write("key.pub", line.to_string());
+    let output = keygen.run(&["-Q", "-f", "krl", "key.pub"]);
+    match String::from_utf8_lossy(&output.stdout).split_whitespace().last() {
+        Some("REVOKED") => true,
+        Some("ok") => false,
+        _ => panic!("ssh-keygen cannot read the KRL: {output:?}"),
+    }
+}
+
+#[test]
+fn openssh_refuses_the_listed_keys_and_no_other() {
+    let krl = krl::encode(&revocations(3));
+    assert_eq!([0, 1, 2, 3].map(|n| openssh_refuses(&krl, ed25519(n))), [true, true, true, false]);
+}
+
+#[test]
+fn openssh_refuses_a_certificate_whose_key_or_ca_is_listed() {
+    let keygen = Keygen::new();
+    let authority = keygen.fingerprint(&keygen.generate("ca", "ed25519", "256"));
+    let certificate = keygen.certify("ca", &ed25519(0).to_string());
+    let refused = [ed25519(0).fingerprint(), authority, ed25519(1).fingerprint()]
+        .map(|key| openssh_refuses(&krl::encode(&[(key, Revocation::default())]), &certificate));
+    assert_eq!(refused, [true, true, false]);
+}
+
+#[test]
+fn an_empty_krl_is_readable_and_revokes_nothing() {
+    assert!(!openssh_refuses(&krl::encode(&[]), ed25519(0)));
+}
+
+#[test]
+fn only_the_newest_5000_are_listed() {
+    let all = revocations(limits::KRL + 2);
+    let krl = krl::encode(&all);
+    assert_eq!(krl, krl::encode(&all[2..]));
+    assert_eq!([1, 2, 5001].map(|n| openssh_refuses(&krl, ed25519(n))), [false, true, true]);
+    assert!(krl::is_whole(&krl));
+}
+
+#[test]
+fn the_order_of_the_input_does_not_change_the_bytes() {
+    let mut all = revocations(20);
+    let krl = krl::encode(&all);
+    all.reverse();
+    assert_eq!(krl::encode(&all), krl);
+}
+
+#[test]
+fn a_cut_padded_or_misframed_krl_is_not_whole() {
+    let (krl, header) = (krl::encode(&revocations(3)), krl::encode(&[]).len());
+    let whole: Vec<_> = (0..=krl.len()).filter(|&end| krl::is_whole(&krl[..end])).collect();
+    assert_eq!(whole, [header, krl.len()]);
+    assert!(!krl::is_whole(&[&krl[..], &[0]].concat()));
+    for at in 0..header + 9 {
+        let mut damaged = krl.clone();
+        damaged[at] ^= 1;
+        assert!(!krl::is_whole(&damaged), "byte {at}");
+    }
+}
