@@ -1,1 +1,15 @@
+//! All of keyvouch that runs on a node. A login runs through [`lookup`].
 
+pub mod cache;
+pub mod clock;
+pub mod commands;
+pub mod config;
+pub mod log;
+pub mod lookup;
+pub mod node;
+pub mod refresh;
+pub mod service;
+pub mod sshd;
+pub mod state;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

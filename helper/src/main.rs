@@ -1,1 +1,5 @@
-fn main() {}
+//! `keyvouch-helper`: see [`keyvouch_helper::commands`].
+
+fn main() -> std::process::ExitCode {
+    keyvouch_helper::commands::main()
+}

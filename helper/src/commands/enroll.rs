@@ -1,0 +1,222 @@
+//! `enroll`: join a cluster, write the config, and complete a first sync.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf, absolute};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use keylist::join::JoinToken;
+use keylist::protocol::{EnrollReply, EnrollRequest};
+use keylist::trust::Trust;
+use keylist::{Digest, Line, Name};
+use nix::unistd::{User, geteuid};
+use reqwest::StatusCode;
+
+use super::say;
+use super::sync::sync_and_report;
+use crate::config::Config;
+use crate::node::Node;
+use crate::refresh::random;
+use crate::service::{Refused, Service, block_on};
+use crate::state::identity::{Enrolment, Identity};
+use crate::state::{State, krl, replace};
+
+const USER: &str = "keyvouch";
+const SYSTEM_BUNDLES: [&str; 3] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+];
+
+/// Join a cluster. Running it again is harmless
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  keyvouch-helper enroll https://keys.example.com:7422 --token-file join.token
+  KEYVOUCH_JOIN_TOKEN=kvj1_... keyvouch-helper enroll https://a:7422 https://b:7422 --name web-1")]
+pub struct Enroll {
+    /// The service's URLs, in the order to try them
+    #[arg(required = true, value_name = "URL")]
+    urls: Vec<String>,
+    /// A token from `keyvouch join-token create`
+    #[arg(long, env = "KEYVOUCH_JOIN_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// Read the token from a file, or from standard input with `-`
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// The node's name [default: the host name]
+    #[arg(long)]
+    name: Option<Name>,
+    /// Where to keep the credential, cache and KRL [default: /var/lib/keyvouch]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Where people reach this node's sshd
+    #[arg(long, value_name = "HOST:PORT")]
+    ssh_address: Option<String>,
+    /// A public host key file of this node's sshd [default: /etc/ssh/ssh_host_*_key.pub]
+    #[arg(long, value_name = "PUB")]
+    host_key: Vec<PathBuf>,
+    /// Reach the service through this HTTP proxy
+    #[arg(long, value_name = "URL")]
+    proxy: Option<String>,
+    /// Verify the service with these certificates, where a proxy in front of it ends TLS
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// Give up the present enrolment, and enrol as a new node
+    #[arg(long)]
+    force: bool,
+}
+
+impl Enroll {
+    pub fn run(self, path: &Path) -> Result<ExitCode> {
+        let (path, token) = (absolute(path)?, self.token()?);
+        let config = self.config(&path, &token)?;
+        let request = EnrollRequest {
+            name: self.name.clone().map_or_else(host_name, Ok)?,
+            credential: Digest::default(),
+            ssh_address: self.ssh_address.clone(),
+            host_keys: self.host_keys()?,
+        };
+
+        // The command user must get through every directory made here, whatever the umask was.
+        rustix::process::umask(0o022.into());
+        let folder = path.parent().context("--config must name a file")?;
+        fs::create_dir_all(folder).with_context(|| cannot_make(folder))?;
+        make_state_dir(config.state_dir()).with_context(|| cannot_make(config.state_dir()))?;
+
+        let join = |state| self.join(&state, &config, &token, request);
+        let enrolment = State::visit(config.state_dir(), join)?;
+        // An unchanged file keeps its comments.
+        if Config::load(&path).ok().as_ref() != Some(&config) {
+            replace(&path, toml::to_string(&config)?.as_bytes(), 0o644)?;
+        }
+        let node = Node::within(config.clone(), State::enter(config.state_dir())?)?;
+        sync_and_report(&node)
+            .context("enrolled, but the first sync failed; run `keyvouch-helper sync`")?;
+        say(format!("Enrolled as {} in cluster {}.", enrolment.name, enrolment.cluster));
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn token(&self) -> Result<JoinToken> {
+        let text = match (&self.token_file, &self.token) {
+            (Some(file), _) if file == Path::new("-") => std::io::read_to_string(std::io::stdin())?,
+            (Some(file), _) => fs::read_to_string(file)
+                .with_context(|| format!("cannot read the token from {}", file.display()))?,
+            (None, Some(token)) => token.clone(),
+            (None, None) => {
+                bail!("give a join token: --token, --token-file or KEYVOUCH_JOIN_TOKEN")
+            }
+        };
+        Ok(text.parse()?)
+    }
+
+    /// The config to write: what is there already, with this command's settings.
+    fn config(&self, path: &Path, token: &JoinToken) -> Result<Config> {
+        let mut config = match path.exists().then(|| Config::load(path)) {
+            Some(Ok(config)) => config,
+            Some(Err(error)) if !self.force => return Err(error),
+            _ => Config::new(Vec::new(), &token.pin),
+        };
+        let pin = config.pin();
+        if self.force {
+            (config.root_version, config.root_key) = (token.pin.version, token.pin.key);
+            config.tls_pins = token.pin.tls.clone();
+        } else if pin.version == token.pin.version && pin.key != token.pin.key {
+            bail!("{} pins another service; to leave that one, add --force", path.display());
+        }
+        for url in &self.urls {
+            ensure!(reqwest::Url::parse(url).is_ok(), "{url} is no URL; write https://HOST:PORT");
+        }
+        config.urls = self.urls.clone();
+        config.proxy = self.proxy.clone().or(config.proxy);
+        config.state_dir = self.state_dir.as_ref().map(absolute).transpose()?.or(config.state_dir);
+        config.ca_file = self.ca_file.as_ref().map(absolute).transpose()?.or(config.ca_file);
+        if config.ca_file.is_none() && token.pin.tls.is_empty() {
+            let bundle = SYSTEM_BUNDLES.iter().map(PathBuf::from).find(|path| path.exists());
+            config.ca_file = Some(bundle.context("this service is behind a proxy; add --ca-file")?);
+        }
+        config.checked()
+    }
+
+    fn host_keys(&self) -> Result<Vec<String>> {
+        let read = |path: &PathBuf| -> Result<String> {
+            Ok(Line::parse(&fs::read_to_string(path)?)?.key()?.to_string())
+        };
+        if self.host_key.is_empty() {
+            let found = glob::glob("/etc/ssh/ssh_host_*_key.pub")?.flatten();
+            return Ok(found.filter_map(|path| read(&path).ok()).collect());
+        }
+        let named = |path| read(path).with_context(|| format!("--host-key {}", path.display()));
+        self.host_key.iter().map(named).collect()
+    }
+
+    fn join(
+        &self,
+        state: &State,
+        config: &Config,
+        token: &JoinToken,
+        request: EnrollRequest,
+    ) -> Result<Enrolment> {
+        let lock = state.lock()?;
+        krl::repair(state, &lock, None)?;
+        let mut identity = match Identity::load(state) {
+            Err(_) if self.force => Identity::default(),
+            other => other?,
+        };
+        let bearer = Digest(token.secret).to_string();
+        let service = Service::new(config, Trust::new(config.pin()), &bearer)?;
+        let enrol = async |credential: &str| {
+            let request = EnrollRequest { credential: Digest::of(credential), ..request.clone() };
+            let EnrollReply { id, name, cluster } = service.call("enroll", &request).await?;
+            anyhow::Ok(Enrolment { id, name, cluster, credential: credential.to_owned() })
+        };
+        let is_gone = |error: &anyhow::Error| {
+            error.downcast_ref::<Refused>().is_some_and(|no| no.status == StatusCode::GONE)
+        };
+
+        let enrolment = block_on(async {
+            let present = identity.enrolment.iter().filter(|_| !self.force).map(|e| &e.credential);
+            for credential in present.chain(&identity.proposed) {
+                match enrol(credential).await {
+                    Err(error) if is_gone(&error) => {}
+                    other => return other,
+                }
+            }
+            let credential = format!("kvn_{}", random()?);
+            identity.proposed = Some(credential.clone());
+            identity.save(state, &lock)?;
+            enrol(&credential).await
+        });
+        let enrolment = enrolment.context("could not enrol")?;
+        Identity { enrolment: Some(enrolment.clone()), proposed: None }.save(state, &lock)?;
+        Ok(enrolment)
+    }
+}
+
+fn cannot_make(path: &Path) -> String {
+    format!("cannot make {}; run as root, or give --config and --state-dir", path.display())
+}
+
+fn host_name() -> Result<Name> {
+    let name = rustix::system::uname().nodename().to_string_lossy().parse();
+    name.context("the host name is no node name; add --name")
+}
+
+/// Makes the directory, closed to others, who could otherwise hold its lock. An empty one of
+/// root's goes to the `keyvouch` user if there is one.
+pub fn make_state_dir(path: &Path) -> Result<()> {
+    path.parent().map(fs::create_dir_all).transpose()?;
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    if fs::read_dir(path)?.next().is_some() {
+        return Ok(());
+    }
+    fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
+    if geteuid().is_root()
+        && fs::metadata(path)?.uid() == 0
+        && let Some(user) = User::from_name(USER)?
+    {
+        std::os::unix::fs::chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
+    }
+    Ok(())
+}

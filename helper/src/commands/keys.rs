@@ -1,0 +1,67 @@
+//! `keys`, which sshd runs: key lines on stdout and nothing else, one line of log, and exit 0.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use keylist::Offer;
+use keylist::decision::{Decision, Form, Subject};
+
+use crate::log;
+use crate::lookup::{Answer, Question, look_up};
+use crate::node::Node;
+
+pub fn run(config: &Path, words: &[OsString]) -> ExitCode {
+    let question = match question(words) {
+        Ok(question) => question,
+        Err(error) => {
+            log::info(&format!("lookup: refused: {error:#}"));
+            return ExitCode::SUCCESS;
+        }
+    };
+    let Answer { decisions, trouble } = match Node::open(config) {
+        Ok(node) => look_up(&node, &question),
+        Err(error) => Answer { decisions: Err(error), trouble: None },
+    };
+
+    let lines: Vec<_> = decisions.iter().flatten().flat_map(Decision::lines).collect();
+    let text: String = lines.iter().flat_map(|line| [line, "\n"]).collect();
+    // sshd stops reading at the first match.
+    let _ = std::io::stdout().write_all(text.as_bytes());
+
+    let (about, verdict) = match (&question.subject, decisions.as_deref()) {
+        (subject, Err(error)) => (describe(subject), format!("refused: {error:#}")),
+        (subject @ Some(_), Ok([decision])) => (describe(subject), decision.to_string()),
+        (subject, Ok(_)) => (describe(subject), format!("{} lines", lines.len())),
+    };
+    let line = format!("lookup account={}{about}: {verdict}", question.account);
+    match trouble {
+        Some(trouble) => log::warning(&format!("{line} (not refreshed: {trouble})")),
+        None if decisions.is_err() => log::warning(&line),
+        None => log::info(&line),
+    }
+    ExitCode::SUCCESS
+}
+
+fn question(words: &[OsString]) -> Result<Question> {
+    let words: Option<Vec<_>> = words.iter().map(|word| word.to_str()).collect();
+    let (account, offer) = match words.context("an argument is not UTF-8")?[..] {
+        [account] => (account, None),
+        [account, label, base64] => (account, Some(Offer::parse(label, base64)?)),
+        _ => bail!("wrong arguments; sshd's line must end in `keys -- %u %t %k`"),
+    };
+    let account = account.parse().context("the account")?;
+    Ok(Question { account, subject: offer.as_ref().map(Subject::from) })
+}
+
+fn describe(subject: &Option<Subject>) -> String {
+    match subject {
+        Some(Subject { key, form: Form::Certificate { authority, .. } }) => {
+            format!(" key={key} ca={authority}")
+        }
+        Some(Subject { key, .. }) => format!(" key={key}"),
+        None => String::new(),
+    }
+}

@@ -1,0 +1,88 @@
+//! The command line.
+
+mod enroll;
+mod explain;
+mod keys;
+mod status;
+mod sync;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand, ValueEnum};
+use keylist::printable;
+
+/// sshd's AuthorizedKeysCommand for keyvouch: fetches, caches and verifies signed key lists.
+#[derive(Parser)]
+#[command(
+    name = "keyvouch-helper",
+    version,
+    after_help = "\
+Examples:
+  keyvouch-helper enroll https://keys.example.com:7422 --token-file join.token
+  keyvouch-helper status
+  keyvouch-helper explain core ~/.ssh/id_ed25519.pub"
+)]
+struct Arguments {
+    /// The node's settings
+    #[arg(long, global = true, value_name = "FILE", default_value = crate::config::DEFAULT_PATH)]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Enroll(enroll::Enroll),
+    /// Print authorized_keys lines for sshd: `keys -- %u %t %k`. Always exits 0
+    Keys {
+        /// ACCOUNT [TYPE BASE64]; without a key, all of the account's lines
+        #[arg(value_name = "ACCOUNT [TYPE BASE64]", allow_hyphen_values = true)]
+        words: Vec<OsString>,
+    },
+    /// Refresh the cached list and the KRL. Exits 1 if it could not
+    Sync,
+    /// Make sure that the KRL is valid, without the network. Run it at boot, before sshd
+    Repair,
+    Status(status::Status),
+    Explain(explain::Explain),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
+pub fn main() -> ExitCode {
+    let Arguments { config, command } = Arguments::parse();
+    let result = match command {
+        Command::Enroll(enroll) => enroll.run(&config),
+        Command::Keys { words } => return keys::run(&config, &words),
+        Command::Sync => sync::sync(&config),
+        Command::Repair => sync::repair(&config),
+        Command::Status(status) => status.run(&config),
+        Command::Explain(explain) => explain.run(&config),
+    };
+    result.unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "error: {}", printable(&format!("{error:#}")));
+        ExitCode::FAILURE
+    })
+}
+
+/// Prints one line for a person. A reader that has gone away is no error.
+fn say(line: impl AsRef<str>) {
+    let _ = writeln!(std::io::stdout(), "{}", printable(line.as_ref()));
+}
+
+fn say_json(value: &impl serde::Serialize) -> Result<()> {
+    let _ = writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?);
+    Ok(())
+}
+
+fn exit_code(success: bool) -> ExitCode {
+    if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

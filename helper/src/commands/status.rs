@@ -1,0 +1,149 @@
+//! `status`: what this node holds, without the network.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use keylist::head::{Generation, NodeStatus, Settings};
+use keylist::{Labels, Name, Span, Time, limits};
+use serde::Serialize;
+
+use super::{Output, exit_code, say, say_json};
+use crate::cache::Cache;
+use crate::node::Node;
+use crate::state::krl::{self, Condition};
+use crate::state::pace::Failure;
+
+/// Show the enrolment, the cached list and the KRL. Exits 1 if logins are at risk
+#[derive(clap::Args)]
+pub struct Status {
+    #[arg(short, long, value_enum, default_value = "text")]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    node: Name,
+    id: String,
+    cluster: Name,
+    urls: Vec<String>,
+    list: Option<ListSummary>,
+    krl: KrlSummary,
+    last_error: Option<String>,
+    problems: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct ListSummary {
+    generation: Generation,
+    status: NodeStatus,
+    labels: Labels,
+    keys: u32,
+    revocations: u32,
+    age_seconds: Option<u64>,
+    expires_at: Time,
+    expired: bool,
+    settings: Settings,
+}
+
+#[derive(Serialize)]
+struct KrlSummary {
+    condition: Condition,
+    /// Revocations too old for the KRL. The helper still refuses their keys; a key file does not.
+    not_covered: u32,
+    read_by_sshd: Option<bool>,
+}
+
+impl Status {
+    pub fn run(self, config: &Path) -> Result<ExitCode> {
+        let summary = summarise(&Node::open(config)?);
+        match self.output {
+            Output::Json => say_json(&summary)?,
+            Output::Text => print(&summary),
+        }
+        Ok(exit_code(summary.problems.is_empty()))
+    }
+}
+
+fn summarise(node: &Node) -> Summary {
+    let mut problems = Vec::new();
+    let mut cache = Cache::open(node)
+        .inspect_err(|error| problems.push(format!("{error:#}; run `keyvouch-helper sync`")))
+        .ok();
+    if cache.as_mut().is_some_and(|cache| !cache.is_whole()) {
+        problems.push("the cache is damaged; run `keyvouch-helper sync`".into());
+    }
+    let list = cache.as_mut().and_then(summarise_list);
+    if list.as_ref().is_some_and(|list| list.expired) {
+        problems.push("the list has expired, so only break-glass keys work offline; sync".into());
+    }
+    if list.as_ref().is_some_and(|list| list.status != NodeStatus::Active) {
+        problems.push("this node was removed, so only break-glass keys work; enrol again".into());
+    }
+    let krl = KrlSummary {
+        condition: krl::condition(&node.state, cache.as_mut()),
+        not_covered: list.as_ref().map_or(0, |l| l.revocations.saturating_sub(limits::KRL as u32)),
+        read_by_sshd: crate::sshd::reads_krl(node),
+    };
+    if krl.condition == Condition::Broken {
+        problems.push("the KRL is missing or damaged; run `keyvouch-helper repair`".into());
+    }
+    Summary {
+        node: node.enrolment.name.clone(),
+        id: node.enrolment.id.clone(),
+        cluster: node.enrolment.cluster.clone(),
+        urls: node.config.urls.clone(),
+        list,
+        krl,
+        last_error: Failure::last(&node.state).map(|failure| failure.error),
+        problems,
+    }
+}
+
+fn summarise_list(cache: &mut Cache) -> Option<ListSummary> {
+    let (counts, expired) = cache.ask(|list, at| Ok((list.counts(), at.list_expired))).ok()?;
+    Some(ListSummary {
+        generation: cache.head.generation,
+        status: cache.head.node.status,
+        labels: cache.head.node.labels.clone(),
+        keys: counts.keys,
+        revocations: counts.revocations,
+        age_seconds: cache.age().map(|age| age.as_secs()),
+        expires_at: cache.head.expires_at,
+        expired,
+        settings: cache.head.settings,
+    })
+}
+
+fn print(summary: &Summary) {
+    let row = |name: &str, value: String| say(format!("{name:<12}{value}"));
+    row("Node", format!("{} in cluster {}", summary.node, summary.cluster));
+    row("Service", summary.urls.join(" "));
+    if let Some(list) = &summary.list {
+        let labels: Vec<_> =
+            list.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        row("Labels", if labels.is_empty() { "none".into() } else { labels.join(",") });
+        let ListSummary { generation, keys, revocations, .. } = list;
+        row("List", format!("generation {generation}: {keys} keys, {revocations} revoked"));
+        let age = list.age_seconds.map(|secs| Span::roughly(Duration::from_secs(secs)));
+        row("Fetched", age.map_or("at a time that lies ahead".into(), |age| format!("{age} ago")));
+        row("Expires", list.expires_at.to_string());
+    }
+    let condition = match summary.krl.condition {
+        Condition::Current => "current",
+        Condition::Behind => "valid, but behind the list",
+        Condition::Broken => "missing or damaged",
+    };
+    let reader = match summary.krl.read_by_sshd {
+        Some(true) => "sshd reads it",
+        Some(false) => "sshd does not read it, so a revoked key in a key file still works",
+        None => "cannot tell whether sshd reads it",
+    };
+    row("KRL", format!("{condition}; {reader}"));
+    if summary.krl.not_covered > 0 {
+        row("", format!("the {} oldest revocations are not covered", summary.krl.not_covered));
+    }
+    summary.last_error.iter().for_each(|error| row("Last error", error.clone()));
+    summary.problems.iter().for_each(|problem| row("Problem", problem.clone()));
+}

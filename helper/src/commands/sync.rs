@@ -1,0 +1,49 @@
+//! `sync` and `repair`, which timers and boot scripts run.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use super::say;
+use crate::cache::Cache;
+use crate::config::{Config, DEFAULT_STATE_DIR};
+use crate::node::Node;
+use crate::refresh;
+use crate::service::block_on;
+use crate::state::{State, krl};
+
+pub fn sync(config: &Path) -> Result<ExitCode> {
+    let node = Node::open(config).inspect_err(|_| drop(repair(config)))?;
+    let mut cache = sync_and_report(&node).context("could not refresh")?;
+    let counts = cache.list()?.counts();
+    say(format!(
+        "cluster {} at generation {}: {} keys, {} revoked",
+        cache.head.cluster, cache.head.generation, counts.keys, counts.revocations
+    ));
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn sync_and_report(node: &Node) -> Result<Cache> {
+    block_on(async {
+        let service = refresh::connect(node)?;
+        let cache = refresh::sync(node, &service, true).await;
+        refresh::send_report(node, &service).await;
+        cache
+    })
+}
+
+/// Works without an enrolment, and with the default config broken, since sshd refuses everybody
+/// while the KRL is missing.
+pub fn repair(path: &Path) -> Result<ExitCode> {
+    let config = match Config::load(path) {
+        Err(_) if path == Path::new(crate::config::DEFAULT_PATH) => None,
+        other => Some(other?),
+    };
+    let state =
+        State::enter(config.as_ref().map_or(DEFAULT_STATE_DIR.as_ref(), Config::state_dir))?;
+    let node = config.and_then(|config| Node::within(config, state.clone()).ok());
+    let lock = state.lock()?;
+    krl::repair(&state, &lock, node.and_then(|node| Cache::open(&node).ok()).as_mut())?;
+    Ok(ExitCode::SUCCESS)
+}

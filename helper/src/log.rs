@@ -1,0 +1,36 @@
+//! One line to syslog and stderr. A stuck or absent syslog loses the line, and delays nothing.
+
+use std::io::Write;
+use std::os::unix::net::UnixDatagram;
+
+use keylist::printable;
+use syslog::{Facility, Formatter3164, LogFormat, Severity};
+
+const LONGEST: usize = 1500;
+
+pub fn info(message: &str) {
+    write(Severity::LOG_INFO, message);
+}
+
+pub fn warning(message: &str) {
+    write(Severity::LOG_WARNING, message);
+}
+
+fn write(severity: Severity, message: &str) {
+    let message = printable(message);
+    let message = &message[..message.floor_char_boundary(LONGEST)];
+    let formatter = Formatter3164 {
+        facility: Facility::LOG_AUTHPRIV,
+        hostname: None,
+        process: "keyvouch-helper".into(),
+        pid: std::process::id(),
+    };
+    let mut datagram = Vec::new();
+    if formatter.format(&mut datagram, severity, message).is_ok()
+        && let Ok(socket) = UnixDatagram::unbound()
+        && socket.set_nonblocking(true).is_ok()
+    {
+        let _ = socket.send_to(&datagram, "/dev/log");
+    }
+    let _ = std::io::stderr().write_all(format!("keyvouch-helper: {message}\n").as_bytes());
+}

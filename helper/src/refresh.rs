@@ -1,0 +1,141 @@
+//! A refresh: get a verified head from the service, then make its list and KRL durable.
+
+use anyhow::{Context, Result};
+use keylist::Digest;
+use keylist::decision::Situation;
+use keylist::head::{FORMAT, VerifiedHead};
+use keylist::list::{Fault, List};
+use keylist::protocol::{Position, Report, SyncReply, SyncRequest};
+
+use crate::cache::{self, Cache};
+use crate::clock::Stamp;
+use crate::node::Node;
+use crate::service::{Download, Service};
+use crate::state::Lock;
+use crate::state::krl::{self, Condition};
+use crate::state::memory::Memory;
+use crate::state::pace::Failure;
+
+pub fn connect(node: &Node) -> Result<Service> {
+    let trust = Memory::load(&node.state).trust(&node.config);
+    Service::new(&node.config, trust, &node.enrolment.credential)
+}
+
+/// A head that has just been verified, and the means to read its list before it is installed.
+pub struct Fresh<'a> {
+    node: &'a Node,
+    service: &'a Service,
+    lock: &'a Lock,
+    old: Option<Cache>,
+    head: VerifiedHead,
+    asked: Stamp,
+    download: Download<'a>,
+    /// Set if the head or the chain is newer than the node remembers.
+    news: Option<Memory>,
+}
+
+impl<'a> Fresh<'a> {
+    pub async fn fetch(
+        node: &'a Node,
+        service: &'a Service,
+        lock: &'a Lock,
+        mut old: Option<Cache>,
+    ) -> Result<Self> {
+        let (id, memory) = (&node.enrolment.id, Memory::load(&node.state));
+        let mut trust = service.trust().clone();
+        let _ = trust.extend(&memory.chain);
+        let remembered = memory.last_head.and_then(|head| head.verify(&trust, id).ok());
+        let seen = remembered.iter().chain(old.as_ref().map(|old| &old.head));
+        let newest = seen.max_by_key(|head| head.rank()).cloned();
+        let floor = newest.as_ref().map(VerifiedHead::rank);
+        let request = &SyncRequest {
+            formats: vec![FORMAT],
+            nonce: random()?,
+            root_version: trust.latest().version,
+            last_head: newest.map(|head| head.signed().clone()),
+            have: old.as_ref().filter(|old| !old.pack.is_damaged()).map(|old| old.head.root),
+            report: report(node, old.as_mut()),
+        };
+        *service.trust() = trust;
+
+        let asked = Stamp::now();
+        let attempt = |url| async move {
+            let reply: SyncReply = service.post(url, "sync", request, service.patience()).await?;
+            let mut trust = service.trust();
+            trust.extend(&reply.chain)?;
+            Ok((reply.head.verify_fresh(&trust, id, request.nonce, floor)?, reply.pages))
+        };
+        let (head, pages) = service.any(attempt).await?;
+
+        let is_news = remembered.is_none_or(|remembered| remembered.rank() < head.rank());
+        let chain = service.trust().chain();
+        let news = is_news.then(|| Memory { chain, last_head: Some(head.signed().clone()) });
+        let download = Download::new(service, pages);
+        Ok(Self { node, service, lock, old, head, asked, download, news })
+    }
+
+    /// Puts a question to the new list, fetching only the pages that the answer needs.
+    pub async fn ask<T>(
+        &mut self,
+        question: impl Fn(&mut List<'_>, &Situation<'_>) -> Result<T, Fault>,
+    ) -> Result<T> {
+        let (root, situation) = (self.head.root, self.head.situation(self.asked.age()));
+        let cached = self.old.as_mut().map(|old| &mut old.pack);
+        self.download
+            .read(cached, |pages| question(&mut List::open(root, pages)?, &situation))
+            .await
+    }
+
+    /// Makes the list and its KRL durable.
+    pub async fn install(mut self) -> Result<Cache> {
+        let state = &self.node.state;
+        // First, since a head under a new root cannot be read without the chain.
+        self.news.map(|memory| memory.save(state, self.lock)).transpose()?;
+        let new = (&self.head, &self.asked);
+        let mut cache = cache::install(state, self.lock, self.old, new, &mut self.download).await?;
+        if !cache.list().is_ok_and(|mut list| list.revocations().is_ok()) {
+            // Damage in a part of the old pack that the new list shares.
+            let mut download = Download::new(self.service, Vec::new());
+            cache = cache::install(state, self.lock, Some(cache), new, &mut download).await?;
+        }
+        krl::repair(state, self.lock, Some(&mut cache))?;
+        Failure::clear(state);
+        Ok(cache)
+    }
+}
+
+/// A whole refresh for `sync` and the agent. The KRL is repaired even if the service is down.
+pub async fn sync(node: &Node, service: &Service, check_pages: bool) -> Result<Cache> {
+    let lock = node.state.lock()?;
+    let mut old = Cache::open(node).ok();
+    if check_pages && let Some(old) = &mut old {
+        // The pack remembers what this finds.
+        old.is_whole();
+    }
+    let _ = krl::repair(&node.state, &lock, old.as_mut());
+    let refresh = async { Fresh::fetch(node, service, &lock, old).await?.install().await };
+    refresh.await.inspect_err(|error| Failure::record(&node.state, error))
+}
+
+/// What the node has to say of itself, holding `cache`.
+pub fn report(node: &Node, cache: Option<&mut Cache>) -> Report {
+    Report {
+        helper_version: Some(crate::VERSION.into()),
+        installed: cache.as_ref().map(|cache| Position::from(&*cache.head)),
+        krl_current: krl::condition(&node.state, cache) == Condition::Current,
+        krl_read_by_sshd: crate::sshd::reads_krl(node),
+        error: Failure::last(&node.state).map(|failure| failure.error),
+    }
+}
+
+/// Tells the service what is durable here. A report that is lost goes with the next sync.
+pub async fn send_report(node: &Node, service: &Service) {
+    let report = report(node, Cache::open(node).ok().as_mut());
+    let _ = service.post::<()>(service.url(), "report", &report, node.config.timeout()).await;
+}
+
+pub fn random() -> Result<Digest> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).ok().context("the kernel gave no random bytes")?;
+    Ok(Digest(bytes))
+}

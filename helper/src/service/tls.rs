@@ -1,0 +1,115 @@
+//! Which TLS servers the node believes: by default, those of the service's own authority alone.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use keylist::Digest;
+use keylist::protocol::PINNED_ALPN;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
+use rustls::crypto::{self, WebPkiSupportedAlgorithms, aws_lc_rs};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore,
+    SignatureScheme, WantsVerifier,
+};
+
+use super::SharedTrust;
+use crate::config::Config;
+
+const UNKNOWN_AUTHORITY: &str = "not from the pinned authority";
+
+pub(super) fn verified(config: &Config, trust: SharedTrust) -> Result<ClientConfig> {
+    let Some(path) = &config.ca_file else { return own_authority(Some(trust)) };
+    let certificates = CertificateDer::pem_file_iter(path)
+        .with_context(|| format!("cannot read the `ca_file` {}", path.display()))?;
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates.flatten());
+    Ok(builder()?.with_root_certificates(roots).with_no_client_auth())
+}
+
+/// Believes any server. Only for requests that hold no secret and whose reply is signed.
+pub(super) fn unverified() -> Result<ClientConfig> {
+    own_authority(None)
+}
+
+pub(super) fn is_unknown_authority(error: &anyhow::Error) -> bool {
+    // The HTTP client wraps the verifier's error in layers that hide its type.
+    error.chain().any(|cause| cause.to_string().contains(UNKNOWN_AUTHORITY))
+        && !error.is::<super::Refused>()
+}
+
+fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
+    let provider = Arc::new(aws_lc_rs::default_provider());
+    Ok(ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?)
+}
+
+fn own_authority(trust: Option<SharedTrust>) -> Result<ClientConfig> {
+    let algorithms = aws_lc_rs::default_provider().signature_verification_algorithms;
+    let verifier = Arc::new(Pinned { trust, algorithms });
+    let builder = builder()?.dangerous().with_custom_certificate_verifier(verifier);
+    let mut config = builder.with_no_client_auth();
+    config.alpn_protocols = vec![PINNED_ALPN.to_vec(), b"http/1.1".to_vec()];
+    Ok(config)
+}
+
+/// Checks neither the name, since the authority signs only for the service, nor the dates, since a
+/// wrong clock must not cut a node off. A certificate is withdrawn by replacing its authority.
+#[derive(Debug)]
+struct Pinned {
+    trust: Option<SharedTrust>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Pinned {
+    fn verify_server_cert(
+        &self,
+        server: &CertificateDer<'_>,
+        presented: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let Some(trust) = &self.trust else { return Ok(ServerCertVerified::assertion()) };
+        let pins = trust.lock().latest().tls.clone();
+        let authority = presented.iter().find(|der| pins.contains(&Digest::of(der)));
+        let mut roots = RootCertStore::empty();
+        roots.add(authority.ok_or_else(|| Error::General(UNKNOWN_AUTHORITY.into()))?.clone())?;
+
+        let (server, algorithms) = (ParsedCertificate::try_from(server)?, self.algorithms.all);
+        let verify =
+            |at| verify_server_cert_signed_by_trust_anchor(&server, &roots, &[], at, algorithms);
+        match verify(now) {
+            Err(Error::InvalidCertificate(
+                CertificateError::ExpiredContext { not_after: at, .. }
+                | CertificateError::NotValidYetContext { not_before: at, .. },
+            )) => verify(at),
+            other => other,
+        }
+        .map(|()| ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        server: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(message, server, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        server: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(message, server, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

@@ -1,0 +1,20 @@
+//! What this machine's sshd is set to do.
+
+pub mod config;
+
+use std::path::Path;
+
+use crate::node::Node;
+use crate::state::krl;
+
+/// Whether sshd's configuration names the node's KRL; `None` if it cannot be read from here.
+pub fn reads_krl(node: &Node) -> Option<bool> {
+    let directives = config::read(node.config.sshd_config()).ok()?;
+    let krl = node.state.path(krl::FILE);
+    let names_ours = |d: &config::Directive| d.arguments.iter().any(|a| Path::new(a) == krl);
+    let all = || directives.iter().filter(|directive| directive.keyword == "revokedkeys");
+    let global = all().find(|directive| directive.condition.is_none());
+    // A `Match` block that names another file replaces ours for those it matches.
+    let mut conditional = all().filter(|directive| directive.condition.is_some());
+    Some(global.is_some_and(names_ours) && conditional.all(names_ours))
+}

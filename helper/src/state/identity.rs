@@ -1,0 +1,46 @@
+//! The node's credential, and what the service enrolled it as.
+
+use std::io::ErrorKind;
+
+use anyhow::{Context, Result};
+use keylist::Name;
+use serde::{Deserialize, Serialize};
+
+use super::{Lock, State, replace};
+
+const FILE: &str = "identity";
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Identity {
+    pub enrolment: Option<Enrolment>,
+    /// A credential that is saved before the service hears of it, so that a lost reply loses
+    /// nothing. The enrolment before it holds until it is accepted.
+    pub proposed: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Enrolment {
+    pub id: String,
+    pub name: Name,
+    pub cluster: Name,
+    pub credential: String,
+}
+
+impl Identity {
+    pub fn load(state: &State) -> Result<Self> {
+        let path = state.path(FILE);
+        match std::fs::read(&path) {
+            Ok(bytes) => serde_json::from_slice(&bytes).ok().with_context(|| {
+                format!("{} is damaged; run `keyvouch-helper enroll --force`", path.display())
+            }),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) => Err(error).with_context(|| {
+                format!("cannot read {}; run as root or as its owner", path.display())
+            }),
+        }
+    }
+
+    pub fn save(&self, state: &State, _: &Lock) -> Result<()> {
+        replace(&state.path(FILE), &serde_json::to_vec(self)?, 0o600)
+    }
+}

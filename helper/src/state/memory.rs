@@ -1,0 +1,37 @@
+//! What a node must not forget when its cache is deleted: the root's statements, and the newest
+//! head that it has seen.
+
+use anyhow::Result;
+use keylist::head::SignedHead;
+use keylist::trust::{Statement, Trust};
+use serde::{Deserialize, Serialize};
+
+use super::{Lock, State, replace};
+use crate::config::Config;
+
+const FILE: &str = "trust";
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Memory {
+    pub chain: Vec<Statement>,
+    pub last_head: Option<SignedHead>,
+}
+
+impl Memory {
+    /// A missing or damaged file is an empty memory, which the next sync fills again.
+    pub fn load(state: &State) -> Self {
+        let bytes = std::fs::read(state.path(FILE)).unwrap_or_default();
+        serde_json::from_slice(&bytes).unwrap_or_default()
+    }
+
+    pub fn save(&self, state: &State, _: &Lock) -> Result<()> {
+        replace(&state.path(FILE), &serde_json::to_vec(self)?, 0o600)
+    }
+
+    /// The pin, and as many of the statements as verify.
+    pub fn trust(&self, config: &Config) -> Trust {
+        let mut trust = Trust::new(config.pin());
+        let _ = trust.extend(&self.chain);
+        trust
+    }
+}

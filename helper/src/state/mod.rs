@@ -1,0 +1,105 @@
+//! The state directory. What may be deleted is under `cache/`; what may not is beside it.
+
+pub mod identity;
+pub mod krl;
+pub mod memory;
+pub mod pace;
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nix::unistd::{self, Gid, Uid};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct State(PathBuf);
+
+/// The node's one right to fetch and to write its state, held until dropped.
+pub struct Lock {
+    _directory: File,
+}
+
+impl State {
+    /// Run as root, this drops to the directory's owner for good, so that root never writes where
+    /// that user can plant links, and never leaves files that the user cannot replace.
+    pub fn enter(path: &Path) -> Result<Self> {
+        if let Some((uid, gid)) = other_owner(path)? {
+            unistd::setgroups(&[])
+                .and_then(|()| unistd::setgid(gid))
+                .and_then(|()| unistd::setuid(uid))
+                .with_context(|| format!("cannot become the owner of {}", path.display()))?;
+        }
+        Ok(Self(path.to_owned()))
+    }
+
+    /// Does `work` as the directory's owner, then is root again if it was before.
+    pub fn visit<T>(path: &Path, work: impl FnOnce(Self) -> Result<T>) -> Result<T> {
+        let Some((uid, gid)) = other_owner(path)? else { return work(Self(path.to_owned())) };
+        let (groups, own_gid) = (unistd::getgroups()?, unistd::getegid());
+        unistd::setgroups(&[])
+            .and_then(|()| unistd::setegid(gid))
+            .and_then(|()| unistd::seteuid(uid))
+            .with_context(|| format!("cannot become the owner of {}", path.display()))?;
+        let result = work(Self(path.to_owned()));
+        unistd::seteuid(Uid::from_raw(0))
+            .and_then(|()| unistd::setegid(own_gid))
+            .and_then(|()| unistd::setgroups(&groups))
+            .context("cannot become root again")?;
+        result
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    /// Waits for the lock. It is on the directory itself, so a read-only disk can be locked too.
+    pub fn lock(&self) -> Result<Lock> {
+        let directory = File::open(&self.0).and_then(|file| file.lock().map(|()| file));
+        let directory = directory.with_context(|| format!("cannot lock {}", self.0.display()))?;
+        Ok(Lock { _directory: directory })
+    }
+
+    /// Makes a subdirectory if it is missing.
+    pub fn folder(&self, name: &str) -> io::Result<PathBuf> {
+        let path = self.path(name);
+        match fs::create_dir(&path) {
+            Ok(()) => {
+                fs::set_permissions(&path, Permissions::from_mode(0o700))?;
+                File::open(&self.0)?.sync_all()?;
+            }
+            Err(error) if !path.is_dir() => return Err(error),
+            Err(_) => {}
+        }
+        Ok(path)
+    }
+}
+
+/// The directory's owner, if that is someone else and this process is root.
+fn other_owner(path: &Path) -> Result<Option<(Uid, Gid)>> {
+    let owner = |meta: Metadata| (Uid::from_raw(meta.uid()), Gid::from_raw(meta.gid()));
+    let (uid, gid) = fs::metadata(path).map(owner).with_context(|| {
+        format!("cannot open {}, which `keyvouch-helper enroll` makes", path.display())
+    })?;
+    Ok((unistd::geteuid().is_root() && !uid.is_root()).then_some((uid, gid)))
+}
+
+/// Replaces a file atomically and durably. The caller must be its only writer: the temporary name
+/// is fixed, so that crashes leave no pile of them behind.
+pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    let temporary = path.with_added_extension("new");
+    let write = || {
+        let _ = fs::remove_file(&temporary);
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&temporary)?;
+        file.write_all(bytes)?;
+        file.set_permissions(Permissions::from_mode(mode))?;
+        file.sync_all()?;
+        fs::rename(&temporary, path)?;
+        File::open(path.parent().ok_or(io::ErrorKind::InvalidInput)?)?.sync_all()
+    };
+    write().with_context(|| {
+        let _ = fs::remove_file(&temporary);
+        format!("cannot write {}", path.display())
+    })
+}

@@ -1,0 +1,76 @@
+//! What keeps one-shot lookups from hammering the service: the memory of a failure, and a limit on
+//! refreshes for refused keys. These are hints, and losing them only costs time.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Lock, State};
+use crate::clock::Stamp;
+
+const FAILURE: &str = "cache/failure";
+const MISSES: &str = "cache/misses";
+const FILE_SIZE: usize = 4096;
+const FAILURE_MEMORY: Duration = Duration::from_secs(8);
+/// Two refreshes in this long, so that "refused, add the key, try again" works at once.
+const MISS_WINDOW: Duration = Duration::from_secs(2);
+
+#[derive(Serialize, Deserialize)]
+pub struct Failure {
+    pub at: Stamp,
+    pub error: String,
+}
+
+impl Failure {
+    /// The last refresh's failure, if it failed.
+    pub fn last(state: &State) -> Option<Self> {
+        read(state, FAILURE)
+    }
+
+    /// A failure so recent that a lookup should not try again.
+    pub fn recent(state: &State) -> Option<Self> {
+        Self::last(state).filter(|failure| failure.at.is_within(FAILURE_MEMORY))
+    }
+
+    pub fn record(state: &State, error: &anyhow::Error) {
+        let mut error = keylist::printable(&format!("{error:#}")).into_owned();
+        error.truncate(error.floor_char_boundary(keylist::limits::NOTE));
+        write(state, FAILURE, &Some(Self { at: Stamp::now(), error }));
+    }
+
+    pub fn clear(state: &State) {
+        if Self::last(state).is_some() || !state.path(FAILURE).exists() {
+            write(state, FAILURE, &None::<Self>);
+        }
+        if !state.path(MISSES).exists() {
+            write(state, MISSES, &[None::<Stamp>, None]);
+        }
+    }
+}
+
+/// Whether a refused key may cause a refresh now. If so, it is counted.
+pub fn allow_miss(state: &State, _: &Lock) -> bool {
+    let [older, newer]: [Option<Stamp>; 2] = read(state, MISSES).unwrap_or_default();
+    let allowed = !older.is_some_and(|older| older.is_within(MISS_WINDOW));
+    if allowed {
+        write(state, MISSES, &[newer, Some(Stamp::now())]);
+    }
+    allowed
+}
+
+fn read<T: DeserializeOwned>(state: &State, name: &str) -> Option<T> {
+    serde_json::from_slice(&fs::read(state.path(name)).ok()?).ok()
+}
+
+/// Overwrites in place at a fixed size, which still works when the disk is full.
+fn write(state: &State, name: &str, value: &impl Serialize) {
+    let mut bytes = serde_json::to_vec(value).unwrap_or_default();
+    bytes.resize(FILE_SIZE, b' ');
+    let mut options = File::options();
+    options.write(true).create(true).truncate(false).mode(0o600);
+    let file = state.folder("cache").and_then(|_| options.open(state.path(name)));
+    let _ = file.and_then(|file| file.write_all_at(&bytes, 0));
+}
