@@ -9,10 +9,21 @@ use crate::{Account, Fingerprint, Name, Offer, PublicKey, Selector, Time};
 /// Where and when a decision is made. A node gets one from its verified head.
 #[derive(Debug, Clone, Copy)]
 pub struct Situation<'a> {
-    pub node: &'a Node,
+    /// Without one, the question is about whichever active nodes each grant selects.
+    pub node: Option<&'a Node>,
     pub min_rsa_bits: u32,
     pub now: Time,
     pub list_expired: bool,
+}
+
+impl Situation<'_> {
+    pub fn is_break_glass_only(&self) -> bool {
+        self.list_expired || self.is_removed()
+    }
+
+    fn is_removed(&self) -> bool {
+        self.node.is_some_and(|node| node.status != NodeStatus::Active)
+    }
 }
 
 /// The key that is asked about.
@@ -170,7 +181,7 @@ fn holds(grant: &Grant, at: &Situation<'_>, form: Form) -> Result<(), Refusal> {
         _ => {}
     }
     if let Some(nodes) = &grant.nodes
-        && !nodes.matches(&at.node.name, &at.node.labels)
+        && at.node.is_some_and(|node| !nodes.matches(&node.name, &node.labels))
     {
         return Err(Refusal::OtherNodes(id(), nodes.clone()));
     }
@@ -178,7 +189,7 @@ fn holds(grant: &Grant, at: &Situation<'_>, form: Form) -> Result<(), Refusal> {
         return Err(Refusal::GrantExpired(id(), expiry));
     }
     match grant.break_glass {
-        false if at.node.status != NodeStatus::Active => Err(Refusal::NodeRemoved),
+        false if at.is_removed() => Err(Refusal::NodeRemoved),
         false if at.list_expired => Err(Refusal::ListExpired),
         _ => Ok(()),
     }

@@ -198,7 +198,7 @@ impl VerifiedHead {
     pub fn situation(&self, age: Option<Duration>) -> Situation<'_> {
         let now = age.map_or(self.expires_at, |age| self.issued_at + age);
         Situation {
-            node: &self.node,
+            node: Some(&self.node),
             min_rsa_bits: self.settings.min_rsa_bits,
             now,
             list_expired: now >= self.expires_at,

@@ -12,6 +12,7 @@ pub mod krl;
 pub mod limits;
 pub mod list;
 pub mod protocol;
+pub mod scan;
 pub mod trust;
 
 mod digest;
@@ -21,6 +22,7 @@ mod names;
 mod options;
 mod selector;
 mod signed;
+mod source;
 mod time;
 mod wire;
 

@@ -25,6 +25,8 @@ pub const PAGE: usize = RECORD + 64;
 pub const PAGES_PER_REQUEST: usize = 256;
 /// The service adds no further page to a reply that holds this many bytes of them.
 pub const PAGE_BYTES_PER_REPLY: usize = 1024 * 1024;
+/// Login events in one request.
+pub const LOGIN_EVENTS: usize = 500;
 /// Any reply to a node, in bytes.
 pub const REPLY: usize = 4 * 1024 * 1024;
 

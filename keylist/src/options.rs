@@ -1,13 +1,11 @@
 //! sshd's authorized_keys options. sshd silently voids a line whose options it cannot read, so
 //! whatever it would void is refused here, and the rest is kept byte for byte.
 
-use std::net::IpAddr;
-
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
 use crate::text::{one_line, quoted};
-use crate::{Invalid, Time, limits};
+use crate::{Invalid, Time, limits, source};
 
 const EXPIRY: &str = "expiry-time";
 const NEGATABLE: [&str; 7] = [
@@ -48,6 +46,14 @@ impl Options {
     /// Whether the option `name`, given in lower case, is among them.
     pub fn has(&self, name: &str) -> bool {
         split(&self.0).is_ok_and(|items| items.iter().any(|item| item.name == name))
+    }
+
+    /// Whether `from=`, if there is one, lets in the client with this address or name. sshd
+    /// enforces it; this only tells which of a key's lines it took.
+    pub fn allows_source(&self, client: &str) -> bool {
+        let items = split(&self.0).unwrap_or_default();
+        let from = items.iter().find(|item| item.name == "from").and_then(|item| item.value);
+        from.is_none_or(|list| source::allows(list, client))
     }
 }
 
@@ -107,7 +113,7 @@ fn check_item(Item { name, value, .. }: &Item<'_>) -> Result<(), Invalid> {
         _ if is_flag => return Err(invalid!("`{name}` takes no value; remove it")),
         "command" => (|_| true, "COMMAND"),
         "principals" => (|names| !names.split(',').any(str::is_empty), "NAME,NAME"),
-        "from" => (|list| list.split(',').all(is_source), "HOST,NETWORK/BITS"),
+        "from" => (|list| list.split(',').all(source::is_sound), "HOST,NETWORK/BITS"),
         "environment" => (is_variable, "NAME=VALUE"),
         "permitopen" => (is_destination, "HOST:PORT"),
         "permitlisten" => (|to| is_port(to) || is_destination(to), "[HOST:]PORT"),
@@ -129,23 +135,8 @@ fn check_item(Item { name, value, .. }: &Item<'_>) -> Result<(), Invalid> {
     Err(invalid!("sshd cannot read this `{name}`; write {name}=\"{form}\"{hint}"))
 }
 
-fn number(text: &str) -> Option<u32> {
+pub(crate) fn number(text: &str) -> Option<u32> {
     text.parse().ok().filter(|_| text.bytes().all(|b| b.is_ascii_digit()))
-}
-
-fn is_source(entry: &str) -> bool {
-    let entry = entry.strip_prefix('!').unwrap_or(entry);
-    let Some((address, prefix)) = entry.split_once('/') else {
-        return !entry.is_empty() && entry.len() < 1000 && !entry.contains([' ', '"']);
-    };
-    let (bits, width) = match address.parse() {
-        Ok(IpAddr::V4(v4)) => (u128::from(v4.to_bits()) << 96, 32),
-        Ok(IpAddr::V6(v6)) => (v6.to_bits(), 128),
-        Err(_) => return false,
-    };
-    // sshd takes an overlong network for a host name, which then matches and excludes nobody.
-    let prefix = number(prefix).filter(|_| prefix.len() <= 3);
-    prefix.is_some_and(|n| n <= width && bits.checked_shl(n).unwrap_or(0) == 0)
 }
 
 fn is_variable(text: &str) -> bool {

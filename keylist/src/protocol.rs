@@ -119,6 +119,9 @@ messages! {
         /// How many events the node has ever dropped from a full spool.
         #[serde(default)]
         pub dropped: u64,
+        /// How long the node has been up. Logins from before that have ended.
+        #[serde(default)]
+        pub uptime_ms: Option<u64>,
     }
 
     /// The start or the end of a login. An end repeats its start, so either may be lost.

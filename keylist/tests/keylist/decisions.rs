@@ -47,7 +47,7 @@ impl Scene {
 
     fn situation(&self) -> Situation<'_> {
         let Self { ref node, min_rsa_bits, list_expired, .. } = *self;
-        Situation { node, min_rsa_bits, now: Time::from_unix_ms(NOW), list_expired }
+        Situation { node: Some(node), min_rsa_bits, now: Time::from_unix_ms(NOW), list_expired }
     }
 
     fn decide(&self, account: &str, subject: Subject) -> Decision {

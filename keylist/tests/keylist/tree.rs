@@ -162,7 +162,8 @@ fn decision(
     list_expired: bool,
 ) -> Result<Decision, Fault> {
     let now = Time::from_unix_ms(1000);
-    let at = Situation { node: &node(), min_rsa_bits: 2048, now, list_expired };
+    let node = node();
+    let at = Situation { node: Some(&node), min_rsa_bits: 2048, now, list_expired };
     decide(list, &at, &parse(account), &key.into())
 }
 
