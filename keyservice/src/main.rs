@@ -1,1 +1,5 @@
-fn main() {}
+//! `keyvouch`: see [`keyvouch::cli`].
+
+fn main() -> std::process::ExitCode {
+    keyvouch::cli::main()
+}

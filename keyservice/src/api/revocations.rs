@@ -1,0 +1,99 @@
+//! Revocations and their receipts.
+
+use keylist::head::NodeStatus;
+use keylist::{Fingerprint, Name, Note, PersonName, Time};
+
+use super::Cursor;
+
+requests! {
+    /// Give exactly one of `fingerprint`, `public_key` and `person`.
+    #[derive(Default)]
+    pub struct Revoke {
+        pub fingerprint: Option<Fingerprint>,
+        pub public_key: Option<String>,
+        pub person: Option<PersonName>,
+        pub reason: Option<Note>,
+        /// Needed for a CA, and for a cluster's last break-glass key.
+        pub force: Option<bool>,
+        /// Answers what would happen, but stores nothing.
+        pub dry_run: Option<bool>,
+    }
+
+    pub struct Lift {
+        pub reason: Note,
+    }
+}
+
+queries! {
+    pub struct RevocationFilter {
+        pub fingerprint: Option<Fingerprint>,
+        pub limit: Option<u32>,
+        pub after: Option<Cursor>,
+    }
+}
+
+replies! {
+    pub struct Revocation {
+        pub id: Name,
+        /// Null for all clusters, future ones too.
+        pub cluster: Option<Name>,
+        pub fingerprint: Option<Fingerprint>,
+        pub person: Option<PersonName>,
+        pub reason: Option<Note>,
+        pub grants_matched: u64,
+        pub created_at: Time,
+        pub created_by: String,
+        pub lifted_at: Option<Time>,
+        pub lifted_by: Option<String>,
+        pub lift_reason: Option<Note>,
+    }
+
+    /// One key that a revocation bans.
+    #[derive(PartialEq, Eq, PartialOrd, Ord)]
+    pub struct Ban {
+        pub fingerprint: Fingerprint,
+        /// Null for all clusters.
+        pub cluster: Option<Name>,
+    }
+
+    pub struct Revoked {
+        #[serde(flatten)]
+        pub revocation: Revocation,
+        /// False for a dry run, and if the key was revoked there already.
+        pub created: bool,
+        /// Whether the service had ever seen what was named.
+        pub seen: bool,
+        pub keys: Vec<Ban>,
+    }
+
+    pub struct Receipt {
+        #[serde(flatten)]
+        pub revocation: Revocation,
+        pub keys: Vec<Ban>,
+        pub nodes_total: u64,
+        /// Nodes on which the list and its KRL are durable.
+        pub nodes_confirmed: u64,
+        /// The other nodes: the first 1000.
+        pub pending: Vec<PendingNode>,
+        pub connections_ended: u64,
+        /// Logins with these keys whose end has not been reported.
+        pub connections_open: u64,
+        /// Clusters whose KRL is too full for it. A key file there still admits the key.
+        pub krl_not_covered: Vec<Name>,
+        /// Nodes whose sshd does not read the KRL. A key file there still admits the key.
+        pub krl_unread: u64,
+        /// Nodes that cannot tell whether their sshd reads the KRL.
+        pub krl_unknown: u64,
+    }
+
+    pub struct PendingNode {
+        pub node: Name,
+        pub cluster: Name,
+        pub status: NodeStatus,
+        pub last_seen: Option<Time>,
+        /// The latest expiry of any list that it may hold. Null if no deadline can be promised.
+        pub stops_by: Option<Time>,
+        /// Why `stops_by` is null.
+        pub no_deadline: Option<String>,
+    }
+}

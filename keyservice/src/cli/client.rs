@@ -1,0 +1,149 @@
+//! The REST client.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use keylist::protocol::PINNED_ALPN;
+use reqwest::blocking::RequestBuilder;
+use reqwest::{Method, StatusCode};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use crate::api::{Listing, Problem};
+use crate::data_dir::tls::AUTHORITY_NAME;
+use crate::limits;
+
+/// A service, and how to be known to it.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub url: String,
+    pub token: String,
+    /// The certificates to trust, in PEM, instead of the system's.
+    pub ca: Option<String>,
+}
+
+pub struct Client {
+    http: reqwest::blocking::Client,
+    url: Url,
+    token: String,
+}
+
+/// The service's refusal.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.detail)]
+pub struct Refused(pub Problem);
+
+impl Client {
+    pub fn new(endpoint: &Endpoint, timeout: Duration) -> Result<Self> {
+        let url = Url::parse(&endpoint.url).ok().filter(Url::has_host);
+        let url =
+            url.with_context(|| format!("{} is no URL; write https://HOST:PORT", endpoint.url))?;
+        let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+        ensure!(url.scheme() == "https" || is_local, "{url} would expose the token; use https://");
+        let mut http = reqwest::blocking::Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(Duration::from_secs(10))
+            .pool_idle_timeout(limits::HEADER_TIME / 2)
+            .timeout(timeout);
+        if is_local {
+            http = http.no_proxy();
+        }
+        if let Some(ca) = &endpoint.ca {
+            http = http.tls_backend_preconfigured(trusting(ca)?);
+        }
+        Ok(Self { http: http.build()?, url, token: endpoint.token.clone() })
+    }
+
+    /// A request for the route under `/v1` with these segments.
+    pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let mut url = self.url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            // The URL's parser would drop a dot segment, and so reach another route.
+            let named = path
+                .iter()
+                .map(|segment| if segment.trim_matches('.').is_empty() { " " } else { segment });
+            segments.pop_if_empty().push("v1").extend(named);
+        }
+        self.http.request(method, url).bearer_auth(&self.token)
+    }
+
+    pub fn send<R: DeserializeOwned>(&self, request: RequestBuilder) -> Result<R> {
+        let response = request.send().map_err(|error| self.unreachable(error))?;
+        let status = response.status();
+        let body = response.bytes().map_err(|error| self.unreachable(error))?;
+        let stranger =
+            || format!("{} answered {status}, and not as keyvouch does; check the URL", self.url);
+        if !status.is_success() {
+            return Err(Refused(serde_json::from_slice(&body).ok().with_context(stranger)?).into());
+        }
+        serde_json::from_slice(if status == StatusCode::NO_CONTENT { b"null" } else { &body })
+            .with_context(stranger)
+    }
+
+    fn unreachable(&self, error: reqwest::Error) -> anyhow::Error {
+        let cause = anyhow::Error::from(error).root_cause().to_string();
+        let cure = if cause.contains("certificate") {
+            "set KEYVOUCH_CA to the service's ca.pem, and use a host that its --url names"
+        } else {
+            "check the URL, and that `keyvouch serve` is running"
+        };
+        anyhow!("cannot reach {}: {cause}; {cure}", self.url)
+    }
+
+    pub fn get<R: DeserializeOwned>(&self, path: &[&str]) -> Result<R> {
+        self.send(self.request(Method::GET, path))
+    }
+
+    pub fn post<R: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<R> {
+        self.send(self.request(Method::POST, path).json(body))
+    }
+
+    pub fn patch<R: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<R> {
+        self.send(self.request(Method::PATCH, path).json(body))
+    }
+
+    pub fn delete(&self, path: &[&str]) -> Result<()> {
+        self.send(self.request(Method::DELETE, path))
+    }
+
+    /// The first `most` items of a listing, over as many pages as that takes.
+    pub fn list<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        filter: &impl Serialize,
+        most: usize,
+    ) -> Result<Listing<T>> {
+        let mut all = Listing { items: Vec::new(), next: None };
+        loop {
+            let limit = (most - all.items.len()).min(limits::PAGE as usize);
+            let request = self.request(Method::GET, path).query(filter).query(&[("limit", limit)]);
+            let page: Listing<T> =
+                self.send(request.query(&Vec::from_iter(all.next.map(|next| ("after", next)))))?;
+            all.items.extend(page.items);
+            all.next = page.next;
+            if all.next.is_none() || all.items.len() >= most {
+                return Ok(all);
+            }
+        }
+    }
+}
+
+fn trusting(pem: &str) -> Result<rustls::ClientConfig> {
+    let certificates: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect();
+    let is_own = |der: &CertificateDer<'_>| String::from_utf8_lossy(der).contains(AUTHORITY_NAME);
+    let pinned = certificates.iter().any(is_own).then(|| PINNED_ALPN.to_vec());
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    ensure!(!roots.is_empty(), "the CA file holds no certificate; give the service's ca.pem");
+    let mut config = rustls::ClientConfig::builder_with_provider(
+        rustls::crypto::aws_lc_rs::default_provider().into(),
+    )
+    .with_safe_default_protocol_versions()?
+    .with_root_certificates(roots)
+    .with_no_client_auth();
+    config.alpn_protocols = pinned.into_iter().chain([b"http/1.1".to_vec()]).collect();
+    Ok(config)
+}

@@ -1,0 +1,54 @@
+//! Finding the service: by the environment, else as its own host.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::Global;
+use super::client::Endpoint;
+use crate::data_dir::DataDir;
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn read(path: impl AsRef<Path>) -> Result<String> {
+    let path = path.as_ref();
+    let text =
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.trim().to_owned())
+}
+
+pub fn endpoint(global: &Global) -> Result<Endpoint> {
+    let token = match variable("KEYVOUCH_TOKEN") {
+        None => {
+            variable("KEYVOUCH_TOKEN_FILE").map(read).transpose().context("KEYVOUCH_TOKEN_FILE")?
+        }
+        token => token.map(|token| token.trim().to_owned()),
+    };
+    let ca = variable("KEYVOUCH_CA")
+        .map(|ca| if ca.starts_with("-----BEGIN") { Ok(ca) } else { read(ca) });
+    let (url, ca) = (variable("KEYVOUCH_URL"), ca.transpose().context("KEYVOUCH_CA")?);
+    let dir = || DataDir::locate(global.data_dir.as_deref());
+    let no_service = "no service is set up here: set KEYVOUCH_URL and KEYVOUCH_TOKEN, give --data-dir, or run `keyvouch serve`";
+    match (url, token) {
+        (Some(url), Some(token)) => {
+            let is_own = |dir: &DataDir| read(dir.local_url()).is_ok_and(|own| own == url);
+            let own_ca = || read(dir().ok().filter(is_own)?.ca_certificate()).ok();
+            Ok(Endpoint { ca: ca.or_else(own_ca), url, token })
+        }
+        // The host's own token goes only to a server of the host's own authority.
+        (url, token) => {
+            let dir = dir()?;
+            let own_url = read(dir.local_url()).context(no_service)?;
+            let url = url.unwrap_or_else(|| own_url.clone());
+            anyhow::ensure!(
+                url == own_url || url.starts_with("https://"),
+                "set KEYVOUCH_TOKEN for {url}"
+            );
+            let token =
+                token.map_or_else(|| read(dir.admin_token()), Ok).context("set KEYVOUCH_TOKEN")?;
+            Ok(Endpoint { url, token, ca: Some(read(dir.ca_certificate())?) })
+        }
+    }
+}

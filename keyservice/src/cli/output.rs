@@ -1,0 +1,112 @@
+//! Writing to the terminal. Whatever a user or node supplied stays text, and a reader that has
+//! gone away is no error.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use anyhow::Result;
+use comfy_table::{Table, presets};
+use keylist::{Labels, Span, Time, printable};
+use serde_json::Value;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Output {
+    Table,
+    Json,
+}
+
+pub trait Tabular {
+    const HEADER: &[&str];
+    fn row(&self) -> Vec<String>;
+}
+
+/// One line of a command's result.
+pub fn say(line: impl AsRef<str>) {
+    let _ = writeln!(std::io::stdout(), "{}", printable(line.as_ref()));
+}
+
+/// One line beside the result, on stderr.
+pub fn note(line: impl AsRef<str>) {
+    let _ = writeln!(std::io::stderr(), "{}", printable(line.as_ref()));
+}
+
+pub fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
+}
+
+pub fn json(value: &impl serde::Serialize) -> Result<()> {
+    let _ = writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?);
+    Ok(())
+}
+
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    if !header.is_empty() {
+        table.set_header(header);
+    }
+    for row in rows {
+        table.add_row(row.iter().map(|cell| printable(cell)));
+    }
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    let _ = writeln!(std::io::stdout(), "{}", table.trim_fmt());
+}
+
+/// An object as a table of its fields.
+pub fn fields(object: &Value) {
+    fn text(value: &Value) -> String {
+        let parts: Vec<_> = match value {
+            Value::Null => Vec::new(),
+            Value::String(text) => vec![text.clone()],
+            Value::Array(items) => items.iter().map(text).collect(),
+            Value::Object(fields) => {
+                fields.iter().map(|(name, value)| format!("{name}={}", text(value))).collect()
+            }
+            other => vec![other.to_string()],
+        };
+        joined(parts)
+    }
+    let fields = object.as_object().into_iter().flatten();
+    table(&[], fields.map(|(name, value)| vec![name.clone(), text(value)]));
+}
+
+pub fn or_dash(value: &Option<impl Display>) -> String {
+    joined(value)
+}
+
+pub fn joined(values: impl IntoIterator<Item = impl Display>) -> String {
+    let values: Vec<_> = values.into_iter().map(|value| value.to_string()).collect();
+    if values.is_empty() { "-".into() } else { values.join(", ") }
+}
+
+pub fn labels(labels: &Labels) -> String {
+    joined(labels.iter().map(|(key, value)| format!("{key}={value}"))).replace(", ", ",")
+}
+
+/// The word that stands for a value in JSON.
+pub fn word(value: impl serde::Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or("-").to_owned()
+}
+
+/// A time to the second.
+pub fn instant(time: Time) -> String {
+    Time::from_unix_ms(time.unix_ms() / 1000 * 1000).to_string()
+}
+
+/// `3h ago`, `in 2d`, or `never`.
+pub fn relative(time: Option<Time>) -> String {
+    let now = crate::ops::now();
+    match time.map(|time| (now.since(time), time.since(now))) {
+        Some((Some(age), _)) => format!("{} ago", Span::roughly(age)),
+        Some((_, ahead)) => format!("in {}", Span::roughly(ahead.unwrap_or_default())),
+        None => "never".into(),
+    }
+}
+
+/// `1 node`, `2 nodes`.
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}

@@ -1,0 +1,107 @@
+//! The service's data directory: its database, keys, TLS authority and admin token.
+
+pub mod keyring;
+pub mod tls;
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use atomic_write_file::unix::OpenOptionsExt as _;
+
+const PACKAGED: &str = "/var/lib/keyvouch-server";
+
+#[derive(Debug, Clone)]
+pub struct DataDir(PathBuf);
+
+impl DataDir {
+    /// The given directory; else the user's, unless only the packaged one is set up.
+    pub fn locate(given: Option<&Path>) -> Result<Self> {
+        if let Some(path) = given {
+            return Ok(Self(path.to_owned()));
+        }
+        let own = user_dir("XDG_DATA_HOME", ".local/share").map(Self);
+        let packaged = Self(PACKAGED.into());
+        if packaged.keyring().exists() && !own.as_ref().is_some_and(|own| own.keyring().exists()) {
+            return Ok(packaged);
+        }
+        own.context("there is no home directory; give --data-dir")
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.0.join("keyvouch.db")
+    }
+
+    pub fn keyring(&self) -> PathBuf {
+        self.0.join("keys/keyring.json")
+    }
+
+    /// Needed only to certify a new key, so it can be kept offline.
+    pub fn root_key(&self) -> PathBuf {
+        self.0.join("keys/root.key")
+    }
+
+    pub fn ca_certificate(&self) -> PathBuf {
+        self.0.join("ca.pem")
+    }
+
+    pub fn admin_token(&self) -> PathBuf {
+        self.0.join("admin.token")
+    }
+
+    /// Holds the address at which the service last listened, for the CLI on this host.
+    pub fn local_url(&self) -> PathBuf {
+        self.0.join("url")
+    }
+
+    /// Makes the directory if need be, and keeps other services out of it while the result lives.
+    pub fn claim(&self) -> Result<File> {
+        let cannot = || format!("cannot use {}; choose another --data-dir", self.0.display());
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(self.0.join("keys"))
+            .with_context(cannot)?;
+        let lock = File::open(self.0.join("keys")).with_context(cannot)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!("another keyvouch is serving {}; stop it first", self.0.display())
+            }
+            other => other.with_context(cannot)?,
+        }
+        // SQLite would make it readable by all, and gives its journal the same mode.
+        File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(self.database())
+            .with_context(cannot)?;
+        Ok(lock)
+    }
+}
+
+/// keyvouch's folder in one of the user's XDG base directories.
+pub fn user_dir(variable: &str, default: &str) -> Option<PathBuf> {
+    let set = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(set.or_else(|| Some(std::env::home_dir()?.join(default)))?.join("keyvouch"))
+}
+
+/// Replaces a file atomically and durably, unless it is as wanted already.
+pub fn write_file(path: &Path, text: &str, mode: u32) -> Result<()> {
+    if fs::read(path).is_ok_and(|found| found == text.as_bytes()) {
+        return Ok(());
+    }
+    let write = || {
+        let mut options = atomic_write_file::OpenOptions::new();
+        let mut file = options.preserve_mode(false).mode(mode).open(path)?;
+        file.write_all(text.as_bytes())?;
+        file.commit()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}

@@ -1,0 +1,112 @@
+//! Accepting connections, within limits on their number and on slow clients, until a clean stop.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::Request;
+use axum::response::{IntoResponse, Response};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tower::ServiceExt;
+
+use super::extract::Peer;
+use crate::limits;
+use crate::ops::{Kind, Service};
+
+/// How long requests under way get to finish at a stop.
+const GRACE: Duration = Duration::from_secs(5);
+/// Open files left for the database and the runtime.
+const SPARE_FILES: u64 = 64;
+
+pub async fn serve(
+    listener: TcpListener,
+    tls: Option<rustls::ServerConfig>,
+    service: Arc<Service>,
+    stop: impl Future<Output = ()>,
+) {
+    let (router, tls) = (super::router(service), tls.map(|tls| TlsAcceptor::from(Arc::new(tls))));
+    let (places, graceful) =
+        (Arc::new(Semaphore::new(most_connections())), GracefulShutdown::new());
+    let accept = async {
+        loop {
+            let Ok((stream, peer)) = listener.accept().await else {
+                sleep(Duration::from_millis(50)).await;
+                continue;
+            };
+            // Closed at once when there is no room, so that the client tries its next URL.
+            let Ok(place) = places.clone().try_acquire_owned() else { continue };
+            let _ = stream.set_nodelay(true);
+            // A client that stops reading its reply must not hold a place for good.
+            let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, 60_000);
+            let client =
+                Client { router: router.clone(), address: peer.ip().to_canonical(), _place: place };
+            let (tls, watcher) = (tls.clone(), graceful.watcher());
+            tokio::spawn(async move {
+                let Some(tls) = tls else { return client.converse(stream, watcher).await };
+                if let Ok(Ok(stream)) = timeout(limits::HEADER_TIME, tls.accept(stream)).await {
+                    client.converse(stream, watcher).await;
+                }
+            });
+        }
+    };
+    tokio::select! { () = accept => {}, () = stop => {} }
+    drop(listener);
+    let _ = timeout(GRACE, graceful.shutdown()).await;
+}
+
+struct Client {
+    router: Router,
+    address: IpAddr,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Client {
+    async fn converse(
+        self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        watcher: Watcher,
+    ) {
+        let client = Arc::new(self);
+        let respond = hyper::service::service_fn(move |request| client.clone().respond(request));
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(limits::HEADER_TIME)
+            .max_buf_size(limits::HEADERS)
+            .serve_connection(TokioIo::new(stream), respond);
+        let _ = watcher.watch(connection).await;
+    }
+
+    async fn respond(
+        self: Arc<Self>,
+        mut request: Request<Incoming>,
+    ) -> Result<Response, Infallible> {
+        request.extensions_mut().insert(Peer(self.address));
+        if request.uri().path() == "/v1/node/wait" {
+            return self.router.clone().oneshot(request).await;
+        }
+        // A task of its own, so that a client that hangs up never leaves a write half announced.
+        let task = tokio::spawn(async move { self.router.clone().oneshot(request).await });
+        task.await.unwrap_or_else(|_| {
+            Ok(Kind::Internal.because("the service failed; see its log").into_response())
+        })
+    }
+}
+
+/// Raises the limit on open files as far as it goes.
+fn most_connections() -> usize {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    files.saturating_sub(SPARE_FILES).clamp(1, limits::CONNECTIONS) as usize
+}

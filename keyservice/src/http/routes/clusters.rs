@@ -1,0 +1,80 @@
+//! Clusters.
+
+use axum::extract::State;
+use utoipa_axum::routes;
+
+use super::{App, Created, Done, Reply, Routes, created, done};
+use crate::api::clusters::{Cluster, ClusterSettings, Resume};
+use crate::api::{Force, Listing, Paging};
+use crate::http::extract::{Json, Path, Query};
+use crate::ops::actor::Actor;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_clusters, create_cluster))
+        .routes(routes!(show_cluster, change_cluster, remove_cluster))
+        .routes(routes!(resume_cluster))
+}
+
+/// List clusters
+#[utoipa::path(get, path = "/v1/clusters", params(Paging), responses((status = 200, body = Listing<Cluster>)))]
+async fn list_clusters(
+    State(app): State<App>,
+    actor: Actor,
+    Query(paging): Query<Paging>,
+) -> Reply<Listing<Cluster>> {
+    app.clusters(&actor, paging).await.map(Json)
+}
+
+/// Create a cluster
+#[utoipa::path(post, path = "/v1/clusters", responses((status = 201, body = Cluster)))]
+async fn create_cluster(
+    State(app): State<App>,
+    actor: Actor,
+    Json(body): Json<ClusterSettings>,
+) -> Created<Cluster> {
+    app.create_cluster(&actor, body).await.map(created)
+}
+
+/// Show a cluster
+#[utoipa::path(get, path = "/v1/clusters/{cluster}", responses((status = 200, body = Cluster)))]
+async fn show_cluster(
+    State(app): State<App>,
+    actor: Actor,
+    Path(cluster): Path<String>,
+) -> Reply<Cluster> {
+    app.cluster(&actor, &cluster).await.map(Json)
+}
+
+/// Change a cluster's settings
+#[utoipa::path(patch, path = "/v1/clusters/{cluster}", responses((status = 200, body = Cluster)))]
+async fn change_cluster(
+    State(app): State<App>,
+    actor: Actor,
+    Path(cluster): Path<String>,
+    Json(body): Json<ClusterSettings>,
+) -> Reply<Cluster> {
+    app.change_cluster(&actor, &cluster, body).await.map(Json)
+}
+
+/// Remove a cluster that has no nodes
+#[utoipa::path(delete, path = "/v1/clusters/{cluster}", params(Force), responses((status = 204)))]
+async fn remove_cluster(
+    State(app): State<App>,
+    actor: Actor,
+    Path(cluster): Path<String>,
+    Query(query): Query<Force>,
+) -> Done {
+    app.remove_cluster(&actor, &cluster, query.force == Some(true)).await.map(done)
+}
+
+/// Resume a cluster that was halted by a rollback
+#[utoipa::path(post, path = "/v1/clusters/{cluster}/resume", responses((status = 200, body = Cluster)))]
+async fn resume_cluster(
+    State(app): State<App>,
+    actor: Actor,
+    Path(cluster): Path<String>,
+    Json(body): Json<Resume>,
+) -> Reply<Cluster> {
+    app.resume_cluster(&actor, &cluster, body).await.map(Json)
+}

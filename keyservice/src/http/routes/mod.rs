@@ -1,0 +1,47 @@
+//! Every route. The attribute on each handler is also its entry in the OpenAPI document.
+
+mod clusters;
+mod health;
+mod join_tokens;
+mod keys;
+mod node_protocol;
+mod nodes;
+mod revocations;
+
+use axum::http::StatusCode;
+use utoipa_axum::router::OpenApiRouter;
+
+use super::App;
+use super::extract::Json;
+use crate::ops::Result;
+
+type Routes = OpenApiRouter<App>;
+type Reply<T> = Result<Json<T>>;
+type Created<T> = Result<(StatusCode, Json<T>)>;
+type Done = Result<StatusCode>;
+
+pub fn all() -> Routes {
+    let parts = [
+        health::routes(),
+        clusters::routes(),
+        keys::routes(),
+        revocations::routes(),
+        join_tokens::routes(),
+        nodes::routes(),
+        node_protocol::routes(),
+    ];
+    parts.into_iter().fold(Routes::new(), Routes::merge)
+}
+
+fn created<T>(value: T) -> (StatusCode, Json<T>) {
+    created_if(true, value)
+}
+
+/// 201 for something new, and 200 for what was there already.
+fn created_if<T>(is_new: bool, value: T) -> (StatusCode, Json<T>) {
+    (if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(value))
+}
+
+fn done((): ()) -> StatusCode {
+    StatusCode::NO_CONTENT
+}

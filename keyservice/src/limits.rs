@@ -1,0 +1,42 @@
+//! Every limit of the service. Those of the list's format are in [`keylist::limits`].
+
+use std::time::Duration;
+
+/// A request's body, in bytes.
+pub const BODY: usize = 1024 * 1024;
+/// The body of a batch of keys, in bytes.
+pub const BATCH_BODY: usize = 32 * 1024 * 1024;
+/// Keys in a batch.
+pub const BATCH: usize = 10_000;
+/// A request's line and headers, in bytes.
+pub const HEADERS: usize = 16 * 1024;
+/// Items in a page of a listing, by default and at most.
+pub const DEFAULT_PAGE: u32 = 500;
+pub const PAGE: u32 = 1000;
+
+/// Open connections, if the limit on open files allows that many.
+pub const CONNECTIONS: u64 = 100_000;
+/// For a TLS handshake, for a request's headers, and for an idle connection.
+pub const HEADER_TIME: Duration = Duration::from_secs(10);
+/// For each started 4 MiB that a route's body may have.
+pub const BODY_TIME: Duration = Duration::from_secs(10);
+/// Failed authentications of one address in a minute.
+pub const FAILURES_PER_MINUTE: u32 = 30;
+
+/// How long a node's wait is held.
+pub const WAIT: Duration = Duration::from_secs(60);
+/// Requests that one node may have open.
+pub const REQUESTS_PER_NODE: usize = 8;
+/// Bytes of pages that come along with a head.
+pub const PAGES_WITH_HEAD: usize = 256 * 1024;
+/// Host keys of one node.
+pub const HOST_KEYS: usize = 8;
+/// Logins kept for one node; older ones make room.
+pub const LOGINS_PER_NODE: i64 = 50_000;
+
+/// How long a superseded page is kept for nodes that are still fetching its list.
+pub const SUPERSEDED_PAGES: Duration = Duration::from_secs(15 * 60);
+/// How long an expired grant stays listed, so that `explain` can name it.
+pub const EXPIRED_GRANTS: Duration = Duration::from_secs(7 * 86_400);
+/// How far back a rollback can be proved.
+pub const HISTORY: Duration = Duration::from_secs(90 * 86_400);

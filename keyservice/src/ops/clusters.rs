@@ -1,0 +1,143 @@
+//! Clusters: making, changing, resuming and removing them.
+
+use keylist::Span;
+use serde_json::json;
+
+use super::actor::Actor;
+use super::terms::lifetime;
+use super::write::Write;
+use super::{Error, Kind, Result, Service, viewable, window};
+use crate::api::clusters::{Cluster, ClusterSettings, Resume};
+use crate::api::roles::Role;
+use crate::api::{Listing, Paging};
+use crate::store::clusters::ClusterRow;
+
+const LOGIN_RETENTION: Span = Span::from_secs(90 * 86_400);
+
+impl From<ClusterRow> for Cluster {
+    fn from(row: ClusterRow) -> Self {
+        Self {
+            generation: row.generation(),
+            name: row.name,
+            max_offline: row.settings.max_offline,
+            refresh_after: row.settings.refresh_after,
+            min_rsa_bits: row.settings.min_rsa_bits,
+            end_connections: row.settings.end_connections,
+            login_retention: row.login_retention,
+            halted_at: row.halted_at,
+            created_at: row.created_at,
+        }
+    }
+}
+
+impl Service {
+    pub async fn clusters(&self, actor: &Actor, paging: Paging) -> Result<Listing<Cluster>> {
+        let mut db = self.store.read().await?;
+        let names = viewable(&mut db, actor, None).await?;
+        let Listing { items, next } =
+            db.clusters(&names, window(paging.limit, paging.after)?).await?;
+        Ok(Listing { items: items.into_iter().map(Cluster::from).collect(), next })
+    }
+
+    pub async fn cluster(&self, actor: &Actor, name: &str) -> Result<Cluster> {
+        Ok(self.view(actor, name).await?.1.into())
+    }
+
+    pub async fn create_cluster(&self, actor: &Actor, request: ClusterSettings) -> Result<Cluster> {
+        let mut write = self.begin_as_admin(actor).await?;
+        let name = request
+            .name
+            .as_ref()
+            .ok_or_else(|| Error::invalid("name", "is missing; name the cluster"))?;
+        if write.db.cluster(name.as_str()).await?.is_some() {
+            let cure =
+                format!("name: the cluster {name} exists; change it with `keyvouch cluster set`");
+            return Err(Kind::Conflict.because(cure));
+        }
+        let cluster = write.db.insert_cluster(name, LOGIN_RETENTION, write.origin.at).await?;
+        let banned = write.db.keys_banned_everywhere().await?;
+        write.touch(&cluster).keys.extend(banned);
+        apply(write, &cluster, &request, "cluster.create").await
+    }
+
+    pub async fn change_cluster(
+        &self,
+        actor: &Actor,
+        name: &str,
+        request: ClusterSettings,
+    ) -> Result<Cluster> {
+        let (write, cluster) = self.begin_in(actor, Role::Operator, name).await?;
+        if request.name.as_ref().is_some_and(|name| *name != cluster.name) {
+            return Err(Error::invalid("name", "a cluster cannot be renamed; leave it out"));
+        }
+        apply(write, &cluster, &request, "cluster.change").await
+    }
+
+    /// Ends a halt. The new epoch outranks whatever was signed in the history that was lost.
+    pub async fn resume_cluster(
+        &self,
+        actor: &Actor,
+        name: &str,
+        request: Resume,
+    ) -> Result<Cluster> {
+        let (mut write, cluster) = self.begin_in(actor, Role::Admin, name).await?;
+        let Some(halted_epoch) = cluster.halted_epoch else {
+            return Err(
+                Kind::Conflict.because("the cluster is not halted; there is nothing to resume")
+            );
+        };
+        if !request.accept_loss {
+            return Err(Error::invalid(
+                "accept_loss",
+                "the database has lost changes, revocations among them; make those again, then resume with --accept-loss",
+            ));
+        }
+        let seconds = write.origin.at.unix_ms().unsigned_abs() / 1000;
+        let resumed = &mut write.touch(&cluster).cluster;
+        resumed.epoch = seconds.max(cluster.epoch.max(halted_epoch).saturating_add(1));
+        (resumed.counter, resumed.low_water, resumed.halted_at, resumed.halted_epoch) =
+            (0, 0, None, None);
+        let detail = json!({ "epoch": resumed.epoch, "accept_loss": true });
+        Ok(write.commit("cluster.resume", Some(&cluster.name), &detail).await?.remove(0).into())
+    }
+
+    pub async fn remove_cluster(&self, actor: &Actor, name: &str, force: bool) -> Result<()> {
+        let (mut write, cluster) = self.begin_in(actor, Role::Admin, name).await?;
+        let (active, holding) = write.db.count_nodes(&cluster.name, write.origin.at).await?;
+        if active > 0 {
+            return Err(Kind::Conflict
+                .because(format!("the cluster has {active} nodes; remove them first")));
+        }
+        if !force && (holding > 0 || write.db.has_key_grants(&cluster.name).await?) {
+            return Err(Kind::Conflict.because(
+                "force: the cluster has grants, or removed nodes that would get no more revocations; \
+                 to remove it all the same, add --force",
+            ));
+        }
+        write.db.delete_cluster(&cluster.name).await?;
+        write.commit("cluster.remove", Some(&cluster.name), &json!({ "force": force })).await?;
+        self.fleet.forget(&cluster);
+        Ok(())
+    }
+}
+
+async fn apply(
+    mut write: Write<'_>,
+    before: &ClusterRow,
+    request: &ClusterSettings,
+    action: &str,
+) -> Result<Cluster> {
+    let ClusterRow { settings, login_retention, .. } = &mut write.touch(before).cluster;
+    settings.max_offline =
+        lifetime("max_offline", request.max_offline.unwrap_or(settings.max_offline))?;
+    settings.refresh_after = request.refresh_after.unwrap_or(settings.refresh_after);
+    settings.min_rsa_bits = request.min_rsa_bits.unwrap_or(settings.min_rsa_bits);
+    settings.end_connections = request.end_connections.unwrap_or(settings.end_connections);
+    *login_retention =
+        lifetime("login_retention", request.login_retention.unwrap_or(*login_retention))?;
+    if !(1024..=16_384).contains(&settings.min_rsa_bits) {
+        return Err(Error::invalid("min_rsa_bits", "must be from 1024 to 16384"));
+    }
+    let detail = json!({ "settings": settings, "login_retention": login_retention });
+    Ok(write.commit(action, Some(&before.name), &detail).await?.remove(0).into())
+}

@@ -1,0 +1,77 @@
+//! Why an operation was refused, sorted by who is at fault.
+
+use std::fmt::Display;
+
+use keylist::list::Fault;
+
+use crate::api::ItemProblem;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{detail}")]
+pub struct Error {
+    pub kind: Kind,
+    /// The field, the cause and the cure.
+    pub detail: String,
+    /// For a batch: each item that was refused.
+    pub items: Vec<ItemProblem>,
+}
+
+/// Each is the HTTP status that it is answered with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Malformed = 400,
+    Unauthenticated = 401,
+    Forbidden = 403,
+    NotFound = 404,
+    WrongMethod = 405,
+    NoCommonFormat = 406,
+    TooSlow = 408,
+    Conflict = 409,
+    Gone = 410,
+    TooLarge = 413,
+    Invalid = 422,
+    TooMany = 429,
+    Internal = 500,
+    Unavailable = 503,
+}
+
+impl Kind {
+    pub fn because(self, detail: impl Into<String>) -> Error {
+        Error { kind: self, detail: detail.into(), items: Vec::new() }
+    }
+}
+
+impl Error {
+    pub fn invalid(field: &str, cause: impl Display) -> Self {
+        Kind::Invalid.because(format!("{field}: {cause}"))
+    }
+
+    /// `listed_by` is the command that shows what there is.
+    pub fn not_found(what: &str, name: &str, listed_by: &str) -> Self {
+        Kind::NotFound
+            .because(format!("there is no {what} `{name:.64}`; see `keyvouch {listed_by}`"))
+    }
+}
+
+/// The service's own failure. Its cause goes to the log, not to the client.
+impl From<anyhow::Error> for Error {
+    fn from(error: anyhow::Error) -> Self {
+        tracing::error!("{}", keylist::printable(&format!("{error:#}")));
+        if error.is::<sqlx::Error>() {
+            Kind::Unavailable.because("the database failed; see the service's log, and try again")
+        } else {
+            Kind::Internal.because("the service failed; see its log")
+        }
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::TooLarge(_) => Kind::Invalid.because(fault.to_string()),
+            Fault::Missing(_) | Fault::Malformed => anyhow::Error::from(fault).into(),
+        }
+    }
+}

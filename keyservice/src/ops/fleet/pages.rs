@@ -1,0 +1,107 @@
+//! Handing out pages. When a fleet wakes for one change, the database is read once.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use keylist::Digest;
+use keylist::limits::{PAGE_BYTES_PER_REPLY, PAGES_PER_REQUEST};
+use keylist::list::children;
+use keylist::protocol::{PageBytes, PagesReply, PagesRequest};
+use moka::sync::Cache;
+
+use super::Member;
+use crate::limits;
+use crate::ops::{Error, Result, Service};
+use crate::store::clusters::ClusterRow;
+
+pub(super) struct PageCache {
+    /// By the cluster's `seq` too, so that no node reads another cluster's page.
+    pages: Cache<(i64, Digest), Arc<[u8]>>,
+    loading: tokio::sync::Mutex<()>,
+}
+
+impl Default for PageCache {
+    fn default() -> Self {
+        let size = |_: &_, page: &Arc<[u8]>| u32::try_from(page.len() + 128).unwrap_or(u32::MAX);
+        let pages = Cache::builder().max_capacity(64 << 20).weigher(size).build();
+        Self { pages, loading: tokio::sync::Mutex::default() }
+    }
+}
+
+impl Service {
+    pub async fn pages(&self, member: &Member, request: PagesRequest) -> Result<PagesReply> {
+        if request.digests.len() > PAGES_PER_REQUEST {
+            return Err(Error::invalid("digests", format!("ask for {PAGES_PER_REQUEST} at most")));
+        }
+        let (mut found, mut size) = (self.load_pages(&member.cluster, &request.digests).await?, 0);
+        let pages = request.digests.iter().filter_map(|digest| found.remove(digest));
+        let pages = pages.take_while(|page| {
+            let fits = size < PAGE_BYTES_PER_REPLY;
+            size += page.len();
+            fits
+        });
+        Ok(PagesReply { pages: pages.map(|page| PageBytes(page.to_vec())).collect() })
+    }
+
+    /// The pages of the cluster's list that the list `have` lacks, from the top down, as far as
+    /// they fit beside a head.
+    pub(super) async fn changed_pages(
+        &self,
+        cluster: &ClusterRow,
+        have: Option<Digest>,
+    ) -> Result<Vec<PageBytes>> {
+        let (mut changed, mut size) = (Vec::new(), 0);
+        let mut level = vec![(cluster.root, have)];
+        loop {
+            level.retain(|(new, old)| Some(*new) != *old);
+            level.truncate(PAGES_PER_REQUEST);
+            if level.is_empty() {
+                return Ok(changed);
+            }
+            let digests: Vec<_> =
+                level.iter().flat_map(|(new, old)| old.iter().chain([new])).copied().collect();
+            let pages = self.load_pages(cluster, &digests).await?;
+            for (new, old) in std::mem::take(&mut level) {
+                let Some(page) = pages.get(&new) else { continue };
+                size += page.len();
+                if size > limits::PAGES_WITH_HEAD {
+                    return Ok(changed);
+                }
+                let before = old.and_then(|old| pages.get(&old)).map(|page| children(page));
+                let before: HashMap<_, _> = before.into_iter().flatten().collect();
+                level.extend(
+                    children(page).into_iter().map(|(slot, new)| (new, before.get(&slot).copied())),
+                );
+                changed.push(PageBytes(page.to_vec()));
+            }
+        }
+    }
+
+    async fn load_pages(
+        &self,
+        cluster: &ClusterRow,
+        digests: &[Digest],
+    ) -> Result<HashMap<Digest, Arc<[u8]>>> {
+        let PageCache { pages: cache, loading } = &self.fleet.pages;
+        let cached = || -> HashMap<_, _> {
+            digests
+                .iter()
+                .filter_map(|&digest| Some((digest, cache.get(&(cluster.seq, digest))?)))
+                .collect()
+        };
+        let found = cached();
+        if digests.iter().all(|digest| found.contains_key(digest)) {
+            return Ok(found);
+        }
+        let _turn = loading.lock().await;
+        let mut found = cached();
+        let missing: Vec<_> =
+            digests.iter().filter(|digest| !found.contains_key(digest)).copied().collect();
+        for (digest, page) in self.store.read().await?.pages(&cluster.name, &missing).await? {
+            let page = Arc::<[u8]>::from(page);
+            cache.insert((cluster.seq, digest), page.clone());
+            found.insert(digest, page);
+        }
+        Ok(found)
+    }
+}

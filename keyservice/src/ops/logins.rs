@@ -1,0 +1,43 @@
+//! Taking in the logins that nodes confirm, and listing them. They are observations, not changes,
+//! so they have no audit record.
+
+use keylist::protocol::LoginsRequest;
+use keylist::{Name, limits};
+
+use super::actor::Actor;
+use super::fleet::{Member, clipped};
+use super::{Error, Result, Service, ago, now, viewable, window};
+use crate::api::Listing;
+use crate::api::logins::{Login, LoginFilter};
+
+impl Service {
+    pub async fn logins(&self, actor: &Actor, filter: LoginFilter) -> Result<Listing<Login>> {
+        let mut db = self.store.read().await?;
+        let clusters = viewable(&mut db, actor, filter.cluster.as_ref().map(Name::as_str)).await?;
+        Ok(db.logins(&clusters, &filter, window(filter.limit, filter.after)?).await?)
+    }
+
+    pub async fn record_logins(&self, member: &Member, request: LoginsRequest) -> Result<()> {
+        if request.events.len() > limits::LOGIN_EVENTS {
+            return Err(Error::invalid("events", format!("send {} at most", limits::LOGIN_EVENTS)));
+        }
+        let (mut db, node, now) = (self.store.write().await?, member.node(), now());
+        for mut event in request.events {
+            event.account = clipped(&event.account);
+            event.source = event.source.as_deref().map(clipped);
+            // A time ahead would keep a grant from ever looking unused.
+            event.started_at = event.started_at.min(now);
+            event.ended_at = event.ended_at.map(|at| at.clamp(event.started_at, now));
+            let key = event.authority.unwrap_or(event.fingerprint);
+            let person = db.holder(&node.cluster, &key, event.grant.as_ref()).await?;
+            db.record_login(node, &event, person.as_ref()).await?;
+        }
+        if let Some(uptime) = request.uptime_ms {
+            // Less a minute, for the time that this request took and for a clock that was adjusted.
+            let booted = ago(std::time::Duration::from_millis(uptime.saturating_add(60_000)));
+            db.end_logins_before(&node.id, booted).await?;
+        }
+        db.settle_logins(&node.id, request.dropped).await?;
+        Ok(db.commit().await?)
+    }
+}

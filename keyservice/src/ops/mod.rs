@@ -1,0 +1,110 @@
+//! What the service does. Each operation checks its caller's permission, and each write goes
+//! through [`write::Write`], which adds the audit record and the new lists to its transaction.
+
+pub mod actor;
+pub mod clusters;
+pub mod enrolment;
+pub mod fleet;
+pub mod join_tokens;
+pub mod keys;
+pub mod logins;
+pub mod nodes;
+pub mod receipts;
+pub mod revocations;
+pub mod setup;
+
+mod error;
+mod housekeeping;
+mod lists;
+mod terms;
+mod write;
+
+use std::time::SystemTime;
+
+use keylist::{Name, Time};
+
+pub use error::{Error, Kind, Result};
+
+use self::actor::Actor;
+use self::fleet::Fleet;
+use crate::api::Cursor;
+use crate::api::roles::Role;
+use crate::data_dir::keyring::Keyring;
+use crate::limits;
+use crate::store::clusters::ClusterRow;
+use crate::store::{Db, Store, Window};
+
+pub struct Service {
+    store: Store,
+    keyring: Keyring,
+    reach: Reach,
+    fleet: Fleet,
+}
+
+/// How clients reach the service.
+pub struct Reach {
+    pub urls: Vec<String>,
+    /// False behind a proxy that ends TLS, where there is no authority to pin.
+    pub own_tls: bool,
+}
+
+impl Service {
+    pub async fn new(store: Store, keyring: Keyring, reach: Reach) -> anyhow::Result<Self> {
+        let fleet = Fleet::default();
+        store.read().await?.all_clusters().await?.into_iter().for_each(|c| fleet.publish(c));
+        Ok(Self { store, keyring, reach, fleet })
+    }
+
+    /// Whether the database answers.
+    pub async fn is_ready(&self) -> bool {
+        let check = async { self.store.read().await?.owner().await };
+        let check = tokio::time::timeout(std::time::Duration::from_secs(2), check).await;
+        matches!(check, Ok(Ok(Some(_))))
+    }
+
+    pub async fn close(&self) {
+        if let Err(error) = self.save_sightings().await {
+            tracing::warn!("could not save what nodes last reported: {error}");
+        }
+        self.store.close().await;
+    }
+
+    /// A connection for reading, and the cluster if the actor may view it.
+    async fn view(&self, actor: &Actor, cluster: &str) -> Result<(Db, ClusterRow)> {
+        let mut db = self.store.read().await?;
+        let cluster = find_cluster(&mut db, actor, Role::Viewer, cluster).await?;
+        Ok((db, cluster))
+    }
+}
+
+/// Permission comes first, so that a refusal does not tell which clusters exist.
+async fn find_cluster(db: &mut Db, actor: &Actor, role: Role, name: &str) -> Result<ClusterRow> {
+    actor.require(role, Some(name))?;
+    db.cluster(name).await?.ok_or_else(|| Error::not_found("cluster", name, "cluster list"))
+}
+
+/// The clusters that the actor may view: the one named, or all of them.
+async fn viewable(db: &mut Db, actor: &Actor, only: Option<&str>) -> Result<Vec<Name>> {
+    if let Some(name) = only {
+        return Ok(vec![find_cluster(db, actor, Role::Viewer, name).await?.name]);
+    }
+    actor.require_any(Role::Viewer)?;
+    let names = db.all_clusters().await?.into_iter().map(|cluster| cluster.name);
+    Ok(names.filter(|name| actor.has(Role::Viewer, Some(name.as_str()))).collect())
+}
+
+fn window(limit: Option<u32>, after: Option<Cursor>) -> Result<Window> {
+    match limit.unwrap_or(limits::DEFAULT_PAGE) {
+        limit @ 1..=limits::PAGE => Ok(Window { limit, after }),
+        _ => Err(Error::invalid("limit", format!("must be from 1 to {}", limits::PAGE))),
+    }
+}
+
+pub fn now() -> Time {
+    SystemTime::now().into()
+}
+
+/// The time that long ago.
+pub fn ago(span: impl Into<std::time::Duration>) -> Time {
+    SystemTime::now().checked_sub(span.into()).unwrap_or(SystemTime::UNIX_EPOCH).into()
+}

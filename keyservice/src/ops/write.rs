@@ -1,0 +1,108 @@
+//! A write: one transaction that holds the change, the lists that follow from it and its audit
+//! record. Dropped without [`Write::commit`], it leaves nothing behind.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use keylist::{Fingerprint, Name};
+use serde::Serialize;
+
+use super::actor::Actor;
+use super::{Result, Service, find_cluster, lists, now};
+use crate::api::roles::Role;
+use crate::store::audit::Entry;
+use crate::store::clusters::ClusterRow;
+use crate::store::{Db, Origin};
+
+pub(super) struct Write<'a> {
+    service: &'a Service,
+    pub actor: Actor,
+    pub db: Db,
+    pub origin: Origin,
+    touched: BTreeMap<Name, Touched>,
+}
+
+/// A cluster that gets a new generation.
+pub(super) struct Touched {
+    pub cluster: ClusterRow,
+    /// Keys whose grants or bans have changed.
+    pub keys: BTreeSet<Fingerprint>,
+}
+
+impl Service {
+    pub(super) async fn begin(&self, actor: &Actor) -> Result<Write<'_>> {
+        let mut db = self.store.write().await?;
+        // The write before this one may have taken the actor's rights away.
+        let actor = match actor.credential {
+            Some(credential) => Actor::identify(&mut db, credential, actor.address).await?,
+            None => actor.clone(),
+        };
+        Ok(Write {
+            service: self,
+            db,
+            origin: actor.origin(now()),
+            actor,
+            touched: BTreeMap::new(),
+        })
+    }
+
+    /// Begins a write that takes `role` in a cluster.
+    pub(super) async fn begin_in(
+        &self,
+        actor: &Actor,
+        role: Role,
+        cluster: &str,
+    ) -> Result<(Write<'_>, ClusterRow)> {
+        actor.require(role, Some(cluster))?;
+        let mut write = self.begin(actor).await?;
+        let cluster = find_cluster(&mut write.db, &write.actor, role, cluster).await?;
+        Ok((write, cluster))
+    }
+
+    /// Begins a write that takes an admin.
+    pub(super) async fn begin_as_admin(&self, actor: &Actor) -> Result<Write<'_>> {
+        actor.require(Role::Admin, None)?;
+        let write = self.begin(actor).await?;
+        write.actor.require(Role::Admin, None)?;
+        Ok(write)
+    }
+}
+
+impl Write<'_> {
+    /// Gives the cluster a new generation at the commit, with what the caller sets in the result.
+    pub fn touch(&mut self, cluster: &ClusterRow) -> &mut Touched {
+        let untouched = || Touched { cluster: cluster.clone(), keys: BTreeSet::new() };
+        self.touched.entry(cluster.name.clone()).or_insert_with(untouched)
+    }
+
+    /// Returns the touched clusters as they now are.
+    pub async fn commit(
+        mut self,
+        action: &str,
+        cluster: Option<&Name>,
+        detail: &(impl Serialize + Sync),
+    ) -> Result<Vec<ClusterRow>> {
+        let entry = Entry {
+            at: self.origin.at,
+            actor: self.actor.name,
+            address: self.actor.address.map(|address| address.to_string()),
+            action: action.into(),
+            cluster: cluster.cloned(),
+            detail: serde_json::to_string(detail).map_err(anyhow::Error::from)?,
+        };
+        let record = self.db.append_audit(&entry).await?;
+        let mut clusters = Vec::new();
+        for Touched { mut cluster, keys } in self.touched.into_values() {
+            cluster.root =
+                lists::rebuild(&mut self.db, &cluster, &Vec::from_iter(keys), entry.at).await?;
+            cluster.counter += 1;
+            cluster.change = cluster.change.then(record.0);
+            self.db.update_cluster(&mut cluster).await?;
+            self.db.insert_change(&cluster, entry.at).await?;
+            clusters.push(cluster);
+        }
+        self.db.commit().await?;
+        clusters.iter().for_each(|cluster| self.service.fleet.publish(cluster.clone()));
+        tracing::info!(actor = %entry.actor, cluster = cluster.map(Name::as_str), "{action}");
+        Ok(clusters)
+    }
+}

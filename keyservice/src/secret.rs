@@ -1,0 +1,20 @@
+//! Random ids and secrets. A secret is stored and looked up by its digest alone, so no comparison's
+//! timing says anything about it.
+
+use keylist::{Digest, Name};
+
+pub fn random() -> [u8; 32] {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).expect("the kernel gives random bytes");
+    bytes
+}
+
+/// An id that is never reused, even after a restore.
+pub fn id(prefix: &str) -> Name {
+    let id = format!("{prefix}_{}", hex::encode(&random()[..8]));
+    id.parse().expect("a prefix and hexadecimal digits are a name")
+}
+
+pub fn token(prefix: &str) -> String {
+    format!("{prefix}_{}", Digest(random()))
+}

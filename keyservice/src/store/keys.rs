@@ -1,0 +1,150 @@
+//! Grants of single keys.
+
+use anyhow::Result;
+use keylist::{Fingerprint, Name, PersonName, Span, Time};
+use sqlx::any::AnyRow;
+
+use super::column::get;
+use super::sql::Row;
+use super::{Db, Origin, Window};
+use crate::api::Listing;
+use crate::api::keys::{KeyFilter, KeyGrant};
+
+row!(KeyGrant {
+    id,
+    account,
+    fingerprint,
+    public_key,
+    options,
+    nodes,
+    expires_at,
+    person,
+    break_glass,
+    reason,
+    note,
+    created_at,
+    created_by,
+    last_used_at,
+});
+
+#[derive(Debug, Clone)]
+pub struct KeyRow {
+    pub grant: KeyGrant,
+    /// How the expiry was asked for, if as a duration.
+    pub ttl: Option<Span>,
+}
+
+impl Row for KeyRow {
+    fn read(row: &AnyRow) -> Result<Self> {
+        Ok(Self { grant: KeyGrant::read(row)?, ttl: get(row, "ttl")? })
+    }
+}
+
+impl Db {
+    pub async fn key_grant(&mut self, cluster: &Name, id: &str) -> Result<Option<KeyGrant>> {
+        self.first(sql!("SELECT * FROM key_grants WHERE id = ? AND cluster = ?", id, cluster)).await
+    }
+
+    pub async fn key_grants(
+        &mut self,
+        cluster: &Name,
+        filter: &KeyFilter,
+        unused_since: Option<Time>,
+        window: Window,
+    ) -> Result<Listing<KeyGrant>> {
+        let sql = sql!("SELECT * FROM key_grants WHERE cluster = ?", cluster)
+            .and("account = ?", &filter.account)
+            .and("person = ?", &filter.person)
+            .and("fingerprint = ?", &filter.fingerprint)
+            .and("COALESCE(last_used_at, created_at) <= ?", &unused_since);
+        self.listing(sql, window).await
+    }
+
+    pub async fn key_grants_of(
+        &mut self,
+        cluster: &Name,
+        keys: &[Fingerprint],
+    ) -> Result<Vec<KeyRow>> {
+        self.all_in(
+            sql!("SELECT * FROM key_grants WHERE cluster = ?", cluster),
+            "fingerprint",
+            keys,
+        )
+        .await
+    }
+
+    pub async fn has_key_grants(&mut self, cluster: &Name) -> Result<bool> {
+        self.exists(sql!("SELECT 1 FROM key_grants WHERE cluster = ?", cluster)).await
+    }
+
+    /// The keys attributed to a person, each with the cluster that attributed it.
+    pub async fn attributed_keys(
+        &mut self,
+        person: &PersonName,
+    ) -> Result<Vec<(Fingerprint, Name)>> {
+        self.all(sql!(
+            "SELECT DISTINCT fingerprint, cluster FROM key_grants WHERE person = ?",
+            person
+        ))
+        .await
+    }
+
+    pub async fn insert_key_grants(
+        &mut self,
+        cluster: &Name,
+        keys: &[&KeyRow],
+        by: &Origin,
+    ) -> Result<()> {
+        let first = self.next_seq(keys.len()).await?;
+        let row = |(seq, KeyRow { grant: g, ttl }): (i64, &&KeyRow)| {
+            values![
+                g.id,
+                seq,
+                cluster,
+                g.account,
+                g.fingerprint,
+                g.public_key,
+                g.options,
+                g.nodes,
+                ttl,
+                g.expires_at,
+                g.person,
+                g.break_glass,
+                g.reason,
+                g.note,
+                g.last_used_at,
+                by.at,
+                by.by,
+                by.person,
+                by.key,
+            ]
+        };
+        for (first, chunk) in (first..).step_by(10_000).zip(keys.chunks(10_000)) {
+            self.run_values("INSERT INTO key_grants", (first..).zip(chunk).map(row).collect(), "")
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn renew_key_grant(&mut self, grant: &KeyGrant) -> Result<()> {
+        let sql =
+            sql!("UPDATE key_grants SET expires_at = ? WHERE id = ?", grant.expires_at, grant.id);
+        self.run(sql).await.map(drop)
+    }
+
+    pub async fn delete_key_grants(&mut self, ids: &[Name]) -> Result<()> {
+        self.run_in(sql!("DELETE FROM key_grants WHERE 1 = 1"), "id", ids).await
+    }
+
+    pub async fn expired_key_grants(
+        &mut self,
+        cluster: &Name,
+        before: Time,
+    ) -> Result<Vec<(Name, Fingerprint)>> {
+        self.all(sql!(
+            "SELECT id, fingerprint FROM key_grants WHERE expires_at < ? AND cluster || '' = ? LIMIT 10000",
+            before, cluster
+        ))
+        .await
+    }
+}

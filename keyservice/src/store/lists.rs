@@ -1,0 +1,137 @@
+//! What a cluster's list is built from, and its pages.
+
+use anyhow::Result;
+use keylist::list::{Edited, Grant};
+use keylist::{Account, Digest, Fingerprint, Name, Options, PersonName, PublicKey, Selector, Time};
+
+use super::Db;
+
+/// One grant as it applies to one key.
+#[derive(Debug, Clone)]
+pub struct Cover {
+    pub seq: i64,
+    pub id: Name,
+    pub cluster: Name,
+    pub fingerprint: Fingerprint,
+    pub public_key: PublicKey,
+    pub account: Account,
+    pub options: Option<Options>,
+    pub nodes: Option<Selector>,
+    pub expires_at: Option<Time>,
+    pub break_glass: bool,
+    pub person: Option<PersonName>,
+}
+
+row!(Cover {
+    seq,
+    id,
+    cluster,
+    fingerprint,
+    public_key,
+    account,
+    options,
+    nodes,
+    expires_at,
+    break_glass,
+    person,
+});
+
+impl Cover {
+    pub fn grant(&self) -> Grant {
+        let Self { id, account, options, nodes, expires_at, break_glass, .. } = self.clone();
+        Grant { id, account, options, nodes, expires_at, break_glass, info: None }
+    }
+}
+
+impl Db {
+    /// The grants that cover these keys, by key and then oldest first.
+    pub async fn covers(&mut self, cluster: &Name, keys: &[Fingerprint]) -> Result<Vec<Cover>> {
+        let sql = sql!("SELECT * FROM key_grants WHERE cluster = ?", cluster);
+        let mut covers: Vec<Cover> = self.all_in(sql, "fingerprint", keys).await?;
+        covers.sort_by_key(|cover| (cover.fingerprint, cover.seq));
+        Ok(covers)
+    }
+
+    pub async fn break_glass_covers(&mut self, cluster: &Name) -> Result<Vec<Cover>> {
+        self.all(sql!("SELECT * FROM key_grants WHERE break_glass = 1 AND cluster = ?", cluster))
+            .await
+    }
+
+    /// Notes that the cluster's list holds these keys, each given as its covers.
+    pub async fn note_listed(&mut self, keys: &[&[Cover]]) -> Result<()> {
+        let row = |covers: &&[Cover]| {
+            let break_glass = || covers.iter().filter(|cover| cover.break_glass);
+            let as_authority = break_glass().any(|cover| cover.grant().is_authority());
+            let person = covers.iter().find_map(|cover| cover.person.as_ref());
+            values![
+                covers[0].fingerprint,
+                covers[0].cluster,
+                person,
+                break_glass().count() > 0,
+                as_authority
+            ]
+        };
+        let keep_flags = "ON CONFLICT (fingerprint, cluster) DO UPDATE SET person = excluded.person,
+            break_glass = listed_keys.break_glass | excluded.break_glass,
+            break_glass_authority = listed_keys.break_glass_authority | excluded.break_glass_authority";
+        self.run_values("INSERT INTO listed_keys", keys.iter().map(row).collect(), keep_flags).await
+    }
+
+    /// Whether the service has ever met this key: in a list, a revocation or a login.
+    pub async fn knows_key(&mut self, key: &Fingerprint) -> Result<bool> {
+        self.exists(sql!(
+            "SELECT 1 FROM listed_keys WHERE fingerprint = ?
+             UNION ALL SELECT 1 FROM bans WHERE fingerprint = ?
+             UNION ALL SELECT 1 FROM logins WHERE fingerprint = ?",
+            key,
+            key,
+            key
+        ))
+        .await
+    }
+
+    /// Whose key this is in a cluster: by the grant if that is still there, else as last listed.
+    pub async fn holder(
+        &mut self,
+        cluster: &Name,
+        key: &Fingerprint,
+        grant: Option<&Name>,
+    ) -> Result<Option<PersonName>> {
+        let covers = self.covers(cluster, &[*key]).await?;
+        if let Some(cover) = covers.into_iter().find(|cover| Some(&cover.id) == grant) {
+            return Ok(cover.person);
+        }
+        let sql = sql!(
+            "SELECT person FROM listed_keys WHERE fingerprint = ? AND cluster = ?",
+            key,
+            cluster
+        );
+        Ok(self.first::<Option<_>>(sql).await?.flatten())
+    }
+
+    pub async fn pages(
+        &mut self,
+        cluster: &Name,
+        digests: &[Digest],
+    ) -> Result<Vec<(Digest, Vec<u8>)>> {
+        self.all_in(
+            sql!("SELECT digest, body FROM pages WHERE cluster = ?", cluster),
+            "digest",
+            digests,
+        )
+        .await
+    }
+
+    pub async fn store_pages(&mut self, cluster: &Name, edited: Edited, now: Time) -> Result<()> {
+        let dropped = Vec::from_iter(edited.dropped);
+        let supersede = sql!("UPDATE pages SET superseded_at = ? WHERE cluster = ?", now, cluster);
+        self.run_in(supersede, "digest", &dropped).await?;
+        let rows = edited.added.into_iter().map(|(digest, body)| values![cluster, digest, body]);
+        let revive = "ON CONFLICT (cluster, digest) DO UPDATE SET superseded_at = NULL";
+        self.run_values("INSERT INTO pages (cluster, digest, body)", rows.collect(), revive).await
+    }
+
+    pub async fn prune_pages(&mut self, before: Time) -> Result<()> {
+        self.run(sql!("DELETE FROM pages WHERE superseded_at < ?", before)).await.map(drop)
+    }
+}

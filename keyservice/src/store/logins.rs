@@ -1,0 +1,121 @@
+//! Confirmed logins.
+
+use anyhow::Result;
+use keylist::protocol::LoginEvent;
+use keylist::{Name, PersonName, Time};
+
+use super::nodes::NodeRow;
+use super::{Db, Window};
+use crate::api::Listing;
+use crate::api::logins::{Login, LoginFilter};
+use crate::limits;
+
+row!(Login {
+    cluster,
+    node: "node_name",
+    account,
+    fingerprint,
+    authority,
+    grant: "grant_id",
+    person,
+    source,
+    started_at,
+    ended_at,
+    cut,
+});
+
+impl Db {
+    /// Newest first.
+    pub async fn logins(
+        &mut self,
+        among: &[Name],
+        f: &LoginFilter,
+        window: Window,
+    ) -> Result<Listing<Login>> {
+        let sql = sql!("SELECT l.*, n.name AS node_name FROM logins l JOIN nodes n ON n.id = l.node WHERE 1 = 1")
+            .and_in("l.cluster || ''", among)
+            .and("n.name = ?", &f.node)
+            .and("l.person = ?", &f.person)
+            .and("l.fingerprint = ? OR l.authority = ?", &f.fingerprint)
+            .and("l.account = ?", &f.account)
+            .and("l.ended_at IS NULL OR l.ended_at >= ?", &f.since)
+            .and("l.started_at <= ?", &f.until)
+            .and_if(f.open == Some(true), "l.ended_at IS NULL")
+            .and("l.seq < ?", &window.after.map(|after| after.0));
+        self.page(sql.then(sql!("ORDER BY l.seq DESC")), window).await
+    }
+
+    /// Stores a login, or adds its end to one that is stored already.
+    pub async fn record_login(
+        &mut self,
+        node: &NodeRow,
+        e: &LoginEvent,
+        person: Option<&PersonName>,
+    ) -> Result<()> {
+        let seq = self.next_seq(1).await?;
+        let row = values![
+            node.id,
+            e.id,
+            seq,
+            node.cluster,
+            e.account,
+            e.fingerprint,
+            e.authority,
+            e.grant,
+            person,
+            e.source,
+            e.started_at,
+            e.ended_at,
+            e.cut,
+        ];
+        let add_end = "ON CONFLICT (node, id) DO UPDATE SET
+            ended_at = COALESCE(logins.ended_at, excluded.ended_at), cut = COALESCE(logins.cut, excluded.cut)";
+        self.run_values("INSERT INTO logins", vec![row], add_end).await?;
+        self.run(sql!(
+            "UPDATE key_grants SET last_used_at = ? WHERE id = ? AND cluster = ? AND COALESCE(last_used_at, 0) < ?",
+            e.started_at, e.grant, node.cluster, e.started_at
+        ))
+        .await
+        .map(drop)
+    }
+
+    pub async fn end_logins_before(&mut self, node: &Name, booted: Time) -> Result<()> {
+        let sql = sql!(
+            "UPDATE logins SET ended_at = ? WHERE node = ? AND ended_at IS NULL AND started_at < ?",
+            booted,
+            node,
+            booted
+        );
+        self.run(sql).await.map(drop)
+    }
+
+    /// Notes the node's count of dropped events, and keeps its logins within their limit.
+    pub async fn settle_logins(&mut self, node: &Name, dropped: u64) -> Result<()> {
+        self.run(sql!(
+            "UPDATE nodes SET logins_dropped = ? WHERE id = ? AND logins_dropped < ?",
+            dropped,
+            node,
+            dropped
+        ))
+        .await?;
+        self.run(sql!(
+            "DELETE FROM logins WHERE node = ?
+             AND seq <= (SELECT seq FROM logins WHERE node = ? ORDER BY seq DESC LIMIT 1 OFFSET ?)",
+            node,
+            node,
+            limits::LOGINS_PER_NODE
+        ))
+        .await
+        .map(drop)
+    }
+
+    pub async fn prune_logins(&mut self, cluster: &Name, before: Time) -> Result<()> {
+        let sql = sql!(
+            "DELETE FROM logins WHERE cluster = ? AND started_at < ? AND COALESCE(ended_at, 0) < ?",
+            cluster,
+            before,
+            before
+        );
+        self.run(sql).await.map(drop)
+    }
+}

@@ -1,0 +1,204 @@
+//! Revocations, the keys that they ban, and what their receipts are made from.
+
+use anyhow::Result;
+use keylist::head::NodeStatus;
+use keylist::{Fingerprint, Name, Note, Time};
+
+use super::clusters::ClusterRow;
+use super::sql::Sql;
+use super::{Db, Origin, Window};
+use crate::api::Listing;
+use crate::api::revocations::{Ban, Revocation};
+
+row!(Revocation {
+    id,
+    cluster,
+    fingerprint,
+    person,
+    reason,
+    grants_matched,
+    created_at,
+    created_by,
+    lifted_at,
+    lifted_by,
+    lift_reason,
+});
+row!(Ban { fingerprint, cluster });
+
+/// Where one node stands with a revocation.
+pub struct Standing {
+    pub name: Name,
+    pub status: NodeStatus,
+    pub confirmed: bool,
+    pub last_seen: Option<Time>,
+    pub lease: Time,
+    pub krl_read_by_sshd: Option<bool>,
+}
+
+row!(Standing { name, status, confirmed, last_seen, lease, krl_read_by_sshd });
+
+/// The keys that a revocation bans in a cluster.
+fn banned(id: &Name, cluster: &Name) -> Sql {
+    sql!(
+        "(SELECT fingerprint FROM bans WHERE revocation = ? AND COALESCE(cluster, ?) = ?)",
+        id,
+        cluster,
+        cluster
+    )
+}
+
+impl Db {
+    pub async fn revocation(&mut self, id: &str) -> Result<Option<Revocation>> {
+        self.first(sql!("SELECT * FROM revocations WHERE id = ?", id)).await
+    }
+
+    /// Those that ban a key in any of the clusters, or in all.
+    pub async fn revocations(
+        &mut self,
+        among: &[Name],
+        key: Option<Fingerprint>,
+        window: Window,
+    ) -> Result<Listing<Revocation>> {
+        let sql = sql!("SELECT * FROM revocations WHERE (cluster IS NULL OR 1 = 1")
+            .and_in("cluster", among)
+            .then(sql!(")"))
+            .and("id IN (SELECT revocation FROM bans WHERE fingerprint = ?)", &key);
+        self.listing(sql, window).await
+    }
+
+    /// The revocation in force of just this key in just this scope.
+    pub async fn same_revocation(
+        &mut self,
+        key: &Fingerprint,
+        cluster: Option<&Name>,
+    ) -> Result<Option<Revocation>> {
+        self.first(sql!(
+            "SELECT r.* FROM bans b JOIN revocations r ON r.id = b.revocation
+             WHERE b.fingerprint = ? AND b.lifted = 0 AND r.person IS NULL AND COALESCE(b.cluster, '') = ?",
+            key, cluster.map_or("", Name::as_str)
+        ))
+        .await
+    }
+
+    pub async fn bans(&mut self, id: &Name) -> Result<Vec<Ban>> {
+        self.all(sql!("SELECT * FROM bans WHERE revocation = ? ORDER BY seq", id)).await
+    }
+
+    /// Those of the keys that are banned in the cluster, each with the age order of a ban.
+    pub async fn banned_keys(
+        &mut self,
+        cluster: &Name,
+        keys: &[Fingerprint],
+    ) -> Result<Vec<(Fingerprint, u64)>> {
+        let sql = sql!(
+            "SELECT fingerprint, seq FROM bans WHERE lifted = 0 AND COALESCE(cluster, ?) = ?",
+            cluster,
+            cluster
+        );
+        self.all_in(sql, "fingerprint", keys).await
+    }
+
+    pub async fn keys_banned_everywhere(&mut self) -> Result<Vec<Fingerprint>> {
+        self.all(sql!("SELECT fingerprint FROM bans WHERE lifted = 0 AND cluster IS NULL")).await
+    }
+
+    pub async fn insert_revocation(&mut self, r: &Revocation, bans: &[Ban]) -> Result<()> {
+        let seq = self.next_seq(bans.len().max(1)).await?;
+        self.run(sql!(
+            "INSERT INTO revocations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL)",
+            r.id,
+            seq,
+            r.cluster,
+            r.fingerprint,
+            r.person,
+            r.reason,
+            r.grants_matched,
+            r.created_at,
+            r.created_by
+        ))
+        .await?;
+        let row = |(seq, ban): (i64, &Ban)| values![r.id, seq, ban.fingerprint, ban.cluster, false];
+        self.run_values("INSERT INTO bans", (seq..).zip(bans).map(row).collect(), "").await
+    }
+
+    /// Notes that the cluster's next generation is the first to hold the revocation.
+    pub async fn insert_mark(&mut self, id: &Name, c: &ClusterRow) -> Result<()> {
+        self.run_values("INSERT INTO marks", vec![values![id, c.name, c.epoch, c.counter + 1]], "")
+            .await
+    }
+
+    pub async fn lift_revocation(
+        &mut self,
+        id: &Name,
+        reason: &Note,
+        by: &Origin,
+    ) -> Result<Revocation> {
+        self.run(sql!("UPDATE bans SET lifted = 1 WHERE revocation = ?", id)).await?;
+        self.one(sql!(
+            "UPDATE revocations SET lifted_at = ?, lifted_by = ?, lift_reason = ? WHERE id = ? RETURNING *",
+            by.at, by.by, reason, id
+        ))
+        .await
+    }
+
+    pub async fn marked_clusters(&mut self, id: &Name) -> Result<Vec<Name>> {
+        self.all(sql!("SELECT cluster FROM marks WHERE revocation = ? ORDER BY cluster", id)).await
+    }
+
+    /// Of the cluster's active nodes, and of others that may still hold a live list.
+    pub async fn standings(
+        &mut self,
+        id: &Name,
+        cluster: &Name,
+        now: Time,
+    ) -> Result<Vec<Standing>> {
+        self.all(sql!(
+            "SELECT name, status, last_seen, lease, krl_read_by_sshd,
+                CASE WHEN (confirmed_epoch, confirmed_counter) >= (m.epoch, m.counter) THEN 1 ELSE 0 END AS confirmed
+             FROM marks m JOIN nodes n ON n.cluster = m.cluster
+             WHERE m.revocation = ? AND m.cluster = ? AND (status = 'active' OR lease > ?) ORDER BY seq",
+            id, cluster, now
+        ))
+        .await
+    }
+
+    /// Whether a list of the cluster ever let these keys in past its expiry: by a break-glass grant
+    /// of their own, or possibly by a certificate from a break-glass CA.
+    pub async fn ever_break_glass(&mut self, id: &Name, cluster: &Name) -> Result<(bool, bool)> {
+        let own = sql!(
+            "SELECT 1 FROM listed_keys WHERE cluster = ? AND break_glass = 1 AND fingerprint IN",
+            cluster
+        );
+        let authority = sql!(
+            "SELECT 1 FROM listed_keys WHERE cluster = ? AND break_glass_authority = 1",
+            cluster
+        );
+        Ok((self.exists(own.then(banned(id, cluster))).await?, self.exists(authority).await?))
+    }
+
+    /// How many keys of the cluster's KRL come no later than the last of the revocation's.
+    pub async fn krl_rank(&mut self, id: &Name, cluster: &Name) -> Result<u64> {
+        let live =
+            || sql!("FROM bans WHERE lifted = 0 AND COALESCE(cluster, ?) = ?", cluster, cluster);
+        let sql = sql!("SELECT COUNT(DISTINCT fingerprint)")
+            .then(live())
+            .then(sql!("AND seq >= (SELECT MIN(newest) FROM (SELECT MAX(seq) AS newest"))
+            .then(live())
+            .then(sql!("AND fingerprint IN"))
+            .then(banned(id, cluster))
+            .then(sql!("GROUP BY fingerprint) AS own)"));
+        self.one(sql).await
+    }
+
+    /// Connections made with the banned keys: those ended for a revocation, and those still open.
+    pub async fn connections(&mut self, id: &Name, cluster: &Name) -> Result<(u64, u64)> {
+        let sql = sql!(
+            "SELECT COUNT(*) FILTER (WHERE cut = 'revoked'), COUNT(*) FILTER (WHERE ended_at IS NULL)
+             FROM logins WHERE cluster || '' = ? AND (fingerprint IN",
+            cluster
+        );
+        let sql =
+            sql.then(banned(id, cluster)).then(sql!("OR authority IN")).then(banned(id, cluster));
+        self.one(sql.then(sql!(")"))).await
+    }
+}
