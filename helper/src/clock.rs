@@ -24,8 +24,7 @@ pub struct Stamp {
 
 impl Stamp {
     pub fn now() -> Self {
-        let since_boot = clock_gettime(ClockId::Boottime).try_into().unwrap_or_default();
-        Self { boot: BOOT.clone(), since_boot, wall: wall_clock() }
+        Self { boot: BOOT.clone(), since_boot: uptime(), wall: wall_clock() }
     }
 
     /// How long after `earlier` this is; `None` if it seems to be before.
@@ -48,10 +47,10 @@ impl Stamp {
     pub fn is_within(&self, limit: impl Into<Duration>) -> bool {
         self.age().is_some_and(|age| age < limit.into())
     }
+}
 
-    pub fn wall(&self) -> Time {
-        self.wall
-    }
+pub fn uptime() -> Duration {
+    clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
 }
 
 pub fn wall_clock() -> Time {

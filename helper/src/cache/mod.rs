@@ -6,7 +6,7 @@ mod pack;
 
 use std::fs;
 use std::io::ErrorKind;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use keylist::Digest;
@@ -21,6 +21,7 @@ pub use pack::Pack;
 
 use crate::clock::Stamp;
 use crate::node::Node;
+use crate::state::State;
 use crate::state::memory::Memory;
 
 const HEAD: &str = "cache/head";
@@ -93,6 +94,11 @@ impl Cache {
         let head = head.verify(&trust, &node.enrolment.id).context("the cache is not trusted")?;
         pack.locate(head.root, place.top);
         Ok(Self { head, asked, pack, place })
+    }
+
+    /// Changes whenever a head is installed.
+    pub fn modified(state: &State) -> Option<SystemTime> {
+        fs::metadata(state.path(HEAD)).ok()?.modified().ok()
     }
 
     pub fn age(&self) -> Option<Duration> {

@@ -47,6 +47,12 @@ enum Command {
     Sync,
     /// Make sure that the KRL is valid, without the network. Run it at boot, before sshd
     Repair,
+    /// Keep the cache current, installing each change as it happens. Lookups do not depend on it
+    Agent,
+    /// Record a login, as pam_exec's session hook. Always exits 0
+    Hook,
+    /// As root: keep ending the connections of revoked keys
+    Enforce,
     Status(status::Status),
     Explain(explain::Explain),
 }
@@ -64,6 +70,9 @@ pub fn main() -> ExitCode {
         Command::Keys { words } => return keys::run(&config, &words),
         Command::Sync => sync::sync(&config),
         Command::Repair => sync::repair(&config),
+        Command::Agent => crate::agent::run(&config).map(|never| match never {}),
+        Command::Hook => return crate::logins::hook::run(&config),
+        Command::Enforce => crate::logins::enforce::run(&config).map(|never| match never {}),
         Command::Status(status) => status.run(&config),
         Command::Explain(explain) => explain.run(&config),
     };

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use super::say;
 use crate::cache::Cache;
 use crate::config::{Config, DEFAULT_STATE_DIR};
+use crate::logins::spool;
 use crate::node::Node;
 use crate::refresh;
 use crate::service::block_on;
@@ -29,6 +30,10 @@ pub(super) fn sync_and_report(node: &Node) -> Result<Cache> {
         let service = refresh::connect(node)?;
         let cache = refresh::sync(node, &service, true).await;
         refresh::send_report(node, &service).await;
+        if cache.is_ok() {
+            let _ = spool::upload(&node.state, &service).await;
+            let _ = crate::drift::upload(&node.state, &service).await;
+        }
         cache
     })
 }

@@ -1,0 +1,77 @@
+//! The records of open connections. They say which processes to signal, so they are root's alone.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use keylist::protocol::LoginEvent;
+use serde::{Deserialize, Serialize};
+
+use super::process::Process;
+use super::spool;
+use crate::clock::Stamp;
+use crate::config::Config;
+use crate::state::{State, replace};
+
+#[derive(Serialize, Deserialize)]
+pub struct Connection {
+    /// sshd's monitor process for it.
+    pub monitor: Process,
+    pub opened: Stamp,
+    /// One for each key that it was authenticated with.
+    pub logins: Vec<LoginEvent>,
+}
+
+pub struct Records(PathBuf);
+
+impl Records {
+    /// Refuses a directory that anyone else could write.
+    pub fn open(config: &Config) -> Result<Self> {
+        let path = config.run_dir().join("connections");
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);
+        made.with_context(|| format!("cannot make {}; run as root", path.display()))?;
+        for path in [config.run_dir(), &path] {
+            let found = fs::symlink_metadata(path)?;
+            let is_own =
+                found.uid() == rustix::process::geteuid().as_raw() && found.mode() & 0o022 == 0;
+            ensure!(is_own, "others can write {}; make it root's, with mode 0700", path.display());
+        }
+        Ok(Self(path))
+    }
+
+    pub fn all(&self) -> Vec<Connection> {
+        let names =
+            fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        names.filter_map(|name| self.get(name.to_str()?.parse().ok()?)).collect()
+    }
+
+    pub fn get(&self, monitor: u32) -> Option<Connection> {
+        serde_json::from_slice(&fs::read(self.0.join(monitor.to_string())).ok()?).ok()
+    }
+
+    pub fn put(&self, connection: &Connection) -> Result<()> {
+        replace(
+            &self.0.join(connection.monitor.id.to_string()),
+            &serde_json::to_vec(connection)?,
+            0o600,
+        )
+    }
+
+    /// Reports the connection's end, and forgets it.
+    pub fn close(&self, config: &Config, connection: Connection) -> Result<()> {
+        let lasted = connection.opened.age().unwrap_or_default();
+        let ended =
+            |login: LoginEvent| LoginEvent { ended_at: Some(login.started_at + lasted), ..login };
+        let _ = fs::remove_file(self.0.join(connection.monitor.id.to_string()));
+        State::visit(config.state_dir(), |state| {
+            connection.logins.into_iter().for_each(|login| spool::add(&state, &ended(login)));
+            Ok(())
+        })
+    }
+
+    /// Changes when a record comes or goes.
+    pub fn modified(&self) -> Option<std::time::SystemTime> {
+        fs::metadata(&self.0).ok()?.modified().ok()
+    }
+}

@@ -1,0 +1,94 @@
+//! Ending the connections of revoked keys. This is the part that runs as root: it has no network,
+//! and takes process ids from the hook's records alone.
+
+use std::convert::Infallible;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use keylist::decision::{Decision, Form, Refusal, Subject, decide, revocation};
+use keylist::head::EndConnections;
+use keylist::protocol::{Cut, LoginEvent};
+
+use super::connection::{Connection, Records};
+use crate::cache::Cache;
+use crate::config::Config;
+use crate::log;
+use crate::node::Node;
+use crate::state::State;
+
+/// How often it looks whether the list or the records have changed.
+const GLANCE: Duration = Duration::from_millis(100);
+/// How often it decides anyway, since grants expire and processes are killed.
+const REVIEW: Duration = Duration::from_secs(2);
+
+pub fn run(config: &Path) -> Result<Infallible> {
+    let config = Config::load(config)?;
+    let records = Records::open(&config)?;
+    let (mut seen, mut reviewed) = (None, Instant::now());
+    loop {
+        let list = State::visit(config.state_dir(), |state| Ok(Cache::modified(&state)));
+        let now = Some((records.modified(), list.ok()));
+        if now != seen || reviewed.elapsed() >= REVIEW {
+            (seen, reviewed) = (now, Instant::now());
+            review(&config, &records);
+        }
+        std::thread::sleep(GLANCE);
+    }
+}
+
+fn review(config: &Config, records: &Records) {
+    let (open, gone): (Vec<_>, Vec<_>) =
+        records.all().into_iter().partition(|c| c.monitor.is_alive());
+    gone.into_iter().for_each(|connection| _ = records.close(config, connection));
+    if open.is_empty() {
+        return;
+    }
+    // A list that cannot be read ends nothing.
+    let verdicts = State::visit(config.state_dir(), |state| {
+        let mut cache = Cache::open(&Node::within(config.clone(), state)?)?;
+        let of = |connection: &Connection| {
+            connection.logins.iter().find_map(|login| verdict(&mut cache, login))
+        };
+        Ok(Vec::from_iter(open.iter().map(of)))
+    });
+    for (mut connection, cut) in open.into_iter().zip(verdicts.unwrap_or_default()) {
+        let Some(cut) = cut else { continue };
+        if let [login @ LoginEvent { cut: None, .. }, ..] = &connection.logins[..] {
+            let why = if cut == Cut::Revoked { "the key is revoked" } else { "its grant is gone" };
+            log::info(&format!(
+                "ending the connection of {} as {}: {why}",
+                login.fingerprint, login.account
+            ));
+            // First, since the hook reads it as the connection closes.
+            connection.logins.iter_mut().for_each(|login| login.cut = Some(cut));
+            let _ = records.put(&connection);
+        }
+        if let Err(error) = connection.monitor.terminate() {
+            log::warning(&format!("cannot end process {}: {error}", connection.monitor.id));
+        }
+    }
+}
+
+fn verdict(cache: &mut Cache, login: &LoginEvent) -> Option<Cut> {
+    let which = cache.head.settings.end_connections;
+    let certificate = |authority| Form::Certificate { authority, rsa_bits: None };
+    let subject =
+        Subject { key: login.fingerprint, form: login.authority.map_or(Form::Plain, certificate) };
+    if which != EndConnections::Never
+        && cache.ask(|list, _| revocation(list, &subject)).ok()?.is_some()
+    {
+        return Some(Cut::Revoked);
+    }
+    let grant = login.grant.as_ref().filter(|_| which == EndConnections::Ungranted)?;
+    let account = login.account.parse().ok()?;
+    let ask =
+        cache.ask(|list, at| Ok((decide(list, at, &account, &subject)?, at.is_break_glass_only())));
+    let is_gone = match ask.ok()? {
+        // An outage, or this node's removal, ends nothing.
+        (_, true) | (Decision::Refuse(Refusal::NotUnderstood | Refusal::Weak { .. }), _) => false,
+        (Decision::Admit { grants, .. }, _) => grants.iter().all(|held| held.id != *grant),
+        (Decision::Refuse(_), _) => true,
+    };
+    is_gone.then_some(Cut::Ungranted)
+}

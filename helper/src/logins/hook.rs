@@ -1,0 +1,109 @@
+//! pam_exec's session hook, which sshd runs as root once a client has proved its key. It touches no
+//! network, waits for no lock or flush, and never fails a login.
+
+use std::env;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use keylist::decision::{Decision, Subject, decide};
+use keylist::protocol::LoginEvent;
+use keylist::{Account, Offer};
+
+use super::connection::{Connection, Records};
+use super::process::Process;
+use super::spool;
+use crate::cache::Cache;
+use crate::clock::{Stamp, wall_clock};
+use crate::config::Config;
+use crate::node::Node;
+use crate::state::State;
+use crate::{log, refresh};
+
+/// It gives up after this long, which only a hung disk takes.
+const DEADLINE: Duration = Duration::from_secs(1);
+
+pub fn run(config: &Path) -> ExitCode {
+    let (config, (done, result)) = (config.to_owned(), std::sync::mpsc::channel());
+    let _ = std::thread::Builder::new().spawn(move || done.send(record(&config)));
+    if let Err(error) = result.recv_timeout(DEADLINE).context("it took too long").flatten() {
+        log::warning(&format!("a login was not recorded: {error:#}"));
+    }
+    ExitCode::SUCCESS
+}
+
+fn record(config: &Path) -> Result<()> {
+    let config = Config::load(config)?;
+    let (records, monitor) = (Records::open(&config)?, Process::parent()?);
+    // At the close, this connection's own record; at the open, one that a killed process left.
+    let earlier = records.get(monitor.id);
+    match env::var("PAM_TYPE").as_deref() {
+        Ok("open_session") => {
+            earlier.map(|earlier| records.close(&config, earlier));
+            open(&config, &records, monitor)
+        }
+        Ok("close_session") => {
+            earlier.map_or(Ok(()), |connection| records.close(&config, connection))
+        }
+        _ => anyhow::bail!("`hook` belongs in the `session` lines of sshd's PAM file"),
+    }
+}
+
+fn open(config: &Config, records: &Records, monitor: Process) -> Result<()> {
+    let mut logins = Vec::new();
+    let methods = env::var("SSH_AUTH_INFO_0").unwrap_or_default();
+    for key in methods.lines().filter_map(|method| method.strip_prefix("publickey ")) {
+        let mut words = key.split(' ');
+        match Offer::parse(words.next().unwrap_or_default(), words.next().unwrap_or_default()) {
+            Ok(offer) => logins.push((login(&offer)?, Subject::from(&offer))),
+            Err(error) => log::warning(&format!("a login's key was not recorded: {error}")),
+        }
+    }
+    if logins.is_empty() {
+        return Ok(());
+    }
+    // Without a readable cache the login is recorded all the same, with no grant.
+    let _ = State::visit(config.state_dir(), |state| {
+        let mut cache =
+            Node::within(config.clone(), state.clone()).and_then(|node| Cache::open(&node)).ok();
+        for (login, subject) in &mut logins {
+            cache.as_mut().map(|cache| attribute(login, subject, cache));
+            spool::add(&state, login);
+        }
+        Ok(())
+    });
+    let logins = logins.into_iter().map(|(login, _)| login).collect();
+    records.put(&Connection { monitor, opened: Stamp::now(), logins })
+}
+
+fn login(offer: &Offer) -> Result<LoginEvent> {
+    Ok(LoginEvent {
+        id: format!("{:.24}", refresh::random()?).parse()?,
+        account: env::var_os("PAM_USER").unwrap_or_default().to_string_lossy().into_owned(),
+        fingerprint: offer.fingerprint(),
+        authority: offer.authority(),
+        grant: None,
+        source: env::var("PAM_RHOST").ok(),
+        started_at: wall_clock(),
+        ended_at: None,
+        cut: None,
+    })
+}
+
+/// Adds the grant whose line sshd took, and the service's time.
+fn attribute(login: &mut LoginEvent, subject: &Subject, cache: &mut Cache) -> Option<()> {
+    login.started_at = cache.age().map_or(login.started_at, |age| cache.head.issued_at + age);
+    let account: Account = login.account.parse().ok()?;
+    let Decision::Admit { grants, .. } =
+        cache.ask(|list, at| decide(list, at, &account, subject)).ok()?
+    else {
+        return None;
+    };
+    let source = login.source.as_deref().unwrap_or_default();
+    let taken =
+        grants.iter().find(|grant| grant.options.as_ref().is_none_or(|o| o.allows_source(source)));
+    // With `UseDNS`, PAM gives the client's name while sshd also matched its address.
+    login.grant = taken.or(grants.first()).map(|grant| grant.id.clone());
+    Some(())
+}

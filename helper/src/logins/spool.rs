@@ -1,0 +1,85 @@
+//! Login events on their way to the service: one file each, up to a bound.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use keylist::limits;
+use keylist::protocol::{LoginEvent, LoginsRequest};
+
+use crate::clock::uptime;
+use crate::service::Service;
+use crate::state::State;
+
+const FOLDER: &str = "spool";
+/// Has one byte for each event that was dropped, so that counting takes no lock.
+const DROPPED: &str = "spool-dropped";
+const MOST_EVENTS: usize = 5000;
+
+/// Adds an event, or counts it as dropped. Nothing is flushed, since a login is waiting.
+pub fn add(state: &State, event: &LoginEvent) {
+    let write = || {
+        let folder = state.folder(FOLDER)?;
+        if fs::read_dir(&folder)?.count() >= MOST_EVENTS {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        let at = event.ended_at.unwrap_or(event.started_at).unix_ms();
+        let path =
+            folder.join(format!("{at:015}-{}-{}", event.id, u8::from(event.ended_at.is_some())));
+        let temporary = path.with_extension("new");
+        let written = fs::write(&temporary, serde_json::to_vec(event)?);
+        written
+            .and_then(|()| fs::rename(&temporary, path))
+            .inspect_err(|_| _ = fs::remove_file(&temporary))
+    };
+    if write().is_err() {
+        count_drop(state);
+    }
+}
+
+fn count_drop(state: &State) {
+    let file = File::options().append(true).create(true).open(state.path(DROPPED));
+    let _ = file.and_then(|mut file| file.write_all(b"."));
+}
+
+pub fn dropped(state: &State) -> u64 {
+    fs::metadata(state.path(DROPPED)).map_or(0, |file| file.len())
+}
+
+fn files(state: &State) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(state.path(FOLDER)).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).filter(|path| path.extension().is_none())
+}
+
+pub fn waiting(state: &State) -> usize {
+    files(state).count()
+}
+
+pub fn is_empty(state: &State) -> bool {
+    files(state).next().is_none()
+}
+
+/// Sends all events, oldest first. One goes only once the service has it, which takes each once.
+pub async fn upload(state: &State, service: &Service) -> Result<()> {
+    let mut files: Vec<_> = files(state).collect();
+    files.sort();
+    let mut batches = files.chunks(limits::LOGIN_EVENTS);
+    let first = batches.next().unwrap_or_default();
+    for batch in std::iter::once(first).chain(batches) {
+        let events = batch.iter().filter_map(|path| {
+            let event = serde_json::from_slice(&fs::read(path).ok()?).ok();
+            // Lost to a power cut.
+            if event.is_none() && fs::remove_file(path).is_ok() {
+                count_drop(state);
+            }
+            event
+        });
+        let (events, uptime_ms) = (events.collect(), uptime().as_millis().try_into().ok());
+        service
+            .call::<()>("logins", &LoginsRequest { events, dropped: dropped(state), uptime_ms })
+            .await?;
+        batch.iter().for_each(|path| _ = fs::remove_file(path));
+    }
+    Ok(())
+}
