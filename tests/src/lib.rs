@@ -1,1 +1,14 @@
+//! The harness of the end-to-end tests and the benchmarks: the real binaries, `ssh` and `sshd`,
+//! each in a scratch directory and on loopback.
 
+mod key;
+mod node;
+mod process;
+mod service;
+mod sshd;
+
+pub use key::Key;
+pub use node::Node;
+pub use process::{Daemon, Ran, Run, binary, eventually, is_root, root_or_skip, scratch, user};
+pub use service::{Reply, Service, bare_command};
+pub use sshd::Sshd;

@@ -1,0 +1,3 @@
+//! The main job: admitting and refusing keys, online and offline.
+
+mod login;

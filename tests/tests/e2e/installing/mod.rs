@@ -1,0 +1,1 @@
+//! Wiring a node: scan, install, uninstall and doctor.

@@ -1,0 +1,1 @@
+//! Moving keys in and out: import, export and drift.

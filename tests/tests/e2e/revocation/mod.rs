@@ -1,0 +1,1 @@
+//! Revocation with proof: the agent, receipts, the KRL, logins and open connections.
