@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs a real sshd with the given arguments, for the tests and the demo, and changes nothing on
 # this machine. `sshd.sh --which` only makes sure that there is one, and prints its path.
+# `sshd.sh --with-client COMMAND...` does the same, then runs COMMAND with ssh and ssh-keygen on PATH.
 #
 #   KEYVOUCH_SSHD    the sshd to use; by default the system's, else one unpacked under target/
 #   KEYVOUCH_PAM_DIR a directory to stand in for /etc/pam.d (as root)
@@ -13,31 +14,55 @@ give_up() {
     exit 1
 }
 
-# Unpacks Debian's or Ubuntu's packages, with package lists of its own so that it needs no root.
+# Unpacks Debian's or Ubuntu's packages and the libraries that this machine lacks for them, with
+# package lists of its own so that it needs no root.
 unpack() {
     local work=$unpacked.$$
     local apt=(apt-get -qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache"
         -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
+    local packages=(openssh-server openssh-client) lacking
     mkdir -p "$work"/{lists/partial,cache/archives/partial,root}
     if command -v apt-get >/dev/null && "${apt[@]}" update &&
-        (cd "$work" && "${apt[@]}" download openssh-server openssh-client libwrap0); then
+        mapfile -t lacking < <("${apt[@]}" --simulate --no-install-recommends install "${packages[@]}" |
+            awk '$1 == "Inst" && $2 ~ /^lib/ && $3 ~ /^\(/ { print $2 }') &&
+        (cd "$work" && "${apt[@]}" download "${packages[@]}" "${lacking[@]}"); then
         for package in "$work"/*.deb; do dpkg-deb -x "$package" "$work/root"; done
         mv -T "$work/root" "$unpacked" || true
     fi
     rm -rf "$work"
 }
 
+# Makes sure that this unpacked program can run, with $libraries as its library path.
+provide() {
+    [[ -x $1 ]] || unpack >&2
+    libraries=$unpacked/usr/lib/$(uname -m)-linux-gnu:$unpacked/lib/$(uname -m)-linux-gnu
+    if [[ ! -x $1 || $(LD_LIBRARY_PATH=$libraries ldd "$1") == *'not found'* ]]; then
+        give_up "No ${1##*/} was found, and none could be unpacked. Install OpenSSH's server and client:" \
+            "  sudo apt-get install openssh-server    # or: sudo dnf install openssh-server openssh-clients"
+    fi
+}
+
+if [[ ${1-} == --with-client ]]; then
+    "$0" --which >/dev/null
+    for name in ssh ssh-keygen; do
+        command -v "$name" >/dev/null && continue
+        provide "$unpacked/usr/bin/$name"
+        # A wrapper, since some tests keep nothing of the environment but PATH.
+        wrapper=$unpacked/client/$name
+        mkdir -p "$unpacked/client"
+        printf '#!%s\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$BASH" "$libraries" "$unpacked/usr/bin/$name" >"$wrapper.$$"
+        chmod +x "$wrapper.$$"
+        mv "$wrapper.$$" "$wrapper"
+    done
+    PATH=$PATH:$unpacked/client exec "${@:2}"
+fi
+
 sshd=${KEYVOUCH_SSHD:-$(PATH=$PATH:/usr/sbin:/sbin command -v sshd || true)}
 extra=()
 if [[ -z $sshd ]]; then
     sshd=$unpacked/usr/sbin/sshd
-    [[ -x $sshd ]] || unpack >&2
-    libraries=("$unpacked"/usr/lib/*-linux-gnu*)
-    export LD_LIBRARY_PATH=${libraries[0]}
-    if [[ ! -x $sshd ]] || ldd "$sshd" | grep -q 'not found'; then
-        give_up "No sshd was found, and none could be unpacked. Install OpenSSH's server and client:" \
-            "  sudo apt-get install openssh-server    # or: sudo dnf install openssh-server openssh-clients"
-    fi
+    provide "$sshd"
+    export LD_LIBRARY_PATH=$libraries
     # From 9.8, sshd is several programs.
     for part in Session Auth; do
         program=$unpacked/usr/lib/openssh/sshd-${part,}
