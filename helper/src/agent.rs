@@ -37,11 +37,13 @@ pub fn run(config: &Path) -> Result<Infallible> {
     ));
     block_on(async {
         loop {
+            // The poll has a connection of its own: when that dies silently, so have any idle ones
+            // beside it, and the next refresh must not be sent down one of them.
             let service = refresh::connect(&node)?;
             node = tokio::select! {
                 changed = follow(config, &node, &service) => changed,
-                never = send_logins(&node, &service) => match never {},
-                never = send_scans(&node, &service) => match never {},
+                never = send_logins(&node) => match never {},
+                never = send_scans(&node) => match never {},
             };
         }
     })
@@ -72,17 +74,20 @@ async fn follow(config: &Path, node: &Node, service: &Service) -> Node {
         }
 
         let pause = async {
-            if let Ok(cache) = synced
-                && wait(node, service, cache).await.is_ok()
-            {
-                backoff = FIRST_BACKOFF;
-            } else {
-                let time = jitter(backoff, 0.1);
-                backoff = LONGEST_BACKOFF.min(backoff * 2);
-                sleep(time).await;
+            if let Ok(cache) = synced {
+                match wait(node, service, cache).await {
+                    Ok(_) => {
+                        backoff = FIRST_BACKOFF;
+                        return;
+                    }
+                    Err(error) => log::warning(&format!("lost the connection: {error:#}")),
+                }
             }
+            let time = jitter(backoff, 0.1);
+            backoff = LONGEST_BACKOFF.min(backoff * 2);
+            sleep(time).await;
         };
-        tokio::select! { () = pause => {}, () = krl_touched(node) => {} }
+        tokio::select! { () = pause => {}, never = guard_krl(node) => match never {} }
         sleep_until(started + COALESCE).await;
         if let Some(changed) = Node::open(config).ok().filter(|now| now != node) {
             return changed;
@@ -105,33 +110,45 @@ async fn wait(node: &Node, service: &Service, mut cache: Cache) -> Result<WaitRe
     service.post(service.url(), "wait", &request, time + WAIT_GRACE).await
 }
 
-/// Returns when something else changes or removes the KRL, which may be locking everybody out.
-async fn krl_touched(node: &Node) {
-    let look = || {
-        let found = std::fs::metadata(node.state.path(krl::FILE)).ok();
-        found.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+/// Repairs the KRL whenever something else changes or removes it, which may be locking everybody
+/// out. It takes the lock, so it must not run beside a refresh.
+async fn guard_krl(node: &Node) -> Infallible {
+    let repair = || {
+        let lock = node.state.lock()?;
+        krl::repair(&node.state, &lock, Cache::open(node).ok().as_mut())
     };
-    let before = look();
-    while look() == before {
+    let mut checked = None;
+    loop {
         sleep(GLANCE).await;
-    }
-}
-
-async fn send_logins(node: &Node, service: &Service) -> Infallible {
-    // Once even with nothing to send, which tells the service of a reboot.
-    let mut is_due = true;
-    loop {
-        if is_due || !spool::is_empty(&node.state) {
-            is_due = spool::upload(&node.state, service).await.is_err();
+        let file = std::fs::metadata(node.state.path(krl::FILE)).ok();
+        let found = file.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
+        if (found.is_none() || found != checked) && repair().is_ok() {
+            checked = found;
         }
-        sleep(if is_due { jitter(LONGEST_BACKOFF, 0.1) } else { GLANCE }).await;
     }
 }
 
-async fn send_scans(node: &Node, service: &Service) -> Infallible {
+async fn send_logins(node: &Node) -> Infallible {
+    // None at first, so that it sends even with nothing to say, which tells of a reboot.
+    let mut drops_sent = None;
+    let upload = async || spool::upload(&node.state, &refresh::connect(node)?).await;
     loop {
-        let sent = drift::upload(&node.state, service).await;
-        sleep(if sent.is_ok() { GLANCE * 4 } else { jitter(LONGEST_BACKOFF * 3, 0.1) }).await;
+        let drops = Some(spool::dropped(&node.state));
+        if drops != drops_sent || !spool::is_empty(&node.state) {
+            drops_sent = upload().await.ok().and(drops);
+        }
+        sleep(if drops_sent.is_some() { GLANCE } else { jitter(LONGEST_BACKOFF, 0.1) }).await;
+    }
+}
+
+async fn send_scans(node: &Node) -> Infallible {
+    loop {
+        if let Ok(service) = refresh::connect(node) {
+            while drift::upload(&node.state, &service).await.is_ok() {
+                sleep(GLANCE * 4).await;
+            }
+        }
+        sleep(jitter(LONGEST_BACKOFF * 3, 0.1)).await;
     }
 }
 

@@ -11,11 +11,12 @@ use serde::Serialize;
 
 use super::{Output, exit_code, say, say_json};
 use crate::cache::Cache;
+use crate::logins::spool;
 use crate::node::Node;
 use crate::state::krl::{self, Condition};
 use crate::state::pace::Failure;
 
-/// Show the enrolment, the cached list and the KRL. Exits 1 if logins are at risk
+/// Show the enrolment, the cached list, the KRL and unsent logins. Exits 1 if logins are at risk
 #[derive(clap::Args)]
 pub struct Status {
     #[arg(short, long, value_enum, default_value = "text")]
@@ -30,6 +31,7 @@ struct Summary {
     urls: Vec<String>,
     list: Option<ListSummary>,
     krl: KrlSummary,
+    login_events: SpoolSummary,
     last_error: Option<String>,
     problems: Vec<String>,
 }
@@ -53,6 +55,12 @@ struct KrlSummary {
     /// Revocations too old for the KRL. The helper still refuses their keys; a key file does not.
     not_covered: u32,
     read_by_sshd: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct SpoolSummary {
+    waiting: usize,
+    dropped: u64,
 }
 
 impl Status {
@@ -89,6 +97,9 @@ fn summarise(node: &Node) -> Summary {
     if krl.condition == Condition::Broken {
         problems.push("the KRL is missing or damaged; run `keyvouch-helper repair`".into());
     }
+    if krl.condition == Condition::Behind && list.is_some() {
+        problems.push("the KRL is behind the list; run `keyvouch-helper repair`".into());
+    }
     Summary {
         node: node.enrolment.name.clone(),
         id: node.enrolment.id.clone(),
@@ -96,6 +107,10 @@ fn summarise(node: &Node) -> Summary {
         urls: node.config.urls.clone(),
         list,
         krl,
+        login_events: SpoolSummary {
+            waiting: spool::waiting(&node.state),
+            dropped: spool::dropped(&node.state),
+        },
         last_error: Failure::last(&node.state).map(|failure| failure.error),
         problems,
     }
@@ -142,8 +157,10 @@ fn print(summary: &Summary) {
     };
     row("KRL", format!("{condition}; {reader}"));
     if summary.krl.not_covered > 0 {
-        row("", format!("the {} oldest revocations are not covered", summary.krl.not_covered));
+        row("", format!("it is full; older revocations not covered: {}", summary.krl.not_covered));
     }
+    let SpoolSummary { waiting, dropped } = summary.login_events;
+    row("Logins", format!("events waiting to be sent: {waiting}; dropped: {dropped}"));
     summary.last_error.iter().for_each(|error| row("Last error", error.clone()));
     summary.problems.iter().for_each(|problem| row("Problem", problem.clone()));
 }

@@ -15,8 +15,10 @@ use crate::service::block_on;
 use crate::state::{State, krl};
 
 pub fn sync(config: &Path) -> Result<ExitCode> {
-    let node = Node::open(config).inspect_err(|_| drop(repair(config)))?;
-    let mut cache = sync_and_report(&node).context("could not refresh")?;
+    let synced =
+        Node::open(config).and_then(|node| sync_and_report(&node).context("could not refresh"));
+    // It may have failed before it came to the KRL.
+    let mut cache = synced.inspect_err(|_| drop(repair(config)))?;
     let counts = cache.list()?.counts();
     say(format!(
         "cluster {} at generation {}: {} keys, {} revoked",

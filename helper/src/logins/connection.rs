@@ -1,7 +1,8 @@
 //! The records of open connections. They say which processes to signal, so they are root's alone.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::fs::{self, DirBuilder, File};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +13,7 @@ use super::process::Process;
 use super::spool;
 use crate::clock::Stamp;
 use crate::config::Config;
-use crate::state::{State, replace};
+use crate::state::State;
 
 #[derive(Serialize, Deserialize)]
 pub struct Connection {
@@ -50,12 +51,19 @@ impl Records {
         serde_json::from_slice(&fs::read(self.0.join(monitor.to_string())).ok()?).ok()
     }
 
+    /// Nothing is flushed: a login may be waiting, and a record means nothing after a reboot.
     pub fn put(&self, connection: &Connection) -> Result<()> {
-        replace(
-            &self.0.join(connection.monitor.id.to_string()),
-            &serde_json::to_vec(connection)?,
-            0o600,
-        )
+        let path = self.0.join(connection.monitor.id.to_string());
+        // The hook and the enforcer may both be writing.
+        let temporary = path.with_extension(std::process::id().to_string());
+        let json = serde_json::to_vec(connection)?;
+        let file =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&temporary);
+        let written = file.and_then(|mut file| file.write_all(&json));
+        written.and_then(|()| fs::rename(&temporary, &path)).with_context(|| {
+            let _ = fs::remove_file(&temporary);
+            format!("cannot write {}", path.display())
+        })
     }
 
     /// Reports the connection's end, and forgets it.

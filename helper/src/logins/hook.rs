@@ -2,6 +2,7 @@
 //! network, waits for no lock or flush, and never fails a login.
 
 use std::env;
+use std::net::IpAddr;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -51,30 +52,35 @@ fn record(config: &Path) -> Result<()> {
 }
 
 fn open(config: &Config, records: &Records, monitor: Process) -> Result<()> {
-    let mut logins = Vec::new();
+    let (mut logins, mut subjects) = (Vec::new(), Vec::new());
     let methods = env::var("SSH_AUTH_INFO_0").unwrap_or_default();
     for key in methods.lines().filter_map(|method| method.strip_prefix("publickey ")) {
         let mut words = key.split(' ');
         match Offer::parse(words.next().unwrap_or_default(), words.next().unwrap_or_default()) {
-            Ok(offer) => logins.push((login(&offer)?, Subject::from(&offer))),
+            Ok(offer) => {
+                logins.push(login(&offer)?);
+                subjects.push(Subject::from(&offer));
+            }
             Err(error) => log::warning(&format!("a login's key was not recorded: {error}")),
         }
     }
     if logins.is_empty() {
         return Ok(());
     }
+    // First, so that a revocation ends the connection even if the state's disk hangs below.
+    let mut connection = Connection { monitor, opened: Stamp::now(), logins };
+    let _ = records.put(&connection);
     // Without a readable cache the login is recorded all the same, with no grant.
     let _ = State::visit(config.state_dir(), |state| {
         let mut cache =
             Node::within(config.clone(), state.clone()).and_then(|node| Cache::open(&node)).ok();
-        for (login, subject) in &mut logins {
+        for (login, subject) in connection.logins.iter_mut().zip(&subjects) {
             cache.as_mut().map(|cache| attribute(login, subject, cache));
             spool::add(&state, login);
         }
         Ok(())
     });
-    let logins = logins.into_iter().map(|(login, _)| login).collect();
-    records.put(&Connection { monitor, opened: Stamp::now(), logins })
+    records.put(&connection)
 }
 
 fn login(offer: &Offer) -> Result<LoginEvent> {
@@ -103,7 +109,9 @@ fn attribute(login: &mut LoginEvent, subject: &Subject, cache: &mut Cache) -> Op
     let source = login.source.as_deref().unwrap_or_default();
     let taken =
         grants.iter().find(|grant| grant.options.as_ref().is_none_or(|o| o.allows_source(source)));
-    // With `UseDNS`, PAM gives the client's name while sshd also matched its address.
-    login.grant = taken.or(grants.first()).map(|grant| grant.id.clone());
+    // With `UseDNS`, PAM gives the client's name while sshd also matched its address. An address
+    // that no line allows came in through a key file.
+    let guess = grants.first().filter(|_| source.parse::<IpAddr>().is_err());
+    login.grant = taken.or(guess).map(|grant| grant.id.clone());
     Some(())
 }

@@ -64,22 +64,27 @@ pub fn is_empty(state: &State) -> bool {
 pub async fn upload(state: &State, service: &Service) -> Result<()> {
     let mut files: Vec<_> = files(state).collect();
     files.sort();
-    let mut batches = files.chunks(limits::LOGIN_EVENTS);
-    let first = batches.next().unwrap_or_default();
-    for batch in std::iter::once(first).chain(batches) {
+    let mut rest = &files[..];
+    loop {
+        let batch;
+        (batch, rest) = rest.split_at(rest.len().min(limits::LOGIN_EVENTS));
         let events = batch.iter().filter_map(|path| {
-            let event = serde_json::from_slice(&fs::read(path).ok()?).ok();
-            // Lost to a power cut.
+            let event = fs::read(path).ok().and_then(|json| serde_json::from_slice(&json).ok());
+            // Lost to a power cut, unless another upload has just taken it.
             if event.is_none() && fs::remove_file(path).is_ok() {
                 count_drop(state);
             }
             event
         });
-        let (events, uptime_ms) = (events.collect(), uptime().as_millis().try_into().ok());
+        let events = events.collect();
+        // Last, since it ends the logins of earlier boots, whose true ends may still be waiting.
+        let uptime_ms = uptime().as_millis().try_into().ok().filter(|_| rest.is_empty());
         service
             .call::<()>("logins", &LoginsRequest { events, dropped: dropped(state), uptime_ms })
             .await?;
         batch.iter().for_each(|path| _ = fs::remove_file(path));
+        if rest.is_empty() {
+            return Ok(());
+        }
     }
-    Ok(())
 }

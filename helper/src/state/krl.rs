@@ -37,11 +37,20 @@ pub fn condition(state: &State, cache: Option<&mut Cache>) -> Condition {
 /// Makes the file the cached list's. Without a readable cache, a whole file stays as it is and a
 /// broken one becomes an empty KRL.
 pub fn repair(state: &State, _: &Lock, cache: Option<&mut Cache>) -> Result<Condition> {
-    let (bytes, condition) = match examine(state, cache) {
-        (found @ Condition::Current, _) | (found @ Condition::Behind, None) => return Ok(found),
+    let (found, wanted) = examine(state, cache);
+    let (bytes, condition) = match (found, wanted) {
+        (Condition::Current, _) | (Condition::Behind, None) => return Ok(found),
         (_, Some(wanted)) => (wanted, Condition::Current),
         (Condition::Broken, None) => (krl::encode(&[]), Condition::Behind),
     };
-    replace(&state.path(FILE), &bytes, 0o644)?;
+    let path = state.path(FILE);
+    replace(&path, &bytes, 0o644).or_else(|error| {
+        if found != Condition::Broken {
+            return Err(error);
+        }
+        // A full disk still has room for an empty file, with which sshd asks the helper again.
+        // The blocks that this frees may be enough for the real one.
+        replace(&path, &[], 0o644).and_then(|()| replace(&path, &bytes, 0o644))
+    })?;
     Ok(condition)
 }

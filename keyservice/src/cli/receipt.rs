@@ -12,14 +12,22 @@ use super::client::Client;
 use super::output::{count, instant, joined, relative, say, table, word};
 use crate::api::revocations::{PendingNode, Receipt};
 
+/// Nodes confirm a list before they report the connections that it ended.
+const CONNECTIONS_LAG: Duration = Duration::from_secs(3);
+
 /// The receipt once it is complete, or as it is at the timeout. An outage in between is waited out.
 pub fn wait(client: &Client, id: &str, timeout: Span) -> Result<Receipt> {
-    let deadline = Instant::now() + Duration::from(timeout);
+    let mut deadline = Instant::now() + Duration::from(timeout);
     let bar = ProgressBar::no_length()
         .with_style(ProgressStyle::with_template("{bar:30} {pos} of {len} nodes confirmed")?);
     let (mut receipt, mut pause): (Receipt, _) =
         (client.get(&["revocations", id])?, Duration::from_millis(20));
-    while complete(&receipt).is_err() && Instant::now() < deadline {
+    while receipt.revocation.lifted_at.is_none() && Instant::now() < deadline {
+        match (complete(&receipt), receipt.connections_open) {
+            (Ok(()), 0) => break,
+            (Ok(()), _) => deadline = deadline.min(Instant::now() + CONNECTIONS_LAG),
+            (Err(_), _) => {}
+        }
         bar.set_length(receipt.nodes_total);
         bar.set_position(receipt.nodes_confirmed);
         std::thread::sleep(pause);
@@ -34,6 +42,10 @@ pub fn wait(client: &Client, id: &str, timeout: Span) -> Result<Receipt> {
 }
 
 pub fn complete(receipt: &Receipt) -> Result<()> {
+    ensure!(
+        receipt.revocation.lifted_at.is_none(),
+        "the revocation was lifted; to ban the key, revoke it again"
+    );
     let pending = receipt.nodes_total - receipt.nodes_confirmed;
     ensure!(
         pending == 0,
@@ -61,6 +73,10 @@ pub fn print(receipt: &Receipt) {
     ));
     if !pending.is_empty() {
         table(&["PENDING", "CLUSTER", "LAST SEEN", "STOPS BY"], pending.iter().map(row));
+    }
+    let unlisted = (nodes_total - nodes_confirmed).saturating_sub(pending.len() as u64);
+    if unlisted > 0 {
+        say(format!("And {unlisted} more; see `keyvouch node list`."));
     }
     for reason in BTreeSet::from_iter(pending.iter().filter_map(|node| node.no_deadline.as_ref())) {
         say(format!("No deadline can be promised: {reason}."));
@@ -97,7 +113,9 @@ fn row(node: &PendingNode) -> Vec<String> {
         NodeStatus::Active => node.node.to_string(),
         other => format!("{} ({})", node.node, word(other)),
     };
-    let stops_by = node.stops_by.map(|at| format!("{} ({})", instant(at), relative(Some(at))));
+    // Rounded up, since it is a promise.
+    let stops_by = node.stops_by.map(|at| at + Duration::from_millis(999));
+    let stops_by = stops_by.map(|at| format!("{} ({})", instant(at), relative(Some(at))));
     cells![
         name,
         node.cluster,

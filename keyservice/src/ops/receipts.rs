@@ -1,6 +1,6 @@
 //! A revocation's receipt: which nodes enforce it, and by when the others will.
 
-use keylist::Name;
+use keylist::{Name, Time};
 
 use super::actor::Actor;
 use super::{Result, Service, now, revocations};
@@ -46,10 +46,13 @@ impl Service {
 }
 
 async fn add_cluster(db: &mut Db, receipt: &mut Receipt, cluster: Name) -> Result<()> {
-    let (id, now) = (&receipt.revocation.id, now());
+    let id = &receipt.revocation.id;
+    let break_glass = db.ever_break_glass(id, &cluster).await?;
+    // For a break-glass key, a removed node's list is live however long ago it expired.
+    let live_after = if break_glass.0 { Time::from_unix_ms(0) } else { now() };
     // One statement, so that the counts and the list agree.
-    let standings = db.standings(id, &cluster, now).await?;
-    let no_deadline = match db.ever_break_glass(id, &cluster).await? {
+    let standings = db.standings(id, &cluster, live_after).await?;
+    let no_deadline = match break_glass {
         (true, _) => Some("the key had a break-glass grant, which outlasts the list's expiry"),
         (_, true) => Some("a certificate from a break-glass CA would outlast the list's expiry"),
         _ => None,

@@ -109,9 +109,11 @@ impl Db {
         .map(drop)
     }
 
+    /// An open login stays while its node is heard from: a receipt must still find it.
     pub async fn prune_logins(&mut self, cluster: &Name, before: Time) -> Result<()> {
         let sql = sql!(
-            "DELETE FROM logins WHERE cluster = ? AND started_at < ? AND COALESCE(ended_at, 0) < ?",
+            "DELETE FROM logins WHERE cluster = ? AND started_at < ?
+             AND COALESCE(ended_at, (SELECT last_seen FROM nodes WHERE nodes.id = logins.node), 0) < ?",
             cluster,
             before,
             before
