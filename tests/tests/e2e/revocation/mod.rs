@@ -1,1 +1,42 @@
 //! Revocation with proof: the agent, receipts, the KRL, logins and open connections.
+
+mod agent;
+mod connections;
+mod krl;
+mod logins;
+mod pam;
+mod receipts;
+mod relay;
+
+use keyvouch_tests::{Node, Service, eventually};
+use serde_json::Value;
+
+fn receipt(service: &Service, id: &str) -> Value {
+    service.get(&format!("/v1/revocations/{id}")).expect(200)
+}
+
+/// The names of the nodes that have not confirmed a revocation.
+fn pending(service: &Service, id: &str) -> Vec<String> {
+    let name = |node: &Value| node["node"].as_str().unwrap().to_owned();
+    receipt(service, id)["pending"].as_array().unwrap().iter().map(name).collect()
+}
+
+#[track_caller]
+fn await_confirmation(service: &Service, id: &str) {
+    eventually("every node has confirmed", || pending(service, id).is_empty());
+}
+
+/// What `status` says, whether or not it finds a problem.
+fn status(node: &Node) -> Value {
+    serde_json::from_str(&node.helper(&["status", "-o", "json"]).stdout).unwrap()
+}
+
+/// What `keyvouch logins` lists with these filters.
+fn listed_logins(service: &Service, filters: &[&str]) -> Vec<Value> {
+    let listing = service.cli(&[&["logins", "-o", "json"], filters].concat()).json();
+    listing["items"].as_array().unwrap().clone()
+}
+
+fn time(value: &Value) -> keylist::Time {
+    value.as_str().unwrap().parse().unwrap()
+}
