@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use keylist::Span;
 use keylist::head::NodeStatus;
 
-use super::client::Client;
-use super::output::{count, instant, joined, relative, say, table, word};
+use super::client::{Client, Refused};
+use super::output::{count, instant, joined, note, relative, say, table, word};
 use crate::api::revocations::{PendingNode, Receipt};
 
+const REQUEST_TIME: Duration = Duration::from_secs(10);
 /// Nodes confirm a list before they report the connections that it ended.
 const CONNECTIONS_LAG: Duration = Duration::from_secs(3);
 
@@ -20,25 +21,43 @@ pub fn wait(client: &Client, id: &str, timeout: Span) -> Result<Receipt> {
     let mut deadline = Instant::now() + Duration::from(timeout);
     let bar = ProgressBar::no_length()
         .with_style(ProgressStyle::with_template("{bar:30} {pos} of {len} nodes confirmed")?);
-    let (mut receipt, mut pause): (Receipt, _) =
-        (client.get(&["revocations", id])?, Duration::from_millis(20));
-    while receipt.revocation.lifted_at.is_none() && Instant::now() < deadline {
-        match (complete(&receipt), receipt.connections_open) {
-            (Ok(()), 0) => break,
-            (Ok(()), _) => deadline = deadline.min(Instant::now() + CONNECTIONS_LAG),
-            (Err(_), _) => {}
+    let (mut latest, mut pause, mut is_out) = (None, Duration::from_millis(20), false);
+    loop {
+        let request = client.request(reqwest::Method::GET, &["revocations", id]);
+        match client.send::<Receipt>(request.timeout(REQUEST_TIME)) {
+            Ok(receipt) => {
+                bar.update(|state| {
+                    state.set_len(receipt.nodes_total);
+                    state.set_pos(receipt.nodes_confirmed);
+                });
+                if let Some(time) = time_left(&receipt) {
+                    deadline = deadline.min(Instant::now() + time);
+                }
+                (latest, is_out) = (Some(receipt), false);
+            }
+            Err(error) if latest.is_none() && error.is::<Refused>() => return Err(error),
+            Err(error) if !is_out => {
+                bar.suspend(|| note(format!("warning: {error:#}")));
+                is_out = true;
+            }
+            Err(_) => {}
         }
-        bar.set_length(receipt.nodes_total);
-        bar.set_position(receipt.nodes_confirmed);
+        if Instant::now() >= deadline {
+            bar.finish_and_clear();
+            return latest.with_context(|| format!("no receipt within {timeout}"));
+        }
         std::thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(250));
-        let request = client
-            .request(reqwest::Method::GET, &["revocations", id])
-            .timeout(Duration::from_secs(5));
-        receipt = client.send(request).unwrap_or(receipt);
     }
-    bar.finish_and_clear();
-    Ok(receipt)
+}
+
+/// How much longer the receipt is worth following; `None` while nodes are pending.
+fn time_left(receipt: &Receipt) -> Option<Duration> {
+    match complete(receipt) {
+        Ok(()) if receipt.connections_open > 0 => Some(CONNECTIONS_LAG),
+        Ok(()) => Some(Duration::ZERO),
+        Err(_) => receipt.revocation.lifted_at.map(|_| Duration::ZERO),
+    }
 }
 
 pub fn complete(receipt: &Receipt) -> Result<()> {

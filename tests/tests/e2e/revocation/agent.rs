@@ -57,6 +57,24 @@ fn each_change_ends_the_long_poll() {
 }
 
 #[test]
+fn waiting_nodes_take_no_thread_or_database_connection_each() {
+    const NODES: usize = 40;
+    let service = Service::with_prod(json!({ "refresh_after": "1h" }));
+    let nodes = Vec::from_iter((0..NODES).map(|n| Node::enrolled(&service, &format!("n{n}"))));
+    let entries = |folder| {
+        std::fs::read_dir(format!("/proc/{}/{folder}", service.daemon.id())).unwrap().flatten()
+    };
+    let held = || {
+        let files = entries("fd").filter_map(|fd| std::fs::read_link(fd.path()).ok());
+        entries("task").count() + files.filter(|file| file.starts_with(service.data_dir())).count()
+    };
+    let before = held();
+    let _agents = Vec::from_iter(nodes.iter().map(running_agent));
+    assert!(held() < before + NODES, "from {before} to {}", held());
+    await_confirmation(&service, &service.revoke(&Key::numbered(0)));
+}
+
+#[test]
 fn the_cache_is_renewed_though_nothing_changes() {
     let service = Service::with_prod(json!({ "refresh_after": "1s" }));
     let node = Node::enrolled(&service, "web-1");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -101,6 +101,9 @@ fn the_krl_is_valid_at_every_instant_of_a_run_of_kills() {
     let started = Instant::now();
     node.sync();
     let (whole_sync, mut seen) = (started.elapsed(), BTreeSet::new());
+    // As by an sshd that is in the middle of reading it.
+    let (mut opened, first) =
+        (File::open(node.state(KRL)).unwrap(), fs::read(node.state(KRL)).unwrap());
     for round in 1..ROUNDS {
         service.revoke(&Key::numbered(round));
         let (started, mut sync) = (Instant::now(), node.start("sync"));
@@ -113,6 +116,9 @@ fn the_krl_is_valid_at_every_instant_of_a_run_of_kills() {
     }
     node.sync();
     assert_eq!(revoked_among(ROUNDS, &node.state(KRL)).len(), ROUNDS);
+    let mut still = Vec::new();
+    opened.read_to_end(&mut still).unwrap();
+    assert_eq!(still, first);
     for bytes in seen {
         fs::write(node.path("seen.krl"), bytes).unwrap();
         let revoked = revoked_among(ROUNDS, &node.path("seen.krl"));

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use keylist::Time;
 use keyvouch_tests::{Key, Node, Run, Service, eventually, root_or_skip, user};
 use serde_json::{Value, json};
 
@@ -212,22 +213,44 @@ fn key_list_shows_last_use_and_finds_unused_keys() {
     assert_eq!(column(&list(&[]), "last_used_at"), json!([last_login, null]));
 }
 
+/// Makes the waiting events this much older.
+fn backdate(node: &Node, seconds: i64) {
+    for entry in fs::read_dir(node.state("spool")).unwrap().flatten() {
+        let mut event: Value = serde_json::from_slice(&fs::read(entry.path()).unwrap()).unwrap();
+        for field in ["started_at", "ended_at"] {
+            if event[field].is_string() {
+                event[field] =
+                    json!(Time::from_unix_ms(time(&event[field]).unix_ms() - seconds * 1000));
+            }
+        }
+        fs::write(entry.path(), event.to_string()).unwrap();
+    }
+}
+
 #[test]
 fn ended_logins_are_deleted_after_the_retention_and_open_ones_stay() {
     let (mut service, key) = (Service::with_prod(json!({})), Key::ed25519());
+    service.cli(&["cluster", "set", "prod", "--login-retention", "50s"]).ok();
     let node = Node::enrolled(&service, "web-1");
     log_in_and_out(&node, &key);
     hook(&node, "open_session", &key);
+    backdate(&node, 55);
     node.sync();
-    let all = listed_logins(&service, &[]);
-    assert_eq!(all.len(), 2);
-    service.cli(&["cluster", "set", "prod", "--login-retention", "3s"]).ok();
-    eventually("both are that old", || listed_logins(&service, &["--until", "3s"]).len() == 2);
+    let open = listed_logins(&service, &["--open"]);
+    assert_eq!(open.len(), 1);
 
-    node.sync();
-    // This saves when the node was last heard from. The service prunes as it starts.
-    service.get("/v1/clusters/prod/nodes").expect(200);
+    // It prunes as it starts, and then once a minute.
     service.restart();
     eventually("some are pruned", || listed_logins(&service, &[]).len() < 2);
-    assert_eq!(listed_logins(&service, &[]), all[..1]);
+    assert_eq!(listed_logins(&service, &[]), open);
+}
+
+#[test]
+fn a_login_from_before_the_nodes_boot_has_ended() {
+    let (service, key) = (Service::with_prod(json!({})), Key::ed25519());
+    let node = Node::enrolled(&service, "web-1");
+    hook(&node, "open_session", &key);
+    backdate(&node, 10 * 365 * 86_400);
+    node.sync();
+    assert!(listed_logins(&service, &[])[0]["ended_at"].is_string());
 }

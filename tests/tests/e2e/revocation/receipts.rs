@@ -85,6 +85,7 @@ fn revoke_wait_fails_at_its_timeout_naming_the_pending_nodes() {
     let ran = service.cli(&["revoke", key.file(), "--wait", "--timeout", "1s"]);
     let ran = ran.fails_with("1 node still pending");
     assert!(ran.stdout.contains("confirmed by 0 of 1 node") && ran.stdout.contains("asleep"));
+    service.cli(&["revocation", "show", "r_0", "--wait"]).fails_with("revocation list");
 }
 
 #[test]
