@@ -5,6 +5,7 @@ pub mod api;
 pub mod cli;
 pub mod data_dir;
 pub mod http;
+pub mod import;
 pub mod limits;
 pub mod ops;
 pub mod serve;

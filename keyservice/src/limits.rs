@@ -8,6 +8,13 @@ pub const BODY: usize = 1024 * 1024;
 pub const BATCH_BODY: usize = 32 * 1024 * 1024;
 /// Keys in a batch.
 pub const BATCH: usize = 10_000;
+/// The body of an import, and a file given to `import`, in bytes.
+pub const IMPORT_BODY: usize = 256 * 1024 * 1024;
+/// Keys in an import.
+pub const IMPORT: usize = 250_000;
+/// Levels and values in an imported JSON or YAML file.
+pub const IMPORT_DEPTH: usize = 48;
+pub const IMPORT_VALUES: usize = 5_000_000;
 /// A request's line and headers, in bytes.
 pub const HEADERS: usize = 16 * 1024;
 /// Items in a page of a listing, by default and at most.
@@ -33,6 +40,16 @@ pub const PAGES_WITH_HEAD: usize = 256 * 1024;
 pub const HOST_KEYS: usize = 8;
 /// Logins kept for one node; older ones make room.
 pub const LOGINS_PER_NODE: i64 = 50_000;
+/// The body of a node's scan, and the line of one stray that is kept, in bytes.
+pub const SCAN_BODY: usize = 8 * 1024 * 1024;
+pub const STRAY_LINE: usize = 8 * 1024;
+/// Gaps kept of a node's scan.
+pub const SCAN_GAPS: usize = 50;
+/// Nodes in a page of drift, each with all its strays.
+pub const DRIFT_PAGE: u32 = 100;
+/// After how long a node counts as silent, and its scan as stale.
+pub const SILENCE: Duration = Duration::from_secs(15 * 60);
+pub const STALE_SCAN: Duration = Duration::from_secs(2 * 86_400);
 
 /// How long a superseded page is kept for nodes that are still fetching its list.
 pub const SUPERSEDED_PAGES: Duration = Duration::from_secs(15 * 60);

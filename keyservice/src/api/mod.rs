@@ -28,6 +28,8 @@ macro_rules! replies {
 }
 
 pub mod clusters;
+pub mod drift;
+pub mod import;
 pub mod join_tokens;
 pub mod keys;
 pub mod logins;

@@ -3,28 +3,59 @@
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use keylist::{Fingerprint, Line};
 
-const LARGEST: u64 = 16 << 20;
+use crate::import::{self, Unreadable};
 
-/// The file's keys as authorized_keys lines: at least one. `-` is standard input.
-pub fn lines(path: &Path) -> Result<Vec<String>> {
-    let (name, mut bytes) = (path.display(), Vec::new());
-    std::fs::File::open(if path == "-" { Path::new("/dev/stdin") } else { path })
-        .and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes))
-        .with_context(|| {
-            format!("cannot read {name}; give a public key file, or `-` for standard input")
-        })?;
-    ensure!(bytes.len() as u64 <= LARGEST, "{name} is too large for a key file");
-    let text = String::from_utf8_lossy(&bytes);
-    keylist::refuse_private_key(&text).with_context(|| name.to_string())?;
-    let mut lines = Vec::new();
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
-        if !line.trim().is_empty() && !line.trim().starts_with('#') {
-            Line::parse(line).with_context(|| format!("{name}:{number}"))?;
-            lines.push(line.to_owned());
+const LARGEST: usize = 16 << 20;
+
+/// The file as messages name it.
+pub fn name(path: &Path) -> String {
+    if path == "-" { "stdin".into() } else { path.display().to_string() }
+}
+
+/// The file's content, if it has at most `most` bytes. `-` is standard input.
+pub fn bytes(path: &Path, most: usize) -> Result<Vec<u8>, Unreadable> {
+    let (mut bytes, enough) = (Vec::new(), most as u64 + 1);
+    let size = if path == "-" {
+        std::io::stdin().take(enough).read_to_end(&mut bytes)
+    } else {
+        std::fs::File::open(path).and_then(|file| match file.metadata()?.len() {
+            size if size >= enough => Ok(most + 1),
+            _ => file.take(enough).read_to_end(&mut bytes),
+        })
+    };
+    let cause = match size {
+        Ok(size) if size <= most => return Ok(bytes),
+        Ok(_) => format!("the file is too large, over {} MiB; split it", most >> 20),
+        Err(error) => {
+            format!("cannot read it: {error}; give a public key file, or `-` for standard input")
         }
+    };
+    Err(Unreadable { line: 0, cause })
+}
+
+/// The file's keys as authorized_keys lines: at least one.
+pub fn lines(path: &Path) -> Result<Vec<String>> {
+    let name = name(path);
+    let refusal = |Unreadable { line, cause }| match line {
+        0 => anyhow!("{name}: {cause}"),
+        line => anyhow!("{name}:{line}: {cause}"),
+    };
+    let decoded = bytes(path, LARGEST).and_then(|bytes| import::text::decode(&bytes));
+    let decoded = decoded.map_err(refusal)?;
+    let mut lines = Vec::new();
+    for (line, text) in import::lines::split(&decoded.text).map_err(refusal)? {
+        let checked = text.and_then(|text| {
+            let options = Line::parse(&text).map_err(|error| error.0)?.options;
+            decoded
+                .guessed
+                .vouch_for(line, options.unwrap_or_default())
+                .map_err(|error| error.0)?;
+            Ok(text.into_owned())
+        });
+        lines.push(checked.map_err(|cause| refusal(Unreadable { line, cause }))?);
     }
     ensure!(!lines.is_empty(), "{name} holds no key; give a .pub file");
     Ok(lines)

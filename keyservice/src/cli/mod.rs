@@ -5,9 +5,13 @@ macro_rules! cells {
     ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
 }
 
+mod batch;
 mod client;
 mod clusters;
 mod connect;
+mod drift;
+mod export;
+mod import;
 mod join_tokens;
 mod key_file;
 mod keys;
@@ -79,6 +83,9 @@ enum Command {
     #[command(subcommand)]
     Node(nodes::Command),
     Logins(logins::Logins),
+    Import(import::Import),
+    Export(export::Export),
+    Drift(drift::Drift),
 }
 
 pub fn main() -> ExitCode {
@@ -107,5 +114,8 @@ fn run() -> Result<()> {
         Command::JoinToken(command) => command.run(&session()?),
         Command::Node(command) => command.run(&session()?),
         Command::Logins(command) => command.run(&session()?),
+        Command::Import(command) => command.run(&session()?),
+        Command::Export(command) => command.run(&session()?),
+        Command::Drift(command) => command.run(&session()?),
     }
 }

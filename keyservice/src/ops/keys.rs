@@ -9,6 +9,7 @@ use serde_json::json;
 use super::actor::Actor;
 use super::terms::{Terms, overlap};
 use super::{Error, Kind, Result, Service, ago, window};
+use crate::api::import::Import;
 use crate::api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
 use crate::api::roles::Role;
 use crate::api::{ItemProblem, Listing};
@@ -56,6 +57,19 @@ impl Service {
         cluster: &str,
         request: AddKeys,
     ) -> Result<AddedKeys> {
+        let request = Import { keys: request.keys, dry_run: request.dry_run, skip_invalid: false };
+        let (items, _) = self.grant_keys(actor, cluster, request, "key.add").await?;
+        Ok(AddedKeys { created: items.iter().filter(|key| key.created).count(), items, next: None })
+    }
+
+    /// Returns the keys that were taken, in the order given, and those that were skipped.
+    pub(super) async fn grant_keys(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        request: Import,
+        action: &str,
+    ) -> Result<(Vec<AddedKey>, Vec<ItemProblem>)> {
         let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
         let proposals: Vec<_> =
             request.keys.into_iter().map(|key| propose(key, &cluster, &write.origin)).collect();
@@ -63,7 +77,11 @@ impl Service {
             HashSet::<_>::from_iter(proposals.iter().flatten().map(|p| p.row.grant.fingerprint));
         let keys = Vec::from_iter(keys);
         let banned = write.db.banned_keys(&cluster.name, &keys).await?;
-        let proposals = all_or_nothing(proposals, &banned.into_iter().map(|ban| ban.0).collect())?;
+        let (proposals, refusal) = sift(proposals, &banned.into_iter().map(|ban| ban.0).collect());
+        let skipped = match refusal {
+            Some(refusal) if !request.skip_invalid => return Err(refusal),
+            refusal => refusal.map(|refusal| refusal.items).unwrap_or_default(),
+        };
 
         let mut known = Known::load(&mut write.db, &cluster, &keys).await?;
         let (mut items, mut new, mut renewed) = (Vec::new(), Vec::new(), Vec::new());
@@ -83,8 +101,7 @@ impl Service {
             }
         }
 
-        let created = new.len();
-        if !request.dry_run && created + renewed.len() > 0 {
+        if !request.dry_run && new.len() + renewed.len() > 0 {
             write.db.insert_key_grants(&cluster.name, &Vec::from_iter(&new), &write.origin).await?;
             let added: Vec<_> = new.iter().map(|row| &row.grant).collect();
             let changed = added.iter().copied().chain(&renewed).map(|grant| grant.fingerprint);
@@ -93,9 +110,9 @@ impl Service {
                 added: added.into_iter().map(summary).collect(),
                 renewed: renewed.iter().map(summary).collect(),
             };
-            write.commit("key.add", Some(&cluster.name), &detail).await?;
+            write.commit(action, Some(&cluster.name), &detail).await?;
         }
-        Ok(AddedKeys { items, next: None, created })
+        Ok((items, skipped))
     }
 
     pub async fn remove_key(&self, actor: &Actor, cluster: &str, id: &str) -> Result<()> {
@@ -184,10 +201,11 @@ fn propose(key: AddKey, cluster: &ClusterRow, origin: &Origin) -> Result<Proposa
     Ok(Proposal { row: KeyRow { grant, ttl: key.ttl }, warnings })
 }
 
-fn all_or_nothing(
+/// The sound proposals, and a refusal that lists the others.
+fn sift(
     proposals: Vec<Result<Proposal>>,
     banned: &HashSet<Fingerprint>,
-) -> Result<Vec<Proposal>> {
+) -> (Vec<Proposal>, Option<Error>) {
     let (mut sound, mut items, mut kind) = (Vec::new(), Vec::new(), Kind::Conflict);
     for (index, proposal) in proposals.into_iter().enumerate() {
         let detail = match proposal {
@@ -206,9 +224,9 @@ fn all_or_nothing(
         };
         items.push(ItemProblem { index, detail });
     }
-    let Some(ItemProblem { index, detail }) = items.first() else { return Ok(sound) };
+    let Some(ItemProblem { index, detail }) = items.first() else { return (sound, None) };
     let detail = format!("keys[{index}].{detail} ({} refused; nothing was stored)", items.len());
-    Err(Error { kind, detail, items })
+    (sound, Some(Error { kind, detail, items }))
 }
 
 /// The grants that a batch's keys have so far, the batch's own included.
@@ -257,9 +275,20 @@ impl Known {
         if older.len() >= Self::MOST_GRANTS {
             return Err(keylist::list::Fault::TooLarge(fingerprint).into());
         }
-        let warning = older.iter().find_map(|older| overlap(older, &new, origin.at));
+        let warning = older
+            .iter()
+            .filter(|older| !are_apart(older, &new))
+            .find_map(|older| overlap(older, &new, origin.at));
         older.push(new);
         self.rows.entry(fingerprint).or_default().push(row.clone());
         Ok(warning)
     }
+}
+
+/// Whether two grants are each for one named node, and not the same, as those from scans are.
+fn are_apart(a: &Grant, b: &Grant) -> bool {
+    fn node(grant: &Grant) -> Option<&str> {
+        grant.nodes.as_ref()?.as_str().strip_prefix("name=")?.split(',').next().map(str::trim)
+    }
+    node(a).zip(node(b)).is_some_and(|(a, b)| a != b)
 }

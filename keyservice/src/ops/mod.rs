@@ -3,8 +3,10 @@
 
 pub mod actor;
 pub mod clusters;
+pub mod drift;
 pub mod enrolment;
 pub mod fleet;
+pub mod import;
 pub mod join_tokens;
 pub mod keys;
 pub mod logins;

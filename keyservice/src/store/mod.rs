@@ -5,6 +5,7 @@ mod sql;
 
 pub mod audit;
 pub mod clusters;
+pub mod drift;
 pub mod join_tokens;
 pub mod keys;
 pub mod lists;

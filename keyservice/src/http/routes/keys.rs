@@ -5,10 +5,11 @@ use utoipa_axum::routes;
 
 use super::{App, Created, Done, Reply, Routes, created_if, done};
 use crate::api::Listing;
+use crate::api::import::{Import, Imported};
 use crate::api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
 use crate::api::roles::Role;
 use crate::http::extract::{Json, Path, Query};
-use crate::limits::{BATCH, BATCH_BODY};
+use crate::limits::{BATCH, BATCH_BODY, IMPORT_BODY};
 use crate::ops::Error;
 use crate::ops::actor::Actor;
 
@@ -16,6 +17,7 @@ pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_keys, add_key))
         .routes(routes!(add_keys))
+        .routes(routes!(import_keys))
         .routes(routes!(show_key, remove_key))
 }
 
@@ -65,6 +67,25 @@ async fn add_keys(
     app.add_keys(&actor, &cluster, body)
         .await
         .map(|added| created_if(is_real && added.created > 0, added))
+}
+
+/// Add up to 250,000 keys in one write, and answer in brief
+#[utoipa::path(post, path = "/v1/clusters/{cluster}/import", request_body = Import, responses(
+    (status = 201, body = Imported),
+    (status = 200, body = Imported, description = "Nothing new was stored."),
+))]
+async fn import_keys(
+    State(app): State<App>,
+    actor: Actor,
+    Path(cluster): Path<String>,
+    request: axum::extract::Request,
+) -> Created<Imported> {
+    // Before a body this large is read.
+    actor.require(Role::Operator, Some(&cluster))?;
+    let body: Import = Json::<_, IMPORT_BODY>::read(request).await?;
+    let is_real = !body.dry_run;
+    let imported = app.import(&actor, &cluster, body).await?;
+    Ok(created_if(is_real && !imported.created.is_empty(), imported))
 }
 
 /// Show a key grant

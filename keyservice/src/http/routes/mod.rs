@@ -1,6 +1,7 @@
 //! Every route. The attribute on each handler is also its entry in the OpenAPI document.
 
 mod clusters;
+mod drift;
 mod health;
 mod join_tokens;
 mod keys;
@@ -28,6 +29,7 @@ pub fn all() -> Routes {
         revocations::routes(),
         join_tokens::routes(),
         nodes::routes(),
+        drift::routes(),
         node_protocol::routes(),
     ];
     parts.into_iter().fold(Routes::new(), Routes::merge)

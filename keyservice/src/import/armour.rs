@@ -1,0 +1,97 @@
+//! Keys between `BEGIN` and `END` lines: RFC 4716, as PuTTY saves them, and PEM.
+
+use std::iter::Peekable;
+
+use base64ct::{Base64, Encoding};
+use spki::der::Decode;
+use spki::der::asn1::UintRef;
+use spki::{ObjectIdentifier, SubjectPublicKeyInfoRef};
+
+const RSA: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.1");
+const ED25519: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.101.112");
+const ELLIPTIC: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045.2.1");
+const CURVES: [(ObjectIdentifier, &str); 3] = [
+    (ObjectIdentifier::new_unwrap("1.2.840.10045.3.1.7"), "nistp256"),
+    (ObjectIdentifier::new_unwrap("1.3.132.0.34"), "nistp384"),
+    (ObjectIdentifier::new_unwrap("1.3.132.0.35"), "nistp521"),
+];
+
+const DAMAGED: &str = "the key is cut short or damaged; copy all from BEGIN to END again";
+
+/// The label, if the line begins a block.
+pub fn begins(line: &str) -> Option<&str> {
+    marker(line, "BEGIN ")
+}
+
+fn marker<'a>(line: &'a str, word: &str) -> Option<&'a str> {
+    line.trim().strip_prefix("----")?.trim_matches(['-', ' ']).strip_prefix(word)
+}
+
+/// Takes the rest of a block from `lines`, and returns its key as an authorized_keys line.
+pub fn read<'a>(
+    label: &str,
+    lines: &mut Peekable<impl Iterator<Item = (usize, &'a str)>>,
+) -> Result<String, String> {
+    let (mut base64, mut comment) = (String::new(), String::new());
+    loop {
+        let line = lines.next_if(|(_, line)| begins(line).is_none()).ok_or(DAMAGED)?.1.trim();
+        if marker(line, "END ").is_some() {
+            break;
+        }
+        let Some((header, value)) = line.split_once(':') else {
+            base64.extend(line.split_whitespace());
+            continue;
+        };
+        let mut value = value.to_owned();
+        while value.ends_with('\\') {
+            value.pop();
+            value.push_str(lines.next().ok_or(DAMAGED)?.1.trim_end());
+        }
+        if header.eq_ignore_ascii_case("comment") {
+            comment = value.trim().trim_matches('"').to_owned();
+        }
+    }
+    let bytes = Base64::decode_vec(&base64).map_err(|_| DAMAGED)?;
+    let blob = match label {
+        "SSH2 PUBLIC KEY" => bytes,
+        "RSA PUBLIC KEY" => pkcs1(&bytes).ok_or(DAMAGED)?,
+        "PUBLIC KEY" => spki(&bytes)?,
+        _ => return Err(format!("this is a PEM {label:.32}, not a public key; give a .pub file")),
+    };
+    Ok(format!("{} {comment}", line(&blob).ok_or(DAMAGED)?))
+}
+
+/// `TYPE BASE64` for a key in SSH's wire form, which begins with its type.
+pub fn line(blob: &[u8]) -> Option<String> {
+    let ([0, 0, 0, length], rest) = blob.split_first_chunk()? else { return None };
+    let name = str::from_utf8(rest.get(..usize::from(*length))?).ok()?;
+    let is_name = name.bytes().all(|byte| byte.is_ascii_graphic());
+    is_name.then(|| format!("{name} {}", Base64::encode_string(blob)))
+}
+
+fn pkcs1(der: &[u8]) -> Option<Vec<u8>> {
+    let [modulus, exponent] = Vec::<UintRef<'_>>::from_der(der).ok()?.try_into().ok()?;
+    // A leading zero keeps it positive. Reading the key drops the one that is not needed.
+    let integer = |number: UintRef<'_>| [&[0], number.as_bytes()].concat();
+    Some(wire(&[b"ssh-rsa", &integer(exponent), &integer(modulus)]))
+}
+
+fn spki(der: &[u8]) -> Result<Vec<u8>, &'static str> {
+    let unsupported = "SSH has no such key; use Ed25519, RSA, or ECDSA on P-256, P-384 or P-521";
+    let info = SubjectPublicKeyInfoRef::from_der(der).map_err(|_| DAMAGED)?;
+    let key = info.subject_public_key.as_bytes().ok_or(DAMAGED)?;
+    match info.algorithm.oid {
+        oid if oid == RSA => pkcs1(key).ok_or(DAMAGED),
+        oid if oid == ED25519 => Ok(wire(&[b"ssh-ed25519", key])),
+        oid if oid == ELLIPTIC => {
+            let named = info.algorithm.parameters_oid().map_err(|_| unsupported)?;
+            let (_, curve) = CURVES.iter().find(|(oid, _)| *oid == named).ok_or(unsupported)?;
+            Ok(wire(&[format!("ecdsa-sha2-{curve}").as_bytes(), curve.as_bytes(), key]))
+        }
+        _ => Err(unsupported),
+    }
+}
+
+fn wire(fields: &[&[u8]]) -> Vec<u8> {
+    fields.iter().flat_map(|field| [&(field.len() as u32).to_be_bytes(), *field].concat()).collect()
+}

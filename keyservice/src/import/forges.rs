@@ -1,0 +1,16 @@
+//! A key as GitHub's and GitLab's APIs list it.
+
+use super::document::{expiry, keys};
+use super::found::{Reader, Terms};
+use super::tree::Node;
+
+pub fn read(reader: &mut Reader<'_>, item: &Node) {
+    if item.text_at(&["usage_type"]) == Some("signing") {
+        return reader.skip(item.line, "the key is for signing only");
+    }
+    let terms = match expiry(item, "expires_at") {
+        Ok(expires_at) => Terms { expires_at, title: item.text_at(&["title"]), ..Terms::default() },
+        Err(error) => return reader.error(item.line, error),
+    };
+    item.at(&["key"]).into_iter().for_each(|key| keys(reader, key, &terms));
+}

@@ -1,0 +1,55 @@
+//! Each node's latest scan.
+
+use anyhow::Result;
+use keylist::{Fingerprint, Name, Time};
+
+use super::Db;
+
+pub struct ScanRow {
+    pub node: Name,
+    pub scanned_at: Time,
+    pub wired: bool,
+    pub reads_krl: bool,
+    /// One on each line.
+    pub gaps: String,
+}
+
+row!(ScanRow { node, scanned_at, wired, reads_krl, gaps });
+
+pub struct StrayRow {
+    pub node: Name,
+    pub account: String,
+    pub fingerprint: Option<Fingerprint>,
+    pub line: Option<String>,
+    pub source: String,
+    pub live: bool,
+}
+
+row!(StrayRow { node, account, fingerprint, line, source, live });
+
+impl Db {
+    pub async fn replace_scan(&mut self, scan: &ScanRow, strays: &[StrayRow]) -> Result<()> {
+        let ScanRow { node, scanned_at, wired, reads_krl, gaps } = scan;
+        self.run(sql!("DELETE FROM scans WHERE node = ?", node)).await?;
+        let row = values![node, scanned_at, wired, reads_krl, gaps];
+        self.run_values("INSERT INTO scans", vec![row], "").await?;
+        let row = |(place, s): (i64, &StrayRow)| {
+            values![s.node, place, s.account, s.fingerprint, s.line, s.source, s.live]
+        };
+        self.run_values("INSERT INTO strays", (0..).zip(strays).map(row).collect(), "").await
+    }
+
+    pub async fn scans(&mut self, nodes: &[Name]) -> Result<Vec<ScanRow>> {
+        self.all_in(sql!("SELECT * FROM scans WHERE 1 = 1"), "node", nodes).await
+    }
+
+    /// Each node's in the order in which it reported them.
+    pub async fn strays(
+        &mut self,
+        nodes: &[Name],
+        key: Option<Fingerprint>,
+    ) -> Result<Vec<StrayRow>> {
+        let sql = sql!("SELECT * FROM strays WHERE 1 = 1").and("fingerprint = ?", &key);
+        self.all(sql.and_in("node", nodes).then(sql!("ORDER BY node, place"))).await
+    }
+}
