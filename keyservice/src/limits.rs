@@ -6,6 +6,10 @@ use std::time::Duration;
 pub const BODY: usize = 1024 * 1024;
 /// The body of a batch of keys, in bytes.
 pub const BATCH_BODY: usize = 32 * 1024 * 1024;
+/// The body of a sign-in, which anyone may send, in bytes.
+pub const SIGN_IN_BODY: usize = 32 * 1024;
+/// Keys registered on one person.
+pub const KEYS_PER_PERSON: usize = 32;
 /// Keys in a batch.
 pub const BATCH: usize = 10_000;
 /// The body of an import, and a file given to `import`, in bytes.

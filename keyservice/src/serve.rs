@@ -84,7 +84,7 @@ impl Serve {
         let service =
             Arc::new(Service::new(store, keyring, Reach { urls, own_tls: tls.is_some() }).await?);
         if owner.is_none() {
-            setup::first_run(&service, dir).await?;
+            setup::reset_admin_token(&service, dir).await?;
         }
         write_file(&dir.local_url(), &format!("{local_url}\n"), 0o644)?;
         greet(dir, &local_url, owner.is_none());
@@ -151,4 +151,18 @@ fn greet(dir: &DataDir, url: &str, is_new: bool) {
         );
     }
     let _ = std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes());
+}
+
+/// Replaces the admin token, whether or not the service is running. Returns the file that holds it.
+pub fn reset_admin_token(dir: &DataDir) -> Result<PathBuf> {
+    let keyring =
+        Keyring::load(dir).context("run this on the service's host, with its --data-dir")?;
+    dir.become_owner()?;
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let reach = Reach { urls: Vec::new(), own_tls: true };
+        let service = Service::new(Store::open(&dir.database()).await?, keyring, reach).await?;
+        setup::reset_admin_token(&service, dir).await?;
+        service.close().await;
+        Ok(dir.admin_token())
+    })
 }

@@ -27,15 +27,20 @@ macro_rules! replies {
     )*};
 }
 
+pub mod access;
+pub mod audit;
 pub mod clusters;
 pub mod drift;
+pub mod grants;
 pub mod import;
 pub mod join_tokens;
 pub mod keys;
 pub mod logins;
 pub mod nodes;
+pub mod people;
 pub mod revocations;
 pub mod roles;
+pub mod sign_ins;
 
 use keylist::Invalid;
 use serde::{Deserialize, Serialize};

@@ -13,7 +13,7 @@ requests! {
         pub public_key: Option<String>,
         pub person: Option<PersonName>,
         pub reason: Option<Note>,
-        /// Needed for a CA, and for a cluster's last break-glass key.
+        /// Needed for a CA, a cluster's last break-glass key, and the last admin's last key.
         pub force: Option<bool>,
         /// Answers what would happen, but stores nothing.
         pub dry_run: Option<bool>,
@@ -64,6 +64,35 @@ replies! {
         /// Whether the service had ever seen what was named.
         pub seen: bool,
         pub keys: Vec<Ban>,
+        /// Where those keys still get in.
+        pub still_works: Vec<super::access::Access>,
+        /// What the person, or the key's sign-ins, made that still works. Newest first.
+        pub made: Vec<Made>,
+    }
+
+    pub struct Made {
+        pub kind: MadeKind,
+        /// For a key, its fingerprint; for a membership, the group.
+        pub id: String,
+        pub cluster: Option<Name>,
+        /// The person, group, key or token name that it is for.
+        pub holder: Option<String>,
+        pub created_at: Time,
+    }
+
+    #[derive(Copy, PartialEq, Eq)]
+    #[serde(rename_all = "snake_case")]
+    pub enum MadeKind {
+        /// A key registered on a person.
+        Key,
+        Token,
+        JoinToken,
+        KeyGrant,
+        /// A grant to a person or a group.
+        Grant,
+        Role,
+        Membership,
+        Invitation,
     }
 
     pub struct Receipt {

@@ -1,6 +1,26 @@
 //! Roles, and who holds them.
 
-use keylist::Name;
+use keylist::{Name, PersonName, Span, Time};
+
+requests! {
+    /// Give `person` or `group`.
+    pub struct AddRole {
+        pub person: Option<PersonName>,
+        pub group: Option<Name>,
+        pub role: Role,
+        /// By default, all clusters.
+        pub cluster: Option<Name>,
+    }
+
+    pub struct CreateToken {
+        pub name: Name,
+        pub role: Role,
+        /// By default, all clusters.
+        pub cluster: Option<Name>,
+        /// By default it does not expire. It never outlasts a token that made it.
+        pub ttl: Option<Span>,
+    }
+}
 
 replies! {
     /// Each includes the ones before it.
@@ -20,6 +40,35 @@ replies! {
         pub role: Role,
         /// Null for all clusters.
         pub cluster: Option<Name>,
+    }
+
+    pub struct RoleBinding {
+        pub id: Name,
+        pub person: Option<PersonName>,
+        pub group: Option<Name>,
+        pub role: Role,
+        /// Null for all clusters.
+        pub cluster: Option<Name>,
+        pub created_at: Time,
+        pub created_by: String,
+    }
+
+    pub struct Token {
+        pub id: Name,
+        pub name: Name,
+        pub role: Role,
+        /// Null for all clusters.
+        pub cluster: Option<Name>,
+        pub expires_at: Option<Time>,
+        pub created_at: Time,
+        pub created_by: String,
+    }
+
+    pub struct NewToken {
+        #[serde(flatten)]
+        pub details: Token,
+        /// Shown this once.
+        pub token: String,
     }
 }
 

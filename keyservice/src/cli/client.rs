@@ -1,8 +1,9 @@
 //! The REST client.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use keylist::Digest;
 use keylist::protocol::PINNED_ALPN;
 use reqwest::blocking::RequestBuilder;
 use reqwest::{Method, StatusCode};
@@ -16,19 +17,28 @@ use crate::api::{Listing, Problem};
 use crate::data_dir::tls::AUTHORITY_NAME;
 use crate::limits;
 
+/// A large import is one request.
+const TIMEOUT: Duration = Duration::from_secs(600);
+
 /// A service, and how to be known to it.
-#[derive(Clone)]
+#[derive(Clone, Serialize, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Endpoint {
     pub url: String,
     pub token: String,
     /// The certificates to trust, in PEM, instead of the system's.
     pub ca: Option<String>,
+    /// The key that last signed in there.
+    pub key: Option<keylist::Fingerprint>,
 }
 
+#[derive(Clone)]
 pub struct Client {
     http: reqwest::blocking::Client,
     url: Url,
-    token: String,
+    pub endpoint: Endpoint,
+    /// For all of its requests together.
+    pub deadline: Option<Instant>,
 }
 
 /// The service's refusal.
@@ -36,8 +46,13 @@ pub struct Client {
 #[error("{}", .0.detail)]
 pub struct Refused(pub Problem);
 
+/// Whether trying again later may help.
+pub fn is_outage(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Refused>().is_none_or(|refused| refused.0.status >= 500)
+}
+
 impl Client {
-    pub fn new(endpoint: &Endpoint, timeout: Duration) -> Result<Self> {
+    pub fn new(endpoint: &Endpoint) -> Result<Self> {
         let url = Url::parse(&endpoint.url).ok().filter(Url::has_host);
         let url =
             url.with_context(|| format!("{} is no URL; write https://HOST:PORT", endpoint.url))?;
@@ -47,14 +62,14 @@ impl Client {
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(Duration::from_secs(10))
             .pool_idle_timeout(limits::HEADER_TIME / 2)
-            .timeout(timeout);
+            .timeout(TIMEOUT);
         if is_local {
             http = http.no_proxy();
         }
         if let Some(ca) = &endpoint.ca {
             http = http.tls_backend_preconfigured(trusting(ca)?);
         }
-        Ok(Self { http: http.build()?, url, token: endpoint.token.clone() })
+        Ok(Self { http: http.build()?, url, endpoint: endpoint.clone(), deadline: None })
     }
 
     /// A request for the route under `/v1` with these segments.
@@ -67,7 +82,21 @@ impl Client {
                 .map(|segment| if segment.trim_matches('.').is_empty() { " " } else { segment });
             segments.pop_if_empty().push("v1").extend(named);
         }
-        self.http.request(method, url).bearer_auth(&self.token)
+        let left = self
+            .deadline
+            .map_or(TIMEOUT, |deadline| deadline.saturating_duration_since(Instant::now()));
+        self.http.request(method, url).bearer_auth(&self.endpoint.token).timeout(left)
+    }
+
+    /// This service as this client has verified it, for a signature to name.
+    pub fn audience(&self) -> String {
+        let certificates = certificates(self.endpoint.ca.as_deref().unwrap_or_default());
+        match &certificates[..] {
+            [only] if is_own_authority(only) && self.url.scheme() == "https" => {
+                Digest::of(only).to_string()
+            }
+            _ => self.url.as_str().trim_end_matches('/').to_owned(),
+        }
     }
 
     pub fn send<R: DeserializeOwned>(&self, request: RequestBuilder) -> Result<R> {
@@ -86,7 +115,7 @@ impl Client {
     fn unreachable(&self, error: reqwest::Error) -> anyhow::Error {
         let cause = anyhow::Error::from(error).root_cause().to_string();
         let cure = if cause.contains("certificate") {
-            "set KEYVOUCH_CA to the service's ca.pem, and use a host that its --url names"
+            "trust the service's ca.pem (KEYVOUCH_CA, --ca or --pin), and use a host that its --url names"
         } else {
             "check the URL, and that `keyvouch serve` is running"
         };
@@ -116,12 +145,18 @@ impl Client {
         filter: &impl Serialize,
         most: usize,
     ) -> Result<Listing<T>> {
-        let mut all = Listing { items: Vec::new(), next: None };
+        let (mut all, mut query) =
+            (Listing { items: Vec::new(), next: None }, serde_json::to_value(filter)?);
+        query
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|_, value| !value.is_null()));
         loop {
-            let limit = (most - all.items.len()).min(limits::PAGE as usize);
-            let request = self.request(Method::GET, path).query(filter).query(&[("limit", limit)]);
-            let page: Listing<T> =
-                self.send(request.query(&Vec::from_iter(all.next.map(|next| ("after", next)))))?;
+            query["limit"] = (most - all.items.len()).min(limits::PAGE as usize).into();
+            if let Some(next) = all.next {
+                query["after"] = String::from(next).into();
+            }
+            let page: Listing<T> = self.send(self.request(Method::GET, path).query(&query))?;
             all.items.extend(page.items);
             all.next = page.next;
             if all.next.is_none() || all.items.len() >= most {
@@ -131,10 +166,32 @@ impl Client {
     }
 }
 
+/// Gets the certificate of a service's own authority, believing nothing but the pin.
+pub fn pinned_authority(url: &str, pins: &[Digest]) -> Result<String> {
+    let http = reqwest::blocking::Client::builder()
+        .tls_danger_accept_invalid_certs(true)
+        .redirect(reqwest::redirect::Policy::none());
+    let response = http.build()?.get(format!("{}/v1/authority", url.trim_end_matches('/'))).send();
+    let response = response.map_err(|error| {
+        anyhow!("cannot reach {url}: {}", anyhow::Error::from(error).root_cause())
+    })?;
+    let pem = std::io::read_to_string(std::io::Read::take(response, 16 * 1024)).unwrap_or_default();
+    let is_pinned = matches!(&certificates(&pem)[..], [only] if pins.contains(&Digest::of(only)));
+    ensure!(is_pinned, "{url} is not the service that the pin or invitation names; check the URL");
+    Ok(pem)
+}
+
+fn certificates(pem: &str) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect()
+}
+
+fn is_own_authority(certificate: &CertificateDer<'_>) -> bool {
+    String::from_utf8_lossy(certificate).contains(AUTHORITY_NAME)
+}
+
 fn trusting(pem: &str) -> Result<rustls::ClientConfig> {
-    let certificates: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect();
-    let is_own = |der: &CertificateDer<'_>| String::from_utf8_lossy(der).contains(AUTHORITY_NAME);
-    let pinned = certificates.iter().any(is_own).then(|| PINNED_ALPN.to_vec());
+    let certificates = certificates(pem);
+    let pinned = certificates.iter().any(is_own_authority).then(|| PINNED_ALPN.to_vec());
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(certificates);
     ensure!(!roots.is_empty(), "the CA file holds no certificate; give the service's ca.pem");

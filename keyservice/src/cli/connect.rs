@@ -1,4 +1,4 @@
-//! Finding the service: by the environment, else as its own host.
+//! Finding the service: by the named context, the environment, the current context, or as its host.
 
 use std::path::Path;
 
@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use super::Global;
 use super::client::Endpoint;
+use super::contexts::Contexts;
 use crate::data_dir::DataDir;
 
 fn variable(name: &str) -> Option<String> {
@@ -19,23 +20,40 @@ pub fn read(path: impl AsRef<Path>) -> Result<String> {
     Ok(text.trim().to_owned())
 }
 
+/// Certificates given as PEM, or as the path of a file.
+pub fn certificates(given: &str) -> Result<String> {
+    if given.starts_with("-----BEGIN") { Ok(given.to_owned()) } else { read(given) }
+}
+
 pub fn endpoint(global: &Global) -> Result<Endpoint> {
+    if let Some(name) = &global.context {
+        return Contexts::load()?.get(name).cloned();
+    }
     let token = match variable("KEYVOUCH_TOKEN") {
         None => {
             variable("KEYVOUCH_TOKEN_FILE").map(read).transpose().context("KEYVOUCH_TOKEN_FILE")?
         }
         token => token.map(|token| token.trim().to_owned()),
     };
-    let ca = variable("KEYVOUCH_CA")
-        .map(|ca| if ca.starts_with("-----BEGIN") { Ok(ca) } else { read(ca) });
+    let ca = variable("KEYVOUCH_CA").map(|ca| certificates(&ca));
     let (url, ca) = (variable("KEYVOUCH_URL"), ca.transpose().context("KEYVOUCH_CA")?);
+    if url.is_none()
+        && global.data_dir.is_none()
+        && let Some(saved) = Contexts::load()?.current()?
+    {
+        return Ok(Endpoint {
+            token: token.unwrap_or(saved.token.clone()),
+            ca: ca.or(saved.ca.clone()),
+            ..saved.clone()
+        });
+    }
     let dir = || DataDir::locate(global.data_dir.as_deref());
-    let no_service = "no service is set up here: set KEYVOUCH_URL and KEYVOUCH_TOKEN, give --data-dir, or run `keyvouch serve`";
+    let no_service = "no service is set up here: run `keyvouch login URL`, set KEYVOUCH_URL and KEYVOUCH_TOKEN, give --data-dir, or run `keyvouch serve`";
     match (url, token) {
         (Some(url), Some(token)) => {
             let is_own = |dir: &DataDir| read(dir.local_url()).is_ok_and(|own| own == url);
             let own_ca = || read(dir().ok().filter(is_own)?.ca_certificate()).ok();
-            Ok(Endpoint { ca: ca.or_else(own_ca), url, token })
+            Ok(Endpoint { ca: ca.or_else(own_ca), url, token, key: None })
         }
         // The host's own token goes only to a server of the host's own authority.
         (url, token) => {
@@ -48,7 +66,7 @@ pub fn endpoint(global: &Global) -> Result<Endpoint> {
             );
             let token =
                 token.map_or_else(|| read(dir.admin_token()), Ok).context("set KEYVOUCH_TOKEN")?;
-            Ok(Endpoint { url, token, ca: Some(read(dir.ca_certificate())?) })
+            Ok(Endpoint { url, token, ca: Some(read(dir.ca_certificate())?), key: None })
         }
     }
 }

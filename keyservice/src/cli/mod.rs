@@ -5,22 +5,35 @@ macro_rules! cells {
     ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
 }
 
+mod access;
+mod audit;
 mod batch;
 mod client;
+mod client;
+mod clusters;
 mod clusters;
 mod connect;
+mod connect;
+mod contexts;
 mod drift;
 mod export;
+mod grants;
+mod groups;
 mod import;
 mod join_tokens;
 mod key_file;
 mod keys;
 mod logins;
 mod nodes;
+mod offboarding;
 mod output;
+mod people;
 mod receipt;
 mod revocations;
+mod roles;
 mod session;
+mod sign_in;
+mod signer;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -47,8 +60,8 @@ Examples:
   keyvouch join-token create prod
   keyvouch revoke stolen.pub --wait
 
-On the service's host this needs no set-up. Elsewhere, set KEYVOUCH_URL, KEYVOUCH_TOKEN (or
-KEYVOUCH_TOKEN_FILE) and, for the service's own TLS authority, KEYVOUCH_CA to its ca.pem."
+On the service's host this needs no set-up. Elsewhere, run `keyvouch login URL`; or set KEYVOUCH_URL,
+KEYVOUCH_TOKEN (or KEYVOUCH_TOKEN_FILE) and, for the service's own TLS authority, KEYVOUCH_CA to its ca.pem."
 )]
 struct Arguments {
     #[command(flatten)]
@@ -60,12 +73,21 @@ struct Arguments {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 struct Global {
-    /// Print tables, or the API's JSON
+    /// Print tables or the API's JSON; listings also as JSON Lines or CSV
     #[arg(short, long, global = true, value_enum, default_value = "table")]
     output: Output,
     /// The service's data directory, on its own host [default: ~/.local/share/keyvouch]
     #[arg(long, global = true, env = "KEYVOUCH_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// The saved service to talk to
+    #[arg(long, global = true, env = "KEYVOUCH_CONTEXT", value_name = "NAME")]
+    context: Option<keylist::Name>,
+    /// List or revoke in every saved service, side by side
+    #[arg(long, global = true)]
+    all_contexts: bool,
+    /// How long each service gets to answer with --all-contexts
+    #[arg(long, global = true, default_value = "15s", value_name = "DURATION")]
+    deadline: keylist::Span,
 }
 
 #[derive(Subcommand)]
@@ -86,6 +108,31 @@ enum Command {
     Import(import::Import),
     Export(export::Export),
     Drift(drift::Drift),
+    #[command(subcommand)]
+    Person(people::Command),
+    #[command(subcommand)]
+    Invitation(people::Invitations),
+    #[command(subcommand)]
+    Group(groups::Command),
+    #[command(subcommand)]
+    Grant(grants::Command),
+    #[command(subcommand)]
+    Role(roles::Roles),
+    #[command(subcommand)]
+    Token(roles::Tokens),
+    Access(access::ListAccess),
+    Explain(access::Explain),
+    #[command(subcommand)]
+    Audit(audit::Command),
+    Login(sign_in::Login),
+    /// End this sign-in
+    Logout,
+    /// Show who you are to the service, and your roles
+    Whoami,
+    #[command(subcommand)]
+    SignIn(sign_in::SignIns),
+    #[command(subcommand)]
+    Context(contexts::Command),
 }
 
 pub fn main() -> ExitCode {
@@ -117,5 +164,19 @@ fn run() -> Result<()> {
         Command::Import(command) => command.run(&session()?),
         Command::Export(command) => command.run(&session()?),
         Command::Drift(command) => command.run(&session()?),
+        Command::Person(command) => command.run(&session()?),
+        Command::Invitation(command) => command.run(&session()?),
+        Command::Group(command) => command.run(&session()?),
+        Command::Grant(command) => command.run(&session()?),
+        Command::Role(command) => command.run(&session()?),
+        Command::Token(command) => command.run(&global),
+        Command::Access(command) => command.run(&session()?),
+        Command::Explain(command) => command.run(&session()?),
+        Command::Audit(command) => command.run(&session()?),
+        Command::Login(command) => command.run(&global),
+        Command::Logout => sign_in::log_out(&session()?),
+        Command::Whoami => session()?.show(&["whoami"]),
+        Command::SignIn(command) => command.run(&session()?),
+        Command::Context(command) => command.run(&global),
     }
 }

@@ -13,6 +13,8 @@ use serde_json::Value;
 pub enum Output {
     Table,
     Json,
+    Jsonl,
+    Csv,
 }
 
 pub trait Tabular {
@@ -39,6 +41,26 @@ pub fn json(value: &impl serde::Serialize) -> Result<()> {
     Ok(())
 }
 
+pub fn json_line(value: &impl serde::Serialize) -> Result<()> {
+    let _ = writeln!(std::io::stdout(), "{}", serde_json::to_string(value)?);
+    Ok(())
+}
+
+/// Objects as CSV, with a column for each field of the first.
+pub fn csv(objects: &[Value]) {
+    let Some(first) = objects.first().and_then(Value::as_object) else { return };
+    let cell = |value: &Value| {
+        let text = printable(&text(value).unwrap_or_default()).into_owned();
+        // A spreadsheet would run it as a formula.
+        if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+    };
+    let mut writer = csv::Writer::from_writer(std::io::stdout());
+    let _ = writer.write_record(first.keys());
+    for object in objects {
+        let _ = writer.write_record(first.keys().map(|name| cell(&object[name])));
+    }
+}
+
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
@@ -54,20 +76,26 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
 
 /// An object as a table of its fields.
 pub fn fields(object: &Value) {
-    fn text(value: &Value) -> String {
-        let parts: Vec<_> = match value {
-            Value::Null => Vec::new(),
-            Value::String(text) => vec![text.clone()],
-            Value::Array(items) => items.iter().map(text).collect(),
-            Value::Object(fields) => {
-                fields.iter().map(|(name, value)| format!("{name}={}", text(value))).collect()
-            }
-            other => vec![other.to_string()],
-        };
-        joined(parts)
-    }
     let fields = object.as_object().into_iter().flatten();
-    table(&[], fields.map(|(name, value)| vec![name.clone(), text(value)]));
+    table(&[], fields.map(|(name, value)| vec![name.clone(), or_dash(&text(value))]));
+}
+
+/// A value on one line; `None` if there is nothing in it.
+fn text(value: &Value) -> Option<String> {
+    let (parts, between): (Vec<_>, _) = match value {
+        Value::Null => return None,
+        Value::String(text) => return Some(text.clone()),
+        Value::Array(items) => (items.iter().filter_map(text).collect(), ", "),
+        Value::Object(fields) => (
+            fields
+                .iter()
+                .filter_map(|(name, value)| Some(format!("{name}={}", text(value)?)))
+                .collect(),
+            " ",
+        ),
+        other => return Some(other.to_string()),
+    };
+    (!parts.is_empty()).then(|| parts.join(between))
 }
 
 pub fn or_dash(value: &Option<impl Display>) -> String {

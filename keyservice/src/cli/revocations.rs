@@ -1,12 +1,13 @@
 //! `keyvouch revoke` and `keyvouch revocation`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use keylist::{Fingerprint, Name, Note, PersonName, Span};
 
-use super::client::Client;
+use serde_json::{Value, json};
+
 use super::key_file::Named;
 use super::output::{Tabular, count, note, or_dash, relative, say};
-use super::{Session, key_file, receipt};
+use super::{Session, key_file, offboarding, receipt};
 use crate::api::revocations::{self as api, Lift, Receipt, Revocation, RevocationFilter, Revoked};
 
 /// Ban a key, or a person's keys, for good
@@ -32,9 +33,12 @@ pub struct Revoke {
     /// Although the service has never seen this fingerprint
     #[arg(long)]
     unseen: bool,
-    /// Although it is a CA, or a cluster's last break-glass key
+    /// Although it is a CA, a cluster's last break-glass key, or the last admin's
     #[arg(long)]
     force: bool,
+    /// Also take back, without asking, all that the person or the key's sign-ins made
+    #[arg(long, conflicts_with = "dry_run")]
+    with_made: bool,
     /// Say what would happen, and change nothing
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
@@ -81,27 +85,51 @@ pub enum Command {
     },
 }
 
-fn route(cluster: &Option<Name>) -> Vec<&str> {
+pub fn route(cluster: &Option<Name>) -> Vec<&str> {
     cluster.iter().flat_map(|name| ["clusters", name.as_str()]).chain(["revocations"]).collect()
 }
 
 impl Revoke {
     pub fn run(self, session: &Session) -> Result<()> {
-        let client = session.client()?;
-        let revoked = self.send(client, &self.request()?)?;
-        if !self.waiting.wait {
-            return session.print(&revoked, |revoked| {
-                describe(revoked, self.dry_run);
-                if !self.dry_run {
+        let request = self.request()?;
+        self.check_seen(session, &request)?;
+        let wait = self.waiting.wait.then_some(self.waiting.timeout);
+        let outcomes = session.each(wait, |client| {
+            let revoked: Revoked = client.post(&route(&self.cluster), &request)?;
+            if !session.is_all_contexts() {
+                session.in_text(|| describe(&revoked, self.dry_run));
+            }
+            let receipt =
+                wait.map(|timeout| receipt::wait(client, revoked.revocation.id.as_str(), timeout));
+            Ok((revoked, receipt.transpose()?))
+        })?;
+
+        let (mut replies, mut result) = (Vec::new(), Ok(()));
+        for (context, client, (revoked, receipt)) in &outcomes.answers {
+            session.in_text(|| {
+                if session.is_all_contexts() {
+                    say(format!("[{context}]"));
+                    describe(revoked, self.dry_run);
+                }
+                receipt.iter().for_each(receipt::print);
+                offboarding::print(revoked);
+                if receipt.is_none() && !self.dry_run {
                     note(format!(
                         "See which nodes enforce it: keyvouch revocation show {}",
                         revoked.revocation.id
                     ));
                 }
             });
+            if !self.dry_run {
+                result =
+                    result.and(offboarding::offer(client, revoked, self.with_made, self.force));
+            }
+            result = result.and(receipt.as_ref().map_or(Ok(()), receipt::complete));
+            replies
+                .push((context.clone(), Outcome { revoked, receipt: receipt.as_ref() }.merged()));
         }
-        session.in_text(|| describe(&revoked, false));
-        self.waiting.show(session, revoked.revocation.id.as_str())
+        session.print_each(replies)?;
+        outcomes.complete().and(result)
     }
 
     fn request(&self) -> Result<api::Revoke> {
@@ -120,18 +148,32 @@ impl Revoke {
         Ok(request)
     }
 
-    fn send(&self, client: &Client, request: &api::Revoke) -> Result<Revoked> {
-        if let Some(key) = request.fingerprint.filter(|_| !self.unseen) {
-            let trial: Revoked = client.post(
-                &route(&self.cluster),
-                &api::Revoke { dry_run: Some(true), ..request.clone() },
-            )?;
-            ensure!(
-                trial.seen,
+    /// A mistyped fingerprint must not look like success.
+    fn check_seen(&self, session: &Session, request: &api::Revoke) -> Result<()> {
+        let Some(key) = request.fingerprint.filter(|_| !self.unseen) else { return Ok(()) };
+        let trial = api::Revoke { dry_run: Some(true), force: Some(true), ..request.clone() };
+        let trials =
+            session.each(None, |client| client.post::<Revoked>(&route(&self.cluster), &trial))?;
+        if !trials.answers.iter().any(|(_, _, trial)| trial.seen) {
+            trials.complete()?;
+            bail!(
                 "the service has never seen {key}, so nothing was revoked; check it, or add --unseen"
             );
         }
-        client.post(&route(&self.cluster), request)
+        Ok(())
+    }
+}
+
+struct Outcome<'a> {
+    revoked: &'a Revoked,
+    receipt: Option<&'a Receipt>,
+}
+
+impl Outcome<'_> {
+    /// The two replies as one object: they agree in the fields that they share.
+    fn merged(&self) -> Value {
+        let objects = [json!(self.revoked), json!(self.receipt)].into_iter();
+        Value::Object(objects.filter_map(|object| object.as_object().cloned()).flatten().collect())
     }
 }
 
@@ -145,6 +187,17 @@ fn describe(Revoked { revocation, created, keys, .. }: &Revoked, is_dry_run: boo
         let scope =
             ban.cluster.as_ref().map_or("all clusters".into(), |name| format!("cluster {name}"));
         say(format!("{verb} {} in {scope}.", ban.fingerprint));
+    }
+    if let Some(person) = &revocation.person {
+        let verb = if is_dry_run { "Would take" } else { "Took" };
+        say(match &revocation.cluster {
+            Some(cluster) => {
+                format!("{verb} away any grants and roles of {person} in cluster {cluster}.")
+            }
+            None => format!(
+                "{verb} away any sign-ins, invitations, grants, roles and memberships of {person}."
+            ),
+        });
     }
     let id = if is_dry_run { String::new() } else { format!(" (revocation {})", revocation.id) };
     say(format!("It matched {}{id}.", count(revocation.grants_matched, "grant")));
@@ -175,7 +228,7 @@ impl Command {
                 let lifted =
                     session.client()?.post(&["revocations", &id, "lift"], &Lift { reason })?;
                 session.print(&lifted, |_: &Revocation| {
-                    say(format!("Lifted revocation {id}. Its grants stay removed."))
+                    say(format!("Lifted revocation {id}. The keys' own grants stay removed; a grant to a person on whom one is still registered holds again."))
                 })
             }
         }

@@ -5,7 +5,7 @@ pub mod tls;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -58,6 +58,18 @@ impl DataDir {
     /// Holds the address at which the service last listened, for the CLI on this host.
     pub fn local_url(&self) -> PathBuf {
         self.0.join("url")
+    }
+
+    /// Run as root, drops to the directory's owner, so as to leave no file that the service cannot use.
+    pub fn become_owner(&self) -> Result<()> {
+        let found =
+            fs::metadata(&self.0).with_context(|| format!("cannot open {}", self.0.display()))?;
+        if nix::unistd::geteuid().is_root() && found.uid() != 0 {
+            nix::unistd::setgroups(&[])?;
+            nix::unistd::setgid(found.gid().into())?;
+            nix::unistd::setuid(found.uid().into())?;
+        }
+        Ok(())
     }
 
     /// Makes the directory if need be, and keeps other services out of it while the result lives.

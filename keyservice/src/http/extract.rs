@@ -28,6 +28,14 @@ impl Peer {
     }
 }
 
+impl FromRequestParts<App> for Peer {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &App) -> Result<Self> {
+        Ok(Self(Self::of(parts)))
+    }
+}
+
 fn bearer(parts: &Parts) -> &str {
     let header = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
     let token = header.and_then(|header| header.split_once(' '));

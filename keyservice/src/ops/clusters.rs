@@ -108,7 +108,7 @@ impl Service {
             return Err(Kind::Conflict
                 .because(format!("the cluster has {active} nodes; remove them first")));
         }
-        if !force && (holding > 0 || write.db.has_key_grants(&cluster.name).await?) {
+        if !force && (holding > 0 || write.db.has_grants(&cluster.name).await?) {
             return Err(Kind::Conflict.because(
                 "force: the cluster has grants, or removed nodes that would get no more revocations; \
                  to remove it all the same, add --force",

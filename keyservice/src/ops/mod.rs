@@ -1,23 +1,32 @@
 //! What the service does. Each operation checks its caller's permission, and each write goes
 //! through [`write::Write`], which adds the audit record and the new lists to its transaction.
 
+pub mod access;
 pub mod actor;
+pub mod audit;
 pub mod clusters;
 pub mod drift;
 pub mod enrolment;
 pub mod fleet;
+pub mod grants;
+pub mod groups;
 pub mod import;
 pub mod join_tokens;
 pub mod keys;
 pub mod logins;
 pub mod nodes;
+pub mod people;
 pub mod receipts;
 pub mod revocations;
+pub mod roles;
 pub mod setup;
+pub mod sign_ins;
 
 mod error;
 mod housekeeping;
 mod lists;
+mod offboarding;
+mod proofs;
 mod terms;
 mod write;
 
@@ -55,6 +64,11 @@ impl Service {
         let fleet = Fleet::default();
         store.read().await?.all_clusters().await?.into_iter().for_each(|c| fleet.publish(c));
         Ok(Self { store, keyring, reach, fleet })
+    }
+
+    /// In PEM.
+    pub fn tls_authority(&self) -> &str {
+        &self.keyring.tls_authority.certificate
     }
 
     /// Whether the database answers.

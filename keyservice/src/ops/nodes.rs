@@ -140,3 +140,25 @@ pub(super) async fn find(db: &mut Db, cluster: &ClusterRow, node: &str) -> Resul
     let listed_by = format!("node list {}", cluster.name);
     db.node(&cluster.name, node).await?.ok_or_else(|| Error::not_found("node", node, &listed_by))
 }
+
+/// The one active node of this name in any of the clusters.
+pub(super) async fn locate(
+    db: &mut Db,
+    among: &[keylist::Name],
+    name: &str,
+) -> Result<(ClusterRow, NodeRow)> {
+    let mut found = Vec::new();
+    for cluster in among {
+        found.extend(db.active_node(cluster, name).await?);
+    }
+    if let [first, second, ..] = &found[..] {
+        let (first, second) = (&first.cluster, &second.cluster);
+        return Err(Error::invalid(
+            "cluster",
+            format!("both {first} and {second} have a node {name}; add --cluster"),
+        ));
+    }
+    let missing = || Error::not_found("node", name, "node list CLUSTER");
+    let node = found.pop().ok_or_else(missing)?;
+    Ok((db.cluster(node.cluster.as_str()).await?.ok_or_else(missing)?, node))
+}

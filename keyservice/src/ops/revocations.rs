@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use keylist::{Fingerprint, Line, Name, PersonName};
+use keylist::{Fingerprint, Line, PersonName};
 use serde_json::json;
 
 use super::actor::Actor;
@@ -54,16 +54,17 @@ impl Service {
             Target::Key(key) => {
                 let keys = vec![Ban { fingerprint: key, cluster: scope.clone() }];
                 if let Some(revocation) = write.db.same_revocation(&key, scope.as_ref()).await? {
-                    return Ok(Revoked { revocation, created: false, seen: true, keys });
+                    return write.outcome(revocation, keys, false, true).await;
                 }
                 (Some(key), None, keys, write.db.knows_key(&key).await?)
             }
             Target::Person(person) => {
-                let bans = bans_of_person(&mut write, &person, scope.as_ref()).await?;
+                let bans = write.bans_of_person(&person, scope.as_ref()).await?;
                 (None, Some(person), bans, true)
             }
         };
 
+        let had_admin = write.db.has_admin(write.origin.at).await?;
         let (mut matched, mut marked) = (BTreeSet::new(), Vec::new());
         for (cluster, keys) in by_cluster(&mut write.db, &bans).await? {
             let covers = write.db.covers(&cluster.name, &keys).await?;
@@ -94,12 +95,20 @@ impl Service {
             write.db.insert_mark(&revocation.id, cluster).await?;
         }
 
-        let created = request.dry_run != Some(true);
-        if created {
-            let detail = json!({ "revocation": revocation, "keys": bans, "grants": matched });
-            write.commit("revocation.create", revocation.cluster.as_ref(), &detail).await?;
+        write.shut_out(&revocation, &bans).await?;
+        if request.force != Some(true) && had_admin && !write.db.has_admin(write.origin.at).await? {
+            return Err(Kind::Conflict.because(
+                "force: this is the last admin's last key; make another admin first, or add --force \
+                 and then run `keyvouch token reset-admin` on the service's host",
+            ));
         }
-        Ok(Revoked { revocation, created, seen, keys: bans })
+
+        let revoked = write.outcome(revocation, bans, request.dry_run != Some(true), seen).await?;
+        if revoked.created {
+            let detail = json!({ "revocation": revoked.revocation, "keys": revoked.keys, "grants": matched });
+            write.commit("revocation.create", revoked.revocation.cluster.as_ref(), &detail).await?;
+        }
+        Ok(revoked)
     }
 
     /// The keys may be granted again. The grants that the revocation removed stay removed.
@@ -148,26 +157,6 @@ fn target(request: &Revoke) -> Result<Target> {
             "give exactly one of `fingerprint`, `public_key` and `person`",
         )),
     }
-}
-
-/// An attributed key is banned only where it was attributed, so that nobody can get another's key
-/// banned by mislabelling it.
-async fn bans_of_person(
-    write: &mut Write<'_>,
-    person: &PersonName,
-    scope: Option<&Name>,
-) -> Result<Vec<Ban>> {
-    let mut attributed = write.db.attributed_keys(person).await?;
-    attributed.retain(|(_, cluster)| scope.is_none_or(|scope| scope == cluster));
-    if attributed.is_empty() {
-        return Err(Kind::NotFound.because(format!(
-            "person: no key is attributed to `{person}`; see `keyvouch key list`"
-        )));
-    }
-    Ok(attributed
-        .into_iter()
-        .map(|(fingerprint, cluster)| Ban { fingerprint, cluster: Some(cluster) })
-        .collect())
 }
 
 /// Each cluster that the bans concern, with the keys banned there.

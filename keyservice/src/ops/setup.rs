@@ -1,22 +1,27 @@
 //! What is done on the service's own host, with the data directory as the credential.
 
-use keylist::Digest;
+use serde_json::json;
 
 use super::actor::Actor;
 use super::{Result, Service};
-use crate::api::roles::{HeldRole, Role};
+use crate::api::roles::Role;
 use crate::data_dir::{DataDir, write_file};
-use crate::secret;
 
-/// Ties a new database to the keys, and makes the admin token.
-pub async fn first_run(service: &Service, dir: &DataDir) -> Result<()> {
-    let mut write = service.begin(&Actor::named("host", None)).await?;
-    write.db.set_owner(&service.keyring.first_root.to_string()).await?;
-    let (id, token) = (secret::id("t"), secret::token("kva"));
-    let name = "admin".parse().map_err(anyhow::Error::from)?;
-    let admin = HeldRole { role: Role::Admin, cluster: None };
-    write.db.insert_token((&id, &name), Digest::of(&token), &admin, None, &write.origin).await?;
+const HOST: &str = "host";
+
+/// Makes the admin token anew, ending the one before. A new database is tied to the keys with it.
+pub async fn reset_admin_token(service: &Service, dir: &DataDir) -> Result<()> {
+    let mut write = service.begin(&Actor::named(HOST, None)).await?;
+    let is_new = write.db.owner().await?.is_none();
+    if is_new {
+        write.db.set_owner(&service.keyring.first_root.to_string()).await?;
+    }
+    let ended = write.db.delete_tokens_made_by(HOST).await?;
+    let new = write
+        .issue_token("admin".parse().map_err(anyhow::Error::from)?, Role::Admin, None, None)
+        .await?;
     // First, so that no crash leaves a service whose token nobody has.
-    write_file(&dir.admin_token(), &format!("{token}\n"), 0o600)?;
-    write.commit("service.create", None, &serde_json::json!({ "token": id })).await.map(drop)
+    write_file(&dir.admin_token(), &format!("{}\n", new.token), 0o600)?;
+    let action = if is_new { "service.create" } else { "token.reset" };
+    write.commit(action, None, &json!({ "token": new.details.id, "ended": ended })).await.map(drop)
 }

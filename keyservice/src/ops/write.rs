@@ -3,11 +3,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keylist::{Fingerprint, Name};
+use keylist::{Fingerprint, Name, PersonName};
 use serde::Serialize;
 
 use super::actor::Actor;
-use super::{Result, Service, find_cluster, lists, now};
+use super::{Kind, Result, Service, find_cluster, lists, now};
 use crate::api::roles::Role;
 use crate::store::audit::Entry;
 use crate::store::clusters::ClusterRow;
@@ -19,6 +19,9 @@ pub(super) struct Write<'a> {
     pub db: Db,
     pub origin: Origin,
     touched: BTreeMap<Name, Touched>,
+    /// People whose keys the commit looks up again.
+    changing: Vec<PersonName>,
+    must_keep_admin: bool,
 }
 
 /// A cluster that gets a new generation.
@@ -32,8 +35,8 @@ impl Service {
     pub(super) async fn begin(&self, actor: &Actor) -> Result<Write<'_>> {
         let mut db = self.store.write().await?;
         // The write before this one may have taken the actor's rights away.
-        let actor = match actor.credential {
-            Some(credential) => Actor::identify(&mut db, credential, actor.address).await?,
+        let actor = match &actor.credential {
+            Some(credential) => Actor::identify(&mut db, credential.digest, actor.address).await?,
             None => actor.clone(),
         };
         Ok(Write {
@@ -42,6 +45,8 @@ impl Service {
             origin: actor.origin(now()),
             actor,
             touched: BTreeMap::new(),
+            changing: Vec::new(),
+            must_keep_admin: false,
         })
     }
 
@@ -74,6 +79,31 @@ impl Write<'_> {
         self.touched.entry(cluster.name.clone()).or_insert_with(untouched)
     }
 
+    /// Call it before changing these people, their keys or their memberships. Every cluster whose
+    /// list holds their keys before or after gets a new generation.
+    pub async fn changing(&mut self, people: &[PersonName]) -> Result<()> {
+        self.keep_an_admin().await?;
+        self.changing.extend_from_slice(people);
+        self.touch_reach_of(people).await
+    }
+
+    async fn touch_reach_of(&mut self, people: &[PersonName]) -> Result<()> {
+        let mut reach = self.db.reach_of(people).await?;
+        reach.sort_unstable();
+        for keys in reach.chunk_by(|a, b| a.0 == b.0) {
+            if let Some(cluster) = self.db.cluster(keys[0].0.as_str()).await? {
+                self.touch(&cluster).keys.extend(keys.iter().map(|(_, key)| key));
+            }
+        }
+        Ok(())
+    }
+
+    /// Call it before a change that could remove the last admin, and the commit refuses if it has.
+    pub async fn keep_an_admin(&mut self) -> Result<()> {
+        self.must_keep_admin |= self.db.has_admin(self.origin.at).await?;
+        Ok(())
+    }
+
     /// Returns the touched clusters as they now are.
     pub async fn commit(
         mut self,
@@ -81,15 +111,24 @@ impl Write<'_> {
         cluster: Option<&Name>,
         detail: &(impl Serialize + Sync),
     ) -> Result<Vec<ClusterRow>> {
-        let entry = Entry {
+        if self.must_keep_admin && !self.db.has_admin(self.origin.at).await? {
+            return Err(
+                Kind::Conflict.because("this would remove the last admin; make another one first")
+            );
+        }
+        let changing = std::mem::take(&mut self.changing);
+        self.touch_reach_of(&changing).await?;
+        let mut entry = Entry {
+            seq: 0,
+            hash: String::new(),
             at: self.origin.at,
             actor: self.actor.name,
             address: self.actor.address.map(|address| address.to_string()),
             action: action.into(),
-            cluster: cluster.cloned(),
+            cluster: cluster.map(Name::to_string),
             detail: serde_json::to_string(detail).map_err(anyhow::Error::from)?,
         };
-        let record = self.db.append_audit(&entry).await?;
+        let record = self.db.append_audit(&mut entry).await?;
         let mut clusters = Vec::new();
         for Touched { mut cluster, keys } in self.touched.into_values() {
             cluster.root =

@@ -3,38 +3,65 @@
 use anyhow::Result;
 use keylist::{Digest, Name, Time};
 
-use super::Db;
+use super::{Db, Window};
+use crate::api::Listing;
+use crate::api::audit::AuditFilter;
 
+/// All text, so that a record which was tampered with can still be read and named.
 #[derive(Debug, Clone)]
 pub struct Entry {
+    pub seq: i64,
     pub at: Time,
     pub actor: String,
     pub address: Option<String>,
     pub action: String,
-    pub cluster: Option<Name>,
+    pub cluster: Option<String>,
     /// JSON, kept as the exact text that is hashed.
     pub detail: String,
+    pub hash: String,
 }
 
+row!(Entry { seq, at, actor, address, action, cluster, detail, hash });
+
 impl Entry {
-    /// Its link of the chain, as record `seq` after the record with the hash `previous`.
-    pub fn hash(&self, seq: i64, previous: Digest) -> Digest {
-        let Self { at, actor, address, action, cluster, detail } = self;
+    /// What its hash must be, after a record with the hash `previous`.
+    pub fn link(&self, previous: Digest) -> Digest {
+        let Self { seq, at, actor, address, action, cluster, detail, hash: _ } = self;
         let head = serde_json::json!([seq, at, actor, address, action, cluster]);
         previous.then(format!("{head}{detail}"))
     }
 }
 
 impl Db {
-    /// Returns the new record's hash.
-    pub async fn append_audit(&mut self, entry: &Entry) -> Result<Digest> {
+    /// Gives the entry its `seq` and `hash`, and returns the hash.
+    pub async fn append_audit(&mut self, entry: &mut Entry) -> Result<Digest> {
         let last =
             self.first(sql!("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1")).await?;
-        let (last, previous): (i64, Digest) = last.unwrap_or_default();
-        let (seq, hash) = (last + 1, entry.hash(last + 1, previous));
-        let Entry { at, actor, address, action, cluster, detail } = entry;
+        let (last, previous): (i64, String) = last.unwrap_or_default();
+        entry.seq = last + 1;
+        // A damaged trail is for `verify` to name; it must not stop a revocation.
+        let link = entry.link(previous.parse().unwrap_or_default());
+        entry.hash = link.to_string();
+        let Entry { seq, at, actor, address, action, cluster, detail, hash } = &*entry;
         let row = values![seq, at, actor, address, action, cluster, detail, hash];
         self.run_values("INSERT INTO audit", vec![row], "").await?;
-        Ok(hash)
+        Ok(link)
+    }
+
+    /// The records of these clusters; for `None`, all records.
+    pub async fn audit(
+        &mut self,
+        among: Option<&[Name]>,
+        f: &AuditFilter,
+        window: Window,
+    ) -> Result<Listing<Entry>> {
+        let sql = super::roles::scoped("audit", among)
+            .and("cluster = ?", &f.cluster)
+            .and("SUBSTR(actor, 1, LENGTH(?)) = ?", &f.actor)
+            .and("SUBSTR(action, 1, LENGTH(?)) = ?", &f.action)
+            .and("REPLACE(detail, ?, '') <> detail", &f.about)
+            .and("at >= ?", &f.since)
+            .and("at <= ?", &f.until);
+        self.listing(sql, window).await
     }
 }

@@ -73,8 +73,8 @@ impl Db {
         .await
     }
 
-    pub async fn has_key_grants(&mut self, cluster: &Name) -> Result<bool> {
-        self.exists(sql!("SELECT 1 FROM key_grants WHERE cluster = ?", cluster)).await
+    pub async fn has_grants(&mut self, cluster: &Name) -> Result<bool> {
+        self.exists(sql!("SELECT 1 FROM key_grants WHERE cluster = ? UNION ALL SELECT 1 FROM team_grants WHERE cluster = ?", cluster, cluster)).await
     }
 
     /// The keys attributed to a person, each with the cluster that attributed it.

@@ -4,7 +4,12 @@ use anyhow::Result;
 use keylist::list::{Edited, Grant};
 use keylist::{Account, Digest, Fingerprint, Name, Options, PersonName, PublicKey, Selector, Time};
 
-use super::Db;
+use super::{Db, Window};
+use crate::api::access::{AccessFilter, Via};
+use crate::api::{Cursor, Listing};
+
+/// The two views of covers. They are asked one by one, so that each uses its indexes.
+const VIEWS: [&str; 2] = ["key_covers", "team_covers"];
 
 /// One grant as it applies to one key.
 #[derive(Debug, Clone)]
@@ -20,6 +25,8 @@ pub struct Cover {
     pub expires_at: Option<Time>,
     pub break_glass: bool,
     pub person: Option<PersonName>,
+    pub via: Via,
+    pub group: Option<Name>,
 }
 
 row!(Cover {
@@ -34,6 +41,8 @@ row!(Cover {
     expires_at,
     break_glass,
     person,
+    via,
+    group: "group_name"
 });
 
 impl Cover {
@@ -46,15 +55,57 @@ impl Cover {
 impl Db {
     /// The grants that cover these keys, by key and then oldest first.
     pub async fn covers(&mut self, cluster: &Name, keys: &[Fingerprint]) -> Result<Vec<Cover>> {
-        let sql = sql!("SELECT * FROM key_grants WHERE cluster = ?", cluster);
-        let mut covers: Vec<Cover> = self.all_in(sql, "fingerprint", keys).await?;
+        let mut covers = Vec::<Cover>::new();
+        for view in VIEWS {
+            covers.extend(
+                self.all_in(
+                    sql!("SELECT * FROM {view} WHERE cluster = ?", cluster),
+                    "fingerprint",
+                    keys,
+                )
+                .await?,
+            );
+        }
         covers.sort_by_key(|cover| (cover.fingerprint, cover.seq));
         Ok(covers)
     }
 
     pub async fn break_glass_covers(&mut self, cluster: &Name) -> Result<Vec<Cover>> {
-        self.all(sql!("SELECT * FROM key_grants WHERE break_glass = 1 AND cluster = ?", cluster))
-            .await
+        let [keys, teams] = VIEWS.map(|view| {
+            sql!("SELECT * FROM {view} WHERE break_glass = 1 AND cluster = ?", cluster)
+        });
+        self.all(keys.then(sql!("UNION ALL")).then(teams)).await
+    }
+
+    /// A page of whole grants, oldest first: that of a group may take it past its limit.
+    pub async fn matching_covers(
+        &mut self,
+        among: &[Name],
+        f: &AccessFilter,
+        window: Window,
+    ) -> Result<Listing<Cover>> {
+        let matching = |view| {
+            sql!("SELECT * FROM {view} WHERE 1 = 1")
+                .and_in("cluster", among)
+                .and("person = ? OR fingerprint IN (SELECT fingerprint FROM person_keys WHERE person = ?)", &f.person)
+                .and("fingerprint = ?", &f.fingerprint)
+                .and("account = ?", &f.account)
+        };
+        let (mut items, mut ends) = (Vec::<Cover>::new(), Vec::new());
+        for view in VIEWS {
+            let page = self.listing(matching(view), window).await?;
+            items.extend(page.items);
+            ends.extend(page.next.map(|next| next.0));
+        }
+        let end = ends.into_iter().min();
+        if let Some(end) = end {
+            items.retain(|cover| cover.seq < end);
+            for view in VIEWS {
+                items.extend(self.all(matching(view).and("seq = ?", &Some(end))).await?);
+            }
+        }
+        items.sort_by_key(|cover| cover.seq);
+        Ok(Listing { items, next: end.map(Cursor) })
     }
 
     /// Notes that the cluster's list holds these keys, each given as its covers.
@@ -77,12 +128,14 @@ impl Db {
         self.run_values("INSERT INTO listed_keys", keys.iter().map(row).collect(), keep_flags).await
     }
 
-    /// Whether the service has ever met this key: in a list, a revocation or a login.
+    /// Whether the service has ever met this key: in a list, a revocation or a login, or on a person.
     pub async fn knows_key(&mut self, key: &Fingerprint) -> Result<bool> {
         self.exists(sql!(
             "SELECT 1 FROM listed_keys WHERE fingerprint = ?
              UNION ALL SELECT 1 FROM bans WHERE fingerprint = ?
-             UNION ALL SELECT 1 FROM logins WHERE fingerprint = ?",
+             UNION ALL SELECT 1 FROM logins WHERE fingerprint = ?
+             UNION ALL SELECT 1 FROM registrations WHERE fingerprint = ?",
+            key,
             key,
             key,
             key

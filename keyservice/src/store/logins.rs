@@ -71,12 +71,12 @@ impl Db {
         let add_end = "ON CONFLICT (node, id) DO UPDATE SET
             ended_at = COALESCE(logins.ended_at, excluded.ended_at), cut = COALESCE(logins.cut, excluded.cut)";
         self.run_values("INSERT INTO logins", vec![row], add_end).await?;
-        self.run(sql!(
-            "UPDATE key_grants SET last_used_at = ? WHERE id = ? AND cluster = ? AND COALESCE(last_used_at, 0) < ?",
-            e.started_at, e.grant, node.cluster, e.started_at
-        ))
-        .await
-        .map(drop)
+        for table in ["key_grants", "team_grants"] {
+            self.run(sql!(
+            "UPDATE {table} SET last_used_at = ? WHERE id = ? AND cluster = ? AND COALESCE(last_used_at, 0) < ?",
+            e.started_at, e.grant, node.cluster, e.started_at)).await?;
+        }
+        Ok(())
     }
 
     pub async fn end_logins_before(&mut self, node: &Name, booted: Time) -> Result<()> {

@@ -5,8 +5,11 @@ use sqlx::Executor;
 
 use super::Store;
 
-const MIGRATIONS: &[&str] =
-    &[include_str!("migrations/1-clusters.sql"), include_str!("migrations/3-drift.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/1-clusters.sql"),
+    include_str!("migrations/2-teams.sql"),
+    include_str!("migrations/3-drift.sql"),
+];
 
 /// Applies those that are due, all or none.
 pub(super) async fn run(store: &Store) -> Result<()> {

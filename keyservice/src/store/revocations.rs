@@ -98,6 +98,11 @@ impl Db {
         self.all_in(sql, "fingerprint", keys).await
     }
 
+    /// The clusters in which the key is banned; `None` among them stands for all.
+    pub async fn bans_of_key(&mut self, key: &Fingerprint) -> Result<Vec<Option<Name>>> {
+        self.all(sql!("SELECT cluster FROM bans WHERE fingerprint = ? AND lifted = 0", key)).await
+    }
+
     pub async fn keys_banned_everywhere(&mut self) -> Result<Vec<Fingerprint>> {
         self.all(sql!("SELECT fingerprint FROM bans WHERE lifted = 0 AND cluster IS NULL")).await
     }

@@ -124,6 +124,12 @@ impl Db {
         Ok(self.all(sql).await?.into_iter().next())
     }
 
+    /// Two things read from the first row.
+    pub(super) async fn first_pair<A: Row, B: Row>(&mut self, sql: Sql) -> Result<Option<(A, B)>> {
+        let rows = sql.query().fetch_all(self.connection()).await?;
+        rows.first().map(|row| Ok((A::read(row)?, B::read(row)?))).transpose()
+    }
+
     pub(super) async fn one<T: Row>(&mut self, sql: Sql) -> Result<T> {
         self.first(sql).await?.context("a query returned no row")
     }

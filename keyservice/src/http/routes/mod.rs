@@ -1,13 +1,18 @@
 //! Every route. The attribute on each handler is also its entry in the OpenAPI document.
 
+mod answers;
 mod clusters;
 mod drift;
+mod grants;
 mod health;
 mod join_tokens;
 mod keys;
 mod node_protocol;
 mod nodes;
+mod people;
 mod revocations;
+mod roles;
+mod sign_ins;
 
 use axum::http::StatusCode;
 use utoipa_axum::router::OpenApiRouter;
@@ -30,6 +35,11 @@ pub fn all() -> Routes {
         join_tokens::routes(),
         nodes::routes(),
         drift::routes(),
+        people::routes(),
+        grants::routes(),
+        roles::routes(),
+        sign_ins::routes(),
+        answers::routes(),
         node_protocol::routes(),
     ];
     parts.into_iter().fold(Routes::new(), Routes::merge)

@@ -1,0 +1,251 @@
+//! `keyvouch person` and `keyvouch invitation`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use keylist::{Account, Name, PersonName, Span};
+
+use super::Session;
+use super::client::Client;
+use super::key_file::{self, Named};
+use super::output::{Tabular, instant, joined, note, or_dash, relative, say, table};
+use super::signer::Signer;
+use crate::api::Paging;
+use crate::api::people::{
+    ChangePerson, CreatePerson, Person, PersonFilter, PersonKey, RegisterKey,
+};
+use crate::api::sign_ins::{Caller, Invitation, Invite, NewInvitation, REGISTER};
+
+/// Manage people and their registered keys
+#[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  keyvouch person invite ann > invitation.txt
+  keyvouch person key add ~/.ssh/id_ed25519_sk
+  keyvouch person key add --person bob bob.pub
+  keyvouch person suspend bob")]
+pub enum Command {
+    /// Let a person register a key of their own, adding them if need be. Prints the invitation
+    Invite {
+        name: PersonName,
+        /// How long it can be used, 7d at most [default: 24h]
+        #[arg(long, value_name = "DURATION")]
+        ttl: Option<Span>,
+    },
+    /// Add a person
+    Add {
+        name: PersonName,
+        /// The account that is their own on nodes [default: their name]
+        #[arg(long)]
+        login: Option<Account>,
+    },
+    /// Change the account that is a person's own on nodes
+    Set {
+        name: PersonName,
+        #[arg(long)]
+        login: Account,
+    },
+    /// List people
+    List {
+        #[arg(long)]
+        group: Option<Name>,
+    },
+    /// Show a person, with their keys and groups [default: you]
+    Show { name: Option<PersonName> },
+    /// End a person's sign-ins, and hold back the grants to them and their groups
+    Suspend { name: PersonName },
+    /// End a suspension
+    Resume { name: PersonName },
+    /// Remove a person without banning their keys. For a leaver, use `keyvouch revoke --person`
+    Remove { name: PersonName },
+    /// Register and remove keys
+    #[command(subcommand)]
+    Key(Keys),
+}
+
+#[derive(clap::Subcommand)]
+pub enum Keys {
+    /// Register a key: on yourself by signing with it, or as an admin on anyone
+    Add {
+        /// Your key, private or in ssh-agent; with --person, a public key file
+        key: PathBuf,
+        #[arg(long)]
+        person: Option<PersonName>,
+    },
+    /// Remove a registered key, and end its sign-ins
+    Remove {
+        #[arg(value_name = "FINGERPRINT|FILE")]
+        key: String,
+        /// [default: you]
+        #[arg(long)]
+        person: Option<PersonName>,
+    },
+}
+
+/// The named person, or else whoever is signed in.
+fn or_self(client: &Client, name: Option<PersonName>) -> Result<PersonName> {
+    let own =
+        || client.get::<Caller>(&["whoami"])?.person.context("a token is no person; name one");
+    name.map_or_else(own, Ok)
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let change = |name: &PersonName, login, suspended, done: &str| {
+            let person = session
+                .client()?
+                .patch(&["people", name.as_str()], &ChangePerson { login, suspended })?;
+            session.print(&person, |_: &Person| say(format!("{name} {done}")))
+        };
+        match self {
+            Self::Invite { name, ttl } => {
+                let new =
+                    session.client()?.post(&["invitations"], &Invite { person: name, ttl })?;
+                session.print(&new, |NewInvitation { invitation, token, urls }| {
+                    say(token);
+                    note(format!(
+                        "Send it to {} in private. Once, until {}, they can run:",
+                        invitation.person,
+                        instant(invitation.expires_at)
+                    ));
+                    note(format!(
+                        "  keyvouch login {} --invitation-file FILE",
+                        joined(urls.first())
+                    ));
+                })
+            }
+            Self::Add { name, login } => {
+                let person = session.client()?.post(&["people"], &CreatePerson { name, login })?;
+                session.print(&person, |person: &Person| say(format!("Added {}.", person.name)))
+            }
+            Self::Set { name, login } => change(
+                &name,
+                Some(login.clone()),
+                None,
+                &format!("now has the login name {login}."),
+            ),
+            Self::List { group } => {
+                let empty = "No such people. Invite one: keyvouch person invite NAME";
+                session.list::<Person>(
+                    &["people"],
+                    &PersonFilter { group, ..PersonFilter::default() },
+                    empty,
+                )
+            }
+            Self::Show { name } => {
+                let client = session.client()?;
+                session.print(&client.get(&["people", or_self(client, name)?.as_str()])?, describe)
+            }
+            Self::Suspend { name } => change(
+                &name,
+                None,
+                Some(true),
+                "is suspended. Keys that were granted one by one still work.",
+            ),
+            Self::Resume { name } => change(&name, None, Some(false), "is active."),
+            Self::Remove { name } => {
+                session.remove(&["people", name.as_str()], &format!("Removed {name}."))
+            }
+            Self::Key(command) => command.run(session),
+        }
+    }
+}
+
+fn describe(person: &Person) {
+    table(Person::HEADER, [person.row()]);
+    if !person.keys.is_empty() {
+        let row = |key: &PersonKey| {
+            cells![
+                key.fingerprint,
+                key.public_key.algorithm(),
+                relative(Some(key.created_at)),
+                or_dash(&key.note)
+            ]
+        };
+        say("");
+        table(&["KEY", "TYPE", "ADDED", "NOTE"], person.keys.iter().map(row));
+    }
+}
+
+impl Keys {
+    fn run(self, session: &Session) -> Result<()> {
+        let client = session.client()?;
+        match self {
+            Self::Add { key, person: Some(person) } => {
+                let Named::Line(line) = key_file::named(&key.to_string_lossy())? else {
+                    bail!("give the public key's file")
+                };
+                register(
+                    session,
+                    &person,
+                    &RegisterKey { public_key: Some(line), proof: None, note: None },
+                )
+            }
+            Self::Add { key, person: None } => {
+                let (person, signer) =
+                    (or_self(client, None)?, Signer::candidates(Some(&key))?.remove(0));
+                let proof = Some(signer.prove(client, REGISTER)?);
+                register(
+                    session,
+                    &person,
+                    &RegisterKey { public_key: None, proof, note: signer.comment },
+                )
+            }
+            Self::Remove { key, person } => {
+                let (person, key) =
+                    (or_self(client, person)?, key_file::fingerprint(&key)?.to_string());
+                session.remove(
+                    &["people", person.as_str(), "keys", &key],
+                    &format!("Removed {key} from {person}."),
+                )
+            }
+        }
+    }
+}
+
+fn register(session: &Session, person: &PersonName, request: &RegisterKey) -> Result<()> {
+    let key = session.client()?.post(&["people", person.as_str(), "keys"], request)?;
+    session
+        .print(&key, |key: &PersonKey| say(format!("Registered {} on {person}.", key.fingerprint)))
+}
+
+/// List and withdraw invitations. `keyvouch person invite` makes one
+#[derive(clap::Subcommand)]
+pub enum Invitations {
+    /// List open invitations
+    List,
+    /// Withdraw an invitation
+    Remove { id: String },
+}
+
+impl Invitations {
+    pub fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::List => session.list::<Invitation>(
+                &["invitations"],
+                &Paging::default(),
+                "No open invitations.",
+            ),
+            Self::Remove { id } => {
+                session.remove(&["invitations", &id], &format!("Withdrew invitation {id}."))
+            }
+        }
+    }
+}
+
+impl Tabular for Person {
+    const HEADER: &[&str] = &["NAME", "LOGIN", "STATE", "KEYS", "GROUPS"];
+
+    fn row(&self) -> Vec<String> {
+        let state = if self.suspended_at.is_some() { "suspended" } else { "active" };
+        cells![self.name, or_dash(&self.login), state, self.keys.len(), joined(&self.groups)]
+    }
+}
+
+impl Tabular for Invitation {
+    const HEADER: &[&str] = &["ID", "PERSON", "EXPIRES", "MADE BY"];
+
+    fn row(&self) -> Vec<String> {
+        cells![self.id, self.person, relative(Some(self.expires_at)), self.created_by]
+    }
+}

@@ -1,0 +1,60 @@
+//! Who can get in, why, and what has happened.
+
+use axum::extract::State;
+use utoipa_axum::routes;
+
+use super::{App, Reply, Routes};
+use crate::api::Listing;
+use crate::api::access::{Access, AccessFilter, Explanation, Question};
+use crate::api::audit::{AuditFilter, AuditRecord, Verification, Verify};
+use crate::http::extract::{Json, Path, Query};
+use crate::ops::actor::Actor;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_access))
+        .routes(routes!(explain))
+        .routes(routes!(list_audit))
+        .routes(routes!(verify_audit))
+}
+
+/// List the ways in, each with its grant
+#[utoipa::path(get, path = "/v1/access", params(AccessFilter), responses((status = 200, body = Listing<Access>)))]
+async fn list_access(
+    State(app): State<App>,
+    actor: Actor,
+    Query(query): Query<AccessFilter>,
+) -> Reply<Listing<Access>> {
+    app.access(&actor, query).await.map(Json)
+}
+
+/// Say why a node admits or refuses a key
+#[utoipa::path(get, path = "/v1/explain/{node}", params(Question), responses((status = 200, body = Explanation)))]
+async fn explain(
+    State(app): State<App>,
+    actor: Actor,
+    Path(node): Path<String>,
+    Query(query): Query<Question>,
+) -> Reply<Explanation> {
+    app.explain(&actor, &node, query).await.map(Json)
+}
+
+/// List the audit trail, oldest first
+#[utoipa::path(get, path = "/v1/audit", params(AuditFilter), responses((status = 200, body = Listing<AuditRecord>)))]
+async fn list_audit(
+    State(app): State<App>,
+    actor: Actor,
+    Query(query): Query<AuditFilter>,
+) -> Reply<Listing<AuditRecord>> {
+    app.audit(&actor, query).await.map(Json)
+}
+
+/// Verify the audit trail's hash chain
+#[utoipa::path(get, path = "/v1/audit/verify", params(Verify), responses((status = 200, body = Verification)))]
+async fn verify_audit(
+    State(app): State<App>,
+    actor: Actor,
+    Query(query): Query<Verify>,
+) -> Reply<Verification> {
+    app.verify_audit(&actor, query).await.map(Json)
+}

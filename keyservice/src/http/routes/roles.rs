@@ -1,0 +1,89 @@
+//! Roles and API tokens.
+
+use axum::extract::State;
+use utoipa_axum::routes;
+
+use super::{App, Created, Done, Reply, Routes, created, created_if, done};
+use crate::api::roles::{AddRole, CreateToken, NewToken, RoleBinding, Token};
+use crate::api::{Listing, Paging};
+use crate::http::extract::{Json, Path, Query};
+use crate::ops::actor::Actor;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_roles, add_role))
+        .routes(routes!(show_role, remove_role))
+        .routes(routes!(list_tokens, create_token))
+        .routes(routes!(show_token, remove_token))
+}
+
+/// List the roles of people and groups
+#[utoipa::path(get, path = "/v1/roles", params(Paging), responses((status = 200, body = Listing<RoleBinding>)))]
+async fn list_roles(
+    State(app): State<App>,
+    actor: Actor,
+    Query(query): Query<Paging>,
+) -> Reply<Listing<RoleBinding>> {
+    app.role_bindings(&actor, query).await.map(Json)
+}
+
+/// Give a person or a group a role
+#[utoipa::path(post, path = "/v1/roles", responses(
+    (status = 201, body = RoleBinding),
+    (status = 200, body = RoleBinding, description = "It was there already."),
+))]
+async fn add_role(
+    State(app): State<App>,
+    actor: Actor,
+    Json(body): Json<AddRole>,
+) -> Created<RoleBinding> {
+    app.add_role(&actor, body).await.map(|(value, is_new)| created_if(is_new, value))
+}
+
+/// Show who holds a role
+#[utoipa::path(get, path = "/v1/roles/{id}", responses((status = 200, body = RoleBinding)))]
+async fn show_role(
+    State(app): State<App>,
+    actor: Actor,
+    Path(id): Path<String>,
+) -> Reply<RoleBinding> {
+    app.role_binding(&actor, &id).await.map(Json)
+}
+
+/// Take a role away
+#[utoipa::path(delete, path = "/v1/roles/{id}", responses((status = 204)))]
+async fn remove_role(State(app): State<App>, actor: Actor, Path(id): Path<String>) -> Done {
+    app.remove_role(&actor, &id).await.map(done)
+}
+
+/// List API tokens
+#[utoipa::path(get, path = "/v1/tokens", params(Paging), responses((status = 200, body = Listing<Token>)))]
+async fn list_tokens(
+    State(app): State<App>,
+    actor: Actor,
+    Query(query): Query<Paging>,
+) -> Reply<Listing<Token>> {
+    app.tokens(&actor, query).await.map(Json)
+}
+
+/// Make an API token
+#[utoipa::path(post, path = "/v1/tokens", responses((status = 201, body = NewToken)))]
+async fn create_token(
+    State(app): State<App>,
+    actor: Actor,
+    Json(body): Json<CreateToken>,
+) -> Created<NewToken> {
+    app.create_token(&actor, body).await.map(created)
+}
+
+/// Show an API token, without its secret
+#[utoipa::path(get, path = "/v1/tokens/{id}", responses((status = 200, body = Token)))]
+async fn show_token(State(app): State<App>, actor: Actor, Path(id): Path<String>) -> Reply<Token> {
+    app.token(&actor, &id).await.map(Json)
+}
+
+/// End an API token
+#[utoipa::path(delete, path = "/v1/tokens/{id}", responses((status = 204)))]
+async fn remove_token(State(app): State<App>, actor: Actor, Path(id): Path<String>) -> Done {
+    app.remove_token(&actor, &id).await.map(done)
+}

@@ -1,0 +1,95 @@
+//! Invitations and sign-ins.
+
+use axum::extract::State;
+use utoipa_axum::routes;
+
+use super::{App, Created, Done, Reply, Routes, created, done};
+use crate::api::sign_ins::{
+    Caller, Challenge, Invitation, Invite, NewInvitation, NewSignIn, SignIn, SignedIn,
+};
+use crate::api::{Listing, Paging};
+use crate::http::extract::{Json, Path, Peer, Query};
+use crate::limits::SIGN_IN_BODY;
+use crate::ops::actor::Actor;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(authority))
+        .routes(routes!(challenge))
+        .routes(routes!(sign_in, list_sign_ins))
+        .routes(routes!(sign_out))
+        .routes(routes!(whoami))
+        .routes(routes!(list_invitations, invite))
+        .routes(routes!(remove_invitation))
+}
+
+/// Get the certificate of the service's own TLS authority, to check against a pin
+#[utoipa::path(get, path = "/v1/authority", security(()), responses((status = 200, body = String, content_type = "text/plain")))]
+async fn authority(State(app): State<App>) -> String {
+    app.tls_authority().to_owned()
+}
+
+/// Get a challenge to sign
+#[utoipa::path(post, path = "/v1/challenges", security(()), responses((status = 201, body = Challenge)))]
+async fn challenge(State(app): State<App>) -> Created<Challenge> {
+    Ok(created(app.challenge()))
+}
+
+/// Sign in with a registered key, or register one under an invitation
+#[utoipa::path(post, path = "/v1/sign-ins", security(()), request_body = SignIn, responses((status = 201, body = NewSignIn)))]
+async fn sign_in(
+    State(app): State<App>,
+    Peer(address): Peer,
+    request: axum::extract::Request,
+) -> Created<NewSignIn> {
+    let body = Json::<_, SIGN_IN_BODY>::read(request).await?;
+    app.count_failure(address, app.sign_in(address, body).await).map(created)
+}
+
+/// List sign-ins: all for an admin, and their own for a person
+#[utoipa::path(get, path = "/v1/sign-ins", params(Paging), responses((status = 200, body = Listing<SignedIn>)))]
+async fn list_sign_ins(
+    State(app): State<App>,
+    actor: Actor,
+    Query(query): Query<Paging>,
+) -> Reply<Listing<SignedIn>> {
+    app.sign_ins(&actor, query).await.map(Json)
+}
+
+/// End a sign-in
+#[utoipa::path(delete, path = "/v1/sign-ins/{id}", responses((status = 204)))]
+async fn sign_out(State(app): State<App>, actor: Actor, Path(id): Path<String>) -> Done {
+    app.sign_out(&actor, &id).await.map(done)
+}
+
+/// Show who the caller is, and their roles
+#[utoipa::path(get, path = "/v1/whoami", responses((status = 200, body = Caller)))]
+async fn whoami(State(app): State<App>, actor: Actor) -> Json<Caller> {
+    Json(app.whoami(&actor))
+}
+
+/// List open invitations
+#[utoipa::path(get, path = "/v1/invitations", params(Paging), responses((status = 200, body = Listing<Invitation>)))]
+async fn list_invitations(
+    State(app): State<App>,
+    actor: Actor,
+    Query(query): Query<Paging>,
+) -> Reply<Listing<Invitation>> {
+    app.invitations(&actor, query).await.map(Json)
+}
+
+/// Invite a person to register a key
+#[utoipa::path(post, path = "/v1/invitations", responses((status = 201, body = NewInvitation)))]
+async fn invite(
+    State(app): State<App>,
+    actor: Actor,
+    Json(body): Json<Invite>,
+) -> Created<NewInvitation> {
+    app.invite(&actor, body).await.map(created)
+}
+
+/// Withdraw an invitation
+#[utoipa::path(delete, path = "/v1/invitations/{id}", responses((status = 204)))]
+async fn remove_invitation(State(app): State<App>, actor: Actor, Path(id): Path<String>) -> Done {
+    app.remove_invitation(&actor, &id).await.map(done)
+}

@@ -1,0 +1,142 @@
+//! Granting access to people and groups.
+
+use std::collections::BTreeSet;
+
+use keylist::{Fingerprint, Time};
+
+use super::actor::Actor;
+use super::terms::{Terms, overlap};
+use super::{Error, Result, Service, people, window};
+use crate::api::Listing;
+use crate::api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
+use crate::api::roles::Role;
+use crate::secret;
+use crate::store::clusters::ClusterRow;
+use crate::store::{Db, Origin};
+
+const MOST_WARNINGS: usize = 10;
+
+impl Service {
+    pub async fn grants(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        filter: GrantFilter,
+    ) -> Result<Listing<TeamGrant>> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        Ok(db.team_grants(&cluster.name, &filter, window(filter.limit, filter.after)?).await?)
+    }
+
+    pub async fn grant(&self, actor: &Actor, cluster: &str, id: &str) -> Result<TeamGrant> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        find(&mut db, &cluster, id).await
+    }
+
+    pub async fn add_grant(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        request: AddGrant,
+    ) -> Result<AddedGrant> {
+        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+        people::check_holder(&mut write.db, &request.person, &request.group).await?;
+        let (new, mut warnings) = propose(request, &write.origin)?;
+        let like = write.db.team_grants_like(&cluster.name, &new).await?;
+        let same = like.into_iter().find(|old| is_same(old, &new));
+        let (created, is_news) =
+            (same.is_none(), same.as_ref().is_none_or(|old| old.expires_at != new.expires_at));
+        let grant = TeamGrant { expires_at: new.expires_at, ..same.unwrap_or(new) };
+        if created {
+            write.db.insert_team_grant(&cluster.name, &grant, &write.origin).await?;
+        } else {
+            write.db.renew_team_grant(&grant).await?;
+        }
+
+        let keys = write.db.keys_covered_by(&grant.id).await?;
+        if keys.is_empty() {
+            warnings.push("it covers no key yet: that takes an active person with a registered key and a login name".into());
+        }
+        warnings.extend(overlaps(&mut write.db, &cluster, &grant, &keys, write.origin.at).await?);
+        if is_news {
+            write.touch(&cluster).keys.extend(&keys);
+            write.commit("grant.add", Some(&cluster.name), &grant).await?;
+        }
+        Ok(AddedGrant { grant, created, keys: keys.len(), warnings })
+    }
+
+    pub async fn remove_grant(&self, actor: &Actor, cluster: &str, id: &str) -> Result<()> {
+        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+        let grant = find(&mut write.db, &cluster, id).await?;
+        let keys = write.db.keys_covered_by(&grant.id).await?;
+        write.db.delete_team_grant(&grant.id).await?;
+        write.touch(&cluster).keys.extend(keys);
+        write.commit("grant.remove", Some(&cluster.name), &grant).await.map(drop)
+    }
+}
+
+async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<TeamGrant> {
+    let listed_by = format!("grant list {}", cluster.name);
+    db.team_grant(&cluster.name, id)
+        .await?
+        .ok_or_else(|| Error::not_found("grant with the id", id, &listed_by))
+}
+
+fn propose(request: AddGrant, origin: &Origin) -> Result<(TeamGrant, Vec<String>)> {
+    if request.account.is_some() == (request.own_account == Some(true)) {
+        return Err(Error::invalid("account", "give exactly one of `account` and `own_account`"));
+    }
+    let Terms { options, expires_at, warnings } = Terms::read(
+        ("options", request.options.as_deref()),
+        request.ttl,
+        request.expires_at,
+        origin.at,
+    )?;
+    if options.as_ref().is_some_and(|options| options.has("cert-authority")) {
+        return Err(Error::invalid(
+            "options",
+            "`cert-authority` would make people's keys CAs; grant a CA with `keyvouch key add`",
+        ));
+    }
+    let grant = TeamGrant {
+        id: secret::id("g"),
+        person: request.person,
+        group: request.group,
+        account: request.account,
+        options,
+        nodes: request.nodes,
+        ttl: request.ttl,
+        expires_at,
+        break_glass: request.break_glass.unwrap_or_default(),
+        reason: request.reason,
+        last_used_at: None,
+        created_at: origin.at,
+        created_by: origin.by.clone(),
+    };
+    Ok((grant, warnings))
+}
+
+/// As for a key's grant, the same `ttl` again renews it.
+fn is_same(old: &TeamGrant, new: &TeamGrant) -> bool {
+    (&old.account, &old.options, &old.nodes, old.break_glass)
+        == (&new.account, &new.options, &new.nodes, new.break_glass)
+        && (old.expires_at == new.expires_at || (new.ttl.is_some() && old.ttl == new.ttl))
+        && old.expires_at.is_none_or(|at| at > new.created_at)
+}
+
+async fn overlaps(
+    db: &mut Db,
+    cluster: &ClusterRow,
+    grant: &TeamGrant,
+    keys: &[Fingerprint],
+    now: Time,
+) -> Result<Vec<String>> {
+    let (covers, mut warnings) = (db.covers(&cluster.name, keys).await?, BTreeSet::new());
+    for covers in covers.chunk_by(|a, b| a.fingerprint == b.fingerprint) {
+        let mut parts = covers.split_inclusive(|cover| cover.id == grant.id);
+        if let Some([older @ .., new]) = parts.next() {
+            warnings
+                .extend(older.iter().find_map(|older| overlap(&older.grant(), &new.grant(), now)));
+        }
+    }
+    Ok(warnings.into_iter().take(MOST_WARNINGS).collect())
+}

@@ -1,0 +1,192 @@
+//! Inviting people, and signing them in with their SSH keys.
+
+use std::net::IpAddr;
+
+use keylist::{Digest, Fingerprint, Span};
+use serde_json::json;
+
+use super::actor::Actor;
+use super::terms::lifetime;
+use super::{Error, Kind, Result, Service, now, people, window};
+use crate::api::people::Person;
+use crate::api::roles::Role;
+use crate::api::sign_ins::{
+    Invitation, Invite, NewInvitation, NewSignIn, REGISTER, SIGN_IN, SignIn, SignedIn,
+    read_invitation, write_invitation,
+};
+use crate::api::{Listing, Paging};
+use crate::secret;
+use crate::store::{Db, Origin};
+
+const HOUR: u32 = 3600;
+
+/// `asked`, or else `default` hours; at most `most` hours.
+fn bounded(asked: Option<Span>, default: u32, most: u32) -> Result<Span> {
+    let (ttl, most) = (
+        lifetime("ttl", asked.unwrap_or(Span::from_secs(default * HOUR)))?,
+        Span::from_secs(most * HOUR),
+    );
+    if ttl > most { Err(Error::invalid("ttl", format!("must be {most} at most"))) } else { Ok(ttl) }
+}
+
+impl Service {
+    pub async fn invitations(&self, actor: &Actor, paging: Paging) -> Result<Listing<Invitation>> {
+        actor.require(Role::Admin, None)?;
+        Ok(self.store.read().await?.invitations(now(), window(paging.limit, paging.after)?).await?)
+    }
+
+    /// Makes the person too, if need be.
+    pub async fn invite(
+        &self,
+        actor: &Actor,
+        Invite { person, ttl }: Invite,
+    ) -> Result<NewInvitation> {
+        let mut write = self.begin_as_admin(actor).await?;
+        let found = write.db.person(person.as_str()).await?;
+        match &found {
+            None => {
+                write
+                    .db
+                    .insert_person(&person, person.as_str().parse().ok().as_ref(), &write.origin)
+                    .await?
+            }
+            Some(Person { suspended_at: None, .. }) => {}
+            Some(_) => {
+                return Err(Kind::Conflict.because(format!(
+                    "person: {person} is suspended; run `keyvouch person resume` first"
+                )));
+            }
+        }
+        let (created_at, created_by) = (write.origin.at, write.origin.by.clone());
+        let expires_at = created_at + bounded(ttl, 24, 7 * 24)?;
+        let invitation =
+            Invitation { id: secret::id("i"), person, expires_at, created_at, created_by };
+        let (token, digest) = self.pinned_token();
+        write.db.insert_invitation(&invitation, digest, &write.origin).await?;
+        write
+            .commit(
+                "invitation.create",
+                None,
+                &json!({ "invitation": invitation, "new_person": found.is_none() }),
+            )
+            .await?;
+        Ok(NewInvitation {
+            invitation,
+            token: write_invitation(&token),
+            urls: self.reach.urls.clone(),
+        })
+    }
+
+    pub async fn remove_invitation(&self, actor: &Actor, id: &str) -> Result<()> {
+        let mut write = self.begin_as_admin(actor).await?;
+        let invitation = write
+            .db
+            .invitation(id)
+            .await?
+            .ok_or_else(|| Error::not_found("invitation", id, "invitation list"))?;
+        write.db.delete_invitation(&invitation.id).await?;
+        write.commit("invitation.remove", None, &invitation).await.map(drop)
+    }
+
+    pub async fn sign_in(&self, address: IpAddr, request: SignIn) -> Result<NewSignIn> {
+        let ttl = bounded(request.ttl, 8, 24)?;
+        let invited = request.invitation.as_deref().map(read_invitation).transpose();
+        let invited = invited.map_err(|error| Error::invalid("invitation", error))?;
+        let invited = invited.map(|token| Digest::of(Digest(token.secret).to_string()));
+        let proven =
+            self.check_proof(&request.proof, if invited.is_some() { REGISTER } else { SIGN_IN })?;
+        let fingerprint = proven.key.fingerprint();
+        // First without the write's turn, which no stranger should take.
+        let (person, _) = claimant(&mut self.store.read().await?, &fingerprint, invited).await?;
+
+        let id = secret::id("s");
+        let mut write = self
+            .begin(&Actor::named(format!("person:{}/{id}", person.name), Some(address)))
+            .await?;
+        let (person, invitation) = claimant(&mut write.db, &fingerprint, invited).await?;
+        let key = proven.spend(&mut write).await?;
+        if let Some((invitation, inviter)) = &invitation {
+            write.db.delete_invitation(&invitation.id).await?;
+            if person.keys.iter().all(|known| known.fingerprint != fingerprint) {
+                // The key goes back to whoever made the invitation, who may have been a thief.
+                let origin = Origin {
+                    at: write.origin.at,
+                    by: format!("invitation:{}", invitation.id),
+                    ..inviter.clone()
+                };
+                write.register(&person, key, request.note, &origin).await?;
+            }
+        }
+        let (created_at, token) = (write.origin.at, secret::token("kvs"));
+        let sign_in = SignedIn {
+            id,
+            person: person.name,
+            fingerprint,
+            expires_at: created_at + ttl,
+            created_at,
+        };
+        write.db.insert_sign_in(&sign_in, Digest::of(&token)).await?;
+        let detail = json!({ "sign_in": sign_in, "invitation": invitation.map(|(invitation, _)| invitation.id) });
+        write.commit("sign-in.create", None, &detail).await?;
+        Ok(NewSignIn { sign_in, token })
+    }
+
+    /// An admin sees all, and a person their own.
+    pub async fn sign_ins(&self, actor: &Actor, paging: Paging) -> Result<Listing<SignedIn>> {
+        let only = match (actor.require(Role::Admin, None), actor.sign_in()) {
+            (Ok(()), _) => None,
+            (Err(_), Some(own)) => Some(&own.person),
+            (Err(error), None) => return Err(error),
+        };
+        Ok(self
+            .store
+            .read()
+            .await?
+            .sign_ins(only, now(), window(paging.limit, paging.after)?)
+            .await?)
+    }
+
+    pub async fn sign_out(&self, actor: &Actor, id: &str) -> Result<()> {
+        let found = self.store.read().await?.sign_in(id).await?;
+        let mut write = self
+            .begin_for_person(actor, found.as_ref().map_or("", |found| found.person.as_str()))
+            .await?;
+        let sign_in = found.ok_or_else(|| Error::not_found("sign-in", id, "sign-in list"))?;
+        write.db.delete_sign_in(&sign_in.id).await?;
+        write.commit("sign-in.remove", None, &sign_in).await.map(drop)
+    }
+}
+
+/// The person whom the invitation names, or else on whom the key is registered.
+async fn claimant(
+    db: &mut Db,
+    key: &Fingerprint,
+    invited: Option<Digest>,
+) -> Result<(Person, Option<(Invitation, Origin)>)> {
+    let refuse = |why: String| Kind::Unauthenticated.because(why);
+    let (name, invitation) = if let Some(secret) = invited {
+        let found = db.find_invitation(secret, now()).await?;
+        let found = found.ok_or_else(|| {
+            refuse("invitation: it is used, expired or unknown; ask an admin for a new one".into())
+        })?;
+        (found.0.person.clone(), Some(found))
+    } else {
+        let found = db.person_key(key).await?;
+        (
+            found
+                .ok_or_else(|| {
+                    refuse(format!(
+                        "{key} is not registered on a person; ask an admin for an invitation"
+                    ))
+                })?
+                .person,
+            None,
+        )
+    };
+    match people::find(db, name.as_str()).await? {
+        Person { suspended_at: Some(_), .. } => {
+            Err(refuse(format!("{name} is suspended; ask an admin")))
+        }
+        person => Ok((person, invitation)),
+    }
+}

@@ -1,0 +1,108 @@
+//! Grants to people and groups.
+
+use anyhow::Result;
+use keylist::{Fingerprint, Name, PersonName};
+
+use super::{Db, Origin, Window};
+use crate::api::Listing;
+use crate::api::grants::{GrantFilter, TeamGrant};
+
+row!(TeamGrant {
+    id,
+    person,
+    group: "group_name",
+    account,
+    options,
+    nodes,
+    ttl,
+    expires_at,
+    break_glass,
+    reason,
+    last_used_at,
+    created_at,
+    created_by,
+});
+
+impl Db {
+    pub async fn team_grant(&mut self, cluster: &Name, id: &str) -> Result<Option<TeamGrant>> {
+        self.first(sql!("SELECT * FROM team_grants WHERE id = ? AND cluster = ?", id, cluster))
+            .await
+    }
+
+    pub async fn team_grants(
+        &mut self,
+        cluster: &Name,
+        filter: &GrantFilter,
+        window: Window,
+    ) -> Result<Listing<TeamGrant>> {
+        let sql = sql!("SELECT * FROM team_grants WHERE cluster = ?", cluster);
+        self.listing(
+            sql.and("person = ?", &filter.person).and("group_name = ?", &filter.group),
+            window,
+        )
+        .await
+    }
+
+    /// The cluster's grants to the same person or group as `like`.
+    pub async fn team_grants_like(
+        &mut self,
+        cluster: &Name,
+        like: &TeamGrant,
+    ) -> Result<Vec<TeamGrant>> {
+        let sql = sql!("SELECT * FROM team_grants WHERE cluster = ?", cluster);
+        self.all(sql.and("person = ?", &like.person).and("group_name = ?", &like.group)).await
+    }
+
+    pub async fn insert_team_grant(
+        &mut self,
+        cluster: &Name,
+        g: &TeamGrant,
+        by: &Origin,
+    ) -> Result<()> {
+        let seq = self.next_seq(1).await?;
+        let row = values![
+            g.id,
+            seq,
+            cluster,
+            g.person,
+            g.group,
+            g.account,
+            g.options,
+            g.nodes,
+            g.ttl,
+            g.expires_at,
+            g.break_glass,
+            g.reason,
+            g.last_used_at,
+            by.at,
+            by.by,
+            by.person,
+            by.key,
+        ];
+        self.run_values("INSERT INTO team_grants", vec![row], "").await
+    }
+
+    pub async fn renew_team_grant(&mut self, g: &TeamGrant) -> Result<()> {
+        self.run(sql!("UPDATE team_grants SET expires_at = ? WHERE id = ?", g.expires_at, g.id))
+            .await
+            .map(drop)
+    }
+
+    pub async fn delete_team_grant(&mut self, id: &Name) -> Result<()> {
+        self.run(sql!("DELETE FROM team_grants WHERE id = ?", id)).await.map(drop)
+    }
+
+    pub async fn keys_covered_by(&mut self, grant: &Name) -> Result<Vec<Fingerprint>> {
+        self.all(sql!("SELECT fingerprint FROM team_covers WHERE id = ?", grant)).await
+    }
+
+    /// The clusters whose lists hold these people's keys through grants to them or their groups.
+    pub async fn reach_of(&mut self, people: &[PersonName]) -> Result<Vec<(Name, Fingerprint)>> {
+        self.all_in(
+            sql!("SELECT DISTINCT cluster, fingerprint FROM team_covers WHERE 1 = 1"),
+            "person",
+            people,
+        )
+        .await
+    }
+}

@@ -1,0 +1,50 @@
+//! Groups and their members.
+
+use anyhow::Result;
+use keylist::{Name, PersonName};
+
+use super::{Db, Origin, Window};
+use crate::api::Listing;
+use crate::api::people::Group;
+
+row!(Group { name, members, created_at, created_by });
+
+const GROUPS: &str = "SELECT *, (SELECT COUNT(*) FROM members WHERE group_name = name) AS members FROM person_groups";
+
+impl Db {
+    pub async fn group(&mut self, name: &str) -> Result<Option<Group>> {
+        self.first(sql!("{GROUPS} WHERE name = ?", name)).await
+    }
+
+    pub async fn groups(&mut self, window: Window) -> Result<Listing<Group>> {
+        self.listing(sql!("{GROUPS} WHERE 1 = 1"), window).await
+    }
+
+    pub async fn insert_group(&mut self, name: &Name, by: &Origin) -> Result<()> {
+        let seq = self.next_seq(1).await?;
+        self.run_values("INSERT INTO person_groups", vec![values![name, seq, by.at, by.by]], "")
+            .await
+    }
+
+    pub async fn delete_group(&mut self, name: &Name) -> Result<()> {
+        self.run(sql!("DELETE FROM person_groups WHERE name = ?", name)).await.map(drop)
+    }
+
+    pub async fn members(&mut self, group: &Name) -> Result<Vec<PersonName>> {
+        self.all(sql!("SELECT person FROM members WHERE group_name = ?", group)).await
+    }
+
+    pub async fn insert_members(
+        &mut self,
+        group: &Name,
+        people: &[PersonName],
+        by: &Origin,
+    ) -> Result<()> {
+        let rows = people.iter().map(|person| values![group, person, by.at, by.person, by.key]);
+        self.run_values("INSERT INTO members", rows.collect(), "ON CONFLICT DO NOTHING").await
+    }
+
+    pub async fn delete_members(&mut self, group: &Name, people: &[PersonName]) -> Result<()> {
+        self.run_in(sql!("DELETE FROM members WHERE group_name = ?", group), "person", people).await
+    }
+}
