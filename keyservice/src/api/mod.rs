@@ -41,6 +41,7 @@ pub mod people;
 pub mod revocations;
 pub mod roles;
 pub mod sign_ins;
+pub mod ssh;
 
 use keylist::Invalid;
 use serde::{Deserialize, Serialize};

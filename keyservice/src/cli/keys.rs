@@ -89,9 +89,18 @@ impl Command {
                     unused_for,
                     ..KeyFilter::default()
                 };
-                let empty = format!(
-                    "No such keys. Add one: keyvouch key add {cluster} --account ACCOUNT KEY.pub"
-                );
+                let empty = match filter {
+                    KeyFilter {
+                        account: None,
+                        person: None,
+                        fingerprint: None,
+                        unused_for: None,
+                        ..
+                    } => format!(
+                        "No keys. Add one: keyvouch key add {cluster} --account ACCOUNT KEY.pub"
+                    ),
+                    _ => "No such keys.".into(),
+                };
                 session.list::<KeyGrant>(&["clusters", cluster.as_str(), "keys"], &filter, &empty)
             }
             Self::Show { cluster, id } => {

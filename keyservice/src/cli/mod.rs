@@ -34,6 +34,7 @@ mod roles;
 mod session;
 mod sign_in;
 mod signer;
+mod ssh;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -133,6 +134,8 @@ enum Command {
     SignIn(sign_in::SignIns),
     #[command(subcommand)]
     Context(contexts::Command),
+    #[command(flatten)]
+    Ssh(ssh::Command),
 }
 
 pub fn main() -> ExitCode {
@@ -178,5 +181,6 @@ fn run() -> Result<()> {
         Command::Whoami => session()?.show(&["whoami"]),
         Command::SignIn(command) => command.run(&session()?),
         Command::Context(command) => command.run(&global),
+        Command::Ssh(command) => command.run(&global),
     }
 }

@@ -21,6 +21,7 @@ pub mod revocations;
 pub mod roles;
 pub mod setup;
 pub mod sign_ins;
+pub mod ssh;
 
 mod error;
 mod housekeeping;

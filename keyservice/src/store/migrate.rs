@@ -9,6 +9,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/1-clusters.sql"),
     include_str!("migrations/2-teams.sql"),
     include_str!("migrations/3-drift.sql"),
+    include_str!("migrations/4-ssh.sql"),
 ];
 
 /// Applies those that are due, all or none.

@@ -17,6 +17,7 @@ pub mod people;
 pub mod revocations;
 pub mod roles;
 pub mod sign_ins;
+pub mod ssh;
 pub mod tokens;
 pub mod traces;
 

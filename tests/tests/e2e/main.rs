@@ -4,3 +4,5 @@ mod basics;
 mod installing;
 mod moving;
 mod revocation;
+mod ssh;
+mod teams;

@@ -13,6 +13,7 @@ mod people;
 mod revocations;
 mod roles;
 mod sign_ins;
+mod ssh;
 
 use axum::http::StatusCode;
 use utoipa_axum::router::OpenApiRouter;
@@ -40,6 +41,7 @@ pub fn all() -> Routes {
         roles::routes(),
         sign_ins::routes(),
         answers::routes(),
+        ssh::routes(),
         node_protocol::routes(),
     ];
     parts.into_iter().fold(Routes::new(), Routes::merge)

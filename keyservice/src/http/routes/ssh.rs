@@ -1,0 +1,7 @@
+//! Short grants, host keys and jumps.
+
+use super::Routes;
+
+pub fn routes() -> Routes {
+    Routes::new()
+}

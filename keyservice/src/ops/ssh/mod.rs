@@ -1,0 +1,1 @@
+//! Access for minutes, straight to a node.

@@ -1,0 +1,1 @@
+//! Short grants, host keys and jumps.

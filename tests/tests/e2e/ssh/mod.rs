@@ -1,0 +1,1 @@
+//! Access for minutes: `keyvouch ssh`, host keys, jumps, tasks, tunnels and probes.

@@ -1,0 +1,1 @@
+//! Teams: people, groups, roles, sign-in, contexts and the audit trail.
