@@ -113,8 +113,9 @@ pub async fn sync(node: &Node, service: &Service, check_pages: bool) -> Result<C
         old.is_whole();
     }
     let _ = krl::repair(&node.state, &lock, old.as_mut());
-    let refresh = async { Fresh::fetch(node, service, &lock, old).await?.install().await };
-    refresh.await.inspect_err(|error| Failure::record(&node.state, error))
+    let fresh = Fresh::fetch(node, service, &lock, old).await;
+    let fresh = fresh.inspect_err(|error| Failure::record(&node.state, error))?;
+    fresh.install().await.inspect_err(|error| Failure::record_uninstalled(&node.state, error))
 }
 
 /// What the node has to say of itself, holding `cache`.

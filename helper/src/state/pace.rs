@@ -22,6 +22,9 @@ const MISS_WINDOW: Duration = Duration::from_secs(2);
 pub struct Failure {
     pub at: Stamp,
     pub error: String,
+    /// The service gave a head, and only installing it failed.
+    #[serde(default)]
+    answered: bool,
 }
 
 impl Failure {
@@ -30,15 +33,26 @@ impl Failure {
         read(state, FAILURE)
     }
 
-    /// A failure so recent that a lookup should not try again.
+    /// An outage so recent that a lookup should not try again.
     pub fn recent(state: &State) -> Option<Self> {
-        Self::last(state).filter(|failure| failure.at.is_within(FAILURE_MEMORY))
+        Self::last(state)
+            .filter(|failure| !failure.answered && failure.at.is_within(FAILURE_MEMORY))
     }
 
     pub fn record(state: &State, error: &anyhow::Error) {
+        Self::save(state, error, false);
+    }
+
+    /// For `status` and the service alone. Lookups go on asking: on a full disk, that is the only
+    /// way in which they learn of a revocation.
+    pub fn record_uninstalled(state: &State, error: &anyhow::Error) {
+        Self::save(state, error, true);
+    }
+
+    fn save(state: &State, error: &anyhow::Error, answered: bool) {
         let mut error = keylist::printable(&format!("{error:#}")).into_owned();
         error.truncate(error.floor_char_boundary(keylist::limits::NOTE));
-        write(state, FAILURE, &Some(Self { at: Stamp::now(), error }));
+        write(state, FAILURE, &Some(Self { at: Stamp::now(), error, answered }));
     }
 
     pub fn clear(state: &State) {
