@@ -111,10 +111,13 @@ impl<T: DeserializeOwned> FromRequestParts<App> for Query<T> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &App) -> Result<Self> {
-        let query = axum::extract::Query::try_from_uri(&parts.uri);
-        query
-            .map(|query| Self(query.0))
-            .map_err(|error| Kind::Invalid.because(format!("{:.500}", error.body_text())))
+        let message = match axum::extract::Query::try_from_uri(&parts.uri) {
+            Ok(query) => return Ok(Self(query.0)),
+            Err(error) => error.body_text(),
+        };
+        keylist::refuse_private_key(&message)
+            .map_err(|error| Error::invalid("the query", error))?;
+        Err(Kind::Invalid.because(format!("{message:.500}")))
     }
 }
 
