@@ -4,11 +4,13 @@
 mod key;
 mod node;
 mod process;
+mod relay;
 mod service;
 mod sshd;
 
 pub use key::Key;
 pub use node::Node;
 pub use process::{Daemon, Ran, Run, binary, eventually, is_root, root_or_skip, scratch, user};
+pub use relay::{Answer, Call, Relay};
 pub use service::{Reply, Service, bare_command};
 pub use sshd::Sshd;

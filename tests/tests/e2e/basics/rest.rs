@@ -1,0 +1,149 @@
+//! The REST API, used rightly.
+
+use keyvouch_tests::{Key, Node, Service};
+use serde_json::{Value, json};
+
+use super::scene::{KEYS, grant_of};
+
+fn count(service: &Service, path: &str) -> usize {
+    service.get(path).expect(200)["items"].as_array().unwrap().len()
+}
+
+#[test]
+fn the_same_grant_again_is_the_same_grant_whatever_its_comment() {
+    let (service, key) = (Service::with_prod(json!({})), Key::ed25519());
+    let add = |line| service.post(KEYS, json!({ "account": "core", "public_key": line }));
+    let first = add(key.line() + " ann@laptop").expect(201);
+    assert_eq!(first["fingerprint"], key.fingerprint());
+    let again = add(key.line() + " another comment\n").expect(200);
+    assert_eq!((&again["id"], &again["warnings"]), (&first["id"], &json!([])));
+
+    assert_ne!(add(Key::numbered(0) + " ann@laptop").expect(201)["id"], first["id"]);
+    let listed = &service.get(KEYS).expect(200)["items"][0];
+    for absent in ["options", "nodes", "expires_at", "person"] {
+        assert_eq!(listed.get(absent), Some(&Value::Null));
+    }
+}
+
+#[test]
+fn a_grant_that_is_shadowed_or_cancels_a_restriction_gets_a_warning() {
+    let service = Service::with_prod(json!({}));
+    for (number, (older, warning)) in (0..).zip([
+        (json!({ "options": "restrict" }), "shadows this one"),
+        (json!({ "options": "from=\"10.0.0.0/8\"" }), "cancels a restriction"),
+        (json!({ "nodes": "role=web" }), "cancels a restriction"),
+        (json!({ "ttl": "1h" }), "cancels a restriction"),
+    ]) {
+        let older = service.post(KEYS, grant_of(number, older)).expect(201);
+        let warnings =
+            service.post(KEYS, grant_of(number, json!({}))).expect(201)["warnings"].to_string();
+        assert!(
+            warnings.contains(warning) && warnings.contains(older["id"].as_str().unwrap()),
+            "{warnings}"
+        );
+    }
+}
+
+#[test]
+fn a_batch_is_stored_whole_or_not_at_all() {
+    let service = Service::with_prod(json!({}));
+    service.revoke(&Key::numbered(9));
+    let batch = |last| {
+        let keys = [grant_of(0, json!({})), grant_of(0, json!({})), grant_of(1, json!({})), last];
+        service.post(&format!("{KEYS}/batch"), json!({ "keys": keys }))
+    };
+    batch(grant_of(2, json!({ "options": "no-such" }))).refused(422, "keys[3].options");
+    batch(grant_of(2, json!({ "account": "a b" }))).refused(422, "keys[3].account");
+    batch(grant_of(9, json!({}))).refused(409, "keys[3].public_key");
+    assert_eq!(count(&service, KEYS), 0);
+    assert_eq!(batch(grant_of(2, json!({}))).expect(201)["created"], 3);
+    assert_eq!(count(&service, KEYS), 3);
+}
+
+#[test]
+fn paging_yields_each_item_once_although_items_are_removed_meanwhile() {
+    let service = Service::with_prod(json!({}));
+    service.grant_numbered(0..7);
+    let (mut query, mut seen) = (Some(String::new()), Vec::new());
+    while let Some(after) = query {
+        let page = service.get(&format!("{KEYS}?limit=3{after}")).expect(200);
+        for item in page["items"].as_array().unwrap() {
+            seen.push(item["public_key"].as_str().unwrap().to_owned());
+            service.delete(&format!("{KEYS}/{}", item["id"].as_str().unwrap())).expect(204);
+        }
+        query = page["next"].as_str().map(|next| format!("&after={next}"));
+    }
+    assert_eq!(seen, Vec::from_iter((0..7).map(Key::numbered)));
+}
+
+#[test]
+fn a_revoked_key_cannot_be_added_in_any_cluster_until_the_revocation_is_lifted() {
+    let service = Service::with_prod(json!({}));
+    service.grant_numbered(0..1);
+    let id = service.revoke(&Key::numbered(0));
+    service.post("/v1/clusters", json!({ "name": "later" })).expect(201);
+    for path in [KEYS, "/v1/clusters/later/keys"] {
+        service.post(path, grant_of(0, json!({}))).refused(409, "is revoked");
+    }
+    service
+        .post(&format!("/v1/revocations/{id}/lift"), json!({ "reason": "a mistake" }))
+        .expect(200);
+    assert_eq!(count(&service, KEYS), 0);
+    service.post(KEYS, grant_of(0, json!({}))).expect(201);
+}
+
+#[test]
+fn revoking_a_ca_or_the_last_break_glass_key_takes_force() {
+    let service = Service::with_prod(json!({}));
+    service.post(KEYS, grant_of(0, json!({ "options": "cert-authority" }))).expect(201);
+    for number in [1, 2] {
+        service.post(KEYS, grant_of(number, json!({ "break_glass": true }))).expect(201);
+    }
+    let revoke = |number, force| {
+        service
+            .post("/v1/revocations", json!({ "public_key": Key::numbered(number), "force": force }))
+    };
+    revoke(0, false).refused(409, "is a CA");
+    revoke(1, false).expect(201);
+    revoke(2, false).refused(409, "the last break-glass key");
+    assert_eq!(count(&service, KEYS), 2);
+    for (number, matched) in [(0, 1), (2, 1), (3, 0)] {
+        assert_eq!(revoke(number, true).expect(201)["grants_matched"], matched);
+    }
+}
+
+#[test]
+fn wrong_tokens_are_slowed_down_and_never_block_a_valid_one() {
+    let service = Service::with_prod(json!({}));
+    let node = Node::enrolled(&service, "web-1");
+    service.call_as("wrong", "GET", KEYS, None).refused(401, "KEYVOUCH_TOKEN");
+    assert!((0..200).any(|_| service.call_as("wrong", "GET", KEYS, None).status == 429));
+    service.get(KEYS).expect(200);
+    node.sync();
+    Node::enrolled(&service, "web-2");
+}
+
+#[test]
+fn every_route_of_the_openapi_document_is_served_and_demands_a_token_unless_it_says_otherwise() {
+    let service = Service::with_prod(json!({}));
+    let document = service.call_as("", "GET", "/openapi.json", None).expect(200);
+    let mut open = Vec::new();
+    for (path, methods) in document["paths"].as_object().unwrap() {
+        for (method, operation) in methods.as_object().unwrap() {
+            let (method, filled) = (method.to_uppercase(), path.replace(['{', '}'], ""));
+            let status = service.call_as("", &method, &filled, None).status;
+            if operation["security"] == json!([{}]) {
+                assert!(status != 404 && status != 405, "{method} {path}");
+                open.push(path.as_str());
+            } else {
+                assert_eq!(status, 401, "{method} {path}");
+            }
+        }
+    }
+    assert!(open.contains(&"/healthz") && open.contains(&"/readyz"));
+    assert!(document["paths"]["/v1/clusters/{cluster}/keys"]["post"].is_object());
+    for reference in document.to_string().split("\"$ref\":\"#").skip(1) {
+        let pointer = reference.split('"').next().unwrap();
+        assert!(document.pointer(pointer).is_some(), "{pointer} is not defined");
+    }
+}
