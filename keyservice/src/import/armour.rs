@@ -19,12 +19,13 @@ const CURVES: [(ObjectIdentifier, &str); 3] = [
 const DAMAGED: &str = "the key is cut short or damaged; copy all from BEGIN to END again";
 
 /// The label, if the line begins a block.
-pub fn begins(line: &str) -> Option<&str> {
+pub fn begins(line: &str) -> Option<String> {
     marker(line, "BEGIN ")
 }
 
-fn marker<'a>(line: &'a str, word: &str) -> Option<&'a str> {
-    line.trim().strip_prefix("----")?.trim_matches(['-', ' ']).strip_prefix(word)
+fn marker(line: &str, word: &str) -> Option<String> {
+    let words = line.trim().strip_prefix("----")?.trim_matches('-').split_whitespace();
+    Vec::from_iter(words).join(" ").strip_prefix(word).map(str::to_owned)
 }
 
 /// Takes the rest of a block from `lines`, and returns its key as an authorized_keys line.

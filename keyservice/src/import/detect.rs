@@ -58,12 +58,22 @@ pub fn refuse_strangers(text: &str) -> Result<(), Unreadable> {
         "this is rich text; save it as plain text"
     } else if lines().any(is_known_host) && !lines().any(begins_with_a_key) {
         "this is a known_hosts file, whose keys are those of hosts; give the keys of users"
+    } else if lines().any(is_structured) {
+        // Read line by line, its keys would lose their accounts and limits.
+        "this is YAML or JSON where plain keys were expected; remove the text around it, and name \
+         the file as what it is"
     } else if ["AAAA", "BEGIN ", "ssh-", "ecdsa-"].iter().any(|mark| text.contains(mark)) {
         return Ok(());
     } else {
         return Err(unknown(text));
     };
     Err(Unreadable::at(0, cause))
+}
+
+fn is_structured(line: &str) -> bool {
+    ["apiVersion:", "passwd:", "users:", "{", "[{"]
+        .iter()
+        .any(|start| line.trim().starts_with(start))
 }
 
 pub fn unknown(text: &str) -> Unreadable {

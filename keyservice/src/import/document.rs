@@ -25,7 +25,7 @@ fn read(reader: &mut Reader<'_>, node: &Node, text: &str) -> Result<(), Unreadab
         _ if has("apiVersion") && kind != "Status" => kubernetes::read(reader, node, kind),
         _ if has("ignition") || has("variant") => provisioning::ignition(reader, node),
         _ if provisioning::is_cloud_config(node, text) => provisioning::cloud_init(reader, node),
-        _ if has("key") => forges::read(reader, node),
+        _ if has("key") || (has("id") && error_reply(node).is_none()) => forges::read(reader, node),
         _ => return Err(error_reply(node).unwrap_or_else(|| detect::unknown(text))),
     }
     Ok(())
@@ -45,9 +45,11 @@ pub fn keys(reader: &mut Reader<'_>, node: &Node, terms: &Terms<'_>) {
             reader.error(item.line, "the key is not text; put its line in quotes");
             continue;
         };
-        for (number, line) in lines.filter(|(_, line)| is_significant(line)) {
-            reader.key(number, line, terms);
+        let mut lines = lines.filter(|(_, line)| is_significant(line)).peekable();
+        if lines.peek().is_none() {
+            reader.warn(item.line, "the key is empty, as when a template's variable was not set");
         }
+        lines.for_each(|(number, line)| reader.key(number, line, terms));
     }
 }
 

@@ -12,5 +12,8 @@ pub fn read(reader: &mut Reader<'_>, item: &Node) {
         Ok(expires_at) => Terms { expires_at, title: item.text_at(&["title"]), ..Terms::default() },
         Err(error) => return reader.error(item.line, error),
     };
-    item.at(&["key"]).into_iter().for_each(|key| keys(reader, key, &terms));
+    match item.at(&["key"]) {
+        Some(key) => keys(reader, key, &terms),
+        None => reader.error(item.line, "the item has no `key`; download the list of keys again"),
+    }
 }

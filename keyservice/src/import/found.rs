@@ -2,6 +2,7 @@
 
 use keylist::{Invalid, Line, Name, Note, Options, Selector, Time, limits};
 
+use super::lines::with_plain_blanks;
 use super::text::Guessed;
 use super::{Settings, google};
 use crate::api::keys::AddKey;
@@ -81,6 +82,7 @@ impl<'a> Reader<'a> {
 
     /// Takes one authorized_keys line.
     pub fn key(&mut self, line: usize, text: &str, terms: &Terms<'_>) {
+        let text = &*with_plain_blanks(text);
         let named = terms.account.map(|account| field("the account", account)).transpose();
         let account = match named.map(|named| named.or_else(|| self.settings.account.clone())) {
             Ok(Some(account)) => account,

@@ -15,7 +15,7 @@ pub fn split(text: &str) -> Result<Vec<Numbered<'_>>, Unreadable> {
     let (mut lines, mut keys) = ((1..).zip(text.lines()).peekable(), Vec::new());
     while let Some((number, line)) = lines.next() {
         if let Some(label) = armour::begins(line) {
-            keys.push((number, armour::read(label, &mut lines).map(Cow::Owned)));
+            keys.push((number, armour::read(&label, &mut lines).map(Cow::Owned)));
         } else if detect::is_known_host(line) {
             keys.push((number, Err("this is a host's key from known_hosts; remove it".into())));
         } else if google::split(line).is_some() {
@@ -39,7 +39,7 @@ pub(super) fn read(reader: &mut Reader<'_>, text: &str) -> Result<(), Unreadable
 }
 
 /// Mail and web pages turn blanks into no-break spaces. Between quotes they are left as they are.
-fn with_plain_blanks(line: &str) -> Cow<'_, str> {
+pub(super) fn with_plain_blanks(line: &str) -> Cow<'_, str> {
     let is_odd = |c: char| matches!(c, '\u{a0}' | '\u{202f}' | '\u{3000}');
     let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{200b}');
     let (quoted, rest) = line.split_at(line.rfind('"').unwrap_or(0));

@@ -51,6 +51,8 @@ pub fn decode(bytes: &[u8]) -> Result<Decoded, Unreadable> {
     let (mut text, mut guessed) = (String::with_capacity(bytes.len() + 1), BTreeSet::new());
     for (number, line) in (1..).zip(lines(bytes)) {
         match str::from_utf8(line) {
+            // The fence of a block that was copied from Markdown.
+            Ok(line) if line.starts_with("```") && !line.trim_end().contains(' ') => {}
             // Files that were joined have byte-order marks in the middle.
             Ok(line) => text.push_str(line.trim_start_matches('\u{feff}')),
             Err(_) => {

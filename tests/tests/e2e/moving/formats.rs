@@ -63,6 +63,17 @@ fn samples_with_bare_carriage_returns_and_no_byte_order_mark_give_the_same() {
 }
 
 #[test]
+fn keys_copied_from_a_web_page_give_the_same() {
+    let service = prod();
+    let read = |name| fs::read_to_string(case(name)).unwrap();
+    write(&service, "a", format!("```yaml\n{}```\n", read("butane.yaml")));
+    write(&service, "b", read("putty.pub").replace(' ', "\u{a0}"));
+    write(&service, "c", read("github.json").replace(" AAAA", "\u{a0}AAAA"));
+    assert!(cli(&service, "import prod a b c --account core").ok().contains("2 already there"));
+    assert_eq!(grants(&service, TERMS), samples()["ignition.json"]["grants"]);
+}
+
+#[test]
 fn a_comment_or_title_becomes_the_note() {
     let service = prod();
     let [a, b, c] = [0, 1, 2].map(Key::numbered);

@@ -39,6 +39,10 @@ fn what_is_no_key_list_is_named_and_no_secret_is_shown() {
         (json!({ "key": line, "expires_at": 5 }).to_string(), "`expires_at` must be"),
         (json!({ "keyvouch_scan": 2 }).to_string(), "newer keyvouch"),
         ("\u{7f}ELF\0\0\u{1}".into(), "binary"),
+        (format!("Our config\nusers:\n- ssh_authorized_keys: |\n   {line}"), "the text around it"),
+        (format!("// saved\n[{{\"key\": \"{line}\"}}]"), "the text around it"),
+        (json!([{ "id": 1, "key": line }, { "id": 2 }]).to_string(), "the item has no `key`"),
+        (json!([{ "id": 1, "key": "" }]).to_string(), "the key is empty"),
         (String::new(), "holds no key"),
         ("[]".into(), "holds no key"),
     ] {
