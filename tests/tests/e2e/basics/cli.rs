@@ -79,7 +79,7 @@ fn a_file_of_several_keys_is_added_whole_or_not_at_all() {
             .run_with(text.as_bytes())
     };
     let two = format!("# staff\r\n{}\r\n\r\nno-pty {}\r\n", Key::numbered(0), Key::numbered(1));
-    add(&format!("{two}junk\n")).fails_with("-:5");
+    add(&format!("{two}junk\n")).fails_with("stdin:5");
     assert_eq!(add(&two).ok().matches("may now log in as core").count(), 2);
     assert!(add(&Key::numbered(1)).stderr.contains("warning: the older grant"));
 }
@@ -124,7 +124,7 @@ fn errors_name_the_cure() {
         |name, value: &str| service.command().env(name, value).args(["cluster", "list"]).run();
     list_with("KEYVOUCH_TOKEN", "wrong").fails_with("set KEYVOUCH_TOKEN");
     let others_ca = fs::read_to_string(other.data_dir().join("ca.pem")).unwrap();
-    list_with("KEYVOUCH_CA", &others_ca).fails_with("set KEYVOUCH_CA");
+    list_with("KEYVOUCH_CA", &others_ca).fails_with("ca.pem");
     let home = scratch();
     let mut lost = bare_command(&home);
     lost.args(["cluster", "list", "--data-dir"])
