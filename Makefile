@@ -1,5 +1,7 @@
 .PHONY: help demo test lint bench
 
+RELEASE = $(or $(CARGO_TARGET_DIR),target)/release
+
 help:
 	@echo 'make demo    add, log in, revoke and log in offline, through a private sshd'
 	@echo 'make test    run every test; ARGS goes to `cargo test`'
@@ -23,5 +25,3 @@ bench:
 	cargo build --locked --release -p keyvouch -p keyvouch-tests
 	cargo build --locked --release -p keyvouch-helper
 	KEYVOUCH_BIN_DIR=$(RELEASE) tests/sshd.sh --with-client $(RELEASE)/bench $(ARGS)
-
-RELEASE = $(or $(CARGO_TARGET_DIR),target)/release

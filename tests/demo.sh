@@ -20,7 +20,7 @@ trap clean_up EXIT
 trap 'exit 130' INT TERM HUP
 
 # Whatever service this shell is set up for, the demo must talk to its own.
-unset KEYVOUCH_URL KEYVOUCH_TOKEN KEYVOUCH_TOKEN_FILE KEYVOUCH_CA KEYVOUCH_JOIN_TOKEN
+unset KEYVOUCH_URL KEYVOUCH_TOKEN KEYVOUCH_TOKEN_FILE KEYVOUCH_CA KEYVOUCH_CONTEXT KEYVOUCH_JOIN_TOKEN
 export PATH=$programs:$PATH KEYVOUCH_DATA_DIR=$work/service XDG_CONFIG_HOME=$work no_proxy='*' NO_PROXY='*'
 
 bold='' plain=''
