@@ -37,10 +37,12 @@ pub fn endpoint(global: &Global) -> Result<Endpoint> {
     };
     let ca = variable("KEYVOUCH_CA").map(|ca| certificates(&ca));
     let (url, ca) = (variable("KEYVOUCH_URL"), ca.transpose().context("KEYVOUCH_CA")?);
-    if url.is_none()
+    if (url.is_none() || token.is_none())
         && global.data_dir.is_none()
-        && let Some(saved) = Contexts::load()?.current()?
+        && let contexts = Contexts::load()?
+        && let Some(name) = contexts.name_for(url.as_deref().map(|url| url.trim_end_matches('/')))
     {
+        let saved = contexts.get(&name)?;
         return Ok(Endpoint {
             token: token.unwrap_or(saved.token.clone()),
             ca: ca.or(saved.ca.clone()),

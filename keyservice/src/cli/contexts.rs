@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use keylist::{Digest, Name};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -62,10 +62,6 @@ impl Contexts {
         self.contexts
             .get(name)
             .with_context(|| format!("there is no context {name}; see `keyvouch context list`"))
-    }
-
-    pub fn current(&self) -> Result<Option<&Endpoint>> {
-        self.current.as_ref().map(|name| self.get(name)).transpose()
     }
 
     /// The context that was saved with this URL; for `None`, the current one.
@@ -141,11 +137,17 @@ fn pin(text: &str) -> Result<Digest, keylist::Invalid> {
     text.replace(':', "").parse()
 }
 
+/// The authority that one of the pins names. Anyone can show its certificate; only TLS proves it theirs.
+pub fn pinned(url: &str, pins: &[Digest]) -> Result<String> {
+    ensure!(url.starts_with("https://"), "{url} cannot be checked against a pin; use https://");
+    pinned_authority(url, pins)
+}
+
 impl Trust {
     /// The certificates to trust at `url`, if any were given.
     pub fn resolve(&self, url: &str) -> Result<Option<String>> {
         match self.pin {
-            Some(pin) => pinned_authority(url, &[pin]).map(Some),
+            Some(pin) => pinned(url, &[pin]).map(Some),
             None => self.ca.as_deref().map(connect::certificates).transpose(),
         }
     }

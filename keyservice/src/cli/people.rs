@@ -214,6 +214,8 @@ fn register(session: &Session, person: &PersonName, request: &RegisterKey) -> Re
 pub enum Invitations {
     /// List open invitations
     List,
+    /// Show an invitation, without its secret
+    Show { id: String },
     /// Withdraw an invitation
     Remove { id: String },
 }
@@ -226,6 +228,7 @@ impl Invitations {
                 &Paging::default(),
                 "No open invitations.",
             ),
+            Self::Show { id } => session.show(&["invitations", &id]),
             Self::Remove { id } => {
                 session.remove(&["invitations", &id], &format!("Withdrew invitation {id}."))
             }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, bail};
 use keylist::{Name, Span};
 
-use super::client::{Client, Endpoint, Refused, pinned_authority};
-use super::contexts::{Contexts, Trust};
+use super::client::{Client, Endpoint, Refused};
+use super::contexts::{Contexts, Trust, pinned};
 use super::output::{self, Output, Tabular, instant, joined, relative, say};
 use super::signer::Signer;
 use super::{Global, Session, connect};
@@ -79,7 +79,7 @@ impl Login {
         let pins =
             self.invitation.as_deref().map(read_invitation).transpose()?.map(|token| token.pin.tls);
         let ca = match pins.filter(|pins| !pins.is_empty()) {
-            Some(pins) => Some(pinned_authority(&url, &pins)?),
+            Some(pins) => Some(pinned(&url, &pins)?),
             None => self.trust.resolve(&url)?.or_else(|| saved?.ca.clone()),
         };
         let name = name.map_or_else(|| new_name(&contexts, &url), Ok)?;
@@ -148,6 +148,8 @@ pub fn log_out(session: &Session) -> Result<()> {
 pub enum SignIns {
     /// List live sign-ins
     List,
+    /// Show a sign-in, without its token
+    Show { id: String },
     /// End a sign-in
     Remove { id: String },
 }
@@ -158,6 +160,7 @@ impl SignIns {
             Self::List => {
                 session.list::<SignedIn>(&["sign-ins"], &Paging::default(), "No sign-ins.")
             }
+            Self::Show { id } => session.show(&["sign-ins", &id]),
             Self::Remove { id } => {
                 session.remove(&["sign-ins", &id], &format!("Ended sign-in {id}."))
             }

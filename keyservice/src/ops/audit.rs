@@ -82,7 +82,7 @@ fn checkpoint(text: &str) -> Result<(i64, Digest)> {
         .trim()
         .split_once(':')
         .and_then(|(seq, hash)| Some((seq.parse().ok()?, hash.parse().ok()?)));
-    parts.ok_or_else(|| {
+    parts.filter(|(seq, _)| *seq > 0).ok_or_else(|| {
         Error::invalid(
             "checkpoint",
             "must be NUMBER:HASH, as an earlier `keyvouch audit verify` printed",

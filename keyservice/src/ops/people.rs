@@ -125,11 +125,7 @@ impl Service {
         if let Some(known) = person.keys.iter().find(|known| known.public_key == key) {
             return Ok((known.clone(), false));
         }
-        if let Some(sign_in) = write.actor.sign_in()
-            && !write.db.bans_of_key(&sign_in.fingerprint).await?.is_empty()
-        {
-            return Err(Kind::Forbidden.because("the key that you signed in with is revoked in a cluster; ask an admin for an invitation"));
-        }
+        write.refuse_revoked_signer().await?;
         let origin = write.origin.clone();
         let key = write.register(&person, key, request.note.or(comment), &origin).await?;
         write
@@ -149,6 +145,9 @@ impl Service {
             key.parse().map_err(|error| Error::invalid("the fingerprint", error))?;
         if person.keys.iter().all(|known| known.fingerprint != key) {
             return Err(Error::not_found("registered key", &key.to_string(), "person show"));
+        }
+        if actor.sign_in().is_some_and(|sign_in| sign_in.fingerprint != key) {
+            write.refuse_revoked_signer().await?;
         }
         write.changing(std::slice::from_ref(&person.name)).await?;
         write.db.delete_person_keys(&[key]).await?;
@@ -172,6 +171,19 @@ impl Service {
 }
 
 impl Write<'_> {
+    /// A key that is revoked anywhere may be a thief's, who must not choose the person's other keys.
+    async fn refuse_revoked_signer(&mut self) -> Result<()> {
+        if let Some(sign_in) = self.actor.sign_in()
+            && !self.db.bans_of_key(&sign_in.fingerprint).await?.is_empty()
+        {
+            return Err(Kind::Forbidden.because(
+                "the key that you signed in with is revoked in a cluster; \
+                 sign in with another, or ask an admin for an invitation",
+            ));
+        }
+        Ok(())
+    }
+
     pub(super) async fn register(
         &mut self,
         person: &Person,

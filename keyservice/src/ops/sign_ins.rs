@@ -35,6 +35,11 @@ impl Service {
         Ok(self.store.read().await?.invitations(now(), window(paging.limit, paging.after)?).await?)
     }
 
+    pub async fn invitation(&self, actor: &Actor, id: &str) -> Result<Invitation> {
+        actor.require(Role::Admin, None)?;
+        find_invitation(&mut self.store.read().await?, id).await
+    }
+
     /// Makes the person too, if need be.
     pub async fn invite(
         &self,
@@ -79,11 +84,7 @@ impl Service {
 
     pub async fn remove_invitation(&self, actor: &Actor, id: &str) -> Result<()> {
         let mut write = self.begin_as_admin(actor).await?;
-        let invitation = write
-            .db
-            .invitation(id)
-            .await?
-            .ok_or_else(|| Error::not_found("invitation", id, "invitation list"))?;
+        let invitation = find_invitation(&mut write.db, id).await?;
         write.db.delete_invitation(&invitation.id).await?;
         write.commit("invitation.remove", None, &invitation).await.map(drop)
     }
@@ -146,15 +147,24 @@ impl Service {
             .await?)
     }
 
-    pub async fn sign_out(&self, actor: &Actor, id: &str) -> Result<()> {
+    pub async fn signed_in(&self, actor: &Actor, id: &str) -> Result<SignedIn> {
         let found = self.store.read().await?.sign_in(id).await?;
-        let mut write = self
-            .begin_for_person(actor, found.as_ref().map_or("", |found| found.person.as_str()))
-            .await?;
-        let sign_in = found.ok_or_else(|| Error::not_found("sign-in", id, "sign-in list"))?;
+        if !found.as_ref().is_some_and(|found| actor.is(found.person.as_str())) {
+            actor.require(Role::Admin, None)?;
+        }
+        found.ok_or_else(|| Error::not_found("sign-in", id, "sign-in list"))
+    }
+
+    pub async fn sign_out(&self, actor: &Actor, id: &str) -> Result<()> {
+        let sign_in = self.signed_in(actor, id).await?;
+        let mut write = self.begin_for_person(actor, sign_in.person.as_str()).await?;
         write.db.delete_sign_in(&sign_in.id).await?;
         write.commit("sign-in.remove", None, &sign_in).await.map(drop)
     }
+}
+
+async fn find_invitation(db: &mut Db, id: &str) -> Result<Invitation> {
+    db.invitation(id).await?.ok_or_else(|| Error::not_found("invitation", id, "invitation list"))
 }
 
 /// The person whom the invitation names, or else on whom the key is registered.

@@ -17,10 +17,10 @@ pub fn routes() -> Routes {
         .routes(routes!(authority))
         .routes(routes!(challenge))
         .routes(routes!(sign_in, list_sign_ins))
-        .routes(routes!(sign_out))
+        .routes(routes!(show_sign_in, sign_out))
         .routes(routes!(whoami))
         .routes(routes!(list_invitations, invite))
-        .routes(routes!(remove_invitation))
+        .routes(routes!(show_invitation, remove_invitation))
 }
 
 /// Get the certificate of the service's own TLS authority, to check against a pin
@@ -56,6 +56,16 @@ async fn list_sign_ins(
     app.sign_ins(&actor, query).await.map(Json)
 }
 
+/// Show a sign-in, without its token
+#[utoipa::path(get, path = "/v1/sign-ins/{id}", responses((status = 200, body = SignedIn)))]
+async fn show_sign_in(
+    State(app): State<App>,
+    actor: Actor,
+    Path(id): Path<String>,
+) -> Reply<SignedIn> {
+    app.signed_in(&actor, &id).await.map(Json)
+}
+
 /// End a sign-in
 #[utoipa::path(delete, path = "/v1/sign-ins/{id}", responses((status = 204)))]
 async fn sign_out(State(app): State<App>, actor: Actor, Path(id): Path<String>) -> Done {
@@ -86,6 +96,16 @@ async fn invite(
     Json(body): Json<Invite>,
 ) -> Created<NewInvitation> {
     app.invite(&actor, body).await.map(created)
+}
+
+/// Show an invitation, without its secret
+#[utoipa::path(get, path = "/v1/invitations/{id}", responses((status = 200, body = Invitation)))]
+async fn show_invitation(
+    State(app): State<App>,
+    actor: Actor,
+    Path(id): Path<String>,
+) -> Reply<Invitation> {
+    app.invitation(&actor, &id).await.map(Json)
 }
 
 /// Withdraw an invitation
