@@ -25,3 +25,9 @@ bench:
 	cargo build --locked --release -p keyvouch -p keyvouch-tests
 	cargo build --locked --release -p keyvouch-helper
 	KEYVOUCH_BIN_DIR=$(RELEASE) tests/sshd.sh --with-client $(RELEASE)/bench $(ARGS)
+
+# Generated requests against the OpenAPI document. It installs schemathesis from PyPI under target/.
+.PHONY: schemathesis
+schemathesis:
+	cargo build --locked --workspace --bins
+	tests/schemathesis.sh $(ARGS)
