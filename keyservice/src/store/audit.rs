@@ -55,7 +55,18 @@ impl Db {
         f: &AuditFilter,
         window: Window,
     ) -> Result<Listing<Entry>> {
-        let sql = super::roles::scoped("audit", among)
+        // SQLite keeps a value of any type in any column, and such an edit must be named too.
+        let all = sql!(
+            "SELECT seq, CAST(at AS BIGINT) AS at, CAST(actor AS TEXT) AS actor,
+                CAST(address AS TEXT) AS address, CAST(action AS TEXT) AS action,
+                CAST(cluster AS TEXT) AS cluster, CAST(detail AS TEXT) AS detail, CAST(hash AS TEXT) AS hash
+             FROM audit WHERE 1 = 1"
+        );
+        let sql = match among {
+            Some(clusters) => all.and_in("cluster", clusters),
+            None => all,
+        };
+        let sql = sql
             .and("cluster = ?", &f.cluster)
             .and("SUBSTR(actor, 1, LENGTH(?)) = ?", &f.actor)
             .and("SUBSTR(action, 1, LENGTH(?)) = ?", &f.action)

@@ -105,6 +105,10 @@ fn verify_names_the_first_record_that_was_edited_or_deleted() {
         ("UPDATE audit SET actor = 'a' || char(27) || '[2J' WHERE seq = 4", "record 4 is broken"),
         ("DELETE FROM audit WHERE seq = 3", "record 3 is broken: it is missing"),
         ("UPDATE audit SET at = at + 1 WHERE seq = 2", "record 2 is broken"),
+        (
+            "UPDATE audit SET at = 'noon', action = x'41' WHERE seq = 1",
+            "record 1 is broken: it does not",
+        ),
         ("DELETE FROM audit WHERE seq = 1", "record 1 is broken: it is missing"),
     ] {
         tamper(&mut service, sql);
