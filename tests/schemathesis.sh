@@ -37,7 +37,6 @@ ssh-keygen -q -t ed25519 -N '' -f key
         --state-dir "$work/state" --token "$(keyvouch join-token create prod)"
 } >set-up.log 2>&1 || { cat set-up.log && exit 1; }
 cat >schemathesis.toml <<TOML
-headers = { Authorization = "Bearer $(<data/admin.token)" }
 [parameters]
 "path.cluster" = "prod"
 "path.person" = "ann"
@@ -45,11 +44,19 @@ headers = { Authorization = "Bearer $(<data/admin.token)" }
 "path.node" = "web-1"
 TOML
 
+# run TOKEN ARGUMENT...
 run() {
     no_proxy='*' NO_PROXY='*' "$venv/bin/schemathesis" run "$url/openapi.json" --tls-verify data/ca.pem \
         --checks not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance \
-        --phases examples,fuzzing --max-examples "${EXAMPLES:-25}" --suppress-health-check all "$@"
+        --phases examples,coverage,fuzzing --max-examples "${EXAMPLES:-25}" --suppress-health-check all \
+        --header "Authorization: Bearer $1" "${@:2}"
 }
+node=$(python3 -c 'import json; print(json.load(open("state/identity"))["enrolment"]["credential"])')
+run "$node" --include-path-regex '^/v1/node/' --exclude-path /v1/node/enroll "$@"
+# A join token's bearer is its first 32 bytes.
+joiner=$(keyvouch join-token create prod 2>/dev/null |
+    python3 -c 'import base64; print(base64.urlsafe_b64decode(input()[5:] + "==")[:32].hex())')
+run "$joiner" --include-path /v1/node/enroll "$@"
 # Deleting comes last, so that the rest still has something to find.
-run --exclude-method DELETE "$@"
-run --include-method DELETE "$@"
+run "$(<data/admin.token)" --exclude-method DELETE --exclude-path-regex '^/v1/node/' "$@"
+run "$(<data/admin.token)" --include-method DELETE "$@"
