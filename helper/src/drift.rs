@@ -1,18 +1,69 @@
 //! The latest scan, on its way from root's timer to the service.
 
+use std::collections::HashMap;
 use std::fs;
+use std::path::Path;
 
 use anyhow::Result;
 use keylist::Digest;
-use keylist::scan::Scan;
+use keylist::scan::{MOST_REPORTED, Scan};
 
 use crate::service::Service;
-use crate::state::State;
+use crate::state::{State, replace};
 
 /// In the state directory.
 pub const FILE: &str = "scan";
 /// Holds the digest of the scan that the service has.
 const SENT: &str = "cache/scan-sent";
+/// With [`MOST_GAPS`] of [`LONGEST_GAP`], however they are escaped, a report stays under 1 MiB.
+const STRAY_BYTES: usize = 768 << 10;
+const MOST_GAPS: usize = 50;
+const LONGEST_GAP: usize = 500;
+
+pub fn save(state_dir: &Path, scan: Scan) -> Result<()> {
+    let bytes = serde_json::to_vec(&shorten(scan)?)?;
+    State::visit(state_dir, |state| {
+        let _lock = state.lock()?;
+        replace(&state.path(FILE), &bytes, 0o600)
+    })
+}
+
+pub fn saved(state: &State) -> Option<Scan> {
+    serde_json::from_slice(&fs::read(state.path(FILE)).ok()?).ok()
+}
+
+/// Live strays go first, and accounts take turns, so that one user's long file hides nobody's.
+fn shorten(mut scan: Scan) -> Result<Scan> {
+    let (mut turns, found) = (HashMap::new(), scan.strays.len());
+    let mut ranked = Vec::new();
+    for stray in scan.strays.drain(..) {
+        let turn = turns.entry((stray.account.clone(), stray.live)).or_insert(0_usize);
+        *turn += 1;
+        ranked.push(((!stray.live, *turn), stray));
+    }
+    ranked.sort_by_key(|(rank, _)| *rank);
+    let (mut room, mut cut) = (STRAY_BYTES, std::collections::BTreeSet::new());
+    for (_, stray) in ranked {
+        match room.checked_sub(serde_json::to_vec(&stray)?.len() + 1) {
+            Some(left) if scan.strays.len() < MOST_REPORTED => {
+                room = left;
+                scan.strays.push(stray);
+            }
+            _ => _ = cut.insert(stray.account),
+        }
+    }
+    if scan.gaps.len() > MOST_GAPS {
+        let more = scan.gaps.drain(MOST_GAPS - 1..).count();
+        scan.gaps.push(format!("{more} more gaps; run `keyvouch-helper scan` on the node"));
+    }
+    if !cut.is_empty() {
+        let (more, accounts) = (found - scan.strays.len(), Vec::from_iter(cut).join(", "));
+        let gap = format!("{more} more keys, which `keyvouch-helper scan` lists, of: {accounts}");
+        scan.gaps.insert(0, gap);
+    }
+    scan.gaps.iter_mut().for_each(|gap| gap.truncate(gap.floor_char_boundary(LONGEST_GAP)));
+    Ok(scan)
+}
 
 /// Sends the scan unless the service has it already.
 pub async fn upload(state: &State, service: &Service) -> Result<()> {

@@ -1,8 +1,12 @@
 //! The command line.
 
-mod enroll;
+mod as_user;
+mod doctor;
+pub(crate) mod enroll;
 mod explain;
+mod install;
 mod keys;
+mod scan;
 mod status;
 mod sync;
 
@@ -55,6 +59,24 @@ enum Command {
     Enforce,
     Status(status::Status),
     Explain(explain::Explain),
+    #[command(flatten)]
+    Wiring(Wiring),
+}
+
+// Deferred, so that a lookup does not pay for building their arguments.
+#[derive(Subcommand)]
+#[command(defer = true)]
+enum Wiring {
+    /// As root: list every key that sshd would accept without the helper
+    Scan(scan::Scan),
+    /// As root: wire sshd to the helper. Harmless to repeat, and rolled back if anything fails
+    Install(install::Install),
+    /// As root: put back what `install` changed, unless that would leave nobody a way in
+    Uninstall(install::Uninstall),
+    /// As root: check all that `sshd -t` misses. Exits 1 for warnings, and 2 for problems
+    Doctor(doctor::Doctor),
+    #[command(hide = true)]
+    AsUser(as_user::AsUser),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -75,6 +97,11 @@ pub fn main() -> ExitCode {
         Command::Enforce => crate::logins::enforce::run(&config).map(|never| match never {}),
         Command::Status(status) => status.run(&config),
         Command::Explain(explain) => explain.run(&config),
+        Command::Wiring(Wiring::Scan(scan)) => scan.run(&config),
+        Command::Wiring(Wiring::Install(install)) => install.run(&config),
+        Command::Wiring(Wiring::Uninstall(uninstall)) => uninstall.run(&config),
+        Command::Wiring(Wiring::Doctor(doctor)) => doctor.run(&config),
+        Command::Wiring(Wiring::AsUser(as_user)) => as_user.run(),
     };
     result.unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "error: {}", printable(&format!("{error:#}")));
@@ -83,7 +110,7 @@ pub fn main() -> ExitCode {
 }
 
 /// Prints one line for a person. A reader that has gone away is no error.
-fn say(line: impl AsRef<str>) {
+pub(crate) fn say(line: impl AsRef<str>) {
     let _ = writeln!(std::io::stdout(), "{}", printable(line.as_ref()));
 }
 

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::paths;
+
 /// sshd's own limit on nested includes.
 const MAX_DEPTH: usize = 16;
 
@@ -17,14 +19,43 @@ pub struct Directive {
     pub line: usize,
 }
 
+impl Directive {
+    pub fn value(&self) -> String {
+        self.arguments.join(" ")
+    }
+
+    pub fn place(&self) -> String {
+        let block = self.condition.as_ref().map(|criteria| format!(" (Match {criteria})"));
+        format!("{}:{}{}", self.file.display(), self.line, block.unwrap_or_default())
+    }
+
+    /// The patterns of an `Include`.
+    pub fn patterns(&self) -> impl Iterator<Item = PathBuf> {
+        self.arguments.iter().map(|pattern| Path::new("/etc/ssh").join(pattern))
+    }
+}
+
 pub fn read(path: &Path) -> io::Result<Vec<Directive>> {
+    read_under(Path::new("/"), path)
+}
+
+/// Reads the configuration of the system whose `/` is `root`, naming files as that system does.
+pub fn read_under(root: &Path, path: &Path) -> io::Result<Vec<Directive>> {
     let mut directives = Vec::new();
-    read_into(&mut directives, path, None, 0)?;
+    read_into(&mut directives, root, path, None, 0)?;
     Ok(directives)
+}
+
+/// A line's keyword in lower case, and its arguments.
+pub fn split(line: &str) -> Option<(String, Vec<String>)> {
+    let (keyword, rest) = line.trim().split_once([' ', '\t', '='])?;
+    let arguments = words(rest.trim_start().trim_start_matches('='));
+    (!keyword.starts_with('#')).then(|| (keyword.to_ascii_lowercase(), arguments))
 }
 
 fn read_into(
     directives: &mut Vec<Directive>,
+    root: &Path,
     file: &Path,
     mut condition: Option<String>,
     depth: usize,
@@ -32,25 +63,19 @@ fn read_into(
     if depth > MAX_DEPTH {
         return Err(io::Error::other("too many nested includes"));
     }
-    for (index, text) in String::from_utf8_lossy(&std::fs::read(file)?).lines().enumerate() {
-        let Some((keyword, rest)) = text.trim().split_once([' ', '\t', '=']) else { continue };
-        let keyword = keyword.to_ascii_lowercase();
-        let arguments = words(rest.trim_start().trim_start_matches('='));
-        match keyword.as_str() {
-            comment if comment.starts_with('#') => {}
-            "match" => condition = Some(arguments.join(" ")),
-            "include" => {
-                for pattern in &arguments {
-                    let pattern = Path::new("/etc/ssh").join(pattern);
-                    for found in glob::glob(&pattern.to_string_lossy()).map_err(io::Error::other)? {
-                        let found = found.map_err(io::Error::other)?;
-                        read_into(directives, &found, condition.clone(), depth + 1)?;
-                    }
-                }
-            }
-            _ => {
-                let (condition, file) = (condition.clone(), file.to_owned());
-                directives.push(Directive { keyword, arguments, condition, file, line: index + 1 });
+    let bytes = std::fs::read(root.join(file.strip_prefix("/").unwrap_or(file)))?;
+    for (index, text) in String::from_utf8_lossy(&bytes).lines().enumerate() {
+        let Some((keyword, arguments)) = split(text) else { continue };
+        if keyword == "match" {
+            condition = Some(arguments.join(" "));
+            continue;
+        }
+        let (file, line) = (file.to_owned(), index + 1);
+        let directive = Directive { keyword, arguments, condition: condition.clone(), file, line };
+        directives.push(directive.clone());
+        for pattern in directive.patterns().filter(|_| directive.keyword == "include") {
+            for found in paths::expand(root, &pattern)? {
+                read_into(directives, root, &found, condition.clone(), depth + 1)?;
             }
         }
     }
@@ -58,10 +83,15 @@ fn read_into(
 }
 
 /// Splits at blanks outside quotes, up to a word that begins with `#`.
-fn words(text: &str) -> Vec<String> {
+pub fn words(text: &str) -> Vec<String> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
-    for c in text.chars() {
+    let mut chars = text.chars().peekable();
+    while let Some(c) = chars.next() {
         match (c, quote) {
+            ('\\', _) => {
+                let escapes = |&c: &char| "\\'\"".contains(c) || (c == ' ' && quote.is_none());
+                word.get_or_insert_default().push(chars.next_if(escapes).unwrap_or(c));
+            }
             ('#', None) if word.is_none() => break,
             (' ' | '\t', None) => words.extend(word.take()),
             ('"' | '\'', None) => quote = Some(c),

@@ -1,15 +1,26 @@
 //! What this machine's sshd is set to do.
 
 pub mod config;
+pub mod listener;
+pub mod paths;
+pub mod process;
+pub mod settings;
+
+mod server;
 
 use std::path::Path;
+
+pub use server::{Sshd, Survey};
 
 use crate::node::Node;
 use crate::state::krl;
 
-/// Whether sshd's configuration names the node's KRL; `None` if it cannot be read from here.
+/// Whether sshd's configuration names the node's KRL; where it cannot be read from here, what
+/// root's last scan found.
 pub fn reads_krl(node: &Node) -> Option<bool> {
-    let directives = config::read(node.config.sshd_config()).ok()?;
+    let Ok(directives) = config::read(node.config.sshd_config()) else {
+        return crate::drift::saved(&node.state).map(|scan| scan.reads_krl);
+    };
     let krl = node.state.path(krl::FILE);
     let names_ours = |d: &config::Directive| d.arguments.iter().any(|a| Path::new(a) == krl);
     let all = || directives.iter().filter(|directive| directive.keyword == "revokedkeys");

@@ -1,0 +1,32 @@
+//! `doctor`: the findings, for a person or for monitoring.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::{Output, say, say_json};
+use crate::doctor::{self, Level};
+
+#[derive(clap::Args)]
+pub struct Doctor {
+    #[arg(short, long, value_enum, default_value = "text")]
+    output: Output,
+}
+
+impl Doctor {
+    pub fn run(self, config: &Path) -> Result<ExitCode> {
+        let findings = doctor::examine(config);
+        let worst = findings.iter().map(|finding| finding.level).max().unwrap_or(Level::Ok);
+        if self.output == Output::Json {
+            say_json(&serde_json::json!({ "level": worst, "findings": findings }))?;
+        } else {
+            for finding in &findings {
+                let level = ["ok", "warning", "PROBLEM"][finding.level as usize];
+                say(format!("{level:8} {:12} {}", finding.check, finding.message));
+                finding.cure.iter().for_each(|cure| say(format!("{:21} Cure: {cure}", "")));
+            }
+        }
+        Ok(ExitCode::from(worst as u8))
+    }
+}

@@ -1,0 +1,82 @@
+//! `install` and `uninstall`: wiring sshd to the helper, and putting back what was there.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+
+use super::say;
+use crate::install::edit::Root;
+use crate::install::journal::Journal;
+use crate::install::{self, Request, remove, trial};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  keyvouch-helper install --dry-run
+  keyvouch-helper install --exclusive --confirm-within 5m
+  ssh -o ControlPath=none web-1 sudo keyvouch-helper install --confirm")]
+pub struct Install {
+    #[command(flatten)]
+    request: Request,
+    /// Wire the system image in this directory, and run nothing of it
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+    /// From a new SSH login: keep the install that is on trial
+    #[arg(long, conflicts_with_all = ["request", "root", "undo", "watch"])]
+    confirm: bool,
+    /// Undo the install that is on trial, or was cut short, now
+    #[arg(long, conflicts_with_all = ["request", "watch"])]
+    undo: bool,
+    /// Undo such an install when its time is up. For boot scripts
+    #[arg(long, conflicts_with_all = ["request", "root"])]
+    watch: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Uninstall {
+    /// Run the check, but change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Go on even if nobody could get in afterwards
+    #[arg(long)]
+    force: bool,
+    /// Unwire the system image in this directory, without the check
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+}
+
+impl Install {
+    pub fn run(self, config: &Path) -> Result<ExitCode> {
+        let root = root(self.root.as_deref())?;
+        if self.confirm {
+            trial::confirm(&root)?;
+            say("Confirmed; the install stays.");
+        } else if self.undo {
+            let mut journal = Journal::open(&root)?;
+            ensure!(!journal.record.is_settled(), "no install is unfinished; see `uninstall`");
+            journal.undo()?;
+            say("Undone.");
+        } else if self.watch {
+            trial::watch(&root)?;
+        } else {
+            let is_instant = self.request.confirm_within.is_some_and(|span| span.secs() == 0);
+            ensure!(!is_instant, "--confirm-within must be 1s or more");
+            install::install(config, &root, &self.request)?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Uninstall {
+    pub fn run(self, config: &Path) -> Result<ExitCode> {
+        remove::uninstall(config, &root(self.root.as_deref())?, self.dry_run, self.force)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn root(path: Option<&Path>) -> Result<Root> {
+    ensure!(nix::unistd::geteuid().is_root(), "this changes sshd's configuration; run it as root");
+    let path = path.unwrap_or("/".as_ref());
+    Ok(Root(path.canonicalize().with_context(|| format!("--root {}", path.display()))?))
+}

@@ -1,0 +1,103 @@
+//! The checks of the helper's side: its list, the service, the clock, and a real lookup.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use keylist::Span;
+use keylist::head::NodeStatus;
+
+use super::Report;
+use crate::accounts;
+use crate::cache::Cache;
+use crate::clock::wall_clock;
+use crate::install::access;
+use crate::site::Site;
+use crate::sshd::Survey;
+use crate::sshd::settings::{COMMAND, COMMAND_USER, Settings};
+
+/// The sync timer runs several times within this.
+const STALE: Duration = Duration::from_secs(3600);
+const SKEW: Duration = Duration::from_secs(300);
+const SYNC: &str = "run `keyvouch-helper sync`, and keep the agent or the sync timer running";
+
+pub fn examine(site: &Site, survey: Option<&Survey>, report: &mut Report) {
+    if let Err(error) = site.visit(|_| Ok(())) {
+        return report.problem("enrolment", format!("{error:#}"), "run `keyvouch-helper enroll`");
+    }
+    // As it was found, since the sync below makes it young.
+    match site.cache() {
+        Ok(mut cache) => list(&mut cache, report),
+        Err(error) => report.problem("cache", format!("{error:#}"), SYNC),
+    }
+    match site.sync() {
+        Ok(()) => report.ok("service", "it is reachable, and sent a valid list"),
+        Err(error) => {
+            let cure = "check the service, and `urls` and `proxy` in helper.toml";
+            report.warning("service", format!("{error:#}"), cure);
+        }
+    }
+    let Ok(mut cache) = site.cache() else { return };
+    clock(&cache, report);
+    if cache.head.node.status != NodeStatus::Active {
+        let message = "this node was removed or replaced, so only break-glass keys work";
+        report.problem("enrolment", message, "run `keyvouch-helper enroll` with a new token");
+    }
+    let Ok(grants) = access::grants(&mut cache) else { return };
+
+    let granted: BTreeSet<_> = grants.iter().map(|(_, grant)| grant.account.as_str()).collect();
+    let missing: Vec<_> =
+        granted.into_iter().filter(|name| accounts::named(name).is_none()).collect();
+    if missing.is_empty() {
+        report.ok("accounts", "every granted account exists");
+    } else {
+        let message =
+            format!("keys are granted to accounts that do not exist: {}", missing.join(", "));
+        report.warning("accounts", message, "create them, or limit the grants with --nodes");
+    }
+    let Some(survey) = survey else { return };
+    if access::has_break_glass(&grants, survey) {
+        report.ok("break-glass", "a break-glass key works here");
+    } else {
+        let message = "no key would work here once the list has expired";
+        report.warning("break-glass", message, "grant one with `keyvouch key add --break-glass`");
+    }
+    if let Some((_, settings)) = survey.find(Settings::asks_helper) {
+        let user = settings.first(COMMAND_USER).unwrap_or_default();
+        match access::try_lookup(settings.list(COMMAND), user, grants.first()) {
+            Ok(()) => report.ok("lookup", format!("sshd's command works as {user}")),
+            Err(error) => report.problem(
+                "lookup",
+                format!("sshd's command fails as {user}: {error:#}"),
+                "let that user read helper.toml, and run `keyvouch-helper install`",
+            ),
+        }
+    }
+}
+
+fn list(cache: &mut Cache, report: &mut Report) {
+    let age = cache.age().unwrap_or(Duration::MAX);
+    let fetched = format!("the list was fetched {} ago", Span::roughly(age));
+    if !cache.is_whole() {
+        report.problem("cache", "the cache is damaged", SYNC);
+    } else if cache.head.situation(cache.age()).list_expired {
+        report.problem("cache", "the list has expired: offline, only break-glass keys work", SYNC);
+    } else if age > STALE {
+        report.warning("cache", fetched, SYNC);
+    } else {
+        report.ok("cache", fetched);
+    }
+}
+
+fn clock(cache: &Cache, report: &mut Report) {
+    let Some(theirs) = cache.age().map(|age| cache.head.issued_at + age) else { return };
+    let skew = Duration::from_millis(wall_clock().unix_ms().abs_diff(theirs.unix_ms()));
+    if skew < SKEW {
+        report.ok("clock", "it agrees with the service's");
+    } else {
+        let message = format!(
+            "it is {} off the service's, which can expire the list at a reboot during an outage",
+            Span::roughly(skew)
+        );
+        report.warning("clock", message, "keep both clocks set by NTP");
+    }
+}

@@ -1,0 +1,96 @@
+//! Marked lines in a file that is someone else's. Taking them out leaves every other byte as it
+//! is, edits made in the meantime included.
+
+use std::ops::Range;
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+use crate::sshd::config;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Slot {
+    /// Ahead of every setting.
+    Top,
+    /// After the global settings, ahead of every `Match` block.
+    FirstMatch,
+}
+
+impl Slot {
+    fn marks(self) -> [&'static str; 2] {
+        match self {
+            Self::Top => ["# BEGIN keyvouch", "# END keyvouch"],
+            Self::FirstMatch => ["# BEGIN keyvouch overrides", "# END keyvouch overrides"],
+        }
+    }
+}
+
+fn lines(file: &[u8]) -> Vec<&[u8]> {
+    file.split_inclusive(|&byte| byte == b'\n').collect()
+}
+
+/// The block's lines, counted from 0, with its marks.
+pub fn find(file: &[u8], slot: Slot) -> Result<Option<Range<usize>>> {
+    let at = |mark: &str| lines(file).iter().position(|line| line.trim_ascii() == mark.as_bytes());
+    let [begin, end] = slot.marks();
+    match (at(begin), at(end)) {
+        (None, None) => Ok(None),
+        (Some(first), Some(last)) if first < last => Ok(Some(first..last + 1)),
+        _ => bail!("its lines `{begin}` and `{end}` are no pair; put the missing one back"),
+    }
+}
+
+pub fn get(file: &[u8], slot: Slot) -> Result<Option<String>> {
+    let inside = |at: Range<usize>| lines(file)[at.start + 1..at.end - 1].concat();
+    Ok(find(file, slot)?.map(|at| String::from_utf8_lossy(&inside(at)).into_owned()))
+}
+
+pub fn set(file: &[u8], slot: Slot, text: Option<&str>) -> Result<Vec<u8>> {
+    // A file that lacks its last newline has one only while it is edited.
+    let is_open = file.last().is_some_and(|&last| last != b'\n');
+    let closed = [file, if is_open { b"\n" } else { b"" }].concat();
+    let mut lines = lines(&closed);
+    let is_match = |line: &&[u8]| {
+        config::split(&String::from_utf8_lossy(line)).is_some_and(|(word, _)| word == "match")
+    };
+    let place = match slot {
+        Slot::Top => usize::from(file.starts_with(b"#%PAM")),
+        Slot::FirstMatch => lines.iter().position(is_match).unwrap_or(lines.len()),
+    };
+    let [begin, end] = slot.marks();
+    let block = text.map(|text| format!("{begin}\n{text}{end}\n"));
+    lines.splice(find(file, slot)?.unwrap_or(place..place), block.as_ref().map(String::as_bytes));
+    let mut edited = lines.concat();
+    edited.pop_if(|_| is_open);
+    Ok(edited)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_comes_out_again_without_a_trace() {
+        let files: [&[u8]; 5] = [
+            b"",
+            b"Port 22",
+            b"# caf\xe9\r\nPort 22\r\n",
+            b"#%PAM-1.0",
+            b"Port 22\nMatch all\nX y",
+        ];
+        for file in files {
+            for slot in [Slot::Top, Slot::FirstMatch] {
+                let with = set(file, slot, Some("Match all\n")).unwrap();
+                assert_eq!(get(&with, slot).unwrap().unwrap(), "Match all\n");
+                assert_eq!(set(&with, slot, Some("Match all\n")).unwrap(), with);
+                assert_eq!(set(&with, slot, None).unwrap(), file);
+            }
+        }
+    }
+
+    #[test]
+    fn a_block_that_lost_its_end_takes_no_other_lines_with_it() {
+        assert!(set(b"# BEGIN keyvouch\nPort 22\n", Slot::Top, None).is_err());
+    }
+}

@@ -1,0 +1,102 @@
+//! What an install makes sure of before it changes anything, and again before sshd is reloaded.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::wiring::Wiring;
+use super::{Request, access, list};
+use crate::commands::say;
+use crate::scan::{Findings, Origin};
+use crate::site::Site;
+use crate::sshd::settings::{COMMAND, COMMAND_USER, FILES, REVOKED, Settings};
+use crate::sshd::{Sshd, Survey};
+
+/// The sources of keys that this install turns off.
+pub fn closing(
+    sshd: &Sshd,
+    now: &Survey,
+    wiring: &Wiring,
+    request: &Request,
+) -> Result<Vec<Origin>> {
+    let other = now.find(|settings| settings.other_command().is_some());
+    if let Some((_, settings)) = other.filter(|_| !request.replace_command) {
+        bail!(
+            "sshd already has the AuthorizedKeysCommand `{}`, from {}, and takes only one. Import \
+             its keys with `keyvouch-helper scan`, then add --replace-command",
+            settings.list(COMMAND).join(" "),
+            sshd.origin(COMMAND, settings)
+        );
+    }
+    let files = now.find(|settings| wiring.is_exclusive && !settings.list(FILES).is_empty());
+    Ok(other.map(|_| Origin::Command).into_iter().chain(files.map(|_| Origin::File)).collect())
+}
+
+pub fn nobody_is_locked_out(
+    site: &Site,
+    sshd: &Sshd,
+    now: &Survey,
+    closing: &[Origin],
+    force: bool,
+) -> Result<()> {
+    if let Some(Err(error)) = site.config.is_some().then(|| site.sync()) {
+        say(format!("Going by the cached list: {error:#}"));
+    }
+    let mut cache = site.cache();
+    let losses = access::losses(&Findings::of(sshd, now), closing, cache.as_mut().ok());
+    list("These would lose access:", &losses);
+    let mut objections = Vec::new();
+    if losses.is_empty() {
+        say("Nobody would lose access.");
+    } else {
+        objections.push("some would lose access: grant or revoke their keys".to_owned());
+    }
+    match cache.and_then(|mut cache| access::grants(&mut cache)) {
+        Ok(grants) if access::has_break_glass(&grants, now) => {}
+        Ok(_) => objections.push(
+            "this node has no break-glass key for an account that can log in: grant one with \
+             `keyvouch key add CLUSTER --account ACCOUNT --break-glass KEY.pub`"
+                .into(),
+        ),
+        Err(error) => objections.push(format!("{error:#}")),
+    }
+    ensure!(force || objections.is_empty(), "{}; or add --force", objections.join("; and "));
+    objections.iter().for_each(|objection| say(format!("Going on, as forced: {objection}")));
+    Ok(())
+}
+
+/// Whether keyvouch's lines win for every account, and the list that sshd is to read is there.
+pub fn takes_effect(sshd: &Sshd, survey: &Survey, wiring: &Wiring) -> Result<()> {
+    let keywords = [COMMAND, COMMAND_USER].into_iter().chain(wiring.is_exclusive.then_some(FILES));
+    for keyword in keywords {
+        let wanted = if keyword == FILES { Vec::new() } else { wiring.value(keyword) };
+        if let Some((user, settings)) = survey.find(|settings| settings.list(keyword) != wanted) {
+            bail!(
+                "for {}, sshd would still use `{keyword} {}`, from {}; remove that line",
+                user.name,
+                settings.list(keyword).join(" "),
+                sshd.origin(keyword, settings)
+            );
+        }
+    }
+    Ok(())
+}
+
+pub fn lookup_works(site: &Site, wiring: &Wiring) -> Result<()> {
+    let grants = site.cache().and_then(|mut cache| access::grants(&mut cache)).unwrap_or_default();
+    let user = wiring.value(COMMAND_USER).concat();
+    access::try_lookup(&wiring.value(COMMAND), &user, grants.first())
+        .with_context(|| format!("a lookup as {user} failed"))
+}
+
+/// What the operator should know of the result.
+pub fn remarks(site: &Site, sshd: &Sshd, after: &Survey) -> Vec<String> {
+    let unread = after.find(|settings| !settings.reads(&site.krl())).map(|(_, settings)| {
+        format!(
+            "RevokedKeys from {} stays in place, so keyvouch's KRL is unread: a revoked key that \
+             is also in a key file still works.",
+            sshd.origin(REVOKED, settings)
+        )
+    });
+    let trusts = |settings: &Settings| settings.first("trustedusercakeys").is_some();
+    let authorities = after.find(trusts).map(|_| "TrustedUserCAKeys stays in force.".to_owned());
+    unread.into_iter().chain(authorities).collect()
+}

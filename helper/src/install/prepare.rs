@@ -1,0 +1,93 @@
+//! What must exist before sshd names it: the command's user, and a state directory with a KRL.
+//! Like a package's, these outlive `uninstall`: they admit nobody, and hold the enrolment.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::edit::Root;
+use super::shipped::{SYSUSERS, Shipped};
+use crate::accounts::{self, COMMAND_USER};
+use crate::commands::enroll::make_state_dir;
+use crate::program::{find, tool};
+use crate::site::Site;
+use crate::state::{State, krl};
+
+/// The command user's user and group ids.
+pub fn ids(root: &Root) -> Option<(u32, u32)> {
+    if root.is_live() {
+        return accounts::named(COMMAND_USER).map(|user| (user.uid.as_raw(), user.gid.as_raw()));
+    }
+    let passwd = fs::read_to_string(root.at("/etc/passwd").ok()?).ok()?;
+    let line = passwd.lines().find(|line| line.split(':').next() == Some(COMMAND_USER))?;
+    let mut ids = line.split(':').skip(2).map(|id| id.parse().ok());
+    Some((ids.next()??, ids.next()??))
+}
+
+pub fn add_user(root: &Root, shipped: &Shipped) -> Result<()> {
+    let (home, prefix) = (shipped.fill(crate::config::DEFAULT_STATE_DIR), root.0.to_string_lossy());
+    let under = |flag| if root.is_live() { Vec::new() } else { vec![flag, &*prefix] };
+    let line = shipped.lines(SYSUSERS).concat();
+    let (name, arguments) = if find("systemd-sysusers").is_some() {
+        ("systemd-sysusers", [under("--root"), vec!["--inline", &line]].concat())
+    } else if find("useradd").is_some() || !root.is_live() {
+        let account = vec!["-r", "-U", "-M", "-d", &home, "-s", "/sbin/nologin", COMMAND_USER];
+        ("useradd", [under("--prefix"), account].concat())
+    } else {
+        ("adduser", vec!["-S", "-D", "-H", "-h", &home, "-s", "/sbin/nologin", COMMAND_USER])
+    };
+    tool(name, &arguments)?;
+    ids(root).map(drop).with_context(|| format!("`{name}` made no user {COMMAND_USER}"))
+}
+
+pub fn has_whole_krl(state_dir: &Path) -> bool {
+    fs::read(state_dir.join(krl::FILE)).is_ok_and(|bytes| keylist::krl::is_whole(&bytes))
+}
+
+pub fn is_state_ready(site: &Site, root: &Root) -> Result<bool> {
+    let path = root.at(site.state_dir())?;
+    let owner = fs::metadata(&path).ok().map(|found| found.uid());
+    Ok(owner == ids(root).map(|(uid, _)| uid) && has_whole_krl(&path))
+}
+
+pub fn make_state(site: &Site, root: &Root) -> Result<()> {
+    let path = root.at(site.state_dir())?;
+    let mut cache = None;
+    if root.is_live() {
+        make_state_dir(&path).with_context(|| format!("cannot make {}", path.display()))?;
+        cache = site.cache().ok();
+    } else {
+        path.parent().map(fs::create_dir_all).transpose()?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+    }
+    State::visit(&path, |state| krl::repair(&state, &state.lock()?, cache.as_mut()))?;
+
+    // A node that was enrolled before it had the user.
+    let (ids, found) = (ids(root).context("the user is gone")?, fs::metadata(&path)?);
+    if found.uid() != ids.0 {
+        let mut names = fs::read_dir(&path)?.flatten().map(|entry| entry.file_name());
+        let is_home = names.any(|name| name.as_encoded_bytes().starts_with(b"."));
+        ensure!(
+            found.uid() == 0 && found.mode() & 0o077 == 0 && !is_home,
+            "{0} does not look like keyvouch's alone; if it is, run `chown -R {COMMAND_USER}: {0}`",
+            path.display()
+        );
+        State::visit(&path, |state| {
+            let _lock = state.lock()?;
+            Ok(hand_over(&path.canonicalize()?, ids)?)
+        })?;
+    }
+    Ok(())
+}
+
+/// The top directory goes last: until then, its new owner cannot get in to plant a link.
+fn hand_over(path: &Path, (uid, gid): (u32, u32)) -> std::io::Result<()> {
+    if fs::symlink_metadata(path)?.is_dir() {
+        for entry in fs::read_dir(path)? {
+            hand_over(&entry?.path(), (uid, gid))?;
+        }
+    }
+    lchown(path, Some(uid), Some(gid))
+}

@@ -1,0 +1,55 @@
+//! `uninstall`: undo the whole journal, unless that would leave no way in.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::edit::Root;
+use super::journal::Journal;
+use super::wiring::Wiring;
+use super::{access, list, trial};
+use crate::commands::say;
+use crate::scan::Findings;
+use crate::site::Site;
+use crate::sshd::Sshd;
+
+pub fn uninstall(config: &Path, root: &Root, dry_run: bool, force: bool) -> Result<()> {
+    let mut journal = Journal::open(root)?;
+    if journal.record.entries.is_empty() {
+        say("Nothing to put back: `keyvouch-helper install` has changed nothing here.");
+        return Ok(());
+    }
+    if let Some(sshd_config) = journal.sshd_config().filter(|_| root.is_live()) {
+        let sshd = Sshd::find(sshd_config)?;
+        let checked = check(&sshd, Site::load(config).ok().as_ref());
+        match checked {
+            Err(error) if force => say(format!("Going on, as forced: {error:#}")),
+            checked => checked.context("nothing was changed")?,
+        }
+    }
+    if dry_run {
+        say("Would put back all that install changed. Nothing was changed.");
+        return Ok(());
+    }
+    if root.is_live() {
+        trial::start_watcher()?;
+    }
+    (journal.record.settled, journal.record.trial) = (0, None);
+    journal.save()?;
+    journal.undo().context("not all was put back; mend this, and run `uninstall` again")?;
+    say("Uninstalled. The user keyvouch, helper.toml and the state directory are still there.");
+    Ok(())
+}
+
+fn check(sshd: &Sshd, site: Option<&Site>) -> Result<()> {
+    let survey = Wiring::none(sshd).preview(sshd)?;
+    let remaining = access::remaining(&Findings::of(sshd, &survey), &survey, site);
+    list("These revoked keys will work again:", &remaining.revived);
+    ensure!(
+        !remaining.accounts.is_empty(),
+        "nobody could get in without keyvouch; put a key in an authorized_keys file, or add --force"
+    );
+    let accounts = Vec::from_iter(remaining.accounts).join(", ");
+    say(format!("Without keyvouch there is still a way in to: {accounts}"));
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! The state directory's SELinux label. Without it sshd cannot read the KRL, and refuses every key.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::edit::Root;
+use super::shipped::{POLICY, Shipped};
+use crate::program::{find, tool};
+use crate::state::krl;
+
+pub const TYPE: &str = "var_auth_t";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Off,
+    Permissive,
+    Enforcing,
+}
+
+/// A policy that is permissive only until the next boot counts as enforcing.
+pub fn mode(root: &Root) -> Mode {
+    let read = |path| root.at(path).ok().and_then(|path| fs::read_to_string(path).ok());
+    let config = read("/etc/selinux/config").unwrap_or_default();
+    let at_boot = config.lines().any(|line| line.trim() == "SELINUX=enforcing");
+    match read("/sys/fs/selinux/enforce").as_deref().map(str::trim) {
+        None if root.is_live() || !at_boot => Mode::Off,
+        Some("0") if !at_boot => Mode::Permissive,
+        _ => Mode::Enforcing,
+    }
+}
+
+pub fn is_labelled(state_dir: &Path) -> bool {
+    [state_dir, &state_dir.join(krl::FILE)].into_iter().all(|path| {
+        let mut label = [0; 256];
+        let length = rustix::fs::getxattr(path, "security.selinux", &mut label[..]).unwrap_or(0);
+        String::from_utf8_lossy(&label[..length]).split([':', '\0']).nth(2) == Some(TYPE)
+    })
+}
+
+/// By a rule in the policy, not by `chcon`, whose label the next relabelling would take away.
+pub fn label(state_dir: &Path, shipped: &Shipped) -> Result<()> {
+    let folder = shipped.fill(crate::config::DEFAULT_STATE_DIR);
+    if find("semanage").is_some() || find("semodule").is_none() {
+        let pattern = format!("{}(/.*)?", folder.replace('.', "\\."));
+        let rule = |verb| tool("semanage", &["fcontext", verb, "-t", TYPE, &pattern]);
+        rule("-a").or_else(|error| rule("-m").map_err(|_| error))?;
+    } else {
+        let module = "/run/keyvouch.cil";
+        fs::write(module, shipped.fill(POLICY))?;
+        let loaded = tool("semodule", &["-i", module]);
+        let _ = fs::remove_file(module);
+        loaded?;
+    }
+    tool("restorecon", &["-R", &folder])?;
+    ensure!(is_labelled(state_dir), "{folder} is not labelled {TYPE} even after `restorecon`");
+    Ok(())
+}

@@ -1,0 +1,44 @@
+//! Telling the running sshd and systemd about changed files.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::edit::Root;
+use crate::sshd::Sshd;
+use crate::{log, program};
+
+pub fn has_systemd(root: &Root) -> bool {
+    match root.is_live() {
+        true => root.has("/run/systemd/system"),
+        false => root.has("/usr/lib/systemd/systemd") || root.has("/lib/systemd/systemd"),
+    }
+}
+
+pub fn systemctl(verb: &str, units: &[String]) -> Result<()> {
+    let arguments: Vec<_> = [verb].into_iter().chain(units.iter().map(String::as_str)).collect();
+    program::tool("systemctl", &arguments)
+}
+
+/// For undoing: trouble with a unit must not keep sshd's files from being put back.
+pub fn try_systemctl(verb: &str, units: &[String]) {
+    if let Err(error) = systemctl(verb, units) {
+        log::warning(&format!("{error:#}"));
+    }
+}
+
+/// An sshd that is reloaded into a configuration that it rejects exits, so that is tested first.
+pub fn reload_sshd(config: &Path) -> Result<()> {
+    if Sshd::listeners_of(config).is_empty() {
+        return Ok(());
+    }
+    let sshd = Sshd::find(config)?;
+    sshd.test().context("sshd was not reloaded")?;
+    sshd.listeners.iter().try_for_each(|listener| listener.reload())
+}
+
+/// For when a reload has ended sshd. Whether it runs again.
+pub fn revive_sshd(root: &Root) -> bool {
+    let restart = |unit: &str| systemctl("restart", &[unit.into()]).is_ok();
+    has_systemd(root) && ["sshd.service", "ssh.service"].into_iter().any(restart)
+}

@@ -1,0 +1,128 @@
+//! The files of `sshd-config/`, with this node's paths in place of the usual ones.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::block::Slot;
+use super::edit::{Content, Edit, Root};
+use crate::config::{DEFAULT_PATH, DEFAULT_STATE_DIR};
+use crate::site::{DEFAULT_RUN_DIR, Site};
+use crate::sshd::paths;
+
+macro_rules! shipped {
+    ($($name:literal),+) => { include_str!(concat!("../../../sshd-config/", $($name),+)) };
+}
+macro_rules! units {
+    ($($name:literal),+) => { [$(($name, shipped!("systemd/", $name))),+] };
+}
+
+pub const DROP_IN: &str = shipped!("10-keyvouch.conf");
+pub const SYSUSERS: &str = shipped!("keyvouch.sysusers");
+pub const POLICY: &str = shipped!("keyvouch.cil");
+const PAM: &str = shipped!("keyvouch.pam");
+const TMPFILES: &str = shipped!("keyvouch.tmpfiles");
+/// The one that undoes comes first, so that it is the first to be there and the last to go.
+const UNITS: [(&str, &str); 8] = units![
+    "keyvouch-undo.service",
+    "keyvouch-repair.service",
+    "keyvouch-agent.service",
+    "keyvouch-enforce.service",
+    "keyvouch-sync.service",
+    "keyvouch-sync.timer",
+    "keyvouch-scan.service",
+    "keyvouch-scan.timer"
+];
+pub const UNDO_UNIT: &str = UNITS[0].0;
+pub const PAM_FILE: &str = "/etc/pam.d/sshd";
+const USUAL_PROGRAM: &str = "/usr/bin/keyvouch-helper";
+
+/// Each usual path, and what stands for it here.
+pub struct Shipped([(&'static str, String); 4]);
+
+impl Shipped {
+    pub fn new(site: &Site, root: &Root) -> Result<Self> {
+        let (mut program, config) = (plain(&program(root)?)?, plain(&site.config_path)?);
+        if config != DEFAULT_PATH {
+            program += &format!(" --config {config}");
+        }
+        Ok(Self([
+            (USUAL_PROGRAM, program),
+            (DEFAULT_PATH, config),
+            (DEFAULT_STATE_DIR, plain(site.state_dir())?),
+            (DEFAULT_RUN_DIR, plain(site.run_dir())?),
+        ]))
+    }
+
+    /// In one pass, since one of this node's paths may contain a usual one.
+    pub fn fill(&self, mut text: &str) -> String {
+        let mut filled = String::new();
+        let next = |text: &str| {
+            self.0.iter().filter_map(|(usual, own)| Some((text.find(usual)?, usual, own))).min()
+        };
+        while let Some((at, usual, own)) = next(text) {
+            filled.extend([&text[..at], own]);
+            text = &text[at + usual.len()..];
+        }
+        filled + text
+    }
+
+    /// Without the comments, which are for those who copy the file by hand.
+    pub fn lines(&self, text: &str) -> Vec<String> {
+        self.fill(text).lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect()
+    }
+
+    /// At the top of the file it is the first `session` line, whatever the file includes.
+    pub fn pam(&self) -> Edit {
+        Edit::new(PAM_FILE, Content::Block(Slot::Top, Some(self.lines(PAM).join("\n") + "\n")))
+    }
+
+    /// The edits that install and enable the units, and the units to start. A masked one stays so.
+    pub fn units(&self, root: &Root) -> (Vec<Edit>, Vec<String>) {
+        let folder = Path::new("/etc/systemd/system");
+        let file = |path: PathBuf, text| Edit::new(path, Content::File(Some(self.fill(text))));
+        let (mut edits, mut started) = (Vec::new(), Vec::new());
+        for (name, text) in UNITS {
+            let link = root.at(folder).ok().and_then(|folder| folder.join(name).read_link().ok());
+            if link.is_some_and(|target| target == Path::new("/dev/null")) {
+                continue;
+            }
+            edits.push(file(folder.join(name), text));
+            if let Some(target) = text.lines().find_map(|line| line.strip_prefix("WantedBy=")) {
+                let link = folder.join(format!("{target}.wants/{name}"));
+                edits.push(Edit::new(link, Content::Link(Some(folder.join(name)))));
+                started.extend((name != UNDO_UNIT).then(|| name.to_owned()));
+            }
+        }
+        edits.push(file("/etc/tmpfiles.d/keyvouch.conf".into(), TMPFILES));
+        (edits, started)
+    }
+}
+
+/// The helper's path on the system that is being wired.
+fn program(root: &Root) -> Result<PathBuf> {
+    let own = std::env::current_exe()?;
+    if root.is_live() {
+        paths::check_program(&own).with_context(|| {
+            format!(
+                "sshd would refuse to run {0}; copy it with `install -m 755 {0} /usr/local/bin/` \
+                 and run that",
+                own.display()
+            )
+        })?;
+        let is_named = own.to_string_lossy().contains("keyvouch-helper");
+        ensure!(is_named, "rename {} to keyvouch-helper, by which it is known", own.display());
+        return Ok(own);
+    }
+    let usual = [USUAL_PROGRAM, "/usr/local/bin/keyvouch-helper"].map(PathBuf::from);
+    let found = usual.into_iter().chain([own]).find(|path| root.has(path));
+    found.with_context(|| format!("copy keyvouch-helper to {}/usr/bin first", root.0.display()))
+}
+
+/// sshd, PAM, systemd and SELinux each quote in their own way, so a path must need no quoting.
+fn plain(path: &Path) -> Result<String> {
+    let text = path.to_string_lossy();
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    ensure!(is_plain, "the path {text} may hold only letters, digits and `/._-`; move it");
+    Ok(text.trim_end_matches('/').to_owned())
+}

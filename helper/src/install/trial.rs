@@ -1,0 +1,72 @@
+//! The watcher that undoes whatever is left unsettled, and the confirmation that calls it off.
+
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::edit::Root;
+use super::journal::{Journal, Trial};
+use super::{services, shipped};
+use crate::clock::{Stamp, uptime};
+use crate::sshd::process;
+use crate::{log, program};
+
+const GLANCE: Duration = Duration::from_millis(250);
+const RETRY: Duration = Duration::from_secs(5);
+const MOST_TRIES: u32 = 60;
+
+/// Starts a watcher that outlives this process and its terminal. It gets the lock the moment that
+/// this process ends, however it ends.
+pub fn start_watcher() -> Result<()> {
+    let mut watcher = program::own();
+    watcher.args(["install", "--watch"]).current_dir("/").process_group(0);
+    watcher.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    watcher.spawn().map(drop).context("cannot start the process that would undo a failure")
+}
+
+pub fn watch(root: &Root) -> Result<()> {
+    let mut tries = 0;
+    loop {
+        let mut journal = Journal::open(root)?;
+        let pause = if journal.record.is_settled() {
+            return Ok(());
+        } else if journal.record.is_on_trial() {
+            GLANCE
+        } else {
+            log::warning("undoing an install that was cut short or not confirmed in time");
+            tries += 1;
+            match journal.undo() {
+                Err(error) if tries < MOST_TRIES => log::warning(&format!("{error:#}")),
+                result => return result,
+            }
+            RETRY
+        };
+        drop(journal);
+        std::thread::sleep(pause);
+    }
+}
+
+pub fn begin(journal: &mut Journal, length: keylist::Span) -> Result<()> {
+    // logind may end every process of a session when it closes, the first watcher included.
+    if services::has_systemd(&journal.root) {
+        services::systemctl("restart", &[shipped::UNDO_UNIT.into()])?;
+    }
+    journal.record.trial = Some(Trial { began: Stamp::now(), uptime: uptime(), length });
+    journal.save()
+}
+
+pub fn confirm(root: &Root) -> Result<()> {
+    let mut journal = Journal::open(root)?;
+    let trial = journal.record.trial.as_ref().context(
+        "no install is waiting to be confirmed; one that ran out of time has been undone",
+    )?;
+    let is_new = |began| began > trial.uptime || !trial.began.same_boot(&Stamp::now());
+    ensure!(
+        process::connection_began().is_some_and(is_new),
+        "only an SSH connection made after the change shows that it works; run \
+         `ssh -o ControlPath=none HOST sudo keyvouch-helper install --confirm`"
+    );
+    journal.settle()
+}

@@ -1,0 +1,164 @@
+//! Where keyvouch's lines go in sshd's configuration so that they win, and trying them out on a
+//! copy first.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::block::{self, Slot};
+use super::edit::{Content, Edit, Root};
+use super::shipped::{DROP_IN, Shipped};
+use crate::sshd::config::{self, Directive};
+use crate::sshd::settings::{FILES, REVOKED};
+use crate::sshd::{Sshd, Survey, paths};
+
+const NAME: &str = "10-keyvouch.conf";
+const HEADING: &str =
+    "# Written by `keyvouch-helper install`; `keyvouch-helper uninstall` takes it out.\n";
+/// Only the holder of the installer's lock uses it.
+const PREVIEW: &str = "/run/keyvouch-preview";
+
+pub struct Wiring {
+    main: PathBuf,
+    /// The drop-in's path, and the `Include` that takes it in. Without one, `main` is edited.
+    drop_in: Option<(PathBuf, Directive)>,
+    /// Global lines, and those of a `Match all` block, which outranks even `-o`.
+    global: Vec<String>,
+    overrides: Vec<String>,
+    pub is_exclusive: bool,
+}
+
+impl Wiring {
+    /// No lines of keyvouch's at all.
+    pub fn none(sshd: &Sshd) -> Self {
+        let is_include = |d: &&Directive| {
+            d.keyword == "include" && d.condition.is_none() && d.file == sshd.config
+        };
+        let drop_in = sshd.directives.iter().filter(is_include).find_map(|include| {
+            let takes_it = |pattern: &PathBuf| {
+                let text = pattern.to_string_lossy();
+                text.rsplit_once('/').is_some_and(|(folder, name)| {
+                    let is_local =
+                        !folder.starts_with("/usr/") || folder.starts_with("/usr/local/");
+                    let is_fixed =
+                        !folder.contains(paths::WILDCARDS) && !folder.starts_with("/run/");
+                    is_local && is_fixed && paths::matches(name, NAME)
+                })
+            };
+            Some((include.patterns().find(takes_it)?.with_file_name(NAME), include.clone()))
+        });
+        let (global, overrides) = (Vec::new(), Vec::new());
+        Self { main: sshd.config.clone(), drop_in, global, overrides, is_exclusive: false }
+    }
+
+    /// A node that is exclusive stays so, whatever `exclusive` says.
+    pub fn new(sshd: &Sshd, root: &Root, shipped: &Shipped, exclusive: bool) -> Result<Self> {
+        let mut wiring = Self::none(sshd);
+        let main = fs::read(root.at(&sshd.config)?)?;
+        let blocks = [block::find(&main, Slot::Top)?, block::find(&main, Slot::FirstMatch)?];
+        let (own, others): (Vec<_>, Vec<_>) = sshd.directives.iter().partition(|d| {
+            wiring.drop_in.as_ref().is_some_and(|(path, _)| d.file == *path)
+                || (d.file == sshd.config
+                    && blocks.iter().flatten().any(|b| b.contains(&(d.line - 1))))
+        });
+        wiring.is_exclusive = exclusive || own.iter().any(|d| d.keyword == FILES);
+
+        let ahead = wiring.drop_in.as_ref().map_or(0, |(path, include)| {
+            let is_behind = |d: &&Directive| {
+                (d.file == include.file && d.line > include.line)
+                    || (d.file.parent() == path.parent() && d.file > *path)
+            };
+            let from = others.iter().position(|d| *d == include).unwrap_or(0);
+            from + others[from..].iter().position(is_behind).unwrap_or(others.len() - from)
+        });
+        let is_option = |keyword: &str| sshd.options().any(|(name, _)| name == keyword);
+        let files = wiring.is_exclusive.then(|| "AuthorizedKeysFile none".to_owned());
+        for line in shipped.lines(DROP_IN).into_iter().chain(files) {
+            let Some((keyword, _)) = config::split(&line) else { continue };
+            let mut rivals = others.iter().enumerate().filter(|(_, d)| d.keyword == keyword);
+            if keyword == REVOKED {
+                // Displacing someone's list would bring the keys on it back to life.
+                if rivals.any(|(_, d)| d.condition.is_none() && d.value() != "none") {
+                    continue;
+                }
+            } else if is_option(&keyword)
+                || rivals.any(|(at, d)| at < ahead || d.condition.is_some())
+            {
+                wiring.overrides.push(line.clone());
+            }
+            wiring.global.push(line);
+        }
+        Ok(wiring)
+    }
+
+    /// The arguments that these lines give a keyword.
+    pub fn value(&self, keyword: &str) -> Vec<String> {
+        let mut lines = self.global.iter().filter_map(|line| config::split(line));
+        lines.find(|(name, _)| name == keyword).map(|(_, value)| value).unwrap_or_default()
+    }
+
+    pub fn edits(&self) -> Vec<Edit> {
+        let text = |heading: &str, lines: &[String]| {
+            (!lines.is_empty()).then(|| format!("{heading}{}\n", lines.join("\n")))
+        };
+        let (mut global, mut overrides) =
+            (text(HEADING, &self.global), text("Match all\n", &self.overrides));
+        let drop_in = self.drop_in.as_ref().map(|(path, _)| {
+            let text = global.take().map(|global| global + &overrides.take().unwrap_or_default());
+            Edit::new(path, Content::File(text))
+        });
+        let blocks =
+            [Content::Block(Slot::Top, global), Content::Block(Slot::FirstMatch, overrides)];
+        drop_in.into_iter().chain(blocks.map(|block| Edit::new(&self.main, block))).collect()
+    }
+
+    /// What sshd would make of its configuration with these lines, which is left untouched.
+    pub fn preview(&self, sshd: &Sshd) -> Result<Survey> {
+        let folder = Path::new(PREVIEW);
+        let _ = fs::remove_dir_all(folder);
+        std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o700).create(folder)?;
+        let survey = self.copy_to(folder).and_then(|config| {
+            let copy = Sshd { directives: config::read(&config)?, config, ..sshd.clone() };
+            copy.test()?;
+            copy.survey()
+        });
+        let _ = fs::remove_dir_all(folder);
+        survey
+    }
+
+    fn copy_to(&self, folder: &Path) -> Result<PathBuf> {
+        let mut main = fs::read(&self.main)?;
+        if let Some((own, include)) = &self.drop_in {
+            let mut line = String::from("Include");
+            for pattern in include.patterns() {
+                let mut files = paths::expand("/".as_ref(), &pattern)?;
+                if pattern.parent() == own.parent() && !files.contains(own) {
+                    files.push(own.clone());
+                    files.sort();
+                }
+                for file in files {
+                    let file = if file == *own { folder.join(NAME) } else { file };
+                    let Some(file) = file.to_str().filter(|file| !file.contains(['"', '\n']))
+                    else {
+                        bail!("sshd includes {}; give it a plainer name", file.display());
+                    };
+                    line += &format!(" \"{file}\"");
+                }
+            }
+            let mut lines: Vec<_> = main.split(|&byte| byte == b'\n').collect();
+            *lines.get_mut(include.line - 1).context("sshd_config has just changed")? =
+                line.as_bytes();
+            main = lines.join(&b'\n');
+        }
+        for edit in self.edits() {
+            match edit.content {
+                Content::Block(slot, text) => main = block::set(&main, slot, text.as_deref())?,
+                Content::File(Some(text)) => fs::write(folder.join(NAME), text)?,
+                _ => {}
+            }
+        }
+        fs::write(folder.join("sshd_config"), main)?;
+        Ok(folder.join("sshd_config"))
+    }
+}

@@ -1,0 +1,129 @@
+//! One account's three sources of keys: its files, another key command, and trusted CAs.
+
+use std::collections::HashSet;
+use std::fs;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::{User, geteuid};
+
+use super::files::Request;
+use super::{Findings, Origin, Standing};
+use crate::sshd::paths;
+use crate::sshd::settings::{COMMAND_USER, FILES, Settings};
+use crate::{accounts, program};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// What was found, and for each run of another key command whether it succeeded.
+pub fn look(user: &User, cases: &[Settings], wildcards: bool) -> (Findings, Vec<bool>) {
+    let open: Vec<_> = cases.iter().filter(|settings| settings.takes_key_of(user)).collect();
+    let named = open.iter().flat_map(|settings| settings.list(FILES));
+    let request = Request {
+        paths: named.filter_map(|path| paths::fill(path, user)).collect(),
+        wildcards,
+        strict_modes: !cases.iter().any(|settings| settings.is_off("strictmodes")),
+    };
+    let mut findings = read_files(user, &request).unwrap_or_else(|error| {
+        let origin = (!request.paths.is_empty()).then_some(Origin::File);
+        let gap = format!("the key files of {} could not be read: {error:#}", user.name);
+        Findings { keys: Vec::new(), gaps: vec![(origin, gap)] }
+    });
+
+    let (mut answers, mut asked) = (Vec::new(), HashSet::new());
+    for settings in &open {
+        if let Some(command) = settings.other_command().filter(|&command| asked.insert(command)) {
+            match ask(user, command, settings, &mut findings) {
+                Ok(answer) => answers.extend(answer),
+                Err(error) => {
+                    let gap = format!("AuthorizedKeysCommand {}: {error:#}", command.join(" "));
+                    findings.gaps.push((Some(Origin::Command), gap));
+                }
+            }
+        }
+        if let Err(error) = authorities(user, settings, &mut findings) {
+            findings.gaps.push((Some(Origin::Authority), format!("{error:#}")));
+        }
+    }
+
+    // A file that a command serves, as on Fedora CoreOS, is listed once: as the command's.
+    let served = findings.keys.iter().filter(|found| found.origin == Origin::Command);
+    let served: HashSet<_> = served.map(|found| found.stray.line.clone()).collect();
+    let mut seen = HashSet::new();
+    findings.keys.retain(|found| {
+        (found.stray.live || !served.contains(&found.stray.line))
+            && seen.insert((found.stray.source.clone(), found.stray.line.clone()))
+    });
+    let sources = |s: &Settings| {
+        (s.takes_key_of(user), s.list(FILES).to_vec(), s.other_command().map(<[_]>::to_vec))
+    };
+    if cases.windows(2).any(|pair| sources(&pair[0]) != sources(&pair[1]))
+        && findings.keys.iter().any(|found| found.stray.live)
+    {
+        let gap = "a Match block limits where keys work from, and their lines do not say so";
+        findings.gaps.push((None, format!("{}: {gap}", user.name)));
+    }
+    (findings, answers)
+}
+
+fn read_files(user: &User, request: &Request) -> Result<Findings> {
+    let mut reader = accounts::command_as(user);
+    reader.arg("--read").arg(serde_json::to_string(request)?);
+    Ok(serde_json::from_str(&program::run(&mut reader, PATIENCE)?.output()?)?)
+}
+
+/// Runs the command as sshd would. `None` if sshd would not run it.
+fn ask(
+    user: &User,
+    command: &[String],
+    settings: &Settings,
+    findings: &mut Findings,
+) -> Result<Option<bool>> {
+    let runner = settings.first(COMMAND_USER).and_then(|name| paths::fill(name, user));
+    let runner = runner.and_then(|name| accounts::named(&name));
+    let Some(runner) = runner.filter(|_| paths::check_program(command[0].as_ref()).is_ok()) else {
+        return Ok(None);
+    };
+    ensure!(geteuid().is_root() || geteuid() == runner.uid, "only root can run it");
+    let filled: Option<Vec<_>> = command[1..].iter().map(|word| paths::fill(word, user)).collect();
+    let mut arguments =
+        filled.context("it answers for one key at a time, so none can be listed")?;
+    if arguments.is_empty() {
+        arguments.push(user.name.clone());
+    }
+    let mut run = accounts::command_as(&runner);
+    let ran = program::run(run.args(["--", &command[0]]).args(arguments), PATIENCE)?;
+    if ran.status.success() {
+        let source = |_| format!("command {}", command[0]);
+        findings.add(user, &ran.stdout, Origin::Command, Standing::Live, source);
+    }
+    Ok(Some(ran.status.success()))
+}
+
+/// Each trusted CA as the `cert-authority` lines that admit the same certificates to the account.
+fn authorities(user: &User, settings: &Settings, findings: &mut Findings) -> Result<()> {
+    let Some(file) = settings.first("trustedusercakeys") else { return Ok(()) };
+    let keys = fs::read_to_string(file).with_context(|| format!("TrustedUserCAKeys {file}"))?;
+    // A certificate that names `daemon` gets no shell, and would bury the rest of the report.
+    if !accounts::has_shell(user) {
+        return Ok(());
+    }
+    let limit = ["authorizedprincipalsfile", "authorizedprincipalscommand"]
+        .into_iter()
+        .find_map(|keyword| settings.first(keyword));
+    if let Some(limit) = limit {
+        // A bare `cert-authority` line would admit other certificates than sshd does now.
+        anyhow::bail!(
+            "the CAs in {file} admit the principals that {limit} gives; grant each CA with \
+             cert-authority,principals=\"...\""
+        );
+    }
+    let lines = keys.lines().map(str::trim).map(|key| match key {
+        comment if comment.starts_with('#') => String::new(),
+        key => format!("cert-authority {key}"),
+    });
+    let source = |line| format!("{file}:{line}");
+    let text = lines.collect::<Vec<_>>().join("\n");
+    findings.add(user, &text, Origin::Authority, Standing::Live, source);
+    Ok(())
+}

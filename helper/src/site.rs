@@ -1,0 +1,59 @@
+//! Where a node's files are, for the commands that root runs both before and after enrolment.
+
+use std::path::{Path, PathBuf, absolute};
+
+use anyhow::{Context, Result};
+
+use crate::cache::Cache;
+use crate::config::{Config, DEFAULT_STATE_DIR};
+use crate::node::Node;
+use crate::program;
+use crate::state::{State, krl};
+
+pub const DEFAULT_RUN_DIR: &str = "/run/keyvouch";
+
+pub struct Site {
+    pub config_path: PathBuf,
+    /// `None` before enrolment.
+    pub config: Option<Config>,
+}
+
+impl Site {
+    pub fn load(path: &Path) -> Result<Self> {
+        let config = path.exists().then(|| Config::load(path)).transpose()?;
+        Ok(Self { config_path: absolute(path)?, config })
+    }
+
+    pub fn state_dir(&self) -> &Path {
+        self.config.as_ref().map_or(DEFAULT_STATE_DIR.as_ref(), Config::state_dir)
+    }
+
+    pub fn run_dir(&self) -> &Path {
+        self.config.as_ref().map_or(DEFAULT_RUN_DIR.as_ref(), Config::run_dir)
+    }
+
+    pub fn sshd_config(&self) -> &Path {
+        self.config.as_ref().map_or("/etc/ssh/sshd_config".as_ref(), Config::sshd_config)
+    }
+
+    pub fn krl(&self) -> PathBuf {
+        self.state_dir().join(krl::FILE)
+    }
+
+    /// Does `work` as the state directory's owner.
+    pub fn visit<T>(&self, work: impl FnOnce(&Node) -> Result<T>) -> Result<T> {
+        let config = self.config.clone();
+        let config = config.context("this node is not enrolled; run `keyvouch-helper enroll`")?;
+        State::visit(self.state_dir(), |state| work(&Node::within(config, state)?))
+    }
+
+    pub fn cache(&self) -> Result<Cache> {
+        self.visit(Cache::open)
+    }
+
+    /// In a process of its own, since a sync gives up root for good.
+    pub fn sync(&self) -> Result<()> {
+        let mut sync = program::own();
+        program::succeed(sync.arg("--config").arg(&self.config_path).arg("sync")).map(drop)
+    }
+}

@@ -1,0 +1,162 @@
+//! The running sshd. Its arguments outrank its configuration, and `sshd -T` does not know of them.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::process;
+
+/// sshd's flags that take a value, and those that do not.
+const VALUED: &str = "CEbcfghkopu";
+const BARE: &str = "46DGQRTVdeiqrt";
+const RELOAD_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Listener {
+    pub id: u32,
+    pub program: PathBuf,
+    flags: Vec<(char, String)>,
+}
+
+impl Listener {
+    /// Those of this system: a container's sshd shows in /proc too, under another root.
+    pub fn all() -> Vec<Self> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let mut all: Vec<_> = entries
+            .filter_map(|entry| Self::at(entry.file_name().to_str()?.parse().ok()?))
+            .collect();
+        // For a moment, the child for a new connection looks like its parent.
+        let ids: Vec<_> = all.iter().map(|listener| listener.id).collect();
+        all.retain(|one| {
+            process::lineage(one.id).is_some_and(|(parent, _)| !ids.contains(&parent))
+        });
+        all
+    }
+
+    fn at(id: u32) -> Option<Self> {
+        // Anyone can give a process sshd's title; this is what they cannot fake.
+        let program = fs::read_link(format!("/proc/{id}/exe")).ok()?;
+        let is_sshd = program.file_name()?.to_str()?.trim_end_matches(" (deleted)") == "sshd";
+        let status = fs::read_to_string(format!("/proc/{id}/status")).ok().filter(|_| is_sshd)?;
+        let is_own = status.contains(&format!("\nUid:\t{}\t", nix::unistd::getuid()));
+        let identity = |path: &str| fs::metadata(path).ok().map(|meta| (meta.dev(), meta.ino()));
+        let is_here = identity(&format!("/proc/{id}/root")) == identity("/");
+        Self::parse(id, &process::arguments(id)).filter(|_| is_own && is_here)
+    }
+
+    /// From 8.2 the arguments survive only in the title, joined by blanks: there, the value of `-o`
+    /// is taken to run up to the next of sshd's flags.
+    fn parse(id: u32, arguments: &[String]) -> Option<Self> {
+        let title = arguments.first()?.strip_prefix("sshd: ");
+        let words: Vec<_> = match title {
+            Some(title) => title.split(" [listener]").next()?.split_whitespace().collect(),
+            None => arguments.iter().map(String::as_str).collect(),
+        };
+        let is_flag = |word: &str| {
+            let letters = word.strip_prefix('-').unwrap_or_default();
+            let rest = letters.trim_start_matches(|c| BARE.contains(c));
+            !letters.is_empty() && rest.chars().next().is_none_or(|c| VALUED.contains(c))
+        };
+        let mut words = words.into_iter().peekable();
+        let program = words.next().filter(|program| program.starts_with('/'))?.into();
+        let mut flags = Vec::new();
+        while let Some(word) = words.next() {
+            let letters = word.strip_prefix('-').unwrap_or_default();
+            let rest = letters.trim_start_matches(|c| BARE.contains(c));
+            if letters[..letters.len() - rest.len()].contains(['G', 'R', 'T', 'i', 't']) {
+                return None;
+            }
+            let Some(flag) = rest.chars().next().filter(|&c| VALUED.contains(c)) else { continue };
+            let mut value = if rest.len() > 1 { &rest[1..] } else { words.next()? }.to_owned();
+            while let Some(more) = words.next_if(|word| title.is_some() && !is_flag(word)) {
+                value = format!("{value} {more}");
+            }
+            flags.push((flag, value));
+        }
+        Some(Self { id, program, flags })
+    }
+
+    pub fn values(&self, flag: char) -> impl Iterator<Item = &str> {
+        self.flags.iter().filter(move |(name, _)| *name == flag).map(|(_, value)| value.as_str())
+    }
+
+    pub fn config(&self) -> PathBuf {
+        self.values('f').last().unwrap_or("/etc/ssh/sshd_config").into()
+    }
+
+    /// SIGHUP, which is all that any init system's reload sends, and then waits until sshd has
+    /// started afresh. Open connections are not affected.
+    pub fn reload(&self) -> Result<()> {
+        let id = Pid::from_raw(self.id.cast_signed()).context("sshd has no process id")?;
+        let deadline = Instant::now() + RELOAD_PATIENCE;
+        let pause = || {
+            std::thread::sleep(Duration::from_millis(20));
+            ensure!(process::lineage(self.id).is_some(), "sshd exited when it was reloaded");
+            ensure!(Instant::now() < deadline, "sshd (process {}) did not reload", self.id);
+            Ok(())
+        };
+        while !self.is_ready() {
+            pause()?;
+        }
+        let before = self.incarnation();
+        kill_process(id, Signal::HUP).context("cannot signal sshd")?;
+        // Twice in a row, since it closes its sockets a moment before it lets go of the signal.
+        let mut signs = 0;
+        while signs < 2 {
+            pause()?;
+            let now = self.incarnation();
+            signs =
+                if now != before && !now.1.is_empty() && self.is_ready() { signs + 1 } else { 0 };
+        }
+        Ok(())
+    }
+
+    /// sshd catches SIGHUP only once it has bound its ports, and until then would miss one.
+    fn is_ready(&self) -> bool {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id)).unwrap_or_default();
+        let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:\t"));
+        caught
+            .and_then(|mask| u128::from_str_radix(mask, 16).ok())
+            .is_some_and(|mask| mask & 1 == 1)
+    }
+
+    /// What changes when it runs itself again: its addresses in memory, and its first socket.
+    fn incarnation(&self) -> (Vec<u8>, Vec<PathBuf>) {
+        let open = (3..8).filter_map(|fd| fs::read_link(format!("/proc/{}/fd/{fd}", self.id)).ok());
+        let sockets = open.filter(|target| target.to_string_lossy().starts_with("socket:"));
+        (fs::read(format!("/proc/{}/auxv", self.id)).unwrap_or_default(), sockets.take(1).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(words: &[&str]) -> Option<Listener> {
+        Listener::parse(1, &Vec::from_iter(words.iter().map(|&word| word.to_owned())))
+    }
+
+    #[test]
+    fn options_are_recovered_from_a_title_and_from_plain_arguments() {
+        let title = "sshd: /usr/sbin/sshd -De -o AuthorizedKeysCommand /bin/keys --all %u \
+                     -oUseDNS=no -f /etc/other [listener] 0 of 10-100 startups";
+        let options = ["AuthorizedKeysCommand /bin/keys --all %u", "UseDNS=no"];
+        let plain = ["/usr/sbin/sshd", "-Do", options[0], "-oUseDNS=no", "-f/etc/other"];
+        for listener in [parse(&[title]).unwrap(), parse(&plain).unwrap()] {
+            assert_eq!(Vec::from_iter(listener.values('o')), options);
+            assert_eq!(listener.config(), PathBuf::from("/etc/other"));
+        }
+    }
+
+    #[test]
+    fn the_process_of_a_connection_or_a_check_is_no_listener() {
+        assert_eq!(parse(&["sshd: ann [priv]"]), None);
+        for flag in ["-R", "-i", "-T", "-et"] {
+            assert_eq!(parse(&["/usr/sbin/sshd", "-D", flag]), None);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Paths as sshd treats them: its tokens, its wildcards, and its rule on who may write one.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::User;
+
+pub const WILDCARDS: [char; 3] = ['*', '?', '['];
+
+/// Fills in `%u`, `%U`, `%h` and `%%`. `None` if the text has a token that the account does not
+/// settle, such as the offered key.
+pub fn fill(text: &str, user: &User) -> Option<String> {
+    let (mut filled, mut chars) = (String::new(), text.chars());
+    while let Some(c) = chars.next() {
+        match if c == '%' { chars.next()? } else { '\0' } {
+            '\0' | '%' => filled.push(c),
+            'u' => filled += &user.name,
+            'U' => filled += &user.uid.to_string(),
+            'h' => filled += user.dir.to_str()?,
+            _ => return None,
+        }
+    }
+    Some(filled)
+}
+
+pub fn matches(pattern: &str, name: &str) -> bool {
+    glob::Pattern::new(pattern).map_or(pattern == name, |pattern| pattern.matches(name))
+}
+
+/// What an absolute pattern matches under `root`, as in glob(3). The glob crate's own walk skips
+/// names that are not UTF-8, behind which a key could hide.
+pub fn expand(root: &Path, pattern: &Path) -> io::Result<Vec<PathBuf>> {
+    let under = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
+    let is_absent =
+        |error: &io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+    let mut paths = vec![PathBuf::new()];
+    for part in pattern {
+        let Some(wild) = part.to_str().filter(|part| part.contains(WILDCARDS)) else {
+            paths.iter_mut().for_each(|path| path.push(part));
+            continue;
+        };
+        for folder in std::mem::take(&mut paths) {
+            let entries = match fs::read_dir(under(&folder)) {
+                Err(error) if is_absent(&error) => continue,
+                entries => entries?,
+            };
+            for entry in entries {
+                let name = entry?.file_name();
+                let text = name.to_string_lossy();
+                if matches(wild, &text) && (wild.starts_with('.') || !text.starts_with('.')) {
+                    paths.push(folder.join(name));
+                }
+            }
+        }
+    }
+    paths.retain(|path| !fs::symlink_metadata(under(path)).is_err_and(|error| is_absent(&error)));
+    paths.sort();
+    Ok(paths)
+}
+
+/// Checks that the file and the directories above it, up to the owner's home, are root's or the
+/// owner's and have none of the `forbidden` mode bits.
+pub fn check_ownership(path: &Path, owner: Option<&User>, forbidden: u32) -> Result<()> {
+    let real = path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?;
+    let home = owner.and_then(|owner| owner.dir.canonicalize().ok());
+    for path in real.ancestors() {
+        let found = fs::metadata(path)?;
+        let is_owners = owner.is_some_and(|owner| owner.uid.as_raw() == found.uid());
+        ensure!(found.uid() == 0 || is_owners, "{} is not root's", path.display());
+        ensure!(found.mode() & forbidden == 0, "others can write {}", path.display());
+        if home.as_deref() == Some(path) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// sshd's rule for a key command, which `sshd -t` does not apply.
+pub fn check_program(path: &Path) -> Result<()> {
+    check_ownership(path, None, 0o022)
+}

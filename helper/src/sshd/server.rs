@@ -1,0 +1,191 @@
+//! Asking the real sshd what it makes of a configuration, with its listener's arguments.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use nix::unistd::User;
+
+use super::config::{self, Directive};
+use super::listener::Listener;
+use super::settings::Settings;
+use crate::{accounts, program};
+
+#[derive(Clone)]
+pub struct Sshd {
+    pub config: PathBuf,
+    pub directives: Vec<Directive>,
+    /// Those that read `config`. There is none while sshd is stopped or started per connection.
+    pub listeners: Vec<Listener>,
+}
+
+/// Each account's settings: first for any connection, then for those that `Match` singles out.
+pub struct Survey(pub Vec<(User, Arc<[Settings]>)>);
+
+impl Survey {
+    pub fn uniform(settings: Settings) -> Self {
+        let settings = Arc::from([settings]);
+        Self(accounts::all().into_iter().map(|user| (user, Arc::clone(&settings))).collect())
+    }
+
+    pub fn cases(&self) -> impl Iterator<Item = (&User, &Settings)> {
+        self.0.iter().flat_map(|(user, all)| all.iter().map(move |settings| (user, settings)))
+    }
+
+    pub fn find(&self, test: impl Fn(&Settings) -> bool) -> Option<(&User, &Settings)> {
+        self.cases().find(|(_, settings)| test(settings))
+    }
+
+    pub fn all(&self, test: impl Fn(&Settings) -> bool) -> bool {
+        self.cases().all(|(_, settings)| test(settings))
+    }
+}
+
+impl Sshd {
+    pub fn find(config: &Path) -> Result<Self> {
+        let directives = config::read(config).with_context(|| {
+            format!(
+                "cannot read {} or what it includes; run as root, or set `sshd_config` in \
+                 helper.toml",
+                config.display()
+            )
+        })?;
+        Ok(Self { config: config.to_owned(), directives, listeners: Self::listeners_of(config) })
+    }
+
+    pub fn listeners_of(config: &Path) -> Vec<Listener> {
+        let real = config.canonicalize().ok();
+        let reads_it = |listener: &Listener| listener.config().canonicalize().ok() == real;
+        Listener::all().into_iter().filter(reads_it).collect()
+    }
+
+    /// Fails if the only sshd that runs reads some other configuration.
+    pub fn check_is_the_one(&self) -> Result<()> {
+        match Listener::all().first() {
+            Some(other) if self.listeners.is_empty() => bail!(
+                "the running sshd reads {}, not {}; set `sshd_config` in helper.toml",
+                other.config().display(),
+                self.config.display()
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    /// The keywords and arguments of the listeners' `-o` options.
+    pub fn options(&self) -> impl Iterator<Item = (String, Vec<String>)> {
+        self.listeners.iter().flat_map(|listener| listener.values('o')).filter_map(config::split)
+    }
+
+    fn command(&self) -> Result<Command> {
+        let listener = self.listeners.first();
+        let program = listener.map(|l| l.program.clone()).or_else(|| program::find("sshd"));
+        let mut command = Command::new(program.context("there is no sshd; install OpenSSH")?);
+        command.arg("-f").arg(&self.config);
+        for flag in ['h', 'c', 'o'] {
+            for value in listener.iter().flat_map(|listener| listener.values(flag)) {
+                command.arg(format!("-{flag}")).arg(value);
+            }
+        }
+        Ok(command)
+    }
+
+    fn run(&self, arguments: &[&str]) -> Result<String> {
+        let run = || program::succeed(self.command()?.args(arguments));
+        let output = run().or_else(|error| {
+            // Debian's unit makes this directory, so it is missing until sshd first starts.
+            let is_that = error.to_string().ends_with("separation directory: /run/sshd");
+            if is_that && std::fs::create_dir("/run/sshd").is_ok() { run() } else { Err(error) }
+        });
+        output.with_context(|| format!("`sshd {}` failed", arguments[0]))
+    }
+
+    pub fn test(&self) -> Result<()> {
+        self.run(&["-t"]).map(drop)
+    }
+
+    /// Whether `AuthorizedKeysFile` takes wildcards, as it does from 10.0.
+    pub fn takes_wildcards(&self) -> bool {
+        let major = || {
+            let said =
+                program::run(self.command().ok()?.arg("-V"), Duration::from_secs(30)).ok()?;
+            said.stderr.split_once("OpenSSH_")?.1.split('.').next()?.parse::<u32>().ok()
+        };
+        major().is_none_or(|major| major >= 10)
+    }
+
+    pub fn survey(&self) -> Result<Survey> {
+        let criteria: BTreeSet<_> =
+            self.directives.iter().filter_map(|d| d.condition.as_deref()).collect();
+        let connections: BTreeSet<_> = criteria
+            .iter()
+            .flat_map(|text| [connection(text, false), connection(text, true)])
+            .collect();
+        let ask = |user: &User| -> Result<Arc<[Settings]>> {
+            let mut all = Vec::new();
+            let usual = connection("", false);
+            for from in [&usual].into_iter().chain(connections.iter().filter(|c| **c != usual)) {
+                let dump = self.run(&["-T", "-C", &format!("user={},{from}", user.name)])?;
+                all.push(Settings::from_dump(&dump, &self.directives));
+            }
+            Ok(all.into())
+        };
+        let is_personal = |text: &&str| {
+            ["user", "group"].iter().any(|word| text.to_ascii_lowercase().contains(word))
+        };
+        let mut survey: Vec<(User, Arc<[Settings]>)> = Vec::new();
+        for user in accounts::all().into_iter().filter(|user| !user.name.contains(',')) {
+            let settings = match survey.first() {
+                Some((_, same)) if !criteria.iter().any(is_personal) => Arc::clone(same),
+                _ => ask(&user)?,
+            };
+            survey.push((user, settings));
+        }
+        anyhow::ensure!(!survey.is_empty(), "this machine lists no accounts");
+        Ok(Survey(survey))
+    }
+
+    /// Where the value that `settings` has for a keyword comes from.
+    pub fn origin(&self, keyword: &str, settings: &Settings) -> String {
+        let is_it = |arguments: &[String]| match settings.list(keyword) {
+            [] => arguments == ["none"],
+            value => arguments == value,
+        };
+        let written = || self.directives.iter().filter(|d| d.keyword == keyword);
+        let place = |conditional| {
+            let mut found = written().filter(|d| d.condition.is_some() == conditional);
+            found.find(|d| is_it(&d.arguments)).map(Directive::place)
+        };
+        let option = self.options().find(|(name, value)| name == keyword && is_it(value));
+        let option = option.map(|_| "`-o` on the command line of the running sshd".to_owned());
+        place(true).or(option).or_else(|| place(false)).unwrap_or("sshd's default".into())
+    }
+}
+
+/// A connection for `sshd -T -C` that these `Match` criteria apply to if the account fits, or one
+/// that they make an exception of.
+fn connection(criteria: &str, excepted: bool) -> String {
+    let words: Vec<_> = criteria.split([' ', '=']).collect();
+    let example = |criterion: &str, usual: &str| {
+        let list = words.windows(2).find(|pair| pair[0].eq_ignore_ascii_case(criterion));
+        let pattern =
+            list.and_then(|pair| pair[1].split(',').find(|p| p.starts_with('!') == excepted));
+        let pattern = pattern.map(|pattern| pattern.trim_start_matches('!'));
+        let pattern = pattern.filter(|&pattern| pattern != "*").unwrap_or(usual);
+        let mut example = pattern.split('/').next().unwrap_or(usual).replace(['*', '?'], "1");
+        let is_ipv4 = example.bytes().all(|b| b == b'.' || b.is_ascii_digit());
+        while criterion.ends_with("address") && is_ipv4 && example.matches('.').count() < 3 {
+            example += ".1";
+        }
+        example
+    };
+    format!(
+        "host={},addr={},laddr={},lport={}",
+        example("host", "client.invalid"),
+        example("address", "192.0.2.1"),
+        example("localaddress", "192.0.2.2"),
+        example("localport", "22")
+    )
+}

@@ -1,0 +1,116 @@
+//! The settings that sshd applies to one connection.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use nix::unistd::User;
+
+use super::config::{Directive, words};
+use super::paths;
+use crate::accounts;
+
+pub const COMMAND: &str = "authorizedkeyscommand";
+pub const COMMAND_USER: &str = "authorizedkeyscommanduser";
+pub const FILES: &str = "authorizedkeysfile";
+pub const REVOKED: &str = "revokedkeys";
+
+/// Each keyword's arguments, as sshd spells them.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Settings(BTreeMap<String, Vec<String>>);
+
+impl Settings {
+    /// From what `sshd -T` prints. That drops the quotes around a word, which `directives` have.
+    pub fn from_dump(dump: &str, directives: &[Directive]) -> Self {
+        let mut settings = Self::default();
+        for (keyword, value) in dump.lines().filter_map(|line| line.split_once(' ')) {
+            let keyword = keyword.to_ascii_lowercase();
+            let written = directives.iter().filter(|d| d.keyword == keyword).find_map(|d| {
+                let one = d.arguments.iter().find(|argument| *argument == value);
+                one.map(|one| vec![one.clone()])
+                    .or((d.value() == value).then(|| d.arguments.clone()))
+            });
+            let arguments = written.unwrap_or_else(|| words(value));
+            settings.0.entry(keyword).or_default().extend(arguments);
+        }
+        settings
+    }
+
+    /// For when sshd cannot be asked: the first value of each keyword outside `Match` blocks.
+    pub fn from_directives(directives: &[Directive]) -> Self {
+        let defaults = "authorizedkeysfile .ssh/authorized_keys .ssh/authorized_keys2";
+        let mut settings = Self::from_dump(defaults, &[]);
+        let global = directives.iter().rev().filter(|d| d.condition.is_none());
+        settings.0.extend(global.map(|d| (d.keyword.clone(), d.arguments.clone())));
+        settings
+    }
+
+    /// Empty if it is unset or `none`.
+    pub fn list(&self, keyword: &str) -> &[String] {
+        match self.0.get(keyword).map_or(&[][..], Vec::as_slice) {
+            [only] if only.eq_ignore_ascii_case("none") => &[],
+            arguments => arguments,
+        }
+    }
+
+    pub fn first(&self, keyword: &str) -> Option<&str> {
+        self.list(keyword).first().map(String::as_str)
+    }
+
+    pub fn is_off(&self, keyword: &str) -> bool {
+        self.first(keyword) == Some("no")
+    }
+
+    pub fn asks_helper(&self) -> bool {
+        let command = self.list(COMMAND);
+        command.iter().any(|word| word.contains("keyvouch-helper"))
+            && command.iter().any(|word| word == "keys")
+    }
+
+    pub fn other_command(&self) -> Option<&[String]> {
+        Some(self.list(COMMAND)).filter(|command| !command.is_empty() && !self.asks_helper())
+    }
+
+    pub fn reads(&self, krl: &Path) -> bool {
+        self.list(REVOKED).iter().any(|path| Path::new(path) == krl)
+    }
+
+    pub fn takes_key_of(&self, user: &User) -> bool {
+        !self.is_off("pubkeyauthentication") && self.allows(user)
+    }
+
+    /// Whether a plain key of the account's gets a shell.
+    pub fn gives_shell_to(&self, user: &User) -> bool {
+        let is_forced =
+            self.first("forcecommand").is_some_and(|command| command == "internal-sftp")
+                || (user.uid.is_root()
+                    && self.first("permitrootlogin") == Some("forced-commands-only"));
+        self.takes_key_of(user) && accounts::has_shell(user) && !is_forced
+    }
+
+    pub fn takes_password_of(&self, user: &User) -> bool {
+        !self.is_off("passwordauthentication")
+            && self.first("authenticationmethods").is_none_or(|methods| methods == "any")
+            && (!user.uid.is_root() || self.first("permitrootlogin") == Some("yes"))
+            && self.allows(user)
+    }
+
+    /// Whether the account may log in from anywhere at all.
+    fn allows(&self, user: &User) -> bool {
+        let names = |keyword: &str, name: &str| {
+            let patterns =
+                self.list(keyword).iter().map(|pattern| match pattern.rsplit_once('@') {
+                    Some((account, _host)) if keyword == "allowusers" => account,
+                    _ => pattern,
+                });
+            patterns.into_iter().any(|pattern| paths::matches(pattern, name))
+        };
+        let in_group = |keyword| accounts::groups(user).iter().any(|group| names(keyword, group));
+        let is_set = |keyword| !self.list(keyword).is_empty();
+        let is_barred = (user.uid.is_root() && self.is_off("permitrootlogin"))
+            || names("denyusers", &user.name)
+            || (is_set("allowusers") && !names("allowusers", &user.name))
+            || (is_set("denygroups") && in_group("denygroups"))
+            || (is_set("allowgroups") && !in_group("allowgroups"));
+        !is_barred
+    }
+}
