@@ -26,11 +26,15 @@ fn write(severity: Severity, message: &str) {
         pid: std::process::id(),
     };
     let mut datagram = Vec::new();
-    if formatter.format(&mut datagram, severity, message).is_ok()
-        && let Ok(socket) = UnixDatagram::unbound()
-        && socket.set_nonblocking(true).is_ok()
-    {
-        let _ = socket.send_to(&datagram, "/dev/log");
+    let is_logged = formatter.format(&mut datagram, severity, message).is_ok()
+        && UnixDatagram::unbound().is_ok_and(|socket| {
+            socket
+                .set_nonblocking(true)
+                .and_then(|()| socket.send_to(&datagram, "/dev/log"))
+                .is_ok()
+        });
+    // Under systemd, stderr leads to the same journal.
+    if !is_logged || std::env::var_os("JOURNAL_STREAM").is_none() {
+        let _ = std::io::stderr().write_all(format!("keyvouch-helper: {message}\n").as_bytes());
     }
-    let _ = std::io::stderr().write_all(format!("keyvouch-helper: {message}\n").as_bytes());
 }

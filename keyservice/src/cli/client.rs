@@ -56,7 +56,9 @@ impl Client {
         let url = Url::parse(&endpoint.url).ok().filter(Url::has_host);
         let url =
             url.with_context(|| format!("{} is no URL; write https://HOST:PORT", endpoint.url))?;
-        let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_local =
+            host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
         ensure!(url.scheme() == "https" || is_local, "{url} would expose the token; use https://");
         let mut http = reqwest::blocking::Client::builder()
             .redirect(reqwest::redirect::Policy::none())

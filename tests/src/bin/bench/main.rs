@@ -1,5 +1,6 @@
 //! `make bench`: runs the named benchmarks, or all, and exits 1 if a target is missed.
 
+mod import;
 mod lookup;
 mod measure;
 mod report;
@@ -11,7 +12,8 @@ use report::Report;
 
 type Benchmark = (&'static str, fn(&mut Report));
 
-const BENCHMARKS: &[Benchmark] = &[("lookup", lookup::run), ("revocation", revocation::run)];
+const BENCHMARKS: &[Benchmark] =
+    &[("lookup", lookup::run), ("revocation", revocation::run), ("import", import::run)];
 
 fn main() -> ExitCode {
     let asked: Vec<String> = std::env::args().skip(1).collect();
