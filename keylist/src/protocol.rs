@@ -41,6 +41,11 @@ messages! {
         pub cluster: Name,
     }
 
+    pub struct CredentialRequest {
+        /// The digest of the node's next credential.
+        pub credential: Digest,
+    }
+
     pub struct SyncRequest {
         /// The formats that the node reads.
         pub formats: Vec<u32>,

@@ -4,11 +4,11 @@
 pub mod api;
 pub mod cli;
 pub mod data_dir;
+pub mod host;
 pub mod http;
 pub mod import;
 pub mod limits;
 pub mod ops;
-pub mod serve;
 pub mod store;
 
 mod secret;

@@ -10,6 +10,8 @@ pub const BATCH_BODY: usize = 32 * 1024 * 1024;
 pub const SIGN_IN_BODY: usize = 32 * 1024;
 /// Keys registered on one person.
 pub const KEYS_PER_PERSON: usize = 32;
+/// The body of a resumption, with its audit export, in bytes.
+pub const REPLAY_BODY: usize = 256 * 1024 * 1024;
 /// Keys in a batch.
 pub const BATCH: usize = 10_000;
 /// The body of an import, and a file given to `import`, in bytes.

@@ -17,9 +17,8 @@ use super::say;
 use super::sync::sync_and_report;
 use crate::config::Config;
 use crate::node::Node;
-use crate::refresh::random;
 use crate::service::{Refused, Service, block_on};
-use crate::state::identity::{Enrolment, Identity};
+use crate::state::identity::{Enrolment, Identity, new_credential};
 use crate::state::{State, krl, replace};
 
 const USER: &str = "keyvouch";
@@ -183,7 +182,7 @@ impl Enroll {
                     other => return other,
                 }
             }
-            let credential = format!("kvn_{}", random()?);
+            let credential = new_credential()?;
             identity.proposed = Some(credential.clone());
             identity.save(state, &lock)?;
             enrol(&credential).await

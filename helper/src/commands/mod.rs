@@ -6,6 +6,7 @@ pub(crate) mod enroll;
 mod explain;
 mod install;
 mod keys;
+mod rekey;
 mod scan;
 mod status;
 mod sync;
@@ -51,6 +52,8 @@ enum Command {
     Sync,
     /// Make sure that the KRL is valid, without the network. Run it at boot, before sshd
     Repair,
+    /// Replace this node's credential
+    Rekey,
     /// Keep the cache current, installing each change as it happens. Lookups do not depend on it
     Agent,
     /// Record a login, as pam_exec's session hook. Always exits 0
@@ -86,12 +89,33 @@ enum Output {
 }
 
 pub fn main() -> ExitCode {
+    // sshd's own line skips clap, whose setting up would be a good part of a lookup's time.
+    let arguments = Vec::from_iter(std::env::args_os().skip(1));
+    let (config, rest) = match &arguments[..] {
+        [flag, file, rest @ ..] if flag == "--config" => (file.as_ref(), rest),
+        rest => (crate::config::DEFAULT_PATH.as_ref(), rest),
+    };
+    match rest {
+        [name, dashes, words @ ..] if name == "keys" && dashes == "--" => keys::run(config, words),
+        _ => parse_and_run(),
+    }
+}
+
+/// Not inlined, so that a lookup does not touch the many pages of its stack frame.
+#[inline(never)]
+fn parse_and_run() -> ExitCode {
+    // clap would echo it.
+    let check = |argument: OsString| keylist::refuse_private_key(&argument.to_string_lossy());
+    if let Err(error) = std::env::args_os().try_for_each(check) {
+        return fail(&error.into());
+    }
     let Arguments { config, command } = Arguments::parse();
     let result = match command {
         Command::Enroll(enroll) => enroll.run(&config),
         Command::Keys { words } => return keys::run(&config, &words),
         Command::Sync => sync::sync(&config),
         Command::Repair => sync::repair(&config),
+        Command::Rekey => rekey::run(&config),
         Command::Agent => crate::agent::run(&config).map(|never| match never {}),
         Command::Hook => return crate::logins::hook::run(&config),
         Command::Enforce => crate::logins::enforce::run(&config).map(|never| match never {}),
@@ -103,10 +127,12 @@ pub fn main() -> ExitCode {
         Command::Wiring(Wiring::Doctor(doctor)) => doctor.run(&config),
         Command::Wiring(Wiring::AsUser(as_user)) => as_user.run(),
     };
-    result.unwrap_or_else(|error| {
-        let _ = writeln!(std::io::stderr(), "error: {}", printable(&format!("{error:#}")));
-        ExitCode::FAILURE
-    })
+    result.unwrap_or_else(|error| fail(&error))
+}
+
+fn fail(error: &anyhow::Error) -> ExitCode {
+    let _ = writeln!(std::io::stderr(), "error: {}", printable(&format!("{error:#}")));
+    ExitCode::FAILURE
 }
 
 /// Prints one line for a person. A reader that has gone away is no error.

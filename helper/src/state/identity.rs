@@ -44,3 +44,7 @@ impl Identity {
         replace(&state.path(FILE), &serde_json::to_vec(self)?, 0o600)
     }
 }
+
+pub fn new_credential() -> Result<String> {
+    Ok(format!("kvn_{}", crate::refresh::random()?))
+}

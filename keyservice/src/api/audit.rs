@@ -27,6 +27,14 @@ queries! {
     }
 }
 
+requests! {
+    /// The last record to drop, which the caller has exported with all before it.
+    pub struct Archive {
+        pub seq: i64,
+        pub hash: keylist::Digest,
+    }
+}
+
 replies! {
     pub struct AuditRecord {
         pub seq: i64,
@@ -53,4 +61,24 @@ replies! {
         pub seq: i64,
         pub cause: String,
     }
+}
+
+/// Reads what `keyvouch audit list -o jsonl` wrote.
+pub fn read_export(path: &std::path::Path) -> anyhow::Result<Vec<AuditRecord>> {
+    use anyhow::Context;
+    let text =
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let lines = (1..)
+        .zip(text.trim_start_matches('\u{feff}').lines())
+        .filter(|(_, line)| !line.trim().is_empty());
+    let read = |(number, line)| {
+        let cure = || {
+            format!(
+                "{}:{number} is not a whole audit record; export with `keyvouch audit list -o jsonl`",
+                path.display()
+            )
+        };
+        serde_json::from_str(line).ok().with_context(cure)
+    };
+    lines.map(read).collect()
 }

@@ -21,7 +21,11 @@ requests! {
         pub login_retention: Option<Span>,
     }
 
+    /// Give `replay` or `accept_loss`.
     pub struct Resume {
+        /// An export of the audit trail from before the rollback. The enrolments that were lost
+        /// are applied again, and whatever took access away.
+        pub replay: Option<Vec<super::audit::AuditRecord>>,
         /// Acknowledges that changes since the database's snapshot, revocations too, are gone.
         #[serde(default)]
         pub accept_loss: bool,
@@ -40,6 +44,13 @@ replies! {
         /// When a node proved that the database was rolled back. Nothing is signed until it is resumed.
         pub halted_at: Option<Time>,
         pub created_at: Time,
+    }
+
+    pub struct Resumed {
+        #[serde(flatten)]
+        pub cluster: Cluster,
+        /// What was applied again, and what is lost.
+        pub notes: Vec<String>,
     }
 }
 

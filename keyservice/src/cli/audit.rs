@@ -9,7 +9,7 @@ use super::Session;
 use super::logins::moment;
 use super::output::{self, Output, Tabular, count, instant, note, or_dash, say};
 use crate::api::Cursor;
-use crate::api::audit::{AuditFilter, AuditRecord, Break, Verification, Verify};
+use crate::api::audit::{Archive, AuditFilter, AuditRecord, Break, Verification, Verify};
 
 /// Read and verify the record of every write and sign-in
 #[derive(clap::Subcommand)]
@@ -51,6 +51,13 @@ pub enum Command {
         #[arg(long)]
         checkpoint: Option<String>,
     },
+    /// Move the oldest records to a new file, as JSON Lines
+    Archive {
+        file: std::path::PathBuf,
+        /// A time, or a duration before now
+        #[arg(long, value_name = "TIME", value_parser = moment)]
+        before: Time,
+    },
 }
 
 impl Command {
@@ -73,6 +80,7 @@ impl Command {
                     session.list::<AuditRecord>(&["audit"], &filter, "No such records.")
                 }
             }
+            Self::Archive { file, before } => archive(session, &file, before),
             Self::Verify { checkpoint } => {
                 let client = session.client()?;
                 let request = client.request(reqwest::Method::GET, &["audit", "verify"]);
@@ -91,6 +99,29 @@ impl Command {
             }
         }
     }
+}
+
+/// The service drops the records only once they are durable in the file.
+fn archive(session: &Session, file: &std::path::Path, before: Time) -> Result<()> {
+    ensure!(!file.exists(), "{} exists; name a new file", file.display());
+    let (client, mut filter) = (session.client()?, AuditFilter::default());
+    let (mut text, mut last) = (String::new(), None);
+    loop {
+        let page = client.list::<AuditRecord>(&["audit"], &filter, 1000)?;
+        let old = page.items.iter().take_while(|record| record.at < before).count();
+        for record in &page.items[..old] {
+            text += &format!("{}\n", serde_json::to_string(record)?);
+            last = Some(Archive { seq: record.seq, hash: record.hash.parse()? });
+        }
+        filter.after = page.next.filter(|_| old == page.items.len());
+        if filter.after.is_none() {
+            break;
+        }
+    }
+    let Some(last) = last else { return session.done("No record is that old.") };
+    crate::data_dir::write_file(file, &text, 0o600)?;
+    client.post::<()>(&["audit", "archive"], &last)?;
+    session.done(&format!("Moved the records up to {} to {}.", last.seq, file.display()))
 }
 
 /// Runs until interrupted, through the service's outages, and never skips or repeats a record.

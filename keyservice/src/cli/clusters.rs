@@ -7,7 +7,7 @@ use reqwest::Method;
 
 use super::Session;
 use super::output::{Tabular, note, say, word};
-use crate::api::clusters::{Cluster, ClusterSettings, Resume, end_connections};
+use crate::api::clusters::{Cluster, ClusterSettings, Resume, Resumed, end_connections};
 use crate::api::{Force, Paging};
 
 /// Make and change clusters
@@ -32,10 +32,14 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Sign lists again after the database was rolled back. Make the lost revocations again first
+    /// Sign lists again after the database was rolled back
     Resume {
         name: Name,
-        /// Accept that the changes since the database's snapshot are gone
+        /// An export of `keyvouch audit list -o jsonl` from before the rollback: apply again the
+        /// enrolments that were lost, and whatever took access away
+        #[arg(long, value_name = "AUDIT", conflicts_with = "accept_loss")]
+        replay: Option<std::path::PathBuf>,
+        /// Accept that the changes since the database's snapshot are gone, revocations too
         #[arg(long)]
         accept_loss: bool,
     },
@@ -110,12 +114,15 @@ impl Command {
                 client.send::<()>(request.query(&Force { force: Some(force) }))?;
                 session.done(&format!("Removed cluster {name}."))
             }
-            Self::Resume { name, accept_loss } => {
-                let cluster = session
-                    .client()?
-                    .post(&["clusters", name.as_str(), "resume"], &Resume { accept_loss })?;
-                session.print(&cluster, |Cluster { generation, .. }| {
-                    say(format!("Resumed cluster {name} at generation {generation}."))
+            Self::Resume { name, replay, accept_loss } => {
+                let replay = replay.as_deref().map(crate::api::audit::read_export).transpose()?;
+                let cluster = session.client()?.post(
+                    &["clusters", name.as_str(), "resume"],
+                    &Resume { replay, accept_loss },
+                )?;
+                session.print(&cluster, |Resumed { cluster, notes }| {
+                    say(format!("Resumed cluster {name} at generation {}.", cluster.generation));
+                    notes.iter().for_each(say);
                 })
             }
         }

@@ -1,4 +1,4 @@
-//! The command line: `serve`, and a plain REST client for everything else.
+//! The command line: a plain REST client, beside the commands of [`crate::host`].
 
 /// A row of a table.
 macro_rules! cells {
@@ -43,7 +43,6 @@ use clap::{Parser, Subcommand};
 use self::output::Output;
 use self::session::Session;
 use crate::data_dir::DataDir;
-use crate::serve::Serve;
 
 /// SSH keys and revocations for fleets of nodes.
 #[derive(Parser)]
@@ -90,7 +89,8 @@ struct Global {
 
 #[derive(Subcommand)]
 enum Command {
-    Serve(Serve),
+    #[command(flatten)]
+    Host(crate::host::Command),
     #[command(subcommand)]
     Cluster(clusters::Command),
     #[command(subcommand)]
@@ -153,7 +153,9 @@ fn run() -> Result<()> {
     let Arguments { global, command } = Arguments::parse();
     let session = || Session::open(&global);
     match command {
-        Command::Serve(serve) => serve.run(&DataDir::locate(global.data_dir.as_deref())?),
+        Command::Host(command) => command
+            .run(&DataDir::locate(global.data_dir.as_deref())?)
+            .map(|lines| lines.iter().for_each(output::say)),
         Command::Cluster(command) => command.run(&session()?),
         Command::Key(command) => command.run(&session()?),
         Command::Revoke(command) => command.run(&session()?),

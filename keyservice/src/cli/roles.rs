@@ -120,7 +120,7 @@ impl Tokens {
             }
             Self::ResetAdmin => {
                 let file =
-                    crate::serve::reset_admin_token(&DataDir::locate(global.data_dir.as_deref())?)?;
+                    crate::host::reset_admin_token(&DataDir::locate(global.data_dir.as_deref())?)?;
                 say(format!("The new admin token is in {}.", file.display()));
                 Ok(())
             }

@@ -1,4 +1,7 @@
-//! The keys that the running service needs, in one file so that they change atomically.
+//! The keys that the running service needs, in one file so that they change atomically, and the
+//! root key, which only certifies them.
+
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use ed25519_dalek::SigningKey;
@@ -12,7 +15,7 @@ use super::tls::Authority;
 use super::{DataDir, write_file};
 use crate::secret;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Saved {
     first_root: Root,
     chain: Vec<Statement>,
@@ -22,7 +25,10 @@ struct Saved {
     tls_authority: Authority,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "Saved", into = "Saved")]
 pub struct Keyring {
+    saved: Saved,
     /// Names this service for good.
     pub first_root: VerifyingKey,
     pub trust: Trust,
@@ -32,41 +38,148 @@ pub struct Keyring {
     pub tls_authority: Authority,
 }
 
+impl TryFrom<Saved> for Keyring {
+    type Error = anyhow::Error;
+
+    fn try_from(saved: Saved) -> Result<Self> {
+        let mut trust = Trust::new(saved.first_root.clone());
+        trust.extend(&saved.chain)?;
+        let signer = trust.signer(&saved.signer)?;
+        let signing_key = SigningKey::from_pkcs8_pem(&saved.signing_key)?;
+        ensure!(signer.key == (&signing_key).into(), "the signing key is not the certified one");
+        let (certificate, tls_authority) = (saved.signer.clone(), saved.tls_authority.clone());
+        Ok(Self {
+            first_root: saved.first_root.key,
+            saved,
+            trust,
+            certificate,
+            signer,
+            signing_key,
+            tls_authority,
+        })
+    }
+}
+
+impl From<Keyring> for Saved {
+    fn from(keyring: Keyring) -> Self {
+        keyring.saved
+    }
+}
+
 impl Keyring {
     pub fn create(dir: &DataDir) -> Result<()> {
-        let [root, signing] = [(); 2].map(|()| SigningKey::from_bytes(&secret::random()));
-        let tls_authority = Authority::create()?;
-        let tls = vec![tls_authority.pin()?];
-        let saved = Saved {
-            first_root: Root { version: 1, key: (&root).into(), tls, urls: Vec::new() },
-            chain: Vec::new(),
-            signer: Signer { root_version: 1, serial: 1, key: (&signing).into() }.sign(&root),
-            signing_key: signing.to_pkcs8_pem(LineEnding::LF)?.to_string(),
-            tls_authority,
+        let (root, tls_authority) = (RootKey::generate(), Authority::create()?);
+        let first_root = Root {
+            version: 1,
+            key: root.public(),
+            tls: vec![tls_authority.pin()?],
+            urls: Vec::new(),
         };
-        write_file(&dir.root_key(), &root.to_pkcs8_pem(LineEnding::LF)?, 0o600)?;
-        write_file(&dir.keyring(), &serde_json::to_string_pretty(&saved)?, 0o600)
+        let (signer, signing_key) = root.certify(1, 1)?;
+        root.save(&dir.root_key())?;
+        Self::try_from(Saved { first_root, chain: Vec::new(), signer, signing_key, tls_authority })?
+            .save(dir)
     }
 
     pub fn load(dir: &DataDir) -> Result<Self> {
-        let load = || {
-            let saved: Saved = serde_json::from_slice(&std::fs::read(dir.keyring())?)
-                .ok()
-                .context("it is damaged")?;
-            let first_root = saved.first_root.key;
-            let mut trust = Trust::new(saved.first_root);
-            trust.extend(&saved.chain)?;
-            let signer = trust.signer(&saved.signer)?;
-            let signing_key = SigningKey::from_pkcs8_pem(&saved.signing_key)?;
-            ensure!(
-                signer.key == (&signing_key).into(),
-                "the signing key is not the certified one"
-            );
-            let (certificate, tls_authority) = (saved.signer, saved.tls_authority);
-            Ok(Self { first_root, trust, certificate, signer, signing_key, tls_authority })
-        };
+        // Without serde's message, which could quote a key.
+        let load =
+            || serde_json::from_slice(&std::fs::read(dir.keyring())?).ok().context("it is damaged");
         load().with_context(|| {
-            format!("cannot load {}; put it back from a copy", dir.keyring().display())
+            format!(
+                "cannot load {}; put it back from a replica or a backup",
+                dir.keyring().display()
+            )
         })
     }
+
+    pub fn save(&self, dir: &DataDir) -> Result<()> {
+        write_file(&dir.keyring(), &serde_json::to_string_pretty(self)?, 0o600)
+    }
+
+    /// What orders keyrings, as it orders the heads that they sign.
+    pub fn rank(&self) -> (u64, u64) {
+        (self.signer.root_version, self.signer.serial)
+    }
+
+    /// With a new signing key, whose serial is at least `least`.
+    pub fn with_new_signer(&self, root: &RootKey, least: u64) -> Result<Self> {
+        let serial = least.max(self.signer.serial + 1);
+        let (signer, signing_key) = root.certify(self.trust.latest().version, serial)?;
+        Saved { signer, signing_key, ..self.saved.clone() }.try_into()
+    }
+
+    /// With a statement by `root` of the next version, and a new signing key under that version.
+    pub fn with_statement(&self, root: &RootKey, next: Succession<'_>) -> Result<Self> {
+        let (latest, mut saved) = (self.trust.latest(), self.saved.clone());
+        let next_root = next.root.unwrap_or(root);
+        saved.tls_authority = next.tls_authority.unwrap_or(saved.tls_authority);
+        let statement = Root {
+            version: latest.version + 1,
+            key: next_root.public(),
+            tls: vec![saved.tls_authority.pin()?],
+            urls: next.urls.unwrap_or_else(|| latest.urls.clone()),
+        };
+        saved.chain.push(statement.sign(&root.0));
+        (saved.signer, saved.signing_key) =
+            next_root.certify(statement.version, self.signer.serial + 1)?;
+        saved.try_into()
+    }
+}
+
+/// What a statement changes.
+#[derive(Default)]
+pub struct Succession<'a> {
+    pub root: Option<&'a RootKey>,
+    pub tls_authority: Option<Authority>,
+    pub urls: Option<Vec<String>>,
+}
+
+pub struct RootKey(SigningKey);
+
+impl RootKey {
+    pub fn generate() -> Self {
+        Self(SigningKey::from_bytes(&secret::random()))
+    }
+
+    /// The key in `pem`, if it is the keyring's latest root.
+    pub fn of(keyring: &Keyring, pem: &str) -> Option<Self> {
+        SigningKey::from_pkcs8_pem(pem)
+            .ok()
+            .map(Self)
+            .filter(|root| root.public() == keyring.trust.latest().key)
+    }
+
+    /// Reads the keyring's latest root from `path`, or from where an interrupted rotation left it.
+    pub fn load(keyring: &Keyring, path: &Path) -> Result<Self> {
+        let read = |path: &Path| Self::of(keyring, &std::fs::read_to_string(path).ok()?);
+        read(path).or_else(|| read(&path.with_added_extension("next"))).with_context(|| {
+            format!(
+                "{} is not there, or is not the current root key; give --root-key FILE",
+                path.display()
+            )
+        })
+    }
+
+    pub fn pem(&self) -> Result<String> {
+        pem(&self.0)
+    }
+
+    pub fn save(&self, path: &Path) -> Result<()> {
+        write_file(path, &self.pem()?, 0o600)
+    }
+
+    fn public(&self) -> VerifyingKey {
+        (&self.0).into()
+    }
+
+    /// A new signing key's certificate, and the key in PEM.
+    fn certify(&self, root_version: u64, serial: u64) -> Result<(Certificate, String)> {
+        let key = SigningKey::from_bytes(&secret::random());
+        Ok((Signer { root_version, serial, key: (&key).into() }.sign(&self.0), pem(&key)?))
+    }
+}
+
+fn pem(key: &SigningKey) -> Result<String> {
+    Ok(key.to_pkcs8_pem(LineEnding::LF)?.to_string())
 }

@@ -4,13 +4,17 @@ pub mod keyring;
 pub mod tls;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use atomic_write_file::unix::OpenOptionsExt as _;
 
+use crate::store::Location;
+
+/// Holds the PostgreSQL URL, if that is the database.
+const DATABASE_URL: &str = "database.url";
 const PACKAGED: &str = "/var/lib/keyvouch-server";
 
 #[derive(Debug, Clone)]
@@ -32,10 +36,6 @@ impl DataDir {
 
     pub fn path(&self) -> &Path {
         &self.0
-    }
-
-    pub fn database(&self) -> PathBuf {
-        self.0.join("keyvouch.db")
     }
 
     pub fn keyring(&self) -> PathBuf {
@@ -72,15 +72,43 @@ impl DataDir {
         Ok(())
     }
 
-    /// Makes the directory if need be, and keeps other services out of it while the result lives.
-    pub fn claim(&self) -> Result<File> {
+    pub fn read_admin_token(&self) -> Option<String> {
+        fs::read_to_string(self.admin_token())
+            .ok()
+            .map(|token| token.trim().to_owned())
+            .filter(|token| !token.is_empty())
+    }
+
+    /// The database that this directory was last served with.
+    pub fn saved_database(&self) -> Result<Location> {
+        let path = self.0.join(DATABASE_URL);
+        match fs::read_to_string(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Ok(Location::Sqlite(self.0.join("keyvouch.db")))
+            }
+            url => Ok(Location::Postgres(
+                url.with_context(|| format!("cannot read {}", path.display()))?.trim().to_owned(),
+            )),
+        }
+    }
+
+    /// So that a forgotten `--database` never starts an empty service with these keys.
+    pub fn save_database(&self, location: &Location) -> Result<()> {
+        let Location::Postgres(url) = location else { return Ok(()) };
+        write_file(&self.0.join(DATABASE_URL), &format!("{url}\n"), 0o600)
+    }
+
+    /// Makes the directory if need be. With SQLite, it also keeps other services out of it while
+    /// the result lives.
+    pub fn claim(&self, location: &Location) -> Result<Option<File>> {
         let cannot = || format!("cannot use {}; choose another --data-dir", self.0.display());
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
             .create(self.0.join("keys"))
             .with_context(cannot)?;
-        let lock = File::open(self.0.join("keys")).with_context(cannot)?;
+        let Location::Sqlite(database) = location else { return Ok(None) };
+        let lock = File::open(&self.0).with_context(cannot)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
                 bail!("another keyvouch is serving {}; stop it first", self.0.display())
@@ -92,8 +120,15 @@ impl DataDir {
             .append(true)
             .create(true)
             .mode(0o600)
-            .open(self.database())
+            .open(database)
             .with_context(cannot)?;
+        Ok(Some(lock))
+    }
+
+    /// Makes rotations take turns while the result lives.
+    pub fn lock_keys(&self) -> Result<File> {
+        let lock = File::open(self.0.join("keys"))?;
+        lock.lock()?;
         Ok(lock)
     }
 }
@@ -104,7 +139,7 @@ pub fn user_dir(variable: &str, default: &str) -> Option<PathBuf> {
     Some(set.or_else(|| Some(std::env::home_dir()?.join(default)))?.join("keyvouch"))
 }
 
-/// Replaces a file atomically and durably, unless it is as wanted already.
+/// Replaces a file atomically and durably, unless it is as wanted already. It keeps its owner.
 pub fn write_file(path: &Path, text: &str, mode: u32) -> Result<()> {
     if fs::read(path).is_ok_and(|found| found == text.as_bytes()) {
         return Ok(());

@@ -1,12 +1,12 @@
 //! The service's own TLS authority, and the choice of certificate for each client.
 
-use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use keylist::Digest;
 use keylist::protocol::PINNED_ALPN;
+use keylist::{Digest, Time};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PublicKeyData,
@@ -17,6 +17,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use serde::{Deserialize, Serialize};
+use x509_cert::der::Decode;
 
 /// How the name of such an authority begins.
 pub const AUTHORITY_NAME: &str = "keyvouch authority";
@@ -76,9 +77,16 @@ fn authority_params(key: &KeyPair) -> CertificateParams {
 
 /// Nodes always get the own authority's certificate, so no fleet depends on a given one's expiry.
 pub struct Certificates {
-    authority: Authority,
     hosts: Vec<String>,
-    own: Mutex<(SystemTime, Arc<CertifiedKey>)>,
+    /// The given certificate and its key.
+    files: Option<(PathBuf, PathBuf)>,
+    current: Mutex<Current>,
+}
+
+struct Current {
+    authority: Authority,
+    issued: SystemTime,
+    own: Arc<CertifiedKey>,
     given: Option<Arc<CertifiedKey>>,
 }
 
@@ -86,17 +94,61 @@ impl Certificates {
     pub fn new(
         authority: Authority,
         hosts: Vec<String>,
-        given: Option<(&Path, &Path)>,
+        files: Option<(PathBuf, PathBuf)>,
     ) -> Result<Self> {
-        let own = Mutex::new((SystemTime::now(), authority.issue(&hosts)?));
-        Ok(Self { authority, hosts, own, given: given.map(load).transpose()? })
+        let (own, given) = (authority.issue(&hosts)?, files.as_ref().map(load).transpose()?);
+        Ok(Self {
+            hosts,
+            files,
+            current: Mutex::new(Current { authority, issued: SystemTime::now(), own, given }),
+        })
     }
 
-    pub fn server_config(self) -> Result<rustls::ServerConfig> {
+    /// With the own certificate renewed if that is due, or if the clock has gone back.
+    fn current(&self) -> MutexGuard<'_, Current> {
+        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        if !current.issued.elapsed().is_ok_and(|age| age < RENEW_AFTER)
+            && let Ok(renewed) = current.authority.issue(&self.hosts)
+        {
+            (current.issued, current.own) = (SystemTime::now(), renewed);
+        }
+        current
+    }
+
+    pub fn set_authority(&self, authority: &Authority) -> Result<()> {
+        let (own, mut current) = (authority.issue(&self.hosts)?, self.current());
+        (current.authority, current.own) = (authority.clone(), own);
+        Ok(())
+    }
+
+    /// Reads the given certificate again. On failure the one before stays.
+    pub fn reload(&self) -> Result<()> {
+        self.current().given = self.files.as_ref().map(load).transpose()?;
+        Ok(())
+    }
+
+    /// Of the `own` certificate, and of the `given` one.
+    pub fn expiries(&self) -> Vec<(&'static str, Time)> {
+        let current = self.current();
+        let expiry = |(which, key): (_, Option<&Arc<CertifiedKey>>)| {
+            let certificate = x509_cert::Certificate::from_der(key?.cert.first()?).ok()?;
+            Some((
+                which,
+                Time::from_unix_ms(0)
+                    + certificate.tbs_certificate().validity().not_after.to_unix_duration(),
+            ))
+        };
+        [("own", Some(&current.own)), ("given", current.given.as_ref())]
+            .into_iter()
+            .filter_map(expiry)
+            .collect()
+    }
+
+    pub fn server_config(self: Arc<Self>) -> Result<rustls::ServerConfig> {
         let mut config = rustls::ServerConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
-            .with_cert_resolver(Arc::new(self));
+            .with_cert_resolver(self);
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         // Lookups are one-shot processes, which never resume.
         config.send_tls13_tickets = 0;
@@ -104,7 +156,7 @@ impl Certificates {
     }
 }
 
-fn load((certificate, key): (&Path, &Path)) -> Result<Arc<CertifiedKey>> {
+fn load((certificate, key): &(PathBuf, PathBuf)) -> Result<Arc<CertifiedKey>> {
     let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
     let chain =
         chain.with_context(|| format!("--tls-cert {} must be in PEM", certificate.display()))?;
@@ -118,16 +170,8 @@ fn load((certificate, key): (&Path, &Path)) -> Result<Arc<CertifiedKey>> {
 impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let pinned = hello.alpn().into_iter().flatten().any(|name| name == PINNED_ALPN);
-        if let Some(given) = self.given.as_ref().filter(|_| !pinned) {
-            return Some(given.clone());
-        }
-        let mut own = self.own.lock().unwrap_or_else(PoisonError::into_inner);
-        if !own.0.elapsed().is_ok_and(|age| age < RENEW_AFTER)
-            && let Ok(renewed) = self.authority.issue(&self.hosts)
-        {
-            *own = (SystemTime::now(), renewed);
-        }
-        Some(own.1.clone())
+        let current = self.current();
+        Some(current.given.as_ref().filter(|_| !pinned).unwrap_or(&current.own).clone())
     }
 }
 

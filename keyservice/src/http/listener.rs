@@ -21,6 +21,7 @@ use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
 use super::extract::Peer;
+use crate::data_dir::tls::Certificates;
 use crate::limits;
 use crate::ops::{Kind, Service};
 
@@ -31,11 +32,13 @@ const SPARE_FILES: u64 = 64;
 
 pub async fn serve(
     listener: TcpListener,
-    tls: Option<rustls::ServerConfig>,
+    front: super::Front,
     service: Arc<Service>,
     stop: impl Future<Output = ()>,
-) {
-    let (router, tls) = (super::router(service), tls.map(|tls| TlsAcceptor::from(Arc::new(tls))));
+) -> anyhow::Result<()> {
+    let tls = front.certificates.clone().map(Certificates::server_config).transpose()?;
+    let (router, tls) =
+        (super::router(service, front), tls.map(|tls| TlsAcceptor::from(Arc::new(tls))));
     let (places, graceful) =
         (Arc::new(Semaphore::new(most_connections())), GracefulShutdown::new());
     let accept = async {
@@ -63,6 +66,7 @@ pub async fn serve(
     tokio::select! { () = accept => {}, () = stop => {} }
     drop(listener);
     let _ = timeout(GRACE, graceful.shutdown()).await;
+    Ok(())
 }
 
 struct Client {

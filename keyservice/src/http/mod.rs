@@ -2,6 +2,8 @@
 
 mod extract;
 mod listener;
+mod metrics;
+mod observe;
 mod openapi;
 mod problem;
 mod routes;
@@ -15,17 +17,28 @@ use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+use ipnet::IpNet;
 
 pub use listener::serve;
 
+use crate::data_dir::tls::Certificates;
 use crate::limits;
 use crate::ops::{Kind, Service};
+
+/// What stands between the service and its clients.
+pub struct Front {
+    /// None behind a proxy that ends TLS.
+    pub certificates: Option<Arc<Certificates>>,
+    pub trusted_proxies: Vec<IpNet>,
+}
 
 /// The state of every route.
 #[derive(Clone)]
 struct App {
     service: Arc<Service>,
     failures: Arc<DefaultKeyedRateLimiter<IpAddr>>,
+    metrics: Arc<metrics::Metrics>,
+    trusted_proxies: Arc<[IpNet]>,
 }
 
 impl Deref for App {
@@ -36,11 +49,17 @@ impl Deref for App {
     }
 }
 
-fn router(service: Arc<Service>) -> Router {
+fn router(service: Arc<Service>, front: Front) -> Router {
     let quota =
         Quota::per_minute(NonZeroU32::new(limits::FAILURES_PER_MINUTE).unwrap_or(NonZeroU32::MIN));
     let (router, document) = routes::all().split_for_parts();
     let document = axum::body::Bytes::from(openapi::finish(document));
+    let app = App {
+        service,
+        failures: Arc::new(RateLimiter::keyed(quota)),
+        metrics: Arc::new(metrics::Metrics::new(front.certificates)),
+        trusted_proxies: front.trusted_proxies.into(),
+    };
     router
         .route(
             "/openapi.json",
@@ -50,5 +69,6 @@ fn router(service: Arc<Service>) -> Router {
         .method_not_allowed_fallback(async || {
             Kind::WrongMethod.because("this route does not take that method; see /openapi.json")
         })
-        .with_state(App { service, failures: Arc::new(RateLimiter::keyed(quota)) })
+        .layer(axum::middleware::from_fn_with_state(app.clone(), observe::observe))
+        .with_state(app)
 }

@@ -165,7 +165,7 @@ impl Service {
             fingerprint: actor.sign_in().map(|sign_in| sign_in.fingerprint),
             roles: actor.roles.clone(),
             expires_at: actor.credential.as_ref().and_then(|credential| credential.expires_at),
-            pin: self.keyring.tls_authority.pin().ok().filter(|_| self.reach.own_tls),
+            pin: self.keyring().tls_authority.pin().ok().filter(|_| self.reach.own_tls),
         }
     }
 }

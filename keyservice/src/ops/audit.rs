@@ -37,7 +37,16 @@ impl Service {
     pub async fn verify_audit(&self, actor: &Actor, request: Verify) -> Result<Verification> {
         actor.require(Role::Viewer, None)?;
         let checkpoint = request.checkpoint.as_deref().map(checkpoint).transpose()?;
-        let (mut records, mut hash, mut after) = (0, Digest::default(), None);
+        let (mut records, mut hash) = self.store.read().await?.audit_base().await?;
+        let mut after = Some(crate::api::Cursor(records));
+        if checkpoint
+            .is_some_and(|(seq, wanted)| seq < records || (seq == records && wanted != hash))
+        {
+            return Err(Error::invalid(
+                "checkpoint",
+                format!("the trail is archived up to record {records}; look for it in the archive"),
+            ));
+        }
         let broken = |records: i64, cause: &str| {
             let broken = Some(Break { seq: records + 1, cause: cause.into() });
             Ok(Verification { records, checkpoint: None, broken })

@@ -7,7 +7,7 @@ use super::actor::Actor;
 use super::terms::lifetime;
 use super::write::Write;
 use super::{Error, Kind, Result, Service, viewable, window};
-use crate::api::clusters::{Cluster, ClusterSettings, Resume};
+use crate::api::clusters::{Cluster, ClusterSettings};
 use crate::api::roles::Role;
 use crate::api::{Listing, Paging};
 use crate::store::clusters::ClusterRow;
@@ -73,34 +73,6 @@ impl Service {
         apply(write, &cluster, &request, "cluster.change").await
     }
 
-    /// Ends a halt. The new epoch outranks whatever was signed in the history that was lost.
-    pub async fn resume_cluster(
-        &self,
-        actor: &Actor,
-        name: &str,
-        request: Resume,
-    ) -> Result<Cluster> {
-        let (mut write, cluster) = self.begin_in(actor, Role::Admin, name).await?;
-        let Some(halted_epoch) = cluster.halted_epoch else {
-            return Err(
-                Kind::Conflict.because("the cluster is not halted; there is nothing to resume")
-            );
-        };
-        if !request.accept_loss {
-            return Err(Error::invalid(
-                "accept_loss",
-                "the database has lost changes, revocations among them; make those again, then resume with --accept-loss",
-            ));
-        }
-        let seconds = write.origin.at.unix_ms().unsigned_abs() / 1000;
-        let resumed = &mut write.touch(&cluster).cluster;
-        resumed.epoch = seconds.max(cluster.epoch.max(halted_epoch).saturating_add(1));
-        (resumed.counter, resumed.low_water, resumed.halted_at, resumed.halted_epoch) =
-            (0, 0, None, None);
-        let detail = json!({ "epoch": resumed.epoch, "accept_loss": true });
-        Ok(write.commit("cluster.resume", Some(&cluster.name), &detail).await?.remove(0).into())
-    }
-
     pub async fn remove_cluster(&self, actor: &Actor, name: &str, force: bool) -> Result<()> {
         let (mut write, cluster) = self.begin_in(actor, Role::Admin, name).await?;
         let (active, holding) = write.db.count_nodes(&cluster.name, write.origin.at).await?;
@@ -114,7 +86,7 @@ impl Service {
                  to remove it all the same, add --force",
             ));
         }
-        write.db.delete_cluster(&cluster.name).await?;
+        write.remove_cluster(&cluster).await?;
         write.commit("cluster.remove", Some(&cluster.name), &json!({ "force": force })).await?;
         self.fleet.forget(&cluster);
         Ok(())

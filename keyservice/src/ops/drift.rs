@@ -66,7 +66,7 @@ impl Service {
                 }
                 Listing { items: vec![node], next: None }
             }
-            None => db.nodes(&cluster.name, false, window).await?,
+            None => db.nodes(&cluster.name, Some(super::now()), window).await?,
         };
 
         let ids: Vec<_> = nodes.iter().map(|node| node.id.clone()).collect();

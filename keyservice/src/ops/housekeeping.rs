@@ -1,4 +1,4 @@
-//! What the service does by itself: saving nodes' reports, and pruning what is no longer needed.
+//! What the service does by itself: following the database, saving nodes' reports, and pruning what is no longer needed.
 
 use std::time::Duration;
 
@@ -11,9 +11,10 @@ use crate::limits;
 impl Service {
     /// Never returns. Failures are logged where they arise, and tried again in the next round.
     pub async fn keep_house(&self) {
-        let often = every(Duration::from_secs(1), || self.save_sightings());
+        let pulse = every(Duration::from_millis(200), || self.catch_up());
+        let often = every(Duration::from_millis(500), || self.save_sightings());
         let seldom = every(Duration::from_secs(60), || self.prune());
-        tokio::join!(often, seldom);
+        tokio::join!(pulse, often, seldom);
     }
 
     async fn prune(&self) -> Result<()> {

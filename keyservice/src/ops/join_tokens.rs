@@ -82,7 +82,7 @@ impl Service {
 
     /// A new secret with the service's pins, and the digest of the bearer that it is sent as.
     pub(super) fn pinned_token(&self) -> (join::JoinToken, Digest) {
-        let (secret, mut pin) = (secret::random(), self.keyring.trust.latest().clone());
+        let (secret, mut pin) = (secret::random(), self.keyring().trust.latest().clone());
         pin.tls.retain(|_| self.reach.own_tls);
         (join::JoinToken { secret, pin }, Digest::of(Digest(secret).to_string()))
     }

@@ -17,11 +17,13 @@ pub mod logins;
 pub mod nodes;
 pub mod people;
 pub mod receipts;
+pub mod recovery;
 pub mod revocations;
 pub mod roles;
 pub mod setup;
 pub mod sign_ins;
 pub mod ssh;
+pub mod vitals;
 
 mod error;
 mod housekeeping;
@@ -31,6 +33,7 @@ mod proofs;
 mod terms;
 mod write;
 
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::SystemTime;
 
 use keylist::{Name, Time};
@@ -48,7 +51,7 @@ use crate::store::{Db, Store, Window};
 
 pub struct Service {
     store: Store,
-    keyring: Keyring,
+    keyring: RwLock<Arc<Keyring>>,
     reach: Reach,
     fleet: Fleet,
 }
@@ -61,22 +64,22 @@ pub struct Reach {
 }
 
 impl Service {
-    pub async fn new(store: Store, keyring: Keyring, reach: Reach) -> anyhow::Result<Self> {
-        let fleet = Fleet::default();
-        store.read().await?.all_clusters().await?.into_iter().for_each(|c| fleet.publish(c));
-        Ok(Self { store, keyring, reach, fleet })
+    /// [`setup::start`] makes it ready for nodes.
+    pub fn new(store: Store, keyring: Keyring, reach: Reach) -> Self {
+        Self { store, keyring: RwLock::new(keyring.into()), reach, fleet: Fleet::default() }
     }
 
-    /// In PEM.
-    pub fn tls_authority(&self) -> &str {
-        &self.keyring.tls_authority.certificate
+    /// For a command on the host, which serves nobody.
+    pub fn offline(store: Store, keyring: Keyring) -> Self {
+        Self::new(store, keyring, Reach { urls: Vec::new(), own_tls: true })
     }
 
-    /// Whether the database answers.
-    pub async fn is_ready(&self) -> bool {
-        let check = async { self.store.read().await?.owner().await };
-        let check = tokio::time::timeout(std::time::Duration::from_secs(2), check).await;
-        matches!(check, Ok(Ok(Some(_))))
+    pub fn keyring(&self) -> Arc<Keyring> {
+        self.keyring.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn set_keyring(&self, keyring: Keyring) {
+        *self.keyring.write().unwrap_or_else(PoisonError::into_inner) = keyring.into();
     }
 
     pub async fn close(&self) {

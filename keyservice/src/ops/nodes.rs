@@ -59,8 +59,13 @@ impl Service {
         let mut rows = Vec::new();
         while rows.len() < limit as usize {
             let limit = if filter.nodes.is_some() { crate::limits::PAGE } else { limit };
-            let page =
-                db.nodes(&cluster.name, filter.all == Some(true), Window { limit, after }).await?;
+            let page = db
+                .nodes(
+                    &cluster.name,
+                    (filter.all != Some(true)).then(super::now),
+                    Window { limit, after },
+                )
+                .await?;
             rows.extend(page.items.into_iter().filter(is_wanted));
             after = page.next;
             if after.is_none() {

@@ -36,7 +36,7 @@ impl Service {
     pub fn challenge(&self) -> Challenge {
         let expires_at = now() + LIFETIME;
         let body = [&expires_at.unix_ms().to_be_bytes(), &secret::random()[..16]].concat();
-        let seal = self.keyring.signing_key.sign(&sealed(&body)).to_bytes();
+        let seal = self.keyring().signing_key.sign(&sealed(&body)).to_bytes();
         Challenge {
             challenge: Base64UrlUnpadded::encode_string(&[&body[..], &seal].concat()),
             expires_at,
@@ -47,7 +47,10 @@ impl Service {
     fn open_challenge(&self, text: &str) -> Option<(Digest, Time)> {
         let bytes = Base64UrlUnpadded::decode_vec(text).ok()?;
         let (body, seal) = bytes.split_last_chunk()?;
-        self.keyring.signing_key.verify_strict(&sealed(body), &Signature::from_bytes(seal)).ok()?;
+        self.keyring()
+            .signing_key
+            .verify_strict(&sealed(body), &Signature::from_bytes(seal))
+            .ok()?;
         Some((Digest::of(body), Time::from_unix_ms(i64::from_be_bytes(*body.first_chunk()?))))
     }
 
@@ -58,7 +61,7 @@ impl Service {
             refusal("challenge", "it has expired, or is not this service's; get a new one")
         })?;
         let is_pin =
-            self.keyring.trust.latest().tls.iter().any(|pin| pin.to_string() == proof.audience);
+            self.keyring().trust.latest().tls.iter().any(|pin| pin.to_string() == proof.audience);
         if !is_pin && !self.reach.urls.contains(&proof.audience) {
             return Err(refusal(
                 "audience",

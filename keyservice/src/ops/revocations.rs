@@ -160,7 +160,10 @@ fn target(request: &Revoke) -> Result<Target> {
 }
 
 /// Each cluster that the bans concern, with the keys banned there.
-async fn by_cluster(db: &mut Db, bans: &[Ban]) -> Result<Vec<(ClusterRow, Vec<Fingerprint>)>> {
+pub(super) async fn by_cluster(
+    db: &mut Db,
+    bans: &[Ban],
+) -> Result<Vec<(ClusterRow, Vec<Fingerprint>)>> {
     let with_keys = |cluster: ClusterRow| {
         let here =
             bans.iter().filter(|ban| ban.cluster.as_ref().is_none_or(|name| *name == cluster.name));

@@ -39,15 +39,7 @@ impl Service {
             Some(credential) => Actor::identify(&mut db, credential.digest, actor.address).await?,
             None => actor.clone(),
         };
-        Ok(Write {
-            service: self,
-            db,
-            origin: actor.origin(now()),
-            actor,
-            touched: BTreeMap::new(),
-            changing: Vec::new(),
-            must_keep_admin: false,
-        })
+        Ok(Write::new(self, db, actor))
     }
 
     /// Begins a write that takes `role` in a cluster.
@@ -72,7 +64,35 @@ impl Service {
     }
 }
 
-impl Write<'_> {
+impl<'a> Write<'a> {
+    pub fn new(service: &'a Service, db: Db, actor: Actor) -> Self {
+        let origin = actor.origin(now());
+        Self {
+            service,
+            actor,
+            db,
+            origin,
+            touched: BTreeMap::new(),
+            changing: Vec::new(),
+            must_keep_admin: false,
+        }
+    }
+
+    /// The cluster with what this write has set in it so far.
+    pub fn as_touched<'c>(&'c self, cluster: &'c ClusterRow) -> &'c ClusterRow {
+        self.touched.get(&cluster.name).map_or(cluster, |touched| &touched.cluster)
+    }
+
+    pub async fn remove_cluster(&mut self, cluster: &ClusterRow) -> Result<()> {
+        self.touched.remove(&cluster.name);
+        Ok(self.db.delete_cluster(&cluster.name).await?)
+    }
+
+    /// Lets the commit go through even if no admin is left.
+    pub fn forgo_admin(&mut self) {
+        self.must_keep_admin = false;
+    }
+
     /// Gives the cluster a new generation at the commit, with what the caller sets in the result.
     pub fn touch(&mut self, cluster: &ClusterRow) -> &mut Touched {
         let untouched = || Touched { cluster: cluster.clone(), keys: BTreeSet::new() };

@@ -1,30 +1,41 @@
 //! Versioned migrations. A released one is never edited: add another.
 
 use anyhow::{Result, ensure};
-use sqlx::Executor;
+use sqlx::{AssertSqlSafe, Executor};
 
-use super::Store;
+use super::Db;
+use super::engine::Engine;
 
-const MIGRATIONS: &[&str] = &[
-    include_str!("migrations/1-clusters.sql"),
-    include_str!("migrations/2-teams.sql"),
-    include_str!("migrations/3-drift.sql"),
-    include_str!("migrations/4-ssh.sql"),
-];
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1-clusters.sql"),include_str!("migrations/2-teams.sql"),include_str!("migrations/3-drift.sql"),include_str!("migrations/4-ssh.sql"),include_str!("migrations/5-operations.sql")];
 
-/// Applies those that are due, all or none.
-pub(super) async fn run(store: &Store) -> Result<()> {
-    let mut db = store.write().await?;
-    db.run(sql!("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")).await?;
-    let found: u64 = db.one(sql!("SELECT COALESCE(MAX(version), 0) FROM migrations")).await?;
-    let known = MIGRATIONS.len() as u64;
-    ensure!(
-        found <= known,
-        "the database has version {found}, and this keyvouch knows {known}; run a newer keyvouch"
-    );
-    for (version, script) in (1..).zip(MIGRATIONS).filter(|(version, _)| *version > found) {
-        db.connection().execute(*script).await?;
-        db.run(sql!("INSERT INTO migrations VALUES (?)", version)).await?;
+/// Applies, within this transaction, those that are due up to a version or else to the latest.
+    pub async fn migrate(&mut self, up_to: Option<u64>) -> Result<()> {
+        let (found, wanted) =
+            (self.version().await?, known(up_to.unwrap_or(MIGRATIONS.len() as u64))?);
+        if found == 0 {
+            self.run(sql!("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)"))
+                .await?;
+        }
+        for (version, script) in
+            (1..=wanted).zip(MIGRATIONS).filter(|(version, _)| *version > found)
+        {
+            let script = AssertSqlSafe(self.engine.script(script));
+            self.connection().execute(script).await?;
+            self.run(sql!("INSERT INTO migrations VALUES (?)", version)).await?;
+        }
+        // A statement that was prepared before knows the old columns.
+        if wanted > found {
+            sqlx::Connection::clear_cached_statements(self.connection()).await?;
+        }
+        Ok(())
     }
-    db.commit().await
+}
+
+fn known(version: u64) -> Result<u64> {
+    let latest = MIGRATIONS.len() as u64;
+    ensure!(
+        version <= latest,
+        "the database has version {version}, and this keyvouch knows {latest}; run a newer keyvouch"
+    );
+    Ok(version)
 }

@@ -7,6 +7,10 @@ use keylist::{Digest, Labels, Name, PublicKey, Time};
 use super::{Db, Window};
 use crate::api::Listing;
 
+/// Whether a node is listed at a time. An ephemeral one whose list has expired is not, but keeps
+/// its credential and returns at its next sync: an outage must not delete a fleet.
+pub(super) const LISTED: &str = "status = 'active' AND (ephemeral = 0 OR lease >= ?)";
+
 #[derive(Debug, Clone)]
 pub struct NodeRow {
     pub id: Name,
@@ -63,7 +67,7 @@ impl NodeRow {
 }
 
 /// A node that is about to be enrolled.
-#[derive(Debug, serde::Serialize)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub struct NewNode {
     pub id: Name,
     pub name: Name,
@@ -112,14 +116,15 @@ impl Db {
         self.first(sql!("SELECT * FROM nodes WHERE credential = ?", credential)).await
     }
 
+    /// Those that are listed at a time, or else all.
     pub async fn nodes(
         &mut self,
         cluster: &Name,
-        all: bool,
+        listed_at: Option<Time>,
         window: Window,
     ) -> Result<Listing<NodeRow>> {
         let sql = sql!("SELECT * FROM nodes WHERE cluster = ?", cluster);
-        self.listing(sql.and_if(!all, "status = 'active'"), window).await
+        self.listing(sql.and(LISTED, &listed_at), window).await
     }
 
     /// How many nodes are active, and how many may hold a live list.

@@ -7,6 +7,7 @@ use sqlx::query::Query;
 
 use super::Db;
 use super::column::{Bind, Column, Value, get};
+use super::engine::Engine;
 use crate::api::{Cursor, Listing};
 
 /// Values in one statement: well within what any engine takes.
@@ -95,14 +96,15 @@ impl Sql {
         self.then(Self::new(text, values.iter().map(Bind::bind).collect()))
     }
 
-    fn query(self) -> Query<'static, sqlx::Any, AnyArguments> {
-        self.values.into_iter().fold(sqlx::query(AssertSqlSafe(self.text)), |query, value| {
-            match value {
+    fn query(self, engine: Engine) -> Query<'static, sqlx::Any, AnyArguments> {
+        self.values.into_iter().fold(
+            sqlx::query(AssertSqlSafe(engine.statement(self.text))),
+            |query, value| match value {
                 Value::Integer(value) => query.bind(value),
                 Value::Text(value) => query.bind(value),
                 Value::Blob(value) => query.bind(value),
-            }
-        })
+            },
+        )
     }
 }
 
@@ -113,11 +115,17 @@ fn marks(count: usize) -> String {
 impl Db {
     /// Returns how many rows it changed.
     pub(super) async fn run(&mut self, sql: Sql) -> Result<u64> {
-        Ok(sql.query().execute(self.connection()).await?.rows_affected())
+        let query = sql.query(self.engine);
+        Ok(self.abandoned().or(query.execute(self.connection())).await?.rows_affected())
+    }
+
+    async fn rows(&mut self, sql: Sql) -> Result<Vec<AnyRow>> {
+        let query = sql.query(self.engine);
+        self.abandoned().or(query.fetch_all(self.connection())).await
     }
 
     pub(super) async fn all<T: Row>(&mut self, sql: Sql) -> Result<Vec<T>> {
-        sql.query().fetch_all(self.connection()).await?.iter().map(T::read).collect()
+        self.rows(sql).await?.iter().map(T::read).collect()
     }
 
     pub(super) async fn first<T: Row>(&mut self, sql: Sql) -> Result<Option<T>> {
@@ -126,7 +134,7 @@ impl Db {
 
     /// Two things read from the first row.
     pub(super) async fn first_pair<A: Row, B: Row>(&mut self, sql: Sql) -> Result<Option<(A, B)>> {
-        let rows = sql.query().fetch_all(self.connection()).await?;
+        let rows = self.rows(sql).await?;
         rows.first().map(|row| Ok((A::read(row)?, B::read(row)?))).transpose()
     }
 
@@ -135,7 +143,7 @@ impl Db {
     }
 
     pub(super) async fn exists(&mut self, sql: Sql) -> Result<bool> {
-        Ok(!sql.then(sql!("LIMIT 1")).query().fetch_all(self.connection()).await?.is_empty())
+        Ok(!self.rows(sql.then(sql!("LIMIT 1"))).await?.is_empty())
     }
 
     /// Runs `sql`, which ends within its WHERE, for rows whose `column` is any of `values`.
@@ -187,7 +195,7 @@ impl Db {
 
     pub(super) async fn page<T: Row>(&mut self, sql: Sql, window: Window) -> Result<Listing<T>> {
         let sql = sql.then(sql!("LIMIT ?", window.limit + 1));
-        let mut rows = sql.query().fetch_all(self.connection()).await?;
+        let mut rows = self.rows(sql).await?;
         let more = rows.len() > window.limit as usize;
         rows.truncate(window.limit as usize);
         let next = rows.last().filter(|_| more).map(|row| get(row, "seq")).transpose()?;

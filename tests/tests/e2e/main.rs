@@ -1,8 +1,10 @@
 //! The end-to-end tests, in one binary so that they link once.
 
 mod basics;
+mod faults;
 mod installing;
 mod moving;
+mod operations;
 mod revocation;
 mod ssh;
 mod teams;

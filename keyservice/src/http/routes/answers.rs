@@ -3,10 +3,10 @@
 use axum::extract::State;
 use utoipa_axum::routes;
 
-use super::{App, Reply, Routes};
+use super::{App, Done, Reply, Routes, done};
 use crate::api::Listing;
 use crate::api::access::{Access, AccessFilter, Explanation, Question};
-use crate::api::audit::{AuditFilter, AuditRecord, Verification, Verify};
+use crate::api::audit::{Archive, AuditFilter, AuditRecord, Verification, Verify};
 use crate::http::extract::{Json, Path, Query};
 use crate::ops::actor::Actor;
 
@@ -16,6 +16,7 @@ pub fn routes() -> Routes {
         .routes(routes!(explain))
         .routes(routes!(list_audit))
         .routes(routes!(verify_audit))
+        .routes(routes!(archive_audit))
 }
 
 /// List the ways in, each with its grant
@@ -57,4 +58,10 @@ async fn verify_audit(
     Query(query): Query<Verify>,
 ) -> Reply<Verification> {
     app.verify_audit(&actor, query).await.map(Json)
+}
+
+/// Drop the oldest audit records, after exporting them
+#[utoipa::path(post, path = "/v1/audit/archive", responses((status = 204)))]
+async fn archive_audit(State(app): State<App>, actor: Actor, Json(body): Json<Archive>) -> Done {
+    app.archive_audit(&actor, body).await.map(done)
 }

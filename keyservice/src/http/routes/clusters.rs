@@ -4,9 +4,11 @@ use axum::extract::State;
 use utoipa_axum::routes;
 
 use super::{App, Created, Done, Reply, Routes, created, done};
-use crate::api::clusters::{Cluster, ClusterSettings, Resume};
+use crate::api::clusters::{Cluster, ClusterSettings, Resume, Resumed};
+use crate::api::roles::Role;
 use crate::api::{Force, Listing, Paging};
 use crate::http::extract::{Json, Path, Query};
+use crate::limits::REPLAY_BODY;
 use crate::ops::actor::Actor;
 
 pub fn routes() -> Routes {
@@ -69,12 +71,16 @@ async fn remove_cluster(
 }
 
 /// Resume a cluster that was halted by a rollback
-#[utoipa::path(post, path = "/v1/clusters/{cluster}/resume", responses((status = 200, body = Cluster)))]
+#[utoipa::path(post, path = "/v1/clusters/{cluster}/resume", request_body = Resume, responses((status = 200, body = Resumed)))]
 async fn resume_cluster(
     State(app): State<App>,
     actor: Actor,
     Path(cluster): Path<String>,
-    Json(body): Json<Resume>,
-) -> Reply<Cluster> {
-    app.resume_cluster(&actor, &cluster, body).await.map(Json)
+    request: axum::extract::Request,
+) -> Reply<Resumed> {
+    // Before a body this large is read.
+    actor.require(Role::Admin, None)?;
+    app.resume_cluster(&actor, &cluster, Json::<_, REPLAY_BODY>::read(request).await?)
+        .await
+        .map(Json)
 }

@@ -2,8 +2,8 @@
 
 use axum::extract::State;
 use keylist::protocol::{
-    ChainReply, EnrollReply, EnrollRequest, LoginsRequest, PagesReply, PagesRequest, Report,
-    SyncReply, SyncRequest, WaitReply, WaitRequest,
+    ChainReply, CredentialRequest, EnrollReply, EnrollRequest, LoginsRequest, PagesReply,
+    PagesRequest, Report, SyncReply, SyncRequest, WaitReply, WaitRequest,
 };
 use utoipa_axum::routes;
 
@@ -20,6 +20,7 @@ pub fn routes() -> Routes {
         .routes(routes!(node_wait))
         .routes(routes!(node_report))
         .routes(routes!(node_logins))
+        .routes(routes!(node_credential))
 }
 
 /// Get the root's statements
@@ -82,4 +83,14 @@ async fn node_logins(
     Json(body): Json<LoginsRequest>,
 ) -> Done {
     app.record_logins(&member, body).await.map(done)
+}
+
+/// Propose a credential, which replaces the present one at its first use
+#[utoipa::path(post, path = "/v1/node/credential", responses((status = 204)))]
+async fn node_credential(
+    State(app): State<App>,
+    member: Member,
+    Json(body): Json<CredentialRequest>,
+) -> Done {
+    app.propose_credential(&member, body).await.map(done)
 }

@@ -26,7 +26,7 @@ pub fn routes() -> Routes {
 /// Get the certificate of the service's own TLS authority, to check against a pin
 #[utoipa::path(get, path = "/v1/authority", security(()), responses((status = 200, body = String, content_type = "text/plain")))]
 async fn authority(State(app): State<App>) -> String {
-    app.tls_authority().to_owned()
+    app.keyring().tls_authority.certificate.clone()
 }
 
 /// Get a challenge to sign

@@ -5,6 +5,7 @@ use std::time::Duration;
 use keylist::head::{FORMAT, Head};
 use keylist::protocol::{ChainReply, SyncReply, SyncRequest};
 
+use super::history::check_not_halted;
 use super::{Member, lock};
 use crate::ops::{Kind, Result, Service, now};
 
@@ -19,22 +20,30 @@ impl Service {
                 "formats: this service writes format {FORMAT}; upgrade it, or keyvouch-helper"
             )));
         }
+        self.check_may_sign().await?;
         // Again, since the body may have been slow to come.
-        let (known, cluster) = self.read_node(member.credential).await?;
+        let (mut known, mut cluster) = self.read_node(member.credential).await?;
         let mut sighting = self.sighting(&cluster, &request.report).await?;
         self.fleet.sightings.add(&known.row.id, sighting.clone());
         self.check_history(&known.row, &cluster, request.last_head.as_ref()).await?;
 
-        let (issued_at, max_offline) = (now(), Duration::from(cluster.settings.max_offline));
-        let expires_at = issued_at + max_offline;
-        // A receipt promises that no head outlasts the lease, so the lease is durable first.
-        if *lock(&known.lease) < expires_at {
-            sighting.lease = expires_at + LEASE_SLACK.min(max_offline / 100);
-            let lease = sighting.lease;
-            self.fleet.sightings.add(&known.row.id, sighting);
+        // A receipt promises that no head outlasts the lease. So the lease is durable first, and
+        // the cluster is read after it: a receipt that missed the lease has its revocation here.
+        let (issued_at, mut lease) = (now(), *lock(&known.lease));
+        let expires_at = loop {
+            let max_offline = Duration::from(cluster.settings.max_offline);
+            if issued_at + max_offline <= lease {
+                break issued_at + max_offline;
+            }
+            lease = issued_at + max_offline + LEASE_SLACK.min(max_offline / 100);
+            sighting.lease = lease;
+            self.fleet.sightings.add(&known.row.id, sighting.clone());
             self.save_sightings().await?;
             *lock(&known.lease) = lease;
-        }
+            self.check_may_sign().await?;
+            (known, cluster) = self.read_node(member.credential).await?;
+            check_not_halted(&cluster)?;
+        };
         let head = Head {
             format: FORMAT,
             cluster: cluster.name.clone(),
@@ -47,17 +56,14 @@ impl Service {
             nonce: request.nonce,
             root: cluster.root,
         };
-        let mut chain = self.chain().chain;
+        let keyring = self.keyring();
+        let mut chain = keyring.trust.chain();
         chain.retain(|statement| statement.version > request.root_version);
         let pages = self.changed_pages(&cluster, request.have).await?;
-        Ok(SyncReply {
-            head: head.sign(&self.keyring.signing_key, &self.keyring.certificate),
-            chain,
-            pages,
-        })
+        Ok(SyncReply { head: head.sign(&keyring.signing_key, &keyring.certificate), chain, pages })
     }
 
     pub fn chain(&self) -> ChainReply {
-        ChainReply { chain: self.keyring.trust.chain() }
+        ChainReply { chain: self.keyring().trust.chain() }
     }
 }

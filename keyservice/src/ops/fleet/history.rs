@@ -1,6 +1,7 @@
 //! Noticing that the database was rolled back, which would bring revoked keys back to life.
 
-use keylist::head::{SignedHead, VerifiedHead};
+use keylist::Name;
+use keylist::head::SignedHead;
 use keylist::protocol::Position;
 use serde_json::json;
 
@@ -33,45 +34,52 @@ impl Service {
         cluster: &ClusterRow,
         last: Option<&SignedHead>,
     ) -> Result<()> {
+        let keyring = self.keyring();
         if let Some(last) = last
             && let Some(claimed) = last.claims().as_ref().map(Position::from)
             && should_be_known(cluster, claimed)
+            && cluster.halted_epoch < Some(claimed.generation.epoch)
             && !self.is_in_history(cluster, claimed).await?
-            && let Ok(head) = last.verify(&self.keyring.trust, node.id.as_str())
+            && let Ok(head) = last.verify(&keyring.trust, node.id.as_str())
             // A superseded signing key may have been stolen.
-            && head.rank().serial >= self.keyring.signer.serial
-            && cluster.halted_epoch < Some(head.generation.epoch)
+            && (head.rank().root_version, head.rank().serial) >= keyring.rank()
         {
-            self.halt(node, &head).await?;
+            let witness = Actor::named(format!("node:{}/{}", node.name, node.id), None);
+            if let Some(now) = self.halt(witness, &cluster.name, claimed).await? {
+                self.fleet.publish(now.clone());
+                return check_not_halted(&now);
+            }
         }
-        if cluster.halted_at.is_some() { Err(halted(cluster)) } else { Ok(()) }
+        check_not_halted(cluster)
     }
 
-    /// Fails once the cluster is halted.
-    async fn halt(&self, node: &NodeRow, head: &VerifiedHead) -> Result<()> {
-        let mut write =
-            self.begin(&Actor::named(format!("node:{}/{}", node.name, node.id), None)).await?;
-        let Some(mut cluster) = write.db.cluster(node.cluster.as_str()).await? else {
-            return Ok(());
-        };
-        // It may have been resumed or pruned meanwhile.
-        if !should_be_known(&cluster, Position::from(&**head)) {
-            return Ok(());
+    /// Halts the cluster if its history should hold `held` and does not. Returns it as it now is.
+    pub(super) async fn halt(
+        &self,
+        witness: Actor,
+        name: &Name,
+        held: Position,
+    ) -> Result<Option<ClusterRow>> {
+        let mut write = self.begin(&witness).await?;
+        let Some(mut cluster) = write.db.cluster(name.as_str()).await? else { return Ok(None) };
+        if should_be_known(&cluster, held) && !write.db.is_in_history(name, &held).await? {
+            cluster.halted_at = cluster.halted_at.or(Some(write.origin.at));
+            cluster.halted_epoch = cluster.halted_epoch.max(Some(held.generation.epoch));
+            write.db.update_cluster(&mut cluster).await?;
+            let detail = json!({ "held": held.generation, "database": cluster.generation() });
+            write.commit("cluster.halt", Some(name), &detail).await?;
+            tracing::error!(witness = %witness.name, held = %held.generation, "{}", halted(&cluster));
         }
-        cluster.halted_at = cluster.halted_at.or(Some(write.origin.at));
-        cluster.halted_epoch = cluster.halted_epoch.max(Some(head.generation.epoch));
-        write.db.update_cluster(&mut cluster).await?;
-        let detail = json!({ "held": head.generation, "database": cluster.generation() });
-        write.commit("cluster.halt", Some(&cluster.name), &detail).await?;
-        let error = halted(&cluster);
-        tracing::error!(node = %node.name, held = %head.generation, "{error}");
-        self.fleet.publish(cluster);
-        Err(error)
+        Ok(Some(cluster))
     }
 }
 
+pub(super) fn check_not_halted(cluster: &ClusterRow) -> Result<()> {
+    if cluster.halted_at.is_some() { Err(halted(cluster)) } else { Ok(()) }
+}
+
 /// A head of an earlier epoch, or from below the low-water mark, is merely old.
-fn should_be_known(cluster: &ClusterRow, position: Position) -> bool {
+pub(super) fn should_be_known(cluster: &ClusterRow, position: Position) -> bool {
     (position.generation.epoch, position.generation.counter) >= (cluster.epoch, cluster.low_water)
 }
 

@@ -1,9 +1,11 @@
 //! Serving nodes. What they ask most is answered from memory: a node that waits, or finds nothing
 //! changed, costs no database connection.
 
+mod credentials;
 mod heads;
 mod history;
 mod pages;
+mod replicas;
 mod sightings;
 
 use std::collections::HashMap;
@@ -28,6 +30,9 @@ pub(super) struct Fleet {
     history: Cache<(i64, Position), ()>,
     pages: pages::PageCache,
     sightings: sightings::Unsaved,
+    last_read: replicas::LastRead,
+    /// The rank of the newest keys that the database knows of.
+    newest_keys: Mutex<(u64, u64)>,
     stopping: watch::Sender<bool>,
 }
 
@@ -62,6 +67,8 @@ impl Default for Fleet {
             history: Cache::new(10_000),
             pages: pages::PageCache::default(),
             sightings: sightings::Unsaved::default(),
+            last_read: replicas::LastRead::default(),
+            newest_keys: Mutex::default(),
             stopping: watch::Sender::new(false),
         }
     }
@@ -104,7 +111,15 @@ fn unknown_node() -> Error {
 impl Service {
     pub async fn authenticate_node(&self, bearer: &str) -> Result<Member> {
         let credential = Digest::of(bearer);
-        let (known, cluster) = self.read_node(credential).await?;
+        let (known, cluster) = match self.read_node(credential).await {
+            // It may be a new credential, or of a cluster that another replica has just made.
+            Err(error) if error.kind == Kind::Unauthenticated => {
+                self.promote_credential(credential).await?;
+                self.check_may_sign().await?;
+                self.read_node(credential).await?
+            }
+            other => other?,
+        };
         let request = known.requests.clone().try_acquire_owned().map_err(|_| {
             Kind::TooMany.because("this node has too many requests open; was its disk cloned?")
         })?;

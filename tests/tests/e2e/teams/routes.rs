@@ -14,6 +14,7 @@ use super::{Member, Typist, checkpoint, text, two_clusters};
 const ROUTES: &str = r#"
 GET /healthz nothing
 GET /readyz nothing
+GET /metrics nothing
 GET /v1/authority nothing
 POST /v1/challenges nothing
 POST /v1/sign-ins nothing
@@ -23,6 +24,7 @@ POST /v1/node/sync node {"formats":[1],"nonce":"$DIGEST","root_version":1}
 POST /v1/node/pages node {"digests":[]}
 POST /v1/node/wait node {"report":{},"timeout_ms":1}
 POST /v1/node/report node {}
+POST /v1/node/credential node
 POST /v1/node/logins node {"events":[]}
 POST /v1/node/scan node {"keyvouch_scan":1,"node":"web-1","scanned_at":"2026-01-01T00:00:00Z","wired":true,"reads_krl":true,"strays":[]}
 GET /v1/whoami identity
@@ -62,6 +64,7 @@ GET /v1/access viewer:prod ?cluster=prod
 GET /v1/explain/{node} viewer:prod ?cluster=prod&account=a&fingerprint=$FINGERPRINT
 GET /v1/audit viewer:prod ?cluster=prod
 GET /v1/audit/verify viewer:all
+POST /v1/audit/archive admin
 GET /v1/people viewer:any
 POST /v1/people admin {"name":"bob"}
 GET /v1/people/{person} viewer:any

@@ -1,0 +1,31 @@
+//! `rekey`: replace this node's credential. Interrupted at any point, it leaves one that works.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use keylist::Digest;
+use keylist::protocol::CredentialRequest;
+
+use super::say;
+use super::sync::sync_and_report;
+use crate::node::Node;
+use crate::refresh;
+use crate::service::block_on;
+use crate::state::identity::{Identity, new_credential};
+
+pub fn run(config: &Path) -> Result<ExitCode> {
+    let mut node = Node::open(config)?;
+    let credential = new_credential()?;
+    let request = CredentialRequest { credential: Digest::of(&credential) };
+    block_on(async { refresh::connect(&node)?.call::<()>("credential", &request).await })
+        .context("could not replace the credential")?;
+    node.enrolment.credential = credential;
+    Identity { enrolment: Some(node.enrolment.clone()), proposed: None }
+        .save(&node.state, &node.state.lock()?)?;
+    sync_and_report(&node).context(
+        "the old credential holds until the new one is first used; run `keyvouch-helper sync`",
+    )?;
+    say("Replaced this node's credential.");
+    Ok(ExitCode::SUCCESS)
+}

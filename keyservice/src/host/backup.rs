@@ -1,0 +1,77 @@
+//! `keyvouch backup`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::backup_file::{self, FORMAT, Header};
+use super::{Database, block_on, existing_keyring, existing_store};
+use crate::data_dir::DataDir;
+use crate::data_dir::keyring::{Keyring, RootKey};
+use crate::ops::now;
+use crate::store::Location;
+
+/// Write the database and the keys to one file. The service may be running
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  keyvouch backup --data-dir /var/lib/keyvouch-server keyvouch.backup")]
+pub struct Backup {
+    /// A new file, or an earlier backup to replace
+    file: PathBuf,
+    #[command(flatten)]
+    database: Database,
+}
+
+impl Backup {
+    pub fn run(self, dir: &DataDir) -> Result<Vec<String>> {
+        let keyring = existing_keyring(dir)?;
+        let root = RootKey::load(&keyring, &dir.root_key()).ok();
+        write(&self.file, dir, &self.database.locate(dir)?, &keyring, root.as_ref())
+    }
+}
+
+/// Backs the database up together with these keys. Returns what to tell the user.
+pub fn write(
+    file: &Path,
+    dir: &DataDir,
+    location: &Location,
+    keyring: &Keyring,
+    root: Option<&RootKey>,
+) -> Result<Vec<String>> {
+    let name = file.display();
+    let is_own_backup = || {
+        backup_file::Reader::open(file)
+            .is_ok_and(|(header, _)| header.keyring.first_root == keyring.first_root)
+    };
+    let is_in_the_way =
+        file.metadata().is_ok_and(|found| found.len() > 0 || !found.is_file()) && !is_own_backup();
+    ensure!(!is_in_the_way, "{name} exists, and is no backup of this service; name another file");
+    block_on(async {
+        let store = existing_store(location, keyring).await?;
+        let mut snapshot = store.snapshot().await?;
+        super::check_current(&mut snapshot, keyring).await?;
+        let header = Header {
+            keyvouch_backup: FORMAT,
+            made_at: now(),
+            database_version: snapshot.version().await?,
+            keyring: keyring.clone(),
+            root_key: root.map(RootKey::pem).transpose()?,
+            admin_token: dir.read_admin_token(),
+        };
+        backup_file::write(file, &header, &mut snapshot)
+            .await
+            .with_context(|| format!("cannot write {name}"))?;
+        drop(snapshot);
+        store.close().await;
+        Ok(())
+    })?;
+    let mut notes = vec![format!(
+        "Wrote {name} (mode 0600). It holds the service's private keys and admin token: whoever reads it can log in to every node."
+    )];
+    notes.extend(
+        root.is_none()
+            .then(|| "It lacks the root key, which is offline. A restore needs that too.".into()),
+    );
+    Ok(notes)
+}

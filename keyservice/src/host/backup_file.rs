@@ -1,0 +1,86 @@
+//! A backup, as JSON Lines: a header with the keys, the database in chunks, and a line that ends a
+//! hash chain over all before it.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use atomic_write_file::unix::OpenOptionsExt as _;
+use keylist::{Digest, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::data_dir::keyring::Keyring;
+use crate::store::Db;
+use crate::store::dump::Chunk;
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Header {
+    pub keyvouch_backup: u32,
+    pub made_at: Time,
+    pub database_version: u64,
+    pub keyring: Keyring,
+    /// In PEM, unless it is kept offline.
+    pub root_key: Option<String>,
+    pub admin_token: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct End {
+    end: Digest,
+}
+
+/// The file appears whole or not at all, and only its owner can read it.
+pub async fn write(path: &Path, header: &Header, snapshot: &mut Db) -> Result<()> {
+    let mut options = atomic_write_file::OpenOptions::new();
+    let (mut file, mut hash) =
+        (BufWriter::new(options.preserve_mode(false).mode(0o600).open(path)?), Digest::default());
+    let mut line = |text: String| {
+        hash = hash.then(&text);
+        anyhow::Ok(writeln!(file, "{text}")?)
+    };
+    line(serde_json::to_string(header)?)?;
+    snapshot.dump(header.database_version, |chunk| line(serde_json::to_string(chunk)?)).await?;
+    writeln!(file, "{}", serde_json::to_string(&End { end: hash })?)?;
+    Ok(file.into_inner().map_err(|error| error.into_error())?.commit()?)
+}
+
+pub struct Reader {
+    lines: std::io::Lines<BufReader<File>>,
+    hash: Digest,
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> Result<(Header, Self)> {
+        let mut lines = BufReader::new(File::open(path)?).lines();
+        let first = lines.next().and_then(Result::ok).unwrap_or_default();
+        let format = serde_json::from_str::<serde_json::Value>(&first)
+            .ok()
+            .and_then(|header| header["keyvouch_backup"].as_u64());
+        let format = format.context("it is not a file that `keyvouch backup` wrote")?;
+        ensure!(
+            format == u64::from(FORMAT),
+            "it has format {format}; restore it with a newer keyvouch"
+        );
+        let header = serde_json::from_str(&first)
+            .ok()
+            .context("its keys are damaged; use another backup")?;
+        Ok((header, Self { lines, hash: Digest::default().then(first) }))
+    }
+
+    /// `None` only once the whole file has proved intact.
+    pub fn next(&mut self) -> Result<Option<Chunk>> {
+        let line = self.lines.next().and_then(Result::ok).unwrap_or_default();
+        if let Ok(chunk) = serde_json::from_str(&line) {
+            self.hash = self.hash.then(line);
+            return Ok(Some(chunk));
+        }
+        match serde_json::from_str(&line) {
+            Ok(End { end }) if end == self.hash => Ok(None),
+            _ => bail!("it is cut short or damaged; use another backup"),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! `keyvouch restore`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::backup_file::Reader;
+use super::{Database, block_on};
+use crate::api::audit::read_export;
+use crate::data_dir::keyring::RootKey;
+use crate::data_dir::{DataDir, write_file};
+use crate::ops::Service;
+use crate::store::{Location, Store};
+
+/// Make a whole data directory from a backup, on SQLite or PostgreSQL
+#[derive(clap::Args)]
+#[command(after_help = "\
+A backup forgets later revocations, so it needs --replay or --accept-loss.
+
+Examples:
+  keyvouch restore --data-dir /var/lib/keyvouch-server keyvouch.backup --replay audit.jsonl
+  keyvouch restore --data-dir new keyvouch.backup --accept-loss --database postgres://db/keyvouch")]
+pub struct Restore {
+    file: PathBuf,
+    /// An export of `keyvouch audit list -o jsonl`: apply again the enrolments since the backup,
+    /// and whatever took access away
+    #[arg(long, value_name = "AUDIT", conflicts_with = "accept_loss")]
+    replay: Option<PathBuf>,
+    /// Accept that all changes since the backup are gone, revocations too
+    #[arg(long)]
+    accept_loss: bool,
+    /// The root key, if it was offline when the backup was made
+    #[arg(long, value_name = "FILE")]
+    root_key: Option<PathBuf>,
+    #[command(flatten)]
+    database: Database,
+}
+
+impl Restore {
+    pub fn run(self, dir: &DataDir) -> Result<Vec<String>> {
+        ensure!(
+            self.replay.is_some() || self.accept_loss,
+            "a backup forgets later revocations; add --replay with an audit export, or --accept-loss"
+        );
+        let export = self.replay.as_deref().map(read_export).transpose()?;
+        let unusable = || format!("cannot restore {}", self.file.display());
+        let (header, mut reader) = Reader::open(&self.file).with_context(unusable)?;
+        let held_root = header.root_key.as_ref().and_then(|pem| RootKey::of(&header.keyring, pem));
+        let given_root =
+            self.root_key.as_ref().map(|path| RootKey::load(&header.keyring, path)).transpose()?;
+        let root = held_root
+            .as_ref()
+            .or(given_root.as_ref())
+            .context("the backup lacks the root key; give --root-key FILE")?;
+        let keyring = header.keyring.with_new_signer(root, super::serial_by_time())?;
+
+        let location = self.database.locate(dir)?;
+        let _claim = dir.claim(&location)?;
+        if dir.keyring().exists() {
+            bail!(
+                "{} holds a service, which a restore never overwrites; move it away, or give another --data-dir",
+                dir.path().display()
+            );
+        }
+        let recovered = block_on(async {
+            let store = Store::connect(&location).await?;
+            // One transaction: no replica can ever serve the backup without the replay.
+            let mut db = store.write().await?;
+            ensure!(
+                db.version().await? == 0,
+                "{location} is not empty, and a restore never overwrites; use an empty one"
+            );
+            db.migrate(Some(header.database_version)).await.with_context(unusable)?;
+            while let Some(chunk) = reader.next().with_context(unusable)? {
+                db.load(header.database_version, chunk).await.with_context(unusable)?;
+            }
+            db.migrate(None).await?;
+            let service = Service::offline(store, keyring.clone());
+            let recovered = service.restore(db, export, header.admin_token).await?;
+            service.close().await;
+            Ok(recovered)
+        })?;
+
+        held_root.map(|root| root.save(&dir.root_key())).transpose()?;
+        write_file(&dir.admin_token(), &format!("{}\n", recovered.admin_token), 0o600)?;
+        write_file(&dir.ca_certificate(), &keyring.tls_authority.certificate, 0o644)?;
+        dir.save_database(&location)?;
+        keyring.save(dir)?;
+
+        let mut notes =
+            vec![format!("Restored the backup of {} to {}.", header.made_at, dir.path().display())];
+        notes.extend(recovered.notes);
+        notes.extend(
+            matches!(location, Location::Postgres(_))
+                .then(|| "Copy keys/keyring.json to every other replica.".into()),
+        );
+        Ok(notes)
+    }
+}

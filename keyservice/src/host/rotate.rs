@@ -1,0 +1,122 @@
+//! `keyvouch rotate`. It changes the files in the data directory; the running service takes them up.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use url::Url;
+
+use super::serve::{https_url, without_slash};
+use super::{backup, block_on, existing_keyring, existing_store};
+use crate::data_dir::DataDir;
+use crate::data_dir::keyring::{RootKey, Succession};
+use crate::data_dir::tls::Authority;
+use crate::store::Location;
+
+/// Replace one of the service's keys, or move its URLs, with no visit to a node
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  keyvouch rotate signing-key
+  keyvouch rotate root --backup keyvouch.backup --root-key /media/safe/root.key
+  keyvouch rotate urls https://keys.example.org:7422 --backup keyvouch.backup")]
+pub struct Rotate {
+    #[command(subcommand)]
+    what: What,
+    /// The root key, if it is kept offline. A new root takes its place there
+    #[arg(long, global = true, value_name = "FILE")]
+    root_key: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum What {
+    /// The key that signs lists. A node that has seen the new one refuses the old
+    SigningKey,
+    /// The root, and with it the signing key
+    Root(BackedUp),
+    /// The service's own TLS authority, and with it the signing key
+    Tls(BackedUp),
+    /// The URLs that nodes try beside those in their config
+    Urls {
+        #[arg(value_name = "URL", value_parser = https_url)]
+        urls: Vec<Url>,
+        #[command(flatten)]
+        backed_up: BackedUp,
+    },
+}
+
+#[derive(clap::Args)]
+struct BackedUp {
+    /// Write a backup here first: nodes that have followed this change accept no earlier one
+    #[arg(long, value_name = "FILE")]
+    backup: PathBuf,
+}
+
+impl Rotate {
+    pub fn run(self, dir: &DataDir) -> Result<Vec<String>> {
+        existing_keyring(dir)?;
+        let _turn = dir.lock_keys()?;
+        let (keyring, location) = (existing_keyring(dir)?, dir.saved_database()?);
+        // Two rotations from the same keys would part the fleet.
+        block_on(async {
+            super::check_current(
+                &mut existing_store(&location, &keyring).await?.read().await?,
+                &keyring,
+            )
+            .await
+        })?;
+        let root_path = self.root_key.clone().unwrap_or_else(|| dir.root_key());
+        let root = RootKey::load(&keyring, &root_path)?;
+        let new_root = matches!(self.what, What::Root(_)).then(RootKey::generate);
+        let mut next = Succession { root: new_root.as_ref(), ..Succession::default() };
+        let backup = match &self.what {
+            What::SigningKey => None,
+            What::Root(backed_up) => Some(backed_up),
+            What::Tls(backed_up) => {
+                next.tls_authority = Some(Authority::create()?);
+                Some(backed_up)
+            }
+            What::Urls { urls, backed_up } => {
+                next.urls = Some(urls.iter().map(without_slash).collect());
+                Some(backed_up)
+            }
+        };
+
+        let (rotated, mut notes) = match backup {
+            None => (keyring.with_new_signer(&root, super::serial_by_time())?, Vec::new()),
+            Some(BackedUp { backup: file }) => {
+                let rotated = keyring.with_statement(&root, next)?;
+                let root_to_keep = new_root.as_ref().or(self.root_key.is_none().then_some(&root));
+                let notes = backup::write(file, dir, &location, &rotated, root_to_keep)
+                    .context("nothing was rotated")?;
+                (rotated, notes)
+            }
+        };
+        // At every step, the root that the keyring names is in one of the two files.
+        let next_path = root_path.with_added_extension("next");
+        if let Some(new_root) = &new_root {
+            root.save(&root_path)?;
+            new_root.save(&next_path)?;
+        }
+        rotated.save(dir)?;
+        if new_root.is_some() {
+            std::fs::rename(&next_path, &root_path)?;
+            notes.push(format!("The new root key is in {}.", root_path.display()));
+        }
+
+        let (version, serial) = rotated.rank();
+        notes.push(format!("The keys are now at root version {version}, serial {serial}. A running service takes them up within a second."));
+        if matches!(self.what, What::Tls(_)) {
+            let pin = rotated.tls_authority.pin()?;
+            notes.push(format!(
+                "API clients need the new ca.pem, and people `keyvouch login --pin {pin}`."
+            ));
+        }
+        if matches!(location, Location::Postgres(_)) {
+            notes.push(
+                "Copy keys/keyring.json to every other replica: until then, they sign nothing."
+                    .into(),
+            );
+        }
+        Ok(notes)
+    }
+}

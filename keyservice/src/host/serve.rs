@@ -1,0 +1,235 @@
+//! `keyvouch serve`: set up on first use, then serve until told to stop.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ipnet::IpNet;
+use tokio::net::TcpSocket;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use url::{Host, Url};
+
+use super::{Database, block_on};
+use crate::data_dir::keyring::Keyring;
+use crate::data_dir::tls::Certificates;
+use crate::data_dir::{DataDir, write_file};
+use crate::http::{self, Front};
+use crate::ops::{Reach, Service, setup};
+use crate::store::{Location, Store};
+
+/// Run the service. The first run sets everything up
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  keyvouch serve
+  keyvouch serve --listen 0.0.0.0:7422 --url https://keys.example.com:7422")]
+pub struct Serve {
+    /// The address to listen on
+    #[arg(long, default_value = "127.0.0.1:7422", value_name = "IP:PORT")]
+    listen: SocketAddr,
+    /// A URL at which nodes and people reach the service; its certificate names the host
+    #[arg(long = "url", value_name = "URL", value_parser = https_url)]
+    urls: Vec<Url>,
+    #[command(flatten)]
+    database: Database,
+    /// A certificate chain for browsers and API clients, read again at SIGHUP. Nodes still get
+    /// the service's own
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The key of --tls-cert
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Serve plain HTTP, because a proxy in front serves TLS at --url
+    #[arg(long, conflicts_with = "tls_cert", requires = "urls")]
+    behind_tls_proxy: bool,
+    /// Believe the X-Forwarded-For header of proxies at this address or network
+    #[arg(long = "trusted-proxy", value_name = "NETWORK", value_parser = network)]
+    trusted_proxies: Vec<IpNet>,
+    /// The form of the log on stderr
+    #[arg(long, value_enum, default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+pub(super) fn https_url(text: &str) -> Result<Url, &'static str> {
+    Url::parse(text).ok().filter(|url| url.scheme() == "https").ok_or("write https://HOST[:PORT]")
+}
+
+pub(super) fn without_slash(url: &Url) -> String {
+    url.as_str().trim_end_matches('/').to_owned()
+}
+
+fn network(text: &str) -> Result<IpNet, &'static str> {
+    text.parse()
+        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        .or(Err("write ADDRESS or ADDRESS/BITS"))
+}
+
+impl Serve {
+    pub fn run(self, dir: &DataDir) -> Result<()> {
+        let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+        match self.log_format {
+            LogFormat::Text => log.init(),
+            LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
+        }
+        let location = self.database.locate(dir)?;
+        let _claim = dir.claim(&location)?;
+        block_on(self.serve(dir, &location))
+    }
+
+    async fn serve(self, dir: &DataDir, location: &Location) -> Result<()> {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let hang_up = signal(SignalKind::hangup())?;
+        let listener = self.bind().with_context(|| {
+            format!("cannot listen on {}; choose another --listen", self.listen)
+        })?;
+        let (store, keyring) = open(dir, location).await?;
+
+        let local = local_address(listener.local_addr()?);
+        let certificates = (!self.behind_tls_proxy)
+            .then(|| self.certificates(&keyring, local.ip()))
+            .transpose()?
+            .map(Arc::new);
+        let local_url =
+            format!("{}://{local}", if certificates.is_some() { "https" } else { "http" });
+        let mut urls: Vec<_> = self.urls.iter().map(without_slash).collect();
+        if urls.is_empty() {
+            urls.push(local_url.clone());
+        }
+        let service =
+            Arc::new(Service::new(store, keyring, Reach { urls, own_tls: certificates.is_some() }));
+        let is_new = setup::start(&service, dir).await?;
+        dir.save_database(location)?;
+        write_file(&dir.ca_certificate(), &service.keyring().tls_authority.certificate, 0o644)?;
+        write_file(&dir.local_url(), &format!("{local_url}\n"), 0o644)?;
+        greet(dir, &local_url, is_new);
+
+        let stop = async {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+            tracing::info!("stopping");
+            service.stop_waits();
+        };
+        let front =
+            Front { certificates: certificates.clone(), trusted_proxies: self.trusted_proxies };
+        tokio::select! {
+            served = http::serve(listener, front, service.clone(), stop) => served?,
+            () = service.keep_house() => {}
+            () = follow_files(dir, &service, certificates.as_deref(), hang_up) => {}
+        }
+        // A database that hangs must not keep the process from ending.
+        let _ = tokio::time::timeout(Duration::from_secs(10), service.close()).await;
+        Ok(())
+    }
+
+    fn bind(&self) -> std::io::Result<tokio::net::TcpListener> {
+        let socket = if self.listen.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(self.listen)?;
+        // A whole fleet reconnects after a restart.
+        socket.listen(16_384)
+    }
+
+    fn certificates(&self, keyring: &Keyring, local: IpAddr) -> Result<Certificates> {
+        let mut hosts =
+            vec!["localhost".into(), "127.0.0.1".into(), "::1".into(), local.to_string()];
+        for host in self.urls.iter().filter_map(Url::host) {
+            hosts.push(if let Host::Ipv6(address) = host {
+                address.to_string()
+            } else {
+                host.to_string()
+            });
+        }
+        hosts.sort();
+        hosts.dedup();
+        Certificates::new(
+            keyring.tls_authority.clone(),
+            hosts,
+            self.tls_cert.clone().zip(self.tls_key.clone()),
+        )
+    }
+}
+
+/// Opens the database and the keys, making both if there are neither.
+async fn open(dir: &DataDir, location: &Location) -> Result<(Store, Keyring)> {
+    let store = Store::connect(location).await?;
+    let mut db = store.write().await.with_context(|| format!("cannot open {location}"))?;
+    db.migrate(None).await.with_context(|| format!("cannot open {location}"))?;
+    let owner = db.owner().await?;
+    if owner.is_none() && !dir.keyring().exists() {
+        Keyring::create(dir)?;
+    }
+    let keyring = Keyring::load(dir)?;
+    // Before the commit, so that another service's database stays as it is.
+    owner.map(|owner| setup::check_owner(&owner, &keyring)).transpose()?;
+    db.commit().await?;
+    Ok((store, keyring))
+}
+
+/// Takes up rotated keys as soon as they are written, and a given certificate at SIGHUP.
+async fn follow_files(
+    dir: &DataDir,
+    service: &Service,
+    certificates: Option<&Certificates>,
+    mut hang_up: Signal,
+) {
+    let mut last_error = None;
+    loop {
+        if tokio::time::timeout(Duration::from_millis(500), hang_up.recv()).await.is_ok() {
+            match certificates.map_or(Ok(()), Certificates::reload) {
+                Ok(()) => tracing::info!("reloaded the certificate"),
+                Err(error) => tracing::error!("keeping the certificate from before: {error:#}"),
+            }
+        }
+        let take_up = async {
+            let keyring = Keyring::load(dir)?;
+            if keyring.rank() > service.keyring().rank() {
+                setup::check_owner(&service.keyring().first_root.to_string(), &keyring)?;
+                certificates
+                    .map(|certificates| certificates.set_authority(&keyring.tls_authority))
+                    .transpose()?;
+                service.set_keyring(keyring);
+            }
+            service.announce_keys().await?;
+            write_file(&dir.ca_certificate(), &service.keyring().tls_authority.certificate, 0o644)
+        };
+        let error = take_up.await.err().map(|error| format!("{error:#}"));
+        if let Some(error) = error.as_ref().filter(|_| error != last_error) {
+            tracing::error!("cannot take up new keys: {error}");
+        }
+        last_error = error;
+    }
+}
+
+/// Where this host reaches a socket that may listen on all addresses.
+fn local_address(mut address: SocketAddr) -> SocketAddr {
+    match address.ip() {
+        IpAddr::V4(ip) if ip.is_unspecified() => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(ip) if ip.is_unspecified() => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+        _ => {}
+    }
+    address
+}
+
+fn greet(dir: &DataDir, url: &str, is_new: bool) {
+    let path = dir.path().display();
+    let mut text = format!("keyvouch is serving {path} at {url}\n");
+    if is_new {
+        let is_default = DataDir::locate(None).is_ok_and(|default| default.path() == dir.path());
+        let flag = if is_default { String::new() } else { format!(" --data-dir {path}") };
+        text += &format!(
+            "\nThis is a new service. Back it up with `keyvouch backup`: nodes pin its keys.\n  \
+             Admin token    {}\n  TLS authority  {}\n\nNext, on this host:\n  keyvouch{flag} cluster create prod\n",
+            dir.admin_token().display(),
+            dir.ca_certificate().display(),
+        );
+    }
+    let _ = std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes());
+}

@@ -1,0 +1,23 @@
+//! Dropping the oldest audit records, once the caller holds them.
+
+use serde_json::json;
+
+use crate::api::audit::Archive;
+use crate::ops::actor::Actor;
+use crate::ops::{Error, Result, Service};
+
+impl Service {
+    pub async fn archive_audit(&self, actor: &Actor, Archive { seq, hash }: Archive) -> Result<()> {
+        let mut write = self.begin_as_admin(actor).await?;
+        if write.db.audit_hash(seq).await? != Some(hash.to_string())
+            || seq < write.db.audit_base().await?.0
+        {
+            return Err(Error::invalid(
+                "hash",
+                format!("it is not that of record {seq}; export the records first"),
+            ));
+        }
+        write.db.archive_audit(seq, hash).await?;
+        write.commit("audit.archive", None, &json!({ "seq": seq, "hash": hash })).await.map(drop)
+    }
+}

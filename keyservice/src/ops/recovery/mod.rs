@@ -1,0 +1,207 @@
+//! Going on after the database has lost history: from a backup, or after a rollback.
+
+mod archive;
+mod replay;
+
+use keylist::{Digest, Time};
+use serde_json::json;
+
+use super::actor::Actor;
+use super::setup::HOST;
+use super::write::Write;
+use super::{Error, Kind, Result, Service};
+use crate::api::audit::AuditRecord;
+use crate::api::clusters::{Resume, Resumed};
+use crate::api::roles::Role;
+use crate::secret;
+use crate::store::Db;
+use crate::store::audit::Entry;
+use crate::store::clusters::ClusterRow;
+
+pub struct Restored {
+    pub admin_token: String,
+    pub notes: Vec<String>,
+}
+
+impl Service {
+    /// Finishes and commits a transaction that has loaded a backup.
+    pub async fn restore(
+        &self,
+        db: Db,
+        export: Option<Vec<AuditRecord>>,
+        admin_token: Option<String>,
+    ) -> Result<Restored> {
+        let mut write = Write::new(self, db, Actor::named(HOST, None));
+        let lost = match export {
+            Some(export) => Some(lost_records(&mut write.db, export).await?),
+            None => None,
+        };
+        if let Some(lost) = &lost {
+            let next = write.db.last_audit_seq().await? + 1;
+            if lost.first().is_some_and(|first| first.seq != next) {
+                return Err(Error::invalid(
+                    "replay",
+                    "the export is of another history than the backup; use the one that goes with it",
+                ));
+            }
+            write.db.reinstate_audit(lost).await?;
+        }
+        write.db.set_newest_keys(self.keyring().rank()).await?;
+        for cluster in write.db.all_clusters().await? {
+            write.begin_epoch(&cluster);
+        }
+        let mut notes = self.make_good(&mut write, lost.as_deref()).await?;
+
+        let is_valid = async |write: &mut Write<'_>, token: &str| {
+            write.db.find_token(Digest::of(token), write.origin.at).await
+        };
+        let admin_token = match admin_token {
+            Some(token) if is_valid(&mut write, &token).await?.is_some() => token,
+            _ => {
+                let token = secret::token("kva");
+                write.set_admin_token(&token).await?;
+                notes.push(
+                    "The backup's admin token had been replaced, so admin.token holds a new one."
+                        .into(),
+                );
+                token
+            }
+        };
+        write
+            .commit("service.restore", None, &json!({ "replayed": lost.map(|lost| lost.len()) }))
+            .await?;
+        Ok(Restored { admin_token, notes })
+    }
+
+    /// Ends a halt. A replay mends every cluster, since all share the database that went back.
+    pub async fn resume_cluster(
+        &self,
+        actor: &Actor,
+        name: &str,
+        request: Resume,
+    ) -> Result<Resumed> {
+        let (mut write, cluster) = self.begin_in(actor, Role::Admin, name).await?;
+        if cluster.halted_at.is_none() {
+            return Err(
+                Kind::Conflict.because("the cluster is not halted; there is nothing to resume")
+            );
+        }
+        let lost = match (request.replay, request.accept_loss) {
+            (Some(export), false) => Some(lost_records(&mut write.db, export).await?),
+            (None, true) => None,
+            _ => {
+                return Err(Error::invalid(
+                    "accept_loss",
+                    "the database has lost changes, revocations among them; give either --replay with an audit export, or --accept-loss",
+                ));
+            }
+        };
+        if lost.as_ref().is_some_and(Vec::is_empty) {
+            return Err(Error::invalid(
+                "replay",
+                "the export holds nothing that was lost; use one that was made before the rollback",
+            ));
+        }
+        write.begin_epoch(&cluster);
+        let notes = self.make_good(&mut write, lost.as_deref()).await?;
+        let clusters = write
+            .commit(
+                "cluster.resume",
+                Some(&cluster.name),
+                &json!({ "replayed": lost.map(|lost| lost.len()) }),
+            )
+            .await?;
+        let resumed = clusters.into_iter().find(|resumed| resumed.name == cluster.name);
+        Ok(Resumed { cluster: resumed.unwrap_or(cluster).into(), notes })
+    }
+
+    /// Returns what the operator should know.
+    async fn make_good(
+        &self,
+        write: &mut Write<'_>,
+        lost: Option<&[Entry]>,
+    ) -> Result<Vec<String>> {
+        write.db.end_sign_ins_and_invitations().await?;
+        // Heads were signed that the database knows nothing of.
+        write.extend_leases().await?;
+        let mut notes = match lost {
+            Some(lost) => replay::apply(write, lost, self.keyring().rank().0).await?,
+            None => vec![
+                "warning: later changes are lost. Make later revocations again now, and enrol later nodes again with --force.".into(),
+            ],
+        };
+        write.extend_leases().await?;
+        notes.push("Sign-ins and open invitations have ended.".into());
+        Ok(notes)
+    }
+}
+
+impl Write<'_> {
+    /// The new epoch outranks whatever was signed in the history that was lost.
+    fn begin_epoch(&mut self, cluster: &ClusterRow) {
+        let seconds = self.origin.at.unix_ms().unsigned_abs() / 1000;
+        let next = &mut self.touch(cluster).cluster;
+        next.epoch = seconds.max(next.epoch.max(next.halted_epoch.unwrap_or(0)).saturating_add(1));
+        (next.counter, next.low_water, next.halted_at, next.halted_epoch) = (0, 0, None, None);
+        next.nodes_revision += 1;
+    }
+
+    async fn extend_leases(&mut self) -> Result<()> {
+        for cluster in self.db.all_clusters().await? {
+            let until: Time = self.origin.at + self.as_touched(&cluster).settings.max_offline;
+            self.db.extend_leases(&cluster.name, until).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The export's records from where it parts from the database's trail, checked link by link.
+async fn lost_records(db: &mut Db, export: Vec<AuditRecord>) -> Result<Vec<Entry>> {
+    let mut entries: Vec<_> = export.into_iter().map(Entry::from).collect();
+    // An export that was appended to by several runs repeats records.
+    entries.sort_by_key(|entry| entry.seq);
+    entries.dedup_by(|a, b| a.hash == b.hash && a.detail == b.detail);
+    let Some(first) = entries.first().map(|first| first.seq) else {
+        return Err(Error::invalid(
+            "replay",
+            "the export is empty; make it with `keyvouch audit list -o jsonl`",
+        ));
+    };
+    let (last_kept, mut shared) = (db.last_audit_seq().await?, entries.len());
+    while let Some(entry) = shared.checked_sub(1).map(|index| &entries[index]) {
+        if entry.seq <= last_kept && db.audit_hash(entry.seq).await?.as_ref() == Some(&entry.hash) {
+            break;
+        }
+        shared -= 1;
+    }
+    let mut seq = shared.checked_sub(1).map_or(first - 1, |index| entries[index].seq);
+    let lost = entries.split_off(shared);
+    if lost.is_empty() && seq < last_kept {
+        return Err(Error::invalid(
+            "replay",
+            format!("the export ends at record {seq}, before the database does; use a newer one"),
+        ));
+    }
+    let mut hash = db.audit_hash(seq).await?.and_then(|hash| hash.parse().ok());
+    for entry in &lost {
+        seq += 1;
+        hash = hash
+            .map(|hash| entry.link(hash))
+            .filter(|hash| entry.seq == seq && hash.to_string() == entry.hash);
+        if hash.is_none() {
+            let cause = format!(
+                "record {seq} does not follow from the database's trail; use a whole, unfiltered export of this service"
+            );
+            return Err(Error::invalid("replay", cause));
+        }
+    }
+    Ok(lost)
+}
+
+impl From<AuditRecord> for Entry {
+    fn from(
+        AuditRecord { seq, at, actor, address, action, cluster, detail, hash }: AuditRecord,
+    ) -> Self {
+        Self { seq, at, actor, address, action, cluster, detail: detail.get().into(), hash }
+    }
+}

@@ -1,0 +1,250 @@
+//! Applying lost audit records again: enrolments, and whatever took access away. What gave access
+//! is only counted, since a mistake in that direction lets someone in. Applying twice is harmless.
+
+use std::collections::BTreeMap;
+
+use keylist::head::{NodeStatus, Settings};
+use keylist::{Account, Digest, Fingerprint, Labels, Name, PersonName, Span};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::api::revocations::{Ban, Revocation};
+use crate::ops::write::Write;
+use crate::ops::{Error, Result, revocations};
+use crate::store::audit::Entry;
+use crate::store::clusters::ClusterRow;
+use crate::store::nodes::NewNode;
+
+/// Returns what the operator should know.
+pub(super) async fn apply(
+    write: &mut Write<'_>,
+    lost: &[Entry],
+    root_version: u64,
+) -> Result<Vec<String>> {
+    let (mut applied, mut left) = (0, BTreeMap::<&str, usize>::new());
+    for entry in lost {
+        let record =
+            Record { entry, detail: serde_json::from_str(&entry.detail).unwrap_or_default() };
+        if entry.action == "keys.rotate" && record.get::<u64>("root_version")? > root_version {
+            let cause = format!(
+                "the root, TLS authority or URLs changed at {}; restore the backup made then, or a later one",
+                entry.at
+            );
+            return Err(Error::invalid("replay", cause));
+        }
+        let done = match &entry.cluster {
+            Some(name) => match write.db.cluster(name).await? {
+                Some(cluster) => {
+                    in_cluster(write, &cluster, &record).await? || anywhere(write, &record).await?
+                }
+                None => false,
+            },
+            None => anywhere(write, &record).await?,
+        };
+        if done {
+            applied += 1;
+        } else if !matches!(
+            entry.action.split('.').next(),
+            Some("sign-in" | "invitation" | "keys" | "audit" | "service")
+        ) {
+            *left.entry(&entry.action).or_default() += 1;
+        }
+    }
+    write.forgo_admin();
+
+    let mut notes = vec![match lost.last() {
+        Some(last) => format!(
+            "Applied {applied} of {} later records again. Whatever happened after {} is lost.",
+            lost.len(),
+            last.at
+        ),
+        None => "The export holds no later record.".into(),
+    }];
+    if !left.is_empty() {
+        let counts: Vec<_> =
+            left.iter().map(|(action, count)| format!("{count} {action}")).collect();
+        notes.push(format!(
+            "warning: these were not applied; do them again if they are still wanted: {}.",
+            counts.join(", ")
+        ));
+    }
+    Ok(notes)
+}
+
+struct Record<'a> {
+    entry: &'a Entry,
+    detail: Value,
+}
+
+impl Record<'_> {
+    fn get<T: DeserializeOwned>(&self, field: &str) -> Result<T> {
+        let cause = || {
+            format!(
+                "the `{field}` of record {} cannot be read; use a newer keyvouch",
+                self.entry.seq
+            )
+        };
+        T::deserialize(&self.detail[field]).map_err(|_| Error::invalid("replay", cause()))
+    }
+}
+
+/// Returns whether it is a kind of record that is applied.
+async fn in_cluster(
+    write: &mut Write<'_>,
+    cluster: &ClusterRow,
+    record: &Record<'_>,
+) -> Result<bool> {
+    match record.entry.action.as_str() {
+        "node.enroll" => return enrol(write, cluster, record).await,
+        action @ ("node.remove" | "node.label" | "node.credential") => {
+            let Some(mut node) =
+                write.db.node(&cluster.name, record.get::<Name>("id")?.as_str()).await?
+            else {
+                return Ok(false);
+            };
+            match action {
+                "node.remove" => node.status = NodeStatus::Removed,
+                "node.label" => node.labels = record.get::<Labels>("labels")?,
+                _ => write.db.set_credential(&node.id, record.get::<Digest>("credential")?).await?,
+            }
+            write.change_node(cluster, &node).await?;
+        }
+        "key.remove" => remove_key_grants(write, cluster, vec![record.get("id")?]).await?,
+        "key.expire" => remove_key_grants(write, cluster, record.get("ids")?).await?,
+        "grant.remove" => {
+            let id = record.get("id")?;
+            let keys = write.db.keys_covered_by(&id).await?;
+            write.touch(cluster).keys.extend(keys);
+            write.db.delete_team_grant(&id).await?;
+        }
+        "join-token.remove" => write.db.delete_join_token(&record.get("id")?).await?,
+        "cluster.change" => {
+            let changed = &mut write.touch(cluster).cluster;
+            (changed.settings, changed.login_retention) =
+                (record.get::<Settings>("settings")?, record.get::<Span>("login_retention")?);
+        }
+        "cluster.remove" => write.remove_cluster(cluster).await?,
+        _ => return Ok(false),
+    }
+    Ok(true)
+}
+
+async fn anywhere(write: &mut Write<'_>, record: &Record<'_>) -> Result<bool> {
+    let action = record.entry.action.as_str();
+    match action {
+        "revocation.create" => {
+            revoke(write, record.get("revocation")?, record.get("keys")?).await?
+        }
+        "role.remove" => write.db.delete_role_binding(&record.get("id")?).await?,
+        "token.remove" => write.db.delete_token(&record.get("id")?).await?,
+        "token.reset" => {
+            for id in record.get::<Vec<Name>>("ended")? {
+                write.db.delete_token(&id).await?;
+            }
+        }
+        "group.members" | "group.remove" => {
+            let group = record.get("group")?;
+            let members = write.db.members(&group).await?;
+            write.changing(&members).await?;
+            if action == "group.remove" {
+                write.db.delete_group(&group).await?;
+            } else {
+                write.db.delete_members(&group, &record.get::<Vec<_>>("removed")?).await?;
+                return Ok(record.get::<Vec<PersonName>>("added")?.is_empty());
+            }
+        }
+        "person.suspend" | "person.resume" | "person.change" | "person.remove"
+        | "person.key.remove" => {
+            let Some(mut person) =
+                write.db.person(record.get::<PersonName>("person")?.as_str()).await?
+            else {
+                return Ok(true);
+            };
+            write.changing(std::slice::from_ref(&person.name)).await?;
+            match action {
+                "person.remove" => write.db.delete_person(&person.name).await?,
+                "person.key.remove" => {
+                    write
+                        .db
+                        .delete_person_keys(&[record.get::<Fingerprint>("fingerprint")?])
+                        .await?
+                }
+                _ => {
+                    person.login = record.get::<Option<Account>>("login")?;
+                    person.suspended_at = person
+                        .suspended_at
+                        .or((action == "person.suspend").then_some(record.entry.at));
+                    write.db.update_person(&person).await?;
+                    return Ok(action != "person.resume");
+                }
+            }
+        }
+        _ => return Ok(false),
+    }
+    Ok(true)
+}
+
+async fn enrol(write: &mut Write<'_>, cluster: &ClusterRow, record: &Record<'_>) -> Result<bool> {
+    let node: NewNode = record.get("node")?;
+    if write.db.node(&cluster.name, node.id.as_str()).await?.is_some() {
+        return Ok(true);
+    }
+    if let Some(mut holder) = write.db.active_node(&cluster.name, node.name.as_str()).await? {
+        // Another machine has enrolled under the name since the rollback.
+        if record.get::<Option<Name>>("replaced")?.as_ref() != Some(&holder.id) {
+            return Ok(false);
+        }
+        holder.status = NodeStatus::Replaced;
+        write.change_node(cluster, &holder).await?;
+    }
+    if write.db.node_by_credential(node.credential).await?.is_some() {
+        return Ok(false);
+    }
+    write.db.insert_node(&cluster.name, &node, record.entry.at).await?;
+    if let Some(token) =
+        record.entry.actor.strip_prefix("join-token:").and_then(|id| id.parse().ok())
+    {
+        write.db.use_join_token(&token).await?;
+    }
+    Ok(true)
+}
+
+async fn remove_key_grants(
+    write: &mut Write<'_>,
+    cluster: &ClusterRow,
+    ids: Vec<Name>,
+) -> Result<()> {
+    for id in &ids {
+        let grant = write.db.key_grant(&cluster.name, id.as_str()).await?;
+        write.touch(cluster).keys.extend(grant.map(|grant| grant.fingerprint));
+    }
+    Ok(write.db.delete_key_grants(&ids).await?)
+}
+
+async fn revoke(write: &mut Write<'_>, revocation: Revocation, mut bans: Vec<Ban>) -> Result<()> {
+    if write.db.revocation(revocation.id.as_str()).await?.is_some() {
+        return Ok(());
+    }
+    let clusters = write.db.all_clusters().await?;
+    bans.retain(|ban| {
+        ban.cluster.as_ref().is_none_or(|name| clusters.iter().any(|cluster| cluster.name == *name))
+    });
+    if let Some(person) = &revocation.person {
+        write.changing(std::slice::from_ref(person)).await?;
+    }
+    write.db.insert_revocation(&revocation, &bans).await?;
+    for (cluster, keys) in revocations::by_cluster(&mut write.db, &bans).await? {
+        let grants: Vec<_> = write
+            .db
+            .covers(&cluster.name, &keys)
+            .await?
+            .into_iter()
+            .map(|cover| cover.id)
+            .collect();
+        write.db.delete_key_grants(&grants).await?;
+        write.touch(&cluster).keys.extend(keys);
+        let touched = write.as_touched(&cluster).clone();
+        write.db.insert_mark(&revocation.id, &touched).await?;
+    }
+    write.shut_out(&revocation, &bans).await
+}

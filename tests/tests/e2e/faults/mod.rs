@@ -1,0 +1,1 @@
+//! Faults that must be survived, and what every later release must still open.

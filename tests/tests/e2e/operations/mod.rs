@@ -1,0 +1,1 @@
+//! Running in production: replicas, backup, rotation, metrics and logs.
