@@ -6,9 +6,36 @@ use sqlx::{AssertSqlSafe, Executor};
 use super::Db;
 use super::engine::Engine;
 
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1-clusters.sql"),include_str!("migrations/2-teams.sql"),include_str!("migrations/3-drift.sql"),include_str!("migrations/4-ssh.sql"),include_str!("migrations/5-operations.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/1-clusters.sql"),
+    include_str!("migrations/2-teams.sql"),
+    include_str!("migrations/3-drift.sql"),
+    include_str!("migrations/4-ssh.sql"),
+    include_str!("migrations/5-operations.sql"),
+];
 
-/// Applies, within this transaction, those that are due up to a version or else to the latest.
+/// The tables of a database of this version, in the order of their making.
+pub(super) fn tables(version: u64) -> impl Iterator<Item = &'static str> {
+    let lines = MIGRATIONS.iter().take(version as usize).flat_map(|script| script.lines());
+    lines.filter_map(|line| line.strip_prefix("CREATE TABLE ")?.split(' ').next())
+}
+
+impl Db {
+    /// 0 for an empty database. It fails for one that is newer than this program.
+    pub async fn version(&mut self) -> Result<u64> {
+        let has_any = match self.engine {
+            Engine::Sqlite => sql!("SELECT 1 FROM sqlite_master WHERE name = 'migrations'"),
+            Engine::Postgres => sql!(
+                "SELECT 1 FROM pg_tables WHERE tablename = 'migrations' AND schemaname = current_schema()"
+            ),
+        };
+        if !self.exists(has_any).await? {
+            return Ok(0);
+        }
+        known(self.one(sql!("SELECT COALESCE(MAX(version), 0) FROM migrations")).await?)
+    }
+
+    /// Applies, within this transaction, those that are due up to a version or else to the latest.
     pub async fn migrate(&mut self, up_to: Option<u64>) -> Result<()> {
         let (found, wanted) =
             (self.version().await?, known(up_to.unwrap_or(MIGRATIONS.len() as u64))?);

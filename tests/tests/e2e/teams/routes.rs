@@ -24,7 +24,7 @@ POST /v1/node/sync node {"formats":[1],"nonce":"$DIGEST","root_version":1}
 POST /v1/node/pages node {"digests":[]}
 POST /v1/node/wait node {"report":{},"timeout_ms":1}
 POST /v1/node/report node {}
-POST /v1/node/credential node
+POST /v1/node/credential node {"credential":"$DIGEST"}
 POST /v1/node/logins node {"events":[]}
 POST /v1/node/scan node {"keyvouch_scan":1,"node":"web-1","scanned_at":"2026-01-01T00:00:00Z","wired":true,"reads_krl":true,"strays":[]}
 GET /v1/whoami identity
