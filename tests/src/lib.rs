@@ -3,6 +3,7 @@
 
 mod key;
 mod node;
+mod postgres;
 mod process;
 mod relay;
 mod service;
@@ -10,6 +11,7 @@ mod sshd;
 
 pub use key::Key;
 pub use node::Node;
+pub use postgres::Postgres;
 pub use process::{Daemon, Ran, Run, binary, eventually, is_root, root_or_skip, scratch, user};
 pub use relay::{Answer, Call, Relay};
 pub use service::{Reply, Service, bare_command};

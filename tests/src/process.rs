@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::Write;
+use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -57,15 +58,23 @@ pub fn is_root() -> bool {
 pub fn root_or_skip() -> bool {
     let can_run = is_root() && Command::new("unshare").args(["--mount", "true"]).run().succeeded();
     if !can_run {
-        assert!(std::env::var_os("CI").is_none(), "this test needs root and mount namespaces");
-        let test = std::thread::current().name().unwrap_or_default().to_owned();
-        // Not `eprintln!`, which the test runner would swallow.
-        let _ = writeln!(
-            std::io::stderr(),
-            "SKIPPED, since it needs root and mount namespaces: {test}"
-        );
+        skip("root and mount namespaces");
     }
     can_run
+}
+
+pub(crate) fn skip(need: &str) {
+    assert!(std::env::var_os("CI").is_none(), "this test needs {need}");
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    // Not `eprintln!`, which the test runner would swallow.
+    let _ = writeln!(std::io::stderr(), "SKIPPED, since it needs {need}: {test}");
+}
+
+/// A loopback address for the server in this directory, so that nothing else takes its port while
+/// it is stopped.
+pub(crate) fn own_address(directory: &TempDir) -> Ipv4Addr {
+    let [a, b, c, ..] = keylist::Digest::of(directory.path().as_os_str().as_encoded_bytes()).0;
+    Ipv4Addr::new(127, a.max(1), b, c.clamp(1, 254))
 }
 
 /// Waits until `condition` holds, and fails the test at the deadline.

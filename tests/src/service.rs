@@ -1,7 +1,7 @@
 //! A running `keyvouch serve`, and its REST API and CLI.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use reqwest::blocking::Client;
@@ -9,7 +9,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Daemon, Key, Ran, Run, binary, eventually, scratch, user};
+use crate::process::own_address;
+use crate::{Daemon, Key, Postgres, Ran, Run, binary, eventually, scratch, user};
 
 pub struct Service {
     pub daemon: Daemon,
@@ -48,27 +49,75 @@ impl Reply {
 
 impl Service {
     /// A new service with the cluster `prod`, which has these settings beside its name.
-    pub fn with_prod(mut settings: Value) -> Self {
-        let service = Self::start(&[]);
-        settings["name"] = "prod".into();
-        service.post("/v1/clusters", settings).expect(201);
-        service
+    pub fn with_prod(settings: Value) -> Self {
+        Self::start(&[]).and_prod(settings)
     }
 
-    /// A new, empty service with these further arguments to `serve`.
+    pub fn and_prod(self, mut settings: Value) -> Self {
+        settings["name"] = "prod".into();
+        self.post("/v1/clusters", settings).expect(201);
+        self
+    }
+
+    /// A new, empty service with these further arguments to `serve`. It is on SQLite, unless
+    /// `KEYVOUCH_TEST_ENGINE=postgres`.
     pub fn start(arguments: &[&str]) -> Self {
-        let (directory, arguments) =
-            (scratch(), Vec::from_iter(arguments.iter().map(|&a| a.to_owned())));
-        // An address of its own, so that nothing else takes its port while it is stopped.
-        let [a, b, c, ..] = keylist::Digest::of(directory.path().as_os_str().as_encoded_bytes()).0;
-        let listen = format!("127.{}.{b}.{}:0", a.max(1), c.clamp(1, 254));
-        let daemon = launch(&directory, &listen, &arguments);
-        let read = |name| fs::read_to_string(directory.path().join("data").join(name)).unwrap();
-        let ca = reqwest::Certificate::from_pem(read("ca.pem").as_bytes()).unwrap();
-        let http = Client::builder().tls_certs_only([ca]).no_proxy().timeout(None);
-        let http = http.pool_idle_timeout(std::time::Duration::from_secs(2)).build().unwrap();
-        let (url, token) = (read("url").trim().to_owned(), read("admin.token").trim().to_owned());
+        match Postgres::shared() {
+            Some(postgres) => Self::on(postgres, arguments),
+            None => Self::on_sqlite(arguments),
+        }
+    }
+
+    /// A new, empty service on a new database.
+    pub fn on(postgres: &Postgres, arguments: &[&str]) -> Self {
+        Self::in_directory(scratch(), &[&["--database", &postgres.database()], arguments].concat())
+    }
+
+    /// For a test that reaches into the database's file.
+    pub fn on_sqlite(arguments: &[&str]) -> Self {
+        Self::in_directory(scratch(), arguments)
+    }
+
+    /// Another replica of a service on PostgreSQL, at an address of its own.
+    pub fn replica(&self) -> Self {
+        let directory = scratch();
+        for name in ["keys/keyring.json", "database.url", "admin.token"] {
+            let copy = directory.path().join("data").join(name);
+            fs::create_dir_all(copy.parent().unwrap()).unwrap();
+            fs::copy(self.data_dir().join(name), copy).unwrap();
+        }
+        Self::in_directory(directory, &[])
+    }
+
+    /// Serves `data` in this directory, whether it exists or not.
+    pub fn in_directory(directory: TempDir, arguments: &[&str]) -> Self {
+        let listen = format!("{}:0", own_address(&directory));
+        Self::at(&listen, directory, arguments)
+    }
+
+    /// The same at an `IP:PORT`, such as that of the service which it replaces.
+    pub fn at(listen: &str, directory: TempDir, arguments: &[&str]) -> Self {
+        let arguments = Vec::from_iter(arguments.iter().map(|&a| a.to_owned()));
+        let daemon = launch(&directory, listen, &arguments);
+        let data = directory.path().join("data");
+        let read = |name| fs::read_to_string(data.join(name)).unwrap().trim().to_owned();
+        let (url, token, http) = (read("url"), read("admin.token"), client(&data));
         Self { daemon, url, token, http, arguments, directory }
+    }
+
+    /// The URL of its database, unless that is SQLite.
+    pub fn database_url(&self) -> Option<String> {
+        Some(fs::read_to_string(self.data_dir().join("database.url")).ok()?.trim().to_owned())
+    }
+
+    /// `keyvouch --data-dir ...` as on the service's host: for `backup`, `restore` and `rotate`.
+    pub fn on_host(&self, arguments: &[&str]) -> Ran {
+        bare_command(&self.directory).arg("--data-dir").arg(self.data_dir()).args(arguments).run()
+    }
+
+    /// Trusts the authority that `ca.pem` holds now.
+    pub fn reload_authority(&mut self) {
+        self.http = client(&self.data_dir());
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -169,6 +218,12 @@ pub fn bare_command(home: &TempDir) -> Command {
     let mut command = Command::new(binary("keyvouch"));
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", home.path());
     command
+}
+
+fn client(data: &Path) -> Client {
+    let ca = reqwest::Certificate::from_pem(&fs::read(data.join("ca.pem")).unwrap()).unwrap();
+    let http = Client::builder().tls_certs_only([ca]).no_proxy().timeout(None);
+    http.pool_idle_timeout(std::time::Duration::from_secs(2)).build().unwrap()
 }
 
 fn launch(directory: &TempDir, listen: &str, arguments: &[String]) -> Daemon {

@@ -1,1 +1,3 @@
 //! Running in production: replicas, backup, rotation, metrics and logs.
+
+mod replicas;

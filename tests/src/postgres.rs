@@ -1,0 +1,210 @@
+//! A private PostgreSQL on loopback, which a test can stop, freeze and roll back.
+
+use std::fs;
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use nix::unistd::User;
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::process::{own_address, skip};
+use crate::{Daemon, Run, eventually, is_root, scratch};
+
+pub struct Postgres {
+    daemon: Daemon,
+    pub address: SocketAddr,
+    pub password: String,
+    databases: AtomicU32,
+    directory: TempDir,
+}
+
+impl Postgres {
+    /// Without PostgreSQL, the test fails in CI and is reported as skipped elsewhere.
+    pub fn start_or_skip() -> Option<Self> {
+        if PROGRAMS.is_none() {
+            skip("PostgreSQL");
+        }
+        PROGRAMS.is_some().then(Self::start)
+    }
+
+    /// One for the whole test run, if `KEYVOUCH_TEST_ENGINE=postgres` asks for it.
+    pub(crate) fn shared() -> Option<&'static Self> {
+        static SHARED: LazyLock<(Postgres, Child)> = LazyLock::new(|| {
+            let postgres = Postgres::start();
+            // A static is never dropped, so this cleans up once the tests' end closes its stdin.
+            let script = r#"read -r _; kill -QUIT "$1"; sleep 2; rm -rf "$2""#;
+            let mut janitor = Command::new("sh");
+            janitor.args(["-c", script, "sh", &postgres.daemon.id().to_string()]);
+            janitor.arg(postgres.directory.path()).stdout(Stdio::null()).stderr(Stdio::null());
+            (postgres, janitor.process_group(0).stdin(Stdio::piped()).spawn().unwrap())
+        });
+        let engine = std::env::var("KEYVOUCH_TEST_ENGINE").unwrap_or("sqlite".into());
+        assert!(matches!(&*engine, "sqlite" | "postgres"), "no such engine: {engine}");
+        (engine == "postgres").then(|| &SHARED.0)
+    }
+
+    fn start() -> Self {
+        let directory = scratch();
+        let home = directory.path().join("postgres");
+        let password = keylist::Digest::of(format!("{:?}", std::time::SystemTime::now()));
+        let password = String::from_iter(password.0[..12].iter().map(|b| format!("{b:02x}")));
+        fs::create_dir(&home).unwrap();
+        give(&home);
+        write(&home.join("password"), &password);
+        let mut initdb = program("initdb", &home);
+        initdb.args(["-N", "-U", "keyvouch", "-A", "password", "--pwfile=password"]);
+        initdb.args(["-E", "UTF8", "--no-locale", "data"]).run().ok();
+        let listener = TcpListener::bind((own_address(&directory), 0)).unwrap();
+        let address = listener.local_addr().unwrap();
+        drop(listener);
+        let daemon = launch(&home, address);
+        Self { daemon, address, password, databases: AtomicU32::new(0), directory }
+    }
+
+    fn home(&self) -> PathBuf {
+        self.directory.path().join("postgres")
+    }
+
+    fn url(&self, database: &str) -> String {
+        format!("postgres://keyvouch:{}@{}/{database}", self.password, self.address)
+    }
+
+    /// The URL of a new, empty database.
+    pub fn database(&self) -> String {
+        let name = format!("test{}", self.databases.fetch_add(1, Ordering::SeqCst));
+        Self::sql(&self.url("postgres"), &format!("CREATE DATABASE {name}"));
+        self.url(&name)
+    }
+
+    /// Runs SQL in the database at `url`. Returns the rows, one a line.
+    pub fn sql(url: &str, text: &str) -> String {
+        let arguments = ["-XqAt", "-v", "ON_ERROR_STOP=1", "-c", text, url];
+        program("psql", Path::new("/")).args(arguments).run().ok()
+    }
+
+    pub fn log(&self) -> String {
+        self.daemon.log()
+    }
+
+    /// As in a crash: no goodbye to its clients, and no checkpoint.
+    pub fn stop(&mut self) {
+        self.thaw();
+        self.daemon.end(Signal::QUIT);
+    }
+
+    /// Starts it again at the same address, stopping it first if it runs.
+    pub fn restart(&mut self) {
+        self.stop();
+        self.daemon = launch(&self.home(), self.address);
+    }
+
+    /// Its connections stay open, and nothing answers on them.
+    pub fn freeze(&mut self) {
+        self.signal_all(Signal::STOP);
+    }
+
+    pub fn thaw(&mut self) {
+        self.signal_all(Signal::CONT);
+    }
+
+    /// Each of its children leads a process group of its own.
+    fn signal_all(&mut self, signal: Signal) {
+        if !self.daemon.is_running() {
+            return;
+        }
+        self.daemon.signal(signal);
+        let parent = format!("\nPPid:\t{}\n", self.daemon.id());
+        for process in fs::read_dir("/proc").unwrap().flatten() {
+            if fs::read_to_string(process.path().join("status")).is_ok_and(|s| s.contains(&parent))
+                && let Some(pid) = process.file_name().to_str().and_then(|pid| pid.parse().ok())
+            {
+                let _ = kill_process(Pid::from_raw(pid).unwrap(), signal);
+            }
+        }
+    }
+
+    /// Makes a standby that gets no commit after this moment.
+    pub fn make_standby(&self) {
+        let arguments = ["-N", "-c", "fast", "-D", "standby", "-d", &self.url("postgres")];
+        program("pg_basebackup", &self.home()).args(arguments).run().ok();
+    }
+
+    /// Puts the standby in its place, which loses every commit since that was made.
+    pub fn fail_over(&mut self) {
+        self.stop();
+        fs::remove_dir_all(self.home().join("data")).unwrap();
+        fs::rename(self.home().join("standby"), self.home().join("data")).unwrap();
+        self.restart();
+    }
+
+    /// Restarts it to accept nothing but TLS, with this certificate and key in PEM.
+    pub fn require_tls(&mut self, certificate: &str, key: &str) {
+        let data = self.home().join("data");
+        write(&data.join("server.crt"), certificate);
+        write(&data.join("server.key"), key);
+        write(&data.join("postgresql.auto.conf"), "ssl = on\n");
+        write(&data.join("pg_hba.conf"), "hostssl all all 127.0.0.0/8 password\n");
+        self.restart();
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// Debian keeps them off `PATH`.
+static PROGRAMS: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let places = versions.map(|version| version.path().join("bin"));
+    places.chain(std::env::split_paths(&path)).find(|place| place.join("initdb").exists())
+});
+
+/// PostgreSQL refuses to run as root.
+fn stand_in() -> Option<(u32, u32)> {
+    let nobody = is_root().then(|| User::from_name("nobody").unwrap().unwrap())?;
+    Some((nobody.uid.as_raw(), nobody.gid.as_raw()))
+}
+
+fn give(path: &Path) {
+    if let Some((user, group)) = stand_in() {
+        chown(path, Some(user), Some(group)).unwrap();
+    }
+}
+
+fn write(path: &Path, text: &str) {
+    fs::write(path, text).unwrap();
+    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
+    give(path);
+}
+
+fn program(name: &str, home: &Path) -> Command {
+    let mut command = Command::new(PROGRAMS.as_ref().expect("install PostgreSQL").join(name));
+    command.env_clear().current_dir(home);
+    if let Some((user, group)) = stand_in() {
+        command.uid(user).gid(group);
+    }
+    command
+}
+
+fn launch(home: &Path, address: SocketAddr) -> Daemon {
+    let (log, mut postgres) = (home.with_file_name("log"), program("postgres", home));
+    let _ = fs::remove_file(&log);
+    // No fsync: the tests end processes, never the machine.
+    postgres.args(["-D", "data", "-F", "-k", "", "-B", "16MB", "-N", "300"]);
+    postgres.args(["-h", &address.ip().to_string(), "-p", &address.port().to_string()]);
+    let mut daemon = Daemon::start(&mut postgres, &log);
+    eventually("PostgreSQL listens", || {
+        assert!(daemon.is_running(), "PostgreSQL did not start");
+        daemon.log().contains("ready to accept connections")
+    });
+    daemon
+}
