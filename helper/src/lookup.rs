@@ -75,6 +75,7 @@ impl Cached {
 }
 
 enum Progress {
+    Asking,
     Decided(Vec<Decision>),
     Finished(Result<()>),
 }
@@ -98,15 +99,19 @@ pub fn look_up(node: &Node, question: &Question) -> Answer {
         let result = refresh(&own_node, &own_question, &started, &sender);
         let _ = sender.send(Progress::Finished(result));
     });
-    let mut decided = None;
+    let (mut asked, mut decided) = (None, None);
     let result = loop {
         match progress.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            Ok(Progress::Asking) => asked = Some(Instant::now()),
             Ok(Progress::Decided(decisions)) => decided = Some(decisions),
             Ok(Progress::Finished(result)) => break result,
             Err(RecvTimeoutError::Disconnected) => break Err(anyhow!("the refresh broke off")),
             Err(RecvTimeoutError::Timeout) => {
                 let error = anyhow!("no refresh within {:?}", node.config.timeout());
-                if decided.is_none() {
+                // Time spent on the lock says nothing of the service, and a remembered outage
+                // would keep the next lookups from learning of a revocation.
+                let had_time = asked.is_some_and(|at| at.elapsed() >= node.config.timeout() / 2);
+                if had_time && decided.is_none() {
                     Failure::record(&node.state, &error);
                 }
                 break Err(error);
@@ -134,6 +139,7 @@ fn refresh(node: &Node, question: &Question, started: &Stamp, to: &Sender<Progre
     }
 
     let before = cached.cache.as_ref().map(|cache| cache.head.generation);
+    let _ = to.send(Progress::Asking);
     block_on(async {
         let service = refresh::connect(node)?;
         let decide = async {

@@ -113,7 +113,16 @@ pub async fn sync(node: &Node, service: &Service, check_pages: bool) -> Result<C
         old.is_whole();
     }
     let _ = krl::repair(&node.state, &lock, old.as_mut());
-    let fresh = Fresh::fetch(node, service, &lock, old).await;
+    let mut fetch = std::pin::pin!(Fresh::fetch(node, service, &lock, old));
+    let fresh = loop {
+        match tokio::time::timeout(node.config.timeout() * 9 / 10, &mut fetch).await {
+            Ok(fresh) => break fresh,
+            // Lookups cannot ask while this holds the lock, and should not each wait for it.
+            Err(_) => {
+                Failure::record(&node.state, &anyhow::anyhow!("the service is slow to answer"))
+            }
+        }
+    };
     let fresh = fresh.inspect_err(|error| Failure::record(&node.state, error))?;
     fresh.install().await.inspect_err(|error| Failure::record_uninstalled(&node.state, error))
 }

@@ -1,7 +1,7 @@
 //! Instants and durations as users write them.
 
 use std::fmt;
-use std::ops::Add;
+use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
@@ -41,6 +41,14 @@ impl<D: Into<Duration>> Add<D> for Time {
     fn add(self, span: D) -> Self {
         let ms = i64::try_from(span.into().as_millis()).unwrap_or(i64::MAX);
         Self::from_unix_ms(self.0.saturating_add(ms))
+    }
+}
+
+impl<D: Into<Duration>> Sub<D> for Time {
+    type Output = Self;
+
+    fn sub(self, span: D) -> Self {
+        Self::from_unix_ms(self.0 - (Self(0) + span).0)
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use keylist::limits;
 use keylist::protocol::{LoginEvent, LoginsRequest};
+use rustix::fs::{FallocateFlags, fallocate};
 
 use crate::clock::uptime;
 use crate::service::Service;
@@ -38,9 +40,12 @@ pub fn add(state: &State, event: &LoginEvent) {
     }
 }
 
+fn counter(state: &State) -> io::Result<File> {
+    File::options().append(true).create(true).mode(0o600).open(state.path(DROPPED))
+}
+
 fn count_drop(state: &State) {
-    let file = File::options().append(true).create(true).open(state.path(DROPPED));
-    let _ = file.and_then(|mut file| file.write_all(b"."));
+    let _ = counter(state).and_then(|mut file| file.write_all(b"."));
 }
 
 pub fn dropped(state: &State) -> u64 {
@@ -62,6 +67,9 @@ pub fn is_empty(state: &State) -> bool {
 
 /// Sends all events, oldest first. One goes only once the service has it, which takes each once.
 pub async fn upload(state: &State, service: &Service) -> Result<()> {
+    // Room to count in once the disk is full.
+    let _ = counter(state)
+        .map(|file| fallocate(file, FallocateFlags::KEEP_SIZE, dropped(state), 16 * 1024));
     let mut files: Vec<_> = files(state).collect();
     files.sort();
     let mut rest = &files[..];

@@ -99,6 +99,8 @@ replies! {
         #[serde(flatten)]
         pub revocation: Revocation,
         pub keys: Vec<Ban>,
+        /// It leaves out clusters that the caller may not view.
+        pub partial: bool,
         pub nodes_total: u64,
         /// Nodes on which the list and its KRL are durable.
         pub nodes_confirmed: u64,

@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 use keylist::{Name, Note, Time};
 
 use super::Session;
+use super::client::Client;
 use super::logins::moment;
 use super::output::{self, Output, Tabular, count, instant, note, or_dash, say};
 use crate::api::Cursor;
@@ -128,10 +129,14 @@ fn archive(session: &Session, file: &std::path::Path, before: Time) -> Result<()
 fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
     let client = session.client()?;
     ensure!(session.output != Output::Csv, "--follow prints lines; use `-o jsonl`");
-    let mut has_answered = false;
+    let (mut has_answered, mut last) = (false, None);
     loop {
-        match client.list::<AuditRecord>(&["audit"], &filter, usize::MAX) {
-            Ok(listing) => {
+        let listing = client.list::<AuditRecord>(&["audit"], &filter, usize::MAX);
+        match listing.and_then(|listing| Ok((listing, still_holds(client, last.as_ref())?))) {
+            Ok((_, false)) => bail!(
+                "the trail no longer holds the last record printed, so the database was rolled back; keep this output for `keyvouch cluster resume --replay`"
+            ),
+            Ok((listing, true)) => {
                 has_answered = true;
                 for record in listing.items {
                     filter.after = Some(Cursor(record.seq));
@@ -139,6 +144,7 @@ fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
                         Output::Table => say(record.row().join("  ")),
                         _ => output::json_line(&record)?,
                     }
+                    last = Some(record);
                 }
             }
             Err(error) if has_answered && super::client::is_outage(&error) => {
@@ -148,6 +154,14 @@ fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
         }
         std::thread::sleep(Duration::from_secs(1));
     }
+}
+
+/// Whether the trail still has this record, or has archived it.
+fn still_holds(client: &Client, record: Option<&AuditRecord>) -> Result<bool> {
+    let Some(record) = record else { return Ok(true) };
+    let from_it = AuditFilter { after: Some(Cursor(record.seq - 1)), ..AuditFilter::default() };
+    let found = client.list::<AuditRecord>(&["audit"], &from_it, 1)?.items.pop();
+    Ok(found.is_some_and(|found| found.seq > record.seq || found.hash == record.hash))
 }
 
 impl Tabular for AuditRecord {

@@ -1,12 +1,13 @@
 //! After a revocation: where its keys still work, and taking back what was made under them.
 
+use std::collections::HashSet;
 use std::io::{IsTerminal, Write};
 
 use anyhow::{Context, Result, ensure};
-use keylist::{Name, printable};
+use keylist::{Name, PersonName, printable};
 
-use super::client::Client;
-use super::output::{Tabular, count, note, or_dash, relative, say, table, word};
+use super::client::{Client, Refused};
+use super::output::{Tabular, count, joined, note, or_dash, relative, say, table, word};
 use crate::api::access::Access;
 use crate::api::people::ChangeMembers;
 use crate::api::revocations::{Made, MadeKind, Revoke, Revoked};
@@ -33,6 +34,28 @@ pub fn print(Revoked { revocation, still_works, made, .. }: &Revoked) {
     }
 }
 
+/// Lists what a person who can no longer sign in has left behind.
+pub fn warn_of_leftovers(client: &Client, person: &PersonName) {
+    let trial = Revoke {
+        person: Some(person.clone()),
+        dry_run: Some(true),
+        force: Some(true),
+        ..Revoke::default()
+    };
+    let made = client
+        .post::<Revoked>(&["revocations"], &trial)
+        .map(|trial| trial.made)
+        .unwrap_or_default();
+    let tokens: Vec<_> =
+        made.iter().filter(|made| made.kind == MadeKind::Token).map(|made| &made.id).collect();
+    if !tokens.is_empty() {
+        note(format!(
+            "warning: API tokens that {person} made still work: {}; see `keyvouch token remove`",
+            joined(tokens)
+        ));
+    }
+}
+
 /// Takes back all of what was made, or what the user picks at a terminal.
 pub fn offer(
     client: &Client,
@@ -47,19 +70,48 @@ pub fn offer(
         note("To take all of them back, run this again with --with-made.");
         return Ok(());
     }
-    let mut failures = 0;
-    for made in made {
-        let what = format!("{} {} ({})", word(made.kind), made.id, or_dash(&made.holder));
-        if !all && !ask(&format!("Take back {what}?"))? {
-            continue;
+    let (mut made, mut seen, mut failures) = (made.clone(), HashSet::new(), 0);
+    let name = |made: &Made| format!("{} {} ({})", word(made.kind), made.id, or_dash(&made.holder));
+    loop {
+        made.retain(|made| seen.insert(name(made)));
+        if made.is_empty() {
+            break;
         }
-        match take_back(client, made, revocation, force) {
-            Ok(()) => note(format!("Took back {what}.")),
-            Err(error) => {
-                failures += 1;
-                note(format!("error: {what}: {error:#}"));
+        // Credentials first, since they can go on making things meanwhile.
+        made.sort_by_key(|made| !matches!(made.kind, MadeKind::Key | MadeKind::Token));
+        for made in &made {
+            let what = name(made);
+            // Whoever a leaver once invited is no suspect.
+            if made.kind == MadeKind::Key && revocation.person.is_some() {
+                note(format!("Left {what}: it is another person's. If you doubt it, revoke it."));
+            } else if all || ask(&format!("Take back {what}?"))? {
+                let taken = take_back(client, made, revocation, force);
+                failures += usize::from(taken.is_err());
+                note(taken.map_or_else(
+                    |error| format!("error: {what}: {error:#}"),
+                    |()| format!("Took back {what}."),
+                ));
             }
         }
+        let (fingerprint, person) = (revocation.fingerprint, revocation.person.clone());
+        let again = Revoke {
+            fingerprint,
+            person,
+            dry_run: Some(true),
+            force: Some(true),
+            ..Revoke::default()
+        };
+        made = match client.post::<Revoked>(&super::revocations::route(&revocation.cluster), &again)
+        {
+            Err(error)
+                if error
+                    .downcast_ref::<Refused>()
+                    .is_some_and(|refused| refused.0.status == 404) =>
+            {
+                break;
+            }
+            other => other?.made,
+        };
     }
     ensure!(failures == 0, "{} could not be taken back", count(failures, "thing"));
     Ok(())

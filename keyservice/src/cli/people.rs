@@ -97,6 +97,9 @@ impl Command {
                 .patch(&["people", name.as_str()], &ChangePerson { login, suspended })?;
             session.print(&person, |_: &Person| say(format!("{name} {done}")))
         };
+        let leftovers = |name: &PersonName| {
+            session.client().map(|client| super::offboarding::warn_of_leftovers(client, name))
+        };
         match self {
             Self::Invite { name, ttl } => {
                 let new =
@@ -141,11 +144,12 @@ impl Command {
                 None,
                 Some(true),
                 "is suspended. Keys that were granted one by one still work.",
-            ),
+            )
+            .and_then(|()| leftovers(&name)),
             Self::Resume { name } => change(&name, None, Some(false), "is active."),
-            Self::Remove { name } => {
-                session.remove(&["people", name.as_str()], &format!("Removed {name}."))
-            }
+            Self::Remove { name } => session
+                .remove(&["people", name.as_str()], &format!("Removed {name}."))
+                .and_then(|()| leftovers(&name)),
             Self::Key(command) => command.run(session),
         }
     }

@@ -90,6 +90,9 @@ pub fn print(receipt: &Receipt) {
         revocation.id,
         count(*nodes_total, "node")
     ));
+    if receipt.partial {
+        say("That leaves out clusters that you may not view.");
+    }
     if !pending.is_empty() {
         table(&["PENDING", "CLUSTER", "LAST SEEN", "STOPS BY"], pending.iter().map(row));
     }

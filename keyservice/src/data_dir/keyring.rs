@@ -110,7 +110,7 @@ impl Keyring {
     }
 
     /// With a statement by `root` of the next version, and a new signing key under that version.
-    pub fn with_statement(&self, root: &RootKey, next: Succession<'_>) -> Result<Self> {
+    pub fn with_statement(&self, root: &RootKey, next: Succession<'_>, least: u64) -> Result<Self> {
         let (latest, mut saved) = (self.trust.latest(), self.saved.clone());
         let next_root = next.root.unwrap_or(root);
         saved.tls_authority = next.tls_authority.unwrap_or(saved.tls_authority);
@@ -122,7 +122,7 @@ impl Keyring {
         };
         saved.chain.push(statement.sign(&root.0));
         (saved.signer, saved.signing_key) =
-            next_root.certify(statement.version, self.signer.serial + 1)?;
+            next_root.certify(statement.version, least.max(self.signer.serial + 1))?;
         saved.try_into()
     }
 }

@@ -27,6 +27,11 @@ impl Backup {
     pub fn run(self, dir: &DataDir) -> Result<Vec<String>> {
         let keyring = existing_keyring(dir)?;
         let root = RootKey::load(&keyring, &dir.root_key()).ok();
+        ensure!(
+            root.is_some() || !dir.root_key().exists(),
+            "{} is not the current root key; copy that here, or delete it if the root is kept elsewhere",
+            dir.root_key().display()
+        );
         write(&self.file, dir, &self.database.locate(dir)?, &keyring, root.as_ref())
     }
 }
@@ -40,12 +45,14 @@ pub fn write(
     root: Option<&RootKey>,
 ) -> Result<Vec<String>> {
     let name = file.display();
-    let is_own_backup = || {
-        backup_file::Reader::open(file)
-            .is_ok_and(|(header, _)| header.keyring.first_root == keyring.first_root)
-    };
+    let earlier = file
+        .is_file()
+        .then(|| backup_file::Reader::open(file).ok())
+        .flatten()
+        .map(|(header, _)| header);
+    let earlier = earlier.filter(|header| header.keyring.first_root == keyring.first_root);
     let is_in_the_way =
-        file.metadata().is_ok_and(|found| found.len() > 0 || !found.is_file()) && !is_own_backup();
+        file.metadata().is_ok_and(|found| found.len() > 0 || !found.is_file()) && earlier.is_none();
     ensure!(!is_in_the_way, "{name} exists, and is no backup of this service; name another file");
     block_on(async {
         let store = existing_store(location, keyring).await?;
@@ -55,10 +62,21 @@ pub fn write(
             keyvouch_backup: FORMAT,
             made_at: now(),
             database_version: snapshot.version().await?,
+            records: snapshot.last_audit_seq().await?,
             keyring: keyring.clone(),
             root_key: root.map(RootKey::pem).transpose()?,
             admin_token: dir.read_admin_token(),
         };
+        if let Some(earlier) = &earlier {
+            ensure!(
+                earlier.records <= header.records,
+                "{name} holds more history than the database does; name another file"
+            );
+            ensure!(
+                earlier.root_key.is_none() || root.is_some(),
+                "{name} holds a root key, which this backup would lack; name another file"
+            );
+        }
         backup_file::write(file, &header, &mut snapshot)
             .await
             .with_context(|| format!("cannot write {name}"))?;

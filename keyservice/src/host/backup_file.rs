@@ -22,6 +22,8 @@ pub struct Header {
     pub keyvouch_backup: u32,
     pub made_at: Time,
     pub database_version: u64,
+    /// The number of its last audit record.
+    pub records: i64,
     pub keyring: Keyring,
     /// In PEM, unless it is kept offline.
     pub root_key: Option<String>,

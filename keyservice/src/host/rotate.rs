@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use url::Url;
 
 use super::serve::{https_url, without_slash};
@@ -56,14 +56,15 @@ impl Rotate {
         existing_keyring(dir)?;
         let _turn = dir.lock_keys()?;
         let (keyring, location) = (existing_keyring(dir)?, dir.saved_database()?);
-        // Two rotations from the same keys would part the fleet.
-        block_on(async {
-            super::check_current(
-                &mut existing_store(&location, &keyring).await?.read().await?,
-                &keyring,
-            )
-            .await
+        let newest = block_on(async {
+            existing_store(&location, &keyring).await?.read().await?.newest_keys().await
         })?;
+        let (newest_version, newest_serial) = newest.unwrap_or_default();
+        ensure!(
+            newest_version <= keyring.rank().0,
+            "another replica has newer keys; copy its keys/ here first"
+        );
+        let serial = super::serial_by_time().max(newest_serial + 1);
         let root_path = self.root_key.clone().unwrap_or_else(|| dir.root_key());
         let root = RootKey::load(&keyring, &root_path)?;
         let new_root = matches!(self.what, What::Root(_)).then(RootKey::generate);
@@ -82,12 +83,22 @@ impl Rotate {
         };
 
         let (rotated, mut notes) = match backup {
-            None => (keyring.with_new_signer(&root, super::serial_by_time())?, Vec::new()),
+            None => (keyring.with_new_signer(&root, serial)?, Vec::new()),
             Some(BackedUp { backup: file }) => {
-                let rotated = keyring.with_statement(&root, next)?;
+                let rotated = keyring.with_statement(&root, next, serial)?;
                 let root_to_keep = new_root.as_ref().or(self.root_key.is_none().then_some(&root));
                 let notes = backup::write(file, dir, &location, &rotated, root_to_keep)
                     .context("nothing was rotated")?;
+                // Two statements of one version would part the fleet for good.
+                block_on(async {
+                    let mut db = existing_store(&location, &keyring).await?.write().await?;
+                    ensure!(
+                        db.claim_root_version(rotated.rank().0).await?,
+                        "another replica has rotated from these keys, so nothing was rotated; delete {}, and copy its keys/ here",
+                        file.display()
+                    );
+                    db.commit().await
+                })?;
                 (rotated, notes)
             }
         };
@@ -113,7 +124,7 @@ impl Rotate {
         }
         if matches!(location, Location::Postgres(_)) {
             notes.push(
-                "Copy keys/keyring.json to every other replica: until then, they sign nothing."
+                "Copy keys/keyring.json to every other replica, and a new root.key to those that hold one: until then, they sign nothing."
                     .into(),
             );
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -163,6 +163,12 @@ async fn open(dir: &DataDir, location: &Location) -> Result<(Store, Keyring)> {
     let mut db = store.write().await.with_context(|| format!("cannot open {location}"))?;
     db.migrate(None).await.with_context(|| format!("cannot open {location}"))?;
     let owner = db.owner().await?;
+    ensure!(
+        owner.is_some() || !dir.local_url().exists(),
+        "{location} is empty, though this directory has been served before; put the database back, or use \
+         `keyvouch restore`. To start an empty service with these keys, delete {}",
+        dir.local_url().display()
+    );
     if owner.is_none() && !dir.keyring().exists() {
         Keyring::create(dir)?;
     }

@@ -29,11 +29,11 @@ pub async fn observe(State(app): State<App>, mut request: Request, next: Next) -
     let (method, route) =
         route.map_or(("other", "other"), |route| (method.as_str(), route.as_str()));
     app.metrics.observe(method, route, status.as_u16(), took);
-    // Not the steady hum of nodes and probes, nor what strangers can ask without limit.
+    // Not the steady hum of nodes and probes, nor refusals, which anyone can have without limit.
     let is_routine = !route.starts_with("/v1/")
         || route.starts_with("/v1/node/")
         || matches!(route, "/v1/challenges" | "/v1/authority" | "/v1/sign-ins");
-    if !is_routine && !matches!(status.as_u16(), 401 | 429) {
+    if !is_routine && !status.is_client_error() {
         let address = address.map(tracing::field::display);
         span.in_scope(|| {
             tracing::info!(

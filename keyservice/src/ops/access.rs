@@ -92,7 +92,7 @@ impl Service {
         question: Question,
     ) -> Result<Explanation> {
         actor.require_any(crate::api::roles::Role::Viewer)?;
-        let _ = self.save_sightings().await;
+        self.sightings_saved(super::FRESH_REPORTS).await;
         let mut db = self.store.read().await?;
         let among = viewable(&mut db, actor, question.cluster.as_ref().map(Name::as_str)).await?;
         let (cluster, node) = nodes::locate(&mut db, &among, node).await?;

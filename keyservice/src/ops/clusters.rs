@@ -111,5 +111,11 @@ async fn apply(
         return Err(Error::invalid("min_rsa_bits", "must be from 1024 to 16384"));
     }
     let detail = json!({ "settings": settings, "login_retention": login_retention });
+    let (bits, now) = (settings.min_rsa_bits, write.origin.at);
+    let break_glass = write.db.break_glass_covers(&before.name).await?;
+    let any_holds = |bits| break_glass.iter().any(|cover| cover.holds(now, bits));
+    if any_holds(before.settings.min_rsa_bits) && !any_holds(bits) {
+        return Err(Kind::Conflict.because("min_rsa_bits: no break-glass key is that strong; add a stronger one first, or remove them"));
+    }
     Ok(write.commit(action, Some(&before.name), &detail).await?.remove(0).into())
 }

@@ -2,42 +2,46 @@
 
 use std::time::Duration;
 
+use keylist::Time;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::actor::Actor;
-use super::{Result, Service, ago};
+use super::{Result, Service, ago, now};
 use crate::limits;
+
+const PRUNE_EVERY: Duration = Duration::from_secs(60);
 
 impl Service {
     /// Never returns. Failures are logged where they arise, and tried again in the next round.
     pub async fn keep_house(&self) {
         let pulse = every(Duration::from_millis(200), || self.catch_up());
-        let often = every(Duration::from_millis(500), || self.save_sightings());
-        let seldom = every(Duration::from_secs(60), || self.prune());
-        tokio::join!(pulse, often, seldom);
+        let seldom = every(PRUNE_EVERY, || self.prune());
+        tokio::join!(pulse, self.keep_saving_sightings(), seldom);
     }
 
     async fn prune(&self) -> Result<()> {
         let mut db = self.store.write().await?;
         db.prune_pages(ago(limits::SUPERSEDED_PAGES)).await?;
+        // What cannot be made again goes by a time that one jump of the clock does not carry along.
+        let steady = db.advance_steady_time(now(), 2 * PRUNE_EVERY).await?;
         let mut clusters = db.all_clusters().await?;
         for cluster in &mut clusters {
-            db.prune_logins(&cluster.name, ago(cluster.login_retention)).await?;
-            db.prune_history(cluster, ago(limits::HISTORY)).await?;
+            db.prune_logins(&cluster.name, steady - cluster.login_retention).await?;
+            db.prune_history(cluster, steady - limits::HISTORY).await?;
         }
         db.commit().await?;
         for cluster in clusters {
             self.fleet.publish(cluster.clone());
-            self.drop_expired_grants(cluster.name.as_str()).await?;
+            self.drop_expired_grants(cluster.name.as_str(), steady - limits::EXPIRED_GRANTS)
+                .await?;
         }
         Ok(())
     }
 
-    async fn drop_expired_grants(&self, cluster: &str) -> Result<()> {
+    async fn drop_expired_grants(&self, cluster: &str, before: Time) -> Result<()> {
         let mut write = self.begin(&Actor::named("service", None)).await?;
         let Some(cluster) = write.db.cluster(cluster).await? else { return Ok(()) };
-        let expired =
-            write.db.expired_key_grants(&cluster.name, ago(limits::EXPIRED_GRANTS)).await?;
+        let expired = write.db.expired_key_grants(&cluster.name, before).await?;
         if expired.is_empty() {
             return Ok(());
         }

@@ -40,7 +40,9 @@ pub async fn rebuild(
             edit.set_revocation(key, Some(Revocation { order }));
         }
     }
-    let edited = read(db, &cluster.name, |pages| edit.apply(cluster.root, pages)).await?;
+    let edited = read(db, &cluster.name, |pages| edit.apply(cluster.root, pages)).await;
+    let edited = edited
+        .map_err(|error| error.kind.because(format!("in cluster {}, {error}", cluster.name)))?;
     let root = edited.root;
     db.store_pages(&cluster.name, edited, now).await?;
     Ok(root)

@@ -49,6 +49,9 @@ use crate::limits;
 use crate::store::clusters::ClusterRow;
 use crate::store::{Db, Store, Window};
 
+/// How long a reader waits for nodes' latest reports to be saved. Past that, its answer lags.
+const FRESH_REPORTS: std::time::Duration = std::time::Duration::from_secs(5);
+
 pub struct Service {
     store: Store,
     keyring: RwLock<Arc<Keyring>>,
@@ -126,5 +129,5 @@ pub fn now() -> Time {
 
 /// The time that long ago.
 pub fn ago(span: impl Into<std::time::Duration>) -> Time {
-    SystemTime::now().checked_sub(span.into()).unwrap_or(SystemTime::UNIX_EPOCH).into()
+    now() - span
 }

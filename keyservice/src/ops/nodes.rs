@@ -42,7 +42,7 @@ impl Service {
         cluster: &str,
     ) -> Result<(Db, ClusterRow)> {
         actor.require(Role::Viewer, Some(cluster))?;
-        let _ = self.save_sightings().await;
+        self.sightings_saved(super::FRESH_REPORTS).await;
         self.view(actor, cluster).await
     }
 

@@ -25,6 +25,7 @@ impl Write<'_> {
         if registered.is_empty()
             && attributed.is_empty()
             && self.db.person(person.as_str()).await?.is_none()
+            && self.db.made_by_person(person, self.origin.at).await?.is_empty()
         {
             return Err(Kind::NotFound.because(format!(
                 "person: nobody is called `{person}`, and no key is attributed to that name; see `keyvouch person list`"

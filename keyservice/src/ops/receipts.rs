@@ -13,8 +13,7 @@ impl Service {
     /// It covers the clusters that the actor may view.
     pub async fn receipt(&self, actor: &Actor, id: &str) -> Result<Receipt> {
         actor.require_any(Role::Viewer)?;
-        // A full disk must not hide the receipt; it then lags.
-        let _ = self.save_sightings().await;
+        self.sightings_saved(super::FRESH_REPORTS).await;
         let mut db = self.store.read().await?;
         let revocation = revocations::find(&mut db, id).await?;
         if let Some(cluster) = &revocation.cluster {
@@ -27,6 +26,7 @@ impl Service {
         let mut receipt = Receipt {
             revocation,
             keys,
+            partial: !clusters.iter().all(may_view),
             nodes_total: 0,
             nodes_confirmed: 0,
             pending: Vec::new(),
@@ -57,7 +57,17 @@ async fn add_cluster(db: &mut Db, receipt: &mut Receipt, cluster: Name) -> Resul
         (_, true) => Some("a certificate from a break-glass CA would outlast the list's expiry"),
         _ => None,
     };
+    let row = db.cluster(cluster.as_str()).await?;
     for node in standings {
+        // An epoch after the first is numbered by the time at which lost history was given up.
+        let may_hold_lost_head = row.as_ref().is_some_and(|row| {
+            let was_there = node.created_at.unix_ms().unsigned_abs() / 1000 <= row.epoch;
+            row.halted_at.is_some() || (was_there && node.confirmed_epoch < row.epoch)
+        });
+        let lost = may_hold_lost_head.then_some(
+            "the database has lost history, in which a longer list may have been signed",
+        );
+        let no_deadline = no_deadline.or(lost);
         receipt.nodes_total += 1;
         receipt.nodes_confirmed += u64::from(node.confirmed);
         receipt.krl_unread += u64::from(node.krl_read_by_sshd == Some(false));

@@ -176,7 +176,7 @@ pub(super) async fn by_cluster(
 /// Refuses a revocation that would lock out more than one key's holder.
 async fn check_harm(write: &mut Write<'_>, cluster: &ClusterRow, covers: &[Cover]) -> Result<()> {
     let now = write.origin.at;
-    let is_live = |cover: &&Cover| cover.expires_at.is_none_or(|at| at > now);
+    let is_live = |cover: &&Cover| cover.holds(now, cluster.settings.min_rsa_bits);
     let refuse = |key: &Cover, what| {
         let (key, name) = (key.fingerprint, &cluster.name);
         Err(Kind::Conflict.because(format!(

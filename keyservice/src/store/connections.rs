@@ -45,7 +45,7 @@ impl Abandoned {
         tokio::select! {
             biased;
             result = work => Ok(result?),
-            _ = self.0.wait_for(|abandoned| *abandoned) => Err(sqlx::Error::PoolClosed.into()),
+            Ok(_) = self.0.wait_for(|abandoned| *abandoned) => Err(sqlx::Error::PoolClosed.into()),
         }
     }
 }

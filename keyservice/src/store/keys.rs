@@ -77,13 +77,16 @@ impl Db {
         self.exists(sql!("SELECT 1 FROM key_grants WHERE cluster = ? UNION ALL SELECT 1 FROM team_grants WHERE cluster = ?", cluster, cluster)).await
     }
 
-    /// The keys attributed to a person, each with the cluster that attributed it.
+    /// The keys attributed to a person, each with the cluster that attributed it. A key whose
+    /// grant is gone stays theirs until it is attributed to another.
     pub async fn attributed_keys(
         &mut self,
         person: &PersonName,
     ) -> Result<Vec<(Fingerprint, Name)>> {
         self.all(sql!(
-            "SELECT DISTINCT fingerprint, cluster FROM key_grants WHERE person = ?",
+            "SELECT fingerprint, cluster FROM key_grants WHERE person = ?
+             UNION SELECT fingerprint, cluster FROM listed_keys WHERE attributed_to = ?",
+            person,
             person
         ))
         .await

@@ -46,6 +46,12 @@ row!(Cover {
 });
 
 impl Cover {
+    /// Whether nodes honour it now, under the cluster's smallest RSA size.
+    pub fn holds(&self, now: Time, min_rsa_bits: u32) -> bool {
+        self.expires_at.is_none_or(|at| at > now)
+            && self.public_key.rsa_bits().is_none_or(|bits| bits >= min_rsa_bits)
+    }
+
     pub fn grant(&self) -> Grant {
         let Self { id, account, options, nodes, expires_at, break_glass, .. } = self.clone();
         Grant { id, account, options, nodes, expires_at, break_glass, info: None }
@@ -114,15 +120,21 @@ impl Db {
             let break_glass = || covers.iter().filter(|cover| cover.break_glass);
             let as_authority = break_glass().any(|cover| cover.grant().is_authority());
             let person = covers.iter().find_map(|cover| cover.person.as_ref());
+            let attributed = covers
+                .iter()
+                .filter(|cover| cover.via == Via::Key)
+                .find_map(|cover| cover.person.as_ref());
             values![
                 covers[0].fingerprint,
                 covers[0].cluster,
                 person,
+                attributed,
                 break_glass().count() > 0,
                 as_authority
             ]
         };
         let keep_flags = "ON CONFLICT (fingerprint, cluster) DO UPDATE SET person = excluded.person,
+            attributed_to = COALESCE(excluded.attributed_to, listed_keys.attributed_to),
             break_glass = listed_keys.break_glass | excluded.break_glass,
             break_glass_authority = listed_keys.break_glass_authority | excluded.break_glass_authority";
         self.run_values("INSERT INTO listed_keys", keys.iter().map(row).collect(), keep_flags).await

@@ -98,15 +98,18 @@ impl Db {
             dropped
         ))
         .await?;
-        self.run(sql!(
-            "DELETE FROM logins WHERE node = ?
-             AND seq <= (SELECT seq FROM logins WHERE node = ? ORDER BY seq DESC LIMIT 1 OFFSET ?)",
-            node,
-            node,
-            limits::LOGINS_PER_NODE
-        ))
-        .await
-        .map(drop)
+        let kept: i64 = self.one(sql!("SELECT COUNT(*) FROM logins WHERE node = ?", node)).await?;
+        if kept > limits::LOGINS_PER_NODE {
+            // Open ones last: a receipt must still find them.
+            self.run(sql!(
+                "DELETE FROM logins WHERE seq IN
+                    (SELECT seq FROM logins WHERE node = ? ORDER BY ended_at IS NULL, seq LIMIT ?)",
+                node,
+                kept - limits::LOGINS_PER_NODE
+            ))
+            .await?;
+        }
+        Ok(())
     }
 
     /// An open login stays while its node is heard from: a receipt must still find it.

@@ -86,6 +86,7 @@ pub struct Sighting {
     pub lease: Time,
     pub installed: Option<Generation>,
     pub confirmed: Option<Generation>,
+    pub krl_current: bool,
     pub helper_version: Option<String>,
     pub error: Option<String>,
     pub krl_read_by_sshd: Option<bool>,
@@ -184,6 +185,7 @@ impl Db {
                 s.helper_version,
                 s.error,
                 s.krl_read_by_sshd,
+                s.krl_current,
             ]
         };
         let newer = "(s.c_epoch, s.c_counter) > (confirmed_epoch, confirmed_counter)";
@@ -192,10 +194,11 @@ impl Db {
                 lease = CASE WHEN s.until > lease THEN s.until ELSE lease END,
                 confirmed_epoch = CASE WHEN {newer} THEN s.c_epoch ELSE confirmed_epoch END,
                 confirmed_counter = CASE WHEN {newer} THEN s.c_counter ELSE confirmed_counter END,
-                helper_version = s.version, last_error = s.error, krl_read_by_sshd = s.krl
+                helper_version = s.version, last_error = s.error, krl_read_by_sshd = s.krl,
+                krl_current = s.krl_current
              FROM s WHERE nodes.id = s.node"
         );
-        let with = "WITH s (node, at, until, i_epoch, i_counter, c_epoch, c_counter, version, error, krl) AS (";
+        let with = "WITH s (node, at, until, i_epoch, i_counter, c_epoch, c_counter, version, error, krl, krl_current) AS (";
         self.run_values(with, sightings.iter().map(row).collect(), &update).await
     }
 }

@@ -22,6 +22,36 @@ impl Db {
         .map(drop)
     }
 
+    /// False if another rotation has taken that root version.
+    pub async fn claim_root_version(&mut self, version: u64) -> Result<bool> {
+        Ok(self
+            .run(sql!(
+                "UPDATE service SET claimed_version = ? WHERE claimed_version < ?",
+                version,
+                version
+            ))
+            .await?
+            == 1)
+    }
+
+    /// `now`, but no more than `step` past the latest time that this has returned.
+    pub async fn advance_steady_time(
+        &mut self,
+        now: Time,
+        step: std::time::Duration,
+    ) -> Result<Time> {
+        let before: Option<Time> = self.one(sql!("SELECT steady_time FROM service")).await?;
+        let steady = before.map_or(now, |before| now.min(before + step));
+        self.run(sql!("UPDATE service SET steady_time = ?", before.max(Some(steady))))
+            .await
+            .map(|_| steady)
+    }
+
+    /// The actors of the audit records after `seq` whose actor begins with `start`, with how many each has.
+    pub async fn actors_after(&mut self, seq: i64, start: &str) -> Result<Vec<(String, i64)>> {
+        self.all(sql!("SELECT actor, COUNT(*) FROM audit WHERE seq > ? AND SUBSTR(actor, 1, LENGTH(?)) = ? GROUP BY actor ORDER BY 1", seq, start, start)).await
+    }
+
     /// False if the node proposed one after `not_since`, or the credential is taken.
     pub async fn propose_credential(
         &mut self,

@@ -30,12 +30,23 @@ pub struct Standing {
     pub name: Name,
     pub status: NodeStatus,
     pub confirmed: bool,
+    pub confirmed_epoch: u64,
+    pub created_at: Time,
     pub last_seen: Option<Time>,
     pub lease: Time,
     pub krl_read_by_sshd: Option<bool>,
 }
 
-row!(Standing { name, status, confirmed, last_seen, lease, krl_read_by_sshd });
+row!(Standing {
+    name,
+    status,
+    confirmed,
+    confirmed_epoch,
+    created_at,
+    last_seen,
+    lease,
+    krl_read_by_sshd
+});
 
 /// The keys that a revocation bans in a cluster.
 fn banned(id: &Name, cluster: &Name) -> Sql {
@@ -150,7 +161,7 @@ impl Db {
         self.all(sql!("SELECT cluster FROM marks WHERE revocation = ? ORDER BY cluster", id)).await
     }
 
-    /// Of the cluster's active nodes, and of others that may still hold a live list.
+    /// Of the cluster's lasting nodes, and of removed or ephemeral ones that may hold a live list.
     pub async fn standings(
         &mut self,
         id: &Name,
@@ -159,9 +170,11 @@ impl Db {
     ) -> Result<Vec<Standing>> {
         self.all(sql!(
             "SELECT name, status, last_seen, lease, krl_read_by_sshd,
-                CASE WHEN (confirmed_epoch, confirmed_counter) >= (m.epoch, m.counter) THEN 1 ELSE 0 END AS confirmed
+                confirmed_epoch, created_at,
+                CASE WHEN (confirmed_epoch, confirmed_counter) >= (m.epoch, m.counter) THEN krl_current ELSE 0 END AS confirmed
              FROM marks m JOIN nodes n ON n.cluster = m.cluster
-             WHERE m.revocation = ? AND m.cluster = ? AND (status = 'active' OR lease > ?) ORDER BY seq",
+             WHERE m.revocation = ? AND m.cluster = ? AND ((status = 'active' AND ephemeral = 0) OR lease > ?)
+             ORDER BY seq",
             id, cluster, now
         ))
         .await

@@ -5,6 +5,7 @@ mod faults;
 mod installing;
 mod moving;
 mod operations;
+mod recovery;
 mod revocation;
 mod ssh;
 mod teams;

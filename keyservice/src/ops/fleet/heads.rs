@@ -7,11 +7,15 @@ use keylist::protocol::{ChainReply, SyncReply, SyncRequest};
 
 use super::history::check_not_halted;
 use super::{Member, lock};
+use crate::limits;
 use crate::ops::{Kind, Result, Service, now};
 
 /// A lease runs ahead of the heads that it covers by a hundredth of `max_offline`, up to this, so
 /// that most syncs write nothing.
 const LEASE_SLACK: Duration = Duration::from_secs(300);
+/// With this much of its lease left, a node waits only briefly for a longer one.
+const LEASE_LEFT: Duration = Duration::from_secs(60);
+const BRIEF_WAIT: Duration = Duration::from_millis(700);
 
 impl Service {
     pub async fn sync(&self, member: &Member, request: SyncRequest) -> Result<SyncReply> {
@@ -35,10 +39,21 @@ impl Service {
             if issued_at + max_offline <= lease {
                 break issued_at + max_offline;
             }
-            lease = issued_at + max_offline + LEASE_SLACK.min(max_offline / 100);
-            sighting.lease = lease;
+            sighting.lease = issued_at + max_offline + LEASE_SLACK.min(max_offline / 100);
             self.fleet.sightings.add(&known.row.id, sighting.clone());
-            self.save_sightings().await?;
+            // A full disk or a long write must not hold a revocation back. The head then ends with
+            // the old lease, which is no sooner than the node's present head does.
+            let has_lease_left = lease > issued_at + LEASE_LEFT;
+            let is_saved =
+                self.sightings_saved(if has_lease_left { BRIEF_WAIT } else { limits::WAIT }).await;
+            match (is_saved, has_lease_left) {
+                (true, _) => lease = sighting.lease,
+                (false, true) => break lease,
+                (false, false) => {
+                    return Err(Kind::Unavailable
+                        .because("the database cannot be written; see the service's log"));
+                }
+            }
             *lock(&known.lease) = lease;
             self.check_may_sign().await?;
             (known, cluster) = self.read_node(member.credential).await?;

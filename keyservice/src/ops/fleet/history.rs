@@ -41,9 +41,18 @@ impl Service {
             && cluster.halted_epoch < Some(claimed.generation.epoch)
             && !self.is_in_history(cluster, claimed).await?
             && let Ok(head) = last.verify(&keyring.trust, node.id.as_str())
-            // A superseded signing key may have been stolen.
-            && (head.rank().root_version, head.rank().serial) >= keyring.rank()
+            && let rank = (head.rank().root_version, head.rank().serial)
+            // A rotation must not hide a rollback, but a superseded key may have been stolen. Serials
+            // and epochs both count seconds, so its word holds only until the next resumption.
+            && (rank >= keyring.rank() || claimed.generation.epoch < keyring.signer.serial)
         {
+            if rank > keyring.rank() {
+                // The keys went back too, and nodes would refuse them.
+                let mut db = self.store.write().await?;
+                let newest = db.newest_keys().await?.max(Some(rank));
+                db.set_newest_keys(newest.unwrap_or(rank)).await?;
+                db.commit().await?;
+            }
             let witness = Actor::named(format!("node:{}/{}", node.name, node.id), None);
             if let Some(now) = self.halt(witness, &cluster.name, claimed).await? {
                 self.fleet.publish(now.clone());

@@ -109,7 +109,7 @@ impl Service {
             self.catch_up().await?;
         }
         if self.has_superseded_keys() {
-            return Err(Kind::Unavailable.because("this replica's keys were rotated elsewhere; copy keys/keyring.json from that replica"));
+            return Err(Kind::Unavailable.because("newer keys than this replica's have signed; copy keys/ from the replica that has them, or if they are lost run `keyvouch rotate signing-key`"));
         }
         Ok(())
     }

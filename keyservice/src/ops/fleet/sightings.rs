@@ -2,9 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use keylist::protocol::Report;
 use keylist::{Name, Time};
+
+use tokio::sync::{Notify, oneshot};
 
 use super::{Member, clipped, lock};
 use crate::ops::{Result, Service, now};
@@ -16,6 +19,9 @@ pub(super) struct Unsaved {
     by_node: Mutex<HashMap<Name, Sighting>>,
     /// Held while saving, so that whoever gets it next knows that all earlier ones are durable.
     saving: tokio::sync::Mutex<()>,
+    /// Who waits for the next save, which is then due at once.
+    waiting: Mutex<Vec<oneshot::Sender<()>>>,
+    is_due: Notify,
 }
 
 impl Unsaved {
@@ -60,10 +66,33 @@ impl Service {
             lease: Time::from_unix_ms(0),
             installed,
             confirmed: installed.filter(|_| report.krl_current),
+            krl_current: installed.is_some() && report.krl_current,
             helper_version: report.helper_version.as_deref().map(clipped),
             error: report.error.as_deref().map(clipped),
             krl_read_by_sshd: report.krl_read_by_sshd,
         })
+    }
+
+    /// Never returns. It saves twice a second, and at once for whoever waits.
+    pub(in crate::ops) async fn keep_saving_sightings(&self) {
+        let unsaved = &self.fleet.sightings;
+        loop {
+            let _ =
+                tokio::time::timeout(Duration::from_millis(500), unsaved.is_due.notified()).await;
+            let waiting = std::mem::take(&mut *lock(&unsaved.waiting));
+            if self.save_sightings().await.is_ok() {
+                waiting.into_iter().for_each(|waiter| _ = waiter.send(()));
+            }
+        }
+    }
+
+    /// Whether every sighting added so far became durable within `patience`. Giving up abandons
+    /// no transaction.
+    pub(in crate::ops) async fn sightings_saved(&self, patience: Duration) -> bool {
+        let (waiter, saved) = oneshot::channel();
+        lock(&self.fleet.sightings.waiting).push(waiter);
+        self.fleet.sightings.is_due.notify_one();
+        matches!(tokio::time::timeout(patience, saved).await, Ok(Ok(())))
     }
 
     /// Returns once every sighting added so far is durable.

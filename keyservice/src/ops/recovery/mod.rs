@@ -6,6 +6,7 @@ mod replay;
 use keylist::{Digest, Time};
 use serde_json::json;
 
+use self::replay::Trail;
 use super::actor::Actor;
 use super::setup::HOST;
 use super::write::Write;
@@ -50,7 +51,7 @@ impl Service {
         for cluster in write.db.all_clusters().await? {
             write.begin_epoch(&cluster);
         }
-        let mut notes = self.make_good(&mut write, lost.as_deref()).await?;
+        let mut notes = self.make_good(&mut write, lost.as_deref(), Trail::Reinstated).await?;
 
         let is_valid = async |write: &mut Write<'_>, token: &str| {
             write.db.find_token(Digest::of(token), write.origin.at).await
@@ -81,7 +82,8 @@ impl Service {
         request: Resume,
     ) -> Result<Resumed> {
         let (mut write, cluster) = self.begin_in(actor, Role::Admin, name).await?;
-        if cluster.halted_at.is_none() {
+        // A rollback of tokens or roles alone moves no list, so no node can prove it; an export can.
+        if cluster.halted_at.is_none() && request.replay.is_none() {
             return Err(
                 Kind::Conflict.because("the cluster is not halted; there is nothing to resume")
             );
@@ -103,7 +105,22 @@ impl Service {
             ));
         }
         write.begin_epoch(&cluster);
-        let notes = self.make_good(&mut write, lost.as_deref()).await?;
+        let fork = lost.iter().flatten().next().map(|first| first.seq - 1);
+        let acted = write.db.actors_after(fork.unwrap_or(i64::MAX), "").await?;
+        let replayed = write.db.actors_after(0, replay::ACTOR).await?;
+        let is_new = |entry: &Entry| !replayed.iter().any(|(actor, _)| actor.contains(&entry.hash));
+        let lost = lost.map(|lost| Vec::from_iter(lost.into_iter().filter(is_new)));
+        let mut notes = self.make_good(&mut write, lost.as_deref(), Trail::Forked).await?;
+        let acted = acted
+            .iter()
+            .filter(|(actor, _)| actor.starts_with("token:") || actor.starts_with("person:"));
+        let acted: Vec<_> = acted.map(|(actor, count)| format!("{actor} ({count})")).collect();
+        if let Some(fork) = fork.filter(|_| !acted.is_empty()) {
+            notes.push(format!(
+                "warning: the rollback revived old credentials, and these have acted since: {}. Check `keyvouch audit list --after {fork}`.",
+                acted.join(", ")
+            ));
+        }
         let clusters = write
             .commit(
                 "cluster.resume",
@@ -120,12 +137,13 @@ impl Service {
         &self,
         write: &mut Write<'_>,
         lost: Option<&[Entry]>,
+        trail: Trail,
     ) -> Result<Vec<String>> {
         write.db.end_sign_ins_and_invitations().await?;
         // Heads were signed that the database knows nothing of.
         write.extend_leases().await?;
         let mut notes = match lost {
-            Some(lost) => replay::apply(write, lost, self.keyring().rank().0).await?,
+            Some(lost) => replay::apply(write, lost, trail).await?,
             None => vec![
                 "warning: later changes are lost. Make later revocations again now, and enrol later nodes again with --force.".into(),
             ],

@@ -1,5 +1,5 @@
 //! Applying lost audit records again: enrolments, and whatever took access away. What gave access
-//! is only counted, since a mistake in that direction lets someone in. Applying twice is harmless.
+//! is only counted, since a mistake in that direction lets someone in.
 
 use std::collections::BTreeMap;
 
@@ -15,32 +15,53 @@ use crate::store::audit::Entry;
 use crate::store::clusters::ClusterRow;
 use crate::store::nodes::NewNode;
 
+/// How the actor of a record that was applied again begins. The lost record's hash follows.
+pub(super) const ACTOR: &str = "replayed:";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Trail {
+    /// The lost records are back in it.
+    Reinstated,
+    /// It has gone on without them, so each is recorded anew for a later replay to find.
+    Forked,
+}
+
 /// Returns what the operator should know.
 pub(super) async fn apply(
     write: &mut Write<'_>,
     lost: &[Entry],
-    root_version: u64,
+    trail: Trail,
 ) -> Result<Vec<String>> {
     let (mut applied, mut left) = (0, BTreeMap::<&str, usize>::new());
+    let mut notes = Vec::new();
     for entry in lost {
         let record =
             Record { entry, detail: serde_json::from_str(&entry.detail).unwrap_or_default() };
-        if entry.action == "keys.rotate" && record.get::<u64>("root_version")? > root_version {
-            let cause = format!(
-                "the root, TLS authority or URLs changed at {}; restore the backup made then, or a later one",
-                entry.at
-            );
-            return Err(Error::invalid("replay", cause));
+        if entry.action == "keys.rotate" {
+            notes.extend(note_rotation(write, &record).await?);
         }
         let done = match &entry.cluster {
             Some(name) => match write.db.cluster(name).await? {
                 Some(cluster) => {
                     in_cluster(write, &cluster, &record).await? || anywhere(write, &record).await?
                 }
+                None if entry.action == "cluster.create" => {
+                    notes.push(make_halted(write, name, &record).await?);
+                    true
+                }
                 None => false,
             },
             None => anywhere(write, &record).await?,
         };
+        if trail == Trail::Forked
+            && (done || entry.action.starts_with("group.") || entry.action.starts_with("person."))
+        {
+            let actor = format!("{ACTOR}{}/{}", entry.hash, entry.actor);
+            write
+                .db
+                .append_audit(&mut Entry { at: write.origin.at, actor, ..entry.clone() })
+                .await?;
+        }
         if done {
             applied += 1;
         } else if !matches!(
@@ -52,14 +73,17 @@ pub(super) async fn apply(
     }
     write.forgo_admin();
 
-    let mut notes = vec![match lost.last() {
-        Some(last) => format!(
-            "Applied {applied} of {} later records again. Whatever happened after {} is lost.",
-            lost.len(),
-            last.at
-        ),
-        None => "The export holds no later record.".into(),
-    }];
+    notes.insert(
+        0,
+        match lost.last() {
+            Some(last) => format!(
+                "Applied {applied} of {} later records again. Whatever happened after {} is lost.",
+                lost.len(),
+                last.at
+            ),
+            None => "The export holds no later record.".into(),
+        },
+    );
     if !left.is_empty() {
         let counts: Vec<_> =
             left.iter().map(|(action, count)| format!("{count} {action}")).collect();
@@ -184,6 +208,40 @@ async fn anywhere(write: &mut Write<'_>, record: &Record<'_>) -> Result<bool> {
     Ok(true)
 }
 
+/// Nodes of a cluster that the database has lost keep their lists until its grants are back: an
+/// empty list would lock everybody out.
+async fn make_halted(write: &mut Write<'_>, name: &str, record: &Record<'_>) -> Result<String> {
+    let name = name.parse().map_err(|error| Error::invalid("replay", error))?;
+    let cluster =
+        write.db.insert_cluster(&name, record.get("login_retention")?, record.entry.at).await?;
+    let (banned, now) = (write.db.keys_banned_everywhere().await?, write.origin.at);
+    let made = write.touch(&cluster);
+    made.keys.extend(banned);
+    (made.cluster.settings, made.cluster.halted_at) = (record.get("settings")?, Some(now));
+    Ok(format!(
+        "warning: cluster {name} is back without its grants, and halted. Add them, then run `keyvouch cluster resume {name} --accept-loss`."
+    ))
+}
+
+/// Nodes refuse keys older than they have seen, so the service must not go on with them.
+async fn note_rotation(write: &mut Write<'_>, record: &Record<'_>) -> Result<Option<String>> {
+    let (rotated, newest) = (
+        (record.get("root_version")?, record.get("serial")?),
+        write.db.newest_keys().await?.unwrap_or_default(),
+    );
+    if rotated.0 > newest.0 {
+        let at = record.entry.at;
+        return Err(Error::invalid(
+            "replay",
+            format!(
+                "the root, TLS authority or URLs changed at {at}; restore the backup made then, or a later one"
+            ),
+        ));
+    }
+    write.db.set_newest_keys(rotated.max(newest)).await?;
+    Ok((rotated > newest).then(|| "warning: a newer signing key was lost, so nothing is signed until you run `keyvouch rotate signing-key`.".into()))
+}
+
 async fn enrol(write: &mut Write<'_>, cluster: &ClusterRow, record: &Record<'_>) -> Result<bool> {
     let node: NewNode = record.get("node")?;
     if write.db.node(&cluster.name, node.id.as_str()).await?.is_some() {
@@ -202,7 +260,7 @@ async fn enrol(write: &mut Write<'_>, cluster: &ClusterRow, record: &Record<'_>)
     }
     write.db.insert_node(&cluster.name, &node, record.entry.at).await?;
     if let Some(token) =
-        record.entry.actor.strip_prefix("join-token:").and_then(|id| id.parse().ok())
+        record.entry.actor.rsplit_once("join-token:").and_then(|(_, id)| id.parse().ok())
     {
         write.db.use_join_token(&token).await?;
     }

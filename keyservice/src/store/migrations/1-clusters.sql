@@ -85,10 +85,13 @@ CREATE TABLE listed_keys (
     fingerprint TEXT NOT NULL,
     cluster TEXT NOT NULL REFERENCES clusters ON DELETE CASCADE,
     person TEXT,
+    -- As its own grants last said, also once they are gone.
+    attributed_to TEXT,
     break_glass BIGINT NOT NULL,
     break_glass_authority BIGINT NOT NULL,
     PRIMARY KEY (fingerprint, cluster)
 );
+CREATE INDEX listed_keys_by_person ON listed_keys (attributed_to) WHERE attributed_to IS NOT NULL;
 CREATE INDEX listed_authorities ON listed_keys (cluster) WHERE break_glass_authority = 1;
 
 CREATE TABLE revocations (
@@ -162,6 +165,8 @@ CREATE TABLE nodes (
     -- The newest generation whose list and KRL it has reported durable.
     confirmed_epoch BIGINT NOT NULL DEFAULT 0,
     confirmed_counter BIGINT NOT NULL DEFAULT 0,
+    -- Whether its latest report said so too: a node can lose its KRL.
+    krl_current BIGINT NOT NULL DEFAULT 0,
     helper_version TEXT,
     last_error TEXT,
     krl_read_by_sshd BIGINT,

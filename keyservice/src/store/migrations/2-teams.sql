@@ -24,7 +24,7 @@ CREATE INDEX person_keys_by_person ON person_keys (person);
 -- `person` is cleared once an admin has said that the key is not theirs.
 CREATE TABLE registrations (
     fingerprint TEXT NOT NULL,
-    person TEXT REFERENCES people ON DELETE SET NULL,
+    person TEXT,
     by_key TEXT
 );
 CREATE INDEX registrations_by_person ON registrations (person);

@@ -120,7 +120,7 @@ fn a_database_is_never_served_with_other_keys_or_new_ones() {
     service.stop();
     let keyring = |service: &Service| service.data_dir().join("keys/keyring.json");
     fs::remove_file(keyring(&service)).unwrap();
-    serve(&service.data_dir(), &[]).fails_with("put it back from a copy");
+    serve(&service.data_dir(), &[]).fails_with("put it back from a replica or a backup");
     fs::copy(keyring(&other), keyring(&service)).unwrap();
     serve(&service.data_dir(), &[]).fails_with("belongs to other keys");
 }

@@ -5,6 +5,7 @@ mod connections;
 mod krl;
 mod logins;
 mod pam;
+mod reach;
 mod receipts;
 mod relay;
 

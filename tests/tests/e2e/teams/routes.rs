@@ -64,7 +64,7 @@ GET /v1/access viewer:prod ?cluster=prod
 GET /v1/explain/{node} viewer:prod ?cluster=prod&account=a&fingerprint=$FINGERPRINT
 GET /v1/audit viewer:prod ?cluster=prod
 GET /v1/audit/verify viewer:all
-POST /v1/audit/archive admin
+POST /v1/audit/archive admin {"seq":0,"hash":"$DIGEST"}
 GET /v1/people viewer:any
 POST /v1/people admin {"name":"bob"}
 GET /v1/people/{person} viewer:any
