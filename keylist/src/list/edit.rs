@@ -122,8 +122,8 @@ impl Editor<'_> {
 
     /// The branch over `below`, or one leaf in its place if it has shrunk enough.
     fn merge(&mut self, at: u8, depth: usize, below: Vec<Child>) -> Result<Option<Child>, Fault> {
-        let entries = below.iter().map(|child| child.entries).sum();
-        let bytes = below.iter().map(|child| child.bytes).sum();
+        let entries = below.iter().map(|child| child.entries).fold(0, u32::saturating_add);
+        let bytes = below.iter().map(|child| child.bytes).fold(0, u64::saturating_add);
         if !is_leaf(entries, bytes) {
             let digest = self.write(&Page::Branch(below));
             return Ok(Some(Child { slot: at, entries, bytes, digest }));

@@ -52,7 +52,15 @@ impl Page {
                 }),
             }
         }
-        Some(page)
+        page.is_in_order().then_some(page)
+    }
+
+    /// Strictly, since a lookup and an edit could each take another of two equal slots or keys.
+    fn is_in_order(&self) -> bool {
+        match self {
+            Self::Leaf(entries) => entries.is_sorted_by(|a, b| a.0 < b.0),
+            Self::Branch(children) => children.is_sorted_by(|a, b| a.slot < b.slot),
+        }
     }
 
     pub fn encode(&self) -> Vec<u8> {

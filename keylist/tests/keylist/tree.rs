@@ -331,10 +331,14 @@ fn the_largest_record_fits_a_page_and_a_larger_one_is_refused() {
     assert_eq!(edit.apply(tree.root, &mut tree.pages).unwrap_err(), Fault::TooLarge(filed(1)));
 }
 
+/// A branch's word on the page in one slot.
+fn child(slot: u8, entries: u32, bytes: u64, page: &[u8]) -> Vec<u8> {
+    [&[slot][..], &entries.to_be_bytes(), &bytes.to_be_bytes(), &Digest::of(page).0].concat()
+}
+
 /// A list of one page under one slot of the top page.
 fn with_section(slot: u8, page: &[u8]) -> Tree {
-    let totals = [&1_u32.to_be_bytes()[..], &(page.len() as u64 - 1).to_be_bytes()].concat();
-    let top = [&[1, slot], &totals[..], &Digest::of(page).0].concat();
+    let top = [vec![1], child(slot, 1, page.len() as u64 - 1, page)].concat();
     let root = Digest::of(&top);
     Tree { root, pages: [(root, top), (Digest::of(page), page.into())].into() }
 }
@@ -367,4 +371,29 @@ fn a_page_that_cannot_be_read_is_a_fault() {
         assert_eq!(with_section(1, page).list().is_revoked(&filed(1)), Err(Fault::Malformed));
     }
     assert_eq!(with_section(0, &whole).list().record(&filed(0)).unwrap_err(), Fault::Malformed);
+}
+
+#[test]
+fn a_page_out_of_order_or_with_a_slot_or_key_twice_is_a_fault() {
+    let mut edit = Edit::default();
+    edit.set_revocation(filed(0), Some(Revocation::default()));
+    for [a, b] in [[0, 0], [1, 0]] {
+        let branch = [vec![1], child(a, 1, 38, &[0]), child(b, 1, 38, &[0])].concat();
+        let [a, b] = [a, b].map(|n| leaf(filed(n.into()), "{}"));
+        for page in [branch, [&a, &b[1..]].concat()] {
+            let mut tree = with_section(1, &page);
+            assert_eq!(tree.list().is_revoked(&filed(0)), Err(Fault::Malformed));
+            assert_eq!(edit.apply(tree.root, &mut tree.pages).unwrap_err(), Fault::Malformed);
+        }
+    }
+}
+
+#[test]
+fn an_edit_beside_the_largest_totals_does_not_overflow() {
+    let mut tree = with_section(1, &[vec![1], child(15, u32::MAX, u64::MAX, &[0])].concat());
+    let mut edit = Edit::default();
+    edit.set_revocation(filed(0), Some(Revocation::default()));
+    tree.apply(&edit);
+    assert_eq!(tree.list().is_revoked(&filed(0)), Ok(true));
+    assert_eq!(tree.list().counts().revocations, u32::MAX);
 }
