@@ -32,9 +32,17 @@ pub fn grants(cache: &mut Cache) -> Result<Vec<(PublicKey, Grant)>> {
     })?)
 }
 
+/// Options by which sshd may pass over a line, and go on to the key's next one.
+const CONDITIONS: [&str; 2] = ["from", "principals"];
+
+fn has_any(options: &Option<Options>, names: &[&str]) -> bool {
+    options.as_ref().is_some_and(|options| names.iter().any(|name| options.has(name)))
+}
+
 /// Whether there is a break-glass key for an account that sshd lets in to a shell.
 pub fn has_break_glass(grants: &[(PublicKey, Grant)], survey: &Survey) -> bool {
-    grants.iter().filter(|(_, grant)| grant.break_glass).any(|(_, grant)| {
+    let is_usable = |grant: &Grant| grant.break_glass && !has_any(&grant.options, &["command"]);
+    grants.iter().filter(|(_, grant)| is_usable(grant)).any(|(_, grant)| {
         let mut cases = survey.cases().filter(|(user, _)| user.name == grant.account.as_str());
         cases.any(|(user, settings)| settings.gives_shell_to(user))
     })
@@ -85,7 +93,7 @@ impl<'a> Working<'a> {
 
     fn subject(&self) -> Subject {
         let mut subject = Subject::from(&self.line.offer);
-        if self.options.as_ref().is_some_and(|options| options.has("cert-authority")) {
+        if has_any(&self.options, &["cert-authority"]) {
             subject.form = Form::Certificate { authority: subject.key, rsa_bits: None };
         }
         subject
@@ -103,13 +111,14 @@ fn describe(found: &Found) -> String {
 fn loss(found: &Found, cache: Option<&mut Cache>) -> Result<Option<String>> {
     let Some(working) = Working::of(found)? else { return Ok(None) };
     let (account, cache) = (found.stray.account.parse()?, cache.context("the node has no list")?);
-    let is_as_open = |grant: &Grant| {
-        let limits =
-            |options: &Options| ["from", "command", "principals"].iter().any(|o| options.has(o));
-        grant.options == working.options || !grant.options.as_ref().is_some_and(limits)
+    // sshd takes the first line that passes, so an older forced command hides a later shell.
+    let is_as_open = |grants: &[Grant]| {
+        let is_same = |grant: &&Grant| grant.options == working.options;
+        let first = grants.iter().find(|g| is_same(g) || !has_any(&g.options, &CONDITIONS));
+        first.is_some_and(|grant| is_same(&grant) || !has_any(&grant.options, &["command"]))
     };
     Ok(match cache.ask(|list, at| decide(list, at, &account, &working.subject()))? {
-        Decision::Admit { grants, .. } if grants.iter().any(is_as_open) => None,
+        Decision::Admit { grants, .. } if is_as_open(&grants) => None,
         Decision::Admit { .. } => Some("its grant has other limits than its line".into()),
         Decision::Refuse(Refusal::Revoked) => None,
         Decision::Refuse(refusal) => Some(refusal.to_string()),
@@ -129,8 +138,20 @@ pub fn losses(
     let identity = |found: &'_ Found| (found.stray.account.clone(), found.stray.line.clone());
     let staying = staying.into_iter().filter(|found| found.standing == Standing::Live);
     let staying: HashSet<_> = staying.map(identity).collect();
+    // A line behind one that always passes is never reached, and so loses nothing.
+    let mut settled = HashSet::new();
+    let is_reached = |found: &&Found| {
+        let Ok(Some(working)) = Working::of(found) else { return true };
+        let is_authority = has_any(&working.options, &["cert-authority"]);
+        let key = (found.stray.account.clone(), working.subject().key, is_authority);
+        let always_passes =
+            found.standing == Standing::Live && !has_any(&working.options, &CONDITIONS);
+        if always_passes { settled.insert(key) } else { !settled.contains(&key) }
+    };
     let mut losses = Vec::new();
-    for found in going.into_iter().filter(|found| !staying.contains(&identity(found))) {
+    for found in
+        going.into_iter().filter(is_reached).filter(|found| !staying.contains(&identity(found)))
+    {
         let reason =
             loss(found, cache.as_deref_mut()).unwrap_or_else(|error| Some(format!("{error:#}")));
         losses.extend(reason.map(|reason| format!("{}: {reason}", describe(found))));
@@ -162,7 +183,7 @@ pub fn remaining(findings: &Findings, survey: &Survey, site: Option<&Site>) -> R
         if list.is_some_and(|mut list| list.is_revoked(&key).unwrap_or(false)) {
             remaining.revived.push(describe(found));
         } else if found.standing == Standing::Live
-            && !working.options.is_some_and(|options| options.has("command"))
+            && !has_any(&working.options, &["command"])
             && with_shell()
                 .any(|(user, s)| user.name == found.stray.account && s.gives_shell_to(user))
         {

@@ -43,6 +43,11 @@ pub fn nobody_is_locked_out(
     let mut cache = site.cache();
     let losses = access::losses(&Findings::of(sshd, now), closing, cache.as_mut().ok());
     list("These would lose access:", &losses);
+    if let Some(service) = directory_service() {
+        say(format!(
+            "Not checked: accounts from {service} that it does not list and that have no folder in /home."
+        ));
+    }
     let mut objections = Vec::new();
     if losses.is_empty() {
         say("Nobody would lose access.");
@@ -61,6 +66,13 @@ pub fn nobody_is_locked_out(
     ensure!(force || objections.is_empty(), "{}; or add --force", objections.join("; and "));
     objections.iter().for_each(|objection| say(format!("Going on, as forced: {objection}")));
     Ok(())
+}
+
+/// A source of accounts that may know more of them than it lists.
+fn directory_service() -> Option<&'static str> {
+    let text = std::fs::read_to_string("/etc/nsswitch.conf").ok()?;
+    let sources = text.lines().find_map(|line| line.strip_prefix("passwd:")?.split('#').next())?;
+    ["sss", "ldap", "winbind", "oslogin", "kanidm"].into_iter().find(|name| sources.contains(name))
 }
 
 /// Whether keyvouch's lines win for every account, and the list that sshd is to read is there.

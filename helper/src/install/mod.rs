@@ -308,9 +308,7 @@ impl<'a> Installer<'a> {
             Ok(()) => "The install was rolled back".to_owned(),
             Err(error) => format!("Rolling back failed too, and is being retried: {error:#}"),
         };
-        let has_ended =
-            !self.sshd.listeners.is_empty() && Sshd::listeners_of(&self.sshd.config).is_empty();
-        if has_ended && !services::revive_sshd(&self.root) {
+        if !self.sshd.listeners.is_empty() && !services::revive_sshd(&self.sshd.config) {
             return anyhow!(
                 "{error:#}. {undone}. SSHD IS NOT RUNNING: stay logged in, and start it"
             );

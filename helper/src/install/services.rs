@@ -1,12 +1,15 @@
 //! Telling the running sshd and systemd about changed files.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
 use super::edit::Root;
 use crate::sshd::Sshd;
 use crate::{log, program};
+
+const START_PATIENCE: Duration = Duration::from_secs(10);
 
 pub fn has_systemd(root: &Root) -> bool {
     match root.is_live() {
@@ -34,11 +37,27 @@ pub fn reload_sshd(config: &Path) -> Result<()> {
     }
     let sshd = Sshd::find(config)?;
     sshd.test().context("sshd was not reloaded")?;
-    sshd.listeners.iter().try_for_each(|listener| listener.reload())
+    sshd.listeners.iter().try_for_each(|listener| match listener.reload() {
+        // Some that systemd gave their socket cannot bind it again, and one that is a daemon may
+        // fork anew. A new process reads the configuration just as well.
+        Err(_) if !listener.is_running() && revive_sshd(config) => Ok(()),
+        reloaded => reloaded,
+    })
 }
 
-/// For when a reload has ended sshd. Whether it runs again.
-pub fn revive_sshd(root: &Root) -> bool {
+/// Starts sshd if a reload has ended it, and says whether it runs.
+pub fn revive_sshd(config: &Path) -> bool {
+    let runs = || !Sshd::listeners_of(config).is_empty();
     let restart = |unit: &str| systemctl("restart", &[unit.into()]).is_ok();
-    has_systemd(root) && ["sshd.service", "ssh.service"].into_iter().any(restart)
+    if !runs()
+        && has_systemd(&Root("/".into()))
+        && ["sshd.service", "ssh.service"].into_iter().any(restart)
+    {
+        // Not every unit waits for its program to start.
+        let deadline = Instant::now() + START_PATIENCE;
+        while !runs() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+    runs()
 }

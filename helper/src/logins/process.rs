@@ -1,14 +1,13 @@
 //! Naming a process so that a later one with the same id is never taken for it.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 
-use rustix::fs::{Mode, OFlags, openat};
 use rustix::process::{Signal, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Stamp;
+use crate::sshd::process::Running;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Process {
@@ -21,12 +20,12 @@ pub struct Process {
 impl Process {
     pub fn parent() -> io::Result<Self> {
         let id = std::os::unix::process::parent_id();
-        Ok(Self { id, started: open(id)?.1, seen: Stamp::now() })
+        Ok(Self { id, started: Running::open(id)?.started, seen: Stamp::now() })
     }
 
     /// A handle that stays with this very process; `None` once it has exited.
     fn handle(&self) -> Option<OwnedFd> {
-        let (handle, started) = open(self.id).ok()?;
+        let Running { handle, started, .. } = Running::open(self.id).ok()?;
         (started == self.started && self.seen.same_boot(&Stamp::now())).then_some(handle)
     }
 
@@ -40,18 +39,6 @@ impl Process {
     }
 }
 
-/// A live process's directory in /proc, and its start time as read through that directory.
-fn open(id: u32) -> io::Result<(OwnedFd, u64)> {
-    let directory = OwnedFd::from(File::open(format!("/proc/{id}"))?);
-    let stat = openat(&directory, "stat", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-    let stat = io::read_to_string(File::from(stat))?;
-    // The process's name may hold anything, so count from its end: the state, then 19 more.
-    let mut fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
-    let is_running = !matches!(fields.next(), Some("Z" | "X"));
-    let started = fields.nth(18).and_then(|ticks| ticks.parse().ok()).filter(|_| is_running);
-    Ok((directory, started.ok_or(io::ErrorKind::NotFound)?))
-}
-
 #[cfg(test)]
 mod tests {
     use std::os::unix::process::ExitStatusExt;
@@ -61,8 +48,11 @@ mod tests {
     #[test]
     fn a_process_that_took_over_the_id_is_not_signalled() {
         let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
-        let real =
-            Process { id: child.id(), started: open(child.id()).unwrap().1, seen: Stamp::now() };
+        let real = Process {
+            id: child.id(),
+            started: Running::open(child.id()).unwrap().started,
+            seen: Stamp::now(),
+        };
         let earlier = Process { started: real.started - 1, ..real.clone() };
         assert!(real.is_alive() && !earlier.is_alive());
         earlier.terminate().unwrap();

@@ -1,17 +1,19 @@
 //! Reading an account's key files. Its owner controls them, so this runs in a process of its own
 //! that has only the owner's rights, and that can be abandoned on a dead mount.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{User, geteuid};
+use nix::unistd::{Group, User, geteuid};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::{Findings, Origin, Standing};
+use crate::accounts;
 use crate::sshd::paths;
 
 /// For all of one account's files together.
@@ -34,6 +36,7 @@ pub struct Request {
 
 pub fn read(user: &User, request: &Request) -> Findings {
     let (mut findings, mut seen, mut room) = (Findings::default(), HashSet::new(), MOST_BYTES);
+    let everyone = LazyCell::new(accounts::all);
     let named = request.paths.iter().map(|path| (path.as_str(), request.wildcards, true));
     for (path, is_pattern, is_read) in named.chain(USUAL.map(|(path, wild)| (path, wild, false))) {
         let path = user.dir.join(path);
@@ -53,21 +56,28 @@ pub fn read(user: &User, request: &Request) -> Findings {
             if let Err(error) = read_file(&file, &mut room, &mut bytes) {
                 note(&mut findings, user, &file, &error, is_read);
             }
-            let passes = |forbidden| {
+            let passes = |is_trusted: &dyn Fn(u32) -> bool| {
                 !request.strict_modes
-                    || paths::check_ownership(&file, Some(user), forbidden).is_ok()
+                    || paths::check_ownership(&file, Some(user), is_trusted).is_ok()
             };
-            let standing = match is_read && !bytes.is_empty() && passes(0o002) {
-                true if passes(0o022) => Standing::Live,
+            let standing = match is_read && !bytes.is_empty() {
+                true if passes(&|_| false) => Standing::Live,
                 // Debian's sshd takes a file that the user's own group can write; others do not.
-                true => Standing::Doubtful,
-                false => Standing::Inert,
+                true if passes(&|group| is_alone_in(group, user, &everyone)) => Standing::Doubtful,
+                _ => Standing::Inert,
             };
             let source = |line| format!("{}:{line}", file.display());
             findings.add(user, &String::from_utf8_lossy(&bytes), Origin::File, standing, source);
         }
     }
     findings
+}
+
+/// Anyone else in the group could have put their key in the file, and no sshd would take it.
+fn is_alone_in(group: u32, user: &User, everyone: &[User]) -> bool {
+    let listed = Group::from_gid(group.into()).ok().flatten().map(|group| group.mem);
+    listed.is_some_and(|names| names.iter().all(|name| *name == user.name || name == "root"))
+        && everyone.iter().all(|other| other.gid.as_raw() != group || other.uid == user.uid)
 }
 
 /// Like sshd, it takes regular files only. After an error, `bytes` has the whole lines before it.

@@ -90,7 +90,8 @@ impl Findings {
         source: impl Fn(usize) -> String,
     ) {
         let (live, mut overlong) = (standing != Standing::Inert, None);
-        for (index, line) in text.lines().map(str::trim).enumerate() {
+        for (index, line) in text.lines().enumerate() {
+            let line = with_plain_base64(line.trim());
             let has_key = line.split([' ', '\t']).skip(1).any(|word| word.starts_with("AAAA"));
             if line.starts_with('#') || !has_key {
                 continue;
@@ -99,7 +100,7 @@ impl Findings {
                 overlong.get_or_insert(index + 1);
                 continue;
             }
-            let (account, line, source) = (user.name.clone(), line.to_owned(), source(index + 1));
+            let (account, line, source) = (user.name.clone(), line, source(index + 1));
             self.keys.push(Found {
                 stray: Stray { account, line, source, live },
                 origin,
@@ -109,6 +110,15 @@ impl Findings {
         let gap = |line| (live.then_some(origin), format!("{}: too long a line", source(line)));
         self.gaps.extend(overlong.map(gap));
     }
+}
+
+/// sshd skips form feeds and vertical tabs in a key's base64, so they must not hide the key.
+fn with_plain_base64(line: &str) -> String {
+    let plain = |word: &str| match word.replace(['\x0b', '\x0c'], "") {
+        key if key.starts_with("AAAA") => key,
+        _ => word.to_owned(),
+    };
+    line.split_inclusive([' ', '\t']).map(plain).collect()
 }
 
 pub fn scan(site: &Site) -> Result<Scan> {

@@ -118,9 +118,12 @@ fn authorities(user: &User, settings: &Settings, findings: &mut Findings) -> Res
              cert-authority,principals=\"...\""
         );
     }
+    // A bare `cert-authority` line takes certificates that name nobody; TrustedUserCAKeys does not.
+    let name = &user.name;
+    ensure!(!name.contains([',', '"']), "no line can say that the CAs in {file} admit {name}");
     let lines = keys.lines().map(str::trim).map(|key| match key {
         comment if comment.starts_with('#') => String::new(),
-        key => format!("cert-authority {key}"),
+        key => format!("cert-authority,principals=\"{name}\" {key}"),
     });
     let source = |line| format!("{file}:{line}");
     let text = lines.collect::<Vec<_>>().join("\n");

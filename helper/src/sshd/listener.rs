@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::process;
+use super::process::{self, Running};
 
 /// sshd's flags that take a value, and those that do not.
 const VALUED: &str = "CEbcfghkopu";
@@ -31,9 +31,7 @@ impl Listener {
             .collect();
         // For a moment, the child for a new connection looks like its parent.
         let ids: Vec<_> = all.iter().map(|listener| listener.id).collect();
-        all.retain(|one| {
-            process::lineage(one.id).is_some_and(|(parent, _)| !ids.contains(&parent))
-        });
+        all.retain(|one| Running::open(one.id).is_ok_and(|process| !ids.contains(&process.parent)));
         all
     }
 
@@ -88,6 +86,10 @@ impl Listener {
         self.values('f').last().unwrap_or("/etc/ssh/sshd_config").into()
     }
 
+    pub fn is_running(&self) -> bool {
+        Running::open(self.id).is_ok()
+    }
+
     /// SIGHUP, which is all that any init system's reload sends, and then waits until sshd has
     /// started afresh. Open connections are not affected.
     pub fn reload(&self) -> Result<()> {
@@ -95,7 +97,7 @@ impl Listener {
         let deadline = Instant::now() + RELOAD_PATIENCE;
         let pause = || {
             std::thread::sleep(Duration::from_millis(20));
-            ensure!(process::lineage(self.id).is_some(), "sshd exited when it was reloaded");
+            ensure!(self.is_running(), "sshd exited when it was reloaded");
             ensure!(Instant::now() < deadline, "sshd (process {}) did not reload", self.id);
             Ok(())
         };

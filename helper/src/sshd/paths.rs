@@ -62,15 +62,21 @@ pub fn expand(root: &Path, pattern: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// Checks that the file and the directories above it, up to the owner's home, are root's or the
-/// owner's and have none of the `forbidden` mode bits.
-pub fn check_ownership(path: &Path, owner: Option<&User>, forbidden: u32) -> Result<()> {
+/// owner's, and that nobody else can write them but the groups that `is_trusted`.
+pub fn check_ownership(
+    path: &Path,
+    owner: Option<&User>,
+    is_trusted: impl Fn(u32) -> bool,
+) -> Result<()> {
     let real = path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?;
     let home = owner.and_then(|owner| owner.dir.canonicalize().ok());
     for path in real.ancestors() {
         let found = fs::metadata(path)?;
         let is_owners = owner.is_some_and(|owner| owner.uid.as_raw() == found.uid());
         ensure!(found.uid() == 0 || is_owners, "{} is not root's", path.display());
-        ensure!(found.mode() & forbidden == 0, "others can write {}", path.display());
+        let is_open =
+            found.mode() & 0o002 != 0 || (found.mode() & 0o020 != 0 && !is_trusted(found.gid()));
+        ensure!(!is_open, "others can write {}", path.display());
         if home.as_deref() == Some(path) {
             break;
         }
@@ -80,5 +86,5 @@ pub fn check_ownership(path: &Path, owner: Option<&User>, forbidden: u32) -> Res
 
 /// sshd's rule for a key command, which `sshd -t` does not apply.
 pub fn check_program(path: &Path) -> Result<()> {
-    check_ownership(path, None, 0o022)
+    check_ownership(path, None, |_| false)
 }

@@ -1,7 +1,38 @@
 //! What /proc says of a process, and which SSH connection this one runs in.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
+
+use rustix::fs::{Mode, OFlags, openat};
+
+/// A process that has not exited.
+pub struct Running {
+    /// Its directory in /proc, which stays with it even if its id is taken over.
+    pub handle: OwnedFd,
+    pub parent: u32,
+    /// In clock ticks since the boot.
+    pub started: u64,
+}
+
+impl Running {
+    pub fn open(id: u32) -> io::Result<Self> {
+        let handle = OwnedFd::from(File::open(format!("/proc/{id}"))?);
+        let file = openat(&handle, "stat", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+        let mut stat = Vec::new();
+        io::Read::read_to_end(&mut File::from(file), &mut stat)?;
+        let stat = String::from_utf8_lossy(&stat);
+        // The process's name may hold anything, so count from its end.
+        let mut fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
+        let parse = || {
+            fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
+            let parent = fields.next()?.parse().ok()?;
+            Some(Self { handle, parent, started: fields.nth(17)?.parse().ok()? })
+        };
+        parse().ok_or(io::ErrorKind::NotFound.into())
+    }
+}
 
 /// The words of its command line, or as one word the title that it gave itself.
 pub fn arguments(id: u32) -> Vec<String> {
@@ -10,25 +41,16 @@ pub fn arguments(id: u32) -> Vec<String> {
     text.split('\0').filter(|word| !word.is_empty()).map(str::to_owned).collect()
 }
 
-/// Its parent, and how long after the boot it started; `None` once it has exited.
-pub fn lineage(id: u32) -> Option<(u32, Duration)> {
-    let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let fields: Vec<_> = stat.rsplit(") ").next()?.split(' ').collect();
-    let ticks: u64 = fields.get(19).filter(|_| fields[0] != "Z")?.parse().ok()?;
-    Some((fields[1].parse().ok()?, Duration::from_millis(ticks * 10)))
-}
-
 /// How long after the boot the SSH connection above this process began. A session that shares an
 /// older connection, as under ControlMaster, so counts as that old.
 pub fn connection_began() -> Option<Duration> {
     let (mut id, mut began) = (std::os::unix::process::parent_id(), None);
-    while let Some((parent, started)) = lineage(id) {
+    while let Ok(Running { parent, started, .. }) = Running::open(id) {
         let title = arguments(id).concat();
         let about = title.strip_prefix("sshd: ").or(title.strip_prefix("sshd-session: "));
         match about {
             Some(listener) if listener.starts_with('/') => break,
-            Some(_) => began = Some(started),
+            Some(_) => began = Some(Duration::from_millis(started * 10)),
             None => {}
         }
         id = parent;

@@ -185,7 +185,7 @@ fn connection(criteria: &str, excepted: bool) -> String {
         "host={},addr={},laddr={},lport={}",
         example("host", "client.invalid"),
         example("address", "192.0.2.1"),
-        example("localaddress", "192.0.2.2"),
+        example("localaddress", "198.51.100.1"),
         example("localport", "22")
     )
 }

@@ -8,6 +8,7 @@ use nix::unistd::User;
 use super::config::{Directive, words};
 use super::paths;
 use crate::accounts;
+use crate::clock::wall_clock;
 
 pub const COMMAND: &str = "authorizedkeyscommand";
 pub const COMMAND_USER: &str = "authorizedkeyscommanduser";
@@ -84,7 +85,24 @@ impl Settings {
             self.first("forcecommand").is_some_and(|command| command == "internal-sftp")
                 || (user.uid.is_root()
                     && self.first("permitrootlogin") == Some("forced-commands-only"));
-        self.takes_key_of(user) && accounts::has_shell(user) && !is_forced
+        self.takes_key_of(user)
+            && accounts::has_shell(user)
+            && !is_forced
+            && !self.is_disabled(user)
+    }
+
+    /// Whether the account has expired, or has a locked password, which without PAM bars keys too.
+    fn is_disabled(&self, user: &User) -> bool {
+        let shadow = std::fs::read_to_string("/etc/shadow").unwrap_or_default();
+        let mut entries = shadow.lines().map(|line| Vec::from_iter(line.split(':')));
+        let Some(&[_, password, _, _, _, _, _, expiry, ..]) =
+            entries.find(|e| e[0] == user.name).as_deref()
+        else {
+            return false;
+        };
+        let today = wall_clock().unix_ms() / 86_400_000;
+        expiry.parse().is_ok_and(|day| (0..=today).contains(&day))
+            || (password.starts_with('!') && self.first("usepam") != Some("yes"))
     }
 
     pub fn takes_password_of(&self, user: &User) -> bool {

@@ -1,5 +1,7 @@
 //! `keyvouch drift`.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use keylist::{Fingerprint, Line, Name, Note, Span};
 
@@ -112,6 +114,12 @@ impl Drift {
             all_nodes: false,
             now: crate::ops::now(),
         };
+        let gaps = live.iter().flat_map(|(node, stray)| {
+            let gaps = node.scan.iter().flat_map(|scan| &scan.gaps);
+            let own = gaps.filter(|gap| gap.starts_with(&format!("{}: ", stray.account)));
+            own.map(|gap| format!("{}: {gap}", node.node))
+        });
+        warn(&Vec::from_iter(BTreeSet::from_iter(gaps)));
         let mut batch = Batch::default();
         for (NodeDrift { node, .. }, StrayKey { account, line, source, .. }) in live {
             let source = format!("{node}:{source}");

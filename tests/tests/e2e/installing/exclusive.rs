@@ -125,3 +125,47 @@ fn only_a_connection_made_after_the_change_confirms_it() {
     machine.helper("install --watch").ok();
     assert!(machine.read(DROP_IN).contains("AuthorizedKeysFile none"));
 }
+
+#[test]
+fn a_break_glass_key_with_a_forced_command_or_a_disabled_account_does_not_count() {
+    let Some(mut machine) = Machine::new() else { return };
+    let (service, key) = (Service::with_prod(json!({})), Key::ed25519());
+    machine.sh("sed -i '/^UsePAM/d' /etc/ssh/sshd_config; usermod -L ann; chage -E 1 bob").ok();
+    machine.boot(&[]);
+    machine.enroll(&service, "");
+    machine.helper("install").ok();
+    let forced = json!({ "account": "root", "break_glass": true, "options": "command=\"true\"" });
+    service.grant(&key, forced);
+    for account in ["ann", "bob"] {
+        service.grant(&key, json!({ "account": account, "break_glass": true }));
+    }
+    machine.helper("install --exclusive").fails_with("no break-glass key");
+    assert!(!machine.admits("ann", &key) && !machine.admits("bob", &key));
+    machine.sh("usermod -U ann").ok();
+    machine.helper("install --exclusive").ok();
+    assert!(machine.admits("ann", &key));
+}
+
+#[test]
+fn a_shell_that_an_older_grant_would_turn_into_a_forced_command_is_a_loss() {
+    let Some(fleet) = Fleet::new() else { return };
+    let Fleet { machine, service, in_file, .. } = &fleet;
+    // Bob's second line is hidden in his file already.
+    let bobs = Key::ed25519();
+    machine.authorize("bob", "authorized_keys", &format!("command=\"true\" {0}\n{0}", bobs.line()));
+    for (account, key) in [("ann", in_file), ("bob", &bobs)] {
+        service.grant(key, json!({ "account": account, "options": "command=\"true\"" }));
+        service.grant(key, json!({ "account": account }));
+    }
+    let said = machine.helper("install --exclusive").fails_with("some would lose access").stdout;
+    assert!(said.contains(&in_file.fingerprint()) && !said.contains(&bobs.fingerprint()), "{said}");
+}
+
+#[test]
+fn it_says_that_a_directory_may_have_accounts_that_were_not_checked() {
+    let Some(Fleet { machine, .. }) = &Fleet::new() else { return };
+    let plan = || machine.helper("install --exclusive --force --dry-run").ok();
+    assert!(!plan().contains("Not checked"));
+    machine.sh("sed -i 's/^passwd.*/& sss/' /etc/nsswitch.conf").ok();
+    assert!(plan().contains("Not checked: accounts from sss"));
+}

@@ -169,3 +169,23 @@ fn an_sshd_that_does_not_survive_its_reload_is_restarted_or_shouted_about() {
     assert!(machine.read("/var/calls").contains("systemctl restart ssh.service"));
     assert_eq!(machine.snapshot(), before);
 }
+
+#[test]
+fn an_sshd_that_a_reload_ends_is_started_again_by_an_install_and_by_its_undoing() {
+    let Some(Fleet { machine, in_file, granted, .. }) = &mut Fleet::new() else { return };
+    // As under socket activation, `sshd -t` is content, a reload is fatal, and a fresh start works:
+    // here because the log's folder is gone by then.
+    let start = format!("setsid -f /usr/local/sbin/sshd -D -E /var/brief/log -f {CONFIG}");
+    let unit = format!("mkdir /var/brief; {start} >/dev/null 2>&1");
+    machine.write("/var/on-systemctl", &format!("[[ $2 != sshd.service ]] || {{ {unit}; }}"));
+    machine.sh("mkdir /var/brief").ok();
+    machine.boot(&["-E", "/var/brief/log"]);
+    for (command, key) in
+        [("install --exclusive --force --confirm-within 1h", granted), ("install --undo", in_file)]
+    {
+        machine.sh("rm -r /var/brief").ok();
+        machine.helper(command).ok();
+        eventually("sshd listens", || machine.listens());
+        assert!(machine.admits("ann", key), "{command}");
+    }
+}

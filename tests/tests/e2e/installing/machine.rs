@@ -17,7 +17,8 @@ pub struct Machine {
     /// Process 1 of the machine, and with it everything that runs there.
     system: Option<Daemon>,
     disk: Daemon,
-    address: String,
+    /// Its own, on loopback.
+    pub address: String,
     sshd: String,
     directory: TempDir,
 }

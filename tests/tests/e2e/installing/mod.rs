@@ -3,6 +3,7 @@
 mod doctor;
 mod exclusive;
 mod failures;
+mod getting_started;
 mod install;
 mod machine;
 mod migrating;

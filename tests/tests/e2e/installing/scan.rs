@@ -1,6 +1,6 @@
 //! `scan`: every source of keys, hostile home directories, and the saved report.
 
-use keyvouch_tests::Key;
+use keyvouch_tests::{Key, Run};
 use serde_json::Value;
 
 use super::machine::{CONFIG, Fleet, Machine};
@@ -46,7 +46,7 @@ fn it_finds_files_match_blocks_authorities_and_another_command() {
     );
     let has =
         |line: String| scan["strays"].as_array().unwrap().iter().any(|stray| stray["line"] == line);
-    assert!(has(line) && has(format!("cert-authority {}", Key::numbered(5))));
+    assert!(has(line) && has(format!("cert-authority,principals=\"bob\" {}", Key::numbered(5))));
     assert!(machine.helper("scan -o text").ok().contains(&in_file.fingerprint()));
 
     machine.boot(&["-o", command, "-o", user]);
@@ -147,4 +147,56 @@ fn a_saved_scan_is_bounded_fair_and_tells_the_agent_what_it_cannot_read() {
     assert_eq!(reads_krl(), true);
     machine.sh("rm /var/lib/keyvouch/scan").ok();
     assert_eq!(reads_krl(), Value::Null);
+}
+
+#[test]
+fn a_key_in_a_file_that_a_shared_group_can_write_is_inert() {
+    let Some(Fleet { machine, in_file, .. }) = &Fleet::new() else { return };
+    let file = "/home/ann/.ssh/authorized_keys";
+    machine.sh(&format!("echo staff:x:3000:ann,bob >>/etc/group; chmod g+w {file}")).ok();
+    assert_eq!(summary(&machine.scan()), [format!("ann live {file}:1")]);
+    for group in ["staff", "bob"] {
+        machine.sh(&format!("chgrp {group} {file}")).ok();
+        assert!(!machine.admits("ann", in_file));
+        assert_eq!(summary(&machine.scan()), [format!("ann inert {file}:1")]);
+    }
+}
+
+#[test]
+fn blanks_that_sshd_skips_inside_a_key_do_not_hide_it() {
+    let Some(Fleet { machine, .. }) = &Fleet::new() else { return };
+    let key = Key::ed25519();
+    machine.authorize("bob", "authorized_keys", &key.line().replacen(" AA", " \x0bA\x0cA", 1));
+    assert!(machine.admits("bob", &key));
+    assert_eq!(machine.scan()["strays"][1]["line"], key.line());
+}
+
+#[test]
+fn an_imported_authority_admits_only_the_certificates_that_sshd_did() {
+    let Some(Fleet { machine, service, .. }) = &mut Fleet::new() else { return };
+    let [ca, bobs, nameless] = [(); 3].map(|()| Key::ed25519());
+    bobs.certify(&ca, "bob");
+    machine.sh(&format!("ssh-keygen -s {} -I test {}", ca.private.display(), nameless.file())).ok();
+    machine.write("/etc/ssh/ca.pub", &ca.line());
+    machine.configure("50.conf", "TrustedUserCAKeys /etc/ssh/ca.pub\n");
+    let admitted = |machine: &Machine| {
+        [("bob", &bobs), ("root", &bobs), ("root", &nameless)]
+            .map(|(a, key)| machine.admits(a, key))
+    };
+    assert_eq!(admitted(machine), [true, false, false]);
+
+    let scan = machine.helper("scan").ok();
+    service.command().args(["import", "prod", "-"]).run_with(scan.as_bytes()).ok();
+    machine.configure("50.conf", "");
+    machine.helper("install").ok();
+    assert_eq!(admitted(machine), [true, false, false]);
+}
+
+#[test]
+fn adopting_a_key_that_a_match_block_limits_warns_that_the_grant_does_not() {
+    let Some(Fleet { machine, service, in_file, .. }) = &mut Fleet::new() else { return };
+    machine.configure("50.conf", "Match Address *,!127.0.0.0/8\nAuthorizedKeysFile none\n");
+    machine.sh("keyvouch-helper scan --save; keyvouch-helper sync").ok();
+    let ran = service.cli(&["drift", "prod", "--adopt", &in_file.fingerprint(), "--dry-run"]);
+    assert!(ran.stderr.contains("web-1: ann: a Match block limits"), "{}", ran.stderr);
 }
