@@ -57,7 +57,7 @@ fn read(list: &mut List<'_>, key: Fingerprint) -> Vec<Fingerprint> {
         node: None,
         min_rsa_bits: 2048,
         now: Time::from_unix_ms(1_900_000_000_000),
-        list_expired: list.counts().keys % 2 == 0,
+        list_expired: list.counts().keys.is_multiple_of(2),
     };
     let listed = list.revocations().map(|all| Vec::from_iter(all.into_iter().map(|(key, _)| key)));
     let mut keys = vec![key];
