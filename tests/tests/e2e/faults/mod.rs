@@ -1,1 +1,109 @@
 //! Faults that must be survived, and what every later release must still open.
+
+mod clocks;
+mod disks;
+mod formats;
+mod kills;
+mod model;
+mod postgres;
+mod requests;
+mod snapshots;
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+use std::process::Command;
+
+use keyvouch_tests::{Answer, Daemon, Key, Node, Relay, Run, Service, eventually, user};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+const KEYS: &str = "/v1/clusters/prod/keys";
+
+/// The request that lets a numbered key into the tests' account.
+fn grant(number: usize) -> Value {
+    json!({ "account": user(), "public_key": Key::numbered(number) })
+}
+
+fn admits(node: &Node, number: usize) -> bool {
+    node.admits(&Key::numbered(number))
+}
+
+/// A node whose lookups outlast a loaded machine.
+fn patient_node(service: &Service, name: &str) -> Node {
+    let node = Node::enrolled(service, name);
+    node.set("timeout", "60s");
+    node
+}
+
+/// Enrols a node by way of a relay, with which it can be cut off.
+fn enrol_through(relay: &Relay, service: &Service, node: &Node, name: &str) {
+    let token = relay.pinned_in(&service.join_token("prod", json!({})));
+    node.enroll(&[&relay.url, "--force"], &token, name).ok();
+    node.set("timeout", "60s");
+}
+
+fn credential(node: &Node) -> String {
+    let identity: Value =
+        serde_json::from_slice(&fs::read(node.state("identity")).unwrap()).unwrap();
+    text(&identity["enrolment"]["credential"]).into()
+}
+
+fn cut_off(relay: &Relay) {
+    relay.on_all(|_| Answer::Raw(Vec::new()));
+}
+
+/// The node also forgets the outage, as it would within seconds.
+fn reconnect(relay: &Relay, node: &Node) {
+    relay.on_all(|call| call.pass_on());
+    let _ = fs::remove_file(node.state("cache/failure"));
+}
+
+/// What `status` says, whether or not it finds a problem.
+fn status(node: &Node) -> Value {
+    serde_json::from_str(&node.helper(&["status", "-o", "json"]).stdout).unwrap()
+}
+
+#[track_caller]
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is no text"))
+}
+
+/// One field of each item of a listing, over all of its pages.
+fn listed(service: &Service, command: &[&str], field: &str) -> Vec<String> {
+    let listing = service.cli(&[command, &["-o", "json"]].concat()).json();
+    listing["items"].as_array().unwrap().iter().map(|item| text(&item[field]).into()).collect()
+}
+
+fn receipt(service: &Service, id: &str) -> Value {
+    service.get(&format!("/v1/revocations/{id}")).expect(200)
+}
+
+/// Kills the service, and starts it at the same address through `keyvouch`, a command that runs it.
+fn restart_by(service: &mut Service, mut keyvouch: Command, arguments: &[&str]) {
+    service.daemon.end(Signal::KILL);
+    let starts = |daemon: &Daemon| daemon.log().matches("is serving").count();
+    let before = starts(&service.daemon);
+    keyvouch.args(["serve", "--listen", service.address(), "--data-dir"]).arg(service.data_dir());
+    service.daemon = Daemon::start(keyvouch.args(arguments), &service.directory.path().join("log"));
+    eventually("the service listens", || {
+        assert!(service.daemon.is_running(), "the service did not start");
+        starts(&service.daemon) > before
+    });
+}
+
+fn copy(from: &Path, to: &Path) {
+    Command::new("cp").arg("-R").arg(from).arg(to).run().ok();
+}
+
+/// Passes on what was found of a Debian package. Without it the test fails in CI, and is reported
+/// as skipped elsewhere.
+fn found_or_skip<T>(package: &str, found: Option<T>) -> Option<T> {
+    if found.is_none() {
+        assert!(std::env::var_os("CI").is_none(), "this test needs {package}");
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        // Not `eprintln!`, which the test runner would swallow.
+        let _ = writeln!(std::io::stderr(), "SKIPPED, since it needs {package}: {test}");
+    }
+    found
+}

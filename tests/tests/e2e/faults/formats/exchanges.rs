@@ -1,0 +1,100 @@
+//! The node protocol as the first format's helper and service spoke it, put to today's.
+
+use std::collections::{BTreeSet, HashMap};
+
+use base64ct::{Base64UrlUnpadded, Encoding};
+use keylist::head::VerifiedHead;
+use keylist::join::JoinToken;
+use keylist::list::List;
+use keylist::protocol::{ChainReply, EnrollReply, PagesReply, SyncReply, WaitReply};
+use keylist::trust::Trust;
+use keylist::{Digest, PublicKey};
+use keyvouch_tests::{Key, Reply};
+use serde_json::{Value, from_value};
+
+use super::{GRANTED, REVOKED, assert_covers, node_of, read, read_json, serve_the_data_directory};
+use crate::faults::{KEYS, credential, grant, text};
+
+/// Each is `{route, bearer, request, status, reply}`.
+fn exchanges() -> Vec<Value> {
+    from_value(read_json("exchanges.json")).unwrap()
+}
+
+fn of_route(route: &str) -> Vec<Value> {
+    let found = Vec::from_iter(exchanges().into_iter().filter(|kept| kept["route"] == route));
+    assert!(!found.is_empty(), "no {route} was recorded");
+    found
+}
+
+/// Verifies the reply to a sync, as a node that has the join token's pin and the kept chain.
+fn verified(request: &Value, reply: &Value) -> VerifiedHead {
+    let token: JoinToken = read("join.token").trim().parse().unwrap();
+    let node: EnrollReply = from_value(of_route("enroll")[0]["reply"].take()).unwrap();
+    let ChainReply { chain } = from_value(of_route("chain")[0]["reply"].take()).unwrap();
+    let (mut trust, reply) =
+        (Trust::new(token.pin), from_value::<SyncReply>(reply.clone()).unwrap());
+    trust.extend(if request["root_version"] == 1 { &reply.chain } else { &chain }).unwrap();
+    let nonce = from_value(request["nonce"].clone()).unwrap();
+    reply.head.verify_fresh(&trust, &node.id, nonce, None).unwrap()
+}
+
+#[test]
+fn the_recorded_replies_verify_and_yield_the_whole_list() {
+    let replies = of_route("pages").into_iter().map(|mut kept| from_value(kept["reply"].take()));
+    let pages = replies.flat_map(|reply: Result<PagesReply, _>| reply.unwrap().pages);
+    let mut pages: HashMap<_, _> = pages.map(|page| (Digest::of(&page.0), page.0)).collect();
+    let fingerprint = |number| Key::numbered(number).parse::<PublicKey>().unwrap().fingerprint();
+    for kept in of_route("sync") {
+        let mut list =
+            List::open(verified(&kept["request"], &kept["reply"]).root, &mut pages).unwrap();
+        assert_eq!(list.records().unwrap().len(), list.counts().keys as usize);
+        assert!(list.record(&fingerprint(GRANTED)).unwrap().is_some());
+        assert!(list.is_revoked(&fingerprint(REVOKED)).unwrap());
+    }
+    assert!(from_value::<WaitReply>(of_route("wait")[0]["reply"].take()).unwrap().changed);
+}
+
+/// The reply to a sync, with the head's fields in place of its signed bytes.
+fn opened(reply: &Value) -> Value {
+    let (mut reply, payload) = (reply.clone(), text(&reply["head"]).split_once('.').unwrap().0);
+    reply["head"] =
+        serde_json::from_slice(&Base64UrlUnpadded::decode_vec(payload).unwrap()).unwrap();
+    reply
+}
+
+#[test]
+fn the_recorded_requests_get_answers_that_their_helper_can_read() {
+    let service = serve_the_data_directory();
+    let mut routes = BTreeSet::new();
+    for mut kept in exchanges() {
+        // The recorded proposal is still pending, and none can be made twice.
+        if kept["route"] == "credential" {
+            kept["bearer"] = credential(&node_of(&service)).into();
+            kept["request"]["credential"] = Digest::of("another").to_string().into();
+        }
+        let (route, request) = (text(&kept["route"]), Some(&kept["request"]));
+        if route == "wait" {
+            service.post(KEYS, grant(1000 + routes.len())).expect(201);
+        }
+        let (path, bearer) = (format!("/v1/node/{route}"), kept["bearer"].as_str());
+        let Reply { status, body } = match bearer {
+            Some(bearer) => service.call_as(bearer, "POST", &path, request),
+            None => service.get(&path),
+        };
+        assert_eq!(status, kept["status"], "{route}: {body}");
+        if route == "sync" {
+            verified(&kept["request"], &body);
+            assert_covers(&opened(&body), &opened(&kept["reply"]), route, |found, kept, at| {
+                let moves_on = ["_at", ".counter", ".change", ".pages"];
+                let is_alike = std::mem::discriminant(found) == std::mem::discriminant(kept);
+                found == kept || is_alike && moves_on.iter().any(|end| at.ends_with(end))
+            });
+        } else {
+            assert_covers(&body, &kept["reply"], route, super::is_same);
+        }
+        routes.insert(route.to_owned());
+    }
+    let all =
+        ["chain", "credential", "enroll", "logins", "pages", "report", "scan", "sync", "wait"];
+    assert!(all.iter().all(|route| routes.contains(*route)), "{routes:?}");
+}

@@ -1,0 +1,208 @@
+//! What the first format wrote, kept in `tests/fixtures/format-1`, must open whole for good.
+
+mod exchanges;
+mod making;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use keyvouch_tests::{Key, Node, Postgres, Run, Service, bare_command, scratch};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::clocks::{Faketime, YEAR, seconds_ahead};
+use super::{KEYS, copy, grant, restart_by, status, text};
+
+/// What the fixtures name in place of the service that made them.
+const URL: &str = "https://keys.example.com:7422";
+/// Numbered keys, for the account `core`.
+const GRANTED: usize = 0;
+const BREAK_GLASS: usize = 1;
+const REVOKED: usize = 2;
+/// Listings from which the passing of time takes something.
+const FLEETING: [&str; 5] = ["/sign-ins", "/invitations", "/drift", "/short-grants", "/access"];
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1").join(name)
+}
+
+fn read(name: &str) -> String {
+    fs::read_to_string(fixture(name)).unwrap()
+}
+
+fn read_json(name: &str) -> Value {
+    serde_json::from_str(&read(name)).unwrap()
+}
+
+fn serve_the_data_directory() -> Service {
+    let directory = scratch();
+    copy(&fixture("data"), directory.path());
+    Service::in_directory(directory, &[])
+}
+
+/// Asserts that `found` has all that `kept` has, and that `agree` holds of the plain values.
+/// Objects may have gained fields.
+fn assert_covers(found: &Value, kept: &Value, at: &str, agree: fn(&Value, &Value, &str) -> bool) {
+    match (found, kept) {
+        (Value::Object(found), Value::Object(kept)) => {
+            for (name, kept) in kept {
+                let at = format!("{at}.{name}");
+                let found = found.get(name).unwrap_or_else(|| panic!("{at} is gone"));
+                assert_covers(found, kept, &at, agree);
+            }
+        }
+        (Value::Array(found), Value::Array(kept)) if found.len() == kept.len() => {
+            for (index, (found, kept)) in found.iter().zip(kept).enumerate() {
+                assert_covers(found, kept, &format!("{at}[{index}]"), agree);
+            }
+        }
+        _ => assert!(agree(found, kept, at), "{at} was {kept}, and is {found}"),
+    }
+}
+
+/// Asks for each listing that the fixtures' own service was asked for, but those that end in `but`.
+fn assert_lists_as_before(
+    service: &Service,
+    but: &[&str],
+    agree: fn(&Value, &Value, &str) -> bool,
+) {
+    for (path, kept) in read_json("listings.json")["listings"].as_object().unwrap() {
+        if !but.iter().any(|end| path.ends_with(end)) {
+            assert_covers(&service.get(path).expect(200), kept, path, agree);
+        }
+    }
+    service.get("/v1/audit/verify").expect(200);
+}
+
+fn is_same(found: &Value, kept: &Value, _: &str) -> bool {
+    found == kept
+}
+
+/// The node, with its paths in a scratch directory, and asking this service.
+fn node_of(service: &Service) -> Node {
+    let node = Node::blank();
+    copy(&fixture("node/."), node.directory.path());
+    node.set("urls", vec![service.url.clone()]);
+    for (setting, name) in [("state_dir", "state"), ("run_dir", "run"), ("sshd_config", "sshd")] {
+        node.set(setting, node.path(name).to_str().unwrap());
+    }
+    node
+}
+
+fn admitted(helper: impl Fn() -> Command) -> [bool; 3] {
+    [GRANTED, BREAK_GLASS, REVOKED].map(|number| {
+        let key = Key::numbered(number);
+        !helper().args(["keys", "--", "core"]).args(key.split(' ')).run().ok().is_empty()
+    })
+}
+
+/// The node follows the service with no visit, through one more change.
+fn assert_goes_on(service: &Service) {
+    let node = node_of(service);
+    service.post(KEYS, grant(1000)).expect(201);
+    node.sync();
+    assert!(node.admits(&Key::numbered(1000)));
+    assert_eq!(admitted(|| node.command()), [true, true, false]);
+    assert_eq!(status(&node)["problems"], json!([]));
+}
+
+#[test]
+fn the_data_directory_opens_and_serves_its_old_node_and_join_token() {
+    let service = serve_the_data_directory();
+    assert_lists_as_before(&service, &FLEETING, is_same);
+    assert_goes_on(&service);
+    Node::blank().enroll(&[&service.url], read("join.token").trim(), "new").ok();
+}
+
+#[test]
+fn the_data_directory_is_whole_on_the_day_of_its_making_and_in_twenty_years() {
+    let Some(faketime) = Faketime::or_skip() else { return };
+    // Plain HTTP, since this client's clock would refuse the certificates of those days.
+    let arguments = ["--behind-tls-proxy", "--url", URL];
+    let mut service = Service::on_sqlite(&arguments);
+    service.stop();
+    fs::remove_dir_all(service.data_dir()).unwrap();
+    copy(&fixture("data"), &service.data_dir());
+    service.token = read("data/admin.token").trim().into();
+    let then = seconds_ahead(&read_json("listings.json")["at"]);
+    for (ahead, but) in [(then, &[][..]), (then + 20 * YEAR, &FLEETING)] {
+        let keyvouch = faketime.ahead_by(ahead, bare_command(&service.directory));
+        restart_by(&mut service, keyvouch, &arguments);
+        assert_lists_as_before(&service, but, is_same);
+    }
+}
+
+fn restore(directory: &TempDir, backup: &Path, arguments: &[&str]) -> keyvouch_tests::Ran {
+    let mut keyvouch = bare_command(directory);
+    keyvouch.current_dir(directory).args(["restore", "--data-dir", "data"]);
+    keyvouch.arg(backup).args(arguments).run()
+}
+
+fn assert_restores(arguments: &[&str]) {
+    let directory = scratch();
+    restore(&directory, &fixture("backup"), &[&["--accept-loss"], arguments].concat()).ok();
+    let service = Service::in_directory(directory, &[]);
+    // A restore adds to the trail, extends leases, and begins an epoch that no node has yet.
+    assert_lists_as_before(&service, &[&FLEETING[..], &["/audit"]].concat(), |found, kept, at| {
+        let is_epoch = at.starts_with("/v1/clusters.") && at.contains(".generation");
+        found == kept || is_epoch || at.ends_with(".current") || at.ends_with(".list_expires_by")
+    });
+    assert_goes_on(&service);
+}
+
+#[test]
+fn the_backup_restores_to_sqlite() {
+    assert_restores(&[]);
+}
+
+#[test]
+fn the_backup_restores_to_postgres() {
+    let Some(postgres) = Postgres::start_or_skip() else { return };
+    assert_restores(&["--database", &postgres.database()]);
+}
+
+#[test]
+fn a_backup_of_a_newer_format_or_database_is_refused_and_leaves_nothing_in_the_way() {
+    let (directory, backup) = (scratch(), read("backup"));
+    let (header, rest) = backup.split_once('\n').unwrap();
+    for field in ["keyvouch_backup", "database_version"] {
+        let mut header: Value = serde_json::from_str(header).unwrap();
+        header[field] = 999.into();
+        let (path, newer) = (directory.path().join(field), format!("{header}\n{rest}"));
+        fs::write(&path, &newer).unwrap();
+        restore(&directory, &path, &["--accept-loss"]).fails_with("a newer keyvouch");
+        assert!(fs::read_to_string(path).unwrap() == newer);
+    }
+    restore(&directory, &fixture("backup"), &["--accept-loss"]).ok();
+}
+
+#[test]
+fn the_node_answers_from_its_cache_offline_and_then_sends_what_it_had_spooled() {
+    let mut service = serve_the_data_directory();
+    service.stop();
+    let node = node_of(&service);
+    let found = status(&node);
+    assert_eq!((&found["node"], &found["krl"]["condition"]), (&json!("web-1"), &json!("current")));
+    assert_eq!((&found["list"]["keys"], &found["list"]["revocations"]), (&json!(63), &json!(1)));
+    assert_eq!(found["login_events"]["waiting"], 1);
+    // The list lasts a century, but counts as expired by a clock from before its making.
+    assert_eq!(admitted(|| node.command()), [found["list"]["expired"] == false, true, false]);
+
+    service.restart();
+    node.sync();
+    let logins = service.get("/v1/logins").expect(200);
+    assert_eq!(text(&logins["items"][0]["node"]), "web-1");
+}
+
+#[test]
+fn the_saved_contexts_reach_the_service() {
+    let (service, home) = (serve_the_data_directory(), scratch());
+    let folder = home.path().join(".config/keyvouch");
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(folder.join("contexts.toml"), read("contexts.toml").replace(URL, &service.url))
+        .unwrap();
+    let ask = |words: &[&str]| bare_command(&home).args(words).args(["-o", "json"]).run().json();
+    assert_eq!(ask(&["context", "list"])["items"].as_array().unwrap().len(), 2);
+    assert_eq!(ask(&["cluster", "list"])["items"][0]["name"], "prod");
+}

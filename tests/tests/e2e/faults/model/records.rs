@@ -1,0 +1,57 @@
+//! The model of the service: what it should hold, and what a restore should make of that.
+
+use std::collections::BTreeSet;
+
+/// A grant or a revocation, of a numbered key.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Entry {
+    pub key: usize,
+    pub id: String,
+}
+
+#[derive(Clone, Default)]
+pub struct Records {
+    pub grants: Vec<Entry>,
+    pub revocations: Vec<Entry>,
+    pub nodes: BTreeSet<usize>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Change {
+    Grant(Entry),
+    Remove(Entry),
+    Revoke(Entry),
+    Lift(Entry),
+    Enrol(usize),
+}
+
+impl Records {
+    pub fn granted(&self) -> BTreeSet<usize> {
+        self.grants.iter().map(|grant| grant.key).collect()
+    }
+
+    pub fn is_revoked(&self, key: usize) -> bool {
+        self.revocations.iter().any(|revocation| revocation.key == key)
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::Grant(grant) => self.grants.push(grant),
+            Change::Remove(grant) => self.grants.retain(|other| *other != grant),
+            Change::Revoke(revocation) => {
+                self.grants.retain(|grant| grant.key != revocation.key);
+                self.revocations.push(revocation);
+            }
+            Change::Lift(revocation) => self.revocations.retain(|other| *other != revocation),
+            Change::Enrol(node) => _ = self.nodes.insert(node),
+        }
+    }
+
+    /// A replay repeats enrolments and what took access away, and nothing that gave any.
+    pub fn replay(&mut self, changes: &[Change]) {
+        let gives_access = |change: &&Change| matches!(change, Change::Grant(_) | Change::Lift(_));
+        for change in changes.iter().filter(|change| !gives_access(change)) {
+            self.apply(change.clone());
+        }
+    }
+}
