@@ -1,10 +1,10 @@
-.PHONY: help demo test lint bench
+.PHONY: help demo test test-postgres lint bench
 
 RELEASE = $(or $(CARGO_TARGET_DIR),target)/release
 
 help:
 	@echo 'make demo    add, log in, revoke and log in offline, through a private sshd'
-	@echo 'make test    run every test; ARGS goes to `cargo test`'
+	@echo 'make test    run every test, and some again on PostgreSQL; ARGS goes to `cargo test`'
 	@echo 'make lint    rustfmt, clippy and shellcheck'
 	@echo 'make bench   run the benchmarks on release builds; ARGS names some of them'
 
@@ -14,6 +14,26 @@ demo:
 
 test:
 	tests/sshd.sh --with-client cargo test --locked --workspace --no-fail-fast $(ARGS)
+	$(if $(ARGS),,$(MAKE) test-postgres)
+
+# Tests that between them run the store's SQL. `make test-postgres ON_POSTGRES=` runs all that can.
+ON_POSTGRES = \
+	basics::cli::what_is_created basics::cli::a_mistyped basics::rest::a_revoked_key basics::rest::revoking_a_ca \
+	basics::enrolment::a_taken_name moving::drift::drift_shows moving::import::local_errors \
+	revocation::logins::logins_are_filtered revocation::logins::key_list revocation::logins::ended_logins \
+	revocation::logins::a_login_from_before revocation::receipts::a_removed_node_whose \
+	teams::answers::access_names teams::answers::explain teams::audit::records_say teams::routes::each_route \
+	teams::escalations::revoking_a_person teams::escalations::only_an_admin teams::offboarding::revoking_a_key \
+	teams::offboarding::a_leaver teams::invitations::an_invitation_registers teams::walk \
+	teams::sign_in::a_sign_in_ends teams::people::a_grant_to_a_person basics::rest::the_same_grant \
+	operations::archive operations::monitoring::metrics operations::replay::every_kind
+# These reach into SQLite's file.
+SQLITE_ONLY = basics::rollback basics::serve recovery:: revocation::reach::a_service_that_cannot \
+	teams::audit::verify teams::audit::a_checkpoint teams::audit::refused
+
+test-postgres:
+	KEYVOUCH_TEST_ENGINE=postgres tests/sshd.sh --with-client \
+		cargo test --locked --workspace --test e2e -- $(ON_POSTGRES) $(SQLITE_ONLY:%=--skip %)
 
 lint:
 	cargo fmt --all --check

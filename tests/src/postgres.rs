@@ -34,7 +34,7 @@ impl Postgres {
     }
 
     /// One for the whole test run, if `KEYVOUCH_TEST_ENGINE=postgres` asks for it.
-    pub(crate) fn shared() -> Option<&'static Self> {
+    pub fn shared() -> Option<&'static Self> {
         static SHARED: LazyLock<(Postgres, Child)> = LazyLock::new(|| {
             let postgres = Postgres::start();
             // A static is never dropped, so this cleans up once the tests' end closes its stdin.

@@ -5,7 +5,7 @@ pub mod tls;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, lchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -15,6 +15,7 @@ use crate::store::Location;
 
 /// Holds the PostgreSQL URL, if that is the database.
 const DATABASE_URL: &str = "database.url";
+const SQLITE: &str = "keyvouch.db";
 const PACKAGED: &str = "/var/lib/keyvouch-server";
 
 #[derive(Debug, Clone)]
@@ -60,14 +61,18 @@ impl DataDir {
         self.0.join("url")
     }
 
-    /// Run as root, drops to the directory's owner, so as to leave no file that the service cannot use.
-    pub fn become_owner(&self) -> Result<()> {
-        let found =
-            fs::metadata(&self.0).with_context(|| format!("cannot open {}", self.0.display()))?;
-        if nix::unistd::geteuid().is_root() && found.uid() != 0 {
-            nix::unistd::setgroups(&[])?;
-            nix::unistd::setgid(found.gid().into())?;
-            nix::unistd::setuid(found.uid().into())?;
+    /// Run as root, gives what it may have made to the directory's owner, for the service to use.
+    /// Becoming that user would not do: systemd keeps the directory where only root can reach it.
+    pub fn hand_over(&self) -> Result<()> {
+        let owner = fs::metadata(&self.0)?;
+        if !nix::unistd::geteuid().is_root() || owner.uid() == 0 {
+            return Ok(());
+        }
+        let named = ["keys", SQLITE, DATABASE_URL].map(|name| self.0.join(name));
+        let others = [self.keyring(), self.root_key(), self.ca_certificate(), self.admin_token()];
+        for path in named.iter().chain(&others).filter(|path| path.exists()) {
+            lchown(path, Some(owner.uid()), Some(owner.gid()))
+                .with_context(|| format!("cannot change the owner of {}", path.display()))?;
         }
         Ok(())
     }
@@ -84,7 +89,7 @@ impl DataDir {
         let path = self.0.join(DATABASE_URL);
         match fs::read_to_string(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                Ok(Location::Sqlite(self.0.join("keyvouch.db")))
+                Ok(Location::Sqlite(self.0.join(SQLITE)))
             }
             url => Ok(Location::Postgres(
                 url.with_context(|| format!("cannot read {}", path.display()))?.trim().to_owned(),

@@ -88,12 +88,12 @@ fn serial_by_time() -> u64 {
 /// Replaces the admin token, whether or not the service is running. Returns the file that holds it.
 pub fn reset_admin_token(dir: &DataDir) -> Result<PathBuf> {
     let keyring = existing_keyring(dir)?;
-    dir.become_owner()?;
     block_on(async {
         let service =
             Service::offline(existing_store(&dir.saved_database()?, &keyring).await?, keyring);
         setup::reset_admin_token(&service, dir).await?;
         service.close().await;
+        dir.hand_over()?;
         Ok(dir.admin_token())
     })
 }

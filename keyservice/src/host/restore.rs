@@ -86,6 +86,7 @@ impl Restore {
         write_file(&dir.ca_certificate(), &keyring.tls_authority.certificate, 0o644)?;
         dir.save_database(&location)?;
         keyring.save(dir)?;
+        dir.hand_over()?;
 
         let mut notes =
             vec![format!("Restored the backup of {} to {}.", header.made_at, dir.path().display())];

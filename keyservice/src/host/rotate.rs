@@ -114,6 +114,8 @@ impl Rotate {
             notes.push(format!("The new root key is in {}.", root_path.display()));
         }
 
+        dir.hand_over()?;
+
         let (version, serial) = rotated.rank();
         notes.push(format!("The keys are now at root version {version}, serial {serial}. A running service takes them up within a second."));
         if matches!(self.what, What::Tls(_)) {

@@ -100,6 +100,10 @@ impl Db {
         self.first(sql!("SELECT hash FROM audit WHERE seq = ? UNION ALL SELECT archived_hash FROM service WHERE archived_seq = ?", seq, seq)).await
     }
 
+    pub async fn audit_hashes_from(&mut self, seq: i64) -> Result<Vec<String>> {
+        self.all(sql!("SELECT hash FROM audit WHERE seq >= ?", seq)).await
+    }
+
     /// The number and hash of the last record that was archived, from which the chain goes on.
     pub async fn audit_base(&mut self) -> Result<(i64, Digest)> {
         let (seq, hash): (i64, String) =

@@ -3,6 +3,8 @@
 mod archive;
 mod replay;
 
+use std::collections::HashSet;
+
 use keylist::{Digest, Time};
 use serde_json::json;
 
@@ -173,33 +175,30 @@ impl Write<'_> {
     }
 }
 
-/// The export's records from where it parts from the database's trail, checked link by link.
+/// The export's records that the database's trail lacks, checked link by link from where they part.
 async fn lost_records(db: &mut Db, export: Vec<AuditRecord>) -> Result<Vec<Entry>> {
     let mut entries: Vec<_> = export.into_iter().map(Entry::from).collect();
     // An export that was appended to by several runs repeats records.
     entries.sort_by_key(|entry| entry.seq);
     entries.dedup_by(|a, b| a.hash == b.hash && a.detail == b.detail);
-    let Some(first) = entries.first().map(|first| first.seq) else {
+    let (Some(first), Some(last)) = (entries.first(), entries.last()) else {
         return Err(Error::invalid(
             "replay",
             "the export is empty; make it with `keyvouch audit list -o jsonl`",
         ));
     };
-    let (last_kept, mut shared) = (db.last_audit_seq().await?, entries.len());
-    while let Some(entry) = shared.checked_sub(1).map(|index| &entries[index]) {
-        if entry.seq <= last_kept && db.audit_hash(entry.seq).await?.as_ref() == Some(&entry.hash) {
-            break;
-        }
-        shared -= 1;
-    }
-    let mut seq = shared.checked_sub(1).map_or(first - 1, |index| entries[index].seq);
-    let lost = entries.split_off(shared);
-    if lost.is_empty() && seq < last_kept {
+    let (last, (archived, _)) = (last.seq, db.audit_base().await?);
+    // An export that was appended to after a rollback holds both histories.
+    let kept = HashSet::<_>::from_iter(db.audit_hashes_from(first.seq).await?);
+    let mut lost = entries;
+    lost.retain(|entry| entry.seq > archived && !kept.contains(&entry.hash));
+    if lost.is_empty() && last < db.last_audit_seq().await? {
         return Err(Error::invalid(
             "replay",
-            format!("the export ends at record {seq}, before the database does; use a newer one"),
+            format!("the export ends at record {last}, before the database does; use a newer one"),
         ));
     }
+    let mut seq = lost.first().map_or(0, |first| first.seq - 1);
     let mut hash = db.audit_hash(seq).await?.and_then(|hash| hash.parse().ok());
     for entry in &lost {
         seq += 1;

@@ -188,10 +188,12 @@ async fn anywhere(write: &mut Write<'_>, record: &Record<'_>) -> Result<bool> {
             match action {
                 "person.remove" => write.db.delete_person(&person.name).await?,
                 "person.key.remove" => {
-                    write
-                        .db
-                        .delete_person_keys(&[record.get::<Fingerprint>("fingerprint")?])
-                        .await?
+                    let key: Fingerprint = record.get("fingerprint")?;
+                    // It may be on someone else here, whose lists must follow too.
+                    if let Some(holder) = write.db.person_key(&key).await? {
+                        write.changing(&[holder.person]).await?;
+                    }
+                    write.db.delete_person_keys(&[key]).await?
                 }
                 _ => {
                     person.login = record.get::<Option<Account>>("login")?;

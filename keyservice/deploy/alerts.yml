@@ -1,0 +1,72 @@
+# Example Prometheus rules, for replicas that are scraped as the job "keyvouch". Every replica
+# reports the same fleet, hence the `max`. docs/operations.md says what to do about each.
+groups:
+  - name: keyvouch
+    rules:
+      - alert: KeyvouchDown
+        expr: absent(up{job="keyvouch"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica answers, so no revocation reaches a node.
+      - alert: KeyvouchReplicaDown
+        expr: up{job="keyvouch"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+      - alert: KeyvouchDatabaseDown
+        expr: keyvouch_database_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has no database, and signs nothing."
+      - alert: KeyvouchClusterHalted
+        expr: max(keyvouch_halted_clusters) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The database was rolled back. See `keyvouch cluster resume`.
+      - alert: KeyvouchKeysSuperseded
+        expr: keyvouch_keys_superseded == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} signs nothing until it gets the new keys/keyring.json."
+      - alert: KeyvouchRevocationUnconfirmed
+        expr: max(keyvouch_oldest_unconfirmed_revocation_seconds) > 600
+        labels: {severity: critical}
+        annotations:
+          summary: A revoked key may still work on some node. See `keyvouch revocation list`.
+      - alert: KeyvouchNodesBehind
+        expr: max by (state) (keyvouch_nodes{state=~"lagging|stale|expired"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes are {{ $labels.state }}. See `keyvouch node list`."
+      - alert: KeyvouchStrayKeys
+        expr: max(keyvouch_strays) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: sshd reads keys beside the helper's. See `keyvouch drift`.
+      - alert: KeyvouchCertificateExpiring
+        expr: keyvouch_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.certificate }} certificate of {{ $labels.instance }} expires within 14 days."
+      - alert: KeyvouchErrors
+        expr: |
+          sum by (instance) (rate(keyvouch_requests_total{status=~"5.."}[5m]))
+            / sum by (instance) (rate(keyvouch_requests_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} fails more than 5% of its requests."
+      - alert: KeyvouchSlowSyncs
+        expr: |
+          histogram_quantile(0.99, sum by (instance, le)
+            (rate(keyvouch_request_duration_seconds_bucket{route="/v1/node/sync"}[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is slow enough for lookups to fall back on their caches."
