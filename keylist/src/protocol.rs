@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::head::{Generation, Head, SignedHead};
 use crate::trust::Statement;
-use crate::{Digest, Fingerprint, Invalid, Name, Time};
+use crate::{Digest, Fingerprint, Invalid, Name, PublicKey, Time};
 
 /// A client that offers this ALPN name gets a certificate of the service's own TLS authority,
 /// whichever one other clients get. The protocol spoken is HTTP/1.1 all the same.
@@ -119,6 +119,18 @@ messages! {
         pub error: Option<String>,
     }
 
+    pub struct HostKeysRequest {
+        pub host_keys: Vec<PublicKey>,
+        /// An SSHSIG of [`Self::message`] by a host key that the service trusts so far.
+        #[serde(default)]
+        pub signature: Option<String>,
+    }
+
+    pub struct HostKeysReply {
+        /// False if the keys are held back for an operator.
+        pub accepted: bool,
+    }
+
     pub struct LoginsRequest {
         pub events: Vec<LoginEvent>,
         /// How many events the node has ever dropped from a full spool.
@@ -152,6 +164,15 @@ messages! {
         Revoked,
         #[serde(other)]
         Ungranted,
+    }
+}
+
+impl HostKeysRequest {
+    pub const NAMESPACE: &str = "keyvouch-host-keys";
+
+    /// The node's id and each key, on lines of their own.
+    pub fn message(&self, node_id: &str) -> String {
+        self.host_keys.iter().fold(format!("{node_id}\n"), |text, key| format!("{text}{key}\n"))
     }
 }
 

@@ -4,6 +4,7 @@ mod as_user;
 mod doctor;
 pub(crate) mod enroll;
 mod explain;
+mod host_keys;
 mod install;
 mod keys;
 mod rekey;
@@ -78,6 +79,8 @@ enum Wiring {
     Uninstall(install::Uninstall),
     /// As root: check all that `sshd -t` misses. Exits 1 for warnings, and 2 for problems
     Doctor(doctor::Doctor),
+    /// Report this node's host keys. Exits 1 if they are held back for an operator
+    HostKeys(host_keys::HostKeys),
     #[command(hide = true)]
     AsUser(as_user::AsUser),
 }
@@ -125,6 +128,7 @@ fn parse_and_run() -> ExitCode {
         Command::Wiring(Wiring::Install(install)) => install.run(&config),
         Command::Wiring(Wiring::Uninstall(uninstall)) => uninstall.run(&config),
         Command::Wiring(Wiring::Doctor(doctor)) => doctor.run(&config),
+        Command::Wiring(Wiring::HostKeys(host_keys)) => host_keys.run(&config),
         Command::Wiring(Wiring::AsUser(as_user)) => as_user.run(),
     };
     result.unwrap_or_else(|error| fail(&error))

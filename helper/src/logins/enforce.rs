@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use keylist::decision::{Decision, Form, Refusal, Subject, decide, revocation};
 use keylist::head::EndConnections;
+use keylist::list::Grant;
 use keylist::protocol::{Cut, LoginEvent};
 
 use super::connection::{Connection, Records};
@@ -80,7 +81,21 @@ fn verdict(cache: &mut Cache, login: &LoginEvent) -> Option<Cut> {
     {
         return Some(Cut::Revoked);
     }
-    let grant = login.grant.as_ref().filter(|_| which == EndConnections::Ungranted)?;
+    let grant = login.grant.as_ref().filter(|_| which != EndConnections::Never)?;
+    let record = cache.ask(|list, _| list.record(&login.fingerprint)).ok()?;
+    let mut listed = record.iter().flat_map(|record| &record.grants).filter_map(|g| g.understand());
+    match listed.find(|listed| listed.id == *grant) {
+        Some(listed) if is_marked(&listed, "revoked") => return Some(Cut::Revoked),
+        _ if which != EndConnections::Ungranted => return None,
+        // A short grant's expiry bounds new logins only.
+        Some(listed) if is_marked(&listed, "short") => {
+            let node = &cache.head.node;
+            if listed.nodes.is_none_or(|nodes| nodes.matches(&node.name, &node.labels)) {
+                return None;
+            }
+        }
+        _ => {}
+    }
     let account = login.account.parse().ok()?;
     let ask =
         cache.ask(|list, at| Ok((decide(list, at, &account, &subject)?, at.is_break_glass_only())));
@@ -91,4 +106,8 @@ fn verdict(cache: &mut Cache, login: &LoginEvent) -> Option<Cut> {
         (Decision::Refuse(_), _) => true,
     };
     is_gone.then_some(Cut::Ungranted)
+}
+
+fn is_marked(grant: &Grant, mark: &str) -> bool {
+    grant.info.as_ref().is_some_and(|info| info[mark] == true)
 }

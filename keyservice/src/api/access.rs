@@ -52,6 +52,10 @@ replies! {
         Key,
         Person,
         Group,
+        /// A short grant, as `keyvouch ssh` makes them.
+        Short,
+        /// One whose maker was revoked. It admits nobody.
+        RevokedShort,
     }
 
     /// The node's decision with the cluster's latest list.

@@ -18,6 +18,13 @@ requests! {
         pub expires_at: Option<Time>,
         pub break_glass: Option<bool>,
         pub reason: Option<Note>,
+        /// Admits no key by itself, but lets its holders ask for short grants on its terms.
+        pub on_request: Option<bool>,
+        /// The longest short grant: one hour by default.
+        pub max_ttl: Option<Span>,
+        pub needs_reason: Option<bool>,
+        /// Allows nothing but entering tasks.
+        pub tasks_only: Option<bool>,
     }
 }
 
@@ -44,6 +51,10 @@ replies! {
         pub expires_at: Option<Time>,
         pub break_glass: bool,
         pub reason: Option<Note>,
+        /// The longest short grant that it allows. Null unless it is on request.
+        pub max_ttl: Option<Span>,
+        pub needs_reason: bool,
+        pub tasks_only: bool,
         pub last_used_at: Option<Time>,
         pub created_at: Time,
         pub created_by: String,

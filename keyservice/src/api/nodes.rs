@@ -45,6 +45,12 @@ replies! {
         pub logins_dropped: u64,
         pub ssh_address: Option<String>,
         pub host_keys: Vec<PublicKey>,
+        /// Host keys that it has reported since, which wait for an operator.
+        pub held_host_keys: Vec<PublicKey>,
+        /// Its own jump, instead of the cluster's.
+        pub jump: Option<Name>,
+        /// Whether it is reached without the cluster's jump.
+        pub direct: bool,
         pub created_at: Time,
     }
 }

@@ -1,11 +1,11 @@
 //! `keyvouch grant`.
 
 use anyhow::Result;
-use keylist::{Account, Name, PersonName};
+use keylist::{Account, Name, PersonName, Span};
 
 use super::Session;
 use super::keys::{Terms, limits};
-use super::output::{Tabular, count, or_dash, relative, say, warn};
+use super::output::{Tabular, count, joined, or_dash, relative, say, warn};
 use crate::api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 
 /// Let people and groups into a cluster
@@ -14,7 +14,8 @@ use crate::api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 Examples:
   keyvouch grant add prod --group sre --account core
   keyvouch grant add prod --group devs --own-account --nodes role=worker
-  keyvouch grant add prod --person ann --account root --ttl 8h --reason 'kernel upgrade'")]
+  keyvouch grant add prod --person ann --account root --ttl 8h --reason 'kernel upgrade'
+  keyvouch grant add prod --group oncall --account root --on-request --max-ttl 1h --needs-reason")]
 pub enum Command {
     /// Let a person's or a group's registered keys into an account
     Add {
@@ -29,6 +30,8 @@ pub enum Command {
         own_account: bool,
         #[command(flatten)]
         terms: Terms,
+        #[command(flatten)]
+        asking: Asking,
     },
     /// List a cluster's grants to people and groups
     List {
@@ -53,6 +56,22 @@ pub struct Holder {
     pub group: Option<Name>,
 }
 
+#[derive(clap::Args)]
+pub struct Asking {
+    /// Admit no key, but let them ask for short grants with `keyvouch ssh`
+    #[arg(long)]
+    on_request: bool,
+    /// The longest short grant [default: 1h]
+    #[arg(long, requires = "on_request", value_name = "DURATION")]
+    max_ttl: Option<Span>,
+    /// Demand a --reason with each request
+    #[arg(long, requires = "on_request", visible_alias = "require-reason")]
+    needs_reason: bool,
+    /// Allow nothing but entering tasks
+    #[arg(long, requires = "on_request")]
+    tasks_only: bool,
+}
+
 /// `ann`, or `group sre`.
 pub fn holder(person: &Option<PersonName>, group: &Option<Name>) -> String {
     group.as_ref().map_or_else(|| or_dash(person), |group| format!("group {group}"))
@@ -71,6 +90,7 @@ impl Command {
                 account,
                 own_account,
                 terms,
+                asking,
             } => {
                 let Terms { ttl, expires_at, options, nodes, break_glass, reason } = terms;
                 let (own_account, break_glass) = (Some(own_account), Some(break_glass));
@@ -85,6 +105,10 @@ impl Command {
                     expires_at,
                     break_glass,
                     reason,
+                    on_request: Some(asking.on_request),
+                    max_ttl: asking.max_ttl,
+                    needs_reason: Some(asking.needs_reason),
+                    tasks_only: Some(asking.tasks_only),
                 };
                 session.print(
                     &session.client()?.post(&["clusters", cluster.as_str(), "grants"], &request)?,
@@ -115,25 +139,29 @@ impl Command {
 
 fn describe(AddedGrant { grant, keys, warnings, .. }: &AddedGrant) {
     let (holder, keys) = (holder(&grant.person, &grant.group), count(*keys, "key"));
-    say(format!(
-        "Grant {} is for {holder}, account {}; it covers {keys}.",
-        grant.id,
-        account(grant)
-    ));
+    let effect = on_request(grant).unwrap_or_else(|| format!("it covers {keys}"));
+    say(format!("Grant {} is for {holder}, account {}; {effect}.", grant.id, account(grant)));
     warn(warnings);
+}
+
+fn on_request(grant: &TeamGrant) -> Option<String> {
+    let what = if grant.tasks_only { "tasks " } else { "" };
+    let reason = if grant.needs_reason { " with a reason" } else { "" };
+    Some(format!("{what}on request{reason} for up to {}", grant.max_ttl?))
 }
 
 impl Tabular for TeamGrant {
     const HEADER: &[&str] = &["ID", "FOR", "ACCOUNT", "EXPIRES", "LAST USED", "TERMS", "REASON"];
 
     fn row(&self) -> Vec<String> {
+        let limits = limits(self.break_glass, &self.nodes, &self.options);
         cells![
             self.id,
             holder(&self.person, &self.group),
             account(self),
             relative(self.expires_at),
             relative(self.last_used_at),
-            limits(self.break_glass, &self.nodes, &self.options),
+            joined(on_request(self).into_iter().chain(Some(limits).filter(|text| text != "-"))),
             format!("{:.40}", or_dash(&self.reason)),
         ]
     }

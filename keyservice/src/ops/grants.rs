@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use keylist::{Fingerprint, Time};
+use keylist::{Fingerprint, Span, Time};
 
 use super::actor::Actor;
-use super::terms::{Terms, overlap};
+use super::terms::{Terms, lifetime, overlap};
 use super::{Error, Result, Service, people, window};
 use crate::api::Listing;
 use crate::api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
@@ -15,6 +15,7 @@ use crate::store::clusters::ClusterRow;
 use crate::store::{Db, Origin};
 
 const MOST_WARNINGS: usize = 10;
+const DEFAULT_MAX_TTL: Span = Span::from_secs(3600);
 
 impl Service {
     pub async fn grants(
@@ -53,7 +54,7 @@ impl Service {
         }
 
         let keys = write.db.keys_covered_by(&grant.id).await?;
-        if keys.is_empty() {
+        if keys.is_empty() && grant.max_ttl.is_none() {
             warnings.push("it covers no key yet: that takes an active person with a registered key and a login name".into());
         }
         warnings.extend(overlaps(&mut write.db, &cluster, &grant, &keys, write.origin.at).await?);
@@ -97,6 +98,7 @@ fn propose(request: AddGrant, origin: &Origin) -> Result<(TeamGrant, Vec<String>
             "`cert-authority` would make people's keys CAs; grant a CA with `keyvouch key add`",
         ));
     }
+    let max_ttl = max_ttl(&request)?;
     let grant = TeamGrant {
         id: secret::id("g"),
         person: request.person,
@@ -108,6 +110,9 @@ fn propose(request: AddGrant, origin: &Origin) -> Result<(TeamGrant, Vec<String>
         expires_at,
         break_glass: request.break_glass.unwrap_or_default(),
         reason: request.reason,
+        max_ttl,
+        needs_reason: request.needs_reason.unwrap_or_default(),
+        tasks_only: request.tasks_only.unwrap_or_default(),
         last_used_at: None,
         created_at: origin.at,
         created_by: origin.by.clone(),
@@ -115,10 +120,29 @@ fn propose(request: AddGrant, origin: &Origin) -> Result<(TeamGrant, Vec<String>
     Ok((grant, warnings))
 }
 
+/// A term of an on-request grant must not pass unheeded on one that admits keys by itself.
+fn max_ttl(request: &AddGrant) -> Result<Option<Span>> {
+    let flags = [request.needs_reason, request.tasks_only];
+    match request.on_request {
+        Some(true) if request.break_glass == Some(true) => Err(Error::invalid(
+            "break_glass",
+            "asking needs the service, so an on-request grant is no way in without it",
+        )),
+        Some(true) => lifetime("max_ttl", request.max_ttl.unwrap_or(DEFAULT_MAX_TTL)).map(Some),
+        _ if request.max_ttl.is_some() || flags.contains(&Some(true)) => Err(Error::invalid(
+            "on_request",
+            "`max_ttl`, `needs_reason` and `tasks_only` need it to be true",
+        )),
+        _ => Ok(None),
+    }
+}
+
 /// As for a key's grant, the same `ttl` again renews it.
 fn is_same(old: &TeamGrant, new: &TeamGrant) -> bool {
     (&old.account, &old.options, &old.nodes, old.break_glass)
         == (&new.account, &new.options, &new.nodes, new.break_glass)
+        && (old.max_ttl, old.needs_reason, old.tasks_only)
+            == (new.max_ttl, new.needs_reason, new.tasks_only)
         && (old.expires_at == new.expires_at || (new.ttl.is_some() && old.ttl == new.ttl))
         && old.expires_at.is_none_or(|at| at > new.created_at)
 }

@@ -30,6 +30,9 @@ fn describe(row: NodeRow, cluster: &ClusterRow) -> Node {
         logins_dropped: row.logins_dropped,
         ssh_address: row.ssh_address,
         host_keys: row.host_keys,
+        held_host_keys: row.held_host_keys,
+        jump: row.jump,
+        direct: row.direct,
         created_at: row.created_at,
     }
 }

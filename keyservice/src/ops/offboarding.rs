@@ -42,8 +42,10 @@ impl Write<'_> {
             .collect())
     }
 
-    /// Ends the sign-ins of keys that are banned everywhere, and takes a person's grants and roles.
+    /// Ends the sign-ins of keys that are banned everywhere and the short grants that go back to
+    /// what is revoked, and takes a person's grants and roles.
     pub(super) async fn shut_out(&mut self, revocation: &Revocation, bans: &[Ban]) -> Result<()> {
+        self.revoke_short_grants(revocation).await?;
         let everywhere: Vec<_> =
             bans.iter().filter(|ban| ban.cluster.is_none()).map(|ban| ban.fingerprint).collect();
         self.db.delete_person_keys(&everywhere).await?;

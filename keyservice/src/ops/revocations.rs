@@ -105,7 +105,11 @@ impl Service {
 
         let revoked = write.outcome(revocation, bans, request.dry_run != Some(true), seen).await?;
         if revoked.created {
-            let detail = json!({ "revocation": revoked.revocation, "keys": revoked.keys, "grants": matched });
+            let detail = json!({
+                "revocation": revoked.revocation, "keys": revoked.keys, "grants": matched,
+                "short_grants": write.revoked_short_grants(&revoked.revocation.id).await?,
+                "fresh_keys": write.db.fresh_key_bans(&revoked.revocation.id).await?,
+            });
             write.commit("revocation.create", revoked.revocation.cluster.as_ref(), &detail).await?;
         }
         Ok(revoked)
@@ -124,7 +128,8 @@ impl Service {
             );
         }
         let lifted = write.db.lift_revocation(&found.id, &request.reason, &write.origin).await?;
-        let bans = write.db.bans(&found.id).await?;
+        let mut bans = write.db.bans(&found.id).await?;
+        bans.extend(write.db.fresh_key_bans(&found.id).await?);
         for (cluster, keys) in by_cluster(&mut write.db, &bans).await? {
             write.touch(&cluster).keys.extend(keys);
         }

@@ -138,6 +138,7 @@ impl<'a> Write<'a> {
         }
         let changing = std::mem::take(&mut self.changing);
         self.touch_reach_of(&changing).await?;
+        self.end_orphaned_short_grants().await?;
         let mut entry = Entry {
             seq: 0,
             hash: String::new(),

@@ -1,7 +1,7 @@
 //! Grants to people and groups.
 
 use anyhow::Result;
-use keylist::{Fingerprint, Name, PersonName};
+use keylist::{Fingerprint, Name, PersonName, Time};
 
 use super::{Db, Origin, Window};
 use crate::api::Listing;
@@ -18,6 +18,9 @@ row!(TeamGrant {
     expires_at,
     break_glass,
     reason,
+    max_ttl,
+    needs_reason,
+    tasks_only,
     last_used_at,
     created_at,
     created_by,
@@ -53,6 +56,22 @@ impl Db {
         self.all(sql.and("person = ?", &like.person).and("group_name = ?", &like.group)).await
     }
 
+    /// The live grants to a person and to their groups, oldest first.
+    pub async fn team_grants_held_by(
+        &mut self,
+        cluster: &Name,
+        person: &PersonName,
+        now: Time,
+    ) -> Result<Vec<TeamGrant>> {
+        let sql = sql!("SELECT * FROM team_grants WHERE cluster = ?", cluster)
+            .and("expires_at IS NULL OR expires_at > ?", &Some(now))
+            .and(
+                "person = ? OR group_name IN (SELECT group_name FROM members m WHERE m.person = ?)",
+                &Some(person),
+            );
+        self.all(sql.then(sql!("ORDER BY seq"))).await
+    }
+
     pub async fn insert_team_grant(
         &mut self,
         cluster: &Name,
@@ -78,6 +97,9 @@ impl Db {
             by.by,
             by.person,
             by.key,
+            g.max_ttl,
+            g.needs_reason,
+            g.tasks_only,
         ];
         self.run_values("INSERT INTO team_grants", vec![row], "").await
     }

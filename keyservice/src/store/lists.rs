@@ -3,13 +3,14 @@
 use anyhow::Result;
 use keylist::list::{Edited, Grant};
 use keylist::{Account, Digest, Fingerprint, Name, Options, PersonName, PublicKey, Selector, Time};
+use serde_json::json;
 
 use super::{Db, Window};
 use crate::api::access::{AccessFilter, Via};
 use crate::api::{Cursor, Listing};
 
-/// The two views of covers. They are asked one by one, so that each uses its indexes.
-const VIEWS: [&str; 2] = ["key_covers", "team_covers"];
+/// The views of covers. They are asked one by one, so that each uses its indexes.
+const VIEWS: [&str; 3] = ["key_covers", "team_covers", "short_covers"];
 
 /// One grant as it applies to one key.
 #[derive(Debug, Clone)]
@@ -54,7 +55,12 @@ impl Cover {
 
     pub fn grant(&self) -> Grant {
         let Self { id, account, options, nodes, expires_at, break_glass, .. } = self.clone();
-        Grant { id, account, options, nodes, expires_at, break_glass, info: None }
+        let info = match self.via {
+            Via::Short => Some(json!({ "short": true })),
+            Via::RevokedShort => Some(json!({ "short": true, "revoked": true })),
+            Via::Key | Via::Person | Via::Group => None,
+        };
+        Grant { id, account, options, nodes, expires_at, break_glass, info }
     }
 }
 
@@ -77,7 +83,7 @@ impl Db {
     }
 
     pub async fn break_glass_covers(&mut self, cluster: &Name) -> Result<Vec<Cover>> {
-        let [keys, teams] = VIEWS.map(|view| {
+        let [keys, teams, _] = VIEWS.map(|view| {
             sql!("SELECT * FROM {view} WHERE break_glass = 1 AND cluster = ?", cluster)
         });
         self.all(keys.then(sql!("UNION ALL")).then(teams)).await

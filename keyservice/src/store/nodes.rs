@@ -22,6 +22,11 @@ pub struct NodeRow {
     pub ephemeral: bool,
     pub ssh_address: Option<String>,
     pub host_keys: Vec<PublicKey>,
+    pub held_host_keys: Vec<PublicKey>,
+    /// When an old host key last vouched for new ones.
+    pub vouched_at: Option<Time>,
+    pub jump: Option<Name>,
+    pub direct: bool,
     pub created_at: Time,
     pub lease: Time,
     pub last_seen: Option<Time>,
@@ -43,6 +48,10 @@ row!(NodeRow {
     ephemeral,
     ssh_address,
     host_keys,
+    held_host_keys,
+    vouched_at,
+    jump,
+    direct,
     created_at,
     lease,
     last_seen,
@@ -128,6 +137,16 @@ impl Db {
         self.listing(sql.and(LISTED, &listed_at), window).await
     }
 
+    pub async fn active_nodes(&mut self, cluster: &Name) -> Result<Vec<NodeRow>> {
+        self.all(sql!("SELECT * FROM nodes WHERE cluster = ? AND status = 'active'", cluster)).await
+    }
+
+    /// Those of the nodes that have reported this generation, or a later one.
+    pub async fn nodes_at(&mut self, ids: &[Name], g: Generation) -> Result<Vec<Name>> {
+        let sql = sql!("SELECT id FROM nodes WHERE (epoch, counter) >= (?, ?)", g.epoch, g.counter);
+        self.all_in(sql, "id", ids).await
+    }
+
     /// How many nodes are active, and how many may hold a live list.
     pub async fn count_nodes(&mut self, cluster: &Name, now: Time) -> Result<(u64, u64)> {
         self.one(sql!(
@@ -166,6 +185,23 @@ impl Db {
         let sql =
             sql!("UPDATE nodes SET labels = ?, status = ? WHERE id = ?", n.labels, n.status, n.id);
         self.run(sql).await.map(drop)
+    }
+
+    /// Writes back how ssh reaches and recognises it.
+    pub async fn update_node_reach(&mut self, n: &NodeRow) -> Result<()> {
+        self.run(sql!(
+            "UPDATE nodes SET ssh_address = ?, host_keys = ?, held_host_keys = ?, vouched_at = ?,
+                jump = ?, direct = ? WHERE id = ?",
+            n.ssh_address,
+            n.host_keys,
+            n.held_host_keys,
+            n.vouched_at,
+            n.jump,
+            n.direct,
+            n.id
+        ))
+        .await
+        .map(drop)
     }
 
     /// Leases and confirmations only ever move forward.

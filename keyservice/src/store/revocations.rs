@@ -91,8 +91,19 @@ impl Db {
         .await
     }
 
+    /// Without those of short grants' fresh keys.
     pub async fn bans(&mut self, id: &Name) -> Result<Vec<Ban>> {
-        self.all(sql!("SELECT * FROM bans WHERE revocation = ? ORDER BY seq", id)).await
+        self.all(sql!("SELECT * FROM bans WHERE revocation = ? AND seq > 0 ORDER BY seq", id)).await
+    }
+
+    pub async fn fresh_key_bans(&mut self, id: &Name) -> Result<Vec<Ban>> {
+        self.all(sql!("SELECT * FROM bans WHERE revocation = ? AND seq = 0", id)).await
+    }
+
+    /// They count as older than every other ban, so they never take another's place in a KRL.
+    pub async fn insert_fresh_key_bans(&mut self, id: &Name, bans: &[Ban]) -> Result<()> {
+        let row = |ban: &Ban| values![id, 0_i64, ban.fingerprint, ban.cluster, false];
+        self.run_values("INSERT INTO bans", bans.iter().map(row).collect(), "").await
     }
 
     /// Those of the keys that are banned in the cluster, each with the age order of a ban.
@@ -196,8 +207,13 @@ impl Db {
 
     /// How many keys of the cluster's KRL come no later than the last of the revocation's.
     pub async fn krl_rank(&mut self, id: &Name, cluster: &Name) -> Result<u64> {
-        let live =
-            || sql!("FROM bans WHERE lifted = 0 AND COALESCE(cluster, ?) = ?", cluster, cluster);
+        let live = || {
+            sql!(
+                "FROM bans WHERE seq > 0 AND lifted = 0 AND COALESCE(cluster, ?) = ?",
+                cluster,
+                cluster
+            )
+        };
         let sql = sql!("SELECT COUNT(DISTINCT fingerprint)")
             .then(live())
             .then(sql!("AND seq >= (SELECT MIN(newest) FROM (SELECT MAX(seq) AS newest"))
@@ -208,7 +224,8 @@ impl Db {
         self.one(sql).await
     }
 
-    /// Connections made with the banned keys: those ended for a revocation, and those still open.
+    /// Connections made with the banned keys or the revoked short grants: those
+    /// ended for a revocation, and those still open.
     pub async fn connections(&mut self, id: &Name, cluster: &Name) -> Result<(u64, u64)> {
         let sql = sql!(
             "SELECT COUNT(*) FILTER (WHERE cut = 'revoked'), COUNT(*) FILTER (WHERE ended_at IS NULL)
@@ -217,6 +234,8 @@ impl Db {
         );
         let sql =
             sql.then(banned(id, cluster)).then(sql!("OR authority IN")).then(banned(id, cluster));
-        self.one(sql.then(sql!(")"))).await
+        let short = |column| sql!("(SELECT {column} FROM short_grants WHERE revocation = ?)", id);
+        let sql = sql.then(sql!("OR fingerprint IN")).then(short("fingerprint"));
+        self.one(sql.then(sql!("AND grant_id IN")).then(short("id")).then(sql!(")"))).await
     }
 }

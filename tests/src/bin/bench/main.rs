@@ -5,6 +5,7 @@ mod lookup;
 mod measure;
 mod report;
 mod revocation;
+mod ssh;
 
 use std::process::ExitCode;
 
@@ -12,8 +13,12 @@ use report::Report;
 
 type Benchmark = (&'static str, fn(&mut Report));
 
-const BENCHMARKS: &[Benchmark] =
-    &[("lookup", lookup::run), ("revocation", revocation::run), ("import", import::run)];
+const BENCHMARKS: &[Benchmark] = &[
+    ("lookup", lookup::run),
+    ("revocation", revocation::run),
+    ("import", import::run),
+    ("ssh", ssh::run),
+];
 
 fn main() -> ExitCode {
     let asked: Vec<String> = std::env::args().skip(1).collect();

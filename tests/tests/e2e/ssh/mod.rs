@@ -1,1 +1,12 @@
 //! Access for minutes: `keyvouch ssh`, host keys, jumps, tasks, tunnels and probes.
+
+mod asking;
+mod config;
+mod connections;
+mod fleet;
+mod host_keys;
+mod jumps;
+mod login;
+mod probes;
+mod tasks;
+mod tunnels;

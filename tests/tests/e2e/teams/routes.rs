@@ -27,6 +27,7 @@ POST /v1/node/report node {}
 POST /v1/node/credential node {"credential":"$DIGEST"}
 POST /v1/node/logins node {"events":[]}
 POST /v1/node/scan node {"keyvouch_scan":1,"node":"web-1","scanned_at":"2026-01-01T00:00:00Z","wired":true,"reads_krl":true,"strays":[]}
+POST /v1/node/host-keys node {"host_keys":["$KEY"]}
 GET /v1/whoami identity
 GET /v1/clusters viewer:any
 POST /v1/clusters admin {"name":"new"}
@@ -53,6 +54,16 @@ GET /v1/clusters/{cluster}/nodes viewer:prod
 GET /v1/clusters/{cluster}/nodes/{node} viewer:prod
 PATCH /v1/clusters/{cluster}/nodes/{node} operator:prod {"labels":{"a":"b"}}
 DELETE /v1/clusters/{cluster}/nodes/{node} operator:prod
+PATCH /v1/clusters/{cluster}/nodes/{node}/ssh operator:prod {"direct":true}
+POST /v1/clusters/{cluster}/nodes/{node}/host-keys operator:prod {"fingerprints":[]}
+GET /v1/clusters/{cluster}/ssh viewer:prod
+PATCH /v1/clusters/{cluster}/ssh operator:prod {"account":"core"}
+GET /v1/hosts viewer:prod ?cluster=prod
+POST /v1/short-grants operator:prod {"cluster":"prod","nodes":["web-1"],"account":"a","public_key":"$KEY"}
+POST /v1/short-grants/release identity {"fingerprints":[]}
+GET /v1/clusters/{cluster}/short-grants viewer:prod
+GET /v1/clusters/{cluster}/short-grants/{id} viewer:prod
+DELETE /v1/clusters/{cluster}/short-grants/{id} operator:prod
 GET /v1/clusters/{cluster}/revocations viewer:prod
 POST /v1/clusters/{cluster}/revocations operator:prod {"public_key":"$STOLEN"}
 GET /v1/revocations viewer:any
@@ -137,7 +148,7 @@ impl Caller {
 fn callers(service: &Service) -> Vec<Caller> {
     let join: JoinToken = service.join_token("prod", json!({})).parse().unwrap();
     let join = Digest(join.secret).to_string();
-    let enrolment = json!({ "name": "web-1", "credential": Digest::of("a-node") });
+    let enrolment = json!({ "name": "web-1", "credential": Digest::of("a-node"), "host_keys": [Key::numbered(3)] });
     service.call_as(&join, "POST", "/v1/node/enroll", Some(&enrolment)).expect(200);
 
     let mut callers = Vec::new();
@@ -178,7 +189,11 @@ fn fixtures(service: &Service) -> Vec<(&'static str, String)> {
     let under = |stand_in: &'static str, command: &str| {
         (stand_in, stand_in.replace("{id}", &text(&service.json(command)["id"])))
     };
+    let ask = json!({ "nodes": ["web-1"], "account": "core", "public_key": Key::numbered(4) });
+    let short =
+        text(&service.post("/v1/short-grants", ask).expect(201)["routes"][0]["target"]["grant"]);
     vec![
+        ("short-grants/{id}", format!("short-grants/{short}")),
         under("keys/{id}", &format!("key add prod --account core {}", ann.key.file())),
         under("grants/{id}", "grant add prod --group lasting --account core"),
         under("join-tokens/{id}", "join-token create prod"),

@@ -1,0 +1,131 @@
+//! Listing short grants, and every way in which they end.
+
+use std::time::Duration;
+
+use keylist::Name;
+use serde_json::{Value, json};
+
+use crate::api::revocations::{Ban, Revocation};
+use crate::api::roles::Role;
+use crate::api::ssh::{Release, ShortGrant};
+use crate::api::{Listing, Paging};
+use crate::limits;
+use crate::ops::actor::Actor;
+use crate::ops::write::Write;
+use crate::ops::{Error, Result, Service, ago, now, window};
+use crate::store::Db;
+use crate::store::audit::Entry;
+use crate::store::clusters::ClusterRow;
+
+/// How long a node gets to report a login, before its expired grant may leave the list.
+const REPORTING_TIME: Duration = Duration::from_secs(3600);
+
+impl Service {
+    /// Those that have not expired.
+    pub async fn short_grants(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        paging: Paging,
+    ) -> Result<Listing<ShortGrant>> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        Ok(db.live_short_grants(&cluster.name, now(), window(paging.limit, paging.after)?).await?)
+    }
+
+    pub async fn short_grant(&self, actor: &Actor, cluster: &str, id: &str) -> Result<ShortGrant> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        find(&mut db, &cluster, id).await
+    }
+
+    pub async fn remove_short_grant(&self, actor: &Actor, cluster: &str, id: &str) -> Result<()> {
+        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+        let grant = find(&mut write.db, &cluster, id).await?;
+        write.db.unlist_short_grant(&grant.id).await?;
+        write.touch(&cluster).keys.insert(grant.fingerprint);
+        write.commit("short_grant.remove", Some(&cluster.name), &grant).await.map(drop)
+    }
+
+    pub async fn release(&self, actor: &Actor, request: Release) -> Result<()> {
+        let mut write = self.begin(actor).await?;
+        let mut grants = write.db.own_short_grants(&write.origin.by, &request.fingerprints).await?;
+        grants.retain(|grant| grant.fresh && grant.expires_at > write.origin.at);
+        let Some(cluster) = grants.first().map(|grant| grant.cluster.clone()) else {
+            return Ok(());
+        };
+        let ids = Vec::from_iter(grants.iter().map(|grant| grant.id.clone()));
+        write.db.expire_short_grants(&ids, write.origin.at).await?;
+        let detail = json!({ "grants": write.touch_short(&grants).await? });
+        write.commit("short_grant.release", Some(&cluster), &detail).await.map(drop)
+    }
+}
+
+async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<ShortGrant> {
+    let listed_by = format!("short-grant list {}", cluster.name);
+    let found = db.short_grant(&cluster.name, id).await?;
+    found.ok_or_else(|| Error::not_found("short grant with the id", id, &listed_by))
+}
+
+/// A grant as the audit trail names it when it ends.
+fn named(grant: &ShortGrant) -> Value {
+    json!({ "id": grant.id, "fingerprint": grant.fingerprint, "node": grant.node })
+}
+
+impl Write<'_> {
+    /// Has the commit rebuild the keys of these changed grants. Returns them for the audit trail.
+    async fn touch_short(&mut self, grants: &[ShortGrant]) -> Result<Vec<Value>> {
+        for same in grants.chunk_by(|a, b| a.cluster == b.cluster) {
+            if let Some(cluster) = self.db.cluster(same[0].cluster.as_str()).await? {
+                self.touch(&cluster).keys.extend(same.iter().map(|grant| grant.fingerprint));
+            }
+        }
+        Ok(grants.iter().map(named).collect())
+    }
+
+    /// Takes out of the lists the short grants whose on-request grant, membership, person, key,
+    /// role, token or node has gone, under an audit record of their own.
+    pub(in crate::ops) async fn end_orphaned_short_grants(&mut self) -> Result<()> {
+        let mut orphans = self.db.unlist_orphaned_short_grants().await?;
+        orphans.sort_by(|a, b| a.cluster.cmp(&b.cluster));
+        for same in orphans.chunk_by(|a, b| a.cluster == b.cluster) {
+            let mut entry = Entry {
+                seq: 0,
+                hash: String::new(),
+                at: self.origin.at,
+                actor: self.actor.name.clone(),
+                address: self.actor.address.map(|address| address.to_string()),
+                action: "short_grant.end".into(),
+                cluster: Some(same[0].cluster.to_string()),
+                detail: json!({ "grants": self.touch_short(same).await? }).to_string(),
+            };
+            self.db.append_audit(&mut entry).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn prune_short_grants(&mut self, cluster: &ClusterRow) -> Result<Vec<Value>> {
+        let forget_before = ago(limits::EXPIRED_GRANTS);
+        let over = self.db.prune_short_grants(&cluster.name, REPORTING_TIME, forget_before).await?;
+        self.touch_short(&over).await
+    }
+
+    /// Ends the short grants that go back to a revoked person or sign-in key, and bans their
+    /// fresh keys, which ends their connections. A key that someone keeps is not banned: its grant's
+    /// entry in the list tells the node which connections to end.
+    pub(in crate::ops) async fn revoke_short_grants(
+        &mut self,
+        revocation: &Revocation,
+    ) -> Result<()> {
+        let grants = self.db.revoke_short_grants(revocation).await?;
+        let ban =
+            |g: &ShortGrant| Ban { fingerprint: g.fingerprint, cluster: Some(g.cluster.clone()) };
+        let mut bans: Vec<_> = grants.iter().filter(|grant| grant.fresh).map(ban).collect();
+        bans.sort_unstable();
+        bans.dedup();
+        self.db.insert_fresh_key_bans(&revocation.id, &bans).await?;
+        self.touch_short(&grants).await.map(drop)
+    }
+
+    pub(in crate::ops) async fn revoked_short_grants(&mut self, by: &Name) -> Result<Vec<Value>> {
+        Ok(self.db.short_grants_revoked_by(by).await?.iter().map(named).collect())
+    }
+}
