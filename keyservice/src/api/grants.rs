@@ -40,6 +40,8 @@ queries! {
 replies! {
     pub struct TeamGrant {
         pub id: Name,
+        /// Of a key's grants of any kind, sshd tries the lowest first.
+        pub seq: i64,
         pub person: Option<PersonName>,
         pub group: Option<Name>,
         /// Null where each person gets their own.

@@ -49,6 +49,8 @@ queries! {
 replies! {
     pub struct KeyGrant {
         pub id: Name,
+        /// Of a key's grants of any kind, sshd tries the lowest first.
+        pub seq: i64,
         pub account: Account,
         pub fingerprint: Fingerprint,
         pub public_key: PublicKey,

@@ -13,7 +13,7 @@ use super::client::Refused;
 use super::output::{count, joined, note, or_dash, relative, say, table};
 use super::{Session, keys};
 use crate::api::ItemProblem;
-use crate::api::import::{Import, Imported};
+use crate::api::import::{Import, Imported, PlacedGrant};
 use crate::api::keys::AddKey;
 use crate::import::{Found, Level, Unreadable};
 use crate::limits;
@@ -28,6 +28,7 @@ type Place = (usize, usize);
 pub struct Batch {
     sources: Vec<String>,
     keys: Vec<AddKey>,
+    team_grants: Vec<PlacedGrant>,
     places: Vec<Place>,
     remarks: Vec<(Place, Level, String)>,
     /// Whether there is an error that `--skip-invalid` does not cover.
@@ -63,7 +64,9 @@ struct Said<'a> {
 }
 
 impl Batch {
-    pub fn add(&mut self, source: String, Found { entries, remarks }: Found) {
+    pub fn add(&mut self, source: String, Found { entries, remarks, team_grants }: Found) {
+ let after = |placed: PlacedGrant| PlacedGrant { after_keys: self.keys.len() + placed.after_keys, ..placed };
+ self.team_grants.extend(team_grants.into_iter().map(after));
         let index = self.sources.len();
         self.sources.push(source);
         self.places.extend(entries.iter().map(|entry| (index, entry.line)));
@@ -88,7 +91,7 @@ impl Batch {
         // An import that cannot succeed is still sent, to learn what else is wrong.
         let must_fail = self.is_doomed || (self.tally(Level::Error) > 0 && !skip_invalid);
         let keys = std::mem::take(&mut self.keys);
-        let request = Import { keys, dry_run: dry_run || must_fail, skip_invalid };
+        let request = Import { keys, grants: std::mem::take(&mut self.team_grants), dry_run: dry_run || must_fail, skip_invalid };
         let imported = self.send(session, cluster, &request);
         self.remarks.sort_by_key(|(place, ..)| *place);
         self.said().for_each(|said| said.print());
@@ -101,7 +104,7 @@ impl Batch {
                 count(errors, "error")
             );
         };
-        if imported.created.is_empty() && imported.existing == 0 {
+        if imported.created.is_empty() && imported.existing == 0 && request.grants.is_empty() {
             let is_explained = self.tally(Level::Skipped) + self.tally(Level::Note) > 0;
             ensure!(is_explained && errors == 0, "nothing was imported: no usable key was found");
         }
@@ -111,8 +114,8 @@ impl Batch {
         created().for_each(|key| *accounts.entry(key.account.as_str()).or_default() += 1);
         let outcome = Outcome {
             dry_run,
-            created: imported.created.len(),
-            existing: imported.existing,
+            created: imported.created.len() + imported.grants_created,
+            existing: imported.existing + request.grants.len() - imported.grants_created,
             accounts,
             remarks: self.said().collect(),
         };

@@ -6,6 +6,8 @@ use serde::Serialize;
 use super::Unreadable;
 use super::found::{Level, Reader};
 use super::tree::Node;
+use crate::api::grants::{AddGrant, TeamGrant};
+use crate::api::import::PlacedGrant;
 use crate::api::keys::{AddKey, KeyGrant};
 
 pub(super) const MARK: &str = "keyvouch_export";
@@ -19,12 +21,13 @@ pub struct Export {
     exported_at: Time,
     /// Oldest first, which is the order in which sshd tries them.
     keys: Vec<AddKey>,
+    grants: Vec<PlacedGrant>,
 }
 
 impl Export {
-    const FIELDS: &[&str] = &[MARK, "cluster", "exported_at", "keys"];
+    const FIELDS: &[&str] = &[MARK, "cluster", "exported_at", "keys", "grants"];
 
-    pub fn new(cluster: Name, exported_at: Time, grants: Vec<KeyGrant>) -> Self {
+    pub fn new(cluster: Name, exported_at: Time, keys: Vec<KeyGrant>, teams: Vec<TeamGrant>) -> Self {
         let request = |grant: KeyGrant| AddKey {
             account: grant.account,
             public_key: grant.public_key.to_string(),
@@ -37,8 +40,27 @@ impl Export {
             reason: grant.reason,
             note: grant.note,
         };
-        let keys = grants.into_iter().map(request).collect();
-        Self { keyvouch_export: VERSION, cluster, exported_at, keys }
+        let place = |team: TeamGrant| PlacedGrant {
+            after_keys: keys.partition_point(|key| key.seq < team.seq),
+            grant: AddGrant {
+                own_account: Some(team.account.is_none()),
+                on_request: Some(team.max_ttl.is_some()),
+                person: team.person,
+                group: team.group,
+                account: team.account,
+                options: team.options.map(|options| options.to_string()),
+                nodes: team.nodes,
+                ttl: None,
+                expires_at: team.expires_at,
+                break_glass: Some(team.break_glass),
+                reason: team.reason,
+                max_ttl: team.max_ttl,
+                needs_reason: Some(team.needs_reason),
+                tasks_only: Some(team.tasks_only),
+            },
+        };
+        let grants = teams.into_iter().map(place).collect();
+        Self { keyvouch_export: VERSION, cluster, exported_at, keys: keys.into_iter().map(request).collect(), grants }
     }
 }
 
@@ -51,15 +73,27 @@ pub(super) fn read(reader: &mut Reader<'_>, document: &Node) -> Result<(), Unrea
         return Err(Unreadable::at(node.line, cause));
     }
     let keys = document.items_at(&["keys"]);
-    for item in keys {
+    let mut teams = Vec::new();
+    for item in document.items_at(&["grants"]) {
+        match item.parse::<PlacedGrant>() {
+            Ok(placed) => teams.push((item.line, placed)),
+            Err(cause) => reader.error(item.line, cause),
+        }
+    }
+    if keys.is_empty() && teams.is_empty() {
+        reader.remark(document.line, Level::Note, "the export holds no grant");
+    }
+    let mut teams = teams.into_iter().peekable();
+    for (index, item) in keys.iter().enumerate() {
+        while let Some((line, placed)) = teams.next_if(|(_, placed)| placed.after_keys <= index) {
+            reader.team_grant(line, placed.grant);
+        }
         match item.parse() {
             Ok(key) => reader.grant(item.line, key, None),
             Err(cause) => reader.error(item.line, cause),
         }
     }
-    if keys.is_empty() {
-        reader.remark(document.line, Level::Note, "the export holds no key grant");
-    }
+    teams.for_each(|(line, placed)| reader.team_grant(line, placed.grant));
     Ok(())
 }
 

@@ -5,12 +5,16 @@ use keylist::{Invalid, Line, Name, Note, Options, Selector, Time, limits};
 use super::lines::with_plain_blanks;
 use super::text::Guessed;
 use super::{Settings, google};
+use crate::api::grants::AddGrant;
+use crate::api::import::PlacedGrant;
 use crate::api::keys::AddKey;
 
 #[derive(Default)]
 pub struct Found {
     pub entries: Vec<Entry>,
     pub remarks: Vec<Remark>,
+    /// To people and groups, which only an export has.
+    pub team_grants: Vec<PlacedGrant>,
 }
 
 pub struct Entry {
@@ -147,6 +151,18 @@ impl<'a> Reader<'a> {
         Ok(key.expires_at.into_iter().chain(in_options.map(|expiry| expiry.at)).min())
     }
 
+    pub fn team_grant(&mut self, line: usize, mut grant: AddGrant) {
+        if let Some(at) = grant.expires_at.filter(|&at| at <= self.settings.now) {
+            return self.skip(line, format!("the grant expired at {at}"));
+        }
+        let selectors: Vec<_> = grant.nodes.iter().chain(&self.settings.nodes).map(Selector::as_str).collect();
+        match (!selectors.is_empty()).then(|| selectors.join(",").parse()).transpose() {
+            Ok(nodes) => grant.nodes = nodes,
+            Err::<_, Invalid>(error) => return self.error(line, error),
+        }
+        self.found.team_grants.push(PlacedGrant { after_keys: self.found.entries.len(), grant });
+    }
+
     pub fn finish(mut self) -> Found {
         if let Some((line, count)) = self.homeless {
             let more = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
@@ -165,7 +181,7 @@ impl<'a> Reader<'a> {
             );
             self.warn(*line, text);
         }
-        if self.found.entries.is_empty() && self.found.remarks.is_empty() {
+        if self.found.entries.is_empty() && self.found.team_grants.is_empty() && self.found.remarks.is_empty() {
             self.warn(0, "the file holds no key");
         }
         self.found

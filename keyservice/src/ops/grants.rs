@@ -6,6 +6,7 @@ use keylist::{Fingerprint, Span, Time};
 
 use super::actor::Actor;
 use super::terms::{Terms, lifetime, overlap};
+use super::write::Write;
 use super::{Error, Result, Service, people, window};
 use crate::api::Listing;
 use crate::api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
@@ -14,6 +15,7 @@ use crate::secret;
 use crate::store::clusters::ClusterRow;
 use crate::store::{Db, Origin};
 
+const MOST_BYTES: usize = 32 * 1024;
 const MOST_WARNINGS: usize = 10;
 const DEFAULT_MAX_TTL: Span = Span::from_secs(3600);
 
@@ -40,19 +42,8 @@ impl Service {
         request: AddGrant,
     ) -> Result<AddedGrant> {
         let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
-        people::check_holder(&mut write.db, &request.person, &request.group).await?;
-        let (new, mut warnings) = propose(request, &write.origin)?;
-        let like = write.db.team_grants_like(&cluster.name, &new).await?;
-        let same = like.into_iter().find(|old| is_same(old, &new));
-        let (created, is_news) =
-            (same.is_none(), same.as_ref().is_none_or(|old| old.expires_at != new.expires_at));
-        let grant = TeamGrant { expires_at: new.expires_at, ..same.unwrap_or(new) };
-        if created {
-            write.db.insert_team_grant(&cluster.name, &grant, &write.origin).await?;
-        } else {
-            write.db.renew_team_grant(&grant).await?;
-        }
-
+        let seq = write.db.next_seq(1).await?;
+        let Stored { grant, created, is_news, mut warnings } = write.store_team_grant(&cluster, request, seq).await?;
         let keys = write.db.keys_covered_by(&grant.id).await?;
         if keys.is_empty() && grant.max_ttl.is_none() {
             warnings.push("it covers no key yet: that takes an active person with a registered key and a login name".into());
@@ -75,6 +66,39 @@ impl Service {
     }
 }
 
+pub(super) struct Stored {
+    pub grant: TeamGrant,
+    created: bool,
+    /// It is new, or has a new expiry.
+    pub is_news: bool,
+    warnings: Vec<String>,
+}
+
+impl Write<'_> {
+    /// The caller touches the keys that it covers.
+    pub(super) async fn store_team_grant(&mut self, cluster: &ClusterRow, request: AddGrant, seq: i64) -> Result<Stored> {
+        people::check_holder(&mut self.db, &request.person, &request.group).await?;
+        let (new, warnings) = propose(request, seq, &self.origin)?;
+        let like = self.db.team_grants_like(&cluster.name, &new).await?;
+        // An empty group would hide a record that is too large until an admin adds a member.
+        let size = |grant: &TeamGrant| 200 + grant.options.as_ref().map_or(0, |o| o.as_str().len()) + grant.nodes.as_ref().map_or(0, |n| n.as_str().len());
+        if like.iter().chain([&new]).map(size).sum::<usize>() > MOST_BYTES {
+            return Err(Error::invalid("options", format!("one person's or group's grants in a cluster may take {MOST_BYTES} bytes; remove some")));
+        }
+        let same = like.into_iter().find(|old| is_same(old, &new));
+        let (created, is_news) =
+            (same.is_none(), same.as_ref().is_none_or(|old| old.expires_at != new.expires_at));
+        let grant = TeamGrant { expires_at: new.expires_at, ..same.unwrap_or(new) };
+        if created {
+            self.db.insert_team_grant(&cluster.name, &grant, &self.origin).await?;
+        } else {
+            self.db.renew_team_grant(&grant).await?;
+        }
+
+        Ok(Stored { grant, created, is_news, warnings })
+    }
+}
+
 async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<TeamGrant> {
     let listed_by = format!("grant list {}", cluster.name);
     db.team_grant(&cluster.name, id)
@@ -82,7 +106,7 @@ async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<TeamGrant> 
         .ok_or_else(|| Error::not_found("grant with the id", id, &listed_by))
 }
 
-fn propose(request: AddGrant, origin: &Origin) -> Result<(TeamGrant, Vec<String>)> {
+fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, Vec<String>)> {
     if request.account.is_some() == (request.own_account == Some(true)) {
         return Err(Error::invalid("account", "give exactly one of `account` and `own_account`"));
     }
@@ -101,6 +125,7 @@ fn propose(request: AddGrant, origin: &Origin) -> Result<(TeamGrant, Vec<String>
     let max_ttl = max_ttl(&request)?;
     let grant = TeamGrant {
         id: secret::id("g"),
+ seq,
         person: request.person,
         group: request.group,
         account: request.account,

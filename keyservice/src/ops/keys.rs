@@ -18,6 +18,14 @@ use crate::store::clusters::ClusterRow;
 use crate::store::keys::KeyRow;
 use crate::store::{Db, Origin};
 
+pub(super) struct Granted {
+    /// The keys that were taken, in the order given.
+    pub items: Vec<AddedKey>,
+    pub skipped: Vec<ItemProblem>,
+    /// How many grants to people and groups are new.
+    pub team_grants: usize,
+}
+
 /// A grant that has been read and checked, and what there is to say about it.
 struct Proposal {
     row: KeyRow,
@@ -57,22 +65,25 @@ impl Service {
         cluster: &str,
         request: AddKeys,
     ) -> Result<AddedKeys> {
-        let request = Import { keys: request.keys, dry_run: request.dry_run, skip_invalid: false };
-        let (items, _) = self.grant_keys(actor, cluster, request, "key.add").await?;
+        let request = Import { keys: request.keys, grants: Vec::new(), dry_run: request.dry_run, skip_invalid: false };
+        let Granted { items, .. } = self.grant_keys(actor, cluster, request, "key.add").await?;
         Ok(AddedKeys { created: items.iter().filter(|key| key.created).count(), items, next: None })
     }
 
-    /// Returns the keys that were taken, in the order given, and those that were skipped.
     pub(super) async fn grant_keys(
         &self,
         actor: &Actor,
         cluster: &str,
         request: Import,
         action: &str,
-    ) -> Result<(Vec<AddedKey>, Vec<ItemProblem>)> {
+    ) -> Result<Granted> {
         let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+        let (count, mut teams) = (request.keys.len(), request.grants);
+        teams.sort_by_key(|team| team.after_keys);
+        let first = write.db.next_seq(count + teams.len()).await?;
+        let seq_of = |index| first + (index + teams.partition_point(|team| team.after_keys <= index)) as i64;
         let proposals: Vec<_> =
-            request.keys.into_iter().map(|key| propose(key, &cluster, &write.origin)).collect();
+            request.keys.into_iter().enumerate().map(|(index, key)| propose(key, seq_of(index), &cluster, &write.origin)).collect();
         let keys =
             HashSet::<_>::from_iter(proposals.iter().flatten().map(|p| p.row.grant.fingerprint));
         let keys = Vec::from_iter(keys);
@@ -101,18 +112,31 @@ impl Service {
             }
         }
 
-        if !request.dry_run && new.len() + renewed.len() > 0 {
-            write.db.insert_key_grants(&cluster.name, &Vec::from_iter(&new), &write.origin).await?;
+        let mut grants = Vec::new();
+        for (index, placed) in teams.into_iter().enumerate() {
+            let seq = first + (placed.after_keys.min(count) + index) as i64;
+            let team = write.store_team_grant(&cluster, placed.grant, seq).await?;
+            if team.is_news {
+                let covered = write.db.keys_covered_by(&team.grant.id).await?;
+                write.touch(&cluster).keys.extend(covered);
+                grants.push(team.grant);
+            }
+        }
+
+        let team_grants = grants.len();
+        if !request.dry_run && new.len() + renewed.len() + team_grants > 0 {
+            write.db.insert_key_grants(&cluster.name, &new, &write.origin).await?;
             let added: Vec<_> = new.iter().map(|row| &row.grant).collect();
             let changed = added.iter().copied().chain(&renewed).map(|grant| grant.fingerprint);
             write.touch(&cluster).keys.extend(changed);
             let detail = Added {
                 added: added.into_iter().map(summary).collect(),
                 renewed: renewed.iter().map(summary).collect(),
+                grants,
             };
             write.commit(action, Some(&cluster.name), &detail).await?;
         }
-        Ok((items, skipped))
+        Ok(Granted { items, skipped, team_grants })
     }
 
     pub async fn remove_key(&self, actor: &Actor, cluster: &str, id: &str) -> Result<()> {
@@ -128,6 +152,8 @@ impl Service {
 struct Added {
     added: Vec<Summary>,
     renewed: Vec<Summary>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    grants: Vec<crate::api::grants::TeamGrant>,
 }
 
 /// A grant as the audit trail records it, held as text since an import has many.
@@ -152,7 +178,7 @@ async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<KeyGrant> {
         .ok_or_else(|| Error::not_found("grant with the id", id, &listed_by))
 }
 
-fn propose(key: AddKey, cluster: &ClusterRow, origin: &Origin) -> Result<Proposal> {
+fn propose(key: AddKey, seq: i64, cluster: &ClusterRow, origin: &Origin) -> Result<Proposal> {
     let invalid = |error| Error::invalid("public_key", error);
     let line = Line::parse(&key.public_key).map_err(invalid)?;
     let public_key = line.key().map_err(invalid)?;
@@ -184,6 +210,7 @@ fn propose(key: AddKey, cluster: &ClusterRow, origin: &Origin) -> Result<Proposa
     let comment = line.comment[..line.comment.floor_char_boundary(NOTE)].replace('\t', " ");
     let grant = KeyGrant {
         id: secret::id("g"),
+ seq,
         account: key.account,
         fingerprint: public_key.fingerprint(),
         public_key,

@@ -8,7 +8,7 @@ use crate::api::Listing;
 use crate::api::grants::{GrantFilter, TeamGrant};
 
 row!(TeamGrant {
-    id,
+    id, seq,
     person,
     group: "group_name",
     account,
@@ -78,10 +78,8 @@ impl Db {
         g: &TeamGrant,
         by: &Origin,
     ) -> Result<()> {
-        let seq = self.next_seq(1).await?;
         let row = values![
-            g.id,
-            seq,
+            g.id, g.seq,
             cluster,
             g.person,
             g.group,

@@ -10,8 +10,7 @@ use super::{Db, Origin, Window};
 use crate::api::Listing;
 use crate::api::keys::{KeyFilter, KeyGrant};
 
-row!(KeyGrant {
-    id,
+row!(KeyGrant { id, seq,
     account,
     fingerprint,
     public_key,
@@ -95,14 +94,12 @@ impl Db {
     pub async fn insert_key_grants(
         &mut self,
         cluster: &Name,
-        keys: &[&KeyRow],
+        keys: &[KeyRow],
         by: &Origin,
     ) -> Result<()> {
-        let first = self.next_seq(keys.len()).await?;
-        let row = |(seq, KeyRow { grant: g, ttl }): (i64, &&KeyRow)| {
+        let row = |KeyRow { grant: g, ttl }: &KeyRow| {
             values![
-                g.id,
-                seq,
+                g.id, g.seq,
                 cluster,
                 g.account,
                 g.fingerprint,
@@ -122,8 +119,8 @@ impl Db {
                 by.key,
             ]
         };
-        for (first, chunk) in (first..).step_by(10_000).zip(keys.chunks(10_000)) {
-            self.run_values("INSERT INTO key_grants", (first..).zip(chunk).map(row).collect(), "")
+        for chunk in keys.chunks(10_000) {
+            self.run_values("INSERT INTO key_grants", chunk.iter().map(row).collect(), "")
                 .await?;
         }
         Ok(())

@@ -58,7 +58,7 @@ impl Db {
     }
 
     /// Takes `count` numbers that are higher than all before, and returns the first.
-    async fn next_seq(&mut self, count: usize) -> Result<i64> {
+    pub async fn next_seq(&mut self, count: usize) -> Result<i64> {
         let count = i64::try_from(count)?;
         let last: i64 =
             self.one(sql!("UPDATE service SET seq = seq + ? RETURNING seq", count)).await?;

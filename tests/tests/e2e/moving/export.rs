@@ -73,3 +73,31 @@ fn an_export_to_a_full_disk_fails() {
     assert!(!output.status.success());
     assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write the export"));
 }
+
+#[test]
+fn grants_to_people_and_groups_travel_too_and_keep_their_place_among_the_keys() {
+    let (service, key) = (prod(), Key::ed25519());
+    for command in ["person add ann", "group create sre", "group add-member sre ann", "cluster create copy"] {
+        cli(&service, command).ok();
+    }
+    service.cli(&["person", "key", "add", "--person", "ann", key.file()]).ok();
+    service.grant(&key, json!({ "account": "core", "options": "no-pty" }));
+    cli(&service, "grant add prod --group sre --account core --options restrict").ok();
+    service.grant(&key, json!({ "account": "core" }));
+    cli(&service, "grant add prod --person ann --own-account --on-request").ok();
+
+    write(&service, "prod.json", cli(&service, "export prod").ok());
+    assert!(cli(&service, "import copy prod.json").ok().starts_with("Added 4 grants"));
+    assert!(cli(&service, "import copy prod.json").ok().starts_with("Added 0 grants"));
+    let node = Node::blank();
+    node.enroll(&[&service.url], &service.join_token("copy", json!({})), "web-1").ok();
+    let line = key.line();
+    assert_eq!(node.look_up("core", &line).stdout, format!("no-pty {line}\nrestrict {line}\n{line}\n"));
+    assert_eq!(node.look_up("ann", &line).stdout, "");
+    assert!(cli(&service, "export prod --account core").stderr.contains("cannot stand for a person or a group"));
+
+    cli(&service, "group remove sre").ok();
+    cli(&service, "cluster create empty").ok();
+    cli(&service, "import empty prod.json").fails_with("there is no group `sre`");
+    assert!(grants_in(&service, "empty", &["account"]).is_empty());
+}
