@@ -26,7 +26,8 @@ ON_POSTGRES = \
 	teams::escalations::revoking_a_person teams::escalations::only_an_admin teams::offboarding::revoking_a_key \
 	teams::offboarding::a_leaver teams::invitations::an_invitation_registers teams::walk \
 	teams::sign_in::a_sign_in_ends teams::people::a_grant_to_a_person basics::rest::the_same_grant \
-	operations::archive operations::monitoring::metrics operations::replay::every_kind
+	operations::archive operations::monitoring::metrics operations::replay::every_kind \
+	ssh::asking ssh::host_keys moving::export::grants_to_people
 # These reach into SQLite's file.
 SQLITE_ONLY = basics::rollback basics::serve recovery:: revocation::reach::a_service_that_cannot \
 	teams::audit::verify teams::audit::a_checkpoint teams::audit::refused
@@ -38,6 +39,10 @@ test-postgres:
 lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	@# The variable skips building libFuzzer, which a check does not link.
+	CUSTOM_LIBFUZZER_PATH=/dev/null/libfuzzer.a cargo clippy --locked --manifest-path fuzz/Cargo.toml \
+		--target-dir $(or $(CARGO_TARGET_DIR),target) -- -D warnings
 	{ git ls-files '*.sh'; git grep -nIE '^#!.*\b(ba|da)?sh\b' | sed -n 's/:1:#!.*//p'; } | sort -u | xargs shellcheck
 
 # The helper is built alone, as `cargo install` builds it: with the others it would get their features.

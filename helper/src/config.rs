@@ -9,6 +9,8 @@ use keylist::{Digest, Span, VerifyingKey};
 use serde::{Deserialize, Serialize};
 
 pub const DEFAULT_PATH: &str = "/etc/keyvouch/helper.toml";
+pub const DEFAULT_RUN_DIR: &str = "/run/keyvouch";
+pub const DEFAULT_SSHD_CONFIG: &str = "/etc/ssh/sshd_config";
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/keyvouch";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,10 +88,10 @@ impl Config {
     }
 
     pub fn run_dir(&self) -> &Path {
-        self.run_dir.as_deref().unwrap_or(Path::new("/run/keyvouch"))
+        self.run_dir.as_deref().unwrap_or(Path::new(DEFAULT_RUN_DIR))
     }
 
     pub fn sshd_config(&self) -> &Path {
-        self.sshd_config.as_deref().unwrap_or(Path::new("/etc/ssh/sshd_config"))
+        self.sshd_config.as_deref().unwrap_or(Path::new(DEFAULT_SSHD_CONFIG))
     }
 }

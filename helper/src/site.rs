@@ -5,12 +5,10 @@ use std::path::{Path, PathBuf, absolute};
 use anyhow::{Context, Result};
 
 use crate::cache::Cache;
-use crate::config::{Config, DEFAULT_STATE_DIR};
+use crate::config::{Config, DEFAULT_RUN_DIR, DEFAULT_SSHD_CONFIG, DEFAULT_STATE_DIR};
 use crate::node::Node;
 use crate::program;
 use crate::state::{State, krl};
-
-pub const DEFAULT_RUN_DIR: &str = "/run/keyvouch";
 
 pub struct Site {
     pub config_path: PathBuf,
@@ -33,7 +31,7 @@ impl Site {
     }
 
     pub fn sshd_config(&self) -> &Path {
-        self.config.as_ref().map_or("/etc/ssh/sshd_config".as_ref(), Config::sshd_config)
+        self.config.as_ref().map_or(DEFAULT_SSHD_CONFIG.as_ref(), Config::sshd_config)
     }
 
     pub fn krl(&self) -> PathBuf {

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::block::Slot;
 use super::edit::{Content, Edit, Root};
-use crate::config::{DEFAULT_PATH, DEFAULT_STATE_DIR};
-use crate::site::{DEFAULT_RUN_DIR, Site};
+use crate::config::{DEFAULT_PATH, DEFAULT_RUN_DIR, DEFAULT_STATE_DIR};
+use crate::site::Site;
 use crate::sshd::paths;
 
 macro_rules! shipped {

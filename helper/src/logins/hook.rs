@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use keylist::decision::{Decision, Subject, decide};
 use keylist::protocol::LoginEvent;
-use keylist::{Account, Offer};
+use keylist::{Account, Name, Offer};
 
 use super::connection::{Connection, Records};
 use super::process::Process;
@@ -104,6 +104,7 @@ fn attribute(login: &mut LoginEvent, subject: &Subject, cache: &mut Cache) -> Op
     let Decision::Admit { grants, .. } =
         cache.ask(|list, at| decide(list, at, &account, subject)).ok()?
     else {
+        login.grant = just_expired(cache, &account, subject);
         return None;
     };
     let source = login.source.as_deref().unwrap_or_default();
@@ -114,4 +115,23 @@ fn attribute(login: &mut LoginEvent, subject: &Subject, cache: &mut Cache) -> Op
     let guess = grants.first().filter(|_| source.parse::<IpAddr>().is_err());
     login.grant = taken.or(guess).map(|grant| grant.id.clone());
     Some(())
+}
+
+/// The grant that expired between sshd's lookup and this hook. Unattributed, the connection would
+/// escape the revocation of whoever asked for that grant.
+fn just_expired(cache: &mut Cache, account: &Account, subject: &Subject) -> Option<Name> {
+    const LONGEST_GAP: Duration = Duration::from_secs(600);
+    let found = cache.ask(|list, at| {
+        let grants = list.record(&subject.key)?.into_iter().flat_map(|record| record.grants);
+        let expired = grants.filter_map(|stored| stored.understand()).filter(|grant| {
+            let is_here = |node: &keylist::head::Node| {
+                grant.nodes.as_ref().is_none_or(|s| s.matches(&node.name, &node.labels))
+            };
+            let gap = grant.expires_at.and_then(|expiry| at.now.since(expiry));
+            let is_recent = gap.is_some_and(|gap| gap < LONGEST_GAP);
+            grant.account == *account && at.node.is_some_and(is_here) && is_recent
+        });
+        Ok(expired.max_by_key(|grant| grant.expires_at))
+    });
+    found.ok()?.map(|grant| grant.id)
 }

@@ -65,8 +65,11 @@ struct Said<'a> {
 
 impl Batch {
     pub fn add(&mut self, source: String, Found { entries, remarks, team_grants }: Found) {
- let after = |placed: PlacedGrant| PlacedGrant { after_keys: self.keys.len() + placed.after_keys, ..placed };
- self.team_grants.extend(team_grants.into_iter().map(after));
+        let after = |placed: PlacedGrant| PlacedGrant {
+            after_keys: self.keys.len() + placed.after_keys,
+            ..placed
+        };
+        self.team_grants.extend(team_grants.into_iter().map(after));
         let index = self.sources.len();
         self.sources.push(source);
         self.places.extend(entries.iter().map(|entry| (index, entry.line)));
@@ -91,7 +94,12 @@ impl Batch {
         // An import that cannot succeed is still sent, to learn what else is wrong.
         let must_fail = self.is_doomed || (self.tally(Level::Error) > 0 && !skip_invalid);
         let keys = std::mem::take(&mut self.keys);
-        let request = Import { keys, grants: std::mem::take(&mut self.team_grants), dry_run: dry_run || must_fail, skip_invalid };
+        let request = Import {
+            keys,
+            grants: std::mem::take(&mut self.team_grants),
+            dry_run: dry_run || must_fail,
+            skip_invalid,
+        };
         let imported = self.send(session, cluster, &request);
         self.remarks.sort_by_key(|(place, ..)| *place);
         self.said().for_each(|said| said.print());

@@ -57,18 +57,29 @@ impl Export {
         if grants.len() < listed {
             note(format!("Left out {}.", count(listed - grants.len(), "expired grant")));
         }
-        let mut teams: Vec<TeamGrant> = client.list(&["clusters", cluster, "grants"], &GrantFilter::default(), usize::MAX)?.items;
+        let mut teams: Vec<TeamGrant> = client
+            .list(&["clusters", cluster, "grants"], &GrantFilter::default(), usize::MAX)?
+            .items;
         teams.retain(|team| team.expires_at.is_none_or(|at| at > now));
-        teams.retain(|team| filter.account.is_none() || team.account.is_none() || team.account == filter.account);
+        teams.retain(|team| {
+            filter.account.is_none() || team.account.is_none() || team.account == filter.account
+        });
         if let Some(name) = &self.node {
             let node: Node = client.get(&["clusters", cluster, "nodes", name.as_str()])?;
-            let holds = |nodes: &Option<Selector>| nodes.as_ref().is_none_or(|s| s.matches(&node.name, &node.labels));
+            let holds = |nodes: &Option<Selector>| {
+                nodes.as_ref().is_none_or(|s| s.matches(&node.name, &node.labels))
+            };
             grants.retain(|grant| holds(&grant.nodes));
             teams.retain(|team| holds(&team.nodes));
         }
 
         let text = if as_lines {
-            let left_out = |team: &TeamGrant| format!("grant {} is left out: a line cannot stand for a person or a group; see `keyvouch access`", team.id);
+            let left_out = |team: &TeamGrant| {
+                format!(
+                    "grant {} is left out: a line cannot stand for a person or a group; see `keyvouch access`",
+                    team.id
+                )
+            };
             warn(&Vec::from_iter(teams.iter().map(left_out)));
             authorized_keys(&grants, self.node.is_some())?
         } else {

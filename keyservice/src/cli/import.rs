@@ -95,14 +95,11 @@ impl Import {
 
 fn read(path: &Path, settings: &Settings) -> Result<Found, Unreadable> {
     let bytes = key_file::bytes(path, limits::IMPORT_BODY)?;
-    let is_a_users = path.extension().is_some_and(|extension| extension == "pub")
-        || ["authorized_keys", "authorized_keys2"].iter().any(|name| path.ends_with(name))
-        || path.parent().is_some_and(|parent| parent.ends_with("authorized_keys.d"));
-    if is_a_users && settings.account.is_some() {
-        import::read_plain(&bytes, settings)
-    } else {
-        import::read(&bytes, settings)
-    }
+    let is_a_users =
+        path.extension().is_some_and(|extension| extension == "pub" || extension == "keys")
+            || ["authorized_keys", "authorized_keys2"].iter().any(|name| path.ends_with(name))
+            || path.parent().is_some_and(|parent| parent.ends_with("authorized_keys.d"));
+    if is_a_users { import::read_plain(&bytes, settings) } else { import::read(&bytes, settings) }
 }
 
 /// The files below a directory in the order of their names, less hidden and special ones. Links to

@@ -75,6 +75,8 @@ fn network(text: &str) -> Result<IpNet, &'static str> {
 impl Serve {
     pub fn run(self, dir: &DataDir) -> Result<()> {
         let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+        // It would report a failed write to stderr with `eprintln!`, which then panics.
+        let log = log.log_internal_errors(false);
         match self.log_format {
             LogFormat::Text => log.init(),
             LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),

@@ -27,7 +27,12 @@ pub struct Export {
 impl Export {
     const FIELDS: &[&str] = &[MARK, "cluster", "exported_at", "keys", "grants"];
 
-    pub fn new(cluster: Name, exported_at: Time, keys: Vec<KeyGrant>, teams: Vec<TeamGrant>) -> Self {
+    pub fn new(
+        cluster: Name,
+        exported_at: Time,
+        keys: Vec<KeyGrant>,
+        teams: Vec<TeamGrant>,
+    ) -> Self {
         let request = |grant: KeyGrant| AddKey {
             account: grant.account,
             public_key: grant.public_key.to_string(),
@@ -60,7 +65,13 @@ impl Export {
             },
         };
         let grants = teams.into_iter().map(place).collect();
-        Self { keyvouch_export: VERSION, cluster, exported_at, keys: keys.into_iter().map(request).collect(), grants }
+        Self {
+            keyvouch_export: VERSION,
+            cluster,
+            exported_at,
+            keys: keys.into_iter().map(request).collect(),
+            grants,
+        }
     }
 }
 

@@ -155,7 +155,8 @@ impl<'a> Reader<'a> {
         if let Some(at) = grant.expires_at.filter(|&at| at <= self.settings.now) {
             return self.skip(line, format!("the grant expired at {at}"));
         }
-        let selectors: Vec<_> = grant.nodes.iter().chain(&self.settings.nodes).map(Selector::as_str).collect();
+        let selectors: Vec<_> =
+            grant.nodes.iter().chain(&self.settings.nodes).map(Selector::as_str).collect();
         match (!selectors.is_empty()).then(|| selectors.join(",").parse()).transpose() {
             Ok(nodes) => grant.nodes = nodes,
             Err::<_, Invalid>(error) => return self.error(line, error),
@@ -181,7 +182,10 @@ impl<'a> Reader<'a> {
             );
             self.warn(*line, text);
         }
-        if self.found.entries.is_empty() && self.found.team_grants.is_empty() && self.found.remarks.is_empty() {
+        if self.found.entries.is_empty()
+            && self.found.team_grants.is_empty()
+            && self.found.remarks.is_empty()
+        {
             self.warn(0, "the file holds no key");
         }
         self.found

@@ -43,7 +43,8 @@ impl Service {
     ) -> Result<AddedGrant> {
         let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
         let seq = write.db.next_seq(1).await?;
-        let Stored { grant, created, is_news, mut warnings } = write.store_team_grant(&cluster, request, seq).await?;
+        let Stored { grant, created, is_news, mut warnings } =
+            write.store_team_grant(&cluster, request, seq).await?;
         let keys = write.db.keys_covered_by(&grant.id).await?;
         if keys.is_empty() && grant.max_ttl.is_none() {
             warnings.push("it covers no key yet: that takes an active person with a registered key and a login name".into());
@@ -76,14 +77,27 @@ pub(super) struct Stored {
 
 impl Write<'_> {
     /// The caller touches the keys that it covers.
-    pub(super) async fn store_team_grant(&mut self, cluster: &ClusterRow, request: AddGrant, seq: i64) -> Result<Stored> {
+    pub(super) async fn store_team_grant(
+        &mut self,
+        cluster: &ClusterRow,
+        request: AddGrant,
+        seq: i64,
+    ) -> Result<Stored> {
         people::check_holder(&mut self.db, &request.person, &request.group).await?;
         let (new, warnings) = propose(request, seq, &self.origin)?;
         let like = self.db.team_grants_like(&cluster.name, &new).await?;
         // An empty group would hide a record that is too large until an admin adds a member.
-        let size = |grant: &TeamGrant| 200 + grant.options.as_ref().map_or(0, |o| o.as_str().len()) + grant.nodes.as_ref().map_or(0, |n| n.as_str().len());
+        let size = |grant: &TeamGrant| {
+            200 + grant.options.as_ref().map_or(0, |o| o.as_str().len())
+                + grant.nodes.as_ref().map_or(0, |n| n.as_str().len())
+        };
         if like.iter().chain([&new]).map(size).sum::<usize>() > MOST_BYTES {
-            return Err(Error::invalid("options", format!("one person's or group's grants in a cluster may take {MOST_BYTES} bytes; remove some")));
+            return Err(Error::invalid(
+                "options",
+                format!(
+                    "one person's or group's grants in a cluster may take {MOST_BYTES} bytes; remove some"
+                ),
+            ));
         }
         let same = like.into_iter().find(|old| is_same(old, &new));
         let (created, is_news) =
@@ -125,7 +139,7 @@ fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, V
     let max_ttl = max_ttl(&request)?;
     let grant = TeamGrant {
         id: secret::id("g"),
- seq,
+        seq,
         person: request.person,
         group: request.group,
         account: request.account,

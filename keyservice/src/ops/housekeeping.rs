@@ -42,14 +42,20 @@ impl Service {
         let mut write = self.begin(&Actor::named("service", None)).await?;
         let Some(cluster) = write.db.cluster(cluster).await? else { return Ok(()) };
         let expired = write.db.expired_key_grants(&cluster.name, before).await?;
-        if expired.is_empty() {
-            return Ok(());
+        let short = write.prune_short_grants(&cluster, before).await?;
+        if expired.is_empty() && short.is_empty() {
+            // What it has forgotten was in no list.
+            return Ok(write.db.commit().await?);
         }
         let (ids, keys): (Vec<_>, Vec<_>) = expired.into_iter().unzip();
         write.db.delete_key_grants(&ids).await?;
         write.touch(&cluster).keys.extend(keys);
         write
-            .commit("key.expire", Some(&cluster.name), &serde_json::json!({ "ids": ids }))
+            .commit(
+                "key.expire",
+                Some(&cluster.name),
+                &serde_json::json!({ "ids": ids, "short_grants": short }),
+            )
             .await
             .map(drop)
     }

@@ -16,10 +16,16 @@ impl Service {
             let cure = format!("give {} at most; split the import", limits::IMPORT);
             return Err(Error::invalid("keys", cure));
         }
-        let Granted { items: added, skipped: refused, team_grants } = self.grant_keys(actor, cluster, request, "key.import").await?;
+        let Granted { items: added, skipped: refused, team_grants } =
+            self.grant_keys(actor, cluster, request, "key.import").await?;
         let left_out: HashSet<_> = refused.iter().map(|item| item.index).collect();
-        let mut imported =
-            Imported { created: Vec::new(), grants_created: team_grants, existing: 0, refused, warnings: Vec::new() };
+        let mut imported = Imported {
+            created: Vec::new(),
+            grants_created: team_grants,
+            existing: 0,
+            refused,
+            warnings: Vec::new(),
+        };
         for (index, key) in (0..count).filter(|index| !left_out.contains(index)).zip(added) {
             if key.created {
                 imported.created.push(index);

@@ -65,7 +65,12 @@ impl Service {
         cluster: &str,
         request: AddKeys,
     ) -> Result<AddedKeys> {
-        let request = Import { keys: request.keys, grants: Vec::new(), dry_run: request.dry_run, skip_invalid: false };
+        let request = Import {
+            keys: request.keys,
+            grants: Vec::new(),
+            dry_run: request.dry_run,
+            skip_invalid: false,
+        };
         let Granted { items, .. } = self.grant_keys(actor, cluster, request, "key.add").await?;
         Ok(AddedKeys { created: items.iter().filter(|key| key.created).count(), items, next: None })
     }
@@ -81,9 +86,14 @@ impl Service {
         let (count, mut teams) = (request.keys.len(), request.grants);
         teams.sort_by_key(|team| team.after_keys);
         let first = write.db.next_seq(count + teams.len()).await?;
-        let seq_of = |index| first + (index + teams.partition_point(|team| team.after_keys <= index)) as i64;
-        let proposals: Vec<_> =
-            request.keys.into_iter().enumerate().map(|(index, key)| propose(key, seq_of(index), &cluster, &write.origin)).collect();
+        let seq_of =
+            |index| first + (index + teams.partition_point(|team| team.after_keys <= index)) as i64;
+        let proposals: Vec<_> = request
+            .keys
+            .into_iter()
+            .enumerate()
+            .map(|(index, key)| propose(key, seq_of(index), &cluster, &write.origin))
+            .collect();
         let keys =
             HashSet::<_>::from_iter(proposals.iter().flatten().map(|p| p.row.grant.fingerprint));
         let keys = Vec::from_iter(keys);
@@ -210,7 +220,7 @@ fn propose(key: AddKey, seq: i64, cluster: &ClusterRow, origin: &Origin) -> Resu
     let comment = line.comment[..line.comment.floor_char_boundary(NOTE)].replace('\t', " ");
     let grant = KeyGrant {
         id: secret::id("g"),
- seq,
+        seq,
         account: key.account,
         fingerprint: public_key.fingerprint(),
         public_key,

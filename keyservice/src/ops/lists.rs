@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use keylist::list::{Edit, Fault, KeyRecord, Pages, Revocation};
-use keylist::{Digest, Fingerprint, Name, Time};
+use keylist::list::{Edit, Fault, Grant, KeyRecord, Pages, Revocation};
+use keylist::{Digest, Fingerprint, Name, Time, limits};
 
 use super::Result;
 use crate::store::Db;
@@ -29,7 +29,7 @@ pub async fn rebuild(
         let covers = db.covers(&cluster.name, keys).await?;
         let by_key: Vec<_> = covers.chunk_by(|a, b| a.fingerprint == b.fingerprint).collect();
         for covers in &by_key {
-            let (key, grants) = (&covers[0], Vec::from_iter(covers.iter().map(Cover::grant)));
+            let (key, grants) = (&covers[0], fitted(covers));
             edit.set_grants(key.fingerprint, Some(&KeyRecord::new(&key.public_key, &grants)));
         }
         db.note_listed(&by_key).await?;
@@ -46,6 +46,20 @@ pub async fn rebuild(
     let root = edited.root;
     db.store_pages(&cluster.name, edited, now).await?;
     Ok(root)
+}
+
+/// A key's grants, less the oldest short ones that would overfill its record: no pile of those may
+/// make a revocation fail.
+fn fitted(covers: &[Cover]) -> Vec<Grant> {
+    let mut room = limits::RECORD - 8 * 1024;
+    room =
+        room.saturating_sub(covers.iter().filter(|cover| !cover.is_short()).map(Cover::size).sum());
+    let fits = |cover: &&Cover| {
+        !cover.is_short() || room.checked_sub(cover.size()).map(|left| room = left).is_some()
+    };
+    let mut grants = Vec::from_iter(covers.iter().rev().filter(fits).map(Cover::grant));
+    grants.reverse();
+    grants
 }
 
 /// Runs `reader` over a cluster's pages, loading just those that it turns out to need.
@@ -65,5 +79,41 @@ pub async fn read<T>(
         if pages.len() == before {
             return Err(Fault::Missing(missing).into());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::access::Via;
+
+    #[test]
+    fn no_pile_of_short_grants_overfills_a_record_or_displaces_a_standing_grant() {
+        let public_key: keylist::PublicKey =
+            "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAILi94bGabyMZaA1XZlYL34RJih46fibEsD1yHwYI2ZYU"
+                .parse()
+                .unwrap();
+        let cover = |seq| Cover {
+            seq,
+            id: format!("s_{seq:016}").parse().unwrap(),
+            cluster: "prod".parse().unwrap(),
+            fingerprint: public_key.fingerprint(),
+            public_key: public_key.clone(),
+            account: "a".parse().unwrap(),
+            options: Some("pty".parse().unwrap()),
+            nodes: Some("name=a".parse().unwrap()),
+            expires_at: Some(Time::from_unix_ms(1_800_000_000_123)),
+            break_glass: false,
+            person: None,
+            via: if seq == 0 { Via::Key } else { Via::RevokedShort },
+            group: None,
+        };
+        let covers = Vec::from_iter((0..5000).map(cover));
+        let grants = fitted(&covers);
+        assert!(
+            serde_json::to_vec(&KeyRecord::new(&public_key, &grants)).unwrap().len()
+                <= limits::RECORD
+        );
+        assert_eq!((&grants[0].id, &grants.last().unwrap().id), (&covers[0].id, &covers[4999].id));
     }
 }

@@ -138,7 +138,10 @@ impl<'a> Write<'a> {
         }
         let changing = std::mem::take(&mut self.changing);
         self.touch_reach_of(&changing).await?;
-        self.end_orphaned_short_grants().await?;
+        // The most frequent writes take away nothing that a short grant rests on.
+        if !action.starts_with("short_grant.") && !action.starts_with("sign-in.") {
+            self.end_orphaned_short_grants().await?;
+        }
         let mut entry = Entry {
             seq: 0,
             hash: String::new(),

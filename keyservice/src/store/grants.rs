@@ -8,7 +8,8 @@ use crate::api::Listing;
 use crate::api::grants::{GrantFilter, TeamGrant};
 
 row!(TeamGrant {
-    id, seq,
+    id,
+    seq,
     person,
     group: "group_name",
     account,
@@ -79,7 +80,8 @@ impl Db {
         by: &Origin,
     ) -> Result<()> {
         let row = values![
-            g.id, g.seq,
+            g.id,
+            g.seq,
             cluster,
             g.person,
             g.group,

@@ -10,7 +10,9 @@ use super::{Db, Origin, Window};
 use crate::api::Listing;
 use crate::api::keys::{KeyFilter, KeyGrant};
 
-row!(KeyGrant { id, seq,
+row!(KeyGrant {
+    id,
+    seq,
     account,
     fingerprint,
     public_key,
@@ -99,7 +101,8 @@ impl Db {
     ) -> Result<()> {
         let row = |KeyRow { grant: g, ttl }: &KeyRow| {
             values![
-                g.id, g.seq,
+                g.id,
+                g.seq,
                 cluster,
                 g.account,
                 g.fingerprint,
@@ -120,8 +123,7 @@ impl Db {
             ]
         };
         for chunk in keys.chunks(10_000) {
-            self.run_values("INSERT INTO key_grants", chunk.iter().map(row).collect(), "")
-                .await?;
+            self.run_values("INSERT INTO key_grants", chunk.iter().map(row).collect(), "").await?;
         }
         Ok(())
     }

@@ -47,6 +47,20 @@ row!(Cover {
 });
 
 impl Cover {
+    pub fn is_short(&self) -> bool {
+        matches!(self.via, Via::Short | Via::RevokedShort)
+    }
+
+    /// No less than it takes in a record, where JSON may double an option's every byte.
+    pub fn size(&self) -> usize {
+        let texts = [
+            self.options.as_ref().map(Options::as_str),
+            self.nodes.as_ref().map(Selector::as_str),
+            Some(self.account.as_str()),
+        ];
+        160 + 2 * texts.into_iter().flatten().map(str::len).sum::<usize>()
+    }
+
     /// Whether nodes honour it now, under the cluster's smallest RSA size.
     pub fn holds(&self, now: Time, min_rsa_bits: u32) -> bool {
         self.expires_at.is_none_or(|at| at > now)

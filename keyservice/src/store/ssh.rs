@@ -212,24 +212,31 @@ impl Db {
         .await?;
         self.all(sql!(
             "UPDATE short_grants SET listed = 0 WHERE listed = 1 AND cluster = ?
-                AND COALESCE(revoked_at, expires_at) + ? < (SELECT last_seen FROM nodes n WHERE n.id = node_id)
+                AND COALESCE(revoked_at, expires_at) + ? < (SELECT CASE WHEN lease < ? THEN lease ELSE last_seen END
+                    FROM nodes n WHERE n.id = node_id)
                 AND {HAS_NO_OPEN_LOGIN}
-             RETURNING *",
-            cluster,
-            grace.as_secs() * 1000
+             RETURNING *", cluster, grace.as_secs() * 1000, forget_before
         ))
         .await
     }
 
     /// Ends the short grants, expired or not, that go back to what `r` revokes. Those of fresh keys
-    /// leave the list, to be banned. The others stay in it as revoked, which admits nobody.
-    pub async fn revoke_short_grants(&mut self, r: &Revocation) -> Result<Vec<ShortGrant>> {
+    /// leave the list, to be banned. The others stay in it as revoked, which admits nobody, unless
+    /// they ended over `grace` ago and have no connection.
+    pub async fn revoke_short_grants(
+        &mut self,
+        r: &Revocation,
+        grace: Duration,
+    ) -> Result<Vec<ShortGrant>> {
         let sql = sql!(
-            "UPDATE short_grants SET revocation = ?, revoked_at = ?, listed = 1 - fresh,
+            "UPDATE short_grants SET revocation = ?, revoked_at = ?, 
+                listed = CASE WHEN fresh = 1 THEN 0
+                    WHEN listed = 1 OR expires_at > ? OR NOT {HAS_NO_OPEN_LOGIN} THEN 1 ELSE 0 END,
                 expires_at = CASE WHEN fresh = 1 THEN expires_at ELSE 0 END
              WHERE revocation IS NULL AND (by_person = ? OR by_key = ?)",
             r.id,
             r.created_at,
+            r.created_at - grace,
             r.person,
             r.fingerprint
         );
@@ -238,6 +245,15 @@ impl Db {
 
     pub async fn short_grants_revoked_by(&mut self, revocation: &Name) -> Result<Vec<ShortGrant>> {
         self.all(sql!("SELECT * FROM short_grants WHERE revocation = ?", revocation)).await
+    }
+
+    /// Notes that an operator, and not just the node, stands for the node's present address.
+    pub async fn vet_address(&mut self, node: &Name) -> Result<()> {
+        self.run(sql!("UPDATE nodes SET address_vetted = 1 WHERE id = ?", node)).await.map(drop)
+    }
+
+    pub async fn is_address_vetted(&mut self, node: &Name) -> Result<bool> {
+        self.one(sql!("SELECT address_vetted FROM nodes WHERE id = ?", node)).await
     }
 
     pub async fn is_person_revoked(&mut self, person: &PersonName, cluster: &Name) -> Result<bool> {

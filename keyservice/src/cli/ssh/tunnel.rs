@@ -206,7 +206,7 @@ impl Supervisor<'_> {
 
     /// An outage leaves the tunnel as it is. A refusal ends it.
     fn renew_if_due(&mut self, current: Option<&Name>) -> Result<()> {
-        let is_final = |refused: &Refused| matches!(refused.0.status, 403 | 404 | 409 | 422);
+        let is_final = |refused: &Refused| matches!(refused.0.status, 401 | 403 | 404 | 409 | 422);
         match (self.renew_at <= Instant::now()).then(|| self.renew(current)) {
             Some(Err(error))
                 if error.is::<NoNodes>() || error.downcast_ref().is_some_and(is_final) =>

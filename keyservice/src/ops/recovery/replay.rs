@@ -53,9 +53,8 @@ pub(super) async fn apply(
             },
             None => anywhere(write, &record).await?,
         };
-        if trail == Trail::Forked
-            && (done || entry.action.starts_with("group.") || entry.action.starts_with("person."))
-        {
+        let is_done_in_part = matches!(entry.action.as_str(), "group.members" | "person.resume");
+        if trail == Trail::Forked && (done || is_done_in_part) {
             let actor = format!("{ACTOR}{}/{}", entry.hash, entry.actor);
             write
                 .db
@@ -93,6 +92,11 @@ pub(super) async fn apply(
         ));
     }
     Ok(notes)
+}
+
+#[derive(serde::Deserialize)]
+struct Named {
+    id: Name,
 }
 
 struct Record<'a> {
@@ -133,6 +137,22 @@ async fn in_cluster(
             }
             write.change_node(cluster, &node).await?;
         }
+        // The keys that it replaced may have been stolen.
+        "node.host_keys" => {
+            let id = record.get::<Name>("id")?;
+            let Some(mut node) = write.db.node(&cluster.name, id.as_str()).await? else {
+                return Ok(false);
+            };
+            (node.host_keys, node.held_host_keys) = (record.get("host_keys")?, Vec::new());
+            write.db.update_node_reach(&node).await?;
+        }
+        "short_grant.remove" => write.unlist_short_grants(cluster, &[record.get("id")?]).await?,
+        "short_grant.release" | "short_grant.end" => {
+            let ids = Vec::from_iter(
+                record.get::<Vec<Named>>("grants")?.into_iter().map(|grant| grant.id),
+            );
+            write.unlist_short_grants(cluster, &ids).await?;
+        }
         "key.remove" => remove_key_grants(write, cluster, vec![record.get("id")?]).await?,
         "key.expire" => remove_key_grants(write, cluster, record.get("ids")?).await?,
         "grant.remove" => {
@@ -157,7 +177,8 @@ async fn anywhere(write: &mut Write<'_>, record: &Record<'_>) -> Result<bool> {
     let action = record.entry.action.as_str();
     match action {
         "revocation.create" => {
-            revoke(write, record.get("revocation")?, record.get("keys")?).await?
+            revoke(write, record.get("revocation")?, record.get("keys")?, record.get("fresh_keys")?)
+                .await?
         }
         "role.remove" => write.db.delete_role_binding(&record.get("id")?).await?,
         "token.remove" => write.db.delete_token(&record.get("id")?).await?,
@@ -281,14 +302,20 @@ async fn remove_key_grants(
     Ok(write.db.delete_key_grants(&ids).await?)
 }
 
-async fn revoke(write: &mut Write<'_>, revocation: Revocation, mut bans: Vec<Ban>) -> Result<()> {
+async fn revoke(
+    write: &mut Write<'_>,
+    revocation: Revocation,
+    mut bans: Vec<Ban>,
+    mut fresh_keys: Vec<Ban>,
+) -> Result<()> {
     if write.db.revocation(revocation.id.as_str()).await?.is_some() {
         return Ok(());
     }
     let clusters = write.db.all_clusters().await?;
-    bans.retain(|ban| {
+    let is_here = |ban: &Ban| {
         ban.cluster.as_ref().is_none_or(|name| clusters.iter().any(|cluster| cluster.name == *name))
-    });
+    };
+    bans.retain(is_here);
     if let Some(person) = &revocation.person {
         write.changing(std::slice::from_ref(person)).await?;
     }
@@ -306,5 +333,14 @@ async fn revoke(write: &mut Write<'_>, revocation: Revocation, mut bans: Vec<Ban
         let touched = write.as_touched(&cluster).clone();
         write.db.insert_mark(&revocation.id, &touched).await?;
     }
-    write.shut_out(&revocation, &bans).await
+    write.shut_out(&revocation, &bans).await?;
+
+    // Those of short grants that were lost too, whose connections may be open.
+    let banned = write.db.fresh_key_bans(&revocation.id).await?;
+    fresh_keys.retain(|ban| is_here(ban) && !banned.contains(ban));
+    write.db.insert_fresh_key_bans(&revocation.id, &fresh_keys).await?;
+    for (cluster, keys) in revocations::by_cluster(&mut write.db, &fresh_keys).await? {
+        write.touch(&cluster).keys.extend(keys);
+    }
+    Ok(())
 }

@@ -19,6 +19,7 @@ use crate::ops::write::Write;
 use crate::ops::{Error, Kind, Result, Service, ago};
 use crate::secret;
 use crate::store::clusters::ClusterRow;
+use crate::store::lists::Cover;
 use crate::store::nodes::NodeRow;
 use crate::store::ssh::NewShortGrant;
 
@@ -60,7 +61,7 @@ impl Service {
             return Err(refusals.remove(0).1);
         }
 
-        let Plan { cluster, grants, .. } = plan;
+        let Plan { cluster, grants, key, .. } = plan;
         let mut followers = Vec::new();
         for (new, _) in &grants {
             write.db.put_short_grant(new, &write.origin).await?;
@@ -68,10 +69,16 @@ impl Service {
             let node = write.db.node(&cluster.name, new.node_id.as_str()).await?;
             followers.extend(node.filter(|node| seems_to_follow(node, &cluster)).map(|n| n.id));
         }
-        let pruned = write.prune_short_grants(&cluster).await?;
+        // Room is kept for a revocation to mark each of them.
+        let covers = write.db.covers(&cluster.name, &[key.fingerprint()]).await?;
+        if covers.iter().filter(|cover| cover.is_short()).map(Cover::size).sum::<usize>()
+            > keylist::limits::RECORD * 3 / 4
+        {
+            return Err(Kind::Conflict
+                .because("the key has too many short grants; leave out -i, or wait an hour"));
+        }
         let grants = Vec::from_iter(grants.iter().map(|(new, _)| &new.grant));
-        let detail =
-            json!({ "grants": grants, "reason": ask.reason, "task": ask.task, "pruned": pruned });
+        let detail = json!({ "grants": grants, "reason": ask.reason, "task": ask.task });
         write.commit("short_grant.add", Some(&cluster.name), &detail).await?;
 
         let generation = Generation { epoch: cluster.epoch, counter: cluster.counter + 1 };
@@ -247,6 +254,11 @@ impl<'a> Plan<'a> {
             return Err(Error::invalid("jump_key", format!("is missing, and {name} has a jump")));
         }
 
+        if leave.basis.is_some() && !jumps.is_empty() {
+            let behind_jumps = jumps[..jumps.len() - 1].iter().chain([&node]);
+            self.check_route_on_request(write, behind_jumps.collect()).await?;
+        }
+
         let mut new =
             self.grant(write, &node, &leave, (&self.key, self.ask.purpose), &leave.account);
         // So that the node goes on checking its labels against the on-request grant.
@@ -263,6 +275,30 @@ impl<'a> Plan<'a> {
         Ok(route)
     }
 
+    /// A jump lies outside an on-request grant, so what it allows there is for an operator to say:
+    /// the account, and any address other than an sshd's usual one, which a node could have made up.
+    async fn check_route_on_request(
+        &self,
+        write: &mut Write<'_>,
+        behind_jumps: Vec<&NodeRow>,
+    ) -> Result<()> {
+        let cluster = &self.cluster.name;
+        if self.settings.jump_account.is_none() {
+            return Err(Kind::Conflict.because(format!(
+                "jump: an operator must name the account on jumps, with `keyvouch ssh-settings {cluster} --jump-account`"
+            )));
+        }
+        for node in behind_jumps {
+            let (name, address) = (&node.name, hosts::describe(node, &self.settings).address);
+            if address.port() != 22 && !write.db.is_address_vetted(&node.id).await? {
+                return Err(Kind::Conflict.because(format!(
+                    "jump: an operator must confirm the address of {name}, with `keyvouch node set {cluster} {name} --ssh-address`"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// Routes share their grant on a jump, since sshd reads only a key's first line.
     fn add_jump(
         &mut self,
@@ -275,6 +311,16 @@ impl<'a> Plan<'a> {
         let account = self.settings.jump_account.as_ref().unwrap_or(&leave.account);
         let new = self.grant(write, jump, leave, (key, Purpose::Jump), account);
         let shared = self.grants.iter().position(|(old, _)| is_same(&old.grant, &new.grant));
+        let is_in_the_way = |(old, _): &(NewShortGrant, _)| {
+            (&old.node_id, &old.grant.account, old.grant.purpose)
+                == (&jump.id, account, Purpose::Jump)
+        };
+        if shared.is_none() && self.grants.iter().any(is_in_the_way) {
+            return Err(Kind::Conflict.because(format!(
+                "jump: another on-request grant's route goes through {} too; ask for the nodes of each grant by themselves",
+                jump.name
+            )));
+        }
         let mut targets = shared.map(|at| self.grants[at].1.clone()).unwrap_or_default();
         if !targets.contains(&to) {
             targets.push(to);

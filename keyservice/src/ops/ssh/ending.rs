@@ -2,17 +2,16 @@
 
 use std::time::Duration;
 
-use keylist::Name;
+use keylist::{Name, Time};
 use serde_json::{Value, json};
 
 use crate::api::revocations::{Ban, Revocation};
 use crate::api::roles::Role;
 use crate::api::ssh::{Release, ShortGrant};
 use crate::api::{Listing, Paging};
-use crate::limits;
 use crate::ops::actor::Actor;
 use crate::ops::write::Write;
-use crate::ops::{Error, Result, Service, ago, now, window};
+use crate::ops::{Error, Result, Service, now, window};
 use crate::store::Db;
 use crate::store::audit::Entry;
 use crate::store::clusters::ClusterRow;
@@ -40,8 +39,7 @@ impl Service {
     pub async fn remove_short_grant(&self, actor: &Actor, cluster: &str, id: &str) -> Result<()> {
         let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
         let grant = find(&mut write.db, &cluster, id).await?;
-        write.db.unlist_short_grant(&grant.id).await?;
-        write.touch(&cluster).keys.insert(grant.fingerprint);
+        write.unlist_short_grants(&cluster, std::slice::from_ref(&grant.id)).await?;
         write.commit("short_grant.remove", Some(&cluster.name), &grant).await.map(drop)
     }
 
@@ -102,8 +100,11 @@ impl Write<'_> {
         Ok(())
     }
 
-    pub(super) async fn prune_short_grants(&mut self, cluster: &ClusterRow) -> Result<Vec<Value>> {
-        let forget_before = ago(limits::EXPIRED_GRANTS);
+    pub(in crate::ops) async fn prune_short_grants(
+        &mut self,
+        cluster: &ClusterRow,
+        forget_before: Time,
+    ) -> Result<Vec<Value>> {
         let over = self.db.prune_short_grants(&cluster.name, REPORTING_TIME, forget_before).await?;
         self.touch_short(&over).await
     }
@@ -115,7 +116,7 @@ impl Write<'_> {
         &mut self,
         revocation: &Revocation,
     ) -> Result<()> {
-        let grants = self.db.revoke_short_grants(revocation).await?;
+        let grants = self.db.revoke_short_grants(revocation, REPORTING_TIME).await?;
         let ban =
             |g: &ShortGrant| Ban { fingerprint: g.fingerprint, cluster: Some(g.cluster.clone()) };
         let mut bans: Vec<_> = grants.iter().filter(|grant| grant.fresh).map(ban).collect();
@@ -123,6 +124,21 @@ impl Write<'_> {
         bans.dedup();
         self.db.insert_fresh_key_bans(&revocation.id, &bans).await?;
         self.touch_short(&grants).await.map(drop)
+    }
+
+    /// Takes these out of the list, as far as it holds them.
+    pub(in crate::ops) async fn unlist_short_grants(
+        &mut self,
+        cluster: &ClusterRow,
+        ids: &[Name],
+    ) -> Result<()> {
+        for id in ids {
+            if let Some(grant) = self.db.short_grant(&cluster.name, id.as_str()).await? {
+                self.db.unlist_short_grant(id).await?;
+                self.touch(cluster).keys.insert(grant.fingerprint);
+            }
+        }
+        Ok(())
     }
 
     pub(in crate::ops) async fn revoked_short_grants(&mut self, by: &Name) -> Result<Vec<Value>> {

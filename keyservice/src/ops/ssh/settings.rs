@@ -60,6 +60,9 @@ impl Service {
         let mut node = nodes::find(&mut write.db, &cluster, node).await?;
         let settings = write.db.ssh_settings(&cluster.name).await?;
         let before = hosts::describe(&node, &settings);
+        if request.ssh_address.is_some() {
+            write.db.vet_address(&node.id).await?;
+        }
         node.ssh_address = request.ssh_address.map(String::from).or(node.ssh_address);
         match (&request.jump, request.direct) {
             (Some(_), Some(_)) => {

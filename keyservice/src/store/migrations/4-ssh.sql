@@ -68,3 +68,4 @@ ALTER TABLE nodes ADD COLUMN direct BIGINT NOT NULL DEFAULT 0;
 -- Reported, but neither vouched for nor accepted.
 ALTER TABLE nodes ADD COLUMN held_host_keys TEXT NOT NULL DEFAULT '[]';
 ALTER TABLE nodes ADD COLUMN vouched_at BIGINT;
+ALTER TABLE nodes ADD COLUMN address_vetted BIGINT NOT NULL DEFAULT 0;

@@ -63,11 +63,11 @@ fn on_a_full_disk_writes_are_refused_whole_and_go_on_once_there_is_room() {
 }
 
 /// No mount with files open for writing can be made read-only, so a limit of 0 bytes on the size of
-/// files stands in for the kernel's doing so after an error.
+/// files stands in for the kernel's doing so after an error. It stops the log too.
 #[test]
-fn a_disk_that_stops_taking_writes_is_outlasted() {
+fn a_disk_that_stops_taking_writes_and_the_log_is_outlasted() {
     let mut service = Service::on_sqlite(&[]).and_prod(json!({ "refresh_after": "0s" }));
-    let keyvouch = keyvouch_after(&service, &[], "trap '' XFSZ; exec 2>/dev/null");
+    let keyvouch = keyvouch_after(&service, &[], "trap '' XFSZ");
     restart_by(&mut service, keyvouch, &[]);
     let (id, usual) = (Pid::from_raw(service.daemon.id() as i32), getrlimit(Resource::Fsize));
     let limit = |current| _ = prlimit(id, Resource::Fsize, Rlimit { current, ..usual }).unwrap();

@@ -77,7 +77,9 @@ fn an_export_to_a_full_disk_fails() {
 #[test]
 fn grants_to_people_and_groups_travel_too_and_keep_their_place_among_the_keys() {
     let (service, key) = (prod(), Key::ed25519());
-    for command in ["person add ann", "group create sre", "group add-member sre ann", "cluster create copy"] {
+    for command in
+        ["person add ann", "group create sre", "group add-member sre ann", "cluster create copy"]
+    {
         cli(&service, command).ok();
     }
     service.cli(&["person", "key", "add", "--person", "ann", key.file()]).ok();
@@ -92,12 +94,19 @@ fn grants_to_people_and_groups_travel_too_and_keep_their_place_among_the_keys() 
     let node = Node::blank();
     node.enroll(&[&service.url], &service.join_token("copy", json!({})), "web-1").ok();
     let line = key.line();
-    assert_eq!(node.look_up("core", &line).stdout, format!("no-pty {line}\nrestrict {line}\n{line}\n"));
+    assert_eq!(
+        node.look_up("core", &line).stdout,
+        format!("no-pty {line}\nrestrict {line}\n{line}\n")
+    );
     assert_eq!(node.look_up("ann", &line).stdout, "");
-    assert!(cli(&service, "export prod --account core").stderr.contains("cannot stand for a person or a group"));
+    assert!(
+        cli(&service, "export prod --account core")
+            .stderr
+            .contains("cannot stand for a person or a group")
+    );
 
     cli(&service, "group remove sre").ok();
     cli(&service, "cluster create empty").ok();
     cli(&service, "import empty prod.json").fails_with("there is no group `sre`");
-    assert!(grants_in(&service, "empty", &["account"]).is_empty());
+    assert_eq!(grants_in(&service, "empty", &["account"]), json!([]));
 }

@@ -127,6 +127,7 @@ fn a_users_key_file_cannot_name_another_account() {
         for name in ["authorized_keys", "ann.pub", "authorized_keys.d/ann"] {
             write(&service, name, &content);
             cli(&service, &format!("import prod {name} --account ann")).fails_with(name);
+            cli(&service, &format!("import prod {name}")).fails_with(name);
         }
     }
     assert_eq!(grants(&service, &[]), json!([]));

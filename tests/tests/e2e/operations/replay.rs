@@ -14,11 +14,14 @@ const REPLAYED: &str = "cluster.change cluster.remove grant.remove group.members
     join-token.remove key.remove node.credential node.enroll node.label node.remove person.change \
     person.key.remove person.remove person.suspend revocation.create role.remove token.remove \
     token.reset";
+/// Replayed too, as `recovery` tests.
+const OF_SSH: &str = "node.host_keys short_grant.end short_grant.release short_grant.remove";
 /// Replayed too, though the grant has ended by itself.
 const EXPIRED: &str = "key.expire";
 /// These give access or make something, so a replay only counts them. A cluster comes back halted.
 const GIVING: &str = "cluster.create grant.add group.create join-token.create key.add key.import \
-    person.create person.key.add person.resume revocation.lift role.add token.create";
+    person.create person.key.add person.resume revocation.lift role.add token.create \
+    cluster.ssh node.route short_grant.add";
 /// Every recovery ends all sign-ins and invitations, and the rest change no access.
 const PASSING: &str = "audit.archive cluster.halt cluster.resume invitation.create \
     invitation.remove keys.rotate service.create service.restore sign-in.create sign-in.remove";
@@ -153,7 +156,8 @@ fn every_audit_action_is_replayed_or_knowingly_left_out() {
     let mut found =
         actions_in(concat!(env!("CARGO_MANIFEST_DIR"), "/../keyservice/src/ops").as_ref());
     found.remove("localhost.localdomain");
-    let known = [REPLAYED, EXPIRED, GIVING, PASSING].into_iter().flat_map(str::split_whitespace);
+    let known =
+        [REPLAYED, OF_SSH, EXPIRED, GIVING, PASSING].into_iter().flat_map(str::split_whitespace);
     let known = BTreeSet::from_iter(known.map(String::from));
     let odd = Vec::from_iter(found.symmetric_difference(&known));
     assert!(odd.is_empty(), "replay these if they take access away, and list them here: {odd:?}");

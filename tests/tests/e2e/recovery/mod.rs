@@ -247,3 +247,39 @@ fn two_rotations_from_the_same_keys_cannot_both_take_effect() {
         .fails_with("nothing was rotated");
     assert_eq!(fs::read(keyring).unwrap(), before);
 }
+
+#[test]
+fn a_replay_ends_a_removed_short_grant_and_distrusts_a_replaced_host_key() {
+    let mut incident = Incident::begin();
+    let (old, new, key) = (Key::ed25519(), Key::ed25519(), Key::numbered(7));
+    let trust = |incident: &Incident, host_key: &Key| {
+        incident.node.helper(&["host-keys", "--host-key", host_key.file()]);
+        incident.service.cli(&[
+            "node",
+            "accept-host-keys",
+            "prod",
+            "web-1",
+            &host_key.fingerprint(),
+        ]);
+        assert!(incident.service.cli(&["known-hosts", "prod"]).ok().contains(&host_key.line()));
+    };
+    trust(&incident, &old);
+    let ask = json!({ "nodes": ["web-1"], "account": keyvouch_tests::user(), "public_key": key, "ttl": "1h" });
+    let id =
+        incident.service.post("/v1/short-grants", ask).expect(201)["routes"][0]["target"]["grant"]
+            .clone();
+    assert!(incident.node.admits(&key));
+    incident.snapshot();
+    incident
+        .service
+        .delete(&format!("/v1/clusters/prod/short-grants/{}", id.as_str().unwrap()))
+        .expect(204);
+    trust(&incident, &new);
+    incident.roll_back();
+
+    incident.resume("prod").ok();
+    incident.node.sync();
+    assert!(!incident.node.admits(&key));
+    let known = incident.service.cli(&["known-hosts", "prod"]).ok();
+    assert!(known.contains(&new.line()) && !known.contains(&old.line()), "{known}");
+}

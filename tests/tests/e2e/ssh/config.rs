@@ -24,7 +24,7 @@ fn plain(caller: &impl Caller, config: &str, words: &[&str]) -> Ran {
 #[test]
 fn scp_copies_by_node_name_directly_and_through_a_jump_for_someone_on_request() {
     let service = prod();
-    let _hosts = ["web-1", "bastion"].map(|name| Host::start(&service, name, json!({})));
+    let hosts = ["web-1", "bastion"].map(|name| Host::start(&service, name, json!({})));
     let (ann, _) = Person::on_request(&service, "ann", "--nodes name=web-1");
     let config = || ann.says(&format!("ssh-config {}", dash_i(&ann.key))).ok();
     let folder = scratch();
@@ -36,6 +36,10 @@ fn scp_copies_by_node_name_directly_and_through_a_jump_for_someone_on_request() 
     // With -O, scp needs no sftp-server.
     plain(&ann, &config(), &["scp", "-O", &original, &format!("web-1:{there}")]).ok();
     service.says("node set prod web-1 --jump bastion").ok();
+    ann.says("ssh web-1 -- true").fails_with("--jump-account");
+    service.says("ssh-settings prod --jump-account ME").ok();
+    ann.says("ssh web-1 -- true").fails_with("must confirm the address of web-1");
+    service.says(&format!("node set prod web-1 --ssh-address {}", hosts[0].address())).ok();
     plain(&ann, &config(), &["scp", "-O", &format!("web-1.prod:{there}"), &back]).ok();
     assert!(fs::read(back).unwrap() == content);
     assert!(audited(&service, "short_grant.add").contains("\"jump\""));

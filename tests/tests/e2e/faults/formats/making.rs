@@ -28,6 +28,12 @@ fn make_the_fixtures() {
 
     add_keys(&service);
     add_people(&service);
+    service.patch("/v1/clusters/prod/ssh", json!({ "account": "core" })).expect(200);
+    service
+        .post("/v1/short-grants", json!({ "nodes": ["web-1"], "public_key": Key::numbered(5) }))
+        .expect(201);
+    let id = first_id(&service, "/v1/clusters/prod/short-grants");
+    service.delete(&format!("/v1/clusters/prod/short-grants/{id}")).expect(204);
     let rotated = service.directory.path().join("rotated");
     service.on_host(&["rotate", "root", "--backup", rotated.to_str().unwrap()]).ok();
     eventually("the new root is in use", || service.daemon.log().contains("keys.rotate"));
