@@ -9,12 +9,12 @@ use anyhow::{Context, Result, bail, ensure};
 use keylist::join::JoinToken;
 use keylist::protocol::{EnrollReply, EnrollRequest};
 use keylist::trust::Trust;
-use keylist::{Digest, Line, Name};
+use keylist::{Digest, Name};
 use nix::unistd::{User, geteuid};
 use reqwest::StatusCode;
 
-use super::say;
 use super::sync::sync_and_report;
+use super::{host_keys, say};
 use crate::config::Config;
 use crate::node::Node;
 use crate::service::{Refused, Service, block_on};
@@ -75,7 +75,7 @@ impl Enroll {
             name: self.name.clone().map_or_else(host_name, Ok)?,
             credential: Digest::default(),
             ssh_address: self.ssh_address.clone(),
-            host_keys: self.host_keys()?,
+            host_keys: host_keys::read(&self.host_key)?.iter().map(ToString::to_string).collect(),
         };
 
         // The command user must get through every directory made here, whatever the umask was.
@@ -136,18 +136,6 @@ impl Enroll {
             config.ca_file = Some(bundle.context("this service is behind a proxy; add --ca-file")?);
         }
         config.checked()
-    }
-
-    fn host_keys(&self) -> Result<Vec<String>> {
-        let read = |path: &PathBuf| -> Result<String> {
-            Ok(Line::parse(&fs::read_to_string(path)?)?.key()?.to_string())
-        };
-        if self.host_key.is_empty() {
-            let found = glob::glob("/etc/ssh/ssh_host_*_key.pub")?.flatten();
-            return Ok(found.filter_map(|path| read(&path).ok()).collect());
-        }
-        let named = |path| read(path).with_context(|| format!("--host-key {}", path.display()));
-        self.host_key.iter().map(named).collect()
     }
 
     fn join(

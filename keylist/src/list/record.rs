@@ -54,7 +54,7 @@ pub struct Grant {
     pub expires_at: Option<Time>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub break_glass: bool,
-    /// Room for what a later service has to say that restricts nothing. It is never acted on.
+    /// Room for what a later service has to say that restricts nothing. No decision reads it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub info: Option<serde_json::Value>,
 }

@@ -1,6 +1,6 @@
 //! A node joins a cluster.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use keylist::head::NodeStatus;
 use keylist::protocol::{EnrollReply, EnrollRequest};
@@ -11,6 +11,7 @@ use super::actor::Actor;
 use super::write::Write;
 use super::{Error, Kind, Result, Service};
 use crate::api::join_tokens::JoinToken;
+use crate::api::ssh::Address;
 use crate::store::clusters::ClusterRow;
 use crate::store::nodes::NewNode;
 use crate::{limits, secret};
@@ -113,16 +114,7 @@ async fn claim_name(
 
 /// A node's word ends up on ssh's command line, so it must be an address and nothing else.
 fn ssh_address(text: String) -> Result<String> {
-    let is_named = text.split_once(':').is_some_and(|(host, port)| {
-        host.parse::<Name>().is_ok()
-            && port.parse::<u16>().is_ok_and(|n| n > 0 && n.to_string() == port)
-    });
-    if is_named
-        || text.parse::<SocketAddr>().is_ok_and(|address| address.port() > 0 && !text.contains('%'))
-    {
-        return Ok(text);
-    }
-    Err(Error::invalid("ssh_address", "must be HOST:PORT, such as `web-1.example.com:22`"))
+    text.parse::<Address>().map(String::from).map_err(|error| Error::invalid("ssh_address", error))
 }
 
 fn host_keys(texts: &[String]) -> Result<Vec<PublicKey>> {

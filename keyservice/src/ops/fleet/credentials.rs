@@ -23,7 +23,7 @@ impl Service {
     ) -> Result<()> {
         let mut db = self.store.write().await?;
         if !db.propose_credential(&member.node().id, request.credential, now(), ago(PAUSE)).await? {
-            return Err(Kind::TooMany
+            return Err(Kind::Conflict
                 .because("credential: one was proposed a moment ago; try again in a minute"));
         }
         Ok(db.commit().await?)

@@ -75,7 +75,7 @@ GET /v1/access viewer:prod ?cluster=prod
 GET /v1/explain/{node} viewer:prod ?cluster=prod&account=a&fingerprint=$FINGERPRINT
 GET /v1/audit viewer:prod ?cluster=prod
 GET /v1/audit/verify viewer:all
-POST /v1/audit/archive admin {"seq":0,"hash":"$DIGEST"}
+POST /v1/audit/archive admin {"seq":1,"hash":"$FIRST_RECORD"}
 GET /v1/people viewer:any
 POST /v1/people admin {"name":"bob"}
 GET /v1/people/{person} viewer:any
@@ -210,6 +210,10 @@ fn fixtures(service: &Service) -> Vec<(&'static str, String)> {
         ("$FINGERPRINT", fingerprint),
         ("$KEY", Key::numbered(1)),
         ("$STOLEN", Key::numbered(2)),
+        (
+            "$FIRST_RECORD",
+            text(&service.get("/v1/audit?limit=1").expect(200)["items"][0]["hash"]).to_string(),
+        ),
         ("$DIGEST", Digest::of("any").to_string()),
     ]
 }

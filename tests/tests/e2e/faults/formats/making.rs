@@ -24,7 +24,7 @@ fn make_the_fixtures() {
     let token = service.join_token("prod", json!({ "ttl": CENTURY, "labels": { "role": "web" } }));
     write("join.token", format!("{token}\n"));
     let node = Node::blank();
-    node.enroll(&[&service.url], &token, "web-1").ok();
+    node.enroll(&[&service.url, "--host-key", Key::ed25519().file()], &token, "web-1").ok();
 
     add_keys(&service);
     add_people(&service);
@@ -137,7 +137,7 @@ fn record_exchanges(service: &Service, token: &str) -> Value {
     let authority = node.path("ca.pem");
     fs::write(&authority, &relay.authority).unwrap();
     let host_key = Key::ed25519();
-    let route = ["--ssh-address", "192.0.2.2:22", "--host-key", host_key.file()];
+    let route = ["--ssh-address", "web-2.invalid:22", "--host-key", host_key.file()];
     let trust = [&relay.url, "--ca-file", authority.to_str().unwrap()];
     node.enroll(&[&trust[..], &route].concat(), token, "web-2").ok();
 
