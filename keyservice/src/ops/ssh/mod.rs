@@ -5,6 +5,7 @@ mod ending;
 mod host_keys;
 mod hosts;
 mod options;
+mod plan;
 mod rights;
 mod settings;
 

@@ -104,3 +104,16 @@ fn a_service_whose_clock_jumps_by_a_year_and_back_strands_no_node() {
     }
     service.cli(&["audit", "verify"]).ok();
 }
+
+#[test]
+fn a_jump_of_the_services_clock_prunes_no_grant() {
+    let Some(faketime) = Faketime::or_skip() else { return };
+    let mut service = Service::with_prod(json!({}));
+    let grant = grant_for(&service, 1, "90d");
+    let keyvouch = faketime.ahead_by(YEAR, bare_command(&service.directory));
+    restart_by(&mut service, keyvouch, &[]);
+    // Writes take turns, and pruning asks for its own as the service starts.
+    (2..6).for_each(|number| _ = grant_for(&service, number, "1h"));
+    service.restart();
+    service.get(&format!("{KEYS}/{}", text(&grant["id"]))).expect(200);
+}

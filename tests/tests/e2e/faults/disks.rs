@@ -29,6 +29,8 @@ fn assert_outlasts(service: &mut Service, spoil: impl FnOnce(), mend: impl FnOnc
     service.grant_numbered(spare..spare + 2);
     let earlier = service.revoke(&Key::numbered(spare + 1));
     node.sync();
+    // Reading it saves the node's report, which a failed disk could not.
+    assert_eq!(receipt(service, &earlier)["nodes_confirmed"], 1);
     ledger.write_until(service, |_| spoil());
 
     // The last bytes may still hold a small write.

@@ -70,7 +70,8 @@ fn a_node_in_another_network_namespace_is_reached_only_through_its_jump() {
 fn the_grant_on_a_jump_allows_nothing_but_forwarding_to_the_target() {
     let service = prod();
     let [web, bastion] = ["web-1", "bastion"].map(|name| Host::start(&service, name, json!({})));
-    service.says("ssh-settings prod --jump bastion").ok();
+    service.says("ssh-settings prod --jump bastion --jump-account ME").ok();
+    service.says(&format!("node set prod web-1 --ssh-address {}", web.address())).ok();
     let (ann, _) = Person::on_request(&service, "ann", "--nodes name=web-1");
     let session = Running::session(&ann, &format!("web-1 {}", dash_i(&ann.key)));
     let key = copy_fresh_key(
