@@ -16,7 +16,9 @@ pub fn run(report: &mut Report) {
     let (service, node, key) = (Service::with_prod(json!({})), Node::blank(), Key::ed25519());
     service.grant_numbered(0..KEYS);
     service.grant(&key, json!({}));
-    let (sshd, token) = (Sshd::start(&node), service.join_token("prod", json!({})));
+    // A slow start-up file of the account's shell would flatter the ratio.
+    let sshd = Sshd::start_with(&node, "SetEnv HOME=/nonexistent", &[]);
+    let token = service.join_token("prod", json!({}));
     let address = format!("127.0.0.1:{}", sshd.port);
     let arguments = [&service.url, "--ssh-address", &address, "--host-key", sshd.host_key.file()];
     node.enroll(&arguments, &token, "web-1").ok();
