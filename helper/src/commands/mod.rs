@@ -91,6 +91,11 @@ enum Output {
     Json,
 }
 
+/// Every command and flag, for the manual pages and the shell completions.
+pub fn definition() -> clap::Command {
+    <Arguments as clap::CommandFactory>::command()
+}
+
 pub fn main() -> ExitCode {
     // sshd's own line skips clap, whose setting up would be a good part of a lookup's time.
     let arguments = Vec::from_iter(std::env::args_os().skip(1));

@@ -29,6 +29,7 @@ macro_rules! replies {
 
 pub mod access;
 pub mod audit;
+pub mod bootstrap;
 pub mod clusters;
 pub mod drift;
 pub mod grants;

@@ -8,9 +8,11 @@ macro_rules! cells {
 mod access;
 mod audit;
 mod batch;
+mod bootstrap;
 mod client;
 mod clusters;
 mod connect;
+mod console;
 mod contexts;
 mod drift;
 mod export;
@@ -100,6 +102,7 @@ enum Command {
     Revocation(revocations::Command),
     #[command(subcommand)]
     JoinToken(join_tokens::Command),
+    Bootstrap(bootstrap::Bootstrap),
     #[command(subcommand)]
     Node(nodes::Command),
     Logins(logins::Logins),
@@ -122,6 +125,7 @@ enum Command {
     Explain(access::Explain),
     #[command(subcommand)]
     Audit(audit::Command),
+    Console(console::Console),
     Login(sign_in::Login),
     /// End this sign-in
     Logout,
@@ -133,6 +137,11 @@ enum Command {
     Context(contexts::Command),
     #[command(flatten)]
     Ssh(ssh::Command),
+}
+
+/// Every command and flag, for the manual pages and the shell completions.
+pub fn definition() -> clap::Command {
+    <Arguments as clap::CommandFactory>::command()
 }
 
 pub fn main() -> ExitCode {
@@ -161,6 +170,7 @@ fn run() -> Result<()> {
         Command::Revoke(command) => command.run(&session()?),
         Command::Revocation(command) => command.run(&session()?),
         Command::JoinToken(command) => command.run(&session()?),
+        Command::Bootstrap(command) => command.run(&session()?),
         Command::Node(command) => command.run(&session()?),
         Command::Logins(command) => command.run(&session()?),
         Command::Import(command) => command.run(&session()?),
@@ -175,6 +185,7 @@ fn run() -> Result<()> {
         Command::Access(command) => command.run(&session()?),
         Command::Explain(command) => command.run(&session()?),
         Command::Audit(command) => command.run(&session()?),
+        Command::Console(command) => command.run(&session()?),
         Command::Login(command) => command.run(&global),
         Command::Logout => sign_in::log_out(&session()?),
         Command::Whoami => session()?.show(&["whoami"]),

@@ -1,5 +1,6 @@
 //! The service over HTTP: routes that parse a request, call one operation and write its answer.
 
+mod console;
 mod extract;
 mod listener;
 mod metrics;
@@ -61,6 +62,7 @@ fn router(service: Arc<Service>, front: Front) -> Router {
         trusted_proxies: front.trusted_proxies.into(),
     };
     router
+        .merge(console::pages(&app))
         .route(
             "/openapi.json",
             get(async move || ([(CONTENT_TYPE, "application/json")], document.clone())),

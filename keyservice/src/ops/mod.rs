@@ -4,6 +4,7 @@
 pub mod access;
 pub mod actor;
 pub mod audit;
+pub mod bootstrap;
 pub mod clusters;
 pub mod drift;
 pub mod enrolment;

@@ -4,6 +4,7 @@
 mod sql;
 
 pub mod audit;
+pub mod bootstrap;
 pub mod clusters;
 pub mod drift;
 pub mod dump;

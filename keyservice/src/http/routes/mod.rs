@@ -1,7 +1,9 @@
 //! Every route. The attribute on each handler is also its entry in the OpenAPI document.
 
 mod answers;
+mod bootstrap;
 mod clusters;
+mod console;
 mod drift;
 mod grants;
 mod health;
@@ -34,12 +36,14 @@ pub fn all() -> Routes {
         keys::routes(),
         revocations::routes(),
         join_tokens::routes(),
+        bootstrap::routes(),
         nodes::routes(),
         drift::routes(),
         people::routes(),
         grants::routes(),
         roles::routes(),
         sign_ins::routes(),
+        console::routes(),
         answers::routes(),
         ssh::routes(),
         node_protocol::routes(),

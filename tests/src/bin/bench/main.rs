@@ -1,5 +1,7 @@
 //! `make bench`: runs the named benchmarks, or all, and exits 1 if a target is missed.
 
+mod fleet;
+mod growth;
 mod import;
 mod lookup;
 mod measure;
@@ -16,6 +18,8 @@ type Benchmark = (&'static str, fn(&mut Report));
 const BENCHMARKS: &[Benchmark] = &[
     ("lookup", lookup::run),
     ("revocation", revocation::run),
+    ("fleet", fleet::run),
+    ("growth", growth::run),
     ("import", import::run),
     ("ssh", ssh::run),
 ];

@@ -1,0 +1,1 @@
+//! New machines, from `keyvouch bootstrap` to a login.
