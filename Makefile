@@ -56,3 +56,17 @@ bench:
 schemathesis:
 	cargo build --locked --workspace --bins
 	tests/schemathesis.sh $(ARGS)
+
+# The slow tests, as root, on the programs as they are shipped, or on those in BIN_DIR.
+.PHONY: release test-packages
+test-packages: $(if $(BIN_DIR),,release)
+	KEYVOUCH_BIN_DIR=$(abspath $(or $(BIN_DIR),$(RELEASE))) tests/sshd.sh --with-client \
+		cargo test --locked --workspace --test e2e -- --ignored $(or $(ARGS),first_boot:: packages:: platforms::)
+
+# The helper is built alone: with the service it would get the service's features. It is static, so
+# that one file runs on every distribution and starts without the dynamic loader.
+.PHONY: release-helper
+release: release-helper
+	cargo build --locked --release -p keyvouch
+release-helper:
+	cargo rustc --locked --release -p keyvouch-helper --bin keyvouch-helper -- -C target-feature=+crt-static
