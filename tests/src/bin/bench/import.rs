@@ -5,6 +5,7 @@ use std::time::Instant;
 use keyvouch_tests::{Key, Service};
 use serde_json::json;
 
+use crate::figure::Figure;
 use crate::measure::{Samples, memory, ms_since};
 use crate::report::Report;
 
@@ -18,11 +19,11 @@ pub fn run(report: &mut Report) {
         large.add(seconds);
         peaks.add(peak);
     }
-    report.figure("10,000 lines", small.median(), "s", &small.range());
-    report.figure("100,000 lines", large.median(), "s", &large.range());
+    report.add(Figure::median("10,000 lines", &small, "s"));
+    report.add(Figure::median("100,000 lines", &large, "s"));
     let growth = large.over(&small);
-    report.target("100,000 over 10,000", growth.median(), "x", &growth.range(), 15.0);
-    report.figure("peak RSS of the service, 100,000", peaks.median(), "MiB", &peaks.range());
+    report.add(Figure::median("100,000 over 10,000", &growth, "x").at_most(15.0));
+    report.add(Figure::median("peak RSS of the service, 100,000", &peaks, "MiB"));
 }
 
 /// Into a new service. Returns the seconds that the command took, and the service's peak memory.

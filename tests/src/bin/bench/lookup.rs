@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use keyvouch_tests::{Key, Node, Service, binary, eventually, user};
 use serde_json::json;
 
+use crate::figure::Figure;
 use crate::measure::{MIB, Samples, memory, status, timed};
 use crate::report::Report;
 
@@ -34,19 +35,19 @@ pub fn run(report: &mut Report) {
 
     let [floor, few, many] = &medians;
     for (what, ms) in [("/bin/true", floor), ("100 keys", few), ("100,000 keys", many)] {
-        report.figure(what, ms.median(), "ms", &ms.range());
+        report.add(Figure::median(what, ms, "ms"));
     }
     for (what, ratio, limit) in [
         ("100 keys over /bin/true", few.over(floor), 2.5),
         ("100,000 keys over /bin/true", many.over(floor), 2.5),
         ("100,000 keys over 100", many.over(few), 1.15),
     ] {
-        report.target(what, ratio.median(), "x", &ratio.range(), limit);
+        report.add(Figure::median(what, &ratio, "x").at_most(limit));
     }
     let size = binary("keyvouch-helper").metadata().unwrap().len() as f64 / MIB;
-    report.target("size of the helper", size, "MiB", "", 6.0);
+    report.add(Figure::once("size of the helper", size, "MiB").at_most(6.0));
     let peaks: Samples = (0..20).map(|turn| large.peak_memory(turn)).collect();
-    report.target("peak RSS, 100,000 keys", peaks.percentile(100), "MiB", &peaks.range(), 5.0);
+    report.add(Figure::percentile("peak RSS, 100,000 keys", &peaks, 100, "MiB").at_most(5.0));
 }
 
 /// A node with a young cache, whose service is gone.

@@ -1,16 +1,25 @@
-//! `make bench`: runs the named benchmarks, or all, and exits 1 if a target is missed.
+//! `make bench`: runs the named benchmarks, or all, and exits 1 if one fails or misses a target.
+//!
+//! With `--into DOCS` first, it also keeps the results there and renews the page from them.
+//! `--render DOCS` only renews the page.
 
+mod figure;
 mod fleet;
+mod goal;
 mod growth;
 mod import;
 mod lookup;
 mod measure;
+mod page;
 mod report;
 mod revocation;
 mod ssh;
 
 use std::process::ExitCode;
 
+use anyhow::{Result, bail, ensure};
+
+use page::Page;
 use report::Report;
 
 type Benchmark = (&'static str, fn(&mut Report));
@@ -25,23 +34,53 @@ const BENCHMARKS: &[Benchmark] = &[
 ];
 
 fn main() -> ExitCode {
-    let asked: Vec<String> = std::env::args().skip(1).collect();
-    let names: Vec<_> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
-    if let Some(unknown) = asked.iter().find(|name| !names.contains(&name.as_str())) {
-        eprintln!("error: there is no benchmark {unknown:?}; choose from {}", names.join(", "));
-        return ExitCode::from(2);
-    }
-    if std::env::var_os("KEYVOUCH_BIN_DIR").is_none() {
-        eprintln!("error: set KEYVOUCH_BIN_DIR to the release binaries, or run `make bench`");
-        return ExitCode::from(2);
-    }
-
-    let mut report = Report::start();
-    for (name, run) in BENCHMARKS {
-        if asked.is_empty() || asked.iter().any(|asked| asked == name) {
-            println!("\n{name}");
-            run(&mut report);
+    let arguments = Vec::from_iter(std::env::args().skip(1));
+    let outcome = match Vec::from_iter(arguments.iter().map(String::as_str)).as_slice() {
+        ["--render", docs] => Page::open(docs.into()).and_then(|page| page.write()).map(|()| true),
+        ["--into", docs, asked @ ..] => {
+            Page::open(docs.into()).and_then(|page| run(asked, Some(page)))
+        }
+        asked => run(asked, None),
+    };
+    match outcome {
+        Ok(passed) => ExitCode::from(u8::from(!passed)),
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(2)
         }
     }
-    report.finish()
+}
+
+/// Returns whether all of them passed.
+fn run(asked: &[&str], mut page: Option<Page>) -> Result<bool> {
+    let names = Vec::from_iter(BENCHMARKS.iter().map(|(name, _)| *name));
+    if let Some(unknown) = asked.iter().find(|word| !names.iter().any(|name| selects(word, name))) {
+        bail!("there is no benchmark {unknown:?}; choose from {}", names.join(", "));
+    }
+    ensure!(
+        std::env::var_os("KEYVOUCH_BIN_DIR").is_some(),
+        "set KEYVOUCH_BIN_DIR to the release binaries, or run `make bench`"
+    );
+
+    let mut not_passed = Vec::new();
+    let is_asked = |name| asked.is_empty() || asked.iter().any(|word| selects(word, name));
+    for &(name, run) in BENCHMARKS.iter().filter(|(name, _)| is_asked(name)) {
+        let report = Report::of(name, run);
+        if !report.passed() {
+            not_passed.push(name);
+        }
+        if let Some(page) = &mut page {
+            page.record(report)?;
+        }
+    }
+    if !not_passed.is_empty() {
+        println!("\nFailed, or missed a target: {}", not_passed.join(", "));
+    }
+    page.as_ref().map(Page::write).transpose()?;
+    Ok(not_passed.is_empty())
+}
+
+/// `fleet` selects `fleet-sqlite-100`, but `fleet-sqlite-100` not `fleet-sqlite-1000`.
+fn selects(word: &str, name: &str) -> bool {
+    name.strip_prefix(word).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
 }

@@ -30,10 +30,6 @@ impl Samples {
         self.percentile(50)
     }
 
-    pub fn range(&self) -> String {
-        format!("{:.2} to {:.2}", self.percentile(0), self.percentile(100))
-    }
-
     /// Each of these over the one in the same place of `base`.
     pub fn over(&self, base: &Self) -> Self {
         self.0.iter().zip(&base.0).map(|(value, base)| value / base).collect()

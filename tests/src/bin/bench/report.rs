@@ -1,45 +1,102 @@
-//! Printing figures, each beside its target.
+//! What one run of one benchmark found, and on which machine.
 
-use std::process::ExitCode;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::Command;
+use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
+
+use crate::figure::Figure;
+
+#[derive(Default, Serialize, Deserialize)]
 pub struct Report {
-    missed: usize,
+    pub benchmark: String,
+    pub machine: String,
+    pub day: String,
+    pub commit: String,
+    /// The load average at its start.
+    pub load: String,
+    pub seconds: u64,
+    /// It stopped early, so figures may be absent.
+    pub failed: bool,
+    pub figures: Vec<Figure>,
+    #[serde(skip)]
+    table: String,
 }
 
 impl Report {
-    /// Prints what the figures depend on.
-    pub fn start() -> Self {
-        let read = |path| std::fs::read_to_string(path).unwrap_or_default();
-        let (processors, load) = (read("/proc/cpuinfo"), read("/proc/loadavg"));
-        let model = processors.lines().find_map(|line| line.strip_prefix("model name\t: "));
-        println!(
-            "{} cores of {}, load average {}",
-            std::thread::available_parallelism().unwrap(),
-            model.unwrap_or(std::env::consts::ARCH),
-            load.split(' ').next().unwrap_or_default()
-        );
-        Self { missed: 0 }
+    /// Runs a benchmark. If it panics, the figures up to there are kept.
+    pub fn of(benchmark: &str, run: fn(&mut Self)) -> Self {
+        let mut report = Self {
+            benchmark: benchmark.into(),
+            machine: machine(),
+            day: output("date", &["-u", "+%F"]),
+            commit: output("git", &["rev-parse", "--short", "HEAD"]),
+            load: first_word(&read("/proc/loadavg")).into(),
+            table: benchmark.into(),
+            ..Self::default()
+        };
+        println!("\n{benchmark}: {}; load average {}", report.machine, report.load);
+        let start = Instant::now();
+        report.failed = catch_unwind(AssertUnwindSafe(|| run(&mut report))).is_err();
+        report.seconds = start.elapsed().as_secs();
+        report
     }
 
-    /// A figure that has no target.
-    pub fn figure(&self, what: &str, value: f64, unit: &str, spread: &str) {
-        println!("{}", row(what, value, unit, spread).trim_end());
+    /// Names the table of the figures that follow. At first it is named as the benchmark is.
+    pub fn table(&mut self, name: &str) {
+        self.table = name.into();
     }
 
-    /// A figure that must not be above `limit`.
-    pub fn target(&mut self, what: &str, value: f64, unit: &str, spread: &str, limit: f64) {
-        let holds = value <= limit;
-        self.missed += usize::from(!holds);
-        let verdict = if holds { "holds " } else { "MISSED" };
-        println!("{} {verdict} (at most {limit} {unit})", row(what, value, unit, spread));
+    pub fn add(&mut self, figure: Figure) {
+        let verdict = match (figure.limit, figure.value) {
+            (Some(limit), Some(_)) => {
+                let verdict = if figure.is_missed() { "MISSED" } else { "holds" };
+                format!("{verdict} {}", limit.text(&figure.unit))
+            }
+            _ => String::new(),
+        };
+        let comma = if figure.column.is_empty() { "" } else { ", " };
+        let what = format!("{}{comma}{}", figure.what, figure.column);
+        println!("{}", format!("  {what:<60} {:<30} {verdict}", figure.measured()).trim_end());
+        self.figures.push(Figure { table: self.table.clone(), ..figure });
     }
 
-    pub fn finish(self) -> ExitCode {
-        println!("\nTargets missed: {}", self.missed);
-        ExitCode::from(u8::from(self.missed > 0))
+    pub fn passed(&self) -> bool {
+        !self.failed && !self.figures.iter().any(Figure::is_missed)
     }
 }
 
-fn row(what: &str, value: f64, unit: &str, spread: &str) -> String {
-    format!("  {what:<38}{value:>8.2} {unit:<4}{spread:<18}")
+fn machine() -> String {
+    let after = |path, start| {
+        let text = read(path);
+        let rest = text.lines().find_map(|line| line.strip_prefix(start))?;
+        Some(rest.trim_matches(['"', ' ']).to_owned())
+    };
+    let memory = after("/proc/meminfo", "MemTotal:").unwrap();
+    let scratch = std::env::temp_dir();
+    format!(
+        "{} cores of {}, {:.0} GiB, {}, Linux {}, {}",
+        std::thread::available_parallelism().unwrap(),
+        after("/proc/cpuinfo", "model name\t:").unwrap_or(std::env::consts::ARCH.into()),
+        first_word(&memory).parse::<f64>().unwrap() / 1024.0 / 1024.0,
+        after("/etc/os-release", "PRETTY_NAME=").unwrap_or("an unknown system".into()),
+        read("/proc/sys/kernel/osrelease").trim().split('-').next().unwrap(),
+        output("findmnt", &["-fno", "FSTYPE", "-T", scratch.to_str().unwrap()]),
+    )
+}
+
+fn read(path: &str) -> String {
+    std::fs::read_to_string(path).unwrap_or_default()
+}
+
+fn first_word(text: &str) -> &str {
+    text.split(' ').next().unwrap()
+}
+
+fn output(program: &str, arguments: &[&str]) -> String {
+    match Command::new(program).args(arguments).output() {
+        Ok(ran) if ran.status.success() => String::from_utf8_lossy(&ran.stdout).trim().into(),
+        _ => "unknown".into(),
+    }
 }

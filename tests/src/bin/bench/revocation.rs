@@ -7,6 +7,8 @@ use keylist::PublicKey;
 use keyvouch_tests::{Key, Node, Service, eventually};
 use serde_json::json;
 
+use crate::figure::Figure;
+use crate::goal::Goal;
 use crate::measure::{Samples, memory, ms_since};
 use crate::report::Report;
 
@@ -37,14 +39,15 @@ pub fn run(report: &mut Report) {
         assert!(!witness.admits(&key));
     }
 
-    println!("  {REVOCATIONS} revocations, {AGENTS} agents, {KEYS} keys");
-    report.figure("to refusal on a node, p50", refusals.median(), "ms", "");
-    let p99 = refusals.percentile(99);
-    report.target("to refusal on a node, p99", p99, "ms", &refusals.range(), 1000.0);
-    report.figure("to the complete receipt, p50", receipts.median(), "ms", "");
-    report.figure("to the complete receipt, p99", receipts.percentile(99), "ms", &receipts.range());
+    for (what, ms) in [("To refusal on a node", refusals), ("To the complete receipt", receipts)] {
+        report.add(Figure::median(what, &ms, "ms").under("p50"));
+        report.add(Figure::percentile(what, &ms, 99, "ms").under("p99").at_most(1000.0));
+    }
     let idle: Samples = agents.iter().map(|agent| memory(agent.id(), "VmRSS")).collect();
-    report.target("RSS of an idle agent", idle.percentile(100), "MiB", &idle.range(), 15.0);
+    report.table("agent");
+    report.add(
+        Figure::percentile("RSS of an idle agent", &idle, 100, "MiB").decides(Goal::AgentMemory),
+    );
 }
 
 /// A node writes its KRL after its list, so once the key is in that file, both sshd and the helper

@@ -6,6 +6,7 @@ use std::time::Instant;
 use keyvouch_tests::{Key, Node, Run, Service, Sshd, eventually};
 use serde_json::json;
 
+use crate::figure::Figure;
 use crate::measure::{Samples, ms_since};
 use crate::report::Report;
 
@@ -38,9 +39,8 @@ pub fn run(report: &mut Report) {
         short.add(time(service.command().args(ssh)));
     }
 
-    println!("  {ROUNDS} logins of each kind in turn, {KEYS} keys, a node with an agent");
-    report.figure("plain ssh, standing key", plain.median(), "ms", &plain.range());
-    report.figure("keyvouch ssh, fresh key", short.median(), "ms", &short.range());
+    report.add(Figure::median("plain ssh, standing key", &plain, "ms"));
+    report.add(Figure::median("keyvouch ssh, fresh key", &short, "ms"));
     let ratios = short.over(&plain);
-    report.target("keyvouch ssh over plain ssh", ratios.median(), "x", &ratios.range(), 1.5);
+    report.add(Figure::median("keyvouch ssh over plain ssh", &ratios, "x").at_most(1.5));
 }

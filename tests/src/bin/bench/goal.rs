@@ -1,0 +1,46 @@
+//! The limits that the product promises to keep. The page lists each, measured or not.
+
+use serde::{Deserialize, Serialize};
+
+use crate::figure::Limit::{self, AtLeast, AtMost};
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Goal {
+    StaticLookup,
+    DynamicLookup,
+    FlatLookup,
+    RefreshingLookup,
+    HelperSize,
+    HelperMemory,
+    AgentMemory,
+    Login,
+    FrozenFirst,
+    FrozenNext,
+    ChangeBytes,
+    ChangeWrite,
+    Revocation1000,
+    Revocation10000,
+    ServiceMemory,
+    Poll,
+}
+
+/// Each with what it measures, its limit and the limit's unit.
+#[rustfmt::skip]
+pub const GOALS: &[(Goal, &str, Limit, &str)] = &[
+    (Goal::StaticLookup, "Warm lookup, 100 to 100,000 keys, over `/bin/true`: static helper", AtMost(1.7), "x"),
+    (Goal::DynamicLookup, "The same: dynamically linked helper", AtMost(2.5), "x"),
+    (Goal::FlatLookup, "Warm lookup, 100,000 keys over 100", AtMost(1.15), "x"),
+    (Goal::RefreshingLookup, "Lookup that refreshes, over `/bin/true`", AtMost(20.0), "x"),
+    (Goal::HelperSize, "Size of the helper", AtMost(6.0), "MiB"),
+    (Goal::HelperMemory, "Peak RSS of a warm lookup", AtMost(5.0), "MiB"),
+    (Goal::AgentMemory, "RSS of an idle agent", AtMost(15.0), "MiB"),
+    (Goal::Login, "Whole login at 100,000 keys, over a one-line authorized_keys", AtMost(1.1), "x"),
+    (Goal::FrozenFirst, "Frozen service: the one lookup that waits", AtMost(2000.0), "ms"),
+    (Goal::FrozenNext, "Frozen service: the next lookups, over a warm one", AtMost(1.15), "x"),
+    (Goal::ChangeBytes, "One key changed among 100,000: sent to each node", AtMost(32.0), "KiB"),
+    (Goal::ChangeWrite, "One key changed among 100,000: the write, over one among 100", AtMost(3.0), "x"),
+    (Goal::Revocation1000, "Revocation to refusal, p99 of 1,000 nodes", AtMost(1000.0), "ms"),
+    (Goal::Revocation10000, "Revocation to refusal, p99 of 10,000 nodes", AtMost(5000.0), "ms"),
+    (Goal::ServiceMemory, "Memory of the service, 10,000 waiting nodes", AtMost(1024.0), "MiB"),
+    (Goal::Poll, "Rate of no-change polls, over that of nginx's 304", AtLeast(0.25), "x"),
+];

@@ -1,0 +1,91 @@
+//! Keeps the results in `performance/results.json`, and fills `performance.md` in from them.
+//!
+//! What stands between a line `<!-- table NAME -->` and the next `<!-- end -->` is replaced by that
+//! table. Beside the benchmarks' own tables there are `goals` and `runs`.
+
+mod tables;
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::report::Report;
+
+const END: &str = "<!-- end -->";
+
+pub struct Page {
+    docs: PathBuf,
+    reports: Vec<Report>,
+}
+
+impl Page {
+    pub fn open(docs: PathBuf) -> Result<Self> {
+        let mut page = Self { docs, reports: Vec::new() };
+        let path = page.results();
+        page.reports = match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            read => serde_json::from_slice(&read?)
+                .with_context(|| format!("{} is damaged; restore or delete it", path.display()))?,
+        };
+        // So that a page which cannot be filled in shows before the benchmarks run, not after.
+        page.filled()?;
+        Ok(page)
+    }
+
+    /// Replaces that benchmark's earlier report, and no other.
+    pub fn record(&mut self, report: Report) -> Result<()> {
+        match self.reports.iter_mut().find(|old| old.benchmark == report.benchmark) {
+            Some(old) => *old = report,
+            None => self.reports.push(report),
+        }
+        let (path, new) = (self.results(), self.results().with_extension("new"));
+        fs::create_dir_all(self.docs.join("performance"))?;
+        fs::write(&new, serde_json::to_string_pretty(&self.reports)? + "\n")?;
+        Ok(fs::rename(new, path)?)
+    }
+
+    pub fn write(&self) -> Result<()> {
+        let text = self.filled()?;
+        fs::write(self.docs.join("performance.md"), &text)?;
+        for figure in self.reports.iter().flat_map(|report| &report.figures) {
+            let mark = format!("<!-- table {} -->", figure.table);
+            ensure!(text.contains(&mark), "performance.md lacks the lines `{mark}` and `{END}`");
+        }
+        Ok(())
+    }
+
+    fn results(&self) -> PathBuf {
+        self.docs.join("performance/results.json")
+    }
+
+    fn filled(&self) -> Result<String> {
+        let path = self.docs.join("performance.md");
+        let old =
+            fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let (mut lines, mut new) = (old.lines(), String::new());
+        while let Some(line) = lines.next() {
+            new += &format!("{line}\n");
+            let Some(name) = table_named_in(line) else { continue };
+            let end = lines.find(|line| *line == END || table_named_in(line).is_some());
+            ensure!(end == Some(END), "in {}, `{line}` lacks its `{END}`", path.display());
+            let table = match name {
+                "goals" => tables::goals(&self.reports, |table| heading_above(&old, table)),
+                "runs" => tables::runs(&self.reports),
+                _ => tables::figures(&self.reports, name),
+            };
+            new += &format!("{table}{END}\n");
+        }
+        Ok(new)
+    }
+}
+
+fn table_named_in(line: &str) -> Option<&str> {
+    line.strip_prefix("<!-- table ")?.strip_suffix(" -->")
+}
+
+fn heading_above<'a>(page: &'a str, table: &str) -> Option<&'a str> {
+    let (above, _) = page.split_once(&format!("<!-- table {table} -->"))?;
+    above.lines().rev().find_map(|line| line.strip_prefix("## ").or(line.strip_prefix("### ")))
+}
