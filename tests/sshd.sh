@@ -8,33 +8,17 @@
 set -euo pipefail
 
 unpacked=$(cd "$(dirname "$0")/.." && pwd)/target/openssh
+# shellcheck source=tests/unpack.sh
+source "$(dirname "$0")/unpack.sh"
 
 give_up() {
     printf '%s\n' "$@" >&2
     exit 1
 }
 
-# Unpacks Debian's or Ubuntu's packages and the libraries that this machine lacks for them, with
-# package lists of its own so that it needs no root.
-unpack() {
-    local work=$unpacked.$$
-    local apt=(apt-get -qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache"
-        -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
-    local packages=(openssh-server openssh-client) lacking
-    mkdir -p "$work"/{lists/partial,cache/archives/partial,root}
-    if command -v apt-get >/dev/null && "${apt[@]}" update &&
-        mapfile -t lacking < <("${apt[@]}" --simulate --no-install-recommends install "${packages[@]}" |
-            awk '$1 == "Inst" && $2 ~ /^lib/ && $3 ~ /^\(/ { print $2 }') &&
-        (cd "$work" && "${apt[@]}" download "${packages[@]}" "${lacking[@]}"); then
-        for package in "$work"/*.deb; do dpkg-deb -x "$package" "$work/root"; done
-        mv -T "$work/root" "$unpacked" || true
-    fi
-    rm -rf "$work"
-}
-
 # Makes sure that this unpacked program can run, with $libraries as its library path.
 provide() {
-    [[ -x $1 ]] || unpack >&2
+    [[ -x $1 ]] || unpack "$unpacked" openssh-server openssh-client >&2 || true
     libraries=$unpacked/usr/lib/$(uname -m)-linux-gnu:$unpacked/lib/$(uname -m)-linux-gnu
     if [[ ! -x $1 || $(LD_LIBRARY_PATH=$libraries ldd "$1") == *'not found'* ]]; then
         give_up "No ${1##*/} was found, and none could be unpacked. Install OpenSSH's server and client:" \
