@@ -1,6 +1,7 @@
 //! The harness of the end-to-end tests and the benchmarks: the real binaries, `ssh` and `sshd`,
 //! each in a scratch directory and on loopback.
 
+mod booted;
 mod key;
 mod node;
 mod postgres;
@@ -9,6 +10,7 @@ mod relay;
 mod service;
 mod sshd;
 
+pub use booted::Booted;
 pub use key::Key;
 pub use node::Node;
 pub use postgres::Postgres;

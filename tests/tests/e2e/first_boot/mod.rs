@@ -1,1 +1,3 @@
-//! New machines, from `keyvouch bootstrap` to a login.
+//! Nodes that work from first boot: `keyvouch bootstrap`, `setup` and the bootstrap list.
+
+mod booted;
