@@ -12,6 +12,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/3-drift.sql"),
     include_str!("migrations/4-ssh.sql"),
     include_str!("migrations/5-operations.sql"),
+    include_str!("migrations/6-console.sql"),
 ];
 
 /// The tables of a database of this version, in the order of their making.
