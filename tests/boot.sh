@@ -32,8 +32,6 @@ mount -t proc proc proc
 for path in proc/sys proc/sysrq-trigger; do
     [[ ! -e $path ]] || mount --bind -o ro "$path" "$path"
 done
-cat /proc/sys/kernel/random/uuid >run/boot_id
-mount --bind -o ro run/boot_id proc/sys/kernel/random/boot_id
 
 mkdir run/old
 pivot_root . run/old
