@@ -24,6 +24,11 @@ impl Selector {
         Self(format!("{NAME}={name}"))
     }
 
+    /// Whether a node is among those meant, where no selector means all.
+    pub fn includes(selector: &Option<Self>, name: &Name, labels: &Labels) -> bool {
+        selector.as_ref().is_none_or(|selector| selector.matches(name, labels))
+    }
+
     /// A node that lacks a label fails `=` and passes `!=`.
     pub fn matches(&self, name: &Name, labels: &Labels) -> bool {
         self.0.split(',').all(|text| {

@@ -11,6 +11,8 @@ use keylist::head::EndConnections;
 use keylist::list::Grant;
 use keylist::protocol::{Cut, LoginEvent};
 
+use keylist::Selector;
+
 use super::connection::{Connection, Records};
 use crate::cache::Cache;
 use crate::config::Config;
@@ -90,7 +92,7 @@ fn verdict(cache: &mut Cache, login: &LoginEvent) -> Option<Cut> {
         // A short grant's expiry bounds new logins only.
         Some(listed) if is_marked(&listed, "short") => {
             let node = &cache.head.node;
-            if listed.nodes.is_none_or(|nodes| nodes.matches(&node.name, &node.labels)) {
+            if Selector::includes(&listed.nodes, &node.name, &node.labels) {
                 return None;
             }
         }

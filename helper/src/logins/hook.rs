@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use keylist::decision::{Decision, Subject, decide};
 use keylist::protocol::LoginEvent;
-use keylist::{Account, Name, Offer};
+use keylist::{Account, Name, Offer, Selector};
 
 use super::connection::{Connection, Records};
 use super::process::Process;
@@ -125,7 +125,7 @@ fn just_expired(cache: &mut Cache, account: &Account, subject: &Subject) -> Opti
         let grants = list.record(&subject.key)?.into_iter().flat_map(|record| record.grants);
         let expired = grants.filter_map(|stored| stored.understand()).filter(|grant| {
             let is_here = |node: &keylist::head::Node| {
-                grant.nodes.as_ref().is_none_or(|s| s.matches(&node.name, &node.labels))
+                Selector::includes(&grant.nodes, &node.name, &node.labels)
             };
             let gap = grant.expires_at.and_then(|expiry| at.now.since(expiry));
             let is_recent = gap.is_some_and(|gap| gap < LONGEST_GAP);

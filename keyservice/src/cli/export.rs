@@ -66,9 +66,8 @@ impl Export {
         });
         if let Some(name) = &self.node {
             let node: Node = client.get(&["clusters", cluster, "nodes", name.as_str()])?;
-            let holds = |nodes: &Option<Selector>| {
-                nodes.as_ref().is_none_or(|s| s.matches(&node.name, &node.labels))
-            };
+            let holds =
+                |nodes: &Option<Selector>| Selector::includes(nodes, &node.name, &node.labels);
             grants.retain(|grant| holds(&grant.nodes));
             teams.retain(|team| holds(&team.nodes));
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use keylist::head::NodeStatus;
 use keylist::scan::{MOST_REPORTED, Scan, Stray};
-use keylist::{Fingerprint, Line, Name, Time};
+use keylist::{Fingerprint, Line, Name, Selector, Time};
 
 use super::actor::Actor;
 use super::fleet::{Member, clipped};
@@ -131,7 +131,7 @@ impl Standing {
         let admits = |cover: &Cover| {
             cover.account.as_str() == stray.account
                 && cover.expires_at.is_none_or(|at| at > self.now)
-                && cover.nodes.as_ref().is_none_or(|nodes| nodes.matches(&node.name, &node.labels))
+                && Selector::includes(&cover.nodes, &node.name, &node.labels)
         };
         let covers = stray.fingerprint.and_then(|key| self.covers.get(&key));
         let state = match stray.fingerprint {

@@ -3,6 +3,8 @@
 use keylist::head::NodeStatus;
 use serde_json::json;
 
+use keylist::Selector;
+
 use super::actor::Actor;
 use super::write::Write;
 use super::{Error, Kind, Result, Service, join_tokens, window};
@@ -57,8 +59,7 @@ impl Service {
     ) -> Result<Listing<Node>> {
         let (mut db, cluster) = self.view_nodes(actor, cluster).await?;
         let Window { limit, mut after } = window(filter.limit, filter.after)?;
-        let is_wanted =
-            |row: &NodeRow| filter.nodes.as_ref().is_none_or(|s| s.matches(&row.name, &row.labels));
+        let is_wanted = |row: &NodeRow| Selector::includes(&filter.nodes, &row.name, &row.labels);
         let mut rows = Vec::new();
         while rows.len() < limit as usize {
             let limit = if filter.nodes.is_some() { crate::limits::PAGE } else { limit };

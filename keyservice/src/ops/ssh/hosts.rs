@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keylist::Name;
+use keylist::{Name, Selector};
 
 use super::rights::Rights;
 use crate::api::ssh::{Address, Host, HostFilter, SshSettings};
@@ -71,7 +71,7 @@ impl Service {
             let is_wanted = |node: &&NodeRow| {
                 seen.contains(&node.name)
                     && after.is_none_or(|after| node.seq > after.0)
-                    && filter.nodes.as_ref().is_none_or(|s| s.matches(&node.name, &node.labels))
+                    && Selector::includes(&filter.nodes, &node.name, &node.labels)
             };
             found.extend(nodes.iter().filter(is_wanted).map(|n| (n.seq, describe(n, &settings))));
         }

@@ -1,6 +1,6 @@
 //! Who may ask for what: an operator for anything in the cluster, others within an on-request grant.
 
-use keylist::{Account, Name, Options, Span, Time};
+use keylist::{Account, Name, Options, Selector, Span, Time};
 
 use super::options::{self, Use};
 use crate::api::grants::TeamGrant;
@@ -32,7 +32,7 @@ pub struct Leave<'a> {
 }
 
 fn selects(grant: &TeamGrant, node: &NodeRow) -> bool {
-    grant.nodes.as_ref().is_none_or(|nodes| nodes.matches(&node.name, &node.labels))
+    Selector::includes(&grant.nodes, &node.name, &node.labels)
 }
 
 impl Rights {
