@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use crate::api::{Listing, Problem};
+use crate::api::{Cursor, Listing, Problem};
 use crate::data_dir::tls::AUTHORITY_NAME;
 use crate::limits;
 
@@ -147,22 +147,36 @@ impl Client {
         filter: &impl Serialize,
         most: usize,
     ) -> Result<Listing<T>> {
-        let (mut all, mut query) =
-            (Listing { items: Vec::new(), next: None }, serde_json::to_value(filter)?);
+        let mut items = Vec::new();
+        let next = self.pages(path, filter, most, |page| {
+            items.extend(page);
+            Ok(())
+        })?;
+        Ok(Listing { items, next })
+    }
+
+    /// Hands a listing over page by page, `most` items at most. Returns where the rest begins.
+    pub fn pages<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        filter: &impl Serialize,
+        mut most: usize,
+        mut take: impl FnMut(Vec<T>) -> Result<()>,
+    ) -> Result<Option<Cursor>> {
+        let mut query = serde_json::to_value(filter)?;
         query
             .as_object_mut()
             .into_iter()
             .for_each(|fields| fields.retain(|_, value| !value.is_null()));
         loop {
-            query["limit"] = (most - all.items.len()).min(limits::PAGE as usize).into();
-            if let Some(next) = all.next {
-                query["after"] = String::from(next).into();
-            }
-            let page: Listing<T> = self.send(self.request(Method::GET, path).query(&query))?;
-            all.items.extend(page.items);
-            all.next = page.next;
-            if all.next.is_none() || all.items.len() >= most {
-                return Ok(all);
+            query["limit"] = most.min(limits::PAGE as usize).into();
+            let Listing { items, next } =
+                self.send(self.request(Method::GET, path).query(&query))?;
+            most = most.saturating_sub(items.len());
+            take(items)?;
+            match next {
+                Some(next) if most > 0 => query["after"] = String::from(next).into(),
+                _ => return Ok(next),
             }
         }
     }

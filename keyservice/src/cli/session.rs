@@ -173,6 +173,11 @@ impl Session {
         most: usize,
         empty: &str,
     ) -> Result<()> {
+        // The one format that needs nothing of later items, and so no memory for them.
+        if self.output == Output::Jsonl && !self.is_all_contexts() {
+            let print = |page: Vec<T>| page.iter().try_for_each(output::json_line);
+            return self.client()?.pages(path, filter, most, print).map(drop);
+        }
         let mut outcomes = self.each(None, |client| client.list::<T>(path, filter, most))?;
         let (mut items, mut next) = (Vec::new(), None);
         for (context, _, listing) in outcomes.answers.drain(..) {
