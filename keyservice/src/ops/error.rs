@@ -5,6 +5,7 @@ use std::fmt::Display;
 use keylist::list::Fault;
 
 use crate::api::ItemProblem;
+use crate::store::Interrupted;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -58,6 +59,9 @@ impl Error {
 /// The service's own failure. Its cause goes to the log, not to the client.
 impl From<anyhow::Error> for Error {
     fn from(error: anyhow::Error) -> Self {
+        if error.is::<Interrupted>() {
+            return Kind::Unavailable.because(error.to_string());
+        }
         tracing::error!("{}", keylist::printable(&format!("{error:#}")));
         if error.is::<sqlx::Error>() {
             Kind::Unavailable.because("the database failed; see the service's log, and try again")

@@ -1,24 +1,22 @@
 //! Importing grants: one write, however many there are.
 
-use std::collections::HashSet;
-
 use super::actor::Actor;
 use super::keys::Granted;
 use super::{Error, Result, Service};
 use crate::api::ItemProblem;
 use crate::api::import::{Import, Imported};
+use crate::api::keys::AddedKey;
 use crate::limits;
 
 impl Service {
     pub async fn import(&self, actor: &Actor, cluster: &str, request: Import) -> Result<Imported> {
-        let count = request.keys.len();
-        if count + request.grants.len() > limits::IMPORT {
+        if request.keys.len() + request.grants.len() > limits::IMPORT {
             let cure = format!("give {} at most; split the import", limits::IMPORT);
             return Err(Error::invalid("keys", cure));
         }
-        let Granted { items: added, skipped: refused, team_grants } =
-            self.grant_keys(actor, cluster, request, "key.import").await?;
-        let left_out: HashSet<_> = refused.iter().map(|item| item.index).collect();
+        let keep = |index, key: AddedKey| (index, key.created, key.warnings);
+        let Granted { items, skipped: refused, team_grants } =
+            self.grant_keys(actor, cluster, &request, "key.import", keep).await?;
         let mut imported = Imported {
             created: Vec::new(),
             grants_created: team_grants,
@@ -26,15 +24,15 @@ impl Service {
             refused,
             warnings: Vec::new(),
         };
-        for (index, key) in (0..count).filter(|index| !left_out.contains(index)).zip(added) {
-            if key.created {
+        for (index, created, warnings) in items {
+            if created {
                 imported.created.push(index);
             } else {
                 imported.existing += 1;
             }
             imported
                 .warnings
-                .extend(key.warnings.into_iter().map(|detail| ItemProblem { index, detail }));
+                .extend(warnings.into_iter().map(|detail| ItemProblem { index, detail }));
         }
         Ok(imported)
     }

@@ -10,18 +10,17 @@ use crate::store::Db;
 use crate::store::clusters::ClusterRow;
 use crate::store::lists::Cover;
 
-/// Brings the records of these keys up to date, and returns the new root.
+/// Brings the records of these sorted keys up to date, and returns the new root.
 pub async fn rebuild(
     db: &mut Db,
     cluster: &ClusterRow,
     keys: &[Fingerprint],
     now: Time,
 ) -> Result<Digest> {
-    if keys.is_empty() {
-        return Ok(cluster.root);
-    }
-    let mut edit = Edit::default();
-    for keys in keys.chunks(10_000) {
+    let mut root = cluster.root;
+    // Sorted keys fall into separate subtrees, so the parts rebuild few pages twice.
+    for keys in keys.chunks(5000) {
+        let mut edit = Edit::default();
         for &key in keys {
             edit.set_grants(key, None);
             edit.set_revocation(key, None);
@@ -39,12 +38,12 @@ pub async fn rebuild(
         for (key, order) in bans {
             edit.set_revocation(key, Some(Revocation { order }));
         }
+        let edited = read(db, &cluster.name, |pages| edit.apply(root, pages)).await;
+        let edited = edited
+            .map_err(|error| error.kind.because(format!("in cluster {}, {error}", cluster.name)))?;
+        root = edited.root;
+        db.store_pages(&cluster.name, edited, now).await?;
     }
-    let edited = read(db, &cluster.name, |pages| edit.apply(cluster.root, pages)).await;
-    let edited = edited
-        .map_err(|error| error.kind.because(format!("in cluster {}, {error}", cluster.name)))?;
-    let root = edited.root;
-    db.store_pages(&cluster.name, edited, now).await?;
     Ok(root)
 }
 

@@ -10,7 +10,6 @@ use super::write::Write;
 use super::{Error, Kind, Result, Service, viewable, window};
 use crate::api::Listing;
 use crate::api::revocations::{Ban, Lift, Revocation, RevocationFilter, Revoke, Revoked};
-use crate::api::roles::Role;
 use crate::secret;
 use crate::store::Db;
 use crate::store::clusters::ClusterRow;
@@ -43,13 +42,7 @@ impl Service {
         cluster: Option<&str>,
         request: Revoke,
     ) -> Result<Revoked> {
-        let (mut write, scope) = match cluster {
-            Some(name) => self
-                .begin_in(actor, Role::Operator, name)
-                .await
-                .map(|(write, c)| (write, Some(c.name)))?,
-            None => (self.begin_as_admin(actor).await?, None),
-        };
+        let (mut write, scope) = self.begin_urgently(actor, cluster).await?;
         let (fingerprint, person, bans, seen) = match target(&request)? {
             Target::Key(key) => {
                 let keys = vec![Ban { fingerprint: key, cluster: scope.clone() }];

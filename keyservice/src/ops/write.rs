@@ -33,7 +33,27 @@ pub(super) struct Touched {
 
 impl Service {
     pub(super) async fn begin(&self, actor: &Actor) -> Result<Write<'_>> {
-        let mut db = self.store.write().await?;
+        self.begin_with(self.store.write().await?, actor).await
+    }
+
+    /// Begins a write that a large batch gives way to: an operator's in a cluster, or else an admin's.
+    pub(super) async fn begin_urgently(
+        &self,
+        actor: &Actor,
+        cluster: Option<&str>,
+    ) -> Result<(Write<'_>, Option<Name>)> {
+        let role = if cluster.is_some() { Role::Operator } else { Role::Admin };
+        actor.require(role, cluster)?;
+        let mut write = self.begin_with(self.store.write_urgently().await?, actor).await?;
+        let Some(name) = cluster else {
+            write.actor.require(role, None)?;
+            return Ok((write, None));
+        };
+        let cluster = find_cluster(&mut write.db, &write.actor, role, name).await?;
+        Ok((write, Some(cluster.name)))
+    }
+
+    async fn begin_with(&self, mut db: Db, actor: &Actor) -> Result<Write<'_>> {
         // The write before this one may have taken the actor's rights away.
         let actor = match &actor.credential {
             Some(credential) => Actor::identify(&mut db, credential.digest, actor.address).await?,

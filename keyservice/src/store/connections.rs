@@ -10,16 +10,20 @@ use sqlx::{Any, AnyConnection, AnyPool, Connection, Executor, Transaction};
 use tokio::sync::watch;
 
 use super::engine::{Engine, Location};
+use super::precedence::{Interruption, Line, Watch};
 
 pub struct Store {
     location: Location,
     pools: Mutex<Arc<Pools>>,
+    urgent: Line,
 }
 
 /// Writes take turns on one connection, and the pulse has its own, so none waits in another's line.
 struct Pools {
     readers: AnyPool,
     writer: AnyPool,
+    /// On PostgreSQL a second writer, so that other replicas see an urgent write wait.
+    urgent: AnyPool,
     pulse: AnyPool,
     abandoned: watch::Sender<bool>,
 }
@@ -29,6 +33,7 @@ pub struct Db {
     handle: Handle,
     pub(super) engine: Engine,
     abandoned: Abandoned,
+    pub(super) watch: Option<Watch>,
 }
 
 enum Handle {
@@ -63,9 +68,11 @@ impl Pools {
                 })
                 .connect_lazy(&url)
         };
+        let writer = pool(1)?;
         Ok(Self {
             readers: pool(4)?,
-            writer: pool(1)?,
+            urgent: if engine == Engine::Postgres { pool(1)? } else { writer.clone() },
+            writer,
             pulse: pool(1)?,
             abandoned: watch::Sender::new(false),
         })
@@ -85,7 +92,8 @@ impl Store {
             .await
             .context("it does not answer");
         checked.flatten().with_context(|| format!("cannot open {location}"))?;
-        Ok(Self { location: location.clone(), pools: Mutex::new(Pools::new(location)?.into()) })
+        let pools = Mutex::new(Pools::new(location)?.into());
+        Ok(Self { location: location.clone(), pools, urgent: Line::default() })
     }
 
     /// Whether other replicas may be writing to it.
@@ -115,6 +123,17 @@ impl Store {
         self.take(|pools| &pools.writer, Some(self.location.engine().begin_write())).await
     }
 
+    /// A write that does not wait for one which [may be interrupted](Self::let_be_interrupted).
+    pub async fn write_urgently(&self) -> Result<Db> {
+        let _place = self.urgent.join();
+        self.take(|pools| &pools.urgent, Some(self.location.engine().begin_urgent_write())).await
+    }
+
+    /// From now on, any statement of this write may fail with [`super::Interrupted`]. Its commit cannot.
+    pub fn let_be_interrupted(&self, db: &mut Db) -> Interruption {
+        db.watch.insert(self.urgent.watch()).interruption.clone()
+    }
+
     async fn take(&self, pool: fn(&Pools) -> &AnyPool, begin: Option<&'static str>) -> Result<Db> {
         let pools = self.pools();
         let abandoned = Abandoned(pools.abandoned.subscribe());
@@ -124,7 +143,7 @@ impl Store {
             }
             None => Handle::Plain(abandoned.clone().or(pool(&pools).acquire()).await?),
         };
-        Ok(Db { handle, engine: self.location.engine(), abandoned })
+        Ok(Db { handle, engine: self.location.engine(), abandoned, watch: None })
     }
 
     /// Fails all that waits for a server that has gone silent, and starts afresh: after a
@@ -138,7 +157,7 @@ impl Store {
 
     pub async fn close(&self) {
         let pools = self.pools();
-        for pool in [&pools.readers, &pools.pulse, &pools.writer] {
+        for pool in [&pools.readers, &pools.pulse, &pools.urgent, &pools.writer] {
             pool.close().await;
         }
     }

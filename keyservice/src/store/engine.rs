@@ -71,6 +71,25 @@ impl Engine {
         }
     }
 
+    /// The same for an urgent write, which on PostgreSQL first takes a lock that all can see.
+    pub fn begin_urgent_write(self) -> &'static str {
+        match self {
+            Self::Sqlite => self.begin_write(),
+            Self::Postgres => {
+                "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock_shared(7423);
+                 SELECT pg_advisory_xact_lock(7422)"
+            }
+        }
+    }
+
+    /// A query that has a row while another replica's urgent write waits.
+    pub fn urgent_elsewhere(self) -> Option<&'static str> {
+        (self == Self::Postgres).then_some(
+            "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND classid = 0 AND objid = 7423
+             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
+        )
+    }
+
     pub fn begin_snapshot(self) -> &'static str {
         match self {
             Self::Sqlite => "BEGIN",

@@ -28,6 +28,7 @@ mod column;
 mod connections;
 mod engine;
 mod migrate;
+mod precedence;
 mod recovery;
 
 use anyhow::Result;
@@ -35,6 +36,7 @@ use keylist::{Fingerprint, PersonName, Time};
 
 pub use connections::{Db, Store};
 pub use engine::Location;
+pub use precedence::{Interrupted, Interruption};
 pub use sql::Window;
 
 /// Who made a row and when, and the sign-in that this goes back to.

@@ -115,11 +115,13 @@ fn marks(count: usize) -> String {
 impl Db {
     /// Returns how many rows it changed.
     pub(super) async fn run(&mut self, sql: Sql) -> Result<u64> {
+        self.give_way().await?;
         let query = sql.query(self.engine);
         Ok(self.abandoned().or(query.execute(self.connection())).await?.rows_affected())
     }
 
     async fn rows(&mut self, sql: Sql) -> Result<Vec<AnyRow>> {
+        self.give_way().await?;
         let query = sql.query(self.engine);
         self.abandoned().or(query.fetch_all(self.connection())).await
     }

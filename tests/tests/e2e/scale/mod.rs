@@ -1,1 +1,3 @@
 //! What keeps a large fleet quick.
+
+mod imports;
