@@ -7,7 +7,6 @@ mod figure;
 mod fleet;
 mod goal;
 mod growth;
-mod import;
 mod lookup;
 mod measure;
 mod page;
@@ -29,7 +28,6 @@ const BENCHMARKS: &[Benchmark] = &[
     ("revocation", revocation::run),
     ("fleet", fleet::run),
     ("growth", growth::run),
-    ("import", import::run),
     ("ssh", ssh::run),
 ];
 
