@@ -1,40 +1,68 @@
 //! This machine's accounts, and doing something with the rights of one.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::fs;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use nix::unistd::{self, Group, User};
+use nix::unistd::{self, Gid, Uid, User};
 
-use crate::program;
+use crate::{names, program};
 
 /// The account that sshd runs the helper as.
 pub const COMMAND_USER: &str = "keyvouch";
 
 pub fn named(name: &str) -> Option<User> {
-    User::from_name(name).ok().flatten()
+    names::by_name("passwd", &[name]).iter().find_map(|line| parse(line))
 }
 
 /// A directory service seldom lists its accounts, so those with a folder in /home are asked for.
 pub fn all() -> Vec<User> {
-    let mut text =
-        String::from_utf8_lossy(&fs::read("/etc/passwd").unwrap_or_default()).into_owned();
-    if let Some(getent) = program::find("getent") {
-        text += "\n";
-        text += &program::succeed(Command::new(getent).arg("passwd")).unwrap_or_default();
-    }
-    let listed = text.lines().filter_map(|line| Some(line.split_once(':')?.0.to_owned()));
+    let mut users = BTreeMap::new();
+    let add = |users: &mut BTreeMap<String, User>, lines: Vec<String>| {
+        for user in lines.iter().filter_map(|line| parse(line)) {
+            users.entry(user.name.clone()).or_insert(user);
+        }
+    };
+    add(&mut users, names::listed("passwd"));
     let homes = fs::read_dir("/home").into_iter().flatten().flatten();
-    let names = listed.chain(homes.filter_map(|home| home.file_name().into_string().ok()));
-    names.collect::<BTreeSet<_>>().iter().filter_map(|name| named(name)).collect()
+    let homes = homes.filter_map(|home| home.file_name().into_string().ok());
+    let unlisted = Vec::from_iter(homes.filter(|name| !users.contains_key(name)));
+    add(&mut users, names::by_name("passwd", &unlisted));
+    users.into_values().collect()
+}
+
+fn parse(line: &str) -> Option<User> {
+    let fields = Vec::from_iter(line.splitn(7, ':'));
+    let [name, passwd, uid, gid, gecos, dir, shell] = fields[..] else { return None };
+    Some(User {
+        name: name.into(),
+        passwd: CString::new(passwd).ok()?,
+        uid: Uid::from_raw(uid.parse().ok()?),
+        gid: Gid::from_raw(gid.parse().ok()?),
+        gecos: CString::new(gecos).ok()?,
+        dir: dir.into(),
+        shell: shell.into(),
+    })
+}
+
+/// By number, since a directory's group names may hold spaces.
+fn group_ids(user: &User) -> Result<Vec<u32>> {
+    let id = program::find("id").context("`id` is not installed")?;
+    let ids = program::succeed(Command::new(id).args(["-G", "--", &user.name]))?;
+    Ok(ids.split_whitespace().map(str::parse).collect::<Result<_, _>>()?)
 }
 
 pub fn groups(user: &User) -> Vec<String> {
-    let name = CString::new(user.name.as_str()).unwrap_or_default();
-    let ids = unistd::getgrouplist(&name, user.gid).unwrap_or_default();
-    ids.into_iter().filter_map(|id| Some(Group::from_gid(id).ok()??.name)).collect()
+    let lines = names::by_id("group", &group_ids(user).unwrap_or_default());
+    lines.iter().filter_map(|line| Some(line.split_once(':')?.0.to_owned())).collect()
+}
+
+/// Those whom a group lists, which leaves out those who have it as their own.
+pub fn members(group: u32) -> Option<Vec<String>> {
+    let line = names::by_id("group", &[group]).pop()?;
+    Some(line.split(':').nth(3)?.split_terminator(',').map(str::to_owned).collect())
 }
 
 pub fn has_shell(user: &User) -> bool {
@@ -59,7 +87,8 @@ pub fn command_as(user: &User) -> Command {
 pub fn assume(name: &str) -> Result<User> {
     let user = named(name).with_context(|| format!("there is no account {name}"))?;
     if unistd::geteuid().is_root() {
-        unistd::initgroups(&CString::new(name)?, user.gid)
+        let groups = group_ids(&user).with_context(|| format!("cannot list {name}'s groups"))?;
+        unistd::setgroups(&Vec::from_iter(groups.into_iter().map(Gid::from_raw)))
             .and_then(|()| unistd::setgid(user.gid))
             .and_then(|()| unistd::setuid(user.uid))
             .with_context(|| format!("cannot become {name}"))?;

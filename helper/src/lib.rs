@@ -12,6 +12,7 @@ pub mod install;
 pub mod log;
 pub mod logins;
 pub mod lookup;
+pub mod names;
 pub mod node;
 pub mod program;
 pub mod refresh;

@@ -10,7 +10,7 @@ use keylist::join::JoinToken;
 use keylist::protocol::{EnrollReply, EnrollRequest};
 use keylist::trust::Trust;
 use keylist::{Digest, Name};
-use nix::unistd::{User, geteuid};
+use nix::unistd::geteuid;
 use reqwest::StatusCode;
 
 use super::sync::sync_and_report;
@@ -201,7 +201,7 @@ pub fn make_state_dir(path: &Path) -> Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
     if geteuid().is_root()
         && fs::metadata(path)?.uid() == 0
-        && let Some(user) = User::from_name(USER)?
+        && let Some(user) = crate::accounts::named(USER)
     {
         std::os::unix::fs::chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
     }

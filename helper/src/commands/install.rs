@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::say;
 use crate::install::edit::Root;
 use crate::install::journal::Journal;
-use crate::install::{self, Request, remove, trial};
+use crate::install::{self, Request, release, remove, trial};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -44,6 +44,9 @@ pub struct Uninstall {
     /// Unwire the system image in this directory, without the check
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
+    /// For packages: uninstall only if the node runs this copy of the helper, and fail if it still would
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["dry_run", "force", "root"])]
+    before_removing: Option<PathBuf>,
 }
 
 impl Install {
@@ -70,7 +73,11 @@ impl Install {
 
 impl Uninstall {
     pub fn run(self, config: &Path) -> Result<ExitCode> {
-        remove::uninstall(config, &root(self.root.as_deref())?, self.dry_run, self.force)?;
+        let root = root(self.root.as_deref())?;
+        match self.before_removing {
+            Some(helper) => release::release(config, &helper)?,
+            None => remove::uninstall(config, &root, self.dry_run, self.force)?,
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -5,6 +5,7 @@ pub mod access;
 pub mod edit;
 pub mod journal;
 pub mod prepare;
+pub mod release;
 pub mod remove;
 pub mod selinux;
 pub mod shipped;

@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{Group, User, geteuid};
+use nix::unistd::{User, geteuid};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
@@ -75,7 +75,7 @@ pub fn read(user: &User, request: &Request) -> Findings {
 
 /// Anyone else in the group could have put their key in the file, and no sshd would take it.
 fn is_alone_in(group: u32, user: &User, everyone: &[User]) -> bool {
-    let listed = Group::from_gid(group.into()).ok().flatten().map(|group| group.mem);
+    let listed = accounts::members(group);
     listed.is_some_and(|names| names.iter().all(|name| *name == user.name || name == "root"))
         && everyone.iter().all(|other| other.gid.as_raw() != group || other.uid == user.uid)
 }

@@ -1,0 +1,135 @@
+//! Looking up accounts, groups and hosts as the rest of this machine does: by its own `getent`.
+//!
+//! The shipped helper is static. If it asked its own C library, that would load this machine's NSS
+//! modules (SSSD, LDAP, systemd), which were built for another, and crash. `clippy.toml` bars the
+//! calls that would.
+
+use std::fs;
+use std::net::{IpAddr, ToSocketAddrs};
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::program;
+
+/// A directory may take this long to list its accounts. A login has its own, shorter deadline.
+const PATIENCE: Duration = Duration::from_secs(300);
+/// Keeps a command line far below the kernel's limit.
+const MOST_KEYS: usize = 500;
+
+/// The lines that it prints; it leaves out the keys that it does not find.
+fn ask(getent: &Path, database: &str, keys: &[&str]) -> Result<Vec<String>> {
+    let mut command = Command::new(getent);
+    command.arg(database);
+    // Only glibc's takes `--`, and only glibc's has options.
+    if keys.iter().any(|key| key.starts_with('-')) {
+        command.arg("--");
+    }
+    let finished = program::run(command.args(keys), PATIENCE)?;
+    let is_answer = matches!(finished.status.code(), Some(0 | 2));
+    let text = if is_answer { finished.stdout } else { finished.output()? };
+    Ok(text.lines().map(str::to_owned).collect())
+}
+
+fn in_file(database: &str) -> Vec<String> {
+    let bytes = fs::read(Path::new("/etc").join(database)).unwrap_or_default();
+    let text = String::from_utf8_lossy(&bytes);
+    text.lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect()
+}
+
+/// The lines of `passwd` or `group` that can be listed. Of two with one name, the first counts.
+pub fn listed(database: &str) -> Vec<String> {
+    let asked = program::find("getent").and_then(|getent| ask(&getent, database, &[]).ok());
+    [asked.unwrap_or_default(), in_file(database)].concat()
+}
+
+pub fn by_name(database: &str, names: &[impl AsRef<str>]) -> Vec<String> {
+    // `getent` would take these for ids.
+    let (numbers, names): (Vec<_>, Vec<_>) = names.iter().map(AsRef::as_ref).partition(|name| {
+        name.trim_start().trim_start_matches(['+', '-']).bytes().all(|b| b.is_ascii_digit())
+    });
+    let mut lines = by_key(database, 0, &names);
+    if !numbers.is_empty() {
+        lines.extend(pick(&listed(database), 0, &numbers));
+    }
+    lines
+}
+
+pub fn by_id(database: &str, ids: &[u32]) -> Vec<String> {
+    let ids = Vec::from_iter(ids.iter().map(u32::to_string));
+    by_key(database, 2, &Vec::from_iter(ids.iter().map(String::as_str)))
+}
+
+/// Where there is no `getent`, as in a small container, there are only the files.
+fn by_key(database: &str, field: usize, keys: &[&str]) -> Vec<String> {
+    let getent = program::find("getent");
+    let lines = |keys| {
+        let asked = getent.as_ref().and_then(|getent| ask(getent, database, keys).ok());
+        asked.unwrap_or_else(|| pick(&in_file(database), field, keys))
+    };
+    keys.chunks(MOST_KEYS).flat_map(lines).collect()
+}
+
+fn pick(lines: &[String], field: usize, keys: &[&str]) -> Vec<String> {
+    let first = |key: &&str| lines.iter().find(|line| line.split(':').nth(field) == Some(key));
+    keys.iter().filter_map(first).cloned().collect()
+}
+
+/// A host's addresses, the best first. It may block for as long as DNS does.
+pub fn addresses(host: &str) -> Result<Vec<IpAddr>> {
+    let Some(getent) = program::find("getent") else { return built_in(host) };
+    let lines = ask(&getent, "ahosts", &[host]).context("`getent ahosts` failed")?;
+    let address = |line: &String| line.split_whitespace().next()?.parse().ok();
+    let mut addresses = Vec::from_iter(lines.iter().filter_map(address));
+    addresses.dedup();
+    ensure!(!addresses.is_empty(), "`getent ahosts {host}` finds no address");
+    Ok(addresses)
+}
+
+#[expect(clippy::disallowed_methods, reason = "/etc/hosts and DNS need no module")]
+fn built_in(host: &str) -> Result<Vec<IpAddr>> {
+    let module = hosts_module(&fs::read_to_string("/etc/nsswitch.conf").unwrap_or_default());
+    if let Some(module) = module.filter(|_| cfg!(target_feature = "crt-static")) {
+        anyhow::bail!("/etc/nsswitch.conf looks hosts up with {module}; install `getent`");
+    }
+    Ok((host, 0).to_socket_addrs()?.map(|address| address.ip()).collect())
+}
+
+/// The first source of host names that is not part of glibc itself.
+fn hosts_module(nsswitch: &str) -> Option<String> {
+    let lines = nsswitch.lines().filter_map(|line| line.trim_start().strip_prefix("hosts"));
+    // Between brackets stand actions, not sources.
+    let sources = lines.flat_map(|line| line.split(['[', ']']).step_by(2));
+    let mut words = sources.flat_map(|text| text.split([' ', '\t', ':']));
+    words.find(|word| !["", "files", "dns"].contains(word)).map(str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_looks_like_an_id_or_an_option_is_only_a_name() {
+        assert!(by_name("passwd", &["root"])[0].starts_with("root:"));
+        assert!(by_id("passwd", &[0])[0].starts_with("root:"));
+        for name in ["0", "+0", " 0", "-0", "", "--help", "-sfiles", "root\0"] {
+            assert_eq!(by_name("passwd", &[name]), [""; 0], "{name:?}");
+        }
+    }
+
+    #[test]
+    fn a_missing_name_hides_no_other() {
+        assert_eq!(by_name("passwd", &["no such account", "root"]).len(), 1);
+    }
+
+    #[test]
+    fn only_files_and_dns_need_no_module() {
+        let module = |hosts: &str| hosts_module(&format!("passwd: sss\n#hosts: nis\n{hosts}\n"));
+        assert_eq!(module(""), None);
+        assert_eq!(module("hosts:\tfiles [ NOTFOUND = continue ] dns"), None);
+        assert_eq!(module("hosts: files [!UNAVAIL=return]resolve dns").unwrap(), "resolve");
+        assert_eq!(module(" hosts :myhostname").unwrap(), "myhostname");
+    }
+}

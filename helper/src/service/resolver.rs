@@ -1,0 +1,20 @@
+//! Host names for the HTTP client, by way of [`names`]. An address in a URL never comes here.
+
+use std::net::SocketAddr;
+
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+
+use crate::names;
+
+pub(super) struct Resolver;
+
+impl Resolve for Resolver {
+    fn resolve(&self, name: Name) -> Resolving {
+        Box::pin(async move {
+            let found = tokio::task::spawn_blocking(move || names::addresses(name.as_str()));
+            // The client puts the URL's port in place of 0.
+            let addresses = found.await??.into_iter().map(|ip| SocketAddr::new(ip, 0));
+            Ok(Box::new(addresses) as Addrs)
+        })
+    }
+}
