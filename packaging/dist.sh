@@ -1,0 +1,132 @@
+#!/usr/bin/env bash
+# Packages the two programs in one folder into another: for each a .deb, an .rpm and a tarball, and
+# the bare helper. The same commit and programs give the same bytes. It needs no root.
+#
+#   REVISION    the packages' own number within a version; by default 1
+#   MAINTAINER  whom the packages name
+set -euo pipefail
+shopt -s inherit_errexit
+umask 022
+export LC_ALL=C TZ=UTC
+
+give_up() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+(($# == 2)) || give_up 'usage: packaging/dist.sh PROGRAMS OUT'
+programs=$(realpath -m "$1") out=$(realpath -m "$2")
+revision=${REVISION:-1} maintainer=${MAINTAINER:-The keyvouch project}
+names=(keyvouch keyvouch-helper)
+# Of Debian 12, Ubuntu 22.04 and RHEL 9, the oldest.
+promised_glibc=2.34
+cd "$(dirname "$0")/.."
+
+for need in dpkg-deb:dpkg rpmbuild:rpm readelf:binutils; do
+    command -v "${need%:*}" >/dev/null || give_up "there is no ${need%:*}; install the package ${need#*:}"
+done
+[[ $revision =~ ^[0-9][0-9A-Za-z.]*$ ]] || give_up "REVISION is '$revision'; give a number"
+arch=$(uname -m)
+case $arch in
+x86_64) deb_arch=amd64 ;;
+aarch64) deb_arch=arm64 ;;
+*) give_up "packages are made on x86_64 and aarch64, not on $arch" ;;
+esac
+
+release=$(cargo pkgid --locked -p keyvouch | sed 's/.*[#@]//')
+# Both package managers sort 1.0.0~rc.1 before 1.0.0.
+version=${release//-/\~}
+for name in "${names[@]}"; do
+    [[ -x $programs/$name ]] || give_up "there is no $programs/$name; run 'make release'"
+    said=$("$programs/$name" --version)
+    [[ $said == "$name $release" ]] || give_up "$programs has $said, but this source is $release; run 'make release'"
+done
+
+SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
+export SOURCE_DATE_EPOCH
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mkdir "$work/out"
+
+# The oldest glibc that a program runs with; nothing for a static one.
+glibc_of() {
+    readelf --wide --version-info "$programs/$1" |
+        sed -n 's/.*Name: GLIBC_\([0-9.]*\) .*/\1/p' | sort -V | tail -n 1
+}
+
+# Completes $work/NAME, which has the manuals: the files as they lie under /usr or /usr/local.
+lay_out() {
+    local name=$1 tree=$work/$1 doc=$work/$1/share/doc/$1
+    install -D -m 755 "$programs/$name" "$tree/bin/$name"
+    gzip -9n "$tree"/share/man/man1/*
+    install -D -m 644 -t "$doc" README.md LICENSE-*
+    install -D -m 644 -t "$doc/docs" docs/*.md
+    packaging/notices.sh "$name" "$(glibc_of "$name")" >"$doc/copyright"
+    if [[ $name == keyvouch ]]; then
+        install -D -m 644 -t "$tree/lib/systemd/system" keyservice/deploy/keyvouch.service
+        install -m 644 -t "$doc" keyservice/deploy/alerts.yml
+    fi
+}
+
+# Never / or /usr itself, whose owner and mode unpacking would set.
+tarball() {
+    local name=$1 top=$1-$release-linux-$arch
+    tar -C "$work" --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" \
+        --transform="s,^$name,$top," -c "$name" | gzip -n >"$work/out/$top.tar.gz"
+}
+
+deb() {
+    local name=$1 root=$work/deb-$1 glibc
+    glibc=$(glibc_of "$name")
+    mkdir -p "$root/DEBIAN"
+    cp -a "$work/$name" "$root/usr"
+    mv "$root"/usr/share/zsh/{site-functions,vendor-completions}
+    install -m 755 -t "$root/DEBIAN" "packaging/$name"/{postinst,prerm}
+    (cd "$root" && find usr -type f | sort | xargs md5sum >DEBIAN/md5sums)
+    {
+        printf '%s\n' "Package: $name" "Version: $version-$revision" "Architecture: $deb_arch" \
+            "Maintainer: $maintainer" "Installed-Size: $(du -sk --apparent-size "$root/usr" | cut -f 1)" \
+            'Section: admin' 'Priority: optional'
+        [[ -z $glibc ]] || echo "Depends: libc6 (>= $glibc), libgcc-s1"
+        [[ $name != keyvouch ]] || echo 'Recommends: keyvouch-helper, openssh-client'
+        sed '1s/^/Description:/; s/^\(Description:\)\?/& /' "packaging/$name/description"
+    } >"$root/DEBIAN/control"
+    find "$root" -exec touch -d "@$SOURCE_DATE_EPOCH" {} +
+    dpkg-deb --root-owner-group -Zgzip -z6 --build "$root" \
+        "$work/out/${name}_$release-${revision}_$deb_arch.deb" >/dev/null
+}
+
+rpm() {
+    local name=$1 top=$work/rpm-$1
+    rpmbuild -bb --quiet packaging/rpm.spec --define "_topdir $top" --define "_tmppath $top" \
+        --define "_dbpath $top/db" --define "_rpmdir $work/out" \
+        --define "_rpmfilename $name-$release-$revision.$arch.rpm" \
+        --define "program $name" --define "program_version $version" --define "revision $revision" \
+        --define "maintainer ${maintainer//%/%%}" --define "tree $work/$name" \
+        --define "parts $PWD/packaging/$name"
+}
+
+for name in "${names[@]}"; do
+    glibc=$(glibc_of "$name")
+    if [[ $(printf '%s\n' "$glibc" "$promised_glibc" | sort -V | tail -n 1) != "$promised_glibc" ]]; then
+        echo "warning: $name needs glibc $glibc, where a release promises $promised_glibc; build it on Debian 12" >&2
+    fi
+done
+[[ -z $(glibc_of keyvouch-helper) ]] ||
+    echo "warning: this keyvouch-helper is not static, as a release's is; run 'make release'" >&2
+
+cargo build --locked --quiet --workspace --example manuals
+"${CARGO_TARGET_DIR:-target}/debug/examples/manuals" "$work"
+for name in "${names[@]}"; do
+    lay_out "$name"
+    tarball "$name"
+    deb "$name"
+    rpm "$name"
+done
+install -m 755 "$programs/keyvouch-helper" "$work/out/keyvouch-helper-$release-linux-$arch"
+(cd "$work/out" && sha256sum keyvouch* >SHA256SUMS)
+
+mkdir -p "$out"
+mv -f -t "$out" "$work"/out/*
+sed "s,^[^ ]*  ,," "$out/SHA256SUMS"
+echo "These are in $out, with SHA256SUMS."
