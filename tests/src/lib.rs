@@ -14,7 +14,9 @@ pub use booted::Booted;
 pub use key::Key;
 pub use node::Node;
 pub use postgres::Postgres;
-pub use process::{Daemon, Ran, Run, binary, eventually, is_root, root_or_skip, scratch, user};
+pub use process::{
+    Daemon, Ran, Run, binary, eventually, is_root, root_or_skip, scratch, skip, user,
+};
 pub use relay::{Answer, Call, Relay};
 pub use service::{Reply, Service, bare_command};
 pub use sshd::Sshd;

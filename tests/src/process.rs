@@ -63,7 +63,8 @@ pub fn root_or_skip() -> bool {
     can_run
 }
 
-pub(crate) fn skip(need: &str) {
+/// Reports the test as skipped for want of something, or in CI fails it.
+pub fn skip(need: &str) {
     assert!(std::env::var_os("CI").is_none(), "this test needs {need}");
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     // Not `eprintln!`, which the test runner would swallow.
