@@ -3,14 +3,14 @@
 use anyhow::{Context, Result};
 use keylist::Digest;
 use keylist::decision::Situation;
-use keylist::head::{FORMAT, VerifiedHead};
+use keylist::head::VerifiedHead;
 use keylist::list::{Fault, List};
-use keylist::protocol::{Position, Report, SyncReply, SyncRequest};
+use keylist::protocol::{Position, Report};
 
 use crate::cache::{self, Cache};
 use crate::clock::Stamp;
 use crate::node::Node;
-use crate::service::{Download, Service};
+use crate::service::{Download, Holding, Service};
 use crate::state::Lock;
 use crate::state::krl::{self, Condition};
 use crate::state::memory::Memory;
@@ -46,31 +46,17 @@ impl<'a> Fresh<'a> {
         let _ = trust.extend(&memory.chain);
         let remembered = memory.last_head.and_then(|head| head.verify(&trust, id).ok());
         let seen = remembered.iter().chain(old.as_ref().map(|old| &old.head));
-        let newest = seen.max_by_key(|head| head.rank()).cloned();
-        let floor = newest.as_ref().map(VerifiedHead::rank);
-        let request = &SyncRequest {
-            formats: vec![FORMAT],
-            nonce: random()?,
-            root_version: trust.latest().version,
-            last_head: newest.map(|head| head.signed().clone()),
-            have: old.as_ref().filter(|old| !old.pack.is_damaged()).map(|old| old.head.root),
+        let holding = Holding {
+            newest: seen.max_by_key(|head| head.rank()).cloned(),
+            list: old.as_ref().filter(|old| !old.pack.is_damaged()).map(|old| old.head.root),
             report: report(node, old.as_mut()),
         };
         *service.trust() = trust;
-
-        let asked = Stamp::now();
-        let attempt = |url| async move {
-            let reply: SyncReply = service.post(url, "sync", request, service.patience()).await?;
-            let mut trust = service.trust();
-            trust.extend(&reply.chain)?;
-            Ok((reply.head.verify_fresh(&trust, id, request.nonce, floor)?, reply.pages))
-        };
-        let (head, pages) = service.any(attempt).await?;
+        let (head, asked, download) = service.head(id, holding).await?;
 
         let is_news = remembered.is_none_or(|remembered| remembered.rank() < head.rank());
         let chain = service.trust().chain();
         let news = is_news.then(|| Memory { chain, last_head: Some(head.signed().clone()) });
-        let download = Download::new(service, pages);
         Ok(Self { node, service, lock, old, head, asked, download, news })
     }
 

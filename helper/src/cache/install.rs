@@ -5,18 +5,16 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use keylist::head::VerifiedHead;
-use keylist::list::{List, children};
-use keylist::{Digest, limits};
+use keylist::list::List;
 
 use super::pack::{PREFIX, Pack};
-use super::{Cache, HEAD, Place, Saved};
+use super::{CANNOT_WRITE, Cache, HEAD, Place, Saved, Transfer, Wanted};
 use crate::clock::Stamp;
 use crate::service::Download;
 use crate::state::{Lock, State, replace};
 
 /// A pack is rewritten once it is this much larger than twice its list.
 const SLACK: u64 = 256 * 1024;
-const CANNOT_WRITE: &str = "cannot write the cache";
 
 /// Installs the list of `head`. On any failure the old cache stays whole.
 pub async fn install(
@@ -47,16 +45,16 @@ pub async fn install(
                 target.locate(old.head.root, old.place.top);
             }
             let source = old.filter(|_| !sound).map(|old| old.pack);
-            let mut copy = Copy { target, source, download };
-            copy.subtrees(&[Wanted { digest: head.root, before }]).await?;
+            let mut transfer = Transfer { target: &mut target, source, download };
+            transfer.subtrees(&[Wanted { digest: head.root, before }]).await?;
 
-            let top = copy.target.offset(&head.root).context(CANNOT_WRITE)?;
-            let end = copy.target.flush().context(CANNOT_WRITE)?;
+            let top = target.offset(&head.root).context(CANNOT_WRITE)?;
+            let end = target.flush().context(CANNOT_WRITE)?;
             if durable == 0 {
                 // The new pack's name must be on disk before a head names it.
                 File::open(state.path("cache")).and_then(|d| d.sync_all()).context(CANNOT_WRITE)?;
             }
-            (copy.target, Place { pack: number, top, end })
+            (target, Place { pack: number, top, end })
         }
     };
 
@@ -73,44 +71,4 @@ fn packs(state: &State) -> impl Iterator<Item = (u64, PathBuf)> {
         let number = entry.file_name().to_str()?.strip_prefix(PREFIX)?.parse().ok()?;
         Some((number, entry.path()))
     })
-}
-
-/// A page of the new list, and the page that stood in its place in the old one.
-struct Wanted {
-    digest: Digest,
-    before: Option<Digest>,
-}
-
-struct Copy<'a, 'b> {
-    target: Pack,
-    /// The old pack, when it is being left behind.
-    source: Option<Pack>,
-    download: &'a mut Download<'b>,
-}
-
-impl Copy<'_, '_> {
-    /// Brings whole subtrees into the target, children first, so that an interruption loses little.
-    async fn subtrees(&mut self, wanted: &[Wanted]) -> Result<()> {
-        let lacking = wanted.iter().filter(|page| self.target.offset(&page.digest).is_none());
-        for batch in lacking.collect::<Vec<_>>().chunks(limits::PAGES_PER_REQUEST) {
-            let digests: Vec<_> = batch.iter().map(|page| page.digest).collect();
-            let pages = self.download.take(&digests, self.source.as_mut()).await?;
-            let mut below = Vec::new();
-            for (wanted, page) in batch.iter().zip(&pages) {
-                // Reading the old page tells its pack where the children that did not change are.
-                let old_pack = self.source.as_mut().unwrap_or(&mut self.target);
-                let old_page = wanted.before.and_then(|before| old_pack.read(&before));
-                let old_children = children(&old_page.unwrap_or_default());
-                below.extend(children(page).into_iter().map(|(slot, digest)| {
-                    let before = old_children.iter().find(|old| old.0 == slot).map(|old| old.1);
-                    Wanted { digest, before }
-                }));
-            }
-            Box::pin(self.subtrees(&below)).await?;
-            for (digest, page) in digests.into_iter().zip(&pages) {
-                self.target.append(digest, page).context(CANNOT_WRITE)?;
-            }
-        }
-        Ok(())
-    }
 }

@@ -3,6 +3,7 @@
 
 mod install;
 mod pack;
+mod transfer;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use install::install;
 pub use pack::Pack;
+pub use transfer::{Shelf, Transfer, Wanted};
 
 use crate::clock::Stamp;
 use crate::node::Node;
@@ -25,6 +27,7 @@ use crate::state::State;
 use crate::state::memory::Memory;
 
 const HEAD: &str = "cache/head";
+const CANNOT_WRITE: &str = "cannot write the cache";
 
 pub struct Cache {
     pub head: VerifiedHead,

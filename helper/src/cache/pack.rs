@@ -11,6 +11,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use keylist::list::{Pages, children};
 use keylist::{Digest, limits};
 
+use super::Shelf;
 use crate::state::State;
 
 pub(super) const PREFIX: &str = "pages-";
@@ -103,8 +104,25 @@ impl Pack {
         Some(Record { page, below, size })
     }
 
+    /// Makes the pack durable, and returns its length.
+    pub(super) fn flush(&self) -> io::Result<u64> {
+        self.file.sync_data().map(|()| self.end)
+    }
+}
+
+impl Pages for Pack {
+    fn get(&mut self, digest: &Digest) -> Option<Vec<u8>> {
+        self.read(digest)
+    }
+}
+
+impl Shelf for Pack {
+    fn holds(&self, digest: &Digest) -> bool {
+        self.offsets.contains_key(digest)
+    }
+
     /// Appends a page whose children are all in the pack.
-    pub(super) fn append(&mut self, digest: Digest, page: &[u8]) -> io::Result<()> {
+    fn add(&mut self, digest: Digest, page: &[u8]) -> io::Result<()> {
         let below = children(page);
         let count = u8::try_from(below.len()).map_err(io::Error::other)?;
         let length = u32::try_from(page.len()).map_err(io::Error::other)?;
@@ -116,16 +134,5 @@ impl Pack {
         self.locate(digest, self.end);
         self.end += record.len() as u64;
         Ok(())
-    }
-
-    /// Makes the pack durable, and returns its length.
-    pub(super) fn flush(&self) -> io::Result<u64> {
-        self.file.sync_data().map(|()| self.end)
-    }
-}
-
-impl Pages for Pack {
-    fn get(&mut self, digest: &Digest) -> Option<Vec<u8>> {
-        self.read(digest)
     }
 }

@@ -1,9 +1,10 @@
 //! Talking to the service: bounded requests, and failover between its URLs.
 
 mod download;
+mod heads;
 mod tls;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use download::Download;
+pub use heads::Holding;
 
 use crate::config::Config;
 
@@ -26,6 +28,9 @@ use crate::config::Config;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How long a URL has to itself before the next one is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
+/// The same for a URL that has just announced a change. It is alive, and busy with the whole fleet,
+/// which would only add a handshake each by going elsewhere.
+const CROWDED_HEAD_START: Duration = Duration::from_secs(3);
 
 pub struct Service {
     http: Client,
@@ -34,6 +39,8 @@ pub struct Service {
     trust: SharedTrust,
     /// The URL that answered last.
     preferred: AtomicUsize,
+    /// Whether that answer announced a change.
+    is_crowded: AtomicBool,
 }
 
 /// Shared with the TLS verifier, which follows the root's latest statement.
@@ -67,7 +74,7 @@ impl Service {
         let trust = SharedTrust(Arc::new(Mutex::new(trust)));
         let http = client(config, tls::verified(config, trust.clone())?)?;
         let (config, bearer) = (config.clone(), bearer.to_owned());
-        Ok(Self { http, config, bearer, trust, preferred: AtomicUsize::new(0) })
+        Ok(Self { http, config, bearer, trust, preferred: 0.into(), is_crowded: false.into() })
     }
 
     pub fn trust(&self) -> MutexGuard<'_, Trust> {
@@ -100,7 +107,11 @@ impl Service {
     {
         let (urls, first) = (self.urls(), self.preferred.load(Ordering::Relaxed));
         let count = urls.len();
-        let head_start = HEAD_START.min(self.config.timeout() / 2 / count as u32);
+        let head_start = if self.is_crowded.swap(false, Ordering::Relaxed) {
+            CROWDED_HEAD_START
+        } else {
+            HEAD_START.min(self.config.timeout() / 2 / count as u32)
+        };
         let mut waiting = urls.into_iter().enumerate();
         let (mut running, mut errors) = (FuturesUnordered::new(), Vec::new());
         loop {

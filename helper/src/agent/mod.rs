@@ -1,15 +1,18 @@
 //! The agent: one long poll to the service, and a refresh whenever it ends.
 
+mod pace;
+
 use std::convert::Infallible;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use keylist::head::Settings;
-use keylist::protocol::{WaitReply, WaitRequest};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
+pub use pace::Pace;
+
+use self::pace::{LONGEST_BACKOFF, jitter};
 use crate::cache::Cache;
 use crate::logins::spool;
 use crate::node::Node;
@@ -17,14 +20,6 @@ use crate::service::{Service, block_on};
 use crate::state::krl;
 use crate::{drift, log, refresh};
 
-/// Short enough for any NAT or proxy to keep the connection.
-const LONGEST_WAIT: Duration = Duration::from_secs(25);
-/// A wait that is not answered this long after its end is on a dead connection.
-const WAIT_GRACE: Duration = Duration::from_secs(3);
-/// The least time from one refresh to the next, so that a burst of changes costs few.
-const COALESCE: Duration = Duration::from_millis(100);
-const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 const CHECK_PAGES: Duration = Duration::from_secs(3600);
 /// How often it looks at the spool and the KRL.
 const GLANCE: Duration = Duration::from_millis(500);
@@ -51,8 +46,8 @@ pub fn run(config: &Path) -> Result<Infallible> {
 
 /// Follows the list until the node's config or enrolment changes, and returns the new node.
 async fn follow(config: &Path, node: &Node, service: &Service) -> Node {
-    let (mut backoff, mut next_check, mut last_news) =
-        (FIRST_BACKOFF, Instant::now(), String::new());
+    let (mut pace, mut next_check, mut last_news) =
+        (Pace::default(), Instant::now(), String::new());
     loop {
         let started = Instant::now();
         let check_pages = started >= next_check;
@@ -73,41 +68,16 @@ async fn follow(config: &Path, node: &Node, service: &Service) -> Node {
             last_news = news;
         }
 
-        let pause = async {
-            if let Ok(cache) = synced {
-                match wait(node, service, cache).await {
-                    Ok(_) => {
-                        backoff = FIRST_BACKOFF;
-                        return;
-                    }
-                    Err(error) => log::warning(&format!("lost the connection: {error:#}")),
-                }
-            }
-            let time = jitter(backoff, 0.1);
-            backoff = LONGEST_BACKOFF.min(backoff * 2);
-            sleep(time).await;
-        };
+        let installed = synced
+            .ok()
+            .map(|mut cache| (cache.head.settings, refresh::report(node, Some(&mut cache))));
+        let warn = |error| log::warning(&format!("lost the connection: {error:#}"));
+        let pause = pace.pause(service, installed, warn);
         tokio::select! { () = pause => {}, never = guard_krl(node) => match never {} }
-        sleep_until(started + COALESCE).await;
         if let Some(changed) = Node::open(config).ok().filter(|now| now != node) {
             return changed;
         }
     }
-}
-
-/// Confirms `cache`, then waits for a change, or until the cache is due for renewal.
-async fn wait(node: &Node, service: &Service, mut cache: Cache) -> Result<WaitReply> {
-    let Settings { refresh_after, max_offline, .. } = cache.head.settings;
-    // With `refresh_after` at 0, lookups ask whatever the cache's age.
-    let young_for =
-        if refresh_after.secs() == 0 { max_offline } else { refresh_after.min(max_offline) };
-    let time = jitter(LONGEST_WAIT.min(Duration::from(young_for) * 2 / 3), 0.75);
-    let request = WaitRequest {
-        report: refresh::report(node, Some(&mut cache)),
-        timeout_ms: time.as_millis() as u64,
-    };
-    drop(cache);
-    service.post(service.url(), "wait", &request, time + WAIT_GRACE).await
 }
 
 /// Repairs the KRL whenever something else changes or removes it, which may be locking everybody
@@ -150,10 +120,4 @@ async fn send_scans(node: &Node) -> Infallible {
         }
         sleep(jitter(LONGEST_BACKOFF * 3, 0.1)).await;
     }
-}
-
-/// A random part of `time`, from `least` to all of it, so that a fleet does not move in step.
-fn jitter(time: Duration, least: f64) -> Duration {
-    let random = f64::from(getrandom::u32().unwrap_or(u32::MAX)) / f64::from(u32::MAX);
-    time.mul_f64(least + (1.0 - least) * random)
 }

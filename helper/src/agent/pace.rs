@@ -1,0 +1,71 @@
+//! When an agent refreshes: as soon as its long poll ends, and after a failure ever more slowly.
+
+use std::time::Duration;
+
+use anyhow::{Error, Result};
+use keylist::head::Settings;
+use keylist::protocol::{Report, WaitReply, WaitRequest};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::service::Service;
+
+/// Short enough for any NAT or proxy to keep the connection.
+const LONGEST_WAIT: Duration = Duration::from_secs(25);
+/// A wait that is not answered this long after its end is on a dead connection.
+const WAIT_GRACE: Duration = Duration::from_secs(3);
+/// The least time from one refresh to the next, so that a burst of changes costs few.
+const COALESCE: Duration = Duration::from_millis(100);
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+pub(super) const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+
+pub struct Pace {
+    backoff: Duration,
+    /// When the latest refresh was due.
+    due: Instant,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { backoff: FIRST_BACKOFF, due: Instant::now() }
+    }
+}
+
+impl Pace {
+    /// Confirms the list that a refresh has `installed`, if it has, and returns when the next one
+    /// is due. `on_loss` hears of a poll that fails.
+    pub async fn pause(
+        &mut self,
+        service: &Service,
+        installed: Option<(Settings, Report)>,
+        on_loss: impl FnOnce(Error),
+    ) {
+        if let Some((settings, report)) = installed
+            && wait(service, settings, report).await.map_err(on_loss).is_ok()
+        {
+            self.backoff = FIRST_BACKOFF;
+        } else {
+            sleep(jitter(self.backoff, 0.1)).await;
+            self.backoff = LONGEST_BACKOFF.min(self.backoff * 2);
+        }
+        if self.due.elapsed() < COALESCE {
+            sleep_until(self.due + COALESCE).await;
+        }
+        self.due = Instant::now();
+    }
+}
+
+/// Waits for a change, or until the list is due for renewal.
+async fn wait(service: &Service, settings: Settings, report: Report) -> Result<WaitReply> {
+    let Settings { refresh_after, max_offline, .. } = settings;
+    // With `refresh_after` at 0, lookups ask whatever the cache's age.
+    let young_for =
+        if refresh_after.secs() == 0 { max_offline } else { refresh_after.min(max_offline) };
+    let time = jitter(LONGEST_WAIT.min(Duration::from(young_for) * 2 / 3), 0.75);
+    service.wait(&WaitRequest { report, timeout_ms: time.as_millis() as u64 }, WAIT_GRACE).await
+}
+
+/// A random part of `time`, from `least` to all of it, so that a fleet does not move in step.
+pub(super) fn jitter(time: Duration, least: f64) -> Duration {
+    let random = f64::from(getrandom::u32().unwrap_or(u32::MAX)) / f64::from(u32::MAX);
+    time.mul_f64(least + (1.0 - least) * random)
+}

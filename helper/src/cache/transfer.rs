@@ -1,0 +1,59 @@
+//! Bringing a list onto the node: walk it from the top, and fetch only the pages that are new.
+
+use std::io;
+
+use anyhow::{Context, Result};
+use keylist::list::{Pages, children};
+use keylist::{Digest, limits};
+
+use super::{CANNOT_WRITE, Pack};
+use crate::service::Download;
+
+/// Where a node keeps pages. A page that it holds comes with all the pages below it.
+pub trait Shelf: Pages {
+    fn holds(&self, digest: &Digest) -> bool;
+
+    fn add(&mut self, digest: Digest, page: &[u8]) -> io::Result<()>;
+}
+
+/// A page of the new list, and the page that stood in its place in the old one.
+pub struct Wanted {
+    pub digest: Digest,
+    pub before: Option<Digest>,
+}
+
+pub struct Transfer<'a, 'b, S> {
+    pub target: &'a mut S,
+    /// The old pack, when it is being left behind.
+    pub source: Option<Pack>,
+    pub download: &'a mut Download<'b>,
+}
+
+impl<S: Shelf> Transfer<'_, '_, S> {
+    /// Brings whole subtrees into the target, children first, so that an interruption loses little.
+    pub async fn subtrees(&mut self, wanted: &[Wanted]) -> Result<()> {
+        let lacking = wanted.iter().filter(|page| !self.target.holds(&page.digest));
+        for batch in lacking.collect::<Vec<_>>().chunks(limits::PAGES_PER_REQUEST) {
+            let digests: Vec<_> = batch.iter().map(|page| page.digest).collect();
+            let pages = self.download.take(&digests, self.source.as_mut()).await?;
+            let mut below = Vec::new();
+            for (wanted, page) in batch.iter().zip(&pages) {
+                // Reading the old page tells its pack where the children that did not change are.
+                let old_page = wanted.before.and_then(|before| match &mut self.source {
+                    Some(source) => source.get(&before),
+                    None => self.target.get(&before),
+                });
+                let old_children = children(&old_page.unwrap_or_default());
+                below.extend(children(page).into_iter().map(|(slot, digest)| {
+                    let before = old_children.iter().find(|old| old.0 == slot).map(|old| old.1);
+                    Wanted { digest, before }
+                }));
+            }
+            Box::pin(self.subtrees(&below)).await?;
+            for (digest, page) in digests.into_iter().zip(&pages) {
+                self.target.add(digest, page).context(CANNOT_WRITE)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,60 @@
+//! Waiting for a new head, asking for it, and verifying it.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::Result;
+use keylist::Digest;
+use keylist::head::{FORMAT, VerifiedHead};
+use keylist::protocol::{Report, SyncReply, SyncRequest, WaitReply, WaitRequest};
+
+use super::{Download, Service};
+use crate::clock::Stamp;
+use crate::refresh::random;
+
+/// What a node tells the service when it asks for a head.
+pub struct Holding {
+    /// The newest head that it has seen. No older one is accepted.
+    pub newest: Option<VerifiedHead>,
+    /// The top page of the list that it holds whole.
+    pub list: Option<Digest>,
+    pub report: Report,
+}
+
+impl Service {
+    /// A head that is this node's own and answers this very request, the moment of that request,
+    /// and the way to the pages of its list.
+    pub async fn head(
+        &self,
+        node_id: &str,
+        Holding { newest, list, report }: Holding,
+    ) -> Result<(VerifiedHead, Stamp, Download<'_>)> {
+        let floor = newest.as_ref().map(VerifiedHead::rank);
+        let root_version = self.trust().latest().version;
+        let request = &SyncRequest {
+            formats: vec![FORMAT],
+            nonce: random()?,
+            root_version,
+            last_head: newest.map(|head| head.signed().clone()),
+            have: list,
+            report,
+        };
+        let asked = Stamp::now();
+        let attempt = |url| async move {
+            let reply: SyncReply = self.post(url, "sync", request, self.patience()).await?;
+            let mut trust = self.trust();
+            trust.extend(&reply.chain)?;
+            Ok((reply.head.verify_fresh(&trust, node_id, request.nonce, floor)?, reply.pages))
+        };
+        let (head, pages) = self.any(attempt).await?;
+        Ok((head, asked, Download::new(self, pages)))
+    }
+
+    /// One long poll, to the URL that answered last. It may end `grace` later than it asks to.
+    pub async fn wait(&self, request: &WaitRequest, grace: Duration) -> Result<WaitReply> {
+        let timeout = Duration::from_millis(request.timeout_ms) + grace;
+        let reply: WaitReply = self.post(self.url(), "wait", request, timeout).await?;
+        self.is_crowded.store(reply.changed, Ordering::Relaxed);
+        Ok(reply)
+    }
+}
