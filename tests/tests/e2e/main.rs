@@ -5,6 +5,7 @@ mod console;
 mod faults;
 mod first_boot;
 mod installing;
+mod manual;
 mod moving;
 mod operations;
 mod packages;

@@ -3,7 +3,7 @@
 mod asking;
 mod config;
 mod connections;
-mod fleet;
+pub mod fleet;
 mod host_keys;
 mod jumps;
 mod login;
