@@ -56,6 +56,10 @@ impl Figure {
         Self { what: what.into(), missing: why.into(), ..Self::default() }
     }
 
+    pub fn or_missing(what: &str, figure: Result<Self, String>) -> Self {
+        figure.unwrap_or_else(|why| Self::missing(what, &why))
+    }
+
     /// Puts it in this column of a grid.
     pub fn under(self, column: &str) -> Self {
         Self { column: column.into(), ..self }

@@ -7,9 +7,13 @@ mod figure;
 mod fleet;
 mod goal;
 mod growth;
+mod login;
 mod lookup;
 mod measure;
 mod page;
+mod peers;
+mod poll;
+mod race;
 mod report;
 mod revocation;
 mod ssh;
@@ -24,7 +28,12 @@ use report::Report;
 type Benchmark = (&'static str, fn(&mut Report));
 
 const BENCHMARKS: &[Benchmark] = &[
-    ("lookup", lookup::run),
+    ("lookup-warm", lookup::warm::run),
+    ("lookup-frozen", lookup::frozen::run),
+    ("lookup-crowd", lookup::crowd::at_once),
+    ("lookup-flood", lookup::crowd::flood),
+    ("login", login::run),
+    ("poll", poll::run),
     ("revocation", revocation::run),
     ("fleet", fleet::run),
     ("growth", growth::run),

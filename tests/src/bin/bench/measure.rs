@@ -1,6 +1,6 @@
 //! Taking samples of time and memory, and summing them up.
 
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 pub const MIB: f64 = 1024.0 * 1024.0;
@@ -40,12 +40,30 @@ pub fn ms_since(start: Instant) -> f64 {
     start.elapsed().as_secs_f64() * 1000.0
 }
 
-/// Runs a command as sshd would, and returns the milliseconds from its start to its exit.
-pub fn timed(command: &mut Command) -> (f64, Output) {
-    command.env_clear().stdin(Stdio::null()).stderr(Stdio::null());
+/// The milliseconds from its start to its exit. It must succeed, and print this line or nothing.
+pub fn printing(command: &mut Command, line: &str) -> f64 {
+    command.stdin(Stdio::null()).stderr(Stdio::null());
     let start = Instant::now();
-    let output = command.output().unwrap();
-    (ms_since(start), output)
+    let (output, ms) = (command.output().unwrap(), ms_since(start));
+    let printed = output.stdout.trim_ascii_end();
+    assert!(output.status.success() && printed == line.as_bytes(), "{command:?}: {output:?}");
+    ms
+}
+
+/// A live process and its descendants.
+pub fn family(process: u32) -> Vec<u32> {
+    let children = std::fs::read_to_string(format!("/proc/{process}/task/{process}/children"));
+    let children = children.unwrap();
+    let below = children.split_whitespace().flat_map(|child| family(child.parse().unwrap()));
+    below.chain([process]).collect()
+}
+
+/// The processor time that a live process has used, in user space and in the kernel.
+pub fn cpu_seconds(process: u32) -> f64 {
+    const TICKS_A_SECOND: f64 = 100.0;
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let times = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+    times.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_A_SECOND
 }
 
 /// One field of a live process's status in /proc.

@@ -7,6 +7,7 @@ use keyvouch_tests::{Key, Node, Run, Service, Sshd, eventually};
 use serde_json::json;
 
 use crate::figure::Figure;
+use crate::login::NO_START_UP_FILES;
 use crate::measure::{Samples, ms_since};
 use crate::report::Report;
 
@@ -17,8 +18,7 @@ pub fn run(report: &mut Report) {
     let (service, node, key) = (Service::with_prod(json!({})), Node::blank(), Key::ed25519());
     service.grant_numbered(0..KEYS);
     service.grant(&key, json!({}));
-    // A slow start-up file of the account's shell would flatter the ratio.
-    let sshd = Sshd::start_with(&node, "SetEnv HOME=/nonexistent", &[]);
+    let sshd = Sshd::start_with(&node, NO_START_UP_FILES, &[]);
     let token = service.join_token("prod", json!({}));
     let address = format!("127.0.0.1:{}", sshd.port);
     let arguments = [&service.url, "--ssh-address", &address, "--host-key", sshd.host_key.file()];

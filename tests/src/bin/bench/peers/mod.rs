@@ -1,0 +1,46 @@
+//! The programs that keyvouch is compared with, as `tests/peers/run.sh` unpacks and runs them.
+
+mod nginx;
+mod sssd;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub use nginx::Nginx;
+pub use sssd::Sssd;
+
+/// The script, and the peers' settings.
+pub const FILES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
+
+/// The error says why this machine cannot run it.
+pub type Peer<T> = Result<T, String>;
+
+/// The folder that holds a peer's packages.
+pub struct Unpacked(PathBuf);
+
+impl Unpacked {
+    pub fn find(name: &str) -> Peer<Self> {
+        let peers = std::env::var_os("KEYVOUCH_PEERS").ok_or("not run by `make bench`")?;
+        let folder = Path::new(&peers).join(name);
+        folder.is_dir().then_some(Self(folder)).ok_or(format!("{name} could not be unpacked"))
+    }
+
+    /// A program in its `/usr/bin`, with nothing in the environment but the way to its libraries.
+    pub fn command(&self, program: &str) -> Command {
+        let libraries = self.0.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
+        let path = std::env::join_paths([libraries.join("sssd"), libraries]).unwrap();
+        let mut command = Command::new(self.0.join("usr/bin").join(program));
+        command.env_clear().env("LD_LIBRARY_PATH", path);
+        command
+    }
+}
+
+/// The account that has the `number`th key.
+fn account(number: usize) -> String {
+    format!("user{number}")
+}
+
+fn start(peer: &str, folder: &Path) -> keyvouch_tests::Daemon {
+    let mut command = Command::new(format!("{FILES}/run.sh"));
+    keyvouch_tests::Daemon::start(command.arg(peer).arg(folder), &folder.join("log"))
+}

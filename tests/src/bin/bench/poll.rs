@@ -1,0 +1,102 @@
+//! How many polls that find no change the service answers, beside nginx answering 304.
+
+use std::fs;
+use std::time::Duration;
+
+use keyvouch_tests::{Node, Relay, Run, Service, scratch};
+use serde_json::json;
+
+use crate::figure::Figure;
+use crate::goal::Goal;
+use crate::measure::{Samples, cpu_seconds, family};
+use crate::peers::{FILES, Nginx, Unpacked};
+use crate::report::Report;
+
+const KEYS: usize = 10_000;
+/// And as many connections.
+const NODES: usize = 32;
+const ROUNDS: usize = 5;
+const ROUND: Duration = Duration::from_secs(2);
+
+pub fn run(report: &mut Report) {
+    let mut service = Service::with_prod(json!({}));
+    service.grant_numbered(0..KEYS);
+    let (wrk, nginx) = match (Unpacked::find("wrk"), Nginx::start()) {
+        (Ok(wrk), Ok(nginx)) => (wrk, nginx),
+        (Err(why), _) | (_, Err(why)) => {
+            return report.add(Figure::missing("nginx, 304", &why).decides(Goal::Poll));
+        }
+    };
+    let requests = vec![nginx.conditional_request(); NODES];
+    let mut loads = [
+        Load::on(format!("https://{}", nginx.address), nginx.daemon.id(), requests),
+        Load::on(service.url.clone(), service.daemon.id(), polls(&service)),
+    ];
+    for _ in 0..ROUNDS {
+        loads.iter_mut().for_each(|load| load.run(&wrk));
+    }
+    service.stop();
+
+    let [peer, own] = &loads;
+    for (what, load) in [("nginx, 304", peer), ("keyvouch, a newly signed head", own)] {
+        report.add(Figure::median(what, &load.rates, "").under("Answers a second"));
+        report.add(Figure::median(what, &load.costs, "µs").under("Server's CPU for each"));
+    }
+    let ratio = Figure::median("keyvouch, a newly signed head", &own.rates.over(&peer.rates), "x");
+    report.add(ratio.under("Over nginx").decides(Goal::Poll));
+}
+
+/// What real nodes sent when they synced with nothing to learn.
+fn polls(service: &Service) -> Vec<String> {
+    let relay = Relay::start(service);
+    let token = relay.pinned_in(&service.join_token("prod", json!({})));
+    let poll = |number| {
+        let node = Node::blank();
+        node.enroll(&[&relay.url], &token, &format!("web-{number}")).ok();
+        node.sync();
+        let mut calls = relay.take_record().into_iter().map(|(call, _)| call);
+        let call = calls.rfind(|call| call.route == "sync").unwrap();
+        let (bearer, body) = (call.bearer.unwrap(), call.body.to_string());
+        let reply = service.call_as(&bearer, "POST", "/v1/node/sync", Some(&call.body)).expect(200);
+        assert!(reply["pages"].as_array().is_none_or(Vec::is_empty), "something had changed");
+        format!(
+            "POST /v1/node/sync HTTP/1.1\r\nhost: {}\r\nauthorization: Bearer {bearer}\r\n\
+             content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
+            service.address(),
+            body.len()
+        )
+    };
+    (0..NODES).map(poll).collect()
+}
+
+struct Load {
+    url: String,
+    server: u32,
+    requests: Vec<String>,
+    rates: Samples,
+    costs: Samples,
+}
+
+impl Load {
+    fn on(url: String, server: u32, requests: Vec<String>) -> Self {
+        Self { url, server, requests, rates: Samples::default(), costs: Samples::default() }
+    }
+
+    fn run(&mut self, wrk: &Unpacked) {
+        let (mut command, folder) = (wrk.command("wrk"), scratch());
+        command.args(["-t1", &format!("-c{NODES}"), &format!("-d{}", ROUND.as_secs()), "-s"]);
+        command.args([&format!("{FILES}/requests.lua"), &self.url, "--"]);
+        for (number, request) in self.requests.iter().enumerate() {
+            let file = folder.path().join(number.to_string());
+            fs::write(&file, request).unwrap();
+            command.arg(file);
+        }
+        let cpu = || family(self.server).into_iter().map(cpu_seconds).sum::<f64>();
+        let (before, output) = (cpu(), command.run().ok());
+        let totals = output.lines().last().unwrap().split(' ').map(|n| n.parse().unwrap());
+        let [answers, microseconds, errors]: [f64; 3] = Vec::from_iter(totals).try_into().unwrap();
+        assert!(answers > 0.0 && errors == 0.0, "{output}");
+        self.costs.add((cpu() - before) * 1e6 / answers);
+        self.rates.add(answers * 1e6 / microseconds);
+    }
+}
