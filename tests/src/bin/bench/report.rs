@@ -76,13 +76,14 @@ fn machine() -> String {
     let memory = after("/proc/meminfo", "MemTotal:").unwrap();
     let scratch = std::env::temp_dir();
     format!(
-        "{} cores of {}, {:.0} GiB, {}, Linux {}, {}",
+        "{} cores of {}, {:.0} GiB, {}, Linux {}, {}{}",
         std::thread::available_parallelism().unwrap(),
         after("/proc/cpuinfo", "model name\t:").unwrap_or(std::env::consts::ARCH.into()),
         first_word(&memory).parse::<f64>().unwrap() / 1024.0 / 1024.0,
         after("/etc/os-release", "PRETTY_NAME=").unwrap_or("an unknown system".into()),
         read("/proc/sys/kernel/osrelease").trim().split('-').next().unwrap(),
         output("findmnt", &["-fno", "FSTYPE", "-T", scratch.to_str().unwrap()]),
+        if std::fs::exists("/dev/log").unwrap_or(false) { "" } else { ", no syslog" },
     )
 }
 

@@ -1,8 +1,10 @@
 //! Keeps the results in `performance/results.json`, and fills `performance.md` in from them.
 //!
 //! What stands between a line `<!-- table NAME -->` and the next `<!-- end -->` is replaced by that
-//! table. Beside the benchmarks' own tables there are `goals` and `runs`.
+//! table. Beside the benchmarks' own tables there are `goals`, `runs` and `estimate`.
 
+mod estimate;
+mod plots;
 mod tables;
 
 use std::fs;
@@ -11,9 +13,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::figure::Figure;
 use crate::report::Report;
 
 const END: &str = "<!-- end -->";
+/// With the name of each one's database.
+const FLEET_TABLES: [(&str, &str); 2] =
+    [("fleet-sqlite", "SQLite"), ("fleet-postgres", "PostgreSQL")];
 
 pub struct Page {
     docs: PathBuf,
@@ -31,6 +37,7 @@ impl Page {
         };
         // So that a page which cannot be filled in shows before the benchmarks run, not after.
         page.filled()?;
+        fs::create_dir_all(page.docs.join("performance"))?;
         Ok(page)
     }
 
@@ -41,7 +48,6 @@ impl Page {
             None => self.reports.push(report),
         }
         let (path, new) = (self.results(), self.results().with_extension("new"));
-        fs::create_dir_all(self.docs.join("performance"))?;
         fs::write(&new, serde_json::to_string_pretty(&self.reports)? + "\n")?;
         Ok(fs::rename(new, path)?)
     }
@@ -49,6 +55,9 @@ impl Page {
     pub fn write(&self) -> Result<()> {
         let text = self.filled()?;
         fs::write(self.docs.join("performance.md"), &text)?;
+        for (name, plot) in plots::all(&self.reports) {
+            fs::write(self.results().with_file_name(name), plot)?;
+        }
         for figure in self.reports.iter().flat_map(|report| &report.figures) {
             let mark = format!("<!-- table {} -->", figure.table);
             ensure!(text.contains(&mark), "performance.md lacks the lines `{mark}` and `{END}`");
@@ -73,12 +82,17 @@ impl Page {
             let table = match name {
                 "goals" => tables::goals(&self.reports, |table| heading_above(&old, table)),
                 "runs" => tables::runs(&self.reports),
-                _ => tables::figures(&self.reports, name),
+                "estimate" => tables::figures(&estimate::figures(&self.reports)),
+                _ => tables::figures(in_table(&self.reports, name)),
             };
             new += &format!("{table}{END}\n");
         }
         Ok(new)
     }
+}
+
+fn in_table<'a>(reports: &'a [Report], table: &'a str) -> impl Iterator<Item = &'a Figure> {
+    reports.iter().flat_map(|report| &report.figures).filter(move |figure| figure.table == table)
 }
 
 fn table_named_in(line: &str) -> Option<&str> {

@@ -48,9 +48,8 @@ pub fn runs(reports: &[Report]) -> String {
 }
 
 /// A row for each `what` and a column for each `column`, in the order in which they were measured.
-pub fn figures(reports: &[Report], table: &str) -> String {
-    let all = reports.iter().flat_map(|report| &report.figures);
-    let figures = Vec::from_iter(all.filter(|figure| figure.table == table));
+pub fn figures<'a>(figures: impl IntoIterator<Item = &'a Figure>) -> String {
+    let figures = Vec::from_iter(figures);
     if figures.is_empty() {
         return format!("{NOT_MEASURED}.\n");
     }
