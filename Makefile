@@ -1,4 +1,4 @@
-.PHONY: help demo test test-postgres lint bench
+.PHONY: help demo test test-postgres lint bench bench-page
 
 RELEASE = $(or $(CARGO_TARGET_DIR),target)/release
 
@@ -6,7 +6,7 @@ help:
 	@echo 'make demo    add, log in, revoke and log in offline, through a private sshd'
 	@echo 'make test    run every test, and some again on PostgreSQL; ARGS goes to `cargo test`'
 	@echo 'make lint    rustfmt, clippy and shellcheck'
-	@echo 'make bench   run the benchmarks on release builds; ARGS names some of them'
+	@echo 'make bench   run the benchmarks, and renew docs/performance.md; ARGS names some of them'
 
 demo:
 	cargo build --locked --workspace --bins
@@ -45,11 +45,18 @@ lint:
 		--target-dir $(or $(CARGO_TARGET_DIR),target) -- -D warnings
 	{ git ls-files '*.sh'; git grep -nIE '^#!.*\b(ba|da)?sh\b' | sed -n 's/:1:#!.*//p'; } | sort -u | xargs shellcheck
 
-# The helper is built alone, as `cargo install` builds it: with the others it would get their features.
+# The helper is measured as `cargo install` builds it, which is alone, and then as it is packaged.
 bench:
 	cargo build --locked --release -p keyvouch -p keyvouch-tests
 	cargo build --locked --release -p keyvouch-helper
-	KEYVOUCH_BIN_DIR=$(RELEASE) tests/sshd.sh --with-client $(RELEASE)/bench $(ARGS)
+	cp $(RELEASE)/keyvouch-helper $(RELEASE)/keyvouch-helper-dynamic
+	$(MAKE) release-helper
+	KEYVOUCH_BIN_DIR=$(RELEASE) tests/sshd.sh --with-client tests/peers/run.sh with \
+		$(RELEASE)/bench --into docs $(ARGS)
+
+bench-page:
+	cargo build --locked --workspace --bins
+	$(RELEASE)/../debug/bench --render docs
 
 # Generated requests against the OpenAPI document. It installs schemathesis from PyPI under target/.
 .PHONY: schemathesis
