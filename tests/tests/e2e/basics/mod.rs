@@ -14,5 +14,5 @@ mod lookup;
 mod outage;
 mod rest;
 mod rollback;
-mod scene;
+pub mod scene;
 mod serve;

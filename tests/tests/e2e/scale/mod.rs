@@ -1,3 +1,4 @@
 //! What keeps a large fleet quick.
 
+mod crowds;
 mod imports;
