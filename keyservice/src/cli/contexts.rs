@@ -10,7 +10,8 @@ use keylist::{Digest, Name};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::client::{Client, Endpoint, pinned_authority};
+use super::authority::pinned_authority;
+use super::client::{Client, Endpoint};
 use super::output::{self, Output, note, say};
 use super::{Global, connect};
 use crate::api::sign_ins::Caller;

@@ -7,6 +7,7 @@ macro_rules! cells {
 
 mod access;
 mod audit;
+mod authority;
 mod batch;
 mod bootstrap;
 mod client;

@@ -47,12 +47,14 @@ impl std::fmt::Display for Location {
 
 impl Engine {
     /// For each new connection. A commit must be durable whatever the server's default is, and a
-    /// replica that froze in a write must not keep the others out for good.
+    /// replica that froze in a write must not keep the others out for good. SQLite's log would
+    /// otherwise stay as large as the largest import made it.
     pub fn settings(self) -> &'static str {
         match self {
             Self::Sqlite => {
                 "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-                 PRAGMA foreign_keys = ON; PRAGMA cache_size = -32768"
+                 PRAGMA foreign_keys = ON; PRAGMA cache_size = -32768;
+                 PRAGMA journal_size_limit = 16777216"
             }
             Self::Postgres => {
                 "SET idle_in_transaction_session_timeout = '120s'; SET client_min_messages = warning;

@@ -1,6 +1,7 @@
 //! Going on after the database has lost history: from a backup, or after a rollback.
 
 mod archive;
+mod records;
 mod replay;
 
 use std::collections::HashSet;
