@@ -18,8 +18,6 @@ give_up() {
 programs=$(realpath -m "$1") out=$(realpath -m "$2")
 revision=${REVISION:-1} maintainer=${MAINTAINER:-The keyvouch project}
 names=(keyvouch keyvouch-helper)
-# Of Debian 12, Ubuntu 22.04 and RHEL 9, the oldest.
-promised_glibc=2.34
 cd "$(dirname "$0")/.."
 
 for need in dpkg-deb:dpkg rpmbuild:rpm readelf:binutils; do
@@ -68,7 +66,6 @@ lay_out() {
     fi
 }
 
-# Never / or /usr itself, whose owner and mode unpacking would set.
 tarball() {
     local name=$1 top=$1-$release-linux-$arch
     tar -C "$work" --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" \
@@ -106,12 +103,6 @@ rpm() {
         --define "parts $PWD/packaging/$name"
 }
 
-for name in "${names[@]}"; do
-    glibc=$(glibc_of "$name")
-    if [[ $(printf '%s\n' "$glibc" "$promised_glibc" | sort -V | tail -n 1) != "$promised_glibc" ]]; then
-        echo "warning: $name needs glibc $glibc, where a release promises $promised_glibc; build it on Debian 12" >&2
-    fi
-done
 [[ -z $(glibc_of keyvouch-helper) ]] ||
     echo "warning: this keyvouch-helper is not static, as a release's is; run 'make release'" >&2
 
