@@ -66,10 +66,13 @@ lay_out() {
     fi
 }
 
+# For /usr/local.
 tarball() {
-    local name=$1 top=$1-$release-linux-$arch
+    local top=$1-$release-linux-$arch
+    cp -a "$work/$1" "$work/$top"
+    find "$work/$top" -name '*.service' -exec sed -i 's,=/usr/bin/,=/usr/local/bin/,' {} +
     tar -C "$work" --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" \
-        --transform="s,^$name,$top," -c "$name" | gzip -n >"$work/out/$top.tar.gz"
+        -c "$top" | gzip -n >"$work/out/$top.tar.gz"
 }
 
 deb() {

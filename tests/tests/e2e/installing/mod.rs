@@ -5,6 +5,6 @@ mod exclusive;
 mod failures;
 mod getting_started;
 mod install;
-mod machine;
+pub mod machine;
 mod migrating;
 mod scan;

@@ -56,6 +56,8 @@ fn the_helper_must_stay_while_a_line_written_by_hand_names_it() {
     before_removing(&machine, HELPER).fails_with("`-o` on the command line");
     machine.boot(&[]);
 
-    machine.sh(&format!("echo 'session optional pam_exec.so {HELPER} hook' >>/etc/pam.d/sshd")).ok();
+    machine
+        .sh(&format!("echo 'session optional pam_exec.so {HELPER} hook' >>/etc/pam.d/sshd"))
+        .ok();
     before_removing(&machine, HELPER).fails_with("/etc/pam.d/sshd");
 }

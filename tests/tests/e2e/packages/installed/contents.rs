@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use keyvouch_tests::{Run, scratch};
+use keyvouch_tests::{Run, eventually, scratch};
 
 use super::{Format, Host, dist};
 
@@ -48,7 +48,7 @@ fn the_helper_needs_no_library_and_the_service_no_newer_glibc_than_rhel_9_has() 
 
 #[test]
 #[ignore = "boots a machine; run by `make test-packages`"]
-fn man_pages_and_completions_work_from_the_debs_and_from_the_tarballs() {
+fn the_tarballs_serve_from_usr_local_with_the_same_manuals_as_the_debs() {
     let Some(host) = Host::new(Format::Deb, &["man-db"]) else { return };
     let check = |prefix: &str| {
         assert!(host.sh("man keyvouch-key-add").contains("--break-glass"));
@@ -72,5 +72,6 @@ fn man_pages_and_completions_work_from_the_debs_and_from_the_tarballs() {
         tar -xf $f -C /usr/local --strip-components=1 --keep-directory-symlink --no-overwrite-dir
     done");
     check("/usr/local");
-    host.sh("keyvouch --version; keyvouch-helper --version");
+    host.sh("keyvouch-helper --version; systemctl enable --now keyvouch");
+    eventually("it serves", || host.machine.sh("keyvouch cluster list").succeeded());
 }

@@ -34,7 +34,8 @@ fn download(packages: &[&str]) -> Option<PathBuf> {
     static ALONE: Mutex<()> = Mutex::new(());
     let _alone = ALONE.lock();
     let root = fs::canonicalize(std::env::var_os("KEYVOUCH_ROOT")?).unwrap();
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("debs-{}", packages.join("-")));
+    let folder =
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("debs-{}", packages.join("-")));
     if !folder.exists() {
         let partial = folder.with_extension("partial");
         fs::create_dir_all(partial.join("archives/partial")).unwrap();
