@@ -1,6 +1,7 @@
 //! Talking to the service: bounded requests, and failover between its URLs.
 
 mod download;
+mod resolver;
 mod heads;
 mod tls;
 
@@ -184,6 +185,7 @@ fn endpoint(url: &str, path: &str) -> String {
 fn client(config: &Config, tls: rustls::ClientConfig) -> Result<Client> {
     let mut builder = Client::builder()
         .tls_backend_preconfigured(tls)
+        .dns_resolver(resolver::Resolver)
         .https_only(true)
         .redirect(reqwest::redirect::Policy::none())
         .no_proxy();
