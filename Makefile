@@ -7,6 +7,8 @@ help:
 	@echo 'make test    run every test, and some again on PostgreSQL; ARGS goes to `cargo test`'
 	@echo 'make lint    rustfmt, clippy and shellcheck'
 	@echo 'make bench   run the benchmarks, and renew docs/performance.md; ARGS names some of them'
+	@echo 'make dist    build the packages, in target/dist; BIN_DIR names programs that are built already'
+	@echo 'make test-packages    as root: install those, and boot machines; ARGS names some of the tests'
 
 demo:
 	cargo build --locked --workspace --bins
@@ -64,16 +66,28 @@ schemathesis:
 	cargo build --locked --workspace --bins
 	tests/schemathesis.sh $(ARGS)
 
-# The slow tests, as root, on the programs as they are shipped, or on those in BIN_DIR.
-.PHONY: release test-packages
-test-packages: $(if $(BIN_DIR),,release)
-	KEYVOUCH_BIN_DIR=$(abspath $(or $(BIN_DIR),$(RELEASE))) tests/sshd.sh --with-client \
-		cargo test --locked --workspace --test e2e -- --ignored $(or $(ARGS),first_boot:: packages:: platforms::)
+.PHONY: release release-helper dist test-packages
+release: release-helper
+	cargo build --locked --release -p keyvouch
 
 # The helper is built alone: with the service it would get the service's features. It is static, so
 # that one file runs on every distribution and starts without the dynamic loader.
-.PHONY: release-helper
-release: release-helper
-	cargo build --locked --release -p keyvouch
 release-helper:
 	cargo rustc --locked --release -p keyvouch-helper --bin keyvouch-helper -- -C target-feature=+crt-static
+
+# These two take the programs in BIN_DIR, or else build them.
+PROGRAMS = $(abspath $(or $(BIN_DIR),$(RELEASE)))
+DIST = $(abspath $(RELEASE)/../dist)
+
+dist: $(if $(BIN_DIR),,release)
+	rm -rf '$(DIST)'
+	packaging/dist.sh '$(PROGRAMS)' '$(DIST)'
+
+test-packages: export KEYVOUCH_ROOT ?= $(abspath $(RELEASE)/../root)
+test-packages: dist
+	tests/root.sh "$$KEYVOUCH_ROOT"
+	rm -rf '$(DIST)-next'
+	REVISION=$(or $(REVISION),1).1 packaging/dist.sh '$(PROGRAMS)' '$(DIST)-next'
+	KEYVOUCH_BIN_DIR='$(PROGRAMS)' KEYVOUCH_DIST='$(DIST)' KEYVOUCH_NEXT_DIST='$(DIST)-next' \
+		tests/sshd.sh --with-client cargo test --locked --workspace --test e2e -- \
+		--ignored $(or $(ARGS),first_boot:: packages:: platforms::)

@@ -2,7 +2,6 @@
 //! for systemd, and scratch directories for the machine's.
 
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use keyvouch_tests::{Key, Postgres, Run, Service, Sshd, binary, eventually, scratch, user};
@@ -23,10 +22,9 @@ fn blocks(heading: &str) -> Vec<&'static str> {
 /// Runs a script in the safe, as on the host whose data directory is in `host`.
 #[track_caller]
 fn shell(safe: &Safe, host: &TempDir, script: &str) -> String {
-    let (data, bin) = (host.path().join("data"), host.path().join("bin"));
+    let data = host.path().join("data");
     let script = script.replace("--data-dir /var/lib/keyvouch-server", "");
     let script = script.replace("/var/lib/keyvouch-server", data.to_str().unwrap());
-    let script = script.replace("/usr/bin/keyvouch", bin.to_str().unwrap());
     let keyvouch = format!("keyvouch() {{ {:?} --data-dir {data:?} \"$@\"; }}", binary("keyvouch"));
     let mut shell = Command::new("sh");
     shell.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", host.path());
@@ -41,6 +39,8 @@ fn follow(heading: &str, safe: &Safe, service: &mut Service) -> String {
         match line {
             "systemctl stop keyvouch" => service.stop(),
             "systemctl start keyvouch" => service.restart(),
+            // The tests of the packages do this.
+            _ if line.starts_with("apt-get install ") => {}
             _ => printed += &shell(safe, &service.directory, line),
         }
     }
@@ -53,7 +53,7 @@ fn add_a_replica() {
     let (mut first, safe) = (Service::on(&postgres, &[]).and_prod(always_asking()), Safe::new());
     let (node, host) = (node_of(&first, "web-1"), scratch());
     let [pack, unpack, announce] = blocks("Add a replica")[..] else { panic!() };
-    let (unpack, check) = unpack.split_once("systemctl start keyvouch\n").unwrap();
+    let (unpack, check) = unpack.split_once("systemctl enable --now keyvouch\n").unwrap();
     shell(&safe, &first.directory, pack);
     shell(&safe, &host, unpack);
     let second = Service::in_directory(host, &[]);
@@ -128,7 +128,6 @@ fn a_stolen_signing_key() {
 #[test]
 fn upgrade() {
     let (mut service, safe) = (Service::with_prod(json!({})), Safe::new());
-    symlink(binary("keyvouch"), safe.path("keyvouch")).unwrap();
     assert!(follow("Upgrade", &safe, &mut service).contains("prod"));
     fs::rename(safe.path("before-upgrade.backup"), safe.path("backup")).unwrap();
     safe.restore(&scratch(), &["--replay", &safe.export(&service)]).ok();
