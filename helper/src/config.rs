@@ -29,6 +29,8 @@ pub struct Config {
     /// Where the root-owned records of open connections are kept.
     pub run_dir: Option<PathBuf>,
     pub sshd_config: Option<PathBuf>,
+    /// Lookups never use the network, which SELinux denies to sshd's command.
+    pub agent_only: Option<bool>,
 }
 
 impl Config {
@@ -44,6 +46,7 @@ impl Config {
             state_dir: None,
             run_dir: None,
             sshd_config: None,
+            agent_only: None,
         }
     }
 

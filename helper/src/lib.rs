@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod agent;
+pub mod bootstrap;
 pub mod cache;
 pub mod clock;
 pub mod commands;

@@ -1,5 +1,6 @@
 //! A lookup: answer from the cache, refreshing it first when that is due, within one deadline.
 
+use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
@@ -8,6 +9,7 @@ use keylist::Account;
 use keylist::decision::{Decision, Situation, Subject, decide, decide_all};
 use keylist::list::{Fault, List};
 
+use crate::bootstrap;
 use crate::cache::Cache;
 use crate::clock::Stamp;
 use crate::node::Node;
@@ -33,7 +35,11 @@ pub struct Answer {
 }
 
 impl Question {
-    fn ask(&self, list: &mut List<'_>, at: &Situation<'_>) -> Result<Vec<Decision>, Fault> {
+    pub(crate) fn ask(
+        &self,
+        list: &mut List<'_>,
+        at: &Situation<'_>,
+    ) -> Result<Vec<Decision>, Fault> {
         match &self.subject {
             Some(subject) => Ok(vec![decide(list, at, &self.account, subject)?]),
             None => decide_all(list, at, &self.account),
@@ -80,11 +86,25 @@ enum Progress {
     Finished(Result<()>),
 }
 
+/// As [`look_up`], but a node that has never had a list goes by its bootstrap list.
+pub fn answer(config: &Path, question: &Question) -> Answer {
+    let answer = match Node::open(config) {
+        Ok(node) => look_up(&node, question),
+        Err(error) => Answer { decisions: Err(error), trouble: None },
+    };
+    answer
+        .decisions
+        .is_err()
+        .then(|| bootstrap::answer(config, question))
+        .flatten()
+        .unwrap_or(answer)
+}
+
 /// The process must exit soon after this returns: a refresh may be left running.
 pub fn look_up(node: &Node, question: &Question) -> Answer {
     let (started, deadline) = (Stamp::now(), Instant::now() + node.config.timeout() - MARGIN);
     let cached = Cached::consult(node, question);
-    if cached.is_enough() {
+    if cached.is_enough() || node.config.agent_only == Some(true) {
         return Answer { decisions: cached.decisions, trouble: None };
     }
     if let Some(failure) = Failure::recent(&node.state) {

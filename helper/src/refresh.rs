@@ -13,6 +13,7 @@ use crate::node::Node;
 use crate::service::{Download, Holding, Service};
 use crate::state::Lock;
 use crate::state::krl::{self, Condition};
+use crate::state::machine::{self, Machine, Origins};
 use crate::state::memory::Memory;
 use crate::state::pace::Failure;
 
@@ -79,6 +80,7 @@ impl<'a> Fresh<'a> {
         self.news.map(|memory| memory.save(state, self.lock)).transpose()?;
         let new = (&self.head, &self.asked);
         let mut cache = cache::install(state, self.lock, self.old, new, &mut self.download).await?;
+        let retired = crate::bootstrap::retire(state, self.lock);
         if !cache.list().is_ok_and(|mut list| list.revocations().is_ok()) {
             // Damage in a part of the old pack that the new list shares.
             let mut download = Download::new(self.service, Vec::new());
@@ -86,7 +88,7 @@ impl<'a> Fresh<'a> {
         }
         krl::repair(state, self.lock, Some(&mut cache))?;
         Failure::clear(state);
-        Ok(cache)
+        retired.map(|()| cache)
     }
 }
 
@@ -115,12 +117,15 @@ pub async fn sync(node: &Node, service: &Service, check_pages: bool) -> Result<C
 
 /// What the node has to say of itself, holding `cache`.
 pub fn report(node: &Node, cache: Option<&mut Cache>) -> Report {
+    // Its word would pass for that of the machine that it was cloned from.
+    let is_clone = Origins::load(&node.state).is_clone(&Machine::this());
+    let failure = || Failure::last(&node.state).map(|failure| failure.error);
     Report {
         helper_version: Some(crate::VERSION.into()),
         installed: cache.as_ref().map(|cache| Position::from(&*cache.head)),
-        krl_current: krl::condition(&node.state, cache) == Condition::Current,
+        krl_current: !is_clone && krl::condition(&node.state, cache) == Condition::Current,
         krl_read_by_sshd: crate::sshd::reads_krl(node),
-        error: Failure::last(&node.state).map(|failure| failure.error),
+        error: is_clone.then(|| machine::CLONE.into()).or_else(failure),
     }
 }
 

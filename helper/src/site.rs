@@ -8,6 +8,7 @@ use crate::cache::Cache;
 use crate::config::{Config, DEFAULT_RUN_DIR, DEFAULT_SSHD_CONFIG, DEFAULT_STATE_DIR};
 use crate::node::Node;
 use crate::program;
+use crate::state::machine::{Machine, Origins};
 use crate::state::{State, krl};
 
 pub struct Site {
@@ -47,6 +48,12 @@ impl Site {
 
     pub fn cache(&self) -> Result<Cache> {
         self.visit(Cache::open)
+    }
+
+    /// Whether the enrolment was made on another machine. If so, that is noted for the agent.
+    pub fn is_clone(&self) -> bool {
+        let here = Machine::this();
+        self.visit(|node| Ok(Origins::notice_clone(&node.state, &here))).unwrap_or(false)
     }
 
     /// In a process of its own, since a sync gives up root for good.

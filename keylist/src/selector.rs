@@ -31,14 +31,17 @@ impl Selector {
 
     /// A node that lacks a label fails `=` and passes `!=`.
     pub fn matches(&self, name: &Name, labels: &Labels) -> bool {
-        self.0.split(',').all(|text| {
-            Term::split(text).is_some_and(|term| {
-                let label = labels.iter().find(|(key, _)| key.as_str() == term.key);
-                let label = label.map(|(_, value)| value.as_str());
-                let actual = if term.key == NAME { Some(name.as_str()) } else { label };
-                (actual == Some(term.value)) == term.equal
-            })
-        })
+        let holds = |term: Term<'_>| term.holds(Some(name), labels) == Some(true);
+        self.0.split(',').all(|text| Term::split(text).is_some_and(holds))
+    }
+
+    /// For a node whose name is not known yet: `None` if the answer depends on it.
+    pub fn matches_unnamed(&self, labels: &Labels) -> Option<bool> {
+        let terms = || self.0.split(',').map(|text| Term::split(text)?.holds(None, labels));
+        if terms().any(|holds| holds == Some(false)) {
+            return Some(false);
+        }
+        terms().all(|holds| holds.is_some()).then_some(true)
     }
 }
 
@@ -53,6 +56,14 @@ impl<'a> Term<'a> {
         let (left, value) = text.split_once('=')?;
         let key = left.strip_suffix('!').unwrap_or(left);
         Some(Self { key: key.trim(), equal: key == left, value: value.trim() })
+    }
+
+    /// `None` if it is about the name, and there is none.
+    fn holds(&self, name: Option<&Name>, labels: &Labels) -> Option<bool> {
+        let label = labels.iter().find(|(key, _)| key.as_str() == self.key);
+        let label = label.map(|(_, value)| value.as_str());
+        let actual = if self.key == NAME { Some(name?.as_str()) } else { label };
+        Some((actual == Some(self.value)) == self.equal)
     }
 }
 

@@ -72,7 +72,7 @@ impl Booted {
     /// Has cloud-init take this user data from a local seed at the next boot.
     pub fn seed(&self, instance: &str, user_data: &str) {
         let _ = fs::remove_file(self.path("/etc/cloud/cloud-init.disabled"));
-        let settings = "datasource_list: [NoCloud]\nnetwork: {config: disabled}\n\
+        let settings = "datasource_list: [NoCloud]\nnetwork: {config: disabled}\nlocale: false\n\
                         growpart: {mode: 'off'}\nresize_rootfs: false\nssh_genkeytypes: [ed25519]\n";
         self.write("/etc/cloud/cloud.cfg.d/99-seed.cfg", settings);
         let meta_data = format!("instance-id: {instance}\nlocal-hostname: {instance}\n");

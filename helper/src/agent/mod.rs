@@ -11,8 +11,9 @@ use anyhow::Result;
 use tokio::time::{Instant, sleep};
 
 pub use pace::Pace;
+pub(crate) use pace::jitter;
 
-use self::pace::{LONGEST_BACKOFF, jitter};
+use self::pace::LONGEST_BACKOFF;
 use crate::cache::Cache;
 use crate::logins::spool;
 use crate::node::Node;

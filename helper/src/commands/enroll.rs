@@ -15,13 +15,17 @@ use reqwest::StatusCode;
 
 use super::sync::sync_and_report;
 use super::{host_keys, say};
+use crate::accounts;
 use crate::config::Config;
+use crate::install::edit::Root;
+use crate::install::selinux::{self, Mode};
 use crate::node::Node;
 use crate::service::{Refused, Service, block_on};
 use crate::state::identity::{Enrolment, Identity, new_credential};
+use crate::state::machine::{Machine, Origins};
 use crate::state::{State, krl, replace};
 
-const USER: &str = "keyvouch";
+pub(super) const NO_TOKEN: &str = "give a join token: --token, --token-file or KEYVOUCH_JOIN_TOKEN";
 const SYSTEM_BUNDLES: [&str; 3] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -37,7 +41,17 @@ Examples:
 pub struct Enroll {
     /// The service's URLs, in the order to try them
     #[arg(required = true, value_name = "URL")]
-    urls: Vec<String>,
+    pub(super) urls: Vec<String>,
+    #[command(flatten)]
+    pub(super) terms: Terms,
+    /// Give up the present enrolment, and enrol as a new node
+    #[arg(long)]
+    pub(super) force: bool,
+}
+
+// What `enroll` and `setup` both take.
+#[derive(clap::Args)]
+pub struct Terms {
     /// A token from `keyvouch join-token create`
     #[arg(long, env = "KEYVOUCH_JOIN_TOKEN", hide_env_values = true)]
     token: Option<String>,
@@ -62,34 +76,29 @@ pub struct Enroll {
     /// Verify the service with these certificates, where a proxy in front of it ends TLS
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
-    /// Give up the present enrolment, and enrol as a new node
-    #[arg(long)]
-    force: bool,
+}
+
+impl Terms {
+    /// `None` if there is none, or it is empty.
+    pub(super) fn token(&self) -> Result<Option<JoinToken>> {
+        let text = match &self.token_file {
+            Some(file) if file == Path::new("-") => std::io::read_to_string(std::io::stdin())?,
+            Some(file) => fs::read_to_string(file)
+                .with_context(|| format!("cannot read the token from {}", file.display()))?,
+            None => self.token.clone().unwrap_or_default(),
+        };
+        Ok((!text.trim().is_empty()).then(|| text.parse()).transpose()?)
+    }
 }
 
 impl Enroll {
     pub fn run(self, path: &Path) -> Result<ExitCode> {
-        let (path, token) = (absolute(path)?, self.token()?);
-        let config = self.config(&path, &token)?;
-        let request = EnrollRequest {
-            name: self.name.clone().map_or_else(host_name, Ok)?,
-            credential: Digest::default(),
-            ssh_address: self.ssh_address.clone(),
-            host_keys: host_keys::read(&self.host_key)?.iter().map(ToString::to_string).collect(),
-        };
-
-        // The command user must get through every directory made here, whatever the umask was.
-        rustix::process::umask(0o022.into());
-        let folder = path.parent().context("--config must name a file")?;
-        fs::create_dir_all(folder).with_context(|| cannot_make(folder))?;
-        make_state_dir(config.state_dir()).with_context(|| cannot_make(config.state_dir()))?;
-
-        let join = |state| self.join(&state, &config, &token, request);
-        let enrolment = State::visit(config.state_dir(), join)?;
-        // An unchanged file keeps its comments.
-        if Config::load(&path).ok().as_ref() != Some(&config) {
-            replace(&path, toml::to_string(&config)?.as_bytes(), 0o644)?;
-        }
+        let (path, token) = (absolute(path)?, self.terms.token()?.context(NO_TOKEN)?);
+        let config = self.config(&path, Some(&token))?;
+        let request = self.request()?;
+        make_folders(&path, &config)?;
+        let enrolment = self.enrol(&config, &token, request)?;
+        save_config(&path, &config)?;
         let node = Node::within(config.clone(), State::enter(config.state_dir())?)?;
         sync_and_report(&node)
             .context("enrolled, but the first sync failed; run `keyvouch-helper sync`")?;
@@ -97,45 +106,63 @@ impl Enroll {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn token(&self) -> Result<JoinToken> {
-        let text = match (&self.token_file, &self.token) {
-            (Some(file), _) if file == Path::new("-") => std::io::read_to_string(std::io::stdin())?,
-            (Some(file), _) => fs::read_to_string(file)
-                .with_context(|| format!("cannot read the token from {}", file.display()))?,
-            (None, Some(token)) => token.clone(),
-            (None, None) => {
-                bail!("give a join token: --token, --token-file or KEYVOUCH_JOIN_TOKEN")
-            }
-        };
-        Ok(text.parse()?)
+    pub(super) fn request(&self) -> Result<EnrollRequest> {
+        let Terms { name, ssh_address, host_key, .. } = &self.terms;
+        Ok(EnrollRequest {
+            name: name.clone().map_or_else(host_name, Ok)?,
+            credential: Digest::default(),
+            ssh_address: ssh_address.clone(),
+            host_keys: host_keys::read(host_key)?.iter().map(ToString::to_string).collect(),
+        })
     }
 
     /// The config to write: what is there already, with this command's settings.
-    fn config(&self, path: &Path, token: &JoinToken) -> Result<Config> {
+    pub(super) fn config(&self, path: &Path, token: Option<&JoinToken>) -> Result<Config> {
         let mut config = match path.exists().then(|| Config::load(path)) {
             Some(Ok(config)) => config,
             Some(Err(error)) if !self.force => return Err(error),
-            _ => Config::new(Vec::new(), &token.pin),
+            _ => Config::new(Vec::new(), &token.context(NO_TOKEN)?.pin),
         };
-        let pin = config.pin();
+        let pin = token.map_or_else(|| config.pin(), |token| token.pin.clone());
         if self.force {
-            (config.root_version, config.root_key) = (token.pin.version, token.pin.key);
-            config.tls_pins = token.pin.tls.clone();
-        } else if pin.version == token.pin.version && pin.key != token.pin.key {
-            bail!("{} pins another service; to leave that one, add --force", path.display());
+            (config.root_version, config.root_key) = (pin.version, pin.key);
+            config.tls_pins = pin.tls.clone();
+        } else if pin.version == config.root_version && pin.key != config.root_key {
+            let path = path.display();
+            bail!("{path} pins another service; to leave that one, run `enroll` with --force");
         }
         for url in &self.urls {
             ensure!(reqwest::Url::parse(url).is_ok(), "{url} is no URL; write https://HOST:PORT");
         }
-        config.urls = self.urls.clone();
-        config.proxy = self.proxy.clone().or(config.proxy);
-        config.state_dir = self.state_dir.as_ref().map(absolute).transpose()?.or(config.state_dir);
-        config.ca_file = self.ca_file.as_ref().map(absolute).transpose()?.or(config.ca_file);
-        if config.ca_file.is_none() && token.pin.tls.is_empty() {
+        if !self.urls.is_empty() {
+            config.urls = self.urls.clone();
+        }
+        let Terms { proxy, state_dir, ca_file, .. } = &self.terms;
+        config.proxy = proxy.clone().or(config.proxy);
+        config.state_dir = state_dir.as_ref().map(absolute).transpose()?.or(config.state_dir);
+        config.ca_file = ca_file.as_ref().map(absolute).transpose()?.or(config.ca_file);
+        if config.ca_file.is_none() && pin.tls.is_empty() {
             let bundle = SYSTEM_BUNDLES.iter().map(PathBuf::from).find(|path| path.exists());
             config.ca_file = Some(bundle.context("this service is behind a proxy; add --ca-file")?);
         }
+        // `install` came first, when there was no config to say this in.
+        if !path.exists()
+            && selinux::is_labelled(config.state_dir())
+            && selinux::mode(&Root("/".into())) == Mode::Enforcing
+        {
+            config.agent_only = Some(true);
+        }
         config.checked()
+    }
+
+    pub(super) fn enrol(
+        &self,
+        config: &Config,
+        token: &JoinToken,
+        request: EnrollRequest,
+    ) -> Result<Enrolment> {
+        let here = Machine::this();
+        State::visit(config.state_dir(), |state| self.join(&state, config, token, request, &here))
     }
 
     fn join(
@@ -144,6 +171,7 @@ impl Enroll {
         config: &Config,
         token: &JoinToken,
         request: EnrollRequest,
+        here: &Machine,
     ) -> Result<Enrolment> {
         let lock = state.lock()?;
         krl::repair(state, &lock, None)?;
@@ -151,6 +179,10 @@ impl Enroll {
             Err(_) if self.force => Identity::default(),
             other => other?,
         };
+        // A credential that came with the image would make all of its clones one node.
+        let mut origins = Origins::load(state);
+        let is_fresh_start = self.force || origins.is_clone(here);
+        identity.proposed.take_if(|_| origins.proposed.differs_from(here));
         let bearer = Digest(token.secret).to_string();
         let service = Service::new(config, Trust::new(config.pin()), &bearer)?;
         let enrol = async |credential: &str| {
@@ -163,7 +195,8 @@ impl Enroll {
         };
 
         let enrolment = block_on(async {
-            let present = identity.enrolment.iter().filter(|_| !self.force).map(|e| &e.credential);
+            let present =
+                identity.enrolment.iter().filter(|_| !is_fresh_start).map(|e| &e.credential);
             for credential in present.chain(&identity.proposed) {
                 match enrol(credential).await {
                     Err(error) if is_gone(&error) => {}
@@ -173,12 +206,31 @@ impl Enroll {
             let credential = new_credential()?;
             identity.proposed = Some(credential.clone());
             identity.save(state, &lock)?;
+            origins.proposed = here.clone();
+            origins.save(state, &lock)?;
             enrol(&credential).await
         });
         let enrolment = enrolment.context("could not enrol")?;
         Identity { enrolment: Some(enrolment.clone()), proposed: None }.save(state, &lock)?;
+        Origins::of(here).save(state, &lock)?;
         Ok(enrolment)
     }
+}
+
+pub(super) fn make_folders(path: &Path, config: &Config) -> Result<()> {
+    // The command user must get through every directory made here, whatever the umask was.
+    rustix::process::umask(0o022.into());
+    let folder = path.parent().context("--config must name a file")?;
+    fs::create_dir_all(folder).with_context(|| cannot_make(folder))?;
+    make_state_dir(config.state_dir()).with_context(|| cannot_make(config.state_dir()))
+}
+
+/// An unchanged file keeps its comments.
+pub(super) fn save_config(path: &Path, config: &Config) -> Result<()> {
+    if Config::load(path).ok().as_ref() == Some(config) {
+        return Ok(());
+    }
+    replace(path, toml::to_string(config)?.as_bytes(), 0o644)
 }
 
 fn cannot_make(path: &Path) -> String {
@@ -201,7 +253,7 @@ pub fn make_state_dir(path: &Path) -> Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
     if geteuid().is_root()
         && fs::metadata(path)?.uid() == 0
-        && let Some(user) = crate::accounts::named(USER)
+        && let Some(user) = accounts::named(accounts::COMMAND_USER)
     {
         std::os::unix::fs::chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
     }

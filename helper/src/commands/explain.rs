@@ -9,7 +9,7 @@ use keylist::decision::{Decision, Subject};
 use keylist::{Account, Fingerprint, Line, limits};
 
 use super::{Output, exit_code, say, say_json};
-use crate::lookup::{Answer, Question, look_up};
+use crate::lookup::{Answer, Question, answer};
 use crate::node::Node;
 
 /// Say why a key would be admitted or refused here, now. Exits 1 if it would be refused
@@ -31,7 +31,10 @@ impl Explain {
     pub fn run(self, config: &Path) -> Result<ExitCode> {
         let subject = subject(&self.key)?;
         let question = Question { account: self.account.clone(), subject: Some(subject) };
-        let Answer { decisions, trouble } = look_up(&Node::open(config)?, &question);
+        let Answer { decisions, trouble } = match Node::open(config) {
+            Err(error) => crate::bootstrap::answer(config, &question).ok_or(error)?,
+            Ok(_) => answer(config, &question),
+        };
         let lines: Vec<_> = decisions.iter().flatten().flat_map(Decision::lines).collect();
         let reason = match &decisions {
             Ok(decisions) => decisions.iter().map(Decision::to_string).collect(),

@@ -82,7 +82,7 @@ impl Uninstall {
     }
 }
 
-fn root(path: Option<&Path>) -> Result<Root> {
+pub(super) fn root(path: Option<&Path>) -> Result<Root> {
     ensure!(nix::unistd::geteuid().is_root(), "this changes sshd's configuration; run it as root");
     let path = path.unwrap_or("/".as_ref());
     Ok(Root(path.canonicalize().with_context(|| format!("--root {}", path.display()))?))

@@ -10,8 +10,7 @@ use keylist::Offer;
 use keylist::decision::{Decision, Form, Subject};
 
 use crate::log;
-use crate::lookup::{Answer, Question, look_up};
-use crate::node::Node;
+use crate::lookup::{Answer, Question, answer};
 
 pub fn run(config: &Path, words: &[OsString]) -> ExitCode {
     let question = match question(words) {
@@ -21,10 +20,7 @@ pub fn run(config: &Path, words: &[OsString]) -> ExitCode {
             return ExitCode::SUCCESS;
         }
     };
-    let Answer { decisions, trouble } = match Node::open(config) {
-        Ok(node) => look_up(&node, &question),
-        Err(error) => Answer { decisions: Err(error), trouble: None },
-    };
+    let Answer { decisions, trouble } = answer(config, &question);
 
     let lines: Vec<_> = decisions.iter().flatten().flat_map(Decision::lines).collect();
     let text: String = lines.iter().flat_map(|line| [line, "\n"]).collect();

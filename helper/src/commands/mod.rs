@@ -9,6 +9,7 @@ mod install;
 mod keys;
 mod rekey;
 mod scan;
+mod setup;
 mod status;
 mod sync;
 
@@ -71,6 +72,8 @@ enum Command {
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Wiring {
+    /// As root: put the helper in place, enrol and wire sshd, as far as that is still to do
+    Setup(Box<setup::Setup>),
     /// As root: list every key that sshd would accept without the helper
     Scan(scan::Scan),
     /// As root: wire sshd to the helper. Harmless to repeat, and rolled back if anything fails
@@ -129,6 +132,7 @@ fn parse_and_run() -> ExitCode {
         Command::Enforce => crate::logins::enforce::run(&config).map(|never| match never {}),
         Command::Status(status) => status.run(&config),
         Command::Explain(explain) => explain.run(&config),
+        Command::Wiring(Wiring::Setup(setup)) => setup.run(&config),
         Command::Wiring(Wiring::Scan(scan)) => scan.run(&config),
         Command::Wiring(Wiring::Install(install)) => install.run(&config),
         Command::Wiring(Wiring::Uninstall(uninstall)) => uninstall.run(&config),

@@ -27,6 +27,10 @@ pub struct Scan {
 impl Scan {
     pub fn run(self, config: &Path) -> Result<ExitCode> {
         let site = Site::load(config)?;
+        // Only root can tell a clone by its hardware, and this is what root runs regularly.
+        if self.save {
+            site.is_clone();
+        }
         let scan = scan::scan(&site)?;
         match self.output {
             _ if self.save => drift::save(site.state_dir(), scan)?,

@@ -10,10 +10,12 @@ use keylist::{Labels, Name, Span, Time, limits};
 use serde::Serialize;
 
 use super::{Output, exit_code, say, say_json};
+use crate::bootstrap;
 use crate::cache::Cache;
 use crate::logins::spool;
 use crate::node::Node;
 use crate::state::krl::{self, Condition};
+use crate::state::machine::{self, Machine, Origins};
 use crate::state::pace::Failure;
 
 /// Show the enrolment, the cached list, the KRL and unsent logins. Exits 1 if logins are at risk
@@ -65,7 +67,15 @@ struct SpoolSummary {
 
 impl Status {
     pub fn run(self, config: &Path) -> Result<ExitCode> {
-        let summary = summarise(&Node::open(config)?);
+        let here = Machine::this();
+        let node = Node::open(config).map_err(|error| match bootstrap::describe(config) {
+            Some(standing) => anyhow::anyhow!("this node is not enrolled yet; {standing}"),
+            None => error,
+        })?;
+        let mut summary = summarise(&node);
+        if Origins::load(&node.state).is_clone(&here) {
+            summary.problems.push(format!("{}; {}", machine::CLONE, machine::CURE));
+        }
         match self.output {
             Output::Json => say_json(&summary)?,
             Output::Text => print(&summary),

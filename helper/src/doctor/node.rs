@@ -7,13 +7,16 @@ use keylist::Span;
 use keylist::head::NodeStatus;
 
 use super::Report;
-use crate::accounts;
 use crate::cache::Cache;
 use crate::clock::wall_clock;
-use crate::install::access;
+use crate::install::edit::Root;
+use crate::install::selinux::{self, Mode};
+use crate::install::{access, services};
 use crate::site::Site;
 use crate::sshd::Survey;
 use crate::sshd::settings::{COMMAND, COMMAND_USER, Settings};
+use crate::state::machine;
+use crate::{accounts, bootstrap};
 
 /// The sync timer runs several times within this.
 const STALE: Duration = Duration::from_secs(3600);
@@ -22,8 +25,16 @@ const SYNC: &str = "run `keyvouch-helper sync`, and keep the agent or the sync t
 
 pub fn examine(site: &Site, survey: Option<&Survey>, report: &mut Report) {
     if let Err(error) = site.visit(|_| Ok(())) {
-        return report.problem("enrolment", format!("{error:#}"), "run `keyvouch-helper enroll`");
+        let message = match bootstrap::describe(&site.config_path) {
+            Some(standing) => format!("this node is not enrolled yet; {standing}"),
+            None => format!("{error:#}"),
+        };
+        return report.problem("enrolment", message, "run `keyvouch-helper enroll`");
     }
+    if site.is_clone() {
+        report.problem("clone", machine::CLONE, machine::CURE);
+    }
+    fetching(site, report);
     // As it was found, since the sync below makes it young.
     match site.cache() {
         Ok(mut cache) => list(&mut cache, report),
@@ -71,6 +82,28 @@ pub fn examine(site: &Site, survey: Option<&Survey>, report: &mut Report) {
                 "let that user read helper.toml, and run `keyvouch-helper install`",
             ),
         }
+    }
+}
+
+/// Under SELinux the agent must do the fetching.
+fn fetching(site: &Site, report: &mut Report) {
+    let root = Root("/".into());
+    match site.config.as_ref().and_then(|config| config.agent_only) {
+        None if selinux::mode(&root) == Mode::Enforcing => report.warning(
+            "agent-only",
+            "lookups try the network, which SELinux denies them",
+            "run `keyvouch-helper install`",
+        ),
+        Some(true) => match services::is_agent_running(&root) {
+            Some(true) => report.ok("agent-only", "the agent fetches, and lookups do not"),
+            Some(false) => report.problem(
+                "agent-only",
+                "lookups do not fetch, and the agent is not running, so revocations come late",
+                "run `systemctl start keyvouch-agent`",
+            ),
+            None => report.ok("agent-only", "lookups do not fetch; keep the agent running"),
+        },
+        _ => {}
     }
 }
 

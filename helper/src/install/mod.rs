@@ -4,16 +4,18 @@
 pub mod access;
 pub mod edit;
 pub mod journal;
+pub mod place;
 pub mod prepare;
 pub mod release;
 pub mod remove;
 pub mod selinux;
+pub(crate) mod services;
 pub mod shipped;
 pub mod trial;
+pub mod upgrade;
 
 mod block;
 mod checks;
-mod services;
 mod wiring;
 
 use std::fs::DirBuilder;
@@ -37,7 +39,7 @@ use crate::sshd::{Sshd, Survey, config};
 
 const MOST_LISTED: usize = 200;
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[group(id = "request")]
 pub struct Request {
     /// Run the checks and show the steps, but change nothing
@@ -142,10 +144,13 @@ impl<'a> Installer<'a> {
     fn carry_out(&mut self, journal: &mut Journal) -> Result<()> {
         self.prepare()?;
         if self.root.is_live() && !self.request.dry_run {
-            self.step("try a lookup as sshd will", || {
-                checks::lookup_works(&self.site, &self.wiring)
-            })?;
+            // Not reported as a step, since it changes nothing.
+            let title = "try a lookup as sshd will";
+            let tried = checks::lookup_works(&self.site, &self.wiring);
+            tried.and_then(|()| after_step(title)).with_context(|| format!("could not {title}"))?;
         }
+        let agent_only = Vec::from_iter(selinux::agent_only(&self.site, &self.root));
+        self.edit("leave fetching to the agent", &agent_only, None, journal)?;
         self.add_units(journal)?;
         if self.root.has(PAM_FILE) {
             let edits = self.needed(vec![self.shipped.pam()])?;

@@ -1,13 +1,16 @@
-//! The state directory's SELinux label. Without it sshd cannot read the KRL, and refuses every key.
+//! What SELinux needs: a label on the state directory, without which sshd cannot read the KRL and
+//! refuses every key, and lookups that keep off the network.
 
 use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::edit::Root;
+use super::block::Slot;
+use super::edit::{Content, Edit, Root};
 use super::shipped::{POLICY, Shipped};
 use crate::program::{find, tool};
+use crate::site::Site;
 use crate::state::krl;
 
 pub const TYPE: &str = "var_auth_t";
@@ -29,6 +32,13 @@ pub fn mode(root: &Root) -> Mode {
         Some("0") if !at_boot => Mode::Permissive,
         _ => Mode::Enforcing,
     }
+}
+
+/// The edit that turns `agent_only` on, if that is needed and the config does not say otherwise.
+pub fn agent_only(site: &Site, root: &Root) -> Option<Edit> {
+    let is_unset = site.config.as_ref().is_some_and(|config| config.agent_only.is_none());
+    let setting = Content::Block(Slot::Top, Some("agent_only = true\n".into()));
+    (is_unset && mode(root) == Mode::Enforcing).then(|| Edit::new(&site.config_path, setting))
 }
 
 pub fn is_labelled(state_dir: &Path) -> bool {

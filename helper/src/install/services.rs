@@ -9,6 +9,7 @@ use super::edit::Root;
 use crate::sshd::Sshd;
 use crate::{log, program};
 
+const AGENT: &str = "keyvouch-agent.service";
 const START_PATIENCE: Duration = Duration::from_secs(10);
 
 pub fn has_systemd(root: &Root) -> bool {
@@ -27,6 +28,18 @@ pub fn systemctl(verb: &str, units: &[String]) -> Result<()> {
 pub fn try_systemctl(verb: &str, units: &[String]) {
     if let Err(error) = systemctl(verb, units) {
         log::warning(&format!("{error:#}"));
+    }
+}
+
+/// `None` where there is no systemd to ask.
+pub fn is_agent_running(root: &Root) -> Option<bool> {
+    has_systemd(root).then(|| systemctl("is-active", &[AGENT.into()]).is_ok())
+}
+
+/// Has those of the helper's daemons that run take up a new binary or enrolment.
+pub fn restart_daemons(root: &Root) {
+    if has_systemd(root) && root.has(format!("/etc/systemd/system/{AGENT}")) {
+        try_systemctl("try-restart", &[AGENT.into(), "keyvouch-enforce.service".into()]);
     }
 }
 

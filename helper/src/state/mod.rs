@@ -2,6 +2,7 @@
 
 pub mod identity;
 pub mod krl;
+pub mod machine;
 pub mod memory;
 pub mod pace;
 

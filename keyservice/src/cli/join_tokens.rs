@@ -30,7 +30,7 @@ pub enum Command {
     Remove { cluster: Name, id: String },
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(skip)]
 pub struct Terms {
     /// A label for the nodes that enrol with it

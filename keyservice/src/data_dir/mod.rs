@@ -1,5 +1,6 @@
 //! The service's data directory: its database, keys, TLS authority and admin token.
 
+pub mod helpers;
 pub mod keyring;
 pub mod tls;
 

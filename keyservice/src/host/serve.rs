@@ -12,6 +12,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use url::{Host, Url};
 
 use super::{Database, block_on};
+use crate::data_dir::helpers::Helpers;
 use crate::data_dir::keyring::Keyring;
 use crate::data_dir::tls::Certificates;
 use crate::data_dir::{DataDir, write_file};
@@ -47,6 +48,10 @@ pub struct Serve {
     /// Believe the X-Forwarded-For header of proxies at this address or network
     #[arg(long = "trusted-proxy", value_name = "NETWORK", value_parser = network)]
     trusted_proxies: Vec<IpNet>,
+    /// A keyvouch-helper for `keyvouch bootstrap` to hand out, such as another architecture's. The
+    /// one beside this program needs no flag
+    #[arg(long = "helper", value_name = "FILE")]
+    helpers: Vec<PathBuf>,
     /// The form of the log on stderr
     #[arg(long, value_enum, default_value = "text")]
     log_format: LogFormat,
@@ -93,6 +98,7 @@ impl Serve {
         let listener = self.bind().with_context(|| {
             format!("cannot listen on {}; choose another --listen", self.listen)
         })?;
+        let helpers = Helpers::new(dir, &self.helpers)?;
         let (store, keyring) = open(dir, location).await?;
 
         let local = local_address(listener.local_addr()?);
@@ -106,8 +112,8 @@ impl Serve {
         if urls.is_empty() {
             urls.push(local_url.clone());
         }
-        let service =
-            Arc::new(Service::new(store, keyring, Reach { urls, own_tls: certificates.is_some() }));
+        let reach = Reach { urls, own_tls: certificates.is_some() };
+        let service = Arc::new(Service::new(store, keyring, reach).handing_out(helpers));
         let is_new = setup::start(&service, dir).await?;
         dir.save_database(location)?;
         write_file(&dir.ca_certificate(), &service.keyring().tls_authority.certificate, 0o644)?;

@@ -45,6 +45,7 @@ use self::actor::Actor;
 use self::fleet::Fleet;
 use crate::api::Cursor;
 use crate::api::roles::Role;
+use crate::data_dir::helpers::Helpers;
 use crate::data_dir::keyring::Keyring;
 use crate::limits;
 use crate::store::clusters::ClusterRow;
@@ -58,6 +59,7 @@ pub struct Service {
     keyring: RwLock<Arc<Keyring>>,
     reach: Reach,
     fleet: Fleet,
+    helpers: Arc<Helpers>,
 }
 
 /// How clients reach the service.
@@ -70,7 +72,13 @@ pub struct Reach {
 impl Service {
     /// [`setup::start`] makes it ready for nodes.
     pub fn new(store: Store, keyring: Keyring, reach: Reach) -> Self {
-        Self { store, keyring: RwLock::new(keyring.into()), reach, fleet: Fleet::default() }
+        Self {
+            store,
+            keyring: RwLock::new(keyring.into()),
+            reach,
+            fleet: Fleet::default(),
+            helpers: Arc::default(),
+        }
     }
 
     /// For a command on the host, which serves nobody.

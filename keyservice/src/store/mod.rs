@@ -4,7 +4,6 @@
 mod sql;
 
 pub mod audit;
-pub mod bootstrap;
 pub mod clusters;
 pub mod drift;
 pub mod dump;

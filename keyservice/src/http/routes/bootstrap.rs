@@ -1,7 +1,46 @@
-//! The routes of `keyvouch bootstrap`.
+//! The routes of `keyvouch bootstrap`, and of the machines that boot from what it prints.
 
-use super::Routes;
+use axum::body::Bytes;
+use axum::extract::State;
+use keylist::bootstrap::{Rechecked, SignedBootstrap};
+use utoipa_axum::routes;
+
+use super::{App, Created, Reply, Routes, created};
+use crate::api::bootstrap::NewBootstrap;
+use crate::api::join_tokens::CreateJoinToken;
+use crate::http::extract::{Json, Path};
+use crate::ops::Result;
+use crate::ops::actor::Actor;
 
 pub fn routes() -> Routes {
     Routes::new()
+        .routes(routes!(create_bootstrap))
+        .routes(routes!(download_helper))
+        .routes(routes!(node_bootstrap))
+}
+
+/// Make a join token, with a signed list of the break-glass keys for its labels
+#[utoipa::path(post, path = "/v1/clusters/{cluster}/bootstrap", responses((status = 201, body = NewBootstrap)))]
+async fn create_bootstrap(
+    State(app): State<App>,
+    actor: Actor,
+    Path(cluster): Path<String>,
+    Json(body): Json<CreateJoinToken>,
+) -> Created<NewBootstrap> {
+    app.create_bootstrap(&actor, &cluster, body).await.map(created)
+}
+
+/// Download the keyvouch-helper binary that has this hash
+#[utoipa::path(get, path = "/v1/helpers/{sha256}", security(()), responses((status = 200, body = String, content_type = "application/octet-stream")))]
+async fn download_helper(State(app): State<App>, Path(sha256): Path<String>) -> Result<Bytes> {
+    app.helper(&sha256).await.map(Bytes::from_owner)
+}
+
+/// Get a bootstrap list back without what has been revoked or removed since
+#[utoipa::path(post, path = "/v1/node/bootstrap", security(()), responses((status = 200, body = Rechecked)))]
+async fn node_bootstrap(
+    State(app): State<App>,
+    Json(body): Json<SignedBootstrap>,
+) -> Reply<Rechecked> {
+    app.recheck_bootstrap(&body).await.map(Json)
 }

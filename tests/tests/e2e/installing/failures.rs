@@ -6,11 +6,12 @@ use keyvouch_tests::eventually;
 
 use super::machine::{CONFIG, DROP_IN, Fleet, Machine};
 
-const STEPS: [&str; 10] = [
+const STEPS: [&str; 11] = [
     "add the user",
     "give keyvouch",
     "label it",
     "try a lookup",
+    "leave fetching to the agent",
     "add the units",
     "start the units",
     "add the login hook",

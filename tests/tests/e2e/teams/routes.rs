@@ -18,7 +18,9 @@ GET /metrics nothing
 GET /v1/authority nothing
 POST /v1/challenges nothing
 POST /v1/sign-ins nothing
+GET /v1/helpers/{sha256} nothing
 GET /v1/node/chain nothing
+POST /v1/node/bootstrap nothing
 POST /v1/node/enroll join-token {"name":"web-2","credential":"$DIGEST"}
 POST /v1/node/sync node {"formats":[1],"nonce":"$DIGEST","root_version":1}
 POST /v1/node/pages node {"digests":[]}
@@ -46,6 +48,7 @@ GET /v1/clusters/{cluster}/grants viewer:prod
 POST /v1/clusters/{cluster}/grants operator:prod {"person":"ann","account":"a"}
 GET /v1/clusters/{cluster}/grants/{id} viewer:prod
 DELETE /v1/clusters/{cluster}/grants/{id} operator:prod
+POST /v1/clusters/{cluster}/bootstrap operator:prod {}
 GET /v1/clusters/{cluster}/join-tokens viewer:prod
 POST /v1/clusters/{cluster}/join-tokens operator:prod {}
 GET /v1/clusters/{cluster}/join-tokens/{id} viewer:prod
@@ -272,8 +275,8 @@ fn each_route_admits_exactly_those_who_hold_what_it_needs() {
         for (turn, caller) in allowed.into_iter().enumerate() {
             let (status, what) = call(caller, route);
             let is_gone = status == 404 && route.method == "DELETE" && turn > 0;
-            let lacks_body = status == 422 && route.need == "nothing";
-            if !(status < 300 || status == 409 || is_gone || lacks_body) {
+            let lacks_input = matches!(status, 404 | 422) && route.need == "nothing";
+            if !(status < 300 || status == 409 || is_gone || lacks_input) {
                 wrong.push(format!("not served: {what}"));
             }
         }

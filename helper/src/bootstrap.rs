@@ -1,0 +1,154 @@
+//! The bootstrap list on a node: break-glass keys that work from first boot until the first real
+//! list, which retires them for good.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use keylist::Time;
+use keylist::bootstrap::{Bootstrap, Rechecked, SignedBootstrap};
+use serde::{Deserialize, Serialize};
+
+use crate::accounts;
+use crate::clock::{Stamp, wall_clock};
+use crate::config::Config;
+use crate::lookup::{Answer, Question};
+use crate::service::{Service, block_on};
+use crate::state::identity::Identity;
+use crate::state::memory::Memory;
+use crate::state::pace::Failure;
+use crate::state::{Lock, State, replace};
+
+const FILE: &str = "bootstrap";
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    signed: SignedBootstrap,
+    planted: Stamp,
+}
+
+impl Saved {
+    fn save(&self, state: &State, _: &Lock) -> Result<()> {
+        replace(&state.path(FILE), &serde_json::to_vec(self)?, 0o600)
+    }
+}
+
+/// The node's list, verified.
+struct Held {
+    list: Bootstrap,
+    saved: Saved,
+}
+
+impl Held {
+    /// `None` if the node has none.
+    fn load(config: &Config, state: &State) -> Option<Result<Self>> {
+        let bytes = fs::read(state.path(FILE)).ok()?;
+        let verify = || {
+            let saved: Saved = serde_json::from_slice(&bytes).ok().context("it is damaged")?;
+            let list = saved.signed.verify(&Memory::load(state).trust(config))?;
+            anyhow::Ok(Self { list, saved })
+        };
+        Some(verify().context("the bootstrap list is not trusted"))
+    }
+
+    /// The time, if the list still holds at it. A clock that is behind does not stop it ageing.
+    fn now(&self) -> Result<Time> {
+        let Bootstrap { issued_at, expires_at, .. } = self.list;
+        let now = wall_clock().max(issued_at + self.saved.planted.age().unwrap_or_default());
+        ensure!(now < expires_at, "the bootstrap list expired at {expires_at}");
+        Ok(now)
+    }
+}
+
+/// Does `work` on the list, if the node has one.
+fn with<T>(path: &Path, work: impl FnOnce(Held, &State) -> Result<T>) -> Option<Result<T>> {
+    let config = Config::load(path).ok()?;
+    let visit = |state| Ok(Held::load(&config, &state).map(|held| work(held?, &state)));
+    State::visit(config.state_dir(), visit).ok()?
+}
+
+pub fn answer(config: &Path, question: &Question) -> Option<Answer> {
+    let ask =
+        |held: Held, _: &State| Ok(held.list.ask(held.now()?, |l, at| question.ask(l, at))?);
+    let trouble = Some("this node has had no list yet, and goes by its bootstrap list".into());
+    Some(Answer { decisions: with(config, ask)?, trouble })
+}
+
+/// How many of its grants could let someone in to this machine now.
+fn usable(held: &Held) -> Result<usize> {
+    let now = held.now()?;
+    let grants = held.list.grants().map(|(_, grant)| grant);
+    let current = grants.filter(|grant| grant.expires_at.is_none_or(|at| at > now));
+    Ok(current.filter(|grant| accounts::named(grant.account.as_str()).is_some()).count())
+}
+
+pub fn admits_anyone(config: &Path) -> bool {
+    matches!(with(config, |held, _| usable(&held)), Some(Ok(1..)))
+}
+
+/// Where a node that has a bootstrap list stands, for a person.
+pub fn describe(config: &Path) -> Option<String> {
+    let describe = |held: Held, state: &State| {
+        let last = Failure::last(state).map(|failure| format!("; last error: {}", failure.error));
+        let standing = usable(&held).map_or_else(
+            |error| error.to_string(),
+            |count| format!("break-glass grants that hold until {}: {count}", held.list.expires_at),
+        );
+        Ok(standing + &last.unwrap_or_default())
+    };
+    Some(with(config, describe)?.unwrap_or_else(|error| format!("{error:#}")))
+}
+
+/// Keeps the list, unless the node is past needing one or has a later one. Says whether it did.
+pub fn plant(config: &Config, state: &State, signed: &SignedBootstrap) -> Result<bool> {
+    let (lock, memory) = (state.lock()?, Memory::load(state));
+    if memory.last_head.is_some() || Identity::load(state)?.enrolment.is_some() {
+        return Ok(false);
+    }
+    let trust = memory.trust(config);
+    // Running a config again must not bring back what a recheck has struck from its list.
+    let held = Held::load(config, state).and_then(Result::ok);
+    let issued_at = signed.verify_under_any_root(&trust)?.issued_at;
+    if held.is_some_and(|held| held.list.issued_at >= issued_at) {
+        return Ok(false);
+    }
+    signed.verify(&trust)?;
+    Saved { signed: signed.clone(), planted: Stamp::now() }.save(state, &lock).map(|()| true)
+}
+
+/// Has the service strike from the list whatever was revoked or removed since it was made. This
+/// needs no token, so it works on a machine that the service refuses to enrol.
+pub fn recheck(config: &Config, state: &State) -> Result<()> {
+    let lock = state.lock()?;
+    let Some(Held { list, saved }) = Held::load(config, state).transpose()? else { return Ok(()) };
+    let mut memory = Memory::load(state);
+    let service = Service::new(config, memory.trust(config), "none")?;
+    let reply: Rechecked = block_on(service.call("bootstrap", &saved.signed))?;
+    let mut trust = service.trust();
+    trust.extend(&reply.chain)?;
+    let rechecked = reply.list.verify(&trust)?;
+
+    // It may only shrink, so replaying an older answer gains nothing.
+    let before = Vec::from_iter(list.grants());
+    let is_same = (rechecked.issued_at, rechecked.expires_at) == (list.issued_at, list.expires_at);
+    if !is_same || !rechecked.grants().all(|grant| before.contains(&grant)) {
+        return Err(anyhow!("the service answered with another bootstrap list"));
+    }
+    if reply.list.list != saved.signed.list {
+        memory.chain = trust.chain();
+        memory.save(state, &lock)?;
+        Saved { signed: reply.list, ..saved }.save(state, &lock)?;
+    }
+    Ok(())
+}
+
+/// For when a real list has been installed. It needs no room on the disk.
+pub fn retire(state: &State, _: &Lock) -> Result<()> {
+    match fs::remove_file(state.path(FILE)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed
+            .and_then(|()| fs::File::open(state.path(""))?.sync_all())
+            .context("cannot delete the bootstrap list"),
+    }
+}

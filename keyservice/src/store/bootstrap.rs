@@ -1,1 +1,0 @@
-//! What a new machine is given.

@@ -1,0 +1,122 @@
+//! The bootstrap list on a node: what it admits, what shortens it, and what ends it.
+
+use keyvouch_tests::{Key, Ran, eventually};
+use serde_json::json;
+
+use super::{nodes, provide, service_with_break_glass};
+use crate::installing::machine::{DROP_IN, Machine};
+
+#[track_caller]
+fn assert_not_enrolled_yet(ran: Ran, reason: &str) {
+    assert_eq!(ran.fails_with(reason).status.code(), Some(75));
+}
+
+#[test]
+fn it_admits_break_glass_keys_until_the_first_real_list_and_never_again() {
+    let Some(machine) = Machine::new() else { return };
+    let ((mut service, glass), daily) = (service_with_break_glass(json!({})), Key::ed25519());
+    service.grant(&daily, json!({ "account": "root" }));
+    let (_, setup) = provide(&machine, &service, json!({}));
+    service.stop();
+    assert_not_enrolled_yet(machine.helper(&setup), "only break-glass keys work");
+    assert!(machine.admits("root", &glass));
+    assert!(!machine.admits("ann", &glass) && !machine.admits("root", &daily));
+    machine.helper("status").fails_with("break-glass grants that hold until");
+    machine.helper("doctor").fails_with("Connection refused");
+    assert!(machine.helper(&format!("explain root {}", glass.file())).ok().contains("bootstrap"));
+
+    service.restart();
+    machine.helper(&setup).ok();
+    assert!(machine.admits("root", &daily));
+
+    service.stop();
+    machine.sh("rm -r /var/lib/keyvouch/cache").ok();
+    assert!(!machine.admits("root", &glass));
+    machine.helper(&setup).fails_with("could not refresh");
+    assert!(!machine.admits("root", &glass));
+}
+
+#[test]
+fn a_key_revoked_since_is_refused_by_a_machine_that_cannot_enrol_even_after_a_rotation() {
+    let Some(machine) = Machine::new() else { return };
+    let (mut service, kept) = service_with_break_glass(json!({}));
+    let [stolen, removed] = [(); 2].map(|()| Key::ed25519());
+    let [_, grant] = [&stolen, &removed]
+        .map(|key| service.grant(key, json!({ "account": "root", "break_glass": true })));
+    let (made, setup) = provide(&machine, &service, json!({}));
+    service.revoke(&stolen.line());
+    service.delete(&format!("/v1/clusters/prod/keys/{grant}")).expect(204);
+    service.cli(&["join-token", "remove", "prod", made["id"].as_str().unwrap()]).ok();
+    service.on_host(&["rotate", "root"]).ok();
+    service.restart();
+
+    assert_not_enrolled_yet(machine.helper(&setup), "unknown or was removed");
+    service.stop();
+    // The config's own, longer list does not come back.
+    assert_not_enrolled_yet(machine.helper(&setup), "Connection refused");
+    assert!(machine.admits("root", &kept));
+    assert!(!machine.admits("root", &stolen) && !machine.admits("root", &removed));
+}
+
+#[test]
+fn it_outlasts_its_token_by_max_offline_and_then_a_new_config_cures_the_machine() {
+    let Some(machine) = Machine::new() else { return };
+    let (service, glass) = service_with_break_glass(json!({}));
+    let (made, setup) = provide(&machine, &service, json!({ "ttl": "1s" }));
+    let expiry: keylist::Time = made["expires_at"].as_str().unwrap().parse().unwrap();
+    assert_eq!(made["list_expires_at"], json!(expiry + keylist::Span::from_secs(7 * 86_400)));
+    eventually("the token has expired", || expiry < std::time::SystemTime::now().into());
+    assert_not_enrolled_yet(machine.helper(&setup), "the join token expired");
+    assert!(machine.admits("root", &glass));
+
+    service.patch("/v1/clusters/prod", json!({ "max_offline": "1s" })).expect(200);
+    let (_, brief) = provide(&machine, &service, json!({ "ttl": "1s" }));
+    let (_, fresh) = provide(&machine, &service, json!({}));
+    machine.helper(&brief.replace(&service.url, "https://127.0.0.1:1")).fails_with("refused");
+    eventually("the list has expired", || !machine.admits("root", &glass));
+    machine.helper("status").fails_with("the bootstrap list expired");
+
+    machine.helper(&fresh).ok();
+    assert!(machine.admits("root", &glass));
+    assert_eq!(nodes(&service).len(), 1);
+}
+
+#[test]
+fn the_platforms_key_command_stays_until_the_helper_would_admit_someone() {
+    let Some(mut machine) = Machine::new() else { return };
+    let (mut service, platforms) = (keyvouch_tests::Service::with_prod(json!({})), Key::ed25519());
+    let glass = Key::ed25519();
+    machine.authorize("ann", "authorized_keys.d/ignition", &platforms.line());
+    machine.configure("40-ssh-key-dir.conf", &(machine.key_dir_command().join("\n") + "\n"));
+    service.grant(&glass, json!({ "account": "core", "break_glass": true }));
+    let (_, for_no_account) = provide(&machine, &service, json!({}));
+    service.grant(&glass, json!({ "account": "ann", "break_glass": true }));
+    let (_, setup) = provide(&machine, &service, json!({}));
+    service.stop();
+
+    assert_eq!(machine.helper(&for_no_account).fails_with("refused").status.code(), Some(1));
+    machine.sh(&format!("test ! -e {DROP_IN}")).ok();
+    assert!(machine.admits("ann", &platforms));
+
+    assert_not_enrolled_yet(machine.helper(&setup), "These would lose access");
+    assert!(machine.admits("ann", &glass) && !machine.admits("ann", &platforms));
+}
+
+#[test]
+fn another_services_list_and_a_damaged_one_admit_nobody() {
+    let Some(machine) = Machine::new() else { return };
+    let (mut service, glass) = service_with_break_glass(json!({}));
+    let (other, _) = service_with_break_glass(json!({}));
+    let (made, setup) = provide(&machine, &service, json!({}));
+    let (foreign, _) = provide(&machine, &other, json!({}));
+    service.post("/v1/node/bootstrap", foreign["list"].clone()).refused(422, "did not sign it");
+    service.stop();
+
+    let list = |reply: &serde_json::Value| format!("{}.list", reply["id"].as_str().unwrap());
+    machine.helper(&setup.replace(&list(&made), &list(&foreign))).fails_with("is not signed by");
+    machine.helper(&setup.replace(".list", ".token")).fails_with("is no bootstrap list");
+    assert_not_enrolled_yet(machine.helper(&setup), "refused");
+    assert!(machine.admits("root", &glass));
+    machine.sh(r#"sed -i 's/"list":"eyJmb3/"list":"eyJmb2/' /var/lib/keyvouch/bootstrap"#).ok();
+    assert!(!machine.admits("root", &glass));
+}

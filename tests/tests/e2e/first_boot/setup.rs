@@ -1,0 +1,120 @@
+//! `keyvouch-helper setup`: placing the binary, repeating it, clones and SELinux.
+
+use keyvouch_tests::{Key, eventually};
+use serde_json::json;
+
+use super::{nodes, provide, service_with_break_glass};
+use crate::installing::machine::{DROP_IN, Machine};
+
+fn become_machine(machine: &Machine, digit: &str) {
+    machine.write("/etc/machine-id", &format!("{}\n", digit.repeat(32)));
+}
+
+#[test]
+fn it_places_enrols_and_wires_once_and_then_needs_neither_service_nor_token() {
+    let Some(machine) = Machine::new() else { return };
+    let (mut service, glass) = service_with_break_glass(json!({}));
+    machine.sh("mv /usr/local/bin/keyvouch-helper /var/tmp/new").ok();
+    let token = service.join_token("prod", json!({}));
+    let setup = format!("KEYVOUCH_JOIN_TOKEN={token} /var/tmp/new setup {}", service.url);
+    let before = machine.snapshot();
+    assert!(machine.sh(&format!("{setup} --dry-run")).ok().contains("Would enrol"));
+    assert_eq!(machine.snapshot(), before);
+
+    let said = machine.sh(&setup).ok();
+    assert!(said.contains("Done: enrol as") && !said.contains(&token), "{said}");
+    assert!(machine.read(DROP_IN).contains("Command /usr/local/bin/keyvouch-helper keys"));
+    assert!(machine.admits("root", &glass));
+
+    service.stop();
+    let before = machine.snapshot();
+    for again in [&setup, "/var/tmp/new setup", "/var/tmp/new setup --dry-run"] {
+        let said = machine.sh(again).ok();
+        assert!(!said.contains("Done: ") && !said.contains("Would "), "{said}");
+    }
+    assert_eq!(machine.snapshot(), before);
+
+    let said = machine.sh("echo >>/var/tmp/new; /var/tmp/new setup https://127.0.0.1:1").ok();
+    assert!(said.contains("Done: put the helper") && said.contains("Done: write"), "{said}");
+    assert!(machine.read("/var/calls").contains("systemctl try-restart keyvouch-agent"));
+    assert!(machine.read("/etc/keyvouch/helper.toml").contains("https://127.0.0.1:1"));
+    assert!(machine.admits("root", &glass));
+}
+
+#[test]
+fn an_upgrade_renews_the_units_of_a_node_that_is_wired_to_this_binary_and_no_other() {
+    let Some(machine) = Machine::new() else { return };
+    let (before, unit) = (machine.snapshot(), "/etc/systemd/system/keyvouch-agent.service");
+    machine.helper("setup --upgrade").ok();
+    assert_eq!(machine.snapshot(), before);
+
+    machine.helper("install").ok();
+    let shipped = machine.read(unit);
+    machine.write(unit, "[Unit]\n");
+    machine.sh("cp /usr/local/{bin,sbin}/keyvouch-helper; keyvouch-helper setup --upgrade").ok();
+    assert_eq!(machine.read(unit), "[Unit]\n");
+    machine.sh("/usr/local/bin/keyvouch-helper setup --upgrade").ok();
+    assert_eq!(machine.read(unit), shipped);
+}
+
+#[test]
+fn a_clone_is_noticed_confirms_no_revocation_and_enrols_as_a_node_of_its_own() {
+    let Some(machine) = Machine::new() else { return };
+    let (service, glass) = service_with_break_glass(json!({}));
+    let (_, setup) = provide(&machine, &service, json!({ "ephemeral": true }));
+    become_machine(&machine, "a");
+    machine.helper(&setup).ok();
+
+    become_machine(&machine, "b");
+    machine.helper("status").fails_with("this machine is a clone");
+    machine.helper("doctor").fails_with("this machine is a clone");
+    machine.helper("setup").fails_with("give a join token");
+    let revocation = service.revoke(&Key::numbered(1));
+    machine.helper("sync").ok();
+    assert!(nodes(&service)[0]["last_error"].as_str().unwrap().contains("is a clone"));
+    assert_eq!(service.get(&format!("/v1/revocations/{revocation}")).body["nodes_confirmed"], 0);
+    assert!(machine.admits("root", &glass));
+
+    machine.helper(&setup).ok();
+    machine.helper("status").ok();
+    assert_eq!(nodes(&service).len(), 2);
+    assert!(machine.admits("root", &glass));
+}
+
+#[test]
+fn clones_of_an_image_made_during_an_outage_do_not_share_its_proposed_credential() {
+    let Some(machine) = Machine::new() else { return };
+    let (mut service, _) = service_with_break_glass(json!({}));
+    let (_, setup) = provide(&machine, &service, json!({ "ephemeral": true }));
+    service.stop();
+    become_machine(&machine, "a");
+    machine.helper(&setup).fails_with("refused");
+    machine.sh("cp -a /var/lib/keyvouch /var/image").ok();
+    service.restart();
+    for digit in ["b", "c"] {
+        machine.sh("rm -r /var/lib/keyvouch; cp -a /var/image /var/lib/keyvouch").ok();
+        become_machine(&machine, digit);
+        machine.helper(&setup).ok();
+    }
+    assert_eq!(nodes(&service).len(), 2);
+}
+
+#[test]
+fn under_selinux_the_state_is_labelled_and_only_the_agent_fetches() {
+    let Some(machine) = Machine::new() else { return };
+    let (service, _) = service_with_break_glass(json!({ "refresh_after": "0s" }));
+    machine.enable_selinux(true);
+    machine.helper(&provide(&machine, &service, json!({})).1).ok();
+    assert!(machine.read("/var/calls").contains("restorecon -R /var/lib/keyvouch\n"));
+
+    let added = Key::ed25519();
+    service.grant(&added, json!({ "account": "ann" }));
+    assert!(!machine.admits("ann", &added));
+    machine.sh("setsid -f keyvouch-helper agent >/dev/null 2>&1").ok();
+    eventually("the agent has fetched the key", || machine.admits("ann", &added));
+
+    machine.write("/var/on-systemctl", "[[ $1 != is-active ]]");
+    machine.helper("doctor").fails_with("the agent is not running");
+    machine.sh("sed -i /agent_only/d /etc/keyvouch/helper.toml").ok();
+    machine.helper("doctor").fails_with("lookups try the network");
+}
