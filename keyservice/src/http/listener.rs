@@ -7,28 +7,27 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::Request;
+use axum::http::header::CONNECTION;
 use axum::response::{IntoResponse, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
 use super::extract::Peer;
+use super::places::Places;
 use crate::data_dir::tls::Certificates;
 use crate::limits;
 use crate::ops::{Kind, Service};
 
 /// How long requests under way get to finish at a stop.
 const GRACE: Duration = Duration::from_secs(5);
-/// Open files left for the database and the runtime.
-const SPARE_FILES: u64 = 64;
 
 pub async fn serve(
     listener: TcpListener,
@@ -39,8 +38,7 @@ pub async fn serve(
     let tls = front.certificates.clone().map(Certificates::server_config).transpose()?;
     let (router, tls) =
         (super::router(service, front), tls.map(|tls| TlsAcceptor::from(Arc::new(tls))));
-    let (places, graceful) =
-        (Arc::new(Semaphore::new(most_connections())), GracefulShutdown::new());
+    let (places, graceful) = (Arc::new(Places::new()), GracefulShutdown::new());
     let accept = async {
         loop {
             let Ok((stream, peer)) = listener.accept().await else {
@@ -48,12 +46,16 @@ pub async fn serve(
                 continue;
             };
             // Closed at once when there is no room, so that the client tries its next URL.
-            let Ok(place) = places.clone().try_acquire_owned() else { continue };
+            let Some(place) = places.for_connection() else { continue };
             let _ = stream.set_nodelay(true);
             // A client that stops reading its reply must not hold a place for good.
             let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, 60_000);
-            let client =
-                Client { router: router.clone(), address: peer.ip().to_canonical(), _place: place };
+            let client = Client {
+                router: router.clone(),
+                places: places.clone(),
+                address: peer.ip().to_canonical(),
+                _place: place,
+            };
             let (tls, watcher) = (tls.clone(), graceful.watcher());
             tokio::spawn(async move {
                 let Some(tls) = tls else { return client.converse(stream, watcher).await };
@@ -71,6 +73,7 @@ pub async fn serve(
 
 struct Client {
     router: Router,
+    places: Arc<Places>,
     address: IpAddr,
     _place: OwnedSemaphorePermit,
 }
@@ -97,6 +100,11 @@ impl Client {
     ) -> Result<Response, Infallible> {
         request.extensions_mut().insert(Peer(self.address));
         if request.uri().path() == "/v1/node/wait" {
+            let Some(_place) = self.places.for_wait() else {
+                let full =
+                    Kind::Unavailable.because("too many nodes are waiting; see the service's log");
+                return Ok(([(CONNECTION, "close")], full).into_response());
+            };
             return self.router.clone().oneshot(request).await;
         }
         // A task of its own, so that a client that hangs up never leaves a write half announced.
@@ -105,12 +113,4 @@ impl Client {
             Ok(Kind::Internal.because("the service failed; see its log").into_response())
         })
     }
-}
-
-/// Raises the limit on open files as far as it goes.
-fn most_connections() -> usize {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    files.saturating_sub(SPARE_FILES).clamp(1, limits::CONNECTIONS) as usize
 }

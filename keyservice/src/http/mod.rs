@@ -6,6 +6,7 @@ mod listener;
 mod metrics;
 mod observe;
 mod openapi;
+mod places;
 mod problem;
 mod routes;
 

@@ -42,6 +42,7 @@ impl Service {
         let strays: Vec<_> = strays.iter().take(MOST_REPORTED).map(|s| checked(&node, s)).collect();
         // A time ahead would keep a scan from ever looking stale.
         let scan = ScanRow { node, scanned_at: scanned_at.min(now()), wired, reads_krl, gaps };
+        let _turn = self.fleet.turn.lock().await;
         let mut db = self.store.write().await?;
         db.replace_scan(&scan, &strays).await?;
         Ok(db.commit().await?)

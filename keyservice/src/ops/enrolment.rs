@@ -1,26 +1,57 @@
-//! A node joins a cluster.
+//! Nodes join a cluster. Those that come together share a transaction, and none of them is
+//! answered before that is durable.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use keylist::head::NodeStatus;
 use keylist::protocol::{EnrollReply, EnrollRequest};
-use keylist::{Digest, Name, PublicKey};
-use serde_json::json;
+use keylist::{Digest, Name, PublicKey, Time};
+use serde_json::{Value, json};
 
 use super::actor::Actor;
+use super::fleet::BATCH;
 use super::write::Write;
 use super::{Error, Kind, Result, Service};
 use crate::api::join_tokens::JoinToken;
 use crate::api::ssh::Address;
-use crate::store::clusters::ClusterRow;
+use crate::store::audit::Entry;
 use crate::store::nodes::NewNode;
 use crate::{limits, secret};
 
+const ACTION: &str = "node.enroll";
+
 /// The bearer of a join token, which may be expired or used up.
+#[derive(Clone)]
 pub struct Joiner {
-    cluster: Name,
-    token: Name,
+    token: Joinable,
     address: IpAddr,
+}
+
+/// What never changes of a join token.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Joinable {
+    cluster: Name,
+    id: Name,
+    replaces: bool,
+}
+
+pub(super) struct Applicant {
+    joiner: Joiner,
+    request: EnrollRequest,
+}
+
+impl Applicant {
+    /// A replacement changes the cluster, which is a write of its own.
+    pub fn weight(&self) -> usize {
+        if self.joiner.token.replaces { BATCH } else { 1 }
+    }
+}
+
+impl Joiner {
+    fn actor(&self) -> Actor {
+        Actor::named(format!("join-token:{}", self.token.id), Some(self.address))
+    }
 }
 
 fn unknown_token() -> Error {
@@ -29,86 +60,181 @@ fn unknown_token() -> Error {
 
 impl Service {
     pub async fn authenticate_joiner(&self, bearer: &str, address: IpAddr) -> Result<Joiner> {
-        let found = self.store.read().await?.find_join_token(Digest::of(bearer)).await?;
-        found.map(|(cluster, token)| Joiner { cluster, token, address }).ok_or_else(unknown_token)
+        Ok(Joiner { token: self.fleet.joiners.ask(Digest::of(bearer)).await?, address })
+    }
+
+    pub(super) async fn find_join_tokens(
+        &self,
+        secrets: Vec<Digest>,
+    ) -> Result<Vec<Result<Joinable>>> {
+        let rows = self.store.read().await?.find_join_tokens(&secrets).await?;
+        let found = HashMap::<_, _>::from_iter(rows.into_iter().map(|row| {
+            (
+                row.secret,
+                Joinable { cluster: row.cluster, id: row.id, replaces: row.replaces.is_some() },
+            )
+        }));
+        Ok(secrets
+            .iter()
+            .map(|secret| found.get(secret).cloned().ok_or_else(unknown_token))
+            .collect())
     }
 
     pub async fn enroll(&self, joiner: &Joiner, request: EnrollRequest) -> Result<EnrollReply> {
-        let actor = Actor::named(format!("join-token:{}", joiner.token), Some(joiner.address));
-        let mut write = self.begin(&actor).await?;
-        let token = write.db.join_token(&joiner.cluster, joiner.token.as_str()).await?;
-        let cluster = write.db.cluster(joiner.cluster.as_str()).await?;
-        let (token, cluster) = token.zip(cluster).ok_or_else(unknown_token)?;
+        self.fleet.applicants.ask(Applicant { joiner: joiner.clone(), request }).await
+    }
 
-        if let Some(node) = write.db.node_by_credential(request.credential).await? {
-            return match node.status {
-                NodeStatus::Active if node.cluster == cluster.name => {
-                    Ok(EnrollReply { id: node.id.to_string(), name: node.name, cluster: node.cluster })
-                }
-                NodeStatus::Active => Err(Kind::Conflict.because(
-                    "this node is enrolled in another cluster; remove it there first, or add --force",
-                )),
-                _ => Err(Kind::Gone.because("this credential's node was removed; make a new credential")),
-            };
+    pub(super) async fn enroll_together(
+        &self,
+        applicants: Vec<Applicant>,
+    ) -> Result<Vec<Result<EnrollReply>>> {
+        let mut write = self.begin(&Actor::named("service", None)).await?;
+        let (mut answers, mut records) = (Vec::new(), Vec::new());
+        for group in applicants.chunk_by(|a, b| a.joiner.token == b.joiner.token) {
+            answers.extend(enroll_group(&mut write, group, &mut records).await?);
         }
-        if token.expires_at <= write.origin.at {
-            let at = token.expires_at;
+        // Each node has an audit record of its own. The commit adds the last.
+        let Some((last, detail)) = records.pop() else { return Ok(answers) };
+        let entry = |(joiner, detail): &(&Joiner, Value)| Entry {
+            seq: 0,
+            hash: String::new(),
+            at: write.origin.at,
+            actor: joiner.actor().name,
+            address: Some(joiner.address.to_string()),
+            action: ACTION.into(),
+            cluster: Some(joiner.token.cluster.to_string()),
+            detail: detail.to_string(),
+        };
+        let mut entries = Vec::from_iter(records.iter().map(entry));
+        write.db.append_audits(&mut entries).await?;
+        write.actor = last.actor();
+        write.commit(ACTION, Some(&last.token.cluster), &detail).await?;
+        for Entry { actor, cluster, .. } in entries {
+            tracing::info!(%actor, cluster, "{ACTION}");
+        }
+        Ok(answers)
+    }
+}
+
+/// Enrols bearers of one token, and adds the details of their audit records to `records`.
+async fn enroll_group<'a>(
+    write: &mut Write<'_>,
+    group: &'a [Applicant],
+    records: &mut Vec<(&'a Joiner, Value)>,
+) -> Result<Vec<Result<EnrollReply>>> {
+    let Joinable { cluster, id, .. } = &group[0].joiner.token;
+    let token = write.db.join_token(cluster, id.as_str()).await?;
+    let Some((token, cluster)) = token.zip(write.db.cluster(cluster.as_str()).await?) else {
+        return Ok(vec![Err(unknown_token()); group.len()]);
+    };
+    let credentials = Vec::from_iter(group.iter().map(|one| one.request.credential));
+    let names = Vec::from_iter(group.iter().map(|one| name_for(&token, &one.request)));
+    let enrolled =
+        write.db.nodes_by_credentials(&credentials).await?.into_iter().map(|(key, node)| {
+            let reply =
+                EnrollReply { id: node.id.to_string(), name: node.name, cluster: node.cluster };
+            (key, (node.status, reply))
+        });
+    let mut roll = Roll {
+        enrolled: enrolled.collect(),
+        holders: write.db.name_holders(&cluster.name, &names).await?.into_iter().collect(),
+        cluster: cluster.name.clone(),
+        now: write.origin.at,
+        token,
+    };
+
+    let (mut answers, mut nodes) = (Vec::new(), Vec::new());
+    for Applicant { joiner, request } in group {
+        let admitted = roll.admit(request);
+        let reply = || roll.enrolled[&request.credential].1.clone();
+        answers.push(admitted.as_ref().map(|_| reply()).map_err(Error::clone));
+        let Ok(Some((node, replaced))) = admitted else { continue };
+        if let Some(id) = &replaced {
+            let mut old = super::nodes::find(&mut write.db, &cluster, id.as_str()).await?;
+            old.status = NodeStatus::Replaced;
+            write.change_node(&cluster, &old).await?;
+        }
+        records.push((joiner, json!({ "node": node, "replaced": replaced })));
+        nodes.push(node);
+    }
+    if !nodes.is_empty() {
+        write.db.insert_nodes(&cluster.name, &nodes, roll.now).await?;
+        write.db.add_join_token_uses(&roll.token.id, nodes.len() as u64).await?;
+    }
+    Ok(answers)
+}
+
+fn name_for<'a>(token: &'a JoinToken, request: &'a EnrollRequest) -> &'a Name {
+    token.replace.as_ref().unwrap_or(&request.name)
+}
+
+/// What the database says of a group's token, credentials and names, and what the group's earlier
+/// applicants have added to that.
+struct Roll {
+    token: JoinToken,
+    cluster: Name,
+    now: Time,
+    enrolled: HashMap<Digest, (NodeStatus, EnrollReply)>,
+    /// The ids of active nodes, by name.
+    holders: HashMap<Name, Name>,
+}
+
+impl Roll {
+    /// The node to add and the id of the one that it replaces; nothing if it is enrolled already.
+    fn admit(&mut self, request: &EnrollRequest) -> Result<Option<(NewNode, Option<Name>)>> {
+        match self.enrolled.get(&request.credential) {
+            None => {}
+            Some((NodeStatus::Active, node)) if node.cluster == self.cluster => return Ok(None),
+            Some((NodeStatus::Active, _)) => return Err(Kind::Conflict.because(
+                "this node is enrolled in another cluster; remove it there first, or add --force",
+            )),
+            Some(_) => {
+                return Err(
+                    Kind::Gone.because("this credential's node was removed; make a new credential")
+                );
+            }
+        }
+        if self.token.expires_at <= self.now {
+            let at = self.token.expires_at;
             return Err(Kind::Unauthenticated
                 .because(format!("the join token expired at {at}; make a new one")));
         }
-        if token.uses.is_some_and(|uses| token.used >= uses) {
+        if self.token.uses.is_some_and(|uses| self.token.used >= uses) {
             return Err(Kind::Unauthenticated.because("the join token is used up; make a new one"));
         }
 
         let id = secret::id("n");
-        let (name, replaced) = claim_name(&mut write, &cluster, &token, request.name, &id).await?;
+        let (name, replaced) = self.claim_name(name_for(&self.token, request).clone(), &id)?;
         let node = NewNode {
-            id,
-            name,
-            labels: token.labels,
-            ephemeral: token.ephemeral,
+            id: id.clone(),
+            name: name.clone(),
+            labels: self.token.labels.clone(),
+            ephemeral: self.token.ephemeral,
             credential: request.credential,
-            ssh_address: request.ssh_address.map(ssh_address).transpose()?,
+            ssh_address: request.ssh_address.clone().map(ssh_address).transpose()?,
             host_keys: host_keys(&request.host_keys)?,
         };
-        write.db.insert_node(&cluster.name, &node, write.origin.at).await?;
-        write.db.use_join_token(&token.id).await?;
-        write
-            .commit(
-                "node.enroll",
-                Some(&cluster.name),
-                &json!({ "node": node, "replaced": replaced }),
-            )
-            .await?;
-        Ok(EnrollReply { id: node.id.to_string(), name: node.name, cluster: cluster.name })
+        self.token.used += 1;
+        self.holders.insert(name.clone(), id.clone());
+        let reply = EnrollReply { id: id.to_string(), name, cluster: self.cluster.clone() };
+        self.enrolled.insert(request.credential, (NodeStatus::Active, reply));
+        Ok(Some((node, replaced)))
     }
-}
 
-/// The name that the new node gets, and the id of the node that it replaces.
-async fn claim_name(
-    write: &mut Write<'_>,
-    cluster: &ClusterRow,
-    token: &JoinToken,
-    wanted: Name,
-    id: &Name,
-) -> Result<(Name, Option<Name>)> {
-    let name = token.replace.clone().unwrap_or(wanted);
-    let holder = write.db.active_node(&cluster.name, name.as_str()).await?;
-    let is_nameless = matches!(name.as_str(), "localhost" | "localhost.localdomain");
-    match holder {
-        Some(mut old) if token.replace.is_some() => {
-            old.status = NodeStatus::Replaced;
-            write.change_node(cluster, &old).await?;
-            Ok((name, Some(old.id)))
+    /// The name that the new node gets, and the id of the node that it replaces.
+    fn claim_name(&self, name: Name, id: &Name) -> Result<(Name, Option<Name>)> {
+        let is_nameless = matches!(name.as_str(), "localhost" | "localhost.localdomain");
+        match self.holders.get(&name) {
+            Some(old) if self.token.replace.is_some() => Ok((name, Some(old.clone()))),
+            holder if self.token.ephemeral && (holder.is_some() || is_nameless) => {
+                let suffixed = format!("{name:.200}-{:.8}", &id.as_str()[2..]);
+                Ok((suffixed.parse().map_err(|error| Error::invalid("name", error))?, None))
+            }
+            Some(_) => Err(Kind::Conflict.because(format!(
+                "name: {name} is taken; give another --name, or use a token made with `--replace {name}`"
+            ))),
+            None => Ok((name, None)),
         }
-        holder if token.ephemeral && (holder.is_some() || is_nameless) => {
-            let suffixed = format!("{name:.200}-{:.8}", &id.as_str()[2..]);
-            Ok((suffixed.parse().map_err(|error| Error::invalid("name", error))?, None))
-        }
-        Some(_) => Err(Kind::Conflict.because(format!(
-            "name: {name} is taken; give another --name, or use a token made with `--replace {name}`"
-        ))),
-        None => Ok((name, None)),
     }
 }
 

@@ -16,7 +16,7 @@ impl Service {
     pub async fn keep_house(&self) {
         let pulse = every(Duration::from_millis(200), || self.catch_up());
         let seldom = every(PRUNE_EVERY, || self.prune());
-        tokio::join!(pulse, self.keep_saving_sightings(), seldom);
+        tokio::join!(pulse, self.keep_serving_nodes(), seldom);
     }
 
     async fn prune(&self) -> Result<()> {

@@ -9,6 +9,8 @@ use super::fleet::{Member, clipped};
 use super::{Error, Result, Service, ago, now, viewable, window};
 use crate::api::Listing;
 use crate::api::logins::{Login, LoginFilter};
+use crate::store::Db;
+use crate::store::nodes::NodeRow;
 
 impl Service {
     pub async fn logins(&self, actor: &Actor, filter: LoginFilter) -> Result<Listing<Login>> {
@@ -21,23 +23,38 @@ impl Service {
         if request.events.len() > limits::LOGIN_EVENTS {
             return Err(Error::invalid("events", format!("send {} at most", limits::LOGIN_EVENTS)));
         }
-        let (mut db, node, now) = (self.store.write().await?, member.node(), now());
-        for mut event in request.events {
-            event.account = clipped(&event.account);
-            event.source = event.source.as_deref().map(clipped);
-            // A time ahead would keep a grant from ever looking unused.
-            event.started_at = event.started_at.min(now);
-            event.ended_at = event.ended_at.map(|at| at.clamp(event.started_at, now));
-            let key = event.authority.unwrap_or(event.fingerprint);
-            let person = db.holder(&node.cluster, &key, event.grant.as_ref()).await?;
-            db.record_login(node, &event, person.as_ref()).await?;
-        }
-        if let Some(uptime) = request.uptime_ms {
-            // Less a minute, for the time that this request took and for a clock that was adjusted.
-            let booted = ago(std::time::Duration::from_millis(uptime.saturating_add(60_000)));
-            db.end_logins_before(&node.id, booted).await?;
-        }
-        db.settle_logins(&node.id, request.dropped).await?;
-        Ok(db.commit().await?)
+        self.fleet.logins.ask((member.node().clone(), request)).await
     }
+
+    pub(super) async fn save_logins(
+        &self,
+        sent: Vec<(NodeRow, LoginsRequest)>,
+    ) -> Result<Vec<Result<()>>> {
+        let (mut db, saved) = (self.store.write().await?, vec![Ok(()); sent.len()]);
+        for (node, request) in sent {
+            save(&mut db, &node, request).await?;
+        }
+        db.commit().await?;
+        Ok(saved)
+    }
+}
+
+async fn save(db: &mut Db, node: &NodeRow, request: LoginsRequest) -> Result<()> {
+    let now = now();
+    for mut event in request.events {
+        event.account = clipped(&event.account);
+        event.source = event.source.as_deref().map(clipped);
+        // A time ahead would keep a grant from ever looking unused.
+        event.started_at = event.started_at.min(now);
+        event.ended_at = event.ended_at.map(|at| at.clamp(event.started_at, now));
+        let key = event.authority.unwrap_or(event.fingerprint);
+        let person = db.holder(&node.cluster, &key, event.grant.as_ref()).await?;
+        db.record_login(node, &event, person.as_ref()).await?;
+    }
+    if let Some(uptime) = request.uptime_ms {
+        // Less a minute, for the time that this request took and for a clock that was adjusted.
+        let booted = ago(std::time::Duration::from_millis(uptime.saturating_add(60_000)));
+        db.end_logins_before(&node.id, booted).await?;
+    }
+    Ok(db.settle_logins(&node.id, request.dropped).await?)
 }

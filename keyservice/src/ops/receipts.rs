@@ -1,5 +1,7 @@
 //! A revocation's receipt: which nodes enforce it, and by when the others will.
 
+use std::ops::Range;
+
 use keylist::{Name, Time};
 
 use super::actor::Actor;
@@ -12,9 +14,20 @@ use crate::store::Db;
 impl Service {
     /// It covers the clusters that the actor may view.
     pub async fn receipt(&self, actor: &Actor, id: &str) -> Result<Receipt> {
+        self.receipt_part(actor, id, 0..limits::PAGE.into()).await
+    }
+
+    /// The same, naming only this stretch of the nodes that are pending.
+    pub async fn receipt_part(
+        &self,
+        actor: &Actor,
+        id: &str,
+        pending: Range<u64>,
+    ) -> Result<Receipt> {
         actor.require_any(Role::Viewer)?;
         self.sightings_saved(super::FRESH_REPORTS).await;
-        let mut db = self.store.read().await?;
+        // Of one moment, so that the counts and the list agree.
+        let mut db = self.store.snapshot().await?;
         let revocation = revocations::find(&mut db, id).await?;
         if let Some(cluster) = &revocation.cluster {
             actor.require(Role::Viewer, Some(cluster.as_str()))?;
@@ -38,20 +51,36 @@ impl Service {
         };
         for cluster in clusters {
             if may_view(&cluster) {
-                add_cluster(&mut db, &mut receipt, cluster).await?;
+                add_cluster(&mut db, &mut receipt, cluster, &pending).await?;
             }
         }
         Ok(receipt)
     }
 }
 
-async fn add_cluster(db: &mut Db, receipt: &mut Receipt, cluster: Name) -> Result<()> {
+async fn add_cluster(
+    db: &mut Db,
+    receipt: &mut Receipt,
+    cluster: Name,
+    pending: &Range<u64>,
+) -> Result<()> {
     let id = &receipt.revocation.id;
     let break_glass = db.ever_break_glass(id, &cluster).await?;
     // For a break-glass key, a removed node's list is live however long ago it expired.
     let live_after = if break_glass.0 { Time::from_unix_ms(0) } else { now() };
-    // One statement, so that the counts and the list agree.
-    let standings = db.standings(id, &cluster, live_after).await?;
+    let tally = db.tally(id, &cluster, live_after).await?;
+    let before = receipt.nodes_total - receipt.nodes_confirmed;
+    let end = pending.end.saturating_sub(before).min(tally.total - tally.confirmed);
+    let stretch = pending.start.saturating_sub(before)..end;
+    let standings = if stretch.is_empty() {
+        Vec::new()
+    } else {
+        db.unconfirmed(id, &cluster, live_after, stretch).await?
+    };
+    receipt.nodes_total += tally.total;
+    receipt.nodes_confirmed += tally.confirmed;
+    receipt.krl_unread += tally.krl_unread;
+    receipt.krl_unknown += tally.krl_unknown;
     let no_deadline = match break_glass {
         (true, _) => Some("the key had a break-glass grant, which outlasts the list's expiry"),
         (_, true) => Some("a certificate from a break-glass CA would outlast the list's expiry"),
@@ -68,20 +97,14 @@ async fn add_cluster(db: &mut Db, receipt: &mut Receipt, cluster: Name) -> Resul
             "the database has lost history, in which a longer list may have been signed",
         );
         let no_deadline = no_deadline.or(lost);
-        receipt.nodes_total += 1;
-        receipt.nodes_confirmed += u64::from(node.confirmed);
-        receipt.krl_unread += u64::from(node.krl_read_by_sshd == Some(false));
-        receipt.krl_unknown += u64::from(node.krl_read_by_sshd.is_none());
-        if !node.confirmed && receipt.pending.len() < limits::PAGE as usize {
-            receipt.pending.push(PendingNode {
-                node: node.name,
-                cluster: cluster.clone(),
-                status: node.status,
-                last_seen: node.last_seen,
-                stops_by: no_deadline.is_none().then_some(node.lease),
-                no_deadline: no_deadline.map(Into::into),
-            });
-        }
+        receipt.pending.push(PendingNode {
+            node: node.name,
+            cluster: cluster.clone(),
+            status: node.status,
+            last_seen: node.last_seen,
+            stops_by: no_deadline.is_none().then_some(node.lease),
+            no_deadline: no_deadline.map(Into::into),
+        });
     }
     let (ended, open) = db.connections(id, &cluster).await?;
     receipt.connections_ended += ended;

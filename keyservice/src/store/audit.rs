@@ -35,16 +35,24 @@ impl Entry {
 impl Db {
     /// Gives the entry its `seq` and `hash`, and returns the hash.
     pub async fn append_audit(&mut self, entry: &mut Entry) -> Result<Digest> {
+        self.append_audits(std::slice::from_mut(entry)).await
+    }
+
+    /// The same for several in turn. Returns the hash of the trail's last record.
+    pub async fn append_audits(&mut self, entries: &mut [Entry]) -> Result<Digest> {
         let last =
             self.first(sql!("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1")).await?;
         let (last, previous): (i64, String) = last.unwrap_or_default();
-        entry.seq = last + 1;
         // A damaged trail is for `verify` to name; it must not stop a revocation.
-        let link = entry.link(previous.parse().unwrap_or_default());
-        entry.hash = link.to_string();
-        let Entry { seq, at, actor, address, action, cluster, detail, hash } = &*entry;
-        let row = values![seq, at, actor, address, action, cluster, detail, hash];
-        self.run_values("INSERT INTO audit", vec![row], "").await?;
+        let (mut link, mut rows) = (previous.parse().unwrap_or_default(), Vec::new());
+        for (seq, entry) in (last + 1..).zip(entries) {
+            entry.seq = seq;
+            link = entry.link(link);
+            entry.hash = link.to_string();
+            let Entry { seq, at, actor, address, action, cluster, detail, hash } = &*entry;
+            rows.push(values![seq, at, actor, address, action, cluster, detail, hash]);
+        }
+        self.run_values("INSERT INTO audit", rows, "").await?;
         Ok(link)
     }
 

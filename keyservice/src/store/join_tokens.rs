@@ -19,6 +19,16 @@ row!(JoinToken {
     created_by
 });
 
+/// What a secret leads to.
+pub struct JoinSecret {
+    pub secret: Digest,
+    pub cluster: Name,
+    pub id: Name,
+    pub replaces: Option<Name>,
+}
+
+row!(JoinSecret { secret, cluster, id, replaces });
+
 impl Db {
     pub async fn join_token(&mut self, cluster: &Name, id: &str) -> Result<Option<JoinToken>> {
         self.first(sql!("SELECT * FROM join_tokens WHERE id = ? AND cluster = ?", id, cluster))
@@ -35,7 +45,12 @@ impl Db {
 
     /// The cluster and id of the token whose secret has this digest.
     pub async fn find_join_token(&mut self, secret: Digest) -> Result<Option<(Name, Name)>> {
-        self.first(sql!("SELECT cluster, id FROM join_tokens WHERE secret = ?", secret)).await
+        Ok(self.find_join_tokens(&[secret]).await?.pop().map(|found| (found.cluster, found.id)))
+    }
+
+    pub async fn find_join_tokens(&mut self, secrets: &[Digest]) -> Result<Vec<JoinSecret>> {
+        let sql = sql!("SELECT secret, cluster, id, replaces FROM join_tokens WHERE 1 = 1");
+        self.all_in(sql, "secret", secrets).await
     }
 
     pub async fn insert_join_token(
@@ -66,7 +81,13 @@ impl Db {
     }
 
     pub async fn use_join_token(&mut self, id: &Name) -> Result<()> {
-        self.run(sql!("UPDATE join_tokens SET used = used + 1 WHERE id = ?", id)).await.map(drop)
+        self.add_join_token_uses(id, 1).await
+    }
+
+    pub async fn add_join_token_uses(&mut self, id: &Name, uses: u64) -> Result<()> {
+        self.run(sql!("UPDATE join_tokens SET used = used + ? WHERE id = ?", uses, id))
+            .await
+            .map(drop)
     }
 
     pub async fn delete_join_token(&mut self, id: &Name) -> Result<()> {

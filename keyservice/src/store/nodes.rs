@@ -4,6 +4,8 @@ use anyhow::Result;
 use keylist::head::{self, Generation, NodeStatus};
 use keylist::{Digest, Labels, Name, PublicKey, Time};
 
+use super::column::get;
+use super::sql::Row;
 use super::{Db, Window};
 use crate::api::Listing;
 
@@ -62,6 +64,13 @@ row!(NodeRow {
     krl_read_by_sshd,
     logins_dropped,
 });
+
+/// With the digest of its credential.
+impl Row for (Digest, NodeRow) {
+    fn read(row: &sqlx::any::AnyRow) -> Result<Self> {
+        Ok((get(row, "credential")?, NodeRow::read(row)?))
+    }
+}
 
 impl NodeRow {
     /// The node as its heads describe it.
@@ -126,6 +135,24 @@ impl Db {
         self.first(sql!("SELECT * FROM nodes WHERE credential = ?", credential)).await
     }
 
+    pub async fn nodes_by_credentials(
+        &mut self,
+        credentials: &[Digest],
+    ) -> Result<Vec<(Digest, NodeRow)>> {
+        self.all_in(sql!("SELECT * FROM nodes WHERE 1 = 1"), "credential", credentials).await
+    }
+
+    /// Those of the names that an active node has, each with its id.
+    pub async fn name_holders(
+        &mut self,
+        cluster: &Name,
+        names: &[&Name],
+    ) -> Result<Vec<(Name, Name)>> {
+        let sql =
+            sql!("SELECT name, id FROM nodes WHERE cluster = ? AND status = 'active'", cluster);
+        self.all_in(sql, "name", names).await
+    }
+
     /// Those that are listed at a time, or else all.
     pub async fn nodes(
         &mut self,
@@ -159,25 +186,36 @@ impl Db {
     }
 
     pub async fn insert_node(&mut self, cluster: &Name, n: &NewNode, now: Time) -> Result<()> {
-        let seq = self.next_seq(1).await?;
-        self.run(sql!(
+        self.insert_nodes(cluster, std::slice::from_ref(n), now).await
+    }
+
+    pub async fn insert_nodes(
+        &mut self,
+        cluster: &Name,
+        nodes: &[NewNode],
+        now: Time,
+    ) -> Result<()> {
+        let row = |(seq, n): (i64, &NewNode)| {
+            values![
+                n.id,
+                seq,
+                cluster,
+                n.name,
+                n.labels,
+                NodeStatus::Active,
+                n.ephemeral,
+                n.credential,
+                n.ssh_address,
+                n.host_keys,
+                now,
+                now
+            ]
+        };
+        let rows = (self.next_seq(nodes.len()).await?..).zip(nodes).map(row).collect();
+        let insert =
             "INSERT INTO nodes (id, seq, cluster, name, labels, status, ephemeral, credential,
-                ssh_address, host_keys, created_at, lease)
-             VALUES (?, ?, ?, ?, ?, 'active', ?, ?, ?, ?, ?, ?)",
-            n.id,
-            seq,
-            cluster,
-            n.name,
-            n.labels,
-            n.ephemeral,
-            n.credential,
-            n.ssh_address,
-            n.host_keys,
-            now,
-            now
-        ))
-        .await
-        .map(drop)
+            ssh_address, host_keys, created_at, lease)";
+        self.run_values(insert, rows, "").await
     }
 
     /// Writes back what an operator can change.

@@ -1,5 +1,7 @@
 //! Revocations, the keys that they ban, and what their receipts are made from.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use keylist::head::NodeStatus;
 use keylist::{Fingerprint, Name, Note, Time};
@@ -47,6 +49,27 @@ row!(Standing {
     lease,
     krl_read_by_sshd
 });
+
+/// How many nodes a revocation concerns, and how they stand.
+pub struct Tally {
+    pub total: u64,
+    pub confirmed: u64,
+    pub krl_unread: u64,
+    pub krl_unknown: u64,
+}
+
+row!(Tally { total, confirmed, krl_unread, krl_unknown });
+
+/// Of the cluster's lasting nodes, and of removed or ephemeral ones that may hold a live list.
+fn standings(id: &Name, cluster: &Name, now: Time) -> Sql {
+    sql!(
+        "FROM (SELECT seq, name, status, last_seen, lease, krl_read_by_sshd, confirmed_epoch, created_at,
+            CASE WHEN (confirmed_epoch, confirmed_counter) >= (m.epoch, m.counter) THEN krl_current ELSE 0 END AS confirmed
+         FROM marks m JOIN nodes n ON n.cluster = m.cluster
+         WHERE m.revocation = ? AND m.cluster = ? AND ((status = 'active' AND ephemeral = 0) OR lease > ?)) AS standings",
+        id, cluster, now
+    )
+}
 
 /// The keys that a revocation bans in a cluster.
 fn banned(id: &Name, cluster: &Name) -> Sql {
@@ -172,23 +195,36 @@ impl Db {
         self.all(sql!("SELECT cluster FROM marks WHERE revocation = ? ORDER BY cluster", id)).await
     }
 
-    /// Of the cluster's lasting nodes, and of removed or ephemeral ones that may hold a live list.
     pub async fn standings(
         &mut self,
         id: &Name,
         cluster: &Name,
         now: Time,
     ) -> Result<Vec<Standing>> {
-        self.all(sql!(
-            "SELECT name, status, last_seen, lease, krl_read_by_sshd,
-                confirmed_epoch, created_at,
-                CASE WHEN (confirmed_epoch, confirmed_counter) >= (m.epoch, m.counter) THEN krl_current ELSE 0 END AS confirmed
-             FROM marks m JOIN nodes n ON n.cluster = m.cluster
-             WHERE m.revocation = ? AND m.cluster = ? AND ((status = 'active' AND ephemeral = 0) OR lease > ?)
-             ORDER BY seq",
-            id, cluster, now
-        ))
-        .await
+        self.all(sql!("SELECT *").then(standings(id, cluster, now)).then(sql!("ORDER BY seq")))
+            .await
+    }
+
+    pub async fn tally(&mut self, id: &Name, cluster: &Name, now: Time) -> Result<Tally> {
+        let counts = sql!(
+            "SELECT COUNT(*) AS total, COUNT(*) FILTER (WHERE confirmed = 1) AS confirmed,
+                COUNT(*) FILTER (WHERE krl_read_by_sshd = 0) AS krl_unread,
+                COUNT(*) FILTER (WHERE krl_read_by_sshd IS NULL) AS krl_unknown"
+        );
+        self.one(counts.then(standings(id, cluster, now))).await
+    }
+
+    /// This stretch of the nodes that have not confirmed, oldest first.
+    pub async fn unconfirmed(
+        &mut self,
+        id: &Name,
+        cluster: &Name,
+        now: Time,
+        stretch: Range<u64>,
+    ) -> Result<Vec<Standing>> {
+        let (skip, count) = (stretch.start, stretch.end.saturating_sub(stretch.start));
+        let rest = sql!("WHERE confirmed = 0 ORDER BY seq LIMIT ? OFFSET ?", count, skip);
+        self.all(sql!("SELECT *").then(standings(id, cluster, now)).then(rest)).await
     }
 
     /// Whether a list of the cluster ever let these keys in past its expiry: by a break-glass grant

@@ -21,6 +21,7 @@ impl Service {
         member: &Member,
         request: CredentialRequest,
     ) -> Result<()> {
+        let _turn = self.fleet.turn.lock().await;
         let mut db = self.store.write().await?;
         if !db.propose_credential(&member.node().id, request.credential, now(), ago(PAUSE)).await? {
             return Err(Kind::Conflict
@@ -34,6 +35,7 @@ impl Service {
         let Some((cluster, id)) = self.store.read().await?.proposer(credential).await? else {
             return Ok(());
         };
+        let _turn = self.fleet.turn.lock().await;
         let mut write = self.begin(&Actor::named(format!("node:{id}"), None)).await?;
         let is_due = write.db.proposer(credential).await?.is_some()
             && write.db.node_by_credential(credential).await?.is_none();

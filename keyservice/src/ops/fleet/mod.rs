@@ -4,7 +4,9 @@
 mod credentials;
 mod heads;
 mod history;
+mod members;
 mod pages;
+mod queue;
 mod replicas;
 mod sightings;
 
@@ -12,12 +14,18 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use keylist::protocol::{Position, WaitReply, WaitRequest};
-use keylist::{Digest, Name, Time};
+use keylist::protocol::{EnrollReply, LoginsRequest, Position, WaitReply, WaitRequest};
+use keylist::{Digest, Name};
 use moka::sync::Cache;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::watch;
 
-use super::{Error, Kind, Result, Service};
+pub use members::Member;
+pub(super) use queue::BATCH;
+
+use self::members::{Known, Placed, unknown_node};
+use self::queue::Queue;
+use super::enrolment::{Applicant, Joinable};
+use super::{Result, Service};
 use crate::limits;
 use crate::store::clusters::ClusterRow;
 use crate::store::nodes::NodeRow;
@@ -33,30 +41,17 @@ pub(super) struct Fleet {
     last_read: replicas::LastRead,
     /// The rank of the newest keys that the database knows of.
     newest_keys: Mutex<(u64, u64)>,
+    /// Credentials that `nodes` does not hold.
+    strangers: Queue<Digest, Placed>,
+    /// Who needs a new read of the clusters before signing.
+    signers: Queue<(), ()>,
+    /// The digests of join tokens' secrets.
+    pub joiners: Queue<Digest, Joinable>,
+    pub applicants: Queue<Applicant, EnrollReply>,
+    pub logins: Queue<(NodeRow, LoginsRequest), ()>,
+    /// Held for a node's write that no queue takes, so that a fleet stands in the writers' line once.
+    pub turn: tokio::sync::Mutex<()>,
     stopping: watch::Sender<bool>,
-}
-
-struct Known {
-    row: NodeRow,
-    /// The row is current while its cluster has this `seq` and `nodes_revision`.
-    valid_for: (i64, i64),
-    /// The node's lease, as far as it is known to be durable.
-    lease: Mutex<Time>,
-    requests: Arc<Semaphore>,
-}
-
-/// A node in the middle of a request, and its cluster as it was when the node was last read.
-pub struct Member {
-    credential: Digest,
-    known: Arc<Known>,
-    cluster: Arc<ClusterRow>,
-    _request: OwnedSemaphorePermit,
-}
-
-impl Member {
-    pub(super) fn node(&self) -> &NodeRow {
-        &self.known.row
-    }
 }
 
 impl Default for Fleet {
@@ -69,6 +64,12 @@ impl Default for Fleet {
             sightings: sightings::Unsaved::default(),
             last_read: replicas::LastRead::default(),
             newest_keys: Mutex::default(),
+            strangers: Queue::default(),
+            signers: Queue::default(),
+            joiners: Queue::default(),
+            applicants: Queue::default(),
+            logins: Queue::default(),
+            turn: tokio::sync::Mutex::default(),
             stopping: watch::Sender::new(false),
         }
     }
@@ -102,56 +103,28 @@ impl Fleet {
     fn cluster(&self, name: &Name) -> Option<Arc<ClusterRow>> {
         lock(&self.clusters).get(name).map(|cluster| cluster.borrow().clone())
     }
-}
 
-fn unknown_node() -> Error {
-    Kind::Unauthenticated.because("this node's credential is unknown; enrol it again with --force")
+    fn clusters(&self) -> HashMap<Name, Arc<ClusterRow>> {
+        lock(&self.clusters)
+            .iter()
+            .map(|(name, row)| (name.clone(), row.borrow().clone()))
+            .collect()
+    }
 }
 
 impl Service {
-    pub async fn authenticate_node(&self, bearer: &str) -> Result<Member> {
-        let credential = Digest::of(bearer);
-        let (known, cluster) = match self.read_node(credential).await {
-            // It may be a new credential, or of a cluster that another replica has just made.
-            Err(error) if error.kind == Kind::Unauthenticated => {
-                self.promote_credential(credential).await?;
-                self.check_may_sign().await?;
-                self.read_node(credential).await?
-            }
-            other => other?,
-        };
-        let request = known.requests.clone().try_acquire_owned().map_err(|_| {
-            Kind::TooMany.because("this node has too many requests open; was its disk cloned?")
-        })?;
-        Ok(Member { credential, known, cluster, _request: request })
-    }
-
-    /// A node and its cluster, the node no older than the cluster: a head of a new generation must
-    /// never bear labels or a status from before it.
-    async fn read_node(&self, credential: Digest) -> Result<(Arc<Known>, Arc<ClusterRow>)> {
-        let cached = self.fleet.nodes.get(&credential);
-        if let Some(known) = &cached
-            && let Some(cluster) = self.fleet.cluster(&known.row.cluster)
-            && known.valid_for == (cluster.seq, cluster.nodes_revision)
-        {
-            return Ok((known.clone(), cluster));
-        }
-        let mut db = self.store.read().await?;
-        let name = match &cached {
-            Some(known) => known.row.cluster.clone(),
-            None => db.node_by_credential(credential).await?.ok_or_else(unknown_node)?.cluster,
-        };
-        let cluster = self.fleet.cluster(&name).ok_or_else(unknown_node)?;
-        let row = db.node_by_credential(credential).await?.ok_or_else(unknown_node)?;
-        let fresh = || Arc::new(Semaphore::new(limits::REQUESTS_PER_NODE));
-        let known = Arc::new(Known {
-            valid_for: (cluster.seq, cluster.nodes_revision),
-            lease: Mutex::new(row.lease),
-            requests: cached.map_or_else(fresh, |known| known.requests.clone()),
-            row,
-        });
-        self.fleet.nodes.insert(credential, known.clone());
-        Ok((known, cluster))
+    /// Never returns. It does the database's work that nodes wait for.
+    pub(super) async fn keep_serving_nodes(&self) {
+        let Fleet { strangers, signers, joiners, applicants, logins, .. } = &self.fleet;
+        let catch_up = async |all: Vec<()>| self.catch_up().await.map(|()| vec![Ok(()); all.len()]);
+        tokio::join!(
+            strangers.serve(|_| 1, |credentials| self.read_nodes(credentials)),
+            signers.serve(|()| 0, catch_up),
+            joiners.serve(|_| 1, |secrets| self.find_join_tokens(secrets)),
+            applicants.serve(Applicant::weight, |applicants| self.enroll_together(applicants)),
+            logins.serve(|(_, sent)| 4 + 4 * sent.events.len(), |sent| self.save_logins(sent)),
+            self.keep_saving_sightings(),
+        );
     }
 
     /// Holds the request until the cluster has moved on from what the node has installed.

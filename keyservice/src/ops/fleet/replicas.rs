@@ -3,7 +3,6 @@
 //! It reads the clusters' rows several times a second, which wakes waiting nodes, and again before
 //! it signs. No notification is involved, so none can be lost.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -54,10 +53,7 @@ impl Service {
 
     async fn read_clusters(&self) -> anyhow::Result<()> {
         let view = |name| self.fleet.cluster(name);
-        let before: HashMap<_, _> = lock(&self.fleet.clusters)
-            .iter()
-            .map(|(name, known)| (name.clone(), known.borrow().clone()))
-            .collect();
+        let before = self.fleet.clusters();
         let mut db = self.store.pulse().await?;
         let (rows, newest_keys) = (db.all_clusters().await?, db.newest_keys().await?);
         *lock(&self.fleet.newest_keys) = newest_keys.unwrap_or_default();
@@ -106,7 +102,7 @@ impl Service {
     /// the newest. With SQLite there is no other writer, so memory is never behind.
     pub(in crate::ops) async fn check_may_sign(&self) -> Result<()> {
         if self.store.is_shared() {
-            self.catch_up().await?;
+            self.fleet.signers.ask(()).await?;
         }
         if self.has_superseded_keys() {
             return Err(Kind::Unavailable.because("newer keys than this replica's have signed; copy keys/ from the replica that has them, or if they are lost run `keyvouch rotate signing-key`"));

@@ -14,6 +14,9 @@ use crate::ops::{Result, Service, now};
 use crate::store::clusters::ClusterRow;
 use crate::store::nodes::Sighting;
 
+/// In one transaction, which operators' writes must wait for.
+const SAVED_AT_ONCE: usize = 2000;
+
 #[derive(Default)]
 pub(super) struct Unsaved {
     by_node: Mutex<HashMap<Name, Sighting>>,
@@ -74,7 +77,7 @@ impl Service {
     }
 
     /// Never returns. It saves twice a second, and at once for whoever waits.
-    pub(in crate::ops) async fn keep_saving_sightings(&self) {
+    pub(super) async fn keep_saving_sightings(&self) {
         let unsaved = &self.fleet.sightings;
         loop {
             let _ =
@@ -104,9 +107,15 @@ impl Service {
         }
         let mut db = self.store.write().await?;
         let mut taken = Taken(unsaved, lock(&unsaved.by_node).drain().collect());
-        db.record_sightings(&taken.1).await?;
-        db.commit().await?;
-        taken.1.clear();
-        Ok(())
+        loop {
+            let rest = taken.1.len().saturating_sub(SAVED_AT_ONCE);
+            db.record_sightings(&taken.1[rest..]).await?;
+            db.commit().await?;
+            taken.1.truncate(rest);
+            if rest == 0 {
+                return Ok(());
+            }
+            db = self.store.write().await?;
+        }
     }
 }

@@ -38,6 +38,7 @@ impl Service {
             return Err(Error::invalid("host_keys", format!("give 1 to {}", limits::HOST_KEYS)));
         }
         let known = member.node();
+        let _turn = self.fleet.turn.lock().await;
         let mut write = self.begin(&Actor::named(format!("node:{}", known.id), None)).await?;
         let node = write.db.node(&known.cluster, known.id.as_str()).await?;
         let mut node = node.filter(|node| node.status == NodeStatus::Active).ok_or_else(|| {
