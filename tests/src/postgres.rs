@@ -16,11 +16,15 @@ use tempfile::TempDir;
 use crate::process::{own_address, skip};
 use crate::{Daemon, Run, eventually, is_root, scratch};
 
+/// No fsync: the tests end processes, never the machine.
+const QUICK: &[&str] = &["-F", "-B", "16MB", "-N", "300"];
+
 pub struct Postgres {
     daemon: Daemon,
     pub address: SocketAddr,
     pub password: String,
     databases: AtomicU32,
+    settings: &'static [&'static str],
     directory: TempDir,
 }
 
@@ -30,13 +34,18 @@ impl Postgres {
         if PROGRAMS.is_none() {
             skip("PostgreSQL");
         }
-        PROGRAMS.is_some().then(Self::start)
+        PROGRAMS.is_some().then(|| Self::start(QUICK))
+    }
+
+    /// With PostgreSQL's own defaults, so that a commit costs what it does in production.
+    pub fn durable() -> Option<Self> {
+        PROGRAMS.is_some().then(|| Self::start(&[]))
     }
 
     /// One for the whole test run, if `KEYVOUCH_TEST_ENGINE=postgres` asks for it.
     pub fn shared() -> Option<&'static Self> {
         static SHARED: LazyLock<(Postgres, Child)> = LazyLock::new(|| {
-            let postgres = Postgres::start();
+            let postgres = Postgres::start(QUICK);
             // A static is never dropped, so this cleans up once the tests' end closes its stdin.
             let script = r#"read -r _; kill -QUIT "$1"; sleep 2; rm -rf "$2""#;
             let mut janitor = Command::new("sh");
@@ -49,7 +58,7 @@ impl Postgres {
         (engine == "postgres").then(|| &SHARED.0)
     }
 
-    fn start() -> Self {
+    fn start(settings: &'static [&'static str]) -> Self {
         let directory = scratch();
         let home = directory.path().join("postgres");
         let password = keylist::Digest::of(format!("{:?}", std::time::SystemTime::now()));
@@ -63,8 +72,8 @@ impl Postgres {
         let listener = TcpListener::bind((own_address(&directory), 0)).unwrap();
         let address = listener.local_addr().unwrap();
         drop(listener);
-        let daemon = launch(&home, address);
-        Self { daemon, address, password, databases: AtomicU32::new(0), directory }
+        let daemon = launch(&home, address, settings);
+        Self { daemon, address, password, databases: AtomicU32::new(0), settings, directory }
     }
 
     fn home(&self) -> PathBuf {
@@ -101,7 +110,7 @@ impl Postgres {
     /// Starts it again at the same address, stopping it first if it runs.
     pub fn restart(&mut self) {
         self.stop();
-        self.daemon = launch(&self.home(), self.address);
+        self.daemon = launch(&self.home(), self.address, self.settings);
     }
 
     /// Its connections stay open, and nothing answers on them.
@@ -119,14 +128,19 @@ impl Postgres {
             return;
         }
         self.daemon.signal(signal);
-        let parent = format!("\nPPid:\t{}\n", self.daemon.id());
-        for process in fs::read_dir("/proc").unwrap().flatten() {
-            if fs::read_to_string(process.path().join("status")).is_ok_and(|s| s.contains(&parent))
-                && let Some(pid) = process.file_name().to_str().and_then(|pid| pid.parse().ok())
-            {
-                let _ = kill_process(Pid::from_raw(pid).unwrap(), signal);
-            }
+        for process in self.processes().into_iter().skip(1) {
+            let _ = kill_process(Pid::from_raw(process.cast_signed()).unwrap(), signal);
         }
+    }
+
+    /// The server's id, and then those of its children.
+    pub fn processes(&self) -> Vec<u32> {
+        let parent = format!("\nPPid:\t{}\n", self.daemon.id());
+        let children = fs::read_dir("/proc").unwrap().flatten().filter_map(|process| {
+            let status = fs::read_to_string(process.path().join("status")).ok()?;
+            process.file_name().to_str()?.parse().ok().filter(|_| status.contains(&parent))
+        });
+        [self.daemon.id()].into_iter().chain(children).collect()
     }
 
     /// Makes a standby that gets no commit after this moment.
@@ -195,11 +209,10 @@ fn program(name: &str, home: &Path) -> Command {
     command
 }
 
-fn launch(home: &Path, address: SocketAddr) -> Daemon {
+fn launch(home: &Path, address: SocketAddr, settings: &[&str]) -> Daemon {
     let (log, mut postgres) = (home.with_file_name("log"), program("postgres", home));
     let _ = fs::remove_file(&log);
-    // No fsync: the tests end processes, never the machine.
-    postgres.args(["-D", "data", "-F", "-k", "", "-B", "16MB", "-N", "300"]);
+    postgres.args(["-D", "data", "-k", ""]).args(settings);
     postgres.args(["-h", &address.ip().to_string(), "-p", &address.port().to_string()]);
     let mut daemon = Daemon::start(&mut postgres, &log);
     eventually("PostgreSQL listens", || {

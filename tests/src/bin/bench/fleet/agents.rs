@@ -1,0 +1,95 @@
+//! A few real agents beside the simulated nodes, with their lists and KRLs on disk.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use keylist::Fingerprint;
+use keyvouch_tests::{Daemon, Node, eventually};
+
+use super::simulator::DEADLINE;
+use super::site::Site;
+use crate::measure::{Samples, memory, ms_since};
+
+pub const COUNT: usize = 4;
+
+pub struct Agents {
+    daemons: Vec<Daemon>,
+    pub nodes: Vec<Node>,
+    /// What the first of them has sent and received, TLS included.
+    bytes: Arc<AtomicUsize>,
+}
+
+impl Agents {
+    pub fn start(site: &Site, token: &str) -> Self {
+        let (mut urls, bytes) = (site.urls(), Arc::default());
+        let metered = meter(site.replicas[0].address().into(), Arc::clone(&bytes));
+        let nodes = Vec::from_iter((0..COUNT).map(|number| {
+            let own =
+                if number == 0 { vec![&*metered] } else { urls.iter().map(|u| &**u).collect() };
+            let node = Node::blank();
+            node.enroll(&own, token, &format!("real-{number}")).ok();
+            urls.rotate_left(1);
+            node
+        }));
+        let daemons = Vec::from_iter(nodes.iter().map(|node| node.start("agent")));
+        eventually("all agents run", || daemons.iter().all(|d| d.log().contains("installed")));
+        Self { daemons, nodes, bytes }
+    }
+
+    /// The milliseconds from `start` until each refuses the key. A node writes its KRL after its
+    /// list, so once the key is in that file, both sshd and the helper refuse it.
+    pub fn time_refusals(&self, key: Fingerprint, start: Instant) -> Vec<f64> {
+        let mut pending = Vec::from_iter(self.nodes.iter().map(|node| node.state("revoked.krl")));
+        let mut times = Vec::new();
+        while !pending.is_empty() {
+            assert!(start.elapsed() < DEADLINE, "a revocation did not reach every agent");
+            thread::sleep(Duration::from_millis(5));
+            pending.retain(|krl| {
+                let refuses = std::fs::read(krl).unwrap().array_windows().any(|at| *at == key.0);
+                refuses.then(|| times.push(ms_since(start))).is_none()
+            });
+        }
+        times
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(Ordering::Relaxed)
+    }
+
+    /// The RSS of each, in MiB.
+    pub fn memory(&self) -> Samples {
+        self.daemons.iter().map(|daemon| memory(daemon.id(), "VmRSS")).collect()
+    }
+}
+
+/// The URL of a relay to `address` that counts what passes.
+fn meter(address: String, bytes: Arc<AtomicUsize>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        for node in listener.incoming().flatten() {
+            let Ok(service) = TcpStream::connect(&address) else { continue };
+            for (from, to) in [(&node, &service), (&service, &node)] {
+                let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                let bytes = bytes.clone();
+                thread::spawn(move || forward(from, to, &bytes));
+            }
+        }
+    });
+    url
+}
+
+fn forward(mut from: TcpStream, mut to: TcpStream, bytes: &AtomicUsize) {
+    let (mut buffer, _) = ([0; 16_384], to.set_nodelay(true));
+    while let Ok(length @ 1..) = from.read(&mut buffer) {
+        bytes.fetch_add(length, Ordering::Relaxed);
+        if to.write_all(&buffer[..length]).is_err() {
+            break;
+        }
+    }
+    let _ = to.shutdown(Shutdown::Write);
+}

@@ -1,0 +1,134 @@
+//! A simulated node. It enrols, polls, syncs, verifies and decides with the helper's own code, over
+//! a connection of its own. Only its disk is missing: it keeps its list in memory.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::sync::{LazyLock, RwLock};
+
+use anyhow::Result;
+use keylist::decision::{Decision, Refusal, decide};
+use keylist::head::VerifiedHead;
+use keylist::join::JoinToken;
+use keylist::list::{List, Pages};
+use keylist::protocol::{EnrollReply, EnrollRequest, LoginsRequest, Position, Report};
+use keylist::trust::Trust;
+use keylist::{Digest, Name};
+use keyvouch_helper::agent::Pace;
+use keyvouch_helper::cache::{Shelf, Transfer, Wanted};
+use keyvouch_helper::clock::{Stamp, uptime};
+use keyvouch_helper::config::Config;
+use keyvouch_helper::service::{Holding, Service};
+use keyvouch_helper::state::identity::new_credential;
+
+use super::simulator::{Board, Mark};
+
+/// Never returns.
+pub async fn live(number: usize, url: String, token: &JoinToken, board: &Board) {
+    let (config, credential) = (Config::new(vec![url], &token.pin), new_credential().unwrap());
+    let connect = |bearer: &str| Service::new(&config, Trust::new(config.pin()), bearer).unwrap();
+    let mut pace = Pace::default();
+
+    let joiner = connect(&Digest(token.secret).to_string());
+    let name = format!("simulated-{number}").parse().unwrap();
+    let id = loop {
+        match enrol(&joiner, &name, &credential).await {
+            Ok(reply) => break reply.id,
+            Err(error) => board.count_failure(error),
+        }
+        pace.pause(&joiner, None, drop).await;
+    };
+    drop(joiner);
+    board.enrolled();
+
+    let service = connect(&credential);
+    let (mut node, mut has_greeted) = (Node { id, head: None, pages: Memory::default() }, false);
+    loop {
+        let refreshed = node.refresh(&service).await.map_err(|error| board.count_failure(error));
+        if let Ok(asked) = &refreshed {
+            board.visit(number, |mark| node.has_reached(mark, asked));
+            has_greeted = has_greeted || greet(&service).await.is_ok();
+        }
+        let head = refreshed.ok().and(node.head.as_ref());
+        let installed = head.map(|head| (head.settings, node.report()));
+        pace.pause(&service, installed, |error| board.count_failure(error)).await;
+    }
+}
+
+async fn enrol(service: &Service, name: &Name, credential: &str) -> Result<EnrollReply> {
+    let request = EnrollRequest {
+        name: name.clone(),
+        credential: Digest::of(credential),
+        ssh_address: None,
+        host_keys: vec![keyvouch_tests::Key::numbered(usize::MAX)],
+    };
+    service.call("enroll", &request).await
+}
+
+/// An agent that starts says how long its node has been up.
+async fn greet(service: &Service) -> Result<()> {
+    let uptime_ms = uptime().as_millis().try_into().ok();
+    service.call("logins", &LoginsRequest { events: Vec::new(), dropped: 0, uptime_ms }).await
+}
+
+struct Node {
+    id: String,
+    head: Option<VerifiedHead>,
+    pages: Memory,
+}
+
+impl Node {
+    /// Returns when it asked.
+    async fn refresh(&mut self, service: &Service) -> Result<Stamp> {
+        let before = self.head.as_ref().map(|head| head.root);
+        let holding = Holding { newest: self.head.clone(), list: before, report: self.report() };
+        let (head, asked, mut download) = service.head(&self.id, holding).await?;
+        let mut transfer =
+            Transfer { target: &mut self.pages, source: None, download: &mut download };
+        transfer.subtrees(&[Wanted { digest: head.root, before }]).await?;
+        self.head = Some(head);
+        Ok(asked)
+    }
+
+    fn report(&self) -> Report {
+        Report {
+            helper_version: Some(keyvouch_helper::VERSION.into()),
+            installed: self.head.as_deref().map(Position::from),
+            krl_current: self.head.is_some(),
+            ..Report::default()
+        }
+    }
+
+    fn has_reached(&mut self, mark: &Mark, asked: &Stamp) -> bool {
+        let (Mark::Refuses(account, key), Some(head)) = (mark, &self.head) else { return true };
+        let mut list = List::open(head.root, &mut self.pages).unwrap();
+        let decision = decide(&mut list, &head.situation(asked.age()), account, key).unwrap();
+        decision == Decision::Refuse(Refusal::Revoked)
+    }
+}
+
+/// The pages that one node has downloaded and hashed.
+#[derive(Default)]
+struct Memory(HashSet<Digest>);
+
+/// Their bytes, which are the same for all nodes.
+static BYTES: LazyLock<RwLock<HashMap<Digest, Vec<u8>>>> = LazyLock::new(RwLock::default);
+
+impl Pages for Memory {
+    fn get(&mut self, digest: &Digest) -> Option<Vec<u8>> {
+        self.holds(digest).then(|| BYTES.read().unwrap()[digest].clone())
+    }
+}
+
+impl Shelf for Memory {
+    fn holds(&self, digest: &Digest) -> bool {
+        self.0.contains(digest)
+    }
+
+    fn add(&mut self, digest: Digest, page: &[u8]) -> io::Result<()> {
+        if !BYTES.read().unwrap().contains_key(&digest) {
+            BYTES.write().unwrap().insert(digest, page.into());
+        }
+        self.0.insert(digest);
+        Ok(())
+    }
+}

@@ -1,0 +1,169 @@
+//! Running simulated nodes on all cores, and timing how each of them reaches a mark.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, RwLock};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use keylist::Account;
+use keylist::decision::Subject;
+use keylist::join::JoinToken;
+use keyvouch_helper::service::block_on;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::task::{JoinSet, LocalSet};
+
+use super::node;
+use crate::measure::ms_since;
+
+/// A fleet that takes longer to reach a mark fails the benchmark.
+pub const DEADLINE: Duration = Duration::from_secs(120);
+
+pub struct Simulator {
+    pub board: Arc<Board>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+pub enum Mark {
+    /// It has finished a refresh.
+    Refreshed,
+    /// It refuses this key as revoked.
+    Refuses(Account, Subject),
+}
+
+/// Where nodes note what they have done.
+pub struct Board {
+    round: RwLock<Arc<Round>>,
+    unenrolled: AtomicUsize,
+    /// When the last node enrolled.
+    pub all_enrolled: OnceLock<Instant>,
+    /// Requests that failed, and the latest cause.
+    failures: Mutex<(usize, String)>,
+    is_over: AtomicBool,
+}
+
+pub struct Round {
+    pub start: Instant,
+    mark: Mark,
+    /// For each node, the milliseconds until it reached the mark.
+    times: Vec<OnceLock<f64>>,
+    left: AtomicUsize,
+}
+
+impl Simulator {
+    /// Raises this process's limit on open files, and tells whether it is enough for the nodes.
+    pub fn has_room_for(nodes: usize) -> bool {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+        maximum.is_none_or(|files| files >= nodes as u64 * 3 / 2)
+    }
+
+    /// All nodes start at once, spread over the URLs as by a load balancer. The first round ends
+    /// when each has its list.
+    pub fn start(nodes: usize, urls: &[String], token: &str) -> Self {
+        let board = Arc::new(Board {
+            round: RwLock::new(Round::new(nodes, Mark::Refreshed)),
+            unenrolled: nodes.into(),
+            all_enrolled: OnceLock::new(),
+            failures: Mutex::default(),
+            is_over: false.into(),
+        });
+        let token: JoinToken = token.parse().unwrap();
+        let cores = thread::available_parallelism().unwrap().get();
+        let threads = (0..cores).map(|core| {
+            let place = |number: usize| (number, urls[number / cores % urls.len()].clone());
+            let share = Vec::from_iter((core..nodes).step_by(cores).map(place));
+            let (board, token) = (board.clone(), token.clone());
+            thread::spawn(move || host(share, token, board))
+        });
+        Self { threads: threads.collect(), board }
+    }
+
+    pub fn round(&self) -> Arc<Round> {
+        self.board.round.read().unwrap().clone()
+    }
+
+    /// Starts the clock.
+    pub fn begin(&self, mark: Mark) -> Arc<Round> {
+        let mut round = self.board.round.write().unwrap();
+        *round = Round::new(round.times.len(), mark);
+        round.clone()
+    }
+
+    /// Waits until all nodes have reached the mark.
+    pub fn finish(&self, round: &Round) {
+        while !round.is_over() {
+            assert!(
+                round.start.elapsed() < DEADLINE,
+                "{:?} nodes are left behind; failed requests: {:?}",
+                round.left,
+                self.board.failures.lock().unwrap()
+            );
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    /// How many requests have failed so far.
+    pub fn failures(&self) -> usize {
+        self.board.failures.lock().unwrap().0
+    }
+}
+
+impl Drop for Simulator {
+    fn drop(&mut self) {
+        self.board.is_over.store(true, Ordering::Relaxed);
+        self.threads.drain(..).for_each(|thread| _ = thread.join());
+    }
+}
+
+/// Runs these nodes on this thread until the simulation is over.
+fn host(nodes: Vec<(usize, String)>, token: JoinToken, board: Arc<Board>) {
+    let run = async {
+        let mut tasks = JoinSet::new();
+        for (number, url) in nodes {
+            let (token, board) = (token.clone(), board.clone());
+            tasks.spawn_local(async move { node::live(number, url, &token, &board).await });
+        }
+        while !board.is_over.load(Ordering::Relaxed) {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(())
+    };
+    block_on(async { LocalSet::new().run_until(run).await }).unwrap();
+}
+
+impl Board {
+    pub fn enrolled(&self) {
+        if self.unenrolled.fetch_sub(1, Ordering::AcqRel) == 1 {
+            self.all_enrolled.get_or_init(Instant::now);
+        }
+    }
+
+    /// A node calls this after each refresh.
+    pub fn visit(&self, number: usize, has_reached: impl FnOnce(&Mark) -> bool) {
+        let round = self.round.read().unwrap().clone();
+        if round.times[number].get().is_none() && has_reached(&round.mark) {
+            round.times[number].get_or_init(|| ms_since(round.start));
+            round.left.fetch_sub(1, Ordering::AcqRel);
+        }
+    }
+
+    pub fn count_failure(&self, error: anyhow::Error) {
+        let mut failures = self.failures.lock().unwrap();
+        *failures = (failures.0 + 1, format!("{error:#}"));
+    }
+}
+
+impl Round {
+    fn new(nodes: usize, mark: Mark) -> Arc<Self> {
+        let times = vec![OnceLock::new(); nodes];
+        Arc::new(Self { start: Instant::now(), mark, times, left: nodes.into() })
+    }
+
+    pub fn times(&self) -> Vec<f64> {
+        self.times.iter().filter_map(OnceLock::get).copied().collect()
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.left.load(Ordering::Acquire) == 0
+    }
+}

@@ -1,0 +1,122 @@
+//! The service under test, on either engine, and what its processes use.
+
+use std::fs;
+use std::ops::Sub;
+use std::time::Instant;
+
+use keyvouch_tests::{Key, Postgres, Service};
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::measure::{memory, ms_since};
+
+/// In the fleet's cluster.
+const KEYS: usize = 1000;
+
+#[derive(Clone, Copy)]
+pub enum Engine {
+    Sqlite,
+    /// With two replicas.
+    Postgres,
+}
+
+pub struct Site {
+    /// Operators use the first.
+    pub replicas: Vec<Service>,
+    postgres: Option<Postgres>,
+}
+
+/// Processor time, in milliseconds.
+#[derive(Clone, Copy)]
+pub struct Cpu {
+    pub service: f64,
+    /// PostgreSQL's. SQLite's is the service's own.
+    pub database: f64,
+    pub simulator: f64,
+}
+
+impl Site {
+    /// With the fleet's cluster `prod` and an empty `staging`. None without PostgreSQL.
+    pub fn start(engine: Engine) -> Option<Self> {
+        let postgres = match engine {
+            Engine::Sqlite => None,
+            Engine::Postgres => Some(Postgres::durable()?),
+        };
+        let first =
+            postgres.as_ref().map_or_else(|| Service::on_sqlite(&[]), |p| Service::on(p, &[]));
+        let mut replicas = vec![first.and_prod(json!({}))];
+        replicas[0].post("/v1/clusters", json!({ "name": "staging" })).expect(201);
+        replicas[0].grant_numbered(0..KEYS);
+        if postgres.is_some() {
+            replicas.push(replicas[0].replica());
+        }
+        Some(Self { replicas, postgres })
+    }
+
+    pub fn urls(&self) -> Vec<String> {
+        self.replicas.iter().map(|replica| replica.url.clone()).collect()
+    }
+
+    pub fn kill(&mut self) {
+        self.replicas.iter_mut().for_each(|replica| _ = replica.daemon.end(Signal::KILL));
+    }
+
+    pub fn restart(&mut self) {
+        std::thread::scope(|scope| {
+            self.replicas.iter_mut().for_each(|replica| _ = scope.spawn(|| replica.restart()));
+        });
+    }
+
+    /// The milliseconds that an operator needs to connect and add a key to `staging`.
+    pub fn time_a_write(&self, number: usize) -> f64 {
+        let Service { url, token, .. } = &self.replicas[0];
+        let request = self.replicas[0].http().post(format!("{url}/v1/clusters/staging/keys"));
+        let request = request.bearer_auth(token).header("connection", "close");
+        let key = json!({ "account": "core", "public_key": Key::numbered(KEYS + number) });
+        let start = Instant::now();
+        assert_eq!(request.json(&key).send().unwrap().status(), 201);
+        ms_since(start)
+    }
+
+    /// `VmRSS` or `VmHWM` of all replicas together, in MiB.
+    pub fn memory(&self, field: &str) -> f64 {
+        self.replicas.iter().map(|replica| memory(replica.daemon.id(), field)).sum()
+    }
+
+    pub fn cpu(&self) -> Cpu {
+        Cpu {
+            service: self.replicas.iter().map(|replica| cpu(replica.daemon.id())).sum(),
+            database: self.postgres.iter().flat_map(Postgres::processes).map(cpu).sum(),
+            simulator: cpu(std::process::id()),
+        }
+    }
+}
+
+/// Of the process's live threads, by the scheduler's count, which is finer than ticks.
+fn cpu(process: u32) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+    let nanoseconds = threads.filter_map(|thread| {
+        let counts = fs::read_to_string(thread.path().join("schedstat")).ok()?;
+        counts.split(' ').next()?.parse::<f64>().ok()
+    });
+    nanoseconds.sum::<f64>() / 1e6
+}
+
+impl Cpu {
+    /// In per cent.
+    pub fn simulators_share(self) -> f64 {
+        100.0 * self.simulator / (self.service + self.database + self.simulator)
+    }
+}
+
+impl Sub for Cpu {
+    type Output = Self;
+
+    fn sub(self, before: Self) -> Self {
+        Self {
+            service: self.service - before.service,
+            database: self.database - before.database,
+            simulator: self.simulator - before.simulator,
+        }
+    }
+}
