@@ -97,6 +97,10 @@ impl Postgres {
         program("psql", Path::new("/")).args(arguments).run().ok()
     }
 
+    pub fn id(&self) -> u32 {
+        self.daemon.id()
+    }
+
     pub fn log(&self) -> String {
         self.daemon.log()
     }
@@ -128,19 +132,14 @@ impl Postgres {
             return;
         }
         self.daemon.signal(signal);
-        for process in self.processes().into_iter().skip(1) {
-            let _ = kill_process(Pid::from_raw(process.cast_signed()).unwrap(), signal);
-        }
-    }
-
-    /// The server's id, and then those of its children.
-    pub fn processes(&self) -> Vec<u32> {
         let parent = format!("\nPPid:\t{}\n", self.daemon.id());
-        let children = fs::read_dir("/proc").unwrap().flatten().filter_map(|process| {
-            let status = fs::read_to_string(process.path().join("status")).ok()?;
-            process.file_name().to_str()?.parse().ok().filter(|_| status.contains(&parent))
-        });
-        [self.daemon.id()].into_iter().chain(children).collect()
+        for process in fs::read_dir("/proc").unwrap().flatten() {
+            if fs::read_to_string(process.path().join("status")).is_ok_and(|s| s.contains(&parent))
+                && let Some(pid) = process.file_name().to_str().and_then(|pid| pid.parse().ok())
+            {
+                let _ = kill_process(Pid::from_raw(pid).unwrap(), signal);
+            }
+        }
     }
 
     /// Makes a standby that gets no commit after this moment.

@@ -15,7 +15,6 @@ mod peers;
 mod poll;
 mod race;
 mod report;
-mod revocation;
 mod ssh;
 
 use std::process::ExitCode;
@@ -34,8 +33,12 @@ const BENCHMARKS: &[Benchmark] = &[
     ("lookup-flood", lookup::crowd::flood),
     ("login", login::run),
     ("poll", poll::run),
-    ("revocation", revocation::run),
-    ("fleet", fleet::run),
+    ("fleet-sqlite-100", fleet::on_sqlite::<100>),
+    ("fleet-sqlite-1000", fleet::on_sqlite::<1000>),
+    ("fleet-sqlite-10000", fleet::on_sqlite::<10_000>),
+    ("fleet-postgres-100", fleet::on_postgres::<100>),
+    ("fleet-postgres-1000", fleet::on_postgres::<1000>),
+    ("fleet-postgres-10000", fleet::on_postgres::<10_000>),
     ("growth", growth::run),
     ("ssh", ssh::run),
 ];

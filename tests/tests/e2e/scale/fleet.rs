@@ -115,11 +115,10 @@ fn a_crowd_enrols_in_few_commits_with_an_audit_record_each_and_survives_a_crash(
 #[test]
 fn within_a_crowd_a_tokens_uses_a_name_and_a_credential_each_count_once() {
     let service = Service::start(PLAIN).and_prod(json!({}));
-    let [few, open, other] = [json!({ "uses": 7 }), json!({}), json!({})]
-        .map(|terms| secret(&service, "prod", terms));
-    let enrol = |secret, name: &str, credential: &str| {
-        Sent::enrolment(&service, secret, name, credential)
-    };
+    let [few, open, other] =
+        [json!({ "uses": 7 }), json!({}), json!({})].map(|terms| secret(&service, "prod", terms));
+    let enrol =
+        |secret, name: &str, credential: &str| Sent::enrolment(&service, secret, name, credential);
     let limited = crowd(&service, &few, 0..50);
     let namesakes = (0..20).map(|n| enrol([&open, &other][n / 10], "db", &format!("db-{n}")));
     let namesakes = Vec::from_iter(namesakes);

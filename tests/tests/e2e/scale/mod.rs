@@ -1,4 +1,5 @@
 //! What keeps a large fleet quick.
 
 mod crowds;
+mod fleet;
 mod imports;

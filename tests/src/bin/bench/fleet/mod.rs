@@ -50,7 +50,14 @@ fn run(report: &mut Report, engine: Engine, nodes: usize) {
     fleet.enrol();
     fleet.revoke();
     fleet.idle();
+    let agents = fleet.agents.memory();
     fleet.restart();
+    drop(fleet);
+    if let (Engine::Sqlite, 100) = (engine, nodes) {
+        report.table("footprint");
+        let agent = Figure::percentile("Idle agent", &agents, 100, "MiB");
+        report.add(agent.under("RSS").decides(Goal::AgentMemory));
+    }
 }
 
 /// The figures of one size.
@@ -188,9 +195,6 @@ impl Fleet<'_> {
             waiting
         });
         column.add_once("Service memory, peak", self.site.memory("VmHWM"), "MiB");
-        let agents =
-            Figure::percentile("Memory of a real agent", &self.agents.memory(), 100, "MiB");
-        column.add(agents.decides(Goal::AgentMemory));
     }
 
     fn restart(&mut self) {

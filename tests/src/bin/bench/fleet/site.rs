@@ -1,6 +1,5 @@
 //! The service under test, on either engine, and what its processes use.
 
-use std::fs;
 use std::ops::Sub;
 use std::time::Instant;
 
@@ -8,7 +7,7 @@ use keyvouch_tests::{Key, Postgres, Service};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::measure::{memory, ms_since};
+use crate::measure::{cpu_seconds, family, memory, ms_since};
 
 /// In the fleet's cluster.
 const KEYS: usize = 1000;
@@ -84,22 +83,13 @@ impl Site {
     }
 
     pub fn cpu(&self) -> Cpu {
+        let cpu = |process| cpu_seconds(process) * 1000.0;
         Cpu {
             service: self.replicas.iter().map(|replica| cpu(replica.daemon.id())).sum(),
-            database: self.postgres.iter().flat_map(Postgres::processes).map(cpu).sum(),
+            database: self.postgres.iter().flat_map(|server| family(server.id())).map(cpu).sum(),
             simulator: cpu(std::process::id()),
         }
     }
-}
-
-/// Of the process's live threads, by the scheduler's count, which is finer than ticks.
-fn cpu(process: u32) -> f64 {
-    let threads = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
-    let nanoseconds = threads.filter_map(|thread| {
-        let counts = fs::read_to_string(thread.path().join("schedstat")).ok()?;
-        counts.split(' ').next()?.parse::<f64>().ok()
-    });
-    nanoseconds.sum::<f64>() / 1e6
 }
 
 impl Cpu {
