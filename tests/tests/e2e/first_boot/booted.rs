@@ -141,6 +141,7 @@ fn an_image_with_the_helper_needs_no_download_and_its_clone_enrols_anew() {
     for instance in ["web-1", "web-2"] {
         machine.power_off();
         machine.write("/etc/machine-id", "");
+        machine.write("/var/lib/dbus/machine-id", "");
         machine.seed(instance, &config);
         machine.boot();
         machine.sh("cloud-init status --wait").ok();

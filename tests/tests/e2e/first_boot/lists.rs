@@ -47,7 +47,8 @@ fn a_key_revoked_since_is_refused_by_a_machine_that_cannot_enrol_even_after_a_ro
     service.revoke(&stolen.line());
     service.delete(&format!("/v1/clusters/prod/keys/{grant}")).expect(204);
     service.cli(&["join-token", "remove", "prod", made["id"].as_str().unwrap()]).ok();
-    service.on_host(&["rotate", "root"]).ok();
+    let backup = service.directory.path().join("backup");
+    service.on_host(&["rotate", "root", "--backup", backup.to_str().unwrap()]).ok();
     service.restart();
 
     assert_not_enrolled_yet(machine.helper(&setup), "unknown or was removed");
