@@ -5,9 +5,10 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use keylist::Time;
 use keylist::bootstrap::{Bootstrap, Rechecked, SignedBootstrap};
+use keylist::trust::{Statement, Trust};
 use serde::{Deserialize, Serialize};
 
 use crate::accounts;
@@ -25,10 +26,18 @@ const FILE: &str = "bootstrap";
 #[derive(Serialize, Deserialize)]
 struct Saved {
     signed: SignedBootstrap,
+    /// From the last recheck. In this file, so that the list and its root change together.
+    chain: Vec<Statement>,
     planted: Stamp,
 }
 
 impl Saved {
+    fn trust(&self, config: &Config, state: &State) -> Trust {
+        let mut trust = Memory::load(state).trust(config);
+        let _ = trust.extend(&self.chain);
+        trust
+    }
+
     fn save(&self, state: &State, _: &Lock) -> Result<()> {
         replace(&state.path(FILE), &serde_json::to_vec(self)?, 0o600)
     }
@@ -46,7 +55,7 @@ impl Held {
         let bytes = fs::read(state.path(FILE)).ok()?;
         let verify = || {
             let saved: Saved = serde_json::from_slice(&bytes).ok().context("it is damaged")?;
-            let list = saved.signed.verify(&Memory::load(state).trust(config))?;
+            let list = saved.signed.verify(&saved.trust(config, state))?;
             anyhow::Ok(Self { list, saved })
         };
         Some(verify().context("the bootstrap list is not trusted"))
@@ -106,15 +115,14 @@ pub fn plant(config: &Config, state: &State, signed: &SignedBootstrap) -> Result
     if memory.last_head.is_some() || Identity::load(state)?.enrolment.is_some() {
         return Ok(false);
     }
-    let trust = memory.trust(config);
     // Running a config again must not bring back what a recheck has struck from its list.
+    let issued_at = signed.verify(&memory.trust(config))?.issued_at;
     let held = Held::load(config, state).and_then(Result::ok);
-    let issued_at = signed.verify_under_any_root(&trust)?.issued_at;
     if held.is_some_and(|held| held.list.issued_at >= issued_at) {
         return Ok(false);
     }
-    signed.verify(&trust)?;
-    Saved { signed: signed.clone(), planted: Stamp::now() }.save(state, &lock).map(|()| true)
+    let saved = Saved { signed: signed.clone(), chain: Vec::new(), planted: Stamp::now() };
+    saved.save(state, &lock).map(|()| true)
 }
 
 /// Has the service strike from the list whatever was revoked or removed since it was made. This
@@ -122,8 +130,7 @@ pub fn plant(config: &Config, state: &State, signed: &SignedBootstrap) -> Result
 pub fn recheck(config: &Config, state: &State) -> Result<()> {
     let lock = state.lock()?;
     let Some(Held { list, saved }) = Held::load(config, state).transpose()? else { return Ok(()) };
-    let mut memory = Memory::load(state);
-    let service = Service::new(config, memory.trust(config), "none")?;
+    let service = Service::new(config, saved.trust(config, state), "none")?;
     let reply: Rechecked = block_on(service.call("bootstrap", &saved.signed))?;
     let mut trust = service.trust();
     trust.extend(&reply.chain)?;
@@ -132,13 +139,10 @@ pub fn recheck(config: &Config, state: &State) -> Result<()> {
     // It may only shrink, so replaying an older answer gains nothing.
     let before = Vec::from_iter(list.grants());
     let is_same = (rechecked.issued_at, rechecked.expires_at) == (list.issued_at, list.expires_at);
-    if !is_same || !rechecked.grants().all(|grant| before.contains(&grant)) {
-        return Err(anyhow!("the service answered with another bootstrap list"));
-    }
+    let is_within = rechecked.grants().all(|grant| before.contains(&grant));
+    ensure!(is_same && is_within, "the service answered with another bootstrap list");
     if reply.list.list != saved.signed.list {
-        memory.chain = trust.chain();
-        memory.save(state, &lock)?;
-        Saved { signed: reply.list, ..saved }.save(state, &lock)?;
+        Saved { signed: reply.list, chain: trust.chain(), ..saved }.save(state, &lock)?;
     }
     Ok(())
 }

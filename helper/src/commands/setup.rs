@@ -7,8 +7,10 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use keylist::bootstrap::SignedBootstrap;
+use keylist::bootstrap::{Bootstrap, SignedBootstrap};
+use keylist::head::NodeStatus;
 use keylist::join::JoinToken;
+use keylist::trust::Trust;
 
 use super::enroll::{Enroll, NO_TOKEN, Terms, make_folders, save_config};
 use super::say;
@@ -91,6 +93,7 @@ impl Setup {
         if dry_run {
             return job.rehearse(is_placed, &request).map(|()| ExitCode::SUCCESS);
         }
+        list.iter().try_for_each(|list| job.check_cluster(list))?;
         job.configure(list.as_ref())?;
         job.join_and_wire(&request, self.retry)
     }
@@ -143,6 +146,20 @@ impl Job {
             say("Would enrol, and then wire sshd");
         } else if is_placed {
             install::install(&self.path, &self.root, request)?;
+        }
+        Ok(())
+    }
+
+    /// A token does not say which cluster it is for, but its list does.
+    fn check_cluster(&self, list: &SignedBootstrap) -> Result<()> {
+        let site = self.site();
+        let own = site.visit(|node| Ok(node.enrolment.cluster.clone())).ok();
+        let list = self.token.as_ref().map(|token| list.verify(&Trust::new(token.pin.clone())));
+        if let (Some(own), Some(Ok(Bootstrap { cluster, .. }))) = (own, list) {
+            ensure!(
+                own == cluster || site.is_clone(),
+                "this node is enrolled in {own}, not {cluster}; to move it, run `enroll` with --force"
+            );
         }
         Ok(())
     }
@@ -222,6 +239,10 @@ impl Job {
             site.sync().map_err(|error| give_up(error, true))?;
             services::restart_daemons(&self.root);
             say("Done: fetch the list");
+        }
+        // Enrolling it again unasked would undo its removal at every boot.
+        if site.cache().is_ok_and(|cache| cache.head.node.status != NodeStatus::Active) {
+            say("Note: This node was removed, so only break-glass keys work; run `enroll`.");
         }
         Ok(())
     }

@@ -1,8 +1,8 @@
 //! Talking to the service: bounded requests, and failover between its URLs.
 
 mod download;
-mod resolver;
 mod heads;
+mod resolver;
 mod tls;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};

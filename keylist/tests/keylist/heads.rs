@@ -236,6 +236,18 @@ fn a_bootstrap_list_needs_the_certified_key_and_a_known_format() {
 }
 
 #[test]
+fn a_bootstrap_list_from_a_superseded_root_is_refused() {
+    let Head { cluster, issued_at, expires_at, .. } = head();
+    let (labels, keys) = (node().labels, Vec::new());
+    let list = Bootstrap { format: FORMAT, cluster, labels, issued_at, expires_at, keys };
+    let under = |root| list.sign(&secret("signer"), &certificate(root, 1));
+    let mut rotated = trust(1);
+    rotated.extend(&[statement(2)]).unwrap();
+    assert_eq!(under(1).verify(&rotated).unwrap_err(), Untrusted::Older);
+    assert!(under(2).verify(&rotated).is_ok() && under(1).verify_under_any_root(&rotated).is_ok());
+}
+
+#[test]
 fn a_node_follows_several_rotations_from_any_pin() {
     let chain = Vec::from_iter((2..=5).map(statement));
     for pin in 1..=5 {

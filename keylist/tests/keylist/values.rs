@@ -33,6 +33,13 @@ fn a_missing_label_fails_equal_and_passes_not_equal() {
 }
 
 #[test]
+fn without_a_name_a_selector_is_undecided_only_if_the_labels_leave_it_open() {
+    let unnamed = |selector| parse::<Selector>(selector).matches_unnamed(&node().labels);
+    let selectors = ["role=worker", "name=web-1,role=db", "name=web-1", "role=worker,name!=a"];
+    assert_eq!(selectors.map(unnamed), [Some(true), Some(false), None, None]);
+}
+
+#[test]
 fn a_nodes_own_selector_picks_it_alone() {
     assert!(selects(Selector::node(&parse("web-1")).as_str()));
     assert!(!selects(Selector::node(&parse("web-10")).as_str()));

@@ -1,6 +1,7 @@
 //! The test vectors of docs/protocol.md are what the code writes and reads.
 
 use ed25519_dalek::SigningKey;
+use keylist::bootstrap::Bootstrap;
 use keylist::decision::{Decision, Refusal, decide};
 use keylist::head::{Head, SignedHead};
 use keylist::join::JoinToken;
@@ -115,4 +116,21 @@ fn the_token_and_a_sync_reply_lead_to_the_documented_line() {
     };
     assert_eq!(ask("grants.fingerprint").lines(), [vector("line")]);
     assert_eq!(ask("revoked.fingerprint"), Decision::Refuse(Refusal::Revoked));
+}
+
+#[test]
+fn the_bootstrap_list_has_the_documented_signature_and_admits_break_glass_alone() {
+    let certificate = payload::<Signer>("signer.payload").sign(&seed("root2.seed"));
+    let signed = payload::<Bootstrap>("bootstrap.payload").sign(&seed("signer.seed"), &certificate);
+    assert_eq!(signed.list.to_string(), vector("bootstrap.signed"));
+
+    let mut list = signed.verify(&Trust::new(payload("statement.payload"))).unwrap();
+    let subject = parse::<Fingerprint>(vector("grants.fingerprint")).into();
+    let lines = |list: &Bootstrap, account| {
+        let ask = list.ask(list.issued_at, |list, at| decide(list, at, &parse(account), &subject));
+        ask.unwrap().lines()
+    };
+    assert_eq!(lines(&list, "root"), [vector("bootstrap.line")]);
+    list.keys = vec![payload("grants.record")];
+    assert_eq!(lines(&list, "core"), [""; 0]);
 }

@@ -82,6 +82,41 @@ fn a_clone_is_noticed_confirms_no_revocation_and_enrols_as_a_node_of_its_own() {
 }
 
 #[test]
+fn a_clone_that_kept_the_machine_id_is_told_by_its_hardware_at_the_next_scan() {
+    let Some(machine) = Machine::new() else { return };
+    let (service, _) = service_with_break_glass(json!({}));
+    let uuid = "/sys/class/dmi/id/product_uuid";
+    machine.sh("mount -t tmpfs tmpfs /sys/class").ok();
+    machine.write(uuid, "ec2a0000-0000-0000-0000-000000000001\n");
+    machine.sh(&format!("chmod 400 {uuid}")).ok();
+    machine.helper(&provide(&machine, &service, json!({})).1).ok();
+    let error_after_a_scan = || {
+        machine.sh("keyvouch-helper scan --save; keyvouch-helper sync").ok();
+        nodes(&service)[0]["last_error"].to_string()
+    };
+    assert_eq!(error_after_a_scan(), "null");
+    machine.write(uuid, "ec2a0000-0000-0000-0000-000000000002\n");
+    assert!(error_after_a_scan().contains("is a clone"));
+}
+
+#[test]
+fn it_neither_moves_a_node_to_another_cluster_nor_brings_a_removed_one_back() {
+    let Some(machine) = Machine::new() else { return };
+    let (service, _) = service_with_break_glass(json!({}));
+    let (made, setup) = provide(&machine, &service, json!({}));
+    machine.helper(&setup).ok();
+    service.cli(&["node", "remove", "prod", "web-1"]).ok();
+    machine.helper("sync").ok();
+    assert!(machine.helper(&setup).ok().contains("This node was removed"));
+
+    service.cli(&["cluster", "create", "test"]).ok();
+    let other = service.post("/v1/clusters/test/bootstrap", json!({})).expect(201);
+    let list = format!("/var/{}.list", made["id"].as_str().unwrap());
+    machine.write(&list, &other["list"].to_string());
+    machine.helper(&setup).fails_with("enrolled in prod, not test");
+}
+
+#[test]
 fn clones_of_an_image_made_during_an_outage_do_not_share_its_proposed_credential() {
     let Some(machine) = Machine::new() else { return };
     let (mut service, _) = service_with_break_glass(json!({}));
