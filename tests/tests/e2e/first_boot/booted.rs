@@ -177,3 +177,42 @@ fn every_unit_works_under_systemd_and_after_a_power_cut() {
     open.wait().unwrap();
     assert!(!machine.admits("root", &key));
 }
+
+/// As on Ubuntu for EC2: systemd holds the socket, and the unit names a key command with `-o`.
+#[test]
+#[ignore = "boots a machine; run by `make test-packages`"]
+fn it_takes_over_a_socket_activated_sshd_whose_unit_names_a_key_command() {
+    let Some(mut machine) = Booted::new() else { return };
+    let ((service, glass), platforms) = (service_with_break_glass(json!({})), Key::ed25519());
+    machine.write("/etc/platform.keys", &platforms.line());
+    machine.write(
+        "/etc/systemd/system/ssh.service.d/platform.conf",
+        "[Service]\nExecStart=\nExecStart=/usr/sbin/sshd -D -o \"AuthorizedKeysCommand \
+         /usr/bin/grep -hs ssh- /etc/platform.keys %%h/keys\" -o \"AuthorizedKeysCommandUser nobody\"\n",
+    );
+    machine.boot();
+    machine.sh("systemctl disable ssh.service; systemctl enable ssh.socket").ok();
+    for is_listening in [true, false] {
+        machine.boot();
+        assert!(!is_listening || machine.admits("root", &platforms));
+        run_shell_form(&machine, &config(&service, "shell", "")).ok();
+        wait_until_done(&machine);
+        assert!(machine.admits("root", &glass));
+        assert!(!machine.admits("root", &platforms));
+        machine.sh("keyvouch-helper uninstall --force").ok();
+        assert!(machine.admits("root", &platforms) && !machine.admits("root", &glass));
+    }
+}
+
+#[test]
+#[ignore = "boots a machine; run by `make test-packages`"]
+fn an_unconfirmed_trial_is_undone_by_its_unit_after_a_power_cut() {
+    let Some(mut machine) = Booted::new() else { return };
+    machine.copy_in(binary("keyvouch-helper"), "/usr/local/bin/keyvouch-helper");
+    machine.boot();
+    machine.sh("keyvouch-helper install --confirm-within 10s").ok();
+    machine.boot();
+    eventually("the install is undone", || !machine.path("/etc/keyvouch/install.json").exists());
+    assert_eq!(machine.sh("grep -rl keyvouch /etc/ssh /etc/pam.d /etc/systemd").stdout, "");
+    machine.sh("systemctl is-active ssh; ! systemctl is-active keyvouch-agent").ok();
+}
