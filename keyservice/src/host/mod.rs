@@ -2,6 +2,7 @@
 
 mod backup;
 mod backup_file;
+mod init;
 mod restore;
 mod rotate;
 mod serve;
@@ -18,6 +19,7 @@ use crate::store::{Db, Location, Store};
 #[derive(clap::Subcommand)]
 pub enum Command {
     Serve(serve::Serve),
+    Init(init::Init),
     Backup(backup::Backup),
     Restore(restore::Restore),
     Rotate(rotate::Rotate),
@@ -28,6 +30,7 @@ impl Command {
     pub fn run(self, dir: &DataDir) -> Result<Vec<String>> {
         match self {
             Self::Serve(serve) => serve.run(dir).map(|()| Vec::new()),
+            Self::Init(init) => init.run(dir),
             Self::Backup(backup) => backup.run(dir),
             Self::Restore(restore) => restore.run(dir),
             Self::Rotate(rotate) => rotate.run(dir),
