@@ -1,0 +1,53 @@
+#!/bin/sh
+# The DaemonSet's entry point. It hands the helper and the token to the host, and has the host's
+# systemd run on-host.sh. So the work sees what sshd will see, and goes on if the pod is killed.
+set -euf
+
+# The same path in the pod and on the host.
+handover=/run/keyvouch-daemonset
+token=/etc/keyvouch-join/token
+
+fail() {
+    echo "error: $1" >&2
+    exit 1
+}
+
+case ${KEYVOUCH_STATE:-present} in
+present)
+    [ -n "${KEYVOUCH_URLS:-}" ] ||
+        fail "set KEYVOUCH_URLS in the ConfigMap keyvouch-helper to the service's URLs"
+    [ -n "${NODE_NAME:-}" ] || fail "set NODE_NAME from the pod's spec.nodeName"
+    arguments="setup --name $NODE_NAME $KEYVOUCH_URLS ${KEYVOUCH_SETUP_FLAGS:-}"
+    ;;
+absent) arguments="uninstall ${KEYVOUCH_UNINSTALL_FLAGS:-}" ;;
+*) fail "KEYVOUCH_STATE in the ConfigMap keyvouch-helper must be present or absent" ;;
+esac
+
+umask 077
+chmod 700 "$handover"
+# What a killed pod left. No run lasts this long.
+find "$handover" -mindepth 1 -maxdepth 1 -mmin +60 -exec rm -rf {} +
+folder=$(mktemp -d "$handover/XXXXXX")
+trap 'rm -rf "$folder"' EXIT
+
+cp /usr/bin/keyvouch-helper /usr/libexec/keyvouch/on-host.sh "$folder"
+if [ "${KEYVOUCH_STATE:-present}" = present ] && [ -s "$token" ]; then
+    cp "$token" "$folder/token"
+    arguments="$arguments --token-file $folder/token"
+fi
+# In a file, since systemd would expand a `$` in its command line.
+printf '%s\n' "$arguments" >"$folder/arguments"
+
+# The unit's name keeps two runs apart. KillMode spares the watcher that undoes a crashed install.
+status=0
+systemd-run --quiet --wait --collect --no-ask-password --unit keyvouch-daemonset \
+    --description "keyvouch-helper's DaemonSet" --service-type oneshot \
+    --property KillMode=process --property TimeoutStartSec=30min \
+    /bin/sh "$folder/on-host.sh" "$folder" || status=$?
+[ -e "$folder/log" ] ||
+    fail "the host's systemd did not run the installer; see \`journalctl -u keyvouch-daemonset\` there"
+cat "$folder/log"
+if [ "$status" != 0 ] && [ "${KEYVOUCH_STATE:-present}" = present ] && [ ! -s "$token" ]; then
+    echo "There is no Secret keyvouch-join with the key \`token\`, which a new node needs." >&2
+fi
+exit "$status"
