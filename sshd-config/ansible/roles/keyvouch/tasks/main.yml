@@ -1,0 +1,3 @@
+---
+- name: Make keyvouch {{ keyvouch_state }}
+  ansible.builtin.include_tasks: "{{ keyvouch_state }}.yml"

@@ -1,0 +1,70 @@
+---
+- name: Require the service's URLs
+  ansible.builtin.assert:
+    that: keyvouch_urls is not string and keyvouch_urls | length > 0
+    fail_msg: Set keyvouch_urls to a list, such as ["https://keys.example.com:7422"].
+    quiet: true
+
+# Not where sshd runs it from: `setup` puts it there, and restarts the agent.
+- name: Stage the helper
+  when: keyvouch_helper_src | length > 0
+  block:
+    - name: Make the staging folder
+      ansible.builtin.file:
+        path: "{{ keyvouch_staging_dir }}"
+        state: directory
+        owner: root
+        group: root
+        mode: "0755"
+
+    - name: Copy the helper
+      ansible.builtin.copy:
+        src: "{{ keyvouch_helper_src }}"
+        dest: "{{ _keyvouch_helper }}"
+        owner: root
+        group: root
+        mode: "0755"
+      register: _keyvouch_copy
+
+- name: Look for the helper
+  ansible.builtin.stat:
+    path: "{{ _keyvouch_helper }}"
+    get_checksum: false
+  register: _keyvouch_found
+
+- name: Require a helper
+  ansible.builtin.assert:
+    that: _keyvouch_found.stat.exists or keyvouch_helper_src | length > 0
+    fail_msg: Set keyvouch_helper_src to the helper's binary, or install the keyvouch-helper package first.
+    quiet: true
+
+# In check mode, a helper that was not copied cannot be asked, and the copy has reported a change.
+- name: Set the node up
+  when: not (ansible_check_mode and _keyvouch_copy is changed)
+  block:
+    # no_log would hide the helper's errors too, so the next task shows them. It never prints the token.
+    - name: Install, enrol and wire
+      ansible.builtin.command:
+        argv: >-
+          {{ [_keyvouch_helper, 'setup'] + _keyvouch_switches_on
+             + _keyvouch_options.items() | selectattr('1') | map('join', '=') | list
+             + ['--'] + keyvouch_urls }}
+        stdin: "{{ keyvouch_join_token }}"
+        expand_argument_vars: false
+      register: _keyvouch_setup
+      no_log: true
+      check_mode: false
+      changed_when: _keyvouch_setup.stdout_lines | default([]) | select('match', 'Done:|Would ') | list | length > 0
+      failed_when: false
+
+    - name: Report a failure
+      ansible.builtin.fail:
+        msg: >-
+          {{ (_keyvouch_setup.stdout_lines | default([]) + _keyvouch_setup.stderr_lines | default([]))
+             or 'Could not run ' ~ _keyvouch_helper }}
+      when: _keyvouch_setup.rc | default(1) != 0
+
+    - name: Report the steps
+      ansible.builtin.debug:
+        msg: "{{ _keyvouch_setup.stdout_lines }}"
+      when: _keyvouch_setup.changed # noqa: no-handler
