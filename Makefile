@@ -5,7 +5,7 @@ RELEASE = $(or $(CARGO_TARGET_DIR),target)/release
 help:
 	@echo 'make demo    add, log in, revoke and log in offline, through a private sshd'
 	@echo 'make test    run every test, and some again on PostgreSQL; ARGS goes to `cargo test`'
-	@echo 'make lint    rustfmt, clippy and shellcheck'
+	@echo 'make lint    rustfmt, clippy, shellcheck and ansible-lint'
 	@echo 'make bench   run the benchmarks, and renew docs/performance.md; ARGS names some of them'
 	@echo 'make dist    build the packages, in target/dist; BIN_DIR names programs that are built already'
 	@echo 'make test-packages    as root: install those, and boot machines; ARGS names some of the tests'
@@ -46,6 +46,9 @@ lint:
 	CUSTOM_LIBFUZZER_PATH=/dev/null/libfuzzer.a cargo clippy --locked --manifest-path fuzz/Cargo.toml \
 		--target-dir $(or $(CARGO_TARGET_DIR),target) -- -D warnings
 	{ git ls-files '*.sh'; git grep -nIE '^#!.*\b(ba|da)?sh\b' | sed -n 's/:1:#!.*//p'; } | sort -u | xargs shellcheck
+	tests/platforms/tools.sh ansible
+	PATH="$$PWD/target/platforms/ansible/bin:$$PATH" \
+		ansible-lint -q --offline --strict --profile production sshd-config/ansible/roles/keyvouch
 
 # The helper is measured as `cargo install` builds it, which is alone, and then as it is packaged.
 bench:

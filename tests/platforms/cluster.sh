@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Run on a booted test machine: starts an API server and containerd from /opt/kubernetes/bin, and
+# imports the archives in /opt/kubernetes/images. There is no kubelet, which would not start where
+# the kernel's settings are read-only; the tests run each pod's containers themselves.
+set -euo pipefail
+
+cd /opt/kubernetes
+export PATH=$PWD/bin:$PATH KUBECONFIG=$PWD/kubeconfig
+start() { systemd-run --quiet --unit "$1" --setenv PATH --same-dir "$PWD/bin/$1" "${@:2}"; }
+await() {
+    timeout 90 bash -c "until $1; do sleep 1; done" &>/dev/null && return
+    echo "timed out waiting for: $1" >&2
+    exit 1
+}
+
+# An overlay cannot hold another's layers.
+for folder in /var/lib/{containerd,kubelet,etcd}; do mount --mkdir -t tmpfs tmpfs "$folder"; done
+
+token=$(openssl rand -hex 16)
+echo "$token,admin,admin,system:masters" >tokens.csv
+openssl ecparam -name prime256v1 -genkey -noout -out accounts.key
+cat >kubeconfig <<END
+apiVersion: v1
+kind: Config
+current-context: test
+contexts: [{name: test, context: {cluster: test, user: admin}}]
+users: [{name: admin, user: {token: "$token"}}]
+clusters: [{name: test, cluster: {server: "https://127.0.0.1:6443", insecure-skip-tls-verify: true}}]
+END
+
+start etcd --data-dir /var/lib/etcd --listen-client-urls http://127.0.0.1:2379 \
+    --advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380
+start kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir certificates \
+    --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --endpoint-reconciler-type none \
+    --service-account-issuer https://127.0.0.1 --service-account-key-file accounts.key \
+    --service-account-signing-key-file accounts.key --service-cluster-ip-range 10.1.0.0/24 \
+    --token-auth-file tokens.csv --authorization-mode RBAC
+start containerd
+await '[[ -S /run/containerd/containerd.sock ]]'
+for image in images/*.tar; do ctr images import "$image" >/dev/null; done
+await 'kubectl get --raw /readyz'

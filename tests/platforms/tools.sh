@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Installs the named tools under target/platforms/NAME/bin, where the tests look, unless they are
+# there. ansible comes from PyPI, containerd (with runc, and netavark for buildah) from Debian, and
+# the rest from conda-forge.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+# shellcheck source=tests/unpack.sh
+source tests/unpack.sh
+
+mkdir -p target/platforms
+exec 9>target/platforms/lock
+flock 9
+for tool; do
+    folder=$PWD/target/platforms/$tool
+    [[ ! -e $folder/complete ]] || continue
+    rm -rf "$folder"
+    conda() { micromamba create -qy -p "$folder" -c conda-forge "$@"; }
+    case $tool in
+    helm) conda kubernetes-helm ;;
+    kubernetes) conda kubernetes-server kubernetes-client etcd buildah ;;
+    containerd) unpack "$folder" containerd runc netavark && ln -s usr/bin "$folder/bin" ;;
+    ansible)
+        python3 -m venv "$folder"
+        "$folder/bin/pip" install --quiet --no-compile --disable-pip-version-check ansible-lint
+        ;;
+    *)
+        echo "usage: $0 helm|kubernetes|containerd|ansible..." >&2
+        exit 2
+        ;;
+    esac
+    touch "$folder/complete"
+done

@@ -1,0 +1,43 @@
+//! `keyvouch init`, whose files the chart's replicas are handed.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use keyvouch_tests::{Key, Node, Postgres, Run, Service, bare_command, scratch};
+use serde_json::json;
+
+#[test]
+fn a_service_starts_from_the_three_files_that_init_made_without_its_database() {
+    let Some(mut postgres) = Postgres::start_or_skip() else { return };
+    let (database, made, handed) = (postgres.database(), scratch(), scratch());
+    postgres.stop();
+    let mut init = bare_command(&made);
+    init.args(["init", "--database", &database, "--data-dir"]).arg(made.path()).run().ok();
+    postgres.restart();
+    fs::create_dir_all(handed.path().join("data/keys")).unwrap();
+    for name in ["keys/keyring.json", "admin.token", "database.url"] {
+        assert_eq!(fs::metadata(made.path().join(name)).unwrap().mode() & 0o777, 0o600);
+        fs::copy(made.path().join(name), handed.path().join("data").join(name)).unwrap();
+    }
+
+    let (service, key) = (Service::in_directory(handed, &[]).and_prod(json!({})), Key::ed25519());
+    service.grant(&key, json!({}));
+    assert!(Node::enrolled(&service, "web-1").admits(&key.line()));
+    for name in ["admin.token", "ca.pem"] {
+        let served = fs::read(service.data_dir().join(name)).unwrap();
+        assert_eq!(served, fs::read(made.path().join(name)).unwrap());
+    }
+}
+
+#[test]
+fn init_leaves_a_service_as_it_is() {
+    let service = Service::on_sqlite(&[]);
+    let secrets = || {
+        ["keys/keyring.json", "keys/root.key", "admin.token", "database.url"]
+            .map(|name| fs::read(service.data_dir().join(name)).ok())
+    };
+    let before = secrets();
+    let init = service.on_host(&["init", "--database", "postgres://127.0.0.1:1/keyvouch"]);
+    init.fails_with("never overwritten");
+    assert_eq!(secrets(), before);
+}
