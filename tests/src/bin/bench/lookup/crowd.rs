@@ -14,12 +14,12 @@ use crate::measure::{Samples, ms_since, printing};
 use crate::report::Report;
 
 const KEYS: usize = 10_000;
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 4;
 const CROWD: usize = 200;
-const REFRESH_AFTER: Duration = Duration::from_secs(1);
+const REFRESH_AFTER: Duration = Duration::from_secs(2);
 /// As many as sshd lets wait for authentication before it begins to drop connections.
 const FLOODERS: usize = 10;
-const FLOOD: Duration = Duration::from_secs(2);
+const FLOOD: Duration = Duration::from_secs(3);
 
 /// A node whose fetches a relay counts.
 struct Watched {
@@ -69,6 +69,7 @@ pub fn at_once(report: &mut Report) {
     }
     report.add(Figure::median("Until the last has answered", &lookups, "ms"));
     report.add(Figure::median("Over as many of `/bin/true`", &lookups.over(&trues), "x"));
+    // One since the cache is stale, and the two that refused keys may cause in two seconds.
     report.add(Figure::percentile("Fetches", &fetches, 100, "").at_most(3.0));
 }
 
