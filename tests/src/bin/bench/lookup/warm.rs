@@ -1,5 +1,6 @@
 //! A lookup's time beside `/bin/true`, SSSD and a curl script, and the helper's size and memory.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -7,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use keyvouch_tests::{Key, Node, Run, Service, binary, eventually};
+use rustix::fs::{Advice, fadvise};
 use serde_json::json;
 
 use super::{admitting, floor, lookup};
@@ -38,7 +40,8 @@ pub fn run(report: &mut Report) {
     });
     service.patch("/v1/clusters/prod", json!({ "refresh_after": "0s" })).expect(200);
     let asking = Node::enrolled(&service, "asking");
-    let (helper, dynamic) = (&binary("keyvouch-helper"), dynamic_helper());
+    let (helper, dynamic) =
+        (&from_disk("keyvouch-helper").unwrap(), from_disk("keyvouch-helper-dynamic"));
     let (sssd, nginx) = (Sssd::start(MOST, 5400), Nginx::start());
     let warm = |keys: usize| format!("Warm, {} keys", rounded(keys as f64));
 
@@ -91,9 +94,13 @@ pub fn run(report: &mut Report) {
     report.add(Figure::or_missing(name, daemons).under("RSS"));
 }
 
-fn dynamic_helper() -> Peer<PathBuf> {
-    let helper = binary("keyvouch-helper-dynamic");
-    helper.exists().then_some(helper).ok_or("not built".into())
+/// A program that will be read from the disk, as it is after a boot and as `/bin/true` was. One
+/// that has just been copied may sit in larger pieces of memory, from which it starts much sooner.
+fn from_disk(name: &str) -> Peer<PathBuf> {
+    let file = File::open(binary(name)).map_err(|_| format!("{name} is not built"))?;
+    file.sync_all().unwrap();
+    fadvise(file, 0, None, Advice::DontNeed).unwrap();
+    Ok(binary(name))
 }
 
 fn is_static(program: &Path) -> bool {
