@@ -115,7 +115,7 @@ impl Cache {
     }
 
     pub fn list(&mut self) -> Result<List<'_>, Fault> {
-        List::open(self.head.root, &mut self.pack)
+        self.head_and_list().map(|(_, list)| list)
     }
 
     /// Puts a question to the list, here and now.
@@ -123,8 +123,12 @@ impl Cache {
         &mut self,
         question: impl FnOnce(&mut List<'_>, &Situation<'_>) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let situation = self.head.situation(self.asked.age());
-        question(&mut List::open(self.head.root, &mut self.pack)?, &situation)
+        let (age, (head, mut list)) = (self.age(), self.head_and_list()?);
+        question(&mut list, &head.situation(age))
+    }
+
+    fn head_and_list(&mut self) -> Result<(&VerifiedHead, List<'_>), Fault> {
+        Ok((&self.head, List::open(self.head.root, &mut self.pack)?))
     }
 
     /// Reads every page, to find damage before an outage does.
