@@ -69,14 +69,24 @@ schemathesis:
 	cargo build --locked --workspace --bins
 	tests/schemathesis.sh $(ARGS)
 
-.PHONY: release release-helper dist test-packages
+.PHONY: release release-helper lookup-order dist test-packages
 release: release-helper
 	cargo build --locked --release -p keyvouch
 
 # The helper is built alone: with the service it would get the service's features. It is static, so
 # that one file runs on every distribution and starts without the dynamic loader.
+STATIC_HELPER = cargo rustc --locked --release -p keyvouch-helper --bin keyvouch-helper -- \
+	-C target-feature=+crt-static
 release-helper:
-	cargo rustc --locked --release -p keyvouch-helper --bin keyvouch-helper -- -C target-feature=+crt-static
+	$(STATIC_HELPER) -C link-arg=-Thelper/lookup.ld
+
+# Cargo does not watch the linker script, hence the `touch`.
+lookup-order:
+	cargo build --locked --workspace --bins
+	$(STATIC_HELPER) -C strip=none
+	helper/lookup-order.sh $(RELEASE)/../debug/keyvouch $(RELEASE)/keyvouch-helper >$(RELEASE)/lookup.ld
+	mv $(RELEASE)/lookup.ld helper/lookup.ld
+	touch helper/src/main.rs
 
 # These two take the programs in BIN_DIR, or else build them.
 PROGRAMS = $(abspath $(or $(BIN_DIR),$(RELEASE)))
