@@ -153,9 +153,14 @@ pub(crate) fn say(line: impl AsRef<str>) {
     let _ = writeln!(std::io::stdout(), "{}", printable(line.as_ref()));
 }
 
+/// The same for a program, to which output that is cut short must not pass for whole.
 fn say_json(value: &impl serde::Serialize) -> Result<()> {
-    let _ = writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?);
-    Ok(())
+    match writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            anyhow::bail!("cannot write the output, so it is cut short: {error}")
+        }
+        _ => Ok(()),
+    }
 }
 
 fn exit_code(success: bool) -> ExitCode {

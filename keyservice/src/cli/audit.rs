@@ -130,7 +130,7 @@ fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
     let client = session.client()?;
     ensure!(session.output != Output::Csv, "--follow prints lines; use `-o jsonl`");
     let (mut has_answered, mut last) = (false, None);
-    loop {
+    while !output::has_failed() {
         let listing = client.list::<AuditRecord>(&["audit"], &filter, usize::MAX);
         match listing.and_then(|listing| Ok((listing, still_holds(client, last.as_ref())?))) {
             Ok((_, false)) => bail!(
@@ -154,6 +154,7 @@ fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
         }
         std::thread::sleep(Duration::from_secs(1));
     }
+    Ok(())
 }
 
 /// Whether the trail still has this record, or has archived it.

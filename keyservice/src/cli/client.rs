@@ -147,18 +147,19 @@ impl Client {
         let mut items = Vec::new();
         let next = self.pages(path, filter, most, |page| {
             items.extend(page);
-            Ok(())
+            Ok(true)
         })?;
         Ok(Listing { items, next })
     }
 
-    /// Hands a listing over page by page, `most` items at most. Returns where the rest begins.
+    /// Hands a listing over page by page, `most` items at most, while `take` wants more. Returns
+    /// where the rest begins.
     pub fn pages<T: DeserializeOwned>(
         &self,
         path: &[&str],
         filter: &impl Serialize,
         mut most: usize,
-        mut take: impl FnMut(Vec<T>) -> Result<()>,
+        mut take: impl FnMut(Vec<T>) -> Result<bool>,
     ) -> Result<Option<Cursor>> {
         let mut query = serde_json::to_value(filter)?;
         query
@@ -170,9 +171,9 @@ impl Client {
             let Listing { items, next } =
                 self.send(self.request(Method::GET, path).query(&query))?;
             most = most.saturating_sub(items.len());
-            take(items)?;
+            let wants_more = take(items)? && most > 0;
             match next {
-                Some(next) if most > 0 => query["after"] = String::from(next).into(),
+                Some(next) if wants_more => query["after"] = String::from(next).into(),
                 _ => return Ok(next),
             }
         }

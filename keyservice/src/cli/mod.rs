@@ -146,7 +146,7 @@ pub fn definition() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    match run() {
+    match run().and_then(|()| output::finish()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let _ =

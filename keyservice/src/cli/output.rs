@@ -1,10 +1,11 @@
-//! Writing to the terminal. Whatever a user or node supplied stays text, and a reader that has
-//! gone away is no error.
+//! Writing to the terminal. Whatever a user or node supplied stays text. Output that cannot be
+//! written stops no command halfway, and fails it at the end, unless its reader has just gone away.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, Write};
+use std::sync::OnceLock;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use comfy_table::{Table, presets};
 use keylist::{Labels, Span, Time, printable};
 use serde_json::Value;
@@ -22,14 +23,43 @@ pub trait Tabular {
     fn row(&self) -> Vec<String>;
 }
 
+/// The first failure to write to stdout. Nothing is written after it, lest the output have a gap.
+static FAILURE: OnceLock<io::Error> = OnceLock::new();
+
+fn write(bytes: &[u8]) {
+    let mut stdout = io::stdout();
+    if !has_failed()
+        && let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush())
+    {
+        let _ = FAILURE.set(error);
+    }
+}
+
+fn write_line(line: impl Display) {
+    write(format!("{line}\n").as_bytes());
+}
+
+/// For a command that would go on printing for long.
+pub fn has_failed() -> bool {
+    FAILURE.get().is_some()
+}
+
+/// An export that is cut short must not pass for whole.
+pub fn finish() -> Result<()> {
+    match FAILURE.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        Some(error) => bail!("cannot write the output, so it is cut short: {error}"),
+        None => Ok(()),
+    }
+}
+
 /// One line of a command's result.
 pub fn say(line: impl AsRef<str>) {
-    let _ = writeln!(std::io::stdout(), "{}", printable(line.as_ref()));
+    write_line(printable(line.as_ref()));
 }
 
 /// One line beside the result, on stderr.
 pub fn note(line: impl AsRef<str>) {
-    let _ = writeln!(std::io::stderr(), "{}", printable(line.as_ref()));
+    let _ = writeln!(io::stderr(), "{}", printable(line.as_ref()));
 }
 
 pub fn warn(warnings: &[String]) {
@@ -37,12 +67,12 @@ pub fn warn(warnings: &[String]) {
 }
 
 pub fn json(value: &impl serde::Serialize) -> Result<()> {
-    let _ = writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?);
+    write_line(serde_json::to_string_pretty(value)?);
     Ok(())
 }
 
 pub fn json_line(value: &impl serde::Serialize) -> Result<()> {
-    let _ = writeln!(std::io::stdout(), "{}", serde_json::to_string(value)?);
+    write_line(serde_json::to_string(value)?);
     Ok(())
 }
 
@@ -54,11 +84,12 @@ pub fn csv(objects: &[Value]) {
         // A spreadsheet would run it as a formula.
         if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
     };
-    let mut writer = csv::Writer::from_writer(std::io::stdout());
+    let mut writer = csv::Writer::from_writer(Vec::new());
     let _ = writer.write_record(first.keys());
     for object in objects {
         let _ = writer.write_record(first.keys().map(|name| cell(&object[name])));
     }
+    write(&writer.into_inner().unwrap_or_default());
 }
 
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
@@ -71,7 +102,7 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
         table.add_row(row.iter().map(|cell| printable(cell)));
     }
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    let _ = writeln!(std::io::stdout(), "{}", table.trim_fmt());
+    write_line(table.trim_fmt());
 }
 
 /// An object as a table of its fields.

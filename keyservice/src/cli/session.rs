@@ -175,7 +175,9 @@ impl Session {
     ) -> Result<()> {
         // The one format that needs nothing of later items, and so no memory for them.
         if self.output == Output::Jsonl && !self.is_all_contexts() {
-            let print = |page: Vec<T>| page.iter().try_for_each(output::json_line);
+            let print = |page: Vec<T>| {
+                page.iter().try_for_each(output::json_line).map(|()| !output::has_failed())
+            };
             return self.client()?.pages(path, filter, most, print).map(drop);
         }
         let mut outcomes = self.each(None, |client| client.list::<T>(path, filter, most))?;

@@ -144,3 +144,27 @@ fn the_help_of_every_command_has_an_example() {
         assert!(help.contains(&format!("Examples:\n  keyvouch {command}")), "{help}");
     }
 }
+
+#[test]
+fn output_that_cannot_be_written_fails_the_command_unless_its_reader_has_left() {
+    let service = Service::with_prod(serde_json::json!({}));
+    let node = keyvouch_tests::Node::enrolled(&service, "web-1");
+    let cli = |line: &str| {
+        let mut command = service.command();
+        command.args(line.split(' '));
+        command
+    };
+    let mut status = node.command();
+    status.args(["status", "-o", "json"]);
+    let lines = ["-o table", "-o json", "-o jsonl", "-o csv", "-o jsonl --follow"];
+    for mut command in lines.map(|o| cli(&format!("audit list {o}"))).into_iter().chain([status]) {
+        let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+        let ran = command.stdout(full).output().unwrap();
+        let said = String::from_utf8_lossy(&ran.stderr);
+        assert!(!ran.status.success() && said.contains("it is cut short"), "{command:?}: {said}");
+
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        assert!(command.stdout(writer).status().unwrap().success(), "{command:?}");
+    }
+}
