@@ -18,10 +18,10 @@ pub const BATCH: usize = 10_000;
 pub const IMPORT_BODY: usize = 256 * 1024 * 1024;
 /// Keys in an import.
 pub const IMPORT: usize = 250_000;
-/// How often a large batch or import gives way to a revocation before it fails, and how long it
-/// then leaves the database to the nodes that confirm.
-pub const INTERRUPTIONS: usize = 20;
-pub const AFTER_INTERRUPTION: Duration = Duration::from_secs(2);
+/// For how long a large batch or import gives way to revocations, and how long it leaves the
+/// database each time to the nodes that confirm.
+pub const GIVING_WAY: Duration = Duration::from_secs(120);
+pub const AFTER_INTERRUPTION: Duration = Duration::from_secs(5);
 /// Levels and values in an imported JSON or YAML file.
 pub const IMPORT_DEPTH: usize = 48;
 pub const IMPORT_VALUES: usize = 5_000_000;

@@ -2,6 +2,7 @@
 //! little more than the request, and a large batch gives way to a revocation.
 
 use std::collections::HashSet;
+use std::time::Instant;
 
 use keylist::{Account, Fingerprint, Name, Note, Options, PersonName, Selector, Time};
 use serde::Serialize;
@@ -40,10 +41,12 @@ impl Service {
         action: &str,
         keep: fn(usize, AddedKey) -> T,
     ) -> Result<Granted<T>> {
-        for _ in 0..limits::INTERRUPTIONS {
+        let (is_long, start) = (request.keys.len() + request.grants.len() > PART, Instant::now());
+        loop {
             let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
-            let is_long = request.keys.len() + request.grants.len() > PART;
-            let interruption = is_long.then(|| self.store.let_be_interrupted(&mut write.db));
+            // Not for ever, or a stream of revocations would keep it from ending.
+            let gives_way = is_long && start.elapsed() < limits::GIVING_WAY;
+            let interruption = gives_way.then(|| self.store.let_be_interrupted(&mut write.db));
             match grant(write, &cluster, request, action, keep).await {
                 Err(_) if interruption.is_some_and(|interruption| interruption.has_come()) => {
                     tracing::info!(cluster = %cluster.name, "{action} gives way to a revocation");
@@ -52,9 +55,6 @@ impl Service {
                 outcome => return outcome,
             }
         }
-        Err(Kind::Unavailable.because(
-            "revocations kept going first, and nothing was stored; try again, or with fewer keys",
-        ))
     }
 }
 

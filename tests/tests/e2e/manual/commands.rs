@@ -101,9 +101,10 @@ fn every_message_that_troubleshooting_quotes_is_in_the_source() {
     let folders = ["keylist/src", "helper/src", "keyservice/src"];
     let sources = folders.into_iter().flat_map(files).filter(|file| file.ends_with(".rs"));
     let source: String = sources.map(|file| read(&file)).collect();
+    let source: String = source.lines().filter(|line| !line.trim().starts_with("//")).collect();
     let page = read("docs/troubleshooting.md");
-    let signs = page.lines().filter_map(|row| row.strip_prefix("| `")?.split_once('`'));
-    let mut signs = Vec::from_iter(signs.map(|(sign, _)| sign));
+    let signs = page.lines().filter_map(|row| row.strip_prefix("| `")?.split_once(" | "));
+    let mut signs = Vec::from_iter(signs.flat_map(|(cell, _)| cell.split('`').step_by(2)));
     assert!(signs.len() > 20);
     signs.retain(|sign| !source.contains(sign));
     assert_eq!(signs, ["Too many authentication failures"], "that one is ssh's");

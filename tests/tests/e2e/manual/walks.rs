@@ -109,6 +109,14 @@ enum Other {
 }
 
 #[test]
+fn readme() {
+    let page = read("README.md");
+    let run_it = page.split_once("Run it:").unwrap().1.split_once("Try it").unwrap().0;
+    let (reader, create) = (Reader::new(), Instead("keyvouch cluster create other"));
+    reader.follows(run_it, &[("keyvouch serve", Elsewhere), ("keyvouch cluster create", create)]);
+}
+
+#[test]
 fn revocation() {
     Reader::new().follows(&read("docs/revocation.md"), &[]);
 }

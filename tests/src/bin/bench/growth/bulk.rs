@@ -29,6 +29,10 @@ impl Job {
         Self { name, ..Self::default() }
     }
 
+    pub fn memory(&self) -> f64 {
+        self.command.median() + self.service.median()
+    }
+
     /// Runs the commands in turn, on a service that has just started. Returns the last one's output.
     fn sample(&mut self, service: &mut Service, commands: Vec<Command>) -> PathBuf {
         restart(service);

@@ -97,7 +97,7 @@ pub fn group(report: &mut Report, service: &Service, column: &str) {
 /// One import is timed. The next meets a revocation after some tenths of that time, and another
 /// each time that it has begun again.
 pub fn revocation_in_import(report: &mut Report, service: &Service) {
-    const PAUSE_OF_THE_IMPORT: Duration = Duration::from_secs(2);
+    const PAUSE_OF_THE_IMPORT: Duration = Duration::from_secs(5);
     let begin = |numbers| {
         let mut import = importing(service, numbers);
         import.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()

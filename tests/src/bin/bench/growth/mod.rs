@@ -46,8 +46,12 @@ pub fn run(report: &mut Report) {
         }
         report.table("growth-tenfold");
         for (job, before) in jobs.iter().zip(&smaller) {
-            let growth = job.seconds.over(&before.seconds);
-            report.add(Figure::median(job.name, &growth, "x").under(column).at_most(TENFOLD));
+            let time = job.seconds.median() / before.seconds.median();
+            let memory = job.memory() / before.memory();
+            for (what, growth, limit) in [("time", time, TENFOLD), ("memory", memory, 10.0)] {
+                let what = format!("{}: {what}", job.name);
+                report.add(Figure::once(&what, growth, "x").under(column).at_most(limit));
+            }
         }
         smaller = jobs;
     }
