@@ -1,7 +1,25 @@
 //! The routes of `keyvouch console`.
 
-use super::Routes;
+use axum::extract::State;
+use utoipa_axum::routes;
+
+use super::{App, Created, Done, Routes, created, done};
+use crate::api::console::ConsoleLink;
+use crate::ops::actor::Actor;
 
 pub fn routes() -> Routes {
-    Routes::new()
+    Routes::new().routes(routes!(console_link, end_console_sign_ins))
+}
+
+/// Make a link that signs a browser in to the console as the caller, once and within a minute
+#[utoipa::path(post, path = "/v1/console-sign-ins", responses((status = 201, body = ConsoleLink)))]
+async fn console_link(State(app): State<App>, actor: Actor) -> Created<ConsoleLink> {
+    let (secret, expires_at) = app.console_link(&actor).await?;
+    Ok(created(ConsoleLink { path: format!("/console/link/{secret}"), expires_at }))
+}
+
+/// Sign out every browser that acts as the caller's token or sign-in
+#[utoipa::path(delete, path = "/v1/console-sign-ins", responses((status = 204)))]
+async fn end_console_sign_ins(State(app): State<App>, actor: Actor) -> Done {
+    app.close_consoles(&actor).await.map(done)
 }

@@ -1,0 +1,174 @@
+//! Revoking a key, and offboarding a person. Each review is the operation's own dry run.
+
+use axum::response::{IntoResponse, Redirect};
+use keylist::{Fingerprint, Name, PersonName};
+
+use super::{Action, Review, Sheet, words};
+use crate::api::access::Access;
+use crate::api::revocations::{Revoke, Revoked};
+use crate::api::roles::Role;
+use crate::http::console::field::{Control, Field, cause_in};
+use crate::http::console::pages::grant::Facts;
+use crate::http::console::visit::{Page, Visit};
+use crate::http::console::{paths, show};
+use crate::ops::console::{CoverFilter, Part, ROWS};
+use crate::ops::{Error, Result};
+
+/// Where to revoke, and why.
+async fn scope_fields(v: &Visit) -> Result<Vec<Field>> {
+    v.actor.require_any(Role::Operator)?;
+    let clusters = v.app.clusters_of(&v.actor, Role::Operator).await?;
+    Ok(vec![
+        Field::cluster(&clusters, v.is_admin().then_some("All, and future ones")),
+        Field::line("reason", "Reason").hint("For the audit trail, such as: laptop stolen."),
+    ])
+}
+
+async fn revoke(v: &Visit, target: &Revoke, force: bool, dry_run: bool) -> Result<Revoked> {
+    let cluster = v.input.optional::<Name>("cluster")?;
+    let (reason, force, dry_run) = (v.input.optional("reason")?, Some(force), Some(dry_run));
+    let request = Revoke { reason, force, dry_run, ..target.clone() };
+    v.app.revoke(&v.actor, cluster.as_ref().map(Name::as_str), request).await
+}
+
+async fn perform(v: &Visit, target: &Revoke) -> Page {
+    let revoked = revoke(v, target, v.input.has("force"), false).await.map_err(|error| {
+        match cause_in(&error, "force") {
+            Some(_) => error.kind.because("force: tick this if you mean it"),
+            None => error,
+        }
+    })?;
+    Ok(Redirect::to(&paths::receipt(&revoked.revocation.id)).into_response())
+}
+
+/// What the operation would do, and the review of it so far.
+async fn try_out(v: &Visit, target: &Revoke) -> Result<(Revoked, Review)> {
+    let mut review = Review::default();
+    let mut trial = match revoke(v, target, false, true).await {
+        Ok(trial) => trial,
+        Err(error) => {
+            let Some(cause) = cause_in(&error, "force") else { return Err(error) };
+            review.warnings.push(cause.replace("add --force", "tick the box below"));
+            review.fields.push(Field::check("force", "Revoke it all the same").required());
+            revoke(v, target, true, true).await?
+        }
+    };
+    let cluster = trial.revocation.cluster.as_ref().map(Name::as_str);
+    let (person, fingerprint) = (trial.revocation.person.clone(), trial.revocation.fingerprint);
+    let filter = CoverFilter { person, fingerprint, ..CoverFilter::default() };
+    let ending = v.app.access_part(&v.actor, cluster, filter, None).await?;
+    review.access.push(("These ways in end", ending));
+    if !trial.still_works.is_empty() {
+        let elsewhere = std::mem::take(&mut trial.still_works);
+        review.access.push(("These still work elsewhere", Part::cut(elsewhere, ROWS, no_place)));
+    }
+    review.made = std::mem::take(&mut trial.made);
+    review.facts = Facts::default()
+        .maybe("Fingerprint", fingerprint)
+        .maybe("Person", trial.revocation.person.as_ref())
+        .with("Cluster", cluster.unwrap_or("All, and future ones"))
+        .with("Grants that it beats", show::number(trial.revocation.grants_matched))
+        .maybe("Reason", trial.revocation.reason.as_ref());
+    Ok((trial, review))
+}
+
+/// A review says that a list goes on, but does not page through it.
+fn no_place(_: &Access) -> crate::ops::console::Place {
+    0.into()
+}
+
+pub struct RevokeKey;
+
+impl RevokeKey {
+    fn target(v: &Visit) -> Result<Revoke> {
+        let text: String = v.input.required("public_key")?;
+        Ok(match text.starts_with("SHA256:") {
+            true => Revoke { fingerprint: Some(v.input.required("public_key")?), ..Revoke::default() },
+            false => Revoke { public_key: Some(text), ..Revoke::default() },
+        })
+    }
+}
+
+impl Action for RevokeKey {
+    async fn sheet(v: &Visit) -> Result<Sheet> {
+        let key = Field::new(Control::Area, "public_key", "Public key or fingerprint").required();
+        let named = v.input.text("public_key").parse::<Fingerprint>().ok();
+        Ok(Sheet {
+            title: "Revoke a key".into(),
+            intro: "Ban a key for good, on every node and over every grant. You see what it affects first.",
+            verb: "Revoke",
+            takes_away: true,
+            fields: [vec![key], scope_fields(v).await?].concat(),
+            words: words(&[&"revoke", &named.map_or("KEY.pub".into(), |key| key.to_string())]),
+            cancel: named.map_or("/console/revocations".into(), paths::key),
+            ..Sheet::default()
+        })
+    }
+
+    async fn review(v: &Visit) -> Result<Option<Review>> {
+        let target = Self::target(v)?;
+        let (trial, mut review) = try_out(v, &target).await?;
+        review.summary = "The key and its certificates stop working, and its own grants are removed. \
+                          Only an admin can lift this, and those grants stay removed."
+            .into();
+        if !trial.seen {
+            review.warnings.push("the service has never seen this key; check it for a slip".into());
+        }
+        if !trial.seen && target.fingerprint.is_some() {
+            review.fields.push(Field::check("unseen", "The fingerprint is right").required());
+        }
+        Ok(Some(review))
+    }
+
+    async fn perform(v: &Visit) -> Page {
+        let target = Self::target(v)?;
+        // A mistyped fingerprint must not look like success.
+        if target.fingerprint.is_some()
+            && !v.input.has("unseen")
+            && !revoke(v, &target, true, true).await?.seen
+        {
+            return Err(Error::invalid("unseen", "tick this if you mean it"));
+        }
+        perform(v, &target).await
+    }
+}
+
+pub struct Offboard;
+
+impl Offboard {
+    fn target(v: &Visit) -> Result<Revoke> {
+        Ok(Revoke { person: Some(v.input.required("person")?), ..Revoke::default() })
+    }
+}
+
+impl Action for Offboard {
+    async fn sheet(v: &Visit) -> Result<Sheet> {
+        let fields = scope_fields(v).await?;
+        let name: PersonName = v.input.required("person")?;
+        Ok(Sheet {
+            title: format!("Offboard {name}"),
+            intro: "Revoke all of a person's keys, and take their grants and roles. You see what it affects first.",
+            verb: "Offboard",
+            takes_away: true,
+            fields,
+            words: words(&[&"revoke", &format!("--person={name}")]),
+            cancel: paths::person(name),
+            ..Sheet::default()
+        })
+    }
+
+    async fn review(v: &Visit) -> Result<Option<Review>> {
+        let (trial, mut review) = try_out(v, &Self::target(v)?).await?;
+        let keys = std::collections::BTreeSet::from_iter(trial.keys.iter().map(|ban| ban.fingerprint));
+        let rest = match trial.revocation.cluster {
+            Some(_) => "Their own grants and roles in this cluster go.",
+            None => "They are suspended, and their grants, roles and memberships go.",
+        };
+        review.summary = format!("This bans {} for good. {rest}", show::count(keys.len() as u64, "key"));
+        Ok(Some(review))
+    }
+
+    async fn perform(v: &Visit) -> Page {
+        perform(v, &Self::target(v)?).await
+    }
+}

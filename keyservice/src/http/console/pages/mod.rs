@@ -1,0 +1,14 @@
+//! The pages that only show something.
+
+pub mod audit;
+pub mod cluster;
+pub mod grant;
+pub mod key;
+pub mod node;
+pub mod overview;
+pub mod people;
+pub mod revocations;
+pub mod search;
+
+/// Logins on the page of a node, a person or a key.
+const RECENT_LOGINS: usize = 8;

@@ -1,0 +1,61 @@
+//! People: their list, each one's page, and "My keys".
+
+use askama::Template;
+use keylist::PersonName;
+
+use super::RECENT_LOGINS;
+use crate::api::access::{Access, Via};
+use crate::api::people::{Person, PersonFilter};
+use crate::http::console::drawings::Chart;
+use crate::http::console::visit::{Page, Visit};
+use crate::http::console::{paths, show};
+use crate::ops::Kind;
+use crate::ops::console::{Activity, CoverFilter, LoginsOf, Part, PersonProfile, Place, ROWS};
+
+#[derive(Template)]
+#[template(path = "people.html")]
+struct People<'a> {
+    v: &'a Visit,
+    people: Part<Person>,
+}
+
+pub async fn list(v: Visit) -> Page {
+    let filter = PersonFilter {
+        group: v.input.optional("group")?,
+        limit: Some(ROWS as u32),
+        after: v.input.after()?.as_ref().map(Place::cursor),
+    };
+    v.show("People", People { v: &v, people: v.app.people(&v.actor, filter).await?.into() })
+}
+
+#[derive(Template)]
+#[template(path = "person.html")]
+struct PersonPage<'a> {
+    v: &'a Visit,
+    title: &'a str,
+    is_own: bool,
+    profile: PersonProfile,
+    access: Part<Access>,
+    /// Logins take a role, even one's own.
+    activity: Option<Activity>,
+}
+
+pub async fn show(v: Visit) -> Page {
+    render(&v, v.input.required("person")?).await
+}
+
+pub async fn own(v: Visit) -> Page {
+    let cause = "a token has no keys; sign in with your SSH key or an invitation";
+    render(&v, v.person().ok_or_else(|| Kind::Forbidden.because(cause))?.clone()).await
+}
+
+async fn render(v: &Visit, name: PersonName) -> Page {
+    let profile = v.app.person_profile(&v.actor, name.clone()).await?;
+    let filter = CoverFilter { person: Some(name.clone()), ..CoverFilter::default() };
+    let access = v.app.access_part(&v.actor, None, filter, v.input.after()?.as_ref()).await?;
+    let logins = v.app.activity(&v.actor, None, LoginsOf::Person(name.clone()), (None, RECENT_LOGINS));
+    let activity = if v.views_any() { Some(logins.await?) } else { None };
+    let is_own = v.actor.is(name.as_str());
+    let title = if is_own { "My keys" } else { name.as_str() };
+    v.show(title, PersonPage { v, title, is_own, profile, access, activity })
+}

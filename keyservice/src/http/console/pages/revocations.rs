@@ -1,0 +1,53 @@
+//! Revocations, and the receipt of each. The script fetches a receipt again while it may change.
+
+use askama::Template;
+use keylist::Name;
+use keylist::head::NodeStatus;
+
+use crate::api::revocations::{Receipt, Revocation};
+use crate::http::console::drawings::Marks;
+use crate::http::console::visit::{Page, Visit};
+use crate::http::console::{paths, show};
+use crate::ops::console::{Part, Place, ROWS};
+
+#[derive(Template)]
+#[template(path = "revocations.html")]
+struct Revocations<'a> {
+    v: &'a Visit,
+    revocations: Part<Revocation>,
+    unconfirmed: Vec<Name>,
+}
+
+pub async fn list(v: Visit) -> Page {
+    let after = v.input.after()?;
+    let (revocations, unconfirmed) = v.app.newest_revocations(&v.actor, after.as_ref()).await?;
+    v.show("Revocations", Revocations { v: &v, revocations, unconfirmed })
+}
+
+#[derive(Template)]
+#[template(path = "receipt.html")]
+struct ReceiptPage<'a> {
+    v: &'a Visit,
+    pending: u64,
+    marks: Marks,
+    next: Option<Place>,
+    /// The first few, each with its cluster first.
+    confirmed: Vec<(Name, Name)>,
+    receipt: Receipt,
+}
+
+pub async fn receipt(v: Visit) -> Page {
+    let first = v.input.after()?.map_or(0, |place| place.number.unsigned_abs());
+    let end = first + ROWS as u64;
+    let receipt = v.app.receipt_part(&v.actor, v.input.text("id"), first..end).await?;
+    let pending = receipt.nodes_total - receipt.nodes_confirmed;
+    let page = ReceiptPage {
+        v: &v,
+        pending,
+        marks: Marks::new(vec![("current", receipt.nodes_confirmed), ("pending", pending)]),
+        next: (end < pending).then(|| (end as i64).into()),
+        confirmed: v.app.confirmed_nodes(&v.actor, &receipt.revocation.id).await?,
+        receipt,
+    };
+    v.show("Receipt", page)
+}

@@ -1,0 +1,47 @@
+//! The addresses of pages that are about one thing.
+
+use std::fmt::Display;
+
+use askama::filters::urlencode_strict;
+
+pub const HOME: &str = "/console";
+pub const SIGN_IN: &str = "/console/sign-in";
+
+/// As one segment of a path, or one value of a query.
+pub fn encoded(text: impl Display) -> String {
+    let Ok(encoded) = urlencode_strict(text);
+    encoded.to_string()
+}
+
+pub fn cluster(name: impl Display) -> String {
+    format!("{HOME}/clusters/{}", encoded(name))
+}
+
+pub fn node(in_cluster: impl Display, name: impl Display) -> String {
+    format!("{}/nodes/{}", cluster(in_cluster), encoded(name))
+}
+
+pub fn grant(in_cluster: impl Display, id: impl Display) -> String {
+    format!("{}/grants/{}", cluster(in_cluster), encoded(id))
+}
+
+pub fn key(fingerprint: impl Display) -> String {
+    format!("{HOME}/keys/{}", encoded(fingerprint))
+}
+
+pub fn person(name: impl Display) -> String {
+    format!("{HOME}/people/{}", encoded(name))
+}
+
+pub fn group(name: impl Display) -> String {
+    format!("{HOME}/people?group={}", encoded(name))
+}
+
+pub fn receipt(id: impl Display) -> String {
+    format!("{HOME}/revocations/{}", encoded(id))
+}
+
+/// The audit records whose detail holds this text.
+pub fn history(text: impl Display) -> String {
+    format!("{HOME}/audit?about={}", encoded(text))
+}

@@ -1,0 +1,114 @@
+//! Who can get in and through which grant, a page at a time.
+
+use std::collections::BTreeSet;
+
+use keylist::{Name, Span, Time};
+
+use super::{CoverFilter, Part, Place, ROWS};
+use crate::api::access::Access;
+use crate::api::grants::TeamGrant;
+use crate::api::keys::KeyGrant;
+use crate::api::ssh::ShortGrant;
+use crate::ops::access::in_force;
+use crate::ops::actor::Actor;
+use crate::ops::{Error, Result, Service, nodes, now, viewable};
+use crate::store::console::KeyOrder;
+
+/// Grants that one page of a node's looks through, however few of them select it.
+const NODE_STRETCH: usize = 500;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KeyChoice {
+    All,
+    Unused,
+    Ending,
+}
+
+impl KeyChoice {
+    pub const UNUSED: Span = Span::from_secs(90 * 86_400);
+    pub const ENDING: Span = Span::from_secs(7 * 86_400);
+
+    pub(super) fn order(self, now: Time) -> KeyOrder {
+        match self {
+            Self::All => KeyOrder::Newest,
+            Self::Unused => KeyOrder::UnusedSince(now - Self::UNUSED),
+            Self::Ending => KeyOrder::EndingBy(now + Self::ENDING),
+        }
+    }
+}
+
+pub enum AnyGrant {
+    Key(KeyGrant),
+    /// With how many people and keys it covers.
+    Team(TeamGrant, (u64, u64)),
+    Short(ShortGrant),
+}
+
+impl Service {
+    /// What [`Self::access`] answers, and to the same callers. A node needs its cluster.
+    pub async fn access_part(
+        &self,
+        actor: &Actor,
+        cluster: Option<&str>,
+        mut filter: CoverFilter,
+        after: Option<&Place>,
+    ) -> Result<Part<Access>> {
+        let mut db = self.store.read().await?;
+        let among = match &filter.person {
+            Some(person) if actor.is(person.as_str()) && cluster.is_none() => {
+                db.all_clusters().await?.into_iter().map(|cluster| cluster.name).collect()
+            }
+            _ => viewable(&mut db, actor, cluster).await?,
+        };
+        let mut node = None;
+        if let (Some(name), Some(cluster)) = (&filter.node, cluster) {
+            let cluster = db.cluster(cluster).await?;
+            let cluster = cluster.ok_or_else(|| Error::not_found("node", name.as_str(), "node list"))?;
+            let found = nodes::find(&mut db, &cluster, name.as_str()).await?.described();
+            (filter.node, node) = (Some(found.name.clone()), Some(found));
+        }
+
+        let most = if node.is_some() { NODE_STRETCH } else { ROWS };
+        let Part { items: mut covers, mut next } =
+            db.covers_after(&among, &filter, (after, most), now()).await?;
+        if let Some(node) = &node {
+            covers.retain(|c| c.nodes.as_ref().is_none_or(|s| s.matches(&node.name, &node.labels)));
+            if covers.len() > ROWS {
+                covers.truncate(ROWS);
+                next = covers.last().map(|cover| cover.place());
+            }
+        }
+        let mut items = Vec::new();
+        for name in BTreeSet::from_iter(covers.iter().map(|cover| cover.cluster.clone())) {
+            let Some(cluster) = db.cluster(name.as_str()).await? else { continue };
+            let here = covers.extract_if(.., |cover| cover.cluster == name).collect();
+            let admitted = in_force(&mut db, &cluster, node.as_ref(), here).await?;
+            items.extend(admitted.into_iter().map(Access::from));
+        }
+        Ok(Part { items, next })
+    }
+
+    pub async fn keys_part(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        choice: KeyChoice,
+        after: Option<&Place>,
+    ) -> Result<Part<KeyGrant>> {
+        let ((mut db, cluster), now) = (self.view(actor, cluster).await?, now());
+        Ok(db.key_grants_in(&cluster.name, choice.order(now), after, now).await?)
+    }
+
+    pub async fn any_grant(&self, actor: &Actor, cluster: &str, id: &Name) -> Result<AnyGrant> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        if let Some(grant) = db.key_grant(&cluster.name, id.as_str()).await? {
+            return Ok(AnyGrant::Key(grant));
+        }
+        if let Some(grant) = db.team_grant(&cluster.name, id.as_str()).await? {
+            return Ok(AnyGrant::Team(grant, db.count_covered(id).await?));
+        }
+        let short = db.short_grant(&cluster.name, id.as_str()).await?;
+        let listed_by = format!("access --cluster {}", cluster.name);
+        short.map(AnyGrant::Short).ok_or_else(|| Error::not_found("grant", id.as_str(), &listed_by))
+    }
+}

@@ -1,0 +1,136 @@
+//! How clusters and their nodes are doing, and what needs someone's attention.
+
+use keylist::Name;
+
+use super::{DriftingNode, KeyChoice, ListedNode, NodeState, Part, Place};
+use crate::api::roles::Role;
+use crate::ops::actor::Actor;
+use crate::ops::{FRESH_REPORTS, Result, Service, now, viewable};
+use crate::store::Db;
+use crate::store::clusters::ClusterRow;
+
+/// Clusters in one page of the overview.
+const CLUSTERS: usize = 12;
+
+pub struct Health {
+    pub cluster: Name,
+    /// Its nodes, in the order of [`NodeState::ALL`].
+    pub census: [u64; 4],
+    pub key_grants: u64,
+    pub team_grants: u64,
+    pub concerns: Vec<Concern>,
+}
+
+/// The gravest first.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Concern {
+    RolledBack,
+    Unconfirmed { oldest: Name, count: u64 },
+    StrayKeys { nodes: u64 },
+    ExpiredNodes(u64),
+    NoBreakGlass,
+    KeysEnding(u64),
+    GrantsEnding(u64),
+    KeysUnused(u64),
+}
+
+impl Service {
+    /// Halted clusters come first, so that no page hides one.
+    pub async fn overview(&self, actor: &Actor, after: Option<&Place>) -> Result<Part<Health>> {
+        actor.require_any(Role::Viewer)?;
+        self.sightings_saved(FRESH_REPORTS).await;
+        let mut db = self.store.read().await?;
+        let mut clusters = db.all_clusters().await?;
+        clusters.retain(|cluster| actor.has(Role::Viewer, Some(cluster.name.as_str())));
+        clusters.sort_by_key(|cluster| cluster.halted_at.is_none());
+        let skipped = after.map_or(0, |place| place.number as usize).min(clusters.len());
+        let mut items = Vec::new();
+        for cluster in clusters.iter().skip(skipped).take(CLUSTERS) {
+            items.push(health(&mut db, cluster).await?);
+        }
+        let end = skipped + items.len();
+        Ok(Part { items, next: (end < clusters.len()).then(|| (end as i64).into()) })
+    }
+
+    pub async fn health(&self, actor: &Actor, cluster: &str) -> Result<Health> {
+        let (mut db, cluster) = self.view_nodes(actor, cluster).await?;
+        health(&mut db, &cluster).await
+    }
+
+    /// The clusters in which the actor holds a role.
+    pub async fn clusters_of(&self, actor: &Actor, role: Role) -> Result<Vec<Name>> {
+        let mut names = viewable(&mut self.store.read().await?, actor, None).await?;
+        names.retain(|name| actor.has(role, Some(name.as_str())));
+        Ok(names)
+    }
+
+    pub async fn listed_nodes(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        state: Option<NodeState>,
+        after: Option<&Place>,
+    ) -> Result<Part<ListedNode>> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        Ok(db.listed_nodes(&cluster, state, after, now()).await?)
+    }
+
+    /// None for a node that is no longer listed.
+    pub async fn node_state(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        id: &Name,
+    ) -> Result<Option<NodeState>> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        Ok(db.node_state(&cluster, id, now()).await?)
+    }
+
+    /// Those with something amiss, and how many nodes have sent a scan at all.
+    pub async fn drifting_nodes(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        after: Option<&Place>,
+    ) -> Result<(Part<DriftingNode>, u64)> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        let (scanned, _) = db.count_scans(&cluster.name, now()).await?;
+        Ok((db.drifting_nodes(&cluster.name, after, now()).await?, scanned))
+    }
+}
+
+async fn health(db: &mut Db, cluster: &ClusterRow) -> Result<Health> {
+    let (name, now) = (&cluster.name, now());
+    let census = db.census(cluster, now).await?;
+    let (team_grants, grants_ending) =
+        db.count_team_grants(name, (now, now + KeyChoice::ENDING)).await?;
+    let (_, with_strays) = db.count_scans(name, now).await?;
+    let ending = db.count_some_key_grants(name, KeyChoice::Ending.order(now), now).await?;
+    let unused = db.count_some_key_grants(name, KeyChoice::Unused.order(now), now).await?;
+    let counted = |count: u64, concern: fn(u64) -> Concern| (count > 0).then(|| concern(count));
+    let concerns = [
+        cluster.halted_at.map(|_| Concern::RolledBack),
+        db.unconfirmed(name, now).await?.map(|(oldest, count)| Concern::Unconfirmed { oldest, count }),
+        counted(with_strays, |nodes| Concern::StrayKeys { nodes }),
+        counted(census[NodeState::Expired as usize], Concern::ExpiredNodes),
+        (!has_break_glass(db, cluster).await?).then_some(Concern::NoBreakGlass),
+        counted(ending, Concern::KeysEnding),
+        counted(grants_ending, Concern::GrantsEnding),
+        counted(unused, Concern::KeysUnused),
+    ];
+    Ok(Health {
+        cluster: name.clone(),
+        census,
+        key_grants: db.count_key_grants(name).await?,
+        team_grants,
+        concerns: concerns.into_iter().flatten().collect(),
+    })
+}
+
+async fn has_break_glass(db: &mut Db, cluster: &ClusterRow) -> Result<bool> {
+    let mut covers = db.break_glass_covers(&cluster.name).await?;
+    covers.retain(|cover| cover.holds(now(), cluster.settings.min_rsa_bits));
+    let keys = Vec::from_iter(covers.iter().map(|cover| cover.fingerprint));
+    let banned = db.banned_keys(&cluster.name, &keys).await?;
+    Ok(keys.iter().any(|key| banned.iter().all(|ban| ban.0 != *key)))
+}
