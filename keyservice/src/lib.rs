@@ -12,3 +12,4 @@ pub mod ops;
 pub mod store;
 
 mod secret;
+mod shell;

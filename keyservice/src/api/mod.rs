@@ -31,6 +31,7 @@ pub mod access;
 pub mod audit;
 pub mod bootstrap;
 pub mod clusters;
+pub mod console;
 pub mod drift;
 pub mod grants;
 pub mod import;

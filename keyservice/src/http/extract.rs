@@ -134,24 +134,29 @@ impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<App> for Json<T, LIMIT
 
 impl<T: DeserializeOwned, const LIMIT: usize> Json<T, LIMIT> {
     pub async fn read(request: Request) -> Result<T> {
-        let too_large = || {
-            Kind::TooLarge
-                .because(format!("the body is cut off or over {LIMIT} bytes; send less at a time"))
-        };
-        if request.body().size_hint().lower() > LIMIT as u64 {
-            return Err(too_large());
-        }
-        let time = limits::BODY_TIME * LIMIT.div_ceil(4 << 20) as u32;
-        let bytes = tokio::time::timeout(time, axum::body::to_bytes(request.into_body(), LIMIT))
-            .await
-            .map_err(|_| {
-                Kind::TooSlow.because(format!("the body took over {time:?}; send it faster"))
-            })?
-            .map_err(|_| too_large())?;
+        let bytes = read_body(request.into_body(), LIMIT).await?;
         let text = str::from_utf8(&bytes)
             .map_err(|_| Kind::Malformed.because("the body must be JSON in UTF-8"))?;
         parse(text.trim_start_matches('\u{feff}'))
     }
+}
+
+/// At most `limit` bytes, within the time that so many may take.
+pub async fn read_body(body: axum::body::Body, limit: usize) -> Result<axum::body::Bytes> {
+        let too_large = || {
+            Kind::TooLarge
+                .because(format!("the body is cut off or over {limit} bytes; send less at a time"))
+        };
+        if body.size_hint().lower() > limit as u64 {
+            return Err(too_large());
+        }
+        let time = limits::BODY_TIME * limit.div_ceil(4 << 20) as u32;
+        tokio::time::timeout(time, axum::body::to_bytes(body, limit))
+            .await
+            .map_err(|_| {
+                Kind::TooSlow.because(format!("the body took over {time:?}; send it faster"))
+            })?
+            .map_err(|_| too_large())
 }
 
 fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {

@@ -135,7 +135,7 @@ impl Service {
 }
 
 /// Those of the covers that the decision admits their keys by.
-async fn in_force(
+pub(super) async fn in_force(
     db: &mut Db,
     cluster: &ClusterRow,
     node: Option<&head::Node>,

@@ -49,6 +49,11 @@ impl Error {
         Kind::Invalid.because(format!("{field}: {cause}"))
     }
 
+    /// The refusal of a batch of one, as that of its item.
+    pub fn of_only_item(mut self) -> Self {
+        self.items.pop().map_or(self.clone(), |item| self.kind.because(item.detail))
+    }
+
     /// `listed_by` is the command that shows what there is.
     pub fn not_found(what: &str, name: &str, listed_by: &str) -> Self {
         Kind::NotFound

@@ -232,7 +232,8 @@ impl Write<'_> {
     }
 }
 
-fn plain_key(line: &str) -> Result<(PublicKey, Option<Note>)> {
+/// A line without options, as its key and its comment.
+pub(crate) fn plain_key(line: &str) -> Result<(PublicKey, Option<Note>)> {
     let invalid = |error| Error::invalid("public_key", error);
     let line = Line::parse(line).map_err(invalid)?;
     if line.options.is_some() {

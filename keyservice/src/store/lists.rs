@@ -10,7 +10,7 @@ use crate::api::access::{AccessFilter, Via};
 use crate::api::{Cursor, Listing};
 
 /// The views of covers. They are asked one by one, so that each uses its indexes.
-const VIEWS: [&str; 3] = ["key_covers", "team_covers", "short_covers"];
+pub(super) const VIEWS: [&str; 3] = ["key_covers", "team_covers", "short_covers"];
 
 /// One grant as it applies to one key.
 #[derive(Debug, Clone)]

@@ -136,6 +136,7 @@ impl Db {
 
     /// Any of these may have been ended or used in the history that was lost.
     pub async fn end_sign_ins_and_invitations(&mut self) -> Result<()> {
+        self.run(sql!("DELETE FROM console_sign_ins")).await?;
         self.run(sql!("DELETE FROM sign_ins")).await?;
         self.run(sql!("DELETE FROM invitations")).await.map(drop)
     }

@@ -9,6 +9,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::scratch::Scratch;
 use crate::api::ssh::{Hop, Route};
+use crate::shell::shell_word;
 
 pub const NO_SSH: &str = "cannot run ssh; install OpenSSH's client";
 /// An agentless node refreshes for unknown keys about once in this time.
@@ -50,15 +51,6 @@ pub struct Connection<'a> {
     known_hosts: Scratch,
     /// For every hop.
     options: Vec<String>,
-}
-
-/// One word for a shell.
-pub fn shell_word(word: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./:=@".contains(c);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        return word.into();
-    }
-    format!("'{}'", word.replace('\'', "'\\''"))
 }
 
 /// A command line as ssh takes one, which expands `%` before a shell sees it.

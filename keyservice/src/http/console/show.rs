@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use keylist::{Fingerprint, PublicKey, Time};
 
+use crate::api::access::{Access, Via};
+use crate::ops::console::NodeState;
 use crate::ops::now;
 use crate::shell::shell_word;
 
@@ -96,6 +98,34 @@ pub fn sentence(text: &str) -> String {
         text[..1].make_ascii_uppercase();
     }
     text + "."
+}
+
+/// A message cut at its backticks, each piece after whether it was between two.
+pub fn pieces(text: &(impl AsRef<str> + ?Sized)) -> Vec<(bool, String)> {
+    let text = text.as_ref();
+    if text.matches('`').count() % 2 == 1 {
+        return vec![(false, text.into())];
+    }
+    [false, true].into_iter().cycle().zip(text.split('`').map(Into::into)).collect()
+}
+
+/// The grant behind a way in.
+pub fn through(way: &Access) -> String {
+    match (way.via, &way.group) {
+        (_, Some(group)) => format!("group {group}"),
+        (Via::Key, _) => "key grant".into(),
+        (Via::Person | Via::Group, _) => "personal grant".into(),
+        (Via::Short | Via::RevokedShort, _) => "short grant".into(),
+    }
+}
+
+pub fn meaning(state: &NodeState) -> &'static str {
+    match state {
+        NodeState::Current => "It holds the cluster's latest list.",
+        NodeState::Lagging => "It has not reported the latest list yet.",
+        NodeState::Silent => "It has not been heard from, and answers from the list that it holds.",
+        NodeState::Expired => "Until it can refresh its list, only break-glass keys get in.",
+    }
 }
 
 /// A command line that a shell reads back as these words.

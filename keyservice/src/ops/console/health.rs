@@ -21,6 +21,12 @@ pub struct Health {
     pub concerns: Vec<Concern>,
 }
 
+impl Health {
+    pub fn nodes(&self) -> u64 {
+        self.census.iter().sum()
+    }
+}
+
 /// The gravest first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Concern {
@@ -110,7 +116,7 @@ async fn health(db: &mut Db, cluster: &ClusterRow) -> Result<Health> {
     let counted = |count: u64, concern: fn(u64) -> Concern| (count > 0).then(|| concern(count));
     let concerns = [
         cluster.halted_at.map(|_| Concern::RolledBack),
-        db.unconfirmed(name, now).await?.map(|(oldest, count)| Concern::Unconfirmed { oldest, count }),
+        db.unconfirmed_revocations(name, now).await?.map(|(oldest, count)| Concern::Unconfirmed { oldest, count }),
         counted(with_strays, |nodes| Concern::StrayKeys { nodes }),
         counted(census[NodeState::Expired as usize], Concern::ExpiredNodes),
         (!has_break_glass(db, cluster).await?).then_some(Concern::NoBreakGlass),

@@ -32,6 +32,7 @@ pub struct PersonProfile {
     pub revoked: Vec<Fingerprint>,
 }
 
+#[derive(Default, PartialEq, Eq)]
 pub struct Found {
     pub clusters: Vec<Name>,
     /// Each with its cluster first.
@@ -41,6 +42,12 @@ pub struct Found {
     pub keys: Vec<Fingerprint>,
     /// The clusters that have an account of exactly that name.
     pub account_in: Vec<Name>,
+}
+
+impl Found {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl Service {

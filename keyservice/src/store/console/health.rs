@@ -121,7 +121,7 @@ impl Db {
 
     /// The revocations in force that a node with a live list has not confirmed: the oldest, and
     /// how many. As in a receipt, a node that has lost its KRL confirms none.
-    pub async fn unconfirmed(&mut self, cluster: &Name, now: Time) -> Result<Option<(Name, u64)>> {
+    pub async fn unconfirmed_revocations(&mut self, cluster: &Name, now: Time) -> Result<Option<(Name, u64)>> {
         let Some(Generation { epoch, counter }) = self.slowest(cluster, now).await? else {
             return Ok(None);
         };

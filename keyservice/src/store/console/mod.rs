@@ -35,10 +35,16 @@ pub struct Part<T> {
 
 impl<T> Part<T> {
     /// The first `most` of `items`, which hold more than that if the list goes on.
-    fn cut(mut items: Vec<T>, most: usize, place: impl Fn(&T) -> Place) -> Self {
+    pub fn cut(mut items: Vec<T>, most: usize, place: impl Fn(&T) -> Place) -> Self {
         let goes_on = items.len() > most;
         items.truncate(most);
         Self { next: items.last().filter(|_| goes_on).map(place), items }
+    }
+}
+
+impl<T> Default for Part<T> {
+    fn default() -> Self {
+        Self { items: Vec::new(), next: None }
     }
 }
 

@@ -69,12 +69,12 @@ impl Action for AddKey {
         let trial = keys::AddKeys { keys: vec![Self::request(&v.input)?], dry_run: true };
         let added = v.app.add_keys(&v.actor, v.cluster(), trial).await;
         let key = added.map_err(Error::of_only_item)?.items.remove(0);
-        let summary = match key.created {
+        let advice = match key.created {
             true => "Check the fingerprint against what `ssh-keygen -l -f KEY.pub` prints for its owner.",
             false => "This key has the same grant already. Adding it again only renews its expiry.",
         };
         let facts = Facts::of_key_grant(&key.grant);
-        Ok(Some(Review { summary: summary.into(), facts, warnings: key.warnings, ..Review::default() }))
+        Ok(Some(Review { advice, facts, warnings: key.warnings, ..Review::default() }))
     }
 
     async fn perform(v: &Visit) -> Page {
@@ -170,7 +170,7 @@ impl Action for AddGrant {
         let done = Done {
             title: "Access granted",
             summary: match added.grant.max_ttl {
-                Some(_) => "They can now ask for short grants with `keyvouch ssh`.".into(),
+                Some(_) => "They can now ask for short grants with keyvouch ssh.".into(),
                 None => format!("The grant covers {} now.", show::count(added.keys as u64, "key")),
             },
             links: vec![grant, back_to_cluster(v, "/grants")],

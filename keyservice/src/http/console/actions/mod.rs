@@ -16,10 +16,10 @@ use super::pages::grant::Facts;
 use super::proving::{self, Proving};
 use super::visit::{Page, Visit, page, posted, with_status};
 use super::{paths, show};
-use crate::api::access::{Access, Via};
+use crate::api::access::Access;
 use crate::api::revocations::Made;
 use crate::http::App;
-use crate::ops::console::Part;
+use crate::ops::console::{Part, ROWS};
 use crate::ops::{Error, Kind, Result};
 
 pub trait Action: 'static {
@@ -54,6 +54,8 @@ pub struct Sheet {
 #[derive(Default)]
 pub struct Review {
     summary: String,
+    /// Unlike the summary, it holds no user's text, and may set `code` apart.
+    advice: &'static str,
     facts: Facts,
     warnings: Vec<String>,
     /// Ways in, each list under its heading.

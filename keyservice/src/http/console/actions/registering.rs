@@ -59,7 +59,7 @@ impl Action for Register {
         let (key, comment) = proving::pasted_key(&v.input)?;
         let proving = is_own(v).then(|| Proving::new(&v.app, &v.host, &v.input, REGISTER));
         Ok(Some(Review {
-            summary: "Check the fingerprint against what `ssh-keygen -l -f KEY.pub` prints.".into(),
+            advice: "Check the fingerprint against what `ssh-keygen -l -f KEY.pub` prints.",
             facts: Facts::default()
                 .with("Fingerprint", key.fingerprint())
                 .with("Type", show::key_type(&key))

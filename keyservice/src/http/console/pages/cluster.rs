@@ -5,7 +5,7 @@ use keylist::Name;
 
 use super::overview::Attention;
 use crate::api::Paging;
-use crate::api::access::{Access, Via};
+use crate::api::access::Access;
 use crate::api::clusters::Cluster;
 use crate::api::grants::{GrantFilter, TeamGrant};
 use crate::api::join_tokens::JoinToken;

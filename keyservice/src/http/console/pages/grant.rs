@@ -5,7 +5,7 @@ use std::fmt::Display;
 use askama::Template;
 use keylist::{Name, Time};
 
-use crate::api::access::{Access, Via};
+use crate::api::access::Access;
 use crate::api::grants::TeamGrant;
 use crate::api::keys::KeyGrant;
 use crate::http::console::visit::{Page, Visit};

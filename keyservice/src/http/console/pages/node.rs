@@ -5,7 +5,7 @@ use keylist::head::NodeStatus;
 use keylist::{Fingerprint, Line, Name};
 
 use super::RECENT_LOGINS;
-use crate::api::access::{Access, Explanation, Question, Via};
+use crate::api::access::{Access, Explanation, Question};
 use crate::api::drift::{DriftFilter, NodeDrift, StrayState};
 use crate::api::nodes::Node;
 use crate::http::console::drawings::Chart;

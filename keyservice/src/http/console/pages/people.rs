@@ -4,7 +4,7 @@ use askama::Template;
 use keylist::PersonName;
 
 use super::RECENT_LOGINS;
-use crate::api::access::{Access, Via};
+use crate::api::access::Access;
 use crate::api::people::{Person, PersonFilter};
 use crate::http::console::drawings::Chart;
 use crate::http::console::visit::{Page, Visit};
