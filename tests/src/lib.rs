@@ -2,6 +2,7 @@
 //! each in a scratch directory and on loopback.
 
 mod booted;
+pub mod console;
 mod key;
 mod node;
 mod postgres;
