@@ -7,7 +7,7 @@ use std::fs;
 use reqwest::blocking::{Client, RequestBuilder};
 use reqwest::header::{COOKIE, HeaderMap};
 
-pub use sample::{Sample, Stop};
+pub use sample::{Sample, Stop, run_sql};
 
 use crate::Service;
 
@@ -52,9 +52,12 @@ impl Visitor {
     #[track_caller]
     pub fn signed_in_by(&self, answer: &Shown) -> Self {
         assert_eq!(answer.header("location"), "/console", "{answer:?}");
-        let cookie = answer.header("set-cookie").split(';').next().unwrap().to_owned();
-        let visitor = Self { cookie, ..self.clone() };
+        let visitor = self.with_cookie(answer.header("set-cookie").split(';').next().unwrap());
         Self { csrf: visitor.get("/console/nowhere").value_of("csrf"), ..visitor }
+    }
+
+    pub fn with_cookie(&self, cookie: &str) -> Self {
+        Self { cookie: cookie.into(), ..self.clone() }
     }
 
     pub fn is_signed_in(&self) -> bool {

@@ -29,6 +29,14 @@ fn person(number: usize) -> String {
     if number < NAMES.len() { name.into() } else { format!("{name}{}", number / NAMES.len()) }
 }
 
+    /// Writes into a service's SQLite database, to stand for time that has passed.
+pub fn run_sql(service: &Service, script: &str) {
+        let program = "import sqlite3, sys; sqlite3.connect(sys.argv[1], 60).executescript(sys.stdin.read())";
+        let mut python = Command::new("python3");
+        python.args(["-c", program]).arg(service.data_dir().join("keyvouch.db"));
+        python.run_with(script.as_bytes()).ok();
+    }
+
 impl Sample {
     /// `prod` has this many nodes and keys, and one person for each hundred keys.
     pub fn make(nodes: usize, keys: usize) -> Self {
@@ -43,21 +51,14 @@ impl Sample {
         sample.create("revocations", json!({ "person": "hal", "reason": "left the company" }));
         let stolen = json!({ "public_key": Key::numbered(5), "reason": "laptop stolen" });
         sample.create("clusters/prod/revocations", stolen);
-        sample.run_sql(include_str!("history.sql"));
+        run_sql(&sample.0, include_str!("history.sql"));
         sample.refresh();
         sample
     }
 
     /// Makes the nodes' last reports recent again.
     pub fn refresh(&self) {
-        self.run_sql(include_str!("nodes.sql"));
-    }
-
-    fn run_sql(&self, script: &str) {
-        let program = "import sqlite3, sys; sqlite3.connect(sys.argv[1], 60).executescript(sys.stdin.read())";
-        let mut python = Command::new("python3");
-        python.args(["-c", program]).arg(self.0.data_dir().join("keyvouch.db"));
-        python.run_with(script.as_bytes()).ok();
+        run_sql(&self.0, include_str!("nodes.sql"));
     }
 
     fn create(&self, path: &str, body: Value) {
