@@ -1,7 +1,13 @@
 #!/usr/bin/env bash
 # `make demo`: the whole story with the real programs, in a scratch directory and on loopback.
 # It fails if a step does not do what it says, and leaves nothing behind.
+# With `browse`, it then fills the service with sample data and stays up, for the console.
 set -euo pipefail
+
+if [[ $# -gt 1 || ${1:-browse} != browse ]]; then
+    echo "usage: $0 [browse]" >&2
+    exit 2
+fi
 
 top=$(cd "$(dirname "$0")/.." && pwd)
 programs=$(cd "${KEYVOUCH_BIN_DIR:-${CARGO_TARGET_DIR:-$top/target}/debug}" && pwd)
@@ -126,6 +132,12 @@ step "Ann's laptop is stolen. Revoke her key, and wait until every node has conf
 expect succeeds 'confirmed by 1 of 1 node' keyvouch revoke ann.pub --reason stolen --wait
 is_refused ann
 expect fails revoked "${helper[@]}" explain "$account" ann.pub
+
+if (($#)); then
+    step 'Add people, grants and more nodes, and stay up.'
+    "$top/tests/demo-console.sh"
+    exit
+fi
 
 step 'Stop the service and the agent.'
 run kill "$service" "$agent"
