@@ -63,7 +63,7 @@ fn router(service: Arc<Service>, front: Front) -> Router {
         trusted_proxies: front.trusted_proxies.into(),
     };
     router
-        .merge(console::pages(&app))
+        .merge(console::pages())
         .route(
             "/openapi.json",
             get(async move || ([(CONTENT_TYPE, "application/json")], document.clone())),

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use keylist::{Digest, Name, Time};
 
+use super::sql::Sql;
 use super::{Db, Window};
 use crate::api::Listing;
 use crate::api::audit::AuditFilter;
@@ -30,6 +31,28 @@ impl Entry {
         let head = serde_json::json!([seq, at, actor, address, action, cluster]);
         previous.then(format!("{head}{detail}"))
     }
+}
+
+/// The records that pass a filter, with this expression as their detail.
+pub(super) fn matching(detail: &str, among: Option<&[Name]>, f: &AuditFilter) -> Sql {
+    // SQLite keeps a value of any type in any column, and such an edit must be named too.
+    let all = sql!(
+        "SELECT seq, CAST(at AS BIGINT) AS at, CAST(actor AS TEXT) AS actor,
+            CAST(address AS TEXT) AS address, CAST(action AS TEXT) AS action,
+            CAST(cluster AS TEXT) AS cluster, {detail} AS detail, CAST(hash AS TEXT) AS hash
+         FROM audit WHERE 1 = 1"
+    );
+    let sql = match among {
+        Some(clusters) => all.and_in("cluster", clusters),
+        None => all,
+    };
+    sql
+        .and("cluster = ?", &f.cluster)
+        .and("SUBSTR(actor, 1, LENGTH(?)) = ?", &f.actor)
+        .and("SUBSTR(action, 1, LENGTH(?)) = ?", &f.action)
+        .and("REPLACE(detail, ?, '') <> detail", &f.about)
+        .and("at >= ?", &f.since)
+        .and("at <= ?", &f.until)
 }
 
 impl Db {
@@ -63,24 +86,6 @@ impl Db {
         f: &AuditFilter,
         window: Window,
     ) -> Result<Listing<Entry>> {
-        // SQLite keeps a value of any type in any column, and such an edit must be named too.
-        let all = sql!(
-            "SELECT seq, CAST(at AS BIGINT) AS at, CAST(actor AS TEXT) AS actor,
-                CAST(address AS TEXT) AS address, CAST(action AS TEXT) AS action,
-                CAST(cluster AS TEXT) AS cluster, CAST(detail AS TEXT) AS detail, CAST(hash AS TEXT) AS hash
-             FROM audit WHERE 1 = 1"
-        );
-        let sql = match among {
-            Some(clusters) => all.and_in("cluster", clusters),
-            None => all,
-        };
-        let sql = sql
-            .and("cluster = ?", &f.cluster)
-            .and("SUBSTR(actor, 1, LENGTH(?)) = ?", &f.actor)
-            .and("SUBSTR(action, 1, LENGTH(?)) = ?", &f.action)
-            .and("REPLACE(detail, ?, '') <> detail", &f.about)
-            .and("at >= ?", &f.since)
-            .and("at <= ?", &f.until);
-        self.listing(sql, window).await
+        self.listing(matching("CAST(detail AS TEXT)", among, f), window).await
     }
 }

@@ -35,7 +35,7 @@ const ICON: &str = include_str!("assets/icon.svg");
 static ASSETS_VERSION: LazyLock<String> =
     LazyLock::new(|| format!("{:.12}", Digest::of(STYLE).then(SCRIPT).then(ICON)));
 
-pub fn pages(_: &App) -> Router<App> {
+pub fn pages() -> Router<App> {
     let missing = async |_| Err(Kind::NotFound.because("there is no such page; check the address"));
     let routes = [
         ("/", get(Redirect::to(paths::HOME))),

@@ -32,12 +32,8 @@ impl Service {
     }
 
     pub async fn add_key(&self, actor: &Actor, cluster: &str, key: AddKey) -> Result<AddedKey> {
-        match self.add_keys(actor, cluster, AddKeys { keys: vec![key], dry_run: false }).await {
-            Ok(mut added) => Ok(added.items.remove(0)),
-            Err(mut error) => {
-                Err(error.items.pop().map_or(error.clone(), |item| error.kind.because(item.detail)))
-            }
-        }
+        let added = self.add_keys(actor, cluster, AddKeys { keys: vec![key], dry_run: false }).await;
+        Ok(added.map_err(Error::of_only_item)?.items.remove(0))
     }
 
     /// All or nothing. A refusal lists every key that is at fault.
