@@ -143,20 +143,18 @@ impl<T: DeserializeOwned, const LIMIT: usize> Json<T, LIMIT> {
 
 /// At most `limit` bytes, within the time that so many may take.
 pub async fn read_body(body: axum::body::Body, limit: usize) -> Result<axum::body::Bytes> {
-        let too_large = || {
-            Kind::TooLarge
-                .because(format!("the body is cut off or over {limit} bytes; send less at a time"))
-        };
-        if body.size_hint().lower() > limit as u64 {
-            return Err(too_large());
-        }
-        let time = limits::BODY_TIME * limit.div_ceil(4 << 20) as u32;
-        tokio::time::timeout(time, axum::body::to_bytes(body, limit))
-            .await
-            .map_err(|_| {
-                Kind::TooSlow.because(format!("the body took over {time:?}; send it faster"))
-            })?
-            .map_err(|_| too_large())
+    let too_large = || {
+        Kind::TooLarge
+            .because(format!("the body is cut off or over {limit} bytes; send less at a time"))
+    };
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    let time = limits::BODY_TIME * limit.div_ceil(4 << 20) as u32;
+    tokio::time::timeout(time, axum::body::to_bytes(body, limit))
+        .await
+        .map_err(|_| Kind::TooSlow.because(format!("the body took over {time:?}; send it faster")))?
+        .map_err(|_| too_large())
 }
 
 fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {

@@ -6,6 +6,7 @@ pub mod actor;
 pub mod audit;
 pub mod bootstrap;
 pub mod clusters;
+pub mod console;
 pub mod drift;
 pub mod enrolment;
 pub mod fleet;

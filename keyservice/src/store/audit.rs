@@ -46,8 +46,7 @@ pub(super) fn matching(detail: &str, among: Option<&[Name]>, f: &AuditFilter) ->
         Some(clusters) => all.and_in("cluster", clusters),
         None => all,
     };
-    sql
-        .and("cluster = ?", &f.cluster)
+    sql.and("cluster = ?", &f.cluster)
         .and("SUBSTR(actor, 1, LENGTH(?)) = ?", &f.actor)
         .and("SUBSTR(action, 1, LENGTH(?)) = ?", &f.action)
         .and("REPLACE(detail, ?, '') <> detail", &f.about)

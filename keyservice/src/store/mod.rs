@@ -5,6 +5,7 @@ mod sql;
 
 pub mod audit;
 pub mod clusters;
+pub mod console;
 pub mod drift;
 pub mod dump;
 pub mod grants;

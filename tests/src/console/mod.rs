@@ -71,7 +71,8 @@ impl Visitor {
 
     /// A form as the console's own page would send it. A field `csrf` takes the place of the right one.
     pub fn form(&self, path: &str, fields: &[(&str, impl AsRef<str>)]) -> RequestBuilder {
-        let pairs = fields.iter().map(|(name, value)| format!("&{name}={}", encoded(value.as_ref())));
+        let pairs =
+            fields.iter().map(|(name, value)| format!("&{name}={}", encoded(value.as_ref())));
         self.request("POST", path).body(format!("csrf={}{}", self.csrf, String::from_iter(pairs)))
     }
 
@@ -136,7 +137,11 @@ impl Shown {
     pub fn says(self, status: u16, phrases: &[&str]) -> Self {
         let text = self.text();
         let says_all = phrases.iter().all(|phrase| text.contains(phrase));
-        assert!(self.status == status && says_all, "expected {status} {phrases:?}: {} {text}", self.status);
+        assert!(
+            self.status == status && says_all,
+            "expected {status} {phrases:?}: {} {text}",
+            self.status
+        );
         self
     }
 }

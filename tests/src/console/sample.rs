@@ -29,13 +29,14 @@ fn person(number: usize) -> String {
     if number < NAMES.len() { name.into() } else { format!("{name}{}", number / NAMES.len()) }
 }
 
-    /// Writes into a service's SQLite database, to stand for time that has passed.
+/// Writes into a service's SQLite database, to stand for time that has passed.
 pub fn run_sql(service: &Service, script: &str) {
-        let program = "import sqlite3, sys; sqlite3.connect(sys.argv[1], 60).executescript(sys.stdin.read())";
-        let mut python = Command::new("python3");
-        python.args(["-c", program]).arg(service.data_dir().join("keyvouch.db"));
-        python.run_with(script.as_bytes()).ok();
-    }
+    let program =
+        "import sqlite3, sys; sqlite3.connect(sys.argv[1], 60).executescript(sys.stdin.read())";
+    let mut python = Command::new("python3");
+    python.args(["-c", program]).arg(service.data_dir().join("keyvouch.db"));
+    python.run_with(script.as_bytes()).ok();
+}
 
 impl Sample {
     /// `prod` has this many nodes and keys, and one person for each hundred keys.
@@ -92,11 +93,19 @@ impl Sample {
     fn add_keys(&self, count: usize) {
         let key = |number: usize| {
             let mut key = match number % 4 {
-                _ if number == 0 => json!({ "account": "root", "break_glass": true, "note": "in the safe" }),
-                0 => json!({ "account": "deploy", "options": "restrict,command=\"/bin/deploy\"", "note": "ci" }),
-                1 => json!({ "account": "core", "person": person(number / 4), "note": "old desktop" }),
+                _ if number == 0 => {
+                    json!({ "account": "root", "break_glass": true, "note": "in the safe" })
+                }
+                0 => {
+                    json!({ "account": "deploy", "options": "restrict,command=\"/bin/deploy\"", "note": "ci" })
+                }
+                1 => {
+                    json!({ "account": "core", "person": person(number / 4), "note": "old desktop" })
+                }
                 2 => json!({ "account": "backup", "nodes": "role=db", "note": "nightly backup" }),
-                _ => json!({ "account": "core", "ttl": format!("{}d", number % 365 + 1), "note": "contractor" }),
+                _ => {
+                    json!({ "account": "core", "ttl": format!("{}d", number % 365 + 1), "note": "contractor" })
+                }
             };
             key["public_key"] = Key::numbered(number).into();
             key
@@ -114,8 +123,11 @@ impl Sample {
         });
         let enrol = |number: usize| {
             let name = format!("{}-{}", ROLES[number % 3], number / 3 + 1);
-            let node = json!({ "name": name, "credential": Digest::of(format!("{cluster}/{name}")) });
-            self.0.call_as(&bearers[number % 3], "POST", "/v1/node/enroll", Some(&node)).expect(200);
+            let node =
+                json!({ "name": name, "credential": Digest::of(format!("{cluster}/{name}")) });
+            self.0
+                .call_as(&bearers[number % 3], "POST", "/v1/node/enroll", Some(&node))
+                .expect(200);
         };
         // The first few in order, so that the tour finds them in the same states at every size.
         let ordered = count.min(30);
@@ -133,8 +145,10 @@ impl Sample {
             let items = &self.0.get(&format!("/v1/{listing}?limit=5")).expect(200)["items"];
             items[index]["id"].as_str().unwrap().to_owned()
         };
-        let fingerprint = |number| Key::numbered(number).parse::<PublicKey>().unwrap().fingerprint();
-        let (ann, prod) = (fingerprint(PERSONAL).to_string(), |rest: &str| format!("/clusters/prod{rest}"));
+        let fingerprint =
+            |number| Key::numbered(number).parse::<PublicKey>().unwrap().fingerprint();
+        let (ann, prod) =
+            (fingerprint(PERSONAL).to_string(), |rest: &str| format!("/clusters/prod{rest}"));
         let (grant, token) = (id("clusters/prod/grants", 3), id("clusters/prod/join-tokens", 0));
         let stop = |name, path: &str, form: &[(&'static str, &str)]| Stop {
             name,
@@ -173,7 +187,11 @@ impl Sample {
             page("invite", "/invite"),
             page("add nodes", &prod("/add-nodes")),
             page("add key", &prod("/add-key")),
-            stop("review key", &prod("/add-key"), &[("public_key", &new_key), ("account", "core"), ("ttl", "8h")]),
+            stop(
+                "review key",
+                &prod("/add-key"),
+                &[("public_key", &new_key), ("account", "core"), ("ttl", "8h")],
+            ),
             page("add grant", &prod("/add-grant")),
             stop("review grant", &prod("/add-grant"), &[("group", "devs"), ("account", "core")]),
             stop("register key", "/people/ann/add-key", &[("public_key", &new_key)]),
@@ -182,7 +200,11 @@ impl Sample {
             page("remove join token", &prod(&format!("/join-tokens/{token}/remove"))),
             page("unregister key", &format!("/people/ann/keys/{}/remove", encoded(&ann))),
             page("revoke", "/revoke"),
-            stop("review revocation", "/revoke", &[("public_key", &ann), ("reason", "laptop stolen")]),
+            stop(
+                "review revocation",
+                "/revoke",
+                &[("public_key", &ann), ("reason", "laptop stolen")],
+            ),
             stop("review offboarding", "/people/bob/offboard", &[("reason", "left")]),
         ]
     }

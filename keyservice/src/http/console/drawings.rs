@@ -25,7 +25,7 @@ impl Marks {
 
     /// A state that even one node is in keeps a mark, at the cost of the most common state.
     pub fn new(mut runs: Vec<(&'static str, u64)>) -> Self {
-        let nodes = runs.iter().map(|run| run.1).sum();
+        let nodes: u64 = runs.iter().map(|run| run.1).sum();
         if nodes > MOST_MARKS {
             for (_, count) in runs.iter_mut().filter(|run| run.1 > 0) {
                 *count = (*count * MOST_MARKS / nodes).max(1);
@@ -69,7 +69,8 @@ mod tests {
 
     #[test]
     fn one_expired_node_among_thousands_keeps_its_mark() {
-        let counts = |census| Vec::from_iter(Marks::of_census(&census).runs.iter().map(|run| run.1));
+        let counts =
+            |census| Vec::from_iter(Marks::of_census(&census).runs.iter().map(|run| run.1));
         assert_eq!(counts([7, 2, 0, 1]), [7, 2, 0, 1]);
         assert_eq!(counts([9998, 0, 1, 1]), [98, 0, 1, 1]);
         assert_eq!(counts([2500, 7500, 0, 0]), [25, 75, 0, 0]);

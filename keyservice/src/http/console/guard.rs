@@ -41,8 +41,8 @@ pub fn cookie(headers: &HeaderMap) -> Option<ConsoleSecret> {
     let lines = headers.get_all(COOKIE).into_iter();
     // Another program's cookie on this host need not be ASCII.
     let mut pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
-    let secret =
-        pairs.find_map(|pair| str::from_utf8(pair).ok()?.trim().strip_prefix(NAME)?.strip_prefix('='));
+    let secret = pairs
+        .find_map(|pair| str::from_utf8(pair).ok()?.trim().strip_prefix(NAME)?.strip_prefix('='));
     secret.map(|secret| ConsoleSecret(secret.into()))
 }
 
@@ -80,9 +80,9 @@ pub fn check_own_site(app: &App, headers: &HeaderMap) -> Result<()> {
     let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let is_own = match (text("sec-fetch-site"), text(ORIGIN.as_str())) {
         (Some(site), _) => matches!(site, "same-origin" | "none"),
-        (None, Some(origin)) => origin.split_once("://").is_some_and(|(_, from)| {
-            from == host(headers) || app.audience(from) == origin
-        }),
+        (None, Some(origin)) => origin
+            .split_once("://")
+            .is_some_and(|(_, from)| from == host(headers) || app.audience(from) == origin),
         (None, None) => true,
     };
     if is_own {

@@ -23,7 +23,8 @@ pub struct Input(BTreeMap<String, String>);
 impl Input {
     pub async fn read(app: &App, request: Request) -> Result<Self> {
         let (mut parts, body) = request.into_parts();
-        let Path::<Vec<(String, String)>>(names) = Path::from_request_parts(&mut parts, app).await?;
+        let Path::<Vec<(String, String)>>(names) =
+            Path::from_request_parts(&mut parts, app).await?;
         let mut input = match parts.method {
             Method::POST => Self::parse(&read_body(body, BODY).await?),
             _ => Self::parse(parts.uri.query().unwrap_or_default().as_bytes()),

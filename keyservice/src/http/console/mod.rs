@@ -44,7 +44,7 @@ pub fn pages() -> Router<App> {
         ("/console/assets/console.js", asset("text/javascript; charset=utf-8", SCRIPT)),
         ("/console/assets/icon.svg", asset("image/svg+xml", ICON)),
         ("/console/link/{secret}", get(sign_in::follow_link)),
-        ("/console/sign-in", get(sign_in::show).post(sign_in::submit)),
+        ("/console/sign-in", get(sign_in::open).post(sign_in::submit)),
         ("/console/sign-out", posted(sign_in::sign_out)),
         ("/console", page(overview::show)),
         ("/console/search", page(search::show).merge(posted(search::submit))),
@@ -79,7 +79,10 @@ pub fn pages() -> Router<App> {
         ("/console/{*missing}", page(missing)),
     ];
     let add = |router: Router<App>, (path, methods)| router.route(path, methods);
-    routes.into_iter().fold(Router::new(), add).layer(axum::middleware::map_response(guard::confine))
+    routes
+        .into_iter()
+        .fold(Router::new(), add)
+        .layer(axum::middleware::map_response(guard::confine))
 }
 
 fn asset(kind: &'static str, text: &'static str) -> MethodRouter<App> {

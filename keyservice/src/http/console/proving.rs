@@ -44,7 +44,8 @@ impl Proving {
             _ => "id_ed25519",
         };
         let text = shell_word(&message(&audience, &challenge));
-        let command = format!("printf %s {text} | ssh-keygen -Y sign -n {namespace} -f ~/.ssh/{file}");
+        let command =
+            format!("printf %s {text} | ssh-keygen -Y sign -n {namespace} -f ~/.ssh/{file}");
         Self { audience, challenge, command }
     }
 
@@ -69,7 +70,10 @@ pub fn forget_spent(input: &mut Input, refusal: &mut Error) {
 pub fn proof(app: &App, host: &str, input: &Input, key: Option<&PublicKey>) -> Result<Proof> {
     let pasted = input.required::<String>("signature")?.replace("\r\n", "\n");
     keylist::refuse_private_key(&pasted).map_err(|_| {
-        Error::invalid("signature", "this is a private key, which must stay secret; paste what the command prints")
+        Error::invalid(
+            "signature",
+            "this is a private key, which must stay secret; paste what the command prints",
+        )
     })?;
     // A terminal shows ssh-keygen's remark with it.
     let signature = pasted.find("-----BEGIN").map_or("", |start| &pasted[start..]);

@@ -12,7 +12,7 @@ use super::field::{Control, Field, Fields, blame, cause_in};
 use super::input::Input;
 use super::proving::{self, Proving};
 use super::visit::{Page, Visit, frame, refusal, with_status};
-use super::{guard, paths};
+use super::{guard, paths, show};
 use crate::api::sign_ins::{REGISTER, SIGN_IN, SignIn};
 use crate::http::App;
 use crate::http::extract::{Path, Peer};
@@ -43,15 +43,19 @@ pub async fn sign_out(v: Visit) -> Page {
     Ok(guard::redirect_with(None, paths::SIGN_IN))
 }
 
-pub async fn show(State(app): State<App>, Peer(address): Peer, request: Request) -> Response {
+pub async fn open(State(app): State<App>, Peer(address): Peer, request: Request) -> Response {
     let host = guard::host(request.headers()).into();
     let input = Input::parse(request.uri().query().unwrap_or_default().as_bytes());
     // Nothing else is taken from an address, which anyone can write for someone to follow.
     let door = Door { app, address, host, input: Input::default() };
     let page = match (input.text("with"), input.text("link")) {
         ("key", _) => door.ask_for_proof(None, None),
-        (_, "spent") => door.start(Some("That link was used already, or is over a minute old."), None),
-        (_, "failed") => door.start(Some("The service could not check that link. See its log."), None),
+        (_, "spent") => {
+            door.start(Some("That link was used already, or is over a minute old."), None)
+        }
+        (_, "failed") => {
+            door.start(Some("The service could not check that link. See its log."), None)
+        }
         (_, "foreign") => door.start(
             Some("That link was opened from another site. Paste it into the address bar instead."),
             None,

@@ -36,7 +36,9 @@ pub trait Handler: Fn(Visit) -> Self::Answer + Copy + Send + Sync + 'static {
     type Answer: Future<Output = Page> + Send;
 }
 
-impl<A: Future<Output = Page> + Send, F: Fn(Visit) -> A + Copy + Send + Sync + 'static> Handler for F {
+impl<A: Future<Output = Page> + Send, F: Fn(Visit) -> A + Copy + Send + Sync + 'static> Handler
+    for F
+{
     type Answer = A;
 }
 
@@ -149,7 +151,8 @@ impl Visit {
     /// The links of the header, each with whether this page belongs to it.
     fn sections(&self) -> Vec<(&'static str, &'static str, bool)> {
         let own = self.person().map(paths::person);
-        let is_own = own.is_some_and(|own| format!("{}/", self.path).starts_with(&format!("{own}/")));
+        let is_own =
+            own.is_some_and(|own| format!("{}/", self.path).starts_with(&format!("{own}/")));
         let here = match self.path.split('/').nth(2).unwrap_or_default() {
             _ if is_own => "/console/me",
             "" | "clusters" | "new-cluster" => paths::HOME,
@@ -181,7 +184,8 @@ struct Frame<'a> {
 
 pub fn frame(visit: Option<&Visit>, title: impl Display, content: impl Template) -> Page {
     let (title, version) = (title.to_string(), &ASSETS_VERSION);
-    let page = content.render().and_then(|content| Frame { visit, title, version, content }.render());
+    let page =
+        content.render().and_then(|content| Frame { visit, title, version, content }.render());
     Ok(Html(page.map_err(anyhow::Error::from)?).into_response())
 }
 

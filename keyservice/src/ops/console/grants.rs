@@ -63,7 +63,8 @@ impl Service {
         let mut node = None;
         if let (Some(name), Some(cluster)) = (&filter.node, cluster) {
             let cluster = db.cluster(cluster).await?;
-            let cluster = cluster.ok_or_else(|| Error::not_found("node", name.as_str(), "node list"))?;
+            let cluster =
+                cluster.ok_or_else(|| Error::not_found("node", name.as_str(), "node list"))?;
             let found = nodes::find(&mut db, &cluster, name.as_str()).await?.described();
             (filter.node, node) = (Some(found.name.clone()), Some(found));
         }

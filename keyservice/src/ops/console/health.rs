@@ -22,6 +22,10 @@ pub struct Health {
 }
 
 impl Health {
+    pub fn by_state(&self) -> impl Iterator<Item = (NodeState, u64)> {
+        NodeState::ALL.into_iter().zip(self.census)
+    }
+
     pub fn nodes(&self) -> u64 {
         self.census.iter().sum()
     }
@@ -116,7 +120,9 @@ async fn health(db: &mut Db, cluster: &ClusterRow) -> Result<Health> {
     let counted = |count: u64, concern: fn(u64) -> Concern| (count > 0).then(|| concern(count));
     let concerns = [
         cluster.halted_at.map(|_| Concern::RolledBack),
-        db.unconfirmed_revocations(name, now).await?.map(|(oldest, count)| Concern::Unconfirmed { oldest, count }),
+        db.unconfirmed_revocations(name, now)
+            .await?
+            .map(|(oldest, count)| Concern::Unconfirmed { oldest, count }),
         counted(with_strays, |nodes| Concern::StrayKeys { nodes }),
         counted(census[NodeState::Expired as usize], Concern::ExpiredNodes),
         (!has_break_glass(db, cluster).await?).then_some(Concern::NoBreakGlass),

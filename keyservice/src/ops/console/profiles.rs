@@ -58,10 +58,11 @@ impl Service {
             Some(own) => (Some(own.person), Some(own.public_key), own.note),
             None => (None, None, None),
         };
-        let (attributed_to, granted_key, granted_note) = match db.any_key_grant(&key, &among).await? {
-            Some(grant) => (grant.person, Some(grant.public_key), grant.note),
-            None => (None, None, None),
-        };
+        let (attributed_to, granted_key, granted_note) =
+            match db.any_key_grant(&key, &among).await? {
+                Some(grant) => (grant.person, Some(grant.public_key), grant.note),
+                None => (None, None, None),
+            };
         let window = Window { limit: ROWS as u32, after: None };
         Ok(KeyProfile {
             fingerprint: key,

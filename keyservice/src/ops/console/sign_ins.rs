@@ -17,6 +17,7 @@ const LINK: Duration = Duration::from_secs(60);
 const SIGN_IN: Duration = Duration::from_secs(12 * 3600);
 
 /// What a browser keeps in its cookie. The API does not take it.
+#[derive(Clone)]
 pub struct ConsoleSecret(pub String);
 
 fn ended() -> Error {
@@ -65,9 +66,10 @@ impl Service {
         let credential = write.actor.credential.as_ref().ok_or_else(ended)?;
         match write.db.delete_console_sign_ins_of(&credential.id).await? {
             0 => Ok(()),
-            count => {
-                write.commit("sign-in.console.end", None, &json!({ "ended": count })).await.map(drop)
-            }
+            count => write
+                .commit("sign-in.console.end", None, &json!({ "ended": count }))
+                .await
+                .map(drop),
         }
     }
 

@@ -32,7 +32,8 @@ impl Service {
     }
 
     pub async fn add_key(&self, actor: &Actor, cluster: &str, key: AddKey) -> Result<AddedKey> {
-        let added = self.add_keys(actor, cluster, AddKeys { keys: vec![key], dry_run: false }).await;
+        let added =
+            self.add_keys(actor, cluster, AddKeys { keys: vec![key], dry_run: false }).await;
         Ok(added.map_err(Error::of_only_item)?.items.remove(0))
     }
 

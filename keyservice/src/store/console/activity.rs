@@ -104,8 +104,11 @@ impl Db {
         let end = before.map_or(end, |place| place.number.min(end));
         let (start, (archived, _)) = (end - AUDIT_STRETCH, self.audit_base().await?);
         let detail = format!("SUBSTR(CAST(detail AS TEXT), 1, {})", Clipped::DETAIL);
-        let sql = matching(&detail, among, filter)
-            .then(sql!("AND seq < ? AND seq >= ? ORDER BY seq DESC LIMIT {ROWS} + 1", end, start));
+        let sql = matching(&detail, among, filter).then(sql!(
+            "AND seq < ? AND seq >= ? ORDER BY seq DESC LIMIT {ROWS} + 1",
+            end,
+            start
+        ));
         let records = self.all(sql).await?.into_iter().map(Clipped).collect();
         let mut part = Part::cut(records, ROWS, |record| record.0.seq.into());
         part.next = part.next.or((start > archived + 1).then(|| start.into()));

@@ -69,7 +69,9 @@ impl Db {
                 .then(after.map_or(sql!(""), |Place { number, tie }| {
                     sql!("AND seq >= ? AND (seq > ? OR fingerprint > ?)", number, number, tie)
                 }));
-            covers.extend(self.all(sql.then(sql!("ORDER BY seq, fingerprint LIMIT {most} + 1"))).await?);
+            covers.extend(
+                self.all(sql.then(sql!("ORDER BY seq, fingerprint LIMIT {most} + 1"))).await?,
+            );
         }
         // Stable, so that the keys of one grant stay in the database's order.
         covers.sort_by_key(|cover| cover.seq);
@@ -142,12 +144,19 @@ impl Db {
 
     /// The people whose keys a grant to a person or a group covers, and those keys.
     pub async fn count_covered(&mut self, grant: &Name) -> Result<(u64, u64)> {
-        self.one(sql!("SELECT COUNT(DISTINCT person), COUNT(*) FROM team_covers WHERE id = ?", grant))
-            .await
+        self.one(sql!(
+            "SELECT COUNT(DISTINCT person), COUNT(*) FROM team_covers WHERE id = ?",
+            grant
+        ))
+        .await
     }
 
     /// The key's oldest grant in any of the clusters.
-    pub async fn any_key_grant(&mut self, key: &Fingerprint, among: &[Name]) -> Result<Option<KeyGrant>> {
+    pub async fn any_key_grant(
+        &mut self,
+        key: &Fingerprint,
+        among: &[Name],
+    ) -> Result<Option<KeyGrant>> {
         let sql = sql!("SELECT * FROM key_grants WHERE fingerprint = ?", key);
         self.first(sql.and_in("cluster || ''", among).then(sql!("ORDER BY seq LIMIT 1"))).await
     }

@@ -121,7 +121,11 @@ impl Db {
 
     /// The revocations in force that a node with a live list has not confirmed: the oldest, and
     /// how many. As in a receipt, a node that has lost its KRL confirms none.
-    pub async fn unconfirmed_revocations(&mut self, cluster: &Name, now: Time) -> Result<Option<(Name, u64)>> {
+    pub async fn unconfirmed_revocations(
+        &mut self,
+        cluster: &Name,
+        now: Time,
+    ) -> Result<Option<(Name, u64)>> {
         let Some(Generation { epoch, counter }) = self.slowest(cluster, now).await? else {
             return Ok(None);
         };
@@ -166,7 +170,11 @@ impl Db {
     }
 
     /// The first of the active nodes that have confirmed a revocation, each with its cluster.
-    pub async fn confirmed_nodes(&mut self, id: &Name, among: &[Name]) -> Result<Vec<(Name, Name)>> {
+    pub async fn confirmed_nodes(
+        &mut self,
+        id: &Name,
+        among: &[Name],
+    ) -> Result<Vec<(Name, Name)>> {
         let sql = sql!(
             "SELECT n.cluster, n.name FROM marks m JOIN nodes n ON n.cluster = m.cluster
              WHERE m.revocation = ? AND status = 'active' AND krl_current = 1
@@ -203,7 +211,11 @@ impl Db {
     }
 
     /// The first few, and one more if there are others.
-    pub async fn stray_copies(&mut self, key: &Fingerprint, among: &[Name]) -> Result<Vec<StrayCopy>> {
+    pub async fn stray_copies(
+        &mut self,
+        key: &Fingerprint,
+        among: &[Name],
+    ) -> Result<Vec<StrayCopy>> {
         let sql = sql!(
             "SELECT cluster, name, account, source, live FROM strays s JOIN nodes n ON n.id = s.node
              WHERE fingerprint = ? AND status || '' = 'active'",

@@ -25,7 +25,8 @@ impl Db {
             secret, seq, is_link, credential, credential, expires_at
         ))
         .await?;
-        let own = || sql!("is_link = ? AND (token = ? OR sign_in = ?)", is_link, credential, credential);
+        let own =
+            || sql!("is_link = ? AND (token = ? OR sign_in = ?)", is_link, credential, credential);
         let surplus = sql!("DELETE FROM console_sign_ins WHERE")
             .then(own())
             .then(sql!("AND seq <= (SELECT seq FROM console_sign_ins WHERE"))

@@ -38,7 +38,9 @@ impl Browser {
         let (home, mut command) = (scratch(), Command::new(driver));
         command.arg("--port=0").env("HOME", home.path()).env("TMPDIR", home.path());
         let driver = Daemon::start(&mut command, &home.path().join("log"));
-        let port = || Some(driver.log().split_once("successfully on port ")?.1.split_once('.')?.0.to_owned());
+        let port = || {
+            Some(driver.log().split_once("successfully on port ")?.1.split_once('.')?.0.to_owned())
+        };
         eventually("chromedriver listens", || port().is_some());
 
         let flags = "--headless --disable-gpu --disable-quic --no-first-run --no-proxy-server \
@@ -63,15 +65,19 @@ impl Browser {
     }
 
     fn try_call(&self, path: &str, body: Value) -> Result<Value, Value> {
-        let response = self.http.post(format!("{}{path}", self.session)).json(&body).send().unwrap();
-        let (is_ok, value) = (response.status().is_success(), response.json::<Value>().unwrap()["value"].take());
+        let response =
+            self.http.post(format!("{}{path}", self.session)).json(&body).send().unwrap();
+        let (is_ok, value) =
+            (response.status().is_success(), response.json::<Value>().unwrap()["value"].take());
         if is_ok { Ok(value) } else { Err(value) }
     }
 
     #[track_caller]
     fn call(&self, path: &str, body: Value) -> Value {
         let answer = self.try_call(path, body.clone());
-        answer.unwrap_or_else(|error| panic!("{path} {:.300}: {}", body.to_string(), error["message"]))
+        answer.unwrap_or_else(|error| {
+            panic!("{path} {:.300}: {}", body.to_string(), error["message"])
+        })
     }
 
     pub fn devtools(&self, command: &str, parameters: Value) -> Value {
@@ -85,7 +91,8 @@ impl Browser {
     }
 
     pub fn emulate(&self, (width, height): (u32, u32), scheme: &str) {
-        let screen = json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
+        let screen =
+            json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
         self.devtools("Emulation.setDeviceMetricsOverride", screen);
         let features = json!([{ "name": "prefers-color-scheme", "value": scheme }]);
         self.devtools("Emulation.setEmulatedMedia", json!({ "features": features }));
@@ -140,8 +147,11 @@ impl Browser {
 
     /// Key by key, wherever the focus is.
     pub fn type_keys(&self, keys: &str) {
-        let strokes = keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({ "type": kind, "value": key })));
-        let keyboard = json!({ "type": "key", "id": "keyboard", "actions": Vec::from_iter(strokes) });
+        let strokes = keys
+            .chars()
+            .flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({ "type": kind, "value": key })));
+        let keyboard =
+            json!({ "type": "key", "id": "keyboard", "actions": Vec::from_iter(strokes) });
         self.call("/actions", json!({ "actions": [keyboard] }));
     }
 
@@ -156,7 +166,10 @@ impl Browser {
     #[track_caller]
     pub fn shows(&self, phrases: &[&str]) {
         let text = self.text();
-        assert!(phrases.iter().all(|phrase| text.contains(phrase)), "expected {phrases:?} in {text}");
+        assert!(
+            phrases.iter().all(|phrase| text.contains(phrase)),
+            "expected {phrases:?} in {text}"
+        );
     }
 
     /// Errors since the last call: of scripts, of the content security policy, and of loading.
@@ -169,7 +182,10 @@ impl Browser {
     pub fn screenshot(&self, file: &Path) {
         let size = self.eval("[innerWidth, document.documentElement.scrollHeight]");
         let clip = json!({ "x": 0, "y": 0, "width": size[0], "height": size[1], "scale": 1 });
-        let shot = self.devtools("Page.captureScreenshot", json!({ "clip": clip, "captureBeyondViewport": true }));
+        let shot = self.devtools(
+            "Page.captureScreenshot",
+            json!({ "clip": clip, "captureBeyondViewport": true }),
+        );
         fs::write(file, Base64::decode_vec(shot["data"].as_str().unwrap()).unwrap()).unwrap();
     }
 }
@@ -187,7 +203,8 @@ impl Drop for Browser {
 pub fn axe_or_skip() -> Option<String> {
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(AXE);
     let file = directory.join("package/axe.min.js");
-    let read = || fs::read_to_string(&file).ok().filter(|text| Digest::of(text).to_string() == AXE_DIGEST);
+    let read =
+        || fs::read_to_string(&file).ok().filter(|text| Digest::of(text).to_string() == AXE_DIGEST);
     if read().is_none() {
         fs::create_dir_all(&directory).unwrap();
         let fetch = format!("tar -xzf \"$(npm pack --silent {AXE})\" package/axe.min.js");

@@ -23,15 +23,21 @@ fn a_key_is_added_used_and_revoked_and_its_receipt_completes_by_itself() {
     assert!(!sshd.admits(&key));
 
     browser.sign_in(&service, &service.token);
-    assert_eq!(browser.eval("[location.pathname, location.search, document.referrer, document.cookie]"), json!(["/console", "", "", ""]));
+    assert_eq!(
+        browser.eval("[location.pathname, location.search, document.referrer, document.cookie]"),
+        json!(["/console", "", "", ""])
+    );
     browser.press("prod");
     browser.press("Add a key");
     browser.set("public_key", &fs::read_to_string(&key.public).unwrap());
     browser.set("account", &user());
     browser.set("ttl", "soon");
     browser.press("Review");
-    let marked = "[...document.querySelectorAll('[aria-invalid]:focus')].map((f) => [f.name, f.value])";
-    eventually("the refused field has the focus", || browser.eval(marked) == json!([["ttl", "soon"]]));
+    let marked =
+        "[...document.querySelectorAll('[aria-invalid]:focus')].map((f) => [f.name, f.value])";
+    eventually("the refused field has the focus", || {
+        browser.eval(marked) == json!([["ttl", "soon"]])
+    });
     browser.set("ttl", "8h");
     browser.press("Review");
     let command = format!("keyvouch key add prod KEY.pub --account {} --ttl 8h", user());
@@ -61,7 +67,10 @@ fn a_key_is_added_used_and_revoked_and_its_receipt_completes_by_itself() {
     assert!(pending.contains("web-2") && pending.contains("UTC (in 7 days)"), "{pending}");
     let _agent = slow.start("agent");
     eventually("the receipt completes", || browser.text().contains("Confirmed by 2 of 2 nodes"));
-    assert_eq!(browser.eval("[window.isSamePage, document.querySelector('#pending tr')]"), json!([true, null]));
+    assert_eq!(
+        browser.eval("[window.isSamePage, document.querySelector('#pending tr')]"),
+        json!([true, null])
+    );
 
     // Someone with a browser and ssh-keygen, and nothing else.
     let own = Key::ed25519();
@@ -80,7 +89,8 @@ fn a_key_is_added_used_and_revoked_and_its_receipt_completes_by_itself() {
 }
 
 /// It leaves an element, an attribute or a script's mark if any page takes it as markup.
-const MARKUP: &str = r#""'><b id=planted onclick=alert(1)>&amp;<img src=x onerror=window.planted=1>"#;
+const MARKUP: &str =
+    r#""'><b id=planted onclick=alert(1)>&amp;<img src=x onerror=window.planted=1>"#;
 
 /// Puts [`MARKUP`] in all that a user or a node may write. Returns the pages that must show it.
 fn plant_markup(service: &Service) -> Vec<String> {
@@ -90,31 +100,52 @@ fn plant_markup(service: &Service) -> Vec<String> {
     let options = format!("command=\"{}\"", MARKUP.replace('"', ""));
     create("people", json!({ "name": MARKUP, "login": account }));
     let own = create(&format!("{person}/keys"), json!({ "public_key": line(1) }));
-    let grant = create("clusters/prod/grants", json!({ "person": MARKUP, "own_account": true, "reason": MARKUP }));
+    let grant = create(
+        "clusters/prod/grants",
+        json!({ "person": MARKUP, "own_account": true, "reason": MARKUP }),
+    );
     let key = json!({ "public_key": line(2), "account": account, "person": MARKUP, "reason": MARKUP, "options": options });
     let key = create("clusters/prod/keys", key);
     let revoked = create("revocations", json!({ "public_key": line(3), "reason": MARKUP }));
     create(&format!("revocations/{}/lift", text(&revoked["id"])), json!({ "reason": MARKUP }));
 
-    let join: JoinToken = service.join_token("prod", json!({ "labels": { "a": "b" } })).parse().unwrap();
+    let join: JoinToken =
+        service.join_token("prod", json!({ "labels": { "a": "b" } })).parse().unwrap();
     let enrolment = json!({ "name": "web-1", "credential": Digest::of("node") });
-    service.call_as(&Digest(join.secret).to_string(), "POST", "/v1/node/enroll", Some(&enrolment)).expect(200);
+    service
+        .call_as(&Digest(join.secret).to_string(), "POST", "/v1/node/enroll", Some(&enrolment))
+        .expect(200);
     let now = keylist::Time::from(std::time::SystemTime::now());
     let stray = json!({ "account": MARKUP, "line": line(2), "source": MARKUP, "live": true });
     let login = json!({ "id": "l", "account": MARKUP, "fingerprint": key["fingerprint"], "grant": key["id"], "source": MARKUP, "started_at": now });
     for (route, body) in [
         ("report", json!({ "helper_version": MARKUP, "error": MARKUP })),
         ("logins", json!({ "events": [login] })),
-        ("scan", json!({ "keyvouch_scan": 1, "node": "web-1", "scanned_at": now, "wired": true, "reads_krl": true, "strays": [stray], "gaps": [MARKUP] })),
+        (
+            "scan",
+            json!({ "keyvouch_scan": 1, "node": "web-1", "scanned_at": now, "wired": true, "reads_krl": true, "strays": [stray], "gaps": [MARKUP] }),
+        ),
     ] {
-        assert!(service.call_as("node", "POST", &format!("/v1/node/{route}"), Some(&body)).status < 300);
+        assert!(
+            service.call_as("node", "POST", &format!("/v1/node/{route}"), Some(&body)).status < 300
+        );
     }
     let in_prod = ["access", "keys", "grants", "logins", "nodes/web-1", "nodes/web-1/remove"];
     let mut paths = Vec::from(in_prod.map(|rest| format!("clusters/prod/{rest}")));
-    paths.extend([&key, &grant].map(|grant| format!("clusters/prod/grants/{}/remove", text(&grant["id"]))));
-    paths.extend([&key, &own, &revoked].map(|key| format!("keys/{}", encoded(&text(&key["fingerprint"])))));
-    paths.extend(["people", &person, &format!("{person}/offboard"), "revocations", "audit"].map(String::from));
-    paths.extend([format!("revocations/{}", text(&revoked["id"])), format!("search?q={}", encoded(MARKUP))]);
+    paths.extend(
+        [&key, &grant].map(|grant| format!("clusters/prod/grants/{}/remove", text(&grant["id"]))),
+    );
+    paths.extend(
+        [&key, &own, &revoked].map(|key| format!("keys/{}", encoded(&text(&key["fingerprint"])))),
+    );
+    paths.extend(
+        ["people", &person, &format!("{person}/offboard"), "revocations", "audit"]
+            .map(String::from),
+    );
+    paths.extend([
+        format!("revocations/{}", text(&revoked["id"])),
+        format!("search?q={}", encoded(MARKUP)),
+    ]);
     paths
 }
 
@@ -130,15 +161,22 @@ fn markup_stays_text_and_neither_a_viewer_nor_another_site_can_write() {
     };
     let typed = format!("{} </textarea>{MARKUP}", Key::numbered(4));
     let forms = [
-        stop("clusters/prod/add-key", &[("public_key", &typed), ("account", "a"), ("reason", MARKUP)]),
-        stop("clusters/prod/add-key", &[("public_key", &typed), ("account", "a"), ("nodes", MARKUP)]),
+        stop(
+            "clusters/prod/add-key",
+            &[("public_key", &typed), ("account", "a"), ("reason", MARKUP)],
+        ),
+        stop(
+            "clusters/prod/add-key",
+            &[("public_key", &typed), ("account", "a"), ("nodes", MARKUP)],
+        ),
         stop(&format!("people/{}/offboard", encoded(MARKUP)), &[("reason", MARKUP)]),
         stop("invite", &[("person", MARKUP)]),
     ];
     browser.sign_in(&service, &service.token);
     for stop in paths.iter().map(|path| stop(path, &[])).chain(forms) {
         browser.visit(&service, &stop);
-        let planted = "[window.planted, document.querySelector('#planted, [onclick], [onerror], main img')]";
+        let planted =
+            "[window.planted, document.querySelector('#planted, [onclick], [onerror], main img')]";
         assert_eq!(browser.eval(planted), json!([null, null]), "{}", stop.path);
         browser.shows(&["<b id=planted onclick=alert(1)>&amp;"]);
     }
@@ -146,7 +184,8 @@ fn markup_stays_text_and_neither_a_viewer_nor_another_site_can_write() {
     assert!(errors.len() == 1 && errors[0].contains("422"), "{errors:#?}");
 
     // A page of another origin, with the admin's cookie in the same browser. It even knows the token.
-    let (before, csrf) = (checkpoint(&service), text(&browser.eval("document.querySelector('[name=csrf]').value")));
+    let (before, csrf) =
+        (checkpoint(&service), text(&browser.eval("document.querySelector('[name=csrf]').value")));
     let forged = format!(
         "<form method=post action='{}/console/new-cluster'><input name=name value=forged>\
          <input name=csrf value={csrf}><button>Win</button></form>",
@@ -159,7 +198,11 @@ fn markup_stays_text_and_neither_a_viewer_nor_another_site_can_write() {
 
     browser.sign_in(&service, &token(&service, "viewer", None).1);
     let others = ["", "clusters/prod", "clusters/prod/join-tokens"].map(String::from);
-    for path in paths.iter().chain(&others).filter(|path| !path.ends_with("/remove") && !path.ends_with("/offboard")) {
+    for path in paths
+        .iter()
+        .chain(&others)
+        .filter(|path| !path.ends_with("/remove") && !path.ends_with("/offboard"))
+    {
         browser.visit(&service, &stop(path, &[]));
         let controls = browser.eval(
             "[...document.querySelectorAll('main a, main button')].filter((control) =>
@@ -193,7 +236,9 @@ fn axe_finds_nothing_serious_and_no_page_is_wider_than_a_phone() {
                 .filter(({ impact }) => impact === 'serious' || impact === 'critical')
                 .map(({ id, nodes }) => `${id}: ${nodes[0].html}`))",
         );
-        faults.extend(found.as_array().unwrap().iter().map(|fault| format!("{name}, {scheme}: {fault}")));
+        faults.extend(
+            found.as_array().unwrap().iter().map(|fault| format!("{name}, {scheme}: {fault}")),
+        );
     };
     for path in ["sign-in?link=spent", "sign-in?with=key"] {
         browser.open(&format!("{}/console/{path}", sample.0.url));

@@ -45,13 +45,17 @@ fn the_overview_counts_each_state_and_names_each_concern() {
     }
     assert!(all_rows(&admin, "/clusters/prod/drift")[0].starts_with("worker-1 2 stray keys"));
     let revocations = all_rows(&admin, "/revocations");
-    assert!(revocations[0].contains("pending") && revocations[1].contains("in every live list"), "{revocations:?}");
+    assert!(
+        revocations[0].contains("pending") && revocations[1].contains("in every live list"),
+        "{revocations:?}"
+    );
 
     for number in 0..12 {
         sample.0.post("/v1/clusters", json!({ "name": format!("c{number}") })).expect(201);
     }
     run_sql(&sample.0, "UPDATE clusters SET halted_at = 1 WHERE name = 'c11'");
-    let first = admin.get("/console").says(200, &["Suspected rollback", "keyvouch cluster resume c11"]);
+    let first =
+        admin.get("/console").says(200, &["Suspected rollback", "keyvouch cluster resume c11"]);
     assert_eq!(admin.get(&first.next_page().unwrap()).between("<h2><a", "</a>").len(), 3);
 }
 
@@ -68,7 +72,8 @@ fn a_real_node_goes_from_lagging_to_current_and_explains_a_refusal() {
     admin.get("/console").says(200, &["0 current 1 lagging", "1 revocation not confirmed"]);
     let ask = |account: &str, key: &str| admin.post(path, &[("account", account), ("key", key)]);
     ask(&user(), &key.line()).says(200, &["The key gets in.", "has not reported the latest list"]);
-    ask("elsewhere", &key.fingerprint()).says(200, &["The key is refused.", "is for other nodes (role=db)"]);
+    ask("elsewhere", &key.fingerprint())
+        .says(200, &["The key is refused.", "is for other nodes (role=db)"]);
     ask("core", &Key::numbered(1)).says(200, &["The key is revoked."]);
     ask("core", "SHA256:short").says(422, &["43 characters"]);
 
@@ -83,25 +88,32 @@ fn a_real_node_goes_from_lagging_to_current_and_explains_a_refusal() {
 fn crowd(service: &Service) {
     let create = |path: &str, body| service.post(&format!("/v1/{path}"), body).expect(201);
     create("groups", json!({ "name": "all" }));
-    let join = Digest(service.join_token("prod", json!({})).parse::<JoinToken>().unwrap().secret).to_string();
+    let join = Digest(service.join_token("prod", json!({})).parse::<JoinToken>().unwrap().secret)
+        .to_string();
     let now = keylist::Time::from(std::time::SystemTime::now());
     for number in 0..30 {
         let name = format!("p{number}");
         create("people", json!({ "name": name }));
-        let key = create(&format!("people/{name}/keys"), json!({ "public_key": Key::numbered(number) }));
+        let key =
+            create(&format!("people/{name}/keys"), json!({ "public_key": Key::numbered(number) }));
         service.patch("/v1/groups/all", json!({ "add": [name] })).expect(200);
-        let as_node = |token: &str, route, body| service.call_as(token, "POST", &format!("/v1/node/{route}"), Some(&body));
-        as_node(&join, "enroll", json!({ "name": name, "credential": Digest::of(&name) })).expect(200);
+        let as_node = |token: &str, route, body| {
+            service.call_as(token, "POST", &format!("/v1/node/{route}"), Some(&body))
+        };
+        as_node(&join, "enroll", json!({ "name": name, "credential": Digest::of(&name) }))
+            .expect(200);
         let login = json!({ "id": "l", "account": name, "fingerprint": key["fingerprint"], "started_at": now });
         assert!(as_node(&name, "logins", json!({ "events": [login] })).status < 300);
-        let stray = json!({ "account": "root", "line": Key::numbered(0), "source": "file", "live": true });
+        let stray =
+            json!({ "account": "root", "line": Key::numbered(0), "source": "file", "live": true });
         let scan = json!({ "keyvouch_scan": 1, "node": name, "scanned_at": now, "wired": true, "reads_krl": true, "strays": [stray] });
         assert!(as_node(&name, "scan", scan).status < 300);
         create("revocations", json!({ "public_key": Key::numbered(1000 + number) }));
     }
     // A group's grant between others, and keys that all expire at one moment.
     let keys = |numbers: std::ops::Range<usize>| {
-        let key = |number| json!({ "account": "core", "public_key": Key::numbered(number), "ttl": "1d" });
+        let key =
+            |number| json!({ "account": "core", "public_key": Key::numbered(number), "ttl": "1d" });
         create("clusters/prod/keys/batch", json!({ "keys": Vec::from_iter(numbers.map(key)) }));
     };
     keys(100..110);
@@ -113,7 +125,8 @@ fn crowd(service: &Service) {
 fn each_list_is_paged_with_no_row_lost_or_repeated() {
     let (service, admin) = admin_at_prod();
     crowd(&service);
-    let first = |listing: &str| text(&service.get(&format!("/v1/{listing}")).expect(200)["items"][0]["id"]);
+    let first =
+        |listing: &str| text(&service.get(&format!("/v1/{listing}")).expect(200)["items"][0]["id"]);
     let key = service.get("/v1/people/p0").expect(200)["keys"][0]["fingerprint"].take();
     for (path, count) in [
         ("/clusters/prod", 30),
@@ -135,9 +148,13 @@ fn each_list_is_paged_with_no_row_lost_or_repeated() {
         assert_eq!((rows.len(), BTreeSet::from_iter(&rows).len()), (count, count), "{path}");
     }
     admin.get("/console/clusters/prod/logins").says(200, &["30 logins in 30 days"]);
-    admin.get("/console/clusters/prod/nodes/p0").says(200, &["1 login in", "sshd reads it", "Next page"]);
+    admin
+        .get("/console/clusters/prod/nodes/p0")
+        .says(200, &["1 login in", "sshd reads it", "Next page"]);
     admin.get("/console/people/p0").says(200, &["1 login in", "group all"]);
-    admin.get(&format!("/console/keys/{}", encoded(&text(&key)))).says(200, &["1 login in", "There are more"]);
+    admin
+        .get(&format!("/console/keys/{}", encoded(&text(&key))))
+        .says(200, &["1 login in", "There are more"]);
 }
 
 #[test]
@@ -147,10 +164,15 @@ fn the_audit_trail_reaches_a_record_beyond_one_pages_stretch() {
         INSERT INTO audit SELECT seq, 1, 'service', NULL, 'padding', NULL, '{}', '' FROM n";
     run_sql(&service, padding);
     let admin = Visitor::with_token(&service, &service.token);
-    admin.get("/console/audit?action=cluster").says(200, &["The next page looks through older ones"]);
+    admin
+        .get("/console/audit?action=cluster")
+        .says(200, &["The next page looks through older ones"]);
     assert_eq!(all_rows(&admin, "/audit?action=cluster").len(), 1);
     service.grant_numbered(0..1000);
-    assert!(admin.get("/console/audit?action=key.add").says(200, &["A large change"]).html.len() < 20_000);
+    assert!(
+        admin.get("/console/audit?action=key.add").says(200, &["A large change"]).html.len()
+            < 20_000
+    );
 }
 
 #[test]
@@ -160,8 +182,18 @@ fn the_search_box_finds_a_name_a_fingerprint_or_a_pasted_key() {
     service.grant(&key, json!({ "person": "webster", "account": "web" }));
     service.cli(&["person", "add", "Ann Webb"]).ok();
     service.cli(&["group", "create", "web_team"]).ok();
-    let search = |text: &str| admin.get(admin.post("/console/search", &[("q", text)]).header("location"));
-    search("web").says(200, &["Ann WebbPerson", "websterPerson", "web_teamGroup", "webAccount in prod", "Web-1Node in prod"]);
+    let search =
+        |text: &str| admin.get(admin.post("/console/search", &[("q", text)]).header("location"));
+    search("web").says(
+        200,
+        &[
+            "Ann WebbPerson",
+            "websterPerson",
+            "web_teamGroup",
+            "webAccount in prod",
+            "Web-1Node in prod",
+        ],
+    );
     search("PRO").says(200, &["prodCluster"]);
     search("w%b").says(200, &["Nothing found"]);
     let fingerprint = key.fingerprint();
@@ -170,5 +202,7 @@ fn the_search_box_finds_a_name_a_fingerprint_or_a_pasted_key() {
     for text in [&fingerprint, &logged, &format!("restrict {} a comment\n", key.line())] {
         search(text).says(200, &[&fingerprint, "Attributed towebster"]);
     }
-    admin.get("/console/people/webster").says(200, &["no such person has been invited", "key grant"]);
+    admin
+        .get("/console/people/webster")
+        .says(200, &["no such person has been invited", "key grant"]);
 }

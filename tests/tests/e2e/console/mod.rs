@@ -29,7 +29,8 @@ fn admin_at_prod() -> (Service, Visitor) {
 
 /// Returns the token's id and its secret.
 fn token(service: &Service, role: &str, cluster: Option<&str>) -> (String, String) {
-    let made = service.post("/v1/tokens", json!({ "name": role, "role": role, "cluster": cluster }));
+    let made =
+        service.post("/v1/tokens", json!({ "name": role, "role": role, "cluster": cluster }));
     let made = made.expect(201);
     (text(&made["id"]), text(&made["token"]))
 }

@@ -4,7 +4,9 @@ use keyvouch_tests::console::{Shown, Visitor, run_sql};
 use keyvouch_tests::{Key, Postgres, Run, Service, bare_command, eventually, scratch};
 use serde_json::json;
 
-use super::{NO_FIELDS, admin_at_prod, command, invitation, run_proof, signed_in_person, text, token};
+use super::{
+    NO_FIELDS, admin_at_prod, command, invitation, run_proof, signed_in_person, text, token,
+};
 
 const SIGN_IN: &str = "/console/sign-in";
 
@@ -19,14 +21,23 @@ fn a_link_works_once_and_leaves_its_secret_in_no_address_or_log() {
     let path = printed.trim().strip_prefix(&service.url).unwrap();
     let secret = path.rsplit('/').next().unwrap();
     // Neither a preview nor another site's page spends it.
-    for request in [stranger.request("HEAD", path), stranger.request("GET", path).header("sec-fetch-site", "cross-site")] {
+    for request in [
+        stranger.request("HEAD", path),
+        stranger.request("GET", path).header("sec-fetch-site", "cross-site"),
+    ] {
         let answer = Shown::to(request);
-        assert_eq!([answer.header("location"), answer.header("set-cookie")], ["/console/sign-in?link=foreign", ""]);
+        assert_eq!(
+            [answer.header("location"), answer.header("set-cookie")],
+            ["/console/sign-in?link=foreign", ""]
+        );
     }
     assert!(!stranger.with_cookie(&format!("__Host-keyvouch={secret}")).is_signed_in());
 
     let answer = stranger.get(path);
-    assert!(answer.header("set-cookie").ends_with("; Path=/; Secure; HttpOnly; SameSite=Lax"), "{answer:?}");
+    assert!(
+        answer.header("set-cookie").ends_with("; Path=/; Secure; HttpOnly; SameSite=Lax"),
+        "{answer:?}"
+    );
     let admin = stranger.signed_in_by(&answer);
     admin.get("/console").says(200, &["No clusters yet"]);
     let again = stranger.get(path);
@@ -48,7 +59,8 @@ fn of_several_browsers_that_race_for_a_link_one_gets_in() {
     let service = Service::start(&[]);
     let (path, stranger) = (link(&service, &service.token), Visitor::stranger(&service));
     let winners = std::thread::scope(|scope| {
-        let racers = [(); 8].map(|()| scope.spawn(|| !stranger.get(&path).header("set-cookie").is_empty()));
+        let racers =
+            [(); 8].map(|()| scope.spawn(|| !stranger.get(&path).header("set-cookie").is_empty()));
         racers.into_iter().map(|racer| racer.join().unwrap()).filter(|won| *won).count()
     });
     assert_eq!(winners, 1);
@@ -57,12 +69,19 @@ fn of_several_browsers_that_race_for_a_link_one_gets_in() {
 #[test]
 fn a_link_lasts_a_minute_and_a_sign_in_twelve_hours() {
     let service = Service::on_sqlite(&[]);
-    let (path, admin) = (link(&service, &service.token), Visitor::with_token(&service, &service.token));
+    let (path, admin) =
+        (link(&service, &service.token), Visitor::with_token(&service, &service.token));
     let age = |seconds: u32| {
-        run_sql(&service, &format!("UPDATE console_sign_ins SET expires_at = expires_at - {seconds}000"));
+        run_sql(
+            &service,
+            &format!("UPDATE console_sign_ins SET expires_at = expires_at - {seconds}000"),
+        );
     };
     age(60);
-    assert_eq!(Visitor::stranger(&service).get(&path).header("location"), "/console/sign-in?link=spent");
+    assert_eq!(
+        Visitor::stranger(&service).get(&path).header("location"),
+        "/console/sign-in?link=spent"
+    );
     age(11 * 3600);
     assert!(admin.is_signed_in());
     age(3540);
@@ -80,16 +99,32 @@ fn a_sign_in_ends_with_the_credential_behind_it() {
         assert_eq!(visitor.get(&unused).header("set-cookie"), "");
     };
     let (id, secret) = token(&service, "operator", None);
-    ends_by(&secret, &|| drop(service.command().env("KEYVOUCH_TOKEN", &secret).args(["console", "--sign-out"]).run().ok()));
+    ends_by(&secret, &|| {
+        drop(
+            service
+                .command()
+                .env("KEYVOUCH_TOKEN", &secret)
+                .args(["console", "--sign-out"])
+                .run()
+                .ok(),
+        )
+    });
     ends_by(&secret, &|| drop(service.delete(&format!("/v1/tokens/{id}")).expect(204)));
     let (key, secret) = signed_in_person(&service, "ann");
     ends_by(&secret, &|| drop(service.revoke(&key.line())));
-    ends_by(&signed_in_person(&service, "bob").1, &|| drop(service.cli(&["revoke", "--person", "bob"]).ok()));
-    ends_by(&signed_in_person(&service, "cat").1, &|| drop(service.cli(&["person", "suspend", "cat"]).ok()));
+    ends_by(&signed_in_person(&service, "bob").1, &|| {
+        drop(service.cli(&["revoke", "--person", "bob"]).ok())
+    });
+    ends_by(&signed_in_person(&service, "cat").1, &|| {
+        drop(service.cli(&["person", "suspend", "cat"]).ok())
+    });
     let secret = signed_in_person(&service, "dan").1;
-    ends_by(&secret, &|| drop(service.command().env("KEYVOUCH_TOKEN", &secret).arg("logout").run().ok()));
+    ends_by(&secret, &|| {
+        drop(service.command().env("KEYVOUCH_TOKEN", &secret).arg("logout").run().ok())
+    });
 
-    let brief = service.post("/v1/tokens", json!({ "name": "brief", "role": "viewer", "ttl": "8s" }));
+    let brief =
+        service.post("/v1/tokens", json!({ "name": "brief", "role": "viewer", "ttl": "8s" }));
     let visitor = Visitor::with_token(&service, &text(&brief.expect(201)["token"]));
     eventually("the token has expired", || !visitor.is_signed_in());
 
@@ -133,7 +168,11 @@ fn a_restore_brings_back_no_sign_in_or_link() {
     let backup = home.path().join("backup");
     service.on_host(&["backup", backup.to_str().unwrap()]).ok();
     let mut restore = bare_command(&home);
-    restore.args(["restore", "--accept-loss", "--data-dir"]).args([home.path().join("data"), backup]).run().ok();
+    restore
+        .args(["restore", "--accept-loss", "--data-dir"])
+        .args([home.path().join("data"), backup])
+        .run()
+        .ok();
     let restored = Service::in_directory(home, &[]);
     assert_eq!(restored.token, service.token);
     let visitor = Visitor::stranger(&restored).with_cookie(&admin.cookie);
@@ -147,17 +186,26 @@ fn an_invitation_registers_only_the_key_that_signs_and_that_key_signs_in_later()
     let (stranger, secret) = (Visitor::stranger(&service), invitation(&service, "ann"));
     let line = format!("{} ann@laptop", key.line());
     let send = |more: &[(&str, &str)]| {
-        stranger.post(SIGN_IN, &[&[("secret", &*secret), ("step", "key"), ("public_key", &line)], more].concat())
+        stranger.post(
+            SIGN_IN,
+            &[&[("secret", &*secret), ("step", "key"), ("public_key", &line)], more].concat(),
+        )
     };
     stranger.post(SIGN_IN, &[("secret", &secret)]).says(200, &["Welcome, ann"]);
     let page = send(&[]).says(200, &[&key.fingerprint()]);
-    let answer = |challenge: &str, signature: &str| send(&[("challenge", challenge), ("signature", signature)]);
+    let answer = |challenge: &str, signature: &str| {
+        send(&[("challenge", challenge), ("signature", signature)])
+    };
     let (challenge, signature) = (page.value_of("challenge"), run_proof(&command(&page), &key));
 
-    let other = answer(&challenge, &run_proof(&command(&page), &Key::ed25519())).says(422, &["Another key made it"]);
+    let other = answer(&challenge, &run_proof(&command(&page), &Key::ed25519()))
+        .says(422, &["Another key made it"]);
     assert_eq!(command(&other), command(&page));
     answer(&challenge, &signature[..100]).says(422, &["not a whole signature"]);
-    assert_ne!(answer("AAAA", &signature).says(401, &["run the new one"]).value_of("challenge"), "AAAA");
+    assert_ne!(
+        answer("AAAA", &signature).says(401, &["run the new one"]).value_of("challenge"),
+        "AAAA"
+    );
     assert_eq!(service.get("/v1/people/ann").expect(200)["keys"], json!([]));
 
     let ann = stranger.signed_in_by(&answer(&challenge, &signature.replace('\n', "\r\n")));
@@ -165,10 +213,15 @@ fn an_invitation_registers_only_the_key_that_signs_and_that_key_signs_in_later()
     stranger.post(SIGN_IN, &[("secret", &secret)]).says(401, &["used, expired or unknown"]);
 
     let page = stranger.get("/console/sign-in?with=key");
-    let prove = |key| [("challenge", page.value_of("challenge")), ("signature", run_proof(&command(&page), key))];
+    let prove = |key| {
+        [("challenge", page.value_of("challenge")), ("signature", run_proof(&command(&page), key))]
+    };
     let unknown = Key::ed25519();
     stranger.post(SIGN_IN, &prove(&unknown)).says(401, &["is not registered on a person"]);
-    stranger.signed_in_by(&stranger.post(SIGN_IN, &prove(&key))).get("/console/me").says(200, &["ann"]);
+    stranger
+        .signed_in_by(&stranger.post(SIGN_IN, &prove(&key)))
+        .get("/console/me")
+        .says(200, &["ann"]);
     stranger.post(SIGN_IN, &prove(&key)).says(401, &["run the new one"]);
 }
 
@@ -176,8 +229,11 @@ fn an_invitation_registers_only_the_key_that_signs_and_that_key_signs_in_later()
 fn a_wrong_token_is_never_shown_again_and_many_are_slowed_but_a_right_one_is_not() {
     let service = Service::start(&[]);
     let (stranger, wrong) = (Visitor::stranger(&service), format!("{}0", service.token));
-    let answer = stranger.post(SIGN_IN, &[("secret", &wrong)]).says(401, &["unknown, expired or removed"]);
+    let answer =
+        stranger.post(SIGN_IN, &[("secret", &wrong)]).says(401, &["unknown, expired or removed"]);
     assert!(answer.html.contains("aria-invalid") && !answer.html.contains(&service.token));
-    eventually("the address is slowed", || stranger.post(SIGN_IN, &[("secret", &wrong)]).status == 429);
+    eventually("the address is slowed", || {
+        stranger.post(SIGN_IN, &[("secret", &wrong)]).status == 429
+    });
     assert!(Visitor::with_token(&service, &service.token).is_signed_in());
 }

@@ -21,9 +21,15 @@ fn terms() -> Vec<Field> {
     vec![
         Field::line("ttl", "Expires after").hint("Such as 8h or 90d. Empty means never."),
         Field::line("reason", "Reason").hint("For the audit trail. Nodes never see it."),
-        Field::line("nodes", "Only on these nodes").hint("Such as role=worker,zone!=b or name=web-1.").rare(),
-        Field::line("options", "sshd options").hint("As in authorized_keys, such as restrict,pty.").rare(),
-        Field::check("break_glass", "Break-glass").hint("Holds even once a node's list has expired.").rare(),
+        Field::line("nodes", "Only on these nodes")
+            .hint("Such as role=worker,zone!=b or name=web-1.")
+            .rare(),
+        Field::line("options", "sshd options")
+            .hint("As in authorized_keys, such as restrict,pty.")
+            .rare(),
+        Field::check("break_glass", "Break-glass")
+            .hint("Holds even once a node's list has expired.")
+            .rare(),
     ]
 }
 
@@ -53,7 +59,8 @@ impl AddKey {
 impl Action for AddKey {
     async fn sheet(v: &Visit) -> Result<Sheet> {
         require_operator(v).await?;
-        let person = Field::line("person", "Whose key it is").hint("A label only. It grants nothing more.");
+        let person =
+            Field::line("person", "Whose key it is").hint("A label only. It grants nothing more.");
         Ok(Sheet {
             title: format!("Add a key to {}", v.cluster()),
             intro: "Let one key into one account.",
@@ -70,7 +77,9 @@ impl Action for AddKey {
         let added = v.app.add_keys(&v.actor, v.cluster(), trial).await;
         let key = added.map_err(Error::of_only_item)?.items.remove(0);
         let advice = match key.created {
-            true => "Check the fingerprint against what `ssh-keygen -l -f KEY.pub` prints for its owner.",
+            true => {
+                "Check the fingerprint against what `ssh-keygen -l -f KEY.pub` prints for its owner."
+            }
             false => "This key has the same grant already. Adding it again only renews its expiry.",
         };
         let facts = Facts::of_key_grant(&key.grant);
@@ -83,7 +92,10 @@ impl Action for AddKey {
         let done = Done {
             title: "Key added",
             summary: format!("{fingerprint} can now log in as {account} in {}.", v.cluster()),
-            links: vec![("See the key".into(), paths::key(fingerprint)), back_to_cluster(v, "/keys")],
+            links: vec![
+                ("See the key".into(), paths::key(fingerprint)),
+                back_to_cluster(v, "/keys"),
+            ],
             warnings: key.warnings,
             ..Done::default()
         };
@@ -145,7 +157,8 @@ impl Action for AddGrant {
     async fn review(v: &Visit) -> Result<Option<Review>> {
         let grant = Self::request(&v.input)?;
         let summary = if let Some(name) = &grant.person {
-            let person = v.app.person(&v.actor, name.as_str()).await.map_err(|e| blame("person", e))?;
+            let person =
+                v.app.person(&v.actor, name.as_str()).await.map_err(|e| blame("person", e))?;
             format!("{name} has {} now.", show::count(person.keys.len() as u64, "registered key"))
         } else {
             let group = v.app.group(&v.actor, v.input.text("group")).await;

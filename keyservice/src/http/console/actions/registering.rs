@@ -87,7 +87,11 @@ impl Action for Unregister {
         let name = holder(v).await?.name;
         let key: Fingerprint = v.input.required("fingerprint")?;
         Ok(Sheet {
-            title: if is_own(v) { "Remove your key".into() } else { format!("Remove a key of {name}") },
+            title: if is_own(v) {
+                "Remove your key".into()
+            } else {
+                format!("Remove a key of {name}")
+            },
             verb: "Remove key",
             takes_away: true,
             words: [words(&[&"person", &"key", &"remove", &key]), person_flag(v)].concat(),
@@ -97,9 +101,12 @@ impl Action for Unregister {
     }
 
     async fn review(v: &Visit) -> Result<Option<Review>> {
-        let (person, fingerprint) = (holder(v).await?, v.input.required::<Fingerprint>("fingerprint")?);
+        let (person, fingerprint) =
+            (holder(v).await?, v.input.required::<Fingerprint>("fingerprint")?);
         let key = person.keys.iter().find(|key| key.fingerprint == fingerprint);
-        let key = key.ok_or_else(|| Error::not_found("registered key", &fingerprint.to_string(), "person show"))?;
+        let key = key.ok_or_else(|| {
+            Error::not_found("registered key", &fingerprint.to_string(), "person show")
+        })?;
         let filter = CoverFilter {
             person: Some(person.name.clone()),
             fingerprint: Some(fingerprint),
@@ -112,13 +119,18 @@ impl Action for Unregister {
             warnings.push("you signed in with this key, so you will be signed out".into());
         }
         if person.keys.len() == 1 {
-            warnings.push("this is the only key; signing in again will take an admin's invitation".into());
+            warnings.push(
+                "this is the only key; signing in again will take an admin's invitation".into(),
+            );
         }
         Ok(Some(Review {
-            summary: "Its sign-ins end. It is not banned, and a grant to the key itself still holds: \
+            summary:
+                "Its sign-ins end. It is not banned, and a grant to the key itself still holds: \
                       if it was lost or stolen, have it revoked instead."
-                .into(),
-            facts: Facts::default().with("Fingerprint", fingerprint).maybe("Comment", key.note.as_ref()),
+                    .into(),
+            facts: Facts::default()
+                .with("Fingerprint", fingerprint)
+                .maybe("Comment", key.note.as_ref()),
             warnings,
             access: vec![("These ways in end", access)],
             ..Review::default()

@@ -49,7 +49,9 @@ impl Action for Grant {
         };
         let mut warnings = Vec::new();
         if access.items.iter().any(|way| way.break_glass) {
-            warnings.push("this is a break-glass grant; keep another, as a way in after a long outage".into());
+            warnings.push(
+                "this is a break-glass grant; keep another, as a way in after a long outage".into(),
+            );
         }
         if matches!(&grant, AnyGrant::Team(grant, _) if grant.max_ttl.is_some()) {
             warnings.push("the short grants that were asked for under it end too".into());
@@ -71,7 +73,9 @@ impl Action for Grant {
         let tab = match Self::find(v).await? {
             AnyGrant::Key(_) => app.remove_key(actor, cluster, id).await.map(|()| "/keys"),
             AnyGrant::Team(..) => app.remove_grant(actor, cluster, id).await.map(|()| "/grants"),
-            AnyGrant::Short(_) => app.remove_short_grant(actor, cluster, id).await.map(|()| "/access"),
+            AnyGrant::Short(_) => {
+                app.remove_short_grant(actor, cluster, id).await.map(|()| "/access")
+            }
         };
         done(v, "Grant removed", "Each node drops it with its next list.", tab?)
     }
@@ -93,9 +97,10 @@ impl Action for Node {
         let mut access = v.app.access_part(&v.actor, Some(v.cluster()), filter, None).await?;
         access.items.retain(|way| !way.break_glass);
         Ok(Some(Review {
-            summary: "From its next list on, this node lets in break-glass keys only. To come back, \
+            summary:
+                "From its next list on, this node lets in break-glass keys only. To come back, \
                       it must enrol again."
-                .into(),
+                    .into(),
             facts: Facts::default()
                 .with("Node", &node.name)
                 .maybe("Address", node.ssh_address)
@@ -124,9 +129,10 @@ impl Action for JoinToken {
     async fn review(v: &Visit) -> Result<Option<Review>> {
         let token = v.app.join_token(&v.actor, v.cluster(), v.input.text("id")).await?;
         Ok(Some(Review {
-            summary: "No more nodes can enrol with it, not even those of an image or an autoscaling \
+            summary:
+                "No more nodes can enrol with it, not even those of an image or an autoscaling \
                       group that holds it. Nodes that have enrolled stay."
-                .into(),
+                    .into(),
             facts: Facts::default()
                 .with("Join token", token.id)
                 .with("Used by", show::count(u64::from(token.used), "node"))

@@ -83,7 +83,9 @@ impl RevokeKey {
     fn target(v: &Visit) -> Result<Revoke> {
         let text: String = v.input.required("public_key")?;
         Ok(match text.starts_with("SHA256:") {
-            true => Revoke { fingerprint: Some(v.input.required("public_key")?), ..Revoke::default() },
+            true => {
+                Revoke { fingerprint: Some(v.input.required("public_key")?), ..Revoke::default() }
+            }
             false => Revoke { public_key: Some(text), ..Revoke::default() },
         })
     }
@@ -108,9 +110,10 @@ impl Action for RevokeKey {
     async fn review(v: &Visit) -> Result<Option<Review>> {
         let target = Self::target(v)?;
         let (trial, mut review) = try_out(v, &target).await?;
-        review.summary = "The key and its certificates stop working, and its own grants are removed. \
+        review.summary =
+            "The key and its certificates stop working, and its own grants are removed. \
                           Only an admin can lift this, and those grants stay removed."
-            .into();
+                .into();
         if !trial.seen {
             review.warnings.push("the service has never seen this key; check it for a slip".into());
         }
@@ -159,12 +162,14 @@ impl Action for Offboard {
 
     async fn review(v: &Visit) -> Result<Option<Review>> {
         let (trial, mut review) = try_out(v, &Self::target(v)?).await?;
-        let keys = std::collections::BTreeSet::from_iter(trial.keys.iter().map(|ban| ban.fingerprint));
+        let keys =
+            std::collections::BTreeSet::from_iter(trial.keys.iter().map(|ban| ban.fingerprint));
         let rest = match trial.revocation.cluster {
             Some(_) => "Their own grants and roles in this cluster go.",
             None => "They are suspended, and their grants, roles and memberships go.",
         };
-        review.summary = format!("This bans {} for good. {rest}", show::count(keys.len() as u64, "key"));
+        review.summary =
+            format!("This bans {} for good. {rest}", show::count(keys.len() as u64, "key"));
         Ok(Some(review))
     }
 

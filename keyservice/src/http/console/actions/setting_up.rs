@@ -29,9 +29,13 @@ impl Action for CreateCluster {
             verb: "Create cluster",
             is_immediate: true,
             fields: vec![
-                Field::line("name", "Name").hint("Such as prod. It cannot be changed.").required().unflagged(),
-                Field::line("max_offline", "Longest outage")
-                    .hint("How long nodes go on with a list that they cannot refresh. Empty means 7d."),
+                Field::line("name", "Name")
+                    .hint("Such as prod. It cannot be changed.")
+                    .required()
+                    .unflagged(),
+                Field::line("max_offline", "Longest outage").hint(
+                    "How long nodes go on with a list that they cannot refresh. Empty means 7d.",
+                ),
             ],
             words: words(&[&"cluster", &"create", &typed_or(v, "name", "NAME")]),
             cancel: paths::HOME.into(),
@@ -40,7 +44,8 @@ impl Action for CreateCluster {
     }
 
     async fn perform(v: &Visit) -> Page {
-        let (name, max_offline) = (Some(v.input.required("name")?), v.input.optional("max_offline")?);
+        let (name, max_offline) =
+            (Some(v.input.required("name")?), v.input.optional("max_offline")?);
         let settings = ClusterSettings { name, max_offline, ..ClusterSettings::default() };
         let cluster = v.app.create_cluster(&v.actor, settings).await?;
         Ok(Redirect::to(&paths::cluster(cluster.name)).into_response())
@@ -72,7 +77,8 @@ impl Action for CreateJoinToken {
                     .hint("For the nodes that enrol with it, such as role=worker, zone=a."),
                 Field::line("ttl", "Expires after").hint("Such as 1h or 90d. Empty means 24h."),
                 Field::line("uses", "Number of nodes").hint("Empty means any number."),
-                Field::check("ephemeral", "For autoscaling").hint("A name that is taken gets a suffix."),
+                Field::check("ephemeral", "For autoscaling")
+                    .hint("A name that is taken gets a suffix."),
             ],
             words: words(&[&"join-token", &"create", &v.cluster()]),
             cancel: paths::cluster(v.cluster()),
@@ -100,7 +106,10 @@ impl Action for CreateJoinToken {
             ),
             secrets: vec![
                 ("Save it on each node as join.token", made.token),
-                ("Then enrol the node and wire its sshd, as root", format!("{enroll} && keyvouch-helper install")),
+                (
+                    "Then enrol the node and wire its sshd, as root",
+                    format!("{enroll} && keyvouch-helper install"),
+                ),
             ],
             links: vec![back_to_cluster(v, "")],
             ..Done::default()
@@ -120,7 +129,10 @@ impl Action for Invite {
             verb: "Make invitation",
             is_immediate: true,
             fields: vec![
-                Field::line("person", "Name").hint("A login name or an e-mail address.").required().unflagged(),
+                Field::line("person", "Name")
+                    .hint("A login name or an e-mail address.")
+                    .required()
+                    .unflagged(),
                 Field::line("ttl", "Expires after").hint("7d at most. Empty means 24h."),
             ],
             words: words(&[&"person", &"invite", &typed_or(v, "person", "NAME")]),

@@ -8,8 +8,8 @@ use crate::api::audit::AuditFilter;
 use crate::api::roles::Role;
 use crate::http::console::field::{Field, Fields};
 use crate::http::console::input::Input;
-use crate::http::console::visit::{Page, Visit, with_status};
 use crate::http::console::show;
+use crate::http::console::visit::{Page, Visit, with_status};
 use crate::ops::console::{Clipped, Part};
 use crate::ops::{Error, Result, ago};
 
@@ -28,7 +28,9 @@ struct Audit<'a> {
 pub async fn show(v: Visit) -> Page {
     let clusters = v.app.clusters_of(&v.actor, Role::Viewer).await?;
     let (records, refusal) = match filter(&v.input) {
-        Ok(filter) => (v.app.newest_audit(&v.actor, &filter, v.input.after()?.as_ref()).await?, None),
+        Ok(filter) => {
+            (v.app.newest_audit(&v.actor, &filter, v.input.after()?.as_ref()).await?, None)
+        }
         Err(error) => (Part::default(), Some(error)),
     };
     let fields = vec![
@@ -42,7 +44,9 @@ pub async fn show(v: Visit) -> Page {
     let filter = Fields::fill(fields, &v.input, refusal.as_ref());
     let words = ["keyvouch", "audit", "list"].map(String::from).into_iter().chain(filter.flags());
     // The command line takes no bare date.
-    let command = show::command(&Vec::from_iter(words.map(|word| midnight(&word).map_or(word, |at| at.to_string()))));
+    let command = show::command(&Vec::from_iter(
+        words.map(|word| midnight(&word).map_or(word, |at| at.to_string())),
+    ));
     with_status(refusal.as_ref(), v.show("Audit trail", Audit { v: &v, command, filter, records }))
 }
 
@@ -53,7 +57,8 @@ fn midnight(date: &str) -> Option<Time> {
 fn filter(input: &Input) -> Result<AuditFilter> {
     let time = |name| {
         let text = input.text(name);
-        let time = text.parse::<Span>().map(ago).ok().or_else(|| midnight(text).or(text.parse().ok()));
+        let time =
+            text.parse::<Span>().map(ago).ok().or_else(|| midnight(text).or(text.parse().ok()));
         let cure = "must be an age such as `7d`, a date such as `2030-01-31`, or an RFC 3339 time";
         input.has(name).then(|| time.ok_or_else(|| Error::invalid(name, cure))).transpose()
     };
@@ -70,9 +75,12 @@ fn filter(input: &Input) -> Result<AuditFilter> {
 
 impl Clipped {
     fn summary(&self) -> String {
-        let Ok(detail) = serde_json::from_str(&self.0.detail) else { return "A large change".into() };
+        let Ok(detail) = serde_json::from_str(&self.0.detail) else {
+            return "A large change".into();
+        };
         let found = TELLING.iter().filter_map(|name| find(&detail, name));
-        let shorten = |text: &str| text.parse().map_or_else(|_| text.into(), |key| show::short(&key));
+        let shorten =
+            |text: &str| text.parse().map_or_else(|_| text.into(), |key| show::short(&key));
         let summary = Vec::from_iter(found.map(shorten)).join(" · ");
         if summary.is_empty() { "Detail".into() } else { format!("{:.120}", printable(&summary)) }
     }

@@ -97,7 +97,10 @@ pub async fn access(v: Visit) -> Page {
     let (access, refusal) = match v.input.optional("account") {
         Ok(account) => {
             let filter = CoverFilter { account, ..CoverFilter::default() };
-            (v.app.access_part(&v.actor, Some(v.cluster()), filter, tab.after.as_ref()).await?, None)
+            (
+                v.app.access_part(&v.actor, Some(v.cluster()), filter, tab.after.as_ref()).await?,
+                None,
+            )
         }
         Err(error) => (Part::default(), Some(error)),
     };

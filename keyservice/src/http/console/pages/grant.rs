@@ -31,8 +31,10 @@ impl Facts {
     }
 
     pub fn on_nodes(self, nodes: Option<impl Display>, is_break_glass: bool) -> Self {
-        self.with("Nodes", nodes.map_or("All".into(), |nodes| nodes.to_string()))
-            .maybe("Break-glass", is_break_glass.then_some("Holds even once a node's list has expired"))
+        self.with("Nodes", nodes.map_or("All".into(), |nodes| nodes.to_string())).maybe(
+            "Break-glass",
+            is_break_glass.then_some("Holds even once a node's list has expired"),
+        )
     }
 
     pub fn ending(self, at: Option<Time>) -> Self {
@@ -80,7 +82,8 @@ impl Facts {
                 .made(&grant.created_at, &grant.created_by)
                 .last_used(grant.last_used_at),
             AnyGrant::Team(grant, (people, keys)) => {
-                let covered = format!("{} of {}", show::count(keys, "key"), show::count(people, "person"));
+                let covered =
+                    format!("{} of {}", show::count(keys, "key"), show::count(people, "person"));
                 Self::of_team_grant(grant)
                     .maybe("Covers", grant.max_ttl.is_none().then_some(covered))
                     .made(&grant.created_at, &grant.created_by)

@@ -27,13 +27,17 @@ pub async fn show(v: Visit) -> Page {
     let key = v.app.key_profile(&v.actor, fingerprint).await?;
     let filter = CoverFilter { fingerprint: Some(fingerprint), ..CoverFilter::default() };
     let in_force = key.revocations.iter().filter(|revocation| revocation.lifted_at.is_none());
-    let scopes: Vec<Option<&Name>> = in_force.map(|revocation| revocation.cluster.as_ref()).collect();
+    let scopes: Vec<Option<&Name>> =
+        in_force.map(|revocation| revocation.cluster.as_ref()).collect();
     // A person's revocation in all clusters may ban a key of theirs in only one.
     let is_dead = scopes.contains(&None) && key.public_key.is_none();
     let page = KeyPage {
         v: &v,
         access: v.app.access_part(&v.actor, None, filter, after.as_ref()).await?,
-        activity: v.app.activity(&v.actor, None, LoginsOf::Key(fingerprint), (None, RECENT_LOGINS)).await?,
+        activity: v
+            .app
+            .activity(&v.actor, None, LoginsOf::Key(fingerprint), (None, RECENT_LOGINS))
+            .await?,
         may_revoke: v.operates_any() && !is_dead,
         key,
     };

@@ -43,7 +43,10 @@ async fn ask(v: &Visit) -> Result<Explanation> {
     let node = v.app.node(&v.actor, v.cluster(), v.input.text("node")).await?;
     // Its name may be another node's by now.
     if node.status != NodeStatus::Active {
-        return Err(Error::invalid("key", "this node was removed, so only break-glass keys get in"));
+        return Err(Error::invalid(
+            "key",
+            "this node was removed, so only break-glass keys get in",
+        ));
     }
     let (account, key) = (v.input.required("account")?, v.input.required::<String>("key")?);
     let (fingerprint, public_key) = match key.starts_with("SHA256:") {

@@ -48,7 +48,8 @@ impl Attention {
     const SHOWN: usize = 6;
 
     pub fn to(clusters: &[Health]) -> Self {
-        let all = clusters.iter().flat_map(|health| health.concerns.iter().map(move |c| (c, health)));
+        let all =
+            clusters.iter().flat_map(|health| health.concerns.iter().map(move |c| (c, health)));
         let mut all = Vec::from_iter(all);
         all.sort_by_key(|(concern, _)| *concern);
         Self { items: all.into_iter().map(|(c, health)| item(c, &health.cluster)).collect() }

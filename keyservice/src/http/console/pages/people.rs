@@ -53,7 +53,8 @@ async fn render(v: &Visit, name: PersonName) -> Page {
     let profile = v.app.person_profile(&v.actor, name.clone()).await?;
     let filter = CoverFilter { person: Some(name.clone()), ..CoverFilter::default() };
     let access = v.app.access_part(&v.actor, None, filter, v.input.after()?.as_ref()).await?;
-    let logins = v.app.activity(&v.actor, None, LoginsOf::Person(name.clone()), (None, RECENT_LOGINS));
+    let logins =
+        v.app.activity(&v.actor, None, LoginsOf::Person(name.clone()), (None, RECENT_LOGINS));
     let activity = if v.views_any() { Some(logins.await?) } else { None };
     let is_own = v.actor.is(name.as_str());
     let title = if is_own { "My keys" } else { name.as_str() };

@@ -6,7 +6,7 @@ use keylist::{Fingerprint, Line, Note};
 
 use crate::api::roles::Role;
 use crate::http::console::visit::{Page, Visit};
-use crate::http::console::{paths, show};
+use crate::http::console::paths;
 use crate::ops::Kind;
 use crate::ops::console::Found;
 
@@ -24,7 +24,8 @@ pub async fn submit(v: Visit) -> Page {
     let refuse = |cause: keylist::Invalid| Kind::Invalid.because(cause.0);
     keylist::refuse_private_key(text).map_err(refuse)?;
     if text.split(|c: char| !c.is_ascii_graphic() || "/=".contains(c)).any(is_secret) {
-        return Err(Kind::Invalid.because("that is a token, which must stay secret; search for a name or a key"));
+        return Err(Kind::Invalid
+            .because("that is a token, which must stay secret; search for a name or a key"));
     }
     // As in a line of sshd's log, or of `ssh-keygen -l`.
     let fingerprint = text.split_whitespace().find_map(|word| word.parse::<Fingerprint>().ok());
@@ -42,7 +43,8 @@ pub async fn submit(v: Visit) -> Page {
 
 /// Every token, invitation and link of the service begins with `kv`, and is long.
 fn is_secret(word: &str) -> bool {
-    word.len() > 60 && ["kva", "kvs", "kvc", "kvi", "kvj"].iter().any(|start| word.starts_with(start))
+    word.len() > 60
+        && ["kva", "kvs", "kvc", "kvi", "kvj"].iter().any(|start| word.starts_with(start))
 }
 
 pub async fn show(v: Visit) -> Page {
