@@ -3,6 +3,7 @@
 //! With `--into DOCS` first, it also keeps the results there and renews the page from them.
 //! `--render DOCS` only renews the page.
 
+mod console;
 mod figure;
 mod fleet;
 mod goal;
@@ -40,6 +41,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("fleet-postgres-1000", fleet::on_postgres::<1000>),
     ("fleet-postgres-10000", fleet::on_postgres::<10_000>),
     ("growth", growth::run),
+    ("console", console::run),
     ("ssh", ssh::run),
 ];
 

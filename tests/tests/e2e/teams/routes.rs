@@ -1,4 +1,6 @@
-//! Every route against every kind of caller. A new route needs a line in [`ROUTES`].
+//! Every route against every kind of caller. A new route needs a line in [`ROUTES`] or [`CONSOLE`].
+
+mod console;
 
 use std::collections::BTreeSet;
 
@@ -31,6 +33,8 @@ POST /v1/node/logins node {"events":[]}
 POST /v1/node/scan node {"keyvouch_scan":1,"node":"web-1","scanned_at":"2026-01-01T00:00:00Z","wired":true,"reads_krl":true,"strays":[]}
 POST /v1/node/host-keys node {"host_keys":["$KEY"]}
 GET /v1/whoami identity
+POST /v1/console-sign-ins identity
+DELETE /v1/console-sign-ins identity
 GET /v1/clusters viewer:any
 POST /v1/clusters admin {"name":"new"}
 GET /v1/clusters/{cluster} viewer:prod
@@ -108,15 +112,60 @@ GET /v1/sign-ins/{id} admin
 DELETE /v1/sign-ins/{id} admin
 "#;
 
+/// The same for the console, in the order in which they run. `FORM` is a page and the post from it.
+const CONSOLE: &str = "
+GET / nothing
+GET /console/ nothing
+GET /console/assets/console.css nothing
+GET /console/assets/console.js nothing
+GET /console/assets/icon.svg nothing
+GET /console/link/{secret} nothing
+FORM /console/sign-in nothing secret=$ADMIN
+GET /console identity
+GET /console/{*missing} identity
+GET /console/me person
+FORM /console/search viewer:any q=ann
+GET /console/audit viewer:prod ?cluster=prod
+FORM /console/new-cluster admin name=new
+GET /console/clusters/{cluster} viewer:prod
+GET /console/clusters/{cluster}/access viewer:prod
+GET /console/clusters/{cluster}/keys viewer:prod
+GET /console/clusters/{cluster}/grants viewer:prod
+GET /console/clusters/{cluster}/logins viewer:prod
+GET /console/clusters/{cluster}/drift viewer:prod
+GET /console/clusters/{cluster}/join-tokens viewer:prod
+GET /console/clusters/{cluster}/grants/{id} viewer:prod
+FORM /console/clusters/{cluster}/nodes/{node} viewer:prod account=a&key=$KEY
+FORM /console/clusters/{cluster}/add-key operator:prod account=a&public_key=$KEY
+FORM /console/clusters/{cluster}/add-grant operator:prod account=a&person=ann
+FORM /console/clusters/{cluster}/add-nodes operator:prod ttl=1h
+GET /console/keys/{fingerprint} viewer:any
+GET /console/people viewer:any
+GET /console/people/{person} viewer:any
+FORM /console/invite admin person=cat
+FORM /console/people/{person}/add-key admin public_key=$KEY
+GET /console/revocations viewer:any
+GET /console/revocations/{id} viewer:prod
+GET /console/revoke operator:any
+POST /console/revoke operator:prod cluster=prod&public_key=$STOLEN
+GET /console/people/{person}/offboard operator:any
+POST /console/people/{person}/offboard operator:prod cluster=prod
+FORM /console/people/{person}/keys/{fingerprint}/remove admin
+FORM /console/clusters/{cluster}/grants/{id}/remove operator:prod
+FORM /console/clusters/{cluster}/join-tokens/{id}/remove operator:prod
+FORM /console/clusters/{cluster}/nodes/{node}/remove operator:prod
+POST /console/sign-out identity
+";
+
 /// Each role and scope, weakest first, with the needs that it meets.
 const ROLES: [(&str, &str); 7] = [
     ("viewer --cluster test", "viewer:any"),
     ("viewer --cluster prod", "viewer:any viewer:prod"),
     ("viewer", "viewer:any viewer:prod viewer:all"),
-    ("operator --cluster test", "viewer:any"),
-    ("operator --cluster prod", "viewer:any viewer:prod operator:prod"),
-    ("operator", "viewer:any viewer:prod viewer:all operator:prod"),
-    ("admin", "viewer:any viewer:prod viewer:all operator:prod admin person-or-admin"),
+    ("operator --cluster test", "viewer:any operator:any"),
+    ("operator --cluster prod", "viewer:any viewer:prod operator:any operator:prod"),
+    ("operator", "viewer:any viewer:prod viewer:all operator:any operator:prod"),
+    ("admin", "viewer:any viewer:prod viewer:all operator:any operator:prod admin person-or-admin"),
 ];
 
 struct Route {
@@ -126,13 +175,13 @@ struct Route {
     input: &'static str,
 }
 
-fn routes() -> Vec<Route> {
+fn routes(table: &'static str) -> Vec<Route> {
     let read = |line: &'static str| {
         let mut words = line.splitn(4, ' ');
         let [method, path, need, input] = [(); 4].map(|()| words.next().unwrap_or_default());
         Route { method, path, need, input }
     };
-    ROUTES.trim().lines().map(read).collect()
+    table.trim().lines().map(read).collect()
 }
 
 struct Caller {
@@ -163,7 +212,11 @@ fn callers(service: &Service) -> Vec<Caller> {
     add("an invitation", &service.types("person invite invited").ok(), "");
     add("a join token", &join, "join-token");
     add("a node", "a-node", "node");
-    add("a person with no role", &Member::join(service, "p").token(), "identity person-or-admin");
+    add(
+        "a person with no role",
+        &Member::join(service, "p").token(),
+        "identity person person-or-admin",
+    );
     for (n, (role, meets)) in ROLES.into_iter().enumerate() {
         let token = service.types(&format!("token create t{n} --role {role}")).ok();
         add(&format!("a token of {role}"), &token, &format!("identity {meets}"));
@@ -176,7 +229,7 @@ fn callers(service: &Service) -> Vec<Caller> {
             add(
                 &format!("a {holder} of {role}"),
                 &token,
-                &format!("identity person-or-admin {meets}"),
+                &format!("identity person person-or-admin {meets}"),
             );
         }
     }
@@ -233,10 +286,13 @@ fn the_table_has_every_route_of_the_openapi_document() {
         }
     }
     let name = |route: &Route| format!("{} {}", route.method, route.path);
-    let tabled: BTreeSet<_> = routes().iter().map(name).collect();
+    let tabled: BTreeSet<_> = routes(ROUTES).iter().map(name).collect();
     let odd: Vec<_> = documented.symmetric_difference(&tabled).collect();
     assert!(odd.is_empty(), "in only one of ROUTES and /openapi.json: {odd:#?}");
-    assert_eq!(open, routes().iter().filter(|route| route.need == "nothing").map(name).collect());
+    assert_eq!(
+        open,
+        routes(ROUTES).iter().filter(|route| route.need == "nothing").map(name).collect()
+    );
 }
 
 #[test]
@@ -253,7 +309,7 @@ fn each_route_admits_exactly_those_who_hold_what_it_needs() {
         (reply.status, format!("{} {} by {}: {reply:?}", route.method, route.path, caller.name))
     };
     let (deletes, mut routes): (Vec<_>, Vec<_>) =
-        routes().into_iter().partition(|route| route.method == "DELETE");
+        routes(ROUTES).into_iter().partition(|route| route.method == "DELETE");
     routes.extend(deletes.into_iter().rev());
 
     let (before, mut wrong) = (checkpoint(&service), Vec::new());

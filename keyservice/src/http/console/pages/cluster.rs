@@ -16,8 +16,7 @@ use crate::http::console::visit::{Page, Visit, with_status};
 use crate::http::console::{paths, show};
 use crate::ops::Result;
 use crate::ops::console::{
-    Activity, CoverFilter, DriftingNode, Health, KeyChoice, ListedNode, LoginsOf, NodeState, Part,
-    Place, ROWS,
+    Activity, CoverFilter, DriftingNode, Health, KeyChoice, ListedNode, LoginsOf, Part, Place, ROWS,
 };
 
 /// Each tab's label, and the end of its path.

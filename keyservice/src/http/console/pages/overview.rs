@@ -7,7 +7,7 @@ use keylist::Name;
 use crate::http::console::drawings::Marks;
 use crate::http::console::visit::{Page, Visit};
 use crate::http::console::{paths, show};
-use crate::ops::console::{Concern, Health, KeyChoice, MOST_COUNTED, NodeState, Part};
+use crate::ops::console::{Concern, Health, KeyChoice, MOST_COUNTED, Part};
 
 #[derive(Template)]
 #[template(path = "overview.html")]

@@ -5,15 +5,14 @@ use axum::response::{IntoResponse, Redirect};
 use keylist::{Fingerprint, Line, Note};
 
 use crate::api::roles::Role;
-use crate::http::console::visit::{Page, Visit};
 use crate::http::console::paths;
+use crate::http::console::visit::{Page, Visit};
 use crate::ops::Kind;
 use crate::ops::console::Found;
 
 #[derive(Template)]
 #[template(path = "search.html")]
 struct Results<'a> {
-    v: &'a Visit,
     text: &'a str,
     found: Found,
 }
@@ -53,5 +52,5 @@ pub async fn show(v: Visit) -> Page {
         Some(text) => v.app.search(&v.actor, &text).await?,
         None => Found::default(),
     };
-    v.show("Search", Results { v: &v, text: v.input.text("q"), found })
+    v.show("Search", Results { text: v.input.text("q"), found })
 }
