@@ -131,7 +131,10 @@ impl Fields {
         let mut fault = refusal.map(|error| error.detail.as_str());
         for field in fields.iter_mut().filter(|field| !field.is_hidden()) {
             if field.control != Control::Secret {
-                field.value = input.echo(field.name).into();
+                let lines = input.echo(field.name).lines();
+                let lines =
+                    lines.map(|line| keylist::printable(&line.replace('\t', " ")).into_owned());
+                field.value = Vec::from_iter(lines).join("\n");
             }
             if let Some(cause) = refusal.and_then(|error| cause_in(error, field.name)) {
                 (field.fault, fault) = (Some(show::sentence(cause)), None);

@@ -91,7 +91,8 @@ pub fn word(value: &impl serde::Serialize) -> String {
 
 /// A message of the service as a sentence.
 pub fn sentence(text: &str) -> String {
-    const OPENERS: &str = "a another give holds is it must no nobody that the there this too you";
+    const OPENERS: &str =
+        "a admitted another give holds is it must no nobody refused: that the there this too you";
     let mut text = keylist::printable(text).into_owned();
     // Any other first word may be a name, which must stay as it is spelt.
     if OPENERS.split(' ').any(|opener| text.split(' ').next() == Some(opener)) {

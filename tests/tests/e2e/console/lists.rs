@@ -71,10 +71,9 @@ fn a_real_node_goes_from_lagging_to_current_and_explains_a_refusal() {
     let path = "/console/clusters/prod/nodes/web-1";
     admin.get("/console").says(200, &["0 current 1 lagging", "1 revocation not confirmed"]);
     let ask = |account: &str, key: &str| admin.post(path, &[("account", account), ("key", key)]);
-    ask(&user(), &key.line()).says(200, &["The key gets in.", "has not reported the latest list"]);
-    ask("elsewhere", &key.fingerprint())
-        .says(200, &["The key is refused.", "is for other nodes (role=db)"]);
-    ask("core", &Key::numbered(1)).says(200, &["The key is revoked."]);
+    ask(&user(), &key.line()).says(200, &["Admitted", "has not reported the latest list"]);
+    ask("elsewhere", &key.fingerprint()).says(200, &["Refused", "is for other nodes (role=db)"]);
+    ask("core", &Key::numbered(1)).says(200, &["Refused: the key is revoked."]);
     ask("core", "SHA256:short").says(422, &["43 characters"]);
 
     let _agent = node.start("agent");
@@ -151,10 +150,17 @@ fn each_list_is_paged_with_no_row_lost_or_repeated() {
     admin
         .get("/console/clusters/prod/nodes/p0")
         .says(200, &["1 login in", "sshd reads it", "Next page"]);
+    let login = json!({ "id": "m", "account": "team", "fingerprint": key, "started_at": keylist::Time::from(std::time::SystemTime::now()) });
+    assert!(
+        service
+            .call_as("p1", "POST", "/v1/node/logins", Some(&json!({ "events": [login] })))
+            .status
+            < 300
+    );
     admin.get("/console/people/p0").says(200, &["1 login in", "group all"]);
     admin
         .get(&format!("/console/keys/{}", encoded(&text(&key))))
-        .says(200, &["1 login in", "There are more"]);
+        .says(200, &["2 logins in", "There are more"]);
 }
 
 #[test]
