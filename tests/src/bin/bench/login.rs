@@ -11,8 +11,8 @@ use crate::race::Race;
 use crate::report::Report;
 
 const KEYS: usize = 100_000;
-const ROUNDS: usize = 7;
-const TURNS: usize = 5;
+const ROUNDS: usize = 9;
+const TURNS: usize = 7;
 /// A slow start-up file of the account's shell would flatter the ratios.
 pub const NO_START_UP_FILES: &str = "SetEnv HOME=/nonexistent";
 

@@ -6,6 +6,8 @@
 mod estimate;
 mod plots;
 mod tables;
+#[cfg(test)]
+mod tests;
 
 use std::fs;
 use std::io::ErrorKind;
