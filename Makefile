@@ -1,18 +1,23 @@
-.PHONY: help demo test test-postgres lint bench bench-page
+.PHONY: help demo screenshots test test-postgres lint bench bench-page
 
 RELEASE = $(or $(CARGO_TARGET_DIR),target)/release
+ASSETS = keyservice/src/http/console/assets
 
 help:
-	@echo 'make demo    add, log in, revoke and log in offline, through a private sshd'
+	@echo 'make demo    add, log in, revoke and log in offline, through a private sshd; ARGS=browse stays up for the console'
 	@echo 'make test    run every test, and some again on PostgreSQL; ARGS goes to `cargo test`'
-	@echo 'make lint    rustfmt, clippy, shellcheck and ansible-lint'
+	@echo 'make lint    rustfmt, clippy, shellcheck, ansible-lint, Biome and tsc'
+	@echo 'make screenshots    of every page of the console, in target/screenshots; ARGS names some of them'
 	@echo 'make bench   run the benchmarks, and renew docs/performance.md; ARGS names some of them'
 	@echo 'make dist    build the packages, in target/dist; BIN_DIR names programs that are built already'
 	@echo 'make test-packages    as root: install those, and boot machines; ARGS names some of the tests'
 
 demo:
 	cargo build --locked --workspace --bins
-	tests/sshd.sh --with-client tests/demo.sh
+	tests/sshd.sh --with-client tests/demo.sh $(ARGS)
+
+screenshots:
+	KEYVOUCH_SCREENSHOTS='$(ARGS)' cargo test --locked --workspace --test e2e -- --ignored take_screenshots
 
 test:
 	tests/sshd.sh --with-client cargo test --locked --workspace --no-fail-fast $(ARGS)
@@ -20,6 +25,7 @@ test:
 
 # Tests that between them run the store's SQL. `make test-postgres ON_POSTGRES=` runs all that can.
 ON_POSTGRES = \
+	console::lists::each_list console::lists::a_real_node console::lists::the_search console::actions::offboarding \
 	basics::cli::what_is_created basics::cli::a_mistyped basics::rest::a_revoked_key basics::rest::revoking_a_ca \
 	basics::enrolment::a_taken_name moving::drift::drift_shows moving::import::local_errors \
 	revocation::logins::logins_are_filtered revocation::logins::key_list revocation::logins::ended_logins \
@@ -46,6 +52,8 @@ lint:
 	CUSTOM_LIBFUZZER_PATH=/dev/null/libfuzzer.a cargo clippy --locked --manifest-path fuzz/Cargo.toml \
 		--target-dir $(or $(CARGO_TARGET_DIR),target) -- -D warnings
 	{ git ls-files '*.sh'; git grep -nIE '^#!.*\b(ba|da)?sh\b' | sed -n 's/:1:#!.*//p'; } | sort -u | xargs shellcheck
+	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings --skip style/noDescendingSpecificity $(ASSETS)/*.js $(ASSETS)/*.css
+	npx --yes -p typescript@7.1.2 tsc --noEmit --allowJs --checkJs --strict --target es2022 $(ASSETS)/*.js
 	tests/platforms/tools.sh ansible
 	PATH="$$PWD/target/platforms/ansible/bin:$$PATH" \
 		ansible-lint -q --offline --strict --profile production sshd-config/ansible/roles/keyvouch

@@ -107,7 +107,8 @@ fn plant_markup(service: &Service) -> Vec<String> {
     let key = json!({ "public_key": line(2), "account": account, "person": MARKUP, "reason": MARKUP, "options": options });
     let key = create("clusters/prod/keys", key);
     let revoked = create("revocations", json!({ "public_key": line(3), "reason": MARKUP }));
-    create(&format!("revocations/{}/lift", text(&revoked["id"])), json!({ "reason": MARKUP }));
+    let lift = format!("/v1/revocations/{}/lift", text(&revoked["id"]));
+    service.post(&lift, json!({ "reason": MARKUP })).expect(200);
 
     let join: JoinToken =
         service.join_token("prod", json!({ "labels": { "a": "b" } })).parse().unwrap();

@@ -1,6 +1,5 @@
 // What the pages do beyond HTML: copy buttons, "/" for the search box, and a receipt that follows
 // its nodes. Every page works without it.
-"use strict";
 
 /** @param {Element} box */
 function addCopyButton(box) {
