@@ -14,23 +14,33 @@ use crate::{names, program};
 pub const COMMAND_USER: &str = "keyvouch";
 
 pub fn named(name: &str) -> Option<User> {
-    names::by_name("passwd", &[name]).iter().find_map(|line| parse(line))
+    names::accounts(&[name]).ok()?.iter().find_map(|line| parse(line))
 }
 
 /// A directory service seldom lists its accounts, so those with a folder in /home are asked for.
-pub fn all() -> Vec<User> {
-    let mut users = BTreeMap::new();
-    let add = |users: &mut BTreeMap<String, User>, lines: Vec<String>| {
-        for user in lines.iter().filter_map(|line| parse(line)) {
-            users.entry(user.name.clone()).or_insert(user);
-        }
-    };
-    add(&mut users, names::listed("passwd"));
+pub fn try_all() -> Result<Vec<User>> {
+    let mut lines = names::listed_accounts()?;
+    let listed = by_name(&lines);
     let homes = fs::read_dir("/home").into_iter().flatten().flatten();
     let homes = homes.filter_map(|home| home.file_name().into_string().ok());
-    let unlisted = Vec::from_iter(homes.filter(|name| !users.contains_key(name)));
-    add(&mut users, names::by_name("passwd", &unlisted));
-    users.into_values().collect()
+    lines
+        .extend(names::accounts(&Vec::from_iter(homes.filter(|name| !listed.contains_key(name))))?);
+    Ok(by_name(&lines).into_values().collect())
+}
+
+/// As [`try_all`], but only the local accounts if that fails.
+pub fn all() -> Vec<User> {
+    try_all().unwrap_or_else(|_| by_name(&names::in_file("passwd")).into_values().collect())
+}
+
+/// Of two lines with one name, the first counts.
+fn by_name(lines: &[String]) -> BTreeMap<String, User> {
+    lines
+        .iter()
+        .rev()
+        .filter_map(|line| parse(line))
+        .map(|user| (user.name.clone(), user))
+        .collect()
 }
 
 fn parse(line: &str) -> Option<User> {
@@ -54,14 +64,18 @@ fn group_ids(user: &User) -> Result<Vec<u32>> {
     Ok(ids.split_whitespace().map(str::parse).collect::<Result<_, _>>()?)
 }
 
+pub fn try_groups(user: &User) -> Result<Vec<String>> {
+    let lines = names::by_id("group", &group_ids(user)?)?;
+    Ok(lines.iter().filter_map(|line| Some(line.split_once(':')?.0.to_owned())).collect())
+}
+
 pub fn groups(user: &User) -> Vec<String> {
-    let lines = names::by_id("group", &group_ids(user).unwrap_or_default());
-    lines.iter().filter_map(|line| Some(line.split_once(':')?.0.to_owned())).collect()
+    try_groups(user).unwrap_or_default()
 }
 
 /// Those whom a group lists, which leaves out those who have it as their own.
 pub fn members(group: u32) -> Option<Vec<String>> {
-    let line = names::by_id("group", &[group]).pop()?;
+    let line = names::by_id("group", &[group]).ok()?.pop()?;
     Some(line.split(':').nth(3)?.split_terminator(',').map(str::to_owned).collect())
 }
 

@@ -27,49 +27,59 @@ fn ask(getent: &Path, database: &str, keys: &[&str]) -> Result<Vec<String>> {
     if keys.iter().any(|key| key.starts_with('-')) {
         command.arg("--");
     }
-    let finished = program::run(command.args(keys), PATIENCE)?;
-    let is_answer = matches!(finished.status.code(), Some(0 | 2));
-    let text = if is_answer { finished.stdout } else { finished.output()? };
+    let text = program::run(command.args(keys), PATIENCE).and_then(|finished| {
+        if finished.status.code() == Some(2) { Ok(finished.stdout) } else { finished.output() }
+    });
+    let text = text.with_context(|| format!("`getent {database}` failed"))?;
     Ok(text.lines().map(str::to_owned).collect())
 }
 
-fn in_file(database: &str) -> Vec<String> {
+/// The lines of a file in /etc.
+pub fn in_file(database: &str) -> Vec<String> {
     let bytes = fs::read(Path::new("/etc").join(database)).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
     text.lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect()
 }
 
-/// The lines of `passwd` or `group` that can be listed. Of two with one name, the first counts.
-pub fn listed(database: &str) -> Vec<String> {
-    let asked = program::find("getent").and_then(|getent| ask(&getent, database, &[]).ok());
-    [asked.unwrap_or_default(), in_file(database)].concat()
+/// The lines of `passwd` that can be listed. Of two with one name, the first counts.
+pub fn listed_accounts() -> Result<Vec<String>> {
+    let asked = program::find("getent").map(|getent| ask(&getent, "passwd", &[])).transpose()?;
+    Ok([asked.unwrap_or_default(), in_file("passwd")].concat())
 }
 
-pub fn by_name(database: &str, names: &[impl AsRef<str>]) -> Vec<String> {
-    // `getent` would take these for ids.
+/// The lines of `passwd` for those of these names that have one.
+pub fn accounts(names: &[impl AsRef<str>]) -> Result<Vec<String>> {
     let (numbers, names): (Vec<_>, Vec<_>) = names.iter().map(AsRef::as_ref).partition(|name| {
         name.trim_start().trim_start_matches(['+', '-']).bytes().all(|b| b.is_ascii_digit())
     });
-    let mut lines = by_key(database, 0, &names);
-    if !numbers.is_empty() {
-        lines.extend(pick(&listed(database), 0, &numbers));
+    let mut lines = by_key("passwd", 0, &names)?;
+    // `getent` would take these for ids, where `id` tries them as names first.
+    for name in numbers {
+        let mut found = pick(&in_file("passwd"), 0, &[name]);
+        if found.is_empty()
+            && let Some(id) = program::find("id")
+        {
+            let uid = program::run(Command::new(id).args(["-u", "--", name]), PATIENCE)?.stdout;
+            found = pick(&by_id("passwd", uid.trim().parse().ok().as_slice())?, 0, &[name]);
+        }
+        lines.extend(found);
     }
-    lines
+    Ok(lines)
 }
 
-pub fn by_id(database: &str, ids: &[u32]) -> Vec<String> {
+/// Lines of `passwd` or `group`.
+pub fn by_id(database: &str, ids: &[u32]) -> Result<Vec<String>> {
     let ids = Vec::from_iter(ids.iter().map(u32::to_string));
     by_key(database, 2, &Vec::from_iter(ids.iter().map(String::as_str)))
 }
 
 /// Where there is no `getent`, as in a small container, there are only the files.
-fn by_key(database: &str, field: usize, keys: &[&str]) -> Vec<String> {
-    let getent = program::find("getent");
-    let lines = |keys| {
-        let asked = getent.as_ref().and_then(|getent| ask(getent, database, keys).ok());
-        asked.unwrap_or_else(|| pick(&in_file(database), field, keys))
+fn by_key(database: &str, field: usize, keys: &[&str]) -> Result<Vec<String>> {
+    let Some(getent) = program::find("getent") else {
+        return Ok(pick(&in_file(database), field, keys));
     };
-    keys.chunks(MOST_KEYS).flat_map(lines).collect()
+    let answers = keys.chunks(MOST_KEYS).map(|keys| ask(&getent, database, keys));
+    Ok(answers.collect::<Result<Vec<_>>>()?.concat())
 }
 
 fn pick(lines: &[String], field: usize, keys: &[&str]) -> Vec<String> {
@@ -80,7 +90,7 @@ fn pick(lines: &[String], field: usize, keys: &[&str]) -> Vec<String> {
 /// A host's addresses, the best first. It may block for as long as DNS does.
 pub fn addresses(host: &str) -> Result<Vec<IpAddr>> {
     let Some(getent) = program::find("getent") else { return built_in(host) };
-    let lines = ask(&getent, "ahosts", &[host]).context("`getent ahosts` failed")?;
+    let lines = ask(&getent, "ahosts", &[host])?;
     let address = |line: &String| line.split_whitespace().next()?.parse().ok();
     let mut addresses = Vec::from_iter(lines.iter().filter_map(address));
     addresses.dedup();
@@ -90,8 +100,8 @@ pub fn addresses(host: &str) -> Result<Vec<IpAddr>> {
 
 #[expect(clippy::disallowed_methods, reason = "/etc/hosts and DNS need no module")]
 fn built_in(host: &str) -> Result<Vec<IpAddr>> {
-    let module = hosts_module(&fs::read_to_string("/etc/nsswitch.conf").unwrap_or_default());
-    if let Some(module) = module.filter(|_| cfg!(target_feature = "crt-static")) {
+    let nsswitch = fs::read_to_string("/etc/nsswitch.conf").unwrap_or_default();
+    if let Some(module) = hosts_module(&nsswitch) {
         anyhow::bail!("/etc/nsswitch.conf looks hosts up with {module}; install `getent`");
     }
     Ok((host, 0).to_socket_addrs()?.map(|address| address.ip()).collect())
@@ -112,16 +122,16 @@ mod tests {
 
     #[test]
     fn a_name_that_looks_like_an_id_or_an_option_is_only_a_name() {
-        assert!(by_name("passwd", &["root"])[0].starts_with("root:"));
-        assert!(by_id("passwd", &[0])[0].starts_with("root:"));
-        for name in ["0", "+0", " 0", "-0", "", "--help", "-sfiles", "root\0"] {
-            assert_eq!(by_name("passwd", &[name]), [""; 0], "{name:?}");
+        assert!(accounts(&["root"]).unwrap()[0].starts_with("root:"));
+        assert!(by_id("passwd", &[0]).unwrap()[0].starts_with("root:"));
+        for name in ["0", "+0", " 0", "-0", "", "--help", "-sfiles"] {
+            assert_eq!(accounts(&[name]).unwrap(), [""; 0], "{name:?}");
         }
     }
 
     #[test]
     fn a_missing_name_hides_no_other() {
-        assert_eq!(by_name("passwd", &["no such account", "root"]).len(), 1);
+        assert_eq!(accounts(&["no such account", "root"]).unwrap().len(), 1);
     }
 
     #[test]

@@ -58,6 +58,14 @@ impl Record {
         record.with_context(|| format!("cannot read {}, the record of install", path.display()))
     }
 
+    /// The configuration of the sshd that was wired.
+    pub fn sshd_config(&self) -> Option<&Path> {
+        self.entries.iter().rev().find_map(|undo| match undo {
+            Undo::ReloadSshd(config) => Some(config.as_path()),
+            _ => None,
+        })
+    }
+
     pub fn is_settled(&self) -> bool {
         self.entries.len() <= self.settled
     }
@@ -117,12 +125,8 @@ impl Journal {
         self.save().inspect_err(|_| self.record.settled = before)
     }
 
-    /// The configuration of the sshd that was wired.
     pub fn sshd_config(&self) -> Option<&Path> {
-        self.record.entries.iter().rev().find_map(|undo| match undo {
-            Undo::ReloadSshd(config) => Some(config.as_path()),
-            _ => None,
-        })
+        self.record.sshd_config()
     }
 
     /// Stops at the first entry that cannot be undone, and takes up there when called again. A

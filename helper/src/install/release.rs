@@ -1,45 +1,55 @@
 //! What a package does before it deletes the helper: make sure that nothing runs that file.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 
-use super::edit::Root;
-use super::journal::{Journal, Record};
-use super::remove;
+use super::edit::{Content, Root};
+use super::journal::{Journal, Record, Undo};
 use super::shipped::PAM_FILE;
+use super::{block, remove};
 use crate::config::DEFAULT_SSHD_CONFIG;
 use crate::program;
 use crate::site::Site;
-use crate::sshd::config::{self, Directive};
+use crate::sshd::config;
 use crate::sshd::listener::Listener;
+
+const A_UNIT: &str = "/etc/systemd/system/keyvouch-repair.service";
 
 /// Uninstalls if the node is wired to `helper`, and leaves one that is wired to another copy alone.
 /// After an error the file must stay.
 pub fn release(config: &Path, helper: &Path) -> Result<()> {
-    let root = Root("/".into());
-    let mut configs = vec![PathBuf::from(DEFAULT_SSHD_CONFIG)];
-    configs.extend(Site::load(config).map(|site| site.sshd_config().to_owned()));
-    configs.extend(Listener::all().iter().map(Listener::config));
+    let real = helper.canonicalize().with_context(|| format!("no {}", helper.display()))?;
+    let is_it = |word: &String| {
+        word.starts_with('/') && Path::new(word).canonicalize().is_ok_and(|path| path == real)
+    };
+    let runs_it = |line: &str| config::split(line).is_some_and(|(_, w)| w.iter().any(is_it));
+    let names_it = |bytes: &[u8]| String::from_utf8_lossy(bytes).lines().any(runs_it);
 
-    if !Record::load(&root)?.entries.is_empty() {
-        let wired = Vec::from_iter(Journal::open(&root)?.sshd_config().map(Path::to_owned));
-        if !callers(&wired, helper)?.is_empty() {
-            uninstall(config, &root)?;
+    let root = Root("/".into());
+    let record = Record::load(&root)?;
+    let (mut is_wired, mut lasting) = (false, Vec::new());
+    for file in wiring_files(config, &record)? {
+        let now = fs::read(&file).unwrap_or_default();
+        is_wired |= names_it(&now);
+        if names_it(&uninstalled(&record, &file, now)?) {
+            lasting.push(file.display().to_string());
         }
-        configs.extend(wired);
     }
-    match &callers(&configs, helper)?[..] {
-        [] => Ok(()),
-        places => bail!(
-            "{} is still named in {}, which `install` did not write; take it out, with any \
-             RevokedKeys line of keyvouch's, and reload sshd",
-            helper.display(),
-            places.join(" and ")
-        ),
+    if Listener::all().iter().any(|listener| listener.values('o').any(runs_it)) {
+        lasting.push("`-o` on the command line of the running sshd".into());
     }
+    ensure!(
+        lasting.is_empty(),
+        "nothing was changed: `uninstall` would leave {} named in {}. Run it, take out what is left \
+         of keyvouch's there, RevokedKeys too, and reload sshd",
+        helper.display(),
+        lasting.join(" and ")
+    );
+    if is_wired { uninstall(config, &root) } else { Ok(()) }
 }
 
 fn uninstall(config: &Path, root: &Root) -> Result<()> {
@@ -52,31 +62,34 @@ fn uninstall(config: &Path, root: &Root) -> Result<()> {
     journal.undo()
 }
 
-/// The places from which sshd, PAM or systemd run this file.
-fn callers(configs: &[PathBuf], helper: &Path) -> Result<Vec<String>> {
-    let real = helper.canonicalize().with_context(|| format!("no {}", helper.display()))?;
-    let is_it = |word: &String| {
-        word.starts_with('/') && Path::new(word).canonicalize().is_ok_and(|path| path == real)
-    };
-    let runs_it = |line: &str| config::split(line).is_some_and(|(_, w)| w.iter().any(is_it));
-    let mut places = Vec::new();
+/// The files from which sshd, PAM or systemd may run a helper.
+fn wiring_files(config: &Path, record: &Record) -> Result<BTreeSet<PathBuf>> {
+    let mut configs = BTreeSet::from([PathBuf::from(DEFAULT_SSHD_CONFIG)]);
+    configs.extend(Site::load(config).map(|site| site.sshd_config().to_owned()));
+    configs.extend(Listener::all().iter().map(Listener::config));
+    configs.extend(record.sshd_config().map(Path::to_owned));
+    let mut files = BTreeSet::from([PAM_FILE, A_UNIT].map(PathBuf::from));
     for path in configs {
-        let directives = match config::read(path) {
+        let directives = match config::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound && !path.exists() => continue,
             read => read.with_context(|| format!("cannot read {}", path.display()))?,
         };
-        let found = directives.iter().filter(|d| d.arguments.iter().any(is_it));
-        places.extend(found.map(Directive::place));
+        files.extend(directives.into_iter().map(|directive| directive.file));
     }
-    if Listener::all().iter().any(|listener| listener.values('o').any(runs_it)) {
-        places.push("`-o` on the command line of the running sshd".into());
-    }
-    for file in [PAM_FILE, "/etc/systemd/system/keyvouch-repair.service"] {
-        if String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).lines().any(runs_it) {
-            places.push(file.into());
+    Ok(files)
+}
+
+/// What `uninstall` would leave of a file that holds these bytes.
+fn uninstalled(record: &Record, file: &Path, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
+    let Ok(real) = file.canonicalize() else { return Ok(bytes) };
+    for undo in record.entries.iter().rev() {
+        let Undo::Edit(edit) = undo else { continue };
+        match &edit.content {
+            _ if edit.path.canonicalize().ok().as_ref() != Some(&real) => {}
+            Content::File(text) => bytes = text.clone().unwrap_or_default().into_bytes(),
+            Content::Block(slot, text) => bytes = block::set(&bytes, *slot, text.as_deref())?,
+            Content::Link(_) | Content::Folder(_) => {}
         }
     }
-    places.sort();
-    places.dedup();
-    Ok(places)
+    Ok(bytes)
 }

@@ -1,36 +1,80 @@
 //! What a package does once it has replaced the binary: renew the units, and restart the daemons.
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::Result;
 
-use super::edit::Root;
-use super::journal::{Journal, Record};
+use super::edit::{Content, Root};
+use super::journal::{Journal, Record, Undo};
 use super::{Installer, Request, services};
+use crate::commands::say;
+use crate::config::DEFAULT_SSHD_CONFIG;
 use crate::sshd::config;
 use crate::sshd::settings::COMMAND;
 
-/// Leaves alone a node that is not wired, is wired to another copy, or has an install under way.
+/// Leaves alone a node that is not wired or is wired to another copy, and the units of one that was
+/// wired by hand or has an install under way.
 pub fn upgrade(config_path: &Path, root: &Root) -> Result<()> {
-    if Record::load(root)?.entries.is_empty() {
-        return Ok(());
-    }
-    let mut journal = Journal::open(root)?;
-    let Some(sshd_config) = journal.sshd_config().filter(|_| journal.record.is_settled()) else {
-        return Ok(());
-    };
-    let (directives, own) = (config::read(sshd_config)?, std::env::current_exe()?);
-    let mut commands = directives.iter().filter(|d| d.keyword == COMMAND).map(|d| &d.arguments[..]);
-    let config_path = match commands.find(|words| words.first().is_some_and(|word| own == *word)) {
-        Some([_, flag, path, ..]) if flag == "--config" => path.as_ref(),
+    let record = Record::load(root)?;
+    let directives =
+        match config::read(record.sshd_config().unwrap_or(DEFAULT_SSHD_CONFIG.as_ref())) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            read => read?,
+        };
+    let commands = directives.iter().filter(|d| d.keyword == COMMAND);
+    let commands = commands.filter_map(|d| d.arguments.split_first());
+    let helpers =
+        Vec::from_iter(commands.filter(|(program, _)| program.contains("keyvouch-helper")));
+    let Some((first, _)) = helpers.first() else { return Ok(()) };
+    let own = std::env::current_exe()?;
+    let is_own = |program: &str| Path::new(program).canonicalize().is_ok_and(|path| path == own);
+    let config_path = match helpers.iter().find(|(program, _)| is_own(program)) {
+        Some((_, [flag, path, ..])) if flag == "--config" => path.as_ref(),
         Some(_) => config_path,
-        None => return Ok(()),
+        None => {
+            say(format!(
+                "Note: sshd goes on running {first}. To move to this one, run `{} install`, and \
+                 then delete that.",
+                own.display()
+            ));
+            return Ok(());
+        }
     };
-    rustix::process::umask(0o022.into());
-    let request = Request::default();
-    let mut installer = Installer::new(config_path, root, &request)?;
-    let renewed = installer.add_units(&mut journal).and_then(|()| journal.settle());
-    renewed.map_err(|error| installer.roll_back(&mut journal, error))?;
+    if !record.entries.is_empty() && services::has_systemd(root) {
+        let mut journal = Journal::open(root)?;
+        if journal.record.is_settled() {
+            rustix::process::umask(0o022.into());
+            let request = Request::default();
+            let installer = Installer::new(config_path, root, &request)?;
+            let renewed = installer.renew_units(&mut journal).and_then(|()| journal.settle());
+            renewed.map_err(|error| installer.roll_back(&mut journal, error))?;
+        }
+    }
     services::restart_daemons(root);
     Ok(())
+}
+
+impl Installer<'_> {
+    /// Enables and starts only the units that are new, since an admin may have turned others off.
+    fn renew_units(&self, journal: &mut Journal) -> Result<()> {
+        let (mut edits, mut units) = self.shipped.units(&self.root);
+        let is_new = |name: &Path| !self.root.has(Path::new("/etc/systemd/system").join(name));
+        units.retain(|name| is_new(name.as_ref()));
+        edits.retain(|edit| match &edit.content {
+            Content::Link(Some(unit)) => is_new(unit),
+            _ => true,
+        });
+        let edits = self.needed(edits)?;
+        if edits.is_empty() {
+            return Ok(());
+        }
+        self.edit("renew the units", &edits, Some(Undo::ReloadSystemd), journal)?;
+        services::systemctl("daemon-reload", &[])?;
+        if !units.is_empty() {
+            journal.note(Undo::Stop(units.clone()))?;
+            services::systemctl("start", &units)?;
+        }
+        Ok(())
+    }
 }

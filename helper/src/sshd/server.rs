@@ -136,7 +136,7 @@ impl Sshd {
             ["user", "group"].iter().any(|word| text.to_ascii_lowercase().contains(word))
         };
         let mut survey: Vec<(User, Arc<[Settings]>)> = Vec::new();
-        for user in accounts::all().into_iter().filter(|user| !user.name.contains(',')) {
+        for user in accounts::try_all()?.into_iter().filter(|user| !user.name.contains(',')) {
             let settings = match survey.first() {
                 Some((_, same)) if !criteria.iter().any(is_personal) => Arc::clone(same),
                 _ => ask(&user)?,

@@ -76,7 +76,7 @@ impl Settings {
     }
 
     pub fn takes_key_of(&self, user: &User) -> bool {
-        !self.is_off("pubkeyauthentication") && self.allows(user)
+        !self.is_off("pubkeyauthentication") && self.allows(user) != Some(false)
     }
 
     /// Whether a plain key of the account's gets a shell.
@@ -85,7 +85,8 @@ impl Settings {
             self.first("forcecommand").is_some_and(|command| command == "internal-sftp")
                 || (user.uid.is_root()
                     && self.first("permitrootlogin") == Some("forced-commands-only"));
-        self.takes_key_of(user)
+        !self.is_off("pubkeyauthentication")
+            && self.allows(user) == Some(true)
             && accounts::has_shell(user)
             && !is_forced
             && !self.is_disabled(user)
@@ -109,11 +110,12 @@ impl Settings {
         !self.is_off("passwordauthentication")
             && self.first("authenticationmethods").is_none_or(|methods| methods == "any")
             && (!user.uid.is_root() || self.first("permitrootlogin") == Some("yes"))
-            && self.allows(user)
+            && self.allows(user) == Some(true)
     }
 
-    /// Whether the account may log in from anywhere at all.
-    fn allows(&self, user: &User) -> bool {
+    /// Whether the account may log in from anywhere at all. `None` if that hangs on its groups, and
+    /// they cannot be looked up: its keys then count as live, but not as a way in.
+    fn allows(&self, user: &User) -> Option<bool> {
         let names = |keyword: &str, name: &str| {
             let patterns =
                 self.list(keyword).iter().map(|pattern| match pattern.rsplit_once('@') {
@@ -122,13 +124,15 @@ impl Settings {
                 });
             patterns.into_iter().any(|pattern| paths::matches(pattern, name))
         };
-        let in_group = |keyword| accounts::groups(user).iter().any(|group| names(keyword, group));
+        let in_group = |keyword| {
+            Some(accounts::try_groups(user).ok()?.iter().any(|group| names(keyword, group)))
+        };
         let is_set = |keyword| !self.list(keyword).is_empty();
         let is_barred = (user.uid.is_root() && self.is_off("permitrootlogin"))
             || names("denyusers", &user.name)
             || (is_set("allowusers") && !names("allowusers", &user.name))
-            || (is_set("denygroups") && in_group("denygroups"))
-            || (is_set("allowgroups") && !in_group("allowgroups"));
-        !is_barred
+            || (is_set("denygroups") && in_group("denygroups")?)
+            || (is_set("allowgroups") && !in_group("allowgroups")?);
+        Some(!is_barred)
     }
 }
