@@ -4,6 +4,7 @@
 #
 #   REVISION    the packages' own number within a version; by default 1
 #   MAINTAINER  whom the packages name
+#   DYNAMIC     if set, take a helper that is not static, such as a debug build
 set -euo pipefail
 shopt -s inherit_errexit
 umask 022
@@ -40,17 +41,23 @@ for name in "${names[@]}"; do
     [[ $said == "$name $release" ]] || give_up "$programs has $said, but this source is $release; run 'make release'"
 done
 
-SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
-export SOURCE_DATE_EPOCH
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-mkdir "$work/out"
-
 # The oldest glibc that a program runs with; nothing for a static one.
 glibc_of() {
     readelf --wide --version-info "$programs/$1" |
         sed -n 's/.*Name: GLIBC_\([0-9.]*\) .*/\1/p' | sort -V | tail -n 1
 }
+
+[[ -z $(glibc_of keyvouch-helper) || ${DYNAMIC-} ]] ||
+    give_up "$programs/keyvouch-helper is not static; run 'make release-helper', or set DYNAMIC=yes"
+
+# Before SOURCE_DATE_EPOCH is set, which would have cargo build the C libraries again.
+cargo build --locked --workspace --example manuals
+
+SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
+export SOURCE_DATE_EPOCH
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mkdir "$work/out"
 
 # Completes $work/NAME, which has the manuals: the files as they lie under /usr or /usr/local.
 lay_out() {
@@ -106,10 +113,6 @@ rpm() {
         --define "parts $PWD/packaging/$name"
 }
 
-[[ -z $(glibc_of keyvouch-helper) ]] ||
-    echo "warning: this keyvouch-helper is not static, as a release's is; run 'make release'" >&2
-
-cargo build --locked --quiet --workspace --example manuals
 "${CARGO_TARGET_DIR:-target}/debug/examples/manuals" "$work"
 for name in "${names[@]}"; do
     lay_out "$name"

@@ -42,7 +42,8 @@ jobs:
           apt-get update -qq
           apt-get install -qqy --no-install-recommends rpm debootstrap iproute2 openssh-client
       - run: make dist
-      - run: make test-packages ARGS='packages::installed'
+      # The one left out needs micromamba.
+      - run: make test-packages ARGS='--skip rhel_7_and_8 packages::'
       - uses: actions/upload-artifact@ea165f8d65b6e75b540449e92b4886f43607fa02 # v4.6.2
         with:
           name: ${{ matrix.arch }}

@@ -2,7 +2,7 @@
 
 use keyvouch_tests::Ran;
 
-use crate::installing::machine::{DROP_IN, Fleet, Machine};
+use crate::installing::machine::{CONFIG, DROP_IN, Fleet, Machine};
 
 const HELPER: &str = "/usr/local/bin/keyvouch-helper";
 
@@ -49,7 +49,7 @@ fn the_helper_must_stay_while_a_line_written_by_hand_names_it() {
     before_removing(&machine, HELPER).ok();
 
     machine.write(DROP_IN, &format!("Match User ann\n{lines}"));
-    before_removing(&machine, HELPER).fails_with(&format!("{DROP_IN}:2"));
+    before_removing(&machine, HELPER).fails_with(DROP_IN);
     machine.write(DROP_IN, "");
 
     machine.boot(&["-o", &command, "-o", "AuthorizedKeysCommandUser bob"]);
@@ -60,4 +60,38 @@ fn the_helper_must_stay_while_a_line_written_by_hand_names_it() {
         .sh(&format!("echo 'session optional pam_exec.so {HELPER} hook' >>/etc/pam.d/sshd"))
         .ok();
     before_removing(&machine, HELPER).fails_with("/etc/pam.d/sshd");
+}
+
+#[test]
+fn a_removal_that_must_fail_changes_nothing() {
+    let Some(Fleet { machine, granted, service: _service, .. }) = Fleet::new() else { return };
+    let line = format!("AuthorizedKeysCommand {HELPER} keys -- %u %t %k");
+    let fails_for = |file: &str| {
+        let before = machine.snapshot();
+        before_removing(&machine, HELPER).fails_with("nothing was changed").fails_with(file);
+        assert_eq!(machine.snapshot(), before);
+        assert!(machine.admits("ann", &granted));
+    };
+    // `uninstall` would bring back the file that `install` replaced.
+    machine.write(DROP_IN, &format!("{line}\nAuthorizedKeysCommandUser bob\n"));
+    machine.helper("install").ok();
+    fails_for(DROP_IN);
+
+    machine.sh(&format!("keyvouch-helper uninstall; rm {DROP_IN}; keyvouch-helper install")).ok();
+    machine.sh(&format!("printf '%s\\n' 'Match User bob' '{line}' >>{CONFIG}")).ok();
+    fails_for(CONFIG);
+}
+
+#[test]
+fn a_failed_lookup_of_accounts_or_groups_is_not_taken_for_an_answer() {
+    let Some(Fleet { mut machine, service: _service, .. }) = Fleet::new() else { return };
+    machine.configure("groups.conf", "DenyGroups bob\n");
+    machine.helper("install").ok();
+    let with_broken = |tool: &str, arguments: &str| {
+        machine.sh(&format!("mkdir /var/{tool}; ln -s /bin/false /var/{tool}/{tool}")).ok();
+        machine.sh(&format!("PATH=/var/{tool}:$PATH keyvouch-helper {arguments}"))
+    };
+    with_broken("getent", "install --exclusive").fails_with("`getent passwd` failed");
+    with_broken("id", "uninstall").fails_with("nobody could get in");
+    machine.helper("uninstall").ok();
 }

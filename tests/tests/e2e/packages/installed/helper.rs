@@ -97,18 +97,47 @@ fn the_rpm_is_installed_upgraded_and_removed_and_no_login_fails() {
 
 #[test]
 #[ignore = "boots a machine; run by `make test-packages`"]
-fn a_node_that_runs_another_copy_is_left_alone() {
+fn a_node_that_runs_another_copy_is_left_alone_until_it_is_moved_to_the_package() {
     let Some(host) = Host::new(Format::Deb, &[]) else { return };
     let service = Service::with_prod(json!({}));
     host.machine.copy_in(binary(HELPER), "/usr/local/bin/keyvouch-helper");
-    host.sh("mkdir -p /root/.ssh");
     let granted = host.join(&service, &service.url);
     let wired = host.wiring();
-    host.install(HELPER, 1);
+    assert!(host.install(HELPER, 1).contains("sshd goes on running /usr/local/bin/"));
     assert_eq!(host.wiring(), wired);
     host.remove(HELPER).ok();
     assert_eq!(host.wiring(), wired);
     assert!(host.machine.admits("root", &granted));
+
+    host.install(HELPER, 1);
+    host.sh("/usr/bin/keyvouch-helper install; rm /usr/local/bin/keyvouch-helper");
+    assert!(host.machine.admits("root", &granted));
+    eventually("the agent is the package's", || host.is_current("keyvouch-agent"));
+    host.authorize(&Key::ed25519());
+    host.remove(HELPER).ok();
+    assert_eq!(host.sh("grep -Rl keyvouch /etc/{ssh,pam.d,systemd} || true"), "");
+}
+
+#[test]
+#[ignore = "boots a machine; run by `make test-packages`"]
+fn an_upgrade_starts_new_units_and_leaves_off_those_that_were_turned_off() {
+    let Some(host) = Host::new(Format::Deb, &[]) else { return };
+    let service = Service::with_prod(json!({}));
+    host.install(HELPER, 1);
+    host.join(&service, &service.url);
+    // As if the old release had had no such timer, and other words in a unit.
+    host.sh("systemctl disable --now keyvouch-enforce keyvouch-scan.timer; cd /etc/systemd/system
+        rm keyvouch-scan.timer; echo '# old' >>keyvouch-enforce.service; systemctl daemon-reload");
+    host.install(HELPER, 2);
+    let state = |unit| host.sh(&format!("systemctl show -P UnitFileState,ActiveState {unit}"));
+    assert_eq!(state("keyvouch-enforce"), "inactive\ndisabled\n");
+    assert_eq!(state("keyvouch-scan.timer"), "active\nenabled\n");
+    assert!(!host.sh("systemctl cat keyvouch-enforce").contains("# old"));
+
+    // With no record, it is a node that was wired by hand.
+    host.sh("rm /etc/keyvouch/install.json");
+    host.install(HELPER, 2);
+    eventually("the agent runs the new helper", || host.is_current("keyvouch-agent"));
 }
 
 #[test]
@@ -143,7 +172,10 @@ fn accounts_groups_and_hosts_that_only_nss_modules_know_are_found() {
     let service = Service::at("127.0.0.1:7422", keyvouch_tests::scratch(), &[]).and_prod(json!({}));
     let sources = "passwd: files extrausers\ngroup: files extrausers\nhosts: myhostname\n";
     host.machine.write("/etc/nsswitch.conf", sources);
-    host.machine.write("/var/lib/extrausers/passwd", "ann:*:5001:5001::/home/ann:/bin/sh\n");
+    host.machine.write(
+        "/var/lib/extrausers/passwd",
+        "ann:*:5001:5001::/home/ann:/bin/sh\n123456:*:5003:5002::/home/123456:/bin/sh\n",
+    );
     host.machine.write("/var/lib/extrausers/group", "ann:x:5001:\ndomain users:x:5002:ann\n");
     // Ann reaches her key file, and is let in, only by that second group.
     let in_file = Key::ed25519();
@@ -155,8 +187,13 @@ fn accounts_groups_and_hosts_that_only_nss_modules_know_are_found() {
     host.install(HELPER, 1);
     let granted = host.join(&service, "https://keys.localhost:7422");
     assert!(host.machine.admits("root", &granted));
-    assert!(host.sh(&format!("{HELPER} scan")).contains(&in_file.line()));
+    // As SSSD does by default, this lists nobody but finds whom it is asked for.
+    let unlisting = "#!/bin/sh\n[ $# = 1 ] || exec /usr/bin/getent \"$@\"\n";
+    host.machine.write("/usr/local/bin/getent", unlisting);
+    host.machine.write("/home/123456/.ssh/authorized_keys", &format!("{}\n", Key::numbered(1)));
+    let scan = host.sh(&format!("chmod +x /usr/local/bin/getent; {HELPER} scan"));
+    assert!(scan.contains(&in_file.line()) && scan.contains(&Key::numbered(1)), "{scan}");
     // Only the agent, in its sandbox, can confirm this.
     service.cli(&["revoke", granted.file(), "--wait"]).ok();
-    assert!(host.remove(HELPER).ok().contains("there is still a way in to: ann"));
+    assert!(host.remove(HELPER).ok().contains("there is still a way in to: 123456, ann"));
 }
