@@ -83,8 +83,10 @@ release: release-helper
 
 # The helper is built alone: with the service it would get the service's features. It is static, so
 # that one file runs on every distribution and starts without the dynamic loader.
-STATIC_HELPER = cargo rustc --locked --release -p keyvouch-helper --bin keyvouch-helper -- \
-	-C target-feature=+crt-static
+STATIC_HELPER = cargo rustc --locked --release --config helper/release.toml \
+	-p keyvouch-helper --bin keyvouch-helper -- -C target-feature=+crt-static $(PACK_RELOCATIONS)
+# This saves 4% of its size, but a glibc before 2.36 would link and then crash.
+PACK_RELOCATIONS = $(if $(shell getconf GNU_LIBC_VERSION | awk -F. '$$2 >= 36'),-C link-arg=-zpack-relative-relocs)
 release-helper:
 	$(STATIC_HELPER) -C link-arg=-Thelper/lookup.ld
 
@@ -105,6 +107,8 @@ dist: $(if $(BIN_DIR),,release)
 	packaging/dist.sh '$(PROGRAMS)' '$(DIST)'
 
 test-packages: export KEYVOUCH_ROOT ?= $(abspath $(RELEASE)/../root)
+# A debug build will do for most of these tests; the others say so.
+test-packages: export DYNAMIC = yes
 test-packages: dist
 	tests/root.sh "$$KEYVOUCH_ROOT"
 	rm -rf '$(DIST)-next'
