@@ -6,7 +6,9 @@ use crate::lookup::warm::OVER_FLOOR;
 use crate::report::Report;
 
 const WIDTH: f64 = 760.0;
-const LABELS: f64 = 250.0;
+/// Where the labels end, and where the bars begin. The values stand between them.
+const LABELS: f64 = 240.0;
+const BARS: f64 = 325.0;
 const LONGEST_BAR: f64 = 420.0;
 const TOP: f64 = 62.0;
 const ROW: f64 = 26.0;
@@ -41,7 +43,7 @@ fn bars<'a>(title: &str, bars: impl Iterator<Item = (String, &'a Figure, bool)>)
     let reach = |figure: &Figure| figure.spread.map(|[_, greatest]| greatest).or(figure.value);
     let marks = bars.iter().flat_map(|(_, figure, _)| [reach(figure), limit(figure)]).flatten();
     let scale = LONGEST_BAR / marks.fold(f64::MIN_POSITIVE, f64::max);
-    let x = |value: f64| LABELS + value * scale;
+    let x = |value: f64| BARS + value * scale;
 
     let height = TOP + ROW * bars.len() as f64 + 8.0;
     let legend = if bars.is_empty() {
@@ -64,24 +66,21 @@ fn bars<'a>(title: &str, bars: impl Iterator<Item = (String, &'a Figure, bool)>)
             let text = text.replace('`', "").replace('&', "&amp;").replace('<', "&lt;");
             format!(r#"<text x="{x:.1}" y="{y}" dy="4.5" text-anchor="{anchor}">{text}</text>"#)
         };
-        parts.push(text(LABELS - 10.0, "end", label));
+        parts.push(text(LABELS, "end", label));
         let Some(value) = figure.value else {
-            parts.push(text(LABELS, "start", &figure.measured()));
+            parts.push(text(BARS, "start", &figure.measured()));
             continue;
         };
         let (class, top, width) = (if *is_own { "own" } else { "peer" }, y - 8.0, value * scale);
         parts.push(format!(
-            r#"<rect class="{class}" x="{LABELS}" y="{top}" width="{width:.1}" height="16"/>"#
+            r#"<rect class="{class}" x="{BARS}" y="{top}" width="{width:.1}" height="16"/>"#
         ));
         parts.extend(figure.spread.map(|ends| ends.map(x)).map(|[least, greatest]| {
             format!(r#"<path class="spread" d="M{least:.1} {y}H{greatest:.1}"/>"#)
         }));
         let mark = limit(figure).map(x);
         parts.extend(mark.map(|at| format!(r#"<path class="limit" d="M{at:.1} {top}v16"/>"#)));
-        // Beyond the mark, if the number would run into it.
-        let end = x(reach(figure).unwrap_or(value));
-        let start = mark.filter(|mark| (end..end + 70.0).contains(mark)).unwrap_or(end);
-        parts.push(text(start + 6.0, "start", &with_unit(&rounded(value), &figure.unit)));
+        parts.push(text(BARS - 10.0, "end", &with_unit(&rounded(value), &figure.unit)));
     }
     parts.join("\n") + "\n</svg>\n"
 }
