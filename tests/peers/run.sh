@@ -41,6 +41,9 @@ with-sssd-sockets)
     mkdir -p "$peers/mounts/lower/sss"
     if overlay /var/lib "$peers/mounts/lower" "$peers/mounts"; then
         mount -t tmpfs -o mode=755 tmpfs /var/lib/sss
+        # It then finds its libraries as quickly as an installed one does.
+        PATH=$PATH:/sbin ldconfig -X -i -C "$peers/mounts/ld.so.cache" "$peers/sssd/$libraries"{,/sssd}
+        mount --bind "$peers/mounts/ld.so.cache" /etc/ld.so.cache
         export KEYVOUCH_SSSD_SOCKETS=private
     fi
     exec "${@:2}"

@@ -15,6 +15,7 @@ pub enum Goal {
     AgentMemory,
     Login,
     FrozenFirst,
+    FrozenAgain,
     FrozenNext,
     ChangeBytes,
     ChangeWrite,
@@ -22,6 +23,24 @@ pub enum Goal {
     Revocation10000,
     ServiceMemory,
     Poll,
+}
+
+impl Goal {
+    /// It holds only if each of these ran to its end and measured it.
+    pub fn benchmarks(self) -> &'static [&'static str] {
+        use Goal::*;
+        match self {
+            StaticLookup | DynamicLookup | FlatLookup | RefreshingLookup => &["lookup-warm"],
+            HelperSize | HelperMemory => &["lookup-warm"],
+            AgentMemory => &["fleet-sqlite-100"],
+            Login => &["login"],
+            FrozenFirst | FrozenAgain | FrozenNext => &["lookup-frozen"],
+            ChangeBytes | ChangeWrite => &["growth"],
+            Revocation1000 => &["fleet-sqlite-1000", "fleet-postgres-1000"],
+            Revocation10000 | ServiceMemory => &["fleet-sqlite-10000", "fleet-postgres-10000"],
+            Poll => &["poll"],
+        }
+    }
 }
 
 /// Each with what it measures, its limit and the limit's unit.
@@ -36,7 +55,8 @@ pub const GOALS: &[(Goal, &str, Limit, &str)] = &[
     (Goal::AgentMemory, "RSS of an idle agent", AtMost(15.0), "MiB"),
     (Goal::Login, "Whole login at 100,000 keys, over a one-line authorized_keys", AtMost(1.1), "x"),
     (Goal::FrozenFirst, "Frozen service: the one lookup that waits", AtMost(2000.0), "ms"),
-    (Goal::FrozenNext, "Frozen service: the next lookups, over a warm one", AtMost(1.15), "x"),
+    (Goal::FrozenAgain, "Frozen service: further waits while the failure is remembered", AtMost(0.0), ""),
+    (Goal::FrozenNext, "Frozen service: the lookups in that time, over a warm one", AtMost(1.15), "x"),
     (Goal::ChangeBytes, "One key changed among 100,000: sent to each node", AtMost(32.0), "KiB"),
     (Goal::ChangeWrite, "One key changed among 100,000: the write, over one among 100", AtMost(3.0), "x"),
     (Goal::Revocation1000, "Revocation to refusal, p99 of 1,000 nodes", AtMost(1000.0), "ms"),

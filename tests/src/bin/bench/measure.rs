@@ -53,16 +53,17 @@ pub fn printing(command: &mut Command, line: &str) -> f64 {
 /// A live process and its descendants.
 pub fn family(process: u32) -> Vec<u32> {
     let children = std::fs::read_to_string(format!("/proc/{process}/task/{process}/children"));
-    let children = children.unwrap();
+    let children = children.unwrap_or_default();
     let below = children.split_whitespace().flat_map(|child| family(child.parse().unwrap()));
     below.chain([process]).collect()
 }
 
-/// The processor time that a live process has used, in user space and in the kernel.
+/// The processor time of a process and of its children that have ended, in user space and in the
+/// kernel. One that is gone counts nothing, since its parent now has its time.
 pub fn cpu_seconds(process: u32) -> f64 {
     const TICKS_A_SECOND: f64 = 100.0;
-    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
-    let times = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+    let Ok(stat) = std::fs::read_to_string(format!("/proc/{process}/stat")) else { return 0.0 };
+    let times = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(4);
     times.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_A_SECOND
 }
 
@@ -76,4 +77,15 @@ pub fn status(process: u32, field: &str) -> String {
 /// `VmRSS` or `VmHWM`, in MiB.
 pub fn memory(process: u32, field: &str) -> f64 {
     status(process, field).parse::<f64>().unwrap() * 1024.0 / MIB
+}
+
+#[test]
+fn a_child_that_has_ended_leaves_its_time_to_its_parent() {
+    let before = cpu_seconds(std::process::id());
+    // The kernel ends it after a second of processor time.
+    let mut child =
+        Command::new("sh").args(["-c", "ulimit -t 1; while :; do :; done"]).spawn().unwrap();
+    child.wait().unwrap();
+    assert_eq!(family(child.id()).into_iter().map(cpu_seconds).sum::<f64>(), 0.0);
+    assert!(cpu_seconds(std::process::id()) - before > 0.9);
 }

@@ -1,6 +1,8 @@
 //! How many polls that find no change the service answers, beside nginx answering 304.
 
 use std::fs;
+use std::process::Command;
+use std::thread::available_parallelism;
 use std::time::Duration;
 
 use keyvouch_tests::{Node, Relay, Run, Service, scratch};
@@ -41,9 +43,16 @@ pub fn run(report: &mut Report) {
     for (what, load) in [("nginx, 304", peer), ("keyvouch, a newly signed head", own)] {
         report.add(Figure::median(what, &load.rates, "").under("Answers a second"));
         report.add(Figure::median(what, &load.costs, "µs").under("Server's CPU for each"));
+        report.add(Figure::median(what, &load.wrk_costs, "µs").under("wrk's CPU for each"));
     }
-    let ratio = Figure::median("keyvouch, a newly signed head", &own.rates.over(&peer.rates), "x");
-    report.add(ratio.under("Over nginx").decides(Goal::Poll));
+    // wrk takes more of the machine from nginx than from the service, which flatters the first.
+    report.table("poll-ratios");
+    for (what, ratios) in [
+        ("Its rate over nginx's", own.rates.over(&peer.rates)),
+        ("The same for each second of the server's CPU", peer.costs.over(&own.costs)),
+    ] {
+        report.add(Figure::median(what, &ratios, "x").decides(Goal::Poll));
+    }
 }
 
 /// What real nodes sent when they synced with nothing to learn.
@@ -69,22 +78,30 @@ fn polls(service: &Service) -> Vec<String> {
     (0..NODES).map(poll).collect()
 }
 
+#[derive(Default)]
 struct Load {
     url: String,
     server: u32,
     requests: Vec<String>,
     rates: Samples,
     costs: Samples,
+    wrk_costs: Samples,
 }
 
 impl Load {
     fn on(url: String, server: u32, requests: Vec<String>) -> Self {
-        Self { url, server, requests, rates: Samples::default(), costs: Samples::default() }
+        Self { url, server, requests, ..Self::default() }
     }
 
     fn run(&mut self, wrk: &Unpacked) {
-        let (mut command, folder) = (wrk.command("wrk"), scratch());
-        command.args(["-t1", &format!("-c{NODES}"), &format!("-d{}", ROUND.as_secs()), "-s"]);
+        let (mut command, folder) = (Command::new(wrk.program("wrk")), scratch());
+        command.env("LD_LIBRARY_PATH", wrk.libraries());
+        command.args([
+            &format!("-t{}", available_parallelism().unwrap()),
+            &format!("-c{NODES}"),
+            &format!("-d{}", ROUND.as_secs()),
+            "-s",
+        ]);
         command.args([&format!("{FILES}/requests.lua"), &self.url, "--"]);
         for (number, request) in self.requests.iter().enumerate() {
             let file = folder.path().join(number.to_string());
@@ -92,11 +109,13 @@ impl Load {
             command.arg(file);
         }
         let cpu = || family(self.server).into_iter().map(cpu_seconds).sum::<f64>();
-        let (before, output) = (cpu(), command.run().ok());
+        let own_cpu = || cpu_seconds(std::process::id());
+        let (before, own_before, output) = (cpu(), own_cpu(), command.run().ok());
         let totals = output.lines().last().unwrap().split(' ').map(|n| n.parse().unwrap());
         let [answers, microseconds, errors]: [f64; 3] = Vec::from_iter(totals).try_into().unwrap();
         assert!(answers > 0.0 && errors == 0.0, "{output}");
         self.costs.add((cpu() - before) * 1e6 / answers);
+        self.wrk_costs.add((own_cpu() - own_before) * 1e6 / answers);
         self.rates.add(answers * 1e6 / microseconds);
     }
 }

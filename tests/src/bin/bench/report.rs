@@ -31,7 +31,7 @@ impl Report {
             benchmark: benchmark.into(),
             machine: machine(),
             day: output("date", &["-u", "+%F"]),
-            commit: output("git", &["rev-parse", "--short", "HEAD"]),
+            commit: commit(),
             load: first_word(&read("/proc/loadavg")).into(),
             table: benchmark.into(),
             ..Self::default()
@@ -65,6 +65,13 @@ impl Report {
     pub fn passed(&self) -> bool {
         !self.failed && !self.figures.iter().any(Figure::is_missed)
     }
+}
+
+/// The page and its results are left out, since a run changes them itself.
+fn commit() -> String {
+    let changes = output("git", &["status", "--porcelain", "--", ":/", ":(top,exclude)docs"]);
+    let head = output("git", &["rev-parse", "--short", "HEAD"]);
+    if changes.is_empty() { head } else { format!("{head}, changed") }
 }
 
 fn machine() -> String {

@@ -1,7 +1,7 @@
 //! Many lookups at once on a stale cache, and honest lookups during a flood of unknown keys.
 
-use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Barrier};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
@@ -26,6 +26,7 @@ struct Watched {
     service: Service,
     relay: Relay,
     node: Node,
+    most_at_once: Arc<AtomicUsize>,
 }
 
 impl Watched {
@@ -36,7 +37,20 @@ impl Watched {
         let (relay, node) = (Relay::start(&service), Node::blank());
         let token = relay.pinned_in(&service.join_token("prod", json!({})));
         node.enroll(&[&relay.url], &token, "web-1").ok();
-        Self { service, relay, node }
+        let (open, most_at_once) = (AtomicUsize::new(0), Arc::<AtomicUsize>::default());
+        let most = most_at_once.clone();
+        relay.on("sync", move |call| {
+            most.fetch_max(open.fetch_add(1, Relaxed) + 1, Relaxed);
+            let answer = call.pass_on();
+            open.fetch_sub(1, Relaxed);
+            answer
+        });
+        Self { service, relay, node, most_at_once }
+    }
+
+    fn overlap(&self) -> Figure {
+        let most = self.most_at_once.load(Relaxed) as f64;
+        Figure::once("Most fetches at one time", most, "").at_most(1.0)
     }
 
     /// Since this was last asked.
@@ -68,14 +82,17 @@ pub fn at_once(report: &mut Report) {
         fetches.add(watched.fetches());
     }
     report.add(Figure::median("Until the last has answered", &lookups, "ms"));
-    report.add(Figure::median("Over as many of `/bin/true`", &lookups.over(&trues), "x"));
+    report.add(
+        Figure::median("Over as many of `/bin/true`", &lookups.over(&trues), "x").at_most(10.0),
+    );
     // One since the cache is stale, and the two that refused keys may cause in two seconds.
     report.add(Figure::percentile("Fetches", &fetches, 100, "").at_most(3.0));
+    report.add(watched.overlap());
 }
 
 pub fn flood(report: &mut Report) {
     let watched = Watched::new();
-    let (mut honest, mut over_idle, mut rates) = <(Samples, Samples, Samples)>::default();
+    let (mut honest, mut slowed, mut rates) = <(Samples, Samples, Samples)>::default();
     let (mut fetches, mut flooded, mut new_key) = (0.0, 0.0, Samples::default());
     let honest_lookups = || {
         let start = Instant::now();
@@ -99,13 +116,20 @@ pub fn flood(report: &mut Report) {
         (fetches, flooded) = (fetches + watched.fetches(), flooded + seconds);
         rates.add(offered as f64 / seconds);
         honest.add(times.percentile(99));
-        over_idle.add(times.median() / beside_true.median());
+        slowed.add(times.median() / beside_true.median());
     }
     report.add(Figure::median("Unknown keys refused", &rates, "a second"));
     report.add(Figure::once("Fetches", fetches / flooded, "a second").at_most(2.0));
+    report.add(watched.overlap());
     report.add(Figure::median("An honest lookup, p99", &honest, "ms"));
-    report.add(Figure::median("Its median, over that in a flood of `/bin/true`", &over_idle, "x"));
-    report.add(Figure::percentile("Until a key just granted works", &new_key, 100, "ms"));
+    report.add(
+        Figure::median("Its median, over that in a flood of `/bin/true`", &slowed, "x")
+            .at_most(3.0),
+    );
+    // The flood may just have used up the refreshes of its two seconds.
+    report.add(
+        Figure::percentile("Until a key just granted works", &new_key, 100, "ms").at_most(2500.0),
+    );
 }
 
 /// The milliseconds until the last of the crowd has done its `work`.

@@ -1,5 +1,6 @@
 //! Lookups on a stale cache while the service is frozen: it takes connections and says nothing.
 
+use std::cell::Cell;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -18,6 +19,8 @@ use crate::report::Report;
 const KEYS: usize = 1_000;
 const TRIALS: usize = 3;
 const TURNS: usize = 100;
+/// A lookup that takes this many milliseconds has waited for the service.
+const WAITED: f64 = 500.0;
 const FIRST: &str = "The first lookup";
 const NEXT: &str = "The next ones";
 
@@ -30,10 +33,16 @@ pub fn run(report: &mut Report) {
     service.daemon.signal(Signal::STOP);
 
     let (mut first, mut next, mut over_warm) = <(Samples, Samples, Samples)>::default();
+    let waits = Cell::new(0.0);
     for node in &nodes {
         first.add(admitting(helper, node, 0));
         let mut race = Race::default();
-        race.enter("stale", 1, Ok(|turn| admitting(helper, node, turn)));
+        let stale = |turn| {
+            let ms = admitting(helper, node, turn);
+            waits.update(|waits| waits + f64::from(ms >= WAITED));
+            ms
+        };
+        race.enter("stale", 1, Ok(stale));
         race.enter("warm", 1, Ok(|turn| admitting(helper, &warm, turn)));
         let times = race.run(1, TURNS);
         next.add(times.figure("stale").value.unwrap());
@@ -44,6 +53,8 @@ pub fn run(report: &mut Report) {
     report.add(Figure::median("keyvouch", &next, "ms").under(NEXT));
     let over_warm = Figure::median("keyvouch", &over_warm, "x");
     report.add(over_warm.under("Over a warm one").decides(Goal::FrozenNext));
+    let waits = Figure::once("keyvouch", waits.get(), "");
+    report.add(waits.under("Further waits").decides(Goal::FrozenAgain));
 
     let trials: Peer<Vec<_>> = (0..TRIALS).map(|_| sssd_trial()).collect();
     for (place, column, percent) in [(0, FIRST, 100), (1, NEXT, 50)] {

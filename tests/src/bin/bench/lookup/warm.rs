@@ -40,22 +40,23 @@ pub fn run(report: &mut Report) {
     });
     service.patch("/v1/clusters/prod", json!({ "refresh_after": "0s" })).expect(200);
     let asking = Node::enrolled(&service, "asking");
-    let (helper, dynamic) =
-        (&from_disk("keyvouch-helper").unwrap(), from_disk("keyvouch-helper-dynamic"));
+    let largest = &nodes[3];
+    let packaged = |node| from_disk("keyvouch-helper", node).unwrap();
+    let (helpers, asker) = (nodes.each_ref().map(packaged), packaged(&asking));
+    let (helper, dynamic) = (&helpers[3], from_disk("keyvouch-helper-dynamic", largest));
     let (sssd, nginx) = (Sssd::start(MOST, 5400), Nginx::start());
     let warm = |keys: usize| format!("Warm, {} keys", rounded(keys as f64));
 
     let mut race = Race::default();
     race.enter(FLOOR, 1, Ok(|_| floor()));
-    for (keys, node) in SIZES.into_iter().zip(&nodes) {
+    for ((keys, node), helper) in SIZES.into_iter().zip(&nodes).zip(&helpers) {
         race.enter(&warm(keys), 1, Ok(move |turn| admitting(helper, node, turn % keys)));
     }
-    let largest = &nodes[3];
     let time = |helper: PathBuf| move |turn| admitting(&helper, largest, turn);
     race.enter(DYNAMIC, 1, dynamic.clone().map(time));
-    race.enter(REFRESHING, SELDOM, Ok(|turn| refreshing(helper, &asking, turn)));
+    race.enter(REFRESHING, SELDOM, Ok(|turn| refreshing(&asker, &asking, turn)));
     let sssd = sssd.as_ref().map_err(String::clone);
-    race.enter("SSSD, warm", SELDOM, sssd.clone().map(|sssd| |turn| sssd.time(turn)));
+    race.enter("SSSD, warm", 1, sssd.clone().map(|sssd| |turn| sssd.time(turn)));
     let script = nginx.as_ref().map_err(String::clone).and_then(Nginx::curl_script);
     race.enter("curl script", SELDOM, script);
     let times = race.run(ROUNDS, TURNS);
@@ -94,13 +95,16 @@ pub fn run(report: &mut Report) {
     report.add(Figure::or_missing(name, daemons).under("RSS"));
 }
 
-/// A program that will be read from the disk, as it is after a boot and as `/bin/true` was. One
-/// that has just been copied may sit in larger pieces of memory, from which it starts much sooner.
-fn from_disk(name: &str) -> Peer<PathBuf> {
-    let file = File::open(binary(name)).map_err(|_| format!("{name} is not built"))?;
+/// The node's own copy of a program, so that no row finds its code warmed by another. It will be
+/// read from the disk, as it is after a boot and as `/bin/true` was: one that has just been copied
+/// may sit in larger pieces of memory, from which it starts much sooner.
+fn from_disk(name: &str, node: &Node) -> Peer<PathBuf> {
+    let copy = node.path(name);
+    std::fs::copy(binary(name), &copy).map_err(|error| format!("{name}: {}", error.kind()))?;
+    let file = File::open(&copy).unwrap();
     file.sync_all().unwrap();
     fadvise(file, 0, None, Advice::DontNeed).unwrap();
-    Ok(binary(name))
+    Ok(copy)
 }
 
 fn is_static(program: &Path) -> bool {

@@ -11,8 +11,10 @@ const GROWTH: f64 = NODES / 10_000.0;
 #[rustfmt::skip]
 const ESTIMATES: &[(&str, &str, f64, &str)] = &[
     ("Memory of the service", "Service memory, all waiting", GROWTH / 1024.0, "GiB"),
-    ("CPU with no change", "Service CPU, idle", GROWTH / 100.0, "cores"),
-    ("CPU for one change", "Service CPU for one change, a node", NODES / 1000.0, "core-seconds"),
+    ("Its CPU with no change", "Service CPU, idle", GROWTH / 100.0, "cores"),
+    ("Its CPU for one change", "Service CPU for one change, a node", NODES / 1000.0, "core-seconds"),
+    ("PostgreSQL's CPU with no change", "PostgreSQL CPU, idle", GROWTH / 100.0, "cores"),
+    ("PostgreSQL's CPU for one change", "PostgreSQL CPU for one change, a node", NODES / 1000.0, "core-seconds"),
     ("Traffic for one change", "Bytes for one change, a node", NODES / 1024.0, "MiB"),
 ];
 
@@ -24,6 +26,7 @@ pub fn figures(reports: &[Report]) -> Vec<Figure> {
                 in_table(reports, table).find(|f| f.what == row && f.column == "10,000 nodes");
             let figure = match found.and_then(|figure| figure.value) {
                 Some(value) => Figure::once(what, two_digits(value * factor), unit),
+                None if row.starts_with("PostgreSQL") && engine != "PostgreSQL" => continue,
                 None => Figure::missing(what, "not measured with 10,000"),
             };
             figures.push(figure.under(&format!("Estimate, {engine}")));

@@ -10,13 +10,14 @@ const NOT_MEASURED: &str = "Not measured";
 pub fn goals<'a>(reports: &[Report], heading_of: impl Fn(&str) -> Option<&'a str>) -> String {
     let mut text = header(["Measure", "Target", "Result", "Figures"]);
     for &(goal, measure, limit, unit) in GOALS {
-        let (mut figures, mut is_whole) = (Vec::new(), true);
-        for report in reports {
-            for figure in report.figures.iter().filter(|figure| figure.goal == Some(goal)) {
-                is_whole &= !report.failed && figure.value.is_some();
-                figures.push(figure);
-            }
-        }
+        let decides = |figure: &&Figure| figure.goal == Some(goal);
+        let figures = Vec::from_iter(reports.iter().flat_map(|r| &r.figures).filter(decides));
+        let has_measured = |name: &&str| {
+            let mut finished = reports.iter().filter(|r| r.benchmark == *name && !r.failed);
+            finished.any(|report| report.figures.iter().any(|figure| decides(&figure)))
+        };
+        let is_whole = goal.benchmarks().iter().all(has_measured)
+            && figures.iter().all(|figure| figure.value.is_some());
         let verdict = match figures.first() {
             None => NOT_MEASURED,
             _ if figures.iter().any(|figure| figure.is_missed()) => "**Missed**",

@@ -7,7 +7,7 @@ use super::*;
 use crate::goal::Goal;
 
 const BLANK: &str = "<!-- table goals -->\n<!-- end -->\n## The `a`\nProse.\n\
-    <!-- table a -->\n<!-- end -->\n## B\n<!-- table b -->\n<!-- end -->\n";
+    <!-- table login -->\n<!-- end -->\n## B\n<!-- table b -->\n<!-- end -->\n";
 
 fn docs(page: &str) -> TempDir {
     let docs = scratch();
@@ -30,9 +30,10 @@ fn login(ratio: f64) -> Figure {
 #[test]
 fn a_run_replaces_its_own_figures_and_keeps_the_others_and_the_prose() {
     let docs = docs(BLANK);
-    run(&docs, "a", |report| report.add(Figure::once("Old", 1.0, "ms"))).unwrap();
+    run(&docs, "login", |report| report.add(Figure::once("Old", 1.0, "ms"))).unwrap();
     run(&docs, "b", |report| report.add(Figure::once("Other", 12_345.6, "ms"))).unwrap();
-    let page = run(&docs, "a", |report| report.add(Figure::once("New", 2.345_1, "ms"))).unwrap();
+    let page =
+        run(&docs, "login", |report| report.add(Figure::once("New", 2.345_1, "ms"))).unwrap();
     assert!(page.contains("| New | 2.35 ms |") && page.contains("| Other | 12,346 ms |"), "{page}");
     assert!(page.contains("\nProse.\n") && !page.contains("Old"), "{page}");
 }
@@ -40,7 +41,7 @@ fn a_run_replaces_its_own_figures_and_keeps_the_others_and_the_prose() {
 #[test]
 fn a_goal_holds_only_if_all_of_it_was_measured_and_kept_its_limit() {
     let verdict = |benchmark| {
-        let page = run(&docs(BLANK), "a", benchmark).unwrap();
+        let page = run(&docs(BLANK), "login", benchmark).unwrap();
         let row = page.lines().find(|line| line.starts_with("| Whole login")).unwrap();
         row.split_once("≤ 1.1× | ").unwrap().1.to_owned()
     };
@@ -58,6 +59,20 @@ fn a_goal_holds_only_if_all_of_it_was_measured_and_kept_its_limit() {
         panic!("a check failed");
     };
     assert_eq!(verdict(fails), format!("Not measured in full {link}"));
+}
+
+#[test]
+fn one_database_does_not_vouch_for_another_that_failed_or_never_ran() {
+    let (docs, names) = (docs(BLANK), Goal::ServiceMemory.benchmarks());
+    let holds = |report: &mut Report| {
+        report.table("b");
+        report.add(Figure::once("Memory", 1.0, "MiB").decides(Goal::ServiceMemory));
+    };
+    let says =
+        |page: Result<String>, verdict| page.unwrap().contains(&format!("1,024 MiB | {verdict} |"));
+    assert!(says(run(&docs, names[0], holds), "Not measured in full"));
+    assert!(says(run(&docs, names[1], |_| panic!("no node enrolled")), "Not measured in full"));
+    assert!(says(run(&docs, names[1], holds), "Holds"));
 }
 
 #[test]

@@ -25,13 +25,13 @@ impl Unpacked {
         folder.is_dir().then_some(Self(folder)).ok_or(format!("{name} could not be unpacked"))
     }
 
-    /// A program in its `/usr/bin`, with nothing in the environment but the way to its libraries.
-    pub fn command(&self, program: &str) -> Command {
-        let libraries = self.0.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
-        let path = std::env::join_paths([libraries.join("sssd"), libraries]).unwrap();
-        let mut command = Command::new(self.0.join("usr/bin").join(program));
-        command.env_clear().env("LD_LIBRARY_PATH", path);
-        command
+    pub fn program(&self, name: &str) -> PathBuf {
+        self.0.join("usr/bin").join(name)
+    }
+
+    /// Those that this machine lacks.
+    pub fn libraries(&self) -> PathBuf {
+        self.0.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH))
     }
 }
 

@@ -44,8 +44,8 @@ impl Sssd {
     }
 
     fn lookup(&self, number: usize) -> Command {
-        let mut command = self.unpacked.command("sss_ssh_authorizedkeys");
-        command.arg(account(number));
+        let mut command = Command::new(self.unpacked.program("sss_ssh_authorizedkeys"));
+        command.env_clear().arg(account(number));
         command
     }
 
