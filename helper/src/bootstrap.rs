@@ -4,15 +4,16 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use keylist::Time;
 use keylist::bootstrap::{Bootstrap, Rechecked, SignedBootstrap};
+use keylist::list::Grant;
 use keylist::trust::{Statement, Trust};
+use keylist::{PublicKey, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::accounts;
-use crate::clock::{Stamp, wall_clock};
+use crate::clock::{Stamp, uptime, wall_clock};
 use crate::config::Config;
 use crate::lookup::{Answer, Question};
 use crate::service::{Service, block_on};
@@ -22,16 +23,26 @@ use crate::state::pace::Failure;
 use crate::state::{Lock, State, replace};
 
 const FILE: &str = "bootstrap";
+/// At most this much of the list's age is forgotten at a reboot.
+const COUNT_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
     signed: SignedBootstrap,
     /// From the last recheck. In this file, so that the list and its root change together.
     chain: Vec<Statement>,
-    planted: Stamp,
+    /// How long the machine had run with the list at `counted`. No clock that can be set counts.
+    held_for: Duration,
+    counted: Stamp,
 }
 
 impl Saved {
+    fn held_for(&self) -> Duration {
+        let now = Stamp::now();
+        let since = now.since(&self.counted).filter(|_| now.same_boot(&self.counted));
+        self.held_for.saturating_add(since.unwrap_or_else(uptime))
+    }
+
     fn trust(&self, config: &Config, state: &State) -> Trust {
         let mut trust = Memory::load(state).trust(config);
         let _ = trust.extend(&self.chain);
@@ -64,9 +75,14 @@ impl Held {
     /// The time, if the list still holds at it. A clock that is behind does not stop it ageing.
     fn now(&self) -> Result<Time> {
         let Bootstrap { issued_at, expires_at, .. } = self.list;
-        let now = wall_clock().max(issued_at + self.saved.planted.age().unwrap_or_default());
+        let now = wall_clock().max(issued_at + self.saved.held_for());
         ensure!(now < expires_at, "the bootstrap list expired at {expires_at}");
         Ok(now)
+    }
+
+    fn grants(&self) -> Result<Vec<(PublicKey, Grant)>> {
+        let now = self.now()?;
+        Ok(self.list.grants().filter(|(_, g)| g.expires_at.is_none_or(|at| at > now)).collect())
     }
 }
 
@@ -84,23 +100,16 @@ pub fn answer(config: &Path, question: &Question) -> Option<Answer> {
     Some(Answer { decisions: with(config, ask)?, trouble })
 }
 
-/// How many of its grants could let someone in to this machine now.
-fn usable(held: &Held) -> Result<usize> {
-    let now = held.now()?;
-    let grants = held.list.grants().map(|(_, grant)| grant);
-    let current = grants.filter(|grant| grant.expires_at.is_none_or(|at| at > now));
-    Ok(current.filter(|grant| accounts::named(grant.account.as_str()).is_some()).count())
-}
-
-pub fn admits_anyone(config: &Path) -> bool {
-    matches!(with(config, |held, _| usable(&held)), Some(Ok(1..)))
+/// The grants that hold now.
+pub fn grants(config: &Path) -> Option<Result<Vec<(PublicKey, Grant)>>> {
+    with(config, |held, _| held.grants())
 }
 
 /// Where a node that has a bootstrap list stands, for a person.
 pub fn describe(config: &Path) -> Option<String> {
     let describe = |held: Held, state: &State| {
         let last = Failure::last(state).map(|failure| format!("; last error: {}", failure.error));
-        let standing = usable(&held).map_or_else(
+        let standing = held.grants().map(|grants| grants.len()).map_or_else(
             |error| error.to_string(),
             |count| format!("break-glass grants that hold until {}: {count}", held.list.expires_at),
         );
@@ -116,12 +125,15 @@ pub fn plant(config: &Config, state: &State, signed: &SignedBootstrap) -> Result
         return Ok(false);
     }
     // Running a config again must not bring back what a recheck has struck from its list.
-    let issued_at = signed.verify(&memory.trust(config))?.issued_at;
-    let held = Held::load(config, state).and_then(Result::ok);
-    if held.is_some_and(|held| held.list.issued_at >= issued_at) {
+    let new = signed.verify(&memory.trust(config))?;
+    let is_kept = |Held { list, .. }| {
+        (list.cluster, list.labels) == (new.cluster, new.labels) && list.issued_at >= new.issued_at
+    };
+    if Held::load(config, state).and_then(Result::ok).is_some_and(is_kept) {
         return Ok(false);
     }
-    let saved = Saved { signed: signed.clone(), chain: Vec::new(), planted: Stamp::now() };
+    let (chain, held_for, counted) = (Vec::new(), Duration::ZERO, Stamp::now());
+    let saved = Saved { signed: signed.clone(), chain, held_for, counted };
     saved.save(state, &lock).map(|()| true)
 }
 
@@ -129,7 +141,14 @@ pub fn plant(config: &Config, state: &State, signed: &SignedBootstrap) -> Result
 /// needs no token, so it works on a machine that the service refuses to enrol.
 pub fn recheck(config: &Config, state: &State) -> Result<()> {
     let lock = state.lock()?;
-    let Some(Held { list, saved }) = Held::load(config, state).transpose()? else { return Ok(()) };
+    let Some(Held { list, mut saved }) = Held::load(config, state).transpose()? else {
+        return Ok(());
+    };
+    let held_for = saved.held_for();
+    if held_for >= saved.held_for.saturating_add(COUNT_EVERY) {
+        (saved.held_for, saved.counted) = (held_for, Stamp::now());
+        let _ = saved.save(state, &lock);
+    }
     let service = Service::new(config, saved.trust(config, state), "none")?;
     let reply: Rechecked = block_on(service.call("bootstrap", &saved.signed))?;
     let mut trust = service.trust();
@@ -145,6 +164,13 @@ pub fn recheck(config: &Config, state: &State) -> Result<()> {
         Saved { signed: reply.list, chain: trust.chain(), ..saved }.save(state, &lock)?;
     }
     Ok(())
+}
+
+/// Rechecks the list of a node that is waiting for its first real one. `None` for any other node.
+pub fn tend(path: &Path) -> Option<Result<()>> {
+    let config = Config::load(path).ok()?;
+    let visit = |state: State| Ok(state.path(FILE).exists().then(|| recheck(&config, &state)));
+    State::visit(config.state_dir(), visit).ok()?
 }
 
 /// For when a real list has been installed. It needs no room on the disk.

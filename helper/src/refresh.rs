@@ -101,6 +101,7 @@ pub async fn sync(node: &Node, service: &Service, check_pages: bool) -> Result<C
         old.is_whole();
     }
     let _ = krl::repair(&node.state, &lock, old.as_mut());
+    let _ = old.as_ref().map(|_| crate::bootstrap::retire(&node.state, &lock));
     let mut fetch = std::pin::pin!(Fresh::fetch(node, service, &lock, old));
     let fresh = loop {
         match tokio::time::timeout(node.config.timeout() * 9 / 10, &mut fetch).await {

@@ -17,7 +17,12 @@ set -- "$@"
 work=/etc/keyvouch/first-boot.tmp
 rm -rf "$work"
 mkdir "$work"
-trap 'rm -rf "$work"' EXIT
+finish() {
+    case $?$keep in 0 | 78) rm -f /etc/keyvouch/first-boot.sh ;; esac
+    rm -rf "$work"
+}
+trap finish EXIT
+trap 'exit 75' HUP INT TERM
 
 fail() {
     echo "keyvouch: $2" >&2
@@ -51,14 +56,19 @@ download() {
     fail 75 'could not download keyvouch-helper'
 }
 
+only_root_can_change() {
+    while [ "$1" ]; do
+        case $(stat -c '%u %A' "$1" 2>&1) in '0 '?????-??-?) set -- "${1%/*}" ;; *) return 1 ;; esac
+    done
+}
+
 set -f
 for folder in /usr/bin /usr/local/bin /opt/bin /etc/keyvouch/bin "$work"; do
-    helper=$folder/keyvouch-helper
-    "$helper" help setup >/dev/null 2>&1 && break
+    helper=$(readlink -f "$folder/keyvouch-helper") || continue
+    only_root_can_change "$helper" && "$helper" help setup >/dev/null 2>&1 && break
     [ "$folder" != "$work" ] || download
 done
 
 printf %s "$token" >"$work/token"
 printf %s "$list" >"$work/list"
 "$helper" setup --token-file "$work/token" --bootstrap "$work/list" --replace-command --force "$@"
-[ "$keep" ] || rm -f /etc/keyvouch/first-boot.sh

@@ -19,14 +19,21 @@ use crate::logins::spool;
 use crate::node::Node;
 use crate::service::{Service, block_on};
 use crate::state::krl;
-use crate::{drift, log, refresh};
+use crate::{bootstrap, drift, log, refresh};
 
 const CHECK_PAGES: Duration = Duration::from_secs(3600);
 /// How often it looks at the spool and the KRL.
 const GLANCE: Duration = Duration::from_millis(500);
 
 pub fn run(config: &Path) -> Result<Infallible> {
-    let mut node = Node::open(config)?;
+    let mut node = loop {
+        match Node::open(config) {
+            Err(_) if bootstrap::tend(config).is_some() => {
+                std::thread::sleep(jitter(LONGEST_BACKOFF, 0.5));
+            }
+            opened => break opened?,
+        }
+    };
     log::info(&format!(
         "agent of node {} in cluster {}",
         node.enrolment.name, node.enrolment.cluster

@@ -10,15 +10,15 @@ use crate::cache::Cache;
 use crate::config::{Config, DEFAULT_STATE_DIR};
 use crate::logins::spool;
 use crate::node::Node;
-use crate::refresh;
 use crate::service::block_on;
 use crate::state::{State, krl};
+use crate::{bootstrap, refresh};
 
 pub fn sync(config: &Path) -> Result<ExitCode> {
     let synced =
         Node::open(config).and_then(|node| sync_and_report(&node).context("could not refresh"));
     // It may have failed before it came to the KRL.
-    let mut cache = synced.inspect_err(|_| drop(repair(config)))?;
+    let mut cache = synced.inspect_err(|_| drop((repair(config), bootstrap::tend(config))))?;
     let counts = cache.list()?.counts();
     say(format!(
         "cluster {} at generation {}: {} keys, {} revoked",
@@ -51,6 +51,9 @@ pub fn repair(path: &Path) -> Result<ExitCode> {
         State::enter(config.as_ref().map_or(DEFAULT_STATE_DIR.as_ref(), Config::state_dir))?;
     let node = config.and_then(|config| Node::within(config, state.clone()).ok());
     let lock = state.lock()?;
-    krl::repair(&state, &lock, node.and_then(|node| Cache::open(&node).ok()).as_mut())?;
+    let mut cache = node.and_then(|node| Cache::open(&node).ok());
+    krl::repair(&state, &lock, cache.as_mut())?;
+    // The first refresh may have been cut short just before it did this.
+    cache.map(|_| bootstrap::retire(&state, &lock)).transpose()?;
     Ok(ExitCode::SUCCESS)
 }

@@ -41,11 +41,18 @@ fn has_any(options: &Option<Options>, names: &[&str]) -> bool {
 
 /// Whether there is a break-glass key for an account that sshd lets in to a shell.
 pub fn has_break_glass(grants: &[(PublicKey, Grant)], survey: &Survey) -> bool {
-    let is_usable = |grant: &Grant| grant.break_glass && !has_any(&grant.options, &["command"]);
-    grants.iter().filter(|(_, grant)| is_usable(grant)).any(|(_, grant)| {
-        let mut cases = survey.cases().filter(|(user, _)| user.name == grant.account.as_str());
-        cases.any(|(user, settings)| settings.gives_shell_to(user))
-    })
+    grants.iter().any(|(_, grant)| grant.break_glass && gives_shell(grant, survey))
+}
+
+/// The same for a key of any kind.
+pub fn has_way_in(grants: &[(PublicKey, Grant)], survey: &Survey) -> bool {
+    grants.iter().any(|(_, grant)| gives_shell(grant, survey))
+}
+
+fn gives_shell(grant: &Grant, survey: &Survey) -> bool {
+    let mut cases = survey.cases().filter(|(user, _)| user.name == grant.account.as_str());
+    !has_any(&grant.options, &["command"])
+        && cases.any(|(user, settings)| settings.gives_shell_to(user))
 }
 
 /// Looks a granted key up exactly as sshd will: this command, as its user, in its environment.

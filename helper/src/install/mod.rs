@@ -82,6 +82,9 @@ pub fn install(config: &Path, root: &Root, request: &Request) -> Result<()> {
         say("Undoing an install that was cut short.");
         journal.undo()?;
     }
+    if let Some(site) = Site::load(config).ok().filter(|_| root.is_live()) {
+        services::wake_sshd(root, site.sshd_config());
+    }
     let mut installer = Installer::new(config, root, request).context("nothing was changed")?;
     installer.check().context("nothing was changed")?;
     if root.is_live() && !request.dry_run {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::edit::Root;
 use super::journal::Journal;
 use super::wiring::Wiring;
-use super::{access, list, trial};
+use super::{access, list, services, trial};
 use crate::commands::say;
 use crate::scan::Findings;
 use crate::site::Site;
@@ -16,6 +16,9 @@ use crate::sshd::Sshd;
 pub fn uninstall(config: &Path, root: &Root, dry_run: bool, force: bool) -> Result<()> {
     let mut journal = Journal::open(root)?;
     if journal.record.entries.is_empty() {
+        if !dry_run {
+            services::call_off_first_boot(root)?;
+        }
         say("Nothing to put back: `keyvouch-helper install` has changed nothing here.");
         return Ok(());
     }
@@ -31,6 +34,7 @@ pub fn uninstall(config: &Path, root: &Root, dry_run: bool, force: bool) -> Resu
         say("Would put back all that install changed. Nothing was changed.");
         return Ok(());
     }
+    services::call_off_first_boot(root)?;
     if root.is_live() {
         trial::start_watcher()?;
     }

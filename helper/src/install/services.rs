@@ -1,11 +1,12 @@
 //! Telling the running sshd and systemd about changed files.
 
 use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::edit::Root;
+use super::edit::{Content, Edit, Root};
 use crate::sshd::Sshd;
 use crate::{log, program};
 
@@ -41,6 +42,29 @@ pub fn restart_daemons(root: &Root) {
     if has_systemd(root) && root.has(format!("/etc/systemd/system/{AGENT}")) {
         try_systemctl("try-restart", &[AGENT.into(), "keyvouch-enforce.service".into()]);
     }
+}
+
+/// Starts an sshd that systemd would start at the first connection, as on Ubuntu. Until it runs,
+/// the options in its unit cannot be seen, and they outrank its configuration.
+pub fn wake_sshd(root: &Root, config: &Path) {
+    let is_waiting = || {
+        let mut show = Command::new(program::find("systemctl")?);
+        let state =
+            program::succeed(show.args(["show", "-pActiveState,Accept", "ssh.socket"])).ok()?;
+        Some(state.contains("ActiveState=active") && state.contains("Accept=no"))
+    };
+    if has_systemd(root) && Sshd::listeners_of(config).is_empty() && is_waiting() == Some(true) {
+        try_systemctl("start", &["ssh.service".into()]);
+    }
+}
+
+/// Keeps a first-boot config that has not finished from wiring sshd again.
+pub fn call_off_first_boot(root: &Root) -> Result<()> {
+    let script = "/etc/keyvouch/first-boot.sh";
+    if root.has(script) && root.is_live() && has_systemd(root) {
+        try_systemctl("stop", &["keyvouch-first-boot.service".into()]);
+    }
+    Edit::new(script, Content::File(None)).apply(root)
 }
 
 /// An sshd that is reloaded into a configuration that it rejects exits, so that is tested first.

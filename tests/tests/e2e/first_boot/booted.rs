@@ -118,17 +118,23 @@ fn with_a_read_only_usr_the_helper_comes_from_the_service_once_that_is_up() {
 
 #[test]
 #[ignore = "boots a machine; run by `make test-packages`"]
-fn a_helper_with_another_hash_or_architecture_is_not_run() {
+fn a_helper_with_another_hash_architecture_or_owner_is_not_run() {
     let Some(mut machine) = Booted::new() else { return };
     let (service, _) = service_with_break_glass(json!({}));
     let real = keylist::Digest::of(std::fs::read(binary("keyvouch-helper")).unwrap());
     let source = format!("--helper-url {}/v1/helpers/{real} --helper-sha256", service.url);
     machine.boot();
     let other_cpu = config(&service, "shell", &format!("{source} m68k={real}"));
+    machine.sh("install -d -o nobody /opt/bin; install -d -m 775 /usr/local/bin").ok();
+    machine.write("/root/planted", "#!/bin/sh\ntouch /run/planted\n");
+    machine
+        .sh("for to in /opt /usr/local; do install /root/planted $to/bin/keyvouch-helper; done")
+        .ok();
     run_shell_form(&machine, &other_cpu).fails_with("is pinned");
+    assert!(!machine.path("/etc/keyvouch/first-boot.sh").exists());
     let other_hash = config(&service, "shell", &format!("{source} {}", "0".repeat(64)));
     assert!(run_shell_form(&machine, &other_hash).stderr.contains("does not have the pinned hash"));
-    machine.sh("! command -v keyvouch-helper && test ! -e /etc/keyvouch/helper.toml").ok();
+    machine.sh("test ! -e /run/planted && test ! -e /etc/keyvouch/helper.toml").ok();
 }
 
 #[test]
@@ -188,7 +194,7 @@ fn it_takes_over_a_socket_activated_sshd_whose_unit_names_a_key_command() {
     machine.write(
         "/etc/systemd/system/ssh.service.d/platform.conf",
         "[Service]\nExecStart=\nExecStart=/usr/sbin/sshd -D -o \"AuthorizedKeysCommand \
-         /usr/bin/grep -hs ssh- /etc/platform.keys %%h/keys\" -o \"AuthorizedKeysCommandUser nobody\"\n",
+         /usr/bin/grep -e ssh- -e %%u /etc/platform.keys\" -o \"AuthorizedKeysCommandUser nobody\"\n",
     );
     machine.boot();
     machine.sh("systemctl disable ssh.service; systemctl enable ssh.socket").ok();
@@ -215,4 +221,25 @@ fn an_unconfirmed_trial_is_undone_by_its_unit_after_a_power_cut() {
     eventually("the install is undone", || !machine.path("/etc/keyvouch/install.json").exists());
     assert_eq!(machine.sh("grep -rl keyvouch /etc/ssh /etc/pam.d /etc/systemd").stdout, "");
     machine.sh("systemctl is-active ssh; ! systemctl is-active keyvouch-agent").ok();
+}
+
+#[test]
+#[ignore = "boots a machine; run by `make test-packages`"]
+fn stopping_the_unit_only_puts_the_first_boot_off_and_uninstalling_calls_it_off() {
+    let Some(mut machine) = Booted::new() else { return };
+    let (mut service, glass) = service_with_break_glass(json!({}));
+    let config = config(&service, "shell", "--no-download");
+    service.stop();
+    machine.copy_in(binary("keyvouch-helper"), "/usr/bin/keyvouch-helper");
+    machine.boot();
+    run_shell_form(&machine, &config).ok();
+    // bash, which is Fedora's sh, runs the script's last act even when it is told to stop.
+    machine.sh(&format!("ln -sf bash /bin/sh; systemctl restart {UNIT}")).ok();
+    eventually("it is retrying", || machine.sh("pgrep -f 'helper setup .*--retr[y]'").succeeded());
+    machine.sh(&format!("systemctl stop {UNIT}; test -e /etc/keyvouch/first-boot.sh")).ok();
+    assert!(machine.admits("root", &glass));
+    machine.sh("keyvouch-helper uninstall --force").ok();
+    machine.boot();
+    wait_until_done(&machine);
+    assert!(!machine.admits("root", &glass));
 }

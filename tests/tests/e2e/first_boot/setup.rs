@@ -34,11 +34,23 @@ fn it_places_enrols_and_wires_once_and_then_needs_neither_service_nor_token() {
     }
     assert_eq!(machine.snapshot(), before);
 
-    let said = machine.sh("echo >>/var/tmp/new; /var/tmp/new setup https://127.0.0.1:1").ok();
-    assert!(said.contains("Done: put the helper") && said.contains("Done: write"), "{said}");
+    assert!(machine.sh("echo >>/var/tmp/new; /var/tmp/new setup").ok().contains("Done: put the"));
     assert!(machine.read("/var/calls").contains("systemctl try-restart keyvouch-agent"));
-    assert!(machine.read("/etc/keyvouch/helper.toml").contains("https://127.0.0.1:1"));
     assert!(machine.admits("root", &glass));
+}
+
+#[test]
+fn an_enrolled_node_takes_new_urls_only_if_its_own_service_answers_there() {
+    let Some(machine) = Machine::new() else { return };
+    let [(service, _), (other, _)] = [(); 2].map(|()| service_with_break_glass(json!({})));
+    machine.enroll(&service, "");
+    let before = machine.read("/etc/keyvouch/helper.toml");
+    for url in ["https://127.0.0.1:1", &other.url] {
+        machine.helper(&format!("setup {url}")).fails_with("so the old stay");
+    }
+    assert_eq!(machine.read("/etc/keyvouch/helper.toml"), before);
+    machine.helper(&format!("setup {} https://127.0.0.1:1", service.url)).ok();
+    assert!(machine.read("/etc/keyvouch/helper.toml").contains("https://127.0.0.1:1"));
 }
 
 #[test]
@@ -113,7 +125,8 @@ fn it_neither_moves_a_node_to_another_cluster_nor_brings_a_removed_one_back() {
     let other = service.post("/v1/clusters/test/bootstrap", json!({})).expect(201);
     let list = format!("/var/{}.list", made["id"].as_str().unwrap());
     machine.write(&list, &other["list"].to_string());
-    machine.helper(&setup).fails_with("enrolled in prod, not test");
+    let refused = machine.helper(&setup).fails_with("enrolled in prod, not test");
+    assert_eq!(refused.status.code(), Some(78));
 }
 
 #[test]
