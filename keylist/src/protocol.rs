@@ -4,7 +4,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use base64ct::{Base64, Encoding};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
 use crate::head::{Generation, Head, SignedHead};
@@ -190,13 +191,13 @@ impl FromStr for PageBytes {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        Base64::decode_vec(text).map(Self).map_err(|_| invalid!("must be base64"))
+        STANDARD.decode(text).map(Self).map_err(|_| invalid!("must be base64"))
     }
 }
 
 impl fmt::Display for PageBytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&Base64::encode_string(&self.0))
+        f.write_str(&STANDARD.encode(&self.0))
     }
 }
 

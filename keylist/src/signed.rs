@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use base64ct::{Base64UrlUnpadded, Encoding};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ed25519_dalek::{Signature, Signer, SigningKey};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -80,7 +81,7 @@ impl FromStr for Signed {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let parts = text.split_once('.').and_then(|(payload, signature)| {
-            let payload = Base64UrlUnpadded::decode_vec(payload).ok()?;
+            let payload = URL_SAFE_NO_PAD.decode(payload).ok()?;
             Some(Self { payload, signature: decode_array(signature)? })
         });
         parts.ok_or_else(|| invalid!("must be a payload, a dot and a signature, in base64url"))
@@ -89,7 +90,7 @@ impl FromStr for Signed {
 
 impl fmt::Display for Signed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let encode = Base64UrlUnpadded::encode_string;
+        let encode = |bytes: &[u8]| URL_SAFE_NO_PAD.encode(bytes);
         write!(f, "{}.{}", encode(&self.payload), encode(&self.signature))
     }
 }
@@ -116,12 +117,12 @@ impl FromStr for VerifyingKey {
 
 impl fmt::Display for VerifyingKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&Base64UrlUnpadded::encode_string(&self.0))
+        f.pad(&URL_SAFE_NO_PAD.encode(self.0))
     }
 }
 
 json_string!(VerifyingKey, "iojj3XQJ8ZX9UtstPLpdcspnCb8dlBIb83SIAbQPb1w");
 
 fn decode_array<const N: usize>(text: &str) -> Option<[u8; N]> {
-    Base64UrlUnpadded::decode_vec(text).ok()?.try_into().ok()
+    URL_SAFE_NO_PAD.decode(text).ok()?.try_into().ok()
 }

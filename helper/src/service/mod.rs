@@ -200,7 +200,7 @@ async fn send<R: DeserializeOwned>(request: RequestBuilder) -> Result<R> {
     let (status, mut body) = (response.status(), Vec::new());
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
         ensure!(body.len() + chunk.len() <= limits::REPLY, "the reply is too large");
-        body.extend(chunk);
+        body.extend_from_slice(&chunk);
     }
     if !status.is_success() {
         let problem: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();

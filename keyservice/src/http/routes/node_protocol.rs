@@ -1,6 +1,9 @@
 //! What nodes call, as docs/protocol.md describes it.
 
 use axum::extract::State;
+use axum::http::HeaderValue;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
 use keylist::protocol::{
     ChainReply, CredentialRequest, EnrollReply, EnrollRequest, LoginsRequest, PagesReply,
     PagesRequest, Report, SyncReply, SyncRequest, WaitReply, WaitRequest,
@@ -8,6 +11,7 @@ use keylist::protocol::{
 use utoipa_axum::routes;
 
 use super::{App, Done, Json, Reply, Routes, done};
+use crate::ops::Result;
 use crate::ops::enrolment::Joiner;
 use crate::ops::fleet::Member;
 
@@ -45,8 +49,9 @@ async fn node_sync(
     State(app): State<App>,
     member: Member,
     Json(body): Json<SyncRequest>,
-) -> Reply<SyncReply> {
-    app.sync(&member, body).await.map(Json)
+) -> Result<impl IntoResponse> {
+    let reply = app.sync_as_json(&member, body).await?;
+    Ok(([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], reply))
 }
 
 /// Get pages of the list

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use keylist::head::{FORMAT, Head};
+use keylist::head::{FORMAT, Head, SignedHead};
 use keylist::protocol::{ChainReply, SyncReply, SyncRequest};
+use keylist::trust::Statement;
+use serde_json::value::RawValue;
 
 use super::history::check_not_halted;
 use super::{Member, lock};
@@ -16,9 +18,25 @@ const LEASE_SLACK: Duration = Duration::from_secs(300);
 /// With this much of its lease left, a node waits only briefly for a longer one.
 const LEASE_LEFT: Duration = Duration::from_secs(60);
 const BRIEF_WAIT: Duration = Duration::from_millis(700);
+/// Enough for most heads, in JSON.
+const HEAD_SIZE: usize = 2048;
+
+/// A [`SyncReply`] whose pages are written already.
+#[derive(serde::Serialize)]
+struct Reply<'a> {
+    #[serde(flatten)]
+    head: SignedHead,
+    chain: Vec<Statement>,
+    pages: &'a RawValue,
+}
 
 impl Service {
     pub async fn sync(&self, member: &Member, request: SyncRequest) -> Result<SyncReply> {
+        let json = self.sync_as_json(member, request).await?;
+        Ok(serde_json::from_slice(&json).map_err(anyhow::Error::from)?)
+    }
+
+    pub async fn sync_as_json(&self, member: &Member, request: SyncRequest) -> Result<Vec<u8>> {
         if !request.formats.contains(&FORMAT) {
             return Err(Kind::NoCommonFormat.because(format!(
                 "formats: this service writes format {FORMAT}; upgrade it, or keyvouch-helper"
@@ -75,7 +93,11 @@ impl Service {
         let mut chain = keyring.trust.chain();
         chain.retain(|statement| statement.version > request.root_version);
         let pages = self.changed_pages(&cluster, request.have).await?;
-        Ok(SyncReply { head: head.sign(&keyring.signing_key, &keyring.certificate), chain, pages })
+        let head = head.sign(&keyring.signing_key, &keyring.certificate);
+        let mut json = Vec::with_capacity(pages.get().len() + HEAD_SIZE);
+        let reply = Reply { head, chain, pages: &pages };
+        serde_json::to_writer(&mut json, &reply).map_err(anyhow::Error::from)?;
+        Ok(json)
     }
 
     pub fn chain(&self) -> ChainReply {

@@ -1,5 +1,8 @@
 //! Noticing that the database was rolled back, which would bring revoked keys back to life.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
 use keylist::Name;
 use keylist::head::SignedHead;
 use keylist::protocol::Position;
@@ -20,11 +23,25 @@ impl Service {
         if position == cluster.position() || self.fleet.history.contains_key(&key) {
             return Ok(true);
         }
-        let found = self.store.read().await?.is_in_history(&cluster.name, &position).await?;
-        if found {
-            self.fleet.history.insert(key, ());
+        self.fleet.positions.ask((cluster.name.clone(), key)).await
+    }
+
+    /// A fleet that wakes is mostly at one position, which is then looked up once.
+    pub(super) async fn find_positions(
+        &self,
+        asked: Vec<(Name, (i64, Position))>,
+    ) -> Result<Vec<Result<bool>>> {
+        let (mut db, mut found, mut answers) =
+            (self.store.read().await?, HashMap::new(), Vec::new());
+        for (cluster, key) in asked {
+            if let Entry::Vacant(unknown) = found.entry(key)
+                && *unknown.insert(db.is_in_history(&cluster, &key.1).await?)
+            {
+                self.fleet.history.insert(key, ());
+            }
+            answers.push(Ok(found[&key]));
         }
-        Ok(found)
+        Ok(answers)
     }
 
     /// Fails if the cluster is halted, or if the node's last head proves that it must be.
@@ -46,20 +63,31 @@ impl Service {
             // and epochs both count seconds, so its word holds only until the next resumption.
             && (rank >= keyring.rank() || claimed.generation.epoch < keyring.signer.serial)
         {
-            if rank > keyring.rank() {
-                // The keys went back too, and nodes would refuse them.
-                let mut db = self.store.write().await?;
-                let newest = db.newest_keys().await?.max(Some(rank));
-                db.set_newest_keys(newest.unwrap_or(rank)).await?;
-                db.commit().await?;
-            }
-            let witness = Actor::named(format!("node:{}/{}", node.name, node.id), None);
-            if let Some(now) = self.halt(witness, &cluster.name, claimed).await? {
+            // Boxed, or every sync would carry a write's state around.
+            if let Some(now) = Box::pin(self.take_witness(node, rank, claimed)).await? {
                 self.fleet.publish(now.clone());
                 return check_not_halted(&now);
             }
         }
         check_not_halted(cluster)
+    }
+
+    /// Acts on a node that holds a lost position, signed by keys of this rank.
+    async fn take_witness(
+        &self,
+        node: &NodeRow,
+        rank: (u64, u64),
+        held: Position,
+    ) -> Result<Option<ClusterRow>> {
+        if rank > self.keyring().rank() {
+            // The keys went back too, and nodes would refuse them.
+            let mut db = self.store.write().await?;
+            let newest = db.newest_keys().await?.max(Some(rank));
+            db.set_newest_keys(newest.unwrap_or(rank)).await?;
+            db.commit().await?;
+        }
+        let witness = Actor::named(format!("node:{}/{}", node.name, node.id), None);
+        self.halt(witness, &node.cluster, held).await
     }
 
     /// Halts the cluster if its history should hold `held` and does not. Returns it as it now is.

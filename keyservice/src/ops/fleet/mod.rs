@@ -43,6 +43,8 @@ pub(super) struct Fleet {
     newest_keys: Mutex<(u64, u64)>,
     /// Credentials that `nodes` does not hold.
     strangers: Queue<Digest, Placed>,
+    /// Positions that `history` does not hold, each with its cluster.
+    positions: Queue<(Name, (i64, Position)), bool>,
     /// Who needs a new read of the clusters before signing.
     signers: Queue<(), ()>,
     /// The digests of join tokens' secrets.
@@ -65,6 +67,7 @@ impl Default for Fleet {
             last_read: replicas::LastRead::default(),
             newest_keys: Mutex::default(),
             strangers: Queue::default(),
+            positions: Queue::default(),
             signers: Queue::default(),
             joiners: Queue::default(),
             applicants: Queue::default(),
@@ -115,10 +118,11 @@ impl Fleet {
 impl Service {
     /// Never returns. It does the database's work that nodes wait for.
     pub(super) async fn keep_serving_nodes(&self) {
-        let Fleet { strangers, signers, joiners, applicants, logins, .. } = &self.fleet;
+        let Fleet { strangers, positions, signers, joiners, applicants, logins, .. } = &self.fleet;
         let catch_up = async |all: Vec<()>| self.catch_up().await.map(|()| vec![Ok(()); all.len()]);
         tokio::join!(
             strangers.serve(|_| 1, |credentials| self.read_nodes(credentials)),
+            positions.serve(|_| 1, |positions| self.find_positions(positions)),
             signers.serve(|()| 0, catch_up),
             joiners.serve(|_| 1, |secrets| self.find_join_tokens(secrets)),
             applicants.serve(Applicant::weight, |applicants| self.enroll_together(applicants)),

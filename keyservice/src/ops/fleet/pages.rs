@@ -1,4 +1,5 @@
-//! Handing out pages. When a fleet wakes for one change, the database is read once.
+//! Handing out pages. When a fleet wakes for one change, the database is read once, and
+//! the pages that changed are found and written out once.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,7 +8,9 @@ use keylist::Digest;
 use keylist::limits::{PAGE_BYTES_PER_REPLY, PAGES_PER_REQUEST};
 use keylist::list::children;
 use keylist::protocol::{PageBytes, PagesReply, PagesRequest};
+use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::Member;
 use crate::limits;
@@ -18,13 +21,26 @@ pub(super) struct PageCache {
     /// By the cluster's `seq` too, so that no node reads another cluster's page.
     pages: Cache<(i64, Digest), Arc<[u8]>>,
     loading: tokio::sync::Mutex<()>,
+    /// By the cluster's `seq`, its list, and the list that a node has.
+    changes: Cache<(i64, Digest, Option<Digest>), Arc<RawValue>>,
+    comparing: tokio::sync::Mutex<()>,
+    no_change: Arc<RawValue>,
 }
 
 impl Default for PageCache {
     fn default() -> Self {
-        let size = |_: &_, page: &Arc<[u8]>| u32::try_from(page.len() + 128).unwrap_or(u32::MAX);
-        let pages = Cache::builder().max_capacity(64 << 20).weigher(size).build();
-        Self { pages, loading: tokio::sync::Mutex::default() }
+        let weight = |bytes: usize| u32::try_from(bytes + 128).unwrap_or(u32::MAX);
+        let pages = Cache::builder().weigher(move |_, page: &Arc<[u8]>| weight(page.len()));
+        let changes =
+            Cache::builder().weigher(move |_, json: &Arc<RawValue>| weight(json.get().len()));
+        Self {
+            pages: pages.max_capacity(64 << 20).build(),
+            loading: tokio::sync::Mutex::default(),
+            // The newest change is the one that matters, however often older ones were asked for.
+            changes: changes.max_capacity(16 << 20).eviction_policy(EvictionPolicy::lru()).build(),
+            comparing: tokio::sync::Mutex::default(),
+            no_change: to_raw_value(&[(); 0]).expect("an empty list is JSON").into(),
+        }
     }
 }
 
@@ -43,13 +59,33 @@ impl Service {
         Ok(PagesReply { pages: pages.map(|page| PageBytes(page.to_vec())).collect() })
     }
 
-    /// The pages of the cluster's list that the list `have` lacks, from the top down, as far as
-    /// they fit beside a head.
+    /// What [`Self::compare`] finds, in JSON.
     pub(super) async fn changed_pages(
         &self,
         cluster: &ClusterRow,
         have: Option<Digest>,
-    ) -> Result<Vec<PageBytes>> {
+    ) -> Result<Arc<RawValue>> {
+        let PageCache { changes, comparing, no_change, .. } = &self.fleet.pages;
+        if have == Some(cluster.root) {
+            return Ok(no_change.clone());
+        }
+        let key = (cluster.seq, cluster.root, have);
+        if let Some(json) = changes.get(&key) {
+            return Ok(json);
+        }
+        let _turn = comparing.lock().await;
+        if let Some(json) = changes.get(&key) {
+            return Ok(json);
+        }
+        let pages = Box::pin(self.compare(cluster, have)).await?;
+        let json = Arc::<RawValue>::from(to_raw_value(&pages).map_err(anyhow::Error::from)?);
+        changes.insert(key, json.clone());
+        Ok(json)
+    }
+
+    /// The pages of the cluster's list that the list `have` lacks, from the top down, as far as
+    /// they fit beside a head.
+    async fn compare(&self, cluster: &ClusterRow, have: Option<Digest>) -> Result<Vec<PageBytes>> {
         let (mut changed, mut size) = (Vec::new(), 0);
         let mut level = vec![(cluster.root, have)];
         loop {
@@ -82,7 +118,7 @@ impl Service {
         cluster: &ClusterRow,
         digests: &[Digest],
     ) -> Result<HashMap<Digest, Arc<[u8]>>> {
-        let PageCache { pages: cache, loading } = &self.fleet.pages;
+        let PageCache { pages: cache, loading, .. } = &self.fleet.pages;
         let cached = || -> HashMap<_, _> {
             digests
                 .iter()

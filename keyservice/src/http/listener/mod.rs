@@ -1,5 +1,7 @@
 //! Accepting connections, within limits on their number and on slow clients, until a clean stop.
 
+mod threads;
+
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -14,12 +16,14 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
+use self::threads::{Threads, to_its_end};
 use super::extract::Peer;
 use super::places::Places;
 use crate::data_dir::tls::Certificates;
@@ -39,6 +43,7 @@ pub async fn serve(
     let (router, tls) =
         (super::router(service, front), tls.map(|tls| TlsAcceptor::from(Arc::new(tls))));
     let (places, graceful) = (Arc::new(Places::new()), GracefulShutdown::new());
+    let threads = Threads::start()?;
     let accept = async {
         loop {
             let Ok((stream, peer)) = listener.accept().await else {
@@ -53,13 +58,18 @@ pub async fn serve(
             let client = Client {
                 router: router.clone(),
                 places: places.clone(),
+                main: threads.main(),
                 address: peer.ip().to_canonical(),
                 _place: place,
             };
             let (tls, watcher) = (tls.clone(), graceful.watcher());
-            tokio::spawn(async move {
+            let Ok(stream) = stream.into_std() else { continue };
+            threads.spawn_connection(async move {
+                let Ok(stream) = TcpStream::from_std(stream) else { return };
                 let Some(tls) = tls else { return client.converse(stream, watcher).await };
-                if let Ok(Ok(stream)) = timeout(limits::HEADER_TIME, tls.accept(stream)).await {
+                // Boxed, since a task is as large as its largest state for as long as it lives.
+                let handshake = Box::pin(async move { tls.accept(stream).await.map(Box::new) });
+                if let Ok(Ok(stream)) = timeout(limits::HEADER_TIME, handshake).await {
                     client.converse(stream, watcher).await;
                 }
             });
@@ -74,6 +84,7 @@ pub async fn serve(
 struct Client {
     router: Router,
     places: Arc<Places>,
+    main: Handle,
     address: IpAddr,
     _place: OwnedSemaphorePermit,
 }
@@ -107,9 +118,12 @@ impl Client {
             };
             return self.router.clone().oneshot(request).await;
         }
-        // A task of its own, so that a client that hangs up never leaves a write half announced.
-        let task = tokio::spawn(async move { self.router.clone().oneshot(request).await });
-        task.await.unwrap_or_else(|_| {
+        let is_a_nodes = request.uri().path().starts_with("/v1/node/");
+        let client = self.clone();
+        let work = async move { client.router.clone().oneshot(request).await };
+        let response =
+            if is_a_nodes { to_its_end(work).await } else { self.main.spawn(work).await.ok() };
+        response.unwrap_or_else(|| {
             Ok(Kind::Internal.because("the service failed; see its log").into_response())
         })
     }
