@@ -1,17 +1,14 @@
-//! `keyvouch init`: a new service's secrets, for replicas that are handed them and keep no disk.
+//! `keyvouch init`: a new service, for replicas that are handed its keys and keep no disk.
 
 use anyhow::{Result, ensure};
 
-use super::Database;
-use crate::data_dir::keyring::Keyring;
+use super::{Database, block_on, serve};
 use crate::data_dir::{DataDir, write_file};
-use crate::secret;
+use crate::ops::{Service, setup};
 
-/// Make a new service's keys and admin token without serving, to hand to its replicas
+/// Set up a new service's database, keys and admin token as the first `serve` does, without serving
 #[derive(clap::Args)]
 #[command(after_help = "\
-The database is not contacted; the first `serve` sets it up.
-
 Examples:
   keyvouch init --data-dir keyvouch-data --database postgres://keyvouch@db/keyvouch")]
 pub struct Init {
@@ -22,24 +19,23 @@ pub struct Init {
 impl Init {
     pub fn run(self, dir: &DataDir) -> Result<Vec<String>> {
         let (location, path) = (self.database.locate(dir)?, dir.path().display());
-        let is_new = || {
-            ensure!(
-                !dir.keyring().exists(),
-                "{path} holds a service already, whose keys are never overwritten; give another --data-dir"
-            );
+        ensure!(
+            !dir.keyring().exists(),
+            "{path} holds a service already, whose keys are never overwritten; give another --data-dir"
+        );
+        let _claim = dir.claim(&location)?;
+        block_on(async {
+            let (store, keyring) = serve::open(dir, &location, true).await?;
+            dir.save_database(&location)?;
+            write_file(&dir.ca_certificate(), &keyring.tls_authority.certificate, 0o644)?;
+            let service = Service::offline(store, keyring);
+            setup::start(&service, dir).await?;
+            service.close().await;
             Ok(())
-        };
-        // Before the claim, which makes files; and again, in case another `init` was at work.
-        is_new()?;
-        let _turn = (dir.claim(&location)?, dir.lock_keys()?);
-        is_new()?;
-        dir.save_database(&location)?;
-        write_file(&dir.admin_token(), &format!("{}\n", secret::token("kva")), 0o600)?;
-        Keyring::create(dir)?;
-        write_file(&dir.ca_certificate(), &Keyring::load(dir)?.tls_authority.certificate, 0o644)?;
+        })?;
         dir.hand_over()?;
         Ok(vec![format!(
-            "Made a new service's keys in {path}. Keep that safe: whoever reads it can log in to every node."
+            "Made a new service in {path}. Keep that safe: whoever reads it can log in to every node."
         )])
     }
 }

@@ -35,6 +35,10 @@ pub struct Serve {
     urls: Vec<Url>,
     #[command(flatten)]
     database: Database,
+    /// Refuse an empty database instead of setting it up: for a replica whose data directory does
+    /// not last, and so cannot tell that there was a service
+    #[arg(long)]
+    existing: bool,
     /// A certificate chain for browsers and API clients, read again at SIGHUP. Nodes still get
     /// the service's own
     #[arg(long, value_name = "FILE", requires = "tls_key")]
@@ -99,7 +103,7 @@ impl Serve {
             format!("cannot listen on {}; choose another --listen", self.listen)
         })?;
         let helpers = Helpers::new(dir, &self.helpers)?;
-        let (store, keyring) = open(dir, location).await?;
+        let (store, keyring) = open(dir, location, !self.existing).await?;
 
         let local = local_address(listener.local_addr()?);
         let certificates = (!self.behind_tls_proxy)
@@ -165,12 +169,20 @@ impl Serve {
     }
 }
 
-/// Opens the database and the keys, making both if there are neither.
-async fn open(dir: &DataDir, location: &Location) -> Result<(Store, Keyring)> {
+/// Opens the database and the keys, making both if there are neither and it may.
+pub(super) async fn open(
+    dir: &DataDir,
+    location: &Location,
+    may_create: bool,
+) -> Result<(Store, Keyring)> {
     let store = Store::connect(location).await?;
     let mut db = store.write().await.with_context(|| format!("cannot open {location}"))?;
     db.migrate(None).await.with_context(|| format!("cannot open {location}"))?;
     let owner = db.owner().await?;
+    ensure!(
+        owner.is_some() || may_create,
+        "{location} is empty; check its URL, put it back with `keyvouch restore`, or make a new service with `keyvouch init`"
+    );
     ensure!(
         owner.is_some() || !dir.local_url().exists(),
         "{location} is empty, though this directory has been served before; put the database back, or use \

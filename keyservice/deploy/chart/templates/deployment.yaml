@@ -56,6 +56,9 @@ spec:
             - serve
             - --listen={{ .Values.listenAddress }}:7422
             - --log-format={{ .Values.logFormat }}
+            {{- if $postgres.keysSecret }}
+            - --existing
+            {{- end }}
             {{- range .Values.urls }}
             - {{ printf "--url=%s" . | quote }}
             {{- end }}
@@ -126,9 +129,10 @@ spec:
         - name: tmp
           emptyDir: {}
         {{- if $postgres.keysSecret }}
-        # In memory, since the service notes the database's URL there.
+        # In memory, since the service notes the database's URL there. It also keeps a copy of
+        # the helper there, for `keyvouch bootstrap`.
         - name: data
-          emptyDir: {medium: Memory, sizeLimit: 1Mi}
+          emptyDir: {medium: Memory, sizeLimit: 64Mi}
         - name: keys
           secret:
             secretName: {{ quote $postgres.keysSecret }}

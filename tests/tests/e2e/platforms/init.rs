@@ -7,20 +7,34 @@ use keyvouch_tests::{Key, Node, Postgres, Run, Service, bare_command, scratch};
 use serde_json::json;
 
 #[test]
-fn a_service_starts_from_the_three_files_that_init_made_without_its_database() {
+fn a_service_starts_from_the_three_files_that_init_made() {
     let Some(mut postgres) = Postgres::start_or_skip() else { return };
     let (database, made, handed) = (postgres.database(), scratch(), scratch());
+    let init = |folder| {
+        bare_command(folder)
+            .args(["init", "--database", &database, "--data-dir"])
+            .arg(folder.path())
+            .run()
+    };
     postgres.stop();
-    let mut init = bare_command(&made);
-    init.args(["init", "--database", &database, "--data-dir"]).arg(made.path()).run().ok();
+    init(&made).fails_with("PostgreSQL");
     postgres.restart();
+    init(&made).ok();
+    init(&handed).fails_with("from a replica or a backup");
     fs::create_dir_all(handed.path().join("data/keys")).unwrap();
     for name in ["keys/keyring.json", "admin.token", "database.url"] {
         assert_eq!(fs::metadata(made.path().join(name)).unwrap().mode() & 0o777, 0o600);
         fs::copy(made.path().join(name), handed.path().join("data").join(name)).unwrap();
     }
 
-    let (service, key) = (Service::in_directory(handed, &[]).and_prod(json!({})), Key::ed25519());
+    // Without --existing, this would be a healthy service with the real keys and no clusters.
+    let (empty, mut serve) = (postgres.database(), bare_command(&handed));
+    serve.args(["serve", "--existing", "--listen", "127.0.0.1:0", "--database", &empty]);
+    serve.arg("--data-dir").arg(handed.path().join("data")).run().fails_with("is empty");
+    assert_eq!(Postgres::sql(&empty, "SELECT * FROM pg_stat_user_tables"), "");
+
+    let (service, key) =
+        (Service::in_directory(handed, &["--existing"]).and_prod(json!({})), Key::ed25519());
     service.grant(&key, json!({}));
     assert!(Node::enrolled(&service, "web-1").admits(&key.line()));
     for name in ["admin.token", "ca.pem"] {

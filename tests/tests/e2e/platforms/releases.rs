@@ -129,6 +129,7 @@ fn on_postgresql_replicas_share_keys_that_rotate_and_survive_a_reinstall() {
     let Some(mut postgres) = Postgres::start_or_skip() else { return };
     let (database, name) = (postgres.database(), postgres.address.ip().to_string());
     let certified = rcgen::generate_simple_self_signed([name]).unwrap();
+    let empty = postgres.database();
     postgres.require_tls(&certified.cert.pem(), &certified.signing_key.serialize_pem());
     cluster.machine.write("/etc/keyvouch/db-ca.pem", &certified.cert.pem());
     cluster.machine.copy_in(binary("keyvouch"), "/usr/local/bin/keyvouch");
@@ -147,6 +148,7 @@ fn on_postgresql_replicas_share_keys_that_rotate_and_survive_a_reinstall() {
     let [one, two] = [0, 1].map(|number| Replica::start(&cluster, number)).map(Replica::ready);
     let node = one.enrol();
     let first = two.admits_a_new_key(&node);
+    assert!(one.exec("keyvouch bootstrap prod --format shell", "").contains(URLS[0]));
 
     let rotate = "keyvouch rotate tls --data-dir keyvouch-data --backup keyvouch.backup";
     cluster.sh(&format!("{rotate}; {secret}")).ok();
@@ -167,7 +169,10 @@ fn on_postgresql_replicas_share_keys_that_rotate_and_survive_a_reinstall() {
         openssl req -x509 -newkey ed25519 -nodes -subj /CN=given -keyout tls.key -out tls.crt
         kubectl create secret tls given --cert tls.crt --key tls.key
         kubectl create secret generic database --from-file uri=keyvouch-data/database.url";
-    cluster.sh(script).ok();
+    cluster.sh(&format!("{script} --from-literal mistaken={empty}")).ok();
+    let mistaken = "postgres.urlSecret.name=database,postgres.urlSecret.key=mistaken";
+    release(&cluster, &format!("{settings},{mistaken}"));
+    Pod::of(&cluster, "deploy/keyvouch", ADDRESSES[0]).run("containers").fails_with("is empty");
     release(&cluster, &format!("{settings},tls.secret=given,postgres.urlSecret.name=database"));
     let replica = Replica::start(&cluster, 0).ready();
     replica.admits_a_new_key(&node);
