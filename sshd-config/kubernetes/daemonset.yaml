@@ -38,10 +38,23 @@ spec:
         # good as root on the host, as is any way to change who can log in there.
         - name: install
           image: registry.example.com/keyvouch-helper:0.1.0
-          envFrom:
-            - configMapRef:
-                name: keyvouch-helper
+          # One by one, so that the ConfigMap cannot set PATH or LD_PRELOAD.
           env:
+            - name: KEYVOUCH_URLS
+              valueFrom:
+                configMapKeyRef: {name: keyvouch-helper, key: KEYVOUCH_URLS, optional: true}
+            - name: KEYVOUCH_CLUSTER
+              valueFrom:
+                configMapKeyRef: {name: keyvouch-helper, key: KEYVOUCH_CLUSTER, optional: true}
+            - name: KEYVOUCH_SETUP_FLAGS
+              valueFrom:
+                configMapKeyRef: {name: keyvouch-helper, key: KEYVOUCH_SETUP_FLAGS, optional: true}
+            - name: KEYVOUCH_STATE
+              valueFrom:
+                configMapKeyRef: {name: keyvouch-helper, key: KEYVOUCH_STATE, optional: true}
+            - name: KEYVOUCH_UNINSTALL_FLAGS
+              valueFrom:
+                configMapKeyRef: {name: keyvouch-helper, key: KEYVOUCH_UNINSTALL_FLAGS, optional: true}
             - name: NODE_NAME
               valueFrom:
                 fieldRef:

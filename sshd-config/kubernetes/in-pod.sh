@@ -47,7 +47,12 @@ systemd-run --quiet --wait --collect --no-ask-password --unit keyvouch-daemonset
 [ -e "$folder/log" ] ||
     fail "the host's systemd did not run the installer; see \`journalctl -u keyvouch-daemonset\` there"
 cat "$folder/log"
-if [ "$status" != 0 ] && [ "${KEYVOUCH_STATE:-present}" = present ] && [ ! -s "$token" ]; then
+if [ ! -s "$token" ] && grep -q 'give a join token' "$folder/log"; then
     echo "There is no Secret keyvouch-join with the key \`token\`, which a new node needs." >&2
 fi
-exit "$status"
+[ "$status" = 0 ] || exit "$status"
+
+cluster=$(sed -n 's/^Node .* in cluster //p' "$folder/log")
+if [ "${KEYVOUCH_STATE:-present}" = present ] && [ "${KEYVOUCH_CLUSTER:-$cluster}" != "$cluster" ]; then
+    fail "this node is in $cluster, not $KEYVOUCH_CLUSTER; to move it, run \`keyvouch-helper enroll --force\` there"
+fi

@@ -16,6 +16,8 @@ for place in /run /var/lib /opt /etc /usr/local; do
         "$copy/keyvouch-helper" --version 2>&1); then
         # shellcheck disable=SC2046 # The file is a list of words.
         "$copy/keyvouch-helper" $(cat "$folder/arguments")
+        # For the pod's log. A node that is merely offline is no failure.
+        [ "$(cut -d ' ' -f 1 "$folder/arguments")" != setup ] || "$copy/keyvouch-helper" status || true
         exit
     fi
     rm -rf "$copy"

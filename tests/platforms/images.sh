@@ -13,7 +13,7 @@ exec 9>"$store/lock"
 flock 9
 
 inputs=$(cksum "$bin_dir"/keyvouch{,-helper} sshd-config/kubernetes/{Containerfile,*.sh} \
-    keyservice/deploy/Containerfile tests/platforms/images.sh)
+    keyservice/deploy/Containerfile .dockerignore tests/platforms/images.sh)
 [[ ! -e $out/inputs || $(<"$out/inputs") != "$inputs" ]] || exit 0
 
 printf '[engine]\nhelper_binaries_dir = ["%s"]\n' "$PWD/target/platforms/containerd/usr/lib/podman" \
@@ -47,7 +47,7 @@ fi
 context=$store/context programs=$store/context/target/release
 rm -rf "$context" "$out"
 mkdir -p "$programs" "$out"
-cp -r sshd-config "$context"
+cp -r .dockerignore sshd-config "$context"
 for program in keyvouch keyvouch-helper; do strip -o "$programs/$program" "$bin_dir/$program"; done
 image() {
     build "$1" --build-arg BASE=localhost/base --file "$2" "$context"

@@ -52,8 +52,9 @@ impl Fleet {
             "ansible_host": "127.0.0.1", "ansible_user": "deploy",
             "ansible_ssh_private_key_file": self.deployer.private,
             "ansible_python_interpreter": "/usr/bin/python3",
-            "keyvouch_urls": [self.service.url], "keyvouch_join_token": self.token,
-            "keyvouch_helper_src": self.helper(),
+            "keyvouch_urls": [self.service.url], "keyvouch_helper_src": self.helper(),
+            "keyvouch_cluster": "prod",
+            "keyvouch_join_token": "{{ lookup('env', 'KEYVOUCH_JOIN_TOKEN') }}",
         });
         host.as_object_mut().unwrap().extend(variables.as_object().unwrap().clone());
         let (home, inventory) =
@@ -64,7 +65,9 @@ impl Fleet {
                    -o UserKnownHostsFile=/dev/null";
         let mut play = Command::new(tool("ansible", "ansible-playbook"));
         play.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", home);
-        play.env("LC_ALL", "C.UTF-8").env("ANSIBLE_SSH_ARGS", ssh);
+        play.env("KEYVOUCH_JOIN_TOKEN", &self.token)
+            .env("LC_ALL", "C.UTF-8")
+            .env("ANSIBLE_SSH_ARGS", ssh);
         play.env("ANSIBLE_ROLES_PATH", repository("sshd-config/ansible/roles")).current_dir(home);
         let ran =
             play.args(["-vvvvvv", "--diff", "-i", "inventory.json", "site.yml"]).args(flags).run();
@@ -140,6 +143,7 @@ fn a_failure_names_its_cause_but_never_the_token_and_locks_nobody_out() {
     };
     packaged(json!({})).fails_with("install the keyvouch-helper package");
     fleet.machine.copy_in(fleet.helper(), "/usr/bin/keyvouch-helper");
+    assert!(fleet.changes(&["--check"], json!({ "keyvouch_helper_src": "" })));
 
     let failures = [
         (json!({ "keyvouch_urls": [] }), "Set keyvouch_urls"),
@@ -149,11 +153,15 @@ fn a_failure_names_its_cause_but_never_the_token_and_locks_nobody_out() {
         (json!({ "keyvouch_urls": ["https://127.0.0.1:1"] }), "could not enrol"),
         // Ansible's own key is in a key file.
         (json!({ "keyvouch_exclusive": true }), "would lose access"),
+        // By now the node is enrolled.
+        (json!({ "keyvouch_urls": ["https://127.0.0.1:2"] }), "so the old stay"),
+        (json!({ "keyvouch_cluster": "staging" }), "is in prod, not staging"),
     ];
     for (variables, cause) in failures {
         let ran = packaged(variables).fails_with("failed=1");
         let last = ran.stdout.rsplit_once("fatal: ").unwrap().1;
         assert!(last.contains(cause), "expected {cause:?} in {last}");
+        assert!(!fleet.machine.sh("grep 127.0.0.1:2 /etc/keyvouch/helper.toml").succeeded());
     }
     assert!(fleet.machine.admits("deploy", &fleet.deployer));
     assert_eq!(traces_of(&fleet.machine, token), "");

@@ -32,7 +32,7 @@ fn pod(cluster: &Cluster) -> Pod<'_> {
 }
 
 fn install(cluster: &Cluster) -> Ran {
-    pod(cluster).run_init()
+    pod(cluster).run("initContainers")
 }
 
 #[test]
@@ -79,9 +79,21 @@ fn it_enrols_upgrades_and_removes_and_logins_need_no_part_of_kubernetes() {
     assert_eq!(traces_of(machine, &token), "");
 
     let whole = pod(&cluster);
-    let log = whole.run_init().ok();
+    let log = whole.run("initContainers").ok();
     assert!(!log.contains("Done: ") && !log.contains(&token), "{log}");
     whole.end("containers", "TERM", whole.start("containers"));
+
+    // A mistake in the ConfigMap holds the rollout, and cuts no node off.
+    let config = || machine.sh("cat /etc/keyvouch/helper.toml").ok();
+    let working = config();
+    set(&cluster, "KEYVOUCH_URLS", "https://127.0.0.1:1");
+    install(&cluster).fails_with("so the old stay");
+    assert_eq!(config(), working);
+    set(&cluster, "KEYVOUCH_URLS", &service.url);
+    set(&cluster, "KEYVOUCH_CLUSTER", "staging");
+    install(&cluster).fails_with("this node is in prod, not staging");
+    set(&cluster, "KEYVOUCH_CLUSTER", "prod");
+    set(&cluster, "PATH", "/nowhere");
 
     // An upgrade needs neither the token nor the service.
     cluster.sh("kubectl delete secret keyvouch-join").ok();

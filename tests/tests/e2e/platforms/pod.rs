@@ -56,6 +56,13 @@ impl<'a> Pod<'a> {
                 continue;
             }
             fs::create_dir_all(&path).unwrap();
+            if volume["emptyDir"]["medium"] == "Memory" {
+                let size = text(&volume["emptyDir"]["sizeLimit"]).trim_end_matches('i');
+                let folder = self.source(volume);
+                let mount =
+                    format!("mountpoint -q {folder} || mount -t tmpfs -o size={size} - {folder}");
+                self.cluster.sh(&mount).ok();
+            }
             if volume["emptyDir"].is_object() {
                 set(&path, 0o777);
             } else if group.is_some_and(|group| group != path.metadata().unwrap().gid()) {
@@ -89,18 +96,19 @@ impl<'a> Pod<'a> {
 
     fn environment(&self, container: &Value) -> Vec<String> {
         let mut all = Vec::new();
-        for from in each(&container["envFrom"]) {
-            let map =
-                self.cluster.get(&format!("configmap/{}", text(&from["configMapRef"]["name"])));
-            let data = map["data"].as_object().unwrap();
-            all.extend(data.iter().map(|(name, value)| format!("{name}={}", text(value))));
-        }
         for variable in each(&container["env"]) {
             let (from, secret) = (&variable["valueFrom"], &variable["valueFrom"]["secretKeyRef"]);
             let value = if secret.is_object() {
                 let data = &self.cluster.get(&format!("secret/{}", text(&secret["name"])))["data"];
                 let bytes = Base64::decode_vec(text(&data[text(&secret["key"])]));
                 String::from_utf8(bytes.unwrap()).unwrap()
+            } else if let Some(name) = from["configMapKeyRef"]["name"].as_str() {
+                let data = &self.cluster.get(&format!("configmap/{name}"))["data"];
+                let Some(value) = data[text(&from["configMapKeyRef"]["key"])].as_str() else {
+                    assert_eq!(from["configMapKeyRef"]["optional"], true);
+                    continue;
+                };
+                value.into()
             } else if from["fieldRef"]["fieldPath"] == "spec.nodeName" {
                 NODE.into()
             } else {
@@ -172,8 +180,8 @@ impl<'a> Pod<'a> {
         self.cluster.shell(&format!("exec runc run --bundle {bundle} {id}"))
     }
 
-    pub fn run_init(&self) -> Ran {
-        self.runc("initContainers").run()
+    pub fn run(&self, list: &str) -> Ran {
+        self.runc(list).run()
     }
 
     pub fn start(&self, list: &str) -> Daemon {

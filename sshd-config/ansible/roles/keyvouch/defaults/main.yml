@@ -3,6 +3,7 @@
 keyvouch_state: present
 keyvouch_urls: []
 keyvouch_join_token: ""
+keyvouch_cluster: ""
 keyvouch_helper_src: ""
 keyvouch_staging_dir: /opt/keyvouch
 keyvouch_node_name: "{{ inventory_hostname }}"

@@ -16,6 +16,8 @@ argument_specs:
         # Any check of its type would quote it when it fails.
         type: raw
         no_log: true
+      keyvouch_cluster:
+        description: Fail if the node is enrolled in another cluster, since a new token moves nothing.
       keyvouch_helper_src:
         description: The helper's binary on the controller. If empty, the node must have the package.
       keyvouch_staging_dir:

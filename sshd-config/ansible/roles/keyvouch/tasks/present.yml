@@ -68,3 +68,24 @@
       ansible.builtin.debug:
         msg: "{{ _keyvouch_setup.stdout_lines }}"
       when: _keyvouch_setup.changed # noqa: no-handler
+
+    - name: Ask for the node's cluster
+      ansible.builtin.command:
+        argv: ["{{ _keyvouch_helper }}", status, --output=json]
+      register: _keyvouch_status
+      when: keyvouch_cluster | string | length > 0
+      check_mode: false
+      changed_when: false
+      # It prints nothing on a node that check mode has not enrolled, and exits 1 on one that is offline.
+      failed_when: not (_keyvouch_status.stdout or ansible_check_mode)
+
+    - name: Require the right cluster
+      vars:
+        _keyvouch_own: "{{ (_keyvouch_status.stdout | from_json).cluster }}"
+      ansible.builtin.assert:
+        that: _keyvouch_own | string == keyvouch_cluster | string
+        fail_msg: >-
+          This node is in {{ _keyvouch_own }}, not {{ keyvouch_cluster }}.
+          To move it, run `keyvouch-helper enroll --force` there.
+        quiet: true
+      when: _keyvouch_status.stdout | default('') | length > 0
