@@ -3,10 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use keylist::Digest;
 use keylist::bootstrap::SignedBootstrap;
 use keylist::head::NodeStatus;
 use keylist::join::JoinToken;
+use keylist::protocol::{EnrollReply, EnrollRequest};
 use keylist::trust::Trust;
+use reqwest::StatusCode;
 
 use crate::cache::Cache;
 use crate::commands::enroll::{Enroll, NO_TOKEN, Terms, make_folders, save_config};
@@ -15,12 +18,12 @@ use crate::config::Config;
 use crate::install::edit::Root;
 use crate::install::{self, Request, access, services};
 use crate::node::Node;
-use crate::service::{Refused, block_on};
+use crate::service::{Refused, Service, block_on};
 use crate::site::Site;
 use crate::sshd::Sshd;
 use crate::sshd::settings::{FILES, Settings};
 use crate::state::State;
-use crate::state::identity::Identity;
+use crate::state::identity::{Enrolment, Identity};
 use crate::state::pace::Failure;
 use crate::{bootstrap, log, refresh};
 
@@ -61,12 +64,12 @@ impl Job {
         enroll.force = false;
         let job =
             Self { path, root, enroll, token, list: list.map(read_list).transpose()?, config };
-        job.check_list().map(|()| job)
+        job.check_cluster().map(|()| job)
     }
 
-    /// A token does not say which cluster it is for, but its list does.
-    fn check_list(&self) -> Result<()> {
-        let Some(list) = &self.list else { return Ok(()) };
+    /// A token does not say which cluster it is for, but its list does, and so does the service.
+    fn check_cluster(&self) -> Result<()> {
+        let Some(list) = &self.list else { return self.ask_about_token() };
         let pin = self.token.as_ref().context(NO_TOKEN)?.pin.clone();
         let (cluster, site) = (list.verify(&Trust::new(pin))?.cluster, self.site());
         if let Ok(own) = site.visit(|node| Ok(node.enrolment.cluster.clone())) {
@@ -75,6 +78,28 @@ impl Job {
                 "this node is enrolled in {own}, not {cluster}; to move it, run `enroll` with --force"
             );
         }
+        Ok(())
+    }
+
+    /// Only a clear objection counts: an enrolled node needs neither the service nor a valid token.
+    fn ask_about_token(&self) -> Result<()> {
+        let site = self.site();
+        let Some(token) = self.token.as_ref().filter(|_| !site.is_clone()) else { return Ok(()) };
+        let asked = site.visit(|node| {
+            // Once the service is seen to know the credential, enrolling with it changes nothing.
+            reach_service(node)?;
+            let Enrolment { name, credential, .. } = node.enrolment.clone();
+            let (credential, host_keys) = (Digest::of(credential), Vec::new());
+            let request = EnrollRequest { name, credential, ssh_address: None, host_keys };
+            let trust = refresh::connect(node)?.trust().clone();
+            let service = Service::new(&node.config, trust, &Digest(token.secret).to_string())?;
+            block_on(service.call::<EnrollReply>("enroll", &request))
+        });
+        let status = |error: &anyhow::Error| Some(error.downcast_ref::<Refused>()?.status);
+        ensure!(
+            asked.err().as_ref().and_then(status) != Some(StatusCode::CONFLICT),
+            "the token is for another cluster than this node's; to move it, run `enroll` with --force"
+        );
         Ok(())
     }
 

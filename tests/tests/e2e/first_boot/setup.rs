@@ -117,11 +117,18 @@ fn it_neither_moves_a_node_to_another_cluster_nor_brings_a_removed_one_back() {
     let (service, _) = service_with_break_glass(json!({}));
     let (made, setup) = provide(&machine, &service, json!({}));
     machine.helper(&setup).ok();
+    service.cli(&["cluster", "create", "test"]).ok();
+    let with_token_of = |cluster| {
+        machine.helper(&format!("setup --token {}", service.join_token(cluster, json!({}))))
+    };
+    with_token_of("test").fails_with("the token is for another cluster");
+    with_token_of("prod").ok();
+    assert_eq!(nodes(&service).len(), 1);
+
     service.cli(&["node", "remove", "prod", "web-1"]).ok();
     machine.helper("sync").ok();
     assert!(machine.helper(&setup).ok().contains("This node was removed"));
 
-    service.cli(&["cluster", "create", "test"]).ok();
     let other = service.post("/v1/clusters/test/bootstrap", json!({})).expect(201);
     let list = format!("/var/{}.list", made["id"].as_str().unwrap());
     machine.write(&list, &other["list"].to_string());
