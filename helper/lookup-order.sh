@@ -49,9 +49,11 @@ END
         sed -E 's/^aws_lc(_[0-9]+)+_/aws_lc_*/; s/.*/*(.text*.&)/'
     # What a real machine runs and QEMU does not: SHA instructions, and finding the vDSO.
     printf '*(.text*.%s)\n' '_ZN4sha2*' '_ZN6rustix7backend*vdso*' '_ZN6rustix7backend*auxv*'
-    printf '*libc.a:%s.o(.text .text.*)\n' calloc dl-{lookup,object,setup_hash} pthread_mutex_{,un}lock 'strstr-[ae]v*'
+    printf '*libc.a:%s.o(.text .text.*)\n' calloc dl-{lookup,object,setup_hash} pthread_mutex_{,un}lock str{cmp,str}'-[ae]v*'
+    # What a hash table runs only with some of its random keys.
+    printf '*(.text*.%s)\n' '*hashbrown*find_insert_index*' '*hashbrown*reserve_rehash*'
     # What runs before and after `main`.
-    printf '*(.text*.%s)\n' main do_library_init rand_thread_local_state_clear_all
+    printf '*(.text*.%s)\n' main do_library_init rand_thread_local_state_clear_all '*CRYPTO_STATIC_MUTEX*'
     printf '*%s.o(.text)\n' 'crt*' 'libgcc.a:letf2' 'libgcc_eh.a:unwind-dw2-fde*'
 } | sort -u
 echo '} } INSERT BEFORE .text;'

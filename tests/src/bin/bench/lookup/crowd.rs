@@ -70,20 +70,34 @@ impl Watched {
 pub fn at_once(report: &mut Report) {
     let watched = Watched::new();
     let (mut lookups, mut trues, mut fetches) = <(Samples, Samples, Samples)>::default();
+    let too_late = AtomicUsize::new(0);
     for revoked in CROWD..CROWD + ROUNDS {
         watched.service.revoke(&Key::numbered(revoked));
         sleep(REFRESH_AFTER);
-        trues.add(all_at_once(|_| floor()));
+        trues.add(all_at_once(|_| _ = floor()));
         watched.fetches();
         lookups.add(all_at_once(|place| match place % 2 {
-            0 => watched.admitting(place),
-            _ => watched.refusing(revoked),
+            0 => _ = watched.admitting(place),
+            _ => {
+                let ran =
+                    lookup(&binary("keyvouch-helper"), &watched.node, revoked).output().unwrap();
+                // A lookup that runs out of time goes by the cache, as in an outage.
+                if !ran.stdout.is_empty() {
+                    let log = String::from_utf8_lossy(&ran.stderr);
+                    assert!(log.contains("no refresh within"), "{log}");
+                    too_late.fetch_add(1, Relaxed);
+                }
+            }
         }));
         fetches.add(watched.fetches());
     }
     report.add(Figure::median("Until the last has answered", &lookups, "ms"));
     report.add(
         Figure::median("Over as many of `/bin/true`", &lookups.over(&trues), "x").at_most(10.0),
+    );
+    let too_late = too_late.into_inner() as f64;
+    report.add(
+        Figure::once("Ran out of time, and admitted the revoked key", too_late, "").at_most(0.0),
     );
     // One since the cache is stale, and the two that refused keys may cause in two seconds.
     report.add(Figure::percentile("Fetches", &fetches, 100, "").at_most(3.0));
@@ -133,7 +147,7 @@ pub fn flood(report: &mut Report) {
 }
 
 /// The milliseconds until the last of the crowd has done its `work`.
-fn all_at_once(work: impl Fn(usize) -> f64 + Sync) -> f64 {
+fn all_at_once(work: impl Fn(usize) + Sync) -> f64 {
     let (gate, work) = (&Barrier::new(CROWD + 1), &work);
     let start = scope(|scope| {
         for place in 0..CROWD {
