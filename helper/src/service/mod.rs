@@ -30,8 +30,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// How long a URL has to itself before the next one is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
 /// The same for a URL that has just announced a change. It is alive, and busy with the whole fleet,
-/// which would only add a handshake each by going elsewhere.
-const CROWDED_HEAD_START: Duration = Duration::from_secs(3);
+/// which would only add a handshake each by going elsewhere. Should it hang after all, a revocation
+/// must still arrive within a second.
+const CROWDED_HEAD_START: Duration = Duration::from_millis(700);
 
 pub struct Service {
     http: Client,

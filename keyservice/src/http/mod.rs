@@ -6,7 +6,6 @@ mod listener;
 mod metrics;
 mod observe;
 mod openapi;
-mod places;
 mod problem;
 mod routes;
 

@@ -10,7 +10,7 @@ use keylist::{Digest, Name, PublicKey, Time};
 use serde_json::{Value, json};
 
 use super::actor::Actor;
-use super::fleet::BATCH;
+use super::fleet::{Answers, BATCH};
 use super::write::Write;
 use super::{Error, Kind, Result, Service};
 use crate::api::join_tokens::JoinToken;
@@ -36,6 +36,7 @@ pub(super) struct Joinable {
     replaces: bool,
 }
 
+#[derive(Clone)]
 pub(super) struct Applicant {
     joiner: Joiner,
     request: EnrollRequest,
@@ -60,13 +61,12 @@ fn unknown_token() -> Error {
 
 impl Service {
     pub async fn authenticate_joiner(&self, bearer: &str, address: IpAddr) -> Result<Joiner> {
-        Ok(Joiner { token: self.fleet.joiners.ask(Digest::of(bearer)).await?, address })
+        let found =
+            self.fleet.joiners.ask(Digest::of(bearer), |alone| self.find_join_tokens(alone));
+        Ok(Joiner { token: found.await?, address })
     }
 
-    pub(super) async fn find_join_tokens(
-        &self,
-        secrets: Vec<Digest>,
-    ) -> Result<Vec<Result<Joinable>>> {
+    pub(super) async fn find_join_tokens(&self, secrets: Vec<Digest>) -> Answers<Joinable> {
         let rows = self.store.read().await?.find_join_tokens(&secrets).await?;
         let found = HashMap::<_, _>::from_iter(rows.into_iter().map(|row| {
             (
@@ -81,13 +81,11 @@ impl Service {
     }
 
     pub async fn enroll(&self, joiner: &Joiner, request: EnrollRequest) -> Result<EnrollReply> {
-        self.fleet.applicants.ask(Applicant { joiner: joiner.clone(), request }).await
+        let applicant = Applicant { joiner: joiner.clone(), request };
+        self.fleet.applicants.ask(applicant, |alone| self.enroll_together(alone)).await
     }
 
-    pub(super) async fn enroll_together(
-        &self,
-        applicants: Vec<Applicant>,
-    ) -> Result<Vec<Result<EnrollReply>>> {
+    pub(super) async fn enroll_together(&self, applicants: Vec<Applicant>) -> Answers<EnrollReply> {
         let mut write = self.begin(&Actor::named("service", None)).await?;
         let (mut answers, mut records) = (Vec::new(), Vec::new());
         for group in applicants.chunk_by(|a, b| a.joiner.token == b.joiner.token) {
@@ -121,7 +119,7 @@ async fn enroll_group<'a>(
     write: &mut Write<'_>,
     group: &'a [Applicant],
     records: &mut Vec<(&'a Joiner, Value)>,
-) -> Result<Vec<Result<EnrollReply>>> {
+) -> Answers<EnrollReply> {
     let Joinable { cluster, id, .. } = &group[0].joiner.token;
     let token = write.db.join_token(cluster, id.as_str()).await?;
     let Some((token, cluster)) = token.zip(write.db.cluster(cluster.as_str()).await?) else {

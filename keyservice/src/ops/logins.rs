@@ -5,7 +5,7 @@ use keylist::protocol::LoginsRequest;
 use keylist::{Name, limits};
 
 use super::actor::Actor;
-use super::fleet::{Member, clipped};
+use super::fleet::{Answers, Member, clipped};
 use super::{Error, Result, Service, ago, now, viewable, window};
 use crate::api::Listing;
 use crate::api::logins::{Login, LoginFilter};
@@ -23,13 +23,13 @@ impl Service {
         if request.events.len() > limits::LOGIN_EVENTS {
             return Err(Error::invalid("events", format!("send {} at most", limits::LOGIN_EVENTS)));
         }
-        self.fleet.logins.ask((member.node().clone(), request)).await
+        self.fleet
+            .logins
+            .ask((member.node().clone(), request), |alone| self.save_logins(alone))
+            .await
     }
 
-    pub(super) async fn save_logins(
-        &self,
-        sent: Vec<(NodeRow, LoginsRequest)>,
-    ) -> Result<Vec<Result<()>>> {
+    pub(super) async fn save_logins(&self, sent: Vec<(NodeRow, LoginsRequest)>) -> Answers<()> {
         let (mut db, saved) = (self.store.write().await?, vec![Ok(()); sent.len()]);
         for (node, request) in sent {
             save(&mut db, &node, request).await?;

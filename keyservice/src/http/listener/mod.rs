@@ -1,5 +1,6 @@
 //! Accepting connections, within limits on their number and on slow clients, until a clean stop.
 
+mod places;
 mod threads;
 
 use std::convert::Infallible;
@@ -23,9 +24,9 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
+use self::places::Places;
 use self::threads::{Threads, to_its_end};
 use super::extract::Peer;
-use super::places::Places;
 use crate::data_dir::tls::Certificates;
 use crate::limits;
 use crate::ops::{Kind, Service};

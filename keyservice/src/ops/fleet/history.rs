@@ -8,6 +8,7 @@ use keylist::head::SignedHead;
 use keylist::protocol::Position;
 use serde_json::json;
 
+use super::Answers;
 use crate::ops::actor::Actor;
 use crate::ops::{Error, Kind, Result, Service};
 use crate::store::clusters::ClusterRow;
@@ -23,14 +24,17 @@ impl Service {
         if position == cluster.position() || self.fleet.history.contains_key(&key) {
             return Ok(true);
         }
-        self.fleet.positions.ask((cluster.name.clone(), key)).await
+        self.fleet
+            .positions
+            .ask((cluster.name.clone(), key), |alone| self.find_positions(alone))
+            .await
     }
 
     /// A fleet that wakes is mostly at one position, which is then looked up once.
     pub(super) async fn find_positions(
         &self,
         asked: Vec<(Name, (i64, Position))>,
-    ) -> Result<Vec<Result<bool>>> {
+    ) -> Answers<bool> {
         let (mut db, mut found, mut answers) =
             (self.store.read().await?, HashMap::new(), Vec::new());
         for (cluster, key) in asked {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use keylist::{Digest, Time};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::Answers;
 use crate::limits;
 use crate::ops::{Error, Kind, Result, Service};
 use crate::store::clusters::ClusterRow;
@@ -68,10 +69,10 @@ impl Service {
         {
             return Ok((known, cluster));
         }
-        self.fleet.strangers.ask(credential).await
+        self.fleet.strangers.ask(credential, |alone| self.read_nodes(alone)).await
     }
 
-    pub(super) async fn read_nodes(&self, credentials: Vec<Digest>) -> Result<Vec<Result<Placed>>> {
+    pub(super) async fn read_nodes(&self, credentials: Vec<Digest>) -> Answers<Placed> {
         let mut db = self.store.read().await?;
         let clusters = self.fleet.clusters();
         let mut found = HashMap::new();

@@ -20,7 +20,7 @@ use moka::sync::Cache;
 use tokio::sync::watch;
 
 pub use members::Member;
-pub(super) use queue::BATCH;
+pub(super) use queue::{Answers, BATCH};
 
 use self::members::{Known, Placed, unknown_node};
 use self::queue::Queue;
@@ -119,11 +119,10 @@ impl Service {
     /// Never returns. It does the database's work that nodes wait for.
     pub(super) async fn keep_serving_nodes(&self) {
         let Fleet { strangers, positions, signers, joiners, applicants, logins, .. } = &self.fleet;
-        let catch_up = async |all: Vec<()>| self.catch_up().await.map(|()| vec![Ok(()); all.len()]);
         tokio::join!(
             strangers.serve(|_| 1, |credentials| self.read_nodes(credentials)),
             positions.serve(|_| 1, |positions| self.find_positions(positions)),
-            signers.serve(|()| 0, catch_up),
+            signers.serve(|()| 0, |signers| self.catch_up_for(signers)),
             joiners.serve(|_| 1, |secrets| self.find_join_tokens(secrets)),
             applicants.serve(Applicant::weight, |applicants| self.enroll_together(applicants)),
             logins.serve(|(_, sent)| 4 + 4 * sent.events.len(), |sent| self.save_logins(sent)),

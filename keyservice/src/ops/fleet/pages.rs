@@ -17,13 +17,16 @@ use crate::limits;
 use crate::ops::{Error, Result, Service};
 use crate::store::clusters::ClusterRow;
 
+/// A cluster's `seq`, its list, and the list that a node has.
+type Change = (i64, Digest, Option<Digest>);
+
 pub(super) struct PageCache {
     /// By the cluster's `seq` too, so that no node reads another cluster's page.
     pages: Cache<(i64, Digest), Arc<[u8]>>,
     loading: tokio::sync::Mutex<()>,
-    /// By the cluster's `seq`, its list, and the list that a node has.
-    changes: Cache<(i64, Digest, Option<Digest>), Arc<RawValue>>,
-    comparing: tokio::sync::Mutex<()>,
+    changes: Cache<Change, Arc<RawValue>>,
+    /// Held by the one node that works a change out for all.
+    comparing: Cache<Change, Arc<tokio::sync::Mutex<()>>>,
     no_change: Arc<RawValue>,
 }
 
@@ -38,7 +41,10 @@ impl Default for PageCache {
             loading: tokio::sync::Mutex::default(),
             // The newest change is the one that matters, however often older ones were asked for.
             changes: changes.max_capacity(16 << 20).eviction_policy(EvictionPolicy::lru()).build(),
-            comparing: tokio::sync::Mutex::default(),
+            comparing: Cache::builder()
+                .max_capacity(1000)
+                .eviction_policy(EvictionPolicy::lru())
+                .build(),
             no_change: to_raw_value(&[(); 0]).expect("an empty list is JSON").into(),
         }
     }
@@ -73,7 +79,7 @@ impl Service {
         if let Some(json) = changes.get(&key) {
             return Ok(json);
         }
-        let _turn = comparing.lock().await;
+        let _turn = comparing.get_with(key, Arc::default).lock_owned().await;
         if let Some(json) = changes.get(&key) {
             return Ok(json);
         }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::history::should_be_known;
-use super::lock;
+use super::{Answers, lock};
 use crate::ops::actor::Actor;
 use crate::ops::{Kind, Result, Service};
 use crate::store::clusters::ClusterRow;
@@ -49,6 +49,10 @@ impl Service {
         is_up.then_some(()).ok_or_else(|| {
             Kind::Unavailable.because("the database does not answer; see the service's log")
         })
+    }
+
+    pub(super) async fn catch_up_for(&self, signers: Vec<()>) -> Answers<()> {
+        Ok(vec![self.catch_up().await; signers.len()])
     }
 
     async fn read_clusters(&self) -> anyhow::Result<()> {
@@ -102,7 +106,7 @@ impl Service {
     /// the newest. With SQLite there is no other writer, so memory is never behind.
     pub(in crate::ops) async fn check_may_sign(&self) -> Result<()> {
         if self.store.is_shared() {
-            self.fleet.signers.ask(()).await?;
+            self.fleet.signers.ask((), |alone| self.catch_up_for(alone)).await?;
         }
         if self.has_superseded_keys() {
             return Err(Kind::Unavailable.because("newer keys than this replica's have signed; copy keys/ from the replica that has them, or if they are lost run `keyvouch rotate signing-key`"));

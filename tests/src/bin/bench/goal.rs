@@ -32,7 +32,7 @@ impl Goal {
         match self {
             StaticLookup | DynamicLookup | FlatLookup | RefreshingLookup => &["lookup-warm"],
             HelperSize | HelperMemory => &["lookup-warm"],
-            AgentMemory => &["fleet-sqlite-100"],
+            AgentMemory => &["agent"],
             Login => &["login"],
             FrozenFirst | FrozenAgain | FrozenNext => &["lookup-frozen"],
             ChangeBytes | ChangeWrite => &["growth"],

@@ -34,6 +34,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("lookup-flood", lookup::crowd::flood),
     ("login", login::run),
     ("poll", poll::run),
+    ("agent", fleet::weigh_an_agent),
     ("fleet-sqlite-100", fleet::on_sqlite::<100>),
     ("fleet-sqlite-1000", fleet::on_sqlite::<1000>),
     ("fleet-sqlite-10000", fleet::on_sqlite::<10_000>),

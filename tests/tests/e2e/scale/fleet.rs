@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use keylist::Digest;
 use keylist::join::JoinToken;
@@ -63,6 +62,12 @@ fn secret(service: &Service, cluster: &str, terms: Value) -> String {
 fn crowd(service: &Service, secret: &str, numbers: std::ops::Range<usize>) -> Vec<Sent> {
     let names = numbers.map(|number| format!("web-{number}"));
     names.map(|name| Sent::enrolment(service, secret, &name, &name)).collect()
+}
+
+fn login(account: &str) -> Value {
+    let fingerprint = Key::numbered(0).parse::<keylist::PublicKey>().unwrap().fingerprint();
+    let now = keylist::Time::from(std::time::SystemTime::now());
+    json!({ "events": [{ "id": "1", "account": account, "fingerprint": fingerprint, "started_at": now }] })
 }
 
 fn statuses(sent: Vec<Sent>) -> Vec<u16> {
@@ -168,11 +173,8 @@ fn after_a_restart_each_of_a_crowd_is_known_by_its_own_credential_and_keeps_its_
     assert_eq!(statuses(crowd(&service, &secret(&service, "prod", json!({})), 0..300)), [200; 300]);
     service.restart();
     let send = |number| {
-        let (name, key) = (format!("web-{number}"), Key::numbered(0));
-        let fingerprint = key.parse::<keylist::PublicKey>().unwrap().fingerprint();
-        let started_at = "2020-01-01T00:00:00Z";
-        let event = json!({ "id": "1", "account": name, "fingerprint": fingerprint, "started_at": started_at, "ended_at": "2999-01-01T00:00:00Z" });
-        Sent::post(&service, &name, "/v1/node/logins", json!({ "events": [event] }))
+        let name = format!("web-{number}");
+        Sent::post(&service, &name, "/v1/node/logins", login(&name))
     };
     let sent = Vec::from_iter((0..305).rev().map(send));
     assert_eq!(statuses(sent), [&[204; 300][..], &[401; 5]].concat());
@@ -180,6 +182,32 @@ fn after_a_restart_each_of_a_crowd_is_known_by_its_own_credential_and_keeps_its_
     let logins = logins["items"].as_array().unwrap();
     assert_eq!(logins.len(), 300);
     assert!(logins.iter().all(|login| login["node"] == login["account"]));
+}
+
+#[test]
+fn a_request_that_the_database_refuses_fails_no_other_in_its_batch() {
+    let service = Service::on_sqlite(PLAIN).and_prod(json!({}));
+    service.post("/v1/clusters", json!({ "name": "old" })).expect(201);
+    assert_eq!(statuses(crowd(&service, &secret(&service, "prod", json!({})), 0..6)), [200; 6]);
+    assert_eq!(statuses(crowd(&service, &secret(&service, "old", json!({})), 6..7)), [200]);
+
+    // Its cluster is removed after it has authenticated, and before its body comes.
+    let (mut slow, body) = (TcpStream::connect(service.address()).unwrap(), login("a").to_string());
+    let head = "POST /v1/node/logins HTTP/1.1\r\nhost: test\r\nauthorization: Bearer web-6\r\n\
+        connection: close\r\nexpect: 100-continue";
+    write!(slow, "{head}\r\ncontent-length: {}\r\n\r\n", body.len()).unwrap();
+    slow.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).unwrap();
+    service.delete("/v1/clusters/old/nodes/web-6").expect(204);
+    service.delete("/v1/clusters/old?force=true").expect(204);
+
+    let send = |n| Sent::post(&service, &format!("web-{n}"), "/v1/node/logins", login("a"));
+    let sent = held_up(&service, || {
+        let before = Vec::from_iter((0..3).map(send));
+        catch_up(&service);
+        slow.write_all(body.as_bytes()).unwrap();
+        before.into_iter().chain([Sent(slow)]).chain((3..6).map(send)).collect()
+    });
+    assert_eq!(statuses(sent), [&[204; 6][..], &[503]].concat());
 }
 
 #[test]
@@ -228,7 +256,7 @@ fn a_fleet_too_large_for_the_open_files_shuts_out_neither_operators_nor_its_last
 }
 
 #[test]
-fn an_agent_stays_with_a_busy_replica_that_announced_a_change_and_leaves_one_that_hangs() {
+fn an_agent_gives_a_replica_that_announced_a_change_longer_before_it_tries_another() {
     let service = Service::with_prod(json!({ "refresh_after": "1h" }));
     let (first, second, node) = (Relay::start(&service), Relay::start(&service), Node::blank());
     let token = second.pinned_in(&first.pinned_in(&service.join_token("prod", json!({}))));
@@ -241,21 +269,14 @@ fn an_agent_stays_with_a_busy_replica_that_announced_a_change_and_leaves_one_tha
     let _agent = node.start("agent");
     confirm(0);
 
-    let was_asked = Arc::new(AtomicBool::new(false));
-    let asked = was_asked.clone();
+    let (asking, asked) = mpsc::channel();
     second.on("sync", move |call| {
-        asked.store(true, SeqCst);
+        let _ = asking.send(Instant::now());
         call.pass_on()
     });
-    first.on("sync", |call| {
-        // Twice what a lookup would give it.
-        std::thread::sleep(Duration::from_millis(500));
-        call.pass_on()
-    });
-    confirm(1);
-    assert!(!was_asked.load(SeqCst));
-
     first.on("sync", |_| Answer::Hang);
-    confirm(2);
-    assert!(was_asked.load(SeqCst));
+    let before = Instant::now();
+    confirm(1);
+    // A lookup would have gone on after 250 ms. A slow machine only makes this longer.
+    assert!(asked.recv().unwrap() - before >= Duration::from_millis(700));
 }

@@ -8,16 +8,20 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use keylist::Fingerprint;
-use keyvouch_tests::{Daemon, Node, eventually};
+use keyvouch_tests::{Daemon, Key, Node, Service, eventually};
+use serde_json::json;
 
 use super::simulator::DEADLINE;
 use super::site::Site;
+use crate::figure::Figure;
+use crate::goal::Goal;
 use crate::measure::{Samples, memory, ms_since};
+use crate::report::Report;
 
 pub const COUNT: usize = 4;
 
 pub struct Agents {
-    daemons: Vec<Daemon>,
+    _daemons: Vec<Daemon>,
     pub nodes: Vec<Node>,
     /// What the first of them has sent and received, TLS included.
     bytes: Arc<AtomicUsize>,
@@ -37,7 +41,7 @@ impl Agents {
         }));
         let daemons = Vec::from_iter(nodes.iter().map(|node| node.start("agent")));
         eventually("all agents run", || daemons.iter().all(|d| d.log().contains("installed")));
-        Self { daemons, nodes, bytes }
+        Self { _daemons: daemons, nodes, bytes }
     }
 
     /// The milliseconds from `start` until each refuses the key. A node writes its KRL after its
@@ -59,11 +63,23 @@ impl Agents {
     pub fn bytes(&self) -> usize {
         self.bytes.load(Ordering::Relaxed)
     }
+}
 
-    /// The RSS of each, in MiB.
-    pub fn memory(&self) -> Samples {
-        self.daemons.iter().map(|daemon| memory(daemon.id(), "VmRSS")).collect()
-    }
+/// With a large list: one agent that finds it in its cache and checks every page, and one that
+/// must fetch it.
+pub fn weigh_an_agent(report: &mut Report) {
+    let service = Service::with_prod(json!({}));
+    service.grant_numbered(0..100_000);
+    let nodes = ["warm", "cold"].map(|name| Node::enrolled(&service, name));
+    std::fs::remove_dir_all(nodes[1].state("cache")).unwrap();
+    let daemons = nodes.each_ref().map(|node| node.start("agent"));
+    eventually("both agents run", || daemons.iter().all(|d| d.log().contains("installed")));
+    let receipt = format!("/v1/revocations/{}", service.revoke(&Key::numbered(0)));
+    eventually("both wait", || service.get(&receipt).expect(200)["nodes_confirmed"] == 2);
+    let sizes: Samples = daemons.iter().map(|daemon| memory(daemon.id(), "VmRSS")).collect();
+    report.table("footprint");
+    let figure = Figure::percentile("Idle agent", &sizes, 100, "MiB");
+    report.add(figure.under("RSS").decides(Goal::AgentMemory));
 }
 
 /// The URL of a relay to `address` that counts what passes.

@@ -13,6 +13,8 @@ use keylist::PublicKey;
 use keyvouch_tests::{Key, user};
 use serde_json::json;
 
+pub use agents::weigh_an_agent;
+
 use self::agents::Agents;
 use self::simulator::{DEADLINE, Mark, Round, Simulator};
 use self::site::{Engine, Site};
@@ -22,6 +24,7 @@ use crate::measure::{Samples, ms_since};
 use crate::report::Report;
 
 const REFUSAL_P99: &str = "Revocation to refusal, p99";
+const REAL_REFUSAL_P99: &str = "Revocation to refusal on the real agents, p99";
 /// From one write of the operator's to the next, and from one look at a receipt to the next.
 const OPERATORS_PAUSE: Duration = Duration::from_millis(200);
 
@@ -50,14 +53,7 @@ fn run(report: &mut Report, engine: Engine, nodes: usize) {
     fleet.enrol();
     fleet.revoke();
     fleet.idle();
-    let agents = fleet.agents.memory();
     fleet.restart();
-    drop(fleet);
-    if let (Engine::Sqlite, 100) = (engine, nodes) {
-        report.table("footprint");
-        let agent = Figure::percentile("Idle agent", &agents, 100, "MiB");
-        report.add(agent.under("RSS").decides(Goal::AgentMemory));
-    }
 }
 
 /// The figures of one size.
@@ -69,8 +65,8 @@ struct Column<'a> {
 impl Column<'_> {
     fn add(&mut self, figure: Figure) {
         let figure = match (figure.what.as_str(), self.nodes) {
-            (REFUSAL_P99, 1000) => figure.decides(Goal::Revocation1000),
-            (REFUSAL_P99, 10_000) => figure.decides(Goal::Revocation10000),
+            (REFUSAL_P99 | REAL_REFUSAL_P99, 1000) => figure.decides(Goal::Revocation1000),
+            (REFUSAL_P99 | REAL_REFUSAL_P99, 10_000) => figure.decides(Goal::Revocation10000),
             _ => figure,
         };
         self.report.add(figure.under(&format!("{} nodes", rounded(self.nodes as f64))));
@@ -132,7 +128,7 @@ impl Fleet<'_> {
         let column = &mut self.column;
         column.add(Figure::median("Revocation to refusal, p50", &simulated, "ms"));
         column.add(Figure::percentile(REFUSAL_P99, &simulated, 99, "ms"));
-        column.add(Figure::median("Revocation to refusal on the real agents", &real, "ms"));
+        column.add(Figure::percentile(REAL_REFUSAL_P99, &real, 99, "ms"));
         column.add(Figure::median("Revocation to a complete receipt", &receipts, "ms"));
         column.add_once("Revocation: requests that were repeated", failures, "");
         column.add_once(

@@ -1,5 +1,6 @@
 //! A simulated node. It enrols, polls, syncs, verifies and decides with the helper's own code, over
-//! a connection of its own. Only its disk is missing: it keeps its list in memory.
+//! a connection of its own. Unlike a real node it keeps its list in memory, writes no KRL, knows
+//! one URL, and once enrolled sends everything over that one connection.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
