@@ -7,7 +7,7 @@ INSERT INTO hosts (id) SELECT id FROM nodes WHERE cluster = 'prod' ORDER BY seq;
 
 UPDATE nodes SET epoch = c.epoch, counter = c.counter, confirmed_epoch = c.epoch, confirmed_counter = c.counter,
     last_seen = now - nodes.seq % 50 * 1000, lease = now + 7 * day, krl_current = 1, krl_read_by_sshd = 1,
-    helper_version = '0.1.0'
+    helper_version = '0.1.0', created_at = now - 60 * day
 FROM clusters c, clock WHERE c.name = nodes.cluster;
 UPDATE nodes SET counter = counter - 1, confirmed_counter = counter - 1
 WHERE id IN (SELECT id FROM hosts WHERE place % 25 = 7 OR place % 50 = 9 OR place % 200 = 5);

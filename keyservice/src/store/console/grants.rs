@@ -16,6 +16,8 @@ pub struct CoverFilter {
     /// Leaves out most that are for other nodes. The caller decides on the rest.
     pub node: Option<Name>,
     pub person: Option<PersonName>,
+    /// Keys that count as the person's too.
+    pub also: Vec<Fingerprint>,
     pub fingerprint: Option<Fingerprint>,
     pub account: Option<Account>,
     pub grant: Option<Name>,
@@ -57,11 +59,20 @@ impl Db {
     ) -> Result<Part<Cover>> {
         // Each of these is rarer than the cluster, whose index must not be chosen over theirs.
         let is_narrow = f.person.is_some() || f.fingerprint.is_some() || f.grant.is_some();
+        let of_person = |name: &PersonName| {
+            let also = if f.also.is_empty() {
+                sql!("")
+            } else {
+                sql!("OR TRUE").and_in("fingerprint", &f.also)
+            };
+            let own = "SELECT fingerprint FROM person_keys WHERE person = ?";
+            sql!("AND (person = ? OR fingerprint IN ({own})", name, name).then(also).then(sql!(")"))
+        };
         let mut covers = Vec::<Cover>::new();
         for view in VIEWS {
             let sql = sql!("SELECT * FROM {view} WHERE COALESCE(expires_at > ?, TRUE)", now)
                 .and_in(if is_narrow { "cluster || ''" } else { "cluster" }, among)
-                .and("person = ? OR fingerprint IN (SELECT fingerprint FROM person_keys WHERE person = ?)", &f.person)
+                .then(f.person.as_ref().map_or(sql!(""), of_person))
                 .and("fingerprint = ?", &f.fingerprint)
                 .and("account || '' = ?", &f.account)
                 .and("id = ?", &f.grant)

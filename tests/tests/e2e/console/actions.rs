@@ -188,15 +188,19 @@ fn offboarding_shows_what_ends_what_still_works_and_what_they_made() {
         json!({ "role": "web", "zone": "a" })
     );
     ann.post("/console/clusters/prod/add-nodes", super::NO_FIELDS).says(200, &["shown this once"]);
+    let attributed = Key::ed25519();
+    service.grant(&attributed, json!({ "person": "ann" }));
+    service.grant(&attributed, json!({ "account": "unlabelled" }));
 
     let review = admin
         .post("/console/people/ann/offboard", &[("cluster", "prod")])
-        .says(200, &["bans 1 key"]);
+        .says(200, &["bans 2 keys"]);
     let text = review.text();
     let places = [
-        "These ways in end",
+        "Access that ends",
         "prod-user",
-        "still work elsewhere",
+        "unlabelled",
+        "remains elsewhere",
         "lab-user",
         "What they made",
         "join token",

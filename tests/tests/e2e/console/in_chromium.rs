@@ -56,7 +56,7 @@ fn a_key_is_added_used_and_revoked_and_its_receipt_completes_by_itself() {
     browser.eval("document.getElementById('reason').focus()");
     browser.type_keys("stolen");
     browser.enter();
-    browser.shows(&["These ways in end", "key grant", "--reason stolen"]);
+    browser.shows(&["Access that ends", "key grant", "--reason stolen"]);
     assert!(sshd.admits(&key));
 
     browser.press("Revoke");

@@ -132,7 +132,7 @@ impl Action for Unregister {
                 .with("Fingerprint", fingerprint)
                 .maybe("Comment", key.note.as_ref()),
             warnings,
-            access: vec![("These ways in end", access)],
+            access: vec![("Access that ends", access)],
             ..Review::default()
         }))
     }

@@ -63,7 +63,7 @@ impl Action for Grant {
             ),
             facts: Facts::of_grant(&grant),
             warnings,
-            access: vec![("These ways in end", access)],
+            access: vec![("Access that ends", access)],
             ..Review::default()
         }))
     }
@@ -105,7 +105,7 @@ impl Action for Node {
                 .with("Node", &node.name)
                 .maybe("Address", node.ssh_address)
                 .with("Last seen", node.last_seen.as_ref().map_or("Never".into(), show::relative)),
-            access: vec![("These ways into it end", access)],
+            access: vec![("Access that ends", access)],
             ..Review::default()
         }))
     }

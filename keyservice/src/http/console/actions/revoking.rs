@@ -14,6 +14,9 @@ use crate::http::console::{paths, show};
 use crate::ops::console::{CoverFilter, Part, ROWS};
 use crate::ops::{Error, Result};
 
+/// Of a person's banned keys, those whose every grant the review looks up.
+const MOST_KEYS: usize = 500;
+
 /// Where to revoke, and why.
 async fn scope_fields(v: &Visit) -> Result<Vec<Field>> {
     v.actor.require_any(Role::Operator)?;
@@ -55,19 +58,27 @@ async fn try_out(v: &Visit, target: &Revoke) -> Result<(Revoked, Review)> {
     };
     let cluster = trial.revocation.cluster.as_ref().map(Name::as_str);
     let (person, fingerprint) = (trial.revocation.person.clone(), trial.revocation.fingerprint);
-    let filter = CoverFilter { person, fingerprint, ..CoverFilter::default() };
-    let ending = v.app.access_part(&v.actor, cluster, filter, None).await?;
-    review.access.push(("These ways in end", ending));
+    // A banned key also loses the grants that name nobody, or someone else.
+    let also = trial.keys.iter().map(|ban| ban.fingerprint).take(MOST_KEYS).collect();
+    let filter = CoverFilter { person, also, fingerprint, ..CoverFilter::default() };
+    let mut ending = v.app.access_part(&v.actor, cluster, filter, None).await?;
+    ending.items.retain(|way| {
+        trial
+            .still_works
+            .iter()
+            .all(|kept| (&kept.grant, kept.fingerprint) != (&way.grant, way.fingerprint))
+    });
+    review.access.push(("Access that ends", ending));
     if !trial.still_works.is_empty() {
         let elsewhere = std::mem::take(&mut trial.still_works);
-        review.access.push(("These still work elsewhere", Part::cut(elsewhere, ROWS, no_place)));
+        review.access.push(("Access that remains elsewhere", Part::cut(elsewhere, ROWS, no_place)));
     }
     review.made = std::mem::take(&mut trial.made);
     review.facts = Facts::default()
         .maybe("Fingerprint", fingerprint)
         .maybe("Person", trial.revocation.person.as_ref())
         .with("Cluster", cluster.unwrap_or("All, and future ones"))
-        .with("Grants that it beats", show::number(trial.revocation.grants_matched))
+        .with("Grants affected", show::number(trial.revocation.grants_matched))
         .maybe("Reason", trial.revocation.reason.as_ref());
     Ok((trial, review))
 }

@@ -64,5 +64,4 @@ async function followReceipt() {
 
 document.querySelectorAll(".copyable").forEach(addCopyButton);
 document.addEventListener("keydown", focusSearch);
-document.querySelector(".tabs [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
 if (document.querySelector("[data-changing]")) followReceipt();

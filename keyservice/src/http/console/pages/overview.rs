@@ -30,6 +30,7 @@ pub async fn show(v: Visit) -> Page {
 #[template(path = "attention.html")]
 pub struct Attention {
     pub items: Vec<Item>,
+    names_clusters: bool,
 }
 
 impl askama::filters::HtmlSafe for Attention {}
@@ -45,14 +46,17 @@ pub struct Item {
 
 impl Attention {
     /// The others are folded away.
-    const SHOWN: usize = 6;
+    const SHOWN: usize = 8;
 
     pub fn to(clusters: &[Health]) -> Self {
         let all =
             clusters.iter().flat_map(|health| health.concerns.iter().map(move |c| (c, health)));
         let mut all = Vec::from_iter(all);
         all.sort_by_key(|(concern, _)| *concern);
-        Self { items: all.into_iter().map(|(c, health)| item(c, &health.cluster)).collect() }
+        Self {
+            items: all.into_iter().map(|(c, health)| item(c, &health.cluster)).collect(),
+            names_clusters: clusters.len() > 1,
+        }
     }
 }
 
