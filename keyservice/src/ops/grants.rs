@@ -41,6 +41,17 @@ impl Service {
         cluster: &str,
         request: AddGrant,
     ) -> Result<AddedGrant> {
+        self.try_grant(actor, cluster, request, false).await
+    }
+
+    /// A dry run answers the same, but stores nothing.
+    pub async fn try_grant(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        request: AddGrant,
+        dry_run: bool,
+    ) -> Result<AddedGrant> {
         let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
         let seq = write.db.next_seq(1).await?;
         let Stored { grant, created, is_news, mut warnings } =
@@ -50,7 +61,7 @@ impl Service {
             warnings.push("it covers no key yet: that takes an active person with a registered key and a login name".into());
         }
         warnings.extend(overlaps(&mut write.db, &cluster, &grant, &keys, write.origin.at).await?);
-        if is_news {
+        if is_news && !dry_run {
             write.touch(&cluster).keys.extend(&keys);
             write.commit("grant.add", Some(&cluster.name), &grant).await?;
         }

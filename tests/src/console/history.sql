@@ -7,9 +7,9 @@ CREATE TEMP TABLE ways (place INTEGER PRIMARY KEY, id, account, fingerprint, per
 INSERT INTO ways (id, account, fingerprint, person)
     SELECT id, account, fingerprint, person FROM team_covers WHERE cluster = 'prod' ORDER BY seq LIMIT 7;
 
--- Twenty for each node and no fewer than 400, with few at weekends.
+-- Ten for each node and no fewer than 400, with few at weekends.
 WITH RECURSIVE
-    size (logins) AS (SELECT MAX(400, 20 * COUNT(*)) FROM hosts),
+    size (logins) AS (SELECT MAX(400, 10 * COUNT(*)) FROM hosts),
     numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers, size WHERE n < logins),
     times AS (SELECT n, logins, now - (logins - n + 1) * 30 * day / logins AS at, day FROM numbers, size, clock)
 INSERT INTO logins (node, id, seq, cluster, account, fingerprint, grant_id, person, source, started_at, ended_at)

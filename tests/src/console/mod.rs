@@ -61,7 +61,7 @@ impl Visitor {
     }
 
     pub fn is_signed_in(&self) -> bool {
-        self.get("/console/me").header("location") != "/console/sign-in"
+        !self.get("/console/me").header("location").starts_with("/console/sign-in")
     }
 
     pub fn request(&self, method: &str, path: &str) -> RequestBuilder {

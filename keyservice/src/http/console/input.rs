@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use axum::extract::{FromRequestParts, Request};
-use axum::http::Method;
+use axum::http::{Method, Uri};
 use url::form_urlencoded;
 
 use crate::http::App;
@@ -27,13 +27,17 @@ impl Input {
             Path::from_request_parts(&mut parts, app).await?;
         let mut input = match parts.method {
             Method::POST => Self::parse(&read_body(body, BODY).await?),
-            _ => Self::parse(parts.uri.query().unwrap_or_default().as_bytes()),
+            _ => Self::of_query(&parts.uri),
         };
         input.0.extend(names);
         Ok(input)
     }
 
-    pub fn parse(encoded: &[u8]) -> Self {
+    pub fn of_query(uri: &Uri) -> Self {
+        Self::parse(uri.query().unwrap_or_default().as_bytes())
+    }
+
+    fn parse(encoded: &[u8]) -> Self {
         let pairs = form_urlencoded::parse(encoded).filter(|(_, value)| !value.trim().is_empty());
         Self(pairs.map(|(name, value)| (name.into(), value.trim().into())).collect())
     }

@@ -13,6 +13,24 @@ pub fn encoded(text: impl Display) -> String {
     encoded.to_string()
 }
 
+/// `path` if a sign-in may lead on to it, and else the overview.
+pub fn destination(path: &str) -> &str {
+    const SECTIONS: [&str; 6] = ["audit", "clusters", "keys", "me", "people", "revocations"];
+    let Some(rest) = path.strip_prefix("/console/") else { return HOME };
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/%-_.:@+".contains(c);
+    let climbs = |segment: &str| segment.to_lowercase().replace("%2e", ".") == "..";
+    let is_page = rest.split('/').next().is_some_and(|section| SECTIONS.contains(&section));
+    if is_page && rest.chars().all(is_plain) && !rest.split('/').any(climbs) { path } else { HOME }
+}
+
+/// The sign-in, and from there this path.
+pub fn sign_in(then: &str) -> String {
+    match destination(then) {
+        HOME => SIGN_IN.into(),
+        path => format!("{SIGN_IN}?to={}", encoded(path)),
+    }
+}
+
 pub fn cluster(name: impl Display) -> String {
     format!("{HOME}/clusters/{}", encoded(name))
 }

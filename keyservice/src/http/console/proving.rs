@@ -10,7 +10,6 @@ use super::show;
 use crate::api::sign_ins::{Proof, message};
 use crate::http::App;
 use crate::ops::{Error, Result};
-use crate::shell::shell_word;
 
 /// The key in the field `public_key`, and its comment.
 pub fn pasted_key(input: &Input) -> Result<(PublicKey, Option<Note>)> {
@@ -43,7 +42,7 @@ impl Proving {
             ecdsa if ecdsa.starts_with("ecdsa") => "id_ecdsa",
             _ => "id_ed25519",
         };
-        let text = shell_word(&message(&audience, &challenge));
+        let text = show::command(&[message(&audience, &challenge)]);
         let command =
             format!("printf %s {text} | ssh-keygen -Y sign -n {namespace} -f ~/.ssh/{file}");
         Self { audience, challenge, command }

@@ -110,6 +110,10 @@ pub fn pieces(text: &(impl AsRef<str> + ?Sized)) -> Vec<(bool, String)> {
     [false, true].into_iter().cycle().zip(text.split('`').map(Into::into)).collect()
 }
 
+pub fn words(text: impl Display) -> Vec<String> {
+    text.to_string().split(' ').map(Into::into).collect()
+}
+
 /// The grant behind a way in.
 pub fn through(way: &Access) -> String {
     match (way.via, &way.group) {
@@ -129,9 +133,11 @@ pub fn meaning(state: &NodeState) -> &'static str {
     }
 }
 
-/// A command line that a shell reads back as these words.
+/// A command line that a shell reads back as these words. Control characters are spelt out, since
+/// a terminal acts on them at a paste, quoted or not.
 pub fn command(words: &[impl Display]) -> String {
-    Vec::from_iter(words.iter().map(|word| shell_word(&word.to_string()))).join(" ")
+    Vec::from_iter(words.iter().map(|word| shell_word(&keylist::printable(&word.to_string()))))
+        .join(" ")
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ use super::{guard, paths, show};
 use crate::api::sign_ins::{REGISTER, SIGN_IN, SignIn};
 use crate::http::App;
 use crate::http::extract::{Path, Peer};
+use crate::ops::console::ConsoleSecret;
 use crate::ops::{Error, Kind, Result};
 
 /// Whatever happens, the browser leaves the address that holds the secret.
@@ -32,7 +33,18 @@ pub async fn follow_link(
         return leave("foreign");
     }
     match app.count_failure(address, app.follow_console_link(&link, address).await) {
-        Ok(secret) => guard::redirect_with(Some(secret), paths::HOME),
+        Ok(secret) => {
+            // A link from a mail or a chat cannot be told from one's own, so a change of person is said.
+            let who = async |secret: Option<&ConsoleSecret>| {
+                Some(show::actor(&app.console_actor(secret?, address).await.ok()?.name).to_owned())
+            };
+            let before = who(guard::cookie(&headers).as_ref()).await;
+            let is_switch = before.is_some() && before != who(Some(&secret)).await;
+            guard::redirect_with(
+                Some(secret),
+                if is_switch { "/console?switched=1" } else { paths::HOME },
+            )
+        }
         Err(Error { kind: Kind::Unauthenticated | Kind::TooMany, .. }) => leave("spent"),
         Err(_) => leave("failed"),
     }
@@ -45,9 +57,10 @@ pub async fn sign_out(v: Visit) -> Page {
 
 pub async fn open(State(app): State<App>, Peer(address): Peer, request: Request) -> Response {
     let host = guard::host(request.headers()).into();
-    let input = Input::parse(request.uri().query().unwrap_or_default().as_bytes());
+    let input = Input::of_query(request.uri());
     // Nothing else is taken from an address, which anyone can write for someone to follow.
-    let door = Door { app, address, host, input: Input::default() };
+    let to = paths::destination(input.text("to")).into();
+    let door = Door { app, address, host, to, input: Input::default() };
     let page = match (input.text("with"), input.text("link")) {
         ("key", _) => door.ask_for_proof(None, None),
         (_, "spent") => {
@@ -69,8 +82,9 @@ pub async fn submit(State(app): State<App>, Peer(address): Peer, request: Reques
     let answer = async {
         guard::check_own_site(&app, request.headers())?;
         let host = guard::host(request.headers()).into();
+        let to = paths::destination(Input::of_query(request.uri()).text("to")).into();
         let input = Input::read(&app, request).await?;
-        Door { app, address, host, input }.answer().await
+        Door { app, address, host, to, input }.answer().await
     };
     answer.await.unwrap_or_else(|error| refusal(None, &error))
 }
@@ -80,6 +94,8 @@ struct Door {
     app: App,
     address: IpAddr,
     host: String,
+    /// Where they were going. The forms post to their page's own address, which holds it.
+    to: String,
     input: Input,
 }
 
@@ -87,6 +103,7 @@ struct Door {
 #[template(path = "sign_in.html")]
 struct Start {
     notice: Option<&'static str>,
+    to: String,
     fields: Fields,
 }
 
@@ -140,7 +157,7 @@ impl Door {
 
     async fn enter(&self, token: &str) -> Page {
         let actor = self.counted(self.app.authenticate(token, self.address).await)?;
-        Ok(guard::redirect_with(Some(self.app.open_console(&actor).await?), paths::HOME))
+        Ok(guard::redirect_with(Some(self.app.open_console(&actor).await?), &self.to))
     }
 
     async fn prove(&self, is_invited: bool) -> Page {
@@ -157,7 +174,7 @@ impl Door {
     fn start(&self, notice: Option<&'static str>, refusal: Option<&Error>) -> Page {
         let secret = Field::new(Control::Secret, "secret", "API token or invitation").required();
         let fields = Fields::fill(vec![secret], &self.input, refusal);
-        with_status(refusal, frame(None, "Sign in", Start { notice, fields }))
+        with_status(refusal, frame(None, "Sign in", Start { notice, to: self.to.clone(), fields }))
     }
 
     /// What each step under an invitation sends on.

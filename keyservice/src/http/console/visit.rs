@@ -53,8 +53,12 @@ pub fn posted(handler: impl Handler) -> MethodRouter<App> {
 
 fn route(method: MethodFilter, handler: impl Handler) -> MethodRouter<App> {
     on(method, move |State(app): State<App>, request: Request| async move {
+        let sign_in = paths::sign_in(request.uri().path());
         let (mut visit, request) = match Visit::begin(app, request).await {
             Ok(begun) => begun,
+            Err(Error { kind: Kind::Unauthenticated, .. }) if method == MethodFilter::GET => {
+                return Redirect::to(&sign_in).into_response();
+            }
             Err(error) => return refusal(None, &error),
         };
         let answer = match visit.read(request).await {
@@ -79,7 +83,7 @@ impl Visit {
             secret,
             host: guard::host(&parts.headers).into(),
             path: parts.uri.path().into(),
-            query: Input::parse(parts.uri.query().unwrap_or_default().as_bytes()),
+            query: Input::of_query(&parts.uri),
         };
         Ok((visit, Request::from_parts(parts, body)))
     }
@@ -137,6 +141,11 @@ impl Visit {
 
     pub fn operates_any(&self) -> bool {
         self.actor.require_any(Role::Operator).is_ok()
+    }
+
+    /// Whether a link has just put this sign-in in the place of someone else's.
+    pub fn is_switched(&self) -> bool {
+        self.query.has("switched")
     }
 
     pub fn is_first_page(&self) -> bool {

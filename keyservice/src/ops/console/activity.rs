@@ -3,17 +3,19 @@
 use keylist::{Name, Time};
 
 use super::{Clipped, LoginsOf, Part, Place};
+use crate::api::access::Access;
 use crate::api::audit::AuditFilter;
-use crate::api::logins::Login;
-use crate::api::revocations::Revocation;
+use crate::api::revocations::{Made, Receipt, Revocation, Revoked};
 use crate::api::roles::Role;
 use crate::ops::actor::Actor;
+use crate::ops::write::Write;
 use crate::ops::{FRESH_REPORTS, Result, Service, now, viewable};
+use crate::store::console::NodeLogin;
 
 const DAY_MS: i64 = 86_400_000;
 
 pub struct Activity {
-    pub logins: Part<Login>,
+    pub logins: Part<NodeLogin>,
     /// The start of each day in UTC, up to today, with its logins.
     pub days: Vec<(Time, u64)>,
 }
@@ -44,7 +46,7 @@ impl Service {
         })
     }
 
-    /// With the ids of those that a node with a live list has yet to confirm.
+    /// With the ids of those whose keys some node may still let in.
     pub async fn newest_revocations(
         &self,
         actor: &Actor,
@@ -55,12 +57,29 @@ impl Service {
         let mut db = self.store.read().await?;
         let among = viewable(&mut db, actor, None).await?;
         let part = db.newest_revocations(&among, before).await?;
-        let ids = Vec::from_iter(part.items.iter().map(|revocation| revocation.id.clone()));
         let mut unconfirmed = Vec::new();
-        for cluster in &among {
-            unconfirmed.extend(db.unconfirmed_among(cluster, &ids, now()).await?);
+        for cluster in db.all_clusters().await?.iter().filter(|c| among.contains(&c.name)) {
+            unconfirmed.extend(db.unconfirmed_revocations(cluster, now()).await?);
         }
         Ok((part, unconfirmed))
+    }
+
+    /// What a revocation has left, as it is now: where its keys still get in and, for someone who
+    /// could have made it, what its person or key made.
+    pub async fn aftermath(
+        &self,
+        actor: &Actor,
+        receipt: &Receipt,
+    ) -> Result<(Vec<Access>, Vec<Made>)> {
+        // On a connection for reading, so it takes no turn and is never committed.
+        let mut reading = Write::new(self, self.store.read().await?, actor.clone());
+        let Revoked { still_works, mut made, revocation, .. } =
+            reading.outcome(receipt.revocation.clone(), receipt.keys.clone(), false, true).await?;
+        let scope = revocation.cluster.as_ref().map(Name::as_str);
+        made.retain(|_| {
+            actor.has(if scope.is_some() { Role::Operator } else { Role::Admin }, scope)
+        });
+        Ok((still_works, made))
     }
 
     /// The first few, each with its cluster first.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use keylist::{Name, Span, Time};
+use keylist::{Name, Note, Span, Time};
 
 use super::{CoverFilter, Part, Place, ROWS};
 use crate::api::access::Access;
@@ -37,6 +37,28 @@ impl KeyChoice {
     }
 }
 
+/// A way in, with the comment of its key's own grant.
+pub struct Way {
+    access: Access,
+    pub note: Option<Note>,
+}
+
+impl std::ops::Deref for Way {
+    type Target = Access;
+
+    fn deref(&self) -> &Access {
+        &self.access
+    }
+}
+
+impl Way {
+    /// One page's worth, for a list that says that it goes on but cannot be paged.
+    pub fn first_of(all: Vec<Access>) -> Part<Self> {
+        let ways = all.into_iter().map(|access| Self { access, note: None }).collect();
+        Part::cut(ways, ROWS, |_| Place::default())
+    }
+}
+
 pub enum AnyGrant {
     Key(KeyGrant),
     /// With how many people and keys it covers.
@@ -52,7 +74,7 @@ impl Service {
         cluster: Option<&str>,
         mut filter: CoverFilter,
         after: Option<&Place>,
-    ) -> Result<Part<Access>> {
+    ) -> Result<Part<Way>> {
         let mut db = self.store.read().await?;
         let among = match &filter.person {
             Some(person) if actor.is(person.as_str()) && cluster.is_none() => {
@@ -79,12 +101,18 @@ impl Service {
                 next = covers.last().map(|cover| cover.place());
             }
         }
+        let notes = db.key_notes(&Vec::from_iter(covers.iter().map(|cover| &cover.id))).await?;
+        let noted = |access: Access| {
+            let note =
+                notes.iter().find(|(id, _)| *id == access.grant).map(|(_, note)| note.clone());
+            Way { access, note }
+        };
         let mut items = Vec::new();
         for name in BTreeSet::from_iter(covers.iter().map(|cover| cover.cluster.clone())) {
             let Some(cluster) = db.cluster(name.as_str()).await? else { continue };
             let here = covers.extract_if(.., |cover| cover.cluster == name).collect();
             let admitted = in_force(&mut db, &cluster, node.as_ref(), here).await?;
-            items.extend(admitted.into_iter().map(Access::from));
+            items.extend(admitted.into_iter().map(Access::from).map(&noted));
         }
         Ok(Part { items, next })
     }

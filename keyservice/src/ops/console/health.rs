@@ -45,18 +45,25 @@ pub enum Concern {
 }
 
 impl Service {
-    /// Halted clusters come first, so that no page hides one.
+    /// Of more than a page, those that are halted or have an unconfirmed revocation come first.
     pub async fn overview(&self, actor: &Actor, after: Option<&Place>) -> Result<Part<Health>> {
         actor.require_any(Role::Viewer)?;
         self.sightings_saved(FRESH_REPORTS).await;
         let mut db = self.store.read().await?;
-        let mut clusters = db.all_clusters().await?;
-        clusters.retain(|cluster| actor.has(Role::Viewer, Some(cluster.name.as_str())));
-        clusters.sort_by_key(|cluster| cluster.halted_at.is_none());
+        let mut clusters = Vec::new();
+        for cluster in db.all_clusters().await? {
+            if actor.has(Role::Viewer, Some(cluster.name.as_str())) {
+                clusters.push((db.unconfirmed_revocations(&cluster, now()).await?, cluster));
+            }
+        }
+        if clusters.len() > CLUSTERS {
+            clusters
+                .sort_by_key(|(unconfirmed, c)| (c.halted_at.is_none(), unconfirmed.is_empty()));
+        }
         let skipped = after.map_or(0, |place| place.number as usize).min(clusters.len());
         let mut items = Vec::new();
-        for cluster in clusters.iter().skip(skipped).take(CLUSTERS) {
-            items.push(health(&mut db, cluster).await?);
+        for (unconfirmed, cluster) in clusters.iter().skip(skipped).take(CLUSTERS) {
+            items.push(health(&mut db, cluster, unconfirmed).await?);
         }
         let end = skipped + items.len();
         Ok(Part { items, next: (end < clusters.len()).then(|| (end as i64).into()) })
@@ -64,7 +71,8 @@ impl Service {
 
     pub async fn health(&self, actor: &Actor, cluster: &str) -> Result<Health> {
         let (mut db, cluster) = self.view_nodes(actor, cluster).await?;
-        health(&mut db, &cluster).await
+        let unconfirmed = db.unconfirmed_revocations(&cluster, now()).await?;
+        health(&mut db, &cluster, &unconfirmed).await
     }
 
     /// The clusters in which the actor holds a role.
@@ -109,7 +117,7 @@ impl Service {
     }
 }
 
-async fn health(db: &mut Db, cluster: &ClusterRow) -> Result<Health> {
+async fn health(db: &mut Db, cluster: &ClusterRow, unconfirmed: &[Name]) -> Result<Health> {
     let (name, now) = (&cluster.name, now());
     let census = db.census(cluster, now).await?;
     let (team_grants, grants_ending) =
@@ -120,9 +128,10 @@ async fn health(db: &mut Db, cluster: &ClusterRow) -> Result<Health> {
     let counted = |count: u64, concern: fn(u64) -> Concern| (count > 0).then(|| concern(count));
     let concerns = [
         cluster.halted_at.map(|_| Concern::RolledBack),
-        db.unconfirmed_revocations(name, now)
-            .await?
-            .map(|(oldest, count)| Concern::Unconfirmed { oldest, count }),
+        unconfirmed.first().map(|oldest| Concern::Unconfirmed {
+            oldest: oldest.clone(),
+            count: unconfirmed.len() as u64,
+        }),
         counted(with_strays, |nodes| Concern::StrayKeys { nodes }),
         counted(census[NodeState::Expired as usize], Concern::ExpiredNodes),
         (!has_break_glass(db, cluster).await?).then_some(Concern::NoBreakGlass),

@@ -8,7 +8,7 @@ mod profiles;
 mod sign_ins;
 
 pub use activity::Activity;
-pub use grants::{AnyGrant, KeyChoice};
+pub use grants::{AnyGrant, KeyChoice, Way};
 pub use health::{Concern, Health};
 pub use profiles::{Found, KeyProfile, PersonProfile};
 pub use sign_ins::ConsoleSecret;

@@ -9,7 +9,8 @@ use crate::api::logins::Login;
 use crate::api::revocations::Revocation;
 use crate::store::Db;
 use crate::store::audit::{Entry, matching};
-use crate::store::sql::Sql;
+use crate::store::column::get;
+use crate::store::sql::{Row, Sql};
 
 /// Audit records that one page looks through, however few of them match.
 const AUDIT_STRETCH: i64 = 20_000;
@@ -45,6 +46,18 @@ impl LoginsOf {
     }
 }
 
+/// With its node's id, since the name may be another node's by now.
+pub struct NodeLogin {
+    pub login: Login,
+    pub node_id: Name,
+}
+
+impl Row for NodeLogin {
+    fn read(row: &sqlx::any::AnyRow) -> Result<Self> {
+        Ok(Self { login: Login::read(row)?, node_id: get(row, "node")? })
+    }
+}
+
 /// An audit record with the start of its detail, since that of an import may have megabytes.
 pub struct Clipped(pub Entry);
 
@@ -59,7 +72,7 @@ impl Db {
         among: &[Name],
         of: &LoginsOf,
         (before, most): (Option<&Place>, usize),
-    ) -> Result<Part<Login>> {
+    ) -> Result<Part<NodeLogin>> {
         let sql = sql!(
             "SELECT l.*, n.name AS node_name FROM logins l JOIN nodes n ON n.id = l.node WHERE l.seq IN ("
         );
@@ -102,7 +115,7 @@ impl Db {
     ) -> Result<Part<Clipped>> {
         let end = self.last_audit_seq().await? + 1;
         let end = before.map_or(end, |place| place.number.min(end));
-        let (start, (archived, _)) = (end - AUDIT_STRETCH, self.audit_base().await?);
+        let start = end - AUDIT_STRETCH;
         let detail = format!("SUBSTR(CAST(detail AS TEXT), 1, {})", Clipped::DETAIL);
         let sql = matching(&detail, among, filter).then(sql!(
             "AND seq < ? AND seq >= ? ORDER BY seq DESC LIMIT {ROWS} + 1",
@@ -111,7 +124,12 @@ impl Db {
         ));
         let records = self.all(sql).await?.into_iter().map(Clipped).collect();
         let mut part = Part::cut(records, ROWS, |record| record.0.seq.into());
-        part.next = part.next.or((start > archived + 1).then(|| start.into()));
+        let oldest = self
+            .first::<Time>(sql!("SELECT CAST(at AS BIGINT) FROM audit WHERE seq = ?", start))
+            .await?;
+        let may_match =
+            oldest.is_some_and(|oldest| filter.since.is_none_or(|since| oldest >= since));
+        part.next = part.next.or(may_match.then(|| start.into()));
         Ok(part)
     }
 }

@@ -1,7 +1,7 @@
 //! A cluster's grants, a page at a time.
 
 use anyhow::Result;
-use keylist::{Account, Fingerprint, Name, PersonName, Time};
+use keylist::{Account, Fingerprint, Name, Note, PersonName, Time};
 
 use super::{MOST_COUNTED, Part, Place, ROWS};
 use crate::api::keys::KeyGrant;
@@ -160,6 +160,12 @@ impl Db {
             grant
         ))
         .await
+    }
+
+    /// Each after its grant's id.
+    pub async fn key_notes(&mut self, grants: &[&Name]) -> Result<Vec<(Name, Note)>> {
+        self.all_in(sql!("SELECT id, note FROM key_grants WHERE note IS NOT NULL"), "id", grants)
+            .await
     }
 
     /// The key's oldest grant in any of the clusters.

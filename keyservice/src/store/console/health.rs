@@ -3,7 +3,6 @@
 use std::str::FromStr;
 
 use anyhow::Result;
-use keylist::head::Generation;
 use keylist::{Fingerprint, Invalid, Labels, Name, Time};
 
 use super::{Part, Place, ROWS};
@@ -119,54 +118,53 @@ impl Db {
         self.first(with_states("state", cluster, now).and("id = ?", &Some(id))).await
     }
 
-    /// The revocations in force that a node with a live list has not confirmed: the oldest, and
-    /// how many. As in a receipt, a node that has lost its KRL confirms none.
+    /// The revocations in force whose keys some node may still let in, oldest first. That is one
+    /// which has not confirmed, unless its receipt can show a deadline that has passed.
     pub async fn unconfirmed_revocations(
         &mut self,
-        cluster: &Name,
+        c: &ClusterRow,
         now: Time,
-    ) -> Result<Option<(Name, u64)>> {
-        let Some(Generation { epoch, counter }) = self.slowest(cluster, now).await? else {
-            return Ok(None);
-        };
-        self.first(sql!(
-            "SELECT r.id, COUNT(*) OVER () FROM marks m JOIN revocations r ON r.id = m.revocation
+    ) -> Result<Vec<Name>> {
+        let authority = sql!(
+            "SELECT 1 FROM listed_keys WHERE cluster = ? AND break_glass_authority = 1",
+            c.name
+        );
+        let has_no_deadlines = c.halted_at.is_some() || self.exists(authority).await?;
+        let may_admit = sql!(
+            "AND (lease > ? OR (status = 'active' AND ephemeral = 0
+                AND (? = 1 OR (confirmed_epoch < ? AND created_at / 1000 <= ?))))",
+            now,
+            has_no_deadlines,
+            c.epoch,
+            c.epoch
+        );
+        // A break-glass key outlasts any list's expiry, even on a node that was removed.
+        let Some(of_all) = self.slowest(&c.name, sql!("")).await? else { return Ok(Vec::new()) };
+        let of_live = self.slowest(&c.name, may_admit).await?.unwrap_or((u64::MAX, 0));
+        self.all(sql!(
+            "SELECT r.id FROM marks m JOIN revocations r ON r.id = m.revocation
              WHERE m.cluster = ? AND (m.epoch, m.counter) > (?, ?) AND r.lifted_at IS NULL
-             ORDER BY r.seq LIMIT 1",
-            cluster,
-            epoch,
-            counter
+                AND ((m.epoch, m.counter) > (?, ?) OR EXISTS (
+                    SELECT 1 FROM bans b JOIN listed_keys k ON k.fingerprint = b.fingerprint
+                    WHERE b.revocation = r.id AND COALESCE(b.cluster, m.cluster) = m.cluster
+                        AND k.cluster = m.cluster AND k.break_glass = 1))
+             ORDER BY r.seq",
+            c.name,
+            of_all.0,
+            of_all.1,
+            of_live.0,
+            of_live.1
         ))
         .await
     }
 
-    /// Those of the revocations that a node with a live list has not confirmed.
-    pub async fn unconfirmed_among(
-        &mut self,
-        cluster: &Name,
-        ids: &[Name],
-        now: Time,
-    ) -> Result<Vec<Name>> {
-        let Some(Generation { epoch, counter }) = self.slowest(cluster, now).await? else {
-            return Ok(Vec::new());
-        };
+    /// The lowest generation that these nodes have confirmed. One that lost its KRL confirms none.
+    async fn slowest(&mut self, cluster: &Name, which: Sql) -> Result<Option<(u64, u64)>> {
         let sql = sql!(
-            "SELECT revocation FROM marks WHERE cluster = ? AND (epoch, counter) > (?, ?)",
-            cluster,
-            epoch,
-            counter
+            "SELECT confirmed_epoch * krl_current, confirmed_counter * krl_current FROM nodes WHERE cluster = ?",
+            cluster
         );
-        self.all_in(sql, "revocation", ids).await
-    }
-
-    async fn slowest(&mut self, cluster: &Name, now: Time) -> Result<Option<Generation>> {
-        let sql = sql!(
-            "SELECT confirmed_epoch * krl_current, confirmed_counter * krl_current FROM nodes
-             WHERE cluster = ? AND lease > ? ORDER BY 1, 2 LIMIT 1",
-            cluster,
-            now
-        );
-        Ok(self.first(sql).await?.map(|(epoch, counter)| Generation { epoch, counter }))
+        self.first(sql.then(which).then(sql!("ORDER BY 1, 2 LIMIT 1"))).await
     }
 
     /// The first of the active nodes that have confirmed a revocation, each with its cluster.

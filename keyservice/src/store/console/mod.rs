@@ -11,7 +11,7 @@ use std::str::FromStr;
 
 use keylist::Invalid;
 
-pub use activity::{Clipped, LoginsOf};
+pub use activity::{Clipped, LoginsOf, NodeLogin};
 pub use grants::{CoverFilter, KeyOrder};
 pub use health::{DriftingNode, ListedNode, NodeState, StrayCopy};
 

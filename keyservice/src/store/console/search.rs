@@ -22,9 +22,14 @@ impl Db {
         among: Option<&[Name]>,
         text: &str,
     ) -> Result<Vec<String>> {
-        let mut sql = sql!("SELECT DISTINCT {column} FROM {table} WHERE {column} >= ?", text);
+        // Bounded by a count, since where a prefix ends depends on the database's collation.
+        let mut sql = sql!(
+            "SELECT DISTINCT {column} FROM (SELECT * FROM {table} WHERE {column} >= ? ORDER BY {column} LIMIT 500)
+             AS nearest WHERE 1 = 1",
+            text
+        );
         if let Some(among) = among {
-            sql = sql.and_in("cluster || ''", among);
+            sql = sql.and_in("cluster", among);
         }
         let mut found: Vec<String> = self.all(sql.then(sql!("ORDER BY 1 LIMIT {FEW}"))).await?;
         found.retain(|value| value.starts_with(text));

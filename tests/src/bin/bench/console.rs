@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use keyvouch_tests::console::{Sample, Stop, Visitor};
+use serde_json::json;
 
 use crate::figure::Figure;
 use crate::measure::{Samples, ms_since};
@@ -26,15 +27,27 @@ pub fn run(report: &mut Report) {
 /// Each page's name, milliseconds and bytes.
 fn time_every_page(sample: &Sample) -> Vec<(&'static str, Samples, usize)> {
     let admin = Visitor::with_token(&sample.0, &sample.0.token);
-    let time = |Stop { name, path, form }: Stop| {
+    let time = |visitor: &Visitor, Stop { name, path, form }: Stop| {
         let (mut samples, mut bytes) = (Samples::default(), 0);
         for _ in 0..RUNS {
             let start = Instant::now();
-            let page = if form.is_empty() { admin.get(&path) } else { admin.post(&path, &form) };
+            let page =
+                if form.is_empty() { visitor.get(&path) } else { visitor.post(&path, &form) };
             samples.add(ms_since(start));
             bytes = page.says(200, &[]).html.len();
         }
         (name, samples, bytes)
     };
-    sample.tour().into_iter().map(time).collect()
+    // Their queries must not wade through what they may not see.
+    let token = json!({ "name": "viewer", "role": "viewer", "cluster": "staging" });
+    let token = sample.0.post("/v1/tokens", token).expect(201)["token"].take();
+    let viewer = Visitor::with_token(&sample.0, token.as_str().unwrap());
+    let of_viewer = [
+        ("another cluster's viewer: search", "/console/search?q=AAAA"),
+        ("another cluster's viewer: person", "/console/people/ann"),
+        ("another cluster's viewer: audit", "/console/audit"),
+    ];
+    let of_viewer = of_viewer
+        .map(|(name, path)| time(&viewer, Stop { name, path: path.into(), form: Vec::new() }));
+    sample.tour().into_iter().map(|stop| time(&admin, stop)).chain(of_viewer).collect()
 }

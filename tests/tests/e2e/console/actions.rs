@@ -208,6 +208,14 @@ fn offboarding_shows_what_ends_what_still_works_and_what_they_made() {
     assert!(places.map(|words| text.find(words).expect(words)).is_sorted(), "{text}");
     assert_eq!(run_equivalent(&service, &review, &key)["cluster"], "prod");
     ann.get("/console/clusters/prod").says(403, &[]);
+    let id = super::text(&service.get("/v1/revocations").expect(200)["items"][0]["id"]);
+    let receipt = format!("/console/revocations/{id}");
+    admin
+        .get(&receipt)
+        .says(200, &["remains elsewhere", "lab-user", "What they made", "… in prod"]);
+    let viewer = Visitor::with_token(&service, &super::token(&service, "viewer", Some("prod")).1);
+    let seen = viewer.get(&receipt).says(200, &[]).text();
+    assert!(!seen.contains("lab") && !seen.contains("What they made"), "{seen}");
 
     let done = confirm(&admin, "/console/people/ann/offboard", &[]);
     admin.get(done.header("location")).says(200, &["All keys of ann"]);
@@ -252,4 +260,16 @@ fn a_person_with_no_role_looks_after_their_own_keys_and_must_prove_a_new_one() {
         service.get("/v1/people/ann").expect(200)["keys"][0]["fingerprint"],
         second.fingerprint()
     );
+}
+
+#[test]
+fn a_review_says_that_a_grant_is_shadowed_or_a_key_revoked_already() {
+    let (service, admin) = admin_at_prod();
+    let (key, _) = signed_in_person(&service, "ann");
+    service.cli(&["grant", "add", "prod", "--person", "ann", "--account", "core"]).ok();
+    let fields = [("person", "ann"), ("account", "core"), ("ttl", "1h")];
+    admin.post("/console/clusters/prod/add-grant", &fields).says(200, &["shadows this one"]);
+    assert_eq!(admin.get("/console/clusters/prod/grants").rows().len(), 1);
+    service.revoke(&key.line());
+    admin.post("/console/revoke", &[("public_key", key.line())]).says(409, &["has been revoked"]);
 }

@@ -103,13 +103,14 @@ fn odd_addresses_and_forms_get_a_page_that_says_why() {
         "9223372036854775807_%27",
         "1_%00",
         "%E2%80%AE",
+        "a%1Bb",
         &long,
     ];
     let places = "/clusters/{} /clusters/prod?after={} /clusters/prod?state={} /clusters/prod/access?account={} \
         /clusters/prod/access?after={} /clusters/prod/keys?show=unused&after={} /clusters/prod/logins?after={} \
         /clusters/prod/nodes/{} /clusters/prod/grants/{} /clusters/prod/join-tokens/{}/remove /keys/{} /people/{} \
         /people?group={} /people/{}/add-key /revocations/{} /revocations?after={} /audit?after={} /audit?about={} \
-        /audit?since={} /search?q={} /revoke?public_key={} ?after={} /{}";
+        /audit?since={} /search?q={} /revoke?public_key={} /invite?person={} /new-cluster?name={} ?after={} /{}";
     for (place, value) in
         places.split_whitespace().flat_map(|place| values.map(|value| (place, value)))
     {
@@ -118,7 +119,7 @@ fn odd_addresses_and_forms_get_a_page_that_says_why() {
             [200, 404, 422].contains(&answer.status) && answer.html.contains("</html>"),
             "{place} {value}: {answer:?}"
         );
-        assert!(!answer.html.contains(['\0', '\u{202e}']), "{place} {value}");
+        assert!(!answer.html.contains(['\0', '\u{202e}', '\x1b']), "{place} {value}");
     }
     let huge = admin.post(
         "/console/clusters/prod/add-key",

@@ -53,9 +53,19 @@ fn the_overview_counts_each_state_and_names_each_concern() {
     for number in 0..12 {
         sample.0.post("/v1/clusters", json!({ "name": format!("c{number}") })).expect(201);
     }
-    run_sql(&sample.0, "UPDATE clusters SET halted_at = 1 WHERE name = 'c11'");
-    let first =
-        admin.get("/console").says(200, &["Suspected rollback", "keyvouch cluster resume c11"]);
+    run_sql(
+        &sample.0,
+        "UPDATE clusters SET halted_at = 1 WHERE name = 'c11'; UPDATE clusters SET seq = 1000000 WHERE name = 'prod'",
+    );
+    let first = admin.get("/console").says(
+        200,
+        &[
+            "Suspected rollback",
+            "keyvouch cluster resume c11",
+            "1 revocation not confirmed",
+            "only some of the clusters",
+        ],
+    );
     assert_eq!(admin.get(&first.next_page().unwrap()).between("<h2><a", "</a>").len(), 3);
 }
 
@@ -157,6 +167,9 @@ fn each_list_is_paged_with_no_row_lost_or_repeated() {
             .status
             < 300
     );
+    service.delete("/v1/clusters/prod/nodes/p1").expect(204);
+    let links = admin.get("/console/people/p0").between("<td data-label=\"on\"><a href=\"", "\"");
+    admin.get(&links[0]).says(200, &["p1", "removed"]);
     admin.get("/console/people/p0").says(200, &["1 login in", "group all"]);
     admin
         .get(&format!("/console/keys/{}", encoded(&text(&key))))
@@ -174,6 +187,7 @@ fn the_audit_trail_reaches_a_record_beyond_one_pages_stretch() {
         .get("/console/audit?action=cluster")
         .says(200, &["The next page looks through older ones"]);
     assert_eq!(all_rows(&admin, "/audit?action=cluster").len(), 1);
+    assert_eq!(admin.get("/console/audit?since=1h").next_page(), None);
     service.grant_numbered(0..1000);
     assert!(
         admin.get("/console/audit?action=key.add").says(200, &["A large change"]).html.len()
@@ -211,4 +225,25 @@ fn the_search_box_finds_a_name_a_fingerprint_or_a_pasted_key() {
     admin
         .get("/console/people/webster")
         .says(200, &["no such person has been invited", "key grant"]);
+}
+
+#[test]
+fn a_revoked_break_glass_key_stays_unconfirmed_on_a_node_whose_list_has_expired() {
+    let service = Service::with_prod(json!({ "max_offline": "2s" }));
+    let (admin, safe) = (Visitor::with_token(&service, &service.token), Key::ed25519());
+    service.grant(&safe, json!({ "break_glass": true }));
+    let _node = Node::enrolled(&service, "web-1");
+    eventually("its list has expired", || admin.get("/console").text().contains("1 expired"));
+    let receipt = |line: &str| admin.get(&format!("/console/revocations/{}", service.revoke(line)));
+    receipt(&Key::numbered(1)).says(200, &["Already (its list has expired)"]);
+    assert!(!admin.get("/console").text().contains("not confirmed"));
+
+    receipt(&safe.line()).says(200, &["Confirmed by 0 of 1 node", "no deadline"]);
+    admin
+        .get("/console/clusters/prod/nodes/web-1")
+        .says(200, &["only the break-glass keys among these"]);
+    service.delete("/v1/clusters/prod/nodes/web-1").expect(204);
+    admin.get("/console").says(200, &["1 revocation not confirmed"]);
+    let rows = admin.get("/console/revocations").rows();
+    assert!(rows[0].contains("pending") && rows[1].contains("in every live list"), "{rows:?}");
 }

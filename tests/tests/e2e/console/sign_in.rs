@@ -237,3 +237,35 @@ fn a_wrong_token_is_never_shown_again_and_many_are_slowed_but_a_right_one_is_not
     });
     assert!(Visitor::with_token(&service, &service.token).is_signed_in());
 }
+
+#[test]
+fn a_link_that_changes_who_is_signed_in_says_so() {
+    let (service, admin) = admin_at_prod();
+    assert_eq!(admin.get(&link(&service, &service.token)).header("location"), "/console");
+    let answer = admin.get(&link(&service, &signed_in_person(&service, "ann").1));
+    let ann = admin.with_cookie(answer.header("set-cookie").split(';').next().unwrap());
+    let landing = ann.get(ann.get(answer.header("location")).header("location"));
+    landing.says(200, &["changed who you are signed in as, to ann"]);
+}
+
+#[test]
+fn a_sign_in_leads_on_to_the_page_that_was_asked_for_and_to_no_other_site() {
+    let service = Service::start(&[]);
+    let stranger = Visitor::stranger(&service);
+    let lands = |door: &str| {
+        stranger.post(door, &[("secret", &service.token)]).header("location").to_owned()
+    };
+    let page = "/console/keys/SHA256%3Aa%2Fb";
+    assert_eq!(lands(stranger.get(page).header("location")), page);
+    for odd in [
+        "//other.example",
+        "/console/link/x",
+        "/console/me/../link/x",
+        "/console/me/%2E./link/x",
+        "/console/me\\..",
+        "/console/me\n",
+    ] {
+        let door = format!("{SIGN_IN}?to={}x", keyvouch_tests::console::encoded(odd));
+        assert_eq!(lands(&door), "/console", "{odd}");
+    }
+}

@@ -8,7 +8,7 @@ use crate::http::console::input::Input;
 use crate::http::console::pages::grant::Facts;
 use crate::http::console::visit::{Page, Visit};
 use crate::http::console::{paths, show};
-use crate::ops::{Error, Result, now};
+use crate::ops::{Error, Result};
 
 /// Refuses anyone but an operator of the path's cluster, and a cluster that does not exist.
 pub(super) async fn require_operator(v: &Visit) -> Result<()> {
@@ -155,26 +155,18 @@ impl Action for AddGrant {
     }
 
     async fn review(v: &Visit) -> Result<Option<Review>> {
-        let grant = Self::request(&v.input)?;
-        let summary = if let Some(name) = &grant.person {
-            let person =
-                v.app.person(&v.actor, name.as_str()).await.map_err(|e| blame("person", e))?;
-            format!("{name} has {} now.", show::count(person.keys.len() as u64, "registered key"))
-        } else {
-            let group = v.app.group(&v.actor, v.input.text("group")).await;
-            let group = group.map_err(|error| blame("group", error))?;
-            format!("{} has {} now.", group.name, show::count(group.members, "member"))
+        let holder = if v.input.has("person") { "person" } else { "group" };
+        let trial = v.app.try_grant(&v.actor, v.cluster(), Self::request(&v.input)?, true).await;
+        let trial = trial.map_err(|error| blame(holder, error))?;
+        let summary = match (trial.created, trial.grant.max_ttl) {
+            (false, _) => {
+                "They have the same grant already. Adding it again only renews its expiry.".into()
+            }
+            (true, Some(_)) => "It lets them ask for short grants on these terms.".into(),
+            (true, None) => format!("It covers {} now.", show::count(trial.keys as u64, "key")),
         };
-        let facts = Facts::default()
-            .maybe("Person", grant.person)
-            .maybe("Group", grant.group)
-            .with("Account", grant.account.as_ref().map_or("Each person's own", |a| a.as_str()))
-            .maybe("On request", v.input.has("on_request").then_some("For 1h at a time"))
-            .on_nodes(grant.nodes, v.input.has("break_glass"))
-            .maybe("Options", grant.options)
-            .ending(grant.ttl.map(|ttl| now() + ttl))
-            .maybe("Reason", grant.reason);
-        Ok(Some(Review { summary, facts, ..Review::default() }))
+        let facts = Facts::of_team_grant(&trial.grant);
+        Ok(Some(Review { summary, facts, warnings: trial.warnings, ..Review::default() }))
     }
 
     async fn perform(v: &Visit) -> Page {

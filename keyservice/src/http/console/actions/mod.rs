@@ -16,10 +16,9 @@ use super::pages::grant::Facts;
 use super::proving::{self, Proving};
 use super::visit::{Page, Visit, page, posted, with_status};
 use super::{paths, show};
-use crate::api::access::Access;
 use crate::api::revocations::Made;
 use crate::http::App;
-use crate::ops::console::{Part, ROWS};
+use crate::ops::console::{Part, ROWS, Way};
 use crate::ops::{Error, Kind, Result};
 
 pub trait Action: 'static {
@@ -59,7 +58,7 @@ pub struct Review {
     facts: Facts,
     warnings: Vec<String>,
     /// Ways in, each list under its heading.
-    access: Vec<(&'static str, Part<Access>)>,
+    access: Vec<(&'static str, Part<Way>)>,
     made: Vec<Made>,
     proving: Option<Proving>,
     /// What must be ticked or pasted before it is done.

@@ -40,12 +40,9 @@ pub struct Register;
 impl Action for Register {
     async fn sheet(v: &Visit) -> Result<Sheet> {
         let name = holder(v).await?.name;
-        let (title, file) = match is_own(v) {
-            true => ("Register a key".into(), "KEY"),
-            false => (format!("Register a key on {name}"), "KEY.pub"),
-        };
+        let file = if is_own(v) { "KEY" } else { "KEY.pub" };
         Ok(Sheet {
-            title,
+            title: format!("Register a key on {name}"),
             intro: "A registered key gets in wherever its person does, and signs in as them.",
             verb: "Register key",
             fields: vec![Field::public_key()],

@@ -4,15 +4,14 @@ use axum::response::{IntoResponse, Redirect};
 use keylist::{Fingerprint, Name, PersonName};
 
 use super::{Action, Review, Sheet, words};
-use crate::api::access::Access;
 use crate::api::revocations::{Revoke, Revoked};
 use crate::api::roles::Role;
 use crate::http::console::field::{Control, Field, cause_in};
 use crate::http::console::pages::grant::Facts;
 use crate::http::console::visit::{Page, Visit};
 use crate::http::console::{paths, show};
-use crate::ops::console::{CoverFilter, Part, ROWS};
-use crate::ops::{Error, Result};
+use crate::ops::console::{CoverFilter, Way};
+use crate::ops::{Error, Kind, Result};
 
 /// Of a person's banned keys, those whose every grant the review looks up.
 const MOST_KEYS: usize = 500;
@@ -71,7 +70,7 @@ async fn try_out(v: &Visit, target: &Revoke) -> Result<(Revoked, Review)> {
     review.access.push(("Access that ends", ending));
     if !trial.still_works.is_empty() {
         let elsewhere = std::mem::take(&mut trial.still_works);
-        review.access.push(("Access that remains elsewhere", Part::cut(elsewhere, ROWS, no_place)));
+        review.access.push(("Access that remains elsewhere", Way::first_of(elsewhere)));
     }
     review.made = std::mem::take(&mut trial.made);
     review.facts = Facts::default()
@@ -81,11 +80,6 @@ async fn try_out(v: &Visit, target: &Revoke) -> Result<(Revoked, Review)> {
         .with("Grants affected", show::number(trial.revocation.grants_matched))
         .maybe("Reason", trial.revocation.reason.as_ref());
     Ok((trial, review))
-}
-
-/// A review says that a list goes on, but does not page through it.
-fn no_place(_: &Access) -> crate::ops::console::Place {
-    0.into()
 }
 
 pub struct RevokeKey;
@@ -121,6 +115,13 @@ impl Action for RevokeKey {
     async fn review(v: &Visit) -> Result<Option<Review>> {
         let target = Self::target(v)?;
         let (trial, mut review) = try_out(v, &target).await?;
+        // Only a revocation that was there before the trial has a receipt.
+        if v.app.receipt_part(&v.actor, trial.revocation.id.as_str(), 0..0).await.is_ok() {
+            let since = show::instant(&trial.revocation.created_at);
+            return Err(Kind::Conflict.because(format!(
+                "public_key: it has been revoked there since {since}; its page links to the receipt"
+            )));
+        }
         review.summary =
             "The key and its certificates stop working, and its own grants are removed. \
                           Only an admin can lift this, and those grants stay removed."

@@ -15,7 +15,9 @@ use crate::ops::{Error, Result};
 
 /// What was typed in a field that the command line takes as an argument.
 fn typed_or<'a>(v: &'a Visit, field: &str, placeholder: &'a str) -> &'a str {
-    Some(v.input.echo(field)).filter(|text| !text.is_empty()).unwrap_or(placeholder)
+    Some(v.input.echo(field))
+        .filter(|text| !text.is_empty() && !text.starts_with('-'))
+        .unwrap_or(placeholder)
 }
 
 pub struct CreateCluster;

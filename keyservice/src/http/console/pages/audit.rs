@@ -35,11 +35,11 @@ pub async fn show(v: Visit) -> Page {
     };
     let fields = vec![
         Field::cluster(&clusters, Some("Any")),
-        Field::line("actor", "Actor").hint("person:ann, token:"),
-        Field::line("action", "Action").hint("key.add, revocation"),
+        Field::line("actor", "Actor").hint("Such as person:ann"),
+        Field::line("action", "Action").hint("Such as key.add"),
         Field::line("about", "About").hint("A name, id or key"),
-        Field::line("since", "Since").hint("7d, or a date"),
-        Field::line("until", "Until").hint("1h, or a date"),
+        Field::line("since", "Since").hint("A date, or 7d"),
+        Field::line("until", "Until").hint("A date, or 1h"),
     ];
     let filter = Fields::fill(fields, &v.input, refusal.as_ref());
     let words = ["keyvouch", "audit", "list"].map(String::from).into_iter().chain(filter.flags());
@@ -82,7 +82,7 @@ impl Clipped {
         let shorten =
             |text: &str| text.parse().map_or_else(|_| text.into(), |key| show::short(&key));
         let summary = Vec::from_iter(found.map(shorten)).join(" · ");
-        if summary.is_empty() { "Detail".into() } else { format!("{:.120}", printable(&summary)) }
+        if summary.is_empty() { "Show".into() } else { format!("{:.120}", printable(&summary)) }
     }
 
     fn detail(&self) -> String {

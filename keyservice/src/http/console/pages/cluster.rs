@@ -5,7 +5,6 @@ use keylist::Name;
 
 use super::overview::Attention;
 use crate::api::Paging;
-use crate::api::access::Access;
 use crate::api::clusters::Cluster;
 use crate::api::grants::{GrantFilter, TeamGrant};
 use crate::api::join_tokens::JoinToken;
@@ -16,7 +15,8 @@ use crate::http::console::visit::{Page, Visit, with_status};
 use crate::http::console::{paths, show};
 use crate::ops::Result;
 use crate::ops::console::{
-    Activity, CoverFilter, DriftingNode, Health, KeyChoice, ListedNode, LoginsOf, Part, Place, ROWS,
+    Activity, CoverFilter, DriftingNode, Health, KeyChoice, ListedNode, LoginsOf, Part, Place,
+    ROWS, Way,
 };
 
 /// Each tab's label, and the end of its path.
@@ -88,7 +88,7 @@ struct Ways<'a> {
     v: &'a Visit,
     tab: Tab,
     filter: Fields,
-    access: Part<Access>,
+    access: Part<Way>,
 }
 
 pub async fn access(v: Visit) -> Page {

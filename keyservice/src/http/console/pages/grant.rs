@@ -5,13 +5,12 @@ use std::fmt::Display;
 use askama::Template;
 use keylist::{Name, Time};
 
-use crate::api::access::Access;
 use crate::api::grants::TeamGrant;
 use crate::api::keys::KeyGrant;
 use crate::http::console::visit::{Page, Visit};
 use crate::http::console::{paths, show};
 use crate::ops::Result;
-use crate::ops::console::{AnyGrant, CoverFilter, Part};
+use crate::ops::console::{AnyGrant, CoverFilter, Part, Way};
 
 /// Labelled values, of which absent ones are left out.
 #[derive(Default, Template)]
@@ -30,7 +29,7 @@ impl Facts {
         self
     }
 
-    pub fn on_nodes(self, nodes: Option<impl Display>, is_break_glass: bool) -> Self {
+    fn on_nodes(self, nodes: Option<impl Display>, is_break_glass: bool) -> Self {
         self.with("Nodes", nodes.map_or("All".into(), |nodes| nodes.to_string())).maybe(
             "Break-glass",
             is_break_glass.then_some("Holds even once a node's list has expired"),
@@ -63,7 +62,7 @@ impl Facts {
             .maybe("Reason", grant.reason.as_ref())
     }
 
-    fn of_team_grant(grant: &TeamGrant) -> Self {
+    pub fn of_team_grant(grant: &TeamGrant) -> Self {
         let account = grant.account.as_ref().map_or("Each person's own", |a| a.as_str());
         Self::default()
             .maybe("Person", grant.person.as_ref())
@@ -103,7 +102,7 @@ impl Facts {
 }
 
 /// The grant that the path names, and a page of the ways in that it gives.
-pub async fn load(v: &Visit) -> Result<(AnyGrant, Part<Access>)> {
+pub async fn load(v: &Visit) -> Result<(AnyGrant, Part<Way>)> {
     v.app.cluster(&v.actor, v.cluster()).await?;
     let (id, after): (Name, _) = (v.input.required("id")?, v.input.after()?);
     let grant = v.app.any_grant(&v.actor, v.cluster(), &id).await?;
@@ -117,7 +116,7 @@ struct GrantPage<'a> {
     v: &'a Visit,
     title: &'a str,
     facts: Facts,
-    access: Part<Access>,
+    access: Part<Way>,
 }
 
 pub async fn show(v: Visit) -> Page {

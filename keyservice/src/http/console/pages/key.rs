@@ -4,19 +4,18 @@ use askama::Template;
 use keylist::Name;
 
 use super::RECENT_LOGINS;
-use crate::api::access::Access;
 use crate::api::roles::Role;
 use crate::http::console::drawings::Chart;
 use crate::http::console::visit::{Page, Visit};
 use crate::http::console::{paths, show};
-use crate::ops::console::{Activity, CoverFilter, KeyProfile, LoginsOf, Part, ROWS};
+use crate::ops::console::{Activity, CoverFilter, KeyProfile, LoginsOf, Part, ROWS, Way};
 
 #[derive(Template)]
 #[template(path = "key.html")]
 struct KeyPage<'a> {
     v: &'a Visit,
     key: KeyProfile,
-    access: Part<Access>,
+    access: Part<Way>,
     activity: Activity,
     may_revoke: bool,
 }

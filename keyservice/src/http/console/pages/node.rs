@@ -5,14 +5,14 @@ use keylist::head::NodeStatus;
 use keylist::{Fingerprint, Line, Name};
 
 use super::RECENT_LOGINS;
-use crate::api::access::{Access, Explanation, Question};
+use crate::api::access::{Explanation, Question};
 use crate::api::drift::{DriftFilter, NodeDrift, StrayState};
 use crate::api::nodes::Node;
 use crate::http::console::drawings::Chart;
 use crate::http::console::field::{Control, Field, Fields};
 use crate::http::console::visit::{Page, Visit, with_status};
 use crate::http::console::{paths, show};
-use crate::ops::console::{Activity, CoverFilter, LoginsOf, NodeState, Part, ROWS};
+use crate::ops::console::{Activity, CoverFilter, LoginsOf, NodeState, Part, ROWS, Way};
 use crate::ops::{Error, Result};
 
 #[derive(Template)]
@@ -21,7 +21,7 @@ struct NodePage<'a> {
     v: &'a Visit,
     node: &'a Node,
     state: Option<NodeState>,
-    access: Part<Access>,
+    access: Part<Way>,
     activity: Activity,
     /// None for a node that was removed.
     drift: Option<NodeDrift>,

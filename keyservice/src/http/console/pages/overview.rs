@@ -19,7 +19,12 @@ struct Overview<'a> {
 
 pub async fn show(v: Visit) -> Page {
     if !v.views_any() {
-        return Ok(Redirect::to("/console/me").into_response());
+        return Ok(Redirect::to(if v.is_switched() {
+            "/console/me?switched=1"
+        } else {
+            "/console/me"
+        })
+        .into_response());
     }
     let clusters = v.app.overview(&v.actor, v.input.after()?.as_ref()).await?;
     v.show("Overview", Overview { v: &v, attention: Attention::to(&clusters.items), clusters })

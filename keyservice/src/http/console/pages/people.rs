@@ -4,13 +4,12 @@ use askama::Template;
 use keylist::PersonName;
 
 use super::RECENT_LOGINS;
-use crate::api::access::Access;
 use crate::api::people::{Person, PersonFilter};
 use crate::http::console::drawings::Chart;
 use crate::http::console::visit::{Page, Visit};
 use crate::http::console::{paths, show};
 use crate::ops::Kind;
-use crate::ops::console::{Activity, CoverFilter, LoginsOf, Part, PersonProfile, Place, ROWS};
+use crate::ops::console::{Activity, CoverFilter, LoginsOf, Part, PersonProfile, Place, ROWS, Way};
 
 #[derive(Template)]
 #[template(path = "people.html")]
@@ -35,7 +34,7 @@ struct PersonPage<'a> {
     title: &'a str,
     is_own: bool,
     profile: PersonProfile,
-    access: Part<Access>,
+    access: Part<Way>,
     /// Logins take a role, even one's own.
     activity: Option<Activity>,
 }

@@ -4,11 +4,11 @@ use askama::Template;
 use keylist::Name;
 use keylist::head::NodeStatus;
 
-use crate::api::revocations::{Receipt, Revocation};
+use crate::api::revocations::{Made, Receipt, Revocation};
 use crate::http::console::drawings::Marks;
 use crate::http::console::visit::{Page, Visit};
 use crate::http::console::{paths, show};
-use crate::ops::console::{Part, Place, ROWS};
+use crate::ops::console::{Part, Place, ROWS, Way};
 
 #[derive(Template)]
 #[template(path = "revocations.html")]
@@ -33,6 +33,8 @@ struct ReceiptPage<'a> {
     next: Option<Place>,
     /// The first few, each with its cluster first.
     confirmed: Vec<(Name, Name)>,
+    remaining: Part<Way>,
+    made: Vec<Made>,
     receipt: Receipt,
 }
 
@@ -41,7 +43,10 @@ pub async fn receipt(v: Visit) -> Page {
     let end = first + ROWS as u64;
     let receipt = v.app.receipt_part(&v.actor, v.input.text("id"), first..end).await?;
     let pending = receipt.nodes_total - receipt.nodes_confirmed;
+    let (remaining, made) = v.app.aftermath(&v.actor, &receipt).await?;
     let page = ReceiptPage {
+        remaining: Way::first_of(remaining),
+        made,
         v: &v,
         pending,
         marks: Marks::new(vec![("current", receipt.nodes_confirmed), ("pending", pending)]),
