@@ -58,10 +58,11 @@ lint:
 	PATH="$$PWD/target/platforms/ansible/bin:$$PATH" \
 		ansible-lint -q --offline --strict --profile production sshd-config/ansible/roles/keyvouch
 
-# The helper is measured as `cargo install` builds it, which is alone, and then as it is packaged.
+# The helper is measured as docs/installing.md has `cargo install` build it, alone and with the small
+# TLS library, and then as it is packaged.
 bench:
 	cargo build --locked --release -p keyvouch -p keyvouch-tests
-	cargo build --locked --release -p keyvouch-helper
+	cargo build --locked --release -p keyvouch-helper --config 'profile.release.package.aws-lc-sys.opt-level="s"'
 	cp $(RELEASE)/keyvouch-helper $(RELEASE)/keyvouch-helper-dynamic
 	$(MAKE) release-helper
 	KEYVOUCH_BIN_DIR=$(RELEASE) tests/sshd.sh --with-client tests/peers/run.sh with \
