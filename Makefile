@@ -11,6 +11,7 @@ help:
 	@echo 'make bench   run the benchmarks, and renew docs/performance.md; ARGS names some of them'
 	@echo 'make dist    build the packages, in target/dist; BIN_DIR names programs that are built already'
 	@echo 'make test-packages    as root: install those, and boot machines; ARGS names some of the tests'
+	@echo 'make test-install     `cargo install` the last commit outside the checkout, and run the demo with that'
 
 demo:
 	cargo build --locked --workspace --bins
@@ -117,3 +118,13 @@ test-packages: dist
 	KEYVOUCH_BIN_DIR='$(PROGRAMS)' KEYVOUCH_DIST='$(DIST)' KEYVOUCH_NEXT_DIST='$(DIST)-next' \
 		tests/sshd.sh --with-client cargo test --locked --workspace --test e2e -- \
 		--ignored $(or $(ARGS),first_boot:: packages:: platforms::)
+
+# ARGS goes to `cargo install`; `--debug` is quicker.
+.PHONY: test-install
+test-install:
+	set -e; commit=$$(git rev-parse HEAD); root=$$(mktemp -d); trap 'rm -rf "$$root"' EXIT; \
+	for package in keyvouch keyvouch-helper; do \
+		(cd "$$root" && AWS_LC_SYS_NO_JITTER_ENTROPY=1 cargo install --locked --root . $(ARGS) \
+			--git 'file://$(CURDIR)' --rev "$$commit" $$package); \
+	done; \
+	KEYVOUCH_BIN_DIR=$$root/bin tests/sshd.sh --with-client tests/demo.sh
