@@ -1,4 +1,4 @@
-//! What `make dist` made, installed by dpkg and by rpm on a machine that boots.
+//! What `make dist` made, installed by apt and by rpm on a machine that boots.
 
 mod contents;
 mod helper;
@@ -72,7 +72,7 @@ impl Host {
     #[track_caller]
     fn install(&self, name: &str, revision: u8) -> String {
         let ran = self.machine.sh(&match self.format {
-            Format::Deb => format!("dpkg -i /srv/{revision}/{name}_*.deb"),
+            Format::Deb => format!("apt-get install -y --reinstall /srv/{revision}/{name}_*.deb"),
             Format::Rpm => format!("rpm -U --nodeps /srv/{revision}/{name}-[0-9]*.rpm"),
         });
         assert!(!ran.stderr.contains("keyvouch"), "{ran:#?}");
@@ -82,7 +82,7 @@ impl Host {
     /// As thoroughly as the package manager can.
     fn remove(&self, name: &str) -> Ran {
         self.machine.sh(&match self.format {
-            Format::Deb => format!("dpkg --purge {name}"),
+            Format::Deb => format!("apt-get purge -y {name}"),
             Format::Rpm => format!("rpm -e {name}"),
         })
     }
