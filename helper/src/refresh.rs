@@ -1,11 +1,13 @@
 //! A refresh: get a verified head from the service, then make its list and KRL durable.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use keylist::Digest;
 use keylist::decision::Situation;
 use keylist::head::VerifiedHead;
 use keylist::list::{Fault, List};
 use keylist::protocol::{Position, Report};
+use rustix::io::retry_on_intr;
+use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::cache::{self, Cache};
 use crate::clock::Stamp;
@@ -136,8 +138,11 @@ pub async fn send_report(node: &Node, service: &Service) {
     let _ = service.post::<()>(service.url(), "report", &report, node.config.timeout()).await;
 }
 
+/// By the system call itself. In a static program the getrandom crate waits on /dev/random instead,
+/// which before Linux 5.6 can block long after boot.
 pub fn random() -> Result<Digest> {
     let mut bytes = [0; 32];
-    getrandom::fill(&mut bytes).ok().context("the kernel gave no random bytes")?;
+    let filled = retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()));
+    ensure!(filled == Ok(bytes.len()), "the kernel gave no random bytes");
     Ok(Digest(bytes))
 }

@@ -66,6 +66,7 @@ async fn wait(service: &Service, settings: Settings, report: Report) -> Result<W
 
 /// A random part of `time`, from `least` to all of it, so that a fleet does not move in step.
 pub(crate) fn jitter(time: Duration, least: f64) -> Duration {
-    let random = f64::from(getrandom::u32().unwrap_or(u32::MAX)) / f64::from(u32::MAX);
+    let [a, b, c, d, ..] = crate::refresh::random().map_or([u8::MAX; 32], |bytes| bytes.0);
+    let random = f64::from(u32::from_le_bytes([a, b, c, d])) / f64::from(u32::MAX);
     time.mul_f64(least + (1.0 - least) * random)
 }
