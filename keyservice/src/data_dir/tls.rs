@@ -35,7 +35,7 @@ pub struct Authority {
 
 impl Authority {
     pub fn create() -> Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Self {
             certificate: authority_params(&key).self_signed(&key)?.pem(),
             key: key.serialize_pem(),
@@ -56,7 +56,7 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
 
-        let (own_key, key) = (KeyPair::from_pem(&self.key)?, KeyPair::generate()?);
+        let (own_key, key) = (KeyPair::from_pem(&self.key)?, new_key()?);
         let certificate =
             params.signed_by(&key, &Issuer::new(authority_params(&own_key), own_key))?;
         let chain =
@@ -64,6 +64,12 @@ impl Authority {
         let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
         Ok(Arc::new(CertifiedKey::from_der(chain, key, &default_provider())?))
     }
+}
+
+/// P-256 is as strong as the keys that sign lists. The library's default, P-384, would be the
+/// largest cost of a handshake on both sides.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn authority_params(key: &KeyPair) -> CertificateParams {
