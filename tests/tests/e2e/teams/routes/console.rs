@@ -64,7 +64,8 @@ fn each_route_of_the_console_admits_exactly_those_who_hold_what_it_needs() {
                 callers.iter().zip(&visitors).filter(|(c, _)| c.holds(route.need) == is_allowed);
             for (turn, (caller, visitor)) in turns.enumerate() {
                 let answer = call(visitor, &route);
-                let is_sent_away = answer.header("location").starts_with("/console/sign-in")
+                let is_sent_away = answer.header("location").split("?to=").next()
+                    == Some("/console/sign-in")
                     && answer.header("set-cookie").is_empty();
                 let is_gone = route.path.ends_with("/remove") && route.method == "POST" && turn > 0;
                 let is_right = match answer.status {
