@@ -32,10 +32,12 @@ pub async fn live(number: usize, url: String, token: &JoinToken, board: &Board) 
     let joiner = connect(&Digest(token.secret).to_string());
     let name = format!("simulated-{number}").parse().unwrap();
     let id = loop {
+        let turn = board.turn_to_connect().await;
         match enrol(&joiner, &name, &credential).await {
             Ok(reply) => break reply.id,
             Err(error) => board.count_failure(error),
         }
+        drop(turn);
         pace.pause(&joiner, None, drop).await;
     };
     drop(joiner);
@@ -43,15 +45,23 @@ pub async fn live(number: usize, url: String, token: &JoinToken, board: &Board) 
 
     let service = connect(&credential);
     let (mut node, mut has_greeted) = (Node { id, head: None, pages: Memory::default() }, false);
+    let mut is_connected = false;
     loop {
+        let turn = if is_connected { None } else { Some(board.turn_to_connect().await) };
         let refreshed = node.refresh(&service).await.map_err(|error| board.count_failure(error));
         if let Ok(asked) = &refreshed {
             board.visit(number, |mark| node.has_reached(mark, asked));
             has_greeted = has_greeted || greet(&service).await.is_ok();
         }
+        drop(turn);
+        is_connected = refreshed.is_ok();
         let head = refreshed.ok().and(node.head.as_ref());
         let installed = head.map(|head| (head.settings, node.report()));
-        pace.pause(&service, installed, |error| board.count_failure(error)).await;
+        let on_loss = |error| {
+            is_connected = false;
+            board.count_failure(error);
+        };
+        pace.pause(&service, installed, on_loss).await;
     }
 }
 

@@ -10,6 +10,7 @@ use keylist::decision::Subject;
 use keylist::join::JoinToken;
 use keyvouch_helper::service::block_on;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::{JoinSet, LocalSet};
 
 use super::node;
@@ -17,6 +18,9 @@ use crate::measure::ms_since;
 
 /// A fleet that takes longer to reach a mark fails the benchmark.
 pub const DEADLINE: Duration = Duration::from_secs(120);
+/// Real nodes each have a processor for their handshake and their first list. These share a few,
+/// and with more at once each would outlast the helper's timeout, however quick the service is.
+const CONNECTING_AT_ONCE: usize = 1000;
 
 pub struct Simulator {
     pub board: Arc<Board>,
@@ -33,6 +37,7 @@ pub enum Mark {
 /// Where nodes note what they have done.
 pub struct Board {
     round: RwLock<Arc<Round>>,
+    connecting: Semaphore,
     unenrolled: AtomicUsize,
     /// When the last node enrolled.
     pub all_enrolled: OnceLock<Instant>,
@@ -62,6 +67,7 @@ impl Simulator {
     pub fn start(nodes: usize, urls: &[String], token: &str) -> Self {
         let board = Arc::new(Board {
             round: RwLock::new(Round::new(nodes, Mark::Refreshed)),
+            connecting: Semaphore::new(CONNECTING_AT_ONCE),
             unenrolled: nodes.into(),
             all_enrolled: OnceLock::new(),
             failures: Mutex::default(),
@@ -92,12 +98,9 @@ impl Simulator {
     /// Waits until all nodes have reached the mark.
     pub fn finish(&self, round: &Round) {
         while !round.is_over() {
-            assert!(
-                round.start.elapsed() < DEADLINE,
-                "{:?} nodes are left behind; failed requests: {:?}",
-                round.left,
-                self.board.failures.lock().unwrap()
-            );
+            let (left, failures) = (&round.left, self.board.failures.lock().unwrap().clone());
+            let is_in_time = round.start.elapsed() < DEADLINE;
+            assert!(is_in_time, "{left:?} nodes are left behind; failed requests: {failures:?}");
             thread::sleep(Duration::from_millis(5));
         }
     }
@@ -132,6 +135,11 @@ fn host(nodes: Vec<(usize, String)>, token: JoinToken, board: Arc<Board>) {
 }
 
 impl Board {
+    /// To be held during a request that needs a new connection.
+    pub async fn turn_to_connect(&self) -> SemaphorePermit<'_> {
+        self.connecting.acquire().await.unwrap()
+    }
+
     pub fn enrolled(&self) {
         if self.unenrolled.fetch_sub(1, Ordering::AcqRel) == 1 {
             self.all_enrolled.get_or_init(Instant::now);
