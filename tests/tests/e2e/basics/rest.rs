@@ -131,9 +131,11 @@ fn every_route_of_the_openapi_document_is_served_and_demands_a_token_unless_it_s
     for (path, methods) in document["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap() {
             let (method, filled) = (method.to_uppercase(), path.replace(['{', '}'], ""));
-            let status = service.call_as("", &method, &filled, None).status;
+            let keyvouch_tests::Reply { status, body } =
+                service.call_as("", &method, &filled, None);
             if operation["security"] == json!([{}]) {
-                assert!(status != 404 && status != 405, "{method} {path}");
+                let is_routed = status != 405 && !body.to_string().contains("no such route");
+                assert!(is_routed, "{method} {path}");
                 open.push(path.as_str());
             } else {
                 assert_eq!(status, 401, "{method} {path}");

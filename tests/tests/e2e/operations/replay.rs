@@ -24,7 +24,8 @@ const GIVING: &str = "cluster.create grant.add group.create join-token.create ke
     cluster.ssh node.route short_grant.add";
 /// Every recovery ends all sign-ins and invitations, and the rest change no access.
 const PASSING: &str = "audit.archive cluster.halt cluster.resume invitation.create \
-    invitation.remove keys.rotate service.create service.restore sign-in.create sign-in.remove";
+    invitation.remove keys.rotate service.create service.restore sign-in.create sign-in.remove \
+    sign-in.console sign-in.console.end sign-in.console.link";
 
 fn id(made: Value) -> String {
     made["id"].as_str().unwrap().to_owned()
