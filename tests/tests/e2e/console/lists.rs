@@ -235,7 +235,7 @@ fn a_revoked_break_glass_key_stays_unconfirmed_on_a_node_whose_list_has_expired(
     let _node = Node::enrolled(&service, "web-1");
     eventually("its list has expired", || admin.get("/console").text().contains("1 expired"));
     let receipt = |line: &str| admin.get(&format!("/console/revocations/{}", service.revoke(line)));
-    receipt(&Key::numbered(1)).says(200, &["Already (its list has expired)"]);
+    receipt(&Key::numbered(1)).says(200, &["Now (its list has expired)"]);
     assert!(!admin.get("/console").text().contains("not confirmed"));
 
     receipt(&safe.line()).says(200, &["Confirmed by 0 of 1 node", "no deadline"]);
