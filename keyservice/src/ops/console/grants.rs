@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use keylist::{Name, Note, Span, Time};
+use keylist::{Name, Note, Selector, Span, Time};
 
 use super::{CoverFilter, Part, Place, ROWS};
 use crate::api::access::Access;
@@ -95,7 +95,7 @@ impl Service {
         let Part { items: mut covers, mut next } =
             db.covers_after(&among, &filter, (after, most), now()).await?;
         if let Some(node) = &node {
-            covers.retain(|c| c.nodes.as_ref().is_none_or(|s| s.matches(&node.name, &node.labels)));
+            covers.retain(|c| Selector::includes(&c.nodes, &node.name, &node.labels));
             if covers.len() > ROWS {
                 covers.truncate(ROWS);
                 next = covers.last().map(|cover| cover.place());

@@ -69,14 +69,23 @@ pub fn cpu_seconds(process: u32) -> f64 {
 
 /// One field of a live process's status in /proc.
 pub fn status(process: u32, field: &str) -> String {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-    value.unwrap().split_whitespace().next().unwrap().to_owned()
+    status_if_alive(process, field).unwrap()
+}
+
+fn status_if_alive(process: u32, field: &str) -> Option<String> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    value.split_whitespace().next().map(String::from)
 }
 
 /// `VmRSS` or `VmHWM`, in MiB.
 pub fn memory(process: u32, field: &str) -> f64 {
-    status(process, field).parse::<f64>().unwrap() * 1024.0 / MIB
+    memory_if_alive(process, field).unwrap()
+}
+
+/// A process that has just ended has none.
+pub fn memory_if_alive(process: u32, field: &str) -> Option<f64> {
+    Some(status_if_alive(process, field)?.parse::<f64>().ok()? * 1024.0 / MIB)
 }
 
 #[test]

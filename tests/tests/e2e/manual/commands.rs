@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use keyvouch_tests::{Run, binary};
 
-use super::{commands, files, pages, prose, read};
+use super::{commands, files, pages, prose, quoted, read};
 
 const PROGRAMS: [&str; 2] = ["keyvouch", "keyvouch-helper"];
 
@@ -87,9 +87,8 @@ fn every_command_and_flag_that_the_manual_names_exists() {
     assert_eq!(faults("sudo keyvouch key add prod --acount x | keyvouch-helper snyc").len(), 2);
     let mut found = Vec::new();
     for name in pages() {
-        let (page, prose) = (read(&name), prose(&read(&name)));
-        let quoted = prose.split('`').skip(1).step_by(2).map(String::from);
-        for line in commands(&page).into_iter().chain(quoted) {
+        let page = read(&name);
+        for line in commands(&page).into_iter().chain(quoted(&prose(&page))) {
             found.extend(faults(&line).into_iter().map(|fault| format!("{name}: {fault}")));
         }
     }

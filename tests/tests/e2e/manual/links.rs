@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{pages, path, prose, read};
+use super::{pages, path, prose, quoted, read};
 
 /// As code hosts make them from headings.
 fn anchors(page: &str) -> Vec<String> {
@@ -52,8 +52,8 @@ fn every_source_file_that_the_manual_names_exists() {
     const FOLDERS: [&str; 5] = ["keylist/", "helper/", "keyservice/", "sshd-config/", "tests/"];
     let mut missing = Vec::new();
     for name in pages() {
-        let prose = prose(&read(&name));
-        let quoted = prose.split('`').skip(1).step_by(2).filter_map(|text| text.split(' ').next());
+        let quoted = quoted(&prose(&read(&name)));
+        let quoted = quoted.iter().filter_map(|text| text.split(' ').next());
         let files = quoted.filter(|text| FOLDERS.iter().any(|folder| text.starts_with(folder)));
         missing.extend(files.filter(|file| !path(file).exists()).map(|f| format!("{name}: {f}")));
     }

@@ -39,6 +39,11 @@ fn prose(page: &str) -> String {
     page.split("```").step_by(2).collect()
 }
 
+/// What is in backquotes.
+fn quoted(text: &str) -> Vec<String> {
+    text.split('`').skip(1).step_by(2).map(String::from).collect()
+}
+
 /// The commands in a page's `sh` blocks and after the prompts of its `console` blocks.
 fn commands(page: &str) -> Vec<String> {
     let mut found = Vec::new();

@@ -5,12 +5,7 @@ use std::collections::BTreeSet;
 use keyvouch_tests::{Node, Service};
 use serde_json::json;
 
-use super::{files, read};
-
-/// What is in backquotes.
-fn quoted(text: &str) -> Vec<String> {
-    text.split('`').skip(1).step_by(2).map(String::from).collect()
-}
+use super::{files, quoted, read};
 
 /// The first two cells of each row of the table under a heading.
 fn rows(heading: &str) -> Vec<[Vec<String>; 2]> {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use keyvouch_tests::{Key, Node, Service, user};
 use serde_json::{Value, json};
 
-use crate::measure::{Samples, memory, ms_since};
+use crate::measure::{Samples, memory, memory_if_alive, ms_since};
 
 /// The most that one import takes.
 const IMPORT: usize = 250_000;
@@ -43,7 +43,7 @@ impl Job {
             let mut child = command.spawn().unwrap();
             // The peak that `wait` reports would include this program's, from before the `exec`.
             while child.try_wait().unwrap().is_none() {
-                peak = f64::max(peak, peak_so_far(child.id()).unwrap_or_default());
+                peak = f64::max(peak, memory_if_alive(child.id(), "VmHWM").unwrap_or_default());
                 std::thread::sleep(Duration::from_millis(2));
             }
             assert!(child.wait().unwrap().success(), "{} failed", self.name);
@@ -53,13 +53,6 @@ impl Job {
         self.service.add(memory(service.daemon.id(), "VmHWM"));
         output
     }
-}
-
-/// In MiB. A process that has just ended has none.
-fn peak_so_far(process: u32) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
-    Some(kib.trim().parse::<f64>().ok()? / 1024.0)
 }
 
 /// Returns the milliseconds from its start until it is ready.
