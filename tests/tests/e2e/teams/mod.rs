@@ -18,16 +18,16 @@ use std::process::Command;
 use keyvouch_tests::{Node, Ran, Run, Service};
 use serde_json::{Value, json};
 
-use member::Member;
+pub use member::Member;
 
 /// A service with the clusters `prod` and `test`, whose nodes ask at every lookup.
-fn two_clusters() -> Service {
+pub fn two_clusters() -> Service {
     let service = Service::with_prod(json!({ "refresh_after": "0s" }));
     service.post("/v1/clusters", json!({ "name": "test", "refresh_after": "0s" })).expect(201);
     service
 }
 
-fn node_in(service: &Service, cluster: &str, name: &str, labels: Value) -> Node {
+pub fn node_in(service: &Service, cluster: &str, name: &str, labels: Value) -> Node {
     let (node, token) = (Node::blank(), service.join_token(cluster, json!({ "labels": labels })));
     node.enroll(&[&service.url], &token, name).ok();
     node.set("timeout", "30s");
@@ -35,7 +35,7 @@ fn node_in(service: &Service, cluster: &str, name: &str, labels: Value) -> Node 
 }
 
 /// Someone at a terminal.
-trait Typist {
+pub trait Typist {
     fn keyvouch(&self) -> Command;
 
     /// Runs `keyvouch` with these blank-separated arguments.
@@ -78,21 +78,21 @@ impl Typist for Service {
 }
 
 #[track_caller]
-fn text(value: &Value) -> String {
+pub fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), Into::into)
 }
 
 #[track_caller]
-fn column(items: &Value, field: &str) -> Vec<String> {
+pub fn column(items: &Value, field: &str) -> Vec<String> {
     items.as_array().unwrap().iter().map(|item| text(&item[field])).collect()
 }
 
-fn sorted(mut words: Vec<String>) -> Vec<String> {
+pub fn sorted(mut words: Vec<String>) -> Vec<String> {
     words.sort();
     words
 }
 
 /// It stays the same for as long as nothing is written.
-fn checkpoint(service: &Service) -> String {
+pub fn checkpoint(service: &Service) -> String {
     service.get("/v1/audit/verify").expect(200)["checkpoint"].as_str().unwrap().to_owned()
 }

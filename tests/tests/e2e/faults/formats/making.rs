@@ -1,5 +1,5 @@
-//! Making a set of fixtures with today's programs and throw-away keys. A released set is never made
-//! again: a new format gets a folder of its own.
+//! Making a set of fixtures with throw-away keys, from the programs in `KEYVOUCH_BIN_DIR`. A set is
+//! never made again: the next release gets a folder of its own.
 
 use std::fs;
 use std::time::SystemTime;
@@ -9,15 +9,20 @@ use keyvouch_tests::{Answer, Key, Node, Relay, Run, Service, bare_command, event
 use serde_json::{Map, Value, json};
 use sqlx::{AssertSqlSafe, Connection, SqliteConnection};
 
-use super::{BREAK_GLASS, GRANTED, REVOKED, URL, fixture};
+use super::{BREAK_GLASS, Fixtures, GRANTED, REVOKED, URL};
 use crate::faults::{KEYS, copy, text};
+use crate::installing::machine::Machine;
 
 const CENTURY: &str = "36000d";
+
+fn fixture(name: &str) -> std::path::PathBuf {
+    Fixtures::RELEASED.path(name)
+}
 
 #[test]
 #[ignore = "writes tests/fixtures"]
 fn make_the_fixtures() {
-    let _ = fs::remove_dir_all(fixture(""));
+    assert!(!fixture("data").exists(), "this set is made already");
     fs::create_dir_all(fixture("data")).unwrap();
     let settings = json!({ "max_offline": CENTURY, "login_retention": CENTURY });
     let mut service = Service::on_sqlite(&[]).and_prod(settings);
@@ -39,11 +44,16 @@ fn make_the_fixtures() {
     eventually("the new root is in use", || service.daemon.log().contains("keys.rotate"));
     write("exchanges.json", format!("{:#}\n", record_exchanges(&service, &token)));
     keep_node(&node);
+    service.cli(&["console", "--no-open"]).ok();
+    let bootstrap = service.post("/v1/clusters/prod/bootstrap", json!({ "ttl": CENTURY }));
+    let bootstrap = bootstrap.expect(201);
+    write("bootstrap.json", format!("{bootstrap:#}\n"));
 
     // Nodes' reports are saved a moment after they arrive.
     service.get(&format!("/v1/revocations/{}", first_id(&service, "/v1/revocations"))).expect(200);
     write("listings.json", format!("{:#}\n", record_listings(&service)));
     service.stop();
+    keep_first_boot(&service, &bootstrap);
     service.on_host(&["backup", fixture("backup").to_str().unwrap()]).ok();
     assert_eq!(empty_tables(&service), [""; 0], "put a row in each");
     for name in ["keyvouch.db", "keys", "admin.token", "ca.pem"] {
@@ -127,6 +137,23 @@ fn keep_node(node: &Node) {
     fs::create_dir(fixture("node")).unwrap();
     for name in ["etc", "state"] {
         copy(&node.path(name), &fixture("node"));
+    }
+}
+
+/// Keeps the state of a machine that has its bootstrap list, and has not reached the service.
+fn keep_first_boot(stopped: &Service, bootstrap: &Value) {
+    let machine = Machine::new().unwrap();
+    machine.write("/var/token", text(&bootstrap["token"]));
+    machine.write("/var/list", &bootstrap["list"].to_string());
+    let files = "--token-file /var/token --bootstrap /var/list";
+    let setup = format!("setup {} --name web-3 {files} --replace-command --force", stopped.url);
+    machine.helper(&setup).fails_with("only break-glass keys work");
+    for (from, to) in [
+        ("/etc/keyvouch/helper.toml", "first-boot/etc/helper.toml"),
+        ("/var/lib/keyvouch/bootstrap", "first-boot/state/bootstrap"),
+    ] {
+        fs::create_dir_all(fixture(to).parent().unwrap()).unwrap();
+        write(to, machine.sh(&format!("cat {from}")).ok().replace(&stopped.url, URL));
     }
 }
 

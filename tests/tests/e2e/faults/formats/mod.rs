@@ -1,6 +1,7 @@
-//! What the first format wrote, kept in `tests/fixtures/format-1`, must open whole for good.
+//! What a release stored, kept in `tests/fixtures`, must open whole in every later one.
 
 mod exchanges;
+mod leavers;
 mod making;
 
 use std::fs;
@@ -23,22 +24,33 @@ const REVOKED: usize = 2;
 /// Listings from which the passing of time takes something.
 const FLEETING: [&str; 5] = ["/sign-ins", "/invitations", "/drift", "/short-grants", "/access"];
 
-fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1").join(name)
-}
+/// A folder of `tests/fixtures`.
+#[derive(Clone, Copy)]
+struct Fixtures(&'static str);
 
-fn read(name: &str) -> String {
-    fs::read_to_string(fixture(name)).unwrap()
-}
+impl Fixtures {
+    /// What the release `d50ac0e` stores.
+    const RELEASED: Self = Self("d50ac0e");
+    /// The first is the same format, from before the console had a table.
+    const ALL: [Self; 2] = [Self("format-1"), Self::RELEASED];
 
-fn read_json(name: &str) -> Value {
-    serde_json::from_str(&read(name)).unwrap()
-}
+    fn path(self, name: &str) -> PathBuf {
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(self.0).join(name)
+    }
 
-fn serve_the_data_directory() -> Service {
-    let directory = scratch();
-    copy(&fixture("data"), directory.path());
-    Service::in_directory(directory, &[])
+    fn read(self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    fn json(self, name: &str) -> Value {
+        serde_json::from_str(&self.read(name)).unwrap()
+    }
+
+    fn serve(self) -> Service {
+        let directory = scratch();
+        copy(&self.path("data"), directory.path());
+        Service::in_directory(directory, &[])
+    }
 }
 
 /// Asserts that `found` has all that `kept` has, and that `agree` holds of the plain values.
@@ -63,11 +75,12 @@ fn assert_covers(found: &Value, kept: &Value, at: &str, agree: fn(&Value, &Value
 
 /// Asks for each listing that the fixtures' own service was asked for, but those that end in `but`.
 fn assert_lists_as_before(
+    set: Fixtures,
     service: &Service,
     but: &[&str],
     agree: fn(&Value, &Value, &str) -> bool,
 ) {
-    for (path, kept) in read_json("listings.json")["listings"].as_object().unwrap() {
+    for (path, kept) in set.json("listings.json")["listings"].as_object().unwrap() {
         if !but.iter().any(|end| path.ends_with(end)) {
             assert_covers(&service.get(path).expect(200), kept, path, agree);
         }
@@ -80,9 +93,9 @@ fn is_same(found: &Value, kept: &Value, _: &str) -> bool {
 }
 
 /// The node, with its paths in a scratch directory, and asking this service.
-fn node_of(service: &Service) -> Node {
+fn node_of(set: Fixtures, service: &Service) -> Node {
     let node = Node::blank();
-    copy(&fixture("node/."), node.directory.path());
+    copy(&set.path("node/."), node.directory.path());
     node.set("urls", vec![service.url.clone()]);
     for (setting, name) in [("state_dir", "state"), ("run_dir", "run"), ("sshd_config", "sshd")] {
         node.set(setting, node.path(name).to_str().unwrap());
@@ -98,8 +111,8 @@ fn admitted(helper: impl Fn() -> Command) -> [bool; 3] {
 }
 
 /// The node follows the service with no visit, through one more change.
-fn assert_goes_on(service: &Service) {
-    let node = node_of(service);
+fn assert_goes_on(set: Fixtures, service: &Service) {
+    let node = node_of(set, service);
     service.post(KEYS, grant(1000)).expect(201);
     node.sync();
     assert!(node.admits(&Key::numbered(1000)));
@@ -109,27 +122,31 @@ fn assert_goes_on(service: &Service) {
 
 #[test]
 fn the_data_directory_opens_and_serves_its_old_node_and_join_token() {
-    let service = serve_the_data_directory();
-    assert_lists_as_before(&service, &FLEETING, is_same);
-    assert_goes_on(&service);
-    Node::blank().enroll(&[&service.url], read("join.token").trim(), "new").ok();
+    for set in Fixtures::ALL {
+        let service = set.serve();
+        assert_lists_as_before(set, &service, &FLEETING, is_same);
+        assert_goes_on(set, &service);
+        Node::blank().enroll(&[&service.url], set.read("join.token").trim(), "new").ok();
+    }
 }
 
 #[test]
 fn the_data_directory_is_whole_on_the_day_of_its_making_and_in_twenty_years() {
     let Some(faketime) = Faketime::or_skip() else { return };
-    // Plain HTTP, since this client's clock would refuse the certificates of those days.
-    let arguments = ["--behind-tls-proxy", "--url", URL];
-    let mut service = Service::on_sqlite(&arguments);
-    service.stop();
-    fs::remove_dir_all(service.data_dir()).unwrap();
-    copy(&fixture("data"), &service.data_dir());
-    service.token = read("data/admin.token").trim().into();
-    let then = seconds_ahead(&read_json("listings.json")["at"]);
-    for (ahead, but) in [(then, &[][..]), (then + 20 * YEAR, &FLEETING)] {
-        let keyvouch = faketime.ahead_by(ahead, bare_command(&service.directory));
-        restart_by(&mut service, keyvouch, &arguments);
-        assert_lists_as_before(&service, but, is_same);
+    for set in Fixtures::ALL {
+        // Plain HTTP, since this client's clock would refuse the certificates of those days.
+        let arguments = ["--behind-tls-proxy", "--url", URL];
+        let mut service = Service::on_sqlite(&arguments);
+        service.stop();
+        fs::remove_dir_all(service.data_dir()).unwrap();
+        copy(&set.path("data"), &service.data_dir());
+        service.token = set.read("data/admin.token").trim().into();
+        let then = seconds_ahead(&set.json("listings.json")["at"]);
+        for (ahead, but) in [(then, &[][..]), (then + 20 * YEAR, &FLEETING)] {
+            let keyvouch = faketime.ahead_by(ahead, bare_command(&service.directory));
+            restart_by(&mut service, keyvouch, &arguments);
+            assert_lists_as_before(set, &service, but, is_same);
+        }
     }
 }
 
@@ -139,70 +156,112 @@ fn restore(directory: &TempDir, backup: &Path, arguments: &[&str]) -> keyvouch_t
     keyvouch.arg(backup).args(arguments).run()
 }
 
-fn assert_restores(arguments: &[&str]) {
+fn assert_restores(set: Fixtures, arguments: &[&str]) {
     let directory = scratch();
-    restore(&directory, &fixture("backup"), &[&["--accept-loss"], arguments].concat()).ok();
+    restore(&directory, &set.path("backup"), &[&["--accept-loss"], arguments].concat()).ok();
     let service = Service::in_directory(directory, &[]);
     // A restore adds to the trail, extends leases, and begins an epoch that no node has yet.
-    assert_lists_as_before(&service, &[&FLEETING[..], &["/audit"]].concat(), |found, kept, at| {
-        let is_epoch = at.starts_with("/v1/clusters.") && at.contains(".generation");
-        found == kept || is_epoch || at.ends_with(".current") || at.ends_with(".list_expires_by")
-    });
-    assert_goes_on(&service);
+    assert_lists_as_before(
+        set,
+        &service,
+        &[&FLEETING[..], &["/audit"]].concat(),
+        |found, kept, at| {
+            let is_epoch = at.starts_with("/v1/clusters.") && at.contains(".generation");
+            found == kept
+                || is_epoch
+                || at.ends_with(".current")
+                || at.ends_with(".list_expires_by")
+        },
+    );
+    assert_goes_on(set, &service);
 }
 
 #[test]
 fn the_backup_restores_to_sqlite() {
-    assert_restores(&[]);
+    for set in Fixtures::ALL {
+        assert_restores(set, &[]);
+    }
 }
 
 #[test]
 fn the_backup_restores_to_postgres() {
     let Some(postgres) = Postgres::start_or_skip() else { return };
-    assert_restores(&["--database", &postgres.database()]);
+    for set in Fixtures::ALL {
+        assert_restores(set, &["--database", &postgres.database()]);
+    }
 }
 
 #[test]
 fn a_backup_of_a_newer_format_or_database_is_refused_and_leaves_nothing_in_the_way() {
-    let (directory, backup) = (scratch(), read("backup"));
-    let (header, rest) = backup.split_once('\n').unwrap();
-    for field in ["keyvouch_backup", "database_version"] {
-        let mut header: Value = serde_json::from_str(header).unwrap();
-        header[field] = 999.into();
-        let (path, newer) = (directory.path().join(field), format!("{header}\n{rest}"));
-        fs::write(&path, &newer).unwrap();
-        restore(&directory, &path, &["--accept-loss"]).fails_with("a newer keyvouch");
-        assert!(fs::read_to_string(path).unwrap() == newer);
+    for set in Fixtures::ALL {
+        let (directory, backup) = (scratch(), set.read("backup"));
+        let (header, rest) = backup.split_once('\n').unwrap();
+        for field in ["keyvouch_backup", "database_version"] {
+            let mut header: Value = serde_json::from_str(header).unwrap();
+            header[field] = 999.into();
+            let (path, newer) = (directory.path().join(field), format!("{header}\n{rest}"));
+            fs::write(&path, &newer).unwrap();
+            restore(&directory, &path, &["--accept-loss"]).fails_with("a newer keyvouch");
+            assert!(fs::read_to_string(path).unwrap() == newer);
+        }
+        restore(&directory, &set.path("backup"), &["--accept-loss"]).ok();
     }
-    restore(&directory, &fixture("backup"), &["--accept-loss"]).ok();
 }
 
 #[test]
 fn the_node_answers_from_its_cache_offline_and_then_sends_what_it_had_spooled() {
-    let mut service = serve_the_data_directory();
-    service.stop();
-    let node = node_of(&service);
-    let found = status(&node);
-    assert_eq!((&found["node"], &found["krl"]["condition"]), (&json!("web-1"), &json!("current")));
-    assert_eq!((&found["list"]["keys"], &found["list"]["revocations"]), (&json!(63), &json!(1)));
-    assert_eq!(found["login_events"]["waiting"], 1);
-    // The list lasts a century, but counts as expired by a clock from before its making.
-    assert_eq!(admitted(|| node.command()), [found["list"]["expired"] == false, true, false]);
+    for set in Fixtures::ALL {
+        let mut service = set.serve();
+        service.stop();
+        let node = node_of(set, &service);
+        let found = status(&node);
+        assert_eq!(
+            (&found["node"], &found["krl"]["condition"]),
+            (&json!("web-1"), &json!("current"))
+        );
+        assert_eq!(
+            (&found["list"]["keys"], &found["list"]["revocations"]),
+            (&json!(63), &json!(1))
+        );
+        assert_eq!(found["login_events"]["waiting"], 1);
+        // The list lasts a century, but counts as expired by a clock from before its making.
+        assert_eq!(admitted(|| node.command()), [found["list"]["expired"] == false, true, false]);
 
-    service.restart();
-    node.sync();
-    let logins = service.get("/v1/logins").expect(200);
-    assert_eq!(text(&logins["items"][0]["node"]), "web-1");
+        service.restart();
+        node.sync();
+        let logins = service.get("/v1/logins").expect(200);
+        assert_eq!(text(&logins["items"][0]["node"]), "web-1");
+    }
 }
 
 #[test]
 fn the_saved_contexts_reach_the_service() {
-    let (service, home) = (serve_the_data_directory(), scratch());
-    let folder = home.path().join(".config/keyvouch");
-    fs::create_dir_all(&folder).unwrap();
-    fs::write(folder.join("contexts.toml"), read("contexts.toml").replace(URL, &service.url))
+    for set in Fixtures::ALL {
+        let (service, home) = (set.serve(), scratch());
+        let folder = home.path().join(".config/keyvouch");
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(
+            folder.join("contexts.toml"),
+            set.read("contexts.toml").replace(URL, &service.url),
+        )
         .unwrap();
-    let ask = |words: &[&str]| bare_command(&home).args(words).args(["-o", "json"]).run().json();
-    assert_eq!(ask(&["context", "list"])["items"].as_array().unwrap().len(), 2);
-    assert_eq!(ask(&["cluster", "list"])["items"][0]["name"], "prod");
+        let ask =
+            |words: &[&str]| bare_command(&home).args(words).args(["-o", "json"]).run().json();
+        assert_eq!(ask(&["context", "list"])["items"].as_array().unwrap().len(), 2);
+        assert_eq!(ask(&["cluster", "list"])["items"][0]["name"], "prod");
+    }
+}
+
+#[test]
+fn the_bootstrap_list_still_admits_its_key_and_the_service_still_vouches_for_it() {
+    let set = Fixtures::RELEASED;
+    let node = Node::blank();
+    copy(&set.path("first-boot/."), node.directory.path());
+    node.set("state_dir", node.path("state").to_str().unwrap());
+    assert_eq!(admitted(|| node.command()), [false, true, false]);
+
+    let (service, made) = (set.serve(), set.json("bootstrap.json"));
+    let rechecked = service.post("/v1/node/bootstrap", made["list"].clone()).expect(200);
+    assert_eq!(rechecked["list"], made["list"]["list"]);
+    Node::blank().enroll(&[&service.url], text(&made["token"]), "new").ok();
 }
