@@ -18,10 +18,20 @@ pub const BATCH: usize = 10_000;
 pub const IMPORT_BODY: usize = 256 * 1024 * 1024;
 /// Keys in an import.
 pub const IMPORT: usize = 250_000;
-/// For how long a large batch or import gives way to revocations, and how long it leaves the
-/// database each time to the nodes that confirm.
-pub const GIVING_WAY: Duration = Duration::from_secs(120);
-pub const AFTER_INTERRUPTION: Duration = Duration::from_secs(5);
+/// For how long a write that keeps being interrupted is tried again.
+pub const GIVING_WAY: Duration = Duration::from_secs(300);
+/// How long an interrupted write waits, so that nodes' confirmations are saved first. A large import
+/// waits longer, since it would hold them up for longer.
+pub const AFTER_INTERRUPTION: Duration = Duration::from_secs(1);
+pub const AFTER_INTERRUPTED_IMPORT: Duration = Duration::from_secs(5);
+/// People taken out of a group in a write that is never interrupted.
+pub const URGENT_MEMBERS: usize = 10;
+/// Tokens in a row, each made by the one before.
+pub const TOKEN_CHAIN: usize = 8;
+/// Keys that a receipt names as still opening a person's own account.
+pub const OTHER_KEYS: usize = 100;
+/// For how long the credential that made a revocation can read its receipt after it has ended.
+pub const FOLLOWING_RECEIPT: Duration = Duration::from_secs(3600);
 /// Levels and values in an imported JSON or YAML file.
 pub const IMPORT_DEPTH: usize = 48;
 pub const IMPORT_VALUES: usize = 5_000_000;

@@ -39,6 +39,8 @@ replies! {
         pub grant: Name,
         pub via: Via,
         pub group: Option<Name>,
+        /// The bot that asked for a short grant.
+        pub bot: Option<Name>,
         pub nodes: Option<Selector>,
         pub options: Option<Options>,
         pub expires_at: Option<Time>,

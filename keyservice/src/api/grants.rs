@@ -5,10 +5,13 @@ use keylist::{Account, Name, Note, Options, PersonName, Selector, Span, Time};
 use super::Cursor;
 
 requests! {
-    /// Give `person` or `group`, and `account` or `own_account`.
+    /// Give `person`, `group` or `bot`, and `account` or `own_account`.
     pub struct AddGrant {
         pub person: Option<PersonName>,
         pub group: Option<Name>,
+        /// Needs `on_request`, since a bot has no registered key.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub bot: Option<Name>,
         pub account: Option<Account>,
         /// Lets each person into the account that bears their login name.
         pub own_account: Option<bool>,
@@ -32,6 +35,7 @@ queries! {
     pub struct GrantFilter {
         pub person: Option<PersonName>,
         pub group: Option<Name>,
+        pub bot: Option<Name>,
         pub limit: Option<u32>,
         pub after: Option<Cursor>,
     }
@@ -44,6 +48,7 @@ replies! {
         pub seq: i64,
         pub person: Option<PersonName>,
         pub group: Option<Name>,
+        pub bot: Option<Name>,
         /// Null where each person gets their own.
         pub account: Option<Account>,
         pub options: Option<Options>,

@@ -29,6 +29,10 @@ replies! {
         pub used: u32,
         pub ephemeral: bool,
         pub replace: Option<Name>,
+        /// The bot that it was given to, in place of its maker.
+        pub bot: Option<Name>,
+        /// Why it enrols no node now, if that is because of its maker.
+        pub stopped: Option<String>,
         pub created_at: Time,
         pub created_by: String,
     }

@@ -12,7 +12,8 @@ requests! {
         /// One authorized_keys line. Options may lead it.
         #[schema(examples("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAILi94bGabyMZaA1XZlYL34RJih46fibEsD1yHwYI2ZYU ann@laptop"))]
         pub public_key: String,
-        /// Whose key it is. Attribution only: it grants nothing.
+        /// Whose key it is. That grants nothing, and the key then stops with them. A registered key
+        /// is its person's whatever this says.
         pub person: Option<PersonName>,
         /// sshd's options, as in authorized_keys.
         pub options: Option<String>,

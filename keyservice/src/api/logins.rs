@@ -10,6 +10,7 @@ queries! {
         pub cluster: Option<Name>,
         pub node: Option<Name>,
         pub person: Option<PersonName>,
+        pub bot: Option<Name>,
         pub fingerprint: Option<Fingerprint>,
         pub account: Option<keylist::Account>,
         pub since: Option<Time>,
@@ -32,6 +33,7 @@ replies! {
         /// Null if sshd found the key elsewhere, such as in a key file.
         pub grant: Option<Name>,
         pub person: Option<PersonName>,
+        pub bot: Option<Name>,
         pub source: Option<String>,
         pub started_at: Time,
         pub ended_at: Option<Time>,

@@ -30,6 +30,7 @@ macro_rules! replies {
 pub mod access;
 pub mod audit;
 pub mod bootstrap;
+pub mod bots;
 pub mod clusters;
 pub mod console;
 pub mod drift;

@@ -9,12 +9,24 @@ requests! {
         pub name: PersonName,
         /// The account that is their own on nodes. By default their name, if that is a login name.
         pub login: Option<Account>,
+        /// Needed for the login `root`.
+        pub force: Option<bool>,
     }
 
+    #[derive(Default)]
     pub struct ChangePerson {
         pub login: Option<Account>,
-        /// A suspended person cannot sign in, and grants to them or their groups do not hold.
+        /// A suspension stops all that is theirs. `POST .../suspend` does the same, and says what it stopped.
         pub suspended: Option<bool>,
+        /// Needed for the login `root`.
+        pub force: Option<bool>,
+    }
+
+    #[derive(Default)]
+    pub struct StopPerson {
+        pub reason: Option<Note>,
+        /// Answers what would happen, but stores nothing.
+        pub dry_run: Option<bool>,
     }
 
     /// An admin gives `public_key`. People give `proof`, for a key of their own.
@@ -54,6 +66,12 @@ replies! {
         pub keys: Vec<PersonKey>,
         pub created_at: Time,
         pub created_by: String,
+    }
+
+    pub struct Suspended {
+        pub person: Person,
+        /// Its `id` leads to the receipt.
+        pub revocation: super::revocations::Revoked,
     }
 
     pub struct PersonKey {

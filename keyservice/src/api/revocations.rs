@@ -1,7 +1,7 @@
 //! Revocations and their receipts.
 
 use keylist::head::NodeStatus;
-use keylist::{Fingerprint, Name, Note, PersonName, Time};
+use keylist::{Account, Fingerprint, Name, Note, PersonName, Time};
 
 use super::Cursor;
 
@@ -17,10 +17,22 @@ requests! {
         pub force: Option<bool>,
         /// Answers what would happen, but stores nothing.
         pub dry_run: Option<bool>,
+        /// Also takes back what the person, or the key's sign-ins, made.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub with_made: Option<bool>,
+        /// With `with_made`: only what was made at this time or later.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub since: Option<Time>,
+        /// With `with_made`: only these items of `made`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub only: Option<Vec<Made>>,
     }
 
     pub struct Lift {
         pub reason: Note,
+        /// Lets the person have new keys, and keeps the old ones banned.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub keep_keys: Option<bool>,
     }
 }
 
@@ -35,10 +47,19 @@ queries! {
 replies! {
     pub struct Revocation {
         pub id: Name,
-        /// Null for all clusters, future ones too.
+        #[serde(default)]
+        pub kind: RevocationKind,
+        /// Null for all clusters, future ones too, unless `clusters` names some.
         pub cluster: Option<Name>,
+        /// For one in several of an operator's clusters: those that the caller may view.
+        pub clusters: Option<Vec<Name>>,
         pub fingerprint: Option<Fingerprint>,
         pub person: Option<PersonName>,
+        /// Whether it also holds against the person's future keys.
+        #[serde(default)]
+        pub binds_person: bool,
+        /// The person's own account on nodes.
+        pub own_account: Option<Account>,
         pub reason: Option<Note>,
         pub grants_matched: u64,
         pub created_at: Time,
@@ -46,6 +67,17 @@ replies! {
         pub lifted_at: Option<Time>,
         pub lifted_by: Option<String>,
         pub lift_reason: Option<Note>,
+    }
+
+    #[derive(Copy, Default, PartialEq, Eq)]
+    #[serde(rename_all = "snake_case")]
+    pub enum RevocationKind {
+        #[default]
+        Revocation,
+        /// It removes no grant or token, and ends when the person is resumed.
+        Suspension,
+        /// It bans the keys that a removed person had, and leaves the name free.
+        Removal,
     }
 
     /// One key that a revocation bans.
@@ -68,19 +100,51 @@ replies! {
         pub still_works: Vec<super::access::Access>,
         /// What the person, or the key's sign-ins, made that still works. Newest first.
         pub made: Vec<Made>,
+        /// The person's tokens, join tokens and invitations, which stop with them.
+        #[serde(default)]
+        pub ended: Vec<Made>,
+        /// Tokens and join tokens that are not the person's, but whose secret they have seen.
+        #[serde(default)]
+        pub bot_tokens: Vec<Made>,
+        /// What `with_made` took back.
+        #[serde(default)]
+        pub taken_back: Vec<Made>,
+        /// What `with_made` would have taken back if the caller had the role for it.
+        #[serde(default)]
+        pub not_taken_back: Vec<Made>,
+        /// As in the receipt.
+        #[serde(default)]
+        pub other_keys: Vec<OtherKey>,
+        #[serde(default)]
+        pub warnings: Vec<String>,
     }
 
+    /// A key that is not banned, and opens the revoked person's own account.
+    pub struct OtherKey {
+        pub cluster: Name,
+        pub fingerprint: Fingerprint,
+        /// Whom it is registered on or attributed to.
+        pub person: Option<PersonName>,
+        /// Null for a key in a key file.
+        pub grant: Option<Name>,
+        /// The node whose scan found it, and where.
+        pub node: Option<Name>,
+        pub source: Option<String>,
+    }
+
+    #[derive(PartialEq, Eq, Hash)]
     pub struct Made {
         pub kind: MadeKind,
         /// For a key, its fingerprint; for a membership, the group.
         pub id: String,
         pub cluster: Option<Name>,
-        /// The person, group, key or token name that it is for.
+        /// The person, group, bot, key or token name that it is for.
         pub holder: Option<String>,
+        pub expires_at: Option<Time>,
         pub created_at: Time,
     }
 
-    #[derive(Copy, PartialEq, Eq)]
+    #[derive(Copy, PartialEq, Eq, Hash)]
     #[serde(rename_all = "snake_case")]
     pub enum MadeKind {
         /// A key registered on a person.
@@ -115,6 +179,9 @@ replies! {
         pub krl_unread: u64,
         /// Nodes that cannot tell whether their sshd reads the KRL.
         pub krl_unknown: u64,
+        /// Keys that still open the person's own account, and so may be theirs: the first 100.
+        #[serde(default)]
+        pub other_keys: Vec<OtherKey>,
     }
 
     pub struct PendingNode {
@@ -126,5 +193,46 @@ replies! {
         pub stops_by: Option<Time>,
         /// Why `stops_by` is null.
         pub no_deadline: Option<String>,
+    }
+}
+
+impl Revocation {
+    /// The clusters in which it holds; `None` for all.
+    pub fn scope(&self) -> Option<&[Name]> {
+        self.clusters.as_deref().or(self.cluster.as_ref().map(std::slice::from_ref))
+    }
+
+    pub fn holds_in(&self, cluster: &Name) -> bool {
+        self.scope().is_none_or(|scope| scope.contains(cluster))
+    }
+
+    /// `all clusters`, `cluster prod` or `clusters prod, test`.
+    pub fn scope_in_words(&self) -> String {
+        match self.scope() {
+            None => "all clusters".into(),
+            Some([only]) => format!("cluster {only}"),
+            Some(several) => {
+                format!("clusters {}", Vec::from_iter(several.iter().map(Name::as_str)).join(", "))
+            }
+        }
+    }
+}
+
+impl Ban {
+    pub fn holds_in(&self, cluster: &Name) -> bool {
+        self.cluster.as_ref().is_none_or(|own| own == cluster)
+    }
+}
+
+impl Made {
+    pub fn is_live(&self, now: Time) -> bool {
+        self.expires_at.is_none_or(|at| at > now)
+    }
+}
+
+impl MadeKind {
+    /// Whether it is a secret, which ends with its maker.
+    pub fn is_credential(self) -> bool {
+        matches!(self, Self::Token | Self::JoinToken | Self::Invitation)
     }
 }

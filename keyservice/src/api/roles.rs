@@ -2,23 +2,37 @@
 
 use keylist::{Name, PersonName, Span, Time};
 
+use super::revocations::Made;
+
 requests! {
-    /// Give `person` or `group`.
+    /// Give `person`, `group` or `bot`.
     pub struct AddRole {
         pub person: Option<PersonName>,
         pub group: Option<Name>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub bot: Option<Name>,
         pub role: Role,
         /// By default, all clusters.
         pub cluster: Option<Name>,
     }
 
+    /// Give `role` or `bot`.
     pub struct CreateToken {
         pub name: Name,
-        pub role: Role,
+        /// The most that it holds. It never holds more than its maker does now, and ends with them.
+        pub role: Option<Role>,
+        /// It has this bot's roles and grants, and outlives its maker. That takes an admin.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub bot: Option<Name>,
         /// By default, all clusters.
         pub cluster: Option<Name>,
         /// By default it does not expire. It never outlasts a token that made it.
         pub ttl: Option<Span>,
+    }
+
+    pub struct RotateToken {
+        /// Keeps the tokens, join tokens, invitations and short grants that the old secret made.
+        pub keep_made: Option<bool>,
     }
 }
 
@@ -46,6 +60,7 @@ replies! {
         pub id: Name,
         pub person: Option<PersonName>,
         pub group: Option<Name>,
+        pub bot: Option<Name>,
         pub role: Role,
         /// Null for all clusters.
         pub cluster: Option<Name>,
@@ -56,9 +71,19 @@ replies! {
     pub struct Token {
         pub id: Name,
         pub name: Name,
-        pub role: Role,
+        /// The most that it holds. Null for a bot's own token.
+        pub role: Option<Role>,
         /// Null for all clusters.
         pub cluster: Option<Name>,
+        /// The bot that it belongs to.
+        pub bot: Option<Name>,
+        /// The person that it belongs to.
+        pub person: Option<PersonName>,
+        /// What it holds now.
+        #[serde(default)]
+        pub holds: Vec<HeldRole>,
+        /// Why it does not work, if that is because of its maker.
+        pub stopped: Option<String>,
         pub expires_at: Option<Time>,
         pub created_at: Time,
         pub created_by: String,
@@ -69,6 +94,20 @@ replies! {
         pub details: Token,
         /// Shown this once.
         pub token: String,
+    }
+
+    pub struct TokenAndMade {
+        #[serde(flatten)]
+        pub details: Token,
+        /// The tokens, join tokens and invitations that end with it.
+        pub made: Vec<Made>,
+    }
+
+    pub struct RotatedToken {
+        #[serde(flatten)]
+        pub new: NewToken,
+        /// What the old secret made, and has ended with it.
+        pub ended: Vec<Made>,
     }
 }
 

@@ -1,7 +1,7 @@
 //! Invitations, and signing in with an SSH key.
 
 use keylist::join::JoinToken;
-use keylist::{Digest, Fingerprint, Invalid, Name, Note, PersonName, Span, Time};
+use keylist::{Account, Digest, Fingerprint, Invalid, Name, Note, PersonName, Span, Time};
 
 use super::roles::HeldRole;
 
@@ -35,6 +35,15 @@ requests! {
         pub person: PersonName,
         /// Default 24h, at most 7d.
         pub ttl: Option<Span>,
+        /// The account that is their own on nodes. For a new person, by default their name.
+        pub login: Option<Account>,
+        /// Groups to put them in.
+        #[serde(default)]
+        pub groups: Vec<Name>,
+        /// Needed for someone who has a key, since the invitation's holder becomes that person.
+        pub existing: Option<bool>,
+        /// Needed for the login `root`.
+        pub force: Option<bool>,
     }
 }
 
@@ -73,6 +82,8 @@ replies! {
         /// Shown this once. It carries the pin of the service's TLS authority.
         pub token: String,
         pub urls: Vec<String>,
+        #[serde(default)]
+        pub warnings: Vec<String>,
     }
 
     pub struct Caller {
@@ -81,8 +92,12 @@ replies! {
         /// The id of the token or the sign-in.
         pub id: Option<Name>,
         pub person: Option<PersonName>,
+        pub bot: Option<Name>,
         pub fingerprint: Option<Fingerprint>,
         pub roles: Vec<HeldRole>,
+        /// Clusters in which the key or its person is banned. No role holds there.
+        #[serde(default)]
+        pub banned_in: Vec<Name>,
         pub expires_at: Option<Time>,
         /// The pin of the service's own TLS authority, for `keyvouch login --pin`.
         pub pin: Option<Digest>,

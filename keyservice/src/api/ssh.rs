@@ -125,6 +125,7 @@ replies! {
         /// The on-request grant behind it. Null for an operator's.
         pub basis: Option<Name>,
         pub person: Option<PersonName>,
+        pub bot: Option<Name>,
         pub created_at: Time,
         pub created_by: String,
     }
@@ -167,7 +168,7 @@ replies! {
         pub detail: String,
     }
 
-    #[derive(Default)]
+    #[derive(Default, PartialEq, Eq)]
     pub struct SshSettings {
         /// The account for requests that name none.
         pub account: Option<Account>,

@@ -47,7 +47,7 @@ impl Tabular for Access {
         cells![
             self.cluster,
             self.account,
-            or_dash(&self.person),
+            super::grants::holder(&self.person, &None, &self.bot),
             self.fingerprint,
             self.grant,
             self.group.as_ref().map_or_else(|| word(self.via), |group| format!("group {group}")),

@@ -1,4 +1,4 @@
-//! Finding the service: by the named context, the environment, the current context, or as its host.
+//! Finding the service: by a flag, the environment, the current context, or as its host.
 
 use std::path::Path;
 
@@ -26,7 +26,18 @@ pub fn certificates(given: &str) -> Result<String> {
 }
 
 pub fn endpoint(global: &Global) -> Result<Endpoint> {
-    if let Some(name) = &global.context {
+    let dir = || DataDir::locate(global.data_dir.as_deref());
+    let no_service = "no service is set up here: run `keyvouch login URL`, set KEYVOUCH_URL and KEYVOUCH_TOKEN, give --data-dir, or run `keyvouch serve`";
+    if global.names_data_dir {
+        let (dir, named) = (dir()?, variable("KEYVOUCH_URL"));
+        let url = read(dir.local_url()).context(no_service)?;
+        // The token in the environment goes with the URL there, and must not reach another service.
+        if named.is_some_and(|named| named.trim_end_matches('/') != url) {
+            let token =
+                read(dir.admin_token()).context("unset KEYVOUCH_URL, or leave out --data-dir")?;
+            return Ok(Endpoint { url, token, ca: Some(read(dir.ca_certificate())?), key: None });
+        }
+    } else if let Some(name) = &global.context {
         return Contexts::load()?.get(name).cloned();
     }
     let token = match variable("KEYVOUCH_TOKEN") {
@@ -49,8 +60,6 @@ pub fn endpoint(global: &Global) -> Result<Endpoint> {
             ..saved.clone()
         });
     }
-    let dir = || DataDir::locate(global.data_dir.as_deref());
-    let no_service = "no service is set up here: run `keyvouch login URL`, set KEYVOUCH_URL and KEYVOUCH_TOKEN, give --data-dir, or run `keyvouch serve`";
     match (url, token) {
         (Some(url), Some(token)) => {
             let is_own = |dir: &DataDir| read(dir.local_url()).is_ok_and(|own| own == url);

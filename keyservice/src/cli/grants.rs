@@ -8,7 +8,7 @@ use super::keys::{Terms, limits};
 use super::output::{Tabular, count, joined, or_dash, relative, say, warn};
 use crate::api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 
-/// Let people and groups into a cluster
+/// Let people, groups and bots into a cluster
 #[derive(clap::Subcommand)]
 #[command(after_help = "\
 Examples:
@@ -33,13 +33,15 @@ pub enum Command {
         #[command(flatten)]
         asking: Asking,
     },
-    /// List a cluster's grants to people and groups
+    /// List a cluster's grants to people, groups and bots
     List {
         cluster: Name,
         #[arg(long)]
         person: Option<PersonName>,
         #[arg(long)]
         group: Option<Name>,
+        #[arg(long)]
+        bot: Option<Name>,
     },
     /// Show a grant
     Show { cluster: Name, id: String },
@@ -54,6 +56,8 @@ pub struct Holder {
     pub person: Option<PersonName>,
     #[arg(long)]
     pub group: Option<Name>,
+    #[arg(long)]
+    pub bot: Option<Name>,
 }
 
 #[derive(clap::Args)]
@@ -72,9 +76,13 @@ pub struct Asking {
     tasks_only: bool,
 }
 
-/// `ann`, or `group sre`.
-pub fn holder(person: &Option<PersonName>, group: &Option<Name>) -> String {
-    group.as_ref().map_or_else(|| or_dash(person), |group| format!("group {group}"))
+/// `ann`, `group sre` or `bot deploy`.
+pub fn holder(person: &Option<PersonName>, group: &Option<Name>, bot: &Option<Name>) -> String {
+    match (group, bot) {
+        (Some(group), _) => format!("group {group}"),
+        (_, Some(bot)) => format!("bot {bot}"),
+        _ => or_dash(person),
+    }
 }
 
 fn account(grant: &TeamGrant) -> &str {
@@ -86,7 +94,7 @@ impl Command {
         match self {
             Self::Add {
                 cluster,
-                holder: Holder { person, group },
+                holder: Holder { person, group, bot },
                 account,
                 own_account,
                 terms,
@@ -97,6 +105,7 @@ impl Command {
                 let request = AddGrant {
                     person,
                     group,
+                    bot,
                     account,
                     own_account,
                     options,
@@ -115,11 +124,11 @@ impl Command {
                     describe,
                 )
             }
-            Self::List { cluster, person, group } => {
+            Self::List { cluster, person, group, bot } => {
                 let empty = format!(
                     "No such grants. Add one: keyvouch grant add {cluster} --group GROUP --account ACCOUNT"
                 );
-                let filter = GrantFilter { person, group, ..GrantFilter::default() };
+                let filter = GrantFilter { person, group, bot, ..GrantFilter::default() };
                 session.list::<TeamGrant>(
                     &["clusters", cluster.as_str(), "grants"],
                     &filter,
@@ -138,7 +147,7 @@ impl Command {
 }
 
 fn describe(AddedGrant { grant, keys, warnings, .. }: &AddedGrant) {
-    let (holder, keys) = (holder(&grant.person, &grant.group), count(*keys, "key"));
+    let (holder, keys) = (holder(&grant.person, &grant.group, &grant.bot), count(*keys, "key"));
     let effect = on_request(grant).unwrap_or_else(|| format!("it covers {keys}"));
     say(format!("Grant {} is for {holder}, account {}; {effect}.", grant.id, account(grant)));
     warn(warnings);
@@ -157,7 +166,7 @@ impl Tabular for TeamGrant {
         let limits = limits(self.break_glass, &self.nodes, &self.options);
         cells![
             self.id,
-            holder(&self.person, &self.group),
+            holder(&self.person, &self.group, &self.bot),
             account(self),
             relative(self.expires_at),
             relative(self.last_used_at),

@@ -6,6 +6,7 @@ use keylist::{LabelKey, LabelValue, Name, Span};
 use super::Session;
 use super::output::{Tabular, instant, labels, note, or_dash, relative, say};
 use crate::api::Paging;
+use crate::api::bots::GiveToBot;
 use crate::api::join_tokens::{CreateJoinToken, JoinToken, NewJoinToken};
 
 /// Make tokens with which nodes enrol
@@ -26,6 +27,13 @@ pub enum Command {
     List { cluster: Name },
     /// Show a join token, without its secret
     Show { cluster: Name, id: String },
+    /// Give a join token to a bot that is an operator of the cluster, so that it outlives its maker
+    Set {
+        cluster: Name,
+        id: String,
+        #[arg(long)]
+        bot: Name,
+    },
     /// Withdraw a join token. Nodes that enrolled with it stay
     Remove { cluster: Name, id: String },
 }
@@ -91,6 +99,13 @@ impl Command {
             Self::Show { cluster, id } => {
                 session.show(&["clusters", cluster.as_str(), "join-tokens", &id])
             }
+            Self::Set { cluster, id, bot } => {
+                let path = ["clusters", cluster.as_str(), "join-tokens", &id];
+                let token = session.client()?.patch(&path, &GiveToBot { bot: bot.clone() })?;
+                session.print(&token, |_: &JoinToken| {
+                    say(format!("Join token {id} is now bot {bot}'s."))
+                })
+            }
             Self::Remove { cluster, id } => session.remove(
                 &["clusters", cluster.as_str(), "join-tokens", &id],
                 &format!("Removed join token {id}."),
@@ -109,7 +124,9 @@ impl Tabular for JoinToken {
         cells![
             self.id,
             labels(&self.labels),
-            relative(Some(self.expires_at)),
+            self.stopped
+                .as_ref()
+                .map_or_else(|| relative(Some(self.expires_at)), |why| format!("stopped: {why}")),
             used,
             ephemeral,
             or_dash(&self.replace)

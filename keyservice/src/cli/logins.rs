@@ -21,6 +21,8 @@ pub struct Logins {
     #[arg(long)]
     person: Option<PersonName>,
     #[arg(long)]
+    bot: Option<Name>,
+    #[arg(long)]
     account: Option<Account>,
     #[arg(long, value_name = "FINGERPRINT|FILE")]
     key: Option<String>,
@@ -47,13 +49,14 @@ pub fn moment(text: &str) -> Result<Time> {
 
 impl Logins {
     pub fn run(self, session: &Session) -> Result<()> {
-        let Self { cluster, node, person, account, key, since, until, open, limit } = self;
+        let Self { cluster, node, person, bot, account, key, since, until, open, limit } = self;
         let fingerprint: Option<Fingerprint> =
             key.as_deref().map(key_file::fingerprint).transpose()?;
         let filter = LoginFilter {
             cluster,
             node,
             person,
+            bot,
             account,
             fingerprint,
             since,
@@ -78,7 +81,7 @@ impl Tabular for Login {
             self.cluster,
             self.node,
             self.account,
-            or_dash(&self.person),
+            super::grants::holder(&self.person, &None, &self.bot),
             or_dash(&self.source),
             or_dash(&self.grant),
             self.fingerprint,

@@ -10,6 +10,7 @@ mod audit;
 mod authority;
 mod batch;
 mod bootstrap;
+mod bots;
 mod client;
 mod clusters;
 mod connect;
@@ -35,13 +36,15 @@ mod session;
 mod sign_in;
 mod signer;
 mod ssh;
+mod tokens;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use clap::{Parser, Subcommand};
+use anyhow::{Result, ensure};
+use clap::parser::ValueSource;
+use clap::{FromArgMatches, Parser, Subcommand};
 
 use self::output::Output;
 use self::session::Session;
@@ -88,6 +91,9 @@ struct Global {
     /// How long each service gets to answer with --all-contexts
     #[arg(long, global = true, default_value = "15s", value_name = "DURATION")]
     deadline: keylist::Span,
+    /// Whether `--data-dir` is on the command line. A flag wins over every variable.
+    #[arg(skip)]
+    names_data_dir: bool,
 }
 
 #[derive(Subcommand)]
@@ -121,7 +127,9 @@ enum Command {
     #[command(subcommand)]
     Role(roles::Roles),
     #[command(subcommand)]
-    Token(roles::Tokens),
+    Token(tokens::Command),
+    #[command(subcommand)]
+    Bot(bots::Command),
     Access(access::ListAccess),
     Explain(access::Explain),
     #[command(subcommand)]
@@ -160,7 +168,15 @@ fn run() -> Result<()> {
     // clap would echo it.
     std::env::args_os()
         .try_for_each(|argument| keylist::refuse_private_key(&argument.to_string_lossy()))?;
-    let Arguments { global, command } = Arguments::parse();
+    let matches = definition().get_matches();
+    let Arguments { mut global, command } =
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let is_flag = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
+    global.names_data_dir = is_flag("data_dir");
+    ensure!(
+        !global.names_data_dir || !(is_flag("context") || global.all_contexts),
+        "--data-dir names one service, and --context or --all-contexts another; give one of them"
+    );
     let session = || Session::open(&global);
     match command {
         Command::Host(command) => command
@@ -183,6 +199,7 @@ fn run() -> Result<()> {
         Command::Grant(command) => command.run(&session()?),
         Command::Role(command) => command.run(&session()?),
         Command::Token(command) => command.run(&global),
+        Command::Bot(command) => command.run(&session()?),
         Command::Access(command) => command.run(&session()?),
         Command::Explain(command) => command.run(&session()?),
         Command::Audit(command) => command.run(&session()?),

@@ -1,161 +1,132 @@
-//! After a revocation: where its keys still work, and taking back what was made under them.
+//! Telling what a revocation, a suspension or a removal has stopped, and what it has left.
 
-use std::collections::HashSet;
 use std::io::{IsTerminal, Write};
 
-use anyhow::{Context, Result, ensure};
-use keylist::{Name, PersonName, printable};
+use anyhow::Result;
+use keylist::{Name, printable};
+use serde_json::Value;
 
-use super::client::{Client, Refused};
-use super::output::{Tabular, count, joined, note, or_dash, relative, say, table, word};
+use super::output::{Tabular, count, note, or_dash, relative, say, table, warn, word};
+use super::receipt;
 use crate::api::access::Access;
-use crate::api::people::ChangeMembers;
-use crate::api::revocations::{Made, MadeKind, Revoke, Revoked};
+use crate::api::revocations::{Made, Receipt, RevocationKind, Revoked};
 
-pub fn print(Revoked { revocation, still_works, made, .. }: &Revoked) {
+/// What has been done, before any wait for the nodes.
+pub fn print_done(revoked: &Revoked, is_dry_run: bool) {
+    let Revoked { revocation, created, keys, ended, taken_back, warnings, .. } = revoked;
+    let tense = |done, would| if is_dry_run { would } else { done };
+    let verb = match (revocation.kind, is_dry_run, created) {
+        (RevocationKind::Suspension, ..) => tense("Blocked", "Would block"),
+        (_, true, _) => "Would revoke",
+        (_, false, true) => "Revoked",
+        (_, false, false) => "Already revoked:",
+    };
+    for same_key in keys.chunk_by(|a, b| a.fingerprint == b.fingerprint) {
+        let clusters = Vec::from_iter(
+            same_key.iter().filter_map(|ban| ban.cluster.as_ref().map(Name::as_str)),
+        );
+        let scope = match &clusters[..] {
+            [only] if same_key.len() == 1 => format!("cluster {only}"),
+            _ if clusters.len() == same_key.len() => format!("clusters {}", clusters.join(", ")),
+            _ => "all clusters".into(),
+        };
+        say(format!("{verb} {} in {scope}.", same_key[0].fingerprint));
+    }
+    if let Some(person) = &revocation.person {
+        let took = tense("Took", "Would take");
+        say(match (revocation.kind, revocation.scope()) {
+            (RevocationKind::Suspension, _) => format!(
+                "{} {person}: none of their keys, tokens or grants works until `keyvouch person resume`.",
+                tense("Suspended", "Would suspend")
+            ),
+            (RevocationKind::Removal, _) => format!(
+                "{} {person}, with their sign-ins, tokens, grants, roles and memberships.",
+                tense("Removed", "Would remove")
+            ),
+            (RevocationKind::Revocation, Some(_)) => {
+                format!(
+                    "{took} away any grants and roles of {person} in {}.",
+                    revocation.scope_in_words()
+                )
+            }
+            (RevocationKind::Revocation, None) => {
+                format!(
+                    "{took} away any sign-ins, tokens, invitations, grants, roles and memberships of {person}."
+                )
+            }
+        });
+    }
+    let id = if is_dry_run { String::new() } else { format!(" (revocation {})", revocation.id) };
+    say(format!("It matched {}{id}.", count(revocation.grants_matched, "grant")));
+    print_made(tense("These have stopped with them:", "These would stop with them:"), ended);
+    print_made(tense("Took back:", "Would take back:"), taken_back);
+    warn(warnings);
+}
+
+/// The receipt if there is one, and what is left for someone to look at.
+pub fn print_left(revoked: &Revoked, receipt: Option<&Receipt>, is_dry_run: bool) {
+    let Revoked { revocation, still_works, made, bot_tokens, other_keys, .. } = revoked;
+    match receipt {
+        Some(receipt) => receipt::print(receipt),
+        None => receipt::print_other_keys(revocation, other_keys),
+    }
     if !still_works.is_empty() {
         say("These keys still work elsewhere:");
         table(Access::HEADER, still_works.iter().map(Access::row));
     }
+    let maker =
+        revocation.person.as_ref().map_or("Sign-ins with this key", |person| person.as_str());
+    print_made(&format!("{maker} made these, which still work:"), made);
+    print_made(
+        &format!("{maker} has seen the secrets of these, which are not theirs and still work:"),
+        bot_tokens,
+    );
+    if !bot_tokens.is_empty() {
+        note("Replace each token with `keyvouch token rotate ID`, and make each join token anew.");
+    }
+    if receipt.is_none() && !is_dry_run {
+        note(format!("See which nodes enforce it: keyvouch revocation show {}", revocation.id));
+    }
+}
+
+/// Prints nothing if there is nothing.
+pub fn print_made(heading: &str, made: &[Made]) {
+    let row = |made: &Made| {
+        cells![
+            word(made.kind),
+            made.id,
+            or_dash(&made.cluster),
+            or_dash(&made.holder),
+            relative(Some(made.created_at))
+        ]
+    };
     if !made.is_empty() {
-        let maker =
-            revocation.person.as_ref().map_or("Sign-ins with this key", |person| person.as_str());
-        say(format!("{maker} made these, which still work:"));
-        let row = |made: &Made| {
-            cells![
-                word(made.kind),
-                made.id,
-                or_dash(&made.cluster),
-                or_dash(&made.holder),
-                relative(Some(made.created_at))
-            ]
-        };
+        say(heading);
         table(&["KIND", "ID", "CLUSTER", "FOR", "MADE"], made.iter().map(row));
     }
 }
 
-/// Lists what a person who can no longer sign in has left behind.
-pub fn warn_of_leftovers(client: &Client, person: &PersonName) {
-    let trial = Revoke {
-        person: Some(person.clone()),
-        dry_run: Some(true),
-        force: Some(true),
-        ..Revoke::default()
-    };
-    let made = client
-        .post::<Revoked>(&["revocations"], &trial)
-        .map(|trial| trial.made)
-        .unwrap_or_default();
-    let tokens: Vec<_> =
-        made.iter().filter(|made| made.kind == MadeKind::Token).map(|made| &made.id).collect();
-    if !tokens.is_empty() {
-        note(format!(
-            "warning: API tokens that {person} made still work: {}; see `keyvouch token remove`",
-            joined(tokens)
-        ));
-    }
+pub fn named(made: &Made) -> String {
+    format!("{} {} ({})", word(made.kind), made.id, or_dash(&made.holder))
 }
 
-/// Takes back all of what was made, or what the user picks at a terminal.
-pub fn offer(
-    client: &Client,
-    Revoked { revocation, made, .. }: &Revoked,
-    all: bool,
-    force: bool,
-) -> Result<()> {
-    let can_ask = std::io::stdin().is_terminal()
-        && std::io::stdout().is_terminal()
-        && revocation.person.is_none();
-    if !made.is_empty() && !all && !can_ask {
-        note("To take all of them back, run this again with --with-made.");
-        return Ok(());
-    }
-    let (mut made, mut seen, mut failures) = (made.clone(), HashSet::new(), 0);
-    let name = |made: &Made| format!("{} {} ({})", word(made.kind), made.id, or_dash(&made.holder));
-    loop {
-        made.retain(|made| seen.insert(name(made)));
-        if made.is_empty() {
-            break;
-        }
-        // Credentials first, since they can go on making things meanwhile.
-        made.sort_by_key(|made| !matches!(made.kind, MadeKind::Key | MadeKind::Token));
-        for made in &made {
-            let what = name(made);
-            // Whoever a leaver once invited is no suspect.
-            if made.kind == MadeKind::Key && revocation.person.is_some() {
-                note(format!("Left {what}: it is another person's. If you doubt it, revoke it."));
-            } else if all || ask(&format!("Take back {what}?"))? {
-                let taken = take_back(client, made, revocation, force);
-                failures += usize::from(taken.is_err());
-                note(taken.map_or_else(
-                    |error| format!("error: {what}: {error:#}"),
-                    |()| format!("Took back {what}."),
-                ));
-            }
-        }
-        let (fingerprint, person) = (revocation.fingerprint, revocation.person.clone());
-        let again = Revoke {
-            fingerprint,
-            person,
-            dry_run: Some(true),
-            force: Some(true),
-            ..Revoke::default()
-        };
-        made = match client.post::<Revoked>(&super::revocations::route(&revocation.cluster), &again)
-        {
-            Err(error)
-                if error
-                    .downcast_ref::<Refused>()
-                    .is_some_and(|refused| refused.0.status == 404) =>
-            {
-                break;
-            }
-            other => other?.made,
-        };
-    }
-    ensure!(failures == 0, "{} could not be taken back", count(failures, "thing"));
-    Ok(())
+/// Several replies as one object. Of a field that they share, the last counts.
+pub fn merged(replies: &[Value]) -> Value {
+    Value::Object(replies.iter().filter_map(Value::as_object).flat_map(Clone::clone).collect())
 }
 
-fn ask(question: &str) -> Result<bool> {
-    write!(std::io::stderr(), "{} [y/N] ", printable(question))?;
-    let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
-    Ok(matches!(answer.trim(), "y" | "Y" | "yes"))
-}
-
-/// A registered key is revoked. A key grant is only removed: the key may be a bystander's.
-fn take_back(
-    client: &Client,
-    made: &Made,
-    cause: &crate::api::revocations::Revocation,
-    force: bool,
-) -> Result<()> {
-    let (id, cluster) = (made.id.as_str(), made.cluster.as_ref().map_or("", Name::as_str));
-    match made.kind {
-        MadeKind::Key => {
-            let reason = Some(format!("registered under what {} revoked", cause.id).parse()?);
-            let request = Revoke {
-                fingerprint: Some(id.parse()?),
-                reason,
-                force: Some(force),
-                ..Revoke::default()
-            };
-            client.post::<Revoked>(&super::revocations::route(&cause.cluster), &request).map(drop)
-        }
-        MadeKind::Membership => {
-            let remove = vec![made.holder.as_deref().context("it names nobody")?.parse()?];
-            client
-                .patch::<serde_json::Value>(
-                    &["groups", id],
-                    &ChangeMembers { add: Vec::new(), remove },
-                )
-                .map(drop)
-        }
-        MadeKind::Token => client.delete(&["tokens", id]),
-        MadeKind::Role => client.delete(&["roles", id]),
-        MadeKind::Invitation => client.delete(&["invitations", id]),
-        MadeKind::JoinToken => client.delete(&["clusters", cluster, "join-tokens", id]),
-        MadeKind::KeyGrant => client.delete(&["clusters", cluster, "keys", id]),
-        MadeKind::Grant => client.delete(&["clusters", cluster, "grants", id]),
+/// Those that the user picks to take back; `None` if there is no terminal to ask at.
+pub fn pick(made: &[Made]) -> Result<Option<Vec<Made>>> {
+    if !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() {
+        return Ok(None);
     }
+    let mut picked = Vec::new();
+    for made in made {
+        write!(std::io::stderr(), "Take back {}? [y/N] ", printable(&named(made)))?;
+        let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+        if matches!(answer.trim(), "y" | "Y" | "yes") {
+            picked.push(made.clone());
+        }
+    }
+    Ok(Some(picked))
 }

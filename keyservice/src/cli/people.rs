@@ -3,27 +3,31 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use keylist::{Account, Name, PersonName, Span};
+use keylist::{Account, Name, Note, PersonName, Span};
+use serde::de::DeserializeOwned;
+use serde_json::json;
 
-use super::Session;
 use super::client::Client;
 use super::key_file::{self, Named};
-use super::output::{Tabular, instant, joined, note, or_dash, relative, say, table};
+use super::output::{Tabular, instant, joined, note, or_dash, relative, say, table, warn};
+use super::revocations::Waiting;
 use super::signer::Signer;
+use super::{Session, offboarding, receipt};
 use crate::api::Paging;
 use crate::api::people::{
-    ChangePerson, CreatePerson, Person, PersonFilter, PersonKey, RegisterKey,
+    ChangePerson, CreatePerson, Person, PersonFilter, PersonKey, RegisterKey, StopPerson, Suspended,
 };
+use crate::api::revocations::Revoked;
 use crate::api::sign_ins::{Caller, Invitation, Invite, NewInvitation, REGISTER};
 
 /// Manage people and their registered keys
 #[derive(clap::Subcommand)]
 #[command(after_help = "\
 Examples:
-  keyvouch person invite ann > invitation.txt
+  keyvouch person invite ann --group sre > invitation.txt
   keyvouch person key add ~/.ssh/id_ed25519_sk
   keyvouch person key add --person bob bob.pub
-  keyvouch person suspend bob")]
+  keyvouch person suspend bob --wait")]
 pub enum Command {
     /// Let a person register a key of their own, adding them if need be. Prints the invitation
     Invite {
@@ -31,6 +35,18 @@ pub enum Command {
         /// How long it can be used, 7d at most [default: 24h]
         #[arg(long, value_name = "DURATION")]
         ttl: Option<Span>,
+        /// The account that is their own on nodes [default: their name]
+        #[arg(long)]
+        login: Option<Account>,
+        /// A group to put them in
+        #[arg(long = "group", value_name = "GROUP")]
+        groups: Vec<Name>,
+        /// It is for someone who has a key already: whoever uses it gets all of their access
+        #[arg(long)]
+        existing: bool,
+        /// Although the login is root
+        #[arg(long)]
+        force: bool,
     },
     /// Add a person
     Add {
@@ -38,12 +54,18 @@ pub enum Command {
         /// The account that is their own on nodes [default: their name]
         #[arg(long)]
         login: Option<Account>,
+        /// Although the login is root
+        #[arg(long)]
+        force: bool,
     },
     /// Change the account that is a person's own on nodes
     Set {
         name: PersonName,
         #[arg(long)]
         login: Account,
+        /// Although the login is root
+        #[arg(long)]
+        force: bool,
     },
     /// List people
     List {
@@ -52,15 +74,28 @@ pub enum Command {
     },
     /// Show a person, with their keys and groups [default: you]
     Show { name: Option<PersonName> },
-    /// End a person's sign-ins, and hold back the grants to them and their groups
-    Suspend { name: PersonName },
-    /// End a suspension
+    /// Stop a person's keys, tokens and connections until they are resumed
+    Suspend(Stop),
+    /// End a suspension, and bring back what it held
     Resume { name: PersonName },
-    /// Remove a person without banning their keys. For a leaver, use `keyvouch revoke --person`
-    Remove { name: PersonName },
+    /// Remove a person and stop all that is theirs. Unlike `keyvouch revoke --person`, it frees the name
+    Remove(Stop),
     /// Register and remove keys
     #[command(subcommand)]
     Key(Keys),
+}
+
+#[derive(clap::Args)]
+pub struct Stop {
+    name: PersonName,
+    /// Why, for the record
+    #[arg(long)]
+    reason: Option<Note>,
+    /// Say what would happen, and change nothing
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
+    #[command(flatten)]
+    waiting: Waiting,
 }
 
 #[derive(clap::Subcommand)]
@@ -72,7 +107,7 @@ pub enum Keys {
         #[arg(long)]
         person: Option<PersonName>,
     },
-    /// Remove a registered key, and end its sign-ins
+    /// Remove a registered key with its own grants, and end its sign-ins. To ban it, revoke it
     Remove {
         #[arg(value_name = "FINGERPRINT|FILE")]
         key: String,
@@ -91,21 +126,24 @@ fn or_self(client: &Client, name: Option<PersonName>) -> Result<PersonName> {
 
 impl Command {
     pub fn run(self, session: &Session) -> Result<()> {
-        let change = |name: &PersonName, login, suspended, done: &str| {
-            let person = session
-                .client()?
-                .patch(&["people", name.as_str()], &ChangePerson { login, suspended })?;
+        let change = |name: &PersonName, request: ChangePerson, done: &str| {
+            let person = session.client()?.patch(&["people", name.as_str()], &request)?;
             session.print(&person, |_: &Person| say(format!("{name} {done}")))
         };
-        let leftovers = |name: &PersonName| {
-            session.client().map(|client| super::offboarding::warn_of_leftovers(client, name))
-        };
         match self {
-            Self::Invite { name, ttl } => {
-                let new =
-                    session.client()?.post(&["invitations"], &Invite { person: name, ttl })?;
-                session.print(&new, |NewInvitation { invitation, token, urls }| {
+            Self::Invite { name, ttl, login, groups, existing, force } => {
+                let request = Invite {
+                    person: name,
+                    ttl,
+                    login,
+                    groups,
+                    existing: Some(existing),
+                    force: Some(force),
+                };
+                let new = session.client()?.post(&["invitations"], &request)?;
+                session.print(&new, |NewInvitation { invitation, token, urls, warnings }| {
                     say(token);
+                    warn(warnings);
                     note(format!(
                         "Send it to {} in private. Once, until {}, they can run:",
                         invitation.person,
@@ -117,14 +155,15 @@ impl Command {
                     ));
                 })
             }
-            Self::Add { name, login } => {
-                let person = session.client()?.post(&["people"], &CreatePerson { name, login })?;
+            Self::Add { name, login, force } => {
+                let person = session
+                    .client()?
+                    .post(&["people"], &CreatePerson { name, login, force: Some(force) })?;
                 session.print(&person, |person: &Person| say(format!("Added {}.", person.name)))
             }
-            Self::Set { name, login } => change(
+            Self::Set { name, login, force } => change(
                 &name,
-                Some(login.clone()),
-                None,
+                ChangePerson { login: Some(login.clone()), suspended: None, force: Some(force) },
                 &format!("now has the login name {login}."),
             ),
             Self::List { group } => {
@@ -139,19 +178,35 @@ impl Command {
                 let client = session.client()?;
                 session.print(&client.get(&["people", or_self(client, name)?.as_str()])?, describe)
             }
-            Self::Suspend { name } => change(
+            Self::Suspend(stop) => {
+                let Suspended { person, revocation } = stop.send(session, "suspend")?;
+                stop.report(session, &revocation, Some(&person))
+            }
+            Self::Resume { name } => change(
                 &name,
-                None,
-                Some(true),
-                "is suspended. Keys that were granted one by one still work.",
-            )
-            .and_then(|()| leftovers(&name)),
-            Self::Resume { name } => change(&name, None, Some(false), "is active."),
-            Self::Remove { name } => session
-                .remove(&["people", name.as_str()], &format!("Removed {name}."))
-                .and_then(|()| leftovers(&name)),
+                ChangePerson { suspended: Some(false), ..ChangePerson::default() },
+                "is active. Each node lets them in from its next sync, at once if it runs the agent.",
+            ),
+            Self::Remove(stop) => stop.report(session, &stop.send(session, "remove")?, None),
             Self::Key(command) => command.run(session),
         }
+    }
+}
+
+impl Stop {
+    fn send<R: DeserializeOwned>(&self, session: &Session, action: &str) -> Result<R> {
+        let request = StopPerson { reason: self.reason.clone(), dry_run: Some(self.dry_run) };
+        session.client()?.post(&["people", self.name.as_str(), action], &request)
+    }
+
+    /// As data, the person's fields stand beside those of the revocation and its receipt.
+    fn report(&self, session: &Session, revoked: &Revoked, person: Option<&Person>) -> Result<()> {
+        session.in_text(|| offboarding::print_done(revoked, self.dry_run));
+        let receipt = self.waiting.follow(session.client()?, revoked)?;
+        let reply = offboarding::merged(&[json!(revoked), json!(receipt), json!(person)]);
+        session
+            .print(&reply, |_| offboarding::print_left(revoked, receipt.as_ref(), self.dry_run))?;
+        receipt.as_ref().map_or(Ok(()), receipt::complete)
     }
 }
 
@@ -200,7 +255,7 @@ impl Keys {
                     (or_self(client, person)?, key_file::fingerprint(&key)?.to_string());
                 session.remove(
                     &["people", person.as_str(), "keys", &key],
-                    &format!("Removed {key} from {person}."),
+                    &format!("Removed {key} from {person}, with any grants of its own. It is not banned: if it was lost, revoke it."),
                 )
             }
         }

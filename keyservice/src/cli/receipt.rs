@@ -9,8 +9,8 @@ use keylist::Span;
 use keylist::head::NodeStatus;
 
 use super::client::{Client, Refused};
-use super::output::{count, instant, joined, note, relative, say, table, word};
-use crate::api::revocations::{PendingNode, Receipt};
+use super::output::{count, instant, joined, note, or_dash, relative, say, table, word};
+use crate::api::revocations::{OtherKey, PendingNode, Receipt, Revocation};
 
 const REQUEST_TIME: Duration = Duration::from_secs(10);
 /// Nodes confirm a list before they report the connections that it ended.
@@ -53,10 +53,11 @@ pub fn wait(client: &Client, id: &str, timeout: Span) -> Result<Receipt> {
 
 /// How much longer the receipt is worth following; `None` while nodes are pending.
 fn time_left(receipt: &Receipt) -> Option<Duration> {
-    match complete(receipt) {
-        Ok(()) if receipt.connections_open > 0 => Some(CONNECTIONS_LAG),
-        Ok(()) => Some(Duration::ZERO),
-        Err(_) => receipt.revocation.lifted_at.map(|_| Duration::ZERO),
+    match receipt.nodes_total - receipt.nodes_confirmed {
+        _ if receipt.revocation.lifted_at.is_some() => Some(Duration::ZERO),
+        0 if receipt.connections_open > 0 => Some(CONNECTIONS_LAG),
+        0 => Some(Duration::ZERO),
+        _ => None,
     }
 }
 
@@ -72,7 +73,29 @@ pub fn complete(receipt: &Receipt) -> Result<()> {
         count(pending, "node"),
         receipt.revocation.id
     );
+    ensure!(
+        receipt.other_keys.is_empty(),
+        "other keys still open the account {}; revoke each that is theirs, and remove the others' grants",
+        or_dash(&receipt.revocation.own_account)
+    );
     Ok(())
+}
+
+pub fn print_other_keys(revocation: &Revocation, keys: &[OtherKey]) {
+    let row = |key: &OtherKey| {
+        let in_file = key.node.as_ref().map(|node| format!("{} on {node}", or_dash(&key.source)));
+        cells![
+            key.cluster,
+            key.fingerprint,
+            or_dash(&key.person),
+            in_file.unwrap_or_else(|| or_dash(&key.grant))
+        ]
+    };
+    if !keys.is_empty() {
+        let (account, person) = (or_dash(&revocation.own_account), or_dash(&revocation.person));
+        say(format!("These keys also open the account {account}, and may be {person}'s:"));
+        table(&["CLUSTER", "KEY", "PERSON", "THROUGH"], keys.iter().map(row));
+    }
 }
 
 pub fn print(receipt: &Receipt) {
@@ -98,7 +121,12 @@ pub fn print(receipt: &Receipt) {
     }
     let unlisted = (nodes_total - nodes_confirmed).saturating_sub(pending.len() as u64);
     if unlisted > 0 {
-        say(format!("And {unlisted} more; see `keyvouch node list`."));
+        let more = if pending.is_empty() {
+            count(unlisted, "node") + " in clusters that you may not view"
+        } else {
+            format!("{unlisted} more; see `keyvouch node list`")
+        };
+        say(format!("Still pending: {more}."));
     }
     for reason in BTreeSet::from_iter(pending.iter().filter_map(|node| node.no_deadline.as_ref())) {
         say(format!("No deadline can be promised: {reason}."));
@@ -128,6 +156,7 @@ pub fn print(receipt: &Receipt) {
             joined(&receipt.krl_not_covered)
         ));
     }
+    print_other_keys(revocation, &receipt.other_keys);
 }
 
 fn row(node: &PendingNode) -> Vec<String> {

@@ -1,30 +1,33 @@
 //! `keyvouch revoke` and `keyvouch revocation`.
 
-use anyhow::{Result, bail};
-use keylist::{Fingerprint, Name, Note, PersonName, Span};
+use anyhow::{Result, bail, ensure};
+use keylist::{Fingerprint, Name, Note, PersonName, Span, Time};
+use serde_json::json;
 
-use serde_json::{Value, json};
-
+use super::client::Client;
 use super::key_file::Named;
-use super::output::{Tabular, count, note, or_dash, relative, say};
+use super::output::{Tabular, joined, note, or_dash, relative, say};
 use super::{Session, key_file, offboarding, receipt};
-use crate::api::revocations::{self as api, Lift, Receipt, Revocation, RevocationFilter, Revoked};
+use crate::api::revocations::{
+    self as api, Lift, Receipt, Revocation, RevocationFilter, RevocationKind, Revoked,
+};
 
-/// Ban a key, or a person's keys, for good
+/// Ban a key or a person, until an admin lifts it
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   keyvouch revoke stolen.pub --reason 'laptop stolen' --wait
   keyvouch revoke SHA256:W01lpry4WEGh5wiATPIo0i2eS2l9IOjPpJlsz4NzwtI --cluster prod
-  keyvouch revoke --person ann --dry-run")]
+  keyvouch revoke --person ann --dry-run
+  keyvouch revoke stolen.pub --with-made --since 6h --dry-run")]
 pub struct Revoke {
     /// A SHA256: fingerprint, a public key file, or `-` for standard input
     #[arg(value_name = "FINGERPRINT|FILE", required_unless_present = "person")]
     key: Option<String>,
-    /// Revoke all of a person's keys
+    /// Revoke a person: their keys, future ones too, and their tokens
     #[arg(long, conflicts_with = "key")]
     person: Option<PersonName>,
-    /// In this cluster alone [default: in all, which takes an admin]
+    /// In this cluster alone [default: in all for an admin or your own key, else in all of yours]
     #[arg(long)]
     cluster: Option<Name>,
     /// Why, for the record
@@ -36,9 +39,12 @@ pub struct Revoke {
     /// Although it is a CA, a cluster's last break-glass key, or the last admin's
     #[arg(long)]
     force: bool,
-    /// Also take back, without asking, all that the person or the key's sign-ins made
-    #[arg(long, conflicts_with = "dry_run")]
+    /// For a thief's work: also take back what the person or the key's sign-ins made
+    #[arg(long)]
     with_made: bool,
+    /// Only what was made since this time, or this long ago
+    #[arg(long, value_name = "TIME", value_parser = super::logins::moment, requires = "with_made")]
+    since: Option<Time>,
     /// Say what would happen, and change nothing
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
@@ -82,6 +88,9 @@ pub enum Command {
         id: String,
         #[arg(long)]
         reason: Note,
+        /// Let a revoked person have new keys, and keep their old ones banned
+        #[arg(long)]
+        keep_keys: bool,
     },
 }
 
@@ -93,15 +102,14 @@ impl Revoke {
     pub fn run(self, session: &Session) -> Result<()> {
         let request = self.request()?;
         self.check_seen(session, &request)?;
-        let wait = self.waiting.wait.then_some(self.waiting.timeout);
+        let wait = self.waiting.timeout();
         let outcomes = session.each(wait, |client| {
             let revoked: Revoked = client.post(&route(&self.cluster), &request)?;
             if !session.is_all_contexts() {
-                session.in_text(|| describe(&revoked, self.dry_run));
+                session.in_text(|| self.describe(&revoked));
             }
-            let receipt =
-                wait.map(|timeout| receipt::wait(client, revoked.revocation.id.as_str(), timeout));
-            Ok((revoked, receipt.transpose()?))
+            let receipt = self.waiting.follow(client, &revoked)?;
+            Ok((revoked, receipt))
         })?;
 
         let (mut replies, mut result) = (Vec::new(), Ok(()));
@@ -109,27 +117,56 @@ impl Revoke {
             session.in_text(|| {
                 if session.is_all_contexts() {
                     say(format!("[{context}]"));
-                    describe(revoked, self.dry_run);
+                    self.describe(revoked);
                 }
-                receipt.iter().for_each(receipt::print);
-                offboarding::print(revoked);
-                if receipt.is_none() && !self.dry_run {
-                    note(format!(
-                        "See which nodes enforce it: keyvouch revocation show {}",
-                        revoked.revocation.id
-                    ));
-                }
+                offboarding::print_left(revoked, receipt.as_ref(), self.dry_run);
             });
-            if !self.dry_run {
-                result =
-                    result.and(offboarding::offer(client, revoked, self.with_made, self.force));
-            }
+            result = result.and(self.offer_to_take_back(client, &request, revoked));
             result = result.and(receipt.as_ref().map_or(Ok(()), receipt::complete));
-            replies
-                .push((context.clone(), Outcome { revoked, receipt: receipt.as_ref() }.merged()));
+            replies.push((context.clone(), offboarding::merged(&[json!(revoked), json!(receipt)])));
         }
         session.print_each(replies)?;
         outcomes.complete().and(result)
+    }
+
+    fn describe(&self, revoked: &Revoked) {
+        offboarding::print_done(revoked, self.dry_run);
+        if self.cluster.is_none() && revoked.revocation.scope().is_some() {
+            say(format!(
+                "That is in all of your clusters, and no others: {}. An admin can revoke in all.",
+                revoked.revocation.scope_in_words()
+            ));
+        }
+    }
+
+    /// What a stolen key's sign-ins made may be the thief's work. What a person made is no suspect.
+    fn offer_to_take_back(
+        &self,
+        client: &Client,
+        request: &api::Revoke,
+        revoked: &Revoked,
+    ) -> Result<()> {
+        let mut refused = revoked.not_taken_back.clone();
+        if !self.with_made && !self.dry_run && self.person.is_none() && !revoked.made.is_empty() {
+            match offboarding::pick(&revoked.made)? {
+                None => note(
+                    "To take back a thief's work, run this again with --with-made and --since TIME.",
+                ),
+                Some(picked) if picked.is_empty() => {}
+                only => {
+                    let request = api::Revoke { with_made: Some(true), only, ..request.clone() };
+                    let again: Revoked = client.post(&route(&self.cluster), &request)?;
+                    again
+                        .taken_back
+                        .iter()
+                        .for_each(|made| note(format!("Took back {}.", offboarding::named(made))));
+                    refused = again.not_taken_back;
+                }
+            }
+        }
+        let names = joined(refused.iter().map(offboarding::named));
+        ensure!(refused.is_empty(), "you lack the role to take back {names}; ask an admin");
+        Ok(())
     }
 
     fn request(&self) -> Result<api::Revoke> {
@@ -138,6 +175,8 @@ impl Revoke {
             reason: self.reason.clone(),
             force: Some(self.force),
             dry_run: Some(self.dry_run),
+            with_made: self.with_made.then_some(true),
+            since: self.since,
             ..api::Revoke::default()
         };
         match self.key.as_deref().map(key_file::named).transpose()? {
@@ -151,7 +190,13 @@ impl Revoke {
     /// A mistyped fingerprint must not look like success.
     fn check_seen(&self, session: &Session, request: &api::Revoke) -> Result<()> {
         let Some(key) = request.fingerprint.filter(|_| !self.unseen) else { return Ok(()) };
-        let trial = api::Revoke { dry_run: Some(true), force: Some(true), ..request.clone() };
+        let trial = api::Revoke {
+            dry_run: Some(true),
+            force: Some(true),
+            with_made: None,
+            since: None,
+            ..request.clone()
+        };
         let trials =
             session.each(None, |client| client.post::<Revoked>(&route(&self.cluster), &trial))?;
         if !trials.answers.iter().any(|(_, _, trial)| trial.seen) {
@@ -164,46 +209,18 @@ impl Revoke {
     }
 }
 
-struct Outcome<'a> {
-    revoked: &'a Revoked,
-    receipt: Option<&'a Receipt>,
-}
-
-impl Outcome<'_> {
-    /// The two replies as one object: they agree in the fields that they share.
-    fn merged(&self) -> Value {
-        let objects = [json!(self.revoked), json!(self.receipt)].into_iter();
-        Value::Object(objects.filter_map(|object| object.as_object().cloned()).flatten().collect())
-    }
-}
-
-fn describe(Revoked { revocation, created, keys, .. }: &Revoked, is_dry_run: bool) {
-    let verb = match (is_dry_run, created) {
-        (true, _) => "Would revoke",
-        (false, true) => "Revoked",
-        (false, false) => "Already revoked:",
-    };
-    for ban in keys {
-        let scope =
-            ban.cluster.as_ref().map_or("all clusters".into(), |name| format!("cluster {name}"));
-        say(format!("{verb} {} in {scope}.", ban.fingerprint));
-    }
-    if let Some(person) = &revocation.person {
-        let verb = if is_dry_run { "Would take" } else { "Took" };
-        say(match &revocation.cluster {
-            Some(cluster) => {
-                format!("{verb} away any grants and roles of {person} in cluster {cluster}.")
-            }
-            None => format!(
-                "{verb} away any sign-ins, invitations, grants, roles and memberships of {person}."
-            ),
-        });
-    }
-    let id = if is_dry_run { String::new() } else { format!(" (revocation {})", revocation.id) };
-    say(format!("It matched {}{id}.", count(revocation.grants_matched, "grant")));
-}
-
 impl Waiting {
+    fn timeout(&self) -> Option<Span> {
+        self.wait.then_some(self.timeout)
+    }
+
+    /// The receipt, if one was asked for.
+    pub fn follow(&self, client: &Client, revoked: &Revoked) -> Result<Option<Receipt>> {
+        self.timeout()
+            .map(|timeout| receipt::wait(client, revoked.revocation.id.as_str(), timeout))
+            .transpose()
+    }
+
     fn show(&self, session: &Session, id: &str) -> Result<()> {
         let client = session.client()?;
         let found: Receipt = if self.wait {
@@ -224,11 +241,19 @@ impl Command {
                 session.list::<Revocation>(&route(&cluster), &filter, "No revocations.")
             }
             Self::Show { id, waiting } => waiting.show(session, &id),
-            Self::Lift { id, reason } => {
-                let lifted =
-                    session.client()?.post(&["revocations", &id, "lift"], &Lift { reason })?;
-                session.print(&lifted, |_: &Revocation| {
-                    say(format!("Lifted revocation {id}. The keys' own grants stay removed; a grant to a person on whom one is still registered holds again."))
+            Self::Lift { id, reason, keep_keys } => {
+                let lifted = session.client()?.post(
+                    &["revocations", &id, "lift"],
+                    &Lift { reason, keep_keys: keep_keys.then_some(true) },
+                )?;
+                session.print(&lifted, |lifted: &Revocation| {
+                    say(match &lifted.person {
+                        Some(person) if keep_keys => format!("{person} may have new keys. Revocation {id} still bans the old ones."),
+                        _ => format!("Lifted revocation {id}. The keys' own grants stay removed; a grant to a person on whom one is still registered holds again."),
+                    });
+                    if lifted.kind == RevocationKind::Revocation && lifted.person.is_some() && lifted.scope().is_none() {
+                        note("If they are a person of the service, they stay suspended until `keyvouch person resume`.");
+                    }
                 })
             }
         }
@@ -242,9 +267,15 @@ impl Tabular for Revocation {
         cells![
             self.id,
             self.fingerprint.map_or_else(|| or_dash(&self.person), |key| key.to_string()),
-            self.cluster.as_ref().map_or("(all)", Name::as_str),
+            self.scope().map_or("(all)".into(), joined),
             relative(Some(self.created_at)),
-            if self.lifted_at.is_some() { "lifted" } else { "in force" },
+            match (self.kind, self.lifted_at) {
+                (RevocationKind::Suspension, Some(_)) => "suspension ended",
+                (_, Some(_)) => "lifted",
+                (RevocationKind::Suspension, None) => "suspended",
+                (RevocationKind::Removal, None) => "removed",
+                (RevocationKind::Revocation, None) => "in force",
+            },
             or_dash(&self.reason),
         ]
     }

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::api::revocations::Made;
 use crate::data_dir::DataDir;
 use crate::data_dir::keyring::Keyring;
 use crate::ops::{Service, setup};
@@ -88,15 +89,16 @@ fn serial_by_time() -> u64 {
     ms / 1000
 }
 
-/// Replaces the admin token, whether or not the service is running. Returns the file that holds it.
-pub fn reset_admin_token(dir: &DataDir) -> Result<PathBuf> {
+/// Replaces the admin token, whether or not the service is running. Returns the file that holds it,
+/// and the credentials that ended with the old one.
+pub fn reset_admin_token(dir: &DataDir) -> Result<(PathBuf, Vec<Made>)> {
     let keyring = existing_keyring(dir)?;
     block_on(async {
         let service =
             Service::offline(existing_store(&dir.saved_database()?, &keyring).await?, keyring);
-        setup::reset_admin_token(&service, dir).await?;
+        let ended = setup::reset_admin_token(&service, dir).await?;
         service.close().await;
         dir.hand_over()?;
-        Ok(dir.admin_token())
+        Ok((dir.admin_token(), ended))
     })
 }

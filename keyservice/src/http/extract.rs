@@ -16,6 +16,7 @@ use crate::limits;
 use crate::ops::actor::Actor;
 use crate::ops::enrolment::Joiner;
 use crate::ops::fleet::Member;
+use crate::ops::receipts::ReceiptReader;
 use crate::ops::{Error, Kind, Result};
 
 /// The client's address.
@@ -69,12 +70,12 @@ impl App {
 }
 
 macro_rules! caller {
-    ($type:ty, |$app:ident, $bearer:ident, $address:ident| $authenticate:expr) => {
+    ($type:ty, |$app:ident, $bearer:ident, $address:ident, $parts:ident| $authenticate:expr) => {
         impl FromRequestParts<App> for $type {
             type Rejection = Error;
 
-            async fn from_request_parts(parts: &mut Parts, $app: &App) -> Result<Self> {
-                let ($bearer, $address) = (bearer(parts), Peer::of(parts));
+            async fn from_request_parts($parts: &mut Parts, $app: &App) -> Result<Self> {
+                let ($bearer, $address) = (bearer($parts), Peer::of($parts));
                 if $bearer.is_empty() {
                     let cure =
                         "Authorization: send `Bearer TOKEN`; the CLI takes it from KEYVOUCH_TOKEN";
@@ -86,9 +87,13 @@ macro_rules! caller {
     };
 }
 
-caller!(Actor, |app, bearer, address| app.authenticate(bearer, address));
-caller!(Joiner, |app, bearer, address| app.authenticate_joiner(bearer, address));
-caller!(Member, |app, bearer, address| app.authenticate_node(bearer));
+caller!(Actor, |app, bearer, address, parts| app.authenticate(bearer, address));
+caller!(Joiner, |app, bearer, address, parts| app.authenticate_joiner(bearer, address));
+// The route's last segment is the revocation's id.
+caller!(ReceiptReader, |app, bearer, address, parts| {
+    app.receipt_reader(bearer, address, parts.uri.path().rsplit('/').next().unwrap_or_default())
+});
+caller!(Member, |app, bearer, address, parts| app.authenticate_node(bearer));
 
 pub struct Path<T>(pub T);
 

@@ -52,6 +52,7 @@ impl Export {
                 on_request: Some(team.max_ttl.is_some()),
                 person: team.person,
                 group: team.group,
+                bot: team.bot,
                 account: team.account,
                 options: team.options.map(|options| options.to_string()),
                 nodes: team.nodes,

@@ -44,6 +44,8 @@ pub enum Level {
 #[derive(Clone, Default)]
 pub(super) struct Terms<'a> {
     pub account: Option<&'a str>,
+    /// Whose key the file says it is.
+    pub person: Option<&'a str>,
     pub nodes: Option<Selector>,
     pub expires_at: Option<Time>,
     /// For a key without a comment.
@@ -102,7 +104,8 @@ impl<'a> Reader<'a> {
         let key = AddKey {
             account,
             public_key: text.to_owned(),
-            person: None,
+            // --person stands, since a directory may know them by another name than the service does.
+            person: self.settings.person.clone().or_else(|| terms.person?.parse().ok()),
             options: None,
             nodes: terms.nodes.clone(),
             ttl: None,

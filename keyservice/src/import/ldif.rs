@@ -112,5 +112,5 @@ fn terms(entry: &[Attribute]) -> Result<Terms<'_>, &'static str> {
     let expires_at = days
         .filter(|&days| days >= 0)
         .map(|days| Time::from_unix_ms(days.saturating_mul(86_400_000)));
-    Ok(Terms { account, expires_at, ..Terms::default() })
+    Ok(Terms { account, person: account, expires_at, ..Terms::default() })
 }

@@ -82,7 +82,9 @@ fn named_user(reader: &mut Reader<'_>, entry: &Node, nodes: Option<&Selector>) {
 
 fn user(reader: &mut Reader<'_>, user: &Node, account: Option<&str>, nodes: Option<&Selector>) {
     let terms = match expiry(user, "expiredate") {
-        Ok(expires_at) => Terms { account, nodes: nodes.cloned(), expires_at, title: None },
+        Ok(expires_at) => {
+            Terms { person: None, account, nodes: nodes.cloned(), expires_at, title: None }
+        }
         Err(error) => return reader.error(user.line, error),
     };
     KEYS.iter().filter_map(|name| user.at(&[name])).for_each(|list| keys(reader, list, &terms));

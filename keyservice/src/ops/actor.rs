@@ -4,20 +4,22 @@ use std::net::IpAddr;
 
 use keylist::{Digest, Fingerprint, Name, PersonName, Time};
 
+use super::powers::Powers;
 use super::{Kind, Result, Service, now};
-use crate::api::roles::{HeldRole, Role};
+use crate::api::roles::Role;
 use crate::api::sign_ins::{Caller, SignedIn};
-use crate::store::{Db, Origin};
+use crate::store::{Both, Db, Origin};
 
 #[derive(Debug, Clone)]
 pub struct Actor {
     /// As the audit trail names it.
     pub name: String,
     pub address: Option<IpAddr>,
-    roles: Vec<HeldRole>,
+    pub(super) powers: Powers,
     pub(super) credential: Option<Credential>,
-    /// The sign-in that this actor's doings go back to, also through the tokens that it made.
-    by: (Option<PersonName>, Option<Fingerprint>),
+    /// The sign-in that this actor goes back to, also through tokens. For a bot, that of whoever saw
+    /// the token's secret.
+    pub(super) by: (Option<PersonName>, Option<Fingerprint>),
 }
 
 #[derive(Debug, Clone)]
@@ -33,7 +35,13 @@ pub(super) struct Credential {
 impl Actor {
     /// Someone with no role: the service itself, or a node.
     pub(super) fn named(name: impl Into<String>, address: Option<IpAddr>) -> Self {
-        Self { name: name.into(), address, roles: Vec::new(), credential: None, by: (None, None) }
+        Self {
+            name: name.into(),
+            address,
+            powers: Powers::default(),
+            credential: None,
+            by: (None, None),
+        }
     }
 
     pub(super) async fn identify(
@@ -41,27 +49,39 @@ impl Actor {
         digest: Digest,
         address: Option<IpAddr>,
     ) -> Result<Self> {
-        if let Some((token, origin)) = db.find_token(digest, now()).await? {
+        if let Some(row) = db.find_token(digest, now()).await? {
+            let powers = Powers::of_token(db, &row).await?.map_err(|why| {
+                Kind::Unauthenticated.because(format!(
+                    "the token is stopped, since {why}; for a program, an admin gives it to a bot with `keyvouch token set {} --bot BOT`",
+                    row.0.id
+                ))
+            })?;
+            let Both(token, maker) = row;
             return Ok(Self {
-                name: format!("token:{}/{}", token.name, token.id),
+                name: match &powers.bot {
+                    Some(bot) => format!("bot:{bot}/{}", token.id),
+                    None => format!("token:{}/{}", token.name, token.id),
+                },
                 address,
-                roles: vec![HeldRole { role: token.role, cluster: token.cluster }],
+                powers,
                 credential: Some(Credential {
                     id: token.id,
                     digest,
                     expires_at: token.expires_at,
                     sign_in: None,
                 }),
-                by: (origin.person, origin.key),
+                by: (maker.person, maker.key),
             });
         }
-        let sign_in = db.find_sign_in(digest, now()).await?.ok_or_else(|| {
+        let unknown = || {
             Kind::Unauthenticated.because("the token is unknown, expired or removed; run `keyvouch login`, or set KEYVOUCH_TOKEN")
-        })?;
+        };
+        let sign_in = db.find_sign_in(digest, now()).await?.ok_or_else(unknown)?;
+        let powers = Powers::of_person(db, &sign_in.person, Some(sign_in.fingerprint), i64::MAX);
         Ok(Self {
             name: format!("person:{}/{}", sign_in.person, sign_in.id),
             address,
-            roles: roles_of_sign_in(db, &sign_in).await?,
+            powers: powers.await?.map_err(|_| unknown())?,
             by: (Some(sign_in.person.clone()), Some(sign_in.fingerprint)),
             credential: Some(Credential {
                 id: sign_in.id.clone(),
@@ -70,6 +90,11 @@ impl Actor {
                 sign_in: Some(sign_in),
             }),
         })
+    }
+
+    /// The id of its API token, unless this is a sign-in.
+    pub(super) fn token(&self) -> Option<&Name> {
+        self.credential.as_ref().filter(|own| own.sign_in.is_none()).map(|own| &own.id)
     }
 
     /// Who signed in, unless this is a token.
@@ -83,14 +108,17 @@ impl Actor {
 
     /// Whether it holds `role` or more in `cluster`; for `None`, in all clusters.
     pub fn has(&self, role: Role, cluster: Option<&str>) -> bool {
-        let covers =
-            |held: &HeldRole| held.cluster.as_ref().is_none_or(|c| Some(c.as_str()) == cluster);
-        self.roles.iter().any(|held| held.role >= role && covers(held))
+        self.powers.has(role, cluster)
     }
 
     pub fn require(&self, role: Role, cluster: Option<&str>) -> Result<()> {
         let scope = match cluster {
             _ if self.has(role, cluster) => return Ok(()),
+            Some(name) if self.powers.banned_in.iter().any(|banned| banned.as_str() == name) => {
+                return Err(Kind::Forbidden.because(format!(
+                    "this needs the role {role} in cluster {name}, where you or your key are revoked; use another key, or ask another admin"
+                )));
+            }
             _ if role == Role::Admin => String::new(),
             Some(cluster) => format!(" in cluster {cluster:.64}"),
             None => " in all clusters".into(),
@@ -100,7 +128,7 @@ impl Actor {
 
     /// Requires `role` or more in at least one cluster.
     pub fn require_any(&self, role: Role) -> Result<()> {
-        if self.roles.iter().any(|held| held.role >= role) {
+        if self.powers.roles.iter().any(|held| held.role >= role) {
             return Ok(());
         }
         Err(Kind::Forbidden
@@ -116,6 +144,7 @@ impl Actor {
     pub(super) fn scope(&self, role: Role) -> Result<Option<Vec<Name>>> {
         self.require_any(role)?;
         Ok(self
+            .powers
             .roles
             .iter()
             .filter(|held| held.role >= role)
@@ -124,37 +153,19 @@ impl Actor {
     }
 
     pub(super) fn origin(&self, at: Time) -> Origin {
-        Origin { at, by: self.name.clone(), person: self.by.0.clone(), key: self.by.1 }
+        let (person, token) = (self.powers.person.clone(), self.token().cloned());
+        Origin { at, by: self.name.clone(), person, key: self.by.1, token }
     }
-}
-
-/// Roles are read at every request, so a sign-in loses one at once. A key that is revoked in some
-/// clusters may be a thief's: it keeps no role there, nor any that reaches there.
-async fn roles_of_sign_in(db: &mut Db, sign_in: &SignedIn) -> Result<Vec<HeldRole>> {
-    let (roles, banned) =
-        (db.roles_of(&sign_in.person).await?, db.bans_of_key(&sign_in.fingerprint).await?);
-    if banned.is_empty() {
-        return Ok(roles);
-    }
-    let in_cluster = |name: Name| {
-        let is_here =
-            |cluster: &Option<Name>| cluster.as_ref().is_none_or(|cluster| *cluster == name);
-        let role =
-            roles.iter().filter(|held| is_here(&held.cluster)).map(|held| held.role).max()?;
-        (!banned.iter().any(is_here))
-            .then(|| HeldRole { role: role.min(Role::Operator), cluster: Some(name) })
-    };
-    Ok(db
-        .all_clusters()
-        .await?
-        .into_iter()
-        .filter_map(|cluster| in_cluster(cluster.name))
-        .collect())
 }
 
 impl Service {
     pub async fn authenticate(&self, bearer: &str, address: IpAddr) -> Result<Actor> {
-        Actor::identify(&mut self.store.read().await?, Digest::of(bearer), Some(address)).await
+        Actor::identify(
+            &mut self.store.read_credentials().await?,
+            Digest::of(bearer),
+            Some(address),
+        )
+        .await
     }
 
     pub fn whoami(&self, actor: &Actor) -> Caller {
@@ -163,7 +174,9 @@ impl Service {
             id: actor.credential.as_ref().map(|credential| credential.id.clone()),
             person: actor.sign_in().map(|sign_in| sign_in.person.clone()),
             fingerprint: actor.sign_in().map(|sign_in| sign_in.fingerprint),
-            roles: actor.roles.clone(),
+            bot: actor.powers.bot.clone(),
+            roles: actor.powers.roles.clone(),
+            banned_in: actor.powers.banned_in.clone(),
             expires_at: actor.credential.as_ref().and_then(|credential| credential.expires_at),
             pin: self.keyring().tls_authority.pin().ok().filter(|_| self.reach.own_tls),
         }

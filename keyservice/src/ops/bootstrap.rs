@@ -9,7 +9,7 @@ use keylist::list::{Grant, KeyRecord};
 use keylist::{Digest, Fingerprint, Labels, PublicKey};
 
 use super::actor::Actor;
-use super::{Error, Kind, Result, Service, find_cluster, now};
+use super::{Error, Kind, Result, Service, find_cluster, lists, now};
 use crate::api::bootstrap::NewBootstrap;
 use crate::api::join_tokens::{CreateJoinToken, JoinToken};
 use crate::api::roles::Role;
@@ -109,7 +109,7 @@ impl Service {
     }
 }
 
-/// The break-glass grants that nodes honour now, oldest first.
+/// The break-glass grants to sign, unless the cluster is halted.
 async fn break_glass(db: &mut Db, cluster: &ClusterRow) -> Result<Vec<Cover>> {
     if cluster.halted_at.is_some() {
         let name = &cluster.name;
@@ -117,14 +117,7 @@ async fn break_glass(db: &mut Db, cluster: &ClusterRow) -> Result<Vec<Cover>> {
             "cluster {name} is halted after a rollback; see `keyvouch cluster show {name}`"
         )));
     }
-    let mut covers = db.break_glass_covers(&cluster.name).await?;
-    let keys = Vec::from_iter(covers.iter().map(|cover| cover.fingerprint));
-    let banned = db.banned_keys(&cluster.name, &keys).await?;
-    let banned: HashSet<_> = banned.into_iter().map(|(key, _)| key).collect();
-    let (now, bits) = (now(), cluster.settings.min_rsa_bits);
-    covers.retain(|cover| cover.holds(now, bits) && !banned.contains(&cover.fingerprint));
-    covers.sort_by_key(|cover| (cover.seq, cover.fingerprint));
-    Ok(covers)
+    lists::break_glass(db, cluster, now()).await
 }
 
 /// The records for the machines that this token admits, and what the operator should know of them.

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::actor::Actor;
 use super::terms::lifetime;
-use super::write::Write;
+use super::write::{Write, giving_way};
 use super::{Error, Kind, Result, Service, viewable, window};
 use crate::api::clusters::{Cluster, ClusterSettings};
 use crate::api::roles::Role;
@@ -44,7 +44,17 @@ impl Service {
     }
 
     pub async fn create_cluster(&self, actor: &Actor, request: ClusterSettings) -> Result<Cluster> {
+        giving_way("cluster.create", || self.try_to_create_cluster(actor, &request)).await
+    }
+
+    async fn try_to_create_cluster(
+        &self,
+        actor: &Actor,
+        request: &ClusterSettings,
+    ) -> Result<Cluster> {
         let mut write = self.begin_as_admin(actor).await?;
+        // Its first list holds every key that is banned in all clusters.
+        write.db.allow_interruption();
         let name = request
             .name
             .as_ref()
@@ -57,7 +67,7 @@ impl Service {
         let cluster = write.db.insert_cluster(name, LOGIN_RETENTION, write.origin.at).await?;
         let banned = write.db.keys_banned_everywhere().await?;
         write.touch(&cluster).keys.extend(banned);
-        apply(write, &cluster, &request, "cluster.create").await
+        apply(write, &cluster, request, true).await
     }
 
     pub async fn change_cluster(
@@ -70,11 +80,16 @@ impl Service {
         if request.name.as_ref().is_some_and(|name| *name != cluster.name) {
             return Err(Error::invalid("name", "a cluster cannot be renamed; leave it out"));
         }
-        apply(write, &cluster, &request, "cluster.change").await
+        apply(write, &cluster, &request, false).await
     }
 
     pub async fn remove_cluster(&self, actor: &Actor, name: &str, force: bool) -> Result<()> {
+        giving_way("cluster.remove", || self.try_to_remove_cluster(actor, name, force)).await
+    }
+
+    async fn try_to_remove_cluster(&self, actor: &Actor, name: &str, force: bool) -> Result<()> {
         let (mut write, cluster) = self.begin_in(actor, Role::Admin, name).await?;
+        write.db.allow_interruption();
         let (active, holding) = write.db.count_nodes(&cluster.name, write.origin.at).await?;
         if active > 0 {
             return Err(Kind::Conflict
@@ -97,7 +112,7 @@ async fn apply(
     mut write: Write<'_>,
     before: &ClusterRow,
     request: &ClusterSettings,
-    action: &str,
+    is_new: bool,
 ) -> Result<Cluster> {
     let ClusterRow { settings, login_retention, .. } = &mut write.touch(before).cluster;
     settings.max_offline =
@@ -110,6 +125,9 @@ async fn apply(
     if !(1024..=16_384).contains(&settings.min_rsa_bits) {
         return Err(Error::invalid("min_rsa_bits", "must be from 1024 to 16384"));
     }
+    if !is_new && (*settings, *login_retention) == (before.settings, before.login_retention) {
+        return Ok(before.clone().into());
+    }
     let detail = json!({ "settings": settings, "login_retention": login_retention });
     let (bits, now) = (settings.min_rsa_bits, write.origin.at);
     let break_glass = write.db.break_glass_covers(&before.name).await?;
@@ -117,5 +135,6 @@ async fn apply(
     if any_holds(before.settings.min_rsa_bits) && !any_holds(bits) {
         return Err(Kind::Conflict.because("min_rsa_bits: no break-glass key is that strong; add a stronger one first, or remove them"));
     }
+    let action = if is_new { "cluster.create" } else { "cluster.change" };
     Ok(write.commit(action, Some(&before.name), &detail).await?.remove(0).into())
 }

@@ -125,6 +125,7 @@ async fn enroll_group<'a>(
     let Some((token, cluster)) = token.zip(write.db.cluster(cluster.as_str()).await?) else {
         return Ok(vec![Err(unknown_token()); group.len()]);
     };
+    let token = super::join_tokens::describe(&mut write.db, &cluster.name, token).await?;
     let credentials = Vec::from_iter(group.iter().map(|one| one.request.credential));
     let names = Vec::from_iter(group.iter().map(|one| name_for(&token, &one.request)));
     let enrolled =
@@ -191,6 +192,10 @@ impl Roll {
                     Kind::Gone.because("this credential's node was removed; make a new credential")
                 );
             }
+        }
+        if let Some(why) = &self.token.stopped {
+            return Err(Kind::Unauthenticated
+                .because(format!("the join token is stopped, since {why}; make a new one")));
         }
         if self.token.expires_at <= self.now {
             let at = self.token.expires_at;

@@ -17,6 +17,8 @@ pub struct Error {
     pub detail: String,
     /// For a batch: each item that was refused.
     pub items: Vec<ItemProblem>,
+    /// The write gave way to another, and can be tried again as it is.
+    pub was_interrupted: bool,
 }
 
 /// Each is the HTTP status that it is answered with.
@@ -40,7 +42,7 @@ pub enum Kind {
 
 impl Kind {
     pub fn because(self, detail: impl Into<String>) -> Error {
-        Error { kind: self, detail: detail.into(), items: Vec::new() }
+        Error { kind: self, detail: detail.into(), items: Vec::new(), was_interrupted: false }
     }
 }
 
@@ -65,7 +67,8 @@ impl Error {
 impl From<anyhow::Error> for Error {
     fn from(error: anyhow::Error) -> Self {
         if error.is::<Interrupted>() {
-            return Kind::Unavailable.because(error.to_string());
+            let detail = "this kept giving way to changes that take access away, and stored nothing; try again";
+            return Self { was_interrupted: true, ..Kind::Unavailable.because(detail) };
         }
         tracing::error!("{}", keylist::printable(&format!("{error:#}")));
         if error.is::<sqlx::Error>() {

@@ -1,19 +1,19 @@
-//! Granting access to people and groups.
+//! Granting access to people, groups and bots.
 
 use std::collections::BTreeSet;
 
-use keylist::{Fingerprint, Span, Time};
+use keylist::{Fingerprint, Name, Span, Time};
 
 use super::actor::Actor;
 use super::terms::{Terms, lifetime, overlap};
-use super::write::Write;
-use super::{Error, Result, Service, people, window};
+use super::write::{Write, giving_way};
+use super::{Error, Result, Service, find_cluster, names, people, window};
 use crate::api::Listing;
 use crate::api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 use crate::api::roles::Role;
 use crate::secret;
 use crate::store::clusters::ClusterRow;
-use crate::store::{Db, Origin};
+use crate::store::{Db, Origin, Priority};
 
 const MOST_BYTES: usize = 32 * 1024;
 const MOST_WARNINGS: usize = 10;
@@ -52,13 +52,33 @@ impl Service {
         request: AddGrant,
         dry_run: bool,
     ) -> Result<AddedGrant> {
+        giving_way("grant.add", || self.store_grant(actor, cluster, request.clone(), dry_run)).await
+    }
+
+    async fn store_grant(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        request: AddGrant,
+        dry_run: bool,
+    ) -> Result<AddedGrant> {
         let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+        write.db.allow_interruption();
         let seq = write.db.next_seq(1).await?;
         let Stored { grant, created, is_news, mut warnings } =
             write.store_team_grant(&cluster, request, seq).await?;
         let keys = write.db.keys_covered_by(&grant.id).await?;
         if keys.is_empty() && grant.max_ttl.is_none() {
             warnings.push("it covers no key yet: that takes an active person with a registered key and a login name".into());
+        }
+        if let Some(name) = &grant.person {
+            let bound = names::revocations_of(&mut write.db, name).await?;
+            let here = bound.iter().find(|revocation| revocation.holds_in(&cluster.name));
+            warnings.extend(
+                here.map(|ban| {
+                    format!("it admits nobody for now: {}", names::why_bound(name, ban))
+                }),
+            );
         }
         warnings.extend(overlaps(&mut write.db, &cluster, &grant, &keys, write.origin.at).await?);
         if is_news && !dry_run {
@@ -69,12 +89,21 @@ impl Service {
     }
 
     pub async fn remove_grant(&self, actor: &Actor, cluster: &str, id: &str) -> Result<()> {
-        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
-        let grant = find(&mut write.db, &cluster, id).await?;
-        let keys = write.db.keys_covered_by(&grant.id).await?;
-        write.db.delete_team_grant(&grant.id).await?;
-        write.touch(&cluster).keys.extend(keys);
-        write.commit("grant.remove", Some(&cluster.name), &grant).await.map(drop)
+        // A group's grant may cover thousands of keys.
+        let mut db = self.store.read_credentials().await?;
+        let row = find_cluster(&mut db, actor, Role::Operator, cluster).await?;
+        let is_groups = find(&mut db, &row, id).await?.group.is_some();
+        drop(db);
+        let priority = if is_groups { Priority::BulkRemoval } else { Priority::Urgent };
+        giving_way("grant.remove", || async {
+            let (mut write, cluster) =
+                self.begin_in_at(priority, actor, Role::Operator, cluster).await?;
+            write.db.allow_interruption();
+            let grant = find(&mut write.db, &cluster, id).await?;
+            write.remove_team_grant(&cluster.name, &grant.id).await?;
+            write.commit("grant.remove", Some(&cluster.name), &grant).await.map(drop)
+        })
+        .await
     }
 }
 
@@ -87,14 +116,22 @@ pub(super) struct Stored {
 }
 
 impl Write<'_> {
+    pub(super) async fn remove_team_grant(&mut self, cluster: &Name, id: &Name) -> Result<()> {
+        let keys = self.db.keys_covered_by(id).await?;
+        self.db.delete_team_grant(id).await?;
+        self.touch_keys(cluster, keys).await
+    }
+
     /// The caller touches the keys that it covers.
     pub(super) async fn store_team_grant(
         &mut self,
         cluster: &ClusterRow,
-        request: AddGrant,
+        mut request: AddGrant,
         seq: i64,
     ) -> Result<Stored> {
-        people::check_holder(&mut self.db, &request.person, &request.group).await?;
+        request.person =
+            people::check_holder(&mut self.db, &request.person, &request.group, &request.bot)
+                .await?;
         let (new, warnings) = propose(request, seq, &self.origin)?;
         let like = self.db.team_grants_like(&cluster.name, &new).await?;
         // An empty group would hide a record that is too large until an admin adds a member.
@@ -135,6 +172,12 @@ fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, V
     if request.account.is_some() == (request.own_account == Some(true)) {
         return Err(Error::invalid("account", "give exactly one of `account` and `own_account`"));
     }
+    if request.bot.is_some() && (request.on_request != Some(true) || request.account.is_none()) {
+        return Err(Error::invalid(
+            "bot",
+            "a bot has no key or login of its own; give --account and --on-request",
+        ));
+    }
     let Terms { options, expires_at, warnings } = Terms::read(
         ("options", request.options.as_deref()),
         request.ttl,
@@ -153,6 +196,7 @@ fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, V
         seq,
         person: request.person,
         group: request.group,
+        bot: request.bot,
         account: request.account,
         options,
         nodes: request.nodes,

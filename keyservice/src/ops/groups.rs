@@ -2,14 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::json;
+use keylist::{Name, PersonName};
+use serde_json::{Value, json};
 
 use super::actor::Actor;
+use super::names::Names;
+use super::write::{Write, giving_way};
 use super::{Error, Kind, Result, Service, window};
 use crate::api::people::{ChangeMembers, CreateGroup, Group};
 use crate::api::roles::Role;
 use crate::api::{Listing, Paging};
-use crate::store::Db;
+use crate::limits;
+use crate::store::{Db, Priority};
 
 impl Service {
     pub async fn groups(&self, actor: &Actor, paging: Paging) -> Result<Listing<Group>> {
@@ -42,41 +46,103 @@ impl Service {
         &self,
         actor: &Actor,
         name: &str,
-        ChangeMembers { add, remove }: ChangeMembers,
+        request: ChangeMembers,
     ) -> Result<Group> {
-        let mut write = self.begin_as_admin(actor).await?;
+        giving_way("group.members", || self.try_to_change_members(actor, name, &request)).await
+    }
+
+    async fn try_to_change_members(
+        &self,
+        actor: &Actor,
+        name: &str,
+        ChangeMembers { add, remove }: &ChangeMembers,
+    ) -> Result<Group> {
+        let priority = match remove.len() {
+            0 => Priority::Ordinary,
+            count if count + add.len() <= limits::URGENT_MEMBERS => Priority::Urgent,
+            _ => Priority::BulkRemoval,
+        };
+        let mut write = self.begin_as_admin_at(priority, actor).await?;
+        write.db.allow_interruption();
         let group = find(&mut write.db, name).await?.name;
-        let named = [&add[..], &remove].concat();
-        let existing = BTreeSet::from_iter(write.db.existing_people(&named).await?);
-        if let Some(unknown) = named.iter().find(|person| !existing.contains(person)) {
-            return Err(Error::not_found("person", unknown.as_str(), "person list"));
-        }
-        write.changing(&named).await?;
-        write.db.insert_members(&group, &add, &write.origin).await?;
-        write.db.delete_members(&group, &remove).await?;
+        let (add, remove) =
+            (existing(&mut write.db, add).await?, existing(&mut write.db, remove).await?);
+        let detail = write.change_members(&group, &add, &remove).await?;
         let changed = find(&mut write.db, name).await?;
-        write
-            .commit(
-                "group.members",
-                None,
-                &json!({ "group": group, "added": add, "removed": remove }),
-            )
-            .await?;
+        if let Some(detail) = detail {
+            write.commit("group.members", None, &detail).await?;
+        }
         Ok(changed)
     }
 
     /// Its grants and roles go too.
     pub async fn remove_group(&self, actor: &Actor, name: &str) -> Result<()> {
-        let mut write = self.begin_as_admin(actor).await?;
-        let group = find(&mut write.db, name).await?.name;
-        let members = write.db.members(&group).await?;
-        write.changing(&members).await?;
-        write.db.delete_group(&group).await?;
-        write
-            .commit("group.remove", None, &json!({ "group": group, "members": members }))
-            .await
-            .map(drop)
+        giving_way("group.remove", || async {
+            let mut write = self.begin_as_admin_at(Priority::BulkRemoval, actor).await?;
+            write.db.allow_interruption();
+            let group = find(&mut write.db, name).await?.name;
+            let members = write.remove_group(&group).await?;
+            write
+                .commit("group.remove", None, &json!({ "group": group, "members": members }))
+                .await
+                .map(drop)
+        })
+        .await
     }
+}
+
+impl Write<'_> {
+    /// Someone who is named twice ends up outside. Returns the detail of the audit record, unless
+    /// nobody came or went.
+    pub(super) async fn change_members(
+        &mut self,
+        group: &Name,
+        add: &[PersonName],
+        remove: &[PersonName],
+    ) -> Result<Option<Value>> {
+        let inside =
+            BTreeSet::from_iter(self.db.members_among(group, &[add, remove].concat()).await?);
+        let (mut added, mut removed) = (BTreeSet::from_iter(add), BTreeSet::from_iter(remove));
+        added.retain(|person| !inside.contains(person) && !removed.contains(person));
+        removed.retain(|person| inside.contains(person));
+        let [added, removed] =
+            [added, removed].map(|people| Vec::from_iter(people.into_iter().cloned()));
+        if added.is_empty() && removed.is_empty() {
+            return Ok(None);
+        }
+        self.touch_members(group, &[&added[..], &removed].concat()).await?;
+        self.db.insert_members(group, &added, &self.origin).await?;
+        self.db.delete_members(group, &removed).await?;
+        Ok(Some(json!({ "group": group, "added": added, "removed": removed })))
+    }
+
+    /// Returns who was in it.
+    pub(super) async fn remove_group(&mut self, group: &Name) -> Result<Vec<PersonName>> {
+        let members = self.db.members(group).await?;
+        self.touch_members(group, &members).await?;
+        self.db.delete_group(group).await?;
+        Ok(members)
+    }
+
+    /// Has the commit rebuild these people's keys, in just the clusters that the group is let into.
+    async fn touch_members(&mut self, group: &Name, people: &[PersonName]) -> Result<()> {
+        self.keep_an_admin().await?;
+        let keys =
+            Vec::from_iter(self.db.keys_of(people).await?.into_iter().map(|key| key.fingerprint));
+        if !keys.is_empty() {
+            for cluster in self.db.clusters_of_group(group).await? {
+                self.touch_keys(&cluster, keys.clone()).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The people of these names, as they spell them.
+async fn existing(db: &mut Db, given: &[PersonName]) -> Result<Vec<PersonName>> {
+    let names = Names::load(db, given).await?;
+    let unknown = |name: &PersonName| Error::not_found("person", name.as_str(), "person list");
+    given.iter().map(|name| names.person(name)?.cloned().ok_or_else(|| unknown(name))).collect()
 }
 
 pub(super) async fn find(db: &mut Db, name: &str) -> Result<Group> {

@@ -21,6 +21,8 @@ impl Service {
 
     async fn prune(&self) -> Result<()> {
         let mut db = self.store.write().await?;
+        // The next round does what this one is kept from.
+        db.allow_interruption();
         db.prune_pages(ago(limits::SUPERSEDED_PAGES)).await?;
         // What cannot be made again goes by a time that one jump of the clock does not carry along.
         let steady = db.advance_steady_time(now(), 2 * PRUNE_EVERY).await?;
@@ -40,6 +42,7 @@ impl Service {
 
     async fn drop_expired_grants(&self, cluster: &str, before: Time) -> Result<()> {
         let mut write = self.begin(&Actor::named("service", None)).await?;
+        write.db.allow_interruption();
         let Some(cluster) = write.db.cluster(cluster).await? else { return Ok(()) };
         let expired = write.db.expired_key_grants(&cluster.name, before).await?;
         let short = write.prune_short_grants(&cluster, before).await?;

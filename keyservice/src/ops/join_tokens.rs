@@ -1,17 +1,19 @@
 //! Making and withdrawing join tokens.
 
-use keylist::{Digest, Labels, Span, join};
+use keylist::{Digest, Labels, Name, Span, join};
 use serde_json::json;
 
 use super::actor::Actor;
+use super::powers::lapsed;
 use super::terms::lifetime;
-use super::{Error, Result, Service, window};
+use super::{Error, Kind, Result, Service, bots, window};
+use crate::api::bots::GiveToBot;
 use crate::api::join_tokens::{CreateJoinToken, JoinToken, NewJoinToken};
 use crate::api::roles::Role;
 use crate::api::{Listing, Paging};
 use crate::secret;
-use crate::store::Db;
 use crate::store::clusters::ClusterRow;
+use crate::store::{Both, Db, Maker, Priority};
 
 const TTL: Span = Span::from_secs(24 * 3600);
 
@@ -23,7 +25,13 @@ impl Service {
         paging: Paging,
     ) -> Result<Listing<JoinToken>> {
         let (mut db, cluster) = self.view(actor, cluster).await?;
-        Ok(db.join_tokens(&cluster.name, window(paging.limit, paging.after)?).await?)
+        let Listing { items: rows, next } =
+            db.join_tokens(&cluster.name, window(paging.limit, paging.after)?).await?;
+        let mut items = Vec::new();
+        for row in rows {
+            items.push(describe(&mut db, &cluster.name, row).await?);
+        }
+        Ok(Listing { items, next })
     }
 
     pub async fn join_token(&self, actor: &Actor, cluster: &str, id: &str) -> Result<JoinToken> {
@@ -60,6 +68,8 @@ impl Service {
             used: 0,
             ephemeral: request.ephemeral.unwrap_or_default(),
             replace: request.replace,
+            bot: None,
+            stopped: None,
             created_at: write.origin.at,
             created_by: write.origin.by.clone(),
         };
@@ -69,9 +79,41 @@ impl Service {
         Ok(NewJoinToken { join_token, token: token.to_string(), urls: self.reach.urls.clone() })
     }
 
+    /// From now on it works for as long as the bot is an operator of the cluster, whatever becomes of its maker.
+    pub async fn give_join_token_to_bot(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        id: &str,
+        GiveToBot { bot }: GiveToBot,
+    ) -> Result<JoinToken> {
+        let (mut write, cluster) = self.begin_in(actor, Role::Admin, cluster).await?;
+        let before = find(&mut write.db, &cluster, id).await?;
+        bots::find(&mut write.db, bot.as_str()).await?;
+        write.db.give_join_token_to_bot(&before.id, &bot).await?;
+        let token = find(&mut write.db, &cluster, id).await?;
+        if token.stopped.is_some() {
+            let name = &cluster.name;
+            return Err(Kind::Conflict.because(format!(
+                "bot: {bot} is no operator of {name}; first run `keyvouch role add operator --bot {bot} --cluster {name}`"
+            )));
+        }
+        if before.bot != token.bot {
+            write
+                .commit(
+                    "join-token.set",
+                    Some(&cluster.name),
+                    &json!({ "id": token.id, "bot": bot }),
+                )
+                .await?;
+        }
+        Ok(token)
+    }
+
     /// Nodes that enrolled with it stay.
     pub async fn remove_join_token(&self, actor: &Actor, cluster: &str, id: &str) -> Result<()> {
-        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+        let (mut write, cluster) =
+            self.begin_in_at(Priority::Urgent, actor, Role::Operator, cluster).await?;
         let token = find(&mut write.db, &cluster, id).await?;
         write.db.delete_join_token(&token.id).await?;
         write
@@ -98,7 +140,19 @@ pub(super) fn checked(labels: Labels) -> Result<Labels> {
 
 async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<JoinToken> {
     let listed_by = format!("join-token list {}", cluster.name);
-    db.join_token(&cluster.name, id)
-        .await?
-        .ok_or_else(|| Error::not_found("join token with the id", id, &listed_by))
+    let row = db.join_token(&cluster.name, id).await?;
+    let row = row.ok_or_else(|| Error::not_found("join token with the id", id, &listed_by))?;
+    describe(db, &cluster.name, row).await
+}
+
+/// A join token works for as long as its maker could make it again.
+pub(super) async fn describe(
+    db: &mut Db,
+    cluster: &Name,
+    Both(token, maker): Both<JoinToken, Maker>,
+) -> Result<JoinToken> {
+    Ok(JoinToken {
+        stopped: lapsed(db, &maker, Role::Operator, Some(cluster.as_str())).await?,
+        ..token
+    })
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use keylist::list::{Edit, Fault, Grant, KeyRecord, Pages, Revocation};
 use keylist::{Digest, Fingerprint, Name, Time, limits};
 
-use super::Result;
+use super::{Error, Result};
 use crate::store::Db;
 use crate::store::clusters::ClusterRow;
 use crate::store::lists::Cover;
@@ -39,8 +39,10 @@ pub async fn rebuild(
             edit.set_revocation(key, Some(Revocation { order }));
         }
         let edited = read(db, &cluster.name, |pages| edit.apply(root, pages)).await;
-        let edited = edited
-            .map_err(|error| error.kind.because(format!("in cluster {}, {error}", cluster.name)))?;
+        let edited = edited.map_err(|error| Error {
+            detail: format!("in cluster {}, {error}", cluster.name),
+            ..error
+        })?;
         root = edited.root;
         db.store_pages(&cluster.name, edited, now).await?;
     }
@@ -59,6 +61,17 @@ fn fitted(covers: &[Cover]) -> Vec<Grant> {
     let mut grants = Vec::from_iter(covers.iter().rev().filter(fits).map(Cover::grant));
     grants.reverse();
     grants
+}
+
+/// The break-glass grants that nodes honour now, oldest first.
+pub async fn break_glass(db: &mut Db, cluster: &ClusterRow, now: Time) -> Result<Vec<Cover>> {
+    let mut covers = db.break_glass_covers(&cluster.name).await?;
+    let keys = Vec::from_iter(covers.iter().map(|cover| cover.fingerprint));
+    let banned = HashMap::<_, _>::from_iter(db.banned_keys(&cluster.name, &keys).await?);
+    let bits = cluster.settings.min_rsa_bits;
+    covers.retain(|cover| cover.holds(now, bits) && !banned.contains_key(&cover.fingerprint));
+    covers.sort_by_key(|cover| (cover.seq, cover.fingerprint));
+    Ok(covers)
 }
 
 /// Runs `reader` over a cluster's pages, loading just those that it turns out to need.
@@ -106,6 +119,7 @@ mod tests {
             person: None,
             via: if seq == 0 { Via::Key } else { Via::RevokedShort },
             group: None,
+            bot: None,
         };
         let covers = Vec::from_iter((0..5000).map(cover));
         let grants = fitted(&covers);

@@ -48,8 +48,8 @@ async fn save(db: &mut Db, node: &NodeRow, request: LoginsRequest) -> Result<()>
         event.started_at = event.started_at.min(now);
         event.ended_at = event.ended_at.map(|at| at.clamp(event.started_at, now));
         let key = event.authority.unwrap_or(event.fingerprint);
-        let person = db.holder(&node.cluster, &key, event.grant.as_ref()).await?;
-        db.record_login(node, &event, person.as_ref()).await?;
+        let holder = db.holder(&node.cluster, &key, event.grant.as_ref()).await?;
+        db.record_login(node, &event, &holder).await?;
     }
     if let Some(uptime) = request.uptime_ms {
         // Less a minute, for the time that this request took and for a clock that was adjusted.

@@ -5,6 +5,7 @@ pub mod access;
 pub mod actor;
 pub mod audit;
 pub mod bootstrap;
+pub mod bots;
 pub mod clusters;
 pub mod console;
 pub mod drift;
@@ -25,14 +26,21 @@ pub mod roles;
 pub mod setup;
 pub mod sign_ins;
 pub mod ssh;
+pub mod tokens;
 pub mod vitals;
 
+mod aftermath;
+mod bans;
 mod error;
 mod housekeeping;
 mod lists;
+mod names;
 mod offboarding;
+mod powers;
 mod proofs;
+mod take_back;
 mod terms;
+mod upgrade;
 mod write;
 
 use std::sync::{Arc, PoisonError, RwLock};
@@ -40,6 +48,7 @@ use std::time::SystemTime;
 
 use keylist::{Name, Time};
 
+pub use aftermath::Aftermath;
 pub use error::{Error, Kind, Result};
 
 use self::actor::Actor;

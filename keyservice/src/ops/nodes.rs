@@ -13,7 +13,7 @@ use crate::api::roles::Role;
 use crate::api::{Cursor, Listing};
 use crate::store::clusters::ClusterRow;
 use crate::store::nodes::NodeRow;
-use crate::store::{Db, Window};
+use crate::store::{Db, Priority, Window};
 
 fn describe(row: NodeRow, cluster: &ClusterRow) -> Node {
     Node {
@@ -108,6 +108,9 @@ impl Service {
             };
         }
         node.labels = join_tokens::checked(node.labels)?;
+        if node.labels == before {
+            return Ok(describe(node, &cluster));
+        }
         write.change_node(&cluster, &node).await?;
         let detail =
             json!({ "id": node.id, "name": node.name, "before": before, "labels": node.labels });
@@ -117,7 +120,8 @@ impl Service {
 
     /// The node keeps its credential, to learn that it was removed and to get revocations.
     pub async fn remove_node(&self, actor: &Actor, cluster: &str, node: &str) -> Result<()> {
-        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+        let (mut write, cluster) =
+            self.begin_in_at(Priority::Urgent, actor, Role::Operator, cluster).await?;
         let mut node = find(&mut write.db, &cluster, node).await?;
         if node.status != NodeStatus::Active {
             return Err(

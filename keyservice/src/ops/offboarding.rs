@@ -1,114 +1,105 @@
-//! What a revocation does beyond its bans, and what it leaves for someone to look at.
+//! Suspending, resuming and removing a person. A suspension and a removal are revocations of their
+//! own kinds, so nodes enforce them and confirm them as they do any other.
 
-use keylist::{Fingerprint, Name, PersonName};
+use serde_json::json;
 
+use super::actor::Actor;
+use super::bans::bans_of_person;
+use super::revocations::Target;
 use super::write::Write;
-use super::{Kind, Result};
-use crate::api::access::Access;
-use crate::api::revocations::{Ban, Made, MadeKind, Revocation, Revoked};
-use crate::api::roles::Role;
+use super::{Result, Service, names, people};
+use crate::api::people::{Person, StopPerson, Suspended};
+use crate::api::revocations::{RevocationKind, Revoked};
+use crate::store::Priority;
+
+impl Service {
+    pub async fn suspend_person(
+        &self,
+        actor: &Actor,
+        name: &str,
+        request: StopPerson,
+    ) -> Result<Suspended> {
+        let mut write = self.begin_as_admin_at(Priority::Urgent, actor).await?;
+        let person = people::find(&mut write.db, name).await?;
+        write.suspend(person, request, false).await
+    }
+
+    /// Their keys are banned, and their grants, roles and credentials go. The name is free again.
+    pub async fn remove_person(
+        &self,
+        actor: &Actor,
+        name: &str,
+        request: StopPerson,
+    ) -> Result<Revoked> {
+        let mut write = self.begin_as_admin_at(Priority::Urgent, actor).await?;
+        let person = people::find(&mut write.db, name).await?;
+        let (revoked, detail) = write.stop(RevocationKind::Removal, &person, &request).await?;
+        if let Some(mut detail) = detail.filter(|_| request.dry_run != Some(true)) {
+            // `keys` has always named the registered ones here.
+            detail["bans"] = detail["keys"].take();
+            detail["keys"] = json!(Vec::from_iter(person.keys.iter().map(|key| key.fingerprint)));
+            write.commit("person.remove", None, &detail).await?;
+        }
+        Ok(revoked)
+    }
+}
 
 impl Write<'_> {
-    /// The person's registered keys in all of `scope`, and each attributed key only where it was
-    /// attributed, so that nobody can get another's key banned by mislabelling it.
-    pub(super) async fn bans_of_person(
-        &mut self,
-        person: &PersonName,
-        scope: Option<&Name>,
-    ) -> Result<Vec<Ban>> {
-        // Also those that they have removed, whose connections may be open.
-        let registered = self.db.keys_ever_of(person).await?;
-        let mut attributed = self.db.attributed_keys(person).await?;
-        attributed.retain(|(key, cluster)| {
-            scope.is_none_or(|scope| scope == cluster) && !registered.contains(key)
-        });
-        if registered.is_empty()
-            && attributed.is_empty()
-            && self.db.person(person.as_str()).await?.is_none()
-            && self.db.made_by_person(person, self.origin.at).await?.is_empty()
-        {
-            return Err(Kind::NotFound.because(format!(
-                "person: nobody is called `{person}`, and no key is attributed to that name; see `keyvouch person list`"
-            )));
-        }
-        let registered =
-            registered.into_iter().map(|fingerprint| Ban { fingerprint, cluster: scope.cloned() });
-        Ok(registered
-            .chain(
-                attributed
-                    .into_iter()
-                    .map(|(fingerprint, cluster)| Ban { fingerprint, cluster: Some(cluster) }),
-            )
-            .collect())
-    }
-
-    /// Ends the sign-ins of keys that are banned everywhere and the short grants that go back to
-    /// what is revoked, and takes a person's grants and roles.
-    pub(super) async fn shut_out(&mut self, revocation: &Revocation, bans: &[Ban]) -> Result<()> {
-        self.revoke_short_grants(revocation).await?;
-        let everywhere: Vec<_> =
-            bans.iter().filter(|ban| ban.cluster.is_none()).map(|ban| ban.fingerprint).collect();
-        self.db.delete_person_keys(&everywhere).await?;
-        let Some(name) = &revocation.person else { return Ok(()) };
-        self.db.strip_person(name, revocation.cluster.as_ref()).await?;
-        if let Some(mut person) =
-            self.db.person(name.as_str()).await?.filter(|_| revocation.cluster.is_none())
-        {
+    /// Commits, unless this is a dry run or nothing has changed, here or before.
+    pub(super) async fn suspend(
+        mut self,
+        mut person: Person,
+        request: StopPerson,
+        has_changed: bool,
+    ) -> Result<Suspended> {
+        let (revocation, detail) = self.stop(RevocationKind::Suspension, &person, &request).await?;
+        if request.dry_run != Some(true) {
             person.suspended_at = person.suspended_at.or(Some(self.origin.at));
-            self.db.update_person(&person).await?;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn outcome(
-        &mut self,
-        revocation: Revocation,
-        keys: Vec<Ban>,
-        created: bool,
-        seen: bool,
-    ) -> Result<Revoked> {
-        let (still_works, made) =
-            (self.still_works(&keys).await?, self.made_under(&revocation).await?);
-        Ok(Revoked { revocation, created, seen, keys, still_works, made })
-    }
-
-    /// Where the banned keys still get in, as far as the actor may see.
-    async fn still_works(&mut self, bans: &[Ban]) -> Result<Vec<Access>> {
-        let mut keys: Vec<Fingerprint> = bans.iter().map(|ban| ban.fingerprint).collect();
-        keys.sort_unstable();
-        keys.dedup();
-        let mut found = Vec::new();
-        for cluster in self.db.all_clusters().await? {
-            if self.actor.has(Role::Viewer, Some(cluster.name.as_str())) {
-                let banned = self.db.banned_keys(&cluster.name, &keys).await?;
-                let mut covers = self.db.covers(&cluster.name, &keys).await?;
-                covers.retain(|cover| banned.iter().all(|ban| ban.0 != cover.fingerprint));
-                covers.retain(|cover| cover.expires_at.is_none_or(|at| at > self.origin.at));
-                found.extend(covers.into_iter().map(Access::from));
+            if let Some(detail) = detail {
+                self.commit("person.suspend", None, &detail).await?;
+            } else if has_changed {
+                self.commit(
+                    "person.change",
+                    None,
+                    &json!({ "person": person.name, "login": person.login }),
+                )
+                .await?;
             }
         }
-        Ok(found)
+        Ok(Suspended { person, revocation })
     }
 
-    /// What the revoked person, or the revoked key's sign-ins, made that still works.
-    async fn made_under(&mut self, revocation: &Revocation) -> Result<Vec<Made>> {
-        let mut made = match (&revocation.person, revocation.fingerprint) {
-            (Some(person), _) => self.db.made_by_person(person, self.origin.at).await?,
-            (None, Some(key)) => self.db.made_by_key(key, self.origin.at).await?,
-            (None, None) => Vec::new(),
-        };
-        // A person's keys are open to every viewer, and a thief's new one works in any cluster.
-        let may_see = |made: &Made| {
-            made.kind == MadeKind::Key
-                || self.actor.has(Role::Viewer, made.cluster.as_ref().map(Name::as_str))
-        };
-        made.retain(may_see);
-        if let Some(cluster) = &revocation.cluster {
-            let keys: Vec<_> = made.iter().filter_map(|made| made.id.parse().ok()).collect();
-            let banned = self.db.banned_keys(cluster, &keys).await?;
-            made.retain(|made| banned.iter().all(|ban| ban.0.to_string() != made.id));
-        }
-        made.sort_by_key(|made| std::cmp::Reverse(made.created_at));
-        Ok(made)
+    /// Returns the outcome, and the detail of the audit record if anything has changed. Nothing but
+    /// the last admin stands in its way: a program may be asking, with nobody there to add --force.
+    pub(super) async fn stop(
+        &mut self,
+        kind: RevocationKind,
+        person: &Person,
+        request: &StopPerson,
+    ) -> Result<(Revoked, Option<serde_json::Value>)> {
+        self.keep_an_admin().await?;
+        let break_glass = self.break_glass_keys().await?;
+        let revocation = self
+            .draft(kind, Target::Person(person.name.clone()), None, request.reason.clone())
+            .await?;
+        let bans = bans_of_person(&mut self.db, &person.name, None).await?;
+        let enacted = self.enact(revocation, bans).await?;
+        self.check_admin_is_kept().await?;
+
+        let mut detail = self.detail(&enacted).await?;
+        (detail["person"], detail["login"]) = (json!(person.name), json!(person.login));
+        let (warnings, has_changed) =
+            (self.harms(&enacted, break_glass).await?, enacted.has_changed);
+        let revoked = self.outcome(enacted, request.dry_run == Some(true)).await?;
+        Ok((Revoked { warnings, ..revoked }, has_changed.then_some(detail)))
+    }
+
+    /// Brings back what the suspension held. Returns the suspensions that end.
+    pub(super) async fn resume(&mut self, person: &mut Person) -> Result<Vec<keylist::Name>> {
+        names::check_not_revoked(&mut self.db, "suspended", &person.name).await?;
+        self.changing(std::slice::from_ref(&person.name)).await?;
+        person.suspended_at = None;
+        self.db.update_person(person).await?;
+        self.lift_suspensions(&person.name).await
     }
 }

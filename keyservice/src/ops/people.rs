@@ -1,19 +1,20 @@
 //! People, and the keys registered on them.
 
-use keylist::{Fingerprint, Line, Note, PersonName, PublicKey};
+use keylist::{Account, Fingerprint, Line, Name, Note, PersonName, PublicKey};
 use serde_json::json;
 
 use super::actor::Actor;
 use super::write::Write;
-use super::{Error, Kind, Result, Service, window};
+use super::{Error, Kind, Result, Service, bots, groups, names, window};
 use crate::api::Listing;
 use crate::api::people::{
-    ChangePerson, CreatePerson, Person, PersonFilter, PersonKey, RegisterKey,
+    ChangePerson, CreatePerson, Person, PersonFilter, PersonKey, RegisterKey, StopPerson,
 };
+use crate::api::revocations::{Ban, RevocationKind};
 use crate::api::roles::Role;
 use crate::api::sign_ins::REGISTER;
 use crate::limits;
-use crate::store::{Db, Origin};
+use crate::store::{Db, Origin, Priority};
 
 impl Service {
     pub async fn people(&self, actor: &Actor, filter: PersonFilter) -> Result<Listing<Person>> {
@@ -36,18 +37,18 @@ impl Service {
     pub async fn create_person(
         &self,
         actor: &Actor,
-        CreatePerson { name, login }: CreatePerson,
+        CreatePerson { name, login, force }: CreatePerson,
     ) -> Result<Person> {
         let mut write = self.begin_as_admin(actor).await?;
-        if write.db.person(name.as_str()).await?.is_some() {
+        if let Some(name) = write.db.people_in_any_case(std::slice::from_ref(&name)).await?.pop() {
             return Err(
                 Kind::Conflict.because(format!("name: {name} exists; see `keyvouch person show`"))
             );
         }
-        let login = login.or_else(|| name.as_str().parse().ok());
-        write.db.insert_person(&name, login.as_ref(), &write.origin).await?;
-        let person = find(&mut write.db, name.as_str()).await?;
-        write.commit("person.create", None, &json!({ "person": name, "login": login })).await?;
+        let person = write.add_person("name", &name, login, force == Some(true)).await?;
+        write
+            .commit("person.create", None, &json!({ "person": name, "login": person.login }))
+            .await?;
         Ok(person)
     }
 
@@ -55,36 +56,30 @@ impl Service {
         &self,
         actor: &Actor,
         name: &str,
-        request: ChangePerson,
+        ChangePerson { login, suspended, force }: ChangePerson,
     ) -> Result<Person> {
-        let mut write = self.begin_as_admin(actor).await?;
+        // A new login takes the old account away.
+        let takes_away = suspended == Some(true) || login.is_some();
+        let priority = if takes_away { Priority::Urgent } else { Priority::Ordinary };
+        let mut write = self.begin_as_admin_at(priority, actor).await?;
         let mut person = find(&mut write.db, name).await?;
-        person.login = request.login.or(person.login);
-        let (action, suspended_at) = match request.suspended {
-            Some(true) => ("person.suspend", person.suspended_at.or(Some(write.origin.at))),
-            Some(false) => ("person.resume", None),
-            None => ("person.change", person.suspended_at),
-        };
-        person.suspended_at = suspended_at;
-        write.changing(std::slice::from_ref(&person.name)).await?;
-        write.db.update_person(&person).await?;
-        write
-            .commit(action, None, &json!({ "person": person.name, "login": person.login }))
-            .await?;
+        let has_new_login = write.set_login(&mut person, login, force == Some(true)).await?;
+        let mut detail = json!({ "person": person.name, "login": person.login });
+        match suspended {
+            Some(true) => {
+                return Ok(write
+                    .suspend(person, StopPerson::default(), has_new_login)
+                    .await?
+                    .person);
+            }
+            Some(false) if person.suspended_at.is_some() => {
+                detail["lifted"] = json!(write.resume(&mut person).await?);
+                write.commit("person.resume", None, &detail).await?;
+            }
+            _ if has_new_login => drop(write.commit("person.change", None, &detail).await?),
+            _ => {}
+        }
         Ok(person)
-    }
-
-    /// Their keys, grants, roles and sign-ins go too. No key is banned.
-    pub async fn remove_person(&self, actor: &Actor, name: &str) -> Result<()> {
-        let mut write = self.begin_as_admin(actor).await?;
-        let person = find(&mut write.db, name).await?;
-        write.changing(std::slice::from_ref(&person.name)).await?;
-        write.db.delete_person(&person.name).await?;
-        let keys: Vec<_> = person.keys.iter().map(|key| key.fingerprint).collect();
-        write
-            .commit("person.remove", None, &json!({ "person": person.name, "keys": keys }))
-            .await
-            .map(drop)
     }
 
     /// Returns the key, and whether it is new on the person.
@@ -94,7 +89,7 @@ impl Service {
         name: &str,
         request: RegisterKey,
     ) -> Result<(PersonKey, bool)> {
-        let mut write = self.begin_for_person(actor, name).await?;
+        let mut write = self.begin_for_person(Priority::Ordinary, actor, name).await?;
         let person = find(&mut write.db, name).await?;
         let (key, comment) = match (&request.public_key, &request.proof) {
             (None, Some(proof)) => {
@@ -125,7 +120,7 @@ impl Service {
         if let Some(known) = person.keys.iter().find(|known| known.public_key == key) {
             return Ok((known.clone(), false));
         }
-        write.refuse_revoked_signer().await?;
+        write.refuse_revoked_signer(&person.name).await?;
         let origin = write.origin.clone();
         let key = write.register(&person, key, request.note.or(comment), &origin).await?;
         write
@@ -138,8 +133,9 @@ impl Service {
         Ok((key, true))
     }
 
+    /// The key's own grants go too, in every cluster.
     pub async fn unregister_key(&self, actor: &Actor, name: &str, key: &str) -> Result<()> {
-        let mut write = self.begin_for_person(actor, name).await?;
+        let mut write = self.begin_for_person(Priority::Urgent, actor, name).await?;
         let person = find(&mut write.db, name).await?;
         let key: Fingerprint =
             key.parse().map_err(|error| Error::invalid("the fingerprint", error))?;
@@ -147,10 +143,9 @@ impl Service {
             return Err(Error::not_found("registered key", &key.to_string(), "person show"));
         }
         if actor.sign_in().is_some_and(|sign_in| sign_in.fingerprint != key) {
-            write.refuse_revoked_signer().await?;
+            write.refuse_revoked_signer(&person.name).await?;
         }
-        write.changing(std::slice::from_ref(&person.name)).await?;
-        write.db.delete_person_keys(&[key]).await?;
+        let grants = write.unregister(key).await?;
         if !actor.is(name) {
             write.db.disown_key(&key).await?;
         }
@@ -158,23 +153,88 @@ impl Service {
             .commit(
                 "person.key.remove",
                 None,
-                &json!({ "person": person.name, "fingerprint": key }),
+                &json!({ "person": person.name, "fingerprint": key, "grants": grants }),
             )
             .await
             .map(drop)
     }
 
     /// Begins a write that takes this very person, or an admin.
-    pub(super) async fn begin_for_person(&self, actor: &Actor, person: &str) -> Result<Write<'_>> {
-        if actor.is(person) { self.begin(actor).await } else { self.begin_as_admin(actor).await }
+    pub(super) async fn begin_for_person(
+        &self,
+        priority: Priority,
+        actor: &Actor,
+        person: &str,
+    ) -> Result<Write<'_>> {
+        if actor.is(person) {
+            self.begin_at(priority, actor).await
+        } else {
+            self.begin_as_admin_at(priority, actor).await
+        }
     }
 }
 
 impl Write<'_> {
+    /// The caller has checked that the name is free. `field` is where it was given.
+    pub(super) async fn add_person(
+        &mut self,
+        field: &str,
+        name: &PersonName,
+        login: Option<Account>,
+        force: bool,
+    ) -> Result<Person> {
+        names::check_not_revoked(&mut self.db, field, name).await?;
+        let login = login.or_else(|| name.as_str().parse().ok());
+        if let Some(login) = &login {
+            names::check_login(&mut self.db, name, login, force).await?;
+        }
+        let spellings = self.db.spellings(name.as_str()).await?;
+        self.db.respell(&spellings, name).await?;
+        self.db.insert_person(name, login.as_ref(), &self.origin).await?;
+        find(&mut self.db, name.as_str()).await
+    }
+
+    /// Returns whether the login is new.
+    pub(super) async fn set_login(
+        &mut self,
+        person: &mut Person,
+        login: Option<Account>,
+        force: bool,
+    ) -> Result<bool> {
+        let Some(login) = login.filter(|login| person.login.as_ref() != Some(login)) else {
+            return Ok(false);
+        };
+        names::check_login(&mut self.db, &person.name, &login, force).await?;
+        self.changing(std::slice::from_ref(&person.name)).await?;
+        person.login = Some(login);
+        self.db.update_person(person).await?;
+        Ok(true)
+    }
+
+    /// Takes the key off its person, and removes its own grants. Returns their ids.
+    pub(super) async fn unregister(&mut self, key: Fingerprint) -> Result<Vec<Name>> {
+        if let Some(registered) = self.db.person_key(&key).await? {
+            self.changing(&[registered.person]).await?;
+        }
+        self.db.delete_person_keys(&[key]).await?;
+        let mut removed = Vec::new();
+        for (cluster, id) in self.db.key_grants_anywhere(&key).await? {
+            self.remove_key_grants(&cluster, std::slice::from_ref(&id)).await?;
+            removed.push(id);
+        }
+        Ok(removed)
+    }
+
     /// A key that is revoked anywhere may be a thief's, who must not choose the person's other keys.
-    async fn refuse_revoked_signer(&mut self) -> Result<()> {
-        if let Some(sign_in) = self.actor.sign_in()
-            && !self.db.bans_of_key(&sign_in.fingerprint).await?.is_empty()
+    /// A ban on the person is no such sign, and holds against the other keys too.
+    pub(super) async fn refuse_revoked_signer(&mut self, person: &PersonName) -> Result<()> {
+        if let Some(sign_in) = self.actor.sign_in().filter(|own| own.person == *person)
+            && self
+                .db
+                .revocations_banning(&sign_in.fingerprint)
+                .await?
+                .iter()
+                .any(|r| !r.binds_person)
         {
             return Err(Kind::Forbidden.because(
                 "the key that you signed in with is revoked in a cluster; \
@@ -200,8 +260,20 @@ impl Write<'_> {
                 "a person's RSA key needs 2048 bits; make an Ed25519 key",
             ));
         }
-        if self.db.bans_of_key(&fingerprint).await?.contains(&None) {
-            return refuse("is revoked; use a new key");
+        names::check_not_revoked(&mut self.db, "person", &person.name).await?;
+        for revocation in self.db.revocations_banning(&fingerprint).await? {
+            let bans = self.db.bans(&revocation.id).await?;
+            // A removal says nothing against the key, so an admin may give it to a person again.
+            if revocation.kind == RevocationKind::Removal && self.actor.has(Role::Admin, None) {
+                let own =
+                    Vec::from_iter(bans.into_iter().filter(|ban| ban.fingerprint == fingerprint));
+                self.db.delete_bans_of_key(&revocation.id, &fingerprint).await?;
+                self.touch_banned(&own).await?;
+                self.record("revocation.lift", None, &json!({ "id": revocation.id, "keys": own }))
+                    .await?;
+            } else if bans.contains(&Ban { fingerprint, cluster: None }) {
+                return refuse("is revoked; use a new key");
+            }
         }
         // It could otherwise be banned, or take on access, under another's name.
         if !self.actor.has(Role::Admin, None) && self.db.knows_key(&fingerprint).await? {
@@ -228,6 +300,7 @@ impl Write<'_> {
         };
         self.changing(std::slice::from_ref(&person.name)).await?;
         self.db.insert_person_key(&key, by).await?;
+        self.ban_new_keys(&person.name).await?;
         Ok(key)
     }
 }
@@ -245,19 +318,29 @@ pub(crate) fn plain_key(line: &str) -> Result<(PublicKey, Option<Note>)> {
     ))
 }
 
+/// By their name in any case.
 pub(super) async fn find(db: &mut Db, name: &str) -> Result<Person> {
-    db.person(name).await?.ok_or_else(|| Error::not_found("person", name, "person list"))
+    let mut found = db.person(name).await?;
+    if let (None, Ok(name)) = (&found, name.parse())
+        && let Some(spelt) = names::person(db, &name).await?
+    {
+        found = db.person(spelt.as_str()).await?;
+    }
+    found.ok_or_else(|| Error::not_found("person", name, "person list"))
 }
 
-/// Checks that exactly one of a person and a group is named, and that it exists.
+/// Checks that exactly one of a person, a group and a bot is named, and that it exists. Returns the
+/// person as they spell their name.
 pub(super) async fn check_holder(
     db: &mut Db,
     person: &Option<PersonName>,
-    group: &Option<keylist::Name>,
-) -> Result<()> {
-    match (person, group) {
-        (Some(person), None) => find(db, person.as_str()).await.map(drop),
-        (None, Some(group)) => super::groups::find(db, group.as_str()).await.map(drop),
-        _ => Err(Error::invalid("person", "give exactly one of `person` and `group`")),
+    group: &Option<Name>,
+    bot: &Option<Name>,
+) -> Result<Option<PersonName>> {
+    match (person, group, bot) {
+        (Some(person), None, None) => Ok(Some(find(db, person.as_str()).await?.name)),
+        (None, Some(group), None) => groups::find(db, group.as_str()).await.map(|_| None),
+        (None, None, Some(bot)) => bots::find(db, bot.as_str()).await.map(|_| None),
+        _ => Err(Error::invalid("person", "give exactly one of `person`, `group` and `bot`")),
     }
 }

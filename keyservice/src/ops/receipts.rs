@@ -1,20 +1,47 @@
 //! A revocation's receipt: which nodes enforce it, and by when the others will.
 
+use std::net::IpAddr;
 use std::ops::Range;
 
-use keylist::{Name, Time};
+use keylist::{Digest, Name, Time};
 
 use super::actor::Actor;
-use super::{Result, Service, now, revocations};
+use super::aftermath::{other_keys, owns_key};
+use super::{Kind, Result, Service, ago, now, revocations};
 use crate::api::revocations::{PendingNode, Receipt};
 use crate::api::roles::Role;
 use crate::limits;
 use crate::store::Db;
 
+/// Who asks for one receipt.
+pub struct ReceiptReader {
+    actor: Actor,
+    is_maker: bool,
+}
+
 impl Service {
-    /// It covers the clusters that the actor may view.
-    pub async fn receipt(&self, actor: &Actor, id: &str) -> Result<Receipt> {
-        self.receipt_part(actor, id, 0..limits::PAGE.into()).await
+    /// It also answers the bearer that made the revocation and has ended by it, such as the sign-in of
+    /// someone who revoked their own key.
+    pub async fn receipt_reader(
+        &self,
+        bearer: &str,
+        address: IpAddr,
+        id: &str,
+    ) -> Result<ReceiptReader> {
+        let mut db = self.store.read_credentials().await?;
+        let digest = Digest::of(bearer);
+        let is_maker = made_with(&mut db, id, digest).await?;
+        let actor = match Actor::identify(&mut db, digest, Some(address)).await {
+            Err(error) if is_maker && error.kind == Kind::Unauthenticated => {
+                Actor::named("ended", None)
+            }
+            other => other?,
+        };
+        Ok(ReceiptReader { actor, is_maker })
+    }
+
+    pub async fn receipt(&self, reader: &ReceiptReader, id: &str) -> Result<Receipt> {
+        self.read_receipt(&reader.actor, reader.is_maker, id, 0..limits::PAGE.into()).await
     }
 
     /// The same, naming only this stretch of the nodes that are pending.
@@ -24,22 +51,48 @@ impl Service {
         id: &str,
         pending: Range<u64>,
     ) -> Result<Receipt> {
-        actor.require_any(Role::Viewer)?;
+        let mut is_maker = false;
+        if let Some(credential) = &actor.credential {
+            is_maker = made_with(&mut self.store.read().await?, id, credential.digest).await?;
+        }
+        self.read_receipt(actor, is_maker, id, pending).await
+    }
+
+    /// It names the nodes of the clusters that the actor may view. For its maker, the key's owner and
+    /// an admin it counts those of the others too, so that "all confirmed" is true of all.
+    async fn read_receipt(
+        &self,
+        actor: &Actor,
+        is_maker: bool,
+        id: &str,
+        pending: Range<u64>,
+    ) -> Result<Receipt> {
+        let found = self.store.read_credentials().await?.revocation(id).await?;
+        let key = found.as_ref().and_then(|revocation| revocation.fingerprint);
+        let is_own =
+            is_maker || owns_key(&mut self.store.read_credentials().await?, actor, key).await?;
+        let among = if is_own { None } else { actor.scope(Role::Viewer)? };
+        let mut revocation = found.ok_or_else(|| revocations::not_found(id))?;
+        if let Some(cluster) = revocation.cluster.as_ref().filter(|_| among.is_some()) {
+            actor.require(Role::Viewer, Some(cluster.as_str()))?;
+        }
         self.sightings_saved(super::FRESH_REPORTS).await;
         // Of one moment, so that the counts and the list agree.
         let mut db = self.store.snapshot().await?;
-        let revocation = revocations::find(&mut db, id).await?;
-        if let Some(cluster) = &revocation.cluster {
-            actor.require(Role::Viewer, Some(cluster.as_str()))?;
+        if db.visible_revocations(vec![revocation.id.clone()], among.as_deref()).await?.is_empty() {
+            return Err(revocations::not_found(id));
         }
-        let may_view = |cluster: &Name| actor.has(Role::Viewer, Some(cluster.as_str()));
+        let is_counted =
+            |cluster: &Name| among.as_ref().is_none_or(|among| among.contains(cluster));
         let mut keys = db.bans(&revocation.id).await?;
-        keys.retain(|ban| ban.cluster.as_ref().is_none_or(may_view));
+        keys.retain(|ban| ban.cluster.as_ref().is_none_or(is_counted));
         let clusters = db.marked_clusters(&revocation.id).await?;
+        let other_keys = other_keys(&mut db, actor, &revocation, now()).await?;
+        revocation.clusters.iter_mut().for_each(|clusters| clusters.retain(is_counted));
         let mut receipt = Receipt {
             revocation,
             keys,
-            partial: !clusters.iter().all(may_view),
+            partial: !clusters.iter().all(is_counted),
             nodes_total: 0,
             nodes_confirmed: 0,
             pending: Vec::new(),
@@ -48,14 +101,23 @@ impl Service {
             krl_not_covered: Vec::new(),
             krl_unread: 0,
             krl_unknown: 0,
+            other_keys,
         };
-        for cluster in clusters {
-            if may_view(&cluster) {
-                add_cluster(&mut db, &mut receipt, cluster, &pending).await?;
-            }
+        let may_view = |cluster: &Name| actor.has(Role::Viewer, Some(cluster.as_str()));
+        let (named, unnamed): (Vec<_>, Vec<_>) =
+            clusters.into_iter().filter(is_counted).partition(may_view);
+        for cluster in named {
+            add_cluster(&mut db, &mut receipt, cluster, &pending).await?;
+        }
+        for cluster in unnamed {
+            add_cluster(&mut db, &mut receipt, cluster, &(0..0)).await?;
         }
         Ok(receipt)
     }
+}
+
+async fn made_with(db: &mut Db, id: &str, credential: Digest) -> Result<bool> {
+    Ok(db.is_revocation_made_with(id, credential, ago(limits::FOLLOWING_RECEIPT)).await?)
 }
 
 async fn add_cluster(

@@ -1,27 +1,32 @@
 //! Revoking keys and people, and lifting a revocation.
 
-use std::collections::BTreeSet;
-
-use keylist::{Fingerprint, Line, PersonName};
+use keylist::{Fingerprint, Line, Name, Note, PersonName};
 use serde_json::json;
 
 use super::actor::Actor;
-use super::write::Write;
-use super::{Error, Kind, Result, Service, viewable, window};
+use super::aftermath::{Aftermath, other_keys, owns_key};
+use super::bans::{Enacted, bans_of_key, bans_of_person};
+use super::powers::has_admin;
+use super::take_back::TakenBack;
+use super::write::{Write, giving_way};
+use super::{Error, Kind, Result, Service, find_cluster, lists, names, window};
 use crate::api::Listing;
-use crate::api::revocations::{Ban, Lift, Revocation, RevocationFilter, Revoke, Revoked};
+use crate::api::revocations::{
+    Lift, Revocation, RevocationFilter, RevocationKind, Revoke, Revoked,
+};
+use crate::api::roles::Role;
 use crate::secret;
-use crate::store::Db;
-use crate::store::clusters::ClusterRow;
 use crate::store::lists::Cover;
+use crate::store::{Db, Priority};
 
-enum Target {
+#[derive(Clone)]
+pub(super) enum Target {
     Key(Fingerprint),
     Person(PersonName),
 }
 
 impl Service {
-    /// Those of one cluster, with those for all clusters; or all that the actor may see.
+    /// Those that hold in one cluster, or all; and of those, the ones that the actor may see.
     pub async fn revocations(
         &self,
         actor: &Actor,
@@ -29,86 +34,101 @@ impl Service {
         filter: RevocationFilter,
     ) -> Result<Listing<Revocation>> {
         let mut db = self.store.read().await?;
-        let clusters = viewable(&mut db, actor, cluster).await?;
-        Ok(db
-            .revocations(&clusters, filter.fingerprint, window(filter.limit, filter.after)?)
-            .await?)
+        let cluster = match cluster {
+            Some(name) => Some(find_cluster(&mut db, actor, Role::Viewer, name).await?.name),
+            None => None,
+        };
+        let (among, window) = (actor.scope(Role::Viewer)?, window(filter.limit, filter.after)?);
+        Ok(db.revocations(among.as_deref(), cluster.as_ref(), filter.fingerprint, window).await?)
     }
 
-    /// Revokes in one cluster, or in all.
+    /// Revokes in one cluster, or wherever the actor may.
     pub async fn revoke(
         &self,
         actor: &Actor,
         cluster: Option<&str>,
         request: Revoke,
     ) -> Result<Revoked> {
-        let (mut write, scope) = self.begin_urgently(actor, cluster).await?;
-        let (fingerprint, person, bans, seen) = match target(&request)? {
+        // Before the write lock, which only someone who may revoke should take.
+        scope(&mut self.store.read_credentials().await?, actor, cluster, target(&request)).await?;
+        if request.with_made != Some(true) && (request.since.is_some() || request.only.is_some()) {
+            return Err(Error::invalid("with_made", "`since` and `only` need it to be true"));
+        }
+        giving_way("revocation.create", || self.try_to_revoke(actor, cluster, &request)).await
+    }
+
+    async fn try_to_revoke(
+        &self,
+        actor: &Actor,
+        cluster: Option<&str>,
+        request: &Revoke,
+    ) -> Result<Revoked> {
+        let with_made = request.with_made == Some(true);
+        let priority = if with_made { Priority::BulkRemoval } else { Priority::Urgent };
+        let mut write = self.begin_at(priority, actor).await?;
+        write.db.allow_interruption();
+        let (target, scope) = scope(&mut write.db, &write.actor, cluster, target(request)).await?;
+        let (target, bans, seen) = match target {
             Target::Key(key) => {
-                let keys = vec![Ban { fingerprint: key, cluster: scope.clone() }];
-                if let Some(revocation) = write.db.same_revocation(&key, scope.as_ref()).await? {
-                    return write.outcome(revocation, keys, false, true).await;
+                (target, bans_of_key(key, scope.as_deref()), write.db.knows_key(&key).await?)
+            }
+            Target::Person(given) => {
+                let person = names::person(&mut write.db, &given).await?;
+                let name = person.as_ref().unwrap_or(&given);
+                let bans = bans_of_person(&mut write.db, name, scope.as_deref()).await?;
+                if person.is_none()
+                    && bans.is_empty()
+                    && write.db.made_by_person(name, write.origin.at).await?.is_empty()
+                {
+                    return Err(Kind::NotFound.because(format!(
+                        "person: nobody is called `{name}`, and no key is attributed to that name; see `keyvouch person list`"
+                    )));
                 }
-                (Some(key), None, keys, write.db.knows_key(&key).await?)
-            }
-            Target::Person(person) => {
-                let bans = write.bans_of_person(&person, scope.as_ref()).await?;
-                (None, Some(person), bans, true)
+                (Target::Person(name.clone()), bans, true)
             }
         };
 
-        let had_admin = write.db.has_admin(write.origin.at).await?;
-        let (mut matched, mut marked) = (BTreeSet::new(), Vec::new());
-        for (cluster, keys) in by_cluster(&mut write.db, &bans).await? {
-            let covers = write.db.covers(&cluster.name, &keys).await?;
-            if request.force != Some(true) {
-                check_harm(&mut write, &cluster, &covers).await?;
-            }
-            matched.extend(covers.into_iter().map(|cover| cover.id));
-            write.touch(&cluster).keys.extend(keys);
-            marked.push(cluster);
-        }
-        let matched = Vec::from_iter(matched);
-        let revocation = Revocation {
-            id: secret::id("r"),
-            cluster: scope,
-            fingerprint,
-            person,
-            reason: request.reason,
-            grants_matched: matched.len() as u64,
-            created_at: write.origin.at,
-            created_by: write.origin.by.clone(),
-            lifted_at: None,
-            lifted_by: None,
-            lift_reason: None,
+        let (had_admin, break_glass) =
+            (has_admin(&mut write.db, write.origin.at).await?, write.break_glass_keys().await?);
+        let revocation = write
+            .draft(RevocationKind::Revocation, target, scope.as_deref(), request.reason.clone())
+            .await?;
+        let enacted = write.enact(revocation, bans).await?;
+        let taken = if with_made {
+            write.take_back(&enacted.revocation, request).await?
+        } else {
+            TakenBack::default()
         };
-        write.db.delete_key_grants(&matched).await?;
-        write.db.insert_revocation(&revocation, &bans).await?;
-        for cluster in &marked {
-            write.db.insert_mark(&revocation.id, cluster).await?;
+        // An admin who is gone is for `force` to allow, and not for the commit to refuse.
+        write.forgo_admin();
+        if request.force != Some(true) {
+            if let Some(harm) = write.harms(&enacted, break_glass).await?.first() {
+                return Err(
+                    Kind::Conflict.because(format!("force: {harm}; if you mean it, add --force"))
+                );
+            }
+            if had_admin && !has_admin(&mut write.db, write.origin.at).await? {
+                return Err(Kind::Conflict.because(
+                    "force: this is the last admin's last key; make another admin first, or add --force \
+                     and then run `keyvouch token reset-admin` on the service's host",
+                ));
+            }
         }
 
-        write.shut_out(&revocation, &bans).await?;
-        if request.force != Some(true) && had_admin && !write.db.has_admin(write.origin.at).await? {
-            return Err(Kind::Conflict.because(
-                "force: this is the last admin's last key; make another admin first, or add --force \
-                 and then run `keyvouch token reset-admin` on the service's host",
-            ));
-        }
-
-        let revoked = write.outcome(revocation, bans, request.dry_run != Some(true), seen).await?;
-        if revoked.created {
-            let detail = json!({
-                "revocation": revoked.revocation, "keys": revoked.keys, "grants": matched,
-                "short_grants": write.revoked_short_grants(&revoked.revocation.id).await?,
-                "fresh_keys": write.db.fresh_key_bans(&revoked.revocation.id).await?,
-            });
+        let (detail, has_changed) =
+            (write.detail(&enacted).await?, enacted.has_changed || !taken.taken.is_empty());
+        let is_dry_run = request.dry_run == Some(true);
+        let mut revoked = write.outcome(enacted, is_dry_run).await?;
+        (revoked.seen, revoked.taken_back, revoked.not_taken_back) =
+            (seen, taken.taken, taken.not_taken);
+        revoked.warnings.extend(write.role_warning(&revoked.revocation).await?);
+        if has_changed && !is_dry_run {
             write.commit("revocation.create", revoked.revocation.cluster.as_ref(), &detail).await?;
         }
         Ok(revoked)
     }
 
-    /// The keys may be granted again. The grants that the revocation removed stay removed.
+    /// The keys may be granted again. What the revocation removed stays removed.
     pub async fn lift(&self, actor: &Actor, id: &str, request: Lift) -> Result<Revocation> {
         let mut write = self.begin_as_admin(actor).await?;
         let found = find(&mut write.db, id).await?;
@@ -120,20 +140,205 @@ impl Service {
                 Kind::Conflict.because(format!("it was lifted at {at}; there is nothing to do"))
             );
         }
-        let lifted = write.db.lift_revocation(&found.id, &request.reason, &write.origin).await?;
-        let mut bans = write.db.bans(&found.id).await?;
-        bans.extend(write.db.fresh_key_bans(&found.id).await?);
-        for (cluster, keys) in by_cluster(&mut write.db, &bans).await? {
-            write.touch(&cluster).keys.extend(keys);
+        if found.kind == RevocationKind::Suspension {
+            return Err(
+                Kind::Conflict.because("it is a suspension; end it with `keyvouch person resume`")
+            );
         }
-        let detail = json!({ "id": lifted.id, "reason": request.reason, "keys": bans });
-        write.commit("revocation.lift", lifted.cluster.as_ref(), &detail).await?;
-        Ok(lifted)
+        let (person, key) = &write.actor.by;
+        let bans = write.db.bans(&found.id).await?;
+        if (found.person.is_some() && found.person == *person)
+            || bans.iter().any(|ban| Some(ban.fingerprint) == *key)
+        {
+            return Err(Kind::Forbidden.because(
+                "this revocation is against you or your key, which may be a thief's; ask another admin, or sign in with a key that it does not ban",
+            ));
+        }
+        let lifted = match request.keep_keys {
+            Some(true) if !found.binds_person => {
+                return Err(Error::invalid(
+                    "keep_keys",
+                    "it holds against no person's future keys; leave it out",
+                ));
+            }
+            Some(true) => write.db.unbind_person(&found.id).await.map(|()| Vec::new())?,
+            _ => write.lift(&found.id, Some(&request.reason)).await?,
+        };
+        let detail = json!({ "id": found.id, "reason": request.reason, "keys": lifted });
+        let now = find(&mut write.db, id).await?;
+        write.commit("revocation.lift", found.cluster.as_ref(), &detail).await?;
+        Ok(now)
+    }
+}
+
+impl Write<'_> {
+    /// The revocation in force of just this kind, target and scope; or else a new one, not yet stored.
+    pub(super) async fn draft(
+        &mut self,
+        kind: RevocationKind,
+        target: Target,
+        scope: Option<&[Name]>,
+        reason: Option<Note>,
+    ) -> Result<Revocation> {
+        let (standing, fingerprint, person, own_account) = match target {
+            Target::Key(key) => {
+                let mut standing = self.db.revocations_banning(&key).await?;
+                standing.retain(|other| other.fingerprint == Some(key));
+                (standing, Some(key), None, None)
+            }
+            Target::Person(name) => {
+                let login = match self.db.person(name.as_str()).await? {
+                    Some(person) => person.login,
+                    None => name.as_str().parse().ok(),
+                };
+                (names::revocations_of(&mut self.db, &name).await?, None, Some(name), login)
+            }
+        };
+        let is_same = |other: &Revocation| {
+            let is_within = |a: &[Name], b: &[Name]| a.iter().all(|name| b.contains(name));
+            let has_same_scope = match (other.scope(), scope) {
+                (Some(a), Some(b)) => is_within(a, b) && is_within(b, a),
+                (a, b) => a == b,
+            };
+            other.kind == kind && has_same_scope && other.person == person
+        };
+        let (cluster, clusters) = match scope {
+            Some([only]) => (Some(only.clone()), None),
+            several => (None, several.map(<[_]>::to_vec)),
+        };
+        Ok(standing.into_iter().find(is_same).unwrap_or_else(|| Revocation {
+            id: secret::id("r"),
+            kind,
+            cluster,
+            clusters,
+            fingerprint,
+            binds_person: person.is_some() && kind != RevocationKind::Removal,
+            person,
+            own_account,
+            reason,
+            grants_matched: 0,
+            created_at: self.origin.at,
+            created_by: self.origin.by.clone(),
+            lifted_at: None,
+            lifted_by: None,
+            lift_reason: None,
+        }))
+    }
+
+    /// One break-glass key of each cluster that has any.
+    pub(super) async fn break_glass_keys(&mut self) -> Result<Vec<Cover>> {
+        let mut found = Vec::new();
+        for cluster in self.db.all_clusters().await? {
+            found.extend(
+                lists::break_glass(&mut self.db, &cluster, self.origin.at)
+                    .await?
+                    .into_iter()
+                    .next(),
+            );
+        }
+        Ok(found)
+    }
+
+    /// How this write locks out more than its target, given the break-glass keys from before it.
+    pub(super) async fn harms(
+        &mut self,
+        enacted: &Enacted,
+        break_glass: Vec<Cover>,
+    ) -> Result<Vec<String>> {
+        let describe =
+            |key: &Cover, what| format!("{} is {what} of cluster {}", key.fingerprint, key.cluster);
+        let mut harms = Vec::from_iter(enacted.authorities.iter().map(|key| describe(key, "a CA")));
+        let left = self.break_glass_keys().await?;
+        let lost =
+            break_glass.iter().filter(|key| left.iter().all(|other| other.cluster != key.cluster));
+        harms.extend(lost.map(|key| describe(key, "the last break-glass key")));
+        Ok(harms)
+    }
+
+    /// A ban in some clusters leaves an admin's key an admin's, who can make another admin.
+    async fn role_warning(&mut self, revocation: &Revocation) -> Result<Option<String>> {
+        let Some(person) = self.owner(revocation).await?.filter(|_| revocation.scope().is_some())
+        else {
+            return Ok(None);
+        };
+        let is_admin = self.db.roles_of(&person).await?.iter().any(|held| held.role == Role::Admin);
+        Ok(is_admin.then(|| format!(
+            "{person} is an admin, and can still sign in as one; if the key is stolen, have an admin revoke it in all clusters"
+        )))
+    }
+
+    pub(super) async fn outcome(&mut self, enacted: Enacted, is_dry_run: bool) -> Result<Revoked> {
+        let Enacted { revocation, keys, ended, is_new, .. } = enacted;
+        let (db, actor, now) = (&mut self.db, &self.actor, self.origin.at);
+        let Aftermath { still_works, made, bot_tokens } =
+            Aftermath::of(db, actor, &revocation, &keys, now).await?;
+        Ok(Revoked {
+            other_keys: other_keys(db, actor, &revocation, now).await?,
+            revocation,
+            created: is_new && !is_dry_run,
+            seen: true,
+            keys,
+            still_works,
+            made,
+            ended,
+            bot_tokens,
+            taken_back: Vec::new(),
+            not_taken_back: Vec::new(),
+            warnings: Vec::new(),
+        })
     }
 }
 
 pub(super) async fn find(db: &mut Db, id: &str) -> Result<Revocation> {
-    db.revocation(id).await?.ok_or_else(|| Error::not_found("revocation", id, "revocation list"))
+    db.revocation(id).await?.ok_or_else(|| not_found(id))
+}
+
+pub(super) fn not_found(id: &str) -> Error {
+    Error::not_found("revocation", id, "revocation list")
+}
+
+/// The clusters in which the actor may revoke the target, or the one named; `None` for all. An admin
+/// and a registered key's owner may in all, an operator in their own, and anyone where the key is
+/// attributed to them.
+async fn scope(
+    db: &mut Db,
+    actor: &Actor,
+    named: Option<&str>,
+    target: Result<Target>,
+) -> Result<(Target, Option<Vec<Name>>)> {
+    let key = if let Ok(Target::Key(key)) = target { Some(key) } else { None };
+    if named.is_none() && (actor.has(Role::Admin, None) || owns_key(db, actor, key).await?) {
+        return Ok((target?, None));
+    }
+    let mut own = Vec::new();
+    if let Some((key, sign_in)) = key.zip(actor.sign_in()) {
+        own = db.attributed_keys(&sign_in.person).await?;
+        own.retain(|(attributed, _)| *attributed == key);
+    }
+    let is_registered = owns_key(db, actor, key).await?;
+    let mut clusters = Vec::new();
+    for cluster in db.all_clusters().await?.into_iter().map(|cluster| cluster.name) {
+        if named.is_some_and(|name| name != cluster.as_str()) {
+            continue;
+        }
+        // Only where it has had access, so that the answer does not tell which clusters exist.
+        let person = actor.sign_in().map(|sign_in| &sign_in.person);
+        let is_own = own.iter().any(|(_, there)| *there == cluster)
+            || (is_registered && db.had_access(&cluster, key.as_slice(), person).await?);
+        if is_own || actor.has(Role::Operator, Some(cluster.as_str())) {
+            clusters.push(cluster);
+        }
+    }
+    match named {
+        _ if !clusters.is_empty() => Ok((target?, Some(clusters))),
+        Some(name) => {
+            let cluster = find_cluster(db, actor, Role::Operator, name).await?;
+            Ok((target?, Some(vec![cluster.name])))
+        }
+        None => Err(Kind::Forbidden.because(
+            "this needs the role operator in some cluster, or a key of your own; ask an admin",
+        )),
+    }
 }
 
 fn target(request: &Revoke) -> Result<Target> {
@@ -155,44 +360,4 @@ fn target(request: &Revoke) -> Result<Target> {
             "give exactly one of `fingerprint`, `public_key` and `person`",
         )),
     }
-}
-
-/// Each cluster that the bans concern, with the keys banned there.
-pub(super) async fn by_cluster(
-    db: &mut Db,
-    bans: &[Ban],
-) -> Result<Vec<(ClusterRow, Vec<Fingerprint>)>> {
-    let with_keys = |cluster: ClusterRow| {
-        let here =
-            bans.iter().filter(|ban| ban.cluster.as_ref().is_none_or(|name| *name == cluster.name));
-        let keys: Vec<_> = here.map(|ban| ban.fingerprint).collect();
-        (!keys.is_empty()).then_some((cluster, keys))
-    };
-    Ok(db.all_clusters().await?.into_iter().filter_map(with_keys).collect())
-}
-
-/// Refuses a revocation that would lock out more than one key's holder.
-async fn check_harm(write: &mut Write<'_>, cluster: &ClusterRow, covers: &[Cover]) -> Result<()> {
-    let now = write.origin.at;
-    let is_live = |cover: &&Cover| cover.holds(now, cluster.settings.min_rsa_bits);
-    let refuse = |key: &Cover, what| {
-        let (key, name) = (key.fingerprint, &cluster.name);
-        Err(Kind::Conflict.because(format!(
-            "force: {key} is {what} of cluster {name}; if you mean it, add --force"
-        )))
-    };
-    if let Some(key) = covers.iter().filter(is_live).find(|cover| cover.grant().is_authority()) {
-        return refuse(key, "a CA");
-    }
-    let Some(key) = covers.iter().filter(is_live).find(|cover| cover.break_glass) else {
-        return Ok(());
-    };
-    let all = write.db.break_glass_covers(&cluster.name).await?;
-    let mut others: Vec<_> = all.iter().filter(is_live).map(|cover| cover.fingerprint).collect();
-    others.retain(|other| covers.iter().all(|cover| cover.fingerprint != *other));
-    let banned = write.db.banned_keys(&cluster.name, &others).await?;
-    if others.iter().all(|other| banned.iter().any(|ban| ban.0 == *other)) {
-        return refuse(key, "the last break-glass key");
-    }
-    Ok(())
 }

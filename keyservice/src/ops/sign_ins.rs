@@ -2,12 +2,13 @@
 
 use std::net::IpAddr;
 
-use keylist::{Digest, Fingerprint, Span};
+use keylist::{Digest, Fingerprint, PersonName, Span};
 use serde_json::json;
 
 use super::actor::Actor;
+use super::powers::lapsed;
 use super::terms::lifetime;
-use super::{Error, Kind, Result, Service, now, people, window};
+use super::{Error, Kind, Result, Service, names, now, people, window};
 use crate::api::people::Person;
 use crate::api::roles::Role;
 use crate::api::sign_ins::{
@@ -16,7 +17,7 @@ use crate::api::sign_ins::{
 };
 use crate::api::{Listing, Paging};
 use crate::secret;
-use crate::store::{Db, Origin};
+use crate::store::{Both, Db, Origin, Priority};
 
 const HOUR: u32 = 3600;
 
@@ -44,24 +45,42 @@ impl Service {
     pub async fn invite(
         &self,
         actor: &Actor,
-        Invite { person, ttl }: Invite,
+        Invite { person: name, ttl, login, groups, existing, force }: Invite,
     ) -> Result<NewInvitation> {
         let mut write = self.begin_as_admin(actor).await?;
-        let found = write.db.person(person.as_str()).await?;
-        match &found {
-            None => {
+        let (force, is_new) =
+            (force == Some(true), names::person(&mut write.db, &name).await?.is_none());
+        let mut warnings = Vec::new();
+        let person = if !is_new {
+            let mut person = people::find(&mut write.db, name.as_str()).await?;
+            write.refuse_revoked_signer(&person.name).await?;
+            warnings.extend(
+                check_existing(&mut write.db, &person, &name, existing == Some(true)).await?,
+            );
+            if write.set_login(&mut person, login, force).await? {
                 write
-                    .db
-                    .insert_person(&person, person.as_str().parse().ok().as_ref(), &write.origin)
-                    .await?
+                    .record(
+                        "person.change",
+                        None,
+                        &json!({ "person": person.name, "login": person.login }),
+                    )
+                    .await?;
             }
-            Some(Person { suspended_at: None, .. }) => {}
-            Some(_) => {
-                return Err(Kind::Conflict.because(format!(
-                    "person: {person} is suspended; run `keyvouch person resume` first"
-                )));
+            person
+        } else if existing == Some(true) {
+            return Err(Error::not_found("person", name.as_str(), "person list"));
+        } else {
+            write.add_person("person", &name, login, force).await?
+        };
+        for group in groups {
+            let group = super::groups::find(&mut write.db, group.as_str()).await?.name;
+            if let Some(detail) =
+                write.change_members(&group, std::slice::from_ref(&person.name), &[]).await?
+            {
+                write.record("group.members", None, &detail).await?;
             }
         }
+        let Person { name: person, login, .. } = person;
         let (created_at, created_by) = (write.origin.at, write.origin.by.clone());
         let expires_at = created_at + bounded(ttl, 24, 7 * 24)?;
         let invitation =
@@ -72,18 +91,19 @@ impl Service {
             .commit(
                 "invitation.create",
                 None,
-                &json!({ "invitation": invitation, "new_person": found.is_none() }),
+                &json!({ "invitation": invitation, "new_person": is_new, "login": login }),
             )
             .await?;
         Ok(NewInvitation {
             invitation,
             token: write_invitation(&token),
             urls: self.reach.urls.clone(),
+            warnings,
         })
     }
 
     pub async fn remove_invitation(&self, actor: &Actor, id: &str) -> Result<()> {
-        let mut write = self.begin_as_admin(actor).await?;
+        let mut write = self.begin_as_admin_at(Priority::Urgent, actor).await?;
         let invitation = find_invitation(&mut write.db, id).await?;
         write.db.delete_invitation(&invitation.id).await?;
         write.commit("invitation.remove", None, &invitation).await.map(drop)
@@ -157,7 +177,8 @@ impl Service {
 
     pub async fn sign_out(&self, actor: &Actor, id: &str) -> Result<()> {
         let sign_in = self.signed_in(actor, id).await?;
-        let mut write = self.begin_for_person(actor, sign_in.person.as_str()).await?;
+        let mut write =
+            self.begin_for_person(Priority::Urgent, actor, sign_in.person.as_str()).await?;
         write.db.delete_sign_in(&sign_in.id).await?;
         write.commit("sign-in.remove", None, &sign_in).await.map(drop)
     }
@@ -165,6 +186,47 @@ impl Service {
 
 async fn find_invitation(db: &mut Db, id: &str) -> Result<Invitation> {
     db.invitation(id).await?.ok_or_else(|| Error::not_found("invitation", id, "invitation list"))
+}
+
+/// An invitation's holder becomes the person, with all that they have. So a namesake must not get it
+/// by a slip. Returns a warning.
+async fn check_existing(
+    db: &mut Db,
+    person: &Person,
+    given: &PersonName,
+    is_meant: bool,
+) -> Result<Option<String>> {
+    let name = &person.name;
+    names::check_not_revoked(db, "person", name).await?;
+    if person.suspended_at.is_some() {
+        return Err(Kind::Conflict
+            .because(format!("person: {name} is suspended; run `keyvouch person resume` first")));
+    }
+    let has_rights = !person.groups.is_empty() || !db.roles_of(name).await?.is_empty();
+    match is_meant {
+        false if !person.keys.is_empty() || name != given => Err(Kind::Conflict.because(format!(
+            "existing: {name} exists, and whoever uses the invitation gets all of their access; \
+             if it is for that person, add --existing, and else choose another name"
+        ))),
+        false if has_rights => Ok(Some(format!(
+            "{name} exists, and whoever uses the invitation gets their groups and roles"
+        ))),
+        _ => Ok(None),
+    }
+}
+
+/// An invitation works for as long as its maker is an admin.
+pub(super) async fn open_invitation(db: &mut Db, secret: Digest) -> Result<(Invitation, Origin)> {
+    let refuse = |why: &str| {
+        Kind::Unauthenticated.because(format!("invitation: {why}; ask an admin for a new one"))
+    };
+    let found = db.find_invitation(secret, now()).await?;
+    let Both(invitation, Both(origin, maker)) =
+        found.ok_or_else(|| refuse("it is used, expired or unknown"))?;
+    match lapsed(db, &maker, Role::Admin, None).await? {
+        Some(why) => Err(refuse(&why)),
+        None => Ok((invitation, origin)),
+    }
 }
 
 /// The person whom the invitation names, or else on whom the key is registered.
@@ -175,10 +237,7 @@ async fn claimant(
 ) -> Result<(Person, Option<(Invitation, Origin)>)> {
     let refuse = |why: String| Kind::Unauthenticated.because(why);
     let (name, invitation) = if let Some(secret) = invited {
-        let found = db.find_invitation(secret, now()).await?;
-        let found = found.ok_or_else(|| {
-            refuse("invitation: it is used, expired or unknown; ask an admin for a new one".into())
-        })?;
+        let found = open_invitation(db, secret).await?;
         (found.0.person.clone(), Some(found))
     } else {
         let found = db.person_key(key).await?;

@@ -2,16 +2,19 @@
 //! record. Dropped without [`Write::commit`], it leaves nothing behind.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
-use keylist::{Fingerprint, Name, PersonName};
+use keylist::{Digest, Fingerprint, Name, PersonName};
 use serde::Serialize;
 
 use super::actor::Actor;
+use super::powers::has_admin;
 use super::{Kind, Result, Service, find_cluster, lists, now};
 use crate::api::roles::Role;
+use crate::limits;
 use crate::store::audit::Entry;
 use crate::store::clusters::ClusterRow;
-use crate::store::{Db, Origin};
+use crate::store::{Db, Origin, Priority};
 
 pub(super) struct Write<'a> {
     service: &'a Service,
@@ -33,33 +36,7 @@ pub(super) struct Touched {
 
 impl Service {
     pub(super) async fn begin(&self, actor: &Actor) -> Result<Write<'_>> {
-        self.begin_with(self.store.write().await?, actor).await
-    }
-
-    /// Begins a write that a large batch gives way to: an operator's in a cluster, or else an admin's.
-    pub(super) async fn begin_urgently(
-        &self,
-        actor: &Actor,
-        cluster: Option<&str>,
-    ) -> Result<(Write<'_>, Option<Name>)> {
-        let role = if cluster.is_some() { Role::Operator } else { Role::Admin };
-        actor.require(role, cluster)?;
-        let mut write = self.begin_with(self.store.write_urgently().await?, actor).await?;
-        let Some(name) = cluster else {
-            write.actor.require(role, None)?;
-            return Ok((write, None));
-        };
-        let cluster = find_cluster(&mut write.db, &write.actor, role, name).await?;
-        Ok((write, Some(cluster.name)))
-    }
-
-    async fn begin_with(&self, mut db: Db, actor: &Actor) -> Result<Write<'_>> {
-        // The write before this one may have taken the actor's rights away.
-        let actor = match &actor.credential {
-            Some(credential) => Actor::identify(&mut db, credential.digest, actor.address).await?,
-            None => actor.clone(),
-        };
-        Ok(Write::new(self, db, actor))
+        self.begin_at(Priority::Ordinary, actor).await
     }
 
     /// Begins a write that takes `role` in a cluster.
@@ -69,18 +46,71 @@ impl Service {
         role: Role,
         cluster: &str,
     ) -> Result<(Write<'_>, ClusterRow)> {
-        actor.require(role, Some(cluster))?;
-        let mut write = self.begin(actor).await?;
-        let cluster = find_cluster(&mut write.db, &write.actor, role, cluster).await?;
-        Ok((write, cluster))
+        self.begin_in_at(Priority::Ordinary, actor, role, cluster).await
     }
 
     /// Begins a write that takes an admin.
     pub(super) async fn begin_as_admin(&self, actor: &Actor) -> Result<Write<'_>> {
+        self.begin_as_admin_at(Priority::Ordinary, actor).await
+    }
+
+    pub(super) async fn begin_at(&self, priority: Priority, actor: &Actor) -> Result<Write<'_>> {
+        let mut db = self.store.write_at(priority).await?;
+        // The write before this one may have taken the actor's rights away.
+        let actor = match &actor.credential {
+            Some(credential) => Actor::identify(&mut db, credential.digest, actor.address).await?,
+            None => actor.clone(),
+        };
+        Ok(Write::new(self, db, actor))
+    }
+
+    pub(super) async fn begin_in_at(
+        &self,
+        priority: Priority,
+        actor: &Actor,
+        role: Role,
+        cluster: &str,
+    ) -> Result<(Write<'_>, ClusterRow)> {
+        actor.require(role, Some(cluster))?;
+        let mut write = self.begin_at(priority, actor).await?;
+        let cluster = find_cluster(&mut write.db, &write.actor, role, cluster).await?;
+        Ok((write, cluster))
+    }
+
+    pub(super) async fn begin_as_admin_at(
+        &self,
+        priority: Priority,
+        actor: &Actor,
+    ) -> Result<Write<'_>> {
         actor.require(Role::Admin, None)?;
-        let write = self.begin(actor).await?;
+        let write = self.begin_at(priority, actor).await?;
         write.actor.require(Role::Admin, None)?;
         Ok(write)
+    }
+}
+
+/// Runs a write that [allows interruption](Db::allow_interruption), and again after each one.
+pub(super) async fn giving_way<T, Attempt: Future<Output = Result<T>>>(
+    action: &str,
+    attempt: impl Fn() -> Attempt,
+) -> Result<T> {
+    giving_way_for(limits::AFTER_INTERRUPTION, action, attempt).await
+}
+
+pub(super) async fn giving_way_for<T, Attempt: Future<Output = Result<T>>>(
+    pause: Duration,
+    action: &str,
+    attempt: impl Fn() -> Attempt,
+) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        match attempt().await {
+            Err(error) if error.was_interrupted && start.elapsed() < limits::GIVING_WAY => {
+                tracing::info!("{action} gives way to a revocation or a removal");
+                tokio::time::sleep(pause).await;
+            }
+            outcome => return outcome,
+        }
     }
 }
 
@@ -119,7 +149,24 @@ impl<'a> Write<'a> {
         self.touched.entry(cluster.name.clone()).or_insert_with(untouched)
     }
 
-    /// Call it before changing these people, their keys or their memberships. Every cluster whose
+    /// The same by its name, if it exists.
+    pub async fn touch_keys(
+        &mut self,
+        cluster: &Name,
+        keys: impl IntoIterator<Item = Fingerprint> + Send,
+    ) -> Result<()> {
+        if let Some(cluster) = self.db.cluster(cluster.as_str()).await? {
+            self.touch(&cluster).keys.extend(keys);
+        }
+        Ok(())
+    }
+
+    /// The clusters that get a new generation, with what this write has set in them so far.
+    pub fn touched(&self) -> Vec<ClusterRow> {
+        self.touched.values().map(|touched| touched.cluster.clone()).collect()
+    }
+
+    /// Call it before changing these people or their keys. Every cluster whose
     /// list holds their keys before or after gets a new generation.
     pub async fn changing(&mut self, people: &[PersonName]) -> Result<()> {
         self.keep_an_admin().await?;
@@ -131,17 +178,46 @@ impl<'a> Write<'a> {
         let mut reach = self.db.reach_of(people).await?;
         reach.sort_unstable();
         for keys in reach.chunk_by(|a, b| a.0 == b.0) {
-            if let Some(cluster) = self.db.cluster(keys[0].0.as_str()).await? {
-                self.touch(&cluster).keys.extend(keys.iter().map(|(_, key)| key));
-            }
+            self.touch_keys(&keys[0].0, Vec::from_iter(keys.iter().map(|(_, key)| *key))).await?;
         }
         Ok(())
     }
 
     /// Call it before a change that could remove the last admin, and the commit refuses if it has.
     pub async fn keep_an_admin(&mut self) -> Result<()> {
-        self.must_keep_admin |= self.db.has_admin(self.origin.at).await?;
+        self.must_keep_admin =
+            self.must_keep_admin || has_admin(&mut self.db, self.origin.at).await?;
         Ok(())
+    }
+
+    /// The commit does this too; a dry run must do it by itself.
+    pub async fn check_admin_is_kept(&mut self) -> Result<()> {
+        if self.must_keep_admin && !has_admin(&mut self.db, self.origin.at).await? {
+            return Err(
+                Kind::Conflict.because("this would remove the last admin; make another one first")
+            );
+        }
+        Ok(())
+    }
+
+    /// Adds an audit record before that of the commit, and returns its hash.
+    pub async fn record(
+        &mut self,
+        action: &str,
+        cluster: Option<&Name>,
+        detail: &(impl Serialize + Sync),
+    ) -> Result<Digest> {
+        let mut entry = Entry {
+            seq: 0,
+            hash: String::new(),
+            at: self.origin.at,
+            actor: self.actor.name.clone(),
+            address: self.actor.address.map(|address| address.to_string()),
+            action: action.into(),
+            cluster: cluster.map(Name::to_string),
+            detail: serde_json::to_string(detail).map_err(anyhow::Error::from)?,
+        };
+        Ok(self.db.append_audit(&mut entry).await?)
     }
 
     /// Returns the touched clusters as they now are.
@@ -151,41 +227,28 @@ impl<'a> Write<'a> {
         cluster: Option<&Name>,
         detail: &(impl Serialize + Sync),
     ) -> Result<Vec<ClusterRow>> {
-        if self.must_keep_admin && !self.db.has_admin(self.origin.at).await? {
-            return Err(
-                Kind::Conflict.because("this would remove the last admin; make another one first")
-            );
-        }
+        self.check_admin_is_kept().await?;
         let changing = std::mem::take(&mut self.changing);
         self.touch_reach_of(&changing).await?;
         // The most frequent writes take away nothing that a short grant rests on.
         if !action.starts_with("short_grant.") && !action.starts_with("sign-in.") {
             self.end_orphaned_short_grants().await?;
         }
-        let mut entry = Entry {
-            seq: 0,
-            hash: String::new(),
-            at: self.origin.at,
-            actor: self.actor.name,
-            address: self.actor.address.map(|address| address.to_string()),
-            action: action.into(),
-            cluster: cluster.map(Name::to_string),
-            detail: serde_json::to_string(detail).map_err(anyhow::Error::from)?,
-        };
-        let record = self.db.append_audit(&mut entry).await?;
+        let record = self.record(action, cluster, detail).await?;
         let mut clusters = Vec::new();
         for Touched { mut cluster, keys } in self.touched.into_values() {
             cluster.root =
-                lists::rebuild(&mut self.db, &cluster, &Vec::from_iter(keys), entry.at).await?;
+                lists::rebuild(&mut self.db, &cluster, &Vec::from_iter(keys), self.origin.at)
+                    .await?;
             cluster.counter += 1;
             cluster.change = cluster.change.then(record.0);
             self.db.update_cluster(&mut cluster).await?;
-            self.db.insert_change(&cluster, entry.at).await?;
+            self.db.insert_change(&cluster, self.origin.at).await?;
             clusters.push(cluster);
         }
         self.db.commit().await?;
         clusters.iter().for_each(|cluster| self.service.fleet.publish(cluster.clone()));
-        tracing::info!(actor = %entry.actor, cluster = cluster.map(Name::as_str), "{action}");
+        tracing::info!(actor = %self.actor.name, cluster = cluster.map(Name::as_str), "{action}");
         Ok(clusters)
     }
 }

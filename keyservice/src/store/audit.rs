@@ -43,7 +43,11 @@ pub(super) fn matching(detail: &str, among: Option<&[Name]>, f: &AuditFilter) ->
          FROM audit WHERE 1 = 1"
     );
     let sql = match among {
-        Some(clusters) => all.and_in("cluster", clusters),
+        // A role in a cluster shows nothing of an earlier one of the same name.
+        Some(clusters) => all.and_in("cluster", clusters).then(sql!(
+            "AND seq >= COALESCE((SELECT MAX(made.seq) FROM audit made
+                WHERE made.cluster = audit.cluster AND made.action = 'cluster.create'), 0)"
+        )),
         None => all,
     };
     sql.and("cluster = ?", &f.cluster)

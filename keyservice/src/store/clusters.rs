@@ -105,6 +105,14 @@ impl Db {
     }
 
     pub async fn delete_cluster(&mut self, name: &Name) -> Result<()> {
+        for (table, key) in [
+            ("key_grants", "id"),
+            ("logins", "seq"),
+            ("pages", "cluster, digest"),
+            ("changes", "cluster, epoch, counter"),
+        ] {
+            self.delete_in_parts(table, key, sql!("cluster = ?", name)).await?;
+        }
         self.run(sql!("DELETE FROM clusters WHERE name = ?", name)).await.map(drop)
     }
 
@@ -139,13 +147,13 @@ impl Db {
             .await?;
         let mark = oldest_kept.unwrap_or(c.counter);
         let pruned = sql!(
-            "DELETE FROM changes WHERE cluster = ? AND (epoch, counter) < (?, ?) AND at < ?",
+            "cluster = ? AND (epoch, counter) < (?, ?) AND at < ?",
             c.name,
             c.epoch,
             mark,
             before
         );
-        if self.run(pruned).await? > 0 {
+        if self.delete_in_parts("changes", "cluster, epoch, counter", pruned).await? > 0 {
             c.low_water = c.low_water.max(mark);
             self.update_cluster(c).await?;
         }

@@ -11,7 +11,7 @@ use sqlx::any::AnyRow;
 use sqlx::{ColumnIndex, Row};
 
 use crate::api::access::Via;
-use crate::api::revocations::MadeKind;
+use crate::api::revocations::{MadeKind, RevocationKind};
 use crate::api::roles::Role;
 
 /// A NULL has a type too, for engines that check it.
@@ -67,7 +67,7 @@ columns!(Text, String: String, Account, Digest, Fingerprint, Name, Note, Options
 columns!(Text, String: Labels, Settings, Vec<PublicKey>
     => |value| serde_json::json!(value).to_string(), |stored| serde_json::from_str(&stored)?);
 // As the word that stands for them in JSON.
-columns!(Text, String: Cut, EndConnections, MadeKind, NodeStatus, Role, Via
+columns!(Text, String: Cut, EndConnections, MadeKind, NodeStatus, RevocationKind, Role, Via
     => |value| serde_json::json!(value).as_str().unwrap_or_default().to_owned(),
        |stored| serde_json::from_value(stored.into())?);
 

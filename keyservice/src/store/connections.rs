@@ -8,22 +8,26 @@ use sqlx::any::AnyPoolOptions;
 use sqlx::pool::PoolConnection;
 use sqlx::{Any, AnyConnection, AnyPool, Connection, Executor, Transaction};
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 
 use super::engine::{Engine, Location};
-use super::precedence::{Interruption, Line, Watch};
+use super::precedence::{Priority, Turn, Waiting};
+
+/// How long a write lets others pass. A stream of revocations must not keep out nodes' confirmations.
+const LETTING_PASS: Duration = Duration::from_secs(2);
 
 pub struct Store {
     location: Location,
     pools: Mutex<Arc<Pools>>,
-    urgent: Line,
+    waiting: Waiting,
 }
 
-/// Writes take turns on one connection, and the pulse has its own, so none waits in another's line.
+/// Each kind of work has its own connections, so that none waits for another's.
 struct Pools {
     readers: AnyPool,
-    writer: AnyPool,
-    /// On PostgreSQL a second writer, so that other replicas see an urgent write wait.
-    urgent: AnyPool,
+    /// One connection for each priority, so that other replicas see what waits. On SQLite, one for all.
+    writers: [AnyPool; 3],
+    credentials: AnyPool,
     pulse: AnyPool,
     abandoned: watch::Sender<bool>,
 }
@@ -33,7 +37,8 @@ pub struct Db {
     handle: Handle,
     pub(super) engine: Engine,
     abandoned: Abandoned,
-    pub(super) watch: Option<Watch>,
+    pub(super) turn: Option<Turn>,
+    pub(super) rows_changed: u64,
 }
 
 enum Handle {
@@ -69,10 +74,11 @@ impl Pools {
                 .connect_lazy(&url)
         };
         let writer = pool(1)?;
+        let another = || if engine == Engine::Postgres { pool(1) } else { Ok(writer.clone()) };
         Ok(Self {
             readers: pool(4)?,
-            urgent: if engine == Engine::Postgres { pool(1)? } else { writer.clone() },
-            writer,
+            writers: [another()?, another()?, writer],
+            credentials: pool(2)?,
             pulse: pool(1)?,
             abandoned: watch::Sender::new(false),
         })
@@ -93,7 +99,7 @@ impl Store {
             .context("it does not answer");
         checked.flatten().with_context(|| format!("cannot open {location}"))?;
         let pools = Mutex::new(Pools::new(location)?.into());
-        Ok(Self { location: location.clone(), pools, urgent: Line::default() })
+        Ok(Self { location: location.clone(), pools, waiting: Waiting::default() })
     }
 
     /// Whether other replicas may be writing to it.
@@ -109,6 +115,11 @@ impl Store {
         self.take(|pools| &pools.readers, None).await
     }
 
+    /// For telling who is asking, so that long reads do not hold up a revocation.
+    pub async fn read_credentials(&self) -> Result<Db> {
+        self.take(|pools| &pools.credentials, None).await
+    }
+
     /// For the one reader that tells whether the database is there.
     pub async fn pulse(&self) -> Result<Db> {
         self.take(|pools| &pools.pulse, None).await
@@ -120,21 +131,30 @@ impl Store {
     }
 
     pub async fn write(&self) -> Result<Db> {
-        self.take(|pools| &pools.writer, Some(self.location.engine().begin_write())).await
+        self.write_at(Priority::Ordinary).await
     }
 
-    /// A write that does not wait for one which [may be interrupted](Self::let_be_interrupted).
-    pub async fn write_urgently(&self) -> Result<Db> {
-        let _place = self.urgent.join();
-        self.take(|pools| &pools.urgent, Some(self.location.engine().begin_urgent_write())).await
+    pub async fn write_at(&self, priority: Priority) -> Result<Db> {
+        let _waiter = self.waiting.join(priority);
+        let begin = Some(self.location.engine().begin_write(priority));
+        let mut deadline = None;
+        loop {
+            let mut db = self.take(|pools| &pools.writers[priority as usize], begin).await?;
+            let deadline = *deadline.get_or_insert_with(|| Instant::now() + LETTING_PASS);
+            if !self.waiting.has_any_above(priority) || Instant::now() >= deadline {
+                db.turn = Some(Turn::begin(self.waiting.clone(), priority));
+                return Ok(db);
+            }
+            drop(db);
+            let _ = timeout_at(deadline, self.waiting.until_none_above(priority)).await;
+        }
     }
 
-    /// From now on, any statement of this write may fail with [`super::Interrupted`]. Its commit cannot.
-    pub fn let_be_interrupted(&self, db: &mut Db) -> Interruption {
-        db.watch.insert(self.urgent.watch()).interruption.clone()
-    }
-
-    async fn take(&self, pool: fn(&Pools) -> &AnyPool, begin: Option<&'static str>) -> Result<Db> {
+    async fn take(
+        &self,
+        pool: impl Fn(&Pools) -> &AnyPool,
+        begin: Option<&'static str>,
+    ) -> Result<Db> {
         let pools = self.pools();
         let abandoned = Abandoned(pools.abandoned.subscribe());
         let handle = match begin {
@@ -143,7 +163,7 @@ impl Store {
             }
             None => Handle::Plain(abandoned.clone().or(pool(&pools).acquire()).await?),
         };
-        Ok(Db { handle, engine: self.location.engine(), abandoned, watch: None })
+        Ok(Db { handle, engine: self.location.engine(), abandoned, turn: None, rows_changed: 0 })
     }
 
     /// Fails all that waits for a server that has gone silent, and starts afresh: after a
@@ -157,7 +177,9 @@ impl Store {
 
     pub async fn close(&self) {
         let pools = self.pools();
-        for pool in [&pools.readers, &pools.pulse, &pools.urgent, &pools.writer] {
+        for pool in
+            [&pools.readers, &pools.credentials, &pools.pulse].into_iter().chain(&pools.writers)
+        {
             pool.close().await;
         }
     }
@@ -170,6 +192,11 @@ impl Db {
             Handle::Transaction(transaction) => self.abandoned.or(transaction.commit()).await,
             Handle::Plain(_) => Ok(()),
         }
+    }
+
+    /// Rises whenever a statement that returns nothing changes a row.
+    pub fn rows_changed(&self) -> u64 {
+        self.rows_changed
     }
 
     pub(super) fn connection(&mut self) -> &mut AnyConnection {

@@ -1,7 +1,7 @@
 //! Each node's latest scan.
 
 use anyhow::Result;
-use keylist::{Fingerprint, Name, Time};
+use keylist::{Account, Fingerprint, Name, Time};
 
 use super::Db;
 
@@ -41,6 +41,25 @@ impl Db {
 
     pub async fn scans(&mut self, nodes: &[Name]) -> Result<Vec<ScanRow>> {
         self.all_in(sql!("SELECT * FROM scans WHERE 1 = 1"), "node", nodes).await
+    }
+
+    /// The first few keys that sshd reads for an account on the cluster's active nodes, and that are
+    /// not banned there. Each has its node's name in place of the id.
+    pub async fn strays_of_account(
+        &mut self,
+        cluster: &Name,
+        account: &Account,
+        most: usize,
+    ) -> Result<Vec<StrayRow>> {
+        self.all(sql!(
+            "SELECT n.name AS node, account, fingerprint, line, source, live FROM strays s JOIN nodes n ON n.id = s.node
+             WHERE account = ? AND live = 1 AND fingerprint IS NOT NULL AND n.cluster || '' = ? AND status || '' = 'active'
+                AND NOT EXISTS (SELECT 1 FROM bans b
+                    WHERE b.fingerprint = s.fingerprint AND b.lifted = 0 AND COALESCE(b.cluster, n.cluster) = n.cluster)
+             LIMIT {most}",
+            account, cluster
+        ))
+        .await
     }
 
     /// Each node's in the order in which it reported them.

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use super::Priority;
+
 #[derive(Clone, PartialEq, Eq)]
 pub enum Location {
     Sqlite(PathBuf),
@@ -63,33 +65,36 @@ impl Engine {
         }
     }
 
-    /// Writes take turns, also across replicas: each extends the one audit chain.
-    pub fn begin_write(self) -> &'static str {
-        match self {
-            Self::Sqlite => "BEGIN IMMEDIATE",
-            Self::Postgres => {
+    /// Writes take turns, also across replicas: each extends the one audit chain. On PostgreSQL, one
+    /// that takes access away first takes a lock that tells the other replicas of its priority.
+    pub fn begin_write(self, priority: Priority) -> &'static str {
+        match (self, priority) {
+            (Self::Sqlite, _) => "BEGIN IMMEDIATE",
+            (Self::Postgres, Priority::Ordinary) => {
                 "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(7422)"
             }
-        }
-    }
-
-    /// The same for an urgent write, which on PostgreSQL first takes a lock that all can see.
-    pub fn begin_urgent_write(self) -> &'static str {
-        match self {
-            Self::Sqlite => self.begin_write(),
-            Self::Postgres => {
+            (Self::Postgres, Priority::BulkRemoval) => {
+                "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock_shared(7424);
+                 SELECT pg_advisory_xact_lock(7422)"
+            }
+            (Self::Postgres, Priority::Urgent) => {
                 "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock_shared(7423);
                  SELECT pg_advisory_xact_lock(7422)"
             }
         }
     }
 
-    /// A query that has a row while another replica's urgent write waits.
-    pub fn urgent_elsewhere(self) -> Option<&'static str> {
-        (self == Self::Postgres).then_some(
-            "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND classid = 0 AND objid = 7423
-             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
-        )
+    /// A query that has a row while a write of a higher priority waits on any replica.
+    pub fn waiting_elsewhere(self, priority: Priority) -> Option<String> {
+        let locks = match (self, priority) {
+            (Self::Sqlite, _) | (_, Priority::Urgent) => return None,
+            (Self::Postgres, Priority::BulkRemoval) => "7423",
+            (Self::Postgres, Priority::Ordinary) => "7423, 7424",
+        };
+        Some(format!(
+            "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND classid = 0 AND objid IN ({locks})
+             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+        ))
     }
 
     pub fn begin_snapshot(self) -> &'static str {

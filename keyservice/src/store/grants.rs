@@ -12,6 +12,7 @@ row!(TeamGrant {
     seq,
     person,
     group: "group_name",
+    bot,
     account,
     options,
     nodes,
@@ -41,20 +42,27 @@ impl Db {
     ) -> Result<Listing<TeamGrant>> {
         let sql = sql!("SELECT * FROM team_grants WHERE cluster = ?", cluster);
         self.listing(
-            sql.and("person = ?", &filter.person).and("group_name = ?", &filter.group),
+            sql.and("person = ?", &filter.person)
+                .and("group_name = ?", &filter.group)
+                .and("bot = ?", &filter.bot),
             window,
         )
         .await
     }
 
-    /// The cluster's grants to the same person or group as `like`.
+    /// The cluster's grants to the same person, group or bot as `like`.
     pub async fn team_grants_like(
         &mut self,
         cluster: &Name,
         like: &TeamGrant,
     ) -> Result<Vec<TeamGrant>> {
         let sql = sql!("SELECT * FROM team_grants WHERE cluster = ?", cluster);
-        self.all(sql.and("person = ?", &like.person).and("group_name = ?", &like.group)).await
+        self.all(
+            sql.and("person = ?", &like.person)
+                .and("group_name = ?", &like.group)
+                .and("bot = ?", &like.bot),
+        )
+        .await
     }
 
     /// The live grants to a person and to their groups, oldest first.
@@ -71,6 +79,29 @@ impl Db {
                 &Some(person),
             );
         self.all(sql.then(sql!("ORDER BY seq"))).await
+    }
+
+    /// A bot's live grants, oldest first.
+    pub async fn team_grants_of_bot(
+        &mut self,
+        cluster: &Name,
+        bot: &Name,
+        now: Time,
+    ) -> Result<Vec<TeamGrant>> {
+        self.all(sql!(
+            "SELECT * FROM team_grants WHERE bot = ? AND cluster = ? AND COALESCE(expires_at > ?, TRUE) ORDER BY seq",
+            bot, cluster, now
+        ))
+        .await
+    }
+
+    /// The clusters in which a grant lets the group's keys in.
+    pub async fn clusters_of_group(&mut self, group: &Name) -> Result<Vec<Name>> {
+        self.all(sql!(
+            "SELECT DISTINCT cluster FROM team_grants WHERE group_name = ? AND max_ttl IS NULL",
+            group
+        ))
+        .await
     }
 
     pub async fn insert_team_grant(
@@ -100,6 +131,7 @@ impl Db {
             g.max_ttl,
             g.needs_reason,
             g.tasks_only,
+            g.bot,
         ];
         self.run_values("INSERT INTO team_grants", vec![row], "").await
     }

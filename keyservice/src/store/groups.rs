@@ -34,6 +34,20 @@ impl Db {
         self.all(sql!("SELECT person FROM members WHERE group_name = ?", group)).await
     }
 
+    /// Those of the people who are in the group.
+    pub async fn members_among(
+        &mut self,
+        group: &Name,
+        people: &[PersonName],
+    ) -> Result<Vec<PersonName>> {
+        self.all_in(
+            sql!("SELECT person FROM members WHERE group_name = ?", group),
+            "person",
+            people,
+        )
+        .await
+    }
+
     pub async fn insert_members(
         &mut self,
         group: &Name,

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keylist::{Digest, Name};
 
-use super::{Db, Origin, Window};
+use super::{Both, Db, Maker, Origin, Window};
 use crate::api::Listing;
 use crate::api::join_tokens::JoinToken;
 
@@ -15,8 +15,10 @@ row!(JoinToken {
     used,
     ephemeral,
     replace: "replaces",
+    bot,
     created_at,
-    created_by
+    created_by;
+    stopped
 });
 
 /// What a secret leads to.
@@ -30,7 +32,11 @@ pub struct JoinSecret {
 row!(JoinSecret { secret, cluster, id, replaces });
 
 impl Db {
-    pub async fn join_token(&mut self, cluster: &Name, id: &str) -> Result<Option<JoinToken>> {
+    pub async fn join_token(
+        &mut self,
+        cluster: &Name,
+        id: &str,
+    ) -> Result<Option<Both<JoinToken, Maker>>> {
         self.first(sql!("SELECT * FROM join_tokens WHERE id = ? AND cluster = ?", id, cluster))
             .await
     }
@@ -39,13 +45,8 @@ impl Db {
         &mut self,
         cluster: &Name,
         window: Window,
-    ) -> Result<Listing<JoinToken>> {
+    ) -> Result<Listing<Both<JoinToken, Maker>>> {
         self.listing(sql!("SELECT * FROM join_tokens WHERE cluster = ?", cluster), window).await
-    }
-
-    /// The cluster and id of the token whose secret has this digest.
-    pub async fn find_join_token(&mut self, secret: Digest) -> Result<Option<(Name, Name)>> {
-        Ok(self.find_join_tokens(&[secret]).await?.pop().map(|found| (found.cluster, found.id)))
     }
 
     pub async fn find_join_tokens(&mut self, secrets: &[Digest]) -> Result<Vec<JoinSecret>> {
@@ -76,8 +77,15 @@ impl Db {
             by.by,
             by.person,
             by.key,
+            by.token,
+            t.bot,
         ];
         self.run_values("INSERT INTO join_tokens", vec![row], "").await
+    }
+
+    pub async fn give_join_token_to_bot(&mut self, id: &Name, bot: &Name) -> Result<()> {
+        let sql = sql!("UPDATE join_tokens SET bot = ?, by_token = NULL WHERE id = ?", bot, id);
+        self.run(sql).await.map(drop)
     }
 
     pub async fn use_join_token(&mut self, id: &Name) -> Result<()> {

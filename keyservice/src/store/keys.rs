@@ -78,7 +78,7 @@ impl Db {
         self.exists(sql!("SELECT 1 FROM key_grants WHERE cluster = ? UNION ALL SELECT 1 FROM team_grants WHERE cluster = ?", cluster, cluster)).await
     }
 
-    /// The keys attributed to a person, each with the cluster that attributed it. A key whose
+    /// The keys attributed to a name, each with the cluster that attributed it. A key whose
     /// grant is gone stays theirs until it is attributed to another.
     pub async fn attributed_keys(
         &mut self,
@@ -122,16 +122,45 @@ impl Db {
                 by.key,
             ]
         };
+        let people = keys.iter().filter_map(|key| key.grant.person.as_ref());
+        self.note_spellings(people.map(PersonName::as_str).collect()).await?;
         for chunk in keys.chunks(10_000) {
             self.run_values("INSERT INTO key_grants", chunk.iter().map(row).collect(), "").await?;
         }
         Ok(())
     }
 
-    pub async fn renew_key_grant(&mut self, grant: &KeyGrant) -> Result<()> {
-        let sql =
-            sql!("UPDATE key_grants SET expires_at = ? WHERE id = ?", grant.expires_at, grant.id);
+    /// Writes back its expiry and its person.
+    pub async fn update_key_grant(&mut self, grant: &KeyGrant) -> Result<()> {
+        let KeyGrant { id, expires_at, person, .. } = grant;
+        self.note_spellings(person.iter().map(PersonName::as_str).collect()).await?;
+        let sql = sql!(
+            "UPDATE key_grants SET expires_at = ?, person = ? WHERE id = ?",
+            expires_at,
+            person,
+            id
+        );
         self.run(sql).await.map(drop)
+    }
+
+    /// The ids of a key's own grants in all clusters, each after its cluster.
+    pub async fn key_grants_anywhere(&mut self, key: &Fingerprint) -> Result<Vec<(Name, Name)>> {
+        self.all(sql!("SELECT cluster, id FROM key_grants WHERE fingerprint = ? ORDER BY seq", key))
+            .await
+    }
+
+    /// Those of the cluster's key grants that have these ids, each with its key.
+    pub async fn keys_of_grants(
+        &mut self,
+        cluster: &Name,
+        ids: &[Name],
+    ) -> Result<Vec<(Name, Fingerprint)>> {
+        self.all_in(
+            sql!("SELECT id, fingerprint FROM key_grants WHERE cluster || '' = ?", cluster),
+            "id",
+            ids,
+        )
+        .await
     }
 
     pub async fn delete_key_grants(&mut self, ids: &[Name]) -> Result<()> {

@@ -28,6 +28,7 @@ pub struct Cover {
     pub person: Option<PersonName>,
     pub via: Via,
     pub group: Option<Name>,
+    pub bot: Option<Name>,
 }
 
 row!(Cover {
@@ -43,7 +44,8 @@ row!(Cover {
     break_glass,
     person,
     via,
-    group: "group_name"
+    group: "group_name",
+    bot
 });
 
 impl Cover {
@@ -101,6 +103,39 @@ impl Db {
             sql!("SELECT * FROM {view} WHERE break_glass = 1 AND cluster = ?", cluster)
         });
         self.all(keys.then(sql!("UNION ALL")).then(teams)).await
+    }
+
+    /// The first few covers by grants that name this account.
+    pub async fn covers_of_account(
+        &mut self,
+        cluster: &Name,
+        account: &Account,
+        now: Time,
+        most: usize,
+    ) -> Result<Vec<Cover>> {
+        let live = || {
+            sql!(
+                "AND COALESCE(expires_at > ?, TRUE) AND NOT EXISTS (SELECT 1 FROM bans b
+                    WHERE b.fingerprint = c.fingerprint AND b.lifted = 0 AND COALESCE(b.cluster, ?) = ?)
+                 LIMIT {most}",
+                now, cluster, cluster
+            )
+        };
+        let own = sql!(
+            "SELECT * FROM key_covers c WHERE cluster = ? AND account || '' = ?",
+            cluster,
+            account
+        );
+        let mut covers: Vec<Cover> = self.all(own.then(live())).await?;
+        let grants =
+            sql!("SELECT id FROM team_grants WHERE cluster = ? AND account = ?", cluster, account);
+        for grant in self.all::<Name>(grants).await? {
+            covers.extend(
+                self.all(sql!("SELECT * FROM team_covers c WHERE id = ?", grant).then(live()))
+                    .await?,
+            );
+        }
+        Ok(covers)
     }
 
     /// A page of whole grants, oldest first: that of a group may take it past its limit.
@@ -175,23 +210,36 @@ impl Db {
         .await
     }
 
-    /// Whose key this is in a cluster: by the grant if that is still there, else as last listed.
+    /// The person or the bot behind a login with this key: by the grant if that is still there, else
+    /// on whom the key is registered, else as it was last listed.
     pub async fn holder(
         &mut self,
         cluster: &Name,
         key: &Fingerprint,
         grant: Option<&Name>,
-    ) -> Result<Option<PersonName>> {
-        let covers = self.covers(cluster, &[*key]).await?;
-        if let Some(cover) = covers.into_iter().find(|cover| Some(&cover.id) == grant) {
-            return Ok(cover.person);
-        }
-        let sql = sql!(
-            "SELECT person FROM listed_keys WHERE fingerprint = ? AND cluster = ?",
-            key,
+    ) -> Result<(Option<PersonName>, Option<Name>)> {
+        let short = sql!(
+            "SELECT person, bot FROM short_grants WHERE id = ? AND cluster = ?",
+            grant,
             cluster
         );
-        Ok(self.first::<Option<_>>(sql).await?.flatten())
+        if let Some(holder) = self.first(short).await? {
+            return Ok(holder);
+        }
+        let person = sql!(
+            "SELECT COALESCE(
+                (SELECT person FROM person_keys WHERE fingerprint = ?),
+                (SELECT person FROM key_grants WHERE id = ? AND cluster = ?),
+                (SELECT person FROM listed_keys WHERE fingerprint = ? AND cluster = ?
+                    AND NOT EXISTS (SELECT 1 FROM key_grants WHERE id = ?)))",
+            key,
+            grant,
+            cluster,
+            key,
+            cluster,
+            grant
+        );
+        Ok((self.one(person).await?, None))
     }
 
     pub async fn pages(
@@ -217,6 +265,8 @@ impl Db {
     }
 
     pub async fn prune_pages(&mut self, before: Time) -> Result<()> {
-        self.run(sql!("DELETE FROM pages WHERE superseded_at < ?", before)).await.map(drop)
+        self.delete_in_parts("pages", "cluster, digest", sql!("superseded_at < ?", before))
+            .await
+            .map(drop)
     }
 }

@@ -18,6 +18,7 @@ row!(Login {
     authority,
     grant: "grant_id",
     person,
+    bot,
     source,
     started_at,
     ended_at,
@@ -37,6 +38,7 @@ impl Db {
             .and("n.name = ?", &f.node)
             .and("l.person = ?", &f.person)
             .and("l.fingerprint = ? OR l.authority = ?", &f.fingerprint)
+            .and("l.bot = ?", &f.bot)
             .and("l.account = ?", &f.account)
             .and("l.ended_at IS NULL OR l.ended_at >= ?", &f.since)
             .and("l.started_at <= ?", &f.until)
@@ -50,7 +52,7 @@ impl Db {
         &mut self,
         node: &NodeRow,
         e: &LoginEvent,
-        person: Option<&PersonName>,
+        (person, bot): &(Option<PersonName>, Option<Name>),
     ) -> Result<()> {
         let seq = self.next_seq(1).await?;
         let row = values![
@@ -67,6 +69,7 @@ impl Db {
             e.started_at,
             e.ended_at,
             e.cut,
+            bot,
         ];
         let add_end = "ON CONFLICT (node, id) DO UPDATE SET
             ended_at = COALESCE(logins.ended_at, excluded.ended_at), cut = COALESCE(logins.cut, excluded.cut)";
@@ -115,12 +118,12 @@ impl Db {
     /// An open login stays while its node is heard from: a receipt must still find it.
     pub async fn prune_logins(&mut self, cluster: &Name, before: Time) -> Result<()> {
         let sql = sql!(
-            "DELETE FROM logins WHERE cluster = ? AND started_at < ?
+            "cluster = ? AND started_at < ?
              AND COALESCE(ended_at, (SELECT last_seen FROM nodes WHERE nodes.id = logins.node), 0) < ?",
             cluster,
             before,
             before
         );
-        self.run(sql).await.map(drop)
+        self.delete_in_parts("logins", "seq", sql).await.map(drop)
     }
 }

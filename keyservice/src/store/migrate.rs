@@ -13,6 +13,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/4-ssh.sql"),
     include_str!("migrations/5-operations.sql"),
     include_str!("migrations/6-console.sql"),
+    include_str!("migrations/7-ownership.sql"),
 ];
 
 /// The tables of a database of this version, in the order of their making.
@@ -34,6 +35,15 @@ impl Db {
             return Ok(0);
         }
         known(self.one(sql!("SELECT COALESCE(MAX(version), 0) FROM migrations")).await?)
+    }
+
+    pub async fn is_latest_version(&mut self) -> Result<bool> {
+        Ok(self.version().await? == MIGRATIONS.len() as u64)
+    }
+
+    /// True once after a migration that leaves work for the service.
+    pub async fn take_upgrade(&mut self) -> Result<bool> {
+        Ok(self.run(sql!("UPDATE service SET upgrade_due = 0 WHERE upgrade_due = 1")).await? > 0)
     }
 
     /// Applies, within this transaction, those that are due up to a version or else to the latest.

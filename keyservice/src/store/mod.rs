@@ -4,6 +4,7 @@
 mod sql;
 
 pub mod audit;
+pub mod bots;
 pub mod clusters;
 pub mod console;
 pub mod drift;
@@ -14,8 +15,10 @@ pub mod join_tokens;
 pub mod keys;
 pub mod lists;
 pub mod logins;
+pub mod names;
 pub mod nodes;
 pub mod people;
+pub mod receipts;
 pub mod revocations;
 pub mod roles;
 pub mod sign_ins;
@@ -32,12 +35,12 @@ mod precedence;
 mod recovery;
 
 use anyhow::Result;
-use keylist::{Fingerprint, PersonName, Time};
+use keylist::{Fingerprint, Name, PersonName, Time};
 
 pub use connections::{Db, Store};
 pub use engine::Location;
-pub use precedence::{Interrupted, Interruption};
-pub use sql::Window;
+pub use precedence::{Interrupted, Priority};
+pub use sql::{Both, Window};
 
 /// Who made a row and when, and the sign-in that this goes back to.
 #[derive(Debug, Clone)]
@@ -46,7 +49,31 @@ pub struct Origin {
     pub by: String,
     pub person: Option<PersonName>,
     pub key: Option<Fingerprint>,
+    /// The API token that it was made with.
+    pub token: Option<Name>,
 }
+
+/// What stands behind a token, a join token or an invitation: the first of `token`, `bot` and
+/// `person` that it has, or else the service's host.
+#[derive(Debug, Clone)]
+pub struct Maker {
+    /// Of the thing that was made.
+    pub seq: i64,
+    pub token: Option<Name>,
+    pub bot: Option<Name>,
+    /// Whose sign-in it goes back to. If it is a bot's, they have only seen its secret.
+    pub person: Option<PersonName>,
+    pub key: Option<Fingerprint>,
+}
+
+row!(Origin {
+    at: "created_at",
+    by: "created_by",
+    person: "by_person",
+    key: "by_key",
+    token: "by_token"
+});
+row!(Maker { seq, token: "by_token", bot, person: "by_person", key: "by_key" });
 
 impl Db {
     /// The first root key of the service that this database belongs to; none if it is new.

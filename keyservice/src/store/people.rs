@@ -66,16 +66,16 @@ impl Db {
         self.all_in(sql!("SELECT * FROM person_keys WHERE 1 = 1"), "person", people).await
     }
 
-    pub async fn existing_people(&mut self, among: &[PersonName]) -> Result<Vec<PersonName>> {
-        self.all_in(sql!("SELECT name FROM people WHERE 1 = 1"), "name", among).await
-    }
-
     pub async fn insert_person(
         &mut self,
         name: &PersonName,
         login: Option<&Account>,
         by: &Origin,
     ) -> Result<()> {
+        self.note_spellings(
+            login.map(Account::as_str).into_iter().chain([name.as_str()]).collect(),
+        )
+        .await?;
         let seq = self.next_seq(1).await?;
         self.run_values(
             "INSERT INTO people",
@@ -87,6 +87,7 @@ impl Db {
 
     /// A suspension also ends their sign-ins and invitations.
     pub async fn update_person(&mut self, p: &Person) -> Result<()> {
+        self.note_spellings(p.login.iter().map(Account::as_str).collect()).await?;
         self.run(sql!(
             "UPDATE people SET login = ?, suspended_at = ? WHERE name = ?",
             p.login,
@@ -124,6 +125,51 @@ impl Db {
         self.first(sql!("SELECT * FROM person_keys WHERE fingerprint = ?", key)).await
     }
 
+    /// Those of the keys that are registered, each with its person.
+    pub async fn key_owners(
+        &mut self,
+        keys: &[Fingerprint],
+    ) -> Result<Vec<(Fingerprint, PersonName)>> {
+        self.all_in(
+            sql!("SELECT fingerprint, person FROM person_keys WHERE 1 = 1"),
+            "fingerprint",
+            keys,
+        )
+        .await
+    }
+
+    /// None if there is no such person.
+    pub async fn is_suspended(&mut self, name: &PersonName) -> Result<Option<bool>> {
+        let since: Option<Option<Time>> =
+            self.first(sql!("SELECT suspended_at FROM people WHERE name = ?", name)).await?;
+        Ok(since.map(|since| since.is_some()))
+    }
+
+    pub async fn suspended_people(&mut self) -> Result<Vec<PersonName>> {
+        self.all(sql!("SELECT name FROM people WHERE suspended_at IS NOT NULL ORDER BY seq")).await
+    }
+
+    /// Makes the grants and logins of a registered key its person's; for `None`, of every such key.
+    /// A login by a short grant stays with whoever asked for that.
+    pub async fn attribute_to_owner(&mut self, key: Option<Fingerprint>) -> Result<()> {
+        for (table, column, condition) in [
+            ("key_grants", "person", "TRUE"),
+            ("listed_keys", "attributed_to", "attributed_to IS NOT NULL"),
+            (
+                "logins",
+                "person",
+                "authority IS NULL AND SUBSTR(COALESCE(grant_id, ''), 1, 2) <> 's_'",
+            ),
+        ] {
+            let update = sql!(
+                "UPDATE {table} SET {column} = (SELECT k.person FROM person_keys k WHERE k.fingerprint = {table}.fingerprint)
+                 WHERE ({condition}) AND fingerprint IN (SELECT fingerprint FROM person_keys WHERE 1 = 1"
+            );
+            self.run(update.and("fingerprint = ?", &key).then(sql!(")"))).await?;
+        }
+        Ok(())
+    }
+
     /// The person's registered keys, and those that they removed themselves.
     pub async fn keys_ever_of(&mut self, person: &PersonName) -> Result<Vec<Fingerprint>> {
         self.all(sql!("SELECT DISTINCT fingerprint FROM registrations WHERE person = ?", person))
@@ -157,7 +203,8 @@ impl Db {
             vec![values![k.fingerprint, k.person, by.key]],
             "",
         )
-        .await
+        .await?;
+        self.attribute_to_owner(Some(k.fingerprint)).await
     }
 
     /// Their sign-ins go with them.

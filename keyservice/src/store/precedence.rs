@@ -1,74 +1,97 @@
-//! Writes take turns, but a revocation must not wait out an import. So a long write looks up before
-//! each statement, and fails if an urgent one is in line behind it, on this replica or another.
+//! Which write goes first. Only one runs at a time, and what takes access away must not wait for
+//! the rest. So a write that has not begun lets those of a higher priority pass, and a long one
+//! checks before each statement whether such a write waits, on this replica or another.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use tokio::sync::watch;
 
 use super::Db;
 
-/// How often the database is asked about the other replicas.
+/// How long a write runs before it can be interrupted, and how often it asks about other replicas.
 const PERIOD: Duration = Duration::from_millis(50);
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Priority {
+    Ordinary,
+    /// Takes access away from many at once, which may take long.
+    BulkRemoval,
+    /// Takes access away, and is never interrupted.
+    Urgent,
+}
+
 #[derive(Debug, thiserror::Error)]
-#[error("the write gave way to a revocation")]
+#[error("the write gave way to one that takes access away")]
 pub struct Interrupted;
 
-/// Tells the owner of a write that failed whether that was why.
+/// Counts this process's writes that wait for the write lock, by priority.
 #[derive(Clone, Default)]
-pub struct Interruption(Arc<AtomicBool>);
+pub(super) struct Waiting(watch::Sender<[usize; 3]>);
 
-impl Interruption {
-    pub fn has_come(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+pub(super) struct Waiter<'a>(&'a Waiting, Priority);
+
+fn any_above(counts: &[usize; 3], priority: Priority) -> bool {
+    counts[priority as usize + 1..].iter().any(|&count| count > 0)
+}
+
+impl Waiting {
+    pub fn join(&self, priority: Priority) -> Waiter<'_> {
+        self.0.send_modify(|counts| counts[priority as usize] += 1);
+        Waiter(self, priority)
+    }
+
+    pub fn has_any_above(&self, priority: Priority) -> bool {
+        any_above(&self.0.borrow(), priority)
+    }
+
+    pub async fn until_none_above(&self, priority: Priority) {
+        let _ = self.0.subscribe().wait_for(|counts| !any_above(counts, priority)).await;
     }
 }
 
-/// Counts the urgent writes of this process that wait for their turn.
-#[derive(Clone, Default)]
-pub(super) struct Line(Arc<AtomicUsize>);
-
-pub(super) struct Place<'a>(&'a Line);
-
-impl Line {
-    pub fn join(&self) -> Place<'_> {
-        self.0.fetch_add(1, Ordering::Relaxed);
-        Place(self)
-    }
-
-    pub fn watch(&self) -> Watch {
-        Watch { line: self.clone(), asked: Instant::now(), interruption: Interruption::default() }
-    }
-}
-
-impl Drop for Place<'_> {
+impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        self.0.0.fetch_sub(1, Ordering::Relaxed);
+        self.0.0.send_modify(|counts| counts[self.1 as usize] -= 1);
     }
 }
 
-pub(super) struct Watch {
-    line: Line,
-    asked: Instant,
-    pub interruption: Interruption,
+/// What a write needs in order to give way.
+pub(super) struct Turn {
+    waiting: Waiting,
+    priority: Priority,
+    began: Instant,
+    /// When it last asked about other replicas. None unless it may be interrupted.
+    asked: Option<Instant>,
+}
+
+impl Turn {
+    pub fn begin(waiting: Waiting, priority: Priority) -> Self {
+        Self { waiting, priority, began: Instant::now(), asked: None }
+    }
 }
 
 impl Db {
-    pub(super) async fn give_way(&mut self) -> Result<()> {
-        let Some(watch) = &mut self.watch else { return Ok(()) };
-        let Interruption(has_come) = watch.interruption.clone();
-        let mut is_due = watch.line.0.load(Ordering::Relaxed) > 0;
-        if let Some(query) = self.engine.urgent_elsewhere()
-            && watch.asked.elapsed() >= PERIOD
-        {
-            watch.asked = Instant::now();
-            let found = self.abandoned().or(sqlx::query(query).fetch_optional(self.connection()));
-            is_due |= found.await?.is_some();
+    /// From now on, any statement of this write may fail with [`Interrupted`]. Its commit cannot.
+    pub fn allow_interruption(&mut self) {
+        if let Some(turn) = &mut self.turn {
+            turn.asked = Some(turn.began);
         }
-        has_come.store(is_due, Ordering::Relaxed);
-        ensure!(!is_due, Interrupted);
+    }
+
+    pub(super) async fn give_way(&mut self) -> Result<()> {
+        let Some(Turn { waiting, priority, began, asked: Some(asked) }) = &mut self.turn else {
+            return Ok(());
+        };
+        ensure!(began.elapsed() < PERIOD || !waiting.has_any_above(*priority), Interrupted);
+        if asked.elapsed() >= PERIOD
+            && let Some(query) = self.engine.waiting_elsewhere(*priority)
+        {
+            *asked = Instant::now();
+            let query = sqlx::query(sqlx::AssertSqlSafe(query));
+            let found = self.abandoned().or(query.fetch_optional(self.connection())).await?;
+            ensure!(found.is_none(), Interrupted);
+        }
         Ok(())
     }
 }

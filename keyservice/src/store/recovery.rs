@@ -114,12 +114,8 @@ impl Db {
     /// Deletes the records up to this one. The newest stays for now, for the next to hang from.
     pub async fn archive_audit(&mut self, seq: i64, hash: Digest) -> Result<()> {
         self.run(sql!("UPDATE service SET archived_seq = ?, archived_hash = ?", seq, hash)).await?;
-        self.run(sql!(
-            "DELETE FROM audit WHERE seq <= ? AND seq < (SELECT MAX(seq) FROM audit)",
-            seq
-        ))
-        .await
-        .map(drop)
+        let archived = sql!("seq <= ? AND seq < (SELECT MAX(seq) FROM audit)", seq);
+        self.delete_in_parts("audit", "seq", archived).await.map(drop)
     }
 
     pub async fn last_audit_seq(&mut self) -> Result<i64> {

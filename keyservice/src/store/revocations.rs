@@ -1,117 +1,155 @@
-//! Revocations, the keys that they ban, and what their receipts are made from.
+//! Revocations, and the keys that they ban.
 
-use std::ops::Range;
+use std::collections::HashSet;
 
 use anyhow::Result;
-use keylist::head::NodeStatus;
-use keylist::{Fingerprint, Name, Note, Time};
+use keylist::{Digest, Fingerprint, Name, Note, PersonName, Time};
+use sqlx::any::AnyRow;
 
-use super::clusters::ClusterRow;
-use super::sql::Sql;
+use super::column::get;
+use super::names::fold_all;
+use super::sql::{Row, Sql};
 use super::{Db, Origin, Window};
 use crate::api::Listing;
 use crate::api::revocations::{Ban, Revocation};
 
-row!(Revocation {
-    id,
-    cluster,
-    fingerprint,
-    person,
-    reason,
-    grants_matched,
-    created_at,
-    created_by,
-    lifted_at,
-    lifted_by,
-    lift_reason,
-});
+impl Row for Revocation {
+    /// With `clusters` yet to be filled.
+    fn read(row: &AnyRow) -> Result<Self> {
+        Ok(Self {
+            id: get(row, "id")?,
+            kind: get(row, "kind")?,
+            cluster: get(row, "cluster")?,
+            clusters: get::<bool>(row, "in_several")?.then(Vec::new),
+            fingerprint: get(row, "fingerprint")?,
+            person: get(row, "person")?,
+            binds_person: get(row, "binds_person")?,
+            own_account: get(row, "own_account")?,
+            reason: get(row, "reason")?,
+            grants_matched: get(row, "grants_matched")?,
+            created_at: get(row, "created_at")?,
+            created_by: get(row, "created_by")?,
+            lifted_at: get(row, "lifted_at")?,
+            lifted_by: get(row, "lifted_by")?,
+            lift_reason: get(row, "lift_reason")?,
+        })
+    }
+}
+
 row!(Ban { fingerprint, cluster });
 
-/// Where one node stands with a revocation.
-pub struct Standing {
-    pub name: Name,
-    pub status: NodeStatus,
-    pub confirmed: bool,
-    pub confirmed_epoch: u64,
-    pub created_at: Time,
-    pub last_seen: Option<Time>,
-    pub lease: Time,
-    pub krl_read_by_sshd: Option<bool>,
-}
-
-row!(Standing {
-    name,
-    status,
-    confirmed,
-    confirmed_epoch,
-    created_at,
-    last_seen,
-    lease,
-    krl_read_by_sshd
-});
-
-/// How many nodes a revocation concerns, and how they stand.
-pub struct Tally {
-    pub total: u64,
-    pub confirmed: u64,
-    pub krl_unread: u64,
-    pub krl_unknown: u64,
-}
-
-row!(Tally { total, confirmed, krl_unread, krl_unknown });
-
-/// Of the cluster's lasting nodes, and of removed or ephemeral ones that may hold a live list.
-fn standings(id: &Name, cluster: &Name, now: Time) -> Sql {
-    sql!(
-        "FROM (SELECT seq, name, status, last_seen, lease, krl_read_by_sshd, confirmed_epoch, created_at,
-            CASE WHEN (confirmed_epoch, confirmed_counter) >= (m.epoch, m.counter) THEN krl_current ELSE 0 END AS confirmed
-         FROM marks m JOIN nodes n ON n.cluster = m.cluster
-         WHERE m.revocation = ? AND m.cluster = ? AND ((status = 'active' AND ephemeral = 0) OR lease > ?)) AS standings",
-        id, cluster, now
-    )
-}
-
-/// The keys that a revocation bans in a cluster.
-fn banned(id: &Name, cluster: &Name) -> Sql {
-    sql!(
-        "(SELECT fingerprint FROM bans WHERE revocation = ? AND COALESCE(cluster, ?) = ?)",
-        id,
-        cluster,
-        cluster
-    )
+/// The revocations that a viewer of these clusters sees; for `None`, all. One that reaches further
+/// shows only where its key or person had access. It ends within its WHERE.
+pub(super) fn visible(among: Option<&[Name]>) -> Sql {
+    let all = sql!("SELECT * FROM revocations r WHERE 1 = 1");
+    let Some(among) = among else { return all };
+    let marks = "SELECT 1 FROM marks m WHERE m.revocation = r.id";
+    all.then(sql!("AND (1 = 1"))
+        .and_in("r.cluster", among)
+        .then(sql!("OR EXISTS ({marks} AND had_access = 1"))
+        .and_in("m.cluster", among)
+        .then(sql!(
+            ") OR in_several = 1 AND EXISTS ({marks}) AND NOT EXISTS ({marks} AND NOT (1 = 1"
+        ))
+        .and_in("m.cluster", among)
+        .then(sql!(")))"))
 }
 
 impl Db {
-    pub async fn revocation(&mut self, id: &str) -> Result<Option<Revocation>> {
-        self.first(sql!("SELECT * FROM revocations WHERE id = ?", id)).await
+    /// Fills in `clusters`, as far as they are among these.
+    pub(super) async fn add_clusters(
+        &mut self,
+        revocations: &mut [Revocation],
+        among: Option<&[Name]>,
+    ) -> Result<()> {
+        for Revocation { id, clusters, .. } in revocations {
+            if let Some(clusters) = clusters {
+                *clusters = self.marked_clusters(id).await?;
+                clusters.retain(|cluster| among.is_none_or(|among| among.contains(cluster)));
+            }
+        }
+        Ok(())
     }
 
-    /// Those that ban a key in any of the clusters, or in all.
+    async fn whole_revocations(&mut self, sql: Sql) -> Result<Vec<Revocation>> {
+        let mut revocations = self.all(sql).await?;
+        self.add_clusters(&mut revocations, None).await?;
+        Ok(revocations)
+    }
+
+    pub async fn revocation(&mut self, id: &str) -> Result<Option<Revocation>> {
+        Ok(self.whole_revocations(sql!("SELECT * FROM revocations WHERE id = ?", id)).await?.pop())
+    }
+
+    /// Those of the ids that a viewer of `among` sees.
+    pub async fn visible_revocations(
+        &mut self,
+        mut ids: Vec<Name>,
+        among: Option<&[Name]>,
+    ) -> Result<Vec<Name>> {
+        if among.is_some() {
+            let seen = HashSet::<Name>::from_iter(self.all_in(visible(among), "id", &ids).await?);
+            ids.retain(|id| seen.contains(id));
+        }
+        Ok(ids)
+    }
+
+    /// Whether the credential with this digest made it, at this time or later.
+    pub async fn is_revocation_made_with(
+        &mut self,
+        id: &str,
+        credential: Digest,
+        since: Time,
+    ) -> Result<bool> {
+        self.exists(sql!(
+            "SELECT 1 FROM revocations WHERE id = ? AND made_with = ? AND created_at >= ?",
+            id,
+            credential,
+            since
+        ))
+        .await
+    }
+
+    /// Those that a viewer of `among` sees, and that hold in `cluster` and ban `key` if these are given.
     pub async fn revocations(
         &mut self,
-        among: &[Name],
+        among: Option<&[Name]>,
+        cluster: Option<&Name>,
         key: Option<Fingerprint>,
         window: Window,
     ) -> Result<Listing<Revocation>> {
-        let sql = sql!("SELECT * FROM revocations WHERE (cluster IS NULL OR 1 = 1")
-            .and_in("cluster", among)
-            .then(sql!(")"))
+        let holds_there = "r.cluster = ? OR r.cluster IS NULL AND in_several = 0
+            OR EXISTS (SELECT 1 FROM marks m WHERE m.revocation = r.id AND m.cluster = ?)";
+        let sql = visible(among)
+            .and(holds_there, &cluster)
             .and("id IN (SELECT revocation FROM bans WHERE fingerprint = ?)", &key);
-        self.listing(sql, window).await
+        let mut listing = self.listing(sql, window).await?;
+        self.add_clusters(&mut listing.items, among).await?;
+        Ok(listing)
     }
 
-    /// The revocation in force of just this key in just this scope.
-    pub async fn same_revocation(
-        &mut self,
-        key: &Fingerprint,
-        cluster: Option<&Name>,
-    ) -> Result<Option<Revocation>> {
-        self.first(sql!(
-            "SELECT r.* FROM bans b JOIN revocations r ON r.id = b.revocation
-             WHERE b.fingerprint = ? AND b.lifted = 0 AND r.person IS NULL AND COALESCE(b.cluster, '') = ?",
-            key, cluster.map_or("", Name::as_str)
+    /// Those in force that ban this key, oldest first.
+    pub async fn revocations_banning(&mut self, key: &Fingerprint) -> Result<Vec<Revocation>> {
+        self.whole_revocations(sql!(
+            "SELECT * FROM revocations WHERE id IN (SELECT revocation FROM bans WHERE fingerprint = ? AND lifted = 0)
+             ORDER BY seq",
+            key
         ))
         .await
+    }
+
+    /// Those that bind any of these names, in any case.
+    pub async fn revocations_binding(&mut self, names: &[PersonName]) -> Result<Vec<Revocation>> {
+        let sql = sql!(
+            "SELECT r.* FROM spellings JOIN revocations r ON r.person = spelling WHERE binds_person = 1"
+        );
+        let mut revocations = self.all_in(sql, "folded", &fold_all(names)).await?;
+        self.add_clusters(&mut revocations, None).await?;
+        Ok(revocations)
+    }
+
+    pub async fn bound_names(&mut self) -> Result<Vec<PersonName>> {
+        self.all(sql!("SELECT DISTINCT person FROM revocations WHERE binds_person = 1")).await
     }
 
     /// Without those of short grants' fresh keys.
@@ -143,135 +181,105 @@ impl Db {
         self.all_in(sql, "fingerprint", keys).await
     }
 
-    /// The clusters in which the key is banned; `None` among them stands for all.
-    pub async fn bans_of_key(&mut self, key: &Fingerprint) -> Result<Vec<Option<Name>>> {
-        self.all(sql!("SELECT cluster FROM bans WHERE fingerprint = ? AND lifted = 0", key)).await
+    /// The clusters in which a ban older than the row `seq` holds against the key, beside any in all.
+    pub async fn clusters_banning(&mut self, key: &Fingerprint, seq: i64) -> Result<Vec<Name>> {
+        self.all(sql!(
+            "SELECT cluster FROM bans WHERE fingerprint = ? AND lifted = 0 AND cluster IS NOT NULL AND seq < ?",
+            key, seq
+        ))
+        .await
     }
 
     pub async fn keys_banned_everywhere(&mut self) -> Result<Vec<Fingerprint>> {
         self.all(sql!("SELECT fingerprint FROM bans WHERE lifted = 0 AND cluster IS NULL")).await
     }
 
-    pub async fn insert_revocation(&mut self, r: &Revocation, bans: &[Ban]) -> Result<()> {
-        let seq = self.next_seq(bans.len().max(1)).await?;
-        self.run(sql!(
-            "INSERT INTO revocations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL)",
+    /// Whether any of the keys, or the person, has or had a way into the cluster.
+    pub async fn had_access(
+        &mut self,
+        cluster: &Name,
+        keys: &[Fingerprint],
+        person: Option<&PersonName>,
+    ) -> Result<bool> {
+        let by_right = sql!(
+            "SELECT 1 FROM team_grants WHERE cluster = ? AND person = ?
+             UNION ALL SELECT 1 FROM members m JOIN team_grants g ON g.group_name = m.group_name
+                WHERE g.cluster = ? AND m.person = ?
+             UNION ALL SELECT 1 FROM held_roles WHERE role <> 'viewer' AND COALESCE(cluster, ?) = ? AND person = ?",
+            cluster, person, cluster, person, cluster, cluster, person
+        );
+        let mut found = person.is_some() && self.exists(by_right).await?;
+        for keys in keys.chunks(100) {
+            let by_key = sql!("SELECT 1 FROM listed_keys WHERE cluster = ?", cluster)
+                .and_in("fingerprint", keys)
+                .then(sql!("UNION ALL SELECT 1 FROM logins WHERE cluster || '' = ?", cluster))
+                .and_in("fingerprint", keys)
+                .then(sql!("UNION ALL SELECT 1 FROM strays JOIN nodes n ON n.id = node WHERE n.cluster || '' = ?", cluster))
+                .and_in("fingerprint", keys);
+            found = found || self.exists(by_key).await?;
+        }
+        Ok(found)
+    }
+
+    /// `made_with` is the digest of the actor's credential.
+    pub async fn insert_revocation(
+        &mut self,
+        r: &Revocation,
+        made_with: Option<Digest>,
+    ) -> Result<()> {
+        self.note_spellings(r.person.iter().map(PersonName::as_str).collect()).await?;
+        let seq = self.next_seq(1).await?;
+        let insert =
+            "INSERT INTO revocations (id, seq, kind, cluster, in_several, fingerprint, person,
+            binds_person, own_account, reason, grants_matched, created_at, created_by, made_with)";
+        let row = values![
             r.id,
             seq,
+            r.kind,
             r.cluster,
+            r.clusters.is_some(),
             r.fingerprint,
             r.person,
+            r.binds_person,
+            r.own_account,
             r.reason,
             r.grants_matched,
             r.created_at,
-            r.created_by
-        ))
-        .await?;
-        let row = |(seq, ban): (i64, &Ban)| values![r.id, seq, ban.fingerprint, ban.cluster, false];
+            r.created_by,
+            made_with
+        ];
+        self.run_values(insert, vec![row], "").await
+    }
+
+    pub async fn insert_bans(&mut self, id: &Name, bans: &[Ban]) -> Result<()> {
+        let seq = self.next_seq(bans.len()).await?;
+        let row = |(seq, ban): (i64, &Ban)| values![id, seq, ban.fingerprint, ban.cluster, false];
         self.run_values("INSERT INTO bans", (seq..).zip(bans).map(row).collect(), "").await
     }
 
-    /// Notes that the cluster's next generation is the first to hold the revocation.
-    pub async fn insert_mark(&mut self, id: &Name, c: &ClusterRow) -> Result<()> {
-        self.run_values("INSERT INTO marks", vec![values![id, c.name, c.epoch, c.counter + 1]], "")
+    pub async fn delete_bans_of_key(&mut self, id: &Name, key: &Fingerprint) -> Result<()> {
+        self.run(sql!("DELETE FROM bans WHERE revocation = ? AND fingerprint = ?", id, key))
             .await
+            .map(drop)
+    }
+
+    /// The keys stay banned.
+    pub async fn unbind_person(&mut self, id: &Name) -> Result<()> {
+        self.run(sql!("UPDATE revocations SET binds_person = 0 WHERE id = ?", id)).await.map(drop)
     }
 
     pub async fn lift_revocation(
         &mut self,
         id: &Name,
-        reason: &Note,
+        reason: Option<&Note>,
         by: &Origin,
-    ) -> Result<Revocation> {
+    ) -> Result<()> {
         self.run(sql!("UPDATE bans SET lifted = 1 WHERE revocation = ?", id)).await?;
-        self.one(sql!(
-            "UPDATE revocations SET lifted_at = ?, lifted_by = ?, lift_reason = ? WHERE id = ? RETURNING *",
+        self.run(sql!(
+            "UPDATE revocations SET binds_person = 0, lifted_at = ?, lifted_by = ?, lift_reason = ? WHERE id = ?",
             by.at, by.by, reason, id
         ))
         .await
-    }
-
-    pub async fn marked_clusters(&mut self, id: &Name) -> Result<Vec<Name>> {
-        self.all(sql!("SELECT cluster FROM marks WHERE revocation = ? ORDER BY cluster", id)).await
-    }
-
-    pub async fn standings(
-        &mut self,
-        id: &Name,
-        cluster: &Name,
-        now: Time,
-    ) -> Result<Vec<Standing>> {
-        self.all(sql!("SELECT *").then(standings(id, cluster, now)).then(sql!("ORDER BY seq")))
-            .await
-    }
-
-    pub async fn tally(&mut self, id: &Name, cluster: &Name, now: Time) -> Result<Tally> {
-        let counts = sql!(
-            "SELECT COUNT(*) AS total, COUNT(*) FILTER (WHERE confirmed = 1) AS confirmed,
-                COUNT(*) FILTER (WHERE krl_read_by_sshd = 0) AS krl_unread,
-                COUNT(*) FILTER (WHERE krl_read_by_sshd IS NULL) AS krl_unknown"
-        );
-        self.one(counts.then(standings(id, cluster, now))).await
-    }
-
-    /// This stretch of the nodes that have not confirmed, oldest first.
-    pub async fn unconfirmed(
-        &mut self,
-        id: &Name,
-        cluster: &Name,
-        now: Time,
-        stretch: Range<u64>,
-    ) -> Result<Vec<Standing>> {
-        let (skip, count) = (stretch.start, stretch.end.saturating_sub(stretch.start));
-        let rest = sql!("WHERE confirmed = 0 ORDER BY seq LIMIT ? OFFSET ?", count, skip);
-        self.all(sql!("SELECT *").then(standings(id, cluster, now)).then(rest)).await
-    }
-
-    /// Whether a list of the cluster ever let these keys in past its expiry: by a break-glass grant
-    /// of their own, or possibly by a certificate from a break-glass CA.
-    pub async fn ever_break_glass(&mut self, id: &Name, cluster: &Name) -> Result<(bool, bool)> {
-        let own = sql!(
-            "SELECT 1 FROM listed_keys WHERE cluster = ? AND break_glass = 1 AND fingerprint IN",
-            cluster
-        );
-        let authority = sql!(
-            "SELECT 1 FROM listed_keys WHERE cluster = ? AND break_glass_authority = 1",
-            cluster
-        );
-        Ok((self.exists(own.then(banned(id, cluster))).await?, self.exists(authority).await?))
-    }
-
-    /// How many keys of the cluster's KRL come no later than the last of the revocation's.
-    pub async fn krl_rank(&mut self, id: &Name, cluster: &Name) -> Result<u64> {
-        let live = || {
-            sql!(
-                "FROM bans WHERE seq > 0 AND lifted = 0 AND COALESCE(cluster, ?) = ?",
-                cluster,
-                cluster
-            )
-        };
-        let sql = sql!("SELECT COUNT(DISTINCT fingerprint)")
-            .then(live())
-            .then(sql!("AND seq >= (SELECT MIN(newest) FROM (SELECT MAX(seq) AS newest"))
-            .then(live())
-            .then(sql!("AND fingerprint IN"))
-            .then(banned(id, cluster))
-            .then(sql!("GROUP BY fingerprint) AS own)"));
-        self.one(sql).await
-    }
-
-    /// Connections made with the banned keys or the revoked short grants: those
-    /// ended for a revocation, and those still open.
-    pub async fn connections(&mut self, id: &Name, cluster: &Name) -> Result<(u64, u64)> {
-        let sql = sql!(
-            "SELECT COUNT(*) FILTER (WHERE cut = 'revoked'), COUNT(*) FILTER (WHERE ended_at IS NULL)
-             FROM logins WHERE cluster || '' = ? AND (fingerprint IN",
-            cluster
-        );
-        let sql =
-            sql.then(banned(id, cluster)).then(sql!("OR authority IN")).then(banned(id, cluster));
-        let short = |column| sql!("(SELECT {column} FROM short_grants WHERE revocation = ?)", id);
-        let sql = sql.then(sql!("OR fingerprint IN")).then(short("fingerprint"));
-        self.one(sql.then(sql!("AND grant_id IN")).then(short("id")).then(sql!(")"))).await
+        .map(drop)
     }
 }

@@ -1,7 +1,7 @@
-//! The roles of people and groups.
+//! The roles of people, groups and bots.
 
 use anyhow::Result;
-use keylist::{Name, PersonName, Time};
+use keylist::{Name, PersonName};
 
 use super::sql::Sql;
 use super::{Db, Origin, Window};
@@ -9,7 +9,7 @@ use crate::api::Listing;
 use crate::api::roles::{HeldRole, RoleBinding};
 
 row!(HeldRole { role, cluster });
-row!(RoleBinding { id, person, group: "group_name", role, cluster, created_at, created_by });
+row!(RoleBinding { id, person, group: "group_name", bot, role, cluster, created_at, created_by });
 
 /// Rows of `table` that are for one of these clusters; for `None`, all rows.
 pub(super) fn scoped(table: &str, among: Option<&[Name]>) -> Sql {
@@ -40,13 +40,16 @@ impl Db {
             b.role,
             cluster
         );
-        self.first(sql.and("person = ?", &b.person).and("group_name = ?", &b.group)).await
+        self.first(
+            sql.and("person = ?", &b.person).and("group_name = ?", &b.group).and("bot = ?", &b.bot),
+        )
+        .await
     }
 
     pub async fn insert_role_binding(&mut self, b: &RoleBinding, by: &Origin) -> Result<()> {
         let seq = self.next_seq(1).await?;
         let row = values![
-            b.id, seq, b.person, b.group, b.role, b.cluster, by.at, by.by, by.person, by.key
+            b.id, seq, b.person, b.group, b.role, b.cluster, by.at, by.by, by.person, by.key, b.bot
         ];
         self.run_values("INSERT INTO role_bindings", vec![row], "").await
     }
@@ -61,15 +64,16 @@ impl Db {
             .await
     }
 
-    /// Whether anyone can act as an admin: by a live token, or as a person who can sign in.
-    pub async fn has_admin(&mut self, now: Time) -> Result<bool> {
+    pub async fn roles_of_bot(&mut self, bot: &Name) -> Result<Vec<HeldRole>> {
+        self.all(sql!("SELECT role, cluster FROM role_bindings WHERE bot = ? ORDER BY seq", bot))
+            .await
+    }
+
+    /// Whether some admin has a key to sign in with.
+    pub async fn has_admin_with_a_key(&mut self) -> Result<bool> {
         self.exists(sql!(
-            "SELECT 1 FROM tokens WHERE role = 'admin' AND (expires_at IS NULL OR expires_at > ?)
-             UNION ALL SELECT 1 FROM held_roles r JOIN people p ON p.name = r.person
-                JOIN person_keys k ON k.person = r.person
-             WHERE r.role = 'admin' AND p.suspended_at IS NULL
-                AND NOT EXISTS (SELECT 1 FROM bans b WHERE b.fingerprint = k.fingerprint AND b.lifted = 0)",
-            now
+            "SELECT 1 FROM held_roles r JOIN people p ON p.name = r.person JOIN person_keys k ON k.person = r.person
+             WHERE r.role = 'admin' AND p.suspended_at IS NULL"
         ))
         .await
     }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keylist::{Digest, Name, PersonName, Time};
 
-use super::{Db, Origin, Window};
+use super::{Both, Db, Maker, Origin, Window};
 use crate::api::Listing;
 use crate::api::sign_ins::{Invitation, SignedIn};
 
@@ -56,8 +56,8 @@ impl Db {
         &mut self,
         secret: Digest,
         now: Time,
-    ) -> Result<Option<(Invitation, Origin)>> {
-        self.first_pair(sql!(
+    ) -> Result<Option<Both<Invitation, Both<Origin, Maker>>>> {
+        self.first(sql!(
             "SELECT * FROM invitations WHERE secret = ? AND expires_at > ?",
             secret,
             now
@@ -74,8 +74,19 @@ impl Db {
     ) -> Result<()> {
         self.run(sql!("DELETE FROM invitations WHERE person = ?", i.person)).await?;
         let seq = self.next_seq(1).await?;
-        let row =
-            values![i.id, seq, secret, i.person, i.expires_at, by.at, by.by, by.person, by.key];
+        let row = values![
+            i.id,
+            seq,
+            secret,
+            i.person,
+            i.expires_at,
+            by.at,
+            by.by,
+            by.person,
+            by.key,
+            by.token,
+            None::<Name>
+        ];
         self.run_values("INSERT INTO invitations", vec![row], "").await
     }
 

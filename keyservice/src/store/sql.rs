@@ -24,12 +24,16 @@ macro_rules! values {
     ($($value:expr),* $(,)?) => { vec![$($crate::store::column::Bind::bind(&$value)),*] };
 }
 
-/// Reads a struct from the columns that bear its fields' names.
+/// Reads a struct from the columns that bear its fields' names. Fields after a `;` have no column,
+/// and start empty.
 macro_rules! row {
-    ($type:ty { $($field:ident $(: $column:literal)?),* $(,)? }) => {
+    ($type:ty { $($field:ident $(: $column:literal)?),* $(,)? $(; $($empty:ident),*)? }) => {
         impl $crate::store::sql::Row for $type {
             fn read(row: &sqlx::any::AnyRow) -> anyhow::Result<Self> {
-                Ok(Self { $($field: $crate::store::column::get(row, row!(@name $field $($column)?))?),* })
+                Ok(Self {
+                    $($field: $crate::store::column::get(row, row!(@name $field $($column)?))?,)*
+                    $($($empty: Default::default(),)*)?
+                })
             }
         }
     };
@@ -50,6 +54,15 @@ impl<T: Column> Row for T {
 impl<A: Column, B: Column> Row for (A, B) {
     fn read(row: &AnyRow) -> Result<Self> {
         Ok((get(row, 0)?, get(row, 1)?))
+    }
+}
+
+/// Two things read from one row.
+pub struct Both<A, B>(pub A, pub B);
+
+impl<A: Row, B: Row> Row for Both<A, B> {
+    fn read(row: &AnyRow) -> Result<Self> {
+        Ok(Self(A::read(row)?, B::read(row)?))
     }
 }
 
@@ -117,7 +130,9 @@ impl Db {
     pub(super) async fn run(&mut self, sql: Sql) -> Result<u64> {
         self.give_way().await?;
         let query = sql.query(self.engine);
-        Ok(self.abandoned().or(query.execute(self.connection())).await?.rows_affected())
+        let changed = self.abandoned().or(query.execute(self.connection())).await?.rows_affected();
+        self.rows_changed += changed;
+        Ok(changed)
     }
 
     async fn rows(&mut self, sql: Sql) -> Result<Vec<AnyRow>> {
@@ -132,12 +147,6 @@ impl Db {
 
     pub(super) async fn first<T: Row>(&mut self, sql: Sql) -> Result<Option<T>> {
         Ok(self.all(sql).await?.into_iter().next())
-    }
-
-    /// Two things read from the first row.
-    pub(super) async fn first_pair<A: Row, B: Row>(&mut self, sql: Sql) -> Result<Option<(A, B)>> {
-        let rows = self.rows(sql).await?;
-        rows.first().map(|row| Ok((A::read(row)?, B::read(row)?))).transpose()
     }
 
     pub(super) async fn one<T: Row>(&mut self, sql: Sql) -> Result<T> {
@@ -169,7 +178,27 @@ impl Db {
         column: &str,
         values: &[V],
     ) -> Result<()> {
-        self.all_in::<i64, V>(sql, column, values).await.map(drop)
+        for chunk in values.chunks(VALUES / 4) {
+            self.run(sql.clone().and_in(column, chunk)).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the rows of `table` that meet a condition, in statements short enough for the write
+    /// to give way between them. `key` tells those rows apart.
+    pub(super) async fn delete_in_parts(
+        &mut self,
+        table: &str,
+        key: &str,
+        condition: Sql,
+    ) -> Result<u64> {
+        let (before, some) = (self.rows_changed, sql!("SELECT {key} FROM {table} WHERE"));
+        let delete = sql!("DELETE FROM {table} WHERE ({key}) IN (")
+            .then(some)
+            .then(condition)
+            .then(sql!("LIMIT {VALUES})"));
+        while self.run(delete.clone()).await? == VALUES as u64 {}
+        Ok(self.rows_changed - before)
     }
 
     /// Runs `before VALUES (...), (...) after` over all the rows.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use keylist::{Fingerprint, Name, PersonName, PublicKey, Selector, Time};
+use keylist::{Fingerprint, Name, PublicKey, Selector, Time};
 use sqlx::any::AnyRow;
 
 use super::column::{Bind, Column, Value};
@@ -26,6 +26,7 @@ row!(ShortGrant {
     reason,
     basis,
     person,
+    bot,
     created_at,
     created_by,
 });
@@ -53,12 +54,23 @@ pub struct NewShortGrant {
     pub token: Option<Name>,
 }
 
-/// Whether everything that the short grant `s` rests on is still there.
+/// What some short grants that a token asked for rest on.
+pub struct TokenBasis {
+    pub token: Name,
+    pub cluster: Name,
+    /// The on-request grant; with none, the token's role.
+    pub basis: Option<Name>,
+}
+
+row!(TokenBasis { token, cluster, basis });
+
+/// Whether everything that the short grant `s` rests on is still there. What a token holds is
+/// checked apart, since that depends on its makers.
 const IS_FOUNDED: &str = "
     EXISTS (SELECT 1 FROM nodes n WHERE n.id = s.node_id AND n.status = 'active')
     AND NOT EXISTS (SELECT 1 FROM bans b WHERE b.fingerprint = s.fingerprint AND b.lifted = 0
         AND COALESCE(b.cluster, s.cluster) = s.cluster)
-    AND (EXISTS (SELECT 1 FROM tokens t WHERE t.id = s.token)
+    AND (s.token IS NOT NULL
         OR EXISTS (SELECT 1 FROM people p JOIN person_keys k ON k.person = p.name
             WHERE p.name = s.person AND p.suspended_at IS NULL AND k.fingerprint = s.by_key AND (
                 s.basis IS NULL AND EXISTS (SELECT 1 FROM held_roles r WHERE r.person = p.name
@@ -165,6 +177,7 @@ impl Db {
             true,
             None::<Name>,
             None::<Time>,
+            g.bot,
         ];
         let renew = "ON CONFLICT (id) DO UPDATE
             SET options = excluded.options, expires_at = excluded.expires_at, reason = excluded.reason";
@@ -189,6 +202,25 @@ impl Db {
             "UPDATE short_grants SET listed = 0 WHERE id IN (
                 SELECT id FROM short_grants s WHERE listed = 1 AND revocation IS NULL AND NOT ({IS_FOUNDED})
              ) RETURNING *"
+        ))
+        .await
+    }
+
+    pub async fn token_bases(&mut self) -> Result<Vec<TokenBasis>> {
+        self.all(sql!(
+            "SELECT DISTINCT token, cluster, basis FROM short_grants
+             WHERE listed = 1 AND revocation IS NULL AND token || '' IS NOT NULL"
+        ))
+        .await
+    }
+
+    pub async fn unlist_short_grants_on(&mut self, lost: &TokenBasis) -> Result<Vec<ShortGrant>> {
+        self.all(sql!(
+            "UPDATE short_grants SET listed = 0 WHERE listed + 0 = 1 AND revocation IS NULL
+                AND token = ? AND cluster = ? AND COALESCE(basis, '') = ? RETURNING *",
+            lost.token,
+            lost.cluster,
+            lost.basis.as_ref().map_or("", Name::as_str)
         ))
         .await
     }
@@ -220,12 +252,13 @@ impl Db {
         .await
     }
 
-    /// Ends the short grants, expired or not, that go back to what `r` revokes. Those of fresh keys
+    /// Ends the short grants, expired or not, that go back to what `r` revokes and are no bot's. Those of fresh keys
     /// leave the list, to be banned. The others stay in it as revoked, which admits nobody, unless
     /// they ended over `grace` ago and have no connection.
     pub async fn revoke_short_grants(
         &mut self,
         r: &Revocation,
+        now: Time,
         grace: Duration,
     ) -> Result<Vec<ShortGrant>> {
         let sql = sql!(
@@ -233,14 +266,48 @@ impl Db {
                 listed = CASE WHEN fresh = 1 THEN 0
                     WHEN listed = 1 OR expires_at > ? OR NOT {HAS_NO_OPEN_LOGIN} THEN 1 ELSE 0 END,
                 expires_at = CASE WHEN fresh = 1 THEN expires_at ELSE 0 END
-             WHERE revocation IS NULL AND (by_person = ? OR by_key = ?)",
+             WHERE revocation IS NULL AND bot IS NULL",
             r.id,
-            r.created_at,
-            r.created_at - grace,
-            r.person,
-            r.fingerprint
+            now,
+            now - grace
         );
-        self.all(sql.and("cluster = ?", &r.cluster).then(sql!("RETURNING *"))).await
+        let sql = sql.and("by_person = ?", &r.person).and("by_key = ?", &r.fingerprint);
+        let sql = match r.scope() {
+            Some(clusters) => sql.and_in("cluster", clusters),
+            None => sql,
+        };
+        self.all(sql.then(sql!("RETURNING *"))).await
+    }
+
+    /// Ends the short grants that these tokens asked for. They stay in the list as revoked for as
+    /// long as they may have a connection, which the node then ends.
+    pub async fn revoke_short_grants_of_tokens(
+        &mut self,
+        tokens: &[Name],
+        now: Time,
+        grace: Duration,
+    ) -> Result<Vec<ShortGrant>> {
+        let mut ended = Vec::new();
+        for token in tokens {
+            let sql = sql!(
+                "UPDATE short_grants SET revocation = token, revoked_at = ?, listed = 1, expires_at = 0
+                 WHERE token = ? AND revocation IS NULL
+                    AND (listed + 0 = 1 OR expires_at > ? OR NOT {HAS_NO_OPEN_LOGIN})
+                 RETURNING *",
+                now, token, now - grace
+            );
+            ended.extend(self.all(sql).await?);
+        }
+        Ok(ended)
+    }
+
+    /// Once their fresh keys are no longer banned, a later revocation must find them again.
+    pub async fn release_fresh_keys(&mut self, lifted: &Name) -> Result<()> {
+        let sql = sql!(
+            "UPDATE short_grants SET revocation = NULL WHERE revocation = ? AND fresh = 1",
+            lifted
+        );
+        self.run(sql).await.map(drop)
     }
 
     pub async fn short_grants_revoked_by(&mut self, revocation: &Name) -> Result<Vec<ShortGrant>> {
@@ -254,14 +321,5 @@ impl Db {
 
     pub async fn is_address_vetted(&mut self, node: &Name) -> Result<bool> {
         self.one(sql!("SELECT address_vetted FROM nodes WHERE id = ?", node)).await
-    }
-
-    pub async fn is_person_revoked(&mut self, person: &PersonName, cluster: &Name) -> Result<bool> {
-        self.exists(sql!(
-            "SELECT 1 FROM revocations WHERE person = ? AND cluster = ? AND lifted_at IS NULL",
-            person,
-            cluster
-        ))
-        .await
     }
 }

@@ -4,35 +4,46 @@ use anyhow::Result;
 use keylist::{Digest, Name, Time};
 
 use super::roles::scoped;
-use super::{Db, Origin, Window};
+use super::{Both, Db, Maker, Origin, Window};
 use crate::api::Listing;
 use crate::api::roles::Token;
 
-row!(Token { id, name, role, cluster, expires_at, created_at, created_by });
-row!(Origin { at: "created_at", by: "created_by", person: "by_person", key: "by_key" });
+row!(Token { id, name, role: "own_role", cluster, bot, expires_at, created_at, created_by; person, holds, stopped });
+
+const TOKENS: &str = "(SELECT *, NULLIF(role, '') AS own_role FROM tokens) AS t";
+
+/// A token as it is stored, without what follows from its maker.
+pub type TokenRow = Both<Token, Maker>;
 
 impl Db {
-    pub async fn token(&mut self, id: &str) -> Result<Option<Token>> {
-        self.first(sql!("SELECT * FROM tokens WHERE id = ?", id)).await
+    pub async fn token(&mut self, id: &str) -> Result<Option<TokenRow>> {
+        self.first(sql!("SELECT * FROM {TOKENS} WHERE id = ?", id)).await
     }
 
     pub async fn tokens(
         &mut self,
         among: Option<&[Name]>,
         window: Window,
-    ) -> Result<Listing<Token>> {
-        self.listing(scoped("tokens", among), window).await
+    ) -> Result<Listing<TokenRow>> {
+        self.listing(scoped(TOKENS, among), window).await
     }
 
-    /// The live token whose secret has this digest.
-    pub async fn find_token(
-        &mut self,
-        secret: Digest,
-        now: Time,
-    ) -> Result<Option<(Token, Origin)>> {
-        self.first_pair(sql!(
-            "SELECT * FROM tokens WHERE secret = ? AND (expires_at IS NULL OR expires_at > ?)",
+    /// The unexpired token whose secret has this digest.
+    pub async fn find_token(&mut self, secret: Digest, now: Time) -> Result<Option<TokenRow>> {
+        self.first(sql!(
+            "SELECT * FROM {TOKENS} WHERE secret = ? AND COALESCE(expires_at > ?, TRUE)",
             secret,
+            now
+        ))
+        .await
+    }
+
+    /// The unexpired tokens that hold the admin role if their makers still do.
+    pub async fn admin_tokens(&mut self, now: Time) -> Result<Vec<TokenRow>> {
+        self.all(sql!(
+            "SELECT * FROM {TOKENS} WHERE COALESCE(expires_at > ?, TRUE)
+                AND (role = 'admin' OR bot IN (SELECT bot FROM role_bindings WHERE role = 'admin'))
+             ORDER BY seq",
             now
         ))
         .await
@@ -40,28 +51,48 @@ impl Db {
 
     pub async fn insert_token(&mut self, t: &Token, secret: Digest, by: &Origin) -> Result<()> {
         let seq = self.next_seq(1).await?;
+        let role = t.role.map(|role| role.to_string()).unwrap_or_default();
         let row = values![
             t.id,
             seq,
             secret,
             t.name,
-            t.role,
+            role,
             t.cluster,
             t.expires_at,
             by.at,
             by.by,
             by.person,
-            by.key
+            by.key,
+            by.token,
+            t.bot
         ];
         self.run_values("INSERT INTO tokens", vec![row], "").await
     }
 
-    pub async fn delete_token(&mut self, id: &Name) -> Result<()> {
-        self.run(sql!("DELETE FROM tokens WHERE id = ?", id)).await.map(drop)
+    /// Browsers that signed in with the old secret are signed out.
+    pub async fn replace_token_secret(&mut self, id: &Name, secret: Digest) -> Result<()> {
+        self.delete_console_sign_ins_of(id).await?;
+        self.run(sql!("UPDATE tokens SET secret = ? WHERE id = ?", secret, id)).await.map(drop)
     }
 
-    /// Returns their ids.
-    pub async fn delete_tokens_made_by(&mut self, actor: &str) -> Result<Vec<Name>> {
-        self.all(sql!("DELETE FROM tokens WHERE created_by = ? RETURNING id", actor)).await
+    /// Notes whose sign-in has seen the token's secret.
+    pub async fn set_token_seen_by(&mut self, id: &Name, by: &Origin) -> Result<()> {
+        let sql =
+            sql!("UPDATE tokens SET by_person = ?, by_key = ? WHERE id = ?", by.person, by.key, id);
+        self.run(sql).await.map(drop)
+    }
+
+    pub async fn give_token_to_bot(&mut self, id: &Name, bot: &Name) -> Result<()> {
+        let sql = sql!(
+            "UPDATE tokens SET bot = ?, by_token = NULL, role = '', cluster = NULL WHERE id = ?",
+            bot,
+            id
+        );
+        self.run(sql).await.map(drop)
+    }
+
+    pub async fn tokens_made_by(&mut self, actor: &str) -> Result<Vec<Name>> {
+        self.all(sql!("SELECT id FROM tokens WHERE created_by = ?", actor)).await
     }
 }

@@ -14,4 +14,5 @@ mod recovery;
 mod revocation;
 mod scale;
 mod ssh;
+mod taking_away;
 mod teams;

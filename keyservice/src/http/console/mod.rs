@@ -68,6 +68,7 @@ pub fn pages() -> Router<App> {
         ("/console/keys/{fingerprint}", page(key::show)),
         ("/console/me", page(people::own)),
         ("/console/invite", action::<setting_up::Invite>()),
+        ("/console/bots", page(people::bots)),
         ("/console/people", page(people::list)),
         ("/console/people/{person}", page(people::show)),
         ("/console/people/{person}/add-key", action::<registering::Register>()),

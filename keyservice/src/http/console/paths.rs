@@ -15,7 +15,8 @@ pub fn encoded(text: impl Display) -> String {
 
 /// `path` if a sign-in may lead on to it, and else the overview.
 pub fn destination(path: &str) -> &str {
-    const SECTIONS: [&str; 6] = ["audit", "clusters", "keys", "me", "people", "revocations"];
+    const SECTIONS: [&str; 7] =
+        ["audit", "bots", "clusters", "keys", "me", "people", "revocations"];
     let Some(rest) = path.strip_prefix("/console/") else { return HOME };
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "/%-_.:@+".contains(c);
     let climbs = |segment: &str| segment.to_lowercase().replace("%2e", ".") == "..";

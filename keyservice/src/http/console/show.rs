@@ -7,6 +7,7 @@ use std::time::Duration;
 use keylist::{Fingerprint, PublicKey, Time};
 
 use crate::api::access::{Access, Via};
+use crate::api::revocations::{Revocation, RevocationKind};
 use crate::ops::console::NodeState;
 use crate::ops::now;
 use crate::shell::shell_word;
@@ -82,6 +83,15 @@ pub fn key_type(key: &PublicKey) -> String {
 pub fn actor(name: &str) -> &str {
     let name = name.rsplit_once('/').map_or(name, |(name, _)| name);
     name.strip_prefix("person:").unwrap_or(name)
+}
+
+/// What goes before the person's name.
+pub fn person_stopped(revocation: &Revocation) -> &'static str {
+    match revocation.kind {
+        RevocationKind::Revocation => "All keys of",
+        RevocationKind::Suspension => "Suspension of",
+        RevocationKind::Removal => "Removal of",
+    }
 }
 
 /// The word that stands for a value in JSON.

@@ -4,15 +4,18 @@ use axum::extract::State;
 use utoipa_axum::routes;
 
 use super::{App, Created, Done, Reply, Routes, created, done};
+use crate::api::bots::GiveToBot;
 use crate::api::join_tokens::{CreateJoinToken, JoinToken, NewJoinToken};
 use crate::api::{Listing, Paging};
 use crate::http::extract::{Json, Path, Query};
 use crate::ops::actor::Actor;
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_join_tokens, create_join_token))
-        .routes(routes!(show_join_token, remove_join_token))
+    Routes::new().routes(routes!(list_join_tokens, create_join_token)).routes(routes!(
+        show_join_token,
+        give_join_token_to_bot,
+        remove_join_token
+    ))
 }
 
 /// List a cluster's join tokens
@@ -55,4 +58,15 @@ async fn remove_join_token(
     Path((cluster, id)): Path<(String, String)>,
 ) -> Done {
     app.remove_join_token(&actor, &cluster, &id).await.map(done)
+}
+
+/// Give a join token to a bot
+#[utoipa::path(patch, path = "/v1/clusters/{cluster}/join-tokens/{id}", responses((status = 200, body = JoinToken)))]
+async fn give_join_token_to_bot(
+    State(app): State<App>,
+    actor: Actor,
+    Path((cluster, id)): Path<(String, String)>,
+    Json(body): Json<GiveToBot>,
+) -> Reply<JoinToken> {
+    app.give_join_token_to_bot(&actor, &cluster, &id, body).await.map(Json)
 }

@@ -2,6 +2,7 @@
 
 mod answers;
 mod bootstrap;
+mod bots;
 mod clusters;
 mod console;
 mod drift;
@@ -42,6 +43,7 @@ pub fn all() -> Routes {
         people::routes(),
         grants::routes(),
         roles::routes(),
+        bots::routes(),
         sign_ins::routes(),
         console::routes(),
         answers::routes(),

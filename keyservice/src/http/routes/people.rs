@@ -6,8 +6,9 @@ use utoipa_axum::routes;
 use super::{App, Created, Done, Reply, Routes, created, created_if, done};
 use crate::api::people::{
     ChangeMembers, ChangePerson, CreateGroup, CreatePerson, Group, Person, PersonFilter, PersonKey,
-    RegisterKey,
+    RegisterKey, StopPerson, Suspended,
 };
+use crate::api::revocations::Revoked;
 use crate::api::{Listing, Paging};
 use crate::http::extract::{Json, Path, Query};
 use crate::ops::actor::Actor;
@@ -16,6 +17,8 @@ pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_people, create_person))
         .routes(routes!(show_person, change_person, remove_person))
+        .routes(routes!(suspend_person))
+        .routes(routes!(remove_person_with_receipt))
         .routes(routes!(register_key))
         .routes(routes!(unregister_key))
         .routes(routes!(list_groups, create_group))
@@ -63,10 +66,32 @@ async fn change_person(
     app.change_person(&actor, &person, body).await.map(Json)
 }
 
-/// Remove a person, without banning their keys
+/// Remove a person, and stop all that is theirs
 #[utoipa::path(delete, path = "/v1/people/{person}", responses((status = 204)))]
 async fn remove_person(State(app): State<App>, actor: Actor, Path(person): Path<String>) -> Done {
-    app.remove_person(&actor, &person).await.map(done)
+    app.remove_person(&actor, &person, StopPerson::default()).await.map(drop).map(done)
+}
+
+/// Remove a person, and say what has stopped and what is left
+#[utoipa::path(post, path = "/v1/people/{person}/remove", responses((status = 200, body = Revoked)))]
+async fn remove_person_with_receipt(
+    State(app): State<App>,
+    actor: Actor,
+    Path(person): Path<String>,
+    Json(body): Json<StopPerson>,
+) -> Reply<Revoked> {
+    app.remove_person(&actor, &person, body).await.map(Json)
+}
+
+/// Suspend a person, and say what has stopped and what is left
+#[utoipa::path(post, path = "/v1/people/{person}/suspend", responses((status = 200, body = Suspended)))]
+async fn suspend_person(
+    State(app): State<App>,
+    actor: Actor,
+    Path(person): Path<String>,
+    Json(body): Json<StopPerson>,
+) -> Reply<Suspended> {
+    app.suspend_person(&actor, &person, body).await.map(Json)
 }
 
 /// Register a key on a person
@@ -83,7 +108,7 @@ async fn register_key(
     app.register_key(&actor, &person, body).await.map(|(value, is_new)| created_if(is_new, value))
 }
 
-/// Remove a person's key; percent-encode the fingerprint
+/// Remove a person's key and its grants; percent-encode the fingerprint
 #[utoipa::path(delete, path = "/v1/people/{person}/keys/{fingerprint}", responses((status = 204)))]
 async fn unregister_key(
     State(app): State<App>,

@@ -8,6 +8,7 @@ use crate::api::Listing;
 use crate::api::revocations::{Lift, Receipt, Revocation, RevocationFilter, Revoke, Revoked};
 use crate::http::extract::{Json, Path, Query};
 use crate::ops::actor::Actor;
+use crate::ops::receipts::ReceiptReader;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -27,7 +28,7 @@ async fn list_revocations(
     app.revocations(&actor, None, filter).await.map(Json)
 }
 
-/// Revoke a key or a person in all clusters, future ones too
+/// Revoke a key or a person wherever the caller may: an admin, or a key's owner, in all clusters
 #[utoipa::path(post, path = "/v1/revocations", responses(
     (status = 201, body = Revoked),
     (status = 200, body = Revoked, description = "A dry run, or it was revoked already."),
@@ -71,10 +72,10 @@ async fn revoke_in_cluster(
 #[utoipa::path(get, path = "/v1/revocations/{id}", responses((status = 200, body = Receipt)))]
 async fn show_receipt(
     State(app): State<App>,
-    actor: Actor,
+    reader: ReceiptReader,
     Path(id): Path<String>,
 ) -> Reply<Receipt> {
-    app.receipt(&actor, &id).await.map(Json)
+    app.receipt(&reader, &id).await.map(Json)
 }
 
 /// Lift a revocation

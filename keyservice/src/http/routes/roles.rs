@@ -4,7 +4,10 @@ use axum::extract::State;
 use utoipa_axum::routes;
 
 use super::{App, Created, Done, Reply, Routes, created, created_if, done};
-use crate::api::roles::{AddRole, CreateToken, NewToken, RoleBinding, Token};
+use crate::api::bots::GiveToBot;
+use crate::api::roles::{
+    AddRole, CreateToken, NewToken, RoleBinding, RotateToken, RotatedToken, Token, TokenAndMade,
+};
 use crate::api::{Listing, Paging};
 use crate::http::extract::{Json, Path, Query};
 use crate::ops::actor::Actor;
@@ -14,10 +17,11 @@ pub fn routes() -> Routes {
         .routes(routes!(list_roles, add_role))
         .routes(routes!(show_role, remove_role))
         .routes(routes!(list_tokens, create_token))
-        .routes(routes!(show_token, remove_token))
+        .routes(routes!(show_token, give_token_to_bot, remove_token))
+        .routes(routes!(rotate_token))
 }
 
-/// List the roles of people and groups
+/// List the roles of people, groups and bots
 #[utoipa::path(get, path = "/v1/roles", params(Paging), responses((status = 200, body = Listing<RoleBinding>)))]
 async fn list_roles(
     State(app): State<App>,
@@ -27,7 +31,7 @@ async fn list_roles(
     app.role_bindings(&actor, query).await.map(Json)
 }
 
-/// Give a person or a group a role
+/// Give a person, a group or a bot a role
 #[utoipa::path(post, path = "/v1/roles", responses(
     (status = 201, body = RoleBinding),
     (status = 200, body = RoleBinding, description = "It was there already."),
@@ -77,12 +81,38 @@ async fn create_token(
 }
 
 /// Show an API token, without its secret
-#[utoipa::path(get, path = "/v1/tokens/{id}", responses((status = 200, body = Token)))]
-async fn show_token(State(app): State<App>, actor: Actor, Path(id): Path<String>) -> Reply<Token> {
+#[utoipa::path(get, path = "/v1/tokens/{id}", responses((status = 200, body = TokenAndMade)))]
+async fn show_token(
+    State(app): State<App>,
+    actor: Actor,
+    Path(id): Path<String>,
+) -> Reply<TokenAndMade> {
     app.token(&actor, &id).await.map(Json)
 }
 
-/// End an API token
+/// Give an API token to a bot
+#[utoipa::path(patch, path = "/v1/tokens/{id}", responses((status = 200, body = Token)))]
+async fn give_token_to_bot(
+    State(app): State<App>,
+    actor: Actor,
+    Path(id): Path<String>,
+    Json(body): Json<GiveToBot>,
+) -> Reply<Token> {
+    app.give_token_to_bot(&actor, &id, body).await.map(Json)
+}
+
+/// Replace an API token's secret
+#[utoipa::path(post, path = "/v1/tokens/{id}/rotate", responses((status = 200, body = RotatedToken)))]
+async fn rotate_token(
+    State(app): State<App>,
+    actor: Actor,
+    Path(id): Path<String>,
+    Json(body): Json<RotateToken>,
+) -> Reply<RotatedToken> {
+    app.rotate_token(&actor, &id, body).await.map(Json)
+}
+
+/// End an API token, and the credentials that it made
 #[utoipa::path(delete, path = "/v1/tokens/{id}", responses((status = 204)))]
 async fn remove_token(State(app): State<App>, actor: Actor, Path(id): Path<String>) -> Done {
     app.remove_token(&actor, &id).await.map(done)

@@ -3,13 +3,11 @@
 use keylist::{Name, Time};
 
 use super::{Clipped, LoginsOf, Part, Place};
-use crate::api::access::Access;
 use crate::api::audit::AuditFilter;
-use crate::api::revocations::{Made, Receipt, Revocation, Revoked};
+use crate::api::revocations::{Receipt, Revocation};
 use crate::api::roles::Role;
 use crate::ops::actor::Actor;
-use crate::ops::write::Write;
-use crate::ops::{FRESH_REPORTS, Result, Service, now, viewable};
+use crate::ops::{Aftermath, FRESH_REPORTS, Result, Service, now, viewable};
 use crate::store::console::NodeLogin;
 
 const DAY_MS: i64 = 86_400_000;
@@ -56,7 +54,7 @@ impl Service {
         self.sightings_saved(FRESH_REPORTS).await;
         let mut db = self.store.read().await?;
         let among = viewable(&mut db, actor, None).await?;
-        let part = db.newest_revocations(&among, before).await?;
+        let part = db.newest_revocations(actor.scope(Role::Viewer)?.as_deref(), before).await?;
         let mut unconfirmed = Vec::new();
         for cluster in db.all_clusters().await?.iter().filter(|c| among.contains(&c.name)) {
             unconfirmed.extend(db.unconfirmed_revocations(cluster, now()).await?);
@@ -66,20 +64,16 @@ impl Service {
 
     /// What a revocation has left, as it is now: where its keys still get in and, for someone who
     /// could have made it, what its person or key made.
-    pub async fn aftermath(
-        &self,
-        actor: &Actor,
-        receipt: &Receipt,
-    ) -> Result<(Vec<Access>, Vec<Made>)> {
-        // On a connection for reading, so it takes no turn and is never committed.
-        let mut reading = Write::new(self, self.store.read().await?, actor.clone());
-        let Revoked { still_works, mut made, revocation, .. } =
-            reading.outcome(receipt.revocation.clone(), receipt.keys.clone(), false, true).await?;
-        let scope = revocation.cluster.as_ref().map(Name::as_str);
-        made.retain(|_| {
-            actor.has(if scope.is_some() { Role::Operator } else { Role::Admin }, scope)
-        });
-        Ok((still_works, made))
+    pub async fn aftermath(&self, actor: &Actor, receipt: &Receipt) -> Result<Aftermath> {
+        let (mut db, revocation) = (self.store.read().await?, &receipt.revocation);
+        let mut aftermath = Aftermath::of(&mut db, actor, revocation, &receipt.keys, now()).await?;
+        let operates = |cluster: &Name| actor.has(Role::Operator, Some(cluster.as_str()));
+        if !actor.has(Role::Admin, None)
+            && !revocation.scope().is_some_and(|scope| scope.iter().all(operates))
+        {
+            (aftermath.made, aftermath.bot_tokens) = Default::default();
+        }
+        Ok(aftermath)
     }
 
     /// The first few, each with its cluster first.

@@ -5,7 +5,7 @@ use keylist::Name;
 use super::{DriftingNode, KeyChoice, ListedNode, NodeState, Part, Place};
 use crate::api::roles::Role;
 use crate::ops::actor::Actor;
-use crate::ops::{FRESH_REPORTS, Result, Service, now, viewable};
+use crate::ops::{FRESH_REPORTS, Result, Service, lists, now, viewable};
 use crate::store::Db;
 use crate::store::clusters::ClusterRow;
 
@@ -53,7 +53,7 @@ impl Service {
         let mut clusters = Vec::new();
         for cluster in db.all_clusters().await? {
             if actor.has(Role::Viewer, Some(cluster.name.as_str())) {
-                clusters.push((db.unconfirmed_revocations(&cluster, now()).await?, cluster));
+                clusters.push((unconfirmed(&mut db, actor, &cluster).await?, cluster));
             }
         }
         if clusters.len() > CLUSTERS {
@@ -71,7 +71,7 @@ impl Service {
 
     pub async fn health(&self, actor: &Actor, cluster: &str) -> Result<Health> {
         let (mut db, cluster) = self.view_nodes(actor, cluster).await?;
-        let unconfirmed = db.unconfirmed_revocations(&cluster, now()).await?;
+        let unconfirmed = unconfirmed(&mut db, actor, &cluster).await?;
         health(&mut db, &cluster, &unconfirmed).await
     }
 
@@ -117,6 +117,12 @@ impl Service {
     }
 }
 
+/// The revocations that the actor may see and some node of the cluster has not confirmed.
+async fn unconfirmed(db: &mut Db, actor: &Actor, cluster: &ClusterRow) -> Result<Vec<Name>> {
+    let ids = db.unconfirmed_revocations(cluster, now()).await?;
+    Ok(db.visible_revocations(ids, actor.scope(Role::Viewer)?.as_deref()).await?)
+}
+
 async fn health(db: &mut Db, cluster: &ClusterRow, unconfirmed: &[Name]) -> Result<Health> {
     let (name, now) = (&cluster.name, now());
     let census = db.census(cluster, now).await?;
@@ -134,7 +140,7 @@ async fn health(db: &mut Db, cluster: &ClusterRow, unconfirmed: &[Name]) -> Resu
         }),
         counted(with_strays, |nodes| Concern::StrayKeys { nodes }),
         counted(census[NodeState::Expired as usize], Concern::ExpiredNodes),
-        (!has_break_glass(db, cluster).await?).then_some(Concern::NoBreakGlass),
+        lists::break_glass(db, cluster, now).await?.is_empty().then_some(Concern::NoBreakGlass),
         counted(ending, Concern::KeysEnding),
         counted(grants_ending, Concern::GrantsEnding),
         counted(unused, Concern::KeysUnused),
@@ -146,12 +152,4 @@ async fn health(db: &mut Db, cluster: &ClusterRow, unconfirmed: &[Name]) -> Resu
         team_grants,
         concerns: concerns.into_iter().flatten().collect(),
     })
-}
-
-async fn has_break_glass(db: &mut Db, cluster: &ClusterRow) -> Result<bool> {
-    let mut covers = db.break_glass_covers(&cluster.name).await?;
-    covers.retain(|cover| cover.holds(now(), cluster.settings.min_rsa_bits));
-    let keys = Vec::from_iter(covers.iter().map(|cover| cover.fingerprint));
-    let banned = db.banned_keys(&cluster.name, &keys).await?;
-    Ok(keys.iter().any(|key| banned.iter().all(|ban| ban.0 != *key)))
 }

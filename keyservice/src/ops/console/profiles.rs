@@ -70,7 +70,10 @@ impl Service {
             note: note.or(granted_note),
             registered_on,
             attributed_to,
-            revocations: db.revocations(&among, Some(key), window).await?.items,
+            revocations: db
+                .revocations(actor.scope(Role::Viewer)?.as_deref(), None, Some(key), window)
+                .await?
+                .items,
             copies: db.stray_copies(&key, &among).await?,
         })
     }
@@ -90,7 +93,8 @@ impl Service {
         roles.retain(|held| may_view(&held.cluster));
         let mut revoked = Vec::new();
         for key in person.iter().flat_map(|person| &person.keys) {
-            if db.bans_of_key(&key.fingerprint).await?.iter().any(may_view) {
+            let banned_in = db.clusters_banning(&key.fingerprint, i64::MAX).await?;
+            if banned_in.into_iter().any(|cluster| may_view(&Some(cluster))) {
                 revoked.push(key.fingerprint);
             }
         }

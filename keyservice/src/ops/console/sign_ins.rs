@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::api::sign_ins::read_invitation;
 use crate::ops::actor::Actor;
+use crate::ops::sign_ins::open_invitation;
 use crate::ops::write::Write;
 use crate::ops::{Error, Kind, Result, Service, now};
 use crate::secret;
@@ -49,7 +50,7 @@ impl Service {
     }
 
     async fn behind(&self, secret: &str, is_link: bool, address: IpAddr) -> Result<Actor> {
-        let mut db = self.store.read().await?;
+        let mut db = self.store.read_credentials().await?;
         let credential = db.console_credential(Digest::of(secret), is_link, now()).await?;
         Actor::identify(&mut db, credential.ok_or_else(ended)?, Some(address)).await
     }
@@ -77,11 +78,7 @@ impl Service {
     pub async fn invited(&self, invitation: &str) -> Result<PersonName> {
         let token = read_invitation(invitation).map_err(|e| Error::invalid("invitation", e))?;
         let secret = Digest::of(Digest(token.secret).to_string());
-        let found = self.store.read().await?.find_invitation(secret, now()).await?;
-        found.map(|(invitation, _)| invitation.person).ok_or_else(|| {
-            Kind::Unauthenticated
-                .because("invitation: it is used, expired or unknown; ask an admin for a new one")
-        })
+        Ok(open_invitation(&mut self.store.read().await?, secret).await?.0.person)
     }
 
     /// What a proof should name: the service's URL at this host, or else its first.

@@ -2,12 +2,12 @@
 //! little more than the request, and a large batch gives way to a revocation.
 
 use std::collections::HashSet;
-use std::time::Instant;
 
 use keylist::{Account, Fingerprint, Name, Note, Options, PersonName, Selector, Time};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::attribution::Attribution;
 use super::proposal::{Known, Proposal, propose};
 use crate::api::ItemProblem;
 use crate::api::grants::TeamGrant;
@@ -16,11 +16,11 @@ use crate::api::keys::{AddedKey, KeyGrant};
 use crate::api::roles::Role;
 use crate::limits;
 use crate::ops::actor::Actor;
-use crate::ops::write::Write;
+use crate::ops::write::{Write, giving_way_for};
 use crate::ops::{Error, Kind, Result, Service};
 use crate::store::clusters::ClusterRow;
 
-/// Keys in one part. A batch of a single part is over too soon to be worth interrupting.
+/// Keys in one part.
 const PART: usize = 1000;
 
 pub struct Granted<T> {
@@ -41,20 +41,15 @@ impl Service {
         action: &str,
         keep: fn(usize, AddedKey) -> T,
     ) -> Result<Granted<T>> {
-        let (is_long, start) = (request.keys.len() + request.grants.len() > PART, Instant::now());
-        loop {
+        let is_long = request.keys.len() + request.grants.len() > PART;
+        let pause =
+            if is_long { limits::AFTER_INTERRUPTED_IMPORT } else { limits::AFTER_INTERRUPTION };
+        giving_way_for(pause, action, || async {
             let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
-            // Not for ever, or a stream of revocations would keep it from ending.
-            let gives_way = is_long && start.elapsed() < limits::GIVING_WAY;
-            let interruption = gives_way.then(|| self.store.let_be_interrupted(&mut write.db));
-            match grant(write, &cluster, request, action, keep).await {
-                Err(_) if interruption.is_some_and(|interruption| interruption.has_come()) => {
-                    tracing::info!(cluster = %cluster.name, "{action} gives way to a revocation");
-                    tokio::time::sleep(limits::AFTER_INTERRUPTION).await;
-                }
-                outcome => return outcome,
-            }
-        }
+            write.db.allow_interruption();
+            grant(write, &cluster, request, action, keep).await
+        })
+        .await
     }
 }
 
@@ -79,11 +74,12 @@ async fn grant<T>(
                 (index, propose(key.clone(), seq_of(index), cluster, &write.origin))
             })
             .collect();
+        let named = keys.iter().filter_map(|key| key.person.clone()).collect();
         let proposed = proposals.iter().flat_map(|(_, proposal)| proposal);
         let keys =
             Vec::from_iter(HashSet::<_>::from_iter(proposed.map(|p| p.row.grant.fingerprint)));
-        let banned = write.db.banned_keys(&cluster.name, &keys).await?;
-        let sound = refusals.sift(proposals, &banned.into_iter().map(|ban| ban.0).collect());
+        let attribution = Attribution::load(&mut write.db, &cluster.name, &keys, named).await?;
+        let sound = refusals.sift(proposals, &attribution);
         // After a refusal, the rest is read only to name every key that is at fault.
         if refusals.items.is_empty() || request.skip_invalid {
             let taken = store(&mut write, cluster, &keys, sound, &mut record).await?;
@@ -109,7 +105,8 @@ async fn grant<T>(
     Ok(Granted { items, skipped, team_grants })
 }
 
-/// Adds the proposals that are new, and renews those that are there with a `ttl`.
+/// Adds the proposals that are new, renews those that are there with a `ttl`, and attributes those
+/// that were nobody's.
 async fn store(
     write: &mut Write<'_>,
     cluster: &ClusterRow,
@@ -122,9 +119,12 @@ async fn store(
     for (index, Proposal { row, mut warnings }) in proposals {
         if let Some(same) = known.same(&row, &write.origin) {
             // The same `ttl` again means that long from now.
-            if same.expires_at != row.grant.expires_at {
+            if same.expires_at != row.grant.expires_at
+                || same.person.is_none() && row.grant.person.is_some()
+            {
                 same.expires_at = row.grant.expires_at;
-                write.db.renew_key_grant(same).await?;
+                same.person = same.person.take().or(row.grant.person);
+                write.db.update_key_grant(same).await?;
                 write.touch(cluster).keys.insert(same.fingerprint);
                 record.renewed.push(summary(same)?);
             }
@@ -156,25 +156,20 @@ impl Refusals {
     fn sift(
         &mut self,
         proposals: Vec<(usize, Result<Proposal>)>,
-        banned: &HashSet<Fingerprint>,
+        attribution: &Attribution,
     ) -> Vec<(usize, Proposal)> {
         let mut sound = Vec::new();
         for (index, proposal) in proposals {
-            let detail = match proposal {
-                Ok(Proposal { row, .. }) if banned.contains(&row.grant.fingerprint) => format!(
-                    "public_key: {} is revoked; use a new key, or ask an admin to lift the revocation",
-                    row.grant.fingerprint
-                ),
-                Ok(proposal) => {
-                    sound.push((index, proposal));
-                    continue;
-                }
+            match proposal.and_then(|proposal| attribution.settle(proposal)) {
+                Ok(proposal) => sound.push((index, proposal)),
                 Err(error) => {
-                    self.kind = error.kind;
-                    error.detail
+                    // It is a conflict only if every refusal is one.
+                    if error.kind != Kind::Conflict {
+                        self.kind = error.kind;
+                    }
+                    self.items.push(ItemProblem { index, detail: error.detail });
                 }
-            };
-            self.items.push(ItemProblem { index, detail });
+            }
         }
         sound
     }
@@ -185,7 +180,7 @@ impl Refusals {
         let Some(ItemProblem { index, detail }) = items.first() else { return Ok(items) };
         let detail =
             format!("keys[{index}].{detail} ({} refused; nothing was stored)", items.len());
-        Err(Error { kind, detail, items })
+        Err(Error { items, ..kind.because(detail) })
     }
 }
 

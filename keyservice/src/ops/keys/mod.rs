@@ -1,18 +1,22 @@
 //! Granting single keys, and removing those grants.
 
+mod attribution;
 mod batch;
 mod proposal;
+
+use keylist::Name;
 
 pub(super) use self::batch::Granted;
 use self::batch::summary;
 use super::actor::Actor;
+use super::write::Write;
 use super::{Error, Result, Service, ago, window};
 use crate::api::Listing;
 use crate::api::import::Import;
 use crate::api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
 use crate::api::roles::Role;
-use crate::store::Db;
 use crate::store::clusters::ClusterRow;
+use crate::store::{Db, Priority};
 
 impl Service {
     pub async fn keys(
@@ -56,11 +60,21 @@ impl Service {
     }
 
     pub async fn remove_key(&self, actor: &Actor, cluster: &str, id: &str) -> Result<()> {
-        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+        let (mut write, cluster) =
+            self.begin_in_at(Priority::Urgent, actor, Role::Operator, cluster).await?;
         let grant = find(&mut write.db, &cluster, id).await?;
-        write.db.delete_key_grants(std::slice::from_ref(&grant.id)).await?;
-        write.touch(&cluster).keys.insert(grant.fingerprint);
+        write.remove_key_grants(&cluster.name, std::slice::from_ref(&grant.id)).await?;
         write.commit("key.remove", Some(&cluster.name), &summary(&grant)?).await.map(drop)
+    }
+}
+
+impl Write<'_> {
+    /// Removes those of the grants that the cluster has.
+    pub(super) async fn remove_key_grants(&mut self, cluster: &Name, ids: &[Name]) -> Result<()> {
+        let (ids, keys): (Vec<_>, Vec<_>) =
+            self.db.keys_of_grants(cluster, ids).await?.into_iter().unzip();
+        self.db.delete_key_grants(&ids).await?;
+        if keys.is_empty() { Ok(()) } else { self.touch_keys(cluster, keys).await }
     }
 }
 

@@ -11,6 +11,7 @@ use crate::ops::{Error, Result};
 use crate::secret;
 use crate::store::clusters::ClusterRow;
 use crate::store::keys::KeyRow;
+use crate::store::names::fold;
 use crate::store::{Db, Origin};
 
 /// A grant that has been read and checked, and what there is to say about it.
@@ -90,12 +91,14 @@ impl Known {
         Ok(known)
     }
 
-    /// The live grant with the same terms. Its reason and note may differ.
+    /// The live grant with the same terms. Its reason and note may differ, and it may be nobody's.
     pub fn same(&mut self, new: &KeyRow, origin: &Origin) -> Option<&mut KeyGrant> {
         let is_same = |old: &&mut KeyRow| {
             let (a, b) = (&old.grant, &new.grant);
-            (&a.account, &a.options, &a.nodes, &a.person, a.break_glass)
-                == (&b.account, &b.options, &b.nodes, &b.person, b.break_glass)
+            let folded = |grant: &KeyGrant| grant.person.as_ref().map(|name| fold(name.as_str()));
+            (&a.account, &a.options, &a.nodes, a.break_glass)
+                == (&b.account, &b.options, &b.nodes, b.break_glass)
+                && (a.person.is_none() || folded(a) == folded(b))
                 && (a.expires_at == b.expires_at || (new.ttl.is_some() && old.ttl == new.ttl))
                 && a.expires_at.is_none_or(|at| at > origin.at)
         };

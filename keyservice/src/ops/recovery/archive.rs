@@ -4,11 +4,17 @@ use serde_json::json;
 
 use crate::api::audit::Archive;
 use crate::ops::actor::Actor;
+use crate::ops::write::giving_way;
 use crate::ops::{Error, Result, Service};
 
 impl Service {
-    pub async fn archive_audit(&self, actor: &Actor, Archive { seq, hash }: Archive) -> Result<()> {
+    pub async fn archive_audit(&self, actor: &Actor, request: Archive) -> Result<()> {
+        giving_way("audit.archive", || self.try_to_archive(actor, request.clone())).await
+    }
+
+    async fn try_to_archive(&self, actor: &Actor, Archive { seq, hash }: Archive) -> Result<()> {
         let mut write = self.begin_as_admin(actor).await?;
+        write.db.allow_interruption();
         if write.db.audit_hash(seq).await? != Some(hash.to_string())
             || seq < write.db.audit_base().await?.0
         {

@@ -54,6 +54,7 @@ impl Service {
         for cluster in write.db.all_clusters().await? {
             write.begin_epoch(&cluster);
         }
+        write.finish_upgrade().await?;
         let mut notes = self.make_good(&mut write, lost.as_deref(), Trail::Reinstated).await?;
 
         let is_valid = async |write: &mut Write<'_>, token: &str| {
@@ -114,9 +115,9 @@ impl Service {
         let is_new = |entry: &Entry| !replayed.iter().any(|(actor, _)| actor.contains(&entry.hash));
         let lost = lost.map(|lost| Vec::from_iter(lost.into_iter().filter(is_new)));
         let mut notes = self.make_good(&mut write, lost.as_deref(), Trail::Forked).await?;
-        let acted = acted
-            .iter()
-            .filter(|(actor, _)| actor.starts_with("token:") || actor.starts_with("person:"));
+        let acted = acted.iter().filter(|(actor, _)| {
+            ["token:", "person:", "bot:"].iter().any(|kind| actor.starts_with(kind))
+        });
         let acted: Vec<_> = acted.map(|(actor, count)| format!("{actor} ({count})")).collect();
         if let Some(fork) = fork.filter(|_| !acted.is_empty()) {
             notes.push(format!(

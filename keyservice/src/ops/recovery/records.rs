@@ -1,13 +1,15 @@
 //! What each kind of audit record does when it is applied again.
 
 use keylist::head::{NodeStatus, Settings};
-use keylist::{Account, Digest, Fingerprint, Labels, Name, PersonName, Span};
+use keylist::{Account, Digest, Labels, Name, PersonName, Span};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::api::revocations::{Ban, Revocation};
+use crate::api::revocations::{Ban, Made, Revocation, RevocationKind};
+use crate::ops::bans::bans_of_person;
+use crate::ops::revocations::Target;
 use crate::ops::write::Write;
-use crate::ops::{Error, Result, revocations};
+use crate::ops::{Error, Result};
 use crate::store::audit::Entry;
 use crate::store::clusters::ClusterRow;
 use crate::store::nodes::NewNode;
@@ -75,13 +77,14 @@ pub async fn in_cluster(
             );
             write.unlist_short_grants(cluster, &ids).await?;
         }
-        "key.remove" => remove_key_grants(write, cluster, vec![record.get("id")?]).await?,
-        "key.expire" => remove_key_grants(write, cluster, record.get("ids")?).await?,
-        "grant.remove" => {
-            let id = record.get("id")?;
-            let keys = write.db.keys_covered_by(&id).await?;
-            write.touch(cluster).keys.extend(keys);
-            write.db.delete_team_grant(&id).await?;
+        "key.remove" => write.remove_key_grants(&cluster.name, &[record.get("id")?]).await?,
+        "key.expire" => {
+            write.remove_key_grants(&cluster.name, &record.get::<Vec<_>>("ids")?).await?
+        }
+        "grant.remove" => write.remove_team_grant(&cluster.name, &record.get("id")?).await?,
+        "join-token.set" => {
+            let bot = bot(write, record).await?;
+            write.db.give_join_token_to_bot(&record.get("id")?, &bot).await?;
         }
         "join-token.remove" => write.db.delete_join_token(&record.get("id")?).await?,
         "cluster.change" => {
@@ -98,55 +101,43 @@ pub async fn in_cluster(
 pub async fn anywhere(write: &mut Write<'_>, record: &Record<'_>) -> Result<bool> {
     let action = record.entry.action.as_str();
     match action {
-        "revocation.create" => {
-            revoke(write, record.get("revocation")?, record.get("keys")?, record.get("fresh_keys")?)
-                .await?
+        "revocation.create" => revoke(write, record, "keys").await?,
+        "revocation.extend" => {
+            let id = record.get::<Name>("id")?;
+            if let Some(revocation) = write.db.revocation(id.as_str()).await? {
+                let bans = in_known_clusters(write, record.get("keys")?).await?;
+                write.add_bans(&revocation, bans).await?;
+            }
+        }
+        "revocation.take_back" => {
+            let cluster = record.entry.cluster.as_ref().and_then(|name| name.parse().ok());
+            write.remove_made(cluster.as_ref(), &record.get::<Vec<Made>>("made")?).await?;
         }
         "role.remove" => write.db.delete_role_binding(&record.get("id")?).await?,
-        "token.remove" => write.db.delete_token(&record.get("id")?).await?,
-        "token.reset" => {
-            for id in record.get::<Vec<Name>>("ended")? {
-                write.db.delete_token(&id).await?;
-            }
+        "token.remove" => drop(write.end_tokens(&[record.get("id")?]).await?),
+        "token.reset" => drop(write.end_tokens(&record.get::<Vec<_>>("ended")?).await?),
+        "token.rotate" => {
+            write
+                .replace_secret(&record.get("id")?, record.get("digest")?, record.get("keep_made")?)
+                .await?;
         }
-        "group.members" | "group.remove" => {
-            let group = record.get("group")?;
-            let members = write.db.members(&group).await?;
-            write.changing(&members).await?;
-            if action == "group.remove" {
-                write.db.delete_group(&group).await?;
-            } else {
-                write.db.delete_members(&group, &record.get::<Vec<_>>("removed")?).await?;
-                return Ok(record.get::<Vec<PersonName>>("added")?.is_empty());
-            }
+        // The token must not go back to what it held before, nor end with its maker.
+        "token.set" => {
+            let bot = bot(write, record).await?;
+            write.db.give_token_to_bot(&record.get("id")?, &bot).await?;
         }
-        "person.suspend" | "person.resume" | "person.change" | "person.remove"
-        | "person.key.remove" => {
-            let Some(mut person) =
-                write.db.person(record.get::<PersonName>("person")?.as_str()).await?
-            else {
-                return Ok(true);
-            };
-            write.changing(std::slice::from_ref(&person.name)).await?;
-            match action {
-                "person.remove" => write.db.delete_person(&person.name).await?,
-                "person.key.remove" => {
-                    let key: Fingerprint = record.get("fingerprint")?;
-                    // It may be on someone else here, whose lists must follow too.
-                    if let Some(holder) = write.db.person_key(&key).await? {
-                        write.changing(&[holder.person]).await?;
-                    }
-                    write.db.delete_person_keys(&[key]).await?
-                }
-                _ => {
-                    person.login = record.get::<Option<Account>>("login")?;
-                    person.suspended_at = person
-                        .suspended_at
-                        .or((action == "person.suspend").then_some(record.entry.at));
-                    write.db.update_person(&person).await?;
-                    return Ok(action != "person.resume");
-                }
-            }
+        "bot.create" => drop(bot(write, record).await?),
+        "bot.remove" => drop(write.remove_bot(&record.get("bot")?).await?),
+        "group.remove" => drop(write.remove_group(&record.get("group")?).await?),
+        "group.members" => {
+            write
+                .change_members(&record.get("group")?, &[], &record.get::<Vec<_>>("removed")?)
+                .await?;
+            return Ok(record.get::<Vec<PersonName>>("added")?.is_empty());
+        }
+        "person.key.remove" => drop(write.unregister(record.get("fingerprint")?).await?),
+        "person.suspend" | "person.resume" | "person.change" | "person.remove" => {
+            return change_person(write, record).await;
         }
         _ => return Ok(false),
     }
@@ -212,57 +203,66 @@ async fn enrol(write: &mut Write<'_>, cluster: &ClusterRow, record: &Record<'_>)
     Ok(true)
 }
 
-async fn remove_key_grants(
-    write: &mut Write<'_>,
-    cluster: &ClusterRow,
-    ids: Vec<Name>,
-) -> Result<()> {
-    for id in &ids {
-        let grant = write.db.key_grant(&cluster.name, id.as_str()).await?;
-        write.touch(cluster).keys.extend(grant.map(|grant| grant.fingerprint));
+/// The bot that the record names. If it was lost, it comes back holding nothing.
+async fn bot(write: &mut Write<'_>, record: &Record<'_>) -> Result<Name> {
+    let name: Name = record.get("bot")?;
+    if write.db.bot(name.as_str()).await?.is_none() {
+        write.db.insert_bot(&name, &write.origin).await?;
     }
-    Ok(write.db.delete_key_grants(&ids).await?)
+    Ok(name)
 }
 
-async fn revoke(
-    write: &mut Write<'_>,
-    revocation: Revocation,
-    mut bans: Vec<Ban>,
-    mut fresh_keys: Vec<Ban>,
-) -> Result<()> {
-    if write.db.revocation(revocation.id.as_str()).await?.is_some() {
+async fn change_person(write: &mut Write<'_>, record: &Record<'_>) -> Result<bool> {
+    let action = record.entry.action.as_str();
+    let mut person = write.db.person(record.get::<PersonName>("person")?.as_str()).await?;
+    if let Some(person) = person.as_mut().filter(|_| action != "person.remove") {
+        write.changing(std::slice::from_ref(&person.name)).await?;
+        person.login = record.get::<Option<Account>>("login")?;
+        write.db.update_person(person).await?;
+    }
+    let (kind, bans) = match action {
+        "person.suspend" => (RevocationKind::Suspension, "keys"),
+        "person.remove" => (RevocationKind::Removal, "bans"),
+        _ => return Ok(person.is_none() || action != "person.resume"),
+    };
+    if record.get::<Option<Revocation>>("revocation")?.is_some() {
+        revoke(write, record, bans).await?;
+    } else if let Some(person) = person {
+        // An older release recorded no revocation.
+        let revocation = write.draft(kind, Target::Person(person.name.clone()), None, None).await?;
+        let bans = bans_of_person(&mut write.db, &person.name, None).await?;
+        write.enact(revocation, bans).await?;
+    }
+    Ok(true)
+}
+
+async fn in_known_clusters(write: &mut Write<'_>, mut bans: Vec<Ban>) -> Result<Vec<Ban>> {
+    let clusters = write.db.all_clusters().await?;
+    bans.retain(|ban| {
+        ban.cluster.is_none() || clusters.iter().any(|cluster| ban.holds_in(&cluster.name))
+    });
+    Ok(bans)
+}
+
+/// `field` is where the record has the bans.
+async fn revoke(write: &mut Write<'_>, record: &Record<'_>, field: &str) -> Result<()> {
+    let mut revocation: Revocation = record.get("revocation")?;
+    let known = write.db.revocation(revocation.id.as_str()).await?;
+    if known.is_some_and(|known| known.lifted_at.is_some()) {
         return Ok(());
     }
-    let clusters = write.db.all_clusters().await?;
-    let is_here = |ban: &Ban| {
-        ban.cluster.as_ref().is_none_or(|name| clusters.iter().any(|cluster| cluster.name == *name))
-    };
-    bans.retain(is_here);
+    let mut bans = in_known_clusters(write, record.get(field)?).await?;
     if let Some(person) = &revocation.person {
-        write.changing(std::slice::from_ref(person)).await?;
+        // Here they may still have keys that they had lost by then.
+        bans.extend(bans_of_person(&mut write.db, person, revocation.scope()).await?);
+        revocation.binds_person = revocation.kind != RevocationKind::Removal;
     }
-    write.db.insert_revocation(&revocation, &bans).await?;
-    for (cluster, keys) in revocations::by_cluster(&mut write.db, &bans).await? {
-        let grants: Vec<_> = write
-            .db
-            .covers(&cluster.name, &keys)
-            .await?
-            .into_iter()
-            .map(|cover| cover.id)
-            .collect();
-        write.db.delete_key_grants(&grants).await?;
-        write.touch(&cluster).keys.extend(keys);
-        let touched = write.as_touched(&cluster).clone();
-        write.db.insert_mark(&revocation.id, &touched).await?;
-    }
-    write.shut_out(&revocation, &bans).await?;
+    let id = write.enact(revocation, bans).await?.revocation.id;
 
     // Those of short grants that were lost too, whose connections may be open.
-    let banned = write.db.fresh_key_bans(&revocation.id).await?;
-    fresh_keys.retain(|ban| is_here(ban) && !banned.contains(ban));
-    write.db.insert_fresh_key_bans(&revocation.id, &fresh_keys).await?;
-    for (cluster, keys) in revocations::by_cluster(&mut write.db, &fresh_keys).await? {
-        write.touch(&cluster).keys.extend(keys);
-    }
-    Ok(())
+    let banned = write.db.fresh_key_bans(&id).await?;
+    let mut fresh_keys = in_known_clusters(write, record.get("fresh_keys")?).await?;
+    fresh_keys.retain(|ban| !banned.contains(ban));
+    write.db.insert_fresh_key_bans(&id, &fresh_keys).await?;
+    write.touch_banned(&fresh_keys).await
 }

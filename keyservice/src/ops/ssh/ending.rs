@@ -10,11 +10,12 @@ use crate::api::roles::Role;
 use crate::api::ssh::{Release, ShortGrant};
 use crate::api::{Listing, Paging};
 use crate::ops::actor::Actor;
+use crate::ops::powers::Powers;
 use crate::ops::write::Write;
 use crate::ops::{Error, Result, Service, now, window};
-use crate::store::Db;
-use crate::store::audit::Entry;
 use crate::store::clusters::ClusterRow;
+use crate::store::ssh::TokenBasis;
+use crate::store::{Db, Priority};
 
 /// How long a node gets to report a login, before its expired grant may leave the list.
 const REPORTING_TIME: Duration = Duration::from_secs(3600);
@@ -37,7 +38,8 @@ impl Service {
     }
 
     pub async fn remove_short_grant(&self, actor: &Actor, cluster: &str, id: &str) -> Result<()> {
-        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+        let (mut write, cluster) =
+            self.begin_in_at(Priority::Urgent, actor, Role::Operator, cluster).await?;
         let grant = find(&mut write.db, &cluster, id).await?;
         write.unlist_short_grants(&cluster, std::slice::from_ref(&grant.id)).await?;
         write.commit("short_grant.remove", Some(&cluster.name), &grant).await.map(drop)
@@ -72,9 +74,11 @@ impl Write<'_> {
     /// Has the commit rebuild the keys of these changed grants. Returns them for the audit trail.
     async fn touch_short(&mut self, grants: &[ShortGrant]) -> Result<Vec<Value>> {
         for same in grants.chunk_by(|a, b| a.cluster == b.cluster) {
-            if let Some(cluster) = self.db.cluster(same[0].cluster.as_str()).await? {
-                self.touch(&cluster).keys.extend(same.iter().map(|grant| grant.fingerprint));
-            }
+            self.touch_keys(
+                &same[0].cluster,
+                Vec::from_iter(same.iter().map(|grant| grant.fingerprint)),
+            )
+            .await?;
         }
         Ok(grants.iter().map(named).collect())
     }
@@ -83,19 +87,43 @@ impl Write<'_> {
     /// role, token or node has gone, under an audit record of their own.
     pub(in crate::ops) async fn end_orphaned_short_grants(&mut self) -> Result<()> {
         let mut orphans = self.db.unlist_orphaned_short_grants().await?;
-        orphans.sort_by(|a, b| a.cluster.cmp(&b.cluster));
-        for same in orphans.chunk_by(|a, b| a.cluster == b.cluster) {
-            let mut entry = Entry {
-                seq: 0,
-                hash: String::new(),
-                at: self.origin.at,
-                actor: self.actor.name.clone(),
-                address: self.actor.address.map(|address| address.to_string()),
-                action: "short_grant.end".into(),
-                cluster: Some(same[0].cluster.to_string()),
-                detail: json!({ "grants": self.touch_short(same).await? }).to_string(),
-            };
-            self.db.append_audit(&mut entry).await?;
+        for basis in self.db.token_bases().await? {
+            if !self.still_holds(&basis).await? {
+                orphans.extend(self.db.unlist_short_grants_on(&basis).await?);
+            }
+        }
+        self.record_ends(orphans).await
+    }
+
+    /// Whether the token is still an operator there, or its bot still has the on-request grant.
+    async fn still_holds(
+        &mut self,
+        TokenBasis { token, cluster, basis }: &TokenBasis,
+    ) -> Result<bool> {
+        let Some(token) = self.db.token(token.as_str()).await? else { return Ok(false) };
+        let Ok(powers) = Powers::of_token(&mut self.db, &token).await? else { return Ok(false) };
+        let Some(basis) = basis else {
+            return Ok(powers.has(Role::Operator, Some(cluster.as_str())));
+        };
+        let grant = self.db.team_grant(cluster, basis.as_str()).await?;
+        Ok(grant.is_some_and(|grant| grant.bot.as_ref() == powers.bot_with_grants()))
+    }
+
+    /// Ends the short grants that these tokens asked for, and their connections.
+    pub(in crate::ops) async fn revoke_short_grants_of_tokens(
+        &mut self,
+        tokens: &[Name],
+    ) -> Result<()> {
+        let ended =
+            self.db.revoke_short_grants_of_tokens(tokens, self.origin.at, REPORTING_TIME).await?;
+        self.record_ends(ended).await
+    }
+
+    async fn record_ends(&mut self, mut ended: Vec<ShortGrant>) -> Result<()> {
+        ended.sort_by(|a, b| a.cluster.cmp(&b.cluster));
+        for same in ended.chunk_by(|a, b| a.cluster == b.cluster) {
+            let detail = json!({ "grants": self.touch_short(same).await? });
+            self.record("short_grant.end", Some(&same[0].cluster), &detail).await?;
         }
         Ok(())
     }
@@ -111,19 +139,21 @@ impl Write<'_> {
 
     /// Ends the short grants that go back to a revoked person or sign-in key, and bans their
     /// fresh keys, which ends their connections. A key that someone keeps is not banned: its grant's
-    /// entry in the list tells the node which connections to end.
+    /// entry in the list tells the node which connections to end. Returns whether there were any.
     pub(in crate::ops) async fn revoke_short_grants(
         &mut self,
         revocation: &Revocation,
-    ) -> Result<()> {
-        let grants = self.db.revoke_short_grants(revocation, REPORTING_TIME).await?;
+    ) -> Result<bool> {
+        let grants =
+            self.db.revoke_short_grants(revocation, self.origin.at, REPORTING_TIME).await?;
         let ban =
             |g: &ShortGrant| Ban { fingerprint: g.fingerprint, cluster: Some(g.cluster.clone()) };
         let mut bans: Vec<_> = grants.iter().filter(|grant| grant.fresh).map(ban).collect();
         bans.sort_unstable();
         bans.dedup();
         self.db.insert_fresh_key_bans(&revocation.id, &bans).await?;
-        self.touch_short(&grants).await.map(drop)
+        let has_any = !grants.is_empty();
+        self.record_ends(grants).await.map(|()| has_any)
     }
 
     /// Takes these out of the list, as far as it holds them.

@@ -170,8 +170,7 @@ impl<'a> Plan<'a> {
         account: &Account,
     ) -> NewShortGrant {
         let person = write.actor.sign_in().map(|sign_in| sign_in.person.clone());
-        let credential = write.actor.credential.as_ref();
-        let token = credential.filter(|_| person.is_none()).map(|token| token.id.clone());
+        let token = write.actor.token().cloned();
         let mut grant = ShortGrant {
             id: secret::id("s"),
             cluster: self.cluster.name.clone(),
@@ -185,6 +184,7 @@ impl<'a> Plan<'a> {
             reason: self.ask.reason.clone(),
             basis: leave.basis.map(|basis| basis.id.clone()),
             person,
+            bot: write.actor.powers.bot.clone(),
             created_at: write.origin.at,
             created_by: write.origin.by.clone(),
         };

@@ -43,21 +43,20 @@ impl Rights {
         only: Option<&Name>,
         now: Time,
     ) -> Result<Vec<Self>> {
-        let (mut all, mut login, mut banned_in) = (Vec::new(), None, Vec::new());
+        let (mut all, mut login, powers) = (Vec::new(), None, &actor.powers);
         if let Some(sign_in) = actor.sign_in() {
             login = db.person(sign_in.person.as_str()).await?.and_then(|person| person.login);
-            banned_in = db.bans_of_key(&sign_in.fingerprint).await?;
         }
         let clusters = db.all_clusters().await?.into_iter().map(|cluster| cluster.name);
         for cluster in clusters.filter(|name| only.is_none_or(|only| only == name)) {
-            let mut grants = Vec::new();
-            if let Some(sign_in) = actor.sign_in() {
-                let is_banned = banned_in.iter().any(|c| c.as_ref().is_none_or(|c| *c == cluster));
-                if is_banned || db.is_person_revoked(&sign_in.person, &cluster).await? {
-                    continue;
+            let grants = match (actor.sign_in(), powers.bot_with_grants()) {
+                _ if powers.banned_in.contains(&cluster) => continue,
+                (Some(sign_in), _) => {
+                    db.team_grants_held_by(&cluster, &sign_in.person, now).await?
                 }
-                grants = db.team_grants_held_by(&cluster, &sign_in.person, now).await?;
-            }
+                (None, Some(bot)) => db.team_grants_of_bot(&cluster, bot, now).await?,
+                (None, None) => Vec::new(),
+            };
             let has = |role| actor.has(role, Some(cluster.as_str()));
             let (is_operator, is_viewer) = (has(Role::Operator), has(Role::Viewer));
             if is_viewer || !grants.is_empty() {

@@ -10,6 +10,7 @@ use crate::api::ssh::{ChangeRoute, ChangeSshSettings, Host, SshSetting, SshSetti
 use crate::ops::actor::Actor;
 use crate::ops::{Error, Result, Service, nodes};
 use crate::store::Db;
+use crate::store::nodes::NodeRow;
 
 impl Service {
     pub async fn ssh_settings(&self, actor: &Actor, cluster: &str) -> Result<SshSettings> {
@@ -43,6 +44,9 @@ impl Service {
         if let Some(jump) = &jump {
             check_jump(&mut write.db, &cluster.name, jump, &settings).await?;
         }
+        if settings == before {
+            return Ok(settings);
+        }
         write.db.put_ssh_settings(&cluster.name, &settings).await?;
         let detail = json!({ "before": before, "settings": settings });
         write.commit("cluster.ssh", Some(&cluster.name), &detail).await?;
@@ -60,7 +64,10 @@ impl Service {
         let mut node = nodes::find(&mut write.db, &cluster, node).await?;
         let settings = write.db.ssh_settings(&cluster.name).await?;
         let before = hosts::describe(&node, &settings);
-        if request.ssh_address.is_some() {
+        let route = |node: &NodeRow| (node.ssh_address.clone(), node.jump.clone(), node.direct);
+        let (old_route, was_vetted) = (route(&node), write.db.is_address_vetted(&node.id).await?);
+        let is_newly_vetted = request.ssh_address.is_some() && !was_vetted;
+        if is_newly_vetted {
             write.db.vet_address(&node.id).await?;
         }
         node.ssh_address = request.ssh_address.map(String::from).or(node.ssh_address);
@@ -79,6 +86,9 @@ impl Service {
             hosts::jumps(&mut write.db, &node, &settings).await?;
         }
         let host = hosts::describe(&node, &settings);
+        if route(&node) == old_route && !is_newly_vetted {
+            return Ok(host);
+        }
         let detail = json!({
             "id": node.id, "name": node.name, "ssh_address": host.address, "jump": host.jump,
             "before": { "ssh_address": before.address, "jump": before.jump },

@@ -10,6 +10,7 @@ use crate::api::revocations::Revocation;
 use crate::store::Db;
 use crate::store::audit::{Entry, matching};
 use crate::store::column::get;
+use crate::store::revocations::visible;
 use crate::store::sql::{Row, Sql};
 
 /// Audit records that one page looks through, however few of them match.
@@ -96,14 +97,13 @@ impl Db {
 
     pub async fn newest_revocations(
         &mut self,
-        among: &[Name],
+        among: Option<&[Name]>,
         before: Option<&Place>,
     ) -> Result<Part<Revocation>> {
-        let sql = sql!("SELECT * FROM revocations WHERE (cluster IS NULL OR 1 = 1")
-            .and_in("cluster", among)
-            .then(sql!(")"))
-            .and("seq < ?", &before.map(|place| place.number));
-        Ok(self.page(sql.then(sql!("ORDER BY seq DESC")), Place::window(None)).await?.into())
+        let sql = visible(among).and("seq < ?", &before.map(|place| place.number));
+        let mut page = self.page(sql.then(sql!("ORDER BY seq DESC")), Place::window(None)).await?;
+        self.add_clusters(&mut page.items, among).await?;
+        Ok(page.into())
     }
 
     /// A page may be short, or empty, and yet not the last.

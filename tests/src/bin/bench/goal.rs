@@ -21,6 +21,7 @@ pub enum Goal {
     ChangeWrite,
     Revocation1000,
     Revocation10000,
+    Suspension,
     ServiceMemory,
     Poll,
 }
@@ -38,6 +39,7 @@ impl Goal {
             ChangeBytes | ChangeWrite => &["growth"],
             Revocation1000 => &["fleet-sqlite-1000", "fleet-postgres-1000"],
             Revocation10000 | ServiceMemory => &["fleet-sqlite-10000", "fleet-postgres-10000"],
+            Suspension => &["suspension-sqlite", "suspension-postgres"],
             Poll => &["poll"],
         }
     }
@@ -61,6 +63,7 @@ pub const GOALS: &[(Goal, &str, Limit, &str)] = &[
     (Goal::ChangeWrite, "One key changed among 100,000: the write, over one among 100", AtMost(3.0), "x"),
     (Goal::Revocation1000, "Revocation to refusal, p99 of 1,000 nodes", AtMost(1000.0), "ms"),
     (Goal::Revocation10000, "Revocation to refusal, p99 of 10,000 nodes", AtMost(5000.0), "ms"),
+    (Goal::Suspension, "Suspension to a node's confirmation, during a long write", AtMost(1000.0), "ms"),
     (Goal::ServiceMemory, "Memory of the service, 10,000 waiting nodes", AtMost(1024.0), "MiB"),
     (Goal::Poll, "Rate of no-change polls, over that of nginx's 304", AtLeast(0.25), "x"),
 ];

@@ -17,6 +17,7 @@ mod poll;
 mod race;
 mod report;
 mod ssh;
+mod suspension;
 
 use std::process::ExitCode;
 
@@ -42,6 +43,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("fleet-postgres-1000", fleet::on_postgres::<1000>),
     ("fleet-postgres-10000", fleet::on_postgres::<10_000>),
     ("growth", growth::run),
+    ("suspension-sqlite", suspension::on_sqlite),
+    ("suspension-postgres", suspension::on_postgres),
     ("console", console::run),
     ("ssh", ssh::run),
 ];

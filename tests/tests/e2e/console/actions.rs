@@ -188,6 +188,8 @@ fn offboarding_shows_what_ends_what_still_works_and_what_they_made() {
         json!({ "role": "web", "zone": "a" })
     );
     ann.post("/console/clusters/prod/add-nodes", super::NO_FIELDS).says(200, &["shown this once"]);
+    let for_another = [("public_key", &*Key::numbered(7)), ("account", "app")];
+    confirm(&ann, "/console/clusters/prod/add-key", &for_another);
     let attributed = Key::ed25519();
     service.grant(&attributed, json!({ "person": "ann" }));
     service.grant(&attributed, json!({ "account": "unlabelled" }));
@@ -202,8 +204,9 @@ fn offboarding_shows_what_ends_what_still_works_and_what_they_made() {
         "unlabelled",
         "remains elsewhere",
         "lab-user",
-        "What they made",
+        "What stops with them",
         "join token",
+        "What they made",
     ];
     assert!(places.map(|words| text.find(words).expect(words)).is_sorted(), "{text}");
     assert_eq!(run_equivalent(&service, &review, &key)["cluster"], "prod");

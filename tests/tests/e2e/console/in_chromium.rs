@@ -171,7 +171,7 @@ fn markup_stays_text_and_neither_a_viewer_nor_another_site_can_write() {
             &[("public_key", &typed), ("account", "a"), ("nodes", MARKUP)],
         ),
         stop(&format!("people/{}/offboard", encoded(MARKUP)), &[("reason", MARKUP)]),
-        stop("invite", &[("person", MARKUP)]),
+        stop("invite", &[("person", &format!("{MARKUP} 2"))]),
     ];
     browser.sign_in(&service, &service.token);
     for stop in paths.iter().map(|path| stop(path, &[])).chain(forms) {

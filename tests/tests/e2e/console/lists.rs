@@ -170,7 +170,7 @@ fn each_list_is_paged_with_no_row_lost_or_repeated() {
     service.delete("/v1/clusters/prod/nodes/p1").expect(204);
     let links = admin.get("/console/people/p0").between("<td data-label=\"on\"><a href=\"", "\"");
     admin.get(&links[0]).says(200, &["p1", "removed"]);
-    admin.get("/console/people/p0").says(200, &["1 login in", "group all"]);
+    admin.get("/console/people/p0").says(200, &["2 logins in", "group all"]);
     admin
         .get(&format!("/console/keys/{}", encoded(&text(&key))))
         .says(200, &["2 logins in", "There are more"]);

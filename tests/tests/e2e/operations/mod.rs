@@ -66,7 +66,7 @@ fn serve(directory: &TempDir, arguments: &[&str]) -> Ran {
 }
 
 /// Where backups and exports outlast the service.
-struct Safe(TempDir);
+pub struct Safe(TempDir);
 
 impl Safe {
     fn new() -> Self {
@@ -74,7 +74,7 @@ impl Safe {
     }
 
     /// With `backup` made now.
-    fn with_backup_of(service: &Service) -> Self {
+    pub fn with_backup_of(service: &Service) -> Self {
         let safe = Self::new();
         service.on_host(&["backup", &safe.path("backup")]).ok();
         safe
@@ -95,7 +95,7 @@ impl Safe {
     }
 
     /// Exports the audit trail to `export`. Returns its path.
-    fn export(&self, service: &Service) -> String {
+    pub fn export(&self, service: &Service) -> String {
         self.write("export", &service.cli(&["audit", "list", "-o", "jsonl"]).ok())
     }
 
@@ -108,7 +108,7 @@ impl Safe {
 
     /// Loses the service, and restores `backup` at its address. Also returns what `restore` said.
     #[track_caller]
-    fn replace(&self, lost: Service, arguments: &[&str]) -> (Service, String) {
+    pub fn replace(&self, lost: Service, arguments: &[&str]) -> (Service, String) {
         let (address, directory) = (lost.address().to_owned(), scratch());
         let ran = self.restore(&directory, arguments);
         let said = ran.stderr.clone() + &ran.ok();

@@ -14,6 +14,9 @@ const REPLAYED: &str = "cluster.change cluster.remove grant.remove group.members
     join-token.remove key.remove node.credential node.enroll node.label node.remove person.change \
     person.key.remove person.remove person.suspend revocation.create role.remove token.remove \
     token.reset";
+/// Replayed too, as `taking_away` tests.
+const OF_OWNERSHIP: &str = "bot.create bot.remove join-token.set revocation.extend \
+    revocation.take_back token.rotate token.set";
 /// Replayed too, as `recovery` tests.
 const OF_SSH: &str = "node.host_keys short_grant.end short_grant.release short_grant.remove";
 /// Replayed too, though the grant has ended by itself.
@@ -24,7 +27,7 @@ const GIVING: &str = "cluster.create grant.add group.create join-token.create ke
     cluster.ssh node.route short_grant.add";
 /// Every recovery ends all sign-ins and invitations, and the rest change no access.
 const PASSING: &str = "audit.archive cluster.halt cluster.resume invitation.create \
-    invitation.remove keys.rotate service.create service.restore sign-in.create sign-in.remove \
+    invitation.remove keys.rotate service.create service.restore service.upgrade sign-in.create sign-in.remove \
     sign-in.console sign-in.console.end sign-in.console.link";
 
 fn id(made: Value) -> String {
@@ -37,7 +40,8 @@ fn every_kind_of_record_that_takes_access_away_is_applied_again() {
     let account = user();
     // Keys 0 to 8 are the people's, each of whom loses access in a way of their own.
     for number in 0..9 {
-        let person = json!({ "name": format!("p{number}"), "login": account });
+        let login = if number == 6 { account.clone() } else { format!("p{number}") };
+        let person = json!({ "name": format!("p{number}"), "login": login, "force": true });
         service.post("/v1/people", person).expect(201);
         let key = json!({ "public_key": Key::numbered(number) });
         service.post(&format!("/v1/people/p{number}/keys"), key).expect(201);
@@ -46,11 +50,12 @@ fn every_kind_of_record_that_takes_access_away_is_applied_again() {
         &service,
         "cluster create old\ngroup create ops\ngroup create temps\ngroup add-member temps p1",
     );
-    does(&service, "group add-member ops p2 p3 p4 p5 p6 p7 p8");
+    does(&service, "group add-member ops p2 p3 p4 p5 p7 p8");
     let grants = "/v1/clusters/prod/grants";
     let [own_grant, ..] = [("person", "p0"), ("group", "temps"), ("group", "ops")]
-        .map(|(kind, name)| json!({ kind: name, "own_account": true }))
+        .map(|(kind, name)| json!({ kind: name, "account": account }))
         .map(|grant| id(service.post(grants, grant).expect(201)));
+    service.post(grants, json!({ "person": "p6", "own_account": true })).expect(201);
     let [plain, ..] =
         [(9, None), (10, None), (11, Some("zone!=b")), (12, None)].map(|(n, nodes)| {
             let grant =
@@ -64,7 +69,7 @@ fn every_kind_of_record_that_takes_access_away_is_applied_again() {
     let [node, removed, replaced] = ["web-1", "web-2", "web-3"].map(|name| node_of(&service, name));
     let all: [usize; 13] = std::array::from_fn(|number| number);
     assert_eq!(admits(&node, all), [true; 13]);
-    let invitation = service.cli(&["person", "invite", "p8"]).ok();
+    let invitation = service.cli(&["person", "invite", "p8", "--existing"]).ok();
     let (safe, old_admin) = (Safe::with_backup_of(&service), service.token.clone());
     let last_kept = listed(&service, "/v1/audit", "seq").len();
 
@@ -157,8 +162,9 @@ fn every_audit_action_is_replayed_or_knowingly_left_out() {
     let mut found =
         actions_in(concat!(env!("CARGO_MANIFEST_DIR"), "/../keyservice/src/ops").as_ref());
     found.remove("localhost.localdomain");
-    let known =
-        [REPLAYED, OF_SSH, EXPIRED, GIVING, PASSING].into_iter().flat_map(str::split_whitespace);
+    let known = [REPLAYED, OF_SSH, OF_OWNERSHIP, EXPIRED, GIVING, PASSING]
+        .into_iter()
+        .flat_map(str::split_whitespace);
     let known = BTreeSet::from_iter(known.map(String::from));
     let odd = Vec::from_iter(found.symmetric_difference(&known));
     assert!(odd.is_empty(), "replay these if they take access away, and list them here: {odd:?}");

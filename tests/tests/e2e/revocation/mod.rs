@@ -4,7 +4,7 @@ mod agent;
 mod connections;
 mod krl;
 mod logins;
-mod pam;
+pub mod pam;
 mod reach;
 mod receipts;
 mod relay;

@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use keyvouch_tests::{Daemon, Key, Node, Run, Service, Sshd, binary, eventually};
+use serde_json::json;
 
 const PAM_LINE: &str = include_str!("../../../../sshd-config/keyvouch.pam");
 
@@ -15,7 +16,9 @@ pub struct PamNode {
 impl PamNode {
     /// Its sshd also reads the key file `stray`. As on a real node, the state is not root's.
     pub fn start(service: &Service) -> Self {
-        let node = Node::enrolled(service, "web-1");
+        let (node, token) = (Node::blank(), service.join_token("prod", json!({})));
+        // A short grant needs some host key on record.
+        node.enroll(&[&service.url, "--host-key", Key::ed25519().file()], &token, "web-1").ok();
         node.set("timeout", "60s");
         Command::new("chown").args(["-R", "64123:64123"]).arg(node.state("")).run().ok();
         let helper =

@@ -63,6 +63,8 @@ fn a_receipt_says_when_it_leaves_out_clusters_that_the_caller_may_not_view() {
     let viewer = service
         .post("/v1/tokens", json!({ "name": "v", "role": "viewer", "cluster": "test" }))
         .expect(201);
+    let grant = json!({ "account": "core", "public_key": Key::numbered(1) });
+    service.post("/v1/clusters/test/keys", grant).expect(201);
     let id = service.revoke(&Key::numbered(1));
     let seen = service.call_as(
         viewer["token"].as_str().unwrap(),

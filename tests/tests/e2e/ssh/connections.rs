@@ -10,7 +10,7 @@ use serde_json::json;
 use super::fleet::*;
 
 /// `web-1` with the session hook, and its agent and enforcer.
-fn enforcing(service: &Service) -> (Host, [Daemon; 2]) {
+pub fn enforcing(service: &Service) -> (Host, [Daemon; 2]) {
     let node = Node::blank();
     let (helper, config) = (binary("keyvouch-helper"), node.config());
     let hook = format!(

@@ -2,7 +2,7 @@
 
 mod asking;
 mod config;
-mod connections;
+pub mod connections;
 pub mod fleet;
 mod host_keys;
 mod jumps;

@@ -24,10 +24,11 @@ fn a_dry_run_tells_what_the_real_one_does_and_changes_nothing() {
     let trial = service.json("revoke --person ann --dry-run");
     assert!(checkpoint(&service) == before && ann.is_signed_in());
     let real = service.json("revoke --person ann");
-    for field in ["keys", "grants_matched", "made", "still_works"] {
+    for field in ["keys", "grants_matched", "made", "ended", "still_works"] {
         assert_eq!(trial[field], real[field], "{field}");
     }
-    assert_eq!(kinds(&real), ["join_token", "key_grant", "token"]);
+    assert_eq!(kinds(&real), ["key_grant"]);
+    assert_eq!(sorted(column(&real["ended"], "kind")), ["join_token", "token"]);
     assert!(!ann.is_signed_in() && service.lists("access --person ann", "grant").is_empty());
 
     assert_eq!(service.lists("revocation list", "id"), [text(&real["id"])]);

@@ -24,6 +24,10 @@ fn sshd_follows_membership_suspension_and_a_persons_keys() {
         ("group remove-member sre ann", false),
     ] {
         service.does(change);
+        // sshd does not ask the helper about a key that its KRL holds, so nothing else would renew that.
+        if change.contains("resume") {
+            node.sync();
+        }
         assert_eq!(sshd.admits(&ann.key), admitted, "{change}");
     }
 }

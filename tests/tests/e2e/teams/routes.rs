@@ -56,6 +56,7 @@ POST /v1/clusters/{cluster}/bootstrap operator:prod {}
 GET /v1/clusters/{cluster}/join-tokens viewer:prod
 POST /v1/clusters/{cluster}/join-tokens operator:prod {}
 GET /v1/clusters/{cluster}/join-tokens/{id} viewer:prod
+PATCH /v1/clusters/{cluster}/join-tokens/{id} admin {"bot":"deploy"}
 DELETE /v1/clusters/{cluster}/join-tokens/{id} operator:prod
 GET /v1/clusters/{cluster}/nodes viewer:prod
 GET /v1/clusters/{cluster}/nodes/{node} viewer:prod
@@ -74,7 +75,7 @@ DELETE /v1/clusters/{cluster}/short-grants/{id} operator:prod
 GET /v1/clusters/{cluster}/revocations viewer:prod
 POST /v1/clusters/{cluster}/revocations operator:prod {"public_key":"$STOLEN"}
 GET /v1/revocations viewer:any
-POST /v1/revocations admin {"public_key":"$STOLEN"}
+POST /v1/revocations operator:any {"public_key":"$STOLEN"}
 GET /v1/revocations/{id} viewer:prod
 POST /v1/revocations/{id}/lift admin {"reason":"a mistake"}
 GET /v1/logins viewer:prod ?cluster=prod
@@ -90,6 +91,12 @@ PATCH /v1/people/{person} admin {"login":"other"}
 DELETE /v1/people/{person} admin
 POST /v1/people/{person}/keys admin {"public_key":"$KEY"}
 DELETE /v1/people/{person}/keys/{fingerprint} admin
+POST /v1/people/{person}/suspend admin {"dry_run":true}
+POST /v1/people/{person}/remove admin {"dry_run":true}
+GET /v1/bots viewer:any
+POST /v1/bots admin {"name":"new"}
+GET /v1/bots/{bot} viewer:any
+DELETE /v1/bots/{bot} admin
 GET /v1/groups viewer:any
 POST /v1/groups admin {"name":"new"}
 GET /v1/groups/{group} viewer:any
@@ -103,6 +110,8 @@ GET /v1/tokens viewer:any
 POST /v1/tokens operator:prod {"name":"new","role":"viewer","cluster":"prod"}
 GET /v1/tokens/{id} viewer:prod
 DELETE /v1/tokens/{id} operator:prod
+POST /v1/tokens/{id}/rotate admin {}
+PATCH /v1/tokens/{id} admin {"bot":"deploy"}
 GET /v1/invitations admin
 POST /v1/invitations admin {"person":"cat"}
 GET /v1/invitations/{id} admin
@@ -140,13 +149,14 @@ FORM /console/clusters/{cluster}/add-key operator:prod account=a&public_key=$KEY
 FORM /console/clusters/{cluster}/add-grant operator:prod account=a&person=ann
 FORM /console/clusters/{cluster}/add-nodes operator:prod ttl=1h
 GET /console/keys/{fingerprint} viewer:any
+GET /console/bots viewer:any
 GET /console/people viewer:any
 GET /console/people/{person} viewer:any
 FORM /console/invite admin person=cat
 FORM /console/people/{person}/add-key admin public_key=$KEY
 GET /console/revocations viewer:any
 GET /console/revocations/{id} viewer:prod
-GET /console/revoke operator:any
+GET /console/revoke person-or-operator
 POST /console/revoke operator:prod cluster=prod&public_key=$STOLEN
 GET /console/people/{person}/offboard operator:any
 POST /console/people/{person}/offboard operator:prod cluster=prod
@@ -192,6 +202,9 @@ struct Caller {
 
 impl Caller {
     fn holds(&self, need: &str) -> bool {
+        if need == "person-or-operator" {
+            return self.holds("person") || self.holds("operator:any");
+        }
         need == "nothing" || self.meets.split(' ').any(|met| met == need)
     }
 }
@@ -238,10 +251,10 @@ fn callers(service: &Service) -> Vec<Caller> {
 
 /// Makes the things that routes name. Returns what stands for each, and what to put in its place.
 fn fixtures(service: &Service) -> Vec<(&'static str, String)> {
-    let unowned = Key::ed25519();
+    let (unowned, granted) = (Key::ed25519(), Key::ed25519());
     let ann = Member::join(service, "ann");
     let fingerprint = ann.key.fingerprint().replace('/', "%2F").replace('+', "%2B");
-    service.does("group create sre\ngroup create lasting");
+    service.does("group create sre\ngroup create lasting\nbot create deploy");
     let under = |stand_in: &'static str, command: &str| {
         (stand_in, stand_in.replace("{id}", &text(&service.json(command)["id"])))
     };
@@ -250,10 +263,11 @@ fn fixtures(service: &Service) -> Vec<(&'static str, String)> {
         text(&service.post("/v1/short-grants", ask).expect(201)["routes"][0]["target"]["grant"]);
     vec![
         ("short-grants/{id}", format!("short-grants/{short}")),
-        under("keys/{id}", &format!("key add prod --account core {}", ann.key.file())),
+        under("keys/{id}", &format!("key add prod --account core {}", granted.file())),
         under("grants/{id}", "grant add prod --group lasting --account core"),
         under("join-tokens/{id}", "join-token create prod"),
         under("tokens/{id}", "token create ci --role operator --cluster prod"),
+        ("{spare}", text(&service.json("token create spare --role viewer")["id"])),
         under("roles/{id}", "role add operator --group sre --cluster prod"),
         under("invitations/{id}", "person invite dan"),
         under("revocations/{id}", &format!("revoke {} --cluster prod", unowned.file())),
@@ -262,6 +276,7 @@ fn fixtures(service: &Service) -> Vec<(&'static str, String)> {
         ("{node}", "web-1".into()),
         ("{person}", "ann".into()),
         ("{group}", "sre".into()),
+        ("{bot}", "deploy".into()),
         ("{fingerprint}", fingerprint.clone()),
         ("$FINGERPRINT", fingerprint),
         ("$KEY", Key::numbered(1)),
@@ -304,7 +319,13 @@ fn each_route_admits_exactly_those_who_hold_what_it_needs() {
     let call = |caller: &Caller, route: &Route| {
         let input = fill(route.input);
         let body = input.starts_with('{').then(|| serde_json::from_str::<Value>(&input).unwrap());
-        let path = fill(route.path) + if body.is_some() { "" } else { &input };
+        // A token that is given to a bot takes an admin to remove, so that is another token.
+        let path = if route.method == "PATCH" {
+            route.path.replace("/tokens/{id}", "/tokens/{spare}")
+        } else {
+            route.path.into()
+        };
+        let path = fill(&path) + if body.is_some() { "" } else { &input };
         let reply = service.call_as(&caller.token, route.method, &path, body.as_ref());
         (reply.status, format!("{} {} by {}: {reply:?}", route.method, route.path, caller.name))
     };

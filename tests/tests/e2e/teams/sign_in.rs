@@ -5,6 +5,8 @@ use std::process::Command;
 
 use keyvouch_tests::{Daemon, Key, Run, Service, eventually};
 
+use serde_json::json;
+
 use super::{Member, Typist, text, two_clusters};
 
 #[test]
@@ -12,7 +14,7 @@ fn each_type_of_key_file_signs_in() {
     let service = Service::start(&[]);
     for (kind, bits) in [("ecdsa", "256"), ("ecdsa", "384"), ("ecdsa", "521"), ("rsa", "2048")] {
         let ann = Member { key: Key::generate(&["-t", kind, "-b", bits]), ..Member::stranger() };
-        ann.accept(&service.url, &service.types("person invite ann").ok()).ok();
+        ann.accept(&service.url, &service.types(&format!("person invite ann-{bits}")).ok()).ok();
         assert_eq!(ann.json("whoami")["fingerprint"], ann.key.fingerprint());
     }
     let weak = Member { key: Key::generate(&["-t", "rsa", "-b", "1024"]), ..Member::stranger() };
@@ -124,9 +126,12 @@ fn a_key_revoked_in_one_cluster_has_no_role_there_and_changes_no_other_key() {
         text(&service.json(&format!("revoke {} --cluster test", ann.key.file()))["id"]);
 
     ann.types("key list test").fails_with("needs the role");
-    ann.types(&format!("revocation lift {revocation} --reason mine")).fails_with("role admin");
-    ann.types("token create t --role operator").fails_with("in all clusters");
-    ann.types("person invite ann").fails_with("role admin");
+    ann.types(&format!("revocation lift {revocation} --reason mine")).fails_with("another admin");
+    let token = text(&ann.json("token create t --role admin")["token"]);
+    service.call_as(&token, "GET", "/v1/clusters/test/keys", None).expect(403);
+    let lift = format!("/v1/revocations/{revocation}/lift");
+    service.call_as(&token, "POST", &lift, Some(&json!({ "reason": "mine" }))).expect(403);
+    ann.types("person invite ann --existing").fails_with("is revoked in a cluster");
     let new = Key::ed25519();
     ann.types(&format!("person key add {}", new.private.display()))
         .fails_with("is revoked in a cluster");

@@ -59,8 +59,8 @@ impl AddKey {
 impl Action for AddKey {
     async fn sheet(v: &Visit) -> Result<Sheet> {
         require_operator(v).await?;
-        let person =
-            Field::line("person", "Whose key it is").hint("A label only. It grants nothing more.");
+        let person = Field::line("person", "Whose key it is")
+            .hint("It grants nothing more, and the key stops with them.");
         Ok(Sheet {
             title: format!("Add a key to {}", v.cluster()),
             intro: "Let one key into one account.",
@@ -105,10 +105,12 @@ impl Action for AddKey {
 
 pub struct AddGrant;
 
+const HOLDERS: [&str; 3] = ["person", "group", "bot"];
+
 impl AddGrant {
     fn request(input: &Input) -> Result<grants::AddGrant> {
-        if input.has("person") == input.has("group") {
-            return Err(Error::invalid("person", "give either a person or a group"));
+        if HOLDERS.iter().filter(|holder| input.has(holder)).count() != 1 {
+            return Err(Error::invalid("person", "give either a person, a group or a bot"));
         }
         if input.has("account") == input.has("own_account") {
             return Err(Error::invalid("account", "give an account, or else tick the box below"));
@@ -116,6 +118,7 @@ impl AddGrant {
         Ok(grants::AddGrant {
             person: input.optional("person")?,
             group: input.optional("group")?,
+            bot: input.optional("bot")?,
             account: input.optional("account")?,
             own_account: Some(input.has("own_account")),
             options: input.optional("options")?,
@@ -143,11 +146,12 @@ impl Action for AddGrant {
         ];
         let on_request = Field::check("on_request", "On request only")
             .hint("Admits no key, but lets them ask for an hour at a time with keyvouch ssh.");
+        let bot = Field::line("bot", "To a bot instead").hint("A bot's grant must be on request.");
         Ok(Sheet {
             title: format!("Grant access to {}", v.cluster()),
             intro: "Let a person or a group in with every key that is registered on them, now or later.",
             verb: "Grant access",
-            fields: [holder, terms(), vec![on_request.rare()]].concat(),
+            fields: [holder, terms(), vec![on_request.rare(), bot.rare()]].concat(),
             words: words(&[&"grant", &"add", &v.cluster()]),
             cancel: paths::cluster(v.cluster()) + "/grants",
             ..Sheet::default()
@@ -155,7 +159,7 @@ impl Action for AddGrant {
     }
 
     async fn review(v: &Visit) -> Result<Option<Review>> {
-        let holder = if v.input.has("person") { "person" } else { "group" };
+        let holder = HOLDERS.into_iter().find(|holder| v.input.has(holder)).unwrap_or_default();
         let trial = v.app.try_grant(&v.actor, v.cluster(), Self::request(&v.input)?, true).await;
         let trial = trial.map_err(|error| blame(holder, error))?;
         let summary = match (trial.created, trial.grant.max_ttl) {

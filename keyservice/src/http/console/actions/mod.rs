@@ -16,7 +16,7 @@ use super::pages::grant::Facts;
 use super::proving::{self, Proving};
 use super::visit::{Page, Visit, page, posted, with_status};
 use super::{paths, show};
-use crate::api::revocations::Made;
+use crate::api::revocations::{Made, OtherKey};
 use crate::http::App;
 use crate::ops::console::{Part, ROWS, Way};
 use crate::ops::{Error, Kind, Result};
@@ -59,7 +59,11 @@ pub struct Review {
     warnings: Vec<String>,
     /// Ways in, each list under its heading.
     access: Vec<(&'static str, Part<Way>)>,
+    /// Credentials that stop with a person.
+    ended: Vec<Made>,
     made: Vec<Made>,
+    bot_tokens: Vec<Made>,
+    other_keys: Vec<OtherKey>,
     proving: Option<Proving>,
     /// What must be ticked or pasted before it is done.
     fields: Vec<Field>,

@@ -109,8 +109,7 @@ impl Action for Unregister {
             fingerprint: Some(fingerprint),
             ..CoverFilter::default()
         };
-        let mut access = v.app.access_part(&v.actor, None, filter, None).await?;
-        access.items.retain(|way| way.via != crate::api::access::Via::Key);
+        let access = v.app.access_part(&v.actor, None, filter, None).await?;
         let mut warnings = Vec::new();
         if v.actor.sign_in().is_some_and(|sign_in| sign_in.fingerprint == fingerprint) {
             warnings.push("you signed in with this key, so you will be signed out".into());
@@ -122,8 +121,7 @@ impl Action for Unregister {
         }
         Ok(Some(Review {
             summary:
-                "Its sign-ins end. It is not banned, and a grant to the key itself still holds: \
-                      if it was lost or stolen, have it revoked instead."
+                "Its sign-ins and its own grants end. It is not banned: if it was lost or stolen, revoke it instead."
                     .into(),
             facts: Facts::default()
                 .with("Fingerprint", fingerprint)

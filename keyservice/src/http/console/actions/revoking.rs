@@ -3,7 +3,7 @@
 use axum::response::{IntoResponse, Redirect};
 use keylist::{Fingerprint, Name, PersonName};
 
-use super::{Action, Review, Sheet, words};
+use super::{Action, Done, Review, Sheet, words};
 use crate::api::revocations::{Revoke, Revoked};
 use crate::api::roles::Role;
 use crate::http::console::field::{Control, Field, cause_in};
@@ -16,14 +16,17 @@ use crate::ops::{Error, Kind, Result};
 /// Of a person's banned keys, those whose every grant the review looks up.
 const MOST_KEYS: usize = 500;
 
-/// Where to revoke, and why.
-async fn scope_fields(v: &Visit) -> Result<Vec<Field>> {
+/// Where to revoke, and why. Anyone may revoke a key of their own.
+async fn scope_fields(v: &Visit, may_be_own: bool) -> Result<Vec<Field>> {
+    let reason =
+        Field::line("reason", "Reason").hint("For the audit trail, such as: laptop stolen.");
+    if may_be_own && v.person().is_some() && !v.operates_any() {
+        return Ok(vec![reason]);
+    }
     v.actor.require_any(Role::Operator)?;
     let clusters = v.app.clusters_of(&v.actor, Role::Operator).await?;
-    Ok(vec![
-        Field::cluster(&clusters, v.is_admin().then_some("All, and future ones")),
-        Field::line("reason", "Reason").hint("For the audit trail, such as: laptop stolen."),
-    ])
+    let all = if v.is_admin() { "All, and future ones" } else { "All that you may revoke in" };
+    Ok(vec![Field::cluster(&clusters, Some(all)), reason])
 }
 
 async fn revoke(v: &Visit, target: &Revoke, force: bool, dry_run: bool) -> Result<Revoked> {
@@ -40,6 +43,18 @@ async fn perform(v: &Visit, target: &Revoke) -> Page {
             None => error,
         }
     })?;
+    let own_key = v.actor.sign_in().map(|sign_in| sign_in.fingerprint);
+    if revoked.keys.iter().any(|ban| ban.cluster.is_none() && Some(ban.fingerprint) == own_key) {
+        let done = Done {
+            title: "Key revoked",
+            summary: format!(
+                "You had signed in with it, so you are signed out. An admin can follow revocation {}, and invite you anew.",
+                revoked.revocation.id
+            ),
+            ..Done::default()
+        };
+        return done.show(v);
+    }
     Ok(Redirect::to(&paths::receipt(&revoked.revocation.id)).into_response())
 }
 
@@ -59,8 +74,12 @@ async fn try_out(v: &Visit, target: &Revoke) -> Result<(Revoked, Review)> {
     let (person, fingerprint) = (trial.revocation.person.clone(), trial.revocation.fingerprint);
     // A banned key also loses the grants that name nobody, or someone else.
     let also = trial.keys.iter().map(|ban| ban.fingerprint).take(MOST_KEYS).collect();
+    // Someone with no role may ask about themselves alone.
+    let (person, cluster) =
+        if v.views_any() { (person, cluster) } else { (v.person().cloned(), None) };
     let filter = CoverFilter { person, also, fingerprint, ..CoverFilter::default() };
     let mut ending = v.app.access_part(&v.actor, cluster, filter, None).await?;
+    ending.items.retain(|way| trial.revocation.holds_in(&way.cluster));
     ending.items.retain(|way| {
         trial
             .still_works
@@ -72,11 +91,19 @@ async fn try_out(v: &Visit, target: &Revoke) -> Result<(Revoked, Review)> {
         let elsewhere = std::mem::take(&mut trial.still_works);
         review.access.push(("Access that remains elsewhere", Way::first_of(elsewhere)));
     }
+    review.ended = std::mem::take(&mut trial.ended);
     review.made = std::mem::take(&mut trial.made);
+    review.bot_tokens = std::mem::take(&mut trial.bot_tokens);
+    review.other_keys = std::mem::take(&mut trial.other_keys);
+    review.warnings.append(&mut trial.warnings);
+    let clusters = trial
+        .revocation
+        .scope()
+        .map(|names| Vec::from_iter(names.iter().map(Name::as_str)).join(", "));
     review.facts = Facts::default()
         .maybe("Fingerprint", fingerprint)
         .maybe("Person", trial.revocation.person.as_ref())
-        .with("Cluster", cluster.unwrap_or("All, and future ones"))
+        .with("Cluster", clusters.as_deref().unwrap_or("All, and future ones"))
         .with("Grants affected", show::number(trial.revocation.grants_matched))
         .maybe("Reason", trial.revocation.reason.as_ref());
     Ok((trial, review))
@@ -105,9 +132,13 @@ impl Action for RevokeKey {
             intro: "Ban a key for good, on every node and over every grant. You see what it affects first.",
             verb: "Revoke",
             takes_away: true,
-            fields: [vec![key], scope_fields(v).await?].concat(),
+            fields: [vec![key], scope_fields(v, true).await?].concat(),
             words: words(&[&"revoke", &named.map_or("KEY.pub".into(), |key| key.to_string())]),
-            cancel: named.map_or("/console/revocations".into(), paths::key),
+            cancel: match named {
+                _ if !v.views_any() => "/console/me".into(),
+                Some(key) => paths::key(key),
+                None => "/console/revocations".into(),
+            },
             ..Sheet::default()
         })
     }
@@ -158,11 +189,11 @@ impl Offboard {
 
 impl Action for Offboard {
     async fn sheet(v: &Visit) -> Result<Sheet> {
-        let fields = scope_fields(v).await?;
+        let fields = scope_fields(v, false).await?;
         let name: PersonName = v.input.required("person")?;
         Ok(Sheet {
             title: format!("Offboard {name}"),
-            intro: "Revoke all of a person's keys, and take their grants and roles. You see what it affects first.",
+            intro: "Revoke all of a person's keys, and take their tokens, grants and roles. You see what it affects first.",
             verb: "Offboard",
             takes_away: true,
             fields,
@@ -176,12 +207,14 @@ impl Action for Offboard {
         let (trial, mut review) = try_out(v, &Self::target(v)?).await?;
         let keys =
             std::collections::BTreeSet::from_iter(trial.keys.iter().map(|ban| ban.fingerprint));
-        let rest = match trial.revocation.cluster {
-            Some(_) => "Their own grants and roles in this cluster go.",
-            None => "They are suspended, and their grants, roles and memberships go.",
+        let rest = match trial.revocation.scope() {
+            Some(_) => "Their own grants, roles and tokens there go.",
+            None => "They are suspended, and their tokens, grants, roles and memberships go.",
         };
-        review.summary =
-            format!("This bans {} for good. {rest}", show::count(keys.len() as u64, "key"));
+        review.summary = format!(
+            "This bans {}, and any that they get later. {rest}",
+            show::count(keys.len() as u64, "key")
+        );
         Ok(Some(review))
     }
 

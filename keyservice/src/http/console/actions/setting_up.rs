@@ -136,6 +136,12 @@ impl Action for Invite {
                     .required()
                     .unflagged(),
                 Field::line("ttl", "Expires after").hint("7d at most. Empty means 24h."),
+                Field::line("login", "Login name")
+                    .hint("Their own account on nodes. Empty means their name."),
+                Field::new(Control::Words, "group", "Groups")
+                    .hint("To put them in, such as sre, oncall."),
+                Field::check("existing", "It is for someone who has a key already")
+                    .hint("Whoever uses the invitation gets all of that person's access."),
             ],
             words: words(&[&"person", &"invite", &typed_or(v, "person", "NAME")]),
             cancel: "/console/people".into(),
@@ -144,8 +150,22 @@ impl Action for Invite {
     }
 
     async fn perform(v: &Visit) -> Page {
-        let (person, ttl) = (v.input.required("person")?, v.input.optional("ttl")?);
-        let made = v.app.invite(&v.actor, sign_ins::Invite { person, ttl }).await?;
+        let group = |word: &str| word.parse().map_err(|cause| Error::invalid("group", cause));
+        let request = sign_ins::Invite {
+            person: v.input.required("person")?,
+            ttl: v.input.optional("ttl")?,
+            login: v.input.optional("login")?,
+            groups: field::words(v.input.text("group")).map(group).collect::<Result<_>>()?,
+            existing: Some(v.input.has("existing")),
+            force: None,
+        };
+        let made = v.app.invite(&v.actor, request).await.map_err(|error| Error {
+            detail: error
+                .detail
+                .replace("add --existing", "tick this")
+                .replace(" with --login", ""),
+            ..error
+        })?;
         let sign_ins::Invitation { person, expires_at, .. } = made.invitation;
         let done = Done {
             title: "Invitation made",
@@ -155,7 +175,7 @@ impl Action for Invite {
                 ("They paste it at", format!("{}{}", v.app.audience(&v.host), paths::SIGN_IN)),
             ],
             links: vec![(format!("See {person}"), paths::person(&person))],
-            ..Done::default()
+            warnings: made.warnings,
         };
         done.show(v)
     }

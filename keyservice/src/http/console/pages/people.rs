@@ -1,9 +1,11 @@
-//! People: their list, each one's page, and "My keys".
+//! People: their list, each one's page and "My keys"; and the list of bots.
 
 use askama::Template;
 use keylist::PersonName;
 
 use super::RECENT_LOGINS;
+use crate::api::Paging;
+use crate::api::bots::Bot;
 use crate::api::people::{Person, PersonFilter};
 use crate::http::console::drawings::Chart;
 use crate::http::console::visit::{Page, Visit};
@@ -25,6 +27,19 @@ pub async fn list(v: Visit) -> Page {
         after: v.input.after()?.as_ref().map(Place::cursor),
     };
     v.show("People", People { v: &v, people: v.app.people(&v.actor, filter).await?.into() })
+}
+
+#[derive(Template)]
+#[template(path = "bots.html")]
+struct Bots<'a> {
+    v: &'a Visit,
+    bots: Part<Bot>,
+}
+
+pub async fn bots(v: Visit) -> Page {
+    let paging =
+        Paging { limit: Some(ROWS as u32), after: v.input.after()?.as_ref().map(Place::cursor) };
+    v.show("Bots", Bots { v: &v, bots: v.app.bots(&v.actor, paging).await?.into() })
 }
 
 #[derive(Template)]

@@ -8,6 +8,7 @@ use crate::api::revocations::{Made, Receipt, Revocation};
 use crate::http::console::drawings::Marks;
 use crate::http::console::visit::{Page, Visit};
 use crate::http::console::{paths, show};
+use crate::ops::Aftermath;
 use crate::ops::console::{Part, Place, ROWS, Way};
 
 #[derive(Template)]
@@ -35,6 +36,7 @@ struct ReceiptPage<'a> {
     confirmed: Vec<(Name, Name)>,
     remaining: Part<Way>,
     made: Vec<Made>,
+    bot_tokens: Vec<Made>,
     receipt: Receipt,
 }
 
@@ -43,15 +45,19 @@ pub async fn receipt(v: Visit) -> Page {
     let end = first + ROWS as u64;
     let receipt = v.app.receipt_part(&v.actor, v.input.text("id"), first..end).await?;
     let pending = receipt.nodes_total - receipt.nodes_confirmed;
-    let (remaining, made) = v.app.aftermath(&v.actor, &receipt).await?;
+    let Aftermath { still_works, made, bot_tokens } = v.app.aftermath(&v.actor, &receipt).await?;
     let page = ReceiptPage {
-        remaining: Way::first_of(remaining),
+        remaining: Way::first_of(still_works),
         made,
+        bot_tokens,
         v: &v,
         pending,
         marks: Marks::new(vec![("current", receipt.nodes_confirmed), ("pending", pending)]),
         next: (end < pending).then(|| (end as i64).into()),
-        confirmed: v.app.confirmed_nodes(&v.actor, &receipt.revocation.id).await?,
+        confirmed: match v.views_any() {
+            true => v.app.confirmed_nodes(&v.actor, &receipt.revocation.id).await?,
+            false => Vec::new(),
+        },
         receipt,
     };
     v.show("Receipt", page)

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use keyvouch_tests::{Key, Service};
+use keyvouch_tests::{Key, Node, Postgres, Service, scratch};
 use serde_json::json;
 
-use super::Fixtures;
+use super::{Fixtures, restore};
 use crate::faults::{copy, text};
-use crate::teams::{Member, Typist};
+use crate::teams::{Member, Typist, checkpoint};
 
 const SET: Fixtures = Fixtures("d50ac0e/leavers");
 
@@ -79,4 +79,55 @@ fn make_the_fixtures() {
     for name in ["keyvouch.db", "keys", "admin.token", "ca.pem"] {
         copy(&service.data_dir().join(name), &SET.path("data"));
     }
+}
+
+fn assert_upgraded(service: &Service) {
+    let (node, secrets) = (Node::enrolled(service, "web-1"), SET.json("secrets.json"));
+    let admits = |number| !node.look_up("core", &Key::numbered(number)).stdout.is_empty();
+    let keys = [OF_SUSPENDED, NEXT_OF_BANNED, OF_REHIRED, REGISTERED_LATER, OF_CAPITAL_TWIN];
+    assert_eq!(keys.map(admits), [false, false, true, true, true]);
+    let status = |name: &str| {
+        service.call_as(text(&secrets[name]), "POST", "/v1/clusters/prod/join-tokens", None).status
+    };
+    let names = ["active", "suspended", "removed", "demoted", "banned", "rehired", "orphan"];
+    assert_eq!(names.map(status), [201, 401, 401, 403, 403, 401, 401]);
+    let enrols = |name: &str| {
+        Node::blank()
+            .enroll(&[&service.url], text(&secrets[format!("{name} join")]), name)
+            .succeeded()
+    };
+    assert_eq!(names.map(enrols), [true, false, false, false, false, false, true]);
+    assert_eq!(service.lists("key list prod --person active", "person"), ["active"]);
+
+    // Nothing is lost: a stopped token goes to a bot, and a suspension ends.
+    let tokens = service.json("token list");
+    let orphan = tokens["items"].as_array().unwrap().iter().find(|token| token["name"] == "orphan");
+    service.does(&format!(
+        "bot create ci\nrole add operator --bot ci\ntoken set {} --bot ci\nperson resume suspended",
+        text(&orphan.unwrap()["id"])
+    ));
+    assert_eq!(["orphan", "suspended"].map(status), [201, 201]);
+
+    // Two people whose names differ in case stay two, and a removed one's keys can be revoked.
+    service.does("revoke --person twin\nrevoke --person removed\naudit verify");
+    service.types("person show TWIN").fails_with("write one of them exactly");
+    node.sync();
+    assert_eq!([OF_SUSPENDED, OF_CAPITAL_TWIN, OF_REMOVED].map(admits), [true, true, false]);
+}
+
+#[test]
+fn the_data_directory_is_upgraded_once() {
+    let mut service = SET.serve();
+    let trail = checkpoint(&service);
+    service.restart();
+    assert_eq!(checkpoint(&service), trail);
+    assert_upgraded(&service);
+}
+
+#[test]
+fn the_backup_is_upgraded_as_it_is_restored() {
+    let (directory, database) = (scratch(), Postgres::shared().map(Postgres::database));
+    let engine = database.iter().flat_map(|url| ["--database", url]);
+    restore(&directory, &SET.path("backup"), &Vec::from_iter(engine.chain(["--accept-loss"]))).ok();
+    assert_upgraded(&Service::in_directory(directory, &[]));
 }

@@ -1,0 +1,138 @@
+//! Taking back a thief's work: what a revoked key's sign-ins, or a revoked person, made.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use keylist::Name;
+use serde_json::json;
+
+use super::aftermath::{Aftermath, owns_key};
+use super::bans::bans_of_key;
+use super::revocations::Target;
+use super::write::Write;
+use super::{Error, Result};
+use crate::api::revocations::{Made, MadeKind, Revocation, RevocationKind, Revoke};
+use crate::api::roles::Role;
+
+#[derive(Default)]
+pub(super) struct TakenBack {
+    pub taken: Vec<Made>,
+    /// For want of a role.
+    pub not_taken: Vec<Made>,
+}
+
+impl Write<'_> {
+    /// Takes back what the request chooses of all that was made, where the revocation holds.
+    pub(super) async fn take_back(
+        &mut self,
+        cause: &Revocation,
+        request: &Revoke,
+    ) -> Result<TakenBack> {
+        let Aftermath { mut made, bot_tokens, .. } =
+            Aftermath::of(&mut self.db, &self.actor, cause, &[], self.origin.at).await?;
+        if cause.person.is_some() {
+            // Whoever a leaver once invited is no suspect, nor is a bot, unless a time is named.
+            made.retain(|made| made.kind != MadeKind::Key || request.since.is_some());
+            made.extend(bot_tokens.into_iter().filter(|_| request.since.is_some()));
+        }
+        let only = request.only.as_ref().map(HashSet::<_>::from_iter);
+        made.retain(|made| {
+            let is_in_scope = match &made.cluster {
+                Some(cluster) => cause.holds_in(cluster),
+                None => made.kind == MadeKind::Key || cause.scope().is_none(),
+            };
+            is_in_scope
+                && request.since.is_none_or(|since| made.created_at >= since)
+                && only.as_ref().is_none_or(|only| only.contains(made))
+        });
+
+        let mut outcome = TakenBack::default();
+        for made in made {
+            let may = self.may_take_back(&made, cause).await?;
+            if may { &mut outcome.taken } else { &mut outcome.not_taken }.push(made);
+        }
+        let mut by_cluster = BTreeMap::<_, Vec<_>>::new();
+        for made in &outcome.taken {
+            if made.kind == MadeKind::Key {
+                self.revoke_planted_key(made, cause).await?;
+            } else {
+                by_cluster.entry(made.cluster.as_ref()).or_default().push(made.clone());
+            }
+        }
+        for (cluster, made) in by_cluster {
+            self.remove_made(cluster, &made).await?;
+            self.record("revocation.take_back", cluster, &json!({ "id": cause.id, "made": made }))
+                .await?;
+        }
+        self.mark(cause, &BTreeSet::new()).await?;
+        Ok(outcome)
+    }
+
+    /// It takes the role that removing the thing by itself does.
+    async fn may_take_back(&mut self, made: &Made, cause: &Revocation) -> Result<bool> {
+        if self.actor.has(Role::Admin, None) {
+            return Ok(true);
+        }
+        Ok(match made.kind {
+            MadeKind::Key => {
+                let operates =
+                    |cluster: &Name| self.actor.has(Role::Operator, Some(cluster.as_str()));
+                cause.scope().is_some_and(|scope| scope.iter().all(operates))
+                    || owns_key(&mut self.db, &self.actor, made.id.parse().ok()).await?
+            }
+            MadeKind::Token => match self.db.token(&made.id).await? {
+                Some(token) => self.actor.require_to_end(&token.0).is_ok(),
+                None => false,
+            },
+            MadeKind::Role => self.db.role_binding(&made.id).await?.is_some_and(|binding| {
+                self.actor.require_to_hand_out(binding.role, binding.cluster.as_ref()).is_ok()
+            }),
+            MadeKind::JoinToken | MadeKind::KeyGrant | MadeKind::Grant => {
+                self.actor.has(Role::Operator, made.cluster.as_ref().map(Name::as_str))
+            }
+            MadeKind::Membership | MadeKind::Invitation => false,
+        })
+    }
+
+    /// A registered key gets a revocation of its own, which stays if the first is lifted.
+    async fn revoke_planted_key(&mut self, made: &Made, cause: &Revocation) -> Result<()> {
+        let key = made.id.parse().map_err(anyhow::Error::from)?;
+        let reason = format!("registered under what {} revoked", cause.id).parse().ok();
+        let revocation =
+            self.draft(RevocationKind::Revocation, Target::Key(key), cause.scope(), reason).await?;
+        let enacted = self.enact(revocation, bans_of_key(key, cause.scope())).await?;
+        let detail = self.detail(&enacted).await?;
+        self.record("revocation.create", cause.cluster.as_ref(), &detail).await.map(drop)
+    }
+
+    /// Removes things of one cluster, or of none. A granted key is not banned: it may be a bystander's.
+    pub(super) async fn remove_made(
+        &mut self,
+        cluster: Option<&Name>,
+        made: &[Made],
+    ) -> Result<()> {
+        let unreadable = |error| Error::invalid("made", error);
+        let (mut credentials, mut key_grants) = (Vec::new(), Vec::new());
+        for made in made {
+            let id = || made.id.parse::<Name>().map_err(unreadable);
+            match (made.kind, cluster, &made.holder) {
+                (MadeKind::Token | MadeKind::JoinToken | MadeKind::Invitation, ..) => {
+                    credentials.push(made.clone())
+                }
+                (MadeKind::KeyGrant, ..) => key_grants.push(id()?),
+                (MadeKind::Role, ..) => self.db.delete_role_binding(&id()?).await?,
+                (MadeKind::Grant, Some(cluster), _) => {
+                    self.remove_team_grant(cluster, &id()?).await?
+                }
+                (MadeKind::Membership, _, Some(person)) => {
+                    self.change_members(&id()?, &[], &[person.parse().map_err(unreadable)?])
+                        .await?;
+                }
+                (MadeKind::Key | MadeKind::Grant | MadeKind::Membership, ..) => {}
+            }
+        }
+        if let Some(cluster) = cluster {
+            self.remove_key_grants(cluster, &key_grants).await?;
+        }
+        self.end_credentials(&credentials).await
+    }
+}

@@ -1,0 +1,38 @@
+//! The part of an upgrade that SQL cannot do: applying today's rules to the people that an older
+//! release stored.
+
+use super::write::Write;
+use super::{Result, names, people};
+use crate::api::people::StopPerson;
+use crate::api::revocations::RevocationKind;
+
+impl Write<'_> {
+    /// Returns whether any list has changed.
+    pub(super) async fn finish_upgrade(&mut self) -> Result<bool> {
+        if !self.db.take_upgrade().await? {
+            return Ok(false);
+        }
+        self.db.note_all_spellings().await?;
+        for name in self.db.people_with_other_spellings().await? {
+            let spellings = names::spellings(&mut self.db, &name).await?;
+            self.db.respell(&spellings, &name).await?;
+        }
+        self.db.attribute_to_owner(None).await?;
+
+        let mut has_changed = false;
+        for name in self.db.suspended_people().await? {
+            let bound = names::revocations_of(&mut self.db, &name).await?;
+            if bound.iter().all(|revocation| revocation.scope().is_some()) {
+                let person = people::find(&mut self.db, name.as_str()).await?;
+                let (_, detail) =
+                    self.stop(RevocationKind::Suspension, &person, &StopPerson::default()).await?;
+                self.record("person.suspend", None, &detail).await?;
+                has_changed = true;
+            }
+        }
+        for name in self.db.bound_names().await? {
+            has_changed |= self.ban_new_keys(&name).await?;
+        }
+        Ok(has_changed)
+    }
+}
