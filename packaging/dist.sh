@@ -64,7 +64,7 @@ lay_out() {
     local name=$1 tree=$work/$1 doc=$work/$1/share/doc/$1
     install -D -m 755 "$programs/$name" "$tree/bin/$name"
     gzip -9n "$tree"/share/man/man1/*
-    install -D -m 644 -t "$doc" README.md LICENSE-*
+    install -D -m 644 -t "$doc" README.md CHANGELOG.md LICENSE-*
     install -D -m 644 -t "$doc/docs" docs/*.md
     packaging/notices.sh "$name" "$(glibc_of "$name")" >"$doc/copyright"
     if [[ $name == keyvouch ]]; then

@@ -37,6 +37,7 @@ pub struct Db {
     handle: Handle,
     pub(super) engine: Engine,
     abandoned: Abandoned,
+    readers: AnyPool,
     pub(super) turn: Option<Turn>,
     pub(super) rows_changed: u64,
 }
@@ -63,23 +64,34 @@ impl Abandoned {
 impl Pools {
     fn new(location: &Location) -> Result<Self> {
         let (engine, url) = (location.engine(), location.url()?);
-        let pool = |size| {
+        let pool = |size, more: Option<&'static str>| {
             AnyPoolOptions::new()
                 .max_connections(size)
                 .acquire_timeout(Duration::from_secs(120))
                 .test_before_acquire(engine == Engine::Postgres)
                 .after_connect(move |db, _| {
-                    Box::pin(async move { db.execute(engine.settings()).await.map(drop) })
+                    Box::pin(async move {
+                        for settings in more.into_iter().chain([engine.settings()]) {
+                            db.execute(settings).await?;
+                        }
+                        Ok(())
+                    })
                 })
                 .connect_lazy(&url)
         };
-        let writer = pool(1)?;
-        let another = || if engine == Engine::Postgres { pool(1) } else { Ok(writer.clone()) };
+        let writer = pool(1, engine.writer_settings())?;
+        let another = || {
+            if engine == Engine::Postgres {
+                pool(1, engine.writer_settings())
+            } else {
+                Ok(writer.clone())
+            }
+        };
         Ok(Self {
-            readers: pool(4)?,
+            readers: pool(4, None)?,
             writers: [another()?, another()?, writer],
-            credentials: pool(2)?,
-            pulse: pool(1)?,
+            credentials: pool(2, None)?,
+            pulse: pool(1, None)?,
             abandoned: watch::Sender::new(false),
         })
     }
@@ -163,7 +175,14 @@ impl Store {
             }
             None => Handle::Plain(abandoned.clone().or(pool(&pools).acquire()).await?),
         };
-        Ok(Db { handle, engine: self.location.engine(), abandoned, turn: None, rows_changed: 0 })
+        Ok(Db {
+            handle,
+            engine: self.location.engine(),
+            abandoned,
+            readers: pools.readers.clone(),
+            turn: None,
+            rows_changed: 0,
+        })
     }
 
     /// Fails all that waits for a server that has gone silent, and starts afresh: after a
@@ -187,11 +206,21 @@ impl Store {
 
 impl Db {
     /// Returns once the transaction is durable.
-    pub async fn commit(self) -> Result<()> {
-        match self.handle {
-            Handle::Transaction(transaction) => self.abandoned.or(transaction.commit()).await,
-            Handle::Plain(_) => Ok(()),
+    pub async fn commit(mut self) -> Result<()> {
+        // SQLite copies its log to the database within a commit, and a revocation may be waiting.
+        // After a long write, another connection does that instead, which holds up no writer.
+        let is_long =
+            self.engine == Engine::Sqlite && self.turn.as_ref().is_some_and(Turn::is_long);
+        if is_long {
+            self.connection().execute("PRAGMA wal_autocheckpoint = 0").await?;
         }
+        if let Handle::Transaction(transaction) = self.handle {
+            self.abandoned.or(transaction.commit()).await?;
+        }
+        if is_long {
+            tokio::spawn(async move { self.readers.execute("PRAGMA wal_checkpoint").await });
+        }
+        Ok(())
     }
 
     /// Rises whenever a statement that returns nothing changes a row.

@@ -69,7 +69,7 @@ impl Engine {
     /// that takes access away first takes a lock that tells the other replicas of its priority.
     pub fn begin_write(self, priority: Priority) -> &'static str {
         match (self, priority) {
-            (Self::Sqlite, _) => "BEGIN IMMEDIATE",
+            (Self::Sqlite, _) => "PRAGMA wal_autocheckpoint = 1000; BEGIN IMMEDIATE",
             (Self::Postgres, Priority::Ordinary) => {
                 "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(7422)"
             }
@@ -82,6 +82,12 @@ impl Engine {
                  SELECT pg_advisory_xact_lock(7422)"
             }
         }
+    }
+
+    /// For a connection that writes, beside [`Self::settings`]. An import fills its tables within one
+    /// transaction, so a plan that PostgreSQL kept from its start would scan them again and again.
+    pub fn writer_settings(self) -> Option<&'static str> {
+        (self == Self::Postgres).then_some("SET plan_cache_mode = force_custom_plan")
     }
 
     /// A query that has a row while a write of a higher priority waits on any replica.

@@ -67,7 +67,7 @@ impl Db {
         keys: &[Fingerprint],
     ) -> Result<Vec<KeyRow>> {
         self.all_in(
-            sql!("SELECT * FROM key_grants WHERE cluster = ?", cluster),
+            sql!("SELECT * FROM key_grants WHERE cluster || '' = ?", cluster),
             "fingerprint",
             keys,
         )

@@ -85,9 +85,11 @@ impl Db {
     pub async fn covers(&mut self, cluster: &Name, keys: &[Fingerprint]) -> Result<Vec<Cover>> {
         let mut covers = Vec::<Cover>::new();
         for view in VIEWS {
+            // A key is rarer than its cluster, whose index a planner with old statistics would take.
+            let column = if view == "team_covers" { "cluster" } else { "cluster || ''" };
             covers.extend(
                 self.all_in(
-                    sql!("SELECT * FROM {view} WHERE cluster = ?", cluster),
+                    sql!("SELECT * FROM {view} WHERE {column} = ?", cluster),
                     "fingerprint",
                     keys,
                 )

@@ -69,6 +69,10 @@ impl Turn {
     pub fn begin(waiting: Waiting, priority: Priority) -> Self {
         Self { waiting, priority, began: Instant::now(), asked: None }
     }
+
+    pub fn is_long(&self) -> bool {
+        self.began.elapsed() > 10 * PERIOD
+    }
 }
 
 impl Db {

@@ -80,13 +80,17 @@ fn run(report: &mut Report, engine: &str, service: &Service) {
     let again = timed(join);
     add("That group is removed", scene.interrupt(removing, pause, remove));
 
-    let import = |first: usize| {
+    let import = |cluster: &str, first: usize| {
+        let path = format!("/v1/clusters/{cluster}/import");
         let key = |number| json!({ "account": "ci", "public_key": Key::numbered(number) });
         let request = json!({ "keys": Vec::from_iter((first..first + IMPORTED).map(key)) });
-        move || drop(service.post("/v1/clusters/prod/import", request.clone()).expect(201))
+        move || drop(service.post(&path, request.clone()).expect(201))
     };
-    let importing = timed(import(0));
-    add("An import of 100,000 keys", scene.interrupt(importing, 5 * pause, import(IMPORTED)));
+    let importing = timed(import("c1", 0));
+    add(
+        "An import of 100,000 keys",
+        scene.interrupt(importing, 5 * pause, import("prod", IMPORTED)),
+    );
 
     report.table("suspension-alone");
     for (what, time) in [

@@ -30,7 +30,7 @@ fn files(folder: &str) -> Vec<String> {
 fn pages() -> Vec<String> {
     let mut pages = files("docs");
     pages.retain(|name| name.ends_with(".md"));
-    pages.extend(["README.md", "CONTRIBUTING.md", "SECURITY.md"].map(String::from));
+    pages.extend(["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md"].map(String::from));
     pages
 }
 

@@ -55,7 +55,9 @@ impl Reader {
     /// A page's example values, replaced by those of this service.
     fn filled(&self, line: &str) -> String {
         let revocations = self.service.get("/v1/revocations").body;
-        let revocation = revocations["items"][0]["id"].as_str().unwrap_or_default();
+        let mut revocations = revocations["items"].as_array().unwrap().iter();
+        let revocation = revocations.find(|found| found["kind"] == "revocation");
+        let revocation = revocation.map_or("", |found| found["id"].as_str().unwrap());
         let folder = |path: std::path::PathBuf| path.display().to_string();
         [
             ("r_9708bb3a73c6d1b9", revocation.into()),
@@ -146,6 +148,19 @@ fn teams() {
     let page = read("docs/teams.md");
     let after_the_walk = page.split_once("## People and their keys").unwrap().1;
     Reader::new().follows(after_the_walk, &[("keyvouch audit list --follow", Elsewhere)]);
+}
+
+#[test]
+fn offboarding() {
+    let reader = Reader::new();
+    let page = read("docs/offboarding.md");
+    reader.follows(&page, &[]);
+    reader.types("keyvouch person resume ann && keyvouch person invite ann").ok();
+}
+
+#[test]
+fn tokens_and_bots() {
+    Reader::new().follows(&read("docs/tokens.md"), &[]);
 }
 
 #[test]
