@@ -24,6 +24,8 @@ pub const GIVING_WAY: Duration = Duration::from_secs(300);
 /// waits longer, since it would hold them up for longer.
 pub const AFTER_INTERRUPTION: Duration = Duration::from_secs(1);
 pub const AFTER_INTERRUPTED_IMPORT: Duration = Duration::from_secs(5);
+/// For how long a removal from many at once gives way, before it goes on regardless.
+pub const BULK_REMOVAL_GIVES_WAY: Duration = Duration::from_secs(30);
 /// People taken out of a group in a write that is never interrupted.
 pub const URGENT_MEMBERS: usize = 10;
 /// Tokens in a row, each made by the one before.

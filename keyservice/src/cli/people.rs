@@ -13,12 +13,12 @@ use super::output::{Tabular, instant, joined, note, or_dash, relative, say, tabl
 use super::revocations::Waiting;
 use super::signer::Signer;
 use super::{Session, offboarding, receipt};
-use crate::api::Paging;
 use crate::api::people::{
     ChangePerson, CreatePerson, Person, PersonFilter, PersonKey, RegisterKey, StopPerson, Suspended,
 };
 use crate::api::revocations::Revoked;
 use crate::api::sign_ins::{Caller, Invitation, Invite, NewInvitation, REGISTER};
+use crate::api::{Force, Paging};
 
 /// Manage people and their registered keys
 #[derive(clap::Subcommand)]
@@ -114,6 +114,9 @@ pub enum Keys {
         /// [default: you]
         #[arg(long)]
         person: Option<PersonName>,
+        /// Although it is a cluster's last break-glass key
+        #[arg(long)]
+        force: bool,
     },
 }
 
@@ -185,7 +188,7 @@ impl Command {
             Self::Resume { name } => change(
                 &name,
                 ChangePerson { suspended: Some(false), ..ChangePerson::default() },
-                "is active. Each node lets them in from its next sync, at once if it runs the agent.",
+                "is active. What a suspension held works again on each node from its next sync, at once with the agent.",
             ),
             Self::Remove(stop) => stop.report(session, &stop.send(session, "remove")?, None),
             Self::Key(command) => command.run(session),
@@ -250,13 +253,15 @@ impl Keys {
                     &RegisterKey { public_key: None, proof, note: signer.comment },
                 )
             }
-            Self::Remove { key, person } => {
+            Self::Remove { key, person, force } => {
                 let (person, key) =
                     (or_self(client, person)?, key_file::fingerprint(&key)?.to_string());
-                session.remove(
-                    &["people", person.as_str(), "keys", &key],
-                    &format!("Removed {key} from {person}, with any grants of its own. It is not banned: if it was lost, revoke it."),
-                )
+                let request = client
+                    .request(reqwest::Method::DELETE, &["people", person.as_str(), "keys", &key]);
+                client.send::<()>(request.query(&Force { force: force.then_some(true) }))?;
+                session.done(&format!(
+                    "Removed {key} from {person}, with any grants of its own. It is not banned: if it was lost, revoke it."
+                ))
             }
         }
     }

@@ -102,9 +102,10 @@ pub fn print(receipt: &Receipt) {
     let Receipt { revocation, nodes_confirmed, nodes_total, pending, .. } = receipt;
     if let Some(at) = revocation.lifted_at {
         say(format!(
-            "Revocation {} was lifted at {}, and is no longer enforced.",
+            "Revocation {} was lifted at {}{}, and is no longer enforced.",
             revocation.id,
-            instant(at)
+            instant(at),
+            revocation.lift_reason.as_ref().map(|why| format!(" ({why})")).unwrap_or_default()
         ));
         return;
     }

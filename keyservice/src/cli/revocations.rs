@@ -133,7 +133,7 @@ impl Revoke {
         offboarding::print_done(revoked, self.dry_run);
         if self.cluster.is_none() && revoked.revocation.scope().is_some() {
             say(format!(
-                "That is in all of your clusters, and no others: {}. An admin can revoke in all.",
+                "That is in all of your clusters where you may revoke it, and no others: {}. An admin can revoke in all.",
                 revoked.revocation.scope_in_words()
             ));
         }
@@ -150,7 +150,7 @@ impl Revoke {
         if !self.with_made && !self.dry_run && self.person.is_none() && !revoked.made.is_empty() {
             match offboarding::pick(&revoked.made)? {
                 None => note(
-                    "To take back a thief's work, run this again with --with-made and --since TIME.",
+                    "To take back a thief's work, run this again with --with-made and --since TIME. If it has signed you out, ask an admin to do that now.",
                 ),
                 Some(picked) if picked.is_empty() => {}
                 only => {
@@ -252,7 +252,7 @@ impl Command {
                         _ => format!("Lifted revocation {id}. The keys' own grants stay removed; a grant to a person on whom one is still registered holds again."),
                     });
                     if lifted.kind == RevocationKind::Revocation && lifted.person.is_some() && lifted.scope().is_none() {
-                        note("If they are a person of the service, they stay suspended until `keyvouch person resume`.");
+                        note("If they are a person of the service, they stay suspended until `keyvouch person resume`. Then register their keys, and give back their groups, grants and roles.");
                     }
                 })
             }
@@ -274,6 +274,9 @@ impl Tabular for Revocation {
                 (_, Some(_)) => "lifted",
                 (RevocationKind::Suspension, None) => "suspended",
                 (RevocationKind::Removal, None) => "removed",
+                (RevocationKind::Revocation, None)
+                    if self.person.is_some() && !self.binds_person =>
+                    "old keys only",
                 (RevocationKind::Revocation, None) => "in force",
             },
             or_dash(&self.reason),

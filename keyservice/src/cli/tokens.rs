@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use keylist::{Name, Span};
+use serde_json::json;
 
-use super::output::{Tabular, count, note, or_dash, relative, say};
+use super::output::{Tabular, count, fields, note, or_dash, relative, say};
 use super::roles::{held, scope};
 use super::{Global, Session, offboarding};
 use crate::api::Paging;
@@ -73,11 +74,23 @@ impl Command {
                 session.print(&new, show_secret)
             }
             Self::List => session()?.list::<Token>(&["tokens"], &Paging::default(), "No tokens."),
-            Self::Show { id } => session()?.show(&["tokens", &id]),
+            Self::Show { id } => {
+                let session = session()?;
+                session.print(
+                    &session.client()?.get(&["tokens", &id])?,
+                    |TokenAndMade { details, made }| {
+                        fields(&json!(details));
+                        offboarding::print_made("It made these, which end with it:", made);
+                    },
+                )
+            }
             Self::Set { id, bot } => {
                 let session = session()?;
                 let token =
                     session.client()?.patch(&["tokens", &id], &GiveToBot { bot: bot.clone() })?;
+                note(format!(
+                    "Whoever knew its secret still does. If one of them has left: keyvouch token rotate {id}"
+                ));
                 session.print(&token, |token: &Token| match &token.holds[..] {
                     [] => say(format!(
                         "Token {id} is now bot {bot}'s, which has no role. To give it one: keyvouch role add ROLE --bot {bot}"
@@ -149,9 +162,10 @@ impl Tabular for Token {
             relative(self.expires_at),
             self.created_by,
             owner,
-            self.stopped
-                .as_ref()
-                .map_or_else(|| held(&self.holds), |why| format!("stopped: {why}")),
+            self.stopped.as_ref().map_or_else(
+                || if self.holds.is_empty() { "no role".into() } else { held(&self.holds) },
+                |why| format!("stopped: {why}")
+            ),
         ]
     }
 }

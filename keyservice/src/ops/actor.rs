@@ -52,7 +52,7 @@ impl Actor {
         if let Some(row) = db.find_token(digest, now()).await? {
             let powers = Powers::of_token(db, &row).await?.map_err(|why| {
                 Kind::Unauthenticated.because(format!(
-                    "the token is stopped, since {why}; for a program, an admin gives it to a bot with `keyvouch token set {} --bot BOT`",
+                    "the token is stopped, since {why}; for a program, an admin gives it to a bot with `keyvouch token set {} --bot BOT`, and rotates it",
                     row.0.id
                 ))
             })?;

@@ -19,6 +19,8 @@ pub struct Aftermath {
     pub made: Vec<Made>,
     /// Credentials that are not the person's, but whose secret they have seen.
     pub bot_tokens: Vec<Made>,
+    /// What was made for all clusters, and so reaches the actor's, though they may not view it.
+    pub(super) hidden: Vec<Made>,
 }
 
 impl Aftermath {
@@ -37,9 +39,13 @@ impl Aftermath {
                 || made.kind == MadeKind::Key
                 || actor.has(Role::Viewer, made.cluster.as_ref().map(Name::as_str))
         };
-        made.retain(may_see);
+        let mut hidden = Vec::from_iter(made.extract_if(.., |made| !may_see(made)));
+        // A person's own credentials hold nothing where they are banned.
+        hidden.retain(|made| {
+            made.cluster.is_none() && !(revocation.person.is_some() && made.kind.is_credential())
+        });
         bot_tokens.retain(may_see);
-        Ok(Self { still_works: still_works(db, actor, bans, now).await?, made, bot_tokens })
+        Ok(Self { still_works: still_works(db, actor, bans, now).await?, made, bot_tokens, hidden })
     }
 }
 
@@ -85,6 +91,10 @@ async fn made_under(
     }
     if let Some(person) = &revocation.person {
         made = db.made_by_person(person, now).await?;
+        if let Some(present) = db.person(person.as_str()).await? {
+            // The rest is that of an earlier person of the same name.
+            made.retain(|made| made.created_at >= present.created_at);
+        }
         let own = HashSet::<_>::from_iter(db.credentials_of_person(person).await?);
         not_theirs
             .extend(made.extract_if(.., |made| made.kind.is_credential() && !own.contains(made)));

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use keylist::{Fingerprint, Name, PersonName};
+use keylist::{Fingerprint, Name, Note, PersonName};
 use serde_json::{Value, json};
 
 use super::write::Write;
@@ -83,6 +83,13 @@ impl Write<'_> {
             self.db.insert_revocation(&revocation, made_with).await?;
         }
         self.db.insert_bans(&id, &added).await?;
+        if let (Some(name), None) = (&revocation.person, revocation.scope())
+            && revocation.kind != RevocationKind::Suspension
+        {
+            // This takes over all that a suspension holds, its short grants too.
+            let reason = format!("replaced by {id}").parse().ok();
+            self.lift_suspensions(name, reason.as_ref()).await?;
+        }
         let ended_short_grants = self.revoke_short_grants(&revocation).await?;
         if revocation.kind != RevocationKind::Suspension {
             let everywhere = keys.iter().filter(|ban| ban.cluster.is_none());
@@ -127,11 +134,7 @@ impl Write<'_> {
             }
             (RevocationKind::Revocation, None) => self.db.strip_person(name, None).await?,
             (RevocationKind::Suspension, None) => {}
-            (RevocationKind::Removal, None) => {
-                self.db.delete_person(name).await?;
-                // The removal bans the same keys, and nobody is left to resume.
-                self.lift_suspensions(name).await?;
-            }
+            (RevocationKind::Removal, None) => self.db.delete_person(name).await?,
         }
         if let Some(mut person) = person.filter(|person| person.suspended_at.is_none())
             && revocation.scope().is_none()
@@ -219,11 +222,7 @@ impl Write<'_> {
     }
 
     /// Returns the bans that end.
-    pub(super) async fn lift(
-        &mut self,
-        id: &Name,
-        reason: Option<&keylist::Note>,
-    ) -> Result<Vec<Ban>> {
+    pub(super) async fn lift(&mut self, id: &Name, reason: Option<&Note>) -> Result<Vec<Ban>> {
         self.db.lift_revocation(id, reason, &self.origin).await?;
         self.db.release_fresh_keys(id).await?;
         let bans = [self.db.bans(id).await?, self.db.fresh_key_bans(id).await?].concat();
@@ -232,13 +231,17 @@ impl Write<'_> {
     }
 
     /// Returns their ids.
-    pub(super) async fn lift_suspensions(&mut self, name: &PersonName) -> Result<Vec<Name>> {
+    pub(super) async fn lift_suspensions(
+        &mut self,
+        name: &PersonName,
+        reason: Option<&Note>,
+    ) -> Result<Vec<Name>> {
         let mut lifted = Vec::new();
         for revocation in self.db.revocations_binding(std::slice::from_ref(name)).await? {
             if revocation.kind == RevocationKind::Suspension
                 && revocation.person.as_ref() == Some(name)
             {
-                self.lift(&revocation.id, None).await?;
+                self.lift(&revocation.id, reason).await?;
                 lifted.push(revocation.id);
             }
         }
@@ -263,7 +266,7 @@ pub(super) async fn bans_of_person(
     name: &PersonName,
     scope: Option<&[Name]>,
 ) -> Result<Vec<Ban>> {
-    // Also those that they have removed, whose connections may be open.
+    // Also those that have been removed, whose connections may be open.
     let registered = db.keys_ever_of(name).await?;
     let mut bans = Vec::from_iter(registered.iter().flat_map(|key| bans_of_key(*key, scope)));
     for spelling in names::spellings(db, name).await? {

@@ -1,19 +1,20 @@
 //! Granting access to people, groups and bots.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use keylist::{Fingerprint, Name, Span, Time};
 
 use super::actor::Actor;
 use super::terms::{Terms, lifetime, overlap};
-use super::write::{Write, giving_way};
+use super::write::{Write, giving_way, removing_in_bulk};
 use super::{Error, Result, Service, find_cluster, names, people, window};
 use crate::api::Listing;
 use crate::api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 use crate::api::roles::Role;
-use crate::secret;
 use crate::store::clusters::ClusterRow;
-use crate::store::{Db, Origin, Priority};
+use crate::store::{Db, Origin};
+use crate::{limits, secret};
 
 const MOST_BYTES: usize = 32 * 1024;
 const MOST_WARNINGS: usize = 10;
@@ -94,8 +95,8 @@ impl Service {
         let row = find_cluster(&mut db, actor, Role::Operator, cluster).await?;
         let is_groups = find(&mut db, &row, id).await?.group.is_some();
         drop(db);
-        let priority = if is_groups { Priority::BulkRemoval } else { Priority::Urgent };
-        giving_way("grant.remove", || async {
+        let patience = if is_groups { limits::BULK_REMOVAL_GIVES_WAY } else { Duration::ZERO };
+        removing_in_bulk(patience, "grant.remove", |priority| async move {
             let (mut write, cluster) =
                 self.begin_in_at(priority, actor, Role::Operator, cluster).await?;
             write.db.allow_interruption();

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::actor::Actor;
 use super::names::Names;
-use super::write::{Write, giving_way};
+use super::write::{Write, giving_way, removing_in_bulk};
 use super::{Error, Kind, Result, Service, window};
 use crate::api::people::{ChangeMembers, CreateGroup, Group};
 use crate::api::roles::Role;
@@ -48,20 +48,23 @@ impl Service {
         name: &str,
         request: ChangeMembers,
     ) -> Result<Group> {
-        giving_way("group.members", || self.try_to_change_members(actor, name, &request)).await
+        let attempt = |priority| self.try_to_change_members(priority, actor, name, &request);
+        match request.remove.len() {
+            0 => giving_way("group.members", || attempt(Priority::Ordinary)).await,
+            count if count + request.add.len() <= limits::URGENT_MEMBERS => {
+                attempt(Priority::Urgent).await
+            }
+            _ => removing_in_bulk(limits::BULK_REMOVAL_GIVES_WAY, "group.members", attempt).await,
+        }
     }
 
     async fn try_to_change_members(
         &self,
+        priority: Priority,
         actor: &Actor,
         name: &str,
         ChangeMembers { add, remove }: &ChangeMembers,
     ) -> Result<Group> {
-        let priority = match remove.len() {
-            0 => Priority::Ordinary,
-            count if count + add.len() <= limits::URGENT_MEMBERS => Priority::Urgent,
-            _ => Priority::BulkRemoval,
-        };
         let mut write = self.begin_as_admin_at(priority, actor).await?;
         write.db.allow_interruption();
         let group = find(&mut write.db, name).await?.name;
@@ -77,8 +80,8 @@ impl Service {
 
     /// Its grants and roles go too.
     pub async fn remove_group(&self, actor: &Actor, name: &str) -> Result<()> {
-        giving_way("group.remove", || async {
-            let mut write = self.begin_as_admin_at(Priority::BulkRemoval, actor).await?;
+        removing_in_bulk(limits::BULK_REMOVAL_GIVES_WAY, "group.remove", |priority| async move {
+            let mut write = self.begin_as_admin_at(priority, actor).await?;
             write.db.allow_interruption();
             let group = find(&mut write.db, name).await?.name;
             let members = write.remove_group(&group).await?;

@@ -49,7 +49,7 @@ async fn save(db: &mut Db, node: &NodeRow, request: LoginsRequest) -> Result<()>
         event.ended_at = event.ended_at.map(|at| at.clamp(event.started_at, now));
         let key = event.authority.unwrap_or(event.fingerprint);
         let holder = db.holder(&node.cluster, &key, event.grant.as_ref()).await?;
-        db.record_login(node, &event, &holder).await?;
+        db.record_login(node, &event, &holder, now).await?;
     }
     if let Some(uptime) = request.uptime_ms {
         // Less a minute, for the time that this request took and for a clock that was adjusted.

@@ -85,7 +85,7 @@ pub(super) fn why_bound(name: &PersonName, revocation: &Revocation) -> String {
         }
         RevocationKind::Revocation | RevocationKind::Removal => {
             format!(
-                "{name} is revoked; an admin ends that with `keyvouch revocation lift {}`",
+                "{name} is revoked; an admin ends that with `keyvouch revocation lift {} --reason WHY`",
                 revocation.id
             )
         }

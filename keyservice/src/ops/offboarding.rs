@@ -1,6 +1,7 @@
 //! Suspending, resuming and removing a person. A suspension and a removal are revocations of their
 //! own kinds, so nodes enforce them and confirm them as they do any other.
 
+use keylist::{Name, PersonName};
 use serde_json::json;
 
 use super::actor::Actor;
@@ -90,16 +91,35 @@ impl Write<'_> {
         (detail["person"], detail["login"]) = (json!(person.name), json!(person.login));
         let (warnings, has_changed) =
             (self.harms(&enacted, break_glass).await?, enacted.has_changed);
+        detail["warnings"] = json!(warnings);
         let revoked = self.outcome(enacted, request.dry_run == Some(true)).await?;
         Ok((Revoked { warnings, ..revoked }, has_changed.then_some(detail)))
     }
 
+    /// Gives someone who is suspended the suspension that enforces it, unless they have one or are
+    /// revoked in all clusters. Returns whether it did.
+    pub(super) async fn keep_suspended(&mut self, name: &PersonName) -> Result<bool> {
+        let is_bound =
+            names::revocations_of(&mut self.db, name).await?.iter().any(|r| r.scope().is_none());
+        let person = self.db.person(name.as_str()).await?;
+        let Some(person) = person.filter(|person| person.suspended_at.is_some() && !is_bound)
+        else {
+            return Ok(false);
+        };
+        let (revoked, detail) =
+            self.stop(RevocationKind::Suspension, &person, &StopPerson::default()).await?;
+        for warning in revoked.warnings {
+            tracing::warn!("{warning}, and stops with {name}, who is suspended");
+        }
+        self.record("person.suspend", None, &detail).await.map(|_| true)
+    }
+
     /// Brings back what the suspension held. Returns the suspensions that end.
-    pub(super) async fn resume(&mut self, person: &mut Person) -> Result<Vec<keylist::Name>> {
-        names::check_not_revoked(&mut self.db, "suspended", &person.name).await?;
+    pub(super) async fn resume(&mut self, person: &mut Person) -> Result<Vec<Name>> {
+        names::check_not_revoked(&mut self.db, "person", &person.name).await?;
         self.changing(std::slice::from_ref(&person.name)).await?;
         person.suspended_at = None;
         self.db.update_person(person).await?;
-        self.lift_suspensions(&person.name).await
+        self.lift_suspensions(&person.name, None).await
     }
 }

@@ -134,7 +134,13 @@ impl Service {
     }
 
     /// The key's own grants go too, in every cluster.
-    pub async fn unregister_key(&self, actor: &Actor, name: &str, key: &str) -> Result<()> {
+    pub async fn unregister_key(
+        &self,
+        actor: &Actor,
+        name: &str,
+        key: &str,
+        force: bool,
+    ) -> Result<()> {
         let mut write = self.begin_for_person(Priority::Urgent, actor, name).await?;
         let person = find(&mut write.db, name).await?;
         let key: Fingerprint =
@@ -145,9 +151,17 @@ impl Service {
         if actor.sign_in().is_some_and(|sign_in| sign_in.fingerprint != key) {
             write.refuse_revoked_signer(&person.name).await?;
         }
+        let break_glass = write.break_glass_keys().await?;
         let grants = write.unregister(key).await?;
-        if !actor.is(name) {
-            write.db.disown_key(&key).await?;
+        if let Some(harm) = write
+            .lost_break_glass(break_glass)
+            .await?
+            .first()
+            .filter(|_| !force && !grants.is_empty())
+        {
+            return Err(Kind::Conflict.because(format!(
+                "force: {harm}, and its grant would go too; if you mean it, add --force"
+            )));
         }
         write
             .commit(
@@ -225,16 +239,10 @@ impl Write<'_> {
         Ok(removed)
     }
 
-    /// A key that is revoked anywhere may be a thief's, who must not choose the person's other keys.
-    /// A ban on the person is no such sign, and holds against the other keys too.
+    /// Whoever may be a thief must not choose the person's other keys.
     pub(super) async fn refuse_revoked_signer(&mut self, person: &PersonName) -> Result<()> {
         if let Some(sign_in) = self.actor.sign_in().filter(|own| own.person == *person)
-            && self
-                .db
-                .revocations_banning(&sign_in.fingerprint)
-                .await?
-                .iter()
-                .any(|r| !r.binds_person)
+            && is_suspect(&mut self.db, &sign_in.fingerprint).await?
         {
             return Err(Kind::Forbidden.because(
                 "the key that you signed in with is revoked in a cluster; \
@@ -269,6 +277,13 @@ impl Write<'_> {
                     Vec::from_iter(bans.into_iter().filter(|ban| ban.fingerprint == fingerprint));
                 self.db.delete_bans_of_key(&revocation.id, &fingerprint).await?;
                 self.touch_banned(&own).await?;
+                if self.db.bans(&revocation.id).await?.is_empty() {
+                    self.lift(
+                        &revocation.id,
+                        "its keys were registered again".parse().ok().as_ref(),
+                    )
+                    .await?;
+                }
                 self.record("revocation.lift", None, &json!({ "id": revocation.id, "keys": own }))
                     .await?;
             } else if bans.contains(&Ban { fingerprint, cluster: None }) {
@@ -303,6 +318,12 @@ impl Write<'_> {
         self.ban_new_keys(&person.name).await?;
         Ok(key)
     }
+}
+
+/// A key that is revoked anywhere may be a thief's. A ban on its person is no such sign, and holds
+/// against their other keys too.
+pub(super) async fn is_suspect(db: &mut Db, key: &Fingerprint) -> Result<bool> {
+    Ok(db.revocations_banning(key).await?.iter().any(|revocation| !revocation.binds_person))
 }
 
 /// A line without options, as its key and its comment.

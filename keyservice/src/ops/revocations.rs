@@ -1,23 +1,26 @@
 //! Revoking keys and people, and lifting a revocation.
 
+use std::time::Duration;
+
 use keylist::{Fingerprint, Line, Name, Note, PersonName};
 use serde_json::json;
 
 use super::actor::Actor;
 use super::aftermath::{Aftermath, other_keys, owns_key};
 use super::bans::{Enacted, bans_of_key, bans_of_person};
+use super::people::is_suspect;
 use super::powers::has_admin;
 use super::take_back::TakenBack;
-use super::write::{Write, giving_way};
+use super::write::{Write, removing_in_bulk};
 use super::{Error, Kind, Result, Service, find_cluster, lists, names, window};
 use crate::api::Listing;
 use crate::api::revocations::{
     Lift, Revocation, RevocationFilter, RevocationKind, Revoke, Revoked,
 };
 use crate::api::roles::Role;
-use crate::secret;
 use crate::store::lists::Cover;
 use crate::store::{Db, Priority};
+use crate::{limits, secret};
 
 #[derive(Clone)]
 pub(super) enum Target {
@@ -54,17 +57,24 @@ impl Service {
         if request.with_made != Some(true) && (request.since.is_some() || request.only.is_some()) {
             return Err(Error::invalid("with_made", "`since` and `only` need it to be true"));
         }
-        giving_way("revocation.create", || self.try_to_revoke(actor, cluster, &request)).await
+        // Taking back much may be long, but the ban is in the same write: it gives way once at most.
+        let patience = if request.with_made == Some(true) {
+            limits::AFTER_INTERRUPTION
+        } else {
+            Duration::ZERO
+        };
+        let attempt = |priority| self.try_to_revoke(priority, actor, cluster, &request);
+        removing_in_bulk(patience, "revocation.create", attempt).await
     }
 
     async fn try_to_revoke(
         &self,
+        priority: Priority,
         actor: &Actor,
         cluster: Option<&str>,
         request: &Revoke,
     ) -> Result<Revoked> {
         let with_made = request.with_made == Some(true);
-        let priority = if with_made { Priority::BulkRemoval } else { Priority::Urgent };
         let mut write = self.begin_at(priority, actor).await?;
         write.db.allow_interruption();
         let (target, scope) = scope(&mut write.db, &write.actor, cluster, target(request)).await?;
@@ -93,9 +103,9 @@ impl Service {
         let revocation = write
             .draft(RevocationKind::Revocation, target, scope.as_deref(), request.reason.clone())
             .await?;
-        let enacted = write.enact(revocation, bans).await?;
+        let mut enacted = write.enact(revocation, bans).await?;
         let taken = if with_made {
-            write.take_back(&enacted.revocation, request).await?
+            write.take_back(&mut enacted, request).await?
         } else {
             TakenBack::default()
         };
@@ -121,6 +131,7 @@ impl Service {
         let mut revoked = write.outcome(enacted, is_dry_run).await?;
         (revoked.seen, revoked.taken_back, revoked.not_taken_back) =
             (seen, taken.taken, taken.not_taken);
+        revoked.warnings.extend(taken.warning);
         revoked.warnings.extend(write.role_warning(&revoked.revocation).await?);
         if has_changed && !is_dry_run {
             write.commit("revocation.create", revoked.revocation.cluster.as_ref(), &detail).await?;
@@ -164,6 +175,9 @@ impl Service {
             Some(true) => write.db.unbind_person(&found.id).await.map(|()| Vec::new())?,
             _ => write.lift(&found.id, Some(&request.reason)).await?,
         };
+        if let Some(name) = found.person.as_ref().filter(|_| found.binds_person) {
+            write.keep_suspended(name).await?;
+        }
         let detail = json!({ "id": found.id, "reason": request.reason, "keys": lifted });
         let now = find(&mut write.db, id).await?;
         write.commit("revocation.lift", found.cluster.as_ref(), &detail).await?;
@@ -246,13 +260,25 @@ impl Write<'_> {
         break_glass: Vec<Cover>,
     ) -> Result<Vec<String>> {
         let describe =
-            |key: &Cover, what| format!("{} is {what} of cluster {}", key.fingerprint, key.cluster);
-        let mut harms = Vec::from_iter(enacted.authorities.iter().map(|key| describe(key, "a CA")));
+            |key: &Cover| format!("{} is a CA of cluster {}", key.fingerprint, key.cluster);
+        let mut harms = Vec::from_iter(enacted.authorities.iter().map(describe));
+        harms.extend(self.lost_break_glass(break_glass).await?);
+        Ok(harms)
+    }
+
+    /// Names each of these keys whose cluster has no break-glass key left.
+    pub(super) async fn lost_break_glass(&mut self, before: Vec<Cover>) -> Result<Vec<String>> {
         let left = self.break_glass_keys().await?;
         let lost =
-            break_glass.iter().filter(|key| left.iter().all(|other| other.cluster != key.cluster));
-        harms.extend(lost.map(|key| describe(key, "the last break-glass key")));
-        Ok(harms)
+            before.iter().filter(|key| left.iter().all(|other| other.cluster != key.cluster));
+        Ok(lost
+            .map(|key| {
+                format!(
+                    "{} is the last break-glass key of cluster {}",
+                    key.fingerprint, key.cluster
+                )
+            })
+            .collect())
     }
 
     /// A ban in some clusters leaves an admin's key an admin's, who can make another admin.
@@ -270,7 +296,7 @@ impl Write<'_> {
     pub(super) async fn outcome(&mut self, enacted: Enacted, is_dry_run: bool) -> Result<Revoked> {
         let Enacted { revocation, keys, ended, is_new, .. } = enacted;
         let (db, actor, now) = (&mut self.db, &self.actor, self.origin.at);
-        let Aftermath { still_works, made, bot_tokens } =
+        let Aftermath { still_works, made, bot_tokens, hidden } =
             Aftermath::of(db, actor, &revocation, &keys, now).await?;
         Ok(Revoked {
             other_keys: other_keys(db, actor, &revocation, now).await?,
@@ -284,7 +310,9 @@ impl Write<'_> {
             bot_tokens,
             taken_back: Vec::new(),
             not_taken_back: Vec::new(),
-            warnings: Vec::new(),
+            warnings: Vec::from_iter((!hidden.is_empty()).then(|| {
+                format!("{} more tokens, roles or memberships go back to this, which you may not view; ask an admin to run it too", hidden.len())
+            })),
         })
     }
 }
@@ -307,6 +335,13 @@ async fn scope(
     target: Result<Target>,
 ) -> Result<(Target, Option<Vec<Name>>)> {
     let key = if let Ok(Target::Key(key)) = target { Some(key) } else { None };
+    // A signer that is banned somewhere may be a thief's, and has a say over itself alone.
+    let key = match actor.sign_in() {
+        Some(own) if Some(own.fingerprint) != key && is_suspect(db, &own.fingerprint).await? => {
+            None
+        }
+        _ => key,
+    };
     if named.is_none() && (actor.has(Role::Admin, None) || owns_key(db, actor, key).await?) {
         return Ok((target?, None));
     }

@@ -241,6 +241,12 @@ async fn claimant(
         (found.0.person.clone(), Some(found))
     } else {
         let found = db.person_key(key).await?;
+        if found.is_none() && db.revocations_banning(key).await?.iter().any(|r| r.scope().is_none())
+        {
+            return Err(refuse(format!(
+                "{key} is revoked, and not registered on a person; use another, or ask an admin for an invitation"
+            )));
+        }
         (
             found
                 .ok_or_else(|| {

@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use keylist::Name;
+use keylist::{Fingerprint, Name};
 use serde_json::json;
 
 use super::aftermath::{Aftermath, owns_key};
-use super::bans::bans_of_key;
+use super::bans::{Enacted, bans_of_key};
 use super::revocations::Target;
 use super::write::Write;
 use super::{Error, Result};
-use crate::api::revocations::{Made, MadeKind, Revocation, RevocationKind, Revoke};
+use crate::api::revocations::{Ban, Made, MadeKind, Revocation, RevocationKind, Revoke};
 use crate::api::roles::Role;
 
 #[derive(Default)]
@@ -18,16 +18,18 @@ pub(super) struct TakenBack {
     pub taken: Vec<Made>,
     /// For want of a role.
     pub not_taken: Vec<Made>,
+    pub warning: Option<String>,
 }
 
 impl Write<'_> {
-    /// Takes back what the request chooses of all that was made, where the revocation holds.
+    /// Takes back what the request chooses of all that was made and reaches the revocation's clusters.
     pub(super) async fn take_back(
         &mut self,
-        cause: &Revocation,
+        enacted: &mut Enacted,
         request: &Revoke,
     ) -> Result<TakenBack> {
-        let Aftermath { mut made, bot_tokens, .. } =
+        let cause = &enacted.revocation;
+        let Aftermath { mut made, bot_tokens, hidden, .. } =
             Aftermath::of(&mut self.db, &self.actor, cause, &[], self.origin.at).await?;
         if cause.person.is_some() {
             // Whoever a leaver once invited is no suspect, nor is a bot, unless a time is named.
@@ -35,36 +37,78 @@ impl Write<'_> {
             made.extend(bot_tokens.into_iter().filter(|_| request.since.is_some()));
         }
         let only = request.only.as_ref().map(HashSet::<_>::from_iter);
-        made.retain(|made| {
-            let is_in_scope = match &made.cluster {
-                Some(cluster) => cause.holds_in(cluster),
-                None => made.kind == MadeKind::Key || cause.scope().is_none(),
-            };
-            is_in_scope
+        let is_chosen = |made: &Made| {
+            made.cluster.as_ref().is_none_or(|cluster| cause.holds_in(cluster))
                 && request.since.is_none_or(|since| made.created_at >= since)
                 && only.as_ref().is_none_or(|only| only.contains(made))
-        });
+        };
+        made.retain(is_chosen);
 
-        let mut outcome = TakenBack::default();
+        let unnamed = |made| Made { id: "(hidden)".into(), holder: None, ..made };
+        let not_taken = hidden.into_iter().filter(is_chosen).map(unnamed).collect();
+        let mut outcome = TakenBack { not_taken, ..TakenBack::default() };
         for made in made {
             let may = self.may_take_back(&made, cause).await?;
             if may { &mut outcome.taken } else { &mut outcome.not_taken }.push(made);
         }
+        let mut bans = Vec::new();
         let mut by_cluster = BTreeMap::<_, Vec<_>>::new();
         for made in &outcome.taken {
             if made.kind == MadeKind::Key {
-                self.revoke_planted_key(made, cause).await?;
+                bans.extend(self.revoke_planted_key(made, cause).await?);
             } else {
                 by_cluster.entry(made.cluster.as_ref()).or_default().push(made.clone());
             }
         }
+        let mut connected = Vec::new();
         for (cluster, made) in by_cluster {
             self.remove_made(cluster, &made).await?;
             self.record("revocation.take_back", cluster, &json!({ "id": cause.id, "made": made }))
                 .await?;
+            if let Some(cluster) = cluster {
+                let (planted, shared) =
+                    self.sort_granted_keys(cluster, &made, request.since.is_some()).await?;
+                bans.extend(planted);
+                connected.extend(shared.iter().map(ToString::to_string));
+            }
         }
+        if !connected.is_empty() {
+            outcome.warning = Some(format!(
+                "these keys have other grants too, so they are not banned, and their open connections go on: {}; revoke any that is a thief's",
+                connected.join(", ")
+            ));
+        }
+        // On the same revocation, so that its receipt counts their connections.
+        enacted.keys.extend(self.add_bans(cause, bans).await?);
         self.mark(cause, &BTreeSet::new()).await?;
         Ok(outcome)
+    }
+
+    /// Of the keys whose grants were just removed: the bans for those that seem to be the thief's own,
+    /// and the others that have a connection. A key with any other standing may be a bystander's.
+    async fn sort_granted_keys(
+        &mut self,
+        cluster: &Name,
+        made: &[Made],
+        is_timed: bool,
+    ) -> Result<(Vec<Ban>, Vec<Fingerprint>)> {
+        let granted = made.iter().filter(|made| made.kind == MadeKind::KeyGrant);
+        let keys = BTreeSet::<Fingerprint>::from_iter(
+            granted.filter_map(|made| made.holder.as_ref()?.parse().ok()),
+        );
+        let keys = Vec::from_iter(keys);
+        let connected = HashSet::<_>::from_iter(self.db.connected_keys(cluster, &keys).await?);
+        let mut shared = HashSet::<_>::from_iter(
+            self.db.key_owners(&keys).await?.into_iter().map(|(key, _)| key),
+        );
+        shared.extend(
+            self.db.covers(cluster, &keys).await?.into_iter().map(|cover| cover.fingerprint),
+        );
+        let (shared, own): (Vec<_>, Vec<_>) =
+            keys.into_iter().partition(|key| shared.contains(key));
+        let planted = own.into_iter().filter(|key| is_timed || connected.contains(key));
+        let bans = planted.map(|fingerprint| Ban { fingerprint, cluster: Some(cluster.clone()) });
+        Ok((bans.collect(), shared.into_iter().filter(|key| connected.contains(key)).collect()))
     }
 
     /// It takes the role that removing the thing by itself does.
@@ -94,17 +138,19 @@ impl Write<'_> {
     }
 
     /// A registered key gets a revocation of its own, which stays if the first is lifted.
-    async fn revoke_planted_key(&mut self, made: &Made, cause: &Revocation) -> Result<()> {
+    async fn revoke_planted_key(&mut self, made: &Made, cause: &Revocation) -> Result<Vec<Ban>> {
         let key = made.id.parse().map_err(anyhow::Error::from)?;
         let reason = format!("registered under what {} revoked", cause.id).parse().ok();
         let revocation =
             self.draft(RevocationKind::Revocation, Target::Key(key), cause.scope(), reason).await?;
         let enacted = self.enact(revocation, bans_of_key(key, cause.scope())).await?;
         let detail = self.detail(&enacted).await?;
-        self.record("revocation.create", cause.cluster.as_ref(), &detail).await.map(drop)
+        self.record("revocation.create", cause.cluster.as_ref(), &detail)
+            .await
+            .map(|_| enacted.keys)
     }
 
-    /// Removes things of one cluster, or of none. A granted key is not banned: it may be a bystander's.
+    /// Removes things of one cluster, or of none.
     pub(super) async fn remove_made(
         &mut self,
         cluster: Option<&Name>,

@@ -133,10 +133,17 @@ impl Service {
         }
         let mut write = self.begin_at(Priority::Urgent, actor).await?;
         let details = find(&mut write.db, id).await?;
-        let is_own = write.actor.token() == Some(&details.id)
-            || details.person.as_ref().is_some_and(|person| write.actor.is(person.as_str()));
-        if !is_own {
-            write.actor.require(Role::Admin, None)?;
+        match &details.person {
+            _ if write.actor.token() == Some(&details.id) => {}
+            Some(person) if write.actor.is(person.as_str()) => {
+                write.refuse_revoked_signer(person).await?
+            }
+            Some(person) => {
+                return Err(Kind::Forbidden.because(format!(
+                    "the token is {person}'s, and nobody else may learn its secret; remove it, or give it to a bot first"
+                )));
+            }
+            None => write.actor.require(Role::Admin, None)?,
         }
         refuse_hosts(&details)?;
         if let Some(why) = &details.stopped {
@@ -147,10 +154,8 @@ impl Service {
         write.keep_an_admin().await?;
         let (token, keep_made) = (secret::token("kva"), request.keep_made == Some(true));
         let ended = write.replace_secret(&details.id, Digest::of(&token), keep_made).await?;
-        if details.person.is_none() {
-            let seen_by = write.seen_by();
-            write.db.set_token_seen_by(&details.id, &seen_by).await?;
-        }
+        let seen_by = write.seen_by();
+        write.db.set_token_seen_by(&details.id, &seen_by).await?;
         let detail = json!({ "id": details.id, "digest": Digest::of(&token), "keep_made": keep_made, "ended": ended });
         write.commit("token.rotate", details.cluster.as_ref(), &detail).await?;
         Ok(RotatedToken { new: NewToken { details, token }, ended })

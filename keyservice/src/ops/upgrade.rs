@@ -2,9 +2,7 @@
 //! release stored.
 
 use super::write::Write;
-use super::{Result, names, people};
-use crate::api::people::StopPerson;
-use crate::api::revocations::RevocationKind;
+use super::{Result, names};
 
 impl Write<'_> {
     /// Returns whether any list has changed.
@@ -21,14 +19,7 @@ impl Write<'_> {
 
         let mut has_changed = false;
         for name in self.db.suspended_people().await? {
-            let bound = names::revocations_of(&mut self.db, &name).await?;
-            if bound.iter().all(|revocation| revocation.scope().is_some()) {
-                let person = people::find(&mut self.db, name.as_str()).await?;
-                let (_, detail) =
-                    self.stop(RevocationKind::Suspension, &person, &StopPerson::default()).await?;
-                self.record("person.suspend", None, &detail).await?;
-                has_changed = true;
-            }
+            has_changed |= self.keep_suspended(&name).await?;
         }
         for name in self.db.bound_names().await? {
             has_changed |= self.ban_new_keys(&name).await?;

@@ -97,6 +97,19 @@ pub(super) async fn giving_way<T, Attempt: Future<Output = Result<T>>>(
     giving_way_for(limits::AFTER_INTERRUPTION, action, attempt).await
 }
 
+/// The same for a write that takes access away from many. It gives way for `patience` only, so that
+/// nobody can put it off with a stream of small removals.
+pub(super) async fn removing_in_bulk<T, Attempt: Future<Output = Result<T>>>(
+    patience: Duration,
+    action: &str,
+    attempt: impl Fn(Priority) -> Attempt,
+) -> Result<T> {
+    let start = Instant::now();
+    let priority =
+        || if start.elapsed() < patience { Priority::BulkRemoval } else { Priority::Urgent };
+    giving_way(action, || attempt(priority())).await
+}
+
 pub(super) async fn giving_way_for<T, Attempt: Future<Output = Result<T>>>(
     pause: Duration,
     action: &str,

@@ -78,7 +78,12 @@ impl Db {
             let Entry { seq, at, actor, address, action, cluster, detail, hash } = &*entry;
             rows.push(values![seq, at, actor, address, action, cluster, detail, hash]);
         }
-        self.run_values("INSERT INTO audit", rows, "").await?;
+        self.run_values(
+            "INSERT INTO audit (seq, at, actor, address, action, cluster, detail, hash)",
+            rows,
+            "",
+        )
+        .await?;
         Ok(link)
     }
 

@@ -82,11 +82,18 @@ impl Db {
         let (change, root) = (Digest::default(), Digest::of(&page));
         let cluster = self
             .one(sql!(
-                "INSERT INTO clusters VALUES (?, ?, ?, ?, 1, 0, ?, ?, 0, 0, 0, NULL, NULL, ?) RETURNING *",
+                "INSERT INTO clusters (name, seq, settings, login_retention, epoch, counter, change,
+                root, low_water, revision, nodes_revision, halted_at, halted_epoch, created_at) VALUES (?, ?, ?, ?, 1, 0, ?, ?, 0, 0, 0, NULL, NULL, ?) RETURNING *",
                 name, seq, Settings::default(), login_retention, change, root, now
             ))
             .await?;
-        self.run(sql!("INSERT INTO pages VALUES (?, ?, NULL, ?)", name, root, page)).await?;
+        self.run(sql!(
+            "INSERT INTO pages (cluster, digest, superseded_at, body) VALUES (?, ?, NULL, ?)",
+            name,
+            root,
+            page
+        ))
+        .await?;
         Ok(cluster)
     }
 
@@ -119,7 +126,8 @@ impl Db {
     /// Adds the cluster's present position to its history.
     pub async fn insert_change(&mut self, c: &ClusterRow, now: Time) -> Result<()> {
         let row = values![c.name, c.epoch, c.counter, c.change, now];
-        self.run_values("INSERT INTO changes", vec![row], "").await
+        self.run_values("INSERT INTO changes (cluster, epoch, counter, change, at)", vec![row], "")
+            .await
     }
 
     pub async fn is_in_history(&mut self, cluster: &Name, position: &Position) -> Result<bool> {

@@ -32,11 +32,21 @@ impl Db {
         let ScanRow { node, scanned_at, wired, reads_krl, gaps } = scan;
         self.run(sql!("DELETE FROM scans WHERE node = ?", node)).await?;
         let row = values![node, scanned_at, wired, reads_krl, gaps];
-        self.run_values("INSERT INTO scans", vec![row], "").await?;
+        self.run_values(
+            "INSERT INTO scans (node, scanned_at, wired, reads_krl, gaps)",
+            vec![row],
+            "",
+        )
+        .await?;
         let row = |(place, s): (i64, &StrayRow)| {
             values![s.node, place, s.account, s.fingerprint, s.line, s.source, s.live]
         };
-        self.run_values("INSERT INTO strays", (0..).zip(strays).map(row).collect(), "").await
+        self.run_values(
+            "INSERT INTO strays (node, place, account, fingerprint, line, source, live)",
+            (0..).zip(strays).map(row).collect(),
+            "",
+        )
+        .await
     }
 
     pub async fn scans(&mut self, nodes: &[Name]) -> Result<Vec<ScanRow>> {

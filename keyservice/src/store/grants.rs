@@ -133,7 +133,9 @@ impl Db {
             g.tasks_only,
             g.bot,
         ];
-        self.run_values("INSERT INTO team_grants", vec![row], "").await
+        self.run_values("INSERT INTO team_grants (id, seq, cluster, person, group_name, account, options, nodes,
+                ttl, expires_at, break_glass, reason, last_used_at, created_at, created_by, by_person,
+                by_key, max_ttl, needs_reason, tasks_only, bot)", vec![row], "").await
     }
 
     pub async fn renew_team_grant(&mut self, g: &TeamGrant) -> Result<()> {

@@ -22,8 +22,12 @@ impl Db {
 
     pub async fn insert_group(&mut self, name: &Name, by: &Origin) -> Result<()> {
         let seq = self.next_seq(1).await?;
-        self.run_values("INSERT INTO person_groups", vec![values![name, seq, by.at, by.by]], "")
-            .await
+        self.run_values(
+            "INSERT INTO person_groups (name, seq, created_at, created_by)",
+            vec![values![name, seq, by.at, by.by]],
+            "",
+        )
+        .await
     }
 
     pub async fn delete_group(&mut self, name: &Name) -> Result<()> {
@@ -55,7 +59,12 @@ impl Db {
         by: &Origin,
     ) -> Result<()> {
         let rows = people.iter().map(|person| values![group, person, by.at, by.person, by.key]);
-        self.run_values("INSERT INTO members", rows.collect(), "ON CONFLICT DO NOTHING").await
+        self.run_values(
+            "INSERT INTO members (group_name, person, created_at, by_person, by_key)",
+            rows.collect(),
+            "ON CONFLICT DO NOTHING",
+        )
+        .await
     }
 
     pub async fn delete_members(&mut self, group: &Name, people: &[PersonName]) -> Result<()> {

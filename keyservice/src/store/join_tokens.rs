@@ -80,7 +80,13 @@ impl Db {
             by.token,
             t.bot,
         ];
-        self.run_values("INSERT INTO join_tokens", vec![row], "").await
+        self.run_values(
+            "INSERT INTO join_tokens (id, seq, cluster, secret, labels, expires_at, uses, used,
+                ephemeral, replaces, created_at, created_by, by_person, by_key, by_token, bot)",
+            vec![row],
+            "",
+        )
+        .await
     }
 
     pub async fn give_join_token_to_bot(&mut self, id: &Name, bot: &Name) -> Result<()> {

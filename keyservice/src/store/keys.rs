@@ -125,7 +125,9 @@ impl Db {
         let people = keys.iter().filter_map(|key| key.grant.person.as_ref());
         self.note_spellings(people.map(PersonName::as_str).collect()).await?;
         for chunk in keys.chunks(10_000) {
-            self.run_values("INSERT INTO key_grants", chunk.iter().map(row).collect(), "").await?;
+            self.run_values("INSERT INTO key_grants (id, seq, cluster, account, fingerprint, public_key, options,
+                nodes, ttl, expires_at, person, break_glass, reason, note, last_used_at, created_at,
+                created_by, by_person, by_key)", chunk.iter().map(row).collect(), "").await?;
         }
         Ok(())
     }

@@ -194,7 +194,13 @@ impl Db {
             attributed_to = COALESCE(excluded.attributed_to, listed_keys.attributed_to),
             break_glass = listed_keys.break_glass | excluded.break_glass,
             break_glass_authority = listed_keys.break_glass_authority | excluded.break_glass_authority";
-        self.run_values("INSERT INTO listed_keys", keys.iter().map(row).collect(), keep_flags).await
+        self.run_values(
+            "INSERT INTO listed_keys (fingerprint, cluster, person, attributed_to, break_glass,
+                break_glass_authority)",
+            keys.iter().map(row).collect(),
+            keep_flags,
+        )
+        .await
     }
 
     /// Whether the service has ever met this key: in a list, a revocation or a login, or on a person.

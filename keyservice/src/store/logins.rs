@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use keylist::protocol::LoginEvent;
-use keylist::{Name, PersonName, Time};
+use keylist::{Fingerprint, Name, PersonName, Time};
 
 use super::nodes::NodeRow;
 use super::{Db, Window};
@@ -53,6 +53,7 @@ impl Db {
         node: &NodeRow,
         e: &LoginEvent,
         (person, bot): &(Option<PersonName>, Option<Name>),
+        now: Time,
     ) -> Result<()> {
         let seq = self.next_seq(1).await?;
         let row = values![
@@ -70,16 +71,37 @@ impl Db {
             e.ended_at,
             e.cut,
             bot,
+            e.cut.map(|_| now),
         ];
         let add_end = "ON CONFLICT (node, id) DO UPDATE SET
-            ended_at = COALESCE(logins.ended_at, excluded.ended_at), cut = COALESCE(logins.cut, excluded.cut)";
-        self.run_values("INSERT INTO logins", vec![row], add_end).await?;
+            ended_at = COALESCE(logins.ended_at, excluded.ended_at), cut = COALESCE(logins.cut, excluded.cut),
+            cut_reported_at = COALESCE(logins.cut_reported_at, excluded.cut_reported_at)";
+        self.run_values(
+            "INSERT INTO logins (node, id, seq, cluster, account, fingerprint, authority, grant_id,
+                person, source, started_at, ended_at, cut, bot, cut_reported_at)",
+            vec![row],
+            add_end,
+        )
+        .await?;
         for table in ["key_grants", "team_grants"] {
             self.run(sql!(
             "UPDATE {table} SET last_used_at = ? WHERE id = ? AND cluster = ? AND COALESCE(last_used_at, 0) < ?",
             e.started_at, e.grant, node.cluster, e.started_at)).await?;
         }
         Ok(())
+    }
+
+    /// Those of the keys that have a login in the cluster whose end has not been reported.
+    pub async fn connected_keys(
+        &mut self,
+        cluster: &Name,
+        keys: &[Fingerprint],
+    ) -> Result<Vec<Fingerprint>> {
+        let sql = sql!(
+            "SELECT DISTINCT fingerprint FROM logins WHERE ended_at IS NULL AND cluster || '' = ?",
+            cluster
+        );
+        self.all_in(sql, "fingerprint", keys).await
     }
 
     pub async fn end_logins_before(&mut self, node: &Name, booted: Time) -> Result<()> {

@@ -59,7 +59,7 @@ impl Db {
         {
             let script = AssertSqlSafe(self.engine.script(script));
             self.connection().execute(script).await?;
-            self.run(sql!("INSERT INTO migrations VALUES (?)", version)).await?;
+            self.run(sql!("INSERT INTO migrations (version) VALUES (?)", version)).await?;
         }
         // A statement that was prepared before knows the old columns.
         if wanted > found {

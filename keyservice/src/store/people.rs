@@ -78,7 +78,7 @@ impl Db {
         .await?;
         let seq = self.next_seq(1).await?;
         self.run_values(
-            "INSERT INTO people",
+            "INSERT INTO people (name, seq, login, suspended_at, created_at, created_by)",
             vec![values![name, seq, login, None::<Time>, by.at, by.by]],
             "",
         )
@@ -170,21 +170,19 @@ impl Db {
         Ok(())
     }
 
-    /// The person's registered keys, and those that they removed themselves.
+    /// The person's registered keys, and those that were theirs and are registered on nobody else.
     pub async fn keys_ever_of(&mut self, person: &PersonName) -> Result<Vec<Fingerprint>> {
         self.all(sql!("SELECT DISTINCT fingerprint FROM registrations WHERE person = ?", person))
             .await
     }
 
-    /// Forgets whose the key was.
-    pub async fn disown_key(&mut self, key: &Fingerprint) -> Result<()> {
-        self.run(sql!("UPDATE registrations SET person = NULL WHERE fingerprint = ?", key))
-            .await
-            .map(drop)
-    }
-
     pub async fn insert_person_key(&mut self, k: &PersonKey, by: &Origin) -> Result<()> {
-        self.disown_key(&k.fingerprint).await?;
+        // It is no longer the key of whoever had it before.
+        self.run(sql!(
+            "UPDATE registrations SET person = NULL WHERE fingerprint = ?",
+            k.fingerprint
+        ))
+        .await?;
         let seq = self.next_seq(1).await?;
         let row = values![
             k.fingerprint,
@@ -197,9 +195,15 @@ impl Db {
             by.person,
             by.key
         ];
-        self.run_values("INSERT INTO person_keys", vec![row], "").await?;
         self.run_values(
-            "INSERT INTO registrations",
+            "INSERT INTO person_keys (fingerprint, seq, person, public_key, note, created_at,
+                created_by, by_person, by_key)",
+            vec![row],
+            "",
+        )
+        .await?;
+        self.run_values(
+            "INSERT INTO registrations (fingerprint, person, by_key)",
             vec![values![k.fingerprint, k.person, by.key]],
             "",
         )

@@ -70,7 +70,12 @@ impl Db {
         let row = values![id, c.name, c.epoch, c.counter + 1, had_access];
         let advance = "ON CONFLICT (revocation, cluster) DO UPDATE SET epoch = excluded.epoch,
             counter = excluded.counter, had_access = marks.had_access | excluded.had_access";
-        self.run_values("INSERT INTO marks", vec![row], advance).await
+        self.run_values(
+            "INSERT INTO marks (revocation, cluster, epoch, counter, had_access)",
+            vec![row],
+            advance,
+        )
+        .await
     }
 
     pub async fn marked_clusters(&mut self, id: &Name) -> Result<Vec<Name>> {
@@ -136,8 +141,11 @@ impl Db {
     /// ended for a revocation, and those still open.
     pub async fn connections(&mut self, id: &Name, cluster: &Name) -> Result<(u64, u64)> {
         let sql = sql!(
-            "SELECT COUNT(*) FILTER (WHERE cut = 'revoked'), COUNT(*) FILTER (WHERE ended_at IS NULL)
+            "SELECT COUNT(*) FILTER (WHERE cut = 'revoked'
+                    AND COALESCE(cut_reported_at, ended_at) >= (SELECT created_at FROM revocations WHERE id = ?)),
+                COUNT(*) FILTER (WHERE ended_at IS NULL)
              FROM logins WHERE cluster || '' = ? AND (fingerprint IN",
+            id,
             cluster
         );
         let sql =

@@ -70,7 +70,7 @@ impl Db {
         }
         let replace = "ON CONFLICT (node) DO UPDATE SET credential = excluded.credential, proposed_at = excluded.proposed_at";
         self.run_values(
-            "INSERT INTO next_credentials",
+            "INSERT INTO next_credentials (node, credential, proposed_at)",
             vec![values![node, credential, now]],
             replace,
         )
@@ -127,7 +127,12 @@ impl Db {
         let row = |e: &Entry| {
             values![e.seq, e.at, e.actor, e.address, e.action, e.cluster, e.detail, e.hash]
         };
-        self.run_values("INSERT INTO audit", entries.iter().map(row).collect(), "").await
+        self.run_values(
+            "INSERT INTO audit (seq, at, actor, address, action, cluster, detail, hash)",
+            entries.iter().map(row).collect(),
+            "",
+        )
+        .await
     }
 
     /// Any of these may have been ended or used in the history that was lost.

@@ -164,7 +164,12 @@ impl Db {
     /// They count as older than every other ban, so they never take another's place in a KRL.
     pub async fn insert_fresh_key_bans(&mut self, id: &Name, bans: &[Ban]) -> Result<()> {
         let row = |ban: &Ban| values![id, 0_i64, ban.fingerprint, ban.cluster, false];
-        self.run_values("INSERT INTO bans", bans.iter().map(row).collect(), "").await
+        self.run_values(
+            "INSERT INTO bans (revocation, seq, fingerprint, cluster, lifted)",
+            bans.iter().map(row).collect(),
+            "",
+        )
+        .await
     }
 
     /// Those of the keys that are banned in the cluster, each with the age order of a ban.
@@ -254,7 +259,12 @@ impl Db {
     pub async fn insert_bans(&mut self, id: &Name, bans: &[Ban]) -> Result<()> {
         let seq = self.next_seq(bans.len()).await?;
         let row = |(seq, ban): (i64, &Ban)| values![id, seq, ban.fingerprint, ban.cluster, false];
-        self.run_values("INSERT INTO bans", (seq..).zip(bans).map(row).collect(), "").await
+        self.run_values(
+            "INSERT INTO bans (revocation, seq, fingerprint, cluster, lifted)",
+            (seq..).zip(bans).map(row).collect(),
+            "",
+        )
+        .await
     }
 
     pub async fn delete_bans_of_key(&mut self, id: &Name, key: &Fingerprint) -> Result<()> {

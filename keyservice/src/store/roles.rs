@@ -51,7 +51,13 @@ impl Db {
         let row = values![
             b.id, seq, b.person, b.group, b.role, b.cluster, by.at, by.by, by.person, by.key, b.bot
         ];
-        self.run_values("INSERT INTO role_bindings", vec![row], "").await
+        self.run_values(
+            "INSERT INTO role_bindings (id, seq, person, group_name, role, cluster, created_at,
+                created_by, by_person, by_key, bot)",
+            vec![row],
+            "",
+        )
+        .await
     }
 
     pub async fn delete_role_binding(&mut self, id: &Name) -> Result<()> {

@@ -37,7 +37,12 @@ impl Db {
         self.run(sql!("DELETE FROM sign_ins WHERE expires_at < ?", s.created_at)).await?;
         let seq = self.next_seq(1).await?;
         let row = values![s.id, seq, secret, s.person, s.fingerprint, s.expires_at, s.created_at];
-        self.run_values("INSERT INTO sign_ins", vec![row], "").await
+        self.run_values(
+            "INSERT INTO sign_ins (id, seq, secret, person, fingerprint, expires_at, created_at)",
+            vec![row],
+            "",
+        )
+        .await
     }
 
     pub async fn delete_sign_in(&mut self, id: &Name) -> Result<()> {
@@ -87,7 +92,13 @@ impl Db {
             by.token,
             None::<Name>
         ];
-        self.run_values("INSERT INTO invitations", vec![row], "").await
+        self.run_values(
+            "INSERT INTO invitations (id, seq, secret, person, expires_at, created_at, created_by,
+                by_person, by_key, by_token, bot)",
+            vec![row],
+            "",
+        )
+        .await
     }
 
     pub async fn delete_invitation(&mut self, id: &Name) -> Result<()> {
@@ -104,7 +115,7 @@ impl Db {
         self.run(sql!("DELETE FROM used_challenges WHERE expires_at < ?", forget_before)).await?;
         Ok(self
             .run(sql!(
-                "INSERT INTO used_challenges VALUES (?, ?) ON CONFLICT DO NOTHING",
+                "INSERT INTO used_challenges (digest, expires_at) VALUES (?, ?) ON CONFLICT DO NOTHING",
                 digest,
                 expires_at
             ))

@@ -94,7 +94,12 @@ impl Db {
     pub async fn put_ssh_settings(&mut self, cluster: &Name, s: &SshSettings) -> Result<()> {
         self.run(sql!("DELETE FROM ssh_settings WHERE cluster = ?", cluster)).await?;
         let row = values![cluster, s.account, s.jump, s.jump_account, s.attach];
-        self.run_values("INSERT INTO ssh_settings", vec![row], "").await
+        self.run_values(
+            "INSERT INTO ssh_settings (cluster, account, jump, jump_account, attach)",
+            vec![row],
+            "",
+        )
+        .await
     }
 
     pub async fn short_grant(&mut self, cluster: &Name, id: &str) -> Result<Option<ShortGrant>> {
@@ -181,7 +186,9 @@ impl Db {
         ];
         let renew = "ON CONFLICT (id) DO UPDATE
             SET options = excluded.options, expires_at = excluded.expires_at, reason = excluded.reason";
-        self.run_values("INSERT INTO short_grants", vec![row], renew).await?;
+        self.run_values("INSERT INTO short_grants (id, seq, cluster, node_id, node, nodes, account, fingerprint,
+                public_key, fresh, purpose, options, expires_at, reason, basis, person, token,
+                created_at, created_by, by_person, by_key, listed, revocation, revoked_at, bot)", vec![row], renew).await?;
         let used = sql!("UPDATE team_grants SET last_used_at = ? WHERE id = ?", by.at, g.basis);
         self.run(used).await.map(drop)
     }

@@ -67,7 +67,13 @@ impl Db {
             by.token,
             t.bot
         ];
-        self.run_values("INSERT INTO tokens", vec![row], "").await
+        self.run_values(
+            "INSERT INTO tokens (id, seq, secret, name, role, cluster, expires_at, created_at,
+                created_by, by_person, by_key, by_token, bot)",
+            vec![row],
+            "",
+        )
+        .await
     }
 
     /// Browsers that signed in with the old secret are signed out.
@@ -76,10 +82,15 @@ impl Db {
         self.run(sql!("UPDATE tokens SET secret = ? WHERE id = ?", secret, id)).await.map(drop)
     }
 
-    /// Notes whose sign-in has seen the token's secret.
+    /// Notes whose sign-in has seen the token's new secret, and when.
     pub async fn set_token_seen_by(&mut self, id: &Name, by: &Origin) -> Result<()> {
-        let sql =
-            sql!("UPDATE tokens SET by_person = ?, by_key = ? WHERE id = ?", by.person, by.key, id);
+        let sql = sql!(
+            "UPDATE tokens SET by_person = ?, by_key = ?, rotated_at = ? WHERE id = ?",
+            by.person,
+            by.key,
+            by.at,
+            id
+        );
         self.run(sql).await.map(drop)
     }
 

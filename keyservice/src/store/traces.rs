@@ -36,9 +36,12 @@ const CREDENTIALS: [&str; 3] = ["token", "join_token", "invitation"];
 fn kinds(wanted: fn(&str) -> bool) -> impl Iterator<Item = (Sql, &'static str)> {
     KINDS.into_iter().filter(move |kind| wanted(kind.0)).map(
         |(kind, table, [id, cluster, holder, expiry])| {
+            // Whoever rotates a token makes its secret anew.
+            let made_at =
+                if kind == "token" { "COALESCE(rotated_at, created_at)" } else { "created_at" };
             let sql = sql!(
                 "SELECT '{kind}' AS kind, {id} AS id, {cluster} AS cluster, {holder} AS holder,
-                {expiry} AS expires_at, created_at
+                {expiry} AS expires_at, {made_at} AS created_at
              FROM {table} WHERE 1 = 1"
             );
             (sql, expiry)

@@ -88,6 +88,11 @@ pub fn actor(name: &str) -> &str {
 /// What goes before the person's name.
 pub fn person_stopped(revocation: &Revocation) -> &'static str {
     match revocation.kind {
+        RevocationKind::Revocation
+            if !revocation.binds_person && revocation.lifted_at.is_none() =>
+        {
+            "Earlier keys of"
+        }
         RevocationKind::Revocation => "All keys of",
         RevocationKind::Suspension => "Suspension of",
         RevocationKind::Removal => "Removal of",

@@ -9,7 +9,7 @@ use crate::api::people::{
     RegisterKey, StopPerson, Suspended,
 };
 use crate::api::revocations::Revoked;
-use crate::api::{Listing, Paging};
+use crate::api::{Force, Listing, Paging};
 use crate::http::extract::{Json, Path, Query};
 use crate::ops::actor::Actor;
 
@@ -109,13 +109,14 @@ async fn register_key(
 }
 
 /// Remove a person's key and its grants; percent-encode the fingerprint
-#[utoipa::path(delete, path = "/v1/people/{person}/keys/{fingerprint}", responses((status = 204)))]
+#[utoipa::path(delete, path = "/v1/people/{person}/keys/{fingerprint}", params(Force), responses((status = 204)))]
 async fn unregister_key(
     State(app): State<App>,
     actor: Actor,
     Path((person, fingerprint)): Path<(String, String)>,
+    Query(Force { force }): Query<Force>,
 ) -> Done {
-    app.unregister_key(&actor, &person, &fingerprint).await.map(done)
+    app.unregister_key(&actor, &person, &fingerprint, force == Some(true)).await.map(done)
 }
 
 /// List groups

@@ -20,7 +20,7 @@ impl Db {
         self.run(sql!("DELETE FROM console_sign_ins WHERE expires_at <= ?", now)).await?;
         let seq = self.next_seq(1).await?;
         self.run(sql!(
-            "INSERT INTO console_sign_ins VALUES
+            "INSERT INTO console_sign_ins (secret, seq, is_link, token, sign_in, expires_at) VALUES
                 (?, ?, ?, (SELECT id FROM tokens WHERE id = ?), (SELECT id FROM sign_ins WHERE id = ?), ?)",
             secret, seq, is_link, credential, credential, expires_at
         ))

@@ -9,6 +9,8 @@ ALTER TABLE role_bindings ADD COLUMN bot TEXT;
 ALTER TABLE team_grants ADD COLUMN bot TEXT;
 ALTER TABLE short_grants ADD COLUMN bot TEXT;
 ALTER TABLE logins ADD COLUMN bot TEXT;
+-- By the service's clock. A receipt leaves out the connections that an earlier ban of the key ended.
+ALTER TABLE logins ADD COLUMN cut_reported_at BIGINT;
 CREATE INDEX role_bindings_by_bot ON role_bindings (bot) WHERE bot IS NOT NULL;
 CREATE INDEX team_grants_by_bot ON team_grants (bot, cluster) WHERE bot IS NOT NULL;
 CREATE INDEX short_grants_by_token ON short_grants (token) WHERE token IS NOT NULL;
@@ -49,6 +51,7 @@ CREATE VIEW short_covers AS
 -- `by_token`, the `bot`, or the person `by_person`. A bot's own token has the `role` ''.
 ALTER TABLE tokens ADD COLUMN by_token TEXT;
 ALTER TABLE tokens ADD COLUMN bot TEXT;
+ALTER TABLE tokens ADD COLUMN rotated_at BIGINT;
 ALTER TABLE join_tokens ADD COLUMN by_token TEXT;
 ALTER TABLE join_tokens ADD COLUMN bot TEXT;
 ALTER TABLE invitations ADD COLUMN by_token TEXT;
@@ -66,7 +69,7 @@ UPDATE join_tokens SET by_token = SUBSTR(created_by, LENGTH(created_by) - 17)
 -- What a leaver made must not come back with a new person of the same name. No token has the id 'ended'.
 CREATE VIEW last_fresh_starts AS
     SELECT name, seq FROM people
-    UNION ALL SELECT person, seq FROM revocations WHERE person IS NOT NULL AND cluster IS NULL;
+    UNION ALL SELECT person, seq FROM revocations WHERE person IS NOT NULL AND cluster IS NULL AND lifted_at IS NULL;
 UPDATE tokens SET by_token = 'ended' WHERE by_token IS NULL AND (by_person NOT IN (SELECT name FROM people)
     AND by_person IS NOT NULL OR seq < (SELECT MAX(s.seq) FROM last_fresh_starts s WHERE s.name = by_person));
 UPDATE join_tokens SET by_token = 'ended' WHERE by_token IS NULL AND (by_person NOT IN (SELECT name FROM people)
@@ -86,7 +89,8 @@ CREATE INDEX revocations_binding ON revocations (person) WHERE binds_person = 1;
 
 -- Someone whom an admin has resumed or added anew is back, and stays so.
 UPDATE revocations SET binds_person = 1 WHERE person IS NOT NULL AND lifted_at IS NULL
-    AND (cluster IS NOT NULL OR person NOT IN (SELECT name FROM people WHERE suspended_at IS NULL));
+    AND (cluster IS NOT NULL OR NOT EXISTS (SELECT 1 FROM people p
+        WHERE p.name = person AND COALESCE(p.suspended_at > revocations.created_at, TRUE)));
 
 -- Whether the key or person had access in the cluster. Only then do its viewers see the revocation.
 ALTER TABLE marks ADD COLUMN had_access BIGINT NOT NULL DEFAULT 0;

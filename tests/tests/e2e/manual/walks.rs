@@ -55,7 +55,7 @@ impl Reader {
     /// A page's example values, replaced by those of this service.
     fn filled(&self, line: &str) -> String {
         let revocations = self.service.get("/v1/revocations").body;
-        let mut revocations = revocations["items"].as_array().unwrap().iter();
+        let mut revocations = revocations["items"].as_array().into_iter().flatten();
         let revocation = revocations.find(|found| found["kind"] == "revocation");
         let revocation = revocation.map_or("", |found| found["id"].as_str().unwrap());
         let folder = |path: std::path::PathBuf| path.display().to_string();

@@ -91,3 +91,30 @@ fn a_registered_keys_older_grants_and_logins_are_its_persons_and_its_grants_end_
     service.does(&format!("person key remove --person carla {}", key.file()));
     assert!(!node.admits(&key.line()) && service.lists("access", "grant").is_empty());
 }
+
+#[test]
+fn removing_a_persons_key_needs_force_to_take_the_last_break_glass_grant_along() {
+    let service = two_clusters();
+    let ann = Member::join(&service, "ann");
+    let key = ann.add_key();
+    service.grant(&key, json!({ "break_glass": true }));
+    let remove = format!("person key remove {}", key.file());
+    ann.types(&remove).fails_with("the last break-glass key");
+    ann.does(&format!("{remove} --force"));
+    assert!(service.lists("access", "grant").is_empty());
+}
+
+#[test]
+fn a_key_that_an_admin_removed_is_banned_with_its_person_unless_it_is_anothers_by_then() {
+    let service = two_clusters();
+    let ann = Member::join(&service, "ann");
+    let moved = ann.add_key();
+    for key in [&ann.key, &moved] {
+        service.does(&format!("person key remove --person ann {}", key.file()));
+    }
+    service.does(&format!("person add bob\nperson key add --person bob {}", moved.file()));
+    assert_eq!(
+        column(&service.json("revoke --person ann")["keys"], "fingerprint"),
+        [ann.key.fingerprint()]
+    );
+}

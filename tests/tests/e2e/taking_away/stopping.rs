@@ -179,3 +179,32 @@ fn a_suspension_is_never_held_up_by_the_last_break_glass_key_but_says_so() {
         "{ran:#?}"
     );
 }
+
+#[test]
+fn what_follows_a_suspension_takes_over_the_bans_of_its_fresh_keys() {
+    let service = two_clusters();
+    let node = crate::ssh::fleet::claim(&service, "web-1", "unused.invalid:22");
+    for (name, command) in [("ann", "person remove"), ("bob", "revoke --person")] {
+        let (member, key) = (with_role(&service, name, "operator"), Key::ed25519());
+        let ask = json!({ "nodes": ["web-1"], "account": user(), "fresh_key": fresh(&key) });
+        service.call_as(&member.token(), "POST", "/v1/short-grants", Some(&ask)).expect(201);
+        service.does(&format!("person suspend {name}"));
+        let last = text(&service.json(&format!("{command} {name}"))["id"]);
+        assert!(node.look_up(&user(), &key.line()).stderr.contains("is revoked"), "{command}");
+        let banning = service.json(&format!("revocation list --key {}", key.fingerprint()));
+        assert!(column(&banning["items"], "id").contains(&last), "{command}");
+    }
+}
+
+#[test]
+fn someone_whose_revocation_is_lifted_is_suspended_in_full_until_resumed() {
+    let (service, key) = (two_clusters(), Key::ed25519());
+    for (name, flag) in [("ann", ""), ("bob", "--keep-keys")] {
+        service.does(&format!("person add {name}"));
+        let id = text(&service.json(&format!("revoke --person {name}"))["id"]);
+        service.does(&format!("revocation lift {id} --reason back {flag}"));
+        let add = format!("key add prod --account a --person {name} {}", key.file());
+        service.types(&add).fails_with("is suspended");
+        service.does(&format!("person resume {name}\n{add}"));
+    }
+}

@@ -81,3 +81,57 @@ fn a_keys_owner_takes_back_the_key_that_a_thief_registered_on_them() {
     ann.does(&format!("revoke {} --with-made", thief.key.file()));
     assert_eq!(column(&ann.json("person show")["keys"], "fingerprint"), [ann.key.fingerprint()]);
 }
+
+#[test]
+fn a_token_for_all_clusters_is_taken_back_by_who_may_and_fails_the_command_for_who_may_not() {
+    let service = two_clusters();
+    let (carl, olga) =
+        (with_role(&service, "carl", "operator"), with_role(&service, "olga", "operator"));
+    let (token, id) = secret(&carl, "token create planted --role operator");
+    let revoke = format!("revoke {} --with-made", carl.key.file());
+    let ran = with_role(&service, "pat", "operator --cluster prod")
+        .types(&revoke)
+        .fails_with("ask an admin");
+    assert!(!format!("{ran:?}").contains(&id) && is_known(&service, &token));
+    olga.does(&revoke);
+    assert!(!is_known(&service, &token));
+}
+
+#[test]
+fn a_namesake_answers_for_nothing_that_the_earlier_person_made() {
+    let (service, key) = (two_clusters(), Key::ed25519());
+    with_role(&service, "alex", "operator")
+        .does(&format!("key add prod --account a {}", key.file()));
+    service.does("person remove alex\nperson add alex\nrevoke --person alex --with-made");
+    assert_eq!(service.lists("access", "fingerprint"), [key.fingerprint()]);
+}
+
+#[test]
+fn the_connection_of_a_key_that_a_thief_granted_ends_and_a_bystanders_is_named() {
+    if !keyvouch_tests::root_or_skip() {
+        return;
+    }
+    let service = two_clusters();
+    let (host, account) =
+        (crate::revocation::pam::PamNode::start(&service), keyvouch_tests::user());
+    let _daemons = (host.node.start("agent"), host.enforcer());
+    let (thief, planted, bystanders) =
+        (with_role(&service, "ann", "operator"), Key::ed25519(), Key::ed25519());
+    service.grant(&bystanders, json!({ "account": "other" }));
+    let [mut master, other] = [&planted, &bystanders].map(|key| {
+        thief.does(&format!("key add prod --account {account} {}", key.file()));
+        host.node.sync();
+        host.connect(key, &account)
+    });
+    eventually("both are reported", || service.lists("logins --open", "node").len() == 2);
+
+    let revoked = service.json(&format!("revoke {} --with-made --wait", thief.key.file()));
+    master.await_end();
+    assert!(
+        other.opens_shells() && revoked["warnings"].to_string().contains(&bystanders.fingerprint())
+    );
+    let receipt = format!("revocation show {}", text(&revoked["id"]));
+    eventually("the receipt counts it", || service.json(&receipt)["connections_ended"] == 1);
+    let later = service.json(&format!("revoke {} --wait", planted.file()));
+    assert_eq!(later["connections_ended"], 0, "an earlier revocation ended it");
+}

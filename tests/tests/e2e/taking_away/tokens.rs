@@ -99,17 +99,22 @@ fn a_chain_of_tokens_has_an_end_and_a_token_can_rotate_itself_instead() {
 }
 
 #[test]
-fn only_its_person_or_an_admin_rotates_a_token() {
+fn only_its_person_rotates_a_persons_token_and_the_new_secret_goes_back_to_that_key() {
     let service = two_clusters();
-    let (ann, bob) =
-        (with_role(&service, "ann", "operator"), with_role(&service, "bob", "operator"));
-    let (_, id) = secret(&ann, "token create ci --role viewer");
-    bob.types(&format!("token rotate {id}")).fails_with("role admin");
-    ann.does(&format!("token rotate {id}"));
-    let (token, _) = secret(&service, &format!("token rotate {id}"));
-    service.does("person suspend ann");
-    assert!(!is_known(&service, &token), "it is still hers");
-    service
-        .types(&format!("token rotate {}", text(&service.json("whoami")["id"])))
-        .fails_with("reset-admin");
+    let ann = with_role(&service, "ann", "operator");
+    let (_, id) = secret(&ann, "token create ci --role operator");
+    service.types(&format!("token rotate {id}")).fails_with("the token is ann's");
+    let own = text(&service.json("whoami")["id"]);
+    service.types(&format!("token rotate {own}")).fails_with("reset-admin");
+
+    let thief = Member { key: ann.add_key(), ..Member::stranger() };
+    thief.sign_in(&format!("{} --pin {}", service.url, text(&service.json("whoami")["pin"]))).ok();
+    let (stolen, _) = secret(&thief, &format!("token rotate {id}"));
+    let theft = text(&service.json("audit list --action sign-in.create")["items"][1]["at"]);
+    service.does(&format!("revoke {} --cluster prod", thief.key.file()));
+    thief.types(&format!("token rotate {id}")).fails_with("is revoked in a cluster");
+    thief.types(&format!("revoke {}", ann.key.file())).ok();
+    assert!(ann.is_signed_in(), "a suspect key revokes as an operator, and not as the owner");
+    service.does(&format!("revoke {} --with-made --since {theft}", thief.key.file()));
+    assert!(!is_known(&service, &stolen));
 }

@@ -133,7 +133,9 @@ impl Action for Unregister {
     }
 
     async fn perform(v: &Visit) -> Page {
-        v.app.unregister_key(&v.actor, v.input.text("person"), v.input.text("fingerprint")).await?;
+        v.app
+            .unregister_key(&v.actor, v.input.text("person"), v.input.text("fingerprint"), false)
+            .await?;
         Ok(Redirect::to(&back(v)).into_response())
     }
 }

@@ -45,7 +45,8 @@ pub async fn receipt(v: Visit) -> Page {
     let end = first + ROWS as u64;
     let receipt = v.app.receipt_part(&v.actor, v.input.text("id"), first..end).await?;
     let pending = receipt.nodes_total - receipt.nodes_confirmed;
-    let Aftermath { still_works, made, bot_tokens } = v.app.aftermath(&v.actor, &receipt).await?;
+    let Aftermath { still_works, made, bot_tokens, .. } =
+        v.app.aftermath(&v.actor, &receipt).await?;
     let page = ReceiptPage {
         remaining: Way::first_of(still_works),
         made,
