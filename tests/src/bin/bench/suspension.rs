@@ -24,7 +24,7 @@ pub fn on_sqlite(report: &mut Report) {
 }
 
 pub fn on_postgres(report: &mut Report) {
-    let postgres = Postgres::start_or_skip().expect("PostgreSQL is installed");
+    let postgres = Postgres::durable().expect("PostgreSQL is installed");
     run(report, "PostgreSQL", &Service::on(&postgres, &[]).and_prod(json!({})));
 }
 
