@@ -8,7 +8,7 @@ help:
 	@echo 'make test    run every test, and some again on PostgreSQL; ARGS goes to `cargo test`'
 	@echo 'make lint    rustfmt, clippy, shellcheck, ansible-lint, Biome and tsc'
 	@echo 'make screenshots    of every page of the console, in target/screenshots; ARGS names some of them'
-	@echo 'make bench   run the benchmarks, and renew docs/performance.md; ARGS names some of them'
+	@echo 'make bench   run the benchmarks, and renew docs/internals/performance.md; ARGS names some of them'
 	@echo 'make dist    build the packages, in target/dist; BIN_DIR names programs that are built already'
 	@echo 'make test-packages    as root: install those, and boot machines; ARGS names some of the tests'
 	@echo 'make test-install     `cargo install` the last commit outside the checkout, and run the demo with that'
@@ -68,11 +68,11 @@ bench:
 	cp $(RELEASE)/keyvouch-helper $(RELEASE)/keyvouch-helper-dynamic
 	$(MAKE) release-helper
 	KEYVOUCH_BIN_DIR=$(RELEASE) tests/sshd.sh --with-client tests/peers/run.sh with \
-		$(RELEASE)/bench --into docs $(ARGS)
+		$(RELEASE)/bench --into docs/internals $(ARGS)
 
 bench-page:
 	cargo build --locked --workspace --bins
-	$(RELEASE)/../debug/bench --render docs
+	$(RELEASE)/../debug/bench --render docs/internals
 
 # Generated requests against the OpenAPI document. It installs schemathesis from PyPI under target/.
 .PHONY: schemathesis
