@@ -60,7 +60,7 @@ lint:
 	PATH="$$PWD/target/platforms/ansible/bin:$$PATH" \
 		ansible-lint -q --offline --strict --profile production sshd-config/ansible/roles/keyvouch
 
-# The helper is measured as docs/installing.md has `cargo install` build it, alone and with the small
+# The helper is measured as docs/guide/install.md has `cargo install` build it, alone and with the small
 # TLS library, and then as it is packaged.
 bench:
 	cargo build --locked --release -p keyvouch -p keyvouch-tests

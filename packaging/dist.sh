@@ -61,11 +61,13 @@ mkdir "$work/out"
 
 # Completes $work/NAME, which has the manuals: the files as they lie under /usr or /usr/local.
 lay_out() {
-    local name=$1 tree=$work/$1 doc=$work/$1/share/doc/$1
+    local name=$1 tree=$work/$1 doc=$work/$1/share/doc/$1 page
     install -D -m 755 "$programs/$name" "$tree/bin/$name"
     gzip -9n "$tree"/share/man/man1/*
     install -D -m 644 -t "$doc" README.md CHANGELOG.md LICENSE-*
-    install -D -m 644 -t "$doc/docs" docs/*.md
+    for page in docs/*.md docs/*/*.md; do
+        install -D -m 644 "$page" "$doc/$page"
+    done
     packaging/notices.sh "$name" "$(glibc_of "$name")" >"$doc/copyright"
     if [[ $name == keyvouch ]]; then
         install -D -m 644 -t "$tree/lib/systemd/system" keyservice/deploy/keyvouch.service

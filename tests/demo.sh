@@ -148,4 +148,4 @@ step 'Bob has never logged in here, and gets in from the signed cache. Ann stays
 gets_in bob
 is_refused ann
 
-step 'Every step did what it says. docs/getting-started.md sets up a real node.'
+step 'Every step did what it says. docs/guide/getting-started.md sets up a real node.'

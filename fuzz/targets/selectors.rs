@@ -43,7 +43,7 @@ fn label(line: &str) -> Option<(LabelKey, LabelValue)> {
     Some((round_trip(key)?, round_trip(value)?))
 }
 
-/// The rule of docs/protocol.md, put another way: the node has the term among its facts, or not.
+/// The rule of docs/reference/protocol.md, put another way: the node has the term among its facts, or not.
 fn holds(term: &str, node: &Name, labels: &Labels) -> bool {
     let term: String = term.split_whitespace().collect();
     let mut facts = vec![format!("name={node}")];

@@ -1,5 +1,6 @@
 # Installs, enrols and upgrades keyvouch-helper on every node. The helper then runs on the host, so
-# logins need neither this pod nor the kubelet. docs/kubernetes.md has the ConfigMap and the Secret.
+# logins need neither this pod nor the kubelet. docs/guide/kubernetes-nodes.md has the ConfigMap
+# and the Secret.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

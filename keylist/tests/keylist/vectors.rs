@@ -1,4 +1,4 @@
-//! The test vectors of docs/protocol.md are what the code writes and reads.
+//! The test vectors of docs/reference/protocol.md are what the code writes and reads.
 
 use ed25519_dalek::SigningKey;
 use keylist::bootstrap::Bootstrap;
@@ -18,7 +18,7 @@ use crate::fixtures::*;
 /// The value on the document's one line `name = value`.
 #[track_caller]
 fn vector(name: &str) -> &'static str {
-    let lines = include_str!("../../../docs/protocol.md").lines();
+    let lines = include_str!("../../../docs/reference/protocol.md").lines();
     let mut values = lines.filter_map(|line| line.strip_prefix(name)?.strip_prefix(" = "));
     let (Some(value), None) = (values.next(), values.next()) else { panic!("no one `{name}`") };
     value

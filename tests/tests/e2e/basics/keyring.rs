@@ -31,7 +31,7 @@ impl Keyring {
         }
     }
 
-    /// Edits the head in a reply to `sync`, and signs it as docs/protocol.md says.
+    /// Edits the head in a reply to `sync`, and signs it as docs/reference/protocol.md says.
     pub fn sign_again(&self, reply: &mut Value, edit: impl FnOnce(&mut Value)) {
         let signed: SignedHead = serde_json::from_value(reply.clone()).unwrap();
         let mut head = json!(signed.claims().unwrap());

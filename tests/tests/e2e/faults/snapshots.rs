@@ -12,7 +12,7 @@ fn snapshots() -> [(&'static str, String); 2] {
     let document = Service::start(&[]).get("/openapi.json").expect(200);
     [
         ("tests/snapshots/openapi.json", format!("{document:#}\n")),
-        ("docs/commands.md", crate::manual::reference()),
+        ("docs/reference/commands.md", crate::manual::reference()),
     ]
 }
 

@@ -1,4 +1,4 @@
-//! The walk of docs/getting-started.md on one machine, with each unit's command run by hand.
+//! The walk of docs/guide/getting-started.md on one machine, with each unit's command run by hand.
 
 use keyvouch_tests::{Key, binary, eventually};
 

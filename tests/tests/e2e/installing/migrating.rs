@@ -1,4 +1,4 @@
-//! The walk of docs/migrating.md, with every kept key tried after each command.
+//! The walk of docs/guide/migrate.md, with every kept key tried after each command.
 
 use keyvouch_tests::{Key, Run, Service};
 use serde_json::json;

@@ -1,4 +1,5 @@
-//! Every command's `--help`, which docs/commands.md is made of and the other pages must agree with.
+//! Every command's `--help`. docs/reference/commands.md is generated from it, and the other pages
+//! must agree with it.
 
 use std::process::Command;
 use std::sync::LazyLock;
@@ -26,11 +27,11 @@ fn help(words: &[&str]) -> Vec<(String, String)> {
     [(words.join(" "), parts.join("\n\n"))].into_iter().chain(below).collect()
 }
 
-/// The text of docs/commands.md.
+/// The text of docs/reference/commands.md.
 pub fn reference() -> String {
     let mut page = String::from(
         "# Commands\n\nThis is the `--help` of every command, and is generated from the programs. \
-         [Reference](reference.md) has the\nsettings, files and limits.\n",
+         [The reference](README.md) also has\nthe settings, files and limits.\n",
     );
     for program in PROGRAMS {
         let link = |(words, _): &(String, String)| {
@@ -101,7 +102,7 @@ fn every_message_that_troubleshooting_quotes_is_in_the_source() {
     let sources = folders.into_iter().flat_map(files).filter(|file| file.ends_with(".rs"));
     let source: String = sources.map(|file| read(&file)).collect();
     let source: String = source.lines().filter(|line| !line.trim().starts_with("//")).collect();
-    let page = read("docs/troubleshooting.md");
+    let page = read("docs/runbooks/troubleshooting.md");
     let signs = page.lines().filter_map(|row| row.strip_prefix("| `")?.split_once(" | "));
     let mut signs = Vec::from_iter(signs.flat_map(|(cell, _)| cell.split('`').step_by(2)));
     assert!(signs.len() > 20);

@@ -40,8 +40,14 @@ fn every_link_leads_to_a_file_and_a_heading() {
 }
 
 #[test]
-fn the_readme_links_to_every_page() {
-    let linked = links(&read("README.md"));
+fn the_readme_links_to_every_page_or_to_an_index_that_does() {
+    let mut linked = links(&read("README.md"));
+    // A folder's index counts only for the pages in that folder.
+    for index in linked.clone() {
+        if let Some(folder) = index.strip_suffix("/README.md") {
+            linked.extend(links(&read(&index)).iter().map(|page| format!("{folder}/{page}")));
+        }
+    }
     let mut unlinked = pages();
     unlinked.retain(|name| name != "README.md" && !linked.contains(name));
     assert!(unlinked.is_empty(), "{unlinked:?}");

@@ -1,4 +1,4 @@
-//! The tables of docs/reference.md, against what the programs take.
+//! The tables of docs/reference/settings.md, against what the programs take.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use super::{files, quoted, read};
 
 /// The first two cells of each row of the table under a heading.
 fn rows(heading: &str) -> Vec<[Vec<String>; 2]> {
-    let page = read("docs/reference.md");
+    let page = read("docs/reference/settings.md");
     let section = page.split_once(&format!("## {heading}\n")).unwrap().1.split("\n#").next();
     let rows = section.unwrap().lines().filter(|line| line.starts_with("| `"));
     rows.map(|row| [1, 2].map(|cell| quoted(row.split('|').nth(cell).unwrap()))).collect()

@@ -110,6 +110,11 @@ enum Other {
     Elsewhere,
 }
 
+/// Pages of the guide, joined in the order in which their commands are to run.
+fn guides(names: &[&str]) -> String {
+    names.iter().map(|name| read(&format!("docs/guide/{name}.md"))).collect()
+}
+
 #[test]
 fn readme() {
     let page = read("README.md");
@@ -120,12 +125,12 @@ fn readme() {
 
 #[test]
 fn revocation() {
-    Reader::new().follows(&read("docs/revocation.md"), &[]);
+    Reader::new().follows(&guides(&["revoke", "logins", "end-connections"]), &[]);
 }
 
 #[test]
 fn a_stolen_key() {
-    Reader::new().follows(&read("docs/stolen-key.md"), &[]);
+    Reader::new().follows(&read("docs/runbooks/stolen-key.md"), &[]);
 }
 
 #[test]
@@ -134,7 +139,7 @@ fn importing() {
     let sample = super::path("tests/tests/e2e/moving/cases/machineconfig.yaml");
     fs::copy(sample, reader.home.path().join("machineconfig.yaml")).unwrap();
     reader.follows(
-        &read("docs/importing.md"),
+        &guides(&["import", "export", "drift"]),
         &[
             ("oc get", Instead("keyvouch import prod - <machineconfig.yaml")),
             ("ssh web-1", Elsewhere),
@@ -145,22 +150,28 @@ fn importing() {
 
 #[test]
 fn teams() {
-    let page = read("docs/teams.md");
-    let after_the_walk = page.split_once("## People and their keys").unwrap().1;
-    Reader::new().follows(after_the_walk, &[("keyvouch audit list --follow", Elsewhere)]);
+    // `teams::walk` runs the commands before this heading.
+    let people = guides(&["add-people"]);
+    let pages = [
+        people.split_once("## Manage people and their keys").unwrap().1,
+        &guides(&["grant-access", "roles", "sign-in"]),
+        &read("docs/reference/rest.md"),
+        &guides(&["contexts", "review-access", "audit"]),
+    ];
+    Reader::new().follows(&pages.concat(), &[("keyvouch audit list --follow", Elsewhere)]);
 }
 
 #[test]
 fn offboarding() {
     let reader = Reader::new();
-    let page = read("docs/offboarding.md");
+    let page = guides(&["offboard"]);
     reader.follows(&page, &[]);
     reader.types("keyvouch person resume ann && keyvouch person invite ann").ok();
 }
 
 #[test]
 fn tokens_and_bots() {
-    Reader::new().follows(&read("docs/tokens.md"), &[]);
+    Reader::new().follows(&guides(&["tokens"]), &[]);
 }
 
 #[test]
@@ -172,11 +183,12 @@ fn ssh() {
         ["keyvouch-helper host-keys", "keyvouch node accept-host-keys", "scp ", "keyvouch tunnel"];
     // The resolver belongs to a context.
     reader.types("keyvouch context add eu $KEYVOUCH_URL --token-file eu.token --ca eu-ca.pem").ok();
-    reader.follows(&read("docs/ssh.md"), &elsewhere.map(|start| (start, Elsewhere)));
+    let pages = ["ssh", "host-keys", "ssh-config", "jump-hosts", "containers", "tunnels", "probes"];
+    reader.follows(&guides(&pages), &elsewhere.map(|start| (start, Elsewhere)));
 }
 
 #[test]
 fn troubleshooting() {
     Reader::new()
-        .follows(&read("docs/troubleshooting.md"), &[("keyvouch-helper doctor", Elsewhere)]);
+        .follows(&read("docs/runbooks/troubleshooting.md"), &[("keyvouch-helper doctor", Elsewhere)]);
 }

@@ -1,4 +1,4 @@
-//! The runbooks of docs/operations.md, with their commands read from the page. The test stands in
+//! The service's runbooks, with their commands read from the manual. The test stands in
 //! for systemd, and scratch directories for the machine's.
 
 use std::fs;
@@ -10,13 +10,10 @@ use tempfile::TempDir;
 
 use super::{KEYS, Safe, admits, always_asking, listed, node_of};
 
-const MANUAL: &str = include_str!("../../../../docs/operations.md");
-
-/// The commands under a heading, block by block.
-fn blocks(heading: &str) -> Vec<&'static str> {
-    let section = MANUAL.split_once(&format!("# {heading}\n")).unwrap().1;
-    let blocks = section.split("\n#").next().unwrap().split("```sh\n").skip(1);
-    blocks.map(|rest| rest.split_once("```").unwrap().0).collect()
+/// The `sh` blocks of a page under docs/.
+fn blocks(page: &str) -> Vec<String> {
+    let page = fs::read_to_string(format!("{}/../docs/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0.into()).collect()
 }
 
 /// Runs a script in the safe, as on the host whose data directory is in `host`.
@@ -31,11 +28,11 @@ fn shell(safe: &Safe, host: &TempDir, script: &str) -> String {
     shell.current_dir(safe.path("")).args(["-ec", &format!("{keyvouch}\n{script}")]).run().ok()
 }
 
-/// Runs all the commands under a heading.
+/// Runs all the commands of a page.
 #[track_caller]
-fn follow(heading: &str, safe: &Safe, service: &mut Service) -> String {
+fn follow(page: &str, safe: &Safe, service: &mut Service) -> String {
     let mut printed = String::new();
-    for line in blocks(heading).into_iter().flat_map(str::lines) {
+    for line in blocks(page).concat().lines() {
         match line {
             "systemctl stop keyvouch" => service.stop(),
             "systemctl start keyvouch" => service.restart(),
@@ -52,7 +49,7 @@ fn add_a_replica() {
     let Some(postgres) = Postgres::start_or_skip() else { return };
     let (mut first, safe) = (Service::on(&postgres, &[]).and_prod(always_asking()), Safe::new());
     let (node, host) = (node_of(&first, "web-1"), scratch());
-    let [pack, unpack, announce] = blocks("Add a replica")[..] else { panic!() };
+    let [pack, unpack, announce] = &blocks("runbooks/add-replica.md")[..] else { panic!() };
     let (unpack, check) = unpack.split_once("systemctl enable --now keyvouch\n").unwrap();
     shell(&safe, &first.directory, pack);
     shell(&safe, &host, unpack);
@@ -78,12 +75,12 @@ fn add_a_replica() {
 fn back_up_and_restore() {
     let (mut service, safe) = (Service::with_prod(always_asking()), Safe::new());
     service.grant_numbered(0..2);
-    let [backup, export] = blocks("Backup")[..] else { panic!() };
+    let [backup, export] = &blocks("guide/backup.md")[..] else { panic!() };
     shell(&safe, &service.directory, backup);
     let node = node_of(&service, "web-1");
     service.revoke(&Key::numbered(0));
     shell(&safe, &service.directory, export);
-    assert!(follow("Restore", &safe, &mut service).contains("web-1"));
+    assert!(follow("runbooks/restore.md", &safe, &mut service).contains("web-1"));
     node.sync();
     assert_eq!(admits(&node, [0, 1]), [false, true]);
 }
@@ -104,7 +101,7 @@ fn end_a_rollback() {
     service.restart();
     node.helper(&["sync"]).fails_with("rolled back");
 
-    assert!(follow("End a rollback", &safe, &mut service).contains("HALTED"));
+    assert!(follow("runbooks/rollback.md", &safe, &mut service).contains("HALTED"));
     node.sync();
     assert_eq!(admits(&node, [0, 1]), [false, true]);
 }
@@ -115,7 +112,7 @@ fn a_stolen_signing_key() {
     let node = node_of(&service, "web-1");
     let authority = || fs::read(service.data_dir().join("ca.pem")).unwrap();
     let stolen = authority();
-    let [replace, look] = blocks("A stolen signing key")[..] else { panic!() };
+    let [replace, look] = &blocks("runbooks/stolen-signing-key.md")[..] else { panic!() };
     shell(&safe, &service.directory, replace);
     eventually("the service has the new keys", || authority() != stolen);
     node.sync();
@@ -128,7 +125,7 @@ fn a_stolen_signing_key() {
 #[test]
 fn upgrade() {
     let (mut service, safe) = (Service::with_prod(json!({})), Safe::new());
-    assert!(follow("Upgrade", &safe, &mut service).contains("prod"));
+    assert!(follow("runbooks/upgrade.md", &safe, &mut service).contains("prod"));
     fs::rename(safe.path("before-upgrade.backup"), safe.path("backup")).unwrap();
     safe.restore(&scratch(), &["--replay", &safe.export(&service)]).ok();
 }
@@ -138,7 +135,7 @@ fn get_in_when_everything_is_down() {
     let mut service = Service::with_prod(json!({ "max_offline": "2s", "refresh_after": "0s" }));
     let (safe, emergency, usual) = (Safe::new(), Key::ed25519(), Key::ed25519());
     fs::copy(&emergency.public, safe.path("emergency.pub")).unwrap();
-    let prepare = blocks("Get in when everything is down")[0].replace("root", &user());
+    let prepare = blocks("runbooks/outage.md")[0].replace("root", &user());
     shell(&safe, &service.directory, &prepare);
     service.grant(&usual, json!({}));
     let node = node_of(&service, "web-1");

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Member, Typist, node_in, two_clusters};
 
-const MANUAL: &str = include_str!("../../../../docs/teams.md");
+const MANUAL: &str = include_str!("../../../../docs/guide/add-people.md");
 
 #[test]
 fn the_manual_takes_a_person_into_two_clusters_and_out_of_both() {
