@@ -189,6 +189,8 @@ fn ssh() {
 
 #[test]
 fn troubleshooting() {
-    Reader::new()
-        .follows(&read("docs/runbooks/troubleshooting.md"), &[("keyvouch-helper doctor", Elsewhere)]);
+    Reader::new().follows(
+        &read("docs/runbooks/troubleshooting.md"),
+        &[("keyvouch-helper doctor", Elsewhere)],
+    );
 }

@@ -12,7 +12,8 @@ use super::{KEYS, Safe, admits, always_asking, listed, node_of};
 
 /// The `sh` blocks of a page under docs/.
 fn blocks(page: &str) -> Vec<String> {
-    let page = fs::read_to_string(format!("{}/../docs/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let page =
+        fs::read_to_string(format!("{}/../docs/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0.into()).collect()
 }
 
