@@ -18,10 +18,11 @@ const CONNECTIONS_LAG: Duration = Duration::from_secs(3);
 
 /// The receipt once it is complete, or as it is at the timeout. An outage in between is waited out.
 pub fn wait(client: &Client, id: &str, timeout: Span) -> Result<Receipt> {
-    let mut deadline = Instant::now() + Duration::from(timeout);
+    let start = Instant::now();
+    let mut deadline = start + Duration::from(timeout);
     let bar = ProgressBar::no_length()
         .with_style(ProgressStyle::with_template("{bar:30} {pos} of {len} nodes confirmed")?);
-    let (mut latest, mut pause, mut is_out) = (None, Duration::from_millis(20), false);
+    let (mut latest, mut is_out) = (None, false);
     loop {
         let request = client.request(reqwest::Method::GET, &["revocations", id]);
         match client.send::<Receipt>(request.timeout(REQUEST_TIME)) {
@@ -46,8 +47,8 @@ pub fn wait(client: &Client, id: &str, timeout: Span) -> Result<Receipt> {
             bar.finish_and_clear();
             return latest.with_context(|| format!("no receipt within {timeout}"));
         }
-        std::thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(250));
+        let pause = start.elapsed() / 8;
+        std::thread::sleep(pause.clamp(Duration::from_millis(20), Duration::from_millis(250)));
     }
 }
 

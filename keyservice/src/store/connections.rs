@@ -79,16 +79,16 @@ impl Pools {
                 })
                 .connect_lazy(&url)
         };
-        let writer = pool(1, engine.writer_settings())?;
+        let writer = pool(1, engine.planning_settings())?;
         let another = || {
             if engine == Engine::Postgres {
-                pool(1, engine.writer_settings())
+                pool(1, engine.planning_settings())
             } else {
                 Ok(writer.clone())
             }
         };
         Ok(Self {
-            readers: pool(4, None)?,
+            readers: pool(4, engine.planning_settings())?,
             writers: [another()?, another()?, writer],
             credentials: pool(2, None)?,
             pulse: pool(1, None)?,

@@ -84,9 +84,9 @@ impl Engine {
         }
     }
 
-    /// For a connection that writes, beside [`Self::settings`]. An import fills its tables within one
-    /// transaction, so a plan that PostgreSQL kept from its start would scan them again and again.
-    pub fn writer_settings(self) -> Option<&'static str> {
+    /// Makes PostgreSQL plan each query for its values. A plan that it kept from before an import, or
+    /// made for the average cluster and account, would scan all grants.
+    pub fn planning_settings(self) -> Option<&'static str> {
         (self == Self::Postgres).then_some("SET plan_cache_mode = force_custom_plan")
     }
 
