@@ -1,7 +1,7 @@
 .PHONY: help demo screenshots test test-postgres lint bench bench-page
 
 RELEASE = $(or $(CARGO_TARGET_DIR),target)/release
-ASSETS = keyservice/src/http/console/assets
+ASSETS = keyservice/web/src/console/assets
 
 help:
 	@echo 'make demo    add, log in, revoke and log in offline, through a private sshd; ARGS=browse stays up for the console'

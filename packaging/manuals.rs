@@ -10,7 +10,7 @@ use clap_mangen::Man;
 
 fn main() -> Result<()> {
     let folder = PathBuf::from(std::env::args_os().nth(1).context("usage: manuals FOLDER")?);
-    for program in [keyvouch::cli::definition(), keyvouch_helper::commands::definition()] {
+    for program in [keyvouch::definition(), keyvouch_helper::commands::definition()] {
         let name = program.get_name().to_owned();
         let share = folder.join(&name).join("share");
         let mut program = program.disable_help_subcommand(true);

@@ -2,19 +2,9 @@
 
 #![no_main]
 
-// Included, since depending on the service would instrument its database and TLS libraries too.
-#[allow(dead_code, unused_imports)]
-#[path = "../../keyservice/src"]
-mod service {
-    pub mod api;
-    pub mod import;
-    pub mod limits;
-}
-
 use keylist::{Line, Options, Time};
 use keyvouch_fuzz::fixed;
-use service::import::{self, Entry, Found, Settings};
-use service::{api, limits};
+use keyvouch_import::{self as import, Entry, Found, Settings};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let settings = Settings {

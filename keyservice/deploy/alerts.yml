@@ -1,5 +1,5 @@
 # Example Prometheus rules, for replicas that are scraped as the job "keyvouch". Every replica
-# reports the same fleet, hence the `max`. docs/operations.md says what to do about each.
+# reports the same fleet, hence the `max`. docs/guide/monitor.md says what to do about each.
 groups:
   - name: keyvouch
     rules:

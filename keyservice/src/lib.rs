@@ -1,15 +1,71 @@
-//! The keyvouch service and its command line. Inside the service, dependencies point one way:
-//! [`http`] → [`ops`] → [`store`]. The [`cli`] is a plain client of the types in [`api`].
+//! The `keyvouch` program: the commands of the service's own host, beside those of the REST client.
 
-pub mod api;
-pub mod cli;
-pub mod data_dir;
-pub mod host;
-pub mod http;
-pub mod import;
-pub mod limits;
-pub mod ops;
-pub mod store;
+mod host;
 
-mod secret;
-mod shell;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use keyvouch_cli::{Global, output};
+
+/// SSH keys and revocations for fleets of nodes.
+#[derive(Parser)]
+#[command(
+    name = "keyvouch",
+    version,
+    after_help = "\
+Examples:
+  keyvouch serve
+  keyvouch cluster create prod
+  keyvouch key add prod --account core ~/.ssh/id_ed25519.pub
+  keyvouch join-token create prod
+  keyvouch revoke stolen.pub --wait
+
+On the service's host this needs no set-up. Elsewhere, run `keyvouch login URL`; or set KEYVOUCH_URL,
+KEYVOUCH_TOKEN (or KEYVOUCH_TOKEN_FILE) and, for the service's own TLS authority, KEYVOUCH_CA to its ca.pem."
+)]
+struct Arguments {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Host(host::Command),
+    #[command(flatten)]
+    Client(Box<keyvouch_cli::Command>),
+}
+
+/// Every command and flag, for the manual pages and the shell completions.
+pub fn definition() -> clap::Command {
+    Arguments::command()
+}
+
+pub fn main() -> ExitCode {
+    match run().and_then(|()| output::finish()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> Result<()> {
+    // clap would echo it.
+    std::env::args_os()
+        .try_for_each(|argument| keylist::refuse_private_key(&argument.to_string_lossy()))?;
+    let matches = definition().get_matches();
+    let Arguments { mut global, command } =
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    global.check(&matches)?;
+    match command {
+        Command::Host(command) => {
+            command.run(&global.data_dir()?).map(|lines| lines.iter().for_each(output::say))
+        }
+        Command::Client(command) => keyvouch_cli::run(*command, &global, host::reset_admin_token),
+    }
+}

@@ -1,5 +1,5 @@
 //! `keyvouch`: see [`keyvouch::cli`].
 
 fn main() -> std::process::ExitCode {
-    keyvouch::cli::main()
+    keyvouch::main()
 }

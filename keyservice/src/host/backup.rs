@@ -3,13 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use keyvouch_core::clock::now;
+use keyvouch_core::signing::keyring::{Keyring, RootKey};
+use keyvouch_data_dir::{DataDir, Location};
 
-use super::backup_file::{self, FORMAT, Header};
-use super::{Database, block_on, existing_keyring, existing_store};
-use crate::data_dir::DataDir;
-use crate::data_dir::keyring::{Keyring, RootKey};
-use crate::ops::now;
-use crate::store::Location;
+use super::backup_file::{FORMAT, Header};
+use super::{Database, backup_file, block_on, existing_keyring, existing_store};
 
 /// Write the database and the keys to one file. The service may be running
 #[derive(clap::Args)]

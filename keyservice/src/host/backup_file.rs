@@ -9,11 +9,10 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use atomic_write_file::unix::OpenOptionsExt as _;
 use keylist::{Digest, Time};
+use keyvouch_core::db::Db;
+use keyvouch_core::db::dump::Chunk;
+use keyvouch_core::signing::keyring::Keyring;
 use serde::{Deserialize, Serialize};
-
-use crate::data_dir::keyring::Keyring;
-use crate::store::Db;
-use crate::store::dump::Chunk;
 
 pub const FORMAT: u32 = 1;
 

@@ -1,10 +1,11 @@
 //! `keyvouch init`: a new service, for replicas that are handed its keys and keep no disk.
 
 use anyhow::{Result, ensure};
+use keyvouch_core::service::Service;
+use keyvouch_core::setup;
+use keyvouch_data_dir::{DataDir, write_file};
 
 use super::{Database, block_on, serve};
-use crate::data_dir::{DataDir, write_file};
-use crate::ops::{Service, setup};
 
 /// Set up a new service's database, keys and admin token as the first `serve` does, without serving
 #[derive(clap::Args)]

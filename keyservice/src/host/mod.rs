@@ -10,12 +10,12 @@ mod serve;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-
-use crate::api::revocations::Made;
-use crate::data_dir::DataDir;
-use crate::data_dir::keyring::Keyring;
-use crate::ops::{Service, setup};
-use crate::store::{Db, Location, Store};
+use keyvouch_api::revocations::Made;
+use keyvouch_core::db::{Db, Store};
+use keyvouch_core::service::Service;
+use keyvouch_core::setup;
+use keyvouch_core::signing::keyring::Keyring;
+use keyvouch_data_dir::{DataDir, Location};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -84,7 +84,7 @@ async fn check_current(db: &mut Db, keyring: &Keyring) -> Result<()> {
 /// The least serial for a new signing key: the Unix time, so that it outranks any that was certified
 /// in a history that has since been lost. It returns once that second is over, for the next one's sake.
 fn serial_by_time() -> u64 {
-    let ms = crate::ops::now().unix_ms().unsigned_abs();
+    let ms = keyvouch_core::clock::now().unix_ms().unsigned_abs();
     std::thread::sleep(std::time::Duration::from_millis(1000 - ms % 1000));
     ms / 1000
 }

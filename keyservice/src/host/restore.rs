@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use keyvouch_api::audit::read_export;
+use keyvouch_core::db::Store;
+use keyvouch_core::service::Service;
+use keyvouch_core::signing::keyring::RootKey;
+use keyvouch_data_dir::{DataDir, Location, write_file};
 
 use super::backup_file::Reader;
 use super::{Database, block_on};
-use crate::api::audit::read_export;
-use crate::data_dir::keyring::RootKey;
-use crate::data_dir::{DataDir, write_file};
-use crate::ops::Service;
-use crate::store::{Location, Store};
 
 /// Make a whole data directory from a backup, on SQLite or PostgreSQL
 #[derive(clap::Args)]

@@ -3,14 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use keyvouch_core::signing::keyring::{RootKey, Succession};
+use keyvouch_core::signing::tls::Authority;
+use keyvouch_data_dir::{DataDir, Location};
 use url::Url;
 
 use super::serve::{https_url, without_slash};
 use super::{backup, block_on, existing_keyring, existing_store};
-use crate::data_dir::DataDir;
-use crate::data_dir::keyring::{RootKey, Succession};
-use crate::data_dir::tls::Authority;
-use crate::store::Location;
 
 /// Replace one of the service's keys, or move its URLs, with no visit to a node
 #[derive(clap::Args)]

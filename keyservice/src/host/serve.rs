@@ -7,18 +7,20 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
+use keyvouch_core::bootstrap::helpers::Helpers;
+use keyvouch_core::db::Store;
+use keyvouch_core::service::{Reach, Service};
+use keyvouch_core::setup;
+use keyvouch_core::signing::keyring::Keyring;
+use keyvouch_core::signing::tls::Certificates;
+use keyvouch_data_dir::{DataDir, Location, write_file};
+use keyvouch_web as http;
+use keyvouch_web::Front;
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use url::{Host, Url};
 
 use super::{Database, block_on};
-use crate::data_dir::helpers::Helpers;
-use crate::data_dir::keyring::Keyring;
-use crate::data_dir::tls::Certificates;
-use crate::data_dir::{DataDir, write_file};
-use crate::http::{self, Front};
-use crate::ops::{Reach, Service, setup};
-use crate::store::{Location, Store};
 
 /// Run the service. The first run sets everything up
 #[derive(clap::Args)]

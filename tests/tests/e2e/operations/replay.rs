@@ -160,7 +160,7 @@ fn actions_in(directory: &Path) -> BTreeSet<String> {
 #[test]
 fn every_audit_action_is_replayed_or_knowingly_left_out() {
     let mut found =
-        actions_in(concat!(env!("CARGO_MANIFEST_DIR"), "/../keyservice/src/ops").as_ref());
+        actions_in(concat!(env!("CARGO_MANIFEST_DIR"), "/../keyservice/core/src").as_ref());
     found.remove("localhost.localdomain");
     let known = [REPLAYED, OF_SSH, OF_OWNERSHIP, EXPIRED, GIVING, PASSING]
         .into_iter()

@@ -8,7 +8,7 @@ use super::{CONSOLE, Route, callers, checkpoint, fixtures, routes, two_clusters}
 
 #[test]
 fn the_table_has_every_route_of_the_console() {
-    let source = include_str!("../../../../../keyservice/src/http/console/mod.rs");
+    let source = include_str!("../../../../../keyservice/web/src/console/mod.rs");
     let mut served = BTreeSet::new();
     for entry in source.split("\"/").skip(1) {
         let (path, methods) = entry.split("\n    ];").next().unwrap().split_once('"').unwrap();

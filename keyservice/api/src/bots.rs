@@ -1,0 +1,36 @@
+//! Bots: who programs are. A bot holds roles and on-request grants, and outlives whoever made it.
+
+use keylist::{Name, Time};
+
+use crate::grants::TeamGrant;
+use crate::revocations::Made;
+use crate::roles::HeldRole;
+
+requests! {
+    pub struct CreateBot {
+        pub name: Name,
+    }
+
+    pub struct GiveToBot {
+        pub bot: Name,
+    }
+}
+
+replies! {
+    /// Its roles, grants and tokens are those that the caller may view.
+    pub struct Bot {
+        pub name: Name,
+        pub roles: Vec<HeldRole>,
+        pub grants: Vec<BotGrant>,
+        /// Its unexpired tokens, and the credentials that they made.
+        pub tokens: Vec<Made>,
+        pub created_at: Time,
+        pub created_by: String,
+    }
+
+    pub struct BotGrant {
+        pub cluster: Name,
+        #[serde(flatten)]
+        pub grant: TeamGrant,
+    }
+}

@@ -1,0 +1,120 @@
+//! The REST API's requests and replies, shared by the service and the CLI.
+
+/// What a client sends. Unknown fields are refused: a misspelt expiry must not make a permanent key.
+macro_rules! requests {
+    ($($item:item)*) => {$(
+        #[derive(Debug, Clone, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+        #[serde(deny_unknown_fields)]
+        $item
+    )*};
+}
+
+/// What a client puts in the query string.
+macro_rules! queries {
+    ($($item:item)*) => {$(
+        #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize, utoipa::IntoParams)]
+        #[serde(deny_unknown_fields)]
+        #[into_params(parameter_in = Query)]
+        $item
+    )*};
+}
+
+/// What the service answers. Absent values are null.
+macro_rules! replies {
+    ($($item:item)*) => {$(
+        #[derive(Debug, Clone, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+        $item
+    )*};
+}
+
+pub mod access;
+pub mod audit;
+pub mod bootstrap;
+pub mod bots;
+pub mod clusters;
+pub mod console;
+pub mod drift;
+pub mod grants;
+pub mod import;
+pub mod join_tokens;
+pub mod keys;
+pub mod limits;
+pub mod logins;
+pub mod nodes;
+pub mod people;
+pub mod revocations;
+pub mod roles;
+pub mod shell;
+pub mod sign_ins;
+pub mod ssh;
+
+use keylist::Invalid;
+use serde::{Deserialize, Serialize};
+
+/// How the name of such an authority begins.
+pub const AUTHORITY_NAME: &str = "keyvouch authority";
+
+queries! {
+    pub struct Paging {
+        /// Items in the page: 500 by default, 1000 at most.
+        pub limit: Option<u32>,
+        /// The `next` of the page before.
+        pub after: Option<Cursor>,
+    }
+
+    pub struct Force {
+        pub force: Option<bool>,
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Listing<T> {
+    pub items: Vec<T>,
+    /// Give it as `after` for the next page. Null on the last one.
+    pub next: Option<Cursor>,
+}
+
+replies! {
+    /// An RFC 9457 problem document.
+    pub struct Problem {
+        #[serde(rename = "type")]
+        pub kind: String,
+        pub title: String,
+        pub status: u16,
+        /// The field, the cause and the cure.
+        pub detail: String,
+        /// For a batch: each item that was refused.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub errors: Vec<ItemProblem>,
+    }
+
+    pub struct ItemProblem {
+        pub index: usize,
+        pub detail: String,
+    }
+
+    pub struct Health {
+        pub status: String,
+        pub version: String,
+    }
+}
+
+/// A place in a listing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schema(value_type = String)]
+pub struct Cursor(pub i64);
+
+impl TryFrom<String> for Cursor {
+    type Error = Invalid;
+
+    fn try_from(text: String) -> Result<Self, Invalid> {
+        text.parse().map(Self).map_err(|_| Invalid("must be the `next` of the page before".into()))
+    }
+}
+
+impl From<Cursor> for String {
+    fn from(cursor: Cursor) -> Self {
+        cursor.0.to_string()
+    }
+}

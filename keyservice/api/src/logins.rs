@@ -1,0 +1,43 @@
+//! Logins that nodes have confirmed.
+
+use keylist::protocol::Cut;
+use keylist::{Fingerprint, Name, PersonName, Time};
+
+use crate::Cursor;
+
+queries! {
+    pub struct LoginFilter {
+        pub cluster: Option<Name>,
+        pub node: Option<Name>,
+        pub person: Option<PersonName>,
+        pub bot: Option<Name>,
+        pub fingerprint: Option<Fingerprint>,
+        pub account: Option<keylist::Account>,
+        pub since: Option<Time>,
+        pub until: Option<Time>,
+        /// Only logins whose end has not been reported.
+        pub open: Option<bool>,
+        pub limit: Option<u32>,
+        pub after: Option<Cursor>,
+    }
+}
+
+replies! {
+    pub struct Login {
+        pub cluster: Name,
+        pub node: Name,
+        pub account: String,
+        pub fingerprint: Fingerprint,
+        /// The CA, if the key came in a certificate.
+        pub authority: Option<Fingerprint>,
+        /// Null if sshd found the key elsewhere, such as in a key file.
+        pub grant: Option<Name>,
+        pub person: Option<PersonName>,
+        pub bot: Option<Name>,
+        pub source: Option<String>,
+        pub started_at: Time,
+        pub ended_at: Option<Time>,
+        /// Why keyvouch ended the connection, if it did.
+        pub cut: Option<Cut>,
+    }
+}

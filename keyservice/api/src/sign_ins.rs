@@ -1,0 +1,122 @@
+//! Invitations, and signing in with an SSH key.
+
+use keylist::join::JoinToken;
+use keylist::{Account, Digest, Fingerprint, Invalid, Name, Note, PersonName, Span, Time};
+
+use crate::roles::HeldRole;
+
+/// The SSHSIG namespaces, so that a signature for one purpose serves no other.
+pub const SIGN_IN: &str = "keyvouch-sign-in";
+pub const REGISTER: &str = "keyvouch-register";
+
+requests! {
+    /// Proof of holding a private key.
+    pub struct Proof {
+        pub challenge: String,
+        /// The service that the signer means, as the signer has verified it: the pin of its TLS
+        /// authority, or one of its URLs. So no other service can pass the challenge on.
+        pub audience: String,
+        /// What `ssh-keygen -Y sign` makes of the audience, a blank and the challenge.
+        pub signature: String,
+    }
+
+    pub struct SignIn {
+        /// In the namespace `keyvouch-sign-in`; with an invitation, `keyvouch-register`.
+        pub proof: Proof,
+        /// Registers the key on the invited person first.
+        pub invitation: Option<String>,
+        /// A note on that key.
+        pub note: Option<Note>,
+        /// Default 8h, at most 24h.
+        pub ttl: Option<Span>,
+    }
+
+    pub struct Invite {
+        pub person: PersonName,
+        /// Default 24h, at most 7d.
+        pub ttl: Option<Span>,
+        /// The account that is their own on nodes. For a new person, by default their name.
+        pub login: Option<Account>,
+        /// Groups to put them in.
+        #[serde(default)]
+        pub groups: Vec<Name>,
+        /// Needed for someone who has a key, since the invitation's holder becomes that person.
+        pub existing: Option<bool>,
+        /// Needed for the login `root`.
+        pub force: Option<bool>,
+    }
+}
+
+replies! {
+    pub struct Challenge {
+        pub challenge: String,
+        pub expires_at: Time,
+    }
+
+    pub struct SignedIn {
+        pub id: Name,
+        pub person: PersonName,
+        pub fingerprint: Fingerprint,
+        pub expires_at: Time,
+        pub created_at: Time,
+    }
+
+    pub struct NewSignIn {
+        #[serde(flatten)]
+        pub sign_in: SignedIn,
+        /// Shown this once.
+        pub token: String,
+    }
+
+    pub struct Invitation {
+        pub id: Name,
+        pub person: PersonName,
+        pub expires_at: Time,
+        pub created_at: Time,
+        pub created_by: String,
+    }
+
+    pub struct NewInvitation {
+        #[serde(flatten)]
+        pub invitation: Invitation,
+        /// Shown this once. It carries the pin of the service's TLS authority.
+        pub token: String,
+        pub urls: Vec<String>,
+        #[serde(default)]
+        pub warnings: Vec<String>,
+    }
+
+    pub struct Caller {
+        /// As the audit trail names it.
+        pub actor: String,
+        /// The id of the token or the sign-in.
+        pub id: Option<Name>,
+        pub person: Option<PersonName>,
+        pub bot: Option<Name>,
+        pub fingerprint: Option<Fingerprint>,
+        pub roles: Vec<HeldRole>,
+        /// Clusters in which the key or its person is banned. No role holds there.
+        #[serde(default)]
+        pub banned_in: Vec<Name>,
+        pub expires_at: Option<Time>,
+        /// The pin of the service's own TLS authority, for `keyvouch login --pin`.
+        pub pin: Option<Digest>,
+    }
+}
+
+/// What is signed.
+pub fn message(audience: &str, challenge: &str) -> String {
+    format!("{audience} {challenge}")
+}
+
+/// An invitation is laid out as a join token is, under a prefix of its own.
+pub fn write_invitation(token: &JoinToken) -> String {
+    token.to_string().replacen("kvj", "kvi", 1)
+}
+
+pub fn read_invitation(text: &str) -> Result<JoinToken, Invalid> {
+    let token = text.trim().strip_prefix("kvi").and_then(|rest| format!("kvj{rest}").parse().ok());
+    token.ok_or_else(|| {
+        Invalid("not a whole invitation; copy all that `keyvouch person invite` prints".into())
+    })
+}

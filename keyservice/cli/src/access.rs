@@ -1,0 +1,116 @@
+//! `keyvouch access` and `keyvouch explain`.
+
+use anyhow::{Context, Result, ensure};
+use keylist::{Account, Name, PersonName};
+use keyvouch_api::access::{Access, AccessFilter, Explanation, Question};
+
+use crate::key_file::Named;
+use crate::keys::limits;
+use crate::output::{Tabular, or_dash, relative, say, word};
+use crate::{Session, key_file};
+
+/// Show who can get in where, each with the grant that allows it
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  keyvouch access --node web-1 --account root
+  keyvouch access --person ann
+  keyvouch access --cluster prod -o csv > review.csv")]
+pub struct ListAccess {
+    #[arg(long)]
+    cluster: Option<Name>,
+    #[arg(long)]
+    node: Option<Name>,
+    #[arg(long)]
+    person: Option<PersonName>,
+    #[arg(long, value_name = "FINGERPRINT|FILE")]
+    key: Option<String>,
+    #[arg(long)]
+    account: Option<Account>,
+}
+
+impl ListAccess {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let Self { cluster, node, person, key, account } = self;
+        let fingerprint = key.as_deref().map(key_file::fingerprint).transpose()?;
+        let filter =
+            AccessFilter { cluster, node, person, fingerprint, account, ..AccessFilter::default() };
+        session.list::<Access>(&["access"], &filter, "No grant allows that.")
+    }
+}
+
+impl Tabular for Access {
+    const HEADER: &[&str] =
+        &["CLUSTER", "ACCOUNT", "PERSON", "KEY", "GRANT", "TO", "EXPIRES", "TERMS"];
+
+    fn row(&self) -> Vec<String> {
+        cells![
+            self.cluster,
+            self.account,
+            crate::grants::holder(&self.person, &None, &self.bot),
+            self.fingerprint,
+            self.grant,
+            self.group.as_ref().map_or_else(|| word(self.via), |group| format!("group {group}")),
+            relative(self.expires_at),
+            limits(self.break_glass, &self.nodes, &self.options),
+        ]
+    }
+}
+
+/// Say why a node admits or refuses a key. Exits 1 if it refuses
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  keyvouch explain core@web-1 ~/.ssh/id_ed25519.pub")]
+pub struct Explain {
+    #[arg(value_name = "ACCOUNT@NODE", value_parser = account_at_node)]
+    target: (Account, Name),
+    /// A public key or certificate file, or a fingerprint
+    key: String,
+    /// Needed if several clusters have a node of that name
+    #[arg(long)]
+    cluster: Option<Name>,
+}
+
+fn account_at_node(text: &str) -> Result<(Account, Name)> {
+    let (account, node) = text.rsplit_once('@').context("write ACCOUNT@NODE")?;
+    Ok((account.parse()?, node.parse()?))
+}
+
+impl Explain {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let (account, node) = self.target;
+        let mut question =
+            Question { cluster: self.cluster, account: Some(account), ..Question::default() };
+        match key_file::named(&self.key)? {
+            Named::Fingerprint(key) => question.fingerprint = Some(key),
+            Named::Line(line) => question.public_key = Some(line),
+        }
+        let client = session.client()?;
+        let answer: Explanation = client.send(
+            client.request(reqwest::Method::GET, &["explain", node.as_str()]).query(&question),
+        )?;
+        session.print(&answer, describe)?;
+        ensure!(answer.admitted, "the key is refused");
+        Ok(())
+    }
+}
+
+fn describe(answer: &Explanation) {
+    let Explanation { fingerprint, account, node, cluster, reason, .. } = answer;
+    say(format!("{fingerprint} as {account} on {node} in {cluster}: {reason}"));
+    answer.lines.iter().for_each(|line| say(format!("  {line}")));
+    if answer.behind {
+        say(format!(
+            "{node} is behind: it holds generation {}, not {}, and was last seen {}. It may decide otherwise until it refreshes.",
+            or_dash(&answer.node_generation),
+            answer.generation,
+            relative(answer.last_seen),
+        ));
+    }
+    if answer.expired {
+        say(format!(
+            "The list on {node} has expired: unless it reaches the service, it admits break-glass keys only."
+        ));
+    }
+}

@@ -1,0 +1,185 @@
+//! `keyvouch audit`.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use keylist::{Name, Note, Time};
+use keyvouch_api::Cursor;
+use keyvouch_api::audit::{Archive, AuditFilter, AuditRecord, Break, Verification, Verify};
+
+use crate::client::Client;
+use crate::logins::moment;
+use crate::output::{Output, Tabular, count, instant, note, or_dash, say};
+use crate::{Session, output};
+
+/// Read and verify the record of every write and sign-in
+#[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  keyvouch audit list --actor person:ann --since 7d
+  keyvouch audit list --follow -o jsonl >> audit.jsonl
+  keyvouch audit verify --checkpoint \"$(cat checkpoint)\"")]
+pub enum Command {
+    /// List records, oldest first. `-o jsonl` exports them
+    List {
+        #[arg(long)]
+        cluster: Option<Name>,
+        /// The start of the actor, such as person:ann or token:
+        #[arg(long)]
+        actor: Option<Note>,
+        /// The start of the action, such as key.add or revocation
+        #[arg(long)]
+        action: Option<Note>,
+        /// Text in the detail, such as a fingerprint, a name or an id
+        #[arg(long, value_name = "TEXT")]
+        about: Option<Note>,
+        /// A time, or a duration before now
+        #[arg(long, value_name = "TIME", value_parser = moment)]
+        since: Option<Time>,
+        /// A time, or a duration before now
+        #[arg(long, value_name = "TIME", value_parser = moment)]
+        until: Option<Time>,
+        /// Only those after this record
+        #[arg(long, value_name = "SEQ")]
+        after: Option<i64>,
+        /// Go on printing new records
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Check the hash chain, and print a checkpoint to keep elsewhere. Exits 1 if it is broken
+    Verify {
+        /// An earlier run's checkpoint, which shows whether the trail was cut or rewritten since
+        #[arg(long)]
+        checkpoint: Option<String>,
+    },
+    /// Move the oldest records to a new file, as JSON Lines
+    Archive {
+        file: std::path::PathBuf,
+        /// A time, or a duration before now
+        #[arg(long, value_name = "TIME", value_parser = moment)]
+        before: Time,
+    },
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::List { cluster, actor, action, about, since, until, after, follow } => {
+                let filter = AuditFilter {
+                    cluster,
+                    actor,
+                    action,
+                    about,
+                    since,
+                    until,
+                    limit: None,
+                    after: after.map(Cursor),
+                };
+                if follow {
+                    self::follow(session, filter)
+                } else {
+                    session.list::<AuditRecord>(&["audit"], &filter, "No such records.")
+                }
+            }
+            Self::Archive { file, before } => archive(session, &file, before),
+            Self::Verify { checkpoint } => {
+                let client = session.client()?;
+                let request = client.request(reqwest::Method::GET, &["audit", "verify"]);
+                let found: Verification = client.send(request.query(&Verify { checkpoint }))?;
+                session.print(&found, |found| {
+                    if let Some(checkpoint) = &found.checkpoint {
+                        note(format!(
+                            "The trail of {} is whole. Keep this checkpoint elsewhere:",
+                            count(found.records, "record")
+                        ));
+                        say(checkpoint);
+                    }
+                })?;
+                let Some(Break { seq, cause }) = found.broken else { return Ok(()) };
+                bail!("record {seq} is broken: {cause}")
+            }
+        }
+    }
+}
+
+/// The service drops the records only once they are durable in the file.
+fn archive(session: &Session, file: &std::path::Path, before: Time) -> Result<()> {
+    ensure!(!file.exists(), "{} exists; name a new file", file.display());
+    let (client, mut filter) = (session.client()?, AuditFilter::default());
+    let (mut text, mut last) = (String::new(), None);
+    loop {
+        let page = client.list::<AuditRecord>(&["audit"], &filter, 1000)?;
+        let old = page.items.iter().take_while(|record| record.at < before).count();
+        for record in &page.items[..old] {
+            text += &format!("{}\n", serde_json::to_string(record)?);
+            last = Some(Archive { seq: record.seq, hash: record.hash.parse()? });
+        }
+        filter.after = page.next.filter(|_| old == page.items.len());
+        if filter.after.is_none() {
+            break;
+        }
+    }
+    let Some(last) = last else { return session.done("No record is that old.") };
+    keyvouch_data_dir::write_file(file, &text, 0o600)?;
+    client.post::<()>(&["audit", "archive"], &last)?;
+    session.done(&format!("Moved the records up to {} to {}.", last.seq, file.display()))
+}
+
+/// Runs until interrupted, through the service's outages, and never skips or repeats a record.
+fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
+    let client = session.client()?;
+    ensure!(session.output != Output::Csv, "--follow prints lines; use `-o jsonl`");
+    let (mut has_answered, mut last) = (false, None);
+    while !output::has_failed() {
+        let listing = client.list::<AuditRecord>(&["audit"], &filter, usize::MAX);
+        match listing.and_then(|listing| Ok((listing, still_holds(client, last.as_ref())?))) {
+            Ok((_, false)) => bail!(
+                "the trail no longer holds the last record printed, so the database was rolled back; keep this output for `keyvouch cluster resume --replay`"
+            ),
+            Ok((listing, true)) => {
+                has_answered = true;
+                for record in listing.items {
+                    filter.after = Some(Cursor(record.seq));
+                    match session.output {
+                        Output::Table => say(record.row().join("  ")),
+                        _ => output::json_line(&record)?,
+                    }
+                    last = Some(record);
+                }
+            }
+            Err(error) if has_answered && crate::client::is_outage(&error) => {
+                note(format!("warning: {error:#}"))
+            }
+            Err(error) => return Err(error),
+        }
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    Ok(())
+}
+
+/// Whether the trail still has this record, or has archived it.
+fn still_holds(client: &Client, record: Option<&AuditRecord>) -> Result<bool> {
+    let Some(record) = record else { return Ok(true) };
+    let from_it = AuditFilter { after: Some(Cursor(record.seq - 1)), ..AuditFilter::default() };
+    let found = client.list::<AuditRecord>(&["audit"], &from_it, 1)?.items.pop();
+    Ok(found.is_some_and(|found| found.seq > record.seq || found.hash == record.hash))
+}
+
+impl Tabular for AuditRecord {
+    const HEADER: &[&str] = &["SEQ", "TIME", "ACTOR", "FROM", "ACTION", "CLUSTER", "DETAIL"];
+
+    fn row(&self) -> Vec<String> {
+        let detail = self.detail.get();
+        let detail =
+            if detail.chars().count() > 120 { format!("{detail:.117}...") } else { detail.into() };
+        cells![
+            self.seq,
+            instant(self.at),
+            self.actor,
+            or_dash(&self.address),
+            self.action,
+            or_dash(&self.cluster),
+            detail
+        ]
+    }
+}

@@ -1,0 +1,179 @@
+//! `keyvouch bootstrap`: a config that makes a new machine a node at its first boot.
+
+mod formats;
+
+use std::io::Write;
+
+use anyhow::{Context, Result, bail, ensure};
+use keylist::{Digest, Name};
+use keyvouch_api::bootstrap::{Helper, NewBootstrap};
+use keyvouch_api::join_tokens::CreateJoinToken;
+use url::{Host, Url};
+
+use self::formats::{Format, Settings};
+use crate::Session;
+use crate::join_tokens::Terms;
+use crate::output::{count, instant, note, warn};
+
+/// EC2's limit on user data, which is the tightest.
+const LARGEST: usize = 16 * 1024 - 1;
+
+/// Print a config that makes a new machine a node
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  keyvouch bootstrap prod --format cloud-init --label role=worker > user-data
+  keyvouch bootstrap prod --format ignition --ephemeral --ttl 30d > worker.ign
+  keyvouch bootstrap prod --format shell --uses 1 | ssh web-1 sudo sh")]
+pub struct Bootstrap {
+    cluster: Name,
+    #[arg(long, value_enum)]
+    format: Format,
+    #[command(flatten)]
+    terms: Terms,
+    /// Where nodes reach the service [default: the service's own --url]
+    #[arg(long = "node-url", value_name = "URL", value_parser = |text: &str| url(text, &["https"]))]
+    node_urls: Vec<String>,
+    /// Download the helper from here, and only failing that from the service. {arch} and {sha256}
+    /// are filled in
+    #[arg(long = "helper-url", value_name = "URL", value_parser = helper_url)]
+    helper_urls: Vec<String>,
+    /// Pin this helper instead of the service's own; ARCH is as `uname -m` prints it
+    #[arg(long, value_name = "[ARCH=]HASH", value_parser = pin, requires = "helper_urls")]
+    helper_sha256: Vec<Helper>,
+    /// Download nothing: the image has the helper
+    #[arg(long, conflicts_with = "helper_urls")]
+    no_download: bool,
+    /// Nodes reach the service and the helper through this HTTP proxy
+    #[arg(long, value_name = "URL", value_parser = |text: &str| url(text, &["http"]))]
+    proxy: Option<String>,
+    /// Turn key files off, so that the platform's own keys do not work
+    #[arg(long)]
+    exclusive: bool,
+    /// The pool that a MachineConfig is for
+    #[arg(long, default_value = "worker", value_parser = pool)]
+    pool: String,
+}
+
+fn url(text: &str, schemes: &[&str]) -> Result<String> {
+    let url = Url::parse(text).ok().filter(|url| schemes.contains(&url.scheme()));
+    let url = url.with_context(|| format!("write {}://HOST[:PORT]", schemes[0]))?;
+    let is_open = url.username().is_empty() && url.password().is_none();
+    ensure!(is_open, "a config holds no password; leave out the part before the @");
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_graphic());
+    ensure!(is_plain, "percent-encode blanks and what is not ASCII");
+    Ok(text.trim_end_matches('/').to_owned())
+}
+
+fn helper_url(text: &str) -> Result<String> {
+    url(text, &["https", "http"])
+}
+
+fn pin(text: &str) -> Result<Helper> {
+    let (architecture, hash) = text.split_once('=').unwrap_or(("any", text));
+    let is_word = architecture.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    ensure!(is_word && !architecture.is_empty(), "write ARCH as `uname -m` prints it");
+    let architecture = match architecture {
+        "amd64" => "x86_64",
+        "arm64" => "aarch64",
+        other => other,
+    };
+    Ok(Helper { architecture: architecture.into(), sha256: hash.parse::<Digest>()? })
+}
+
+fn pool(text: &str) -> Result<String> {
+    let is_plain = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    let is_label = is_plain && (1..=63).contains(&text.len()) && text.trim_matches('-') == text;
+    ensure!(is_label, "a pool's name has small letters, digits and inner dashes");
+    Ok(text.into())
+}
+
+fn is_loopback(url: &str) -> bool {
+    Url::parse(url).is_ok_and(|url| match url.host() {
+        Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
+        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
+        Some(Host::Ipv6(address)) => address.is_loopback() || address.is_unspecified(),
+        None => false,
+    })
+}
+
+impl Bootstrap {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let (client, cluster) = (session.client()?, self.cluster.as_str());
+        let request = CreateJoinToken::from(self.terms.clone());
+        let mut made: NewBootstrap = client.post(&["clusters", cluster, "bootstrap"], &request)?;
+        if !self.node_urls.is_empty() {
+            made.joining.urls = self.node_urls.clone();
+        }
+        if self.no_download || !self.helper_sha256.is_empty() {
+            made.helpers = self.helper_sha256.clone();
+            made.helpers.sort_by_key(|helper| helper.architecture != "any");
+        }
+        let id = made.joining.join_token.id.clone();
+        let config = self.render(&made).inspect_err(|_| {
+            let _ = client.delete(&["clusters", cluster, "join-tokens", id.as_str()]);
+        })?;
+
+        let mut reply = serde_json::to_value(&made)?;
+        reply["config"] = config.clone().into();
+        let mut written = Ok(());
+        session.print(&reply, |_| {
+            written = std::io::stdout().write_all(config.as_bytes());
+            self.explain(&made);
+        })?;
+        written.context("cannot write the config")
+    }
+
+    fn render(&self, made: &NewBootstrap) -> Result<String> {
+        let NewBootstrap { joining, list, helpers, .. } = made;
+        if helpers.is_empty() && !self.no_download {
+            bail!(
+                "the service has no keyvouch-helper beside it; install one there, or give \
+                 --helper-url and --helper-sha256, or --no-download"
+            );
+        }
+        let own = joining.urls.iter().map(|url| format!("{url}/v1/helpers/{{sha256}}"));
+        let mut arguments = joining.urls.clone();
+        arguments.extend(self.proxy.iter().map(|proxy| format!("--proxy={proxy}")));
+        arguments.extend(self.exclusive.then(|| "--exclusive".into()));
+        let settings = Settings {
+            token: &joining.token,
+            list: serde_json::to_string(list)?,
+            pins: helpers
+                .iter()
+                .map(|one| format!("{}={}", one.architecture, one.sha256))
+                .collect(),
+            sources: self.helper_urls.iter().cloned().chain(own).collect(),
+            proxy: self.proxy.as_deref().unwrap_or_default(),
+            arguments,
+        };
+        let config = formats::render(self.format, &settings, &self.pool)?;
+        let size = config.len();
+        ensure!(
+            size <= LARGEST,
+            "the config would take {size} bytes, over 16 KiB; give fewer URLs"
+        );
+        Ok(config)
+    }
+
+    fn explain(&self, made: &NewBootstrap) {
+        let (token, cluster) = (&made.joining.join_token, &self.cluster);
+        note(format!("Its join token expires at {}. To withdraw it:", instant(token.expires_at)));
+        note(format!("  keyvouch join-token remove {cluster} {}", token.id));
+        if made.break_glass_keys > 0 {
+            let (keys, until) =
+                (count(made.break_glass_keys, "break-glass key"), instant(made.list_expires_at));
+            note(format!("Before enrolment it admits {keys}, until {until}."));
+        }
+        if !made.helpers.is_empty() {
+            let kinds = Vec::from_iter(made.helpers.iter().map(|one| one.architecture.as_str()));
+            note(format!("It installs the helper on {} machines.", kinds.join(" and ")));
+        }
+        warn(&made.warnings);
+        if made.joining.urls.iter().all(|url| is_loopback(url)) {
+            warn(&["the service has only loopback URLs, which no other machine can reach; run \
+                    `keyvouch serve` with --listen and --url"
+                .into()]);
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! `keyvouch bot`.
+
+use anyhow::Result;
+use keylist::Name;
+use keyvouch_api::Paging;
+use keyvouch_api::bots::{Bot, BotGrant, CreateBot};
+use keyvouch_api::grants::TeamGrant;
+
+use crate::output::{Tabular, relative, say, table};
+use crate::roles::held;
+use crate::{Session, offboarding};
+
+/// Manage bots: who programs are. A bot outlives whoever made it
+#[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  keyvouch bot create deploy
+  keyvouch grant add prod --bot deploy --account app --nodes role=web --on-request
+  keyvouch token create ci --bot deploy --ttl 90d > ci.token")]
+pub enum Command {
+    /// Make a bot, with no role, grant or token
+    Create { name: Name },
+    /// List bots
+    List,
+    /// Show a bot, with its roles, grants and tokens
+    Show { name: Name },
+    /// Remove a bot with its roles, grants and tokens, and end its connections
+    Remove { name: Name },
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::Create { name } => {
+                let bot = session.client()?.post(&["bots"], &CreateBot { name })?;
+                session.print(&bot, |Bot { name, .. }| {
+                    say(format!(
+                        "Made bot {name}. Give it a role, a grant and a token with --bot {name}."
+                    ));
+                })
+            }
+            Self::List => session.list::<Bot>(
+                &["bots"],
+                &Paging::default(),
+                "No bots. Make one: keyvouch bot create NAME",
+            ),
+            Self::Show { name } => {
+                session.print(&session.client()?.get(&["bots", name.as_str()])?, describe)
+            }
+            Self::Remove { name } => session.remove(
+                &["bots", name.as_str()],
+                &format!("Removed bot {name}, and ended its tokens."),
+            ),
+        }
+    }
+}
+
+fn describe(bot: &Bot) {
+    table(Bot::HEADER, [bot.row()]);
+    if !bot.grants.is_empty() {
+        let row = |BotGrant { cluster, grant }: &BotGrant| [cells![cluster], grant.row()].concat();
+        say("Grants:");
+        table(&[&["CLUSTER"], TeamGrant::HEADER].concat(), bot.grants.iter().map(row));
+    }
+    offboarding::print_made("Tokens:", &bot.tokens);
+}
+
+impl Tabular for Bot {
+    const HEADER: &[&str] = &["NAME", "ROLES", "GRANTS", "TOKENS", "MADE"];
+
+    fn row(&self) -> Vec<String> {
+        cells![
+            self.name,
+            held(&self.roles),
+            self.grants.len(),
+            self.tokens.len(),
+            relative(Some(self.created_at))
+        ]
+    }
+}

@@ -1,0 +1,147 @@
+//! `keyvouch cluster`.
+
+use anyhow::Result;
+use keylist::head::EndConnections;
+use keylist::{Name, Span};
+use keyvouch_api::clusters::{Cluster, ClusterSettings, Resume, Resumed, end_connections};
+use keyvouch_api::{Force, Paging};
+use reqwest::Method;
+
+use crate::Session;
+use crate::output::{Tabular, note, say, word};
+
+/// Make and change clusters
+#[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  keyvouch cluster create prod
+  keyvouch cluster set prod --max-offline 3d --refresh-after 10s")]
+pub enum Command {
+    /// Make a cluster
+    Create(Settings),
+    /// Change a cluster's settings
+    Set(Settings),
+    /// List clusters
+    List,
+    /// Show a cluster
+    Show { name: Name },
+    /// Remove a cluster that has no nodes
+    Remove {
+        name: Name,
+        /// Although it has grants, or removed nodes that may hold a list
+        #[arg(long)]
+        force: bool,
+    },
+    /// Sign lists again after the database was rolled back
+    Resume {
+        name: Name,
+        /// An export of `keyvouch audit list -o jsonl` from before the rollback: apply again the
+        /// enrolments that were lost, and whatever took access away
+        #[arg(long, value_name = "AUDIT", conflicts_with = "accept_loss")]
+        replay: Option<std::path::PathBuf>,
+        /// Accept that the changes since the database's snapshot are gone, revocations too
+        #[arg(long)]
+        accept_loss: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Settings {
+    name: Name,
+    /// How long nodes may use a list that they cannot refresh [default: 7d]
+    #[arg(long, value_name = "DURATION")]
+    max_offline: Option<Span>,
+    /// The age at which a lookup refreshes first; 0s always asks [default: 30s]
+    #[arg(long, value_name = "DURATION")]
+    refresh_after: Option<Span>,
+    /// The smallest RSA key, from 1024 [default: 2048]
+    #[arg(long, value_name = "BITS")]
+    min_rsa_bits: Option<u32>,
+    /// Which open connections nodes end: never, revoked, or also ungranted [default: revoked]
+    #[arg(long, value_name = "WHICH", value_parser = end_connections)]
+    end_connections: Option<EndConnections>,
+    /// How long login records are kept [default: 90d]
+    #[arg(long, value_name = "DURATION")]
+    login_retention: Option<Span>,
+}
+
+impl From<&Settings> for ClusterSettings {
+    fn from(given: &Settings) -> Self {
+        let &Settings {
+            max_offline,
+            refresh_after,
+            min_rsa_bits,
+            end_connections,
+            login_retention,
+            ..
+        } = given;
+        Self {
+            name: Some(given.name.clone()),
+            max_offline,
+            refresh_after,
+            min_rsa_bits,
+            end_connections,
+            login_retention,
+        }
+    }
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::Create(settings) => {
+                let cluster =
+                    session.client()?.post(&["clusters"], &ClusterSettings::from(&settings))?;
+                session.print(&cluster, |Cluster { name, .. }| {
+                    say(format!("Created cluster {name}."));
+                    note(format!("Next: keyvouch key add {name} --account ACCOUNT KEY.pub"));
+                })
+            }
+            Self::Set(settings) => {
+                let path = ["clusters", settings.name.as_str()];
+                let cluster = session.client()?.patch(&path, &ClusterSettings::from(&settings))?;
+                session
+                    .print(&cluster, |Cluster { name, .. }| say(format!("Changed cluster {name}.")))
+            }
+            Self::List => {
+                let empty = "No clusters. Make one: keyvouch cluster create NAME";
+                session.list::<Cluster>(&["clusters"], &Paging::default(), empty)
+            }
+            Self::Show { name } => session.show(&["clusters", name.as_str()]),
+            Self::Remove { name, force } => {
+                let client = session.client()?;
+                let request = client.request(Method::DELETE, &["clusters", name.as_str()]);
+                client.send::<()>(request.query(&Force { force: Some(force) }))?;
+                session.done(&format!("Removed cluster {name}."))
+            }
+            Self::Resume { name, replay, accept_loss } => {
+                let replay = replay.as_deref().map(keyvouch_api::audit::read_export).transpose()?;
+                let cluster = session.client()?.post(
+                    &["clusters", name.as_str(), "resume"],
+                    &Resume { replay, accept_loss },
+                )?;
+                session.print(&cluster, |Resumed { cluster, notes }| {
+                    say(format!("Resumed cluster {name} at generation {}.", cluster.generation));
+                    notes.iter().for_each(say);
+                })
+            }
+        }
+    }
+}
+
+impl Tabular for Cluster {
+    const HEADER: &[&str] =
+        &["NAME", "STATE", "GENERATION", "MAX OFFLINE", "REFRESH AFTER", "ENDS CONNECTIONS"];
+
+    fn row(&self) -> Vec<String> {
+        let state = if self.halted_at.is_some() { "HALTED: rolled back" } else { "serving" };
+        cells![
+            self.name,
+            state,
+            self.generation,
+            self.max_offline,
+            self.refresh_after,
+            word(self.end_connections)
+        ]
+    }
+}

@@ -1,0 +1,83 @@
+//! Finding the service: by a flag, the environment, the current context, or as its host.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use keyvouch_data_dir::DataDir;
+
+use crate::Global;
+use crate::client::Endpoint;
+use crate::contexts::Contexts;
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn read(path: impl AsRef<Path>) -> Result<String> {
+    let path = path.as_ref();
+    let text =
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.trim().to_owned())
+}
+
+/// Certificates given as PEM, or as the path of a file.
+pub fn certificates(given: &str) -> Result<String> {
+    if given.starts_with("-----BEGIN") { Ok(given.to_owned()) } else { read(given) }
+}
+
+pub fn endpoint(global: &Global) -> Result<Endpoint> {
+    let dir = || global.data_dir();
+    let no_service = "no service is set up here: run `keyvouch login URL`, set KEYVOUCH_URL and KEYVOUCH_TOKEN, give --data-dir, or run `keyvouch serve`";
+    if global.names_data_dir {
+        let (dir, named) = (dir()?, variable("KEYVOUCH_URL"));
+        let url = read(dir.local_url()).context(no_service)?;
+        // The token in the environment goes with the URL there, and must not reach another service.
+        if named.is_some_and(|named| named.trim_end_matches('/') != url) {
+            let token =
+                read(dir.admin_token()).context("unset KEYVOUCH_URL, or leave out --data-dir")?;
+            return Ok(Endpoint { url, token, ca: Some(read(dir.ca_certificate())?), key: None });
+        }
+    } else if let Some(name) = &global.context {
+        return Contexts::load()?.get(name).cloned();
+    }
+    let token = match variable("KEYVOUCH_TOKEN") {
+        None => {
+            variable("KEYVOUCH_TOKEN_FILE").map(read).transpose().context("KEYVOUCH_TOKEN_FILE")?
+        }
+        token => token.map(|token| token.trim().to_owned()),
+    };
+    let ca = variable("KEYVOUCH_CA").map(|ca| certificates(&ca));
+    let (url, ca) = (variable("KEYVOUCH_URL"), ca.transpose().context("KEYVOUCH_CA")?);
+    if (url.is_none() || token.is_none())
+        && global.data_dir.is_none()
+        && let contexts = Contexts::load()?
+        && let Some(name) = contexts.name_for(url.as_deref().map(|url| url.trim_end_matches('/')))
+    {
+        let saved = contexts.get(&name)?;
+        return Ok(Endpoint {
+            token: token.unwrap_or(saved.token.clone()),
+            ca: ca.or(saved.ca.clone()),
+            ..saved.clone()
+        });
+    }
+    match (url, token) {
+        (Some(url), Some(token)) => {
+            let is_own = |dir: &DataDir| read(dir.local_url()).is_ok_and(|own| own == url);
+            let own_ca = || read(dir().ok().filter(is_own)?.ca_certificate()).ok();
+            Ok(Endpoint { ca: ca.or_else(own_ca), url, token, key: None })
+        }
+        // The host's own token goes only to a server of the host's own authority.
+        (url, token) => {
+            let dir = dir()?;
+            let own_url = read(dir.local_url()).context(no_service)?;
+            let url = url.unwrap_or_else(|| own_url.clone());
+            anyhow::ensure!(
+                url == own_url || url.starts_with("https://"),
+                "set KEYVOUCH_TOKEN for {url}"
+            );
+            let token =
+                token.map_or_else(|| read(dir.admin_token()), Ok).context("set KEYVOUCH_TOKEN")?;
+            Ok(Endpoint { url, token, ca: Some(read(dir.ca_certificate())?), key: None })
+        }
+    }
+}

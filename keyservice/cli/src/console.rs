@@ -1,0 +1,63 @@
+//! `keyvouch console`.
+
+use std::io::IsTerminal;
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, ensure};
+use keyvouch_api::console::ConsoleLink;
+use serde_json::json;
+
+use crate::Session;
+use crate::output::{note, say};
+
+/// Open the web console, by a link that works once and for a minute
+#[derive(clap::Args)]
+#[command(after_help = "\
+The browser acts as you do here, and is signed out when your token or sign-in ends.
+
+Examples:
+  keyvouch console
+  keyvouch console --no-open
+  keyvouch console --sign-out")]
+pub struct Console {
+    /// Only print the link
+    #[arg(long)]
+    no_open: bool,
+    /// Sign out every browser that acts as this token or sign-in
+    #[arg(long, conflicts_with = "no_open")]
+    sign_out: bool,
+}
+
+impl Console {
+    pub fn run(self, session: &Session) -> Result<()> {
+        if self.sign_out {
+            return session.remove(&["console-sign-ins"], "Signed out of the console everywhere.");
+        }
+        let client = session.client()?;
+        let link: ConsoleLink = client.post(&["console-sign-ins"], &json!({}))?;
+        // Anything else could lead the browser to another host.
+        ensure!(link.path.starts_with('/'), "the service sent no link; check the URL");
+        let url = format!("{}{}", client.endpoint.url.trim_end_matches('/'), link.path);
+        let reply = json!({ "url": url, "path": link.path, "expires_at": link.expires_at });
+        session.print(&reply, |_| {
+            say(&url);
+            let is_open = !self.no_open && std::io::stdout().is_terminal() && open(&url);
+            let step = if is_open { "Opening it in your browser" } else { "Open it in a browser" };
+            note(format!("{step}. It works once, within a minute."));
+        })
+    }
+}
+
+/// Whether there is a desktop, and its opener started.
+fn open(url: &str) -> bool {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    let opener = match variable("BROWSER") {
+        Some(browser) => browser,
+        None if cfg!(target_os = "macos") => "open".into(),
+        None if variable("DISPLAY").or(variable("WAYLAND_DISPLAY")).is_some() => "xdg-open".into(),
+        None => return false,
+    };
+    let mut command = Command::new(opener);
+    command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command.env_remove("KEYVOUCH_TOKEN").spawn().is_ok()
+}

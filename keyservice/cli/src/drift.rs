@@ -1,0 +1,238 @@
+//! `keyvouch drift`.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use keylist::{Fingerprint, Line, Name, Note, Span};
+use keyvouch_api::Listing;
+use keyvouch_api::drift::{DriftFilter, NodeDrift, StrayKey, StrayState};
+use keyvouch_api::revocations::{Revoke, Revoked};
+use keyvouch_import as import;
+use keyvouch_import::{Settings, Unreadable};
+
+use crate::Session;
+use crate::batch::{Batch, Manner};
+use crate::output::{count, joined, note, or_dash, relative, say, table, warn, word};
+
+/// Show the keys that lie on nodes outside the service, and adopt or revoke them
+#[derive(clap::Args)]
+#[command(
+    group(clap::ArgGroup::new("cure").args(["adopt", "revoke"])),
+    after_help = "\
+Examples:
+  keyvouch drift prod
+  keyvouch drift prod --adopt SHA256:W01lpry4WEGh5wiATPIo0i2eS2l9IOjPpJlsz4NzwtI --node web-1
+  keyvouch drift prod --revoke SHA256:W01lpry4WEGh5wiATPIo0i2eS2l9IOjPpJlsz4NzwtI"
+)]
+pub struct Drift {
+    cluster: Name,
+    /// Only this node
+    #[arg(long)]
+    node: Option<Name>,
+    /// How long a node may go unseen [default: 15m]
+    #[arg(long, value_name = "DURATION", conflicts_with = "cure")]
+    silent_after: Option<Span>,
+    /// Exit 1 if anything has drifted
+    #[arg(long, conflicts_with = "cure")]
+    check: bool,
+    /// Grant this stray, with its account and options, on just the nodes where it is live
+    #[arg(long, value_name = "FINGERPRINT")]
+    adopt: Option<Fingerprint>,
+    /// Ban this stray in the whole cluster
+    #[arg(long, value_name = "FINGERPRINT")]
+    revoke: Option<Fingerprint>,
+    /// Revoke although the key has grants, or is live on other nodes than --node
+    #[arg(long, requires = "revoke")]
+    force: bool,
+    /// Why, for the record
+    #[arg(long, requires = "cure")]
+    reason: Option<Note>,
+    #[command(flatten)]
+    manner: Manner,
+}
+
+impl Drift {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let key = self.adopt.or(self.revoke);
+        let drift = self.fetch(session, self.node.clone(), key)?;
+        let Some(key) = key else { return self.show(session, &drift) };
+        ensure!(
+            strays(&drift.items).next().is_some(),
+            "{} reported no stray {key}; see `keyvouch drift {}`",
+            self.node.as_ref().map_or("the nodes", Name::as_str),
+            self.cluster
+        );
+        match self.adopt {
+            Some(_) => self.adopt(session, key, &drift.items),
+            None => self.revoke(session, key),
+        }
+    }
+
+    fn fetch(
+        &self,
+        session: &Session,
+        node: Option<Name>,
+        fingerprint: Option<Fingerprint>,
+    ) -> Result<Listing<NodeDrift>> {
+        let silent_after = self.silent_after;
+        let filter = DriftFilter { node, fingerprint, silent_after, ..DriftFilter::default() };
+        session.client()?.list(&["clusters", self.cluster.as_str(), "drift"], &filter, usize::MAX)
+    }
+
+    fn show(&self, session: &Session, drift: &Listing<NodeDrift>) -> Result<()> {
+        let has_drifted = |node: &&NodeDrift| !node.strays.is_empty() || !findings(node).is_empty();
+        let (nodes, drifted) = (&drift.items, drift.items.iter().filter(has_drifted).count());
+        session.print(drift, |_| {
+            let rows =
+                nodes.iter().flat_map(|n| findings(n).into_iter().map(|f| cells![n.node, f]));
+            section(&["NODE", "FINDING"], rows.collect());
+            let header = ["NODE", "ACCOUNT", "FINGERPRINT", "STATE", "SOURCE", "COMMENT"];
+            section(&header, strays(nodes).map(row).collect());
+            say(format!("Drift on {drifted} of {}.", count(nodes.len(), "node")));
+            if strays(nodes).any(|(_, stray)| stray.state == StrayState::Live && !stray.granted) {
+                let cluster = &self.cluster;
+                note(format!(
+                    "Keep or ban a key: keyvouch drift {cluster} --adopt|--revoke FINGERPRINT"
+                ));
+            }
+        })?;
+        ensure!(!self.check || drifted == 0, "drift on {}", count(drifted, "node"));
+        Ok(())
+    }
+
+    fn adopt(&self, session: &Session, key: Fingerprint, nodes: &[NodeDrift]) -> Result<()> {
+        let live: Vec<_> = strays(nodes).filter(|(_, stray)| stray.live).collect();
+        ensure!(
+            !live.is_empty(),
+            "{key} is inert, so adopting it would let in a key that is now kept out; if you mean to, use `keyvouch key add`"
+        );
+        let settings = Settings {
+            cluster: self.cluster.clone(),
+            account: None,
+            person: None,
+            reason: self.reason.clone(),
+            nodes: None,
+            all_nodes: false,
+            now: crate::now(),
+        };
+        let gaps = live.iter().flat_map(|(node, stray)| {
+            let gaps = node.scan.iter().flat_map(|scan| &scan.gaps);
+            let own = gaps.filter(|gap| gap.starts_with(&format!("{}: ", stray.account)));
+            own.map(|gap| format!("{}: {gap}", node.node))
+        });
+        warn(&Vec::from_iter(BTreeSet::from_iter(gaps)));
+        let mut batch = Batch::default();
+        for (NodeDrift { node, .. }, StrayKey { account, line, source, .. }) in live {
+            let source = format!("{node}:{source}");
+            match line {
+                Some(line) => batch.add(source, import::read_stray(node, account, line, &settings)),
+                None => {
+                    let cause = "the line is too long to adopt; use `keyvouch key add`".into();
+                    batch.refuse(source, Unreadable { line: 0, cause }, true);
+                }
+            }
+        }
+        batch.apply(session, &self.cluster, self.manner)
+    }
+
+    /// Any user can put anyone's public key in their file, so a stray may be a key that matters.
+    fn revoke(&self, session: &Session, key: Fingerprint) -> Result<()> {
+        let (client, cluster) = (session.client()?, self.cluster.as_str());
+        let everywhere = self.fetch(session, None, Some(key))?.items;
+        let live_on =
+            || everywhere.iter().filter(|node| node.strays.iter().any(|stray| stray.live));
+        let revoke = |dry_run, force| {
+            let (fingerprint, reason) = (Some(key), self.reason.clone());
+            let (dry_run, force) = (Some(dry_run), Some(force));
+            let request = Revoke { fingerprint, reason, dry_run, force, ..Revoke::default() };
+            client.post::<Revoked>(&["clusters", cluster, "revocations"], &request)
+        };
+        if !self.force {
+            let others = live_on().filter(|n| self.node.as_ref().is_some_and(|own| *own != n.node));
+            let others = others.count();
+            ensure!(
+                others == 0,
+                "a revocation holds in the whole cluster, and {key} is live on {} too; add --force, or delete it on that one node",
+                count(others, "other node")
+            );
+            let trial = revoke(true, true)?.revocation.grants_matched;
+            let is_revoked = strays(&everywhere).any(|(_, s)| s.state == StrayState::Revoked);
+            ensure!(
+                trial == 0 || is_revoked,
+                "{key} has {} in {cluster}, which revoking would end; see `keyvouch key list {cluster} --key {key}`, and add --force",
+                count(trial, "grant")
+            );
+        }
+        let revoked = revoke(self.manner.dry_run, self.force)?;
+        session.print(&revoked, |Revoked { revocation, .. }| {
+            say(if self.manner.dry_run {
+                format!("Would revoke {key} in cluster {cluster}.")
+            } else {
+                format!("Revoked {key} in cluster {cluster} (revocation {}).", revocation.id)
+            });
+        })?;
+        let deaf: Vec<_> = live_on().filter(|node| !reads_krl(node)).map(|n| &n.node).collect();
+        if !deaf.is_empty() {
+            warn(&[format!(
+                "sshd does not read the KRL on {}, so the key still works there; delete its line",
+                joined(deaf)
+            )]);
+        }
+        Ok(())
+    }
+}
+
+fn strays(nodes: &[NodeDrift]) -> impl Iterator<Item = (&NodeDrift, &StrayKey)> {
+    nodes.iter().flat_map(|node| node.strays.iter().map(move |stray| (node, stray)))
+}
+
+fn reads_krl(node: &NodeDrift) -> bool {
+    node.scan.as_ref().is_some_and(|scan| scan.reads_krl)
+}
+
+/// What is amiss on a node, strays aside.
+fn findings(node: &NodeDrift) -> Vec<String> {
+    let mut findings = Vec::new();
+    if node.silent {
+        findings.push(format!("silent: last seen {}", relative(node.last_seen)));
+    }
+    let Some(scan) = &node.scan else {
+        findings.push("never scanned; run `keyvouch-helper install` there".into());
+        return findings;
+    };
+    if !scan.wired {
+        findings.push("sshd is not wired to the helper; run `keyvouch-helper doctor` there".into());
+    }
+    if !scan.reads_krl {
+        findings.push("sshd does not read the KRL, so a revoked key in a file works".into());
+    }
+    if scan.stale {
+        findings.push(format!("last scanned {}", relative(Some(scan.scanned_at))));
+    }
+    findings.extend(scan.gaps.iter().map(|gap| format!("scan gap: {gap:.200}")));
+    findings
+}
+
+fn row((node, stray): (&NodeDrift, &StrayKey)) -> Vec<String> {
+    let more = match stray.state {
+        StrayState::Revoked if stray.live && !reads_krl(node) => ", still works",
+        _ if stray.granted => ", granted",
+        _ => "",
+    };
+    let line = stray.line.as_deref().and_then(|line| Line::parse(line).ok());
+    cells![
+        node.node,
+        format!("{:.32}", stray.account),
+        or_dash(&stray.fingerprint),
+        format!("{}{more}", word(stray.state)),
+        format!("{:.100}", stray.source),
+        format!("{:.40}", line.map_or("", |line| line.comment)),
+    ]
+}
+
+fn section(header: &[&str], rows: Vec<Vec<String>>) {
+    if !rows.is_empty() {
+        table(header, rows);
+        say("");
+    }
+}

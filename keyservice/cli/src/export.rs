@@ -1,0 +1,133 @@
+//! `keyvouch export`.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+
+use anyhow::{Context, Result, ensure};
+use keylist::{Account, Name, Selector, Time};
+use keyvouch_api::grants::{GrantFilter, TeamGrant};
+use keyvouch_api::keys::{KeyFilter, KeyGrant};
+use keyvouch_api::nodes::Node;
+use keyvouch_import as import;
+
+use crate::Session;
+use crate::output::{Output, count, instant, note, warn};
+
+/// Print a cluster's grants as JSON that imports again, or an account's as authorized_keys
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  keyvouch export prod > prod.json
+  keyvouch export prod --account core --node web-1 > authorized_keys")]
+pub struct Export {
+    cluster: Name,
+    /// Only this account's
+    #[arg(long, allow_hyphen_values = true)]
+    account: Option<Account>,
+    /// Only those that hold on this node
+    #[arg(long)]
+    node: Option<Name>,
+    /// [default: authorized-keys with --account, and else json]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Json,
+    #[value(alias = "authorized_keys")]
+    AuthorizedKeys,
+}
+
+impl Export {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let as_lines = self.account.is_some() && session.output != Output::Json;
+        let as_lines = self.format.map_or(as_lines, |format| format == Format::AuthorizedKeys);
+        ensure!(
+            !as_lines || self.account.is_some(),
+            "authorized_keys is for one account; give --account"
+        );
+
+        let (client, cluster, now) = (session.client()?, self.cluster.as_str(), crate::now());
+        let filter = KeyFilter { account: self.account, ..KeyFilter::default() };
+        let mut grants: Vec<KeyGrant> =
+            client.list(&["clusters", cluster, "keys"], &filter, usize::MAX)?.items;
+        let listed = grants.len();
+        grants.retain(|grant| grant.expires_at.is_none_or(|at| at > now));
+        if grants.len() < listed {
+            note(format!("Left out {}.", count(listed - grants.len(), "expired grant")));
+        }
+        let mut teams: Vec<TeamGrant> = client
+            .list(&["clusters", cluster, "grants"], &GrantFilter::default(), usize::MAX)?
+            .items;
+        teams.retain(|team| team.expires_at.is_none_or(|at| at > now));
+        teams.retain(|team| {
+            filter.account.is_none() || team.account.is_none() || team.account == filter.account
+        });
+        if let Some(name) = &self.node {
+            let node: Node = client.get(&["clusters", cluster, "nodes", name.as_str()])?;
+            let holds =
+                |nodes: &Option<Selector>| Selector::includes(nodes, &node.name, &node.labels);
+            grants.retain(|grant| holds(&grant.nodes));
+            teams.retain(|team| holds(&team.nodes));
+        }
+
+        let text = if as_lines {
+            let left_out = |team: &TeamGrant| {
+                format!(
+                    "grant {} is left out: a line cannot stand for a person or a group; see `keyvouch access`",
+                    team.id
+                )
+            };
+            warn(&Vec::from_iter(teams.iter().map(left_out)));
+            authorized_keys(&grants, self.node.is_some())?
+        } else {
+            let export = import::export::Export::new(self.cluster, now, grants, teams);
+            serde_json::to_string_pretty(&export)? + "\n"
+        };
+        // Unlike a table, an export that is cut short must not pass for whole.
+        let mut stdout = std::io::stdout();
+        stdout
+            .write_all(text.as_bytes())
+            .and_then(|()| stdout.flush())
+            .context("cannot write the export")
+    }
+}
+
+/// Warns of all that the lines do not say. None of them lets in more than its grant does.
+fn authorized_keys(grants: &[KeyGrant], is_for_a_node: bool) -> Result<String> {
+    let (mut text, mut warnings, mut written) = (String::new(), Vec::new(), Vec::new());
+    for grant in grants {
+        if let Some(nodes) = grant.nodes.as_ref().filter(|_| !is_for_a_node) {
+            warnings.push(format!(
+                "grant {} is left out: a line cannot be limited to the nodes {nodes}; give --node",
+                grant.id
+            ));
+            continue;
+        }
+        let options = grant.options.iter().map(ToString::to_string);
+        let options = Vec::from_iter(options.chain(grant.expires_at.map(expiry_option))).join(",");
+        let comment = grant.note.as_ref().map_or("", keylist::Note::as_str);
+        writeln!(text, "{}", format!("{options} {} {comment}", grant.public_key).trim())?;
+        written.push(grant);
+    }
+    let mut lost = |has: fn(&KeyGrant) -> bool, what: &str| {
+        let number = written.iter().filter(|grant| has(grant)).count();
+        if number > 0 {
+            warnings.push(format!("{}: {what}", count(number, "grant")));
+        }
+    };
+    lost(
+        |g| g.expires_at.is_some(),
+        "sshd before 9.1 cannot read the expiry, and ignores the line",
+    );
+    lost(|g| g.break_glass, "the break-glass flag is not carried");
+    lost(|g| g.person.is_some(), "the person is not carried");
+    lost(|g| g.reason.is_some(), "the reason is not carried");
+    warn(&warnings);
+    Ok(text)
+}
+
+fn expiry_option(at: Time) -> String {
+    format!("expiry-time=\"{}\"", instant(at).replace(['-', 'T', ':'], ""))
+}

@@ -1,0 +1,177 @@
+//! `keyvouch grant`.
+
+use anyhow::Result;
+use keylist::{Account, Name, PersonName, Span};
+use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
+
+use crate::Session;
+use crate::keys::{Terms, limits};
+use crate::output::{Tabular, count, joined, or_dash, relative, say, warn};
+
+/// Let people, groups and bots into a cluster
+#[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  keyvouch grant add prod --group sre --account core
+  keyvouch grant add prod --group devs --own-account --nodes role=worker
+  keyvouch grant add prod --person ann --account root --ttl 8h --reason 'kernel upgrade'
+  keyvouch grant add prod --group oncall --account root --on-request --max-ttl 1h --needs-reason")]
+pub enum Command {
+    /// Let a person's or a group's registered keys into an account
+    Add {
+        cluster: Name,
+        #[command(flatten)]
+        holder: Holder,
+        /// The login name
+        #[arg(long, allow_hyphen_values = true, required_unless_present = "own_account")]
+        account: Option<Account>,
+        /// Each person into the account that bears their own login name
+        #[arg(long, conflicts_with = "account")]
+        own_account: bool,
+        #[command(flatten)]
+        terms: Terms,
+        #[command(flatten)]
+        asking: Asking,
+    },
+    /// List a cluster's grants to people, groups and bots
+    List {
+        cluster: Name,
+        #[arg(long)]
+        person: Option<PersonName>,
+        #[arg(long)]
+        group: Option<Name>,
+        #[arg(long)]
+        bot: Option<Name>,
+    },
+    /// Show a grant
+    Show { cluster: Name, id: String },
+    /// Remove a grant
+    Remove { cluster: Name, id: String },
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Holder {
+    #[arg(long)]
+    pub person: Option<PersonName>,
+    #[arg(long)]
+    pub group: Option<Name>,
+    #[arg(long)]
+    pub bot: Option<Name>,
+}
+
+#[derive(clap::Args)]
+pub struct Asking {
+    /// Admit no key, but let them ask for short grants with `keyvouch ssh`
+    #[arg(long)]
+    on_request: bool,
+    /// The longest short grant [default: 1h]
+    #[arg(long, requires = "on_request", value_name = "DURATION")]
+    max_ttl: Option<Span>,
+    /// Demand a --reason with each request
+    #[arg(long, requires = "on_request", visible_alias = "require-reason")]
+    needs_reason: bool,
+    /// Allow nothing but entering tasks
+    #[arg(long, requires = "on_request")]
+    tasks_only: bool,
+}
+
+/// `ann`, `group sre` or `bot deploy`.
+pub fn holder(person: &Option<PersonName>, group: &Option<Name>, bot: &Option<Name>) -> String {
+    match (group, bot) {
+        (Some(group), _) => format!("group {group}"),
+        (_, Some(bot)) => format!("bot {bot}"),
+        _ => or_dash(person),
+    }
+}
+
+fn account(grant: &TeamGrant) -> &str {
+    grant.account.as_ref().map_or("(their own)", Account::as_str)
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::Add {
+                cluster,
+                holder: Holder { person, group, bot },
+                account,
+                own_account,
+                terms,
+                asking,
+            } => {
+                let Terms { ttl, expires_at, options, nodes, break_glass, reason } = terms;
+                let (own_account, break_glass) = (Some(own_account), Some(break_glass));
+                let request = AddGrant {
+                    person,
+                    group,
+                    bot,
+                    account,
+                    own_account,
+                    options,
+                    nodes,
+                    ttl,
+                    expires_at,
+                    break_glass,
+                    reason,
+                    on_request: Some(asking.on_request),
+                    max_ttl: asking.max_ttl,
+                    needs_reason: Some(asking.needs_reason),
+                    tasks_only: Some(asking.tasks_only),
+                };
+                session.print(
+                    &session.client()?.post(&["clusters", cluster.as_str(), "grants"], &request)?,
+                    describe,
+                )
+            }
+            Self::List { cluster, person, group, bot } => {
+                let empty = format!(
+                    "No such grants. Add one: keyvouch grant add {cluster} --group GROUP --account ACCOUNT"
+                );
+                let filter = GrantFilter { person, group, bot, ..GrantFilter::default() };
+                session.list::<TeamGrant>(
+                    &["clusters", cluster.as_str(), "grants"],
+                    &filter,
+                    &empty,
+                )
+            }
+            Self::Show { cluster, id } => {
+                session.show(&["clusters", cluster.as_str(), "grants", &id])
+            }
+            Self::Remove { cluster, id } => session.remove(
+                &["clusters", cluster.as_str(), "grants", &id],
+                &format!("Removed grant {id}."),
+            ),
+        }
+    }
+}
+
+fn describe(AddedGrant { grant, keys, warnings, .. }: &AddedGrant) {
+    let (holder, keys) = (holder(&grant.person, &grant.group, &grant.bot), count(*keys, "key"));
+    let effect = on_request(grant).unwrap_or_else(|| format!("it covers {keys}"));
+    say(format!("Grant {} is for {holder}, account {}; {effect}.", grant.id, account(grant)));
+    warn(warnings);
+}
+
+fn on_request(grant: &TeamGrant) -> Option<String> {
+    let what = if grant.tasks_only { "tasks " } else { "" };
+    let reason = if grant.needs_reason { " with a reason" } else { "" };
+    Some(format!("{what}on request{reason} for up to {}", grant.max_ttl?))
+}
+
+impl Tabular for TeamGrant {
+    const HEADER: &[&str] = &["ID", "FOR", "ACCOUNT", "EXPIRES", "LAST USED", "TERMS", "REASON"];
+
+    fn row(&self) -> Vec<String> {
+        let limits = limits(self.break_glass, &self.nodes, &self.options);
+        cells![
+            self.id,
+            holder(&self.person, &self.group, &self.bot),
+            account(self),
+            relative(self.expires_at),
+            relative(self.last_used_at),
+            joined(on_request(self).into_iter().chain(Some(limits).filter(|text| text != "-"))),
+            format!("{:.40}", or_dash(&self.reason)),
+        ]
+    }
+}

@@ -1,0 +1,123 @@
+//! `keyvouch import`.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressIterator, ProgressStyle};
+use keylist::{Account, Name, Note, PersonName, Selector};
+use keyvouch_api::limits;
+use keyvouch_import as import;
+use keyvouch_import::{Found, Settings, Unreadable};
+
+use crate::batch::{Batch, Manner};
+use crate::{Session, key_file};
+
+/// Grant the keys in files of many formats, all or nothing
+#[derive(clap::Args)]
+#[command(after_help = "\
+Formats, told from the content: authorized_keys and .pub, RFC 4716 (PuTTY), PEM, GitHub's and
+GitLab's key lists, Google Compute metadata, cloud-init, Ignition, Butane, MachineConfig,
+Kubermatic's UserSSHKey and MachineDeployment, kubectl lists of those, LDIF, and the output of
+`keyvouch-helper scan` and `keyvouch export`.
+
+Examples:
+  keyvouch import prod --account core authorized_keys team/ --dry-run
+  ssh web-1 sudo keyvouch-helper scan | keyvouch import prod -
+  oc get machineconfig -o yaml | keyvouch import prod -")]
+pub struct Import {
+    cluster: Name,
+    /// Files, directories, or `-` for standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The login name, for keys whose file names none
+    #[arg(long, allow_hyphen_values = true)]
+    account: Option<Account>,
+    /// Whose keys they are; this grants nothing
+    #[arg(long)]
+    person: Option<PersonName>,
+    /// Only on these nodes, beside any limit that a file sets
+    #[arg(long, value_name = "SELECTOR")]
+    nodes: Option<Selector>,
+    /// Do not keep the keys of a scan, or of a Google instance, to the node that they came from
+    #[arg(long)]
+    all_nodes: bool,
+    /// Why, for the record
+    #[arg(long)]
+    reason: Option<Note>,
+    /// The id by which UserSSHKeys name this cluster [default: its name]
+    #[arg(long, value_name = "ID")]
+    kubermatic_cluster: Option<Name>,
+    #[command(flatten)]
+    manner: Manner,
+}
+
+impl Import {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let settings = Settings {
+            cluster: self.kubermatic_cluster.unwrap_or_else(|| self.cluster.clone()),
+            account: self.account,
+            person: self.person,
+            reason: self.reason,
+            nodes: self.nodes,
+            all_nodes: self.all_nodes,
+            now: crate::now(),
+        };
+        // Each with whether it was found in a directory, instead of named.
+        let mut files = Vec::new();
+        for path in self.files {
+            if path != Path::new("-") && path.is_dir() {
+                let found =
+                    files_in(&path).with_context(|| format!("cannot list {}", path.display()))?;
+                files.extend(found.into_iter().map(|file| (file, true)));
+            } else {
+                files.push((path, false));
+            }
+        }
+        let bar = if files.len() > 1 {
+            ProgressBar::new(files.len() as u64)
+        } else {
+            ProgressBar::hidden()
+        };
+        let bar =
+            bar.with_style(ProgressStyle::with_template("{bar:30} {pos} of {len} files read")?);
+        let mut batch = Batch::default();
+        for (path, was_found) in
+            files.into_iter().progress_with(bar.with_finish(ProgressFinish::AndClear))
+        {
+            match read(&path, &settings) {
+                Ok(found) => batch.add(key_file::name(&path), found),
+                Err(error) => batch.refuse(key_file::name(&path), error, was_found),
+            }
+        }
+        batch.apply(session, &self.cluster, self.manner)
+    }
+}
+
+fn read(path: &Path, settings: &Settings) -> Result<Found, Unreadable> {
+    let bytes = key_file::bytes(path, limits::IMPORT_BODY)?;
+    let is_a_users =
+        path.extension().is_some_and(|extension| extension == "pub" || extension == "keys")
+            || ["authorized_keys", "authorized_keys2"].iter().any(|name| path.ends_with(name))
+            || path.parent().is_some_and(|parent| parent.ends_with("authorized_keys.d"));
+    if is_a_users { import::read_plain(&bytes, settings) } else { import::read(&bytes, settings) }
+}
+
+/// The files below a directory in the order of their names, less hidden and special ones. Links to
+/// directories are not followed.
+fn files_in(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut entries = fs::read_dir(directory)?.collect::<io::Result<Vec<_>>>()?;
+    entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    entries.sort_by_key(fs::DirEntry::file_name);
+    let mut files = Vec::new();
+    for entry in entries {
+        let path = entry.path();
+        if entry.file_type()?.is_dir() {
+            files.extend(files_in(&path)?);
+        } else if path.is_file() || !path.exists() {
+            // A broken link is kept, to be reported.
+            files.push(path);
+        }
+    }
+    Ok(files)
+}

@@ -1,0 +1,135 @@
+//! `keyvouch join-token`.
+
+use anyhow::{Context, Result};
+use keylist::{LabelKey, LabelValue, Name, Span};
+use keyvouch_api::Paging;
+use keyvouch_api::bots::GiveToBot;
+use keyvouch_api::join_tokens::{CreateJoinToken, JoinToken, NewJoinToken};
+
+use crate::Session;
+use crate::output::{Tabular, instant, labels, note, or_dash, relative, say};
+
+/// Make tokens with which nodes enrol
+#[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  keyvouch join-token create prod --label role=worker --uses 3 > join.token
+  keyvouch join-token create prod --ephemeral --ttl 90d
+  keyvouch join-token create prod --replace web-1")]
+pub enum Command {
+    /// Make a token, and print it alone on stdout
+    Create {
+        cluster: Name,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// List a cluster's join tokens
+    List { cluster: Name },
+    /// Show a join token, without its secret
+    Show { cluster: Name, id: String },
+    /// Give a join token to a bot that is an operator of the cluster, so that it outlives its maker
+    Set {
+        cluster: Name,
+        id: String,
+        #[arg(long)]
+        bot: Name,
+    },
+    /// Withdraw a join token. Nodes that enrolled with it stay
+    Remove { cluster: Name, id: String },
+}
+
+#[derive(Clone, clap::Args)]
+#[group(skip)]
+pub struct Terms {
+    /// A label for the nodes that enrol with it
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    labels: Vec<(LabelKey, LabelValue)>,
+    /// How long it can be used [default: 24h]
+    #[arg(long, value_name = "DURATION")]
+    ttl: Option<Span>,
+    /// How many nodes may enrol with it [default: any number]
+    #[arg(long, value_name = "N")]
+    uses: Option<u32>,
+    /// For autoscaling: a name that is taken, or localhost, gets a suffix
+    #[arg(long)]
+    ephemeral: bool,
+    /// Let a new machine take this node's name and labels
+    #[arg(long, value_name = "NODE")]
+    replace: Option<Name>,
+}
+
+impl From<Terms> for CreateJoinToken {
+    fn from(Terms { labels, ttl, uses, ephemeral, replace }: Terms) -> Self {
+        Self {
+            labels: Some(labels.into_iter().collect()),
+            ttl,
+            uses,
+            ephemeral: Some(ephemeral),
+            replace,
+        }
+    }
+}
+
+pub fn label(text: &str) -> Result<(LabelKey, LabelValue)> {
+    let (key, value) = text.split_once('=').context("write KEY=VALUE")?;
+    Ok((key.parse()?, value.parse()?))
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::Create { cluster, terms } => {
+                let path = ["clusters", cluster.as_str(), "join-tokens"];
+                let new = session.client()?.post(&path, &CreateJoinToken::from(terms))?;
+                session.print(&new, |NewJoinToken { join_token, token, urls }| {
+                    say(token);
+                    note(format!("Until {}, on a node:", instant(join_token.expires_at)));
+                    note(format!("  keyvouch-helper enroll {} --token-file FILE", urls.join(" ")));
+                })
+            }
+            Self::List { cluster } => {
+                let empty =
+                    format!("No join tokens. Make one: keyvouch join-token create {cluster}");
+                session.list::<JoinToken>(
+                    &["clusters", cluster.as_str(), "join-tokens"],
+                    &Paging::default(),
+                    &empty,
+                )
+            }
+            Self::Show { cluster, id } => {
+                session.show(&["clusters", cluster.as_str(), "join-tokens", &id])
+            }
+            Self::Set { cluster, id, bot } => {
+                let path = ["clusters", cluster.as_str(), "join-tokens", &id];
+                let token = session.client()?.patch(&path, &GiveToBot { bot: bot.clone() })?;
+                session.print(&token, |_: &JoinToken| {
+                    say(format!("Join token {id} is now bot {bot}'s."))
+                })
+            }
+            Self::Remove { cluster, id } => session.remove(
+                &["clusters", cluster.as_str(), "join-tokens", &id],
+                &format!("Removed join token {id}."),
+            ),
+        }
+    }
+}
+
+impl Tabular for JoinToken {
+    const HEADER: &[&str] = &["ID", "LABELS", "EXPIRES", "USED", "EPHEMERAL", "REPLACES"];
+
+    fn row(&self) -> Vec<String> {
+        let used =
+            self.uses.map_or(self.used.to_string(), |uses| format!("{} of {uses}", self.used));
+        let ephemeral = if self.ephemeral { "yes" } else { "no" };
+        cells![
+            self.id,
+            labels(&self.labels),
+            self.stopped
+                .as_ref()
+                .map_or_else(|| relative(Some(self.expires_at)), |why| format!("stopped: {why}")),
+            used,
+            ephemeral,
+            or_dash(&self.replace)
+        ]
+    }
+}

@@ -1,0 +1,186 @@
+//! `keyvouch key`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use keylist::{Account, Fingerprint, Name, Note, PersonName, Selector, Span, Time};
+use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
+
+use crate::output::{Tabular, joined, or_dash, relative, say, warn};
+use crate::{Session, key_file};
+
+/// Let single keys into a cluster
+#[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  keyvouch key add prod --account core --person ann ann.pub
+  keyvouch key add prod --account deploy --options 'restrict,command=\"/bin/deploy\"' --nodes role=web ci.pub
+  keyvouch key add prod --account root --break-glass safe.pub
+  keyvouch key list prod --unused-for 90d")]
+pub enum Command {
+    /// Let a key into an account
+    Add(Add),
+    /// List a cluster's key grants
+    List {
+        cluster: Name,
+        #[arg(long)]
+        account: Option<Account>,
+        #[arg(long)]
+        person: Option<PersonName>,
+        #[arg(long, value_name = "FINGERPRINT")]
+        key: Option<Fingerprint>,
+        /// Only those older than this with no confirmed login for this long
+        #[arg(long, value_name = "DURATION")]
+        unused_for: Option<Span>,
+    },
+    /// Show a key grant
+    Show { cluster: Name, id: String },
+    /// Remove a key grant. For a key that must never work again, use `keyvouch revoke`
+    Remove { cluster: Name, id: String },
+}
+
+#[derive(clap::Args)]
+pub struct Add {
+    cluster: Name,
+    /// A public key file, or `-` for standard input
+    file: PathBuf,
+    /// The login name
+    #[arg(long, allow_hyphen_values = true)]
+    account: Account,
+    /// Whose key it is; this grants nothing
+    #[arg(long)]
+    person: Option<PersonName>,
+    #[command(flatten)]
+    terms: Terms,
+}
+
+/// What any grant may carry.
+#[derive(clap::Args)]
+pub struct Terms {
+    /// How long the grant lasts, such as 8h
+    #[arg(long, value_name = "DURATION", conflicts_with = "expires_at")]
+    pub ttl: Option<Span>,
+    /// When the grant ends, such as 2030-01-31T18:00:00Z
+    #[arg(long, value_name = "TIME")]
+    pub expires_at: Option<Time>,
+    /// sshd's options, as in authorized_keys
+    #[arg(long)]
+    pub options: Option<String>,
+    /// Only on these nodes, such as role=worker,zone!=b or name=web-1
+    #[arg(long, value_name = "SELECTOR")]
+    pub nodes: Option<Selector>,
+    /// Hold also on a node whose list has expired, or that was removed
+    #[arg(long)]
+    pub break_glass: bool,
+    /// Why, for the record. Nodes never see it
+    #[arg(long)]
+    pub reason: Option<Note>,
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::Add(add) => add.run(session),
+            Self::List { cluster, account, person, key, unused_for } => {
+                let filter = KeyFilter {
+                    account,
+                    person,
+                    fingerprint: key,
+                    unused_for,
+                    ..KeyFilter::default()
+                };
+                let empty = match filter {
+                    KeyFilter {
+                        account: None,
+                        person: None,
+                        fingerprint: None,
+                        unused_for: None,
+                        ..
+                    } => format!(
+                        "No keys. Add one: keyvouch key add {cluster} --account ACCOUNT KEY.pub"
+                    ),
+                    _ => "No such keys.".into(),
+                };
+                session.list::<KeyGrant>(&["clusters", cluster.as_str(), "keys"], &filter, &empty)
+            }
+            Self::Show { cluster, id } => {
+                session.show(&["clusters", cluster.as_str(), "keys", &id])
+            }
+            Self::Remove { cluster, id } => session.remove(
+                &["clusters", cluster.as_str(), "keys", &id],
+                &format!("Removed grant {id}."),
+            ),
+        }
+    }
+}
+
+impl Add {
+    fn run(self, session: &Session) -> Result<()> {
+        let Terms { ttl, expires_at, options, nodes, break_glass, reason } = self.terms;
+        let request = |public_key| AddKey {
+            account: self.account.clone(),
+            public_key,
+            person: self.person.clone(),
+            options: options.clone(),
+            nodes: nodes.clone(),
+            ttl,
+            expires_at,
+            break_glass: Some(break_glass),
+            reason: reason.clone(),
+            note: None,
+        };
+        let keys: Vec<_> = key_file::lines(&self.file)?.into_iter().map(request).collect();
+        let (client, cluster) = (session.client()?, self.cluster.as_str());
+        if let [key] = &keys[..] {
+            return session.print(&client.post(&["clusters", cluster, "keys"], key)?, describe);
+        }
+        let added = client
+            .post(&["clusters", cluster, "keys", "batch"], &AddKeys { keys, dry_run: false })?;
+        session.print(&added, |added: &AddedKeys| added.items.iter().for_each(describe))
+    }
+}
+
+fn describe(AddedKey { grant, created, warnings }: &AddedKey) {
+    let verb = if *created { "may now" } else { "could already" };
+    let until = grant
+        .expires_at
+        .map(|at| format!(" until {}", crate::output::instant(at)))
+        .unwrap_or_default();
+    say(format!(
+        "{} {verb} log in as {}{until} (grant {}).",
+        grant.fingerprint, grant.account, grant.id
+    ));
+    warn(warnings);
+}
+
+/// What sets a grant apart from a plain one, for a table.
+pub fn limits(
+    break_glass: bool,
+    nodes: &Option<Selector>,
+    options: &Option<keylist::Options>,
+) -> String {
+    let nodes = nodes.as_ref().map(|nodes| format!("on {nodes}"));
+    let options = options.as_ref().map(|options| match options.as_str().chars().count() {
+        ..=48 => options.to_string(),
+        _ => format!("{options:.45}..."),
+    });
+    joined([break_glass.then(|| "break-glass".into()), nodes, options].into_iter().flatten())
+}
+
+impl Tabular for KeyGrant {
+    const HEADER: &[&str] =
+        &["ID", "ACCOUNT", "FINGERPRINT", "PERSON", "EXPIRES", "LAST USED", "TERMS", "NOTE"];
+
+    fn row(&self) -> Vec<String> {
+        cells![
+            self.id,
+            self.account,
+            self.fingerprint,
+            or_dash(&self.person),
+            relative(self.expires_at),
+            relative(self.last_used_at),
+            limits(self.break_glass, &self.nodes, &self.options),
+            format!("{:.40}", or_dash(&self.note)),
+        ]
+    }
+}

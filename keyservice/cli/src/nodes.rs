@@ -1,0 +1,146 @@
+//! `keyvouch node`.
+
+use anyhow::Result;
+use keylist::head::NodeStatus;
+use keylist::{Fingerprint, LabelKey, LabelValue, Name, Selector};
+use keyvouch_api::nodes::{Node, NodeFilter, Relabel};
+use keyvouch_api::ssh::{AcceptHostKeys, Address, ChangeRoute, Host};
+
+use crate::output::{Tabular, labels, or_dash, relative, say, word};
+use crate::{Session, join_tokens};
+
+/// List, label and remove nodes
+#[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  keyvouch node list prod --nodes role=worker
+  keyvouch node label prod web-1 zone=b canary-
+  keyvouch node set prod db-1 --jump bastion")]
+pub enum Command {
+    /// List a cluster's nodes
+    List {
+        cluster: Name,
+        /// Only these, such as role=worker,zone!=b
+        #[arg(long, visible_alias = "selector", value_name = "SELECTOR")]
+        nodes: Option<Selector>,
+        /// Also removed and replaced nodes
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show a node
+    Show { cluster: Name, node: Name },
+    /// Set labels with KEY=VALUE, and remove them with KEY-
+    Label {
+        cluster: Name,
+        node: Name,
+        #[arg(required = true, value_name = "KEY=VALUE|KEY-", value_parser = change)]
+        changes: Vec<(LabelKey, Option<LabelValue>)>,
+    },
+    /// Change how ssh reaches a node
+    #[command(group(clap::ArgGroup::new("change").required(true).multiple(true)))]
+    Set {
+        cluster: Name,
+        node: Name,
+        #[arg(long, group = "change", value_name = "HOST:PORT")]
+        ssh_address: Option<Address>,
+        /// Through this node
+        #[arg(long, group = "change", value_name = "NODE", conflicts_with_all = ["direct", "cluster_jump"])]
+        jump: Option<Name>,
+        /// Through no jump
+        #[arg(long, group = "change", conflicts_with = "cluster_jump")]
+        direct: bool,
+        /// Through the cluster's jump, if it has one
+        #[arg(long, group = "change")]
+        cluster_jump: bool,
+    },
+    /// Trust the changed host keys that a node has reported
+    AcceptHostKeys {
+        cluster: Name,
+        node: Name,
+        /// Of each new key, as checked on the node
+        fingerprints: Vec<Fingerprint>,
+    },
+    /// Remove a node, which then admits break-glass keys only
+    Remove { cluster: Name, node: Name },
+}
+
+fn change(text: &str) -> Result<(LabelKey, Option<LabelValue>)> {
+    match text.strip_suffix('-').filter(|key| !key.contains('=')) {
+        Some(key) => Ok((key.parse()?, None)),
+        None => join_tokens::label(text).map(|(key, value)| (key, Some(value))),
+    }
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::List { cluster, nodes, all } => {
+                let filter = NodeFilter { nodes, all: Some(all), ..NodeFilter::default() };
+                let empty =
+                    format!("No such nodes. Enrol one: keyvouch join-token create {cluster}");
+                session.list::<Node>(&["clusters", cluster.as_str(), "nodes"], &filter, &empty)
+            }
+            Self::Show { cluster, node } => {
+                session.show(&["clusters", cluster.as_str(), "nodes", node.as_str()])
+            }
+            Self::Label { cluster, node, changes } => {
+                let request = Relabel { labels: changes.into_iter().collect() };
+                let node = session
+                    .client()?
+                    .patch(&["clusters", cluster.as_str(), "nodes", node.as_str()], &request)?;
+                session.print(&node, |node: &Node| {
+                    say(format!("Labels of {}: {}", node.name, labels(&node.labels)))
+                })
+            }
+            Self::Set { cluster, node, ssh_address, jump, direct, cluster_jump } => {
+                let request = ChangeRoute {
+                    ssh_address,
+                    jump,
+                    direct: (direct || cluster_jump).then_some(direct),
+                };
+                let path = ["clusters", cluster.as_str(), "nodes", node.as_str(), "ssh"];
+                session.print(&session.client()?.patch(&path, &request)?, |host: &Host| {
+                    let way = host
+                        .jump
+                        .as_ref()
+                        .map_or("directly".into(), |jump| format!("through {jump}"));
+                    say(format!("{} is reached at {}, {way}.", host.name, host.address))
+                })
+            }
+            Self::AcceptHostKeys { cluster, node, fingerprints } => {
+                let path = ["clusters", cluster.as_str(), "nodes", node.as_str(), "host-keys"];
+                let host = session.client()?.post(&path, &AcceptHostKeys { fingerprints })?;
+                session.print(&host, |host: &Host| {
+                    say(format!("Accepted the host keys of {}.", host.name))
+                })
+            }
+            Self::Remove { cluster, node } => {
+                let done =
+                    format!("Removed {node}. From its next sync it admits break-glass keys only.");
+                session.remove(&["clusters", cluster.as_str(), "nodes", node.as_str()], &done)
+            }
+        }
+    }
+}
+
+impl Tabular for Node {
+    const HEADER: &[&str] =
+        &["NAME", "STATE", "LABELS", "GENERATION", "LAST SEEN", "HELPER", "LAST ERROR"];
+
+    fn row(&self) -> Vec<String> {
+        let state: String = match self.status {
+            NodeStatus::Active if self.list_expires_by < crate::now() => "expired".into(),
+            NodeStatus::Active => if self.current { "current" } else { "behind" }.into(),
+            other => word(other),
+        };
+        cells![
+            self.name,
+            state + if self.held_host_keys.is_empty() { "" } else { ", host keys held" },
+            labels(&self.labels),
+            or_dash(&self.generation),
+            relative(self.last_seen),
+            format!("{:.20}", or_dash(&self.helper_version)),
+            format!("{:.60}", or_dash(&self.last_error)),
+        ]
+    }
+}

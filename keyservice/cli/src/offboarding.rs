@@ -1,0 +1,132 @@
+//! Telling what a revocation, a suspension or a removal has stopped, and what it has left.
+
+use std::io::{IsTerminal, Write};
+
+use anyhow::Result;
+use keylist::{Name, printable};
+use keyvouch_api::access::Access;
+use keyvouch_api::revocations::{Made, Receipt, RevocationKind, Revoked};
+use serde_json::Value;
+
+use crate::output::{Tabular, count, note, or_dash, relative, say, table, warn, word};
+use crate::receipt;
+
+/// What has been done, before any wait for the nodes.
+pub fn print_done(revoked: &Revoked, is_dry_run: bool) {
+    let Revoked { revocation, created, keys, ended, taken_back, warnings, .. } = revoked;
+    let tense = |done, would| if is_dry_run { would } else { done };
+    let verb = match (revocation.kind, is_dry_run, created) {
+        (RevocationKind::Suspension, ..) => tense("Blocked", "Would block"),
+        (_, true, _) => "Would revoke",
+        (_, false, true) => "Revoked",
+        (_, false, false) => "Already revoked:",
+    };
+    for same_key in keys.chunk_by(|a, b| a.fingerprint == b.fingerprint) {
+        let clusters = Vec::from_iter(
+            same_key.iter().filter_map(|ban| ban.cluster.as_ref().map(Name::as_str)),
+        );
+        let scope = match &clusters[..] {
+            [only] if same_key.len() == 1 => format!("cluster {only}"),
+            _ if clusters.len() == same_key.len() => format!("clusters {}", clusters.join(", ")),
+            _ => "all clusters".into(),
+        };
+        say(format!("{verb} {} in {scope}.", same_key[0].fingerprint));
+    }
+    if let Some(person) = &revocation.person {
+        let took = tense("Took", "Would take");
+        say(match (revocation.kind, revocation.scope()) {
+            (RevocationKind::Suspension, _) => format!(
+                "{} {person}: none of their keys, tokens or grants works until `keyvouch person resume`.",
+                tense("Suspended", "Would suspend")
+            ),
+            (RevocationKind::Removal, _) => format!(
+                "{} {person}, with their sign-ins, tokens, grants, roles and memberships.",
+                tense("Removed", "Would remove")
+            ),
+            (RevocationKind::Revocation, Some(_)) => {
+                format!(
+                    "{took} away any grants and roles of {person} in {}.",
+                    revocation.scope_in_words()
+                )
+            }
+            (RevocationKind::Revocation, None) => {
+                format!(
+                    "{took} away any sign-ins, tokens, invitations, grants, roles and memberships of {person}."
+                )
+            }
+        });
+    }
+    let id = if is_dry_run { String::new() } else { format!(" (revocation {})", revocation.id) };
+    say(format!("It matched {}{id}.", count(revocation.grants_matched, "grant")));
+    print_made(tense("These have stopped with them:", "These would stop with them:"), ended);
+    print_made(tense("Took back:", "Would take back:"), taken_back);
+    warn(warnings);
+}
+
+/// The receipt if there is one, and what is left for someone to look at.
+pub fn print_left(revoked: &Revoked, receipt: Option<&Receipt>, is_dry_run: bool) {
+    let Revoked { revocation, still_works, made, bot_tokens, other_keys, .. } = revoked;
+    match receipt {
+        Some(receipt) => receipt::print(receipt),
+        None => receipt::print_other_keys(revocation, other_keys),
+    }
+    if !still_works.is_empty() {
+        say("These keys still work elsewhere:");
+        table(Access::HEADER, still_works.iter().map(Access::row));
+    }
+    let maker =
+        revocation.person.as_ref().map_or("Sign-ins with this key", |person| person.as_str());
+    print_made(&format!("{maker} made these, which still work:"), made);
+    print_made(
+        &format!("{maker} has seen the secrets of these, which are not theirs and still work:"),
+        bot_tokens,
+    );
+    if !bot_tokens.is_empty() {
+        note("Replace each token with `keyvouch token rotate ID`, and make each join token anew.");
+    }
+    if receipt.is_none() && !is_dry_run {
+        note(format!("See which nodes enforce it: keyvouch revocation show {}", revocation.id));
+    }
+}
+
+/// Prints nothing if there is nothing.
+pub fn print_made(heading: &str, made: &[Made]) {
+    let row = |made: &Made| {
+        cells![
+            word(made.kind),
+            made.id,
+            or_dash(&made.cluster),
+            or_dash(&made.holder),
+            relative(Some(made.created_at))
+        ]
+    };
+    if !made.is_empty() {
+        say(heading);
+        table(&["KIND", "ID", "CLUSTER", "FOR", "MADE"], made.iter().map(row));
+    }
+}
+
+pub fn named(made: &Made) -> String {
+    format!("{} {} ({})", word(made.kind), made.id, or_dash(&made.holder))
+}
+
+/// Several replies as one object. Of a field that they share, the last counts.
+pub fn merged(replies: &[Value]) -> Value {
+    Value::Object(replies.iter().filter_map(Value::as_object).flat_map(Clone::clone).collect())
+}
+
+/// Those that the user picks to take back; `None` if there is no terminal to ask at.
+pub fn pick(made: &[Made]) -> Result<Option<Vec<Made>>> {
+    if !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() {
+        return Ok(None);
+    }
+    let mut picked = Vec::new();
+    for made in made {
+        write!(std::io::stderr(), "Take back {}? [y/N] ", printable(&named(made)))?;
+        let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+        if matches!(answer.trim(), "y" | "Y" | "yes") {
+            picked.push(made.clone());
+        }
+    }
+    Ok(Some(picked))
+}

@@ -1,0 +1,172 @@
+//! Writing to the terminal. Whatever a user or node supplied stays text. Output that cannot be
+//! written stops no command halfway, and fails it at the end, unless its reader has just gone away.
+
+use std::fmt::Display;
+use std::io;
+use std::io::Write;
+use std::sync::OnceLock;
+
+use anyhow::{Result, bail};
+use comfy_table::{Table, presets};
+use keylist::{Labels, Span, Time, printable};
+use serde_json::Value;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Output {
+    Table,
+    Json,
+    Jsonl,
+    Csv,
+}
+
+pub trait Tabular {
+    const HEADER: &[&str];
+    fn row(&self) -> Vec<String>;
+}
+
+/// The first failure to write to stdout. Nothing is written after it, lest the output have a gap.
+static FAILURE: OnceLock<io::Error> = OnceLock::new();
+
+fn write(bytes: &[u8]) {
+    let mut stdout = io::stdout();
+    if !has_failed()
+        && let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush())
+    {
+        let _ = FAILURE.set(error);
+    }
+}
+
+fn write_line(line: impl Display) {
+    write(format!("{line}\n").as_bytes());
+}
+
+/// For a command that would go on printing for long.
+pub fn has_failed() -> bool {
+    FAILURE.get().is_some()
+}
+
+/// An export that is cut short must not pass for whole.
+pub fn finish() -> Result<()> {
+    match FAILURE.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        Some(error) => bail!("cannot write the output, so it is cut short: {error}"),
+        None => Ok(()),
+    }
+}
+
+/// One line of a command's result.
+pub fn say(line: impl AsRef<str>) {
+    write_line(printable(line.as_ref()));
+}
+
+/// One line beside the result, on stderr.
+pub fn note(line: impl AsRef<str>) {
+    let _ = writeln!(io::stderr(), "{}", printable(line.as_ref()));
+}
+
+pub fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
+}
+
+pub fn json(value: &impl serde::Serialize) -> Result<()> {
+    write_line(serde_json::to_string_pretty(value)?);
+    Ok(())
+}
+
+pub fn json_line(value: &impl serde::Serialize) -> Result<()> {
+    write_line(serde_json::to_string(value)?);
+    Ok(())
+}
+
+/// Objects as CSV, with a column for each field of the first.
+pub fn csv(objects: &[Value]) {
+    let Some(first) = objects.first().and_then(Value::as_object) else { return };
+    let cell = |value: &Value| {
+        let text = printable(&text(value).unwrap_or_default()).into_owned();
+        // A spreadsheet would run it as a formula.
+        if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+    };
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    let _ = writer.write_record(first.keys());
+    for object in objects {
+        let _ = writer.write_record(first.keys().map(|name| cell(&object[name])));
+    }
+    write(&writer.into_inner().unwrap_or_default());
+}
+
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    if !header.is_empty() {
+        table.set_header(header);
+    }
+    for row in rows {
+        table.add_row(row.iter().map(|cell| printable(cell)));
+    }
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    write_line(table.trim_fmt());
+}
+
+/// An object as a table of its fields.
+pub fn fields(object: &Value) {
+    let fields = object.as_object().into_iter().flatten();
+    table(&[], fields.map(|(name, value)| vec![name.clone(), or_dash(&text(value))]));
+}
+
+/// A value on one line; `None` if there is nothing in it.
+fn text(value: &Value) -> Option<String> {
+    let (parts, between): (Vec<_>, _) = match value {
+        Value::Null => return None,
+        Value::String(text) => return Some(text.clone()),
+        Value::Array(items) => (items.iter().filter_map(text).collect(), ", "),
+        Value::Object(fields) => (
+            fields
+                .iter()
+                .filter_map(|(name, value)| Some(format!("{name}={}", text(value)?)))
+                .collect(),
+            " ",
+        ),
+        other => return Some(other.to_string()),
+    };
+    (!parts.is_empty()).then(|| parts.join(between))
+}
+
+pub fn or_dash(value: &Option<impl Display>) -> String {
+    joined(value)
+}
+
+pub fn joined(values: impl IntoIterator<Item = impl Display>) -> String {
+    let values: Vec<_> = values.into_iter().map(|value| value.to_string()).collect();
+    if values.is_empty() { "-".into() } else { values.join(", ") }
+}
+
+pub fn labels(labels: &Labels) -> String {
+    joined(labels.iter().map(|(key, value)| format!("{key}={value}"))).replace(", ", ",")
+}
+
+/// The word that stands for a value in JSON.
+pub fn word(value: impl serde::Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or("-").to_owned()
+}
+
+/// A time to the second.
+pub fn instant(time: Time) -> String {
+    Time::from_unix_ms(time.unix_ms() / 1000 * 1000).to_string()
+}
+
+/// `3h ago`, `in 2d`, or `never`.
+pub fn relative(time: Option<Time>) -> String {
+    let now = crate::now();
+    match time.map(|time| (now.since(time), time.since(now))) {
+        Some((Some(age), _)) => format!("{} ago", Span::roughly(age)),
+        Some((_, ahead)) => format!("in {}", Span::roughly(ahead.unwrap_or_default())),
+        None => "never".into(),
+    }
+}
+
+/// `1 node`, `2 nodes`.
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}

@@ -1,0 +1,318 @@
+//! `keyvouch person` and `keyvouch invitation`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use keylist::{Account, Name, Note, PersonName, Span};
+use keyvouch_api::people::{
+    ChangePerson, CreatePerson, Person, PersonFilter, PersonKey, RegisterKey, StopPerson, Suspended,
+};
+use keyvouch_api::revocations::Revoked;
+use keyvouch_api::sign_ins::{Caller, Invitation, Invite, NewInvitation, REGISTER};
+use keyvouch_api::{Force, Paging};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use crate::client::Client;
+use crate::key_file::Named;
+use crate::output::{Tabular, instant, joined, note, or_dash, relative, say, table, warn};
+use crate::revocations::Waiting;
+use crate::signer::Signer;
+use crate::{Session, key_file, offboarding, receipt};
+
+/// Manage people and their registered keys
+#[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  keyvouch person invite ann --group sre > invitation.txt
+  keyvouch person key add ~/.ssh/id_ed25519_sk
+  keyvouch person key add --person bob bob.pub
+  keyvouch person suspend bob --wait")]
+pub enum Command {
+    /// Let a person register a key of their own, adding them if need be. Prints the invitation
+    Invite {
+        name: PersonName,
+        /// How long it can be used, 7d at most [default: 24h]
+        #[arg(long, value_name = "DURATION")]
+        ttl: Option<Span>,
+        /// The account that is their own on nodes [default: their name]
+        #[arg(long)]
+        login: Option<Account>,
+        /// A group to put them in
+        #[arg(long = "group", value_name = "GROUP")]
+        groups: Vec<Name>,
+        /// It is for someone who has a key already: whoever uses it gets all of their access
+        #[arg(long)]
+        existing: bool,
+        /// Although the login is root
+        #[arg(long)]
+        force: bool,
+    },
+    /// Add a person
+    Add {
+        name: PersonName,
+        /// The account that is their own on nodes [default: their name]
+        #[arg(long)]
+        login: Option<Account>,
+        /// Although the login is root
+        #[arg(long)]
+        force: bool,
+    },
+    /// Change the account that is a person's own on nodes
+    Set {
+        name: PersonName,
+        #[arg(long)]
+        login: Account,
+        /// Although the login is root
+        #[arg(long)]
+        force: bool,
+    },
+    /// List people
+    List {
+        #[arg(long)]
+        group: Option<Name>,
+    },
+    /// Show a person, with their keys and groups [default: you]
+    Show { name: Option<PersonName> },
+    /// Stop a person's keys, tokens and connections until they are resumed
+    Suspend(Stop),
+    /// End a suspension, and bring back what it held
+    Resume { name: PersonName },
+    /// Remove a person and stop all that is theirs. Unlike `keyvouch revoke --person`, it frees the name
+    Remove(Stop),
+    /// Register and remove keys
+    #[command(subcommand)]
+    Key(Keys),
+}
+
+#[derive(clap::Args)]
+pub struct Stop {
+    name: PersonName,
+    /// Why, for the record
+    #[arg(long)]
+    reason: Option<Note>,
+    /// Say what would happen, and change nothing
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Keys {
+    /// Register a key: on yourself by signing with it, or as an admin on anyone
+    Add {
+        /// Your key, private or in ssh-agent; with --person, a public key file
+        key: PathBuf,
+        #[arg(long)]
+        person: Option<PersonName>,
+    },
+    /// Remove a registered key with its own grants, and end its sign-ins. To ban it, revoke it
+    Remove {
+        #[arg(value_name = "FINGERPRINT|FILE")]
+        key: String,
+        /// [default: you]
+        #[arg(long)]
+        person: Option<PersonName>,
+        /// Although it is a cluster's last break-glass key
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+/// The named person, or else whoever is signed in.
+fn or_self(client: &Client, name: Option<PersonName>) -> Result<PersonName> {
+    let own =
+        || client.get::<Caller>(&["whoami"])?.person.context("a token is no person; name one");
+    name.map_or_else(own, Ok)
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let change = |name: &PersonName, request: ChangePerson, done: &str| {
+            let person = session.client()?.patch(&["people", name.as_str()], &request)?;
+            session.print(&person, |_: &Person| say(format!("{name} {done}")))
+        };
+        match self {
+            Self::Invite { name, ttl, login, groups, existing, force } => {
+                let request = Invite {
+                    person: name,
+                    ttl,
+                    login,
+                    groups,
+                    existing: Some(existing),
+                    force: Some(force),
+                };
+                let new = session.client()?.post(&["invitations"], &request)?;
+                session.print(&new, |NewInvitation { invitation, token, urls, warnings }| {
+                    say(token);
+                    warn(warnings);
+                    note(format!(
+                        "Send it to {} in private. Once, until {}, they can run:",
+                        invitation.person,
+                        instant(invitation.expires_at)
+                    ));
+                    note(format!(
+                        "  keyvouch login {} --invitation-file FILE",
+                        joined(urls.first())
+                    ));
+                })
+            }
+            Self::Add { name, login, force } => {
+                let person = session
+                    .client()?
+                    .post(&["people"], &CreatePerson { name, login, force: Some(force) })?;
+                session.print(&person, |person: &Person| say(format!("Added {}.", person.name)))
+            }
+            Self::Set { name, login, force } => change(
+                &name,
+                ChangePerson { login: Some(login.clone()), suspended: None, force: Some(force) },
+                &format!("now has the login name {login}."),
+            ),
+            Self::List { group } => {
+                let empty = "No such people. Invite one: keyvouch person invite NAME";
+                session.list::<Person>(
+                    &["people"],
+                    &PersonFilter { group, ..PersonFilter::default() },
+                    empty,
+                )
+            }
+            Self::Show { name } => {
+                let client = session.client()?;
+                session.print(&client.get(&["people", or_self(client, name)?.as_str()])?, describe)
+            }
+            Self::Suspend(stop) => {
+                let Suspended { person, revocation } = stop.send(session, "suspend")?;
+                stop.report(session, &revocation, Some(&person))
+            }
+            Self::Resume { name } => change(
+                &name,
+                ChangePerson { suspended: Some(false), ..ChangePerson::default() },
+                "is active. What a suspension held works again on each node from its next sync, at once with the agent.",
+            ),
+            Self::Remove(stop) => stop.report(session, &stop.send(session, "remove")?, None),
+            Self::Key(command) => command.run(session),
+        }
+    }
+}
+
+impl Stop {
+    fn send<R: DeserializeOwned>(&self, session: &Session, action: &str) -> Result<R> {
+        let request = StopPerson { reason: self.reason.clone(), dry_run: Some(self.dry_run) };
+        session.client()?.post(&["people", self.name.as_str(), action], &request)
+    }
+
+    /// As data, the person's fields stand beside those of the revocation and its receipt.
+    fn report(&self, session: &Session, revoked: &Revoked, person: Option<&Person>) -> Result<()> {
+        session.in_text(|| offboarding::print_done(revoked, self.dry_run));
+        let receipt = self.waiting.follow(session.client()?, revoked)?;
+        let reply = offboarding::merged(&[json!(revoked), json!(receipt), json!(person)]);
+        session
+            .print(&reply, |_| offboarding::print_left(revoked, receipt.as_ref(), self.dry_run))?;
+        receipt.as_ref().map_or(Ok(()), receipt::complete)
+    }
+}
+
+fn describe(person: &Person) {
+    table(Person::HEADER, [person.row()]);
+    if !person.keys.is_empty() {
+        let row = |key: &PersonKey| {
+            cells![
+                key.fingerprint,
+                key.public_key.algorithm(),
+                relative(Some(key.created_at)),
+                or_dash(&key.note)
+            ]
+        };
+        say("");
+        table(&["KEY", "TYPE", "ADDED", "NOTE"], person.keys.iter().map(row));
+    }
+}
+
+impl Keys {
+    fn run(self, session: &Session) -> Result<()> {
+        let client = session.client()?;
+        match self {
+            Self::Add { key, person: Some(person) } => {
+                let Named::Line(line) = key_file::named(&key.to_string_lossy())? else {
+                    bail!("give the public key's file")
+                };
+                register(
+                    session,
+                    &person,
+                    &RegisterKey { public_key: Some(line), proof: None, note: None },
+                )
+            }
+            Self::Add { key, person: None } => {
+                let (person, signer) =
+                    (or_self(client, None)?, Signer::candidates(Some(&key))?.remove(0));
+                let proof = Some(signer.prove(client, REGISTER)?);
+                register(
+                    session,
+                    &person,
+                    &RegisterKey { public_key: None, proof, note: signer.comment },
+                )
+            }
+            Self::Remove { key, person, force } => {
+                let (person, key) =
+                    (or_self(client, person)?, key_file::fingerprint(&key)?.to_string());
+                let request = client
+                    .request(reqwest::Method::DELETE, &["people", person.as_str(), "keys", &key]);
+                client.send::<()>(request.query(&Force { force: force.then_some(true) }))?;
+                session.done(&format!(
+                    "Removed {key} from {person}, with any grants of its own. It is not banned: if it was lost, revoke it."
+                ))
+            }
+        }
+    }
+}
+
+fn register(session: &Session, person: &PersonName, request: &RegisterKey) -> Result<()> {
+    let key = session.client()?.post(&["people", person.as_str(), "keys"], request)?;
+    session
+        .print(&key, |key: &PersonKey| say(format!("Registered {} on {person}.", key.fingerprint)))
+}
+
+/// List and withdraw invitations. `keyvouch person invite` makes one
+#[derive(clap::Subcommand)]
+pub enum Invitations {
+    /// List open invitations
+    List,
+    /// Show an invitation, without its secret
+    Show { id: String },
+    /// Withdraw an invitation
+    Remove { id: String },
+}
+
+impl Invitations {
+    pub fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::List => session.list::<Invitation>(
+                &["invitations"],
+                &Paging::default(),
+                "No open invitations.",
+            ),
+            Self::Show { id } => session.show(&["invitations", &id]),
+            Self::Remove { id } => {
+                session.remove(&["invitations", &id], &format!("Withdrew invitation {id}."))
+            }
+        }
+    }
+}
+
+impl Tabular for Person {
+    const HEADER: &[&str] = &["NAME", "LOGIN", "STATE", "KEYS", "GROUPS"];
+
+    fn row(&self) -> Vec<String> {
+        let state = if self.suspended_at.is_some() { "suspended" } else { "active" };
+        cells![self.name, or_dash(&self.login), state, self.keys.len(), joined(&self.groups)]
+    }
+}
+
+impl Tabular for Invitation {
+    const HEADER: &[&str] = &["ID", "PERSON", "EXPIRES", "MADE BY"];
+
+    fn row(&self) -> Vec<String> {
+        cells![self.id, self.person, relative(Some(self.expires_at)), self.created_by]
+    }
+}

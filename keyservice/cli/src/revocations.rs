@@ -1,0 +1,286 @@
+//! `keyvouch revoke` and `keyvouch revocation`.
+
+use anyhow::{Result, bail, ensure};
+use keylist::{Fingerprint, Name, Note, PersonName, Span, Time};
+use keyvouch_api::revocations as api;
+use keyvouch_api::revocations::{
+    Lift, Receipt, Revocation, RevocationFilter, RevocationKind, Revoked,
+};
+use serde_json::json;
+
+use crate::client::Client;
+use crate::key_file::Named;
+use crate::output::{Tabular, joined, note, or_dash, relative, say};
+use crate::{Session, key_file, offboarding, receipt};
+
+/// Ban a key or a person, until an admin lifts it
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  keyvouch revoke stolen.pub --reason 'laptop stolen' --wait
+  keyvouch revoke SHA256:W01lpry4WEGh5wiATPIo0i2eS2l9IOjPpJlsz4NzwtI --cluster prod
+  keyvouch revoke --person ann --dry-run
+  keyvouch revoke stolen.pub --with-made --since 6h --dry-run")]
+pub struct Revoke {
+    /// A SHA256: fingerprint, a public key file, or `-` for standard input
+    #[arg(value_name = "FINGERPRINT|FILE", required_unless_present = "person")]
+    key: Option<String>,
+    /// Revoke a person: their keys, future ones too, and their tokens
+    #[arg(long, conflicts_with = "key")]
+    person: Option<PersonName>,
+    /// In this cluster alone [default: in all for an admin or your own key, else in all of yours]
+    #[arg(long)]
+    cluster: Option<Name>,
+    /// Why, for the record
+    #[arg(long)]
+    reason: Option<Note>,
+    /// Although the service has never seen this fingerprint
+    #[arg(long)]
+    unseen: bool,
+    /// Although it is a CA, a cluster's last break-glass key, or the last admin's
+    #[arg(long)]
+    force: bool,
+    /// For a thief's work: also take back what the person or the key's sign-ins made
+    #[arg(long)]
+    with_made: bool,
+    /// Only what was made since this time, or this long ago
+    #[arg(long, value_name = "TIME", value_parser = crate::logins::moment, requires = "with_made")]
+    since: Option<Time>,
+    /// Say what would happen, and change nothing
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+#[derive(clap::Args)]
+pub struct Waiting {
+    /// Wait until every node has confirmed; else list the pending ones and exit 1
+    #[arg(long)]
+    wait: bool,
+    /// How long to wait
+    #[arg(long, value_name = "DURATION", default_value = "30s", requires = "wait")]
+    timeout: Span,
+}
+
+/// List revocations, show their receipts, and lift them
+#[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  keyvouch revocation show r_5f0c8e1a9b3d7246 --wait
+  keyvouch revocation lift r_5f0c8e1a9b3d7246 --reason 'revoked by mistake'")]
+pub enum Command {
+    /// List revocations
+    List {
+        /// Only those that hold in this cluster
+        #[arg(long)]
+        cluster: Option<Name>,
+        #[arg(long, value_name = "FINGERPRINT")]
+        key: Option<Fingerprint>,
+    },
+    /// Show which nodes enforce a revocation
+    Show {
+        id: String,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// Let the keys be granted again. Their old grants stay removed
+    Lift {
+        id: String,
+        #[arg(long)]
+        reason: Note,
+        /// Let a revoked person have new keys, and keep their old ones banned
+        #[arg(long)]
+        keep_keys: bool,
+    },
+}
+
+pub fn route(cluster: &Option<Name>) -> Vec<&str> {
+    cluster.iter().flat_map(|name| ["clusters", name.as_str()]).chain(["revocations"]).collect()
+}
+
+impl Revoke {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let request = self.request()?;
+        self.check_seen(session, &request)?;
+        let wait = self.waiting.timeout();
+        let outcomes = session.each(wait, |client| {
+            let revoked: Revoked = client.post(&route(&self.cluster), &request)?;
+            if !session.is_all_contexts() {
+                session.in_text(|| self.describe(&revoked));
+            }
+            let receipt = self.waiting.follow(client, &revoked)?;
+            Ok((revoked, receipt))
+        })?;
+
+        let (mut replies, mut result) = (Vec::new(), Ok(()));
+        for (context, client, (revoked, receipt)) in &outcomes.answers {
+            session.in_text(|| {
+                if session.is_all_contexts() {
+                    say(format!("[{context}]"));
+                    self.describe(revoked);
+                }
+                offboarding::print_left(revoked, receipt.as_ref(), self.dry_run);
+            });
+            result = result.and(self.offer_to_take_back(client, &request, revoked));
+            result = result.and(receipt.as_ref().map_or(Ok(()), receipt::complete));
+            replies.push((context.clone(), offboarding::merged(&[json!(revoked), json!(receipt)])));
+        }
+        session.print_each(replies)?;
+        outcomes.complete().and(result)
+    }
+
+    fn describe(&self, revoked: &Revoked) {
+        offboarding::print_done(revoked, self.dry_run);
+        if self.cluster.is_none() && revoked.revocation.scope().is_some() {
+            say(format!(
+                "That is in all of your clusters where you may revoke it, and no others: {}. An admin can revoke in all.",
+                revoked.revocation.scope_in_words()
+            ));
+        }
+    }
+
+    /// What a stolen key's sign-ins made may be the thief's work. What a person made is no suspect.
+    fn offer_to_take_back(
+        &self,
+        client: &Client,
+        request: &api::Revoke,
+        revoked: &Revoked,
+    ) -> Result<()> {
+        let mut refused = revoked.not_taken_back.clone();
+        if !self.with_made && !self.dry_run && self.person.is_none() && !revoked.made.is_empty() {
+            match offboarding::pick(&revoked.made)? {
+                None => note(
+                    "To take back a thief's work, run this again with --with-made and --since TIME. If it has signed you out, ask an admin to do that now.",
+                ),
+                Some(picked) if picked.is_empty() => {}
+                only => {
+                    let request = api::Revoke { with_made: Some(true), only, ..request.clone() };
+                    let again: Revoked = client.post(&route(&self.cluster), &request)?;
+                    again
+                        .taken_back
+                        .iter()
+                        .for_each(|made| note(format!("Took back {}.", offboarding::named(made))));
+                    refused = again.not_taken_back;
+                }
+            }
+        }
+        let names = joined(refused.iter().map(offboarding::named));
+        ensure!(refused.is_empty(), "you lack the role to take back {names}; ask an admin");
+        Ok(())
+    }
+
+    fn request(&self) -> Result<api::Revoke> {
+        let mut request = api::Revoke {
+            person: self.person.clone(),
+            reason: self.reason.clone(),
+            force: Some(self.force),
+            dry_run: Some(self.dry_run),
+            with_made: self.with_made.then_some(true),
+            since: self.since,
+            ..api::Revoke::default()
+        };
+        match self.key.as_deref().map(key_file::named).transpose()? {
+            Some(Named::Fingerprint(key)) => request.fingerprint = Some(key),
+            Some(Named::Line(line)) => request.public_key = Some(line),
+            None => {}
+        }
+        Ok(request)
+    }
+
+    /// A mistyped fingerprint must not look like success.
+    fn check_seen(&self, session: &Session, request: &api::Revoke) -> Result<()> {
+        let Some(key) = request.fingerprint.filter(|_| !self.unseen) else { return Ok(()) };
+        let trial = api::Revoke {
+            dry_run: Some(true),
+            force: Some(true),
+            with_made: None,
+            since: None,
+            ..request.clone()
+        };
+        let trials =
+            session.each(None, |client| client.post::<Revoked>(&route(&self.cluster), &trial))?;
+        if !trials.answers.iter().any(|(_, _, trial)| trial.seen) {
+            trials.complete()?;
+            bail!(
+                "the service has never seen {key}, so nothing was revoked; check it, or add --unseen"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Waiting {
+    fn timeout(&self) -> Option<Span> {
+        self.wait.then_some(self.timeout)
+    }
+
+    /// The receipt, if one was asked for.
+    pub fn follow(&self, client: &Client, revoked: &Revoked) -> Result<Option<Receipt>> {
+        self.timeout()
+            .map(|timeout| receipt::wait(client, revoked.revocation.id.as_str(), timeout))
+            .transpose()
+    }
+
+    fn show(&self, session: &Session, id: &str) -> Result<()> {
+        let client = session.client()?;
+        let found: Receipt = if self.wait {
+            receipt::wait(client, id, self.timeout)?
+        } else {
+            client.get(&["revocations", id])?
+        };
+        session.print(&found, receipt::print)?;
+        if self.wait { receipt::complete(&found) } else { Ok(()) }
+    }
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::List { cluster, key } => {
+                let filter = RevocationFilter { fingerprint: key, ..RevocationFilter::default() };
+                session.list::<Revocation>(&route(&cluster), &filter, "No revocations.")
+            }
+            Self::Show { id, waiting } => waiting.show(session, &id),
+            Self::Lift { id, reason, keep_keys } => {
+                let lifted = session.client()?.post(
+                    &["revocations", &id, "lift"],
+                    &Lift { reason, keep_keys: keep_keys.then_some(true) },
+                )?;
+                session.print(&lifted, |lifted: &Revocation| {
+                    say(match &lifted.person {
+                        Some(person) if keep_keys => format!("{person} may have new keys. Revocation {id} still bans the old ones."),
+                        _ => format!("Lifted revocation {id}. The keys' own grants stay removed; a grant to a person on whom one is still registered holds again."),
+                    });
+                    if lifted.kind == RevocationKind::Revocation && lifted.person.is_some() && lifted.scope().is_none() {
+                        note("If they are a person of the service, they stay suspended until `keyvouch person resume`. Then register their keys, and give back their groups, grants and roles.");
+                    }
+                })
+            }
+        }
+    }
+}
+
+impl Tabular for Revocation {
+    const HEADER: &[&str] = &["ID", "KEY OR PERSON", "CLUSTER", "MADE", "STATE", "REASON"];
+
+    fn row(&self) -> Vec<String> {
+        cells![
+            self.id,
+            self.fingerprint.map_or_else(|| or_dash(&self.person), |key| key.to_string()),
+            self.scope().map_or("(all)".into(), joined),
+            relative(Some(self.created_at)),
+            match (self.kind, self.lifted_at) {
+                (RevocationKind::Suspension, Some(_)) => "suspension ended",
+                (_, Some(_)) => "lifted",
+                (RevocationKind::Suspension, None) => "suspended",
+                (RevocationKind::Removal, None) => "removed",
+                (RevocationKind::Revocation, None)
+                    if self.person.is_some() && !self.binds_person =>
+                    "old keys only",
+                (RevocationKind::Revocation, None) => "in force",
+            },
+            or_dash(&self.reason),
+        ]
+    }
+}

@@ -1,0 +1,88 @@
+//! `keyvouch role`.
+
+use anyhow::Result;
+use keylist::Name;
+use keyvouch_api::Paging;
+use keyvouch_api::roles::{AddRole, HeldRole, Role, RoleBinding};
+
+use crate::Session;
+use crate::grants::{Holder, holder};
+use crate::output::{Tabular, joined, say};
+
+/// Give people, groups and bots roles in the service itself
+#[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  keyvouch role add admin --person ann
+  keyvouch role add operator --group sre --cluster prod")]
+pub enum Roles {
+    /// Give a person, a group or a bot a role
+    Add {
+        role: Role,
+        #[command(flatten)]
+        holder: Holder,
+        /// [default: all clusters]
+        #[arg(long)]
+        cluster: Option<Name>,
+    },
+    /// List who holds which role
+    List,
+    /// Show one of those
+    Show { id: String },
+    /// Take a role away
+    Remove { id: String },
+}
+
+/// `admin`, or `operator in prod, viewer in test`.
+pub fn held(roles: &[HeldRole]) -> String {
+    joined(roles.iter().map(|HeldRole { role, cluster }| match cluster {
+        Some(cluster) => format!("{role} in {cluster}"),
+        None => role.to_string(),
+    }))
+}
+
+pub fn scope(cluster: &Option<Name>) -> &str {
+    cluster.as_ref().map_or("(all)", Name::as_str)
+}
+
+impl Roles {
+    pub fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::Add { role, holder: Holder { person, group, bot }, cluster } => {
+                let added = session
+                    .client()?
+                    .post(&["roles"], &AddRole { person, group, bot, role, cluster })?;
+                session.print(&added, |RoleBinding { id, person, group, bot, cluster, .. }| {
+                    let scope = cluster
+                        .as_ref()
+                        .map_or("all clusters".into(), |name| format!("cluster {name}"));
+                    say(format!(
+                        "Gave {} the role {role} in {scope} ({id}).",
+                        holder(person, group, bot)
+                    ));
+                })
+            }
+            Self::List => session.list::<RoleBinding>(
+                &["roles"],
+                &Paging::default(),
+                "No roles. Give one: keyvouch role add admin --person NAME",
+            ),
+            Self::Show { id } => session.show(&["roles", &id]),
+            Self::Remove { id } => session.remove(&["roles", &id], &format!("Removed role {id}.")),
+        }
+    }
+}
+
+impl Tabular for RoleBinding {
+    const HEADER: &[&str] = &["ID", "FOR", "ROLE", "CLUSTER", "GIVEN BY"];
+
+    fn row(&self) -> Vec<String> {
+        cells![
+            self.id,
+            holder(&self.person, &self.group, &self.bot),
+            self.role,
+            scope(&self.cluster),
+            self.created_by
+        ]
+    }
+}

@@ -1,0 +1,183 @@
+//! `keyvouch login`, `logout` and `sign-in`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail};
+use keylist::{Name, Span};
+use keyvouch_api::Paging;
+use keyvouch_api::sign_ins::{
+    Caller, NewSignIn, REGISTER, SIGN_IN, SignIn, SignedIn, read_invitation,
+};
+
+use crate::client::{Client, Endpoint, Refused};
+use crate::contexts::{Contexts, Trust, pinned};
+use crate::output::{Output, Tabular, instant, joined, relative, say};
+use crate::signer::Signer;
+use crate::{Global, Session, connect, output};
+
+/// Sign in with your SSH key, and save the service as a context
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  keyvouch login https://keys.example.com:7422 --invitation-file invitation.txt
+  keyvouch login
+  keyvouch login https://keys.example.com:7422 --pin 5f0c...7246 -i ~/.ssh/id_ed25519_sk")]
+pub struct Login {
+    /// The service [default: the current context's]
+    url: Option<String>,
+    /// The key to sign with [default: those of ssh-agent and ~/.ssh, in turn]
+    #[arg(short, long, value_name = "KEY")]
+    identity: Option<PathBuf>,
+    /// Register the key first, under an admin's invitation
+    #[arg(long, env = "KEYVOUCH_INVITATION", hide_env_values = true)]
+    invitation: Option<String>,
+    /// Read the invitation from a file
+    #[arg(long, value_name = "FILE")]
+    invitation_file: Option<PathBuf>,
+    /// How long the sign-in lasts, 24h at most [default: 8h]
+    #[arg(long, value_name = "DURATION")]
+    ttl: Option<Span>,
+    #[command(flatten)]
+    trust: Trust,
+}
+
+impl Login {
+    pub(crate) fn run(mut self, global: &Global) -> Result<()> {
+        self.invitation =
+            self.invitation_file.as_ref().map(connect::read).transpose()?.or(self.invitation);
+        let (name, mut endpoint) = self.endpoint(global)?;
+        let new = self.sign_in(&Client::new(&endpoint)?)?;
+        (endpoint.token, endpoint.key) = (new.token, Some(new.sign_in.fingerprint));
+        Contexts::update(|contexts| {
+            contexts.put(&name, endpoint, true);
+            Ok(())
+        })?;
+        let SignedIn { person, fingerprint, expires_at, .. } = &new.sign_in;
+        if global.output != Output::Table {
+            return output::json(&new.sign_in);
+        }
+        say(format!(
+            "Signed in as {person} with {fingerprint}, until {} (context {name}).",
+            instant(*expires_at)
+        ));
+        Ok(())
+    }
+
+    /// The context to save under, and the service as far as it is known before the sign-in.
+    fn endpoint(&self, global: &Global) -> Result<(Name, Endpoint)> {
+        let (contexts, url) =
+            (Contexts::load()?, self.url.as_deref().map(|url| url.trim_end_matches('/')));
+        let name = global.context.clone().or_else(|| contexts.name_for(url));
+        let saved = name
+            .as_ref()
+            .and_then(|name| contexts.get(name).ok())
+            .filter(|saved| url.is_none_or(|url| url == saved.url));
+        let url = url
+            .or(saved.map(|saved| saved.url.as_str()))
+            .context("give the service's URL")?
+            .to_owned();
+        let pins =
+            self.invitation.as_deref().map(read_invitation).transpose()?.map(|token| token.pin.tls);
+        let ca = match pins.filter(|pins| !pins.is_empty()) {
+            Some(pins) => Some(pinned(&url, &pins)?),
+            None => self.trust.resolve(&url)?.or_else(|| saved?.ca.clone()),
+        };
+        let name = name.map_or_else(|| new_name(&contexts, &url), Ok)?;
+        Ok((
+            name,
+            Endpoint { url, token: String::new(), ca, key: saved.and_then(|saved| saved.key) },
+        ))
+    }
+
+    fn sign_in(&self, client: &Client) -> Result<NewSignIn> {
+        let mut signers = Signer::candidates(self.identity.as_deref())?;
+        if self.invitation.is_some() && signers.len() > 1 {
+            bail!("choose the key to register with -i: there are {}", joined(&signers));
+        }
+        signers.sort_by_key(|signer| signer.fingerprint != client.endpoint.key);
+        let namespace = if self.invitation.is_some() { REGISTER } else { SIGN_IN };
+        let mut refusals = Vec::new();
+        for signer in signers {
+            let (invitation, note) = (self.invitation.clone(), signer.comment.clone());
+            let request = signer.prove(client, namespace).map(|proof| SignIn {
+                proof,
+                invitation,
+                note,
+                ttl: self.ttl,
+            });
+            match request.and_then(|request| client.post(&["sign-ins"], &request)) {
+                Err(error)
+                    if error
+                        .downcast_ref::<Refused>()
+                        .is_some_and(|refused| refused.0.status == 401) =>
+                {
+                    refusals.push(error.to_string())
+                }
+                other => return other,
+            }
+        }
+        Err(anyhow!("could not sign in: {}", refusals.join("; ")))
+    }
+}
+
+/// The URL's host, or with its port if that name is taken.
+fn new_name(contexts: &Contexts, url: &str) -> Result<Name> {
+    let url = url::Url::parse(url)
+        .ok()
+        .with_context(|| format!("{url} is no URL; write https://HOST:PORT"))?;
+    let host = url.domain().map_or_else(
+        || url.host_str().unwrap_or_default().replace(['[', ']', ':'], ""),
+        Into::into,
+    );
+    let names = [host.clone(), format!("{host}-{}", url.port().unwrap_or(443))];
+    let free =
+        names.iter().filter_map(|name| name.parse().ok()).find(|name| contexts.get(name).is_err());
+    free.context("name this service's context with --context")
+}
+
+pub fn log_out(session: &Session) -> Result<()> {
+    let caller: Caller = session.client()?.get(&["whoami"])?;
+    let id = caller.id.filter(|_| caller.person.is_some());
+    let id =
+        id.context("this is an API token, not a sign-in; end it with `keyvouch token remove`")?;
+    session.remove(&["sign-ins", id.as_str()], "Signed out.")
+}
+
+/// List and end sign-ins: your own, or as an admin anyone's
+#[derive(clap::Subcommand)]
+pub enum SignIns {
+    /// List live sign-ins
+    List,
+    /// Show a sign-in, without its token
+    Show { id: String },
+    /// End a sign-in
+    Remove { id: String },
+}
+
+impl SignIns {
+    pub fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::List => {
+                session.list::<SignedIn>(&["sign-ins"], &Paging::default(), "No sign-ins.")
+            }
+            Self::Show { id } => session.show(&["sign-ins", &id]),
+            Self::Remove { id } => {
+                session.remove(&["sign-ins", &id], &format!("Ended sign-in {id}."))
+            }
+        }
+    }
+}
+
+impl Tabular for SignedIn {
+    const HEADER: &[&str] = &["ID", "PERSON", "KEY", "BEGAN", "EXPIRES"];
+
+    fn row(&self) -> Vec<String> {
+        cells![
+            self.id,
+            self.person,
+            self.fingerprint,
+            relative(Some(self.created_at)),
+            relative(Some(self.expires_at))
+        ]
+    }
+}

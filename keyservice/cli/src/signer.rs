@@ -1,0 +1,120 @@
+//! Proving a key with `ssh-keygen -Y sign`, which speaks to agents and hardware keys, and asks for
+//! passphrases. keyvouch never reads a private key.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use keylist::{Fingerprint, Line, Note};
+use keyvouch_api::sign_ins::{Challenge, Proof, message};
+use tempfile::NamedTempFile;
+
+use crate::client::Client;
+
+const USUAL_FILES: [&str; 5] = ["id_ed25519", "id_ed25519_sk", "id_ecdsa", "id_ecdsa_sk", "id_rsa"];
+
+pub struct Signer {
+    source: Source,
+    /// Unknown for a private key with no `.pub` beside it.
+    pub fingerprint: Option<Fingerprint>,
+    pub comment: Option<Note>,
+}
+
+enum Source {
+    /// A private key, or the public half of one that is beside it or in the agent.
+    File(PathBuf),
+    /// The public key's line.
+    Agent(String),
+}
+
+impl Signer {
+    /// The given key; else the agent's keys, then those in `~/.ssh`.
+    pub fn candidates(given: Option<&Path>) -> Result<Vec<Self>> {
+        if let Some(path) = given {
+            ensure!(path.exists(), "there is no {}; give -i a key file", path.display());
+            return Ok(vec![Self::file(path)]);
+        }
+        let listed = Command::new("ssh-add").arg("-L").stdin(Stdio::null()).output();
+        let listed =
+            String::from_utf8_lossy(&listed.map(|output| output.stdout).unwrap_or_default())
+                .into_owned();
+        let mut found: Vec<_> =
+            listed.lines().map(|line| Self::new(Source::Agent(line.into()), line)).collect();
+        found.retain(|signer| signer.fingerprint.is_some());
+        let folder = std::env::home_dir().unwrap_or_default().join(".ssh");
+        for signer in USUAL_FILES
+            .iter()
+            .map(|name| folder.join(name))
+            .filter(|path| path.exists())
+            .map(|path| Self::file(&path))
+        {
+            if signer.fingerprint.is_none()
+                || found.iter().all(|known| known.fingerprint != signer.fingerprint)
+            {
+                found.push(signer);
+            }
+        }
+        ensure!(
+            !found.is_empty(),
+            "there is no key in ssh-agent or ~/.ssh; give -i KEY, or make one with `ssh-keygen -t ed25519`"
+        );
+        Ok(found)
+    }
+
+    fn file(path: &Path) -> Self {
+        let is_public = path.extension().is_some_and(|extension| extension == "pub");
+        let public = if is_public { path.to_owned() } else { path.with_added_extension("pub") };
+        Self::new(
+            Source::File(path.to_owned()),
+            &std::fs::read_to_string(public).unwrap_or_default(),
+        )
+    }
+
+    fn new(source: Source, public: &str) -> Self {
+        let line = Line::parse(public).ok().filter(|line| line.key().is_ok());
+        let comment = line
+            .as_ref()
+            .and_then(|line| line.comment.parse().ok().filter(|_| !line.comment.is_empty()));
+        Self { source, fingerprint: line.map(|line| line.offer.fingerprint()), comment }
+    }
+
+    /// Answers a new challenge of the client's service.
+    pub fn prove(&self, client: &Client, namespace: &str) -> Result<Proof> {
+        let Challenge { challenge, .. } = client.post(&["challenges"], &serde_json::json!({}))?;
+        let (audience, mut public) = (client.audience(), NamedTempFile::new()?);
+        let path = match &self.source {
+            Source::File(path) => path.as_path(),
+            Source::Agent(line) => writeln!(public, "{line}").map(|()| public.path())?,
+        };
+        // From a file, since ssh-keygen asks for a passphrase only where stdin is the terminal.
+        let folder = tempfile::tempdir()?;
+        let signed = folder.path().join("challenge");
+        std::fs::write(&signed, message(&audience, &challenge))?;
+        let status = Command::new("ssh-keygen")
+            .args(["-q", "-Y", "sign", "-n", namespace, "-f"])
+            .args([path, &signed])
+            .stdout(Stdio::null())
+            .status();
+        let status =
+            status.context("cannot run ssh-keygen; install OpenSSH's client, 8.2 or later")?;
+        ensure!(
+            status.success(),
+            "ssh-keygen could not sign with {self}; is it in ssh-agent, or a private key?"
+        );
+        Ok(Proof {
+            challenge,
+            audience,
+            signature: std::fs::read_to_string(signed.with_extension("sig"))?,
+        })
+    }
+}
+
+impl std::fmt::Display for Signer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (&self.source, self.fingerprint) {
+            (Source::File(path), _) => write!(f, "{}", path.display()),
+            (Source::Agent(_), key) => write!(f, "the agent's {}", crate::output::or_dash(&key)),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! `keyvouch ssh-config`: an include that lets plain ssh reach nodes by name.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use keylist::{Account, Name};
+use keyvouch_api::sign_ins::Caller;
+use keyvouch_api::ssh::Host;
+
+use super::connection::{command_line, config_word};
+use super::hosts;
+use super::login::{identity_file, public_half};
+use crate::Global;
+use crate::client::Client;
+use crate::contexts::Contexts;
+use crate::output::say;
+
+/// Print an ssh_config include that makes ssh, scp, rsync and Ansible work by node name
+#[derive(clap::Args)]
+#[command(after_help = "\
+Each connection asks for a short grant: for the key that you signed in with, or for that of -i.
+With an API token and no -i, or with --standing, it relies on your standing grants.
+
+Examples:
+  keyvouch ssh-config prod --account core > ~/.ssh/keyvouch.conf
+  scp -F ~/.ssh/keyvouch.conf notes.txt web-1:")]
+pub struct SshConfig {
+    /// [default: all that you can reach]
+    cluster: Option<Name>,
+    /// The login name, where ssh is given none
+    #[arg(long)]
+    account: Option<Account>,
+    /// The key to log in with
+    #[arg(short, long, value_name = "KEY")]
+    identity: Option<PathBuf>,
+    /// Never ask for a short grant
+    #[arg(long)]
+    standing: bool,
+}
+
+fn text(path: &Path) -> Result<String> {
+    let path = std::path::absolute(path)?.into_os_string().into_string().ok();
+    path.filter(|path| !path.contains(char::is_control)).context("a path is not plain text")
+}
+
+/// This program, bound to the service that it talks to now.
+fn this_command(global: &Global) -> Result<Vec<String>> {
+    let mut words = vec![text(&std::env::current_exe()?)?];
+    let has_url = std::env::var_os("KEYVOUCH_URL").is_some();
+    let current = Contexts::load()?.name_for(None).filter(|_| !has_url);
+    match (&global.context, &global.data_dir, &current) {
+        (Some(name), ..) | (None, None, Some(name)) => words.push(format!("--context={name}")),
+        (None, Some(dir), _) => words.push(format!("--data-dir={}", text(dir)?)),
+        (None, None, None) => {}
+    }
+    Ok(words)
+}
+
+impl SshConfig {
+    pub(super) fn run(self, global: &Global, client: &Client) -> Result<()> {
+        let hosts = hosts::fetch(client, self.cluster.as_ref(), None)?;
+        for cluster in BTreeSet::from_iter(hosts.iter().map(|host| &host.cluster)) {
+            hosts::fetch_or_recall(client, cluster)?;
+        }
+        let key = self.identity.as_deref().map(public_half).transpose()?;
+        let asks = !self.standing
+            && (key.is_some() || client.get::<Caller>(&["whoami"])?.person.is_some());
+        let this = this_command(global)?;
+        let mut shared = Vec::from(
+            ["StrictHostKeyChecking yes", "CheckHostIP no", "UpdateHostKeys no"].map(String::from),
+        );
+        shared.extend(["User", "Global"].map(|whose| format!("{whose}KnownHostsFile /dev/null")));
+        if let Some(account) = &self.account {
+            let is_plain = !account.as_str().contains(['"', '\\', '%']);
+            ensure!(
+                is_plain,
+                "--account: ssh_config cannot hold this name; give it to ssh instead"
+            );
+            shared.push(format!("User \"{account}\""));
+        }
+        if let Some(path) = &self.identity {
+            let file = format!("IdentityFile {}", config_word(&identity_file(path)?)?);
+            shared.extend([file, "IdentitiesOnly yes".into()]);
+        }
+
+        say("# Made by `keyvouch ssh-config`. Make it again when nodes come, go or move.");
+        for (host, names) in hosts.iter().zip(hosts::names(&hosts)) {
+            let Host { id, cluster, name, address, .. } = host;
+            let known_hosts =
+                this.iter().map(|word| config_word(word)).collect::<Result<Vec<_>>>()?;
+            let mut lines = vec![
+                format!("HostName {}", address.host()),
+                format!("Port {}", address.port()),
+                format!("HostKeyAlias {id}"),
+                format!("KnownHostsCommand {} known-hosts {cluster} {id}", known_hosts.join(" ")),
+            ];
+            let is_jump = |other: &&Host| {
+                other.cluster == *cluster && Some(&other.name) == host.jump.as_ref()
+            };
+            if asks {
+                let mut words = vec!["ssh-proxy".into(), cluster.to_string(), name.to_string()];
+                words.extend(key.iter().map(|key| format!("--public-key={key}")));
+                words.extend(host.jump.is_none().then(|| format!("--else={address}")));
+                let command = command_line(&[&this[..], &words].concat());
+                lines.push(format!("ProxyCommand {command} --account='%r'"));
+            } else if let Some(jump) = hosts.iter().find(is_jump) {
+                lines.push(format!("ProxyJump {}", jump.id));
+            }
+            say("");
+            say(format!("Host {}", names.join(" ")));
+            lines.iter().chain(&shared).for_each(|line| say(format!("    {line}")));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! `keyvouch hosts` and `known-hosts`, and the names by which ssh may know a node.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use keylist::{Digest, Name, Selector};
+use keyvouch_api::ssh::{Host, HostFilter};
+use keyvouch_data_dir::{user_dir, write_file};
+
+use crate::Session;
+use crate::client::{Client, Refused, is_outage};
+use crate::output::{Tabular, joined, note, or_dash, say};
+
+/// How long ssh is kept waiting for a service that does not answer, if there is a saved copy.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// List the nodes that you can reach, with their addresses and jumps
+#[derive(clap::Args)]
+pub struct Hosts {
+    cluster: Option<Name>,
+    /// Only these, such as role=worker,zone!=b
+    #[arg(long, value_name = "SELECTOR")]
+    nodes: Option<Selector>,
+}
+
+/// Print a cluster's host keys as known_hosts lines
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  keyvouch known-hosts prod > ~/.ssh/known_hosts.prod
+  ssh -o KnownHostsCommand='/usr/bin/keyvouch known-hosts prod %H' -o HostKeyAlias=web-1 192.0.2.7")]
+pub struct KnownHosts {
+    cluster: Name,
+    /// Only the node with this name or id, as ssh's %H gives it
+    host: Option<String>,
+}
+
+impl Hosts {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let filter =
+            HostFilter { cluster: self.cluster, nodes: self.nodes, ..HostFilter::default() };
+        session.list::<Host>(
+            &["hosts"],
+            &filter,
+            "No such nodes that you have a role or grant for.",
+        )
+    }
+}
+
+impl Tabular for Host {
+    const HEADER: &[&str] = &["CLUSTER", "NAME", "ADDRESS", "JUMP", "HOST KEYS"];
+
+    fn row(&self) -> Vec<String> {
+        let keys = self.host_keys.iter().map(|key| key.algorithm());
+        let keys = joined(keys.chain(self.has_held_keys.then_some("others held back")));
+        cells![self.cluster, self.name, self.address, or_dash(&self.jump), keys]
+    }
+}
+
+pub fn fetch(
+    client: &Client,
+    cluster: Option<&Name>,
+    nodes: Option<&Selector>,
+) -> Result<Vec<Host>> {
+    let filter =
+        HostFilter { cluster: cluster.cloned(), nodes: nodes.cloned(), ..HostFilter::default() };
+    Ok(client.list(&["hosts"], &filter, usize::MAX)?.items)
+}
+
+/// Each host's names: `NAME`, `NAME.CLUSTER` and last its id. A node chooses its name, so one that
+/// could stand for another host is left out: one that two would share in ssh's lower case, and a
+/// bare one that looks like a domain, an address or an id.
+pub fn names(hosts: &[Host]) -> Vec<Vec<String>> {
+    let candidates = |Host { name, cluster, id, .. }: &Host| {
+        let (bare, lower) = (name.to_string(), name.as_str().to_ascii_lowercase());
+        let is_other = bare.contains('.') || lower.starts_with("n_") || lower == "localhost";
+        let names = [Some(bare).filter(|_| !is_other), Some(format!("{name}.{cluster}"))];
+        (Vec::from_iter(names.into_iter().flatten()), id.to_string())
+    };
+    let mut claims = HashMap::<_, usize>::new();
+    for name in hosts.iter().flat_map(|host| candidates(host).0) {
+        *claims.entry(name.to_ascii_lowercase()).or_default() += 1;
+    }
+    let unshared = |(mut names, id): (Vec<String>, String)| {
+        names.retain(|name| claims[&name.to_ascii_lowercase()] == 1);
+        names.push(id);
+        names
+    };
+    hosts.iter().map(candidates).map(unshared).collect()
+}
+
+/// The cluster's hosts. They are saved, so that neither an outage nor a sign-in that has run out
+/// keeps ssh from recognising a node.
+pub fn fetch_or_recall(client: &Client, cluster: &Name) -> Result<Vec<Host>> {
+    let name = format!("hosts-{:.16}-{cluster}.json", Digest::of(&client.endpoint.url));
+    let path = user_dir("XDG_CACHE_HOME", ".cache").map(|folder| folder.join(name));
+    let saved = path.as_ref().and_then(|path| std::fs::read(path).ok());
+    let mut client = client.clone();
+    client.deadline = saved.as_ref().map(|_| Instant::now() + PATIENCE);
+    let error = match fetch(&client, Some(cluster), None) {
+        Ok(hosts) => {
+            if let Some(path) = path {
+                let _ = std::fs::create_dir_all(path.with_file_name(""));
+                let _ = write_file(&path, &serde_json::to_string(&hosts)?, 0o600);
+            }
+            return Ok(hosts);
+        }
+        Err(error) => error,
+    };
+    let is_signed_out = error.downcast_ref::<Refused>().is_some_and(|r| r.0.status == 401);
+    let saved = saved.filter(|_| is_outage(&error) || is_signed_out);
+    let Some(hosts) = saved.and_then(|saved| serde_json::from_slice(&saved).ok()) else {
+        return Err(error);
+    };
+    note(format!("warning: using saved host keys: {error:#}"));
+    Ok(hosts)
+}
+
+impl KnownHosts {
+    pub fn run(self, client: &Client) -> Result<()> {
+        let hosts = fetch_or_recall(client, &self.cluster)?;
+        // For a port other than 22, ssh asks about `[HOST]:PORT` and then about the host alone.
+        let wanted = self.host.as_deref().map(|host| {
+            host.strip_prefix('[')
+                .and_then(|rest| rest.split_once("]:"))
+                .map_or(host, |parts| parts.0)
+        });
+        for (host, names) in hosts.iter().zip(names(&hosts)) {
+            if wanted
+                .is_none_or(|wanted| names.iter().any(|name| name.eq_ignore_ascii_case(wanted)))
+            {
+                host.host_keys.iter().for_each(|key| say(format!("{} {key}", names.join(","))));
+            }
+        }
+        Ok(())
+    }
+}

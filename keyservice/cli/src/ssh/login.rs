@@ -1,0 +1,151 @@
+//! `keyvouch ssh`.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use keylist::{Account, Line, Name, PublicKey};
+use keyvouch_api::ssh::{Ask, Purpose};
+use rustix::process::{Pid, kill_process};
+
+use super::connection::{Connection, NO_SSH, REFRESH_PAUSE, TRIES, refused_step};
+use super::fresh::{ASKING_TIME, Keys, Terms};
+use super::signals::Signals;
+use super::tasks;
+use crate::client::Client;
+use crate::{key_file, output};
+
+/// What ssh exits with for a failure of its own.
+const FAILED: i32 = 255;
+
+/// Get access to a node for minutes, and log in with ssh
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  keyvouch ssh core@web-1
+  keyvouch ssh web-1 --reason 'disk full' -- df -h
+  keyvouch ssh web-1 -- -L 8080:localhost:80 -o ServerAliveInterval=30
+  keyvouch ssh web-1 --task 3f2a9c")]
+pub struct Login {
+    #[arg(value_name = "[ACCOUNT@]NODE", required_unless_present = "task")]
+    destination: Option<String>,
+    /// Needed unless the node's name is unique
+    #[arg(long)]
+    cluster: Option<Name>,
+    /// Let this key in, for the whole of --ttl [default: a fresh key, for this command only]
+    #[arg(short, long, value_name = "KEY", conflicts_with = "task")]
+    identity: Option<PathBuf>,
+    /// Enter this container. With no node, the context's task resolver finds it
+    #[arg(long, value_name = "ID")]
+    task: Option<String>,
+    #[command(flatten)]
+    terms: Terms,
+    /// Handed to ssh after the destination: its options, then the command
+    #[arg(last = true, value_name = "SSH_ARGUMENT")]
+    rest: Vec<OsString>,
+}
+
+/// Exits as ssh would, so that a script can tell a failure to get in from the command's own.
+pub fn exit(result: Result<i32>) -> ! {
+    std::process::exit(result.unwrap_or_else(|error| {
+        output::note(format!("error: {error:#}"));
+        FAILED
+    }))
+}
+
+impl Login {
+    pub fn run(self, client: &Client) -> Result<i32> {
+        let (ask, mut keys) = (self.request(client)?, Keys::new(client)?);
+        let (granted, key) = match &self.identity {
+            None => (keys.ask(ask, ASKING_TIME)?, keys.target.file.path.clone()),
+            Some(path) => {
+                let ask = Ask { public_key: Some(public_half(path)?), ..ask };
+                (keys.ask_for_own(ask, ASKING_TIME)?, identity_file(path)?)
+            }
+        };
+        let route = granted.routes.first().context("the service granted nothing")?;
+        let (signals, mut tries) = (Signals::catch()?, 1);
+        loop {
+            let connection = Connection::new(route)?;
+            let mut ssh = connection.to_target(&key, &keys.jump.file, &[])?;
+            let status = attend(ssh.args(&self.rest), &connection, &signals)?;
+            match connection.refusal().filter(|_| status == FAILED) {
+                None => return Ok(status),
+                Some(_) if tries < TRIES && connection.was_too_early() => tries += 1,
+                Some(refusal) => return Err(refusal.into()),
+            }
+            if let Some(signal) = signals.sleep(REFRESH_PAUSE) {
+                return Ok(128 + signal.as_raw());
+            }
+        }
+    }
+
+    fn request(&self, client: &Client) -> Result<Ask> {
+        let destination = self.destination.as_deref().unwrap_or_default();
+        let (account, node) = match destination.rsplit_once('@') {
+            Some((account, node)) => (Some(account.parse::<Account>().context("ACCOUNT")?), node),
+            None => (None, destination),
+        };
+        let (node, task) = match (node, self.task.as_deref()) {
+            ("", Some(task)) => tasks::resolve(client, task).map(|(node, id)| (node, Some(id)))?,
+            (node, task) => (node.parse().context("NODE")?, task.map(tasks::id).transpose()?),
+        };
+        Ok(Ask {
+            cluster: self.cluster.clone(),
+            nodes: vec![node],
+            purpose: if task.is_some() { Purpose::Task } else { Purpose::Login },
+            task,
+            ..self.terms.ask(account.as_ref())
+        })
+    }
+}
+
+/// Runs ssh on this process's terminal, and returns its status as a shell would. Its own messages
+/// are passed on from its logs, but for a refusal, which the caller retries or words better.
+pub fn attend(ssh: &mut Command, connection: &Connection<'_>, signals: &Signals) -> Result<i32> {
+    let (mut child, mut shown) = (ssh.spawn().context(NO_SSH)?, vec![0; connection.logs.len()]);
+    loop {
+        if let Some(signal) = signals.next(Duration::from_millis(200)) {
+            kill_process(Pid::from_child(&child), signal)?;
+        }
+        let status = child.try_wait()?;
+        for (log, shown) in connection.logs.iter().zip(&mut shown) {
+            let news = log.bytes_from(*shown);
+            let is_debugging = news.starts_with(b"debug") || news.starts_with(b"OpenSSH_");
+            if is_debugging || refused_step(&String::from_utf8_lossy(&news)).is_none() {
+                let _ = std::io::stderr().write_all(&news);
+                *shown += news.len() as u64;
+            }
+        }
+        if let Some(status) = status {
+            return Ok(status.code().or(status.signal().map(|n| 128 + n)).unwrap_or(FAILED));
+        }
+    }
+}
+
+/// What to tell ssh of a key that the user has named by either half.
+pub fn identity_file(path: &Path) -> Result<String> {
+    let is_public = path.extension().is_some_and(|extension| extension == "pub");
+    let private = Some(path.with_extension("")).filter(|private| is_public && private.exists());
+    let path = std::path::absolute(private.as_deref().unwrap_or(path))?;
+    Ok(path.to_str().context("the key's path is not text")?.to_owned())
+}
+
+pub fn public_half(path: &Path) -> Result<PublicKey> {
+    ensure!(path.exists(), "there is no {}; give -i a key file", path.display());
+    let is_public = path.extension().is_some_and(|extension| extension == "pub");
+    let public = if is_public { path.to_owned() } else { path.with_added_extension("pub") };
+    if public.exists() {
+        return Ok(Line::parse(&key_file::lines(&public)?[0])?.key()?);
+    }
+    let mut keygen = Command::new("ssh-keygen");
+    let derived = keygen.args(["-y", "-f"]).arg(path).stderr(Stdio::inherit()).output();
+    match derived.ok().filter(|output| output.status.success()) {
+        Some(output) => Ok(Line::parse(String::from_utf8(output.stdout)?.trim())?.key()?),
+        None => bail!("{} is no private key, and there is no {}", path.display(), public.display()),
+    }
+}

@@ -1,0 +1,46 @@
+//! `keyvouch ssh-settings`.
+
+use anyhow::Result;
+use keylist::{Account, Name, Note};
+use keyvouch_api::ssh::{ChangeSshSettings, SshSetting};
+
+use crate::{Session, output};
+
+/// Show or change a cluster's jump, default account and attach template
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  keyvouch ssh-settings prod --account core --jump bastion --jump-account jump
+  keyvouch ssh-settings prod --attach 'docker exec -it {task} sh'
+  keyvouch ssh-settings prod --unset jump")]
+pub struct Settings {
+    cluster: Name,
+    /// The account for requests that name none
+    #[arg(long)]
+    account: Option<Account>,
+    /// Reach the other nodes through this one
+    #[arg(long, value_name = "NODE")]
+    jump: Option<Name>,
+    /// The account on jumps [default: the same as on the target]
+    #[arg(long, value_name = "ACCOUNT")]
+    jump_account: Option<Account>,
+    /// The command that enters a task, with {task} for its id
+    #[arg(long, value_name = "TEMPLATE")]
+    attach: Option<Note>,
+    #[arg(long, value_name = "SETTING")]
+    unset: Vec<SshSetting>,
+}
+
+impl Settings {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let Self { cluster, account, jump, jump_account, attach, unset } = self;
+        let path = ["clusters", cluster.as_str(), "ssh"];
+        if (&account, &jump, &jump_account, &attach) == (&None, &None, &None, &None)
+            && unset.is_empty()
+        {
+            return session.show(&path);
+        }
+        let request = ChangeSshSettings { account, jump, jump_account, attach, unset };
+        session.print(&session.client()?.patch(&path, &request)?, output::fields)
+    }
+}

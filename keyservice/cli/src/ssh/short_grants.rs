@@ -1,0 +1,55 @@
+//! `keyvouch short-grant`.
+
+use anyhow::Result;
+use keylist::Name;
+use keyvouch_api::Paging;
+use keyvouch_api::ssh::ShortGrant;
+
+use crate::Session;
+use crate::output::{Tabular, or_dash, relative, word};
+
+/// List and remove the grants that `keyvouch ssh`, `tunnel` and `probe` have made
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List those that have not expired
+    List { cluster: Name },
+    /// Show one
+    Show { cluster: Name, id: String },
+    /// Remove one
+    Remove { cluster: Name, id: String },
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::List { cluster } => session.list::<ShortGrant>(
+                &["clusters", cluster.as_str(), "short-grants"],
+                &Paging::default(),
+                "No short grant is in force. `keyvouch ssh NODE` makes one.",
+            ),
+            Self::Show { cluster, id } => {
+                session.show(&["clusters", cluster.as_str(), "short-grants", &id])
+            }
+            Self::Remove { cluster, id } => session.remove(
+                &["clusters", cluster.as_str(), "short-grants", &id],
+                &format!("Removed short grant {id}."),
+            ),
+        }
+    }
+}
+
+impl Tabular for ShortGrant {
+    const HEADER: &[&str] = &["ID", "BY", "NODE", "ACCOUNT", "PURPOSE", "EXPIRES", "REASON"];
+
+    fn row(&self) -> Vec<String> {
+        cells![
+            self.id,
+            self.person.as_ref().map_or(&*self.created_by, |person| person.as_str()),
+            self.node,
+            self.account,
+            word(self.purpose),
+            relative(Some(self.expires_at)),
+            format!("{:.40}", or_dash(&self.reason)),
+        ]
+    }
+}

@@ -1,0 +1,267 @@
+//! `keyvouch tunnel`: a supervisor of `ssh -L` that moves among a selector's nodes.
+
+use std::net::{SocketAddr, TcpListener};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use keylist::{Account, Digest, Name, Selector, Span};
+use keyvouch_api::ssh::{Address, Ask, Purpose, Route};
+use serde_json::json;
+
+use super::connection::{Background, Connection, config_word};
+use super::fresh::{Keys, Terms};
+use super::hosts;
+use super::scratch::Scratch;
+use super::signals::Signals;
+use crate::client::Refused;
+use crate::output::{Output, note, say};
+use crate::{Session, output};
+
+/// How many nodes it holds grants on, so that it can move while the service is down.
+const CANDIDATES: usize = 8;
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// How often it renews at least, and so learns of new nodes and of lost rights.
+const LONGEST_RENEWAL: Duration = Duration::from_secs(300);
+
+/// Keep a local port forwarded to an address behind a cluster's nodes
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  keyvouch tunnel prod --nodes role=control --listen 6443 --to 10.96.0.1:443")]
+pub struct Tunnel {
+    cluster: Name,
+    /// Go through these, such as role=worker,zone!=b [default: any]
+    #[arg(long, value_name = "SELECTOR")]
+    nodes: Option<Selector>,
+    /// The local port, on loopback unless an address is given
+    #[arg(long, value_name = "[IP:]PORT", value_parser = listen)]
+    listen: SocketAddr,
+    /// The address, as the nodes see it
+    #[arg(long, value_name = "HOST:PORT")]
+    to: Address,
+    #[arg(long)]
+    account: Option<Account>,
+    /// How long a dial, a handshake or a health check may take
+    #[arg(long, default_value = "10s", value_name = "DURATION")]
+    timeout: Span,
+    /// The time between health checks
+    #[arg(long, default_value = "10s", value_name = "DURATION")]
+    check_every: Span,
+    #[command(flatten)]
+    terms: Terms,
+}
+
+fn listen(text: &str) -> Result<SocketAddr> {
+    let address = text.parse().or_else(|_| format!("127.0.0.1:{text}").parse());
+    address.ok().context("write a port, or IP:PORT")
+}
+
+struct Supervisor<'a> {
+    tunnel: Tunnel,
+    session: &'a Session,
+    keys: Keys<'a>,
+    signals: Signals,
+    /// Never empty. The first is in use, or next.
+    routes: Vec<Route>,
+    renew_at: Instant,
+    opens: u64,
+    failures: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no such node that you have a role or grant for; see `keyvouch hosts`")]
+struct NoNodes;
+
+/// Why a connection is no longer kept.
+enum End {
+    Failed(anyhow::Error),
+    Stopped,
+}
+
+impl Tunnel {
+    pub fn run(mut self, session: &Session) -> Result<()> {
+        ensure!(
+            self.timeout.min(self.check_every).secs() > 0,
+            "--timeout and --check-every must be 1s or more"
+        );
+        let free = TcpListener::bind(self.listen).and_then(|listener| listener.local_addr());
+        self.listen =
+            free.with_context(|| format!("--listen: cannot listen on {}", self.listen))?;
+        let mut supervisor = Supervisor {
+            tunnel: self,
+            session,
+            keys: Keys::new(session.client()?)?,
+            signals: Signals::catch()?,
+            routes: Vec::new(),
+            renew_at: Instant::now(),
+            opens: 0,
+            failures: 0,
+        };
+        supervisor.renew(None)?;
+        supervisor.supervise()
+    }
+}
+
+impl Supervisor<'_> {
+    fn supervise(&mut self) -> Result<()> {
+        let (mut pause, mut failed_in_a_row) = (FIRST_PAUSE, 0);
+        loop {
+            self.renew_if_due(None)?;
+            let (route, opens) = (self.routes[0].clone(), self.opens);
+            let End::Failed(cause) = self.keep(&route)? else { break };
+            self.failures += 1;
+            self.report("failed", &format!("{cause:#}"), Some(&route))?;
+            if self.opens > opens {
+                (pause, failed_in_a_row) = (FIRST_PAUSE, 0);
+            }
+            failed_in_a_row += 1;
+            if self.routes[0].target.host.id == route.target.host.id {
+                self.routes.rotate_left(1);
+            }
+            // Only once every node has failed does it rest, and look for others.
+            if failed_in_a_row % self.routes.len() == 0 {
+                if self.signals.sleep(pause).is_some() {
+                    break;
+                }
+                pause = LONGEST_PAUSE.min(pause * 2);
+                self.renew_at = self.renew_at.min(Instant::now() + LONGEST_PAUSE);
+            }
+        }
+        self.report("stopped", "on a signal", None)
+    }
+
+    /// Opens the tunnel along one route, and keeps it for as long as it is healthy.
+    fn keep(&mut self, route: &Route) -> Result<End> {
+        let (timeout, folder) = (self.tunnel.timeout.into(), tempfile::tempdir()?);
+        let socket = folder.path().join("s");
+        let control = format!("ControlPath={}", config_word(&socket.to_string_lossy())?);
+        let forward = format!("{}:{}", self.tunnel.listen, self.tunnel.to);
+        let options =
+            ["-N", "-M", "-o", &control, "-o", "ExitOnForwardFailure=yes", "-L", &forward];
+        let connection = Connection::unattended(route, timeout, "VERBOSE")?;
+        let mut ssh =
+            connection.to_target(&self.keys.target.file.path, &self.keys.jump.file, &options)?;
+        let (mut ssh, mut stop) = (Background::start(&mut ssh, Stdio::null())?, None);
+        ssh.wait(timeout, || {
+            stop = self.signals.next(Duration::ZERO);
+            stop.is_some() || socket.exists()
+        });
+
+        let (mut is_open, mut check_at) = (false, Instant::now());
+        while stop.is_none() {
+            let has_ended = ssh.status().is_some();
+            if has_ended || !socket.exists() {
+                return Ok(End::Failed(connection.failure(!has_ended).into()));
+            }
+            if check_at <= Instant::now() {
+                if let Err(cause) = self.check(&control) {
+                    return Ok(End::Failed(cause));
+                }
+                check_at = Instant::now() + Duration::from(self.tunnel.check_every);
+            }
+            if !is_open {
+                (is_open, self.opens) = (true, self.opens + 1);
+                let detail = format!("{} leads to {}", self.tunnel.listen, self.tunnel.to);
+                self.report("open", &detail, Some(route))?;
+            }
+            let node = &route.target.host.id;
+            self.renew_if_due(Some(node))?;
+            if self.routes.iter().all(|route| route.target.host.id != *node) {
+                return Ok(End::Failed(anyhow!("the node is no longer selected or granted")));
+            }
+            stop = self
+                .signals
+                .next(check_at.min(self.renew_at).saturating_duration_since(Instant::now()));
+        }
+        Ok(End::Stopped)
+    }
+
+    /// Has the node connect to the address. Connecting to the local port would prove nothing: ssh
+    /// accepts before it asks the node, and many servers wait for their client to speak.
+    fn check(&self, control: &str) -> Result<()> {
+        let (log, to) = (Scratch::holding("")?, self.tunnel.to.to_string());
+        let mut ssh = Command::new("ssh");
+        ssh.args([
+            "-F",
+            "/dev/null",
+            "-v",
+            "-E",
+            &log.path,
+            "-o",
+            control,
+            "-o",
+            "ProxyCommand=false",
+        ]);
+        let mut ssh = Background::start(ssh.args(["-W", &to, "tunnel"]), Stdio::piped())?;
+        let is_open = || log.text().contains("master session id");
+        ssh.wait(self.tunnel.timeout.into(), is_open);
+        match ssh.status() {
+            _ if is_open() => Ok(()),
+            Some(_) => bail!("the node could not connect to {to}"),
+            None => bail!("no connection to {to} within {}", self.tunnel.timeout),
+        }
+    }
+
+    /// An outage leaves the tunnel as it is. A refusal ends it.
+    fn renew_if_due(&mut self, current: Option<&Name>) -> Result<()> {
+        let is_final = |refused: &Refused| matches!(refused.0.status, 401 | 403 | 404 | 409 | 422);
+        match (self.renew_at <= Instant::now()).then(|| self.renew(current)) {
+            Some(Err(error))
+                if error.is::<NoNodes>() || error.downcast_ref().is_some_and(is_final) =>
+            {
+                return Err(error);
+            }
+            Some(Err(error)) => {
+                note(format!("warning: could not renew the grants: {error:#}"));
+                self.renew_at = Instant::now() + LONGEST_PAUSE;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn renew(&mut self, current: Option<&Name>) -> Result<()> {
+        let Tunnel { cluster, nodes, to, account, timeout, terms, .. } = &self.tunnel;
+        let mut client = self.session.client()?.clone();
+        client.deadline = Some(Instant::now() + Duration::from(*timeout));
+        let mut hosts = hosts::fetch(&client, Some(cluster), nodes.as_ref())?;
+        ensure!(!hosts.is_empty(), NoNodes);
+        // In an order of this run's own, so that many tunnels spread over the nodes.
+        let seed = Digest(self.keys.target.proof.public_key.fingerprint().0);
+        hosts.sort_by_cached_key(|host| seed.then(host.id.as_str()));
+        let place = hosts.iter().position(|host| Some(&host.id) == current);
+        // With none open, start where the failures so far have led.
+        let first = place.unwrap_or(self.failures as usize % hosts.len());
+        hosts.rotate_left(first);
+        let ask = Ask {
+            cluster: Some(cluster.clone()),
+            nodes: hosts.into_iter().take(CANDIDATES).map(|host| host.name).collect(),
+            purpose: Purpose::Tunnel,
+            to: Some(to.clone()),
+            ..terms.ask(account.as_ref())
+        };
+        let routes = self.keys.ask(ask, (*timeout).into())?.routes;
+        let expiry = routes.iter().map(|route| route.target.expires_at).min();
+        let left = expiry.context("the service granted nothing")?.since(crate::now());
+        self.renew_at =
+            Instant::now() + (left.unwrap_or_default() / 2).clamp(FIRST_PAUSE, LONGEST_RENEWAL);
+        self.routes = routes;
+        Ok(())
+    }
+
+    fn report(&self, event: &str, detail: &str, route: Option<&Route>) -> Result<()> {
+        let (node, Self { opens, failures, .. }) =
+            (route.map(|route| &route.target.host.name), self);
+        if self.session.output != Output::Table {
+            return output::json_line(&json!({
+                "at": crate::now(), "event": event, "node": node, "detail": detail,
+                "listen": self.tunnel.listen, "opens": opens, "failures": failures,
+            }));
+        }
+        let through = node.map(|node| format!(" through {node}")).unwrap_or_default();
+        say(format!("{event}{through}: {detail} (opens {opens}, failures {failures})"));
+        Ok(())
+    }
+}

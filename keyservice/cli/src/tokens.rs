@@ -1,0 +1,169 @@
+//! `keyvouch token`.
+
+use anyhow::Result;
+use keylist::{Name, Span};
+use keyvouch_api::Paging;
+use keyvouch_api::bots::GiveToBot;
+use keyvouch_api::roles::{
+    CreateToken, NewToken, Role, RotateToken, RotatedToken, Token, TokenAndMade,
+};
+use serde_json::json;
+
+use crate::output::{Tabular, count, fields, note, or_dash, relative, say};
+use crate::roles::{held, scope};
+use crate::{Global, Session, offboarding};
+
+/// Make API tokens: your own, which end with you, or a bot's
+#[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  keyvouch token create ci --bot deploy --ttl 90d > ci.token
+  keyvouch token create script --role viewer --cluster staging --ttl 7d
+  keyvouch token rotate t_5f0c8e1a9b3d7246 > ci.token
+  keyvouch token reset-admin --data-dir /var/lib/keyvouch-server")]
+pub enum Command {
+    /// Make a token, and print it alone on stdout
+    Create {
+        name: Name,
+        /// The most that it holds. It never holds more than you do, and ends with you
+        #[arg(long, required_unless_present = "bot")]
+        role: Option<Role>,
+        /// [default: all clusters]
+        #[arg(long)]
+        cluster: Option<Name>,
+        /// Make it this bot's, with the bot's roles and grants
+        #[arg(long, conflicts_with_all = ["role", "cluster"])]
+        bot: Option<Name>,
+        /// [default: it does not expire]
+        #[arg(long, value_name = "DURATION")]
+        ttl: Option<Span>,
+    },
+    /// List tokens, with whose each is and what it holds now
+    List,
+    /// Show a token and what it made, without its secret
+    Show { id: String },
+    /// Give a token to a bot. The secret stays, and has the bot's roles and grants from now on
+    Set {
+        id: String,
+        #[arg(long)]
+        bot: Name,
+    },
+    /// Replace a token's secret, and print the new one alone on stdout
+    Rotate {
+        id: String,
+        /// Keep the tokens, join tokens, invitations and short grants that the old secret made
+        #[arg(long)]
+        keep_made: bool,
+    },
+    /// End a token, and the tokens, join tokens, invitations and short grants that it made
+    Remove { id: String },
+    /// On the service's host: replace admin.token, ending the one before and the credentials that it made
+    ResetAdmin,
+}
+
+impl Command {
+    pub(crate) fn run(self, global: &Global, reset_admin: crate::ResetAdmin) -> Result<()> {
+        let session = || Session::open(global);
+        match self {
+            Self::Create { name, role, cluster, bot, ttl } => {
+                let session = session()?;
+                let new = session
+                    .client()?
+                    .post(&["tokens"], &CreateToken { name, role, bot, cluster, ttl })?;
+                session.print(&new, show_secret)
+            }
+            Self::List => session()?.list::<Token>(&["tokens"], &Paging::default(), "No tokens."),
+            Self::Show { id } => {
+                let session = session()?;
+                session.print(
+                    &session.client()?.get(&["tokens", &id])?,
+                    |TokenAndMade { details, made }| {
+                        fields(&json!(details));
+                        offboarding::print_made("It made these, which end with it:", made);
+                    },
+                )
+            }
+            Self::Set { id, bot } => {
+                let session = session()?;
+                let token =
+                    session.client()?.patch(&["tokens", &id], &GiveToBot { bot: bot.clone() })?;
+                note(format!(
+                    "Whoever knew its secret still does. If one of them has left: keyvouch token rotate {id}"
+                ));
+                session.print(&token, |token: &Token| match &token.holds[..] {
+                    [] => say(format!(
+                        "Token {id} is now bot {bot}'s, which has no role. To give it one: keyvouch role add ROLE --bot {bot}"
+                    )),
+                    roles => say(format!("Token {id} is now bot {bot}'s, and holds {}.", held(roles))),
+                })
+            }
+            Self::Rotate { id, keep_made } => {
+                let session = session()?;
+                let request = RotateToken { keep_made: Some(keep_made) };
+                let rotated = session.client()?.post(&["tokens", &id, "rotate"], &request)?;
+                session.print(&rotated, |RotatedToken { new, ended }| {
+                    show_secret(new);
+                    if !ended.is_empty() {
+                        let names = crate::output::joined(ended.iter().map(offboarding::named));
+                        note(format!(
+                            "The old secret made {}, now ended: {names}.",
+                            count(ended.len(), "credential")
+                        ));
+                    }
+                })
+            }
+            Self::Remove { id } => {
+                let session = session()?;
+                let TokenAndMade { made, .. } = session.client()?.get(&["tokens", &id])?;
+                session.remove(&["tokens", &id], &format!("Ended token {id}."))?;
+                session.in_text(|| {
+                    offboarding::print_made("It made these, which have ended with it:", &made)
+                });
+                Ok(())
+            }
+            Self::ResetAdmin => {
+                let (file, ended) = reset_admin(&global.data_dir()?)?;
+                say(format!("The new admin token is in {}.", file.display()));
+                offboarding::print_made(
+                    "The old one made these, which have ended with it:",
+                    &ended,
+                );
+                Ok(())
+            }
+        }
+    }
+}
+
+fn show_secret(NewToken { details, token }: &NewToken) {
+    say(token);
+    note(format!(
+        "That is token {}, shown this once. It expires: {}.",
+        details.id,
+        relative(details.expires_at)
+    ));
+}
+
+impl Tabular for Token {
+    const HEADER: &[&str] =
+        &["ID", "NAME", "ROLE", "CLUSTER", "EXPIRES", "MADE BY", "BELONGS TO", "HOLDS NOW"];
+
+    fn row(&self) -> Vec<String> {
+        let owner = match (&self.bot, &self.person) {
+            (None, None) if self.stopped.is_none() => "(the host)".into(),
+            (bot, person) => crate::grants::holder(person, &None, bot),
+        };
+        cells![
+            self.id,
+            self.name,
+            or_dash(&self.role),
+            scope(&self.cluster),
+            relative(self.expires_at),
+            self.created_by,
+            owner,
+            self.stopped.as_ref().map_or_else(
+                || if self.holds.is_empty() { "no role".into() } else { held(&self.holds) },
+                |why| format!("stopped: {why}")
+            ),
+        ]
+    }
+}

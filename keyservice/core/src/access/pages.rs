@@ -1,0 +1,147 @@
+//! Who can get in and through which grant, a page at a time.
+
+use std::collections::BTreeSet;
+
+use keylist::{Name, Note, Selector, Span, Time};
+use keyvouch_api::access::Access;
+use keyvouch_api::grants::TeamGrant;
+use keyvouch_api::keys::KeyGrant;
+use keyvouch_api::ssh::ShortGrant;
+
+use super::in_force;
+use super::sql::{CoverFilter, KeyOrder};
+use crate::auth::actor::Actor;
+use crate::clock::now;
+use crate::clusters::lookup::viewable;
+use crate::error::{Error, Result};
+use crate::nodes;
+use crate::page::{Part, Place, ROWS};
+use crate::service::Service;
+
+/// Grants that one page of a node's looks through, however few of them select it.
+const NODE_STRETCH: usize = 500;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KeyChoice {
+    All,
+    Unused,
+    Ending,
+}
+
+impl KeyChoice {
+    pub const UNUSED: Span = Span::from_secs(90 * 86_400);
+    pub const ENDING: Span = Span::from_secs(7 * 86_400);
+
+    pub(crate) fn order(self, now: Time) -> KeyOrder {
+        match self {
+            Self::All => KeyOrder::Newest,
+            Self::Unused => KeyOrder::UnusedSince(now - Self::UNUSED),
+            Self::Ending => KeyOrder::EndingBy(now + Self::ENDING),
+        }
+    }
+}
+
+/// A way in, with the comment of its key's own grant.
+pub struct Way {
+    access: Access,
+    pub note: Option<Note>,
+}
+
+impl std::ops::Deref for Way {
+    type Target = Access;
+
+    fn deref(&self) -> &Access {
+        &self.access
+    }
+}
+
+impl Way {
+    /// One page's worth, for a list that says that it goes on but cannot be paged.
+    pub fn first_of(all: Vec<Access>) -> Part<Self> {
+        let ways = all.into_iter().map(|access| Self { access, note: None }).collect();
+        Part::cut(ways, ROWS, |_| Place::default())
+    }
+}
+
+pub enum AnyGrant {
+    Key(KeyGrant),
+    /// With how many people and keys it covers.
+    Team(TeamGrant, (u64, u64)),
+    Short(ShortGrant),
+}
+
+impl Service {
+    /// What [`Self::access`] answers, and to the same callers. A node needs its cluster.
+    pub async fn access_part(
+        &self,
+        actor: &Actor,
+        cluster: Option<&str>,
+        mut filter: CoverFilter,
+        after: Option<&Place>,
+    ) -> Result<Part<Way>> {
+        let mut db = self.store.read().await?;
+        let among = match &filter.person {
+            Some(person) if actor.is(person.as_str()) && cluster.is_none() => {
+                db.all_clusters().await?.into_iter().map(|cluster| cluster.name).collect()
+            }
+            _ => viewable(&mut db, actor, cluster).await?,
+        };
+        let mut node = None;
+        if let (Some(name), Some(cluster)) = (&filter.node, cluster) {
+            let cluster = db.cluster(cluster).await?;
+            let cluster =
+                cluster.ok_or_else(|| Error::not_found("node", name.as_str(), "node list"))?;
+            let found = nodes::find(&mut db, &cluster, name.as_str()).await?.described();
+            (filter.node, node) = (Some(found.name.clone()), Some(found));
+        }
+
+        let most = if node.is_some() { NODE_STRETCH } else { ROWS };
+        let Part { items: mut covers, mut next } =
+            db.covers_after(&among, &filter, (after, most), now()).await?;
+        if let Some(node) = &node {
+            covers.retain(|c| Selector::includes(&c.nodes, &node.name, &node.labels));
+            if covers.len() > ROWS {
+                covers.truncate(ROWS);
+                next = covers.last().map(|cover| cover.place());
+            }
+        }
+        let notes = db.key_notes(&Vec::from_iter(covers.iter().map(|cover| &cover.id))).await?;
+        let noted = |access: Access| {
+            let note =
+                notes.iter().find(|(id, _)| *id == access.grant).map(|(_, note)| note.clone());
+            Way { access, note }
+        };
+        let mut items = Vec::new();
+        for name in BTreeSet::from_iter(covers.iter().map(|cover| cover.cluster.clone())) {
+            let Some(cluster) = db.cluster(name.as_str()).await? else { continue };
+            let here = covers.extract_if(.., |cover| cover.cluster == name).collect();
+            let admitted = in_force(&mut db, &cluster, node.as_ref(), here).await?;
+            items.extend(admitted.into_iter().map(Access::from).map(&noted));
+        }
+        Ok(Part { items, next })
+    }
+
+    pub async fn keys_part(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        choice: KeyChoice,
+        after: Option<&Place>,
+    ) -> Result<Part<KeyGrant>> {
+        let ((mut db, cluster), now) = (self.view(actor, cluster).await?, now());
+        Ok(db.key_grants_in(&cluster.name, choice.order(now), after, now).await?)
+    }
+
+    pub async fn any_grant(&self, actor: &Actor, cluster: &str, id: &Name) -> Result<AnyGrant> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        if let Some(grant) = db.key_grant(&cluster.name, id.as_str()).await? {
+            return Ok(AnyGrant::Key(grant));
+        }
+        if let Some(grant) = db.team_grant(&cluster.name, id.as_str()).await? {
+            return Ok(AnyGrant::Team(grant, db.count_covered(id).await?));
+        }
+        let short = db.short_grant(&cluster.name, id.as_str()).await?;
+        let listed_by = format!("access --cluster {}", cluster.name);
+        short.map(AnyGrant::Short).ok_or_else(|| Error::not_found("grant", id.as_str(), &listed_by))
+    }
+}

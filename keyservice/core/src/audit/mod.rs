@@ -1,0 +1,119 @@
+//! Reading and verifying the audit trail.
+
+pub mod archive;
+pub mod sql;
+
+use keylist::Digest;
+use keyvouch_api::Listing;
+use keyvouch_api::audit::{AuditFilter, AuditRecord, Break, Verification, Verify};
+use keyvouch_api::roles::Role;
+use serde_json::value::{RawValue, to_raw_value};
+
+use self::sql::Entry;
+use crate::audit::sql::Clipped;
+use crate::auth::actor::Actor;
+use crate::db::Window;
+use crate::error::{Error, Result};
+use crate::page::{Part, Place, window};
+use crate::service::Service;
+
+impl From<Entry> for AuditRecord {
+    fn from(Entry { seq, at, actor, address, action, cluster, detail, hash }: Entry) -> Self {
+        // A record that was tampered with is shown as it is.
+        let detail = RawValue::from_string(detail.clone())
+            .or_else(|_| to_raw_value(&detail))
+            .unwrap_or_default();
+        Self { seq, at, actor, address, action, cluster, detail, hash }
+    }
+}
+
+impl Service {
+    /// Records that belong to no cluster take a role in all clusters.
+    pub async fn audit(&self, actor: &Actor, filter: AuditFilter) -> Result<Listing<AuditRecord>> {
+        let scope = actor.scope(Role::Viewer)?;
+        if let Some(cluster) = &filter.cluster {
+            actor.require(Role::Viewer, Some(cluster.as_str()))?;
+        }
+        let window = window(filter.limit, filter.after)?;
+        let Listing { items, next } =
+            self.store.read().await?.audit(scope.as_deref(), &filter, window).await?;
+        Ok(Listing { items: items.into_iter().map(AuditRecord::from).collect(), next })
+    }
+
+    pub async fn verify_audit(&self, actor: &Actor, request: Verify) -> Result<Verification> {
+        actor.require(Role::Viewer, None)?;
+        let checkpoint = request.checkpoint.as_deref().map(checkpoint).transpose()?;
+        let (mut records, mut hash) = self.store.read().await?.audit_base().await?;
+        let mut after = Some(keyvouch_api::Cursor(records));
+        if checkpoint
+            .is_some_and(|(seq, wanted)| seq < records || (seq == records && wanted != hash))
+        {
+            return Err(Error::invalid(
+                "checkpoint",
+                format!("the trail is archived up to record {records}; look for it in the archive"),
+            ));
+        }
+        let broken = |records: i64, cause: &str| {
+            let broken = Some(Break { seq: records + 1, cause: cause.into() });
+            Ok(Verification { records, checkpoint: None, broken })
+        };
+        loop {
+            let window = Window { limit: 200, after };
+            let page =
+                self.store.read().await?.audit(None, &AuditFilter::default(), window).await?;
+            for entry in page.items {
+                hash = entry.link(hash);
+                if entry.seq != records + 1 {
+                    return broken(records, "it is missing");
+                }
+                if entry.hash != hash.to_string() {
+                    return broken(records, "it does not match its hash, so it was edited");
+                }
+                if checkpoint.is_some_and(|(seq, wanted)| seq == entry.seq && wanted != hash) {
+                    return broken(
+                        records,
+                        "it is not the checkpoint's record, so the trail was rewritten at or before it",
+                    );
+                }
+                records += 1;
+            }
+            after = page.next;
+            if after.is_none() {
+                break;
+            }
+        }
+        if checkpoint.is_some_and(|(seq, _)| seq > records) {
+            return broken(
+                records,
+                "it is missing: the trail ends before the checkpoint, so its tail was cut",
+            );
+        }
+        Ok(Verification { records, checkpoint: Some(format!("{records}:{hash}")), broken: None })
+    }
+
+    pub async fn newest_audit(
+        &self,
+        actor: &Actor,
+        filter: &AuditFilter,
+        before: Option<&Place>,
+    ) -> Result<Part<Clipped>> {
+        let scope = actor.scope(Role::Viewer)?;
+        if let Some(cluster) = &filter.cluster {
+            actor.require(Role::Viewer, Some(cluster.as_str()))?;
+        }
+        Ok(self.store.read().await?.newest_audit(scope.as_deref(), filter, before).await?)
+    }
+}
+
+fn checkpoint(text: &str) -> Result<(i64, Digest)> {
+    let parts = text
+        .trim()
+        .split_once(':')
+        .and_then(|(seq, hash)| Some((seq.parse().ok()?, hash.parse().ok()?)));
+    parts.filter(|(seq, _)| *seq > 0).ok_or_else(|| {
+        Error::invalid(
+            "checkpoint",
+            "must be NUMBER:HASH, as an earlier `keyvouch audit verify` printed",
+        )
+    })
+}

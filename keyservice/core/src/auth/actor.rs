@@ -1,0 +1,186 @@
+//! Who is asking, and what they may do. Whatever no role allows is denied.
+
+use std::net::IpAddr;
+
+use keylist::{Digest, Fingerprint, Name, PersonName, Time};
+use keyvouch_api::roles::Role;
+use keyvouch_api::sign_ins::{Caller, SignedIn};
+
+use super::powers::Powers;
+use crate::clock::now;
+use crate::db::{Both, Db, Origin};
+use crate::error::{Kind, Result};
+use crate::service::Service;
+
+#[derive(Debug, Clone)]
+pub struct Actor {
+    /// As the audit trail names it.
+    pub name: String,
+    pub address: Option<IpAddr>,
+    pub(crate) powers: Powers,
+    pub(crate) credential: Option<Credential>,
+    /// The sign-in that this actor goes back to, also through tokens. For a bot, that of whoever saw
+    /// the token's secret.
+    pub(crate) by: (Option<PersonName>, Option<Fingerprint>),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Credential {
+    pub id: Name,
+    /// The digest of the bearer token, to check again once a write has its turn.
+    pub digest: Digest,
+    pub expires_at: Option<Time>,
+    /// None for an API token.
+    pub sign_in: Option<SignedIn>,
+}
+
+impl Actor {
+    /// Someone with no role: the service itself, or a node.
+    pub(crate) fn named(name: impl Into<String>, address: Option<IpAddr>) -> Self {
+        Self {
+            name: name.into(),
+            address,
+            powers: Powers::default(),
+            credential: None,
+            by: (None, None),
+        }
+    }
+
+    pub(crate) async fn identify(
+        db: &mut Db,
+        digest: Digest,
+        address: Option<IpAddr>,
+    ) -> Result<Self> {
+        if let Some(row) = db.find_token(digest, now()).await? {
+            let powers = Powers::of_token(db, &row).await?.map_err(|why| {
+                Kind::Unauthenticated.because(format!(
+                    "the token is stopped, since {why}; for a program, an admin gives it to a bot with `keyvouch token set {} --bot BOT`, and rotates it",
+                    row.0.id
+                ))
+            })?;
+            let Both(token, maker) = row;
+            return Ok(Self {
+                name: match &powers.bot {
+                    Some(bot) => format!("bot:{bot}/{}", token.id),
+                    None => format!("token:{}/{}", token.name, token.id),
+                },
+                address,
+                powers,
+                credential: Some(Credential {
+                    id: token.id,
+                    digest,
+                    expires_at: token.expires_at,
+                    sign_in: None,
+                }),
+                by: (maker.person, maker.key),
+            });
+        }
+        let unknown = || {
+            Kind::Unauthenticated.because("the token is unknown, expired or removed; run `keyvouch login`, or set KEYVOUCH_TOKEN")
+        };
+        let sign_in = db.find_sign_in(digest, now()).await?.ok_or_else(unknown)?;
+        let powers = Powers::of_person(db, &sign_in.person, Some(sign_in.fingerprint), i64::MAX);
+        Ok(Self {
+            name: format!("person:{}/{}", sign_in.person, sign_in.id),
+            address,
+            powers: powers.await?.map_err(|_| unknown())?,
+            by: (Some(sign_in.person.clone()), Some(sign_in.fingerprint)),
+            credential: Some(Credential {
+                id: sign_in.id.clone(),
+                digest,
+                expires_at: Some(sign_in.expires_at),
+                sign_in: Some(sign_in),
+            }),
+        })
+    }
+
+    /// The id of its API token, unless this is a sign-in.
+    pub(crate) fn token(&self) -> Option<&Name> {
+        self.credential.as_ref().filter(|own| own.sign_in.is_none()).map(|own| &own.id)
+    }
+
+    /// Who signed in, unless this is a token.
+    pub fn sign_in(&self) -> Option<&SignedIn> {
+        self.credential.as_ref()?.sign_in.as_ref()
+    }
+
+    pub fn is(&self, person: &str) -> bool {
+        self.sign_in().is_some_and(|sign_in| sign_in.person.as_str() == person)
+    }
+
+    /// Whether it holds `role` or more in `cluster`; for `None`, in all clusters.
+    pub fn has(&self, role: Role, cluster: Option<&str>) -> bool {
+        self.powers.has(role, cluster)
+    }
+
+    pub fn require(&self, role: Role, cluster: Option<&str>) -> Result<()> {
+        let scope = match cluster {
+            _ if self.has(role, cluster) => return Ok(()),
+            Some(name) if self.powers.banned_in.iter().any(|banned| banned.as_str() == name) => {
+                return Err(Kind::Forbidden.because(format!(
+                    "this needs the role {role} in cluster {name}, where you or your key are revoked; use another key, or ask another admin"
+                )));
+            }
+            _ if role == Role::Admin => String::new(),
+            Some(cluster) => format!(" in cluster {cluster:.64}"),
+            None => " in all clusters".into(),
+        };
+        Err(Kind::Forbidden.because(format!("this needs the role {role}{scope}; ask an admin")))
+    }
+
+    /// Requires `role` or more in at least one cluster.
+    pub fn require_any(&self, role: Role) -> Result<()> {
+        if self.powers.roles.iter().any(|held| held.role >= role) {
+            return Ok(());
+        }
+        Err(Kind::Forbidden
+            .because(format!("this needs the role {role} in some cluster; ask an admin")))
+    }
+
+    /// Requires the right to hand out a role or take it away: holding it, and being no mere viewer.
+    pub(crate) fn require_to_hand_out(&self, role: Role, cluster: Option<&Name>) -> Result<()> {
+        self.require(role.max(Role::Operator), cluster.map(Name::as_str))
+    }
+
+    /// The clusters in which it holds `role` or more; `None` for all, future ones too.
+    pub(crate) fn scope(&self, role: Role) -> Result<Option<Vec<Name>>> {
+        self.require_any(role)?;
+        Ok(self
+            .powers
+            .roles
+            .iter()
+            .filter(|held| held.role >= role)
+            .map(|held| held.cluster.clone())
+            .collect())
+    }
+
+    pub(crate) fn origin(&self, at: Time) -> Origin {
+        let (person, token) = (self.powers.person.clone(), self.token().cloned());
+        Origin { at, by: self.name.clone(), person, key: self.by.1, token }
+    }
+}
+
+impl Service {
+    pub async fn authenticate(&self, bearer: &str, address: IpAddr) -> Result<Actor> {
+        Actor::identify(
+            &mut self.store.read_credentials().await?,
+            Digest::of(bearer),
+            Some(address),
+        )
+        .await
+    }
+
+    pub fn whoami(&self, actor: &Actor) -> Caller {
+        Caller {
+            actor: actor.name.clone(),
+            id: actor.credential.as_ref().map(|credential| credential.id.clone()),
+            person: actor.sign_in().map(|sign_in| sign_in.person.clone()),
+            fingerprint: actor.sign_in().map(|sign_in| sign_in.fingerprint),
+            bot: actor.powers.bot.clone(),
+            roles: actor.powers.roles.clone(),
+            banned_in: actor.powers.banned_in.clone(),
+            expires_at: actor.credential.as_ref().and_then(|credential| credential.expires_at),
+            pin: self.keyring().tls_authority.pin().ok().filter(|_| self.reach.own_tls),
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Who is asking, and what they hold.
+
+pub mod actor;
+pub mod powers;

@@ -1,0 +1,107 @@
+//! The `keyvouch-helper` binaries that the service hands to new machines. A config pins one by its
+//! hash, so each that was pinned is kept, and an upgrade of the service breaks no config.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+use keylist::Digest;
+use keyvouch_api::bootstrap::Helper;
+use keyvouch_data_dir::DataDir;
+
+#[derive(Default)]
+pub struct Helpers {
+    /// The present ones, of which the last for an architecture counts.
+    files: Vec<PathBuf>,
+    kept: Option<PathBuf>,
+    /// Anyone may ask for one, so each is read and hashed once, and shared.
+    loaded: Mutex<Vec<Loaded>>,
+}
+
+#[derive(Clone)]
+struct Loaded {
+    path: PathBuf,
+    /// Its length and time, by which a replaced file is noticed.
+    stamp: (u64, SystemTime),
+    helper: Helper,
+    bytes: Arc<[u8]>,
+}
+
+impl Helpers {
+    /// The one beside this program, if there is one, and those given.
+    pub fn new(dir: &DataDir, given: &[PathBuf]) -> Result<Self> {
+        let beside = std::env::current_exe().map(|own| own.with_file_name("keyvouch-helper"));
+        let files = beside.into_iter().chain(given.iter().cloned()).collect();
+        let helpers = Self { files, kept: Some(dir.path().join("helpers")), ..Self::default() };
+        for path in given {
+            helpers.load(path).with_context(|| format!("--helper {}", path.display()))?;
+        }
+        Ok(helpers)
+    }
+
+    fn load(&self, path: &Path) -> Result<Loaded> {
+        let found = fs::metadata(path)?;
+        let stamp = (found.len(), found.modified()?);
+        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        loaded.retain(|one| one.path != path || one.stamp == stamp);
+        if let Some(one) = loaded.iter().find(|one| one.path == path) {
+            return Ok(one.clone());
+        }
+        let bytes: Arc<[u8]> = fs::read(path)?.into();
+        let helper =
+            Helper { architecture: architecture(&bytes)?.into(), sha256: Digest::of(&bytes) };
+        let one = Loaded { path: path.to_owned(), stamp, helper, bytes };
+        loaded.push(one.clone());
+        Ok(one)
+    }
+
+    fn present(&self) -> impl Iterator<Item = Loaded> {
+        self.files.iter().rev().filter_map(|path| self.load(path).ok())
+    }
+
+    /// One for each architecture, kept from now on.
+    pub fn pin(&self) -> Result<Vec<Helper>> {
+        let mut pinned = Vec::<Helper>::new();
+        for Loaded { helper, bytes, .. } in self.present() {
+            if pinned.iter().all(|other| other.architecture != helper.architecture) {
+                self.keep(helper.sha256, &bytes).context("cannot keep a copy of the helper")?;
+                pinned.push(helper);
+            }
+        }
+        Ok(pinned)
+    }
+
+    fn keep(&self, digest: Digest, bytes: &[u8]) -> std::io::Result<()> {
+        let Some(folder) = &self.kept else { return Ok(()) };
+        let path = folder.join(digest.to_string());
+        if !path.exists() {
+            fs::create_dir_all(folder)?;
+            let mut file = atomic_write_file::AtomicWriteFile::open(path)?;
+            file.write_all(bytes)?;
+            file.commit()?;
+        }
+        Ok(())
+    }
+
+    pub fn get(&self, digest: Digest) -> Option<Arc<[u8]>> {
+        let kept = || self.load(&self.kept.as_ref()?.join(digest.to_string())).ok();
+        let mut all = self.present().chain(std::iter::once_with(kept).flatten());
+        all.find(|one| one.helper.sha256 == digest).map(|one| one.bytes)
+    }
+}
+
+/// By its ELF header, as `uname -m` names it.
+fn architecture(program: &[u8]) -> Result<&'static str> {
+    ensure!(program.starts_with(b"\x7fELF\x02"), "it is not a 64-bit Linux program");
+    match program.get(18..20) {
+        Some([62, 0]) => Ok("x86_64"),
+        Some([183, 0]) => Ok("aarch64"),
+        Some([21, 0]) => Ok("ppc64le"),
+        Some([243, 0]) => Ok("riscv64"),
+        Some([0, 22]) => Ok("s390x"),
+        _ => anyhow::bail!("its architecture is not known; serve it elsewhere, with --helper-url"),
+    }
+}

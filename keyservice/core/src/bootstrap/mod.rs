@@ -1,0 +1,184 @@
+//! What a new machine is given: a join token, the helper, and a signed list of break-glass keys.
+
+pub mod helpers;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use keylist::bootstrap::{Bootstrap, Rechecked, SignedBootstrap};
+use keylist::head::FORMAT;
+use keylist::list::{Grant, KeyRecord};
+use keylist::{Digest, Fingerprint, Labels, PublicKey};
+use keyvouch_api::bootstrap::NewBootstrap;
+use keyvouch_api::join_tokens::{CreateJoinToken, JoinToken};
+use keyvouch_api::roles::Role;
+
+use self::helpers::Helpers;
+use crate::auth::actor::Actor;
+use crate::clock::now;
+use crate::clusters::lookup::find_cluster;
+use crate::clusters::sql::ClusterRow;
+use crate::db::Db;
+use crate::error::{Error, Kind, Result};
+use crate::lists;
+use crate::lists::sql::Cover;
+use crate::service::Service;
+
+/// For a list's keys and for its labels, in bytes of JSON. With them, a config fits in the 16 KiB
+/// that the tightest cloud allows for user data.
+const KEYS_ROOM: usize = 6 * 1024;
+const LABELS_ROOM: usize = 512;
+
+impl Service {
+    pub fn handing_out(mut self, helpers: Helpers) -> Self {
+        self.helpers = Arc::new(helpers);
+        self
+    }
+
+    pub async fn create_bootstrap(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        request: CreateJoinToken,
+    ) -> Result<NewBootstrap> {
+        let row =
+            find_cluster(&mut self.store.read().await?, actor, Role::Operator, cluster).await?;
+        self.check_may_sign().await?;
+        let covers = break_glass(&mut self.store.read().await?, &row).await?;
+        let helpers = self.with_helpers(Helpers::pin).await??;
+        let joining = self.create_join_token(actor, cluster, request).await?;
+
+        let token = &joining.join_token;
+        let (keys, warnings) = choose(covers, token);
+        let has_room = json_size(&token.labels) <= LABELS_ROOM;
+        let list = Bootstrap {
+            format: FORMAT,
+            cluster: row.name,
+            labels: if has_room { token.labels.clone() } else { Labels::new() },
+            issued_at: token.created_at,
+            // A machine that boots in the token's last moment may sit out an outage like any other.
+            expires_at: token.expires_at + row.settings.max_offline,
+            keys,
+        };
+        let keyring = self.keyring();
+        Ok(NewBootstrap {
+            joining,
+            list: list.sign(&keyring.signing_key, &keyring.certificate),
+            list_expires_at: list.expires_at,
+            break_glass_keys: list.keys.len(),
+            helpers,
+            warnings,
+        })
+    }
+
+    /// Holding a list is permission enough, since the answer is never more than that list.
+    pub async fn recheck_bootstrap(&self, signed: &SignedBootstrap) -> Result<Rechecked> {
+        self.check_may_sign().await?;
+        let keyring = self.keyring();
+        let list = signed.verify_under_any_root(&keyring.trust);
+        let list = list.map_err(|_| Error::invalid("list", "this service did not sign it"))?;
+        let mut db = self.store.read().await?;
+        let covers = match db.cluster(list.cluster.as_str()).await? {
+            Some(cluster) => break_glass(&mut db, &cluster).await?,
+            None => Vec::new(),
+        };
+        let stands = |(key, grant): &(PublicKey, Grant)| {
+            let is_it = |cover: &Cover| {
+                (&cover.id, &cover.public_key, &cover.account, &cover.options)
+                    == (&grant.id, key, &grant.account, &grant.options)
+            };
+            covers.iter().any(is_it)
+        };
+        let keys = records(list.grants().filter(stands));
+        let list = Bootstrap { keys, ..list }.sign(&keyring.signing_key, &keyring.certificate);
+        Ok(Rechecked { list, chain: keyring.trust.chain() })
+    }
+
+    pub async fn helper(&self, sha256: &str) -> Result<Arc<[u8]>> {
+        let found = match sha256.parse::<Digest>() {
+            Ok(digest) => self.with_helpers(move |helpers| helpers.get(digest)).await?,
+            Err(_) => None,
+        };
+        found.ok_or_else(|| {
+            Kind::NotFound.because("there is no such helper; run `keyvouch bootstrap` again")
+        })
+    }
+
+    async fn with_helpers<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Helpers) -> T + Send + 'static,
+    ) -> Result<T> {
+        let helpers = self.helpers.clone();
+        Ok(tokio::task::spawn_blocking(move || work(&helpers))
+            .await
+            .map_err(anyhow::Error::from)?)
+    }
+}
+
+/// The break-glass grants to sign, unless the cluster is halted.
+async fn break_glass(db: &mut Db, cluster: &ClusterRow) -> Result<Vec<Cover>> {
+    if cluster.halted_at.is_some() {
+        let name = &cluster.name;
+        return Err(Kind::Unavailable.because(format!(
+            "cluster {name} is halted after a rollback; see `keyvouch cluster show {name}`"
+        )));
+    }
+    lists::break_glass(db, cluster, now()).await
+}
+
+/// The records for the machines that this token admits, and what the operator should know of them.
+fn choose(covers: Vec<Cover>, token: &JoinToken) -> (Vec<KeyRecord>, Vec<String>) {
+    let (mut chosen, mut room) = (Vec::new(), KEYS_ROOM);
+    let mut left_out = BTreeMap::<&str, Vec<String>>::new();
+    // In sshd the first line wins, so a later one must not take the place of one that is left out.
+    let mut closed = HashSet::new();
+    for cover in covers {
+        let grant = Grant { nodes: None, ..cover.grant() };
+        let size = json_size(&KeyRecord::new(&cover.public_key, std::slice::from_ref(&grant))) + 1;
+        let is_selected = match (&cover.nodes, &token.replace) {
+            (None, _) => Some(true),
+            (Some(nodes), Some(name)) => Some(nodes.matches(name, &token.labels)),
+            (Some(nodes), None) => nodes.matches_unnamed(&token.labels),
+        };
+        let line = (cover.fingerprint, cover.account);
+        let reason = match is_selected {
+            Some(false) => continue,
+            None => "they depend on the node's name, which is not known before it enrols",
+            _ if grant.is_authority() => "a CA's certificates cannot be checked for revocation",
+            _ if closed.contains(&line) => "an older grant of the same key is left out",
+            _ if size > room => "there is no room; limit some with --nodes, or use Ed25519 keys",
+            _ => {
+                room -= size;
+                chosen.push((cover.public_key, grant));
+                continue;
+            }
+        };
+        closed.insert(line);
+        left_out.entry(reason).or_default().push(grant.id.to_string());
+    }
+    let warning = |(reason, ids): (_, Vec<String>)| {
+        let more = if ids.len() > 3 { format!(" and {} more", ids.len() - 3) } else { "".into() };
+        let named = ids[..ids.len().min(3)].join(", ");
+        format!("break-glass grants {named}{more} work only after enrolment: {reason}")
+    };
+    let mut warnings = Vec::from_iter(left_out.into_iter().map(warning));
+    if chosen.is_empty() {
+        warnings.push(
+            "no key will work before enrolment; grant one with `keyvouch key add --break-glass`"
+                .into(),
+        );
+    }
+    (records(chosen), warnings)
+}
+
+fn records(grants: impl IntoIterator<Item = (PublicKey, Grant)>) -> Vec<KeyRecord> {
+    let mut by_key = BTreeMap::<Fingerprint, (PublicKey, Vec<Grant>)>::new();
+    for (key, grant) in grants {
+        by_key.entry(key.fingerprint()).or_insert((key, Vec::new())).1.push(grant);
+    }
+    by_key.values().map(|(key, grants)| KeyRecord::new(key, grants)).collect()
+}
+
+fn json_size(value: &impl serde::Serialize) -> usize {
+    serde_json::to_vec(value).map_or(usize::MAX / 2, |json| json.len())
+}

@@ -1,0 +1,89 @@
+//! Bots. Only admins make and remove them, since a bot reaches into any cluster.
+
+pub mod sql;
+
+use keylist::Name;
+use keyvouch_api::bots::{Bot, BotGrant, CreateBot};
+use keyvouch_api::revocations::Made;
+use keyvouch_api::roles::Role;
+use keyvouch_api::{Listing, Paging};
+use serde_json::json;
+
+use crate::auth::actor::Actor;
+use crate::clock::now;
+use crate::clusters::lookup::viewable;
+use crate::db::{Db, Priority};
+use crate::error::{Error, Kind, Result};
+use crate::page::window;
+use crate::service::Service;
+use crate::write::Write;
+
+impl Service {
+    pub async fn bots(&self, actor: &Actor, paging: Paging) -> Result<Listing<Bot>> {
+        let mut db = self.store.read().await?;
+        let among = viewable(&mut db, actor, None).await?;
+        let mut listing = db.bots(window(paging.limit, paging.after)?).await?;
+        for bot in &mut listing.items {
+            add_holdings(&mut db, actor, &among, bot).await?;
+        }
+        Ok(listing)
+    }
+
+    pub async fn bot(&self, actor: &Actor, name: &str) -> Result<Bot> {
+        let mut db = self.store.read().await?;
+        let among = viewable(&mut db, actor, None).await?;
+        let mut bot = find(&mut db, name).await?;
+        add_holdings(&mut db, actor, &among, &mut bot).await?;
+        Ok(bot)
+    }
+
+    pub async fn create_bot(&self, actor: &Actor, CreateBot { name }: CreateBot) -> Result<Bot> {
+        let mut write = self.begin_as_admin(actor).await?;
+        if let Some(name) = write.db.bot_in_any_case(&name).await? {
+            return Err(Kind::Conflict
+                .because(format!("name: the bot {name} exists; see `keyvouch bot show`")));
+        }
+        write.db.insert_bot(&name, &write.origin).await?;
+        let bot = find(&mut write.db, name.as_str()).await?;
+        write.commit("bot.create", None, &json!({ "bot": name })).await?;
+        Ok(bot)
+    }
+
+    /// Its roles, grants and tokens go too, and its connections end.
+    pub async fn remove_bot(&self, actor: &Actor, name: &str) -> Result<()> {
+        let mut write = self.begin_as_admin_at(Priority::Urgent, actor).await?;
+        let name = find(&mut write.db, name).await?.name;
+        write.keep_an_admin().await?;
+        let ended = write.remove_bot(&name).await?;
+        write.commit("bot.remove", None, &json!({ "bot": name, "ended": ended })).await.map(drop)
+    }
+}
+
+impl Write<'_> {
+    /// Returns the credentials that end.
+    pub(crate) async fn remove_bot(&mut self, name: &Name) -> Result<Vec<Made>> {
+        let credentials = self.db.credentials_of_bot(name).await?;
+        self.end_credentials(&credentials).await?;
+        self.db.delete_bot(name).await?;
+        Ok(credentials)
+    }
+}
+
+pub(crate) async fn find(db: &mut Db, name: &str) -> Result<Bot> {
+    db.bot(name).await?.ok_or_else(|| Error::not_found("bot", name, "bot list"))
+}
+
+async fn add_holdings(db: &mut Db, actor: &Actor, among: &[Name], bot: &mut Bot) -> Result<()> {
+    let may_view =
+        |cluster: &Option<Name>| actor.has(Role::Viewer, cluster.as_ref().map(Name::as_str));
+    bot.roles = db.roles_of_bot(&bot.name).await?;
+    bot.roles.retain(|held| may_view(&held.cluster));
+    bot.tokens = db.credentials_of_bot(&bot.name).await?;
+    bot.tokens.retain(|made| made.is_live(now()) && may_view(&made.cluster));
+    for cluster in among {
+        let grants = db.team_grants_of_bot(cluster, &bot.name, now()).await?;
+        bot.grants
+            .extend(grants.into_iter().map(|grant| BotGrant { cluster: cluster.clone(), grant }));
+    }
+    Ok(())
+}

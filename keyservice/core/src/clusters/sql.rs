@@ -1,0 +1,170 @@
+//! Clusters, and the history of their changes.
+
+use anyhow::Result;
+use keylist::head::{Generation, Settings};
+use keylist::protocol::Position;
+use keylist::{Digest, Name, Span, Time};
+use keyvouch_api::Listing;
+
+use crate::db::{Db, Window};
+
+#[derive(Debug, Clone)]
+pub struct ClusterRow {
+    pub name: Name,
+    /// Tells it from an earlier cluster of the same name.
+    pub seq: i64,
+    pub settings: Settings,
+    pub login_retention: Span,
+    pub epoch: u64,
+    pub counter: u64,
+    pub change: Digest,
+    pub root: Digest,
+    pub low_water: u64,
+    pub revision: i64,
+    pub nodes_revision: i64,
+    pub halted_at: Option<Time>,
+    pub halted_epoch: Option<u64>,
+    pub created_at: Time,
+}
+
+row!(ClusterRow {
+    name,
+    seq,
+    settings,
+    login_retention,
+    epoch,
+    counter,
+    change,
+    root,
+    low_water,
+    revision,
+    nodes_revision,
+    halted_at,
+    halted_epoch,
+    created_at,
+});
+
+impl ClusterRow {
+    pub fn generation(&self) -> Generation {
+        Generation { epoch: self.epoch, counter: self.counter }
+    }
+
+    pub fn position(&self) -> Position {
+        Position { generation: self.generation(), change: self.change }
+    }
+}
+
+impl Db {
+    pub async fn cluster(&mut self, name: &str) -> Result<Option<ClusterRow>> {
+        self.first(sql!("SELECT * FROM clusters WHERE name = ?", name)).await
+    }
+
+    pub async fn all_clusters(&mut self) -> Result<Vec<ClusterRow>> {
+        self.all(sql!("SELECT * FROM clusters ORDER BY seq")).await
+    }
+
+    pub async fn clusters(
+        &mut self,
+        among: &[Name],
+        window: Window,
+    ) -> Result<Listing<ClusterRow>> {
+        self.listing(sql!("SELECT * FROM clusters WHERE 1 = 1").and_in("name", among), window).await
+    }
+
+    /// Makes a cluster with an empty list, at generation 1.0.
+    pub async fn insert_cluster(
+        &mut self,
+        name: &Name,
+        login_retention: Span,
+        now: Time,
+    ) -> Result<ClusterRow> {
+        let (seq, page) = (self.next_seq(1).await?, keylist::list::empty_page());
+        let (change, root) = (Digest::default(), Digest::of(&page));
+        let cluster = self
+            .one(sql!(
+                "INSERT INTO clusters (name, seq, settings, login_retention, epoch, counter, change,
+                root, low_water, revision, nodes_revision, halted_at, halted_epoch, created_at) VALUES (?, ?, ?, ?, 1, 0, ?, ?, 0, 0, 0, NULL, NULL, ?) RETURNING *",
+                name, seq, Settings::default(), login_retention, change, root, now
+            ))
+            .await?;
+        self.run(sql!(
+            "INSERT INTO pages (cluster, digest, superseded_at, body) VALUES (?, ?, NULL, ?)",
+            name,
+            root,
+            page
+        ))
+        .await?;
+        Ok(cluster)
+    }
+
+    /// Writes the row back under a new revision.
+    pub async fn update_cluster(&mut self, c: &mut ClusterRow) -> Result<()> {
+        c.revision = self.next_seq(1).await?;
+        self.run(sql!(
+            "UPDATE clusters SET settings = ?, login_retention = ?, epoch = ?, counter = ?, change = ?,
+                root = ?, low_water = ?, revision = ?, nodes_revision = ?, halted_at = ?,
+                halted_epoch = ? WHERE name = ?",
+            c.settings, c.login_retention, c.epoch, c.counter, c.change, c.root, c.low_water,
+            c.revision, c.nodes_revision, c.halted_at, c.halted_epoch, c.name
+        ))
+        .await
+        .map(drop)
+    }
+
+    pub async fn delete_cluster(&mut self, name: &Name) -> Result<()> {
+        for (table, key) in [
+            ("key_grants", "id"),
+            ("logins", "seq"),
+            ("pages", "cluster, digest"),
+            ("changes", "cluster, epoch, counter"),
+        ] {
+            self.delete_in_parts(table, key, sql!("cluster = ?", name)).await?;
+        }
+        self.run(sql!("DELETE FROM clusters WHERE name = ?", name)).await.map(drop)
+    }
+
+    /// Adds the cluster's present position to its history.
+    pub async fn insert_change(&mut self, c: &ClusterRow, now: Time) -> Result<()> {
+        let row = values![c.name, c.epoch, c.counter, c.change, now];
+        self.run_values("INSERT INTO changes (cluster, epoch, counter, change, at)", vec![row], "")
+            .await
+    }
+
+    pub async fn is_in_history(&mut self, cluster: &Name, position: &Position) -> Result<bool> {
+        let Generation { epoch, counter } = position.generation;
+        self.exists(sql!(
+            "SELECT 1 FROM changes WHERE cluster = ? AND epoch = ? AND counter = ? AND change = ?",
+            cluster,
+            epoch,
+            counter,
+            position.change
+        ))
+        .await
+    }
+
+    /// Forgets changes from before `before`, but never the latest, and raises the low-water mark.
+    pub async fn prune_history(&mut self, c: &mut ClusterRow, before: Time) -> Result<()> {
+        let oldest_kept: Option<u64> = self
+            .first(sql!(
+                "SELECT counter FROM changes WHERE cluster = ? AND epoch = ? AND at >= ?
+                 ORDER BY counter LIMIT 1",
+                c.name,
+                c.epoch,
+                before
+            ))
+            .await?;
+        let mark = oldest_kept.unwrap_or(c.counter);
+        let pruned = sql!(
+            "cluster = ? AND (epoch, counter) < (?, ?) AND at < ?",
+            c.name,
+            c.epoch,
+            mark,
+            before
+        );
+        if self.delete_in_parts("changes", "cluster, epoch, counter", pruned).await? > 0 {
+            c.low_water = c.low_water.max(mark);
+            self.update_cluster(c).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,102 @@
+//! How the project's types are stored: as BIGINT, TEXT or BLOB, which every engine has.
+
+use anyhow::{Context, Result};
+use keylist::head::{EndConnections, NodeStatus, Settings};
+use keylist::protocol::Cut;
+use keylist::{
+    Account, Digest, Fingerprint, Labels, Name, Note, Options, PersonName, PublicKey, Selector,
+    Span, Time,
+};
+use keyvouch_api::access::Via;
+use keyvouch_api::revocations::{MadeKind, RevocationKind};
+use keyvouch_api::roles::Role;
+use sqlx::any::AnyRow;
+use sqlx::{ColumnIndex, Row};
+
+/// A NULL has a type too, for engines that check it.
+#[derive(Clone)]
+pub(crate) enum Value {
+    Integer(Option<i64>),
+    Text(Option<String>),
+    Blob(Option<Vec<u8>>),
+}
+
+pub(crate) trait Bind {
+    const NULL: Value;
+    fn bind(&self) -> Value;
+}
+
+pub(crate) trait Column: Sized {
+    fn decode(row: &AnyRow, index: usize) -> Result<Self>;
+}
+
+pub(crate) fn get<T: Column>(row: &AnyRow, name: impl ColumnIndex<AnyRow>) -> Result<T> {
+    T::decode(row, name.index(row)?).with_context(|| format!("the column {name:?}"))
+}
+
+macro_rules! columns {
+    ($kind:ident, $raw:ty: $($type:ty),+ => |$value:ident| $encode:expr, |$stored:ident| $decode:expr) => {$(
+        impl Bind for $type {
+            const NULL: Value = Value::$kind(None);
+
+            fn bind(&self) -> Value {
+                let $value = self;
+                Value::$kind(Some($encode))
+            }
+        }
+
+        impl Column for $type {
+            fn decode(row: &AnyRow, index: usize) -> Result<Self> {
+                let $stored: $raw = row.try_get(index)?;
+                Ok($decode)
+            }
+        }
+    )+};
+}
+
+columns!(Integer, i64: i64 => |value| *value, |stored| stored);
+columns!(Integer, i64: u32 => |value| i64::from(*value), |stored| stored.try_into()?);
+columns!(Integer, i64: u64 => |value| i64::try_from(*value).unwrap_or(i64::MAX), |stored| stored.try_into()?);
+columns!(Integer, i64: bool => |value| i64::from(*value), |stored| stored != 0);
+columns!(Integer, i64: Time => |value| value.unix_ms(), |stored| Time::from_unix_ms(stored));
+columns!(Blob, Vec<u8>: Vec<u8> => |value| value.clone(), |stored| stored);
+columns!(Text, String: String, Account, Digest, Fingerprint, Name, Note, Options, PersonName, PublicKey, Selector, Span
+    => |value| value.to_string(), |stored| stored.parse()?);
+// As JSON.
+columns!(Text, String: Labels, Settings, Vec<PublicKey>
+    => |value| serde_json::json!(value).to_string(), |stored| serde_json::from_str(&stored)?);
+// As the word that stands for them in JSON.
+columns!(Text, String: Cut, EndConnections, MadeKind, NodeStatus, RevocationKind, Role, Via
+    => |value| serde_json::json!(value).as_str().unwrap_or_default().to_owned(),
+       |stored| serde_json::from_value(stored.into())?);
+
+impl Bind for str {
+    const NULL: Value = Value::Text(None);
+
+    fn bind(&self) -> Value {
+        Value::Text(Some(self.to_owned()))
+    }
+}
+
+impl<T: Bind + ?Sized> Bind for &T {
+    const NULL: Value = T::NULL;
+
+    fn bind(&self) -> Value {
+        T::bind(self)
+    }
+}
+
+impl<T: Bind> Bind for Option<T> {
+    const NULL: Value = T::NULL;
+
+    fn bind(&self) -> Value {
+        self.as_ref().map_or(T::NULL, T::bind)
+    }
+}
+
+impl<T: Column> Column for Option<T> {
+    fn decode(row: &AnyRow, index: usize) -> Result<Self> {
+        let is_null = sqlx::ValueRef::is_null(&row.try_get_raw(index)?);
+        (!is_null).then(|| T::decode(row, index)).transpose()
+    }
+}

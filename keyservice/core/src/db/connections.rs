@@ -1,0 +1,242 @@
+//! Connections to the database, and giving them up when it has gone silent.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use keyvouch_data_dir::Location;
+use sqlx::any::AnyPoolOptions;
+use sqlx::pool::PoolConnection;
+use sqlx::{Any, AnyConnection, AnyPool, Connection, Executor, Transaction};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+use super::engine::Engine;
+use super::precedence::{Priority, Turn, Waiting};
+
+/// How long a write lets others pass. A stream of revocations must not keep out nodes' confirmations.
+const LETTING_PASS: Duration = Duration::from_secs(2);
+
+pub struct Store {
+    location: Location,
+    pools: Mutex<Arc<Pools>>,
+    waiting: Waiting,
+}
+
+/// Each kind of work has its own connections, so that none waits for another's.
+struct Pools {
+    readers: AnyPool,
+    /// One connection for each priority, so that other replicas see what waits. On SQLite, one for all.
+    writers: [AnyPool; 3],
+    credentials: AnyPool,
+    pulse: AnyPool,
+    abandoned: watch::Sender<bool>,
+}
+
+/// A connection for reading, or a transaction, which is rolled back unless committed.
+pub struct Db {
+    handle: Handle,
+    pub(crate) engine: Engine,
+    abandoned: Abandoned,
+    readers: AnyPool,
+    pub(crate) turn: Option<Turn>,
+    pub(crate) rows_changed: u64,
+}
+
+enum Handle {
+    Plain(PoolConnection<Any>),
+    Transaction(Transaction<'static, Any>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Abandoned(watch::Receiver<bool>);
+
+impl Abandoned {
+    /// Does `work`, unless its connection is given up first.
+    pub async fn or<T>(mut self, work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            result = work => Ok(result?),
+            Ok(_) = self.0.wait_for(|abandoned| *abandoned) => Err(sqlx::Error::PoolClosed.into()),
+        }
+    }
+}
+
+impl Pools {
+    fn new(location: &Location) -> Result<Self> {
+        let (engine, url) = (Engine::of(location), super::engine::url(location)?);
+        let pool = |size, more: Option<&'static str>| {
+            AnyPoolOptions::new()
+                .max_connections(size)
+                .acquire_timeout(Duration::from_secs(120))
+                .test_before_acquire(engine == Engine::Postgres)
+                .after_connect(move |db, _| {
+                    Box::pin(async move {
+                        for settings in more.into_iter().chain([engine.settings()]) {
+                            db.execute(settings).await?;
+                        }
+                        Ok(())
+                    })
+                })
+                .connect_lazy(&url)
+        };
+        let writer = pool(1, engine.planning_settings())?;
+        let another = || {
+            if engine == Engine::Postgres {
+                pool(1, engine.planning_settings())
+            } else {
+                Ok(writer.clone())
+            }
+        };
+        Ok(Self {
+            readers: pool(4, engine.planning_settings())?,
+            writers: [another()?, another()?, writer],
+            credentials: pool(2, None)?,
+            pulse: pool(1, None)?,
+            abandoned: watch::Sender::new(false),
+        })
+    }
+}
+
+impl Store {
+    /// Fails at once, with the cause, if the database cannot be reached. It migrates nothing.
+    pub async fn connect(location: &Location) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let check = async {
+            let mut connection = AnyConnection::connect(&super::engine::url(location)?).await?;
+            connection.execute(Engine::of(location).settings()).await?;
+            anyhow::Ok(connection.close().await?)
+        };
+        let checked = tokio::time::timeout(Duration::from_secs(30), check)
+            .await
+            .context("it does not answer");
+        checked.flatten().with_context(|| format!("cannot open {location}"))?;
+        let pools = Mutex::new(Pools::new(location)?.into());
+        Ok(Self { location: location.clone(), pools, waiting: Waiting::default() })
+    }
+
+    /// Whether other replicas may be writing to it.
+    pub fn is_shared(&self) -> bool {
+        Engine::of(&self.location) == Engine::Postgres
+    }
+
+    fn pools(&self) -> Arc<Pools> {
+        self.pools.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub async fn read(&self) -> Result<Db> {
+        self.take(|pools| &pools.readers, None).await
+    }
+
+    /// For telling who is asking, so that long reads do not hold up a revocation.
+    pub async fn read_credentials(&self) -> Result<Db> {
+        self.take(|pools| &pools.credentials, None).await
+    }
+
+    /// For the one reader that tells whether the database is there.
+    pub async fn pulse(&self) -> Result<Db> {
+        self.take(|pools| &pools.pulse, None).await
+    }
+
+    /// Reads the database as it is at one moment.
+    pub async fn snapshot(&self) -> Result<Db> {
+        self.take(|pools| &pools.readers, Some(Engine::of(&self.location).begin_snapshot())).await
+    }
+
+    pub async fn write(&self) -> Result<Db> {
+        self.write_at(Priority::Ordinary).await
+    }
+
+    pub async fn write_at(&self, priority: Priority) -> Result<Db> {
+        let _waiter = self.waiting.join(priority);
+        let begin = Some(Engine::of(&self.location).begin_write(priority));
+        let mut deadline = None;
+        loop {
+            let mut db = self.take(|pools| &pools.writers[priority as usize], begin).await?;
+            let deadline = *deadline.get_or_insert_with(|| Instant::now() + LETTING_PASS);
+            if !self.waiting.has_any_above(priority) || Instant::now() >= deadline {
+                db.turn = Some(Turn::begin(self.waiting.clone(), priority));
+                return Ok(db);
+            }
+            drop(db);
+            let _ = timeout_at(deadline, self.waiting.until_none_above(priority)).await;
+        }
+    }
+
+    async fn take(
+        &self,
+        pool: impl Fn(&Pools) -> &AnyPool,
+        begin: Option<&'static str>,
+    ) -> Result<Db> {
+        let pools = self.pools();
+        let abandoned = Abandoned(pools.abandoned.subscribe());
+        let handle = match begin {
+            Some(begin) => {
+                Handle::Transaction(abandoned.clone().or(pool(&pools).begin_with(begin)).await?)
+            }
+            None => Handle::Plain(abandoned.clone().or(pool(&pools).acquire()).await?),
+        };
+        Ok(Db {
+            handle,
+            engine: Engine::of(&self.location),
+            abandoned,
+            readers: pools.readers.clone(),
+            turn: None,
+            rows_changed: 0,
+        })
+    }
+
+    /// Fails all that waits for a server that has gone silent, and starts afresh: after a
+    /// failover, the old connections would never end by themselves.
+    pub fn reconnect(&self) {
+        if let Some(new) = Pools::new(&self.location).ok().filter(|_| self.is_shared()) {
+            let mut pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
+            std::mem::replace(&mut *pools, new.into()).abandoned.send_replace(true);
+        }
+    }
+
+    pub async fn close(&self) {
+        let pools = self.pools();
+        for pool in
+            [&pools.readers, &pools.credentials, &pools.pulse].into_iter().chain(&pools.writers)
+        {
+            pool.close().await;
+        }
+    }
+}
+
+impl Db {
+    /// Returns once the transaction is durable.
+    pub async fn commit(mut self) -> Result<()> {
+        // SQLite copies its log to the database within a commit, and a revocation may be waiting.
+        // After a long write, another connection does that instead, which holds up no writer.
+        let is_long =
+            self.engine == Engine::Sqlite && self.turn.as_ref().is_some_and(Turn::is_long);
+        if is_long {
+            self.connection().execute("PRAGMA wal_autocheckpoint = 0").await?;
+        }
+        if let Handle::Transaction(transaction) = self.handle {
+            self.abandoned.or(transaction.commit()).await?;
+        }
+        if is_long {
+            tokio::spawn(async move { self.readers.execute("PRAGMA wal_checkpoint").await });
+        }
+        Ok(())
+    }
+
+    /// Rises whenever a statement that returns nothing changes a row.
+    pub fn rows_changed(&self) -> u64 {
+        self.rows_changed
+    }
+
+    pub(crate) fn connection(&mut self) -> &mut AnyConnection {
+        match &mut self.handle {
+            Handle::Plain(connection) => connection,
+            Handle::Transaction(transaction) => transaction,
+        }
+    }
+
+    pub(crate) fn abandoned(&self) -> Abandoned {
+        self.abandoned.clone()
+    }
+}

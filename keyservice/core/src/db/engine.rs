@@ -1,0 +1,107 @@
+//! All that differs between SQLite and PostgreSQL.
+
+use anyhow::{Context, Result};
+use keyvouch_data_dir::Location;
+
+use super::Priority;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Engine {
+    Sqlite,
+    Postgres,
+}
+
+pub(crate) fn url(location: &Location) -> Result<String> {
+    match location {
+        Location::Postgres(url) => Ok(url.clone()),
+        Location::Sqlite(file) => {
+            let url = url::Url::from_file_path(std::path::absolute(file)?).ok();
+            Ok(format!("sqlite://{}?mode=rwc", url.context("not a file's path")?.path()))
+        }
+    }
+}
+
+impl Engine {
+    pub fn of(location: &Location) -> Self {
+        match location {
+            Location::Sqlite(_) => Self::Sqlite,
+            Location::Postgres(_) => Self::Postgres,
+        }
+    }
+
+    /// For each new connection. A commit must be durable whatever the server's default is, and a
+    /// replica that froze in a write must not keep the others out for good. SQLite's log would
+    /// otherwise stay as large as the largest import made it.
+    pub fn settings(self) -> &'static str {
+        match self {
+            Self::Sqlite => {
+                "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+                 PRAGMA foreign_keys = ON; PRAGMA cache_size = -32768;
+                 PRAGMA journal_size_limit = 16777216"
+            }
+            Self::Postgres => {
+                "SET idle_in_transaction_session_timeout = '120s'; SET client_min_messages = warning;
+                 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
+            }
+        }
+    }
+
+    /// Writes take turns, also across replicas: each extends the one audit chain. On PostgreSQL, one
+    /// that takes access away first takes a lock that tells the other replicas of its priority.
+    pub fn begin_write(self, priority: Priority) -> &'static str {
+        match (self, priority) {
+            (Self::Sqlite, _) => "PRAGMA wal_autocheckpoint = 1000; BEGIN IMMEDIATE",
+            (Self::Postgres, Priority::Ordinary) => {
+                "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(7422)"
+            }
+            (Self::Postgres, Priority::BulkRemoval) => {
+                "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock_shared(7424);
+                 SELECT pg_advisory_xact_lock(7422)"
+            }
+            (Self::Postgres, Priority::Urgent) => {
+                "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock_shared(7423);
+                 SELECT pg_advisory_xact_lock(7422)"
+            }
+        }
+    }
+
+    /// Makes PostgreSQL plan each query for its values. A plan that it kept from before an import, or
+    /// made for the average cluster and account, would scan all grants.
+    pub fn planning_settings(self) -> Option<&'static str> {
+        (self == Self::Postgres).then_some("SET plan_cache_mode = force_custom_plan")
+    }
+
+    /// A query that has a row while a write of a higher priority waits on any replica.
+    pub fn waiting_elsewhere(self, priority: Priority) -> Option<String> {
+        let locks = match (self, priority) {
+            (Self::Sqlite, _) | (_, Priority::Urgent) => return None,
+            (Self::Postgres, Priority::BulkRemoval) => "7423",
+            (Self::Postgres, Priority::Ordinary) => "7423, 7424",
+        };
+        Some(format!(
+            "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND classid = 0 AND objid IN ({locks})
+             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+        ))
+    }
+
+    pub fn begin_snapshot(self) -> &'static str {
+        match self {
+            Self::Sqlite => "BEGIN",
+            Self::Postgres => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+        }
+    }
+
+    /// A statement with this engine's placeholders for its `?`.
+    pub fn statement(self, text: String) -> String {
+        if self == Self::Sqlite {
+            return text;
+        }
+        let mut parts = text.split('?');
+        let first = parts.next().unwrap_or_default().to_owned();
+        (1..).zip(parts).fold(first, |all, (number, part)| all + &format!("${number}{part}"))
+    }
+
+    pub fn script(self, text: &str) -> String {
+        if self == Self::Sqlite { text.to_owned() } else { text.replace(" BLOB", " BYTEA") }
+    }
+}

@@ -1,0 +1,79 @@
+//! Versioned migrations. A released one is never edited: add another.
+
+use anyhow::{Result, ensure};
+use sqlx::{AssertSqlSafe, Executor};
+
+use super::Db;
+use super::engine::Engine;
+
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/1-clusters.sql"),
+    include_str!("migrations/2-teams.sql"),
+    include_str!("migrations/3-drift.sql"),
+    include_str!("migrations/4-ssh.sql"),
+    include_str!("migrations/5-operations.sql"),
+    include_str!("migrations/6-console.sql"),
+    include_str!("migrations/7-ownership.sql"),
+];
+
+/// The tables of a database of this version, in the order of their making.
+pub(crate) fn tables(version: u64) -> impl Iterator<Item = &'static str> {
+    let lines = MIGRATIONS.iter().take(version as usize).flat_map(|script| script.lines());
+    lines.filter_map(|line| line.strip_prefix("CREATE TABLE ")?.split(' ').next())
+}
+
+impl Db {
+    /// 0 for an empty database. It fails for one that is newer than this program.
+    pub async fn version(&mut self) -> Result<u64> {
+        let has_any = match self.engine {
+            Engine::Sqlite => sql!("SELECT 1 FROM sqlite_master WHERE name = 'migrations'"),
+            Engine::Postgres => sql!(
+                "SELECT 1 FROM pg_tables WHERE tablename = 'migrations' AND schemaname = current_schema()"
+            ),
+        };
+        if !self.exists(has_any).await? {
+            return Ok(0);
+        }
+        known(self.one(sql!("SELECT COALESCE(MAX(version), 0) FROM migrations")).await?)
+    }
+
+    pub async fn is_latest_version(&mut self) -> Result<bool> {
+        Ok(self.version().await? == MIGRATIONS.len() as u64)
+    }
+
+    /// True once after a migration that leaves work for the service.
+    pub async fn take_upgrade(&mut self) -> Result<bool> {
+        Ok(self.run(sql!("UPDATE service SET upgrade_due = 0 WHERE upgrade_due = 1")).await? > 0)
+    }
+
+    /// Applies, within this transaction, those that are due up to a version or else to the latest.
+    pub async fn migrate(&mut self, up_to: Option<u64>) -> Result<()> {
+        let (found, wanted) =
+            (self.version().await?, known(up_to.unwrap_or(MIGRATIONS.len() as u64))?);
+        if found == 0 {
+            self.run(sql!("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)"))
+                .await?;
+        }
+        for (version, script) in
+            (1..=wanted).zip(MIGRATIONS).filter(|(version, _)| *version > found)
+        {
+            let script = AssertSqlSafe(self.engine.script(script));
+            self.connection().execute(script).await?;
+            self.run(sql!("INSERT INTO migrations (version) VALUES (?)", version)).await?;
+        }
+        // A statement that was prepared before knows the old columns.
+        if wanted > found {
+            sqlx::Connection::clear_cached_statements(self.connection()).await?;
+        }
+        Ok(())
+    }
+}
+
+fn known(version: u64) -> Result<u64> {
+    let latest = MIGRATIONS.len() as u64;
+    ensure!(
+        version <= latest,
+        "the database has version {version}, and this keyvouch knows {latest}; run a newer keyvouch"
+    );
+    Ok(version)
+}

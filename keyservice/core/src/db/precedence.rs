@@ -1,0 +1,101 @@
+//! Which write goes first. Only one runs at a time, and what takes access away must not wait for
+//! the rest. So a write that has not begun lets those of a higher priority pass, and a long one
+//! checks before each statement whether such a write waits, on this replica or another.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use tokio::sync::watch;
+
+use super::Db;
+
+/// How long a write runs before it can be interrupted, and how often it asks about other replicas.
+const PERIOD: Duration = Duration::from_millis(50);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Priority {
+    Ordinary,
+    /// Takes access away from many at once, which may take long.
+    BulkRemoval,
+    /// Takes access away, and is never interrupted.
+    Urgent,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the write gave way to one that takes access away")]
+pub struct Interrupted;
+
+/// Counts this process's writes that wait for the write lock, by priority.
+#[derive(Clone, Default)]
+pub(crate) struct Waiting(watch::Sender<[usize; 3]>);
+
+pub(crate) struct Waiter<'a>(&'a Waiting, Priority);
+
+fn any_above(counts: &[usize; 3], priority: Priority) -> bool {
+    counts[priority as usize + 1..].iter().any(|&count| count > 0)
+}
+
+impl Waiting {
+    pub fn join(&self, priority: Priority) -> Waiter<'_> {
+        self.0.send_modify(|counts| counts[priority as usize] += 1);
+        Waiter(self, priority)
+    }
+
+    pub fn has_any_above(&self, priority: Priority) -> bool {
+        any_above(&self.0.borrow(), priority)
+    }
+
+    pub async fn until_none_above(&self, priority: Priority) {
+        let _ = self.0.subscribe().wait_for(|counts| !any_above(counts, priority)).await;
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        self.0.0.send_modify(|counts| counts[self.1 as usize] -= 1);
+    }
+}
+
+/// What a write needs in order to give way.
+pub(crate) struct Turn {
+    waiting: Waiting,
+    priority: Priority,
+    began: Instant,
+    /// When it last asked about other replicas. None unless it may be interrupted.
+    asked: Option<Instant>,
+}
+
+impl Turn {
+    pub fn begin(waiting: Waiting, priority: Priority) -> Self {
+        Self { waiting, priority, began: Instant::now(), asked: None }
+    }
+
+    pub fn is_long(&self) -> bool {
+        self.began.elapsed() > 10 * PERIOD
+    }
+}
+
+impl Db {
+    /// From now on, any statement of this write may fail with [`Interrupted`]. Its commit cannot.
+    pub fn allow_interruption(&mut self) {
+        if let Some(turn) = &mut self.turn {
+            turn.asked = Some(turn.began);
+        }
+    }
+
+    pub(crate) async fn give_way(&mut self) -> Result<()> {
+        let Some(Turn { waiting, priority, began, asked: Some(asked) }) = &mut self.turn else {
+            return Ok(());
+        };
+        ensure!(began.elapsed() < PERIOD || !waiting.has_any_above(*priority), Interrupted);
+        if asked.elapsed() >= PERIOD
+            && let Some(query) = self.engine.waiting_elsewhere(*priority)
+        {
+            *asked = Instant::now();
+            let query = sqlx::query(sqlx::AssertSqlSafe(query));
+            let found = self.abandoned().or(query.fetch_optional(self.connection())).await?;
+            ensure!(found.is_none(), Interrupted);
+        }
+        Ok(())
+    }
+}

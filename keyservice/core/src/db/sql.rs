@@ -1,0 +1,238 @@
+//! Building and running statements. Their text is always the store's own; values are bound.
+
+use anyhow::{Context, Result};
+use keyvouch_api::{Cursor, Listing};
+use sqlx::AssertSqlSafe;
+use sqlx::any::{AnyArguments, AnyRow};
+use sqlx::query::Query;
+
+use super::Db;
+use super::column::{Bind, Column, Value, get};
+use super::engine::Engine;
+
+/// Values in one statement: well within what any engine takes.
+const VALUES: usize = 2000;
+
+/// A statement with a `?` for each value.
+macro_rules! sql {
+    ($text:literal $(, $value:expr)* $(,)?) => {
+        $crate::db::sql::Sql::new(format!($text), values![$($value),*])
+    };
+}
+
+macro_rules! values {
+    ($($value:expr),* $(,)?) => { vec![$($crate::db::column::Bind::bind(&$value)),*] };
+}
+
+/// Reads a struct from the columns that bear its fields' names. Fields after a `;` have no column,
+/// and start empty.
+macro_rules! row {
+    ($type:ty { $($field:ident $(: $column:literal)?),* $(,)? $(; $($empty:ident),*)? }) => {
+        impl $crate::db::sql::Row for $type {
+            fn read(row: &sqlx::any::AnyRow) -> anyhow::Result<Self> {
+                Ok(Self {
+                    $($field: $crate::db::column::get(row, row!(@name $field $($column)?))?,)*
+                    $($($empty: Default::default(),)*)?
+                })
+            }
+        }
+    };
+    (@name $field:ident) => { stringify!($field) };
+    (@name $field:ident $column:literal) => { $column };
+}
+
+pub(crate) trait Row: Sized {
+    fn read(row: &AnyRow) -> Result<Self>;
+}
+
+impl<T: Column> Row for T {
+    fn read(row: &AnyRow) -> Result<Self> {
+        get(row, 0)
+    }
+}
+
+impl<A: Column, B: Column> Row for (A, B) {
+    fn read(row: &AnyRow) -> Result<Self> {
+        Ok((get(row, 0)?, get(row, 1)?))
+    }
+}
+
+/// Two things read from one row.
+pub struct Both<A, B>(pub A, pub B);
+
+impl<A: Row, B: Row> Row for Both<A, B> {
+    fn read(row: &AnyRow) -> Result<Self> {
+        Ok(Self(A::read(row)?, B::read(row)?))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Sql {
+    text: String,
+    values: Vec<Value>,
+}
+
+/// A page of a listing, checked against the limits.
+#[derive(Debug, Clone, Copy)]
+pub struct Window {
+    pub limit: u32,
+    pub after: Option<Cursor>,
+}
+
+impl Sql {
+    pub fn new(text: String, values: Vec<Value>) -> Self {
+        Self { text, values }
+    }
+
+    pub fn then(mut self, more: Self) -> Self {
+        self.text = format!("{} {}", self.text, more.text);
+        self.values.extend(more.values);
+        self
+    }
+
+    /// Adds a condition if its value is given. Each `?` in it stands for that value.
+    pub fn and(self, condition: &str, value: &Option<impl Bind>) -> Self {
+        let Some(value) = value else { return self };
+        let values = condition.matches('?').map(|_| value.bind()).collect();
+        self.then(Self::new(format!("AND ({condition})"), values))
+    }
+
+    pub fn and_if(self, wanted: bool, condition: &str) -> Self {
+        if wanted { self.then(Self::new(format!("AND ({condition})"), Vec::new())) } else { self }
+    }
+
+    pub fn and_in<V: Bind>(self, column: &str, values: &[V]) -> Self {
+        if values.is_empty() {
+            return self.and_if(true, "1 = 0");
+        }
+        let text = format!("AND {column} IN {}", marks(values.len()));
+        self.then(Self::new(text, values.iter().map(Bind::bind).collect()))
+    }
+
+    fn query(self, engine: Engine) -> Query<'static, sqlx::Any, AnyArguments> {
+        self.values.into_iter().fold(
+            sqlx::query(AssertSqlSafe(engine.statement(self.text))),
+            |query, value| match value {
+                Value::Integer(value) => query.bind(value),
+                Value::Text(value) => query.bind(value),
+                Value::Blob(value) => query.bind(value),
+            },
+        )
+    }
+}
+
+fn marks(count: usize) -> String {
+    format!("({})", vec!["?"; count].join(", "))
+}
+
+impl Db {
+    /// Returns how many rows it changed.
+    pub(crate) async fn run(&mut self, sql: Sql) -> Result<u64> {
+        self.give_way().await?;
+        let query = sql.query(self.engine);
+        let changed = self.abandoned().or(query.execute(self.connection())).await?.rows_affected();
+        self.rows_changed += changed;
+        Ok(changed)
+    }
+
+    async fn rows(&mut self, sql: Sql) -> Result<Vec<AnyRow>> {
+        self.give_way().await?;
+        let query = sql.query(self.engine);
+        self.abandoned().or(query.fetch_all(self.connection())).await
+    }
+
+    pub(crate) async fn all<T: Row>(&mut self, sql: Sql) -> Result<Vec<T>> {
+        self.rows(sql).await?.iter().map(T::read).collect()
+    }
+
+    pub(crate) async fn first<T: Row>(&mut self, sql: Sql) -> Result<Option<T>> {
+        Ok(self.all(sql).await?.into_iter().next())
+    }
+
+    pub(crate) async fn one<T: Row>(&mut self, sql: Sql) -> Result<T> {
+        self.first(sql).await?.context("a query returned no row")
+    }
+
+    pub(crate) async fn exists(&mut self, sql: Sql) -> Result<bool> {
+        Ok(!self.rows(sql.then(sql!("LIMIT 1"))).await?.is_empty())
+    }
+
+    /// Runs `sql`, which ends within its WHERE, for rows whose `column` is any of `values`.
+    pub(crate) async fn all_in<T: Row, V: Bind>(
+        &mut self,
+        sql: Sql,
+        column: &str,
+        values: &[V],
+    ) -> Result<Vec<T>> {
+        let mut rows = Vec::new();
+        for chunk in values.chunks(VALUES / 4) {
+            rows.extend(self.all(sql.clone().and_in(column, chunk)).await?);
+        }
+        Ok(rows)
+    }
+
+    /// Like [`Self::all_in`], for a statement that returns nothing.
+    pub(crate) async fn run_in<V: Bind>(
+        &mut self,
+        sql: Sql,
+        column: &str,
+        values: &[V],
+    ) -> Result<()> {
+        for chunk in values.chunks(VALUES / 4) {
+            self.run(sql.clone().and_in(column, chunk)).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the rows of `table` that meet a condition, in statements short enough for the write
+    /// to give way between them. `key` tells those rows apart.
+    pub(crate) async fn delete_in_parts(
+        &mut self,
+        table: &str,
+        key: &str,
+        condition: Sql,
+    ) -> Result<u64> {
+        let (before, some) = (self.rows_changed, sql!("SELECT {key} FROM {table} WHERE"));
+        let delete = sql!("DELETE FROM {table} WHERE ({key}) IN (")
+            .then(some)
+            .then(condition)
+            .then(sql!("LIMIT {VALUES})"));
+        while self.run(delete.clone()).await? == VALUES as u64 {}
+        Ok(self.rows_changed - before)
+    }
+
+    /// Runs `before VALUES (...), (...) after` over all the rows.
+    pub(crate) async fn run_values(
+        &mut self,
+        before: &str,
+        rows: Vec<Vec<Value>>,
+        after: &str,
+    ) -> Result<()> {
+        let width = rows.first().map_or(1, Vec::len);
+        let mut rows = rows.into_iter();
+        while rows.len() > 0 {
+            let values: Vec<_> = rows.by_ref().take(VALUES / width).flatten().collect();
+            let tuples = vec![marks(width); values.len() / width].join(", ");
+            self.run(Sql::new(format!("{before} VALUES {tuples} {after}"), values)).await?;
+        }
+        Ok(())
+    }
+
+    /// A page of `sql`, which ends within its WHERE and selects a column `seq`, oldest first.
+    pub(crate) async fn listing<T: Row>(&mut self, sql: Sql, window: Window) -> Result<Listing<T>> {
+        let sql = sql.and("seq > ?", &window.after.map(|after| after.0));
+        self.page(sql.then(sql!("ORDER BY seq")), window).await
+    }
+
+    pub(crate) async fn page<T: Row>(&mut self, sql: Sql, window: Window) -> Result<Listing<T>> {
+        let sql = sql.then(sql!("LIMIT ?", window.limit + 1));
+        let mut rows = self.rows(sql).await?;
+        let more = rows.len() > window.limit as usize;
+        rows.truncate(window.limit as usize);
+        let next = rows.last().filter(|_| more).map(|row| get(row, "seq")).transpose()?;
+        Ok(Listing {
+            items: rows.iter().map(T::read).collect::<Result<_>>()?,
+            next: next.map(Cursor),
+        })
+    }
+}

@@ -1,0 +1,84 @@
+//! Each node's latest scan.
+
+use anyhow::Result;
+use keylist::{Account, Fingerprint, Name, Time};
+
+use crate::db::Db;
+
+pub struct ScanRow {
+    pub node: Name,
+    pub scanned_at: Time,
+    pub wired: bool,
+    pub reads_krl: bool,
+    /// One on each line.
+    pub gaps: String,
+}
+
+row!(ScanRow { node, scanned_at, wired, reads_krl, gaps });
+
+pub struct StrayRow {
+    pub node: Name,
+    pub account: String,
+    pub fingerprint: Option<Fingerprint>,
+    pub line: Option<String>,
+    pub source: String,
+    pub live: bool,
+}
+
+row!(StrayRow { node, account, fingerprint, line, source, live });
+
+impl Db {
+    pub async fn replace_scan(&mut self, scan: &ScanRow, strays: &[StrayRow]) -> Result<()> {
+        let ScanRow { node, scanned_at, wired, reads_krl, gaps } = scan;
+        self.run(sql!("DELETE FROM scans WHERE node = ?", node)).await?;
+        let row = values![node, scanned_at, wired, reads_krl, gaps];
+        self.run_values(
+            "INSERT INTO scans (node, scanned_at, wired, reads_krl, gaps)",
+            vec![row],
+            "",
+        )
+        .await?;
+        let row = |(place, s): (i64, &StrayRow)| {
+            values![s.node, place, s.account, s.fingerprint, s.line, s.source, s.live]
+        };
+        self.run_values(
+            "INSERT INTO strays (node, place, account, fingerprint, line, source, live)",
+            (0..).zip(strays).map(row).collect(),
+            "",
+        )
+        .await
+    }
+
+    pub async fn scans(&mut self, nodes: &[Name]) -> Result<Vec<ScanRow>> {
+        self.all_in(sql!("SELECT * FROM scans WHERE 1 = 1"), "node", nodes).await
+    }
+
+    /// The first few keys that sshd reads for an account on the cluster's active nodes, and that are
+    /// not banned there. Each has its node's name in place of the id.
+    pub async fn strays_of_account(
+        &mut self,
+        cluster: &Name,
+        account: &Account,
+        most: usize,
+    ) -> Result<Vec<StrayRow>> {
+        self.all(sql!(
+            "SELECT n.name AS node, account, fingerprint, line, source, live FROM strays s JOIN nodes n ON n.id = s.node
+             WHERE account = ? AND live = 1 AND fingerprint IS NOT NULL AND n.cluster || '' = ? AND status || '' = 'active'
+                AND NOT EXISTS (SELECT 1 FROM bans b
+                    WHERE b.fingerprint = s.fingerprint AND b.lifted = 0 AND COALESCE(b.cluster, n.cluster) = n.cluster)
+             LIMIT {most}",
+            account, cluster
+        ))
+        .await
+    }
+
+    /// Each node's in the order in which it reported them.
+    pub async fn strays(
+        &mut self,
+        nodes: &[Name],
+        key: Option<Fingerprint>,
+    ) -> Result<Vec<StrayRow>> {
+        let sql = sql!("SELECT * FROM strays WHERE 1 = 1").and("fingerprint = ?", &key);
+        self.all(sql.and_in("node", nodes).then(sql!("ORDER BY node, place"))).await
+    }
+}

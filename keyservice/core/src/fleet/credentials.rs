@@ -1,0 +1,61 @@
+//! Replacing a node's credential. The old one holds until the new one is first used, so a lost
+//! reply cuts nobody off.
+
+use std::time::Duration;
+
+use keylist::Digest;
+use keylist::protocol::CredentialRequest;
+use serde_json::json;
+
+use super::Member;
+use crate::auth::actor::Actor;
+use crate::clock::{ago, now};
+use crate::error::{Kind, Result};
+use crate::service::Service;
+
+/// Each replacement is an audit record, which no node may write at will.
+const PAUSE: Duration = Duration::from_secs(60);
+
+impl Service {
+    /// It changes nothing yet, so it has no audit record.
+    pub async fn propose_credential(
+        &self,
+        member: &Member,
+        request: CredentialRequest,
+    ) -> Result<()> {
+        let _turn = self.fleet.turn.lock().await;
+        let mut db = self.store.write().await?;
+        if !db.propose_credential(&member.node().id, request.credential, now(), ago(PAUSE)).await? {
+            return Err(Kind::Conflict
+                .because("credential: one was proposed a moment ago; try again in a minute"));
+        }
+        Ok(db.commit().await?)
+    }
+
+    /// Puts a proposed credential in force, if this is one.
+    pub(super) async fn promote_credential(&self, credential: Digest) -> Result<()> {
+        let Some((cluster, id)) = self.store.read().await?.proposer(credential).await? else {
+            return Ok(());
+        };
+        let _turn = self.fleet.turn.lock().await;
+        let mut write = self.begin(&Actor::named(format!("node:{id}"), None)).await?;
+        let is_due = write.db.proposer(credential).await?.is_some()
+            && write.db.node_by_credential(credential).await?.is_none();
+        let Some(mut cluster) = write.db.cluster(cluster.as_str()).await?.filter(|_| is_due) else {
+            return Ok(());
+        };
+        write.db.set_credential(&id, credential).await?;
+        // No new generation, which would wake the fleet: only every replica's memory of its nodes.
+        cluster.nodes_revision += 1;
+        write.db.update_cluster(&mut cluster).await?;
+        write
+            .commit(
+                "node.credential",
+                Some(&cluster.name),
+                &json!({ "id": id, "credential": credential }),
+            )
+            .await?;
+        self.fleet.publish(cluster);
+        Ok(())
+    }
+}

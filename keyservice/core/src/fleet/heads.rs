@@ -1,0 +1,108 @@
+//! Signing a head for a node.
+
+use std::time::Duration;
+
+use keylist::head::{FORMAT, Head, SignedHead};
+use keylist::protocol::{ChainReply, SyncReply, SyncRequest};
+use keylist::trust::Statement;
+use keyvouch_api::limits;
+use serde_json::value::RawValue;
+
+use super::history::check_not_halted;
+use super::{Member, lock};
+use crate::clock::now;
+use crate::error::{Kind, Result};
+use crate::service::Service;
+
+/// A lease runs ahead of the heads that it covers by a hundredth of `max_offline`, up to this, so
+/// that most syncs write nothing.
+const LEASE_SLACK: Duration = Duration::from_secs(300);
+/// With this much of its lease left, a node waits only briefly for a longer one.
+const LEASE_LEFT: Duration = Duration::from_secs(60);
+const BRIEF_WAIT: Duration = Duration::from_millis(700);
+/// Enough for most heads, in JSON.
+const HEAD_SIZE: usize = 2048;
+
+/// A [`SyncReply`] whose pages are written already.
+#[derive(serde::Serialize)]
+struct Reply<'a> {
+    #[serde(flatten)]
+    head: SignedHead,
+    chain: Vec<Statement>,
+    pages: &'a RawValue,
+}
+
+impl Service {
+    pub async fn sync(&self, member: &Member, request: SyncRequest) -> Result<SyncReply> {
+        let json = self.sync_as_json(member, request).await?;
+        Ok(serde_json::from_slice(&json).map_err(anyhow::Error::from)?)
+    }
+
+    pub async fn sync_as_json(&self, member: &Member, request: SyncRequest) -> Result<Vec<u8>> {
+        if !request.formats.contains(&FORMAT) {
+            return Err(Kind::NoCommonFormat.because(format!(
+                "formats: this service writes format {FORMAT}; upgrade it, or keyvouch-helper"
+            )));
+        }
+        self.check_may_sign().await?;
+        // Again, since the body may have been slow to come.
+        let (mut known, mut cluster) = self.read_node(member.credential).await?;
+        let mut sighting = self.sighting(&cluster, &request.report).await?;
+        self.fleet.sightings.add(&known.row.id, sighting.clone());
+        self.check_history(&known.row, &cluster, request.last_head.as_ref()).await?;
+
+        // A receipt promises that no head outlasts the lease. So the lease is durable first, and
+        // the cluster is read after it: a receipt that missed the lease has its revocation here.
+        let (issued_at, mut lease) = (now(), *lock(&known.lease));
+        let expires_at = loop {
+            let max_offline = Duration::from(cluster.settings.max_offline);
+            if issued_at + max_offline <= lease {
+                break issued_at + max_offline;
+            }
+            sighting.lease = issued_at + max_offline + LEASE_SLACK.min(max_offline / 100);
+            self.fleet.sightings.add(&known.row.id, sighting.clone());
+            // A full disk or a long write must not hold a revocation back. The head then ends with
+            // the old lease, which is no sooner than the node's present head does.
+            let has_lease_left = lease > issued_at + LEASE_LEFT;
+            let is_saved =
+                self.sightings_saved(if has_lease_left { BRIEF_WAIT } else { limits::WAIT }).await;
+            match (is_saved, has_lease_left) {
+                (true, _) => lease = sighting.lease,
+                (false, true) => break lease,
+                (false, false) => {
+                    return Err(Kind::Unavailable
+                        .because("the database cannot be written; see the service's log"));
+                }
+            }
+            *lock(&known.lease) = lease;
+            self.check_may_sign().await?;
+            (known, cluster) = self.read_node(member.credential).await?;
+            check_not_halted(&cluster)?;
+        };
+        let head = Head {
+            format: FORMAT,
+            cluster: cluster.name.clone(),
+            node: known.row.described(),
+            settings: cluster.settings,
+            generation: cluster.generation(),
+            change: cluster.change,
+            issued_at,
+            expires_at,
+            nonce: request.nonce,
+            root: cluster.root,
+        };
+        let keyring = self.keyring();
+        let mut chain = keyring.trust.chain();
+        chain.retain(|statement| statement.version > request.root_version);
+        let pages = self.changed_pages(&cluster, request.have).await?;
+        let head = head.sign(&keyring.signing_key, &keyring.certificate);
+        let mut json = Vec::with_capacity(pages.get().len() + HEAD_SIZE);
+        let reply = Reply { head, chain, pages: &pages };
+        serde_json::to_writer(&mut json, &reply).map_err(anyhow::Error::from)?;
+        Ok(json)
+    }
+
+    pub fn chain(&self) -> ChainReply {
+        ChainReply { chain: self.keyring().trust.chain() }
+    }
+}

@@ -1,0 +1,133 @@
+//! Noticing that the database was rolled back, which would bring revoked keys back to life.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use keylist::Name;
+use keylist::head::SignedHead;
+use keylist::protocol::Position;
+use serde_json::json;
+
+use super::Answers;
+use crate::auth::actor::Actor;
+use crate::clusters::sql::ClusterRow;
+use crate::error::{Error, Kind, Result};
+use crate::nodes::sql::NodeRow;
+use crate::service::Service;
+
+impl Service {
+    pub(super) async fn is_in_history(
+        &self,
+        cluster: &ClusterRow,
+        position: Position,
+    ) -> Result<bool> {
+        let key = (cluster.seq, position);
+        if position == cluster.position() || self.fleet.history.contains_key(&key) {
+            return Ok(true);
+        }
+        self.fleet
+            .positions
+            .ask((cluster.name.clone(), key), |alone| self.find_positions(alone))
+            .await
+    }
+
+    /// A fleet that wakes is mostly at one position, which is then looked up once.
+    pub(super) async fn find_positions(
+        &self,
+        asked: Vec<(Name, (i64, Position))>,
+    ) -> Answers<bool> {
+        let (mut db, mut found, mut answers) =
+            (self.store.read().await?, HashMap::new(), Vec::new());
+        for (cluster, key) in asked {
+            if let Entry::Vacant(unknown) = found.entry(key)
+                && *unknown.insert(db.is_in_history(&cluster, &key.1).await?)
+            {
+                self.fleet.history.insert(key, ());
+            }
+            answers.push(Ok(found[&key]));
+        }
+        Ok(answers)
+    }
+
+    /// Fails if the cluster is halted, or if the node's last head proves that it must be.
+    pub(super) async fn check_history(
+        &self,
+        node: &NodeRow,
+        cluster: &ClusterRow,
+        last: Option<&SignedHead>,
+    ) -> Result<()> {
+        let keyring = self.keyring();
+        if let Some(last) = last
+            && let Some(claimed) = last.claims().as_ref().map(Position::from)
+            && should_be_known(cluster, claimed)
+            && cluster.halted_epoch < Some(claimed.generation.epoch)
+            && !self.is_in_history(cluster, claimed).await?
+            && let Ok(head) = last.verify(&keyring.trust, node.id.as_str())
+            && let rank = (head.rank().root_version, head.rank().serial)
+            // A rotation must not hide a rollback, but a superseded key may have been stolen. Serials
+            // and epochs both count seconds, so its word holds only until the next resumption.
+            && (rank >= keyring.rank() || claimed.generation.epoch < keyring.signer.serial)
+        {
+            // Boxed, or every sync would carry a write's state around.
+            if let Some(now) = Box::pin(self.take_witness(node, rank, claimed)).await? {
+                self.fleet.publish(now.clone());
+                return check_not_halted(&now);
+            }
+        }
+        check_not_halted(cluster)
+    }
+
+    /// Acts on a node that holds a lost position, signed by keys of this rank.
+    async fn take_witness(
+        &self,
+        node: &NodeRow,
+        rank: (u64, u64),
+        held: Position,
+    ) -> Result<Option<ClusterRow>> {
+        if rank > self.keyring().rank() {
+            // The keys went back too, and nodes would refuse them.
+            let mut db = self.store.write().await?;
+            let newest = db.newest_keys().await?.max(Some(rank));
+            db.set_newest_keys(newest.unwrap_or(rank)).await?;
+            db.commit().await?;
+        }
+        let witness = Actor::named(format!("node:{}/{}", node.name, node.id), None);
+        self.halt(witness, &node.cluster, held).await
+    }
+
+    /// Halts the cluster if its history should hold `held` and does not. Returns it as it now is.
+    pub(super) async fn halt(
+        &self,
+        witness: Actor,
+        name: &Name,
+        held: Position,
+    ) -> Result<Option<ClusterRow>> {
+        let mut write = self.begin(&witness).await?;
+        let Some(mut cluster) = write.db.cluster(name.as_str()).await? else { return Ok(None) };
+        if should_be_known(&cluster, held) && !write.db.is_in_history(name, &held).await? {
+            cluster.halted_at = cluster.halted_at.or(Some(write.origin.at));
+            cluster.halted_epoch = cluster.halted_epoch.max(Some(held.generation.epoch));
+            write.db.update_cluster(&mut cluster).await?;
+            let detail = json!({ "held": held.generation, "database": cluster.generation() });
+            write.commit("cluster.halt", Some(name), &detail).await?;
+            tracing::error!(witness = %witness.name, held = %held.generation, "{}", halted(&cluster));
+        }
+        Ok(Some(cluster))
+    }
+}
+
+pub(super) fn check_not_halted(cluster: &ClusterRow) -> Result<()> {
+    if cluster.halted_at.is_some() { Err(halted(cluster)) } else { Ok(()) }
+}
+
+/// A head of an earlier epoch, or from below the low-water mark, is merely old.
+pub(super) fn should_be_known(cluster: &ClusterRow, position: Position) -> bool {
+    (position.generation.epoch, position.generation.counter) >= (cluster.epoch, cluster.low_water)
+}
+
+fn halted(cluster: &ClusterRow) -> Error {
+    let name = &cluster.name;
+    Kind::Unavailable.because(format!(
+        "the database was rolled back, so nothing is signed for cluster {name}; see `keyvouch cluster resume {name}`"
+    ))
+}

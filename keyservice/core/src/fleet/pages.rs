@@ -1,0 +1,150 @@
+//! Handing out pages. When a fleet wakes for one change, the database is read once, and
+//! the pages that changed are found and written out once.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use keylist::Digest;
+use keylist::limits::{PAGE_BYTES_PER_REPLY, PAGES_PER_REQUEST};
+use keylist::list::children;
+use keylist::protocol::{PageBytes, PagesReply, PagesRequest};
+use keyvouch_api::limits;
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::Member;
+use crate::clusters::sql::ClusterRow;
+use crate::error::{Error, Result};
+use crate::service::Service;
+
+/// A cluster's `seq`, its list, and the list that a node has.
+type Change = (i64, Digest, Option<Digest>);
+
+pub(super) struct PageCache {
+    /// By the cluster's `seq` too, so that no node reads another cluster's page.
+    pages: Cache<(i64, Digest), Arc<[u8]>>,
+    loading: tokio::sync::Mutex<()>,
+    changes: Cache<Change, Arc<RawValue>>,
+    /// Held by the one node that works a change out for all.
+    comparing: Cache<Change, Arc<tokio::sync::Mutex<()>>>,
+    no_change: Arc<RawValue>,
+}
+
+impl Default for PageCache {
+    fn default() -> Self {
+        let weight = |bytes: usize| u32::try_from(bytes + 128).unwrap_or(u32::MAX);
+        let pages = Cache::builder().weigher(move |_, page: &Arc<[u8]>| weight(page.len()));
+        let changes =
+            Cache::builder().weigher(move |_, json: &Arc<RawValue>| weight(json.get().len()));
+        Self {
+            pages: pages.max_capacity(64 << 20).build(),
+            loading: tokio::sync::Mutex::default(),
+            // The newest change is the one that matters, however often older ones were asked for.
+            changes: changes.max_capacity(16 << 20).eviction_policy(EvictionPolicy::lru()).build(),
+            comparing: Cache::builder()
+                .max_capacity(1000)
+                .eviction_policy(EvictionPolicy::lru())
+                .build(),
+            no_change: to_raw_value(&[(); 0]).expect("an empty list is JSON").into(),
+        }
+    }
+}
+
+impl Service {
+    pub async fn pages(&self, member: &Member, request: PagesRequest) -> Result<PagesReply> {
+        if request.digests.len() > PAGES_PER_REQUEST {
+            return Err(Error::invalid("digests", format!("ask for {PAGES_PER_REQUEST} at most")));
+        }
+        let (mut found, mut size) = (self.load_pages(&member.cluster, &request.digests).await?, 0);
+        let pages = request.digests.iter().filter_map(|digest| found.remove(digest));
+        let pages = pages.take_while(|page| {
+            let fits = size < PAGE_BYTES_PER_REPLY;
+            size += page.len();
+            fits
+        });
+        Ok(PagesReply { pages: pages.map(|page| PageBytes(page.to_vec())).collect() })
+    }
+
+    /// What [`Self::compare`] finds, in JSON.
+    pub(super) async fn changed_pages(
+        &self,
+        cluster: &ClusterRow,
+        have: Option<Digest>,
+    ) -> Result<Arc<RawValue>> {
+        let PageCache { changes, comparing, no_change, .. } = &self.fleet.pages;
+        if have == Some(cluster.root) {
+            return Ok(no_change.clone());
+        }
+        let key = (cluster.seq, cluster.root, have);
+        if let Some(json) = changes.get(&key) {
+            return Ok(json);
+        }
+        let _turn = comparing.get_with(key, Arc::default).lock_owned().await;
+        if let Some(json) = changes.get(&key) {
+            return Ok(json);
+        }
+        let pages = Box::pin(self.compare(cluster, have)).await?;
+        let json = Arc::<RawValue>::from(to_raw_value(&pages).map_err(anyhow::Error::from)?);
+        changes.insert(key, json.clone());
+        Ok(json)
+    }
+
+    /// The pages of the cluster's list that the list `have` lacks, from the top down, as far as
+    /// they fit beside a head.
+    async fn compare(&self, cluster: &ClusterRow, have: Option<Digest>) -> Result<Vec<PageBytes>> {
+        let (mut changed, mut size) = (Vec::new(), 0);
+        let mut level = vec![(cluster.root, have)];
+        loop {
+            level.retain(|(new, old)| Some(*new) != *old);
+            level.truncate(PAGES_PER_REQUEST);
+            if level.is_empty() {
+                return Ok(changed);
+            }
+            let digests: Vec<_> =
+                level.iter().flat_map(|(new, old)| old.iter().chain([new])).copied().collect();
+            let pages = self.load_pages(cluster, &digests).await?;
+            for (new, old) in std::mem::take(&mut level) {
+                let Some(page) = pages.get(&new) else { continue };
+                size += page.len();
+                if size > limits::PAGES_WITH_HEAD {
+                    return Ok(changed);
+                }
+                let before = old.and_then(|old| pages.get(&old)).map(|page| children(page));
+                let before: HashMap<_, _> = before.into_iter().flatten().collect();
+                level.extend(
+                    children(page).into_iter().map(|(slot, new)| (new, before.get(&slot).copied())),
+                );
+                changed.push(PageBytes(page.to_vec()));
+            }
+        }
+    }
+
+    async fn load_pages(
+        &self,
+        cluster: &ClusterRow,
+        digests: &[Digest],
+    ) -> Result<HashMap<Digest, Arc<[u8]>>> {
+        let PageCache { pages: cache, loading, .. } = &self.fleet.pages;
+        let cached = || -> HashMap<_, _> {
+            digests
+                .iter()
+                .filter_map(|&digest| Some((digest, cache.get(&(cluster.seq, digest))?)))
+                .collect()
+        };
+        let found = cached();
+        if digests.iter().all(|digest| found.contains_key(digest)) {
+            return Ok(found);
+        }
+        let _turn = loading.lock().await;
+        let mut found = cached();
+        let missing: Vec<_> =
+            digests.iter().filter(|digest| !found.contains_key(digest)).copied().collect();
+        for (digest, page) in self.store.read().await?.pages(&cluster.name, &missing).await? {
+            let page = Arc::<[u8]>::from(page);
+            cache.insert((cluster.seq, digest), page.clone());
+            found.insert(digest, page);
+        }
+        Ok(found)
+    }
+}

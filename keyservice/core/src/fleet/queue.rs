@@ -1,0 +1,171 @@
+//! Asking the database for many nodes at once.
+//!
+//! A fleet enrols, wakes and reconnects all at the same moment. Through a queue that costs one
+//! query or commit for each batch, and takes one place in the line for a connection, so that an
+//! operator waits for one batch at most. A lone request is a batch of one, and waits for nothing.
+
+use std::collections::VecDeque;
+use std::panic::AssertUnwindSafe;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures_util::FutureExt;
+use tokio::sync::{Notify, oneshot};
+
+use super::lock;
+use crate::error::{Kind, Result};
+
+/// What a batch may weigh, unless it is a single request.
+pub(crate) const BATCH: usize = 250;
+
+pub(crate) struct Queue<Request, Answer> {
+    waiting: Mutex<VecDeque<(Request, Answering<Answer>)>>,
+    is_due: Notify,
+    is_served: AtomicBool,
+}
+
+/// One for each request, in their order; or a failure, which leaves nothing written.
+pub(crate) type Answers<Answer> = Result<Vec<Result<Answer>>>;
+
+type Answering<Answer> = oneshot::Sender<Result<Answer>>;
+
+impl<Request, Answer> Default for Queue<Request, Answer> {
+    fn default() -> Self {
+        Self { waiting: Mutex::default(), is_due: Notify::new(), is_served: false.into() }
+    }
+}
+
+impl<Request: Clone, Answer> Queue<Request, Answer> {
+    /// The answer comes from work that began after this call, once all of that work is done. While
+    /// nobody serves the queue, the caller does the work `alone`.
+    pub async fn ask<Work: Future<Output = Answers<Answer>>>(
+        &self,
+        request: Request,
+        alone: impl FnOnce(Vec<Request>) -> Work,
+    ) -> Result<Answer> {
+        if !self.is_served.load(Ordering::Relaxed) {
+            return Box::pin(alone(vec![request])).await?.remove(0);
+        }
+        let (answering, answer) = oneshot::channel();
+        lock(&self.waiting).push_back((request, answering));
+        self.is_due.notify_one();
+        answer.await.unwrap_or_else(|_| Err(Kind::Unavailable.because("the service is stopping")))
+    }
+
+    /// Never returns.
+    pub async fn serve<Work: Future<Output = Answers<Answer>>>(
+        &self,
+        weight: impl Fn(&Request) -> usize,
+        work: impl Fn(Vec<Request>) -> Work,
+    ) {
+        let attempt = |requests| {
+            let panicked = |_| Err(Kind::Internal.because("the service failed; see its log"));
+            AssertUnwindSafe(work(requests))
+                .catch_unwind()
+                .map(move |ran| ran.unwrap_or_else(panicked))
+        };
+        self.is_served.store(true, Ordering::Relaxed);
+        let mut parts = Vec::new();
+        loop {
+            let mut batch = parts.pop().unwrap_or_else(|| self.take(&weight));
+            if batch.is_empty() {
+                self.is_due.notified().await;
+                continue;
+            }
+            let requests = batch.iter().map(|(request, _)| request.clone()).collect();
+            let error = match attempt(requests).await {
+                Ok(answers) => {
+                    batch
+                        .into_iter()
+                        .zip(answers)
+                        .for_each(|((_, to), answer)| _ = to.send(answer));
+                    continue;
+                }
+                Err(error) => error,
+            };
+            if attempt(Vec::new()).await.is_err() {
+                // No request is at fault, so the others need not each wait for the same failure.
+                batch.extend(parts.drain(..).flatten().chain(lock(&self.waiting).drain(..)));
+            } else if batch.len() > 1 {
+                // By halves, until only the one at fault fails.
+                parts.push(batch.split_off(batch.len() / 2));
+                parts.push(batch);
+                continue;
+            }
+            batch.into_iter().for_each(|(_, to)| _ = to.send(Err(error.clone())));
+        }
+    }
+
+    fn take(&self, weight: impl Fn(&Request) -> usize) -> Vec<(Request, Answering<Answer>)> {
+        let (mut waiting, mut total) = (lock(&self.waiting), 0);
+        let fitting = waiting.iter().take_while(|(request, _)| {
+            total += weight(request);
+            total <= BATCH
+        });
+        let count = fitting.count().max(1).min(waiting.len());
+        waiting.drain(..count).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::join_all;
+
+    use super::*;
+
+    /// Adds one, but fails at 13 and panics at 14.
+    async fn add_one(batch: Vec<usize>) -> Answers<usize> {
+        assert!(!batch.contains(&14), "on purpose");
+        if batch.contains(&13) {
+            return away(batch).await;
+        }
+        Ok(Vec::from_iter(batch.into_iter().map(|weight| Ok(weight + 1))))
+    }
+
+    async fn away(_: Vec<usize>) -> Answers<usize> {
+        Err(Kind::Unavailable.because("away"))
+    }
+
+    /// Asks with these weights all at once. Returns the batches, and what each request got.
+    async fn batches<Work: Future<Output = Answers<usize>>>(
+        weights: &[usize],
+        work: fn(Vec<usize>) -> Work,
+    ) -> (Vec<Vec<usize>>, Vec<Option<usize>>) {
+        let (queue, seen) = (Queue::default(), Mutex::new(Vec::new()));
+        let watched = |batch: Vec<usize>| {
+            lock(&seen).push(batch.clone());
+            work(batch)
+        };
+        let answers = tokio::select! {
+            biased;
+            () = queue.serve(|weight| *weight, watched) => unreachable!(),
+            answers = join_all(weights.iter().map(|weight| queue.ask(*weight, away))) => answers,
+        };
+        (lock(&seen).clone(), answers.into_iter().map(Result::ok).collect())
+    }
+
+    #[tokio::test]
+    async fn requests_share_a_batch_in_order_as_far_as_they_fit_and_get_their_own_answers() {
+        let (seen, answers) = batches(&[1, 249, 2, 600, 3, 4], add_one).await;
+        assert_eq!(seen, [vec![1, 249], vec![2], vec![600], vec![3, 4]]);
+        assert_eq!(answers, [2, 250, 3, 601, 4, 5].map(Some));
+    }
+
+    #[tokio::test]
+    async fn a_request_that_fails_or_panics_takes_no_other_with_it() {
+        let (_, answers) = batches(&[1, 13, 2, 14, 3, 250], add_one).await;
+        assert_eq!(answers, [Some(2), None, Some(3), None, Some(4), Some(251)]);
+    }
+
+    #[tokio::test]
+    async fn when_nothing_works_all_who_wait_are_told_at_once() {
+        let (seen, answers) = batches(&[1, 2, 250, 250], away).await;
+        assert_eq!(seen, [vec![1, 2], vec![]]);
+        assert_eq!(answers, [None; 4]);
+    }
+
+    #[tokio::test]
+    async fn a_queue_that_nobody_serves_leaves_the_work_to_its_caller() {
+        assert_eq!(Queue::default().ask(1, add_one).await.ok(), Some(2));
+    }
+}

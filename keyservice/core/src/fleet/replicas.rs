@@ -1,0 +1,142 @@
+//! Keeping this replica's view in step with a database that others write to as well.
+//!
+//! It reads the clusters' rows several times a second, which wakes waiting nodes, and again before
+//! it signs. No notification is involved, so none can be lost.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::history::should_be_known;
+use super::{Answers, lock};
+use crate::auth::actor::Actor;
+use crate::clusters::sql::ClusterRow;
+use crate::error::{Kind, Result};
+use crate::service::Service;
+
+/// A database that takes longer to give a few rows counts as away.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// The last read: when it began, and whether the database answered.
+pub(super) type LastRead = tokio::sync::Mutex<Option<(Instant, bool)>>;
+
+impl Service {
+    /// Returns once the view is at least as new as this call. Concurrent calls share a read.
+    pub(crate) async fn catch_up(&self) -> Result<()> {
+        let called = Instant::now();
+        let mut last = self.fleet.last_read.lock().await;
+        let is_up = match *last {
+            Some((began, is_up)) if began >= called => is_up,
+            // It failed while this call waited its turn; a second wait would not help.
+            Some((_, false)) if called.elapsed() > PATIENCE / 10 => false,
+            before => {
+                let began = Instant::now();
+                let read = tokio::time::timeout(PATIENCE, self.read_clusters())
+                    .await
+                    .map_err(Into::into)
+                    .flatten();
+                match (&read, before) {
+                    (Err(error), None | Some((_, true))) => {
+                        tracing::error!("the database is away, so nothing is signed: {error:#}")
+                    }
+                    (Err(_), Some((_, false))) => self.store.reconnect(),
+                    (Ok(()), Some((_, false))) => tracing::info!("the database is back"),
+                    _ => {}
+                }
+                last.insert((began, read.is_ok())).1
+            }
+        };
+        is_up.then_some(()).ok_or_else(|| {
+            Kind::Unavailable.because("the database does not answer; see the service's log")
+        })
+    }
+
+    pub(super) async fn catch_up_for(&self, signers: Vec<()>) -> Answers<()> {
+        Ok(vec![self.catch_up().await; signers.len()])
+    }
+
+    async fn read_clusters(&self) -> anyhow::Result<()> {
+        let view = |name| self.fleet.cluster(name);
+        let before = self.fleet.clusters();
+        let mut db = self.store.pulse().await?;
+        let (rows, newest_keys) = (db.all_clusters().await?, db.newest_keys().await?);
+        *lock(&self.fleet.newest_keys) = newest_keys.unwrap_or_default();
+        let mut lost = Vec::new();
+        for (name, known) in &before {
+            match rows.iter().find(|row| row.name == *name && row.seq == known.seq) {
+                None => self.fleet.forget(known),
+                Some(row)
+                    if row.position() == known.position() && row.revision >= known.revision => {}
+                Some(row)
+                    if row.revision > known.revision && !should_be_known(row, known.position()) => {
+                }
+                Some(row)
+                    if row.revision > known.revision
+                        && db.is_in_history(name, &known.position()).await? => {}
+                Some(_) => lost.push(known.clone()),
+            }
+        }
+        drop(db);
+        for known in lost {
+            self.went_back(&known).await?;
+        }
+        for row in &rows {
+            // A cluster that was removed while these were read must not come back.
+            if view(&row.name).is_some()
+                || before.get(&row.name).is_none_or(|known| known.seq != row.seq)
+            {
+                self.fleet.publish(row.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// The database has lost what this replica saw committed, as after a failover.
+    async fn went_back(&self, known: &Arc<ClusterRow>) -> Result<()> {
+        self.fleet.nodes.invalidate_all();
+        self.fleet.history.invalidate_all();
+        let halted =
+            self.halt(Actor::named("service", None), &known.name, known.position()).await?;
+        self.fleet.forget(known);
+        halted.into_iter().for_each(|row| self.fleet.publish(row));
+        Ok(())
+    }
+
+    /// Fails unless this replica may sign: it has just heard from the database, and its keys are
+    /// the newest. With SQLite there is no other writer, so memory is never behind.
+    pub(crate) async fn check_may_sign(&self) -> Result<()> {
+        if self.store.is_shared() {
+            self.fleet.signers.ask((), |alone| self.catch_up_for(alone)).await?;
+        }
+        if self.has_superseded_keys() {
+            return Err(Kind::Unavailable.because("newer keys than this replica's have signed; copy keys/ from the replica that has them, or if they are lost run `keyvouch rotate signing-key`"));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_superseded_keys(&self) -> bool {
+        *lock(&self.fleet.newest_keys) > self.keyring().rank()
+    }
+
+    /// If this replica's keys are newer than the database knows, tells the other replicas and
+    /// wakes every node, which then refuses the old ones.
+    pub async fn announce_keys(&self) -> Result<()> {
+        let (root_version, serial) = self.keyring().rank();
+        if *lock(&self.fleet.newest_keys) >= (root_version, serial) {
+            return Ok(());
+        }
+        let mut write = self.begin(&Actor::named(crate::setup::HOST, None)).await?;
+        if write.db.newest_keys().await? >= Some((root_version, serial)) {
+            return Ok(());
+        }
+        write.db.set_newest_keys((root_version, serial)).await?;
+        for cluster in write.db.all_clusters().await? {
+            write.touch(&cluster);
+        }
+        write
+            .commit("keys.rotate", None, &json!({ "root_version": root_version, "serial": serial }))
+            .await
+            .map(drop)
+    }
+}

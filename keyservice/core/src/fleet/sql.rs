@@ -1,0 +1,51 @@
+//! Nodes' credentials, as they are replaced.
+
+use anyhow::Result;
+use keylist::{Digest, Name, Time};
+
+use crate::db::Db;
+
+impl Db {
+    /// False if the node proposed one after `not_since`, or the credential is taken.
+    pub async fn propose_credential(
+        &mut self,
+        node: &Name,
+        credential: Digest,
+        now: Time,
+        not_since: Time,
+    ) -> Result<bool> {
+        let in_the_way = sql!(
+            "SELECT 1 FROM next_credentials WHERE credential = ? OR (node = ? AND proposed_at > ? AND proposed_at <= ?)
+             UNION ALL SELECT 1 FROM nodes WHERE credential = ?",
+            credential, node, not_since, now, credential
+        );
+        if self.exists(in_the_way).await? {
+            return Ok(false);
+        }
+        let replace = "ON CONFLICT (node) DO UPDATE SET credential = excluded.credential, proposed_at = excluded.proposed_at";
+        self.run_values(
+            "INSERT INTO next_credentials (node, credential, proposed_at)",
+            vec![values![node, credential, now]],
+            replace,
+        )
+        .await
+        .map(|()| true)
+    }
+
+    /// The cluster and id of the node that proposed this credential.
+    pub async fn proposer(&mut self, credential: Digest) -> Result<Option<(Name, Name)>> {
+        self.first(sql!("SELECT cluster, id FROM next_credentials c JOIN nodes n ON n.id = c.node WHERE c.credential = ?", credential)).await
+    }
+
+    pub async fn set_credential(&mut self, node: &Name, credential: Digest) -> Result<()> {
+        self.run(sql!(
+            "DELETE FROM next_credentials WHERE node = ? AND credential <> ?",
+            node,
+            credential
+        ))
+        .await?;
+        self.run(sql!("UPDATE nodes SET credential = ? WHERE id = ?", credential, node))
+            .await
+            .map(drop)
+    }
+}

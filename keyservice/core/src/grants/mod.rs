@@ -1,0 +1,268 @@
+//! Granting access to people, groups and bots.
+
+pub mod sql;
+pub mod terms;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use keylist::{Fingerprint, Name, Span, Time};
+use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
+use keyvouch_api::roles::Role;
+use keyvouch_api::{Listing, limits};
+
+use self::terms::{Terms, lifetime, overlap};
+use crate::auth::actor::Actor;
+use crate::clusters::lookup::find_cluster;
+use crate::clusters::sql::ClusterRow;
+use crate::db::{Db, Origin};
+use crate::error::{Error, Result};
+use crate::page::window;
+use crate::people::names;
+use crate::service::Service;
+use crate::write::{Write, giving_way, removing_in_bulk};
+use crate::{people, secret};
+
+const MOST_BYTES: usize = 32 * 1024;
+const MOST_WARNINGS: usize = 10;
+const DEFAULT_MAX_TTL: Span = Span::from_secs(3600);
+
+impl Service {
+    pub async fn grants(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        filter: GrantFilter,
+    ) -> Result<Listing<TeamGrant>> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        Ok(db.team_grants(&cluster.name, &filter, window(filter.limit, filter.after)?).await?)
+    }
+
+    pub async fn grant(&self, actor: &Actor, cluster: &str, id: &str) -> Result<TeamGrant> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        find(&mut db, &cluster, id).await
+    }
+
+    pub async fn add_grant(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        request: AddGrant,
+    ) -> Result<AddedGrant> {
+        self.try_grant(actor, cluster, request, false).await
+    }
+
+    /// A dry run answers the same, but stores nothing.
+    pub async fn try_grant(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        request: AddGrant,
+        dry_run: bool,
+    ) -> Result<AddedGrant> {
+        giving_way("grant.add", || self.store_grant(actor, cluster, request.clone(), dry_run)).await
+    }
+
+    async fn store_grant(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        request: AddGrant,
+        dry_run: bool,
+    ) -> Result<AddedGrant> {
+        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+        write.db.allow_interruption();
+        let seq = write.db.next_seq(1).await?;
+        let Stored { grant, created, is_news, mut warnings } =
+            write.store_team_grant(&cluster, request, seq).await?;
+        let keys = write.db.keys_covered_by(&grant.id).await?;
+        if keys.is_empty() && grant.max_ttl.is_none() {
+            warnings.push("it covers no key yet: that takes an active person with a registered key and a login name".into());
+        }
+        if let Some(name) = &grant.person {
+            let bound = names::revocations_of(&mut write.db, name).await?;
+            let here = bound.iter().find(|revocation| revocation.holds_in(&cluster.name));
+            warnings.extend(
+                here.map(|ban| {
+                    format!("it admits nobody for now: {}", names::why_bound(name, ban))
+                }),
+            );
+        }
+        warnings.extend(overlaps(&mut write.db, &cluster, &grant, &keys, write.origin.at).await?);
+        if is_news && !dry_run {
+            write.touch(&cluster).keys.extend(&keys);
+            write.commit("grant.add", Some(&cluster.name), &grant).await?;
+        }
+        Ok(AddedGrant { grant, created, keys: keys.len(), warnings })
+    }
+
+    pub async fn remove_grant(&self, actor: &Actor, cluster: &str, id: &str) -> Result<()> {
+        // A group's grant may cover thousands of keys.
+        let mut db = self.store.read_credentials().await?;
+        let row = find_cluster(&mut db, actor, Role::Operator, cluster).await?;
+        let is_groups = find(&mut db, &row, id).await?.group.is_some();
+        drop(db);
+        let patience = if is_groups { limits::BULK_REMOVAL_GIVES_WAY } else { Duration::ZERO };
+        removing_in_bulk(patience, "grant.remove", |priority| async move {
+            let (mut write, cluster) =
+                self.begin_in_at(priority, actor, Role::Operator, cluster).await?;
+            write.db.allow_interruption();
+            let grant = find(&mut write.db, &cluster, id).await?;
+            write.remove_team_grant(&cluster.name, &grant.id).await?;
+            write.commit("grant.remove", Some(&cluster.name), &grant).await.map(drop)
+        })
+        .await
+    }
+}
+
+pub(crate) struct Stored {
+    pub grant: TeamGrant,
+    created: bool,
+    /// It is new, or has a new expiry.
+    pub is_news: bool,
+    warnings: Vec<String>,
+}
+
+impl Write<'_> {
+    pub(crate) async fn remove_team_grant(&mut self, cluster: &Name, id: &Name) -> Result<()> {
+        let keys = self.db.keys_covered_by(id).await?;
+        self.db.delete_team_grant(id).await?;
+        self.touch_keys(cluster, keys).await
+    }
+
+    /// The caller touches the keys that it covers.
+    pub(crate) async fn store_team_grant(
+        &mut self,
+        cluster: &ClusterRow,
+        mut request: AddGrant,
+        seq: i64,
+    ) -> Result<Stored> {
+        request.person =
+            people::check_holder(&mut self.db, &request.person, &request.group, &request.bot)
+                .await?;
+        let (new, warnings) = propose(request, seq, &self.origin)?;
+        let like = self.db.team_grants_like(&cluster.name, &new).await?;
+        // An empty group would hide a record that is too large until an admin adds a member.
+        let size = |grant: &TeamGrant| {
+            200 + grant.options.as_ref().map_or(0, |o| o.as_str().len())
+                + grant.nodes.as_ref().map_or(0, |n| n.as_str().len())
+        };
+        if like.iter().chain([&new]).map(size).sum::<usize>() > MOST_BYTES {
+            return Err(Error::invalid(
+                "options",
+                format!(
+                    "one person's or group's grants in a cluster may take {MOST_BYTES} bytes; remove some"
+                ),
+            ));
+        }
+        let same = like.into_iter().find(|old| is_same(old, &new));
+        let (created, is_news) =
+            (same.is_none(), same.as_ref().is_none_or(|old| old.expires_at != new.expires_at));
+        let grant = TeamGrant { expires_at: new.expires_at, ..same.unwrap_or(new) };
+        if created {
+            self.db.insert_team_grant(&cluster.name, &grant, &self.origin).await?;
+        } else {
+            self.db.renew_team_grant(&grant).await?;
+        }
+
+        Ok(Stored { grant, created, is_news, warnings })
+    }
+}
+
+async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<TeamGrant> {
+    let listed_by = format!("grant list {}", cluster.name);
+    db.team_grant(&cluster.name, id)
+        .await?
+        .ok_or_else(|| Error::not_found("grant with the id", id, &listed_by))
+}
+
+fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, Vec<String>)> {
+    if request.account.is_some() == (request.own_account == Some(true)) {
+        return Err(Error::invalid("account", "give exactly one of `account` and `own_account`"));
+    }
+    if request.bot.is_some() && (request.on_request != Some(true) || request.account.is_none()) {
+        return Err(Error::invalid(
+            "bot",
+            "a bot has no key or login of its own; give --account and --on-request",
+        ));
+    }
+    let Terms { options, expires_at, warnings } = Terms::read(
+        ("options", request.options.as_deref()),
+        request.ttl,
+        request.expires_at,
+        origin.at,
+    )?;
+    if options.as_ref().is_some_and(|options| options.has("cert-authority")) {
+        return Err(Error::invalid(
+            "options",
+            "`cert-authority` would make people's keys CAs; grant a CA with `keyvouch key add`",
+        ));
+    }
+    let max_ttl = max_ttl(&request)?;
+    let grant = TeamGrant {
+        id: secret::id("g"),
+        seq,
+        person: request.person,
+        group: request.group,
+        bot: request.bot,
+        account: request.account,
+        options,
+        nodes: request.nodes,
+        ttl: request.ttl,
+        expires_at,
+        break_glass: request.break_glass.unwrap_or_default(),
+        reason: request.reason,
+        max_ttl,
+        needs_reason: request.needs_reason.unwrap_or_default(),
+        tasks_only: request.tasks_only.unwrap_or_default(),
+        last_used_at: None,
+        created_at: origin.at,
+        created_by: origin.by.clone(),
+    };
+    Ok((grant, warnings))
+}
+
+/// A term of an on-request grant must not pass unheeded on one that admits keys by itself.
+fn max_ttl(request: &AddGrant) -> Result<Option<Span>> {
+    let flags = [request.needs_reason, request.tasks_only];
+    match request.on_request {
+        Some(true) if request.break_glass == Some(true) => Err(Error::invalid(
+            "break_glass",
+            "asking needs the service, so an on-request grant is no way in without it",
+        )),
+        Some(true) => lifetime("max_ttl", request.max_ttl.unwrap_or(DEFAULT_MAX_TTL)).map(Some),
+        _ if request.max_ttl.is_some() || flags.contains(&Some(true)) => Err(Error::invalid(
+            "on_request",
+            "`max_ttl`, `needs_reason` and `tasks_only` need it to be true",
+        )),
+        _ => Ok(None),
+    }
+}
+
+/// As for a key's grant, the same `ttl` again renews it.
+fn is_same(old: &TeamGrant, new: &TeamGrant) -> bool {
+    (&old.account, &old.options, &old.nodes, old.break_glass)
+        == (&new.account, &new.options, &new.nodes, new.break_glass)
+        && (old.max_ttl, old.needs_reason, old.tasks_only)
+            == (new.max_ttl, new.needs_reason, new.tasks_only)
+        && (old.expires_at == new.expires_at || (new.ttl.is_some() && old.ttl == new.ttl))
+        && old.expires_at.is_none_or(|at| at > new.created_at)
+}
+
+async fn overlaps(
+    db: &mut Db,
+    cluster: &ClusterRow,
+    grant: &TeamGrant,
+    keys: &[Fingerprint],
+    now: Time,
+) -> Result<Vec<String>> {
+    let (covers, mut warnings) = (db.covers(&cluster.name, keys).await?, BTreeSet::new());
+    for covers in covers.chunk_by(|a, b| a.fingerprint == b.fingerprint) {
+        let mut parts = covers.split_inclusive(|cover| cover.id == grant.id);
+        if let Some([older @ .., new]) = parts.next() {
+            warnings
+                .extend(older.iter().find_map(|older| overlap(&older.grant(), &new.grant(), now)));
+        }
+    }
+    Ok(warnings.into_iter().take(MOST_WARNINGS).collect())
+}

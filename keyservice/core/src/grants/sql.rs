@@ -1,0 +1,164 @@
+//! Grants to people and groups.
+
+use anyhow::Result;
+use keylist::{Fingerprint, Name, PersonName, Time};
+use keyvouch_api::Listing;
+use keyvouch_api::grants::{GrantFilter, TeamGrant};
+
+use crate::db::{Db, Origin, Window};
+
+row!(TeamGrant {
+    id,
+    seq,
+    person,
+    group: "group_name",
+    bot,
+    account,
+    options,
+    nodes,
+    ttl,
+    expires_at,
+    break_glass,
+    reason,
+    max_ttl,
+    needs_reason,
+    tasks_only,
+    last_used_at,
+    created_at,
+    created_by,
+});
+
+impl Db {
+    pub async fn team_grant(&mut self, cluster: &Name, id: &str) -> Result<Option<TeamGrant>> {
+        self.first(sql!("SELECT * FROM team_grants WHERE id = ? AND cluster = ?", id, cluster))
+            .await
+    }
+
+    pub async fn team_grants(
+        &mut self,
+        cluster: &Name,
+        filter: &GrantFilter,
+        window: Window,
+    ) -> Result<Listing<TeamGrant>> {
+        let sql = sql!("SELECT * FROM team_grants WHERE cluster = ?", cluster);
+        self.listing(
+            sql.and("person = ?", &filter.person)
+                .and("group_name = ?", &filter.group)
+                .and("bot = ?", &filter.bot),
+            window,
+        )
+        .await
+    }
+
+    /// The cluster's grants to the same person, group or bot as `like`.
+    pub async fn team_grants_like(
+        &mut self,
+        cluster: &Name,
+        like: &TeamGrant,
+    ) -> Result<Vec<TeamGrant>> {
+        let sql = sql!("SELECT * FROM team_grants WHERE cluster = ?", cluster);
+        self.all(
+            sql.and("person = ?", &like.person)
+                .and("group_name = ?", &like.group)
+                .and("bot = ?", &like.bot),
+        )
+        .await
+    }
+
+    /// The live grants to a person and to their groups, oldest first.
+    pub async fn team_grants_held_by(
+        &mut self,
+        cluster: &Name,
+        person: &PersonName,
+        now: Time,
+    ) -> Result<Vec<TeamGrant>> {
+        let sql = sql!("SELECT * FROM team_grants WHERE cluster = ?", cluster)
+            .and("expires_at IS NULL OR expires_at > ?", &Some(now))
+            .and(
+                "person = ? OR group_name IN (SELECT group_name FROM members m WHERE m.person = ?)",
+                &Some(person),
+            );
+        self.all(sql.then(sql!("ORDER BY seq"))).await
+    }
+
+    /// A bot's live grants, oldest first.
+    pub async fn team_grants_of_bot(
+        &mut self,
+        cluster: &Name,
+        bot: &Name,
+        now: Time,
+    ) -> Result<Vec<TeamGrant>> {
+        self.all(sql!(
+            "SELECT * FROM team_grants WHERE bot = ? AND cluster = ? AND COALESCE(expires_at > ?, TRUE) ORDER BY seq",
+            bot, cluster, now
+        ))
+        .await
+    }
+
+    /// The clusters in which a grant lets the group's keys in.
+    pub async fn clusters_of_group(&mut self, group: &Name) -> Result<Vec<Name>> {
+        self.all(sql!(
+            "SELECT DISTINCT cluster FROM team_grants WHERE group_name = ? AND max_ttl IS NULL",
+            group
+        ))
+        .await
+    }
+
+    pub async fn insert_team_grant(
+        &mut self,
+        cluster: &Name,
+        g: &TeamGrant,
+        by: &Origin,
+    ) -> Result<()> {
+        let row = values![
+            g.id,
+            g.seq,
+            cluster,
+            g.person,
+            g.group,
+            g.account,
+            g.options,
+            g.nodes,
+            g.ttl,
+            g.expires_at,
+            g.break_glass,
+            g.reason,
+            g.last_used_at,
+            by.at,
+            by.by,
+            by.person,
+            by.key,
+            g.max_ttl,
+            g.needs_reason,
+            g.tasks_only,
+            g.bot,
+        ];
+        self.run_values("INSERT INTO team_grants (id, seq, cluster, person, group_name, account, options, nodes,
+                ttl, expires_at, break_glass, reason, last_used_at, created_at, created_by, by_person,
+                by_key, max_ttl, needs_reason, tasks_only, bot)", vec![row], "").await
+    }
+
+    pub async fn renew_team_grant(&mut self, g: &TeamGrant) -> Result<()> {
+        self.run(sql!("UPDATE team_grants SET expires_at = ? WHERE id = ?", g.expires_at, g.id))
+            .await
+            .map(drop)
+    }
+
+    pub async fn delete_team_grant(&mut self, id: &Name) -> Result<()> {
+        self.run(sql!("DELETE FROM team_grants WHERE id = ?", id)).await.map(drop)
+    }
+
+    pub async fn keys_covered_by(&mut self, grant: &Name) -> Result<Vec<Fingerprint>> {
+        self.all(sql!("SELECT fingerprint FROM team_covers WHERE id = ?", grant)).await
+    }
+
+    /// The clusters whose lists hold these people's keys through grants to them or their groups.
+    pub async fn reach_of(&mut self, people: &[PersonName]) -> Result<Vec<(Name, Fingerprint)>> {
+        self.all_in(
+            sql!("SELECT DISTINCT cluster, fingerprint FROM team_covers WHERE 1 = 1"),
+            "person",
+            people,
+        )
+        .await
+    }
+}

@@ -1,0 +1,79 @@
+//! The terms that every kind of grant shares: its options, its expiry, and how it meets older ones.
+
+use keylist::list::Grant;
+use keylist::{Options, Span, Time};
+
+use crate::error::{Error, Result};
+
+pub struct Terms {
+    pub options: Option<Options>,
+    pub expires_at: Option<Time>,
+    pub warnings: Vec<String>,
+}
+
+impl Terms {
+    /// `field` is where the options were given.
+    pub fn read(
+        (field, options): (&str, Option<&str>),
+        ttl: Option<Span>,
+        expires_at: Option<Time>,
+        now: Time,
+    ) -> Result<Self> {
+        let options = options.filter(|text| !text.is_empty()).map(Options::with_expiry).transpose();
+        let (options, in_options) =
+            options.map_err(|e| Error::invalid(field, e))?.unwrap_or_default();
+        let stated = match (ttl, expires_at) {
+            (Some(_), Some(_)) => {
+                return Err(Error::invalid("ttl", "give `ttl` or `expires_at`, not both"));
+            }
+            (Some(ttl), None) => Some(("ttl", now + lifetime("ttl", ttl)?)),
+            (None, at) => at.map(|at| ("expires_at", at)),
+        };
+        let expiries = stated.into_iter().chain(in_options.map(|expiry| (field, expiry.at)));
+        let earliest = expiries.min_by_key(|(_, at)| *at);
+        if let Some((field, at)) = earliest.filter(|(_, at)| *at <= now) {
+            return Err(Error::invalid(
+                field,
+                format!("the expiry {at} is in the past; give a later one"),
+            ));
+        }
+        let assumed = in_options.filter(|expiry| expiry.zone_assumed);
+        let warnings =
+            assumed.map(|e| format!("`expiry-time` names no zone, and was read as UTC: {}", e.at));
+        Ok(Self {
+            options,
+            expires_at: earliest.map(|(_, at)| at),
+            warnings: Vec::from_iter(warnings),
+        })
+    }
+}
+
+pub fn lifetime(field: &str, span: Span) -> Result<Span> {
+    if span.secs() == 0 { Err(Error::invalid(field, "must be `1s` or more")) } else { Ok(span) }
+}
+
+/// What someone adding `new` should know of an older grant of the same key. In sshd the first line
+/// that lets the client in wins, and one that does not falls through to the next.
+pub fn overlap(older: &Grant, new: &Grant, now: Time) -> Option<String> {
+    let is_over = older.expires_at.is_some_and(|at| at <= now);
+    if is_over || older.account != new.account || older.is_authority() != new.is_authority() {
+        return None;
+    }
+    let has = |name| older.options.as_ref().is_some_and(|options| options.has(name));
+    let lifted = if (has("from") || has("principals")) && older.options != new.options {
+        "where it does not match"
+    } else if older.nodes.is_some() && older.nodes != new.nodes {
+        "on nodes that it does not select"
+    } else if older.expires_at.is_some_and(|at| new.expires_at.is_none_or(|later| later > at)) {
+        "once it has expired"
+    } else {
+        return Some(format!(
+            "the older grant {} of the same key and account shadows this one: sshd uses its options",
+            older.id
+        ));
+    };
+    Some(format!(
+        "this cancels a restriction of the older grant {}, which comes first: the key now also gets in {lifted}",
+        older.id
+    ))
+}

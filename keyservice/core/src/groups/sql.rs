@@ -1,0 +1,73 @@
+//! Groups and their members.
+
+use anyhow::Result;
+use keylist::{Name, PersonName};
+use keyvouch_api::Listing;
+use keyvouch_api::people::Group;
+
+use crate::db::{Db, Origin, Window};
+
+row!(Group { name, members, created_at, created_by });
+
+const GROUPS: &str = "SELECT *, (SELECT COUNT(*) FROM members WHERE group_name = name) AS members FROM person_groups";
+
+impl Db {
+    pub async fn group(&mut self, name: &str) -> Result<Option<Group>> {
+        self.first(sql!("{GROUPS} WHERE name = ?", name)).await
+    }
+
+    pub async fn groups(&mut self, window: Window) -> Result<Listing<Group>> {
+        self.listing(sql!("{GROUPS} WHERE 1 = 1"), window).await
+    }
+
+    pub async fn insert_group(&mut self, name: &Name, by: &Origin) -> Result<()> {
+        let seq = self.next_seq(1).await?;
+        self.run_values(
+            "INSERT INTO person_groups (name, seq, created_at, created_by)",
+            vec![values![name, seq, by.at, by.by]],
+            "",
+        )
+        .await
+    }
+
+    pub async fn delete_group(&mut self, name: &Name) -> Result<()> {
+        self.run(sql!("DELETE FROM person_groups WHERE name = ?", name)).await.map(drop)
+    }
+
+    pub async fn members(&mut self, group: &Name) -> Result<Vec<PersonName>> {
+        self.all(sql!("SELECT person FROM members WHERE group_name = ?", group)).await
+    }
+
+    /// Those of the people who are in the group.
+    pub async fn members_among(
+        &mut self,
+        group: &Name,
+        people: &[PersonName],
+    ) -> Result<Vec<PersonName>> {
+        self.all_in(
+            sql!("SELECT person FROM members WHERE group_name = ?", group),
+            "person",
+            people,
+        )
+        .await
+    }
+
+    pub async fn insert_members(
+        &mut self,
+        group: &Name,
+        people: &[PersonName],
+        by: &Origin,
+    ) -> Result<()> {
+        let rows = people.iter().map(|person| values![group, person, by.at, by.person, by.key]);
+        self.run_values(
+            "INSERT INTO members (group_name, person, created_at, by_person, by_key)",
+            rows.collect(),
+            "ON CONFLICT DO NOTHING",
+        )
+        .await
+    }
+
+    pub async fn delete_members(&mut self, group: &Name, people: &[PersonName]) -> Result<()> {
+        self.run_in(sql!("DELETE FROM members WHERE group_name = ?", group), "person", people).await
+    }
+}

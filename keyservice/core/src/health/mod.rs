@@ -1,0 +1,165 @@
+//! How clusters and their nodes are doing, and what needs someone's attention.
+
+pub mod sql;
+pub mod vitals;
+pub mod vitals_sql;
+
+use keylist::Name;
+use keyvouch_api::roles::Role;
+
+use self::sql::{DriftingNode, ListedNode, NodeState};
+use crate::access::pages::KeyChoice;
+use crate::auth::actor::Actor;
+use crate::clock::now;
+use crate::clusters::lookup::viewable;
+use crate::clusters::sql::ClusterRow;
+use crate::db::Db;
+use crate::error::Result;
+use crate::lists;
+use crate::page::{Part, Place};
+use crate::service::{FRESH_REPORTS, Service};
+
+/// Clusters in one page of the overview.
+const CLUSTERS: usize = 12;
+
+pub struct Health {
+    pub cluster: Name,
+    /// Its nodes, in the order of [`NodeState::ALL`].
+    pub census: [u64; 4],
+    pub key_grants: u64,
+    pub team_grants: u64,
+    pub concerns: Vec<Concern>,
+}
+
+impl Health {
+    pub fn by_state(&self) -> impl Iterator<Item = (NodeState, u64)> {
+        NodeState::ALL.into_iter().zip(self.census)
+    }
+
+    pub fn nodes(&self) -> u64 {
+        self.census.iter().sum()
+    }
+}
+
+/// The gravest first.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Concern {
+    RolledBack,
+    Unconfirmed { oldest: Name, count: u64 },
+    StrayKeys { nodes: u64 },
+    ExpiredNodes(u64),
+    NoBreakGlass,
+    KeysEnding(u64),
+    GrantsEnding(u64),
+    KeysUnused(u64),
+}
+
+impl Service {
+    /// Of more than a page, those that are halted or have an unconfirmed revocation come first.
+    pub async fn overview(&self, actor: &Actor, after: Option<&Place>) -> Result<Part<Health>> {
+        actor.require_any(Role::Viewer)?;
+        self.sightings_saved(FRESH_REPORTS).await;
+        let mut db = self.store.read().await?;
+        let mut clusters = Vec::new();
+        for cluster in db.all_clusters().await? {
+            if actor.has(Role::Viewer, Some(cluster.name.as_str())) {
+                clusters.push((unconfirmed(&mut db, actor, &cluster).await?, cluster));
+            }
+        }
+        if clusters.len() > CLUSTERS {
+            clusters
+                .sort_by_key(|(unconfirmed, c)| (c.halted_at.is_none(), unconfirmed.is_empty()));
+        }
+        let skipped = after.map_or(0, |place| place.number as usize).min(clusters.len());
+        let mut items = Vec::new();
+        for (unconfirmed, cluster) in clusters.iter().skip(skipped).take(CLUSTERS) {
+            items.push(health(&mut db, cluster, unconfirmed).await?);
+        }
+        let end = skipped + items.len();
+        Ok(Part { items, next: (end < clusters.len()).then(|| (end as i64).into()) })
+    }
+
+    pub async fn health(&self, actor: &Actor, cluster: &str) -> Result<Health> {
+        let (mut db, cluster) = self.view_nodes(actor, cluster).await?;
+        let unconfirmed = unconfirmed(&mut db, actor, &cluster).await?;
+        health(&mut db, &cluster, &unconfirmed).await
+    }
+
+    /// The clusters in which the actor holds a role.
+    pub async fn clusters_of(&self, actor: &Actor, role: Role) -> Result<Vec<Name>> {
+        let mut names = viewable(&mut self.store.read().await?, actor, None).await?;
+        names.retain(|name| actor.has(role, Some(name.as_str())));
+        Ok(names)
+    }
+
+    pub async fn listed_nodes(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        state: Option<NodeState>,
+        after: Option<&Place>,
+    ) -> Result<Part<ListedNode>> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        Ok(db.listed_nodes(&cluster, state, after, now()).await?)
+    }
+
+    /// None for a node that is no longer listed.
+    pub async fn node_state(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        id: &Name,
+    ) -> Result<Option<NodeState>> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        Ok(db.node_state(&cluster, id, now()).await?)
+    }
+
+    /// Those with something amiss, and how many nodes have sent a scan at all.
+    pub async fn drifting_nodes(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        after: Option<&Place>,
+    ) -> Result<(Part<DriftingNode>, u64)> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        let (scanned, _) = db.count_scans(&cluster.name, now()).await?;
+        Ok((db.drifting_nodes(&cluster.name, after, now()).await?, scanned))
+    }
+}
+
+/// The revocations that the actor may see and some node of the cluster has not confirmed.
+async fn unconfirmed(db: &mut Db, actor: &Actor, cluster: &ClusterRow) -> Result<Vec<Name>> {
+    let ids = db.unconfirmed_revocations(cluster, now()).await?;
+    Ok(db.visible_revocations(ids, actor.scope(Role::Viewer)?.as_deref()).await?)
+}
+
+async fn health(db: &mut Db, cluster: &ClusterRow, unconfirmed: &[Name]) -> Result<Health> {
+    let (name, now) = (&cluster.name, now());
+    let census = db.census(cluster, now).await?;
+    let (team_grants, grants_ending) =
+        db.count_team_grants(name, (now, now + KeyChoice::ENDING)).await?;
+    let (_, with_strays) = db.count_scans(name, now).await?;
+    let ending = db.count_some_key_grants(name, KeyChoice::Ending.order(now), now).await?;
+    let unused = db.count_some_key_grants(name, KeyChoice::Unused.order(now), now).await?;
+    let counted = |count: u64, concern: fn(u64) -> Concern| (count > 0).then(|| concern(count));
+    let concerns = [
+        cluster.halted_at.map(|_| Concern::RolledBack),
+        unconfirmed.first().map(|oldest| Concern::Unconfirmed {
+            oldest: oldest.clone(),
+            count: unconfirmed.len() as u64,
+        }),
+        counted(with_strays, |nodes| Concern::StrayKeys { nodes }),
+        counted(census[NodeState::Expired as usize], Concern::ExpiredNodes),
+        lists::break_glass(db, cluster, now).await?.is_empty().then_some(Concern::NoBreakGlass),
+        counted(ending, Concern::KeysEnding),
+        counted(grants_ending, Concern::GrantsEnding),
+        counted(unused, Concern::KeysUnused),
+    ];
+    Ok(Health {
+        cluster: name.clone(),
+        census,
+        key_grants: db.count_key_grants(name).await?,
+        team_grants,
+        concerns: concerns.into_iter().flatten().collect(),
+    })
+}

@@ -1,0 +1,160 @@
+//! How a cluster's nodes stand: with its list, with its revocations, and with their key files.
+
+use std::str::FromStr;
+
+use anyhow::Result;
+use keylist::{Fingerprint, Invalid, Labels, Name, Time};
+
+use crate::clusters::sql::ClusterRow;
+use crate::db::Db;
+use crate::db::column::{Column, get};
+use crate::db::sql::Sql;
+use crate::nodes::sql::LISTED;
+use crate::page::{Part, Place, ROWS};
+
+/// A node is in the last of these that describes it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NodeState {
+    Current,
+    Lagging,
+    Silent,
+    Expired,
+}
+
+impl NodeState {
+    pub const ALL: [Self; 4] = [Self::Current, Self::Lagging, Self::Silent, Self::Expired];
+
+    pub fn word(self) -> &'static str {
+        ["current", "lagging", "silent", "expired"][self as usize]
+    }
+}
+
+impl FromStr for NodeState {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let found = Self::ALL.into_iter().find(|state| state.word() == text);
+        found.ok_or_else(|| Invalid("must be current, lagging, silent or expired".into()))
+    }
+}
+
+impl Column for NodeState {
+    fn decode(row: &sqlx::any::AnyRow, index: usize) -> Result<Self> {
+        Ok(get::<String>(row, index)?.parse()?)
+    }
+}
+
+pub struct ListedNode {
+    pub name: Name,
+    pub state: NodeState,
+    pub labels: Labels,
+    pub last_seen: Option<Time>,
+    pub lease: Time,
+    pub last_error: Option<String>,
+}
+
+/// A node whose latest scan found something amiss.
+pub struct DriftingNode {
+    pub name: Name,
+    pub live_strays: u64,
+    pub wired: bool,
+    pub reads_krl: bool,
+    pub scanned_at: Time,
+}
+
+/// One key, where a scan found it.
+pub struct StrayCopy {
+    pub cluster: Name,
+    pub name: Name,
+    pub account: String,
+    pub source: String,
+    pub live: bool,
+}
+
+row!(ListedNode { name, state, labels, last_seen, lease, last_error });
+row!(DriftingNode { name, live_strays, wired, reads_krl, scanned_at });
+row!(StrayCopy { cluster, name, account, source, live });
+
+/// The cluster's listed nodes, each with its state. It ends within its WHERE.
+fn with_states(columns: &str, c: &ClusterRow, now: Time) -> Sql {
+    sql!(
+        "SELECT {columns} FROM (SELECT seq, id, name, labels, last_seen, lease, last_error,
+            CASE WHEN lease <= ? THEN 'expired' WHEN COALESCE(last_seen, created_at) < ? THEN 'silent'
+                WHEN (epoch, counter) < (?, ?) THEN 'lagging' ELSE 'current' END AS state
+            FROM nodes WHERE cluster = ? AND {LISTED}) AS listed WHERE 1 = 1",
+        now, now - keyvouch_api::limits::SILENCE, c.epoch, c.counter, c.name, now
+    )
+}
+
+impl Db {
+    /// In the order of [`NodeState::ALL`].
+    pub async fn census(&mut self, cluster: &ClusterRow, now: Time) -> Result<[u64; 4]> {
+        let sql = with_states("state, COUNT(*)", cluster, now).then(sql!("GROUP BY state"));
+        let mut census = [0; 4];
+        for (state, count) in self.all::<(NodeState, u64)>(sql).await? {
+            census[state as usize] = count;
+        }
+        Ok(census)
+    }
+
+    pub async fn listed_nodes(
+        &mut self,
+        cluster: &ClusterRow,
+        state: Option<NodeState>,
+        after: Option<&Place>,
+        now: Time,
+    ) -> Result<Part<ListedNode>> {
+        let sql = with_states("*", cluster, now).and("state = ?", &state.map(NodeState::word));
+        Ok(self.listing(sql, Place::window(after)).await?.into())
+    }
+
+    /// None unless the node is listed.
+    pub async fn node_state(
+        &mut self,
+        cluster: &ClusterRow,
+        id: &Name,
+        now: Time,
+    ) -> Result<Option<NodeState>> {
+        self.first(with_states("state", cluster, now).and("id = ?", &Some(id))).await
+    }
+
+    /// How many listed nodes have sent a scan, and on how many sshd reads a stray key.
+    pub async fn count_scans(&mut self, cluster: &Name, now: Time) -> Result<(u64, u64)> {
+        self.one(sql!(
+            "SELECT COUNT(*), COUNT(*) FILTER (WHERE EXISTS (SELECT 1 FROM strays WHERE node = id AND live = 1))
+             FROM nodes n JOIN scans s ON s.node = n.id WHERE cluster = ? AND {LISTED}",
+            cluster, now
+        ))
+        .await
+    }
+
+    pub async fn drifting_nodes(
+        &mut self,
+        cluster: &Name,
+        after: Option<&Place>,
+        now: Time,
+    ) -> Result<Part<DriftingNode>> {
+        let live = "FROM strays WHERE node = id AND live = 1";
+        let sql = sql!(
+            "SELECT seq, name, wired, reads_krl, scanned_at, (SELECT COUNT(*) {live}) AS live_strays
+             FROM nodes n JOIN scans s ON s.node = n.id
+             WHERE cluster = ? AND {LISTED} AND (wired = 0 OR reads_krl = 0 OR EXISTS (SELECT 1 {live}))",
+            cluster, now
+        );
+        Ok(self.listing(sql, Place::window(after)).await?.into())
+    }
+
+    /// The first few, and one more if there are others.
+    pub async fn stray_copies(
+        &mut self,
+        key: &Fingerprint,
+        among: &[Name],
+    ) -> Result<Vec<StrayCopy>> {
+        let sql = sql!(
+            "SELECT cluster, name, account, source, live FROM strays s JOIN nodes n ON n.id = s.node
+             WHERE fingerprint = ? AND status || '' = 'active'",
+            key
+        );
+        self.all(sql.and_in("cluster || ''", among).then(sql!("LIMIT {ROWS} + 1"))).await
+    }
+}

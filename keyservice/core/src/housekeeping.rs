@@ -1,0 +1,76 @@
+//! What the service does by itself: following the database, saving nodes' reports, and pruning what is no longer needed.
+
+use std::time::Duration;
+
+use keylist::Time;
+use keyvouch_api::limits;
+use tokio::time::{MissedTickBehavior, interval};
+
+use crate::auth::actor::Actor;
+use crate::clock::{ago, now};
+use crate::error::Result;
+use crate::service::Service;
+
+const PRUNE_EVERY: Duration = Duration::from_secs(60);
+
+impl Service {
+    /// Never returns. Failures are logged where they arise, and tried again in the next round.
+    pub async fn keep_house(&self) {
+        let pulse = every(Duration::from_millis(200), || self.catch_up());
+        let seldom = every(PRUNE_EVERY, || self.prune());
+        tokio::join!(pulse, self.keep_serving_nodes(), seldom);
+    }
+
+    async fn prune(&self) -> Result<()> {
+        let mut db = self.store.write().await?;
+        // The next round does what this one is kept from.
+        db.allow_interruption();
+        db.prune_pages(ago(limits::SUPERSEDED_PAGES)).await?;
+        // What cannot be made again goes by a time that one jump of the clock does not carry along.
+        let steady = db.advance_steady_time(now(), 2 * PRUNE_EVERY).await?;
+        let mut clusters = db.all_clusters().await?;
+        for cluster in &mut clusters {
+            db.prune_logins(&cluster.name, steady - cluster.login_retention).await?;
+            db.prune_history(cluster, steady - limits::HISTORY).await?;
+        }
+        db.commit().await?;
+        for cluster in clusters {
+            self.fleet.publish(cluster.clone());
+            self.drop_expired_grants(cluster.name.as_str(), steady - limits::EXPIRED_GRANTS)
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn drop_expired_grants(&self, cluster: &str, before: Time) -> Result<()> {
+        let mut write = self.begin(&Actor::named("service", None)).await?;
+        write.db.allow_interruption();
+        let Some(cluster) = write.db.cluster(cluster).await? else { return Ok(()) };
+        let expired = write.db.expired_key_grants(&cluster.name, before).await?;
+        let short = write.prune_short_grants(&cluster, before).await?;
+        if expired.is_empty() && short.is_empty() {
+            // What it has forgotten was in no list.
+            return Ok(write.db.commit().await?);
+        }
+        let (ids, keys): (Vec<_>, Vec<_>) = expired.into_iter().unzip();
+        write.db.delete_key_grants(&ids).await?;
+        write.touch(&cluster).keys.extend(keys);
+        write
+            .commit(
+                "key.expire",
+                Some(&cluster.name),
+                &serde_json::json!({ "ids": ids, "short_grants": short }),
+            )
+            .await
+            .map(drop)
+    }
+}
+
+async fn every<F: Future<Output = Result<()>>>(period: Duration, task: impl Fn() -> F) {
+    let mut ticks = interval(period);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        let _ = task().await;
+    }
+}

@@ -1,0 +1,162 @@
+//! Making and withdrawing join tokens.
+
+pub mod sql;
+
+use keylist::{Digest, Labels, Name, Span, join};
+use keyvouch_api::bots::GiveToBot;
+use keyvouch_api::join_tokens::{CreateJoinToken, JoinToken, NewJoinToken};
+use keyvouch_api::roles::Role;
+use keyvouch_api::{Listing, Paging};
+use serde_json::json;
+
+use crate::auth::actor::Actor;
+use crate::auth::powers::lapsed;
+use crate::clusters::sql::ClusterRow;
+use crate::db::{Both, Db, Maker, Priority};
+use crate::error::{Error, Kind, Result};
+use crate::grants::terms::lifetime;
+use crate::page::window;
+use crate::service::Service;
+use crate::{bots, secret};
+
+const TTL: Span = Span::from_secs(24 * 3600);
+
+impl Service {
+    pub async fn join_tokens(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        paging: Paging,
+    ) -> Result<Listing<JoinToken>> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        let Listing { items: rows, next } =
+            db.join_tokens(&cluster.name, window(paging.limit, paging.after)?).await?;
+        let mut items = Vec::new();
+        for row in rows {
+            items.push(describe(&mut db, &cluster.name, row).await?);
+        }
+        Ok(Listing { items, next })
+    }
+
+    pub async fn join_token(&self, actor: &Actor, cluster: &str, id: &str) -> Result<JoinToken> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        find(&mut db, &cluster, id).await
+    }
+
+    pub async fn create_join_token(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        request: CreateJoinToken,
+    ) -> Result<NewJoinToken> {
+        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+        let (mut labels, mut uses) =
+            (request.labels.filter(|labels| !labels.is_empty()), request.uses);
+        if uses == Some(0) {
+            return Err(Error::invalid("uses", "must be 1 or more; leave it out for any number"));
+        }
+        if let Some(name) = &request.replace {
+            let node = write.db.active_node(&cluster.name, name.as_str()).await?;
+            let node = node.ok_or_else(|| {
+                Error::invalid("replace", format!("there is no node {name}; leave it out"))
+            })?;
+            // Left open, it would let anyone who finds the token take the node's place again.
+            uses = uses.or(Some(1));
+            labels = labels.or(Some(node.labels));
+        }
+        let join_token = JoinToken {
+            id: secret::id("j"),
+            labels: checked(labels.unwrap_or_default())?,
+            expires_at: write.origin.at + lifetime("ttl", request.ttl.unwrap_or(TTL))?,
+            uses,
+            used: 0,
+            ephemeral: request.ephemeral.unwrap_or_default(),
+            replace: request.replace,
+            bot: None,
+            stopped: None,
+            created_at: write.origin.at,
+            created_by: write.origin.by.clone(),
+        };
+        let (token, digest) = self.pinned_token();
+        write.db.insert_join_token(&cluster.name, &join_token, digest, &write.origin).await?;
+        write.commit("join-token.create", Some(&cluster.name), &join_token).await?;
+        Ok(NewJoinToken { join_token, token: token.to_string(), urls: self.reach.urls.clone() })
+    }
+
+    /// From now on it works for as long as the bot is an operator of the cluster, whatever becomes of its maker.
+    pub async fn give_join_token_to_bot(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        id: &str,
+        GiveToBot { bot }: GiveToBot,
+    ) -> Result<JoinToken> {
+        let (mut write, cluster) = self.begin_in(actor, Role::Admin, cluster).await?;
+        let before = find(&mut write.db, &cluster, id).await?;
+        bots::find(&mut write.db, bot.as_str()).await?;
+        write.db.give_join_token_to_bot(&before.id, &bot).await?;
+        let token = find(&mut write.db, &cluster, id).await?;
+        if token.stopped.is_some() {
+            let name = &cluster.name;
+            return Err(Kind::Conflict.because(format!(
+                "bot: {bot} is no operator of {name}; first run `keyvouch role add operator --bot {bot} --cluster {name}`"
+            )));
+        }
+        if before.bot != token.bot {
+            write
+                .commit(
+                    "join-token.set",
+                    Some(&cluster.name),
+                    &json!({ "id": token.id, "bot": bot }),
+                )
+                .await?;
+        }
+        Ok(token)
+    }
+
+    /// Nodes that enrolled with it stay.
+    pub async fn remove_join_token(&self, actor: &Actor, cluster: &str, id: &str) -> Result<()> {
+        let (mut write, cluster) =
+            self.begin_in_at(Priority::Urgent, actor, Role::Operator, cluster).await?;
+        let token = find(&mut write.db, &cluster, id).await?;
+        write.db.delete_join_token(&token.id).await?;
+        write
+            .commit("join-token.remove", Some(&cluster.name), &json!({ "id": token.id }))
+            .await
+            .map(drop)
+    }
+
+    /// A new secret with the service's pins, and the digest of the bearer that it is sent as.
+    pub(crate) fn pinned_token(&self) -> (join::JoinToken, Digest) {
+        let (secret, mut pin) = (secret::random(), self.keyring().trust.latest().clone());
+        pin.tls.retain(|_| self.reach.own_tls);
+        (join::JoinToken { secret, pin }, Digest::of(Digest(secret).to_string()))
+    }
+}
+
+pub(crate) fn checked(labels: Labels) -> Result<Labels> {
+    let most = keylist::limits::LABELS;
+    if labels.len() > most {
+        return Err(Error::invalid("labels", format!("a node can have {most} at most; drop some")));
+    }
+    Ok(labels)
+}
+
+async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<JoinToken> {
+    let listed_by = format!("join-token list {}", cluster.name);
+    let row = db.join_token(&cluster.name, id).await?;
+    let row = row.ok_or_else(|| Error::not_found("join token with the id", id, &listed_by))?;
+    describe(db, &cluster.name, row).await
+}
+
+/// A join token works for as long as its maker could make it again.
+pub(crate) async fn describe(
+    db: &mut Db,
+    cluster: &Name,
+    Both(token, maker): Both<JoinToken, Maker>,
+) -> Result<JoinToken> {
+    Ok(JoinToken {
+        stopped: lapsed(db, &maker, Role::Operator, Some(cluster.as_str())).await?,
+        ..token
+    })
+}

@@ -1,0 +1,110 @@
+//! Join tokens.
+
+use anyhow::Result;
+use keylist::{Digest, Name};
+use keyvouch_api::Listing;
+use keyvouch_api::join_tokens::JoinToken;
+
+use crate::db::{Both, Db, Maker, Origin, Window};
+
+row!(JoinToken {
+    id,
+    labels,
+    expires_at,
+    uses,
+    used,
+    ephemeral,
+    replace: "replaces",
+    bot,
+    created_at,
+    created_by;
+    stopped
+});
+
+/// What a secret leads to.
+pub struct JoinSecret {
+    pub secret: Digest,
+    pub cluster: Name,
+    pub id: Name,
+    pub replaces: Option<Name>,
+}
+
+row!(JoinSecret { secret, cluster, id, replaces });
+
+impl Db {
+    pub async fn join_token(
+        &mut self,
+        cluster: &Name,
+        id: &str,
+    ) -> Result<Option<Both<JoinToken, Maker>>> {
+        self.first(sql!("SELECT * FROM join_tokens WHERE id = ? AND cluster = ?", id, cluster))
+            .await
+    }
+
+    pub async fn join_tokens(
+        &mut self,
+        cluster: &Name,
+        window: Window,
+    ) -> Result<Listing<Both<JoinToken, Maker>>> {
+        self.listing(sql!("SELECT * FROM join_tokens WHERE cluster = ?", cluster), window).await
+    }
+
+    pub async fn find_join_tokens(&mut self, secrets: &[Digest]) -> Result<Vec<JoinSecret>> {
+        let sql = sql!("SELECT secret, cluster, id, replaces FROM join_tokens WHERE 1 = 1");
+        self.all_in(sql, "secret", secrets).await
+    }
+
+    pub async fn insert_join_token(
+        &mut self,
+        cluster: &Name,
+        t: &JoinToken,
+        secret: Digest,
+        by: &Origin,
+    ) -> Result<()> {
+        let seq = self.next_seq(1).await?;
+        let row = values![
+            t.id,
+            seq,
+            cluster,
+            secret,
+            t.labels,
+            t.expires_at,
+            t.uses,
+            t.used,
+            t.ephemeral,
+            t.replace,
+            by.at,
+            by.by,
+            by.person,
+            by.key,
+            by.token,
+            t.bot,
+        ];
+        self.run_values(
+            "INSERT INTO join_tokens (id, seq, cluster, secret, labels, expires_at, uses, used,
+                ephemeral, replaces, created_at, created_by, by_person, by_key, by_token, bot)",
+            vec![row],
+            "",
+        )
+        .await
+    }
+
+    pub async fn give_join_token_to_bot(&mut self, id: &Name, bot: &Name) -> Result<()> {
+        let sql = sql!("UPDATE join_tokens SET bot = ?, by_token = NULL WHERE id = ?", bot, id);
+        self.run(sql).await.map(drop)
+    }
+
+    pub async fn use_join_token(&mut self, id: &Name) -> Result<()> {
+        self.add_join_token_uses(id, 1).await
+    }
+
+    pub async fn add_join_token_uses(&mut self, id: &Name, uses: u64) -> Result<()> {
+        self.run(sql!("UPDATE join_tokens SET used = used + ? WHERE id = ?", uses, id))
+            .await
+            .map(drop)
+    }
+
+    pub async fn delete_join_token(&mut self, id: &Name) -> Result<()> {
+        self.run(sql!("DELETE FROM join_tokens WHERE id = ?", id)).await.map(drop)
+    }
+}

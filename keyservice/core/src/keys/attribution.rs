@@ -1,0 +1,66 @@
+//! Whose the keys of a batch are, and whether a ban stands against the key or its person.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use keylist::{Fingerprint, Name, PersonName};
+
+use super::proposal::Proposal;
+use crate::db::Db;
+use crate::error::{Kind, Result};
+use crate::people::names::{Names, why_bound};
+
+pub struct Attribution {
+    cluster: Name,
+    banned: HashSet<Fingerprint>,
+    registered: HashMap<Fingerprint, PersonName>,
+    names: Names,
+}
+
+impl Attribution {
+    pub async fn load(
+        db: &mut Db,
+        cluster: &Name,
+        keys: &[Fingerprint],
+        named: BTreeSet<PersonName>,
+    ) -> Result<Self> {
+        let registered = HashMap::from_iter(db.key_owners(keys).await?);
+        let people = Vec::from_iter(named.into_iter().chain(registered.values().cloned()));
+        Ok(Self {
+            cluster: cluster.clone(),
+            banned: db.banned_keys(cluster, keys).await?.into_iter().map(|ban| ban.0).collect(),
+            registered,
+            names: Names::load(db, &people).await?,
+        })
+    }
+
+    /// A registered key is its person's, whatever the proposal says.
+    pub fn settle(&self, mut proposal: Proposal) -> Result<Proposal> {
+        let grant = &mut proposal.row.grant;
+        let named = match &grant.person {
+            Some(name) => Some(self.names.person(name)?.unwrap_or(name).clone()),
+            None => None,
+        };
+        let owner = self.registered.get(&grant.fingerprint);
+        for name in named.iter().chain(owner) {
+            if let Some(ban) = self.names.revocations(name).find(|ban| ban.holds_in(&self.cluster))
+            {
+                return Err(Kind::Conflict.because(format!("person: {}", why_bound(name, ban))));
+            }
+        }
+        if self.banned.contains(&grant.fingerprint) {
+            return Err(Kind::Conflict.because(format!(
+                "public_key: {} is revoked; use a new key, or ask an admin to lift the revocation",
+                grant.fingerprint
+            )));
+        }
+        if let Some((named, owner)) =
+            named.as_ref().zip(owner).filter(|(named, owner)| named != owner)
+        {
+            proposal.warnings.push(format!(
+                "the key is registered on {owner}, so the grant is theirs and not {named}'s"
+            ));
+        }
+        grant.person = owner.cloned().or(named);
+        Ok(proposal)
+    }
+}

@@ -1,0 +1,138 @@
+//! Checking one key's grant: by itself, and against those that the key has.
+
+use std::collections::HashMap;
+
+use keylist::limits::NOTE;
+use keylist::list::Grant;
+use keylist::{Fingerprint, Line, Note};
+use keyvouch_api::keys::{AddKey, KeyGrant};
+
+use super::sql::KeyRow;
+use crate::clusters::sql::ClusterRow;
+use crate::db::{Db, Origin};
+use crate::error::{Error, Result};
+use crate::grants::terms::{Terms, overlap};
+use crate::people::names_sql::fold;
+use crate::secret;
+
+/// A grant that has been read and checked, and what there is to say about it.
+pub struct Proposal {
+    pub row: KeyRow,
+    pub warnings: Vec<String>,
+}
+
+pub fn propose(key: AddKey, seq: i64, cluster: &ClusterRow, origin: &Origin) -> Result<Proposal> {
+    let invalid = |error| Error::invalid("public_key", error);
+    let line = Line::parse(&key.public_key).map_err(invalid)?;
+    let public_key = line.key().map_err(invalid)?;
+    let minimum = cluster.settings.min_rsa_bits;
+    if let Some(bits) = public_key.rsa_bits().filter(|&bits| bits < minimum) {
+        let cause = format!(
+            "the RSA key has {bits} bits, and the cluster's `min_rsa_bits` is {minimum}; make an Ed25519 key"
+        );
+        return Err(Error::invalid("public_key", cause));
+    }
+    let options = match (line.options, key.options.as_deref().filter(|text| !text.is_empty())) {
+        (Some(_), Some(_)) => {
+            return Err(Error::invalid(
+                "options",
+                "the key's line has options too; give them in one place",
+            ));
+        }
+        (Some(leading), None) => ("public_key: options", Some(leading)),
+        (None, given) => ("options", given),
+    };
+    let Terms { options, expires_at, mut warnings } =
+        Terms::read(options, key.ttl, key.expires_at, origin.at)?;
+    if line.hides_a_key() {
+        warnings.push(
+            "the comment holds a second key, which is not granted; give it a line of its own"
+                .into(),
+        );
+    }
+    let comment = line.comment[..line.comment.floor_char_boundary(NOTE)].replace('\t', " ");
+    let grant = KeyGrant {
+        id: secret::id("g"),
+        seq,
+        account: key.account,
+        fingerprint: public_key.fingerprint(),
+        public_key,
+        options,
+        nodes: key.nodes,
+        expires_at,
+        person: key.person,
+        break_glass: key.break_glass.unwrap_or_default(),
+        reason: key.reason,
+        note: key.note.or_else(|| comment.parse::<Note>().ok().filter(|_| !comment.is_empty())),
+        created_at: origin.at,
+        created_by: origin.by.clone(),
+        last_used_at: None,
+    };
+    Ok(Proposal { row: KeyRow { grant, ttl: key.ttl }, warnings })
+}
+
+/// The grants that some keys have so far, those just proposed included.
+pub struct Known {
+    rows: HashMap<Fingerprint, Vec<KeyRow>>,
+    grants: HashMap<Fingerprint, Vec<Grant>>,
+}
+
+impl Known {
+    /// No record within the format's limit holds more, and a batch is checked pair by pair.
+    const MOST_GRANTS: usize = keylist::limits::RECORD / 40;
+
+    pub async fn load(db: &mut Db, cluster: &ClusterRow, keys: &[Fingerprint]) -> Result<Self> {
+        let mut known = Self { rows: HashMap::new(), grants: HashMap::new() };
+        for row in db.key_grants_of(&cluster.name, keys).await? {
+            known.rows.entry(row.grant.fingerprint).or_default().push(row);
+        }
+        for cover in db.covers(&cluster.name, keys).await? {
+            known.grants.entry(cover.fingerprint).or_default().push(cover.grant());
+        }
+        Ok(known)
+    }
+
+    /// The live grant with the same terms. Its reason and note may differ, and it may be nobody's.
+    pub fn same(&mut self, new: &KeyRow, origin: &Origin) -> Option<&mut KeyGrant> {
+        let is_same = |old: &&mut KeyRow| {
+            let (a, b) = (&old.grant, &new.grant);
+            let folded = |grant: &KeyGrant| grant.person.as_ref().map(|name| fold(name.as_str()));
+            (&a.account, &a.options, &a.nodes, a.break_glass)
+                == (&b.account, &b.options, &b.nodes, b.break_glass)
+                && (a.person.is_none() || folded(a) == folded(b))
+                && (a.expires_at == b.expires_at || (new.ttl.is_some() && old.ttl == new.ttl))
+                && a.expires_at.is_none_or(|at| at > origin.at)
+        };
+        self.rows
+            .get_mut(&new.grant.fingerprint)?
+            .iter_mut()
+            .find(is_same)
+            .map(|row| &mut row.grant)
+    }
+
+    /// Returns a warning if the new grant meets an older one.
+    pub fn add(&mut self, row: &KeyRow, origin: &Origin) -> Result<Option<String>> {
+        let KeyGrant { id, account, options, nodes, expires_at, break_glass, fingerprint, .. } =
+            row.grant.clone();
+        let new = Grant { id, account, options, nodes, expires_at, break_glass, info: None };
+        let older = self.grants.entry(fingerprint).or_default();
+        if older.len() >= Self::MOST_GRANTS {
+            return Err(keylist::list::Fault::TooLarge(fingerprint).into());
+        }
+        let warning = older
+            .iter()
+            .filter(|older| !are_apart(older, &new))
+            .find_map(|older| overlap(older, &new, origin.at));
+        older.push(new);
+        self.rows.entry(fingerprint).or_default().push(row.clone());
+        Ok(warning)
+    }
+}
+
+/// Whether two grants are each for one named node, and not the same, as those from scans are.
+fn are_apart(a: &Grant, b: &Grant) -> bool {
+    fn node(grant: &Grant) -> Option<&str> {
+        grant.nodes.as_ref()?.as_str().strip_prefix("name=")?.split(',').next().map(str::trim)
+    }
+    node(a).zip(node(b)).is_some_and(|(a, b)| a != b)
+}

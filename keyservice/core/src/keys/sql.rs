@@ -1,0 +1,183 @@
+//! Grants of single keys.
+
+use anyhow::Result;
+use keylist::{Fingerprint, Name, PersonName, Span, Time};
+use keyvouch_api::Listing;
+use keyvouch_api::keys::{KeyFilter, KeyGrant};
+use sqlx::any::AnyRow;
+
+use crate::db::column::get;
+use crate::db::sql::Row;
+use crate::db::{Db, Origin, Window};
+
+row!(KeyGrant {
+    id,
+    seq,
+    account,
+    fingerprint,
+    public_key,
+    options,
+    nodes,
+    expires_at,
+    person,
+    break_glass,
+    reason,
+    note,
+    created_at,
+    created_by,
+    last_used_at,
+});
+
+#[derive(Debug, Clone)]
+pub struct KeyRow {
+    pub grant: KeyGrant,
+    /// How the expiry was asked for, if as a duration.
+    pub ttl: Option<Span>,
+}
+
+impl Row for KeyRow {
+    fn read(row: &AnyRow) -> Result<Self> {
+        Ok(Self { grant: KeyGrant::read(row)?, ttl: get(row, "ttl")? })
+    }
+}
+
+impl Db {
+    pub async fn key_grant(&mut self, cluster: &Name, id: &str) -> Result<Option<KeyGrant>> {
+        self.first(sql!("SELECT * FROM key_grants WHERE id = ? AND cluster = ?", id, cluster)).await
+    }
+
+    pub async fn key_grants(
+        &mut self,
+        cluster: &Name,
+        filter: &KeyFilter,
+        unused_since: Option<Time>,
+        window: Window,
+    ) -> Result<Listing<KeyGrant>> {
+        let sql = sql!("SELECT * FROM key_grants WHERE cluster = ?", cluster)
+            .and("account = ?", &filter.account)
+            .and("person = ?", &filter.person)
+            .and("fingerprint = ?", &filter.fingerprint)
+            .and("COALESCE(last_used_at, created_at) <= ?", &unused_since);
+        self.listing(sql, window).await
+    }
+
+    pub async fn key_grants_of(
+        &mut self,
+        cluster: &Name,
+        keys: &[Fingerprint],
+    ) -> Result<Vec<KeyRow>> {
+        self.all_in(
+            sql!("SELECT * FROM key_grants WHERE cluster || '' = ?", cluster),
+            "fingerprint",
+            keys,
+        )
+        .await
+    }
+
+    pub async fn has_grants(&mut self, cluster: &Name) -> Result<bool> {
+        self.exists(sql!("SELECT 1 FROM key_grants WHERE cluster = ? UNION ALL SELECT 1 FROM team_grants WHERE cluster = ?", cluster, cluster)).await
+    }
+
+    /// The keys attributed to a name, each with the cluster that attributed it. A key whose
+    /// grant is gone stays theirs until it is attributed to another.
+    pub async fn attributed_keys(
+        &mut self,
+        person: &PersonName,
+    ) -> Result<Vec<(Fingerprint, Name)>> {
+        self.all(sql!(
+            "SELECT fingerprint, cluster FROM key_grants WHERE person = ?
+             UNION SELECT fingerprint, cluster FROM listed_keys WHERE attributed_to = ?",
+            person,
+            person
+        ))
+        .await
+    }
+
+    pub async fn insert_key_grants(
+        &mut self,
+        cluster: &Name,
+        keys: &[KeyRow],
+        by: &Origin,
+    ) -> Result<()> {
+        let row = |KeyRow { grant: g, ttl }: &KeyRow| {
+            values![
+                g.id,
+                g.seq,
+                cluster,
+                g.account,
+                g.fingerprint,
+                g.public_key,
+                g.options,
+                g.nodes,
+                ttl,
+                g.expires_at,
+                g.person,
+                g.break_glass,
+                g.reason,
+                g.note,
+                g.last_used_at,
+                by.at,
+                by.by,
+                by.person,
+                by.key,
+            ]
+        };
+        let people = keys.iter().filter_map(|key| key.grant.person.as_ref());
+        self.note_spellings(people.map(PersonName::as_str).collect()).await?;
+        for chunk in keys.chunks(10_000) {
+            self.run_values("INSERT INTO key_grants (id, seq, cluster, account, fingerprint, public_key, options,
+                nodes, ttl, expires_at, person, break_glass, reason, note, last_used_at, created_at,
+                created_by, by_person, by_key)", chunk.iter().map(row).collect(), "").await?;
+        }
+        Ok(())
+    }
+
+    /// Writes back its expiry and its person.
+    pub async fn update_key_grant(&mut self, grant: &KeyGrant) -> Result<()> {
+        let KeyGrant { id, expires_at, person, .. } = grant;
+        self.note_spellings(person.iter().map(PersonName::as_str).collect()).await?;
+        let sql = sql!(
+            "UPDATE key_grants SET expires_at = ?, person = ? WHERE id = ?",
+            expires_at,
+            person,
+            id
+        );
+        self.run(sql).await.map(drop)
+    }
+
+    /// The ids of a key's own grants in all clusters, each after its cluster.
+    pub async fn key_grants_anywhere(&mut self, key: &Fingerprint) -> Result<Vec<(Name, Name)>> {
+        self.all(sql!("SELECT cluster, id FROM key_grants WHERE fingerprint = ? ORDER BY seq", key))
+            .await
+    }
+
+    /// Those of the cluster's key grants that have these ids, each with its key.
+    pub async fn keys_of_grants(
+        &mut self,
+        cluster: &Name,
+        ids: &[Name],
+    ) -> Result<Vec<(Name, Fingerprint)>> {
+        self.all_in(
+            sql!("SELECT id, fingerprint FROM key_grants WHERE cluster || '' = ?", cluster),
+            "id",
+            ids,
+        )
+        .await
+    }
+
+    pub async fn delete_key_grants(&mut self, ids: &[Name]) -> Result<()> {
+        self.run_in(sql!("DELETE FROM key_grants WHERE 1 = 1"), "id", ids).await
+    }
+
+    pub async fn expired_key_grants(
+        &mut self,
+        cluster: &Name,
+        before: Time,
+    ) -> Result<Vec<(Name, Fingerprint)>> {
+        self.all(sql!(
+            "SELECT id, fingerprint FROM key_grants WHERE expires_at < ? AND cluster || '' = ? LIMIT 10000",
+            before, cluster
+        ))
+        .await
+    }
+}

@@ -1,0 +1,40 @@
+//! What the service does. Each folder is a feature, with its operations and its SQL. Every change goes
+//! through [`write`], which adds the audit record and the new lists to its transaction.
+
+#[macro_use]
+pub mod db;
+
+pub mod access;
+pub mod audit;
+pub mod auth;
+pub mod bootstrap;
+pub mod bots;
+pub mod clock;
+pub mod clusters;
+pub mod drift;
+pub mod error;
+pub mod fleet;
+pub mod grants;
+pub mod groups;
+pub mod health;
+mod housekeeping;
+pub mod join_tokens;
+pub mod keys;
+pub mod lists;
+pub mod logins;
+pub mod nodes;
+pub mod page;
+pub mod people;
+pub mod recovery;
+pub mod revocations;
+pub mod roles;
+pub mod search;
+pub mod secret;
+pub mod service;
+pub mod setup;
+pub mod sign_ins;
+pub mod signing;
+pub mod ssh;
+pub mod tokens;
+mod upgrade;
+mod write;

@@ -1,0 +1,134 @@
+//! Building a cluster's list from the database, and reading it back.
+
+pub mod sql;
+
+use std::collections::HashMap;
+
+use keylist::list::{Edit, Fault, Grant, KeyRecord, Pages, Revocation};
+use keylist::{Digest, Fingerprint, Name, Time, limits};
+
+use self::sql::Cover;
+use crate::clusters::sql::ClusterRow;
+use crate::db::Db;
+use crate::error::{Error, Result};
+
+/// Brings the records of these sorted keys up to date, and returns the new root.
+pub async fn rebuild(
+    db: &mut Db,
+    cluster: &ClusterRow,
+    keys: &[Fingerprint],
+    now: Time,
+) -> Result<Digest> {
+    let mut root = cluster.root;
+    // Sorted keys fall into separate subtrees, so the parts rebuild few pages twice.
+    for keys in keys.chunks(5000) {
+        let mut edit = Edit::default();
+        for &key in keys {
+            edit.set_grants(key, None);
+            edit.set_revocation(key, None);
+        }
+        let covers = db.covers(&cluster.name, keys).await?;
+        let by_key: Vec<_> = covers.chunk_by(|a, b| a.fingerprint == b.fingerprint).collect();
+        for covers in &by_key {
+            let (key, grants) = (&covers[0], fitted(covers));
+            edit.set_grants(key.fingerprint, Some(&KeyRecord::new(&key.public_key, &grants)));
+        }
+        db.note_listed(&by_key).await?;
+        let mut bans = db.banned_keys(&cluster.name, keys).await?;
+        // Of a key's bans, the newest counts.
+        bans.sort_unstable();
+        for (key, order) in bans {
+            edit.set_revocation(key, Some(Revocation { order }));
+        }
+        let edited = read(db, &cluster.name, |pages| edit.apply(root, pages)).await;
+        let edited = edited.map_err(|error| Error {
+            detail: format!("in cluster {}, {error}", cluster.name),
+            ..error
+        })?;
+        root = edited.root;
+        db.store_pages(&cluster.name, edited, now).await?;
+    }
+    Ok(root)
+}
+
+/// A key's grants, less the oldest short ones that would overfill its record: no pile of those may
+/// make a revocation fail.
+fn fitted(covers: &[Cover]) -> Vec<Grant> {
+    let mut room = limits::RECORD - 8 * 1024;
+    room =
+        room.saturating_sub(covers.iter().filter(|cover| !cover.is_short()).map(Cover::size).sum());
+    let fits = |cover: &&Cover| {
+        !cover.is_short() || room.checked_sub(cover.size()).map(|left| room = left).is_some()
+    };
+    let mut grants = Vec::from_iter(covers.iter().rev().filter(fits).map(Cover::grant));
+    grants.reverse();
+    grants
+}
+
+/// The break-glass grants that nodes honour now, oldest first.
+pub async fn break_glass(db: &mut Db, cluster: &ClusterRow, now: Time) -> Result<Vec<Cover>> {
+    let mut covers = db.break_glass_covers(&cluster.name).await?;
+    let keys = Vec::from_iter(covers.iter().map(|cover| cover.fingerprint));
+    let banned = HashMap::<_, _>::from_iter(db.banned_keys(&cluster.name, &keys).await?);
+    let bits = cluster.settings.min_rsa_bits;
+    covers.retain(|cover| cover.holds(now, bits) && !banned.contains_key(&cover.fingerprint));
+    covers.sort_by_key(|cover| (cover.seq, cover.fingerprint));
+    Ok(covers)
+}
+
+/// Runs `reader` over a cluster's pages, loading just those that it turns out to need.
+pub async fn read<T>(
+    db: &mut Db,
+    cluster: &Name,
+    reader: impl Fn(&mut dyn Pages) -> Result<T, Fault>,
+) -> Result<T> {
+    let mut pages = HashMap::new();
+    loop {
+        let missing = match reader(&mut pages) {
+            Err(Fault::Missing(missing)) => missing,
+            other => return Ok(other?),
+        };
+        let before = pages.len();
+        pages.extend(db.pages(cluster, &missing).await?);
+        if pages.len() == before {
+            return Err(Fault::Missing(missing).into());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use keyvouch_api::access::Via;
+
+    #[test]
+    fn no_pile_of_short_grants_overfills_a_record_or_displaces_a_standing_grant() {
+        let public_key: keylist::PublicKey =
+            "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAILi94bGabyMZaA1XZlYL34RJih46fibEsD1yHwYI2ZYU"
+                .parse()
+                .unwrap();
+        let cover = |seq| Cover {
+            seq,
+            id: format!("s_{seq:016}").parse().unwrap(),
+            cluster: "prod".parse().unwrap(),
+            fingerprint: public_key.fingerprint(),
+            public_key: public_key.clone(),
+            account: "a".parse().unwrap(),
+            options: Some("pty".parse().unwrap()),
+            nodes: Some("name=a".parse().unwrap()),
+            expires_at: Some(Time::from_unix_ms(1_800_000_000_123)),
+            break_glass: false,
+            person: None,
+            via: if seq == 0 { Via::Key } else { Via::RevokedShort },
+            group: None,
+            bot: None,
+        };
+        let covers = Vec::from_iter((0..5000).map(cover));
+        let grants = fitted(&covers);
+        assert!(
+            serde_json::to_vec(&KeyRecord::new(&public_key, &grants)).unwrap().len()
+                <= limits::RECORD
+        );
+        assert_eq!((&grants[0].id, &grants.last().unwrap().id), (&covers[0].id, &covers[4999].id));
+    }
+}

@@ -1,0 +1,46 @@
+//! Recent logins, and their count for each day.
+
+use keylist::Time;
+
+use super::activity_sql::{LoginsOf, NodeLogin};
+use crate::auth::actor::Actor;
+use crate::clock::now;
+use crate::clusters::lookup::viewable;
+use crate::error::Result;
+use crate::page::{Part, Place};
+use crate::service::Service;
+
+const DAY_MS: i64 = 86_400_000;
+
+pub struct Activity {
+    pub logins: Part<NodeLogin>,
+    /// The start of each day in UTC, up to today, with its logins.
+    pub days: Vec<(Time, u64)>,
+}
+
+impl Activity {
+    pub const DAYS: i64 = 30;
+    /// The days' counts leave out all before this many of the newest logins.
+    pub const MOST_COUNTED: usize = 10_000;
+}
+
+impl Service {
+    pub async fn activity(
+        &self,
+        actor: &Actor,
+        cluster: Option<&str>,
+        of: LoginsOf,
+        page: (Option<&Place>, usize),
+    ) -> Result<Activity> {
+        let mut db = self.store.read().await?;
+        let among = viewable(&mut db, actor, cluster).await?;
+        let today = now().unix_ms() / DAY_MS;
+        let (first, start) = (today + 1 - Activity::DAYS, |day| Time::from_unix_ms(day * DAY_MS));
+        let counts = db.logins_by_day(&among, &of, (start(first), Activity::MOST_COUNTED)).await?;
+        let count = |day| counts.iter().find(|count| count.0 == day).map_or(0, |count| count.1);
+        Ok(Activity {
+            logins: db.newest_logins(&among, &of, page).await?,
+            days: (first..=today).map(|day| (start(day), count(day))).collect(),
+        })
+    }
+}

@@ -1,0 +1,82 @@
+//! Logins, newest first.
+
+use anyhow::Result;
+use keylist::{Fingerprint, Name, PersonName, Time};
+use keyvouch_api::logins::Login;
+
+use crate::db::Db;
+use crate::db::column::get;
+use crate::db::sql::{Row, Sql};
+use crate::page::{Part, Place};
+
+pub enum LoginsOf {
+    /// Of the clusters that are asked.
+    Cluster,
+    /// By its id.
+    Node(Name),
+    Person(PersonName),
+    /// With the key, or with a certificate that it signed.
+    Key(Fingerprint),
+}
+
+impl LoginsOf {
+    /// The `seq` of the newest `most` before a place. For a key, as many again as a CA.
+    fn newest(&self, among: &[Name], before: Option<&Place>, most: usize) -> Sql {
+        let by = |condition: Sql, cluster| {
+            sql!("SELECT seq FROM (SELECT seq FROM logins WHERE")
+                .then(condition.and_in(cluster, among))
+                .and("seq < ?", &before.map(|place| place.number))
+                .then(sql!("ORDER BY seq DESC LIMIT {most}) AS newest"))
+        };
+        let narrow = |condition| by(condition, "cluster || ''");
+        match self {
+            Self::Cluster => by(sql!("1 = 1"), "cluster"),
+            Self::Node(id) => narrow(sql!("node = ?", id)),
+            Self::Person(name) => narrow(sql!("person = ?", name)),
+            Self::Key(key) => narrow(sql!("fingerprint = ?", key))
+                .then(sql!("UNION ALL"))
+                .then(narrow(sql!("authority = ?", key))),
+        }
+    }
+}
+
+/// With its node's id, since the name may be another node's by now.
+pub struct NodeLogin {
+    pub login: Login,
+    pub node_id: Name,
+}
+
+impl Row for NodeLogin {
+    fn read(row: &sqlx::any::AnyRow) -> Result<Self> {
+        Ok(Self { login: Login::read(row)?, node_id: get(row, "node")? })
+    }
+}
+
+impl Db {
+    pub async fn newest_logins(
+        &mut self,
+        among: &[Name],
+        of: &LoginsOf,
+        (before, most): (Option<&Place>, usize),
+    ) -> Result<Part<NodeLogin>> {
+        let sql = sql!(
+            "SELECT l.*, n.name AS node_name FROM logins l JOIN nodes n ON n.id = l.node WHERE l.seq IN ("
+        );
+        let sql = sql.then(of.newest(among, before, most + 1)).then(sql!(") ORDER BY l.seq DESC"));
+        Ok(self.page(sql, crate::db::Window { limit: most as u32, after: None }).await?.into())
+    }
+
+    /// The newest `most` logins, counted by their day since 1970.
+    pub async fn logins_by_day(
+        &mut self,
+        among: &[Name],
+        of: &LoginsOf,
+        (since, most): (Time, usize),
+    ) -> Result<Vec<(i64, u64)>> {
+        let sql = sql!(
+            "SELECT started_at / 86400000, COUNT(*) FROM logins WHERE started_at + 0 >= ? AND seq IN (",
+            since
+        );
+        self.all(sql.then(of.newest(among, None, most)).then(sql!(") GROUP BY 1"))).await
+    }
+}

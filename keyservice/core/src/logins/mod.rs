@@ -1,0 +1,68 @@
+//! Taking in the logins that nodes confirm, and listing them. They are observations, not changes,
+//! so they have no audit record.
+
+pub mod activity;
+pub mod activity_sql;
+pub mod sql;
+
+use keylist::protocol::LoginsRequest;
+use keylist::{Name, limits};
+use keyvouch_api::Listing;
+use keyvouch_api::logins::{Login, LoginFilter};
+
+use crate::auth::actor::Actor;
+use crate::clock::{ago, now};
+use crate::clusters::lookup::viewable;
+use crate::db::Db;
+use crate::error::{Error, Result};
+use crate::fleet::{Answers, Member, clipped};
+use crate::nodes::sql::NodeRow;
+use crate::page::window;
+use crate::service::Service;
+
+impl Service {
+    pub async fn logins(&self, actor: &Actor, filter: LoginFilter) -> Result<Listing<Login>> {
+        let mut db = self.store.read().await?;
+        let clusters = viewable(&mut db, actor, filter.cluster.as_ref().map(Name::as_str)).await?;
+        Ok(db.logins(&clusters, &filter, window(filter.limit, filter.after)?).await?)
+    }
+
+    pub async fn record_logins(&self, member: &Member, request: LoginsRequest) -> Result<()> {
+        if request.events.len() > limits::LOGIN_EVENTS {
+            return Err(Error::invalid("events", format!("send {} at most", limits::LOGIN_EVENTS)));
+        }
+        self.fleet
+            .logins
+            .ask((member.node().clone(), request), |alone| self.save_logins(alone))
+            .await
+    }
+
+    pub(crate) async fn save_logins(&self, sent: Vec<(NodeRow, LoginsRequest)>) -> Answers<()> {
+        let (mut db, saved) = (self.store.write().await?, vec![Ok(()); sent.len()]);
+        for (node, request) in sent {
+            save(&mut db, &node, request).await?;
+        }
+        db.commit().await?;
+        Ok(saved)
+    }
+}
+
+async fn save(db: &mut Db, node: &NodeRow, request: LoginsRequest) -> Result<()> {
+    let now = now();
+    for mut event in request.events {
+        event.account = clipped(&event.account);
+        event.source = event.source.as_deref().map(clipped);
+        // A time ahead would keep a grant from ever looking unused.
+        event.started_at = event.started_at.min(now);
+        event.ended_at = event.ended_at.map(|at| at.clamp(event.started_at, now));
+        let key = event.authority.unwrap_or(event.fingerprint);
+        let holder = db.holder(&node.cluster, &key, event.grant.as_ref()).await?;
+        db.record_login(node, &event, &holder, now).await?;
+    }
+    if let Some(uptime) = request.uptime_ms {
+        // Less a minute, for the time that this request took and for a clock that was adjusted.
+        let booted = ago(std::time::Duration::from_millis(uptime.saturating_add(60_000)));
+        db.end_logins_before(&node.id, booted).await?;
+    }
+    Ok(db.settle_logins(&node.id, request.dropped).await?)
+}

@@ -1,0 +1,150 @@
+//! Confirmed logins.
+
+use anyhow::Result;
+use keylist::protocol::LoginEvent;
+use keylist::{Fingerprint, Name, PersonName, Time};
+use keyvouch_api::logins::{Login, LoginFilter};
+use keyvouch_api::{Listing, limits};
+
+use crate::db::{Db, Window};
+use crate::nodes::sql::NodeRow;
+
+row!(Login {
+    cluster,
+    node: "node_name",
+    account,
+    fingerprint,
+    authority,
+    grant: "grant_id",
+    person,
+    bot,
+    source,
+    started_at,
+    ended_at,
+    cut,
+});
+
+impl Db {
+    /// Newest first.
+    pub async fn logins(
+        &mut self,
+        among: &[Name],
+        f: &LoginFilter,
+        window: Window,
+    ) -> Result<Listing<Login>> {
+        let sql = sql!("SELECT l.*, n.name AS node_name FROM logins l JOIN nodes n ON n.id = l.node WHERE 1 = 1")
+            .and_in("l.cluster || ''", among)
+            .and("n.name = ?", &f.node)
+            .and("l.person = ?", &f.person)
+            .and("l.fingerprint = ? OR l.authority = ?", &f.fingerprint)
+            .and("l.bot = ?", &f.bot)
+            .and("l.account = ?", &f.account)
+            .and("l.ended_at IS NULL OR l.ended_at >= ?", &f.since)
+            .and("l.started_at <= ?", &f.until)
+            .and_if(f.open == Some(true), "l.ended_at IS NULL")
+            .and("l.seq < ?", &window.after.map(|after| after.0));
+        self.page(sql.then(sql!("ORDER BY l.seq DESC")), window).await
+    }
+
+    /// Stores a login, or adds its end to one that is stored already.
+    pub async fn record_login(
+        &mut self,
+        node: &NodeRow,
+        e: &LoginEvent,
+        (person, bot): &(Option<PersonName>, Option<Name>),
+        now: Time,
+    ) -> Result<()> {
+        let seq = self.next_seq(1).await?;
+        let row = values![
+            node.id,
+            e.id,
+            seq,
+            node.cluster,
+            e.account,
+            e.fingerprint,
+            e.authority,
+            e.grant,
+            person,
+            e.source,
+            e.started_at,
+            e.ended_at,
+            e.cut,
+            bot,
+            e.cut.map(|_| now),
+        ];
+        let add_end = "ON CONFLICT (node, id) DO UPDATE SET
+            ended_at = COALESCE(logins.ended_at, excluded.ended_at), cut = COALESCE(logins.cut, excluded.cut),
+            cut_reported_at = COALESCE(logins.cut_reported_at, excluded.cut_reported_at)";
+        self.run_values(
+            "INSERT INTO logins (node, id, seq, cluster, account, fingerprint, authority, grant_id,
+                person, source, started_at, ended_at, cut, bot, cut_reported_at)",
+            vec![row],
+            add_end,
+        )
+        .await?;
+        for table in ["key_grants", "team_grants"] {
+            self.run(sql!(
+            "UPDATE {table} SET last_used_at = ? WHERE id = ? AND cluster = ? AND COALESCE(last_used_at, 0) < ?",
+            e.started_at, e.grant, node.cluster, e.started_at)).await?;
+        }
+        Ok(())
+    }
+
+    /// Those of the keys that have a login in the cluster whose end has not been reported.
+    pub async fn connected_keys(
+        &mut self,
+        cluster: &Name,
+        keys: &[Fingerprint],
+    ) -> Result<Vec<Fingerprint>> {
+        let sql = sql!(
+            "SELECT DISTINCT fingerprint FROM logins WHERE ended_at IS NULL AND cluster || '' = ?",
+            cluster
+        );
+        self.all_in(sql, "fingerprint", keys).await
+    }
+
+    pub async fn end_logins_before(&mut self, node: &Name, booted: Time) -> Result<()> {
+        let sql = sql!(
+            "UPDATE logins SET ended_at = ? WHERE node = ? AND ended_at IS NULL AND started_at < ?",
+            booted,
+            node,
+            booted
+        );
+        self.run(sql).await.map(drop)
+    }
+
+    /// Notes the node's count of dropped events, and keeps its logins within their limit.
+    pub async fn settle_logins(&mut self, node: &Name, dropped: u64) -> Result<()> {
+        self.run(sql!(
+            "UPDATE nodes SET logins_dropped = ? WHERE id = ? AND logins_dropped < ?",
+            dropped,
+            node,
+            dropped
+        ))
+        .await?;
+        let kept: i64 = self.one(sql!("SELECT COUNT(*) FROM logins WHERE node = ?", node)).await?;
+        if kept > limits::LOGINS_PER_NODE {
+            // Open ones last: a receipt must still find them.
+            self.run(sql!(
+                "DELETE FROM logins WHERE seq IN
+                    (SELECT seq FROM logins WHERE node = ? ORDER BY ended_at IS NULL, seq LIMIT ?)",
+                node,
+                kept - limits::LOGINS_PER_NODE
+            ))
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// An open login stays while its node is heard from: a receipt must still find it.
+    pub async fn prune_logins(&mut self, cluster: &Name, before: Time) -> Result<()> {
+        let sql = sql!(
+            "cluster = ? AND started_at < ?
+             AND COALESCE(ended_at, (SELECT last_seen FROM nodes WHERE nodes.id = logins.node), 0) < ?",
+            cluster,
+            before,
+            before
+        );
+        self.delete_in_parts("logins", "seq", sql).await.map(drop)
+    }
+}

@@ -1,0 +1,259 @@
+//! Nodes join a cluster. Those that come together share a transaction, and none of them is
+//! answered before that is durable.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use keylist::head::NodeStatus;
+use keylist::protocol::{EnrollReply, EnrollRequest};
+use keylist::{Digest, Name, PublicKey, Time};
+use keyvouch_api::join_tokens::JoinToken;
+use keyvouch_api::limits;
+use keyvouch_api::ssh::Address;
+use serde_json::{Value, json};
+
+use super::sql::NewNode;
+use crate::audit::sql::Entry;
+use crate::auth::actor::Actor;
+use crate::error::{Error, Kind, Result};
+use crate::fleet::{Answers, BATCH};
+use crate::secret;
+use crate::service::Service;
+use crate::write::Write;
+
+const ACTION: &str = "node.enroll";
+
+/// The bearer of a join token, which may be expired or used up.
+#[derive(Clone)]
+pub struct Joiner {
+    token: Joinable,
+    address: IpAddr,
+}
+
+/// What never changes of a join token.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Joinable {
+    cluster: Name,
+    id: Name,
+    replaces: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Applicant {
+    joiner: Joiner,
+    request: EnrollRequest,
+}
+
+impl Applicant {
+    /// A replacement changes the cluster, which is a write of its own.
+    pub fn weight(&self) -> usize {
+        if self.joiner.token.replaces { BATCH } else { 1 }
+    }
+}
+
+impl Joiner {
+    fn actor(&self) -> Actor {
+        Actor::named(format!("join-token:{}", self.token.id), Some(self.address))
+    }
+}
+
+fn unknown_token() -> Error {
+    Kind::Unauthenticated.because("the join token is unknown or was removed; make a new one")
+}
+
+impl Service {
+    pub async fn authenticate_joiner(&self, bearer: &str, address: IpAddr) -> Result<Joiner> {
+        let found =
+            self.fleet.joiners.ask(Digest::of(bearer), |alone| self.find_join_tokens(alone));
+        Ok(Joiner { token: found.await?, address })
+    }
+
+    pub(crate) async fn find_join_tokens(&self, secrets: Vec<Digest>) -> Answers<Joinable> {
+        let rows = self.store.read().await?.find_join_tokens(&secrets).await?;
+        let found = HashMap::<_, _>::from_iter(rows.into_iter().map(|row| {
+            (
+                row.secret,
+                Joinable { cluster: row.cluster, id: row.id, replaces: row.replaces.is_some() },
+            )
+        }));
+        Ok(secrets
+            .iter()
+            .map(|secret| found.get(secret).cloned().ok_or_else(unknown_token))
+            .collect())
+    }
+
+    pub async fn enroll(&self, joiner: &Joiner, request: EnrollRequest) -> Result<EnrollReply> {
+        let applicant = Applicant { joiner: joiner.clone(), request };
+        self.fleet.applicants.ask(applicant, |alone| self.enroll_together(alone)).await
+    }
+
+    pub(crate) async fn enroll_together(&self, applicants: Vec<Applicant>) -> Answers<EnrollReply> {
+        let mut write = self.begin(&Actor::named("service", None)).await?;
+        let (mut answers, mut records) = (Vec::new(), Vec::new());
+        for group in applicants.chunk_by(|a, b| a.joiner.token == b.joiner.token) {
+            answers.extend(enroll_group(&mut write, group, &mut records).await?);
+        }
+        // Each node has an audit record of its own. The commit adds the last.
+        let Some((last, detail)) = records.pop() else { return Ok(answers) };
+        let entry = |(joiner, detail): &(&Joiner, Value)| Entry {
+            seq: 0,
+            hash: String::new(),
+            at: write.origin.at,
+            actor: joiner.actor().name,
+            address: Some(joiner.address.to_string()),
+            action: ACTION.into(),
+            cluster: Some(joiner.token.cluster.to_string()),
+            detail: detail.to_string(),
+        };
+        let mut entries = Vec::from_iter(records.iter().map(entry));
+        write.db.append_audits(&mut entries).await?;
+        write.actor = last.actor();
+        write.commit(ACTION, Some(&last.token.cluster), &detail).await?;
+        for Entry { actor, cluster, .. } in entries {
+            tracing::info!(%actor, cluster, "{ACTION}");
+        }
+        Ok(answers)
+    }
+}
+
+/// Enrols bearers of one token, and adds the details of their audit records to `records`.
+async fn enroll_group<'a>(
+    write: &mut Write<'_>,
+    group: &'a [Applicant],
+    records: &mut Vec<(&'a Joiner, Value)>,
+) -> Answers<EnrollReply> {
+    let Joinable { cluster, id, .. } = &group[0].joiner.token;
+    let token = write.db.join_token(cluster, id.as_str()).await?;
+    let Some((token, cluster)) = token.zip(write.db.cluster(cluster.as_str()).await?) else {
+        return Ok(vec![Err(unknown_token()); group.len()]);
+    };
+    let token = crate::join_tokens::describe(&mut write.db, &cluster.name, token).await?;
+    let credentials = Vec::from_iter(group.iter().map(|one| one.request.credential));
+    let names = Vec::from_iter(group.iter().map(|one| name_for(&token, &one.request)));
+    let enrolled =
+        write.db.nodes_by_credentials(&credentials).await?.into_iter().map(|(key, node)| {
+            let reply =
+                EnrollReply { id: node.id.to_string(), name: node.name, cluster: node.cluster };
+            (key, (node.status, reply))
+        });
+    let mut roll = Roll {
+        enrolled: enrolled.collect(),
+        holders: write.db.name_holders(&cluster.name, &names).await?.into_iter().collect(),
+        cluster: cluster.name.clone(),
+        now: write.origin.at,
+        token,
+    };
+
+    let (mut answers, mut nodes) = (Vec::new(), Vec::new());
+    for Applicant { joiner, request } in group {
+        let admitted = roll.admit(request);
+        let reply = || roll.enrolled[&request.credential].1.clone();
+        answers.push(admitted.as_ref().map(|_| reply()).map_err(Error::clone));
+        let Ok(Some((node, replaced))) = admitted else { continue };
+        if let Some(id) = &replaced {
+            let mut old = super::find(&mut write.db, &cluster, id.as_str()).await?;
+            old.status = NodeStatus::Replaced;
+            write.change_node(&cluster, &old).await?;
+        }
+        records.push((joiner, json!({ "node": node, "replaced": replaced })));
+        nodes.push(node);
+    }
+    if !nodes.is_empty() {
+        write.db.insert_nodes(&cluster.name, &nodes, roll.now).await?;
+        write.db.add_join_token_uses(&roll.token.id, nodes.len() as u64).await?;
+    }
+    Ok(answers)
+}
+
+fn name_for<'a>(token: &'a JoinToken, request: &'a EnrollRequest) -> &'a Name {
+    token.replace.as_ref().unwrap_or(&request.name)
+}
+
+/// What the database says of a group's token, credentials and names, and what the group's earlier
+/// applicants have added to that.
+struct Roll {
+    token: JoinToken,
+    cluster: Name,
+    now: Time,
+    enrolled: HashMap<Digest, (NodeStatus, EnrollReply)>,
+    /// The ids of active nodes, by name.
+    holders: HashMap<Name, Name>,
+}
+
+impl Roll {
+    /// The node to add and the id of the one that it replaces; nothing if it is enrolled already.
+    fn admit(&mut self, request: &EnrollRequest) -> Result<Option<(NewNode, Option<Name>)>> {
+        match self.enrolled.get(&request.credential) {
+            None => {}
+            Some((NodeStatus::Active, node)) if node.cluster == self.cluster => return Ok(None),
+            Some((NodeStatus::Active, _)) => return Err(Kind::Conflict.because(
+                "this node is enrolled in another cluster; remove it there first, or add --force",
+            )),
+            Some(_) => {
+                return Err(
+                    Kind::Gone.because("this credential's node was removed; make a new credential")
+                );
+            }
+        }
+        if let Some(why) = &self.token.stopped {
+            return Err(Kind::Unauthenticated
+                .because(format!("the join token is stopped, since {why}; make a new one")));
+        }
+        if self.token.expires_at <= self.now {
+            let at = self.token.expires_at;
+            return Err(Kind::Unauthenticated
+                .because(format!("the join token expired at {at}; make a new one")));
+        }
+        if self.token.uses.is_some_and(|uses| self.token.used >= uses) {
+            return Err(Kind::Unauthenticated.because("the join token is used up; make a new one"));
+        }
+
+        let id = secret::id("n");
+        let (name, replaced) = self.claim_name(name_for(&self.token, request).clone(), &id)?;
+        let node = NewNode {
+            id: id.clone(),
+            name: name.clone(),
+            labels: self.token.labels.clone(),
+            ephemeral: self.token.ephemeral,
+            credential: request.credential,
+            ssh_address: request.ssh_address.clone().map(ssh_address).transpose()?,
+            host_keys: host_keys(&request.host_keys)?,
+        };
+        self.token.used += 1;
+        self.holders.insert(name.clone(), id.clone());
+        let reply = EnrollReply { id: id.to_string(), name, cluster: self.cluster.clone() };
+        self.enrolled.insert(request.credential, (NodeStatus::Active, reply));
+        Ok(Some((node, replaced)))
+    }
+
+    /// The name that the new node gets, and the id of the node that it replaces.
+    fn claim_name(&self, name: Name, id: &Name) -> Result<(Name, Option<Name>)> {
+        let is_nameless = matches!(name.as_str(), "localhost" | "localhost.localdomain");
+        match self.holders.get(&name) {
+            Some(old) if self.token.replace.is_some() => Ok((name, Some(old.clone()))),
+            holder if self.token.ephemeral && (holder.is_some() || is_nameless) => {
+                let suffixed = format!("{name:.200}-{:.8}", &id.as_str()[2..]);
+                Ok((suffixed.parse().map_err(|error| Error::invalid("name", error))?, None))
+            }
+            Some(_) => Err(Kind::Conflict.because(format!(
+                "name: {name} is taken; give another --name, or use a token made with `--replace {name}`"
+            ))),
+            None => Ok((name, None)),
+        }
+    }
+}
+
+/// A node's word ends up on ssh's command line, so it must be an address and nothing else.
+fn ssh_address(text: String) -> Result<String> {
+    text.parse::<Address>().map(String::from).map_err(|error| Error::invalid("ssh_address", error))
+}
+
+fn host_keys(texts: &[String]) -> Result<Vec<PublicKey>> {
+    if texts.len() > limits::HOST_KEYS {
+        return Err(Error::invalid("host_keys", format!("give {} at most", limits::HOST_KEYS)));
+    }
+    texts
+        .iter()
+        .map(|text| text.parse().map_err(|error| Error::invalid("host_keys", error)))
+        .collect()
+}

@@ -1,0 +1,182 @@
+//! Listing, labelling and removing nodes.
+
+pub mod enrolment;
+pub mod sql;
+
+use keylist::Selector;
+use keylist::head::NodeStatus;
+use keyvouch_api::nodes::{Node, NodeFilter, Relabel};
+use keyvouch_api::roles::Role;
+use keyvouch_api::{Cursor, Listing};
+use serde_json::json;
+
+use self::sql::NodeRow;
+use crate::auth::actor::Actor;
+use crate::clusters::sql::ClusterRow;
+use crate::db::{Db, Priority, Window};
+use crate::error::{Error, Kind, Result};
+use crate::join_tokens;
+use crate::page::window;
+use crate::service::Service;
+use crate::write::Write;
+
+fn describe(row: NodeRow, cluster: &ClusterRow) -> Node {
+    Node {
+        generation: row.generation(),
+        current: row.generation() == Some(cluster.generation()),
+        id: row.id,
+        name: row.name,
+        labels: row.labels,
+        status: row.status,
+        ephemeral: row.ephemeral,
+        last_seen: row.last_seen,
+        list_expires_by: row.lease,
+        helper_version: row.helper_version,
+        last_error: row.last_error,
+        krl_read_by_sshd: row.krl_read_by_sshd,
+        logins_dropped: row.logins_dropped,
+        ssh_address: row.ssh_address,
+        host_keys: row.host_keys,
+        held_host_keys: row.held_host_keys,
+        jump: row.jump,
+        direct: row.direct,
+        created_at: row.created_at,
+    }
+}
+
+impl Service {
+    /// Like [`Self::view`], with what nodes have just reported in the database.
+    pub(crate) async fn view_nodes(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+    ) -> Result<(Db, ClusterRow)> {
+        actor.require(Role::Viewer, Some(cluster))?;
+        self.sightings_saved(crate::service::FRESH_REPORTS).await;
+        self.view(actor, cluster).await
+    }
+
+    pub async fn nodes(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        filter: NodeFilter,
+    ) -> Result<Listing<Node>> {
+        let (mut db, cluster) = self.view_nodes(actor, cluster).await?;
+        let Window { limit, mut after } = window(filter.limit, filter.after)?;
+        let is_wanted = |row: &NodeRow| Selector::includes(&filter.nodes, &row.name, &row.labels);
+        let mut rows = Vec::new();
+        while rows.len() < limit as usize {
+            let limit = if filter.nodes.is_some() { keyvouch_api::limits::PAGE } else { limit };
+            let page = db
+                .nodes(
+                    &cluster.name,
+                    (filter.all != Some(true)).then(crate::clock::now),
+                    Window { limit, after },
+                )
+                .await?;
+            rows.extend(page.items.into_iter().filter(is_wanted));
+            after = page.next;
+            if after.is_none() {
+                break;
+            }
+        }
+        if rows.len() > limit as usize {
+            rows.truncate(limit as usize);
+            after = rows.last().map(|row| Cursor(row.seq));
+        }
+        Ok(Listing {
+            items: rows.into_iter().map(|row| describe(row, &cluster)).collect(),
+            next: after,
+        })
+    }
+
+    pub async fn node(&self, actor: &Actor, cluster: &str, node: &str) -> Result<Node> {
+        let (mut db, cluster) = self.view_nodes(actor, cluster).await?;
+        Ok(describe(find(&mut db, &cluster, node).await?, &cluster))
+    }
+
+    pub async fn relabel_node(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        node: &str,
+        request: Relabel,
+    ) -> Result<Node> {
+        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+        let mut node = find(&mut write.db, &cluster, node).await?;
+        let before = node.labels.clone();
+        for (key, value) in request.labels {
+            match value {
+                Some(value) => node.labels.insert(key, value),
+                None => node.labels.remove(&key),
+            };
+        }
+        node.labels = join_tokens::checked(node.labels)?;
+        if node.labels == before {
+            return Ok(describe(node, &cluster));
+        }
+        write.change_node(&cluster, &node).await?;
+        let detail =
+            json!({ "id": node.id, "name": node.name, "before": before, "labels": node.labels });
+        let cluster = write.commit("node.label", Some(&cluster.name), &detail).await?.remove(0);
+        Ok(describe(node, &cluster))
+    }
+
+    /// The node keeps its credential, to learn that it was removed and to get revocations.
+    pub async fn remove_node(&self, actor: &Actor, cluster: &str, node: &str) -> Result<()> {
+        let (mut write, cluster) =
+            self.begin_in_at(Priority::Urgent, actor, Role::Operator, cluster).await?;
+        let mut node = find(&mut write.db, &cluster, node).await?;
+        if node.status != NodeStatus::Active {
+            return Err(
+                Kind::NotFound.because("the node was removed already; there is nothing to do")
+            );
+        }
+        node.status = NodeStatus::Removed;
+        write.change_node(&cluster, &node).await?;
+        write
+            .commit(
+                "node.remove",
+                Some(&cluster.name),
+                &json!({ "id": node.id, "name": node.name }),
+            )
+            .await
+            .map(drop)
+    }
+}
+
+impl Write<'_> {
+    /// Stores what a node's heads say of it. The new generation outranks the heads before.
+    pub(crate) async fn change_node(&mut self, cluster: &ClusterRow, node: &NodeRow) -> Result<()> {
+        self.touch(cluster).cluster.nodes_revision += 1;
+        Ok(self.db.update_node(node).await?)
+    }
+}
+
+pub(crate) async fn find(db: &mut Db, cluster: &ClusterRow, node: &str) -> Result<NodeRow> {
+    let listed_by = format!("node list {}", cluster.name);
+    db.node(&cluster.name, node).await?.ok_or_else(|| Error::not_found("node", node, &listed_by))
+}
+
+/// The one active node of this name in any of the clusters.
+pub(crate) async fn locate(
+    db: &mut Db,
+    among: &[keylist::Name],
+    name: &str,
+) -> Result<(ClusterRow, NodeRow)> {
+    let mut found = Vec::new();
+    for cluster in among {
+        found.extend(db.active_node(cluster, name).await?);
+    }
+    if let [first, second, ..] = &found[..] {
+        let (first, second) = (&first.cluster, &second.cluster);
+        return Err(Error::invalid(
+            "cluster",
+            format!("both {first} and {second} have a node {name}; add --cluster"),
+        ));
+    }
+    let missing = || Error::not_found("node", name, "node list CLUSTER");
+    let node = found.pop().ok_or_else(missing)?;
+    Ok((db.cluster(node.cluster.as_str()).await?.ok_or_else(missing)?, node))
+}

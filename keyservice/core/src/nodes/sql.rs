@@ -1,0 +1,278 @@
+//! Nodes, and what they last said of themselves.
+
+use anyhow::Result;
+use keylist::head::{Generation, NodeStatus};
+use keylist::{Digest, Labels, Name, PublicKey, Time, head};
+use keyvouch_api::Listing;
+
+use crate::db::column::get;
+use crate::db::sql::Row;
+use crate::db::{Db, Window};
+
+/// Whether a node is listed at a time. An ephemeral one whose list has expired is not, but keeps
+/// its credential and returns at its next sync: an outage must not delete a fleet.
+pub(crate) const LISTED: &str = "status = 'active' AND (ephemeral = 0 OR lease >= ?)";
+
+#[derive(Debug, Clone)]
+pub struct NodeRow {
+    pub id: Name,
+    pub seq: i64,
+    pub cluster: Name,
+    pub name: Name,
+    pub labels: Labels,
+    pub status: NodeStatus,
+    pub ephemeral: bool,
+    pub ssh_address: Option<String>,
+    pub host_keys: Vec<PublicKey>,
+    pub held_host_keys: Vec<PublicKey>,
+    /// When an old host key last vouched for new ones.
+    pub vouched_at: Option<Time>,
+    pub jump: Option<Name>,
+    pub direct: bool,
+    pub created_at: Time,
+    pub lease: Time,
+    pub last_seen: Option<Time>,
+    pub epoch: u64,
+    pub counter: u64,
+    pub helper_version: Option<String>,
+    pub last_error: Option<String>,
+    pub krl_read_by_sshd: Option<bool>,
+    pub logins_dropped: u64,
+}
+
+row!(NodeRow {
+    id,
+    seq,
+    cluster,
+    name,
+    labels,
+    status,
+    ephemeral,
+    ssh_address,
+    host_keys,
+    held_host_keys,
+    vouched_at,
+    jump,
+    direct,
+    created_at,
+    lease,
+    last_seen,
+    epoch,
+    counter,
+    helper_version,
+    last_error,
+    krl_read_by_sshd,
+    logins_dropped,
+});
+
+/// With the digest of its credential.
+impl Row for (Digest, NodeRow) {
+    fn read(row: &sqlx::any::AnyRow) -> Result<Self> {
+        Ok((get(row, "credential")?, NodeRow::read(row)?))
+    }
+}
+
+impl NodeRow {
+    /// The node as its heads describe it.
+    pub fn described(&self) -> head::Node {
+        let (name, labels) = (self.name.clone(), self.labels.clone());
+        head::Node { id: self.id.to_string(), name, labels, status: self.status }
+    }
+
+    pub fn generation(&self) -> Option<Generation> {
+        (self.epoch > 0).then_some(Generation { epoch: self.epoch, counter: self.counter })
+    }
+}
+
+/// A node that is about to be enrolled.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub struct NewNode {
+    pub id: Name,
+    pub name: Name,
+    pub labels: Labels,
+    pub ephemeral: bool,
+    /// The digest of its credential.
+    pub credential: Digest,
+    pub ssh_address: Option<String>,
+    pub host_keys: Vec<PublicKey>,
+}
+
+/// A contact with a node.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Sighting {
+    pub at: Time,
+    pub lease: Time,
+    pub installed: Option<Generation>,
+    pub confirmed: Option<Generation>,
+    pub krl_current: bool,
+    pub helper_version: Option<String>,
+    pub error: Option<String>,
+    pub krl_read_by_sshd: Option<bool>,
+}
+
+impl Db {
+    /// A node by its id, or an active one by its name.
+    pub async fn node(&mut self, cluster: &Name, name_or_id: &str) -> Result<Option<NodeRow>> {
+        match self
+            .first(sql!("SELECT * FROM nodes WHERE id = ? AND cluster = ?", name_or_id, cluster))
+            .await?
+        {
+            None => self.active_node(cluster, name_or_id).await,
+            found => Ok(found),
+        }
+    }
+
+    pub async fn active_node(&mut self, cluster: &Name, name: &str) -> Result<Option<NodeRow>> {
+        self.first(sql!(
+            "SELECT * FROM nodes WHERE cluster = ? AND name = ? AND status = 'active'",
+            cluster,
+            name
+        ))
+        .await
+    }
+
+    pub async fn node_by_credential(&mut self, credential: Digest) -> Result<Option<NodeRow>> {
+        self.first(sql!("SELECT * FROM nodes WHERE credential = ?", credential)).await
+    }
+
+    pub async fn nodes_by_credentials(
+        &mut self,
+        credentials: &[Digest],
+    ) -> Result<Vec<(Digest, NodeRow)>> {
+        self.all_in(sql!("SELECT * FROM nodes WHERE 1 = 1"), "credential", credentials).await
+    }
+
+    /// Those of the names that an active node has, each with its id.
+    pub async fn name_holders(
+        &mut self,
+        cluster: &Name,
+        names: &[&Name],
+    ) -> Result<Vec<(Name, Name)>> {
+        let sql =
+            sql!("SELECT name, id FROM nodes WHERE cluster = ? AND status = 'active'", cluster);
+        self.all_in(sql, "name", names).await
+    }
+
+    /// Those that are listed at a time, or else all.
+    pub async fn nodes(
+        &mut self,
+        cluster: &Name,
+        listed_at: Option<Time>,
+        window: Window,
+    ) -> Result<Listing<NodeRow>> {
+        let sql = sql!("SELECT * FROM nodes WHERE cluster = ?", cluster);
+        self.listing(sql.and(LISTED, &listed_at), window).await
+    }
+
+    pub async fn active_nodes(&mut self, cluster: &Name) -> Result<Vec<NodeRow>> {
+        self.all(sql!("SELECT * FROM nodes WHERE cluster = ? AND status = 'active'", cluster)).await
+    }
+
+    /// Those of the nodes that have reported this generation, or a later one.
+    pub async fn nodes_at(&mut self, ids: &[Name], g: Generation) -> Result<Vec<Name>> {
+        let sql = sql!("SELECT id FROM nodes WHERE (epoch, counter) >= (?, ?)", g.epoch, g.counter);
+        self.all_in(sql, "id", ids).await
+    }
+
+    /// How many nodes are active, and how many may hold a live list.
+    pub async fn count_nodes(&mut self, cluster: &Name, now: Time) -> Result<(u64, u64)> {
+        self.one(sql!(
+            "SELECT COUNT(*) FILTER (WHERE status = 'active'), COUNT(*) FILTER (WHERE lease > ?)
+             FROM nodes WHERE cluster = ?",
+            now,
+            cluster
+        ))
+        .await
+    }
+
+    pub async fn insert_node(&mut self, cluster: &Name, n: &NewNode, now: Time) -> Result<()> {
+        self.insert_nodes(cluster, std::slice::from_ref(n), now).await
+    }
+
+    pub async fn insert_nodes(
+        &mut self,
+        cluster: &Name,
+        nodes: &[NewNode],
+        now: Time,
+    ) -> Result<()> {
+        let row = |(seq, n): (i64, &NewNode)| {
+            values![
+                n.id,
+                seq,
+                cluster,
+                n.name,
+                n.labels,
+                NodeStatus::Active,
+                n.ephemeral,
+                n.credential,
+                n.ssh_address,
+                n.host_keys,
+                now,
+                now
+            ]
+        };
+        let rows = (self.next_seq(nodes.len()).await?..).zip(nodes).map(row).collect();
+        let insert =
+            "INSERT INTO nodes (id, seq, cluster, name, labels, status, ephemeral, credential,
+            ssh_address, host_keys, created_at, lease)";
+        self.run_values(insert, rows, "").await
+    }
+
+    /// Writes back what an operator can change.
+    pub async fn update_node(&mut self, n: &NodeRow) -> Result<()> {
+        let sql =
+            sql!("UPDATE nodes SET labels = ?, status = ? WHERE id = ?", n.labels, n.status, n.id);
+        self.run(sql).await.map(drop)
+    }
+
+    /// Writes back how ssh reaches and recognises it.
+    pub async fn update_node_reach(&mut self, n: &NodeRow) -> Result<()> {
+        self.run(sql!(
+            "UPDATE nodes SET ssh_address = ?, host_keys = ?, held_host_keys = ?, vouched_at = ?,
+                jump = ?, direct = ? WHERE id = ?",
+            n.ssh_address,
+            n.host_keys,
+            n.held_host_keys,
+            n.vouched_at,
+            n.jump,
+            n.direct,
+            n.id
+        ))
+        .await
+        .map(drop)
+    }
+
+    /// Leases and confirmations only ever move forward.
+    pub async fn record_sightings(&mut self, sightings: &[(Name, Sighting)]) -> Result<()> {
+        let parts =
+            |generation: Option<Generation>| generation.map_or((0, 0), |g| (g.epoch, g.counter));
+        let row = |(id, s): &(Name, Sighting)| {
+            let (installed, confirmed) = (parts(s.installed), parts(s.confirmed));
+            values![
+                id,
+                s.at,
+                s.lease,
+                installed.0,
+                installed.1,
+                confirmed.0,
+                confirmed.1,
+                s.helper_version,
+                s.error,
+                s.krl_read_by_sshd,
+                s.krl_current,
+            ]
+        };
+        let newer = "(s.c_epoch, s.c_counter) > (confirmed_epoch, confirmed_counter)";
+        let update = format!(
+            ") UPDATE nodes SET last_seen = s.at, epoch = s.i_epoch, counter = s.i_counter,
+                lease = CASE WHEN s.until > lease THEN s.until ELSE lease END,
+                confirmed_epoch = CASE WHEN {newer} THEN s.c_epoch ELSE confirmed_epoch END,
+                confirmed_counter = CASE WHEN {newer} THEN s.c_counter ELSE confirmed_counter END,
+                helper_version = s.version, last_error = s.error, krl_read_by_sshd = s.krl,
+                krl_current = s.krl_current
+             FROM s WHERE nodes.id = s.node"
+        );
+        let with = "WITH s (node, at, until, i_epoch, i_counter, c_epoch, c_counter, version, error, krl, krl_current) AS (";
+        self.run_values(with, sightings.iter().map(row).collect(), &update).await
+    }
+}

@@ -1,0 +1,374 @@
+//! People, and the keys registered on them.
+
+pub mod names;
+pub mod names_sql;
+pub mod offboarding;
+pub mod sql;
+
+use keylist::{Account, Fingerprint, Line, Name, Note, PersonName, PublicKey};
+use keyvouch_api::people::{
+    ChangePerson, CreatePerson, Person, PersonFilter, PersonKey, RegisterKey, StopPerson,
+};
+use keyvouch_api::revocations::{Ban, RevocationKind};
+use keyvouch_api::roles::Role;
+use keyvouch_api::sign_ins::REGISTER;
+use keyvouch_api::{Listing, limits};
+use serde_json::json;
+
+use crate::auth::actor::Actor;
+use crate::db::{Db, Origin, Priority};
+use crate::error::{Error, Kind, Result};
+use crate::page::window;
+use crate::service::Service;
+use crate::write::Write;
+use crate::{bots, groups};
+
+impl Service {
+    pub async fn people(&self, actor: &Actor, filter: PersonFilter) -> Result<Listing<Person>> {
+        actor.require_any(Role::Viewer)?;
+        Ok(self
+            .store
+            .read()
+            .await?
+            .people(&filter.group, window(filter.limit, filter.after)?)
+            .await?)
+    }
+
+    pub async fn person(&self, actor: &Actor, name: &str) -> Result<Person> {
+        if !actor.is(name) {
+            actor.require_any(Role::Viewer)?;
+        }
+        find(&mut self.store.read().await?, name).await
+    }
+
+    pub async fn create_person(
+        &self,
+        actor: &Actor,
+        CreatePerson { name, login, force }: CreatePerson,
+    ) -> Result<Person> {
+        let mut write = self.begin_as_admin(actor).await?;
+        if let Some(name) = write.db.people_in_any_case(std::slice::from_ref(&name)).await?.pop() {
+            return Err(
+                Kind::Conflict.because(format!("name: {name} exists; see `keyvouch person show`"))
+            );
+        }
+        let person = write.add_person("name", &name, login, force == Some(true)).await?;
+        write
+            .commit("person.create", None, &json!({ "person": name, "login": person.login }))
+            .await?;
+        Ok(person)
+    }
+
+    pub async fn change_person(
+        &self,
+        actor: &Actor,
+        name: &str,
+        ChangePerson { login, suspended, force }: ChangePerson,
+    ) -> Result<Person> {
+        // A new login takes the old account away.
+        let takes_away = suspended == Some(true) || login.is_some();
+        let priority = if takes_away { Priority::Urgent } else { Priority::Ordinary };
+        let mut write = self.begin_as_admin_at(priority, actor).await?;
+        let mut person = find(&mut write.db, name).await?;
+        let has_new_login = write.set_login(&mut person, login, force == Some(true)).await?;
+        let mut detail = json!({ "person": person.name, "login": person.login });
+        match suspended {
+            Some(true) => {
+                return Ok(write
+                    .suspend(person, StopPerson::default(), has_new_login)
+                    .await?
+                    .person);
+            }
+            Some(false) if person.suspended_at.is_some() => {
+                detail["lifted"] = json!(write.resume(&mut person).await?);
+                write.commit("person.resume", None, &detail).await?;
+            }
+            _ if has_new_login => drop(write.commit("person.change", None, &detail).await?),
+            _ => {}
+        }
+        Ok(person)
+    }
+
+    /// Returns the key, and whether it is new on the person.
+    pub async fn register_key(
+        &self,
+        actor: &Actor,
+        name: &str,
+        request: RegisterKey,
+    ) -> Result<(PersonKey, bool)> {
+        let mut write = self.begin_for_person(Priority::Ordinary, actor, name).await?;
+        let person = find(&mut write.db, name).await?;
+        let (key, comment) = match (&request.public_key, &request.proof) {
+            (None, Some(proof)) => {
+                let proven = self
+                    .check_proof(proof, REGISTER)
+                    .map_err(|error| Kind::Invalid.because(error.detail))?;
+                (
+                    proven
+                        .spend(&mut write)
+                        .await
+                        .map_err(|error| Kind::Invalid.because(error.detail))?,
+                    None,
+                )
+            }
+            (Some(line), None) if write.actor.has(Role::Admin, None) => plain_key(line)?,
+            (Some(_), None) => {
+                return Err(Kind::Forbidden.because(
+                    "proof: prove that you hold the key, as `keyvouch person key add` does",
+                ));
+            }
+            _ => {
+                return Err(Error::invalid(
+                    "public_key",
+                    "give exactly one of `public_key` and `proof`",
+                ));
+            }
+        };
+        if let Some(known) = person.keys.iter().find(|known| known.public_key == key) {
+            return Ok((known.clone(), false));
+        }
+        write.refuse_revoked_signer(&person.name).await?;
+        let origin = write.origin.clone();
+        let key = write.register(&person, key, request.note.or(comment), &origin).await?;
+        write
+            .commit(
+                "person.key.add",
+                None,
+                &json!({ "person": key.person, "fingerprint": key.fingerprint }),
+            )
+            .await?;
+        Ok((key, true))
+    }
+
+    /// The key's own grants go too, in every cluster.
+    pub async fn unregister_key(
+        &self,
+        actor: &Actor,
+        name: &str,
+        key: &str,
+        force: bool,
+    ) -> Result<()> {
+        let mut write = self.begin_for_person(Priority::Urgent, actor, name).await?;
+        let person = find(&mut write.db, name).await?;
+        let key: Fingerprint =
+            key.parse().map_err(|error| Error::invalid("the fingerprint", error))?;
+        if person.keys.iter().all(|known| known.fingerprint != key) {
+            return Err(Error::not_found("registered key", &key.to_string(), "person show"));
+        }
+        if actor.sign_in().is_some_and(|sign_in| sign_in.fingerprint != key) {
+            write.refuse_revoked_signer(&person.name).await?;
+        }
+        let break_glass = write.break_glass_keys().await?;
+        let grants = write.unregister(key).await?;
+        if let Some(harm) = write
+            .lost_break_glass(break_glass)
+            .await?
+            .first()
+            .filter(|_| !force && !grants.is_empty())
+        {
+            return Err(Kind::Conflict.because(format!(
+                "force: {harm}, and its grant would go too; if you mean it, add --force"
+            )));
+        }
+        write
+            .commit(
+                "person.key.remove",
+                None,
+                &json!({ "person": person.name, "fingerprint": key, "grants": grants }),
+            )
+            .await
+            .map(drop)
+    }
+
+    /// Begins a write that takes this very person, or an admin.
+    pub(crate) async fn begin_for_person(
+        &self,
+        priority: Priority,
+        actor: &Actor,
+        person: &str,
+    ) -> Result<Write<'_>> {
+        if actor.is(person) {
+            self.begin_at(priority, actor).await
+        } else {
+            self.begin_as_admin_at(priority, actor).await
+        }
+    }
+}
+
+impl Write<'_> {
+    /// The caller has checked that the name is free. `field` is where it was given.
+    pub(crate) async fn add_person(
+        &mut self,
+        field: &str,
+        name: &PersonName,
+        login: Option<Account>,
+        force: bool,
+    ) -> Result<Person> {
+        names::check_not_revoked(&mut self.db, field, name).await?;
+        let login = login.or_else(|| name.as_str().parse().ok());
+        if let Some(login) = &login {
+            names::check_login(&mut self.db, name, login, force).await?;
+        }
+        let spellings = self.db.spellings(name.as_str()).await?;
+        self.db.respell(&spellings, name).await?;
+        self.db.insert_person(name, login.as_ref(), &self.origin).await?;
+        find(&mut self.db, name.as_str()).await
+    }
+
+    /// Returns whether the login is new.
+    pub(crate) async fn set_login(
+        &mut self,
+        person: &mut Person,
+        login: Option<Account>,
+        force: bool,
+    ) -> Result<bool> {
+        let Some(login) = login.filter(|login| person.login.as_ref() != Some(login)) else {
+            return Ok(false);
+        };
+        names::check_login(&mut self.db, &person.name, &login, force).await?;
+        self.changing(std::slice::from_ref(&person.name)).await?;
+        person.login = Some(login);
+        self.db.update_person(person).await?;
+        Ok(true)
+    }
+
+    /// Takes the key off its person, and removes its own grants. Returns their ids.
+    pub(crate) async fn unregister(&mut self, key: Fingerprint) -> Result<Vec<Name>> {
+        if let Some(registered) = self.db.person_key(&key).await? {
+            self.changing(&[registered.person]).await?;
+        }
+        self.db.delete_person_keys(&[key]).await?;
+        let mut removed = Vec::new();
+        for (cluster, id) in self.db.key_grants_anywhere(&key).await? {
+            self.remove_key_grants(&cluster, std::slice::from_ref(&id)).await?;
+            removed.push(id);
+        }
+        Ok(removed)
+    }
+
+    /// Whoever may be a thief must not choose the person's other keys.
+    pub(crate) async fn refuse_revoked_signer(&mut self, person: &PersonName) -> Result<()> {
+        if let Some(sign_in) = self.actor.sign_in().filter(|own| own.person == *person)
+            && is_suspect(&mut self.db, &sign_in.fingerprint).await?
+        {
+            return Err(Kind::Forbidden.because(
+                "the key that you signed in with is revoked in a cluster; \
+                 sign in with another, or ask an admin for an invitation",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn register(
+        &mut self,
+        person: &Person,
+        key: PublicKey,
+        note: Option<Note>,
+        by: &Origin,
+    ) -> Result<PersonKey> {
+        let fingerprint = key.fingerprint();
+        let refuse =
+            |why: &str| Err(Kind::Conflict.because(format!("public_key: {fingerprint} {why}")));
+        if key.rsa_bits().is_some_and(|bits| bits < 2048) {
+            return Err(Error::invalid(
+                "public_key",
+                "a person's RSA key needs 2048 bits; make an Ed25519 key",
+            ));
+        }
+        names::check_not_revoked(&mut self.db, "person", &person.name).await?;
+        for revocation in self.db.revocations_banning(&fingerprint).await? {
+            let bans = self.db.bans(&revocation.id).await?;
+            // A removal says nothing against the key, so an admin may give it to a person again.
+            if revocation.kind == RevocationKind::Removal && self.actor.has(Role::Admin, None) {
+                let own =
+                    Vec::from_iter(bans.into_iter().filter(|ban| ban.fingerprint == fingerprint));
+                self.db.delete_bans_of_key(&revocation.id, &fingerprint).await?;
+                self.touch_banned(&own).await?;
+                if self.db.bans(&revocation.id).await?.is_empty() {
+                    self.lift(
+                        &revocation.id,
+                        "its keys were registered again".parse().ok().as_ref(),
+                    )
+                    .await?;
+                }
+                self.record("revocation.lift", None, &json!({ "id": revocation.id, "keys": own }))
+                    .await?;
+            } else if bans.contains(&Ban { fingerprint, cluster: None }) {
+                return refuse("is revoked; use a new key");
+            }
+        }
+        // It could otherwise be banned, or take on access, under another's name.
+        if !self.actor.has(Role::Admin, None) && self.db.knows_key(&fingerprint).await? {
+            return refuse(
+                "is known to the service already; use a new key, or ask an admin to register it",
+            );
+        }
+        if let Some(PersonKey { person, .. }) = self.db.person_key(&fingerprint).await? {
+            return refuse(&format!("is registered on {person}; remove it there first"));
+        }
+        if person.keys.len() >= limits::KEYS_PER_PERSON {
+            return refuse(&format!(
+                "would be one more than a person's {}; remove one",
+                limits::KEYS_PER_PERSON
+            ));
+        }
+        let key = PersonKey {
+            fingerprint,
+            person: person.name.clone(),
+            public_key: key,
+            note,
+            created_at: by.at,
+            created_by: by.by.clone(),
+        };
+        self.changing(std::slice::from_ref(&person.name)).await?;
+        self.db.insert_person_key(&key, by).await?;
+        self.ban_new_keys(&person.name).await?;
+        Ok(key)
+    }
+}
+
+/// A key that is revoked anywhere may be a thief's. A ban on its person is no such sign, and holds
+/// against their other keys too.
+pub(crate) async fn is_suspect(db: &mut Db, key: &Fingerprint) -> Result<bool> {
+    Ok(db.revocations_banning(key).await?.iter().any(|revocation| !revocation.binds_person))
+}
+
+/// A line without options, as its key and its comment.
+pub fn plain_key(line: &str) -> Result<(PublicKey, Option<Note>)> {
+    let invalid = |error| Error::invalid("public_key", error);
+    let line = Line::parse(line).map_err(invalid)?;
+    if line.options.is_some() {
+        return Err(Error::invalid("public_key", "options belong to a grant; give the key alone"));
+    }
+    Ok((
+        line.key().map_err(invalid)?,
+        line.comment.parse().ok().filter(|_| !line.comment.is_empty()),
+    ))
+}
+
+/// By their name in any case.
+pub(crate) async fn find(db: &mut Db, name: &str) -> Result<Person> {
+    let mut found = db.person(name).await?;
+    if let (None, Ok(name)) = (&found, name.parse())
+        && let Some(spelt) = names::person(db, &name).await?
+    {
+        found = db.person(spelt.as_str()).await?;
+    }
+    found.ok_or_else(|| Error::not_found("person", name, "person list"))
+}
+
+/// Checks that exactly one of a person, a group and a bot is named, and that it exists. Returns the
+/// person as they spell their name.
+pub(crate) async fn check_holder(
+    db: &mut Db,
+    person: &Option<PersonName>,
+    group: &Option<Name>,
+    bot: &Option<Name>,
+) -> Result<Option<PersonName>> {
+    match (person, group, bot) {
+        (Some(person), None, None) => Ok(Some(find(db, person.as_str()).await?.name)),
+        (None, Some(group), None) => groups::find(db, group.as_str()).await.map(|_| None),
+        (None, None, Some(bot)) => bots::find(db, bot.as_str()).await.map(|_| None),
+        _ => Err(Error::invalid("person", "give exactly one of `person`, `group` and `bot`")),
+    }
+}

@@ -1,0 +1,127 @@
+//! A name or a login belongs to one person, whatever its case.
+
+use std::collections::{BTreeSet, HashMap};
+
+use keylist::{Account, PersonName};
+use keyvouch_api::revocations::{Revocation, RevocationKind};
+
+use super::names_sql::fold;
+use crate::db::Db;
+use crate::error::{Error, Kind, Result};
+
+/// Who some names stand for, and the revocations that bind them.
+pub(crate) struct Names {
+    /// By the folded name. A database from before this rule may have several people for one.
+    people: HashMap<String, Vec<PersonName>>,
+    revocations: HashMap<String, Vec<Revocation>>,
+}
+
+impl Names {
+    pub async fn load(db: &mut Db, names: &[PersonName]) -> Result<Self> {
+        let mut found = Self { people: HashMap::new(), revocations: HashMap::new() };
+        for person in db.people_in_any_case(names).await? {
+            found.people.entry(fold(person.as_str())).or_default().push(person);
+        }
+        for revocation in db.revocations_binding(names).await? {
+            let name = fold(revocation.person.as_ref().map_or("", PersonName::as_str));
+            found.revocations.entry(name).or_default().push(revocation);
+        }
+        Ok(found)
+    }
+
+    fn people(&self, name: &PersonName) -> &[PersonName] {
+        self.people.get(&fold(name.as_str())).map_or(&[], Vec::as_slice)
+    }
+
+    /// The person of this name, as they spell it.
+    pub fn person(&self, name: &PersonName) -> Result<Option<&PersonName>> {
+        match self.people(name) {
+            people @ [first, second, ..] => {
+                let cause =
+                    || format!("both {first} and {second} exist; write one of them exactly");
+                let exact = people.iter().find(|person| *person == name);
+                exact.map(Some).ok_or_else(|| Error::invalid("person", cause()))
+            }
+            people => Ok(people.first()),
+        }
+    }
+
+    /// Whether `other` is another person, whose name differs from `name` only in case.
+    fn is_twin(&self, name: &PersonName, other: &PersonName) -> bool {
+        other != name && self.people(name).contains(other)
+    }
+
+    pub fn revocations<'a>(&'a self, name: &'a PersonName) -> impl Iterator<Item = &'a Revocation> {
+        let all = self.revocations.get(&fold(name.as_str())).into_iter().flatten();
+        all.filter(|revocation| {
+            !revocation.person.as_ref().is_some_and(|other| self.is_twin(name, other))
+        })
+    }
+}
+
+/// The person of this name in any case, as they spell it.
+pub(crate) async fn person(db: &mut Db, name: &PersonName) -> Result<Option<PersonName>> {
+    Ok(Names::load(db, std::slice::from_ref(name)).await?.person(name)?.cloned())
+}
+
+/// The revocations and suspensions that bind this name.
+pub(crate) async fn revocations_of(db: &mut Db, name: &PersonName) -> Result<Vec<Revocation>> {
+    Ok(Names::load(db, std::slice::from_ref(name)).await?.revocations(name).cloned().collect())
+}
+
+/// The name as it is given, and in each other case that keys may be attributed to.
+pub(crate) async fn spellings(db: &mut Db, name: &PersonName) -> Result<Vec<PersonName>> {
+    let names = Names::load(db, std::slice::from_ref(name)).await?;
+    let mut all = BTreeSet::from_iter(db.spellings(name.as_str()).await?);
+    all.insert(name.clone());
+    Ok(all.into_iter().filter(|other| !names.is_twin(name, other)).collect())
+}
+
+/// Why nothing new can be the person's, and what ends that.
+pub(crate) fn why_bound(name: &PersonName, revocation: &Revocation) -> String {
+    match revocation.kind {
+        RevocationKind::Suspension => {
+            format!("{name} is suspended; an admin ends that with `keyvouch person resume`")
+        }
+        RevocationKind::Revocation | RevocationKind::Removal => {
+            format!(
+                "{name} is revoked; an admin ends that with `keyvouch revocation lift {} --reason WHY`",
+                revocation.id
+            )
+        }
+    }
+}
+
+/// Refuses a name that is revoked in all clusters.
+pub(crate) async fn check_not_revoked(db: &mut Db, field: &str, name: &PersonName) -> Result<()> {
+    let is_everywhere =
+        |r: &Revocation| r.kind == RevocationKind::Revocation && r.scope().is_none();
+    match revocations_of(db, name).await?.into_iter().find(is_everywhere) {
+        Some(revocation) => Err(Kind::Conflict.because(format!(
+            "{field}: {}, where --keep-keys leaves the old keys banned",
+            why_bound(name, &revocation)
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Refuses to give `person` an account that is another's, or root's by a slip.
+pub(crate) async fn check_login(
+    db: &mut Db,
+    person: &PersonName,
+    login: &Account,
+    force: bool,
+) -> Result<()> {
+    if let Some(holder) = db.login_holders(login).await?.into_iter().find(|holder| holder != person)
+    {
+        return Err(Kind::Conflict.because(format!(
+            "login: {login} is the login of {holder}; give {person} another with --login"
+        )));
+    }
+    if !force && fold(login.as_str()) == "root" {
+        return Err(Kind::Conflict.because(format!(
+            "force: with the login {login}, every --own-account grant makes {person} root; if you mean it, add --force"
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,79 @@
+//! Finding a person's name or login whatever its case.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use keylist::{Account, PersonName};
+
+use crate::db::Db;
+
+/// Names that differ only in case fold to the same text.
+pub fn fold(name: &str) -> String {
+    name.to_lowercase()
+}
+
+pub(crate) fn fold_all(names: &[PersonName]) -> Vec<String> {
+    BTreeSet::from_iter(names.iter().map(|name| fold(name.as_str()))).into_iter().collect()
+}
+
+impl Db {
+    pub(crate) async fn note_spellings(&mut self, names: BTreeSet<&str>) -> Result<()> {
+        let rows = names.into_iter().map(|name| values![name, fold(name)]).collect();
+        self.run_values("INSERT INTO spellings (spelling, folded)", rows, "ON CONFLICT DO NOTHING")
+            .await
+    }
+
+    /// Notes every name and login that the database holds.
+    pub async fn note_all_spellings(&mut self) -> Result<()> {
+        let names: Vec<String> = self
+            .all(sql!(
+                "SELECT name FROM (SELECT name FROM people UNION SELECT login FROM people
+                    UNION SELECT person FROM key_grants UNION SELECT attributed_to FROM listed_keys
+                    UNION SELECT person FROM registrations UNION SELECT person FROM revocations
+                 ) AS names WHERE name IS NOT NULL"
+            ))
+            .await?;
+        self.note_spellings(names.iter().map(String::as_str).collect()).await
+    }
+
+    /// The ways in which this name has been written.
+    pub async fn spellings(&mut self, name: &str) -> Result<Vec<PersonName>> {
+        self.all(sql!("SELECT spelling FROM spellings WHERE folded = ? ORDER BY 1", fold(name)))
+            .await
+    }
+
+    /// The people who have any of these names, in any case.
+    pub async fn people_in_any_case(&mut self, names: &[PersonName]) -> Result<Vec<PersonName>> {
+        let sql = sql!("SELECT name FROM spellings JOIN people ON name = spelling WHERE 1 = 1");
+        self.all_in(sql, "folded", &fold_all(names)).await
+    }
+
+    /// The people whose name has also been written in another case.
+    pub async fn people_with_other_spellings(&mut self) -> Result<Vec<PersonName>> {
+        self.all(sql!(
+            "SELECT name FROM people JOIN spellings own ON own.spelling = name WHERE EXISTS (
+                SELECT 1 FROM spellings other WHERE other.folded = own.folded AND other.spelling <> name)"
+        ))
+        .await
+    }
+
+    /// The people who have this login, in any case.
+    pub async fn login_holders(&mut self, login: &Account) -> Result<Vec<PersonName>> {
+        self.all(sql!(
+            "SELECT name FROM spellings JOIN people ON login = spelling WHERE folded = ?",
+            fold(login.as_str())
+        ))
+        .await
+    }
+
+    /// Attributes to the person what was attributed to these other spellings of their name.
+    pub async fn respell(&mut self, others: &[PersonName], name: &PersonName) -> Result<()> {
+        for (table, column) in
+            [("key_grants", "person"), ("listed_keys", "attributed_to"), ("logins", "person")]
+        {
+            self.run_in(sql!("UPDATE {table} SET {column} = ? WHERE 1 = 1", name), column, others)
+                .await?;
+        }
+        Ok(())
+    }
+}

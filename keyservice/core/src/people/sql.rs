@@ -1,0 +1,218 @@
+//! People and their registered keys.
+
+use anyhow::Result;
+use keylist::{Account, Fingerprint, Name, PersonName, Time};
+use keyvouch_api::Listing;
+use keyvouch_api::people::{Person, PersonKey};
+use sqlx::any::AnyRow;
+
+use crate::db::column::get;
+use crate::db::sql::Row;
+use crate::db::{Db, Origin, Window};
+
+row!(PersonKey { fingerprint, person, public_key, note, created_at, created_by });
+
+impl Row for Person {
+    /// Without groups and keys.
+    fn read(row: &AnyRow) -> Result<Self> {
+        Ok(Self {
+            name: get(row, "name")?,
+            login: get(row, "login")?,
+            suspended_at: get(row, "suspended_at")?,
+            groups: Vec::new(),
+            keys: Vec::new(),
+            created_at: get(row, "created_at")?,
+            created_by: get(row, "created_by")?,
+        })
+    }
+}
+
+impl Db {
+    pub async fn person(&mut self, name: &str) -> Result<Option<Person>> {
+        let mut found = self.first(sql!("SELECT * FROM people WHERE name = ?", name)).await?;
+        self.add_groups_and_keys(found.as_mut_slice()).await?;
+        Ok(found)
+    }
+
+    pub async fn people(
+        &mut self,
+        group: &Option<Name>,
+        window: Window,
+    ) -> Result<Listing<Person>> {
+        let sql = sql!("SELECT * FROM people WHERE 1 = 1")
+            .and("name IN (SELECT person FROM members WHERE group_name = ?)", group);
+        let mut listing = self.listing(sql, window).await?;
+        self.add_groups_and_keys(&mut listing.items).await?;
+        Ok(listing)
+    }
+
+    async fn add_groups_and_keys(&mut self, people: &mut [Person]) -> Result<()> {
+        let names: Vec<_> = people.iter().map(|person| person.name.clone()).collect();
+        let members = sql!("SELECT person, group_name FROM members WHERE 1 = 1");
+        let mut members: Vec<(PersonName, Name)> = self.all_in(members, "person", &names).await?;
+        let mut keys = self.keys_of(&names).await?;
+        members.sort();
+        keys.sort_by_key(|key| key.created_at);
+        for person in people {
+            person.groups.extend(
+                members.extract_if(.., |member| member.0 == person.name).map(|member| member.1),
+            );
+            person.keys.extend(keys.extract_if(.., |key| key.person == person.name));
+        }
+        Ok(())
+    }
+
+    pub async fn keys_of(&mut self, people: &[PersonName]) -> Result<Vec<PersonKey>> {
+        self.all_in(sql!("SELECT * FROM person_keys WHERE 1 = 1"), "person", people).await
+    }
+
+    pub async fn insert_person(
+        &mut self,
+        name: &PersonName,
+        login: Option<&Account>,
+        by: &Origin,
+    ) -> Result<()> {
+        self.note_spellings(
+            login.map(Account::as_str).into_iter().chain([name.as_str()]).collect(),
+        )
+        .await?;
+        let seq = self.next_seq(1).await?;
+        self.run_values(
+            "INSERT INTO people (name, seq, login, suspended_at, created_at, created_by)",
+            vec![values![name, seq, login, None::<Time>, by.at, by.by]],
+            "",
+        )
+        .await
+    }
+
+    /// A suspension also ends their sign-ins and invitations.
+    pub async fn update_person(&mut self, p: &Person) -> Result<()> {
+        self.note_spellings(p.login.iter().map(Account::as_str).collect()).await?;
+        self.run(sql!(
+            "UPDATE people SET login = ?, suspended_at = ? WHERE name = ?",
+            p.login,
+            p.suspended_at,
+            p.name
+        ))
+        .await?;
+        if p.suspended_at.is_some() {
+            self.run(sql!("DELETE FROM sign_ins WHERE person = ?", p.name)).await?;
+            self.run(sql!("DELETE FROM invitations WHERE person = ?", p.name)).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes away the grants and roles that name the person: in one cluster, or in all and with
+    /// their memberships.
+    pub async fn strip_person(&mut self, name: &PersonName, cluster: Option<&Name>) -> Result<()> {
+        for table in ["team_grants", "role_bindings"] {
+            self.run(
+                sql!("DELETE FROM {table} WHERE person = ?", name).and("cluster = ?", &cluster),
+            )
+            .await?;
+        }
+        if cluster.is_none() {
+            self.run(sql!("DELETE FROM members WHERE person = ?", name)).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn delete_person(&mut self, name: &PersonName) -> Result<()> {
+        self.run(sql!("DELETE FROM people WHERE name = ?", name)).await.map(drop)
+    }
+
+    pub async fn person_key(&mut self, key: &Fingerprint) -> Result<Option<PersonKey>> {
+        self.first(sql!("SELECT * FROM person_keys WHERE fingerprint = ?", key)).await
+    }
+
+    /// Those of the keys that are registered, each with its person.
+    pub async fn key_owners(
+        &mut self,
+        keys: &[Fingerprint],
+    ) -> Result<Vec<(Fingerprint, PersonName)>> {
+        self.all_in(
+            sql!("SELECT fingerprint, person FROM person_keys WHERE 1 = 1"),
+            "fingerprint",
+            keys,
+        )
+        .await
+    }
+
+    /// None if there is no such person.
+    pub async fn is_suspended(&mut self, name: &PersonName) -> Result<Option<bool>> {
+        let since: Option<Option<Time>> =
+            self.first(sql!("SELECT suspended_at FROM people WHERE name = ?", name)).await?;
+        Ok(since.map(|since| since.is_some()))
+    }
+
+    pub async fn suspended_people(&mut self) -> Result<Vec<PersonName>> {
+        self.all(sql!("SELECT name FROM people WHERE suspended_at IS NOT NULL ORDER BY seq")).await
+    }
+
+    /// Makes the grants and logins of a registered key its person's; for `None`, of every such key.
+    /// A login by a short grant stays with whoever asked for that.
+    pub async fn attribute_to_owner(&mut self, key: Option<Fingerprint>) -> Result<()> {
+        for (table, column, condition) in [
+            ("key_grants", "person", "TRUE"),
+            ("listed_keys", "attributed_to", "attributed_to IS NOT NULL"),
+            (
+                "logins",
+                "person",
+                "authority IS NULL AND SUBSTR(COALESCE(grant_id, ''), 1, 2) <> 's_'",
+            ),
+        ] {
+            let update = sql!(
+                "UPDATE {table} SET {column} = (SELECT k.person FROM person_keys k WHERE k.fingerprint = {table}.fingerprint)
+                 WHERE ({condition}) AND fingerprint IN (SELECT fingerprint FROM person_keys WHERE 1 = 1"
+            );
+            self.run(update.and("fingerprint = ?", &key).then(sql!(")"))).await?;
+        }
+        Ok(())
+    }
+
+    /// The person's registered keys, and those that were theirs and are registered on nobody else.
+    pub async fn keys_ever_of(&mut self, person: &PersonName) -> Result<Vec<Fingerprint>> {
+        self.all(sql!("SELECT DISTINCT fingerprint FROM registrations WHERE person = ?", person))
+            .await
+    }
+
+    pub async fn insert_person_key(&mut self, k: &PersonKey, by: &Origin) -> Result<()> {
+        // It is no longer the key of whoever had it before.
+        self.run(sql!(
+            "UPDATE registrations SET person = NULL WHERE fingerprint = ?",
+            k.fingerprint
+        ))
+        .await?;
+        let seq = self.next_seq(1).await?;
+        let row = values![
+            k.fingerprint,
+            seq,
+            k.person,
+            k.public_key,
+            k.note,
+            by.at,
+            by.by,
+            by.person,
+            by.key
+        ];
+        self.run_values(
+            "INSERT INTO person_keys (fingerprint, seq, person, public_key, note, created_at,
+                created_by, by_person, by_key)",
+            vec![row],
+            "",
+        )
+        .await?;
+        self.run_values(
+            "INSERT INTO registrations (fingerprint, person, by_key)",
+            vec![values![k.fingerprint, k.person, by.key]],
+            "",
+        )
+        .await?;
+        self.attribute_to_owner(Some(k.fingerprint)).await
+    }
+
+    /// Their sign-ins go with them.
+    pub async fn delete_person_keys(&mut self, keys: &[Fingerprint]) -> Result<()> {
+        self.run_in(sql!("DELETE FROM person_keys WHERE 1 = 1"), "fingerprint", keys).await
+    }
+}

@@ -1,0 +1,197 @@
+//! What a revocation leaves for someone to look at, as far as they may see it.
+
+use std::collections::{BTreeSet, HashSet};
+
+use keylist::{Fingerprint, Name, Time};
+use keyvouch_api::access::Access;
+use keyvouch_api::limits;
+use keyvouch_api::revocations::{Ban, Made, MadeKind, OtherKey, Revocation};
+use keyvouch_api::roles::Role;
+
+use crate::auth::actor::Actor;
+use crate::db::Db;
+use crate::error::Result;
+
+pub struct Aftermath {
+    /// Where the banned keys still get in.
+    pub still_works: Vec<Access>,
+    /// What the person, or the key's sign-ins, made that still works. Newest first.
+    pub made: Vec<Made>,
+    /// Credentials that are not the person's, but whose secret they have seen.
+    pub bot_tokens: Vec<Made>,
+    /// What was made for all clusters, and so reaches the actor's, though they may not view it.
+    pub(crate) hidden: Vec<Made>,
+}
+
+impl Aftermath {
+    pub(crate) async fn of(
+        db: &mut Db,
+        actor: &Actor,
+        revocation: &Revocation,
+        bans: &[Ban],
+        now: Time,
+    ) -> Result<Self> {
+        let (mut made, mut bot_tokens) = made_under(db, revocation, now).await?;
+        let is_own = owns_key(db, actor, revocation.fingerprint).await?;
+        // A person's keys are open to every viewer, and a thief's new one works in any cluster.
+        let may_see = |made: &Made| {
+            is_own
+                || made.kind == MadeKind::Key
+                || actor.has(Role::Viewer, made.cluster.as_ref().map(Name::as_str))
+        };
+        let mut hidden = Vec::from_iter(made.extract_if(.., |made| !may_see(made)));
+        // A person's own credentials hold nothing where they are banned.
+        hidden.retain(|made| {
+            made.cluster.is_none() && !(revocation.person.is_some() && made.kind.is_credential())
+        });
+        bot_tokens.retain(may_see);
+        Ok(Self { still_works: still_works(db, actor, bans, now).await?, made, bot_tokens, hidden })
+    }
+}
+
+/// Whether the key is, or last was, registered on the person who is signed in.
+pub(crate) async fn owns_key(db: &mut Db, actor: &Actor, key: Option<Fingerprint>) -> Result<bool> {
+    let Some((key, sign_in)) = key.zip(actor.sign_in()) else { return Ok(false) };
+    Ok(db.keys_ever_of(&sign_in.person).await?.contains(&key))
+}
+
+async fn still_works(db: &mut Db, actor: &Actor, bans: &[Ban], now: Time) -> Result<Vec<Access>> {
+    let keys = Vec::from_iter(BTreeSet::from_iter(bans.iter().map(|ban| ban.fingerprint)));
+    let mut found = Vec::new();
+    for cluster in db.all_clusters().await? {
+        if actor.has(Role::Viewer, Some(cluster.name.as_str())) {
+            let banned = banned_in(db, &cluster.name, &keys).await?;
+            let left = Vec::from_iter(keys.iter().filter(|key| !banned.contains(key)).copied());
+            let mut covers = db.covers(&cluster.name, &left).await?;
+            covers.retain(|cover| cover.expires_at.is_none_or(|at| at > now));
+            found.extend(covers.into_iter().map(Access::from));
+        }
+    }
+    Ok(found)
+}
+
+async fn banned_in(
+    db: &mut Db,
+    cluster: &Name,
+    keys: &[Fingerprint],
+) -> Result<HashSet<Fingerprint>> {
+    Ok(db.banned_keys(cluster, keys).await?.into_iter().map(|(key, _)| key).collect())
+}
+
+/// What the revoked person or key made that still works; and apart from that, for a person, the
+/// credentials that are not theirs.
+async fn made_under(
+    db: &mut Db,
+    revocation: &Revocation,
+    now: Time,
+) -> Result<(Vec<Made>, Vec<Made>)> {
+    let (mut made, mut not_theirs) = (Vec::new(), Vec::new());
+    if let Some(key) = revocation.fingerprint {
+        made = db.made_by_key(key, now).await?;
+    }
+    if let Some(person) = &revocation.person {
+        made = db.made_by_person(person, now).await?;
+        if let Some(present) = db.person(person.as_str()).await? {
+            // The rest is that of an earlier person of the same name.
+            made.retain(|made| made.created_at >= present.created_at);
+        }
+        let own = HashSet::<_>::from_iter(db.credentials_of_person(person).await?);
+        not_theirs
+            .extend(made.extract_if(.., |made| made.kind.is_credential() && !own.contains(made)));
+        if revocation.scope().is_none() {
+            // A suspension stores these still, and none of them works.
+            made.retain(|made| {
+                let is_for_them = made.holder.as_deref() == Some(person.as_str());
+                !made.kind.is_credential() && !is_for_them
+            });
+        }
+    }
+    let mut made = without_banned_keys(db, revocation, made).await?;
+    made.sort_by_key(|made| std::cmp::Reverse(made.created_at));
+    Ok((made, not_theirs))
+}
+
+/// Leaves out grants of banned keys, and registered keys that are banned wherever the revocation holds.
+async fn without_banned_keys(
+    db: &mut Db,
+    revocation: &Revocation,
+    mut made: Vec<Made>,
+) -> Result<Vec<Made>> {
+    let key_of = |made: &Made| match made.kind {
+        MadeKind::Key => made.id.parse::<Fingerprint>().ok(),
+        MadeKind::KeyGrant => made.holder.as_ref()?.parse().ok(),
+        _ => None,
+    };
+    let mut live_keys = HashSet::new();
+    for cluster in db.all_clusters().await?.into_iter().map(|cluster| cluster.name) {
+        let is_here = |made: &Made| match &made.cluster {
+            Some(own) => *own == cluster,
+            None => revocation.holds_in(&cluster),
+        };
+        let keys = Vec::from_iter(made.iter().filter(|made| is_here(made)).filter_map(key_of));
+        let banned = banned_in(db, &cluster, &keys).await?;
+        made.retain(|made| {
+            made.cluster.as_ref() != Some(&cluster)
+                || key_of(made).is_none_or(|key| !banned.contains(&key))
+        });
+        live_keys.extend(
+            keys.into_iter().filter(|key| revocation.holds_in(&cluster) && !banned.contains(key)),
+        );
+    }
+    // A key that is still registered signs in, unless the revocation is about some clusters only.
+    let is_partial = revocation.scope().is_some();
+    made.retain(|made| {
+        !is_partial
+            || made.kind != MadeKind::Key
+            || key_of(made).is_some_and(|key| live_keys.contains(&key))
+    });
+    Ok(made)
+}
+
+/// The keys that still open the revoked person's own account in a cluster. Nobody said that they
+/// are the person's, but they may be.
+pub(crate) async fn other_keys(
+    db: &mut Db,
+    actor: &Actor,
+    revocation: &Revocation,
+    now: Time,
+) -> Result<Vec<OtherKey>> {
+    let Some(account) = revocation.own_account.as_ref().filter(|_| revocation.lifted_at.is_none())
+    else {
+        return Ok(Vec::new());
+    };
+    // The login may be another person's by now.
+    let holders = db.login_holders(account).await?;
+    let mut found = Vec::new();
+    for cluster in db.all_clusters().await?.into_iter().map(|cluster| cluster.name) {
+        if !revocation.holds_in(&cluster) || !actor.has(Role::Viewer, Some(cluster.as_str())) {
+            continue;
+        }
+        for cover in db.covers_of_account(&cluster, account, now, limits::OTHER_KEYS).await? {
+            if cover.person.as_ref().is_none_or(|person| !holders.contains(person)) {
+                let (fingerprint, person, grant) =
+                    (cover.fingerprint, cover.person, Some(cover.id));
+                found.push(OtherKey {
+                    cluster: cover.cluster,
+                    fingerprint,
+                    person,
+                    grant,
+                    node: None,
+                    source: None,
+                });
+            }
+        }
+        for stray in db.strays_of_account(&cluster, account, limits::OTHER_KEYS).await? {
+            found.extend(stray.fingerprint.map(|fingerprint| OtherKey {
+                cluster: cluster.clone(),
+                fingerprint,
+                person: None,
+                grant: None,
+                node: Some(stray.node),
+                source: Some(stray.source),
+            }));
+        }
+    }
+    found.truncate(limits::OTHER_KEYS);
+    Ok(found)
+}

@@ -1,0 +1,303 @@
+//! Putting a revocation into effect: the one path for revoking, suspending and removing, and for
+//! doing any of them again after a restore.
+
+use std::collections::BTreeSet;
+
+use keylist::{Fingerprint, Name, Note, PersonName};
+use keyvouch_api::revocations::{Ban, Made, Revocation, RevocationKind};
+use serde_json::{Value, json};
+
+use super::made_sql::token_ids;
+use crate::clusters::sql::ClusterRow;
+use crate::db::Db;
+use crate::error::Result;
+use crate::lists::sql::Cover;
+use crate::people::names;
+use crate::write::Write;
+
+/// What putting a revocation into effect has done.
+pub(crate) struct Enacted {
+    pub revocation: Revocation,
+    /// All of its bans, earlier ones too.
+    pub keys: Vec<Ban>,
+    /// The grants that covered those keys.
+    pub grants: Vec<Name>,
+    /// Those among them that made a newly banned key a CA.
+    pub authorities: Vec<Cover>,
+    /// The person's credentials that have stopped.
+    pub ended: Vec<Made>,
+    pub is_new: bool,
+    pub has_changed: bool,
+}
+
+impl Write<'_> {
+    /// Stores the revocation unless it is there, adds the bans that it lacks, and takes away all that
+    /// goes with them.
+    pub(crate) async fn enact(
+        &mut self,
+        mut revocation: Revocation,
+        bans: Vec<Ban>,
+    ) -> Result<Enacted> {
+        let (id, now, rows_before) =
+            (revocation.id.clone(), self.origin.at, self.db.rows_changed());
+        let is_new = self.db.revocation(id.as_str()).await?.is_none();
+        let mut keys = self.db.bans(&id).await?;
+        let added = missing(bans, &keys);
+        keys.extend_from_slice(&added);
+
+        // All of this is read before anything is taken away.
+        let (mut grants, mut authorities, mut had_access) =
+            (BTreeSet::new(), Vec::new(), BTreeSet::new());
+        let owner = self.owner(&revocation).await?;
+        for cluster in self.db.all_clusters().await? {
+            if !revocation.holds_in(&cluster.name) {
+                continue;
+            }
+            let (banned, newly) = (keys_in(&keys, &cluster), keys_in(&added, &cluster));
+            if self.db.had_access(&cluster.name, &banned, owner.as_ref()).await? {
+                had_access.insert(cluster.name.clone());
+            }
+            // The marks of a revocation in several clusters say which those are.
+            if !newly.is_empty() || (is_new && revocation.clusters.is_some()) {
+                self.touch(&cluster).keys.extend(&newly);
+            }
+            let newly = BTreeSet::from_iter(newly);
+            for cover in self.db.covers(&cluster.name, &banned).await? {
+                grants.insert(cover.id.clone());
+                if newly.contains(&cover.fingerprint)
+                    && cover.holds(now, cluster.settings.min_rsa_bits)
+                    && cover.grant().is_authority()
+                {
+                    authorities.push(cover);
+                }
+            }
+            if revocation.kind != RevocationKind::Suspension {
+                let own = self.db.key_grants_of(&cluster.name, &banned).await?;
+                let own = Vec::from_iter(own.into_iter().map(|row| row.grant.id));
+                self.remove_key_grants(&cluster.name, &own).await?;
+            }
+        }
+
+        if is_new {
+            revocation.grants_matched = grants.len() as u64;
+            let made_with = self.actor.credential.as_ref().map(|credential| credential.digest);
+            self.db.insert_revocation(&revocation, made_with).await?;
+        }
+        self.db.insert_bans(&id, &added).await?;
+        if let (Some(name), None) = (&revocation.person, revocation.scope())
+            && revocation.kind != RevocationKind::Suspension
+        {
+            // This takes over all that a suspension holds, its short grants too.
+            let reason = format!("replaced by {id}").parse().ok();
+            self.lift_suspensions(name, reason.as_ref()).await?;
+        }
+        let ended_short_grants = self.revoke_short_grants(&revocation).await?;
+        if revocation.kind != RevocationKind::Suspension {
+            let everywhere = keys.iter().filter(|ban| ban.cluster.is_none());
+            self.db
+                .delete_person_keys(&Vec::from_iter(everywhere.map(|ban| ban.fingerprint)))
+                .await?;
+        }
+        let ended = match &revocation.person {
+            Some(name) => self.stop_person(name, &revocation).await?,
+            None => Vec::new(),
+        };
+        let has_changed = ended_short_grants || self.db.rows_changed() > rows_before;
+        self.mark(&revocation, &had_access).await?;
+        let grants = grants.into_iter().collect();
+        Ok(Enacted { revocation, keys, grants, authorities, ended, is_new, has_changed })
+    }
+
+    /// The person who is revoked, or on whom the revoked key is registered.
+    pub(crate) async fn owner(&mut self, revocation: &Revocation) -> Result<Option<PersonName>> {
+        Ok(match revocation.fingerprint {
+            Some(key) => self.db.person_key(&key).await?.map(|key| key.person),
+            None => revocation.person.clone(),
+        })
+    }
+
+    /// Stops what is the person's beside their keys and short grants. Returns the live credentials among it.
+    async fn stop_person(
+        &mut self,
+        name: &PersonName,
+        revocation: &Revocation,
+    ) -> Result<Vec<Made>> {
+        let mut credentials = self.db.credentials_of_person(name).await?;
+        let person = self.db.person(name.as_str()).await?;
+        match (revocation.kind, revocation.scope()) {
+            (_, Some(clusters)) => {
+                // A token for all clusters stays, and holds nothing in these.
+                credentials
+                    .retain(|made| made.cluster.as_ref().is_some_and(|c| clusters.contains(c)));
+                for cluster in clusters {
+                    self.db.strip_person(name, Some(cluster)).await?;
+                }
+            }
+            (RevocationKind::Revocation, None) => self.db.strip_person(name, None).await?,
+            (RevocationKind::Suspension, None) => {}
+            (RevocationKind::Removal, None) => self.db.delete_person(name).await?,
+        }
+        if let Some(mut person) = person.filter(|person| person.suspended_at.is_none())
+            && revocation.scope().is_none()
+        {
+            person.suspended_at = Some(revocation.created_at);
+            self.db.update_person(&person).await?;
+        }
+        if revocation.kind != RevocationKind::Suspension {
+            self.end_credentials(&credentials).await?;
+        }
+        credentials.retain(|made| made.is_live(self.origin.at));
+        Ok(credentials)
+    }
+
+    /// Deletes these credentials and all that they made, and ends the short grants of the tokens
+    /// among them with their connections.
+    pub(crate) async fn end_credentials(&mut self, credentials: &[Made]) -> Result<()> {
+        let ids = Vec::from_iter(credentials.iter().filter_map(|made| made.id.parse().ok()));
+        self.end_made_by_tokens(&token_ids(credentials)).await?;
+        Ok(self.db.delete_credentials(&ids).await?)
+    }
+
+    /// The same for what these tokens made; they themselves stay. Returns the live credentials that end.
+    pub(crate) async fn end_made_by_tokens(&mut self, tokens: &[Name]) -> Result<Vec<Made>> {
+        let mut made = self.db.credentials_under(tokens).await?;
+        self.revoke_short_grants_of_tokens(&[tokens, &token_ids(&made)].concat()).await?;
+        let ids = Vec::from_iter(made.iter().filter_map(|made| made.id.parse().ok()));
+        self.db.delete_credentials(&ids).await?;
+        made.retain(|made| made.is_live(self.origin.at));
+        Ok(made)
+    }
+
+    /// Has the receipt wait for the lists that this write makes.
+    pub(crate) async fn mark(
+        &mut self,
+        revocation: &Revocation,
+        had_access: &BTreeSet<Name>,
+    ) -> Result<()> {
+        for cluster in self.touched().iter().filter(|cluster| revocation.holds_in(&cluster.name)) {
+            self.db.put_mark(&revocation.id, cluster, had_access.contains(&cluster.name)).await?;
+        }
+        Ok(())
+    }
+
+    /// Bans the keys that have become the person's since they were revoked or suspended. Their
+    /// grants stay, and hold again once that is lifted. Returns whether there were any.
+    pub(crate) async fn ban_new_keys(&mut self, name: &PersonName) -> Result<bool> {
+        let mut has_changed = false;
+        for revocation in names::revocations_of(&mut self.db, name).await? {
+            let bans = bans_of_person(&mut self.db, name, revocation.scope()).await?;
+            let added = self.add_bans(&revocation, bans).await?;
+            if !added.is_empty() {
+                let detail = json!({ "id": revocation.id, "person": name, "keys": added });
+                self.record("revocation.extend", revocation.cluster.as_ref(), &detail).await?;
+                has_changed = true;
+            }
+        }
+        Ok(has_changed)
+    }
+
+    /// Returns those that the revocation lacked.
+    pub(crate) async fn add_bans(
+        &mut self,
+        revocation: &Revocation,
+        bans: Vec<Ban>,
+    ) -> Result<Vec<Ban>> {
+        let added = missing(bans, &self.db.bans(&revocation.id).await?);
+        self.db.insert_bans(&revocation.id, &added).await?;
+        self.touch_banned(&added).await?;
+        if !added.is_empty() {
+            self.mark(revocation, &BTreeSet::new()).await?;
+        }
+        Ok(added)
+    }
+
+    /// Has the commit rebuild these keys wherever the bans hold.
+    pub(crate) async fn touch_banned(&mut self, bans: &[Ban]) -> Result<()> {
+        for cluster in self.db.all_clusters().await? {
+            let keys = keys_in(bans, &cluster);
+            if !keys.is_empty() {
+                self.touch(&cluster).keys.extend(keys);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the bans that end.
+    pub(crate) async fn lift(&mut self, id: &Name, reason: Option<&Note>) -> Result<Vec<Ban>> {
+        self.db.lift_revocation(id, reason, &self.origin).await?;
+        self.db.release_fresh_keys(id).await?;
+        let bans = [self.db.bans(id).await?, self.db.fresh_key_bans(id).await?].concat();
+        self.touch_banned(&bans).await?;
+        Ok(bans)
+    }
+
+    /// Returns their ids.
+    pub(crate) async fn lift_suspensions(
+        &mut self,
+        name: &PersonName,
+        reason: Option<&Note>,
+    ) -> Result<Vec<Name>> {
+        let mut lifted = Vec::new();
+        for revocation in self.db.revocations_binding(std::slice::from_ref(name)).await? {
+            if revocation.kind == RevocationKind::Suspension
+                && revocation.person.as_ref() == Some(name)
+            {
+                self.lift(&revocation.id, reason).await?;
+                lifted.push(revocation.id);
+            }
+        }
+        Ok(lifted)
+    }
+
+    /// The detail of its audit record, which holds all that is needed to enact it again.
+    pub(crate) async fn detail(&mut self, enacted: &Enacted) -> Result<Value> {
+        let Enacted { revocation, keys, grants, ended, .. } = enacted;
+        Ok(json!({
+            "revocation": revocation, "keys": keys, "grants": grants, "ended": ended,
+            "short_grants": self.revoked_short_grants(&revocation.id).await?,
+            "fresh_keys": self.db.fresh_key_bans(&revocation.id).await?,
+        }))
+    }
+}
+
+/// The person's registered keys in all of `scope`, and each attributed key only where it was
+/// attributed, so that nobody can get another's key banned by mislabelling it.
+pub(crate) async fn bans_of_person(
+    db: &mut Db,
+    name: &PersonName,
+    scope: Option<&[Name]>,
+) -> Result<Vec<Ban>> {
+    // Also those that have been removed, whose connections may be open.
+    let registered = db.keys_ever_of(name).await?;
+    let mut bans = Vec::from_iter(registered.iter().flat_map(|key| bans_of_key(*key, scope)));
+    for spelling in names::spellings(db, name).await? {
+        for (fingerprint, cluster) in db.attributed_keys(&spelling).await? {
+            if scope.is_none_or(|scope| scope.contains(&cluster))
+                && !registered.contains(&fingerprint)
+            {
+                bans.push(Ban { fingerprint, cluster: Some(cluster) });
+            }
+        }
+    }
+    Ok(bans)
+}
+
+pub(crate) fn bans_of_key(fingerprint: Fingerprint, scope: Option<&[Name]>) -> Vec<Ban> {
+    match scope {
+        Some(clusters) => {
+            clusters.iter().map(|name| Ban { fingerprint, cluster: Some(name.clone()) }).collect()
+        }
+        None => vec![Ban { fingerprint, cluster: None }],
+    }
+}
+
+fn keys_in(bans: &[Ban], cluster: &ClusterRow) -> Vec<Fingerprint> {
+    bans.iter().filter(|ban| ban.holds_in(&cluster.name)).map(|ban| ban.fingerprint).collect()
+}
+
+/// Those of `bans` that are not among `known`, each once.
+fn missing(mut bans: Vec<Ban>, known: &[Ban]) -> Vec<Ban> {
+    let mut seen = BTreeSet::from_iter(known.iter().cloned());
+    bans.retain(|ban| seen.insert(ban.clone()));
+    bans
+}

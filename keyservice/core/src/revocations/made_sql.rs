@@ -1,0 +1,137 @@
+//! What a person, a bot, a token or the sign-ins of a key made.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use keylist::{Fingerprint, Name, PersonName, Time};
+use keyvouch_api::revocations::{Made, MadeKind};
+
+use crate::db::Db;
+use crate::db::sql::Sql;
+
+row!(Made { kind, id, cluster, holder, expires_at, created_at });
+
+/// Each kind of thing: its table, then its id, cluster, holder and expiry there.
+const KINDS: [(&str, &str, [&str; 4]); 8] = [
+    ("key", "person_keys", ["fingerprint", NONE, "person", NEVER]),
+    ("token", "tokens", ["id", "cluster", "name", "expires_at"]),
+    (
+        "join_token",
+        "join_tokens",
+        ["id", "cluster", NONE, "CASE WHEN used >= uses THEN 0 ELSE expires_at END"],
+    ),
+    ("key_grant", "key_grants", ["id", "cluster", "fingerprint", "expires_at"]),
+    ("grant", "team_grants", ["id", "cluster", "COALESCE(person, group_name, bot)", "expires_at"]),
+    ("role", "role_bindings", ["id", "cluster", "COALESCE(person, group_name, bot)", NEVER]),
+    ("membership", "members", ["group_name", NONE, "person", NEVER]),
+    ("invitation", "invitations", ["id", NONE, "person", "expires_at"]),
+];
+const NONE: &str = "CAST(NULL AS TEXT)";
+const NEVER: &str = "CAST(NULL AS BIGINT)";
+
+/// The kinds that are secrets, and so end with their maker.
+const CREDENTIALS: [&str; 3] = ["token", "join_token", "invitation"];
+
+/// A query for each kind that is wanted, with its expiry. Each ends within its WHERE.
+fn kinds(wanted: fn(&str) -> bool) -> impl Iterator<Item = (Sql, &'static str)> {
+    KINDS.into_iter().filter(move |kind| wanted(kind.0)).map(
+        |(kind, table, [id, cluster, holder, expiry])| {
+            // Whoever rotates a token makes its secret anew.
+            let made_at =
+                if kind == "token" { "COALESCE(rotated_at, created_at)" } else { "created_at" };
+            let sql = sql!(
+                "SELECT '{kind}' AS kind, {id} AS id, {cluster} AS cluster, {holder} AS holder,
+                {expiry} AS expires_at, {made_at} AS created_at
+             FROM {table} WHERE 1 = 1"
+            );
+            (sql, expiry)
+        },
+    )
+}
+
+fn live(now: Time) -> impl Iterator<Item = Sql> {
+    kinds(|_| true)
+        .map(move |(sql, expiry)| sql.then(sql!("AND COALESCE({expiry} > ?, TRUE)", now)))
+}
+
+fn credentials() -> impl Iterator<Item = Sql> {
+    kinds(|kind| CREDENTIALS.contains(&kind)).map(|(sql, _)| sql)
+}
+
+pub fn token_ids(made: &[Made]) -> Vec<Name> {
+    let tokens = made.iter().filter(|made| made.kind == MadeKind::Token);
+    tokens.filter_map(|token| token.id.parse().ok()).collect()
+}
+
+impl Db {
+    /// The credentials, expired or not, that these tokens made, and those that they made in turn.
+    pub async fn credentials_under(&mut self, tokens: &[Name]) -> Result<Vec<Made>> {
+        let (mut found, mut makers) = (Vec::new(), tokens.to_vec());
+        while !makers.is_empty() {
+            let start = found.len();
+            for sql in credentials() {
+                found.extend(self.all_in(sql, "by_token", &makers).await?);
+            }
+            makers = token_ids(&found[start..]);
+        }
+        Ok(found)
+    }
+
+    /// The credentials, expired or not, that the person or a token of theirs made, and no bot holds.
+    pub async fn credentials_of_person(&mut self, person: &PersonName) -> Result<Vec<Made>> {
+        self.credentials_where(sql!("AND by_person = ? AND bot IS NULL", person)).await
+    }
+
+    pub async fn credentials_of_bot(&mut self, bot: &Name) -> Result<Vec<Made>> {
+        self.credentials_where(sql!("AND bot = ?", bot)).await
+    }
+
+    /// Those that meet a condition and have no token above them, with all that they made.
+    async fn credentials_where(&mut self, condition: Sql) -> Result<Vec<Made>> {
+        let mut found = Vec::new();
+        for sql in credentials() {
+            let is_topmost =
+                sql!("AND (by_token IS NULL OR by_token NOT IN (SELECT id FROM tokens))");
+            found.extend(self.all(sql.then(condition.clone()).then(is_topmost)).await?);
+        }
+        found.extend(self.credentials_under(&token_ids(&found)).await?);
+        Ok(found)
+    }
+
+    /// Deletes whichever tokens, join tokens and invitations have these ids.
+    pub async fn delete_credentials(&mut self, ids: &[Name]) -> Result<()> {
+        for (_, table, _) in KINDS.iter().filter(|kind| CREDENTIALS.contains(&kind.0)) {
+            self.run_in(sql!("DELETE FROM {table} WHERE 1 = 1"), "id", ids).await?;
+        }
+        Ok(())
+    }
+
+    /// Unexpired things only, as for a key.
+    pub async fn made_by_person(&mut self, person: &PersonName, now: Time) -> Result<Vec<Made>> {
+        let mut made = Vec::new();
+        for sql in live(now) {
+            made.extend(self.all(sql.and("by_person = ?", &Some(person))).await?);
+        }
+        Ok(made)
+    }
+
+    /// By the key's sign-ins, by those of the keys that they registered, and so on.
+    pub async fn made_by_key(&mut self, key: Fingerprint, now: Time) -> Result<Vec<Made>> {
+        let (mut family, mut newest) = (BTreeSet::from([key]), vec![key]);
+        while !newest.is_empty() {
+            newest = self
+                .all_in(
+                    sql!("SELECT fingerprint FROM registrations WHERE 1 = 1"),
+                    "by_key",
+                    &newest,
+                )
+                .await?;
+            newest.retain(|key| family.insert(*key));
+        }
+        let (family, mut made) = (Vec::from_iter(family), Vec::new());
+        for sql in live(now) {
+            made.extend(self.all_in(sql, "by_key", &family).await?);
+        }
+        Ok(made)
+    }
+}

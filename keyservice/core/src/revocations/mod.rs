@@ -1,0 +1,410 @@
+//! Revoking keys and people, and lifting a revocation.
+
+pub mod aftermath;
+pub mod bans;
+pub mod made_sql;
+pub mod pages;
+pub mod receipts;
+pub mod receipts_sql;
+pub mod sql;
+pub mod take_back;
+
+use std::time::Duration;
+
+use keylist::{Fingerprint, Line, Name, Note, PersonName};
+use keyvouch_api::revocations::{
+    Lift, Revocation, RevocationFilter, RevocationKind, Revoke, Revoked,
+};
+use keyvouch_api::roles::Role;
+use keyvouch_api::{Listing, limits};
+use serde_json::json;
+
+use self::aftermath::{Aftermath, other_keys, owns_key};
+use self::bans::{Enacted, bans_of_key, bans_of_person};
+use self::take_back::TakenBack;
+use crate::auth::actor::Actor;
+use crate::auth::powers::has_admin;
+use crate::clusters::lookup::find_cluster;
+use crate::db::{Db, Priority};
+use crate::error::{Error, Kind, Result};
+use crate::lists::sql::Cover;
+use crate::page::window;
+use crate::people::{is_suspect, names};
+use crate::service::Service;
+use crate::write::{Write, removing_in_bulk};
+use crate::{lists, secret};
+
+#[derive(Clone)]
+pub(crate) enum Target {
+    Key(Fingerprint),
+    Person(PersonName),
+}
+
+impl Service {
+    /// Those that hold in one cluster, or all; and of those, the ones that the actor may see.
+    pub async fn revocations(
+        &self,
+        actor: &Actor,
+        cluster: Option<&str>,
+        filter: RevocationFilter,
+    ) -> Result<Listing<Revocation>> {
+        let mut db = self.store.read().await?;
+        let cluster = match cluster {
+            Some(name) => Some(find_cluster(&mut db, actor, Role::Viewer, name).await?.name),
+            None => None,
+        };
+        let (among, window) = (actor.scope(Role::Viewer)?, window(filter.limit, filter.after)?);
+        Ok(db.revocations(among.as_deref(), cluster.as_ref(), filter.fingerprint, window).await?)
+    }
+
+    /// Revokes in one cluster, or wherever the actor may.
+    pub async fn revoke(
+        &self,
+        actor: &Actor,
+        cluster: Option<&str>,
+        request: Revoke,
+    ) -> Result<Revoked> {
+        // Before the write lock, which only someone who may revoke should take.
+        scope(&mut self.store.read_credentials().await?, actor, cluster, target(&request)).await?;
+        if request.with_made != Some(true) && (request.since.is_some() || request.only.is_some()) {
+            return Err(Error::invalid("with_made", "`since` and `only` need it to be true"));
+        }
+        // Taking back much may be long, but the ban is in the same write: it gives way once at most.
+        let patience = if request.with_made == Some(true) {
+            limits::AFTER_INTERRUPTION
+        } else {
+            Duration::ZERO
+        };
+        let attempt = |priority| self.try_to_revoke(priority, actor, cluster, &request);
+        removing_in_bulk(patience, "revocation.create", attempt).await
+    }
+
+    async fn try_to_revoke(
+        &self,
+        priority: Priority,
+        actor: &Actor,
+        cluster: Option<&str>,
+        request: &Revoke,
+    ) -> Result<Revoked> {
+        let with_made = request.with_made == Some(true);
+        let mut write = self.begin_at(priority, actor).await?;
+        write.db.allow_interruption();
+        let (target, scope) = scope(&mut write.db, &write.actor, cluster, target(request)).await?;
+        let (target, bans, seen) = match target {
+            Target::Key(key) => {
+                (target, bans_of_key(key, scope.as_deref()), write.db.knows_key(&key).await?)
+            }
+            Target::Person(given) => {
+                let person = names::person(&mut write.db, &given).await?;
+                let name = person.as_ref().unwrap_or(&given);
+                let bans = bans_of_person(&mut write.db, name, scope.as_deref()).await?;
+                if person.is_none()
+                    && bans.is_empty()
+                    && write.db.made_by_person(name, write.origin.at).await?.is_empty()
+                {
+                    return Err(Kind::NotFound.because(format!(
+                        "person: nobody is called `{name}`, and no key is attributed to that name; see `keyvouch person list`"
+                    )));
+                }
+                (Target::Person(name.clone()), bans, true)
+            }
+        };
+
+        let (had_admin, break_glass) =
+            (has_admin(&mut write.db, write.origin.at).await?, write.break_glass_keys().await?);
+        let revocation = write
+            .draft(RevocationKind::Revocation, target, scope.as_deref(), request.reason.clone())
+            .await?;
+        let mut enacted = write.enact(revocation, bans).await?;
+        let taken = if with_made {
+            write.take_back(&mut enacted, request).await?
+        } else {
+            TakenBack::default()
+        };
+        // An admin who is gone is for `force` to allow, and not for the commit to refuse.
+        write.forgo_admin();
+        if request.force != Some(true) {
+            if let Some(harm) = write.harms(&enacted, break_glass).await?.first() {
+                return Err(
+                    Kind::Conflict.because(format!("force: {harm}; if you mean it, add --force"))
+                );
+            }
+            if had_admin && !has_admin(&mut write.db, write.origin.at).await? {
+                return Err(Kind::Conflict.because(
+                    "force: this is the last admin's last key; make another admin first, or add --force \
+                     and then run `keyvouch token reset-admin` on the service's host",
+                ));
+            }
+        }
+
+        let (detail, has_changed) =
+            (write.detail(&enacted).await?, enacted.has_changed || !taken.taken.is_empty());
+        let is_dry_run = request.dry_run == Some(true);
+        let mut revoked = write.outcome(enacted, is_dry_run).await?;
+        (revoked.seen, revoked.taken_back, revoked.not_taken_back) =
+            (seen, taken.taken, taken.not_taken);
+        revoked.warnings.extend(taken.warning);
+        revoked.warnings.extend(write.role_warning(&revoked.revocation).await?);
+        if has_changed && !is_dry_run {
+            write.commit("revocation.create", revoked.revocation.cluster.as_ref(), &detail).await?;
+        }
+        Ok(revoked)
+    }
+
+    /// The keys may be granted again. What the revocation removed stays removed.
+    pub async fn lift(&self, actor: &Actor, id: &str, request: Lift) -> Result<Revocation> {
+        let mut write = self.begin_as_admin(actor).await?;
+        let found = find(&mut write.db, id).await?;
+        if request.reason.as_str().trim().is_empty() {
+            return Err(Error::invalid("reason", "is empty; say why the key is safe after all"));
+        }
+        if let Some(at) = found.lifted_at {
+            return Err(
+                Kind::Conflict.because(format!("it was lifted at {at}; there is nothing to do"))
+            );
+        }
+        if found.kind == RevocationKind::Suspension {
+            return Err(
+                Kind::Conflict.because("it is a suspension; end it with `keyvouch person resume`")
+            );
+        }
+        let (person, key) = &write.actor.by;
+        let bans = write.db.bans(&found.id).await?;
+        if (found.person.is_some() && found.person == *person)
+            || bans.iter().any(|ban| Some(ban.fingerprint) == *key)
+        {
+            return Err(Kind::Forbidden.because(
+                "this revocation is against you or your key, which may be a thief's; ask another admin, or sign in with a key that it does not ban",
+            ));
+        }
+        let lifted = match request.keep_keys {
+            Some(true) if !found.binds_person => {
+                return Err(Error::invalid(
+                    "keep_keys",
+                    "it holds against no person's future keys; leave it out",
+                ));
+            }
+            Some(true) => write.db.unbind_person(&found.id).await.map(|()| Vec::new())?,
+            _ => write.lift(&found.id, Some(&request.reason)).await?,
+        };
+        if let Some(name) = found.person.as_ref().filter(|_| found.binds_person) {
+            write.keep_suspended(name).await?;
+        }
+        let detail = json!({ "id": found.id, "reason": request.reason, "keys": lifted });
+        let now = find(&mut write.db, id).await?;
+        write.commit("revocation.lift", found.cluster.as_ref(), &detail).await?;
+        Ok(now)
+    }
+}
+
+impl Write<'_> {
+    /// The revocation in force of just this kind, target and scope; or else a new one, not yet stored.
+    pub(crate) async fn draft(
+        &mut self,
+        kind: RevocationKind,
+        target: Target,
+        scope: Option<&[Name]>,
+        reason: Option<Note>,
+    ) -> Result<Revocation> {
+        let (standing, fingerprint, person, own_account) = match target {
+            Target::Key(key) => {
+                let mut standing = self.db.revocations_banning(&key).await?;
+                standing.retain(|other| other.fingerprint == Some(key));
+                (standing, Some(key), None, None)
+            }
+            Target::Person(name) => {
+                let login = match self.db.person(name.as_str()).await? {
+                    Some(person) => person.login,
+                    None => name.as_str().parse().ok(),
+                };
+                (names::revocations_of(&mut self.db, &name).await?, None, Some(name), login)
+            }
+        };
+        let is_same = |other: &Revocation| {
+            let is_within = |a: &[Name], b: &[Name]| a.iter().all(|name| b.contains(name));
+            let has_same_scope = match (other.scope(), scope) {
+                (Some(a), Some(b)) => is_within(a, b) && is_within(b, a),
+                (a, b) => a == b,
+            };
+            other.kind == kind && has_same_scope && other.person == person
+        };
+        let (cluster, clusters) = match scope {
+            Some([only]) => (Some(only.clone()), None),
+            several => (None, several.map(<[_]>::to_vec)),
+        };
+        Ok(standing.into_iter().find(is_same).unwrap_or_else(|| Revocation {
+            id: secret::id("r"),
+            kind,
+            cluster,
+            clusters,
+            fingerprint,
+            binds_person: person.is_some() && kind != RevocationKind::Removal,
+            person,
+            own_account,
+            reason,
+            grants_matched: 0,
+            created_at: self.origin.at,
+            created_by: self.origin.by.clone(),
+            lifted_at: None,
+            lifted_by: None,
+            lift_reason: None,
+        }))
+    }
+
+    /// One break-glass key of each cluster that has any.
+    pub(crate) async fn break_glass_keys(&mut self) -> Result<Vec<Cover>> {
+        let mut found = Vec::new();
+        for cluster in self.db.all_clusters().await? {
+            found.extend(
+                lists::break_glass(&mut self.db, &cluster, self.origin.at)
+                    .await?
+                    .into_iter()
+                    .next(),
+            );
+        }
+        Ok(found)
+    }
+
+    /// How this write locks out more than its target, given the break-glass keys from before it.
+    pub(crate) async fn harms(
+        &mut self,
+        enacted: &Enacted,
+        break_glass: Vec<Cover>,
+    ) -> Result<Vec<String>> {
+        let describe =
+            |key: &Cover| format!("{} is a CA of cluster {}", key.fingerprint, key.cluster);
+        let mut harms = Vec::from_iter(enacted.authorities.iter().map(describe));
+        harms.extend(self.lost_break_glass(break_glass).await?);
+        Ok(harms)
+    }
+
+    /// Names each of these keys whose cluster has no break-glass key left.
+    pub(crate) async fn lost_break_glass(&mut self, before: Vec<Cover>) -> Result<Vec<String>> {
+        let left = self.break_glass_keys().await?;
+        let lost =
+            before.iter().filter(|key| left.iter().all(|other| other.cluster != key.cluster));
+        Ok(lost
+            .map(|key| {
+                format!(
+                    "{} is the last break-glass key of cluster {}",
+                    key.fingerprint, key.cluster
+                )
+            })
+            .collect())
+    }
+
+    /// A ban in some clusters leaves an admin's key an admin's, who can make another admin.
+    async fn role_warning(&mut self, revocation: &Revocation) -> Result<Option<String>> {
+        let Some(person) = self.owner(revocation).await?.filter(|_| revocation.scope().is_some())
+        else {
+            return Ok(None);
+        };
+        let is_admin = self.db.roles_of(&person).await?.iter().any(|held| held.role == Role::Admin);
+        Ok(is_admin.then(|| format!(
+            "{person} is an admin, and can still sign in as one; if the key is stolen, have an admin revoke it in all clusters"
+        )))
+    }
+
+    pub(crate) async fn outcome(&mut self, enacted: Enacted, is_dry_run: bool) -> Result<Revoked> {
+        let Enacted { revocation, keys, ended, is_new, .. } = enacted;
+        let (db, actor, now) = (&mut self.db, &self.actor, self.origin.at);
+        let Aftermath { still_works, made, bot_tokens, hidden } =
+            Aftermath::of(db, actor, &revocation, &keys, now).await?;
+        Ok(Revoked {
+            other_keys: other_keys(db, actor, &revocation, now).await?,
+            revocation,
+            created: is_new && !is_dry_run,
+            seen: true,
+            keys,
+            still_works,
+            made,
+            ended,
+            bot_tokens,
+            taken_back: Vec::new(),
+            not_taken_back: Vec::new(),
+            warnings: Vec::from_iter((!hidden.is_empty()).then(|| {
+                format!("{} more tokens, roles or memberships go back to this, which you may not view; ask an admin to run it too", hidden.len())
+            })),
+        })
+    }
+}
+
+pub(crate) async fn find(db: &mut Db, id: &str) -> Result<Revocation> {
+    db.revocation(id).await?.ok_or_else(|| not_found(id))
+}
+
+pub(crate) fn not_found(id: &str) -> Error {
+    Error::not_found("revocation", id, "revocation list")
+}
+
+/// The clusters in which the actor may revoke the target, or the one named; `None` for all. An admin
+/// and a registered key's owner may in all, an operator in their own, and anyone where the key is
+/// attributed to them.
+async fn scope(
+    db: &mut Db,
+    actor: &Actor,
+    named: Option<&str>,
+    target: Result<Target>,
+) -> Result<(Target, Option<Vec<Name>>)> {
+    let key = if let Ok(Target::Key(key)) = target { Some(key) } else { None };
+    // A signer that is banned somewhere may be a thief's, and has a say over itself alone.
+    let key = match actor.sign_in() {
+        Some(own) if Some(own.fingerprint) != key && is_suspect(db, &own.fingerprint).await? => {
+            None
+        }
+        _ => key,
+    };
+    if named.is_none() && (actor.has(Role::Admin, None) || owns_key(db, actor, key).await?) {
+        return Ok((target?, None));
+    }
+    let mut own = Vec::new();
+    if let Some((key, sign_in)) = key.zip(actor.sign_in()) {
+        own = db.attributed_keys(&sign_in.person).await?;
+        own.retain(|(attributed, _)| *attributed == key);
+    }
+    let is_registered = owns_key(db, actor, key).await?;
+    let mut clusters = Vec::new();
+    for cluster in db.all_clusters().await?.into_iter().map(|cluster| cluster.name) {
+        if named.is_some_and(|name| name != cluster.as_str()) {
+            continue;
+        }
+        // Only where it has had access, so that the answer does not tell which clusters exist.
+        let person = actor.sign_in().map(|sign_in| &sign_in.person);
+        let is_own = own.iter().any(|(_, there)| *there == cluster)
+            || (is_registered && db.had_access(&cluster, key.as_slice(), person).await?);
+        if is_own || actor.has(Role::Operator, Some(cluster.as_str())) {
+            clusters.push(cluster);
+        }
+    }
+    match named {
+        _ if !clusters.is_empty() => Ok((target?, Some(clusters))),
+        Some(name) => {
+            let cluster = find_cluster(db, actor, Role::Operator, name).await?;
+            Ok((target?, Some(vec![cluster.name])))
+        }
+        None => Err(Kind::Forbidden.because(
+            "this needs the role operator in some cluster, or a key of your own; ask an admin",
+        )),
+    }
+}
+
+fn target(request: &Revoke) -> Result<Target> {
+    match (request.fingerprint, &request.public_key, &request.person) {
+        (Some(key), None, None) => Ok(Target::Key(key)),
+        (None, Some(line), None) => {
+            let line = Line::parse(line).map_err(|error| Error::invalid("public_key", error))?;
+            if line.hides_a_key() {
+                return Err(Error::invalid(
+                    "public_key",
+                    "the line holds two keys; revoke each by itself",
+                ));
+            }
+            Ok(Target::Key(line.offer.fingerprint()))
+        }
+        (None, None, Some(person)) => Ok(Target::Person(person.clone())),
+        _ => Err(Error::invalid(
+            "fingerprint",
+            "give exactly one of `fingerprint`, `public_key` and `person`",
+        )),
+    }
+}

@@ -1,0 +1,222 @@
+//! What a revocation's receipt is made from.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use keylist::head::NodeStatus;
+use keylist::{Name, Time};
+
+use crate::clusters::sql::ClusterRow;
+use crate::db::Db;
+use crate::db::sql::Sql;
+use crate::page::ROWS;
+
+/// Where one node stands with a revocation.
+pub struct Standing {
+    pub name: Name,
+    pub status: NodeStatus,
+    pub confirmed: bool,
+    pub confirmed_epoch: u64,
+    pub created_at: Time,
+    pub last_seen: Option<Time>,
+    pub lease: Time,
+    pub krl_read_by_sshd: Option<bool>,
+}
+
+row!(Standing {
+    name,
+    status,
+    confirmed,
+    confirmed_epoch,
+    created_at,
+    last_seen,
+    lease,
+    krl_read_by_sshd
+});
+
+/// How many nodes a revocation concerns, and how they stand.
+pub struct Tally {
+    pub total: u64,
+    pub confirmed: u64,
+    pub krl_unread: u64,
+    pub krl_unknown: u64,
+}
+
+row!(Tally { total, confirmed, krl_unread, krl_unknown });
+
+/// Of the cluster's lasting nodes, and of removed or ephemeral ones that may hold a live list.
+fn standings(id: &Name, cluster: &Name, now: Time) -> Sql {
+    sql!(
+        "FROM (SELECT seq, name, status, last_seen, lease, krl_read_by_sshd, confirmed_epoch, created_at,
+            CASE WHEN (confirmed_epoch, confirmed_counter) >= (m.epoch, m.counter) THEN krl_current ELSE 0 END AS confirmed
+         FROM marks m JOIN nodes n ON n.cluster = m.cluster
+         WHERE m.revocation = ? AND m.cluster = ? AND ((status = 'active' AND ephemeral = 0) OR lease > ?)) AS standings",
+        id, cluster, now
+    )
+}
+
+/// The keys that a revocation bans in a cluster.
+fn banned(id: &Name, cluster: &Name) -> Sql {
+    sql!(
+        "(SELECT fingerprint FROM bans WHERE revocation = ? AND COALESCE(cluster, ?) = ?)",
+        id,
+        cluster,
+        cluster
+    )
+}
+
+impl Db {
+    /// Notes that the cluster's next generation is the first to hold all of the revocation.
+    pub async fn put_mark(&mut self, id: &Name, c: &ClusterRow, had_access: bool) -> Result<()> {
+        let row = values![id, c.name, c.epoch, c.counter + 1, had_access];
+        let advance = "ON CONFLICT (revocation, cluster) DO UPDATE SET epoch = excluded.epoch,
+            counter = excluded.counter, had_access = marks.had_access | excluded.had_access";
+        self.run_values(
+            "INSERT INTO marks (revocation, cluster, epoch, counter, had_access)",
+            vec![row],
+            advance,
+        )
+        .await
+    }
+
+    pub async fn marked_clusters(&mut self, id: &Name) -> Result<Vec<Name>> {
+        self.all(sql!("SELECT cluster FROM marks WHERE revocation = ? ORDER BY cluster", id)).await
+    }
+
+    pub async fn tally(&mut self, id: &Name, cluster: &Name, now: Time) -> Result<Tally> {
+        let counts = sql!(
+            "SELECT COUNT(*) AS total, COUNT(*) FILTER (WHERE confirmed = 1) AS confirmed,
+                COUNT(*) FILTER (WHERE krl_read_by_sshd = 0) AS krl_unread,
+                COUNT(*) FILTER (WHERE krl_read_by_sshd IS NULL) AS krl_unknown"
+        );
+        self.one(counts.then(standings(id, cluster, now))).await
+    }
+
+    /// This stretch of the nodes that have not confirmed, oldest first.
+    pub async fn unconfirmed(
+        &mut self,
+        id: &Name,
+        cluster: &Name,
+        now: Time,
+        stretch: Range<u64>,
+    ) -> Result<Vec<Standing>> {
+        let (skip, count) = (stretch.start, stretch.end.saturating_sub(stretch.start));
+        let rest = sql!("WHERE confirmed = 0 ORDER BY seq LIMIT ? OFFSET ?", count, skip);
+        self.all(sql!("SELECT *").then(standings(id, cluster, now)).then(rest)).await
+    }
+
+    /// Whether a list of the cluster ever let these keys in past its expiry: by a break-glass grant
+    /// of their own, or possibly by a certificate from a break-glass CA.
+    pub async fn ever_break_glass(&mut self, id: &Name, cluster: &Name) -> Result<(bool, bool)> {
+        let own = sql!(
+            "SELECT 1 FROM listed_keys WHERE cluster = ? AND break_glass = 1 AND fingerprint IN",
+            cluster
+        );
+        let authority = sql!(
+            "SELECT 1 FROM listed_keys WHERE cluster = ? AND break_glass_authority = 1",
+            cluster
+        );
+        Ok((self.exists(own.then(banned(id, cluster))).await?, self.exists(authority).await?))
+    }
+
+    /// How many keys of the cluster's KRL come no later than the last of the revocation's.
+    pub async fn krl_rank(&mut self, id: &Name, cluster: &Name) -> Result<u64> {
+        let live = || {
+            sql!(
+                "FROM bans WHERE seq > 0 AND lifted = 0 AND COALESCE(cluster, ?) = ?",
+                cluster,
+                cluster
+            )
+        };
+        let sql = sql!("SELECT COUNT(DISTINCT fingerprint)")
+            .then(live())
+            .then(sql!("AND seq >= (SELECT MIN(newest) FROM (SELECT MAX(seq) AS newest"))
+            .then(live())
+            .then(sql!("AND fingerprint IN"))
+            .then(banned(id, cluster))
+            .then(sql!("GROUP BY fingerprint) AS own)"));
+        self.one(sql).await
+    }
+
+    /// Connections made with the banned keys or the revoked short grants: those
+    /// ended for a revocation, and those still open.
+    pub async fn connections(&mut self, id: &Name, cluster: &Name) -> Result<(u64, u64)> {
+        let sql = sql!(
+            "SELECT COUNT(*) FILTER (WHERE cut = 'revoked'
+                    AND COALESCE(cut_reported_at, ended_at) >= (SELECT created_at FROM revocations WHERE id = ?)),
+                COUNT(*) FILTER (WHERE ended_at IS NULL)
+             FROM logins WHERE cluster || '' = ? AND (fingerprint IN",
+            id,
+            cluster
+        );
+        let sql =
+            sql.then(banned(id, cluster)).then(sql!("OR authority IN")).then(banned(id, cluster));
+        let short = |column| sql!("(SELECT {column} FROM short_grants WHERE revocation = ?)", id);
+        let sql = sql.then(sql!("OR fingerprint IN")).then(short("fingerprint"));
+        self.one(sql.then(sql!("AND grant_id IN")).then(short("id")).then(sql!(")"))).await
+    }
+
+    /// The revocations in force whose keys some node may still let in, oldest first. That is one
+    /// which has not confirmed, unless its receipt can show a deadline that has passed.
+    pub async fn unconfirmed_revocations(
+        &mut self,
+        c: &ClusterRow,
+        now: Time,
+    ) -> Result<Vec<Name>> {
+        let authority = sql!(
+            "SELECT 1 FROM listed_keys WHERE cluster = ? AND break_glass_authority = 1",
+            c.name
+        );
+        let has_no_deadlines = c.halted_at.is_some() || self.exists(authority).await?;
+        let may_admit = sql!(
+            "AND (lease > ? OR (status = 'active' AND ephemeral = 0
+                AND (? = 1 OR (confirmed_epoch < ? AND created_at / 1000 <= ?))))",
+            now,
+            has_no_deadlines,
+            c.epoch,
+            c.epoch
+        );
+        // A break-glass key outlasts any list's expiry, even on a node that was removed.
+        let Some(of_all) = self.slowest(&c.name, sql!("")).await? else { return Ok(Vec::new()) };
+        let of_live = self.slowest(&c.name, may_admit).await?.unwrap_or((u64::MAX, 0));
+        self.all(sql!(
+            "SELECT r.id FROM marks m JOIN revocations r ON r.id = m.revocation
+             WHERE m.cluster = ? AND (m.epoch, m.counter) > (?, ?) AND r.lifted_at IS NULL
+                AND ((m.epoch, m.counter) > (?, ?) OR EXISTS (
+                    SELECT 1 FROM bans b JOIN listed_keys k ON k.fingerprint = b.fingerprint
+                    WHERE b.revocation = r.id AND COALESCE(b.cluster, m.cluster) = m.cluster
+                        AND k.cluster = m.cluster AND k.break_glass = 1))
+             ORDER BY r.seq",
+            c.name,
+            of_all.0,
+            of_all.1,
+            of_live.0,
+            of_live.1
+        ))
+        .await
+    }
+
+    /// The lowest generation that these nodes have confirmed. One that lost its KRL confirms none.
+    async fn slowest(&mut self, cluster: &Name, which: Sql) -> Result<Option<(u64, u64)>> {
+        let sql = sql!(
+            "SELECT confirmed_epoch * krl_current, confirmed_counter * krl_current FROM nodes WHERE cluster = ?",
+            cluster
+        );
+        self.first(sql.then(which).then(sql!("ORDER BY 1, 2 LIMIT 1"))).await
+    }
+
+    /// The first of the active nodes that have confirmed a revocation, each with its cluster.
+    pub async fn confirmed_nodes(
+        &mut self,
+        id: &Name,
+        among: &[Name],
+    ) -> Result<Vec<(Name, Name)>> {
+        let sql = sql!(
+            "SELECT n.cluster, n.name FROM marks m JOIN nodes n ON n.cluster = m.cluster
+             WHERE m.revocation = ? AND status = 'active' AND krl_current = 1
+                AND (confirmed_epoch, confirmed_counter) >= (m.epoch, m.counter)",
+            id
+        );
+        self.all(sql.and_in("m.cluster", among).then(sql!("LIMIT {ROWS}"))).await
+    }
+}

@@ -1,0 +1,307 @@
+//! Revocations, and the keys that they ban.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+use keylist::{Digest, Fingerprint, Name, Note, PersonName, Time};
+use keyvouch_api::Listing;
+use keyvouch_api::revocations::{Ban, Revocation};
+use sqlx::any::AnyRow;
+
+use crate::db::column::get;
+use crate::db::sql::{Row, Sql};
+use crate::db::{Db, Origin, Window};
+use crate::page::{Part, Place};
+use crate::people::names_sql::fold_all;
+
+impl Row for Revocation {
+    /// With `clusters` yet to be filled.
+    fn read(row: &AnyRow) -> Result<Self> {
+        Ok(Self {
+            id: get(row, "id")?,
+            kind: get(row, "kind")?,
+            cluster: get(row, "cluster")?,
+            clusters: get::<bool>(row, "in_several")?.then(Vec::new),
+            fingerprint: get(row, "fingerprint")?,
+            person: get(row, "person")?,
+            binds_person: get(row, "binds_person")?,
+            own_account: get(row, "own_account")?,
+            reason: get(row, "reason")?,
+            grants_matched: get(row, "grants_matched")?,
+            created_at: get(row, "created_at")?,
+            created_by: get(row, "created_by")?,
+            lifted_at: get(row, "lifted_at")?,
+            lifted_by: get(row, "lifted_by")?,
+            lift_reason: get(row, "lift_reason")?,
+        })
+    }
+}
+
+row!(Ban { fingerprint, cluster });
+
+/// The revocations that a viewer of these clusters sees; for `None`, all. One that reaches further
+/// shows only where its key or person had access. It ends within its WHERE.
+pub(crate) fn visible(among: Option<&[Name]>) -> Sql {
+    let all = sql!("SELECT * FROM revocations r WHERE 1 = 1");
+    let Some(among) = among else { return all };
+    let marks = "SELECT 1 FROM marks m WHERE m.revocation = r.id";
+    all.then(sql!("AND (1 = 1"))
+        .and_in("r.cluster", among)
+        .then(sql!("OR EXISTS ({marks} AND had_access = 1"))
+        .and_in("m.cluster", among)
+        .then(sql!(
+            ") OR in_several = 1 AND EXISTS ({marks}) AND NOT EXISTS ({marks} AND NOT (1 = 1"
+        ))
+        .and_in("m.cluster", among)
+        .then(sql!(")))"))
+}
+
+impl Db {
+    /// Fills in `clusters`, as far as they are among these.
+    pub(crate) async fn add_clusters(
+        &mut self,
+        revocations: &mut [Revocation],
+        among: Option<&[Name]>,
+    ) -> Result<()> {
+        for Revocation { id, clusters, .. } in revocations {
+            if let Some(clusters) = clusters {
+                *clusters = self.marked_clusters(id).await?;
+                clusters.retain(|cluster| among.is_none_or(|among| among.contains(cluster)));
+            }
+        }
+        Ok(())
+    }
+
+    async fn whole_revocations(&mut self, sql: Sql) -> Result<Vec<Revocation>> {
+        let mut revocations = self.all(sql).await?;
+        self.add_clusters(&mut revocations, None).await?;
+        Ok(revocations)
+    }
+
+    pub async fn revocation(&mut self, id: &str) -> Result<Option<Revocation>> {
+        Ok(self.whole_revocations(sql!("SELECT * FROM revocations WHERE id = ?", id)).await?.pop())
+    }
+
+    /// Those of the ids that a viewer of `among` sees.
+    pub async fn visible_revocations(
+        &mut self,
+        mut ids: Vec<Name>,
+        among: Option<&[Name]>,
+    ) -> Result<Vec<Name>> {
+        if among.is_some() {
+            let seen = HashSet::<Name>::from_iter(self.all_in(visible(among), "id", &ids).await?);
+            ids.retain(|id| seen.contains(id));
+        }
+        Ok(ids)
+    }
+
+    /// Whether the credential with this digest made it, at this time or later.
+    pub async fn is_revocation_made_with(
+        &mut self,
+        id: &str,
+        credential: Digest,
+        since: Time,
+    ) -> Result<bool> {
+        self.exists(sql!(
+            "SELECT 1 FROM revocations WHERE id = ? AND made_with = ? AND created_at >= ?",
+            id,
+            credential,
+            since
+        ))
+        .await
+    }
+
+    /// Those that a viewer of `among` sees, and that hold in `cluster` and ban `key` if these are given.
+    pub async fn revocations(
+        &mut self,
+        among: Option<&[Name]>,
+        cluster: Option<&Name>,
+        key: Option<Fingerprint>,
+        window: Window,
+    ) -> Result<Listing<Revocation>> {
+        let holds_there = "r.cluster = ? OR r.cluster IS NULL AND in_several = 0
+            OR EXISTS (SELECT 1 FROM marks m WHERE m.revocation = r.id AND m.cluster = ?)";
+        let sql = visible(among)
+            .and(holds_there, &cluster)
+            .and("id IN (SELECT revocation FROM bans WHERE fingerprint = ?)", &key);
+        let mut listing = self.listing(sql, window).await?;
+        self.add_clusters(&mut listing.items, among).await?;
+        Ok(listing)
+    }
+
+    /// Those in force that ban this key, oldest first.
+    pub async fn revocations_banning(&mut self, key: &Fingerprint) -> Result<Vec<Revocation>> {
+        self.whole_revocations(sql!(
+            "SELECT * FROM revocations WHERE id IN (SELECT revocation FROM bans WHERE fingerprint = ? AND lifted = 0)
+             ORDER BY seq",
+            key
+        ))
+        .await
+    }
+
+    /// Those that bind any of these names, in any case.
+    pub async fn revocations_binding(&mut self, names: &[PersonName]) -> Result<Vec<Revocation>> {
+        let sql = sql!(
+            "SELECT r.* FROM spellings JOIN revocations r ON r.person = spelling WHERE binds_person = 1"
+        );
+        let mut revocations = self.all_in(sql, "folded", &fold_all(names)).await?;
+        self.add_clusters(&mut revocations, None).await?;
+        Ok(revocations)
+    }
+
+    pub async fn bound_names(&mut self) -> Result<Vec<PersonName>> {
+        self.all(sql!("SELECT DISTINCT person FROM revocations WHERE binds_person = 1")).await
+    }
+
+    /// Without those of short grants' fresh keys.
+    pub async fn bans(&mut self, id: &Name) -> Result<Vec<Ban>> {
+        self.all(sql!("SELECT * FROM bans WHERE revocation = ? AND seq > 0 ORDER BY seq", id)).await
+    }
+
+    pub async fn fresh_key_bans(&mut self, id: &Name) -> Result<Vec<Ban>> {
+        self.all(sql!("SELECT * FROM bans WHERE revocation = ? AND seq = 0", id)).await
+    }
+
+    /// They count as older than every other ban, so they never take another's place in a KRL.
+    pub async fn insert_fresh_key_bans(&mut self, id: &Name, bans: &[Ban]) -> Result<()> {
+        let row = |ban: &Ban| values![id, 0_i64, ban.fingerprint, ban.cluster, false];
+        self.run_values(
+            "INSERT INTO bans (revocation, seq, fingerprint, cluster, lifted)",
+            bans.iter().map(row).collect(),
+            "",
+        )
+        .await
+    }
+
+    /// Those of the keys that are banned in the cluster, each with the age order of a ban.
+    pub async fn banned_keys(
+        &mut self,
+        cluster: &Name,
+        keys: &[Fingerprint],
+    ) -> Result<Vec<(Fingerprint, u64)>> {
+        let sql = sql!(
+            "SELECT fingerprint, seq FROM bans WHERE lifted = 0 AND COALESCE(cluster, ?) = ?",
+            cluster,
+            cluster
+        );
+        self.all_in(sql, "fingerprint", keys).await
+    }
+
+    /// The clusters in which a ban older than the row `seq` holds against the key, beside any in all.
+    pub async fn clusters_banning(&mut self, key: &Fingerprint, seq: i64) -> Result<Vec<Name>> {
+        self.all(sql!(
+            "SELECT cluster FROM bans WHERE fingerprint = ? AND lifted = 0 AND cluster IS NOT NULL AND seq < ?",
+            key, seq
+        ))
+        .await
+    }
+
+    pub async fn keys_banned_everywhere(&mut self) -> Result<Vec<Fingerprint>> {
+        self.all(sql!("SELECT fingerprint FROM bans WHERE lifted = 0 AND cluster IS NULL")).await
+    }
+
+    /// Whether any of the keys, or the person, has or had a way into the cluster.
+    pub async fn had_access(
+        &mut self,
+        cluster: &Name,
+        keys: &[Fingerprint],
+        person: Option<&PersonName>,
+    ) -> Result<bool> {
+        let by_right = sql!(
+            "SELECT 1 FROM team_grants WHERE cluster = ? AND person = ?
+             UNION ALL SELECT 1 FROM members m JOIN team_grants g ON g.group_name = m.group_name
+                WHERE g.cluster = ? AND m.person = ?
+             UNION ALL SELECT 1 FROM held_roles WHERE role <> 'viewer' AND COALESCE(cluster, ?) = ? AND person = ?",
+            cluster, person, cluster, person, cluster, cluster, person
+        );
+        let mut found = person.is_some() && self.exists(by_right).await?;
+        for keys in keys.chunks(100) {
+            let by_key = sql!("SELECT 1 FROM listed_keys WHERE cluster = ?", cluster)
+                .and_in("fingerprint", keys)
+                .then(sql!("UNION ALL SELECT 1 FROM logins WHERE cluster || '' = ?", cluster))
+                .and_in("fingerprint", keys)
+                .then(sql!("UNION ALL SELECT 1 FROM strays JOIN nodes n ON n.id = node WHERE n.cluster || '' = ?", cluster))
+                .and_in("fingerprint", keys);
+            found = found || self.exists(by_key).await?;
+        }
+        Ok(found)
+    }
+
+    /// `made_with` is the digest of the actor's credential.
+    pub async fn insert_revocation(
+        &mut self,
+        r: &Revocation,
+        made_with: Option<Digest>,
+    ) -> Result<()> {
+        self.note_spellings(r.person.iter().map(PersonName::as_str).collect()).await?;
+        let seq = self.next_seq(1).await?;
+        let insert =
+            "INSERT INTO revocations (id, seq, kind, cluster, in_several, fingerprint, person,
+            binds_person, own_account, reason, grants_matched, created_at, created_by, made_with)";
+        let row = values![
+            r.id,
+            seq,
+            r.kind,
+            r.cluster,
+            r.clusters.is_some(),
+            r.fingerprint,
+            r.person,
+            r.binds_person,
+            r.own_account,
+            r.reason,
+            r.grants_matched,
+            r.created_at,
+            r.created_by,
+            made_with
+        ];
+        self.run_values(insert, vec![row], "").await
+    }
+
+    pub async fn insert_bans(&mut self, id: &Name, bans: &[Ban]) -> Result<()> {
+        let seq = self.next_seq(bans.len()).await?;
+        let row = |(seq, ban): (i64, &Ban)| values![id, seq, ban.fingerprint, ban.cluster, false];
+        self.run_values(
+            "INSERT INTO bans (revocation, seq, fingerprint, cluster, lifted)",
+            (seq..).zip(bans).map(row).collect(),
+            "",
+        )
+        .await
+    }
+
+    pub async fn delete_bans_of_key(&mut self, id: &Name, key: &Fingerprint) -> Result<()> {
+        self.run(sql!("DELETE FROM bans WHERE revocation = ? AND fingerprint = ?", id, key))
+            .await
+            .map(drop)
+    }
+
+    /// The keys stay banned.
+    pub async fn unbind_person(&mut self, id: &Name) -> Result<()> {
+        self.run(sql!("UPDATE revocations SET binds_person = 0 WHERE id = ?", id)).await.map(drop)
+    }
+
+    pub async fn lift_revocation(
+        &mut self,
+        id: &Name,
+        reason: Option<&Note>,
+        by: &Origin,
+    ) -> Result<()> {
+        self.run(sql!("UPDATE bans SET lifted = 1 WHERE revocation = ?", id)).await?;
+        self.run(sql!(
+            "UPDATE revocations SET binds_person = 0, lifted_at = ?, lifted_by = ?, lift_reason = ? WHERE id = ?",
+            by.at, by.by, reason, id
+        ))
+        .await
+        .map(drop)
+    }
+
+    pub async fn newest_revocations(
+        &mut self,
+        among: Option<&[Name]>,
+        before: Option<&Place>,
+    ) -> Result<Part<Revocation>> {
+        let sql = visible(among).and("seq < ?", &before.map(|place| place.number));
+        let mut page = self.page(sql.then(sql!("ORDER BY seq DESC")), Place::window(None)).await?;
+        self.add_clusters(&mut page.items, among).await?;
+        Ok(page.into())
+    }
+}

@@ -1,0 +1,184 @@
+//! Taking back a thief's work: what a revoked key's sign-ins, or a revoked person, made.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use keylist::{Fingerprint, Name};
+use keyvouch_api::revocations::{Ban, Made, MadeKind, Revocation, RevocationKind, Revoke};
+use keyvouch_api::roles::Role;
+use serde_json::json;
+
+use super::Target;
+use super::aftermath::{Aftermath, owns_key};
+use super::bans::{Enacted, bans_of_key};
+use crate::error::{Error, Result};
+use crate::write::Write;
+
+#[derive(Default)]
+pub(crate) struct TakenBack {
+    pub taken: Vec<Made>,
+    /// For want of a role.
+    pub not_taken: Vec<Made>,
+    pub warning: Option<String>,
+}
+
+impl Write<'_> {
+    /// Takes back what the request chooses of all that was made and reaches the revocation's clusters.
+    pub(crate) async fn take_back(
+        &mut self,
+        enacted: &mut Enacted,
+        request: &Revoke,
+    ) -> Result<TakenBack> {
+        let cause = &enacted.revocation;
+        let Aftermath { mut made, bot_tokens, hidden, .. } =
+            Aftermath::of(&mut self.db, &self.actor, cause, &[], self.origin.at).await?;
+        if cause.person.is_some() {
+            // Whoever a leaver once invited is no suspect, nor is a bot, unless a time is named.
+            made.retain(|made| made.kind != MadeKind::Key || request.since.is_some());
+            made.extend(bot_tokens.into_iter().filter(|_| request.since.is_some()));
+        }
+        let only = request.only.as_ref().map(HashSet::<_>::from_iter);
+        let is_chosen = |made: &Made| {
+            made.cluster.as_ref().is_none_or(|cluster| cause.holds_in(cluster))
+                && request.since.is_none_or(|since| made.created_at >= since)
+                && only.as_ref().is_none_or(|only| only.contains(made))
+        };
+        made.retain(is_chosen);
+
+        let unnamed = |made| Made { id: "(hidden)".into(), holder: None, ..made };
+        let not_taken = hidden.into_iter().filter(is_chosen).map(unnamed).collect();
+        let mut outcome = TakenBack { not_taken, ..TakenBack::default() };
+        for made in made {
+            let may = self.may_take_back(&made, cause).await?;
+            if may { &mut outcome.taken } else { &mut outcome.not_taken }.push(made);
+        }
+        let mut bans = Vec::new();
+        let mut by_cluster = BTreeMap::<_, Vec<_>>::new();
+        for made in &outcome.taken {
+            if made.kind == MadeKind::Key {
+                bans.extend(self.revoke_planted_key(made, cause).await?);
+            } else {
+                by_cluster.entry(made.cluster.as_ref()).or_default().push(made.clone());
+            }
+        }
+        let mut connected = Vec::new();
+        for (cluster, made) in by_cluster {
+            self.remove_made(cluster, &made).await?;
+            self.record("revocation.take_back", cluster, &json!({ "id": cause.id, "made": made }))
+                .await?;
+            if let Some(cluster) = cluster {
+                let (planted, shared) =
+                    self.sort_granted_keys(cluster, &made, request.since.is_some()).await?;
+                bans.extend(planted);
+                connected.extend(shared.iter().map(ToString::to_string));
+            }
+        }
+        if !connected.is_empty() {
+            outcome.warning = Some(format!(
+                "these keys have other grants too, so they are not banned, and their open connections go on: {}; revoke any that is a thief's",
+                connected.join(", ")
+            ));
+        }
+        // On the same revocation, so that its receipt counts their connections.
+        enacted.keys.extend(self.add_bans(cause, bans).await?);
+        self.mark(cause, &BTreeSet::new()).await?;
+        Ok(outcome)
+    }
+
+    /// Of the keys whose grants were just removed: the bans for those that seem to be the thief's own,
+    /// and the others that have a connection. A key with any other standing may be a bystander's.
+    async fn sort_granted_keys(
+        &mut self,
+        cluster: &Name,
+        made: &[Made],
+        is_timed: bool,
+    ) -> Result<(Vec<Ban>, Vec<Fingerprint>)> {
+        let granted = made.iter().filter(|made| made.kind == MadeKind::KeyGrant);
+        let keys = BTreeSet::<Fingerprint>::from_iter(
+            granted.filter_map(|made| made.holder.as_ref()?.parse().ok()),
+        );
+        let keys = Vec::from_iter(keys);
+        let connected = HashSet::<_>::from_iter(self.db.connected_keys(cluster, &keys).await?);
+        let mut shared = HashSet::<_>::from_iter(
+            self.db.key_owners(&keys).await?.into_iter().map(|(key, _)| key),
+        );
+        shared.extend(
+            self.db.covers(cluster, &keys).await?.into_iter().map(|cover| cover.fingerprint),
+        );
+        let (shared, own): (Vec<_>, Vec<_>) =
+            keys.into_iter().partition(|key| shared.contains(key));
+        let planted = own.into_iter().filter(|key| is_timed || connected.contains(key));
+        let bans = planted.map(|fingerprint| Ban { fingerprint, cluster: Some(cluster.clone()) });
+        Ok((bans.collect(), shared.into_iter().filter(|key| connected.contains(key)).collect()))
+    }
+
+    /// It takes the role that removing the thing by itself does.
+    async fn may_take_back(&mut self, made: &Made, cause: &Revocation) -> Result<bool> {
+        if self.actor.has(Role::Admin, None) {
+            return Ok(true);
+        }
+        Ok(match made.kind {
+            MadeKind::Key => {
+                let operates =
+                    |cluster: &Name| self.actor.has(Role::Operator, Some(cluster.as_str()));
+                cause.scope().is_some_and(|scope| scope.iter().all(operates))
+                    || owns_key(&mut self.db, &self.actor, made.id.parse().ok()).await?
+            }
+            MadeKind::Token => match self.db.token(&made.id).await? {
+                Some(token) => self.actor.require_to_end(&token.0).is_ok(),
+                None => false,
+            },
+            MadeKind::Role => self.db.role_binding(&made.id).await?.is_some_and(|binding| {
+                self.actor.require_to_hand_out(binding.role, binding.cluster.as_ref()).is_ok()
+            }),
+            MadeKind::JoinToken | MadeKind::KeyGrant | MadeKind::Grant => {
+                self.actor.has(Role::Operator, made.cluster.as_ref().map(Name::as_str))
+            }
+            MadeKind::Membership | MadeKind::Invitation => false,
+        })
+    }
+
+    /// A registered key gets a revocation of its own, which stays if the first is lifted.
+    async fn revoke_planted_key(&mut self, made: &Made, cause: &Revocation) -> Result<Vec<Ban>> {
+        let key = made.id.parse().map_err(anyhow::Error::from)?;
+        let reason = format!("registered under what {} revoked", cause.id).parse().ok();
+        let revocation =
+            self.draft(RevocationKind::Revocation, Target::Key(key), cause.scope(), reason).await?;
+        let enacted = self.enact(revocation, bans_of_key(key, cause.scope())).await?;
+        let detail = self.detail(&enacted).await?;
+        self.record("revocation.create", cause.cluster.as_ref(), &detail)
+            .await
+            .map(|_| enacted.keys)
+    }
+
+    /// Removes things of one cluster, or of none.
+    pub(crate) async fn remove_made(
+        &mut self,
+        cluster: Option<&Name>,
+        made: &[Made],
+    ) -> Result<()> {
+        let unreadable = |error| Error::invalid("made", error);
+        let (mut credentials, mut key_grants) = (Vec::new(), Vec::new());
+        for made in made {
+            let id = || made.id.parse::<Name>().map_err(unreadable);
+            match (made.kind, cluster, &made.holder) {
+                (MadeKind::Token | MadeKind::JoinToken | MadeKind::Invitation, ..) => {
+                    credentials.push(made.clone())
+                }
+                (MadeKind::KeyGrant, ..) => key_grants.push(id()?),
+                (MadeKind::Role, ..) => self.db.delete_role_binding(&id()?).await?,
+                (MadeKind::Grant, Some(cluster), _) => {
+                    self.remove_team_grant(cluster, &id()?).await?
+                }
+                (MadeKind::Membership, _, Some(person)) => {
+                    self.change_members(&id()?, &[], &[person.parse().map_err(unreadable)?])
+                        .await?;
+                }
+                (MadeKind::Key | MadeKind::Grant | MadeKind::Membership, ..) => {}
+            }
+        }
+        if let Some(cluster) = cluster {
+            self.remove_key_grants(cluster, &key_grants).await?;
+        }
+        self.end_credentials(&credentials).await
+    }
+}

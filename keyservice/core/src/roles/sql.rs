@@ -1,0 +1,86 @@
+//! The roles of people, groups and bots.
+
+use anyhow::Result;
+use keylist::{Name, PersonName};
+use keyvouch_api::Listing;
+use keyvouch_api::roles::{HeldRole, RoleBinding};
+
+use crate::db::sql::Sql;
+use crate::db::{Db, Origin, Window};
+
+row!(HeldRole { role, cluster });
+row!(RoleBinding { id, person, group: "group_name", bot, role, cluster, created_at, created_by });
+
+/// Rows of `table` that are for one of these clusters; for `None`, all rows.
+pub(crate) fn scoped(table: &str, among: Option<&[Name]>) -> Sql {
+    let all = sql!("SELECT * FROM {table} WHERE 1 = 1");
+    match among {
+        Some(clusters) => all.and_in("cluster", clusters),
+        None => all,
+    }
+}
+
+impl Db {
+    pub async fn role_binding(&mut self, id: &str) -> Result<Option<RoleBinding>> {
+        self.first(sql!("SELECT * FROM role_bindings WHERE id = ?", id)).await
+    }
+
+    pub async fn role_bindings(
+        &mut self,
+        among: Option<&[Name]>,
+        window: Window,
+    ) -> Result<Listing<RoleBinding>> {
+        self.listing(scoped("role_bindings", among), window).await
+    }
+
+    pub async fn same_role_binding(&mut self, b: &RoleBinding) -> Result<Option<RoleBinding>> {
+        let cluster = b.cluster.as_ref().map_or("", Name::as_str);
+        let sql = sql!(
+            "SELECT * FROM role_bindings WHERE role = ? AND COALESCE(cluster, '') = ?",
+            b.role,
+            cluster
+        );
+        self.first(
+            sql.and("person = ?", &b.person).and("group_name = ?", &b.group).and("bot = ?", &b.bot),
+        )
+        .await
+    }
+
+    pub async fn insert_role_binding(&mut self, b: &RoleBinding, by: &Origin) -> Result<()> {
+        let seq = self.next_seq(1).await?;
+        let row = values![
+            b.id, seq, b.person, b.group, b.role, b.cluster, by.at, by.by, by.person, by.key, b.bot
+        ];
+        self.run_values(
+            "INSERT INTO role_bindings (id, seq, person, group_name, role, cluster, created_at,
+                created_by, by_person, by_key, bot)",
+            vec![row],
+            "",
+        )
+        .await
+    }
+
+    pub async fn delete_role_binding(&mut self, id: &Name) -> Result<()> {
+        self.run(sql!("DELETE FROM role_bindings WHERE id = ?", id)).await.map(drop)
+    }
+
+    /// Their own, and their groups'.
+    pub async fn roles_of(&mut self, person: &PersonName) -> Result<Vec<HeldRole>> {
+        self.all(sql!("SELECT DISTINCT role, cluster FROM held_roles WHERE person = ?", person))
+            .await
+    }
+
+    pub async fn roles_of_bot(&mut self, bot: &Name) -> Result<Vec<HeldRole>> {
+        self.all(sql!("SELECT role, cluster FROM role_bindings WHERE bot = ? ORDER BY seq", bot))
+            .await
+    }
+
+    /// Whether some admin has a key to sign in with.
+    pub async fn has_admin_with_a_key(&mut self) -> Result<bool> {
+        self.exists(sql!(
+            "SELECT 1 FROM held_roles r JOIN people p ON p.name = r.person JOIN person_keys k ON k.person = r.person
+             WHERE r.role = 'admin' AND p.suspended_at IS NULL"
+        ))
+        .await
+    }
+}

@@ -1,0 +1,127 @@
+//! All that is known of one key or one person, and finding them.
+
+pub mod sql;
+
+use keylist::{Fingerprint, Name, Note, PersonName, PublicKey};
+use keyvouch_api::people::Person;
+use keyvouch_api::revocations::Revocation;
+use keyvouch_api::roles::{HeldRole, Role};
+
+use crate::auth::actor::Actor;
+use crate::clusters::lookup::viewable;
+use crate::db::Window;
+use crate::error::{Error, Result};
+use crate::health::sql::StrayCopy;
+use crate::page::ROWS;
+use crate::service::Service;
+
+pub struct KeyProfile {
+    pub fingerprint: Fingerprint,
+    /// None unless it is granted or registered.
+    pub public_key: Option<PublicKey>,
+    pub note: Option<Note>,
+    pub registered_on: Option<PersonName>,
+    pub attributed_to: Option<PersonName>,
+    pub revocations: Vec<Revocation>,
+    /// Where scans found it. One more than [`ROWS`] stands for any more.
+    pub copies: Vec<StrayCopy>,
+}
+
+pub struct PersonProfile {
+    pub name: PersonName,
+    /// None for a name to which keys are merely attributed.
+    pub person: Option<Person>,
+    pub roles: Vec<HeldRole>,
+    /// Those of their registered keys that are revoked in some cluster.
+    pub revoked: Vec<Fingerprint>,
+}
+
+#[derive(Default, PartialEq, Eq)]
+pub struct Found {
+    pub clusters: Vec<Name>,
+    /// Each with its cluster first.
+    pub nodes: Vec<(Name, Name)>,
+    pub people: Vec<PersonName>,
+    pub groups: Vec<Name>,
+    pub keys: Vec<Fingerprint>,
+    /// The clusters that have an account of exactly that name.
+    pub account_in: Vec<Name>,
+}
+
+impl Found {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl Service {
+    pub async fn key_profile(&self, actor: &Actor, key: Fingerprint) -> Result<KeyProfile> {
+        let mut db = self.store.read().await?;
+        let among = viewable(&mut db, actor, None).await?;
+        let (registered_on, public_key, note) = match db.person_key(&key).await? {
+            Some(own) => (Some(own.person), Some(own.public_key), own.note),
+            None => (None, None, None),
+        };
+        let (attributed_to, granted_key, granted_note) =
+            match db.any_key_grant(&key, &among).await? {
+                Some(grant) => (grant.person, Some(grant.public_key), grant.note),
+                None => (None, None, None),
+            };
+        let window = Window { limit: ROWS as u32, after: None };
+        Ok(KeyProfile {
+            fingerprint: key,
+            public_key: public_key.or(granted_key),
+            note: note.or(granted_note),
+            registered_on,
+            attributed_to,
+            revocations: db
+                .revocations(actor.scope(Role::Viewer)?.as_deref(), None, Some(key), window)
+                .await?
+                .items,
+            copies: db.stray_copies(&key, &among).await?,
+        })
+    }
+
+    /// People may ask about themselves.
+    pub async fn person_profile(&self, actor: &Actor, name: PersonName) -> Result<PersonProfile> {
+        let (mut db, is_own) = (self.store.read().await?, actor.is(name.as_str()));
+        let among = if is_own { Vec::new() } else { viewable(&mut db, actor, None).await? };
+        let person = db.person(name.as_str()).await?;
+        if person.is_none() && !db.is_attributed(&among, &name).await? {
+            return Err(Error::not_found("person", name.as_str(), "person list"));
+        }
+        let may_view = |cluster: &Option<Name>| {
+            is_own || actor.has(Role::Viewer, cluster.as_ref().map(Name::as_str))
+        };
+        let mut roles = db.roles_of(&name).await?;
+        roles.retain(|held| may_view(&held.cluster));
+        let mut revoked = Vec::new();
+        for key in person.iter().flat_map(|person| &person.keys) {
+            let banned_in = db.clusters_banning(&key.fingerprint, i64::MAX).await?;
+            if banned_in.into_iter().any(|cluster| may_view(&Some(cluster))) {
+                revoked.push(key.fingerprint);
+            }
+        }
+        Ok(PersonProfile { name, person, roles, revoked })
+    }
+
+    /// By part of a name, or the start of a fingerprint.
+    pub async fn search(&self, actor: &Actor, text: &Note) -> Result<Found> {
+        let (mut db, text) = (self.store.read().await?, text.as_str());
+        let among = viewable(&mut db, actor, None).await?;
+        let digits = text.trim_start_matches("SHA256:").trim_end_matches('…');
+        let keys = match digits.len() {
+            0..4 => Vec::new(),
+            _ => db.keys_beginning(&among, &format!("SHA256:{digits}")).await?,
+        };
+        let is_named = |name: &&Name| name.as_str().to_lowercase().contains(&text.to_lowercase());
+        Ok(Found {
+            clusters: among.iter().filter(is_named).take(ROWS).cloned().collect(),
+            nodes: db.nodes_named(&among, text).await?,
+            people: db.people_named(&among, text).await?,
+            groups: db.groups_named(text).await?,
+            keys,
+            account_in: db.clusters_with_account(&among, text).await?,
+        })
+    }
+}

@@ -1,0 +1,87 @@
+//! Finding things by part of a name. Each answer has a few at most.
+
+use anyhow::Result;
+use keylist::{Fingerprint, Name, PersonName};
+
+use crate::db::Db;
+use crate::db::sql::{Row, Sql};
+
+const FEW: usize = 10;
+
+impl Db {
+    /// Rows of `sql`, which ends within its WHERE, whose name holds `text`: the closest first.
+    async fn named<T: Row>(&mut self, sql: Sql, text: &str) -> Result<Vec<T>> {
+        let sql = sql.and("REPLACE(LOWER(name), LOWER(?), '') <> LOWER(name)", &Some(text));
+        self.all(sql.then(sql!("ORDER BY LENGTH(name), name LIMIT {FEW}"))).await
+    }
+
+    /// Values of an indexed column that begin with `text`, for tables as long as the keys.
+    async fn beginning(
+        &mut self,
+        (table, column): (&str, &str),
+        among: Option<&[Name]>,
+        text: &str,
+    ) -> Result<Vec<String>> {
+        // Bounded by a count, since where a prefix ends depends on the database's collation.
+        let mut sql = sql!(
+            "SELECT DISTINCT {column} FROM (SELECT * FROM {table} WHERE {column} >= ? ORDER BY {column} LIMIT 500)
+             AS nearest WHERE 1 = 1",
+            text
+        );
+        if let Some(among) = among {
+            sql = sql.and_in("cluster", among);
+        }
+        let mut found: Vec<String> = self.all(sql.then(sql!("ORDER BY 1 LIMIT {FEW}"))).await?;
+        found.retain(|value| value.starts_with(text));
+        Ok(found)
+    }
+
+    /// Each with its cluster first.
+    pub async fn nodes_named(&mut self, among: &[Name], text: &str) -> Result<Vec<(Name, Name)>> {
+        let sql = sql!("SELECT cluster, name FROM nodes WHERE status = 'active'");
+        self.named(sql.and_in("cluster", among), text).await
+    }
+
+    pub async fn groups_named(&mut self, text: &str) -> Result<Vec<Name>> {
+        self.named(sql!("SELECT name FROM person_groups WHERE 1 = 1"), text).await
+    }
+
+    /// People, and then names to which keys are merely attributed.
+    pub async fn people_named(&mut self, among: &[Name], text: &str) -> Result<Vec<PersonName>> {
+        let mut people = self.named(sql!("SELECT name FROM people WHERE 1 = 1"), text).await?;
+        for name in self.beginning(("listed_keys", "attributed_to"), Some(among), text).await? {
+            let name = name.parse()?;
+            if !people.contains(&name) {
+                people.push(name);
+            }
+        }
+        Ok(people)
+    }
+
+    pub async fn keys_beginning(&mut self, among: &[Name], text: &str) -> Result<Vec<Fingerprint>> {
+        let mut keys = self.beginning(("listed_keys", "fingerprint"), Some(among), text).await?;
+        keys.extend(self.beginning(("person_keys", "fingerprint"), None, text).await?);
+        keys.sort_unstable();
+        keys.dedup();
+        Ok(keys.iter().map(|key| key.parse()).collect::<Result<_, _>>()?)
+    }
+
+    /// Those of the clusters in which a grant names this account.
+    pub async fn clusters_with_account(&mut self, among: &[Name], text: &str) -> Result<Vec<Name>> {
+        let sql = sql!("SELECT name FROM clusters WHERE 1 = 1").and_in("name", among).and(
+            "EXISTS (SELECT 1 FROM key_grants WHERE cluster = name AND account || '' = ?)
+                OR EXISTS (SELECT 1 FROM team_grants WHERE cluster = name AND account = ?)",
+            &Some(text),
+        );
+        self.all(sql.then(sql!("ORDER BY seq LIMIT {FEW}"))).await
+    }
+
+    /// Whether any key of the clusters is, or last was, attributed to this name.
+    pub async fn is_attributed(&mut self, among: &[Name], name: &PersonName) -> Result<bool> {
+        let by = |table, column| {
+            sql!("SELECT 1 FROM {table} WHERE {column} = ?", name).and_in("cluster || ''", among)
+        };
+        let listed = by("listed_keys", "attributed_to");
+        self.exists(listed.then(sql!("UNION ALL")).then(by("key_grants", "person"))).await
+    }
+}

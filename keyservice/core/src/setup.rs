@@ -1,0 +1,94 @@
+//! Tying a database to its keys, and the admin token that the data directory holds.
+
+use keylist::{Digest, Name};
+use keyvouch_api::revocations::Made;
+use keyvouch_api::roles::{Role, Token};
+use keyvouch_data_dir::{DataDir, write_file};
+use serde_json::json;
+
+use crate::auth::actor::Actor;
+use crate::db::Priority;
+use crate::error::{Kind, Result};
+use crate::secret;
+use crate::service::Service;
+use crate::signing::keyring::Keyring;
+use crate::write::Write;
+
+/// The actor of what is done with the data directory as the credential.
+pub(crate) const HOST: &str = "host";
+
+pub fn check_owner(owner: &str, keyring: &Keyring) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        owner == keyring.first_root.to_string(),
+        "the database belongs to other keys than the data directory's; copy keys/ from a replica of it, or restore a backup"
+    );
+    Ok(())
+}
+
+/// Gets ready to serve. Returns whether the database was new.
+pub async fn start(service: &Service, dir: &DataDir) -> anyhow::Result<bool> {
+    let mut write = service.begin(&Actor::named(HOST, None)).await?;
+    let owner = write.db.owner().await?;
+    if let Some(owner) = &owner {
+        check_owner(owner, &service.keyring())?;
+        if write.finish_upgrade().await? {
+            write.commit("service.upgrade", None, &json!({})).await?;
+        } else {
+            write.db.commit().await?;
+        }
+    } else {
+        write.db.set_owner(&service.keyring().first_root.to_string()).await?;
+        // Replicas that start together from copies of one directory must all hold the token.
+        let token = dir.read_admin_token().unwrap_or_else(|| secret::token("kva"));
+        let (id, ..) = write.set_admin_token(&token).await?;
+        // First, so that no crash leaves a service whose token nobody has.
+        write_file(&dir.admin_token(), &format!("{token}\n"), 0o600)?;
+        write.commit("service.create", None, &json!({ "token": id })).await?;
+    }
+    service.catch_up().await?;
+    service.announce_keys().await?;
+    Ok(owner.is_none())
+}
+
+/// Makes the admin token anew, ending the one before and the credentials that it made, which are returned.
+pub async fn reset_admin_token(service: &Service, dir: &DataDir) -> Result<Vec<Made>> {
+    let mut write = service.begin_at(Priority::Urgent, &Actor::named(HOST, None)).await?;
+    if !write.db.is_latest_version().await? {
+        return Err(Kind::Conflict.because(
+            "the database is an older release's; start `keyvouch serve` once, which upgrades it",
+        ));
+    }
+    let token = secret::token("kva");
+    let (id, ended, made) = write.set_admin_token(&token).await?;
+    write_file(&dir.admin_token(), &format!("{token}\n"), 0o600)?;
+    write
+        .commit("token.reset", None, &json!({ "token": id, "ended": ended, "made": made }))
+        .await?;
+    Ok(made)
+}
+
+impl Write<'_> {
+    /// Returns its id, the ids of those that it replaces, and the credentials that end with them.
+    pub(crate) async fn set_admin_token(
+        &mut self,
+        token: &str,
+    ) -> Result<(Name, Vec<Name>, Vec<Made>)> {
+        let ended = self.db.tokens_made_by(HOST).await?;
+        let made = self.end_tokens(&ended).await?;
+        let details = Token {
+            id: secret::id("t"),
+            name: "admin".parse().map_err(anyhow::Error::from)?,
+            role: Some(Role::Admin),
+            cluster: None,
+            bot: None,
+            person: None,
+            holds: Vec::new(),
+            stopped: None,
+            expires_at: None,
+            created_at: self.origin.at,
+            created_by: HOST.into(),
+        };
+        self.db.insert_token(&details, Digest::of(token), &self.origin).await?;
+        Ok((details.id, ended, made))
+    }
+}

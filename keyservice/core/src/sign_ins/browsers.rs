@@ -1,0 +1,107 @@
+//! Signing browsers in. A browser's secret stands for a token or a sign-in, which is looked up at
+//! every request: so it has that credential's roles, and ends with it.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use keylist::{Digest, PersonName, Time};
+use keyvouch_api::sign_ins::read_invitation;
+use serde_json::json;
+
+use super::open_invitation;
+use crate::auth::actor::Actor;
+use crate::clock::now;
+use crate::error::{Error, Kind, Result};
+use crate::secret;
+use crate::service::Service;
+use crate::write::Write;
+
+const LINK: Duration = Duration::from_secs(60);
+const SIGN_IN: Duration = Duration::from_secs(12 * 3600);
+
+/// What a browser keeps in its cookie. The API does not take it.
+#[derive(Clone)]
+pub struct ConsoleSecret(pub String);
+
+fn ended() -> Error {
+    Kind::Unauthenticated.because("the sign-in has ended; sign in again")
+}
+
+impl Service {
+    /// Returns the link's secret, and its expiry.
+    pub async fn console_link(&self, actor: &Actor) -> Result<(String, Time)> {
+        self.begin(actor).await?.issue_console_secret(true).await
+    }
+
+    pub async fn open_console(&self, actor: &Actor) -> Result<ConsoleSecret> {
+        Ok(ConsoleSecret(self.begin(actor).await?.issue_console_secret(false).await?.0))
+    }
+
+    pub async fn follow_console_link(&self, link: &str, address: IpAddr) -> Result<ConsoleSecret> {
+        // First without the write's turn, which no stranger should take.
+        let actor = self.behind(link, true, address).await?;
+        let mut write = self.begin(&actor).await?;
+        if !write.db.delete_console_sign_in(Digest::of(link)).await? {
+            return Err(ended());
+        }
+        Ok(ConsoleSecret(write.issue_console_secret(false).await?.0))
+    }
+
+    pub async fn console_actor(&self, secret: &ConsoleSecret, address: IpAddr) -> Result<Actor> {
+        self.behind(&secret.0, false, address).await
+    }
+
+    async fn behind(&self, secret: &str, is_link: bool, address: IpAddr) -> Result<Actor> {
+        let mut db = self.store.read_credentials().await?;
+        let credential = db.console_credential(Digest::of(secret), is_link, now()).await?;
+        Actor::identify(&mut db, credential.ok_or_else(ended)?, Some(address)).await
+    }
+
+    pub async fn close_console(&self, actor: &Actor, secret: &ConsoleSecret) -> Result<()> {
+        let mut write = self.begin(actor).await?;
+        let count = u64::from(write.db.delete_console_sign_in(Digest::of(&secret.0)).await?);
+        write.commit("sign-in.console.end", None, &json!({ "ended": count })).await.map(drop)
+    }
+
+    /// Ends every sign-in and link of the actor's credential.
+    pub async fn close_consoles(&self, actor: &Actor) -> Result<()> {
+        let mut write = self.begin(actor).await?;
+        let credential = write.actor.credential.as_ref().ok_or_else(ended)?;
+        match write.db.delete_console_sign_ins_of(&credential.id).await? {
+            0 => Ok(()),
+            count => write
+                .commit("sign-in.console.end", None, &json!({ "ended": count }))
+                .await
+                .map(drop),
+        }
+    }
+
+    /// Whom an open invitation is for. It stays open.
+    pub async fn invited(&self, invitation: &str) -> Result<PersonName> {
+        let token = read_invitation(invitation).map_err(|e| Error::invalid("invitation", e))?;
+        let secret = Digest::of(Digest(token.secret).to_string());
+        Ok(open_invitation(&mut self.store.read().await?, secret).await?.0.person)
+    }
+
+    /// What a proof should name: the service's URL at this host, or else its first.
+    pub fn audience(&self, host: &str) -> &str {
+        let urls = &self.reach.urls;
+        let at_host = urls.iter().find(|url| url.split('/').nth(2) == Some(host));
+        at_host.or(urls.first()).map_or("", String::as_str)
+    }
+}
+
+impl Write<'_> {
+    async fn issue_console_secret(mut self, is_link: bool) -> Result<(String, Time)> {
+        let (action, lifetime) =
+            if is_link { ("sign-in.console.link", LINK) } else { ("sign-in.console", SIGN_IN) };
+        let credential = self.actor.credential.as_ref().ok_or_else(ended)?;
+        let (secret, at) = (secret::token("kvc"), self.origin.at);
+        let expires_at = credential.expires_at.map_or(at + lifetime, |end| end.min(at + lifetime));
+        self.db
+            .insert_console_sign_in(Digest::of(&secret), &credential.id, is_link, (at, expires_at))
+            .await?;
+        self.commit(action, None, &json!({ "expires_at": expires_at })).await?;
+        Ok((secret, expires_at))
+    }
+}

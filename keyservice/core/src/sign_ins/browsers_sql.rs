@@ -1,0 +1,67 @@
+//! Browsers' sign-ins, and the links that become them.
+
+use anyhow::Result;
+use keylist::{Digest, Name, Time};
+
+use crate::db::Db;
+
+/// Sign-ins of one credential, and as many links. The oldest makes room.
+const PER_CREDENTIAL: i64 = 20;
+
+impl Db {
+    /// `credential` is the id of a token or of a sign-in.
+    pub async fn insert_console_sign_in(
+        &mut self,
+        secret: Digest,
+        credential: &Name,
+        is_link: bool,
+        (now, expires_at): (Time, Time),
+    ) -> Result<()> {
+        self.run(sql!("DELETE FROM console_sign_ins WHERE expires_at <= ?", now)).await?;
+        let seq = self.next_seq(1).await?;
+        self.run(sql!(
+            "INSERT INTO console_sign_ins (secret, seq, is_link, token, sign_in, expires_at) VALUES
+                (?, ?, ?, (SELECT id FROM tokens WHERE id = ?), (SELECT id FROM sign_ins WHERE id = ?), ?)",
+            secret, seq, is_link, credential, credential, expires_at
+        ))
+        .await?;
+        let own =
+            || sql!("is_link = ? AND (token = ? OR sign_in = ?)", is_link, credential, credential);
+        let surplus = sql!("DELETE FROM console_sign_ins WHERE")
+            .then(own())
+            .then(sql!("AND seq <= (SELECT seq FROM console_sign_ins WHERE"))
+            .then(own())
+            .then(sql!("ORDER BY seq DESC LIMIT 1 OFFSET ?)", PER_CREDENTIAL));
+        self.run(surplus).await.map(drop)
+    }
+
+    /// The digest of the credential behind a live sign-in or link.
+    pub async fn console_credential(
+        &mut self,
+        secret: Digest,
+        is_link: bool,
+        now: Time,
+    ) -> Result<Option<Digest>> {
+        self.first(sql!(
+            "SELECT COALESCE(t.secret, s.secret) FROM console_sign_ins c
+                LEFT JOIN tokens t ON t.id = c.token LEFT JOIN sign_ins s ON s.id = c.sign_in
+             WHERE c.secret = ? AND c.is_link = ? AND c.expires_at > ?
+                AND COALESCE(t.secret, s.secret) IS NOT NULL",
+            secret,
+            is_link,
+            now
+        ))
+        .await
+    }
+
+    /// False if it was gone already.
+    pub async fn delete_console_sign_in(&mut self, secret: Digest) -> Result<bool> {
+        Ok(self.run(sql!("DELETE FROM console_sign_ins WHERE secret = ?", secret)).await? == 1)
+    }
+
+    /// Returns how many there were, links included.
+    pub async fn delete_console_sign_ins_of(&mut self, credential: &Name) -> Result<u64> {
+        let sql = sql!("DELETE FROM console_sign_ins WHERE 1 = 1");
+        self.run(sql.and("token = ? OR sign_in = ?", &Some(credential))).await
+    }
+}

@@ -1,0 +1,276 @@
+//! Inviting people, and signing them in with their SSH keys.
+
+pub mod browsers;
+pub mod browsers_sql;
+pub mod proofs;
+pub mod sql;
+
+use std::net::IpAddr;
+
+use keylist::{Digest, Fingerprint, PersonName, Span};
+use keyvouch_api::people::Person;
+use keyvouch_api::roles::Role;
+use keyvouch_api::sign_ins::{
+    Invitation, Invite, NewInvitation, NewSignIn, REGISTER, SIGN_IN, SignIn, SignedIn,
+    read_invitation, write_invitation,
+};
+use keyvouch_api::{Listing, Paging};
+use serde_json::json;
+
+use crate::auth::actor::Actor;
+use crate::auth::powers::lapsed;
+use crate::clock::now;
+use crate::db::{Both, Db, Origin, Priority};
+use crate::error::{Error, Kind, Result};
+use crate::grants::terms::lifetime;
+use crate::page::window;
+use crate::people::names;
+use crate::service::Service;
+use crate::{people, secret};
+
+const HOUR: u32 = 3600;
+
+/// `asked`, or else `default` hours; at most `most` hours.
+fn bounded(asked: Option<Span>, default: u32, most: u32) -> Result<Span> {
+    let (ttl, most) = (
+        lifetime("ttl", asked.unwrap_or(Span::from_secs(default * HOUR)))?,
+        Span::from_secs(most * HOUR),
+    );
+    if ttl > most { Err(Error::invalid("ttl", format!("must be {most} at most"))) } else { Ok(ttl) }
+}
+
+impl Service {
+    pub async fn invitations(&self, actor: &Actor, paging: Paging) -> Result<Listing<Invitation>> {
+        actor.require(Role::Admin, None)?;
+        Ok(self.store.read().await?.invitations(now(), window(paging.limit, paging.after)?).await?)
+    }
+
+    pub async fn invitation(&self, actor: &Actor, id: &str) -> Result<Invitation> {
+        actor.require(Role::Admin, None)?;
+        find_invitation(&mut self.store.read().await?, id).await
+    }
+
+    /// Makes the person too, if need be.
+    pub async fn invite(
+        &self,
+        actor: &Actor,
+        Invite { person: name, ttl, login, groups, existing, force }: Invite,
+    ) -> Result<NewInvitation> {
+        let mut write = self.begin_as_admin(actor).await?;
+        let (force, is_new) =
+            (force == Some(true), names::person(&mut write.db, &name).await?.is_none());
+        let mut warnings = Vec::new();
+        let person = if !is_new {
+            let mut person = people::find(&mut write.db, name.as_str()).await?;
+            write.refuse_revoked_signer(&person.name).await?;
+            warnings.extend(
+                check_existing(&mut write.db, &person, &name, existing == Some(true)).await?,
+            );
+            if write.set_login(&mut person, login, force).await? {
+                write
+                    .record(
+                        "person.change",
+                        None,
+                        &json!({ "person": person.name, "login": person.login }),
+                    )
+                    .await?;
+            }
+            person
+        } else if existing == Some(true) {
+            return Err(Error::not_found("person", name.as_str(), "person list"));
+        } else {
+            write.add_person("person", &name, login, force).await?
+        };
+        for group in groups {
+            let group = crate::groups::find(&mut write.db, group.as_str()).await?.name;
+            if let Some(detail) =
+                write.change_members(&group, std::slice::from_ref(&person.name), &[]).await?
+            {
+                write.record("group.members", None, &detail).await?;
+            }
+        }
+        let Person { name: person, login, .. } = person;
+        let (created_at, created_by) = (write.origin.at, write.origin.by.clone());
+        let expires_at = created_at + bounded(ttl, 24, 7 * 24)?;
+        let invitation =
+            Invitation { id: secret::id("i"), person, expires_at, created_at, created_by };
+        let (token, digest) = self.pinned_token();
+        write.db.insert_invitation(&invitation, digest, &write.origin).await?;
+        write
+            .commit(
+                "invitation.create",
+                None,
+                &json!({ "invitation": invitation, "new_person": is_new, "login": login }),
+            )
+            .await?;
+        Ok(NewInvitation {
+            invitation,
+            token: write_invitation(&token),
+            urls: self.reach.urls.clone(),
+            warnings,
+        })
+    }
+
+    pub async fn remove_invitation(&self, actor: &Actor, id: &str) -> Result<()> {
+        let mut write = self.begin_as_admin_at(Priority::Urgent, actor).await?;
+        let invitation = find_invitation(&mut write.db, id).await?;
+        write.db.delete_invitation(&invitation.id).await?;
+        write.commit("invitation.remove", None, &invitation).await.map(drop)
+    }
+
+    pub async fn sign_in(&self, address: IpAddr, request: SignIn) -> Result<NewSignIn> {
+        let ttl = bounded(request.ttl, 8, 24)?;
+        let invited = request.invitation.as_deref().map(read_invitation).transpose();
+        let invited = invited.map_err(|error| Error::invalid("invitation", error))?;
+        let invited = invited.map(|token| Digest::of(Digest(token.secret).to_string()));
+        let proven =
+            self.check_proof(&request.proof, if invited.is_some() { REGISTER } else { SIGN_IN })?;
+        let fingerprint = proven.key.fingerprint();
+        // First without the write's turn, which no stranger should take.
+        let (person, _) = claimant(&mut self.store.read().await?, &fingerprint, invited).await?;
+
+        let id = secret::id("s");
+        let mut write = self
+            .begin(&Actor::named(format!("person:{}/{id}", person.name), Some(address)))
+            .await?;
+        let (person, invitation) = claimant(&mut write.db, &fingerprint, invited).await?;
+        let key = proven.spend(&mut write).await?;
+        if let Some((invitation, inviter)) = &invitation {
+            write.db.delete_invitation(&invitation.id).await?;
+            if person.keys.iter().all(|known| known.fingerprint != fingerprint) {
+                // The key goes back to whoever made the invitation, who may have been a thief.
+                let origin = Origin {
+                    at: write.origin.at,
+                    by: format!("invitation:{}", invitation.id),
+                    ..inviter.clone()
+                };
+                write.register(&person, key, request.note, &origin).await?;
+            }
+        }
+        let (created_at, token) = (write.origin.at, secret::token("kvs"));
+        let sign_in = SignedIn {
+            id,
+            person: person.name,
+            fingerprint,
+            expires_at: created_at + ttl,
+            created_at,
+        };
+        write.db.insert_sign_in(&sign_in, Digest::of(&token)).await?;
+        let detail = json!({ "sign_in": sign_in, "invitation": invitation.map(|(invitation, _)| invitation.id) });
+        write.commit("sign-in.create", None, &detail).await?;
+        Ok(NewSignIn { sign_in, token })
+    }
+
+    /// An admin sees all, and a person their own.
+    pub async fn sign_ins(&self, actor: &Actor, paging: Paging) -> Result<Listing<SignedIn>> {
+        let only = match (actor.require(Role::Admin, None), actor.sign_in()) {
+            (Ok(()), _) => None,
+            (Err(_), Some(own)) => Some(&own.person),
+            (Err(error), None) => return Err(error),
+        };
+        Ok(self
+            .store
+            .read()
+            .await?
+            .sign_ins(only, now(), window(paging.limit, paging.after)?)
+            .await?)
+    }
+
+    pub async fn signed_in(&self, actor: &Actor, id: &str) -> Result<SignedIn> {
+        let found = self.store.read().await?.sign_in(id).await?;
+        if !found.as_ref().is_some_and(|found| actor.is(found.person.as_str())) {
+            actor.require(Role::Admin, None)?;
+        }
+        found.ok_or_else(|| Error::not_found("sign-in", id, "sign-in list"))
+    }
+
+    pub async fn sign_out(&self, actor: &Actor, id: &str) -> Result<()> {
+        let sign_in = self.signed_in(actor, id).await?;
+        let mut write =
+            self.begin_for_person(Priority::Urgent, actor, sign_in.person.as_str()).await?;
+        write.db.delete_sign_in(&sign_in.id).await?;
+        write.commit("sign-in.remove", None, &sign_in).await.map(drop)
+    }
+}
+
+async fn find_invitation(db: &mut Db, id: &str) -> Result<Invitation> {
+    db.invitation(id).await?.ok_or_else(|| Error::not_found("invitation", id, "invitation list"))
+}
+
+/// An invitation's holder becomes the person, with all that they have. So a namesake must not get it
+/// by a slip. Returns a warning.
+async fn check_existing(
+    db: &mut Db,
+    person: &Person,
+    given: &PersonName,
+    is_meant: bool,
+) -> Result<Option<String>> {
+    let name = &person.name;
+    names::check_not_revoked(db, "person", name).await?;
+    if person.suspended_at.is_some() {
+        return Err(Kind::Conflict
+            .because(format!("person: {name} is suspended; run `keyvouch person resume` first")));
+    }
+    let has_rights = !person.groups.is_empty() || !db.roles_of(name).await?.is_empty();
+    match is_meant {
+        false if !person.keys.is_empty() || name != given => Err(Kind::Conflict.because(format!(
+            "existing: {name} exists, and whoever uses the invitation gets all of their access; \
+             if it is for that person, add --existing, and else choose another name"
+        ))),
+        false if has_rights => Ok(Some(format!(
+            "{name} exists, and whoever uses the invitation gets their groups and roles"
+        ))),
+        _ => Ok(None),
+    }
+}
+
+/// An invitation works for as long as its maker is an admin.
+pub(crate) async fn open_invitation(db: &mut Db, secret: Digest) -> Result<(Invitation, Origin)> {
+    let refuse = |why: &str| {
+        Kind::Unauthenticated.because(format!("invitation: {why}; ask an admin for a new one"))
+    };
+    let found = db.find_invitation(secret, now()).await?;
+    let Both(invitation, Both(origin, maker)) =
+        found.ok_or_else(|| refuse("it is used, expired or unknown"))?;
+    match lapsed(db, &maker, Role::Admin, None).await? {
+        Some(why) => Err(refuse(&why)),
+        None => Ok((invitation, origin)),
+    }
+}
+
+/// The person whom the invitation names, or else on whom the key is registered.
+async fn claimant(
+    db: &mut Db,
+    key: &Fingerprint,
+    invited: Option<Digest>,
+) -> Result<(Person, Option<(Invitation, Origin)>)> {
+    let refuse = |why: String| Kind::Unauthenticated.because(why);
+    let (name, invitation) = if let Some(secret) = invited {
+        let found = open_invitation(db, secret).await?;
+        (found.0.person.clone(), Some(found))
+    } else {
+        let found = db.person_key(key).await?;
+        if found.is_none() && db.revocations_banning(key).await?.iter().any(|r| r.scope().is_none())
+        {
+            return Err(refuse(format!(
+                "{key} is revoked, and not registered on a person; use another, or ask an admin for an invitation"
+            )));
+        }
+        (
+            found
+                .ok_or_else(|| {
+                    refuse(format!(
+                        "{key} is not registered on a person; ask an admin for an invitation"
+                    ))
+                })?
+                .person,
+            None,
+        )
+    };
+    match people::find(db, name.as_str()).await? {
+        Person { suspended_at: Some(_), .. } => {
+            Err(refuse(format!("{name} is suspended; ask an admin")))
+        }
+        person => Ok((person, invitation)),
+    }
+}

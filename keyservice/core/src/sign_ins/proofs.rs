@@ -1,0 +1,97 @@
+//! Proof of holding a private key: an SSHSIG signature over a challenge, which works once.
+
+use std::time::Duration;
+
+use base64ct::{Base64UrlUnpadded, Encoding};
+use ed25519_dalek::{Signature, Signer};
+use keylist::{Digest, Offer, PublicKey, Time};
+use keyvouch_api::sign_ins::{Challenge, Proof, message};
+use ssh_key::SshSig;
+
+use crate::clock::{ago, now};
+use crate::error::{Error, Kind, Result};
+use crate::secret;
+use crate::service::Service;
+use crate::write::Write;
+
+const LIFETIME: Duration = Duration::from_secs(600);
+/// A used challenge is remembered this long past its expiry, in case a clock is set back.
+const MEMORY: Duration = Duration::from_secs(86_400);
+
+/// A key whose holder has answered a challenge, which has yet to be spent.
+pub(crate) struct Proven {
+    pub key: PublicKey,
+    challenge: Digest,
+    expires_at: Time,
+}
+
+fn refusal(field: &str, cause: &str) -> Error {
+    Kind::Unauthenticated.because(format!("proof.{field}: {cause}"))
+}
+
+/// What the service signs, so that it need store nothing for a stranger who asks.
+fn sealed(body: &[u8]) -> Vec<u8> {
+    [b"keyvouch challenge\0", body].concat()
+}
+
+impl Service {
+    pub fn challenge(&self) -> Challenge {
+        let expires_at = now() + LIFETIME;
+        let body = [&expires_at.unix_ms().to_be_bytes(), &secret::random()[..16]].concat();
+        let seal = self.keyring().signing_key.sign(&sealed(&body)).to_bytes();
+        Challenge {
+            challenge: Base64UrlUnpadded::encode_string(&[&body[..], &seal].concat()),
+            expires_at,
+        }
+    }
+
+    /// A challenge's digest and expiry, if this service made it.
+    fn open_challenge(&self, text: &str) -> Option<(Digest, Time)> {
+        let bytes = Base64UrlUnpadded::decode_vec(text).ok()?;
+        let (body, seal) = bytes.split_last_chunk()?;
+        self.keyring()
+            .signing_key
+            .verify_strict(&sealed(body), &Signature::from_bytes(seal))
+            .ok()?;
+        Some((Digest::of(body), Time::from_unix_ms(i64::from_be_bytes(*body.first_chunk()?))))
+    }
+
+    pub(crate) fn check_proof(&self, proof: &Proof, namespace: &str) -> Result<Proven> {
+        let opened =
+            self.open_challenge(&proof.challenge).filter(|(_, expires_at)| *expires_at > now());
+        let (challenge, expires_at) = opened.ok_or_else(|| {
+            refusal("challenge", "it has expired, or is not this service's; get a new one")
+        })?;
+        let is_pin =
+            self.keyring().trust.latest().tls.iter().any(|pin| pin.to_string() == proof.audience);
+        if !is_pin && !self.reach.urls.contains(&proof.audience) {
+            return Err(refusal(
+                "audience",
+                "it is not this service; sign in at a URL that `keyvouch serve --url` names",
+            ));
+        }
+        let key = signer(&proof.signature, namespace, &message(&proof.audience, &proof.challenge));
+        let key = key.ok_or_else(|| refusal("signature", &format!("it is not a plain key's signature of this challenge in the namespace {namespace}")))?;
+        Ok(Proven { key, challenge, expires_at })
+    }
+}
+
+fn signer(armoured: &str, namespace: &str, message: &str) -> Option<PublicKey> {
+    const USER_PRESENT: u8 = 1;
+    let signature = SshSig::from_pem(armoured.trim()).ok()?;
+    let key = ssh_key::PublicKey::from(signature.public_key().clone());
+    key.verify(namespace, message.as_bytes(), &signature).ok()?;
+    let key = PublicKey::try_from(Offer::from_blob(&key.to_bytes().ok()?).ok()?).ok()?;
+    // Like sshd, demand that a security key was touched. Its flags precede its counter.
+    let [flags, ..] = signature.signature_bytes().last_chunk::<5>()?;
+    (!key.algorithm().starts_with("sk-") || flags & USER_PRESENT != 0).then_some(key)
+}
+
+impl Proven {
+    pub async fn spend(self, write: &mut Write<'_>) -> Result<PublicKey> {
+        if !write.db.use_challenge(self.challenge, self.expires_at, ago(MEMORY)).await? {
+            return Err(refusal("challenge", "it has been used; get a new one"));
+        }
+        Ok(self.key)
+    }
+}

@@ -1,0 +1,185 @@
+//! The keys that the running service needs, in one file so that they change atomically, and the
+//! root key, which only certifies them.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use ed25519_dalek::SigningKey;
+use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
+use ed25519_dalek::pkcs8::{DecodePrivateKey, EncodePrivateKey};
+use keylist::VerifyingKey;
+use keylist::trust::{Certificate, Root, Signer, Statement, Trust};
+use keyvouch_data_dir::{DataDir, write_file};
+use serde::{Deserialize, Serialize};
+
+use super::tls::Authority;
+use crate::secret;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Saved {
+    first_root: Root,
+    chain: Vec<Statement>,
+    signer: Certificate,
+    /// PKCS #8, in PEM.
+    signing_key: String,
+    tls_authority: Authority,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "Saved", into = "Saved")]
+pub struct Keyring {
+    saved: Saved,
+    /// Names this service for good.
+    pub first_root: VerifyingKey,
+    pub trust: Trust,
+    pub certificate: Certificate,
+    pub signer: Signer,
+    pub signing_key: SigningKey,
+    pub tls_authority: Authority,
+}
+
+impl TryFrom<Saved> for Keyring {
+    type Error = anyhow::Error;
+
+    fn try_from(saved: Saved) -> Result<Self> {
+        let mut trust = Trust::new(saved.first_root.clone());
+        trust.extend(&saved.chain)?;
+        let signer = trust.signer(&saved.signer)?;
+        let signing_key = SigningKey::from_pkcs8_pem(&saved.signing_key)?;
+        ensure!(signer.key == (&signing_key).into(), "the signing key is not the certified one");
+        let (certificate, tls_authority) = (saved.signer.clone(), saved.tls_authority.clone());
+        Ok(Self {
+            first_root: saved.first_root.key,
+            saved,
+            trust,
+            certificate,
+            signer,
+            signing_key,
+            tls_authority,
+        })
+    }
+}
+
+impl From<Keyring> for Saved {
+    fn from(keyring: Keyring) -> Self {
+        keyring.saved
+    }
+}
+
+impl Keyring {
+    pub fn create(dir: &DataDir) -> Result<()> {
+        let (root, tls_authority) = (RootKey::generate(), Authority::create()?);
+        let first_root = Root {
+            version: 1,
+            key: root.public(),
+            tls: vec![tls_authority.pin()?],
+            urls: Vec::new(),
+        };
+        let (signer, signing_key) = root.certify(1, 1)?;
+        root.save(&dir.root_key())?;
+        Self::try_from(Saved { first_root, chain: Vec::new(), signer, signing_key, tls_authority })?
+            .save(dir)
+    }
+
+    pub fn load(dir: &DataDir) -> Result<Self> {
+        // Without serde's message, which could quote a key.
+        let load =
+            || serde_json::from_slice(&std::fs::read(dir.keyring())?).ok().context("it is damaged");
+        load().with_context(|| {
+            format!(
+                "cannot load {}; put it back from a replica or a backup",
+                dir.keyring().display()
+            )
+        })
+    }
+
+    pub fn save(&self, dir: &DataDir) -> Result<()> {
+        write_file(&dir.keyring(), &serde_json::to_string_pretty(self)?, 0o600)
+    }
+
+    /// What orders keyrings, as it orders the heads that they sign.
+    pub fn rank(&self) -> (u64, u64) {
+        (self.signer.root_version, self.signer.serial)
+    }
+
+    /// With a new signing key, whose serial is at least `least`.
+    pub fn with_new_signer(&self, root: &RootKey, least: u64) -> Result<Self> {
+        let serial = least.max(self.signer.serial + 1);
+        let (signer, signing_key) = root.certify(self.trust.latest().version, serial)?;
+        Saved { signer, signing_key, ..self.saved.clone() }.try_into()
+    }
+
+    /// With a statement by `root` of the next version, and a new signing key under that version.
+    pub fn with_statement(&self, root: &RootKey, next: Succession<'_>, least: u64) -> Result<Self> {
+        let (latest, mut saved) = (self.trust.latest(), self.saved.clone());
+        let next_root = next.root.unwrap_or(root);
+        saved.tls_authority = next.tls_authority.unwrap_or(saved.tls_authority);
+        let statement = Root {
+            version: latest.version + 1,
+            key: next_root.public(),
+            tls: vec![saved.tls_authority.pin()?],
+            urls: next.urls.unwrap_or_else(|| latest.urls.clone()),
+        };
+        saved.chain.push(statement.sign(&root.0));
+        (saved.signer, saved.signing_key) =
+            next_root.certify(statement.version, least.max(self.signer.serial + 1))?;
+        saved.try_into()
+    }
+}
+
+/// What a statement changes.
+#[derive(Default)]
+pub struct Succession<'a> {
+    pub root: Option<&'a RootKey>,
+    pub tls_authority: Option<Authority>,
+    pub urls: Option<Vec<String>>,
+}
+
+pub struct RootKey(SigningKey);
+
+impl RootKey {
+    pub fn generate() -> Self {
+        Self(SigningKey::from_bytes(&secret::random()))
+    }
+
+    /// The key in `pem`, if it is the keyring's latest root.
+    pub fn of(keyring: &Keyring, pem: &str) -> Option<Self> {
+        SigningKey::from_pkcs8_pem(pem)
+            .ok()
+            .map(Self)
+            .filter(|root| root.public() == keyring.trust.latest().key)
+    }
+
+    /// Reads the keyring's latest root from `path`, or from where an interrupted rotation left it.
+    pub fn load(keyring: &Keyring, path: &Path) -> Result<Self> {
+        let read = |path: &Path| Self::of(keyring, &std::fs::read_to_string(path).ok()?);
+        read(path).or_else(|| read(&path.with_added_extension("next"))).with_context(|| {
+            format!(
+                "{} is not there, or is not the current root key; give --root-key FILE",
+                path.display()
+            )
+        })
+    }
+
+    pub fn pem(&self) -> Result<String> {
+        pem(&self.0)
+    }
+
+    pub fn save(&self, path: &Path) -> Result<()> {
+        write_file(path, &self.pem()?, 0o600)
+    }
+
+    fn public(&self) -> VerifyingKey {
+        (&self.0).into()
+    }
+
+    /// A new signing key's certificate, and the key in PEM.
+    fn certify(&self, root_version: u64, serial: u64) -> Result<(Certificate, String)> {
+        let key = SigningKey::from_bytes(&secret::random());
+        Ok((Signer { root_version, serial, key: (&key).into() }.sign(&self.0), pem(&key)?))
+    }
+}
+
+fn pem(key: &SigningKey) -> Result<String> {
+    Ok(key.to_pkcs8_pem(LineEnding::LF)?.to_string())
+}

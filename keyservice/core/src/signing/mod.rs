@@ -1,0 +1,5 @@
+//! The service's own keys: those that sign lists, and its TLS authority.
+
+pub mod keyring;
+pub mod sql;
+pub mod tls;

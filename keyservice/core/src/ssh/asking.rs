@@ -1,0 +1,135 @@
+//! Asking for short grants, and waiting until the nodes have them.
+
+use std::time::{Duration, Instant};
+
+use keylist::head::Generation;
+use keylist::{Name, Span};
+use keyvouch_api::ssh::{Ask, Granted, NODES_PER_ASK, Purpose, RefusedNode, Route};
+use serde_json::json;
+
+use super::plan::{Plan, no_node};
+use super::rights::Rights;
+use crate::auth::actor::Actor;
+use crate::clock::ago;
+use crate::clusters::sql::ClusterRow;
+use crate::error::{Error, Kind, Result};
+use crate::grants::terms::lifetime;
+use crate::lists::sql::Cover;
+use crate::nodes::sql::NodeRow;
+use crate::service::Service;
+use crate::write::Write;
+
+const LONGEST_TTL: Span = Span::from_secs(86_400);
+/// An agent is heard from at least this often.
+const AGENT_SILENCE: Duration = Duration::from_secs(30);
+/// How long a node that seems to have an agent gets to confirm.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+impl Service {
+    /// Grants what it can, and fails if that is nothing.
+    pub async fn ask(&self, actor: &Actor, ask: Ask) -> Result<Granted> {
+        check(&ask)?;
+        self.save_sightings().await?;
+        let mut write = self.begin(actor).await?;
+        let rights = locate(&mut write, &ask).await?;
+        let mut plan = Plan::begin(&mut write, &ask, &rights).await?;
+        let (mut routes, mut refusals) = (Vec::new(), Vec::new());
+        for name in &ask.nodes {
+            match plan.add_route(&mut write, &rights, name).await {
+                Ok(route) => routes.push(route),
+                Err(error) if error.kind as u16 >= 500 => return Err(error),
+                Err(error) => refusals.push((name.clone(), error)),
+            }
+        }
+        if routes.is_empty() {
+            return Err(refusals.remove(0).1);
+        }
+
+        let Plan { cluster, grants, key, .. } = plan;
+        let mut followers = Vec::new();
+        for (new, _) in &grants {
+            write.db.put_short_grant(new, &write.origin).await?;
+            write.touch(&cluster).keys.insert(new.grant.fingerprint);
+            let node = write.db.node(&cluster.name, new.node_id.as_str()).await?;
+            followers.extend(node.filter(|node| seems_to_follow(node, &cluster)).map(|n| n.id));
+        }
+        // Room is kept for a revocation to mark each of them.
+        let covers = write.db.covers(&cluster.name, &[key.fingerprint()]).await?;
+        if covers.iter().filter(|cover| cover.is_short()).map(Cover::size).sum::<usize>()
+            > keylist::limits::RECORD * 3 / 4
+        {
+            return Err(Kind::Conflict
+                .because("the key has too many short grants; leave out -i, or wait an hour"));
+        }
+        let grants = Vec::from_iter(grants.iter().map(|(new, _)| &new.grant));
+        let detail = json!({ "grants": grants, "reason": ask.reason, "task": ask.task });
+        write.commit("short_grant.add", Some(&cluster.name), &detail).await?;
+
+        let generation = Generation { epoch: cluster.epoch, counter: cluster.counter + 1 };
+        let confirmed = self.await_nodes(&followers, generation).await.unwrap_or_default();
+        for Route { jumps, target } in &mut routes {
+            for hop in jumps.iter_mut().chain([target]) {
+                hop.confirmed = confirmed.contains(&hop.host.id);
+            }
+        }
+        let refused = refusals.into_iter().map(|(node, e)| RefusedNode { node, detail: e.detail });
+        Ok(Granted { routes, refused: refused.collect() })
+    }
+
+    /// Those of the nodes that report `generation` in time.
+    async fn await_nodes(&self, nodes: &[Name], generation: Generation) -> Result<Vec<Name>> {
+        let start = Instant::now();
+        loop {
+            self.save_sightings().await?;
+            let confirmed = self.store.read().await?.nodes_at(nodes, generation).await?;
+            if nodes.iter().all(|id| confirmed.contains(id)) || start.elapsed() > PATIENCE {
+                return Ok(confirmed);
+            }
+            tokio::time::sleep(Duration::from_millis(2) + start.elapsed() / 8).await;
+        }
+    }
+}
+
+/// Whether the node keeps up as one with an agent does. Any other fetches its list at the login.
+fn seems_to_follow(node: &NodeRow, cluster: &ClusterRow) -> bool {
+    node.generation() == Some(cluster.generation()) && node.last_seen > Some(ago(AGENT_SILENCE))
+}
+
+fn check(ask: &Ask) -> Result<()> {
+    if ask.ttl.map(|ttl| lifetime("ttl", ttl)).transpose()? > Some(LONGEST_TTL) {
+        return Err(Error::invalid("ttl", format!("must be {LONGEST_TTL} at most")));
+    }
+    let (field, cause) = if !(1..=NODES_PER_ASK).contains(&ask.nodes.len()) {
+        ("nodes", format!("name 1 to {NODES_PER_ASK}"))
+    } else if ask.fresh_key.is_some() && ask.public_key.is_some() {
+        ("public_key", "give `public_key` or `fresh_key`, not both".into())
+    } else if ask.purpose != Purpose::Login && ask.fresh_key.is_none() {
+        ("fresh_key", "this purpose needs one, since an older line of another key would win".into())
+    } else if ask.fresh_key.iter().zip(&ask.jump_key).any(|(a, b)| a.public_key == b.public_key) {
+        ("jump_key", "must differ from `fresh_key`".into())
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(field, cause))
+}
+
+/// The actor's rights in the cluster that the request is about.
+async fn locate(write: &mut Write<'_>, ask: &Ask) -> Result<Rights> {
+    let all = Rights::load(&mut write.db, &write.actor, ask.cluster.as_ref(), write.origin.at);
+    let (name, mut found) = (&ask.nodes[0], Vec::<Rights>::new());
+    for rights in all.await? {
+        let node = write.db.active_node(&rights.cluster, name.as_str()).await?;
+        if ask.cluster.is_some() || node.is_some_and(|node| rights.may_see(&node)) {
+            found.push(rights);
+        }
+    }
+    if let [first, second, ..] = &found[..] {
+        let (first, second) = (&first.cluster, &second.cluster);
+        let cause = format!("both {first} and {second} have a node {name}; add --cluster");
+        return Err(Error::invalid("cluster", cause));
+    }
+    found.pop().ok_or_else(|| match &ask.cluster {
+        Some(cluster) => Error::not_found("cluster", cluster.as_str(), "cluster list"),
+        None => no_node(name),
+    })
+}

@@ -1,0 +1,174 @@
+//! Listing short grants, and every way in which they end.
+
+use std::time::Duration;
+
+use keylist::{Name, Time};
+use keyvouch_api::revocations::{Ban, Revocation};
+use keyvouch_api::roles::Role;
+use keyvouch_api::ssh::{Release, ShortGrant};
+use keyvouch_api::{Listing, Paging};
+use serde_json::{Value, json};
+
+use super::sql::TokenBasis;
+use crate::auth::actor::Actor;
+use crate::auth::powers::Powers;
+use crate::clock::now;
+use crate::clusters::sql::ClusterRow;
+use crate::db::{Db, Priority};
+use crate::error::{Error, Result};
+use crate::page::window;
+use crate::service::Service;
+use crate::write::Write;
+
+/// How long a node gets to report a login, before its expired grant may leave the list.
+const REPORTING_TIME: Duration = Duration::from_secs(3600);
+
+impl Service {
+    /// Those that have not expired.
+    pub async fn short_grants(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        paging: Paging,
+    ) -> Result<Listing<ShortGrant>> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        Ok(db.live_short_grants(&cluster.name, now(), window(paging.limit, paging.after)?).await?)
+    }
+
+    pub async fn short_grant(&self, actor: &Actor, cluster: &str, id: &str) -> Result<ShortGrant> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        find(&mut db, &cluster, id).await
+    }
+
+    pub async fn remove_short_grant(&self, actor: &Actor, cluster: &str, id: &str) -> Result<()> {
+        let (mut write, cluster) =
+            self.begin_in_at(Priority::Urgent, actor, Role::Operator, cluster).await?;
+        let grant = find(&mut write.db, &cluster, id).await?;
+        write.unlist_short_grants(&cluster, std::slice::from_ref(&grant.id)).await?;
+        write.commit("short_grant.remove", Some(&cluster.name), &grant).await.map(drop)
+    }
+
+    pub async fn release(&self, actor: &Actor, request: Release) -> Result<()> {
+        let mut write = self.begin(actor).await?;
+        let mut grants = write.db.own_short_grants(&write.origin.by, &request.fingerprints).await?;
+        grants.retain(|grant| grant.fresh && grant.expires_at > write.origin.at);
+        let Some(cluster) = grants.first().map(|grant| grant.cluster.clone()) else {
+            return Ok(());
+        };
+        let ids = Vec::from_iter(grants.iter().map(|grant| grant.id.clone()));
+        write.db.expire_short_grants(&ids, write.origin.at).await?;
+        let detail = json!({ "grants": write.touch_short(&grants).await? });
+        write.commit("short_grant.release", Some(&cluster), &detail).await.map(drop)
+    }
+}
+
+async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<ShortGrant> {
+    let listed_by = format!("short-grant list {}", cluster.name);
+    let found = db.short_grant(&cluster.name, id).await?;
+    found.ok_or_else(|| Error::not_found("short grant with the id", id, &listed_by))
+}
+
+/// A grant as the audit trail names it when it ends.
+fn named(grant: &ShortGrant) -> Value {
+    json!({ "id": grant.id, "fingerprint": grant.fingerprint, "node": grant.node })
+}
+
+impl Write<'_> {
+    /// Has the commit rebuild the keys of these changed grants. Returns them for the audit trail.
+    async fn touch_short(&mut self, grants: &[ShortGrant]) -> Result<Vec<Value>> {
+        for same in grants.chunk_by(|a, b| a.cluster == b.cluster) {
+            self.touch_keys(
+                &same[0].cluster,
+                Vec::from_iter(same.iter().map(|grant| grant.fingerprint)),
+            )
+            .await?;
+        }
+        Ok(grants.iter().map(named).collect())
+    }
+
+    /// Takes out of the lists the short grants whose on-request grant, membership, person, key,
+    /// role, token or node has gone, under an audit record of their own.
+    pub(crate) async fn end_orphaned_short_grants(&mut self) -> Result<()> {
+        let mut orphans = self.db.unlist_orphaned_short_grants().await?;
+        for basis in self.db.token_bases().await? {
+            if !self.still_holds(&basis).await? {
+                orphans.extend(self.db.unlist_short_grants_on(&basis).await?);
+            }
+        }
+        self.record_ends(orphans).await
+    }
+
+    /// Whether the token is still an operator there, or its bot still has the on-request grant.
+    async fn still_holds(
+        &mut self,
+        TokenBasis { token, cluster, basis }: &TokenBasis,
+    ) -> Result<bool> {
+        let Some(token) = self.db.token(token.as_str()).await? else { return Ok(false) };
+        let Ok(powers) = Powers::of_token(&mut self.db, &token).await? else { return Ok(false) };
+        let Some(basis) = basis else {
+            return Ok(powers.has(Role::Operator, Some(cluster.as_str())));
+        };
+        let grant = self.db.team_grant(cluster, basis.as_str()).await?;
+        Ok(grant.is_some_and(|grant| grant.bot.as_ref() == powers.bot_with_grants()))
+    }
+
+    /// Ends the short grants that these tokens asked for, and their connections.
+    pub(crate) async fn revoke_short_grants_of_tokens(&mut self, tokens: &[Name]) -> Result<()> {
+        let ended =
+            self.db.revoke_short_grants_of_tokens(tokens, self.origin.at, REPORTING_TIME).await?;
+        self.record_ends(ended).await
+    }
+
+    async fn record_ends(&mut self, mut ended: Vec<ShortGrant>) -> Result<()> {
+        ended.sort_by(|a, b| a.cluster.cmp(&b.cluster));
+        for same in ended.chunk_by(|a, b| a.cluster == b.cluster) {
+            let detail = json!({ "grants": self.touch_short(same).await? });
+            self.record("short_grant.end", Some(&same[0].cluster), &detail).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn prune_short_grants(
+        &mut self,
+        cluster: &ClusterRow,
+        forget_before: Time,
+    ) -> Result<Vec<Value>> {
+        let over = self.db.prune_short_grants(&cluster.name, REPORTING_TIME, forget_before).await?;
+        self.touch_short(&over).await
+    }
+
+    /// Ends the short grants that go back to a revoked person or sign-in key, and bans their
+    /// fresh keys, which ends their connections. A key that someone keeps is not banned: its grant's
+    /// entry in the list tells the node which connections to end. Returns whether there were any.
+    pub(crate) async fn revoke_short_grants(&mut self, revocation: &Revocation) -> Result<bool> {
+        let grants =
+            self.db.revoke_short_grants(revocation, self.origin.at, REPORTING_TIME).await?;
+        let ban =
+            |g: &ShortGrant| Ban { fingerprint: g.fingerprint, cluster: Some(g.cluster.clone()) };
+        let mut bans: Vec<_> = grants.iter().filter(|grant| grant.fresh).map(ban).collect();
+        bans.sort_unstable();
+        bans.dedup();
+        self.db.insert_fresh_key_bans(&revocation.id, &bans).await?;
+        let has_any = !grants.is_empty();
+        self.record_ends(grants).await.map(|()| has_any)
+    }
+
+    /// Takes these out of the list, as far as it holds them.
+    pub(crate) async fn unlist_short_grants(
+        &mut self,
+        cluster: &ClusterRow,
+        ids: &[Name],
+    ) -> Result<()> {
+        for id in ids {
+            if let Some(grant) = self.db.short_grant(&cluster.name, id.as_str()).await? {
+                self.db.unlist_short_grant(id).await?;
+                self.touch(cluster).keys.insert(grant.fingerprint);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn revoked_short_grants(&mut self, by: &Name) -> Result<Vec<Value>> {
+        Ok(self.db.short_grants_revoked_by(by).await?.iter().map(named).collect())
+    }
+}

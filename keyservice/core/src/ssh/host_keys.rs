@@ -1,0 +1,122 @@
+//! Changing a node's host keys. Its credential alone is not enough: whoever copied that could
+//! otherwise pose as the node.
+
+use std::time::Duration;
+
+use keylist::head::NodeStatus;
+use keylist::protocol::{HostKeysReply, HostKeysRequest};
+use keylist::{Fingerprint, PublicKey};
+use keyvouch_api::limits;
+use keyvouch_api::roles::Role;
+use keyvouch_api::ssh::{AcceptHostKeys, Host};
+use serde_json::json;
+
+use super::{has_signed, hosts};
+use crate::auth::actor::Actor;
+use crate::clock::ago;
+use crate::error::{Error, Kind, Result};
+use crate::fleet::Member;
+use crate::nodes;
+use crate::nodes::sql::NodeRow;
+use crate::service::Service;
+use crate::write::Write;
+
+/// Each change is in the audit trail for good, so a node may make only so many.
+const BETWEEN_CHANGES: Duration = Duration::from_secs(60);
+
+fn fingerprints(keys: &[PublicKey]) -> Vec<Fingerprint> {
+    let mut fingerprints = Vec::from_iter(keys.iter().map(PublicKey::fingerprint));
+    fingerprints.sort_unstable();
+    fingerprints.dedup();
+    fingerprints
+}
+
+impl Service {
+    pub async fn report_host_keys(
+        &self,
+        member: &Member,
+        request: HostKeysRequest,
+    ) -> Result<HostKeysReply> {
+        if !(1..=limits::HOST_KEYS).contains(&request.host_keys.len()) {
+            return Err(Error::invalid("host_keys", format!("give 1 to {}", limits::HOST_KEYS)));
+        }
+        let known = member.node();
+        let _turn = self.fleet.turn.lock().await;
+        let mut write = self.begin(&Actor::named(format!("node:{}", known.id), None)).await?;
+        let node = write.db.node(&known.cluster, known.id.as_str()).await?;
+        let mut node = node.filter(|node| node.status == NodeStatus::Active).ok_or_else(|| {
+            Kind::Gone.because("this node was removed; enrol it again with --force")
+        })?;
+        let is_change = fingerprints(&request.host_keys) != fingerprints(&node.host_keys);
+        let message = request.message(node.id.as_str());
+        node.held_host_keys = if is_change { request.host_keys } else { Vec::new() };
+        let Some(signature) = request.signature.filter(|_| is_change) else {
+            write.db.update_node_reach(&node).await?;
+            write.db.commit().await?;
+            return Ok(HostKeysReply { accepted: !is_change });
+        };
+
+        let vouches =
+            |old: &&PublicKey| has_signed(old, HostKeysRequest::NAMESPACE, &message, &signature);
+        let voucher =
+            node.host_keys.iter().find(vouches).map(PublicKey::fingerprint).ok_or_else(|| {
+                Error::invalid(
+                    "signature",
+                    "it is not by a host key that the service trusts; vouch with one, or with none",
+                )
+            })?;
+        if node.vouched_at > Some(ago(BETWEEN_CHANGES)) {
+            return Err(Kind::TooMany.because("the host keys changed a moment ago; wait a minute"));
+        }
+        node.vouched_at = Some(write.origin.at);
+        write.trust_held_keys(&mut node, Some(voucher)).await?;
+        Ok(HostKeysReply { accepted: true })
+    }
+
+    pub async fn accept_host_keys(
+        &self,
+        actor: &Actor,
+        cluster: &str,
+        node: &str,
+        request: AcceptHostKeys,
+    ) -> Result<Host> {
+        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+        let mut node = nodes::find(&mut write.db, &cluster, node).await?;
+        let (held, trusted) = (fingerprints(&node.held_host_keys), fingerprints(&node.host_keys));
+        let refuse = |cause: String| Err(Kind::Conflict.because(format!("fingerprints: {cause}")));
+        if held.is_empty() {
+            return refuse(
+                "no host key is held back; run `keyvouch-helper host-keys` on the node".into(),
+            );
+        }
+        if let Some(key) = request.fingerprints.iter().find(|key| !held.contains(key)) {
+            return refuse(format!("the node has not reported {key}; find out who did report"));
+        }
+        let mut unnamed = held.iter().filter(|key| !request.fingerprints.contains(key));
+        if let Some(key) = unnamed.find(|key| !trusted.contains(key)) {
+            return refuse(format!(
+                "the node has also reported {key}; check it there, and name it too"
+            ));
+        }
+        let settings = write.db.ssh_settings(&cluster.name).await?;
+        write.trust_held_keys(&mut node, None).await?;
+        Ok(hosts::describe(&node, &settings))
+    }
+}
+
+impl Write<'_> {
+    async fn trust_held_keys(
+        mut self,
+        node: &mut NodeRow,
+        voucher: Option<Fingerprint>,
+    ) -> Result<()> {
+        let before =
+            std::mem::replace(&mut node.host_keys, std::mem::take(&mut node.held_host_keys));
+        self.db.update_node_reach(node).await?;
+        let detail = json!({
+            "id": node.id, "name": node.name, "before": before, "host_keys": node.host_keys,
+            "vouched_by": voucher,
+        });
+        self.commit("node.host_keys", Some(&node.cluster), &detail).await.map(drop)
+    }
+}

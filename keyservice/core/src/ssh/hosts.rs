@@ -1,0 +1,85 @@
+//! Nodes as ssh needs to know them, and the jumps on the way to each.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use keylist::{Name, Selector};
+use keyvouch_api::ssh::{Address, Host, HostFilter, SshSettings};
+use keyvouch_api::{Cursor, Listing};
+
+use super::rights::Rights;
+use crate::auth::actor::Actor;
+use crate::clock::now;
+use crate::db::{Db, Window};
+use crate::error::{Error, Kind, Result};
+use crate::nodes::sql::NodeRow;
+use crate::page::window;
+use crate::service::Service;
+
+const MOST_JUMPS: usize = 4;
+
+fn jump_of<'a>(node: &'a NodeRow, settings: &'a SshSettings) -> Option<&'a Name> {
+    let jump = node.jump.as_ref().or(settings.jump.as_ref());
+    jump.filter(|jump| !node.direct && **jump != node.name)
+}
+
+pub fn describe(node: &NodeRow, settings: &SshSettings) -> Host {
+    let reported = node.ssh_address.as_ref().and_then(|address| address.parse().ok());
+    Host {
+        id: node.id.clone(),
+        cluster: node.cluster.clone(),
+        name: node.name.clone(),
+        address: reported.unwrap_or_else(|| Address::of_name(&node.name)),
+        host_keys: node.host_keys.clone(),
+        has_held_keys: !node.held_host_keys.is_empty(),
+        jump: jump_of(node, settings).cloned(),
+    }
+}
+
+/// The node's jumps, the nearest to it first.
+pub async fn jumps(db: &mut Db, node: &NodeRow, settings: &SshSettings) -> Result<Vec<NodeRow>> {
+    let mut jumps = Vec::new();
+    while let Some(name) = jump_of(jumps.last().unwrap_or(node), settings) {
+        let refuse = |why: &str| Kind::Conflict.because(format!("jump: {name} {why}"));
+        if jumps.len() == MOST_JUMPS {
+            return Err(refuse(
+                "makes a loop, or a fifth jump; give one of them `node set --direct`",
+            ));
+        }
+        let jump = db.active_node(&node.cluster, name.as_str()).await?;
+        let jump = jump.ok_or_else(|| refuse("is no active node of the cluster; name another"))?;
+        jumps.push(jump);
+    }
+    Ok(jumps)
+}
+
+impl Service {
+    /// For a viewer, all of them. For others, those that their grants select, and their jumps.
+    pub async fn hosts(&self, actor: &Actor, filter: HostFilter) -> Result<Listing<Host>> {
+        let Window { limit, after } = window(filter.limit, filter.after)?;
+        let (mut db, mut found) = (self.store.read().await?, BTreeMap::new());
+        let all = Rights::load(&mut db, actor, filter.cluster.as_ref(), now()).await?;
+        if let (Some(name), []) = (&filter.cluster, &all[..]) {
+            return Err(Error::not_found("cluster", name.as_str(), "cluster list"));
+        }
+        for rights in all {
+            let settings = db.ssh_settings(&rights.cluster).await?;
+            let nodes = db.active_nodes(&rights.cluster).await?;
+            let mut seen: BTreeSet<_> =
+                nodes.iter().filter(|node| rights.may_see(node)).map(|node| &node.name).collect();
+            for _ in 0..MOST_JUMPS {
+                let known = nodes.iter().filter(|node| seen.contains(&node.name));
+                let jumps: Vec<_> = known.filter_map(|node| jump_of(node, &settings)).collect();
+                seen.extend(jumps);
+            }
+            let is_wanted = |node: &&NodeRow| {
+                seen.contains(&node.name)
+                    && after.is_none_or(|after| node.seq > after.0)
+                    && Selector::includes(&filter.nodes, &node.name, &node.labels)
+            };
+            found.extend(nodes.iter().filter(is_wanted).map(|n| (n.seq, describe(n, &settings))));
+        }
+        let last = found.keys().nth(limit as usize - 1).filter(|_| found.len() > limit as usize);
+        let next = last.copied().map(Cursor);
+        Ok(Listing { items: found.into_values().take(limit as usize).collect(), next })
+    }
+}

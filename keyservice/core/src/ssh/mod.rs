@@ -1,0 +1,27 @@
+//! Access for minutes, straight to a node.
+
+mod asking;
+mod ending;
+mod host_keys;
+mod hosts;
+mod options;
+mod plan;
+mod rights;
+mod settings;
+pub mod sql;
+
+use keylist::PublicKey;
+use ssh_key::SshSig;
+
+/// Whether `armoured` is this key's SSHSIG of the message.
+fn has_signed(key: &PublicKey, namespace: &str, message: &str, armoured: &str) -> bool {
+    let verify = || {
+        let signature = SshSig::from_pem(armoured.trim())?;
+        ssh_key::PublicKey::from_bytes(key.blob())?.verify(
+            namespace,
+            message.as_bytes(),
+            &signature,
+        )
+    };
+    verify().is_ok()
+}

@@ -1,0 +1,98 @@
+//! The sshd options of a short grant: those that it inherits, narrowed to its purpose.
+
+use keylist::{Name, Note, Options};
+use keyvouch_api::ssh::Address;
+
+use crate::error::{Error, Kind, Result};
+
+pub const TASK: &str = "{task}";
+/// `port-forwarding` allows listening too, and `permitlisten` cannot say "nowhere". sshd puts the
+/// host that a client asks for in lower case, so this one never matches.
+const NO_LISTENING: &str = "permitlisten=\"NOWHERE:1\"";
+
+pub enum Use<'a> {
+    Login,
+    Task { attach: &'a Note, id: &'a Name },
+    Tunnel(&'a Address),
+    Probe,
+}
+
+pub fn narrowed(inherited: Option<&Options>, to: &Use<'_>) -> Result<Option<Options>> {
+    let items = Items::of(inherited);
+    let refuse = |why| Err(Kind::Forbidden.because(format!("your on-request grant {why}")));
+    let own = match to {
+        Use::Login => return Ok(inherited.cloned()),
+        Use::Task { .. } if items.values("command").next().is_some() => {
+            return refuse("forces another command, so it cannot enter a task".into());
+        }
+        Use::Task { attach, id } => {
+            // A name holds nothing that a shell would act on, within quotes or without.
+            let command = attach.as_str().replace(TASK, id.as_str()).replace('"', "\\\"");
+            format!("{}command=\"{command}\"", if items.allow("pty") { "pty," } else { "" })
+        }
+        Use::Tunnel(to) if !items.allow_forwarding_to(to) => {
+            return refuse(format!("does not allow forwarding to {to}"));
+        }
+        Use::Tunnel(to) => forwarding(std::slice::from_ref(to)),
+        Use::Probe => "command=\"true\"".into(),
+    };
+    items.restricted(&["from", "environment", "verify-required"], &own).map(Some)
+}
+
+/// The inherited options say what may be done on the target. Only `from` concerns the way there.
+pub fn for_jump(inherited: Option<&Options>, targets: &[Address]) -> Result<Options> {
+    Items::of(inherited).restricted(&["from"], &forwarding(targets))
+}
+
+fn forwarding(targets: &[Address]) -> String {
+    let permits: String = targets.iter().map(|to| format!("permitopen=\"{to}\",")).collect();
+    format!("port-forwarding,{permits}{NO_LISTENING},command=\"false\"")
+}
+
+/// Each option's name in lower case, and its whole text.
+struct Items<'a>(Vec<(String, &'a str)>);
+
+impl<'a> Items<'a> {
+    fn of(options: Option<&'a Options>) -> Self {
+        let (mut items, mut start, text) = (Vec::new(), 0, options.map_or("", Options::as_str));
+        for end in text.match_indices(',').map(|(at, _)| at).chain([text.len()]) {
+            // Up to a comma within quotes, it does not parse.
+            let item = &text[start..end];
+            if item.parse::<Options>().is_ok() {
+                items.push((item.split('=').next().unwrap_or(item).to_ascii_lowercase(), item));
+                start = end + 1;
+            }
+        }
+        Self(items)
+    }
+
+    fn values(&self, wanted: &str) -> impl Iterator<Item = &str> {
+        let named = self.0.iter().filter(move |(name, _)| name == wanted);
+        named.map(|(name, text)| text[name.len()..].trim_matches(['=', '"']))
+    }
+
+    /// The last word on a flag counts.
+    fn allow(&self, flag: &str) -> bool {
+        let mut names = self.0.iter().map(|(name, _)| name);
+        let last =
+            names.rfind(|name| *name == "restrict" || name.trim_start_matches("no-") == flag);
+        last.is_none_or(|name| name == flag)
+    }
+
+    fn allow_forwarding_to(&self, to: &Address) -> bool {
+        let matches = |permit: &str| {
+            permit.rsplit_once(':').is_some_and(|(host, port)| {
+                ["*", to.host()].contains(&host.trim_matches(['[', ']']))
+                    && (port == "*" || port.parse() == Ok(to.port()))
+            })
+        };
+        let mut permits = self.values("permitopen").peekable();
+        self.allow("port-forwarding") && (permits.peek().is_none() || permits.any(matches))
+    }
+
+    fn restricted(&self, keep: &[&str], own: &str) -> Result<Options> {
+        let kept = self.0.iter().filter(|(name, _)| keep.contains(&name.as_str()));
+        let all: Vec<_> = kept.map(|(_, text)| *text).chain(["restrict", own]).collect();
+        all.join(",").parse().map_err(|error| Error::invalid("options", error))
+    }
+}

@@ -1,0 +1,266 @@
+//! The short grants of one request as they come together: one on each node, and one on each jump.
+
+use keylist::{Account, Name, PublicKey, Selector};
+use keyvouch_api::ssh::{
+    Address, Ask, FRESH_KEY, FreshKey, Hop, Purpose, Route, ShortGrant, SshSettings,
+};
+
+use super::options::Use;
+use super::rights::{Leave, Rights};
+use super::sql::NewShortGrant;
+use super::{has_signed, hosts, options};
+use crate::clusters::sql::ClusterRow;
+use crate::error::{Error, Kind, Result};
+use crate::nodes::sql::NodeRow;
+use crate::secret;
+use crate::write::Write;
+
+pub(super) struct Plan<'a> {
+    ask: &'a Ask,
+    pub cluster: ClusterRow,
+    settings: SshSettings,
+    pub key: PublicKey,
+    /// Each with the addresses that it forwards to, if it is on a jump.
+    pub grants: Vec<(NewShortGrant, Vec<Address>)>,
+    /// The actor's earlier grants of the same keys, which are renewed.
+    earlier: Vec<ShortGrant>,
+}
+
+impl<'a> Plan<'a> {
+    pub(super) async fn begin(
+        write: &mut Write<'_>,
+        ask: &'a Ask,
+        rights: &Rights,
+    ) -> Result<Self> {
+        let cluster = write.db.cluster(rights.cluster.as_str()).await?;
+        let cluster = cluster.ok_or_else(|| no_node(&ask.nodes[0]))?;
+        let key = match &ask.fresh_key {
+            Some(fresh) => {
+                check_fresh(write, fresh, ask.purpose).await?;
+                fresh.public_key.clone()
+            }
+            None => own_key(write, ask, rights).await?,
+        };
+        let minimum = cluster.settings.min_rsa_bits;
+        if key.rsa_bits().is_some_and(|bits| bits < minimum) {
+            let cause = format!("the cluster demands {minimum} bits of an RSA key; leave out -i");
+            return Err(Error::invalid("public_key", cause));
+        }
+        let mut keys = vec![key.fingerprint()];
+        if let Some(fresh) = &ask.jump_key {
+            check_fresh(write, fresh, Purpose::Jump).await?;
+            keys.push(fresh.public_key.fingerprint());
+        }
+        if let Some((key, _)) = write.db.banned_keys(&cluster.name, &keys).await?.pop() {
+            return Err(Kind::Conflict.because(format!("the key {key} is revoked; use another")));
+        }
+        let settings = write.db.ssh_settings(&cluster.name).await?;
+        let earlier = write.db.own_short_grants(&write.origin.by, &keys).await?;
+        Ok(Self { ask, cluster, settings, key, grants: Vec::new(), earlier })
+    }
+
+    pub(super) async fn add_route(
+        &mut self,
+        write: &mut Write<'_>,
+        rights: &Rights,
+        name: &Name,
+    ) -> Result<Route> {
+        let node = write.db.active_node(&self.cluster.name, name.as_str()).await?;
+        let node = node.filter(|node| rights.may_see(node)).ok_or_else(|| no_node(name))?;
+        let (wanted, usual) = (purpose(self.ask, &self.settings)?, self.settings.account.as_ref());
+        let leave = rights.leave(&node, (self.ask, &wanted), usual, write.origin.at)?;
+        let jumps = hosts::jumps(&mut write.db, &node, &self.settings).await?;
+        if let Some(unknown) = jumps.iter().chain([&node]).find(|node| node.host_keys.is_empty()) {
+            return Err(Kind::Conflict.because(format!(
+                "no host key of {} is known; run `keyvouch-helper host-keys` there",
+                unknown.name
+            )));
+        }
+        let jump_key = self.ask.jump_key.as_ref().map(|fresh| &fresh.public_key);
+        if !jumps.is_empty() && jump_key.is_none() {
+            return Err(Error::invalid("jump_key", format!("is missing, and {name} has a jump")));
+        }
+
+        if leave.basis.is_some() && !jumps.is_empty() {
+            let behind_jumps = jumps[..jumps.len() - 1].iter().chain([&node]);
+            self.check_route_on_request(write, behind_jumps.collect()).await?;
+        }
+
+        let mut new =
+            self.grant(write, &node, &leave, (&self.key, self.ask.purpose), &leave.account);
+        // So that the node goes on checking its labels against the on-request grant.
+        if let Some(nodes) = leave.basis.and_then(|basis| basis.nodes.as_ref()) {
+            let both = format!("{},{nodes}", new.nodes).parse();
+            new.nodes = both.map_err(|error| Error::invalid("nodes", error))?;
+        }
+        let mut route = Route { jumps: Vec::new(), target: self.hop(&node, &new.grant) };
+        for (jump, key) in jumps.iter().zip(jump_key.into_iter().cycle()) {
+            let next = route.jumps.first().unwrap_or(&route.target).host.address.clone();
+            route.jumps.insert(0, self.add_jump(write, jump, &leave, key, next)?);
+        }
+        self.grants.push((new, Vec::new()));
+        Ok(route)
+    }
+
+    /// A jump lies outside an on-request grant, so what it allows there is for an operator to say:
+    /// the account, and any address other than an sshd's usual one, which a node could have made up.
+    async fn check_route_on_request(
+        &self,
+        write: &mut Write<'_>,
+        behind_jumps: Vec<&NodeRow>,
+    ) -> Result<()> {
+        let cluster = &self.cluster.name;
+        if self.settings.jump_account.is_none() {
+            return Err(Kind::Conflict.because(format!(
+                "jump: an operator must name the account on jumps, with `keyvouch ssh-settings {cluster} --jump-account`"
+            )));
+        }
+        for node in behind_jumps {
+            let (name, address) = (&node.name, hosts::describe(node, &self.settings).address);
+            if address.port() != 22 && !write.db.is_address_vetted(&node.id).await? {
+                return Err(Kind::Conflict.because(format!(
+                    "jump: an operator must confirm the address of {name}, with `keyvouch node set {cluster} {name} --ssh-address`"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Routes share their grant on a jump, since sshd reads only a key's first line.
+    fn add_jump(
+        &mut self,
+        write: &Write<'_>,
+        jump: &NodeRow,
+        leave: &Leave<'_>,
+        key: &PublicKey,
+        to: Address,
+    ) -> Result<Hop> {
+        let account = self.settings.jump_account.as_ref().unwrap_or(&leave.account);
+        let new = self.grant(write, jump, leave, (key, Purpose::Jump), account);
+        let shared = self.grants.iter().position(|(old, _)| is_same(&old.grant, &new.grant));
+        let is_in_the_way = |(old, _): &(NewShortGrant, _)| {
+            (&old.node_id, &old.grant.account, old.grant.purpose)
+                == (&jump.id, account, Purpose::Jump)
+        };
+        if shared.is_none() && self.grants.iter().any(is_in_the_way) {
+            return Err(Kind::Conflict.because(format!(
+                "jump: another on-request grant's route goes through {} too; ask for the nodes of each grant by themselves",
+                jump.name
+            )));
+        }
+        let mut targets = shared.map(|at| self.grants[at].1.clone()).unwrap_or_default();
+        if !targets.contains(&to) {
+            targets.push(to);
+        }
+        let inherited = leave.basis.and_then(|basis| basis.options.as_ref());
+        let options = options::for_jump(inherited, &targets)?;
+        let mut new = shared.map_or(new, |at| self.grants.remove(at).0);
+        new.grant.options = Some(options);
+        let hop = self.hop(jump, &new.grant);
+        self.grants.push((new, targets));
+        Ok(hop)
+    }
+
+    fn grant(
+        &self,
+        write: &Write<'_>,
+        node: &NodeRow,
+        leave: &Leave<'_>,
+        (key, purpose): (&PublicKey, Purpose),
+        account: &Account,
+    ) -> NewShortGrant {
+        let person = write.actor.sign_in().map(|sign_in| sign_in.person.clone());
+        let token = write.actor.token().cloned();
+        let mut grant = ShortGrant {
+            id: secret::id("s"),
+            cluster: self.cluster.name.clone(),
+            node: node.name.clone(),
+            account: account.clone(),
+            fingerprint: key.fingerprint(),
+            fresh: purpose == Purpose::Jump || self.ask.fresh_key.is_some(),
+            purpose,
+            options: leave.options.clone(),
+            expires_at: leave.expires_at,
+            reason: self.ask.reason.clone(),
+            basis: leave.basis.map(|basis| basis.id.clone()),
+            person,
+            bot: write.actor.powers.bot.clone(),
+            created_at: write.origin.at,
+            created_by: write.origin.by.clone(),
+        };
+        if let Some(earlier) = self.earlier.iter().find(|earlier| is_same(earlier, &grant)) {
+            grant.id = earlier.id.clone();
+            grant.expires_at = grant.expires_at.max(earlier.expires_at);
+        }
+        let (node_id, nodes) = (node.id.clone(), Selector::node(&node.name));
+        NewShortGrant { grant, node_id, nodes, public_key: key.clone(), token }
+    }
+
+    fn hop(&self, node: &NodeRow, grant: &ShortGrant) -> Hop {
+        Hop {
+            host: hosts::describe(node, &self.settings),
+            account: grant.account.clone(),
+            grant: grant.id.clone(),
+            expires_at: grant.expires_at,
+            confirmed: false,
+        }
+    }
+}
+
+fn is_same(a: &ShortGrant, b: &ShortGrant) -> bool {
+    (&a.cluster, &a.node, &a.account, a.fingerprint, a.purpose, &a.basis)
+        == (&b.cluster, &b.node, &b.account, b.fingerprint, b.purpose, &b.basis)
+}
+
+fn purpose<'a>(ask: &'a Ask, settings: &'a SshSettings) -> Result<Use<'a>> {
+    match (ask.purpose, &ask.task, &ask.to, &settings.attach) {
+        (Purpose::Login, None, None, _) => Ok(Use::Login),
+        (Purpose::Probe, None, None, _) => Ok(Use::Probe),
+        (Purpose::Tunnel, None, Some(to), _) => Ok(Use::Tunnel(to)),
+        (Purpose::Task, Some(id), None, Some(attach)) => Ok(Use::Task { attach, id }),
+        (Purpose::Task, Some(_), None, None) => Err(Kind::Conflict.because(
+            "task: the cluster has no attach template; set one with `keyvouch ssh-settings CLUSTER --attach`",
+        )),
+        _ => Err(Error::invalid("purpose", "give `login`, `probe`, `task` with `task`, or `tunnel` with `to`")),
+    }
+}
+
+/// The same for a node that is not there and for one that the actor may not know of.
+pub(super) fn no_node(name: &Name) -> Error {
+    Kind::NotFound.because(format!(
+        "there is no node `{name}` that you have a role or grant for; see `keyvouch hosts`"
+    ))
+}
+
+/// A fresh key is banned with its maker, so it must be theirs, and nobody else's.
+async fn check_fresh(write: &mut Write<'_>, fresh: &FreshKey, purpose: Purpose) -> Result<()> {
+    let field = if purpose == Purpose::Jump { "jump_key" } else { "fresh_key" };
+    let (key, fingerprint) = (&fresh.public_key, fresh.public_key.fingerprint());
+    if !has_signed(key, FRESH_KEY, &key.to_string(), &fresh.signature) {
+        let cause = format!("it is not the key's signature of itself in the namespace {FRESH_KEY}");
+        return Err(Error::invalid(field, cause));
+    }
+    if write.db.knows_key(&fingerprint).await?
+        && !write.db.is_own_fresh_key(&write.origin.by, &fingerprint, purpose).await?
+    {
+        return Err(Kind::Conflict.because(format!("{field}: it is not fresh; make a new key")));
+    }
+    Ok(())
+}
+
+/// A key that the actor keeps.
+async fn own_key(write: &mut Write<'_>, ask: &Ask, rights: &Rights) -> Result<PublicKey> {
+    let sign_in = write.actor.sign_in();
+    let named = ask.public_key.as_ref().map(PublicKey::fingerprint);
+    let key = named.or(sign_in.map(|sign_in| sign_in.fingerprint));
+    let key = key.ok_or_else(|| Error::invalid("public_key", "is missing; give -i KEY"))?;
+    match (write.db.person_key(&key).await?, &ask.public_key) {
+        (Some(registered), _) if write.actor.is(registered.person.as_str()) => {
+            Ok(registered.public_key)
+        }
+        (_, Some(given)) if rights.is_operator => Ok(given.clone()),
+        _ => Err(Kind::Forbidden.because(format!(
+            "public_key: {key} is not registered on you; give one that is, or leave out -i"
+        ))),
+    }
+}

@@ -1,0 +1,141 @@
+//! Who may ask for what: an operator for anything in the cluster, others within an on-request grant.
+
+use keylist::{Account, Name, Options, Selector, Span, Time};
+use keyvouch_api::grants::TeamGrant;
+use keyvouch_api::roles::Role;
+use keyvouch_api::ssh::Ask;
+
+use super::options;
+use super::options::Use;
+use crate::auth::actor::Actor;
+use crate::db::Db;
+use crate::error::{Kind, Result};
+use crate::nodes::sql::NodeRow;
+
+const DEFAULT_TTL: Span = Span::from_secs(300);
+
+/// An actor's standing in one cluster.
+pub struct Rights {
+    pub cluster: Name,
+    pub is_operator: bool,
+    is_viewer: bool,
+    login: Option<Account>,
+    /// Their live grants of either kind, oldest first.
+    grants: Vec<TeamGrant>,
+}
+
+/// The terms on which an actor gets into one node.
+pub struct Leave<'a> {
+    pub account: Account,
+    pub options: Option<Options>,
+    pub expires_at: Time,
+    pub basis: Option<&'a TeamGrant>,
+}
+
+fn selects(grant: &TeamGrant, node: &NodeRow) -> bool {
+    Selector::includes(&grant.nodes, &node.name, &node.labels)
+}
+
+impl Rights {
+    /// In the cluster named, or in all: wherever the actor has any.
+    pub async fn load(
+        db: &mut Db,
+        actor: &Actor,
+        only: Option<&Name>,
+        now: Time,
+    ) -> Result<Vec<Self>> {
+        let (mut all, mut login, powers) = (Vec::new(), None, &actor.powers);
+        if let Some(sign_in) = actor.sign_in() {
+            login = db.person(sign_in.person.as_str()).await?.and_then(|person| person.login);
+        }
+        let clusters = db.all_clusters().await?.into_iter().map(|cluster| cluster.name);
+        for cluster in clusters.filter(|name| only.is_none_or(|only| only == name)) {
+            let grants = match (actor.sign_in(), powers.bot_with_grants()) {
+                _ if powers.banned_in.contains(&cluster) => continue,
+                (Some(sign_in), _) => {
+                    db.team_grants_held_by(&cluster, &sign_in.person, now).await?
+                }
+                (None, Some(bot)) => db.team_grants_of_bot(&cluster, bot, now).await?,
+                (None, None) => Vec::new(),
+            };
+            let has = |role| actor.has(role, Some(cluster.as_str()));
+            let (is_operator, is_viewer) = (has(Role::Operator), has(Role::Viewer));
+            if is_viewer || !grants.is_empty() {
+                all.push(Self { cluster, is_operator, is_viewer, login: login.clone(), grants });
+            }
+        }
+        if all.is_empty() && !actor.has(Role::Viewer, None) {
+            let scope = only.map_or("any cluster".into(), |name| format!("cluster {name}"));
+            return Err(Kind::Forbidden.because(format!(
+                "you have no role or grant in {scope}, or are revoked there; ask an operator for an on-request grant"
+            )));
+        }
+        Ok(all)
+    }
+
+    pub fn may_see(&self, node: &NodeRow) -> bool {
+        self.is_viewer || self.grants.iter().any(|grant| selects(grant, node))
+    }
+
+    /// `usual` is the cluster's account for requests that name none.
+    pub fn leave(
+        &self,
+        node: &NodeRow,
+        (ask, purpose): (&Ask, &Use<'_>),
+        usual: Option<&Account>,
+        now: Time,
+    ) -> Result<Leave<'_>> {
+        let preferred =
+            [ask.account.as_ref(), usual, self.login.as_ref(), ask.default_account.as_ref()];
+        let preferred = preferred.into_iter().flatten().next();
+        if self.is_operator {
+            let unnamed = || Kind::Invalid.because("account: is missing; write ACCOUNT@NODE");
+            return Ok(Leave {
+                account: preferred.cloned().ok_or_else(unnamed)?,
+                options: options::narrowed(None, purpose)?,
+                expires_at: now + ask.ttl.unwrap_or(DEFAULT_TTL),
+                basis: None,
+            });
+        }
+
+        let mut offers: Vec<_> = (self.grants.iter().filter(|grant| selects(grant, node)))
+            .filter_map(|g| Some((g, g.max_ttl?, g.account.as_ref().or(self.login.as_ref())?)))
+            .filter(|(.., account)| ask.account.as_ref().is_none_or(|asked| asked == *account))
+            .collect();
+        offers.sort_by_key(|(.., account)| Some(*account) != preferred);
+        let mut refusal = None;
+        for (grant, max_ttl, account) in offers {
+            match check(grant, max_ttl, ask, purpose) {
+                Ok(options) => {
+                    let end = now + ask.ttl.unwrap_or(DEFAULT_TTL).min(max_ttl);
+                    let expires_at = grant.expires_at.map_or(end, |at| at.min(end));
+                    let account = account.clone();
+                    return Ok(Leave { account, options, expires_at, basis: Some(grant) });
+                }
+                Err(error) => refusal = refusal.or(Some(error)),
+            }
+        }
+        let account = ask.account.as_ref().map(|account| format!("{account}@")).unwrap_or_default();
+        Err(refusal.unwrap_or_else(|| {
+            Kind::Forbidden.because(format!(
+                "you have no on-request grant for {account}{}; ask an operator of {} for one",
+                node.name, self.cluster
+            ))
+        }))
+    }
+}
+
+/// The short grant's options, if the on-request grant allows what is asked.
+fn check(grant: &TeamGrant, max_ttl: Span, ask: &Ask, to: &Use<'_>) -> Result<Option<Options>> {
+    let has_reason = ask.reason.as_ref().is_some_and(|reason| !reason.as_str().trim().is_empty());
+    let (field, rule) = if grant.tasks_only && !matches!(to, Use::Task { .. }) {
+        ("task", "allows tasks only; add --task".into())
+    } else if ask.ttl.is_some_and(|ttl| ttl > max_ttl) {
+        ("ttl", format!("allows {max_ttl} at most; ask for less"))
+    } else if grant.needs_reason && !has_reason {
+        ("reason", "demands one; add --reason".into())
+    } else {
+        return options::narrowed(grant.options.as_ref(), to);
+    };
+    Err(Kind::Forbidden.because(format!("{field}: the on-request grant {} {rule}", grant.id)))
+}

@@ -1,0 +1,332 @@
+//! Short grants, and a cluster's settings for ssh.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use keylist::{Fingerprint, Name, PublicKey, Selector, Time};
+use keyvouch_api::Listing;
+use keyvouch_api::revocations::Revocation;
+use keyvouch_api::ssh::{Purpose, ShortGrant, SshSettings};
+use sqlx::any::AnyRow;
+
+use crate::db::column::{Bind, Column, Value};
+use crate::db::{Db, Origin, Window};
+
+row!(SshSettings { account, jump, jump_account, attach });
+row!(ShortGrant {
+    id,
+    cluster,
+    node,
+    account,
+    fingerprint,
+    fresh,
+    purpose,
+    options,
+    expires_at,
+    reason,
+    basis,
+    person,
+    bot,
+    created_at,
+    created_by,
+});
+
+impl Bind for Purpose {
+    const NULL: Value = Value::Text(None);
+
+    fn bind(&self) -> Value {
+        serde_json::json!(self).as_str().bind()
+    }
+}
+
+impl Column for Purpose {
+    fn decode(row: &AnyRow, index: usize) -> Result<Self> {
+        Ok(serde_json::from_value(String::decode(row, index)?.into())?)
+    }
+}
+
+/// A short grant that is about to be stored.
+pub struct NewShortGrant {
+    pub grant: ShortGrant,
+    pub node_id: Name,
+    pub nodes: Selector,
+    pub public_key: PublicKey,
+    pub token: Option<Name>,
+}
+
+/// What some short grants that a token asked for rest on.
+pub struct TokenBasis {
+    pub token: Name,
+    pub cluster: Name,
+    /// The on-request grant; with none, the token's role.
+    pub basis: Option<Name>,
+}
+
+row!(TokenBasis { token, cluster, basis });
+
+/// Whether everything that the short grant `s` rests on is still there. What a token holds is
+/// checked apart, since that depends on its makers.
+const IS_FOUNDED: &str = "
+    EXISTS (SELECT 1 FROM nodes n WHERE n.id = s.node_id AND n.status = 'active')
+    AND NOT EXISTS (SELECT 1 FROM bans b WHERE b.fingerprint = s.fingerprint AND b.lifted = 0
+        AND COALESCE(b.cluster, s.cluster) = s.cluster)
+    AND (s.token IS NOT NULL
+        OR EXISTS (SELECT 1 FROM people p JOIN person_keys k ON k.person = p.name
+            WHERE p.name = s.person AND p.suspended_at IS NULL AND k.fingerprint = s.by_key AND (
+                s.basis IS NULL AND EXISTS (SELECT 1 FROM held_roles r WHERE r.person = p.name
+                    AND r.role <> 'viewer' AND COALESCE(r.cluster, s.cluster) = s.cluster)
+                OR EXISTS (SELECT 1 FROM team_grants g WHERE g.id = s.basis
+                    AND (s.purpose = 'jump' OR COALESCE(g.account, p.login) = s.account)
+                    AND (g.person = p.name
+                        OR g.group_name IN (SELECT group_name FROM members m WHERE m.person = p.name))
+                    AND (s.fresh = 1
+                        OR s.fingerprint IN (SELECT fingerprint FROM person_keys o WHERE o.person = p.name))))))";
+
+const HAS_NO_OPEN_LOGIN: &str = "NOT EXISTS (SELECT 1 FROM logins l
+    WHERE l.fingerprint = short_grants.fingerprint AND l.node || '' = short_grants.node_id AND l.ended_at IS NULL)";
+
+impl Db {
+    pub async fn ssh_settings(&mut self, cluster: &Name) -> Result<SshSettings> {
+        let sql = sql!("SELECT * FROM ssh_settings WHERE cluster = ?", cluster);
+        Ok(self.first(sql).await?.unwrap_or_default())
+    }
+
+    pub async fn put_ssh_settings(&mut self, cluster: &Name, s: &SshSettings) -> Result<()> {
+        self.run(sql!("DELETE FROM ssh_settings WHERE cluster = ?", cluster)).await?;
+        let row = values![cluster, s.account, s.jump, s.jump_account, s.attach];
+        self.run_values(
+            "INSERT INTO ssh_settings (cluster, account, jump, jump_account, attach)",
+            vec![row],
+            "",
+        )
+        .await
+    }
+
+    pub async fn short_grant(&mut self, cluster: &Name, id: &str) -> Result<Option<ShortGrant>> {
+        self.first(sql!(
+            "SELECT * FROM short_grants WHERE id = ? AND cluster = ? AND listed = 1 AND revocation IS NULL",
+            id,
+            cluster
+        ))
+        .await
+    }
+
+    pub async fn live_short_grants(
+        &mut self,
+        cluster: &Name,
+        now: Time,
+        window: Window,
+    ) -> Result<Listing<ShortGrant>> {
+        let sql = sql!(
+            "SELECT * FROM short_grants WHERE listed = 1 AND cluster = ? AND expires_at > ?",
+            cluster,
+            now
+        );
+        self.listing(sql, window).await
+    }
+
+    /// The short grants of these keys that `actor` asked for, and that a list still holds.
+    pub async fn own_short_grants(
+        &mut self,
+        actor: &str,
+        keys: &[Fingerprint],
+    ) -> Result<Vec<ShortGrant>> {
+        let sql = sql!(
+            "SELECT * FROM short_grants WHERE listed + 0 = 1 AND revocation IS NULL AND created_by = ?",
+            actor
+        );
+        self.all_in(sql, "fingerprint", keys).await
+    }
+
+    /// Whether `actor` has brought this key before, as a fresh one and for the same purpose.
+    pub async fn is_own_fresh_key(
+        &mut self,
+        actor: &str,
+        key: &Fingerprint,
+        purpose: Purpose,
+    ) -> Result<bool> {
+        self.exists(sql!(
+            "SELECT 1 FROM short_grants WHERE fingerprint = ? AND fresh = 1 AND created_by = ? AND purpose = ?",
+            key,
+            actor,
+            purpose
+        ))
+        .await
+    }
+
+    /// Stores a new one, or renews the one with its id.
+    pub async fn put_short_grant(&mut self, new: &NewShortGrant, by: &Origin) -> Result<()> {
+        let (seq, g) = (self.next_seq(1).await?, &new.grant);
+        let row = values![
+            g.id,
+            seq,
+            g.cluster,
+            new.node_id,
+            g.node,
+            new.nodes,
+            g.account,
+            g.fingerprint,
+            new.public_key,
+            g.fresh,
+            g.purpose,
+            g.options,
+            g.expires_at,
+            g.reason,
+            g.basis,
+            g.person,
+            new.token,
+            by.at,
+            by.by,
+            by.person,
+            by.key,
+            true,
+            None::<Name>,
+            None::<Time>,
+            g.bot,
+        ];
+        let renew = "ON CONFLICT (id) DO UPDATE
+            SET options = excluded.options, expires_at = excluded.expires_at, reason = excluded.reason";
+        self.run_values("INSERT INTO short_grants (id, seq, cluster, node_id, node, nodes, account, fingerprint,
+                public_key, fresh, purpose, options, expires_at, reason, basis, person, token,
+                created_at, created_by, by_person, by_key, listed, revocation, revoked_at, bot)", vec![row], renew).await?;
+        let used = sql!("UPDATE team_grants SET last_used_at = ? WHERE id = ?", by.at, g.basis);
+        self.run(used).await.map(drop)
+    }
+
+    /// Lets them expire now. A probe's leaves no connection to remember it for.
+    pub async fn expire_short_grants(&mut self, ids: &[Name], now: Time) -> Result<()> {
+        self.run_in(sql!("DELETE FROM short_grants WHERE purpose = 'probe'"), "id", ids).await?;
+        let expire = sql!("UPDATE short_grants SET expires_at = ? WHERE expires_at > ?", now, now);
+        self.run_in(expire, "id", ids).await
+    }
+
+    pub async fn unlist_short_grant(&mut self, id: &Name) -> Result<()> {
+        self.run(sql!("UPDATE short_grants SET listed = 0 WHERE id = ?", id)).await.map(drop)
+    }
+
+    pub async fn unlist_orphaned_short_grants(&mut self) -> Result<Vec<ShortGrant>> {
+        self.all(sql!(
+            "UPDATE short_grants SET listed = 0 WHERE id IN (
+                SELECT id FROM short_grants s WHERE listed = 1 AND revocation IS NULL AND NOT ({IS_FOUNDED})
+             ) RETURNING *"
+        ))
+        .await
+    }
+
+    pub async fn token_bases(&mut self) -> Result<Vec<TokenBasis>> {
+        self.all(sql!(
+            "SELECT DISTINCT token, cluster, basis FROM short_grants
+             WHERE listed = 1 AND revocation IS NULL AND token || '' IS NOT NULL"
+        ))
+        .await
+    }
+
+    pub async fn unlist_short_grants_on(&mut self, lost: &TokenBasis) -> Result<Vec<ShortGrant>> {
+        self.all(sql!(
+            "UPDATE short_grants SET listed = 0 WHERE listed + 0 = 1 AND revocation IS NULL
+                AND token = ? AND cluster = ? AND COALESCE(basis, '') = ? RETURNING *",
+            lost.token,
+            lost.cluster,
+            lost.basis.as_ref().map_or("", Name::as_str)
+        ))
+        .await
+    }
+
+    /// Unlists those that had ended `grace` before their node was last heard from, and whose
+    /// connections have closed. Unlisted ones that ended before `forget_before` are deleted.
+    pub async fn prune_short_grants(
+        &mut self,
+        cluster: &Name,
+        grace: Duration,
+        forget_before: Time,
+    ) -> Result<Vec<ShortGrant>> {
+        self.run(sql!(
+            "DELETE FROM short_grants WHERE listed = 0 AND cluster = ? AND expires_at < ? AND {HAS_NO_OPEN_LOGIN}
+                AND NOT EXISTS (SELECT 1 FROM nodes n WHERE n.id = node_id AND n.status = 'active'
+                    AND n.last_seen < short_grants.expires_at + ?)",
+            cluster,
+            forget_before,
+            grace.as_secs() * 1000
+        ))
+        .await?;
+        self.all(sql!(
+            "UPDATE short_grants SET listed = 0 WHERE listed = 1 AND cluster = ?
+                AND COALESCE(revoked_at, expires_at) + ? < (SELECT CASE WHEN lease < ? THEN lease ELSE last_seen END
+                    FROM nodes n WHERE n.id = node_id)
+                AND {HAS_NO_OPEN_LOGIN}
+             RETURNING *", cluster, grace.as_secs() * 1000, forget_before
+        ))
+        .await
+    }
+
+    /// Ends the short grants, expired or not, that go back to what `r` revokes and are no bot's. Those of fresh keys
+    /// leave the list, to be banned. The others stay in it as revoked, which admits nobody, unless
+    /// they ended over `grace` ago and have no connection.
+    pub async fn revoke_short_grants(
+        &mut self,
+        r: &Revocation,
+        now: Time,
+        grace: Duration,
+    ) -> Result<Vec<ShortGrant>> {
+        let sql = sql!(
+            "UPDATE short_grants SET revocation = ?, revoked_at = ?, 
+                listed = CASE WHEN fresh = 1 THEN 0
+                    WHEN listed = 1 OR expires_at > ? OR NOT {HAS_NO_OPEN_LOGIN} THEN 1 ELSE 0 END,
+                expires_at = CASE WHEN fresh = 1 THEN expires_at ELSE 0 END
+             WHERE revocation IS NULL AND bot IS NULL",
+            r.id,
+            now,
+            now - grace
+        );
+        let sql = sql.and("by_person = ?", &r.person).and("by_key = ?", &r.fingerprint);
+        let sql = match r.scope() {
+            Some(clusters) => sql.and_in("cluster", clusters),
+            None => sql,
+        };
+        self.all(sql.then(sql!("RETURNING *"))).await
+    }
+
+    /// Ends the short grants that these tokens asked for. They stay in the list as revoked for as
+    /// long as they may have a connection, which the node then ends.
+    pub async fn revoke_short_grants_of_tokens(
+        &mut self,
+        tokens: &[Name],
+        now: Time,
+        grace: Duration,
+    ) -> Result<Vec<ShortGrant>> {
+        let mut ended = Vec::new();
+        for token in tokens {
+            let sql = sql!(
+                "UPDATE short_grants SET revocation = token, revoked_at = ?, listed = 1, expires_at = 0
+                 WHERE token = ? AND revocation IS NULL
+                    AND (listed + 0 = 1 OR expires_at > ? OR NOT {HAS_NO_OPEN_LOGIN})
+                 RETURNING *",
+                now, token, now - grace
+            );
+            ended.extend(self.all(sql).await?);
+        }
+        Ok(ended)
+    }
+
+    /// Once their fresh keys are no longer banned, a later revocation must find them again.
+    pub async fn release_fresh_keys(&mut self, lifted: &Name) -> Result<()> {
+        let sql = sql!(
+            "UPDATE short_grants SET revocation = NULL WHERE revocation = ? AND fresh = 1",
+            lifted
+        );
+        self.run(sql).await.map(drop)
+    }
+
+    pub async fn short_grants_revoked_by(&mut self, revocation: &Name) -> Result<Vec<ShortGrant>> {
+        self.all(sql!("SELECT * FROM short_grants WHERE revocation = ?", revocation)).await
+    }
+
+    /// Notes that an operator, and not just the node, stands for the node's present address.
+    pub async fn vet_address(&mut self, node: &Name) -> Result<()> {
+        self.run(sql!("UPDATE nodes SET address_vetted = 1 WHERE id = ?", node)).await.map(drop)
+    }
+
+    pub async fn is_address_vetted(&mut self, node: &Name) -> Result<bool> {
+        self.one(sql!("SELECT address_vetted FROM nodes WHERE id = ?", node)).await
+    }
+}

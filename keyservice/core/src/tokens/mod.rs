@@ -1,0 +1,244 @@
+//! API tokens. A person's holds no more than they do and ends with them; a bot's is the bot's.
+
+pub mod sql;
+
+use keylist::{Digest, Name};
+use keyvouch_api::bots::GiveToBot;
+use keyvouch_api::revocations::Made;
+use keyvouch_api::roles::{
+    CreateToken, NewToken, Role, RotateToken, RotatedToken, Token, TokenAndMade,
+};
+use keyvouch_api::{Listing, Paging, limits};
+use serde_json::json;
+
+use self::sql::TokenRow;
+use crate::auth::actor::Actor;
+use crate::auth::powers::Powers;
+use crate::clock::now;
+use crate::db::{Db, Origin, Priority};
+use crate::error::{Error, Kind, Result};
+use crate::grants::terms::lifetime;
+use crate::page::window;
+use crate::service::Service;
+use crate::setup::HOST;
+use crate::write::Write;
+use crate::{bots, secret};
+
+impl Service {
+    pub async fn tokens(&self, actor: &Actor, paging: Paging) -> Result<Listing<Token>> {
+        let (scope, mut db) = (actor.scope(Role::Viewer)?, self.store.read().await?);
+        let Listing { items: rows, next } =
+            db.tokens(scope.as_deref(), window(paging.limit, paging.after)?).await?;
+        let mut items = Vec::new();
+        for row in rows {
+            items.push(describe(&mut db, row).await?);
+        }
+        Ok(Listing { items, next })
+    }
+
+    pub async fn token(&self, actor: &Actor, id: &str) -> Result<TokenAndMade> {
+        actor.require_any(Role::Viewer)?;
+        let mut db = self.store.read().await?;
+        let details = find(&mut db, id).await?;
+        actor.require(Role::Viewer, details.cluster.as_ref().map(Name::as_str))?;
+        let mut made = db.credentials_under(std::slice::from_ref(&details.id)).await?;
+        made.retain(|made| made.is_live(now()));
+        Ok(TokenAndMade { details, made })
+    }
+
+    pub async fn create_token(
+        &self,
+        actor: &Actor,
+        CreateToken { name, role, bot, cluster, ttl }: CreateToken,
+    ) -> Result<NewToken> {
+        let mut write = match (role, &bot, &cluster) {
+            (Some(role), None, _) => self.begin_handing_out(actor, role, cluster.as_ref()).await?,
+            // It gets whatever the bot is given later, in any cluster.
+            (None, Some(_), None) => self.begin_as_admin(actor).await?,
+            _ => {
+                actor.require_any(Role::Operator)?;
+                return Err(Error::invalid(
+                    "role",
+                    "give `role`, or else `bot` with no `cluster`; a bot gets its roles from `keyvouch role add`",
+                ));
+            }
+        };
+        let mut origin = write.seen_by();
+        if let Some(bot) = &bot {
+            bots::find(&mut write.db, bot.as_str()).await?;
+            // It outlives its maker, unless a token of the same bot is making a spare for itself.
+            origin.token.take_if(|_| write.actor.powers.bot.as_ref() != Some(bot));
+        }
+        if origin.token.is_some() && write.actor.powers.depth >= limits::TOKEN_CHAIN {
+            return Err(Kind::Conflict.because(format!(
+                "this token is the last of {} that were each made by the one before; replace it with `keyvouch token rotate`",
+                limits::TOKEN_CHAIN
+            )));
+        }
+        let asked = ttl.map(|ttl| lifetime("ttl", ttl)).transpose()?.map(|ttl| origin.at + ttl);
+        // A token cannot renew itself by making another. A person's role has no such end.
+        let own = write
+            .actor
+            .credential
+            .as_ref()
+            .filter(|_| origin.token.is_some())
+            .and_then(|own| own.expires_at);
+        let new = Token {
+            id: secret::id("t"),
+            name,
+            role,
+            cluster,
+            bot,
+            person: None,
+            holds: Vec::new(),
+            stopped: None,
+            expires_at: asked.into_iter().chain(own).min(),
+            created_at: origin.at,
+            created_by: origin.by.clone(),
+        };
+        let token = secret::token("kva");
+        write.db.insert_token(&new, Digest::of(&token), &origin).await?;
+        let details = find(&mut write.db, new.id.as_str()).await?;
+        write.commit("token.create", details.cluster.as_ref(), &details).await?;
+        Ok(NewToken { details, token })
+    }
+
+    /// The secret stays. From now on it has the bot's roles and grants, whatever becomes of its maker.
+    pub async fn give_token_to_bot(
+        &self,
+        actor: &Actor,
+        id: &str,
+        GiveToBot { bot }: GiveToBot,
+    ) -> Result<Token> {
+        let mut write = self.begin_as_admin(actor).await?;
+        let before = find(&mut write.db, id).await?;
+        bots::find(&mut write.db, bot.as_str()).await?;
+        refuse_hosts(&before)?;
+        if before.role.is_none() && before.bot.as_ref() == Some(&bot) {
+            return Ok(before);
+        }
+        write.keep_an_admin().await?;
+        write.db.give_token_to_bot(&before.id, &bot).await?;
+        let token = find(&mut write.db, id).await?;
+        write
+            .commit("token.set", None, &json!({ "id": token.id, "bot": bot, "before": before }))
+            .await?;
+        Ok(token)
+    }
+
+    /// Gives the token a new secret. Whoever had the old one may have made others with it, so those end too.
+    pub async fn rotate_token(
+        &self,
+        actor: &Actor,
+        id: &str,
+        request: RotateToken,
+    ) -> Result<RotatedToken> {
+        if actor.token().is_none_or(|own| own.as_str() != id) {
+            actor.require_any(Role::Operator)?;
+        }
+        let mut write = self.begin_at(Priority::Urgent, actor).await?;
+        let details = find(&mut write.db, id).await?;
+        match &details.person {
+            _ if write.actor.token() == Some(&details.id) => {}
+            Some(person) if write.actor.is(person.as_str()) => {
+                write.refuse_revoked_signer(person).await?
+            }
+            Some(person) => {
+                return Err(Kind::Forbidden.because(format!(
+                    "the token is {person}'s, and nobody else may learn its secret; remove it, or give it to a bot first"
+                )));
+            }
+            None => write.actor.require(Role::Admin, None)?,
+        }
+        refuse_hosts(&details)?;
+        if let Some(why) = &details.stopped {
+            return Err(Kind::Conflict.because(format!(
+                "the token is stopped, since {why}; first give it to a bot with `keyvouch token set {id} --bot BOT`"
+            )));
+        }
+        write.keep_an_admin().await?;
+        let (token, keep_made) = (secret::token("kva"), request.keep_made == Some(true));
+        let ended = write.replace_secret(&details.id, Digest::of(&token), keep_made).await?;
+        let seen_by = write.seen_by();
+        write.db.set_token_seen_by(&details.id, &seen_by).await?;
+        let detail = json!({ "id": details.id, "digest": Digest::of(&token), "keep_made": keep_made, "ended": ended });
+        write.commit("token.rotate", details.cluster.as_ref(), &detail).await?;
+        Ok(RotatedToken { new: NewToken { details, token }, ended })
+    }
+
+    /// What it made ends with it: tokens, join tokens, invitations and short grants.
+    pub async fn remove_token(&self, actor: &Actor, id: &str) -> Result<()> {
+        actor.require_any(Role::Operator)?;
+        let mut write = self.begin_at(Priority::Urgent, actor).await?;
+        let details = find(&mut write.db, id).await?;
+        write.actor.require_to_end(&details)?;
+        write.keep_an_admin().await?;
+        let made = write.end_tokens(std::slice::from_ref(&details.id)).await?;
+        let cluster = details.cluster.clone();
+        write
+            .commit("token.remove", cluster.as_ref(), &TokenAndMade { details, made })
+            .await
+            .map(drop)
+    }
+}
+
+impl Actor {
+    /// Ending a token takes what making it did.
+    pub(crate) fn require_to_end(&self, token: &Token) -> Result<()> {
+        self.require_to_hand_out(token.role.unwrap_or(Role::Admin), token.cluster.as_ref())
+    }
+}
+
+impl Write<'_> {
+    /// Returns the live credentials that end with them.
+    pub(crate) async fn end_tokens(&mut self, ids: &[Name]) -> Result<Vec<Made>> {
+        let made = self.end_made_by_tokens(ids).await?;
+        self.db.delete_credentials(ids).await?;
+        Ok(made)
+    }
+
+    /// Returns the live credentials that end with the old secret.
+    pub(crate) async fn replace_secret(
+        &mut self,
+        id: &Name,
+        secret: Digest,
+        keep_made: bool,
+    ) -> Result<Vec<Made>> {
+        self.db.replace_token_secret(id, secret).await?;
+        if keep_made {
+            Ok(Vec::new())
+        } else {
+            self.end_made_by_tokens(std::slice::from_ref(id)).await
+        }
+    }
+
+    /// The origin of a secret. It names the person who sees it, even through a bot's token.
+    fn seen_by(&self) -> Origin {
+        Origin { person: self.actor.by.0.clone(), ..self.origin.clone() }
+    }
+}
+
+fn refuse_hosts(token: &Token) -> Result<()> {
+    if token.created_by == HOST {
+        return Err(Kind::Conflict.because(
+            "this is the data directory's admin token; replace it with `keyvouch token reset-admin` on the service's host",
+        ));
+    }
+    Ok(())
+}
+
+async fn find(db: &mut Db, id: &str) -> Result<Token> {
+    let row = db
+        .token(id)
+        .await?
+        .ok_or_else(|| Error::not_found("token with the id", id, "token list"))?;
+    describe(db, row).await
+}
+
+/// Adds whose it is and what it holds now.
+async fn describe(db: &mut Db, row: TokenRow) -> Result<Token> {
+    Ok(match Powers::of_token(db, &row).await? {
+        Ok(Powers { roles, person, bot, .. }) => Token { holds: roles, person, bot, ..row.0 },
+        Err(why) => Token { stopped: Some(why.to_string()), person: row.1.person, ..row.0 },
+    })
+}

@@ -1,0 +1,30 @@
+//! The part of an upgrade that SQL cannot do: applying today's rules to the people that an older
+//! release stored.
+
+use crate::error::Result;
+use crate::people::names;
+use crate::write::Write;
+
+impl Write<'_> {
+    /// Returns whether any list has changed.
+    pub(crate) async fn finish_upgrade(&mut self) -> Result<bool> {
+        if !self.db.take_upgrade().await? {
+            return Ok(false);
+        }
+        self.db.note_all_spellings().await?;
+        for name in self.db.people_with_other_spellings().await? {
+            let spellings = names::spellings(&mut self.db, &name).await?;
+            self.db.respell(&spellings, &name).await?;
+        }
+        self.db.attribute_to_owner(None).await?;
+
+        let mut has_changed = false;
+        for name in self.db.suspended_people().await? {
+            has_changed |= self.keep_suspended(&name).await?;
+        }
+        for name in self.db.bound_names().await? {
+            has_changed |= self.ban_new_keys(&name).await?;
+        }
+        Ok(has_changed)
+    }
+}

@@ -1,0 +1,172 @@
+//! The service's data directory: its database, keys, TLS authority and admin token.
+
+use std::fs;
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, lchown};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use atomic_write_file::unix::OpenOptionsExt as _;
+
+/// Holds the PostgreSQL URL, if that is the database.
+const DATABASE_URL: &str = "database.url";
+const SQLITE: &str = "keyvouch.db";
+const PACKAGED: &str = "/var/lib/keyvouch-server";
+
+/// Where the database is.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Location {
+    Sqlite(PathBuf),
+    /// A URL, which may hold a password.
+    Postgres(String),
+}
+
+impl std::fmt::Display for Location {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Sqlite(file) => file.display().fmt(f),
+            Self::Postgres(_) => f.write_str("the PostgreSQL database"),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct DataDir(PathBuf);
+
+impl DataDir {
+    /// The given directory; else the user's, unless only the packaged one is set up.
+    pub fn locate(given: Option<&Path>) -> Result<Self> {
+        if let Some(path) = given {
+            return Ok(Self(path.to_owned()));
+        }
+        let own = user_dir("XDG_DATA_HOME", ".local/share").map(Self);
+        let packaged = Self(PACKAGED.into());
+        if packaged.keyring().exists() && !own.as_ref().is_some_and(|own| own.keyring().exists()) {
+            return Ok(packaged);
+        }
+        own.context("there is no home directory; give --data-dir")
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn keyring(&self) -> PathBuf {
+        self.0.join("keys/keyring.json")
+    }
+
+    /// Needed only to certify a new key, so it can be kept offline.
+    pub fn root_key(&self) -> PathBuf {
+        self.0.join("keys/root.key")
+    }
+
+    pub fn ca_certificate(&self) -> PathBuf {
+        self.0.join("ca.pem")
+    }
+
+    pub fn admin_token(&self) -> PathBuf {
+        self.0.join("admin.token")
+    }
+
+    /// Holds the address at which the service last listened, for the CLI on this host.
+    pub fn local_url(&self) -> PathBuf {
+        self.0.join("url")
+    }
+
+    /// Run as root, gives what it may have made to the directory's owner, for the service to use.
+    /// Becoming that user would not do: systemd keeps the directory where only root can reach it.
+    pub fn hand_over(&self) -> Result<()> {
+        let owner = fs::metadata(&self.0)?;
+        if !nix::unistd::geteuid().is_root() || owner.uid() == 0 {
+            return Ok(());
+        }
+        let named = ["keys", SQLITE, DATABASE_URL].map(|name| self.0.join(name));
+        let others = [self.keyring(), self.root_key(), self.ca_certificate(), self.admin_token()];
+        for path in named.iter().chain(&others).filter(|path| path.exists()) {
+            lchown(path, Some(owner.uid()), Some(owner.gid()))
+                .with_context(|| format!("cannot change the owner of {}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    pub fn read_admin_token(&self) -> Option<String> {
+        fs::read_to_string(self.admin_token())
+            .ok()
+            .map(|token| token.trim().to_owned())
+            .filter(|token| !token.is_empty())
+    }
+
+    /// The database that this directory was last served with.
+    pub fn saved_database(&self) -> Result<Location> {
+        let path = self.0.join(DATABASE_URL);
+        match fs::read_to_string(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Ok(Location::Sqlite(self.0.join(SQLITE)))
+            }
+            url => Ok(Location::Postgres(
+                url.with_context(|| format!("cannot read {}", path.display()))?.trim().to_owned(),
+            )),
+        }
+    }
+
+    /// So that a forgotten `--database` never starts an empty service with these keys.
+    pub fn save_database(&self, location: &Location) -> Result<()> {
+        let Location::Postgres(url) = location else { return Ok(()) };
+        write_file(&self.0.join(DATABASE_URL), &format!("{url}\n"), 0o600)
+    }
+
+    /// Makes the directory if need be. With SQLite, it also keeps other services out of it while
+    /// the result lives.
+    pub fn claim(&self, location: &Location) -> Result<Option<File>> {
+        let cannot = || format!("cannot use {}; choose another --data-dir", self.0.display());
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(self.0.join("keys"))
+            .with_context(cannot)?;
+        let Location::Sqlite(database) = location else { return Ok(None) };
+        let lock = File::open(&self.0).with_context(cannot)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!("another keyvouch is serving {}; stop it first", self.0.display())
+            }
+            other => other.with_context(cannot)?,
+        }
+        // SQLite would make it readable by all, and gives its journal the same mode.
+        File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(database)
+            .with_context(cannot)?;
+        Ok(Some(lock))
+    }
+
+    /// Makes rotations take turns while the result lives.
+    pub fn lock_keys(&self) -> Result<File> {
+        let lock = File::open(self.0.join("keys"))?;
+        lock.lock()?;
+        Ok(lock)
+    }
+}
+
+/// keyvouch's folder in one of the user's XDG base directories.
+pub fn user_dir(variable: &str, default: &str) -> Option<PathBuf> {
+    let set = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(set.or_else(|| Some(std::env::home_dir()?.join(default)))?.join("keyvouch"))
+}
+
+/// Replaces a file atomically and durably, unless it is as wanted already. It keeps its owner.
+pub fn write_file(path: &Path, text: &str, mode: u32) -> Result<()> {
+    if fs::read(path).is_ok_and(|found| found == text.as_bytes()) {
+        return Ok(());
+    }
+    let write = || {
+        let mut options = atomic_write_file::OpenOptions::new();
+        let mut file = options.preserve_mode(false).mode(mode).open(path)?;
+        file.write_all(text.as_bytes())?;
+        file.commit()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}

@@ -1,0 +1,118 @@
+//! The JSON that `keyvouch export` writes, and reading it back.
+
+use keylist::{Name, Time};
+use keyvouch_api::grants::{AddGrant, TeamGrant};
+use keyvouch_api::import::PlacedGrant;
+use keyvouch_api::keys::{AddKey, KeyGrant};
+use serde::Serialize;
+
+use crate::Unreadable;
+use crate::found::{Level, Reader};
+use crate::tree::Node;
+
+pub(super) const MARK: &str = "keyvouch_export";
+const VERSION: u32 = 1;
+
+#[derive(Serialize)]
+pub struct Export {
+    /// The version of this document. Its name also says what the document is.
+    keyvouch_export: u32,
+    cluster: Name,
+    exported_at: Time,
+    /// Oldest first, which is the order in which sshd tries them.
+    keys: Vec<AddKey>,
+    grants: Vec<PlacedGrant>,
+}
+
+impl Export {
+    const FIELDS: &[&str] = &[MARK, "cluster", "exported_at", "keys", "grants"];
+
+    pub fn new(
+        cluster: Name,
+        exported_at: Time,
+        keys: Vec<KeyGrant>,
+        teams: Vec<TeamGrant>,
+    ) -> Self {
+        let request = |grant: KeyGrant| AddKey {
+            account: grant.account,
+            public_key: grant.public_key.to_string(),
+            person: grant.person,
+            options: grant.options.map(|options| options.to_string()),
+            nodes: grant.nodes,
+            ttl: None,
+            expires_at: grant.expires_at,
+            break_glass: Some(grant.break_glass),
+            reason: grant.reason,
+            note: grant.note,
+        };
+        let place = |team: TeamGrant| PlacedGrant {
+            after_keys: keys.partition_point(|key| key.seq < team.seq),
+            grant: AddGrant {
+                own_account: Some(team.account.is_none()),
+                on_request: Some(team.max_ttl.is_some()),
+                person: team.person,
+                group: team.group,
+                bot: team.bot,
+                account: team.account,
+                options: team.options.map(|options| options.to_string()),
+                nodes: team.nodes,
+                ttl: None,
+                expires_at: team.expires_at,
+                break_glass: Some(team.break_glass),
+                reason: team.reason,
+                max_ttl: team.max_ttl,
+                needs_reason: Some(team.needs_reason),
+                tasks_only: Some(team.tasks_only),
+            },
+        };
+        let grants = teams.into_iter().map(place).collect();
+        Self {
+            keyvouch_export: VERSION,
+            cluster,
+            exported_at,
+            keys: keys.into_iter().map(request).collect(),
+            grants,
+        }
+    }
+}
+
+pub(super) fn read(reader: &mut Reader<'_>, document: &Node) -> Result<(), Unreadable> {
+    check_version(document, MARK)?;
+    let mut fields = document.fields().into_iter().flatten();
+    if let Some((name, node)) = fields.find(|(name, _)| !Export::FIELDS.contains(&name.as_str())) {
+        let cause =
+            format!("an export has no field `{name:.32}`; remove it, or use a newer keyvouch");
+        return Err(Unreadable::at(node.line, cause));
+    }
+    let keys = document.items_at(&["keys"]);
+    let mut teams = Vec::new();
+    for item in document.items_at(&["grants"]) {
+        match item.parse::<PlacedGrant>() {
+            Ok(placed) => teams.push((item.line, placed)),
+            Err(cause) => reader.error(item.line, cause),
+        }
+    }
+    if keys.is_empty() && teams.is_empty() {
+        reader.remark(document.line, Level::Note, "the export holds no grant");
+    }
+    let mut teams = teams.into_iter().peekable();
+    for (index, item) in keys.iter().enumerate() {
+        while let Some((line, placed)) = teams.next_if(|(_, placed)| placed.after_keys <= index) {
+            reader.team_grant(line, placed.grant);
+        }
+        match item.parse() {
+            Ok(key) => reader.grant(item.line, key, None),
+            Err(cause) => reader.error(item.line, cause),
+        }
+    }
+    teams.for_each(|(line, placed)| reader.team_grant(line, placed.grant));
+    Ok(())
+}
+
+/// Of one of keyvouch's own documents.
+pub(super) fn check_version(document: &Node, mark: &str) -> Result<(), Unreadable> {
+    if document.at(&[mark]).is_some_and(|version| version.parse() == Ok(VERSION)) {
+        return Ok(());
+    }
+    Err(Unreadable::at(document.line, format!("`{mark}` is not {VERSION}; use a newer keyvouch")))
+}

@@ -1,0 +1,209 @@
+//! What reading a file yields, and the one way by which a key of any format becomes a grant.
+
+use keylist::{Invalid, Line, Name, Note, Options, Selector, Time, limits};
+use keyvouch_api::grants::AddGrant;
+use keyvouch_api::import::PlacedGrant;
+use keyvouch_api::keys::AddKey;
+
+use crate::lines::with_plain_blanks;
+use crate::text::Guessed;
+use crate::{Settings, google};
+
+#[derive(Default)]
+pub struct Found {
+    pub entries: Vec<Entry>,
+    pub remarks: Vec<Remark>,
+    /// To people and groups, which only an export has.
+    pub team_grants: Vec<PlacedGrant>,
+}
+
+pub struct Entry {
+    pub line: usize,
+    pub key: AddKey,
+}
+
+pub struct Remark {
+    /// Counted from 1; 0 stands for the whole file.
+    pub line: usize,
+    pub level: Level,
+    pub text: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    /// Something that should have been a grant, and cannot be.
+    Error,
+    /// Something that lets nobody in where it came from, and so is left out.
+    Skipped,
+    Warning,
+    Note,
+}
+
+/// What a format says about a key beside its line.
+#[derive(Clone, Default)]
+pub(super) struct Terms<'a> {
+    pub account: Option<&'a str>,
+    /// Whose key the file says it is.
+    pub person: Option<&'a str>,
+    pub nodes: Option<Selector>,
+    pub expires_at: Option<Time>,
+    /// For a key without a comment.
+    pub title: Option<&'a str>,
+}
+
+pub(super) struct Reader<'a> {
+    pub settings: &'a Settings,
+    guessed: Guessed,
+    found: Found,
+    /// The first line of a key with no account, and how many there are.
+    homeless: Option<(usize, usize)>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(settings: &'a Settings, guessed: Guessed) -> Self {
+        Self { settings, guessed, found: Found::default(), homeless: None }
+    }
+
+    pub fn remark(&mut self, line: usize, level: Level, text: impl ToString) {
+        self.found.remarks.push(Remark { line, level, text: text.to_string() });
+    }
+
+    pub fn error(&mut self, line: usize, cause: impl ToString) {
+        self.remark(line, Level::Error, cause);
+    }
+
+    pub fn skip(&mut self, line: usize, cause: impl ToString) {
+        self.remark(line, Level::Skipped, cause);
+    }
+
+    pub fn warn(&mut self, line: usize, text: impl ToString) {
+        self.remark(line, Level::Warning, text);
+    }
+
+    /// The selector for keys that were found on this node alone.
+    pub fn only_on(&self, node: &Name) -> Option<Selector> {
+        (!self.settings.all_nodes).then(|| Selector::node(node))
+    }
+
+    /// Takes one authorized_keys line.
+    pub fn key(&mut self, line: usize, text: &str, terms: &Terms<'_>) {
+        let text = &*with_plain_blanks(text);
+        let named = terms.account.map(|account| field("the account", account)).transpose();
+        let account = match named.map(|named| named.or_else(|| self.settings.account.clone())) {
+            Ok(Some(account)) => account,
+            Ok(None) => {
+                match Line::parse(text) {
+                    Ok(_) => self.homeless.get_or_insert((line, 0)).1 += 1,
+                    Err(error) => self.error(line, error),
+                }
+                return;
+            }
+            Err(error) => return self.error(line, error),
+        };
+        let key = AddKey {
+            account,
+            public_key: text.to_owned(),
+            // --person stands, since a directory may know them by another name than the service does.
+            person: self.settings.person.clone().or_else(|| terms.person?.parse().ok()),
+            options: None,
+            nodes: terms.nodes.clone(),
+            ttl: None,
+            expires_at: terms.expires_at,
+            break_glass: None,
+            reason: None,
+            note: None,
+        };
+        self.grant(line, key, terms.title);
+    }
+
+    /// Takes a grant, checks what can be checked without the service, and adds the settings.
+    pub fn grant(&mut self, line: usize, mut key: AddKey, title: Option<&str>) {
+        match self.complete(line, &mut key, title) {
+            Ok(Some(at)) if at <= self.settings.now => {
+                self.skip(line, format!("the key expired at {at}"));
+            }
+            Ok(_) => self.found.entries.push(Entry { line, key }),
+            Err(error) => self.error(line, error),
+        }
+    }
+
+    /// Returns when the grant ends.
+    fn complete(
+        &self,
+        line: usize,
+        key: &mut AddKey,
+        title: Option<&str>,
+    ) -> Result<Option<Time>, Invalid> {
+        let parsed = Line::parse(&key.public_key)?;
+        parsed.key()?;
+        let options = parsed.options.or(key.options.as_deref()).filter(|text| !text.is_empty());
+        self.guessed.vouch_for(line, key.account.as_str())?;
+        self.guessed.vouch_for(line, options.unwrap_or_default())?;
+        let in_options = options.map(Options::with_expiry).transpose()?.and_then(|read| read.1);
+        key.expires_at = key.expires_at.into_iter().chain(google::expiry(parsed.comment)?).min();
+        if let Some(title) = title.filter(|_| parsed.comment.is_empty()) {
+            key.note = title[..title.floor_char_boundary(limits::NOTE)].parse::<Note>().ok();
+        }
+        key.nodes = match (key.nodes.take(), &self.settings.nodes) {
+            (Some(own), Some(given)) if own != *given => Some(format!("{own},{given}").parse()?),
+            (own, given) => own.or_else(|| given.clone()),
+        };
+        key.person = key.person.take().or_else(|| self.settings.person.clone());
+        key.reason = key.reason.take().or_else(|| self.settings.reason.clone());
+        Ok(key.expires_at.into_iter().chain(in_options.map(|expiry| expiry.at)).min())
+    }
+
+    pub fn team_grant(&mut self, line: usize, mut grant: AddGrant) {
+        if let Some(at) = grant.expires_at.filter(|&at| at <= self.settings.now) {
+            return self.skip(line, format!("the grant expired at {at}"));
+        }
+        let selectors: Vec<_> =
+            grant.nodes.iter().chain(&self.settings.nodes).map(Selector::as_str).collect();
+        match (!selectors.is_empty()).then(|| selectors.join(",").parse()).transpose() {
+            Ok(nodes) => grant.nodes = nodes,
+            Err::<_, Invalid>(error) => return self.error(line, error),
+        }
+        self.found.team_grants.push(PlacedGrant { after_keys: self.found.entries.len(), grant });
+    }
+
+    pub fn finish(mut self) -> Found {
+        if let Some((line, count)) = self.homeless {
+            let more = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+            self.error(
+                line,
+                format!("the file names no account for this key{more}; give --account"),
+            );
+        }
+        let is_other = |entry: &&Entry| {
+            self.settings.account.as_ref().is_some_and(|given| *given != entry.key.account)
+        };
+        if let Some(Entry { line, key }) = self.found.entries.iter().find(is_other) {
+            let account = &key.account;
+            let text = format!(
+                "the file names accounts, such as {account}, which --account leaves as they are"
+            );
+            self.warn(*line, text);
+        }
+        if self.found.entries.is_empty()
+            && self.found.team_grants.is_empty()
+            && self.found.remarks.is_empty()
+        {
+            self.warn(0, "the file holds no key");
+        }
+        self.found
+    }
+}
+
+/// Parses a value, and names it in the error.
+pub(super) fn field<T: std::str::FromStr<Err = Invalid>>(
+    name: &str,
+    text: &str,
+) -> Result<T, Invalid> {
+    text.parse().map_err(|error| Invalid(format!("{name} {error}")))
+}
+
+/// An RFC 3339 time, or a date, which stands for its first moment in UTC.
+pub(super) fn time(name: &str, text: &str) -> Result<Time, Invalid> {
+    format!("{text}T00:00:00Z").parse().or_else(|_| field(name, text))
+}

@@ -1,0 +1,79 @@
+//! Google Compute Engine's `ssh-keys` metadata: lines of `ACCOUNT:KEY`, bare or as gcloud
+//! describes a project or an instance.
+
+use keylist::{Invalid, Line, Name, Selector, Time};
+
+use crate::detect::is_known_host;
+use crate::found::{Reader, Terms, field, time};
+use crate::lines::{begins_with_a_key, is_significant};
+use crate::tree::Node;
+
+const NAMES: [&str; 2] = ["ssh-keys", "sshKeys"];
+
+/// The account, and the key's line.
+pub fn split(line: &str) -> Option<(&str, &str)> {
+    let (account, key) = line.trim().split_once(':')?;
+    let is_name = !account.contains(|c: char| c.is_whitespace() || "\"#=,".contains(c));
+    let is_key = || begins_with_a_key(key.trim_start()) || Line::parse(key).is_ok();
+    (is_name && !NAMES.contains(&account) && is_key() && !is_known_host(line))
+        .then_some((account, key))
+}
+
+pub fn read_lines<'a>(
+    reader: &mut Reader<'_>,
+    lines: impl Iterator<Item = (usize, &'a str)>,
+    nodes: Option<Selector>,
+) {
+    for (number, line) in lines.filter(|(_, line)| is_significant(line)) {
+        let Some((account, key)) = split(line) else {
+            reader.error(number, "is not `ACCOUNT:TYPE BASE64 [comment]`; mend or remove it");
+            continue;
+        };
+        let terms = Terms { account: Some(account), nodes: nodes.clone(), ..Terms::default() };
+        reader.key(number, key, &terms);
+    }
+}
+
+/// The expiry in a comment such as `google-ssh {"userName":"ann","expireOn":"..."}`.
+pub fn expiry(comment: &str) -> Result<Option<Time>, Invalid> {
+    let Some(details) = comment.strip_prefix("google-ssh").map(str::trim_start) else {
+        return Ok(None);
+    };
+    if !details.starts_with('{') {
+        return Ok(None);
+    }
+    let details: serde_json::Value = serde_json::from_str(details).map_err(|_| {
+        Invalid("the JSON after `google-ssh`, which holds the expiry, is damaged; mend it".into())
+    })?;
+    details
+        .get("expireOn")
+        .map(|at| time("`expireOn`", at.as_str().unwrap_or_default()))
+        .transpose()
+}
+
+pub fn is_metadata(node: &Node) -> bool {
+    node.text_at(&["kind"]).is_some_and(|kind| kind.starts_with("compute#"))
+        || values(node).next().is_some()
+}
+
+fn values(node: &Node) -> impl Iterator<Item = &Node> {
+    let metadata = node.any(&["commonInstanceMetadata", "metadata"]).unwrap_or(node);
+    let items = metadata.items_at(&["items"]).iter().chain([node]);
+    let items = items.filter(|item| item.text_at(&["key"]).is_some_and(|key| NAMES.contains(&key)));
+    items.filter_map(|item| item.at(&["value"])).chain(metadata.any(&NAMES))
+}
+
+/// An instance's own keys stay on the node of its name.
+pub fn read(reader: &mut Reader<'_>, node: &Node) {
+    let instance = node.text_at(&["name"]).filter(|_| node.at(&["metadata"]).is_some());
+    let nodes = match instance.map(|name| field::<Name>("the instance's name", name)).transpose() {
+        Ok(name) => name.and_then(|name| reader.only_on(&name)),
+        Err(error) => return reader.error(node.line, error),
+    };
+    for value in values(node).flat_map(Node::items) {
+        match value.lines() {
+            Some(lines) => read_lines(reader, lines, nodes.clone()),
+            None => reader.error(value.line, "the keys are not text; put them in quotes"),
+        }
+    }
+}

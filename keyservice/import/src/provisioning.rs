@@ -1,0 +1,107 @@
+//! What sets a machine up at its first boot: cloud-init, and Ignition with its Butane.
+
+use keylist::Selector;
+
+use crate::document::{expiry, keys};
+use crate::found::{Reader, Terms};
+use crate::kubernetes;
+use crate::tree::{Node, Value};
+
+const KEYS: [&str; 3] = ["ssh_authorized_keys", "ssh-authorized-keys", "sshAuthorizedKeys"];
+/// Fields that say where keys are, instead of holding them.
+const ELSEWHERE: [&str; 3] = ["ssh_import_id", "ssh-import-id", "ssh_authorized_keys_local"];
+
+pub fn is_cloud_config(node: &Node, text: &str) -> bool {
+    text.trim_start().starts_with("#cloud-config")
+        || node.any(&KEYS).or(node.any(&["users", "user"])).is_some()
+}
+
+/// `ssh_keys` holds the host's own keys, and is not read.
+pub fn cloud_init(reader: &mut Reader<'_>, config: &Node) {
+    let defaults = [config.at(&["user"]), config.at(&["system_info", "default_user"])];
+    let name = defaults.iter().flatten().find_map(|user| user.text_at(&["name"]).or(user.text()));
+    for holder in [config].into_iter().chain(defaults.into_iter().flatten()) {
+        user(reader, holder, name, None);
+    }
+    for entry in config.items_at(&["users"]) {
+        match entry.fields() {
+            Some(users) if entry.any(&KEYS).or(entry.at(&["name"])).is_none() => {
+                users.iter().for_each(|(name, entry)| user(reader, entry, Some(name), None));
+            }
+            _ => named_user(reader, entry, None),
+        }
+    }
+    written_files(reader, config.items_at(&["write_files"]));
+}
+
+/// Butane's `openshift` variant names a role, as the MachineConfig that it becomes does.
+pub fn ignition(reader: &mut Reader<'_>, config: &Node) {
+    if config.text_at(&["variant"]) != Some("openshift") {
+        return ignition_on(reader, config, None);
+    }
+    kubernetes::machine_config(reader, config, config);
+}
+
+pub fn ignition_on(reader: &mut Reader<'_>, config: &Node, nodes: Option<&Selector>) {
+    let is_false = |node: &Node| match &node.value {
+        Value::Bool(value) => !value,
+        _ => {
+            node.text().is_some_and(|text| ["false", "no", "off"].contains(&&*text.to_lowercase()))
+        }
+    };
+    for entry in config.items_at(&["passwd", "users"]) {
+        if entry.any(&["shouldExist", "should_exist"]).is_some_and(is_false) {
+            let name = entry.text_at(&["name"]).unwrap_or_default();
+            reader.skip(entry.line, format!("the config deletes the account {name:.64}"));
+        } else {
+            named_user(reader, entry, nodes);
+        }
+    }
+    for name in ["merge", "append", "replace"] {
+        for other in config.items_at(&["ignition", "config", name]) {
+            if other.any(&["source", "inline", "local"]).is_some() {
+                reader.warn(
+                    other.line,
+                    "this names another config, which is not read; import it too",
+                );
+            }
+        }
+    }
+    written_files(reader, config.items_at(&["storage", "files"]));
+}
+
+fn named_user(reader: &mut Reader<'_>, entry: &Node, nodes: Option<&Selector>) {
+    match entry.text_at(&["name"]) {
+        Some(name) => user(reader, entry, Some(name), nodes),
+        None if entry.any(&KEYS).is_some() => {
+            reader.error(entry.line, "the user's `name` is missing or not text; give it in quotes");
+        }
+        None => {}
+    }
+}
+
+fn user(reader: &mut Reader<'_>, user: &Node, account: Option<&str>, nodes: Option<&Selector>) {
+    let terms = match expiry(user, "expiredate") {
+        Ok(expires_at) => {
+            Terms { person: None, account, nodes: nodes.cloned(), expires_at, title: None }
+        }
+        Err(error) => return reader.error(user.line, error),
+    };
+    KEYS.iter().filter_map(|name| user.at(&[name])).for_each(|list| keys(reader, list, &terms));
+    for (name, node) in ELSEWHERE.iter().filter_map(|name| Some((name, user.at(&[name])?))) {
+        reader
+            .warn(node.line, format!("the keys that `{name}` names are not read; import them too"));
+    }
+}
+
+fn written_files(reader: &mut Reader<'_>, files: &[Node]) {
+    for file in files {
+        if let Some(path) = file.text_at(&["path"]).filter(|path| path.contains("authorized_keys"))
+        {
+            reader.warn(
+                file.line,
+                format!("the keys written to {path:.200} are not read; import a node's scan"),
+            );
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! From a file's bytes to text whose lines end in `\n`, however it was saved.
+
+use std::collections::BTreeSet;
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use keylist::Invalid;
+
+use crate::Unreadable;
+
+pub struct Decoded {
+    pub text: String,
+    pub guessed: Guessed,
+}
+
+/// The lines that were not UTF-8, and were taken for Windows-1252.
+#[derive(Default)]
+pub struct Guessed(BTreeSet<usize>);
+
+impl Guessed {
+    /// A guess is good enough for a comment, but not for a part of the line that sshd acts on.
+    pub fn vouch_for(&self, line: usize, part: &str) -> Result<(), Invalid> {
+        if part.is_ascii() || !self.0.contains(&line) {
+            return Ok(());
+        }
+        Err(Invalid("the options or the account are not UTF-8; save the file as UTF-8".into()))
+    }
+}
+
+pub fn decode(bytes: &[u8]) -> Result<Decoded, Unreadable> {
+    if [&b"\x1f\x8b"[..], b"PK\x03\x04", b"\xfd7zXZ"].iter().any(|magic| bytes.starts_with(magic)) {
+        return Err(Unreadable::at(0, "this is a compressed file; unpack it first"));
+    }
+    let wide;
+    let mut bytes = match encoding(bytes) {
+        (encoding, mark) if encoding == UTF_8 => &bytes[mark..],
+        (encoding, mark) => {
+            wide = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
+            let cause = "this is binary, or damaged UTF-16; save it as UTF-8 text";
+            wide.as_deref().ok_or_else(|| Unreadable::at(0, cause))?.as_bytes()
+        }
+    };
+    // Padding, and the end-of-file mark of DOS.
+    while let [before @ .., 0 | 0x1a] = bytes {
+        bytes = before;
+    }
+    if bytes.contains(&0) {
+        let cause = "this is binary, or text in more than one encoding; save it as UTF-8 text";
+        return Err(Unreadable::at(0, cause));
+    }
+
+    let (mut text, mut guessed) = (String::with_capacity(bytes.len() + 1), BTreeSet::new());
+    for (number, line) in (1..).zip(lines(bytes)) {
+        match str::from_utf8(line) {
+            // The fence of a block that was copied from Markdown.
+            Ok(line) if line.starts_with("```") && !line.trim_end().contains(' ') => {}
+            // Files that were joined have byte-order marks in the middle.
+            Ok(line) => text.push_str(line.trim_start_matches('\u{feff}')),
+            Err(_) => {
+                guessed.insert(number);
+                text.push_str(&WINDOWS_1252.decode_without_bom_handling(line).0);
+            }
+        }
+        text.push('\n');
+    }
+    Ok(Decoded { text, guessed: Guessed(guessed) })
+}
+
+/// The encoding, and the length of its byte-order mark. Every format begins with ASCII.
+fn encoding(bytes: &[u8]) -> (&'static Encoding, usize) {
+    Encoding::for_bom(bytes).unwrap_or(match bytes {
+        [1..=127, 0, 1..=127, 0, ..] => (UTF_16LE, 0),
+        [0, 1..=127, 0, 1..=127, ..] => (UTF_16BE, 0),
+        _ => (UTF_8, 0),
+    })
+}
+
+/// Lines end in LF, in CR, or in LF after any number of CRs, as conversions leave them.
+fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    bytes.split(|&byte| byte == b'\n').flat_map(|mut line| {
+        while let [before @ .., b'\r'] = line {
+            line = before;
+        }
+        line.split(|&byte| byte == b'\r')
+    })
+}

@@ -1,0 +1,229 @@
+//! JSON and YAML as one tree whose values know their lines.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use keyvouch_api::limits::{IMPORT_DEPTH, IMPORT_VALUES};
+use serde::de;
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess};
+use serde_json::value::RawValue;
+use serde_saphyr::Spanned;
+
+use crate::Unreadable;
+
+pub struct Node {
+    pub line: usize,
+    /// Whether each line of its text has a line of the file, as in a YAML block.
+    pub is_block: bool,
+    pub value: Value,
+}
+
+pub enum Value {
+    Null,
+    Bool(bool),
+    Number(f64),
+    Text(String),
+    List(Vec<Node>),
+    Map(BTreeMap<String, Node>),
+}
+
+impl Node {
+    /// The value at the end of these fields, unless it is null.
+    pub fn at(&self, path: &[&str]) -> Option<&Self> {
+        let found = path.iter().try_fold(self, |node, name| node.fields()?.get(*name));
+        found.filter(|node| !matches!(node.value, Value::Null))
+    }
+
+    /// The first of these fields that it has.
+    pub fn any(&self, names: &[&str]) -> Option<&Self> {
+        names.iter().find_map(|name| self.at(&[name]))
+    }
+
+    pub fn fields(&self) -> Option<&BTreeMap<String, Self>> {
+        if let Value::Map(fields) = &self.value { Some(fields) } else { None }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        if let Value::Text(text) = &self.value { Some(text) } else { None }
+    }
+
+    pub fn text_at(&self, path: &[&str]) -> Option<&str> {
+        self.at(path)?.text()
+    }
+
+    /// A list's items. Another value stands for a list of itself.
+    pub fn items(&self) -> &[Self] {
+        if let Value::List(items) = &self.value { items } else { std::slice::from_ref(self) }
+    }
+
+    pub fn items_at(&self, path: &[&str]) -> &[Self] {
+        self.at(path).map_or(&[], Self::items)
+    }
+
+    /// The lines of its text, each with its number in the file.
+    pub fn lines(&self) -> Option<impl Iterator<Item = (usize, &str)>> {
+        let numbers = (0..).map(|index| self.line + index * usize::from(self.is_block));
+        Some(numbers.zip(self.text()?.lines()))
+    }
+
+    /// Reads it as one of the project's own types.
+    pub fn parse<T: de::DeserializeOwned>(&self) -> Result<T, String> {
+        serde_path_to_error::deserialize(self.json()).map_err(|error| {
+            // serde quotes what it cannot read.
+            let cause = error.to_string();
+            keylist::refuse_private_key(&cause).err().map_or(format!("{cause:.300}"), |e| e.0)
+        })
+    }
+
+    fn json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Null => serde_json::Value::Null,
+            Value::Bool(value) => (*value).into(),
+            Value::Number(number) if number.fract() == 0.0 => (*number as i64).into(),
+            Value::Number(number) => (*number).into(),
+            Value::Text(text) => text.as_str().into(),
+            Value::List(items) => items.iter().map(Self::json).collect(),
+            Value::Map(fields) => fields.iter().map(|(name, node)| (name, node.json())).collect(),
+        }
+    }
+}
+
+fn over_a_limit(line: usize) -> Unreadable {
+    let cause = format!(
+        "the document nests over {IMPORT_DEPTH} deep, has too many values, or its aliases expand \
+         too far; give just the part that holds the keys"
+    );
+    Unreadable::at(line, cause)
+}
+
+/// Any number of documents, as the pages of a listing are when they are saved one after another.
+pub fn json(text: &str) -> Result<Vec<Node>, Unreadable> {
+    if text.matches(',').count() > IMPORT_VALUES {
+        return Err(over_a_limit(0));
+    }
+    let source = Json { text, breaks: text.match_indices('\n').map(|(at, _)| at).collect() };
+    let documents = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+    documents
+        .map(|raw| source.node(raw.map_err(|error| not_json(error.line(), &error))?, 0))
+        .collect()
+}
+
+fn not_json(line: usize, error: &serde_json::Error) -> Unreadable {
+    let cause = error.to_string();
+    let cause = cause.split(" at line ").next().unwrap_or_default();
+    Unreadable::at(line, format!("the JSON is cut short or damaged ({cause}); mend it"))
+}
+
+struct Json<'a> {
+    text: &'a str,
+    /// Where its lines end.
+    breaks: Vec<usize>,
+}
+
+impl Json<'_> {
+    /// A raw value is a slice of the text, which gives its line.
+    fn node(&self, raw: &RawValue, depth: usize) -> Result<Node, Unreadable> {
+        let raw = raw.get();
+        let offset = raw.as_ptr().addr() - self.text.as_ptr().addr();
+        let line = self.breaks.partition_point(|&at| at < offset) + 1;
+        if depth > IMPORT_DEPTH {
+            return Err(over_a_limit(line));
+        }
+        let damaged = |error| not_json(line, &error);
+        let value = if raw.starts_with('[') {
+            let items: Vec<&RawValue> = serde_json::from_str(raw).map_err(damaged)?;
+            let items = items.into_iter().map(|item| self.node(item, depth + 1));
+            Value::List(items.collect::<Result<_, _>>()?)
+        } else if raw.starts_with('{') {
+            let fields: BTreeMap<String, &RawValue> = serde_json::from_str(raw).map_err(damaged)?;
+            let fields =
+                fields.into_iter().map(|(name, raw)| Ok((name, self.node(raw, depth + 1)?)));
+            Value::Map(fields.collect::<Result<_, _>>()?)
+        } else {
+            serde_json::from_str(raw).map_err(damaged)?
+        };
+        Ok(Node { line, is_block: false, value })
+    }
+}
+
+pub fn yaml(text: &str) -> Result<Vec<Node>, Unreadable> {
+    // Without aliases, a document has fewer values than bytes.
+    let values = (text.len() + 100_000).min(IMPORT_VALUES);
+    let mut budget = serde_saphyr::Budget::default();
+    budget.max_depth = IMPORT_DEPTH;
+    (budget.max_nodes, budget.max_events, budget.max_documents) = (values, 2 * values, values);
+    budget.max_total_scalar_bytes = text.len() + (32 << 20);
+    budget.enforce_alias_anchor_ratio = false;
+    let mut options = serde_saphyr::Options::default();
+    options.budget = Some(budget);
+    // An account may be called `no`, and a snippet could show a secret.
+    (options.strict_booleans, options.with_snippet) = (true, false);
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+        let line = error.location().map_or(0, |location| location.line() as usize);
+        let cause = error.to_string();
+        if error.budget_breach().is_some() || cause.contains("budget") || cause.contains("limit") {
+            return over_a_limit(line);
+        }
+        let cause = cause.split(" at line ").next().unwrap_or_default();
+        Unreadable::at(line, format!("the YAML is damaged ({cause:.200}); mend it"))
+    })
+}
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let Spanned { value, defined, .. } = Spanned::<Value>::deserialize(from)?;
+        Ok(Self { line: defined.line() as usize, is_block: true, value })
+    }
+}
+
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(Visitor)
+    }
+}
+
+struct Visitor;
+
+impl<'de> de::Visitor<'de> for Visitor {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text, a number, a list or a map")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(Value::Bool(value))
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
+        Ok(Value::Number(number as f64))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
+        Ok(Value::Number(number as f64))
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<Value, E> {
+        Ok(Value::Number(number))
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+        Ok(Value::Text(text.to_owned()))
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Value, E> {
+        Ok(Value::Text(String::from_utf8_lossy(bytes).into_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Value, A::Error> {
+        Deserialize::deserialize(de::value::SeqAccessDeserializer::new(items)).map(Value::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Value, A::Error> {
+        Deserialize::deserialize(de::value::MapAccessDeserializer::new(fields)).map(Value::Map)
+    }
+}

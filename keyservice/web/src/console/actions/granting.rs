@@ -1,0 +1,192 @@
+//! Letting a key, a person or a group in.
+
+use keyvouch_api::roles::Role;
+use keyvouch_api::{grants, keys};
+use keyvouch_core::error::{Error, Result};
+
+use super::{Action, Done, Review, Sheet, back_to_cluster, words};
+use crate::console::field::{Field, blame};
+use crate::console::input::Input;
+use crate::console::pages::grant::Facts;
+use crate::console::visit::{Page, Visit};
+use crate::console::{paths, show};
+
+/// Refuses anyone but an operator of the path's cluster, and a cluster that does not exist.
+pub(super) async fn require_operator(v: &Visit) -> Result<()> {
+    v.actor.require(Role::Operator, Some(v.cluster()))?;
+    v.app.cluster(&v.actor, v.cluster()).await.map(drop)
+}
+
+/// What any grant may carry.
+fn terms() -> Vec<Field> {
+    vec![
+        Field::line("ttl", "Expires after").hint("Such as 8h or 90d. Empty means never."),
+        Field::line("reason", "Reason").hint("For the audit trail. Nodes never see it."),
+        Field::line("nodes", "Only on these nodes")
+            .hint("Such as role=worker,zone!=b or name=web-1.")
+            .rare(),
+        Field::line("options", "sshd options")
+            .hint("As in authorized_keys, such as restrict,pty.")
+            .rare(),
+        Field::check("break_glass", "Break-glass")
+            .hint("Holds even once a node's list has expired.")
+            .rare(),
+    ]
+}
+
+fn account() -> Field {
+    Field::line("account", "Account").hint("The login name on the nodes, such as core.")
+}
+
+pub struct AddKey;
+
+impl AddKey {
+    fn request(input: &Input) -> Result<keys::AddKey> {
+        Ok(keys::AddKey {
+            public_key: input.required("public_key")?,
+            account: input.required("account")?,
+            person: input.optional("person")?,
+            options: input.optional("options")?,
+            nodes: input.optional("nodes")?,
+            ttl: input.optional("ttl")?,
+            expires_at: None,
+            break_glass: Some(input.has("break_glass")),
+            reason: input.optional("reason")?,
+            note: None,
+        })
+    }
+}
+
+impl Action for AddKey {
+    async fn sheet(v: &Visit) -> Result<Sheet> {
+        require_operator(v).await?;
+        let person = Field::line("person", "Whose key it is")
+            .hint("It grants nothing more, and the key stops with them.");
+        Ok(Sheet {
+            title: format!("Add a key to {}", v.cluster()),
+            intro: "Let one key into one account.",
+            verb: "Add key",
+            fields: [vec![Field::public_key(), account().required(), person], terms()].concat(),
+            words: words(&[&"key", &"add", &v.cluster(), &"KEY.pub"]),
+            cancel: paths::cluster(v.cluster()) + "/keys",
+            ..Sheet::default()
+        })
+    }
+
+    async fn review(v: &Visit) -> Result<Option<Review>> {
+        let trial = keys::AddKeys { keys: vec![Self::request(&v.input)?], dry_run: true };
+        let added = v.app.add_keys(&v.actor, v.cluster(), trial).await;
+        let key = added.map_err(Error::of_only_item)?.items.remove(0);
+        let advice = match key.created {
+            true => {
+                "Check the fingerprint against what `ssh-keygen -l -f KEY.pub` prints for its owner."
+            }
+            false => "This key has the same grant already. Adding it again only renews its expiry.",
+        };
+        let facts = Facts::of_key_grant(&key.grant);
+        Ok(Some(Review { advice, facts, warnings: key.warnings, ..Review::default() }))
+    }
+
+    async fn perform(v: &Visit) -> Page {
+        let key = v.app.add_key(&v.actor, v.cluster(), Self::request(&v.input)?).await?;
+        let keys::KeyGrant { fingerprint, account, .. } = &key.grant;
+        let done = Done {
+            title: "Key added",
+            summary: format!("{fingerprint} can now log in as {account} in {}.", v.cluster()),
+            links: vec![
+                ("See the key".into(), paths::key(fingerprint)),
+                back_to_cluster(v, "/keys"),
+            ],
+            warnings: key.warnings,
+            ..Done::default()
+        };
+        done.show(v)
+    }
+}
+
+pub struct AddGrant;
+
+const HOLDERS: [&str; 3] = ["person", "group", "bot"];
+
+impl AddGrant {
+    fn request(input: &Input) -> Result<grants::AddGrant> {
+        if HOLDERS.iter().filter(|holder| input.has(holder)).count() != 1 {
+            return Err(Error::invalid("person", "give either a person, a group or a bot"));
+        }
+        if input.has("account") == input.has("own_account") {
+            return Err(Error::invalid("account", "give an account, or else tick the box below"));
+        }
+        Ok(grants::AddGrant {
+            person: input.optional("person")?,
+            group: input.optional("group")?,
+            bot: input.optional("bot")?,
+            account: input.optional("account")?,
+            own_account: Some(input.has("own_account")),
+            options: input.optional("options")?,
+            nodes: input.optional("nodes")?,
+            ttl: input.optional("ttl")?,
+            expires_at: None,
+            break_glass: Some(input.has("break_glass")),
+            reason: input.optional("reason")?,
+            on_request: Some(input.has("on_request")),
+            max_ttl: None,
+            needs_reason: None,
+            tasks_only: None,
+        })
+    }
+}
+
+impl Action for AddGrant {
+    async fn sheet(v: &Visit) -> Result<Sheet> {
+        require_operator(v).await?;
+        let holder = vec![
+            Field::line("person", "Person"),
+            Field::line("group", "Or a group"),
+            account(),
+            Field::check("own_account", "Each person into the account of their own login name"),
+        ];
+        let on_request = Field::check("on_request", "On request only")
+            .hint("Admits no key, but lets them ask for an hour at a time with keyvouch ssh.");
+        let bot = Field::line("bot", "To a bot instead").hint("A bot's grant must be on request.");
+        Ok(Sheet {
+            title: format!("Grant access to {}", v.cluster()),
+            intro: "Let a person or a group in with every key that is registered on them, now or later.",
+            verb: "Grant access",
+            fields: [holder, terms(), vec![on_request.rare(), bot.rare()]].concat(),
+            words: words(&[&"grant", &"add", &v.cluster()]),
+            cancel: paths::cluster(v.cluster()) + "/grants",
+            ..Sheet::default()
+        })
+    }
+
+    async fn review(v: &Visit) -> Result<Option<Review>> {
+        let holder = HOLDERS.into_iter().find(|holder| v.input.has(holder)).unwrap_or_default();
+        let trial = v.app.try_grant(&v.actor, v.cluster(), Self::request(&v.input)?, true).await;
+        let trial = trial.map_err(|error| blame(holder, error))?;
+        let summary = match (trial.created, trial.grant.max_ttl) {
+            (false, _) => {
+                "They have the same grant already. Adding it again only renews its expiry.".into()
+            }
+            (true, Some(_)) => "It lets them ask for short grants on these terms.".into(),
+            (true, None) => format!("It covers {} now.", show::count(trial.keys as u64, "key")),
+        };
+        let facts = Facts::of_team_grant(&trial.grant);
+        Ok(Some(Review { summary, facts, warnings: trial.warnings, ..Review::default() }))
+    }
+
+    async fn perform(v: &Visit) -> Page {
+        let added = v.app.add_grant(&v.actor, v.cluster(), Self::request(&v.input)?).await?;
+        let grant = ("See the grant".into(), paths::grant(v.cluster(), &added.grant.id));
+        let done = Done {
+            title: "Access granted",
+            summary: match added.grant.max_ttl {
+                Some(_) => "They can now ask for short grants with keyvouch ssh.".into(),
+                None => format!("The grant covers {} now.", show::count(added.keys as u64, "key")),
+            },
+            links: vec![grant, back_to_cluster(v, "/grants")],
+            warnings: added.warnings,
+            ..Done::default()
+        };
+        done.show(v)
+    }
+}

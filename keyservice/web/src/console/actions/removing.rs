@@ -1,0 +1,150 @@
+//! Removing a grant, a node or a join token.
+
+use keylist::head::EndConnections;
+use keyvouch_core::access::pages::AnyGrant;
+use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::error::Result;
+
+use super::granting::require_operator;
+use super::{Action, Done, Review, Sheet, back_to_cluster, words};
+use crate::console::pages::grant;
+use crate::console::pages::grant::Facts;
+use crate::console::visit::{Page, Visit};
+use crate::console::{paths, show};
+
+/// `noun` is the CLI's, and `name` what the path calls the thing.
+fn sheet(v: &Visit, title: String, noun: &str, name: &str, cancel: String) -> Sheet {
+    let words = words(&[&noun, &"remove", &v.cluster(), &name]);
+    Sheet { title, verb: "Remove", takes_away: true, words, cancel, ..Sheet::default() }
+}
+
+fn done(v: &Visit, title: &'static str, summary: &str, tab: &str) -> Page {
+    let links = vec![back_to_cluster(v, tab)];
+    Done { title, summary: summary.into(), links, ..Done::default() }.show(v)
+}
+
+pub struct Grant;
+
+impl Grant {
+    async fn find(v: &Visit) -> Result<AnyGrant> {
+        v.app.any_grant(&v.actor, v.cluster(), &v.input.required("id")?).await
+    }
+}
+
+impl Action for Grant {
+    async fn sheet(v: &Visit) -> Result<Sheet> {
+        require_operator(v).await?;
+        let noun = match Self::find(v).await? {
+            AnyGrant::Key(_) => "key",
+            AnyGrant::Team(..) => "grant",
+            AnyGrant::Short(_) => "short-grant",
+        };
+        let (title, id) = (format!("Remove a grant from {}", v.cluster()), v.input.text("id"));
+        Ok(sheet(v, title, noun, id, paths::grant(v.cluster(), id)))
+    }
+
+    async fn review(v: &Visit) -> Result<Option<Review>> {
+        let (grant, access) = grant::load(v).await?;
+        let connections = match v.app.cluster(&v.actor, v.cluster()).await?.end_connections {
+            EndConnections::Ungranted => "Connections that no other grant allows are ended.",
+            _ => "Open connections stay open.",
+        };
+        let mut warnings = Vec::new();
+        if access.items.iter().any(|way| way.break_glass) {
+            warnings.push(
+                "this is a break-glass grant; keep another, as a way in after a long outage".into(),
+            );
+        }
+        if matches!(&grant, AnyGrant::Team(grant, _) if grant.max_ttl.is_some()) {
+            warnings.push("the short grants that were asked for under it end too".into());
+        }
+        Ok(Some(Review {
+            summary: format!(
+                "Other grants of the same keys still hold. {connections} For a key that must never \
+                 work again, revoke it instead."
+            ),
+            facts: Facts::of_grant(&grant),
+            warnings,
+            access: vec![("Access that ends", access)],
+            ..Review::default()
+        }))
+    }
+
+    async fn perform(v: &Visit) -> Page {
+        let (app, actor, cluster, id) = (&v.app, &v.actor, v.cluster(), v.input.text("id"));
+        let tab = match Self::find(v).await? {
+            AnyGrant::Key(_) => app.remove_key(actor, cluster, id).await.map(|()| "/keys"),
+            AnyGrant::Team(..) => app.remove_grant(actor, cluster, id).await.map(|()| "/grants"),
+            AnyGrant::Short(_) => {
+                app.remove_short_grant(actor, cluster, id).await.map(|()| "/access")
+            }
+        };
+        done(v, "Grant removed", "Each node drops it with its next list.", tab?)
+    }
+}
+
+pub struct Node;
+
+impl Action for Node {
+    async fn sheet(v: &Visit) -> Result<Sheet> {
+        require_operator(v).await?;
+        let node = v.app.node(&v.actor, v.cluster(), v.input.text("node")).await?;
+        let title = format!("Remove {} from {}", node.name, v.cluster());
+        Ok(sheet(v, title, "node", node.id.as_str(), paths::node(v.cluster(), &node.id)))
+    }
+
+    async fn review(v: &Visit) -> Result<Option<Review>> {
+        let node = v.app.node(&v.actor, v.cluster(), v.input.text("node")).await?;
+        let filter = CoverFilter { node: Some(node.id.clone()), ..CoverFilter::default() };
+        let mut access = v.app.access_part(&v.actor, Some(v.cluster()), filter, None).await?;
+        access.items.retain(|way| !way.break_glass);
+        Ok(Some(Review {
+            summary:
+                "From its next list on, this node lets in break-glass keys only. To come back, \
+                      it must enrol again."
+                    .into(),
+            facts: Facts::default()
+                .with("Node", &node.name)
+                .maybe("Address", node.ssh_address)
+                .with("Last seen", node.last_seen.as_ref().map_or("Never".into(), show::relative)),
+            access: vec![("Access that ends", access)],
+            ..Review::default()
+        }))
+    }
+
+    async fn perform(v: &Visit) -> Page {
+        v.app.remove_node(&v.actor, v.cluster(), v.input.text("node")).await?;
+        done(v, "Node removed", "It goes on receiving revocations.", "")
+    }
+}
+
+pub struct JoinToken;
+
+impl Action for JoinToken {
+    async fn sheet(v: &Visit) -> Result<Sheet> {
+        require_operator(v).await?;
+        let title = format!("Remove a join token from {}", v.cluster());
+        let cancel = paths::cluster(v.cluster()) + "/join-tokens";
+        Ok(sheet(v, title, "join-token", v.input.text("id"), cancel))
+    }
+
+    async fn review(v: &Visit) -> Result<Option<Review>> {
+        let token = v.app.join_token(&v.actor, v.cluster(), v.input.text("id")).await?;
+        Ok(Some(Review {
+            summary:
+                "No more nodes can enrol with it, not even those of an image or an autoscaling \
+                      group that holds it. Nodes that have enrolled stay."
+                    .into(),
+            facts: Facts::default()
+                .with("Join token", token.id)
+                .with("Used by", show::count(u64::from(token.used), "node"))
+                .ending(Some(token.expires_at)),
+            ..Review::default()
+        }))
+    }
+
+    async fn perform(v: &Visit) -> Page {
+        v.app.remove_join_token(&v.actor, v.cluster(), v.input.text("id")).await?;
+        done(v, "Join token removed", "Nodes that enrolled with it stay.", "/join-tokens")
+    }
+}

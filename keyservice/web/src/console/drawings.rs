@@ -1,0 +1,79 @@
+//! The two drawings: nodes as marks, and logins as bars. Neither grows with what it shows.
+
+use askama::Template;
+use keyvouch_core::health::sql::NodeState;
+use keyvouch_core::logins::activity::Activity;
+
+use super::show;
+
+const MOST_MARKS: u64 = 100;
+
+/// One mark for each node; or, of more nodes than that allows, each state's share of the marks.
+#[derive(Template)]
+#[template(path = "marks.html")]
+pub struct Marks {
+    /// Each state's class, with how many marks it gets.
+    runs: Vec<(&'static str, u64)>,
+    nodes: u64,
+}
+
+impl askama::filters::HtmlSafe for Marks {}
+
+impl Marks {
+    pub fn of_census(census: &[u64; 4]) -> Self {
+        Self::new(NodeState::ALL.map(NodeState::word).into_iter().zip(*census).collect())
+    }
+
+    /// A state that even one node is in keeps a mark, at the cost of the most common state.
+    pub fn new(mut runs: Vec<(&'static str, u64)>) -> Self {
+        let nodes: u64 = runs.iter().map(|run| run.1).sum();
+        if nodes > MOST_MARKS {
+            for (_, count) in runs.iter_mut().filter(|run| run.1 > 0) {
+                *count = (*count * MOST_MARKS / nodes).max(1);
+            }
+            let drawn: u64 = runs.iter().map(|run| run.1).sum();
+            if let Some((_, most)) = runs.iter_mut().max_by_key(|run| run.1) {
+                *most = *most + MOST_MARKS - drawn;
+            }
+        }
+        Self { runs, nodes }
+    }
+}
+
+#[derive(Template)]
+#[template(path = "chart.html")]
+pub struct Chart<'a> {
+    activity: &'a Activity,
+    total: u64,
+    highest: u64,
+}
+
+impl askama::filters::HtmlSafe for Chart<'_> {}
+
+impl<'a> Chart<'a> {
+    const HEIGHT: u64 = 60;
+
+    pub fn new(activity: &'a Activity) -> Self {
+        let counts = || activity.days.iter().map(|day| day.1);
+        Self { activity, total: counts().sum(), highest: counts().max().unwrap_or_default() }
+    }
+
+    /// A single login still shows beside thousands.
+    fn height(&self, count: &u64) -> u64 {
+        if *count == 0 { 1 } else { (count * Self::HEIGHT / self.highest).max(3) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_expired_node_among_thousands_keeps_its_mark() {
+        let counts =
+            |census| Vec::from_iter(Marks::of_census(&census).runs.iter().map(|run| run.1));
+        assert_eq!(counts([7, 2, 0, 1]), [7, 2, 0, 1]);
+        assert_eq!(counts([9998, 0, 1, 1]), [98, 0, 1, 1]);
+        assert_eq!(counts([2500, 7500, 0, 0]), [25, 75, 0, 0]);
+    }
+}

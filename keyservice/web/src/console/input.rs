@@ -1,0 +1,83 @@
+//! What a browser sent: the names in the path, with the query of a GET or the form of a POST.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::str::FromStr;
+
+use axum::extract::{FromRequestParts, Request};
+use axum::http::{Method, Uri};
+use keyvouch_core::error::{Error, Result};
+use keyvouch_core::page::Place;
+use url::form_urlencoded;
+
+use crate::App;
+use crate::extract::{Path, read_body};
+
+/// A form, in bytes: room for a certificate.
+const BODY: usize = 128 * 1024;
+
+/// Values are trimmed, and an empty one is absent.
+#[derive(Clone, Default)]
+pub struct Input(BTreeMap<String, String>);
+
+impl Input {
+    pub async fn read(app: &App, request: Request) -> Result<Self> {
+        let (mut parts, body) = request.into_parts();
+        let Path::<Vec<(String, String)>>(names) =
+            Path::from_request_parts(&mut parts, app).await.map_err(|refused| refused.0)?;
+        let mut input = match parts.method {
+            Method::POST => Self::parse(&read_body(body, BODY).await?),
+            _ => Self::of_query(&parts.uri),
+        };
+        input.0.extend(names);
+        Ok(input)
+    }
+
+    pub fn of_query(uri: &Uri) -> Self {
+        Self::parse(uri.query().unwrap_or_default().as_bytes())
+    }
+
+    fn parse(encoded: &[u8]) -> Self {
+        let pairs = form_urlencoded::parse(encoded).filter(|(_, value)| !value.trim().is_empty());
+        Self(pairs.map(|(name, value)| (name.into(), value.trim().into())).collect())
+    }
+
+    /// Empty if it is absent.
+    pub fn text(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+
+    /// Like [`Self::text`], for showing again. A private key is never sent back.
+    pub fn echo(&self, name: &str) -> &str {
+        Some(self.text(name)).filter(|text| keylist::refuse_private_key(text).is_ok()).unwrap_or("")
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub fn optional<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
+        let parsed = self.0.get(name).map(|text| text.parse()).transpose();
+        parsed.map_err(|error| Error::invalid(name, error))
+    }
+
+    pub fn required<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
+        self.optional(name)?.ok_or_else(|| Error::invalid(name, "is missing; fill it in"))
+    }
+
+    /// Where a list goes on.
+    pub fn after(&self) -> Result<Option<Place>> {
+        self.optional("after")
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+
+    /// As a query, from another place in its list.
+    pub fn query_from(&self, after: Option<&Place>) -> String {
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        query.extend_pairs(self.0.iter().filter(|(name, _)| *name != "after"));
+        query.extend_pairs(after.map(|place| ("after", place.to_string()))).finish()
+    }
+}

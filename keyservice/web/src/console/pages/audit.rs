@@ -1,0 +1,104 @@
+//! The audit trail, newest first.
+
+use askama::Template;
+use keylist::{Span, Time, printable};
+use keyvouch_api::audit::AuditFilter;
+use keyvouch_api::roles::Role;
+use keyvouch_core::audit::sql::Clipped;
+use keyvouch_core::clock::ago;
+use keyvouch_core::error::{Error, Result};
+use keyvouch_core::page::Part;
+use serde_json::Value;
+
+use crate::console::field::{Field, Fields};
+use crate::console::input::Input;
+use crate::console::show;
+use crate::console::visit::{Page, Visit, with_status};
+
+/// What a record's summary quotes, if the detail has it.
+const TELLING: [&str; 7] = ["person", "group", "name", "role", "account", "fingerprint", "reason"];
+
+#[derive(Template)]
+#[template(path = "audit.html")]
+struct Audit<'a> {
+    v: &'a Visit,
+    command: String,
+    filter: Fields,
+    records: Part<Clipped>,
+}
+
+pub async fn show(v: Visit) -> Page {
+    let clusters = v.app.clusters_of(&v.actor, Role::Viewer).await?;
+    let (records, refusal) = match filter(&v.input) {
+        Ok(filter) => {
+            (v.app.newest_audit(&v.actor, &filter, v.input.after()?.as_ref()).await?, None)
+        }
+        Err(error) => (Part::default(), Some(error)),
+    };
+    let fields = vec![
+        Field::cluster(&clusters, Some("Any")),
+        Field::line("actor", "Actor").hint("Such as person:ann"),
+        Field::line("action", "Action").hint("Such as key.add"),
+        Field::line("about", "About").hint("A name, id or key"),
+        Field::line("since", "Since").hint("A date, or 7d"),
+        Field::line("until", "Until").hint("A date, or 1h"),
+    ];
+    let filter = Fields::fill(fields, &v.input, refusal.as_ref());
+    let words = ["keyvouch", "audit", "list"].map(String::from).into_iter().chain(filter.flags());
+    // The command line takes no bare date.
+    let command = show::command(&Vec::from_iter(
+        words.map(|word| midnight(&word).map_or(word, |at| at.to_string())),
+    ));
+    with_status(refusal.as_ref(), v.show("Audit trail", Audit { v: &v, command, filter, records }))
+}
+
+fn midnight(date: &str) -> Option<Time> {
+    format!("{date}T00:00:00Z").parse().ok().filter(|_| date.len() == "2030-01-31".len())
+}
+
+fn filter(input: &Input) -> Result<AuditFilter> {
+    let time = |name| {
+        let text = input.text(name);
+        let time =
+            text.parse::<Span>().map(ago).ok().or_else(|| midnight(text).or(text.parse().ok()));
+        let cure = "must be an age such as `7d`, a date such as `2030-01-31`, or an RFC 3339 time";
+        input.has(name).then(|| time.ok_or_else(|| Error::invalid(name, cure))).transpose()
+    };
+    Ok(AuditFilter {
+        cluster: input.optional("cluster")?,
+        actor: input.optional("actor")?,
+        action: input.optional("action")?,
+        about: input.optional("about")?,
+        since: time("since")?,
+        until: time("until")?,
+        ..AuditFilter::default()
+    })
+}
+
+fn summary(record: &Clipped) -> String {
+    let Ok(detail) = serde_json::from_str(&record.0.detail) else {
+        return "A large change".into();
+    };
+    let found = TELLING.iter().filter_map(|name| find(&detail, name));
+    let shorten = |text: &str| text.parse().map_or_else(|_| text.into(), |key| show::short(&key));
+    let summary = Vec::from_iter(found.map(shorten)).join(" · ");
+    if summary.is_empty() { "Show".into() } else { format!("{:.120}", printable(&summary)) }
+}
+
+fn detail(record: &Clipped) -> String {
+    let text = match serde_json::from_str::<Value>(&record.0.detail) {
+        Ok(value) => format!("{value:#}"),
+        Err(_) => format!("{}…", record.0.detail),
+    };
+    Vec::from_iter(text.lines().map(printable)).join("\n")
+}
+
+/// The first text under this name, at any depth.
+fn find<'v>(value: &'v Value, name: &str) -> Option<&'v str> {
+    match value {
+        Value::Object(fields) => (fields.get(name).and_then(Value::as_str))
+            .or_else(|| fields.values().find_map(|inner| find(inner, name))),
+        Value::Array(items) => find(items.first()?, name),
+        _ => None,
+    }
+}

@@ -1,0 +1,191 @@
+//! A cluster, with a tab for each of its lists.
+
+use askama::Template;
+use keylist::Name;
+use keyvouch_api::Paging;
+use keyvouch_api::clusters::Cluster;
+use keyvouch_api::grants::{GrantFilter, TeamGrant};
+use keyvouch_api::join_tokens::JoinToken;
+use keyvouch_api::keys::KeyGrant;
+use keyvouch_core::access::pages::{KeyChoice, Way};
+use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::error::Result;
+use keyvouch_core::health::Health;
+use keyvouch_core::health::sql::{DriftingNode, ListedNode};
+use keyvouch_core::logins::activity::Activity;
+use keyvouch_core::logins::activity_sql::LoginsOf;
+use keyvouch_core::page::{Part, Place, ROWS};
+
+use super::overview::Attention;
+use crate::console::drawings::{Chart, Marks};
+use crate::console::field::{Field, Fields};
+use crate::console::visit::{Page, Visit, with_status};
+use crate::console::{paths, show};
+
+/// Each tab's label, and the end of its path.
+const TABS: [(&str, &str); 7] = [
+    ("Nodes", ""),
+    ("Who can get in", "/access"),
+    ("Keys", "/keys"),
+    ("Grants", "/grants"),
+    ("Logins", "/logins"),
+    ("Drift", "/drift"),
+    ("Join tokens", "/join-tokens"),
+];
+
+/// What all tabs share.
+struct Tab {
+    cluster: Cluster,
+    label: &'static str,
+    after: Option<Place>,
+}
+
+impl Tab {
+    async fn open(v: &Visit, label: &'static str) -> Result<Self> {
+        let cluster = v.app.cluster(&v.actor, v.cluster()).await?;
+        Ok(Self { cluster, label, after: v.input.after()? })
+    }
+
+    fn name(&self) -> &Name {
+        &self.cluster.name
+    }
+
+    fn path(&self) -> String {
+        paths::cluster(self.name())
+    }
+
+    fn title(&self) -> String {
+        format!("{} · {}", self.label, self.name())
+    }
+
+    fn paging(&self) -> Paging {
+        Paging { limit: Some(ROWS as u32), after: self.after.as_ref().map(Place::cursor) }
+    }
+
+    fn all(&self) -> impl Iterator<Item = (&'static str, String, bool)> {
+        TABS.into_iter().map(|(label, end)| (label, self.path() + end, label == self.label))
+    }
+}
+
+#[derive(Template)]
+#[template(path = "cluster/nodes.html")]
+struct Nodes<'a> {
+    v: &'a Visit,
+    tab: Tab,
+    attention: Attention,
+    health: Health,
+    nodes: Part<ListedNode>,
+}
+
+pub async fn nodes(v: Visit) -> Page {
+    let tab = Tab::open(&v, "Nodes").await?;
+    let (health, state) = (v.app.health(&v.actor, v.cluster()).await?, v.input.optional("state")?);
+    let nodes = v.app.listed_nodes(&v.actor, v.cluster(), state, tab.after.as_ref()).await?;
+    let attention = Attention::to(std::slice::from_ref(&health));
+    v.show(tab.title(), Nodes { v: &v, tab, attention, health, nodes })
+}
+
+#[derive(Template)]
+#[template(path = "cluster/access.html")]
+struct Ways<'a> {
+    v: &'a Visit,
+    tab: Tab,
+    filter: Fields,
+    access: Part<Way>,
+}
+
+pub async fn access(v: Visit) -> Page {
+    let tab = Tab::open(&v, "Who can get in").await?;
+    let (access, refusal) = match v.input.optional("account") {
+        Ok(account) => {
+            let filter = CoverFilter { account, ..CoverFilter::default() };
+            (
+                v.app.access_part(&v.actor, Some(v.cluster()), filter, tab.after.as_ref()).await?,
+                None,
+            )
+        }
+        Err(error) => (Part::default(), Some(error)),
+    };
+    let filter = Fields::fill(vec![Field::line("account", "Account")], &v.input, refusal.as_ref());
+    with_status(refusal.as_ref(), v.show(tab.title(), Ways { v: &v, tab, filter, access }))
+}
+
+#[derive(Template)]
+#[template(path = "cluster/keys.html")]
+struct Keys<'a> {
+    v: &'a Visit,
+    tab: Tab,
+    choice: KeyChoice,
+    keys: Part<KeyGrant>,
+}
+
+pub async fn keys(v: Visit) -> Page {
+    let tab = Tab::open(&v, "Keys").await?;
+    let choice = match v.input.text("show") {
+        "unused" => KeyChoice::Unused,
+        "ending" => KeyChoice::Ending,
+        _ => KeyChoice::All,
+    };
+    let keys = v.app.keys_part(&v.actor, v.cluster(), choice, tab.after.as_ref()).await?;
+    v.show(tab.title(), Keys { v: &v, tab, choice, keys })
+}
+
+#[derive(Template)]
+#[template(path = "cluster/grants.html")]
+struct Grants<'a> {
+    v: &'a Visit,
+    tab: Tab,
+    grants: Part<TeamGrant>,
+}
+
+pub async fn grants(v: Visit) -> Page {
+    let tab = Tab::open(&v, "Grants").await?;
+    let Paging { limit, after } = tab.paging();
+    let filter = GrantFilter { limit, after, ..GrantFilter::default() };
+    let grants = v.app.grants(&v.actor, v.cluster(), filter).await?.into();
+    v.show(tab.title(), Grants { v: &v, tab, grants })
+}
+
+#[derive(Template)]
+#[template(path = "cluster/logins.html")]
+struct Logins<'a> {
+    v: &'a Visit,
+    tab: Tab,
+    activity: Activity,
+}
+
+pub async fn logins(v: Visit) -> Page {
+    let tab = Tab::open(&v, "Logins").await?;
+    let page = (tab.after.as_ref(), ROWS);
+    let activity = v.app.activity(&v.actor, Some(v.cluster()), LoginsOf::Cluster, page).await?;
+    v.show(tab.title(), Logins { v: &v, tab, activity })
+}
+
+#[derive(Template)]
+#[template(path = "cluster/drift.html")]
+struct Drift<'a> {
+    v: &'a Visit,
+    tab: Tab,
+    nodes: Part<DriftingNode>,
+    scanned: u64,
+}
+
+pub async fn drift(v: Visit) -> Page {
+    let tab = Tab::open(&v, "Drift").await?;
+    let (nodes, scanned) = v.app.drifting_nodes(&v.actor, v.cluster(), tab.after.as_ref()).await?;
+    v.show(tab.title(), Drift { v: &v, tab, nodes, scanned })
+}
+
+#[derive(Template)]
+#[template(path = "cluster/join_tokens.html")]
+struct JoinTokens<'a> {
+    v: &'a Visit,
+    tab: Tab,
+    tokens: Part<JoinToken>,
+}
+
+pub async fn join_tokens(v: Visit) -> Page {
+    let tab = Tab::open(&v, "Join tokens").await?;
+    let tokens = v.app.join_tokens(&v.actor, v.cluster(), tab.paging()).await?.into();
+    v.show(tab.title(), JoinTokens { v: &v, tab, tokens })
+}

@@ -1,0 +1,131 @@
+//! Every cluster at a glance, and what needs attention.
+
+use askama::Template;
+use axum::response::{IntoResponse, Redirect};
+use keylist::Name;
+use keyvouch_core::access::pages::KeyChoice;
+use keyvouch_core::health::{Concern, Health};
+use keyvouch_core::page::{MOST_COUNTED, Part};
+
+use crate::console::drawings::Marks;
+use crate::console::visit::{Page, Visit};
+use crate::console::{paths, show};
+
+#[derive(Template)]
+#[template(path = "overview.html")]
+struct Overview<'a> {
+    v: &'a Visit,
+    attention: Attention,
+    clusters: Part<Health>,
+}
+
+pub async fn show(v: Visit) -> Page {
+    if !v.views_any() {
+        return Ok(Redirect::to(if v.is_switched() {
+            "/console/me?switched=1"
+        } else {
+            "/console/me"
+        })
+        .into_response());
+    }
+    let clusters = v.app.overview(&v.actor, v.input.after()?.as_ref()).await?;
+    v.show("Overview", Overview { v: &v, attention: Attention::to(&clusters.items), clusters })
+}
+
+/// Concerns in words, the gravest first.
+#[derive(Template)]
+#[template(path = "attention.html")]
+pub struct Attention {
+    pub items: Vec<Item>,
+    names_clusters: bool,
+}
+
+impl askama::filters::HtmlSafe for Attention {}
+
+pub struct Item {
+    cluster: Name,
+    /// `danger`, `warning` or `info`.
+    weight: &'static str,
+    title: String,
+    advice: String,
+    path: String,
+}
+
+impl Attention {
+    /// The others are folded away.
+    const SHOWN: usize = 8;
+
+    pub fn to(clusters: &[Health]) -> Self {
+        let all =
+            clusters.iter().flat_map(|health| health.concerns.iter().map(move |c| (c, health)));
+        let mut all = Vec::from_iter(all);
+        all.sort_by_key(|(concern, _)| *concern);
+        Self {
+            items: all.into_iter().map(|(c, health)| item(c, &health.cluster)).collect(),
+            names_clusters: clusters.len() > 1,
+        }
+    }
+}
+
+fn item(concern: &Concern, cluster: &Name) -> Item {
+    let some = |count: &u64, noun| match *count > MOST_COUNTED {
+        true => format!("Over {}", show::count(MOST_COUNTED, noun)),
+        false => show::count(count, noun),
+    };
+    let days = |span: keylist::Span| show::count(u64::from(span.secs() / 86_400), "day");
+    let under = |rest: &str| paths::cluster(cluster) + rest;
+    let (weight, title, advice, path) = match concern {
+        Concern::RolledBack => (
+            "danger",
+            "Suspected rollback".into(),
+            format!(
+                "A node holds a list that the database does not know. Nothing is signed until an \
+                 admin runs `keyvouch cluster resume {cluster}`."
+            ),
+            under(""),
+        ),
+        Concern::Unconfirmed { oldest, count } => (
+            "danger",
+            format!("{} not confirmed", show::count(count, "revocation")),
+            "Some nodes may still let a revoked key in.".into(),
+            if *count == 1 { paths::receipt(oldest) } else { "/console/revocations".into() },
+        ),
+        Concern::StrayKeys { nodes } => (
+            "warning",
+            format!("Stray keys on {}", show::count(nodes, "node")),
+            "sshd there also reads keys that keyvouch did not grant.".into(),
+            under("/drift"),
+        ),
+        Concern::ExpiredNodes(count) => (
+            "warning",
+            format!("{} with an expired list", show::count(count, "node")),
+            "Only break-glass keys get in there.".into(),
+            under("?state=expired"),
+        ),
+        Concern::NoBreakGlass => (
+            "warning",
+            "No break-glass key".into(),
+            "After a long outage, nobody could get in.".into(),
+            under("/keys"),
+        ),
+        Concern::KeysEnding(count) => (
+            "info",
+            format!("{} about to expire", some(count, "key")),
+            format!("Within {}.", days(KeyChoice::ENDING)),
+            under("/keys?show=ending"),
+        ),
+        Concern::GrantsEnding(count) => (
+            "info",
+            format!("{} about to expire", show::count(count, "grant")),
+            format!("To people or groups, within {}.", days(KeyChoice::ENDING)),
+            under("/grants"),
+        ),
+        Concern::KeysUnused(count) => (
+            "info",
+            format!("{} unused", some(count, "key")),
+            format!("No confirmed login for {}.", days(KeyChoice::UNUSED)),
+            under("/keys?show=unused"),
+        ),
+    };
+    Item { cluster: cluster.clone(), weight, title, advice, path }
+}

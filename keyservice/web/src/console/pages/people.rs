@@ -1,0 +1,81 @@
+//! People: their list, each one's page and "My keys"; and the list of bots.
+
+use askama::Template;
+use keylist::PersonName;
+use keyvouch_api::Paging;
+use keyvouch_api::bots::Bot;
+use keyvouch_api::people::{Person, PersonFilter};
+use keyvouch_core::access::pages::Way;
+use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::error::Kind;
+use keyvouch_core::logins::activity::Activity;
+use keyvouch_core::logins::activity_sql::LoginsOf;
+use keyvouch_core::page::{Part, Place, ROWS};
+use keyvouch_core::search::PersonProfile;
+
+use super::RECENT_LOGINS;
+use crate::console::drawings::Chart;
+use crate::console::visit::{Page, Visit};
+use crate::console::{paths, show};
+
+#[derive(Template)]
+#[template(path = "people.html")]
+struct People<'a> {
+    v: &'a Visit,
+    people: Part<Person>,
+}
+
+pub async fn list(v: Visit) -> Page {
+    let filter = PersonFilter {
+        group: v.input.optional("group")?,
+        limit: Some(ROWS as u32),
+        after: v.input.after()?.as_ref().map(Place::cursor),
+    };
+    v.show("People", People { v: &v, people: v.app.people(&v.actor, filter).await?.into() })
+}
+
+#[derive(Template)]
+#[template(path = "bots.html")]
+struct Bots<'a> {
+    v: &'a Visit,
+    bots: Part<Bot>,
+}
+
+pub async fn bots(v: Visit) -> Page {
+    let paging =
+        Paging { limit: Some(ROWS as u32), after: v.input.after()?.as_ref().map(Place::cursor) };
+    v.show("Bots", Bots { v: &v, bots: v.app.bots(&v.actor, paging).await?.into() })
+}
+
+#[derive(Template)]
+#[template(path = "person.html")]
+struct PersonPage<'a> {
+    v: &'a Visit,
+    title: &'a str,
+    is_own: bool,
+    profile: PersonProfile,
+    access: Part<Way>,
+    /// Logins take a role, even one's own.
+    activity: Option<Activity>,
+}
+
+pub async fn show(v: Visit) -> Page {
+    render(&v, v.input.required("person")?).await
+}
+
+pub async fn own(v: Visit) -> Page {
+    let cause = "a token has no keys; sign in with your SSH key or an invitation";
+    render(&v, v.person().ok_or_else(|| Kind::Forbidden.because(cause))?.clone()).await
+}
+
+async fn render(v: &Visit, name: PersonName) -> Page {
+    let profile = v.app.person_profile(&v.actor, name.clone()).await?;
+    let filter = CoverFilter { person: Some(name.clone()), ..CoverFilter::default() };
+    let access = v.app.access_part(&v.actor, None, filter, v.input.after()?.as_ref()).await?;
+    let logins =
+        v.app.activity(&v.actor, None, LoginsOf::Person(name.clone()), (None, RECENT_LOGINS));
+    let activity = if v.views_any() { Some(logins.await?) } else { None };
+    let is_own = v.actor.is(name.as_str());
+    let title = if is_own { "My keys" } else { name.as_str() };
+    v.show(title, PersonPage { v, title, is_own, profile, access, activity })
+}

@@ -1,0 +1,56 @@
+//! The one search box. It posts, so that a secret pasted by mistake never reaches an address.
+
+use askama::Template;
+use axum::response::{IntoResponse, Redirect};
+use keylist::{Fingerprint, Line, Note};
+use keyvouch_api::roles::Role;
+use keyvouch_core::error::Kind;
+use keyvouch_core::search::Found;
+
+use crate::console::paths;
+use crate::console::visit::{Page, Visit};
+
+#[derive(Template)]
+#[template(path = "search.html")]
+struct Results<'a> {
+    text: &'a str,
+    found: Found,
+}
+
+pub async fn submit(v: Visit) -> Page {
+    v.actor.require_any(Role::Viewer)?;
+    let text = v.input.text("q");
+    let refuse = |cause: keylist::Invalid| Kind::Invalid.because(cause.0);
+    keylist::refuse_private_key(text).map_err(refuse)?;
+    if text.split(|c: char| !c.is_ascii_graphic() || "/=".contains(c)).any(is_secret) {
+        return Err(Kind::Invalid
+            .because("that is a token, which must stay secret; search for a name or a key"));
+    }
+    // As in a line of sshd's log, or of `ssh-keygen -l`.
+    let fingerprint = text.split_whitespace().find_map(|word| word.parse::<Fingerprint>().ok());
+    let path = match (Line::parse(text), fingerprint) {
+        (Ok(line), _) => paths::key(line.offer.fingerprint()),
+        (Err(_), Some(fingerprint)) => paths::key(fingerprint),
+        (Err(cause), None) if text.contains(" AAAA") => return Err(refuse(cause)),
+        (Err(_), None) => {
+            let text: Note = text.parse().map_err(refuse)?;
+            format!("/console/search?q={}", paths::encoded(text))
+        }
+    };
+    Ok(Redirect::to(&path).into_response())
+}
+
+/// Every token, invitation and link of the service begins with `kv`, and is long.
+fn is_secret(word: &str) -> bool {
+    word.len() > 60
+        && ["kva", "kvs", "kvc", "kvi", "kvj"].iter().any(|start| word.starts_with(start))
+}
+
+pub async fn show(v: Visit) -> Page {
+    v.actor.require_any(Role::Viewer)?;
+    let found = match v.input.optional::<Note>("q")? {
+        Some(text) => v.app.search(&v.actor, &text).await?,
+        None => Found::default(),
+    };
+    v.show("Search", Results { text: v.input.text("q"), found })
+}

@@ -1,0 +1,95 @@
+//! Proving in a browser that one holds a key: the page shows a command, and takes what it prints.
+
+use askama::Template;
+use keylist::{Line, Note, PublicKey};
+use keyvouch_api::sign_ins::{Proof, message};
+use keyvouch_core::error::{Error, Result};
+use ssh_key::SshSig;
+
+use super::field::{Control, Field, cause_in};
+use super::input::Input;
+use super::show;
+use crate::App;
+
+/// The key in the field `public_key`, and its comment.
+pub fn pasted_key(input: &Input) -> Result<(PublicKey, Option<Note>)> {
+    keyvouch_core::people::plain_key(&input.required::<String>("public_key")?)
+}
+
+#[derive(Template)]
+#[template(path = "proving.html")]
+pub struct Proving {
+    audience: String,
+    challenge: String,
+    command: String,
+}
+
+impl askama::filters::HtmlSafe for Proving {}
+
+impl Proving {
+    /// A form that was refused keeps its challenge while that is good, so its command stays true.
+    pub fn new(app: &App, host: &str, input: &Input, namespace: &str) -> Self {
+        let audience = app.audience(host).to_owned();
+        let challenge = match input.echo("challenge") {
+            "" => app.challenge().challenge,
+            kept => kept.into(),
+        };
+        let key = Line::parse(input.text("public_key")).and_then(|line| line.key());
+        let file = match key.as_ref().map_or("", PublicKey::algorithm) {
+            "ssh-rsa" => "id_rsa",
+            sk if sk.starts_with("sk-ecdsa") => "id_ecdsa_sk",
+            sk if sk.starts_with("sk-") => "id_ed25519_sk",
+            ecdsa if ecdsa.starts_with("ecdsa") => "id_ecdsa",
+            _ => "id_ed25519",
+        };
+        let text = show::command(&[message(&audience, &challenge)]);
+        let command =
+            format!("printf %s {text} | ssh-keygen -Y sign -n {namespace} -f ~/.ssh/{file}");
+        Self { audience, challenge, command }
+    }
+
+    pub fn fields(&self) -> Vec<Field> {
+        let signature = Field::new(Control::Area, "signature", "What it prints")
+            .required()
+            .hint("From -----BEGIN SSH SIGNATURE----- to the END line.");
+        vec![Field::hidden("challenge", &self.challenge), signature]
+    }
+}
+
+/// Drops a challenge that the service has refused, so that the page gets a new one.
+pub fn forget_spent(input: &mut Input, refusal: &mut Error) {
+    if cause_in(refusal, "challenge").is_some() {
+        input.remove("challenge");
+        input.remove("signature");
+        refusal.detail = "signature: the command had expired or been used; run the new one".into();
+    }
+}
+
+/// The service checks it. This only makes sure that it is by the key that was pasted, if one was.
+pub fn proof(app: &App, host: &str, input: &Input, key: Option<&PublicKey>) -> Result<Proof> {
+    let pasted = input.required::<String>("signature")?.replace("\r\n", "\n");
+    keylist::refuse_private_key(&pasted).map_err(|_| {
+        Error::invalid(
+            "signature",
+            "this is a private key, which must stay secret; paste what the command prints",
+        )
+    })?;
+    // A terminal shows ssh-keygen's remark with it.
+    let signature = pasted.find("-----BEGIN").map_or("", |start| &pasted[start..]);
+    let parsed = SshSig::from_pem(signature).map_err(|_| {
+        Error::invalid("signature", "is not a whole signature; paste all that the command prints")
+    })?;
+    let signer = ssh_key::PublicKey::from(parsed.public_key().clone()).to_bytes().ok();
+    if let Some(key) = key.filter(|key| signer.as_deref() != Some(key.blob())) {
+        let wanted = show::short(&key.fingerprint());
+        return Err(Error::invalid(
+            "signature",
+            format!("another key made it; after -f, name the private half of {wanted}"),
+        ));
+    }
+    Ok(Proof {
+        challenge: input.text("challenge").into(),
+        audience: app.audience(host).into(),
+        signature: signature.into(),
+    })
+}

@@ -1,0 +1,168 @@
+//! Values in the words of a page. These return text; templates escape it.
+
+use std::borrow::Borrow;
+use std::fmt::Display;
+use std::time::Duration;
+
+use keylist::{Fingerprint, PublicKey, Time};
+use keyvouch_api::access::{Access, Via};
+use keyvouch_api::revocations::{Revocation, RevocationKind};
+use keyvouch_api::shell::shell_word;
+use keyvouch_core::clock::now;
+use keyvouch_core::health::sql::NodeState;
+
+/// With its thousands set apart.
+pub fn number(count: impl Borrow<u64>) -> String {
+    let mut digits = count.borrow().to_string();
+    for at in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(at, ',');
+    }
+    digits
+}
+
+/// `1 node`, `2 nodes`.
+pub fn count(count: impl Borrow<u64>, noun: &str) -> String {
+    match (*count.borrow(), noun) {
+        (1, _) => format!("1 {noun}"),
+        (count, "person") => format!("{} people", number(count)),
+        (count, _) => format!("{} {noun}s", number(count)),
+    }
+}
+
+/// To the nearest of its largest unit.
+fn roughly(duration: Duration) -> String {
+    let secs = duration.as_secs();
+    let (unit, noun) = match secs {
+        0..60 => (1, "second"),
+        60..3570 => (60, "minute"),
+        3570..172_800 => (3600, "hour"),
+        _ => (86_400, "day"),
+    };
+    count((secs + unit / 2) / unit, noun)
+}
+
+pub fn relative(time: &Time) -> String {
+    match (now().since(*time), time.since(now())) {
+        (Some(past), _) if past.as_secs() < 5 => "just now".into(),
+        (Some(past), _) => format!("{} ago", roughly(past)),
+        (None, ahead) => format!("in {}", roughly(ahead.unwrap_or_default())),
+    }
+}
+
+pub fn instant(time: &Time) -> String {
+    format!("{:.19} UTC", time.to_string().replace('T', " "))
+}
+
+/// Rounded up, since it is a promise.
+pub fn deadline(time: &Time) -> String {
+    instant(&(*time + Duration::from_millis(999)))
+}
+
+pub fn day(time: &Time) -> String {
+    format!("{:.10}", time.to_string())
+}
+
+pub fn is_past(time: &Time) -> bool {
+    *time <= now()
+}
+
+/// Enough to tell keys apart in a list, and to search by. Whatever acts on a key shows all of it.
+pub fn short(key: &Fingerprint) -> String {
+    format!("{:.19}…", key.to_string())
+}
+
+pub fn key_type(key: &PublicKey) -> String {
+    match key.rsa_bits() {
+        Some(bits) => format!("{}, {bits} bits", key.algorithm()),
+        None => key.algorithm().into(),
+    }
+}
+
+/// An actor of the audit trail, without the id of its credential.
+pub fn actor(name: &str) -> &str {
+    let name = name.rsplit_once('/').map_or(name, |(name, _)| name);
+    name.strip_prefix("person:").unwrap_or(name)
+}
+
+/// What goes before the person's name.
+pub fn person_stopped(revocation: &Revocation) -> &'static str {
+    match revocation.kind {
+        RevocationKind::Revocation
+            if !revocation.binds_person && revocation.lifted_at.is_none() =>
+        {
+            "Earlier keys of"
+        }
+        RevocationKind::Revocation => "All keys of",
+        RevocationKind::Suspension => "Suspension of",
+        RevocationKind::Removal => "Removal of",
+    }
+}
+
+/// The word that stands for a value in JSON.
+pub fn word(value: &impl serde::Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().replace('_', " ")
+}
+
+/// A message of the service as a sentence.
+pub fn sentence(text: &str) -> String {
+    const OPENERS: &str =
+        "a admitted another give holds is it must no nobody refused: that the there this too you";
+    let mut text = keylist::printable(text).into_owned();
+    // Any other first word may be a name, which must stay as it is spelt.
+    if OPENERS.split(' ').any(|opener| text.split(' ').next() == Some(opener)) {
+        text[..1].make_ascii_uppercase();
+    }
+    text + "."
+}
+
+/// A message cut at its backticks, each piece after whether it was between two.
+pub fn pieces(text: &(impl AsRef<str> + ?Sized)) -> Vec<(bool, String)> {
+    let text = text.as_ref();
+    if text.matches('`').count() % 2 == 1 {
+        return vec![(false, text.into())];
+    }
+    [false, true].into_iter().cycle().zip(text.split('`').map(Into::into)).collect()
+}
+
+pub fn words(text: impl Display) -> Vec<String> {
+    text.to_string().split(' ').map(Into::into).collect()
+}
+
+/// The grant behind a way in.
+pub fn through(way: &Access) -> String {
+    match (way.via, &way.group) {
+        (_, Some(group)) => format!("group {group}"),
+        (Via::Key, _) => "key grant".into(),
+        (Via::Person | Via::Group, _) => "personal grant".into(),
+        (Via::Short | Via::RevokedShort, _) => "short grant".into(),
+    }
+}
+
+pub fn meaning(state: &NodeState) -> &'static str {
+    match state {
+        NodeState::Current => "It holds the cluster's latest list.",
+        NodeState::Lagging => "It has not reported the latest list yet.",
+        NodeState::Silent => "It has not been heard from, and answers from the list that it holds.",
+        NodeState::Expired => "Until it can refresh its list, only break-glass keys get in.",
+    }
+}
+
+/// A command line that a shell reads back as these words. Control characters are spelt out, since
+/// a terminal acts on them at a paste, quoted or not.
+pub fn command(words: &[impl Display]) -> String {
+    Vec::from_iter(words.iter().map(|word| shell_word(&keylist::printable(&word.to_string()))))
+        .join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_and_ages_read_as_people_write_them() {
+        let numbers = [0, 999, 1000, 100_000, 1_234_567].map(|n: u64| number(n));
+        assert_eq!(numbers, ["0", "999", "1,000", "100,000", "1,234,567"]);
+        let ages = [59, 60, 3599, 86_399, 7 * 86_400 - 1].map(|s| roughly(Duration::from_secs(s)));
+        assert_eq!(ages, ["59 seconds", "1 minute", "1 hour", "24 hours", "7 days"]);
+    }
+}

@@ -1,0 +1,199 @@
+//! Turning a request into types: who sends it, its path, its query and its body. The caller is
+//! always established first, so that no stranger's body is read.
+
+use std::convert::Infallible;
+use std::net::{IpAddr, Ipv6Addr};
+
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::header::AUTHORIZATION;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use hyper::body::Body;
+use keyvouch_api::limits;
+use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::error::{Error, Kind, Result};
+use keyvouch_core::fleet::Member;
+use keyvouch_core::nodes::enrolment::Joiner;
+use keyvouch_core::revocations::receipts::ReceiptReader;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::App;
+use crate::problem::Refused;
+
+/// The client's address.
+#[derive(Clone, Copy)]
+pub struct Peer(pub IpAddr);
+
+impl Peer {
+    pub fn of(parts: &Parts) -> IpAddr {
+        parts.extensions.get::<Self>().map_or(Ipv6Addr::UNSPECIFIED.into(), |peer| peer.0)
+    }
+}
+
+impl FromRequestParts<App> for Peer {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &App) -> Result<Self, Infallible> {
+        Ok(Self(Self::of(parts)))
+    }
+}
+
+fn bearer(parts: &Parts) -> &str {
+    let header = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let token = header.and_then(|header| header.split_once(' '));
+    token
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map_or("", |(_, token)| token.trim())
+}
+
+impl App {
+    /// Counts a failed authentication against its address. A valid credential is never refused for
+    /// its address, since a whole fleet may share one.
+    pub(super) fn count_failure<T>(&self, address: IpAddr, result: Result<T>) -> Result<T> {
+        if !result.as_ref().is_err_and(|error| error.kind == Kind::Unauthenticated) {
+            return result;
+        }
+        if self.failures.len() > 10_000 {
+            self.failures.retain_recent();
+        }
+        let network = match address {
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+            IpAddr::V4(_) => address,
+        };
+        if self.failures.check_key(&network).is_err() {
+            return Err(
+                Kind::TooMany.because("too many wrong tokens from this address; use a valid one")
+            );
+        }
+        tracing::warn!(%address, "failed authentication");
+        result
+    }
+}
+
+macro_rules! caller {
+    ($type:ty, |$app:ident, $bearer:ident, $address:ident, $parts:ident| $authenticate:expr) => {
+        impl FromRequestParts<App> for $type {
+            type Rejection = Refused;
+
+            async fn from_request_parts($parts: &mut Parts, $app: &App) -> Result<Self, Refused> {
+                let ($bearer, $address) = (bearer($parts), Peer::of($parts));
+                if $bearer.is_empty() {
+                    let cure =
+                        "Authorization: send `Bearer TOKEN`; the CLI takes it from KEYVOUCH_TOKEN";
+                    return Err(Kind::Unauthenticated.because(cure).into());
+                }
+                Ok($app.count_failure($address, $authenticate.await)?)
+            }
+        }
+    };
+}
+
+caller!(Actor, |app, bearer, address, parts| app.authenticate(bearer, address));
+caller!(Joiner, |app, bearer, address, parts| app.authenticate_joiner(bearer, address));
+// The route's last segment is the revocation's id.
+caller!(ReceiptReader, |app, bearer, address, parts| {
+    app.receipt_reader(bearer, address, parts.uri.path().rsplit('/').next().unwrap_or_default())
+});
+caller!(Member, |app, bearer, address, parts| app.authenticate_node(bearer));
+
+pub struct Path<T>(pub T);
+
+impl<T: DeserializeOwned + Send> FromRequestParts<App> for Path<T> {
+    type Rejection = Refused;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Refused> {
+        // No name holds a NUL, and not every database can be asked for one.
+        let has_nul = parts.uri.path().contains("%00");
+        let path =
+            axum::extract::Path::from_request_parts(parts, app).await.ok().filter(|_| !has_nul);
+        path.map(|path| Self(path.0))
+            .ok_or_else(|| Kind::NotFound.because("a name in the path is not text").into())
+    }
+}
+
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequestParts<App> for Query<T> {
+    type Rejection = Refused;
+
+    async fn from_request_parts(parts: &mut Parts, _: &App) -> Result<Self, Refused> {
+        let message = match axum::extract::Query::try_from_uri(&parts.uri) {
+            Ok(query) => return Ok(Self(query.0)),
+            Err(error) => error.body_text(),
+        };
+        keylist::refuse_private_key(&message)
+            .map_err(|error| Error::invalid("the query", error))?;
+        Err(Kind::Invalid.because(format!("{message:.500}")).into())
+    }
+}
+
+/// A JSON body of at most `LIMIT` bytes, whatever its `Content-Type` says.
+pub struct Json<T, const LIMIT: usize = { limits::BODY }>(pub T);
+
+impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<App> for Json<T, LIMIT> {
+    type Rejection = Refused;
+
+    async fn from_request(request: Request, _: &App) -> Result<Self, Refused> {
+        Ok(Self(Self::read(request).await?))
+    }
+}
+
+impl<T: DeserializeOwned, const LIMIT: usize> Json<T, LIMIT> {
+    pub async fn read(request: Request) -> Result<T> {
+        let bytes = read_body(request.into_body(), LIMIT).await?;
+        let text = str::from_utf8(&bytes)
+            .map_err(|_| Kind::Malformed.because("the body must be JSON in UTF-8"))?;
+        parse(text.trim_start_matches('\u{feff}'))
+    }
+}
+
+/// At most `limit` bytes, within the time that so many may take.
+pub async fn read_body(body: axum::body::Body, limit: usize) -> Result<axum::body::Bytes> {
+    let too_large = || {
+        Kind::TooLarge
+            .because(format!("the body is cut off or over {limit} bytes; send less at a time"))
+    };
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    let time = limits::BODY_TIME * limit.div_ceil(4 << 20) as u32;
+    tokio::time::timeout(time, axum::body::to_bytes(body, limit))
+        .await
+        .map_err(|_| Kind::TooSlow.because(format!("the body took over {time:?}; send it faster")))?
+        .map_err(|_| too_large())
+}
+
+fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+    let text = if text.trim().is_empty() { "{}" } else { text.trim_start() };
+    if !text.starts_with('{') {
+        keylist::refuse_private_key(text).map_err(|error| Error::invalid("the body", error))?;
+        return Err(
+            Kind::Malformed.because("the body must be a JSON object, such as {\"name\": \"prod\"}")
+        );
+    }
+    let mut json = serde_json::Deserializer::from_str(text);
+    let (field, error) = match serde_path_to_error::deserialize(&mut json) {
+        Ok(value) => match json.end() {
+            Ok(()) => return Ok(value),
+            Err(error) => (String::new(), error),
+        },
+        Err(error) => (error.path().to_string(), error.into_inner()),
+    };
+    let field =
+        if field.len() > 100 || matches!(&*field, "" | "." | "?") { "the body" } else { &field };
+    // serde quotes what it cannot read.
+    keylist::refuse_private_key(text).map_err(|error| Error::invalid(field, error))?;
+    if !error.is_data() {
+        return Err(Kind::Malformed.because(format!("the body is not JSON: {error}")));
+    }
+    let message = error.to_string();
+    let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
+    Err(Error::invalid(field, format!("{message:.500}")))
+}
+
+impl<T: Serialize> IntoResponse for Json<T> {
+    fn into_response(self) -> Response {
+        axum::Json(self.0).into_response()
+    }
+}

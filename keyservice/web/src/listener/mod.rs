@@ -1,0 +1,133 @@
+//! Accepting connections, within limits on their number and on slow clients, until a clean stop.
+
+mod places;
+mod threads;
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::Request;
+use axum::http::header::CONNECTION;
+use axum::response::{IntoResponse, Response};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use keyvouch_api::limits;
+use keyvouch_core::error::Kind;
+use keyvouch_core::service::Service;
+use keyvouch_core::signing::tls::Certificates;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tower::ServiceExt;
+
+use self::places::Places;
+use self::threads::{Threads, to_its_end};
+use crate::extract::Peer;
+use crate::problem::Refused;
+
+/// How long requests under way get to finish at a stop.
+const GRACE: Duration = Duration::from_secs(5);
+
+pub async fn serve(
+    listener: TcpListener,
+    front: crate::Front,
+    service: Arc<Service>,
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
+    let tls = front.certificates.clone().map(Certificates::server_config).transpose()?;
+    let (router, tls) =
+        (crate::router(service, front), tls.map(|tls| TlsAcceptor::from(Arc::new(tls))));
+    let (places, graceful) = (Arc::new(Places::new()), GracefulShutdown::new());
+    let threads = Threads::start()?;
+    let accept = async {
+        loop {
+            let Ok((stream, peer)) = listener.accept().await else {
+                sleep(Duration::from_millis(50)).await;
+                continue;
+            };
+            // Closed at once when there is no room, so that the client tries its next URL.
+            let Some(place) = places.for_connection() else { continue };
+            let _ = stream.set_nodelay(true);
+            // A client that stops reading its reply must not hold a place for good.
+            let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, 60_000);
+            let client = Client {
+                router: router.clone(),
+                places: places.clone(),
+                main: threads.main(),
+                address: peer.ip().to_canonical(),
+                _place: place,
+            };
+            let (tls, watcher) = (tls.clone(), graceful.watcher());
+            let Ok(stream) = stream.into_std() else { continue };
+            threads.spawn_connection(async move {
+                let Ok(stream) = TcpStream::from_std(stream) else { return };
+                let Some(tls) = tls else { return client.converse(stream, watcher).await };
+                // Boxed, since a task is as large as its largest state for as long as it lives.
+                let handshake = Box::pin(async move { tls.accept(stream).await.map(Box::new) });
+                if let Ok(Ok(stream)) = timeout(limits::HEADER_TIME, handshake).await {
+                    client.converse(stream, watcher).await;
+                }
+            });
+        }
+    };
+    tokio::select! { () = accept => {}, () = stop => {} }
+    drop(listener);
+    let _ = timeout(GRACE, graceful.shutdown()).await;
+    Ok(())
+}
+
+struct Client {
+    router: Router,
+    places: Arc<Places>,
+    main: Handle,
+    address: IpAddr,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Client {
+    async fn converse(
+        self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        watcher: Watcher,
+    ) {
+        let client = Arc::new(self);
+        let respond = hyper::service::service_fn(move |request| client.clone().respond(request));
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(limits::HEADER_TIME)
+            .max_buf_size(limits::HEADERS)
+            .serve_connection(TokioIo::new(stream), respond);
+        let _ = watcher.watch(connection).await;
+    }
+
+    async fn respond(
+        self: Arc<Self>,
+        mut request: Request<Incoming>,
+    ) -> Result<Response, Infallible> {
+        request.extensions_mut().insert(Peer(self.address));
+        if request.uri().path() == "/v1/node/wait" {
+            let Some(_place) = self.places.for_wait() else {
+                let full =
+                    Kind::Unavailable.because("too many nodes are waiting; see the service's log");
+                return Ok(([(CONNECTION, "close")], Refused(full)).into_response());
+            };
+            return self.router.clone().oneshot(request).await;
+        }
+        let is_a_nodes = request.uri().path().starts_with("/v1/node/");
+        let client = self.clone();
+        let work = async move { client.router.clone().oneshot(request).await };
+        let response =
+            if is_a_nodes { to_its_end(work).await } else { self.main.spawn(work).await.ok() };
+        response.unwrap_or_else(|| {
+            Ok(Refused(Kind::Internal.because("the service failed; see its log")).into_response())
+        })
+    }
+}

@@ -1,0 +1,124 @@
+//! Prometheus metrics. No label comes from a user, so their number is bounded.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use keyvouch_core::health::vitals::Vitals;
+use keyvouch_core::service::Service;
+use keyvouch_core::signing::tls::Certificates;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+/// Anyone may ask for the metrics, so the database is asked at most this often.
+const KEEP_VITALS: Duration = Duration::from_secs(1);
+
+type Labels<const N: usize> = [(&'static str, String); N];
+
+pub struct Metrics {
+    requests: Family<Labels<3>, Counter>,
+    durations: Family<Labels<2>, Histogram>,
+    certificates: Option<Arc<Certificates>>,
+    vitals: tokio::sync::Mutex<Option<(Instant, Option<Vitals>)>>,
+}
+
+impl Metrics {
+    pub fn new(certificates: Option<Arc<Certificates>>) -> Self {
+        let durations = Family::<_, _>::new_with_constructor(|| {
+            Histogram::new(exponential_buckets(0.001, 4.0, 9))
+        });
+        Self {
+            requests: Family::default(),
+            durations,
+            certificates,
+            vitals: tokio::sync::Mutex::default(),
+        }
+    }
+
+    /// `method` and `route` are those of a route that exists.
+    pub fn observe(&self, method: &str, route: &str, status: u16, took: Duration) {
+        let [method, route] = [("method", method.to_owned()), ("route", route.to_owned())];
+        self.requests
+            .get_or_create(&[method.clone(), route.clone(), ("status", status.to_string())])
+            .inc();
+        self.durations.get_or_create(&[method, route]).observe(took.as_secs_f64());
+    }
+
+    pub async fn render(&self, service: &Service) -> String {
+        let mut registry = Registry::with_prefix("keyvouch");
+        registry.register("requests", "Requests answered", self.requests.clone());
+        registry.register(
+            "request_duration_seconds",
+            "Time to answer; a node's wait is held on purpose",
+            self.durations.clone(),
+        );
+        let expiries = self.certificates.iter().flat_map(|certificates| certificates.expiries());
+        let expiries =
+            family("certificate", expiries.map(|(which, at)| (which, at.unix_ms() / 1000)));
+        registry.register(
+            "certificate_expiry_timestamp_seconds",
+            "When a server certificate expires",
+            expiries,
+        );
+
+        let mut kept = self.vitals.lock().await;
+        if kept.as_ref().is_none_or(|(at, _)| at.elapsed() >= KEEP_VITALS) {
+            let vitals = service.vitals().await.ok();
+            *kept = Some((Instant::now(), vitals));
+        }
+        let vitals = kept.as_ref().and_then(|(_, vitals)| vitals.as_ref());
+        let mut gauge =
+            |name, help, value: i64| registry.register(name, help, ConstGauge::new(value));
+        gauge("database_up", "Whether the database answers", vitals.is_some().into());
+        if let Some(Vitals {
+            nodes,
+            halted_clusters,
+            oldest_unconfirmed,
+            live_strays,
+            has_superseded_keys,
+        }) = vitals
+        {
+            gauge("halted_clusters", "Clusters that are halted by a rollback", *halted_clusters);
+            gauge(
+                "keys_superseded",
+                "Whether this replica's keys were rotated elsewhere",
+                (*has_superseded_keys).into(),
+            );
+            gauge("strays", "Key lines that sshd reads beside the helper's", *live_strays);
+            let age = oldest_unconfirmed.as_secs().try_into().unwrap_or(i64::MAX);
+            gauge(
+                "oldest_unconfirmed_revocation_seconds",
+                "The age of the oldest revocation that a node with a live list lacks",
+                age,
+            );
+            let states = [
+                ("current", nodes.current),
+                ("lagging", nodes.lagging),
+                ("stale", nodes.stale),
+                ("expired", nodes.expired),
+            ];
+            registry.register(
+                "nodes",
+                "Nodes, by the state of their list",
+                family("state", states),
+            );
+        }
+        let mut text = String::new();
+        let _ = encode(&mut text, &registry);
+        text
+    }
+}
+
+fn family(
+    label: &'static str,
+    values: impl IntoIterator<Item = (&'static str, i64)>,
+) -> Family<Labels<1>, Gauge> {
+    let family = Family::<Labels<1>, Gauge>::default();
+    for (name, value) in values {
+        family.get_or_create(&[(label, name.into())]).set(value);
+    }
+    family
+}

@@ -1,0 +1,66 @@
+//! What happens around every request: its client's address, its id, its log line and its metrics.
+
+use std::net::IpAddr;
+use std::time::Instant;
+
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::middleware::Next;
+use axum::response::Response;
+use ipnet::IpNet;
+use tracing::Instrument;
+
+use crate::App;
+use crate::extract::Peer;
+
+pub async fn observe(State(app): State<App>, mut request: Request, next: Next) -> Response {
+    let peer = request.extensions().get::<Peer>().map(|peer| peer.0);
+    let address = peer.map(|peer| client_address(peer, request.headers(), &app.trusted_proxies));
+    address.map(|address| request.extensions_mut().insert(Peer(address)));
+    let (id, started) = (keyvouch_core::secret::id("q"), Instant::now());
+    let (method, route) =
+        (request.method().clone(), request.extensions().get::<MatchedPath>().cloned());
+
+    let span = tracing::info_span!("request", request_id = %id);
+    let mut response = next.run(request).instrument(span.clone()).await;
+    let (status, took) = (response.status(), started.elapsed());
+    // Only what the router knows, since a path or a method is the client's text.
+    let route = route.as_ref().filter(|_| status != StatusCode::METHOD_NOT_ALLOWED);
+    let (method, route) =
+        route.map_or(("other", "other"), |route| (method.as_str(), route.as_str()));
+    app.metrics.observe(method, route, status.as_u16(), took);
+    // Not the steady hum of nodes and probes, nor refusals, which anyone can have without limit.
+    let is_routine = !route.starts_with("/v1/")
+        || route.starts_with("/v1/node/")
+        || matches!(route, "/v1/challenges" | "/v1/authority" | "/v1/sign-ins");
+    if !is_routine && !status.is_client_error() {
+        let address = address.map(tracing::field::display);
+        span.in_scope(|| {
+            tracing::info!(
+                method,
+                route,
+                status = status.as_u16(),
+                ms = took.as_millis() as u64,
+                address,
+                "answered"
+            )
+        });
+    }
+    HeaderValue::from_str(id.as_str())
+        .ok()
+        .map(|id| response.headers_mut().insert("x-request-id", id));
+    response
+}
+
+/// The nearest address that is not a trusted proxy's. Whatever is further away is the client's word.
+fn client_address(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) -> IpAddr {
+    let values = headers.get_all("x-forwarded-for").into_iter();
+    let mut hops = values.flat_map(|value| value.to_str().unwrap_or_default().split(',')).rev();
+    let mut address = peer;
+    while trusted.iter().any(|network| network.contains(&address))
+        && let Some(hop) = hops.next().and_then(|hop| hop.trim().parse::<IpAddr>().ok())
+    {
+        address = hop.to_canonical();
+    }
+    address
+}

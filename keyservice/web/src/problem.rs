@@ -1,0 +1,48 @@
+//! Refusals as RFC 9457 problem documents.
+
+use axum::http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use keyvouch_api::Problem;
+use keyvouch_core::error::{Error, Kind};
+
+/// An error of the service, as an HTTP response.
+pub struct Refused(pub Error);
+
+impl From<Error> for Refused {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for Refused {
+    fn into_response(self) -> Response {
+        let Self(error) = self;
+        let status =
+            StatusCode::from_u16(error.kind as u16).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let problem = Problem {
+            kind: "about:blank".into(),
+            title: status.canonical_reason().unwrap_or_default().into(),
+            status: status.as_u16(),
+            detail: keylist::printable(&error.detail).into_owned(),
+            errors: error.items,
+        };
+        let mut response = (status, axum::Json(problem)).into_response();
+        let mut set =
+            |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
+        set(CONTENT_TYPE, "application/problem+json");
+        match error.kind {
+            Kind::Unauthenticated => set(WWW_AUTHENTICATE, "Bearer"),
+            Kind::TooMany | Kind::Unavailable => set(RETRY_AFTER, "2"),
+            _ => None,
+        };
+        // Their bodies were not read, and a stranger should hold no connection.
+        if matches!(
+            error.kind,
+            Kind::Unauthenticated | Kind::TooMany | Kind::TooLarge | Kind::TooSlow
+        ) {
+            set(CONNECTION, "close");
+        }
+        response
+    }
+}

@@ -1,0 +1,31 @@
+//! Probes, which need no token.
+
+use axum::extract::State;
+use keyvouch_api::Health;
+use utoipa_axum::routes;
+
+use super::{App, Json, Reply, Routes};
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(alive)).routes(routes!(ready)).routes(routes!(metrics))
+}
+
+/// Whether the process runs
+#[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, body = Health)))]
+async fn alive() -> Json<Health> {
+    Json(Health { status: "ok".into(), version: env!("CARGO_PKG_VERSION").into() })
+}
+
+/// Whether it can serve nodes: the database answers, and its keys are the newest
+#[utoipa::path(get, path = "/readyz", security(()), responses((status = 200, body = Health)))]
+async fn ready(State(app): State<App>) -> Reply<Health> {
+    app.check_ready().await?;
+    Ok(alive().await)
+}
+
+/// Prometheus metrics, which name nothing
+#[utoipa::path(get, path = "/metrics", security(()), responses((status = 200, body = String, content_type = "application/openmetrics-text")))]
+async fn metrics(State(app): State<App>) -> impl axum::response::IntoResponse {
+    let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    ([(axum::http::header::CONTENT_TYPE, content_type)], app.metrics.render(&app).await)
+}

@@ -1,0 +1,111 @@
+//! Grants of single keys.
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use keyvouch_api::Listing;
+use keyvouch_api::import::{Import, Imported};
+use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
+use keyvouch_api::limits::{BATCH, BATCH_BODY, IMPORT_BODY};
+use keyvouch_api::roles::Role;
+use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::error::Error;
+use utoipa_axum::routes;
+
+use super::{App, Created, Done, Reply, Routes, created_if};
+use crate::extract::{Json, Path, Query};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_keys, add_key))
+        .routes(routes!(add_keys))
+        .routes(routes!(import_keys))
+        .routes(routes!(show_key, remove_key))
+}
+
+/// List a cluster's key grants, oldest first
+#[utoipa::path(get, path = "/v1/clusters/{cluster}/keys", params(KeyFilter), responses((status = 200, body = Listing<KeyGrant>)))]
+async fn list_keys(
+    State(app): State<App>,
+    actor: Actor,
+    Path(cluster): Path<String>,
+    Query(filter): Query<KeyFilter>,
+) -> Reply<Listing<KeyGrant>> {
+    Ok(Json(app.keys(&actor, &cluster, filter).await?))
+}
+
+/// Let a key into an account
+#[utoipa::path(post, path = "/v1/clusters/{cluster}/keys", responses(
+    (status = 201, body = AddedKey),
+    (status = 200, body = AddedKey, description = "The same grant was there already."),
+))]
+async fn add_key(
+    State(app): State<App>,
+    actor: Actor,
+    Path(cluster): Path<String>,
+    Json(body): Json<AddKey>,
+) -> Created<AddedKey> {
+    let added = app.add_key(&actor, &cluster, body).await?;
+    Ok(created_if(added.created, added))
+}
+
+/// Add up to 10,000 keys, all or nothing
+#[utoipa::path(post, path = "/v1/clusters/{cluster}/keys/batch", request_body = AddKeys, responses(
+    (status = 201, body = AddedKeys),
+    (status = 200, body = AddedKeys, description = "Nothing new was stored."),
+))]
+async fn add_keys(
+    State(app): State<App>,
+    actor: Actor,
+    Path(cluster): Path<String>,
+    request: axum::extract::Request,
+) -> Created<AddedKeys> {
+    // Before a body this large is read.
+    actor.require(Role::Operator, Some(&cluster))?;
+    let body: AddKeys = Json::<_, BATCH_BODY>::read(request).await?;
+    if body.keys.len() > BATCH {
+        return Err(Error::invalid("keys", format!("give {BATCH} at most; split the batch")).into());
+    }
+    let is_real = !body.dry_run;
+    let added = app.add_keys(&actor, &cluster, body).await?;
+    Ok(created_if(is_real && added.created > 0, added))
+}
+
+/// Add up to 250,000 keys in one write, and answer in brief
+#[utoipa::path(post, path = "/v1/clusters/{cluster}/import", request_body = Import, responses(
+    (status = 201, body = Imported),
+    (status = 200, body = Imported, description = "Nothing new was stored."),
+))]
+async fn import_keys(
+    State(app): State<App>,
+    actor: Actor,
+    Path(cluster): Path<String>,
+    request: axum::extract::Request,
+) -> Created<Imported> {
+    // Before a body this large is read.
+    actor.require(Role::Operator, Some(&cluster))?;
+    let body: Import = Json::<_, IMPORT_BODY>::read(request).await?;
+    let is_real = !body.dry_run;
+    let imported = app.import(&actor, &cluster, body).await?;
+    Ok(created_if(is_real && !imported.created.is_empty(), imported))
+}
+
+/// Show a key grant
+#[utoipa::path(get, path = "/v1/clusters/{cluster}/keys/{id}", responses((status = 200, body = KeyGrant)))]
+async fn show_key(
+    State(app): State<App>,
+    actor: Actor,
+    Path((cluster, id)): Path<(String, String)>,
+) -> Reply<KeyGrant> {
+    Ok(Json(app.key(&actor, &cluster, &id).await?))
+}
+
+/// Remove a key grant
+#[utoipa::path(delete, path = "/v1/clusters/{cluster}/keys/{id}", responses((status = 204)))]
+async fn remove_key(
+    State(app): State<App>,
+    actor: Actor,
+    Path((cluster, id)): Path<(String, String)>,
+) -> Done {
+    app.remove_key(&actor, &cluster, &id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,90 @@
+//! Revocations and their receipts.
+
+use axum::extract::State;
+use keyvouch_api::Listing;
+use keyvouch_api::revocations::{Lift, Receipt, Revocation, RevocationFilter, Revoke, Revoked};
+use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::revocations::receipts::ReceiptReader;
+use utoipa_axum::routes;
+
+use super::{App, Created, Reply, Routes, created_if};
+use crate::extract::{Json, Path, Query};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_revocations, revoke_everywhere))
+        .routes(routes!(list_cluster_revocations, revoke_in_cluster))
+        .routes(routes!(show_receipt))
+        .routes(routes!(lift_revocation))
+}
+
+/// List revocations
+#[utoipa::path(get, path = "/v1/revocations", params(RevocationFilter), responses((status = 200, body = Listing<Revocation>)))]
+async fn list_revocations(
+    State(app): State<App>,
+    actor: Actor,
+    Query(filter): Query<RevocationFilter>,
+) -> Reply<Listing<Revocation>> {
+    Ok(Json(app.revocations(&actor, None, filter).await?))
+}
+
+/// Revoke a key or a person wherever the caller may: an admin, or a key's owner, in all clusters
+#[utoipa::path(post, path = "/v1/revocations", responses(
+    (status = 201, body = Revoked),
+    (status = 200, body = Revoked, description = "A dry run, or it was revoked already."),
+))]
+async fn revoke_everywhere(
+    State(app): State<App>,
+    actor: Actor,
+    Json(body): Json<Revoke>,
+) -> Created<Revoked> {
+    let revoked = app.revoke(&actor, None, body).await?;
+    Ok(created_if(revoked.created, revoked))
+}
+
+/// List the revocations of a cluster, and those for all clusters
+#[utoipa::path(get, path = "/v1/clusters/{cluster}/revocations", params(RevocationFilter), responses((status = 200, body = Listing<Revocation>)))]
+async fn list_cluster_revocations(
+    State(app): State<App>,
+    actor: Actor,
+    Path(cluster): Path<String>,
+    Query(filter): Query<RevocationFilter>,
+) -> Reply<Listing<Revocation>> {
+    Ok(Json(app.revocations(&actor, Some(&cluster), filter).await?))
+}
+
+/// Revoke a key or a person in one cluster
+#[utoipa::path(post, path = "/v1/clusters/{cluster}/revocations", responses(
+    (status = 201, body = Revoked),
+    (status = 200, body = Revoked, description = "A dry run, or it was revoked already."),
+))]
+async fn revoke_in_cluster(
+    State(app): State<App>,
+    actor: Actor,
+    Path(cluster): Path<String>,
+    Json(body): Json<Revoke>,
+) -> Created<Revoked> {
+    let revoked = app.revoke(&actor, Some(&cluster), body).await?;
+    Ok(created_if(revoked.created, revoked))
+}
+
+/// Show a revocation's receipt
+#[utoipa::path(get, path = "/v1/revocations/{id}", responses((status = 200, body = Receipt)))]
+async fn show_receipt(
+    State(app): State<App>,
+    reader: ReceiptReader,
+    Path(id): Path<String>,
+) -> Reply<Receipt> {
+    Ok(Json(app.receipt(&reader, &id).await?))
+}
+
+/// Lift a revocation
+#[utoipa::path(post, path = "/v1/revocations/{id}/lift", responses((status = 200, body = Revocation)))]
+async fn lift_revocation(
+    State(app): State<App>,
+    actor: Actor,
+    Path(id): Path<String>,
+    Json(body): Json<Lift>,
+) -> Reply<Revocation> {
+    Ok(Json(app.lift(&actor, &id, body).await?))
+}
