@@ -42,6 +42,7 @@ pub mod limits;
 pub mod logins;
 pub mod nodes;
 pub mod people;
+mod problem;
 pub mod revocations;
 pub mod roles;
 pub mod shell;
@@ -50,6 +51,8 @@ pub mod ssh;
 
 use keylist::Invalid;
 use serde::{Deserialize, Serialize};
+
+pub use problem::{Code, ItemProblem, Problem};
 
 /// How the name of such an authority begins.
 pub const AUTHORITY_NAME: &str = "keyvouch authority";
@@ -75,24 +78,6 @@ pub struct Listing<T> {
 }
 
 replies! {
-    /// An RFC 9457 problem document.
-    pub struct Problem {
-        #[serde(rename = "type")]
-        pub kind: String,
-        pub title: String,
-        pub status: u16,
-        /// The field, the cause and the cure.
-        pub detail: String,
-        /// For a batch: each item that was refused.
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        pub errors: Vec<ItemProblem>,
-    }
-
-    pub struct ItemProblem {
-        pub index: usize,
-        pub detail: String,
-    }
-
     pub struct Health {
         pub status: String,
         pub version: String,

@@ -167,8 +167,10 @@ impl Batch {
     }
 
     fn place(&mut self, level: Level, items: &[ItemProblem]) {
-        for ItemProblem { index, detail } in items {
-            let text = detail.trim_start_matches("public_key: ").to_owned();
+        for ItemProblem { index, field, explanation, detail, .. } in items {
+            // The line is the key, so naming that field would add nothing.
+            let is_of_key = field.as_deref() == Some("public_key");
+            let text = explanation.as_ref().filter(|_| is_of_key).unwrap_or(detail).clone();
             self.remarks.extend(self.places.get(*index).map(|&place| (place, level, text)));
         }
     }

@@ -1,65 +1,85 @@
-//! Why an operation was refused, sorted by who is at fault.
+//! Why an operation was refused.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use keylist::list::Fault;
+pub use keyvouch_api::Code;
 use keyvouch_api::ItemProblem;
 
 use crate::db::Interrupted;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// It is displayed as `field: cause; hint`.
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("{detail}")]
 pub struct Error {
-    pub kind: Kind,
-    /// The field, the cause and the cure.
-    pub detail: String,
-    /// For a batch: each item that was refused.
-    pub items: Vec<ItemProblem>,
-    /// The write gave way to another, and can be tried again as it is.
-    pub was_interrupted: bool,
-}
-
-/// Each is the HTTP status that it is answered with.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    Malformed = 400,
-    Unauthenticated = 401,
-    Forbidden = 403,
-    NotFound = 404,
-    WrongMethod = 405,
-    NoCommonFormat = 406,
-    TooSlow = 408,
-    Conflict = 409,
-    Gone = 410,
-    TooLarge = 413,
-    Invalid = 422,
-    TooMany = 429,
-    Internal = 500,
-    Unavailable = 503,
-}
-
-impl Kind {
-    pub fn because(self, detail: impl Into<String>) -> Error {
-        Error { kind: self, detail: detail.into(), items: Vec::new(), was_interrupted: false }
-    }
+    pub code: Code,
+    /// The request's field that is at fault.
+    pub field: Option<String>,
+    pub cause: String,
+    /// What to do about it.
+    pub hint: Option<String>,
+    /// For a batch: each item that was refused, after its index.
+    pub items: Vec<(usize, Error)>,
 }
 
 impl Error {
-    pub fn invalid(field: &str, cause: impl Display) -> Self {
-        Kind::Invalid.because(format!("{field}: {cause}"))
+    pub fn new(code: Code, cause: impl Display) -> Self {
+        Self { code, field: None, cause: cause.to_string(), hint: None, items: Vec::new() }
     }
 
-    /// The refusal of a batch of one, as that of its item.
-    pub fn of_only_item(mut self) -> Self {
-        self.items.pop().map_or(self.clone(), |item| self.kind.because(item.detail))
+    pub fn field(self, field: impl Display) -> Self {
+        Self { field: Some(field.to_string()), ..self }
+    }
+
+    pub fn hint(self, hint: impl Display) -> Self {
+        Self { hint: Some(hint.to_string()), ..self }
+    }
+
+    pub fn invalid(field: &str, cause: impl Display) -> Self {
+        Self::new(Code::Invalid, cause).field(field)
     }
 
     /// `listed_by` is the command that shows what there is.
     pub fn not_found(what: &str, name: &str, listed_by: &str) -> Self {
-        Kind::NotFound
-            .because(format!("there is no {what} `{name:.64}`; see `keyvouch {listed_by}`"))
+        Self::new(Code::NotFound, format!("there is no {what} `{name:.64}`"))
+            .hint(format!("see `keyvouch {listed_by}`"))
+    }
+
+    pub fn is_about(&self, field: &str) -> bool {
+        self.field.as_deref() == Some(field)
+    }
+
+    /// Whether the service is at fault, and not the request.
+    pub fn is_failure(&self) -> bool {
+        self.code.status() >= 500
+    }
+
+    /// The cause and the hint.
+    pub fn explanation(&self) -> String {
+        self.hint.iter().fold(self.cause.clone(), |cause, hint| format!("{cause}; {hint}"))
+    }
+
+    /// The refusal of a batch of one, as that of its item.
+    pub fn of_only_item(mut self) -> Self {
+        self.items.pop().map_or(self, |(_, item)| item)
+    }
+
+    pub fn as_item(&self, index: usize) -> ItemProblem {
+        ItemProblem {
+            index,
+            code: Some(self.code),
+            field: self.field.clone(),
+            explanation: Some(self.explanation()),
+            detail: self.to_string(),
+        }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.field.iter().try_for_each(|field| write!(f, "{field}: "))?;
+        f.write_str(&self.explanation())
     }
 }
 
@@ -67,14 +87,15 @@ impl Error {
 impl From<anyhow::Error> for Error {
     fn from(error: anyhow::Error) -> Self {
         if error.is::<Interrupted>() {
-            let detail = "this kept giving way to changes that take access away, and stored nothing; try again";
-            return Self { was_interrupted: true, ..Kind::Unavailable.because(detail) };
+            let cause = "this kept giving way to changes that take access away, and stored nothing";
+            return Self::new(Code::Interrupted, cause).hint("try again");
         }
         tracing::error!("{}", keylist::printable(&format!("{error:#}")));
         if error.is::<sqlx::Error>() {
-            Kind::Unavailable.because("the database failed; see the service's log, and try again")
+            Self::new(Code::Unavailable, "the database failed")
+                .hint("see the service's log, and try again")
         } else {
-            Kind::Internal.because("the service failed; see its log")
+            Self::new(Code::Internal, "the service failed").hint("see its log")
         }
     }
 }
@@ -82,7 +103,7 @@ impl From<anyhow::Error> for Error {
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         match fault {
-            Fault::TooLarge(_) => Kind::Invalid.because(fault.to_string()),
+            Fault::TooLarge(_) => Self::new(Code::Invalid, fault),
             Fault::Missing(_) | Fault::Malformed => anyhow::Error::from(fault).into(),
         }
     }

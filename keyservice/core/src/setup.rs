@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::auth::actor::Actor;
 use crate::db::Priority;
-use crate::error::{Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::secret;
 use crate::service::Service;
 use crate::signing::keyring::Keyring;
@@ -54,9 +54,8 @@ pub async fn start(service: &Service, dir: &DataDir) -> anyhow::Result<bool> {
 pub async fn reset_admin_token(service: &Service, dir: &DataDir) -> Result<Vec<Made>> {
     let mut write = service.begin_at(Priority::Urgent, &Actor::named(HOST, None)).await?;
     if !write.db.is_latest_version().await? {
-        return Err(Kind::Conflict.because(
-            "the database is an older release's; start `keyvouch serve` once, which upgrades it",
-        ));
+        return Err(Error::new(Code::Conflict, "the database is an older release's")
+            .hint("start `keyvouch serve` once, which upgrades it"));
     }
     let token = secret::token("kva");
     let (id, ended, made) = write.set_admin_token(&token).await?;

@@ -16,7 +16,7 @@ use crate::clock::now;
 use crate::clusters::lookup::find_cluster;
 use crate::clusters::sql::ClusterRow;
 use crate::db::{Db, Origin, Priority};
-use crate::error::{Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::lists;
 use crate::service::Service;
 
@@ -122,7 +122,9 @@ pub(crate) async fn giving_way_for<T, Attempt: Future<Output = Result<T>>>(
     let start = Instant::now();
     loop {
         match attempt().await {
-            Err(error) if error.was_interrupted && start.elapsed() < limits::GIVING_WAY => {
+            Err(error)
+                if error.code == Code::Interrupted && start.elapsed() < limits::GIVING_WAY =>
+            {
                 tracing::info!("{action} gives way to a revocation or a removal");
                 tokio::time::sleep(pause).await;
             }
@@ -210,9 +212,8 @@ impl<'a> Write<'a> {
     /// The commit does this too; a dry run must do it by itself.
     pub async fn check_admin_is_kept(&mut self) -> Result<()> {
         if self.must_keep_admin && !has_admin(&mut self.db, self.origin.at).await? {
-            return Err(
-                Kind::Conflict.because("this would remove the last admin; make another one first")
-            );
+            return Err(Error::new(Code::LastAdmin, "this would remove the last admin")
+                .hint("make another one first"));
         }
         Ok(())
     }

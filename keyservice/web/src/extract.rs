@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use hyper::body::Body;
 use keyvouch_api::limits;
 use keyvouch_core::auth::actor::Actor;
-use keyvouch_core::error::{Error, Kind, Result};
+use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::fleet::Member;
 use keyvouch_core::nodes::enrolment::Joiner;
 use keyvouch_core::revocations::receipts::ReceiptReader;
@@ -51,7 +51,7 @@ impl App {
     /// Counts a failed authentication against its address. A valid credential is never refused for
     /// its address, since a whole fleet may share one.
     pub(super) fn count_failure<T>(&self, address: IpAddr, result: Result<T>) -> Result<T> {
-        if !result.as_ref().is_err_and(|error| error.kind == Kind::Unauthenticated) {
+        if !result.as_ref().is_err_and(|error| error.code == Code::Unauthenticated) {
             return result;
         }
         if self.failures.len() > 10_000 {
@@ -62,9 +62,8 @@ impl App {
             IpAddr::V4(_) => address,
         };
         if self.failures.check_key(&network).is_err() {
-            return Err(
-                Kind::TooMany.because("too many wrong tokens from this address; use a valid one")
-            );
+            return Err(Error::new(Code::TooMany, "too many wrong tokens from this address")
+                .hint("use a valid one"));
         }
         tracing::warn!(%address, "failed authentication");
         result
@@ -79,9 +78,9 @@ macro_rules! caller {
             async fn from_request_parts($parts: &mut Parts, $app: &App) -> Result<Self, Refused> {
                 let ($bearer, $address) = (bearer($parts), Peer::of($parts));
                 if $bearer.is_empty() {
-                    let cure =
-                        "Authorization: send `Bearer TOKEN`; the CLI takes it from KEYVOUCH_TOKEN";
-                    return Err(Kind::Unauthenticated.because(cure).into());
+                    let error = Error::new(Code::Unauthenticated, "send `Bearer TOKEN`");
+                    let hint = "the CLI takes it from KEYVOUCH_TOKEN";
+                    return Err(error.field("Authorization").hint(hint).into());
                 }
                 Ok($app.count_failure($address, $authenticate.await)?)
             }
@@ -108,7 +107,7 @@ impl<T: DeserializeOwned + Send> FromRequestParts<App> for Path<T> {
         let path =
             axum::extract::Path::from_request_parts(parts, app).await.ok().filter(|_| !has_nul);
         path.map(|path| Self(path.0))
-            .ok_or_else(|| Kind::NotFound.because("a name in the path is not text").into())
+            .ok_or_else(|| Error::new(Code::NotFound, "a name in the path is not text").into())
     }
 }
 
@@ -123,8 +122,8 @@ impl<T: DeserializeOwned> FromRequestParts<App> for Query<T> {
             Err(error) => error.body_text(),
         };
         keylist::refuse_private_key(&message)
-            .map_err(|error| Error::invalid("the query", error))?;
-        Err(Kind::Invalid.because(format!("{message:.500}")).into())
+            .map_err(|error| Error::new(Code::Invalid, format!("the query: {error}")))?;
+        Err(Error::new(Code::Invalid, format!("{message:.500}")).into())
     }
 }
 
@@ -143,7 +142,7 @@ impl<T: DeserializeOwned, const LIMIT: usize> Json<T, LIMIT> {
     pub async fn read(request: Request) -> Result<T> {
         let bytes = read_body(request.into_body(), LIMIT).await?;
         let text = str::from_utf8(&bytes)
-            .map_err(|_| Kind::Malformed.because("the body must be JSON in UTF-8"))?;
+            .map_err(|_| Error::new(Code::Malformed, "the body must be JSON in UTF-8"))?;
         parse(text.trim_start_matches('\u{feff}'))
     }
 }
@@ -151,8 +150,8 @@ impl<T: DeserializeOwned, const LIMIT: usize> Json<T, LIMIT> {
 /// At most `limit` bytes, within the time that so many may take.
 pub async fn read_body(body: axum::body::Body, limit: usize) -> Result<axum::body::Bytes> {
     let too_large = || {
-        Kind::TooLarge
-            .because(format!("the body is cut off or over {limit} bytes; send less at a time"))
+        Error::new(Code::TooLarge, format!("the body is cut off or over {limit} bytes"))
+            .hint("send less at a time")
     };
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
@@ -160,17 +159,20 @@ pub async fn read_body(body: axum::body::Body, limit: usize) -> Result<axum::bod
     let time = limits::BODY_TIME * limit.div_ceil(4 << 20) as u32;
     tokio::time::timeout(time, axum::body::to_bytes(body, limit))
         .await
-        .map_err(|_| Kind::TooSlow.because(format!("the body took over {time:?}; send it faster")))?
+        .map_err(|_| {
+            Error::new(Code::TooSlow, format!("the body took over {time:?}")).hint("send it faster")
+        })?
         .map_err(|_| too_large())
 }
 
 fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     let text = if text.trim().is_empty() { "{}" } else { text.trim_start() };
     if !text.starts_with('{') {
-        keylist::refuse_private_key(text).map_err(|error| Error::invalid("the body", error))?;
-        return Err(
-            Kind::Malformed.because("the body must be a JSON object, such as {\"name\": \"prod\"}")
-        );
+        keylist::refuse_private_key(text).map_err(|error| invalid("", error))?;
+        return Err(Error::new(
+            Code::Malformed,
+            "the body must be a JSON object, such as {\"name\": \"prod\"}",
+        ));
     }
     let mut json = serde_json::Deserializer::from_str(text);
     let (field, error) = match serde_path_to_error::deserialize(&mut json) {
@@ -180,16 +182,22 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
         },
         Err(error) => (error.path().to_string(), error.into_inner()),
     };
-    let field =
-        if field.len() > 100 || matches!(&*field, "" | "." | "?") { "the body" } else { &field };
     // serde quotes what it cannot read.
-    keylist::refuse_private_key(text).map_err(|error| Error::invalid(field, error))?;
+    keylist::refuse_private_key(text).map_err(|error| invalid(&field, error))?;
     if !error.is_data() {
-        return Err(Kind::Malformed.because(format!("the body is not JSON: {error}")));
+        return Err(Error::new(Code::Malformed, format!("the body is not JSON: {error}")));
     }
     let message = error.to_string();
     let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
-    Err(Error::invalid(field, format!("{message:.500}")))
+    Err(invalid(&field, format!("{message:.500}")))
+}
+
+/// `path` is serde's path to the value at fault. Where it names no field, the whole body is blamed.
+fn invalid(path: &str, cause: impl std::fmt::Display) -> Error {
+    if path.len() > 100 || matches!(path, "" | "." | "?") {
+        return Error::new(Code::Invalid, format!("the body: {cause}"));
+    }
+    Error::invalid(path, cause)
 }
 
 impl<T: Serialize> IntoResponse for Json<T> {

@@ -20,7 +20,7 @@ use axum::routing::get;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use ipnet::IpNet;
 use keyvouch_api::limits;
-use keyvouch_core::error::Kind;
+use keyvouch_core::error::{Code, Error};
 use keyvouch_core::service::Service;
 use keyvouch_core::signing::tls::Certificates;
 
@@ -70,12 +70,12 @@ fn router(service: Arc<Service>, front: Front) -> Router {
             get(async move || ([(CONTENT_TYPE, "application/json")], document.clone())),
         )
         .fallback(async || {
-            Refused(Kind::NotFound.because("there is no such route; see /openapi.json"))
+            Refused(Error::new(Code::NotFound, "there is no such route").hint("see /openapi.json"))
         })
         .method_not_allowed_fallback(async || {
             Refused(
-                Kind::WrongMethod
-                    .because("this route does not take that method; see /openapi.json"),
+                Error::new(Code::WrongMethod, "this route does not take that method")
+                    .hint("see /openapi.json"),
             )
         })
         .layer(axum::middleware::from_fn_with_state(app.clone(), observe::observe))

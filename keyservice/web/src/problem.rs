@@ -4,7 +4,7 @@ use axum::http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use keyvouch_api::Problem;
-use keyvouch_core::error::{Error, Kind};
+use keyvouch_core::error::{Code, Error};
 
 /// An error of the service, as an HTTP response.
 pub struct Refused(pub Error);
@@ -19,27 +19,33 @@ impl IntoResponse for Refused {
     fn into_response(self) -> Response {
         let Self(error) = self;
         let status =
-            StatusCode::from_u16(error.kind as u16).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+            StatusCode::from_u16(error.code.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let printable = |text: &str| keylist::printable(text).into_owned();
         let problem = Problem {
             kind: "about:blank".into(),
             title: status.canonical_reason().unwrap_or_default().into(),
             status: status.as_u16(),
-            detail: keylist::printable(&error.detail).into_owned(),
-            errors: error.items,
+            code: error.code,
+            field: error.field.as_deref().map(printable),
+            hint: error.hint.as_deref().map(printable),
+            detail: printable(&error.to_string()),
+            errors: error.items.iter().map(|(index, item)| item.as_item(*index)).collect(),
         };
         let mut response = (status, axum::Json(problem)).into_response();
         let mut set =
             |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
         set(CONTENT_TYPE, "application/problem+json");
-        match error.kind {
-            Kind::Unauthenticated => set(WWW_AUTHENTICATE, "Bearer"),
-            Kind::TooMany | Kind::Unavailable => set(RETRY_AFTER, "2"),
+        match error.code {
+            Code::Unauthenticated => set(WWW_AUTHENTICATE, "Bearer"),
+            Code::TooMany | Code::Unavailable | Code::Halted | Code::Interrupted => {
+                set(RETRY_AFTER, "2")
+            }
             _ => None,
         };
         // Their bodies were not read, and a stranger should hold no connection.
         if matches!(
-            error.kind,
-            Kind::Unauthenticated | Kind::TooMany | Kind::TooLarge | Kind::TooSlow
+            error.code,
+            Code::Unauthenticated | Code::TooMany | Code::TooLarge | Code::TooSlow
         ) {
             set(CONNECTION, "close");
         }

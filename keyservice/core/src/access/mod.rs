@@ -108,7 +108,7 @@ impl Service {
         let (cluster, node) = nodes::locate(&mut db, &among, node).await?;
         let account = question
             .account
-            .ok_or_else(|| Error::invalid("account", "is missing; name the account"))?;
+            .ok_or_else(|| Error::invalid("account", "is missing").hint("name the account"))?;
         let subject = match (question.fingerprint, question.public_key) {
             (Some(key), None) => Subject::from(key),
             (None, Some(line)) => Subject::from(

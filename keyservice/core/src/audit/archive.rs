@@ -19,10 +19,8 @@ impl Service {
         if write.db.audit_hash(seq).await? != Some(hash.to_string())
             || seq < write.db.audit_base().await?.0
         {
-            return Err(Error::invalid(
-                "hash",
-                format!("it is not that of record {seq}; export the records first"),
-            ));
+            return Err(Error::invalid("hash", format!("it is not that of record {seq}"))
+                .hint("export the records first"));
         }
         write.db.archive_audit(seq, hash).await?;
         write.commit("audit.archive", None, &json!({ "seq": seq, "hash": hash })).await.map(drop)

@@ -50,8 +50,9 @@ impl Service {
         {
             return Err(Error::invalid(
                 "checkpoint",
-                format!("the trail is archived up to record {records}; look for it in the archive"),
-            ));
+                format!("the trail is archived up to record {records}"),
+            )
+            .hint("look for it in the archive"));
         }
         let broken = |records: i64, cause: &str| {
             let broken = Some(Break { seq: records + 1, cause: cause.into() });

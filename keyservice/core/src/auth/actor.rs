@@ -9,7 +9,7 @@ use keyvouch_api::sign_ins::{Caller, SignedIn};
 use super::powers::Powers;
 use crate::clock::now;
 use crate::db::{Both, Db, Origin};
-use crate::error::{Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::service::Service;
 
 #[derive(Debug, Clone)]
@@ -53,10 +53,7 @@ impl Actor {
     ) -> Result<Self> {
         if let Some(row) = db.find_token(digest, now()).await? {
             let powers = Powers::of_token(db, &row).await?.map_err(|why| {
-                Kind::Unauthenticated.because(format!(
-                    "the token is stopped, since {why}; for a program, an admin gives it to a bot with `keyvouch token set {} --bot BOT`, and rotates it",
-                    row.0.id
-                ))
+                Error::new(Code::Unauthenticated, format!("the token is stopped, since {why}")).hint(format!("for a program, an admin gives it to a bot with `keyvouch token set {} --bot BOT`, and rotates it", row.0.id))
             })?;
             let Both(token, maker) = row;
             return Ok(Self {
@@ -76,7 +73,8 @@ impl Actor {
             });
         }
         let unknown = || {
-            Kind::Unauthenticated.because("the token is unknown, expired or removed; run `keyvouch login`, or set KEYVOUCH_TOKEN")
+            Error::new(Code::Unauthenticated, "the token is unknown, expired or removed")
+                .hint("run `keyvouch login`, or set KEYVOUCH_TOKEN")
         };
         let sign_in = db.find_sign_in(digest, now()).await?.ok_or_else(unknown)?;
         let powers = Powers::of_person(db, &sign_in.person, Some(sign_in.fingerprint), i64::MAX);
@@ -117,15 +115,14 @@ impl Actor {
         let scope = match cluster {
             _ if self.has(role, cluster) => return Ok(()),
             Some(name) if self.powers.banned_in.iter().any(|banned| banned.as_str() == name) => {
-                return Err(Kind::Forbidden.because(format!(
-                    "this needs the role {role} in cluster {name}, where you or your key are revoked; use another key, or ask another admin"
-                )));
+                return Err(Error::new(Code::Forbidden, format!("this needs the role {role} in cluster {name}, where you or your key are revoked")).hint("use another key, or ask another admin"));
             }
             _ if role == Role::Admin => String::new(),
             Some(cluster) => format!(" in cluster {cluster:.64}"),
             None => " in all clusters".into(),
         };
-        Err(Kind::Forbidden.because(format!("this needs the role {role}{scope}; ask an admin")))
+        Err(Error::new(Code::Forbidden, format!("this needs the role {role}{scope}"))
+            .hint("ask an admin"))
     }
 
     /// Requires `role` or more in at least one cluster.
@@ -133,8 +130,8 @@ impl Actor {
         if self.powers.roles.iter().any(|held| held.role >= role) {
             return Ok(());
         }
-        Err(Kind::Forbidden
-            .because(format!("this needs the role {role} in some cluster; ask an admin")))
+        Err(Error::new(Code::Forbidden, format!("this needs the role {role} in some cluster"))
+            .hint("ask an admin"))
     }
 
     /// Requires the right to hand out a role or take it away: holding it, and being no mere viewer.

@@ -19,7 +19,7 @@ use crate::clock::now;
 use crate::clusters::lookup::find_cluster;
 use crate::clusters::sql::ClusterRow;
 use crate::db::Db;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::lists;
 use crate::lists::sql::Cover;
 use crate::service::Service;
@@ -100,7 +100,8 @@ impl Service {
             Err(_) => None,
         };
         found.ok_or_else(|| {
-            Kind::NotFound.because("there is no such helper; run `keyvouch bootstrap` again")
+            Error::new(Code::NotFound, "there is no such helper")
+                .hint("run `keyvouch bootstrap` again")
         })
     }
 
@@ -119,9 +120,8 @@ impl Service {
 async fn break_glass(db: &mut Db, cluster: &ClusterRow) -> Result<Vec<Cover>> {
     if cluster.halted_at.is_some() {
         let name = &cluster.name;
-        return Err(Kind::Unavailable.because(format!(
-            "cluster {name} is halted after a rollback; see `keyvouch cluster show {name}`"
-        )));
+        return Err(Error::new(Code::Halted, format!("cluster {name} is halted after a rollback"))
+            .hint(format!("see `keyvouch cluster show {name}`")));
     }
     lists::break_glass(db, cluster, now()).await
 }

@@ -13,7 +13,7 @@ use crate::auth::actor::Actor;
 use crate::clock::now;
 use crate::clusters::lookup::viewable;
 use crate::db::{Db, Priority};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::page::window;
 use crate::service::Service;
 use crate::write::Write;
@@ -40,8 +40,9 @@ impl Service {
     pub async fn create_bot(&self, actor: &Actor, CreateBot { name }: CreateBot) -> Result<Bot> {
         let mut write = self.begin_as_admin(actor).await?;
         if let Some(name) = write.db.bot_in_any_case(&name).await? {
-            return Err(Kind::Conflict
-                .because(format!("name: the bot {name} exists; see `keyvouch bot show`")));
+            return Err(Error::new(Code::Exists, format!("the bot {name} exists"))
+                .field("name")
+                .hint("see `keyvouch bot show`"));
         }
         write.db.insert_bot(&name, &write.origin).await?;
         let bot = find(&mut write.db, name.as_str()).await?;

@@ -12,7 +12,7 @@ use serde_json::json;
 use self::lookup::viewable;
 use self::sql::ClusterRow;
 use crate::auth::actor::Actor;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::grants::terms::lifetime;
 use crate::page::window;
 use crate::service::Service;
@@ -64,11 +64,11 @@ impl Service {
         let name = request
             .name
             .as_ref()
-            .ok_or_else(|| Error::invalid("name", "is missing; name the cluster"))?;
+            .ok_or_else(|| Error::invalid("name", "is missing").hint("name the cluster"))?;
         if write.db.cluster(name.as_str()).await?.is_some() {
-            let cure =
-                format!("name: the cluster {name} exists; change it with `keyvouch cluster set`");
-            return Err(Kind::Conflict.because(cure));
+            return Err(Error::new(Code::Exists, format!("the cluster {name} exists"))
+                .field("name")
+                .hint("change it with `keyvouch cluster set`"));
         }
         let cluster = write.db.insert_cluster(name, LOGIN_RETENTION, write.origin.at).await?;
         let banned = write.db.keys_banned_everywhere().await?;
@@ -84,7 +84,7 @@ impl Service {
     ) -> Result<Cluster> {
         let (write, cluster) = self.begin_in(actor, Role::Operator, name).await?;
         if request.name.as_ref().is_some_and(|name| *name != cluster.name) {
-            return Err(Error::invalid("name", "a cluster cannot be renamed; leave it out"));
+            return Err(Error::invalid("name", "a cluster cannot be renamed").hint("leave it out"));
         }
         apply(write, &cluster, &request, false).await
     }
@@ -98,14 +98,16 @@ impl Service {
         write.db.allow_interruption();
         let (active, holding) = write.db.count_nodes(&cluster.name, write.origin.at).await?;
         if active > 0 {
-            return Err(Kind::Conflict
-                .because(format!("the cluster has {active} nodes; remove them first")));
+            return Err(Error::new(Code::Conflict, format!("the cluster has {active} nodes"))
+                .hint("remove them first"));
         }
         if !force && (holding > 0 || write.db.has_grants(&cluster.name).await?) {
-            return Err(Kind::Conflict.because(
-                "force: the cluster has grants, or removed nodes that would get no more revocations; \
-                 to remove it all the same, add --force",
-            ));
+            return Err(Error::new(
+                Code::NeedsForce,
+                "the cluster has grants, or removed nodes that would get no more revocations",
+            )
+            .field("force")
+            .hint("to remove it all the same, add --force"));
         }
         write.remove_cluster(&cluster).await?;
         write.commit("cluster.remove", Some(&cluster.name), &json!({ "force": force })).await?;
@@ -139,7 +141,9 @@ async fn apply(
     let break_glass = write.db.break_glass_covers(&before.name).await?;
     let any_holds = |bits| break_glass.iter().any(|cover| cover.holds(now, bits));
     if any_holds(before.settings.min_rsa_bits) && !any_holds(bits) {
-        return Err(Kind::Conflict.because("min_rsa_bits: no break-glass key is that strong; add a stronger one first, or remove them"));
+        return Err(Error::new(Code::Conflict, "no break-glass key is that strong")
+            .field("min_rsa_bits")
+            .hint("add a stronger one first, or remove them"));
     }
     let action = if is_new { "cluster.create" } else { "cluster.change" };
     Ok(write.commit(action, Some(&before.name), &detail).await?.remove(0).into())

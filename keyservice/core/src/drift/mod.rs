@@ -16,7 +16,7 @@ use self::sql::{ScanRow, StrayRow};
 use crate::auth::actor::Actor;
 use crate::clock::{ago, now};
 use crate::db::{Db, Window};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::fleet::{Member, clipped};
 use crate::lists::sql::Cover;
 use crate::nodes;
@@ -30,7 +30,7 @@ impl Service {
     pub async fn record_scan(&self, member: &Member, scan: Scan) -> Result<()> {
         let Scan { keyvouch_scan, scanned_at, wired, reads_krl, mut strays, gaps, .. } = scan;
         if keyvouch_scan != 1 {
-            return Err(Error::invalid("keyvouch_scan", "must be 1; run a newer service"));
+            return Err(Error::invalid("keyvouch_scan", "must be 1").hint("run a newer service"));
         }
         let left_out = |what, count: usize, most| {
             (count > most).then(|| format!("{} more {what} were left out", count - most))
@@ -68,7 +68,8 @@ impl Service {
                 let node = nodes::find(&mut db, &cluster, name.as_str()).await?;
                 // Its name may be another node's by now.
                 if node.status != NodeStatus::Active {
-                    return Err(Kind::NotFound.because("the node was removed; name an active one"));
+                    return Err(Error::new(Code::NotFound, "the node was removed")
+                        .hint("name an active one"));
                 }
                 Listing { items: vec![node], next: None }
             }

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::Member;
 use crate::auth::actor::Actor;
 use crate::clock::{ago, now};
-use crate::error::{Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::service::Service;
 
 /// Each replacement is an audit record, which no node may write at will.
@@ -26,8 +26,9 @@ impl Service {
         let _turn = self.fleet.turn.lock().await;
         let mut db = self.store.write().await?;
         if !db.propose_credential(&member.node().id, request.credential, now(), ago(PAUSE)).await? {
-            return Err(Kind::Conflict
-                .because("credential: one was proposed a moment ago; try again in a minute"));
+            return Err(Error::new(Code::Conflict, "one was proposed a moment ago")
+                .field("credential")
+                .hint("try again in a minute"));
         }
         Ok(db.commit().await?)
     }

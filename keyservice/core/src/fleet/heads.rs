@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use super::history::check_not_halted;
 use super::{Member, lock};
 use crate::clock::now;
-use crate::error::{Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::service::Service;
 
 /// A lease runs ahead of the heads that it covers by a hundredth of `max_offline`, up to this, so
@@ -40,9 +40,12 @@ impl Service {
 
     pub async fn sync_as_json(&self, member: &Member, request: SyncRequest) -> Result<Vec<u8>> {
         if !request.formats.contains(&FORMAT) {
-            return Err(Kind::NoCommonFormat.because(format!(
-                "formats: this service writes format {FORMAT}; upgrade it, or keyvouch-helper"
-            )));
+            return Err(Error::new(
+                Code::NoCommonFormat,
+                format!("this service writes format {FORMAT}"),
+            )
+            .field("formats")
+            .hint("upgrade it, or keyvouch-helper"));
         }
         self.check_may_sign().await?;
         // Again, since the body may have been slow to come.
@@ -70,8 +73,8 @@ impl Service {
                 (true, _) => lease = sighting.lease,
                 (false, true) => break lease,
                 (false, false) => {
-                    return Err(Kind::Unavailable
-                        .because("the database cannot be written; see the service's log"));
+                    return Err(Error::new(Code::Unavailable, "the database cannot be written")
+                        .hint("see the service's log"));
                 }
             }
             *lock(&known.lease) = lease;

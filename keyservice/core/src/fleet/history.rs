@@ -11,7 +11,7 @@ use serde_json::json;
 use super::Answers;
 use crate::auth::actor::Actor;
 use crate::clusters::sql::ClusterRow;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::nodes::sql::NodeRow;
 use crate::service::Service;
 
@@ -127,7 +127,9 @@ pub(super) fn should_be_known(cluster: &ClusterRow, position: Position) -> bool 
 
 fn halted(cluster: &ClusterRow) -> Error {
     let name = &cluster.name;
-    Kind::Unavailable.because(format!(
-        "the database was rolled back, so nothing is signed for cluster {name}; see `keyvouch cluster resume {name}`"
-    ))
+    Error::new(
+        Code::Halted,
+        format!("the database was rolled back, so nothing is signed for cluster {name}"),
+    )
+    .hint(format!("see `keyvouch cluster resume {name}`"))
 }

@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Answers;
 use crate::clusters::sql::ClusterRow;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::nodes::sql::NodeRow;
 use crate::service::Service;
 
@@ -41,7 +41,8 @@ impl Member {
 }
 
 pub(super) fn unknown_node() -> Error {
-    Kind::Unauthenticated.because("this node's credential is unknown; enrol it again with --force")
+    Error::new(Code::Unauthenticated, "this node's credential is unknown")
+        .hint("enrol it again with --force")
 }
 
 impl Service {
@@ -49,7 +50,7 @@ impl Service {
         let credential = Digest::of(bearer);
         let (known, cluster) = match self.read_node(credential).await {
             // It may be a new credential, or of a cluster that another replica has just made.
-            Err(error) if error.kind == Kind::Unauthenticated => {
+            Err(error) if error.code == Code::Unauthenticated => {
                 // Boxed, or every request of every node would carry a write's state around.
                 Box::pin(self.promote_credential(credential)).await?;
                 self.check_may_sign().await?;
@@ -58,7 +59,8 @@ impl Service {
             other => other?,
         };
         let request = known.requests.clone().try_acquire_owned().map_err(|_| {
-            Kind::TooMany.because("this node has too many requests open; was its disk cloned?")
+            Error::new(Code::TooMany, "this node has too many requests open")
+                .hint("was its disk cloned?")
         })?;
         Ok(Member { credential, known, cluster, _request: request })
     }

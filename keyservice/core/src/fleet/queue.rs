@@ -13,7 +13,7 @@ use futures_util::FutureExt;
 use tokio::sync::{Notify, oneshot};
 
 use super::lock;
-use crate::error::{Kind, Result};
+use crate::error::{Code, Error, Result};
 
 /// What a batch may weigh, unless it is a single request.
 pub(crate) const BATCH: usize = 250;
@@ -49,7 +49,9 @@ impl<Request: Clone, Answer> Queue<Request, Answer> {
         let (answering, answer) = oneshot::channel();
         lock(&self.waiting).push_back((request, answering));
         self.is_due.notify_one();
-        answer.await.unwrap_or_else(|_| Err(Kind::Unavailable.because("the service is stopping")))
+        answer
+            .await
+            .unwrap_or_else(|_| Err(Error::new(Code::Unavailable, "the service is stopping")))
     }
 
     /// Never returns.
@@ -59,7 +61,8 @@ impl<Request: Clone, Answer> Queue<Request, Answer> {
         work: impl Fn(Vec<Request>) -> Work,
     ) {
         let attempt = |requests| {
-            let panicked = |_| Err(Kind::Internal.because("the service failed; see its log"));
+            let panicked =
+                |_| Err(Error::new(Code::Internal, "the service failed").hint("see its log"));
             AssertUnwindSafe(work(requests))
                 .catch_unwind()
                 .map(move |ran| ran.unwrap_or_else(panicked))
@@ -123,7 +126,7 @@ mod tests {
     }
 
     async fn away(_: Vec<usize>) -> Answers<usize> {
-        Err(Kind::Unavailable.because("away"))
+        Err(Error::new(Code::Unavailable, "away"))
     }
 
     /// Asks with these weights all at once. Returns the batches, and what each request got.

@@ -12,7 +12,7 @@ use super::history::should_be_known;
 use super::{Answers, lock};
 use crate::auth::actor::Actor;
 use crate::clusters::sql::ClusterRow;
-use crate::error::{Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::service::Service;
 
 /// A database that takes longer to give a few rows counts as away.
@@ -48,7 +48,8 @@ impl Service {
             }
         };
         is_up.then_some(()).ok_or_else(|| {
-            Kind::Unavailable.because("the database does not answer; see the service's log")
+            Error::new(Code::Unavailable, "the database does not answer")
+                .hint("see the service's log")
         })
     }
 
@@ -110,7 +111,7 @@ impl Service {
             self.fleet.signers.ask((), |alone| self.catch_up_for(alone)).await?;
         }
         if self.has_superseded_keys() {
-            return Err(Kind::Unavailable.because("newer keys than this replica's have signed; copy keys/ from the replica that has them, or if they are lost run `keyvouch rotate signing-key`"));
+            return Err(Error::new(Code::Unavailable, "newer keys than this replica's have signed").hint("copy keys/ from the replica that has them, or if they are lost run `keyvouch rotate signing-key`"));
         }
         Ok(())
     }

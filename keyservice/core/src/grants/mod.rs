@@ -150,10 +150,9 @@ impl Write<'_> {
         if like.iter().chain([&new]).map(size).sum::<usize>() > MOST_BYTES {
             return Err(Error::invalid(
                 "options",
-                format!(
-                    "one person's or group's grants in a cluster may take {MOST_BYTES} bytes; remove some"
-                ),
-            ));
+                format!("one person's or group's grants in a cluster may take {MOST_BYTES} bytes"),
+            )
+            .hint("remove some"));
         }
         let same = like.into_iter().find(|old| is_same(old, &new));
         let (created, is_news) =
@@ -181,10 +180,8 @@ fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, V
         return Err(Error::invalid("account", "give exactly one of `account` and `own_account`"));
     }
     if request.bot.is_some() && (request.on_request != Some(true) || request.account.is_none()) {
-        return Err(Error::invalid(
-            "bot",
-            "a bot has no key or login of its own; give --account and --on-request",
-        ));
+        return Err(Error::invalid("bot", "a bot has no key or login of its own")
+            .hint("give --account and --on-request"));
     }
     let Terms { options, expires_at, warnings } = Terms::read(
         ("options", request.options.as_deref()),
@@ -193,10 +190,8 @@ fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, V
         origin.at,
     )?;
     if options.as_ref().is_some_and(|options| options.has("cert-authority")) {
-        return Err(Error::invalid(
-            "options",
-            "`cert-authority` would make people's keys CAs; grant a CA with `keyvouch key add`",
-        ));
+        return Err(Error::invalid("options", "`cert-authority` would make people's keys CAs")
+            .hint("grant a CA with `keyvouch key add`"));
     }
     let max_ttl = max_ttl(&request)?;
     let grant = TeamGrant {

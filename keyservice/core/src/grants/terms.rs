@@ -32,10 +32,8 @@ impl Terms {
         let expiries = stated.into_iter().chain(in_options.map(|expiry| (field, expiry.at)));
         let earliest = expiries.min_by_key(|(_, at)| *at);
         if let Some((field, at)) = earliest.filter(|(_, at)| *at <= now) {
-            return Err(Error::invalid(
-                field,
-                format!("the expiry {at} is in the past; give a later one"),
-            ));
+            return Err(Error::invalid(field, format!("the expiry {at} is in the past"))
+                .hint("give a later one"));
         }
         let assumed = in_options.filter(|expiry| expiry.zone_assumed);
         let warnings =

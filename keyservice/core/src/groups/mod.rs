@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::auth::actor::Actor;
 use crate::db::{Db, Priority};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::page::window;
 use crate::people::names::Names;
 use crate::service::Service;
@@ -36,8 +36,9 @@ impl Service {
     ) -> Result<Group> {
         let mut write = self.begin_as_admin(actor).await?;
         if write.db.group(name.as_str()).await?.is_some() {
-            return Err(Kind::Conflict
-                .because(format!("name: the group {name} exists; see `keyvouch group show`")));
+            return Err(Error::new(Code::Exists, format!("the group {name} exists"))
+                .field("name")
+                .hint("see `keyvouch group show`"));
         }
         write.db.insert_group(&name, &write.origin).await?;
         let group = find(&mut write.db, name.as_str()).await?;

@@ -13,7 +13,7 @@ use crate::auth::actor::Actor;
 use crate::auth::powers::lapsed;
 use crate::clusters::sql::ClusterRow;
 use crate::db::{Both, Db, Maker, Priority};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::grants::terms::lifetime;
 use crate::page::window;
 use crate::service::Service;
@@ -53,12 +53,14 @@ impl Service {
         let (mut labels, mut uses) =
             (request.labels.filter(|labels| !labels.is_empty()), request.uses);
         if uses == Some(0) {
-            return Err(Error::invalid("uses", "must be 1 or more; leave it out for any number"));
+            return Err(
+                Error::invalid("uses", "must be 1 or more").hint("leave it out for any number")
+            );
         }
         if let Some(name) = &request.replace {
             let node = write.db.active_node(&cluster.name, name.as_str()).await?;
             let node = node.ok_or_else(|| {
-                Error::invalid("replace", format!("there is no node {name}; leave it out"))
+                Error::invalid("replace", format!("there is no node {name}")).hint("leave it out")
             })?;
             // Left open, it would let anyone who finds the token take the node's place again.
             uses = uses.or(Some(1));
@@ -98,9 +100,11 @@ impl Service {
         let token = find(&mut write.db, &cluster, id).await?;
         if token.stopped.is_some() {
             let name = &cluster.name;
-            return Err(Kind::Conflict.because(format!(
-                "bot: {bot} is no operator of {name}; first run `keyvouch role add operator --bot {bot} --cluster {name}`"
-            )));
+            return Err(Error::new(Code::Conflict, format!("{bot} is no operator of {name}"))
+                .field("bot")
+                .hint(format!(
+                    "first run `keyvouch role add operator --bot {bot} --cluster {name}`"
+                )));
         }
         if before.bot != token.bot {
             write
@@ -137,7 +141,9 @@ impl Service {
 pub(crate) fn checked(labels: Labels) -> Result<Labels> {
     let most = keylist::limits::LABELS;
     if labels.len() > most {
-        return Err(Error::invalid("labels", format!("a node can have {most} at most; drop some")));
+        return Err(
+            Error::invalid("labels", format!("a node can have {most} at most")).hint("drop some")
+        );
     }
     Ok(labels)
 }

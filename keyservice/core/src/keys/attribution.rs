@@ -6,7 +6,7 @@ use keylist::{Fingerprint, Name, PersonName};
 
 use super::proposal::Proposal;
 use crate::db::Db;
-use crate::error::{Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::people::names::{Names, why_bound};
 
 pub struct Attribution {
@@ -44,14 +44,13 @@ impl Attribution {
         for name in named.iter().chain(owner) {
             if let Some(ban) = self.names.revocations(name).find(|ban| ban.holds_in(&self.cluster))
             {
-                return Err(Kind::Conflict.because(format!("person: {}", why_bound(name, ban))));
+                return Err(Error::new(Code::Conflict, why_bound(name, ban)).field("person"));
             }
         }
         if self.banned.contains(&grant.fingerprint) {
-            return Err(Kind::Conflict.because(format!(
-                "public_key: {} is revoked; use a new key, or ask an admin to lift the revocation",
-                grant.fingerprint
-            )));
+            return Err(Error::new(Code::Conflict, format!("{} is revoked", grant.fingerprint))
+                .field("public_key")
+                .hint("use a new key, or ask an admin to lift the revocation"));
         }
         if let Some((named, owner)) =
             named.as_ref().zip(owner).filter(|(named, owner)| named != owner)

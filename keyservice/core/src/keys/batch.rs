@@ -16,7 +16,7 @@ use super::attribution::Attribution;
 use super::proposal::{Known, Proposal, propose};
 use crate::auth::actor::Actor;
 use crate::clusters::sql::ClusterRow;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::service::Service;
 use crate::write::{Write, giving_way_for};
 
@@ -66,7 +66,8 @@ async fn grant<T>(
     let seq_of =
         |index| first + (index + teams.partition_point(|team| team.after_keys <= index)) as i64;
 
-    let (mut items, mut refusals, mut record) = (Vec::new(), Refusals::new(), Record::default());
+    let (mut items, mut refusals, mut record) =
+        (Vec::new(), Refusals::default(), Record::default());
     for (start, keys) in (0..).step_by(PART).zip(request.keys.chunks(PART)) {
         let proposals: Vec<_> = (start..)
             .zip(keys)
@@ -81,12 +82,13 @@ async fn grant<T>(
         let attribution = Attribution::load(&mut write.db, &cluster.name, &keys, named).await?;
         let sound = refusals.sift(proposals, &attribution);
         // After a refusal, the rest is read only to name every key that is at fault.
-        if refusals.items.is_empty() || request.skip_invalid {
+        if refusals.0.is_empty() || request.skip_invalid {
             let taken = store(&mut write, cluster, &keys, sound, &mut record).await?;
             items.extend(taken.into_iter().map(|(index, key)| keep(index, key)));
         }
     }
-    let skipped = if request.skip_invalid { refusals.items } else { refusals.forbid()? };
+    let skipped = if request.skip_invalid { refusals } else { refusals.forbid()? };
+    let skipped = skipped.0.iter().map(|(index, error)| error.as_item(*index)).collect();
 
     for (index, placed) in teams.into_iter().enumerate() {
         let seq = first + (placed.after_keys.min(count) + index) as i64;
@@ -141,17 +143,11 @@ async fn store(
     Ok(taken)
 }
 
-/// The keys of a batch that are at fault.
-struct Refusals {
-    kind: Kind,
-    items: Vec<ItemProblem>,
-}
+/// The keys of a batch that are at fault, each after its index.
+#[derive(Default)]
+struct Refusals(Vec<(usize, Error)>);
 
 impl Refusals {
-    fn new() -> Self {
-        Self { kind: Kind::Conflict, items: Vec::new() }
-    }
-
     /// Returns the sound proposals, and notes the others.
     fn sift(
         &mut self,
@@ -162,25 +158,23 @@ impl Refusals {
         for (index, proposal) in proposals {
             match proposal.and_then(|proposal| attribution.settle(proposal)) {
                 Ok(proposal) => sound.push((index, proposal)),
-                Err(error) => {
-                    // It is a conflict only if every refusal is one.
-                    if error.kind != Kind::Conflict {
-                        self.kind = error.kind;
-                    }
-                    self.items.push(ItemProblem { index, detail: error.detail });
-                }
+                Err(error) => self.0.push((index, error)),
             }
         }
         sound
     }
 
     /// Fails with all of them, if there are any.
-    fn forbid(self) -> Result<Vec<ItemProblem>> {
-        let Self { kind, items } = self;
-        let Some(ItemProblem { index, detail }) = items.first() else { return Ok(items) };
-        let detail =
-            format!("keys[{index}].{detail} ({} refused; nothing was stored)", items.len());
-        Err(Error { items, ..kind.because(detail) })
+    fn forbid(self) -> Result<Self> {
+        let Self(items) = self;
+        let Some((index, first)) = items.first() else { return Ok(Self(items)) };
+        // It is a conflict only if every refusal is one.
+        let other = items.iter().rfind(|(_, error)| error.code != Code::Conflict);
+        let code = other.map_or(Code::Conflict, |(_, error)| error.code);
+        let cause =
+            format!("{} ({} refused; nothing was stored)", first.explanation(), items.len());
+        let field = first.field.iter().fold(format!("keys[{index}]"), |key, name| key + "." + name);
+        Err(Error { items, ..Error::new(code, cause).field(field) })
     }
 }
 

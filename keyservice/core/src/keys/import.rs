@@ -12,8 +12,8 @@ use crate::service::Service;
 impl Service {
     pub async fn import(&self, actor: &Actor, cluster: &str, request: Import) -> Result<Imported> {
         if request.keys.len() + request.grants.len() > limits::IMPORT {
-            let cure = format!("give {} at most; split the import", limits::IMPORT);
-            return Err(Error::invalid("keys", cure));
+            return Err(Error::invalid("keys", format!("give {} at most", limits::IMPORT))
+                .hint("split the import"));
         }
         let keep = |index, key: AddedKey| (index, key.created, key.warnings);
         let Granted { items, skipped: refused, team_grants } =
@@ -33,7 +33,7 @@ impl Service {
             }
             imported
                 .warnings
-                .extend(warnings.into_iter().map(|detail| ItemProblem { index, detail }));
+                .extend(warnings.into_iter().map(|detail| ItemProblem::warning(index, detail)));
         }
         Ok(imported)
     }

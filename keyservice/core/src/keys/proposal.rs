@@ -34,10 +34,8 @@ pub fn propose(key: AddKey, seq: i64, cluster: &ClusterRow, origin: &Origin) -> 
     }
     let options = match (line.options, key.options.as_deref().filter(|text| !text.is_empty())) {
         (Some(_), Some(_)) => {
-            return Err(Error::invalid(
-                "options",
-                "the key's line has options too; give them in one place",
-            ));
+            return Err(Error::invalid("options", "the key's line has options too")
+                .hint("give them in one place"));
         }
         (Some(leading), None) => ("public_key: options", Some(leading)),
         (None, given) => ("options", given),

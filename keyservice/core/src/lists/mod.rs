@@ -42,7 +42,7 @@ pub async fn rebuild(
         }
         let edited = read(db, &cluster.name, |pages| edit.apply(root, pages)).await;
         let edited = edited.map_err(|error| Error {
-            detail: format!("in cluster {}, {error}", cluster.name),
+            cause: format!("in cluster {}, {}", cluster.name, error.cause),
             ..error
         })?;
         root = edited.root;

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::sql::NewNode;
 use crate::audit::sql::Entry;
 use crate::auth::actor::Actor;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::fleet::{Answers, BATCH};
 use crate::secret;
 use crate::service::Service;
@@ -58,7 +58,8 @@ impl Joiner {
 }
 
 fn unknown_token() -> Error {
-    Kind::Unauthenticated.because("the join token is unknown or was removed; make a new one")
+    Error::new(Code::Unauthenticated, "the join token is unknown or was removed")
+        .hint("make a new one")
 }
 
 impl Service {
@@ -186,26 +187,33 @@ impl Roll {
         match self.enrolled.get(&request.credential) {
             None => {}
             Some((NodeStatus::Active, node)) if node.cluster == self.cluster => return Ok(None),
-            Some((NodeStatus::Active, _)) => return Err(Kind::Conflict.because(
-                "this node is enrolled in another cluster; remove it there first, or add --force",
-            )),
+            Some((NodeStatus::Active, _)) => {
+                return Err(Error::new(Code::Conflict, "this node is enrolled in another cluster")
+                    .hint("remove it there first, or add --force"));
+            }
             Some(_) => {
-                return Err(
-                    Kind::Gone.because("this credential's node was removed; make a new credential")
-                );
+                return Err(Error::new(Code::Gone, "this credential's node was removed")
+                    .hint("make a new credential"));
             }
         }
         if let Some(why) = &self.token.stopped {
-            return Err(Kind::Unauthenticated
-                .because(format!("the join token is stopped, since {why}; make a new one")));
+            return Err(Error::new(
+                Code::Unauthenticated,
+                format!("the join token is stopped, since {why}"),
+            )
+            .hint("make a new one"));
         }
         if self.token.expires_at <= self.now {
             let at = self.token.expires_at;
-            return Err(Kind::Unauthenticated
-                .because(format!("the join token expired at {at}; make a new one")));
+            return Err(Error::new(
+                Code::Unauthenticated,
+                format!("the join token expired at {at}"),
+            )
+            .hint("make a new one"));
         }
         if self.token.uses.is_some_and(|uses| self.token.used >= uses) {
-            return Err(Kind::Unauthenticated.because("the join token is used up; make a new one"));
+            return Err(Error::new(Code::Unauthenticated, "the join token is used up")
+                .hint("make a new one"));
         }
 
         let id = secret::id("n");
@@ -235,9 +243,9 @@ impl Roll {
                 let suffixed = format!("{name:.200}-{:.8}", &id.as_str()[2..]);
                 Ok((suffixed.parse().map_err(|error| Error::invalid("name", error))?, None))
             }
-            Some(_) => Err(Kind::Conflict.because(format!(
-                "name: {name} is taken; give another --name, or use a token made with `--replace {name}`"
-            ))),
+            Some(_) => Err(Error::new(Code::Conflict, format!("{name} is taken"))
+                .field("name")
+                .hint(format!("give another --name, or use a token made with `--replace {name}`"))),
             None => Ok((name, None)),
         }
     }

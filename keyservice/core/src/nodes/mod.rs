@@ -14,7 +14,7 @@ use self::sql::NodeRow;
 use crate::auth::actor::Actor;
 use crate::clusters::sql::ClusterRow;
 use crate::db::{Db, Priority, Window};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::join_tokens;
 use crate::page::window;
 use crate::service::Service;
@@ -129,9 +129,8 @@ impl Service {
             self.begin_in_at(Priority::Urgent, actor, Role::Operator, cluster).await?;
         let mut node = find(&mut write.db, &cluster, node).await?;
         if node.status != NodeStatus::Active {
-            return Err(
-                Kind::NotFound.because("the node was removed already; there is nothing to do")
-            );
+            return Err(Error::new(Code::NotFound, "the node was removed already")
+                .hint("there is nothing to do"));
         }
         node.status = NodeStatus::Removed;
         write.change_node(&cluster, &node).await?;
@@ -173,8 +172,9 @@ pub(crate) async fn locate(
         let (first, second) = (&first.cluster, &second.cluster);
         return Err(Error::invalid(
             "cluster",
-            format!("both {first} and {second} have a node {name}; add --cluster"),
-        ));
+            format!("both {first} and {second} have a node {name}"),
+        )
+        .hint("add --cluster"));
     }
     let missing = || Error::not_found("node", name, "node list CLUSTER");
     let node = found.pop().ok_or_else(missing)?;

@@ -17,7 +17,7 @@ use serde_json::json;
 
 use crate::auth::actor::Actor;
 use crate::db::{Db, Origin, Priority};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::page::window;
 use crate::service::Service;
 use crate::write::Write;
@@ -48,9 +48,9 @@ impl Service {
     ) -> Result<Person> {
         let mut write = self.begin_as_admin(actor).await?;
         if let Some(name) = write.db.people_in_any_case(std::slice::from_ref(&name)).await?.pop() {
-            return Err(
-                Kind::Conflict.because(format!("name: {name} exists; see `keyvouch person show`"))
-            );
+            return Err(Error::new(Code::Exists, format!("{name} exists"))
+                .field("name")
+                .hint("see `keyvouch person show`"));
         }
         let person = write.add_person("name", &name, login, force == Some(true)).await?;
         write
@@ -102,20 +102,22 @@ impl Service {
             (None, Some(proof)) => {
                 let proven = self
                     .check_proof(proof, REGISTER)
-                    .map_err(|error| Kind::Invalid.because(error.detail))?;
+                    .map_err(|error| Error { code: Code::Invalid, ..error })?;
                 (
                     proven
                         .spend(&mut write)
                         .await
-                        .map_err(|error| Kind::Invalid.because(error.detail))?,
+                        .map_err(|error| Error { code: Code::Invalid, ..error })?,
                     None,
                 )
             }
             (Some(line), None) if write.actor.has(Role::Admin, None) => plain_key(line)?,
             (Some(_), None) => {
-                return Err(Kind::Forbidden.because(
-                    "proof: prove that you hold the key, as `keyvouch person key add` does",
-                ));
+                return Err(Error::new(
+                    Code::Forbidden,
+                    "prove that you hold the key, as `keyvouch person key add` does",
+                )
+                .field("proof"));
             }
             _ => {
                 return Err(Error::invalid(
@@ -150,8 +152,9 @@ impl Service {
     ) -> Result<()> {
         let mut write = self.begin_for_person(Priority::Urgent, actor, name).await?;
         let person = find(&mut write.db, name).await?;
-        let key: Fingerprint =
-            key.parse().map_err(|error| Error::invalid("the fingerprint", error))?;
+        let key: Fingerprint = key
+            .parse()
+            .map_err(|error| Error::new(Code::Invalid, format!("the fingerprint: {error}")))?;
         if person.keys.iter().all(|known| known.fingerprint != key) {
             return Err(Error::not_found("registered key", &key.to_string(), "person show"));
         }
@@ -166,9 +169,12 @@ impl Service {
             .first()
             .filter(|_| !force && !grants.is_empty())
         {
-            return Err(Kind::Conflict.because(format!(
-                "force: {harm}, and its grant would go too; if you mean it, add --force"
-            )));
+            return Err(Error::new(
+                Code::NeedsForce,
+                format!("{harm}, and its grant would go too"),
+            )
+            .field("force")
+            .hint("if you mean it, add --force"));
         }
         write
             .commit(
@@ -251,10 +257,11 @@ impl Write<'_> {
         if let Some(sign_in) = self.actor.sign_in().filter(|own| own.person == *person)
             && is_suspect(&mut self.db, &sign_in.fingerprint).await?
         {
-            return Err(Kind::Forbidden.because(
-                "the key that you signed in with is revoked in a cluster; \
-                 sign in with another, or ask an admin for an invitation",
-            ));
+            return Err(Error::new(
+                Code::Forbidden,
+                "the key that you signed in with is revoked in a cluster",
+            )
+            .hint("sign in with another, or ask an admin for an invitation"));
         }
         Ok(())
     }
@@ -267,13 +274,14 @@ impl Write<'_> {
         by: &Origin,
     ) -> Result<PersonKey> {
         let fingerprint = key.fingerprint();
-        let refuse =
-            |why: &str| Err(Kind::Conflict.because(format!("public_key: {fingerprint} {why}")));
+        let refuse = |why: &str, hint| {
+            Err(Error::new(Code::Conflict, format!("{fingerprint} {why}"))
+                .field("public_key")
+                .hint(hint))
+        };
         if key.rsa_bits().is_some_and(|bits| bits < 2048) {
-            return Err(Error::invalid(
-                "public_key",
-                "a person's RSA key needs 2048 bits; make an Ed25519 key",
-            ));
+            return Err(Error::invalid("public_key", "a person's RSA key needs 2048 bits")
+                .hint("make an Ed25519 key"));
         }
         names::check_not_revoked(&mut self.db, "person", &person.name).await?;
         for revocation in self.db.revocations_banning(&fingerprint).await? {
@@ -294,23 +302,24 @@ impl Write<'_> {
                 self.record("revocation.lift", None, &json!({ "id": revocation.id, "keys": own }))
                     .await?;
             } else if bans.contains(&Ban { fingerprint, cluster: None }) {
-                return refuse("is revoked; use a new key");
+                return refuse("is revoked", "use a new key");
             }
         }
         // It could otherwise be banned, or take on access, under another's name.
         if !self.actor.has(Role::Admin, None) && self.db.knows_key(&fingerprint).await? {
             return refuse(
-                "is known to the service already; use a new key, or ask an admin to register it",
+                "is known to the service already",
+                "use a new key, or ask an admin to register it",
             );
         }
         if let Some(PersonKey { person, .. }) = self.db.person_key(&fingerprint).await? {
-            return refuse(&format!("is registered on {person}; remove it there first"));
+            return refuse(&format!("is registered on {person}"), "remove it there first");
         }
         if person.keys.len() >= limits::KEYS_PER_PERSON {
-            return refuse(&format!(
-                "would be one more than a person's {}; remove one",
-                limits::KEYS_PER_PERSON
-            ));
+            return refuse(
+                &format!("would be one more than a person's {}", limits::KEYS_PER_PERSON),
+                "remove one",
+            );
         }
         let key = PersonKey {
             fingerprint,
@@ -338,7 +347,9 @@ pub fn plain_key(line: &str) -> Result<(PublicKey, Option<Note>)> {
     let invalid = |error| Error::invalid("public_key", error);
     let line = Line::parse(line).map_err(invalid)?;
     if line.options.is_some() {
-        return Err(Error::invalid("public_key", "options belong to a grant; give the key alone"));
+        return Err(
+            Error::invalid("public_key", "options belong to a grant").hint("give the key alone")
+        );
     }
     Ok((
         line.key().map_err(invalid)?,

@@ -17,7 +17,7 @@ use crate::audit::sql::Entry;
 use crate::auth::actor::Actor;
 use crate::clusters::sql::ClusterRow;
 use crate::db::Db;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::secret;
 use crate::service::Service;
 use crate::setup::HOST;
@@ -46,8 +46,9 @@ impl Service {
             if lost.first().is_some_and(|first| first.seq != next) {
                 return Err(Error::invalid(
                     "replay",
-                    "the export is of another history than the backup; use the one that goes with it",
-                ));
+                    "the export is of another history than the backup",
+                )
+                .hint("use the one that goes with it"));
             }
             write.db.reinstate_audit(lost).await?;
         }
@@ -89,9 +90,8 @@ impl Service {
         let (mut write, cluster) = self.begin_in(actor, Role::Admin, name).await?;
         // A rollback of tokens or roles alone moves no list, so no node can prove it; an export can.
         if cluster.halted_at.is_none() && request.replay.is_none() {
-            return Err(
-                Kind::Conflict.because("the cluster is not halted; there is nothing to resume")
-            );
+            return Err(Error::new(Code::Conflict, "the cluster is not halted")
+                .hint("there is nothing to resume"));
         }
         let lost = match (request.replay, request.accept_loss) {
             (Some(export), false) => Some(lost_records(&mut write.db, export).await?),
@@ -99,15 +99,14 @@ impl Service {
             _ => {
                 return Err(Error::invalid(
                     "accept_loss",
-                    "the database has lost changes, revocations among them; give either --replay with an audit export, or --accept-loss",
-                ));
+                    "the database has lost changes, revocations among them",
+                )
+                .hint("give either --replay with an audit export, or --accept-loss"));
             }
         };
         if lost.as_ref().is_some_and(Vec::is_empty) {
-            return Err(Error::invalid(
-                "replay",
-                "the export holds nothing that was lost; use one that was made before the rollback",
-            ));
+            return Err(Error::invalid("replay", "the export holds nothing that was lost")
+                .hint("use one that was made before the rollback"));
         }
         write.begin_epoch(&cluster);
         let fork = lost.iter().flatten().next().map(|first| first.seq - 1);
@@ -185,10 +184,8 @@ async fn lost_records(db: &mut Db, export: Vec<AuditRecord>) -> Result<Vec<Entry
     entries.sort_by_key(|entry| entry.seq);
     entries.dedup_by(|a, b| a.hash == b.hash && a.detail == b.detail);
     let (Some(first), Some(last)) = (entries.first(), entries.last()) else {
-        return Err(Error::invalid(
-            "replay",
-            "the export is empty; make it with `keyvouch audit list -o jsonl`",
-        ));
+        return Err(Error::invalid("replay", "the export is empty")
+            .hint("make it with `keyvouch audit list -o jsonl`"));
     };
     let (last, (archived, _)) = (last.seq, db.audit_base().await?);
     // An export that was appended to after a rollback holds both histories.
@@ -198,8 +195,9 @@ async fn lost_records(db: &mut Db, export: Vec<AuditRecord>) -> Result<Vec<Entry
     if lost.is_empty() && last < db.last_audit_seq().await? {
         return Err(Error::invalid(
             "replay",
-            format!("the export ends at record {last}, before the database does; use a newer one"),
-        ));
+            format!("the export ends at record {last}, before the database does"),
+        )
+        .hint("use a newer one"));
     }
     let mut seq = lost.first().map_or(0, |first| first.seq - 1);
     let mut hash = db.audit_hash(seq).await?.and_then(|hash| hash.parse().ok());

@@ -169,10 +169,9 @@ pub async fn note_rotation(write: &mut Write<'_>, record: &Record<'_>) -> Result
         let at = record.entry.at;
         return Err(Error::invalid(
             "replay",
-            format!(
-                "the root, TLS authority or URLs changed at {at}; restore the backup made then, or a later one"
-            ),
-        ));
+            format!("the root, TLS authority or URLs changed at {at}"),
+        )
+        .hint("restore the backup made then, or a later one"));
     }
     write.db.set_newest_keys(rotated.max(newest)).await?;
     Ok((rotated > newest).then(|| "warning: a newer signing key was lost, so nothing is signed until you run `keyvouch rotate signing-key`.".into()))

@@ -26,7 +26,7 @@ use crate::auth::actor::Actor;
 use crate::auth::powers::has_admin;
 use crate::clusters::lookup::find_cluster;
 use crate::db::{Db, Priority};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::lists::sql::Cover;
 use crate::page::window;
 use crate::people::{is_suspect, names};
@@ -102,9 +102,12 @@ impl Service {
                     && bans.is_empty()
                     && write.db.made_by_person(name, write.origin.at).await?.is_empty()
                 {
-                    return Err(Kind::NotFound.because(format!(
-                        "person: nobody is called `{name}`, and no key is attributed to that name; see `keyvouch person list`"
-                    )));
+                    return Err(Error::new(
+                        Code::NotFound,
+                        format!("nobody is called `{name}`, and no key is attributed to that name"),
+                    )
+                    .field("person")
+                    .hint("see `keyvouch person list`"));
                 }
                 (Target::Person(name.clone()), bans, true)
             }
@@ -125,15 +128,12 @@ impl Service {
         write.forgo_admin();
         if request.force != Some(true) {
             if let Some(harm) = write.harms(&enacted, break_glass).await?.first() {
-                return Err(
-                    Kind::Conflict.because(format!("force: {harm}; if you mean it, add --force"))
-                );
+                return Err(Error::new(Code::NeedsForce, harm)
+                    .field("force")
+                    .hint("if you mean it, add --force"));
             }
             if had_admin && !has_admin(&mut write.db, write.origin.at).await? {
-                return Err(Kind::Conflict.because(
-                    "force: this is the last admin's last key; make another admin first, or add --force \
-                     and then run `keyvouch token reset-admin` on the service's host",
-                ));
+                return Err(Error::new(Code::NeedsForce, "this is the last admin's last key").field("force").hint("make another admin first, or add --force and then run `keyvouch token reset-admin` on the service's host"));
             }
         }
 
@@ -156,33 +156,36 @@ impl Service {
         let mut write = self.begin_as_admin(actor).await?;
         let found = find(&mut write.db, id).await?;
         if request.reason.as_str().trim().is_empty() {
-            return Err(Error::invalid("reason", "is empty; say why the key is safe after all"));
+            return Err(
+                Error::invalid("reason", "is empty").hint("say why the key is safe after all")
+            );
         }
         if let Some(at) = found.lifted_at {
-            return Err(
-                Kind::Conflict.because(format!("it was lifted at {at}; there is nothing to do"))
-            );
+            return Err(Error::new(Code::Conflict, format!("it was lifted at {at}"))
+                .hint("there is nothing to do"));
         }
         if found.kind == RevocationKind::Suspension {
-            return Err(
-                Kind::Conflict.because("it is a suspension; end it with `keyvouch person resume`")
-            );
+            return Err(Error::new(Code::Conflict, "it is a suspension")
+                .hint("end it with `keyvouch person resume`"));
         }
         let (person, key) = &write.actor.by;
         let bans = write.db.bans(&found.id).await?;
         if (found.person.is_some() && found.person == *person)
             || bans.iter().any(|ban| Some(ban.fingerprint) == *key)
         {
-            return Err(Kind::Forbidden.because(
-                "this revocation is against you or your key, which may be a thief's; ask another admin, or sign in with a key that it does not ban",
-            ));
+            return Err(Error::new(
+                Code::Forbidden,
+                "this revocation is against you or your key, which may be a thief's",
+            )
+            .hint("ask another admin, or sign in with a key that it does not ban"));
         }
         let lifted = match request.keep_keys {
             Some(true) if !found.binds_person => {
                 return Err(Error::invalid(
                     "keep_keys",
-                    "it holds against no person's future keys; leave it out",
-                ));
+                    "it holds against no person's future keys",
+                )
+                .hint("leave it out"));
             }
             Some(true) => write.db.unbind_person(&found.id).await.map(|()| Vec::new())?,
             _ => write.lift(&found.id, Some(&request.reason)).await?,
@@ -382,9 +385,11 @@ async fn scope(
             let cluster = find_cluster(db, actor, Role::Operator, name).await?;
             Ok((target?, Some(vec![cluster.name])))
         }
-        None => Err(Kind::Forbidden.because(
-            "this needs the role operator in some cluster, or a key of your own; ask an admin",
-        )),
+        None => Err(Error::new(
+            Code::Forbidden,
+            "this needs the role operator in some cluster, or a key of your own",
+        )
+        .hint("ask an admin")),
     }
 }
 
@@ -394,10 +399,8 @@ fn target(request: &Revoke) -> Result<Target> {
         (None, Some(line), None) => {
             let line = Line::parse(line).map_err(|error| Error::invalid("public_key", error))?;
             if line.hides_a_key() {
-                return Err(Error::invalid(
-                    "public_key",
-                    "the line holds two keys; revoke each by itself",
-                ));
+                return Err(Error::invalid("public_key", "the line holds two keys")
+                    .hint("revoke each by itself"));
             }
             Ok(Target::Key(line.offer.fingerprint()))
         }

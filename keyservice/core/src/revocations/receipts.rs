@@ -12,7 +12,7 @@ use super::aftermath::{other_keys, owns_key};
 use crate::auth::actor::Actor;
 use crate::clock::{ago, now};
 use crate::db::Db;
-use crate::error::{Kind, Result};
+use crate::error::{Code, Result};
 use crate::service::Service;
 
 /// Who asks for one receipt.
@@ -34,7 +34,7 @@ impl Service {
         let digest = Digest::of(bearer);
         let is_maker = made_with(&mut db, id, digest).await?;
         let actor = match Actor::identify(&mut db, digest, Some(address)).await {
-            Err(error) if is_maker && error.kind == Kind::Unauthenticated => {
+            Err(error) if is_maker && error.code == Code::Unauthenticated => {
                 Actor::named("ended", None)
             }
             other => other?,

@@ -84,10 +84,8 @@ impl Service {
         write.actor.require_to_hand_out(role, cluster)?;
         match cluster {
             Some(_) if role == Role::Admin => {
-                return Err(Error::invalid(
-                    "cluster",
-                    "an admin is one of all clusters; leave it out",
-                ));
+                return Err(Error::invalid("cluster", "an admin is one of all clusters")
+                    .hint("leave it out"));
             }
             Some(cluster) => drop(
                 find_cluster(&mut write.db, &write.actor, Role::Operator, cluster.as_str()).await?,

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::open_invitation;
 use crate::auth::actor::Actor;
 use crate::clock::now;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::secret;
 use crate::service::Service;
 use crate::write::Write;
@@ -24,7 +24,7 @@ const SIGN_IN: Duration = Duration::from_secs(12 * 3600);
 pub struct ConsoleSecret(pub String);
 
 fn ended() -> Error {
-    Kind::Unauthenticated.because("the sign-in has ended; sign in again")
+    Error::new(Code::Unauthenticated, "the sign-in has ended").hint("sign in again")
 }
 
 impl Service {

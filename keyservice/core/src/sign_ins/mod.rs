@@ -21,7 +21,7 @@ use crate::auth::actor::Actor;
 use crate::auth::powers::lapsed;
 use crate::clock::now;
 use crate::db::{Both, Db, Origin, Priority};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::grants::terms::lifetime;
 use crate::page::window;
 use crate::people::names;
@@ -208,15 +208,18 @@ async fn check_existing(
     let name = &person.name;
     names::check_not_revoked(db, "person", name).await?;
     if person.suspended_at.is_some() {
-        return Err(Kind::Conflict
-            .because(format!("person: {name} is suspended; run `keyvouch person resume` first")));
+        return Err(Error::new(Code::Conflict, format!("{name} is suspended"))
+            .field("person")
+            .hint("run `keyvouch person resume` first"));
     }
     let has_rights = !person.groups.is_empty() || !db.roles_of(name).await?.is_empty();
     match is_meant {
-        false if !person.keys.is_empty() || name != given => Err(Kind::Conflict.because(format!(
-            "existing: {name} exists, and whoever uses the invitation gets all of their access; \
-             if it is for that person, add --existing, and else choose another name"
-        ))),
+        false if !person.keys.is_empty() || name != given => Err(Error::new(
+            Code::Conflict,
+            format!("{name} exists, and whoever uses the invitation gets all of their access"),
+        )
+        .field("existing")
+        .hint("if it is for that person, add --existing, and else choose another name")),
         false if has_rights => Ok(Some(format!(
             "{name} exists, and whoever uses the invitation gets their groups and roles"
         ))),
@@ -227,7 +230,9 @@ async fn check_existing(
 /// An invitation works for as long as its maker is an admin.
 pub(crate) async fn open_invitation(db: &mut Db, secret: Digest) -> Result<(Invitation, Origin)> {
     let refuse = |why: &str| {
-        Kind::Unauthenticated.because(format!("invitation: {why}; ask an admin for a new one"))
+        Error::new(Code::Unauthenticated, why)
+            .field("invitation")
+            .hint("ask an admin for a new one")
     };
     let found = db.find_invitation(secret, now()).await?;
     let Both(invitation, Both(origin, maker)) =
@@ -244,7 +249,7 @@ async fn claimant(
     key: &Fingerprint,
     invited: Option<Digest>,
 ) -> Result<(Person, Option<(Invitation, Origin)>)> {
-    let refuse = |why: String| Kind::Unauthenticated.because(why);
+    let refuse = |why: String, hint| Error::new(Code::Unauthenticated, why).hint(hint);
     let (name, invitation) = if let Some(secret) = invited {
         let found = open_invitation(db, secret).await?;
         (found.0.person.clone(), Some(found))
@@ -252,16 +257,18 @@ async fn claimant(
         let found = db.person_key(key).await?;
         if found.is_none() && db.revocations_banning(key).await?.iter().any(|r| r.scope().is_none())
         {
-            return Err(refuse(format!(
-                "{key} is revoked, and not registered on a person; use another, or ask an admin for an invitation"
-            )));
+            return Err(refuse(
+                format!("{key} is revoked, and not registered on a person"),
+                "use another, or ask an admin for an invitation",
+            ));
         }
         (
             found
                 .ok_or_else(|| {
-                    refuse(format!(
-                        "{key} is not registered on a person; ask an admin for an invitation"
-                    ))
+                    refuse(
+                        format!("{key} is not registered on a person"),
+                        "ask an admin for an invitation",
+                    )
                 })?
                 .person,
             None,
@@ -269,7 +276,7 @@ async fn claimant(
     };
     match people::find(db, name.as_str()).await? {
         Person { suspended_at: Some(_), .. } => {
-            Err(refuse(format!("{name} is suspended; ask an admin")))
+            Err(refuse(format!("{name} is suspended"), "ask an admin"))
         }
         person => Ok((person, invitation)),
     }

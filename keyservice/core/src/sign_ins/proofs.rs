@@ -9,7 +9,7 @@ use keyvouch_api::sign_ins::{Challenge, Proof, message};
 use ssh_key::SshSig;
 
 use crate::clock::{ago, now};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::secret;
 use crate::service::Service;
 use crate::write::Write;
@@ -26,7 +26,7 @@ pub(crate) struct Proven {
 }
 
 fn refusal(field: &str, cause: &str) -> Error {
-    Kind::Unauthenticated.because(format!("proof.{field}: {cause}"))
+    Error::new(Code::Unauthenticated, cause).field(format!("proof.{field}"))
 }
 
 /// What the service signs, so that it need store nothing for a stranger who asks.
@@ -60,15 +60,13 @@ impl Service {
         let opened =
             self.open_challenge(&proof.challenge).filter(|(_, expires_at)| *expires_at > now());
         let (challenge, expires_at) = opened.ok_or_else(|| {
-            refusal("challenge", "it has expired, or is not this service's; get a new one")
+            refusal("challenge", "it has expired, or is not this service's").hint("get a new one")
         })?;
         let is_pin =
             self.keyring().trust.latest().tls.iter().any(|pin| pin.to_string() == proof.audience);
         if !is_pin && !self.reach.urls.contains(&proof.audience) {
-            return Err(refusal(
-                "audience",
-                "it is not this service; sign in at a URL that `keyvouch serve --url` names",
-            ));
+            return Err(refusal("audience", "it is not this service")
+                .hint("sign in at a URL that `keyvouch serve --url` names"));
         }
         let key = signer(&proof.signature, namespace, &message(&proof.audience, &proof.challenge));
         let key = key.ok_or_else(|| refusal("signature", &format!("it is not a plain key's signature of this challenge in the namespace {namespace}")))?;
@@ -90,7 +88,7 @@ fn signer(armoured: &str, namespace: &str, message: &str) -> Option<PublicKey> {
 impl Proven {
     pub async fn spend(self, write: &mut Write<'_>) -> Result<PublicKey> {
         if !write.db.use_challenge(self.challenge, self.expires_at, ago(MEMORY)).await? {
-            return Err(refusal("challenge", "it has been used; get a new one"));
+            return Err(refusal("challenge", "it has been used").hint("get a new one"));
         }
         Ok(self.key)
     }

@@ -12,7 +12,7 @@ use super::rights::Rights;
 use crate::auth::actor::Actor;
 use crate::clock::ago;
 use crate::clusters::sql::ClusterRow;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::grants::terms::lifetime;
 use crate::lists::sql::Cover;
 use crate::nodes::sql::NodeRow;
@@ -37,7 +37,7 @@ impl Service {
         for name in &ask.nodes {
             match plan.add_route(&mut write, &rights, name).await {
                 Ok(route) => routes.push(route),
-                Err(error) if error.kind as u16 >= 500 => return Err(error),
+                Err(error) if error.is_failure() => return Err(error),
                 Err(error) => refusals.push((name.clone(), error)),
             }
         }
@@ -58,8 +58,8 @@ impl Service {
         if covers.iter().filter(|cover| cover.is_short()).map(Cover::size).sum::<usize>()
             > keylist::limits::RECORD * 3 / 4
         {
-            return Err(Kind::Conflict
-                .because("the key has too many short grants; leave out -i, or wait an hour"));
+            return Err(Error::new(Code::Conflict, "the key has too many short grants")
+                .hint("leave out -i, or wait an hour"));
         }
         let grants = Vec::from_iter(grants.iter().map(|(new, _)| &new.grant));
         let detail = json!({ "grants": grants, "reason": ask.reason, "task": ask.task });
@@ -72,7 +72,8 @@ impl Service {
                 hop.confirmed = confirmed.contains(&hop.host.id);
             }
         }
-        let refused = refusals.into_iter().map(|(node, e)| RefusedNode { node, detail: e.detail });
+        let refused =
+            refusals.into_iter().map(|(node, e)| RefusedNode { node, detail: e.to_string() });
         Ok(Granted { routes, refused: refused.collect() })
     }
 

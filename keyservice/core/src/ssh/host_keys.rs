@@ -14,7 +14,7 @@ use serde_json::json;
 use super::{has_signed, hosts};
 use crate::auth::actor::Actor;
 use crate::clock::ago;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::fleet::Member;
 use crate::nodes;
 use crate::nodes::sql::NodeRow;
@@ -45,7 +45,7 @@ impl Service {
         let mut write = self.begin(&Actor::named(format!("node:{}", known.id), None)).await?;
         let node = write.db.node(&known.cluster, known.id.as_str()).await?;
         let mut node = node.filter(|node| node.status == NodeStatus::Active).ok_or_else(|| {
-            Kind::Gone.because("this node was removed; enrol it again with --force")
+            Error::new(Code::Gone, "this node was removed").hint("enrol it again with --force")
         })?;
         let is_change = fingerprints(&request.host_keys) != fingerprints(&node.host_keys);
         let message = request.message(node.id.as_str());
@@ -60,13 +60,12 @@ impl Service {
             |old: &&PublicKey| has_signed(old, HostKeysRequest::NAMESPACE, &message, &signature);
         let voucher =
             node.host_keys.iter().find(vouches).map(PublicKey::fingerprint).ok_or_else(|| {
-                Error::invalid(
-                    "signature",
-                    "it is not by a host key that the service trusts; vouch with one, or with none",
-                )
+                Error::invalid("signature", "it is not by a host key that the service trusts")
+                    .hint("vouch with one, or with none")
             })?;
         if node.vouched_at > Some(ago(BETWEEN_CHANGES)) {
-            return Err(Kind::TooMany.because("the host keys changed a moment ago; wait a minute"));
+            return Err(Error::new(Code::TooMany, "the host keys changed a moment ago")
+                .hint("wait a minute"));
         }
         node.vouched_at = Some(write.origin.at);
         write.trust_held_keys(&mut node, Some(voucher)).await?;
@@ -83,20 +82,24 @@ impl Service {
         let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
         let mut node = nodes::find(&mut write.db, &cluster, node).await?;
         let (held, trusted) = (fingerprints(&node.held_host_keys), fingerprints(&node.host_keys));
-        let refuse = |cause: String| Err(Kind::Conflict.because(format!("fingerprints: {cause}")));
+        let refuse = |cause: &str, hint| {
+            Err(Error::new(Code::Conflict, cause).field("fingerprints").hint(hint))
+        };
         if held.is_empty() {
             return refuse(
-                "no host key is held back; run `keyvouch-helper host-keys` on the node".into(),
+                "no host key is held back",
+                "run `keyvouch-helper host-keys` on the node",
             );
         }
         if let Some(key) = request.fingerprints.iter().find(|key| !held.contains(key)) {
-            return refuse(format!("the node has not reported {key}; find out who did report"));
+            return refuse(&format!("the node has not reported {key}"), "find out who did report");
         }
         let mut unnamed = held.iter().filter(|key| !request.fingerprints.contains(key));
         if let Some(key) = unnamed.find(|key| !trusted.contains(key)) {
-            return refuse(format!(
-                "the node has also reported {key}; check it there, and name it too"
-            ));
+            return refuse(
+                &format!("the node has also reported {key}"),
+                "check it there, and name it too",
+            );
         }
         let settings = write.db.ssh_settings(&cluster.name).await?;
         write.trust_held_keys(&mut node, None).await?;

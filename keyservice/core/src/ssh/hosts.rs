@@ -10,7 +10,7 @@ use super::rights::Rights;
 use crate::auth::actor::Actor;
 use crate::clock::now;
 use crate::db::{Db, Window};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::nodes::sql::NodeRow;
 use crate::page::window;
 use crate::service::Service;
@@ -39,7 +39,7 @@ pub fn describe(node: &NodeRow, settings: &SshSettings) -> Host {
 pub async fn jumps(db: &mut Db, node: &NodeRow, settings: &SshSettings) -> Result<Vec<NodeRow>> {
     let mut jumps = Vec::new();
     while let Some(name) = jump_of(jumps.last().unwrap_or(node), settings) {
-        let refuse = |why: &str| Kind::Conflict.because(format!("jump: {name} {why}"));
+        let refuse = |why: &str| Error::new(Code::Conflict, format!("{name} {why}")).field("jump");
         if jumps.len() == MOST_JUMPS {
             return Err(refuse(
                 "makes a loop, or a fifth jump; give one of them `node set --direct`",

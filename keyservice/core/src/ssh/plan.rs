@@ -10,7 +10,7 @@ use super::rights::{Leave, Rights};
 use super::sql::NewShortGrant;
 use super::{has_signed, hosts, options};
 use crate::clusters::sql::ClusterRow;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::nodes::sql::NodeRow;
 use crate::secret;
 use crate::write::Write;
@@ -52,7 +52,9 @@ impl<'a> Plan<'a> {
             keys.push(fresh.public_key.fingerprint());
         }
         if let Some((key, _)) = write.db.banned_keys(&cluster.name, &keys).await?.pop() {
-            return Err(Kind::Conflict.because(format!("the key {key} is revoked; use another")));
+            return Err(
+                Error::new(Code::Conflict, format!("the key {key} is revoked")).hint("use another")
+            );
         }
         let settings = write.db.ssh_settings(&cluster.name).await?;
         let earlier = write.db.own_short_grants(&write.origin.by, &keys).await?;
@@ -71,10 +73,11 @@ impl<'a> Plan<'a> {
         let leave = rights.leave(&node, (self.ask, &wanted), usual, write.origin.at)?;
         let jumps = hosts::jumps(&mut write.db, &node, &self.settings).await?;
         if let Some(unknown) = jumps.iter().chain([&node]).find(|node| node.host_keys.is_empty()) {
-            return Err(Kind::Conflict.because(format!(
-                "no host key of {} is known; run `keyvouch-helper host-keys` there",
-                unknown.name
-            )));
+            return Err(Error::new(
+                Code::Conflict,
+                format!("no host key of {} is known", unknown.name),
+            )
+            .hint("run `keyvouch-helper host-keys` there"));
         }
         let jump_key = self.ask.jump_key.as_ref().map(|fresh| &fresh.public_key);
         if !jumps.is_empty() && jump_key.is_none() {
@@ -111,16 +114,12 @@ impl<'a> Plan<'a> {
     ) -> Result<()> {
         let cluster = &self.cluster.name;
         if self.settings.jump_account.is_none() {
-            return Err(Kind::Conflict.because(format!(
-                "jump: an operator must name the account on jumps, with `keyvouch ssh-settings {cluster} --jump-account`"
-            )));
+            return Err(Error::new(Code::Conflict, format!("an operator must name the account on jumps, with `keyvouch ssh-settings {cluster} --jump-account`")).field("jump"));
         }
         for node in behind_jumps {
             let (name, address) = (&node.name, hosts::describe(node, &self.settings).address);
             if address.port() != 22 && !write.db.is_address_vetted(&node.id).await? {
-                return Err(Kind::Conflict.because(format!(
-                    "jump: an operator must confirm the address of {name}, with `keyvouch node set {cluster} {name} --ssh-address`"
-                )));
+                return Err(Error::new(Code::Conflict, format!("an operator must confirm the address of {name}, with `keyvouch node set {cluster} {name} --ssh-address`")).field("jump"));
             }
         }
         Ok(())
@@ -143,10 +142,12 @@ impl<'a> Plan<'a> {
                 == (&jump.id, account, Purpose::Jump)
         };
         if shared.is_none() && self.grants.iter().any(is_in_the_way) {
-            return Err(Kind::Conflict.because(format!(
-                "jump: another on-request grant's route goes through {} too; ask for the nodes of each grant by themselves",
-                jump.name
-            )));
+            return Err(Error::new(
+                Code::Conflict,
+                format!("another on-request grant's route goes through {} too", jump.name),
+            )
+            .field("jump")
+            .hint("ask for the nodes of each grant by themselves"));
         }
         let mut targets = shared.map(|at| self.grants[at].1.clone()).unwrap_or_default();
         if !targets.contains(&to) {
@@ -218,18 +219,25 @@ fn purpose<'a>(ask: &'a Ask, settings: &'a SshSettings) -> Result<Use<'a>> {
         (Purpose::Probe, None, None, _) => Ok(Use::Probe),
         (Purpose::Tunnel, None, Some(to), _) => Ok(Use::Tunnel(to)),
         (Purpose::Task, Some(id), None, Some(attach)) => Ok(Use::Task { attach, id }),
-        (Purpose::Task, Some(_), None, None) => Err(Kind::Conflict.because(
-            "task: the cluster has no attach template; set one with `keyvouch ssh-settings CLUSTER --attach`",
+        (Purpose::Task, Some(_), None, None) => {
+            Err(Error::new(Code::Conflict, "the cluster has no attach template")
+                .field("task")
+                .hint("set one with `keyvouch ssh-settings CLUSTER --attach`"))
+        }
+        _ => Err(Error::invalid(
+            "purpose",
+            "give `login`, `probe`, `task` with `task`, or `tunnel` with `to`",
         )),
-        _ => Err(Error::invalid("purpose", "give `login`, `probe`, `task` with `task`, or `tunnel` with `to`")),
     }
 }
 
 /// The same for a node that is not there and for one that the actor may not know of.
 pub(super) fn no_node(name: &Name) -> Error {
-    Kind::NotFound.because(format!(
-        "there is no node `{name}` that you have a role or grant for; see `keyvouch hosts`"
-    ))
+    Error::new(
+        Code::NotFound,
+        format!("there is no node `{name}` that you have a role or grant for"),
+    )
+    .hint("see `keyvouch hosts`")
 }
 
 /// A fresh key is banned with its maker, so it must be theirs, and nobody else's.
@@ -243,7 +251,9 @@ async fn check_fresh(write: &mut Write<'_>, fresh: &FreshKey, purpose: Purpose) 
     if write.db.knows_key(&fingerprint).await?
         && !write.db.is_own_fresh_key(&write.origin.by, &fingerprint, purpose).await?
     {
-        return Err(Kind::Conflict.because(format!("{field}: it is not fresh; make a new key")));
+        return Err(Error::new(Code::Conflict, "it is not fresh")
+            .field(field)
+            .hint("make a new key"));
     }
     Ok(())
 }
@@ -253,14 +263,14 @@ async fn own_key(write: &mut Write<'_>, ask: &Ask, rights: &Rights) -> Result<Pu
     let sign_in = write.actor.sign_in();
     let named = ask.public_key.as_ref().map(PublicKey::fingerprint);
     let key = named.or(sign_in.map(|sign_in| sign_in.fingerprint));
-    let key = key.ok_or_else(|| Error::invalid("public_key", "is missing; give -i KEY"))?;
+    let key = key.ok_or_else(|| Error::invalid("public_key", "is missing").hint("give -i KEY"))?;
     match (write.db.person_key(&key).await?, &ask.public_key) {
         (Some(registered), _) if write.actor.is(registered.person.as_str()) => {
             Ok(registered.public_key)
         }
         (_, Some(given)) if rights.is_operator => Ok(given.clone()),
-        _ => Err(Kind::Forbidden.because(format!(
-            "public_key: {key} is not registered on you; give one that is, or leave out -i"
-        ))),
+        _ => Err(Error::new(Code::Forbidden, format!("{key} is not registered on you"))
+            .field("public_key")
+            .hint("give one that is, or leave out -i")),
     }
 }

@@ -9,7 +9,7 @@ use super::options;
 use super::options::Use;
 use crate::auth::actor::Actor;
 use crate::db::Db;
-use crate::error::{Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::nodes::sql::NodeRow;
 
 const DEFAULT_TTL: Span = Span::from_secs(300);
@@ -66,9 +66,11 @@ impl Rights {
         }
         if all.is_empty() && !actor.has(Role::Viewer, None) {
             let scope = only.map_or("any cluster".into(), |name| format!("cluster {name}"));
-            return Err(Kind::Forbidden.because(format!(
-                "you have no role or grant in {scope}, or are revoked there; ask an operator for an on-request grant"
-            )));
+            return Err(Error::new(
+                Code::Forbidden,
+                format!("you have no role or grant in {scope}, or are revoked there"),
+            )
+            .hint("ask an operator for an on-request grant"));
         }
         Ok(all)
     }
@@ -89,7 +91,7 @@ impl Rights {
             [ask.account.as_ref(), usual, self.login.as_ref(), ask.default_account.as_ref()];
         let preferred = preferred.into_iter().flatten().next();
         if self.is_operator {
-            let unnamed = || Kind::Invalid.because("account: is missing; write ACCOUNT@NODE");
+            let unnamed = || Error::invalid("account", "is missing").hint("write ACCOUNT@NODE");
             return Ok(Leave {
                 account: preferred.cloned().ok_or_else(unnamed)?,
                 options: options::narrowed(None, purpose)?,
@@ -117,10 +119,11 @@ impl Rights {
         }
         let account = ask.account.as_ref().map(|account| format!("{account}@")).unwrap_or_default();
         Err(refusal.unwrap_or_else(|| {
-            Kind::Forbidden.because(format!(
-                "you have no on-request grant for {account}{}; ask an operator of {} for one",
-                node.name, self.cluster
-            ))
+            Error::new(
+                Code::Forbidden,
+                format!("you have no on-request grant for {account}{}", node.name),
+            )
+            .hint(format!("ask an operator of {} for one", self.cluster))
         }))
     }
 }
@@ -137,5 +140,6 @@ fn check(grant: &TeamGrant, max_ttl: Span, ask: &Ask, to: &Use<'_>) -> Result<Op
     } else {
         return options::narrowed(grant.options.as_ref(), to);
     };
-    Err(Kind::Forbidden.because(format!("{field}: the on-request grant {} {rule}", grant.id)))
+    Err(Error::new(Code::Forbidden, format!("the on-request grant {} {rule}", grant.id))
+        .field(field))
 }

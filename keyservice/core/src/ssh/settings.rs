@@ -78,7 +78,7 @@ impl Service {
                 return Err(Error::invalid("jump", "give `jump` or `direct`, not both"));
             }
             (Some(jump), None) if *jump == node.name => {
-                return Err(Error::invalid("jump", "a node cannot be its own; use --direct"));
+                return Err(Error::invalid("jump", "a node cannot be its own").hint("use --direct"));
             }
             (None, None) => {}
             (jump, direct) => (node.jump, node.direct) = (jump.clone(), direct == Some(true)),
@@ -107,7 +107,7 @@ async fn check_jump(
     settings: &SshSettings,
 ) -> Result<()> {
     let missing =
-        || Error::invalid("jump", format!("{cluster} has no node {jump}; enrol it first"));
+        || Error::invalid("jump", format!("{cluster} has no node {jump}")).hint("enrol it first");
     let node = db.active_node(cluster, jump.as_str()).await?.ok_or_else(missing)?;
     hosts::jumps(db, &node, settings).await.map(drop)
 }

@@ -16,7 +16,7 @@ use crate::auth::actor::Actor;
 use crate::auth::powers::Powers;
 use crate::clock::now;
 use crate::db::{Db, Origin, Priority};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Code, Error, Result};
 use crate::grants::terms::lifetime;
 use crate::page::window;
 use crate::service::Service;
@@ -57,10 +57,8 @@ impl Service {
             (None, Some(_), None) => self.begin_as_admin(actor).await?,
             _ => {
                 actor.require_any(Role::Operator)?;
-                return Err(Error::invalid(
-                    "role",
-                    "give `role`, or else `bot` with no `cluster`; a bot gets its roles from `keyvouch role add`",
-                ));
+                return Err(Error::invalid("role", "give `role`, or else `bot` with no `cluster`")
+                    .hint("a bot gets its roles from `keyvouch role add`"));
             }
         };
         let mut origin = write.seen_by();
@@ -70,10 +68,14 @@ impl Service {
             origin.token.take_if(|_| write.actor.powers.bot.as_ref() != Some(bot));
         }
         if origin.token.is_some() && write.actor.powers.depth >= limits::TOKEN_CHAIN {
-            return Err(Kind::Conflict.because(format!(
-                "this token is the last of {} that were each made by the one before; replace it with `keyvouch token rotate`",
-                limits::TOKEN_CHAIN
-            )));
+            return Err(Error::new(
+                Code::Conflict,
+                format!(
+                    "this token is the last of {} that were each made by the one before",
+                    limits::TOKEN_CHAIN
+                ),
+            )
+            .hint("replace it with `keyvouch token rotate`"));
         }
         let asked = ttl.map(|ttl| lifetime("ttl", ttl)).transpose()?.map(|ttl| origin.at + ttl);
         // A token cannot renew itself by making another. A person's role has no such end.
@@ -144,17 +146,18 @@ impl Service {
                 write.refuse_revoked_signer(person).await?
             }
             Some(person) => {
-                return Err(Kind::Forbidden.because(format!(
-                    "the token is {person}'s, and nobody else may learn its secret; remove it, or give it to a bot first"
-                )));
+                return Err(Error::new(
+                    Code::Forbidden,
+                    format!("the token is {person}'s, and nobody else may learn its secret"),
+                )
+                .hint("remove it, or give it to a bot first"));
             }
             None => write.actor.require(Role::Admin, None)?,
         }
         refuse_hosts(&details)?;
         if let Some(why) = &details.stopped {
-            return Err(Kind::Conflict.because(format!(
-                "the token is stopped, since {why}; first give it to a bot with `keyvouch token set {id} --bot BOT`"
-            )));
+            return Err(Error::new(Code::Conflict, format!("the token is stopped, since {why}"))
+                .hint(format!("first give it to a bot with `keyvouch token set {id} --bot BOT`")));
         }
         write.keep_an_admin().await?;
         let (token, keep_made) = (secret::token("kva"), request.keep_made == Some(true));
@@ -220,9 +223,8 @@ impl Write<'_> {
 
 fn refuse_hosts(token: &Token) -> Result<()> {
     if token.created_by == HOST {
-        return Err(Kind::Conflict.because(
-            "this is the data directory's admin token; replace it with `keyvouch token reset-admin` on the service's host",
-        ));
+        return Err(Error::new(Code::Conflict, "this is the data directory's admin token")
+            .hint("replace it with `keyvouch token reset-admin` on the service's host"));
     }
     Ok(())
 }

@@ -128,7 +128,7 @@ impl askama::filters::HtmlSafe for Fields {}
 
 impl Fields {
     pub fn fill(mut fields: Vec<Field>, input: &Input, refusal: Option<&Error>) -> Self {
-        let mut fault = refusal.map(|error| error.detail.as_str());
+        let mut fault = refusal.map(Error::to_string);
         for field in fields.iter_mut().filter(|field| !field.is_hidden()) {
             if field.control != Control::Secret {
                 let lines = input.echo(field.name).lines();
@@ -136,11 +136,11 @@ impl Fields {
                     lines.map(|line| keylist::printable(&line.replace('\t', " ")).into_owned());
                 field.value = Vec::from_iter(lines).join("\n");
             }
-            if let Some(cause) = refusal.and_then(|error| cause_in(error, field.name)) {
-                (field.fault, fault) = (Some(show::sentence(cause)), None);
+            if let Some(error) = refusal.filter(|error| is_about(error, field.name)) {
+                (field.fault, fault) = (Some(show::sentence(&error.explanation())), None);
             }
         }
-        Self { fields, fault: fault.map(show::sentence) }
+        Self { fields, fault: fault.as_deref().map(show::sentence) }
     }
 
     /// The same values, for the next step to send on.
@@ -162,17 +162,12 @@ impl Fields {
     }
 }
 
-/// The refusal's cause, if it is about this field.
-pub fn cause_in<'e>(refusal: &'e Error, field: &str) -> Option<&'e str> {
-    let detail = refusal.detail.strip_prefix("proof.").unwrap_or(&refusal.detail);
-    detail.strip_prefix(field)?.strip_prefix(": ")
+/// Whether the refusal is about this field. A form shows the fields of a proof beside its own.
+pub fn is_about(refusal: &Error, field: &str) -> bool {
+    refusal.is_about(field) || refusal.is_about(&format!("proof.{field}"))
 }
 
 /// Makes any refusal one of this field, unless it names a field or is the service's own failure.
 pub fn blame(field: &str, error: Error) -> Error {
-    let names_one = error.detail.split_once(": ").is_some_and(|(name, _)| !name.contains(' '));
-    match names_one || error.kind as u16 >= 500 {
-        true => error,
-        false => error.kind.because(format!("{field}: {}", error.detail)),
-    }
+    if error.field.is_some() || error.is_failure() { error } else { error.field(field) }
 }

@@ -4,7 +4,7 @@ use axum::http::header::{CACHE_CONTROL, COOKIE, HOST, ORIGIN, SET_COOKIE};
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use axum::response::{IntoResponse, Redirect, Response};
 use keylist::Digest;
-use keyvouch_core::error::{Kind, Result};
+use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::sign_ins::browsers::ConsoleSecret;
 
 use crate::App;
@@ -65,9 +65,11 @@ pub fn check_form_token(secret: &ConsoleSecret, given: &str) -> Result<()> {
     if Digest::of(given) == Digest::of(form_token(secret).to_string()) {
         return Ok(());
     }
-    Err(Kind::Forbidden.because(
-        "this form is not from your present sign-in, so nothing was done; open its page again",
-    ))
+    Err(Error::new(
+        Code::Forbidden,
+        "this form is not from your present sign-in, so nothing was done",
+    )
+    .hint("open its page again"))
 }
 
 pub fn host(headers: &HeaderMap) -> &str {
@@ -88,6 +90,6 @@ pub fn check_own_site(app: &App, headers: &HeaderMap) -> Result<()> {
     if is_own {
         return Ok(());
     }
-    Err(Kind::Forbidden
-        .because("another site sent this, so nothing was done; use the console's own page"))
+    Err(Error::new(Code::Forbidden, "another site sent this, so nothing was done")
+        .hint("use the console's own page"))
 }

@@ -62,7 +62,7 @@ impl Input {
     }
 
     pub fn required<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T> {
-        self.optional(name)?.ok_or_else(|| Error::invalid(name, "is missing; fill it in"))
+        self.optional(name)?.ok_or_else(|| Error::invalid(name, "is missing").hint("fill it in"))
     }
 
     /// Where a list goes on.

@@ -20,7 +20,7 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::Redirect;
 use axum::routing::{MethodRouter, get};
 use keylist::Digest;
-use keyvouch_core::error::Kind;
+use keyvouch_core::error::{Code, Error};
 
 use self::actions::{action, granting, registering, removing, revoking, setting_up};
 use self::pages::{audit, cluster, grant, key, node, overview, people, revocations, search};
@@ -36,7 +36,9 @@ static ASSETS_VERSION: LazyLock<String> =
     LazyLock::new(|| format!("{:.12}", Digest::of(STYLE).then(SCRIPT).then(ICON)));
 
 pub fn pages() -> Router<App> {
-    let missing = async |_| Err(Kind::NotFound.because("there is no such page; check the address"));
+    let missing = async |_| {
+        Err(Error::new(Code::NotFound, "there is no such page").hint("check the address"))
+    };
     let routes = [
         ("/", get(Redirect::to(paths::HOME))),
         ("/console/", get(Redirect::to(paths::HOME))),

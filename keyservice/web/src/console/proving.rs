@@ -6,7 +6,7 @@ use keyvouch_api::sign_ins::{Proof, message};
 use keyvouch_core::error::{Error, Result};
 use ssh_key::SshSig;
 
-use super::field::{Control, Field, cause_in};
+use super::field::{Control, Field, is_about};
 use super::input::Input;
 use super::show;
 use crate::App;
@@ -58,10 +58,12 @@ impl Proving {
 
 /// Drops a challenge that the service has refused, so that the page gets a new one.
 pub fn forget_spent(input: &mut Input, refusal: &mut Error) {
-    if cause_in(refusal, "challenge").is_some() {
+    if is_about(refusal, "challenge") {
         input.remove("challenge");
         input.remove("signature");
-        refusal.detail = "signature: the command had expired or been used; run the new one".into();
+        *refusal = Error::new(refusal.code, "the command had expired or been used")
+            .field("signature")
+            .hint("run the new one");
     }
 }
 
@@ -69,23 +71,20 @@ pub fn forget_spent(input: &mut Input, refusal: &mut Error) {
 pub fn proof(app: &App, host: &str, input: &Input, key: Option<&PublicKey>) -> Result<Proof> {
     let pasted = input.required::<String>("signature")?.replace("\r\n", "\n");
     keylist::refuse_private_key(&pasted).map_err(|_| {
-        Error::invalid(
-            "signature",
-            "this is a private key, which must stay secret; paste what the command prints",
-        )
+        Error::invalid("signature", "this is a private key, which must stay secret")
+            .hint("paste what the command prints")
     })?;
     // A terminal shows ssh-keygen's remark with it.
     let signature = pasted.find("-----BEGIN").map_or("", |start| &pasted[start..]);
     let parsed = SshSig::from_pem(signature).map_err(|_| {
-        Error::invalid("signature", "is not a whole signature; paste all that the command prints")
+        Error::invalid("signature", "is not a whole signature")
+            .hint("paste all that the command prints")
     })?;
     let signer = ssh_key::PublicKey::from(parsed.public_key().clone()).to_bytes().ok();
     if let Some(key) = key.filter(|key| signer.as_deref() != Some(key.blob())) {
         let wanted = show::short(&key.fingerprint());
-        return Err(Error::invalid(
-            "signature",
-            format!("another key made it; after -f, name the private half of {wanted}"),
-        ));
+        return Err(Error::invalid("signature", "another key made it")
+            .hint(format!("after -f, name the private half of {wanted}")));
     }
     Ok(Proof {
         challenge: input.text("challenge").into(),

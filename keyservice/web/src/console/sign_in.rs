@@ -8,10 +8,10 @@ use axum::http::{HeaderMap, Method};
 use axum::response::{IntoResponse, Redirect, Response};
 use keylist::{Fingerprint, PersonName};
 use keyvouch_api::sign_ins::{REGISTER, SIGN_IN, SignIn};
-use keyvouch_core::error::{Error, Kind, Result};
+use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::sign_ins::browsers::ConsoleSecret;
 
-use super::field::{Control, Field, Fields, blame, cause_in};
+use super::field::{Control, Field, Fields, blame};
 use super::input::Input;
 use super::proving::Proving;
 use super::visit::{Page, Visit, frame, refusal, with_status};
@@ -45,7 +45,7 @@ pub async fn follow_link(
                 if is_switch { "/console?switched=1" } else { paths::HOME },
             )
         }
-        Err(Error { kind: Kind::Unauthenticated | Kind::TooMany, .. }) => leave("spent"),
+        Err(Error { code: Code::Unauthenticated | Code::TooMany, .. }) => leave("spent"),
         Err(_) => leave("failed"),
     }
 }
@@ -141,7 +141,7 @@ impl Door {
         }
         match self.prove(is_invited).await {
             Ok(entered) => Ok(entered),
-            Err(error) if is_invited && cause_in(&error, "public_key").is_some() => {
+            Err(error) if is_invited && error.is_about("public_key") => {
                 self.ask_for_key(invited, Some(&error))
             }
             Err(mut error) => {
@@ -206,11 +206,13 @@ impl Door {
 
 /// The refusal of what was pasted, in words for someone at a browser.
 fn not_a_token(error: Error) -> Error {
-    match cause_in(&error, "invitation") {
-        Some(cause) => error.kind.because(format!("secret: {cause}")),
-        None if error.kind == Kind::Unauthenticated => error
-            .kind
-            .because("secret: this token is unknown, expired or removed; paste all of a valid one"),
-        None => blame("secret", error),
+    match error.code {
+        _ if error.is_about("invitation") => error.field("secret"),
+        Code::Unauthenticated => {
+            Error::new(error.code, "this token is unknown, expired or removed")
+                .field("secret")
+                .hint("paste all of a valid one")
+        }
+        _ => blame("secret", error),
     }
 }

@@ -10,7 +10,7 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 use keylist::{Digest, PersonName};
 use keyvouch_api::roles::Role;
 use keyvouch_core::auth::actor::Actor;
-use keyvouch_core::error::{Error, Kind, Result};
+use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::page::Place;
 use keyvouch_core::sign_ins::browsers::ConsoleSecret;
 
@@ -58,7 +58,7 @@ fn route(method: MethodFilter, handler: impl Handler) -> MethodRouter<App> {
         let sign_in = paths::sign_in(request.uri().path());
         let (mut visit, request) = match Visit::begin(app, request).await {
             Ok(begun) => begun,
-            Err(Error { kind: Kind::Unauthenticated, .. }) if method == MethodFilter::GET => {
+            Err(Error { code: Code::Unauthenticated, .. }) if method == MethodFilter::GET => {
                 return Redirect::to(&sign_in).into_response();
             }
             Err(error) => return refusal(None, &error),
@@ -77,7 +77,7 @@ impl Visit {
         let (parts, body) = request.into_parts();
         let address = Peer::of(&parts);
         let secret = guard::cookie(&parts.headers);
-        let secret = secret.ok_or_else(|| Kind::Unauthenticated.because("sign in"))?;
+        let secret = secret.ok_or_else(|| Error::new(Code::Unauthenticated, "sign in"))?;
         let visit = Self {
             actor: app.console_actor(&secret, address).await?,
             app,
@@ -202,7 +202,7 @@ pub fn frame(visit: Option<&Visit>, title: impl Display, content: impl Template)
 
 /// The page under the status of the refusal that it shows, if any.
 pub fn with_status(refusal: Option<&Error>, page: Page) -> Page {
-    let status = refusal.and_then(|error| StatusCode::from_u16(error.kind as u16).ok());
+    let status = refusal.and_then(|error| StatusCode::from_u16(error.code.status()).ok());
     Ok((status.unwrap_or(StatusCode::OK), page?).into_response())
 }
 
@@ -214,11 +214,11 @@ struct Refusal<'a> {
 }
 
 pub fn refusal(visit: Option<&Visit>, error: &Error) -> Response {
-    let title = match error.kind {
-        Kind::Unauthenticated => return Redirect::to(paths::SIGN_IN).into_response(),
-        Kind::Forbidden => "Not allowed",
-        Kind::NotFound | Kind::Gone => "Not found",
-        Kind::Internal | Kind::Unavailable => "The service could not answer",
+    let title = match error.code {
+        Code::Unauthenticated => return Redirect::to(paths::SIGN_IN).into_response(),
+        Code::Forbidden => "Not allowed",
+        Code::NotFound | Code::Gone => "Not found",
+        _ if error.is_failure() => "The service could not answer",
         _ => "That did not work",
     };
     with_status(Some(error), frame(visit, title, Refusal { title, error }))

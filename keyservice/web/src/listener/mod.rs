@@ -17,7 +17,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use keyvouch_api::limits;
-use keyvouch_core::error::Kind;
+use keyvouch_core::error::{Code, Error};
 use keyvouch_core::service::Service;
 use keyvouch_core::signing::tls::Certificates;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -115,8 +115,8 @@ impl Client {
         request.extensions_mut().insert(Peer(self.address));
         if request.uri().path() == "/v1/node/wait" {
             let Some(_place) = self.places.for_wait() else {
-                let full =
-                    Kind::Unavailable.because("too many nodes are waiting; see the service's log");
+                let full = Error::new(Code::Unavailable, "too many nodes are waiting")
+                    .hint("see the service's log");
                 return Ok(([(CONNECTION, "close")], Refused(full)).into_response());
             };
             return self.router.clone().oneshot(request).await;
@@ -127,7 +127,8 @@ impl Client {
         let response =
             if is_a_nodes { to_its_end(work).await } else { self.main.spawn(work).await.ok() };
         response.unwrap_or_else(|| {
-            Ok(Refused(Kind::Internal.because("the service failed; see its log")).into_response())
+            Ok(Refused(Error::new(Code::Internal, "the service failed").hint("see its log"))
+                .into_response())
         })
     }
 }

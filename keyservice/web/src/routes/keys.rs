@@ -63,7 +63,9 @@ async fn add_keys(
     actor.require(Role::Operator, Some(&cluster))?;
     let body: AddKeys = Json::<_, BATCH_BODY>::read(request).await?;
     if body.keys.len() > BATCH {
-        return Err(Error::invalid("keys", format!("give {BATCH} at most; split the batch")).into());
+        return Err(Error::invalid("keys", format!("give {BATCH} at most"))
+            .hint("split the batch")
+            .into());
     }
     let is_real = !body.dry_run;
     let added = app.add_keys(&actor, &cluster, body).await?;

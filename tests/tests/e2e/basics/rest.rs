@@ -149,3 +149,25 @@ fn every_route_of_the_openapi_document_is_served_and_demands_a_token_unless_it_s
         assert!(document.pointer(pointer).is_some(), "{pointer} is not defined");
     }
 }
+
+#[test]
+fn an_error_has_a_code_a_field_and_a_hint() {
+    let service = Service::with_prod(json!({}));
+    let parts = |problem: Value| json!([problem["code"], problem["field"], problem["hint"]]);
+    let taken = service.post("/v1/clusters", json!({ "name": "prod" })).expect(409);
+    assert_eq!(parts(taken), json!(["exists", "name", "change it with `keyvouch cluster set`"]));
+    let missing = service.get("/v1/clusters/none").expect(404);
+    assert_eq!(parts(missing), json!(["not_found", null, "see `keyvouch cluster list`"]));
+
+    let key =
+        |number, ttl| json!({ "account": "core", "public_key": Key::numbered(number), "ttl": ttl });
+    let batch = json!({ "keys": [key(0, "1h"), key(1, "0s")] });
+    let refused = service.post("/v1/clusters/prod/import", batch).expect(422);
+    let item = &refused["errors"][0];
+    assert_eq!(json!([item["index"], item["code"], item["field"]]), json!([1, "invalid", "ttl"]));
+    assert_eq!(parts(refused), json!(["invalid", "keys[1].ttl", null]));
+
+    service.post(KEYS, key(2, "1h")).expect(201);
+    let in_use = service.delete("/v1/clusters/prod").expect(409);
+    assert_eq!(json!([in_use["code"], in_use["field"]]), json!(["needs_force", "force"]));
+}

@@ -12,10 +12,10 @@ use askama::Template;
 use axum::routing::MethodRouter;
 use keyvouch_api::revocations::{Made, OtherKey};
 use keyvouch_core::access::pages::Way;
-use keyvouch_core::error::{Error, Kind, Result};
+use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::page::{Part, ROWS};
 
-use super::field::{Field, Fields, cause_in};
+use super::field::{Field, Fields, is_about};
 use super::pages::grant::Facts;
 use super::proving::Proving;
 use super::visit::{Page, Visit, page, posted, with_status};
@@ -95,18 +95,18 @@ async fn submit<A: Action>(mut v: Visit) -> Page {
     let mut refusal = None;
     if step == "confirm" || sheet.is_immediate {
         let mut error = match A::perform(&v).await {
-            Err(error) if error.kind != Kind::Unauthenticated => error,
+            Err(error) if error.code != Code::Unauthenticated => error,
             answer => return answer,
         };
         proving::forget_spent(&mut v.input, &mut error);
-        if sheet.fields.iter().any(|field| cause_in(&error, field.name).is_some()) {
+        if sheet.fields.iter().any(|field| is_about(&error, field.name)) {
             return sheet.render(&v, None, Some(&error));
         }
         refusal = Some(error);
     }
     match A::review(&v).await {
         Ok(review) => sheet.render(&v, review, refusal.as_ref()),
-        Err(error) if sheet.fields.is_empty() || error.kind == Kind::Unauthenticated => Err(error),
+        Err(error) if sheet.fields.is_empty() || error.code == Code::Unauthenticated => Err(error),
         Err(error) => sheet.render(&v, None, Some(&error)),
     }
 }

@@ -6,10 +6,10 @@ use keyvouch_api::revocations::{Revoke, Revoked};
 use keyvouch_api::roles::Role;
 use keyvouch_core::access::pages::Way;
 use keyvouch_core::access::sql::CoverFilter;
-use keyvouch_core::error::{Error, Kind, Result};
+use keyvouch_core::error::{Code, Error, Result};
 
 use super::{Action, Done, Review, Sheet, words};
-use crate::console::field::{Control, Field, cause_in};
+use crate::console::field::{Control, Field};
 use crate::console::pages::grant::Facts;
 use crate::console::visit::{Page, Visit};
 use crate::console::{paths, show};
@@ -38,12 +38,11 @@ async fn revoke(v: &Visit, target: &Revoke, force: bool, dry_run: bool) -> Resul
 }
 
 async fn perform(v: &Visit, target: &Revoke) -> Page {
-    let revoked = revoke(v, target, v.input.has("force"), false).await.map_err(|error| {
-        match cause_in(&error, "force") {
-            Some(_) => error.kind.because("force: tick this if you mean it"),
-            None => error,
-        }
-    })?;
+    let revoked =
+        revoke(v, target, v.input.has("force"), false).await.map_err(|error| match error.code {
+            Code::NeedsForce => Error::new(error.code, "tick this if you mean it").field("force"),
+            _ => error,
+        })?;
     let own_key = v.actor.sign_in().map(|sign_in| sign_in.fingerprint);
     if revoked.keys.iter().any(|ban| ban.cluster.is_none() && Some(ban.fingerprint) == own_key) {
         let done = Done {
@@ -64,9 +63,9 @@ async fn try_out(v: &Visit, target: &Revoke) -> Result<(Revoked, Review)> {
     let mut review = Review::default();
     let mut trial = match revoke(v, target, false, true).await {
         Ok(trial) => trial,
+        Err(error) if error.code != Code::NeedsForce => return Err(error),
         Err(error) => {
-            let Some(cause) = cause_in(&error, "force") else { return Err(error) };
-            review.warnings.push(cause.replace("add --force", "tick the box below"));
+            review.warnings.push(error.hint("if you mean it, tick the box below").explanation());
             review.fields.push(Field::check("force", "Revoke it all the same").required());
             revoke(v, target, true, true).await?
         }
@@ -150,9 +149,12 @@ impl Action for RevokeKey {
         // Only a revocation that was there before the trial has a receipt.
         if v.app.receipt_part(&v.actor, trial.revocation.id.as_str(), 0..0).await.is_ok() {
             let since = show::instant(&trial.revocation.created_at);
-            return Err(Kind::Conflict.because(format!(
-                "public_key: it has been revoked there since {since}; its page links to the receipt"
-            )));
+            return Err(Error::new(
+                Code::Conflict,
+                format!("it has been revoked there since {since}"),
+            )
+            .field("public_key")
+            .hint("its page links to the receipt"));
         }
         review.summary =
             "The key and its certificates stop working, and its own grants are removed. \

@@ -5,7 +5,7 @@ use keylist::Labels;
 use keyvouch_api::clusters::ClusterSettings;
 use keyvouch_api::roles::Role;
 use keyvouch_api::{join_tokens, sign_ins};
-use keyvouch_core::error::{Error, Result};
+use keyvouch_core::error::{Code, Error, Result};
 
 use super::granting::require_operator;
 use super::{Action, Done, Sheet, back_to_cluster, words};
@@ -159,12 +159,12 @@ impl Action for Invite {
             existing: Some(v.input.has("existing")),
             force: None,
         };
-        let made = v.app.invite(&v.actor, request).await.map_err(|error| Error {
-            detail: error
-                .detail
-                .replace("add --existing", "tick this")
-                .replace(" with --login", ""),
-            ..error
+        let made = v.app.invite(&v.actor, request).await.map_err(|error| match error.code {
+            _ if error.is_about("existing") => {
+                error.hint("if it is for that person, tick this, and else choose another name")
+            }
+            Code::Conflict if error.is_about("login") => error.hint("choose another"),
+            _ => error,
         })?;
         let sign_ins::Invitation { person, expires_at, .. } = made.invitation;
         let done = Done {

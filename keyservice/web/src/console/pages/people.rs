@@ -7,7 +7,7 @@ use keyvouch_api::bots::Bot;
 use keyvouch_api::people::{Person, PersonFilter};
 use keyvouch_core::access::pages::Way;
 use keyvouch_core::access::sql::CoverFilter;
-use keyvouch_core::error::Kind;
+use keyvouch_core::error::{Code, Error};
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;
 use keyvouch_core::page::{Part, Place, ROWS};
@@ -65,7 +65,7 @@ pub async fn show(v: Visit) -> Page {
 
 pub async fn own(v: Visit) -> Page {
     let cause = "a token has no keys; sign in with your SSH key or an invitation";
-    render(&v, v.person().ok_or_else(|| Kind::Forbidden.because(cause))?.clone()).await
+    render(&v, v.person().ok_or_else(|| Error::new(Code::Forbidden, cause))?.clone()).await
 }
 
 async fn render(v: &Visit, name: PersonName) -> Page {

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::response::{IntoResponse, Redirect};
 use keylist::{Fingerprint, Line, Note};
 use keyvouch_api::roles::Role;
-use keyvouch_core::error::Kind;
+use keyvouch_core::error::{Code, Error};
 use keyvouch_core::search::Found;
 
 use crate::console::paths;
@@ -20,11 +20,11 @@ struct Results<'a> {
 pub async fn submit(v: Visit) -> Page {
     v.actor.require_any(Role::Viewer)?;
     let text = v.input.text("q");
-    let refuse = |cause: keylist::Invalid| Kind::Invalid.because(cause.0);
+    let refuse = |cause: keylist::Invalid| Error::new(Code::Invalid, cause.0);
     keylist::refuse_private_key(text).map_err(refuse)?;
     if text.split(|c: char| !c.is_ascii_graphic() || "/=".contains(c)).any(is_secret) {
-        return Err(Kind::Invalid
-            .because("that is a token, which must stay secret; search for a name or a key"));
+        return Err(Error::new(Code::Invalid, "that is a token, which must stay secret")
+            .hint("search for a name or a key"));
     }
     // As in a line of sshd's log, or of `ssh-keygen -l`.
     let fingerprint = text.split_whitespace().find_map(|word| word.parse::<Fingerprint>().ok());

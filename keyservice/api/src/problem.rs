@@ -1,0 +1,98 @@
+//! What the service answers when it refuses a request.
+
+/// What went wrong, for a program to match on. A later release may add codes.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    utoipa::ToSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    Malformed,
+    Unauthenticated,
+    Forbidden,
+    NotFound,
+    WrongMethod,
+    NoCommonFormat,
+    TooSlow,
+    Conflict,
+    Exists,
+    NeedsForce,
+    LastAdmin,
+    Gone,
+    TooLarge,
+    Invalid,
+    TooMany,
+    Unavailable,
+    Halted,
+    Interrupted,
+    // A client also reads a code that it does not know as this one.
+    #[default]
+    #[serde(other)]
+    Internal,
+}
+
+impl Code {
+    pub fn status(self) -> u16 {
+        match self {
+            Self::Malformed => 400,
+            Self::Unauthenticated => 401,
+            Self::Forbidden => 403,
+            Self::NotFound => 404,
+            Self::WrongMethod => 405,
+            Self::NoCommonFormat => 406,
+            Self::TooSlow => 408,
+            Self::Conflict | Self::Exists | Self::NeedsForce | Self::LastAdmin => 409,
+            Self::Gone => 410,
+            Self::TooLarge => 413,
+            Self::Invalid => 422,
+            Self::TooMany => 429,
+            Self::Internal => 500,
+            Self::Unavailable | Self::Halted | Self::Interrupted => 503,
+        }
+    }
+}
+
+replies! {
+    /// An RFC 9457 problem document.
+    pub struct Problem {
+        #[serde(rename = "type")]
+        pub kind: String,
+        pub title: String,
+        pub status: u16,
+        #[serde(default)]
+        pub code: Code,
+        /// The request's field that is at fault, such as `keys[2].ttl`.
+        pub field: Option<String>,
+        /// What to do about it.
+        pub hint: Option<String>,
+        /// The field, the cause and the hint, for a person to read.
+        pub detail: String,
+        /// For a batch: each item that was refused.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub errors: Vec<ItemProblem>,
+    }
+
+    /// A refusal of one item of a batch, or a warning about it.
+    pub struct ItemProblem {
+        pub index: usize,
+        /// Null for a warning.
+        pub code: Option<Code>,
+        pub field: Option<String>,
+        /// `detail` without the field's name.
+        pub explanation: Option<String>,
+        pub detail: String,
+    }
+}
+
+impl ItemProblem {
+    pub fn warning(index: usize, detail: String) -> Self {
+        Self { index, code: None, field: None, explanation: None, detail }
+    }
+}
