@@ -37,7 +37,7 @@ ON_POSTGRES = \
 	teams::sign_in::a_sign_in_ends teams::people::a_grant_to_a_person basics::rest::the_same_grant \
 	operations::archive operations::monitoring::metrics operations::replay::every_kind \
 	first_boot::configs::the_list_holds ssh::asking ssh::host_keys moving::export::grants_to_people \
-	taking_away:: faults::formats::leavers::the_backup
+	rules::changes taking_away:: faults::formats::leavers::the_backup
 # These reach into SQLite's file.
 SQLITE_ONLY = basics::rollback basics::serve recovery:: revocation::reach::a_service_that_cannot \
 	teams::audit::verify teams::audit::a_checkpoint teams::audit::refused

@@ -6,6 +6,7 @@ use keylist::Time;
 use keyvouch_api::limits;
 use tokio::time::{MissedTickBehavior, interval};
 
+use crate::audit::event::Event;
 use crate::auth::actor::Actor;
 use crate::clock::{ago, now};
 use crate::error::Result;
@@ -55,14 +56,8 @@ impl Service {
         let (ids, keys): (Vec<_>, Vec<_>) = expired.into_iter().unzip();
         write.db.delete_key_grants(&ids).await?;
         write.touch(&cluster).keys.extend(keys);
-        write
-            .commit(
-                "key.expire",
-                Some(&cluster.name),
-                &serde_json::json!({ "ids": ids, "short_grants": short }),
-            )
-            .await
-            .map(drop)
+        let event = Event::KeysExpired { ids, short_grants: short };
+        write.commit(Some(&cluster.name), event).await
     }
 }
 

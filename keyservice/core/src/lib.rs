@@ -1,5 +1,5 @@
-//! What the service does. Each folder is a feature, with its operations and its SQL. Every change goes
-//! through [`write`], which adds the audit record and the new lists to its transaction.
+//! What the service does. Each folder is a feature, with its operations and its SQL. Every request to
+//! change something is a [`change::Change`], which is stored with its audit record and the new lists.
 
 #[macro_use]
 pub mod db;
@@ -9,6 +9,7 @@ pub mod audit;
 pub mod auth;
 pub mod bootstrap;
 pub mod bots;
+pub mod change;
 pub mod clock;
 pub mod clusters;
 pub mod drift;
@@ -37,4 +38,4 @@ pub mod signing;
 pub mod ssh;
 pub mod tokens;
 mod upgrade;
-mod write;
+pub mod write;

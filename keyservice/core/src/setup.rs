@@ -4,8 +4,8 @@ use keylist::{Digest, Name};
 use keyvouch_api::revocations::Made;
 use keyvouch_api::roles::{Role, Token};
 use keyvouch_data_dir::{DataDir, write_file};
-use serde_json::json;
 
+use crate::audit::event::Event;
 use crate::auth::actor::Actor;
 use crate::db::Priority;
 use crate::error::{Code, Error, Result};
@@ -32,7 +32,7 @@ pub async fn start(service: &Service, dir: &DataDir) -> anyhow::Result<bool> {
     if let Some(owner) = &owner {
         check_owner(owner, &service.keyring())?;
         if write.finish_upgrade().await? {
-            write.commit("service.upgrade", None, &json!({})).await?;
+            write.commit(None, Event::ServiceUpgraded {}).await?;
         } else {
             write.db.commit().await?;
         }
@@ -43,7 +43,7 @@ pub async fn start(service: &Service, dir: &DataDir) -> anyhow::Result<bool> {
         let (id, ..) = write.set_admin_token(&token).await?;
         // First, so that no crash leaves a service whose token nobody has.
         write_file(&dir.admin_token(), &format!("{token}\n"), 0o600)?;
-        write.commit("service.create", None, &json!({ "token": id })).await?;
+        write.commit(None, Event::ServiceCreated { token: id }).await?;
     }
     service.catch_up().await?;
     service.announce_keys().await?;
@@ -60,9 +60,8 @@ pub async fn reset_admin_token(service: &Service, dir: &DataDir) -> Result<Vec<M
     let token = secret::token("kva");
     let (id, ended, made) = write.set_admin_token(&token).await?;
     write_file(&dir.admin_token(), &format!("{token}\n"), 0o600)?;
-    write
-        .commit("token.reset", None, &json!({ "token": id, "ended": ended, "made": made }))
-        .await?;
+    let event = Event::AdminTokenReset { token: id, ended, made: made.clone() };
+    write.commit(None, event).await?;
     Ok(made)
 }
 

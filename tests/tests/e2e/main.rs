@@ -12,6 +12,7 @@ mod packages;
 mod platforms;
 mod recovery;
 mod revocation;
+mod rules;
 mod scale;
 mod ssh;
 mod taking_away;

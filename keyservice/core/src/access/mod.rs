@@ -11,6 +11,7 @@ use keylist::{Line, Name, head};
 use keyvouch_api::Listing;
 use keyvouch_api::access::{Access, AccessFilter, Explanation, Question};
 
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::clock::now;
 use crate::clusters::lookup::viewable;
@@ -101,7 +102,7 @@ impl Service {
         node: &str,
         question: Question,
     ) -> Result<Explanation> {
-        actor.require_any(keyvouch_api::roles::Role::Viewer)?;
+        actor.authorize(Action::ViewAnyCluster)?;
         self.sightings_saved(crate::service::FRESH_REPORTS).await;
         let mut db = self.store.read().await?;
         let among = viewable(&mut db, actor, question.cluster.as_ref().map(Name::as_str)).await?;

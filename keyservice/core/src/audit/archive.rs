@@ -1,21 +1,23 @@
 //! Dropping the oldest audit records, once the caller holds them.
 
 use keyvouch_api::audit::Archive;
-use serde_json::json;
 
-use crate::auth::actor::Actor;
+use crate::audit::event::Event;
+use crate::auth::action::Action;
+use crate::change::{Change, Urgency};
 use crate::error::{Error, Result};
-use crate::service::Service;
-use crate::write::giving_way;
+use crate::write::Write;
 
-impl Service {
-    pub async fn archive_audit(&self, actor: &Actor, request: Archive) -> Result<()> {
-        giving_way("audit.archive", || self.try_to_archive(actor, request.clone())).await
+impl Change for Archive {
+    type Outcome = ();
+    const URGENCY: Urgency = Urgency::Long("audit.archive");
+
+    fn action(&self) -> Action<'_> {
+        Action::ArchiveAudit
     }
 
-    async fn try_to_archive(&self, actor: &Actor, Archive { seq, hash }: Archive) -> Result<()> {
-        let mut write = self.begin_as_admin(actor).await?;
-        write.db.allow_interruption();
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let Self { seq, hash } = self;
         if write.db.audit_hash(seq).await? != Some(hash.to_string())
             || seq < write.db.audit_base().await?.0
         {
@@ -23,6 +25,6 @@ impl Service {
                 .hint("export the records first"));
         }
         write.db.archive_audit(seq, hash).await?;
-        write.commit("audit.archive", None, &json!({ "seq": seq, "hash": hash })).await.map(drop)
+        write.record(None, Event::AuditArchived { seq, hash }).await
     }
 }

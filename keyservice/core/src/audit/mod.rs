@@ -1,16 +1,17 @@
 //! Reading and verifying the audit trail.
 
 pub mod archive;
+pub mod event;
 pub mod sql;
 
 use keylist::Digest;
 use keyvouch_api::Listing;
 use keyvouch_api::audit::{AuditFilter, AuditRecord, Break, Verification, Verify};
-use keyvouch_api::roles::Role;
 use serde_json::value::{RawValue, to_raw_value};
 
 use self::sql::Entry;
 use crate::audit::sql::Clipped;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::db::Window;
 use crate::error::{Error, Result};
@@ -30,9 +31,9 @@ impl From<Entry> for AuditRecord {
 impl Service {
     /// Records that belong to no cluster take a role in all clusters.
     pub async fn audit(&self, actor: &Actor, filter: AuditFilter) -> Result<Listing<AuditRecord>> {
-        let scope = actor.scope(Role::Viewer)?;
+        let scope = actor.viewable()?;
         if let Some(cluster) = &filter.cluster {
-            actor.require(Role::Viewer, Some(cluster.as_str()))?;
+            actor.authorize(Action::View(Some(cluster.as_str())))?;
         }
         let window = window(filter.limit, filter.after)?;
         let Listing { items, next } =
@@ -41,7 +42,7 @@ impl Service {
     }
 
     pub async fn verify_audit(&self, actor: &Actor, request: Verify) -> Result<Verification> {
-        actor.require(Role::Viewer, None)?;
+        actor.authorize(Action::View(None))?;
         let checkpoint = request.checkpoint.as_deref().map(checkpoint).transpose()?;
         let (mut records, mut hash) = self.store.read().await?.audit_base().await?;
         let mut after = Some(keyvouch_api::Cursor(records));
@@ -98,9 +99,9 @@ impl Service {
         filter: &AuditFilter,
         before: Option<&Place>,
     ) -> Result<Part<Clipped>> {
-        let scope = actor.scope(Role::Viewer)?;
+        let scope = actor.viewable()?;
         if let Some(cluster) = &filter.cluster {
-            actor.require(Role::Viewer, Some(cluster.as_str()))?;
+            actor.authorize(Action::View(Some(cluster.as_str())))?;
         }
         Ok(self.store.read().await?.newest_audit(scope.as_deref(), filter, before).await?)
     }

@@ -1,9 +1,8 @@
-//! Who is asking, and what they may do. Whatever no role allows is denied.
+//! Who is asking.
 
 use std::net::IpAddr;
 
 use keylist::{Digest, Fingerprint, Name, PersonName, Time};
-use keyvouch_api::roles::Role;
 use keyvouch_api::sign_ins::{Caller, SignedIn};
 
 use super::powers::Powers;
@@ -104,51 +103,6 @@ impl Actor {
 
     pub fn is(&self, person: &str) -> bool {
         self.sign_in().is_some_and(|sign_in| sign_in.person.as_str() == person)
-    }
-
-    /// Whether it holds `role` or more in `cluster`; for `None`, in all clusters.
-    pub fn has(&self, role: Role, cluster: Option<&str>) -> bool {
-        self.powers.has(role, cluster)
-    }
-
-    pub fn require(&self, role: Role, cluster: Option<&str>) -> Result<()> {
-        let scope = match cluster {
-            _ if self.has(role, cluster) => return Ok(()),
-            Some(name) if self.powers.banned_in.iter().any(|banned| banned.as_str() == name) => {
-                return Err(Error::new(Code::Forbidden, format!("this needs the role {role} in cluster {name}, where you or your key are revoked")).hint("use another key, or ask another admin"));
-            }
-            _ if role == Role::Admin => String::new(),
-            Some(cluster) => format!(" in cluster {cluster:.64}"),
-            None => " in all clusters".into(),
-        };
-        Err(Error::new(Code::Forbidden, format!("this needs the role {role}{scope}"))
-            .hint("ask an admin"))
-    }
-
-    /// Requires `role` or more in at least one cluster.
-    pub fn require_any(&self, role: Role) -> Result<()> {
-        if self.powers.roles.iter().any(|held| held.role >= role) {
-            return Ok(());
-        }
-        Err(Error::new(Code::Forbidden, format!("this needs the role {role} in some cluster"))
-            .hint("ask an admin"))
-    }
-
-    /// Requires the right to hand out a role or take it away: holding it, and being no mere viewer.
-    pub(crate) fn require_to_hand_out(&self, role: Role, cluster: Option<&Name>) -> Result<()> {
-        self.require(role.max(Role::Operator), cluster.map(Name::as_str))
-    }
-
-    /// The clusters in which it holds `role` or more; `None` for all, future ones too.
-    pub(crate) fn scope(&self, role: Role) -> Result<Option<Vec<Name>>> {
-        self.require_any(role)?;
-        Ok(self
-            .powers
-            .roles
-            .iter()
-            .filter(|held| held.role >= role)
-            .map(|held| held.cluster.clone())
-            .collect())
     }
 
     pub(crate) fn origin(&self, at: Time) -> Origin {

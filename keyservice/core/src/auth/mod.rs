@@ -1,4 +1,5 @@
 //! Who is asking, and what they hold.
 
+pub mod action;
 pub mod actor;
 pub mod powers;

@@ -11,9 +11,9 @@ use keylist::list::{Grant, KeyRecord};
 use keylist::{Digest, Fingerprint, Labels, PublicKey};
 use keyvouch_api::bootstrap::NewBootstrap;
 use keyvouch_api::join_tokens::{CreateJoinToken, JoinToken};
-use keyvouch_api::roles::Role;
 
 use self::helpers::Helpers;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::clock::now;
 use crate::clusters::lookup::find_cluster;
@@ -41,12 +41,12 @@ impl Service {
         cluster: &str,
         request: CreateJoinToken,
     ) -> Result<NewBootstrap> {
-        let row =
-            find_cluster(&mut self.store.read().await?, actor, Role::Operator, cluster).await?;
+        actor.authorize(Action::ManageJoinTokens(cluster))?;
+        let row = find_cluster(&mut self.store.read().await?, cluster).await?;
         self.check_may_sign().await?;
         let covers = break_glass(&mut self.store.read().await?, &row).await?;
         let helpers = self.with_helpers(Helpers::pin).await??;
-        let joining = self.create_join_token(actor, cluster, request).await?;
+        let joining = self.run(actor, crate::join_tokens::MakeJoinToken(cluster, request)).await?;
 
         let token = &joining.join_token;
         let (keys, warnings) = choose(covers, token);

@@ -5,14 +5,15 @@ pub mod sql;
 use keylist::Name;
 use keyvouch_api::bots::{Bot, BotGrant, CreateBot};
 use keyvouch_api::revocations::Made;
-use keyvouch_api::roles::Role;
 use keyvouch_api::{Listing, Paging};
-use serde_json::json;
 
+use crate::audit::event::Event;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
+use crate::change::{Change, Urgency};
 use crate::clock::now;
 use crate::clusters::lookup::viewable;
-use crate::db::{Db, Priority};
+use crate::db::Db;
 use crate::error::{Code, Error, Result};
 use crate::page::window;
 use crate::service::Service;
@@ -36,9 +37,17 @@ impl Service {
         add_holdings(&mut db, actor, &among, &mut bot).await?;
         Ok(bot)
     }
+}
 
-    pub async fn create_bot(&self, actor: &Actor, CreateBot { name }: CreateBot) -> Result<Bot> {
-        let mut write = self.begin_as_admin(actor).await?;
+impl Change for CreateBot {
+    type Outcome = Bot;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManageBots
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<Bot> {
+        let Self { name } = self;
         if let Some(name) = write.db.bot_in_any_case(&name).await? {
             return Err(Error::new(Code::Exists, format!("the bot {name} exists"))
                 .field("name")
@@ -46,17 +55,29 @@ impl Service {
         }
         write.db.insert_bot(&name, &write.origin).await?;
         let bot = find(&mut write.db, name.as_str()).await?;
-        write.commit("bot.create", None, &json!({ "bot": name })).await?;
+        write.record(None, Event::BotCreated { bot: name }).await?;
         Ok(bot)
     }
+}
 
-    /// Its roles, grants and tokens go too, and its connections end.
-    pub async fn remove_bot(&self, actor: &Actor, name: &str) -> Result<()> {
-        let mut write = self.begin_as_admin_at(Priority::Urgent, actor).await?;
+/// Its roles, grants and tokens go too, and its connections end.
+#[derive(Clone)]
+pub struct RemoveBot<'a>(pub &'a str);
+
+impl Change for RemoveBot<'_> {
+    type Outcome = ();
+    const URGENCY: Urgency = Urgency::Urgent;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManageBots
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let Self(name) = self;
         let name = find(&mut write.db, name).await?.name;
         write.keep_an_admin().await?;
         let ended = write.remove_bot(&name).await?;
-        write.commit("bot.remove", None, &json!({ "bot": name, "ended": ended })).await.map(drop)
+        write.record(None, Event::BotRemoved { bot: name, ended }).await
     }
 }
 
@@ -75,8 +96,7 @@ pub(crate) async fn find(db: &mut Db, name: &str) -> Result<Bot> {
 }
 
 async fn add_holdings(db: &mut Db, actor: &Actor, among: &[Name], bot: &mut Bot) -> Result<()> {
-    let may_view =
-        |cluster: &Option<Name>| actor.has(Role::Viewer, cluster.as_ref().map(Name::as_str));
+    let may_view = |cluster: &Option<Name>| actor.may(Action::view(cluster));
     bot.roles = db.roles_of_bot(&bot.name).await?;
     bot.roles.retain(|held| may_view(&held.cluster));
     bot.tokens = db.credentials_of_bot(&bot.name).await?;

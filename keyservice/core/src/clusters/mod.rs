@@ -5,18 +5,19 @@ pub mod sql;
 
 use keylist::Span;
 use keyvouch_api::clusters::{Cluster, ClusterSettings};
-use keyvouch_api::roles::Role;
 use keyvouch_api::{Listing, Paging};
-use serde_json::json;
 
 use self::lookup::viewable;
 use self::sql::ClusterRow;
+use crate::audit::event::Event;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
+use crate::change::{Change, Urgency};
 use crate::error::{Code, Error, Result};
 use crate::grants::terms::lifetime;
 use crate::page::window;
 use crate::service::Service;
-use crate::write::{Write, giving_way};
+use crate::write::Write;
 
 const LOGIN_RETENTION: Span = Span::from_secs(90 * 86_400);
 
@@ -48,19 +49,23 @@ impl Service {
     pub async fn cluster(&self, actor: &Actor, name: &str) -> Result<Cluster> {
         Ok(self.view(actor, name).await?.1.into())
     }
+}
 
-    pub async fn create_cluster(&self, actor: &Actor, request: ClusterSettings) -> Result<Cluster> {
-        giving_way("cluster.create", || self.try_to_create_cluster(actor, &request)).await
+#[derive(Clone)]
+pub struct CreateCluster(pub ClusterSettings);
+
+impl Change for CreateCluster {
+    type Outcome = Cluster;
+    // Its first list holds every key that is banned in all clusters.
+    const URGENCY: Urgency = Urgency::Long("cluster.create");
+
+    fn action(&self) -> Action<'_> {
+        Action::CreateCluster
     }
 
-    async fn try_to_create_cluster(
-        &self,
-        actor: &Actor,
-        request: &ClusterSettings,
-    ) -> Result<Cluster> {
-        let mut write = self.begin_as_admin(actor).await?;
-        // Its first list holds every key that is banned in all clusters.
-        write.db.allow_interruption();
+    async fn apply(self, write: &mut Write<'_>) -> Result<Cluster> {
+        let Self(request) = self;
+
         let name = request
             .name
             .as_ref()
@@ -73,29 +78,44 @@ impl Service {
         let cluster = write.db.insert_cluster(name, LOGIN_RETENTION, write.origin.at).await?;
         let banned = write.db.keys_banned_everywhere().await?;
         write.touch(&cluster).keys.extend(banned);
-        apply(write, &cluster, request, true).await
+        configure(write, &cluster, &request, true).await
+    }
+}
+
+#[derive(Clone)]
+pub struct ChangeCluster<'a>(pub &'a str, pub ClusterSettings);
+
+impl Change for ChangeCluster<'_> {
+    type Outcome = Cluster;
+
+    fn action(&self) -> Action<'_> {
+        Action::ChangeCluster(self.0)
     }
 
-    pub async fn change_cluster(
-        &self,
-        actor: &Actor,
-        name: &str,
-        request: ClusterSettings,
-    ) -> Result<Cluster> {
-        let (write, cluster) = self.begin_in(actor, Role::Operator, name).await?;
+    async fn apply(self, write: &mut Write<'_>) -> Result<Cluster> {
+        let Self(name, request) = self;
+        let cluster = write.cluster(name).await?;
         if request.name.as_ref().is_some_and(|name| *name != cluster.name) {
             return Err(Error::invalid("name", "a cluster cannot be renamed").hint("leave it out"));
         }
-        apply(write, &cluster, &request, false).await
+        configure(write, &cluster, &request, false).await
+    }
+}
+
+#[derive(Clone)]
+pub struct RemoveCluster<'a>(pub &'a str, pub bool);
+
+impl Change for RemoveCluster<'_> {
+    type Outcome = ();
+    const URGENCY: Urgency = Urgency::Long("cluster.remove");
+
+    fn action(&self) -> Action<'_> {
+        Action::RemoveCluster(self.0)
     }
 
-    pub async fn remove_cluster(&self, actor: &Actor, name: &str, force: bool) -> Result<()> {
-        giving_way("cluster.remove", || self.try_to_remove_cluster(actor, name, force)).await
-    }
-
-    async fn try_to_remove_cluster(&self, actor: &Actor, name: &str, force: bool) -> Result<()> {
-        let (mut write, cluster) = self.begin_in(actor, Role::Admin, name).await?;
-        write.db.allow_interruption();
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let Self(name, force) = self;
+        let cluster = write.cluster(name).await?;
         let (active, holding) = write.db.count_nodes(&cluster.name, write.origin.at).await?;
         if active > 0 {
             return Err(Error::new(Code::Conflict, format!("the cluster has {active} nodes"))
@@ -110,14 +130,14 @@ impl Service {
             .hint("to remove it all the same, add --force"));
         }
         write.remove_cluster(&cluster).await?;
-        write.commit("cluster.remove", Some(&cluster.name), &json!({ "force": force })).await?;
-        self.fleet.forget(&cluster);
+        write.record(Some(&cluster.name), Event::ClusterRemoved { force }).await?;
+
         Ok(())
     }
 }
 
-async fn apply(
-    mut write: Write<'_>,
+async fn configure(
+    write: &mut Write<'_>,
     before: &ClusterRow,
     request: &ClusterSettings,
     is_new: bool,
@@ -136,15 +156,19 @@ async fn apply(
     if !is_new && (*settings, *login_retention) == (before.settings, before.login_retention) {
         return Ok(before.clone().into());
     }
-    let detail = json!({ "settings": settings, "login_retention": login_retention });
-    let (bits, now) = (settings.min_rsa_bits, write.origin.at);
+    let (settings, login_retention) = (*settings, *login_retention);
+    let now = write.origin.at;
     let break_glass = write.db.break_glass_covers(&before.name).await?;
     let any_holds = |bits| break_glass.iter().any(|cover| cover.holds(now, bits));
-    if any_holds(before.settings.min_rsa_bits) && !any_holds(bits) {
+    if any_holds(before.settings.min_rsa_bits) && !any_holds(settings.min_rsa_bits) {
         return Err(Error::new(Code::Conflict, "no break-glass key is that strong")
             .field("min_rsa_bits")
             .hint("add a stronger one first, or remove them"));
     }
-    let action = if is_new { "cluster.create" } else { "cluster.change" };
-    Ok(write.commit(action, Some(&before.name), &detail).await?.remove(0).into())
+    let event = match is_new {
+        true => Event::ClusterCreated { settings, login_retention },
+        false => Event::ClusterChanged { settings, login_retention },
+    };
+    write.record(Some(&before.name), event).await?;
+    Ok(write.as_committed(before).into())
 }

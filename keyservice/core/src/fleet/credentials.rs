@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use keylist::Digest;
 use keylist::protocol::CredentialRequest;
-use serde_json::json;
 
 use super::Member;
+use crate::audit::event::Event;
 use crate::auth::actor::Actor;
 use crate::clock::{ago, now};
 use crate::error::{Code, Error, Result};
@@ -49,13 +49,8 @@ impl Service {
         // No new generation, which would wake the fleet: only every replica's memory of its nodes.
         cluster.nodes_revision += 1;
         write.db.update_cluster(&mut cluster).await?;
-        write
-            .commit(
-                "node.credential",
-                Some(&cluster.name),
-                &json!({ "id": id, "credential": credential }),
-            )
-            .await?;
+        let event = Event::NodeCredentialReplaced { id, credential };
+        write.commit(Some(&cluster.name), event).await?;
         self.fleet.publish(cluster);
         Ok(())
     }

@@ -6,9 +6,9 @@ use std::collections::hash_map::Entry;
 use keylist::Name;
 use keylist::head::SignedHead;
 use keylist::protocol::Position;
-use serde_json::json;
 
 use super::Answers;
+use crate::audit::event::Event;
 use crate::auth::actor::Actor;
 use crate::clusters::sql::ClusterRow;
 use crate::error::{Code, Error, Result};
@@ -108,8 +108,9 @@ impl Service {
             cluster.halted_at = cluster.halted_at.or(Some(write.origin.at));
             cluster.halted_epoch = cluster.halted_epoch.max(Some(held.generation.epoch));
             write.db.update_cluster(&mut cluster).await?;
-            let detail = json!({ "held": held.generation, "database": cluster.generation() });
-            write.commit("cluster.halt", Some(name), &detail).await?;
+            let event =
+                Event::ClusterHalted { held: held.generation, database: cluster.generation() };
+            write.commit(Some(name), event).await?;
             tracing::error!(witness = %witness.name, held = %held.generation, "{}", halted(&cluster));
         }
         Ok(Some(cluster))

@@ -6,10 +6,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-
 use super::history::should_be_known;
 use super::{Answers, lock};
+use crate::audit::event::Event;
 use crate::auth::actor::Actor;
 use crate::clusters::sql::ClusterRow;
 use crate::error::{Code, Error, Result};
@@ -135,9 +134,7 @@ impl Service {
         for cluster in write.db.all_clusters().await? {
             write.touch(&cluster);
         }
-        write
-            .commit("keys.rotate", None, &json!({ "root_version": root_version, "serial": serial }))
-            .await
-            .map(drop)
+        let event = Event::SigningKeysRotated { root_version, serial };
+        write.commit(None, event).await
     }
 }

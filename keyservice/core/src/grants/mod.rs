@@ -4,15 +4,16 @@ pub mod sql;
 pub mod terms;
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use keylist::{Fingerprint, Name, Span, Time};
 use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
-use keyvouch_api::roles::Role;
 use keyvouch_api::{Listing, limits};
 
 use self::terms::{Terms, lifetime, overlap};
+use crate::audit::event::Event;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
+use crate::change::{Change, Urgency};
 use crate::clusters::lookup::find_cluster;
 use crate::clusters::sql::ClusterRow;
 use crate::db::{Db, Origin};
@@ -20,7 +21,7 @@ use crate::error::{Error, Result};
 use crate::page::window;
 use crate::people::names;
 use crate::service::Service;
-use crate::write::{Write, giving_way, removing_in_bulk};
+use crate::write::Write;
 use crate::{people, secret};
 
 const MOST_BYTES: usize = 32 * 1024;
@@ -42,36 +43,22 @@ impl Service {
         let (mut db, cluster) = self.view(actor, cluster).await?;
         find(&mut db, &cluster, id).await
     }
+}
 
-    pub async fn add_grant(
-        &self,
-        actor: &Actor,
-        cluster: &str,
-        request: AddGrant,
-    ) -> Result<AddedGrant> {
-        self.try_grant(actor, cluster, request, false).await
+#[derive(Clone)]
+pub struct GrantAccess<'a>(pub &'a str, pub AddGrant);
+
+impl Change for GrantAccess<'_> {
+    type Outcome = AddedGrant;
+    const URGENCY: Urgency = Urgency::Long("grant.add");
+
+    fn action(&self) -> Action<'_> {
+        Action::ManageGrants(Some(self.0))
     }
 
-    /// A dry run answers the same, but stores nothing.
-    pub async fn try_grant(
-        &self,
-        actor: &Actor,
-        cluster: &str,
-        request: AddGrant,
-        dry_run: bool,
-    ) -> Result<AddedGrant> {
-        giving_way("grant.add", || self.store_grant(actor, cluster, request.clone(), dry_run)).await
-    }
-
-    async fn store_grant(
-        &self,
-        actor: &Actor,
-        cluster: &str,
-        request: AddGrant,
-        dry_run: bool,
-    ) -> Result<AddedGrant> {
-        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
-        write.db.allow_interruption();
+    async fn apply(self, write: &mut Write<'_>) -> Result<AddedGrant> {
+        let Self(cluster, request) = self;
+        let cluster = write.cluster(cluster).await?;
         let seq = write.db.next_seq(1).await?;
         let Stored { grant, created, is_news, mut warnings } =
             write.store_team_grant(&cluster, request, seq).await?;
@@ -89,29 +76,41 @@ impl Service {
             );
         }
         warnings.extend(overlaps(&mut write.db, &cluster, &grant, &keys, write.origin.at).await?);
-        if is_news && !dry_run {
+        if is_news {
             write.touch(&cluster).keys.extend(&keys);
-            write.commit("grant.add", Some(&cluster.name), &grant).await?;
+            write.record(Some(&cluster.name), Event::GrantAdded(grant.clone())).await?;
         }
         Ok(AddedGrant { grant, created, keys: keys.len(), warnings })
     }
+}
 
-    pub async fn remove_grant(&self, actor: &Actor, cluster: &str, id: &str) -> Result<()> {
+#[derive(Clone)]
+pub struct RemoveGrant<'a>(pub &'a str, pub &'a str);
+
+impl Change for RemoveGrant<'_> {
+    type Outcome = ();
+
+    fn action(&self) -> Action<'_> {
+        Action::ManageGrants(Some(self.0))
+    }
+
+    async fn prepare(&self, service: &Service, _: &Actor) -> Result<Urgency> {
         // A group's grant may cover thousands of keys.
-        let mut db = self.store.read_credentials().await?;
-        let row = find_cluster(&mut db, actor, Role::Operator, cluster).await?;
-        let is_groups = find(&mut db, &row, id).await?.group.is_some();
-        drop(db);
-        let patience = if is_groups { limits::BULK_REMOVAL_GIVES_WAY } else { Duration::ZERO };
-        removing_in_bulk(patience, "grant.remove", |priority| async move {
-            let (mut write, cluster) =
-                self.begin_in_at(priority, actor, Role::Operator, cluster).await?;
-            write.db.allow_interruption();
-            let grant = find(&mut write.db, &cluster, id).await?;
-            write.remove_team_grant(&cluster.name, &grant.id).await?;
-            write.commit("grant.remove", Some(&cluster.name), &grant).await.map(drop)
+        let mut db = service.store.read_credentials().await?;
+        let cluster = find_cluster(&mut db, self.0).await?;
+        Ok(match find(&mut db, &cluster, self.1).await?.group {
+            Some(_) => Urgency::BulkRemoval("grant.remove", limits::BULK_REMOVAL_GIVES_WAY),
+            None => Urgency::Urgent,
         })
-        .await
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let Self(cluster, id) = self;
+
+        let cluster = write.cluster(cluster).await?;
+        let grant = find(&mut write.db, &cluster, id).await?;
+        write.remove_team_grant(&cluster.name, &grant.id).await?;
+        write.record(Some(&cluster.name), Event::GrantRemoved(grant)).await
     }
 }
 

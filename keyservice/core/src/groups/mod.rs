@@ -6,35 +6,40 @@ use std::collections::BTreeSet;
 
 use keylist::{Name, PersonName};
 use keyvouch_api::people::{ChangeMembers, CreateGroup, Group};
-use keyvouch_api::roles::Role;
 use keyvouch_api::{Listing, Paging, limits};
-use serde_json::{Value, json};
 
+use crate::audit::event::Event;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
-use crate::db::{Db, Priority};
+use crate::change::{Change, Urgency};
+use crate::db::Db;
 use crate::error::{Code, Error, Result};
 use crate::page::window;
 use crate::people::names::Names;
 use crate::service::Service;
-use crate::write::{Write, giving_way, removing_in_bulk};
+use crate::write::Write;
 
 impl Service {
     pub async fn groups(&self, actor: &Actor, paging: Paging) -> Result<Listing<Group>> {
-        actor.require_any(Role::Viewer)?;
+        actor.authorize(Action::ViewAnyCluster)?;
         Ok(self.store.read().await?.groups(window(paging.limit, paging.after)?).await?)
     }
 
     pub async fn group(&self, actor: &Actor, name: &str) -> Result<Group> {
-        actor.require_any(Role::Viewer)?;
+        actor.authorize(Action::ViewAnyCluster)?;
         find(&mut self.store.read().await?, name).await
     }
+}
 
-    pub async fn create_group(
-        &self,
-        actor: &Actor,
-        CreateGroup { name }: CreateGroup,
-    ) -> Result<Group> {
-        let mut write = self.begin_as_admin(actor).await?;
+impl Change for CreateGroup {
+    type Outcome = Group;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManagePeople
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<Group> {
+        let Self { name } = self;
         if write.db.group(name.as_str()).await?.is_some() {
             return Err(Error::new(Code::Exists, format!("the group {name} exists"))
                 .field("name")
@@ -42,71 +47,74 @@ impl Service {
         }
         write.db.insert_group(&name, &write.origin).await?;
         let group = find(&mut write.db, name.as_str()).await?;
-        write.commit("group.create", None, &json!({ "group": name })).await?;
+        write.record(None, Event::GroupCreated { group: name }).await?;
         Ok(group)
     }
+}
 
-    pub async fn change_members(
-        &self,
-        actor: &Actor,
-        name: &str,
-        request: ChangeMembers,
-    ) -> Result<Group> {
-        let attempt = |priority| self.try_to_change_members(priority, actor, name, &request);
-        match request.remove.len() {
-            0 => giving_way("group.members", || attempt(Priority::Ordinary)).await,
-            count if count + request.add.len() <= limits::URGENT_MEMBERS => {
-                attempt(Priority::Urgent).await
-            }
-            _ => removing_in_bulk(limits::BULK_REMOVAL_GIVES_WAY, "group.members", attempt).await,
-        }
+#[derive(Clone)]
+pub struct ChangeGroup<'a>(pub &'a str, pub ChangeMembers);
+
+impl Change for ChangeGroup<'_> {
+    type Outcome = Group;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManagePeople
     }
 
-    async fn try_to_change_members(
-        &self,
-        priority: Priority,
-        actor: &Actor,
-        name: &str,
-        ChangeMembers { add, remove }: &ChangeMembers,
-    ) -> Result<Group> {
-        let mut write = self.begin_as_admin_at(priority, actor).await?;
-        write.db.allow_interruption();
+    async fn prepare(&self, _: &Service, _: &Actor) -> Result<Urgency> {
+        let ChangeMembers { add, remove } = &self.1;
+        Ok(match remove.len() {
+            0 => Urgency::Long("group.members"),
+            count if count + add.len() <= limits::URGENT_MEMBERS => Urgency::Urgent,
+            _ => Urgency::BulkRemoval("group.members", limits::BULK_REMOVAL_GIVES_WAY),
+        })
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<Group> {
+        let Self(name, ChangeMembers { add, remove }) = self;
         let group = find(&mut write.db, name).await?.name;
         let (add, remove) =
-            (existing(&mut write.db, add).await?, existing(&mut write.db, remove).await?);
-        let detail = write.change_members(&group, &add, &remove).await?;
+            (existing(&mut write.db, &add).await?, existing(&mut write.db, &remove).await?);
+        let event = write.change_members(&group, &add, &remove).await?;
         let changed = find(&mut write.db, name).await?;
-        if let Some(detail) = detail {
-            write.commit("group.members", None, &detail).await?;
+        if let Some(event) = event {
+            write.record(None, event).await?;
         }
         Ok(changed)
     }
+}
 
-    /// Its grants and roles go too.
-    pub async fn remove_group(&self, actor: &Actor, name: &str) -> Result<()> {
-        removing_in_bulk(limits::BULK_REMOVAL_GIVES_WAY, "group.remove", |priority| async move {
-            let mut write = self.begin_as_admin_at(priority, actor).await?;
-            write.db.allow_interruption();
-            let group = find(&mut write.db, name).await?.name;
-            let members = write.remove_group(&group).await?;
-            write
-                .commit("group.remove", None, &json!({ "group": group, "members": members }))
-                .await
-                .map(drop)
-        })
-        .await
+/// Its grants and roles go too.
+#[derive(Clone)]
+pub struct RemoveGroup<'a>(pub &'a str);
+
+impl Change for RemoveGroup<'_> {
+    type Outcome = ();
+    const URGENCY: Urgency = Urgency::BulkRemoval("group.remove", limits::BULK_REMOVAL_GIVES_WAY);
+
+    fn action(&self) -> Action<'_> {
+        Action::ManagePeople
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let Self(name) = self;
+
+        let group = find(&mut write.db, name).await?.name;
+        let members = write.remove_group(&group).await?;
+        write.record(None, Event::GroupRemoved { group, members }).await
     }
 }
 
 impl Write<'_> {
-    /// Someone who is named twice ends up outside. Returns the detail of the audit record, unless
+    /// Someone who is named twice ends up outside. Returns the event, unless
     /// nobody came or went.
     pub(crate) async fn change_members(
         &mut self,
         group: &Name,
         add: &[PersonName],
         remove: &[PersonName],
-    ) -> Result<Option<Value>> {
+    ) -> Result<Option<Event>> {
         let inside =
             BTreeSet::from_iter(self.db.members_among(group, &[add, remove].concat()).await?);
         let (mut added, mut removed) = (BTreeSet::from_iter(add), BTreeSet::from_iter(remove));
@@ -120,7 +128,7 @@ impl Write<'_> {
         self.touch_members(group, &[&added[..], &removed].concat()).await?;
         self.db.insert_members(group, &added, &self.origin).await?;
         self.db.delete_members(group, &removed).await?;
-        Ok(Some(json!({ "group": group, "added": added, "removed": removed })))
+        Ok(Some(Event::MembersChanged { group: group.clone(), added, removed }))
     }
 
     /// Returns who was in it.

@@ -5,10 +5,10 @@ pub mod vitals;
 pub mod vitals_sql;
 
 use keylist::Name;
-use keyvouch_api::roles::Role;
 
 use self::sql::{DriftingNode, ListedNode, NodeState};
 use crate::access::pages::KeyChoice;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::clock::now;
 use crate::clusters::lookup::viewable;
@@ -57,12 +57,12 @@ pub enum Concern {
 impl Service {
     /// Of more than a page, those that are halted or have an unconfirmed revocation come first.
     pub async fn overview(&self, actor: &Actor, after: Option<&Place>) -> Result<Part<Health>> {
-        actor.require_any(Role::Viewer)?;
+        actor.authorize(Action::ViewAnyCluster)?;
         self.sightings_saved(FRESH_REPORTS).await;
         let mut db = self.store.read().await?;
         let mut clusters = Vec::new();
         for cluster in db.all_clusters().await? {
-            if actor.has(Role::Viewer, Some(cluster.name.as_str())) {
+            if actor.may(Action::View(Some(cluster.name.as_str()))) {
                 clusters.push((unconfirmed(&mut db, actor, &cluster).await?, cluster));
             }
         }
@@ -85,11 +85,9 @@ impl Service {
         health(&mut db, &cluster, &unconfirmed).await
     }
 
-    /// The clusters in which the actor holds a role.
-    pub async fn clusters_of(&self, actor: &Actor, role: Role) -> Result<Vec<Name>> {
-        let mut names = viewable(&mut self.store.read().await?, actor, None).await?;
-        names.retain(|name| actor.has(role, Some(name.as_str())));
-        Ok(names)
+    /// The clusters that the actor may view.
+    pub async fn cluster_names(&self, actor: &Actor) -> Result<Vec<Name>> {
+        viewable(&mut self.store.read().await?, actor, None).await
     }
 
     pub async fn listed_nodes(
@@ -130,7 +128,7 @@ impl Service {
 /// The revocations that the actor may see and some node of the cluster has not confirmed.
 async fn unconfirmed(db: &mut Db, actor: &Actor, cluster: &ClusterRow) -> Result<Vec<Name>> {
     let ids = db.unconfirmed_revocations(cluster, now()).await?;
-    Ok(db.visible_revocations(ids, actor.scope(Role::Viewer)?.as_deref()).await?)
+    Ok(db.visible_revocations(ids, actor.viewable()?.as_deref()).await?)
 }
 
 async fn health(db: &mut Db, cluster: &ClusterRow, unconfirmed: &[Name]) -> Result<Health> {

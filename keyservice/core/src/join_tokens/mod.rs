@@ -7,16 +7,19 @@ use keyvouch_api::bots::GiveToBot;
 use keyvouch_api::join_tokens::{CreateJoinToken, JoinToken, NewJoinToken};
 use keyvouch_api::roles::Role;
 use keyvouch_api::{Listing, Paging};
-use serde_json::json;
 
+use crate::audit::event::Event;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::auth::powers::lapsed;
+use crate::change::{Change, Urgency};
 use crate::clusters::sql::ClusterRow;
-use crate::db::{Both, Db, Maker, Priority};
+use crate::db::{Both, Db, Maker};
 use crate::error::{Code, Error, Result};
 use crate::grants::terms::lifetime;
 use crate::page::window;
 use crate::service::Service;
+use crate::write::Write;
 use crate::{bots, secret};
 
 const TTL: Span = Span::from_secs(24 * 3600);
@@ -43,13 +46,27 @@ impl Service {
         find(&mut db, &cluster, id).await
     }
 
-    pub async fn create_join_token(
-        &self,
-        actor: &Actor,
-        cluster: &str,
-        request: CreateJoinToken,
-    ) -> Result<NewJoinToken> {
-        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+    /// A new secret with the service's pins, and the digest of the bearer that it is sent as.
+    pub(crate) fn pinned_token(&self) -> (join::JoinToken, Digest) {
+        let (secret, mut pin) = (secret::random(), self.keyring().trust.latest().clone());
+        pin.tls.retain(|_| self.reach.own_tls);
+        (join::JoinToken { secret, pin }, Digest::of(Digest(secret).to_string()))
+    }
+}
+
+#[derive(Clone)]
+pub struct MakeJoinToken<'a>(pub &'a str, pub CreateJoinToken);
+
+impl Change for MakeJoinToken<'_> {
+    type Outcome = NewJoinToken;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManageJoinTokens(self.0)
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<NewJoinToken> {
+        let Self(cluster, request) = self;
+        let cluster = write.cluster(cluster).await?;
         let (mut labels, mut uses) =
             (request.labels.filter(|labels| !labels.is_empty()), request.uses);
         if uses == Some(0) {
@@ -79,21 +96,31 @@ impl Service {
             created_at: write.origin.at,
             created_by: write.origin.by.clone(),
         };
-        let (token, digest) = self.pinned_token();
+        let (token, digest) = write.service.pinned_token();
         write.db.insert_join_token(&cluster.name, &join_token, digest, &write.origin).await?;
-        write.commit("join-token.create", Some(&cluster.name), &join_token).await?;
-        Ok(NewJoinToken { join_token, token: token.to_string(), urls: self.reach.urls.clone() })
+        write.record(Some(&cluster.name), Event::JoinTokenCreated(join_token.clone())).await?;
+        Ok(NewJoinToken {
+            join_token,
+            token: token.to_string(),
+            urls: write.service.reach.urls.clone(),
+        })
+    }
+}
+
+/// From now on it works for as long as the bot is an operator of the cluster, whatever becomes of its maker.
+#[derive(Clone)]
+pub struct GiveJoinTokenToBot<'a>(pub &'a str, pub &'a str, pub GiveToBot);
+
+impl Change for GiveJoinTokenToBot<'_> {
+    type Outcome = JoinToken;
+
+    fn action(&self) -> Action<'_> {
+        Action::GiveJoinTokenToBot(self.0)
     }
 
-    /// From now on it works for as long as the bot is an operator of the cluster, whatever becomes of its maker.
-    pub async fn give_join_token_to_bot(
-        &self,
-        actor: &Actor,
-        cluster: &str,
-        id: &str,
-        GiveToBot { bot }: GiveToBot,
-    ) -> Result<JoinToken> {
-        let (mut write, cluster) = self.begin_in(actor, Role::Admin, cluster).await?;
+    async fn apply(self, write: &mut Write<'_>) -> Result<JoinToken> {
+        let Self(cluster, id, GiveToBot { bot }) = self;
+        let cluster = write.cluster(cluster).await?;
         let before = find(&mut write.db, &cluster, id).await?;
         bots::find(&mut write.db, bot.as_str()).await?;
         write.db.give_join_token_to_bot(&before.id, &bot).await?;
@@ -107,34 +134,31 @@ impl Service {
                 )));
         }
         if before.bot != token.bot {
-            write
-                .commit(
-                    "join-token.set",
-                    Some(&cluster.name),
-                    &json!({ "id": token.id, "bot": bot }),
-                )
-                .await?;
+            let event = Event::JoinTokenGivenToBot { id: before.id, bot };
+            write.record(Some(&cluster.name), event).await?;
         }
         Ok(token)
     }
+}
 
-    /// Nodes that enrolled with it stay.
-    pub async fn remove_join_token(&self, actor: &Actor, cluster: &str, id: &str) -> Result<()> {
-        let (mut write, cluster) =
-            self.begin_in_at(Priority::Urgent, actor, Role::Operator, cluster).await?;
-        let token = find(&mut write.db, &cluster, id).await?;
-        write.db.delete_join_token(&token.id).await?;
-        write
-            .commit("join-token.remove", Some(&cluster.name), &json!({ "id": token.id }))
-            .await
-            .map(drop)
+/// Nodes that enrolled with it stay.
+#[derive(Clone)]
+pub struct RemoveJoinToken<'a>(pub &'a str, pub &'a str);
+
+impl Change for RemoveJoinToken<'_> {
+    type Outcome = ();
+    const URGENCY: Urgency = Urgency::Urgent;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManageJoinTokens(self.0)
     }
 
-    /// A new secret with the service's pins, and the digest of the bearer that it is sent as.
-    pub(crate) fn pinned_token(&self) -> (join::JoinToken, Digest) {
-        let (secret, mut pin) = (secret::random(), self.keyring().trust.latest().clone());
-        pin.tls.retain(|_| self.reach.own_tls);
-        (join::JoinToken { secret, pin }, Digest::of(Digest(secret).to_string()))
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let Self(cluster, id) = self;
+        let cluster = write.cluster(cluster).await?;
+        let token = find(&mut write.db, &cluster, id).await?;
+        write.db.delete_join_token(&token.id).await?;
+        write.record(Some(&cluster.name), Event::JoinTokenRemoved { id: token.id }).await
     }
 }
 

@@ -3,22 +3,19 @@
 
 use std::collections::HashSet;
 
-use keylist::{Account, Fingerprint, Name, Note, Options, PersonName, Selector, Time};
-use keyvouch_api::grants::TeamGrant;
+use keylist::Fingerprint;
+use keyvouch_api::ItemProblem;
 use keyvouch_api::import::Import;
 use keyvouch_api::keys::{AddedKey, KeyGrant};
-use keyvouch_api::roles::Role;
-use keyvouch_api::{ItemProblem, limits};
-use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::attribution::Attribution;
 use super::proposal::{Known, Proposal, propose};
-use crate::auth::actor::Actor;
+use crate::audit::event::{Event, KeyBatch, KeySummary};
+use crate::change::Urgency;
 use crate::clusters::sql::ClusterRow;
 use crate::error::{Code, Error, Result};
-use crate::service::Service;
-use crate::write::{Write, giving_way_for};
+use crate::write::Write;
 
 /// Keys in one part.
 const PART: usize = 1000;
@@ -31,35 +28,18 @@ pub struct Granted<T> {
     pub team_grants: usize,
 }
 
-impl Service {
-    /// `keep` gets each key that was taken, with its index in the request.
-    pub(crate) async fn grant_keys<T>(
-        &self,
-        actor: &Actor,
-        cluster: &str,
-        request: &Import,
-        action: &str,
-        keep: fn(usize, AddedKey) -> T,
-    ) -> Result<Granted<T>> {
-        let is_long = request.keys.len() + request.grants.len() > PART;
-        let pause =
-            if is_long { limits::AFTER_INTERRUPTED_IMPORT } else { limits::AFTER_INTERRUPTION };
-        giving_way_for(pause, action, || async {
-            let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
-            write.db.allow_interruption();
-            grant(write, &cluster, request, action, keep).await
-        })
-        .await
-    }
+pub(super) fn urgency(name: &'static str, count: usize) -> Urgency {
+    if count > PART { Urgency::Import(name) } else { Urgency::Long(name) }
 }
 
-async fn grant<T>(
-    mut write: Write<'_>,
-    cluster: &ClusterRow,
+pub(super) async fn grant<T>(
+    write: &mut Write<'_>,
+    cluster: &str,
     request: &Import,
-    action: &str,
+    event: fn(KeyBatch) -> Event,
     keep: fn(usize, AddedKey) -> T,
 ) -> Result<Granted<T>> {
+    let cluster = &write.cluster(cluster).await?;
     let (count, mut teams) = (request.keys.len(), request.grants.clone());
     teams.sort_by_key(|team| team.after_keys);
     let first = write.db.next_seq(count + teams.len()).await?;
@@ -67,7 +47,7 @@ async fn grant<T>(
         |index| first + (index + teams.partition_point(|team| team.after_keys <= index)) as i64;
 
     let (mut items, mut refusals, mut record) =
-        (Vec::new(), Refusals::default(), Record::default());
+        (Vec::new(), Refusals::default(), KeyBatch::default());
     for (start, keys) in (0..).step_by(PART).zip(request.keys.chunks(PART)) {
         let proposals: Vec<_> = (start..)
             .zip(keys)
@@ -83,7 +63,7 @@ async fn grant<T>(
         let sound = refusals.sift(proposals, &attribution);
         // After a refusal, the rest is read only to name every key that is at fault.
         if refusals.0.is_empty() || request.skip_invalid {
-            let taken = store(&mut write, cluster, &keys, sound, &mut record).await?;
+            let taken = store(write, cluster, &keys, sound, &mut record).await?;
             items.extend(taken.into_iter().map(|(index, key)| keep(index, key)));
         }
     }
@@ -101,8 +81,8 @@ async fn grant<T>(
     }
 
     let team_grants = record.grants.len();
-    if !request.dry_run && record.added.len() + record.renewed.len() + team_grants > 0 {
-        write.commit(action, Some(&cluster.name), &record).await?;
+    if record.added.len() + record.renewed.len() + team_grants > 0 {
+        write.record(Some(&cluster.name), event(record)).await?;
     }
     Ok(Granted { items, skipped, team_grants })
 }
@@ -114,7 +94,7 @@ async fn store(
     cluster: &ClusterRow,
     keys: &[Fingerprint],
     proposals: Vec<(usize, Proposal)>,
-    record: &mut Record,
+    record: &mut KeyBatch,
 ) -> Result<Vec<(usize, AddedKey)>> {
     let mut known = Known::load(&mut write.db, cluster, keys).await?;
     let (mut taken, mut new) = (Vec::new(), Vec::new());
@@ -178,46 +158,6 @@ impl Refusals {
     }
 }
 
-/// The batch's audit record. Grants of keys are held as text, since an import has many.
-#[derive(Default, Serialize)]
-struct Record {
-    added: Vec<Box<RawValue>>,
-    renewed: Vec<Box<RawValue>>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    grants: Vec<TeamGrant>,
-}
-
-/// A grant as the audit trail records it.
-pub fn summary(grant: &KeyGrant) -> anyhow::Result<Box<RawValue>> {
-    #[derive(Serialize)]
-    struct Summary<'a> {
-        account: &'a Account,
-        #[serde(skip_serializing_if = "std::ops::Not::not")]
-        break_glass: bool,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        expires_at: Option<Time>,
-        fingerprint: Fingerprint,
-        id: &'a Name,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        nodes: &'a Option<Selector>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        options: &'a Option<Options>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        person: &'a Option<PersonName>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        reason: &'a Option<Note>,
-    }
-    let KeyGrant { id, account, options, nodes, person, reason, .. } = grant;
-    let &KeyGrant { fingerprint, expires_at, break_glass, .. } = grant;
-    Ok(to_raw_value(&Summary {
-        account,
-        break_glass,
-        expires_at,
-        fingerprint,
-        id,
-        nodes,
-        options,
-        person,
-        reason,
-    })?)
+fn summary(grant: &KeyGrant) -> anyhow::Result<Box<RawValue>> {
+    Ok(to_raw_value(&KeySummary::from(grant))?)
 }

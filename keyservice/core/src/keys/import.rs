@@ -4,20 +4,44 @@ use keyvouch_api::import::{Import, Imported};
 use keyvouch_api::keys::AddedKey;
 use keyvouch_api::{ItemProblem, limits};
 
-use super::Granted;
+use super::{Granted, batch};
+use crate::audit::event::Event;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
+use crate::change::{Change, Urgency};
 use crate::error::{Error, Result};
 use crate::service::Service;
+use crate::write::Write;
 
-impl Service {
-    pub async fn import(&self, actor: &Actor, cluster: &str, request: Import) -> Result<Imported> {
-        if request.keys.len() + request.grants.len() > limits::IMPORT {
+#[derive(Clone)]
+pub struct ImportGrants<'a>(pub &'a str, pub &'a Import);
+
+impl Change for ImportGrants<'_> {
+    type Outcome = Imported;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManageGrants(Some(self.0))
+    }
+
+    fn is_dry_run(&self) -> bool {
+        self.1.dry_run
+    }
+
+    async fn prepare(&self, _: &Service, _: &Actor) -> Result<Urgency> {
+        let count = self.1.keys.len() + self.1.grants.len();
+        if count > limits::IMPORT {
             return Err(Error::invalid("keys", format!("give {} at most", limits::IMPORT))
                 .hint("split the import"));
         }
+        Ok(batch::urgency("key.import", count))
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<Imported> {
+        let Self(cluster, request) = self;
+
         let keep = |index, key: AddedKey| (index, key.created, key.warnings);
         let Granted { items, skipped: refused, team_grants } =
-            self.grant_keys(actor, cluster, &request, "key.import", keep).await?;
+            batch::grant(write, cluster, request, Event::KeysImported, keep).await?;
         let mut imported = Imported {
             created: Vec::new(),
             grants_created: team_grants,

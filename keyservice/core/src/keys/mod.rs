@@ -10,13 +10,14 @@ use keylist::Name;
 use keyvouch_api::Listing;
 use keyvouch_api::import::Import;
 use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
-use keyvouch_api::roles::Role;
 
-use self::batch::summary;
+use crate::audit::event::Event;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
+use crate::change::{Change, Urgency};
 use crate::clock::ago;
 use crate::clusters::sql::ClusterRow;
-use crate::db::{Db, Priority};
+use crate::db::Db;
 use crate::error::{Error, Result};
 use crate::page::window;
 use crate::service::Service;
@@ -40,20 +41,48 @@ impl Service {
         let (mut db, cluster) = self.view(actor, cluster).await?;
         find(&mut db, &cluster, id).await
     }
+}
 
-    pub async fn add_key(&self, actor: &Actor, cluster: &str, key: AddKey) -> Result<AddedKey> {
-        let added =
-            self.add_keys(actor, cluster, AddKeys { keys: vec![key], dry_run: false }).await;
-        Ok(added.map_err(Error::of_only_item)?.items.remove(0))
+#[derive(Clone)]
+pub struct GrantKey<'a>(pub &'a str, pub AddKey);
+
+impl Change for GrantKey<'_> {
+    type Outcome = AddedKey;
+    const URGENCY: Urgency = Urgency::Long("key.add");
+
+    fn action(&self) -> Action<'_> {
+        Action::ManageGrants(Some(self.0))
     }
 
-    /// All or nothing. A refusal lists every key that is at fault.
-    pub async fn add_keys(
-        &self,
-        actor: &Actor,
-        cluster: &str,
-        request: AddKeys,
-    ) -> Result<AddedKeys> {
+    async fn apply(self, write: &mut Write<'_>) -> Result<AddedKey> {
+        let Self(cluster, key) = self;
+        let added =
+            write.apply(GrantKeys(cluster, AddKeys { keys: vec![key], dry_run: false })).await;
+        Ok(added.map_err(Error::of_only_item)?.items.remove(0))
+    }
+}
+
+/// All or nothing. A refusal lists every key that is at fault.
+#[derive(Clone)]
+pub struct GrantKeys<'a>(pub &'a str, pub AddKeys);
+
+impl Change for GrantKeys<'_> {
+    type Outcome = AddedKeys;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManageGrants(Some(self.0))
+    }
+
+    fn is_dry_run(&self) -> bool {
+        self.1.dry_run
+    }
+
+    async fn prepare(&self, _: &Service, _: &Actor) -> Result<Urgency> {
+        Ok(batch::urgency("key.add", self.1.keys.len()))
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<AddedKeys> {
+        let Self(cluster, request) = self;
         let request = Import {
             keys: request.keys,
             grants: Vec::new(),
@@ -61,16 +90,28 @@ impl Service {
             skip_invalid: false,
         };
         let Granted { items, .. } =
-            self.grant_keys(actor, cluster, &request, "key.add", |_, key| key).await?;
+            batch::grant(write, cluster, &request, Event::KeysAdded, |_, key| key).await?;
         Ok(AddedKeys { created: items.iter().filter(|key| key.created).count(), items, next: None })
     }
+}
 
-    pub async fn remove_key(&self, actor: &Actor, cluster: &str, id: &str) -> Result<()> {
-        let (mut write, cluster) =
-            self.begin_in_at(Priority::Urgent, actor, Role::Operator, cluster).await?;
+#[derive(Clone)]
+pub struct RemoveKey<'a>(pub &'a str, pub &'a str);
+
+impl Change for RemoveKey<'_> {
+    type Outcome = ();
+    const URGENCY: Urgency = Urgency::Urgent;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManageGrants(Some(self.0))
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let Self(cluster, id) = self;
+        let cluster = write.cluster(cluster).await?;
         let grant = find(&mut write.db, &cluster, id).await?;
         write.remove_key_grants(&cluster.name, std::slice::from_ref(&grant.id)).await?;
-        write.commit("key.remove", Some(&cluster.name), &summary(&grant)?).await.map(drop)
+        write.record(Some(&cluster.name), Event::KeyRemoved((&grant).into())).await
     }
 }
 

@@ -10,9 +10,9 @@ use keylist::{Digest, Name, PublicKey, Time};
 use keyvouch_api::join_tokens::JoinToken;
 use keyvouch_api::limits;
 use keyvouch_api::ssh::Address;
-use serde_json::{Value, json};
 
 use super::sql::NewNode;
+use crate::audit::event::Event;
 use crate::audit::sql::Entry;
 use crate::auth::actor::Actor;
 use crate::error::{Code, Error, Result};
@@ -20,8 +20,6 @@ use crate::fleet::{Answers, BATCH};
 use crate::secret;
 use crate::service::Service;
 use crate::write::Write;
-
-const ACTION: &str = "node.enroll";
 
 /// The bearer of a join token, which may be expired or used up.
 #[derive(Clone)]
@@ -95,23 +93,16 @@ impl Service {
             answers.extend(enroll_group(&mut write, group, &mut records).await?);
         }
         // Each node has an audit record of its own. The commit adds the last.
-        let Some((last, detail)) = records.pop() else { return Ok(answers) };
-        let entry = |(joiner, detail): &(&Joiner, Value)| Entry {
-            seq: 0,
-            hash: String::new(),
-            at: write.origin.at,
-            actor: joiner.actor().name,
-            address: Some(joiner.address.to_string()),
-            action: ACTION.into(),
-            cluster: Some(joiner.token.cluster.to_string()),
-            detail: detail.to_string(),
+        let Some((last, event)) = records.pop() else { return Ok(answers) };
+        let entry = |(joiner, event): &(&Joiner, Event)| {
+            write.entry(&joiner.actor(), Some(&joiner.token.cluster), event)
         };
-        let mut entries = Vec::from_iter(records.iter().map(entry));
+        let mut entries: Vec<_> = records.iter().map(entry).collect::<Result<_>>()?;
         write.db.append_audits(&mut entries).await?;
         write.actor = last.actor();
-        write.commit(ACTION, Some(&last.token.cluster), &detail).await?;
-        for Entry { actor, cluster, .. } in entries {
-            tracing::info!(%actor, cluster, "{ACTION}");
+        write.commit(Some(&last.token.cluster), event).await?;
+        for Entry { actor, cluster, action, .. } in entries {
+            tracing::info!(%actor, cluster, "{action}");
         }
         Ok(answers)
     }
@@ -121,7 +112,7 @@ impl Service {
 async fn enroll_group<'a>(
     write: &mut Write<'_>,
     group: &'a [Applicant],
-    records: &mut Vec<(&'a Joiner, Value)>,
+    records: &mut Vec<(&'a Joiner, Event)>,
 ) -> Answers<EnrollReply> {
     let Joinable { cluster, id, .. } = &group[0].joiner.token;
     let token = write.db.join_token(cluster, id.as_str()).await?;
@@ -156,7 +147,7 @@ async fn enroll_group<'a>(
             old.status = NodeStatus::Replaced;
             write.change_node(&cluster, &old).await?;
         }
-        records.push((joiner, json!({ "node": node, "replaced": replaced })));
+        records.push((joiner, Event::NodeEnrolled { node: node.clone(), replaced }));
         nodes.push(node);
     }
     if !nodes.is_empty() {

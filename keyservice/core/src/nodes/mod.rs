@@ -6,14 +6,15 @@ pub mod sql;
 use keylist::Selector;
 use keylist::head::NodeStatus;
 use keyvouch_api::nodes::{Node, NodeFilter, Relabel};
-use keyvouch_api::roles::Role;
 use keyvouch_api::{Cursor, Listing};
-use serde_json::json;
 
 use self::sql::NodeRow;
+use crate::audit::event::Event;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
+use crate::change::{Change, Urgency};
 use crate::clusters::sql::ClusterRow;
-use crate::db::{Db, Priority, Window};
+use crate::db::{Db, Window};
 use crate::error::{Code, Error, Result};
 use crate::join_tokens;
 use crate::page::window;
@@ -51,7 +52,7 @@ impl Service {
         actor: &Actor,
         cluster: &str,
     ) -> Result<(Db, ClusterRow)> {
-        actor.require(Role::Viewer, Some(cluster))?;
+        actor.authorize(Action::View(Some(cluster)))?;
         self.sightings_saved(crate::service::FRESH_REPORTS).await;
         self.view(actor, cluster).await
     }
@@ -95,15 +96,21 @@ impl Service {
         let (mut db, cluster) = self.view_nodes(actor, cluster).await?;
         Ok(describe(find(&mut db, &cluster, node).await?, &cluster))
     }
+}
 
-    pub async fn relabel_node(
-        &self,
-        actor: &Actor,
-        cluster: &str,
-        node: &str,
-        request: Relabel,
-    ) -> Result<Node> {
-        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+#[derive(Clone)]
+pub struct RelabelNode<'a>(pub &'a str, pub &'a str, pub Relabel);
+
+impl Change for RelabelNode<'_> {
+    type Outcome = Node;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManageNodes(self.0)
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<Node> {
+        let Self(cluster, node, request) = self;
+        let cluster = write.cluster(cluster).await?;
         let mut node = find(&mut write.db, &cluster, node).await?;
         let before = node.labels.clone();
         for (key, value) in request.labels {
@@ -117,16 +124,32 @@ impl Service {
             return Ok(describe(node, &cluster));
         }
         write.change_node(&cluster, &node).await?;
-        let detail =
-            json!({ "id": node.id, "name": node.name, "before": before, "labels": node.labels });
-        let cluster = write.commit("node.label", Some(&cluster.name), &detail).await?.remove(0);
-        Ok(describe(node, &cluster))
+        let event = Event::NodeRelabelled {
+            id: node.id.clone(),
+            name: node.name.clone(),
+            before,
+            labels: node.labels.clone(),
+        };
+        write.record(Some(&cluster.name), event).await?;
+        Ok(describe(node, &write.as_committed(&cluster)))
+    }
+}
+
+/// The node keeps its credential, to learn that it was removed and to get revocations.
+#[derive(Clone)]
+pub struct RemoveNode<'a>(pub &'a str, pub &'a str);
+
+impl Change for RemoveNode<'_> {
+    type Outcome = ();
+    const URGENCY: Urgency = Urgency::Urgent;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManageNodes(self.0)
     }
 
-    /// The node keeps its credential, to learn that it was removed and to get revocations.
-    pub async fn remove_node(&self, actor: &Actor, cluster: &str, node: &str) -> Result<()> {
-        let (mut write, cluster) =
-            self.begin_in_at(Priority::Urgent, actor, Role::Operator, cluster).await?;
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let Self(cluster, node) = self;
+        let cluster = write.cluster(cluster).await?;
         let mut node = find(&mut write.db, &cluster, node).await?;
         if node.status != NodeStatus::Active {
             return Err(Error::new(Code::NotFound, "the node was removed already")
@@ -134,14 +157,8 @@ impl Service {
         }
         node.status = NodeStatus::Removed;
         write.change_node(&cluster, &node).await?;
-        write
-            .commit(
-                "node.remove",
-                Some(&cluster.name),
-                &json!({ "id": node.id, "name": node.name }),
-            )
-            .await
-            .map(drop)
+        let event = Event::NodeRemoved { id: node.id, name: node.name };
+        write.record(Some(&cluster.name), event).await
     }
 }
 

@@ -85,7 +85,7 @@ impl NodeRow {
 }
 
 /// A node that is about to be enrolled.
-#[derive(Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct NewNode {
     pub id: Name,
     pub name: Name,

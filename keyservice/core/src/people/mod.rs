@@ -10,13 +10,14 @@ use keyvouch_api::people::{
     ChangePerson, CreatePerson, Person, PersonFilter, PersonKey, RegisterKey, StopPerson,
 };
 use keyvouch_api::revocations::{Ban, RevocationKind};
-use keyvouch_api::roles::Role;
 use keyvouch_api::sign_ins::REGISTER;
 use keyvouch_api::{Listing, limits};
-use serde_json::json;
 
+use crate::audit::event::Event;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
-use crate::db::{Db, Origin, Priority};
+use crate::change::{Change, Urgency};
+use crate::db::{Db, Origin};
 use crate::error::{Code, Error, Result};
 use crate::page::window;
 use crate::service::Service;
@@ -25,7 +26,7 @@ use crate::{bots, groups};
 
 impl Service {
     pub async fn people(&self, actor: &Actor, filter: PersonFilter) -> Result<Listing<Person>> {
-        actor.require_any(Role::Viewer)?;
+        actor.authorize(Action::ViewAnyCluster)?;
         Ok(self
             .store
             .read()
@@ -35,43 +36,54 @@ impl Service {
     }
 
     pub async fn person(&self, actor: &Actor, name: &str) -> Result<Person> {
-        if !actor.is(name) {
-            actor.require_any(Role::Viewer)?;
-        }
+        actor.authorize(Action::ViewPerson(name))?;
         find(&mut self.store.read().await?, name).await
     }
+}
 
-    pub async fn create_person(
-        &self,
-        actor: &Actor,
-        CreatePerson { name, login, force }: CreatePerson,
-    ) -> Result<Person> {
-        let mut write = self.begin_as_admin(actor).await?;
+impl Change for CreatePerson {
+    type Outcome = Person;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManagePeople
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<Person> {
+        let Self { name, login, force } = self;
         if let Some(name) = write.db.people_in_any_case(std::slice::from_ref(&name)).await?.pop() {
             return Err(Error::new(Code::Exists, format!("{name} exists"))
                 .field("name")
                 .hint("see `keyvouch person show`"));
         }
         let person = write.add_person("name", &name, login, force == Some(true)).await?;
-        write
-            .commit("person.create", None, &json!({ "person": name, "login": person.login }))
-            .await?;
+        let event = Event::PersonCreated { person: name, login: person.login.clone() };
+        write.record(None, event).await?;
         Ok(person)
     }
+}
 
-    pub async fn change_person(
-        &self,
-        actor: &Actor,
-        name: &str,
-        ChangePerson { login, suspended, force }: ChangePerson,
-    ) -> Result<Person> {
+#[derive(Clone)]
+pub struct EditPerson<'a>(pub &'a str, pub ChangePerson);
+
+impl Change for EditPerson<'_> {
+    type Outcome = Person;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManagePeople
+    }
+
+    async fn prepare(&self, _: &Service, _: &Actor) -> Result<Urgency> {
         // A new login takes the old account away.
-        let takes_away = suspended == Some(true) || login.is_some();
-        let priority = if takes_away { Priority::Urgent } else { Priority::Ordinary };
-        let mut write = self.begin_as_admin_at(priority, actor).await?;
+        let takes_away = self.1.suspended == Some(true) || self.1.login.is_some();
+        Ok(if takes_away { Urgency::Urgent } else { Urgency::Ordinary })
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<Person> {
+        let Self(name, ChangePerson { login, suspended, force }) = self;
+
         let mut person = find(&mut write.db, name).await?;
         let has_new_login = write.set_login(&mut person, login, force == Some(true)).await?;
-        let mut detail = json!({ "person": person.name, "login": person.login });
+
         match suspended {
             Some(true) => {
                 return Ok(write
@@ -80,38 +92,50 @@ impl Service {
                     .person);
             }
             Some(false) if person.suspended_at.is_some() => {
-                detail["lifted"] = json!(write.resume(&mut person).await?);
-                write.commit("person.resume", None, &detail).await?;
+                let lifted = write.resume(&mut person).await?;
+                let event = Event::PersonResumed {
+                    person: person.name.clone(),
+                    login: person.login.clone(),
+                    lifted,
+                };
+                write.record(None, event).await?;
             }
-            _ if has_new_login => drop(write.commit("person.change", None, &detail).await?),
+            _ if has_new_login => write.record(None, changed(&person)).await?,
             _ => {}
         }
         Ok(person)
     }
+}
 
-    /// Returns the key, and whether it is new on the person.
-    pub async fn register_key(
-        &self,
-        actor: &Actor,
-        name: &str,
-        request: RegisterKey,
-    ) -> Result<(PersonKey, bool)> {
-        let mut write = self.begin_for_person(Priority::Ordinary, actor, name).await?;
+/// Returns the key, and whether it is new on the person.
+#[derive(Clone)]
+pub struct AddPersonKey<'a>(pub &'a str, pub RegisterKey);
+
+impl Change for AddPersonKey<'_> {
+    type Outcome = (PersonKey, bool);
+
+    fn action(&self) -> Action<'_> {
+        Action::ActFor(self.0)
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<(PersonKey, bool)> {
+        let Self(name, request) = self;
         let person = find(&mut write.db, name).await?;
         let (key, comment) = match (&request.public_key, &request.proof) {
             (None, Some(proof)) => {
-                let proven = self
+                let proven = write
+                    .service
                     .check_proof(proof, REGISTER)
                     .map_err(|error| Error { code: Code::Invalid, ..error })?;
                 (
                     proven
-                        .spend(&mut write)
+                        .spend(write)
                         .await
                         .map_err(|error| Error { code: Code::Invalid, ..error })?,
                     None,
                 )
             }
-            (Some(line), None) if write.actor.has(Role::Admin, None) => plain_key(line)?,
+            (Some(line), None) if write.actor.may(Action::ManagePeople) => plain_key(line)?,
             (Some(_), None) => {
                 return Err(Error::new(
                     Code::Forbidden,
@@ -132,25 +156,26 @@ impl Service {
         write.refuse_revoked_signer(&person.name).await?;
         let origin = write.origin.clone();
         let key = write.register(&person, key, request.note.or(comment), &origin).await?;
-        write
-            .commit(
-                "person.key.add",
-                None,
-                &json!({ "person": key.person, "fingerprint": key.fingerprint }),
-            )
-            .await?;
+        let event = Event::KeyRegistered { person: person.name, fingerprint: key.fingerprint };
+        write.record(None, event).await?;
         Ok((key, true))
     }
+}
 
-    /// The key's own grants go too, in every cluster.
-    pub async fn unregister_key(
-        &self,
-        actor: &Actor,
-        name: &str,
-        key: &str,
-        force: bool,
-    ) -> Result<()> {
-        let mut write = self.begin_for_person(Priority::Urgent, actor, name).await?;
+/// The key's own grants go too, in every cluster.
+#[derive(Clone)]
+pub struct RemovePersonKey<'a>(pub &'a str, pub &'a str, pub bool);
+
+impl Change for RemovePersonKey<'_> {
+    type Outcome = ();
+    const URGENCY: Urgency = Urgency::Urgent;
+
+    fn action(&self) -> Action<'_> {
+        Action::ActFor(self.0)
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let Self(name, key, force) = self;
         let person = find(&mut write.db, name).await?;
         let key: Fingerprint = key
             .parse()
@@ -158,7 +183,7 @@ impl Service {
         if person.keys.iter().all(|known| known.fingerprint != key) {
             return Err(Error::not_found("registered key", &key.to_string(), "person show"));
         }
-        if actor.sign_in().is_some_and(|sign_in| sign_in.fingerprint != key) {
+        if write.actor.sign_in().is_some_and(|sign_in| sign_in.fingerprint != key) {
             write.refuse_revoked_signer(&person.name).await?;
         }
         let break_glass = write.break_glass_keys().await?;
@@ -176,28 +201,8 @@ impl Service {
             .field("force")
             .hint("if you mean it, add --force"));
         }
-        write
-            .commit(
-                "person.key.remove",
-                None,
-                &json!({ "person": person.name, "fingerprint": key, "grants": grants }),
-            )
-            .await
-            .map(drop)
-    }
-
-    /// Begins a write that takes this very person, or an admin.
-    pub(crate) async fn begin_for_person(
-        &self,
-        priority: Priority,
-        actor: &Actor,
-        person: &str,
-    ) -> Result<Write<'_>> {
-        if actor.is(person) {
-            self.begin_at(priority, actor).await
-        } else {
-            self.begin_as_admin_at(priority, actor).await
-        }
+        let event = Event::KeyUnregistered { person: person.name, fingerprint: key, grants };
+        write.record(None, event).await
     }
 }
 
@@ -287,7 +292,7 @@ impl Write<'_> {
         for revocation in self.db.revocations_banning(&fingerprint).await? {
             let bans = self.db.bans(&revocation.id).await?;
             // A removal says nothing against the key, so an admin may give it to a person again.
-            if revocation.kind == RevocationKind::Removal && self.actor.has(Role::Admin, None) {
+            if revocation.kind == RevocationKind::Removal && self.actor.may(Action::ManagePeople) {
                 let own =
                     Vec::from_iter(bans.into_iter().filter(|ban| ban.fingerprint == fingerprint));
                 self.db.delete_bans_of_key(&revocation.id, &fingerprint).await?;
@@ -299,14 +304,17 @@ impl Write<'_> {
                     )
                     .await?;
                 }
-                self.record("revocation.lift", None, &json!({ "id": revocation.id, "keys": own }))
-                    .await?;
+                self.note(
+                    None,
+                    Event::RevocationLifted { id: revocation.id, keys: own, reason: None },
+                )
+                .await?;
             } else if bans.contains(&Ban { fingerprint, cluster: None }) {
                 return refuse("is revoked", "use a new key");
             }
         }
         // It could otherwise be banned, or take on access, under another's name.
-        if !self.actor.has(Role::Admin, None) && self.db.knows_key(&fingerprint).await? {
+        if !self.actor.may(Action::ManagePeople) && self.db.knows_key(&fingerprint).await? {
             return refuse(
                 "is known to the service already",
                 "use a new key, or ask an admin to register it",
@@ -382,4 +390,8 @@ pub(crate) async fn check_holder(
         (None, None, Some(bot)) => bots::find(db, bot.as_str()).await.map(|_| None),
         _ => Err(Error::invalid("person", "give exactly one of `person`, `group` and `bot`")),
     }
+}
+
+pub(crate) fn changed(person: &Person) -> Event {
+    Event::PersonChanged { person: person.name.clone(), login: person.login.clone() }
 }

@@ -4,70 +4,109 @@
 use keylist::{Name, PersonName};
 use keyvouch_api::people::{Person, StopPerson, Suspended};
 use keyvouch_api::revocations::{RevocationKind, Revoked};
-use serde_json::json;
 
 use super::names;
-use crate::auth::actor::Actor;
-use crate::db::Priority;
+use crate::audit::event::{Event, Offboarding, RevocationDetail};
+use crate::auth::action::Action;
+use crate::change::{Change, Urgency};
 use crate::error::Result;
 use crate::revocations::Target;
 use crate::revocations::bans::bans_of_person;
-use crate::service::Service;
 use crate::write::Write;
 
-impl Service {
-    pub async fn suspend_person(
-        &self,
-        actor: &Actor,
-        name: &str,
-        request: StopPerson,
-    ) -> Result<Suspended> {
-        let mut write = self.begin_as_admin_at(Priority::Urgent, actor).await?;
+#[derive(Clone)]
+pub struct SuspendPerson<'a>(pub &'a str, pub StopPerson);
+
+impl Change for SuspendPerson<'_> {
+    type Outcome = Suspended;
+    const URGENCY: Urgency = Urgency::Urgent;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManagePeople
+    }
+
+    fn is_dry_run(&self) -> bool {
+        self.1.dry_run == Some(true)
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<Suspended> {
+        let Self(name, request) = self;
         let person = super::find(&mut write.db, name).await?;
         write.suspend(person, request, false).await
     }
+}
 
-    /// Their keys are banned, and their grants, roles and credentials go. The name is free again.
-    pub async fn remove_person(
-        &self,
-        actor: &Actor,
-        name: &str,
-        request: StopPerson,
-    ) -> Result<Revoked> {
-        let mut write = self.begin_as_admin_at(Priority::Urgent, actor).await?;
+/// Their keys are banned, and their grants, roles and credentials go. The name is free again.
+#[derive(Clone)]
+pub struct RemovePerson<'a>(pub &'a str, pub StopPerson);
+
+impl Change for RemovePerson<'_> {
+    type Outcome = Revoked;
+    const URGENCY: Urgency = Urgency::Urgent;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManagePeople
+    }
+
+    fn is_dry_run(&self) -> bool {
+        self.1.dry_run == Some(true)
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<Revoked> {
+        let Self(name, request) = self;
         let person = super::find(&mut write.db, name).await?;
         let (revoked, detail) = write.stop(RevocationKind::Removal, &person, &request).await?;
-        if let Some(mut detail) = detail.filter(|_| request.dry_run != Some(true)) {
-            // `keys` has always named the registered ones here.
-            detail["bans"] = detail["keys"].take();
-            detail["keys"] = json!(Vec::from_iter(person.keys.iter().map(|key| key.fingerprint)));
-            write.commit("person.remove", None, &detail).await?;
+        if let Some(detail) = detail {
+            let keys = person.keys.iter().map(|key| key.fingerprint).collect();
+            let mut detail = offboarding(&person, &revoked, detail, keys);
+            detail.bans = Some(revoked.keys.clone());
+            write.record(None, Event::PersonRemoved(detail)).await?;
         }
         Ok(revoked)
     }
 }
 
+fn offboarding<Key>(
+    person: &Person,
+    revoked: &Revoked,
+    detail: RevocationDetail,
+    keys: Vec<Key>,
+) -> Offboarding<Key> {
+    let RevocationDetail { ended, fresh_keys, grants, revocation, short_grants, .. } = detail;
+    Offboarding {
+        person: person.name.clone(),
+        login: person.login.clone(),
+        revocation: Some(revocation),
+        warnings: revoked.warnings.clone(),
+        bans: None,
+        keys,
+        ended,
+        fresh_keys,
+        grants,
+        short_grants,
+    }
+}
+
+fn suspended(person: &Person, revoked: &Revoked, detail: RevocationDetail) -> Event {
+    Event::PersonSuspended(offboarding(person, revoked, detail, revoked.keys.clone()))
+}
+
 impl Write<'_> {
-    /// Commits, unless this is a dry run or nothing has changed, here or before.
+    /// Records the suspension. If they were suspended already, it records a new login instead.
     pub(crate) async fn suspend(
-        mut self,
+        &mut self,
         mut person: Person,
         request: StopPerson,
-        has_changed: bool,
+        has_new_login: bool,
     ) -> Result<Suspended> {
         let (revocation, detail) = self.stop(RevocationKind::Suspension, &person, &request).await?;
-        if request.dry_run != Some(true) {
+        if let Some(detail) = detail {
+            self.record(None, suspended(&person, &revocation, detail)).await?;
+        } else if has_new_login {
+            self.record(None, super::changed(&person)).await?;
+        }
+        if !self.is_dry_run {
             person.suspended_at = person.suspended_at.or(Some(self.origin.at));
-            if let Some(detail) = detail {
-                self.commit("person.suspend", None, &detail).await?;
-            } else if has_changed {
-                self.commit(
-                    "person.change",
-                    None,
-                    &json!({ "person": person.name, "login": person.login }),
-                )
-                .await?;
-            }
         }
         Ok(Suspended { person, revocation })
     }
@@ -79,7 +118,7 @@ impl Write<'_> {
         kind: RevocationKind,
         person: &Person,
         request: &StopPerson,
-    ) -> Result<(Revoked, Option<serde_json::Value>)> {
+    ) -> Result<(Revoked, Option<RevocationDetail>)> {
         self.keep_an_admin().await?;
         let break_glass = self.break_glass_keys().await?;
         let revocation = self
@@ -87,14 +126,13 @@ impl Write<'_> {
             .await?;
         let bans = bans_of_person(&mut self.db, &person.name, None).await?;
         let enacted = self.enact(revocation, bans).await?;
-        self.check_admin_is_kept().await?;
 
-        let mut detail = self.detail(&enacted).await?;
-        (detail["person"], detail["login"]) = (json!(person.name), json!(person.login));
+        let detail = self.detail(&enacted).await?;
+
         let (warnings, has_changed) =
             (self.harms(&enacted, break_glass).await?, enacted.has_changed);
-        detail["warnings"] = json!(warnings);
-        let revoked = self.outcome(enacted, request.dry_run == Some(true)).await?;
+
+        let revoked = self.outcome(enacted).await?;
         Ok((Revoked { warnings, ..revoked }, has_changed.then_some(detail)))
     }
 
@@ -110,10 +148,13 @@ impl Write<'_> {
         };
         let (revoked, detail) =
             self.stop(RevocationKind::Suspension, &person, &StopPerson::default()).await?;
-        for warning in revoked.warnings {
+        for warning in &revoked.warnings {
             tracing::warn!("{warning}, and stops with {name}, who is suspended");
         }
-        self.record("person.suspend", None, &detail).await.map(|_| true)
+        if let Some(detail) = detail {
+            self.note(None, suspended(&person, &revoked, detail)).await?;
+        }
+        Ok(true)
     }
 
     /// Brings back what the suspension held. Returns the suspensions that end.

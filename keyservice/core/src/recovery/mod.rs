@@ -9,12 +9,13 @@ use std::collections::HashSet;
 use keylist::{Digest, Time};
 use keyvouch_api::audit::AuditRecord;
 use keyvouch_api::clusters::{Resume, Resumed};
-use keyvouch_api::roles::Role;
-use serde_json::json;
 
 use self::replay::Trail;
+use crate::audit::event::Event;
 use crate::audit::sql::Entry;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
+use crate::change::Change;
 use crate::clusters::sql::ClusterRow;
 use crate::db::Db;
 use crate::error::{Code, Error, Result};
@@ -57,7 +58,7 @@ impl Service {
             write.begin_epoch(&cluster);
         }
         write.finish_upgrade().await?;
-        let mut notes = self.make_good(&mut write, lost.as_deref(), Trail::Reinstated).await?;
+        let mut notes = write.replay_lost_records(lost.as_deref(), Trail::Reinstated).await?;
 
         let is_valid = async |write: &mut Write<'_>, token: &str| {
             write.db.find_token(Digest::of(token), write.origin.at).await
@@ -74,20 +75,26 @@ impl Service {
                 token
             }
         };
-        write
-            .commit("service.restore", None, &json!({ "replayed": lost.map(|lost| lost.len()) }))
-            .await?;
+        let event = Event::ServiceRestored { replayed: lost.map(|lost| lost.len()) };
+        write.commit(None, event).await?;
         Ok(Restored { admin_token, notes })
     }
+}
 
-    /// Ends a halt. A replay mends every cluster, since all share the database that went back.
-    pub async fn resume_cluster(
-        &self,
-        actor: &Actor,
-        name: &str,
-        request: Resume,
-    ) -> Result<Resumed> {
-        let (mut write, cluster) = self.begin_in(actor, Role::Admin, name).await?;
+/// Ends a halt. A replay mends every cluster, since all share the database that went back.
+#[derive(Clone)]
+pub struct ResumeCluster<'a>(pub &'a str, pub Resume);
+
+impl Change for ResumeCluster<'_> {
+    type Outcome = Resumed;
+
+    fn action(&self) -> Action<'_> {
+        Action::ResumeCluster(self.0)
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<Resumed> {
+        let Self(name, request) = self;
+        let cluster = write.cluster(name).await?;
         // A rollback of tokens or roles alone moves no list, so no node can prove it; an export can.
         if cluster.halted_at.is_none() && request.replay.is_none() {
             return Err(Error::new(Code::Conflict, "the cluster is not halted")
@@ -114,7 +121,7 @@ impl Service {
         let replayed = write.db.actors_after(0, replay::ACTOR).await?;
         let is_new = |entry: &Entry| !replayed.iter().any(|(actor, _)| actor.contains(&entry.hash));
         let lost = lost.map(|lost| Vec::from_iter(lost.into_iter().filter(is_new)));
-        let mut notes = self.make_good(&mut write, lost.as_deref(), Trail::Forked).await?;
+        let mut notes = write.replay_lost_records(lost.as_deref(), Trail::Forked).await?;
         let acted = acted.iter().filter(|(actor, _)| {
             ["token:", "person:", "bot:"].iter().any(|kind| actor.starts_with(kind))
         });
@@ -125,40 +132,34 @@ impl Service {
                 acted.join(", ")
             ));
         }
-        let clusters = write
-            .commit(
-                "cluster.resume",
-                Some(&cluster.name),
-                &json!({ "replayed": lost.map(|lost| lost.len()) }),
-            )
-            .await?;
-        let resumed = clusters.into_iter().find(|resumed| resumed.name == cluster.name);
-        Ok(Resumed { cluster: resumed.unwrap_or(cluster).into(), notes })
-    }
+        let event = Event::ClusterResumed { replayed: lost.map(|lost| lost.len()) };
+        write.record(Some(&cluster.name), event).await?;
 
-    /// Returns what the operator should know.
-    async fn make_good(
-        &self,
-        write: &mut Write<'_>,
-        lost: Option<&[Entry]>,
-        trail: Trail,
-    ) -> Result<Vec<String>> {
-        write.db.end_sign_ins_and_invitations().await?;
-        // Heads were signed that the database knows nothing of.
-        write.extend_leases().await?;
-        let mut notes = match lost {
-            Some(lost) => replay::apply(write, lost, trail).await?,
-            None => vec![
-                "warning: later changes are lost. Make later revocations again now, and enrol later nodes again with --force.".into(),
-            ],
-        };
-        write.extend_leases().await?;
-        notes.push("Sign-ins and open invitations have ended.".into());
-        Ok(notes)
+        Ok(Resumed { cluster: write.as_committed(&cluster).into(), notes })
     }
 }
 
 impl Write<'_> {
+    /// Returns what the operator should know.
+    async fn replay_lost_records(
+        &mut self,
+        lost: Option<&[Entry]>,
+        trail: Trail,
+    ) -> Result<Vec<String>> {
+        self.db.end_sign_ins_and_invitations().await?;
+        // Heads were signed that the database knows nothing of.
+        self.extend_leases().await?;
+        let mut notes = match lost {
+            Some(lost) => replay::apply(self, lost, trail).await?,
+            None => vec![
+                "warning: later changes are lost. Make later revocations again now, and enrol later nodes again with --force.".into(),
+            ],
+        };
+        self.extend_leases().await?;
+        notes.push("Sign-ins and open invitations have ended.".into());
+        Ok(notes)
+    }
+
     /// The new epoch outranks whatever was signed in the history that was lost.
     fn begin_epoch(&mut self, cluster: &ClusterRow) {
         let seconds = self.origin.at.unix_ms().unsigned_abs() / 1000;

@@ -1,172 +1,222 @@
 //! What each kind of audit record does when it is applied again.
 
 use keylist::head::{NodeStatus, Settings};
-use keylist::{Account, Digest, Labels, Name, PersonName, Span};
-use keyvouch_api::revocations::{Ban, Made, Revocation, RevocationKind};
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use keylist::{Account, Name, PersonName, Span, Time};
+use keyvouch_api::people::Person;
+use keyvouch_api::revocations::{Ban, Revocation, RevocationKind};
 
+use crate::audit::event::{Event, Offboarding};
 use crate::audit::sql::Entry;
 use crate::clusters::sql::ClusterRow;
 use crate::error::{Error, Result};
-use crate::nodes::sql::NewNode;
+use crate::nodes::sql::{NewNode, NodeRow};
 use crate::revocations::Target;
 use crate::revocations::bans::bans_of_person;
 use crate::write::Write;
 
-#[derive(serde::Deserialize)]
-struct Named {
-    id: Name,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Replayed {
+    Wholly,
+    /// What it took away is gone again. What it gave is not back.
+    InPart,
+    No,
+    /// Nothing of it would be left after a recovery, or it was the service's own doing.
+    Needless,
 }
 
-pub struct Record<'a> {
-    entry: &'a Entry,
-    detail: Value,
-}
-
-impl<'a> Record<'a> {
-    pub fn of(entry: &'a Entry) -> Self {
-        Self { entry, detail: serde_json::from_str(&entry.detail).unwrap_or_default() }
-    }
-
-    fn get<T: DeserializeOwned>(&self, field: &str) -> Result<T> {
-        let cause = || {
-            format!(
-                "the `{field}` of record {} cannot be read; use a newer keyvouch",
-                self.entry.seq
-            )
-        };
-        T::deserialize(&self.detail[field]).map_err(|_| Error::invalid("replay", cause()))
-    }
-}
-
-/// Returns whether it is a kind of record that is applied.
-pub async fn in_cluster(
+/// `notes` gains what the operator should know.
+pub(super) async fn replay(
     write: &mut Write<'_>,
-    cluster: &ClusterRow,
-    record: &Record<'_>,
-) -> Result<bool> {
-    match record.entry.action.as_str() {
-        "node.enroll" => return enrol(write, cluster, record).await,
-        action @ ("node.remove" | "node.label" | "node.credential") => {
-            let Some(mut node) =
-                write.db.node(&cluster.name, record.get::<Name>("id")?.as_str()).await?
-            else {
-                return Ok(false);
+    entry: &Entry,
+    event: Event,
+    notes: &mut Vec<String>,
+) -> Result<Replayed> {
+    use Event::*;
+    let mut found = None;
+    if let Some(name) = &entry.cluster {
+        found = write.db.cluster(name).await?;
+        if found.is_none() {
+            let ClusterCreated { settings, login_retention } = event else {
+                return Ok(Replayed::No);
             };
-            match action {
-                "node.remove" => node.status = NodeStatus::Removed,
-                "node.label" => node.labels = record.get::<Labels>("labels")?,
-                _ => write.db.set_credential(&node.id, record.get::<Digest>("credential")?).await?,
-            }
-            write.change_node(cluster, &node).await?;
+            notes.push(make_halted(write, name, settings, login_retention, entry.at).await?);
+            return Ok(Replayed::Wholly);
+        }
+    }
+    let unplaced = || Error::invalid("replay", format!("record {} names no cluster", entry.seq));
+    let cluster = || found.as_ref().ok_or_else(unplaced);
+    match event {
+        NodeEnrolled { node, replaced } => {
+            return enrol(write, cluster()?, entry, node, replaced).await;
+        }
+        NodeRemoved { id, .. } => {
+            return change_node(write, cluster()?, &id, |node| node.status = NodeStatus::Removed)
+                .await;
+        }
+        NodeRelabelled { id, labels, .. } => {
+            return change_node(write, cluster()?, &id, |node| node.labels = labels).await;
+        }
+        NodeCredentialReplaced { id, credential } => {
+            write.db.set_credential(&id, credential).await?;
+            return change_node(write, cluster()?, &id, |_| {}).await;
         }
         // The keys that it replaced may have been stolen.
-        "node.host_keys" => {
-            let id = record.get::<Name>("id")?;
-            let Some(mut node) = write.db.node(&cluster.name, id.as_str()).await? else {
-                return Ok(false);
+        HostKeysChanged { id, host_keys, .. } => {
+            let Some(node) = write.db.node(&cluster()?.name, id.as_str()).await? else {
+                return Ok(Replayed::No);
             };
-            (node.host_keys, node.held_host_keys) = (record.get("host_keys")?, Vec::new());
-            write.db.update_node_reach(&node).await?;
+            write
+                .db
+                .update_node_reach(&NodeRow { host_keys, held_host_keys: Vec::new(), ..node })
+                .await?;
         }
-        "short_grant.remove" => write.unlist_short_grants(cluster, &[record.get("id")?]).await?,
-        "short_grant.release" | "short_grant.end" => {
-            let ids = Vec::from_iter(
-                record.get::<Vec<Named>>("grants")?.into_iter().map(|grant| grant.id),
-            );
-            write.unlist_short_grants(cluster, &ids).await?;
+        ShortGrantRemoved(grant) => write.unlist_short_grants(cluster()?, &[grant.id]).await?,
+        ShortGrantsReleased { grants } | ShortGrantsEnded { grants } => {
+            let ids = Vec::from_iter(grants.into_iter().map(|grant| grant.id));
+            write.unlist_short_grants(cluster()?, &ids).await?;
         }
-        "key.remove" => write.remove_key_grants(&cluster.name, &[record.get("id")?]).await?,
-        "key.expire" => {
-            write.remove_key_grants(&cluster.name, &record.get::<Vec<_>>("ids")?).await?
+        KeyRemoved(grant) => write.remove_key_grants(&cluster()?.name, &[grant.id]).await?,
+        KeysExpired { ids, .. } => write.remove_key_grants(&cluster()?.name, &ids).await?,
+        GrantRemoved(grant) => write.remove_team_grant(&cluster()?.name, &grant.id).await?,
+        JoinTokenGivenToBot { id, bot } => {
+            restore_bot(write, &bot).await?;
+            write.db.give_join_token_to_bot(&id, &bot).await?;
         }
-        "grant.remove" => write.remove_team_grant(&cluster.name, &record.get("id")?).await?,
-        "join-token.set" => {
-            let bot = bot(write, record).await?;
-            write.db.give_join_token_to_bot(&record.get("id")?, &bot).await?;
+        JoinTokenRemoved { id } => write.db.delete_join_token(&id).await?,
+        ClusterChanged { settings, login_retention } => {
+            let changed = &mut write.touch(cluster()?).cluster;
+            changed.settings = settings;
+            changed.login_retention = login_retention;
         }
-        "join-token.remove" => write.db.delete_join_token(&record.get("id")?).await?,
-        "cluster.change" => {
-            let changed = &mut write.touch(cluster).cluster;
-            (changed.settings, changed.login_retention) =
-                (record.get::<Settings>("settings")?, record.get::<Span>("login_retention")?);
-        }
-        "cluster.remove" => write.remove_cluster(cluster).await?,
-        _ => return Ok(false),
-    }
-    Ok(true)
-}
+        ClusterRemoved { .. } => write.remove_cluster(cluster()?).await?,
 
-pub async fn anywhere(write: &mut Write<'_>, record: &Record<'_>) -> Result<bool> {
-    let action = record.entry.action.as_str();
-    match action {
-        "revocation.create" => revoke(write, record, "keys").await?,
-        "revocation.extend" => {
-            let id = record.get::<Name>("id")?;
+        Revoked(detail) => revoke(write, detail.revocation, detail.keys, detail.fresh_keys).await?,
+        RevocationExtended { id, keys, .. } => {
             if let Some(revocation) = write.db.revocation(id.as_str()).await? {
-                let bans = in_known_clusters(write, record.get("keys")?).await?;
+                let bans = in_known_clusters(write, keys).await?;
                 write.add_bans(&revocation, bans).await?;
             }
         }
-        "revocation.take_back" => {
-            let cluster = record.entry.cluster.as_ref().and_then(|name| name.parse().ok());
-            write.remove_made(cluster.as_ref(), &record.get::<Vec<Made>>("made")?).await?;
+        TakenBack { made, .. } => {
+            write.remove_made(found.as_ref().map(|found| &found.name), &made).await?
         }
-        "role.remove" => write.db.delete_role_binding(&record.get("id")?).await?,
-        "token.remove" => drop(write.end_tokens(&[record.get("id")?]).await?),
-        "token.reset" => drop(write.end_tokens(&record.get::<Vec<_>>("ended")?).await?),
-        "token.rotate" => {
-            write
-                .replace_secret(&record.get("id")?, record.get("digest")?, record.get("keep_made")?)
-                .await?;
+        RoleRemoved(binding) => write.db.delete_role_binding(&binding.id).await?,
+        TokenRemoved { token, .. } => drop(write.end_tokens(&[token.id]).await?),
+        AdminTokenReset { ended, .. } => drop(write.end_tokens(&ended).await?),
+        TokenRotated { id, digest, keep_made, .. } => {
+            drop(write.replace_secret(&id, digest, keep_made).await?)
         }
         // The token must not go back to what it held before, nor end with its maker.
-        "token.set" => {
-            let bot = bot(write, record).await?;
-            write.db.give_token_to_bot(&record.get("id")?, &bot).await?;
+        TokenGivenToBot { id, bot, .. } => {
+            restore_bot(write, &bot).await?;
+            write.db.give_token_to_bot(&id, &bot).await?;
         }
-        "bot.create" => drop(bot(write, record).await?),
-        "bot.remove" => drop(write.remove_bot(&record.get("bot")?).await?),
-        "group.remove" => drop(write.remove_group(&record.get("group")?).await?),
-        "group.members" => {
-            write
-                .change_members(&record.get("group")?, &[], &record.get::<Vec<_>>("removed")?)
-                .await?;
-            return Ok(record.get::<Vec<PersonName>>("added")?.is_empty());
+        BotCreated { bot } => restore_bot(write, &bot).await?,
+        BotRemoved { bot, .. } => drop(write.remove_bot(&bot).await?),
+        GroupRemoved { group, .. } => drop(write.remove_group(&group).await?),
+        MembersChanged { group, added, removed } => {
+            write.change_members(&group, &[], &removed).await?;
+            return Ok(if added.is_empty() { Replayed::Wholly } else { Replayed::InPart });
         }
-        "person.key.remove" => drop(write.unregister(record.get("fingerprint")?).await?),
-        "person.suspend" | "person.resume" | "person.change" | "person.remove" => {
-            return change_person(write, record).await;
+        KeyUnregistered { fingerprint, .. } => drop(write.unregister(fingerprint).await?),
+        PersonChanged { person, login } => drop(set_login(write, &person, login).await?),
+        PersonResumed { person, login, .. } => {
+            if set_login(write, &person, login).await? {
+                return Ok(Replayed::InPart);
+            }
         }
-        _ => return Ok(false),
+        PersonSuspended(Offboarding { person, login, revocation, keys, fresh_keys, .. }) => {
+            set_login(write, &person, login).await?;
+            match revocation {
+                Some(revocation) => revoke(write, revocation, keys, fresh_keys).await?,
+                None => stop_anew(write, RevocationKind::Suspension, person).await?,
+            }
+        }
+        PersonRemoved(Offboarding { person, revocation, bans, fresh_keys, .. }) => match revocation
+        {
+            Some(revocation) => {
+                revoke(write, revocation, bans.unwrap_or_default(), fresh_keys).await?
+            }
+            None => stop_anew(write, RevocationKind::Removal, person).await?,
+        },
+
+        SigningKeysRotated { root_version, serial } => {
+            notes.extend(note_rotation(write, (root_version, serial), entry.at).await?);
+            return Ok(Replayed::Needless);
+        }
+        AuditArchived { .. }
+        | ServiceCreated { .. }
+        | ServiceUpgraded {}
+        | ServiceRestored { .. }
+        | Invited { .. }
+        | InvitationRemoved(_)
+        | SignedIn { .. }
+        | SignedOut(_)
+        | ConsoleLinkMade { .. }
+        | ConsoleOpened { .. }
+        | ConsolesClosed { .. } => return Ok(Replayed::Needless),
+        // None of these takes access away.
+        ClusterCreated { .. }
+        | SshSettingsChanged { .. }
+        | ClusterHalted { .. }
+        | ClusterResumed { .. }
+        | GrantAdded(_)
+        | GroupCreated { .. }
+        | JoinTokenCreated(_)
+        | KeysAdded(_)
+        | KeysImported(_)
+        | RouteChanged { .. }
+        | PersonCreated { .. }
+        | KeyRegistered { .. }
+        | RevocationLifted { .. }
+        | RoleAdded(_)
+        | ShortGrantsAdded { .. }
+        | TokenCreated(_) => return Ok(Replayed::No),
     }
-    Ok(true)
+    Ok(Replayed::Wholly)
+}
+
+async fn change_node(
+    write: &mut Write<'_>,
+    cluster: &ClusterRow,
+    id: &Name,
+    change: impl FnOnce(&mut NodeRow),
+) -> Result<Replayed> {
+    let Some(mut node) = write.db.node(&cluster.name, id.as_str()).await? else {
+        return Ok(Replayed::No);
+    };
+    change(&mut node);
+    write.change_node(cluster, &node).await.map(|()| Replayed::Wholly)
 }
 
 /// Nodes of a cluster that the database has lost keep their lists until its grants are back: an
 /// empty list would lock everybody out.
-pub async fn make_halted(write: &mut Write<'_>, name: &str, record: &Record<'_>) -> Result<String> {
+async fn make_halted(
+    write: &mut Write<'_>,
+    name: &str,
+    settings: Settings,
+    login_retention: Span,
+    created_at: Time,
+) -> Result<String> {
     let name = name.parse().map_err(|error| Error::invalid("replay", error))?;
-    let cluster =
-        write.db.insert_cluster(&name, record.get("login_retention")?, record.entry.at).await?;
+    let cluster = write.db.insert_cluster(&name, login_retention, created_at).await?;
     let (banned, now) = (write.db.keys_banned_everywhere().await?, write.origin.at);
     let made = write.touch(&cluster);
     made.keys.extend(banned);
-    (made.cluster.settings, made.cluster.halted_at) = (record.get("settings")?, Some(now));
+    (made.cluster.settings, made.cluster.halted_at) = (settings, Some(now));
     Ok(format!(
         "warning: cluster {name} is back without its grants, and halted. Add them, then run `keyvouch cluster resume {name} --accept-loss`."
     ))
 }
 
 /// Nodes refuse keys older than they have seen, so the service must not go on with them.
-pub async fn note_rotation(write: &mut Write<'_>, record: &Record<'_>) -> Result<Option<String>> {
-    let (rotated, newest) = (
-        (record.get("root_version")?, record.get("serial")?),
-        write.db.newest_keys().await?.unwrap_or_default(),
-    );
+async fn note_rotation(
+    write: &mut Write<'_>,
+    rotated: (u64, u64),
+    at: Time,
+) -> Result<Option<String>> {
+    let newest = write.db.newest_keys().await?.unwrap_or_default();
     if rotated.0 > newest.0 {
-        let at = record.entry.at;
         return Err(Error::invalid(
             "replay",
             format!("the root, TLS authority or URLs changed at {at}"),
@@ -177,62 +227,61 @@ pub async fn note_rotation(write: &mut Write<'_>, record: &Record<'_>) -> Result
     Ok((rotated > newest).then(|| "warning: a newer signing key was lost, so nothing is signed until you run `keyvouch rotate signing-key`.".into()))
 }
 
-async fn enrol(write: &mut Write<'_>, cluster: &ClusterRow, record: &Record<'_>) -> Result<bool> {
-    let node: NewNode = record.get("node")?;
+async fn enrol(
+    write: &mut Write<'_>,
+    cluster: &ClusterRow,
+    entry: &Entry,
+    node: NewNode,
+    replaced: Option<Name>,
+) -> Result<Replayed> {
     if write.db.node(&cluster.name, node.id.as_str()).await?.is_some() {
-        return Ok(true);
+        return Ok(Replayed::Wholly);
     }
     if let Some(mut holder) = write.db.active_node(&cluster.name, node.name.as_str()).await? {
         // Another machine has enrolled under the name since the rollback.
-        if record.get::<Option<Name>>("replaced")?.as_ref() != Some(&holder.id) {
-            return Ok(false);
+        if replaced.as_ref() != Some(&holder.id) {
+            return Ok(Replayed::No);
         }
         holder.status = NodeStatus::Replaced;
         write.change_node(cluster, &holder).await?;
     }
     if write.db.node_by_credential(node.credential).await?.is_some() {
-        return Ok(false);
+        return Ok(Replayed::No);
     }
-    write.db.insert_node(&cluster.name, &node, record.entry.at).await?;
-    if let Some(token) =
-        record.entry.actor.rsplit_once("join-token:").and_then(|(_, id)| id.parse().ok())
+    write.db.insert_node(&cluster.name, &node, entry.at).await?;
+    if let Some(token) = entry.actor.rsplit_once("join-token:").and_then(|(_, id)| id.parse().ok())
     {
         write.db.use_join_token(&token).await?;
     }
-    Ok(true)
+    Ok(Replayed::Wholly)
 }
 
-/// The bot that the record names. If it was lost, it comes back holding nothing.
-async fn bot(write: &mut Write<'_>, record: &Record<'_>) -> Result<Name> {
-    let name: Name = record.get("bot")?;
+/// A bot that was lost comes back holding nothing.
+async fn restore_bot(write: &mut Write<'_>, name: &Name) -> Result<()> {
     if write.db.bot(name.as_str()).await?.is_none() {
-        write.db.insert_bot(&name, &write.origin).await?;
+        write.db.insert_bot(name, &write.origin).await?;
     }
-    Ok(name)
+    Ok(())
 }
 
-async fn change_person(write: &mut Write<'_>, record: &Record<'_>) -> Result<bool> {
-    let action = record.entry.action.as_str();
-    let mut person = write.db.person(record.get::<PersonName>("person")?.as_str()).await?;
-    if let Some(person) = person.as_mut().filter(|_| action != "person.remove") {
-        write.changing(std::slice::from_ref(&person.name)).await?;
-        person.login = record.get::<Option<Account>>("login")?;
-        write.db.update_person(person).await?;
-    }
-    let (kind, bans) = match action {
-        "person.suspend" => (RevocationKind::Suspension, "keys"),
-        "person.remove" => (RevocationKind::Removal, "bans"),
-        _ => return Ok(person.is_none() || action != "person.resume"),
-    };
-    if record.get::<Option<Revocation>>("revocation")?.is_some() {
-        revoke(write, record, bans).await?;
-    } else if let Some(person) = person {
-        // An older release recorded no revocation.
-        let revocation = write.draft(kind, Target::Person(person.name.clone()), None, None).await?;
-        let bans = bans_of_person(&mut write.db, &person.name, None).await?;
-        write.enact(revocation, bans).await?;
-    }
+/// Returns whether the person exists.
+async fn set_login(
+    write: &mut Write<'_>,
+    name: &PersonName,
+    login: Option<Account>,
+) -> Result<bool> {
+    let Some(person) = write.db.person(name.as_str()).await? else { return Ok(false) };
+    write.changing(std::slice::from_ref(&person.name)).await?;
+    write.db.update_person(&Person { login, ..person }).await?;
     Ok(true)
+}
+
+/// For a record of format 1, which holds no revocation.
+async fn stop_anew(write: &mut Write<'_>, kind: RevocationKind, name: PersonName) -> Result<()> {
+    let Some(person) = write.db.person(name.as_str()).await? else { return Ok(()) };
+    let revocation = write.draft(kind, Target::Person(person.name.clone()), None, None).await?;
+    let bans = bans_of_person(&mut write.db, &person.name, None).await?;
+    write.enact(revocation, bans).await.map(drop)
 }
 
 async fn in_known_clusters(write: &mut Write<'_>, mut bans: Vec<Ban>) -> Result<Vec<Ban>> {
@@ -243,14 +292,17 @@ async fn in_known_clusters(write: &mut Write<'_>, mut bans: Vec<Ban>) -> Result<
     Ok(bans)
 }
 
-/// `field` is where the record has the bans.
-async fn revoke(write: &mut Write<'_>, record: &Record<'_>, field: &str) -> Result<()> {
-    let mut revocation: Revocation = record.get("revocation")?;
+async fn revoke(
+    write: &mut Write<'_>,
+    mut revocation: Revocation,
+    bans: Vec<Ban>,
+    fresh_keys: Vec<Ban>,
+) -> Result<()> {
     let known = write.db.revocation(revocation.id.as_str()).await?;
     if known.is_some_and(|known| known.lifted_at.is_some()) {
         return Ok(());
     }
-    let mut bans = in_known_clusters(write, record.get(field)?).await?;
+    let mut bans = in_known_clusters(write, bans).await?;
     if let Some(person) = &revocation.person {
         // Here they may still have keys that they had lost by then.
         bans.extend(bans_of_person(&mut write.db, person, revocation.scope()).await?);
@@ -260,7 +312,7 @@ async fn revoke(write: &mut Write<'_>, record: &Record<'_>, field: &str) -> Resu
 
     // Those of short grants that were lost too, whose connections may be open.
     let banned = write.db.fresh_key_bans(&id).await?;
-    let mut fresh_keys = in_known_clusters(write, record.get("fresh_keys")?).await?;
+    let mut fresh_keys = in_known_clusters(write, fresh_keys).await?;
     fresh_keys.retain(|ban| !banned.contains(ban));
     write.db.insert_fresh_key_bans(&id, &fresh_keys).await?;
     write.touch_banned(&fresh_keys).await

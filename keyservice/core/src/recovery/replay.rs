@@ -3,9 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use super::records::{Record, anywhere, in_cluster, make_halted, note_rotation};
+use super::records::{Replayed, replay};
+use crate::audit::event::Event;
 use crate::audit::sql::Entry;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::write::Write;
 
 /// How the actor of a record that was applied again begins. The lost record's hash follows.
@@ -28,38 +29,25 @@ pub(super) async fn apply(
     let (mut applied, mut left) = (0, BTreeMap::<&str, usize>::new());
     let mut notes = Vec::new();
     for entry in lost {
-        let record = Record::of(entry);
-        if entry.action == "keys.rotate" {
-            notes.extend(note_rotation(write, &record).await?);
-        }
-        let done = match &entry.cluster {
-            Some(name) => match write.db.cluster(name).await? {
-                Some(cluster) => {
-                    in_cluster(write, &cluster, &record).await? || anywhere(write, &record).await?
-                }
-                None if entry.action == "cluster.create" => {
-                    notes.push(make_halted(write, name, &record).await?);
-                    true
-                }
-                None => false,
-            },
-            None => anywhere(write, &record).await?,
+        let event = Event::read(&entry.action, &entry.detail).map_err(|error| {
+            Error::invalid("replay", format!("record {} cannot be read: {error}", entry.seq))
+                .hint("use a newer keyvouch")
+        })?;
+        let replayed = match event {
+            Some(event) => replay(write, entry, event, &mut notes).await?,
+            None => Replayed::No,
         };
-        let is_done_in_part = matches!(entry.action.as_str(), "group.members" | "person.resume");
-        if trail == Trail::Forked && (done || is_done_in_part) {
+        if trail == Trail::Forked && matches!(replayed, Replayed::Wholly | Replayed::InPart) {
             let actor = format!("{ACTOR}{}/{}", entry.hash, entry.actor);
             write
                 .db
                 .append_audit(&mut Entry { at: write.origin.at, actor, ..entry.clone() })
                 .await?;
         }
-        if done {
-            applied += 1;
-        } else if !matches!(
-            entry.action.split('.').next(),
-            Some("sign-in" | "invitation" | "keys" | "audit" | "service")
-        ) {
-            *left.entry(&entry.action).or_default() += 1;
+        match replayed {
+            Replayed::Wholly => applied += 1,
+            Replayed::InPart | Replayed::No => *left.entry(&entry.action).or_default() += 1,
+            Replayed::Needless => {}
         }
     }
     write.forgo_admin();

@@ -6,8 +6,8 @@ use keylist::{Fingerprint, Name, Time};
 use keyvouch_api::access::Access;
 use keyvouch_api::limits;
 use keyvouch_api::revocations::{Ban, Made, MadeKind, OtherKey, Revocation};
-use keyvouch_api::roles::Role;
 
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::db::Db;
 use crate::error::Result;
@@ -35,9 +35,7 @@ impl Aftermath {
         let is_own = owns_key(db, actor, revocation.fingerprint).await?;
         // A person's keys are open to every viewer, and a thief's new one works in any cluster.
         let may_see = |made: &Made| {
-            is_own
-                || made.kind == MadeKind::Key
-                || actor.has(Role::Viewer, made.cluster.as_ref().map(Name::as_str))
+            is_own || made.kind == MadeKind::Key || actor.may(Action::view(&made.cluster))
         };
         let mut hidden = Vec::from_iter(made.extract_if(.., |made| !may_see(made)));
         // A person's own credentials hold nothing where they are banned.
@@ -59,7 +57,7 @@ async fn still_works(db: &mut Db, actor: &Actor, bans: &[Ban], now: Time) -> Res
     let keys = Vec::from_iter(BTreeSet::from_iter(bans.iter().map(|ban| ban.fingerprint)));
     let mut found = Vec::new();
     for cluster in db.all_clusters().await? {
-        if actor.has(Role::Viewer, Some(cluster.name.as_str())) {
+        if actor.may(Action::View(Some(cluster.name.as_str()))) {
             let banned = banned_in(db, &cluster.name, &keys).await?;
             let left = Vec::from_iter(keys.iter().filter(|key| !banned.contains(key)).copied());
             let mut covers = db.covers(&cluster.name, &left).await?;
@@ -164,7 +162,7 @@ pub(crate) async fn other_keys(
     let holders = db.login_holders(account).await?;
     let mut found = Vec::new();
     for cluster in db.all_clusters().await?.into_iter().map(|cluster| cluster.name) {
-        if !revocation.holds_in(&cluster) || !actor.has(Role::Viewer, Some(cluster.as_str())) {
+        if !revocation.holds_in(&cluster) || !actor.may(Action::View(Some(cluster.as_str()))) {
             continue;
         }
         for cover in db.covers_of_account(&cluster, account, now, limits::OTHER_KEYS).await? {

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 
 use keylist::{Fingerprint, Name, Note, PersonName};
 use keyvouch_api::revocations::{Ban, Made, Revocation, RevocationKind};
-use serde_json::{Value, json};
 
 use super::made_sql::token_ids;
+use crate::audit::event::{Event, RevocationDetail};
 use crate::clusters::sql::ClusterRow;
 use crate::db::Db;
 use crate::error::Result;
@@ -188,8 +188,12 @@ impl Write<'_> {
             let bans = bans_of_person(&mut self.db, name, revocation.scope()).await?;
             let added = self.add_bans(&revocation, bans).await?;
             if !added.is_empty() {
-                let detail = json!({ "id": revocation.id, "person": name, "keys": added });
-                self.record("revocation.extend", revocation.cluster.as_ref(), &detail).await?;
+                let event = Event::RevocationExtended {
+                    id: revocation.id.clone(),
+                    person: name.clone(),
+                    keys: added,
+                };
+                self.note(revocation.cluster.as_ref(), event).await?;
                 has_changed = true;
             }
         }
@@ -250,13 +254,16 @@ impl Write<'_> {
     }
 
     /// The detail of its audit record, which holds all that is needed to enact it again.
-    pub(crate) async fn detail(&mut self, enacted: &Enacted) -> Result<Value> {
+    pub(crate) async fn detail(&mut self, enacted: &Enacted) -> Result<RevocationDetail> {
         let Enacted { revocation, keys, grants, ended, .. } = enacted;
-        Ok(json!({
-            "revocation": revocation, "keys": keys, "grants": grants, "ended": ended,
-            "short_grants": self.revoked_short_grants(&revocation.id).await?,
-            "fresh_keys": self.db.fresh_key_bans(&revocation.id).await?,
-        }))
+        Ok(RevocationDetail {
+            revocation: revocation.clone(),
+            keys: keys.clone(),
+            grants: grants.clone(),
+            ended: ended.clone(),
+            short_grants: self.revoked_short_grants(&revocation.id).await?,
+            fresh_keys: self.db.fresh_key_bans(&revocation.id).await?,
+        })
     }
 }
 

@@ -9,29 +9,29 @@ pub mod receipts_sql;
 pub mod sql;
 pub mod take_back;
 
-use std::time::Duration;
-
 use keylist::{Fingerprint, Line, Name, Note, PersonName};
 use keyvouch_api::revocations::{
     Lift, Revocation, RevocationFilter, RevocationKind, Revoke, Revoked,
 };
 use keyvouch_api::roles::Role;
 use keyvouch_api::{Listing, limits};
-use serde_json::json;
 
 use self::aftermath::{Aftermath, other_keys, owns_key};
 use self::bans::{Enacted, bans_of_key, bans_of_person};
 use self::take_back::TakenBack;
+use crate::audit::event::Event;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::auth::powers::has_admin;
-use crate::clusters::lookup::find_cluster;
-use crate::db::{Db, Priority};
+use crate::change::{Change, Urgency};
+use crate::clusters::lookup::{find_cluster, view_cluster};
+use crate::db::Db;
 use crate::error::{Code, Error, Result};
 use crate::lists::sql::Cover;
 use crate::page::window;
 use crate::people::{is_suspect, names};
 use crate::service::Service;
-use crate::write::{Write, removing_in_bulk};
+use crate::write::Write;
 use crate::{lists, secret};
 
 #[derive(Clone)]
@@ -50,46 +50,46 @@ impl Service {
     ) -> Result<Listing<Revocation>> {
         let mut db = self.store.read().await?;
         let cluster = match cluster {
-            Some(name) => Some(find_cluster(&mut db, actor, Role::Viewer, name).await?.name),
+            Some(name) => Some(view_cluster(&mut db, actor, name).await?.name),
             None => None,
         };
-        let (among, window) = (actor.scope(Role::Viewer)?, window(filter.limit, filter.after)?);
+        let (among, window) = (actor.viewable()?, window(filter.limit, filter.after)?);
         Ok(db.revocations(among.as_deref(), cluster.as_ref(), filter.fingerprint, window).await?)
     }
+}
 
-    /// Revokes in one cluster, or wherever the actor may.
-    pub async fn revoke(
-        &self,
-        actor: &Actor,
-        cluster: Option<&str>,
-        request: Revoke,
-    ) -> Result<Revoked> {
-        // Before the write lock, which only someone who may revoke should take.
-        scope(&mut self.store.read_credentials().await?, actor, cluster, target(&request)).await?;
-        if request.with_made != Some(true) && (request.since.is_some() || request.only.is_some()) {
-            return Err(Error::invalid("with_made", "`since` and `only` need it to be true"));
-        }
-        // Taking back much may be long, but the ban is in the same write: it gives way once at most.
-        let patience = if request.with_made == Some(true) {
-            limits::AFTER_INTERRUPTION
-        } else {
-            Duration::ZERO
-        };
-        let attempt = |priority| self.try_to_revoke(priority, actor, cluster, &request);
-        removing_in_bulk(patience, "revocation.create", attempt).await
+/// Revokes in one cluster, or wherever the actor may.
+#[derive(Clone)]
+pub struct RevokeIn<'a>(pub Option<&'a str>, pub Revoke);
+
+impl Change for RevokeIn<'_> {
+    type Outcome = Revoked;
+
+    fn action(&self) -> Action<'_> {
+        Action::SelfService
     }
 
-    async fn try_to_revoke(
-        &self,
-        priority: Priority,
-        actor: &Actor,
-        cluster: Option<&str>,
-        request: &Revoke,
-    ) -> Result<Revoked> {
+    fn is_dry_run(&self) -> bool {
+        self.1.dry_run == Some(true)
+    }
+
+    async fn prepare(&self, service: &Service, actor: &Actor) -> Result<Urgency> {
+        let Self(cluster, request) = self;
+        // Only someone who may revoke this target should take the write lock.
+        scope(&mut service.store.read_credentials().await?, actor, *cluster, target(request))
+            .await?;
+        match request.with_made {
+            // Taking back much may be long, but the ban is in the same write: it gives way once at most.
+            Some(true) => Ok(Urgency::BulkRemoval("revocation.create", limits::AFTER_INTERRUPTION)),
+            _ if request.since.is_none() && request.only.is_none() => Ok(Urgency::Urgent),
+            _ => Err(Error::invalid("with_made", "`since` and `only` need it to be true")),
+        }
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<Revoked> {
+        let Self(cluster, request) = self;
         let with_made = request.with_made == Some(true);
-        let mut write = self.begin_at(priority, actor).await?;
-        write.db.allow_interruption();
-        let (target, scope) = scope(&mut write.db, &write.actor, cluster, target(request)).await?;
+        let (target, scope) = scope(&mut write.db, &write.actor, cluster, target(&request)).await?;
         let (target, bans, seen) = match target {
             Target::Key(key) => {
                 (target, bans_of_key(key, scope.as_deref()), write.db.knows_key(&key).await?)
@@ -120,7 +120,7 @@ impl Service {
             .await?;
         let mut enacted = write.enact(revocation, bans).await?;
         let taken = if with_made {
-            write.take_back(&mut enacted, request).await?
+            write.take_back(&mut enacted, &request).await?
         } else {
             TakenBack::default()
         };
@@ -139,21 +139,32 @@ impl Service {
 
         let (detail, has_changed) =
             (write.detail(&enacted).await?, enacted.has_changed || !taken.taken.is_empty());
-        let is_dry_run = request.dry_run == Some(true);
-        let mut revoked = write.outcome(enacted, is_dry_run).await?;
+
+        let mut revoked = write.outcome(enacted).await?;
         (revoked.seen, revoked.taken_back, revoked.not_taken_back) =
             (seen, taken.taken, taken.not_taken);
         revoked.warnings.extend(taken.warning);
         revoked.warnings.extend(write.role_warning(&revoked.revocation).await?);
-        if has_changed && !is_dry_run {
-            write.commit("revocation.create", revoked.revocation.cluster.as_ref(), &detail).await?;
+        if has_changed {
+            write.record(revoked.revocation.cluster.as_ref(), Event::Revoked(detail)).await?;
         }
         Ok(revoked)
     }
+}
 
-    /// The keys may be granted again. What the revocation removed stays removed.
-    pub async fn lift(&self, actor: &Actor, id: &str, request: Lift) -> Result<Revocation> {
-        let mut write = self.begin_as_admin(actor).await?;
+/// The keys may be granted again. What the revocation removed stays removed.
+#[derive(Clone)]
+pub struct LiftRevocation<'a>(pub &'a str, pub Lift);
+
+impl Change for LiftRevocation<'_> {
+    type Outcome = Revocation;
+
+    fn action(&self) -> Action<'_> {
+        Action::LiftRevocation
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<Revocation> {
+        let Self(id, request) = self;
         let found = find(&mut write.db, id).await?;
         if request.reason.as_str().trim().is_empty() {
             return Err(
@@ -193,9 +204,10 @@ impl Service {
         if let Some(name) = found.person.as_ref().filter(|_| found.binds_person) {
             write.keep_suspended(name).await?;
         }
-        let detail = json!({ "id": found.id, "reason": request.reason, "keys": lifted });
+        let event =
+            Event::RevocationLifted { id: found.id, reason: Some(request.reason), keys: lifted };
         let now = find(&mut write.db, id).await?;
-        write.commit("revocation.lift", found.cluster.as_ref(), &detail).await?;
+        write.record(found.cluster.as_ref(), event).await?;
         Ok(now)
     }
 }
@@ -308,7 +320,7 @@ impl Write<'_> {
         )))
     }
 
-    pub(crate) async fn outcome(&mut self, enacted: Enacted, is_dry_run: bool) -> Result<Revoked> {
+    pub(crate) async fn outcome(&mut self, enacted: Enacted) -> Result<Revoked> {
         let Enacted { revocation, keys, ended, is_new, .. } = enacted;
         let (db, actor, now) = (&mut self.db, &self.actor, self.origin.at);
         let Aftermath { still_works, made, bot_tokens, hidden } =
@@ -316,7 +328,7 @@ impl Write<'_> {
         Ok(Revoked {
             other_keys: other_keys(db, actor, &revocation, now).await?,
             revocation,
-            created: is_new && !is_dry_run,
+            created: is_new && !self.is_dry_run,
             seen: true,
             keys,
             still_works,
@@ -357,7 +369,7 @@ async fn scope(
         }
         _ => key,
     };
-    if named.is_none() && (actor.has(Role::Admin, None) || owns_key(db, actor, key).await?) {
+    if named.is_none() && (actor.may(Action::RevokeEverywhere) || owns_key(db, actor, key).await?) {
         return Ok((target?, None));
     }
     let mut own = Vec::new();
@@ -375,14 +387,15 @@ async fn scope(
         let person = actor.sign_in().map(|sign_in| &sign_in.person);
         let is_own = own.iter().any(|(_, there)| *there == cluster)
             || (is_registered && db.had_access(&cluster, key.as_slice(), person).await?);
-        if is_own || actor.has(Role::Operator, Some(cluster.as_str())) {
+        if is_own || actor.may(Action::Revoke(cluster.as_str())) {
             clusters.push(cluster);
         }
     }
     match named {
         _ if !clusters.is_empty() => Ok((target?, Some(clusters))),
         Some(name) => {
-            let cluster = find_cluster(db, actor, Role::Operator, name).await?;
+            actor.authorize(Action::Revoke(name))?;
+            let cluster = find_cluster(db, name).await?;
             Ok((target?, Some(vec![cluster.name])))
         }
         None => Err(Error::new(

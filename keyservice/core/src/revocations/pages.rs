@@ -2,8 +2,8 @@
 
 use keylist::Name;
 use keyvouch_api::revocations::{Receipt, Revocation};
-use keyvouch_api::roles::Role;
 
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::clock::now;
 use crate::clusters::lookup::viewable;
@@ -19,11 +19,11 @@ impl Service {
         actor: &Actor,
         before: Option<&Place>,
     ) -> Result<(Part<Revocation>, Vec<Name>)> {
-        actor.require_any(Role::Viewer)?;
+        actor.authorize(Action::ViewAnyCluster)?;
         self.sightings_saved(FRESH_REPORTS).await;
         let mut db = self.store.read().await?;
         let among = viewable(&mut db, actor, None).await?;
-        let part = db.newest_revocations(actor.scope(Role::Viewer)?.as_deref(), before).await?;
+        let part = db.newest_revocations(actor.viewable()?.as_deref(), before).await?;
         let mut unconfirmed = Vec::new();
         for cluster in db.all_clusters().await?.iter().filter(|c| among.contains(&c.name)) {
             unconfirmed.extend(db.unconfirmed_revocations(cluster, now()).await?);
@@ -36,8 +36,8 @@ impl Service {
     pub async fn aftermath(&self, actor: &Actor, receipt: &Receipt) -> Result<Aftermath> {
         let (mut db, revocation) = (self.store.read().await?, &receipt.revocation);
         let mut aftermath = Aftermath::of(&mut db, actor, revocation, &receipt.keys, now()).await?;
-        let operates = |cluster: &Name| actor.has(Role::Operator, Some(cluster.as_str()));
-        if !actor.has(Role::Admin, None)
+        let operates = |cluster: &Name| actor.may(Action::Revoke(cluster.as_str()));
+        if !actor.may(Action::RevokeEverywhere)
             && !revocation.scope().is_some_and(|scope| scope.iter().all(operates))
         {
             (aftermath.made, aftermath.bot_tokens) = Default::default();

@@ -6,9 +6,9 @@ use std::ops::Range;
 use keylist::{Digest, Name, Time};
 use keyvouch_api::limits;
 use keyvouch_api::revocations::{PendingNode, Receipt};
-use keyvouch_api::roles::Role;
 
 use super::aftermath::{other_keys, owns_key};
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::clock::{ago, now};
 use crate::db::Db;
@@ -73,10 +73,10 @@ impl Service {
         let key = found.as_ref().and_then(|revocation| revocation.fingerprint);
         let is_own =
             is_maker || owns_key(&mut self.store.read_credentials().await?, actor, key).await?;
-        let among = if is_own { None } else { actor.scope(Role::Viewer)? };
+        let among = if is_own { None } else { actor.viewable()? };
         let mut revocation = found.ok_or_else(|| super::not_found(id))?;
         if let Some(cluster) = revocation.cluster.as_ref().filter(|_| among.is_some()) {
-            actor.require(Role::Viewer, Some(cluster.as_str()))?;
+            actor.authorize(Action::View(Some(cluster.as_str())))?;
         }
         self.sightings_saved(crate::service::FRESH_REPORTS).await;
         // Of one moment, so that the counts and the list agree.
@@ -105,7 +105,7 @@ impl Service {
             krl_unknown: 0,
             other_keys,
         };
-        let may_view = |cluster: &Name| actor.has(Role::Viewer, Some(cluster.as_str()));
+        let may_view = |cluster: &Name| actor.may(Action::View(Some(cluster.as_str())));
         let (named, unnamed): (Vec<_>, Vec<_>) =
             clusters.into_iter().filter(is_counted).partition(may_view);
         for cluster in named {

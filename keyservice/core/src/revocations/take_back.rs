@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use keylist::{Fingerprint, Name};
 use keyvouch_api::revocations::{Ban, Made, MadeKind, Revocation, RevocationKind, Revoke};
-use keyvouch_api::roles::Role;
-use serde_json::json;
 
 use super::Target;
 use super::aftermath::{Aftermath, owns_key};
 use super::bans::{Enacted, bans_of_key};
+use crate::audit::event::Event;
+use crate::auth::action::Action;
 use crate::error::{Error, Result};
 use crate::write::Write;
 
@@ -63,8 +63,8 @@ impl Write<'_> {
         let mut connected = Vec::new();
         for (cluster, made) in by_cluster {
             self.remove_made(cluster, &made).await?;
-            self.record("revocation.take_back", cluster, &json!({ "id": cause.id, "made": made }))
-                .await?;
+            let event = Event::TakenBack { id: cause.id.clone(), made: made.clone() };
+            self.note(cluster, event).await?;
             if let Some(cluster) = cluster {
                 let (planted, shared) =
                     self.sort_granted_keys(cluster, &made, request.since.is_some()).await?;
@@ -113,25 +113,24 @@ impl Write<'_> {
 
     /// It takes the role that removing the thing by itself does.
     async fn may_take_back(&mut self, made: &Made, cause: &Revocation) -> Result<bool> {
-        if self.actor.has(Role::Admin, None) {
+        if self.actor.may(Action::RevokeEverywhere) {
             return Ok(true);
         }
         Ok(match made.kind {
             MadeKind::Key => {
-                let operates =
-                    |cluster: &Name| self.actor.has(Role::Operator, Some(cluster.as_str()));
+                let operates = |cluster: &Name| self.actor.may(Action::Revoke(cluster.as_str()));
                 cause.scope().is_some_and(|scope| scope.iter().all(operates))
                     || owns_key(&mut self.db, &self.actor, made.id.parse().ok()).await?
             }
             MadeKind::Token => match self.db.token(&made.id).await? {
-                Some(token) => self.actor.require_to_end(&token.0).is_ok(),
+                Some(token) => self.actor.may(Action::end(&token.0)),
                 None => false,
             },
             MadeKind::Role => self.db.role_binding(&made.id).await?.is_some_and(|binding| {
-                self.actor.require_to_hand_out(binding.role, binding.cluster.as_ref()).is_ok()
+                self.actor.may(Action::hand_out(binding.role, &binding.cluster))
             }),
             MadeKind::JoinToken | MadeKind::KeyGrant | MadeKind::Grant => {
-                self.actor.has(Role::Operator, made.cluster.as_ref().map(Name::as_str))
+                self.actor.may(Action::ManageGrants(made.cluster.as_ref().map(Name::as_str)))
             }
             MadeKind::Membership | MadeKind::Invitation => false,
         })
@@ -145,9 +144,7 @@ impl Write<'_> {
             self.draft(RevocationKind::Revocation, Target::Key(key), cause.scope(), reason).await?;
         let enacted = self.enact(revocation, bans_of_key(key, cause.scope())).await?;
         let detail = self.detail(&enacted).await?;
-        self.record("revocation.create", cause.cluster.as_ref(), &detail)
-            .await
-            .map(|_| enacted.keys)
+        self.note(cause.cluster.as_ref(), Event::Revoked(detail)).await.map(|_| enacted.keys)
     }
 
     /// Removes things of one cluster, or of none.

@@ -6,9 +6,12 @@ use keylist::Name;
 use keyvouch_api::roles::{AddRole, Role, RoleBinding};
 use keyvouch_api::{Listing, Paging};
 
+use crate::audit::event::Event;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
+use crate::change::{Change, Urgency};
 use crate::clusters::lookup::find_cluster;
-use crate::db::{Db, Priority};
+use crate::db::Db;
 use crate::error::{Error, Result};
 use crate::page::window;
 use crate::service::Service;
@@ -21,7 +24,7 @@ impl Service {
         actor: &Actor,
         paging: Paging,
     ) -> Result<Listing<RoleBinding>> {
-        let scope = actor.scope(Role::Viewer)?;
+        let scope = actor.viewable()?;
         Ok(self
             .store
             .read()
@@ -31,18 +34,23 @@ impl Service {
     }
 
     pub async fn role_binding(&self, actor: &Actor, id: &str) -> Result<RoleBinding> {
-        actor.require_any(Role::Viewer)?;
+        actor.authorize(Action::ViewAnyCluster)?;
         let binding = find_binding(&mut self.store.read().await?, id).await?;
-        actor.require(Role::Viewer, binding.cluster.as_ref().map(Name::as_str)).map(|()| binding)
+        actor.authorize(Action::view(&binding.cluster)).map(|()| binding)
+    }
+}
+
+/// Returns the binding, and whether it is new.
+impl Change for AddRole {
+    type Outcome = (RoleBinding, bool);
+
+    fn action(&self) -> Action<'_> {
+        Action::hand_out(self.role, &self.cluster)
     }
 
-    /// Returns the binding, and whether it is new.
-    pub async fn add_role(
-        &self,
-        actor: &Actor,
-        AddRole { person, group, bot, role, cluster }: AddRole,
-    ) -> Result<(RoleBinding, bool)> {
-        let mut write = self.begin_handing_out(actor, role, cluster.as_ref()).await?;
+    async fn apply(self, write: &mut Write<'_>) -> Result<(RoleBinding, bool)> {
+        let Self { person, group, bot, role, cluster } = self;
+        check_scope(&mut write.db, role, &cluster).await?;
         let person = people::check_holder(&mut write.db, &person, &group, &bot).await?;
         let (created_at, created_by) = (write.origin.at, write.origin.by.clone());
         let binding = RoleBinding {
@@ -59,43 +67,44 @@ impl Service {
             return Ok((same, false));
         }
         write.db.insert_role_binding(&binding, &write.origin).await?;
-        write.commit("role.add", binding.cluster.as_ref(), &binding).await?;
+        write.record(binding.cluster.as_ref(), Event::RoleAdded(binding.clone())).await?;
         Ok((binding, true))
     }
+}
 
-    pub async fn remove_role(&self, actor: &Actor, id: &str) -> Result<()> {
-        actor.require_any(Role::Operator)?;
-        let mut write = self.begin_at(Priority::Urgent, actor).await?;
-        let binding = find_binding(&mut write.db, id).await?;
-        write.actor.require_to_hand_out(binding.role, binding.cluster.as_ref())?;
-        write.keep_an_admin().await?;
-        write.db.delete_role_binding(&binding.id).await?;
-        write.commit("role.remove", binding.cluster.as_ref(), &binding).await.map(drop)
+#[derive(Clone)]
+pub struct RemoveRole<'a>(pub &'a str);
+
+impl Change for RemoveRole<'_> {
+    type Outcome = ();
+    const URGENCY: Urgency = Urgency::Urgent;
+
+    fn action(&self) -> Action<'_> {
+        Action::OperateAnyCluster
     }
 
-    pub(crate) async fn begin_handing_out(
-        &self,
-        actor: &Actor,
-        role: Role,
-        cluster: Option<&Name>,
-    ) -> Result<Write<'_>> {
-        actor.require_to_hand_out(role, cluster)?;
-        let mut write = self.begin(actor).await?;
-        write.actor.require_to_hand_out(role, cluster)?;
-        match cluster {
-            Some(_) if role == Role::Admin => {
-                return Err(Error::invalid("cluster", "an admin is one of all clusters")
-                    .hint("leave it out"));
-            }
-            Some(cluster) => drop(
-                find_cluster(&mut write.db, &write.actor, Role::Operator, cluster.as_str()).await?,
-            ),
-            None => {}
-        }
-        Ok(write)
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let Self(id) = self;
+
+        let binding = find_binding(&mut write.db, id).await?;
+        write.actor.authorize(Action::hand_out(binding.role, &binding.cluster))?;
+        write.keep_an_admin().await?;
+        write.db.delete_role_binding(&binding.id).await?;
+        write.record(binding.cluster.as_ref(), Event::RoleRemoved(binding.clone())).await
     }
 }
 
 async fn find_binding(db: &mut Db, id: &str) -> Result<RoleBinding> {
     db.role_binding(id).await?.ok_or_else(|| Error::not_found("role with the id", id, "role list"))
+}
+
+/// Checks that the role can be held in this cluster.
+pub(crate) async fn check_scope(db: &mut Db, role: Role, cluster: &Option<Name>) -> Result<()> {
+    match cluster {
+        Some(_) if role == Role::Admin => {
+            Err(Error::invalid("cluster", "an admin is one of all clusters").hint("leave it out"))
+        }
+        Some(cluster) => find_cluster(db, cluster.as_str()).await.map(drop),
+        None => Ok(()),
+    }
 }

@@ -5,8 +5,9 @@ pub mod sql;
 use keylist::{Fingerprint, Name, Note, PersonName, PublicKey};
 use keyvouch_api::people::Person;
 use keyvouch_api::revocations::Revocation;
-use keyvouch_api::roles::{HeldRole, Role};
+use keyvouch_api::roles::HeldRole;
 
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::clusters::lookup::viewable;
 use crate::db::Window;
@@ -75,7 +76,7 @@ impl Service {
             registered_on,
             attributed_to,
             revocations: db
-                .revocations(actor.scope(Role::Viewer)?.as_deref(), None, Some(key), window)
+                .revocations(actor.viewable()?.as_deref(), None, Some(key), window)
                 .await?
                 .items,
             copies: db.stray_copies(&key, &among).await?,
@@ -90,9 +91,7 @@ impl Service {
         if person.is_none() && !db.is_attributed(&among, &name).await? {
             return Err(Error::not_found("person", name.as_str(), "person list"));
         }
-        let may_view = |cluster: &Option<Name>| {
-            is_own || actor.has(Role::Viewer, cluster.as_ref().map(Name::as_str))
-        };
+        let may_view = |cluster: &Option<Name>| is_own || actor.may(Action::view(cluster));
         let mut roles = db.roles_of(&name).await?;
         roles.retain(|held| may_view(&held.cluster));
         let mut revoked = Vec::new();

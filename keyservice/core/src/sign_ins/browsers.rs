@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use keylist::{Digest, PersonName, Time};
 use keyvouch_api::sign_ins::read_invitation;
-use serde_json::json;
 
 use super::open_invitation;
+use crate::audit::event::Event;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
+use crate::change::Change;
 use crate::clock::now;
 use crate::error::{Code, Error, Result};
 use crate::secret;
@@ -28,15 +30,6 @@ fn ended() -> Error {
 }
 
 impl Service {
-    /// Returns the link's secret, and its expiry.
-    pub async fn console_link(&self, actor: &Actor) -> Result<(String, Time)> {
-        self.begin(actor).await?.issue_console_secret(true).await
-    }
-
-    pub async fn open_console(&self, actor: &Actor) -> Result<ConsoleSecret> {
-        Ok(ConsoleSecret(self.begin(actor).await?.issue_console_secret(false).await?.0))
-    }
-
     pub async fn follow_console_link(&self, link: &str, address: IpAddr) -> Result<ConsoleSecret> {
         // First without the write's turn, which no stranger should take.
         let actor = self.behind(link, true, address).await?;
@@ -44,7 +37,8 @@ impl Service {
         if !write.db.delete_console_sign_in(Digest::of(link)).await? {
             return Err(ended());
         }
-        Ok(ConsoleSecret(write.issue_console_secret(false).await?.0))
+        let secret = write.apply(OpenConsole).await?;
+        write.finish().await.map(|()| secret)
     }
 
     pub async fn console_actor(&self, secret: &ConsoleSecret, address: IpAddr) -> Result<Actor> {
@@ -55,25 +49,6 @@ impl Service {
         let mut db = self.store.read_credentials().await?;
         let credential = db.console_credential(Digest::of(secret), is_link, now()).await?;
         Actor::identify(&mut db, credential.ok_or_else(ended)?, Some(address)).await
-    }
-
-    pub async fn close_console(&self, actor: &Actor, secret: &ConsoleSecret) -> Result<()> {
-        let mut write = self.begin(actor).await?;
-        let count = u64::from(write.db.delete_console_sign_in(Digest::of(&secret.0)).await?);
-        write.commit("sign-in.console.end", None, &json!({ "ended": count })).await.map(drop)
-    }
-
-    /// Ends every sign-in and link of the actor's credential.
-    pub async fn close_consoles(&self, actor: &Actor) -> Result<()> {
-        let mut write = self.begin(actor).await?;
-        let credential = write.actor.credential.as_ref().ok_or_else(ended)?;
-        match write.db.delete_console_sign_ins_of(&credential.id).await? {
-            0 => Ok(()),
-            count => write
-                .commit("sign-in.console.end", None, &json!({ "ended": count }))
-                .await
-                .map(drop),
-        }
     }
 
     /// Whom an open invitation is for. It stays open.
@@ -91,17 +66,89 @@ impl Service {
     }
 }
 
+/// Returns the link's secret, and its expiry.
+#[derive(Clone)]
+pub struct MakeConsoleLink;
+
+impl Change for MakeConsoleLink {
+    type Outcome = (String, Time);
+
+    fn action(&self) -> Action<'_> {
+        Action::SelfService
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<(String, Time)> {
+        write.issue_console_secret(true).await
+    }
+}
+
+#[derive(Clone)]
+pub struct OpenConsole;
+
+impl Change for OpenConsole {
+    type Outcome = ConsoleSecret;
+
+    fn action(&self) -> Action<'_> {
+        Action::SelfService
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<ConsoleSecret> {
+        Ok(ConsoleSecret(write.issue_console_secret(false).await?.0))
+    }
+}
+
+#[derive(Clone)]
+pub struct CloseConsole<'a>(pub &'a ConsoleSecret);
+
+impl Change for CloseConsole<'_> {
+    type Outcome = ();
+
+    fn action(&self) -> Action<'_> {
+        Action::SelfService
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let Self(secret) = self;
+        let ended = u64::from(write.db.delete_console_sign_in(Digest::of(&secret.0)).await?);
+        write.record(None, Event::ConsolesClosed { ended }).await
+    }
+}
+
+/// Ends every sign-in and link of the actor's credential.
+#[derive(Clone)]
+pub struct CloseAllConsoles;
+
+impl Change for CloseAllConsoles {
+    type Outcome = ();
+
+    fn action(&self) -> Action<'_> {
+        Action::SelfService
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let credential = write.actor.credential.as_ref().ok_or_else(ended)?;
+        match write.db.delete_console_sign_ins_of(&credential.id).await? {
+            0 => Ok(()),
+            ended => write.record(None, Event::ConsolesClosed { ended }).await,
+        }
+    }
+}
+
 impl Write<'_> {
-    async fn issue_console_secret(mut self, is_link: bool) -> Result<(String, Time)> {
-        let (action, lifetime) =
-            if is_link { ("sign-in.console.link", LINK) } else { ("sign-in.console", SIGN_IN) };
+    async fn issue_console_secret(&mut self, is_link: bool) -> Result<(String, Time)> {
+        let lifetime = if is_link { LINK } else { SIGN_IN };
         let credential = self.actor.credential.as_ref().ok_or_else(ended)?;
         let (secret, at) = (secret::token("kvc"), self.origin.at);
         let expires_at = credential.expires_at.map_or(at + lifetime, |end| end.min(at + lifetime));
         self.db
             .insert_console_sign_in(Digest::of(&secret), &credential.id, is_link, (at, expires_at))
             .await?;
-        self.commit(action, None, &json!({ "expires_at": expires_at })).await?;
+        let event = if is_link {
+            Event::ConsoleLinkMade { expires_at }
+        } else {
+            Event::ConsoleOpened { expires_at }
+        };
+        self.record(None, event).await?;
         Ok((secret, expires_at))
     }
 }

@@ -15,17 +15,20 @@ use keyvouch_api::sign_ins::{
     read_invitation, write_invitation,
 };
 use keyvouch_api::{Listing, Paging};
-use serde_json::json;
 
+use crate::audit::event::Event;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::auth::powers::lapsed;
+use crate::change::{Change, Urgency};
 use crate::clock::now;
-use crate::db::{Both, Db, Origin, Priority};
+use crate::db::{Both, Db, Origin};
 use crate::error::{Code, Error, Result};
 use crate::grants::terms::lifetime;
 use crate::page::window;
 use crate::people::names;
 use crate::service::Service;
+use crate::write::Write;
 use crate::{people, secret};
 
 const HOUR: u32 = 3600;
@@ -41,81 +44,13 @@ fn bounded(asked: Option<Span>, default: u32, most: u32) -> Result<Span> {
 
 impl Service {
     pub async fn invitations(&self, actor: &Actor, paging: Paging) -> Result<Listing<Invitation>> {
-        actor.require(Role::Admin, None)?;
+        actor.authorize(Action::ManagePeople)?;
         Ok(self.store.read().await?.invitations(now(), window(paging.limit, paging.after)?).await?)
     }
 
     pub async fn invitation(&self, actor: &Actor, id: &str) -> Result<Invitation> {
-        actor.require(Role::Admin, None)?;
+        actor.authorize(Action::ManagePeople)?;
         find_invitation(&mut self.store.read().await?, id).await
-    }
-
-    /// Makes the person too, if need be.
-    pub async fn invite(
-        &self,
-        actor: &Actor,
-        Invite { person: name, ttl, login, groups, existing, force }: Invite,
-    ) -> Result<NewInvitation> {
-        let mut write = self.begin_as_admin(actor).await?;
-        let (force, is_new) =
-            (force == Some(true), names::person(&mut write.db, &name).await?.is_none());
-        let mut warnings = Vec::new();
-        let person = if !is_new {
-            let mut person = people::find(&mut write.db, name.as_str()).await?;
-            write.refuse_revoked_signer(&person.name).await?;
-            warnings.extend(
-                check_existing(&mut write.db, &person, &name, existing == Some(true)).await?,
-            );
-            if write.set_login(&mut person, login, force).await? {
-                write
-                    .record(
-                        "person.change",
-                        None,
-                        &json!({ "person": person.name, "login": person.login }),
-                    )
-                    .await?;
-            }
-            person
-        } else if existing == Some(true) {
-            return Err(Error::not_found("person", name.as_str(), "person list"));
-        } else {
-            write.add_person("person", &name, login, force).await?
-        };
-        for group in groups {
-            let group = crate::groups::find(&mut write.db, group.as_str()).await?.name;
-            if let Some(detail) =
-                write.change_members(&group, std::slice::from_ref(&person.name), &[]).await?
-            {
-                write.record("group.members", None, &detail).await?;
-            }
-        }
-        let Person { name: person, login, .. } = person;
-        let (created_at, created_by) = (write.origin.at, write.origin.by.clone());
-        let expires_at = created_at + bounded(ttl, 24, 7 * 24)?;
-        let invitation =
-            Invitation { id: secret::id("i"), person, expires_at, created_at, created_by };
-        let (token, digest) = self.pinned_token();
-        write.db.insert_invitation(&invitation, digest, &write.origin).await?;
-        write
-            .commit(
-                "invitation.create",
-                None,
-                &json!({ "invitation": invitation, "new_person": is_new, "login": login }),
-            )
-            .await?;
-        Ok(NewInvitation {
-            invitation,
-            token: write_invitation(&token),
-            urls: self.reach.urls.clone(),
-            warnings,
-        })
-    }
-
-    pub async fn remove_invitation(&self, actor: &Actor, id: &str) -> Result<()> {
-        let mut write = self.begin_as_admin_at(Priority::Urgent, actor).await?;
-        let invitation = find_invitation(&mut write.db, id).await?;
-        write.db.delete_invitation(&invitation.id).await?;
-        write.commit("invitation.remove", None, &invitation).await.map(drop)
     }
 
     pub async fn sign_in(&self, address: IpAddr, request: SignIn) -> Result<NewSignIn> {
@@ -156,14 +91,17 @@ impl Service {
             created_at,
         };
         write.db.insert_sign_in(&sign_in, Digest::of(&token)).await?;
-        let detail = json!({ "sign_in": sign_in, "invitation": invitation.map(|(invitation, _)| invitation.id) });
-        write.commit("sign-in.create", None, &detail).await?;
+        let event = Event::SignedIn {
+            sign_in: sign_in.clone(),
+            invitation: invitation.map(|(invitation, _)| invitation.id),
+        };
+        write.commit(None, event).await?;
         Ok(NewSignIn { sign_in, token })
     }
 
     /// An admin sees all, and a person their own.
     pub async fn sign_ins(&self, actor: &Actor, paging: Paging) -> Result<Listing<SignedIn>> {
-        let only = match (actor.require(Role::Admin, None), actor.sign_in()) {
+        let only = match (actor.authorize(Action::ManagePeople), actor.sign_in()) {
             (Ok(()), _) => None,
             (Err(_), Some(own)) => Some(&own.person),
             (Err(error), None) => return Err(error),
@@ -177,20 +115,112 @@ impl Service {
     }
 
     pub async fn signed_in(&self, actor: &Actor, id: &str) -> Result<SignedIn> {
-        let found = self.store.read().await?.sign_in(id).await?;
-        if !found.as_ref().is_some_and(|found| actor.is(found.person.as_str())) {
-            actor.require(Role::Admin, None)?;
-        }
-        found.ok_or_else(|| Error::not_found("sign-in", id, "sign-in list"))
+        find_sign_in(&mut self.store.read().await?, actor, id).await
+    }
+}
+
+/// Makes the person too, if need be.
+impl Change for Invite {
+    type Outcome = NewInvitation;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManagePeople
     }
 
-    pub async fn sign_out(&self, actor: &Actor, id: &str) -> Result<()> {
-        let sign_in = self.signed_in(actor, id).await?;
-        let mut write =
-            self.begin_for_person(Priority::Urgent, actor, sign_in.person.as_str()).await?;
-        write.db.delete_sign_in(&sign_in.id).await?;
-        write.commit("sign-in.remove", None, &sign_in).await.map(drop)
+    async fn apply(self, write: &mut Write<'_>) -> Result<NewInvitation> {
+        let Self { person: name, ttl, login, groups, existing, force } = self;
+        let (force, is_new) =
+            (force == Some(true), names::person(&mut write.db, &name).await?.is_none());
+        let mut warnings = Vec::new();
+        let person = if !is_new {
+            let mut person = people::find(&mut write.db, name.as_str()).await?;
+            write.refuse_revoked_signer(&person.name).await?;
+            warnings.extend(
+                check_existing(&mut write.db, &person, &name, existing == Some(true)).await?,
+            );
+            if write.set_login(&mut person, login, force).await? {
+                write.note(None, crate::people::changed(&person)).await?;
+            }
+            person
+        } else if existing == Some(true) {
+            return Err(Error::not_found("person", name.as_str(), "person list"));
+        } else {
+            write.add_person("person", &name, login, force).await?
+        };
+        for group in groups {
+            let group = crate::groups::find(&mut write.db, group.as_str()).await?.name;
+            if let Some(event) =
+                write.change_members(&group, std::slice::from_ref(&person.name), &[]).await?
+            {
+                write.note(None, event).await?;
+            }
+        }
+        let Person { name: person, login, .. } = person;
+        let (created_at, created_by) = (write.origin.at, write.origin.by.clone());
+        let expires_at = created_at + bounded(ttl, 24, 7 * 24)?;
+        let invitation =
+            Invitation { id: secret::id("i"), person, expires_at, created_at, created_by };
+        let (token, digest) = write.service.pinned_token();
+        write.db.insert_invitation(&invitation, digest, &write.origin).await?;
+        let event = Event::Invited { invitation: invitation.clone(), new_person: is_new, login };
+        write.record(None, event).await?;
+        Ok(NewInvitation {
+            invitation,
+            token: write_invitation(&token),
+            urls: write.service.reach.urls.clone(),
+            warnings,
+        })
     }
+}
+
+#[derive(Clone)]
+pub struct RemoveInvitation<'a>(pub &'a str);
+
+impl Change for RemoveInvitation<'_> {
+    type Outcome = ();
+    const URGENCY: Urgency = Urgency::Urgent;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManagePeople
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let Self(id) = self;
+        let invitation = find_invitation(&mut write.db, id).await?;
+        write.db.delete_invitation(&invitation.id).await?;
+        write.record(None, Event::InvitationRemoved(invitation)).await
+    }
+}
+
+#[derive(Clone)]
+pub struct SignOut<'a>(pub &'a str);
+
+impl Change for SignOut<'_> {
+    type Outcome = ();
+
+    fn action(&self) -> Action<'_> {
+        Action::SelfService
+    }
+
+    async fn prepare(&self, service: &Service, actor: &Actor) -> Result<Urgency> {
+        service.signed_in(actor, self.0).await.map(|_| Urgency::Urgent)
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let Self(id) = self;
+        let sign_in = find_sign_in(&mut write.db, &write.actor, id).await?;
+        write.db.delete_sign_in(&sign_in.id).await?;
+        write.record(None, Event::SignedOut(sign_in)).await
+    }
+}
+
+/// The actor's own sign-in or, for an admin, anybody's.
+async fn find_sign_in(db: &mut Db, actor: &Actor, id: &str) -> Result<SignedIn> {
+    let found = db.sign_in(id).await?;
+    actor.authorize(
+        found.as_ref().map_or(Action::ManagePeople, |found| Action::ActFor(found.person.as_str())),
+    )?;
+    found.ok_or_else(|| Error::not_found("sign-in", id, "sign-in list"))
 }
 
 async fn find_invitation(db: &mut Db, id: &str) -> Result<Invitation> {

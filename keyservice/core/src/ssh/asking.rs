@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 use keylist::head::Generation;
 use keylist::{Name, Span};
 use keyvouch_api::ssh::{Ask, Granted, NODES_PER_ASK, Purpose, RefusedNode, Route};
-use serde_json::json;
 
 use super::plan::{Plan, no_node};
 use super::rights::Rights;
+use crate::audit::event::Event;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
+use crate::change::Change;
 use crate::clock::ago;
 use crate::clusters::sql::ClusterRow;
 use crate::error::{Code, Error, Result};
@@ -30,12 +32,58 @@ impl Service {
     pub async fn ask(&self, actor: &Actor, ask: Ask) -> Result<Granted> {
         check(&ask)?;
         self.save_sightings().await?;
-        let mut write = self.begin(actor).await?;
-        let rights = locate(&mut write, &ask).await?;
-        let mut plan = Plan::begin(&mut write, &ask, &rights).await?;
+        let Listed { mut routes, refusals, followers, generation } =
+            self.run(actor, ListShortGrants(ask)).await?;
+        let confirmed = self.await_nodes(&followers, generation).await.unwrap_or_default();
+        for Route { jumps, target } in &mut routes {
+            for hop in jumps.iter_mut().chain([target]) {
+                hop.confirmed = confirmed.contains(&hop.host.id);
+            }
+        }
+        let refused =
+            refusals.into_iter().map(|(node, e)| RefusedNode { node, detail: e.to_string() });
+        Ok(Granted { routes, refused: refused.collect() })
+    }
+
+    /// Those of the nodes that report `generation` in time.
+    async fn await_nodes(&self, nodes: &[Name], generation: Generation) -> Result<Vec<Name>> {
+        let start = Instant::now();
+        loop {
+            self.save_sightings().await?;
+            let confirmed = self.store.read().await?.nodes_at(nodes, generation).await?;
+            if nodes.iter().all(|id| confirmed.contains(id)) || start.elapsed() > PATIENCE {
+                return Ok(confirmed);
+            }
+            tokio::time::sleep(Duration::from_millis(2) + start.elapsed() / 8).await;
+        }
+    }
+}
+
+#[derive(Clone)]
+struct ListShortGrants(Ask);
+
+struct Listed {
+    routes: Vec<Route>,
+    refusals: Vec<(Name, Error)>,
+    /// The nodes that can be expected to confirm `generation`.
+    followers: Vec<Name>,
+    generation: Generation,
+}
+
+impl Change for ListShortGrants {
+    type Outcome = Listed;
+
+    fn action(&self) -> Action<'_> {
+        Action::SelfService
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<Listed> {
+        let Self(ask) = self;
+        let rights = locate(write, &ask).await?;
+        let mut plan = Plan::begin(write, &ask, &rights).await?;
         let (mut routes, mut refusals) = (Vec::new(), Vec::new());
         for name in &ask.nodes {
-            match plan.add_route(&mut write, &rights, name).await {
+            match plan.add_route(write, &rights, name).await {
                 Ok(route) => routes.push(route),
                 Err(error) if error.is_failure() => return Err(error),
                 Err(error) => refusals.push((name.clone(), error)),
@@ -61,33 +109,12 @@ impl Service {
             return Err(Error::new(Code::Conflict, "the key has too many short grants")
                 .hint("leave out -i, or wait an hour"));
         }
-        let grants = Vec::from_iter(grants.iter().map(|(new, _)| &new.grant));
-        let detail = json!({ "grants": grants, "reason": ask.reason, "task": ask.task });
-        write.commit("short_grant.add", Some(&cluster.name), &detail).await?;
+        let grants = Vec::from_iter(grants.into_iter().map(|(new, _)| new.grant));
+        let event = Event::ShortGrantsAdded { grants, reason: ask.reason, task: ask.task };
+        write.record(Some(&cluster.name), event).await?;
 
-        let generation = Generation { epoch: cluster.epoch, counter: cluster.counter + 1 };
-        let confirmed = self.await_nodes(&followers, generation).await.unwrap_or_default();
-        for Route { jumps, target } in &mut routes {
-            for hop in jumps.iter_mut().chain([target]) {
-                hop.confirmed = confirmed.contains(&hop.host.id);
-            }
-        }
-        let refused =
-            refusals.into_iter().map(|(node, e)| RefusedNode { node, detail: e.to_string() });
-        Ok(Granted { routes, refused: refused.collect() })
-    }
-
-    /// Those of the nodes that report `generation` in time.
-    async fn await_nodes(&self, nodes: &[Name], generation: Generation) -> Result<Vec<Name>> {
-        let start = Instant::now();
-        loop {
-            self.save_sightings().await?;
-            let confirmed = self.store.read().await?.nodes_at(nodes, generation).await?;
-            if nodes.iter().all(|id| confirmed.contains(id)) || start.elapsed() > PATIENCE {
-                return Ok(confirmed);
-            }
-            tokio::time::sleep(Duration::from_millis(2) + start.elapsed() / 8).await;
-        }
+        let generation = write.as_committed(&cluster).generation();
+        Ok(Listed { routes, refusals, followers, generation })
     }
 }
 

@@ -7,14 +7,16 @@ use keyvouch_api::revocations::{Ban, Revocation};
 use keyvouch_api::roles::Role;
 use keyvouch_api::ssh::{Release, ShortGrant};
 use keyvouch_api::{Listing, Paging};
-use serde_json::{Value, json};
 
 use super::sql::TokenBasis;
+use crate::audit::event::{Event, ShortGrantSummary};
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::auth::powers::Powers;
+use crate::change::{Change, Urgency};
 use crate::clock::now;
 use crate::clusters::sql::ClusterRow;
-use crate::db::{Db, Priority};
+use crate::db::Db;
 use crate::error::{Error, Result};
 use crate::page::window;
 use crate::service::Service;
@@ -39,26 +41,45 @@ impl Service {
         let (mut db, cluster) = self.view(actor, cluster).await?;
         find(&mut db, &cluster, id).await
     }
+}
 
-    pub async fn remove_short_grant(&self, actor: &Actor, cluster: &str, id: &str) -> Result<()> {
-        let (mut write, cluster) =
-            self.begin_in_at(Priority::Urgent, actor, Role::Operator, cluster).await?;
-        let grant = find(&mut write.db, &cluster, id).await?;
-        write.unlist_short_grants(&cluster, std::slice::from_ref(&grant.id)).await?;
-        write.commit("short_grant.remove", Some(&cluster.name), &grant).await.map(drop)
+#[derive(Clone)]
+pub struct RemoveShortGrant<'a>(pub &'a str, pub &'a str);
+
+impl Change for RemoveShortGrant<'_> {
+    type Outcome = ();
+    const URGENCY: Urgency = Urgency::Urgent;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManageGrants(Some(self.0))
     }
 
-    pub async fn release(&self, actor: &Actor, request: Release) -> Result<()> {
-        let mut write = self.begin(actor).await?;
-        let mut grants = write.db.own_short_grants(&write.origin.by, &request.fingerprints).await?;
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let Self(cluster, id) = self;
+        let cluster = write.cluster(cluster).await?;
+        let grant = find(&mut write.db, &cluster, id).await?;
+        write.unlist_short_grants(&cluster, std::slice::from_ref(&grant.id)).await?;
+        write.record(Some(&cluster.name), Event::ShortGrantRemoved(grant)).await
+    }
+}
+
+impl Change for Release {
+    type Outcome = ();
+
+    fn action(&self) -> Action<'_> {
+        Action::SelfService
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let mut grants = write.db.own_short_grants(&write.origin.by, &self.fingerprints).await?;
         grants.retain(|grant| grant.fresh && grant.expires_at > write.origin.at);
         let Some(cluster) = grants.first().map(|grant| grant.cluster.clone()) else {
             return Ok(());
         };
         let ids = Vec::from_iter(grants.iter().map(|grant| grant.id.clone()));
         write.db.expire_short_grants(&ids, write.origin.at).await?;
-        let detail = json!({ "grants": write.touch_short(&grants).await? });
-        write.commit("short_grant.release", Some(&cluster), &detail).await.map(drop)
+        let grants = write.touch_short(&grants).await?;
+        write.record(Some(&cluster), Event::ShortGrantsReleased { grants }).await
     }
 }
 
@@ -69,13 +90,17 @@ async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<ShortGrant>
 }
 
 /// A grant as the audit trail names it when it ends.
-fn named(grant: &ShortGrant) -> Value {
-    json!({ "id": grant.id, "fingerprint": grant.fingerprint, "node": grant.node })
+fn named(grant: &ShortGrant) -> ShortGrantSummary {
+    ShortGrantSummary {
+        id: grant.id.clone(),
+        fingerprint: grant.fingerprint,
+        node: grant.node.clone(),
+    }
 }
 
 impl Write<'_> {
     /// Has the commit rebuild the keys of these changed grants. Returns them for the audit trail.
-    async fn touch_short(&mut self, grants: &[ShortGrant]) -> Result<Vec<Value>> {
+    async fn touch_short(&mut self, grants: &[ShortGrant]) -> Result<Vec<ShortGrantSummary>> {
         for same in grants.chunk_by(|a, b| a.cluster == b.cluster) {
             self.touch_keys(
                 &same[0].cluster,
@@ -122,8 +147,8 @@ impl Write<'_> {
     async fn record_ends(&mut self, mut ended: Vec<ShortGrant>) -> Result<()> {
         ended.sort_by(|a, b| a.cluster.cmp(&b.cluster));
         for same in ended.chunk_by(|a, b| a.cluster == b.cluster) {
-            let detail = json!({ "grants": self.touch_short(same).await? });
-            self.record("short_grant.end", Some(&same[0].cluster), &detail).await?;
+            let grants = self.touch_short(same).await?;
+            self.note(Some(&same[0].cluster), Event::ShortGrantsEnded { grants }).await?;
         }
         Ok(())
     }
@@ -132,7 +157,7 @@ impl Write<'_> {
         &mut self,
         cluster: &ClusterRow,
         forget_before: Time,
-    ) -> Result<Vec<Value>> {
+    ) -> Result<Vec<ShortGrantSummary>> {
         let over = self.db.prune_short_grants(&cluster.name, REPORTING_TIME, forget_before).await?;
         self.touch_short(&over).await
     }
@@ -168,7 +193,10 @@ impl Write<'_> {
         Ok(())
     }
 
-    pub(crate) async fn revoked_short_grants(&mut self, by: &Name) -> Result<Vec<Value>> {
+    pub(crate) async fn revoked_short_grants(
+        &mut self,
+        by: &Name,
+    ) -> Result<Vec<ShortGrantSummary>> {
         Ok(self.db.short_grants_revoked_by(by).await?.iter().map(named).collect())
     }
 }

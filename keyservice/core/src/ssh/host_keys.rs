@@ -7,12 +7,13 @@ use keylist::head::NodeStatus;
 use keylist::protocol::{HostKeysReply, HostKeysRequest};
 use keylist::{Fingerprint, PublicKey};
 use keyvouch_api::limits;
-use keyvouch_api::roles::Role;
 use keyvouch_api::ssh::{AcceptHostKeys, Host};
-use serde_json::json;
 
 use super::{has_signed, hosts};
+use crate::audit::event::Event;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
+use crate::change::Change;
 use crate::clock::ago;
 use crate::error::{Code, Error, Result};
 use crate::fleet::Member;
@@ -69,17 +70,24 @@ impl Service {
         }
         node.vouched_at = Some(write.origin.at);
         write.trust_held_keys(&mut node, Some(voucher)).await?;
+        write.finish().await?;
         Ok(HostKeysReply { accepted: true })
     }
+}
 
-    pub async fn accept_host_keys(
-        &self,
-        actor: &Actor,
-        cluster: &str,
-        node: &str,
-        request: AcceptHostKeys,
-    ) -> Result<Host> {
-        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+#[derive(Clone)]
+pub struct TrustHostKeys<'a>(pub &'a str, pub &'a str, pub AcceptHostKeys);
+
+impl Change for TrustHostKeys<'_> {
+    type Outcome = Host;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManageNodes(self.0)
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<Host> {
+        let Self(cluster, node, request) = self;
+        let cluster = write.cluster(cluster).await?;
         let mut node = nodes::find(&mut write.db, &cluster, node).await?;
         let (held, trusted) = (fingerprints(&node.held_host_keys), fingerprints(&node.host_keys));
         let refuse = |cause: &str, hint| {
@@ -109,17 +117,20 @@ impl Service {
 
 impl Write<'_> {
     async fn trust_held_keys(
-        mut self,
+        &mut self,
         node: &mut NodeRow,
         voucher: Option<Fingerprint>,
     ) -> Result<()> {
         let before =
             std::mem::replace(&mut node.host_keys, std::mem::take(&mut node.held_host_keys));
         self.db.update_node_reach(node).await?;
-        let detail = json!({
-            "id": node.id, "name": node.name, "before": before, "host_keys": node.host_keys,
-            "vouched_by": voucher,
-        });
-        self.commit("node.host_keys", Some(&node.cluster), &detail).await.map(drop)
+        let event = Event::HostKeysChanged {
+            id: node.id.clone(),
+            name: node.name.clone(),
+            before,
+            host_keys: node.host_keys.clone(),
+            vouched_by: voucher,
+        };
+        self.record(Some(&node.cluster), event).await
     }
 }

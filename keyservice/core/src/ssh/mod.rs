@@ -1,13 +1,13 @@
 //! Access for minutes, straight to a node.
 
 mod asking;
-mod ending;
-mod host_keys;
+pub mod ending;
+pub mod host_keys;
 mod hosts;
 mod options;
 mod plan;
 mod rights;
-mod settings;
+pub mod settings;
 pub mod sql;
 
 use keylist::PublicKey;

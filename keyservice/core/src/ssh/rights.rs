@@ -2,11 +2,11 @@
 
 use keylist::{Account, Name, Options, Selector, Span, Time};
 use keyvouch_api::grants::TeamGrant;
-use keyvouch_api::roles::Role;
 use keyvouch_api::ssh::Ask;
 
 use super::options;
 use super::options::Use;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::db::Db;
 use crate::error::{Code, Error, Result};
@@ -58,13 +58,13 @@ impl Rights {
                 (None, Some(bot)) => db.team_grants_of_bot(&cluster, bot, now).await?,
                 (None, None) => Vec::new(),
             };
-            let has = |role| actor.has(role, Some(cluster.as_str()));
-            let (is_operator, is_viewer) = (has(Role::Operator), has(Role::Viewer));
+            let is_operator = actor.may(Action::AskForAnyAccount(cluster.as_str()));
+            let is_viewer = actor.may(Action::View(Some(cluster.as_str())));
             if is_viewer || !grants.is_empty() {
                 all.push(Self { cluster, is_operator, is_viewer, login: login.clone(), grants });
             }
         }
-        if all.is_empty() && !actor.has(Role::Viewer, None) {
+        if all.is_empty() && !actor.may(Action::View(None)) {
             let scope = only.map_or("any cluster".into(), |name| format!("cluster {name}"));
             return Err(Error::new(
                 Code::Forbidden,

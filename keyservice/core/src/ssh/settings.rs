@@ -1,32 +1,41 @@
 //! What operators say about reaching nodes: addresses, jumps and the attach template.
 
 use keylist::Name;
-use keyvouch_api::roles::Role;
 use keyvouch_api::ssh::{ChangeRoute, ChangeSshSettings, Host, SshSetting, SshSettings};
-use serde_json::json;
 
 use super::hosts;
 use super::options::TASK;
+use crate::audit::event::{Event, Route};
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
+use crate::change::Change;
 use crate::db::Db;
 use crate::error::{Error, Result};
 use crate::nodes;
 use crate::nodes::sql::NodeRow;
 use crate::service::Service;
+use crate::write::Write;
 
 impl Service {
     pub async fn ssh_settings(&self, actor: &Actor, cluster: &str) -> Result<SshSettings> {
         let (mut db, cluster) = self.view(actor, cluster).await?;
         Ok(db.ssh_settings(&cluster.name).await?)
     }
+}
 
-    pub async fn change_ssh_settings(
-        &self,
-        actor: &Actor,
-        cluster: &str,
-        request: ChangeSshSettings,
-    ) -> Result<SshSettings> {
-        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+#[derive(Clone)]
+pub struct SetSshSettings<'a>(pub &'a str, pub ChangeSshSettings);
+
+impl Change for SetSshSettings<'_> {
+    type Outcome = SshSettings;
+
+    fn action(&self) -> Action<'_> {
+        Action::ChangeCluster(self.0)
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<SshSettings> {
+        let Self(cluster, request) = self;
+        let cluster = write.cluster(cluster).await?;
         let ChangeSshSettings { account, jump, jump_account, attach, unset } = request;
         let is_sound = |text: &str| text.contains(TASK) && !text.ends_with('\\');
         if attach.as_ref().is_some_and(|attach| !is_sound(attach.as_str())) {
@@ -50,19 +59,25 @@ impl Service {
             return Ok(settings);
         }
         write.db.put_ssh_settings(&cluster.name, &settings).await?;
-        let detail = json!({ "before": before, "settings": settings });
-        write.commit("cluster.ssh", Some(&cluster.name), &detail).await?;
+        let event = Event::SshSettingsChanged { before, settings: settings.clone() };
+        write.record(Some(&cluster.name), event).await?;
         Ok(settings)
     }
+}
 
-    pub async fn change_route(
-        &self,
-        actor: &Actor,
-        cluster: &str,
-        node: &str,
-        request: ChangeRoute,
-    ) -> Result<Host> {
-        let (mut write, cluster) = self.begin_in(actor, Role::Operator, cluster).await?;
+#[derive(Clone)]
+pub struct SetRoute<'a>(pub &'a str, pub &'a str, pub ChangeRoute);
+
+impl Change for SetRoute<'_> {
+    type Outcome = Host;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManageNodes(self.0)
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<Host> {
+        let Self(cluster, node, request) = self;
+        let cluster = write.cluster(cluster).await?;
         let mut node = nodes::find(&mut write.db, &cluster, node).await?;
         let settings = write.db.ssh_settings(&cluster.name).await?;
         let before = hosts::describe(&node, &settings);
@@ -91,11 +106,14 @@ impl Service {
         if route(&node) == old_route && !is_newly_vetted {
             return Ok(host);
         }
-        let detail = json!({
-            "id": node.id, "name": node.name, "ssh_address": host.address, "jump": host.jump,
-            "before": { "ssh_address": before.address, "jump": before.jump },
-        });
-        write.commit("node.route", Some(&cluster.name), &detail).await?;
+        let event = Event::RouteChanged {
+            id: node.id,
+            name: node.name,
+            ssh_address: host.address.clone(),
+            jump: host.jump.clone(),
+            before: Route { ssh_address: before.address, jump: before.jump },
+        };
+        write.record(Some(&cluster.name), event).await?;
         Ok(host)
     }
 }

@@ -5,17 +5,17 @@ pub mod sql;
 use keylist::{Digest, Name};
 use keyvouch_api::bots::GiveToBot;
 use keyvouch_api::revocations::Made;
-use keyvouch_api::roles::{
-    CreateToken, NewToken, Role, RotateToken, RotatedToken, Token, TokenAndMade,
-};
+use keyvouch_api::roles::{CreateToken, NewToken, RotateToken, RotatedToken, Token, TokenAndMade};
 use keyvouch_api::{Listing, Paging, limits};
-use serde_json::json;
 
 use self::sql::TokenRow;
+use crate::audit::event::Event;
+use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::auth::powers::Powers;
+use crate::change::{Change, Urgency};
 use crate::clock::now;
-use crate::db::{Db, Origin, Priority};
+use crate::db::{Db, Origin};
 use crate::error::{Code, Error, Result};
 use crate::grants::terms::lifetime;
 use crate::page::window;
@@ -26,7 +26,7 @@ use crate::{bots, secret};
 
 impl Service {
     pub async fn tokens(&self, actor: &Actor, paging: Paging) -> Result<Listing<Token>> {
-        let (scope, mut db) = (actor.scope(Role::Viewer)?, self.store.read().await?);
+        let (scope, mut db) = (actor.viewable()?, self.store.read().await?);
         let Listing { items: rows, next } =
             db.tokens(scope.as_deref(), window(paging.limit, paging.after)?).await?;
         let mut items = Vec::new();
@@ -37,30 +37,40 @@ impl Service {
     }
 
     pub async fn token(&self, actor: &Actor, id: &str) -> Result<TokenAndMade> {
-        actor.require_any(Role::Viewer)?;
+        actor.authorize(Action::ViewAnyCluster)?;
         let mut db = self.store.read().await?;
         let details = find(&mut db, id).await?;
-        actor.require(Role::Viewer, details.cluster.as_ref().map(Name::as_str))?;
+        actor.authorize(Action::view(&details.cluster))?;
         let mut made = db.credentials_under(std::slice::from_ref(&details.id)).await?;
         made.retain(|made| made.is_live(now()));
         Ok(TokenAndMade { details, made })
     }
+}
 
-    pub async fn create_token(
-        &self,
-        actor: &Actor,
-        CreateToken { name, role, bot, cluster, ttl }: CreateToken,
-    ) -> Result<NewToken> {
-        let mut write = match (role, &bot, &cluster) {
-            (Some(role), None, _) => self.begin_handing_out(actor, role, cluster.as_ref()).await?,
+impl Change for CreateToken {
+    type Outcome = NewToken;
+
+    fn action(&self) -> Action<'_> {
+        match (self.role, &self.bot, &self.cluster) {
+            (Some(role), None, cluster) => Action::hand_out(role, cluster),
             // It gets whatever the bot is given later, in any cluster.
-            (None, Some(_), None) => self.begin_as_admin(actor).await?,
+            (None, Some(_), None) => Action::ManageBots,
+            _ => Action::OperateAnyCluster,
+        }
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<NewToken> {
+        let Self { name, role, bot, cluster, ttl } = self;
+        match (role, &bot, &cluster) {
+            (Some(role), None, _) => {
+                crate::roles::check_scope(&mut write.db, role, &cluster).await?
+            }
+            (None, Some(_), None) => {}
             _ => {
-                actor.require_any(Role::Operator)?;
                 return Err(Error::invalid("role", "give `role`, or else `bot` with no `cluster`")
                     .hint("a bot gets its roles from `keyvouch role add`"));
             }
-        };
+        }
         let mut origin = write.seen_by();
         if let Some(bot) = &bot {
             bots::find(&mut write.db, bot.as_str()).await?;
@@ -101,18 +111,24 @@ impl Service {
         let token = secret::token("kva");
         write.db.insert_token(&new, Digest::of(&token), &origin).await?;
         let details = find(&mut write.db, new.id.as_str()).await?;
-        write.commit("token.create", details.cluster.as_ref(), &details).await?;
+        write.record(details.cluster.as_ref(), Event::TokenCreated(details.clone())).await?;
         Ok(NewToken { details, token })
     }
+}
 
-    /// The secret stays. From now on it has the bot's roles and grants, whatever becomes of its maker.
-    pub async fn give_token_to_bot(
-        &self,
-        actor: &Actor,
-        id: &str,
-        GiveToBot { bot }: GiveToBot,
-    ) -> Result<Token> {
-        let mut write = self.begin_as_admin(actor).await?;
+/// The secret stays. From now on it has the bot's roles and grants, whatever becomes of its maker.
+#[derive(Clone)]
+pub struct GiveTokenToBot<'a>(pub &'a str, pub GiveToBot);
+
+impl Change for GiveTokenToBot<'_> {
+    type Outcome = Token;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManageBots
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<Token> {
+        let Self(id, GiveToBot { bot }) = self;
         let before = find(&mut write.db, id).await?;
         bots::find(&mut write.db, bot.as_str()).await?;
         refuse_hosts(&before)?;
@@ -122,23 +138,27 @@ impl Service {
         write.keep_an_admin().await?;
         write.db.give_token_to_bot(&before.id, &bot).await?;
         let token = find(&mut write.db, id).await?;
-        write
-            .commit("token.set", None, &json!({ "id": token.id, "bot": bot, "before": before }))
-            .await?;
+        let event = Event::TokenGivenToBot { id: token.id.clone(), bot, before };
+        write.record(None, event).await?;
         Ok(token)
     }
+}
 
-    /// Gives the token a new secret. Whoever had the old one may have made others with it, so those end too.
-    pub async fn rotate_token(
-        &self,
-        actor: &Actor,
-        id: &str,
-        request: RotateToken,
-    ) -> Result<RotatedToken> {
-        if actor.token().is_none_or(|own| own.as_str() != id) {
-            actor.require_any(Role::Operator)?;
-        }
-        let mut write = self.begin_at(Priority::Urgent, actor).await?;
+/// Gives the token a new secret. Whoever had the old one may have made others with it, so those end too.
+#[derive(Clone)]
+pub struct ReplaceSecret<'a>(pub &'a str, pub RotateToken);
+
+impl Change for ReplaceSecret<'_> {
+    type Outcome = RotatedToken;
+    const URGENCY: Urgency = Urgency::Urgent;
+
+    fn action(&self) -> Action<'_> {
+        Action::RotateToken(self.0)
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<RotatedToken> {
+        let Self(id, request) = self;
+
         let details = find(&mut write.db, id).await?;
         match &details.person {
             _ if write.actor.token() == Some(&details.id) => {}
@@ -152,7 +172,7 @@ impl Service {
                 )
                 .hint("remove it, or give it to a bot first"));
             }
-            None => write.actor.require(Role::Admin, None)?,
+            None => write.actor.authorize(Action::ManageBots)?,
         }
         refuse_hosts(&details)?;
         if let Some(why) = &details.stopped {
@@ -164,31 +184,38 @@ impl Service {
         let ended = write.replace_secret(&details.id, Digest::of(&token), keep_made).await?;
         let seen_by = write.seen_by();
         write.db.set_token_seen_by(&details.id, &seen_by).await?;
-        let detail = json!({ "id": details.id, "digest": Digest::of(&token), "keep_made": keep_made, "ended": ended });
-        write.commit("token.rotate", details.cluster.as_ref(), &detail).await?;
+        let event = Event::TokenRotated {
+            id: details.id.clone(),
+            digest: Digest::of(&token),
+            keep_made,
+            ended: ended.clone(),
+        };
+        write.record(details.cluster.as_ref(), event).await?;
         Ok(RotatedToken { new: NewToken { details, token }, ended })
-    }
-
-    /// What it made ends with it: tokens, join tokens, invitations and short grants.
-    pub async fn remove_token(&self, actor: &Actor, id: &str) -> Result<()> {
-        actor.require_any(Role::Operator)?;
-        let mut write = self.begin_at(Priority::Urgent, actor).await?;
-        let details = find(&mut write.db, id).await?;
-        write.actor.require_to_end(&details)?;
-        write.keep_an_admin().await?;
-        let made = write.end_tokens(std::slice::from_ref(&details.id)).await?;
-        let cluster = details.cluster.clone();
-        write
-            .commit("token.remove", cluster.as_ref(), &TokenAndMade { details, made })
-            .await
-            .map(drop)
     }
 }
 
-impl Actor {
-    /// Ending a token takes what making it did.
-    pub(crate) fn require_to_end(&self, token: &Token) -> Result<()> {
-        self.require_to_hand_out(token.role.unwrap_or(Role::Admin), token.cluster.as_ref())
+/// What it made ends with it: tokens, join tokens, invitations and short grants.
+#[derive(Clone)]
+pub struct RemoveToken<'a>(pub &'a str);
+
+impl Change for RemoveToken<'_> {
+    type Outcome = ();
+    const URGENCY: Urgency = Urgency::Urgent;
+
+    fn action(&self) -> Action<'_> {
+        Action::OperateAnyCluster
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let Self(id) = self;
+
+        let details = find(&mut write.db, id).await?;
+        write.actor.authorize(Action::end(&details))?;
+        write.keep_an_admin().await?;
+        let made = write.end_tokens(std::slice::from_ref(&details.id)).await?;
+        let cluster = details.cluster.clone();
+        write.record(cluster.as_ref(), Event::TokenRemoved { token: details, made }).await
     }
 }
 

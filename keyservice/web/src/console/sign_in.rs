@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use keylist::{Fingerprint, PersonName};
 use keyvouch_api::sign_ins::{REGISTER, SIGN_IN, SignIn};
 use keyvouch_core::error::{Code, Error, Result};
-use keyvouch_core::sign_ins::browsers::ConsoleSecret;
+use keyvouch_core::sign_ins::browsers::{CloseConsole, ConsoleSecret, OpenConsole};
 
 use super::field::{Control, Field, Fields, blame};
 use super::input::Input;
@@ -51,7 +51,7 @@ pub async fn follow_link(
 }
 
 pub async fn sign_out(v: Visit) -> Page {
-    v.app.close_console(&v.actor, &v.secret).await?;
+    v.app.run(&v.actor, CloseConsole(&v.secret)).await?;
     Ok(guard::redirect_with(None, paths::SIGN_IN))
 }
 
@@ -157,7 +157,7 @@ impl Door {
 
     async fn enter(&self, token: &str) -> Page {
         let actor = self.counted(self.app.authenticate(token, self.address).await)?;
-        Ok(guard::redirect_with(Some(self.app.open_console(&actor).await?), &self.to))
+        Ok(guard::redirect_with(Some(self.app.run(&actor, OpenConsole).await?), &self.to))
     }
 
     async fn prove(&self, is_invited: bool) -> Page {

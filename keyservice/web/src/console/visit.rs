@@ -8,7 +8,7 @@ use axum::http::{Method, StatusCode};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{MethodFilter, MethodRouter, on};
 use keylist::{Digest, PersonName};
-use keyvouch_api::roles::Role;
+use keyvouch_core::auth::action::Action;
 use keyvouch_core::auth::actor::Actor;
 use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::page::Place;
@@ -125,24 +125,16 @@ impl Visit {
         show::actor(&self.actor.name)
     }
 
-    pub fn is_admin(&self) -> bool {
-        self.actor.has(Role::Admin, None)
+    pub fn may(&self, action: Action) -> bool {
+        self.actor.may(action)
     }
 
-    pub fn views(&self, cluster: impl Display) -> bool {
-        self.actor.has(Role::Viewer, Some(&cluster.to_string()))
-    }
-
-    pub fn operates(&self, cluster: impl Display) -> bool {
-        self.actor.has(Role::Operator, Some(&cluster.to_string()))
+    pub fn views(&self, cluster: &keylist::Name) -> bool {
+        self.may(Action::View(Some(cluster.as_str())))
     }
 
     pub fn views_any(&self) -> bool {
-        self.actor.require_any(Role::Viewer).is_ok()
-    }
-
-    pub fn operates_any(&self) -> bool {
-        self.actor.require_any(Role::Operator).is_ok()
+        self.may(Action::ViewAnyCluster)
     }
 
     /// Whether a link has just put this sign-in in the place of someone else's.

@@ -64,6 +64,6 @@ async fn verify_audit(
 /// Drop the oldest audit records, after exporting them
 #[utoipa::path(post, path = "/v1/audit/archive", responses((status = 204)))]
 async fn archive_audit(State(app): State<App>, actor: Actor, Json(body): Json<Archive>) -> Done {
-    app.archive_audit(&actor, body).await?;
+    app.run(&actor, body).await?;
     Ok(StatusCode::NO_CONTENT)
 }

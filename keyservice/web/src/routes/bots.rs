@@ -5,6 +5,7 @@ use axum::http::StatusCode;
 use keyvouch_api::bots::{Bot, CreateBot};
 use keyvouch_api::{Listing, Paging};
 use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::bots::RemoveBot;
 use utoipa_axum::routes;
 
 use super::{App, Created, Done, Reply, Routes, created};
@@ -31,7 +32,7 @@ async fn create_bot(
     actor: Actor,
     Json(body): Json<CreateBot>,
 ) -> Created<Bot> {
-    Ok(created(app.create_bot(&actor, body).await?))
+    Ok(created(app.run(&actor, body).await?))
 }
 
 /// Show a bot, with its roles, grants and tokens
@@ -43,6 +44,6 @@ async fn show_bot(State(app): State<App>, actor: Actor, Path(bot): Path<String>)
 /// Remove a bot, with its roles, grants and tokens
 #[utoipa::path(delete, path = "/v1/bots/{bot}", responses((status = 204)))]
 async fn remove_bot(State(app): State<App>, actor: Actor, Path(bot): Path<String>) -> Done {
-    app.remove_bot(&actor, &bot).await?;
+    app.run(&actor, RemoveBot(&bot)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

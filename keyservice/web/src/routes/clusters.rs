@@ -4,9 +4,11 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use keyvouch_api::clusters::{Cluster, ClusterSettings, Resume, Resumed};
 use keyvouch_api::limits::REPLAY_BODY;
-use keyvouch_api::roles::Role;
 use keyvouch_api::{Force, Listing, Paging};
+use keyvouch_core::auth::action::Action;
 use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::clusters::{ChangeCluster, CreateCluster, RemoveCluster};
+use keyvouch_core::recovery::ResumeCluster;
 use utoipa_axum::routes;
 
 use super::{App, Created, Done, Reply, Routes, created};
@@ -36,7 +38,7 @@ async fn create_cluster(
     actor: Actor,
     Json(body): Json<ClusterSettings>,
 ) -> Created<Cluster> {
-    Ok(created(app.create_cluster(&actor, body).await?))
+    Ok(created(app.run(&actor, CreateCluster(body)).await?))
 }
 
 /// Show a cluster
@@ -57,7 +59,7 @@ async fn change_cluster(
     Path(cluster): Path<String>,
     Json(body): Json<ClusterSettings>,
 ) -> Reply<Cluster> {
-    Ok(Json(app.change_cluster(&actor, &cluster, body).await?))
+    Ok(Json(app.run(&actor, ChangeCluster(&cluster, body)).await?))
 }
 
 /// Remove a cluster that has no nodes
@@ -68,7 +70,7 @@ async fn remove_cluster(
     Path(cluster): Path<String>,
     Query(query): Query<Force>,
 ) -> Done {
-    app.remove_cluster(&actor, &cluster, query.force == Some(true)).await?;
+    app.run(&actor, RemoveCluster(&cluster, query.force == Some(true))).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -81,8 +83,7 @@ async fn resume_cluster(
     request: axum::extract::Request,
 ) -> Reply<Resumed> {
     // Before a body this large is read.
-    actor.require(Role::Admin, None)?;
-    Ok(Json(
-        app.resume_cluster(&actor, &cluster, Json::<_, REPLAY_BODY>::read(request).await?).await?,
-    ))
+    actor.authorize(Action::ResumeCluster(&cluster))?;
+    let body = Json::<_, REPLAY_BODY>::read(request).await?;
+    Ok(Json(app.run(&actor, ResumeCluster(&cluster, body)).await?))
 }

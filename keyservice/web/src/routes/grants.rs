@@ -5,6 +5,7 @@ use axum::http::StatusCode;
 use keyvouch_api::Listing;
 use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::grants::{GrantAccess, RemoveGrant};
 use utoipa_axum::routes;
 
 use super::{App, Created, Done, Reply, Routes, created_if};
@@ -36,7 +37,7 @@ async fn add_grant(
     Path(cluster): Path<String>,
     Json(body): Json<AddGrant>,
 ) -> Created<AddedGrant> {
-    let added = app.add_grant(&actor, &cluster, body).await?;
+    let added = app.run(&actor, GrantAccess(&cluster, body)).await?;
     Ok(created_if(added.created, added))
 }
 
@@ -57,6 +58,6 @@ async fn remove_grant(
     actor: Actor,
     Path((cluster, id)): Path<(String, String)>,
 ) -> Done {
-    app.remove_grant(&actor, &cluster, &id).await?;
+    app.run(&actor, RemoveGrant(&cluster, &id)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

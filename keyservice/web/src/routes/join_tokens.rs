@@ -6,6 +6,7 @@ use keyvouch_api::bots::GiveToBot;
 use keyvouch_api::join_tokens::{CreateJoinToken, JoinToken, NewJoinToken};
 use keyvouch_api::{Listing, Paging};
 use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::join_tokens::{GiveJoinTokenToBot, MakeJoinToken, RemoveJoinToken};
 use utoipa_axum::routes;
 
 use super::{App, Created, Done, Reply, Routes, created};
@@ -38,7 +39,7 @@ async fn create_join_token(
     Path(cluster): Path<String>,
     Json(body): Json<CreateJoinToken>,
 ) -> Created<NewJoinToken> {
-    Ok(created(app.create_join_token(&actor, &cluster, body).await?))
+    Ok(created(app.run(&actor, MakeJoinToken(&cluster, body)).await?))
 }
 
 /// Show a join token, without its secret
@@ -58,7 +59,7 @@ async fn remove_join_token(
     actor: Actor,
     Path((cluster, id)): Path<(String, String)>,
 ) -> Done {
-    app.remove_join_token(&actor, &cluster, &id).await?;
+    app.run(&actor, RemoveJoinToken(&cluster, &id)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -70,5 +71,5 @@ async fn give_join_token_to_bot(
     Path((cluster, id)): Path<(String, String)>,
     Json(body): Json<GiveToBot>,
 ) -> Reply<JoinToken> {
-    Ok(Json(app.give_join_token_to_bot(&actor, &cluster, &id, body).await?))
+    Ok(Json(app.run(&actor, GiveJoinTokenToBot(&cluster, &id, body)).await?))
 }

@@ -6,9 +6,11 @@ use keyvouch_api::Listing;
 use keyvouch_api::import::{Import, Imported};
 use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
 use keyvouch_api::limits::{BATCH, BATCH_BODY, IMPORT_BODY};
-use keyvouch_api::roles::Role;
+use keyvouch_core::auth::action::Action;
 use keyvouch_core::auth::actor::Actor;
 use keyvouch_core::error::Error;
+use keyvouch_core::keys::import::ImportGrants;
+use keyvouch_core::keys::{GrantKey, GrantKeys, RemoveKey};
 use utoipa_axum::routes;
 
 use super::{App, Created, Done, Reply, Routes, created_if};
@@ -44,7 +46,7 @@ async fn add_key(
     Path(cluster): Path<String>,
     Json(body): Json<AddKey>,
 ) -> Created<AddedKey> {
-    let added = app.add_key(&actor, &cluster, body).await?;
+    let added = app.run(&actor, GrantKey(&cluster, body)).await?;
     Ok(created_if(added.created, added))
 }
 
@@ -60,7 +62,7 @@ async fn add_keys(
     request: axum::extract::Request,
 ) -> Created<AddedKeys> {
     // Before a body this large is read.
-    actor.require(Role::Operator, Some(&cluster))?;
+    actor.authorize(Action::ManageGrants(Some(&cluster)))?;
     let body: AddKeys = Json::<_, BATCH_BODY>::read(request).await?;
     if body.keys.len() > BATCH {
         return Err(Error::invalid("keys", format!("give {BATCH} at most"))
@@ -68,7 +70,7 @@ async fn add_keys(
             .into());
     }
     let is_real = !body.dry_run;
-    let added = app.add_keys(&actor, &cluster, body).await?;
+    let added = app.run(&actor, GrantKeys(&cluster, body)).await?;
     Ok(created_if(is_real && added.created > 0, added))
 }
 
@@ -84,10 +86,10 @@ async fn import_keys(
     request: axum::extract::Request,
 ) -> Created<Imported> {
     // Before a body this large is read.
-    actor.require(Role::Operator, Some(&cluster))?;
+    actor.authorize(Action::ManageGrants(Some(&cluster)))?;
     let body: Import = Json::<_, IMPORT_BODY>::read(request).await?;
     let is_real = !body.dry_run;
-    let imported = app.import(&actor, &cluster, body).await?;
+    let imported = app.run(&actor, ImportGrants(&cluster, &body)).await?;
     Ok(created_if(is_real && !imported.created.is_empty(), imported))
 }
 
@@ -108,6 +110,6 @@ async fn remove_key(
     actor: Actor,
     Path((cluster, id)): Path<(String, String)>,
 ) -> Done {
-    app.remove_key(&actor, &cluster, &id).await?;
+    app.run(&actor, RemoveKey(&cluster, &id)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -6,6 +6,7 @@ use keyvouch_api::Listing;
 use keyvouch_api::logins::{Login, LoginFilter};
 use keyvouch_api::nodes::{Node, NodeFilter, Relabel};
 use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::nodes::{RelabelNode, RemoveNode};
 use utoipa_axum::routes;
 
 use super::{App, Done, Reply, Routes};
@@ -47,7 +48,7 @@ async fn relabel_node(
     Path((cluster, node)): Path<(String, String)>,
     Json(body): Json<Relabel>,
 ) -> Reply<Node> {
-    Ok(Json(app.relabel_node(&actor, &cluster, &node, body).await?))
+    Ok(Json(app.run(&actor, RelabelNode(&cluster, &node, body)).await?))
 }
 
 /// Remove a node, which then admits break-glass keys only
@@ -57,7 +58,7 @@ async fn remove_node(
     actor: Actor,
     Path((cluster, node)): Path<(String, String)>,
 ) -> Done {
-    app.remove_node(&actor, &cluster, &node).await?;
+    app.run(&actor, RemoveNode(&cluster, &node)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -9,6 +9,9 @@ use keyvouch_api::people::{
 use keyvouch_api::revocations::Revoked;
 use keyvouch_api::{Force, Listing, Paging};
 use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::groups::{ChangeGroup, RemoveGroup};
+use keyvouch_core::people::offboarding::{RemovePerson, SuspendPerson};
+use keyvouch_core::people::{AddPersonKey, EditPerson, RemovePersonKey};
 use utoipa_axum::routes;
 
 use super::{App, Created, Done, Reply, Routes, created, created_if};
@@ -43,7 +46,7 @@ async fn create_person(
     actor: Actor,
     Json(body): Json<CreatePerson>,
 ) -> Created<Person> {
-    Ok(created(app.create_person(&actor, body).await?))
+    Ok(created(app.run(&actor, body).await?))
 }
 
 /// Show a person, with their keys and groups
@@ -64,13 +67,13 @@ async fn change_person(
     Path(person): Path<String>,
     Json(body): Json<ChangePerson>,
 ) -> Reply<Person> {
-    Ok(Json(app.change_person(&actor, &person, body).await?))
+    Ok(Json(app.run(&actor, EditPerson(&person, body)).await?))
 }
 
 /// Remove a person, and stop all that is theirs
 #[utoipa::path(delete, path = "/v1/people/{person}", responses((status = 204)))]
 async fn remove_person(State(app): State<App>, actor: Actor, Path(person): Path<String>) -> Done {
-    app.remove_person(&actor, &person, StopPerson::default()).await?;
+    app.run(&actor, RemovePerson(&person, StopPerson::default())).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -82,7 +85,7 @@ async fn remove_person_with_receipt(
     Path(person): Path<String>,
     Json(body): Json<StopPerson>,
 ) -> Reply<Revoked> {
-    Ok(Json(app.remove_person(&actor, &person, body).await?))
+    Ok(Json(app.run(&actor, RemovePerson(&person, body)).await?))
 }
 
 /// Suspend a person, and say what has stopped and what is left
@@ -93,7 +96,7 @@ async fn suspend_person(
     Path(person): Path<String>,
     Json(body): Json<StopPerson>,
 ) -> Reply<Suspended> {
-    Ok(Json(app.suspend_person(&actor, &person, body).await?))
+    Ok(Json(app.run(&actor, SuspendPerson(&person, body)).await?))
 }
 
 /// Register a key on a person
@@ -107,7 +110,7 @@ async fn register_key(
     Path(person): Path<String>,
     Json(body): Json<RegisterKey>,
 ) -> Created<PersonKey> {
-    let (value, is_new) = app.register_key(&actor, &person, body).await?;
+    let (value, is_new) = app.run(&actor, AddPersonKey(&person, body)).await?;
     Ok(created_if(is_new, value))
 }
 
@@ -119,7 +122,7 @@ async fn unregister_key(
     Path((person, fingerprint)): Path<(String, String)>,
     Query(Force { force }): Query<Force>,
 ) -> Done {
-    app.unregister_key(&actor, &person, &fingerprint, force == Some(true)).await?;
+    app.run(&actor, RemovePersonKey(&person, &fingerprint, force == Some(true))).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -140,7 +143,7 @@ async fn create_group(
     actor: Actor,
     Json(body): Json<CreateGroup>,
 ) -> Created<Group> {
-    Ok(created(app.create_group(&actor, body).await?))
+    Ok(created(app.run(&actor, body).await?))
 }
 
 /// Show a group
@@ -161,12 +164,12 @@ async fn change_members(
     Path(group): Path<String>,
     Json(body): Json<ChangeMembers>,
 ) -> Reply<Group> {
-    Ok(Json(app.change_members(&actor, &group, body).await?))
+    Ok(Json(app.run(&actor, ChangeGroup(&group, body)).await?))
 }
 
 /// Remove a group, with its grants and roles
 #[utoipa::path(delete, path = "/v1/groups/{group}", responses((status = 204)))]
 async fn remove_group(State(app): State<App>, actor: Actor, Path(group): Path<String>) -> Done {
-    app.remove_group(&actor, &group).await?;
+    app.run(&actor, RemoveGroup(&group)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

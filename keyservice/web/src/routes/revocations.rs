@@ -5,6 +5,7 @@ use keyvouch_api::Listing;
 use keyvouch_api::revocations::{Lift, Receipt, Revocation, RevocationFilter, Revoke, Revoked};
 use keyvouch_core::auth::actor::Actor;
 use keyvouch_core::revocations::receipts::ReceiptReader;
+use keyvouch_core::revocations::{LiftRevocation, RevokeIn};
 use utoipa_axum::routes;
 
 use super::{App, Created, Reply, Routes, created_if};
@@ -38,7 +39,7 @@ async fn revoke_everywhere(
     actor: Actor,
     Json(body): Json<Revoke>,
 ) -> Created<Revoked> {
-    let revoked = app.revoke(&actor, None, body).await?;
+    let revoked = app.run(&actor, RevokeIn(None, body)).await?;
     Ok(created_if(revoked.created, revoked))
 }
 
@@ -64,7 +65,7 @@ async fn revoke_in_cluster(
     Path(cluster): Path<String>,
     Json(body): Json<Revoke>,
 ) -> Created<Revoked> {
-    let revoked = app.revoke(&actor, Some(&cluster), body).await?;
+    let revoked = app.run(&actor, RevokeIn(Some(&cluster), body)).await?;
     Ok(created_if(revoked.created, revoked))
 }
 
@@ -86,5 +87,5 @@ async fn lift_revocation(
     Path(id): Path<String>,
     Json(body): Json<Lift>,
 ) -> Reply<Revocation> {
-    Ok(Json(app.lift(&actor, &id, body).await?))
+    Ok(Json(app.run(&actor, LiftRevocation(&id, body)).await?))
 }

@@ -8,6 +8,8 @@ use keyvouch_api::roles::{
 };
 use keyvouch_api::{Listing, Paging};
 use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::roles::RemoveRole;
+use keyvouch_core::tokens::{GiveTokenToBot, RemoveToken, ReplaceSecret};
 use utoipa_axum::routes;
 
 use super::{App, Created, Done, Reply, Routes, created, created_if};
@@ -42,7 +44,7 @@ async fn add_role(
     actor: Actor,
     Json(body): Json<AddRole>,
 ) -> Created<RoleBinding> {
-    let (value, is_new) = app.add_role(&actor, body).await?;
+    let (value, is_new) = app.run(&actor, body).await?;
     Ok(created_if(is_new, value))
 }
 
@@ -59,7 +61,7 @@ async fn show_role(
 /// Take a role away
 #[utoipa::path(delete, path = "/v1/roles/{id}", responses((status = 204)))]
 async fn remove_role(State(app): State<App>, actor: Actor, Path(id): Path<String>) -> Done {
-    app.remove_role(&actor, &id).await?;
+    app.run(&actor, RemoveRole(&id)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -80,7 +82,7 @@ async fn create_token(
     actor: Actor,
     Json(body): Json<CreateToken>,
 ) -> Created<NewToken> {
-    Ok(created(app.create_token(&actor, body).await?))
+    Ok(created(app.run(&actor, body).await?))
 }
 
 /// Show an API token, without its secret
@@ -101,7 +103,7 @@ async fn give_token_to_bot(
     Path(id): Path<String>,
     Json(body): Json<GiveToBot>,
 ) -> Reply<Token> {
-    Ok(Json(app.give_token_to_bot(&actor, &id, body).await?))
+    Ok(Json(app.run(&actor, GiveTokenToBot(&id, body)).await?))
 }
 
 /// Replace an API token's secret
@@ -112,12 +114,12 @@ async fn rotate_token(
     Path(id): Path<String>,
     Json(body): Json<RotateToken>,
 ) -> Reply<RotatedToken> {
-    Ok(Json(app.rotate_token(&actor, &id, body).await?))
+    Ok(Json(app.run(&actor, ReplaceSecret(&id, body)).await?))
 }
 
 /// End an API token, and the credentials that it made
 #[utoipa::path(delete, path = "/v1/tokens/{id}", responses((status = 204)))]
 async fn remove_token(State(app): State<App>, actor: Actor, Path(id): Path<String>) -> Done {
-    app.remove_token(&actor, &id).await?;
+    app.run(&actor, RemoveToken(&id)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

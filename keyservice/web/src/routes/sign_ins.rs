@@ -8,6 +8,7 @@ use keyvouch_api::sign_ins::{
 };
 use keyvouch_api::{Listing, Paging};
 use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::sign_ins::{RemoveInvitation, SignOut};
 use utoipa_axum::routes;
 
 use super::{App, Created, Done, Reply, Routes, created};
@@ -70,7 +71,7 @@ async fn show_sign_in(
 /// End a sign-in
 #[utoipa::path(delete, path = "/v1/sign-ins/{id}", responses((status = 204)))]
 async fn sign_out(State(app): State<App>, actor: Actor, Path(id): Path<String>) -> Done {
-    app.sign_out(&actor, &id).await?;
+    app.run(&actor, SignOut(&id)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -97,7 +98,7 @@ async fn invite(
     actor: Actor,
     Json(body): Json<Invite>,
 ) -> Created<NewInvitation> {
-    Ok(created(app.invite(&actor, body).await?))
+    Ok(created(app.run(&actor, body).await?))
 }
 
 /// Show an invitation, without its secret
@@ -113,6 +114,6 @@ async fn show_invitation(
 /// Withdraw an invitation
 #[utoipa::path(delete, path = "/v1/invitations/{id}", responses((status = 204)))]
 async fn remove_invitation(State(app): State<App>, actor: Actor, Path(id): Path<String>) -> Done {
-    app.remove_invitation(&actor, &id).await?;
+    app.run(&actor, RemoveInvitation(&id)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

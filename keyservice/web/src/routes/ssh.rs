@@ -10,6 +10,9 @@ use keyvouch_api::ssh::{
 use keyvouch_api::{Listing, Paging};
 use keyvouch_core::auth::actor::Actor;
 use keyvouch_core::fleet::Member;
+use keyvouch_core::ssh::ending::RemoveShortGrant;
+use keyvouch_core::ssh::host_keys::TrustHostKeys;
+use keyvouch_core::ssh::settings::{SetRoute, SetSshSettings};
 use utoipa_axum::routes;
 
 use super::{App, Created, Done, Reply, Routes, created};
@@ -37,7 +40,7 @@ async fn ask(State(app): State<App>, actor: Actor, Json(body): Json<Ask>) -> Cre
 /// End your short grants of fresh keys
 #[utoipa::path(post, path = "/v1/short-grants/release", responses((status = 204)))]
 async fn release(State(app): State<App>, actor: Actor, Json(body): Json<Release>) -> Done {
-    app.release(&actor, body).await?;
+    app.run(&actor, body).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -69,7 +72,7 @@ async fn remove_short_grant(
     actor: Actor,
     Path((cluster, id)): Path<(String, String)>,
 ) -> Done {
-    app.remove_short_grant(&actor, &cluster, &id).await?;
+    app.run(&actor, RemoveShortGrant(&cluster, &id)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -101,7 +104,7 @@ async fn change_ssh_settings(
     Path(cluster): Path<String>,
     Json(body): Json<ChangeSshSettings>,
 ) -> Reply<SshSettings> {
-    Ok(Json(app.change_ssh_settings(&actor, &cluster, body).await?))
+    Ok(Json(app.run(&actor, SetSshSettings(&cluster, body)).await?))
 }
 
 /// Change a node's address or jump
@@ -112,7 +115,7 @@ async fn change_route(
     Path((cluster, node)): Path<(String, String)>,
     Json(body): Json<ChangeRoute>,
 ) -> Reply<Host> {
-    Ok(Json(app.change_route(&actor, &cluster, &node, body).await?))
+    Ok(Json(app.run(&actor, SetRoute(&cluster, &node, body)).await?))
 }
 
 /// Accept the host keys that are held back for a node
@@ -123,7 +126,7 @@ async fn accept_host_keys(
     Path((cluster, node)): Path<(String, String)>,
     Json(body): Json<AcceptHostKeys>,
 ) -> Reply<Host> {
-    Ok(Json(app.accept_host_keys(&actor, &cluster, &node, body).await?))
+    Ok(Json(app.run(&actor, TrustHostKeys(&cluster, &node, body)).await?))
 }
 
 /// Report host keys

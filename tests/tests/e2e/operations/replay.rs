@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
 
+use keyvouch_core::audit::event::Event;
 use keyvouch_tests::{Key, Node, Postgres, Service, eventually, scratch, user};
 use serde_json::{Value, json};
 
@@ -140,28 +140,9 @@ fn every_kind_of_record_that_takes_access_away_is_applied_again() {
     does(&service, "audit verify");
 }
 
-/// Every string literal below `directory` that has the form of an audit action.
-fn actions_in(directory: &Path) -> BTreeSet<String> {
-    let is_word =
-        |w: &str| !w.is_empty() && w.bytes().all(|b| b.is_ascii_lowercase() || b"-_".contains(&b));
-    let mut found = BTreeSet::new();
-    for path in fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
-        if path.is_dir() {
-            found.extend(actions_in(&path));
-        } else {
-            let text = fs::read_to_string(path).unwrap();
-            let dotted = text.split('"').filter(|text| text.contains('.'));
-            found.extend(dotted.filter(|text| text.split('.').all(is_word)).map(Into::into));
-        }
-    }
-    found
-}
-
 #[test]
 fn every_audit_action_is_replayed_or_knowingly_left_out() {
-    let mut found =
-        actions_in(concat!(env!("CARGO_MANIFEST_DIR"), "/../keyservice/core/src").as_ref());
-    found.remove("localhost.localdomain");
+    let found = BTreeSet::from_iter(Event::ACTIONS.iter().map(|action| action.to_string()));
     let known = [REPLAYED, OF_SSH, OF_OWNERSHIP, EXPIRED, GIVING, PASSING]
         .into_iter()
         .flat_map(str::split_whitespace);

@@ -1,19 +1,22 @@
 //! Letting a key, a person or a group in.
 
-use keyvouch_api::roles::Role;
 use keyvouch_api::{grants, keys};
+use keyvouch_core::auth::action::Action;
+use keyvouch_core::change::DryRun;
 use keyvouch_core::error::{Error, Result};
+use keyvouch_core::grants::GrantAccess;
+use keyvouch_core::keys::GrantKey;
 
-use super::{Action, Done, Review, Sheet, back_to_cluster, words};
+use super::{Done, FormAction, Review, Sheet, back_to_cluster, words};
 use crate::console::field::{Field, blame};
 use crate::console::input::Input;
 use crate::console::pages::grant::Facts;
 use crate::console::visit::{Page, Visit};
 use crate::console::{paths, show};
 
-/// Refuses anyone but an operator of the path's cluster, and a cluster that does not exist.
-pub(super) async fn require_operator(v: &Visit) -> Result<()> {
-    v.actor.require(Role::Operator, Some(v.cluster()))?;
+/// Refuses whoever may not do this in the path's cluster, and a cluster that does not exist.
+pub(super) async fn authorize(v: &Visit, action: Action<'_>) -> Result<()> {
+    v.actor.authorize(action)?;
     v.app.cluster(&v.actor, v.cluster()).await.map(drop)
 }
 
@@ -57,9 +60,9 @@ impl AddKey {
     }
 }
 
-impl Action for AddKey {
+impl FormAction for AddKey {
     async fn sheet(v: &Visit) -> Result<Sheet> {
-        require_operator(v).await?;
+        authorize(v, Action::ManageGrants(Some(v.cluster()))).await?;
         let person = Field::line("person", "Whose key it is")
             .hint("It grants nothing more, and the key stops with them.");
         Ok(Sheet {
@@ -74,9 +77,8 @@ impl Action for AddKey {
     }
 
     async fn review(v: &Visit) -> Result<Option<Review>> {
-        let trial = keys::AddKeys { keys: vec![Self::request(&v.input)?], dry_run: true };
-        let added = v.app.add_keys(&v.actor, v.cluster(), trial).await;
-        let key = added.map_err(Error::of_only_item)?.items.remove(0);
+        let key =
+            v.app.run(&v.actor, DryRun(GrantKey(v.cluster(), Self::request(&v.input)?))).await?;
         let advice = match key.created {
             true => {
                 "Check the fingerprint against what `ssh-keygen -l -f KEY.pub` prints for its owner."
@@ -88,7 +90,7 @@ impl Action for AddKey {
     }
 
     async fn perform(v: &Visit) -> Page {
-        let key = v.app.add_key(&v.actor, v.cluster(), Self::request(&v.input)?).await?;
+        let key = v.app.run(&v.actor, GrantKey(v.cluster(), Self::request(&v.input)?)).await?;
         let keys::KeyGrant { fingerprint, account, .. } = &key.grant;
         let done = Done {
             title: "Key added",
@@ -136,9 +138,9 @@ impl AddGrant {
     }
 }
 
-impl Action for AddGrant {
+impl FormAction for AddGrant {
     async fn sheet(v: &Visit) -> Result<Sheet> {
-        require_operator(v).await?;
+        authorize(v, Action::ManageGrants(Some(v.cluster()))).await?;
         let holder = vec![
             Field::line("person", "Person"),
             Field::line("group", "Or a group"),
@@ -161,7 +163,8 @@ impl Action for AddGrant {
 
     async fn review(v: &Visit) -> Result<Option<Review>> {
         let holder = HOLDERS.into_iter().find(|holder| v.input.has(holder)).unwrap_or_default();
-        let trial = v.app.try_grant(&v.actor, v.cluster(), Self::request(&v.input)?, true).await;
+        let trial =
+            v.app.run(&v.actor, DryRun(GrantAccess(v.cluster(), Self::request(&v.input)?))).await;
         let trial = trial.map_err(|error| blame(holder, error))?;
         let summary = match (trial.created, trial.grant.max_ttl) {
             (false, _) => {
@@ -175,7 +178,7 @@ impl Action for AddGrant {
     }
 
     async fn perform(v: &Visit) -> Page {
-        let added = v.app.add_grant(&v.actor, v.cluster(), Self::request(&v.input)?).await?;
+        let added = v.app.run(&v.actor, GrantAccess(v.cluster(), Self::request(&v.input)?)).await?;
         let grant = ("See the grant".into(), paths::grant(v.cluster(), &added.grant.id));
         let done = Done {
             title: "Access granted",

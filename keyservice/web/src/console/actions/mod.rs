@@ -22,7 +22,7 @@ use super::visit::{Page, Visit, page, posted, with_status};
 use super::{paths, proving, show};
 use crate::App;
 
-pub trait Action: 'static {
+pub trait FormAction: 'static {
     /// Refuses whoever may not do it, so that nobody fills in a form in vain. The operation checks
     /// again.
     fn sheet(v: &Visit) -> impl Future<Output = Result<Sheet>> + Send;
@@ -74,11 +74,11 @@ fn words(words: &[&dyn Display]) -> Vec<String> {
     words.iter().map(ToString::to_string).collect()
 }
 
-pub fn action<A: Action>() -> MethodRouter<App> {
+pub fn action<A: FormAction>() -> MethodRouter<App> {
     page(open::<A>).merge(posted(submit::<A>))
 }
 
-async fn open<A: Action>(v: Visit) -> Page {
+async fn open<A: FormAction>(v: Visit) -> Page {
     let sheet = A::sheet(&v).await?;
     if sheet.fields.is_empty() {
         return sheet.render(&v, A::review(&v).await?, None);
@@ -86,7 +86,7 @@ async fn open<A: Action>(v: Visit) -> Page {
     sheet.render(&v, None, None)
 }
 
-async fn submit<A: Action>(mut v: Visit) -> Page {
+async fn submit<A: FormAction>(mut v: Visit) -> Page {
     let sheet = A::sheet(&v).await?;
     let step = v.input.text("step");
     if step == "edit" {

@@ -3,12 +3,13 @@
 use axum::response::{IntoResponse, Redirect};
 use keylist::Fingerprint;
 use keyvouch_api::people::{Person, RegisterKey};
-use keyvouch_api::roles::Role;
 use keyvouch_api::sign_ins::REGISTER;
 use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Error, Result};
+use keyvouch_core::people::{AddPersonKey, RemovePersonKey};
 
-use super::{Action, Review, Sheet, words};
+use super::{FormAction, Review, Sheet, words};
 use crate::console::field::Field;
 use crate::console::pages::grant::Facts;
 use crate::console::proving::Proving;
@@ -21,9 +22,7 @@ fn is_own(v: &Visit) -> bool {
 
 /// The person whom the path names, if the actor may change their keys.
 async fn holder(v: &Visit) -> Result<Person> {
-    if !is_own(v) {
-        v.actor.require(Role::Admin, None)?;
-    }
+    v.actor.authorize(Action::ActFor(v.input.text("person")))?;
     v.app.person(&v.actor, v.input.text("person")).await
 }
 
@@ -37,7 +36,7 @@ fn back(v: &Visit) -> String {
 
 pub struct Register;
 
-impl Action for Register {
+impl FormAction for Register {
     async fn sheet(v: &Visit) -> Result<Sheet> {
         let name = holder(v).await?.name;
         let file = if is_own(v) { "KEY" } else { "KEY.pub" };
@@ -72,14 +71,14 @@ impl Action for Register {
         let proof = is_own(v).then(|| proving::proof(&v.app, &v.host, &v.input, Some(&key)));
         let (public_key, proof) = (proof.is_none().then(|| key.to_string()), proof.transpose()?);
         let request = RegisterKey { public_key, proof, note };
-        v.app.register_key(&v.actor, v.input.text("person"), request).await?;
+        v.app.run(&v.actor, AddPersonKey(v.input.text("person"), request)).await?;
         Ok(Redirect::to(&back(v)).into_response())
     }
 }
 
 pub struct Unregister;
 
-impl Action for Unregister {
+impl FormAction for Unregister {
     async fn sheet(v: &Visit) -> Result<Sheet> {
         let name = holder(v).await?.name;
         let key: Fingerprint = v.input.required("fingerprint")?;
@@ -134,7 +133,10 @@ impl Action for Unregister {
 
     async fn perform(v: &Visit) -> Page {
         v.app
-            .unregister_key(&v.actor, v.input.text("person"), v.input.text("fingerprint"), false)
+            .run(
+                &v.actor,
+                RemovePersonKey(v.input.text("person"), v.input.text("fingerprint"), false),
+            )
             .await?;
         Ok(Redirect::to(&back(v)).into_response())
     }

@@ -3,10 +3,16 @@
 use keylist::head::EndConnections;
 use keyvouch_core::access::pages::AnyGrant;
 use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::Result;
+use keyvouch_core::grants::RemoveGrant;
+use keyvouch_core::join_tokens::RemoveJoinToken;
+use keyvouch_core::keys::RemoveKey;
+use keyvouch_core::nodes::RemoveNode;
+use keyvouch_core::ssh::ending::RemoveShortGrant;
 
-use super::granting::require_operator;
-use super::{Action, Done, Review, Sheet, back_to_cluster, words};
+use super::granting::authorize;
+use super::{Done, FormAction, Review, Sheet, back_to_cluster, words};
 use crate::console::pages::grant;
 use crate::console::pages::grant::Facts;
 use crate::console::visit::{Page, Visit};
@@ -31,9 +37,9 @@ impl Grant {
     }
 }
 
-impl Action for Grant {
+impl FormAction for Grant {
     async fn sheet(v: &Visit) -> Result<Sheet> {
-        require_operator(v).await?;
+        authorize(v, Action::ManageGrants(Some(v.cluster()))).await?;
         let noun = match Self::find(v).await? {
             AnyGrant::Key(_) => "key",
             AnyGrant::Team(..) => "grant",
@@ -73,10 +79,12 @@ impl Action for Grant {
     async fn perform(v: &Visit) -> Page {
         let (app, actor, cluster, id) = (&v.app, &v.actor, v.cluster(), v.input.text("id"));
         let tab = match Self::find(v).await? {
-            AnyGrant::Key(_) => app.remove_key(actor, cluster, id).await.map(|()| "/keys"),
-            AnyGrant::Team(..) => app.remove_grant(actor, cluster, id).await.map(|()| "/grants"),
+            AnyGrant::Key(_) => app.run(actor, RemoveKey(cluster, id)).await.map(|()| "/keys"),
+            AnyGrant::Team(..) => {
+                app.run(actor, RemoveGrant(cluster, id)).await.map(|()| "/grants")
+            }
             AnyGrant::Short(_) => {
-                app.remove_short_grant(actor, cluster, id).await.map(|()| "/access")
+                app.run(actor, RemoveShortGrant(cluster, id)).await.map(|()| "/access")
             }
         };
         done(v, "Grant removed", "Each node drops it with its next list.", tab?)
@@ -85,9 +93,9 @@ impl Action for Grant {
 
 pub struct Node;
 
-impl Action for Node {
+impl FormAction for Node {
     async fn sheet(v: &Visit) -> Result<Sheet> {
-        require_operator(v).await?;
+        authorize(v, Action::ManageNodes(v.cluster())).await?;
         let node = v.app.node(&v.actor, v.cluster(), v.input.text("node")).await?;
         let title = format!("Remove {} from {}", node.name, v.cluster());
         Ok(sheet(v, title, "node", node.id.as_str(), paths::node(v.cluster(), &node.id)))
@@ -113,16 +121,16 @@ impl Action for Node {
     }
 
     async fn perform(v: &Visit) -> Page {
-        v.app.remove_node(&v.actor, v.cluster(), v.input.text("node")).await?;
+        v.app.run(&v.actor, RemoveNode(v.cluster(), v.input.text("node"))).await?;
         done(v, "Node removed", "It goes on receiving revocations.", "")
     }
 }
 
 pub struct JoinToken;
 
-impl Action for JoinToken {
+impl FormAction for JoinToken {
     async fn sheet(v: &Visit) -> Result<Sheet> {
-        require_operator(v).await?;
+        authorize(v, Action::ManageJoinTokens(v.cluster())).await?;
         let title = format!("Remove a join token from {}", v.cluster());
         let cancel = paths::cluster(v.cluster()) + "/join-tokens";
         Ok(sheet(v, title, "join-token", v.input.text("id"), cancel))
@@ -144,7 +152,7 @@ impl Action for JoinToken {
     }
 
     async fn perform(v: &Visit) -> Page {
-        v.app.remove_join_token(&v.actor, v.cluster(), v.input.text("id")).await?;
+        v.app.run(&v.actor, RemoveJoinToken(v.cluster(), v.input.text("id"))).await?;
         done(v, "Join token removed", "Nodes that enrolled with it stay.", "/join-tokens")
     }
 }

@@ -3,12 +3,13 @@
 use axum::response::{IntoResponse, Redirect};
 use keylist::{Fingerprint, Name, PersonName};
 use keyvouch_api::revocations::{Revoke, Revoked};
-use keyvouch_api::roles::Role;
 use keyvouch_core::access::pages::Way;
 use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Code, Error, Result};
+use keyvouch_core::revocations::RevokeIn;
 
-use super::{Action, Done, Review, Sheet, words};
+use super::{Done, FormAction, Review, Sheet, words};
 use crate::console::field::{Control, Field};
 use crate::console::pages::grant::Facts;
 use crate::console::visit::{Page, Visit};
@@ -21,12 +22,17 @@ const MOST_KEYS: usize = 500;
 async fn scope_fields(v: &Visit, may_be_own: bool) -> Result<Vec<Field>> {
     let reason =
         Field::line("reason", "Reason").hint("For the audit trail, such as: laptop stolen.");
-    if may_be_own && v.person().is_some() && !v.operates_any() {
+    if may_be_own && v.person().is_some() && !v.may(Action::OperateAnyCluster) {
         return Ok(vec![reason]);
     }
-    v.actor.require_any(Role::Operator)?;
-    let clusters = v.app.clusters_of(&v.actor, Role::Operator).await?;
-    let all = if v.is_admin() { "All, and future ones" } else { "All that you may revoke in" };
+    v.actor.authorize(Action::OperateAnyCluster)?;
+    let mut clusters = v.app.cluster_names(&v.actor).await?;
+    clusters.retain(|cluster| v.actor.may(Action::Revoke(cluster.as_str())));
+    let all = if v.actor.may(Action::RevokeEverywhere) {
+        "All, and future ones"
+    } else {
+        "All that you may revoke in"
+    };
     Ok(vec![Field::cluster(&clusters, Some(all)), reason])
 }
 
@@ -34,7 +40,7 @@ async fn revoke(v: &Visit, target: &Revoke, force: bool, dry_run: bool) -> Resul
     let cluster = v.input.optional::<Name>("cluster")?;
     let (reason, force, dry_run) = (v.input.optional("reason")?, Some(force), Some(dry_run));
     let request = Revoke { reason, force, dry_run, ..target.clone() };
-    v.app.revoke(&v.actor, cluster.as_ref().map(Name::as_str), request).await
+    v.app.run(&v.actor, RevokeIn(cluster.as_ref().map(Name::as_str), request)).await
 }
 
 async fn perform(v: &Visit, target: &Revoke) -> Page {
@@ -123,7 +129,7 @@ impl RevokeKey {
     }
 }
 
-impl Action for RevokeKey {
+impl FormAction for RevokeKey {
     async fn sheet(v: &Visit) -> Result<Sheet> {
         let key = Field::new(Control::Area, "public_key", "Public key or fingerprint").required();
         let named = v.input.text("public_key").parse::<Fingerprint>().ok();
@@ -190,7 +196,7 @@ impl Offboard {
     }
 }
 
-impl Action for Offboard {
+impl FormAction for Offboard {
     async fn sheet(v: &Visit) -> Result<Sheet> {
         let fields = scope_fields(v, false).await?;
         let name: PersonName = v.input.required("person")?;

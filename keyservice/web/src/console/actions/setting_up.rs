@@ -3,12 +3,13 @@
 use axum::response::{IntoResponse, Redirect};
 use keylist::Labels;
 use keyvouch_api::clusters::ClusterSettings;
-use keyvouch_api::roles::Role;
 use keyvouch_api::{join_tokens, sign_ins};
+use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Code, Error, Result};
+use keyvouch_core::join_tokens::MakeJoinToken;
 
-use super::granting::require_operator;
-use super::{Action, Done, Sheet, back_to_cluster, words};
+use super::granting::authorize;
+use super::{Done, FormAction, Sheet, back_to_cluster, words};
 use crate::console::field::{Control, Field};
 use crate::console::visit::{Page, Visit};
 use crate::console::{field, paths, show};
@@ -22,9 +23,9 @@ fn typed_or<'a>(v: &'a Visit, field: &str, placeholder: &'a str) -> &'a str {
 
 pub struct CreateCluster;
 
-impl Action for CreateCluster {
+impl FormAction for CreateCluster {
     async fn sheet(v: &Visit) -> Result<Sheet> {
-        v.actor.require(Role::Admin, None)?;
+        v.actor.authorize(Action::CreateCluster)?;
         Ok(Sheet {
             title: "New cluster".into(),
             intro: "A cluster is a set of nodes that share one list of keys.",
@@ -49,7 +50,7 @@ impl Action for CreateCluster {
         let (name, max_offline) =
             (Some(v.input.required("name")?), v.input.optional("max_offline")?);
         let settings = ClusterSettings { name, max_offline, ..ClusterSettings::default() };
-        let cluster = v.app.create_cluster(&v.actor, settings).await?;
+        let cluster = v.app.run(&v.actor, keyvouch_core::clusters::CreateCluster(settings)).await?;
         Ok(Redirect::to(&paths::cluster(cluster.name)).into_response())
     }
 }
@@ -66,9 +67,9 @@ fn labels(text: &str) -> Result<Labels> {
     field::words(text).map(label).collect()
 }
 
-impl Action for CreateJoinToken {
+impl FormAction for CreateJoinToken {
     async fn sheet(v: &Visit) -> Result<Sheet> {
-        require_operator(v).await?;
+        authorize(v, Action::ManageJoinTokens(v.cluster())).await?;
         Ok(Sheet {
             title: format!("Add nodes to {}", v.cluster()),
             intro: "Make a join token. Any machine that holds it can enrol as a node of this cluster.",
@@ -97,7 +98,7 @@ impl Action for CreateJoinToken {
             ephemeral: Some(v.input.has("ephemeral")),
             replace: None,
         };
-        let made = v.app.create_join_token(&v.actor, v.cluster(), request).await?;
+        let made = v.app.run(&v.actor, MakeJoinToken(v.cluster(), request)).await?;
         let enroll =
             format!("keyvouch-helper enroll {} --token-file join.token", show::command(&made.urls));
         let done = Done {
@@ -122,9 +123,9 @@ impl Action for CreateJoinToken {
 
 pub struct Invite;
 
-impl Action for Invite {
+impl FormAction for Invite {
     async fn sheet(v: &Visit) -> Result<Sheet> {
-        v.actor.require(Role::Admin, None)?;
+        v.actor.authorize(Action::ManagePeople)?;
         Ok(Sheet {
             title: "Invite a person".into(),
             intro: "An invitation lets its holder register one key as that person, with all their access.",
@@ -159,7 +160,7 @@ impl Action for Invite {
             existing: Some(v.input.has("existing")),
             force: None,
         };
-        let made = v.app.invite(&v.actor, request).await.map_err(|error| match error.code {
+        let made = v.app.run(&v.actor, request).await.map_err(|error| match error.code {
             _ if error.is_about("existing") => {
                 error.hint("if it is for that person, tick this, and else choose another name")
             }

@@ -3,7 +3,6 @@
 use askama::Template;
 use keylist::{Span, Time, printable};
 use keyvouch_api::audit::AuditFilter;
-use keyvouch_api::roles::Role;
 use keyvouch_core::audit::sql::Clipped;
 use keyvouch_core::clock::ago;
 use keyvouch_core::error::{Error, Result};
@@ -28,7 +27,7 @@ struct Audit<'a> {
 }
 
 pub async fn show(v: Visit) -> Page {
-    let clusters = v.app.clusters_of(&v.actor, Role::Viewer).await?;
+    let clusters = v.app.cluster_names(&v.actor).await?;
     let (records, refusal) = match filter(&v.input) {
         Ok(filter) => {
             (v.app.newest_audit(&v.actor, &filter, v.input.after()?.as_ref()).await?, None)

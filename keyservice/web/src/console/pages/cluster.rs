@@ -9,6 +9,7 @@ use keyvouch_api::join_tokens::JoinToken;
 use keyvouch_api::keys::KeyGrant;
 use keyvouch_core::access::pages::{KeyChoice, Way};
 use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::Result;
 use keyvouch_core::health::Health;
 use keyvouch_core::health::sql::{DriftingNode, ListedNode};

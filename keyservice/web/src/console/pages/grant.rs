@@ -8,6 +8,7 @@ use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::keys::KeyGrant;
 use keyvouch_core::access::pages::{AnyGrant, Way};
 use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::Result;
 use keyvouch_core::page::Part;
 

@@ -2,9 +2,9 @@
 
 use askama::Template;
 use keylist::Name;
-use keyvouch_api::roles::Role;
 use keyvouch_core::access::pages::Way;
 use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::auth::action::Action;
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;
 use keyvouch_core::page::{Part, ROWS};
@@ -26,7 +26,7 @@ struct KeyPage<'a> {
 }
 
 pub async fn show(v: Visit) -> Page {
-    v.actor.require_any(Role::Viewer)?;
+    v.actor.authorize(Action::ViewAnyCluster)?;
     let (fingerprint, after) = (v.input.required("fingerprint")?, v.input.after()?);
     let key = v.app.key_profile(&v.actor, fingerprint).await?;
     let filter = CoverFilter { fingerprint: Some(fingerprint), ..CoverFilter::default() };
@@ -42,7 +42,7 @@ pub async fn show(v: Visit) -> Page {
             .app
             .activity(&v.actor, None, LoginsOf::Key(fingerprint), (None, RECENT_LOGINS))
             .await?,
-        may_revoke: v.operates_any() && !is_dead,
+        may_revoke: v.may(Action::OperateAnyCluster) && !is_dead,
         key,
     };
     v.show(show::short(&fingerprint), page)

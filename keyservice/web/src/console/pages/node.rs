@@ -8,6 +8,7 @@ use keyvouch_api::drift::{DriftFilter, NodeDrift, StrayState};
 use keyvouch_api::nodes::Node;
 use keyvouch_core::access::pages::Way;
 use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Error, Result};
 use keyvouch_core::health::sql::NodeState;
 use keyvouch_core::logins::activity::Activity;

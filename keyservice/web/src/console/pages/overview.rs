@@ -4,6 +4,7 @@ use askama::Template;
 use axum::response::{IntoResponse, Redirect};
 use keylist::Name;
 use keyvouch_core::access::pages::KeyChoice;
+use keyvouch_core::auth::action::Action;
 use keyvouch_core::health::{Concern, Health};
 use keyvouch_core::page::{MOST_COUNTED, Part};
 

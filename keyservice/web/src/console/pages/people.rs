@@ -7,6 +7,7 @@ use keyvouch_api::bots::Bot;
 use keyvouch_api::people::{Person, PersonFilter};
 use keyvouch_core::access::pages::Way;
 use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Code, Error};
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;

@@ -5,6 +5,7 @@ use keylist::Name;
 use keylist::head::NodeStatus;
 use keyvouch_api::revocations::{Made, Receipt, Revocation};
 use keyvouch_core::access::pages::Way;
+use keyvouch_core::auth::action::Action;
 use keyvouch_core::page::{Part, Place, ROWS};
 use keyvouch_core::revocations::aftermath::Aftermath;
 

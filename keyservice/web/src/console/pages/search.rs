@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::response::{IntoResponse, Redirect};
 use keylist::{Fingerprint, Line, Note};
-use keyvouch_api::roles::Role;
+use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Code, Error};
 use keyvouch_core::search::Found;
 
@@ -18,7 +18,7 @@ struct Results<'a> {
 }
 
 pub async fn submit(v: Visit) -> Page {
-    v.actor.require_any(Role::Viewer)?;
+    v.actor.authorize(Action::ViewAnyCluster)?;
     let text = v.input.text("q");
     let refuse = |cause: keylist::Invalid| Error::new(Code::Invalid, cause.0);
     keylist::refuse_private_key(text).map_err(refuse)?;
@@ -47,7 +47,7 @@ fn is_secret(word: &str) -> bool {
 }
 
 pub async fn show(v: Visit) -> Page {
-    v.actor.require_any(Role::Viewer)?;
+    v.actor.authorize(Action::ViewAnyCluster)?;
     let found = match v.input.optional::<Note>("q")? {
         Some(text) => v.app.search(&v.actor, &text).await?,
         None => Found::default(),

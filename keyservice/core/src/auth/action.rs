@@ -1,0 +1,127 @@
+//! What an actor may do. This is the only place that says which role an action takes.
+
+use keylist::Name;
+use keyvouch_api::roles::{Role, Token};
+
+use super::actor::Actor;
+use crate::error::{Code, Error, Result};
+
+/// A `&str` names a cluster, unless the variant says otherwise. `None` stands for all clusters.
+#[derive(Debug, Clone, Copy)]
+pub enum Action<'a> {
+    /// What concerns only the actor's own credential, keys or short grants.
+    SelfService,
+    View(Option<&'a str>),
+    /// Viewing what all clusters share, such as people and groups.
+    ViewAnyCluster,
+    /// Holds the person's name.
+    ViewPerson(&'a str),
+    /// The first check of a change whose cluster is known only once its object has been read.
+    OperateAnyCluster,
+    ChangeCluster(&'a str),
+    ManageGrants(Option<&'a str>),
+    ManageNodes(&'a str),
+    ManageJoinTokens(&'a str),
+    /// Getting a short grant without an on-request grant.
+    AskForAnyAccount(&'a str),
+    Revoke(&'a str),
+    /// Giving this role, by a binding or a token, or taking it away.
+    HandOut(Role, Option<&'a str>),
+    /// Holds the token's id.
+    RotateToken(&'a str),
+    /// Changing the keys and sign-ins of the person of this name.
+    ActFor(&'a str),
+    CreateCluster,
+    RemoveCluster(&'a str),
+    ResumeCluster(&'a str),
+    GiveJoinTokenToBot(&'a str),
+    /// People, groups, invitations and everybody's sign-ins.
+    ManagePeople,
+    /// Bots, and the tokens that are no person's.
+    ManageBots,
+    RevokeEverywhere,
+    LiftRevocation,
+    ArchiveAudit,
+}
+
+impl<'a> Action<'a> {
+    /// Viewing something that belongs to this cluster, or to all.
+    pub fn view(cluster: &'a Option<Name>) -> Self {
+        Self::View(cluster.as_ref().map(Name::as_str))
+    }
+
+    pub fn hand_out(role: Role, cluster: &'a Option<Name>) -> Self {
+        Self::HandOut(role, cluster.as_ref().map(Name::as_str))
+    }
+
+    /// Ending a token takes what making it did.
+    pub fn end(token: &'a Token) -> Self {
+        Self::hand_out(token.role.unwrap_or(Role::Admin), &token.cluster)
+    }
+}
+
+impl Actor {
+    /// Whatever no role allows is denied.
+    pub fn authorize(&self, action: Action) -> Result<()> {
+        use Action::*;
+        match action {
+            SelfService => Ok(()),
+            ViewPerson(person) | ActFor(person) if self.is(person) => Ok(()),
+            RotateToken(id) if self.token().is_some_and(|own| own.as_str() == id) => Ok(()),
+
+            ViewAnyCluster | ViewPerson(_) => self.require_anywhere(Role::Viewer),
+            OperateAnyCluster | RotateToken(_) => self.require_anywhere(Role::Operator),
+            View(cluster) => self.require(Role::Viewer, cluster),
+            ManageGrants(cluster) => self.require(Role::Operator, cluster),
+            ChangeCluster(cluster)
+            | ManageNodes(cluster)
+            | ManageJoinTokens(cluster)
+            | AskForAnyAccount(cluster)
+            | Revoke(cluster) => self.require(Role::Operator, Some(cluster)),
+            HandOut(role, cluster) => self.require(role.max(Role::Operator), cluster),
+            RemoveCluster(cluster) | ResumeCluster(cluster) | GiveJoinTokenToBot(cluster) => {
+                self.require(Role::Admin, Some(cluster))
+            }
+            ActFor(_) | CreateCluster | ManagePeople | ManageBots | RevokeEverywhere
+            | LiftRevocation | ArchiveAudit => self.require(Role::Admin, None),
+        }
+    }
+
+    pub fn may(&self, action: Action) -> bool {
+        self.authorize(action).is_ok()
+    }
+
+    /// The clusters that it may view; `None` for all, future ones too.
+    pub(crate) fn viewable(&self) -> Result<Option<Vec<Name>>> {
+        self.authorize(Action::ViewAnyCluster)?;
+        Ok(self.powers.roles.iter().map(|held| held.cluster.clone()).collect())
+    }
+
+    /// Requires `role` or more in `cluster`; for `None`, in all clusters.
+    fn require(&self, role: Role, cluster: Option<&str>) -> Result<()> {
+        let refuse = |scope: &str, hint| {
+            Err(Error::new(Code::Forbidden, format!("this needs the role {role}{scope}"))
+                .hint(hint))
+        };
+        match cluster {
+            _ if self.powers.has(role, cluster) => Ok(()),
+            Some(name) if self.powers.banned_in.iter().any(|banned| banned.as_str() == name) => {
+                refuse(
+                    &format!(" in cluster {name}, where you or your key are revoked"),
+                    "use another key, or ask another admin",
+                )
+            }
+            _ if role == Role::Admin => refuse("", "ask an admin"),
+            Some(name) => refuse(&format!(" in cluster {name:.64}"), "ask an admin"),
+            None => refuse(" in all clusters", "ask an admin"),
+        }
+    }
+
+    fn require_anywhere(&self, role: Role) -> Result<()> {
+        if self.powers.roles.iter().any(|held| held.role >= role) {
+            return Ok(());
+        }
+        let cause = format!("this needs the role {role} in some cluster");
+        Err(Error::new(Code::Forbidden, cause).hint("ask an admin"))
+    }
+}

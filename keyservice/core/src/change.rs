@@ -1,0 +1,129 @@
+//! Changes, and the runner that gives each its transaction. A change that applies others with
+//! [`Write::apply`] is stored whole or not at all.
+
+use std::time::{Duration, Instant};
+
+use keyvouch_api::limits;
+
+use crate::auth::action::Action;
+use crate::auth::actor::Actor;
+use crate::db::Priority;
+use crate::error::{Code, Result};
+use crate::service::Service;
+use crate::write::Write;
+
+/// A request that changes what is stored.
+pub trait Change: Clone + Send + Sync {
+    type Outcome: Send;
+
+    const URGENCY: Urgency = Urgency::Ordinary;
+
+    /// What the actor must be allowed to do. It is checked before the write lock is taken, and again
+    /// under it.
+    fn action(&self) -> Action<'_>;
+
+    /// Ends by recording its event, unless there was nothing to change.
+    fn apply(self, write: &mut Write<'_>) -> impl Future<Output = Result<Self::Outcome>> + Send;
+
+    /// Runs before the write lock is taken, for a change whose urgency or rights depend on its object.
+    fn prepare(&self, _: &Service, _: &Actor) -> impl Future<Output = Result<Urgency>> + Send {
+        async { Ok(Self::URGENCY) }
+    }
+
+    /// A dry run does everything that the change does, and is then rolled back.
+    fn is_dry_run(&self) -> bool {
+        false
+    }
+}
+
+/// Which change goes first. One that is interrupted starts again, and is logged by its name here.
+#[derive(Debug, Clone, Copy)]
+pub enum Urgency {
+    Ordinary,
+    /// It may take long, so whatever takes access away interrupts it.
+    Long(&'static str),
+    /// The same, with a longer pause before it starts again.
+    Import(&'static str),
+    /// It takes access away from many. After this much time it becomes urgent, so that a stream of
+    /// small removals cannot put it off.
+    BulkRemoval(&'static str, Duration),
+    /// It takes access away, and goes before all others.
+    Urgent,
+}
+
+/// The dry run of a change whose request has no field for that.
+#[derive(Clone)]
+pub struct DryRun<C>(pub C);
+
+impl<C: Change> Change for DryRun<C> {
+    type Outcome = C::Outcome;
+
+    fn action(&self) -> Action<'_> {
+        self.0.action()
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<C::Outcome> {
+        write.apply(self.0).await
+    }
+
+    async fn prepare(&self, service: &Service, actor: &Actor) -> Result<Urgency> {
+        self.0.prepare(service, actor).await
+    }
+
+    fn is_dry_run(&self) -> bool {
+        true
+    }
+}
+
+impl Service {
+    pub async fn run<C: Change>(&self, actor: &Actor, change: C) -> Result<C::Outcome> {
+        actor.authorize(change.action())?;
+        let urgency = change.prepare(self, actor).await?;
+        let start = Instant::now();
+        loop {
+            let (priority, name) = match urgency {
+                Urgency::Ordinary => (Priority::Ordinary, None),
+                Urgency::Long(name) | Urgency::Import(name) => (Priority::Ordinary, Some(name)),
+                Urgency::BulkRemoval(name, timeout) if start.elapsed() < timeout => {
+                    (Priority::BulkRemoval, Some(name))
+                }
+                Urgency::BulkRemoval(..) | Urgency::Urgent => (Priority::Urgent, None),
+            };
+            let attempt = async {
+                let mut write = self.begin_at(priority, actor).await?;
+                if name.is_some() {
+                    write.db.allow_interruption();
+                }
+                let outcome = write.apply(change.clone()).await?;
+                write.finish().await.map(|()| outcome)
+            };
+            match attempt.await {
+                Err(error)
+                    if error.code == Code::Interrupted && start.elapsed() < limits::GIVING_WAY =>
+                {
+                    tracing::info!(
+                        "{} gives way to a revocation or a removal",
+                        name.unwrap_or_default()
+                    );
+                }
+                outcome => return outcome,
+            }
+            let is_import = matches!(urgency, Urgency::Import(_));
+            let pause = if is_import {
+                limits::AFTER_INTERRUPTED_IMPORT
+            } else {
+                limits::AFTER_INTERRUPTION
+            };
+            tokio::time::sleep(pause).await;
+        }
+    }
+}
+
+impl Write<'_> {
+    /// If any change in a transaction is a dry run, the whole transaction is.
+    pub async fn apply<C: Change>(&mut self, change: C) -> Result<C::Outcome> {
+        self.actor.authorize(change.action())?;
+        self.is_dry_run |= change.is_dry_run();
+        change.apply(self).await
+    }
+}

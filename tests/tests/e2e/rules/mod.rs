@@ -1,0 +1,47 @@
+//! The service's rules, tested in this process with no server.
+
+mod changes;
+mod events;
+
+use std::net::Ipv4Addr;
+
+use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::db::Store;
+use keyvouch_core::service::Service;
+use keyvouch_core::setup;
+use keyvouch_core::signing::keyring::Keyring;
+use keyvouch_data_dir::DataDir;
+use keyvouch_tests::{Postgres, scratch};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// Runs a test on a new service with its admin, on the engine of this test run.
+fn with_service(test: impl AsyncFnOnce(&Service, &Actor)) {
+    let directory = scratch();
+    let dir = DataDir::locate(Some(directory.path())).unwrap();
+    let location = match Postgres::shared() {
+        Some(postgres) => keyvouch_data_dir::Location::Postgres(postgres.database()),
+        None => dir.saved_database().unwrap(),
+    };
+    let _claim = dir.claim(&location).unwrap();
+    Keyring::create(&dir).unwrap();
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let store = Store::connect(&location).await.unwrap();
+        let mut db = store.write().await.unwrap();
+        db.migrate(None).await.unwrap();
+        db.commit().await.unwrap();
+        let service = Service::offline(store, Keyring::load(&dir).unwrap());
+        setup::start(&service, &dir).await.unwrap();
+        let admin = actor(&service, &dir.read_admin_token().unwrap()).await;
+        test(&service, &admin).await;
+        service.close().await;
+    });
+}
+
+async fn actor(service: &Service, token: &str) -> Actor {
+    service.authenticate(token, Ipv4Addr::LOCALHOST.into()).await.unwrap()
+}
+
+fn request<T: DeserializeOwned>(body: Value) -> T {
+    serde_json::from_value(body).unwrap()
+}
