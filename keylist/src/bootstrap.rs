@@ -1,5 +1,5 @@
-//! The bootstrap list: break-glass keys for a node that has not enrolled yet. It is a signed type
-//! of its own, so that it can never pass for a head, nor a head for it.
+//! Break-glass keys for a node that has not enrolled yet. The list is signed as a separate type, so
+//! it and a head cannot be mistaken for each other.
 
 use std::collections::HashMap;
 
@@ -17,8 +17,7 @@ use crate::{Digest, Labels, Name, PublicKey, Signed, Time, Untrusted};
 pub struct Bootstrap {
     pub format: u32,
     pub cluster: Name,
-    /// The labels that the node will get from its join token. They decide nothing: the service has
-    /// applied the grants' selectors already.
+    /// The labels from the node's join token. Decisions ignore them: selectors are already applied.
     pub labels: Labels,
     pub issued_at: Time,
     pub expires_at: Time,
@@ -34,7 +33,7 @@ impl Bootstrap {
         SignedBootstrap { signer: signer.clone(), list: Signed::new(self, key) }
     }
 
-    /// Each grant that this reader understands, with its key.
+    /// Each grant that this version can parse, with its key.
     pub fn grants(&self) -> impl Iterator<Item = (PublicKey, Grant)> {
         self.keys.iter().flat_map(|record| {
             let pair = |grant| Some((record.key.parse().ok()?, grant));
@@ -42,8 +41,7 @@ impl Bootstrap {
         })
     }
 
-    /// Puts a question to it as to an expired list, in which break-glass grants alone hold. Its
-    /// own expiry is the caller's to enforce.
+    /// Runs `question` as on an expired list (break-glass only). The caller checks the real expiry.
     pub fn ask<T>(
         &self,
         now: Time,
@@ -73,15 +71,15 @@ pub struct SignedBootstrap {
 }
 
 impl SignedBootstrap {
-    /// Checks the signatures, which must come from the latest root: one that it superseded may
-    /// have been stolen. The expiry is the caller's to enforce.
+    /// Verifies the signatures. Only the latest root is accepted, because an older one may have
+    /// been stolen. The caller must check the expiry.
     pub fn verify(&self, trust: &Trust) -> Result<Bootstrap, Untrusted> {
         let list = self.verify_under_any_root(trust)?;
         let is_latest = self.signer.root_version == trust.latest().version;
         if is_latest { Ok(list) } else { Err(Untrusted::Older) }
     }
 
-    /// For the service, which takes a list of its own back only to strike grants from it.
+    /// Also accepts older roots. The service uses this only to remove grants from its own lists.
     pub fn verify_under_any_root(&self, trust: &Trust) -> Result<Bootstrap, Untrusted> {
         self.list.open::<Bootstrap, Versioned>(&trust.signer(&self.signer)?.key)?.check()?;
         self.list.reopen::<Bootstrap, Bootstrap>()

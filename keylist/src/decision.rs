@@ -1,4 +1,4 @@
-//! The one access decision, and its reason.
+//! Decides whether a key may log in, and why. This is the only implementation of that rule.
 
 use std::fmt;
 
@@ -6,10 +6,10 @@ use crate::head::{Node, NodeStatus};
 use crate::list::{Fault, Grant, KeyRecord, List};
 use crate::{Account, Fingerprint, Name, Offer, PublicKey, Selector, Time};
 
-/// Where and when a decision is made. A node gets one from its verified head.
+/// The node, time and settings that a decision depends on. They come from a verified head.
 #[derive(Debug, Clone, Copy)]
 pub struct Situation<'a> {
-    /// Without one, the question is about whichever active nodes each grant selects.
+    /// With `None`, selectors are ignored and the node is assumed to be active.
     pub node: Option<&'a Node>,
     pub min_rsa_bits: u32,
     pub now: Time,
@@ -26,7 +26,6 @@ impl Situation<'_> {
     }
 }
 
-/// The key that is asked about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Subject {
     pub key: Fingerprint,
@@ -40,7 +39,7 @@ pub enum Form {
         authority: Fingerprint,
         rsa_bits: Option<u32>,
     },
-    /// Known by its fingerprint alone: its grants count, as a key and as a CA.
+    /// Only the fingerprint is known, so both plain and `cert-authority` grants apply.
     Any,
 }
 
@@ -60,7 +59,7 @@ impl From<Fingerprint> for Subject {
 #[must_use]
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Decision {
-    /// At least one grant, oldest first. sshd takes the first whose options let the client in.
+    /// Has at least one grant, oldest first. sshd uses the first whose options allow the client.
     Admit {
         key: PublicKey,
         grants: Vec<Grant>,
@@ -96,7 +95,7 @@ pub enum Refusal {
     ListExpired,
 }
 
-/// Decides whether `subject` may log in to `account`. A fault decides nothing, and admits nobody.
+/// Decides whether `subject` may log in to `account`. On an error, the caller must admit nobody.
 pub fn decide(
     list: &mut List<'_>,
     at: &Situation<'_>,
@@ -155,17 +154,18 @@ fn admit(
         return Err(Refusal::Weak { bits, minimum: at.min_rsa_bits });
     }
 
-    let (mut grants, mut refusal) = (Vec::new(), Refusal::OtherAccount);
+    let mut grants = Vec::new();
+    let mut refusal = Refusal::OtherAccount;
     for stored in &record.grants {
         if stored.account().is_some_and(|named| named != account.as_str()) {
             continue;
         }
-        // In sshd the first line wins, so a later one must not take the place of an unread one.
+        // sshd uses the first matching line, so later grants must not replace an unreadable one.
         let Some(grant) = stored.understand() else {
             refusal = Refusal::NotUnderstood;
             break;
         };
-        match holds(&grant, at, form) {
+        match check_grant(&grant, at, form) {
             Ok(()) => grants.push(grant),
             Err(reason) => refusal = reason,
         }
@@ -173,7 +173,7 @@ fn admit(
     if grants.is_empty() { Err(refusal) } else { Ok(Decision::Admit { key, grants }) }
 }
 
-fn holds(grant: &Grant, at: &Situation<'_>, form: Form) -> Result<(), Refusal> {
+fn check_grant(grant: &Grant, at: &Situation<'_>, form: Form) -> Result<(), Refusal> {
     let id = || grant.id.clone();
     match (form, grant.is_authority()) {
         (Form::Plain, true) => return Err(Refusal::NeedsCertificate(id())),

@@ -1,4 +1,4 @@
-//! SHA-256 digests, which name pages, changes and stored secrets.
+//! SHA-256 digests, which identify pages, changes and stored secrets.
 
 use std::fmt;
 use std::str::FromStr;

@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::decision::Situation;
 use crate::signed::Payload;
-use crate::trust::{Certificate, Trust};
+use crate::trust::{Certificate, Signer, Trust};
 use crate::{Digest, Labels, Name, Signed, Span, Time, Untrusted};
 
-/// The one format of heads and pages so far.
+/// The current (and only) format version of heads and pages.
 pub const FORMAT: u32 = 1;
 
-/// Fields that a reader does not know are ignored.
+/// Unknown fields are ignored when a head is parsed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     pub format: u32,
@@ -23,7 +23,7 @@ pub struct Head {
     pub node: Node,
     pub settings: Settings,
     pub generation: Generation,
-    /// The digest of the cluster's latest change, which tells two histories apart.
+    /// The digest of the cluster's latest change. It reveals histories that have diverged.
     pub change: Digest,
     pub issued_at: Time,
     pub expires_at: Time,
@@ -100,7 +100,7 @@ impl fmt::Display for Generation {
     }
 }
 
-/// What orders heads. Their time never does: one jump of a clock would strand a fleet.
+/// The sort order of heads. It excludes time, or one clock jump could block every node's updates.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Rank {
     pub root_version: u64,
@@ -125,7 +125,7 @@ pub struct SignedHead {
     pub head: Signed,
 }
 
-/// The field that every format has, read before the rest.
+/// Only the format version, which is checked before the rest of a payload is parsed.
 #[derive(Deserialize)]
 pub(crate) struct Versioned {
     format: u32,
@@ -146,13 +146,12 @@ impl SignedHead {
         if head.node.id != node_id {
             return Err(Untrusted::OtherNode);
         }
-        let (root_version, serial) = (signer.root_version, signer.serial);
+        let Signer { root_version, serial, .. } = signer;
         let rank = Rank { root_version, serial, generation: head.generation };
         Ok(VerifiedHead { head, rank, signed: self.clone() })
     }
 
-    /// Verifies a head that has just arrived: it must also answer `nonce`, come from the latest
-    /// root, and not be older than `floor`.
+    /// Verifies a new head. It must also have `nonce`, the latest root, and rank at least `floor`.
     pub fn verify_fresh(
         &self,
         trust: &Trust,
@@ -170,14 +169,13 @@ impl SignedHead {
         Ok(head)
     }
 
-    /// What the head says, unverified. The service uses it to skip verifying a head that only
-    /// repeats its own history.
+    /// Parses without verifying, so that the service can skip verifying a head it already knows.
     pub fn claims(&self) -> Option<Head> {
         self.head.reopen::<Head, Head>().ok()
     }
 }
 
-/// A head that passed verification; nothing else makes one.
+/// A head that passed verification. There is no other way to construct one.
 #[derive(Debug, Clone)]
 pub struct VerifiedHead {
     head: Head,
@@ -194,7 +192,7 @@ impl VerifiedHead {
         &self.signed
     }
 
-    /// Where the node stands `age` after it asked for this head. An unknown age counts as expired.
+    /// The situation `age` after the node requested this head. An unknown age counts as expired.
     pub fn situation(&self, age: Option<Duration>) -> Situation<'_> {
         let now = age.map_or(self.expires_at, |age| self.issued_at + age);
         Situation {

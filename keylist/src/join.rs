@@ -1,4 +1,4 @@
-//! The token that lets a newcomer in, and tells it which service to believe.
+//! The join token, which lets a machine enrol and tells it which service to trust.
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,7 +11,7 @@ use crate::{Digest, Invalid, VerifyingKey};
 
 const PREFIX: &str = "kvj1_";
 
-/// A secret, the pins, and a checksum that catches a bad paste before it becomes a TLS error.
+/// Encoded with a checksum, so that a bad paste is caught before it causes a TLS error.
 #[derive(Clone, PartialEq, Eq)]
 pub struct JoinToken {
     pub secret: [u8; 32],
@@ -28,8 +28,8 @@ impl FromStr for JoinToken {
             let mut from = Reader(body);
             let (secret, version, key) = (from.array()?, from.u64()?, VerifyingKey(from.array()?));
             let tls = std::iter::from_fn(|| from.array().map(Digest)).collect();
-            let whole = from.is_empty() && Digest::of(body).0.starts_with(sum);
-            whole.then_some(Self { secret, pin: Root { version, key, tls, urls: Vec::new() } })
+            let intact = from.is_empty() && Digest::of(body).0.starts_with(sum);
+            intact.then_some(Self { secret, pin: Root { version, key, tls, urls: Vec::new() } })
         };
         read().ok_or_else(|| {
             invalid!("not a whole join token; copy all that `keyvouch join-token create` prints")

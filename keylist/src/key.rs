@@ -1,4 +1,4 @@
-//! SSH public keys in their one canonical spelling, their fingerprints, and what a client offers.
+//! SSH public keys in canonical form, their fingerprints, and the keys that clients offer.
 
 use std::fmt;
 use std::str::FromStr;
@@ -50,12 +50,12 @@ const KINDS: [Kind; 8] = [
     Kind { name: RSA, fields: 2 },
     Kind { name: "sk-ssh-ed25519@openssh.com", fields: 2 },
     Kind { name: "sk-ecdsa-sha2-nistp256@openssh.com", fields: 3 },
-    // Never granted, but an old sshd takes it from a file, so it can be revoked.
+    // DSA cannot be granted. It can be revoked, since an old sshd accepts it from a key file.
     Kind { name: DSA, fields: 4 },
 ];
 
 impl Kind {
-    /// The kind that a type name stands for, and whether it names a certificate.
+    /// Looks up a key type by name, and also returns whether the name is a certificate's.
     fn named(name: &str) -> Result<(&'static Self, bool), Invalid> {
         let certified = name.strip_suffix("-cert-v01@openssh.com");
         let is_named = |kind: &&Self| match certified.unwrap_or(name) {
@@ -92,8 +92,7 @@ pub struct PublicKey {
 }
 
 impl PublicKey {
-    /// Reads a key's fields and writes them again without the padding that sshd tolerates,
-    /// which would otherwise give one key many fingerprints.
+    /// Reads a key and drops the padding that sshd tolerates, so that a key has one fingerprint.
     fn read(kind: &'static Kind, from: &mut Reader<'_>) -> Option<Self> {
         let mut key = Self { kind, blob: Vec::new(), rsa_bits: None };
         put_string(&mut key.blob, kind.name.as_bytes());
@@ -192,7 +191,7 @@ pub struct Offer {
 }
 
 impl Offer {
-    /// Reads sshd's `%t` and `%k`, or the same two words of a line.
+    /// Parses sshd's `%t` and `%k`: the key type and the base64, as in an authorized_keys line.
     pub fn parse(label: &str, base64: &str) -> Result<Self, Invalid> {
         let labelled = Kind::named(label)?;
         if base64.len() > limits::KEY_BASE64 {
@@ -221,7 +220,7 @@ impl Offer {
         if from.is_empty() { Ok(offer) } else { Err(damaged()) }
     }
 
-    /// The fingerprint of the key itself, also within a certificate.
+    /// The key's fingerprint. For a certificate, it is that of the certified key.
     pub fn fingerprint(&self) -> Fingerprint {
         self.key.fingerprint()
     }
@@ -247,8 +246,8 @@ fn read_kind(from: &mut Reader<'_>) -> Result<(&'static Kind, bool), Invalid> {
     Kind::named(name.ok_or_else(damaged)?)
 }
 
-/// The certified key and the CA's blob. ssh-key's reader is not used, since it refuses
-/// certificates that sshd takes (padded integers, a key id that is not UTF-8).
+/// Returns the certified key and the CA's blob. The ssh-key crate's parser is not used, since it
+/// rejects certificates that sshd accepts (padded integers, a key id that is not UTF-8).
 fn read_certificate<'a>(
     kind: &'static Kind,
     from: &mut Reader<'a>,

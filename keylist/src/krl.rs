@@ -8,8 +8,7 @@ use crate::{Fingerprint, limits};
 
 const SHA256_SECTION: u8 = 5;
 
-/// The KRL of the newest [`limits::KRL`] revocations. The same revocations give the same bytes,
-/// so a node checks its file by comparing it.
+/// Encodes the newest [`limits::KRL`] revocations, deterministically so that files can be compared.
 pub fn encode(revocations: &[(Fingerprint, Revocation)]) -> Vec<u8> {
     let mut newest: Vec<_> = revocations.iter().collect();
     newest.sort_by_key(|(fingerprint, revocation)| (Reverse(revocation.order), *fingerprint));
@@ -29,7 +28,7 @@ pub fn encode(revocations: &[(Fingerprint, Revocation)]) -> Vec<u8> {
     krl
 }
 
-/// Whether these bytes are a whole KRL of the shape that [`encode`] writes.
+/// Whether these bytes are a complete KRL in the layout that [`encode`] writes.
 pub fn is_whole(krl: &[u8]) -> bool {
     let hashes = krl.get(encode(&[]).len() + 5..).unwrap_or_default().as_chunks::<36>().0;
     let hashes = hashes.iter().filter_map(|string| string.last_chunk().copied());

@@ -15,15 +15,15 @@ pub const LABELS: usize = 64;
 /// The base64 of a key or a certificate, in bytes.
 pub const KEY_BASE64: usize = 64 * 1024;
 
-/// A leaf that holds several keys is split above this many bytes.
+/// A leaf page with more than one key is split when it exceeds this many bytes.
 pub const LEAF: u64 = 8 * 1024;
-/// All that one cluster's list says of one key, in bytes.
+/// One key's record in a cluster's list, in bytes.
 pub const RECORD: usize = 256 * 1024;
 /// A page, in bytes: at most one record and its framing.
 pub const PAGE: usize = RECORD + 64;
 /// Pages asked for in one request.
 pub const PAGES_PER_REQUEST: usize = 256;
-/// The service adds no further page to a reply that holds this many bytes of them.
+/// The service stops adding pages to a reply once they total this many bytes.
 pub const PAGE_BYTES_PER_REPLY: usize = 1024 * 1024;
 /// Login events in one request.
 pub const LOGIN_EVENTS: usize = 500;

@@ -14,7 +14,7 @@ pub struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    /// Takes exactly one line, with or without blanks and a line ending around it.
+    /// Parses exactly one line. Surrounding whitespace and a line ending are allowed.
     pub fn parse(text: &'a str) -> Result<Self, Invalid> {
         refuse_private_key(text)?;
         let text = text.trim_start_matches('\u{feff}').trim_matches([' ', '\t', '\r', '\n']);
@@ -40,18 +40,17 @@ impl<'a> Line<'a> {
         Ok(Self { options: has_options.then_some(first), offer, comment })
     }
 
-    /// The line's key, if it can be granted.
     pub fn key(&self) -> Result<PublicKey, Invalid> {
         self.offer.clone().try_into()
     }
 
-    /// Whether the comment holds another key, as when a file lacked its last newline.
+    /// Whether the comment contains a second key, as when a file lacked its final newline.
     pub fn hides_a_key(&self) -> bool {
         self.comment.split(BLANKS).any(|word| word.starts_with("AAAA") && word.len() > 60)
     }
 }
 
-/// Every key's base64 begins with the zeros of a short length, and no option begins like a type.
+/// A key's base64 always starts with `AAAA` (a small length), and no option starts like a key type.
 fn looks_like_a_key(word: &str, rest: &str) -> bool {
     let is_type = ["ssh-", "ecdsa-", "sk-", "rsa-"].iter().any(|start| word.starts_with(start));
     is_type || (rest.starts_with("AAAA") && !word.contains(['"', ',']))
@@ -64,7 +63,8 @@ fn split_word(text: &str) -> (&str, &str) {
 
 /// Splits at the first blank outside quotes, as sshd does.
 fn split_options(text: &str) -> Result<(&str, &str), Invalid> {
-    let (mut quoted, mut previous) = (false, ' ');
+    let mut quoted = false;
+    let mut previous = ' ';
     for (at, c) in text.char_indices() {
         if c == '"' && previous != '\\' {
             quoted = !quoted;

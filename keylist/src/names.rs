@@ -12,7 +12,7 @@ checked_string!(
     Name, check_name, "prod"
 );
 checked_string!(
-    /// What a person is known by, such as a login name or an e-mail address.
+    /// A person's identifier, such as a login name or an e-mail address.
     PersonName, check_person, "ann@example.com"
 );
 checked_string!(
@@ -43,11 +43,11 @@ fn check_person(text: &str) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// A letter or digit, then more of them or of `marks`.
+/// Checks for a letter or digit, followed by letters, digits or characters from `marks`.
 pub(crate) fn check_word(text: &str, limit: usize, marks: &str) -> Result<(), Invalid> {
     one_line(text, limit)?;
-    let begins_well = text.starts_with(|c: char| c.is_ascii_alphanumeric());
-    if !begins_well || !text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c)) {
+    let valid_start = text.starts_with(|c: char| c.is_ascii_alphanumeric());
+    if !valid_start || !text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c)) {
         return Err(invalid!(
             "must begin with a letter or digit, and hold only letters, digits and `{marks}`"
         ));

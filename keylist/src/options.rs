@@ -1,5 +1,5 @@
-//! sshd's authorized_keys options. sshd silently voids a line whose options it cannot read, so
-//! whatever it would void is refused here, and the rest is kept byte for byte.
+//! sshd's authorized_keys options. sshd silently ignores a line whose options it cannot parse, so
+//! such options are rejected here. Valid options are kept byte for byte.
 
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
@@ -19,21 +19,20 @@ const NEGATABLE: [&str; 7] = [
 ];
 
 checked_string!(
-    /// Options that are safe to print before a key. They never hold `expiry-time`, which sshd
-    /// reads in its own time zone: a grant's expiry is enforced by the helper instead.
+    /// Options that are safe to print before a key. They never include `expiry-time`, which sshd
+    /// reads in its own time zone. The helper enforces a grant's expiry instead.
     Options, check, "no-pty,from=\"192.0.2.0/24\""
 );
 
-/// What an `expiry-time` option said.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ExpiryOption {
     pub at: Time,
-    /// It named no zone, and was read as UTC.
+    /// The option had no time zone, so it was read as UTC.
     pub zone_assumed: bool,
 }
 
 impl Options {
-    /// Reads options as users write them, taking out the earliest `expiry-time`.
+    /// Parses a user's options. Removes every `expiry-time`, and returns the earliest separately.
     pub fn with_expiry(text: &str) -> Result<(Option<Self>, Option<ExpiryOption>), Invalid> {
         let (expiries, kept): (Vec<_>, Vec<_>) =
             split(text)?.into_iter().partition(|item| item.name == EXPIRY);
@@ -43,13 +42,13 @@ impl Options {
         Ok(((!kept.is_empty()).then(|| kept.join(",").parse()).transpose()?, earliest))
     }
 
-    /// Whether the option `name`, given in lower case, is among them.
+    /// Whether the option `name` is present. `name` must be in lower case.
     pub fn has(&self, name: &str) -> bool {
         split(&self.0).is_ok_and(|items| items.iter().any(|item| item.name == name))
     }
 
-    /// Whether `from=`, if there is one, lets in the client with this address or name. sshd
-    /// enforces it; this only tells which of a key's lines it took.
+    /// Whether `from=`, if present, allows the client with this address or name. sshd enforces the
+    /// option; this only works out which of a key's lines sshd used.
     pub fn allows_source(&self, client: &str) -> bool {
         let items = split(&self.0).unwrap_or_default();
         let from = items.iter().find(|item| item.name == "from").and_then(|item| item.value);
@@ -61,7 +60,7 @@ struct Item<'a> {
     text: &'a str,
     /// In lower case.
     name: String,
-    /// Without its quotes, escapes left in.
+    /// The value without its quotes. Escapes are left in.
     value: Option<&'a str>,
 }
 
@@ -82,7 +81,7 @@ fn split(mut rest: &str) -> Result<Vec<Item<'_>>, Invalid> {
     }
 }
 
-/// The text up to the first quote that follows no backslash.
+/// Returns the quoted text at the start of `from`, up to the first unescaped quote.
 fn value<'a>(name: &str, from: &'a str) -> Result<&'a str, Invalid> {
     let inside = from.strip_prefix('"').and_then(|inside| {
         let mut quotes = inside.match_indices('"').map(|(at, _)| &inside[..at]);
@@ -108,12 +107,12 @@ fn check(text: &str) -> Result<(), Invalid> {
 fn check_item(Item { name, value, .. }: &Item<'_>) -> Result<(), Invalid> {
     let is_flag = matches!(name.as_str(), "restrict" | "cert-authority")
         || NEGATABLE.contains(&name.strip_prefix("no-").unwrap_or(name));
-    let (sound, form): (fn(&str) -> bool, _) = match name.as_str() {
+    let (valid, form): (fn(&str) -> bool, _) = match name.as_str() {
         _ if is_flag && value.is_none() => return Ok(()),
         _ if is_flag => return Err(invalid!("`{name}` takes no value; remove it")),
         "command" => (|_| true, "COMMAND"),
         "principals" => (|names| !names.split(',').any(str::is_empty), "NAME,NAME"),
-        "from" => (|list| list.split(',').all(source::is_sound), "HOST,NETWORK/BITS"),
+        "from" => (|list| list.split(',').all(source::is_valid), "HOST,NETWORK/BITS"),
         "environment" => (is_variable, "NAME=VALUE"),
         "permitopen" => (is_destination, "HOST:PORT"),
         "permitlisten" => (|to| is_port(to) || is_destination(to), "[HOST:]PORT"),
@@ -127,7 +126,7 @@ fn check_item(Item { name, value, .. }: &Item<'_>) -> Result<(), Invalid> {
             ));
         }
     };
-    if value.is_some_and(sound) {
+    if value.is_some_and(valid) {
         return Ok(());
     }
     let hint =
@@ -152,11 +151,11 @@ fn is_port(text: &str) -> bool {
 fn is_destination(text: &str) -> bool {
     text.rsplit_once(':').is_some_and(|(host, port)| {
         let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
-        let sound = match bracketed {
+        let valid = match bracketed {
             Some(inner) => !inner.contains(']'),
             None => !host.contains([':', '/', '[']),
         };
-        sound && (1..1000).contains(&host.len()) && is_port(port)
+        valid && (1..1000).contains(&host.len()) && is_port(port)
     })
 }
 

@@ -1,5 +1,4 @@
-//! The messages between a node and the service. Both sides ignore fields that they do not know,
-//! so that either can be upgraded first.
+//! Messages between node and service. Both ignore unknown fields, so either can be upgraded first.
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,8 +11,8 @@ use crate::head::{Generation, Head, SignedHead};
 use crate::trust::Statement;
 use crate::{Digest, Fingerprint, Invalid, Name, PublicKey, Time};
 
-/// A client that offers this ALPN name gets a certificate of the service's own TLS authority,
-/// whichever one other clients get. The protocol spoken is HTTP/1.1 all the same.
+/// A client that offers this ALPN name always gets a certificate from the service's own TLS
+/// authority, even if other clients get a different one. The protocol is still HTTP/1.1.
 pub const PINNED_ALPN: &[u8] = b"keyvouch-pinned";
 
 macro_rules! messages {
@@ -171,7 +170,7 @@ messages! {
 impl HostKeysRequest {
     pub const NAMESPACE: &str = "keyvouch-host-keys";
 
-    /// The node's id and each key, on lines of their own.
+    /// The text to sign: the node's id and each key, one per line.
     pub fn message(&self, node_id: &str) -> String {
         self.host_keys.iter().fold(format!("{node_id}\n"), |text, key| format!("{text}{key}\n"))
     }

@@ -1,11 +1,11 @@
-//! What a node finds when it looks for the keys that sshd would accept without the helper. It is
-//! the JSON of `keyvouch-helper scan`, which `keyvouch import` reads, and a node's drift report.
+//! The result of a node's search for keys that sshd would accept without the helper. It is both the
+//! JSON that `keyvouch-helper scan` prints for `keyvouch import`, and a node's drift report.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Name, Time};
 
-/// Strays in a report to the service.
+/// The maximum number of stray keys in a report to the service.
 pub const MOST_REPORTED: usize = 500;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

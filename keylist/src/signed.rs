@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use crate::Invalid;
 
-/// Why something that claims to come from the service is not believed.
+/// Why data that claims to come from the service failed verification.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Untrusted {
     #[error("the {0} is not signed by the key that this node trusts")]
@@ -32,7 +32,7 @@ pub enum Untrusted {
     Older,
 }
 
-/// A type that is signed. Its prefix keeps a signature from being taken for another type's.
+/// A type that can be signed. `NAME` is signed too, so a signature is valid for one type only.
 pub(crate) trait Payload: Serialize + DeserializeOwned {
     const NAME: &'static str;
 }

@@ -1,4 +1,4 @@
-//! The entries of a `from=` option: which ones sshd can read, and which clients they match.
+//! The entries of a `from=` option: which ones sshd can parse, and which clients they match.
 
 use std::net::IpAddr;
 
@@ -6,7 +6,7 @@ use wildmatch::WildMatch;
 
 use crate::options::number;
 
-pub(crate) fn is_sound(entry: &str) -> bool {
+pub(crate) fn is_valid(entry: &str) -> bool {
     let entry = entry.strip_prefix('!').unwrap_or(entry);
     if entry.contains('/') {
         return network(entry).is_some();
@@ -26,7 +26,7 @@ pub(crate) fn allows(list: &str, client: &str) -> bool {
         && !list.split(',').filter_map(|entry| entry.strip_prefix('!')).any(matches)
 }
 
-/// An address's bits from the top down, and how many there are.
+/// An address's bits, left-aligned in a `u128`, and its width in bits.
 fn aligned(address: &str) -> Option<(u128, u32)> {
     Some(match address.parse().ok()? {
         IpAddr::V4(v4) => (u128::from(v4.to_bits()) << 96, 32),
@@ -34,10 +34,10 @@ fn aligned(address: &str) -> Option<(u128, u32)> {
     })
 }
 
-/// `ADDRESS/PREFIX`, with no host bits set.
+/// Parses `ADDRESS/PREFIX`, which must have no host bits set.
 fn network(entry: &str) -> Option<((u128, u32), u32)> {
     let (address, prefix) = entry.split_once('/')?;
-    // sshd takes an overlong network for a host name, which then matches and excludes nobody.
+    // sshd treats a longer prefix as part of a host name, which neither allows nor excludes anyone.
     let ((bits, width), prefix) =
         (aligned(address)?, number(prefix).filter(|_| prefix.len() <= 3)?);
     (prefix <= width && bits.checked_shl(prefix).unwrap_or(0) == 0)

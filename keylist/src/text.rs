@@ -1,8 +1,8 @@
-//! Text from outside: why it was refused, and how to show it safely.
+//! Validating untrusted text, and printing it safely.
 
 use std::borrow::Cow;
 
-/// Why a piece of text was refused, and the cure. It never quotes more than a short word of it.
+/// Why some text was rejected, and how to fix it. It quotes at most a short word of the text.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Invalid(pub String);
@@ -11,7 +11,7 @@ macro_rules! invalid {
     ($($message:tt)*) => { $crate::Invalid(format!($($message)*)) };
 }
 
-/// Makes a type with `FromStr` and `Display` a string in JSON, checked on the way in.
+/// Serializes a type as a JSON string through `Display`, and validates it through `FromStr`.
 macro_rules! json_string {
     ($type:ident, $example:literal) => {
         impl serde::Serialize for $type {
@@ -78,7 +78,7 @@ pub(crate) fn is_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
 }
 
-/// The text with its control characters spelt out, for a terminal or a log.
+/// Escapes control characters, so that the text is safe in a terminal or a log.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_control) {
         return Cow::Borrowed(text);
@@ -87,7 +87,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(text.chars().map(spell).collect())
 }
 
-/// A word to quote in an error, unless it is long enough to be a secret.
+/// Quotes a word for an error message, unless it is long enough to be a secret.
 pub(crate) fn quoted(word: &str) -> String {
     if word.len() <= 32 { format!("`{}`", printable(word)) } else { "(too long to show)".into() }
 }

@@ -14,7 +14,7 @@ use crate::Invalid;
 pub struct Time(i64);
 
 impl Time {
-    /// Held within the years 1970 to 9998, which every reader of RFC 3339 takes.
+    /// Clamps to the years 1970 to 9998, which every RFC 3339 parser accepts.
     pub fn from_unix_ms(ms: i64) -> Self {
         Self(ms.clamp(0, 253_370_764_799_000))
     }
@@ -23,7 +23,7 @@ impl Time {
         self.0
     }
 
-    /// How long after `earlier` this is, unless it is before.
+    /// The time elapsed since `earlier`, or `None` if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Option<Duration> {
         u64::try_from(self.0 - earlier.0).ok().map(Duration::from_millis)
     }
@@ -56,8 +56,8 @@ impl FromStr for Time {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let cure = |_| invalid!("must be an RFC 3339 time, such as `2030-01-31T18:00:00Z`");
-        Ok(Self::from_unix_ms(text.parse::<Timestamp>().map_err(cure)?.as_millisecond()))
+        let to_error = |_| invalid!("must be an RFC 3339 time, such as `2030-01-31T18:00:00Z`");
+        Ok(Self::from_unix_ms(text.parse::<Timestamp>().map_err(to_error)?.as_millisecond()))
     }
 }
 
@@ -86,7 +86,7 @@ impl Span {
         self.0
     }
 
-    /// The duration cut down to its largest unit, for showing an age.
+    /// Rounds a duration down to a large unit, for showing an age.
     pub fn roughly(duration: Duration) -> Self {
         let secs = u32::try_from(duration.as_secs()).unwrap_or(u32::MAX);
         let unit = UNITS.iter().map(|unit| unit.1).find(|unit| secs >= 2 * unit).unwrap_or(1);

@@ -1,5 +1,4 @@
-//! Whom a node believes: its pin, the root's statements that follow from it, and the signing key
-//! that a root certifies.
+//! A node's chain of trust: its pinned root, later roots, and the signing keys that they certify.
 
 use ed25519_dalek::SigningKey;
 use serde::{Deserialize, Serialize};
@@ -7,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use crate::signed::Payload;
 use crate::{Digest, Signed, Untrusted, VerifyingKey};
 
-/// One version of the service's identity. A node's pin is the version at its enrolment; each
-/// later one is a statement signed by the root of the version before.
+/// One version of the service's identity. A node pins the version that is current when it enrols.
+/// Each later version is a statement signed by the previous version's root key.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Root {
     pub version: u64,
@@ -16,7 +15,7 @@ pub struct Root {
     /// The digests of the certificates of the service's own TLS authorities.
     #[serde(default)]
     pub tls: Vec<Digest>,
-    /// Where the service has moved to, if it has. Nodes try these beside their configured URLs.
+    /// The service's new URLs, if it has moved. Nodes try these as well as their configured URLs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub urls: Vec<String>,
 }
@@ -39,7 +38,7 @@ pub struct Statement {
     pub statement: Signed,
 }
 
-/// A root's word that `key` signs heads. A higher serial supersedes it.
+/// A root's declaration that `key` may sign heads. One with a higher serial supersedes it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signer {
     pub root_version: u64,
@@ -78,7 +77,7 @@ impl Trust {
         Self { pin, later: Vec::new() }
     }
 
-    /// Follows the statements beyond the latest version, and passes over the others.
+    /// Verifies and appends the statements that are newer than the latest root. Skips the others.
     pub fn extend(&mut self, chain: &[Statement]) -> Result<(), Untrusted> {
         for link in chain {
             let latest = self.latest();
@@ -98,13 +97,11 @@ impl Trust {
         self.later.last().map_or(&self.pin, |(root, _)| root)
     }
 
-    /// The statements after the pin, for keeping or passing on.
     pub fn chain(&self) -> Vec<Statement> {
         self.later.iter().map(|(_, statement)| statement.clone()).collect()
     }
 
-    /// The signing key that a certificate names. It may be a superseded one, so that a cached
-    /// head lasts until a newer one replaces it.
+    /// Verifies the signer. A superseded one passes, so a cached head lasts until it is replaced.
     pub fn signer(&self, certificate: &Certificate) -> Result<Signer, Untrusted> {
         let version = certificate.root_version;
         let mut roots = std::iter::once(&self.pin).chain(self.later.iter().map(|(root, _)| root));

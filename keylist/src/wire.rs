@@ -1,6 +1,6 @@
 //! SSH's wire encoding (RFC 4251), which keys, KRLs and pages share.
 
-/// Reads from the front of a byte string; `None` means that it ended too soon.
+/// Reads from the front of a byte string. Methods return `None` if the input is too short.
 pub(crate) struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
@@ -28,7 +28,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Appends `bytes`, which the limits keep far below 4 GiB, after their length.
+/// Appends `bytes` with a 32-bit length prefix. The size limits keep them far below 4 GiB.
 pub(crate) fn put_string(to: &mut Vec<u8>, bytes: &[u8]) {
     to.extend((bytes.len() as u32).to_be_bytes());
     to.extend(bytes);

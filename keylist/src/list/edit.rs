@@ -10,7 +10,7 @@ use super::{Fault, KeyRecord, List, Pages, Revocation, Section};
 use crate::signed::to_json;
 use crate::{Digest, Fingerprint, limits};
 
-/// A set of changes: for each key, its new record or none.
+/// A set of changes: for each key, its new record, or `None` to delete it.
 #[derive(Debug, Default)]
 pub struct Edit(BTreeMap<Section, BTreeMap<Fingerprint, Option<Vec<u8>>>>);
 
@@ -34,7 +34,7 @@ impl Edit {
         self.0.entry(Section::Revocations).or_default().insert(key, record.as_ref().map(to_json));
     }
 
-    /// A failure names all pages that are known to be missing, so that few tries are needed.
+    /// If pages are missing, the error lists all those found so far, to keep retries few.
     pub fn apply(&self, root: Digest, pages: &mut dyn Pages) -> Result<Edited, Fault> {
         let too_large = |record: &Option<Vec<u8>>| record.iter().any(|r| r.len() > limits::RECORD);
         if let Some((key, _)) = self.0.values().flatten().find(|(_, record)| too_large(record)) {
@@ -57,7 +57,7 @@ impl Edit {
 struct Editor<'a> {
     pages: &'a mut dyn Pages,
     edited: Edited,
-    /// Once it holds any, the walk goes on only to find more.
+    /// Once a page is missing the edit has failed, and continues only to find other missing pages.
     missing: BTreeSet<Digest>,
 }
 
@@ -77,7 +77,7 @@ impl Editor<'_> {
         };
         let new = match page {
             None => old,
-            // Rebuilt even in a walk that has failed: its new size tells which pages merges need.
+            // Rebuild even if pages are missing: the new size shows which pages a merge will need.
             Some(Page::Leaf(entries)) => {
                 let mut entries = BTreeMap::from_iter(entries);
                 for &(key, record) in changes {
@@ -101,7 +101,7 @@ impl Editor<'_> {
         Ok(())
     }
 
-    /// The canonical subtree of sorted entries.
+    /// Builds the canonical subtree for these sorted entries.
     fn build(&mut self, at: u8, depth: usize, entries: &[Entry]) -> Result<Option<Child>, Fault> {
         let (count, bytes) = (entries.len() as u32, entries.iter().map(entry_size).sum());
         if count == 0 {
@@ -120,7 +120,7 @@ impl Editor<'_> {
         Ok(Some(Child { slot: at, entries: count, bytes, digest: self.write(&page) }))
     }
 
-    /// The branch over `below`, or one leaf in its place if it has shrunk enough.
+    /// Writes a branch for `below`, or merges it into one leaf if it has become small enough.
     fn merge(&mut self, at: u8, depth: usize, below: Vec<Child>) -> Result<Option<Child>, Fault> {
         let entries = below.iter().map(|child| child.entries).fold(0, u32::saturating_add);
         let bytes = below.iter().map(|child| child.bytes).fold(0, u64::saturating_add);

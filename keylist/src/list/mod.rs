@@ -18,7 +18,7 @@ pub use record::{Grant, KeyRecord, Revocation, StoredGrant};
 
 use crate::{Digest, Fingerprint, limits};
 
-/// An untrusted source of pages: each one is checked against its digest.
+/// An untrusted source of pages. The reader checks each page against its digest.
 pub trait Pages {
     fn get(&mut self, digest: &Digest) -> Option<Vec<u8>>;
 }
@@ -31,7 +31,7 @@ impl Pages for HashMap<Digest, Vec<u8>> {
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
-    /// Absent, or not matching their digests.
+    /// These pages are absent or do not match their digests.
     #[error("a page of the list is missing or damaged")]
     Missing(Vec<Digest>),
     #[error("a page of the list cannot be read; upgrade keyvouch-helper")]
@@ -40,14 +40,13 @@ pub enum Fault {
     TooLarge(Fingerprint),
 }
 
-/// The subtrees under the top page. A reader passes over slots that it does not know.
+/// The subtrees under the top page. A reader ignores slots that it does not know.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Section {
     Grants = 0,
     Revocations = 1,
 }
 
-/// The top page of a list that holds nothing.
 pub fn empty_page() -> Vec<u8> {
     page::Page::Branch(Vec::new()).encode()
 }

@@ -8,15 +8,15 @@ const LEAF: u8 = 0;
 const BRANCH: u8 = 1;
 
 pub(super) enum Page {
-    /// In order of fingerprint.
+    /// Sorted by fingerprint.
     Leaf(Vec<Entry>),
-    /// In order of slot; an empty slot is left out.
+    /// Sorted by slot. Empty slots are omitted.
     Branch(Vec<Child>),
 }
 
 pub(super) type Entry = (Fingerprint, Vec<u8>);
 
-/// A subtree. Its totals let an edit decide on a merge without reading it.
+/// A reference to a subtree. The totals let an edit decide whether to merge it without reading it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Child {
     pub slot: u8,
@@ -55,7 +55,7 @@ impl Page {
         page.is_in_order().then_some(page)
     }
 
-    /// Strictly, since a lookup and an edit could each take another of two equal slots or keys.
+    /// Duplicates are rejected too, since a lookup and an edit might each pick a different one.
     fn is_in_order(&self) -> bool {
         match self {
             Self::Leaf(entries) => entries.is_sorted_by(|a, b| a.0 < b.0),

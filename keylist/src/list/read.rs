@@ -1,4 +1,4 @@
-//! Reading a list. Absence is proved by the pages on the path, never by a page that is not there.
+//! Reads a list. Only the pages on a key's path prove its absence; a missing page is an error.
 
 use super::page::{Child, Entry, Page, slot};
 use super::{Fault, KeyRecord, Pages, Revocation, Section};
@@ -62,7 +62,8 @@ impl<'a> List<'a> {
     }
 
     fn find(&mut self, section: Section, key: &Fingerprint) -> Result<Option<Vec<u8>>, Fault> {
-        let (mut next, mut depth) = (self.section(section), 0);
+        let mut next = self.section(section);
+        let mut depth = 0;
         while let Some(child) = next {
             match Page::load(self.pages, child.digest)? {
                 Page::Leaf(entries) => {
@@ -78,9 +79,10 @@ impl<'a> List<'a> {
         Ok(None)
     }
 
-    /// All entries of a subtree. A failure names every page that is known to be missing.
+    /// All entries of a subtree. If pages are missing, the error lists all those found so far.
     fn entries(&mut self, subtree: Option<Child>) -> Result<Vec<Entry>, Fault> {
-        let (mut entries, mut missing) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut missing = Vec::new();
         let mut stack = Vec::from_iter(subtree);
         while let Some(child) = stack.pop() {
             match Page::load(self.pages, child.digest) {

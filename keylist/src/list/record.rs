@@ -1,4 +1,4 @@
-//! What the list says of one key, as JSON within a leaf.
+//! The record for one key, stored as JSON in a leaf page.
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -8,7 +8,7 @@ use crate::{Account, Name, Options, PublicKey, Selector, Time};
 /// A key and its grants, oldest first.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct KeyRecord {
-    /// Kept as text, since a later service may list a type that this reader does not know.
+    /// Kept as text, since a newer service may list a key type that this version does not know.
     pub key: String,
     pub grants: Vec<StoredGrant>,
 }
@@ -21,12 +21,12 @@ impl KeyRecord {
     }
 }
 
-/// A grant as it was signed, which this reader may not understand.
+/// A grant's raw JSON, as signed. This version may be unable to parse it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct StoredGrant(Box<RawValue>);
 
 impl StoredGrant {
-    /// The account, which every grant of every version names.
+    /// The account. Every version of the grant format has this field.
     pub fn account(&self) -> Option<String> {
         #[derive(Deserialize)]
         struct Any {
@@ -40,7 +40,7 @@ impl StoredGrant {
     }
 }
 
-/// An unknown field may be a restriction, so it makes the whole grant unknown.
+/// A grant with an unknown field fails to parse, because that field might be a restriction.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Grant {
@@ -54,19 +54,19 @@ pub struct Grant {
     pub expires_at: Option<Time>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub break_glass: bool,
-    /// Room for what a later service has to say that restricts nothing. No decision reads it.
+    /// Extra data that a newer service can add. It must restrict nothing: no decision reads it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub info: Option<serde_json::Value>,
 }
 
 impl Grant {
-    /// Whether it admits the certificates that its key signs, instead of the key.
+    /// Whether the grant admits certificates signed by its key, instead of the key itself.
     pub fn is_authority(&self) -> bool {
         self.options.as_ref().is_some_and(|options| options.has("cert-authority"))
     }
 }
 
-/// A key is revoked by having a record at all, whatever the record says.
+/// A key is revoked if this record exists, whatever its content.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Revocation {
     /// Higher is newer.
