@@ -1,4 +1,4 @@
-//! This machine's accounts, and doing something with the rights of one.
+//! Looks up this machine's accounts, and runs code as one of them.
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
@@ -17,7 +17,7 @@ pub fn named(name: &str) -> Option<User> {
     names::accounts(&[name]).ok()?.iter().find_map(|line| parse(line))
 }
 
-/// A directory service seldom lists its accounts, so those with a folder in /home are asked for.
+/// Lists all accounts. Directory services seldom list theirs, so names in /home are looked up too.
 pub fn try_all() -> Result<Vec<User>> {
     let mut lines = names::listed_accounts()?;
     let listed = by_name(&lines);
@@ -28,12 +28,12 @@ pub fn try_all() -> Result<Vec<User>> {
     Ok(by_name(&lines).into_values().collect())
 }
 
-/// As [`try_all`], but only the local accounts if that fails.
+/// Like [`try_all`], but falls back to the local accounts on an error.
 pub fn all() -> Vec<User> {
     try_all().unwrap_or_else(|_| by_name(&names::in_file("passwd")).into_values().collect())
 }
 
-/// Of two lines with one name, the first counts.
+/// If two lines have the same name, the first wins.
 fn by_name(lines: &[String]) -> BTreeMap<String, User> {
     lines
         .iter()
@@ -57,23 +57,19 @@ fn parse(line: &str) -> Option<User> {
     })
 }
 
-/// By number, since a directory's group names may hold spaces.
+/// Uses numeric ids, since group names from a directory service may contain spaces.
 fn group_ids(user: &User) -> Result<Vec<u32>> {
     let id = program::find("id").context("`id` is not installed")?;
-    let ids = program::succeed(Command::new(id).args(["-G", "--", &user.name]))?;
+    let ids = program::run_checked(Command::new(id).args(["-G", "--", &user.name]))?;
     Ok(ids.split_whitespace().map(str::parse).collect::<Result<_, _>>()?)
 }
 
-pub fn try_groups(user: &User) -> Result<Vec<String>> {
+pub fn groups(user: &User) -> Result<Vec<String>> {
     let lines = names::by_id("group", &group_ids(user)?)?;
     Ok(lines.iter().filter_map(|line| Some(line.split_once(':')?.0.to_owned())).collect())
 }
 
-pub fn groups(user: &User) -> Vec<String> {
-    try_groups(user).unwrap_or_default()
-}
-
-/// Those whom a group lists, which leaves out those who have it as their own.
+/// The group's listed members. Users who only have it as their primary group are not included.
 pub fn members(group: u32) -> Option<Vec<String>> {
     let line = names::by_id("group", &[group]).ok()?.pop()?;
     Some(line.split(':').nth(3)?.split_terminator(',').map(str::to_owned).collect())
@@ -97,8 +93,8 @@ pub fn command_as(user: &User) -> Command {
     command
 }
 
-/// Root becomes the account for good; anyone else stays who they are.
-pub fn assume(name: &str) -> Result<User> {
+/// Permanently switches to the account if this process is root. Otherwise it only looks it up.
+pub fn switch_to(name: &str) -> Result<User> {
     let user = named(name).with_context(|| format!("there is no account {name}"))?;
     if unistd::geteuid().is_root() {
         let groups = group_ids(&user).with_context(|| format!("cannot list {name}'s groups"))?;

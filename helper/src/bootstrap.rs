@@ -1,5 +1,4 @@
-//! The bootstrap list on a node: break-glass keys that work from first boot until the first real
-//! list, which retires them for good.
+//! A new node's break-glass keys, which work from first boot until its first real list arrives.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -18,20 +17,20 @@ use crate::config::Config;
 use crate::lookup::{Answer, Question};
 use crate::service::{Service, block_on};
 use crate::state::identity::Identity;
-use crate::state::memory::Memory;
+use crate::state::memory::TrustState;
 use crate::state::pace::Failure;
 use crate::state::{Lock, State, replace};
 
 const FILE: &str = "bootstrap";
-/// At most this much of the list's age is forgotten at a reboot.
-const COUNT_EVERY: Duration = Duration::from_secs(60);
+/// How often the list's age is saved. A reboot loses at most this much of it.
+const SAVE_AGE_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
     signed: SignedBootstrap,
-    /// From the last recheck. In this file, so that the list and its root change together.
+    /// Root statements from the last recheck. Stored here so that they change with the list.
     chain: Vec<Statement>,
-    /// How long the machine had run with the list at `counted`. No clock that can be set counts.
+    /// The machine's running time with this list, as of `counted`. It ignores the wall clock.
     held_for: Duration,
     counted: Stamp,
 }
@@ -44,7 +43,7 @@ impl Saved {
     }
 
     fn trust(&self, config: &Config, state: &State) -> Trust {
-        let mut trust = Memory::load(state).trust(config);
+        let mut trust = TrustState::load(state).trust(config);
         let _ = trust.extend(&self.chain);
         trust
     }
@@ -54,14 +53,13 @@ impl Saved {
     }
 }
 
-/// The node's list, verified.
-struct Held {
+struct Verified {
     list: Bootstrap,
     saved: Saved,
 }
 
-impl Held {
-    /// `None` if the node has none.
+impl Verified {
+    /// Returns `None` if the node has no bootstrap list.
     fn load(config: &Config, state: &State) -> Option<Result<Self>> {
         let bytes = fs::read(state.path(FILE)).ok()?;
         let verify = || {
@@ -72,7 +70,7 @@ impl Held {
         Some(verify().context("the bootstrap list is not trusted"))
     }
 
-    /// The time, if the list still holds at it. A clock that is behind does not stop it ageing.
+    /// The current time, or an error if the list has expired. It ages even if the clock is behind.
     fn now(&self) -> Result<Time> {
         let Bootstrap { issued_at, expires_at, .. } = self.list;
         let now = wall_clock().max(issued_at + self.saved.held_for());
@@ -86,67 +84,75 @@ impl Held {
     }
 }
 
-/// Does `work` on the list, if the node has one.
-fn with<T>(path: &Path, work: impl FnOnce(Held, &State) -> Result<T>) -> Option<Result<T>> {
+/// Runs `work` on the bootstrap list, if the node has one.
+fn with_list<T>(
+    path: &Path,
+    work: impl FnOnce(Verified, &State) -> Result<T>,
+) -> Option<Result<T>> {
     let config = Config::load(path).ok()?;
-    let visit = |state| Ok(Held::load(&config, &state).map(|held| work(held?, &state)));
-    State::visit(config.state_dir(), visit).ok()?
+    let run = |state| Ok(Verified::load(&config, &state).map(|found| work(found?, &state)));
+    State::as_owner(config.state_dir(), run).ok()?
 }
 
 pub fn answer(config: &Path, question: &Question) -> Option<Answer> {
-    let ask =
-        |held: Held, _: &State| Ok(held.list.ask(held.now()?, |l, at| question.ask(l, at))?);
-    let trouble = Some("this node has had no list yet, and goes by its bootstrap list".into());
-    Some(Answer { decisions: with(config, ask)?, trouble })
-}
-
-/// The grants that hold now.
-pub fn grants(config: &Path) -> Option<Result<Vec<(PublicKey, Grant)>>> {
-    with(config, |held, _| held.grants())
-}
-
-/// Where a node that has a bootstrap list stands, for a person.
-pub fn describe(config: &Path) -> Option<String> {
-    let describe = |held: Held, state: &State| {
-        let last = Failure::last(state).map(|failure| format!("; last error: {}", failure.error));
-        let standing = held.grants().map(|grants| grants.len()).map_or_else(
-            |error| error.to_string(),
-            |count| format!("break-glass grants that hold until {}: {count}", held.list.expires_at),
-        );
-        Ok(standing + &last.unwrap_or_default())
+    let ask = |found: Verified, _: &State| {
+        Ok(found.list.ask(found.now()?, |l, at| question.ask(l, at))?)
     };
-    Some(with(config, describe)?.unwrap_or_else(|error| format!("{error:#}")))
+    let reason = "this node has had no list yet, and goes by its bootstrap list";
+    Some(Answer { decisions: with_list(config, ask)?, refresh_error: Some(reason.into()) })
 }
 
-/// Keeps the list, unless the node is past needing one or has a later one. Says whether it did.
-pub fn plant(config: &Config, state: &State, signed: &SignedBootstrap) -> Result<bool> {
-    let (lock, memory) = (state.lock()?, Memory::load(state));
-    if memory.last_head.is_some() || Identity::load(state)?.enrolment.is_some() {
+pub fn grants(config: &Path) -> Option<Result<Vec<(PublicKey, Grant)>>> {
+    with_list(config, |found, _| found.grants())
+}
+
+/// A human-readable status of the bootstrap list, if the node has one.
+pub fn describe(config: &Path) -> Option<String> {
+    let describe = |found: Verified, state: &State| {
+        let last = Failure::last(state).map(|failure| format!("; last error: {}", failure.error));
+        let status = found.grants().map(|grants| grants.len()).map_or_else(
+            |error| error.to_string(),
+            |count| {
+                format!("break-glass grants that hold until {}: {count}", found.list.expires_at)
+            },
+        );
+        Ok(status + &last.unwrap_or_default())
+    };
+    Some(with_list(config, describe)?.unwrap_or_else(|error| format!("{error:#}")))
+}
+
+/// Saves the list and returns true, unless the node has enrolled or has one at least as new.
+pub fn install(config: &Config, state: &State, signed: &SignedBootstrap) -> Result<bool> {
+    let lock = state.lock()?;
+    let trust_state = TrustState::load(state);
+    if trust_state.last_head.is_some() || Identity::load(state)?.enrolment.is_some() {
         return Ok(false);
     }
-    // Running a config again must not bring back what a recheck has struck from its list.
-    let new = signed.verify(&memory.trust(config))?;
-    let is_kept = |Held { list, .. }| {
+    // Running a first-boot config again must not restore grants that a recheck has removed.
+    let new = signed.verify(&trust_state.trust(config))?;
+    let is_kept = |Verified { list, .. }| {
         (list.cluster, list.labels) == (new.cluster, new.labels) && list.issued_at >= new.issued_at
     };
-    if Held::load(config, state).and_then(Result::ok).is_some_and(is_kept) {
+    if Verified::load(config, state).and_then(Result::ok).is_some_and(is_kept) {
         return Ok(false);
     }
-    let (chain, held_for, counted) = (Vec::new(), Duration::ZERO, Stamp::now());
-    let saved = Saved { signed: signed.clone(), chain, held_for, counted };
+    let counted = Stamp::now();
+    let saved =
+        Saved { signed: signed.clone(), chain: Vec::new(), held_for: Duration::ZERO, counted };
     saved.save(state, &lock).map(|()| true)
 }
 
-/// Has the service strike from the list whatever was revoked or removed since it was made. This
+/// Asks the service to drop the grants that were revoked or removed since the list was made. This
 /// needs no token, so it works on a machine that the service refuses to enrol.
 pub fn recheck(config: &Config, state: &State) -> Result<()> {
     let lock = state.lock()?;
-    let Some(Held { list, mut saved }) = Held::load(config, state).transpose()? else {
+    let Some(Verified { list, mut saved }) = Verified::load(config, state).transpose()? else {
         return Ok(());
     };
     let held_for = saved.held_for();
-    if held_for >= saved.held_for.saturating_add(COUNT_EVERY) {
-        (saved.held_for, saved.counted) = (held_for, Stamp::now());
+    if held_for >= saved.held_for.saturating_add(SAVE_AGE_EVERY) {
+        saved.held_for = held_for;
+        saved.counted = Stamp::now();
         let _ = saved.save(state, &lock);
     }
     let service = Service::new(config, saved.trust(config, state), "none")?;
@@ -155,7 +161,7 @@ pub fn recheck(config: &Config, state: &State) -> Result<()> {
     trust.extend(&reply.chain)?;
     let rechecked = reply.list.verify(&trust)?;
 
-    // It may only shrink, so replaying an older answer gains nothing.
+    // Accept only a subset of the current grants, so that replaying an older reply gains nothing.
     let before = Vec::from_iter(list.grants());
     let is_same = (rechecked.issued_at, rechecked.expires_at) == (list.issued_at, list.expires_at);
     let is_within = rechecked.grants().all(|grant| before.contains(&grant));
@@ -166,15 +172,15 @@ pub fn recheck(config: &Config, state: &State) -> Result<()> {
     Ok(())
 }
 
-/// Rechecks the list of a node that is waiting for its first real one. `None` for any other node.
-pub fn tend(path: &Path) -> Option<Result<()>> {
+/// Runs [`recheck`] if the node still has a bootstrap list, and otherwise returns `None`.
+pub fn try_recheck(path: &Path) -> Option<Result<()>> {
     let config = Config::load(path).ok()?;
-    let visit = |state: State| Ok(state.path(FILE).exists().then(|| recheck(&config, &state)));
-    State::visit(config.state_dir(), visit).ok()?
+    let run = |state: State| Ok(state.path(FILE).exists().then(|| recheck(&config, &state)));
+    State::as_owner(config.state_dir(), run).ok()?
 }
 
-/// For when a real list has been installed. It needs no room on the disk.
-pub fn retire(state: &State, _: &Lock) -> Result<()> {
+/// Deletes the bootstrap list once a real list is installed. This works on a full disk.
+pub fn remove(state: &State, _: &Lock) -> Result<()> {
     match fs::remove_file(state.path(FILE)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         removed => removed

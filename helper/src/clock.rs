@@ -14,7 +14,7 @@ static BOOT: LazyLock<Option<String>> = LazyLock::new(|| {
     String::from_utf8(id.to_vec()).ok()
 });
 
-/// A moment, by the boot clock (which nobody sets, and which counts suspension) and the wall clock.
+/// A time on both the wall clock and the boot clock, which cannot be set and runs during suspend.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     boot: Option<String>,
@@ -27,7 +27,7 @@ impl Stamp {
         Self { boot: BOOT.clone(), since_boot: uptime(), wall: wall_clock() }
     }
 
-    /// How long after `earlier` this is; `None` if it seems to be before.
+    /// The time elapsed since `earlier`, or `None` if `earlier` appears to be later.
     pub fn since(&self, earlier: &Self) -> Option<Duration> {
         if self.same_boot(earlier) {
             self.since_boot.checked_sub(earlier.since_boot)

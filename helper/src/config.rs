@@ -1,4 +1,4 @@
-//! The node's settings. They come from one file alone, since sshd strips the environment.
+//! The node's settings. They come only from a file, since sshd strips the environment.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -29,7 +29,7 @@ pub struct Config {
     /// Where the root-owned records of open connections are kept.
     pub run_dir: Option<PathBuf>,
     pub sshd_config: Option<PathBuf>,
-    /// Lookups never use the network, which SELinux denies to sshd's command.
+    /// If true, lookups never use the network. SELinux denies network access to sshd's command.
     pub agent_only: Option<bool>,
 }
 
@@ -81,7 +81,7 @@ impl Config {
         Root { version: self.root_version, key: self.root_key, tls, urls: Vec::new() }
     }
 
-    /// The one deadline of a lookup.
+    /// The time limit for a whole lookup.
     pub fn timeout(&self) -> Duration {
         self.timeout.map_or(Duration::from_secs(2), Duration::from)
     }

@@ -1,4 +1,4 @@
-//! The latest scan, on its way from root's timer to the service.
+//! Stores the latest scan, which root's timer makes, and uploads it to the service.
 
 use std::collections::HashMap;
 use std::fs;
@@ -11,18 +11,17 @@ use keylist::scan::{MOST_REPORTED, Scan};
 use crate::service::Service;
 use crate::state::{State, replace};
 
-/// In the state directory.
 pub const FILE: &str = "scan";
-/// Holds the digest of the scan that the service has.
+/// Contains the digest of the last scan that was uploaded.
 const SENT: &str = "cache/scan-sent";
-/// With [`MOST_GAPS`] of [`LONGEST_GAP`], however they are escaped, a report stays under 1 MiB.
+/// Keeps a report under 1 MiB, even with [`MAX_GAPS`] fully escaped gaps of [`MAX_GAP_BYTES`].
 const STRAY_BYTES: usize = 768 << 10;
-const MOST_GAPS: usize = 50;
-const LONGEST_GAP: usize = 500;
+const MAX_GAPS: usize = 50;
+const MAX_GAP_BYTES: usize = 500;
 
 pub fn save(state_dir: &Path, scan: Scan) -> Result<()> {
     let bytes = serde_json::to_vec(&shorten(scan)?)?;
-    State::visit(state_dir, |state| {
+    State::as_owner(state_dir, |state| {
         let _lock = state.lock()?;
         replace(&state.path(FILE), &bytes, 0o600)
     })
@@ -32,9 +31,10 @@ pub fn saved(state: &State) -> Option<Scan> {
     serde_json::from_slice(&fs::read(state.path(FILE)).ok()?).ok()
 }
 
-/// Live strays go first, and accounts take turns, so that one user's long file hides nobody's.
+/// Trims a scan: live keys first, round-robin by account, so one long file cannot hide the others.
 fn shorten(mut scan: Scan) -> Result<Scan> {
-    let (mut turns, found) = (HashMap::new(), scan.strays.len());
+    let mut turns = HashMap::new();
+    let found = scan.strays.len();
     let mut ranked = Vec::new();
     for stray in scan.strays.drain(..) {
         let turn = turns.entry((stray.account.clone(), stray.live)).or_insert(0_usize);
@@ -42,26 +42,28 @@ fn shorten(mut scan: Scan) -> Result<Scan> {
         ranked.push(((!stray.live, *turn), stray));
     }
     ranked.sort_by_key(|(rank, _)| *rank);
-    let (mut room, mut cut) = (STRAY_BYTES, std::collections::BTreeSet::new());
+    let mut bytes_left = STRAY_BYTES;
+    let mut cut = std::collections::BTreeSet::new();
     for (_, stray) in ranked {
-        match room.checked_sub(serde_json::to_vec(&stray)?.len() + 1) {
+        match bytes_left.checked_sub(serde_json::to_vec(&stray)?.len() + 1) {
             Some(left) if scan.strays.len() < MOST_REPORTED => {
-                room = left;
+                bytes_left = left;
                 scan.strays.push(stray);
             }
             _ => _ = cut.insert(stray.account),
         }
     }
-    if scan.gaps.len() > MOST_GAPS {
-        let more = scan.gaps.drain(MOST_GAPS - 1..).count();
+    if scan.gaps.len() > MAX_GAPS {
+        let more = scan.gaps.drain(MAX_GAPS - 1..).count();
         scan.gaps.push(format!("{more} more gaps; run `keyvouch-helper scan` on the node"));
     }
     if !cut.is_empty() {
-        let (more, accounts) = (found - scan.strays.len(), Vec::from_iter(cut).join(", "));
+        let more = found - scan.strays.len();
+        let accounts = Vec::from_iter(cut).join(", ");
         let gap = format!("{more} more keys, which `keyvouch-helper scan` lists, of: {accounts}");
         scan.gaps.insert(0, gap);
     }
-    scan.gaps.iter_mut().for_each(|gap| gap.truncate(gap.floor_char_boundary(LONGEST_GAP)));
+    scan.gaps.iter_mut().for_each(|gap| gap.truncate(gap.floor_char_boundary(MAX_GAP_BYTES)));
     Ok(scan)
 }
 

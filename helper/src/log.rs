@@ -1,4 +1,4 @@
-//! One line to syslog and stderr. A stuck or absent syslog loses the line, and delays nothing.
+//! Logs to syslog and stderr. If syslog is stuck or absent, its line is dropped without blocking.
 
 use std::io::Write;
 use std::os::unix::net::UnixDatagram;
@@ -6,7 +6,7 @@ use std::os::unix::net::UnixDatagram;
 use keylist::printable;
 use syslog::{Facility, Formatter3164, LogFormat, Severity};
 
-const LONGEST: usize = 1500;
+const MAX_BYTES: usize = 1500;
 
 pub fn info(message: &str) {
     write(Severity::LOG_INFO, message);
@@ -18,7 +18,7 @@ pub fn warning(message: &str) {
 
 fn write(severity: Severity, message: &str) {
     let message = printable(message);
-    let message = &message[..message.floor_char_boundary(LONGEST)];
+    let message = &message[..message.floor_char_boundary(MAX_BYTES)];
     let formatter = Formatter3164 {
         facility: Facility::LOG_AUTHPRIV,
         hostname: None,
@@ -33,7 +33,7 @@ fn write(severity: Severity, message: &str) {
                 .and_then(|()| socket.send_to(&datagram, "/dev/log"))
                 .is_ok()
         });
-    // Under systemd, stderr leads to the same journal.
+    // Under systemd, stderr also goes to the journal, so avoid logging the line twice.
     if !is_logged || std::env::var_os("JOURNAL_STREAM").is_none() {
         let _ = std::io::stderr().write_all(format!("keyvouch-helper: {message}\n").as_bytes());
     }

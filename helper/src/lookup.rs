@@ -13,25 +13,25 @@ use crate::bootstrap;
 use crate::cache::Cache;
 use crate::clock::Stamp;
 use crate::node::Node;
-use crate::refresh::{self, Fresh};
+use crate::refresh::{self, FetchedList};
 use crate::service::block_on;
 use crate::state::pace::{self, Failure};
 
-/// Kept back from the deadline, for answering from the cache.
+/// The part of the timeout that is reserved for answering from the cache.
 const MARGIN: Duration = Duration::from_millis(40);
 
 #[derive(Clone)]
 pub struct Question {
     pub account: Account,
-    /// Without one, the question is about all of the account's keys.
+    /// With `None`, the lookup covers all of the account's keys.
     pub subject: Option<Subject>,
 }
 
 pub struct Answer {
-    /// An error means that there is no list to decide by, so nobody gets in.
+    /// An error means that there is no usable list, so nobody is admitted.
     pub decisions: Result<Vec<Decision>>,
     /// Why a refresh that was due did not happen, or was not saved.
-    pub trouble: Option<String>,
+    pub refresh_error: Option<String>,
 }
 
 impl Question {
@@ -47,7 +47,7 @@ impl Question {
     }
 }
 
-/// What the cache says, and how far that can be relied on.
+/// The cache, if it could be opened, and the decisions made from it.
 struct Cached {
     cache: Option<Cache>,
     decisions: Result<Vec<Decision>>,
@@ -64,13 +64,13 @@ impl Cached {
         }
     }
 
-    fn is_young(&self) -> bool {
-        self.decisions.is_ok() && self.cache.as_ref().is_some_and(Cache::is_young)
+    fn is_fresh(&self) -> bool {
+        self.decisions.is_ok() && self.cache.as_ref().is_some_and(Cache::is_fresh)
     }
 
-    fn is_enough(&self) -> bool {
+    fn is_fresh_and_admits(&self) -> bool {
         let admits = |decision| matches!(decision, &Decision::Admit { .. });
-        self.is_young() && self.decisions.iter().flatten().any(admits)
+        self.is_fresh() && self.decisions.iter().flatten().any(admits)
     }
 
     fn was_fetched_after(&self, started: &Stamp) -> bool {
@@ -86,11 +86,11 @@ enum Progress {
     Finished(Result<()>),
 }
 
-/// As [`look_up`], but a node that has never had a list goes by its bootstrap list.
+/// Like `look_up`, but a node that has never had a list uses its bootstrap list.
 pub fn answer(config: &Path, question: &Question) -> Answer {
     let answer = match Node::open(config) {
         Ok(node) => look_up(&node, question),
-        Err(error) => Answer { decisions: Err(error), trouble: None },
+        Err(error) => Answer { decisions: Err(error), refresh_error: None },
     };
     answer
         .decisions
@@ -101,25 +101,28 @@ pub fn answer(config: &Path, question: &Question) -> Answer {
 }
 
 /// The process must exit soon after this returns: a refresh may be left running.
-pub fn look_up(node: &Node, question: &Question) -> Answer {
-    let (started, deadline) = (Stamp::now(), Instant::now() + node.config.timeout() - MARGIN);
+fn look_up(node: &Node, question: &Question) -> Answer {
+    let started = Stamp::now();
+    let deadline = Instant::now() + node.config.timeout() - MARGIN;
     let cached = Cached::consult(node, question);
-    if cached.is_enough() || node.config.agent_only == Some(true) {
-        return Answer { decisions: cached.decisions, trouble: None };
+    if cached.is_fresh_and_admits() || node.config.agent_only == Some(true) {
+        return Answer { decisions: cached.decisions, refresh_error: None };
     }
     if let Some(failure) = Failure::recent(&node.state) {
-        return Answer { decisions: cached.decisions, trouble: Some(failure.error) };
+        return Answer { decisions: cached.decisions, refresh_error: Some(failure.error) };
     }
 
-    // On a thread of its own, so that the deadline holds whatever hangs: a lock, DNS, the disk.
-    // Abandoning it is like a kill -9, which the cache survives.
+    // Refresh on another thread, so that the deadline holds even if a lock, DNS or the disk hangs.
+    // Abandoning the thread is like a kill -9, which the cache survives.
     let (sender, progress) = mpsc::channel();
-    let (own_node, own_question) = (node.clone(), question.clone());
+    let own_node = node.clone();
+    let own_question = question.clone();
     let _ = std::thread::Builder::new().spawn(move || {
         let result = refresh(&own_node, &own_question, &started, &sender);
         let _ = sender.send(Progress::Finished(result));
     });
-    let (mut asked, mut decided) = (None, None);
+    let mut asked = None;
+    let mut decided = None;
     let result = loop {
         match progress.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
             Ok(Progress::Asking) => asked = Some(Instant::now()),
@@ -128,8 +131,8 @@ pub fn look_up(node: &Node, question: &Question) -> Answer {
             Err(RecvTimeoutError::Disconnected) => break Err(anyhow!("the refresh broke off")),
             Err(RecvTimeoutError::Timeout) => {
                 let error = anyhow!("no refresh within {:?}", node.config.timeout());
-                // Time spent on the lock says nothing of the service, and a remembered outage
-                // would keep the next lookups from learning of a revocation.
+                // Waiting for the lock does not mean that the service is down. Recording a false
+                // outage would keep the next lookups from learning of a revocation.
                 let had_time = asked.is_some_and(|at| at.elapsed() >= node.config.timeout() / 2);
                 if had_time && decided.is_none() {
                     Failure::record(&node.state, &error);
@@ -140,21 +143,21 @@ pub fn look_up(node: &Node, question: &Question) -> Answer {
     };
     Answer {
         decisions: decided.map_or_else(|| Cached::consult(node, question).decisions, Ok),
-        trouble: result.err().map(|error| format!("{error:#}")),
+        refresh_error: result.err().map(|error| format!("{error:#}")),
     }
 }
 
 fn refresh(node: &Node, question: &Question, started: &Stamp, to: &Sender<Progress>) -> Result<()> {
     let lock = node.state.lock()?;
-    // Whoever held the lock may have done the work, or failed at it.
+    // The previous lock holder may have just refreshed the cache, or failed to.
     let cached = Cached::consult(node, question);
-    if cached.is_enough() || cached.was_fetched_after(started) {
+    if cached.is_fresh_and_admits() || cached.was_fetched_after(started) {
         return Ok(());
     }
     if let Some(failure) = Failure::recent(&node.state) {
         return Err(anyhow!(failure.error));
     }
-    if cached.is_young() && !pace::allow_miss(&node.state, &lock) {
+    if cached.is_fresh() && !pace::allow_miss(&node.state, &lock) {
         return Ok(());
     }
 
@@ -163,14 +166,14 @@ fn refresh(node: &Node, question: &Question, started: &Stamp, to: &Sender<Progre
     block_on(async {
         let service = refresh::connect(node)?;
         let decide = async {
-            let mut fresh = Fresh::fetch(node, &service, &lock, cached.cache).await?;
-            let decisions = fresh.ask(|list, at| question.ask(list, at)).await?;
+            let mut fetched = FetchedList::fetch(node, &service, &lock, cached.cache).await?;
+            let decisions = fetched.ask(|list, at| question.ask(list, at)).await?;
             let _ = to.send(Progress::Decided(decisions));
-            Ok(fresh)
+            Ok(fetched)
         };
-        let fresh = decide.await.inspect_err(|error| Failure::record(&node.state, error))?;
-        // A failure to save is not remembered: on a full disk, each lookup must ask again.
-        let cache = fresh.install().await?;
+        let fetched = decide.await.inspect_err(|error| Failure::record(&node.state, error))?;
+        // Do not record a failure to save: on a full disk, each lookup must ask the service again.
+        let cache = fetched.install().await?;
         if before != Some(cache.head.generation) {
             refresh::send_report(node, &service).await;
         }

@@ -1,8 +1,7 @@
-//! Looking up accounts, groups and hosts as the rest of this machine does: by its own `getent`.
+//! Looks up accounts, groups and hosts with this machine's `getent`, so that NSS settings apply.
 //!
-//! The shipped helper is static. If it asked its own C library, that would load this machine's NSS
-//! modules (SSSD, LDAP, systemd), which were built for another, and crash. `clippy.toml` bars the
-//! calls that would.
+//! The shipped helper is static. Its own C library would load this machine's NSS modules (SSSD,
+//! LDAP, systemd), which were built for another, and crash. `clippy.toml` bans those calls.
 
 use std::fs;
 use std::net::{IpAddr, ToSocketAddrs};
@@ -14,52 +13,51 @@ use anyhow::{Context, Result, ensure};
 
 use crate::program;
 
-/// A directory may take this long to list its accounts. A login has its own, shorter deadline.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// A directory service can be slow to list its accounts. A login has its own, shorter deadline.
+const TIMEOUT: Duration = Duration::from_secs(300);
 /// Keeps a command line far below the kernel's limit.
-const MOST_KEYS: usize = 500;
+const MAX_KEYS: usize = 500;
 
-/// The lines that it prints; it leaves out the keys that it does not find.
+/// Runs `getent` and returns its lines. Keys that it does not find are left out.
 fn ask(getent: &Path, database: &str, keys: &[&str]) -> Result<Vec<String>> {
     let mut command = Command::new(getent);
     command.arg(database);
-    // Only glibc's takes `--`, and only glibc's has options.
+    // Pass `--` only when needed: only glibc's `getent` accepts it, or has options at all.
     if keys.iter().any(|key| key.starts_with('-')) {
         command.arg("--");
     }
-    let text = program::run(command.args(keys), PATIENCE).and_then(|finished| {
+    let text = program::run(command.args(keys), TIMEOUT).and_then(|finished| {
         if finished.status.code() == Some(2) { Ok(finished.stdout) } else { finished.output() }
     });
     let text = text.with_context(|| format!("`getent {database}` failed"))?;
     Ok(text.lines().map(str::to_owned).collect())
 }
 
-/// The lines of a file in /etc.
 pub fn in_file(database: &str) -> Vec<String> {
     let bytes = fs::read(Path::new("/etc").join(database)).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
     text.lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect()
 }
 
-/// The lines of `passwd` that can be listed. Of two with one name, the first counts.
+/// Every `passwd` line that can be enumerated. If two have the same name, the first wins.
 pub fn listed_accounts() -> Result<Vec<String>> {
     let asked = program::find("getent").map(|getent| ask(&getent, "passwd", &[])).transpose()?;
     Ok([asked.unwrap_or_default(), in_file("passwd")].concat())
 }
 
-/// The lines of `passwd` for those of these names that have one.
+/// The `passwd` lines for these names. Unknown names are left out.
 pub fn accounts(names: &[impl AsRef<str>]) -> Result<Vec<String>> {
     let (numbers, names): (Vec<_>, Vec<_>) = names.iter().map(AsRef::as_ref).partition(|name| {
         name.trim_start().trim_start_matches(['+', '-']).bytes().all(|b| b.is_ascii_digit())
     });
     let mut lines = by_key("passwd", 0, &names)?;
-    // `getent` would take these for ids, where `id` tries them as names first.
+    // `getent` would treat numeric names as uids, whereas `id` tries them as names first.
     for name in numbers {
         let mut found = pick(&in_file("passwd"), 0, &[name]);
         if found.is_empty()
             && let Some(id) = program::find("id")
         {
-            let uid = program::run(Command::new(id).args(["-u", "--", name]), PATIENCE)?.stdout;
+            let uid = program::run(Command::new(id).args(["-u", "--", name]), TIMEOUT)?.stdout;
             found = pick(&by_id("passwd", uid.trim().parse().ok().as_slice())?, 0, &[name]);
         }
         lines.extend(found);
@@ -67,18 +65,17 @@ pub fn accounts(names: &[impl AsRef<str>]) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-/// Lines of `passwd` or `group`.
 pub fn by_id(database: &str, ids: &[u32]) -> Result<Vec<String>> {
     let ids = Vec::from_iter(ids.iter().map(u32::to_string));
     by_key(database, 2, &Vec::from_iter(ids.iter().map(String::as_str)))
 }
 
-/// Where there is no `getent`, as in a small container, there are only the files.
+/// Falls back to the files in /etc where there is no `getent`, as in a small container.
 fn by_key(database: &str, field: usize, keys: &[&str]) -> Result<Vec<String>> {
     let Some(getent) = program::find("getent") else {
         return Ok(pick(&in_file(database), field, keys));
     };
-    let answers = keys.chunks(MOST_KEYS).map(|keys| ask(&getent, database, keys));
+    let answers = keys.chunks(MAX_KEYS).map(|keys| ask(&getent, database, keys));
     Ok(answers.collect::<Result<Vec<_>>>()?.concat())
 }
 
@@ -110,7 +107,7 @@ fn built_in(host: &str) -> Result<Vec<IpAddr>> {
 /// The first source of host names that is not part of glibc itself.
 fn hosts_module(nsswitch: &str) -> Option<String> {
     let lines = nsswitch.lines().filter_map(|line| line.trim_start().strip_prefix("hosts"));
-    // Between brackets stand actions, not sources.
+    // Skip the text in brackets, which lists actions and not sources.
     let sources = lines.flat_map(|line| line.split(['[', ']']).step_by(2));
     let mut words = sources.flat_map(|text| text.split([' ', '\t', ':']));
     words.find(|word| !["", "files", "dns"].contains(word)).map(str::to_owned)

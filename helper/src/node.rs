@@ -1,4 +1,4 @@
-//! An enrolled node: its settings, its state directory and who it is.
+//! An enrolled node: its config, its state directory and its enrolment.
 
 use std::path::Path;
 
@@ -16,14 +16,14 @@ pub struct Node {
 }
 
 impl Node {
-    /// Run as root, this drops to the state directory's owner for good.
+    /// If run as root, this permanently switches to the state directory's owner.
     pub fn open(config: &Path) -> Result<Self> {
         let config = Config::load(config)?;
-        let state = State::enter(config.state_dir())?;
-        Self::within(config, state)
+        let state = State::become_owner(config.state_dir())?;
+        Self::from_state(config, state)
     }
 
-    pub fn within(config: Config, state: State) -> Result<Self> {
+    pub fn from_state(config: Config, state: State) -> Result<Self> {
         let enrolment = Identity::load(&state)?.enrolment;
         let enrolment =
             enrolment.context("this node is not enrolled; run `keyvouch-helper enroll`")?;

@@ -1,4 +1,4 @@
-//! A refresh: get a verified head from the service, then make its list and KRL durable.
+//! A refresh: gets a verified head from the service, then writes its list and KRL to disk.
 
 use anyhow::{Result, ensure};
 use keylist::Digest;
@@ -15,17 +15,17 @@ use crate::node::Node;
 use crate::service::{Download, Holding, Service};
 use crate::state::Lock;
 use crate::state::krl::{self, Condition};
-use crate::state::machine::{self, Machine, Origins};
-use crate::state::memory::Memory;
+use crate::state::machine::{self, Machine, MachineIds};
+use crate::state::memory::TrustState;
 use crate::state::pace::Failure;
 
 pub fn connect(node: &Node) -> Result<Service> {
-    let trust = Memory::load(&node.state).trust(&node.config);
+    let trust = TrustState::load(&node.state).trust(&node.config);
     Service::new(&node.config, trust, &node.enrolment.credential)
 }
 
-/// A head that has just been verified, and the means to read its list before it is installed.
-pub struct Fresh<'a> {
+/// A newly verified head, whose list can be read before it is installed.
+pub struct FetchedList<'a> {
     node: &'a Node,
     service: &'a Service,
     lock: &'a Lock,
@@ -33,22 +33,23 @@ pub struct Fresh<'a> {
     head: VerifiedHead,
     asked: Stamp,
     download: Download<'a>,
-    /// Set if the head or the chain is newer than the node remembers.
-    news: Option<Memory>,
+    /// Set if the head or the chain is newer than the saved one.
+    update: Option<TrustState>,
 }
 
-impl<'a> Fresh<'a> {
+impl<'a> FetchedList<'a> {
     pub async fn fetch(
         node: &'a Node,
         service: &'a Service,
         lock: &'a Lock,
         mut old: Option<Cache>,
     ) -> Result<Self> {
-        let (id, memory) = (&node.enrolment.id, Memory::load(&node.state));
+        let id = &node.enrolment.id;
+        let trust_state = TrustState::load(&node.state);
         let mut trust = service.trust().clone();
-        let _ = trust.extend(&memory.chain);
-        let remembered = memory.last_head.and_then(|head| head.verify(&trust, id).ok());
-        let seen = remembered.iter().chain(old.as_ref().map(|old| &old.head));
+        let _ = trust.extend(&trust_state.chain);
+        let saved_head = trust_state.last_head.and_then(|head| head.verify(&trust, id).ok());
+        let seen = saved_head.iter().chain(old.as_ref().map(|old| &old.head));
         let holding = Holding {
             newest: seen.max_by_key(|head| head.rank()).cloned(),
             list: old.as_ref().filter(|old| !old.pack.is_damaged()).map(|old| old.head.root),
@@ -57,71 +58,70 @@ impl<'a> Fresh<'a> {
         *service.trust() = trust;
         let (head, asked, download) = service.head(id, holding).await?;
 
-        let is_news = remembered.is_none_or(|remembered| remembered.rank() < head.rank());
+        let is_newer = saved_head.is_none_or(|saved| saved.rank() < head.rank());
         let chain = service.trust().chain();
-        let news = is_news.then(|| Memory { chain, last_head: Some(head.signed().clone()) });
-        Ok(Self { node, service, lock, old, head, asked, download, news })
+        let update = is_newer.then(|| TrustState { chain, last_head: Some(head.signed().clone()) });
+        Ok(Self { node, service, lock, old, head, asked, download, update })
     }
 
-    /// Puts a question to the new list, fetching only the pages that the answer needs.
+    /// Runs `question` on the new list, fetching only the pages that it needs.
     pub async fn ask<T>(
         &mut self,
         question: impl Fn(&mut List<'_>, &Situation<'_>) -> Result<T, Fault>,
     ) -> Result<T> {
-        let (root, situation) = (self.head.root, self.head.situation(self.asked.age()));
+        let root = self.head.root;
+        let situation = self.head.situation(self.asked.age());
         let cached = self.old.as_mut().map(|old| &mut old.pack);
         self.download
             .read(cached, |pages| question(&mut List::open(root, pages)?, &situation))
             .await
     }
 
-    /// Makes the list and its KRL durable.
     pub async fn install(mut self) -> Result<Cache> {
         let state = &self.node.state;
-        // First, since a head under a new root cannot be read without the chain.
-        self.news.map(|memory| memory.save(state, self.lock)).transpose()?;
+        // Save the chain first, since a head under a new root cannot be verified without it.
+        self.update.map(|update| update.save(state, self.lock)).transpose()?;
         let new = (&self.head, &self.asked);
         let mut cache = cache::install(state, self.lock, self.old, new, &mut self.download).await?;
-        let retired = crate::bootstrap::retire(state, self.lock);
+        let removed = crate::bootstrap::remove(state, self.lock);
         if !cache.list().is_ok_and(|mut list| list.revocations().is_ok()) {
-            // Damage in a part of the old pack that the new list shares.
+            // A page reused from the old pack is damaged, so install again into a new pack.
             let mut download = Download::new(self.service, Vec::new());
             cache = cache::install(state, self.lock, Some(cache), new, &mut download).await?;
         }
         krl::repair(state, self.lock, Some(&mut cache))?;
         Failure::clear(state);
-        retired.map(|()| cache)
+        removed.map(|()| cache)
     }
 }
 
-/// A whole refresh for `sync` and the agent. The KRL is repaired even if the service is down.
+/// A complete refresh, for `sync` and the agent. It repairs the KRL even if the service is down.
 pub async fn sync(node: &Node, service: &Service, check_pages: bool) -> Result<Cache> {
     let lock = node.state.lock()?;
     let mut old = Cache::open(node).ok();
     if check_pages && let Some(old) = &mut old {
-        // The pack remembers what this finds.
-        old.is_whole();
+        // The pack records any damage that this finds, so the result is not needed.
+        old.is_intact();
     }
     let _ = krl::repair(&node.state, &lock, old.as_mut());
-    let _ = old.as_ref().map(|_| crate::bootstrap::retire(&node.state, &lock));
-    let mut fetch = std::pin::pin!(Fresh::fetch(node, service, &lock, old));
-    let fresh = loop {
+    let _ = old.as_ref().map(|_| crate::bootstrap::remove(&node.state, &lock));
+    let mut fetch = std::pin::pin!(FetchedList::fetch(node, service, &lock, old));
+    let fetched = loop {
         match tokio::time::timeout(node.config.timeout() * 9 / 10, &mut fetch).await {
-            Ok(fresh) => break fresh,
-            // Lookups cannot ask while this holds the lock, and should not each wait for it.
+            Ok(fetched) => break fetched,
+            // Record a failure, so that lookups use the cache instead of waiting for this lock.
             Err(_) => {
                 Failure::record(&node.state, &anyhow::anyhow!("the service is slow to answer"))
             }
         }
     };
-    let fresh = fresh.inspect_err(|error| Failure::record(&node.state, error))?;
-    fresh.install().await.inspect_err(|error| Failure::record_uninstalled(&node.state, error))
+    let fetched = fetched.inspect_err(|error| Failure::record(&node.state, error))?;
+    fetched.install().await.inspect_err(|error| Failure::record_install_error(&node.state, error))
 }
 
-/// What the node has to say of itself, holding `cache`.
 pub fn report(node: &Node, cache: Option<&mut Cache>) -> Report {
-    // Its word would pass for that of the machine that it was cloned from.
-    let is_clone = Origins::load(&node.state).is_clone(&Machine::this());
+    // A clone shares the credential, so it must not confirm revocations.
+    let is_clone = MachineIds::load(&node.state).is_clone(&Machine::this());
     let failure = || Failure::last(&node.state).map(|failure| failure.error);
     Report {
         helper_version: Some(crate::VERSION.into()),
@@ -132,14 +132,14 @@ pub fn report(node: &Node, cache: Option<&mut Cache>) -> Report {
     }
 }
 
-/// Tells the service what is durable here. A report that is lost goes with the next sync.
+/// Reports what is installed on disk. Errors are ignored, since the next sync reports it again.
 pub async fn send_report(node: &Node, service: &Service) {
     let report = report(node, Cache::open(node).ok().as_mut());
     let _ = service.post::<()>(service.url(), "report", &report, node.config.timeout()).await;
 }
 
-/// By the system call itself. In a static program the getrandom crate waits on /dev/random instead,
-/// which before Linux 5.6 can block long after boot.
+/// Calls getrandom(2) directly. In a static program the getrandom crate waits on /dev/random
+/// instead, which before Linux 5.6 can block long after boot.
 pub fn random() -> Result<Digest> {
     let mut bytes = [0; 32];
     let filled = retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()));

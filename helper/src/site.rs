@@ -8,7 +8,7 @@ use crate::cache::Cache;
 use crate::config::{Config, DEFAULT_RUN_DIR, DEFAULT_SSHD_CONFIG, DEFAULT_STATE_DIR};
 use crate::node::Node;
 use crate::program;
-use crate::state::machine::{Machine, Origins};
+use crate::state::machine::{Machine, MachineIds};
 use crate::state::{State, krl};
 
 pub struct Site {
@@ -39,26 +39,26 @@ impl Site {
         self.state_dir().join(krl::FILE)
     }
 
-    /// Does `work` as the state directory's owner.
-    pub fn visit<T>(&self, work: impl FnOnce(&Node) -> Result<T>) -> Result<T> {
+    /// Opens the enrolled node and runs `work` on it as the state directory's owner.
+    pub fn with_node<T>(&self, work: impl FnOnce(&Node) -> Result<T>) -> Result<T> {
         let config = self.config.clone();
         let config = config.context("this node is not enrolled; run `keyvouch-helper enroll`")?;
-        State::visit(self.state_dir(), |state| work(&Node::within(config, state)?))
+        State::as_owner(self.state_dir(), |state| work(&Node::from_state(config, state)?))
     }
 
     pub fn cache(&self) -> Result<Cache> {
-        self.visit(Cache::open)
+        self.with_node(Cache::open)
     }
 
-    /// Whether the enrolment was made on another machine. If so, that is noted for the agent.
+    /// Whether the enrolment was made on another machine. If so, this records it for the agent.
     pub fn is_clone(&self) -> bool {
         let here = Machine::this();
-        self.visit(|node| Ok(Origins::notice_clone(&node.state, &here))).unwrap_or(false)
+        self.with_node(|node| Ok(MachineIds::detect_clone(&node.state, &here))).unwrap_or(false)
     }
 
-    /// In a process of its own, since a sync gives up root for good.
+    /// Runs `sync` in a child process, since a sync permanently drops root.
     pub fn sync(&self) -> Result<()> {
         let mut sync = program::own();
-        program::succeed(sync.arg("--config").arg(&self.config_path).arg("sync")).map(drop)
+        program::run_checked(sync.arg("--config").arg(&self.config_path).arg("sync")).map(drop)
     }
 }

@@ -1,4 +1,4 @@
-//! When an agent refreshes: as soon as its long poll ends, and after a failure ever more slowly.
+//! Schedules the agent's refreshes: right after each long poll, with backoff after a failure.
 
 use std::time::Duration;
 
@@ -10,13 +10,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::service::Service;
 
 /// Short enough for any NAT or proxy to keep the connection.
-const LONGEST_WAIT: Duration = Duration::from_secs(25);
-/// A wait that is not answered this long after its end is on a dead connection.
+const MAX_WAIT: Duration = Duration::from_secs(25);
+/// If a poll's reply is this much overdue, the connection is assumed to be dead.
 const WAIT_GRACE: Duration = Duration::from_secs(3);
-/// The least time from one refresh to the next, so that a burst of changes costs few.
+/// The minimum time between refreshes, so that a burst of changes causes only a few.
 const COALESCE: Duration = Duration::from_millis(100);
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-pub(super) const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+pub(super) const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
 pub struct Pace {
     backoff: Duration,
@@ -31,8 +31,8 @@ impl Default for Pace {
 }
 
 impl Pace {
-    /// Confirms the list that a refresh has `installed`, if it has, and returns when the next one
-    /// is due. `on_loss` hears of a poll that fails.
+    /// Waits until the next refresh is due. If a list was `installed`, this reports it and
+    /// long-polls; otherwise it backs off. `on_loss` is called if the poll fails.
     pub async fn pause(
         &mut self,
         service: &Service,
@@ -45,7 +45,7 @@ impl Pace {
             self.backoff = FIRST_BACKOFF;
         } else {
             sleep(jitter(self.backoff, 0.1)).await;
-            self.backoff = LONGEST_BACKOFF.min(self.backoff * 2);
+            self.backoff = MAX_BACKOFF.min(self.backoff * 2);
         }
         if self.due.elapsed() < COALESCE {
             sleep_until(self.due + COALESCE).await;
@@ -57,14 +57,14 @@ impl Pace {
 /// Waits for a change, or until the list is due for renewal.
 async fn wait(service: &Service, settings: Settings, report: Report) -> Result<WaitReply> {
     let Settings { refresh_after, max_offline, .. } = settings;
-    // With `refresh_after` at 0, lookups ask whatever the cache's age.
-    let young_for =
+    // With `refresh_after` at 0, every lookup refreshes anyway, so only the expiry matters.
+    let fresh_for =
         if refresh_after.secs() == 0 { max_offline } else { refresh_after.min(max_offline) };
-    let time = jitter(LONGEST_WAIT.min(Duration::from(young_for) * 2 / 3), 0.75);
+    let time = jitter(MAX_WAIT.min(Duration::from(fresh_for) * 2 / 3), 0.75);
     service.wait(&WaitRequest { report, timeout_ms: time.as_millis() as u64 }, WAIT_GRACE).await
 }
 
-/// A random part of `time`, from `least` to all of it, so that a fleet does not move in step.
+/// Scales `time` by a random factor between `least` and 1, so that nodes do not all act at once.
 pub(crate) fn jitter(time: Duration, least: f64) -> Duration {
     let [a, b, c, d, ..] = crate::refresh::random().map_or([u8::MAX; 32], |bytes| bytes.0);
     let random = f64::from(u32::from_le_bytes([a, b, c, d])) / f64::from(u32::MAX);

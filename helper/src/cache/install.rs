@@ -8,15 +8,15 @@ use keylist::head::VerifiedHead;
 use keylist::list::List;
 
 use super::pack::{PREFIX, Pack};
-use super::{CANNOT_WRITE, Cache, HEAD, Place, Saved, Transfer, Wanted};
+use super::{CANNOT_WRITE, Cache, HEAD, PackLocation, Saved, Transfer, Wanted};
 use crate::clock::Stamp;
 use crate::service::Download;
 use crate::state::{Lock, State, replace};
 
-/// A pack is rewritten once it is this much larger than twice its list.
+/// A pack is rewritten once it exceeds twice its list's size plus this many bytes.
 const SLACK: u64 = 256 * 1024;
 
-/// Installs the list of `head`. On any failure the old cache stays whole.
+/// Installs the list of `head`. On any failure the old cache stays intact.
 pub async fn install(
     state: &State,
     _: &Lock,
@@ -29,32 +29,32 @@ pub async fn install(
     let limit = counts.bytes.saturating_mul(2).saturating_add(SLACK);
     let fits =
         |old: &Cache| old.pack.size().is_ok_and(|size| (old.place.end..=limit).contains(&size));
-    let sound = old.as_ref().is_some_and(|old| !old.pack.is_damaged() && fits(old));
+    let reusable = old.as_ref().is_some_and(|old| !old.pack.is_damaged() && fits(old));
 
     let (pack, place) = match old {
-        Some(old) if sound && old.head.root == head.root => (old.pack, old.place),
+        Some(old) if reusable && old.head.root == head.root => (old.pack, old.place),
         old => {
             let (number, durable) = match &old {
-                Some(old) if sound => (old.place.pack, old.place.end),
+                Some(old) if reusable => (old.place.pack, old.place.end),
                 Some(old) => (old.place.pack + 1, 0),
                 None => (packs(state).map(|(number, _)| number).max().unwrap_or(1), 0),
             };
             let mut target = Pack::resume(state, number, durable, limit).context(CANNOT_WRITE)?;
             let before = old.as_ref().map(|old| old.head.root);
-            if let Some(old) = old.as_ref().filter(|_| sound) {
+            if let Some(old) = old.as_ref().filter(|_| reusable) {
                 target.locate(old.head.root, old.place.top);
             }
-            let source = old.filter(|_| !sound).map(|old| old.pack);
+            let source = old.filter(|_| !reusable).map(|old| old.pack);
             let mut transfer = Transfer { target: &mut target, source, download };
             transfer.subtrees(&[Wanted { digest: head.root, before }]).await?;
 
             let top = target.offset(&head.root).context(CANNOT_WRITE)?;
             let end = target.flush().context(CANNOT_WRITE)?;
             if durable == 0 {
-                // The new pack's name must be on disk before a head names it.
+                // The new pack's directory entry must be on disk before a head refers to it.
                 File::open(state.path("cache")).and_then(|d| d.sync_all()).context(CANNOT_WRITE)?;
             }
-            (target, Place { pack: number, top, end })
+            (target, PackLocation { pack: number, top, end })
         }
     };
 

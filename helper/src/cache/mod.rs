@@ -1,5 +1,5 @@
-//! The cached list: `cache/head` names one complete list in a pack of pages. Replacing that one
-//! file moves from one list to the next. Everything is verified again on every read.
+//! The cached list. `cache/head` points to one complete list in a pack (a file of pages), so
+//! replacing that one file switches lists. Everything is verified again on every read.
 
 mod install;
 mod pack;
@@ -19,12 +19,12 @@ use serde::{Deserialize, Serialize};
 
 pub use install::install;
 pub use pack::Pack;
-pub use transfer::{Shelf, Transfer, Wanted};
+pub use transfer::{PageStore, PageStore as Shelf, Transfer, Wanted};
 
 use crate::clock::Stamp;
 use crate::node::Node;
 use crate::state::State;
-use crate::state::memory::Memory;
+use crate::state::memory::TrustState;
 
 const HEAD: &str = "cache/head";
 const CANNOT_WRITE: &str = "cannot write the cache";
@@ -34,26 +34,25 @@ pub struct Cache {
     /// When the node asked for the head.
     pub asked: Stamp,
     pub pack: Pack,
-    place: Place,
+    place: PackLocation,
 }
 
-/// Where a list's pages are.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Place {
+struct PackLocation {
     pack: u64,
-    /// The offset of the top page.
+    /// The offset of the top page in the pack.
     top: u64,
-    /// The pack is durable up to here.
+    /// The pack has been flushed to disk up to this offset.
     end: u64,
 }
 
-/// The content of `cache/head`, after a line with its digest. No signature covers `asked`, so
-/// without the digest a flipped bit could make an expired list young.
+/// The content of `cache/head`, preceded by a checksum line. No signature covers `asked`, so
+/// without the checksum a flipped bit could make an expired list look fresh.
 #[derive(Serialize, Deserialize)]
 struct Saved {
     head: SignedHead,
     asked: Stamp,
-    place: Place,
+    place: PackLocation,
 }
 
 impl Saved {
@@ -62,8 +61,8 @@ impl Saved {
             Err(error) if error.kind() == ErrorKind::NotFound => bail!("there is no cached list"),
             other => other.context("cannot read the cache")?,
         };
-        let whole = |(sum, json): &(&[u8], &[u8])| *sum == checksum(json).as_bytes();
-        let json = bytes.split_at_checked(checksum(&[]).len()).filter(whole);
+        let intact = |(sum, json): &(&[u8], &[u8])| *sum == checksum(json).as_bytes();
+        let json = bytes.split_at_checked(checksum(&[]).len()).filter(intact);
         json.and_then(|(_, json)| serde_json::from_slice(json).ok()).context("the cache is damaged")
     }
 
@@ -92,14 +91,14 @@ impl Cache {
         let trust = if head.signer.root_version == node.config.root_version {
             Trust::new(node.config.pin())
         } else {
-            Memory::load(&node.state).trust(&node.config)
+            TrustState::load(&node.state).trust(&node.config)
         };
         let head = head.verify(&trust, &node.enrolment.id).context("the cache is not trusted")?;
         pack.locate(head.root, place.top);
         Ok(Self { head, asked, pack, place })
     }
 
-    /// Changes whenever a head is installed.
+    /// The head file's modification time, which changes whenever a head is installed.
     pub fn modified(state: &State) -> Option<SystemTime> {
         fs::metadata(state.path(HEAD)).ok()?.modified().ok()
     }
@@ -108,8 +107,8 @@ impl Cache {
         self.asked.age()
     }
 
-    /// Whether a lookup may use it without asking the service.
-    pub fn is_young(&self) -> bool {
+    /// Whether a lookup may use the cache without refreshing it.
+    pub fn is_fresh(&self) -> bool {
         let settings = self.head.settings;
         self.asked.is_within(settings.refresh_after.min(settings.max_offline))
     }
@@ -118,12 +117,13 @@ impl Cache {
         self.head_and_list().map(|(_, list)| list)
     }
 
-    /// Puts a question to the list, here and now.
+    /// Runs `question` on the list, for this node and the current time.
     pub fn ask<T>(
         &mut self,
         question: impl FnOnce(&mut List<'_>, &Situation<'_>) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let (age, (head, mut list)) = (self.age(), self.head_and_list()?);
+        let age = self.age();
+        let (head, mut list) = self.head_and_list()?;
         question(&mut list, &head.situation(age))
     }
 
@@ -131,8 +131,8 @@ impl Cache {
         Ok((&self.head, List::open(self.head.root, &mut self.pack)?))
     }
 
-    /// Reads every page, to find damage before an outage does.
-    pub fn is_whole(&mut self) -> bool {
+    /// Reads every page, so that damage is found before the cache is needed in an outage.
+    pub fn is_intact(&mut self) -> bool {
         let mut unread = vec![self.head.root];
         while let Some(digest) = unread.pop() {
             let Some(page) = self.pack.read(&digest) else { return false };

@@ -11,7 +11,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use keylist::list::{Pages, children};
 use keylist::{Digest, limits};
 
-use super::Shelf;
+use super::PageStore;
 use crate::state::State;
 
 pub(super) const PREFIX: &str = "pages-";
@@ -19,9 +19,8 @@ const HEADER: usize = 5;
 
 pub struct Pack {
     file: File,
-    /// The pages found so far. Reading a page finds its children.
+    /// The offsets of the pages found so far. Reading a page adds its children's offsets.
     offsets: HashMap<Digest, u64>,
-    /// Where the next record goes.
     end: u64,
     damaged: bool,
 }
@@ -37,8 +36,8 @@ impl Pack {
         File::open(state.path(&format!("cache/{PREFIX}{number}"))).map(Self::new)
     }
 
-    /// Opens a pack for appending. What an interrupted sync left after `durable` is kept, as far
-    /// as it is whole subtrees and the file is within `limit`.
+    /// Opens a pack for appending. Complete subtrees that an interrupted sync wrote after the
+    /// offset `durable` are reused, unless the file is larger than `limit`.
     pub(super) fn resume(state: &State, number: u64, durable: u64, limit: u64) -> io::Result<Self> {
         let path = state.folder("cache")?.join(format!("{PREFIX}{number}"));
         let mut options = File::options();
@@ -47,8 +46,9 @@ impl Pack {
         let worth_keeping = pack.size()? <= limit;
         let mut found = HashMap::new();
         while worth_keeping && let Some(record) = pack.record(pack.end) {
-            let whole = |(child, at): &(Digest, u64)| *at < durable || found.get(at) == Some(child);
-            if record.below.iter().all(whole) {
+            let stored =
+                |(child, at): &(Digest, u64)| *at < durable || found.get(at) == Some(child);
+            if record.below.iter().all(stored) {
                 let digest = Digest::of(&record.page);
                 found.insert(pack.end, digest);
                 pack.locate(digest, pack.end);
@@ -75,7 +75,7 @@ impl Pack {
         Ok(self.file.metadata()?.len())
     }
 
-    /// Whether a page has been found not to be where or what it should be.
+    /// Whether a read has found a page missing or corrupt.
     pub fn is_damaged(&self) -> bool {
         self.damaged
     }
@@ -104,7 +104,6 @@ impl Pack {
         Some(Record { page, below, size })
     }
 
-    /// Makes the pack durable, and returns its length.
     pub(super) fn flush(&self) -> io::Result<u64> {
         self.file.sync_data().map(|()| self.end)
     }
@@ -116,7 +115,7 @@ impl Pages for Pack {
     }
 }
 
-impl Shelf for Pack {
+impl PageStore for Pack {
     fn holds(&self, digest: &Digest) -> bool {
         self.offsets.contains_key(digest)
     }

@@ -1,4 +1,4 @@
-//! Bringing a list onto the node: walk it from the top, and fetch only the pages that are new.
+//! Downloads a list by walking it from the top page and fetching only the new pages.
 
 use std::io;
 
@@ -9,14 +9,14 @@ use keylist::{Digest, limits};
 use super::{CANNOT_WRITE, Pack};
 use crate::service::Download;
 
-/// Where a node keeps pages. A page that it holds comes with all the pages below it.
-pub trait Shelf: Pages {
+/// A node's storage for pages. If it holds a page, it also holds all of that page's descendants.
+pub trait PageStore: Pages {
     fn holds(&self, digest: &Digest) -> bool;
 
     fn add(&mut self, digest: Digest, page: &[u8]) -> io::Result<()>;
 }
 
-/// A page of the new list, and the page that stood in its place in the old one.
+/// A page of the new list, and the page at the same position in the old list.
 pub struct Wanted {
     pub digest: Digest,
     pub before: Option<Digest>,
@@ -24,13 +24,13 @@ pub struct Wanted {
 
 pub struct Transfer<'a, 'b, S> {
     pub target: &'a mut S,
-    /// The old pack, when it is being left behind.
+    /// The old pack, if a new pack is replacing it.
     pub source: Option<Pack>,
     pub download: &'a mut Download<'b>,
 }
 
-impl<S: Shelf> Transfer<'_, '_, S> {
-    /// Brings whole subtrees into the target, children first, so that an interruption loses little.
+impl<S: PageStore> Transfer<'_, '_, S> {
+    /// Copies subtrees into the target, children first, so that an interruption loses little work.
     pub async fn subtrees(&mut self, wanted: &[Wanted]) -> Result<()> {
         let lacking = wanted.iter().filter(|page| !self.target.holds(&page.digest));
         for batch in lacking.collect::<Vec<_>>().chunks(limits::PAGES_PER_REQUEST) {
@@ -38,7 +38,7 @@ impl<S: Shelf> Transfer<'_, '_, S> {
             let pages = self.download.take(&digests, self.source.as_mut()).await?;
             let mut below = Vec::new();
             for (wanted, page) in batch.iter().zip(&pages) {
-                // Reading the old page tells its pack where the children that did not change are.
+                // Reading the old page makes its pack learn the offsets of the unchanged children.
                 let old_page = wanted.before.and_then(|before| match &mut self.source {
                     Some(source) => source.get(&before),
                     None => self.target.get(&before),

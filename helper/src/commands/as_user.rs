@@ -1,4 +1,4 @@
-//! `as-user`, which the helper runs itself to do one thing with no more than an account's rights.
+//! `as-user`: an internal command that does one task with only an account's privileges.
 
 use std::io::Write;
 use std::os::unix::process::CommandExt;
@@ -21,7 +21,7 @@ pub struct AsUser {
 
 impl AsUser {
     pub fn run(self) -> Result<ExitCode> {
-        let user = accounts::assume(&self.account)?;
+        let user = accounts::switch_to(&self.account)?;
         if let [program, arguments @ ..] = &self.command[..] {
             let error = Command::new(program).args(arguments).exec();
             return Err(error).with_context(|| format!("{} cannot run {program}", user.name));

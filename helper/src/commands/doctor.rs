@@ -1,4 +1,4 @@
-//! `doctor`: the findings, for a person or for monitoring.
+//! `doctor`: prints the results of the checks, as text or as JSON for monitoring.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -24,7 +24,7 @@ impl Doctor {
             for finding in &findings {
                 let level = ["ok", "warning", "PROBLEM"][finding.level as usize];
                 say(format!("{level:8} {:12} {}", finding.check, finding.message));
-                finding.cure.iter().for_each(|cure| say(format!("{:21} Cure: {cure}", "")));
+                finding.cure.iter().for_each(|fix| say(format!("{:21} Cure: {fix}", "")));
             }
         }
         Ok(ExitCode::from(worst as u8))

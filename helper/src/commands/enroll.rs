@@ -17,12 +17,12 @@ use super::sync::sync_and_report;
 use super::{host_keys, say};
 use crate::accounts;
 use crate::config::Config;
-use crate::install::edit::Root;
+use crate::install::edit::SystemRoot;
 use crate::install::selinux::{self, Mode};
 use crate::node::Node;
 use crate::service::{Refused, Service, block_on};
 use crate::state::identity::{Enrolment, Identity, new_credential};
-use crate::state::machine::{Machine, Origins};
+use crate::state::machine::{Machine, MachineIds};
 use crate::state::{State, krl, replace};
 
 pub(super) const NO_TOKEN: &str = "give a join token: --token, --token-file or KEYVOUCH_JOIN_TOKEN";
@@ -43,15 +43,15 @@ pub struct Enroll {
     #[arg(required = true, value_name = "URL")]
     pub(super) urls: Vec<String>,
     #[command(flatten)]
-    pub(super) terms: Terms,
+    pub(super) args: EnrollArgs,
     /// Give up the present enrolment, and enrol as a new node
     #[arg(long)]
     pub(super) force: bool,
 }
 
-// What `enroll` and `setup` both take.
+// The flags that `enroll` and `setup` share.
 #[derive(clap::Args)]
-pub struct Terms {
+pub struct EnrollArgs {
     /// A token from `keyvouch join-token create`
     #[arg(long, env = "KEYVOUCH_JOIN_TOKEN", hide_env_values = true)]
     token: Option<String>,
@@ -78,8 +78,8 @@ pub struct Terms {
     ca_file: Option<PathBuf>,
 }
 
-impl Terms {
-    /// `None` if there is none, or it is empty.
+impl EnrollArgs {
+    /// Returns `None` if no token was given, or it is empty.
     pub(super) fn token(&self) -> Result<Option<JoinToken>> {
         let text = match &self.token_file {
             Some(file) if file == Path::new("-") => std::io::read_to_string(std::io::stdin())?,
@@ -93,13 +93,14 @@ impl Terms {
 
 impl Enroll {
     pub fn run(self, path: &Path) -> Result<ExitCode> {
-        let (path, token) = (absolute(path)?, self.terms.token()?.context(NO_TOKEN)?);
+        let path = absolute(path)?;
+        let token = self.args.token()?.context(NO_TOKEN)?;
         let config = self.config(&path, Some(&token))?;
         let request = self.request()?;
         make_folders(&path, &config)?;
         let enrolment = self.enrol(&config, &token, request)?;
         save_config(&path, &config)?;
-        let node = Node::within(config.clone(), State::enter(config.state_dir())?)?;
+        let node = Node::from_state(config.clone(), State::become_owner(config.state_dir())?)?;
         sync_and_report(&node)
             .context("enrolled, but the first sync failed; run `keyvouch-helper sync`")?;
         say(format!("Enrolled as {} in cluster {}.", enrolment.name, enrolment.cluster));
@@ -107,7 +108,7 @@ impl Enroll {
     }
 
     pub(super) fn request(&self) -> Result<EnrollRequest> {
-        let Terms { name, ssh_address, host_key, .. } = &self.terms;
+        let EnrollArgs { name, ssh_address, host_key, .. } = &self.args;
         Ok(EnrollRequest {
             name: name.clone().map_or_else(host_name, Ok)?,
             credential: Digest::default(),
@@ -116,7 +117,7 @@ impl Enroll {
         })
     }
 
-    /// The config to write: what is there already, with this command's settings.
+    /// The config to write: the existing one, updated with this command's flags.
     pub(super) fn config(&self, path: &Path, token: Option<&JoinToken>) -> Result<Config> {
         let mut config = match path.exists().then(|| Config::load(path)) {
             Some(Ok(config)) => config,
@@ -137,7 +138,7 @@ impl Enroll {
         if !self.urls.is_empty() {
             config.urls = self.urls.clone();
         }
-        let Terms { proxy, state_dir, ca_file, .. } = &self.terms;
+        let EnrollArgs { proxy, state_dir, ca_file, .. } = &self.args;
         config.proxy = proxy.clone().or(config.proxy);
         config.state_dir = state_dir.as_ref().map(absolute).transpose()?.or(config.state_dir);
         config.ca_file = ca_file.as_ref().map(absolute).transpose()?.or(config.ca_file);
@@ -145,10 +146,10 @@ impl Enroll {
             let bundle = SYSTEM_BUNDLES.iter().map(PathBuf::from).find(|path| path.exists());
             config.ca_file = Some(bundle.context("this service is behind a proxy; add --ca-file")?);
         }
-        // `install` came first, when there was no config to say this in.
+        // `install` ran before there was a config, so it could not set `agent_only` itself.
         if !path.exists()
             && selinux::is_labelled(config.state_dir())
-            && selinux::mode(&Root("/".into())) == Mode::Enforcing
+            && selinux::mode(&SystemRoot("/".into())) == Mode::Enforcing
         {
             config.agent_only = Some(true);
         }
@@ -162,7 +163,8 @@ impl Enroll {
         request: EnrollRequest,
     ) -> Result<Enrolment> {
         let here = Machine::this();
-        State::visit(config.state_dir(), |state| self.join(&state, config, token, request, &here))
+        let join = |state| self.join(&state, config, token, request, &here);
+        State::as_owner(config.state_dir(), join)
     }
 
     fn join(
@@ -179,10 +181,10 @@ impl Enroll {
             Err(_) if self.force => Identity::default(),
             other => other?,
         };
-        // A credential that came with the image would make all of its clones one node.
-        let mut origins = Origins::load(state);
-        let is_fresh_start = self.force || origins.is_clone(here);
-        identity.proposed.take_if(|_| origins.proposed.differs_from(here));
+        // Do not reuse a credential from a disk image, or all of its clones would be one node.
+        let mut machines = MachineIds::load(state);
+        let is_fresh_start = self.force || machines.is_clone(here);
+        identity.proposed.take_if(|_| machines.proposed.differs_from(here));
         let bearer = Digest(token.secret).to_string();
         let service = Service::new(config, Trust::new(config.pin()), &bearer)?;
         let enrol = async |credential: &str| {
@@ -206,26 +208,26 @@ impl Enroll {
             let credential = new_credential()?;
             identity.proposed = Some(credential.clone());
             identity.save(state, &lock)?;
-            origins.proposed = here.clone();
-            origins.save(state, &lock)?;
+            machines.proposed = here.clone();
+            machines.save(state, &lock)?;
             enrol(&credential).await
         });
         let enrolment = enrolment.context("could not enrol")?;
         Identity { enrolment: Some(enrolment.clone()), proposed: None }.save(state, &lock)?;
-        Origins::of(here).save(state, &lock)?;
+        MachineIds::of(here).save(state, &lock)?;
         Ok(enrolment)
     }
 }
 
 pub(super) fn make_folders(path: &Path, config: &Config) -> Result<()> {
-    // The command user must get through every directory made here, whatever the umask was.
+    // The `keyvouch` user must be able to enter every directory made here, whatever the umask.
     rustix::process::umask(0o022.into());
     let folder = path.parent().context("--config must name a file")?;
     fs::create_dir_all(folder).with_context(|| cannot_make(folder))?;
     make_state_dir(config.state_dir()).with_context(|| cannot_make(config.state_dir()))
 }
 
-/// An unchanged file keeps its comments.
+/// Skips the write if nothing changed, which preserves the file's comments.
 pub(super) fn save_config(path: &Path, config: &Config) -> Result<()> {
     if Config::load(path).ok().as_ref() == Some(config) {
         return Ok(());
@@ -242,8 +244,8 @@ fn host_name() -> Result<Name> {
     name.context("the host name is no node name; add --name")
 }
 
-/// Makes the directory, closed to others, who could otherwise hold its lock. An empty one of
-/// root's goes to the `keyvouch` user if there is one.
+/// Creates the directory with mode 0700, since other users could otherwise hold its lock. If it is
+/// empty and owned by root, it is given to the `keyvouch` user, if that user exists.
 pub fn make_state_dir(path: &Path) -> Result<()> {
     path.parent().map(fs::create_dir_all).transpose()?;
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;

@@ -1,4 +1,4 @@
-//! `explain`: the decision that sshd would get here and now, with its reason.
+//! `explain`: prints the decision that a lookup would make now, and its reason.
 
 use std::io::Read;
 use std::path::Path;
@@ -31,7 +31,7 @@ impl Explain {
     pub fn run(self, config: &Path) -> Result<ExitCode> {
         let subject = subject(&self.key)?;
         let question = Question { account: self.account.clone(), subject: Some(subject) };
-        let Answer { decisions, trouble } = match Node::open(config) {
+        let Answer { decisions, refresh_error } = match Node::open(config) {
             Err(error) => crate::bootstrap::answer(config, &question).ok_or(error)?,
             Ok(_) => answer(config, &question),
         };
@@ -44,14 +44,12 @@ impl Explain {
         if self.output == Output::Json {
             say_json(&serde_json::json!({
                 "account": self.account, "fingerprint": subject.key, "admitted": admitted,
-                "reason": reason, "lines": lines, "refresh_error": trouble,
+                "reason": reason, "lines": lines, "refresh_error": refresh_error,
             }))?;
         } else {
             say(format!("{} as {}: {reason}", subject.key, self.account));
             lines.iter().for_each(|line| say(format!("  {line}")));
-            trouble
-                .iter()
-                .for_each(|trouble| say(format!("The list was not refreshed: {trouble}")));
+            refresh_error.iter().for_each(|why| say(format!("The list was not refreshed: {why}")));
         }
         Ok(exit_code(admitted))
     }

@@ -29,11 +29,12 @@ impl HostKeys {
     pub fn run(self, path: &Path) -> Result<ExitCode> {
         let mut request = HostKeysRequest { host_keys: read(&self.host_key)?, signature: None };
         ensure!(!request.host_keys.is_empty(), "/etc/ssh holds no host key; give --host-key");
-        // Before opening the node, which gives up the right to read a private host key.
+        // Sign first: `Node::open` drops the privileges needed to read a private host key.
         if let Some(old) = &self.vouch {
             let config = Config::load(path)?;
-            let node =
-                State::visit(config.state_dir(), |state| Node::within(config.clone(), state))?;
+            let node = State::as_owner(config.state_dir(), |state| {
+                Node::from_state(config.clone(), state)
+            })?;
             request.signature = Some(sign(old, &request.message(&node.enrolment.id))?);
         }
         let node = Node::open(path)?;
@@ -52,7 +53,7 @@ impl HostKeys {
     }
 }
 
-/// The keys in these files; with none, those of the system's sshd.
+/// Reads the public keys in `files`, or the host keys in /etc/ssh if `files` is empty.
 pub(super) fn read(files: &[PathBuf]) -> Result<Vec<PublicKey>> {
     let read = |path: &PathBuf| anyhow::Ok(Line::parse(&std::fs::read_to_string(path)?)?.key()?);
     if files.is_empty() {
@@ -68,7 +69,7 @@ fn sign(key: &Path, message: &str) -> Result<String> {
     command.args(["-q", "-Y", "sign", "-n", HostKeysRequest::NAMESPACE, "-f"]).arg(key);
     let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
     let mut child = child.context("cannot run ssh-keygen, which must be 8.1 or later")?;
-    // If it has stopped reading, its status says why.
+    // Ignore a write error: if ssh-keygen has stopped reading, its exit status reports it.
     let _ = child.stdin.take().map(|mut input| input.write_all(message.as_bytes()));
     let output = child.wait_with_output()?;
     ensure!(output.status.success(), "--vouch {}: give a private host key", key.display());

@@ -1,4 +1,4 @@
-//! `install` and `uninstall`: wiring sshd to the helper, and putting back what was there.
+//! `install` and `uninstall`: configure sshd to use the helper, and restore the earlier setup.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use super::say;
-use crate::install::edit::Root;
+use crate::install::edit::SystemRoot;
 use crate::install::journal::Journal;
 use crate::install::{self, Request, release, remove, trial};
 
@@ -57,7 +57,7 @@ impl Install {
             say("Confirmed; the install stays.");
         } else if self.undo {
             let mut journal = Journal::open(&root)?;
-            ensure!(!journal.record.is_settled(), "no install is unfinished; see `uninstall`");
+            ensure!(!journal.record.is_committed(), "no install is unfinished; see `uninstall`");
             journal.undo()?;
             say("Undone.");
         } else if self.watch {
@@ -82,8 +82,8 @@ impl Uninstall {
     }
 }
 
-pub(super) fn root(path: Option<&Path>) -> Result<Root> {
+pub(super) fn root(path: Option<&Path>) -> Result<SystemRoot> {
     ensure!(nix::unistd::geteuid().is_root(), "this changes sshd's configuration; run it as root");
     let path = path.unwrap_or("/".as_ref());
-    Ok(Root(path.canonicalize().with_context(|| format!("--root {}", path.display()))?))
+    Ok(SystemRoot(path.canonicalize().with_context(|| format!("--root {}", path.display()))?))
 }

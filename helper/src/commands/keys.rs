@@ -1,4 +1,4 @@
-//! `keys`, which sshd runs: key lines on stdout and nothing else, one line of log, and exit 0.
+//! `keys`, which sshd runs. It prints only key lines on stdout, logs one line, and always exits 0.
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -20,11 +20,11 @@ pub fn run(config: &Path, words: &[OsString]) -> ExitCode {
             return ExitCode::SUCCESS;
         }
     };
-    let Answer { decisions, trouble } = answer(config, &question);
+    let Answer { decisions, refresh_error } = answer(config, &question);
 
     let lines: Vec<_> = decisions.iter().flatten().flat_map(Decision::lines).collect();
     let text: String = lines.iter().flat_map(|line| [line, "\n"]).collect();
-    // sshd stops reading at the first match.
+    // Ignore a write error, since sshd stops reading at the first match.
     let _ = std::io::stdout().write_all(text.as_bytes());
 
     let (about, verdict) = match (&question.subject, decisions.as_deref()) {
@@ -33,8 +33,8 @@ pub fn run(config: &Path, words: &[OsString]) -> ExitCode {
         (subject, Ok(_)) => (describe(subject), format!("{} lines", lines.len())),
     };
     let line = format!("lookup account={}{about}: {verdict}", question.account);
-    match trouble {
-        Some(trouble) => log::warning(&format!("{line} (not refreshed: {trouble})")),
+    match refresh_error {
+        Some(refresh_error) => log::warning(&format!("{line} (not refreshed: {refresh_error})")),
         None if decisions.is_err() => log::warning(&line),
         None => log::info(&line),
     }

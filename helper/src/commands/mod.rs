@@ -100,7 +100,7 @@ pub fn definition() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    // sshd's own line skips clap, whose setting up would be a good part of a lookup's time.
+    // Lookups bypass clap, whose setup would be a large part of a lookup's time.
     let arguments = Vec::from_iter(std::env::args_os().skip(1));
     let (config, rest) = match &arguments[..] {
         [flag, file, rest @ ..] if flag == "--config" => (file.as_ref(), rest),
@@ -115,7 +115,7 @@ pub fn main() -> ExitCode {
 /// Not inlined, so that a lookup does not touch the many pages of its stack frame.
 #[inline(never)]
 fn parse_and_run() -> ExitCode {
-    // clap would echo it.
+    // Reject a private key given as an argument, before clap can echo it in an error.
     let check = |argument: OsString| keylist::refuse_private_key(&argument.to_string_lossy());
     if let Err(error) = std::env::args_os().try_for_each(check) {
         return fail(&error.into());
@@ -148,12 +148,12 @@ fn fail(error: &anyhow::Error) -> ExitCode {
     ExitCode::FAILURE
 }
 
-/// Prints one line for a person. A reader that has gone away is no error.
+/// Prints one line of text with control characters escaped. Write errors are ignored.
 pub(crate) fn say(line: impl AsRef<str>) {
     let _ = writeln!(std::io::stdout(), "{}", printable(line.as_ref()));
 }
 
-/// The same for a program, to which output that is cut short must not pass for whole.
+/// Prints JSON. Write errors other than a closed pipe fail, so that truncation is noticed.
 fn say_json(value: &impl serde::Serialize) -> Result<()> {
     match writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {

@@ -1,4 +1,4 @@
-//! `rekey`: replace this node's credential. Interrupted at any point, it leaves one that works.
+//! `rekey`: replaces this node's credential. If interrupted, the node still has one that works.
 
 use std::path::Path;
 use std::process::ExitCode;

@@ -27,7 +27,7 @@ pub struct Scan {
 impl Scan {
     pub fn run(self, config: &Path) -> Result<ExitCode> {
         let site = Site::load(config)?;
-        // Only root can tell a clone by its hardware, and this is what root runs regularly.
+        // Only root can read the hardware id that reveals a clone, and root runs this regularly.
         if self.save {
             site.is_clone();
         }
@@ -48,9 +48,9 @@ fn print(scan: &keylist::scan::Scan) {
             .map_or(("(not understood)".into(), ""), |l| {
                 (l.offer.fingerprint().to_string(), l.comment)
             });
-        let standing = if stray.live { "live " } else { "inert" };
+        let status = if stray.live { "live " } else { "inert" };
         let row =
-            format!("{:width$}  {standing}  {key:50}  {}  {comment}", stray.account, stray.source);
+            format!("{:width$}  {status}  {key:50}  {}  {comment}", stray.account, stray.source);
         say(row.trim_end());
     }
     scan.gaps.iter().for_each(|gap| say(format!("Not covered: {gap}")));

@@ -1,4 +1,4 @@
-//! `status`: what this node holds, without the network.
+//! `status`: shows this node's local state, without using the network.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -15,7 +15,7 @@ use crate::cache::Cache;
 use crate::logins::spool;
 use crate::node::Node;
 use crate::state::krl::{self, Condition};
-use crate::state::machine::{self, Machine, Origins};
+use crate::state::machine::{self, Machine, MachineIds};
 use crate::state::pace::Failure;
 
 /// Show the enrolment, the cached list, the KRL and unsent logins. Exits 1 if logins are at risk
@@ -54,7 +54,7 @@ struct ListSummary {
 #[derive(Serialize)]
 struct KrlSummary {
     condition: Condition,
-    /// Revocations too old for the KRL. The helper still refuses their keys; a key file does not.
+    /// Old revocations that do not fit in the KRL. Their keys still work from a key file.
     not_covered: u32,
     read_by_sshd: Option<bool>,
 }
@@ -69,12 +69,12 @@ impl Status {
     pub fn run(self, config: &Path) -> Result<ExitCode> {
         let here = Machine::this();
         let node = Node::open(config).map_err(|error| match bootstrap::describe(config) {
-            Some(standing) => anyhow::anyhow!("this node is not enrolled yet; {standing}"),
+            Some(status) => anyhow::anyhow!("this node is not enrolled yet; {status}"),
             None => error,
         })?;
         let mut summary = summarise(&node);
-        if Origins::load(&node.state).is_clone(&here) {
-            summary.problems.push(format!("{}; {}", machine::CLONE, machine::CURE));
+        if MachineIds::load(&node.state).is_clone(&here) {
+            summary.problems.push(format!("{}; {}", machine::CLONE, machine::CLONE_FIX));
         }
         match self.output {
             Output::Json => say_json(&summary)?,
@@ -89,7 +89,7 @@ fn summarise(node: &Node) -> Summary {
     let mut cache = Cache::open(node)
         .inspect_err(|error| problems.push(format!("{error:#}; run `keyvouch-helper sync`")))
         .ok();
-    if cache.as_mut().is_some_and(|cache| !cache.is_whole()) {
+    if cache.as_mut().is_some_and(|cache| !cache.is_intact()) {
         problems.push("the cache is damaged; run `keyvouch-helper sync`".into());
     }
     let list = cache.as_mut().and_then(summarise_list);

@@ -17,8 +17,9 @@ use crate::{bootstrap, refresh};
 pub fn sync(config: &Path) -> Result<ExitCode> {
     let synced =
         Node::open(config).and_then(|node| sync_and_report(&node).context("could not refresh"));
-    // It may have failed before it came to the KRL.
-    let mut cache = synced.inspect_err(|_| drop((repair(config), bootstrap::tend(config))))?;
+    // The sync may have failed before it repaired the KRL, so repair it here.
+    let mut cache =
+        synced.inspect_err(|_| drop((repair(config), bootstrap::try_recheck(config))))?;
     let counts = cache.list()?.counts();
     say(format!(
         "cluster {} at generation {}: {} keys, {} revoked",
@@ -40,20 +41,19 @@ pub(super) fn sync_and_report(node: &Node) -> Result<Cache> {
     })
 }
 
-/// Works without an enrolment, and with the default config broken, since sshd refuses everybody
-/// while the KRL is missing.
+/// Works without an enrolment or a valid default config, since a missing KRL locks everybody out.
 pub fn repair(path: &Path) -> Result<ExitCode> {
     let config = match Config::load(path) {
         Err(_) if path == Path::new(crate::config::DEFAULT_PATH) => None,
         other => Some(other?),
     };
     let state =
-        State::enter(config.as_ref().map_or(DEFAULT_STATE_DIR.as_ref(), Config::state_dir))?;
-    let node = config.and_then(|config| Node::within(config, state.clone()).ok());
+        State::become_owner(config.as_ref().map_or(DEFAULT_STATE_DIR.as_ref(), Config::state_dir))?;
+    let node = config.and_then(|config| Node::from_state(config, state.clone()).ok());
     let lock = state.lock()?;
     let mut cache = node.and_then(|node| Cache::open(&node).ok());
     krl::repair(&state, &lock, cache.as_mut())?;
-    // The first refresh may have been cut short just before it did this.
-    cache.map(|_| bootstrap::retire(&state, &lock)).transpose()?;
+    // The first refresh may have been interrupted just before it deleted the bootstrap list.
+    cache.map(|_| bootstrap::remove(&state, &lock)).transpose()?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,4 +1,4 @@
-//! Finding what would make logins or revocations fail although `sshd -t` is content.
+//! Finds problems that `sshd -t` misses but that would make logins or revocations fail.
 
 mod node;
 mod wiring;
@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::site::Site;
 use crate::sshd::Sshd;
 
-/// Its number is the exit status, as monitoring plugins have it.
+/// The value is `doctor`'s exit status, following the convention for monitoring plugins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Level {
@@ -36,16 +36,16 @@ impl Report {
         self.0.push(Finding { check, level: Level::Ok, message: message.into(), cure: None });
     }
 
-    fn warning(&mut self, check: &'static str, message: impl Into<String>, cure: &str) {
-        self.add(check, Level::Warning, message.into(), cure);
+    fn warning(&mut self, check: &'static str, message: impl Into<String>, fix: &str) {
+        self.add(check, Level::Warning, message.into(), fix);
     }
 
-    fn problem(&mut self, check: &'static str, message: impl Into<String>, cure: &str) {
-        self.add(check, Level::Problem, message.into(), cure);
+    fn problem(&mut self, check: &'static str, message: impl Into<String>, fix: &str) {
+        self.add(check, Level::Problem, message.into(), fix);
     }
 
-    fn add(&mut self, check: &'static str, level: Level, message: String, cure: &str) {
-        self.0.push(Finding { check, level, message, cure: Some(cure.into()) });
+    fn add(&mut self, check: &'static str, level: Level, message: String, fix: &str) {
+        self.0.push(Finding { check, level, message, cure: Some(fix.into()) });
     }
 }
 
@@ -63,7 +63,7 @@ pub fn examine(config: &Path) -> Vec<Finding> {
         sshd.test()?;
         Ok((sshd.survey()?, sshd))
     });
-    // Before the node's checks, whose sync repairs the KRL.
+    // Check sshd first: the node checks run a sync, which would repair a broken KRL unnoticed.
     match &sshd {
         Ok((survey, sshd)) => wiring::examine(&site, sshd, survey, &mut report),
         Err(error) => report.problem("sshd", format!("{error:#}"), "mend it before sshd restarts"),

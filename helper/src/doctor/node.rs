@@ -9,33 +9,33 @@ use keylist::head::NodeStatus;
 use super::Report;
 use crate::cache::Cache;
 use crate::clock::wall_clock;
-use crate::install::edit::Root;
+use crate::install::edit::SystemRoot;
 use crate::install::selinux::{self, Mode};
 use crate::install::{access, services};
 use crate::site::Site;
 use crate::sshd::Survey;
-use crate::sshd::settings::{COMMAND, COMMAND_USER, Settings};
+use crate::sshd::settings::{COMMAND, COMMAND_USER, SshdSettings};
 use crate::state::machine;
 use crate::{accounts, bootstrap};
 
-/// The sync timer runs several times within this.
+/// An older list gets a warning. The sync timer runs several times in this period.
 const STALE: Duration = Duration::from_secs(3600);
 const SKEW: Duration = Duration::from_secs(300);
 const SYNC: &str = "run `keyvouch-helper sync`, and keep the agent or the sync timer running";
 
 pub fn examine(site: &Site, survey: Option<&Survey>, report: &mut Report) {
-    if let Err(error) = site.visit(|_| Ok(())) {
+    if let Err(error) = site.with_node(|_| Ok(())) {
         let message = match bootstrap::describe(&site.config_path) {
-            Some(standing) => format!("this node is not enrolled yet; {standing}"),
+            Some(status) => format!("this node is not enrolled yet; {status}"),
             None => format!("{error:#}"),
         };
         return report.problem("enrolment", message, "run `keyvouch-helper enroll`");
     }
     if site.is_clone() {
-        report.problem("clone", machine::CLONE, machine::CURE);
+        report.problem("clone", machine::CLONE, machine::CLONE_FIX);
     }
     fetching(site, report);
-    // As it was found, since the sync below makes it young.
+    // Check the cache first, since the sync below refreshes it.
     match site.cache() {
         Ok(mut cache) => list(&mut cache, report),
         Err(error) => report.problem("cache", format!("{error:#}"), SYNC),
@@ -43,8 +43,8 @@ pub fn examine(site: &Site, survey: Option<&Survey>, report: &mut Report) {
     match site.sync() {
         Ok(()) => report.ok("service", "it is reachable, and sent a valid list"),
         Err(error) => {
-            let cure = "check the service, and `urls` and `proxy` in helper.toml";
-            report.warning("service", format!("{error:#}"), cure);
+            let fix = "check the service, and `urls` and `proxy` in helper.toml";
+            report.warning("service", format!("{error:#}"), fix);
         }
     }
     let Ok(mut cache) = site.cache() else { return };
@@ -72,7 +72,7 @@ pub fn examine(site: &Site, survey: Option<&Survey>, report: &mut Report) {
         let message = "no key would work here once the list has expired";
         report.warning("break-glass", message, "grant one with `keyvouch key add --break-glass`");
     }
-    if let Some((_, settings)) = survey.find(Settings::asks_helper) {
+    if let Some((_, settings)) = survey.find(SshdSettings::asks_helper) {
         let user = settings.first(COMMAND_USER).unwrap_or_default();
         match access::try_lookup(settings.list(COMMAND), user, grants.first()) {
             Ok(()) => report.ok("lookup", format!("sshd's command works as {user}")),
@@ -85,9 +85,9 @@ pub fn examine(site: &Site, survey: Option<&Survey>, report: &mut Report) {
     }
 }
 
-/// Under SELinux the agent must do the fetching.
+/// Checks that the agent does the fetching where SELinux keeps lookups off the network.
 fn fetching(site: &Site, report: &mut Report) {
-    let root = Root("/".into());
+    let root = SystemRoot("/".into());
     match site.config.as_ref().and_then(|config| config.agent_only) {
         None if selinux::mode(&root) == Mode::Enforcing => report.warning(
             "agent-only",
@@ -110,7 +110,7 @@ fn fetching(site: &Site, report: &mut Report) {
 fn list(cache: &mut Cache, report: &mut Report) {
     let age = cache.age().unwrap_or(Duration::MAX);
     let fetched = format!("the list was fetched {} ago", Span::roughly(age));
-    if !cache.is_whole() {
+    if !cache.is_intact() {
         report.problem("cache", "the cache is damaged", SYNC);
     } else if cache.head.situation(cache.age()).list_expired {
         report.problem("cache", "the list has expired: offline, only break-glass keys work", SYNC);

@@ -6,18 +6,18 @@ use std::path::Path;
 
 use super::Report;
 use crate::accounts;
-use crate::install::edit::Root;
+use crate::install::edit::SystemRoot;
 use crate::install::journal::Record;
 use crate::install::selinux::{self, Mode};
 use crate::install::{prepare, shipped};
 use crate::site::Site;
-use crate::sshd::settings::{COMMAND, FILES, REVOKED, Settings};
+use crate::sshd::settings::{COMMAND, FILES, REVOKED, SshdSettings};
 use crate::sshd::{Sshd, Survey, paths};
 
 const INSTALL: &str = "run `keyvouch-helper install`";
 
 pub fn examine(site: &Site, sshd: &Sshd, survey: &Survey, report: &mut Report) {
-    let root = Root("/".into());
+    let root = SystemRoot("/".into());
     journal(&root, report);
     listener(sshd, report);
     command(sshd, survey, report);
@@ -37,17 +37,17 @@ pub fn examine(site: &Site, sshd: &Sshd, survey: &Survey, report: &mut Report) {
     }
 }
 
-fn journal(root: &Root, report: &mut Report) {
+fn journal(root: &SystemRoot, report: &mut Report) {
     match Record::load(root) {
-        Ok(record) if record.is_settled() => {}
+        Ok(record) if record.is_committed() => {}
         Ok(record) if record.is_on_trial() => report.warning(
             "install",
             "the last install is on trial, and will be undone",
             "run `keyvouch-helper install --confirm` from a new login",
         ),
         Ok(_) => {
-            let cure = "run `keyvouch-helper install --undo`";
-            report.problem("install", "the last install was cut short", cure);
+            let fix = "run `keyvouch-helper install --undo`";
+            report.problem("install", "the last install was cut short", fix);
         }
         Err(error) => report.warning("install", format!("{error:#}"), "restore it from a backup"),
     }
@@ -55,7 +55,7 @@ fn journal(root: &Root, report: &mut Report) {
 
 fn listener(sshd: &Sshd, report: &mut Report) {
     let options: Vec<_> = sshd.options().map(|(keyword, _)| keyword).collect();
-    match (sshd.check_is_the_one(), sshd.listeners.first()) {
+    match (sshd.check_config_in_use(), sshd.listeners.first()) {
         (Err(error), _) => {
             report.problem("listener", error.to_string(), "set it, and run this again")
         }
@@ -68,17 +68,17 @@ fn listener(sshd: &Sshd, report: &mut Report) {
 }
 
 fn command(sshd: &Sshd, survey: &Survey, report: &mut Report) {
-    let helper = survey.find(Settings::asks_helper).map(|(_, settings)| settings);
+    let helper = survey.find(SshdSettings::asks_helper).map(|(_, settings)| settings);
     match survey.find(|settings| !settings.asks_helper()) {
         Some((user, settings)) => {
             let whom = helper.map(|_| format!("for {}, ", user.name)).unwrap_or_default();
-            let (what, cure) = match settings.other_command() {
+            let (what, fix) = match settings.other_command() {
                 Some(other) => (format!("`{}`", other.join(" ")), " with --replace-command"),
                 None => ("no command".into(), ""),
             };
             let origin = sshd.origin(COMMAND, settings);
             let message = format!("{whom}sshd asks {what} instead of the helper, by {origin}");
-            report.problem("command", message, &format!("{INSTALL}{cure}"));
+            report.problem("command", message, &format!("{INSTALL}{fix}"));
         }
         None => {
             let origin = helper.map(|settings| sshd.origin(COMMAND, settings)).unwrap_or_default();
@@ -97,18 +97,19 @@ fn command(sshd: &Sshd, survey: &Survey, report: &mut Report) {
 }
 
 fn krl(site: &Site, sshd: &Sshd, survey: &Survey, report: &mut Report) {
-    let (own, before) = (site.krl(), report.0.len());
+    let own = site.krl();
+    let before = report.0.len();
     let named: BTreeSet<_> =
         survey.cases().flat_map(|(_, s)| s.list(REVOKED)).map(Path::new).collect();
     for path in named {
-        let (is_sound, cure) = match path == own {
-            true => (prepare::has_whole_krl(site.state_dir()), "run `keyvouch-helper repair`"),
+        let (is_valid, fix) = match path == own {
+            true => (prepare::has_valid_krl(site.state_dir()), "run `keyvouch-helper repair`"),
             false => (path.is_file(), "restore it, or create it empty"),
         };
-        if !is_sound {
+        if !is_valid {
             let message =
                 format!("{} is missing or damaged, so sshd refuses every key", path.display());
-            report.problem("krl", message, cure);
+            report.problem("krl", message, fix);
         }
     }
     if let Some((_, settings)) = survey.find(|settings| !settings.reads(&own)) {
@@ -117,12 +118,12 @@ fn krl(site: &Site, sshd: &Sshd, survey: &Survey, report: &mut Report) {
             own.display(),
             sshd.origin(REVOKED, settings)
         );
-        let cure =
+        let fix =
             format!("revoke the other list's keys in keyvouch, remove its line, and {INSTALL}");
         report.warning(
             "krl",
             message,
-            if settings.list(REVOKED).is_empty() { INSTALL } else { &cure },
+            if settings.list(REVOKED).is_empty() { INSTALL } else { &fix },
         );
     }
     if report.0.len() == before {
@@ -144,8 +145,8 @@ fn hook(survey: &Survey, report: &mut Report) {
 }
 
 fn passwords(sshd: &Sshd, survey: &Survey, report: &mut Report) {
-    // Through PAM, keyboard-interactive asks for the same password.
-    let way = |settings: &Settings| {
+    // With PAM, keyboard-interactive authentication also accepts the account's password.
+    let way = |settings: &SshdSettings| {
         let is_on = |keyword| settings.first(keyword) == Some("yes");
         let needs_key = |methods: &String| methods.split(',').any(|method| method == "publickey");
         let methods = settings.list("authenticationmethods");

@@ -1,4 +1,4 @@
-//! Who can get in, before and after a change.
+//! Works out who can log in before and after a change to sshd's configuration.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -14,7 +14,7 @@ use crate::site::Site;
 use crate::sshd::Survey;
 use crate::{accounts, program};
 
-/// Every grant that holds on this node now.
+/// Every grant that applies on this node now.
 pub fn grants(cache: &mut Cache) -> Result<Vec<(PublicKey, Grant)>> {
     Ok(cache.ask(|list, at| {
         let mut held = Vec::new();
@@ -32,20 +32,20 @@ pub fn grants(cache: &mut Cache) -> Result<Vec<(PublicKey, Grant)>> {
     })?)
 }
 
-/// Options by which sshd may pass over a line, and go on to the key's next one.
+/// Options that can make sshd skip a line and try the key's next line.
 const CONDITIONS: [&str; 2] = ["from", "principals"];
 
 fn has_any(options: &Option<Options>, names: &[&str]) -> bool {
     options.as_ref().is_some_and(|options| names.iter().any(|name| options.has(name)))
 }
 
-/// Whether there is a break-glass key for an account that sshd lets in to a shell.
+/// Whether a break-glass key would get a shell on some account.
 pub fn has_break_glass(grants: &[(PublicKey, Grant)], survey: &Survey) -> bool {
     grants.iter().any(|(_, grant)| grant.break_glass && gives_shell(grant, survey))
 }
 
-/// The same for a key of any kind.
-pub fn has_way_in(grants: &[(PublicKey, Grant)], survey: &Survey) -> bool {
+/// Whether any granted key would get a shell on some account.
+pub fn has_shell_key(grants: &[(PublicKey, Grant)], survey: &Survey) -> bool {
     grants.iter().any(|(_, grant)| gives_shell(grant, survey))
 }
 
@@ -55,7 +55,7 @@ fn gives_shell(grant: &Grant, survey: &Survey) -> bool {
         && cases.any(|(user, settings)| settings.gives_shell_to(user))
 }
 
-/// Looks a granted key up exactly as sshd will: this command, as its user, in its environment.
+/// Looks up a granted key exactly as sshd would, with the same command, user and environment.
 pub fn try_lookup(
     command: &[String],
     user: &str,
@@ -74,25 +74,25 @@ pub fn try_lookup(
     lookup.arg("--").args(words.filter(|word| !word.is_empty()));
     let ran = program::run(&mut lookup, std::time::Duration::from_secs(120))?;
     let reason = ran.stderr.trim().to_owned();
-    // sshd offers a certificate where the grant is a CA's, so that one is refused for its form.
+    // A CA's grant rejects the bare key used here. That refusal also shows that lookups work.
     let is_answer = ran.output()?.contains(&key) || reason.contains("`cert-authority`");
     ensure!(is_answer, "it did not print a granted key: {reason}");
     Ok(())
 }
 
-/// A key line that sshd would still take.
-struct Working<'a> {
+/// A key line that has not expired.
+struct KeyLine<'a> {
     line: Line<'a>,
     options: Option<Options>,
 }
 
-impl<'a> Working<'a> {
-    /// An error if the line is not understood, and `None` if it has expired.
+impl<'a> KeyLine<'a> {
+    /// Returns an error if the line cannot be parsed, and `None` if it has expired.
     fn of(found: &'a Found) -> Result<Option<Self>> {
         let line = Line::parse(&found.stray.line)?;
         let (options, expiry) =
             line.options.map(Options::with_expiry).transpose()?.unwrap_or_default();
-        // sshd reads a time without a zone in its own, which is at most a day away.
+        // sshd reads a time without a zone as local time, which is within a day of UTC.
         let day = std::time::Duration::from_secs(86_400);
         let has_expired = expiry.is_some_and(|expiry| expiry.at + day < wall_clock());
         Ok((!has_expired).then_some(Self { line, options }))
@@ -114,50 +114,50 @@ fn describe(found: &Found) -> String {
     format!("{}: {key} ({})", found.stray.account, found.stray.source)
 }
 
-/// Why the helper would not let this key in as it gets in now.
+/// Why this key would lose access if only the helper were asked, or `None` if it would not.
 fn loss(found: &Found, cache: Option<&mut Cache>) -> Result<Option<String>> {
-    let Some(working) = Working::of(found)? else { return Ok(None) };
-    let (account, cache) = (found.stray.account.parse()?, cache.context("the node has no list")?);
-    // sshd takes the first line that passes, so an older forced command hides a later shell.
-    let is_as_open = |grants: &[Grant]| {
-        let is_same = |grant: &&Grant| grant.options == working.options;
+    let Some(key_line) = KeyLine::of(found)? else { return Ok(None) };
+    let account = found.stray.account.parse()?;
+    let cache = cache.context("the node has no list")?;
+    // sshd uses the first matching line, so an older forced command overrides a later shell grant.
+    let is_as_permissive = |grants: &[Grant]| {
+        let is_same = |grant: &&Grant| grant.options == key_line.options;
         let first = grants.iter().find(|g| is_same(g) || !has_any(&g.options, &CONDITIONS));
         first.is_some_and(|grant| is_same(&grant) || !has_any(&grant.options, &["command"]))
     };
-    Ok(match cache.ask(|list, at| decide(list, at, &account, &working.subject()))? {
-        Decision::Admit { grants, .. } if is_as_open(&grants) => None,
+    Ok(match cache.ask(|list, at| decide(list, at, &account, &key_line.subject()))? {
+        Decision::Admit { grants, .. } if is_as_permissive(&grants) => None,
         Decision::Admit { .. } => Some("its grant has other limits than its line".into()),
         Decision::Refuse(Refusal::Revoked) => None,
         Decision::Refuse(refusal) => Some(refusal.to_string()),
     })
 }
 
-/// Whoever gets in now and would not once these sources of keys are closed, and whatever keeps
-/// that from being known.
+/// The keys that would lose access without the `closing` sources, and gaps that may hide more.
 pub fn losses(
     findings: &Findings,
     closing: &[Origin],
     mut cache: Option<&mut Cache>,
 ) -> Vec<String> {
     let live = findings.keys.iter().filter(|found| found.stray.live);
-    let (going, staying): (Vec<_>, Vec<_>) =
+    let (closed, staying): (Vec<_>, Vec<_>) =
         live.partition(|found| closing.contains(&found.origin));
     let identity = |found: &'_ Found| (found.stray.account.clone(), found.stray.line.clone());
     let staying = staying.into_iter().filter(|found| found.standing == Standing::Live);
     let staying: HashSet<_> = staying.map(identity).collect();
-    // A line behind one that always passes is never reached, and so loses nothing.
-    let mut settled = HashSet::new();
+    // sshd never reaches a line after an unconditional one for the same key, so skip such lines.
+    let mut shadowed = HashSet::new();
     let is_reached = |found: &&Found| {
-        let Ok(Some(working)) = Working::of(found) else { return true };
-        let is_authority = has_any(&working.options, &["cert-authority"]);
-        let key = (found.stray.account.clone(), working.subject().key, is_authority);
+        let Ok(Some(key_line)) = KeyLine::of(found) else { return true };
+        let is_authority = has_any(&key_line.options, &["cert-authority"]);
+        let key = (found.stray.account.clone(), key_line.subject().key, is_authority);
         let always_passes =
-            found.standing == Standing::Live && !has_any(&working.options, &CONDITIONS);
-        if always_passes { settled.insert(key) } else { !settled.contains(&key) }
+            found.standing == Standing::Live && !has_any(&key_line.options, &CONDITIONS);
+        if always_passes { shadowed.insert(key) } else { !shadowed.contains(&key) }
     };
     let mut losses = Vec::new();
     for found in
-        going.into_iter().filter(is_reached).filter(|found| !staying.contains(&identity(found)))
+        closed.into_iter().filter(is_reached).filter(|found| !staying.contains(&identity(found)))
     {
         let reason =
             loss(found, cache.as_deref_mut()).unwrap_or_else(|error| Some(format!("{error:#}")));
@@ -172,25 +172,25 @@ pub fn losses(
 
 #[derive(Default)]
 pub struct Remaining {
-    /// Accounts with a shell that someone can still get in to.
+    /// Accounts in which someone can still get a shell.
     pub accounts: BTreeSet<String>,
-    /// Revoked keys that only keyvouch's KRL holds back.
-    pub revived: Vec<String>,
+    /// Revoked keys that would work again without keyvouch's KRL.
+    pub unblocked: Vec<String>,
 }
 
-/// What is left without the helper, under the settings in `survey`.
+/// The access that would remain without the helper, under the settings in `survey`.
 pub fn remaining(findings: &Findings, survey: &Survey, site: Option<&Site>) -> Remaining {
-    let (mut remaining, mut cache) =
-        (Remaining::default(), site.and_then(|site| site.cache().ok()));
+    let mut remaining = Remaining::default();
+    let mut cache = site.and_then(|site| site.cache().ok());
     let with_shell = || survey.cases().filter(|(user, _)| accounts::has_shell(user));
     for found in findings.keys.iter().filter(|found| found.stray.live) {
-        let Ok(Some(working)) = Working::of(found) else { continue };
-        let key = working.subject().key;
+        let Ok(Some(key_line)) = KeyLine::of(found) else { continue };
+        let key = key_line.subject().key;
         let list = cache.as_mut().and_then(|cache| cache.list().ok());
         if list.is_some_and(|mut list| list.is_revoked(&key).unwrap_or(false)) {
-            remaining.revived.push(describe(found));
+            remaining.unblocked.push(describe(found));
         } else if found.standing == Standing::Live
-            && !has_any(&working.options, &["command"])
+            && !has_any(&key_line.options, &["command"])
             && with_shell()
                 .any(|(user, s)| user.name == found.stray.account && s.gives_shell_to(user))
         {
@@ -198,7 +198,7 @@ pub fn remaining(findings: &Findings, survey: &Survey, site: Option<&Site>) -> R
         }
     }
     let by_password = with_shell().filter(|(user, settings)| {
-        settings.takes_password_of(user) && accounts::has_password(user)
+        settings.accepts_password_for(user) && accounts::has_password(user)
     });
     remaining.accounts.extend(by_password.map(|(user, _)| format!("{} (by password)", user.name)));
     remaining

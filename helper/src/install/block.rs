@@ -1,5 +1,4 @@
-//! Marked lines in a file that is someone else's. Taking them out leaves every other byte as it
-//! is, edits made in the meantime included.
+//! Edits a marked block in a file that keyvouch does not own, preserving every other byte.
 
 use std::ops::Range;
 
@@ -18,7 +17,7 @@ pub enum Slot {
 }
 
 impl Slot {
-    fn marks(self) -> [&'static str; 2] {
+    fn markers(self) -> [&'static str; 2] {
         match self {
             Self::Top => ["# BEGIN keyvouch", "# END keyvouch"],
             Self::FirstMatch => ["# BEGIN keyvouch overrides", "# END keyvouch overrides"],
@@ -30,10 +29,10 @@ fn lines(file: &[u8]) -> Vec<&[u8]> {
     file.split_inclusive(|&byte| byte == b'\n').collect()
 }
 
-/// The block's lines, counted from 0, with its marks.
+/// The block's range of lines, counted from 0 and including its markers.
 pub fn find(file: &[u8], slot: Slot) -> Result<Option<Range<usize>>> {
     let at = |mark: &str| lines(file).iter().position(|line| line.trim_ascii() == mark.as_bytes());
-    let [begin, end] = slot.marks();
+    let [begin, end] = slot.markers();
     match (at(begin), at(end)) {
         (None, None) => Ok(None),
         (Some(first), Some(last)) if first < last => Ok(Some(first..last + 1)),
@@ -47,10 +46,10 @@ pub fn get(file: &[u8], slot: Slot) -> Result<Option<String>> {
 }
 
 pub fn set(file: &[u8], slot: Slot, text: Option<&str>) -> Result<Vec<u8>> {
-    // A file that lacks its last newline has one only while it is edited.
-    let is_open = file.last().is_some_and(|&last| last != b'\n');
-    let closed = [file, if is_open { b"\n" } else { b"" }].concat();
-    let mut lines = lines(&closed);
+    // If the file has no final newline, add one for the edit and remove it afterwards.
+    let lacks_newline = file.last().is_some_and(|&last| last != b'\n');
+    let terminated = [file, if lacks_newline { b"\n" } else { b"" }].concat();
+    let mut lines = lines(&terminated);
     let is_match = |line: &&[u8]| {
         config::split(&String::from_utf8_lossy(line)).is_some_and(|(word, _)| word == "match")
     };
@@ -58,11 +57,11 @@ pub fn set(file: &[u8], slot: Slot, text: Option<&str>) -> Result<Vec<u8>> {
         Slot::Top => usize::from(file.starts_with(b"#%PAM")),
         Slot::FirstMatch => lines.iter().position(is_match).unwrap_or(lines.len()),
     };
-    let [begin, end] = slot.marks();
+    let [begin, end] = slot.markers();
     let block = text.map(|text| format!("{begin}\n{text}{end}\n"));
     lines.splice(find(file, slot)?.unwrap_or(place..place), block.as_ref().map(String::as_bytes));
     let mut edited = lines.concat();
-    edited.pop_if(|_| is_open);
+    edited.pop_if(|_| lacks_newline);
     Ok(edited)
 }
 

@@ -1,4 +1,4 @@
-//! What an install makes sure of before it changes anything, and again before sshd is reloaded.
+//! The checks that an install runs before it changes anything, and again before it reloads sshd.
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -7,7 +7,7 @@ use super::{Request, access, list};
 use crate::commands::say;
 use crate::scan::{Findings, Origin};
 use crate::site::Site;
-use crate::sshd::settings::{COMMAND, COMMAND_USER, FILES, REVOKED, Settings};
+use crate::sshd::settings::{COMMAND, COMMAND_USER, FILES, REVOKED, SshdSettings};
 use crate::sshd::{Sshd, Survey};
 
 /// The sources of keys that this install turns off.
@@ -68,14 +68,14 @@ pub fn nobody_is_locked_out(
     Ok(())
 }
 
-/// A source of accounts that may know more of them than it lists.
+/// The name of a configured directory service, which may have accounts that it does not list.
 fn directory_service() -> Option<&'static str> {
     let text = std::fs::read_to_string("/etc/nsswitch.conf").ok()?;
     let sources = text.lines().find_map(|line| line.strip_prefix("passwd:")?.split('#').next())?;
     ["sss", "ldap", "winbind", "oslogin", "kanidm"].into_iter().find(|name| sources.contains(name))
 }
 
-/// Whether keyvouch's lines win for every account, and the list that sshd is to read is there.
+/// Checks that keyvouch's settings take precedence in sshd's configuration for every account.
 pub fn takes_effect(sshd: &Sshd, survey: &Survey, wiring: &Wiring) -> Result<()> {
     let keywords = [COMMAND, COMMAND_USER].into_iter().chain(wiring.is_exclusive.then_some(FILES));
     for keyword in keywords {
@@ -99,8 +99,7 @@ pub fn lookup_works(site: &Site, wiring: &Wiring) -> Result<()> {
         .with_context(|| format!("a lookup as {user} failed"))
 }
 
-/// What the operator should know of the result.
-pub fn remarks(site: &Site, sshd: &Sshd, after: &Survey) -> Vec<String> {
+pub fn notes(site: &Site, sshd: &Sshd, after: &Survey) -> Vec<String> {
     let unread = after.find(|settings| !settings.reads(&site.krl())).map(|(_, settings)| {
         format!(
             "RevokedKeys from {} stays in place, so keyvouch's KRL is unread: a revoked key that \
@@ -108,7 +107,7 @@ pub fn remarks(site: &Site, sshd: &Sshd, after: &Survey) -> Vec<String> {
             sshd.origin(REVOKED, settings)
         )
     });
-    let trusts = |settings: &Settings| settings.first("trustedusercakeys").is_some();
+    let trusts = |settings: &SshdSettings| settings.first("trustedusercakeys").is_some();
     let authorities = after.find(trusts).map(|_| "TrustedUserCAKeys stays in force.".to_owned());
     unread.into_iter().chain(authorities).collect()
 }

@@ -1,4 +1,4 @@
-//! One atomic change to the file system. Its opposite is an edit too: what was there before.
+//! One atomic change to the file system. Its inverse is another edit, which restores the old state.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -13,15 +13,14 @@ use crate::state::replace;
 
 /// The `/` of the system that is being wired.
 #[derive(Clone)]
-pub struct Root(pub PathBuf);
+pub struct SystemRoot(pub PathBuf);
 
-impl Root {
+impl SystemRoot {
     pub fn is_live(&self) -> bool {
         self.0 == Path::new("/")
     }
 
-    /// Where one of that system's paths is. An absolute link in an image would lead out of it, to
-    /// this machine's own files.
+    /// Resolves a path under this root. Fails if an absolute symlink leads out to the host's files.
     pub fn at(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
         let path = self.0.join(path.as_ref().strip_prefix("/").unwrap_or(path.as_ref()));
         let real = path.ancestors().find_map(|part| part.canonicalize().ok());
@@ -46,7 +45,7 @@ pub struct Edit {
     pub content: Content,
 }
 
-/// `None` and `false` are absence.
+/// What a path should contain. `None` and `false` mean that it should not exist.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
@@ -68,16 +67,16 @@ impl Edit {
         Self { path: path.into(), content }
     }
 
-    fn locate(&self, root: &Root) -> Result<PathBuf> {
+    fn locate(&self, root: &SystemRoot) -> Result<PathBuf> {
         match (&self.content, self.path.parent(), self.path.file_name()) {
             (Content::Link(_), Some(folder), Some(name)) => Ok(root.at(folder)?.join(name)),
-            // A link to the file stays a link.
+            // Edit a symlink's target, so that the link itself is preserved.
             _ => root.at(&self.path).map(|path| path.canonicalize().unwrap_or(path)),
         }
     }
 
-    /// The edit that would bring back what is there now.
-    pub fn opposite(&self, root: &Root) -> Result<Self> {
+    /// The edit that would restore the current state.
+    pub fn inverse(&self, root: &SystemRoot) -> Result<Self> {
         let read = |path: PathBuf| {
             anyhow::Ok(match self.content {
                 Content::File(_) => Content::File(if_present(fs::read_to_string(path))?),
@@ -94,9 +93,9 @@ impl Edit {
         Ok(Self::new(&self.path, content))
     }
 
-    /// Harmless to repeat, and durable when it returns.
-    pub fn apply(&self, root: &Root) -> Result<()> {
-        if self.opposite(root)? == *self {
+    /// Applies the edit and flushes it to disk. It is idempotent.
+    pub fn apply(&self, root: &SystemRoot) -> Result<()> {
+        if self.inverse(root)? == *self {
             return Ok(());
         }
         let path = self.locate(root)?;
@@ -112,7 +111,7 @@ impl Edit {
                     symlink(target, &path)?;
                 }
                 Content::Folder(true) => fs::create_dir(&path)?,
-                // Whatever others have put there since stays.
+                // Ignore failure: the directory stays if others have put files in it.
                 Content::Folder(false) => _ = fs::remove_dir(&path),
             }
             Ok(File::open(path.parent().unwrap_or(&path))?.sync_all()?)

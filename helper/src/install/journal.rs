@@ -1,6 +1,6 @@
-//! How to undo each change, written down before the change is made. Rolling back a failure, the
-//! end of an unconfirmed trial, recovery after a kill or a reboot, and `uninstall` are all one
-//! thing: undoing the entries that are not settled, last first.
+//! The undo log. Each entry is written before its change is made. Rolling back a failure, ending an
+//! unconfirmed trial, recovering from a kill or reboot, and `uninstall` all work the same way: they
+//! undo the uncommitted entries in reverse order.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -12,12 +12,12 @@ use anyhow::{Context, Result};
 use keylist::Span;
 use serde::{Deserialize, Serialize};
 
-use super::edit::{Content, Edit, Root};
+use super::edit::{Content, Edit, SystemRoot};
 use super::services;
 use crate::clock::Stamp;
 use crate::state::replace;
 
-/// Not in the state directory, whose owner could then have root write anything.
+/// The journal is not in the state directory, whose owner could use it to make root write any file.
 const FOLDER: &str = "/etc/keyvouch";
 const FILE: &str = "/etc/keyvouch/install.json";
 const LOCK: &str = "/run/keyvouch-install.lock";
@@ -26,7 +26,7 @@ const LOCK: &str = "/run/keyvouch-install.lock";
 #[serde(rename_all = "snake_case")]
 pub enum Undo {
     Edit(Edit),
-    /// The sshd that reads this configuration. It comes before the edits that it must follow.
+    /// Reloads the sshd with this config. It precedes the edits, so a rollback runs it last.
     ReloadSshd(PathBuf),
     ReloadSystemd,
     Stop(Vec<String>),
@@ -35,12 +35,12 @@ pub enum Undo {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Record {
     pub entries: Vec<Undo>,
-    /// This many entries are of installs that finished, and stay.
+    /// The number of committed entries. They belong to finished installs and are not rolled back.
     pub settled: usize,
     pub trial: Option<Trial>,
 }
 
-/// An install that stays only if it is confirmed in time.
+/// An install that is undone unless it is confirmed in time.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Trial {
     pub began: Stamp,
@@ -49,7 +49,7 @@ pub struct Trial {
 }
 
 impl Record {
-    pub fn load(root: &Root) -> Result<Self> {
+    pub fn load(root: &SystemRoot) -> Result<Self> {
         let path = root.at(FILE)?;
         let record = match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
@@ -66,7 +66,7 @@ impl Record {
         })
     }
 
-    pub fn is_settled(&self) -> bool {
+    pub fn is_committed(&self) -> bool {
         self.entries.len() <= self.settled
     }
 
@@ -75,16 +75,16 @@ impl Record {
     }
 }
 
-/// The record, and the one right to change it.
+/// The record, together with the exclusive lock that is needed to change it.
 pub struct Journal {
     pub record: Record,
-    pub root: Root,
+    pub root: SystemRoot,
     _lock: File,
 }
 
 impl Journal {
-    /// Waits for any other install to end.
-    pub fn open(root: &Root) -> Result<Self> {
+    /// Takes the lock, waiting for any other install to end.
+    pub fn open(root: &SystemRoot) -> Result<Self> {
         let lock = match root.is_live() {
             true => File::options().append(true).create(true).mode(0o600).open(LOCK),
             false => File::open(&root.0),
@@ -106,7 +106,7 @@ impl Journal {
         Ok(())
     }
 
-    pub fn note(&mut self, undo: Undo) -> Result<()> {
+    pub fn push(&mut self, undo: Undo) -> Result<()> {
         self.record.entries.push(undo);
         self.save().inspect_err(|_| _ = self.record.entries.pop())
     }
@@ -115,25 +115,21 @@ impl Journal {
         if let Some(folder) = edit.path.parent().filter(|folder| !self.root.has(folder)) {
             self.apply(&Edit::new(folder, Content::Folder(true)))?;
         }
-        self.note(Undo::Edit(edit.opposite(&self.root)?))?;
+        self.push(Undo::Edit(edit.inverse(&self.root)?))?;
         edit.apply(&self.root)
     }
 
-    pub fn settle(&mut self) -> Result<()> {
+    pub fn commit(&mut self) -> Result<()> {
         let before = std::mem::replace(&mut self.record.settled, self.record.entries.len());
         self.record.trial = None;
         self.save().inspect_err(|_| self.record.settled = before)
     }
 
-    pub fn sshd_config(&self) -> Option<&Path> {
-        self.record.sshd_config()
-    }
-
-    /// Stops at the first entry that cannot be undone, and takes up there when called again. A
-    /// full disk does not stop it: every entry is harmless to undo twice.
+    /// Undoes the uncommitted entries. It stops at the first failure, and resumes there next time.
+    /// Failing to save progress (on a full disk) is ignored, since undoing twice is harmless.
     pub fn undo(&mut self) -> Result<()> {
         self.record.trial = None;
-        while let Some(undo) = self.record.entries.last().filter(|_| !self.record.is_settled()) {
+        while let Some(undo) = self.record.entries.last().filter(|_| !self.record.is_committed()) {
             let _ = self.save();
             match undo {
                 Undo::Edit(edit) => edit.apply(&self.root)?,

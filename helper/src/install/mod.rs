@@ -26,7 +26,7 @@ use std::process::Command;
 use anyhow::{Context, Result, anyhow, ensure};
 use keylist::Span;
 
-use self::edit::{Edit, Root};
+use self::edit::{Edit, SystemRoot};
 use self::journal::{Journal, Undo};
 use self::selinux::Mode;
 use self::shipped::{PAM_FILE, Shipped};
@@ -34,10 +34,10 @@ use self::wiring::Wiring;
 use crate::commands::say;
 use crate::program;
 use crate::site::Site;
-use crate::sshd::settings::Settings;
+use crate::sshd::settings::SshdSettings;
 use crate::sshd::{Sshd, Survey, config};
 
-const MOST_LISTED: usize = 200;
+const MAX_LISTED: usize = 200;
 
 #[derive(Default, clap::Args)]
 #[group(id = "request")]
@@ -62,39 +62,39 @@ pub struct Request {
 struct Installer<'a> {
     request: &'a Request,
     site: Site,
-    root: Root,
+    root: SystemRoot,
     shipped: Shipped,
     sshd: Sshd,
     wiring: Wiring,
-    remarks: Vec<String>,
+    notes: Vec<String>,
 }
 
-pub fn install(config: &Path, root: &Root, request: &Request) -> Result<()> {
-    // The command user must get through every directory made here, whatever the umask was.
+pub fn install(config: &Path, root: &SystemRoot, request: &Request) -> Result<()> {
+    // The `keyvouch` user must be able to enter every directory made here, whatever the umask.
     rustix::process::umask(0o022.into());
     let mut journal = Journal::open(root)?;
     ensure!(
         !journal.record.is_on_trial(),
         "the last install is waiting for `install --confirm` from a new login, or `install --undo`"
     );
-    if !journal.record.is_settled() {
+    if !journal.record.is_committed() {
         ensure!(!request.dry_run, "the last install was cut short; run `install --undo` first");
         say("Undoing an install that was cut short.");
         journal.undo()?;
     }
     if let Some(site) = Site::load(config).ok().filter(|_| root.is_live()) {
-        services::wake_sshd(root, site.sshd_config());
+        services::start_idle_sshd(root, site.sshd_config());
     }
     let mut installer = Installer::new(config, root, request).context("nothing was changed")?;
     installer.check().context("nothing was changed")?;
     if root.is_live() && !request.dry_run {
         trial::start_watcher()?;
     }
-    installer.carry_out(&mut journal).map_err(|error| installer.roll_back(&mut journal, error))
+    installer.apply(&mut journal).map_err(|error| installer.roll_back(&mut journal, error))
 }
 
 impl<'a> Installer<'a> {
-    fn new(config: &Path, root: &Root, request: &'a Request) -> Result<Self> {
+    fn new(config: &Path, root: &SystemRoot, request: &'a Request) -> Result<Self> {
         let config_path = std::path::absolute(config)?;
         let site = Site { config: Site::load(&root.at(&config_path)?)?.config, config_path };
         let shipped = Shipped::new(&site, root)?;
@@ -108,18 +108,18 @@ impl<'a> Installer<'a> {
         };
         let wiring = Wiring::new(&sshd, root, &shipped, request.exclusive)
             .with_context(|| format!("cannot edit {}", sshd.config.display()))?;
-        Ok(Self { request, site, root: root.clone(), shipped, sshd, wiring, remarks: Vec::new() })
+        Ok(Self { request, site, root: root.clone(), shipped, sshd, wiring, notes: Vec::new() })
     }
 
     fn check(&mut self) -> Result<()> {
         let Self { site, sshd, wiring, request, .. } = &*self;
         if !self.root.is_live() {
-            let mut now = Survey::uniform(Settings::from_directives(&sshd.directives));
-            // Who a `Match` block is for cannot be told here, so each counts for someone.
+            let mut now = Survey::uniform(SshdSettings::from_directives(&sshd.directives));
+            // `Match` blocks cannot be evaluated without sshd, so assume each applies to someone.
             let blocks = sshd.directives.iter().filter(|d| d.condition.is_some());
             if let Some((_, cases)) = now.0.first_mut().filter(|(_, c)| !c[0].asks_helper()) {
                 let alone = |d: &config::Directive| {
-                    Settings::from_dump(&format!("{} {}", d.keyword, d.value()), &[])
+                    SshdSettings::from_dump(&format!("{} {}", d.keyword, d.value()), &[])
                 };
                 *cases = cases.iter().cloned().chain(blocks.map(alone)).collect();
             }
@@ -127,11 +127,11 @@ impl<'a> Installer<'a> {
                 checks::closing(sshd, &now, wiring, request)?.is_empty() || request.force,
                 "who would lose access cannot be told under --root; add --force"
             );
-            self.remarks
+            self.notes
                 .push("No sshd was run; run `keyvouch-helper doctor` on a booted copy.".into());
             return Ok(());
         }
-        sshd.check_is_the_one()?;
+        sshd.check_config_in_use()?;
         sshd.test().context("sshd's configuration is broken already; mend it first")?;
         let now = sshd.survey()?;
         let closing = checks::closing(sshd, &now, wiring, request)?;
@@ -140,11 +140,11 @@ impl<'a> Installer<'a> {
         if !closing.is_empty() {
             checks::nobody_is_locked_out(site, sshd, &now, &closing, request.force)?;
         }
-        self.remarks = checks::remarks(site, sshd, &after);
+        self.notes = checks::notes(site, sshd, &after);
         Ok(())
     }
 
-    fn carry_out(&mut self, journal: &mut Journal) -> Result<()> {
+    fn apply(&mut self, journal: &mut Journal) -> Result<()> {
         self.prepare()?;
         if self.root.is_live() && !self.request.dry_run {
             // Not reported as a step, since it changes nothing.
@@ -159,18 +159,18 @@ impl<'a> Installer<'a> {
             let edits = self.needed(vec![self.shipped.pam()])?;
             self.edit("add the login hook", &edits, None, journal)?;
         } else {
-            self.remarks.push(format!("There is no {PAM_FILE}, so logins are not recorded."));
+            self.notes.push(format!("There is no {PAM_FILE}, so logins are not recorded."));
         }
         self.wire_sshd(journal)?;
 
         if self.site.config.is_none() {
-            self.remarks.push("The node is not enrolled yet; run `keyvouch-helper enroll`.".into());
+            self.notes.push("The node is not enrolled yet; run `keyvouch-helper enroll`.".into());
         }
         let keys =
             if self.wiring.is_exclusive { "key files are off" } else { "key files still work" };
         let outcome = match self.request.confirm_within {
             _ if self.request.dry_run => "Nothing was changed.".to_owned(),
-            _ if journal.record.is_settled() => format!("Already installed; {keys}."),
+            _ if journal.record.is_committed() => format!("Already installed; {keys}."),
             Some(length) => {
                 trial::begin(journal, length)?;
                 format!(
@@ -178,9 +178,9 @@ impl<'a> Installer<'a> {
                      `keyvouch-helper install --confirm` as root from a new SSH login."
                 )
             }
-            None => journal.settle().map(|()| format!("Installed; {keys}."))?,
+            None => journal.commit().map(|()| format!("Installed; {keys}."))?,
         };
-        self.remarks.iter().for_each(|remark| say(format!("Note: {remark}")));
+        self.notes.iter().for_each(|note| say(format!("Note: {note}")));
         say(outcome);
         Ok(())
     }
@@ -206,7 +206,7 @@ impl<'a> Installer<'a> {
         );
         match self.step("label it for SELinux", || selinux::label(state_dir, shipped)) {
             Err(error) if mode == Mode::Permissive => self
-                .remarks
+                .notes
                 .push(format!("{error:#}. Run `install` again before SELinux is set to enforce.")),
             labelled => labelled?,
         }
@@ -215,7 +215,7 @@ impl<'a> Installer<'a> {
 
     fn add_units(&mut self, journal: &mut Journal) -> Result<()> {
         if !services::has_systemd(&self.root) {
-            self.remarks.push(
+            self.notes.push(
                 "There is no systemd. At boot, run `keyvouch-helper repair` before sshd and \
                  `install --watch` after it; keep `agent` and `enforce` running; and run \
                  `scan --save` from cron."
@@ -233,7 +233,7 @@ impl<'a> Installer<'a> {
         self.step("start the units", || {
             DirBuilder::new().recursive(true).mode(0o700).create(self.site.run_dir())?;
             if is_first {
-                journal.note(Undo::Stop(units.clone()))?;
+                journal.push(Undo::Stop(units.clone()))?;
             }
             services::systemctl("daemon-reload", &[])?;
             services::systemctl("restart", &units)
@@ -241,7 +241,8 @@ impl<'a> Installer<'a> {
     }
 
     fn wire_sshd(&mut self, journal: &mut Journal) -> Result<()> {
-        let (edits, config) = (self.needed(self.wiring.edits())?, &self.sshd.config);
+        let edits = self.needed(self.wiring.edits())?;
+        let config = &self.sshd.config;
         self.edit("wire sshd", &edits, Some(Undo::ReloadSshd(config.clone())), journal)?;
         if edits.is_empty() || !self.root.is_live() {
             return Ok(());
@@ -252,7 +253,7 @@ impl<'a> Installer<'a> {
             checks::takes_effect(&sshd, &sshd.survey()?, &self.wiring)
         })?;
         if self.sshd.listeners.is_empty() {
-            self.remarks.push("No sshd is listening, so none needs a reload.".into());
+            self.notes.push("No sshd is listening, so none needs a reload.".into());
             return Ok(());
         }
         self.step("reload sshd", || services::reload_sshd(config))
@@ -261,14 +262,14 @@ impl<'a> Installer<'a> {
     fn needed(&self, edits: Vec<Edit>) -> Result<Vec<Edit>> {
         let mut needed = Vec::new();
         for edit in edits {
-            if edit.opposite(&self.root)? != edit {
+            if edit.inverse(&self.root)? != edit {
                 needed.push(edit);
             }
         }
         Ok(needed)
     }
 
-    /// A step that makes these edits, if there are any. Undoing them is followed by `then`.
+    /// Applies the edits, if there are any, as one step. On rollback, `then` runs after their undo.
     fn edit(
         &self,
         title: &str,
@@ -284,7 +285,7 @@ impl<'a> Installer<'a> {
             }
         };
         self.step(&title, || {
-            then.map(|undo| journal.note(undo)).transpose()?;
+            then.map(|undo| journal.push(undo)).transpose()?;
             edits.iter().try_for_each(|edit| journal.apply(edit))
         })?;
         for edit in edits.iter().filter(|_| self.request.dry_run && edits.len() < 3) {
@@ -317,7 +318,7 @@ impl<'a> Installer<'a> {
             Ok(()) => "The install was rolled back".to_owned(),
             Err(error) => format!("Rolling back failed too, and is being retried: {error:#}"),
         };
-        if !self.sshd.listeners.is_empty() && !services::revive_sshd(&self.sshd.config) {
+        if !self.sshd.listeners.is_empty() && !services::ensure_sshd_runs(&self.sshd.config) {
             return anyhow!(
                 "{error:#}. {undone}. SSHD IS NOT RUNNING: stay logged in, and start it"
             );
@@ -326,13 +327,12 @@ impl<'a> Installer<'a> {
     }
 }
 
-/// In a debug build only, tests name a program to run after each step: to try a login there, and
-/// to fail or kill the install.
+/// In debug builds, runs a test's program after each step, to try a login or break the install.
 fn after_step(title: &str) -> Result<()> {
     if cfg!(debug_assertions)
         && let Some(hook) = std::env::var_os("KEYVOUCH_AFTER_STEP")
     {
-        program::succeed(Command::new(hook).arg(title))?;
+        program::run_checked(Command::new(hook).arg(title))?;
     }
     Ok(())
 }
@@ -341,8 +341,8 @@ fn list(heading: &str, items: &[String]) {
     if !items.is_empty() {
         say(heading);
     }
-    items.iter().take(MOST_LISTED).for_each(|item| say(format!("  {item}")));
-    if items.len() > MOST_LISTED {
-        say(format!("  and {} more", items.len() - MOST_LISTED));
+    items.iter().take(MAX_LISTED).for_each(|item| say(format!("  {item}")));
+    if items.len() > MAX_LISTED {
+        say(format!("  and {} more", items.len() - MAX_LISTED));
     }
 }

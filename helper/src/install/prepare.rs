@@ -1,5 +1,5 @@
-//! What must exist before sshd names it: the command's user, and a state directory with a KRL.
-//! Like a package's, these outlive `uninstall`: they admit nobody, and hold the enrolment.
+//! Creates what sshd's configuration will refer to: the `keyvouch` user, and a state directory with
+//! a KRL. `uninstall` keeps them, as a package would: they admit nobody, and hold the enrolment.
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::edit::Root;
+use super::edit::SystemRoot;
 use super::shipped::{SYSUSERS, Shipped};
 use crate::accounts::{self, COMMAND_USER};
 use crate::commands::enroll::make_state_dir;
@@ -15,8 +15,7 @@ use crate::program::{find, tool};
 use crate::site::Site;
 use crate::state::{State, krl};
 
-/// The command user's user and group ids.
-pub fn ids(root: &Root) -> Option<(u32, u32)> {
+pub fn ids(root: &SystemRoot) -> Option<(u32, u32)> {
     if root.is_live() {
         return accounts::named(COMMAND_USER).map(|user| (user.uid.as_raw(), user.gid.as_raw()));
     }
@@ -26,8 +25,9 @@ pub fn ids(root: &Root) -> Option<(u32, u32)> {
     Some((ids.next()??, ids.next()??))
 }
 
-pub fn add_user(root: &Root, shipped: &Shipped) -> Result<()> {
-    let (home, prefix) = (shipped.fill(crate::config::DEFAULT_STATE_DIR), root.0.to_string_lossy());
+pub fn add_user(root: &SystemRoot, shipped: &Shipped) -> Result<()> {
+    let home = shipped.fill(crate::config::DEFAULT_STATE_DIR);
+    let prefix = root.0.to_string_lossy();
     let under = |flag| if root.is_live() { Vec::new() } else { vec![flag, &*prefix] };
     let line = shipped.lines(SYSUSERS).concat();
     let (name, arguments) = if find("systemd-sysusers").is_some() {
@@ -42,17 +42,17 @@ pub fn add_user(root: &Root, shipped: &Shipped) -> Result<()> {
     ids(root).map(drop).with_context(|| format!("`{name}` made no user {COMMAND_USER}"))
 }
 
-pub fn has_whole_krl(state_dir: &Path) -> bool {
+pub fn has_valid_krl(state_dir: &Path) -> bool {
     fs::read(state_dir.join(krl::FILE)).is_ok_and(|bytes| keylist::krl::is_whole(&bytes))
 }
 
-pub fn is_state_ready(site: &Site, root: &Root) -> Result<bool> {
+pub fn is_state_ready(site: &Site, root: &SystemRoot) -> Result<bool> {
     let path = root.at(site.state_dir())?;
     let owner = fs::metadata(&path).ok().map(|found| found.uid());
-    Ok(owner == ids(root).map(|(uid, _)| uid) && has_whole_krl(&path))
+    Ok(owner == ids(root).map(|(uid, _)| uid) && has_valid_krl(&path))
 }
 
-pub fn make_state(site: &Site, root: &Root) -> Result<()> {
+pub fn make_state(site: &Site, root: &SystemRoot) -> Result<()> {
     let path = root.at(site.state_dir())?;
     let mut cache = None;
     if root.is_live() {
@@ -62,10 +62,11 @@ pub fn make_state(site: &Site, root: &Root) -> Result<()> {
         path.parent().map(fs::create_dir_all).transpose()?;
         DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
     }
-    State::visit(&path, |state| krl::repair(&state, &state.lock()?, cache.as_mut()))?;
+    State::as_owner(&path, |state| krl::repair(&state, &state.lock()?, cache.as_mut()))?;
 
-    // A node that was enrolled before it had the user.
-    let (ids, found) = (ids(root).context("the user is gone")?, fs::metadata(&path)?);
+    // Root still owns the directory if the node enrolled before the `keyvouch` user existed.
+    let ids = ids(root).context("the user is gone")?;
+    let found = fs::metadata(&path)?;
     if found.uid() != ids.0 {
         let mut names = fs::read_dir(&path)?.flatten().map(|entry| entry.file_name());
         let is_home = names.any(|name| name.as_encoded_bytes().starts_with(b"."));
@@ -74,19 +75,19 @@ pub fn make_state(site: &Site, root: &Root) -> Result<()> {
             "{0} does not look like keyvouch's alone; if it is, run `chown -R {COMMAND_USER}: {0}`",
             path.display()
         );
-        State::visit(&path, |state| {
+        State::as_owner(&path, |state| {
             let _lock = state.lock()?;
-            Ok(hand_over(&path.canonicalize()?, ids)?)
+            Ok(chown_tree(&path.canonicalize()?, ids)?)
         })?;
     }
     Ok(())
 }
 
-/// The top directory goes last: until then, its new owner cannot get in to plant a link.
-fn hand_over(path: &Path, (uid, gid): (u32, u32)) -> std::io::Result<()> {
+/// Changes the top directory last, so that the new owner cannot add a symlink during the walk.
+fn chown_tree(path: &Path, (uid, gid): (u32, u32)) -> std::io::Result<()> {
     if fs::symlink_metadata(path)?.is_dir() {
         for entry in fs::read_dir(path)? {
-            hand_over(&entry?.path(), (uid, gid))?;
+            chown_tree(&entry?.path(), (uid, gid))?;
         }
     }
     lchown(path, Some(uid), Some(gid))

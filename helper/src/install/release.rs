@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::edit::{Content, Root};
+use super::edit::{Content, SystemRoot};
 use super::journal::{Journal, Record, Undo};
 use super::shipped::PAM_FILE;
 use super::{block, remove};
@@ -17,46 +17,46 @@ use crate::site::Site;
 use crate::sshd::config;
 use crate::sshd::listener::Listener;
 
-const A_UNIT: &str = "/etc/systemd/system/keyvouch-repair.service";
+const REPAIR_UNIT: &str = "/etc/systemd/system/keyvouch-repair.service";
 
-/// Uninstalls if the node is wired to `helper`, and leaves one that is wired to another copy alone.
-/// After an error the file must stay.
+/// Uninstalls only if the node is wired to this `helper`. On an error, the file must be kept.
 pub fn release(config: &Path, helper: &Path) -> Result<()> {
     let real = helper.canonicalize().with_context(|| format!("no {}", helper.display()))?;
-    let is_it = |word: &String| {
+    let is_helper = |word: &String| {
         word.starts_with('/') && Path::new(word).canonicalize().is_ok_and(|path| path == real)
     };
-    let runs_it = |line: &str| config::split(line).is_some_and(|(_, w)| w.iter().any(is_it));
-    let names_it = |bytes: &[u8]| String::from_utf8_lossy(bytes).lines().any(runs_it);
+    let runs_it = |line: &str| config::split(line).is_some_and(|(_, w)| w.iter().any(is_helper));
+    let names_helper = |bytes: &[u8]| String::from_utf8_lossy(bytes).lines().any(runs_it);
 
-    let root = Root("/".into());
+    let root = SystemRoot("/".into());
     let record = Record::load(&root)?;
-    let (mut is_wired, mut lasting) = (false, Vec::new());
+    let mut is_wired = false;
+    let mut leftovers = Vec::new();
     for file in wiring_files(config, &record)? {
         let now = fs::read(&file).unwrap_or_default();
-        is_wired |= names_it(&now);
-        if names_it(&uninstalled(&record, &file, now)?) {
-            lasting.push(file.display().to_string());
+        is_wired |= names_helper(&now);
+        if names_helper(&uninstalled(&record, &file, now)?) {
+            leftovers.push(file.display().to_string());
         }
     }
     if Listener::all().iter().any(|listener| listener.values('o').any(runs_it)) {
-        lasting.push("`-o` on the command line of the running sshd".into());
+        leftovers.push("`-o` on the command line of the running sshd".into());
     }
     ensure!(
-        lasting.is_empty(),
+        leftovers.is_empty(),
         "nothing was changed: `uninstall` would leave {} named in {}. Run it, take out what is left \
          of keyvouch's there, RevokedKeys too, and reload sshd",
         helper.display(),
-        lasting.join(" and ")
+        leftovers.join(" and ")
     );
     if is_wired { uninstall(config, &root) } else { Ok(()) }
 }
 
-fn uninstall(config: &Path, root: &Root) -> Result<()> {
+fn uninstall(config: &Path, root: &SystemRoot) -> Result<()> {
     if program::find("sshd").is_some() || !Listener::all().is_empty() {
         return remove::uninstall(config, root, false, false);
     }
-    // sshd was removed first, so there is no way in to lose.
+    // sshd has already been removed, so there is no access to lose.
     let mut journal = Journal::open(root)?;
     journal.record.settled = 0;
     journal.undo()
@@ -68,7 +68,7 @@ fn wiring_files(config: &Path, record: &Record) -> Result<BTreeSet<PathBuf>> {
     configs.extend(Site::load(config).map(|site| site.sshd_config().to_owned()));
     configs.extend(Listener::all().iter().map(Listener::config));
     configs.extend(record.sshd_config().map(Path::to_owned));
-    let mut files = BTreeSet::from([PAM_FILE, A_UNIT].map(PathBuf::from));
+    let mut files = BTreeSet::from([PAM_FILE, REPAIR_UNIT].map(PathBuf::from));
     for path in configs {
         let directives = match config::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound && !path.exists() => continue,
@@ -79,7 +79,7 @@ fn wiring_files(config: &Path, record: &Record) -> Result<BTreeSet<PathBuf>> {
     Ok(files)
 }
 
-/// What `uninstall` would leave of a file that holds these bytes.
+/// The content that `file` would have after `uninstall`, given its current `bytes`.
 fn uninstalled(record: &Record, file: &Path, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
     let Ok(real) = file.canonicalize() else { return Ok(bytes) };
     for undo in record.entries.iter().rev() {

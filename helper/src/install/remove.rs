@@ -1,10 +1,10 @@
-//! `uninstall`: undo the whole journal, unless that would leave no way in.
+//! `uninstall`: undoes the whole journal, unless nobody could log in afterwards.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::edit::Root;
+use super::edit::SystemRoot;
 use super::journal::Journal;
 use super::wiring::Wiring;
 use super::{access, list, services, trial};
@@ -13,19 +13,18 @@ use crate::scan::Findings;
 use crate::site::Site;
 use crate::sshd::Sshd;
 
-pub fn uninstall(config: &Path, root: &Root, dry_run: bool, force: bool) -> Result<()> {
+pub fn uninstall(config: &Path, root: &SystemRoot, dry_run: bool, force: bool) -> Result<()> {
     let mut journal = Journal::open(root)?;
     if journal.record.entries.is_empty() {
         if !dry_run {
-            services::call_off_first_boot(root)?;
+            services::cancel_first_boot(root)?;
         }
         say("Nothing to put back: `keyvouch-helper install` has changed nothing here.");
         return Ok(());
     }
-    if let Some(sshd_config) = journal.sshd_config().filter(|_| root.is_live()) {
+    if let Some(sshd_config) = journal.record.sshd_config().filter(|_| root.is_live()) {
         let sshd = Sshd::find(sshd_config)?;
-        let checked = check(&sshd, Site::load(config).ok().as_ref());
-        match checked {
+        match check(&sshd, Site::load(config).ok().as_ref()) {
             Err(error) if force => say(format!("Going on, as forced: {error:#}")),
             checked => checked.context("nothing was changed")?,
         }
@@ -34,11 +33,12 @@ pub fn uninstall(config: &Path, root: &Root, dry_run: bool, force: bool) -> Resu
         say("Would put back all that install changed. Nothing was changed.");
         return Ok(());
     }
-    services::call_off_first_boot(root)?;
+    services::cancel_first_boot(root)?;
     if root.is_live() {
         trial::start_watcher()?;
     }
-    (journal.record.settled, journal.record.trial) = (0, None);
+    journal.record.settled = 0;
+    journal.record.trial = None;
     journal.save()?;
     journal.undo().context("not all was put back; mend this, and run `uninstall` again")?;
     say("Uninstalled. The user keyvouch, helper.toml and the state directory are still there.");
@@ -48,7 +48,7 @@ pub fn uninstall(config: &Path, root: &Root, dry_run: bool, force: bool) -> Resu
 fn check(sshd: &Sshd, site: Option<&Site>) -> Result<()> {
     let survey = Wiring::none(sshd).preview(sshd)?;
     let remaining = access::remaining(&Findings::of(sshd, &survey), &survey, site);
-    list("These revoked keys will work again:", &remaining.revived);
+    list("These revoked keys will work again:", &remaining.unblocked);
     ensure!(
         !remaining.accounts.is_empty(),
         "nobody could get in without keyvouch; put a key in an authorized_keys file, or add --force"

@@ -1,5 +1,5 @@
-//! What SELinux needs: a label on the state directory, without which sshd cannot read the KRL and
-//! refuses every key, and lookups that keep off the network.
+//! SELinux needs a label on the state directory, or sshd cannot read the KRL and refuses every key.
+//! It also needs lookups to stay off the network.
 
 use std::fs;
 use std::path::Path;
@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::block::Slot;
-use super::edit::{Content, Edit, Root};
+use super::edit::{Content, Edit, SystemRoot};
 use super::shipped::{POLICY, Shipped};
 use crate::program::{find, tool};
 use crate::site::Site;
@@ -23,7 +23,7 @@ pub enum Mode {
 }
 
 /// A policy that is permissive only until the next boot counts as enforcing.
-pub fn mode(root: &Root) -> Mode {
+pub fn mode(root: &SystemRoot) -> Mode {
     let read = |path| root.at(path).ok().and_then(|path| fs::read_to_string(path).ok());
     let config = read("/etc/selinux/config").unwrap_or_default();
     let at_boot = config.lines().any(|line| line.trim() == "SELINUX=enforcing");
@@ -35,7 +35,7 @@ pub fn mode(root: &Root) -> Mode {
 }
 
 /// The edit that turns `agent_only` on, if that is needed and the config does not say otherwise.
-pub fn agent_only(site: &Site, root: &Root) -> Option<Edit> {
+pub fn agent_only(site: &Site, root: &SystemRoot) -> Option<Edit> {
     let is_unset = site.config.as_ref().is_some_and(|config| config.agent_only.is_none());
     let setting = Content::Block(Slot::Top, Some("agent_only = true\n".into()));
     (is_unset && mode(root) == Mode::Enforcing).then(|| Edit::new(&site.config_path, setting))
@@ -49,7 +49,7 @@ pub fn is_labelled(state_dir: &Path) -> bool {
     })
 }
 
-/// By a rule in the policy, not by `chcon`, whose label the next relabelling would take away.
+/// Adds a policy rule, because a label set with `chcon` would be lost at the next relabelling.
 pub fn label(state_dir: &Path, shipped: &Shipped) -> Result<()> {
     let folder = shipped.fill(crate::config::DEFAULT_STATE_DIR);
     if find("semanage").is_some() || find("semodule").is_none() {

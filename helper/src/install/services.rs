@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::edit::{Content, Edit, Root};
+use super::edit::{Content, Edit, SystemRoot};
 use crate::sshd::Sshd;
 use crate::{log, program};
 
 const AGENT: &str = "keyvouch-agent.service";
-const START_PATIENCE: Duration = Duration::from_secs(10);
+const START_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub fn has_systemd(root: &Root) -> bool {
+pub fn has_systemd(root: &SystemRoot) -> bool {
     match root.is_live() {
         true => root.has("/run/systemd/system"),
         false => root.has("/usr/lib/systemd/systemd") || root.has("/lib/systemd/systemd"),
@@ -25,32 +25,32 @@ pub fn systemctl(verb: &str, units: &[String]) -> Result<()> {
     program::tool("systemctl", &arguments)
 }
 
-/// For undoing: trouble with a unit must not keep sshd's files from being put back.
+/// Only logs a failure, so that a broken unit cannot stop a rollback from restoring sshd's files.
 pub fn try_systemctl(verb: &str, units: &[String]) {
     if let Err(error) = systemctl(verb, units) {
         log::warning(&format!("{error:#}"));
     }
 }
 
-/// `None` where there is no systemd to ask.
-pub fn is_agent_running(root: &Root) -> Option<bool> {
+/// Returns `None` on a system without systemd.
+pub fn is_agent_running(root: &SystemRoot) -> Option<bool> {
     has_systemd(root).then(|| systemctl("is-active", &[AGENT.into()]).is_ok())
 }
 
-/// Has those of the helper's daemons that run take up a new binary or enrolment.
-pub fn restart_daemons(root: &Root) {
+/// Restarts the helper's running daemons, so that they use a new binary or enrolment.
+pub fn restart_daemons(root: &SystemRoot) {
     if has_systemd(root) && root.has(format!("/etc/systemd/system/{AGENT}")) {
         try_systemctl("try-restart", &[AGENT.into(), "keyvouch-enforce.service".into()]);
     }
 }
 
-/// Starts an sshd that systemd would start at the first connection, as on Ubuntu. Until it runs,
-/// the options in its unit cannot be seen, and they outrank its configuration.
-pub fn wake_sshd(root: &Root, config: &Path) {
+/// Starts a socket-activated sshd (as on Ubuntu) that is not running yet. The options in its unit
+/// override its configuration, and are visible only while it runs.
+pub fn start_idle_sshd(root: &SystemRoot, config: &Path) {
     let is_waiting = || {
         let mut show = Command::new(program::find("systemctl")?);
         let state =
-            program::succeed(show.args(["show", "-pActiveState,Accept", "ssh.socket"])).ok()?;
+            program::run_checked(show.args(["show", "-pActiveState,Accept", "ssh.socket"])).ok()?;
         Some(state.contains("ActiveState=active") && state.contains("Accept=no"))
     };
     if has_systemd(root) && Sshd::listeners_of(config).is_empty() && is_waiting() == Some(true) {
@@ -58,8 +58,8 @@ pub fn wake_sshd(root: &Root, config: &Path) {
     }
 }
 
-/// Keeps a first-boot config that has not finished from wiring sshd again.
-pub fn call_off_first_boot(root: &Root) -> Result<()> {
+/// Stops an unfinished first-boot script and deletes it, so that it cannot wire sshd again.
+pub fn cancel_first_boot(root: &SystemRoot) -> Result<()> {
     let script = "/etc/keyvouch/first-boot.sh";
     if root.has(script) && root.is_live() && has_systemd(root) {
         try_systemctl("stop", &["keyvouch-first-boot.service".into()]);
@@ -67,7 +67,7 @@ pub fn call_off_first_boot(root: &Root) -> Result<()> {
     Edit::new(script, Content::File(None)).apply(root)
 }
 
-/// An sshd that is reloaded into a configuration that it rejects exits, so that is tested first.
+/// Tests the configuration first, because sshd exits if it reloads an invalid one.
 pub fn reload_sshd(config: &Path) -> Result<()> {
     if Sshd::listeners_of(config).is_empty() {
         return Ok(());
@@ -75,23 +75,23 @@ pub fn reload_sshd(config: &Path) -> Result<()> {
     let sshd = Sshd::find(config)?;
     sshd.test().context("sshd was not reloaded")?;
     sshd.listeners.iter().try_for_each(|listener| match listener.reload() {
-        // Some that systemd gave their socket cannot bind it again, and one that is a daemon may
-        // fork anew. A new process reads the configuration just as well.
-        Err(_) if !listener.is_running() && revive_sshd(config) => Ok(()),
+        // A socket-activated sshd may fail to rebind its port, and a daemonized one may fork again.
+        // A new process also reads the new configuration, so that counts as success.
+        Err(_) if !listener.is_running() && ensure_sshd_runs(config) => Ok(()),
         reloaded => reloaded,
     })
 }
 
-/// Starts sshd if a reload has ended it, and says whether it runs.
-pub fn revive_sshd(config: &Path) -> bool {
+/// Starts sshd if a reload made it exit. Returns whether it is running.
+pub fn ensure_sshd_runs(config: &Path) -> bool {
     let runs = || !Sshd::listeners_of(config).is_empty();
     let restart = |unit: &str| systemctl("restart", &[unit.into()]).is_ok();
     if !runs()
-        && has_systemd(&Root("/".into()))
+        && has_systemd(&SystemRoot("/".into()))
         && ["sshd.service", "ssh.service"].into_iter().any(restart)
     {
-        // Not every unit waits for its program to start.
-        let deadline = Instant::now() + START_PATIENCE;
+        // With some units, `systemctl restart` returns before sshd has started.
+        let deadline = Instant::now() + START_TIMEOUT;
         while !runs() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(50));
         }

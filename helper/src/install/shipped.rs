@@ -1,11 +1,11 @@
-//! The files of `sshd-config/`, with this node's paths in place of the usual ones.
+//! The files from `sshd-config/`, with the default paths replaced by this node's.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
 use super::block::Slot;
-use super::edit::{Content, Edit, Root};
+use super::edit::{Content, Edit, SystemRoot};
 use crate::config::{DEFAULT_PATH, DEFAULT_RUN_DIR, DEFAULT_STATE_DIR};
 use crate::site::Site;
 use crate::sshd::paths;
@@ -22,7 +22,7 @@ pub const SYSUSERS: &str = shipped!("keyvouch.sysusers");
 pub const POLICY: &str = shipped!("keyvouch.cil");
 const PAM: &str = shipped!("keyvouch.pam");
 const TMPFILES: &str = shipped!("keyvouch.tmpfiles");
-/// The one that undoes comes first, so that it is the first to be there and the last to go.
+/// The undo unit comes first, so that it is installed first and removed last.
 const UNITS: [(&str, &str); 8] = units![
     "keyvouch-undo.service",
     "keyvouch-repair.service",
@@ -35,53 +35,55 @@ const UNITS: [(&str, &str); 8] = units![
 ];
 pub const UNDO_UNIT: &str = UNITS[0].0;
 pub const PAM_FILE: &str = "/etc/pam.d/sshd";
-const USUAL_PROGRAM: &str = "/usr/bin/keyvouch-helper";
+const DEFAULT_PROGRAM: &str = "/usr/bin/keyvouch-helper";
 
-/// Each usual path, and what stands for it here.
+/// Pairs of a default path and its replacement on this node.
 pub struct Shipped([(&'static str, String); 4]);
 
 impl Shipped {
-    pub fn new(site: &Site, root: &Root) -> Result<Self> {
-        let (mut program, config) = (plain(&program(root)?)?, plain(&site.config_path)?);
+    pub fn new(site: &Site, root: &SystemRoot) -> Result<Self> {
+        let mut program = unquoted(&program(root)?)?;
+        let config = unquoted(&site.config_path)?;
         if config != DEFAULT_PATH {
             program += &format!(" --config {config}");
         }
         Ok(Self([
-            (USUAL_PROGRAM, program),
+            (DEFAULT_PROGRAM, program),
             (DEFAULT_PATH, config),
-            (DEFAULT_STATE_DIR, plain(site.state_dir())?),
-            (DEFAULT_RUN_DIR, plain(site.run_dir())?),
+            (DEFAULT_STATE_DIR, unquoted(site.state_dir())?),
+            (DEFAULT_RUN_DIR, unquoted(site.run_dir())?),
         ]))
     }
 
-    /// In one pass, since one of this node's paths may contain a usual one.
+    /// Replaces the default paths in one pass, since a replacement may contain a default path.
     pub fn fill(&self, mut text: &str) -> String {
         let mut filled = String::new();
         let next = |text: &str| {
-            self.0.iter().filter_map(|(usual, own)| Some((text.find(usual)?, usual, own))).min()
+            self.0.iter().filter_map(|(from, own)| Some((text.find(from)?, from, own))).min()
         };
-        while let Some((at, usual, own)) = next(text) {
+        while let Some((at, from, own)) = next(text) {
             filled.extend([&text[..at], own]);
-            text = &text[at + usual.len()..];
+            text = &text[at + from.len()..];
         }
         filled + text
     }
 
-    /// Without the comments, which are for those who copy the file by hand.
+    /// Like [`Self::fill`], but drops the comments, which are for people who copy the file by hand.
     pub fn lines(&self, text: &str) -> Vec<String> {
         self.fill(text).lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect()
     }
 
-    /// At the top of the file it is the first `session` line, whatever the file includes.
+    /// Adds the hook at the top of the PAM file, so that it precedes any included `session` line.
     pub fn pam(&self) -> Edit {
         Edit::new(PAM_FILE, Content::Block(Slot::Top, Some(self.lines(PAM).join("\n") + "\n")))
     }
 
-    /// The edits that install and enable the units, and the units to start. A masked one stays so.
-    pub fn units(&self, root: &Root) -> (Vec<Edit>, Vec<String>) {
+    /// The edits that install and enable the units, and the units to start. Skips masked units.
+    pub fn units(&self, root: &SystemRoot) -> (Vec<Edit>, Vec<String>) {
         let folder = Path::new("/etc/systemd/system");
         let file = |path: PathBuf, text| Edit::new(path, Content::File(Some(self.fill(text))));
-        let (mut edits, mut started) = (Vec::new(), Vec::new());
+        let mut edits = Vec::new();
+        let mut started = Vec::new();
         for (name, text) in UNITS {
             let link = root.at(folder).ok().and_then(|folder| folder.join(name).read_link().ok());
             if link.is_some_and(|target| target == Path::new("/dev/null")) {
@@ -100,7 +102,7 @@ impl Shipped {
 }
 
 /// The helper's path on the system that is being wired.
-fn program(root: &Root) -> Result<PathBuf> {
+fn program(root: &SystemRoot) -> Result<PathBuf> {
     let own = std::env::current_exe()?;
     if root.is_live() {
         paths::check_program(&own).with_context(|| {
@@ -114,13 +116,13 @@ fn program(root: &Root) -> Result<PathBuf> {
         ensure!(is_named, "rename {} to keyvouch-helper, by which it is known", own.display());
         return Ok(own);
     }
-    let usual = [USUAL_PROGRAM, "/usr/local/bin/keyvouch-helper"].map(PathBuf::from);
-    let found = usual.into_iter().chain([own]).find(|path| root.has(path));
+    let defaults = [DEFAULT_PROGRAM, "/usr/local/bin/keyvouch-helper"].map(PathBuf::from);
+    let found = defaults.into_iter().chain([own]).find(|path| root.has(path));
     found.with_context(|| format!("copy keyvouch-helper to {}/usr/bin first", root.0.display()))
 }
 
-/// sshd, PAM, systemd and SELinux each quote in their own way, so a path must need no quoting.
-fn plain(path: &Path) -> Result<String> {
+/// Rejects a path that needs quoting, since sshd, PAM, systemd and SELinux all quote differently.
+fn unquoted(path: &Path) -> Result<String> {
     let text = path.to_string_lossy();
     let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
     ensure!(is_plain, "the path {text} may hold only letters, digits and `/._-`; move it");

@@ -1,4 +1,4 @@
-//! The watcher that undoes whatever is left unsettled, and the confirmation that calls it off.
+//! The watcher process that undoes an uncommitted install, and the confirmation that commits it.
 
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
@@ -6,19 +6,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::edit::Root;
+use super::edit::SystemRoot;
 use super::journal::{Journal, Trial};
 use super::{services, shipped};
 use crate::clock::{Stamp, uptime};
 use crate::sshd::process;
 use crate::{log, program};
 
-const GLANCE: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(5);
-const MOST_TRIES: u32 = 60;
+const MAX_TRIES: u32 = 60;
 
-/// Starts a watcher that outlives this process and its terminal. It gets the lock the moment that
-/// this process ends, however it ends.
+/// Starts a watcher that outlives this process and its terminal. The watcher gets the journal's
+/// lock as soon as this process ends, even if it is killed.
 pub fn start_watcher() -> Result<()> {
     let mut watcher = program::own();
     watcher.args(["install", "--watch"]).current_dir("/").process_group(0);
@@ -26,19 +26,19 @@ pub fn start_watcher() -> Result<()> {
     watcher.spawn().map(drop).context("cannot start the process that would undo a failure")
 }
 
-pub fn watch(root: &Root) -> Result<()> {
+pub fn watch(root: &SystemRoot) -> Result<()> {
     let mut tries = 0;
     loop {
         let mut journal = Journal::open(root)?;
-        let pause = if journal.record.is_settled() {
+        let pause = if journal.record.is_committed() {
             return Ok(());
         } else if journal.record.is_on_trial() {
-            GLANCE
+            POLL_INTERVAL
         } else {
             log::warning("undoing an install that was cut short or not confirmed in time");
             tries += 1;
             match journal.undo() {
-                Err(error) if tries < MOST_TRIES => log::warning(&format!("{error:#}")),
+                Err(error) if tries < MAX_TRIES => log::warning(&format!("{error:#}")),
                 result => return result,
             }
             RETRY
@@ -49,7 +49,7 @@ pub fn watch(root: &Root) -> Result<()> {
 }
 
 pub fn begin(journal: &mut Journal, length: keylist::Span) -> Result<()> {
-    // logind may end every process of a session when it closes, the first watcher included.
+    // Use the unit too: logind may kill the first watcher when this session closes.
     if services::has_systemd(&journal.root) {
         services::systemctl("restart", &[shipped::UNDO_UNIT.into()])?;
     }
@@ -57,7 +57,7 @@ pub fn begin(journal: &mut Journal, length: keylist::Span) -> Result<()> {
     journal.save()
 }
 
-pub fn confirm(root: &Root) -> Result<()> {
+pub fn confirm(root: &SystemRoot) -> Result<()> {
     let mut journal = Journal::open(root)?;
     let trial = journal.record.trial.as_ref().context(
         "no install is waiting to be confirmed; one that ran out of time has been undone",
@@ -68,5 +68,5 @@ pub fn confirm(root: &Root) -> Result<()> {
         "only an SSH connection made after the change shows that it works; run \
          `ssh -o ControlPath=none HOST sudo keyvouch-helper install --confirm`"
     );
-    journal.settle()
+    journal.commit()
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::edit::{Content, Root};
+use super::edit::{Content, SystemRoot};
 use super::journal::{Journal, Record, Undo};
 use super::{Installer, Request, services};
 use crate::commands::say;
@@ -15,7 +15,7 @@ use crate::sshd::settings::COMMAND;
 
 /// Leaves alone a node that is not wired or is wired to another copy, and the units of one that was
 /// wired by hand or has an install under way.
-pub fn upgrade(config_path: &Path, root: &Root) -> Result<()> {
+pub fn upgrade(config_path: &Path, root: &SystemRoot) -> Result<()> {
     let record = Record::load(root)?;
     let directives =
         match config::read(record.sshd_config().unwrap_or(DEFAULT_SSHD_CONFIG.as_ref())) {
@@ -43,11 +43,11 @@ pub fn upgrade(config_path: &Path, root: &Root) -> Result<()> {
     };
     if !record.entries.is_empty() && services::has_systemd(root) {
         let mut journal = Journal::open(root)?;
-        if journal.record.is_settled() {
+        if journal.record.is_committed() {
             rustix::process::umask(0o022.into());
             let request = Request::default();
             let installer = Installer::new(config_path, root, &request)?;
-            let renewed = installer.renew_units(&mut journal).and_then(|()| journal.settle());
+            let renewed = installer.renew_units(&mut journal).and_then(|()| journal.commit());
             renewed.map_err(|error| installer.roll_back(&mut journal, error))?;
         }
     }
@@ -72,7 +72,7 @@ impl Installer<'_> {
         self.edit("renew the units", &edits, Some(Undo::ReloadSystemd), journal)?;
         services::systemctl("daemon-reload", &[])?;
         if !units.is_empty() {
-            journal.note(Undo::Stop(units.clone()))?;
+            journal.push(Undo::Stop(units.clone()))?;
             services::systemctl("start", &units)?;
         }
         Ok(())

@@ -1,5 +1,4 @@
-//! Where keyvouch's lines go in sshd's configuration so that they win, and trying them out on a
-//! copy first.
+//! Places keyvouch's lines so that they win in sshd's configuration, and tests a copy first.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::block::{self, Slot};
-use super::edit::{Content, Edit, Root};
+use super::edit::{Content, Edit, SystemRoot};
 use super::shipped::{DROP_IN, Shipped};
 use crate::sshd::config::{self, Directive};
 use crate::sshd::settings::{FILES, REVOKED};
@@ -16,21 +15,21 @@ use crate::sshd::{Sshd, Survey, paths};
 const NAME: &str = "10-keyvouch.conf";
 const HEADING: &str =
     "# Written by `keyvouch-helper install`; `keyvouch-helper uninstall` takes it out.\n";
-/// Only the holder of the installer's lock uses it.
+/// A fixed path is safe, since only the holder of the journal's lock uses it.
 const PREVIEW: &str = "/run/keyvouch-preview";
 
 pub struct Wiring {
     main: PathBuf,
-    /// The drop-in's path, and the `Include` that takes it in. Without one, `main` is edited.
+    /// The drop-in's path, and the `Include` that matches it. With `None`, `main` is edited.
     drop_in: Option<(PathBuf, Directive)>,
-    /// Global lines, and those of a `Match all` block, which outranks even `-o`.
+    /// The global lines. `overrides` go in a `Match all` block, which overrides even `-o`.
     global: Vec<String>,
     overrides: Vec<String>,
     pub is_exclusive: bool,
 }
 
 impl Wiring {
-    /// No lines of keyvouch's at all.
+    /// The wiring that adds no lines, as after an uninstall.
     pub fn none(sshd: &Sshd) -> Self {
         let is_include = |d: &&Directive| {
             d.keyword == "include" && d.condition.is_none() && d.file == sshd.config
@@ -52,8 +51,8 @@ impl Wiring {
         Self { main: sshd.config.clone(), drop_in, global, overrides, is_exclusive: false }
     }
 
-    /// A node that is exclusive stays so, whatever `exclusive` says.
-    pub fn new(sshd: &Sshd, root: &Root, shipped: &Shipped, exclusive: bool) -> Result<Self> {
+    /// If an earlier install turned key files off, they stay off even when `exclusive` is false.
+    pub fn new(sshd: &Sshd, root: &SystemRoot, shipped: &Shipped, exclusive: bool) -> Result<Self> {
         let mut wiring = Self::none(sshd);
         let main = fs::read(root.at(&sshd.config)?)?;
         let blocks = [block::find(&main, Slot::Top)?, block::find(&main, Slot::FirstMatch)?];
@@ -76,14 +75,14 @@ impl Wiring {
         let files = wiring.is_exclusive.then(|| "AuthorizedKeysFile none".to_owned());
         for line in shipped.lines(DROP_IN).into_iter().chain(files) {
             let Some((keyword, _)) = config::split(&line) else { continue };
-            let mut rivals = others.iter().enumerate().filter(|(_, d)| d.keyword == keyword);
+            let mut conflicts = others.iter().enumerate().filter(|(_, d)| d.keyword == keyword);
             if keyword == REVOKED {
-                // Displacing someone's list would bring the keys on it back to life.
-                if rivals.any(|(_, d)| d.condition.is_none() && d.value() != "none") {
+                // Keep an existing RevokedKeys file: replacing it would let its keys in again.
+                if conflicts.any(|(_, d)| d.condition.is_none() && d.value() != "none") {
                     continue;
                 }
             } else if is_option(&keyword)
-                || rivals.any(|(at, d)| at < ahead || d.condition.is_some())
+                || conflicts.any(|(at, d)| at < ahead || d.condition.is_some())
             {
                 wiring.overrides.push(line.clone());
             }
@@ -113,7 +112,7 @@ impl Wiring {
         drop_in.into_iter().chain(blocks.map(|block| Edit::new(&self.main, block))).collect()
     }
 
-    /// What sshd would make of its configuration with these lines, which is left untouched.
+    /// The settings that sshd would use with these lines. The real configuration is not changed.
     pub fn preview(&self, sshd: &Sshd) -> Result<Survey> {
         let folder = Path::new(PREVIEW);
         let _ = fs::remove_dir_all(folder);

@@ -1,4 +1,4 @@
-//! The records of open connections. They say which processes to signal, so they are root's alone.
+//! Records of open connections. Only root may write them, since they name the processes to signal.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::Write;
@@ -17,17 +17,16 @@ use crate::state::State;
 
 #[derive(Serialize, Deserialize)]
 pub struct Connection {
-    /// sshd's monitor process for it.
     pub monitor: Process,
     pub opened: Stamp,
-    /// One for each key that it was authenticated with.
+    /// One event for each key that authenticated the connection.
     pub logins: Vec<LoginEvent>,
 }
 
 pub struct Records(PathBuf);
 
 impl Records {
-    /// Refuses a directory that anyone else could write.
+    /// Fails if anyone else could write to the directory.
     pub fn open(config: &Config) -> Result<Self> {
         let path = config.run_dir().join("connections");
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);
@@ -51,10 +50,10 @@ impl Records {
         serde_json::from_slice(&fs::read(self.0.join(monitor.to_string())).ok()?).ok()
     }
 
-    /// Nothing is flushed: a login may be waiting, and a record means nothing after a reboot.
+    /// Does not flush to disk: a login may be waiting, and records are useless after a reboot.
     pub fn put(&self, connection: &Connection) -> Result<()> {
         let path = self.0.join(connection.monitor.id.to_string());
-        // The hook and the enforcer may both be writing.
+        // Use a name per process, since the hook and the enforcer may both be writing.
         let temporary = path.with_extension(std::process::id().to_string());
         let json = serde_json::to_vec(connection)?;
         let file =
@@ -66,19 +65,19 @@ impl Records {
         })
     }
 
-    /// Reports the connection's end, and forgets it.
+    /// Spools an end event for each of the connection's logins, and deletes its record.
     pub fn close(&self, config: &Config, connection: Connection) -> Result<()> {
         let lasted = connection.opened.age().unwrap_or_default();
         let ended =
             |login: LoginEvent| LoginEvent { ended_at: Some(login.started_at + lasted), ..login };
         let _ = fs::remove_file(self.0.join(connection.monitor.id.to_string()));
-        State::visit(config.state_dir(), |state| {
+        State::as_owner(config.state_dir(), |state| {
             connection.logins.into_iter().for_each(|login| spool::add(&state, &ended(login)));
             Ok(())
         })
     }
 
-    /// Changes when a record comes or goes.
+    /// The directory's modification time, which changes when a record is added or removed.
     pub fn modified(&self) -> Option<std::time::SystemTime> {
         fs::metadata(&self.0).ok()?.modified().ok()
     }

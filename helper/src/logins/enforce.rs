@@ -1,17 +1,16 @@
-//! Ending the connections of revoked keys. This is the part that runs as root: it has no network,
-//! and takes process ids from the hook's records alone.
+//! The enforcer, which ends the connections of revoked keys. Because it runs as root, it has no
+//! network access and takes process ids only from the hook's records.
 
 use std::convert::Infallible;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use keylist::Selector;
 use keylist::decision::{Decision, Form, Refusal, Subject, decide, revocation};
 use keylist::head::EndConnections;
 use keylist::list::Grant;
 use keylist::protocol::{Cut, LoginEvent};
-
-use keylist::Selector;
 
 use super::connection::{Connection, Records};
 use crate::cache::Cache;
@@ -20,23 +19,24 @@ use crate::log;
 use crate::node::Node;
 use crate::state::State;
 
-/// How often it looks whether the list or the records have changed.
-const GLANCE: Duration = Duration::from_millis(100);
-/// How often it decides anyway, since grants expire and processes are killed.
-const REVIEW: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// How often it reviews connections even without a change, since grants expire and processes die.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
 
 pub fn run(config: &Path) -> Result<Infallible> {
     let config = Config::load(config)?;
     let records = Records::open(&config)?;
-    let (mut seen, mut reviewed) = (None, Instant::now());
+    let mut seen = None;
+    let mut reviewed = Instant::now();
     loop {
-        let list = State::visit(config.state_dir(), |state| Ok(Cache::modified(&state)));
+        let list = State::as_owner(config.state_dir(), |state| Ok(Cache::modified(&state)));
         let now = Some((records.modified(), list.ok()));
-        if now != seen || reviewed.elapsed() >= REVIEW {
-            (seen, reviewed) = (now, Instant::now());
+        if now != seen || reviewed.elapsed() >= REVIEW_INTERVAL {
+            seen = now;
+            reviewed = Instant::now();
             review(&config, &records);
         }
-        std::thread::sleep(GLANCE);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 
@@ -47,9 +47,9 @@ fn review(config: &Config, records: &Records) {
     if open.is_empty() {
         return;
     }
-    // A list that cannot be read ends nothing.
-    let verdicts = State::visit(config.state_dir(), |state| {
-        let mut cache = Cache::open(&Node::within(config.clone(), state)?)?;
+    // If the list cannot be read, no connection is ended.
+    let verdicts = State::as_owner(config.state_dir(), |state| {
+        let mut cache = Cache::open(&Node::from_state(config.clone(), state)?)?;
         let of = |connection: &Connection| {
             connection.logins.iter().find_map(|login| verdict(&mut cache, login))
         };
@@ -63,7 +63,7 @@ fn review(config: &Config, records: &Records) {
                 "ending the connection of {} as {}: {why}",
                 login.fingerprint, login.account
             ));
-            // First, since the hook reads it as the connection closes.
+            // Save the reason first, since the hook reads it when the connection closes.
             connection.logins.iter_mut().for_each(|login| login.cut = Some(cut));
             let _ = records.put(&connection);
         }
@@ -89,7 +89,7 @@ fn verdict(cache: &mut Cache, login: &LoginEvent) -> Option<Cut> {
     match listed.find(|listed| listed.id == *grant) {
         Some(listed) if is_marked(&listed, "revoked") => return Some(Cut::Revoked),
         _ if which != EndConnections::Ungranted => return None,
-        // A short grant's expiry bounds new logins only.
+        // When a short grant expires, it stops new logins but does not end open ones.
         Some(listed) if is_marked(&listed, "short") => {
             let node = &cache.head.node;
             if Selector::includes(&listed.nodes, &node.name, &node.labels) {
@@ -102,7 +102,7 @@ fn verdict(cache: &mut Cache, login: &LoginEvent) -> Option<Cut> {
     let ask =
         cache.ask(|list, at| Ok((decide(list, at, &account, &subject)?, at.is_break_glass_only())));
     let is_gone = match ask.ok()? {
-        // An outage, or this node's removal, ends nothing.
+        // An outage or this node's removal must not end connections.
         (_, true) | (Decision::Refuse(Refusal::NotUnderstood | Refusal::Weak { .. }), _) => false,
         (Decision::Admit { grants, .. }, _) => grants.iter().all(|held| held.id != *grant),
         (Decision::Refuse(_), _) => true,

@@ -1,4 +1,4 @@
-//! pam_exec's session hook, which sshd runs as root once a client has proved its key. It touches no
+//! pam_exec's session hook, which sshd runs as root after a client has authenticated. It uses no
 //! network, waits for no lock or flush, and never fails a login.
 
 use std::env;
@@ -22,11 +22,12 @@ use crate::node::Node;
 use crate::state::State;
 use crate::{log, refresh};
 
-/// It gives up after this long, which only a hung disk takes.
+/// The hook gives up after this long. Only a hung disk should be that slow.
 const DEADLINE: Duration = Duration::from_secs(1);
 
 pub fn run(config: &Path) -> ExitCode {
-    let (config, (done, result)) = (config.to_owned(), std::sync::mpsc::channel());
+    let config = config.to_owned();
+    let (done, result) = std::sync::mpsc::channel();
     let _ = std::thread::Builder::new().spawn(move || done.send(record(&config)));
     if let Err(error) = result.recv_timeout(DEADLINE).context("it took too long").flatten() {
         log::warning(&format!("a login was not recorded: {error:#}"));
@@ -36,8 +37,9 @@ pub fn run(config: &Path) -> ExitCode {
 
 fn record(config: &Path) -> Result<()> {
     let config = Config::load(config)?;
-    let (records, monitor) = (Records::open(&config)?, Process::parent()?);
-    // At the close, this connection's own record; at the open, one that a killed process left.
+    let records = Records::open(&config)?;
+    let monitor = Process::parent()?;
+    // On close, this is the connection's own record. On open, it was left by a killed process.
     let earlier = records.get(monitor.id);
     match env::var("PAM_TYPE").as_deref() {
         Ok("open_session") => {
@@ -52,7 +54,8 @@ fn record(config: &Path) -> Result<()> {
 }
 
 fn open(config: &Config, records: &Records, monitor: Process) -> Result<()> {
-    let (mut logins, mut subjects) = (Vec::new(), Vec::new());
+    let mut logins = Vec::new();
+    let mut subjects = Vec::new();
     let methods = env::var("SSH_AUTH_INFO_0").unwrap_or_default();
     for key in methods.lines().filter_map(|method| method.strip_prefix("publickey ")) {
         let mut words = key.split(' ');
@@ -67,13 +70,14 @@ fn open(config: &Config, records: &Records, monitor: Process) -> Result<()> {
     if logins.is_empty() {
         return Ok(());
     }
-    // First, so that a revocation ends the connection even if the state's disk hangs below.
+    // Save the record first, so that a revocation ends the connection even if the disk hangs below.
     let mut connection = Connection { monitor, opened: Stamp::now(), logins };
     let _ = records.put(&connection);
-    // Without a readable cache the login is recorded all the same, with no grant.
-    let _ = State::visit(config.state_dir(), |state| {
-        let mut cache =
-            Node::within(config.clone(), state.clone()).and_then(|node| Cache::open(&node)).ok();
+    // If the cache cannot be read, the login is still recorded, without a grant.
+    let _ = State::as_owner(config.state_dir(), |state| {
+        let mut cache = Node::from_state(config.clone(), state.clone())
+            .and_then(|node| Cache::open(&node))
+            .ok();
         for (login, subject) in connection.logins.iter_mut().zip(&subjects) {
             cache.as_mut().map(|cache| attribute(login, subject, cache));
             spool::add(&state, login);
@@ -97,7 +101,7 @@ fn login(offer: &Offer) -> Result<LoginEvent> {
     })
 }
 
-/// Adds the grant whose line sshd took, and the service's time.
+/// Sets the login's grant to the one that sshd used, and its start time to the service's clock.
 fn attribute(login: &mut LoginEvent, subject: &Subject, cache: &mut Cache) -> Option<()> {
     login.started_at = cache.age().map_or(login.started_at, |age| cache.head.issued_at + age);
     let account: Account = login.account.parse().ok()?;
@@ -110,17 +114,17 @@ fn attribute(login: &mut LoginEvent, subject: &Subject, cache: &mut Cache) -> Op
     let source = login.source.as_deref().unwrap_or_default();
     let taken =
         grants.iter().find(|grant| grant.options.as_ref().is_none_or(|o| o.allows_source(source)));
-    // With `UseDNS`, PAM gives the client's name while sshd also matched its address. An address
-    // that no line allows came in through a key file.
+    // With `UseDNS`, PAM gives a host name but sshd may have matched the address, so guess the
+    // first grant. If PAM gives an address that no grant allows, the login used a key file.
     let guess = grants.first().filter(|_| source.parse::<IpAddr>().is_err());
     login.grant = taken.or(guess).map(|grant| grant.id.clone());
     Some(())
 }
 
-/// The grant that expired between sshd's lookup and this hook. Unattributed, the connection would
-/// escape the revocation of whoever asked for that grant.
+/// Finds a grant that expired between sshd's lookup and this hook. Without it, the connection would
+/// not be ended when the person who requested that grant is revoked.
 fn just_expired(cache: &mut Cache, account: &Account, subject: &Subject) -> Option<Name> {
-    const LONGEST_GAP: Duration = Duration::from_secs(600);
+    const MAX_DELAY: Duration = Duration::from_secs(600);
     let found = cache.ask(|list, at| {
         let grants = list.record(&subject.key)?.into_iter().flat_map(|record| record.grants);
         let expired = grants.filter_map(|stored| stored.understand()).filter(|grant| {
@@ -128,7 +132,7 @@ fn just_expired(cache: &mut Cache, account: &Account, subject: &Subject) -> Opti
                 Selector::includes(&grant.nodes, &node.name, &node.labels)
             };
             let gap = grant.expires_at.and_then(|expiry| at.now.since(expiry));
-            let is_recent = gap.is_some_and(|gap| gap < LONGEST_GAP);
+            let is_recent = gap.is_some_and(|gap| gap < MAX_DELAY);
             grant.account == *account && at.node.is_some_and(is_here) && is_recent
         });
         Ok(expired.max_by_key(|grant| grant.expires_at))

@@ -1,4 +1,4 @@
-//! Naming a process so that a later one with the same id is never taken for it.
+//! Identifies a process in a way that is safe against the reuse of process ids.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -12,7 +12,7 @@ use crate::sshd::process::Running;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Process {
     pub id: u32,
-    /// In clock ticks since the boot.
+    /// The start time, in clock ticks since boot.
     started: u64,
     seen: Stamp,
 }
@@ -23,7 +23,7 @@ impl Process {
         Ok(Self { id, started: Running::open(id)?.started, seen: Stamp::now() })
     }
 
-    /// A handle that stays with this very process; `None` once it has exited.
+    /// A handle to this exact process, even if its id is reused. `None` once it has exited.
     fn handle(&self) -> Option<OwnedFd> {
         let Running { handle, started, .. } = Running::open(self.id).ok()?;
         (started == self.started && self.seen.same_boot(&Stamp::now())).then_some(handle)
@@ -33,7 +33,7 @@ impl Process {
         self.handle().is_some()
     }
 
-    /// SIGTERM, which sshd's monitor passes on. After SIGKILL the connection would live on.
+    /// Sends SIGTERM, which sshd's monitor forwards. SIGKILL would leave the connection open.
     pub fn terminate(&self) -> io::Result<()> {
         self.handle().map_or(Ok(()), |handle| Ok(pidfd_send_signal(handle, Signal::TERM)?))
     }
@@ -56,7 +56,7 @@ mod tests {
         let earlier = Process { started: real.started - 1, ..real.clone() };
         assert!(real.is_alive() && !earlier.is_alive());
         earlier.terminate().unwrap();
-        // A SIGTERM from above would have come first.
+        // If `terminate` had signalled the child, it would have died of SIGTERM instead.
         child.kill().unwrap();
         assert_eq!(child.wait().unwrap().signal(), Some(9));
         assert!(!real.is_alive());

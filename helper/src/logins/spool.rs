@@ -1,4 +1,4 @@
-//! Login events on their way to the service: one file each, up to a bound.
+//! A bounded queue of login events to upload to the service, with one file per event.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -15,15 +15,15 @@ use crate::service::Service;
 use crate::state::State;
 
 const FOLDER: &str = "spool";
-/// Has one byte for each event that was dropped, so that counting takes no lock.
+/// This file grows by one byte for each dropped event, so that counting needs no lock.
 const DROPPED: &str = "spool-dropped";
-const MOST_EVENTS: usize = 5000;
+const MAX_EVENTS: usize = 5000;
 
 /// Adds an event, or counts it as dropped. Nothing is flushed, since a login is waiting.
 pub fn add(state: &State, event: &LoginEvent) {
     let write = || {
         let folder = state.folder(FOLDER)?;
-        if fs::read_dir(&folder)?.count() >= MOST_EVENTS {
+        if fs::read_dir(&folder)?.count() >= MAX_EVENTS {
             return Err(io::ErrorKind::StorageFull.into());
         }
         let at = event.ended_at.unwrap_or(event.started_at).unix_ms();
@@ -65,9 +65,9 @@ pub fn is_empty(state: &State) -> bool {
     files(state).next().is_none()
 }
 
-/// Sends all events, oldest first. One goes only once the service has it, which takes each once.
+/// Uploads all events, oldest first, and deletes each after that. The service ignores duplicates.
 pub async fn upload(state: &State, service: &Service) -> Result<()> {
-    // Room to count in once the disk is full.
+    // Reserve space now, so that drops can still be counted when the disk is full.
     let _ = counter(state)
         .map(|file| fallocate(file, FallocateFlags::KEEP_SIZE, dropped(state), 16 * 1024));
     let mut files: Vec<_> = files(state).collect();
@@ -78,14 +78,14 @@ pub async fn upload(state: &State, service: &Service) -> Result<()> {
         (batch, rest) = rest.split_at(rest.len().min(limits::LOGIN_EVENTS));
         let events = batch.iter().filter_map(|path| {
             let event = fs::read(path).ok().and_then(|json| serde_json::from_slice(&json).ok());
-            // Lost to a power cut, unless another upload has just taken it.
+            // A power cut damaged the file, unless another upload has just deleted it.
             if event.is_none() && fs::remove_file(path).is_ok() {
                 count_drop(state);
             }
             event
         });
         let events = events.collect();
-        // Last, since it ends the logins of earlier boots, whose true ends may still be waiting.
+        // Send the uptime last: it ends logins from earlier boots, whose end events may be queued.
         let uptime_ms = uptime().as_millis().try_into().ok().filter(|_| rest.is_empty());
         service
             .call::<()>("logins", &LoginsRequest { events, dropped: dropped(state), uptime_ms })

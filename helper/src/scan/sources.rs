@@ -10,14 +10,14 @@ use nix::unistd::{User, geteuid};
 use super::files::Request;
 use super::{Findings, Origin, Standing};
 use crate::sshd::paths;
-use crate::sshd::settings::{COMMAND_USER, FILES, Settings};
+use crate::sshd::settings::{COMMAND_USER, FILES, SshdSettings};
 use crate::{accounts, program};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What was found, and for each run of another key command whether it succeeded.
-pub fn look(user: &User, cases: &[Settings], wildcards: bool) -> (Findings, Vec<bool>) {
-    let open: Vec<_> = cases.iter().filter(|settings| settings.takes_key_of(user)).collect();
+/// Returns the findings, and whether each run of another AuthorizedKeysCommand succeeded.
+pub fn collect(user: &User, cases: &[SshdSettings], wildcards: bool) -> (Findings, Vec<bool>) {
+    let open: Vec<_> = cases.iter().filter(|settings| settings.accepts_key_for(user)).collect();
     let named = open.iter().flat_map(|settings| settings.list(FILES));
     let request = Request {
         paths: named.filter_map(|path| paths::fill(path, user)).collect(),
@@ -30,7 +30,8 @@ pub fn look(user: &User, cases: &[Settings], wildcards: bool) -> (Findings, Vec<
         Findings { keys: Vec::new(), gaps: vec![(origin, gap)] }
     });
 
-    let (mut answers, mut asked) = (Vec::new(), HashSet::new());
+    let mut answers = Vec::new();
+    let mut asked = HashSet::new();
     for settings in &open {
         if let Some(command) = settings.other_command().filter(|&command| asked.insert(command)) {
             match ask(user, command, settings, &mut findings) {
@@ -46,7 +47,7 @@ pub fn look(user: &User, cases: &[Settings], wildcards: bool) -> (Findings, Vec<
         }
     }
 
-    // A file that a command serves, as on Fedora CoreOS, is listed once: as the command's.
+    // If a command prints a file's keys, as on Fedora CoreOS, list them only under the command.
     let served = findings.keys.iter().filter(|found| found.origin == Origin::Command);
     let served: HashSet<_> = served.map(|found| found.stray.line.clone()).collect();
     let mut seen = HashSet::new();
@@ -54,8 +55,8 @@ pub fn look(user: &User, cases: &[Settings], wildcards: bool) -> (Findings, Vec<
         (found.stray.live || !served.contains(&found.stray.line))
             && seen.insert((found.stray.source.clone(), found.stray.line.clone()))
     });
-    let sources = |s: &Settings| {
-        (s.takes_key_of(user), s.list(FILES).to_vec(), s.other_command().map(<[_]>::to_vec))
+    let sources = |s: &SshdSettings| {
+        (s.accepts_key_for(user), s.list(FILES).to_vec(), s.other_command().map(<[_]>::to_vec))
     };
     if cases.windows(2).any(|pair| sources(&pair[0]) != sources(&pair[1]))
         && findings.keys.iter().any(|found| found.stray.live)
@@ -69,14 +70,14 @@ pub fn look(user: &User, cases: &[Settings], wildcards: bool) -> (Findings, Vec<
 fn read_files(user: &User, request: &Request) -> Result<Findings> {
     let mut reader = accounts::command_as(user);
     reader.arg("--read").arg(serde_json::to_string(request)?);
-    Ok(serde_json::from_str(&program::run(&mut reader, PATIENCE)?.output()?)?)
+    Ok(serde_json::from_str(&program::run(&mut reader, TIMEOUT)?.output()?)?)
 }
 
-/// Runs the command as sshd would. `None` if sshd would not run it.
+/// Runs the command as sshd would and returns whether it succeeded. `None` if sshd would not.
 fn ask(
     user: &User,
     command: &[String],
-    settings: &Settings,
+    settings: &SshdSettings,
     findings: &mut Findings,
 ) -> Result<Option<bool>> {
     let runner = settings.first(COMMAND_USER).and_then(|name| paths::fill(name, user));
@@ -92,7 +93,7 @@ fn ask(
         arguments.push(user.name.clone());
     }
     let mut run = accounts::command_as(&runner);
-    let ran = program::run(run.args(["--", &command[0]]).args(arguments), PATIENCE)?;
+    let ran = program::run(run.args(["--", &command[0]]).args(arguments), TIMEOUT)?;
     if ran.status.success() {
         let source = |_| format!("command {}", command[0]);
         findings.add(user, &ran.stdout, Origin::Command, Standing::Live, source);
@@ -100,11 +101,11 @@ fn ask(
     Ok(Some(ran.status.success()))
 }
 
-/// Each trusted CA as the `cert-authority` lines that admit the same certificates to the account.
-fn authorities(user: &User, settings: &Settings, findings: &mut Findings) -> Result<()> {
+/// Adds each trusted CA as a `cert-authority` line that admits the same certificates.
+fn authorities(user: &User, settings: &SshdSettings, findings: &mut Findings) -> Result<()> {
     let Some(file) = settings.first("trustedusercakeys") else { return Ok(()) };
     let keys = fs::read_to_string(file).with_context(|| format!("TrustedUserCAKeys {file}"))?;
-    // A certificate that names `daemon` gets no shell, and would bury the rest of the report.
+    // Skip accounts without a shell, such as `daemon`, which would flood the report.
     if !accounts::has_shell(user) {
         return Ok(());
     }
@@ -112,13 +113,13 @@ fn authorities(user: &User, settings: &Settings, findings: &mut Findings) -> Res
         .into_iter()
         .find_map(|keyword| settings.first(keyword));
     if let Some(limit) = limit {
-        // A bare `cert-authority` line would admit other certificates than sshd does now.
+        // A plain `cert-authority` line would not admit the same certificates as sshd does now.
         anyhow::bail!(
             "the CAs in {file} admit the principals that {limit} gives; grant each CA with \
              cert-authority,principals=\"...\""
         );
     }
-    // A bare `cert-authority` line takes certificates that name nobody; TrustedUserCAKeys does not.
+    // Add `principals`: unlike TrustedUserCAKeys, a plain line accepts certificates that have none.
     let name = &user.name;
     ensure!(!name.contains([',', '"']), "no line can say that the CAs in {file} admit {name}");
     let lines = keys.lines().map(str::trim).map(|key| match key {

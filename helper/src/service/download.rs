@@ -11,21 +11,21 @@ use keylist::{Digest, limits};
 use super::Service;
 use crate::cache::Pack;
 
-/// A full reply must fit in this on a slow link.
+/// Long enough to receive the largest reply over a slow link.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Download<'a> {
     service: &'a Service,
-    /// Filed under the digests computed here, so a swapped page is merely a missing one.
+    /// Keyed by locally computed digests, so a tampered page simply counts as missing.
     pages: HashMap<Digest, Vec<u8>>,
 }
 
-struct Both<'a> {
+struct Combined<'a> {
     downloaded: &'a HashMap<Digest, Vec<u8>>,
     cached: Option<&'a mut Pack>,
 }
 
-impl Pages for Both<'_> {
+impl Pages for Combined<'_> {
     fn get(&mut self, digest: &Digest) -> Option<Vec<u8>> {
         self.downloaded.get(digest).cloned().or_else(|| self.cached.as_mut()?.read(digest))
     }
@@ -36,21 +36,21 @@ impl<'a> Download<'a> {
         Self { service, pages: by_digest(pages) }
     }
 
-    /// Runs `reader` over the new list, fetching just the pages that it turns out to need.
+    /// Runs `reader` over the new list, fetching only the pages that it needs.
     pub async fn read<T>(
         &mut self,
         mut cached: Option<&mut Pack>,
         reader: impl Fn(&mut dyn Pages) -> Result<T, Fault>,
     ) -> Result<T> {
         loop {
-            match reader(&mut Both { downloaded: &self.pages, cached: cached.as_deref_mut() }) {
+            match reader(&mut Combined { downloaded: &self.pages, cached: cached.as_deref_mut() }) {
                 Err(Fault::Missing(digests)) => self.fetch(&digests).await?,
                 other => return Ok(other?),
             }
         }
     }
 
-    /// Hands these pages over, from `cached` where it has them.
+    /// Removes and returns these pages, reading them from `cached` or else from the service.
     pub async fn take(
         &mut self,
         digests: &[Digest],
@@ -70,7 +70,8 @@ impl<'a> Download<'a> {
             if digests.is_empty() {
                 return Ok(());
             }
-            let (service, request) = (self.service, &PagesRequest { digests });
+            let service = self.service;
+            let request = &PagesRequest { digests };
             let attempt = |url| async move {
                 let reply: PagesReply = service.post(url, "pages", request, TIMEOUT).await?;
                 let mut pages = by_digest(reply.pages);

@@ -14,16 +14,15 @@ use crate::refresh::random;
 
 /// What a node tells the service when it asks for a head.
 pub struct Holding {
-    /// The newest head that it has seen. No older one is accepted.
+    /// The newest head that the node has seen. No older one is accepted.
     pub newest: Option<VerifiedHead>,
-    /// The top page of the list that it holds whole.
+    /// The top page of the list that the node has cached in full.
     pub list: Option<Digest>,
     pub report: Report,
 }
 
 impl Service {
-    /// A head that is this node's own and answers this very request, the moment of that request,
-    /// and the way to the pages of its list.
+    /// Returns a head verified for this node and request, the time of the request, and its pages.
     pub async fn head(
         &self,
         node_id: &str,
@@ -41,7 +40,7 @@ impl Service {
         };
         let asked = Stamp::now();
         let attempt = |url| async move {
-            let reply: SyncReply = self.post(url, "sync", request, self.patience()).await?;
+            let reply: SyncReply = self.post(url, "sync", request, self.request_timeout()).await?;
             let mut trust = self.trust();
             trust.extend(&reply.chain)?;
             Ok((reply.head.verify_fresh(&trust, node_id, request.nonce, floor)?, reply.pages))
@@ -50,11 +49,11 @@ impl Service {
         Ok((head, asked, Download::new(self, pages)))
     }
 
-    /// One long poll, to the URL that answered last. It may end `grace` later than it asks to.
+    /// Long-polls the URL that answered last, allowing `grace` beyond the requested timeout.
     pub async fn wait(&self, request: &WaitRequest, grace: Duration) -> Result<WaitReply> {
         let timeout = Duration::from_millis(request.timeout_ms) + grace;
         let reply: WaitReply = self.post(self.url(), "wait", request, timeout).await?;
-        self.is_crowded.store(reply.changed, Ordering::Relaxed);
+        self.is_busy.store(reply.changed, Ordering::Relaxed);
         Ok(reply)
     }
 }

@@ -25,24 +25,23 @@ pub use heads::Holding;
 
 use crate::config::Config;
 
-/// How long a request may take where no login is waiting for it.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// How long a URL has to itself before the next one is tried beside it.
+/// The timeout for requests that no login is waiting on.
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// How long to wait for one URL before also trying the next.
 const HEAD_START: Duration = Duration::from_millis(250);
-/// The same for a URL that has just announced a change. It is alive, and busy with the whole fleet,
-/// which would only add a handshake each by going elsewhere. Should it hang after all, a revocation
-/// must still arrive within a second.
-const CROWDED_HEAD_START: Duration = Duration::from_millis(700);
+/// The wait for a URL that has just announced a change. It is up but busy, so failing over would
+/// only add a handshake per node. If it does hang, a revocation must still arrive within a second.
+const BUSY_HEAD_START: Duration = Duration::from_millis(700);
 
 pub struct Service {
     http: Client,
     config: Config,
     bearer: String,
     trust: SharedTrust,
-    /// The URL that answered last.
+    /// The index of the URL that answered last.
     preferred: AtomicUsize,
-    /// Whether that answer announced a change.
-    is_crowded: AtomicBool,
+    /// Whether that URL's last reply announced a change.
+    is_busy: AtomicBool,
 }
 
 /// Shared with the TLS verifier, which follows the root's latest statement.
@@ -55,7 +54,7 @@ impl SharedTrust {
     }
 }
 
-/// An answer other than success. It is unsigned, so it never changes who gets in.
+/// An HTTP error response. It is unsigned, so it never affects who can log in.
 #[derive(Debug)]
 pub struct Refused {
     pub status: StatusCode,
@@ -75,8 +74,9 @@ impl Service {
     pub fn new(config: &Config, trust: Trust, bearer: &str) -> Result<Self> {
         let trust = SharedTrust(Arc::new(Mutex::new(trust)));
         let http = client(config, tls::verified(config, trust.clone())?)?;
-        let (config, bearer) = (config.clone(), bearer.to_owned());
-        Ok(Self { http, config, bearer, trust, preferred: 0.into(), is_crowded: false.into() })
+        let config = config.clone();
+        let bearer = bearer.to_owned();
+        Ok(Self { http, config, bearer, trust, preferred: 0.into(), is_busy: false.into() })
     }
 
     pub fn trust(&self) -> MutexGuard<'_, Trust> {
@@ -92,30 +92,31 @@ impl Service {
         urls
     }
 
-    /// The URL that answered last.
     pub fn url(&self) -> String {
         self.urls().swap_remove(0)
     }
 
-    pub fn patience(&self) -> Duration {
-        PATIENCE.max(self.config.timeout())
+    pub fn request_timeout(&self) -> Duration {
+        TIMEOUT.max(self.config.timeout())
     }
 
-    /// The first success of `attempt` among the URLs. The next URL starts as soon as one fails or
-    /// stalls, and the slow one stays in the race.
+    /// Runs `attempt` on each URL in turn and returns the first success. The next URL starts as
+    /// soon as one fails or stalls, and a stalled attempt keeps running.
     pub async fn any<T, F>(&self, attempt: impl Fn(String) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
-        let (urls, first) = (self.urls(), self.preferred.load(Ordering::Relaxed));
+        let urls = self.urls();
+        let first = self.preferred.load(Ordering::Relaxed);
         let count = urls.len();
-        let head_start = if self.is_crowded.swap(false, Ordering::Relaxed) {
-            CROWDED_HEAD_START
+        let head_start = if self.is_busy.swap(false, Ordering::Relaxed) {
+            BUSY_HEAD_START
         } else {
             HEAD_START.min(self.config.timeout() / 2 / count as u32)
         };
         let mut waiting = urls.into_iter().enumerate();
-        let (mut running, mut errors) = (FuturesUnordered::new(), Vec::new());
+        let mut running = FuturesUnordered::new();
+        let mut errors = Vec::new();
         loop {
             if let Some((index, url)) = waiting.next() {
                 let attempt = attempt(url.clone());
@@ -134,15 +135,14 @@ impl Service {
                 None => break,
             }
         }
-        // A refusal says more than a closed port, and callers look for one.
+        // Prefer an HTTP error to a connection error: it says more, and callers check for it.
         errors.sort_by_key(|error| error.is::<Refused>());
         let last = errors.pop().context("no URL is configured")?;
         Err(errors.iter().fold(last, |all, error| all.context(format!("{error:#}; and"))))
     }
 
-    /// Posts to whichever URL answers.
     pub async fn call<R: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<R> {
-        self.any(|url| self.post(url, path, body, self.patience())).await
+        self.any(|url| self.post(url, path, body, self.request_timeout())).await
     }
 
     pub async fn post<R: DeserializeOwned>(
@@ -168,10 +168,10 @@ impl Service {
         }
     }
 
-    /// Asks an unverified server for the root's statements, which are signed and hold no secret.
+    /// Fetches root statements without verifying TLS, which is safe as they are signed and public.
     async fn follow_chain(&self, url: &str) -> Result<bool> {
         let request = client(&self.config, tls::unverified()?)?.get(endpoint(url, "chain"));
-        let reply: ChainReply = send(request.timeout(self.patience())).await?;
+        let reply: ChainReply = send(request.timeout(self.request_timeout())).await?;
         let mut trust = self.trust();
         let before = trust.latest().version;
         trust.extend(&reply.chain)?;
@@ -198,7 +198,8 @@ fn client(config: &Config, tls: rustls::ClientConfig) -> Result<Client> {
 
 async fn send<R: DeserializeOwned>(request: RequestBuilder) -> Result<R> {
     let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
-    let (status, mut body) = (response.status(), Vec::new());
+    let status = response.status();
+    let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
         ensure!(body.len() + chunk.len() <= limits::REPLY, "the reply is too large");
         body.extend_from_slice(&chunk);
@@ -211,7 +212,7 @@ async fn send<R: DeserializeOwned>(request: RequestBuilder) -> Result<R> {
     serde_json::from_slice(json).map_err(|_| anyhow!("the reply is not a keyvouch service's"))
 }
 
-/// Runs network work on this thread. A DNS lookup that hangs is left behind, not waited for.
+/// Runs async work on this thread. On return it abandons any DNS lookup that is still hanging.
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(work);

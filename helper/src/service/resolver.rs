@@ -1,4 +1,4 @@
-//! Host names for the HTTP client, by way of [`names`]. An address in a URL never comes here.
+//! Resolves host names for the HTTP client through [`names`]. IP addresses in URLs bypass it.
 
 use std::net::SocketAddr;
 

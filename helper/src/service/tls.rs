@@ -1,4 +1,4 @@
-//! Which TLS servers the node believes: by default, those of the service's own authority alone.
+//! TLS verification. By default the node trusts only the service's own authority.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ pub(super) fn verified(config: &Config, trust: SharedTrust) -> Result<ClientConf
     Ok(builder()?.with_root_certificates(roots).with_no_client_auth())
 }
 
-/// Believes any server. Only for requests that hold no secret and whose reply is signed.
+/// Trusts any server. Use it only for requests that contain no secret and whose reply is signed.
 pub(super) fn unverified() -> Result<ClientConfig> {
     own_authority(None)
 }
@@ -55,8 +55,8 @@ fn own_authority(trust: Option<SharedTrust>) -> Result<ClientConfig> {
     Ok(config)
 }
 
-/// Checks neither the name, since the authority signs only for the service, nor the dates, since a
-/// wrong clock must not cut a node off. A certificate is withdrawn by replacing its authority.
+/// Does not check the host name, since the authority signs only for the service, or the dates,
+/// since a wrong clock must not cut a node off. To revoke a certificate, replace its authority.
 #[derive(Debug)]
 struct Pinned {
     trust: Option<SharedTrust>,
@@ -78,7 +78,8 @@ impl ServerCertVerifier for Pinned {
         let mut roots = RootCertStore::empty();
         roots.add(authority.ok_or_else(|| Error::General(UNKNOWN_AUTHORITY.into()))?.clone())?;
 
-        let (server, algorithms) = (ParsedCertificate::try_from(server)?, self.algorithms.all);
+        let server = ParsedCertificate::try_from(server)?;
+        let algorithms = self.algorithms.all;
         let verify =
             |at| verify_server_cert_signed_by_trust_anchor(&server, &roots, &[], at, algorithms);
         match verify(now) {

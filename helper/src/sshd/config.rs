@@ -13,7 +13,7 @@ pub struct Directive {
     /// In lower case.
     pub keyword: String,
     pub arguments: Vec<String>,
-    /// The criteria of the `Match` block that it stands in.
+    /// The criteria of the enclosing `Match` block, if there is one.
     pub condition: Option<String>,
     pub file: PathBuf,
     pub line: usize,
@@ -70,7 +70,8 @@ fn read_into(
             condition = Some(arguments.join(" "));
             continue;
         }
-        let (file, line) = (file.to_owned(), index + 1);
+        let file = file.to_owned();
+        let line = index + 1;
         let directive = Directive { keyword, arguments, condition: condition.clone(), file, line };
         directives.push(directive.clone());
         for pattern in directive.patterns().filter(|_| directive.keyword == "include") {
@@ -84,7 +85,9 @@ fn read_into(
 
 /// Splits at blanks outside quotes, up to a word that begins with `#`.
 pub fn words(text: &str) -> Vec<String> {
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
+    let mut words = Vec::new();
+    let mut word = None::<String>;
+    let mut quote = None;
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         match (c, quote) {

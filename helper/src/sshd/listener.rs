@@ -1,4 +1,4 @@
-//! The running sshd. Its arguments outrank its configuration, and `sshd -T` does not know of them.
+//! The running sshd. Its arguments override its configuration, and `sshd -T` cannot see them.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -11,9 +11,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::process::{self, Running};
 
 /// sshd's flags that take a value, and those that do not.
-const VALUED: &str = "CEbcfghkopu";
-const BARE: &str = "46DGQRTVdeiqrt";
-const RELOAD_PATIENCE: Duration = Duration::from_secs(30);
+const ARG_FLAGS: &str = "CEbcfghkopu";
+const SWITCHES: &str = "46DGQRTVdeiqrt";
+const RELOAD_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Listener {
@@ -23,20 +23,20 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Those of this system: a container's sshd shows in /proc too, under another root.
+    /// This system's listeners. A container's sshd also appears in /proc, and is excluded.
     pub fn all() -> Vec<Self> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let mut all: Vec<_> = entries
             .filter_map(|entry| Self::at(entry.file_name().to_str()?.parse().ok()?))
             .collect();
-        // For a moment, the child for a new connection looks like its parent.
+        // Drop children: a new connection's process briefly looks like its parent listener.
         let ids: Vec<_> = all.iter().map(|listener| listener.id).collect();
         all.retain(|one| Running::open(one.id).is_ok_and(|process| !ids.contains(&process.parent)));
         all
     }
 
     fn at(id: u32) -> Option<Self> {
-        // Anyone can give a process sshd's title; this is what they cannot fake.
+        // Anyone can fake sshd's title, so check the executable, owner and root directory.
         let program = fs::read_link(format!("/proc/{id}/exe")).ok()?;
         let is_sshd = program.file_name()?.to_str()?.trim_end_matches(" (deleted)") == "sshd";
         let status = fs::read_to_string(format!("/proc/{id}/status")).ok().filter(|_| is_sshd)?;
@@ -46,8 +46,8 @@ impl Listener {
         Self::parse(id, &process::arguments(id)).filter(|_| is_own && is_here)
     }
 
-    /// From 8.2 the arguments survive only in the title, joined by blanks: there, the value of `-o`
-    /// is taken to run up to the next of sshd's flags.
+    /// Since OpenSSH 8.2 the arguments are visible only in the process title, joined by spaces.
+    /// There, the value of `-o` is assumed to extend to the next of sshd's flags.
     fn parse(id: u32, arguments: &[String]) -> Option<Self> {
         let title = arguments.first()?.strip_prefix("sshd: ");
         let words: Vec<_> = match title {
@@ -56,19 +56,21 @@ impl Listener {
         };
         let is_flag = |word: &str| {
             let letters = word.strip_prefix('-').unwrap_or_default();
-            let rest = letters.trim_start_matches(|c| BARE.contains(c));
-            !letters.is_empty() && rest.chars().next().is_none_or(|c| VALUED.contains(c))
+            let rest = letters.trim_start_matches(|c| SWITCHES.contains(c));
+            !letters.is_empty() && rest.chars().next().is_none_or(|c| ARG_FLAGS.contains(c))
         };
         let mut words = words.into_iter().peekable();
         let program = words.next().filter(|program| program.starts_with('/'))?.into();
         let mut flags = Vec::new();
         while let Some(word) = words.next() {
             let letters = word.strip_prefix('-').unwrap_or_default();
-            let rest = letters.trim_start_matches(|c| BARE.contains(c));
+            let rest = letters.trim_start_matches(|c| SWITCHES.contains(c));
             if letters[..letters.len() - rest.len()].contains(['G', 'R', 'T', 'i', 't']) {
                 return None;
             }
-            let Some(flag) = rest.chars().next().filter(|&c| VALUED.contains(c)) else { continue };
+            let Some(flag) = rest.chars().next().filter(|&c| ARG_FLAGS.contains(c)) else {
+                continue;
+            };
             let mut value = if rest.len() > 1 { &rest[1..] } else { words.next()? }.to_owned();
             while let Some(more) = words.next_if(|word| title.is_some() && !is_flag(word)) {
                 value = format!("{value} {more}");
@@ -90,11 +92,10 @@ impl Listener {
         Running::open(self.id).is_ok()
     }
 
-    /// SIGHUP, which is all that any init system's reload sends, and then waits until sshd has
-    /// started afresh. Open connections are not affected.
+    /// Reloads sshd with SIGHUP, as init systems do, and waits for it. Connections stay open.
     pub fn reload(&self) -> Result<()> {
         let id = Pid::from_raw(self.id.cast_signed()).context("sshd has no process id")?;
-        let deadline = Instant::now() + RELOAD_PATIENCE;
+        let deadline = Instant::now() + RELOAD_TIMEOUT;
         let pause = || {
             std::thread::sleep(Duration::from_millis(20));
             ensure!(self.is_running(), "sshd exited when it was reloaded");
@@ -104,20 +105,20 @@ impl Listener {
         while !self.is_ready() {
             pause()?;
         }
-        let before = self.incarnation();
+        let before = self.exec_marker();
         kill_process(id, Signal::HUP).context("cannot signal sshd")?;
-        // Twice in a row, since it closes its sockets a moment before it lets go of the signal.
-        let mut signs = 0;
-        while signs < 2 {
+        // Check twice in a row: sshd closes its sockets just before it stops catching SIGHUP.
+        let mut count = 0;
+        while count < 2 {
             pause()?;
-            let now = self.incarnation();
-            signs =
-                if now != before && !now.1.is_empty() && self.is_ready() { signs + 1 } else { 0 };
+            let now = self.exec_marker();
+            count =
+                if now != before && !now.1.is_empty() && self.is_ready() { count + 1 } else { 0 };
         }
         Ok(())
     }
 
-    /// sshd catches SIGHUP only once it has bound its ports, and until then would miss one.
+    /// Whether sshd handles SIGHUP yet. Until it has bound its ports, it would miss the signal.
     fn is_ready(&self) -> bool {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id)).unwrap_or_default();
         let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:\t"));
@@ -126,8 +127,8 @@ impl Listener {
             .is_some_and(|mask| mask & 1 == 1)
     }
 
-    /// What changes when it runs itself again: its addresses in memory, and its first socket.
-    fn incarnation(&self) -> (Vec<u8>, Vec<PathBuf>) {
+    /// Values that change when sshd re-executes itself: its memory addresses and its first socket.
+    fn exec_marker(&self) -> (Vec<u8>, Vec<PathBuf>) {
         let open = (3..8).filter_map(|fd| fs::read_link(format!("/proc/{}/fd/{fd}", self.id)).ok());
         let sockets = open.filter(|target| target.to_string_lossy().starts_with("socket:"));
         (fs::read(format!("/proc/{}/auxv", self.id)).unwrap_or_default(), sockets.take(1).collect())

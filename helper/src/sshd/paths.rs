@@ -1,4 +1,4 @@
-//! Paths as sshd treats them: its tokens, its wildcards, and its rule on who may write one.
+//! Handles paths as sshd does: `%` tokens, wildcards and ownership checks.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -10,10 +10,10 @@ use nix::unistd::User;
 
 pub const WILDCARDS: [char; 3] = ['*', '?', '['];
 
-/// Fills in `%u`, `%U`, `%h` and `%%`. `None` if the text has a token that the account does not
-/// settle, such as the offered key.
+/// Expands `%u`, `%U`, `%h` and `%%`. Returns `None` for other tokens, such as the offered key.
 pub fn fill(text: &str, user: &User) -> Option<String> {
-    let (mut filled, mut chars) = (String::new(), text.chars());
+    let mut filled = String::new();
+    let mut chars = text.chars();
     while let Some(c) = chars.next() {
         match if c == '%' { chars.next()? } else { '\0' } {
             '\0' | '%' => filled.push(c),
@@ -30,8 +30,8 @@ pub fn matches(pattern: &str, name: &str) -> bool {
     glob::Pattern::new(pattern).map_or(pattern == name, |pattern| pattern.matches(name))
 }
 
-/// What an absolute pattern matches under `root`, as in glob(3). The glob crate's own walk skips
-/// names that are not UTF-8, behind which a key could hide.
+/// Expands an absolute pattern under `root`, like glob(3). The glob crate is not used for the walk
+/// because it skips names that are not UTF-8, which could hide a key file.
 pub fn expand(root: &Path, pattern: &Path) -> io::Result<Vec<PathBuf>> {
     let under = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
     let is_absent =
@@ -61,8 +61,8 @@ pub fn expand(root: &Path, pattern: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Checks that the file and the directories above it, up to the owner's home, are root's or the
-/// owner's, and that nobody else can write them but the groups that `is_trusted`.
+/// Checks that the file and its parents, up to `owner`'s home, belong to root or `owner`, and that
+/// nobody else can write to them except groups for which `is_trusted` returns true.
 pub fn check_ownership(
     path: &Path,
     owner: Option<&User>,
@@ -84,7 +84,7 @@ pub fn check_ownership(
     Ok(())
 }
 
-/// sshd's rule for a key command, which `sshd -t` does not apply.
+/// Applies sshd's ownership rule for an AuthorizedKeysCommand, which `sshd -t` does not check.
 pub fn check_program(path: &Path) -> Result<()> {
     check_ownership(path, None, |_| false)
 }

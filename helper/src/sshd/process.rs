@@ -1,4 +1,4 @@
-//! What /proc says of a process, and which SSH connection this one runs in.
+//! Reads process details from /proc, and finds the SSH connection that this process runs in.
 
 use std::fs::{self, File};
 use std::io;
@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags, openat};
 
-/// A process that has not exited.
 pub struct Running {
-    /// Its directory in /proc, which stays with it even if its id is taken over.
+    /// Its directory in /proc. The handle refers to this process even if its id is reused.
     pub handle: OwnedFd,
     pub parent: u32,
-    /// In clock ticks since the boot.
+    /// The start time, in clock ticks since boot.
     pub started: u64,
 }
 
@@ -23,7 +22,7 @@ impl Running {
         let mut stat = Vec::new();
         io::Read::read_to_end(&mut File::from(file), &mut stat)?;
         let stat = String::from_utf8_lossy(&stat);
-        // The process's name may hold anything, so count from its end.
+        // The process name can contain anything, so parse the fields after its closing bracket.
         let mut fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
         let parse = || {
             fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
@@ -34,17 +33,17 @@ impl Running {
     }
 }
 
-/// The words of its command line, or as one word the title that it gave itself.
+/// A process's arguments. If it has set its own title, that is returned as one argument.
 pub fn arguments(id: u32) -> Vec<String> {
     let bytes = fs::read(format!("/proc/{id}/cmdline")).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
     text.split('\0').filter(|word| !word.is_empty()).map(str::to_owned).collect()
 }
 
-/// How long after the boot the SSH connection above this process began. A session that shares an
-/// older connection, as under ControlMaster, so counts as that old.
+/// When this process's SSH connection began, as uptime. ControlMaster sessions share one start.
 pub fn connection_began() -> Option<Duration> {
-    let (mut id, mut began) = (std::os::unix::process::parent_id(), None);
+    let mut id = std::os::unix::process::parent_id();
+    let mut began = None;
     while let Ok(Running { parent, started, .. }) = Running::open(id) {
         let title = arguments(id).concat();
         let about = title.strip_prefix("sshd: ").or(title.strip_prefix("sshd-session: "));

@@ -1,4 +1,4 @@
-//! Asking the real sshd what it makes of a configuration, with its listener's arguments.
+//! Runs the real sshd, with the listener's arguments, to test a configuration or get its settings.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -11,35 +11,35 @@ use nix::unistd::User;
 
 use super::config::{self, Directive};
 use super::listener::Listener;
-use super::settings::Settings;
+use super::settings::SshdSettings;
 use crate::{accounts, program};
 
 #[derive(Clone)]
 pub struct Sshd {
     pub config: PathBuf,
     pub directives: Vec<Directive>,
-    /// Those that read `config`. There is none while sshd is stopped or started per connection.
+    /// The listeners that use `config`. Empty if sshd is stopped or is started per connection.
     pub listeners: Vec<Listener>,
 }
 
-/// Each account's settings: first for any connection, then for those that `Match` singles out.
-pub struct Survey(pub Vec<(User, Arc<[Settings]>)>);
+/// Each account's effective sshd settings: for a typical connection, then for each `Match` case.
+pub struct Survey(pub Vec<(User, Arc<[SshdSettings]>)>);
 
 impl Survey {
-    pub fn uniform(settings: Settings) -> Self {
+    pub fn uniform(settings: SshdSettings) -> Self {
         let settings = Arc::from([settings]);
         Self(accounts::all().into_iter().map(|user| (user, Arc::clone(&settings))).collect())
     }
 
-    pub fn cases(&self) -> impl Iterator<Item = (&User, &Settings)> {
+    pub fn cases(&self) -> impl Iterator<Item = (&User, &SshdSettings)> {
         self.0.iter().flat_map(|(user, all)| all.iter().map(move |settings| (user, settings)))
     }
 
-    pub fn find(&self, test: impl Fn(&Settings) -> bool) -> Option<(&User, &Settings)> {
+    pub fn find(&self, test: impl Fn(&SshdSettings) -> bool) -> Option<(&User, &SshdSettings)> {
         self.cases().find(|(_, settings)| test(settings))
     }
 
-    pub fn all(&self, test: impl Fn(&Settings) -> bool) -> bool {
+    pub fn all(&self, test: impl Fn(&SshdSettings) -> bool) -> bool {
         self.cases().all(|(_, settings)| test(settings))
     }
 }
@@ -62,8 +62,8 @@ impl Sshd {
         Listener::all().into_iter().filter(reads_it).collect()
     }
 
-    /// Fails if the only sshd that runs reads some other configuration.
-    pub fn check_is_the_one(&self) -> Result<()> {
+    /// Fails if sshd is running, but only with some other configuration file.
+    pub fn check_config_in_use(&self) -> Result<()> {
         match Listener::all().first() {
             Some(other) if self.listeners.is_empty() => bail!(
                 "the running sshd reads {}, not {}; set `sshd_config` in helper.toml",
@@ -93,11 +93,11 @@ impl Sshd {
     }
 
     fn run(&self, arguments: &[&str]) -> Result<String> {
-        let run = || program::succeed(self.command()?.args(arguments));
+        let run = || program::run_checked(self.command()?.args(arguments));
         let output = run().or_else(|error| {
             // Debian's unit makes this directory, so it is missing until sshd first starts.
-            let is_that = error.to_string().ends_with("separation directory: /run/sshd");
-            if is_that && std::fs::create_dir("/run/sshd").is_ok() { run() } else { Err(error) }
+            let no_dir = error.to_string().ends_with("separation directory: /run/sshd");
+            if no_dir && std::fs::create_dir("/run/sshd").is_ok() { run() } else { Err(error) }
         });
         output.with_context(|| format!("`sshd {}` failed", arguments[0]))
     }
@@ -107,11 +107,10 @@ impl Sshd {
     }
 
     /// Whether `AuthorizedKeysFile` takes wildcards, as it does from 10.0.
-    pub fn takes_wildcards(&self) -> bool {
+    pub fn supports_wildcards(&self) -> bool {
         let major = || {
-            let said =
-                program::run(self.command().ok()?.arg("-V"), Duration::from_secs(30)).ok()?;
-            said.stderr.split_once("OpenSSH_")?.1.split('.').next()?.parse::<u32>().ok()
+            let ran = program::run(self.command().ok()?.arg("-V"), Duration::from_secs(30)).ok()?;
+            ran.stderr.split_once("OpenSSH_")?.1.split('.').next()?.parse::<u32>().ok()
         };
         major().is_none_or(|major| major >= 10)
     }
@@ -123,22 +122,22 @@ impl Sshd {
             .iter()
             .flat_map(|text| [connection(text, false), connection(text, true)])
             .collect();
-        let ask = |user: &User| -> Result<Arc<[Settings]>> {
+        let ask = |user: &User| -> Result<Arc<[SshdSettings]>> {
             let mut all = Vec::new();
             let usual = connection("", false);
             for from in [&usual].into_iter().chain(connections.iter().filter(|c| **c != usual)) {
                 let dump = self.run(&["-T", "-C", &format!("user={},{from}", user.name)])?;
-                all.push(Settings::from_dump(&dump, &self.directives));
+                all.push(SshdSettings::from_dump(&dump, &self.directives));
             }
             Ok(all.into())
         };
-        let is_personal = |text: &&str| {
+        let depends_on_user = |text: &&str| {
             ["user", "group"].iter().any(|word| text.to_ascii_lowercase().contains(word))
         };
-        let mut survey: Vec<(User, Arc<[Settings]>)> = Vec::new();
+        let mut survey: Vec<(User, Arc<[SshdSettings]>)> = Vec::new();
         for user in accounts::try_all()?.into_iter().filter(|user| !user.name.contains(',')) {
             let settings = match survey.first() {
-                Some((_, same)) if !criteria.iter().any(is_personal) => Arc::clone(same),
+                Some((_, same)) if !criteria.iter().any(depends_on_user) => Arc::clone(same),
                 _ => ask(&user)?,
             };
             survey.push((user, settings));
@@ -147,25 +146,25 @@ impl Sshd {
         Ok(Survey(survey))
     }
 
-    /// Where the value that `settings` has for a keyword comes from.
-    pub fn origin(&self, keyword: &str, settings: &Settings) -> String {
-        let is_it = |arguments: &[String]| match settings.list(keyword) {
+    /// Describes where the keyword's value was set: a file and line, `-o`, or sshd's default.
+    pub fn origin(&self, keyword: &str, settings: &SshdSettings) -> String {
+        let is_value = |arguments: &[String]| match settings.list(keyword) {
             [] => arguments == ["none"],
             value => arguments == value,
         };
         let written = || self.directives.iter().filter(|d| d.keyword == keyword);
         let place = |conditional| {
             let mut found = written().filter(|d| d.condition.is_some() == conditional);
-            found.find(|d| is_it(&d.arguments)).map(Directive::place)
+            found.find(|d| is_value(&d.arguments)).map(Directive::place)
         };
-        let option = self.options().find(|(name, value)| name == keyword && is_it(value));
+        let option = self.options().find(|(name, value)| name == keyword && is_value(value));
         let option = option.map(|_| "`-o` on the command line of the running sshd".to_owned());
         place(true).or(option).or_else(|| place(false)).unwrap_or("sshd's default".into())
     }
 }
 
-/// A connection for `sshd -T -C` that these `Match` criteria apply to if the account fits, or one
-/// that they make an exception of.
+/// Builds a sample connection for `sshd -T -C` that meets these `Match` criteria, apart from the
+/// account. If `excepted`, it matches their negated patterns instead.
 fn connection(criteria: &str, excepted: bool) -> String {
     let words: Vec<_> = criteria.split([' ', '=']).collect();
     let example = |criterion: &str, usual: &str| {

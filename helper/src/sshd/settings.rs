@@ -15,12 +15,12 @@ pub const COMMAND_USER: &str = "authorizedkeyscommanduser";
 pub const FILES: &str = "authorizedkeysfile";
 pub const REVOKED: &str = "revokedkeys";
 
-/// Each keyword's arguments, as sshd spells them.
+/// Maps each lower-case keyword to its arguments.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Settings(BTreeMap<String, Vec<String>>);
+pub struct SshdSettings(BTreeMap<String, Vec<String>>);
 
-impl Settings {
-    /// From what `sshd -T` prints. That drops the quotes around a word, which `directives` have.
+impl SshdSettings {
+    /// Parses the output of `sshd -T`. That output drops quotes, so `directives` restores them.
     pub fn from_dump(dump: &str, directives: &[Directive]) -> Self {
         let mut settings = Self::default();
         for (keyword, value) in dump.lines().filter_map(|line| line.split_once(' ')) {
@@ -36,7 +36,7 @@ impl Settings {
         settings
     }
 
-    /// For when sshd cannot be asked: the first value of each keyword outside `Match` blocks.
+    /// A fallback for when sshd cannot be run: each keyword's first value outside `Match` blocks.
     pub fn from_directives(directives: &[Directive]) -> Self {
         let defaults = "authorizedkeysfile .ssh/authorized_keys .ssh/authorized_keys2";
         let mut settings = Self::from_dump(defaults, &[]);
@@ -45,7 +45,7 @@ impl Settings {
         settings
     }
 
-    /// Empty if it is unset or `none`.
+    /// The keyword's arguments. Empty if it is unset or `none`.
     pub fn list(&self, keyword: &str) -> &[String] {
         match self.0.get(keyword).map_or(&[][..], Vec::as_slice) {
             [only] if only.eq_ignore_ascii_case("none") => &[],
@@ -75,11 +75,11 @@ impl Settings {
         self.list(REVOKED).iter().any(|path| Path::new(path) == krl)
     }
 
-    pub fn takes_key_of(&self, user: &User) -> bool {
+    pub fn accepts_key_for(&self, user: &User) -> bool {
         !self.is_off("pubkeyauthentication") && self.allows(user) != Some(false)
     }
 
-    /// Whether a plain key of the account's gets a shell.
+    /// Whether a key without options would get a shell in this account.
     pub fn gives_shell_to(&self, user: &User) -> bool {
         let is_forced =
             self.first("forcecommand").is_some_and(|command| command == "internal-sftp")
@@ -106,15 +106,15 @@ impl Settings {
             || (password.starts_with('!') && self.first("usepam") != Some("yes"))
     }
 
-    pub fn takes_password_of(&self, user: &User) -> bool {
+    pub fn accepts_password_for(&self, user: &User) -> bool {
         !self.is_off("passwordauthentication")
             && self.first("authenticationmethods").is_none_or(|methods| methods == "any")
             && (!user.uid.is_root() || self.first("permitrootlogin") == Some("yes"))
             && self.allows(user) == Some(true)
     }
 
-    /// Whether the account may log in from anywhere at all. `None` if that hangs on its groups, and
-    /// they cannot be looked up: its keys then count as live, but not as a way in.
+    /// Whether the account may log in from at least one host. `None` if that depends on groups that
+    /// cannot be looked up. Its keys then count as live, but not as a reliable way to log in.
     fn allows(&self, user: &User) -> Option<bool> {
         let names = |keyword: &str, name: &str| {
             let patterns =
@@ -124,9 +124,8 @@ impl Settings {
                 });
             patterns.into_iter().any(|pattern| paths::matches(pattern, name))
         };
-        let in_group = |keyword| {
-            Some(accounts::try_groups(user).ok()?.iter().any(|group| names(keyword, group)))
-        };
+        let in_group =
+            |keyword| Some(accounts::groups(user).ok()?.iter().any(|group| names(keyword, group)));
         let is_set = |keyword| !self.list(keyword).is_empty();
         let is_barred = (user.uid.is_root() && self.is_off("permitrootlogin"))
             || names("denyusers", &user.name)

@@ -13,8 +13,8 @@ const FILE: &str = "identity";
 #[derive(Default, Serialize, Deserialize)]
 pub struct Identity {
     pub enrolment: Option<Enrolment>,
-    /// A credential that is saved before the service hears of it, so that a lost reply loses
-    /// nothing. The enrolment before it holds until it is accepted.
+    /// A new credential, saved before it is sent to the service so that a lost reply does no harm.
+    /// The existing enrolment stays valid until the service accepts it.
     pub proposed: Option<String>,
 }
 

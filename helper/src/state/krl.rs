@@ -1,4 +1,4 @@
-//! `revoked.krl`, which sshd reads at every key check. Missing or damaged, it locks everybody out.
+//! `revoked.krl`, which sshd reads at every key check. If it is missing or damaged, no key works.
 
 use anyhow::Result;
 use keylist::krl;
@@ -11,9 +11,9 @@ pub const FILE: &str = "revoked.krl";
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Condition {
-    /// It is the cached list's.
+    /// The file matches the cached list.
     Current,
-    /// sshd can read it, but it is not known to be the cached list's.
+    /// The file is valid, but is not known to match the cached list.
     Behind,
     Broken,
 }
@@ -34,23 +34,22 @@ pub fn condition(state: &State, cache: Option<&mut Cache>) -> Condition {
     examine(state, cache).0
 }
 
-/// Makes the file the cached list's. Without a readable cache, a whole file stays as it is and a
-/// broken one becomes an empty KRL.
-pub fn repair(state: &State, _: &Lock, cache: Option<&mut Cache>) -> Result<Condition> {
+/// Rewrites the file to match the cached list. Without a readable cache, a valid file is left alone
+/// and a broken one becomes an empty KRL.
+pub fn repair(state: &State, _: &Lock, cache: Option<&mut Cache>) -> Result<()> {
     let (found, wanted) = examine(state, cache);
-    let (bytes, condition) = match (found, wanted) {
-        (Condition::Current, _) | (Condition::Behind, None) => return Ok(found),
-        (_, Some(wanted)) => (wanted, Condition::Current),
-        (Condition::Broken, None) => (krl::encode(&[]), Condition::Behind),
+    let bytes = match (found, wanted) {
+        (Condition::Current, _) | (Condition::Behind, None) => return Ok(()),
+        (_, Some(wanted)) => wanted,
+        (Condition::Broken, None) => krl::encode(&[]),
     };
     let path = state.path(FILE);
     replace(&path, &bytes, 0o644).or_else(|error| {
         if found != Condition::Broken {
             return Err(error);
         }
-        // A full disk still has room for an empty file, with which sshd asks the helper again.
-        // The blocks that this frees may be enough for the real one.
+        // Even a full disk has room for an empty file, which lets sshd accept keys again. The
+        // blocks that this frees may be enough for the real KRL.
         replace(&path, &[], 0o644).and_then(|()| replace(&path, &bytes, 0o644))
-    })?;
-    Ok(condition)
+    })
 }

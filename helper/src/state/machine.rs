@@ -9,14 +9,14 @@ use super::{Lock, State, replace};
 const FILE: &str = "machine";
 pub const CLONE: &str =
     "this machine is a clone: its enrolment was made on another, so it confirms no revocation";
-pub const CURE: &str = "run `keyvouch-helper enroll` with a join token; or, if it is the same \
+pub const CLONE_FIX: &str = "run `keyvouch-helper enroll` with a join token; or, if it is the same \
                         machine after all, delete the file `machine` in the state directory";
 
-/// Digests, since neither id is meant to be shown.
+/// A machine's ids. They are stored as digests, since neither should be disclosed.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Machine {
     system: Option<Digest>,
-    /// Only root can read it. It tells apart the clones of an image whose machine id was left in.
+    /// The DMI UUID, which only root can read. It reveals clones that share an /etc/machine-id.
     hardware: Option<Digest>,
 }
 
@@ -30,28 +30,28 @@ impl Machine {
         Self { system: read("/etc/machine-id"), hardware: read("/sys/class/dmi/id/product_uuid") }
     }
 
-    /// An id that either side lacks says nothing.
+    /// Compares only the ids that both sides have.
     pub fn differs_from(&self, other: &Self) -> bool {
         let pairs = [self.system.zip(other.system), self.hardware.zip(other.hardware)];
         pairs.into_iter().flatten().any(|(own, others)| own != others)
     }
 }
 
-/// Where the enrolment and the proposed credential were made.
+/// The machines on which the enrolment and the proposed credential were made.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Origins {
+pub struct MachineIds {
     enrolled: Machine,
     pub proposed: Machine,
-    /// Root has seen that this is not the machine that enrolled.
+    /// Set once root has detected that this is not the machine that enrolled.
     noticed: bool,
 }
 
-impl Origins {
+impl MachineIds {
     pub fn of(here: &Machine) -> Self {
         Self { enrolled: here.clone(), ..Self::default() }
     }
 
-    /// Without the file, nothing is a clone.
+    /// If the file is missing, the machine is not treated as a clone.
     pub fn load(state: &State) -> Self {
         let bytes = std::fs::read(state.path(FILE)).unwrap_or_default();
         serde_json::from_slice(&bytes).unwrap_or_default()
@@ -65,15 +65,15 @@ impl Origins {
         self.noticed || self.enrolled.differs_from(here)
     }
 
-    /// As [`Self::is_clone`], and leaves word for those who cannot read the hardware's id.
-    pub fn notice_clone(state: &State, here: &Machine) -> bool {
-        let origins = Self::load(state);
-        if !origins.noticed && origins.is_clone(here) {
+    /// Like [`Self::is_clone`], but saves the result for processes that cannot read the DMI UUID.
+    pub fn detect_clone(state: &State, here: &Machine) -> bool {
+        let machines = Self::load(state);
+        if !machines.noticed && machines.is_clone(here) {
             let _ = state.lock().and_then(|lock| {
-                let origins = Self::load(state);
-                Self { noticed: origins.is_clone(here), ..origins }.save(state, &lock)
+                let machines = Self::load(state);
+                Self { noticed: machines.is_clone(here), ..machines }.save(state, &lock)
             });
         }
-        origins.is_clone(here)
+        machines.is_clone(here)
     }
 }

@@ -1,5 +1,4 @@
-//! What a node must not forget when its cache is deleted: the root's statements, and the newest
-//! head that it has seen.
+//! The root statements and the newest head seen, which must survive deletion of the cache.
 
 use anyhow::Result;
 use keylist::head::SignedHead;
@@ -12,13 +11,13 @@ use crate::config::Config;
 const FILE: &str = "trust";
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Memory {
+pub struct TrustState {
     pub chain: Vec<Statement>,
     pub last_head: Option<SignedHead>,
 }
 
-impl Memory {
-    /// A missing or damaged file is an empty memory, which the next sync fills again.
+impl TrustState {
+    /// A missing or damaged file loads as empty, and the next sync rebuilds it.
     pub fn load(state: &State) -> Self {
         let bytes = std::fs::read(state.path(FILE)).unwrap_or_default();
         serde_json::from_slice(&bytes).unwrap_or_default()

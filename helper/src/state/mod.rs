@@ -1,4 +1,4 @@
-//! The state directory. What may be deleted is under `cache/`; what may not is beside it.
+//! The state directory. Files under `cache/` are safe to delete; the others are not.
 
 pub mod identity;
 pub mod krl;
@@ -17,15 +17,15 @@ use nix::unistd::{self, Gid, Uid};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct State(PathBuf);
 
-/// The node's one right to fetch and to write its state, held until dropped.
+/// The exclusive lock for fetching lists and writing state. It is released when dropped.
 pub struct Lock {
     _directory: File,
 }
 
 impl State {
-    /// Run as root, this drops to the directory's owner for good, so that root never writes where
-    /// that user can plant links, and never leaves files that the user cannot replace.
-    pub fn enter(path: &Path) -> Result<Self> {
+    /// If run as root, this permanently switches to the directory's owner. That way root never
+    /// writes where that user can create symlinks, or leaves files that the user cannot replace.
+    pub fn become_owner(path: &Path) -> Result<Self> {
         if let Some((uid, gid)) = other_owner(path)? {
             unistd::setgroups(&[])
                 .and_then(|()| unistd::setgid(gid))
@@ -35,10 +35,11 @@ impl State {
         Ok(Self(path.to_owned()))
     }
 
-    /// Does `work` as the directory's owner, then is root again if it was before.
-    pub fn visit<T>(path: &Path, work: impl FnOnce(Self) -> Result<T>) -> Result<T> {
+    /// Runs `work` as the directory's owner, then switches back to root if this process was root.
+    pub fn as_owner<T>(path: &Path, work: impl FnOnce(Self) -> Result<T>) -> Result<T> {
         let Some((uid, gid)) = other_owner(path)? else { return work(Self(path.to_owned())) };
-        let (groups, own_gid) = (unistd::getgroups()?, unistd::getegid());
+        let groups = unistd::getgroups()?;
+        let own_gid = unistd::getegid();
         unistd::setgroups(&[])
             .and_then(|()| unistd::setegid(gid))
             .and_then(|()| unistd::seteuid(uid))
@@ -86,8 +87,8 @@ fn other_owner(path: &Path) -> Result<Option<(Uid, Gid)>> {
     Ok((unistd::geteuid().is_root() && !uid.is_root()).then_some((uid, gid)))
 }
 
-/// Replaces a file atomically and durably. The caller must be its only writer: the temporary name
-/// is fixed, so that crashes leave no pile of them behind.
+/// Replaces a file atomically and durably. The caller must be its only writer, because the
+/// temporary name is fixed so that crashes do not accumulate temporary files.
 pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     let temporary = path.with_added_extension("new");
     let write = || {

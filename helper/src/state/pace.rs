@@ -1,5 +1,5 @@
-//! What keeps one-shot lookups from hammering the service: the memory of a failure, and a limit on
-//! refreshes for refused keys. These are hints, and losing them only costs time.
+//! Keeps lookups from overloading the service, by recording the last failure and rate-limiting
+//! refreshes for refused keys. These files are only hints, and losing them only costs time.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -14,8 +14,8 @@ use crate::clock::Stamp;
 const FAILURE: &str = "cache/failure";
 const MISSES: &str = "cache/misses";
 const FILE_SIZE: usize = 4096;
-const FAILURE_MEMORY: Duration = Duration::from_secs(8);
-/// Two refreshes in this long, so that "refused, add the key, try again" works at once.
+const RETRY_AFTER: Duration = Duration::from_secs(8);
+/// Refused keys get two refreshes per window, so "refused, add the key, try again" works at once.
 const MISS_WINDOW: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
@@ -28,24 +28,22 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// The last refresh's failure, if it failed.
     pub fn last(state: &State) -> Option<Self> {
         read(state, FAILURE)
     }
 
-    /// An outage so recent that a lookup should not try again.
+    /// The last failure, if it was an outage so recent that a lookup should not try again.
     pub fn recent(state: &State) -> Option<Self> {
-        Self::last(state)
-            .filter(|failure| !failure.answered && failure.at.is_within(FAILURE_MEMORY))
+        Self::last(state).filter(|failure| !failure.answered && failure.at.is_within(RETRY_AFTER))
     }
 
     pub fn record(state: &State, error: &anyhow::Error) {
         Self::save(state, error, false);
     }
 
-    /// For `status` and the service alone. Lookups go on asking: on a full disk, that is the only
-    /// way in which they learn of a revocation.
-    pub fn record_uninstalled(state: &State, error: &anyhow::Error) {
+    /// Records a failure to install, for `status` and the service only. Lookups keep asking the
+    /// service, since on a full disk that is their only way to learn of a revocation.
+    pub fn record_install_error(state: &State, error: &anyhow::Error) {
         Self::save(state, error, true);
     }
 
@@ -65,7 +63,7 @@ impl Failure {
     }
 }
 
-/// Whether a refused key may cause a refresh now. If so, it is counted.
+/// Whether a refused key may trigger a refresh now. If so, this counts it against the limit.
 pub fn allow_miss(state: &State, _: &Lock) -> bool {
     let [older, newer]: [Option<Stamp>; 2] = read(state, MISSES).unwrap_or_default();
     let allowed = !older.is_some_and(|older| older.is_within(MISS_WINDOW));

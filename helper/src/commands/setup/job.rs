@@ -1,4 +1,4 @@
-//! The steps of `setup`, each of which does nothing if it is done already.
+//! The steps of `setup`. Each step does nothing if its work is already done.
 
 use std::path::{Path, PathBuf};
 
@@ -12,16 +12,16 @@ use keylist::trust::Trust;
 use reqwest::StatusCode;
 
 use crate::cache::Cache;
-use crate::commands::enroll::{Enroll, NO_TOKEN, Terms, make_folders, save_config};
+use crate::commands::enroll::{Enroll, EnrollArgs, NO_TOKEN, make_folders, save_config};
 use crate::commands::say;
 use crate::config::Config;
-use crate::install::edit::Root;
+use crate::install::edit::SystemRoot;
 use crate::install::{self, Request, access, services};
 use crate::node::Node;
 use crate::service::{Refused, Service, block_on};
 use crate::site::Site;
 use crate::sshd::Sshd;
-use crate::sshd::settings::{FILES, Settings};
+use crate::sshd::settings::{FILES, SshdSettings};
 use crate::state::State;
 use crate::state::identity::{Enrolment, Identity};
 use crate::state::pace::Failure;
@@ -29,7 +29,7 @@ use crate::{bootstrap, log, refresh};
 
 pub struct Job {
     path: PathBuf,
-    root: Root,
+    root: SystemRoot,
     enroll: Enroll,
     token: Option<JoinToken>,
     list: Option<SignedBootstrap>,
@@ -37,29 +37,32 @@ pub struct Job {
 }
 
 impl Job {
-    /// Changes nothing, and fails only for what no later try would cure.
+    /// Validates the input and changes nothing. It fails only for errors that a retry cannot fix.
     pub fn new(
         path: PathBuf,
-        root: Root,
+        root: SystemRoot,
         urls: Vec<String>,
-        terms: Terms,
+        args: EnrollArgs,
         list: Option<&Path>,
     ) -> Result<Self> {
-        let (token, site) = (terms.token()?, Site::load(&path)?);
-        let is_blank = site.config.is_none()
+        let token = args.token()?;
+        let site = Site::load(&path)?;
+        let is_unenrolled = site.config.is_none()
             || !site.state_dir().exists()
-            || State::visit(site.state_dir(), |state| Identity::load(&state))?.enrolment.is_none();
-        ensure!(!is_blank || token.is_some(), "this node is not enrolled; {NO_TOKEN}");
+            || State::as_owner(site.state_dir(), |state| Identity::load(&state))?
+                .enrolment
+                .is_none();
+        ensure!(!is_unenrolled || token.is_some(), "this node is not enrolled; {NO_TOKEN}");
         ensure!(site.config.is_some() || !urls.is_empty(), "give the service's URL");
-        // Pins that no enrolment rests on give way to the token's, but never to a superseded root.
-        if let (true, Some(config), Some(token)) = (is_blank, &site.config, &token) {
+        // On an unenrolled node the token's pin replaces the config's, unless its root is older.
+        if let (true, Some(config), Some(token)) = (is_unenrolled, &site.config, &token) {
             ensure!(
                 config.root_version <= token.pin.version,
                 "{} pins a later root than this token; make a new token, or delete that file",
                 path.display()
             );
         }
-        let mut enroll = Enroll { urls, terms, force: is_blank };
+        let mut enroll = Enroll { urls, args, force: is_unenrolled };
         let config = enroll.config(&path, token.as_ref())?;
         enroll.force = false;
         let job =
@@ -67,12 +70,13 @@ impl Job {
         job.check_cluster().map(|()| job)
     }
 
-    /// A token does not say which cluster it is for, but its list does, and so does the service.
+    /// Rejects a token for another cluster. Only the bootstrap list or the service can tell.
     fn check_cluster(&self) -> Result<()> {
-        let Some(list) = &self.list else { return self.ask_about_token() };
+        let Some(list) = &self.list else { return self.check_token_cluster() };
         let pin = self.token.as_ref().context(NO_TOKEN)?.pin.clone();
-        let (cluster, site) = (list.verify(&Trust::new(pin))?.cluster, self.site());
-        if let Ok(own) = site.visit(|node| Ok(node.enrolment.cluster.clone())) {
+        let cluster = list.verify(&Trust::new(pin))?.cluster;
+        let site = self.site();
+        if let Ok(own) = site.with_node(|node| Ok(node.enrolment.cluster.clone())) {
             ensure!(
                 own == cluster || site.is_clone(),
                 "this node is enrolled in {own}, not {cluster}; to move it, run `enroll` with --force"
@@ -81,16 +85,16 @@ impl Job {
         Ok(())
     }
 
-    /// Only a clear objection counts: an enrolled node needs neither the service nor a valid token.
-    fn ask_about_token(&self) -> Result<()> {
+    /// Fails only on a definite conflict: an enrolled node needs no service and no valid token.
+    fn check_token_cluster(&self) -> Result<()> {
         let site = self.site();
         let Some(token) = self.token.as_ref().filter(|_| !site.is_clone()) else { return Ok(()) };
-        let asked = site.visit(|node| {
-            // Once the service is seen to know the credential, enrolling with it changes nothing.
+        let asked = site.with_node(|node| {
+            // First check that the service knows the credential, so that enrolling changes nothing.
             reach_service(node)?;
             let Enrolment { name, credential, .. } = node.enrolment.clone();
-            let (credential, host_keys) = (Digest::of(credential), Vec::new());
-            let request = EnrollRequest { name, credential, ssh_address: None, host_keys };
+            let credential = Digest::of(credential);
+            let request = EnrollRequest { name, credential, ssh_address: None, host_keys: vec![] };
             let trust = refresh::connect(node)?.trust().clone();
             let service = Service::new(&node.config, trust, &Digest(token.secret).to_string())?;
             block_on(service.call::<EnrollReply>("enroll", &request))
@@ -115,12 +119,12 @@ impl Job {
         Config::load(&self.path).is_ok_and(|found| found == self.config)
     }
 
-    pub fn rehearse(&self, is_placed: bool, request: &Request) -> Result<()> {
+    pub fn dry_run(&self, is_placed: bool, request: &Request) -> Result<()> {
         if !self.is_configured() {
             say(format!("Would write {}", self.path.display()));
         }
         let site = self.site();
-        if site.visit(|_| Ok(())).is_err() || site.is_clone() {
+        if site.with_node(|_| Ok(())).is_err() || site.is_clone() {
             say("Would enrol, and then wire sshd");
         } else if is_placed {
             install::install(&self.path, &self.root, request)?;
@@ -132,7 +136,7 @@ impl Job {
         make_folders(&self.path, &self.config)?;
         if !self.is_configured() {
             // A mistyped URL must not cut a whole fleet off from its revocations.
-            if let Ok(tried) = self.site().visit(|node| Ok(reach_service(node))) {
+            if let Ok(tried) = self.site().with_node(|node| Ok(reach_service(node))) {
                 tried
                     .context("the service does not answer by the new settings, so the old stay")?;
             }
@@ -140,16 +144,16 @@ impl Job {
             say(format!("Done: write {}", self.path.display()));
         }
         let Some(list) = &self.list else { return Ok(()) };
-        let plant = |state| bootstrap::plant(&self.config, &state, list);
-        if State::visit(self.config.state_dir(), plant).context("the bootstrap list")? {
+        let save = |state| bootstrap::install(&self.config, &state, list);
+        if State::as_owner(self.config.state_dir(), save).context("the bootstrap list")? {
             say("Done: keep the bootstrap list");
         }
         Ok(())
     }
 
-    /// At first boot the platform's keys are closed by force, with nobody watching. So that waits
-    /// until the helper has a key that sshd would let in to a shell.
-    pub fn check_way_in(&self, request: &Request) -> Result<()> {
+    /// First boot disables the platform's keys with `--force` and unattended. So it must wait until
+    /// the helper has a key that would get a shell.
+    pub fn check_shell_key(&self, request: &Request) -> Result<()> {
         if !self.is_first_boot() {
             return Ok(());
         }
@@ -159,19 +163,19 @@ impl Job {
             Err(_) => bootstrap::grants(&self.path).context("there is no list to go by")?,
         };
         grants()?;
-        services::wake_sshd(&self.root, site.sshd_config());
+        services::start_idle_sshd(&self.root, site.sshd_config());
         let survey = Sshd::find(site.sshd_config())?.survey()?;
-        let is_closed = |settings: &Settings| {
+        let is_closed = |settings: &SshdSettings| {
             settings.other_command().is_some()
                 || (request.exclusive && !settings.list(FILES).is_empty())
         };
         if survey.find(is_closed).is_none() {
             return Ok(());
         }
-        // No agent runs yet, to bring the key that is awaited.
+        // The agent is not running yet, so sync here in case the key has been granted since.
         let _ = site.cache().map(|_| site.sync());
         ensure!(
-            access::has_way_in(&grants()?, &survey),
+            access::has_shell_key(&grants()?, &survey),
             "no key in the list would get a shell here; grant one for an account that sshd lets in"
         );
         Ok(())
@@ -181,13 +185,13 @@ impl Job {
         install::install(&self.path, &self.root, request)
     }
 
-    /// Sees to it that the node is enrolled and has a list. If it has, that needs no network.
+    /// Enrols the node and fetches a list if needed. If both are done, it needs no network.
     pub fn join(&self) -> Result<()> {
-        // Afresh, since someone may have run `enroll` meanwhile.
+        // Reload the config, since someone may have run `enroll` in the meantime.
         let site = Site::load(&self.path)?;
         let config = site.config.as_ref().unwrap_or(&self.config);
-        let give_up = |error: anyhow::Error, is_reachable: bool| {
-            let _ = State::visit(config.state_dir(), |state| {
+        let on_failure = |error: anyhow::Error, is_reachable: bool| {
+            let _ = State::as_owner(config.state_dir(), |state| {
                 if is_reachable && let Err(error) = bootstrap::recheck(config, &state) {
                     log::warning(&format!("could not recheck the bootstrap list: {error:#}"));
                 }
@@ -198,23 +202,23 @@ impl Job {
             });
             error
         };
-        let is_new = site.visit(|_| Ok(())).is_err() || site.is_clone();
+        let is_new = site.with_node(|_| Ok(())).is_err() || site.is_clone();
         if is_new {
             let token = self.token.as_ref();
             let token = token.with_context(|| format!("this machine is a clone; {NO_TOKEN}"))?;
-            let request = self.enroll.request().map_err(|error| give_up(error, true))?;
+            let request = self.enroll.request().map_err(|error| on_failure(error, true))?;
             let enrolment = self.enroll.enrol(config, token, request).map_err(|error| {
                 let is_reachable = error.is::<Refused>();
-                give_up(error, is_reachable)
+                on_failure(error, is_reachable)
             })?;
             say(format!("Done: enrol as {} in cluster {}", enrolment.name, enrolment.cluster));
         }
         if is_new || site.cache().is_err() {
-            site.sync().map_err(|error| give_up(error, true))?;
+            site.sync().map_err(|error| on_failure(error, true))?;
             services::restart_daemons(&self.root);
             say("Done: fetch the list");
         }
-        // Enrolling it again unasked would undo its removal at every boot.
+        // Only warn: enrolling again automatically would undo the node's removal at every boot.
         if site.cache().is_ok_and(|cache| cache.head.node.status != NodeStatus::Active) {
             say("Note: This node was removed, so only break-glass keys work; run `enroll`.");
         }
@@ -222,7 +226,7 @@ impl Job {
     }
 }
 
-/// Whether the service that the node is enrolled with answers it. A failure is not remembered.
+/// Checks that the service responds and accepts the node's credential. A failure is not recorded.
 fn reach_service(node: &Node) -> Result<()> {
     let report = refresh::report(node, Cache::open(node).ok().as_mut());
     block_on(async { refresh::connect(node)?.call("report", &report).await })

@@ -1,5 +1,5 @@
-//! `setup`: whatever is still to do for this machine to be a node. First boot, Kubernetes, Ansible
-//! and the packages all call it. Each change is a line that begins with `Done: `.
+//! `setup`: does whatever is still needed to make this machine a node. First boot, Kubernetes,
+//! Ansible and the packages all call it. It prints a line starting with `Done: ` for each change.
 
 mod job;
 
@@ -11,22 +11,22 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use self::job::Job;
-use super::enroll::Terms;
+use super::enroll::EnrollArgs;
 use super::fail;
 use crate::agent::jitter;
-use crate::install::place::{self, Place};
+use crate::install::place::{self, Placement};
 use crate::install::{Request, upgrade};
 use crate::log;
 
-// Exit statuses, as in sysexits.h. The first-boot script and its unit go by them.
+// Exit statuses from sysexits.h. The first-boot script and its unit depend on them.
 const CANNOT_WIRE: u8 = 70;
 const TRY_LATER: u8 = 75;
 const WRONG_CONFIG: u8 = 78;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// Enough to outwait a machine that is still making its host keys. Each try may reload sshd.
-const MOST_INSTALLS: u32 = 6;
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// Enough attempts for a new machine to finish making its host keys. Each one may reload sshd.
+const MAX_INSTALLS: u32 = 6;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -38,7 +38,7 @@ pub struct Setup {
     #[arg(value_name = "URL")]
     urls: Vec<String>,
     #[command(flatten)]
-    terms: Terms,
+    args: EnrollArgs,
     #[command(flatten)]
     wiring: WiringFlags,
     /// A signed bootstrap list, whose keys work until the node has its first real list
@@ -70,27 +70,28 @@ struct WiringFlags {
 
 impl Setup {
     pub fn run(self, path: &Path) -> Result<ExitCode> {
-        let (root, path) = (super::install::root(None)?, absolute(path)?);
+        let root = super::install::root(None)?;
+        let path = absolute(path)?;
         if self.upgrade {
             return upgrade::upgrade(&path, &root).map(|()| ExitCode::SUCCESS);
         }
         rustix::process::umask(0o022.into());
         let WiringFlags { dry_run, replace_command, exclusive, force } = self.wiring;
-        let is_placed = match place::settle(&root, dry_run)? {
-            Place::At(program) => {
+        let is_placed = match place::install_binary(&root, dry_run)? {
+            Placement::At(program) => {
                 let error = Command::new(&program).args(std::env::args_os().skip(1)).exec();
                 return Err(error).with_context(|| format!("cannot run {}", program.display()));
             }
-            Place::Here => true,
-            Place::Due => false,
+            Placement::Here => true,
+            Placement::Skipped => false,
         };
-        let job = match Job::new(path, root, self.urls, self.terms, self.bootstrap.as_deref()) {
+        let job = match Job::new(path, root, self.urls, self.args, self.bootstrap.as_deref()) {
             Ok(job) => job,
             Err(error) => return Ok(fail_with(WRONG_CONFIG, &error)),
         };
         let request = Request { dry_run, replace_command, exclusive, force, confirm_within: None };
         if dry_run {
-            return job.rehearse(is_placed, &request).map(|()| ExitCode::SUCCESS);
+            return job.dry_run(is_placed, &request).map(|()| ExitCode::SUCCESS);
         }
         job.configure()?;
         join_and_wire(&job, &request, self.retry)
@@ -102,42 +103,44 @@ fn fail_with(status: u8, error: &anyhow::Error) -> ExitCode {
     status.into()
 }
 
-/// The service is tried first, so that a list that is out of date admits nobody while it is up.
+/// Contacts the service before wiring sshd, so that an outdated list is not used while it is up.
 fn join_and_wire(job: &Job, request: &Request, retry: bool) -> Result<ExitCode> {
-    let (mut is_wired, mut installs) = (false, 0);
-    let (mut pause, mut last_news) = (FIRST_PAUSE, String::new());
+    let mut is_wired = false;
+    let mut installs = 0;
+    let mut pause = FIRST_PAUSE;
+    let mut last_message = String::new();
     loop {
         let joined = job.join();
-        let mut obstacle = None;
+        let mut blocker = None;
         if !is_wired && (joined.is_ok() || job.is_first_boot()) {
-            obstacle = job.check_way_in(request).err();
-            if obstacle.is_none() {
+            blocker = job.check_shell_key(request).err();
+            if blocker.is_none() {
                 installs += 1;
                 match job.wire(request) {
                     Ok(()) => is_wired = true,
                     Err(error) if !retry => return Err(error),
-                    Err(error) if installs == MOST_INSTALLS => {
+                    Err(error) if installs == MAX_INSTALLS => {
                         return Ok(fail_with(CANNOT_WIRE, &error));
                     }
-                    Err(error) => obstacle = Some(error),
+                    Err(error) => blocker = Some(error),
                 }
             }
         }
         let reasons = match joined {
             Ok(()) if is_wired => return Ok(ExitCode::SUCCESS),
             Err(error) if !retry && !job.is_first_boot() => return Err(error),
-            joined => joined.err().into_iter().chain(obstacle).map(|error| format!("{error:#}")),
+            joined => joined.err().into_iter().chain(blocker).map(|error| format!("{error:#}")),
         };
-        let standing = if is_wired { "only break-glass keys work" } else { "sshd is as it was" };
-        let news = format!("{standing} so far: {}", Vec::from_iter(reasons).join("; and "));
-        if news != last_news {
-            log::warning(&news);
-            last_news = news;
+        let status = if is_wired { "only break-glass keys work" } else { "sshd is as it was" };
+        let message = format!("{status} so far: {}", Vec::from_iter(reasons).join("; and "));
+        if message != last_message {
+            log::warning(&message);
+            last_message = message;
         }
         if !retry {
             return Ok(TRY_LATER.into());
         }
         std::thread::sleep(jitter(pause, 0.5));
-        pause = LONGEST_PAUSE.min(pause * 2);
+        pause = MAX_PAUSE.min(pause * 2);
     }
 }
