@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Packages the two programs in one folder into another: for each a .deb, an .rpm and a tarball, and
-# the bare helper. The same commit and programs give the same bytes. It needs no root.
+# Packages the two programs in PROGRAMS into OUT: a .deb, an .rpm and a tarball for each, and the
+# bare helper binary. The output is reproducible, and the script does not need root.
 #
-#   REVISION    the packages' own number within a version; by default 1
-#   MAINTAINER  whom the packages name
-#   DYNAMIC     if set, take a helper that is not static, such as a debug build
+#   REVISION    the package revision; 1 by default
+#   MAINTAINER  the maintainer that the packages name
+#   DYNAMIC     if set, accept a helper that is not static, such as a debug build
 set -euo pipefail
 shopt -s inherit_errexit
 umask 022
@@ -41,7 +41,7 @@ for name in "${names[@]}"; do
     [[ $said == "$name $release" ]] || give_up "$programs has $said, but this source is $release; run 'make release'"
 done
 
-# The oldest glibc that a program runs with; nothing for a static one.
+# Prints the oldest glibc version that a program runs with, or nothing if it is static.
 glibc_of() {
     readelf --wide --version-info "$programs/$1" |
         sed -n 's/.*Name: GLIBC_\([0-9.]*\) .*/\1/p' | sort -V | tail -n 1
@@ -50,7 +50,7 @@ glibc_of() {
 [[ -z $(glibc_of keyvouch-helper) || ${DYNAMIC-} ]] ||
     give_up "$programs/keyvouch-helper is not static; run 'make release-helper', or set DYNAMIC=yes"
 
-# Before SOURCE_DATE_EPOCH is set, which would have cargo build the C libraries again.
+# Build this before setting SOURCE_DATE_EPOCH, which would make cargo rebuild the C libraries.
 cargo build --locked --workspace --example manuals
 
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
@@ -59,7 +59,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir "$work/out"
 
-# Completes $work/NAME, which has the manuals: the files as they lie under /usr or /usr/local.
+# Adds the remaining files to the manuals in $work/NAME, laid out as under /usr or /usr/local.
 lay_out() {
     local name=$1 tree=$work/$1 doc=$work/$1/share/doc/$1 page
     install -D -m 755 "$programs/$name" "$tree/bin/$name"
@@ -75,7 +75,7 @@ lay_out() {
     fi
 }
 
-# For /usr/local.
+# Builds a tarball to unpack in /usr/local.
 tarball() {
     local top=$1-$release-linux-$arch
     cp -a "$work/$1" "$work/$top"

@@ -27,7 +27,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// One page for a command, and one for each below it.
+/// Writes a man page for the command and for each of its subcommands.
 fn pages(command: &Command, folder: &Path) -> Result<()> {
     let source = format!("keyvouch {}", keyvouch_helper::VERSION);
     let page = Man::new(command.clone()).source(source).manual("keyvouch manual");

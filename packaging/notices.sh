@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Prints the licences of all that is linked into a program, each text once.
+# Prints the licences of everything that is linked into a program, without duplicates.
 # Usage: notices.sh PROGRAM GLIBC, where GLIBC is empty if the program is static.
 set -euo pipefail
 shopt -s inherit_errexit nullglob nocaseglob

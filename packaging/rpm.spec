@@ -1,6 +1,6 @@
-# Either program's .rpm, from the files that dist.sh has laid out in the folder `tree`.
+# Builds either program's .rpm from the files that dist.sh has laid out in the folder `tree`.
 
-# The programs are packaged as they were built, and the same input gives the same bytes.
+# Package the binaries unmodified, and keep the output reproducible.
 %global __os_install_post %{nil}
 %global debug_package %{nil}
 %global _build_id_links none

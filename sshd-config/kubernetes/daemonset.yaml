@@ -11,7 +11,7 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: keyvouch-helper
-  # A node whose install fails never gets ready, which stops the rollout.
+  # A node whose install fails never becomes ready, which stops the rollout.
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
@@ -26,8 +26,8 @@ spec:
       tolerations:
         - operator: Exists
       priorityClassName: system-node-critical
-      # It opens no port. Without this, no pod starts on a node whose network plugin is not ready,
-      # which is a node that someone will want to log in to.
+      # The pod opens no port. hostNetwork lets it start on a node whose network plugin is not
+      # ready, which is just when someone needs to log in.
       hostNetwork: true
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -35,11 +35,11 @@ spec:
         seccompProfile:
           type: RuntimeDefault
       initContainers:
-        # It asks the host's systemd to do the work, so it needs no capability. That request is as
-        # good as root on the host, as is any way to change who can log in there.
+        # This container has the host's systemd do the work, so it needs no capabilities. That is
+        # still equivalent to root on the host, like any way of changing who can log in.
         - name: install
           image: registry.example.com/keyvouch-helper:0.1.0
-          # One by one, so that the ConfigMap cannot set PATH or LD_PRELOAD.
+          # Variables are listed one by one, so that the ConfigMap cannot set PATH or LD_PRELOAD.
           env:
             - name: KEYVOUCH_URLS
               valueFrom:
@@ -70,7 +70,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-            # Both default policies keep containers off the system bus.
+            # The default SELinux and AppArmor policies both deny containers the system bus.
             seLinuxOptions:
               type: spc_t
             appArmorProfile:
@@ -80,7 +80,7 @@ spec:
             - {name: handover, mountPath: /run/keyvouch-daemonset}
             - {name: join-token, mountPath: /etc/keyvouch-join, readOnly: true}
       containers:
-        # A DaemonSet's pod has to keep running. This part has no mount and is not root.
+        # A DaemonSet's pod has to keep running. This container has no mounts and is not root.
         - name: idle
           image: registry.example.com/keyvouch-helper:0.1.0
           command: [sh, -c, "trap 'exit 0' TERM; sleep infinity & wait"]
@@ -98,10 +98,10 @@ spec:
       volumes:
         - name: system-bus
           hostPath: {path: /run/dbus/system_bus_socket, type: Socket}
-        # In memory on the host, so the token reaches no disk.
+        # The host keeps /run in memory, so the token is never written to disk.
         - name: handover
           hostPath: {path: /run/keyvouch-daemonset, type: DirectoryOrCreate}
-        # A node that is enrolled needs none.
+        # The token is optional, because an enrolled node does not need one.
         - name: join-token
           secret:
             secretName: keyvouch-join

@@ -1,9 +1,9 @@
 #!/bin/sh
 # The DaemonSet's entry point. It hands the helper and the token to the host, and has the host's
-# systemd run on-host.sh. So the work sees what sshd will see, and goes on if the pod is killed.
+# systemd run on-host.sh. The install thus sees what sshd sees, and continues if the pod is killed.
 set -euf
 
-# The same path in the pod and on the host.
+# This path is the same in the pod and on the host.
 handover=/run/keyvouch-daemonset
 token=/etc/keyvouch-join/token
 
@@ -25,7 +25,7 @@ esac
 
 umask 077
 chmod 700 "$handover"
-# What a killed pod left. No run lasts this long.
+# Delete what killed pods left behind. No run lasts an hour.
 find "$handover" -mindepth 1 -maxdepth 1 -mmin +60 -exec rm -rf {} +
 folder=$(mktemp -d "$handover/XXXXXX")
 trap 'rm -rf "$folder"' EXIT
@@ -35,10 +35,10 @@ if [ "${KEYVOUCH_STATE:-present}" = present ] && [ -s "$token" ]; then
     cp "$token" "$folder/token"
     arguments="$arguments --token-file $folder/token"
 fi
-# In a file, since systemd would expand a `$` in its command line.
+# Pass the arguments in a file, since systemd would expand a `$` in its command line.
 printf '%s\n' "$arguments" >"$folder/arguments"
 
-# The unit's name keeps two runs apart. KillMode spares the watcher that undoes a crashed install.
+# A fixed name prevents concurrent runs. KillMode spares the watcher that undoes a crashed install.
 status=0
 systemd-run --quiet --wait --collect --no-ask-password --unit keyvouch-daemonset \
     --description "keyvouch-helper's DaemonSet" --service-type oneshot \

@@ -13,7 +13,7 @@ argument_specs:
         elements: str
       keyvouch_join_token:
         description: From C(keyvouch join-token create). A node that is enrolled needs none.
-        # Any check of its type would quote it when it fails.
+        # The type is raw because a failed type check would print the token.
         type: raw
         no_log: true
       keyvouch_cluster:

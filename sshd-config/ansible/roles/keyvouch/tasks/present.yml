@@ -5,7 +5,7 @@
     fail_msg: Set keyvouch_urls to a list, such as ["https://keys.example.com:7422"].
     quiet: true
 
-# Not where sshd runs it from: `setup` puts it there, and restarts the agent.
+# This is only a staging copy. `setup` installs it where sshd runs it, and restarts the agent.
 - name: Stage the helper
   when: keyvouch_helper_src | length > 0
   block:
@@ -38,11 +38,11 @@
     fail_msg: Set keyvouch_helper_src to the helper's binary, or install the keyvouch-helper package first.
     quiet: true
 
-# In check mode, a helper that was not copied cannot be asked, and the copy has reported a change.
+# In check mode, skip this if the helper was not copied. The copy task has reported a change.
 - name: Set the node up
   when: not (ansible_check_mode and _keyvouch_copy is changed)
   block:
-    # no_log would hide the helper's errors too, so the next task shows them. It never prints the token.
+    # no_log also hides errors, so the next task shows them. The helper never prints the token.
     - name: Install, enrol and wire
       ansible.builtin.command:
         argv: >-
@@ -76,7 +76,7 @@
       when: keyvouch_cluster | string | length > 0
       check_mode: false
       changed_when: false
-      # It prints nothing on a node that check mode has not enrolled, and exits 1 on one that is offline.
+      # `status` prints nothing if check mode skipped enrolment, and exits 1 on an offline node.
       failed_when: not (_keyvouch_status.stdout or ansible_check_mode)
 
     - name: Require the right cluster

@@ -1,7 +1,7 @@
 ---
 _keyvouch_helper: "{{ keyvouch_staging_dir if keyvouch_helper_src else '/usr/bin' }}/keyvouch-helper"
 
-# Each flag of `setup`, which is left out if its value is empty or false.
+# The flags for `setup`. A flag is left out if its value is empty or false.
 _keyvouch_options:
   --name: "{{ keyvouch_node_name }}"
   --ssh-address: "{{ keyvouch_ssh_address }}"
