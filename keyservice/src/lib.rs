@@ -1,4 +1,4 @@
-//! The `keyvouch` program: the commands of the service's own host, beside those of the REST client.
+//! The `keyvouch` program, which combines the service's host commands with the REST client's.
 
 mod host;
 
@@ -55,7 +55,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    // clap would echo it.
+    // Refuse a private key before parsing, because clap would echo it in an error message.
     std::env::args_os()
         .try_for_each(|argument| keylist::refuse_private_key(&argument.to_string_lossy()))?;
     let matches = definition().get_matches();

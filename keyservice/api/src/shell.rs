@@ -1,6 +1,6 @@
-//! Writing text so that a shell reads it back as it is.
+//! Shell quoting.
 
-/// One word for a shell.
+/// Quotes `word`, if it needs quoting, so that a shell reads it as one literal word.
 pub fn shell_word(word: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./:=@".contains(c);
     if !word.is_empty() && word.chars().all(is_plain) {

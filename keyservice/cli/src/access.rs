@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use keylist::{Account, Name, PersonName};
 use keyvouch_api::access::{Access, AccessFilter, Explanation, Question};
 
-use crate::key_file::Named;
+use crate::key_file::KeyArgument;
 use crate::keys::limits;
 use crate::output::{Tabular, or_dash, relative, say, word};
 use crate::{Session, key_file};
@@ -83,8 +83,8 @@ impl Explain {
         let mut question =
             Question { cluster: self.cluster, account: Some(account), ..Question::default() };
         match key_file::named(&self.key)? {
-            Named::Fingerprint(key) => question.fingerprint = Some(key),
-            Named::Line(line) => question.public_key = Some(line),
+            KeyArgument::Fingerprint(key) => question.fingerprint = Some(key),
+            KeyArgument::Line(line) => question.public_key = Some(line),
         }
         let client = session.client()?;
         let answer: Explanation = client.send(

@@ -8,7 +8,7 @@ use keyvouch_api::Cursor;
 use keyvouch_api::audit::{Archive, AuditFilter, AuditRecord, Break, Verification, Verify};
 
 use crate::client::Client;
-use crate::logins::moment;
+use crate::logins::parse_time;
 use crate::output::{Output, Tabular, count, instant, note, or_dash, say};
 use crate::{Session, output};
 
@@ -34,10 +34,10 @@ pub enum Command {
         #[arg(long, value_name = "TEXT")]
         about: Option<Note>,
         /// A time, or a duration before now
-        #[arg(long, value_name = "TIME", value_parser = moment)]
+        #[arg(long, value_name = "TIME", value_parser = parse_time)]
         since: Option<Time>,
         /// A time, or a duration before now
-        #[arg(long, value_name = "TIME", value_parser = moment)]
+        #[arg(long, value_name = "TIME", value_parser = parse_time)]
         until: Option<Time>,
         /// Only those after this record
         #[arg(long, value_name = "SEQ")]
@@ -56,7 +56,7 @@ pub enum Command {
     Archive {
         file: std::path::PathBuf,
         /// A time, or a duration before now
-        #[arg(long, value_name = "TIME", value_parser = moment)]
+        #[arg(long, value_name = "TIME", value_parser = parse_time)]
         before: Time,
     },
 }
@@ -102,11 +102,13 @@ impl Command {
     }
 }
 
-/// The service drops the records only once they are durable in the file.
+/// Syncs the records to the file before asking the service to delete them.
 fn archive(session: &Session, file: &std::path::Path, before: Time) -> Result<()> {
     ensure!(!file.exists(), "{} exists; name a new file", file.display());
-    let (client, mut filter) = (session.client()?, AuditFilter::default());
-    let (mut text, mut last) = (String::new(), None);
+    let client = session.client()?;
+    let mut filter = AuditFilter::default();
+    let mut text = String::new();
+    let mut last = None;
     loop {
         let page = client.list::<AuditRecord>(&["audit"], &filter, 1000)?;
         let old = page.items.iter().take_while(|record| record.at < before).count();
@@ -125,14 +127,15 @@ fn archive(session: &Session, file: &std::path::Path, before: Time) -> Result<()
     session.done(&format!("Moved the records up to {} to {}.", last.seq, file.display()))
 }
 
-/// Runs until interrupted, through the service's outages, and never skips or repeats a record.
+/// Prints new records until interrupted. It survives outages, and never skips or repeats a record.
 fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
     let client = session.client()?;
     ensure!(session.output != Output::Csv, "--follow prints lines; use `-o jsonl`");
-    let (mut has_answered, mut last) = (false, None);
+    let mut has_answered = false;
+    let mut last = None;
     while !output::has_failed() {
         let listing = client.list::<AuditRecord>(&["audit"], &filter, usize::MAX);
-        match listing.and_then(|listing| Ok((listing, still_holds(client, last.as_ref())?))) {
+        match listing.and_then(|listing| Ok((listing, trail_contains(client, last.as_ref())?))) {
             Ok((_, false)) => bail!(
                 "the trail no longer holds the last record printed, so the database was rolled back; keep this output for `keyvouch cluster resume --replay`"
             ),
@@ -158,7 +161,7 @@ fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
 }
 
 /// Whether the trail still has this record, or has archived it.
-fn still_holds(client: &Client, record: Option<&AuditRecord>) -> Result<bool> {
+fn trail_contains(client: &Client, record: Option<&AuditRecord>) -> Result<bool> {
     let Some(record) = record else { return Ok(true) };
     let from_it = AuditFilter { after: Some(Cursor(record.seq - 1)), ..AuditFilter::default() };
     let found = client.list::<AuditRecord>(&["audit"], &from_it, 1)?.items.pop();

@@ -1,4 +1,4 @@
-//! Which TLS authority the CLI trusts a service by.
+//! Choosing the TLS certificate authority (CA) that the CLI trusts for a service.
 
 use anyhow::{Result, anyhow, ensure};
 use keylist::Digest;
@@ -7,8 +7,8 @@ use keyvouch_api::AUTHORITY_NAME;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-/// Gets the certificate of a service's own authority, believing nothing but the pin.
-pub fn pinned_authority(url: &str, pins: &[Digest]) -> Result<String> {
+/// Downloads the service's CA certificate over unverified TLS, and checks it against the pins.
+pub fn fetch_pinned_ca(url: &str, pins: &[Digest]) -> Result<String> {
     let http = reqwest::blocking::Client::builder()
         .tls_danger_accept_invalid_certs(true)
         .redirect(reqwest::redirect::Policy::none());
@@ -26,13 +26,13 @@ pub fn certificates(pem: &str) -> Vec<CertificateDer<'static>> {
     CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect()
 }
 
-pub fn is_own_authority(certificate: &CertificateDer<'_>) -> bool {
+pub fn is_keyvouch_ca(certificate: &CertificateDer<'_>) -> bool {
     String::from_utf8_lossy(certificate).contains(AUTHORITY_NAME)
 }
 
-pub fn trusting(pem: &str) -> Result<rustls::ClientConfig> {
+pub fn tls_config(pem: &str) -> Result<rustls::ClientConfig> {
     let certificates = certificates(pem);
-    let pinned = certificates.iter().any(is_own_authority).then(|| PINNED_ALPN.to_vec());
+    let pinned = certificates.iter().any(is_keyvouch_ca).then(|| PINNED_ALPN.to_vec());
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(certificates);
     ensure!(!roots.is_empty(), "the CA file holds no certificate; give the service's ca.pem");

@@ -7,7 +7,7 @@ use keyvouch_api::bots::{Bot, BotGrant, CreateBot};
 use keyvouch_api::grants::TeamGrant;
 
 use crate::output::{Tabular, relative, say, table};
-use crate::roles::held;
+use crate::roles::format_roles;
 use crate::{Session, offboarding};
 
 /// Manage bots: who programs are. A bot outlives whoever made it
@@ -71,7 +71,7 @@ impl Tabular for Bot {
     fn row(&self) -> Vec<String> {
         cells![
             self.name,
-            held(&self.roles),
+            format_roles(&self.roles),
             self.grants.len(),
             self.tokens.len(),
             relative(Some(self.created_at))

@@ -11,12 +11,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use crate::authority::{certificates, is_own_authority, trusting};
+use crate::authority::{certificates, is_keyvouch_ca, tls_config};
 
-/// A large import is one request.
+/// This is long because a large import is sent as one request.
 const TIMEOUT: Duration = Duration::from_secs(600);
 
-/// A service, and how to be known to it.
+/// A service's URL, and the credentials for it.
 #[derive(Clone, Serialize, serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Endpoint {
@@ -24,7 +24,7 @@ pub struct Endpoint {
     pub token: String,
     /// The certificates to trust, in PEM, instead of the system's.
     pub ca: Option<String>,
-    /// The key that last signed in there.
+    /// The key that was last used to sign in to this service.
     pub key: Option<keylist::Fingerprint>,
 }
 
@@ -33,11 +33,11 @@ pub struct Client {
     http: reqwest::blocking::Client,
     url: Url,
     pub endpoint: Endpoint,
-    /// For all of its requests together.
+    /// One deadline for all of this client's requests together.
     pub deadline: Option<Instant>,
 }
 
-/// The service's refusal.
+/// An error response from the service.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.detail)]
 pub struct Refused(pub Problem);
@@ -65,16 +65,16 @@ impl Client {
             http = http.no_proxy();
         }
         if let Some(ca) = &endpoint.ca {
-            http = http.tls_backend_preconfigured(trusting(ca)?);
+            http = http.tls_backend_preconfigured(tls_config(ca)?);
         }
         Ok(Self { http: http.build()?, url, endpoint: endpoint.clone(), deadline: None })
     }
 
-    /// A request for the route under `/v1` with these segments.
+    /// Builds a request for the route under `/v1` that has these path segments.
     pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
-            // The URL's parser would drop a dot segment, and so reach another route.
+            // The URL parser would drop a `.` or `..` segment, and the request would hit another route.
             let named = path
                 .iter()
                 .map(|segment| if segment.trim_matches('.').is_empty() { " " } else { segment });
@@ -86,11 +86,11 @@ impl Client {
         self.http.request(method, url).bearer_auth(&self.endpoint.token).timeout(left)
     }
 
-    /// This service as this client has verified it, for a signature to name.
+    /// The service's identity in a signed challenge: the digest of its own CA, or else its URL.
     pub fn audience(&self) -> String {
         let certificates = certificates(self.endpoint.ca.as_deref().unwrap_or_default());
         match &certificates[..] {
-            [only] if is_own_authority(only) && self.url.scheme() == "https" => {
+            [only] if is_keyvouch_ca(only) && self.url.scheme() == "https" => {
                 Digest::of(only).to_string()
             }
             _ => self.url.as_str().trim_end_matches('/').to_owned(),
@@ -101,23 +101,25 @@ impl Client {
         let response = request.send().map_err(|error| self.unreachable(error))?;
         let status = response.status();
         let body = response.bytes().map_err(|error| self.unreachable(error))?;
-        let stranger =
+        let not_keyvouch =
             || format!("{} answered {status}, and not as keyvouch does; check the URL", self.url);
         if !status.is_success() {
-            return Err(Refused(serde_json::from_slice(&body).ok().with_context(stranger)?).into());
+            return Err(
+                Refused(serde_json::from_slice(&body).ok().with_context(not_keyvouch)?).into()
+            );
         }
         serde_json::from_slice(if status == StatusCode::NO_CONTENT { b"null" } else { &body })
-            .with_context(stranger)
+            .with_context(not_keyvouch)
     }
 
     fn unreachable(&self, error: reqwest::Error) -> anyhow::Error {
         let cause = anyhow::Error::from(error).root_cause().to_string();
-        let cure = if cause.contains("certificate") {
+        let hint = if cause.contains("certificate") {
             "trust the service's ca.pem (KEYVOUCH_CA, --ca or --pin), and use a host that its --url names"
         } else {
             "check the URL, and that `keyvouch serve` is running"
         };
-        anyhow!("cannot reach {}: {cause}; {cure}", self.url)
+        anyhow!("cannot reach {}: {cause}; {hint}", self.url)
     }
 
     pub fn get<R: DeserializeOwned>(&self, path: &[&str]) -> Result<R> {
@@ -136,29 +138,29 @@ impl Client {
         self.send(self.request(Method::DELETE, path))
     }
 
-    /// The first `most` items of a listing, over as many pages as that takes.
+    /// Fetches the first `max_items` items of a listing, over as many pages as that takes.
     pub fn list<T: DeserializeOwned>(
         &self,
         path: &[&str],
         filter: &impl Serialize,
-        most: usize,
+        max_items: usize,
     ) -> Result<Listing<T>> {
         let mut items = Vec::new();
-        let next = self.pages(path, filter, most, |page| {
+        let next = self.pages(path, filter, max_items, |page| {
             items.extend(page);
             Ok(true)
         })?;
         Ok(Listing { items, next })
     }
 
-    /// Hands a listing over page by page, `most` items at most, while `take` wants more. Returns
-    /// where the rest begins.
+    /// Passes each page of a listing to `on_page`, until that returns false or `max_items` is
+    /// reached. Returns the cursor of the next page.
     pub fn pages<T: DeserializeOwned>(
         &self,
         path: &[&str],
         filter: &impl Serialize,
-        mut most: usize,
-        mut take: impl FnMut(Vec<T>) -> Result<bool>,
+        mut max_items: usize,
+        mut on_page: impl FnMut(Vec<T>) -> Result<bool>,
     ) -> Result<Option<Cursor>> {
         let mut query = serde_json::to_value(filter)?;
         query
@@ -166,11 +168,11 @@ impl Client {
             .into_iter()
             .for_each(|fields| fields.retain(|_, value| !value.is_null()));
         loop {
-            query["limit"] = most.min(limits::PAGE as usize).into();
+            query["limit"] = max_items.min(limits::PAGE as usize).into();
             let Listing { items, next } =
                 self.send(self.request(Method::GET, path).query(&query))?;
-            most = most.saturating_sub(items.len());
-            let wants_more = take(items)? && most > 0;
+            max_items = max_items.saturating_sub(items.len());
+            let wants_more = on_page(items)? && max_items > 0;
             match next {
                 Some(next) if wants_more => query["after"] = String::from(next).into(),
                 _ => return Ok(next),

@@ -18,9 +18,9 @@ Examples:
   keyvouch cluster set prod --max-offline 3d --refresh-after 10s")]
 pub enum Command {
     /// Make a cluster
-    Create(Settings),
+    Create(ClusterArgs),
     /// Change a cluster's settings
-    Set(Settings),
+    Set(ClusterArgs),
     /// List clusters
     List,
     /// Show a cluster
@@ -46,7 +46,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Settings {
+pub struct ClusterArgs {
     name: Name,
     /// How long nodes may use a list that they cannot refresh [default: 7d]
     #[arg(long, value_name = "DURATION")]
@@ -65,9 +65,9 @@ pub struct Settings {
     login_retention: Option<Span>,
 }
 
-impl From<&Settings> for ClusterSettings {
-    fn from(given: &Settings) -> Self {
-        let &Settings {
+impl From<&ClusterArgs> for ClusterSettings {
+    fn from(given: &ClusterArgs) -> Self {
+        let &ClusterArgs {
             max_offline,
             refresh_after,
             min_rsa_bits,

@@ -1,4 +1,4 @@
-//! Finding the service: by a flag, the environment, the current context, or as its host.
+//! Finds the service from a flag, the environment, the current context or the local data directory.
 
 use std::path::Path;
 
@@ -20,7 +20,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<String> {
     Ok(text.trim().to_owned())
 }
 
-/// Certificates given as PEM, or as the path of a file.
+/// Returns `given` if it is PEM, and otherwise reads the file that it names.
 pub fn certificates(given: &str) -> Result<String> {
     if given.starts_with("-----BEGIN") { Ok(given.to_owned()) } else { read(given) }
 }
@@ -28,10 +28,11 @@ pub fn certificates(given: &str) -> Result<String> {
 pub fn endpoint(global: &Global) -> Result<Endpoint> {
     let dir = || global.data_dir();
     let no_service = "no service is set up here: run `keyvouch login URL`, set KEYVOUCH_URL and KEYVOUCH_TOKEN, give --data-dir, or run `keyvouch serve`";
-    if global.names_data_dir {
-        let (dir, named) = (dir()?, variable("KEYVOUCH_URL"));
+    if global.has_data_dir_flag {
+        let dir = dir()?;
+        let named = variable("KEYVOUCH_URL");
         let url = read(dir.local_url()).context(no_service)?;
-        // The token in the environment goes with the URL there, and must not reach another service.
+        // KEYVOUCH_TOKEN belongs to KEYVOUCH_URL, so it must not be sent to a different service.
         if named.is_some_and(|named| named.trim_end_matches('/') != url) {
             let token =
                 read(dir.admin_token()).context("unset KEYVOUCH_URL, or leave out --data-dir")?;
@@ -47,7 +48,8 @@ pub fn endpoint(global: &Global) -> Result<Endpoint> {
         token => token.map(|token| token.trim().to_owned()),
     };
     let ca = variable("KEYVOUCH_CA").map(|ca| certificates(&ca));
-    let (url, ca) = (variable("KEYVOUCH_URL"), ca.transpose().context("KEYVOUCH_CA")?);
+    let url = variable("KEYVOUCH_URL");
+    let ca = ca.transpose().context("KEYVOUCH_CA")?;
     if (url.is_none() || token.is_none())
         && global.data_dir.is_none()
         && let contexts = Contexts::load()?
@@ -66,7 +68,7 @@ pub fn endpoint(global: &Global) -> Result<Endpoint> {
             let own_ca = || read(dir().ok().filter(is_own)?.ca_certificate()).ok();
             Ok(Endpoint { ca: ca.or_else(own_ca), url, token, key: None })
         }
-        // The host's own token goes only to a server of the host's own authority.
+        // Send the local admin token only to a server that the local CA has certified.
         (url, token) => {
             let dir = dir()?;
             let own_url = read(dir.local_url()).context(no_service)?;

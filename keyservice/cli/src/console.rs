@@ -35,7 +35,7 @@ impl Console {
         }
         let client = session.client()?;
         let link: ConsoleLink = client.post(&["console-sign-ins"], &json!({}))?;
-        // Anything else could lead the browser to another host.
+        // Without a leading slash, the path could change the URL's host.
         ensure!(link.path.starts_with('/'), "the service sent no link; check the URL");
         let url = format!("{}{}", client.endpoint.url.trim_end_matches('/'), link.path);
         let reply = json!({ "url": url, "path": link.path, "expires_at": link.expires_at });
@@ -48,7 +48,7 @@ impl Console {
     }
 }
 
-/// Whether there is a desktop, and its opener started.
+/// Opens `url` in a browser. Returns false if there is no desktop or the browser did not start.
 fn open(url: &str) -> bool {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
     let opener = match variable("BROWSER") {

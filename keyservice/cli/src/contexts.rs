@@ -12,7 +12,7 @@ use keyvouch_data_dir::{user_dir, write_file};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::authority::pinned_authority;
+use crate::authority::fetch_pinned_ca;
 use crate::client::{Client, Endpoint};
 use crate::output::{Output, note, say};
 use crate::{Global, connect, output};
@@ -38,7 +38,7 @@ impl Contexts {
         };
         match std::fs::read_to_string(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
-            // Only the message: the rest would quote a line that may hold a token.
+            // Print only the message. The full error quotes the line, which may hold a token.
             text => {
                 toml::from_str(&text.with_context(|| format!("cannot read {}", path.display()))?)
                     .map_err(|error| {
@@ -48,12 +48,12 @@ impl Contexts {
         }
     }
 
-    /// Changes the saved contexts, one command at a time.
+    /// Changes the saved contexts under a file lock, so that concurrent commands lose no update.
     pub fn update(change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let folder = folder().context("there is no home directory; set XDG_CONFIG_HOME")?;
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let turn = std::fs::File::open(&folder)?;
-        turn.lock()?;
+        let lock = std::fs::File::open(&folder)?;
+        lock.lock()?;
         let mut contexts = Self::load()?;
         change(&mut contexts)?;
         write_file(&folder.join(FILE), &toml::to_string(&contexts)?, 0o600)
@@ -81,10 +81,10 @@ impl Contexts {
         self.contexts.into_iter().map(|(name, endpoint)| (name.to_string(), endpoint)).collect()
     }
 
-    /// The first context becomes the current one, as does any with `use_it`.
-    pub fn put(&mut self, name: &Name, endpoint: Endpoint, use_it: bool) {
+    /// Saves a context. It becomes the current one if `make_current` is set or there is none yet.
+    pub fn put(&mut self, name: &Name, endpoint: Endpoint, make_current: bool) {
         self.contexts.insert(name.clone(), endpoint);
-        if use_it || self.current.is_none() {
+        if make_current || self.current.is_none() {
             self.current = Some(name.clone());
         }
     }
@@ -113,7 +113,7 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         token_file: Option<PathBuf>,
         #[command(flatten)]
-        trust: Trust,
+        trust: TrustArgs,
     },
     /// Make one the current context
     Use { name: Name },
@@ -125,7 +125,7 @@ pub enum Command {
 
 /// How to know a service that has its own TLS authority. Nothing is ever trusted silently.
 #[derive(clap::Args)]
-pub struct Trust {
+pub struct TrustArgs {
     /// The service's ca.pem
     #[arg(long, env = "KEYVOUCH_CA", value_name = "FILE")]
     ca: Option<String>,
@@ -138,13 +138,13 @@ fn pin(text: &str) -> Result<Digest, keylist::Invalid> {
     text.replace(':', "").parse()
 }
 
-/// The authority that one of the pins names. Anyone can show its certificate; only TLS proves it theirs.
+/// Fetches the pinned CA certificate. Anyone can serve a copy, so only HTTPS proves the server.
 pub fn pinned(url: &str, pins: &[Digest]) -> Result<String> {
     ensure!(url.starts_with("https://"), "{url} cannot be checked against a pin; use https://");
-    pinned_authority(url, pins)
+    fetch_pinned_ca(url, pins)
 }
 
-impl Trust {
+impl TrustArgs {
     /// The certificates to trust at `url`, if any were given.
     pub fn resolve(&self, url: &str) -> Result<Option<String>> {
         match self.pin {

@@ -17,7 +17,7 @@ use crate::output::{count, joined, note, or_dash, relative, say, table, warn, wo
 /// Show the keys that lie on nodes outside the service, and adopt or revoke them
 #[derive(clap::Args)]
 #[command(
-    group(clap::ArgGroup::new("cure").args(["adopt", "revoke"])),
+    group(clap::ArgGroup::new("action").args(["adopt", "revoke"])),
     after_help = "\
 Examples:
   keyvouch drift prod
@@ -30,10 +30,10 @@ pub struct Drift {
     #[arg(long)]
     node: Option<Name>,
     /// How long a node may go unseen [default: 15m]
-    #[arg(long, value_name = "DURATION", conflicts_with = "cure")]
+    #[arg(long, value_name = "DURATION", conflicts_with = "action")]
     silent_after: Option<Span>,
     /// Exit 1 if anything has drifted
-    #[arg(long, conflicts_with = "cure")]
+    #[arg(long, conflicts_with = "action")]
     check: bool,
     /// Grant this stray, with its account and options, on just the nodes where it is live
     #[arg(long, value_name = "FINGERPRINT")]
@@ -45,7 +45,7 @@ pub struct Drift {
     #[arg(long, requires = "revoke")]
     force: bool,
     /// Why, for the record
-    #[arg(long, requires = "cure")]
+    #[arg(long, requires = "action")]
     reason: Option<Note>,
     #[command(flatten)]
     manner: Manner,
@@ -81,7 +81,8 @@ impl Drift {
 
     fn show(&self, session: &Session, drift: &Listing<NodeDrift>) -> Result<()> {
         let has_drifted = |node: &&NodeDrift| !node.strays.is_empty() || !findings(node).is_empty();
-        let (nodes, drifted) = (&drift.items, drift.items.iter().filter(has_drifted).count());
+        let nodes = &drift.items;
+        let drifted = drift.items.iter().filter(has_drifted).count();
         session.print(drift, |_| {
             let rows =
                 nodes.iter().flat_map(|n| findings(n).into_iter().map(|f| cells![n.node, f]));
@@ -135,14 +136,16 @@ impl Drift {
         batch.apply(session, &self.cluster, self.manner)
     }
 
-    /// Any user can put anyone's public key in their file, so a stray may be a key that matters.
+    /// Any user can put anyone's public key in their key file, so check that the key is not in use.
     fn revoke(&self, session: &Session, key: Fingerprint) -> Result<()> {
-        let (client, cluster) = (session.client()?, self.cluster.as_str());
+        let client = session.client()?;
+        let cluster = self.cluster.as_str();
         let everywhere = self.fetch(session, None, Some(key))?.items;
         let live_on =
             || everywhere.iter().filter(|node| node.strays.iter().any(|stray| stray.live));
         let revoke = |dry_run, force| {
-            let (fingerprint, reason) = (Some(key), self.reason.clone());
+            let fingerprint = Some(key);
+            let reason = self.reason.clone();
             let (dry_run, force) = (Some(dry_run), Some(force));
             let request = Revoke { fingerprint, reason, dry_run, force, ..Revoke::default() };
             client.post::<Revoked>(&["clusters", cluster, "revocations"], &request)
@@ -155,12 +158,12 @@ impl Drift {
                 "a revocation holds in the whole cluster, and {key} is live on {} too; add --force, or delete it on that one node",
                 count(others, "other node")
             );
-            let trial = revoke(true, true)?.revocation.grants_matched;
+            let grants_matched = revoke(true, true)?.revocation.grants_matched;
             let is_revoked = strays(&everywhere).any(|(_, s)| s.state == StrayState::Revoked);
             ensure!(
-                trial == 0 || is_revoked,
+                grants_matched == 0 || is_revoked,
                 "{key} has {} in {cluster}, which revoking would end; see `keyvouch key list {cluster} --key {key}`, and add --force",
-                count(trial, "grant")
+                count(grants_matched, "grant")
             );
         }
         let revoked = revoke(self.manner.dry_run, self.force)?;
@@ -171,11 +174,12 @@ impl Drift {
                 format!("Revoked {key} in cluster {cluster} (revocation {}).", revocation.id)
             });
         })?;
-        let deaf: Vec<_> = live_on().filter(|node| !reads_krl(node)).map(|n| &n.node).collect();
-        if !deaf.is_empty() {
+        let without_krl: Vec<_> =
+            live_on().filter(|node| !reads_krl(node)).map(|n| &n.node).collect();
+        if !without_krl.is_empty() {
             warn(&[format!(
                 "sshd does not read the KRL on {}, so the key still works there; delete its line",
-                joined(deaf)
+                joined(without_krl)
             )]);
         }
         Ok(())
@@ -190,7 +194,7 @@ fn reads_krl(node: &NodeDrift) -> bool {
     node.scan.as_ref().is_some_and(|scan| scan.reads_krl)
 }
 
-/// What is amiss on a node, strays aside.
+/// A node's problems, other than its stray keys.
 fn findings(node: &NodeDrift) -> Vec<String> {
     let mut findings = Vec::new();
     if node.silent {

@@ -48,7 +48,9 @@ impl Export {
             "authorized_keys is for one account; give --account"
         );
 
-        let (client, cluster, now) = (session.client()?, self.cluster.as_str(), crate::now());
+        let client = session.client()?;
+        let cluster = self.cluster.as_str();
+        let now = crate::now();
         let filter = KeyFilter { account: self.account, ..KeyFilter::default() };
         let mut grants: Vec<KeyGrant> =
             client.list(&["clusters", cluster, "keys"], &filter, usize::MAX)?.items;
@@ -66,10 +68,10 @@ impl Export {
         });
         if let Some(name) = &self.node {
             let node: Node = client.get(&["clusters", cluster, "nodes", name.as_str()])?;
-            let holds =
+            let applies =
                 |nodes: &Option<Selector>| Selector::includes(nodes, &node.name, &node.labels);
-            grants.retain(|grant| holds(&grant.nodes));
-            teams.retain(|team| holds(&team.nodes));
+            grants.retain(|grant| applies(&grant.nodes));
+            teams.retain(|team| applies(&team.nodes));
         }
 
         let text = if as_lines {
@@ -85,7 +87,7 @@ impl Export {
             let export = import::export::Export::new(self.cluster, now, grants, teams);
             serde_json::to_string_pretty(&export)? + "\n"
         };
-        // Unlike a table, an export that is cut short must not pass for whole.
+        // Unlike a table, a truncated export must fail the command, even on a broken pipe.
         let mut stdout = std::io::stdout();
         stdout
             .write_all(text.as_bytes())
@@ -94,9 +96,11 @@ impl Export {
     }
 }
 
-/// Warns of all that the lines do not say. None of them lets in more than its grant does.
+/// Formats grants as lines, and warns of what is lost. No line allows more than its grant does.
 fn authorized_keys(grants: &[KeyGrant], is_for_a_node: bool) -> Result<String> {
-    let (mut text, mut warnings, mut written) = (String::new(), Vec::new(), Vec::new());
+    let mut text = String::new();
+    let mut warnings = Vec::new();
+    let mut written = Vec::new();
     for grant in grants {
         if let Some(nodes) = grant.nodes.as_ref().filter(|_| !is_for_a_node) {
             warnings.push(format!(
@@ -111,19 +115,19 @@ fn authorized_keys(grants: &[KeyGrant], is_for_a_node: bool) -> Result<String> {
         writeln!(text, "{}", format!("{options} {} {comment}", grant.public_key).trim())?;
         written.push(grant);
     }
-    let mut lost = |has: fn(&KeyGrant) -> bool, what: &str| {
+    let mut warn_if_lost = |has: fn(&KeyGrant) -> bool, what: &str| {
         let number = written.iter().filter(|grant| has(grant)).count();
         if number > 0 {
             warnings.push(format!("{}: {what}", count(number, "grant")));
         }
     };
-    lost(
+    warn_if_lost(
         |g| g.expires_at.is_some(),
         "sshd before 9.1 cannot read the expiry, and ignores the line",
     );
-    lost(|g| g.break_glass, "the break-glass flag is not carried");
-    lost(|g| g.person.is_some(), "the person is not carried");
-    lost(|g| g.reason.is_some(), "the reason is not carried");
+    warn_if_lost(|g| g.break_glass, "the break-glass flag is not carried");
+    warn_if_lost(|g| g.person.is_some(), "the person is not carried");
+    warn_if_lost(|g| g.reason.is_some(), "the reason is not carried");
     warn(&warnings);
     Ok(text)
 }

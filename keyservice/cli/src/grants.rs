@@ -5,7 +5,7 @@ use keylist::{Account, Name, PersonName, Span};
 use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 
 use crate::Session;
-use crate::keys::{Terms, limits};
+use crate::keys::{GrantArgs, limits};
 use crate::output::{Tabular, count, joined, or_dash, relative, say, warn};
 
 /// Let people, groups and bots into a cluster
@@ -29,9 +29,9 @@ pub enum Command {
         #[arg(long, conflicts_with = "account")]
         own_account: bool,
         #[command(flatten)]
-        terms: Terms,
+        grant_args: GrantArgs,
         #[command(flatten)]
-        asking: Asking,
+        request_args: OnRequestArgs,
     },
     /// List a cluster's grants to people, groups and bots
     List {
@@ -61,7 +61,7 @@ pub struct Holder {
 }
 
 #[derive(clap::Args)]
-pub struct Asking {
+pub struct OnRequestArgs {
     /// Admit no key, but let them ask for short grants with `keyvouch ssh`
     #[arg(long)]
     on_request: bool,
@@ -76,7 +76,7 @@ pub struct Asking {
     tasks_only: bool,
 }
 
-/// `ann`, `group sre` or `bot deploy`.
+/// Formats a grant's holder as `ann`, `group sre` or `bot deploy`.
 pub fn holder(person: &Option<PersonName>, group: &Option<Name>, bot: &Option<Name>) -> String {
     match (group, bot) {
         (Some(group), _) => format!("group {group}"),
@@ -97,10 +97,10 @@ impl Command {
                 holder: Holder { person, group, bot },
                 account,
                 own_account,
-                terms,
-                asking,
+                grant_args,
+                request_args,
             } => {
-                let Terms { ttl, expires_at, options, nodes, break_glass, reason } = terms;
+                let GrantArgs { ttl, expires_at, options, nodes, break_glass, reason } = grant_args;
                 let (own_account, break_glass) = (Some(own_account), Some(break_glass));
                 let request = AddGrant {
                     person,
@@ -114,10 +114,10 @@ impl Command {
                     expires_at,
                     break_glass,
                     reason,
-                    on_request: Some(asking.on_request),
-                    max_ttl: asking.max_ttl,
-                    needs_reason: Some(asking.needs_reason),
-                    tasks_only: Some(asking.tasks_only),
+                    on_request: Some(request_args.on_request),
+                    max_ttl: request_args.max_ttl,
+                    needs_reason: Some(request_args.needs_reason),
+                    tasks_only: Some(request_args.tasks_only),
                 };
                 session.print(
                     &session.client()?.post(&["clusters", cluster.as_str(), "grants"], &request)?,
@@ -147,7 +147,8 @@ impl Command {
 }
 
 fn describe(AddedGrant { grant, keys, warnings, .. }: &AddedGrant) {
-    let (holder, keys) = (holder(&grant.person, &grant.group, &grant.bot), count(*keys, "key"));
+    let holder = holder(&grant.person, &grant.group, &grant.bot);
+    let keys = count(*keys, "key");
     let effect = on_request(grant).unwrap_or_else(|| format!("it covers {keys}"));
     say(format!("Grant {} is for {holder}, account {}; {effect}.", grant.id, account(grant)));
     warn(warnings);

@@ -63,7 +63,7 @@ impl Import {
             all_nodes: self.all_nodes,
             now: crate::now(),
         };
-        // Each with whether it was found in a directory, instead of named.
+        // Each path is paired with true if it was found in a directory, and false if the user named it.
         let mut files = Vec::new();
         for path in self.files {
             if path != Path::new("-") && path.is_dir() {
@@ -82,12 +82,12 @@ impl Import {
         let bar =
             bar.with_style(ProgressStyle::with_template("{bar:30} {pos} of {len} files read")?);
         let mut batch = Batch::default();
-        for (path, was_found) in
+        for (path, is_from_directory) in
             files.into_iter().progress_with(bar.with_finish(ProgressFinish::AndClear))
         {
             match read(&path, &settings) {
                 Ok(found) => batch.add(key_file::name(&path), found),
-                Err(error) => batch.refuse(key_file::name(&path), error, was_found),
+                Err(error) => batch.refuse(key_file::name(&path), error, is_from_directory),
             }
         }
         batch.apply(session, &self.cluster, self.manner)
@@ -96,15 +96,19 @@ impl Import {
 
 fn read(path: &Path, settings: &Settings) -> Result<Found, Unreadable> {
     let bytes = key_file::bytes(path, limits::IMPORT_BODY)?;
-    let is_a_users =
+    let is_user_key_file =
         path.extension().is_some_and(|extension| extension == "pub" || extension == "keys")
             || ["authorized_keys", "authorized_keys2"].iter().any(|name| path.ends_with(name))
             || path.parent().is_some_and(|parent| parent.ends_with("authorized_keys.d"));
-    if is_a_users { import::read_plain(&bytes, settings) } else { import::read(&bytes, settings) }
+    if is_user_key_file {
+        import::read_plain(&bytes, settings)
+    } else {
+        import::read(&bytes, settings)
+    }
 }
 
-/// The files below a directory in the order of their names, less hidden and special ones. Links to
-/// directories are not followed.
+/// Lists the files below a directory, sorted by name. It skips hidden and special files, and does not
+/// follow links to directories.
 fn files_in(directory: &Path) -> io::Result<Vec<PathBuf>> {
     let mut entries = fs::read_dir(directory)?.collect::<io::Result<Vec<_>>>()?;
     entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
@@ -115,7 +119,7 @@ fn files_in(directory: &Path) -> io::Result<Vec<PathBuf>> {
         if entry.file_type()?.is_dir() {
             files.extend(files_in(&path)?);
         } else if path.is_file() || !path.exists() {
-            // A broken link is kept, to be reported.
+            // Keep a broken link, so that reading it reports an error.
             files.push(path);
         }
     }

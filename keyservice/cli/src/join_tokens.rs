@@ -21,7 +21,7 @@ pub enum Command {
     Create {
         cluster: Name,
         #[command(flatten)]
-        terms: Terms,
+        token_args: JoinTokenArgs,
     },
     /// List a cluster's join tokens
     List { cluster: Name },
@@ -40,7 +40,7 @@ pub enum Command {
 
 #[derive(Clone, clap::Args)]
 #[group(skip)]
-pub struct Terms {
+pub struct JoinTokenArgs {
     /// A label for the nodes that enrol with it
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     labels: Vec<(LabelKey, LabelValue)>,
@@ -58,8 +58,8 @@ pub struct Terms {
     replace: Option<Name>,
 }
 
-impl From<Terms> for CreateJoinToken {
-    fn from(Terms { labels, ttl, uses, ephemeral, replace }: Terms) -> Self {
+impl From<JoinTokenArgs> for CreateJoinToken {
+    fn from(JoinTokenArgs { labels, ttl, uses, ephemeral, replace }: JoinTokenArgs) -> Self {
         Self {
             labels: Some(labels.into_iter().collect()),
             ttl,
@@ -78,9 +78,9 @@ pub fn label(text: &str) -> Result<(LabelKey, LabelValue)> {
 impl Command {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
-            Self::Create { cluster, terms } => {
+            Self::Create { cluster, token_args } => {
                 let path = ["clusters", cluster.as_str(), "join-tokens"];
-                let new = session.client()?.post(&path, &CreateJoinToken::from(terms))?;
+                let new = session.client()?.post(&path, &CreateJoinToken::from(token_args))?;
                 session.print(&new, |NewJoinToken { join_token, token, urls }| {
                     say(token);
                     note(format!("Until {}, on a node:", instant(join_token.expires_at)));

@@ -8,27 +8,28 @@ use keylist::{Fingerprint, Line};
 use keyvouch_import as import;
 use keyvouch_import::Unreadable;
 
-const LARGEST: usize = 16 << 20;
+const MAX_FILE_SIZE: usize = 16 << 20;
 
-/// The file as messages name it.
+/// The file's name for use in messages.
 pub fn name(path: &Path) -> String {
     if path == "-" { "stdin".into() } else { path.display().to_string() }
 }
 
-/// The file's content, if it has at most `most` bytes. `-` is standard input.
-pub fn bytes(path: &Path, most: usize) -> Result<Vec<u8>, Unreadable> {
-    let (mut bytes, enough) = (Vec::new(), most as u64 + 1);
+/// Reads the file, and fails if it is over `max_size` bytes. `-` is standard input.
+pub fn bytes(path: &Path, max_size: usize) -> Result<Vec<u8>, Unreadable> {
+    let mut bytes = Vec::new();
+    let read_limit = max_size as u64 + 1;
     let size = if path == "-" {
-        std::io::stdin().take(enough).read_to_end(&mut bytes)
+        std::io::stdin().take(read_limit).read_to_end(&mut bytes)
     } else {
         std::fs::File::open(path).and_then(|file| match file.metadata()?.len() {
-            size if size >= enough => Ok(most + 1),
-            _ => file.take(enough).read_to_end(&mut bytes),
+            size if size >= read_limit => Ok(max_size + 1),
+            _ => file.take(read_limit).read_to_end(&mut bytes),
         })
     };
     let cause = match size {
-        Ok(size) if size <= most => return Ok(bytes),
-        Ok(_) => format!("the file is too large, over {} MiB; split it", most >> 20),
+        Ok(size) if size <= max_size => return Ok(bytes),
+        Ok(_) => format!("the file is too large, over {} MiB; split it", max_size >> 20),
         Err(error) => {
             format!("cannot read it: {error}; give a public key file, or `-` for standard input")
         }
@@ -36,14 +37,14 @@ pub fn bytes(path: &Path, most: usize) -> Result<Vec<u8>, Unreadable> {
     Err(Unreadable { line: 0, cause })
 }
 
-/// The file's keys as authorized_keys lines: at least one.
+/// Reads the file's keys as authorized_keys lines, and fails if there are none.
 pub fn lines(path: &Path) -> Result<Vec<String>> {
     let name = name(path);
     let refusal = |Unreadable { line, cause }| match line {
         0 => anyhow!("{name}: {cause}"),
         line => anyhow!("{name}:{line}: {cause}"),
     };
-    let decoded = bytes(path, LARGEST).and_then(|bytes| import::text::decode(&bytes));
+    let decoded = bytes(path, MAX_FILE_SIZE).and_then(|bytes| import::text::decode(&bytes));
     let decoded = decoded.map_err(refusal)?;
     let mut lines = Vec::new();
     for (line, text) in import::lines::split(&decoded.text).map_err(refusal)? {
@@ -51,7 +52,7 @@ pub fn lines(path: &Path) -> Result<Vec<String>> {
             let options = Line::parse(&text).map_err(|error| error.0)?.options;
             decoded
                 .guessed
-                .vouch_for(line, options.unwrap_or_default())
+                .ensure_reliable(line, options.unwrap_or_default())
                 .map_err(|error| error.0)?;
             Ok(text.into_owned())
         });
@@ -61,25 +62,25 @@ pub fn lines(path: &Path) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-/// A key as a user names it.
-pub enum Named {
+/// A key given on the command line.
+pub enum KeyArgument {
     Fingerprint(Fingerprint),
     Line(String),
 }
 
 /// Reads a fingerprint, or a file that holds one key.
-pub fn named(argument: &str) -> Result<Named> {
+pub fn named(argument: &str) -> Result<KeyArgument> {
     if argument.starts_with("SHA256:") || argument.starts_with("MD5:") {
-        return Ok(Named::Fingerprint(argument.parse().context("the fingerprint")?));
+        return Ok(KeyArgument::Fingerprint(argument.parse().context("the fingerprint")?));
     }
     let mut lines = lines(Path::new(argument))?;
     ensure!(lines.len() == 1, "{argument} holds {} keys; give one at a time", lines.len());
-    Ok(Named::Line(lines.remove(0)))
+    Ok(KeyArgument::Line(lines.remove(0)))
 }
 
 pub fn fingerprint(argument: &str) -> Result<Fingerprint> {
     match named(argument)? {
-        Named::Fingerprint(fingerprint) => Ok(fingerprint),
-        Named::Line(line) => Ok(Line::parse(&line)?.offer.fingerprint()),
+        KeyArgument::Fingerprint(fingerprint) => Ok(fingerprint),
+        KeyArgument::Line(line) => Ok(Line::parse(&line)?.offer.fingerprint()),
     }
 }

@@ -51,12 +51,12 @@ pub struct Add {
     #[arg(long)]
     person: Option<PersonName>,
     #[command(flatten)]
-    terms: Terms,
+    grant_args: GrantArgs,
 }
 
 /// What any grant may carry.
 #[derive(clap::Args)]
-pub struct Terms {
+pub struct GrantArgs {
     /// How long the grant lasts, such as 8h
     #[arg(long, value_name = "DURATION", conflicts_with = "expires_at")]
     pub ttl: Option<Span>,
@@ -116,7 +116,7 @@ impl Command {
 
 impl Add {
     fn run(self, session: &Session) -> Result<()> {
-        let Terms { ttl, expires_at, options, nodes, break_glass, reason } = self.terms;
+        let GrantArgs { ttl, expires_at, options, nodes, break_glass, reason } = self.grant_args;
         let request = |public_key| AddKey {
             account: self.account.clone(),
             public_key,
@@ -130,7 +130,8 @@ impl Add {
             note: None,
         };
         let keys: Vec<_> = key_file::lines(&self.file)?.into_iter().map(request).collect();
-        let (client, cluster) = (session.client()?, self.cluster.as_str());
+        let client = session.client()?;
+        let cluster = self.cluster.as_str();
         if let [key] = &keys[..] {
             return session.print(&client.post(&["clusters", cluster, "keys"], key)?, describe);
         }
@@ -153,7 +154,7 @@ fn describe(AddedKey { grant, created, warnings }: &AddedKey) {
     warn(warnings);
 }
 
-/// What sets a grant apart from a plain one, for a table.
+/// Formats a grant's break-glass flag, node selector and options as one table cell.
 pub fn limits(
     break_glass: bool,
     nodes: &Option<Selector>,

@@ -1,6 +1,6 @@
 //! The command line: a plain REST client.
 
-/// A row of a table.
+/// Builds a table row from values that implement `Display`.
 macro_rules! cells {
     ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
 }
@@ -71,7 +71,7 @@ pub struct Global {
     deadline: keylist::Span,
     /// Whether `--data-dir` is on the command line. A flag wins over every variable.
     #[arg(skip)]
-    names_data_dir: bool,
+    has_data_dir_flag: bool,
 }
 
 #[derive(Subcommand)]
@@ -124,7 +124,7 @@ pub enum Command {
     Ssh(ssh::Command),
 }
 
-/// Replaces the admin token of a data directory. Returns its file, and the credentials that ended.
+/// Replaces a data directory's admin token. Returns its file, and the credentials that ended too.
 pub type ResetAdmin = fn(&DataDir) -> Result<(PathBuf, Vec<Made>)>;
 
 fn now() -> Time {
@@ -132,12 +132,12 @@ fn now() -> Time {
 }
 
 impl Global {
-    /// Notes which options are on the command line, and refuses those that name two services.
+    /// Records whether `--data-dir` was given as a flag, and refuses flags that name two services.
     pub fn check(&mut self, matches: &ArgMatches) -> Result<()> {
         let is_flag = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
-        self.names_data_dir = is_flag("data_dir");
+        self.has_data_dir_flag = is_flag("data_dir");
         ensure!(
-            !self.names_data_dir || !(is_flag("context") || self.all_contexts),
+            !self.has_data_dir_flag || !(is_flag("context") || self.all_contexts),
             "--data-dir names one service, and --context or --all-contexts another; give one of them"
         );
         Ok(())
@@ -148,7 +148,7 @@ impl Global {
     }
 }
 
-/// `token reset-admin` stands among the client's commands, but is the host's work.
+/// The caller supplies `reset_admin`, because `token reset-admin` opens the database directly.
 pub fn run(command: Command, global: &Global, reset_admin: ResetAdmin) -> Result<()> {
     let session = || Session::open(global);
     match command {

@@ -27,10 +27,10 @@ pub struct Logins {
     #[arg(long, value_name = "FINGERPRINT|FILE")]
     key: Option<String>,
     /// A time, or a duration before now
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     since: Option<Time>,
     /// A time, or a duration before now
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     until: Option<Time>,
     /// Only those that have not ended
     #[arg(long)]
@@ -40,7 +40,7 @@ pub struct Logins {
     limit: std::num::NonZeroUsize,
 }
 
-pub fn moment(text: &str) -> Result<Time> {
+pub fn parse_time(text: &str) -> Result<Time> {
     let ago = text.parse::<Span>().map(|span| crate::now() - span);
     ago.or_else(|_| text.parse())
         .ok()
@@ -65,7 +65,7 @@ impl Logins {
             ..LoginFilter::default()
         };
         let empty = "No such logins. Nodes report them through the PAM session hook.";
-        session.list_some::<Login>(&["logins"], &filter, limit.get(), empty)
+        session.list_up_to::<Login>(&["logins"], &filter, limit.get(), empty)
     }
 }
 

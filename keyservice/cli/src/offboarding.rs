@@ -1,4 +1,4 @@
-//! Telling what a revocation, a suspension or a removal has stopped, and what it has left.
+//! Reports what a revocation, suspension or removal has stopped, and what still works.
 
 use std::io::{IsTerminal, Write};
 
@@ -11,8 +11,8 @@ use serde_json::Value;
 use crate::output::{Tabular, count, note, or_dash, relative, say, table, warn, word};
 use crate::receipt;
 
-/// What has been done, before any wait for the nodes.
-pub fn print_done(revoked: &Revoked, is_dry_run: bool) {
+/// Prints what the service did. This is called before waiting for nodes to confirm.
+pub fn print_changes(revoked: &Revoked, is_dry_run: bool) {
     let Revoked { revocation, created, keys, ended, taken_back, warnings, .. } = revoked;
     let tense = |done, would| if is_dry_run { would } else { done };
     let verb = match (revocation.kind, is_dry_run, created) {
@@ -63,8 +63,8 @@ pub fn print_done(revoked: &Revoked, is_dry_run: bool) {
     warn(warnings);
 }
 
-/// The receipt if there is one, and what is left for someone to look at.
-pub fn print_left(revoked: &Revoked, receipt: Option<&Receipt>, is_dry_run: bool) {
+/// Prints the receipt, if there is one, and the access that remains for someone to review.
+pub fn print_remaining_access(revoked: &Revoked, receipt: Option<&Receipt>, is_dry_run: bool) {
     let Revoked { revocation, still_works, made, bot_tokens, other_keys, .. } = revoked;
     match receipt {
         Some(receipt) => receipt::print(receipt),
@@ -89,7 +89,7 @@ pub fn print_left(revoked: &Revoked, receipt: Option<&Receipt>, is_dry_run: bool
     }
 }
 
-/// Prints nothing if there is nothing.
+/// Prints a heading and a table of what a person or token created, unless the list is empty.
 pub fn print_made(heading: &str, made: &[Made]) {
     let row = |made: &Made| {
         cells![
@@ -110,12 +110,12 @@ pub fn named(made: &Made) -> String {
     format!("{} {} ({})", word(made.kind), made.id, or_dash(&made.holder))
 }
 
-/// Several replies as one object. Of a field that they share, the last counts.
+/// Merges JSON objects into one. If several have the same field, the last one wins.
 pub fn merged(replies: &[Value]) -> Value {
     Value::Object(replies.iter().filter_map(Value::as_object).flat_map(Clone::clone).collect())
 }
 
-/// Those that the user picks to take back; `None` if there is no terminal to ask at.
+/// Asks the user which items to take back. Returns `None` if there is no terminal.
 pub fn pick(made: &[Made]) -> Result<Option<Vec<Made>>> {
     if !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() {
         return Ok(None);

@@ -1,5 +1,5 @@
-//! Writing to the terminal. Whatever a user or node supplied stays text. Output that cannot be
-//! written stops no command halfway, and fails it at the end, unless its reader has just gone away.
+//! Terminal output, with control characters escaped. A write error does not interrupt a command. It
+//! fails the command at the end, unless the error is a broken pipe.
 
 use std::fmt::Display;
 use std::io;
@@ -24,7 +24,7 @@ pub trait Tabular {
     fn row(&self) -> Vec<String>;
 }
 
-/// The first failure to write to stdout. Nothing is written after it, lest the output have a gap.
+/// The first error in writing to stdout. Nothing is written after it, so the output has no gaps.
 static FAILURE: OnceLock<io::Error> = OnceLock::new();
 
 fn write(bytes: &[u8]) {
@@ -40,12 +40,12 @@ fn write_line(line: impl Display) {
     write(format!("{line}\n").as_bytes());
 }
 
-/// For a command that would go on printing for long.
+/// Whether a write to stdout has failed, so that a long-running command can stop early.
 pub fn has_failed() -> bool {
     FAILURE.get().is_some()
 }
 
-/// An export that is cut short must not pass for whole.
+/// Fails if the output was truncated, so that a partial export is not mistaken for a complete one.
 pub fn finish() -> Result<()> {
     match FAILURE.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
         Some(error) => bail!("cannot write the output, so it is cut short: {error}"),
@@ -53,12 +53,12 @@ pub fn finish() -> Result<()> {
     }
 }
 
-/// One line of a command's result.
+/// Prints one line of a command's result on stdout.
 pub fn say(line: impl AsRef<str>) {
     write_line(printable(line.as_ref()));
 }
 
-/// One line beside the result, on stderr.
+/// Prints a hint, warning or error on stderr.
 pub fn note(line: impl AsRef<str>) {
     let _ = writeln!(io::stderr(), "{}", printable(line.as_ref()));
 }
@@ -77,12 +77,12 @@ pub fn json_line(value: &impl serde::Serialize) -> Result<()> {
     Ok(())
 }
 
-/// Objects as CSV, with a column for each field of the first.
+/// Prints objects as CSV, with a column for each field of the first object.
 pub fn csv(objects: &[Value]) {
     let Some(first) = objects.first().and_then(Value::as_object) else { return };
     let cell = |value: &Value| {
         let text = printable(&text(value).unwrap_or_default()).into_owned();
-        // A spreadsheet would run it as a formula.
+        // A spreadsheet would run a cell that starts with one of these as a formula.
         if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
     };
     let mut writer = csv::Writer::from_writer(Vec::new());
@@ -106,13 +106,13 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
     write_line(table.trim_fmt());
 }
 
-/// An object as a table of its fields.
+/// Prints an object as a table of field names and values.
 pub fn fields(object: &Value) {
     let fields = object.as_object().into_iter().flatten();
     table(&[], fields.map(|(name, value)| vec![name.clone(), or_dash(&text(value))]));
 }
 
-/// A value on one line; `None` if there is nothing in it.
+/// Formats a value on one line. Returns `None` for null, or an empty array or object.
 fn text(value: &Value) -> Option<String> {
     let (parts, between): (Vec<_>, _) = match value {
         Value::Null => return None,
@@ -143,17 +143,17 @@ pub fn labels(labels: &Labels) -> String {
     joined(labels.iter().map(|(key, value)| format!("{key}={value}"))).replace(", ", ",")
 }
 
-/// The word that stands for a value in JSON.
+/// The string that an enum value serializes to in JSON.
 pub fn word(value: impl serde::Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or("-").to_owned()
 }
 
-/// A time to the second.
+/// Formats a time, rounded down to the second.
 pub fn instant(time: Time) -> String {
     Time::from_unix_ms(time.unix_ms() / 1000 * 1000).to_string()
 }
 
-/// `3h ago`, `in 2d`, or `never`.
+/// Formats a time as `3h ago`, `in 2d` or `never`.
 pub fn relative(time: Option<Time>) -> String {
     let now = crate::now();
     match time.map(|time| (now.since(time), time.since(now))) {
@@ -163,7 +163,7 @@ pub fn relative(time: Option<Time>) -> String {
     }
 }
 
-/// `1 node`, `2 nodes`.
+/// Formats a number with its noun: `1 node`, `2 nodes`.
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(u64::MAX) {
         1 => format!("1 {noun}"),

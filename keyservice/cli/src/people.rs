@@ -14,9 +14,9 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::client::Client;
-use crate::key_file::Named;
+use crate::key_file::KeyArgument;
 use crate::output::{Tabular, instant, joined, note, or_dash, relative, say, table, warn};
-use crate::revocations::Waiting;
+use crate::revocations::WaitArgs;
 use crate::signer::Signer;
 use crate::{Session, key_file, offboarding, receipt};
 
@@ -75,18 +75,18 @@ pub enum Command {
     /// Show a person, with their keys and groups [default: you]
     Show { name: Option<PersonName> },
     /// Stop a person's keys, tokens and connections until they are resumed
-    Suspend(Stop),
+    Suspend(StopArgs),
     /// End a suspension, and bring back what it held
     Resume { name: PersonName },
     /// Remove a person and stop all that is theirs. Unlike `keyvouch revoke --person`, it frees the name
-    Remove(Stop),
+    Remove(StopArgs),
     /// Register and remove keys
     #[command(subcommand)]
     Key(Keys),
 }
 
 #[derive(clap::Args)]
-pub struct Stop {
+pub struct StopArgs {
     name: PersonName,
     /// Why, for the record
     #[arg(long)]
@@ -95,7 +95,7 @@ pub struct Stop {
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
     #[command(flatten)]
-    waiting: Waiting,
+    waiting: WaitArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -196,19 +196,20 @@ impl Command {
     }
 }
 
-impl Stop {
+impl StopArgs {
     fn send<R: DeserializeOwned>(&self, session: &Session, action: &str) -> Result<R> {
         let request = StopPerson { reason: self.reason.clone(), dry_run: Some(self.dry_run) };
         session.client()?.post(&["people", self.name.as_str(), action], &request)
     }
 
-    /// As data, the person's fields stand beside those of the revocation and its receipt.
+    /// In JSON and CSV, the person's fields are merged with those of the revocation and its receipt.
     fn report(&self, session: &Session, revoked: &Revoked, person: Option<&Person>) -> Result<()> {
-        session.in_text(|| offboarding::print_done(revoked, self.dry_run));
-        let receipt = self.waiting.follow(session.client()?, revoked)?;
+        session.if_table(|| offboarding::print_changes(revoked, self.dry_run));
+        let receipt = self.waiting.wait_for_receipt(session.client()?, revoked)?;
         let reply = offboarding::merged(&[json!(revoked), json!(receipt), json!(person)]);
-        session
-            .print(&reply, |_| offboarding::print_left(revoked, receipt.as_ref(), self.dry_run))?;
+        session.print(&reply, |_| {
+            offboarding::print_remaining_access(revoked, receipt.as_ref(), self.dry_run)
+        })?;
         receipt.as_ref().map_or(Ok(()), receipt::complete)
     }
 }
@@ -234,7 +235,7 @@ impl Keys {
         let client = session.client()?;
         match self {
             Self::Add { key, person: Some(person) } => {
-                let Named::Line(line) = key_file::named(&key.to_string_lossy())? else {
+                let KeyArgument::Line(line) = key_file::named(&key.to_string_lossy())? else {
                     bail!("give the public key's file")
                 };
                 register(
@@ -244,8 +245,8 @@ impl Keys {
                 )
             }
             Self::Add { key, person: None } => {
-                let (person, signer) =
-                    (or_self(client, None)?, Signer::candidates(Some(&key))?.remove(0));
+                let person = or_self(client, None)?;
+                let signer = Signer::candidates(Some(&key))?.remove(0);
                 let proof = Some(signer.prove(client, REGISTER)?);
                 register(
                     session,
@@ -254,8 +255,8 @@ impl Keys {
                 )
             }
             Self::Remove { key, person, force } => {
-                let (person, key) =
-                    (or_self(client, person)?, key_file::fingerprint(&key)?.to_string());
+                let person = or_self(client, person)?;
+                let key = key_file::fingerprint(&key)?.to_string();
                 let request = client
                     .request(reqwest::Method::DELETE, &["people", person.as_str(), "keys", &key]);
                 client.send::<()>(request.query(&Force { force: force.then_some(true) }))?;

@@ -9,7 +9,7 @@ use keyvouch_api::revocations::{
 use serde_json::json;
 
 use crate::client::Client;
-use crate::key_file::Named;
+use crate::key_file::KeyArgument;
 use crate::output::{Tabular, joined, note, or_dash, relative, say};
 use crate::{Session, key_file, offboarding, receipt};
 
@@ -44,17 +44,17 @@ pub struct Revoke {
     #[arg(long)]
     with_made: bool,
     /// Only what was made since this time, or this long ago
-    #[arg(long, value_name = "TIME", value_parser = crate::logins::moment, requires = "with_made")]
+    #[arg(long, value_name = "TIME", value_parser = crate::logins::parse_time, requires = "with_made")]
     since: Option<Time>,
     /// Say what would happen, and change nothing
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
     #[command(flatten)]
-    waiting: Waiting,
+    waiting: WaitArgs,
 }
 
 #[derive(clap::Args)]
-pub struct Waiting {
+pub struct WaitArgs {
     /// Wait until every node has confirmed; else list the pending ones and exit 1
     #[arg(long)]
     wait: bool,
@@ -82,7 +82,7 @@ pub enum Command {
     Show {
         id: String,
         #[command(flatten)]
-        waiting: Waiting,
+        waiting: WaitArgs,
     },
     /// Let the keys be granted again. Their old grants stay removed
     Lift {
@@ -104,34 +104,35 @@ impl Revoke {
         let request = self.request()?;
         self.check_seen(session, &request)?;
         let wait = self.waiting.timeout();
-        let outcomes = session.each(wait, |client| {
+        let outcomes = session.for_each_service(wait, |client| {
             let revoked: Revoked = client.post(&route(&self.cluster), &request)?;
             if !session.is_all_contexts() {
-                session.in_text(|| self.describe(&revoked));
+                session.if_table(|| self.describe(&revoked));
             }
-            let receipt = self.waiting.follow(client, &revoked)?;
+            let receipt = self.waiting.wait_for_receipt(client, &revoked)?;
             Ok((revoked, receipt))
         })?;
 
-        let (mut replies, mut result) = (Vec::new(), Ok(()));
+        let mut replies = Vec::new();
+        let mut result = Ok(());
         for (context, client, (revoked, receipt)) in &outcomes.answers {
-            session.in_text(|| {
+            session.if_table(|| {
                 if session.is_all_contexts() {
                     say(format!("[{context}]"));
                     self.describe(revoked);
                 }
-                offboarding::print_left(revoked, receipt.as_ref(), self.dry_run);
+                offboarding::print_remaining_access(revoked, receipt.as_ref(), self.dry_run);
             });
             result = result.and(self.offer_to_take_back(client, &request, revoked));
             result = result.and(receipt.as_ref().map_or(Ok(()), receipt::complete));
             replies.push((context.clone(), offboarding::merged(&[json!(revoked), json!(receipt)])));
         }
         session.print_each(replies)?;
-        outcomes.complete().and(result)
+        outcomes.ensure_all_succeeded().and(result)
     }
 
     fn describe(&self, revoked: &Revoked) {
-        offboarding::print_done(revoked, self.dry_run);
+        offboarding::print_changes(revoked, self.dry_run);
         if self.cluster.is_none() && revoked.revocation.scope().is_some() {
             say(format!(
                 "That is in all of your clusters where you may revoke it, and no others: {}. An admin can revoke in all.",
@@ -140,7 +141,8 @@ impl Revoke {
         }
     }
 
-    /// What a stolen key's sign-ins made may be the thief's work. What a person made is no suspect.
+    /// Offers to undo what a key's sign-ins created, since a thief may have done it. There is no
+    /// offer when a person is revoked, because their own work is not suspect.
     fn offer_to_take_back(
         &self,
         client: &Client,
@@ -181,27 +183,28 @@ impl Revoke {
             ..api::Revoke::default()
         };
         match self.key.as_deref().map(key_file::named).transpose()? {
-            Some(Named::Fingerprint(key)) => request.fingerprint = Some(key),
-            Some(Named::Line(line)) => request.public_key = Some(line),
+            Some(KeyArgument::Fingerprint(key)) => request.fingerprint = Some(key),
+            Some(KeyArgument::Line(line)) => request.public_key = Some(line),
             None => {}
         }
         Ok(request)
     }
 
-    /// A mistyped fingerprint must not look like success.
+    /// Refuses a fingerprint that no service has seen, so that a typo does not look like success.
     fn check_seen(&self, session: &Session, request: &api::Revoke) -> Result<()> {
         let Some(key) = request.fingerprint.filter(|_| !self.unseen) else { return Ok(()) };
-        let trial = api::Revoke {
+        let preview = api::Revoke {
             dry_run: Some(true),
             force: Some(true),
             with_made: None,
             since: None,
             ..request.clone()
         };
-        let trials =
-            session.each(None, |client| client.post::<Revoked>(&route(&self.cluster), &trial))?;
-        if !trials.answers.iter().any(|(_, _, trial)| trial.seen) {
-            trials.complete()?;
+        let previews = session.for_each_service(None, |client| {
+            client.post::<Revoked>(&route(&self.cluster), &preview)
+        })?;
+        if !previews.answers.iter().any(|(_, _, preview)| preview.seen) {
+            previews.ensure_all_succeeded()?;
             bail!(
                 "the service has never seen {key}, so nothing was revoked; check it, or add --unseen"
             );
@@ -210,13 +213,13 @@ impl Revoke {
     }
 }
 
-impl Waiting {
+impl WaitArgs {
     fn timeout(&self) -> Option<Span> {
         self.wait.then_some(self.timeout)
     }
 
-    /// The receipt, if one was asked for.
-    pub fn follow(&self, client: &Client, revoked: &Revoked) -> Result<Option<Receipt>> {
+    /// Waits for the receipt if `--wait` was given.
+    pub fn wait_for_receipt(&self, client: &Client, revoked: &Revoked) -> Result<Option<Receipt>> {
         self.timeout()
             .map(|timeout| receipt::wait(client, revoked.revocation.id.as_str(), timeout))
             .transpose()

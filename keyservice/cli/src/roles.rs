@@ -33,8 +33,8 @@ pub enum Roles {
     Remove { id: String },
 }
 
-/// `admin`, or `operator in prod, viewer in test`.
-pub fn held(roles: &[HeldRole]) -> String {
+/// Formats roles as `admin`, or `operator in prod, viewer in test`.
+pub fn format_roles(roles: &[HeldRole]) -> String {
     joined(roles.iter().map(|HeldRole { role, cluster }| match cluster {
         Some(cluster) => format!("{role} in {cluster}"),
         None => role.to_string(),

@@ -1,4 +1,4 @@
-//! What every client command works with: one service or all saved ones, and the form of output.
+//! The state that client commands share: the services to call, and the output format.
 
 use std::time::{Duration, Instant};
 
@@ -23,15 +23,15 @@ enum Services {
     All { contexts: Vec<(String, Endpoint)>, deadline: Duration },
 }
 
-/// What each service answered, by the name of its context, and which ones failed.
-pub struct Outcomes<T> {
+/// Each service's answer or error, with the name of its context.
+pub struct ContextResults<T> {
     pub answers: Vec<(String, Client, T)>,
     failures: Vec<(String, anyhow::Error)>,
 }
 
-impl<T> Outcomes<T> {
-    /// Names each service that failed, and then fails.
-    pub fn complete(&self) -> Result<()> {
+impl<T> ContextResults<T> {
+    /// If any service failed, prints each failure and returns an error.
+    pub fn ensure_all_succeeded(&self) -> Result<()> {
         for (context, error) in &self.failures {
             output::note(format!("error: context {context}: {error:#}"));
         }
@@ -69,19 +69,19 @@ impl Session {
         matches!(self.services, Services::All { .. })
     }
 
-    /// Does `work` in each service, side by side, within the deadline and `extra` more.
-    pub fn each<T: Send>(
+    /// Runs `work` against every service in parallel, within `--deadline` plus `extra`.
+    pub fn for_each_service<T: Send>(
         &self,
         extra: Option<Span>,
         work: impl Fn(&Client) -> Result<T> + Sync,
-    ) -> Result<Outcomes<T>> {
+    ) -> Result<ContextResults<T>> {
         let (contexts, deadline) = match &self.services {
             Services::All { contexts, deadline } => (
                 contexts,
                 Instant::now() + *deadline + extra.map(Duration::from).unwrap_or_default(),
             ),
             Services::One(client) => {
-                return Ok(Outcomes {
+                return Ok(ContextResults {
                     answers: vec![(String::new(), Client::clone(client), work(client)?)],
                     failures: Vec::new(),
                 });
@@ -94,7 +94,7 @@ impl Session {
             client.deadline = None;
             anyhow::Ok((client, answer))
         };
-        let mut outcomes = Outcomes { answers: Vec::new(), failures: Vec::new() };
+        let mut outcomes = ContextResults { answers: Vec::new(), failures: Vec::new() };
         std::thread::scope(|scope| {
             let threads: Vec<_> = contexts
                 .iter()
@@ -110,7 +110,7 @@ impl Session {
         Ok(outcomes)
     }
 
-    /// Prints a reply as data, or by `text`.
+    /// Prints a reply as JSON or CSV, or calls `text` if the output format is `table`.
     pub fn print<T: Serialize>(&self, reply: &T, text: impl FnOnce(&T)) -> Result<()> {
         match self.output {
             Output::Table => text(reply),
@@ -121,7 +121,7 @@ impl Session {
         Ok(())
     }
 
-    /// Prints, as data only, the one service's reply or a listing of each one's.
+    /// Prints the one service's reply, or a listing of all replies. It prints nothing for `table`.
     pub fn print_each(&self, replies: Vec<(String, Value)>) -> Result<()> {
         match &replies[..] {
             [(_, only)] if !self.is_all_contexts() => self.print(only, |_| ()),
@@ -151,43 +151,45 @@ impl Session {
         Ok(())
     }
 
-    /// Prints one thing, field by field.
+    /// Fetches one resource and prints its fields.
     pub fn show(&self, path: &[&str]) -> Result<()> {
         self.print(&self.client()?.get::<Value>(path)?, output::fields)
     }
 
-    /// Prints a whole listing. `empty` teaches the next step if there is nothing.
+    /// Fetches and prints a whole listing. If there are no items, it prints the hint `empty`.
     pub fn list<T: Tabular + Serialize + DeserializeOwned + Send>(
         &self,
         path: &[&str],
         filter: &(impl Serialize + Sync),
         empty: &str,
     ) -> Result<()> {
-        self.list_some::<T>(path, filter, usize::MAX, empty)
+        self.list_up_to::<T>(path, filter, usize::MAX, empty)
     }
 
-    pub fn list_some<T: Tabular + Serialize + DeserializeOwned + Send>(
+    pub fn list_up_to<T: Tabular + Serialize + DeserializeOwned + Send>(
         &self,
         path: &[&str],
         filter: &(impl Serialize + Sync),
-        most: usize,
+        max_items: usize,
         empty: &str,
     ) -> Result<()> {
-        // The one format that needs nothing of later items, and so no memory for them.
+        // Only JSON Lines can be printed page by page, without holding all items in memory.
         if self.output == Output::Jsonl && !self.is_all_contexts() {
             let print = |page: Vec<T>| {
                 page.iter().try_for_each(output::json_line).map(|()| !output::has_failed())
             };
-            return self.client()?.pages(path, filter, most, print).map(drop);
+            return self.client()?.pages(path, filter, max_items, print).map(drop);
         }
-        let mut outcomes = self.each(None, |client| client.list::<T>(path, filter, most))?;
-        let (mut items, mut next) = (Vec::new(), None);
+        let mut outcomes =
+            self.for_each_service(None, |client| client.list::<T>(path, filter, max_items))?;
+        let mut items = Vec::new();
+        let mut next = None;
         for (context, _, listing) in outcomes.answers.drain(..) {
             items.extend(listing.items.into_iter().map(|item| (context.clone(), item)));
             next = listing.next.filter(|_| !self.is_all_contexts());
         }
         self.print_data(&items, next)?;
-        self.in_text(|| {
+        self.if_table(|| {
             let skipped = usize::from(!self.is_all_contexts());
             let row = |(context, item): &(String, T)| {
                 [vec![context.clone()], item.row()].concat().split_off(skipped)
@@ -200,23 +202,23 @@ impl Session {
                 ),
             }
         });
-        outcomes.complete()
+        outcomes.ensure_all_succeeded()
     }
 
-    /// Deletes, and says `done`.
+    /// Deletes the resource at `path`, and prints the message `done`.
     pub fn remove(&self, path: &[&str], done: &str) -> Result<()> {
         self.client()?.delete(path)?;
         self.done(done)
     }
 
-    /// Reports a success that has no JSON.
+    /// Prints a success message, if the output format is `table`.
     pub fn done(&self, message: &str) -> Result<()> {
-        self.in_text(|| output::say(message));
+        self.if_table(|| output::say(message));
         Ok(())
     }
 
-    /// Prints what has no place in JSON.
-    pub fn in_text(&self, print: impl FnOnce()) {
+    /// Calls `print` only if the output format is `table`, to keep prose out of JSON and CSV.
+    pub fn if_table(&self, print: impl FnOnce()) {
         if self.output == Output::Table {
             print();
         }

@@ -10,7 +10,7 @@ use keyvouch_api::sign_ins::{
 };
 
 use crate::client::{Client, Endpoint, Refused};
-use crate::contexts::{Contexts, Trust, pinned};
+use crate::contexts::{Contexts, TrustArgs, pinned};
 use crate::output::{Output, Tabular, instant, joined, relative, say};
 use crate::signer::Signer;
 use crate::{Global, Session, connect, output};
@@ -38,7 +38,7 @@ pub struct Login {
     #[arg(long, value_name = "DURATION")]
     ttl: Option<Span>,
     #[command(flatten)]
-    trust: Trust,
+    trust: TrustArgs,
 }
 
 impl Login {
@@ -63,10 +63,10 @@ impl Login {
         Ok(())
     }
 
-    /// The context to save under, and the service as far as it is known before the sign-in.
+    /// Returns the context name to save the sign-in under, and the endpoint, which has no token yet.
     fn endpoint(&self, global: &Global) -> Result<(Name, Endpoint)> {
-        let (contexts, url) =
-            (Contexts::load()?, self.url.as_deref().map(|url| url.trim_end_matches('/')));
+        let contexts = Contexts::load()?;
+        let url = self.url.as_deref().map(|url| url.trim_end_matches('/'));
         let name = global.context.clone().or_else(|| contexts.name_for(url));
         let saved = name
             .as_ref()
@@ -98,7 +98,8 @@ impl Login {
         let namespace = if self.invitation.is_some() { REGISTER } else { SIGN_IN };
         let mut refusals = Vec::new();
         for signer in signers {
-            let (invitation, note) = (self.invitation.clone(), signer.comment.clone());
+            let invitation = self.invitation.clone();
+            let note = signer.comment.clone();
             let request = signer.prove(client, namespace).map(|proof| SignIn {
                 proof,
                 invitation,
@@ -120,7 +121,7 @@ impl Login {
     }
 }
 
-/// The URL's host, or with its port if that name is taken.
+/// Names a new context after the URL's host, and adds the port if that name is taken.
 fn new_name(contexts: &Contexts, url: &str) -> Result<Name> {
     let url = url::Url::parse(url)
         .ok()

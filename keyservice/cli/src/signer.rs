@@ -1,4 +1,4 @@
-//! Proving a key with `ssh-keygen -Y sign`, which speaks to agents and hardware keys, and asks for
+//! Proves possession of a key with `ssh-keygen -Y sign`, which handles ssh-agent, hardware keys and
 //! passphrases. keyvouch never reads a private key.
 
 use std::io::Write;
@@ -12,24 +12,25 @@ use tempfile::NamedTempFile;
 
 use crate::client::Client;
 
-const USUAL_FILES: [&str; 5] = ["id_ed25519", "id_ed25519_sk", "id_ecdsa", "id_ecdsa_sk", "id_rsa"];
+const DEFAULT_KEY_FILES: [&str; 5] =
+    ["id_ed25519", "id_ed25519_sk", "id_ecdsa", "id_ecdsa_sk", "id_rsa"];
 
 pub struct Signer {
     source: Source,
-    /// Unknown for a private key with no `.pub` beside it.
+    /// This is `None` for a private key with no `.pub` file beside it.
     pub fingerprint: Option<Fingerprint>,
     pub comment: Option<Note>,
 }
 
 enum Source {
-    /// A private key, or the public half of one that is beside it or in the agent.
+    /// A private key file, or a public key file whose private key is beside it or in ssh-agent.
     File(PathBuf),
-    /// The public key's line.
+    /// A key in ssh-agent, as its public key line.
     Agent(String),
 }
 
 impl Signer {
-    /// The given key; else the agent's keys, then those in `~/.ssh`.
+    /// Returns the given key, or else ssh-agent's keys followed by those in `~/.ssh`.
     pub fn candidates(given: Option<&Path>) -> Result<Vec<Self>> {
         if let Some(path) = given {
             ensure!(path.exists(), "there is no {}; give -i a key file", path.display());
@@ -43,7 +44,7 @@ impl Signer {
             listed.lines().map(|line| Self::new(Source::Agent(line.into()), line)).collect();
         found.retain(|signer| signer.fingerprint.is_some());
         let folder = std::env::home_dir().unwrap_or_default().join(".ssh");
-        for signer in USUAL_FILES
+        for signer in DEFAULT_KEY_FILES
             .iter()
             .map(|name| folder.join(name))
             .filter(|path| path.exists())
@@ -79,15 +80,16 @@ impl Signer {
         Self { source, fingerprint: line.map(|line| line.offer.fingerprint()), comment }
     }
 
-    /// Answers a new challenge of the client's service.
+    /// Fetches a new challenge from the service and signs it.
     pub fn prove(&self, client: &Client, namespace: &str) -> Result<Proof> {
         let Challenge { challenge, .. } = client.post(&["challenges"], &serde_json::json!({}))?;
-        let (audience, mut public) = (client.audience(), NamedTempFile::new()?);
+        let audience = client.audience();
+        let mut public = NamedTempFile::new()?;
         let path = match &self.source {
             Source::File(path) => path.as_path(),
             Source::Agent(line) => writeln!(public, "{line}").map(|()| public.path())?,
         };
-        // From a file, since ssh-keygen asks for a passphrase only where stdin is the terminal.
+        // Sign a file, because ssh-keygen asks for a passphrase only if stdin is the terminal.
         let folder = tempfile::tempdir()?;
         let signed = folder.path().join("challenge");
         std::fs::write(&signed, message(&audience, &challenge))?;

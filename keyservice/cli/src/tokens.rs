@@ -10,7 +10,7 @@ use keyvouch_api::roles::{
 use serde_json::json;
 
 use crate::output::{Tabular, count, fields, note, or_dash, relative, say};
-use crate::roles::{held, scope};
+use crate::roles::{format_roles, scope};
 use crate::{Global, Session, offboarding};
 
 /// Make API tokens: your own, which end with you, or a bot's
@@ -94,7 +94,7 @@ impl Command {
                     [] => say(format!(
                         "Token {id} is now bot {bot}'s, which has no role. To give it one: keyvouch role add ROLE --bot {bot}"
                     )),
-                    roles => say(format!("Token {id} is now bot {bot}'s, and holds {}.", held(roles))),
+                    roles => say(format!("Token {id} is now bot {bot}'s, and holds {}.", format_roles(roles))),
                 })
             }
             Self::Rotate { id, keep_made } => {
@@ -116,7 +116,7 @@ impl Command {
                 let session = session()?;
                 let TokenAndMade { made, .. } = session.client()?.get(&["tokens", &id])?;
                 session.remove(&["tokens", &id], &format!("Ended token {id}."))?;
-                session.in_text(|| {
+                session.if_table(|| {
                     offboarding::print_made("It made these, which have ended with it:", &made)
                 });
                 Ok(())
@@ -161,7 +161,7 @@ impl Tabular for Token {
             self.created_by,
             owner,
             self.stopped.as_ref().map_or_else(
-                || if self.holds.is_empty() { "no role".into() } else { held(&self.holds) },
+                || if self.holds.is_empty() { "no role".into() } else { format_roles(&self.holds) },
                 |why| format!("stopped: {why}")
             ),
         ]

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use atomic_write_file::unix::OpenOptionsExt as _;
 
-/// Holds the PostgreSQL URL, if that is the database.
+/// The file that holds the database's URL, if the service uses PostgreSQL.
 const DATABASE_URL: &str = "database.url";
 const SQLITE: &str = "keyvouch.db";
 const PACKAGED: &str = "/var/lib/keyvouch-server";
@@ -35,7 +35,7 @@ impl std::fmt::Display for Location {
 pub struct DataDir(PathBuf);
 
 impl DataDir {
-    /// The given directory; else the user's, unless only the packaged one is set up.
+    /// Returns the given directory, or else the user's, unless only the package's is set up.
     pub fn locate(given: Option<&Path>) -> Result<Self> {
         if let Some(path) = given {
             return Ok(Self(path.to_owned()));
@@ -56,7 +56,7 @@ impl DataDir {
         self.0.join("keys/keyring.json")
     }
 
-    /// Needed only to certify a new key, so it can be kept offline.
+    /// The root key is needed only to certify a new key, so it can be kept offline.
     pub fn root_key(&self) -> PathBuf {
         self.0.join("keys/root.key")
     }
@@ -69,14 +69,15 @@ impl DataDir {
         self.0.join("admin.token")
     }
 
-    /// Holds the address at which the service last listened, for the CLI on this host.
+    /// The file that holds the URL at which the service last listened, for the CLI on this host.
     pub fn local_url(&self) -> PathBuf {
         self.0.join("url")
     }
 
-    /// Run as root, gives what it may have made to the directory's owner, for the service to use.
-    /// Becoming that user would not do: systemd keeps the directory where only root can reach it.
-    pub fn hand_over(&self) -> Result<()> {
+    /// When run as root, gives the files to the directory's owner so that the service can use them.
+    /// Switching to that user would not work: systemd keeps the directory where only root can reach
+    /// it.
+    pub fn chown_to_owner(&self) -> Result<()> {
         let owner = fs::metadata(&self.0)?;
         if !nix::unistd::geteuid().is_root() || owner.uid() == 0 {
             return Ok(());
@@ -97,7 +98,7 @@ impl DataDir {
             .filter(|token| !token.is_empty())
     }
 
-    /// The database that this directory was last served with.
+    /// The database that the service last used with this directory.
     pub fn saved_database(&self) -> Result<Location> {
         let path = self.0.join(DATABASE_URL);
         match fs::read_to_string(&path) {
@@ -110,15 +111,15 @@ impl DataDir {
         }
     }
 
-    /// So that a forgotten `--database` never starts an empty service with these keys.
+    /// Saves the URL, so that forgetting `--database` never starts an empty service with these keys.
     pub fn save_database(&self, location: &Location) -> Result<()> {
         let Location::Postgres(url) = location else { return Ok(()) };
         write_file(&self.0.join(DATABASE_URL), &format!("{url}\n"), 0o600)
     }
 
-    /// Makes the directory if need be. With SQLite, it also keeps other services out of it while
-    /// the result lives.
-    pub fn claim(&self, location: &Location) -> Result<Option<File>> {
+    /// Creates the directory if it is missing. With SQLite, it also locks out other services until
+    /// the returned file is dropped.
+    pub fn create_and_lock(&self, location: &Location) -> Result<Option<File>> {
         let cannot = || format!("cannot use {}; choose another --data-dir", self.0.display());
         DirBuilder::new()
             .recursive(true)
@@ -133,7 +134,7 @@ impl DataDir {
             }
             other => other.with_context(cannot)?,
         }
-        // SQLite would make it readable by all, and gives its journal the same mode.
+        // Create the database here: SQLite would make it world-readable, and its journal too.
         File::options()
             .append(true)
             .create(true)
@@ -143,7 +144,7 @@ impl DataDir {
         Ok(Some(lock))
     }
 
-    /// Makes rotations take turns while the result lives.
+    /// Blocks other key rotations until the returned file is dropped.
     pub fn lock_keys(&self) -> Result<File> {
         let lock = File::open(self.0.join("keys"))?;
         lock.lock()?;
@@ -157,7 +158,7 @@ pub fn user_dir(variable: &str, default: &str) -> Option<PathBuf> {
     Some(set.or_else(|| Some(std::env::home_dir()?.join(default)))?.join("keyvouch"))
 }
 
-/// Replaces a file atomically and durably, unless it is as wanted already. It keeps its owner.
+/// Replaces a file atomically and durably, keeping its owner. Does nothing if the text is the same.
 pub fn write_file(path: &Path, text: &str, mode: u32) -> Result<()> {
     if fs::read(path).is_ok_and(|found| found == text.as_bytes()) {
         return Ok(());

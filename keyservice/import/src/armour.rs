@@ -18,8 +18,8 @@ const CURVES: [(ObjectIdentifier, &str); 3] = [
 
 const DAMAGED: &str = "the key is cut short or damaged; copy all from BEGIN to END again";
 
-/// The label, if the line begins a block.
-pub fn begins(line: &str) -> Option<String> {
+/// Returns the label if this is a `BEGIN` line.
+pub fn begin_label(line: &str) -> Option<String> {
     marker(line, "BEGIN ")
 }
 
@@ -28,14 +28,14 @@ fn marker(line: &str, word: &str) -> Option<String> {
     Vec::from_iter(words).join(" ").strip_prefix(word).map(str::to_owned)
 }
 
-/// Takes the rest of a block from `lines`, and returns its key as an authorized_keys line.
+/// Consumes the rest of a block from `lines`, and returns its key as an authorized_keys line.
 pub fn read<'a>(
     label: &str,
     lines: &mut Peekable<impl Iterator<Item = (usize, &'a str)>>,
 ) -> Result<String, String> {
     let (mut base64, mut comment) = (String::new(), String::new());
     loop {
-        let line = lines.next_if(|(_, line)| begins(line).is_none()).ok_or(DAMAGED)?.1.trim();
+        let line = lines.next_if(|(_, line)| begin_label(line).is_none()).ok_or(DAMAGED)?.1.trim();
         if marker(line, "END ").is_some() {
             break;
         }
@@ -62,7 +62,7 @@ pub fn read<'a>(
     Ok(format!("{} {comment}", line(&blob).ok_or(DAMAGED)?))
 }
 
-/// `TYPE BASE64` for a key in SSH's wire form, which begins with its type.
+/// Formats a key in SSH wire format, whose first field is its type, as `TYPE BASE64`.
 pub fn line(blob: &[u8]) -> Option<String> {
     let ([0, 0, 0, length], rest) = blob.split_first_chunk()? else { return None };
     let name = str::from_utf8(rest.get(..usize::from(*length))?).ok()?;
@@ -72,9 +72,9 @@ pub fn line(blob: &[u8]) -> Option<String> {
 
 fn pkcs1(der: &[u8]) -> Option<Vec<u8>> {
     let [modulus, exponent] = Vec::<UintRef<'_>>::from_der(der).ok()?.try_into().ok()?;
-    // A leading zero keeps it positive. Reading the key drops the one that is not needed.
+    // A leading zero keeps the mpint positive. The key parser drops the zero if it is not needed.
     let integer = |number: UintRef<'_>| [&[0], number.as_bytes()].concat();
-    Some(wire(&[b"ssh-rsa", &integer(exponent), &integer(modulus)]))
+    Some(encode_fields(&[b"ssh-rsa", &integer(exponent), &integer(modulus)]))
 }
 
 fn spki(der: &[u8]) -> Result<Vec<u8>, &'static str> {
@@ -83,16 +83,16 @@ fn spki(der: &[u8]) -> Result<Vec<u8>, &'static str> {
     let key = info.subject_public_key.as_bytes().ok_or(DAMAGED)?;
     match info.algorithm.oid {
         oid if oid == RSA => pkcs1(key).ok_or(DAMAGED),
-        oid if oid == ED25519 => Ok(wire(&[b"ssh-ed25519", key])),
+        oid if oid == ED25519 => Ok(encode_fields(&[b"ssh-ed25519", key])),
         oid if oid == ELLIPTIC => {
             let named = info.algorithm.parameters_oid().map_err(|_| unsupported)?;
             let (_, curve) = CURVES.iter().find(|(oid, _)| *oid == named).ok_or(unsupported)?;
-            Ok(wire(&[format!("ecdsa-sha2-{curve}").as_bytes(), curve.as_bytes(), key]))
+            Ok(encode_fields(&[format!("ecdsa-sha2-{curve}").as_bytes(), curve.as_bytes(), key]))
         }
         _ => Err(unsupported),
     }
 }
 
-fn wire(fields: &[&[u8]]) -> Vec<u8> {
+fn encode_fields(fields: &[&[u8]]) -> Vec<u8> {
     fields.iter().flat_map(|field| [&(field.len() as u32).to_be_bytes(), *field].concat()).collect()
 }

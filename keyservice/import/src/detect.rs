@@ -1,10 +1,10 @@
-//! Telling a file's format from its content, and naming what is no list of keys.
+//! Detects a file's format from its content, and explains why a file is not a list of keys.
 
-use crate::lines::{begins_with_a_key, is_significant};
+use crate::lines::{begins_with_a_key, has_content};
 use crate::{Unreadable, google};
 
 pub enum Format {
-    /// authorized_keys, with RFC 4716 and PEM blocks among the lines or not.
+    /// authorized_keys lines, possibly mixed with RFC 4716 and PEM blocks.
     Lines,
     Google,
     Ldif,
@@ -13,11 +13,11 @@ pub enum Format {
 }
 
 pub fn format(text: &str) -> Format {
-    let lines = || text.lines().filter(|line| is_significant(line));
+    let lines = || text.lines().filter(|line| has_content(line));
     let first = lines().next().unwrap_or_default().trim();
     let is_dn = |line: &str| line.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("dn:"));
-    let is_stranger = is_known_host(first) || first.starts_with("PuTTY-User-Key-File");
-    if is_stranger || lines().any(begins_with_a_key) {
+    let is_other_key_file = is_known_host(first) || first.starts_with("PuTTY-User-Key-File");
+    if is_other_key_file || lines().any(begins_with_a_key) {
         Format::Lines
     } else if text.trim_start().starts_with(['{', '[']) {
         Format::Json
@@ -37,7 +37,7 @@ fn is_yaml(first: &str) -> bool {
     matches!(word, "---" | "%YAML" | "-") || word.ends_with(':') || word.starts_with(['{', '['])
 }
 
-/// Whether host names or a marker stand where the options would.
+/// Whether this is a known_hosts line, which has host names or a marker in place of options.
 pub fn is_known_host(line: &str) -> bool {
     let Some((first, rest)) = line.trim().split_once([' ', '\t']) else { return false };
     let names_hosts = first.contains(['.', ':', '|', '*']) && !first.contains('"');
@@ -45,10 +45,10 @@ pub fn is_known_host(line: &str) -> bool {
         || (names_hosts && !first.ends_with(':') && begins_with_a_key(rest.trim_start()))
 }
 
-/// Refuses a file of lines that is plainly something else.
-pub fn refuse_strangers(text: &str) -> Result<(), Unreadable> {
+/// Refuses a file that was expected to hold key lines but is clearly something else.
+pub fn refuse_other_formats(text: &str) -> Result<(), Unreadable> {
     keylist::refuse_private_key(text).map_err(|error| Unreadable::at(0, error))?;
-    let lines = || text.lines().filter(|line| is_significant(line));
+    let lines = || text.lines().filter(|line| has_content(line));
     let Some(first) = lines().next().map(str::trim) else { return Ok(()) };
     let cause = if first.starts_with('<') {
         "this is an HTML or XML page, such as an error or sign-in page; download the keys again"
@@ -59,7 +59,7 @@ pub fn refuse_strangers(text: &str) -> Result<(), Unreadable> {
     } else if lines().any(is_known_host) && !lines().any(begins_with_a_key) {
         "this is a known_hosts file, whose keys are those of hosts; give the keys of users"
     } else if lines().any(is_structured) {
-        // Read line by line, its keys would lose their accounts and limits.
+        // If this were read line by line, its keys would lose their accounts and restrictions.
         "this is YAML or JSON where plain keys were expected; remove the text around it, and name \
          the file as what it is"
     } else if ["AAAA", "BEGIN ", "ssh-", "ecdsa-"].iter().any(|mark| text.contains(mark)) {
@@ -77,11 +77,11 @@ fn is_structured(line: &str) -> bool {
 }
 
 pub fn unknown(text: &str) -> Unreadable {
-    // A few words are a server's message. Anything else might be a secret.
+    // Quote the text only if it looks like a server's short message. Anything else might be a secret.
     let text = text.trim();
     let is_word = |word: &str| word.len() < 16 && !word.contains(['=', '"']);
     let is_message = text.len() < 80 && text.contains(' ') && text.split(' ').all(is_word);
-    let saying = if is_message { format!(" (it says `{text}`)") } else { String::new() };
-    let cure = "`keyvouch import --help` names the formats";
-    Unreadable::at(0, format!("this is not a list of public keys{saying}; {cure}"))
+    let excerpt = if is_message { format!(" (it says `{text}`)") } else { String::new() };
+    let hint = "`keyvouch import --help` names the formats";
+    Unreadable::at(0, format!("this is not a list of public keys{excerpt}; {hint}"))
 }

@@ -1,9 +1,9 @@
-//! Telling which kind of JSON or YAML document a tree is, and what those kinds share.
+//! Detects which kind of JSON or YAML document a tree is, and calls the reader for that kind.
 
 use keylist::{Invalid, Time};
 
-use crate::found::{Reader, Terms, time};
-use crate::lines::is_significant;
+use crate::found::{KeyMetadata, Reader, time};
+use crate::lines::has_content;
 use crate::tree::{Node, Value};
 use crate::{Unreadable, detect, export, forges, google, kubernetes, provisioning, scan};
 
@@ -17,9 +17,9 @@ fn read(reader: &mut Reader<'_>, node: &Node, text: &str) -> Result<(), Unreadab
     match &node.value {
         Value::Null => {}
         Value::List(items) => read_all(reader, items, text)?,
-        Value::Text(line) if line.contains("AAAA") => keys(reader, node, &Terms::default()),
-        _ if has(scan::MARK) => scan::read(reader, node)?,
-        _ if has(export::MARK) => export::read(reader, node)?,
+        Value::Text(line) if line.contains("AAAA") => keys(reader, node, &KeyMetadata::default()),
+        _ if has(scan::VERSION_FIELD) => scan::read(reader, node)?,
+        _ if has(export::VERSION_FIELD) => export::read(reader, node)?,
         _ if google::is_metadata(node) => google::read(reader, node),
         _ if kind.ends_with("List") => read_all(reader, node.items_at(&["items"]), text)?,
         _ if has("apiVersion") && kind != "Status" => kubernetes::read(reader, node, kind),
@@ -38,22 +38,22 @@ fn error_reply(node: &Node) -> Option<Unreadable> {
     Some(Unreadable::at(node.line, cause))
 }
 
-/// Takes a text of authorized_keys lines, or a list of such texts.
-pub fn keys(reader: &mut Reader<'_>, node: &Node, terms: &Terms<'_>) {
+/// Adds the keys in a string of authorized_keys lines, or in a list of such strings.
+pub fn keys(reader: &mut Reader<'_>, node: &Node, info: &KeyMetadata<'_>) {
     for item in node.items().iter().filter(|item| !matches!(item.value, Value::Null)) {
         let Some(lines) = item.lines() else {
             reader.error(item.line, "the key is not text; put its line in quotes");
             continue;
         };
-        let mut lines = lines.filter(|(_, line)| is_significant(line)).peekable();
+        let mut lines = lines.filter(|(_, line)| has_content(line)).peekable();
         if lines.peek().is_none() {
             reader.warn(item.line, "the key is empty, as when a template's variable was not set");
         }
-        lines.for_each(|(number, line)| reader.key(number, line, terms));
+        lines.for_each(|(number, line)| reader.key(number, line, info));
     }
 }
 
-/// The time in a field, if there is one. One that cannot be read must not pass for none.
+/// Reads an optional expiry field. An invalid time is an error, so it cannot mean "no expiry".
 pub fn expiry(node: &Node, name: &str) -> Result<Option<Time>, Invalid> {
     let read = |value: &Node| time(&format!("`{name}`"), value.text().unwrap_or_default());
     node.at(&[name]).map(read).transpose()

@@ -10,22 +10,22 @@ use crate::Unreadable;
 use crate::found::{Level, Reader};
 use crate::tree::Node;
 
-pub(super) const MARK: &str = "keyvouch_export";
+pub(super) const VERSION_FIELD: &str = "keyvouch_export";
 const VERSION: u32 = 1;
 
 #[derive(Serialize)]
 pub struct Export {
-    /// The version of this document. Its name also says what the document is.
+    /// The format's version. The field's name also identifies the document as an export.
     keyvouch_export: u32,
     cluster: Name,
     exported_at: Time,
-    /// Oldest first, which is the order in which sshd tries them.
+    /// The keys are listed oldest first, which is the order in which sshd tries them.
     keys: Vec<AddKey>,
     grants: Vec<PlacedGrant>,
 }
 
 impl Export {
-    const FIELDS: &[&str] = &[MARK, "cluster", "exported_at", "keys", "grants"];
+    const FIELDS: &[&str] = &[VERSION_FIELD, "cluster", "exported_at", "keys", "grants"];
 
     pub fn new(
         cluster: Name,
@@ -77,7 +77,7 @@ impl Export {
 }
 
 pub(super) fn read(reader: &mut Reader<'_>, document: &Node) -> Result<(), Unreadable> {
-    check_version(document, MARK)?;
+    check_version(document, VERSION_FIELD)?;
     let mut fields = document.fields().into_iter().flatten();
     if let Some((name, node)) = fields.find(|(name, _)| !Export::FIELDS.contains(&name.as_str())) {
         let cause =
@@ -109,10 +109,10 @@ pub(super) fn read(reader: &mut Reader<'_>, document: &Node) -> Result<(), Unrea
     Ok(())
 }
 
-/// Of one of keyvouch's own documents.
-pub(super) fn check_version(document: &Node, mark: &str) -> Result<(), Unreadable> {
-    if document.at(&[mark]).is_some_and(|version| version.parse() == Ok(VERSION)) {
+/// Checks the format version of an export or a scan.
+pub(super) fn check_version(document: &Node, field: &str) -> Result<(), Unreadable> {
+    if document.at(&[field]).is_some_and(|version| version.parse() == Ok(VERSION)) {
         return Ok(());
     }
-    Err(Unreadable::at(document.line, format!("`{mark}` is not {VERSION}; use a newer keyvouch")))
+    Err(Unreadable::at(document.line, format!("`{field}` is not {VERSION}; use a newer keyvouch")))
 }

@@ -1,19 +1,19 @@
-//! What reading a file yields, and the one way by which a key of any format becomes a grant.
+//! The result of reading a file, and the `Reader` that turns a key of any format into a grant.
 
 use keylist::{Invalid, Line, Name, Note, Options, Selector, Time, limits};
 use keyvouch_api::grants::AddGrant;
 use keyvouch_api::import::PlacedGrant;
 use keyvouch_api::keys::AddKey;
 
-use crate::lines::with_plain_blanks;
-use crate::text::Guessed;
+use crate::lines::normalize_spaces;
+use crate::text::GuessedLines;
 use crate::{Settings, google};
 
 #[derive(Default)]
 pub struct Found {
     pub entries: Vec<Entry>,
     pub remarks: Vec<Remark>,
-    /// To people and groups, which only an export has.
+    /// Grants to people, groups and bots. Only an export has these.
     pub team_grants: Vec<PlacedGrant>,
 }
 
@@ -23,7 +23,7 @@ pub struct Entry {
 }
 
 pub struct Remark {
-    /// Counted from 1; 0 stands for the whole file.
+    /// The line number, counted from 1. 0 means the whole file.
     pub line: usize,
     pub level: Level,
     pub text: String,
@@ -32,37 +32,37 @@ pub struct Remark {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Level {
-    /// Something that should have been a grant, and cannot be.
+    /// The entry should have become a grant, but is invalid.
     Error,
-    /// Something that lets nobody in where it came from, and so is left out.
+    /// The entry gave no access in its source, so it is left out.
     Skipped,
     Warning,
     Note,
 }
 
-/// What a format says about a key beside its line.
+/// What a file says about a key, apart from the key's own line.
 #[derive(Clone, Default)]
-pub(super) struct Terms<'a> {
+pub(super) struct KeyMetadata<'a> {
     pub account: Option<&'a str>,
     /// Whose key the file says it is.
     pub person: Option<&'a str>,
     pub nodes: Option<Selector>,
     pub expires_at: Option<Time>,
-    /// For a key without a comment.
+    /// The note to use if the key has no comment.
     pub title: Option<&'a str>,
 }
 
 pub(super) struct Reader<'a> {
     pub settings: &'a Settings,
-    guessed: Guessed,
+    guessed: GuessedLines,
     found: Found,
-    /// The first line of a key with no account, and how many there are.
-    homeless: Option<(usize, usize)>,
+    /// The line of the first key that has no account, and the number of such keys.
+    missing_account: Option<(usize, usize)>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(settings: &'a Settings, guessed: Guessed) -> Self {
-        Self { settings, guessed, found: Found::default(), homeless: None }
+    pub fn new(settings: &'a Settings, guessed: GuessedLines) -> Self {
+        Self { settings, guessed, found: Found::default(), missing_account: None }
     }
 
     pub fn remark(&mut self, line: usize, level: Level, text: impl ToString) {
@@ -81,20 +81,20 @@ impl<'a> Reader<'a> {
         self.remark(line, Level::Warning, text);
     }
 
-    /// The selector for keys that were found on this node alone.
+    /// The selector that limits a key to the node where it was found, unless `--all-nodes` is set.
     pub fn only_on(&self, node: &Name) -> Option<Selector> {
         (!self.settings.all_nodes).then(|| Selector::node(node))
     }
 
-    /// Takes one authorized_keys line.
-    pub fn key(&mut self, line: usize, text: &str, terms: &Terms<'_>) {
-        let text = &*with_plain_blanks(text);
-        let named = terms.account.map(|account| field("the account", account)).transpose();
+    /// Adds one authorized_keys line.
+    pub fn key(&mut self, line: usize, text: &str, info: &KeyMetadata<'_>) {
+        let text = &*normalize_spaces(text);
+        let named = info.account.map(|account| field("the account", account)).transpose();
         let account = match named.map(|named| named.or_else(|| self.settings.account.clone())) {
             Ok(Some(account)) => account,
             Ok(None) => {
                 match Line::parse(text) {
-                    Ok(_) => self.homeless.get_or_insert((line, 0)).1 += 1,
+                    Ok(_) => self.missing_account.get_or_insert((line, 0)).1 += 1,
                     Err(error) => self.error(line, error),
                 }
                 return;
@@ -104,22 +104,22 @@ impl<'a> Reader<'a> {
         let key = AddKey {
             account,
             public_key: text.to_owned(),
-            // --person stands, since a directory may know them by another name than the service does.
-            person: self.settings.person.clone().or_else(|| terms.person?.parse().ok()),
+            // --person wins, because LDAP may know the person by another name than the service does.
+            person: self.settings.person.clone().or_else(|| info.person?.parse().ok()),
             options: None,
-            nodes: terms.nodes.clone(),
+            nodes: info.nodes.clone(),
             ttl: None,
-            expires_at: terms.expires_at,
+            expires_at: info.expires_at,
             break_glass: None,
             reason: None,
             note: None,
         };
-        self.grant(line, key, terms.title);
+        self.grant(line, key, info.title);
     }
 
-    /// Takes a grant, checks what can be checked without the service, and adds the settings.
+    /// Adds a grant, after applying the settings and the checks that do not need the service.
     pub fn grant(&mut self, line: usize, mut key: AddKey, title: Option<&str>) {
-        match self.complete(line, &mut key, title) {
+        match self.apply_settings(line, &mut key, title) {
             Ok(Some(at)) if at <= self.settings.now => {
                 self.skip(line, format!("the key expired at {at}"));
             }
@@ -128,8 +128,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Returns when the grant ends.
-    fn complete(
+    /// Validates the key and applies the settings to it. Returns the grant's expiry.
+    fn apply_settings(
         &self,
         line: usize,
         key: &mut AddKey,
@@ -138,8 +138,8 @@ impl<'a> Reader<'a> {
         let parsed = Line::parse(&key.public_key)?;
         parsed.key()?;
         let options = parsed.options.or(key.options.as_deref()).filter(|text| !text.is_empty());
-        self.guessed.vouch_for(line, key.account.as_str())?;
-        self.guessed.vouch_for(line, options.unwrap_or_default())?;
+        self.guessed.ensure_reliable(line, key.account.as_str())?;
+        self.guessed.ensure_reliable(line, options.unwrap_or_default())?;
         let in_options = options.map(Options::with_expiry).transpose()?.and_then(|read| read.1);
         key.expires_at = key.expires_at.into_iter().chain(google::expiry(parsed.comment)?).min();
         if let Some(title) = title.filter(|_| parsed.comment.is_empty()) {
@@ -168,7 +168,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn finish(mut self) -> Found {
-        if let Some((line, count)) = self.homeless {
+        if let Some((line, count)) = self.missing_account {
             let more = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
             self.error(
                 line,
@@ -195,7 +195,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Parses a value, and names it in the error.
+/// Parses a value, and puts `name` in the error message.
 pub(super) fn field<T: std::str::FromStr<Err = Invalid>>(
     name: &str,
     text: &str,
@@ -203,7 +203,7 @@ pub(super) fn field<T: std::str::FromStr<Err = Invalid>>(
     text.parse().map_err(|error| Invalid(format!("{name} {error}")))
 }
 
-/// An RFC 3339 time, or a date, which stands for its first moment in UTC.
+/// Parses an RFC 3339 time, or a date, which means midnight UTC at the start of that day.
 pub(super) fn time(name: &str, text: &str) -> Result<Time, Invalid> {
     format!("{text}T00:00:00Z").parse().or_else(|_| field(name, text))
 }

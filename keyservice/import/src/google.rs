@@ -1,16 +1,16 @@
-//! Google Compute Engine's `ssh-keys` metadata: lines of `ACCOUNT:KEY`, bare or as gcloud
-//! describes a project or an instance.
+//! Google Compute Engine's `ssh-keys` metadata: `ACCOUNT:KEY` lines, either alone or inside gcloud's
+//! description of a project or an instance.
 
 use keylist::{Invalid, Line, Name, Selector, Time};
 
 use crate::detect::is_known_host;
-use crate::found::{Reader, Terms, field, time};
-use crate::lines::{begins_with_a_key, is_significant};
+use crate::found::{KeyMetadata, Reader, field, time};
+use crate::lines::{begins_with_a_key, has_content};
 use crate::tree::Node;
 
 const NAMES: [&str; 2] = ["ssh-keys", "sshKeys"];
 
-/// The account, and the key's line.
+/// Splits an `ACCOUNT:KEY` line into the account and the key.
 pub fn split(line: &str) -> Option<(&str, &str)> {
     let (account, key) = line.trim().split_once(':')?;
     let is_name = !account.contains(|c: char| c.is_whitespace() || "\"#=,".contains(c));
@@ -24,13 +24,14 @@ pub fn read_lines<'a>(
     lines: impl Iterator<Item = (usize, &'a str)>,
     nodes: Option<Selector>,
 ) {
-    for (number, line) in lines.filter(|(_, line)| is_significant(line)) {
+    for (number, line) in lines.filter(|(_, line)| has_content(line)) {
         let Some((account, key)) = split(line) else {
             reader.error(number, "is not `ACCOUNT:TYPE BASE64 [comment]`; mend or remove it");
             continue;
         };
-        let terms = Terms { account: Some(account), nodes: nodes.clone(), ..Terms::default() };
-        reader.key(number, key, &terms);
+        let info =
+            KeyMetadata { account: Some(account), nodes: nodes.clone(), ..KeyMetadata::default() };
+        reader.key(number, key, &info);
     }
 }
 
@@ -63,7 +64,7 @@ fn values(node: &Node) -> impl Iterator<Item = &Node> {
     items.filter_map(|item| item.at(&["value"])).chain(metadata.any(&NAMES))
 }
 
-/// An instance's own keys stay on the node of its name.
+/// Reads the metadata. An instance's keys are limited to the node that has the instance's name.
 pub fn read(reader: &mut Reader<'_>, node: &Node) {
     let instance = node.text_at(&["name"]).filter(|_| node.at(&["metadata"]).is_some());
     let nodes = match instance.map(|name| field::<Name>("the instance's name", name)).transpose() {

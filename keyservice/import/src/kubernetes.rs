@@ -3,7 +3,7 @@
 use keylist::{LabelValue, Selector};
 
 use crate::document::keys;
-use crate::found::{Reader, Terms, field};
+use crate::found::{KeyMetadata, Reader, field};
 use crate::provisioning;
 use crate::tree::Node;
 
@@ -22,20 +22,23 @@ pub fn read(reader: &mut Reader<'_>, object: &Node, kind: &str) {
         "UserSSHKey" => user_key(reader, object, &name),
         "MachineDeployment" | "MachineSet" => {
             let path = ["spec", "template", "spec", "providerSpec", "value", "sshPublicKeys"];
-            object.at(&path).into_iter().for_each(|list| keys(reader, list, &Terms::default()));
+            object
+                .at(&path)
+                .into_iter()
+                .for_each(|list| keys(reader, list, &KeyMetadata::default()));
         }
         _ => reader
             .warn(object.line, format!("{name} is of no kind that holds keys, and is not read")),
     }
 }
 
-/// The keys of `config`, on the nodes of `object`'s role.
+/// Reads the keys in `config`, and limits them to the nodes that have `object`'s role.
 pub fn machine_config(reader: &mut Reader<'_>, object: &Node, config: &Node) {
     if config.items_at(&["passwd", "users"]).is_empty() {
         return provisioning::ignition_on(reader, config, None);
     }
     let Some(role) = object.text_at(&["metadata", "labels", ROLE]) else {
-        // As the operator's rendered configs, which repeat the others.
+        // The Machine Config Operator's rendered configs have no role, and only repeat the others.
         let cause = format!("the MachineConfig has no label {ROLE} to say which nodes it is for");
         return reader.skip(object.line, cause);
     };
@@ -53,9 +56,9 @@ fn user_key(reader: &mut Reader<'_>, object: &Node, name: &str) {
         let cause = format!("{name} is not assigned to {cluster}; see --kubermatic-cluster");
         return reader.skip(object.line, cause);
     }
-    let terms = Terms { title: object.text_at(&["spec", "name"]), ..Terms::default() };
+    let info = KeyMetadata { title: object.text_at(&["spec", "name"]), ..KeyMetadata::default() };
     match object.at(&["spec", "publicKey"]) {
-        Some(key) => keys(reader, key, &terms),
+        Some(key) => keys(reader, key, &info),
         None => reader.error(object.line, format!("{name} has no `spec.publicKey`; add it")),
     }
 }

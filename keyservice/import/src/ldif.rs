@@ -1,15 +1,15 @@
-//! A directory's people in LDIF (RFC 2849), as ldapsearch and slapcat print them.
+//! Reads LDAP users from LDIF (RFC 2849), as ldapsearch and slapcat print it.
 
 use base64ct::{Base64, Encoding};
 use keylist::Time;
 
-use crate::found::{Reader, Terms};
-use crate::lines::is_significant;
+use crate::found::{KeyMetadata, Reader};
+use crate::lines::has_content;
 use crate::{Unreadable, armour};
 
 struct Attribute {
     line: usize,
-    /// In lower case, without options such as `;binary`.
+    /// The name in lower case, without options such as `;binary`.
     name: String,
     value: Result<Vec<u8>, &'static str>,
 }
@@ -35,7 +35,7 @@ impl Attribute {
 
 pub fn read(reader: &mut Reader<'_>, text: &str) -> Result<(), Unreadable> {
     let lines = unfold(text);
-    let lines = lines.iter().filter(|(_, line)| is_significant(line) && line.trim() != "-");
+    let lines = lines.iter().filter(|(_, line)| has_content(line) && line.trim() != "-");
     let attributes = lines.map(Attribute::parse).collect::<Result<Vec<_>, _>>()?;
     let failed = |a: &&Attribute| a.name == "result" && !a.text().starts_with("0 ");
     if let Some(result) = attributes.iter().find(failed) {
@@ -47,7 +47,7 @@ pub fn read(reader: &mut Reader<'_>, text: &str) -> Result<(), Unreadable> {
     Ok(())
 }
 
-/// Joins each line that begins with a blank to the one before.
+/// Joins each continuation line, which begins with a space or tab, to the line before it.
 fn unfold(text: &str) -> Vec<(usize, String)> {
     let mut lines: Vec<(usize, String)> = Vec::new();
     for (number, line) in (1..).zip(text.lines()) {
@@ -66,15 +66,16 @@ fn values<'a>(entry: &'a [Attribute], name: &'a str) -> impl Iterator<Item = &'a
 fn person(reader: &mut Reader<'_>, entry: &[Attribute]) {
     let is_key =
         |a: &&Attribute| ["sshpublickey", "sshpublickeys", "ipasshpubkey"].contains(&&*a.name);
-    let (line, mut keys) = (entry[0].line, entry.iter().filter(is_key).peekable());
+    let line = entry[0].line;
+    let mut keys = entry.iter().filter(is_key).peekable();
     if keys.peek().is_none() {
         return;
     }
     if is_locked(entry) {
         return reader.skip(line, "the directory has locked this account");
     }
-    let terms = match terms(entry) {
-        Ok(terms) => terms,
+    let info = match key_metadata(entry) {
+        Ok(info) => info,
         Err(cause) => return reader.error(line, cause),
     };
     for key in keys {
@@ -82,13 +83,13 @@ fn person(reader: &mut Reader<'_>, entry: &[Attribute]) {
         let as_line =
             |value| armour::line(value).unwrap_or_else(|| String::from_utf8_lossy(value).into());
         match key.value.as_deref().map(as_line) {
-            Ok(text) => reader.key(key.line, &text, &terms),
+            Ok(text) => reader.key(key.line, &text, &info),
             Err(cause) => reader.error(key.line, cause),
         }
     }
 }
 
-/// As 389 Directory Server, OpenLDAP's password policy and Active Directory say it.
+/// Checks the lock attributes of 389 Directory Server, OpenLDAP's ppolicy and Active Directory.
 fn is_locked(entry: &[Attribute]) -> bool {
     values(entry, "nsaccountlock").any(|value| value.eq_ignore_ascii_case("true"))
         || values(entry, "pwdaccountlockedtime").any(|value| value == "000001010000Z")
@@ -96,7 +97,7 @@ fn is_locked(entry: &[Attribute]) -> bool {
             .any(|flags| flags.parse().is_ok_and(|f: u32| f & 2 != 0))
 }
 
-fn terms(entry: &[Attribute]) -> Result<Terms<'_>, &'static str> {
+fn key_metadata(entry: &[Attribute]) -> Result<KeyMetadata<'_>, &'static str> {
     if values(entry, "changetype").any(|change| !change.eq_ignore_ascii_case("add")) {
         return Err("this changes an entry, and may remove keys; export the entry itself");
     }
@@ -112,5 +113,5 @@ fn terms(entry: &[Attribute]) -> Result<Terms<'_>, &'static str> {
     let expires_at = days
         .filter(|&days| days >= 0)
         .map(|days| Time::from_unix_ms(days.saturating_mul(86_400_000)));
-    Ok(Terms { account, person: account, expires_at, ..Terms::default() })
+    Ok(KeyMetadata { account, person: account, expires_at, ..KeyMetadata::default() })
 }

@@ -1,5 +1,5 @@
-//! Reading the files that keys come in. The format is told from the content. Nothing here does
-//! I/O or reads a clock.
+//! Parses files of SSH keys, detecting the format from the content. This crate does no I/O and never
+//! reads the clock.
 
 pub mod export;
 pub mod lines;
@@ -24,17 +24,17 @@ use crate::found::Reader;
 
 pub use found::{Entry, Found, Level, Remark};
 
-/// What the operator says beside the files.
+/// The command-line options that apply to every imported file.
 pub struct Settings {
     /// The cluster as Kubermatic's UserSSHKeys name it.
     pub cluster: Name,
-    /// For keys whose file names none, as are `person` and `reason`.
+    /// The default for keys whose file names no account. `person` and `reason` are defaults too.
     pub account: Option<Account>,
     pub person: Option<PersonName>,
     pub reason: Option<Note>,
-    /// Narrows every grant.
+    /// Limits every grant to these nodes, in addition to any selector in the file.
     pub nodes: Option<Selector>,
-    /// Do not keep the keys that were found on one node to that node.
+    /// Do not limit a key to the node on which it was found.
     pub all_nodes: bool,
     pub now: Time,
 }
@@ -42,7 +42,7 @@ pub struct Settings {
 /// Why a file, or a block in it, cannot be read at all.
 #[derive(Debug)]
 pub struct Unreadable {
-    /// Counted from 1; 0 stands for the whole file.
+    /// The line number, counted from 1. 0 means the whole file.
     pub line: usize,
     pub cause: String,
 }
@@ -58,8 +58,8 @@ pub fn read(bytes: &[u8], settings: &Settings) -> Result<Found, Unreadable> {
     read_as(bytes, settings, detect::format)
 }
 
-/// Reads a file that an account's owner may have written, and that so has no say in which account
-/// its keys get into, whatever it looks like.
+/// Reads a file as plain key lines, whatever it looks like. An account's owner may have written it,
+/// so it must not be able to choose the account that its keys are granted.
 pub fn read_plain(bytes: &[u8], settings: &Settings) -> Result<Found, Unreadable> {
     read_as(bytes, settings, |_| Format::Lines)
 }

@@ -1,28 +1,29 @@
-//! authorized_keys and `.pub` files, and the armoured keys that may stand among their lines.
+//! Reads authorized_keys and `.pub` files, including any RFC 4716 or PEM blocks in them.
 
 use std::borrow::Cow;
 
 use keylist::Line;
 
-use crate::found::{Reader, Terms};
+use crate::found::{KeyMetadata, Reader};
 use crate::{Unreadable, armour, detect, google};
 
-/// A key as an authorized_keys line, not yet checked, and the number of the line where it begins.
-pub type Numbered<'a> = (usize, Result<Cow<'a, str>, String>);
+/// The line number where a key begins, and the key as an unvalidated authorized_keys line.
+pub type NumberedLine<'a> = (usize, Result<Cow<'a, str>, String>);
 
-pub fn split(text: &str) -> Result<Vec<Numbered<'_>>, Unreadable> {
-    detect::refuse_strangers(text)?;
-    let (mut lines, mut keys) = ((1..).zip(text.lines()).peekable(), Vec::new());
+pub fn split(text: &str) -> Result<Vec<NumberedLine<'_>>, Unreadable> {
+    detect::refuse_other_formats(text)?;
+    let mut lines = (1..).zip(text.lines()).peekable();
+    let mut keys = Vec::new();
     while let Some((number, line)) = lines.next() {
-        if let Some(label) = armour::begins(line) {
+        if let Some(label) = armour::begin_label(line) {
             keys.push((number, armour::read(&label, &mut lines).map(Cow::Owned)));
         } else if detect::is_known_host(line) {
             keys.push((number, Err("this is a host's key from known_hosts; remove it".into())));
         } else if google::split(line).is_some() {
             let cause = "a line of this file cannot name an account; remove what leads the key";
             keys.push((number, Err(cause.into())));
-        } else if is_significant(line) {
-            keys.push((number, Ok(with_plain_blanks(line))));
+        } else if has_content(line) {
+            keys.push((number, Ok(normalize_spaces(line))));
         }
     }
     Ok(keys)
@@ -31,26 +32,26 @@ pub fn split(text: &str) -> Result<Vec<Numbered<'_>>, Unreadable> {
 pub(super) fn read(reader: &mut Reader<'_>, text: &str) -> Result<(), Unreadable> {
     for (number, line) in split(text)? {
         match line {
-            Ok(line) => reader.key(number, &line, &Terms::default()),
+            Ok(line) => reader.key(number, &line, &KeyMetadata::default()),
             Err(cause) => reader.error(number, cause),
         }
     }
     Ok(())
 }
 
-/// Mail and web pages turn blanks into no-break spaces. Between quotes they are left as they are.
-pub(super) fn with_plain_blanks(line: &str) -> Cow<'_, str> {
-    let is_odd = |c: char| matches!(c, '\u{a0}' | '\u{202f}' | '\u{3000}');
+/// Replaces the no-break spaces that mail and web pages introduce, except inside quoted options.
+pub(super) fn normalize_spaces(line: &str) -> Cow<'_, str> {
+    let is_special_space = |c: char| matches!(c, '\u{a0}' | '\u{202f}' | '\u{3000}');
     let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{200b}');
     let (quoted, rest) = line.split_at(line.rfind('"').unwrap_or(0));
-    if rest.contains(is_odd) {
-        format!("{quoted}{}", rest.replace(is_odd, " ")).into()
+    if rest.contains(is_special_space) {
+        format!("{quoted}{}", rest.replace(is_special_space, " ")).into()
     } else {
         line.into()
     }
 }
 
-pub(super) fn is_significant(line: &str) -> bool {
+pub(super) fn has_content(line: &str) -> bool {
     !line.trim_start().is_empty() && !line.trim_start().starts_with('#')
 }
 
@@ -64,8 +65,8 @@ pub(super) fn begins_with_a_key(line: &str) -> bool {
         && words.find(|word| !word.is_empty()).is_some_and(|word| word.starts_with("AAAA"))
 }
 
-/// A line from a node, less its comment if that is what keeps it from being read. sshd takes any
-/// bytes there, so they must not hide a key.
+/// Drops the comment from a scanned line if the comment stops it from parsing. sshd accepts any bytes
+/// in a comment, so a bad comment must not hide a key.
 pub fn without_bad_comment(line: &str) -> &str {
     let ends = line.match_indices("AAAA").filter(|(at, _)| line[..*at].ends_with([' ', '\t']));
     let cuts = ends.filter_map(|(at, _)| Some(&line[..at + line[at..].find([' ', '\t'])?]));

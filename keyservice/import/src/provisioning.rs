@@ -1,22 +1,22 @@
-//! What sets a machine up at its first boot: cloud-init, and Ignition with its Butane.
+//! Reads first-boot configs: cloud-init, Ignition and Butane.
 
 use keylist::Selector;
 
 use crate::document::{expiry, keys};
-use crate::found::{Reader, Terms};
+use crate::found::{KeyMetadata, Reader};
 use crate::kubernetes;
 use crate::tree::{Node, Value};
 
 const KEYS: [&str; 3] = ["ssh_authorized_keys", "ssh-authorized-keys", "sshAuthorizedKeys"];
-/// Fields that say where keys are, instead of holding them.
-const ELSEWHERE: [&str; 3] = ["ssh_import_id", "ssh-import-id", "ssh_authorized_keys_local"];
+/// Fields that refer to keys stored elsewhere.
+const KEY_REFERENCES: [&str; 3] = ["ssh_import_id", "ssh-import-id", "ssh_authorized_keys_local"];
 
 pub fn is_cloud_config(node: &Node, text: &str) -> bool {
     text.trim_start().starts_with("#cloud-config")
         || node.any(&KEYS).or(node.any(&["users", "user"])).is_some()
 }
 
-/// `ssh_keys` holds the host's own keys, and is not read.
+/// Reads a cloud-config. It ignores `ssh_keys`, which holds the machine's host keys.
 pub fn cloud_init(reader: &mut Reader<'_>, config: &Node) {
     let defaults = [config.at(&["user"]), config.at(&["system_info", "default_user"])];
     let name = defaults.iter().flatten().find_map(|user| user.text_at(&["name"]).or(user.text()));
@@ -31,10 +31,10 @@ pub fn cloud_init(reader: &mut Reader<'_>, config: &Node) {
             _ => named_user(reader, entry, None),
         }
     }
-    written_files(reader, config.items_at(&["write_files"]));
+    warn_of_key_files(reader, config.items_at(&["write_files"]));
 }
 
-/// Butane's `openshift` variant names a role, as the MachineConfig that it becomes does.
+/// Reads Ignition or Butane. Butane's `openshift` variant names a role, like a MachineConfig.
 pub fn ignition(reader: &mut Reader<'_>, config: &Node) {
     if config.text_at(&["variant"]) != Some("openshift") {
         return ignition_on(reader, config, None);
@@ -67,7 +67,7 @@ pub fn ignition_on(reader: &mut Reader<'_>, config: &Node, nodes: Option<&Select
             }
         }
     }
-    written_files(reader, config.items_at(&["storage", "files"]));
+    warn_of_key_files(reader, config.items_at(&["storage", "files"]));
 }
 
 fn named_user(reader: &mut Reader<'_>, entry: &Node, nodes: Option<&Selector>) {
@@ -81,20 +81,20 @@ fn named_user(reader: &mut Reader<'_>, entry: &Node, nodes: Option<&Selector>) {
 }
 
 fn user(reader: &mut Reader<'_>, user: &Node, account: Option<&str>, nodes: Option<&Selector>) {
-    let terms = match expiry(user, "expiredate") {
+    let info = match expiry(user, "expiredate") {
         Ok(expires_at) => {
-            Terms { person: None, account, nodes: nodes.cloned(), expires_at, title: None }
+            KeyMetadata { person: None, account, nodes: nodes.cloned(), expires_at, title: None }
         }
         Err(error) => return reader.error(user.line, error),
     };
-    KEYS.iter().filter_map(|name| user.at(&[name])).for_each(|list| keys(reader, list, &terms));
-    for (name, node) in ELSEWHERE.iter().filter_map(|name| Some((name, user.at(&[name])?))) {
+    KEYS.iter().filter_map(|name| user.at(&[name])).for_each(|list| keys(reader, list, &info));
+    for (name, node) in KEY_REFERENCES.iter().filter_map(|name| Some((name, user.at(&[name])?))) {
         reader
             .warn(node.line, format!("the keys that `{name}` names are not read; import them too"));
     }
 }
 
-fn written_files(reader: &mut Reader<'_>, files: &[Node]) {
+fn warn_of_key_files(reader: &mut Reader<'_>, files: &[Node]) {
     for file in files {
         if let Some(path) = file.text_at(&["path"]).filter(|path| path.contains("authorized_keys"))
         {

@@ -1,17 +1,17 @@
-//! What `keyvouch-helper scan` prints.
+//! Reads the output of `keyvouch-helper scan`.
 
 use keylist::Name;
 use keylist::scan::Scan;
 
 use crate::Unreadable;
-use crate::found::{Level, Reader, Terms};
+use crate::found::{KeyMetadata, Level, Reader};
 use crate::lines::without_bad_comment;
 use crate::tree::Node;
 
-pub const MARK: &str = "keyvouch_scan";
+pub const VERSION_FIELD: &str = "keyvouch_scan";
 
 pub fn read(reader: &mut Reader<'_>, document: &Node) -> Result<(), Unreadable> {
-    crate::export::check_version(document, MARK)?;
+    crate::export::check_version(document, VERSION_FIELD)?;
     let Scan { node, strays, gaps, .. } = document.parse().map_err(|cause| {
         Unreadable::at(document.line, format!("the scan is damaged ({cause}); scan again"))
     })?;
@@ -36,6 +36,10 @@ pub fn read(reader: &mut Reader<'_>, document: &Node) -> Result<(), Unreadable> 
 }
 
 pub fn grant(reader: &mut Reader<'_>, line: usize, node: &Name, account: &str, text: &str) {
-    let terms = Terms { account: Some(account), nodes: reader.only_on(node), ..Terms::default() };
-    reader.key(line, without_bad_comment(text), &terms);
+    let info = KeyMetadata {
+        account: Some(account),
+        nodes: reader.only_on(node),
+        ..KeyMetadata::default()
+    };
+    reader.key(line, without_bad_comment(text), &info);
 }

@@ -1,4 +1,4 @@
-//! From a file's bytes to text whose lines end in `\n`, however it was saved.
+//! Decodes a file to text with `\n` line endings, whatever its encoding and line endings were.
 
 use std::collections::BTreeSet;
 
@@ -9,16 +9,16 @@ use crate::Unreadable;
 
 pub struct Decoded {
     pub text: String,
-    pub guessed: Guessed,
+    pub guessed: GuessedLines,
 }
 
-/// The lines that were not UTF-8, and were taken for Windows-1252.
+/// The numbers of the lines that were not UTF-8, and were decoded as Windows-1252.
 #[derive(Default)]
-pub struct Guessed(BTreeSet<usize>);
+pub struct GuessedLines(BTreeSet<usize>);
 
-impl Guessed {
-    /// A guess is good enough for a comment, but not for a part of the line that sshd acts on.
-    pub fn vouch_for(&self, line: usize, part: &str) -> Result<(), Invalid> {
+impl GuessedLines {
+    /// Refuses non-ASCII text on a guessed line. A guess will do for a comment, which sshd ignores.
+    pub fn ensure_reliable(&self, line: usize, part: &str) -> Result<(), Invalid> {
         if part.is_ascii() || !self.0.contains(&line) {
             return Ok(());
         }
@@ -32,14 +32,14 @@ pub fn decode(bytes: &[u8]) -> Result<Decoded, Unreadable> {
     }
     let wide;
     let mut bytes = match encoding(bytes) {
-        (encoding, mark) if encoding == UTF_8 => &bytes[mark..],
-        (encoding, mark) => {
-            wide = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
+        (encoding, bom_len) if encoding == UTF_8 => &bytes[bom_len..],
+        (encoding, bom_len) => {
+            wide = encoding.decode_without_bom_handling_and_without_replacement(&bytes[bom_len..]);
             let cause = "this is binary, or damaged UTF-16; save it as UTF-8 text";
             wide.as_deref().ok_or_else(|| Unreadable::at(0, cause))?.as_bytes()
         }
     };
-    // Padding, and the end-of-file mark of DOS.
+    // Strip NUL padding and the DOS end-of-file mark.
     while let [before @ .., 0 | 0x1a] = bytes {
         bytes = before;
     }
@@ -48,12 +48,13 @@ pub fn decode(bytes: &[u8]) -> Result<Decoded, Unreadable> {
         return Err(Unreadable::at(0, cause));
     }
 
-    let (mut text, mut guessed) = (String::with_capacity(bytes.len() + 1), BTreeSet::new());
+    let mut text = String::with_capacity(bytes.len() + 1);
+    let mut guessed = BTreeSet::new();
     for (number, line) in (1..).zip(lines(bytes)) {
         match str::from_utf8(line) {
-            // The fence of a block that was copied from Markdown.
+            // Drop the fence of a code block that was copied from Markdown.
             Ok(line) if line.starts_with("```") && !line.trim_end().contains(' ') => {}
-            // Files that were joined have byte-order marks in the middle.
+            // Concatenated files have byte-order marks in the middle.
             Ok(line) => text.push_str(line.trim_start_matches('\u{feff}')),
             Err(_) => {
                 guessed.insert(number);
@@ -62,10 +63,10 @@ pub fn decode(bytes: &[u8]) -> Result<Decoded, Unreadable> {
         }
         text.push('\n');
     }
-    Ok(Decoded { text, guessed: Guessed(guessed) })
+    Ok(Decoded { text, guessed: GuessedLines(guessed) })
 }
 
-/// The encoding, and the length of its byte-order mark. Every format begins with ASCII.
+/// Returns the encoding and the byte-order mark's length. It assumes that files begin with ASCII.
 fn encoding(bytes: &[u8]) -> (&'static Encoding, usize) {
     Encoding::for_bom(bytes).unwrap_or(match bytes {
         [1..=127, 0, 1..=127, 0, ..] => (UTF_16LE, 0),
@@ -74,7 +75,7 @@ fn encoding(bytes: &[u8]) -> (&'static Encoding, usize) {
     })
 }
 
-/// Lines end in LF, in CR, or in LF after any number of CRs, as conversions leave them.
+/// Splits at LF, at CR, or at LF after any number of CRs, which repeated conversions produce.
 fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     bytes.split(|&byte| byte == b'\n').flat_map(|mut line| {
         while let [before @ .., b'\r'] = line {

@@ -1,4 +1,4 @@
-//! JSON and YAML as one tree whose values know their lines.
+//! Parses JSON and YAML into one kind of tree, in which each value has its line number.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,7 +13,7 @@ use crate::Unreadable;
 
 pub struct Node {
     pub line: usize,
-    /// Whether each line of its text has a line of the file, as in a YAML block.
+    /// Whether each line of the string is on its own line of the file, as in a YAML block scalar.
     pub is_block: bool,
     pub value: Value,
 }
@@ -28,13 +28,13 @@ pub enum Value {
 }
 
 impl Node {
-    /// The value at the end of these fields, unless it is null.
+    /// The value at this path of field names, unless it is null.
     pub fn at(&self, path: &[&str]) -> Option<&Self> {
         let found = path.iter().try_fold(self, |node, name| node.fields()?.get(*name));
         found.filter(|node| !matches!(node.value, Value::Null))
     }
 
-    /// The first of these fields that it has.
+    /// The value of the first of these fields that is present.
     pub fn any(&self, names: &[&str]) -> Option<&Self> {
         names.iter().find_map(|name| self.at(&[name]))
     }
@@ -51,7 +51,7 @@ impl Node {
         self.at(path)?.text()
     }
 
-    /// A list's items. Another value stands for a list of itself.
+    /// A list's items. Any other value is treated as a list of one item.
     pub fn items(&self) -> &[Self] {
         if let Value::List(items) = &self.value { items } else { std::slice::from_ref(self) }
     }
@@ -60,16 +60,16 @@ impl Node {
         self.at(path).map_or(&[], Self::items)
     }
 
-    /// The lines of its text, each with its number in the file.
+    /// The lines of a string value, each with its line number in the file.
     pub fn lines(&self) -> Option<impl Iterator<Item = (usize, &str)>> {
         let numbers = (0..).map(|index| self.line + index * usize::from(self.is_block));
         Some(numbers.zip(self.text()?.lines()))
     }
 
-    /// Reads it as one of the project's own types.
+    /// Deserializes this value into one of keyvouch's own types.
     pub fn parse<T: de::DeserializeOwned>(&self) -> Result<T, String> {
         serde_path_to_error::deserialize(self.json()).map_err(|error| {
-            // serde quotes what it cannot read.
+            // serde's error quotes the bad value, which could be a private key.
             let cause = error.to_string();
             keylist::refuse_private_key(&cause).err().map_or(format!("{cause:.300}"), |e| e.0)
         })
@@ -96,12 +96,12 @@ fn over_a_limit(line: usize) -> Unreadable {
     Unreadable::at(line, cause)
 }
 
-/// Any number of documents, as the pages of a listing are when they are saved one after another.
+/// Parses any number of concatenated documents, such as the saved pages of an API listing.
 pub fn json(text: &str) -> Result<Vec<Node>, Unreadable> {
     if text.matches(',').count() > IMPORT_VALUES {
         return Err(over_a_limit(0));
     }
-    let source = Json { text, breaks: text.match_indices('\n').map(|(at, _)| at).collect() };
+    let source = Json { text, newlines: text.match_indices('\n').map(|(at, _)| at).collect() };
     let documents = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
     documents
         .map(|raw| source.node(raw.map_err(|error| not_json(error.line(), &error))?, 0))
@@ -116,16 +116,16 @@ fn not_json(line: usize, error: &serde_json::Error) -> Unreadable {
 
 struct Json<'a> {
     text: &'a str,
-    /// Where its lines end.
-    breaks: Vec<usize>,
+    /// The offset of each newline in `text`.
+    newlines: Vec<usize>,
 }
 
 impl Json<'_> {
-    /// A raw value is a slice of the text, which gives its line.
+    /// `raw` is a slice of `self.text`, so its address gives its line number.
     fn node(&self, raw: &RawValue, depth: usize) -> Result<Node, Unreadable> {
         let raw = raw.get();
         let offset = raw.as_ptr().addr() - self.text.as_ptr().addr();
-        let line = self.breaks.partition_point(|&at| at < offset) + 1;
+        let line = self.newlines.partition_point(|&at| at < offset) + 1;
         if depth > IMPORT_DEPTH {
             return Err(over_a_limit(line));
         }
@@ -156,7 +156,7 @@ pub fn yaml(text: &str) -> Result<Vec<Node>, Unreadable> {
     budget.enforce_alias_anchor_ratio = false;
     let mut options = serde_saphyr::Options::default();
     options.budget = Some(budget);
-    // An account may be called `no`, and a snippet could show a secret.
+    // Keep `no` a string, as it may be an account name. Omit snippets, which could show a secret.
     (options.strict_booleans, options.with_snippet) = (true, false);
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         let line = error.location().map_or(0, |location| location.line() as usize);

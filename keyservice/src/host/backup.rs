@@ -35,7 +35,7 @@ impl Backup {
     }
 }
 
-/// Backs the database up together with these keys. Returns what to tell the user.
+/// Backs up the database together with these keys. Returns the lines to print.
 pub fn write(
     file: &Path,
     dir: &DataDir,
@@ -50,13 +50,13 @@ pub fn write(
         .flatten()
         .map(|(header, _)| header);
     let earlier = earlier.filter(|header| header.keyring.first_root == keyring.first_root);
-    let is_in_the_way =
+    let is_other_file =
         file.metadata().is_ok_and(|found| found.len() > 0 || !found.is_file()) && earlier.is_none();
-    ensure!(!is_in_the_way, "{name} exists, and is no backup of this service; name another file");
+    ensure!(!is_other_file, "{name} exists, and is no backup of this service; name another file");
     block_on(async {
         let store = existing_store(location, keyring).await?;
         let mut snapshot = store.snapshot().await?;
-        super::check_current(&mut snapshot, keyring).await?;
+        super::ensure_keys_current(&mut snapshot, keyring).await?;
         let header = Header {
             keyvouch_backup: FORMAT,
             made_at: now(),

@@ -1,5 +1,5 @@
-//! A backup, as JSON Lines: a header with the keys, the database in chunks, and a line that ends a
-//! hash chain over all before it.
+//! The backup format, in JSON Lines: a header with the keys, the database in chunks, and a last line
+//! with the hash chain of all the lines before it.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
@@ -21,10 +21,10 @@ pub struct Header {
     pub keyvouch_backup: u32,
     pub made_at: Time,
     pub database_version: u64,
-    /// The number of its last audit record.
+    /// The sequence number of the last audit record in the backup.
     pub records: i64,
     pub keyring: Keyring,
-    /// In PEM, unless it is kept offline.
+    /// The root key in PEM, or `None` if it is kept offline.
     pub root_key: Option<String>,
     pub admin_token: Option<String>,
 }
@@ -34,11 +34,11 @@ struct End {
     end: Digest,
 }
 
-/// The file appears whole or not at all, and only its owner can read it.
+/// Writes the backup atomically, readable only by its owner.
 pub async fn write(path: &Path, header: &Header, snapshot: &mut Db) -> Result<()> {
     let mut options = atomic_write_file::OpenOptions::new();
-    let (mut file, mut hash) =
-        (BufWriter::new(options.preserve_mode(false).mode(0o600).open(path)?), Digest::default());
+    let mut file = BufWriter::new(options.preserve_mode(false).mode(0o600).open(path)?);
+    let mut hash = Digest::default();
     let mut line = |text: String| {
         hash = hash.then(&text);
         anyhow::Ok(writeln!(file, "{text}")?)
@@ -72,7 +72,7 @@ impl Reader {
         Ok((header, Self { lines, hash: Digest::default().then(first) }))
     }
 
-    /// `None` only once the whole file has proved intact.
+    /// Returns the next chunk, or `None` once the whole file's hash has been verified.
     pub fn next(&mut self) -> Result<Option<Chunk>> {
         let line = self.lines.next().and_then(Result::ok).unwrap_or_default();
         if let Ok(chunk) = serde_json::from_str(&line) {

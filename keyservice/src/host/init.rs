@@ -1,4 +1,4 @@
-//! `keyvouch init`: a new service, for replicas that are handed its keys and keep no disk.
+//! `keyvouch init`: sets up a service, for replicas that are given its keys and have no lasting disk.
 
 use anyhow::{Result, ensure};
 use keyvouch_core::service::Service;
@@ -19,12 +19,13 @@ pub struct Init {
 
 impl Init {
     pub fn run(self, dir: &DataDir) -> Result<Vec<String>> {
-        let (location, path) = (self.database.locate(dir)?, dir.path().display());
+        let location = self.database.locate(dir)?;
+        let path = dir.path().display();
         ensure!(
             !dir.keyring().exists(),
             "{path} holds a service already, whose keys are never overwritten; give another --data-dir"
         );
-        let _claim = dir.claim(&location)?;
+        let _lock = dir.create_and_lock(&location)?;
         block_on(async {
             let (store, keyring) = serve::open(dir, &location, true).await?;
             dir.save_database(&location)?;
@@ -34,7 +35,7 @@ impl Init {
             service.close().await;
             Ok(())
         })?;
-        dir.hand_over()?;
+        dir.chown_to_owner()?;
         Ok(vec![format!(
             "Made a new service in {path}. Keep that safe: whoever reads it can log in to every node."
         )])

@@ -1,4 +1,4 @@
-//! The commands that run on the service's own host, with its data directory as their credential.
+//! The commands that run on the service's host. Access to the data directory authorizes them.
 
 mod backup;
 mod backup_file;
@@ -27,7 +27,7 @@ pub enum Command {
 }
 
 impl Command {
-    /// Returns what to tell the user.
+    /// Runs the command, and returns the lines to print.
     pub fn run(self, dir: &DataDir) -> Result<Vec<String>> {
         match self {
             Self::Serve(serve) => serve.run(dir).map(|()| Vec::new()),
@@ -64,7 +64,7 @@ fn existing_keyring(dir: &DataDir) -> Result<Keyring> {
     Keyring::load(dir).context("run this on the service's host, with its --data-dir")
 }
 
-/// The database that goes with `keyring`, neither made nor migrated: the service may be running.
+/// Opens `keyring`'s database. It neither creates nor migrates it, as the service may be running.
 async fn existing_store(location: &Location, keyring: &Keyring) -> Result<Store> {
     let is_missing = matches!(location, Location::Sqlite(file) if !file.exists());
     ensure!(!is_missing, "there is no {location}; give --database");
@@ -75,14 +75,14 @@ async fn existing_store(location: &Location, keyring: &Keyring) -> Result<Store>
     Ok(store)
 }
 
-async fn check_current(db: &mut Db, keyring: &Keyring) -> Result<()> {
+async fn ensure_keys_current(db: &mut Db, keyring: &Keyring) -> Result<()> {
     let is_current = db.newest_keys().await?.is_none_or(|newest| newest <= keyring.rank());
     ensure!(is_current, "another replica has newer keys; copy its keys/keyring.json here first");
     Ok(())
 }
 
-/// The least serial for a new signing key: the Unix time, so that it outranks any that was certified
-/// in a history that has since been lost. It returns once that second is over, for the next one's sake.
+/// The lowest serial for a new signing key. It is the Unix time, so it exceeds any serial that a
+/// rollback has lost. This sleeps until the second is over, so the next call gets a higher one.
 fn serial_by_time() -> u64 {
     let ms = keyvouch_core::clock::now().unix_ms().unsigned_abs();
     std::thread::sleep(std::time::Duration::from_millis(1000 - ms % 1000));
@@ -98,7 +98,7 @@ pub fn reset_admin_token(dir: &DataDir) -> Result<(PathBuf, Vec<Made>)> {
             Service::offline(existing_store(&dir.saved_database()?, &keyring).await?, keyring);
         let ended = setup::reset_admin_token(&service, dir).await?;
         service.close().await;
-        dir.hand_over()?;
+        dir.chown_to_owner()?;
         Ok((dir.admin_token(), ended))
     })
 }

@@ -45,17 +45,18 @@ impl Restore {
         let export = self.replay.as_deref().map(read_export).transpose()?;
         let unusable = || format!("cannot restore {}", self.file.display());
         let (header, mut reader) = Reader::open(&self.file).with_context(unusable)?;
-        let held_root = header.root_key.as_ref().and_then(|pem| RootKey::of(&header.keyring, pem));
+        let root_in_backup =
+            header.root_key.as_ref().and_then(|pem| RootKey::of(&header.keyring, pem));
         let given_root =
             self.root_key.as_ref().map(|path| RootKey::load(&header.keyring, path)).transpose()?;
-        let root = held_root
+        let root = root_in_backup
             .as_ref()
             .or(given_root.as_ref())
             .context("the backup lacks the root key; give --root-key FILE")?;
         let keyring = header.keyring.with_new_signer(root, super::serial_by_time())?;
 
         let location = self.database.locate(dir)?;
-        let _claim = dir.claim(&location)?;
+        let _lock = dir.create_and_lock(&location)?;
         if dir.keyring().exists() {
             bail!(
                 "{} holds a service, which a restore never overwrites; move it away, or give another --data-dir",
@@ -64,7 +65,8 @@ impl Restore {
         }
         let recovered = block_on(async {
             let store = Store::connect(&location).await?;
-            // One transaction: no replica can ever serve the backup without the replay.
+            // Use one transaction, so that no replica can serve the backup without the replay.
+            // applied.
             let mut db = store.write().await?;
             ensure!(
                 db.version().await? == 0,
@@ -81,12 +83,12 @@ impl Restore {
             Ok(recovered)
         })?;
 
-        held_root.map(|root| root.save(&dir.root_key())).transpose()?;
+        root_in_backup.map(|root| root.save(&dir.root_key())).transpose()?;
         write_file(&dir.admin_token(), &format!("{}\n", recovered.admin_token), 0o600)?;
         write_file(&dir.ca_certificate(), &keyring.tls_authority.certificate, 0o644)?;
         dir.save_database(&location)?;
         keyring.save(dir)?;
-        dir.hand_over()?;
+        dir.chown_to_owner()?;
 
         let mut notes =
             vec![format!("Restored the backup of {} to {}.", header.made_at, dir.path().display())];

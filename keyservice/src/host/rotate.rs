@@ -1,4 +1,4 @@
-//! `keyvouch rotate`. It changes the files in the data directory; the running service takes them up.
+//! `keyvouch rotate`. It changes the files in the data directory, and the service reloads them.
 
 use std::path::PathBuf;
 
@@ -20,31 +20,31 @@ Examples:
   keyvouch rotate urls https://keys.example.org:7422 --backup keyvouch.backup")]
 pub struct Rotate {
     #[command(subcommand)]
-    what: What,
+    target: Target,
     /// The root key, if it is kept offline. A new root takes its place there
     #[arg(long, global = true, value_name = "FILE")]
     root_key: Option<PathBuf>,
 }
 
 #[derive(clap::Subcommand)]
-enum What {
+enum Target {
     /// The key that signs lists. A node that has seen the new one refuses the old
     SigningKey,
     /// The root, and with it the signing key
-    Root(BackedUp),
+    Root(BackupArgs),
     /// The service's own TLS authority, and with it the signing key
-    Tls(BackedUp),
+    Tls(BackupArgs),
     /// The URLs that nodes try beside those in their config
     Urls {
         #[arg(value_name = "URL", value_parser = https_url)]
         urls: Vec<Url>,
         #[command(flatten)]
-        backed_up: BackedUp,
+        backup_args: BackupArgs,
     },
 }
 
 #[derive(clap::Args)]
-struct BackedUp {
+struct BackupArgs {
     /// Write a backup here first: nodes that have followed this change accept no earlier one
     #[arg(long, value_name = "FILE")]
     backup: PathBuf,
@@ -53,8 +53,9 @@ struct BackedUp {
 impl Rotate {
     pub fn run(self, dir: &DataDir) -> Result<Vec<String>> {
         existing_keyring(dir)?;
-        let _turn = dir.lock_keys()?;
-        let (keyring, location) = (existing_keyring(dir)?, dir.saved_database()?);
+        let _lock = dir.lock_keys()?;
+        let keyring = existing_keyring(dir)?;
+        let location = dir.saved_database()?;
         let newest = block_on(async {
             existing_store(&location, &keyring).await?.read().await?.newest_keys().await
         })?;
@@ -66,29 +67,30 @@ impl Rotate {
         let serial = super::serial_by_time().max(newest_serial + 1);
         let root_path = self.root_key.clone().unwrap_or_else(|| dir.root_key());
         let root = RootKey::load(&keyring, &root_path)?;
-        let new_root = matches!(self.what, What::Root(_)).then(RootKey::generate);
+        let new_root = matches!(self.target, Target::Root(_)).then(RootKey::generate);
         let mut next = Succession { root: new_root.as_ref(), ..Succession::default() };
-        let backup = match &self.what {
-            What::SigningKey => None,
-            What::Root(backed_up) => Some(backed_up),
-            What::Tls(backed_up) => {
+        let backup = match &self.target {
+            Target::SigningKey => None,
+            Target::Root(backup_args) => Some(backup_args),
+            Target::Tls(backup_args) => {
                 next.tls_authority = Some(Authority::create()?);
-                Some(backed_up)
+                Some(backup_args)
             }
-            What::Urls { urls, backed_up } => {
+            Target::Urls { urls, backup_args } => {
                 next.urls = Some(urls.iter().map(without_slash).collect());
-                Some(backed_up)
+                Some(backup_args)
             }
         };
 
         let (rotated, mut notes) = match backup {
             None => (keyring.with_new_signer(&root, serial)?, Vec::new()),
-            Some(BackedUp { backup: file }) => {
+            Some(BackupArgs { backup: file }) => {
                 let rotated = keyring.with_statement(&root, next, serial)?;
                 let root_to_keep = new_root.as_ref().or(self.root_key.is_none().then_some(&root));
                 let notes = backup::write(file, dir, &location, &rotated, root_to_keep)
                     .context("nothing was rotated")?;
-                // Two statements of one version would part the fleet for good.
+                // Two root statements with the same version would split the fleet permanently.
+                // permanently.
                 block_on(async {
                     let mut db = existing_store(&location, &keyring).await?.write().await?;
                     ensure!(
@@ -101,7 +103,7 @@ impl Rotate {
                 (rotated, notes)
             }
         };
-        // At every step, the root that the keyring names is in one of the two files.
+        // A crash at any step leaves the keyring's root key in either `root_path` or `next_path`.
         let next_path = root_path.with_added_extension("next");
         if let Some(new_root) = &new_root {
             root.save(&root_path)?;
@@ -113,11 +115,11 @@ impl Rotate {
             notes.push(format!("The new root key is in {}.", root_path.display()));
         }
 
-        dir.hand_over()?;
+        dir.chown_to_owner()?;
 
         let (version, serial) = rotated.rank();
         notes.push(format!("The keys are now at root version {version}, serial {serial}. A running service takes them up within a second."));
-        if matches!(self.what, What::Tls(_)) {
+        if matches!(self.target, Target::Tls(_)) {
             let pin = rotated.tls_authority.pin()?;
             notes.push(format!(
                 "API clients need the new ca.pem, and people `keyvouch login --pin {pin}`."

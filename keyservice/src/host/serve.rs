@@ -86,21 +86,21 @@ fn network(text: &str) -> Result<IpNet, &'static str> {
 impl Serve {
     pub fn run(self, dir: &DataDir) -> Result<()> {
         let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
-        // It would report a failed write to stderr with `eprintln!`, which then panics.
+        // Otherwise tracing reports a failed write to stderr with `eprintln!`, which panics.
         let log = log.log_internal_errors(false);
         match self.log_format {
             LogFormat::Text => log.init(),
             LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
         }
         let location = self.database.locate(dir)?;
-        let _claim = dir.claim(&location)?;
+        let _lock = dir.create_and_lock(&location)?;
         block_on(self.serve(dir, &location))
     }
 
     async fn serve(self, dir: &DataDir, location: &Location) -> Result<()> {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let hang_up = signal(SignalKind::hangup())?;
+        let sighup = signal(SignalKind::hangup())?;
         let listener = self.bind().with_context(|| {
             format!("cannot listen on {}; choose another --listen", self.listen)
         })?;
@@ -124,7 +124,7 @@ impl Serve {
         dir.save_database(location)?;
         write_file(&dir.ca_certificate(), &service.keyring().tls_authority.certificate, 0o644)?;
         write_file(&dir.local_url(), &format!("{local_url}\n"), 0o644)?;
-        greet(dir, &local_url, is_new);
+        print_banner(dir, &local_url, is_new);
 
         let stop = async {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
@@ -136,7 +136,7 @@ impl Serve {
         tokio::select! {
             served = http::serve(listener, front, service.clone(), stop) => served?,
             () = service.keep_house() => {}
-            () = follow_files(dir, &service, certificates.as_deref(), hang_up) => {}
+            () = reload_files(dir, &service, certificates.as_deref(), sighup) => {}
         }
         // A database that hangs must not keep the process from ending.
         let _ = tokio::time::timeout(Duration::from_secs(10), service.close()).await;
@@ -147,7 +147,7 @@ impl Serve {
         let socket = if self.listen.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(self.listen)?;
-        // A whole fleet reconnects after a restart.
+        // The backlog is large because every node reconnects at once after a restart.
         socket.listen(16_384)
     }
 
@@ -171,7 +171,7 @@ impl Serve {
     }
 }
 
-/// Opens the database and the keys, making both if there are neither and it may.
+/// Opens the database and the keys. If neither exists and `may_create` is set, it creates both.
 pub(super) async fn open(
     dir: &DataDir,
     location: &Location,
@@ -195,28 +195,28 @@ pub(super) async fn open(
         Keyring::create(dir)?;
     }
     let keyring = Keyring::load(dir)?;
-    // Before the commit, so that another service's database stays as it is.
+    // Check before committing, so that another service's database is not migrated.
     owner.map(|owner| setup::check_owner(&owner, &keyring)).transpose()?;
     db.commit().await?;
     Ok((store, keyring))
 }
 
-/// Takes up rotated keys as soon as they are written, and a given certificate at SIGHUP.
-async fn follow_files(
+/// Reloads rotated keys as soon as they are written, and the `--tls-cert` certificate on SIGHUP.
+async fn reload_files(
     dir: &DataDir,
     service: &Service,
     certificates: Option<&Certificates>,
-    mut hang_up: Signal,
+    mut sighup: Signal,
 ) {
     let mut last_error = None;
     loop {
-        if tokio::time::timeout(Duration::from_millis(500), hang_up.recv()).await.is_ok() {
+        if tokio::time::timeout(Duration::from_millis(500), sighup.recv()).await.is_ok() {
             match certificates.map_or(Ok(()), Certificates::reload) {
                 Ok(()) => tracing::info!("reloaded the certificate"),
                 Err(error) => tracing::error!("keeping the certificate from before: {error:#}"),
             }
         }
-        let take_up = async {
+        let reload_keys = async {
             let keyring = Keyring::load(dir)?;
             if keyring.rank() > service.keyring().rank() {
                 setup::check_owner(&service.keyring().first_root.to_string(), &keyring)?;
@@ -228,7 +228,7 @@ async fn follow_files(
             service.announce_keys().await?;
             write_file(&dir.ca_certificate(), &service.keyring().tls_authority.certificate, 0o644)
         };
-        let error = take_up.await.err().map(|error| format!("{error:#}"));
+        let error = reload_keys.await.err().map(|error| format!("{error:#}"));
         if let Some(error) = error.as_ref().filter(|_| error != last_error) {
             tracing::error!("cannot take up new keys: {error}");
         }
@@ -236,7 +236,7 @@ async fn follow_files(
     }
 }
 
-/// Where this host reaches a socket that may listen on all addresses.
+/// Replaces a wildcard listen address with loopback, so that this host can connect to it.
 fn local_address(mut address: SocketAddr) -> SocketAddr {
     match address.ip() {
         IpAddr::V4(ip) if ip.is_unspecified() => address.set_ip(Ipv4Addr::LOCALHOST.into()),
@@ -246,7 +246,7 @@ fn local_address(mut address: SocketAddr) -> SocketAddr {
     address
 }
 
-fn greet(dir: &DataDir, url: &str, is_new: bool) {
+fn print_banner(dir: &DataDir, url: &str, is_new: bool) {
     let path = dir.path().display();
     let mut text = format!("keyvouch is serving {path} at {url}\n");
     if is_new {

@@ -1,19 +1,19 @@
-//! The files of `sshd-config/first-boot/`, filled in. Every format delivers the same script and the
-//! same unit, and only the script holds anything that a user wrote.
+//! Fills in the templates in `sshd-config/first-boot/`. Every format delivers the same script and
+//! systemd unit, and only the script contains user input.
 
 use std::fmt::Write;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-macro_rules! shipped {
+macro_rules! template {
     ($name:literal) => {
         include_str!(concat!("../../../../sshd-config/first-boot/", $name))
     };
 }
 
-const SCRIPT: &str = shipped!("first-boot.sh");
-const UNIT: &str = shipped!("keyvouch-first-boot.service");
+const SCRIPT: &str = template!("first-boot.sh");
+const UNIT: &str = template!("keyvouch-first-boot.service");
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -30,39 +30,39 @@ pub enum Format {
 }
 
 /// The values of the script's variables.
-pub struct Settings<'a> {
+pub struct ScriptVariables<'a> {
     pub token: &'a str,
     pub list: String,
-    /// `ARCHITECTURE=HASH`, of which the last that fits counts.
+    /// `ARCHITECTURE=HASH` entries. The script uses the last one that matches the machine.
     pub pins: Vec<String>,
     pub sources: Vec<String>,
     pub proxy: &'a str,
-    /// For `keyvouch-helper setup`.
+    /// The arguments for `keyvouch-helper setup`.
     pub arguments: Vec<String>,
 }
 
-pub fn render(format: Format, settings: &Settings<'_>, role: &str) -> Result<String> {
-    // OpenShift takes a node to be broken if a file that it wrote is gone.
-    let script = script(settings, format == Format::Machineconfig)?;
+pub fn render(format: Format, values: &ScriptVariables<'_>, role: &str) -> Result<String> {
+    // Keep the script on OpenShift, which treats a node as broken if a file that it wrote is gone.
+    let script = script(values, format == Format::Machineconfig)?;
     let with_files = |template| embed(template, &[("@SCRIPT@", &script), ("@UNIT@", UNIT)]);
     Ok(match format {
-        Format::CloudInit => with_files(shipped!("cloud-init.yaml")),
-        Format::Butane => with_files(shipped!("butane.yaml")),
-        Format::Shell => with_files(shipped!("shell.sh")),
+        Format::CloudInit => with_files(template!("cloud-init.yaml")),
+        Format::Butane => with_files(template!("butane.yaml")),
+        Format::Shell => with_files(template!("shell.sh")),
         Format::Ignition => ignition(&script) + "\n",
-        Format::Machineconfig => shipped!("machineconfig.yaml")
+        Format::Machineconfig => template!("machineconfig.yaml")
             .replace("@ROLE@", role)
             .replace("@IGNITION@", &ignition(&script)),
     })
 }
 
-fn script(settings: &Settings<'_>, keep: bool) -> Result<String> {
+fn script(values: &ScriptVariables<'_>, keep: bool) -> Result<String> {
     let variables = [
-        ("token", settings.token),
-        ("list", &settings.list),
-        ("pins", &settings.pins.join(" ")),
-        ("sources", &settings.sources.join(" ")),
-        ("proxy", settings.proxy),
+        ("token", values.token),
+        ("list", &values.list),
+        ("pins", &values.pins.join(" ")),
+        ("sources", &values.sources.join(" ")),
+        ("proxy", values.proxy),
         ("keep", if keep { "yes" } else { "" }),
     ];
     let mut script = String::new();
@@ -70,7 +70,7 @@ fn script(settings: &Settings<'_>, keep: bool) -> Result<String> {
         match variables.iter().find(|(name, _)| line.strip_suffix("=''") == Some(name)) {
             Some((name, value)) => writeln!(script, "{name}={}", quote(value)?)?,
             None if line.starts_with("set -- ") => {
-                let words: Result<Vec<_>> = settings.arguments.iter().map(|a| quote(a)).collect();
+                let words: Result<Vec<_>> = values.arguments.iter().map(|a| quote(a)).collect();
                 writeln!(script, "{line} {}", words?.join(" "))?;
             }
             None => writeln!(script, "{line}")?,
@@ -79,32 +79,32 @@ fn script(settings: &Settings<'_>, keep: bool) -> Result<String> {
     Ok(script)
 }
 
-/// One shell word. It has no line break, so it cannot end a YAML block or a here-document either.
+/// Quotes one shell word. Line breaks are refused: they could end a YAML block or here-document.
 fn quote(text: &str) -> Result<String> {
     let is_plain = text.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic());
     ensure!(is_plain, "{text:?} cannot go in a config; percent-encode what is not printable ASCII");
     Ok(format!("'{}'", text.replace('\'', r"'\''")))
 }
 
-/// Puts each text in the place of the line that is its marker, at that line's indentation.
+/// Replaces each marker line in `template` with its text, indented like the marker.
 fn embed(template: &str, texts: &[(&str, &str)]) -> String {
-    let mut whole = String::new();
+    let mut output = String::new();
     for line in template.lines() {
         let Some((marker, text)) = texts.iter().find(|(marker, _)| line.trim() == *marker) else {
-            whole.extend([line, "\n"]);
+            output.extend([line, "\n"]);
             continue;
         };
         let indent = line.trim_end_matches(marker);
         for line in text.lines() {
-            whole.extend([if line.is_empty() { "" } else { indent }, line, "\n"]);
+            output.extend([if line.is_empty() { "" } else { indent }, line, "\n"]);
         }
     }
-    whole
+    output
 }
 
-/// Version 3.2 is the oldest that OpenShift, Fedora CoreOS and Flatcar all take.
+/// Uses Ignition 3.2, the oldest version that OpenShift, Fedora CoreOS and Flatcar all accept.
 fn ignition(script: &str) -> String {
-    // Not base64, which would make the list a third longer again.
+    // Percent-encode the script, because base64 would make the list in it another third longer.
     let mut source = String::from("data:,");
     for byte in script.bytes() {
         match byte.is_ascii_alphanumeric() || b"-._~/:=$".contains(&byte) {
@@ -116,7 +116,8 @@ fn ignition(script: &str) -> String {
     let file =
         json!({ "path": path, "mode": 0o600, "overwrite": true, "contents": { "source": source } });
     let unit = json!({ "name": "keyvouch-first-boot.service", "enabled": true, "contents": UNIT });
-    let (storage, systemd) = (json!({ "files": [file] }), json!({ "units": [unit] }));
+    let storage = json!({ "files": [file] });
+    let systemd = json!({ "units": [unit] });
     json!({ "ignition": { "version": "3.2.0" }, "storage": storage, "systemd": systemd })
         .to_string()
 }

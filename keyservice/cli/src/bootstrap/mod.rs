@@ -10,13 +10,13 @@ use keyvouch_api::bootstrap::{Helper, NewBootstrap};
 use keyvouch_api::join_tokens::CreateJoinToken;
 use url::{Host, Url};
 
-use self::formats::{Format, Settings};
+use self::formats::{Format, ScriptVariables};
 use crate::Session;
-use crate::join_tokens::Terms;
+use crate::join_tokens::JoinTokenArgs;
 use crate::output::{count, instant, note, warn};
 
-/// EC2's limit on user data, which is the tightest.
-const LARGEST: usize = 16 * 1024 - 1;
+/// EC2's size limit for user data, which is the lowest of any platform.
+const MAX_CONFIG_SIZE: usize = 16 * 1024 - 1;
 
 /// Print a config that makes a new machine a node
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ pub struct Bootstrap {
     #[arg(long, value_enum)]
     format: Format,
     #[command(flatten)]
-    terms: Terms,
+    token_args: JoinTokenArgs,
     /// Where nodes reach the service [default: the service's own --url]
     #[arg(long = "node-url", value_name = "URL", value_parser = |text: &str| url(text, &["https"]))]
     node_urls: Vec<String>,
@@ -58,8 +58,8 @@ pub struct Bootstrap {
 fn url(text: &str, schemes: &[&str]) -> Result<String> {
     let url = Url::parse(text).ok().filter(|url| schemes.contains(&url.scheme()));
     let url = url.with_context(|| format!("write {}://HOST[:PORT]", schemes[0]))?;
-    let is_open = url.username().is_empty() && url.password().is_none();
-    ensure!(is_open, "a config holds no password; leave out the part before the @");
+    let has_no_credentials = url.username().is_empty() && url.password().is_none();
+    ensure!(has_no_credentials, "a config holds no password; leave out the part before the @");
     let is_plain = text.bytes().all(|byte| byte.is_ascii_graphic());
     ensure!(is_plain, "percent-encode blanks and what is not ASCII");
     Ok(text.trim_end_matches('/').to_owned())
@@ -99,33 +99,34 @@ fn is_loopback(url: &str) -> bool {
 
 impl Bootstrap {
     pub fn run(self, session: &Session) -> Result<()> {
-        let (client, cluster) = (session.client()?, self.cluster.as_str());
-        let request = CreateJoinToken::from(self.terms.clone());
-        let mut made: NewBootstrap = client.post(&["clusters", cluster, "bootstrap"], &request)?;
+        let client = session.client()?;
+        let cluster = self.cluster.as_str();
+        let request = CreateJoinToken::from(self.token_args.clone());
+        let mut new: NewBootstrap = client.post(&["clusters", cluster, "bootstrap"], &request)?;
         if !self.node_urls.is_empty() {
-            made.joining.urls = self.node_urls.clone();
+            new.joining.urls = self.node_urls.clone();
         }
         if self.no_download || !self.helper_sha256.is_empty() {
-            made.helpers = self.helper_sha256.clone();
-            made.helpers.sort_by_key(|helper| helper.architecture != "any");
+            new.helpers = self.helper_sha256.clone();
+            new.helpers.sort_by_key(|helper| helper.architecture != "any");
         }
-        let id = made.joining.join_token.id.clone();
-        let config = self.render(&made).inspect_err(|_| {
+        let id = new.joining.join_token.id.clone();
+        let config = self.render(&new).inspect_err(|_| {
             let _ = client.delete(&["clusters", cluster, "join-tokens", id.as_str()]);
         })?;
 
-        let mut reply = serde_json::to_value(&made)?;
+        let mut reply = serde_json::to_value(&new)?;
         reply["config"] = config.clone().into();
         let mut written = Ok(());
         session.print(&reply, |_| {
             written = std::io::stdout().write_all(config.as_bytes());
-            self.explain(&made);
+            self.explain(&new);
         })?;
         written.context("cannot write the config")
     }
 
-    fn render(&self, made: &NewBootstrap) -> Result<String> {
-        let NewBootstrap { joining, list, helpers, .. } = made;
+    fn render(&self, new: &NewBootstrap) -> Result<String> {
+        let NewBootstrap { joining, list, helpers, .. } = new;
         if helpers.is_empty() && !self.no_download {
             bail!(
                 "the service has no keyvouch-helper beside it; install one there, or give \
@@ -136,7 +137,7 @@ impl Bootstrap {
         let mut arguments = joining.urls.clone();
         arguments.extend(self.proxy.iter().map(|proxy| format!("--proxy={proxy}")));
         arguments.extend(self.exclusive.then(|| "--exclusive".into()));
-        let settings = Settings {
+        let values = ScriptVariables {
             token: &joining.token,
             list: serde_json::to_string(list)?,
             pins: helpers
@@ -147,30 +148,31 @@ impl Bootstrap {
             proxy: self.proxy.as_deref().unwrap_or_default(),
             arguments,
         };
-        let config = formats::render(self.format, &settings, &self.pool)?;
+        let config = formats::render(self.format, &values, &self.pool)?;
         let size = config.len();
         ensure!(
-            size <= LARGEST,
+            size <= MAX_CONFIG_SIZE,
             "the config would take {size} bytes, over 16 KiB; give fewer URLs"
         );
         Ok(config)
     }
 
-    fn explain(&self, made: &NewBootstrap) {
-        let (token, cluster) = (&made.joining.join_token, &self.cluster);
+    fn explain(&self, new: &NewBootstrap) {
+        let token = &new.joining.join_token;
+        let cluster = &self.cluster;
         note(format!("Its join token expires at {}. To withdraw it:", instant(token.expires_at)));
         note(format!("  keyvouch join-token remove {cluster} {}", token.id));
-        if made.break_glass_keys > 0 {
-            let (keys, until) =
-                (count(made.break_glass_keys, "break-glass key"), instant(made.list_expires_at));
+        if new.break_glass_keys > 0 {
+            let keys = count(new.break_glass_keys, "break-glass key");
+            let until = instant(new.list_expires_at);
             note(format!("Before enrolment it admits {keys}, until {until}."));
         }
-        if !made.helpers.is_empty() {
-            let kinds = Vec::from_iter(made.helpers.iter().map(|one| one.architecture.as_str()));
+        if !new.helpers.is_empty() {
+            let kinds = Vec::from_iter(new.helpers.iter().map(|one| one.architecture.as_str()));
             note(format!("It installs the helper on {} machines.", kinds.join(" and ")));
         }
-        warn(&made.warnings);
-        if made.joining.urls.iter().all(|url| is_loopback(url)) {
+        warn(&new.warnings);
+        if new.joining.urls.iter().all(|url| is_loopback(url)) {
             warn(&["the service has only loopback URLs, which no other machine can reach; run \
                     `keyvouch serve` with --listen and --url"
                 .into()]);

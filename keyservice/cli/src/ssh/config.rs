@@ -8,9 +8,9 @@ use keylist::{Account, Name};
 use keyvouch_api::sign_ins::Caller;
 use keyvouch_api::ssh::Host;
 
-use super::connection::{command_line, config_word};
+use super::connection::{command_line, quote_config_word};
 use super::hosts;
-use super::login::{identity_file, public_half};
+use super::login::{identity_file, read_public_key};
 use crate::Global;
 use crate::client::Client;
 use crate::contexts::Contexts;
@@ -39,19 +39,19 @@ pub struct SshConfig {
     standing: bool,
 }
 
-fn text(path: &Path) -> Result<String> {
+fn absolute_path(path: &Path) -> Result<String> {
     let path = std::path::absolute(path)?.into_os_string().into_string().ok();
     path.filter(|path| !path.contains(char::is_control)).context("a path is not plain text")
 }
 
-/// This program, bound to the service that it talks to now.
+/// The command line that runs this program against the service that it is using now.
 fn this_command(global: &Global) -> Result<Vec<String>> {
-    let mut words = vec![text(&std::env::current_exe()?)?];
+    let mut words = vec![absolute_path(&std::env::current_exe()?)?];
     let has_url = std::env::var_os("KEYVOUCH_URL").is_some();
     let current = Contexts::load()?.name_for(None).filter(|_| !has_url);
     match (&global.context, &global.data_dir, &current) {
         (Some(name), ..) | (None, None, Some(name)) => words.push(format!("--context={name}")),
-        (None, Some(dir), _) => words.push(format!("--data-dir={}", text(dir)?)),
+        (None, Some(dir), _) => words.push(format!("--data-dir={}", absolute_path(dir)?)),
         (None, None, None) => {}
     }
     Ok(words)
@@ -61,16 +61,16 @@ impl SshConfig {
     pub(super) fn run(self, global: &Global, client: &Client) -> Result<()> {
         let hosts = hosts::fetch(client, self.cluster.as_ref(), None)?;
         for cluster in BTreeSet::from_iter(hosts.iter().map(|host| &host.cluster)) {
-            hosts::fetch_or_recall(client, cluster)?;
+            hosts::fetch_or_use_cache(client, cluster)?;
         }
-        let key = self.identity.as_deref().map(public_half).transpose()?;
-        let asks = !self.standing
+        let key = self.identity.as_deref().map(read_public_key).transpose()?;
+        let needs_short_grant = !self.standing
             && (key.is_some() || client.get::<Caller>(&["whoami"])?.person.is_some());
         let this = this_command(global)?;
         let mut shared = Vec::from(
             ["StrictHostKeyChecking yes", "CheckHostIP no", "UpdateHostKeys no"].map(String::from),
         );
-        shared.extend(["User", "Global"].map(|whose| format!("{whose}KnownHostsFile /dev/null")));
+        shared.extend(["User", "Global"].map(|scope| format!("{scope}KnownHostsFile /dev/null")));
         if let Some(account) = &self.account {
             let is_plain = !account.as_str().contains(['"', '\\', '%']);
             ensure!(
@@ -80,7 +80,7 @@ impl SshConfig {
             shared.push(format!("User \"{account}\""));
         }
         if let Some(path) = &self.identity {
-            let file = format!("IdentityFile {}", config_word(&identity_file(path)?)?);
+            let file = format!("IdentityFile {}", quote_config_word(&identity_file(path)?)?);
             shared.extend([file, "IdentitiesOnly yes".into()]);
         }
 
@@ -88,7 +88,7 @@ impl SshConfig {
         for (host, names) in hosts.iter().zip(hosts::names(&hosts)) {
             let Host { id, cluster, name, address, .. } = host;
             let known_hosts =
-                this.iter().map(|word| config_word(word)).collect::<Result<Vec<_>>>()?;
+                this.iter().map(|word| quote_config_word(word)).collect::<Result<Vec<_>>>()?;
             let mut lines = vec![
                 format!("HostName {}", address.host()),
                 format!("Port {}", address.port()),
@@ -98,7 +98,7 @@ impl SshConfig {
             let is_jump = |other: &&Host| {
                 other.cluster == *cluster && Some(&other.name) == host.jump.as_ref()
             };
-            if asks {
+            if needs_short_grant {
                 let mut words = vec!["ssh-proxy".into(), cluster.to_string(), name.to_string()];
                 words.extend(key.iter().map(|key| format!("--public-key={key}")));
                 words.extend(host.jump.is_none().then(|| format!("--else={address}")));

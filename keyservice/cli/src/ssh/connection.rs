@@ -1,4 +1,4 @@
-//! One run of `ssh` along a route, with every host key pinned, and what its logs say of a failure.
+//! Runs `ssh` along a route with every host key pinned, and diagnoses failures from its logs.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -9,13 +9,13 @@ use keyvouch_api::shell::shell_word;
 use keyvouch_api::ssh::{Hop, Route};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::scratch::Scratch;
+use super::temp_file::TempFile;
 
 pub const NO_SSH: &str = "cannot run ssh; install OpenSSH's client";
-/// An agentless node refreshes for unknown keys about once in this time.
-pub const REFRESH_PAUSE: Duration = Duration::from_millis(1100);
-/// How often a login is tried on a node that may not have the grant yet.
-pub const TRIES: usize = 3;
+/// A node without the agent refreshes its list for an unknown key about once in this interval.
+pub const RETRY_DELAY: Duration = Duration::from_millis(1100);
+/// How many times a login is tried on a node that may not have the grant yet.
+pub const MAX_ATTEMPTS: usize = 3;
 
 const OPTIONS: [&str; 6] = [
     "StrictHostKeyChecking=yes",
@@ -30,7 +30,7 @@ const OPTIONS: [&str; 6] = [
 #[serde(rename_all = "snake_case")]
 pub enum Step {
     Grant,
-    /// Up to the node's showing its host key.
+    /// Connecting, until the node presents its host key.
     Dial,
     HostKey,
     Authentication,
@@ -46,42 +46,46 @@ pub struct Failure {
 
 pub struct Connection<'a> {
     route: &'a Route,
-    /// One for each hop.
-    pub logs: Vec<Scratch>,
-    known_hosts: Scratch,
-    /// For every hop.
+    /// One ssh log for each hop.
+    pub logs: Vec<TempFile>,
+    known_hosts: TempFile,
+    /// The ssh options that apply to every hop.
     options: Vec<String>,
 }
 
-/// A command line as ssh takes one, which expands `%` before a shell sees it.
+/// Quotes a command for ProxyCommand. It doubles `%`, which ssh expands before the shell runs.
 pub fn command_line(words: &[String]) -> String {
     Vec::from_iter(words.iter().map(|word| shell_word(word))).join(" ").replace('%', "%%")
 }
 
-/// One word of an ssh option that expands `%`.
-pub fn config_word(word: &str) -> Result<String> {
-    let is_odd = |c: char| c.is_control() || "\"\\$".contains(c);
-    ensure!(!word.contains(is_odd), "ssh cannot be given {word}; use a path without \", \\ or $");
+/// Quotes one word for an ssh option in which ssh expands `%`.
+pub fn quote_config_word(word: &str) -> Result<String> {
+    let is_unsafe = |c: char| c.is_control() || "\"\\$".contains(c);
+    ensure!(
+        !word.contains(is_unsafe),
+        "ssh cannot be given {word}; use a path without \", \\ or $"
+    );
     Ok(format!("\"{}\"", word.replace('%', "%%")))
 }
 
 impl<'a> Connection<'a> {
     pub fn new(route: &'a Route) -> Result<Self> {
-        // By id, which no node chooses and no two share, even in ssh's lower case.
+        // Pin by node id: a node cannot choose its id, and ids stay unique when ssh lowercases them.
         let pins = route.hops().flat_map(|Hop { host, .. }| {
             host.host_keys.iter().map(move |key| format!("{} {key}\n", host.id))
         });
         Ok(Self {
             route,
-            logs: route.hops().map(|_| Scratch::holding("")).collect::<Result<_>>()?,
-            known_hosts: Scratch::holding(&pins.collect::<String>())?,
+            logs: route.hops().map(|_| TempFile::with_text("")).collect::<Result<_>>()?,
+            known_hosts: TempFile::with_text(&pins.collect::<String>())?,
             options: OPTIONS.map(String::from).into(),
         })
     }
 
-    /// With nobody to answer a prompt, and each hop given up after `timeout` of silence.
+    /// A connection that never prompts, and gives up on a hop that is silent for `timeout`.
     pub fn unattended(route: &'a Route, timeout: Duration, log_level: &str) -> Result<Self> {
-        let (mut connection, seconds) = (Self::new(route)?, timeout.as_secs().max(1));
+        let mut connection = Self::new(route)?;
+        let seconds = timeout.as_secs().max(1);
         connection.options.extend([
             "BatchMode=yes".into(),
             format!("LogLevel={log_level}"),
@@ -92,15 +96,15 @@ impl<'a> Connection<'a> {
         Ok(connection)
     }
 
-    /// `ssh` to the target with `options`; add what follows the destination.
-    pub fn to_target(&self, key: &str, jump_key: &Scratch, options: &[&str]) -> Result<Command> {
+    /// Builds the `ssh` command for the target. The caller appends what follows the destination.
+    pub fn to_target(&self, key: &str, jump_key: &TempFile, options: &[&str]) -> Result<Command> {
         let mut ssh = Command::new("ssh");
         ssh.args(options).args(self.arguments(self.route.jumps.len(), key, jump_key)?);
         Ok(ssh)
     }
 
-    /// The words of a command that carries its standard input and output to a hop's sshd.
-    pub fn through_jumps(&self, to: usize, jump_key: &Scratch) -> Result<Option<Vec<String>>> {
+    /// The `ssh -W` command that connects stdin and stdout to hop `to`, or `None` for the first hop.
+    pub fn through_jumps(&self, to: usize, jump_key: &TempFile) -> Result<Option<Vec<String>>> {
         let (Some(jump), Some(hop)) = (to.checked_sub(1), self.route.hops().nth(to)) else {
             return Ok(None);
         };
@@ -108,63 +112,64 @@ impl<'a> Connection<'a> {
         Ok(Some([forward, self.arguments(jump, &jump_key.path, jump_key)?].concat()))
     }
 
-    fn arguments(&self, index: usize, key: &str, jump_key: &Scratch) -> Result<Vec<String>> {
+    fn arguments(&self, index: usize, key: &str, jump_key: &TempFile) -> Result<Vec<String>> {
         let Hop { host, account, .. } = self.route.jumps.get(index).unwrap_or(&self.route.target);
         let mut options = self.options.clone();
         options.extend([
             format!("HostKeyAlias={}", host.id),
-            format!("UserKnownHostsFile={}", config_word(&self.known_hosts.path)?),
-            format!("IdentityFile={}", config_word(key)?),
+            format!("UserKnownHostsFile={}", quote_config_word(&self.known_hosts.path)?),
+            format!("IdentityFile={}", quote_config_word(key)?),
         ]);
         let proxy = self.through_jumps(index, jump_key)?;
         options.extend(proxy.map(|words| format!("ProxyCommand={}", command_line(&words))));
-        let (log, port) = (&self.logs[index].path, host.address.port().to_string());
+        let log = &self.logs[index].path;
+        let port = host.address.port().to_string();
         let first = ["-F", "/dev/null", "-E", log, "-l", account.as_str(), "-p", &port];
         let options = options.iter().flat_map(|option| ["-o", option]);
         Ok(first.into_iter().chain(options).chain([host.address.host()]).map(Into::into).collect())
     }
 
-    /// A hop's refusal of its key, or ssh's of a host key.
+    /// The failure, if a hop refused the user's key or ssh refused a hop's host key.
     pub fn refusal(&self) -> Option<Failure> {
         self.route.hops().zip(&self.logs).find_map(|(hop, log)| refusal(hop, &log.text()))
     }
 
-    /// Whether it was refused by a node that may not have had the grant yet.
-    pub fn was_too_early(&self) -> bool {
+    /// Whether the key was refused by a node that may not have had the grant yet.
+    pub fn refused_before_sync(&self) -> bool {
         self.route.hops().zip(&self.logs).any(|(hop, log)| {
             !hop.confirmed
                 && refusal(hop, &log.text()).is_some_and(|f| f.step == Step::Authentication)
         })
     }
 
-    /// Why an unattended run failed, from logs of level DEBUG1 or, less exactly, VERBOSE.
+    /// Diagnoses a failed unattended run from its logs. DEBUG1 logs are more exact than VERBOSE.
     pub fn failure(&self, timed_out: bool) -> Failure {
         if let Some(refusal) = self.refusal() {
             return refusal;
         }
-        let logs = Vec::from_iter(self.logs.iter().map(Scratch::text));
-        let stuck = logs.iter().position(|log| !log.contains("Authenticated to "));
-        let step = match stuck {
+        let logs = Vec::from_iter(self.logs.iter().map(TempFile::text));
+        let failed_hop = logs.iter().position(|log| !log.contains("Authenticated to "));
+        let step = match failed_hop {
             Some(index) if logs[index].contains("is known and matches") => Step::Authentication,
             Some(_) => Step::Dial,
             None => Step::Session,
         };
-        let index = stuck.unwrap_or(self.route.jumps.len());
-        // A jump that could not dial knows more than the hop that it left waiting.
-        let undialled = logs[..index].iter().flat_map(|log| log.lines());
-        let undialled = undialled.rev().find(|line| line.contains("open failed"));
-        let is_news = |line: &&str| {
+        let index = failed_hop.unwrap_or(self.route.jumps.len());
+        // If a jump host could not connect onward, its log has a better error than the next hop's.
+        let connect_error = logs[..index].iter().flat_map(|log| log.lines());
+        let connect_error = connect_error.rev().find(|line| line.contains("open failed"));
+        let is_error = |line: &&str| {
             let routine = ["debug", "OpenSSH_", "Authenticated", "Transferred", "Bytes per"];
             !routine.iter().any(|start| line.starts_with(start))
         };
-        let said = undialled.or(logs[index].lines().find(is_news));
-        let cause = said.unwrap_or(if timed_out { "no answer in time" } else { "ssh ended" });
+        let logged = connect_error.or(logs[index].lines().find(is_error));
+        let cause = logged.unwrap_or(if timed_out { "no answer in time" } else { "ssh ended" });
         let host = &self.route.jumps.get(index).unwrap_or(&self.route.target).host;
         Failure { step, detail: format!("{} at {}: {cause:.200}", host.name, host.address) }
     }
 }
 
-/// The step at which this log of ssh says that one side refused the other.
+/// The step at which, according to this ssh log, one side refused the other.
 pub fn refused_step(log: &str) -> Option<Step> {
     let says = |texts: [&str; 2]| texts.iter().any(|text| log.contains(text));
     if says(["HOST IDENTIFICATION HAS CHANGED", "Host key verification failed"]) {
@@ -175,7 +180,9 @@ pub fn refused_step(log: &str) -> Option<Step> {
 }
 
 fn refusal(Hop { host, account, grant, .. }: &Hop, log: &str) -> Option<Failure> {
-    let (step, name, cluster) = (refused_step(log)?, &host.name, &host.cluster);
+    let step = refused_step(log)?;
+    let name = &host.name;
+    let cluster = &host.cluster;
     let detail = match step {
         Step::HostKey if host.has_held_keys => format!(
             "the host key of {name} has changed, and the one that it reported is held back; \
@@ -194,10 +201,10 @@ fn refusal(Hop { host, account, grant, .. }: &Hop, log: &str) -> Option<Failure>
     Some(Failure { step, detail })
 }
 
-/// An `ssh` in the background, killed with those of its jumps when dropped.
-pub struct Background(Child);
+/// A background `ssh` process. Dropping it kills the process and those for its jump hosts.
+pub struct BackgroundSsh(Child);
 
-impl Background {
+impl BackgroundSsh {
     pub fn start(ssh: &mut Command, stdin: Stdio) -> Result<Self> {
         let ssh = ssh.stdin(stdin).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
         ssh.spawn().map(Self).context(NO_SSH)
@@ -207,7 +214,7 @@ impl Background {
         self.0.try_wait().ok().flatten()
     }
 
-    /// Waits until it has ended, `is_done` holds, or `timeout` has passed.
+    /// Waits until ssh exits, `is_done` returns true, or `timeout` passes.
     pub fn wait(&mut self, timeout: Duration, mut is_done: impl FnMut() -> bool) {
         let start = Instant::now();
         while self.status().is_none() && !is_done() && start.elapsed() < timeout {
@@ -216,9 +223,9 @@ impl Background {
     }
 }
 
-impl Drop for Background {
+impl Drop for BackgroundSsh {
     fn drop(&mut self) {
-        // Once it has been waited for, its id may be another's; and ssh has hung up on its proxy.
+        // Once ssh is reaped its pid may be reused, and it has already sent SIGHUP to its proxy.
         if self.status().is_none() {
             let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
             let _ = self.0.wait();

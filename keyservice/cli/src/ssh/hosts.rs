@@ -12,8 +12,8 @@ use crate::Session;
 use crate::client::{Client, Refused, is_outage};
 use crate::output::{Tabular, joined, note, or_dash, say};
 
-/// How long ssh is kept waiting for a service that does not answer, if there is a saved copy.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// How long to wait for the service before using the cached hosts, if there are any.
+const SERVICE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// List the nodes that you can reach, with their addresses and jumps
 #[derive(clap::Args)]
@@ -68,36 +68,37 @@ pub fn fetch(
     Ok(client.list(&["hosts"], &filter, usize::MAX)?.items)
 }
 
-/// Each host's names: `NAME`, `NAME.CLUSTER` and last its id. A node chooses its name, so one that
-/// could stand for another host is left out: one that two would share in ssh's lower case, and a
-/// bare one that looks like a domain, an address or an id.
+/// Returns each host's names: `NAME`, `NAME.CLUSTER` and, last, its id. A node chooses its own name,
+/// so names that could impersonate another host are left out: any that two hosts share when ssh
+/// lowercases them, and a bare name that looks like a domain, an address or an id.
 pub fn names(hosts: &[Host]) -> Vec<Vec<String>> {
     let candidates = |Host { name, cluster, id, .. }: &Host| {
-        let (bare, lower) = (name.to_string(), name.as_str().to_ascii_lowercase());
-        let is_other = bare.contains('.') || lower.starts_with("n_") || lower == "localhost";
-        let names = [Some(bare).filter(|_| !is_other), Some(format!("{name}.{cluster}"))];
+        let bare = name.to_string();
+        let lower = name.as_str().to_ascii_lowercase();
+        let is_ambiguous = bare.contains('.') || lower.starts_with("n_") || lower == "localhost";
+        let names = [Some(bare).filter(|_| !is_ambiguous), Some(format!("{name}.{cluster}"))];
         (Vec::from_iter(names.into_iter().flatten()), id.to_string())
     };
-    let mut claims = HashMap::<_, usize>::new();
+    let mut name_counts = HashMap::<_, usize>::new();
     for name in hosts.iter().flat_map(|host| candidates(host).0) {
-        *claims.entry(name.to_ascii_lowercase()).or_default() += 1;
+        *name_counts.entry(name.to_ascii_lowercase()).or_default() += 1;
     }
     let unshared = |(mut names, id): (Vec<String>, String)| {
-        names.retain(|name| claims[&name.to_ascii_lowercase()] == 1);
+        names.retain(|name| name_counts[&name.to_ascii_lowercase()] == 1);
         names.push(id);
         names
     };
     hosts.iter().map(candidates).map(unshared).collect()
 }
 
-/// The cluster's hosts. They are saved, so that neither an outage nor a sign-in that has run out
-/// keeps ssh from recognising a node.
-pub fn fetch_or_recall(client: &Client, cluster: &Name) -> Result<Vec<Host>> {
+/// Fetches the cluster's hosts and caches them, so that ssh can still verify a node during an outage
+/// or after the sign-in has expired.
+pub fn fetch_or_use_cache(client: &Client, cluster: &Name) -> Result<Vec<Host>> {
     let name = format!("hosts-{:.16}-{cluster}.json", Digest::of(&client.endpoint.url));
     let path = user_dir("XDG_CACHE_HOME", ".cache").map(|folder| folder.join(name));
     let saved = path.as_ref().and_then(|path| std::fs::read(path).ok());
     let mut client = client.clone();
-    client.deadline = saved.as_ref().map(|_| Instant::now() + PATIENCE);
+    client.deadline = saved.as_ref().map(|_| Instant::now() + SERVICE_TIMEOUT);
     let error = match fetch(&client, Some(cluster), None) {
         Ok(hosts) => {
             if let Some(path) = path {
@@ -119,7 +120,7 @@ pub fn fetch_or_recall(client: &Client, cluster: &Name) -> Result<Vec<Host>> {
 
 impl KnownHosts {
     pub fn run(self, client: &Client) -> Result<()> {
-        let hosts = fetch_or_recall(client, &self.cluster)?;
+        let hosts = fetch_or_use_cache(client, &self.cluster)?;
         // For a port other than 22, ssh asks about `[HOST]:PORT` and then about the host alone.
         let wanted = self.host.as_deref().map(|host| {
             host.strip_prefix('[')

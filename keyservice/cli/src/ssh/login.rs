@@ -12,15 +12,15 @@ use keylist::{Account, Line, Name, PublicKey};
 use keyvouch_api::ssh::{Ask, Purpose};
 use rustix::process::{Pid, kill_process};
 
-use super::connection::{Connection, NO_SSH, REFRESH_PAUSE, TRIES, refused_step};
-use super::fresh::{ASKING_TIME, Keys, Terms};
+use super::connection::{Connection, MAX_ATTEMPTS, NO_SSH, RETRY_DELAY, refused_step};
+use super::fresh_keys::{FreshKeys, REQUEST_TIMEOUT, ShortGrantArgs};
 use super::signals::Signals;
 use super::tasks;
 use crate::client::Client;
 use crate::{key_file, output};
 
-/// What ssh exits with for a failure of its own.
-const FAILED: i32 = 255;
+/// The exit status that ssh uses for its own errors.
+const SSH_ERROR: i32 = 255;
 
 /// Get access to a node for minutes, and log in with ssh
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ Examples:
   keyvouch ssh web-1 --reason 'disk full' -- df -h
   keyvouch ssh web-1 -- -L 8080:localhost:80 -o ServerAliveInterval=30
   keyvouch ssh web-1 --task 3f2a9c")]
-pub struct Login {
+pub struct Ssh {
     #[arg(value_name = "[ACCOUNT@]NODE", required_unless_present = "task")]
     destination: Option<String>,
     /// Needed unless the node's name is unique
@@ -43,42 +43,46 @@ pub struct Login {
     #[arg(long, value_name = "ID")]
     task: Option<String>,
     #[command(flatten)]
-    terms: Terms,
+    grant_args: ShortGrantArgs,
     /// Handed to ssh after the destination: its options, then the command
     #[arg(last = true, value_name = "SSH_ARGUMENT")]
     rest: Vec<OsString>,
 }
 
-/// Exits as ssh would, so that a script can tell a failure to get in from the command's own.
+/// Exits like ssh, so that a script can tell a failed login from a failed remote command.
 pub fn exit(result: Result<i32>) -> ! {
     std::process::exit(result.unwrap_or_else(|error| {
         output::note(format!("error: {error:#}"));
-        FAILED
+        SSH_ERROR
     }))
 }
 
-impl Login {
+impl Ssh {
     pub fn run(self, client: &Client) -> Result<i32> {
-        let (ask, mut keys) = (self.request(client)?, Keys::new(client)?);
+        let ask = self.request(client)?;
+        let mut keys = FreshKeys::new(client)?;
         let (granted, key) = match &self.identity {
-            None => (keys.ask(ask, ASKING_TIME)?, keys.target.file.path.clone()),
+            None => (keys.request_for_target(ask, REQUEST_TIMEOUT)?, keys.target.file.path.clone()),
             Some(path) => {
-                let ask = Ask { public_key: Some(public_half(path)?), ..ask };
-                (keys.ask_for_own(ask, ASKING_TIME)?, identity_file(path)?)
+                let ask = Ask { public_key: Some(read_public_key(path)?), ..ask };
+                (keys.request_grants(ask, REQUEST_TIMEOUT)?, identity_file(path)?)
             }
         };
         let route = granted.routes.first().context("the service granted nothing")?;
-        let (signals, mut tries) = (Signals::catch()?, 1);
+        let signals = Signals::catch()?;
+        let mut attempts = 1;
         loop {
             let connection = Connection::new(route)?;
             let mut ssh = connection.to_target(&key, &keys.jump.file, &[])?;
-            let status = attend(ssh.args(&self.rest), &connection, &signals)?;
-            match connection.refusal().filter(|_| status == FAILED) {
+            let status = run_in_foreground(ssh.args(&self.rest), &connection, &signals)?;
+            match connection.refusal().filter(|_| status == SSH_ERROR) {
                 None => return Ok(status),
-                Some(_) if tries < TRIES && connection.was_too_early() => tries += 1,
+                Some(_) if attempts < MAX_ATTEMPTS && connection.refused_before_sync() => {
+                    attempts += 1
+                }
                 Some(refusal) => return Err(refusal.into()),
             }
-            if let Some(signal) = signals.sleep(REFRESH_PAUSE) {
+            if let Some(signal) = signals.sleep(RETRY_DELAY) {
                 return Ok(128 + signal.as_raw());
             }
         }
@@ -99,14 +103,18 @@ impl Login {
             nodes: vec![node],
             purpose: if task.is_some() { Purpose::Task } else { Purpose::Login },
             task,
-            ..self.terms.ask(account.as_ref())
+            ..self.grant_args.ask(account.as_ref())
         })
     }
 }
 
-/// Runs ssh on this process's terminal, and returns its status as a shell would. Its own messages
-/// are passed on from its logs, but for a refusal, which the caller retries or words better.
-pub fn attend(ssh: &mut Command, connection: &Connection<'_>, signals: &Signals) -> Result<i32> {
+/// Runs ssh on this terminal, and returns its exit status as a shell would. It copies ssh's logs to
+/// stderr, except for a refusal, which the caller retries or reports more clearly.
+pub fn run_in_foreground(
+    ssh: &mut Command,
+    connection: &Connection<'_>,
+    signals: &Signals,
+) -> Result<i32> {
     let (mut child, mut shown) = (ssh.spawn().context(NO_SSH)?, vec![0; connection.logs.len()]);
     loop {
         if let Some(signal) = signals.next(Duration::from_millis(200)) {
@@ -114,20 +122,20 @@ pub fn attend(ssh: &mut Command, connection: &Connection<'_>, signals: &Signals)
         }
         let status = child.try_wait()?;
         for (log, shown) in connection.logs.iter().zip(&mut shown) {
-            let news = log.bytes_from(*shown);
-            let is_debugging = news.starts_with(b"debug") || news.starts_with(b"OpenSSH_");
-            if is_debugging || refused_step(&String::from_utf8_lossy(&news)).is_none() {
-                let _ = std::io::stderr().write_all(&news);
-                *shown += news.len() as u64;
+            let unread = log.bytes_from(*shown);
+            let is_debugging = unread.starts_with(b"debug") || unread.starts_with(b"OpenSSH_");
+            if is_debugging || refused_step(&String::from_utf8_lossy(&unread)).is_none() {
+                let _ = std::io::stderr().write_all(&unread);
+                *shown += unread.len() as u64;
             }
         }
         if let Some(status) = status {
-            return Ok(status.code().or(status.signal().map(|n| 128 + n)).unwrap_or(FAILED));
+            return Ok(status.code().or(status.signal().map(|n| 128 + n)).unwrap_or(SSH_ERROR));
         }
     }
 }
 
-/// What to tell ssh of a key that the user has named by either half.
+/// The path for ssh's IdentityFile, given the path of either the private or the public key.
 pub fn identity_file(path: &Path) -> Result<String> {
     let is_public = path.extension().is_some_and(|extension| extension == "pub");
     let private = Some(path.with_extension("")).filter(|private| is_public && private.exists());
@@ -135,7 +143,7 @@ pub fn identity_file(path: &Path) -> Result<String> {
     Ok(path.to_str().context("the key's path is not text")?.to_owned())
 }
 
-pub fn public_half(path: &Path) -> Result<PublicKey> {
+pub fn read_public_key(path: &Path) -> Result<PublicKey> {
     ensure!(path.exists(), "there is no {}; give -i a key file", path.display());
     let is_public = path.extension().is_some_and(|extension| extension == "pub");
     let public = if is_public { path.to_owned() } else { path.with_added_extension("pub") };

@@ -2,16 +2,16 @@
 
 mod config;
 mod connection;
-mod fresh;
+mod fresh_keys;
 mod hosts;
 mod login;
 mod probe;
 mod proxy;
-mod scratch;
 mod settings;
 mod short_grants;
 mod signals;
 mod tasks;
+mod temp_file;
 mod tunnel;
 
 use anyhow::Result;
@@ -20,13 +20,13 @@ use crate::{Global, Session};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    Ssh(login::Login),
+    Ssh(login::Ssh),
     Tunnel(tunnel::Tunnel),
     Probe(probe::Probe),
     Hosts(hosts::Hosts),
     KnownHosts(hosts::KnownHosts),
     SshConfig(config::SshConfig),
-    SshSettings(settings::Settings),
+    SshSettings(settings::SshSettings),
     #[command(hide = true)]
     SshProxy(proxy::Proxy),
     TaskResolver(tasks::Resolver),

@@ -9,8 +9,8 @@ use keylist::{Account, Name, Note, Selector, Span};
 use keyvouch_api::Listing;
 use keyvouch_api::ssh::{Ask, Host, NODES_PER_ASK, Purpose, Route};
 
-use super::connection::{Background, Connection, Failure, REFRESH_PAUSE, Step, TRIES};
-use super::fresh::{ASKING_TIME, Keys, Terms};
+use super::connection::{BackgroundSsh, Connection, Failure, MAX_ATTEMPTS, RETRY_DELAY, Step};
+use super::fresh_keys::{FreshKeys, REQUEST_TIMEOUT, ShortGrantArgs};
 use super::hosts;
 use crate::client::Client;
 use crate::output::{Output, count, or_dash, say, word};
@@ -68,14 +68,16 @@ impl Outcome {
 impl Probe {
     pub fn run(self, session: &Session) -> Result<()> {
         ensure!(self.timeout.secs() > 0, "--timeout must be 1s or more");
-        let (client, mut outcomes) = (session.client()?, Vec::new());
+        let client = session.client()?;
+        let mut outcomes = Vec::new();
         let hosts = hosts::fetch(client, Some(&self.cluster), self.nodes.as_ref())?;
         ensure!(
             !hosts.is_empty(),
             "there is no such node to probe; see `keyvouch hosts {}`",
             self.cluster
         );
-        // A few rounds of logins for each request, which end long before its grants do.
+        // Keep each batch to four rounds of logins, so they finish long before its grants expire.
+        // expire.
         for batch in hosts.chunks(NODES_PER_ASK.min(4 * usize::from(self.parallel))) {
             outcomes.extend(self.probe_all(client, batch).unwrap_or_else(|error| {
                 batch
@@ -85,8 +87,8 @@ impl Probe {
             }));
         }
         outcomes.sort_by(|a, b| a.node.cmp(&b.node));
-        let (failed, total) =
-            (outcomes.iter().filter(|o| !o.ok).count(), count(outcomes.len(), "node"));
+        let failed = outcomes.iter().filter(|o| !o.ok).count();
+        let total = count(outcomes.len(), "node");
         match session.output {
             _ if self.prometheus => self.print_metrics(&outcomes),
             Output::Table => {
@@ -107,10 +109,10 @@ impl Probe {
             cluster: Some(self.cluster.clone()),
             nodes: hosts.iter().map(|host| host.name.clone()).collect(),
             purpose: Purpose::Probe,
-            ..Terms { ttl: None, reason: self.reason.clone() }.ask(self.account.as_ref())
+            ..ShortGrantArgs { ttl: None, reason: self.reason.clone() }.ask(self.account.as_ref())
         };
-        let mut keys = Keys::new(client)?;
-        let granted = keys.ask(ask, ASKING_TIME)?;
+        let mut keys = FreshKeys::new(client)?;
+        let granted = keys.request_for_target(ask, REQUEST_TIMEOUT)?;
         let waiting = Mutex::new(granted.routes.iter());
         let work = || {
             let next = std::iter::from_fn(|| waiting.lock().ok()?.next());
@@ -133,26 +135,30 @@ impl Probe {
         Ok(outcomes)
     }
 
-    fn log_in(&self, route: &Route, keys: &Keys<'_>) -> Result<Option<Failure>> {
-        let (deadline, mut tries) = (Instant::now() + Duration::from(self.timeout), 1);
+    fn log_in(&self, route: &Route, keys: &FreshKeys<'_>) -> Result<Option<Failure>> {
+        let deadline = Instant::now() + Duration::from(self.timeout);
+        let mut attempts = 1;
         let left = || deadline.saturating_duration_since(Instant::now());
         loop {
             let connection = Connection::unattended(route, self.timeout.into(), "DEBUG1")?;
             let mut ssh = connection.to_target(&keys.target.file.path, &keys.jump.file, &["-T"])?;
-            let mut ssh = Background::start(&mut ssh, Stdio::null())?;
+            let mut ssh = BackgroundSsh::start(&mut ssh, Stdio::null())?;
             ssh.wait(left(), || false);
             match ssh.status() {
                 Some(status) if status.success() => return Ok(None),
-                _ if tries < TRIES && connection.was_too_early() && left() > 2 * REFRESH_PAUSE => {
-                    tries += 1
+                _ if attempts < MAX_ATTEMPTS
+                    && connection.refused_before_sync()
+                    && left() > 2 * RETRY_DELAY =>
+                {
+                    attempts += 1
                 }
                 status => return Ok(Some(connection.failure(status.is_none()))),
             }
-            std::thread::sleep(REFRESH_PAUSE);
+            std::thread::sleep(RETRY_DELAY);
         }
     }
 
-    /// Names hold nothing that a label's value would have to escape.
+    /// Cluster and node names contain no character that a Prometheus label would have to escape.
     fn print_metrics(&self, outcomes: &[Outcome]) {
         let gauge = |name: &str, help: &str, sample: &dyn Fn(&Outcome) -> Option<(String, f64)>| {
             say(format!("# HELP keyvouch_probe_{name} {help}"));

@@ -1,5 +1,5 @@
-//! `keyvouch ssh-proxy`, the ProxyCommand of the generated config: it asks for a short grant, and
-//! then joins ssh to the node.
+//! `keyvouch ssh-proxy`, the ProxyCommand in the generated ssh config. It requests a short grant and
+//! then connects ssh to the node.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -13,14 +13,14 @@ use keylist::{Account, Name, PublicKey};
 use keyvouch_api::ssh::{Address, Ask};
 
 use super::connection::Connection;
-use super::fresh::{Keys, Terms};
-use super::login::attend;
+use super::fresh_keys::{FreshKeys, ShortGrantArgs};
+use super::login::run_in_foreground;
 use super::signals::Signals;
 use crate::output::note;
 use crate::{Global, Session};
 
-/// How long a service that does not answer holds up a login with a standing key.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long to wait for a short grant before trying the login with an existing grant.
+const SERVICE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Proxy {
@@ -35,22 +35,22 @@ pub struct Proxy {
     #[arg(long = "else", value_name = "HOST:PORT")]
     otherwise: Option<Address>,
     #[command(flatten)]
-    terms: Terms,
+    grant_args: ShortGrantArgs,
 }
 
 impl Proxy {
     pub(super) fn run(self, global: &Global) -> Result<i32> {
-        let Self { cluster, node, account, public_key, otherwise, terms } = self;
+        let Self { cluster, node, account, public_key, otherwise, grant_args } = self;
         let ask = Ask {
             cluster: Some(cluster),
             nodes: vec![node],
             public_key,
-            ..terms.ask(Some(&account))
+            ..grant_args.ask(Some(&account))
         };
         let without_grant = |error: anyhow::Error| match &otherwise {
             Some(address) => {
                 note(format!("warning: no short grant: {error:#}"));
-                carry(address)
+                relay(address)
             }
             None => Err(error),
         };
@@ -58,38 +58,41 @@ impl Proxy {
             Ok(session) => session,
             Err(error) => return without_grant(error),
         };
-        let mut keys = Keys::new(session.client()?)?;
-        let route = match keys.ask_for_own(ask, PATIENCE) {
+        let mut keys = FreshKeys::new(session.client()?)?;
+        let route = match keys.request_grants(ask, SERVICE_TIMEOUT) {
             Ok(mut granted) => granted.routes.pop().context("the service granted nothing")?,
             Err(error) => return without_grant(error),
         };
         let connection = Connection::new(&route)?;
         let Some(words) = connection.through_jumps(route.jumps.len(), &keys.jump.file)? else {
-            return carry(&route.target.host.address);
+            return relay(&route.target.host.address);
         };
-        let status =
-            attend(Command::new("ssh").args(&words[1..]), &connection, &Signals::catch()?)?;
+        let status = run_in_foreground(
+            Command::new("ssh").args(&words[1..]),
+            &connection,
+            &Signals::catch()?,
+        )?;
         connection.refusal().map_or(Ok(status), |refusal| Err(refusal.into()))
     }
 }
 
 /// Copies between the standard streams and the address, until the other end closes.
-fn carry(address: &Address) -> Result<i32> {
+fn relay(address: &Address) -> Result<i32> {
     let stream = TcpStream::connect((address.host(), address.port()));
     let stream = stream.with_context(|| format!("cannot connect to {address}"))?;
     stream.set_nodelay(true)?;
     let outward = stream.try_clone()?;
     std::thread::spawn(move || {
-        pump(std::io::stdin(), &outward);
+        copy_stream(std::io::stdin(), &outward);
         outward.shutdown(Shutdown::Write)
     });
-    // Not through `Stdout`, which holds back all that follows a newline.
-    pump(&stream, File::from(std::io::stdout().as_fd().try_clone_to_owned()?));
+    // Bypass `Stdout`, which is line-buffered and would hold back the bytes after the last newline.
+    copy_stream(&stream, File::from(std::io::stdout().as_fd().try_clone_to_owned()?));
     Ok(0)
 }
 
-/// Not `io::copy`, whose `splice` keeps a pipe locked while it waits for the socket.
-fn pump(mut from: impl Read, mut to: impl Write) {
+/// This avoids `io::copy`, whose `splice` call keeps a pipe locked while it waits for the socket.
+fn copy_stream(mut from: impl Read, mut to: impl Write) {
     let mut buffer = vec![0; 64 * 1024];
     while let Ok(size @ 1..) = from.read(&mut buffer) {
         if to.write_all(&buffer[..size]).is_err() {

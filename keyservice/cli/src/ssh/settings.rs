@@ -13,7 +13,7 @@ Examples:
   keyvouch ssh-settings prod --account core --jump bastion --jump-account jump
   keyvouch ssh-settings prod --attach 'docker exec -it {task} sh'
   keyvouch ssh-settings prod --unset jump")]
-pub struct Settings {
+pub struct SshSettings {
     cluster: Name,
     /// The account for requests that name none
     #[arg(long)]
@@ -31,7 +31,7 @@ pub struct Settings {
     unset: Vec<SshSetting>,
 }
 
-impl Settings {
+impl SshSettings {
     pub fn run(self, session: &Session) -> Result<()> {
         let Self { cluster, account, jump, jump_account, attach, unset } = self;
         let path = ["clusters", cluster.as_str(), "ssh"];

@@ -1,4 +1,4 @@
-//! Taking signals as events, so that a command can pass them on and tidy up after itself.
+//! Receives signals on a channel, so that a command can forward them and clean up before it exits.
 
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
@@ -10,14 +10,14 @@ use tokio::signal::unix::{SignalKind, signal};
 pub struct Signals(Receiver<Signal>);
 
 impl Signals {
-    /// From now on, none of those that ask a process to end does so by itself.
+    /// Installs handlers, so that termination signals no longer end the process.
     pub fn catch() -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
         let (sender, receiver) = channel();
         for wanted in [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::CHILD] {
             let _entered = runtime.enter();
-            let (mut stream, sender) =
-                (signal(SignalKind::from_raw(wanted.as_raw()))?, sender.clone());
+            let mut stream = signal(SignalKind::from_raw(wanted.as_raw()))?;
+            let sender = sender.clone();
             runtime.spawn(async move {
                 while stream.recv().await.is_some() && sender.send(wanted).is_ok() {}
             });
@@ -27,12 +27,12 @@ impl Signals {
         Ok(Self(receiver))
     }
 
-    /// Waits up to `timeout` for a request to end. It returns early when a child ends.
+    /// Waits up to `timeout` for a termination signal. Returns `None` early if a child exits.
     pub fn next(&self, timeout: Duration) -> Option<Signal> {
         self.0.recv_timeout(timeout).ok().filter(|signal| *signal != Signal::CHILD)
     }
 
-    /// Like [`Self::next`], but a child's end does not cut it short.
+    /// Like [`Self::next`], but keeps waiting when a child exits.
     pub fn sleep(&self, time: Duration) -> Option<Signal> {
         let start = std::time::Instant::now();
         loop {

@@ -1,4 +1,4 @@
-//! Finding the node of a task, with a command that the user has saved for the context.
+//! Finds the node that runs a task (a container), with a command that the user has saved.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::DirBuilderExt;
@@ -33,8 +33,8 @@ fn file() -> Result<PathBuf> {
     Ok(folder.context("there is no home directory; set XDG_CONFIG_HOME")?.join("resolvers.toml"))
 }
 
-/// By the service's URL.
-fn saved() -> Result<BTreeMap<String, String>> {
+/// Loads the saved resolver commands, keyed by the service's URL.
+fn resolvers() -> Result<BTreeMap<String, String>> {
     let path = file()?;
     let text = if path.exists() { std::fs::read_to_string(&path)? } else { String::new() };
     toml::from_str(&text).with_context(|| format!("mend or delete {}", path.display()))
@@ -42,38 +42,40 @@ fn saved() -> Result<BTreeMap<String, String>> {
 
 impl Resolver {
     pub fn run(self, session: &Session) -> Result<()> {
-        let (mut saved, url, path) = (saved()?, &session.client()?.endpoint.url, file()?);
+        let mut resolvers = resolvers()?;
+        let url = &session.client()?.endpoint.url;
+        let path = file()?;
         let done = match self.command {
             Some(command) => {
-                saved.insert(url.clone(), command);
+                resolvers.insert(url.clone(), command);
                 "Saved"
             }
             None if self.unset => {
-                saved.remove(url);
+                resolvers.remove(url);
                 "Removed"
             }
             None => {
-                saved.get(url).map_or_else(|| note("This context has no task resolver."), say);
+                resolvers.get(url).map_or_else(|| note("This context has no task resolver."), say);
                 return Ok(());
             }
         };
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name(""))?;
-        write_file(&path, &toml::to_string(&saved)?, 0o600)?;
+        write_file(&path, &toml::to_string(&resolvers)?, 0o600)?;
         session.done(&format!("{done} the task resolver for {url}."))
     }
 }
 
-/// A container's id, without the `containerd://` or the like that Kubernetes puts before it.
+/// Parses a container id, dropping a Kubernetes runtime prefix such as `containerd://`.
 pub fn id(text: &str) -> Result<Name> {
     let runtime = text.split_once("://").filter(|(runtime, _)| runtime.parse::<Name>().is_ok());
     runtime.map_or(text, |(_, id)| id).parse().context("the task's id")
 }
 
-/// The task's node, and its id there.
+/// Runs the resolver, and returns the task's node and its container id on that node.
 pub fn resolve(client: &Client, task: &str) -> Result<(Name, Name)> {
-    // It is an argument and never code, but the resolver could still take it for an option.
+    // The task is passed as an argument, not as code, but the resolver could mistake it for an option.
     task.split('/').try_for_each(|part| part.parse::<Name>().map(drop)).context("the task's id")?;
-    let command = saved()?.remove(&client.endpoint.url);
+    let command = resolvers()?.remove(&client.endpoint.url);
     let command = command.context("name the task's node, or save a `keyvouch task-resolver`")?;
     let mut shell = Command::new("sh");
     let output = shell.args(["-c", &command, "sh", task]).stderr(Stdio::inherit()).output()?;

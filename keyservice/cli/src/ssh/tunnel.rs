@@ -1,4 +1,4 @@
-//! `keyvouch tunnel`: a supervisor of `ssh -L` that moves among a selector's nodes.
+//! `keyvouch tunnel`: keeps `ssh -L` running, and fails over among the nodes that a selector matches.
 
 use std::net::{SocketAddr, TcpListener};
 use std::process::{Command, Stdio};
@@ -9,21 +9,21 @@ use keylist::{Account, Digest, Name, Selector, Span};
 use keyvouch_api::ssh::{Address, Ask, Purpose, Route};
 use serde_json::json;
 
-use super::connection::{Background, Connection, config_word};
-use super::fresh::{Keys, Terms};
+use super::connection::{BackgroundSsh, Connection, quote_config_word};
+use super::fresh_keys::{FreshKeys, ShortGrantArgs};
 use super::hosts;
-use super::scratch::Scratch;
 use super::signals::Signals;
+use super::temp_file::TempFile;
 use crate::client::Refused;
 use crate::output::{Output, note, say};
 use crate::{Session, output};
 
-/// How many nodes it holds grants on, so that it can move while the service is down.
+/// How many nodes the tunnel holds grants on, so that it can fail over while the service is down.
 const CANDIDATES: usize = 8;
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
-/// How often it renews at least, and so learns of new nodes and of lost rights.
-const LONGEST_RENEWAL: Duration = Duration::from_secs(300);
+const MIN_BACKOFF: Duration = Duration::from_millis(500);
+const MAX_BACKOFF: Duration = Duration::from_secs(15);
+/// The longest time between renewals, which is when the tunnel learns of new nodes and lost access.
+const MAX_RENEWAL_INTERVAL: Duration = Duration::from_secs(300);
 
 /// Keep a local port forwarded to an address behind a cluster's nodes
 #[derive(clap::Args)]
@@ -50,7 +50,7 @@ pub struct Tunnel {
     #[arg(long, default_value = "10s", value_name = "DURATION")]
     check_every: Span,
     #[command(flatten)]
-    terms: Terms,
+    grant_args: ShortGrantArgs,
 }
 
 fn listen(text: &str) -> Result<SocketAddr> {
@@ -61,9 +61,9 @@ fn listen(text: &str) -> Result<SocketAddr> {
 struct Supervisor<'a> {
     tunnel: Tunnel,
     session: &'a Session,
-    keys: Keys<'a>,
+    keys: FreshKeys<'a>,
     signals: Signals,
-    /// Never empty. The first is in use, or next.
+    /// This is never empty. The first route is the one in use, or the next to be tried.
     routes: Vec<Route>,
     renew_at: Instant,
     opens: u64,
@@ -74,7 +74,7 @@ struct Supervisor<'a> {
 #[error("there is no such node that you have a role or grant for; see `keyvouch hosts`")]
 struct NoNodes;
 
-/// Why a connection is no longer kept.
+/// Why a connection ended.
 enum End {
     Failed(anyhow::Error),
     Stopped,
@@ -92,7 +92,7 @@ impl Tunnel {
         let mut supervisor = Supervisor {
             tunnel: self,
             session,
-            keys: Keys::new(session.client()?)?,
+            keys: FreshKeys::new(session.client()?)?,
             signals: Signals::catch()?,
             routes: Vec::new(),
             renew_at: Instant::now(),
@@ -106,50 +106,54 @@ impl Tunnel {
 
 impl Supervisor<'_> {
     fn supervise(&mut self) -> Result<()> {
-        let (mut pause, mut failed_in_a_row) = (FIRST_PAUSE, 0);
+        let (mut backoff, mut failed_in_a_row) = (MIN_BACKOFF, 0);
         loop {
             self.renew_if_due(None)?;
-            let (route, opens) = (self.routes[0].clone(), self.opens);
-            let End::Failed(cause) = self.keep(&route)? else { break };
+            let route = self.routes[0].clone();
+            let opens = self.opens;
+            let End::Failed(cause) = self.run_connection(&route)? else { break };
             self.failures += 1;
             self.report("failed", &format!("{cause:#}"), Some(&route))?;
             if self.opens > opens {
-                (pause, failed_in_a_row) = (FIRST_PAUSE, 0);
+                (backoff, failed_in_a_row) = (MIN_BACKOFF, 0);
             }
             failed_in_a_row += 1;
             if self.routes[0].target.host.id == route.target.host.id {
                 self.routes.rotate_left(1);
             }
-            // Only once every node has failed does it rest, and look for others.
+            // Back off, and look for other nodes, only after every node has failed.
             if failed_in_a_row % self.routes.len() == 0 {
-                if self.signals.sleep(pause).is_some() {
+                if self.signals.sleep(backoff).is_some() {
                     break;
                 }
-                pause = LONGEST_PAUSE.min(pause * 2);
-                self.renew_at = self.renew_at.min(Instant::now() + LONGEST_PAUSE);
+                backoff = MAX_BACKOFF.min(backoff * 2);
+                self.renew_at = self.renew_at.min(Instant::now() + MAX_BACKOFF);
             }
         }
         self.report("stopped", "on a signal", None)
     }
 
     /// Opens the tunnel along one route, and keeps it for as long as it is healthy.
-    fn keep(&mut self, route: &Route) -> Result<End> {
-        let (timeout, folder) = (self.tunnel.timeout.into(), tempfile::tempdir()?);
+    fn run_connection(&mut self, route: &Route) -> Result<End> {
+        let timeout = self.tunnel.timeout.into();
+        let folder = tempfile::tempdir()?;
         let socket = folder.path().join("s");
-        let control = format!("ControlPath={}", config_word(&socket.to_string_lossy())?);
+        let control = format!("ControlPath={}", quote_config_word(&socket.to_string_lossy())?);
         let forward = format!("{}:{}", self.tunnel.listen, self.tunnel.to);
         let options =
             ["-N", "-M", "-o", &control, "-o", "ExitOnForwardFailure=yes", "-L", &forward];
         let connection = Connection::unattended(route, timeout, "VERBOSE")?;
         let mut ssh =
             connection.to_target(&self.keys.target.file.path, &self.keys.jump.file, &options)?;
-        let (mut ssh, mut stop) = (Background::start(&mut ssh, Stdio::null())?, None);
+        let mut ssh = BackgroundSsh::start(&mut ssh, Stdio::null())?;
+        let mut stop = None;
         ssh.wait(timeout, || {
             stop = self.signals.next(Duration::ZERO);
             stop.is_some() || socket.exists()
         });
 
-        let (mut is_open, mut check_at) = (false, Instant::now());
+        let mut is_open = false;
+        let mut check_at = Instant::now();
         while stop.is_none() {
             let has_ended = ssh.status().is_some();
             if has_ended || !socket.exists() {
@@ -178,10 +182,11 @@ impl Supervisor<'_> {
         Ok(End::Stopped)
     }
 
-    /// Has the node connect to the address. Connecting to the local port would prove nothing: ssh
-    /// accepts before it asks the node, and many servers wait for their client to speak.
+    /// Makes the node connect to the target address. Connecting to the local port would prove
+    /// nothing: ssh accepts before it asks the node, and many servers wait for the client to speak.
     fn check(&self, control: &str) -> Result<()> {
-        let (log, to) = (Scratch::holding("")?, self.tunnel.to.to_string());
+        let log = TempFile::with_text("")?;
+        let to = self.tunnel.to.to_string();
         let mut ssh = Command::new("ssh");
         ssh.args([
             "-F",
@@ -194,7 +199,7 @@ impl Supervisor<'_> {
             "-o",
             "ProxyCommand=false",
         ]);
-        let mut ssh = Background::start(ssh.args(["-W", &to, "tunnel"]), Stdio::piped())?;
+        let mut ssh = BackgroundSsh::start(ssh.args(["-W", &to, "tunnel"]), Stdio::piped())?;
         let is_open = || log.text().contains("master session id");
         ssh.wait(self.tunnel.timeout.into(), is_open);
         match ssh.status() {
@@ -204,7 +209,7 @@ impl Supervisor<'_> {
         }
     }
 
-    /// An outage leaves the tunnel as it is. A refusal ends it.
+    /// Renews the grants when due. The tunnel survives an outage, but ends if the service refuses.
     fn renew_if_due(&mut self, current: Option<&Name>) -> Result<()> {
         let is_final = |refused: &Refused| matches!(refused.0.status, 401 | 403 | 404 | 409 | 422);
         match (self.renew_at <= Instant::now()).then(|| self.renew(current)) {
@@ -215,7 +220,7 @@ impl Supervisor<'_> {
             }
             Some(Err(error)) => {
                 note(format!("warning: could not renew the grants: {error:#}"));
-                self.renew_at = Instant::now() + LONGEST_PAUSE;
+                self.renew_at = Instant::now() + MAX_BACKOFF;
             }
             _ => {}
         }
@@ -223,37 +228,37 @@ impl Supervisor<'_> {
     }
 
     fn renew(&mut self, current: Option<&Name>) -> Result<()> {
-        let Tunnel { cluster, nodes, to, account, timeout, terms, .. } = &self.tunnel;
+        let Tunnel { cluster, nodes, to, account, timeout, grant_args, .. } = &self.tunnel;
         let mut client = self.session.client()?.clone();
         client.deadline = Some(Instant::now() + Duration::from(*timeout));
         let mut hosts = hosts::fetch(&client, Some(cluster), nodes.as_ref())?;
         ensure!(!hosts.is_empty(), NoNodes);
-        // In an order of this run's own, so that many tunnels spread over the nodes.
+        // Shuffle the hosts differently in each run, so that many tunnels spread over the nodes.
         let seed = Digest(self.keys.target.proof.public_key.fingerprint().0);
         hosts.sort_by_cached_key(|host| seed.then(host.id.as_str()));
-        let place = hosts.iter().position(|host| Some(&host.id) == current);
-        // With none open, start where the failures so far have led.
-        let first = place.unwrap_or(self.failures as usize % hosts.len());
+        let position = hosts.iter().position(|host| Some(&host.id) == current);
+        // With no connection open, skip one host for each failure so far.
+        let first = position.unwrap_or(self.failures as usize % hosts.len());
         hosts.rotate_left(first);
         let ask = Ask {
             cluster: Some(cluster.clone()),
             nodes: hosts.into_iter().take(CANDIDATES).map(|host| host.name).collect(),
             purpose: Purpose::Tunnel,
             to: Some(to.clone()),
-            ..terms.ask(account.as_ref())
+            ..grant_args.ask(account.as_ref())
         };
-        let routes = self.keys.ask(ask, (*timeout).into())?.routes;
+        let routes = self.keys.request_for_target(ask, (*timeout).into())?.routes;
         let expiry = routes.iter().map(|route| route.target.expires_at).min();
         let left = expiry.context("the service granted nothing")?.since(crate::now());
-        self.renew_at =
-            Instant::now() + (left.unwrap_or_default() / 2).clamp(FIRST_PAUSE, LONGEST_RENEWAL);
+        self.renew_at = Instant::now()
+            + (left.unwrap_or_default() / 2).clamp(MIN_BACKOFF, MAX_RENEWAL_INTERVAL);
         self.routes = routes;
         Ok(())
     }
 
     fn report(&self, event: &str, detail: &str, route: Option<&Route>) -> Result<()> {
-        let (node, Self { opens, failures, .. }) =
-            (route.map(|route| &route.target.host.name), self);
+        let node = route.map(|route| &route.target.host.name);
+        let Self { opens, failures, .. } = self;
         if self.session.output != Output::Table {
             return output::json_line(&json!({
                 "at": crate::now(), "event": event, "node": node, "detail": detail,

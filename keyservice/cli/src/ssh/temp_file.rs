@@ -1,4 +1,4 @@
-//! Private files for ssh to read and write, which go when this process does.
+//! Private temporary files for ssh to read and write. They disappear when this process exits.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
@@ -7,15 +7,15 @@ use std::os::fd::AsRawFd;
 use anyhow::{Context, Result};
 use tempfile::{NamedTempFile, TempPath};
 
-pub struct Scratch {
+pub struct TempFile {
     pub path: String,
     file: File,
     _name: Option<TempPath>,
 }
 
-impl Scratch {
-    /// Where there is a /proc, the file has no name of its own, so not even `kill -9` leaves it behind.
-    pub fn holding(text: &str) -> Result<Self> {
+impl TempFile {
+    /// If /proc exists, the file is unlinked and used through it, so even `kill -9` leaves nothing.
+    pub fn with_text(text: &str) -> Result<Self> {
         let made = NamedTempFile::new().context("cannot make a temporary file; set TMPDIR")?;
         let (mut file, name) = made.into_parts();
         let process = std::fs::read_link("/proc/self").ok();
@@ -29,7 +29,8 @@ impl Scratch {
     }
 
     pub fn bytes_from(&self, start: u64) -> Vec<u8> {
-        let (mut file, mut bytes) = (&self.file, Vec::new());
+        let mut file = &self.file;
+        let mut bytes = Vec::new();
         let _ = file.seek(SeekFrom::Start(start)).and_then(|_| file.read_to_end(&mut bytes));
         bytes
     }

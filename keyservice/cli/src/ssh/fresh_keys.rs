@@ -1,4 +1,4 @@
-//! Asking for short grants, with keys that are made for one command.
+//! Requests short grants for fresh keys, which are generated for one command and then discarded.
 
 use std::time::Duration;
 
@@ -9,16 +9,16 @@ use reqwest::Method;
 use ssh_key::private::Ed25519Keypair;
 use ssh_key::{HashAlg, LineEnding, PrivateKey};
 
-use super::scratch::Scratch;
+use super::temp_file::TempFile;
 use crate::client::Client;
 
-/// For the service to answer a request for short grants.
-pub const ASKING_TIME: Duration = Duration::from_secs(30);
-/// A release is only tidiness: the key is gone, and its grant soon expires.
-const RELEASE_TIME: Duration = Duration::from_secs(2);
+/// How long the service gets to answer a request for short grants.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// This is short because releasing is optional: the key is gone, and its grant soon expires.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
-pub struct Terms {
+pub struct ShortGrantArgs {
     /// How long the grant admits new logins [default: 5m]
     #[arg(long, value_name = "DURATION")]
     pub ttl: Option<Span>,
@@ -27,7 +27,7 @@ pub struct Terms {
     pub reason: Option<Note>,
 }
 
-impl Terms {
+impl ShortGrantArgs {
     pub fn ask(&self, account: Option<&Account>) -> Ask {
         let user = nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten();
         Ask {
@@ -40,12 +40,12 @@ impl Terms {
     }
 }
 
-pub struct Key {
-    pub file: Scratch,
+pub struct KeyPair {
+    pub file: TempFile,
     pub proof: FreshKey,
 }
 
-impl Key {
+impl KeyPair {
     fn new() -> Result<Self> {
         let mut seed = [0; 32];
         getrandom::fill(&mut seed)?;
@@ -54,48 +54,48 @@ impl Key {
         let signature = private.sign(FRESH_KEY, HashAlg::Sha512, line.as_bytes())?;
         let signature = signature.to_pem(LineEnding::LF)?;
         Ok(Self {
-            file: Scratch::holding(&private.to_openssh(LineEnding::LF)?)?,
+            file: TempFile::with_text(&private.to_openssh(LineEnding::LF)?)?,
             proof: FreshKey { public_key: line.parse()?, signature },
         })
     }
 }
 
-/// A fresh key for nodes and one for jumps. Their grants are released when this is dropped.
-pub struct Keys<'a> {
+/// One fresh key for target nodes and one for jump hosts. Dropping this releases their grants.
+pub struct FreshKeys<'a> {
     client: &'a Client,
-    pub target: Key,
-    pub jump: Key,
+    pub target: KeyPair,
+    pub jump: KeyPair,
     are_granted: bool,
 }
 
-impl<'a> Keys<'a> {
+impl<'a> FreshKeys<'a> {
     pub fn new(client: &'a Client) -> Result<Self> {
-        Ok(Self { client, target: Key::new()?, jump: Key::new()?, are_granted: false })
+        Ok(Self { client, target: KeyPair::new()?, jump: KeyPair::new()?, are_granted: false })
     }
 
-    /// Asks for the fresh key to be let in.
-    pub fn ask(&mut self, ask: Ask, within: Duration) -> Result<Granted> {
-        self.ask_for_own(Ask { fresh_key: Some(self.target.proof.clone()), ..ask }, within)
+    /// Requests short grants for the fresh target key.
+    pub fn request_for_target(&mut self, ask: Ask, timeout: Duration) -> Result<Granted> {
+        self.request_grants(Ask { fresh_key: Some(self.target.proof.clone()), ..ask }, timeout)
     }
 
-    /// Asks for a key that the user keeps. Jumps get a fresh one all the same.
-    pub fn ask_for_own(&mut self, ask: Ask, within: Duration) -> Result<Granted> {
+    /// Requests short grants for the key that `ask` names. Jump hosts still use a fresh key.
+    pub fn request_grants(&mut self, ask: Ask, timeout: Duration) -> Result<Granted> {
         let ask = Ask { jump_key: Some(self.jump.proof.clone()), ..ask };
         let request = self.client.request(Method::POST, &["short-grants"]);
-        let granted: Granted = self.client.send(request.json(&ask).timeout(within))?;
+        let granted: Granted = self.client.send(request.json(&ask).timeout(timeout))?;
         self.are_granted |=
             ask.fresh_key.is_some() || granted.routes.iter().any(|route| !route.jumps.is_empty());
         Ok(granted)
     }
 }
 
-impl Drop for Keys<'_> {
+impl Drop for FreshKeys<'_> {
     fn drop(&mut self) {
         if self.are_granted {
             let keys = [&self.target, &self.jump].map(|key| key.proof.public_key.fingerprint());
             let request = self.client.request(Method::POST, &["short-grants", "release"]);
             let request = request.json(&Release { fingerprints: keys.into() });
-            let _ = self.client.send::<()>(request.timeout(RELEASE_TIME));
+            let _ = self.client.send::<()>(request.timeout(RELEASE_TIMEOUT));
         }
     }
 }
