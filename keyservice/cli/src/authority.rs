@@ -7,8 +7,12 @@ use keyvouch_api::AUTHORITY_NAME;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
+use crate::key_file::read_trimmed;
+
 /// Downloads the service's CA certificate over unverified TLS, and checks it against the pins.
 pub fn fetch_pinned_ca(url: &str, pins: &[Digest]) -> Result<String> {
+    // Anyone can serve a copy of the certificate, so only HTTPS proves who the server is.
+    ensure!(url.starts_with("https://"), "{url} cannot be checked against a pin; use https://");
     let http = reqwest::blocking::Client::builder()
         .tls_danger_accept_invalid_certs(true)
         .redirect(reqwest::redirect::Policy::none());
@@ -44,4 +48,9 @@ pub fn tls_config(pem: &str) -> Result<rustls::ClientConfig> {
     .with_no_client_auth();
     config.alpn_protocols = pinned.into_iter().chain([b"http/1.1".to_vec()]).collect();
     Ok(config)
+}
+
+/// Returns `given` if it is PEM, and otherwise reads the file that it names.
+pub fn read_pem(given: &str) -> Result<String> {
+    if given.starts_with("-----BEGIN") { Ok(given.to_owned()) } else { read_trimmed(given) }
 }

@@ -44,7 +44,7 @@ pub struct Refused(pub Problem);
 
 /// Whether trying again later may help.
 pub fn is_outage(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<Refused>().is_none_or(|refused| refused.0.status >= 500)
+    status_of(error).is_none_or(|status| status >= 500)
 }
 
 impl Client {
@@ -163,10 +163,9 @@ impl Client {
         mut on_page: impl FnMut(Vec<T>) -> Result<bool>,
     ) -> Result<Option<Cursor>> {
         let mut query = serde_json::to_value(filter)?;
-        query
-            .as_object_mut()
-            .into_iter()
-            .for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        if let Some(fields) = query.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
         loop {
             query["limit"] = max_items.min(limits::PAGE as usize).into();
             let Listing { items, next } =
@@ -179,4 +178,9 @@ impl Client {
             }
         }
     }
+}
+
+/// The HTTP status, if the error is a response from the service.
+pub fn status_of(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<Refused>().map(|refused| refused.0.status)
 }

@@ -66,22 +66,14 @@ pub struct ClusterArgs {
 }
 
 impl From<&ClusterArgs> for ClusterSettings {
-    fn from(given: &ClusterArgs) -> Self {
-        let &ClusterArgs {
-            max_offline,
-            refresh_after,
-            min_rsa_bits,
-            end_connections,
-            login_retention,
-            ..
-        } = given;
+    fn from(args: &ClusterArgs) -> Self {
         Self {
-            name: Some(given.name.clone()),
-            max_offline,
-            refresh_after,
-            min_rsa_bits,
-            end_connections,
-            login_retention,
+            name: Some(args.name.clone()),
+            max_offline: args.max_offline,
+            refresh_after: args.refresh_after,
+            min_rsa_bits: args.min_rsa_bits,
+            end_connections: args.end_connections,
+            login_retention: args.login_retention,
         }
     }
 }
@@ -116,10 +108,8 @@ impl Command {
             }
             Self::Resume { name, replay, accept_loss } => {
                 let replay = replay.as_deref().map(keyvouch_api::audit::read_export).transpose()?;
-                let cluster = session.client()?.post(
-                    &["clusters", name.as_str(), "resume"],
-                    &Resume { replay, accept_loss },
-                )?;
+                let path = ["clusters", name.as_str(), "resume"];
+                let cluster = session.client()?.post(&path, &Resume { replay, accept_loss })?;
                 session.print(&cluster, |Resumed { cluster, notes }| {
                     say(format!("Resumed cluster {name} at generation {}.", cluster.generation));
                     notes.iter().for_each(say);

@@ -1,28 +1,15 @@
 //! Finds the service from a flag, the environment, the current context or the local data directory.
 
-use std::path::Path;
-
 use anyhow::{Context, Result};
 use keyvouch_data_dir::DataDir;
 
-use crate::Global;
 use crate::client::Endpoint;
 use crate::contexts::Contexts;
+use crate::key_file::read_trimmed as read;
+use crate::{Global, authority};
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-pub fn read(path: impl AsRef<Path>) -> Result<String> {
-    let path = path.as_ref();
-    let text =
-        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(text.trim().to_owned())
-}
-
-/// Returns `given` if it is PEM, and otherwise reads the file that it names.
-pub fn certificates(given: &str) -> Result<String> {
-    if given.starts_with("-----BEGIN") { Ok(given.to_owned()) } else { read(given) }
 }
 
 pub fn endpoint(global: &Global) -> Result<Endpoint> {
@@ -47,7 +34,7 @@ pub fn endpoint(global: &Global) -> Result<Endpoint> {
         }
         token => token.map(|token| token.trim().to_owned()),
     };
-    let ca = variable("KEYVOUCH_CA").map(|ca| certificates(&ca));
+    let ca = variable("KEYVOUCH_CA").map(|ca| authority::read_pem(&ca));
     let url = variable("KEYVOUCH_URL");
     let ca = ca.transpose().context("KEYVOUCH_CA")?;
     if (url.is_none() || token.is_none())

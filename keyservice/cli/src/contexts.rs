@@ -5,17 +5,19 @@ use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use keylist::{Digest, Name};
+use keyvouch_api::Listing;
 use keyvouch_api::sign_ins::Caller;
 use keyvouch_data_dir::{user_dir, write_file};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::authority::fetch_pinned_ca;
+use crate::authority::{fetch_pinned_ca, read_pem};
 use crate::client::{Client, Endpoint};
+use crate::key_file::read_trimmed;
 use crate::output::{Output, note, say};
-use crate::{Global, connect, output};
+use crate::{Global, output};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -138,18 +140,12 @@ fn pin(text: &str) -> Result<Digest, keylist::Invalid> {
     text.replace(':', "").parse()
 }
 
-/// Fetches the pinned CA certificate. Anyone can serve a copy, so only HTTPS proves the server.
-pub fn pinned(url: &str, pins: &[Digest]) -> Result<String> {
-    ensure!(url.starts_with("https://"), "{url} cannot be checked against a pin; use https://");
-    fetch_pinned_ca(url, pins)
-}
-
 impl TrustArgs {
     /// The certificates to trust at `url`, if any were given.
     pub fn resolve(&self, url: &str) -> Result<Option<String>> {
         match self.pin {
-            Some(pin) => pinned(url, &[pin]).map(Some),
-            None => self.ca.as_deref().map(connect::certificates).transpose(),
+            Some(pin) => fetch_pinned_ca(url, &[pin]).map(Some),
+            None => self.ca.as_deref().map(read_pem).transpose(),
         }
     }
 }
@@ -158,8 +154,7 @@ impl Command {
     pub(crate) fn run(self, global: &Global) -> Result<()> {
         let done = match self {
             Self::Add { name, url, token, token_file, trust } => {
-                let token =
-                    token_file.map(connect::read).transpose()?.or(token).unwrap_or_default();
+                let token = token_file.map(read_trimmed).transpose()?.or(token).unwrap_or_default();
                 let endpoint = Endpoint { ca: trust.resolve(&url)?, url, token, key: None };
                 if let Err(error) = Client::new(&endpoint)?.get::<Caller>(&["whoami"]) {
                     note(format!("warning: {error:#}"));
@@ -208,9 +203,7 @@ fn list(format: Output) -> Result<()> {
             &["CURRENT", "NAME", "URL"],
             all.map(|(name, url, current)| cells![if current { "*" } else { "" }, name, url]),
         ),
-        Output::Json => output::json(&json!({ "items": objects, "next": null }))?,
-        Output::Jsonl => objects.iter().try_for_each(output::json_line)?,
-        Output::Csv => output::csv(&objects),
+        _ => output::listing(format, &Listing { items: objects, next: None })?,
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 
 use anyhow::{Context, Result, ensure};
-use keylist::{Account, Name, Selector, Time};
+use keylist::{Account, Name, Selector};
 use keyvouch_api::grants::{GrantFilter, TeamGrant};
 use keyvouch_api::keys::{KeyFilter, KeyGrant};
 use keyvouch_api::nodes::Node;
@@ -68,10 +68,8 @@ impl Export {
         });
         if let Some(name) = &self.node {
             let node: Node = client.get(&["clusters", cluster, "nodes", name.as_str()])?;
-            let applies =
-                |nodes: &Option<Selector>| Selector::includes(nodes, &node.name, &node.labels);
-            grants.retain(|grant| applies(&grant.nodes));
-            teams.retain(|team| applies(&team.nodes));
+            grants.retain(|grant| Selector::includes(&grant.nodes, &node.name, &node.labels));
+            teams.retain(|team| Selector::includes(&team.nodes, &node.name, &node.labels));
         }
 
         let text = if as_lines {
@@ -110,7 +108,8 @@ fn authorized_keys(grants: &[KeyGrant], is_for_a_node: bool) -> Result<String> {
             continue;
         }
         let options = grant.options.iter().map(ToString::to_string);
-        let options = Vec::from_iter(options.chain(grant.expires_at.map(expiry_option))).join(",");
+        let expiry = |at| format!("expiry-time=\"{}\"", instant(at).replace(['-', 'T', ':'], ""));
+        let options = Vec::from_iter(options.chain(grant.expires_at.map(expiry))).join(",");
         let comment = grant.note.as_ref().map_or("", keylist::Note::as_str);
         writeln!(text, "{}", format!("{options} {} {comment}", grant.public_key).trim())?;
         written.push(grant);
@@ -130,8 +129,4 @@ fn authorized_keys(grants: &[KeyGrant], is_for_a_node: bool) -> Result<String> {
     warn_if_lost(|g| g.reason.is_some(), "the reason is not carried");
     warn(&warnings);
     Ok(text)
-}
-
-fn expiry_option(at: Time) -> String {
-    format!("expiry-time=\"{}\"", instant(at).replace(['-', 'T', ':'], ""))
 }

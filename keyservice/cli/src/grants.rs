@@ -119,21 +119,16 @@ impl Command {
                     needs_reason: Some(request_args.needs_reason),
                     tasks_only: Some(request_args.tasks_only),
                 };
-                session.print(
-                    &session.client()?.post(&["clusters", cluster.as_str(), "grants"], &request)?,
-                    describe,
-                )
+                let path = ["clusters", cluster.as_str(), "grants"];
+                session.print(&session.client()?.post(&path, &request)?, describe)
             }
             Self::List { cluster, person, group, bot } => {
                 let empty = format!(
                     "No such grants. Add one: keyvouch grant add {cluster} --group GROUP --account ACCOUNT"
                 );
                 let filter = GrantFilter { person, group, bot, ..GrantFilter::default() };
-                session.list::<TeamGrant>(
-                    &["clusters", cluster.as_str(), "grants"],
-                    &filter,
-                    &empty,
-                )
+                let path = ["clusters", cluster.as_str(), "grants"];
+                session.list::<TeamGrant>(&path, &filter, &empty)
             }
             Self::Show { cluster, id } => {
                 session.show(&["clusters", cluster.as_str(), "grants", &id])

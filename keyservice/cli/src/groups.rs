@@ -43,12 +43,9 @@ impl Command {
             say(format!("Group {} has {}.", group.name, count(group.members, "member")))
         };
         let change = |group: Name, add, remove| {
-            session.print(
-                &session
-                    .client()?
-                    .patch(&["groups", group.as_str()], &ChangeMembers { add, remove })?,
-                describe,
-            )
+            let request = ChangeMembers { add, remove };
+            session
+                .print(&session.client()?.patch(&["groups", group.as_str()], &request)?, describe)
         };
         match self {
             Self::Create { name } => session

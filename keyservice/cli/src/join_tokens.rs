@@ -90,11 +90,8 @@ impl Command {
             Self::List { cluster } => {
                 let empty =
                     format!("No join tokens. Make one: keyvouch join-token create {cluster}");
-                session.list::<JoinToken>(
-                    &["clusters", cluster.as_str(), "join-tokens"],
-                    &Paging::default(),
-                    &empty,
-                )
+                let path = ["clusters", cluster.as_str(), "join-tokens"];
+                session.list::<JoinToken>(&path, &Paging::default(), &empty)
             }
             Self::Show { cluster, id } => {
                 session.show(&["clusters", cluster.as_str(), "join-tokens", &id])

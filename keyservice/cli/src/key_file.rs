@@ -1,7 +1,7 @@
-//! Reading the public keys of a file that a user names.
+//! Reads the key and token files that are named on the command line.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use keylist::{Fingerprint, Line};
@@ -50,10 +50,8 @@ pub fn lines(path: &Path) -> Result<Vec<String>> {
     for (line, text) in import::lines::split(&decoded.text).map_err(refusal)? {
         let checked = text.and_then(|text| {
             let options = Line::parse(&text).map_err(|error| error.0)?.options;
-            decoded
-                .guessed
-                .ensure_reliable(line, options.unwrap_or_default())
-                .map_err(|error| error.0)?;
+            let options = options.unwrap_or_default();
+            decoded.guessed.ensure_reliable(line, options).map_err(|error| error.0)?;
             Ok(text.into_owned())
         });
         lines.push(checked.map_err(|cause| refusal(Unreadable { line, cause }))?);
@@ -83,4 +81,18 @@ pub fn fingerprint(argument: &str) -> Result<Fingerprint> {
         KeyArgument::Fingerprint(fingerprint) => Ok(fingerprint),
         KeyArgument::Line(line) => Ok(Line::parse(&line)?.offer.fingerprint()),
     }
+}
+
+/// Reads a small text file, such as a token or a certificate.
+pub fn read_trimmed(path: impl AsRef<Path>) -> Result<String> {
+    let path = path.as_ref();
+    let text =
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.trim().to_owned())
+}
+
+/// The `.pub` file of a key pair, given the path of either half.
+pub fn public_key_path(path: &Path) -> PathBuf {
+    let is_public = path.extension().is_some_and(|extension| extension == "pub");
+    if is_public { path.to_owned() } else { path.with_added_extension("pub") }
 }

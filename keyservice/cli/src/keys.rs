@@ -82,24 +82,21 @@ impl Command {
         match self {
             Self::Add(add) => add.run(session),
             Self::List { cluster, account, person, key, unused_for } => {
+                let is_filtered =
+                    account.is_some() || person.is_some() || key.is_some() || unused_for.is_some();
+                let empty = if is_filtered {
+                    "No such keys.".into()
+                } else {
+                    format!(
+                        "No keys. Add one: keyvouch key add {cluster} --account ACCOUNT KEY.pub"
+                    )
+                };
                 let filter = KeyFilter {
                     account,
                     person,
                     fingerprint: key,
                     unused_for,
                     ..KeyFilter::default()
-                };
-                let empty = match filter {
-                    KeyFilter {
-                        account: None,
-                        person: None,
-                        fingerprint: None,
-                        unused_for: None,
-                        ..
-                    } => format!(
-                        "No keys. Add one: keyvouch key add {cluster} --account ACCOUNT KEY.pub"
-                    ),
-                    _ => "No such keys.".into(),
                 };
                 session.list::<KeyGrant>(&["clusters", cluster.as_str(), "keys"], &filter, &empty)
             }

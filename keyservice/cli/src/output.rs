@@ -9,7 +9,8 @@ use std::sync::OnceLock;
 use anyhow::{Result, bail};
 use comfy_table::{Table, presets};
 use keylist::{Labels, Span, Time, printable};
-use serde_json::Value;
+use keyvouch_api::Listing;
+use serde_json::{Value, json};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Output {
@@ -145,7 +146,7 @@ pub fn labels(labels: &Labels) -> String {
 
 /// The string that an enum value serializes to in JSON.
 pub fn word(value: impl serde::Serialize) -> String {
-    serde_json::json!(value).as_str().unwrap_or("-").to_owned()
+    json!(value).as_str().unwrap_or("-").to_owned()
 }
 
 /// Formats a time, rounded down to the second.
@@ -169,4 +170,15 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
         1 => format!("1 {noun}"),
         number => format!("{number} {noun}s"),
     }
+}
+
+/// Prints a listing as JSON, JSON Lines or CSV. For `table`, the caller prints it.
+pub fn listing<T: serde::Serialize>(format: Output, listing: &Listing<T>) -> Result<()> {
+    match format {
+        Output::Table => {}
+        Output::Json => json(listing)?,
+        Output::Jsonl => listing.items.iter().try_for_each(json_line)?,
+        Output::Csv => csv(&Vec::from_iter(listing.items.iter().map(|item| json!(item)))),
+    }
+    Ok(())
 }

@@ -159,9 +159,8 @@ impl Command {
                 })
             }
             Self::Add { name, login, force } => {
-                let person = session
-                    .client()?
-                    .post(&["people"], &CreatePerson { name, login, force: Some(force) })?;
+                let request = CreatePerson { name, login, force: Some(force) };
+                let person = session.client()?.post(&["people"], &request)?;
                 session.print(&person, |person: &Person| say(format!("Added {}.", person.name)))
             }
             Self::Set { name, login, force } => change(
@@ -171,11 +170,8 @@ impl Command {
             ),
             Self::List { group } => {
                 let empty = "No such people. Invite one: keyvouch person invite NAME";
-                session.list::<Person>(
-                    &["people"],
-                    &PersonFilter { group, ..PersonFilter::default() },
-                    empty,
-                )
+                let filter = PersonFilter { group, ..PersonFilter::default() };
+                session.list::<Person>(&["people"], &filter, empty)
             }
             Self::Show { name } => {
                 let client = session.client()?;
@@ -234,25 +230,24 @@ impl Keys {
     fn run(self, session: &Session) -> Result<()> {
         let client = session.client()?;
         match self {
-            Self::Add { key, person: Some(person) } => {
-                let KeyArgument::Line(line) = key_file::named(&key.to_string_lossy())? else {
-                    bail!("give the public key's file")
+            Self::Add { key, person } => {
+                let (person, request) = match person {
+                    Some(person) => {
+                        let KeyArgument::Line(line) = key_file::named(&key.to_string_lossy())?
+                        else {
+                            bail!("give the public key's file")
+                        };
+                        (person, RegisterKey { public_key: Some(line), proof: None, note: None })
+                    }
+                    None => {
+                        let person = or_self(client, None)?;
+                        let signer = Signer::candidates(Some(&key))?.remove(0);
+                        let proof = Some(signer.prove(client, REGISTER)?);
+                        (person, RegisterKey { public_key: None, proof, note: signer.comment })
+                    }
                 };
-                register(
-                    session,
-                    &person,
-                    &RegisterKey { public_key: Some(line), proof: None, note: None },
-                )
-            }
-            Self::Add { key, person: None } => {
-                let person = or_self(client, None)?;
-                let signer = Signer::candidates(Some(&key))?.remove(0);
-                let proof = Some(signer.prove(client, REGISTER)?);
-                register(
-                    session,
-                    &person,
-                    &RegisterKey { public_key: None, proof, note: signer.comment },
-                )
+                let key: PersonKey = client.post(&["people", person.as_str(), "keys"], &request)?;
+                session.print(&key, |_| say(format!("Registered {} on {person}.", key.fingerprint)))
             }
             Self::Remove { key, person, force } => {
                 let person = or_self(client, person)?;
@@ -266,12 +261,6 @@ impl Keys {
             }
         }
     }
-}
-
-fn register(session: &Session, person: &PersonName, request: &RegisterKey) -> Result<()> {
-    let key = session.client()?.post(&["people", person.as_str(), "keys"], request)?;
-    session
-        .print(&key, |key: &PersonKey| say(format!("Registered {} on {person}.", key.fingerprint)))
 }
 
 /// List and withdraw invitations. `keyvouch person invite` makes one

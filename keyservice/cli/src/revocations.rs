@@ -159,10 +159,9 @@ impl Revoke {
                 only => {
                     let request = api::Revoke { with_made: Some(true), only, ..request.clone() };
                     let again: Revoked = client.post(&route(&self.cluster), &request)?;
-                    again
-                        .taken_back
-                        .iter()
-                        .for_each(|made| note(format!("Took back {}.", offboarding::named(made))));
+                    for made in &again.taken_back {
+                        note(format!("Took back {}.", offboarding::named(made)));
+                    }
                     refused = again.not_taken_back;
                 }
             }
@@ -246,10 +245,8 @@ impl Command {
             }
             Self::Show { id, waiting } => waiting.show(session, &id),
             Self::Lift { id, reason, keep_keys } => {
-                let lifted = session.client()?.post(
-                    &["revocations", &id, "lift"],
-                    &Lift { reason, keep_keys: keep_keys.then_some(true) },
-                )?;
+                let request = Lift { reason, keep_keys: keep_keys.then_some(true) };
+                let lifted = session.client()?.post(&["revocations", &id, "lift"], &request)?;
                 session.print(&lifted, |lifted: &Revocation| {
                     say(match &lifted.person {
                         Some(person) if keep_keys => format!("{person} may have new keys. Revocation {id} still bans the old ones."),

@@ -49,9 +49,8 @@ impl Roles {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::Add { role, holder: Holder { person, group, bot }, cluster } => {
-                let added = session
-                    .client()?
-                    .post(&["roles"], &AddRole { person, group, bot, role, cluster })?;
+                let request = AddRole { person, group, bot, role, cluster };
+                let added = session.client()?.post(&["roles"], &request)?;
                 session.print(&added, |RoleBinding { id, person, group, bot, cluster, .. }| {
                     let scope = cluster
                         .as_ref()

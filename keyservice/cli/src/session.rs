@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use keylist::Span;
+use keyvouch_api::{Cursor, Listing};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -75,16 +76,12 @@ impl Session {
         extra: Option<Span>,
         work: impl Fn(&Client) -> Result<T> + Sync,
     ) -> Result<ContextResults<T>> {
+        let extra = extra.map(Duration::from).unwrap_or_default();
         let (contexts, deadline) = match &self.services {
-            Services::All { contexts, deadline } => (
-                contexts,
-                Instant::now() + *deadline + extra.map(Duration::from).unwrap_or_default(),
-            ),
+            Services::All { contexts, deadline } => (contexts, Instant::now() + *deadline + extra),
             Services::One(client) => {
-                return Ok(ContextResults {
-                    answers: vec![(String::new(), Client::clone(client), work(client)?)],
-                    failures: Vec::new(),
-                });
+                let answers = vec![(String::new(), Client::clone(client), work(client)?)];
+                return Ok(ContextResults { answers, failures: Vec::new() });
             }
         };
         let ask = |endpoint| {
@@ -129,11 +126,7 @@ impl Session {
         }
     }
 
-    fn print_data<T: Serialize>(
-        &self,
-        items: &[(String, T)],
-        next: Option<keyvouch_api::Cursor>,
-    ) -> Result<()> {
+    fn print_data<T: Serialize>(&self, items: &[(String, T)], next: Option<Cursor>) -> Result<()> {
         #[derive(Serialize)]
         struct Item<'a, T> {
             #[serde(skip_serializing_if = "str::is_empty")]
@@ -142,13 +135,7 @@ impl Session {
             item: &'a T,
         }
         let items: Vec<_> = items.iter().map(|(context, item)| Item { context, item }).collect();
-        match self.output {
-            Output::Table => {}
-            Output::Json => output::json(&keyvouch_api::Listing { items, next })?,
-            Output::Jsonl => items.iter().try_for_each(output::json_line)?,
-            Output::Csv => output::csv(&Vec::from_iter(items.iter().map(|item| json!(item)))),
-        }
-        Ok(())
+        output::listing(self.output, &Listing { items, next })
     }
 
     /// Fetches one resource and prints its fields.
@@ -194,12 +181,10 @@ impl Session {
             let row = |(context, item): &(String, T)| {
                 [vec![context.clone()], item.row()].concat().split_off(skipped)
             };
+            let header = [&["CONTEXT"], T::HEADER].concat();
             match items.len() {
                 0 => output::note(empty),
-                _ => output::table(
-                    &[&["CONTEXT"], T::HEADER].concat()[skipped..],
-                    items.iter().map(row),
-                ),
+                _ => output::table(&header[skipped..], items.iter().map(row)),
             }
         });
         outcomes.ensure_all_succeeded()

@@ -9,11 +9,13 @@ use keyvouch_api::sign_ins::{
     Caller, NewSignIn, REGISTER, SIGN_IN, SignIn, SignedIn, read_invitation,
 };
 
-use crate::client::{Client, Endpoint, Refused};
-use crate::contexts::{Contexts, TrustArgs, pinned};
+use crate::authority::fetch_pinned_ca;
+use crate::client::{Client, Endpoint, status_of};
+use crate::contexts::{Contexts, TrustArgs};
+use crate::key_file::read_trimmed;
 use crate::output::{Output, Tabular, instant, joined, relative, say};
 use crate::signer::Signer;
-use crate::{Global, Session, connect, output};
+use crate::{Global, Session, output};
 
 /// Sign in with your SSH key, and save the service as a context
 #[derive(clap::Args)]
@@ -44,7 +46,7 @@ pub struct Login {
 impl Login {
     pub(crate) fn run(mut self, global: &Global) -> Result<()> {
         self.invitation =
-            self.invitation_file.as_ref().map(connect::read).transpose()?.or(self.invitation);
+            self.invitation_file.as_ref().map(read_trimmed).transpose()?.or(self.invitation);
         let (name, mut endpoint) = self.endpoint(global)?;
         let new = self.sign_in(&Client::new(&endpoint)?)?;
         (endpoint.token, endpoint.key) = (new.token, Some(new.sign_in.fingerprint));
@@ -79,14 +81,12 @@ impl Login {
         let pins =
             self.invitation.as_deref().map(read_invitation).transpose()?.map(|token| token.pin.tls);
         let ca = match pins.filter(|pins| !pins.is_empty()) {
-            Some(pins) => Some(pinned(&url, &pins)?),
+            Some(pins) => Some(fetch_pinned_ca(&url, &pins)?),
             None => self.trust.resolve(&url)?.or_else(|| saved?.ca.clone()),
         };
         let name = name.map_or_else(|| new_name(&contexts, &url), Ok)?;
-        Ok((
-            name,
-            Endpoint { url, token: String::new(), ca, key: saved.and_then(|saved| saved.key) },
-        ))
+        let key = saved.and_then(|saved| saved.key);
+        Ok((name, Endpoint { url, token: String::new(), ca, key }))
     }
 
     fn sign_in(&self, client: &Client) -> Result<NewSignIn> {
@@ -98,22 +98,14 @@ impl Login {
         let namespace = if self.invitation.is_some() { REGISTER } else { SIGN_IN };
         let mut refusals = Vec::new();
         for signer in signers {
-            let invitation = self.invitation.clone();
-            let note = signer.comment.clone();
             let request = signer.prove(client, namespace).map(|proof| SignIn {
                 proof,
-                invitation,
-                note,
+                invitation: self.invitation.clone(),
+                note: signer.comment.clone(),
                 ttl: self.ttl,
             });
             match request.and_then(|request| client.post(&["sign-ins"], &request)) {
-                Err(error)
-                    if error
-                        .downcast_ref::<Refused>()
-                        .is_some_and(|refused| refused.0.status == 401) =>
-                {
-                    refusals.push(error.to_string())
-                }
+                Err(error) if status_of(&error) == Some(401) => refusals.push(error.to_string()),
                 other => return other,
             }
         }

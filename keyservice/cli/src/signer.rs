@@ -11,6 +11,7 @@ use keyvouch_api::sign_ins::{Challenge, Proof, message};
 use tempfile::NamedTempFile;
 
 use crate::client::Client;
+use crate::key_file::public_key_path;
 
 const DEFAULT_KEY_FILES: [&str; 5] =
     ["id_ed25519", "id_ed25519_sk", "id_ecdsa", "id_ecdsa_sk", "id_rsa"];
@@ -44,15 +45,10 @@ impl Signer {
             listed.lines().map(|line| Self::new(Source::Agent(line.into()), line)).collect();
         found.retain(|signer| signer.fingerprint.is_some());
         let folder = std::env::home_dir().unwrap_or_default().join(".ssh");
-        for signer in DEFAULT_KEY_FILES
-            .iter()
-            .map(|name| folder.join(name))
-            .filter(|path| path.exists())
-            .map(|path| Self::file(&path))
-        {
-            if signer.fingerprint.is_none()
-                || found.iter().all(|known| known.fingerprint != signer.fingerprint)
-            {
+        for path in DEFAULT_KEY_FILES.map(|name| folder.join(name)).iter().filter(|p| p.exists()) {
+            let signer = Self::file(path);
+            let is_listed = found.iter().any(|known| known.fingerprint == signer.fingerprint);
+            if signer.fingerprint.is_none() || !is_listed {
                 found.push(signer);
             }
         }
@@ -64,12 +60,8 @@ impl Signer {
     }
 
     fn file(path: &Path) -> Self {
-        let is_public = path.extension().is_some_and(|extension| extension == "pub");
-        let public = if is_public { path.to_owned() } else { path.with_added_extension("pub") };
-        Self::new(
-            Source::File(path.to_owned()),
-            &std::fs::read_to_string(public).unwrap_or_default(),
-        )
+        let public = std::fs::read_to_string(public_key_path(path)).unwrap_or_default();
+        Self::new(Source::File(path.to_owned()), &public)
     }
 
     fn new(source: Source, public: &str) -> Self {
@@ -104,11 +96,8 @@ impl Signer {
             status.success(),
             "ssh-keygen could not sign with {self}; is it in ssh-agent, or a private key?"
         );
-        Ok(Proof {
-            challenge,
-            audience,
-            signature: std::fs::read_to_string(signed.with_extension("sig"))?,
-        })
+        let signature = std::fs::read_to_string(signed.with_extension("sig"))?;
+        Ok(Proof { challenge, audience, signature })
     }
 }
 

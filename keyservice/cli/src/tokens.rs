@@ -9,9 +9,10 @@ use keyvouch_api::roles::{
 };
 use serde_json::json;
 
+use crate::offboarding::{named, print_made};
 use crate::output::{Tabular, count, fields, note, or_dash, relative, say};
 use crate::roles::{format_roles, scope};
-use crate::{Global, Session, offboarding};
+use crate::{Global, Session};
 
 /// Make API tokens: your own, which end with you, or a bot's
 #[derive(clap::Subcommand)]
@@ -67,21 +68,17 @@ impl Command {
         match self {
             Self::Create { name, role, cluster, bot, ttl } => {
                 let session = session()?;
-                let new = session
-                    .client()?
-                    .post(&["tokens"], &CreateToken { name, role, bot, cluster, ttl })?;
-                session.print(&new, show_secret)
+                let request = CreateToken { name, role, bot, cluster, ttl };
+                session.print(&session.client()?.post(&["tokens"], &request)?, show_secret)
             }
             Self::List => session()?.list::<Token>(&["tokens"], &Paging::default(), "No tokens."),
             Self::Show { id } => {
                 let session = session()?;
-                session.print(
-                    &session.client()?.get(&["tokens", &id])?,
-                    |TokenAndMade { details, made }| {
-                        fields(&json!(details));
-                        offboarding::print_made("It made these, which end with it:", made);
-                    },
-                )
+                let token = session.client()?.get(&["tokens", &id])?;
+                session.print(&token, |TokenAndMade { details, made }| {
+                    fields(&json!(details));
+                    print_made("It made these, which end with it:", made);
+                })
             }
             Self::Set { id, bot } => {
                 let session = session()?;
@@ -104,7 +101,7 @@ impl Command {
                 session.print(&rotated, |RotatedToken { new, ended }| {
                     show_secret(new);
                     if !ended.is_empty() {
-                        let names = crate::output::joined(ended.iter().map(offboarding::named));
+                        let names = crate::output::joined(ended.iter().map(named));
                         note(format!(
                             "The old secret made {}, now ended: {names}.",
                             count(ended.len(), "credential")
@@ -116,18 +113,13 @@ impl Command {
                 let session = session()?;
                 let TokenAndMade { made, .. } = session.client()?.get(&["tokens", &id])?;
                 session.remove(&["tokens", &id], &format!("Ended token {id}."))?;
-                session.if_table(|| {
-                    offboarding::print_made("It made these, which have ended with it:", &made)
-                });
+                session.if_table(|| print_made("It made these, which have ended with it:", &made));
                 Ok(())
             }
             Self::ResetAdmin => {
                 let (file, ended) = reset_admin(&global.data_dir()?)?;
                 say(format!("The new admin token is in {}.", file.display()));
-                offboarding::print_made(
-                    "The old one made these, which have ended with it:",
-                    &ended,
-                );
+                print_made("The old one made these, which have ended with it:", &ended);
                 Ok(())
             }
         }

@@ -18,12 +18,8 @@ const CURVES: [(ObjectIdentifier, &str); 3] = [
 
 const DAMAGED: &str = "the key is cut short or damaged; copy all from BEGIN to END again";
 
-/// Returns the label if this is a `BEGIN` line.
-pub fn begin_label(line: &str) -> Option<String> {
-    marker(line, "BEGIN ")
-}
-
-fn marker(line: &str, word: &str) -> Option<String> {
+/// Returns the label of a `BEGIN` or `END` line, if it starts with `word`.
+pub fn marker(line: &str, word: &str) -> Option<String> {
     let words = line.trim().strip_prefix("----")?.trim_matches('-').split_whitespace();
     Vec::from_iter(words).join(" ").strip_prefix(word).map(str::to_owned)
 }
@@ -35,7 +31,8 @@ pub fn read<'a>(
 ) -> Result<String, String> {
     let (mut base64, mut comment) = (String::new(), String::new());
     loop {
-        let line = lines.next_if(|(_, line)| begin_label(line).is_none()).ok_or(DAMAGED)?.1.trim();
+        let line =
+            lines.next_if(|(_, line)| marker(line, "BEGIN ").is_none()).ok_or(DAMAGED)?.1.trim();
         if marker(line, "END ").is_some() {
             break;
         }

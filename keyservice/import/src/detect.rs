@@ -1,6 +1,6 @@
 //! Detects a file's format from its content, and explains why a file is not a list of keys.
 
-use crate::lines::{begins_with_a_key, has_content};
+use crate::text::{begins_with_a_key, has_content, is_known_host};
 use crate::{Unreadable, google};
 
 pub enum Format {
@@ -35,14 +35,6 @@ pub fn format(text: &str) -> Format {
 fn is_yaml(first: &str) -> bool {
     let word = first.split_whitespace().next().unwrap_or_default();
     matches!(word, "---" | "%YAML" | "-") || word.ends_with(':') || word.starts_with(['{', '['])
-}
-
-/// Whether this is a known_hosts line, which has host names or a marker in place of options.
-pub fn is_known_host(line: &str) -> bool {
-    let Some((first, rest)) = line.trim().split_once([' ', '\t']) else { return false };
-    let names_hosts = first.contains(['.', ':', '|', '*']) && !first.contains('"');
-    matches!(first, "@cert-authority" | "@revoked")
-        || (names_hosts && !first.ends_with(':') && begins_with_a_key(rest.trim_start()))
 }
 
 /// Refuses a file that was expected to hold key lines but is clearly something else.

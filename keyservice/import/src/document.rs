@@ -1,11 +1,8 @@
 //! Detects which kind of JSON or YAML document a tree is, and calls the reader for that kind.
 
-use keylist::{Invalid, Time};
-
-use crate::found::{KeyMetadata, Reader, time};
-use crate::lines::has_content;
+use crate::found::{KeyMetadata, Reader, expiry, keys};
 use crate::tree::{Node, Value};
-use crate::{Unreadable, detect, export, forges, google, kubernetes, provisioning, scan};
+use crate::{Unreadable, detect, export, google, kubernetes, provisioning, scan};
 
 pub fn read_all(reader: &mut Reader<'_>, documents: &[Node], text: &str) -> Result<(), Unreadable> {
     documents.iter().try_for_each(|document| read(reader, document, text))
@@ -25,7 +22,7 @@ fn read(reader: &mut Reader<'_>, node: &Node, text: &str) -> Result<(), Unreadab
         _ if has("apiVersion") && kind != "Status" => kubernetes::read(reader, node, kind),
         _ if has("ignition") || has("variant") => provisioning::ignition(reader, node),
         _ if provisioning::is_cloud_config(node, text) => provisioning::cloud_init(reader, node),
-        _ if has("key") || (has("id") && error_reply(node).is_none()) => forges::read(reader, node),
+        _ if has("key") || (has("id") && error_reply(node).is_none()) => forge_key(reader, node),
         _ => return Err(error_reply(node).unwrap_or_else(|| detect::unknown(text))),
     }
     Ok(())
@@ -38,23 +35,19 @@ fn error_reply(node: &Node) -> Option<Unreadable> {
     Some(Unreadable::at(node.line, cause))
 }
 
-/// Adds the keys in a string of authorized_keys lines, or in a list of such strings.
-pub fn keys(reader: &mut Reader<'_>, node: &Node, info: &KeyMetadata<'_>) {
-    for item in node.items().iter().filter(|item| !matches!(item.value, Value::Null)) {
-        let Some(lines) = item.lines() else {
-            reader.error(item.line, "the key is not text; put its line in quotes");
-            continue;
-        };
-        let mut lines = lines.filter(|(_, line)| has_content(line)).peekable();
-        if lines.peek().is_none() {
-            reader.warn(item.line, "the key is empty, as when a template's variable was not set");
-        }
-        lines.for_each(|(number, line)| reader.key(number, line, info));
+/// Reads a key from GitHub's or GitLab's API.
+fn forge_key(reader: &mut Reader<'_>, item: &Node) {
+    if item.text_at(&["usage_type"]) == Some("signing") {
+        return reader.skip(item.line, "the key is for signing only");
     }
-}
-
-/// Reads an optional expiry field. An invalid time is an error, so it cannot mean "no expiry".
-pub fn expiry(node: &Node, name: &str) -> Result<Option<Time>, Invalid> {
-    let read = |value: &Node| time(&format!("`{name}`"), value.text().unwrap_or_default());
-    node.at(&[name]).map(read).transpose()
+    let info = match expiry(item, "expires_at") {
+        Ok(expires_at) => {
+            KeyMetadata { expires_at, title: item.text_at(&["title"]), ..KeyMetadata::default() }
+        }
+        Err(error) => return reader.error(item.line, error),
+    };
+    match item.at(&["key"]) {
+        Some(key) => keys(reader, key, &info),
+        None => reader.error(item.line, "the item has no `key`; download the list of keys again"),
+    }
 }

@@ -5,9 +5,9 @@ use keyvouch_api::grants::AddGrant;
 use keyvouch_api::import::PlacedGrant;
 use keyvouch_api::keys::AddKey;
 
-use crate::lines::normalize_spaces;
-use crate::text::GuessedLines;
-use crate::{Settings, google};
+use crate::Settings;
+use crate::text::{GuessedLines, has_content, normalize_spaces};
+use crate::tree::{Node, Value};
 
 #[derive(Default)]
 pub struct Found {
@@ -141,7 +141,7 @@ impl<'a> Reader<'a> {
         self.guessed.ensure_reliable(line, key.account.as_str())?;
         self.guessed.ensure_reliable(line, options.unwrap_or_default())?;
         let in_options = options.map(Options::with_expiry).transpose()?.and_then(|read| read.1);
-        key.expires_at = key.expires_at.into_iter().chain(google::expiry(parsed.comment)?).min();
+        key.expires_at = key.expires_at.into_iter().chain(google_expiry(parsed.comment)?).min();
         if let Some(title) = title.filter(|_| parsed.comment.is_empty()) {
             key.note = title[..title.floor_char_boundary(limits::NOTE)].parse::<Note>().ok();
         }
@@ -204,6 +204,44 @@ pub(super) fn field<T: std::str::FromStr<Err = Invalid>>(
 }
 
 /// Parses an RFC 3339 time, or a date, which means midnight UTC at the start of that day.
-pub(super) fn time(name: &str, text: &str) -> Result<Time, Invalid> {
+fn time(name: &str, text: &str) -> Result<Time, Invalid> {
     format!("{text}T00:00:00Z").parse().or_else(|_| field(name, text))
+}
+
+/// The expiry in a comment such as `google-ssh {"userName":"ann","expireOn":"..."}`.
+fn google_expiry(comment: &str) -> Result<Option<Time>, Invalid> {
+    let Some(details) = comment.strip_prefix("google-ssh").map(str::trim_start) else {
+        return Ok(None);
+    };
+    if !details.starts_with('{') {
+        return Ok(None);
+    }
+    let details: serde_json::Value = serde_json::from_str(details).map_err(|_| {
+        Invalid("the JSON after `google-ssh`, which holds the expiry, is damaged; mend it".into())
+    })?;
+    details
+        .get("expireOn")
+        .map(|at| time("`expireOn`", at.as_str().unwrap_or_default()))
+        .transpose()
+}
+
+/// Adds the keys in a string of authorized_keys lines, or in a list of such strings.
+pub(super) fn keys(reader: &mut Reader<'_>, node: &Node, info: &KeyMetadata<'_>) {
+    for item in node.items().iter().filter(|item| !matches!(item.value, Value::Null)) {
+        let Some(lines) = item.lines() else {
+            reader.error(item.line, "the key is not text; put its line in quotes");
+            continue;
+        };
+        let mut lines = lines.filter(|(_, line)| has_content(line)).peekable();
+        if lines.peek().is_none() {
+            reader.warn(item.line, "the key is empty, as when a template's variable was not set");
+        }
+        lines.for_each(|(number, line)| reader.key(number, line, info));
+    }
+}
+
+/// Reads an optional expiry field. An invalid time is an error, so it cannot mean "no expiry".
+pub(super) fn expiry(node: &Node, name: &str) -> Result<Option<Time>, Invalid> {
+    let read = |value: &Node| time(&format!("`{name}`"), value.text().unwrap_or_default());
+    node.at(&[name]).map(read).transpose()
 }

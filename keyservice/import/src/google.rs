@@ -1,11 +1,10 @@
 //! Google Compute Engine's `ssh-keys` metadata: `ACCOUNT:KEY` lines, either alone or inside gcloud's
 //! description of a project or an instance.
 
-use keylist::{Invalid, Line, Name, Selector, Time};
+use keylist::{Line, Name, Selector};
 
-use crate::detect::is_known_host;
-use crate::found::{KeyMetadata, Reader, field, time};
-use crate::lines::{begins_with_a_key, has_content};
+use crate::found::{KeyMetadata, Reader, field};
+use crate::text::{begins_with_a_key, has_content, is_known_host};
 use crate::tree::Node;
 
 const NAMES: [&str; 2] = ["ssh-keys", "sshKeys"];
@@ -33,23 +32,6 @@ pub fn read_lines<'a>(
             KeyMetadata { account: Some(account), nodes: nodes.clone(), ..KeyMetadata::default() };
         reader.key(number, key, &info);
     }
-}
-
-/// The expiry in a comment such as `google-ssh {"userName":"ann","expireOn":"..."}`.
-pub fn expiry(comment: &str) -> Result<Option<Time>, Invalid> {
-    let Some(details) = comment.strip_prefix("google-ssh").map(str::trim_start) else {
-        return Ok(None);
-    };
-    if !details.starts_with('{') {
-        return Ok(None);
-    }
-    let details: serde_json::Value = serde_json::from_str(details).map_err(|_| {
-        Invalid("the JSON after `google-ssh`, which holds the expiry, is damaged; mend it".into())
-    })?;
-    details
-        .get("expireOn")
-        .map(|at| time("`expireOn`", at.as_str().unwrap_or_default()))
-        .transpose()
 }
 
 pub fn is_metadata(node: &Node) -> bool {

@@ -1,13 +1,8 @@
 //! Kubernetes objects that hold keys: OpenShift's MachineConfig, and Kubermatic's.
 
-use keylist::{LabelValue, Selector};
-
-use crate::document::keys;
-use crate::found::{KeyMetadata, Reader, field};
-use crate::provisioning;
+use crate::found::{KeyMetadata, Reader, keys};
+use crate::provisioning::machine_config;
 use crate::tree::Node;
-
-const ROLE: &str = "machineconfiguration.openshift.io/role";
 
 pub fn read(reader: &mut Reader<'_>, object: &Node, kind: &str) {
     let name = object.text_at(&["metadata", "name"]).unwrap_or_default();
@@ -29,23 +24,6 @@ pub fn read(reader: &mut Reader<'_>, object: &Node, kind: &str) {
         }
         _ => reader
             .warn(object.line, format!("{name} is of no kind that holds keys, and is not read")),
-    }
-}
-
-/// Reads the keys in `config`, and limits them to the nodes that have `object`'s role.
-pub fn machine_config(reader: &mut Reader<'_>, object: &Node, config: &Node) {
-    if config.items_at(&["passwd", "users"]).is_empty() {
-        return provisioning::ignition_on(reader, config, None);
-    }
-    let Some(role) = object.text_at(&["metadata", "labels", ROLE]) else {
-        // The Machine Config Operator's rendered configs have no role, and only repeat the others.
-        let cause = format!("the MachineConfig has no label {ROLE} to say which nodes it is for");
-        return reader.skip(object.line, cause);
-    };
-    let role = field::<LabelValue>("the role", role);
-    match role.and_then(|role| format!("role={role}").parse::<Selector>()) {
-        Ok(nodes) => provisioning::ignition_on(reader, config, Some(&nodes)),
-        Err(error) => reader.error(object.line, error),
     }
 }
 

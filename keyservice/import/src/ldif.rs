@@ -4,7 +4,7 @@ use base64ct::{Base64, Encoding};
 use keylist::Time;
 
 use crate::found::{KeyMetadata, Reader};
-use crate::lines::has_content;
+use crate::text::has_content;
 use crate::{Unreadable, armour};
 
 struct Attribute {

@@ -8,7 +8,6 @@ pub mod text;
 mod armour;
 mod detect;
 mod document;
-mod forges;
 mod found;
 mod google;
 mod kubernetes;

@@ -1,12 +1,11 @@
 //! Reads first-boot configs: cloud-init, Ignition and Butane.
 
-use keylist::Selector;
+use keylist::{LabelValue, Selector};
 
-use crate::document::{expiry, keys};
-use crate::found::{KeyMetadata, Reader};
-use crate::kubernetes;
+use crate::found::{KeyMetadata, Reader, expiry, field, keys};
 use crate::tree::{Node, Value};
 
+const ROLE: &str = "machineconfiguration.openshift.io/role";
 const KEYS: [&str; 3] = ["ssh_authorized_keys", "ssh-authorized-keys", "sshAuthorizedKeys"];
 /// Fields that refer to keys stored elsewhere.
 const KEY_REFERENCES: [&str; 3] = ["ssh_import_id", "ssh-import-id", "ssh_authorized_keys_local"];
@@ -39,10 +38,10 @@ pub fn ignition(reader: &mut Reader<'_>, config: &Node) {
     if config.text_at(&["variant"]) != Some("openshift") {
         return ignition_on(reader, config, None);
     }
-    kubernetes::machine_config(reader, config, config);
+    machine_config(reader, config, config);
 }
 
-pub fn ignition_on(reader: &mut Reader<'_>, config: &Node, nodes: Option<&Selector>) {
+fn ignition_on(reader: &mut Reader<'_>, config: &Node, nodes: Option<&Selector>) {
     let is_false = |node: &Node| match &node.value {
         Value::Bool(value) => !value,
         _ => {
@@ -83,7 +82,7 @@ fn named_user(reader: &mut Reader<'_>, entry: &Node, nodes: Option<&Selector>) {
 fn user(reader: &mut Reader<'_>, user: &Node, account: Option<&str>, nodes: Option<&Selector>) {
     let info = match expiry(user, "expiredate") {
         Ok(expires_at) => {
-            KeyMetadata { person: None, account, nodes: nodes.cloned(), expires_at, title: None }
+            KeyMetadata { account, nodes: nodes.cloned(), expires_at, ..Default::default() }
         }
         Err(error) => return reader.error(user.line, error),
     };
@@ -103,5 +102,22 @@ fn warn_of_key_files(reader: &mut Reader<'_>, files: &[Node]) {
                 format!("the keys written to {path:.200} are not read; import a node's scan"),
             );
         }
+    }
+}
+
+/// Reads the keys in `config`, and limits them to the nodes that have `object`'s role.
+pub fn machine_config(reader: &mut Reader<'_>, object: &Node, config: &Node) {
+    if config.items_at(&["passwd", "users"]).is_empty() {
+        return ignition_on(reader, config, None);
+    }
+    let Some(role) = object.text_at(&["metadata", "labels", ROLE]) else {
+        // The Machine Config Operator's rendered configs have no role, and only repeat the others.
+        let cause = format!("the MachineConfig has no label {ROLE} to say which nodes it is for");
+        return reader.skip(object.line, cause);
+    };
+    let role = field::<LabelValue>("the role", role);
+    match role.and_then(|role| format!("role={role}").parse::<Selector>()) {
+        Ok(nodes) => ignition_on(reader, config, Some(&nodes)),
+        Err(error) => reader.error(object.line, error),
     }
 }

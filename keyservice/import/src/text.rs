@@ -1,5 +1,6 @@
 //! Decodes a file to text with `\n` line endings, whatever its encoding and line endings were.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
@@ -83,4 +84,38 @@ fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
         }
         line.split(|&byte| byte == b'\r')
     })
+}
+
+/// Replaces the no-break spaces that mail and web pages introduce, except inside quoted options.
+pub(super) fn normalize_spaces(line: &str) -> Cow<'_, str> {
+    let is_special_space = |c: char| matches!(c, '\u{a0}' | '\u{202f}' | '\u{3000}');
+    let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{200b}');
+    let (quoted, rest) = line.split_at(line.rfind('"').unwrap_or(0));
+    if rest.contains(is_special_space) {
+        format!("{quoted}{}", rest.replace(is_special_space, " ")).into()
+    } else {
+        line.into()
+    }
+}
+
+pub(super) fn has_content(line: &str) -> bool {
+    !line.trim_start().is_empty() && !line.trim_start().starts_with('#')
+}
+
+pub(super) fn begins_with_a_key(line: &str) -> bool {
+    let mut words = line.split(char::is_whitespace);
+    let is_type = |word: &str| {
+        ["ssh-", "ecdsa-", "sk-", "rsa-"].iter().any(|start| word.starts_with(start))
+            && !word.contains(':')
+    };
+    words.next().is_some_and(is_type)
+        && words.find(|word| !word.is_empty()).is_some_and(|word| word.starts_with("AAAA"))
+}
+
+/// Whether this is a known_hosts line, which has host names or a marker in place of options.
+pub(super) fn is_known_host(line: &str) -> bool {
+    let Some((first, rest)) = line.trim().split_once([' ', '\t']) else { return false };
+    let names_hosts = first.contains(['.', ':', '|', '*']) && !first.contains('"');
+    matches!(first, "@cert-authority" | "@revoked")
+        || (names_hosts && !first.ends_with(':') && begins_with_a_key(rest.trim_start()))
 }

@@ -44,11 +44,8 @@ pub fn write(
     root: Option<&RootKey>,
 ) -> Result<Vec<String>> {
     let name = file.display();
-    let earlier = file
-        .is_file()
-        .then(|| backup_file::Reader::open(file).ok())
-        .flatten()
-        .map(|(header, _)| header);
+    let earlier = file.is_file().then(|| backup_file::Reader::open(file).ok()).flatten();
+    let earlier = earlier.map(|(header, _)| header);
     let earlier = earlier.filter(|header| header.keyring.first_root == keyring.first_root);
     let is_other_file =
         file.metadata().is_ok_and(|found| found.len() > 0 || !found.is_file()) && earlier.is_none();

@@ -93,10 +93,9 @@ impl Restore {
         let mut notes =
             vec![format!("Restored the backup of {} to {}.", header.made_at, dir.path().display())];
         notes.extend(recovered.notes);
-        notes.extend(
-            matches!(location, Location::Postgres(_))
-                .then(|| "Copy keys/keyring.json to every other replica.".into()),
-        );
+        if matches!(location, Location::Postgres(_)) {
+            notes.push("Copy keys/keyring.json to every other replica.".into());
+        }
         Ok(notes)
     }
 }

@@ -163,11 +163,8 @@ impl Serve {
         }
         hosts.sort();
         hosts.dedup();
-        Certificates::new(
-            keyring.tls_authority.clone(),
-            hosts,
-            self.tls_cert.clone().zip(self.tls_key.clone()),
-        )
+        let files = self.tls_cert.clone().zip(self.tls_key.clone());
+        Certificates::new(keyring.tls_authority.clone(), hosts, files)
     }
 }
 

@@ -36,7 +36,7 @@ pub struct Bootstrap {
     node_urls: Vec<String>,
     /// Download the helper from here, and only failing that from the service. {arch} and {sha256}
     /// are filled in
-    #[arg(long = "helper-url", value_name = "URL", value_parser = helper_url)]
+    #[arg(long = "helper-url", value_name = "URL", value_parser = |text: &str| url(text, &["https", "http"]))]
     helper_urls: Vec<String>,
     /// Pin this helper instead of the service's own; ARCH is as `uname -m` prints it
     #[arg(long, value_name = "[ARCH=]HASH", value_parser = pin, requires = "helper_urls")]
@@ -63,10 +63,6 @@ fn url(text: &str, schemes: &[&str]) -> Result<String> {
     let is_plain = text.bytes().all(|byte| byte.is_ascii_graphic());
     ensure!(is_plain, "percent-encode blanks and what is not ASCII");
     Ok(text.trim_end_matches('/').to_owned())
-}
-
-fn helper_url(text: &str) -> Result<String> {
-    url(text, &["https", "http"])
 }
 
 fn pin(text: &str) -> Result<Helper> {

@@ -9,7 +9,7 @@ use keyvouch_api::ssh::{Host, HostFilter};
 use keyvouch_data_dir::{user_dir, write_file};
 
 use crate::Session;
-use crate::client::{Client, Refused, is_outage};
+use crate::client::{Client, is_outage, status_of};
 use crate::output::{Tabular, joined, note, or_dash, say};
 
 /// How long to wait for the service before using the cached hosts, if there are any.
@@ -40,11 +40,8 @@ impl Hosts {
     pub fn run(self, session: &Session) -> Result<()> {
         let filter =
             HostFilter { cluster: self.cluster, nodes: self.nodes, ..HostFilter::default() };
-        session.list::<Host>(
-            &["hosts"],
-            &filter,
-            "No such nodes that you have a role or grant for.",
-        )
+        let empty = "No such nodes that you have a role or grant for.";
+        session.list::<Host>(&["hosts"], &filter, empty)
     }
 }
 
@@ -109,7 +106,7 @@ pub fn fetch_or_use_cache(client: &Client, cluster: &Name) -> Result<Vec<Host>> 
         }
         Err(error) => error,
     };
-    let is_signed_out = error.downcast_ref::<Refused>().is_some_and(|r| r.0.status == 401);
+    let is_signed_out = status_of(&error) == Some(401);
     let saved = saved.filter(|_| is_outage(&error) || is_signed_out);
     let Some(hosts) = saved.and_then(|saved| serde_json::from_slice(&saved).ok()) else {
         return Err(error);

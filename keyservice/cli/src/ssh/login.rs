@@ -145,8 +145,7 @@ pub fn identity_file(path: &Path) -> Result<String> {
 
 pub fn read_public_key(path: &Path) -> Result<PublicKey> {
     ensure!(path.exists(), "there is no {}; give -i a key file", path.display());
-    let is_public = path.extension().is_some_and(|extension| extension == "pub");
-    let public = if is_public { path.to_owned() } else { path.with_added_extension("pub") };
+    let public = key_file::public_key_path(path);
     if public.exists() {
         return Ok(Line::parse(&key_file::lines(&public)?[0])?.key()?);
     }

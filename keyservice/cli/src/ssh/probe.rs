@@ -80,10 +80,8 @@ impl Probe {
         // expire.
         for batch in hosts.chunks(NODES_PER_ASK.min(4 * usize::from(self.parallel))) {
             outcomes.extend(self.probe_all(client, batch).unwrap_or_else(|error| {
-                batch
-                    .iter()
-                    .map(|host| Outcome::ungranted(&host.name, format!("{error:#}")))
-                    .collect()
+                let failed = |host: &Host| Outcome::ungranted(&host.name, format!("{error:#}"));
+                batch.iter().map(failed).collect()
             }));
         }
         outcomes.sort_by(|a, b| a.node.cmp(&b.node));
@@ -94,11 +92,7 @@ impl Probe {
             Output::Table => {
                 output::table(&["NODE", "RESULT", "TIME", "DETAIL"], outcomes.iter().map(row))
             }
-            Output::Json => output::json(&Listing { items: outcomes, next: None })?,
-            Output::Jsonl => outcomes.iter().try_for_each(output::json_line)?,
-            Output::Csv => {
-                output::csv(&Vec::from_iter(outcomes.iter().map(|o| serde_json::json!(o))))
-            }
+            format => output::listing(format, &Listing { items: outcomes, next: None })?,
         }
         ensure!(failed == 0, "login failed on {failed} of {total}");
         Ok(())

@@ -14,7 +14,7 @@ use super::fresh_keys::{FreshKeys, ShortGrantArgs};
 use super::hosts;
 use super::signals::Signals;
 use super::temp_file::TempFile;
-use crate::client::Refused;
+use crate::client::status_of;
 use crate::output::{Output, note, say};
 use crate::{Session, output};
 
@@ -188,17 +188,8 @@ impl Supervisor<'_> {
         let log = TempFile::with_text("")?;
         let to = self.tunnel.to.to_string();
         let mut ssh = Command::new("ssh");
-        ssh.args([
-            "-F",
-            "/dev/null",
-            "-v",
-            "-E",
-            &log.path,
-            "-o",
-            control,
-            "-o",
-            "ProxyCommand=false",
-        ]);
+        ssh.args(["-F", "/dev/null", "-v", "-E", &log.path]);
+        ssh.args(["-o", control, "-o", "ProxyCommand=false"]);
         let mut ssh = BackgroundSsh::start(ssh.args(["-W", &to, "tunnel"]), Stdio::piped())?;
         let is_open = || log.text().contains("master session id");
         ssh.wait(self.tunnel.timeout.into(), is_open);
@@ -211,18 +202,16 @@ impl Supervisor<'_> {
 
     /// Renews the grants when due. The tunnel survives an outage, but ends if the service refuses.
     fn renew_if_due(&mut self, current: Option<&Name>) -> Result<()> {
-        let is_final = |refused: &Refused| matches!(refused.0.status, 401 | 403 | 404 | 409 | 422);
-        match (self.renew_at <= Instant::now()).then(|| self.renew(current)) {
-            Some(Err(error))
-                if error.is::<NoNodes>() || error.downcast_ref().is_some_and(is_final) =>
+        if self.renew_at <= Instant::now()
+            && let Err(error) = self.renew(current)
+        {
+            if error.is::<NoNodes>()
+                || matches!(status_of(&error), Some(401 | 403 | 404 | 409 | 422))
             {
                 return Err(error);
             }
-            Some(Err(error)) => {
-                note(format!("warning: could not renew the grants: {error:#}"));
-                self.renew_at = Instant::now() + MAX_BACKOFF;
-            }
-            _ => {}
+            note(format!("warning: could not renew the grants: {error:#}"));
+            self.renew_at = Instant::now() + MAX_BACKOFF;
         }
         Ok(())
     }
