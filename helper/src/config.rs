@@ -58,7 +58,7 @@ impl Config {
             let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
             anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
         });
-        config.and_then(Self::checked).with_context(|| format!("mend {}", path.display()))
+        config.and_then(Self::checked).with_context(|| format!("fix {}", path.display()))
     }
 
     pub fn checked(self) -> Result<Self> {

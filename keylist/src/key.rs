@@ -201,7 +201,7 @@ impl Offer {
         if labelled != (offer.key.kind, offer.authority.is_some()) {
             let actual =
                 if offer.authority.is_some() { "a certificate" } else { offer.key.kind.name };
-            return Err(invalid!("the key is labelled {label} but is {actual}; mend the label"));
+            return Err(invalid!("the key is labelled {label} but is {actual}; fix the label"));
         }
         Ok(offer)
     }

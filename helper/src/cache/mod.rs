@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use install::install;
 pub use pack::Pack;
-pub use transfer::{PageStore, PageStore as Shelf, Transfer, Wanted};
+pub use transfer::{PageStore, Transfer, Wanted};
 
 use crate::clock::Stamp;
 use crate::node::Node;

@@ -56,7 +56,7 @@ pub fn examine(config: &Path) -> Vec<Finding> {
         return report.0;
     }
     let site = Site::load(config).unwrap_or_else(|error| {
-        report.problem("config", format!("{error:#}"), "mend it; every lookup fails until then");
+        report.problem("config", format!("{error:#}"), "fix it; every lookup fails until then");
         Site { config_path: config.to_owned(), config: None }
     });
     let sshd = Sshd::find(site.sshd_config()).and_then(|sshd| {
@@ -66,7 +66,7 @@ pub fn examine(config: &Path) -> Vec<Finding> {
     // Check sshd first: the node checks run a sync, which would repair a broken KRL unnoticed.
     match &sshd {
         Ok((survey, sshd)) => wiring::examine(&site, sshd, survey, &mut report),
-        Err(error) => report.problem("sshd", format!("{error:#}"), "mend it before sshd restarts"),
+        Err(error) => report.problem("sshd", format!("{error:#}"), "fix it before sshd restarts"),
     }
     node::examine(&site, sshd.as_ref().ok().map(|(survey, _)| survey), &mut report);
     report.0

@@ -132,7 +132,7 @@ impl<'a> Installer<'a> {
             return Ok(());
         }
         sshd.check_config_in_use()?;
-        sshd.test().context("sshd's configuration is broken already; mend it first")?;
+        sshd.test().context("sshd's configuration is broken already; fix it first")?;
         let now = sshd.survey()?;
         let closing = checks::closing(sshd, &now, wiring, request)?;
         let after = wiring.preview(sshd)?;

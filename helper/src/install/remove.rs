@@ -40,7 +40,7 @@ pub fn uninstall(config: &Path, root: &SystemRoot, dry_run: bool, force: bool) -
     journal.record.settled = 0;
     journal.record.trial = None;
     journal.save()?;
-    journal.undo().context("not all was put back; mend this, and run `uninstall` again")?;
+    journal.undo().context("not all was put back; fix this, and run `uninstall` again")?;
     say("Uninstalled. The user keyvouch, helper.toml and the state directory are still there.");
     Ok(())
 }

@@ -72,13 +72,13 @@ pub fn read_export(path: &std::path::Path) -> anyhow::Result<Vec<AuditRecord>> {
         .zip(text.trim_start_matches('\u{feff}').lines())
         .filter(|(_, line)| !line.trim().is_empty());
     let read = |(number, line)| {
-        let cure = || {
+        let hint = || {
             format!(
                 "{}:{number} is not a whole audit record; export with `keyvouch audit list -o jsonl`",
                 path.display()
             )
         };
-        serde_json::from_str(line).ok().with_context(cure)
+        serde_json::from_str(line).ok().with_context(hint)
     };
     lines.map(read).collect()
 }

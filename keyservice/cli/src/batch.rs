@@ -105,9 +105,9 @@ impl Batch {
 
         let (imported, errors) = (imported?, self.tally(Level::Error));
         let Some(imported) = imported.filter(|_| !must_fail) else {
-            let cure = if self.is_doomed { "leave that file out" } else { "give --skip-invalid" };
+            let hint = if self.is_doomed { "leave that file out" } else { "give --skip-invalid" };
             bail!(
-                "{}, so nothing was imported; mend what is listed above, or {cure}",
+                "{}, so nothing was imported; fix what is listed above, or {hint}",
                 count(errors, "error")
             );
         };

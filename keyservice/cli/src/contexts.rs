@@ -44,7 +44,7 @@ impl Contexts {
             text => {
                 toml::from_str(&text.with_context(|| format!("cannot read {}", path.display()))?)
                     .map_err(|error| {
-                        anyhow!("mend or delete {}: {}", path.display(), error.message())
+                        anyhow!("fix or delete {}: {}", path.display(), error.message())
                     })
             }
         }

@@ -217,7 +217,7 @@ fn google_expiry(comment: &str) -> Result<Option<Time>, Invalid> {
         return Ok(None);
     }
     let details: serde_json::Value = serde_json::from_str(details).map_err(|_| {
-        Invalid("the JSON after `google-ssh`, which holds the expiry, is damaged; mend it".into())
+        Invalid("the JSON after `google-ssh`, which holds the expiry, is damaged; fix it".into())
     })?;
     details
         .get("expireOn")

@@ -25,7 +25,7 @@ pub fn read_lines<'a>(
 ) {
     for (number, line) in lines.filter(|(_, line)| has_content(line)) {
         let Some((account, key)) = split(line) else {
-            reader.error(number, "is not `ACCOUNT:TYPE BASE64 [comment]`; mend or remove it");
+            reader.error(number, "is not `ACCOUNT:TYPE BASE64 [comment]`; fix or remove it");
             continue;
         };
         let info =

@@ -16,7 +16,7 @@ struct Attribute {
 
 impl Attribute {
     fn parse((line, text): &(usize, String)) -> Result<Self, Unreadable> {
-        let cause = "the LDIF is damaged: the line is not `ATTRIBUTE: VALUE`; mend it";
+        let cause = "the LDIF is damaged: the line is not `ATTRIBUTE: VALUE`; fix it";
         let (name, value) = text.split_once(':').ok_or_else(|| Unreadable::at(*line, cause))?;
         let value = match value.strip_prefix(':') {
             Some(base64) => Base64::decode_vec(&base64.replace(' ', ""))
@@ -109,7 +109,7 @@ fn key_metadata(entry: &[Attribute]) -> Result<KeyMetadata<'_>, &'static str> {
         _ => Some(in_dn.ok_or("the entry has several `uid`s; leave the one that is its account")?),
     };
     let days = values(entry, "shadowexpire").next().map(str::parse::<i64>).transpose();
-    let days = days.map_err(|_| "`shadowExpire` is not a number of days; mend it")?;
+    let days = days.map_err(|_| "`shadowExpire` is not a number of days; fix it")?;
     let expires_at = days
         .filter(|&days| days >= 0)
         .map(|days| Time::from_unix_ms(days.saturating_mul(86_400_000)));

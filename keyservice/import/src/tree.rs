@@ -111,7 +111,7 @@ pub fn json(text: &str) -> Result<Vec<Node>, Unreadable> {
 fn not_json(line: usize, error: &serde_json::Error) -> Unreadable {
     let cause = error.to_string();
     let cause = cause.split(" at line ").next().unwrap_or_default();
-    Unreadable::at(line, format!("the JSON is cut short or damaged ({cause}); mend it"))
+    Unreadable::at(line, format!("the JSON is cut short or damaged ({cause}); fix it"))
 }
 
 struct Json<'a> {
@@ -165,7 +165,7 @@ pub fn yaml(text: &str) -> Result<Vec<Node>, Unreadable> {
             return over_a_limit(line);
         }
         let cause = cause.split(" at line ").next().unwrap_or_default();
-        Unreadable::at(line, format!("the YAML is damaged ({cause:.200}); mend it"))
+        Unreadable::at(line, format!("the YAML is damaged ({cause:.200}); fix it"))
     })
 }
 

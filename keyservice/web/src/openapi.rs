@@ -19,7 +19,7 @@ pub fn finish(routes: openapi::OpenApi) -> String {
     document.components.get_or_insert_default().add_security_scheme("bearer", bearer);
     document.security = Some(vec![SecurityRequirement::new("bearer", [""; 0])]);
     let problem = ResponseBuilder::new()
-        .description("A refusal. Its `detail` names the field and the cure.")
+        .description("A refusal. Its `detail` names the field and the hint.")
         .content("application/problem+json", Content::new(Some(Ref::from_schema_name("Problem"))))
         .build();
     for item in document.paths.paths.values_mut() {

@@ -37,7 +37,7 @@ fn file() -> Result<PathBuf> {
 fn resolvers() -> Result<BTreeMap<String, String>> {
     let path = file()?;
     let text = if path.exists() { std::fs::read_to_string(&path)? } else { String::new() };
-    toml::from_str(&text).with_context(|| format!("mend or delete {}", path.display()))
+    toml::from_str(&text).with_context(|| format!("fix or delete {}", path.display()))
 }
 
 impl Resolver {

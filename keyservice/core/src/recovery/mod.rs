@@ -81,7 +81,7 @@ impl Service {
     }
 }
 
-/// Ends a halt. A replay mends every cluster, since all share the database that went back.
+/// Ends a halt. A replay fixes every cluster, since all share the database that went back.
 #[derive(Clone)]
 pub struct ResumeCluster<'a>(pub &'a str, pub Resume);
 

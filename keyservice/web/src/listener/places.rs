@@ -44,13 +44,13 @@ impl Places {
         let mut warned = self.warned.lock().unwrap_or_else(PoisonError::into_inner);
         if warned.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
             *warned = Some(Instant::now());
-            let cure = if (self.count as u64) < limits::CONNECTIONS {
+            let hint = if (self.count as u64) < limits::CONNECTIONS {
                 "raise the limit on open files (LimitNOFILE, or ulimit -n)"
             } else {
                 "add a replica"
             };
             tracing::warn!(
-                "there is room for only {} connections, so some nodes learn of changes late; {cure}",
+                "there is room for only {} connections, so some nodes learn of changes late; {hint}",
                 self.count
             );
         }

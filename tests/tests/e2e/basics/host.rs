@@ -69,7 +69,7 @@ fn on_a_full_or_read_only_disk_the_fresh_list_answers_and_the_old_one_stays_whol
     if !root_or_skip() {
         return;
     }
-    for (spoil, mend) in [
+    for (spoil, fix) in [
         ("! cat /dev/zero > state/filler", "rm state/filler"),
         ("mount -o remount,ro state", "mount -o remount,rw state"),
     ] {
@@ -88,7 +88,7 @@ fn on_a_full_or_read_only_disk_the_fresh_list_answers_and_the_old_one_stays_whol
         assert_refused(&host.look_up(0), "the key is revoked");
         assert_eq!(host.helper(&["status", "-o", "json"]).json()["list"]["keys"], 1);
 
-        host.shell(mend);
+        host.shell(fix);
         host.helper(&["sync"]).ok();
         assert_eq!(host.helper(&["status", "-o", "json"]).json()["list"]["keys"], 199);
     }

@@ -22,8 +22,8 @@ fn keyvouch_after(service: &Service, wrapper: &[&str], script: &str) -> Command 
 
 const PRIVATE_MOUNTS: &[&str] = &["unshare", "--mount", "--propagation", "private"];
 
-/// Makes the disk fail among writers, and mends it with the service still running.
-fn assert_outlasts(service: &mut Service, spoil: impl FnOnce(), mend: impl FnOnce()) {
+/// Makes the disk fail among writers, and fixes it with the service still running.
+fn assert_outlasts(service: &mut Service, spoil: impl FnOnce(), fix: impl FnOnce()) {
     let (ledger, spare) = (Ledger::default(), 1_000_000);
     let node = patient_node(service, "web-1");
     service.grant_numbered(spare..spare + 2);
@@ -40,7 +40,7 @@ fn assert_outlasts(service: &mut Service, spoil: impl FnOnce(), mend: impl FnOnc
     service.get(KEYS).expect(200);
     assert_eq!([spare, spare + 1].map(|number| admits(&node, number)), [true, false]);
 
-    mend();
+    fix();
     ledger.check_writes(service, &node);
     service.revoke(&Key::numbered(spare));
     assert!(!admits(&node, spare));

@@ -60,8 +60,8 @@ pub struct CreateJoinToken;
 fn labels(text: &str) -> Result<Labels> {
     let invalid = |cause: keylist::Invalid| Error::invalid("label", cause);
     let label = |word: &str| {
-        let cure = || Error::invalid("label", "must be KEY=VALUE, such as `role=worker`");
-        let (key, value) = word.split_once('=').ok_or_else(cure)?;
+        let hint = || Error::invalid("label", "must be KEY=VALUE, such as `role=worker`");
+        let (key, value) = word.split_once('=').ok_or_else(hint)?;
         Ok((key.parse().map_err(invalid)?, value.parse().map_err(invalid)?))
     };
     field::words(text).map(label).collect()

@@ -60,8 +60,8 @@ fn filter(input: &Input) -> Result<AuditFilter> {
         let text = input.text(name);
         let time =
             text.parse::<Span>().map(ago).ok().or_else(|| midnight(text).or(text.parse().ok()));
-        let cure = "must be an age such as `7d`, a date such as `2030-01-31`, or an RFC 3339 time";
-        input.has(name).then(|| time.ok_or_else(|| Error::invalid(name, cure))).transpose()
+        let hint = "must be an age such as `7d`, a date such as `2030-01-31`, or an RFC 3339 time";
+        input.has(name).then(|| time.ok_or_else(|| Error::invalid(name, hint))).transpose()
     };
     Ok(AuditFilter {
         cluster: input.optional("cluster")?,

@@ -15,7 +15,7 @@ use keylist::protocol::{EnrollReply, EnrollRequest, LoginsRequest, Position, Rep
 use keylist::trust::Trust;
 use keylist::{Digest, Name};
 use keyvouch_helper::agent::Pace;
-use keyvouch_helper::cache::{Shelf, Transfer, Wanted};
+use keyvouch_helper::cache::{PageStore, Transfer, Wanted};
 use keyvouch_helper::clock::{Stamp, uptime};
 use keyvouch_helper::config::Config;
 use keyvouch_helper::service::{Holding, Service};
@@ -130,7 +130,7 @@ impl Pages for Memory {
     }
 }
 
-impl Shelf for Memory {
+impl PageStore for Memory {
     fn holds(&self, digest: &Digest) -> bool {
         self.0.contains(digest)
     }
