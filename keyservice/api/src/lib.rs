@@ -35,23 +35,24 @@ pub mod clusters;
 pub mod console;
 pub mod drift;
 pub mod grants;
+pub mod health;
 pub mod import;
 pub mod join_tokens;
 pub mod keys;
 pub mod limits;
+mod listing;
 pub mod logins;
 pub mod nodes;
 pub mod people;
 mod problem;
 pub mod revocations;
 pub mod roles;
+pub mod search;
 pub mod shell;
 pub mod sign_ins;
 pub mod ssh;
 
-use keylist::Invalid;
-use serde::{Deserialize, Serialize};
-
+pub use listing::{Cursor, Listing, Tie};
 pub use problem::{Code, ItemProblem, Problem};
 
 /// How the name of such an authority begins.
@@ -70,36 +71,9 @@ queries! {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
-pub struct Listing<T> {
-    pub items: Vec<T>,
-    /// Give it as `after` for the next page. Null on the last one.
-    pub next: Option<Cursor>,
-}
-
 replies! {
     pub struct Health {
         pub status: String,
         pub version: String,
-    }
-}
-
-/// A place in a listing.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(try_from = "String", into = "String")]
-#[schema(value_type = String)]
-pub struct Cursor(pub i64);
-
-impl TryFrom<String> for Cursor {
-    type Error = Invalid;
-
-    fn try_from(text: String) -> Result<Self, Invalid> {
-        text.parse().map(Self).map_err(|_| Invalid("must be the `next` of the page before".into()))
-    }
-}
-
-impl From<Cursor> for String {
-    fn from(cursor: Cursor) -> Self {
-        cursor.0.to_string()
     }
 }

@@ -73,7 +73,7 @@ impl Command {
                     since,
                     until,
                     limit: None,
-                    after: after.map(Cursor),
+                    after: after.map(Cursor::from),
                 };
                 if follow {
                     self::follow(session, filter)
@@ -142,7 +142,7 @@ fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
             Ok((listing, true)) => {
                 has_answered = true;
                 for record in listing.items {
-                    filter.after = Some(Cursor(record.seq));
+                    filter.after = Some(Cursor::from(record.seq));
                     match session.output {
                         Output::Table => say(record.row().join("  ")),
                         _ => output::json_line(&record)?,
@@ -163,7 +163,8 @@ fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
 /// Whether the trail still has this record, or has archived it.
 fn trail_contains(client: &Client, record: Option<&AuditRecord>) -> Result<bool> {
     let Some(record) = record else { return Ok(true) };
-    let from_it = AuditFilter { after: Some(Cursor(record.seq - 1)), ..AuditFilter::default() };
+    let from_it =
+        AuditFilter { after: Some(Cursor::from(record.seq - 1)), ..AuditFilter::default() };
     let found = client.list::<AuditRecord>(&["audit"], &from_it, 1)?.items.pop();
     Ok(found.is_some_and(|found| found.seq > record.seq || found.hash == record.hash))
 }

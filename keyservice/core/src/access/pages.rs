@@ -7,6 +7,7 @@ use keyvouch_api::access::Access;
 use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::keys::KeyGrant;
 use keyvouch_api::ssh::ShortGrant;
+use keyvouch_api::{Cursor, Listing};
 
 use super::in_force;
 use super::sql::{CoverFilter, KeyOrder};
@@ -15,7 +16,7 @@ use crate::clock::now;
 use crate::clusters::lookup::viewable;
 use crate::error::{Error, Result};
 use crate::nodes;
-use crate::page::{Part, Place, ROWS};
+use crate::page::ROWS;
 use crate::service::Service;
 
 /// Grants that one page of a node's looks through, however few of them select it.
@@ -57,9 +58,9 @@ impl std::ops::Deref for Way {
 
 impl Way {
     /// One page's worth, for a list that says that it goes on but cannot be paged.
-    pub fn first_of(all: Vec<Access>) -> Part<Self> {
+    pub fn first_of(all: Vec<Access>) -> Listing<Self> {
         let ways = all.into_iter().map(|access| Self { access, note: None }).collect();
-        Part::cut(ways, ROWS, |_| Place::default())
+        Listing::cut(ways, ROWS, |_| Cursor::default())
     }
 }
 
@@ -77,8 +78,8 @@ impl Service {
         actor: &Actor,
         cluster: Option<&str>,
         mut filter: CoverFilter,
-        after: Option<&Place>,
-    ) -> Result<Part<Way>> {
+        after: Option<Cursor>,
+    ) -> Result<Listing<Way>> {
         let mut db = self.store.read().await?;
         let among = match &filter.person {
             Some(person) if actor.is(person.as_str()) && cluster.is_none() => {
@@ -96,13 +97,13 @@ impl Service {
         }
 
         let most = if node.is_some() { NODE_STRETCH } else { ROWS };
-        let Part { items: mut covers, mut next } =
+        let Listing { items: mut covers, mut next } =
             db.covers_after(&among, &filter, (after, most), now()).await?;
         if let Some(node) = &node {
             covers.retain(|c| Selector::includes(&c.nodes, &node.name, &node.labels));
             if covers.len() > ROWS {
                 covers.truncate(ROWS);
-                next = covers.last().map(|cover| cover.place());
+                next = covers.last().map(|cover| cover.cursor());
             }
         }
         let notes = db.key_notes(&Vec::from_iter(covers.iter().map(|cover| &cover.id))).await?;
@@ -118,7 +119,7 @@ impl Service {
             let admitted = in_force(&mut db, &cluster, node.as_ref(), here).await?;
             items.extend(admitted.into_iter().map(Access::from).map(&noted));
         }
-        Ok(Part { items, next })
+        Ok(Listing { items, next })
     }
 
     pub async fn keys_part(
@@ -126,8 +127,8 @@ impl Service {
         actor: &Actor,
         cluster: &str,
         choice: KeyChoice,
-        after: Option<&Place>,
-    ) -> Result<Part<KeyGrant>> {
+        after: Option<Cursor>,
+    ) -> Result<Listing<KeyGrant>> {
         let ((mut db, cluster), now) = (self.view(actor, cluster).await?, now());
         Ok(db.key_grants_in(&cluster.name, choice.order(now), after, now).await?)
     }

@@ -3,11 +3,12 @@
 use anyhow::Result;
 use keylist::{Account, Fingerprint, Name, Note, PersonName, Time};
 use keyvouch_api::keys::KeyGrant;
+use keyvouch_api::{Cursor, Listing, Tie};
 
 use crate::db::Db;
 use crate::db::sql::Sql;
 use crate::lists::sql::{Cover, VIEWS};
-use crate::page::{MOST_COUNTED, Part, Place, ROWS};
+use crate::page::{MOST_COUNTED, ROWS};
 
 const LAST_USE: &str = "COALESCE(last_used_at, created_at)";
 
@@ -50,13 +51,13 @@ impl KeyOrder {
 
 impl Db {
     /// Up to `most` live covers. Unlike the API's pages, these end within a group's grant.
-    pub async fn covers_after(
+    pub(super) async fn covers_after(
         &mut self,
         among: &[Name],
         f: &CoverFilter,
-        (after, most): (Option<&Place>, usize),
+        (after, most): (Option<Cursor>, usize),
         now: Time,
-    ) -> Result<Part<Cover>> {
+    ) -> Result<Listing<Cover>> {
         // Each of these is rarer than the cluster, whose index must not be chosen over theirs.
         let is_narrow = f.person.is_some() || f.fingerprint.is_some() || f.grant.is_some();
         let of_person = |name: &PersonName| {
@@ -77,7 +78,8 @@ impl Db {
                 .and("account || '' = ?", &f.account)
                 .and("id = ?", &f.grant)
                 .and("nodes IS NULL OR SUBSTR(nodes, 1, 5) <> 'name=' OR REPLACE(nodes, ?, '') <> nodes", &f.node)
-                .then(after.map_or(sql!(""), |Place { number, tie }| {
+                .then(after.map_or(sql!(""), |Cursor { number, tie }| {
+let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::new() };
                     sql!("AND seq >= ? AND (seq > ? OR fingerprint > ?)", number, number, tie)
                 }));
             covers.extend(
@@ -86,19 +88,19 @@ impl Db {
         }
         // Stable, so that the keys of one grant stay in the database's order.
         covers.sort_by_key(|cover| cover.seq);
-        Ok(Part::cut(covers, most, Cover::place))
+        Ok(Listing::cut(covers, most, Cover::cursor))
     }
 
-    pub async fn key_grants_in(
+    pub(super) async fn key_grants_in(
         &mut self,
         cluster: &Name,
         order: KeyOrder,
-        after: Option<&Place>,
+        after: Option<Cursor>,
         now: Time,
-    ) -> Result<Part<KeyGrant>> {
+    ) -> Result<Listing<KeyGrant>> {
         let from = |column: &str| {
-            let beyond = after.map_or(sql!(""), |Place { number, tie }| {
-                let seq: i64 = tie.parse().unwrap_or_default();
+            let beyond = after.map_or(sql!(""), |Cursor { number, tie }| {
+                let seq = if let Some(Tie::Seq(seq)) = tie { seq } else { 0 };
                 sql!("AND {column} >= ? AND ({column} > ? OR seq > ?)", number, number, seq)
             });
             beyond.then(sql!("ORDER BY {column}, seq"))
@@ -112,18 +114,21 @@ impl Db {
             KeyOrder::EndingBy(_) => sql.then(from("expires_at")),
         };
         let grants = self.all(sql.then(sql!("LIMIT {ROWS} + 1"))).await?;
-        Ok(Part::cut(grants, ROWS, |grant: &KeyGrant| {
+        Ok(Listing::cut(grants, ROWS, |grant: &KeyGrant| {
             let time = match order {
                 KeyOrder::Newest => return grant.seq.into(),
                 KeyOrder::UnusedSince(_) => grant.last_used_at,
                 KeyOrder::EndingBy(_) => grant.expires_at,
             };
-            Place { number: time.unwrap_or(grant.created_at).unix_ms(), tie: grant.seq.to_string() }
+            Cursor {
+                number: time.unwrap_or(grant.created_at).unix_ms(),
+                tie: Some(Tie::Seq(grant.seq)),
+            }
         }))
     }
 
     /// One more than [`MOST_COUNTED`] stands for any more.
-    pub async fn count_some_key_grants(
+    pub(crate) async fn count_some_key_grants(
         &mut self,
         cluster: &Name,
         which: KeyOrder,
@@ -133,12 +138,12 @@ impl Db {
         self.one(sql.then(sql!("LIMIT {MOST_COUNTED} + 1) AS counted"))).await
     }
 
-    pub async fn count_key_grants(&mut self, cluster: &Name) -> Result<u64> {
+    pub(crate) async fn count_key_grants(&mut self, cluster: &Name) -> Result<u64> {
         self.one(KeyOrder::Newest.select("COUNT(*)", cluster, Time::from_unix_ms(0))).await
     }
 
     /// The grants to people and groups, and those of them that end between two times.
-    pub async fn count_team_grants(
+    pub(crate) async fn count_team_grants(
         &mut self,
         cluster: &Name,
         (now, soon): (Time, Time),
@@ -154,7 +159,7 @@ impl Db {
     }
 
     /// The people whose keys a grant to a person or a group covers, and those keys.
-    pub async fn count_covered(&mut self, grant: &Name) -> Result<(u64, u64)> {
+    pub(super) async fn count_covered(&mut self, grant: &Name) -> Result<(u64, u64)> {
         self.one(sql!(
             "SELECT COUNT(DISTINCT person), COUNT(*) FROM team_covers WHERE id = ?",
             grant
@@ -163,13 +168,13 @@ impl Db {
     }
 
     /// Each after its grant's id.
-    pub async fn key_notes(&mut self, grants: &[&Name]) -> Result<Vec<(Name, Note)>> {
+    pub(super) async fn key_notes(&mut self, grants: &[&Name]) -> Result<Vec<(Name, Note)>> {
         self.all_in(sql!("SELECT id, note FROM key_grants WHERE note IS NOT NULL"), "id", grants)
             .await
     }
 
     /// The key's oldest grant in any of the clusters.
-    pub async fn any_key_grant(
+    pub(crate) async fn any_key_grant(
         &mut self,
         key: &Fingerprint,
         among: &[Name],
@@ -180,7 +185,7 @@ impl Db {
 }
 
 impl Cover {
-    pub fn place(&self) -> Place {
-        Place { number: self.seq, tie: self.fingerprint.to_string() }
+    pub fn cursor(&self) -> Cursor {
+        Cursor { number: self.seq, tie: Some(Tie::Key(self.fingerprint)) }
     }
 }

@@ -5,8 +5,8 @@ pub mod event;
 pub mod sql;
 
 use keylist::Digest;
-use keyvouch_api::Listing;
 use keyvouch_api::audit::{AuditFilter, AuditRecord, Break, Verification, Verify};
+use keyvouch_api::{Cursor, Listing};
 use serde_json::value::{RawValue, to_raw_value};
 
 use self::sql::Entry;
@@ -15,7 +15,7 @@ use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::db::Window;
 use crate::error::{Error, Result};
-use crate::page::{Part, Place, window};
+use crate::page::window;
 use crate::service::Service;
 
 impl From<Entry> for AuditRecord {
@@ -45,7 +45,7 @@ impl Service {
         actor.authorize(Action::View(None))?;
         let checkpoint = request.checkpoint.as_deref().map(checkpoint).transpose()?;
         let (mut records, mut hash) = self.store.read().await?.audit_base().await?;
-        let mut after = Some(keyvouch_api::Cursor(records));
+        let mut after = Some(keyvouch_api::Cursor::from(records));
         if checkpoint
             .is_some_and(|(seq, wanted)| seq < records || (seq == records && wanted != hash))
         {
@@ -97,8 +97,8 @@ impl Service {
         &self,
         actor: &Actor,
         filter: &AuditFilter,
-        before: Option<&Place>,
-    ) -> Result<Part<Clipped>> {
+        before: Option<Cursor>,
+    ) -> Result<Listing<Clipped>> {
         let scope = actor.viewable()?;
         if let Some(cluster) = &filter.cluster {
             actor.authorize(Action::View(Some(cluster.as_str())))?;

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use keylist::{Digest, Name, Time};
-use keyvouch_api::Listing;
 use keyvouch_api::audit::AuditFilter;
+use keyvouch_api::{Cursor, Listing};
 
 use crate::db::sql::Sql;
 use crate::db::{Db, Window};
-use crate::page::{Part, Place, ROWS};
+use crate::page::ROWS;
 
 /// All text, so that a record which was tampered with can still be read and named.
 #[derive(Debug, Clone)]
@@ -61,12 +61,12 @@ pub(crate) fn matching(detail: &str, among: Option<&[Name]>, f: &AuditFilter) ->
 
 impl Db {
     /// Gives the entry its `seq` and `hash`, and returns the hash.
-    pub async fn append_audit(&mut self, entry: &mut Entry) -> Result<Digest> {
+    pub(crate) async fn append_audit(&mut self, entry: &mut Entry) -> Result<Digest> {
         self.append_audits(std::slice::from_mut(entry)).await
     }
 
     /// The same for several in turn. Returns the hash of the trail's last record.
-    pub async fn append_audits(&mut self, entries: &mut [Entry]) -> Result<Digest> {
+    pub(crate) async fn append_audits(&mut self, entries: &mut [Entry]) -> Result<Digest> {
         let last =
             self.first(sql!("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1")).await?;
         let (last, previous): (i64, String) = last.unwrap_or_default();
@@ -89,7 +89,7 @@ impl Db {
     }
 
     /// The records of these clusters; for `None`, all records.
-    pub async fn audit(
+    pub(super) async fn audit(
         &mut self,
         among: Option<&[Name]>,
         f: &AuditFilter,
@@ -99,14 +99,14 @@ impl Db {
     }
 
     /// A page may be short, or empty, and yet not the last.
-    pub async fn newest_audit(
+    pub(super) async fn newest_audit(
         &mut self,
         among: Option<&[Name]>,
         filter: &AuditFilter,
-        before: Option<&Place>,
-    ) -> Result<Part<Clipped>> {
+        before: Option<Cursor>,
+    ) -> Result<Listing<Clipped>> {
         let end = self.last_audit_seq().await? + 1;
-        let end = before.map_or(end, |place| place.number.min(end));
+        let end = before.map_or(end, |cursor| cursor.number.min(end));
         let start = end - AUDIT_STRETCH;
         let detail = format!("SUBSTR(CAST(detail AS TEXT), 1, {})", Clipped::DETAIL);
         let sql = matching(&detail, among, filter).then(sql!(
@@ -115,7 +115,7 @@ impl Db {
             start
         ));
         let records = self.all(sql).await?.into_iter().map(Clipped).collect();
-        let mut part = Part::cut(records, ROWS, |record| record.0.seq.into());
+        let mut part = Listing::cut(records, ROWS, |record| record.0.seq.into());
         let oldest = self
             .first::<Time>(sql!("SELECT CAST(at AS BIGINT) FROM audit WHERE seq = ?", start))
             .await?;
@@ -126,28 +126,32 @@ impl Db {
     }
 
     /// The actors of the audit records after `seq` whose actor begins with `start`, with how many each has.
-    pub async fn actors_after(&mut self, seq: i64, start: &str) -> Result<Vec<(String, i64)>> {
+    pub(crate) async fn actors_after(
+        &mut self,
+        seq: i64,
+        start: &str,
+    ) -> Result<Vec<(String, i64)>> {
         self.all(sql!("SELECT actor, COUNT(*) FROM audit WHERE seq > ? AND SUBSTR(actor, 1, LENGTH(?)) = ? GROUP BY actor ORDER BY 1", seq, start, start)).await
     }
 
     /// The hash of an audit record, also of the last one that was archived.
-    pub async fn audit_hash(&mut self, seq: i64) -> Result<Option<String>> {
+    pub(crate) async fn audit_hash(&mut self, seq: i64) -> Result<Option<String>> {
         self.first(sql!("SELECT hash FROM audit WHERE seq = ? UNION ALL SELECT archived_hash FROM service WHERE archived_seq = ?", seq, seq)).await
     }
 
-    pub async fn audit_hashes_from(&mut self, seq: i64) -> Result<Vec<String>> {
+    pub(crate) async fn audit_hashes_from(&mut self, seq: i64) -> Result<Vec<String>> {
         self.all(sql!("SELECT hash FROM audit WHERE seq >= ?", seq)).await
     }
 
     /// The number and hash of the last record that was archived, from which the chain goes on.
-    pub async fn audit_base(&mut self) -> Result<(i64, Digest)> {
+    pub(crate) async fn audit_base(&mut self) -> Result<(i64, Digest)> {
         let (seq, hash): (i64, String) =
             self.one(sql!("SELECT archived_seq, archived_hash FROM service")).await?;
         Ok((seq, hash.parse().unwrap_or_default()))
     }
 
     /// Deletes the records up to this one. The newest stays for now, for the next to hang from.
-    pub async fn archive_audit(&mut self, seq: i64, hash: Digest) -> Result<()> {
+    pub(super) async fn archive_audit(&mut self, seq: i64, hash: Digest) -> Result<()> {
         self.run(sql!("UPDATE service SET archived_seq = ?, archived_hash = ?", seq, hash)).await?;
         let archived = sql!("seq <= ? AND seq < (SELECT MAX(seq) FROM audit)", seq);
         self.delete_in_parts("audit", "seq", archived).await.map(drop)
@@ -158,7 +162,7 @@ impl Db {
     }
 
     /// Puts back records exactly as they were.
-    pub async fn reinstate_audit(&mut self, entries: &[Entry]) -> Result<()> {
+    pub(crate) async fn reinstate_audit(&mut self, entries: &[Entry]) -> Result<()> {
         let row = |e: &Entry| {
             values![e.seq, e.at, e.actor, e.address, e.action, e.cluster, e.detail, e.hash]
         };

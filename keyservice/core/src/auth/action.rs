@@ -1,4 +1,4 @@
-//! What an actor may do. This is the only place that says which role an action takes.
+//! What an actor may do. Operations and the console's buttons both ask [`Actor::authorize`].
 
 use keylist::Name;
 use keyvouch_api::roles::{Role, Token};

@@ -11,26 +11,26 @@ row!(Bot { name, created_at, created_by; roles, grants, tokens });
 
 impl Db {
     /// Without what it holds, as in [`Self::bots`].
-    pub async fn bot(&mut self, name: &str) -> Result<Option<Bot>> {
+    pub(crate) async fn bot(&mut self, name: &str) -> Result<Option<Bot>> {
         self.first(sql!("SELECT * FROM bots WHERE name = ?", name)).await
     }
 
-    pub async fn bots(&mut self, window: Window) -> Result<Listing<Bot>> {
+    pub(super) async fn bots(&mut self, window: Window) -> Result<Listing<Bot>> {
         self.listing(sql!("SELECT * FROM bots WHERE 1 = 1"), window).await
     }
 
-    pub async fn bot_in_any_case(&mut self, name: &Name) -> Result<Option<Name>> {
+    pub(super) async fn bot_in_any_case(&mut self, name: &Name) -> Result<Option<Name>> {
         let folded = name.as_str().to_ascii_lowercase();
         self.first(sql!("SELECT name FROM bots WHERE LOWER(name) = ?", folded)).await
     }
 
-    pub async fn insert_bot(&mut self, name: &Name, by: &Origin) -> Result<()> {
+    pub(crate) async fn insert_bot(&mut self, name: &Name, by: &Origin) -> Result<()> {
         let row = values![name, self.next_seq(1).await?, by.at, by.by];
         self.run_values("INSERT INTO bots (name, seq, created_at, created_by)", vec![row], "").await
     }
 
     /// Its roles and grants go too.
-    pub async fn delete_bot(&mut self, name: &Name) -> Result<()> {
+    pub(super) async fn delete_bot(&mut self, name: &Name) -> Result<()> {
         for (table, column) in [("role_bindings", "bot"), ("team_grants", "bot"), ("bots", "name")]
         {
             self.run(sql!("DELETE FROM {table} WHERE {column} = ?", name)).await?;

@@ -55,15 +55,15 @@ impl ClusterRow {
 }
 
 impl Db {
-    pub async fn cluster(&mut self, name: &str) -> Result<Option<ClusterRow>> {
+    pub(crate) async fn cluster(&mut self, name: &str) -> Result<Option<ClusterRow>> {
         self.first(sql!("SELECT * FROM clusters WHERE name = ?", name)).await
     }
 
-    pub async fn all_clusters(&mut self) -> Result<Vec<ClusterRow>> {
+    pub(crate) async fn all_clusters(&mut self) -> Result<Vec<ClusterRow>> {
         self.all(sql!("SELECT * FROM clusters ORDER BY seq")).await
     }
 
-    pub async fn clusters(
+    pub(super) async fn clusters(
         &mut self,
         among: &[Name],
         window: Window,
@@ -72,7 +72,7 @@ impl Db {
     }
 
     /// Makes a cluster with an empty list, at generation 1.0.
-    pub async fn insert_cluster(
+    pub(crate) async fn insert_cluster(
         &mut self,
         name: &Name,
         login_retention: Span,
@@ -98,7 +98,7 @@ impl Db {
     }
 
     /// Writes the row back under a new revision.
-    pub async fn update_cluster(&mut self, c: &mut ClusterRow) -> Result<()> {
+    pub(crate) async fn update_cluster(&mut self, c: &mut ClusterRow) -> Result<()> {
         c.revision = self.next_seq(1).await?;
         self.run(sql!(
             "UPDATE clusters SET settings = ?, login_retention = ?, epoch = ?, counter = ?, change = ?,
@@ -111,7 +111,7 @@ impl Db {
         .map(drop)
     }
 
-    pub async fn delete_cluster(&mut self, name: &Name) -> Result<()> {
+    pub(crate) async fn delete_cluster(&mut self, name: &Name) -> Result<()> {
         for (table, key) in [
             ("key_grants", "id"),
             ("logins", "seq"),
@@ -124,13 +124,17 @@ impl Db {
     }
 
     /// Adds the cluster's present position to its history.
-    pub async fn insert_change(&mut self, c: &ClusterRow, now: Time) -> Result<()> {
+    pub(crate) async fn insert_change(&mut self, c: &ClusterRow, now: Time) -> Result<()> {
         let row = values![c.name, c.epoch, c.counter, c.change, now];
         self.run_values("INSERT INTO changes (cluster, epoch, counter, change, at)", vec![row], "")
             .await
     }
 
-    pub async fn is_in_history(&mut self, cluster: &Name, position: &Position) -> Result<bool> {
+    pub(crate) async fn is_in_history(
+        &mut self,
+        cluster: &Name,
+        position: &Position,
+    ) -> Result<bool> {
         let Generation { epoch, counter } = position.generation;
         self.exists(sql!(
             "SELECT 1 FROM changes WHERE cluster = ? AND epoch = ? AND counter = ? AND change = ?",
@@ -143,7 +147,7 @@ impl Db {
     }
 
     /// Forgets changes from before `before`, but never the latest, and raises the low-water mark.
-    pub async fn prune_history(&mut self, c: &mut ClusterRow, before: Time) -> Result<()> {
+    pub(crate) async fn prune_history(&mut self, c: &mut ClusterRow, before: Time) -> Result<()> {
         let oldest_kept: Option<u64> = self
             .first(sql!(
                 "SELECT counter FROM changes WHERE cluster = ? AND epoch = ? AND at >= ?

@@ -220,7 +220,7 @@ impl Db {
 
     /// A page of `sql`, which ends within its WHERE and selects a column `seq`, oldest first.
     pub(crate) async fn listing<T: Row>(&mut self, sql: Sql, window: Window) -> Result<Listing<T>> {
-        let sql = sql.and("seq > ?", &window.after.map(|after| after.0));
+        let sql = sql.and("seq > ?", &window.after.map(|after| after.number));
         self.page(sql.then(sql!("ORDER BY seq")), window).await
     }
 
@@ -229,10 +229,11 @@ impl Db {
         let mut rows = self.rows(sql).await?;
         let more = rows.len() > window.limit as usize;
         rows.truncate(window.limit as usize);
-        let next = rows.last().filter(|_| more).map(|row| get(row, "seq")).transpose()?;
+        let next: Option<i64> =
+            rows.last().filter(|_| more).map(|row| get(row, "seq")).transpose()?;
         Ok(Listing {
             items: rows.iter().map(T::read).collect::<Result<_>>()?,
-            next: next.map(Cursor),
+            next: next.map(Cursor::from),
         })
     }
 }

@@ -28,7 +28,7 @@ pub struct StrayRow {
 row!(StrayRow { node, account, fingerprint, line, source, live });
 
 impl Db {
-    pub async fn replace_scan(&mut self, scan: &ScanRow, strays: &[StrayRow]) -> Result<()> {
+    pub(super) async fn replace_scan(&mut self, scan: &ScanRow, strays: &[StrayRow]) -> Result<()> {
         let ScanRow { node, scanned_at, wired, reads_krl, gaps } = scan;
         self.run(sql!("DELETE FROM scans WHERE node = ?", node)).await?;
         let row = values![node, scanned_at, wired, reads_krl, gaps];
@@ -49,13 +49,13 @@ impl Db {
         .await
     }
 
-    pub async fn scans(&mut self, nodes: &[Name]) -> Result<Vec<ScanRow>> {
+    pub(super) async fn scans(&mut self, nodes: &[Name]) -> Result<Vec<ScanRow>> {
         self.all_in(sql!("SELECT * FROM scans WHERE 1 = 1"), "node", nodes).await
     }
 
     /// The first few keys that sshd reads for an account on the cluster's active nodes, and that are
     /// not banned there. Each has its node's name in place of the id.
-    pub async fn strays_of_account(
+    pub(crate) async fn strays_of_account(
         &mut self,
         cluster: &Name,
         account: &Account,
@@ -73,7 +73,7 @@ impl Db {
     }
 
     /// Each node's in the order in which it reported them.
-    pub async fn strays(
+    pub(super) async fn strays(
         &mut self,
         nodes: &[Name],
         key: Option<Fingerprint>,

@@ -7,7 +7,7 @@ use crate::db::Db;
 
 impl Db {
     /// False if the node proposed one after `not_since`, or the credential is taken.
-    pub async fn propose_credential(
+    pub(super) async fn propose_credential(
         &mut self,
         node: &Name,
         credential: Digest,
@@ -33,11 +33,11 @@ impl Db {
     }
 
     /// The cluster and id of the node that proposed this credential.
-    pub async fn proposer(&mut self, credential: Digest) -> Result<Option<(Name, Name)>> {
+    pub(super) async fn proposer(&mut self, credential: Digest) -> Result<Option<(Name, Name)>> {
         self.first(sql!("SELECT cluster, id FROM next_credentials c JOIN nodes n ON n.id = c.node WHERE c.credential = ?", credential)).await
     }
 
-    pub async fn set_credential(&mut self, node: &Name, credential: Digest) -> Result<()> {
+    pub(crate) async fn set_credential(&mut self, node: &Name, credential: Digest) -> Result<()> {
         self.run(sql!(
             "DELETE FROM next_credentials WHERE node = ? AND credential <> ?",
             node,

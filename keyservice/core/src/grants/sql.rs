@@ -29,12 +29,16 @@ row!(TeamGrant {
 });
 
 impl Db {
-    pub async fn team_grant(&mut self, cluster: &Name, id: &str) -> Result<Option<TeamGrant>> {
+    pub(crate) async fn team_grant(
+        &mut self,
+        cluster: &Name,
+        id: &str,
+    ) -> Result<Option<TeamGrant>> {
         self.first(sql!("SELECT * FROM team_grants WHERE id = ? AND cluster = ?", id, cluster))
             .await
     }
 
-    pub async fn team_grants(
+    pub(super) async fn team_grants(
         &mut self,
         cluster: &Name,
         filter: &GrantFilter,
@@ -51,7 +55,7 @@ impl Db {
     }
 
     /// The cluster's grants to the same person, group or bot as `like`.
-    pub async fn team_grants_like(
+    pub(super) async fn team_grants_like(
         &mut self,
         cluster: &Name,
         like: &TeamGrant,
@@ -66,7 +70,7 @@ impl Db {
     }
 
     /// The live grants to a person and to their groups, oldest first.
-    pub async fn team_grants_held_by(
+    pub(crate) async fn team_grants_held_by(
         &mut self,
         cluster: &Name,
         person: &PersonName,
@@ -82,7 +86,7 @@ impl Db {
     }
 
     /// A bot's live grants, oldest first.
-    pub async fn team_grants_of_bot(
+    pub(crate) async fn team_grants_of_bot(
         &mut self,
         cluster: &Name,
         bot: &Name,
@@ -96,7 +100,7 @@ impl Db {
     }
 
     /// The clusters in which a grant lets the group's keys in.
-    pub async fn clusters_of_group(&mut self, group: &Name) -> Result<Vec<Name>> {
+    pub(crate) async fn clusters_of_group(&mut self, group: &Name) -> Result<Vec<Name>> {
         self.all(sql!(
             "SELECT DISTINCT cluster FROM team_grants WHERE group_name = ? AND max_ttl IS NULL",
             group
@@ -104,7 +108,7 @@ impl Db {
         .await
     }
 
-    pub async fn insert_team_grant(
+    pub(super) async fn insert_team_grant(
         &mut self,
         cluster: &Name,
         g: &TeamGrant,
@@ -138,22 +142,25 @@ impl Db {
                 by_key, max_ttl, needs_reason, tasks_only, bot)", vec![row], "").await
     }
 
-    pub async fn renew_team_grant(&mut self, g: &TeamGrant) -> Result<()> {
+    pub(super) async fn renew_team_grant(&mut self, g: &TeamGrant) -> Result<()> {
         self.run(sql!("UPDATE team_grants SET expires_at = ? WHERE id = ?", g.expires_at, g.id))
             .await
             .map(drop)
     }
 
-    pub async fn delete_team_grant(&mut self, id: &Name) -> Result<()> {
+    pub(super) async fn delete_team_grant(&mut self, id: &Name) -> Result<()> {
         self.run(sql!("DELETE FROM team_grants WHERE id = ?", id)).await.map(drop)
     }
 
-    pub async fn keys_covered_by(&mut self, grant: &Name) -> Result<Vec<Fingerprint>> {
+    pub(crate) async fn keys_covered_by(&mut self, grant: &Name) -> Result<Vec<Fingerprint>> {
         self.all(sql!("SELECT fingerprint FROM team_covers WHERE id = ?", grant)).await
     }
 
     /// The clusters whose lists hold these people's keys through grants to them or their groups.
-    pub async fn reach_of(&mut self, people: &[PersonName]) -> Result<Vec<(Name, Fingerprint)>> {
+    pub(crate) async fn reach_of(
+        &mut self,
+        people: &[PersonName],
+    ) -> Result<Vec<(Name, Fingerprint)>> {
         self.all_in(
             sql!("SELECT DISTINCT cluster, fingerprint FROM team_covers WHERE 1 = 1"),
             "person",

@@ -12,15 +12,15 @@ row!(Group { name, members, created_at, created_by });
 const GROUPS: &str = "SELECT *, (SELECT COUNT(*) FROM members WHERE group_name = name) AS members FROM person_groups";
 
 impl Db {
-    pub async fn group(&mut self, name: &str) -> Result<Option<Group>> {
+    pub(super) async fn group(&mut self, name: &str) -> Result<Option<Group>> {
         self.first(sql!("{GROUPS} WHERE name = ?", name)).await
     }
 
-    pub async fn groups(&mut self, window: Window) -> Result<Listing<Group>> {
+    pub(super) async fn groups(&mut self, window: Window) -> Result<Listing<Group>> {
         self.listing(sql!("{GROUPS} WHERE 1 = 1"), window).await
     }
 
-    pub async fn insert_group(&mut self, name: &Name, by: &Origin) -> Result<()> {
+    pub(super) async fn insert_group(&mut self, name: &Name, by: &Origin) -> Result<()> {
         let seq = self.next_seq(1).await?;
         self.run_values(
             "INSERT INTO person_groups (name, seq, created_at, created_by)",
@@ -30,16 +30,16 @@ impl Db {
         .await
     }
 
-    pub async fn delete_group(&mut self, name: &Name) -> Result<()> {
+    pub(super) async fn delete_group(&mut self, name: &Name) -> Result<()> {
         self.run(sql!("DELETE FROM person_groups WHERE name = ?", name)).await.map(drop)
     }
 
-    pub async fn members(&mut self, group: &Name) -> Result<Vec<PersonName>> {
+    pub(super) async fn members(&mut self, group: &Name) -> Result<Vec<PersonName>> {
         self.all(sql!("SELECT person FROM members WHERE group_name = ?", group)).await
     }
 
     /// Those of the people who are in the group.
-    pub async fn members_among(
+    pub(super) async fn members_among(
         &mut self,
         group: &Name,
         people: &[PersonName],
@@ -52,7 +52,7 @@ impl Db {
         .await
     }
 
-    pub async fn insert_members(
+    pub(super) async fn insert_members(
         &mut self,
         group: &Name,
         people: &[PersonName],
@@ -67,7 +67,11 @@ impl Db {
         .await
     }
 
-    pub async fn delete_members(&mut self, group: &Name, people: &[PersonName]) -> Result<()> {
+    pub(super) async fn delete_members(
+        &mut self,
+        group: &Name,
+        people: &[PersonName],
+    ) -> Result<()> {
         self.run_in(sql!("DELETE FROM members WHERE group_name = ?", group), "person", people).await
     }
 }

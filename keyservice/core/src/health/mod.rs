@@ -5,8 +5,10 @@ pub mod vitals;
 pub mod vitals_sql;
 
 use keylist::Name;
+use keyvouch_api::health::{ClusterHealth, Concern, NodeCounts, NodeState};
+use keyvouch_api::{Cursor, Listing};
 
-use self::sql::{DriftingNode, ListedNode, NodeState};
+use self::sql::{DriftingNode, ListedNode};
 use crate::access::pages::KeyChoice;
 use crate::auth::action::Action;
 use crate::auth::actor::Actor;
@@ -16,47 +18,18 @@ use crate::clusters::sql::ClusterRow;
 use crate::db::Db;
 use crate::error::Result;
 use crate::lists;
-use crate::page::{Part, Place};
 use crate::service::{FRESH_REPORTS, Service};
 
 /// Clusters in one page of the overview.
 const CLUSTERS: usize = 12;
 
-pub struct Health {
-    pub cluster: Name,
-    /// Its nodes, in the order of [`NodeState::ALL`].
-    pub census: [u64; 4],
-    pub key_grants: u64,
-    pub team_grants: u64,
-    pub concerns: Vec<Concern>,
-}
-
-impl Health {
-    pub fn by_state(&self) -> impl Iterator<Item = (NodeState, u64)> {
-        NodeState::ALL.into_iter().zip(self.census)
-    }
-
-    pub fn nodes(&self) -> u64 {
-        self.census.iter().sum()
-    }
-}
-
-/// The gravest first.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Concern {
-    RolledBack,
-    Unconfirmed { oldest: Name, count: u64 },
-    StrayKeys { nodes: u64 },
-    ExpiredNodes(u64),
-    NoBreakGlass,
-    KeysEnding(u64),
-    GrantsEnding(u64),
-    KeysUnused(u64),
-}
-
 impl Service {
     /// Of more than a page, those that are halted or have an unconfirmed revocation come first.
-    pub async fn overview(&self, actor: &Actor, after: Option<&Place>) -> Result<Part<Health>> {
+    pub async fn overview(
+        &self,
+        actor: &Actor,
+        after: Option<Cursor>,
+    ) -> Result<Listing<ClusterHealth>> {
         actor.authorize(Action::ViewAnyCluster)?;
         self.sightings_saved(FRESH_REPORTS).await;
         let mut db = self.store.read().await?;
@@ -70,16 +43,16 @@ impl Service {
             clusters
                 .sort_by_key(|(unconfirmed, c)| (c.halted_at.is_none(), unconfirmed.is_empty()));
         }
-        let skipped = after.map_or(0, |place| place.number as usize).min(clusters.len());
+        let skipped = after.map_or(0, |cursor| cursor.number as usize).min(clusters.len());
         let mut items = Vec::new();
         for (unconfirmed, cluster) in clusters.iter().skip(skipped).take(CLUSTERS) {
             items.push(health(&mut db, cluster, unconfirmed).await?);
         }
         let end = skipped + items.len();
-        Ok(Part { items, next: (end < clusters.len()).then(|| (end as i64).into()) })
+        Ok(Listing { items, next: (end < clusters.len()).then(|| (end as i64).into()) })
     }
 
-    pub async fn health(&self, actor: &Actor, cluster: &str) -> Result<Health> {
+    pub async fn health(&self, actor: &Actor, cluster: &str) -> Result<ClusterHealth> {
         let (mut db, cluster) = self.view_nodes(actor, cluster).await?;
         let unconfirmed = unconfirmed(&mut db, actor, &cluster).await?;
         health(&mut db, &cluster, &unconfirmed).await
@@ -95,8 +68,8 @@ impl Service {
         actor: &Actor,
         cluster: &str,
         state: Option<NodeState>,
-        after: Option<&Place>,
-    ) -> Result<Part<ListedNode>> {
+        after: Option<Cursor>,
+    ) -> Result<Listing<ListedNode>> {
         let (mut db, cluster) = self.view(actor, cluster).await?;
         Ok(db.listed_nodes(&cluster, state, after, now()).await?)
     }
@@ -117,8 +90,8 @@ impl Service {
         &self,
         actor: &Actor,
         cluster: &str,
-        after: Option<&Place>,
-    ) -> Result<(Part<DriftingNode>, u64)> {
+        after: Option<Cursor>,
+    ) -> Result<(Listing<DriftingNode>, u64)> {
         let (mut db, cluster) = self.view(actor, cluster).await?;
         let (scanned, _) = db.count_scans(&cluster.name, now()).await?;
         Ok((db.drifting_nodes(&cluster.name, after, now()).await?, scanned))
@@ -131,9 +104,9 @@ async fn unconfirmed(db: &mut Db, actor: &Actor, cluster: &ClusterRow) -> Result
     Ok(db.visible_revocations(ids, actor.viewable()?.as_deref()).await?)
 }
 
-async fn health(db: &mut Db, cluster: &ClusterRow, unconfirmed: &[Name]) -> Result<Health> {
+async fn health(db: &mut Db, cluster: &ClusterRow, unconfirmed: &[Name]) -> Result<ClusterHealth> {
     let (name, now) = (&cluster.name, now());
-    let census = db.census(cluster, now).await?;
+    let [current, lagging, silent, expired] = db.census(cluster, now).await?;
     let (team_grants, grants_ending) =
         db.count_team_grants(name, (now, now + KeyChoice::ENDING)).await?;
     let (_, with_strays) = db.count_scans(name, now).await?;
@@ -147,15 +120,15 @@ async fn health(db: &mut Db, cluster: &ClusterRow, unconfirmed: &[Name]) -> Resu
             count: unconfirmed.len() as u64,
         }),
         counted(with_strays, |nodes| Concern::StrayKeys { nodes }),
-        counted(census[NodeState::Expired as usize], Concern::ExpiredNodes),
+        counted(expired, |count| Concern::ExpiredNodes { count }),
         lists::break_glass(db, cluster, now).await?.is_empty().then_some(Concern::NoBreakGlass),
-        counted(ending, Concern::KeysEnding),
-        counted(grants_ending, Concern::GrantsEnding),
-        counted(unused, Concern::KeysUnused),
+        counted(ending, |count| Concern::KeysEnding { count }),
+        counted(grants_ending, |count| Concern::GrantsEnding { count }),
+        counted(unused, |count| Concern::KeysUnused { count }),
     ];
-    Ok(Health {
+    Ok(ClusterHealth {
         cluster: name.clone(),
-        census,
+        nodes: NodeCounts { current, lagging, silent, expired },
         key_grants: db.count_key_grants(name).await?,
         team_grants,
         concerns: concerns.into_iter().flatten().collect(),

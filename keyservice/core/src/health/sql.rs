@@ -1,42 +1,16 @@
 //! How a cluster's nodes stand: with its list, with its revocations, and with their key files.
 
-use std::str::FromStr;
-
 use anyhow::Result;
-use keylist::{Fingerprint, Invalid, Labels, Name, Time};
+use keylist::{Fingerprint, Labels, Name, Time};
+use keyvouch_api::health::NodeState;
+use keyvouch_api::{Cursor, Listing};
 
 use crate::clusters::sql::ClusterRow;
 use crate::db::Db;
 use crate::db::column::{Column, get};
 use crate::db::sql::Sql;
 use crate::nodes::sql::LISTED;
-use crate::page::{Part, Place, ROWS};
-
-/// A node is in the last of these that describes it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum NodeState {
-    Current,
-    Lagging,
-    Silent,
-    Expired,
-}
-
-impl NodeState {
-    pub const ALL: [Self; 4] = [Self::Current, Self::Lagging, Self::Silent, Self::Expired];
-
-    pub fn word(self) -> &'static str {
-        ["current", "lagging", "silent", "expired"][self as usize]
-    }
-}
-
-impl FromStr for NodeState {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let found = Self::ALL.into_iter().find(|state| state.word() == text);
-        found.ok_or_else(|| Invalid("must be current, lagging, silent or expired".into()))
-    }
-}
+use crate::page::{ROWS, console_window};
 
 impl Column for NodeState {
     fn decode(row: &sqlx::any::AnyRow, index: usize) -> Result<Self> {
@@ -88,7 +62,7 @@ fn with_states(columns: &str, c: &ClusterRow, now: Time) -> Sql {
 
 impl Db {
     /// In the order of [`NodeState::ALL`].
-    pub async fn census(&mut self, cluster: &ClusterRow, now: Time) -> Result<[u64; 4]> {
+    pub(super) async fn census(&mut self, cluster: &ClusterRow, now: Time) -> Result<[u64; 4]> {
         let sql = with_states("state, COUNT(*)", cluster, now).then(sql!("GROUP BY state"));
         let mut census = [0; 4];
         for (state, count) in self.all::<(NodeState, u64)>(sql).await? {
@@ -97,19 +71,19 @@ impl Db {
         Ok(census)
     }
 
-    pub async fn listed_nodes(
+    pub(super) async fn listed_nodes(
         &mut self,
         cluster: &ClusterRow,
         state: Option<NodeState>,
-        after: Option<&Place>,
+        after: Option<Cursor>,
         now: Time,
-    ) -> Result<Part<ListedNode>> {
+    ) -> Result<Listing<ListedNode>> {
         let sql = with_states("*", cluster, now).and("state = ?", &state.map(NodeState::word));
-        Ok(self.listing(sql, Place::window(after)).await?.into())
+        self.listing(sql, console_window(after)).await
     }
 
     /// None unless the node is listed.
-    pub async fn node_state(
+    pub(super) async fn node_state(
         &mut self,
         cluster: &ClusterRow,
         id: &Name,
@@ -119,7 +93,7 @@ impl Db {
     }
 
     /// How many listed nodes have sent a scan, and on how many sshd reads a stray key.
-    pub async fn count_scans(&mut self, cluster: &Name, now: Time) -> Result<(u64, u64)> {
+    pub(super) async fn count_scans(&mut self, cluster: &Name, now: Time) -> Result<(u64, u64)> {
         self.one(sql!(
             "SELECT COUNT(*), COUNT(*) FILTER (WHERE EXISTS (SELECT 1 FROM strays WHERE node = id AND live = 1))
              FROM nodes n JOIN scans s ON s.node = n.id WHERE cluster = ? AND {LISTED}",
@@ -128,12 +102,12 @@ impl Db {
         .await
     }
 
-    pub async fn drifting_nodes(
+    pub(super) async fn drifting_nodes(
         &mut self,
         cluster: &Name,
-        after: Option<&Place>,
+        after: Option<Cursor>,
         now: Time,
-    ) -> Result<Part<DriftingNode>> {
+    ) -> Result<Listing<DriftingNode>> {
         let live = "FROM strays WHERE node = id AND live = 1";
         let sql = sql!(
             "SELECT seq, name, wired, reads_krl, scanned_at, (SELECT COUNT(*) {live}) AS live_strays
@@ -141,11 +115,11 @@ impl Db {
              WHERE cluster = ? AND {LISTED} AND (wired = 0 OR reads_krl = 0 OR EXISTS (SELECT 1 {live}))",
             cluster, now
         );
-        Ok(self.listing(sql, Place::window(after)).await?.into())
+        self.listing(sql, console_window(after)).await
     }
 
     /// The first few, and one more if there are others.
-    pub async fn stray_copies(
+    pub(crate) async fn stray_copies(
         &mut self,
         key: &Fingerprint,
         among: &[Name],

@@ -17,7 +17,7 @@ pub struct NodeCounts {
 }
 
 impl Db {
-    pub async fn node_counts(
+    pub(super) async fn node_counts(
         &mut self,
         c: &ClusterRow,
         now: Time,
@@ -41,7 +41,11 @@ impl Db {
     }
 
     /// When the oldest revocation was made that a node with a live list has not confirmed.
-    pub async fn oldest_unconfirmed(&mut self, c: &ClusterRow, now: Time) -> Result<Option<Time>> {
+    pub(super) async fn oldest_unconfirmed(
+        &mut self,
+        c: &ClusterRow,
+        now: Time,
+    ) -> Result<Option<Time>> {
         let slowest = sql!(
             "SELECT confirmed_epoch, confirmed_counter FROM nodes WHERE cluster = ? AND lease > ? ORDER BY 1, 2 LIMIT 1",
             c.name,
@@ -61,7 +65,7 @@ impl Db {
     }
 
     /// Key lines that sshd reads on listed nodes, beside the helper's.
-    pub async fn live_strays(&mut self, now: Time) -> Result<i64> {
+    pub(super) async fn live_strays(&mut self, now: Time) -> Result<i64> {
         self.one(sql!("SELECT COUNT(*) FROM strays s JOIN nodes n ON n.id = s.node WHERE live = 1 AND {LISTED}", now)).await
     }
 }

@@ -32,7 +32,7 @@ pub struct JoinSecret {
 row!(JoinSecret { secret, cluster, id, replaces });
 
 impl Db {
-    pub async fn join_token(
+    pub(crate) async fn join_token(
         &mut self,
         cluster: &Name,
         id: &str,
@@ -41,7 +41,7 @@ impl Db {
             .await
     }
 
-    pub async fn join_tokens(
+    pub(super) async fn join_tokens(
         &mut self,
         cluster: &Name,
         window: Window,
@@ -49,12 +49,12 @@ impl Db {
         self.listing(sql!("SELECT * FROM join_tokens WHERE cluster = ?", cluster), window).await
     }
 
-    pub async fn find_join_tokens(&mut self, secrets: &[Digest]) -> Result<Vec<JoinSecret>> {
+    pub(crate) async fn find_join_tokens(&mut self, secrets: &[Digest]) -> Result<Vec<JoinSecret>> {
         let sql = sql!("SELECT secret, cluster, id, replaces FROM join_tokens WHERE 1 = 1");
         self.all_in(sql, "secret", secrets).await
     }
 
-    pub async fn insert_join_token(
+    pub(super) async fn insert_join_token(
         &mut self,
         cluster: &Name,
         t: &JoinToken,
@@ -89,22 +89,22 @@ impl Db {
         .await
     }
 
-    pub async fn give_join_token_to_bot(&mut self, id: &Name, bot: &Name) -> Result<()> {
+    pub(crate) async fn give_join_token_to_bot(&mut self, id: &Name, bot: &Name) -> Result<()> {
         let sql = sql!("UPDATE join_tokens SET bot = ?, by_token = NULL WHERE id = ?", bot, id);
         self.run(sql).await.map(drop)
     }
 
-    pub async fn use_join_token(&mut self, id: &Name) -> Result<()> {
+    pub(crate) async fn use_join_token(&mut self, id: &Name) -> Result<()> {
         self.add_join_token_uses(id, 1).await
     }
 
-    pub async fn add_join_token_uses(&mut self, id: &Name, uses: u64) -> Result<()> {
+    pub(crate) async fn add_join_token_uses(&mut self, id: &Name, uses: u64) -> Result<()> {
         self.run(sql!("UPDATE join_tokens SET used = used + ? WHERE id = ?", uses, id))
             .await
             .map(drop)
     }
 
-    pub async fn delete_join_token(&mut self, id: &Name) -> Result<()> {
+    pub(crate) async fn delete_join_token(&mut self, id: &Name) -> Result<()> {
         self.run(sql!("DELETE FROM join_tokens WHERE id = ?", id)).await.map(drop)
     }
 }

@@ -42,11 +42,11 @@ impl Row for KeyRow {
 }
 
 impl Db {
-    pub async fn key_grant(&mut self, cluster: &Name, id: &str) -> Result<Option<KeyGrant>> {
+    pub(crate) async fn key_grant(&mut self, cluster: &Name, id: &str) -> Result<Option<KeyGrant>> {
         self.first(sql!("SELECT * FROM key_grants WHERE id = ? AND cluster = ?", id, cluster)).await
     }
 
-    pub async fn key_grants(
+    pub(super) async fn key_grants(
         &mut self,
         cluster: &Name,
         filter: &KeyFilter,
@@ -61,7 +61,7 @@ impl Db {
         self.listing(sql, window).await
     }
 
-    pub async fn key_grants_of(
+    pub(crate) async fn key_grants_of(
         &mut self,
         cluster: &Name,
         keys: &[Fingerprint],
@@ -74,13 +74,13 @@ impl Db {
         .await
     }
 
-    pub async fn has_grants(&mut self, cluster: &Name) -> Result<bool> {
+    pub(crate) async fn has_grants(&mut self, cluster: &Name) -> Result<bool> {
         self.exists(sql!("SELECT 1 FROM key_grants WHERE cluster = ? UNION ALL SELECT 1 FROM team_grants WHERE cluster = ?", cluster, cluster)).await
     }
 
     /// The keys attributed to a name, each with the cluster that attributed it. A key whose
     /// grant is gone stays theirs until it is attributed to another.
-    pub async fn attributed_keys(
+    pub(crate) async fn attributed_keys(
         &mut self,
         person: &PersonName,
     ) -> Result<Vec<(Fingerprint, Name)>> {
@@ -93,7 +93,7 @@ impl Db {
         .await
     }
 
-    pub async fn insert_key_grants(
+    pub(super) async fn insert_key_grants(
         &mut self,
         cluster: &Name,
         keys: &[KeyRow],
@@ -133,7 +133,7 @@ impl Db {
     }
 
     /// Writes back its expiry and its person.
-    pub async fn update_key_grant(&mut self, grant: &KeyGrant) -> Result<()> {
+    pub(super) async fn update_key_grant(&mut self, grant: &KeyGrant) -> Result<()> {
         let KeyGrant { id, expires_at, person, .. } = grant;
         self.note_spellings(person.iter().map(PersonName::as_str).collect()).await?;
         let sql = sql!(
@@ -146,13 +146,16 @@ impl Db {
     }
 
     /// The ids of a key's own grants in all clusters, each after its cluster.
-    pub async fn key_grants_anywhere(&mut self, key: &Fingerprint) -> Result<Vec<(Name, Name)>> {
+    pub(crate) async fn key_grants_anywhere(
+        &mut self,
+        key: &Fingerprint,
+    ) -> Result<Vec<(Name, Name)>> {
         self.all(sql!("SELECT cluster, id FROM key_grants WHERE fingerprint = ? ORDER BY seq", key))
             .await
     }
 
     /// Those of the cluster's key grants that have these ids, each with its key.
-    pub async fn keys_of_grants(
+    pub(super) async fn keys_of_grants(
         &mut self,
         cluster: &Name,
         ids: &[Name],
@@ -165,11 +168,11 @@ impl Db {
         .await
     }
 
-    pub async fn delete_key_grants(&mut self, ids: &[Name]) -> Result<()> {
+    pub(crate) async fn delete_key_grants(&mut self, ids: &[Name]) -> Result<()> {
         self.run_in(sql!("DELETE FROM key_grants WHERE 1 = 1"), "id", ids).await
     }
 
-    pub async fn expired_key_grants(
+    pub(crate) async fn expired_key_grants(
         &mut self,
         cluster: &Name,
         before: Time,

@@ -82,7 +82,11 @@ impl Cover {
 
 impl Db {
     /// The grants that cover these keys, by key and then oldest first.
-    pub async fn covers(&mut self, cluster: &Name, keys: &[Fingerprint]) -> Result<Vec<Cover>> {
+    pub(crate) async fn covers(
+        &mut self,
+        cluster: &Name,
+        keys: &[Fingerprint],
+    ) -> Result<Vec<Cover>> {
         let mut covers = Vec::<Cover>::new();
         for view in VIEWS {
             // A key is rarer than its cluster, whose index a planner with old statistics would take.
@@ -100,7 +104,7 @@ impl Db {
         Ok(covers)
     }
 
-    pub async fn break_glass_covers(&mut self, cluster: &Name) -> Result<Vec<Cover>> {
+    pub(crate) async fn break_glass_covers(&mut self, cluster: &Name) -> Result<Vec<Cover>> {
         let [keys, teams, _] = VIEWS.map(|view| {
             sql!("SELECT * FROM {view} WHERE break_glass = 1 AND cluster = ?", cluster)
         });
@@ -108,7 +112,7 @@ impl Db {
     }
 
     /// The first few covers by grants that name this account.
-    pub async fn covers_of_account(
+    pub(crate) async fn covers_of_account(
         &mut self,
         cluster: &Name,
         account: &Account,
@@ -141,7 +145,7 @@ impl Db {
     }
 
     /// A page of whole grants, oldest first: that of a group may take it past its limit.
-    pub async fn matching_covers(
+    pub(crate) async fn matching_covers(
         &mut self,
         among: &[Name],
         f: &AccessFilter,
@@ -158,7 +162,7 @@ impl Db {
         for view in VIEWS {
             let page = self.listing(matching(view), window).await?;
             items.extend(page.items);
-            ends.extend(page.next.map(|next| next.0));
+            ends.extend(page.next.map(|next| next.number));
         }
         let end = ends.into_iter().min();
         if let Some(end) = end {
@@ -168,11 +172,11 @@ impl Db {
             }
         }
         items.sort_by_key(|cover| cover.seq);
-        Ok(Listing { items, next: end.map(Cursor) })
+        Ok(Listing { items, next: end.map(Cursor::from) })
     }
 
     /// Notes that the cluster's list holds these keys, each given as its covers.
-    pub async fn note_listed(&mut self, keys: &[&[Cover]]) -> Result<()> {
+    pub(super) async fn note_listed(&mut self, keys: &[&[Cover]]) -> Result<()> {
         let row = |covers: &&[Cover]| {
             let break_glass = || covers.iter().filter(|cover| cover.break_glass);
             let as_authority = break_glass().any(|cover| cover.grant().is_authority());
@@ -204,7 +208,7 @@ impl Db {
     }
 
     /// Whether the service has ever met this key: in a list, a revocation or a login, or on a person.
-    pub async fn knows_key(&mut self, key: &Fingerprint) -> Result<bool> {
+    pub(crate) async fn knows_key(&mut self, key: &Fingerprint) -> Result<bool> {
         self.exists(sql!(
             "SELECT 1 FROM listed_keys WHERE fingerprint = ?
              UNION ALL SELECT 1 FROM bans WHERE fingerprint = ?
@@ -220,7 +224,7 @@ impl Db {
 
     /// The person or the bot behind a login with this key: by the grant if that is still there, else
     /// on whom the key is registered, else as it was last listed.
-    pub async fn holder(
+    pub(crate) async fn holder(
         &mut self,
         cluster: &Name,
         key: &Fingerprint,
@@ -250,7 +254,7 @@ impl Db {
         Ok((self.one(person).await?, None))
     }
 
-    pub async fn pages(
+    pub(crate) async fn pages(
         &mut self,
         cluster: &Name,
         digests: &[Digest],
@@ -263,7 +267,12 @@ impl Db {
         .await
     }
 
-    pub async fn store_pages(&mut self, cluster: &Name, edited: Edited, now: Time) -> Result<()> {
+    pub(super) async fn store_pages(
+        &mut self,
+        cluster: &Name,
+        edited: Edited,
+        now: Time,
+    ) -> Result<()> {
         let dropped = Vec::from_iter(edited.dropped);
         let supersede = sql!("UPDATE pages SET superseded_at = ? WHERE cluster = ?", now, cluster);
         self.run_in(supersede, "digest", &dropped).await?;
@@ -272,7 +281,7 @@ impl Db {
         self.run_values("INSERT INTO pages (cluster, digest, body)", rows.collect(), revive).await
     }
 
-    pub async fn prune_pages(&mut self, before: Time) -> Result<()> {
+    pub(crate) async fn prune_pages(&mut self, before: Time) -> Result<()> {
         self.delete_in_parts("pages", "cluster, digest", sql!("superseded_at < ?", before))
             .await
             .map(drop)

@@ -1,19 +1,19 @@
 //! Recent logins, and their count for each day.
 
 use keylist::Time;
+use keyvouch_api::{Cursor, Listing};
 
 use super::activity_sql::{LoginsOf, NodeLogin};
 use crate::auth::actor::Actor;
 use crate::clock::now;
 use crate::clusters::lookup::viewable;
 use crate::error::Result;
-use crate::page::{Part, Place};
 use crate::service::Service;
 
 const DAY_MS: i64 = 86_400_000;
 
 pub struct Activity {
-    pub logins: Part<NodeLogin>,
+    pub logins: Listing<NodeLogin>,
     /// The start of each day in UTC, up to today, with its logins.
     pub days: Vec<(Time, u64)>,
 }
@@ -30,7 +30,7 @@ impl Service {
         actor: &Actor,
         cluster: Option<&str>,
         of: LoginsOf,
-        page: (Option<&Place>, usize),
+        page: (Option<Cursor>, usize),
     ) -> Result<Activity> {
         let mut db = self.store.read().await?;
         let among = viewable(&mut db, actor, cluster).await?;

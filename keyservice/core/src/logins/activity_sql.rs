@@ -3,11 +3,11 @@
 use anyhow::Result;
 use keylist::{Fingerprint, Name, PersonName, Time};
 use keyvouch_api::logins::Login;
+use keyvouch_api::{Cursor, Listing};
 
 use crate::db::Db;
 use crate::db::column::get;
 use crate::db::sql::{Row, Sql};
-use crate::page::{Part, Place};
 
 pub enum LoginsOf {
     /// Of the clusters that are asked.
@@ -21,11 +21,11 @@ pub enum LoginsOf {
 
 impl LoginsOf {
     /// The `seq` of the newest `most` before a place. For a key, as many again as a CA.
-    fn newest(&self, among: &[Name], before: Option<&Place>, most: usize) -> Sql {
+    fn newest(&self, among: &[Name], before: Option<Cursor>, most: usize) -> Sql {
         let by = |condition: Sql, cluster| {
             sql!("SELECT seq FROM (SELECT seq FROM logins WHERE")
                 .then(condition.and_in(cluster, among))
-                .and("seq < ?", &before.map(|place| place.number))
+                .and("seq < ?", &before.map(|cursor| cursor.number))
                 .then(sql!("ORDER BY seq DESC LIMIT {most}) AS newest"))
         };
         let narrow = |condition| by(condition, "cluster || ''");
@@ -53,21 +53,21 @@ impl Row for NodeLogin {
 }
 
 impl Db {
-    pub async fn newest_logins(
+    pub(super) async fn newest_logins(
         &mut self,
         among: &[Name],
         of: &LoginsOf,
-        (before, most): (Option<&Place>, usize),
-    ) -> Result<Part<NodeLogin>> {
+        (before, most): (Option<Cursor>, usize),
+    ) -> Result<Listing<NodeLogin>> {
         let sql = sql!(
             "SELECT l.*, n.name AS node_name FROM logins l JOIN nodes n ON n.id = l.node WHERE l.seq IN ("
         );
         let sql = sql.then(of.newest(among, before, most + 1)).then(sql!(") ORDER BY l.seq DESC"));
-        Ok(self.page(sql, crate::db::Window { limit: most as u32, after: None }).await?.into())
+        self.page(sql, crate::db::Window { limit: most as u32, after: None }).await
     }
 
     /// The newest `most` logins, counted by their day since 1970.
-    pub async fn logins_by_day(
+    pub(super) async fn logins_by_day(
         &mut self,
         among: &[Name],
         of: &LoginsOf,

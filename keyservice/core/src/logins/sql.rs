@@ -26,7 +26,7 @@ row!(Login {
 
 impl Db {
     /// Newest first.
-    pub async fn logins(
+    pub(super) async fn logins(
         &mut self,
         among: &[Name],
         f: &LoginFilter,
@@ -42,12 +42,12 @@ impl Db {
             .and("l.ended_at IS NULL OR l.ended_at >= ?", &f.since)
             .and("l.started_at <= ?", &f.until)
             .and_if(f.open == Some(true), "l.ended_at IS NULL")
-            .and("l.seq < ?", &window.after.map(|after| after.0));
+            .and("l.seq < ?", &window.after.map(|after| after.number));
         self.page(sql.then(sql!("ORDER BY l.seq DESC")), window).await
     }
 
     /// Stores a login, or adds its end to one that is stored already.
-    pub async fn record_login(
+    pub(super) async fn record_login(
         &mut self,
         node: &NodeRow,
         e: &LoginEvent,
@@ -91,7 +91,7 @@ impl Db {
     }
 
     /// Those of the keys that have a login in the cluster whose end has not been reported.
-    pub async fn connected_keys(
+    pub(crate) async fn connected_keys(
         &mut self,
         cluster: &Name,
         keys: &[Fingerprint],
@@ -103,7 +103,7 @@ impl Db {
         self.all_in(sql, "fingerprint", keys).await
     }
 
-    pub async fn end_logins_before(&mut self, node: &Name, booted: Time) -> Result<()> {
+    pub(super) async fn end_logins_before(&mut self, node: &Name, booted: Time) -> Result<()> {
         let sql = sql!(
             "UPDATE logins SET ended_at = ? WHERE node = ? AND ended_at IS NULL AND started_at < ?",
             booted,
@@ -114,7 +114,7 @@ impl Db {
     }
 
     /// Notes the node's count of dropped events, and keeps its logins within their limit.
-    pub async fn settle_logins(&mut self, node: &Name, dropped: u64) -> Result<()> {
+    pub(super) async fn settle_logins(&mut self, node: &Name, dropped: u64) -> Result<()> {
         self.run(sql!(
             "UPDATE nodes SET logins_dropped = ? WHERE id = ? AND logins_dropped < ?",
             dropped,
@@ -137,7 +137,7 @@ impl Db {
     }
 
     /// An open login stays while its node is heard from: a receipt must still find it.
-    pub async fn prune_logins(&mut self, cluster: &Name, before: Time) -> Result<()> {
+    pub(crate) async fn prune_logins(&mut self, cluster: &Name, before: Time) -> Result<()> {
         let sql = sql!(
             "cluster = ? AND started_at < ?
              AND COALESCE(ended_at, (SELECT last_seen FROM nodes WHERE nodes.id = logins.node), 0) < ?",

@@ -84,7 +84,7 @@ impl Service {
         }
         if rows.len() > limit as usize {
             rows.truncate(limit as usize);
-            after = rows.last().map(|row| Cursor(row.seq));
+            after = rows.last().map(|row| Cursor::from(row.seq));
         }
         Ok(Listing {
             items: rows.into_iter().map(|row| describe(row, &cluster)).collect(),

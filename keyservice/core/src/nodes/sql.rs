@@ -112,7 +112,11 @@ pub struct Sighting {
 
 impl Db {
     /// A node by its id, or an active one by its name.
-    pub async fn node(&mut self, cluster: &Name, name_or_id: &str) -> Result<Option<NodeRow>> {
+    pub(crate) async fn node(
+        &mut self,
+        cluster: &Name,
+        name_or_id: &str,
+    ) -> Result<Option<NodeRow>> {
         match self
             .first(sql!("SELECT * FROM nodes WHERE id = ? AND cluster = ?", name_or_id, cluster))
             .await?
@@ -122,7 +126,11 @@ impl Db {
         }
     }
 
-    pub async fn active_node(&mut self, cluster: &Name, name: &str) -> Result<Option<NodeRow>> {
+    pub(crate) async fn active_node(
+        &mut self,
+        cluster: &Name,
+        name: &str,
+    ) -> Result<Option<NodeRow>> {
         self.first(sql!(
             "SELECT * FROM nodes WHERE cluster = ? AND name = ? AND status = 'active'",
             cluster,
@@ -131,11 +139,14 @@ impl Db {
         .await
     }
 
-    pub async fn node_by_credential(&mut self, credential: Digest) -> Result<Option<NodeRow>> {
+    pub(crate) async fn node_by_credential(
+        &mut self,
+        credential: Digest,
+    ) -> Result<Option<NodeRow>> {
         self.first(sql!("SELECT * FROM nodes WHERE credential = ?", credential)).await
     }
 
-    pub async fn nodes_by_credentials(
+    pub(crate) async fn nodes_by_credentials(
         &mut self,
         credentials: &[Digest],
     ) -> Result<Vec<(Digest, NodeRow)>> {
@@ -143,7 +154,7 @@ impl Db {
     }
 
     /// Those of the names that an active node has, each with its id.
-    pub async fn name_holders(
+    pub(super) async fn name_holders(
         &mut self,
         cluster: &Name,
         names: &[&Name],
@@ -154,7 +165,7 @@ impl Db {
     }
 
     /// Those that are listed at a time, or else all.
-    pub async fn nodes(
+    pub(crate) async fn nodes(
         &mut self,
         cluster: &Name,
         listed_at: Option<Time>,
@@ -164,18 +175,18 @@ impl Db {
         self.listing(sql.and(LISTED, &listed_at), window).await
     }
 
-    pub async fn active_nodes(&mut self, cluster: &Name) -> Result<Vec<NodeRow>> {
+    pub(crate) async fn active_nodes(&mut self, cluster: &Name) -> Result<Vec<NodeRow>> {
         self.all(sql!("SELECT * FROM nodes WHERE cluster = ? AND status = 'active'", cluster)).await
     }
 
     /// Those of the nodes that have reported this generation, or a later one.
-    pub async fn nodes_at(&mut self, ids: &[Name], g: Generation) -> Result<Vec<Name>> {
+    pub(crate) async fn nodes_at(&mut self, ids: &[Name], g: Generation) -> Result<Vec<Name>> {
         let sql = sql!("SELECT id FROM nodes WHERE (epoch, counter) >= (?, ?)", g.epoch, g.counter);
         self.all_in(sql, "id", ids).await
     }
 
     /// How many nodes are active, and how many may hold a live list.
-    pub async fn count_nodes(&mut self, cluster: &Name, now: Time) -> Result<(u64, u64)> {
+    pub(crate) async fn count_nodes(&mut self, cluster: &Name, now: Time) -> Result<(u64, u64)> {
         self.one(sql!(
             "SELECT COUNT(*) FILTER (WHERE status = 'active'), COUNT(*) FILTER (WHERE lease > ?)
              FROM nodes WHERE cluster = ?",
@@ -185,11 +196,16 @@ impl Db {
         .await
     }
 
-    pub async fn insert_node(&mut self, cluster: &Name, n: &NewNode, now: Time) -> Result<()> {
+    pub(crate) async fn insert_node(
+        &mut self,
+        cluster: &Name,
+        n: &NewNode,
+        now: Time,
+    ) -> Result<()> {
         self.insert_nodes(cluster, std::slice::from_ref(n), now).await
     }
 
-    pub async fn insert_nodes(
+    pub(super) async fn insert_nodes(
         &mut self,
         cluster: &Name,
         nodes: &[NewNode],
@@ -219,14 +235,14 @@ impl Db {
     }
 
     /// Writes back what an operator can change.
-    pub async fn update_node(&mut self, n: &NodeRow) -> Result<()> {
+    pub(super) async fn update_node(&mut self, n: &NodeRow) -> Result<()> {
         let sql =
             sql!("UPDATE nodes SET labels = ?, status = ? WHERE id = ?", n.labels, n.status, n.id);
         self.run(sql).await.map(drop)
     }
 
     /// Writes back how ssh reaches and recognises it.
-    pub async fn update_node_reach(&mut self, n: &NodeRow) -> Result<()> {
+    pub(crate) async fn update_node_reach(&mut self, n: &NodeRow) -> Result<()> {
         self.run(sql!(
             "UPDATE nodes SET ssh_address = ?, host_keys = ?, held_host_keys = ?, vouched_at = ?,
                 jump = ?, direct = ? WHERE id = ?",
@@ -243,7 +259,7 @@ impl Db {
     }
 
     /// Leases and confirmations only ever move forward.
-    pub async fn record_sightings(&mut self, sightings: &[(Name, Sighting)]) -> Result<()> {
+    pub(crate) async fn record_sightings(&mut self, sightings: &[(Name, Sighting)]) -> Result<()> {
         let parts =
             |generation: Option<Generation>| generation.map_or((0, 0), |g| (g.epoch, g.counter));
         let row = |(id, s): &(Name, Sighting)| {

@@ -24,7 +24,7 @@ impl Db {
     }
 
     /// Notes every name and login that the database holds.
-    pub async fn note_all_spellings(&mut self) -> Result<()> {
+    pub(crate) async fn note_all_spellings(&mut self) -> Result<()> {
         let names: Vec<String> = self
             .all(sql!(
                 "SELECT name FROM (SELECT name FROM people UNION SELECT login FROM people
@@ -37,19 +37,22 @@ impl Db {
     }
 
     /// The ways in which this name has been written.
-    pub async fn spellings(&mut self, name: &str) -> Result<Vec<PersonName>> {
+    pub(super) async fn spellings(&mut self, name: &str) -> Result<Vec<PersonName>> {
         self.all(sql!("SELECT spelling FROM spellings WHERE folded = ? ORDER BY 1", fold(name)))
             .await
     }
 
     /// The people who have any of these names, in any case.
-    pub async fn people_in_any_case(&mut self, names: &[PersonName]) -> Result<Vec<PersonName>> {
+    pub(super) async fn people_in_any_case(
+        &mut self,
+        names: &[PersonName],
+    ) -> Result<Vec<PersonName>> {
         let sql = sql!("SELECT name FROM spellings JOIN people ON name = spelling WHERE 1 = 1");
         self.all_in(sql, "folded", &fold_all(names)).await
     }
 
     /// The people whose name has also been written in another case.
-    pub async fn people_with_other_spellings(&mut self) -> Result<Vec<PersonName>> {
+    pub(crate) async fn people_with_other_spellings(&mut self) -> Result<Vec<PersonName>> {
         self.all(sql!(
             "SELECT name FROM people JOIN spellings own ON own.spelling = name WHERE EXISTS (
                 SELECT 1 FROM spellings other WHERE other.folded = own.folded AND other.spelling <> name)"
@@ -58,7 +61,7 @@ impl Db {
     }
 
     /// The people who have this login, in any case.
-    pub async fn login_holders(&mut self, login: &Account) -> Result<Vec<PersonName>> {
+    pub(crate) async fn login_holders(&mut self, login: &Account) -> Result<Vec<PersonName>> {
         self.all(sql!(
             "SELECT name FROM spellings JOIN people ON login = spelling WHERE folded = ?",
             fold(login.as_str())
@@ -67,7 +70,7 @@ impl Db {
     }
 
     /// Attributes to the person what was attributed to these other spellings of their name.
-    pub async fn respell(&mut self, others: &[PersonName], name: &PersonName) -> Result<()> {
+    pub(crate) async fn respell(&mut self, others: &[PersonName], name: &PersonName) -> Result<()> {
         for (table, column) in
             [("key_grants", "person"), ("listed_keys", "attributed_to"), ("logins", "person")]
         {

@@ -28,13 +28,13 @@ impl Row for Person {
 }
 
 impl Db {
-    pub async fn person(&mut self, name: &str) -> Result<Option<Person>> {
+    pub(crate) async fn person(&mut self, name: &str) -> Result<Option<Person>> {
         let mut found = self.first(sql!("SELECT * FROM people WHERE name = ?", name)).await?;
         self.add_groups_and_keys(found.as_mut_slice()).await?;
         Ok(found)
     }
 
-    pub async fn people(
+    pub(super) async fn people(
         &mut self,
         group: &Option<Name>,
         window: Window,
@@ -62,11 +62,11 @@ impl Db {
         Ok(())
     }
 
-    pub async fn keys_of(&mut self, people: &[PersonName]) -> Result<Vec<PersonKey>> {
+    pub(crate) async fn keys_of(&mut self, people: &[PersonName]) -> Result<Vec<PersonKey>> {
         self.all_in(sql!("SELECT * FROM person_keys WHERE 1 = 1"), "person", people).await
     }
 
-    pub async fn insert_person(
+    pub(super) async fn insert_person(
         &mut self,
         name: &PersonName,
         login: Option<&Account>,
@@ -86,7 +86,7 @@ impl Db {
     }
 
     /// A suspension also ends their sign-ins and invitations.
-    pub async fn update_person(&mut self, p: &Person) -> Result<()> {
+    pub(crate) async fn update_person(&mut self, p: &Person) -> Result<()> {
         self.note_spellings(p.login.iter().map(Account::as_str).collect()).await?;
         self.run(sql!(
             "UPDATE people SET login = ?, suspended_at = ? WHERE name = ?",
@@ -104,7 +104,11 @@ impl Db {
 
     /// Takes away the grants and roles that name the person: in one cluster, or in all and with
     /// their memberships.
-    pub async fn strip_person(&mut self, name: &PersonName, cluster: Option<&Name>) -> Result<()> {
+    pub(crate) async fn strip_person(
+        &mut self,
+        name: &PersonName,
+        cluster: Option<&Name>,
+    ) -> Result<()> {
         for table in ["team_grants", "role_bindings"] {
             self.run(
                 sql!("DELETE FROM {table} WHERE person = ?", name).and("cluster = ?", &cluster),
@@ -117,16 +121,16 @@ impl Db {
         Ok(())
     }
 
-    pub async fn delete_person(&mut self, name: &PersonName) -> Result<()> {
+    pub(crate) async fn delete_person(&mut self, name: &PersonName) -> Result<()> {
         self.run(sql!("DELETE FROM people WHERE name = ?", name)).await.map(drop)
     }
 
-    pub async fn person_key(&mut self, key: &Fingerprint) -> Result<Option<PersonKey>> {
+    pub(crate) async fn person_key(&mut self, key: &Fingerprint) -> Result<Option<PersonKey>> {
         self.first(sql!("SELECT * FROM person_keys WHERE fingerprint = ?", key)).await
     }
 
     /// Those of the keys that are registered, each with its person.
-    pub async fn key_owners(
+    pub(crate) async fn key_owners(
         &mut self,
         keys: &[Fingerprint],
     ) -> Result<Vec<(Fingerprint, PersonName)>> {
@@ -139,19 +143,19 @@ impl Db {
     }
 
     /// None if there is no such person.
-    pub async fn is_suspended(&mut self, name: &PersonName) -> Result<Option<bool>> {
+    pub(crate) async fn is_suspended(&mut self, name: &PersonName) -> Result<Option<bool>> {
         let since: Option<Option<Time>> =
             self.first(sql!("SELECT suspended_at FROM people WHERE name = ?", name)).await?;
         Ok(since.map(|since| since.is_some()))
     }
 
-    pub async fn suspended_people(&mut self) -> Result<Vec<PersonName>> {
+    pub(crate) async fn suspended_people(&mut self) -> Result<Vec<PersonName>> {
         self.all(sql!("SELECT name FROM people WHERE suspended_at IS NOT NULL ORDER BY seq")).await
     }
 
     /// Makes the grants and logins of a registered key its person's; for `None`, of every such key.
     /// A login by a short grant stays with whoever asked for that.
-    pub async fn attribute_to_owner(&mut self, key: Option<Fingerprint>) -> Result<()> {
+    pub(crate) async fn attribute_to_owner(&mut self, key: Option<Fingerprint>) -> Result<()> {
         for (table, column, condition) in [
             ("key_grants", "person", "TRUE"),
             ("listed_keys", "attributed_to", "attributed_to IS NOT NULL"),
@@ -171,12 +175,12 @@ impl Db {
     }
 
     /// The person's registered keys, and those that were theirs and are registered on nobody else.
-    pub async fn keys_ever_of(&mut self, person: &PersonName) -> Result<Vec<Fingerprint>> {
+    pub(crate) async fn keys_ever_of(&mut self, person: &PersonName) -> Result<Vec<Fingerprint>> {
         self.all(sql!("SELECT DISTINCT fingerprint FROM registrations WHERE person = ?", person))
             .await
     }
 
-    pub async fn insert_person_key(&mut self, k: &PersonKey, by: &Origin) -> Result<()> {
+    pub(super) async fn insert_person_key(&mut self, k: &PersonKey, by: &Origin) -> Result<()> {
         // It is no longer the key of whoever had it before.
         self.run(sql!(
             "UPDATE registrations SET person = NULL WHERE fingerprint = ?",
@@ -212,7 +216,7 @@ impl Db {
     }
 
     /// Their sign-ins go with them.
-    pub async fn delete_person_keys(&mut self, keys: &[Fingerprint]) -> Result<()> {
+    pub(crate) async fn delete_person_keys(&mut self, keys: &[Fingerprint]) -> Result<()> {
         self.run_in(sql!("DELETE FROM person_keys WHERE 1 = 1"), "fingerprint", keys).await
     }
 }

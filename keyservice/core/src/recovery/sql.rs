@@ -7,7 +7,7 @@ use crate::db::Db;
 
 impl Db {
     /// `now`, but no more than `step` past the latest time that this has returned.
-    pub async fn advance_steady_time(
+    pub(crate) async fn advance_steady_time(
         &mut self,
         now: Time,
         step: std::time::Duration,
@@ -20,13 +20,13 @@ impl Db {
     }
 
     /// Any of these may have been ended or used in the history that was lost.
-    pub async fn end_sign_ins_and_invitations(&mut self) -> Result<()> {
+    pub(super) async fn end_sign_ins_and_invitations(&mut self) -> Result<()> {
         self.run(sql!("DELETE FROM console_sign_ins")).await?;
         self.run(sql!("DELETE FROM sign_ins")).await?;
         self.run(sql!("DELETE FROM invitations")).await.map(drop)
     }
 
-    pub async fn extend_leases(&mut self, cluster: &Name, until: Time) -> Result<()> {
+    pub(super) async fn extend_leases(&mut self, cluster: &Name, until: Time) -> Result<()> {
         self.run(sql!(
             "UPDATE nodes SET lease = ? WHERE cluster = ? AND lease < ?",
             until,

@@ -65,7 +65,7 @@ pub fn token_ids(made: &[Made]) -> Vec<Name> {
 
 impl Db {
     /// The credentials, expired or not, that these tokens made, and those that they made in turn.
-    pub async fn credentials_under(&mut self, tokens: &[Name]) -> Result<Vec<Made>> {
+    pub(crate) async fn credentials_under(&mut self, tokens: &[Name]) -> Result<Vec<Made>> {
         let (mut found, mut makers) = (Vec::new(), tokens.to_vec());
         while !makers.is_empty() {
             let start = found.len();
@@ -78,11 +78,11 @@ impl Db {
     }
 
     /// The credentials, expired or not, that the person or a token of theirs made, and no bot holds.
-    pub async fn credentials_of_person(&mut self, person: &PersonName) -> Result<Vec<Made>> {
+    pub(super) async fn credentials_of_person(&mut self, person: &PersonName) -> Result<Vec<Made>> {
         self.credentials_where(sql!("AND by_person = ? AND bot IS NULL", person)).await
     }
 
-    pub async fn credentials_of_bot(&mut self, bot: &Name) -> Result<Vec<Made>> {
+    pub(crate) async fn credentials_of_bot(&mut self, bot: &Name) -> Result<Vec<Made>> {
         self.credentials_where(sql!("AND bot = ?", bot)).await
     }
 
@@ -99,7 +99,7 @@ impl Db {
     }
 
     /// Deletes whichever tokens, join tokens and invitations have these ids.
-    pub async fn delete_credentials(&mut self, ids: &[Name]) -> Result<()> {
+    pub(crate) async fn delete_credentials(&mut self, ids: &[Name]) -> Result<()> {
         for (_, table, _) in KINDS.iter().filter(|kind| CREDENTIALS.contains(&kind.0)) {
             self.run_in(sql!("DELETE FROM {table} WHERE 1 = 1"), "id", ids).await?;
         }
@@ -107,7 +107,11 @@ impl Db {
     }
 
     /// Unexpired things only, as for a key.
-    pub async fn made_by_person(&mut self, person: &PersonName, now: Time) -> Result<Vec<Made>> {
+    pub(super) async fn made_by_person(
+        &mut self,
+        person: &PersonName,
+        now: Time,
+    ) -> Result<Vec<Made>> {
         let mut made = Vec::new();
         for sql in live(now) {
             made.extend(self.all(sql.and("by_person = ?", &Some(person))).await?);
@@ -116,7 +120,7 @@ impl Db {
     }
 
     /// By the key's sign-ins, by those of the keys that they registered, and so on.
-    pub async fn made_by_key(&mut self, key: Fingerprint, now: Time) -> Result<Vec<Made>> {
+    pub(super) async fn made_by_key(&mut self, key: Fingerprint, now: Time) -> Result<Vec<Made>> {
         let (mut family, mut newest) = (BTreeSet::from([key]), vec![key]);
         while !newest.is_empty() {
             newest = self

@@ -2,13 +2,13 @@
 
 use keylist::Name;
 use keyvouch_api::revocations::{Receipt, Revocation};
+use keyvouch_api::{Cursor, Listing};
 
 use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::clock::now;
 use crate::clusters::lookup::viewable;
 use crate::error::Result;
-use crate::page::{Part, Place};
 use crate::revocations::aftermath::Aftermath;
 use crate::service::{FRESH_REPORTS, Service};
 
@@ -17,8 +17,8 @@ impl Service {
     pub async fn newest_revocations(
         &self,
         actor: &Actor,
-        before: Option<&Place>,
-    ) -> Result<(Part<Revocation>, Vec<Name>)> {
+        before: Option<Cursor>,
+    ) -> Result<(Listing<Revocation>, Vec<Name>)> {
         actor.authorize(Action::ViewAnyCluster)?;
         self.sightings_saved(FRESH_REPORTS).await;
         let mut db = self.store.read().await?;

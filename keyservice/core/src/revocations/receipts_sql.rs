@@ -67,7 +67,12 @@ fn banned(id: &Name, cluster: &Name) -> Sql {
 
 impl Db {
     /// Notes that the cluster's next generation is the first to hold all of the revocation.
-    pub async fn put_mark(&mut self, id: &Name, c: &ClusterRow, had_access: bool) -> Result<()> {
+    pub(super) async fn put_mark(
+        &mut self,
+        id: &Name,
+        c: &ClusterRow,
+        had_access: bool,
+    ) -> Result<()> {
         let row = values![id, c.name, c.epoch, c.counter + 1, had_access];
         let advance = "ON CONFLICT (revocation, cluster) DO UPDATE SET epoch = excluded.epoch,
             counter = excluded.counter, had_access = marks.had_access | excluded.had_access";
@@ -79,11 +84,11 @@ impl Db {
         .await
     }
 
-    pub async fn marked_clusters(&mut self, id: &Name) -> Result<Vec<Name>> {
+    pub(super) async fn marked_clusters(&mut self, id: &Name) -> Result<Vec<Name>> {
         self.all(sql!("SELECT cluster FROM marks WHERE revocation = ? ORDER BY cluster", id)).await
     }
 
-    pub async fn tally(&mut self, id: &Name, cluster: &Name, now: Time) -> Result<Tally> {
+    pub(super) async fn tally(&mut self, id: &Name, cluster: &Name, now: Time) -> Result<Tally> {
         let counts = sql!(
             "SELECT COUNT(*) AS total, COUNT(*) FILTER (WHERE confirmed = 1) AS confirmed,
                 COUNT(*) FILTER (WHERE krl_read_by_sshd = 0) AS krl_unread,
@@ -93,7 +98,7 @@ impl Db {
     }
 
     /// This stretch of the nodes that have not confirmed, oldest first.
-    pub async fn unconfirmed(
+    pub(super) async fn unconfirmed(
         &mut self,
         id: &Name,
         cluster: &Name,
@@ -107,7 +112,11 @@ impl Db {
 
     /// Whether a list of the cluster ever let these keys in past its expiry: by a break-glass grant
     /// of their own, or possibly by a certificate from a break-glass CA.
-    pub async fn ever_break_glass(&mut self, id: &Name, cluster: &Name) -> Result<(bool, bool)> {
+    pub(super) async fn ever_break_glass(
+        &mut self,
+        id: &Name,
+        cluster: &Name,
+    ) -> Result<(bool, bool)> {
         let own = sql!(
             "SELECT 1 FROM listed_keys WHERE cluster = ? AND break_glass = 1 AND fingerprint IN",
             cluster
@@ -120,7 +129,7 @@ impl Db {
     }
 
     /// How many keys of the cluster's KRL come no later than the last of the revocation's.
-    pub async fn krl_rank(&mut self, id: &Name, cluster: &Name) -> Result<u64> {
+    pub(super) async fn krl_rank(&mut self, id: &Name, cluster: &Name) -> Result<u64> {
         let live = || {
             sql!(
                 "FROM bans WHERE seq > 0 AND lifted = 0 AND COALESCE(cluster, ?) = ?",
@@ -140,7 +149,7 @@ impl Db {
 
     /// Connections made with the banned keys or the revoked short grants: those
     /// ended for a revocation, and those still open.
-    pub async fn connections(&mut self, id: &Name, cluster: &Name) -> Result<(u64, u64)> {
+    pub(super) async fn connections(&mut self, id: &Name, cluster: &Name) -> Result<(u64, u64)> {
         let sql = sql!(
             "SELECT COUNT(*) FILTER (WHERE cut = 'revoked'
                     AND COALESCE(cut_reported_at, ended_at) >= (SELECT created_at FROM revocations WHERE id = ?)),
@@ -158,7 +167,7 @@ impl Db {
 
     /// The revocations in force whose keys some node may still let in, oldest first. That is one
     /// which has not confirmed, unless its receipt can show a deadline that has passed.
-    pub async fn unconfirmed_revocations(
+    pub(crate) async fn unconfirmed_revocations(
         &mut self,
         c: &ClusterRow,
         now: Time,
@@ -206,7 +215,7 @@ impl Db {
     }
 
     /// The first of the active nodes that have confirmed a revocation, each with its cluster.
-    pub async fn confirmed_nodes(
+    pub(super) async fn confirmed_nodes(
         &mut self,
         id: &Name,
         among: &[Name],

@@ -4,14 +4,14 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use keylist::{Digest, Fingerprint, Name, Note, PersonName, Time};
-use keyvouch_api::Listing;
 use keyvouch_api::revocations::{Ban, Revocation};
+use keyvouch_api::{Cursor, Listing};
 use sqlx::any::AnyRow;
 
 use crate::db::column::get;
 use crate::db::sql::{Row, Sql};
 use crate::db::{Db, Origin, Window};
-use crate::page::{Part, Place};
+use crate::page::console_window;
 use crate::people::names_sql::fold_all;
 
 impl Row for Revocation {
@@ -58,7 +58,7 @@ pub(crate) fn visible(among: Option<&[Name]>) -> Sql {
 
 impl Db {
     /// Fills in `clusters`, as far as they are among these.
-    pub(crate) async fn add_clusters(
+    pub(super) async fn add_clusters(
         &mut self,
         revocations: &mut [Revocation],
         among: Option<&[Name]>,
@@ -78,12 +78,12 @@ impl Db {
         Ok(revocations)
     }
 
-    pub async fn revocation(&mut self, id: &str) -> Result<Option<Revocation>> {
+    pub(crate) async fn revocation(&mut self, id: &str) -> Result<Option<Revocation>> {
         Ok(self.whole_revocations(sql!("SELECT * FROM revocations WHERE id = ?", id)).await?.pop())
     }
 
     /// Those of the ids that a viewer of `among` sees.
-    pub async fn visible_revocations(
+    pub(crate) async fn visible_revocations(
         &mut self,
         mut ids: Vec<Name>,
         among: Option<&[Name]>,
@@ -96,7 +96,7 @@ impl Db {
     }
 
     /// Whether the credential with this digest made it, at this time or later.
-    pub async fn is_revocation_made_with(
+    pub(super) async fn is_revocation_made_with(
         &mut self,
         id: &str,
         credential: Digest,
@@ -112,7 +112,7 @@ impl Db {
     }
 
     /// Those that a viewer of `among` sees, and that hold in `cluster` and ban `key` if these are given.
-    pub async fn revocations(
+    pub(crate) async fn revocations(
         &mut self,
         among: Option<&[Name]>,
         cluster: Option<&Name>,
@@ -130,7 +130,10 @@ impl Db {
     }
 
     /// Those in force that ban this key, oldest first.
-    pub async fn revocations_banning(&mut self, key: &Fingerprint) -> Result<Vec<Revocation>> {
+    pub(crate) async fn revocations_banning(
+        &mut self,
+        key: &Fingerprint,
+    ) -> Result<Vec<Revocation>> {
         self.whole_revocations(sql!(
             "SELECT * FROM revocations WHERE id IN (SELECT revocation FROM bans WHERE fingerprint = ? AND lifted = 0)
              ORDER BY seq",
@@ -140,7 +143,10 @@ impl Db {
     }
 
     /// Those that bind any of these names, in any case.
-    pub async fn revocations_binding(&mut self, names: &[PersonName]) -> Result<Vec<Revocation>> {
+    pub(crate) async fn revocations_binding(
+        &mut self,
+        names: &[PersonName],
+    ) -> Result<Vec<Revocation>> {
         let sql = sql!(
             "SELECT r.* FROM spellings JOIN revocations r ON r.person = spelling WHERE binds_person = 1"
         );
@@ -149,21 +155,21 @@ impl Db {
         Ok(revocations)
     }
 
-    pub async fn bound_names(&mut self) -> Result<Vec<PersonName>> {
+    pub(crate) async fn bound_names(&mut self) -> Result<Vec<PersonName>> {
         self.all(sql!("SELECT DISTINCT person FROM revocations WHERE binds_person = 1")).await
     }
 
     /// Without those of short grants' fresh keys.
-    pub async fn bans(&mut self, id: &Name) -> Result<Vec<Ban>> {
+    pub(crate) async fn bans(&mut self, id: &Name) -> Result<Vec<Ban>> {
         self.all(sql!("SELECT * FROM bans WHERE revocation = ? AND seq > 0 ORDER BY seq", id)).await
     }
 
-    pub async fn fresh_key_bans(&mut self, id: &Name) -> Result<Vec<Ban>> {
+    pub(crate) async fn fresh_key_bans(&mut self, id: &Name) -> Result<Vec<Ban>> {
         self.all(sql!("SELECT * FROM bans WHERE revocation = ? AND seq = 0", id)).await
     }
 
     /// They count as older than every other ban, so they never take another's place in a KRL.
-    pub async fn insert_fresh_key_bans(&mut self, id: &Name, bans: &[Ban]) -> Result<()> {
+    pub(crate) async fn insert_fresh_key_bans(&mut self, id: &Name, bans: &[Ban]) -> Result<()> {
         let row = |ban: &Ban| values![id, 0_i64, ban.fingerprint, ban.cluster, false];
         self.run_values(
             "INSERT INTO bans (revocation, seq, fingerprint, cluster, lifted)",
@@ -174,7 +180,7 @@ impl Db {
     }
 
     /// Those of the keys that are banned in the cluster, each with the age order of a ban.
-    pub async fn banned_keys(
+    pub(crate) async fn banned_keys(
         &mut self,
         cluster: &Name,
         keys: &[Fingerprint],
@@ -188,7 +194,11 @@ impl Db {
     }
 
     /// The clusters in which a ban older than the row `seq` holds against the key, beside any in all.
-    pub async fn clusters_banning(&mut self, key: &Fingerprint, seq: i64) -> Result<Vec<Name>> {
+    pub(crate) async fn clusters_banning(
+        &mut self,
+        key: &Fingerprint,
+        seq: i64,
+    ) -> Result<Vec<Name>> {
         self.all(sql!(
             "SELECT cluster FROM bans WHERE fingerprint = ? AND lifted = 0 AND cluster IS NOT NULL AND seq < ?",
             key, seq
@@ -196,12 +206,12 @@ impl Db {
         .await
     }
 
-    pub async fn keys_banned_everywhere(&mut self) -> Result<Vec<Fingerprint>> {
+    pub(crate) async fn keys_banned_everywhere(&mut self) -> Result<Vec<Fingerprint>> {
         self.all(sql!("SELECT fingerprint FROM bans WHERE lifted = 0 AND cluster IS NULL")).await
     }
 
     /// Whether any of the keys, or the person, has or had a way into the cluster.
-    pub async fn had_access(
+    pub(super) async fn had_access(
         &mut self,
         cluster: &Name,
         keys: &[Fingerprint],
@@ -228,7 +238,7 @@ impl Db {
     }
 
     /// `made_with` is the digest of the actor's credential.
-    pub async fn insert_revocation(
+    pub(super) async fn insert_revocation(
         &mut self,
         r: &Revocation,
         made_with: Option<Digest>,
@@ -257,7 +267,7 @@ impl Db {
         self.run_values(insert, vec![row], "").await
     }
 
-    pub async fn insert_bans(&mut self, id: &Name, bans: &[Ban]) -> Result<()> {
+    pub(super) async fn insert_bans(&mut self, id: &Name, bans: &[Ban]) -> Result<()> {
         let seq = self.next_seq(bans.len()).await?;
         let row = |(seq, ban): (i64, &Ban)| values![id, seq, ban.fingerprint, ban.cluster, false];
         self.run_values(
@@ -268,18 +278,18 @@ impl Db {
         .await
     }
 
-    pub async fn delete_bans_of_key(&mut self, id: &Name, key: &Fingerprint) -> Result<()> {
+    pub(crate) async fn delete_bans_of_key(&mut self, id: &Name, key: &Fingerprint) -> Result<()> {
         self.run(sql!("DELETE FROM bans WHERE revocation = ? AND fingerprint = ?", id, key))
             .await
             .map(drop)
     }
 
     /// The keys stay banned.
-    pub async fn unbind_person(&mut self, id: &Name) -> Result<()> {
+    pub(super) async fn unbind_person(&mut self, id: &Name) -> Result<()> {
         self.run(sql!("UPDATE revocations SET binds_person = 0 WHERE id = ?", id)).await.map(drop)
     }
 
-    pub async fn lift_revocation(
+    pub(super) async fn lift_revocation(
         &mut self,
         id: &Name,
         reason: Option<&Note>,
@@ -294,14 +304,14 @@ impl Db {
         .map(drop)
     }
 
-    pub async fn newest_revocations(
+    pub(super) async fn newest_revocations(
         &mut self,
         among: Option<&[Name]>,
-        before: Option<&Place>,
-    ) -> Result<Part<Revocation>> {
-        let sql = visible(among).and("seq < ?", &before.map(|place| place.number));
-        let mut page = self.page(sql.then(sql!("ORDER BY seq DESC")), Place::window(None)).await?;
+        before: Option<Cursor>,
+    ) -> Result<Listing<Revocation>> {
+        let sql = visible(among).and("seq < ?", &before.map(|cursor| cursor.number));
+        let mut page = self.page(sql.then(sql!("ORDER BY seq DESC")), console_window(None)).await?;
         self.add_clusters(&mut page.items, among).await?;
-        Ok(page.into())
+        Ok(page)
     }
 }

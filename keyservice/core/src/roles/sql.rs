@@ -21,11 +21,11 @@ pub(crate) fn scoped(table: &str, among: Option<&[Name]>) -> Sql {
 }
 
 impl Db {
-    pub async fn role_binding(&mut self, id: &str) -> Result<Option<RoleBinding>> {
+    pub(crate) async fn role_binding(&mut self, id: &str) -> Result<Option<RoleBinding>> {
         self.first(sql!("SELECT * FROM role_bindings WHERE id = ?", id)).await
     }
 
-    pub async fn role_bindings(
+    pub(super) async fn role_bindings(
         &mut self,
         among: Option<&[Name]>,
         window: Window,
@@ -33,7 +33,10 @@ impl Db {
         self.listing(scoped("role_bindings", among), window).await
     }
 
-    pub async fn same_role_binding(&mut self, b: &RoleBinding) -> Result<Option<RoleBinding>> {
+    pub(super) async fn same_role_binding(
+        &mut self,
+        b: &RoleBinding,
+    ) -> Result<Option<RoleBinding>> {
         let cluster = b.cluster.as_ref().map_or("", Name::as_str);
         let sql = sql!(
             "SELECT * FROM role_bindings WHERE role = ? AND COALESCE(cluster, '') = ?",
@@ -46,7 +49,7 @@ impl Db {
         .await
     }
 
-    pub async fn insert_role_binding(&mut self, b: &RoleBinding, by: &Origin) -> Result<()> {
+    pub(super) async fn insert_role_binding(&mut self, b: &RoleBinding, by: &Origin) -> Result<()> {
         let seq = self.next_seq(1).await?;
         let row = values![
             b.id, seq, b.person, b.group, b.role, b.cluster, by.at, by.by, by.person, by.key, b.bot
@@ -60,23 +63,23 @@ impl Db {
         .await
     }
 
-    pub async fn delete_role_binding(&mut self, id: &Name) -> Result<()> {
+    pub(crate) async fn delete_role_binding(&mut self, id: &Name) -> Result<()> {
         self.run(sql!("DELETE FROM role_bindings WHERE id = ?", id)).await.map(drop)
     }
 
     /// Their own, and their groups'.
-    pub async fn roles_of(&mut self, person: &PersonName) -> Result<Vec<HeldRole>> {
+    pub(crate) async fn roles_of(&mut self, person: &PersonName) -> Result<Vec<HeldRole>> {
         self.all(sql!("SELECT DISTINCT role, cluster FROM held_roles WHERE person = ?", person))
             .await
     }
 
-    pub async fn roles_of_bot(&mut self, bot: &Name) -> Result<Vec<HeldRole>> {
+    pub(crate) async fn roles_of_bot(&mut self, bot: &Name) -> Result<Vec<HeldRole>> {
         self.all(sql!("SELECT role, cluster FROM role_bindings WHERE bot = ? ORDER BY seq", bot))
             .await
     }
 
     /// Whether some admin has a key to sign in with.
-    pub async fn has_admin_with_a_key(&mut self) -> Result<bool> {
+    pub(crate) async fn has_admin_with_a_key(&mut self) -> Result<bool> {
         self.exists(sql!(
             "SELECT 1 FROM held_roles r JOIN people p ON p.name = r.person JOIN person_keys k ON k.person = r.person
              WHERE r.role = 'admin' AND p.suspended_at IS NULL"

@@ -6,6 +6,7 @@ use keylist::{Fingerprint, Name, Note, PersonName, PublicKey};
 use keyvouch_api::people::Person;
 use keyvouch_api::revocations::Revocation;
 use keyvouch_api::roles::HeldRole;
+use keyvouch_api::search::{Found, FoundNode};
 
 use crate::auth::action::Action;
 use crate::auth::actor::Actor;
@@ -35,24 +36,6 @@ pub struct PersonProfile {
     pub roles: Vec<HeldRole>,
     /// Those of their registered keys that are revoked in some cluster.
     pub revoked: Vec<Fingerprint>,
-}
-
-#[derive(Default, PartialEq, Eq)]
-pub struct Found {
-    pub clusters: Vec<Name>,
-    /// Each with its cluster first.
-    pub nodes: Vec<(Name, Name)>,
-    pub people: Vec<PersonName>,
-    pub groups: Vec<Name>,
-    pub keys: Vec<Fingerprint>,
-    /// The clusters that have an account of exactly that name.
-    pub account_in: Vec<Name>,
-}
-
-impl Found {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
 }
 
 impl Service {
@@ -114,9 +97,10 @@ impl Service {
             _ => db.keys_beginning(&among, &format!("SHA256:{digits}")).await?,
         };
         let is_named = |name: &&Name| name.as_str().to_lowercase().contains(&text.to_lowercase());
+        let nodes = db.nodes_named(&among, text).await?.into_iter();
         Ok(Found {
             clusters: among.iter().filter(is_named).take(ROWS).cloned().collect(),
-            nodes: db.nodes_named(&among, text).await?,
+            nodes: nodes.map(|(cluster, name)| FoundNode { cluster, name }).collect(),
             people: db.people_named(&among, text).await?,
             groups: db.groups_named(text).await?,
             keys,

@@ -37,17 +37,25 @@ impl Db {
     }
 
     /// Each with its cluster first.
-    pub async fn nodes_named(&mut self, among: &[Name], text: &str) -> Result<Vec<(Name, Name)>> {
+    pub(super) async fn nodes_named(
+        &mut self,
+        among: &[Name],
+        text: &str,
+    ) -> Result<Vec<(Name, Name)>> {
         let sql = sql!("SELECT cluster, name FROM nodes WHERE status = 'active'");
         self.named(sql.and_in("cluster", among), text).await
     }
 
-    pub async fn groups_named(&mut self, text: &str) -> Result<Vec<Name>> {
+    pub(super) async fn groups_named(&mut self, text: &str) -> Result<Vec<Name>> {
         self.named(sql!("SELECT name FROM person_groups WHERE 1 = 1"), text).await
     }
 
     /// People, and then names to which keys are merely attributed.
-    pub async fn people_named(&mut self, among: &[Name], text: &str) -> Result<Vec<PersonName>> {
+    pub(super) async fn people_named(
+        &mut self,
+        among: &[Name],
+        text: &str,
+    ) -> Result<Vec<PersonName>> {
         let mut people = self.named(sql!("SELECT name FROM people WHERE 1 = 1"), text).await?;
         for name in self.beginning(("listed_keys", "attributed_to"), Some(among), text).await? {
             let name = name.parse()?;
@@ -58,7 +66,11 @@ impl Db {
         Ok(people)
     }
 
-    pub async fn keys_beginning(&mut self, among: &[Name], text: &str) -> Result<Vec<Fingerprint>> {
+    pub(super) async fn keys_beginning(
+        &mut self,
+        among: &[Name],
+        text: &str,
+    ) -> Result<Vec<Fingerprint>> {
         let mut keys = self.beginning(("listed_keys", "fingerprint"), Some(among), text).await?;
         keys.extend(self.beginning(("person_keys", "fingerprint"), None, text).await?);
         keys.sort_unstable();
@@ -67,7 +79,11 @@ impl Db {
     }
 
     /// Those of the clusters in which a grant names this account.
-    pub async fn clusters_with_account(&mut self, among: &[Name], text: &str) -> Result<Vec<Name>> {
+    pub(super) async fn clusters_with_account(
+        &mut self,
+        among: &[Name],
+        text: &str,
+    ) -> Result<Vec<Name>> {
         let sql = sql!("SELECT name FROM clusters WHERE 1 = 1").and_in("name", among).and(
             "EXISTS (SELECT 1 FROM key_grants WHERE cluster = name AND account || '' = ?)
                 OR EXISTS (SELECT 1 FROM team_grants WHERE cluster = name AND account = ?)",
@@ -77,7 +93,11 @@ impl Db {
     }
 
     /// Whether any key of the clusters is, or last was, attributed to this name.
-    pub async fn is_attributed(&mut self, among: &[Name], name: &PersonName) -> Result<bool> {
+    pub(super) async fn is_attributed(
+        &mut self,
+        among: &[Name],
+        name: &PersonName,
+    ) -> Result<bool> {
         let by = |table, column| {
             sql!("SELECT 1 FROM {table} WHERE {column} = ?", name).and_in("cluster || ''", among)
         };

@@ -10,7 +10,7 @@ const PER_CREDENTIAL: i64 = 20;
 
 impl Db {
     /// `credential` is the id of a token or of a sign-in.
-    pub async fn insert_console_sign_in(
+    pub(super) async fn insert_console_sign_in(
         &mut self,
         secret: Digest,
         credential: &Name,
@@ -36,7 +36,7 @@ impl Db {
     }
 
     /// The digest of the credential behind a live sign-in or link.
-    pub async fn console_credential(
+    pub(super) async fn console_credential(
         &mut self,
         secret: Digest,
         is_link: bool,
@@ -55,12 +55,12 @@ impl Db {
     }
 
     /// False if it was gone already.
-    pub async fn delete_console_sign_in(&mut self, secret: Digest) -> Result<bool> {
+    pub(super) async fn delete_console_sign_in(&mut self, secret: Digest) -> Result<bool> {
         Ok(self.run(sql!("DELETE FROM console_sign_ins WHERE secret = ?", secret)).await? == 1)
     }
 
     /// Returns how many there were, links included.
-    pub async fn delete_console_sign_ins_of(&mut self, credential: &Name) -> Result<u64> {
+    pub(crate) async fn delete_console_sign_ins_of(&mut self, credential: &Name) -> Result<u64> {
         let sql = sql!("DELETE FROM console_sign_ins WHERE 1 = 1");
         self.run(sql.and("token = ? OR sign_in = ?", &Some(credential))).await
     }

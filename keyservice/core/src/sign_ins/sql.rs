@@ -11,11 +11,11 @@ row!(SignedIn { id, person, fingerprint, expires_at, created_at });
 row!(Invitation { id, person, expires_at, created_at, created_by });
 
 impl Db {
-    pub async fn sign_in(&mut self, id: &str) -> Result<Option<SignedIn>> {
+    pub(crate) async fn sign_in(&mut self, id: &str) -> Result<Option<SignedIn>> {
         self.first(sql!("SELECT * FROM sign_ins WHERE id = ?", id)).await
     }
 
-    pub async fn sign_ins(
+    pub(super) async fn sign_ins(
         &mut self,
         of: Option<&PersonName>,
         now: Time,
@@ -28,12 +28,16 @@ impl Db {
         .await
     }
 
-    pub async fn find_sign_in(&mut self, secret: Digest, now: Time) -> Result<Option<SignedIn>> {
+    pub(crate) async fn find_sign_in(
+        &mut self,
+        secret: Digest,
+        now: Time,
+    ) -> Result<Option<SignedIn>> {
         self.first(sql!("SELECT * FROM sign_ins WHERE secret = ? AND expires_at > ?", secret, now))
             .await
     }
 
-    pub async fn insert_sign_in(&mut self, s: &SignedIn, secret: Digest) -> Result<()> {
+    pub(super) async fn insert_sign_in(&mut self, s: &SignedIn, secret: Digest) -> Result<()> {
         self.run(sql!("DELETE FROM sign_ins WHERE expires_at < ?", s.created_at)).await?;
         let seq = self.next_seq(1).await?;
         let row = values![s.id, seq, secret, s.person, s.fingerprint, s.expires_at, s.created_at];
@@ -45,19 +49,23 @@ impl Db {
         .await
     }
 
-    pub async fn delete_sign_in(&mut self, id: &Name) -> Result<()> {
+    pub(super) async fn delete_sign_in(&mut self, id: &Name) -> Result<()> {
         self.run(sql!("DELETE FROM sign_ins WHERE id = ?", id)).await.map(drop)
     }
 
-    pub async fn invitation(&mut self, id: &str) -> Result<Option<Invitation>> {
+    pub(super) async fn invitation(&mut self, id: &str) -> Result<Option<Invitation>> {
         self.first(sql!("SELECT * FROM invitations WHERE id = ?", id)).await
     }
 
-    pub async fn invitations(&mut self, now: Time, window: Window) -> Result<Listing<Invitation>> {
+    pub(super) async fn invitations(
+        &mut self,
+        now: Time,
+        window: Window,
+    ) -> Result<Listing<Invitation>> {
         self.listing(sql!("SELECT * FROM invitations WHERE expires_at > ?", now), window).await
     }
 
-    pub async fn find_invitation(
+    pub(super) async fn find_invitation(
         &mut self,
         secret: Digest,
         now: Time,
@@ -71,7 +79,7 @@ impl Db {
     }
 
     /// It takes the place of the person's earlier one.
-    pub async fn insert_invitation(
+    pub(super) async fn insert_invitation(
         &mut self,
         i: &Invitation,
         secret: Digest,
@@ -101,12 +109,12 @@ impl Db {
         .await
     }
 
-    pub async fn delete_invitation(&mut self, id: &Name) -> Result<()> {
+    pub(super) async fn delete_invitation(&mut self, id: &Name) -> Result<()> {
         self.run(sql!("DELETE FROM invitations WHERE id = ?", id)).await.map(drop)
     }
 
     /// False if it was used before. Those that expired before `forget_before` are forgotten.
-    pub async fn use_challenge(
+    pub(super) async fn use_challenge(
         &mut self,
         digest: Digest,
         expires_at: Time,

@@ -10,7 +10,10 @@ impl Db {
         self.first(sql!("SELECT root_version, signing_serial FROM service")).await
     }
 
-    pub async fn set_newest_keys(&mut self, (root_version, serial): (u64, u64)) -> Result<()> {
+    pub(crate) async fn set_newest_keys(
+        &mut self,
+        (root_version, serial): (u64, u64),
+    ) -> Result<()> {
         self.run(sql!(
             "UPDATE service SET root_version = ?, signing_serial = ?",
             root_version,

@@ -73,13 +73,13 @@ impl Service {
             }
             let is_wanted = |node: &&NodeRow| {
                 seen.contains(&node.name)
-                    && after.is_none_or(|after| node.seq > after.0)
+                    && after.is_none_or(|after| node.seq > after.number)
                     && Selector::includes(&filter.nodes, &node.name, &node.labels)
             };
             found.extend(nodes.iter().filter(is_wanted).map(|n| (n.seq, describe(n, &settings))));
         }
         let last = found.keys().nth(limit as usize - 1).filter(|_| found.len() > limit as usize);
-        let next = last.copied().map(Cursor);
+        let next = last.copied().map(Cursor::from);
         Ok(Listing { items: found.into_values().take(limit as usize).collect(), next })
     }
 }

@@ -86,12 +86,12 @@ const HAS_NO_OPEN_LOGIN: &str = "NOT EXISTS (SELECT 1 FROM logins l
     WHERE l.fingerprint = short_grants.fingerprint AND l.node || '' = short_grants.node_id AND l.ended_at IS NULL)";
 
 impl Db {
-    pub async fn ssh_settings(&mut self, cluster: &Name) -> Result<SshSettings> {
+    pub(super) async fn ssh_settings(&mut self, cluster: &Name) -> Result<SshSettings> {
         let sql = sql!("SELECT * FROM ssh_settings WHERE cluster = ?", cluster);
         Ok(self.first(sql).await?.unwrap_or_default())
     }
 
-    pub async fn put_ssh_settings(&mut self, cluster: &Name, s: &SshSettings) -> Result<()> {
+    pub(super) async fn put_ssh_settings(&mut self, cluster: &Name, s: &SshSettings) -> Result<()> {
         self.run(sql!("DELETE FROM ssh_settings WHERE cluster = ?", cluster)).await?;
         let row = values![cluster, s.account, s.jump, s.jump_account, s.attach];
         self.run_values(
@@ -102,7 +102,11 @@ impl Db {
         .await
     }
 
-    pub async fn short_grant(&mut self, cluster: &Name, id: &str) -> Result<Option<ShortGrant>> {
+    pub(crate) async fn short_grant(
+        &mut self,
+        cluster: &Name,
+        id: &str,
+    ) -> Result<Option<ShortGrant>> {
         self.first(sql!(
             "SELECT * FROM short_grants WHERE id = ? AND cluster = ? AND listed = 1 AND revocation IS NULL",
             id,
@@ -111,7 +115,7 @@ impl Db {
         .await
     }
 
-    pub async fn live_short_grants(
+    pub(super) async fn live_short_grants(
         &mut self,
         cluster: &Name,
         now: Time,
@@ -126,7 +130,7 @@ impl Db {
     }
 
     /// The short grants of these keys that `actor` asked for, and that a list still holds.
-    pub async fn own_short_grants(
+    pub(super) async fn own_short_grants(
         &mut self,
         actor: &str,
         keys: &[Fingerprint],
@@ -139,7 +143,7 @@ impl Db {
     }
 
     /// Whether `actor` has brought this key before, as a fresh one and for the same purpose.
-    pub async fn is_own_fresh_key(
+    pub(super) async fn is_own_fresh_key(
         &mut self,
         actor: &str,
         key: &Fingerprint,
@@ -155,7 +159,7 @@ impl Db {
     }
 
     /// Stores a new one, or renews the one with its id.
-    pub async fn put_short_grant(&mut self, new: &NewShortGrant, by: &Origin) -> Result<()> {
+    pub(super) async fn put_short_grant(&mut self, new: &NewShortGrant, by: &Origin) -> Result<()> {
         let (seq, g) = (self.next_seq(1).await?, &new.grant);
         let row = values![
             g.id,
@@ -194,17 +198,17 @@ impl Db {
     }
 
     /// Lets them expire now. A probe's leaves no connection to remember it for.
-    pub async fn expire_short_grants(&mut self, ids: &[Name], now: Time) -> Result<()> {
+    pub(super) async fn expire_short_grants(&mut self, ids: &[Name], now: Time) -> Result<()> {
         self.run_in(sql!("DELETE FROM short_grants WHERE purpose = 'probe'"), "id", ids).await?;
         let expire = sql!("UPDATE short_grants SET expires_at = ? WHERE expires_at > ?", now, now);
         self.run_in(expire, "id", ids).await
     }
 
-    pub async fn unlist_short_grant(&mut self, id: &Name) -> Result<()> {
+    pub(super) async fn unlist_short_grant(&mut self, id: &Name) -> Result<()> {
         self.run(sql!("UPDATE short_grants SET listed = 0 WHERE id = ?", id)).await.map(drop)
     }
 
-    pub async fn unlist_orphaned_short_grants(&mut self) -> Result<Vec<ShortGrant>> {
+    pub(super) async fn unlist_orphaned_short_grants(&mut self) -> Result<Vec<ShortGrant>> {
         self.all(sql!(
             "UPDATE short_grants SET listed = 0 WHERE id IN (
                 SELECT id FROM short_grants s WHERE listed = 1 AND revocation IS NULL AND NOT ({IS_FOUNDED})
@@ -213,7 +217,7 @@ impl Db {
         .await
     }
 
-    pub async fn token_bases(&mut self) -> Result<Vec<TokenBasis>> {
+    pub(super) async fn token_bases(&mut self) -> Result<Vec<TokenBasis>> {
         self.all(sql!(
             "SELECT DISTINCT token, cluster, basis FROM short_grants
              WHERE listed = 1 AND revocation IS NULL AND token || '' IS NOT NULL"
@@ -221,7 +225,10 @@ impl Db {
         .await
     }
 
-    pub async fn unlist_short_grants_on(&mut self, lost: &TokenBasis) -> Result<Vec<ShortGrant>> {
+    pub(super) async fn unlist_short_grants_on(
+        &mut self,
+        lost: &TokenBasis,
+    ) -> Result<Vec<ShortGrant>> {
         self.all(sql!(
             "UPDATE short_grants SET listed = 0 WHERE listed + 0 = 1 AND revocation IS NULL
                 AND token = ? AND cluster = ? AND COALESCE(basis, '') = ? RETURNING *",
@@ -234,7 +241,7 @@ impl Db {
 
     /// Unlists those that had ended `grace` before their node was last heard from, and whose
     /// connections have closed. Unlisted ones that ended before `forget_before` are deleted.
-    pub async fn prune_short_grants(
+    pub(super) async fn prune_short_grants(
         &mut self,
         cluster: &Name,
         grace: Duration,
@@ -262,7 +269,7 @@ impl Db {
     /// Ends the short grants, expired or not, that go back to what `r` revokes and are no bot's. Those of fresh keys
     /// leave the list, to be banned. The others stay in it as revoked, which admits nobody, unless
     /// they ended over `grace` ago and have no connection.
-    pub async fn revoke_short_grants(
+    pub(crate) async fn revoke_short_grants(
         &mut self,
         r: &Revocation,
         now: Time,
@@ -288,7 +295,7 @@ impl Db {
 
     /// Ends the short grants that these tokens asked for. They stay in the list as revoked for as
     /// long as they may have a connection, which the node then ends.
-    pub async fn revoke_short_grants_of_tokens(
+    pub(crate) async fn revoke_short_grants_of_tokens(
         &mut self,
         tokens: &[Name],
         now: Time,
@@ -309,7 +316,7 @@ impl Db {
     }
 
     /// Once their fresh keys are no longer banned, a later revocation must find them again.
-    pub async fn release_fresh_keys(&mut self, lifted: &Name) -> Result<()> {
+    pub(crate) async fn release_fresh_keys(&mut self, lifted: &Name) -> Result<()> {
         let sql = sql!(
             "UPDATE short_grants SET revocation = NULL WHERE revocation = ? AND fresh = 1",
             lifted
@@ -317,16 +324,19 @@ impl Db {
         self.run(sql).await.map(drop)
     }
 
-    pub async fn short_grants_revoked_by(&mut self, revocation: &Name) -> Result<Vec<ShortGrant>> {
+    pub(super) async fn short_grants_revoked_by(
+        &mut self,
+        revocation: &Name,
+    ) -> Result<Vec<ShortGrant>> {
         self.all(sql!("SELECT * FROM short_grants WHERE revocation = ?", revocation)).await
     }
 
     /// Notes that an operator, and not just the node, stands for the node's present address.
-    pub async fn vet_address(&mut self, node: &Name) -> Result<()> {
+    pub(super) async fn vet_address(&mut self, node: &Name) -> Result<()> {
         self.run(sql!("UPDATE nodes SET address_vetted = 1 WHERE id = ?", node)).await.map(drop)
     }
 
-    pub async fn is_address_vetted(&mut self, node: &Name) -> Result<bool> {
+    pub(super) async fn is_address_vetted(&mut self, node: &Name) -> Result<bool> {
         self.one(sql!("SELECT address_vetted FROM nodes WHERE id = ?", node)).await
     }
 }

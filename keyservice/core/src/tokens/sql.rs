@@ -16,11 +16,11 @@ const TOKENS: &str = "(SELECT *, NULLIF(role, '') AS own_role FROM tokens) AS t"
 pub type TokenRow = Both<Token, Maker>;
 
 impl Db {
-    pub async fn token(&mut self, id: &str) -> Result<Option<TokenRow>> {
+    pub(crate) async fn token(&mut self, id: &str) -> Result<Option<TokenRow>> {
         self.first(sql!("SELECT * FROM {TOKENS} WHERE id = ?", id)).await
     }
 
-    pub async fn tokens(
+    pub(super) async fn tokens(
         &mut self,
         among: Option<&[Name]>,
         window: Window,
@@ -29,7 +29,11 @@ impl Db {
     }
 
     /// The unexpired token whose secret has this digest.
-    pub async fn find_token(&mut self, secret: Digest, now: Time) -> Result<Option<TokenRow>> {
+    pub(crate) async fn find_token(
+        &mut self,
+        secret: Digest,
+        now: Time,
+    ) -> Result<Option<TokenRow>> {
         self.first(sql!(
             "SELECT * FROM {TOKENS} WHERE secret = ? AND COALESCE(expires_at > ?, TRUE)",
             secret,
@@ -39,7 +43,7 @@ impl Db {
     }
 
     /// The unexpired tokens that hold the admin role if their makers still do.
-    pub async fn admin_tokens(&mut self, now: Time) -> Result<Vec<TokenRow>> {
+    pub(crate) async fn admin_tokens(&mut self, now: Time) -> Result<Vec<TokenRow>> {
         self.all(sql!(
             "SELECT * FROM {TOKENS} WHERE COALESCE(expires_at > ?, TRUE)
                 AND (role = 'admin' OR bot IN (SELECT bot FROM role_bindings WHERE role = 'admin'))
@@ -49,7 +53,12 @@ impl Db {
         .await
     }
 
-    pub async fn insert_token(&mut self, t: &Token, secret: Digest, by: &Origin) -> Result<()> {
+    pub(crate) async fn insert_token(
+        &mut self,
+        t: &Token,
+        secret: Digest,
+        by: &Origin,
+    ) -> Result<()> {
         let seq = self.next_seq(1).await?;
         let role = t.role.map(|role| role.to_string()).unwrap_or_default();
         let row = values![
@@ -77,13 +86,13 @@ impl Db {
     }
 
     /// Browsers that signed in with the old secret are signed out.
-    pub async fn replace_token_secret(&mut self, id: &Name, secret: Digest) -> Result<()> {
+    pub(super) async fn replace_token_secret(&mut self, id: &Name, secret: Digest) -> Result<()> {
         self.delete_console_sign_ins_of(id).await?;
         self.run(sql!("UPDATE tokens SET secret = ? WHERE id = ?", secret, id)).await.map(drop)
     }
 
     /// Notes whose sign-in has seen the token's new secret, and when.
-    pub async fn set_token_seen_by(&mut self, id: &Name, by: &Origin) -> Result<()> {
+    pub(super) async fn set_token_seen_by(&mut self, id: &Name, by: &Origin) -> Result<()> {
         let sql = sql!(
             "UPDATE tokens SET by_person = ?, by_key = ?, rotated_at = ? WHERE id = ?",
             by.person,
@@ -94,7 +103,7 @@ impl Db {
         self.run(sql).await.map(drop)
     }
 
-    pub async fn give_token_to_bot(&mut self, id: &Name, bot: &Name) -> Result<()> {
+    pub(crate) async fn give_token_to_bot(&mut self, id: &Name, bot: &Name) -> Result<()> {
         let sql = sql!(
             "UPDATE tokens SET bot = ?, by_token = NULL, role = '', cluster = NULL WHERE id = ?",
             bot,
@@ -103,7 +112,7 @@ impl Db {
         self.run(sql).await.map(drop)
     }
 
-    pub async fn tokens_made_by(&mut self, actor: &str) -> Result<Vec<Name>> {
+    pub(crate) async fn tokens_made_by(&mut self, actor: &str) -> Result<Vec<Name>> {
         self.all(sql!("SELECT id FROM tokens WHERE created_by = ?", actor)).await
     }
 }

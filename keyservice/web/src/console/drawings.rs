@@ -1,7 +1,7 @@
 //! The two drawings: nodes as marks, and logins as bars. Neither grows with what it shows.
 
 use askama::Template;
-use keyvouch_core::health::sql::NodeState;
+use keyvouch_api::health::NodeState;
 use keyvouch_core::logins::activity::Activity;
 
 use super::show;

@@ -6,8 +6,8 @@ use std::str::FromStr;
 
 use axum::extract::{FromRequestParts, Request};
 use axum::http::{Method, Uri};
+use keyvouch_api::Cursor;
 use keyvouch_core::error::{Error, Result};
-use keyvouch_core::page::Place;
 use url::form_urlencoded;
 
 use crate::App;
@@ -66,8 +66,12 @@ impl Input {
     }
 
     /// Where a list goes on.
-    pub fn after(&self) -> Result<Option<Place>> {
-        self.optional("after")
+    pub fn after(&self) -> Result<Option<Cursor>> {
+        let cursor = self.text("after").parse().ok().filter(|cursor: &Cursor| cursor.number >= 0);
+        let refusal = || {
+            Error::invalid("after", "is no place in this list").hint("start from its first page")
+        };
+        self.has("after").then(|| cursor.ok_or_else(refusal)).transpose()
     }
 
     pub fn remove(&mut self, name: &str) {
@@ -75,7 +79,7 @@ impl Input {
     }
 
     /// As a query, from another place in its list.
-    pub fn query_from(&self, after: Option<&Place>) -> String {
+    pub fn query_from(&self, after: Option<&Cursor>) -> String {
         let mut query = form_urlencoded::Serializer::new(String::new());
         query.extend_pairs(self.0.iter().filter(|(name, _)| *name != "after"));
         query.extend_pairs(after.map(|place| ("after", place.to_string()))).finish()

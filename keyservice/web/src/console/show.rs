@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use keylist::{Fingerprint, PublicKey, Time};
 use keyvouch_api::access::{Access, Via};
+use keyvouch_api::health::NodeState;
 use keyvouch_api::revocations::{Revocation, RevocationKind};
 use keyvouch_api::shell::shell_word;
 use keyvouch_core::clock::now;
-use keyvouch_core::health::sql::NodeState;
 
 /// With its thousands set apart.
 pub fn number(count: impl Borrow<u64>) -> String {

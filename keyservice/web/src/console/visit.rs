@@ -8,10 +8,10 @@ use axum::http::{Method, StatusCode};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{MethodFilter, MethodRouter, on};
 use keylist::{Digest, PersonName};
+use keyvouch_api::Cursor;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::auth::actor::Actor;
 use keyvouch_core::error::{Code, Error, Result};
-use keyvouch_core::page::Place;
 use keyvouch_core::sign_ins::browsers::ConsoleSecret;
 
 use super::input::Input;
@@ -147,7 +147,7 @@ impl Visit {
     }
 
     /// This page's address, at another place in its list.
-    pub fn page_from(&self, after: Option<&Place>) -> String {
+    pub fn page_from(&self, after: Option<&Cursor>) -> String {
         format!("{}?{}", self.path, self.query.query_from(after))
     }
 

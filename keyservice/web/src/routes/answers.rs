@@ -5,7 +5,10 @@ use axum::http::StatusCode;
 use keyvouch_api::Listing;
 use keyvouch_api::access::{Access, AccessFilter, Explanation, Question};
 use keyvouch_api::audit::{Archive, AuditFilter, AuditRecord, Verification, Verify};
+use keyvouch_api::search::{Found, Search};
+use keyvouch_core::auth::action::Action;
 use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::error::Error;
 use utoipa_axum::routes;
 
 use super::{App, Done, Reply, Routes};
@@ -13,6 +16,7 @@ use crate::extract::{Json, Path, Query};
 
 pub fn routes() -> Routes {
     Routes::new()
+        .routes(routes!(search))
         .routes(routes!(list_access))
         .routes(routes!(explain))
         .routes(routes!(list_audit))
@@ -66,4 +70,13 @@ async fn verify_audit(
 async fn archive_audit(State(app): State<App>, actor: Actor, Json(body): Json<Archive>) -> Done {
     app.run(&actor, body).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Find clusters, nodes, people, groups, keys and accounts
+#[utoipa::path(get, path = "/v1/search", params(Search), responses((status = 200, body = Found)))]
+async fn search(State(app): State<App>, actor: Actor, Query(query): Query<Search>) -> Reply<Found> {
+    actor.authorize(Action::ViewAnyCluster)?;
+    let text = query.q.filter(|text| !text.as_str().is_empty());
+    let text = text.ok_or_else(|| Error::invalid("q", "is missing").hint("give part of a name"))?;
+    Ok(Json(app.search(&actor, &text).await?))
 }

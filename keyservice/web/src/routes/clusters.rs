@@ -3,6 +3,7 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use keyvouch_api::clusters::{Cluster, ClusterSettings, Resume, Resumed};
+use keyvouch_api::health::ClusterHealth;
 use keyvouch_api::limits::REPLAY_BODY;
 use keyvouch_api::{Force, Listing, Paging};
 use keyvouch_core::auth::action::Action;
@@ -16,6 +17,7 @@ use crate::extract::{Json, Path, Query};
 
 pub fn routes() -> Routes {
     Routes::new()
+        .routes(routes!(cluster_health))
         .routes(routes!(list_clusters, create_cluster))
         .routes(routes!(show_cluster, change_cluster, remove_cluster))
         .routes(routes!(resume_cluster))
@@ -86,4 +88,14 @@ async fn resume_cluster(
     actor.authorize(Action::ResumeCluster(&cluster))?;
     let body = Json::<_, REPLAY_BODY>::read(request).await?;
     Ok(Json(app.run(&actor, ResumeCluster(&cluster, body)).await?))
+}
+
+/// Count a cluster's nodes by state, and list what needs attention
+#[utoipa::path(get, path = "/v1/clusters/{cluster}/health", responses((status = 200, body = ClusterHealth)))]
+async fn cluster_health(
+    State(app): State<App>,
+    actor: Actor,
+    Path(cluster): Path<String>,
+) -> Reply<ClusterHealth> {
+    Ok(Json(app.health(&actor, &cluster).await?))
 }

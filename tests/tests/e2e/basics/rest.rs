@@ -171,3 +171,36 @@ fn an_error_has_a_code_a_field_and_a_hint() {
     let in_use = service.delete("/v1/clusters/prod").expect(409);
     assert_eq!(json!([in_use["code"], in_use["field"]]), json!(["needs_force", "force"]));
 }
+
+#[test]
+fn health_counts_nodes_and_grants_and_names_what_needs_attention() {
+    let service = Service::with_prod(json!({}));
+    service.grant_numbered(0..2);
+    let _node = Node::enrolled(&service, "web-1");
+    let health = || service.get("/v1/clusters/prod/health").expect(200);
+    let nodes = |current, lagging| json!({ "current": current, "lagging": lagging, "silent": 0, "expired": 0 });
+    assert_eq!((&health()["nodes"], &health()["key_grants"]), (&nodes(1, 0), &json!(2)));
+    assert_eq!(health()["concerns"], json!([{ "kind": "no_break_glass" }]));
+
+    let key = json!({ "public_key": Key::numbered(0) });
+    let id = service.post("/v1/revocations", key).expect(201)["revocation"]["id"].clone();
+    assert_eq!(health()["nodes"], nodes(0, 1));
+    assert_eq!(health()["concerns"][0], json!({ "kind": "unconfirmed", "oldest": id, "count": 1 }));
+}
+
+#[test]
+fn search_finds_only_what_the_caller_may_view() {
+    let service = Service::with_prod(json!({}));
+    let _node = Node::enrolled(&service, "web-1");
+    service.post("/v1/clusters", json!({ "name": "web" })).expect(201);
+    let found = service.get("/v1/search?q=WEB").expect(200);
+    assert_eq!(found["clusters"], json!(["web"]));
+    assert_eq!(found["nodes"], json!([{ "cluster": "prod", "name": "web-1" }]));
+
+    let viewer = json!({ "name": "viewer", "role": "viewer", "cluster": "web" });
+    let token = service.post("/v1/tokens", viewer).expect(201);
+    let found = service.call_as(token["token"].as_str().unwrap(), "GET", "/v1/search?q=web", None);
+    let found = found.expect(200);
+    assert_eq!((&found["clusters"], &found["nodes"]), (&json!(["web"]), &json!([])));
+    assert_eq!(service.get("/v1/search").expect(422)["field"], "q");
+}

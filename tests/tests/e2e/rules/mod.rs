@@ -23,7 +23,7 @@ fn with_service(test: impl AsyncFnOnce(&Service, &Actor)) {
         Some(postgres) => keyvouch_data_dir::Location::Postgres(postgres.database()),
         None => dir.saved_database().unwrap(),
     };
-    let _claim = dir.claim(&location).unwrap();
+    let _lock = dir.create_and_lock(&location).unwrap();
     Keyring::create(&dir).unwrap();
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let store = Store::connect(&location).await.unwrap();

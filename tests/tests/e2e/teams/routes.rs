@@ -41,6 +41,8 @@ GET /v1/clusters/{cluster} viewer:prod
 PATCH /v1/clusters/{cluster} operator:prod {"max_offline":"1d"}
 DELETE /v1/clusters/{cluster} admin ?force=true
 POST /v1/clusters/{cluster}/resume admin
+GET /v1/search viewer:any ?q=web
+GET /v1/clusters/{cluster}/health viewer:prod
 GET /v1/clusters/{cluster}/drift viewer:prod
 POST /v1/clusters/{cluster}/import operator:prod {"keys":[{"account":"c","public_key":"$KEY"}]}
 GET /v1/clusters/{cluster}/keys viewer:prod

@@ -10,10 +10,11 @@ use std::fmt::Display;
 
 use askama::Template;
 use axum::routing::MethodRouter;
+use keyvouch_api::Listing;
 use keyvouch_api::revocations::{Made, OtherKey};
 use keyvouch_core::access::pages::Way;
 use keyvouch_core::error::{Code, Error, Result};
-use keyvouch_core::page::{Part, ROWS};
+use keyvouch_core::page::ROWS;
 
 use super::field::{Field, Fields, is_about};
 use super::pages::grant::Facts;
@@ -59,7 +60,7 @@ pub struct Review {
     facts: Facts,
     warnings: Vec<String>,
     /// Ways in, each list under its heading.
-    access: Vec<(&'static str, Part<Way>)>,
+    access: Vec<(&'static str, Listing<Way>)>,
     /// Credentials that stop with a person.
     ended: Vec<Made>,
     made: Vec<Made>,

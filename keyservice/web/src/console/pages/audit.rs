@@ -2,11 +2,11 @@
 
 use askama::Template;
 use keylist::{Span, Time, printable};
+use keyvouch_api::Listing;
 use keyvouch_api::audit::AuditFilter;
 use keyvouch_core::audit::sql::Clipped;
 use keyvouch_core::clock::ago;
 use keyvouch_core::error::{Error, Result};
-use keyvouch_core::page::Part;
 use serde_json::Value;
 
 use crate::console::field::{Field, Fields};
@@ -23,16 +23,14 @@ struct Audit<'a> {
     v: &'a Visit,
     command: String,
     filter: Fields,
-    records: Part<Clipped>,
+    records: Listing<Clipped>,
 }
 
 pub async fn show(v: Visit) -> Page {
     let clusters = v.app.cluster_names(&v.actor).await?;
     let (records, refusal) = match filter(&v.input) {
-        Ok(filter) => {
-            (v.app.newest_audit(&v.actor, &filter, v.input.after()?.as_ref()).await?, None)
-        }
-        Err(error) => (Part::default(), Some(error)),
+        Ok(filter) => (v.app.newest_audit(&v.actor, &filter, v.input.after()?).await?, None),
+        Err(error) => (Listing::default(), Some(error)),
     };
     let fields = vec![
         Field::cluster(&clusters, Some("Any")),

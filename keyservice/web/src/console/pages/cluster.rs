@@ -2,20 +2,20 @@
 
 use askama::Template;
 use keylist::Name;
-use keyvouch_api::Paging;
 use keyvouch_api::clusters::Cluster;
 use keyvouch_api::grants::{GrantFilter, TeamGrant};
+use keyvouch_api::health::ClusterHealth;
 use keyvouch_api::join_tokens::JoinToken;
 use keyvouch_api::keys::KeyGrant;
+use keyvouch_api::{Cursor, Listing, Paging};
 use keyvouch_core::access::pages::{KeyChoice, Way};
 use keyvouch_core::access::sql::CoverFilter;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::Result;
-use keyvouch_core::health::Health;
 use keyvouch_core::health::sql::{DriftingNode, ListedNode};
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;
-use keyvouch_core::page::{Part, Place, ROWS};
+use keyvouch_core::page::ROWS;
 
 use super::overview::Attention;
 use crate::console::drawings::{Chart, Marks};
@@ -38,7 +38,7 @@ const TABS: [(&str, &str); 7] = [
 struct Tab {
     cluster: Cluster,
     label: &'static str,
-    after: Option<Place>,
+    after: Option<Cursor>,
 }
 
 impl Tab {
@@ -60,7 +60,7 @@ impl Tab {
     }
 
     fn paging(&self) -> Paging {
-        Paging { limit: Some(ROWS as u32), after: self.after.as_ref().map(Place::cursor) }
+        Paging { limit: Some(ROWS as u32), after: self.after }
     }
 
     fn all(&self) -> impl Iterator<Item = (&'static str, String, bool)> {
@@ -74,14 +74,14 @@ struct Nodes<'a> {
     v: &'a Visit,
     tab: Tab,
     attention: Attention,
-    health: Health,
-    nodes: Part<ListedNode>,
+    health: ClusterHealth,
+    nodes: Listing<ListedNode>,
 }
 
 pub async fn nodes(v: Visit) -> Page {
     let tab = Tab::open(&v, "Nodes").await?;
     let (health, state) = (v.app.health(&v.actor, v.cluster()).await?, v.input.optional("state")?);
-    let nodes = v.app.listed_nodes(&v.actor, v.cluster(), state, tab.after.as_ref()).await?;
+    let nodes = v.app.listed_nodes(&v.actor, v.cluster(), state, tab.after).await?;
     let attention = Attention::to(std::slice::from_ref(&health));
     v.show(tab.title(), Nodes { v: &v, tab, attention, health, nodes })
 }
@@ -92,7 +92,7 @@ struct Ways<'a> {
     v: &'a Visit,
     tab: Tab,
     filter: Fields,
-    access: Part<Way>,
+    access: Listing<Way>,
 }
 
 pub async fn access(v: Visit) -> Page {
@@ -100,12 +100,9 @@ pub async fn access(v: Visit) -> Page {
     let (access, refusal) = match v.input.optional("account") {
         Ok(account) => {
             let filter = CoverFilter { account, ..CoverFilter::default() };
-            (
-                v.app.access_part(&v.actor, Some(v.cluster()), filter, tab.after.as_ref()).await?,
-                None,
-            )
+            (v.app.access_part(&v.actor, Some(v.cluster()), filter, tab.after).await?, None)
         }
-        Err(error) => (Part::default(), Some(error)),
+        Err(error) => (Listing::default(), Some(error)),
     };
     let filter = Fields::fill(vec![Field::line("account", "Account")], &v.input, refusal.as_ref());
     with_status(refusal.as_ref(), v.show(tab.title(), Ways { v: &v, tab, filter, access }))
@@ -117,7 +114,7 @@ struct Keys<'a> {
     v: &'a Visit,
     tab: Tab,
     choice: KeyChoice,
-    keys: Part<KeyGrant>,
+    keys: Listing<KeyGrant>,
 }
 
 pub async fn keys(v: Visit) -> Page {
@@ -127,7 +124,7 @@ pub async fn keys(v: Visit) -> Page {
         "ending" => KeyChoice::Ending,
         _ => KeyChoice::All,
     };
-    let keys = v.app.keys_part(&v.actor, v.cluster(), choice, tab.after.as_ref()).await?;
+    let keys = v.app.keys_part(&v.actor, v.cluster(), choice, tab.after).await?;
     v.show(tab.title(), Keys { v: &v, tab, choice, keys })
 }
 
@@ -136,7 +133,7 @@ pub async fn keys(v: Visit) -> Page {
 struct Grants<'a> {
     v: &'a Visit,
     tab: Tab,
-    grants: Part<TeamGrant>,
+    grants: Listing<TeamGrant>,
 }
 
 pub async fn grants(v: Visit) -> Page {
@@ -157,7 +154,7 @@ struct Logins<'a> {
 
 pub async fn logins(v: Visit) -> Page {
     let tab = Tab::open(&v, "Logins").await?;
-    let page = (tab.after.as_ref(), ROWS);
+    let page = (tab.after, ROWS);
     let activity = v.app.activity(&v.actor, Some(v.cluster()), LoginsOf::Cluster, page).await?;
     v.show(tab.title(), Logins { v: &v, tab, activity })
 }
@@ -167,13 +164,13 @@ pub async fn logins(v: Visit) -> Page {
 struct Drift<'a> {
     v: &'a Visit,
     tab: Tab,
-    nodes: Part<DriftingNode>,
+    nodes: Listing<DriftingNode>,
     scanned: u64,
 }
 
 pub async fn drift(v: Visit) -> Page {
     let tab = Tab::open(&v, "Drift").await?;
-    let (nodes, scanned) = v.app.drifting_nodes(&v.actor, v.cluster(), tab.after.as_ref()).await?;
+    let (nodes, scanned) = v.app.drifting_nodes(&v.actor, v.cluster(), tab.after).await?;
     v.show(tab.title(), Drift { v: &v, tab, nodes, scanned })
 }
 
@@ -182,7 +179,7 @@ pub async fn drift(v: Visit) -> Page {
 struct JoinTokens<'a> {
     v: &'a Visit,
     tab: Tab,
-    tokens: Part<JoinToken>,
+    tokens: Listing<JoinToken>,
 }
 
 pub async fn join_tokens(v: Visit) -> Page {

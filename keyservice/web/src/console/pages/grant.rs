@@ -4,13 +4,13 @@ use std::fmt::Display;
 
 use askama::Template;
 use keylist::{Name, Time};
+use keyvouch_api::Listing;
 use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::keys::KeyGrant;
 use keyvouch_core::access::pages::{AnyGrant, Way};
 use keyvouch_core::access::sql::CoverFilter;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::Result;
-use keyvouch_core::page::Part;
 
 use crate::console::visit::{Page, Visit};
 use crate::console::{paths, show};
@@ -107,12 +107,12 @@ impl Facts {
 }
 
 /// The grant that the path names, and a page of the ways in that it gives.
-pub async fn load(v: &Visit) -> Result<(AnyGrant, Part<Way>)> {
+pub async fn load(v: &Visit) -> Result<(AnyGrant, Listing<Way>)> {
     v.app.cluster(&v.actor, v.cluster()).await?;
     let (id, after): (Name, _) = (v.input.required("id")?, v.input.after()?);
     let grant = v.app.any_grant(&v.actor, v.cluster(), &id).await?;
     let filter = CoverFilter { grant: Some(id), ..CoverFilter::default() };
-    Ok((grant, v.app.access_part(&v.actor, Some(v.cluster()), filter, after.as_ref()).await?))
+    Ok((grant, v.app.access_part(&v.actor, Some(v.cluster()), filter, after).await?))
 }
 
 #[derive(Template)]
@@ -121,7 +121,7 @@ struct GrantPage<'a> {
     v: &'a Visit,
     title: &'a str,
     facts: Facts,
-    access: Part<Way>,
+    access: Listing<Way>,
 }
 
 pub async fn show(v: Visit) -> Page {

@@ -2,12 +2,13 @@
 
 use askama::Template;
 use keylist::Name;
+use keyvouch_api::Listing;
 use keyvouch_core::access::pages::Way;
 use keyvouch_core::access::sql::CoverFilter;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;
-use keyvouch_core::page::{Part, ROWS};
+use keyvouch_core::page::ROWS;
 use keyvouch_core::search::KeyProfile;
 
 use super::RECENT_LOGINS;
@@ -20,7 +21,7 @@ use crate::console::{paths, show};
 struct KeyPage<'a> {
     v: &'a Visit,
     key: KeyProfile,
-    access: Part<Way>,
+    access: Listing<Way>,
     activity: Activity,
     may_revoke: bool,
 }
@@ -37,7 +38,7 @@ pub async fn show(v: Visit) -> Page {
     let is_dead = scopes.contains(&None) && key.public_key.is_none();
     let page = KeyPage {
         v: &v,
-        access: v.app.access_part(&v.actor, None, filter, after.as_ref()).await?,
+        access: v.app.access_part(&v.actor, None, filter, after).await?,
         activity: v
             .app
             .activity(&v.actor, None, LoginsOf::Key(fingerprint), (None, RECENT_LOGINS))

@@ -3,17 +3,18 @@
 use askama::Template;
 use keylist::head::NodeStatus;
 use keylist::{Fingerprint, Line, Name};
+use keyvouch_api::Listing;
 use keyvouch_api::access::{Explanation, Question};
 use keyvouch_api::drift::{DriftFilter, NodeDrift, StrayState};
+use keyvouch_api::health::NodeState;
 use keyvouch_api::nodes::Node;
 use keyvouch_core::access::pages::Way;
 use keyvouch_core::access::sql::CoverFilter;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Error, Result};
-use keyvouch_core::health::sql::NodeState;
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;
-use keyvouch_core::page::{Part, ROWS};
+use keyvouch_core::page::ROWS;
 
 use super::RECENT_LOGINS;
 use crate::console::drawings::Chart;
@@ -27,7 +28,7 @@ struct NodePage<'a> {
     v: &'a Visit,
     node: &'a Node,
     state: Option<NodeState>,
-    access: Part<Way>,
+    access: Listing<Way>,
     activity: Activity,
     /// None for a node that was removed.
     drift: Option<NodeDrift>,
@@ -101,7 +102,7 @@ async fn render(v: &Visit, answer: Option<Result<Explanation>>) -> Page {
         v,
         node: &node,
         state: app.node_state(actor, cluster, &node.id).await?,
-        access: app.access_part(actor, Some(cluster), filter, after.as_ref()).await?,
+        access: app.access_part(actor, Some(cluster), filter, after).await?,
         activity: app.activity(actor, Some(cluster), logins, (None, RECENT_LOGINS)).await?,
         drift,
         question: Fields::fill(fields, &v.input, refusal.as_ref()),

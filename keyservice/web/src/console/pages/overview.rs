@@ -3,10 +3,11 @@
 use askama::Template;
 use axum::response::{IntoResponse, Redirect};
 use keylist::Name;
+use keyvouch_api::Listing;
+use keyvouch_api::health::{ClusterHealth, Concern};
 use keyvouch_core::access::pages::KeyChoice;
 use keyvouch_core::auth::action::Action;
-use keyvouch_core::health::{Concern, Health};
-use keyvouch_core::page::{MOST_COUNTED, Part};
+use keyvouch_core::page::MOST_COUNTED;
 
 use crate::console::drawings::Marks;
 use crate::console::visit::{Page, Visit};
@@ -17,7 +18,7 @@ use crate::console::{paths, show};
 struct Overview<'a> {
     v: &'a Visit,
     attention: Attention,
-    clusters: Part<Health>,
+    clusters: Listing<ClusterHealth>,
 }
 
 pub async fn show(v: Visit) -> Page {
@@ -29,7 +30,7 @@ pub async fn show(v: Visit) -> Page {
         })
         .into_response());
     }
-    let clusters = v.app.overview(&v.actor, v.input.after()?.as_ref()).await?;
+    let clusters = v.app.overview(&v.actor, v.input.after()?).await?;
     v.show("Overview", Overview { v: &v, attention: Attention::to(&clusters.items), clusters })
 }
 
@@ -56,7 +57,7 @@ impl Attention {
     /// The others are folded away.
     const SHOWN: usize = 8;
 
-    pub fn to(clusters: &[Health]) -> Self {
+    pub fn to(clusters: &[ClusterHealth]) -> Self {
         let all =
             clusters.iter().flat_map(|health| health.concerns.iter().map(move |c| (c, health)));
         let mut all = Vec::from_iter(all);
@@ -97,7 +98,7 @@ fn item(concern: &Concern, cluster: &Name) -> Item {
             "sshd there also reads keys that keyvouch did not grant.".into(),
             under("/drift"),
         ),
-        Concern::ExpiredNodes(count) => (
+        Concern::ExpiredNodes { count } => (
             "warning",
             format!("{} with an expired list", show::count(count, "node")),
             "Only break-glass keys get in there.".into(),
@@ -109,19 +110,19 @@ fn item(concern: &Concern, cluster: &Name) -> Item {
             "After a long outage, nobody could get in.".into(),
             under("/keys"),
         ),
-        Concern::KeysEnding(count) => (
+        Concern::KeysEnding { count } => (
             "info",
             format!("{} about to expire", some(count, "key")),
             format!("Within {}.", days(KeyChoice::ENDING)),
             under("/keys?show=ending"),
         ),
-        Concern::GrantsEnding(count) => (
+        Concern::GrantsEnding { count } => (
             "info",
             format!("{} about to expire", show::count(count, "grant")),
             format!("To people or groups, within {}.", days(KeyChoice::ENDING)),
             under("/grants"),
         ),
-        Concern::KeysUnused(count) => (
+        Concern::KeysUnused { count } => (
             "info",
             format!("{} unused", some(count, "key")),
             format!("No confirmed login for {}.", days(KeyChoice::UNUSED)),

@@ -2,16 +2,16 @@
 
 use askama::Template;
 use keylist::PersonName;
-use keyvouch_api::Paging;
 use keyvouch_api::bots::Bot;
 use keyvouch_api::people::{Person, PersonFilter};
+use keyvouch_api::{Listing, Paging};
 use keyvouch_core::access::pages::Way;
 use keyvouch_core::access::sql::CoverFilter;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Code, Error};
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;
-use keyvouch_core::page::{Part, Place, ROWS};
+use keyvouch_core::page::ROWS;
 use keyvouch_core::search::PersonProfile;
 
 use super::RECENT_LOGINS;
@@ -23,14 +23,14 @@ use crate::console::{paths, show};
 #[template(path = "people.html")]
 struct People<'a> {
     v: &'a Visit,
-    people: Part<Person>,
+    people: Listing<Person>,
 }
 
 pub async fn list(v: Visit) -> Page {
     let filter = PersonFilter {
         group: v.input.optional("group")?,
         limit: Some(ROWS as u32),
-        after: v.input.after()?.as_ref().map(Place::cursor),
+        after: v.input.after()?,
     };
     v.show("People", People { v: &v, people: v.app.people(&v.actor, filter).await?.into() })
 }
@@ -39,12 +39,11 @@ pub async fn list(v: Visit) -> Page {
 #[template(path = "bots.html")]
 struct Bots<'a> {
     v: &'a Visit,
-    bots: Part<Bot>,
+    bots: Listing<Bot>,
 }
 
 pub async fn bots(v: Visit) -> Page {
-    let paging =
-        Paging { limit: Some(ROWS as u32), after: v.input.after()?.as_ref().map(Place::cursor) };
+    let paging = Paging { limit: Some(ROWS as u32), after: v.input.after()? };
     v.show("Bots", Bots { v: &v, bots: v.app.bots(&v.actor, paging).await?.into() })
 }
 
@@ -55,7 +54,7 @@ struct PersonPage<'a> {
     title: &'a str,
     is_own: bool,
     profile: PersonProfile,
-    access: Part<Way>,
+    access: Listing<Way>,
     /// Logins take a role, even one's own.
     activity: Option<Activity>,
 }
@@ -72,7 +71,7 @@ pub async fn own(v: Visit) -> Page {
 async fn render(v: &Visit, name: PersonName) -> Page {
     let profile = v.app.person_profile(&v.actor, name.clone()).await?;
     let filter = CoverFilter { person: Some(name.clone()), ..CoverFilter::default() };
-    let access = v.app.access_part(&v.actor, None, filter, v.input.after()?.as_ref()).await?;
+    let access = v.app.access_part(&v.actor, None, filter, v.input.after()?).await?;
     let logins =
         v.app.activity(&v.actor, None, LoginsOf::Person(name.clone()), (None, RECENT_LOGINS));
     let activity = if v.views_any() { Some(logins.await?) } else { None };

@@ -4,9 +4,10 @@ use askama::Template;
 use keylist::Name;
 use keylist::head::NodeStatus;
 use keyvouch_api::revocations::{Made, Receipt, Revocation};
+use keyvouch_api::{Cursor, Listing};
 use keyvouch_core::access::pages::Way;
 use keyvouch_core::auth::action::Action;
-use keyvouch_core::page::{Part, Place, ROWS};
+use keyvouch_core::page::ROWS;
 use keyvouch_core::revocations::aftermath::Aftermath;
 
 use crate::console::drawings::Marks;
@@ -17,13 +18,13 @@ use crate::console::{paths, show};
 #[template(path = "revocations.html")]
 struct Revocations<'a> {
     v: &'a Visit,
-    revocations: Part<Revocation>,
+    revocations: Listing<Revocation>,
     unconfirmed: Vec<Name>,
 }
 
 pub async fn list(v: Visit) -> Page {
     let after = v.input.after()?;
-    let (revocations, unconfirmed) = v.app.newest_revocations(&v.actor, after.as_ref()).await?;
+    let (revocations, unconfirmed) = v.app.newest_revocations(&v.actor, after).await?;
     v.show("Revocations", Revocations { v: &v, revocations, unconfirmed })
 }
 
@@ -33,17 +34,17 @@ struct ReceiptPage<'a> {
     v: &'a Visit,
     pending: u64,
     marks: Marks,
-    next: Option<Place>,
+    next: Option<Cursor>,
     /// The first few, each with its cluster first.
     confirmed: Vec<(Name, Name)>,
-    remaining: Part<Way>,
+    remaining: Listing<Way>,
     made: Vec<Made>,
     bot_tokens: Vec<Made>,
     receipt: Receipt,
 }
 
 pub async fn receipt(v: Visit) -> Page {
-    let first = v.input.after()?.map_or(0, |place| place.number.unsigned_abs());
+    let first = v.input.after()?.map_or(0, |cursor| cursor.number.unsigned_abs());
     let end = first + ROWS as u64;
     let receipt = v.app.receipt_part(&v.actor, v.input.text("id"), first..end).await?;
     let pending = receipt.nodes_total - receipt.nodes_confirmed;

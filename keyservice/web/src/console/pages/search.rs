@@ -3,9 +3,9 @@
 use askama::Template;
 use axum::response::{IntoResponse, Redirect};
 use keylist::{Fingerprint, Line, Note};
+use keyvouch_api::search::{Found, FoundNode};
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Code, Error};
-use keyvouch_core::search::Found;
 
 use crate::console::paths;
 use crate::console::visit::{Page, Visit};

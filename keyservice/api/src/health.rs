@@ -1,0 +1,82 @@
+//! How a cluster and its nodes are doing.
+
+use std::str::FromStr;
+
+use keylist::{Invalid, Name};
+
+replies! {
+    pub struct ClusterHealth {
+        pub cluster: Name,
+        pub nodes: NodeCounts,
+        pub key_grants: u64,
+        /// Grants to people, groups and bots.
+        pub team_grants: u64,
+        /// The most serious first.
+        pub concerns: Vec<Concern>,
+    }
+
+    /// How many nodes are in each state.
+    pub struct NodeCounts {
+        pub current: u64,
+        pub lagging: u64,
+        pub silent: u64,
+        pub expired: u64,
+    }
+
+    /// Something that needs an operator's attention.
+    #[derive(PartialEq, Eq, PartialOrd, Ord)]
+    #[serde(tag = "kind", rename_all = "snake_case")]
+    pub enum Concern {
+        RolledBack,
+        /// Revocations that some node has not confirmed.
+        Unconfirmed { oldest: Name, count: u64 },
+        StrayKeys { nodes: u64 },
+        ExpiredNodes { count: u64 },
+        NoBreakGlass,
+        KeysEnding { count: u64 },
+        GrantsEnding { count: u64 },
+        KeysUnused { count: u64 },
+    }
+}
+
+impl ClusterHealth {
+    pub fn by_state(&self) -> impl Iterator<Item = (NodeState, u64)> {
+        NodeState::ALL.into_iter().zip(self.census())
+    }
+
+    /// The counts of nodes, in the order of [`NodeState::ALL`].
+    pub fn census(&self) -> [u64; 4] {
+        let NodeCounts { current, lagging, silent, expired } = self.nodes;
+        [current, lagging, silent, expired]
+    }
+
+    pub fn node_count(&self) -> u64 {
+        self.census().iter().sum()
+    }
+}
+
+/// A node is in the last of these that describes it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NodeState {
+    Current,
+    Lagging,
+    Silent,
+    Expired,
+}
+
+impl NodeState {
+    pub const ALL: [Self; 4] = [Self::Current, Self::Lagging, Self::Silent, Self::Expired];
+
+    pub fn word(self) -> &'static str {
+        ["current", "lagging", "silent", "expired"][self as usize]
+    }
+}
+
+impl FromStr for NodeState {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let found = Self::ALL.into_iter().find(|state| state.word() == text);
+        found.ok_or_else(|| Invalid("must be current, lagging, silent or expired".into()))
+    }
+}

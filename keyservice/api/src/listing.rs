@@ -1,0 +1,102 @@
+//! One page of a list, and where the next begins.
+
+use std::fmt;
+use std::str::FromStr;
+
+use keylist::{Fingerprint, Invalid};
+use serde::{Deserialize, Serialize};
+use utoipa::openapi::{Object, RefOr, Schema, Type};
+
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Listing<T> {
+    pub items: Vec<T>,
+    /// Give it as `after` for the next page. Null on the last one.
+    pub next: Option<Cursor>,
+}
+
+impl<T> Listing<T> {
+    /// The first `most` of `items`, which hold more than that if the list goes on.
+    pub fn cut(mut items: Vec<T>, most: usize, cursor: impl Fn(&T) -> Cursor) -> Self {
+        let goes_on = items.len() > most;
+        items.truncate(most);
+        Self { next: items.last().filter(|_| goes_on).map(cursor), items }
+    }
+}
+
+impl<T> Default for Listing<T> {
+    fn default() -> Self {
+        Self { items: Vec::new(), next: None }
+    }
+}
+
+/// A place in a listing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Cursor {
+    /// What the list is ordered by.
+    pub number: i64,
+    pub tie: Option<Tie>,
+}
+
+/// What orders the items that have the same number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tie {
+    Seq(i64),
+    Key(Fingerprint),
+}
+
+impl utoipa::ToSchema for Cursor {}
+
+impl utoipa::PartialSchema for Cursor {
+    fn schema() -> RefOr<Schema> {
+        Object::builder()
+            .schema_type(Type::String)
+            .description(Some("A place in a listing."))
+            .into()
+    }
+}
+
+impl From<i64> for Cursor {
+    fn from(number: i64) -> Self {
+        Self { number, tie: None }
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let tie = |tie: &str| tie.parse().map(Tie::Seq).or_else(|_| tie.parse().map(Tie::Key)).ok();
+        let cursor = match text.split_once('_') {
+            Some((number, rest)) => number.parse().ok().zip(tie(rest).map(Some)),
+            None => text.parse().ok().zip(Some(None)),
+        };
+        let (number, tie) =
+            cursor.ok_or_else(|| Invalid("must be the `next` of the page before".into()))?;
+        Ok(Self { number, tie })
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.tie {
+            None => write!(f, "{}", self.number),
+            Some(Tie::Seq(seq)) => write!(f, "{}_{seq}", self.number),
+            Some(Tie::Key(key)) => write!(f, "{}_{key}", self.number),
+        }
+    }
+}
+
+impl TryFrom<String> for Cursor {
+    type Error = Invalid;
+
+    fn try_from(text: String) -> Result<Self, Invalid> {
+        text.parse()
+    }
+}
+
+impl From<Cursor> for String {
+    fn from(cursor: Cursor) -> Self {
+        cursor.to_string()
+    }
+}
