@@ -3,6 +3,9 @@
 RELEASE = $(or $(CARGO_TARGET_DIR),target)/release
 ASSETS = keyservice/web/src/console/assets
 
+# The tests spend much of their time waiting, so more of them run at once than there are cores.
+export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
+
 help:
 	@echo 'make demo    add, log in, revoke and log in offline, through a private sshd; ARGS=browse stays up for the console'
 	@echo 'make test    run every test, and some again on PostgreSQL; ARGS goes to `cargo test`'
