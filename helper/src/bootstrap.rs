@@ -98,7 +98,7 @@ pub fn answer(config: &Path, question: &Question) -> Option<Answer> {
     let ask = |found: Verified, _: &State| {
         Ok(found.list.ask(found.now()?, |l, at| question.ask(l, at))?)
     };
-    let reason = "this node has had no list yet, and goes by its bootstrap list";
+    let reason = "this node has had no list yet, and uses its bootstrap list";
     Some(Answer { decisions: with_list(config, ask)?, refresh_error: Some(reason.into()) })
 }
 

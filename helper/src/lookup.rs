@@ -128,7 +128,9 @@ fn look_up(node: &Node, question: &Question) -> Answer {
             Ok(Progress::Asking) => asked = Some(Instant::now()),
             Ok(Progress::Decided(decisions)) => decided = Some(decisions),
             Ok(Progress::Finished(result)) => break result,
-            Err(RecvTimeoutError::Disconnected) => break Err(anyhow!("the refresh broke off")),
+            Err(RecvTimeoutError::Disconnected) => {
+                break Err(anyhow!("the refresh stopped unexpectedly"));
+            }
             Err(RecvTimeoutError::Timeout) => {
                 let error = anyhow!("no refresh within {:?}", node.config.timeout());
                 // Waiting for the lock does not mean that the service is down. Recording a false

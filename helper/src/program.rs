@@ -64,7 +64,7 @@ pub fn run(command: &mut Command, timeout: Duration) -> Result<Finished> {
         .with_context(|| format!("cannot run {}", command.get_program().display()))?;
     let (stdout, stderr) = (collect(child.stdout.take())?, collect(child.stderr.take())?);
     let deadline = Instant::now() + timeout;
-    let timed_out = || format!("no end within {timeout:?}");
+    let timed_out = || format!("timed out after {timeout:?}");
     let receive = |from: Receiver<Vec<u8>>| {
         let bytes = from.recv_timeout(deadline.saturating_duration_since(Instant::now()));
         let bytes = bytes.ok().with_context(timed_out)?;

@@ -133,7 +133,10 @@ impl Enroll {
             bail!("{path} pins another service; to leave that one, run `enroll` with --force");
         }
         for url in &self.urls {
-            ensure!(reqwest::Url::parse(url).is_ok(), "{url} is no URL; write https://HOST:PORT");
+            ensure!(
+                reqwest::Url::parse(url).is_ok(),
+                "{url} is not a URL; write https://HOST:PORT"
+            );
         }
         if !self.urls.is_empty() {
             config.urls = self.urls.clone();
@@ -241,7 +244,7 @@ fn cannot_make(path: &Path) -> String {
 
 fn host_name() -> Result<Name> {
     let name = rustix::system::uname().nodename().to_string_lossy().parse();
-    name.context("the host name is no node name; add --name")
+    name.context("the host name is not a valid node name; add --name")
 }
 
 /// Creates the directory with mode 0700, since other users could otherwise hold its lock. If it is

@@ -152,7 +152,7 @@ fn print(summary: &Summary) {
         let ListSummary { generation, keys, revocations, .. } = list;
         row("List", format!("generation {generation}: {keys} keys, {revocations} revoked"));
         let age = list.age_seconds.map(|secs| Span::roughly(Duration::from_secs(secs)));
-        row("Fetched", age.map_or("at a time that lies ahead".into(), |age| format!("{age} ago")));
+        row("Fetched", age.map_or("at a time in the future".into(), |age| format!("{age} ago")));
         row("Expires", list.expires_at.to_string());
     }
     let condition = match summary.krl.condition {

@@ -36,7 +36,7 @@ pub fn find(file: &[u8], slot: Slot) -> Result<Option<Range<usize>>> {
     match (at(begin), at(end)) {
         (None, None) => Ok(None),
         (Some(first), Some(last)) if first < last => Ok(Some(first..last + 1)),
-        _ => bail!("its lines `{begin}` and `{end}` are no pair; put the missing one back"),
+        _ => bail!("its lines `{begin}` and `{end}` do not match up; put the missing one back"),
     }
 }
 

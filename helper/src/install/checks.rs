@@ -38,7 +38,7 @@ pub fn nobody_is_locked_out(
     force: bool,
 ) -> Result<()> {
     if let Some(Err(error)) = site.config.is_some().then(|| site.sync()) {
-        say(format!("Going by the cached list: {error:#}"));
+        say(format!("Using the cached list: {error:#}"));
     }
     let mut cache = site.cache();
     let losses = access::losses(&Findings::of(sshd, now), closing, cache.as_mut().ok());
@@ -64,7 +64,9 @@ pub fn nobody_is_locked_out(
         Err(error) => objections.push(format!("{error:#}")),
     }
     ensure!(force || objections.is_empty(), "{}; or add --force", objections.join("; and "));
-    objections.iter().for_each(|objection| say(format!("Going on, as forced: {objection}")));
+    objections
+        .iter()
+        .for_each(|objection| say(format!("Continuing because of --force: {objection}")));
     Ok(())
 }
 

@@ -25,7 +25,7 @@ pub fn uninstall(config: &Path, root: &SystemRoot, dry_run: bool, force: bool) -
     if let Some(sshd_config) = journal.record.sshd_config().filter(|_| root.is_live()) {
         let sshd = Sshd::find(sshd_config)?;
         match check(&sshd, Site::load(config).ok().as_ref()) {
-            Err(error) if force => say(format!("Going on, as forced: {error:#}")),
+            Err(error) if force => say(format!("Continuing because of --force: {error:#}")),
             checked => checked.context("nothing was changed")?,
         }
     }
@@ -40,7 +40,7 @@ pub fn uninstall(config: &Path, root: &SystemRoot, dry_run: bool, force: bool) -
     journal.record.settled = 0;
     journal.record.trial = None;
     journal.save()?;
-    journal.undo().context("not all was put back; fix this, and run `uninstall` again")?;
+    journal.undo().context("some changes were not undone; fix this, and run `uninstall` again")?;
     say("Uninstalled. The user keyvouch, helper.toml and the state directory are still there.");
     Ok(())
 }

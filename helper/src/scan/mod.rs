@@ -132,7 +132,9 @@ pub fn scan(site: &Site) -> Result<Scan> {
     let host = || rustix::system::uname().nodename().to_string_lossy().parse();
     Ok(Scan {
         keyvouch_scan: 1,
-        node: enrolled.or_else(|_| host()).context("the host name is no node name; enrol first")?,
+        node: enrolled
+            .or_else(|_| host())
+            .context("the host name is not a valid node name; enrol first")?,
         scanned_at: wall_clock(),
         wired: survey.all(SshdSettings::asks_helper),
         reads_krl: survey.all(|settings| settings.reads(&site.krl())),

@@ -51,7 +51,7 @@ impl Client {
     pub fn new(endpoint: &Endpoint) -> Result<Self> {
         let url = Url::parse(&endpoint.url).ok().filter(Url::has_host);
         let url =
-            url.with_context(|| format!("{} is no URL; write https://HOST:PORT", endpoint.url))?;
+            url.with_context(|| format!("{} is not a URL; write https://HOST:PORT", endpoint.url))?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let is_local =
             host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
@@ -101,8 +101,12 @@ impl Client {
         let response = request.send().map_err(|error| self.unreachable(error))?;
         let status = response.status();
         let body = response.bytes().map_err(|error| self.unreachable(error))?;
-        let not_keyvouch =
-            || format!("{} answered {status}, and not as keyvouch does; check the URL", self.url);
+        let not_keyvouch = || {
+            format!(
+                "{} answered {status}, which is not a keyvouch response; check the URL",
+                self.url
+            )
+        };
         if !status.is_success() {
             return Err(
                 Refused(serde_json::from_slice(&body).ok().with_context(not_keyvouch)?).into()

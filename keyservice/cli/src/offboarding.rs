@@ -82,7 +82,7 @@ pub fn print_remaining_access(revoked: &Revoked, receipt: Option<&Receipt>, is_d
         bot_tokens,
     );
     if !bot_tokens.is_empty() {
-        note("Replace each token with `keyvouch token rotate ID`, and make each join token anew.");
+        note("Replace each token with `keyvouch token rotate ID`, and create new join tokens.");
     }
     if receipt.is_none() && !is_dry_run {
         note(format!("See which nodes enforce it: keyvouch revocation show {}", revocation.id));

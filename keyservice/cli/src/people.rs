@@ -122,8 +122,12 @@ pub enum Keys {
 
 /// The named person, or else whoever is signed in.
 fn or_self(client: &Client, name: Option<PersonName>) -> Result<PersonName> {
-    let own =
-        || client.get::<Caller>(&["whoami"])?.person.context("a token is no person; name one");
+    let own = || {
+        client
+            .get::<Caller>(&["whoami"])?
+            .person
+            .context("you are using an API token; name a person")
+    };
     name.map_or_else(own, Ok)
 }
 

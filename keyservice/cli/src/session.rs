@@ -98,7 +98,10 @@ impl Session {
                 .map(|(name, endpoint)| (name.clone(), scope.spawn(|| ask(endpoint))))
                 .collect();
             for (name, thread) in threads {
-                match thread.join().unwrap_or_else(|_| Err(anyhow!("it broke off"))) {
+                match thread
+                    .join()
+                    .unwrap_or_else(|_| Err(anyhow!("the request stopped unexpectedly")))
+                {
                     Ok((client, answer)) => outcomes.answers.push((name, client, answer)),
                     Err(error) => outcomes.failures.push((name, error)),
                 }

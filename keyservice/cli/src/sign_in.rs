@@ -117,7 +117,7 @@ impl Login {
 fn new_name(contexts: &Contexts, url: &str) -> Result<Name> {
     let url = url::Url::parse(url)
         .ok()
-        .with_context(|| format!("{url} is no URL; write https://HOST:PORT"))?;
+        .with_context(|| format!("{url} is not a URL; write https://HOST:PORT"))?;
     let host = url.domain().map_or_else(
         || url.host_str().unwrap_or_default().replace(['[', ']', ':'], ""),
         Into::into,

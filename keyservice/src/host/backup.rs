@@ -49,7 +49,10 @@ pub fn write(
     let earlier = earlier.filter(|header| header.keyring.first_root == keyring.first_root);
     let is_other_file =
         file.metadata().is_ok_and(|found| found.len() > 0 || !found.is_file()) && earlier.is_none();
-    ensure!(!is_other_file, "{name} exists, and is no backup of this service; name another file");
+    ensure!(
+        !is_other_file,
+        "{name} exists, and is not a backup of this service; name another file"
+    );
     block_on(async {
         let store = existing_store(location, keyring).await?;
         let mut snapshot = store.snapshot().await?;

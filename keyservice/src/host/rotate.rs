@@ -118,7 +118,7 @@ impl Rotate {
         dir.chown_to_owner()?;
 
         let (version, serial) = rotated.rank();
-        notes.push(format!("The keys are now at root version {version}, serial {serial}. A running service takes them up within a second."));
+        notes.push(format!("The keys are now at root version {version}, serial {serial}. A running service loads them within a second."));
         if matches!(self.target, Target::Tls(_)) {
             let pin = rotated.tls_authority.pin()?;
             notes.push(format!(

@@ -227,7 +227,7 @@ async fn reload_files(
         };
         let error = reload_keys.await.err().map(|error| format!("{error:#}"));
         if let Some(error) = error.as_ref().filter(|_| error != last_error) {
-            tracing::error!("cannot take up new keys: {error}");
+            tracing::error!("cannot load new keys: {error}");
         }
         last_error = error;
     }

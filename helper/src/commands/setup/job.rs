@@ -235,6 +235,6 @@ fn reach_service(node: &Node) -> Result<()> {
 fn read_list(file: &Path) -> Result<SignedBootstrap> {
     let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
     serde_json::from_slice(&bytes).ok().with_context(|| {
-        format!("{} is no bootstrap list; `keyvouch bootstrap` makes one", file.display())
+        format!("{} is not a bootstrap list; `keyvouch bootstrap` makes one", file.display())
     })
 }

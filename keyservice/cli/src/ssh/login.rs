@@ -153,6 +153,8 @@ pub fn read_public_key(path: &Path) -> Result<PublicKey> {
     let derived = keygen.args(["-y", "-f"]).arg(path).stderr(Stdio::inherit()).output();
     match derived.ok().filter(|output| output.status.success()) {
         Some(output) => Ok(Line::parse(String::from_utf8(output.stdout)?.trim())?.key()?),
-        None => bail!("{} is no private key, and there is no {}", path.display(), public.display()),
+        None => {
+            bail!("{} is not a private key, and there is no {}", path.display(), public.display())
+        }
     }
 }

@@ -184,7 +184,7 @@ fn another_services_list_and_a_damaged_one_admit_nobody() {
 
     let list = |reply: &Value| format!("{}.list", reply["id"].as_str().unwrap());
     machine.helper(&setup.replace(&list(&made), &list(&foreign))).fails_with("is not signed by");
-    machine.helper(&setup.replace(".list", ".token")).fails_with("is no bootstrap list");
+    machine.helper(&setup.replace(".list", ".token")).fails_with("is not a bootstrap list");
     assert_not_enrolled_yet(machine.helper(&setup), "refused");
     assert!(machine.admits("root", &glass));
     machine.sh(r#"sed -i 's/"list":"eyJmb3/"list":"eyJmb2/' /var/lib/keyvouch/bootstrap"#).ok();
