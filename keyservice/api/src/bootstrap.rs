@@ -1,4 +1,4 @@
-//! What a new machine is given.
+//! The join token and bootstrap list for a new machine.
 
 use keylist::bootstrap::SignedBootstrap;
 use keylist::{Digest, Time};

@@ -1,4 +1,4 @@
-//! Bots: who programs are. A bot holds roles and on-request grants, and outlives whoever made it.
+//! Bots identify programs. A bot has roles and on-request grants, and outlives its creator.
 
 use keylist::{Name, Time};
 

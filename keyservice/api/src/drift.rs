@@ -1,4 +1,4 @@
-//! How nodes differ from what the service says of them.
+//! Drift: anything on a node that bypasses the service, such as a stray key.
 
 use keylist::{Fingerprint, Name, Span, Time};
 

@@ -1,4 +1,4 @@
-//! How a cluster and its nodes are doing.
+//! The health of a cluster and its nodes.
 
 use std::str::FromStr;
 

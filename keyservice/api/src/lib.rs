@@ -1,6 +1,6 @@
 //! The REST API's requests and replies, shared by the service and the CLI.
 
-/// What a client sends. Unknown fields are refused: a misspelt expiry must not make a permanent key.
+/// Declares request bodies. They refuse unknown fields, or a misspelt expiry would grant forever.
 macro_rules! requests {
     ($($item:item)*) => {$(
         #[derive(Debug, Clone, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
@@ -9,7 +9,7 @@ macro_rules! requests {
     )*};
 }
 
-/// What a client puts in the query string.
+/// Declares query-string types.
 macro_rules! queries {
     ($($item:item)*) => {$(
         #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize, utoipa::IntoParams)]
@@ -19,7 +19,7 @@ macro_rules! queries {
     )*};
 }
 
-/// What the service answers. Absent values are null.
+/// Declares response bodies. Absent values are serialized as null.
 macro_rules! replies {
     ($($item:item)*) => {$(
         #[derive(Debug, Clone, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
@@ -55,7 +55,7 @@ pub mod ssh;
 pub use listing::{Cursor, Listing, Tie};
 pub use problem::{Code, ItemProblem, Problem};
 
-/// How the name of such an authority begins.
+/// The prefix of the name of the service's own TLS certificate authority.
 pub const AUTHORITY_NAME: &str = "keyvouch authority";
 
 queries! {

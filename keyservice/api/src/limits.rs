@@ -10,7 +10,7 @@ pub const BATCH_BODY: usize = 32 * 1024 * 1024;
 pub const SIGN_IN_BODY: usize = 32 * 1024;
 /// Keys registered on one person.
 pub const KEYS_PER_PERSON: usize = 32;
-/// The body of a resumption, with its audit export, in bytes.
+/// The body of a request to resume a cluster, which holds an audit export, in bytes.
 pub const REPLAY_BODY: usize = 256 * 1024 * 1024;
 /// Keys in a batch.
 pub const BATCH: usize = 10_000;
@@ -18,23 +18,23 @@ pub const BATCH: usize = 10_000;
 pub const IMPORT_BODY: usize = 256 * 1024 * 1024;
 /// Keys in an import.
 pub const IMPORT: usize = 250_000;
-/// For how long a write that keeps being interrupted is tried again.
+/// How long the service keeps retrying a write that urgent writes interrupt.
 pub const GIVING_WAY: Duration = Duration::from_secs(300);
 /// How long an interrupted write waits, so that nodes' confirmations are saved first. A large import
 /// waits longer, since it would hold them up for longer.
 pub const AFTER_INTERRUPTION: Duration = Duration::from_secs(1);
 pub const AFTER_INTERRUPTED_IMPORT: Duration = Duration::from_secs(5);
-/// For how long a removal from many at once gives way, before it goes on regardless.
+/// How long urgent writes may interrupt a bulk removal. After that it runs to completion.
 pub const BULK_REMOVAL_GIVES_WAY: Duration = Duration::from_secs(30);
-/// People taken out of a group in a write that is never interrupted.
+/// The most members that a change to a group may affect and still be urgent (never interrupted).
 pub const URGENT_MEMBERS: usize = 10;
-/// Tokens in a row, each made by the one before.
+/// The length of a chain of tokens in which each token created the next.
 pub const TOKEN_CHAIN: usize = 8;
-/// Keys that a receipt names as still opening a person's own account.
+/// Keys that a receipt lists as still able to log in to the person's own account.
 pub const OTHER_KEYS: usize = 100;
-/// For how long the credential that made a revocation can read its receipt after it has ended.
+/// How long a credential that has ended can still read the receipt of a revocation that it made.
 pub const FOLLOWING_RECEIPT: Duration = Duration::from_secs(3600);
-/// Levels and values in an imported JSON or YAML file.
+/// The nesting depth and the number of values in an imported JSON or YAML file.
 pub const IMPORT_DEPTH: usize = 48;
 pub const IMPORT_VALUES: usize = 5_000_000;
 /// A request's line and headers, in bytes.
@@ -45,31 +45,31 @@ pub const PAGE: u32 = 1000;
 
 /// Open connections, if the limit on open files allows that many.
 pub const CONNECTIONS: u64 = 100_000;
-/// For a TLS handshake, for a request's headers, and for an idle connection.
+/// The timeout for a TLS handshake, for a request's headers, and for an idle connection.
 pub const HEADER_TIME: Duration = Duration::from_secs(10);
-/// For each started 4 MiB that a route's body may have.
+/// The time allowed to read a body, per 4 MiB of the route's size limit, rounded up.
 pub const BODY_TIME: Duration = Duration::from_secs(10);
-/// Failed authentications of one address in a minute.
+/// Failed authentications per address per minute.
 pub const FAILURES_PER_MINUTE: u32 = 30;
 
-/// How long a node's wait is held.
+/// How long the service holds a node's long poll open.
 pub const WAIT: Duration = Duration::from_secs(60);
 /// Requests that one node may have open.
 pub const REQUESTS_PER_NODE: usize = 8;
-/// Bytes of pages that come along with a head.
+/// Bytes of pages that are sent together with a head.
 pub const PAGES_WITH_HEAD: usize = 256 * 1024;
 /// Host keys of one node.
 pub const HOST_KEYS: usize = 8;
-/// Logins kept for one node; older ones make room.
+/// Logins kept for one node; the oldest are deleted first.
 pub const LOGINS_PER_NODE: i64 = 50_000;
-/// The body of a node's scan, and the line of one stray that is kept, in bytes.
+/// The body of a node's scan, and the stored line of one stray key, in bytes.
 pub const SCAN_BODY: usize = 8 * 1024 * 1024;
 pub const STRAY_LINE: usize = 8 * 1024;
-/// Gaps kept of a node's scan.
+/// Gaps (what a scan could not read or left out) stored for one node.
 pub const SCAN_GAPS: usize = 50;
-/// Nodes in a page of drift, each with all its strays.
+/// Nodes in a page of drift, each with all its stray keys.
 pub const DRIFT_PAGE: u32 = 100;
-/// After how long a node counts as silent, and its scan as stale.
+/// How long until a node that has not reported is silent, and until its scan is stale.
 pub const SILENCE: Duration = Duration::from_secs(15 * 60);
 pub const STALE_SCAN: Duration = Duration::from_secs(2 * 86_400);
 
@@ -77,5 +77,5 @@ pub const STALE_SCAN: Duration = Duration::from_secs(2 * 86_400);
 pub const SUPERSEDED_PAGES: Duration = Duration::from_secs(15 * 60);
 /// How long an expired grant stays listed, so that `explain` can name it.
 pub const EXPIRED_GRANTS: Duration = Duration::from_secs(7 * 86_400);
-/// How far back a rollback can be proved.
+/// How far back the service can prove that a rollback happened.
 pub const HISTORY: Duration = Duration::from_secs(90 * 86_400);

@@ -1,4 +1,4 @@
-//! One page of a list, and where the next begins.
+//! Pagination: one page of results, and the cursor of the next page.
 
 use std::fmt;
 use std::str::FromStr;
@@ -15,7 +15,7 @@ pub struct Listing<T> {
 }
 
 impl<T> Listing<T> {
-    /// The first `most` of `items`, which hold more than that if the list goes on.
+    /// Keeps the first `most` items. Pass more than `most` to show that there is a next page.
     pub fn cut(mut items: Vec<T>, most: usize, cursor: impl Fn(&T) -> Cursor) -> Self {
         let goes_on = items.len() > most;
         items.truncate(most);
@@ -38,7 +38,7 @@ pub struct Cursor {
     pub tie: Option<Tie>,
 }
 
-/// What orders the items that have the same number.
+/// The tie-breaker between items whose cursors have the same number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tie {
     Seq(i64),

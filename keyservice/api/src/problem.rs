@@ -1,4 +1,4 @@
-//! What the service answers when it refuses a request.
+//! The API's error responses.
 
 /// What went wrong, for a program to match on. A later release may add codes.
 #[derive(
@@ -32,7 +32,7 @@ pub enum Code {
     Unavailable,
     Halted,
     Interrupted,
-    // A client also reads a code that it does not know as this one.
+    // Clients also parse any unknown code as this one.
     #[default]
     #[serde(other)]
     Internal,

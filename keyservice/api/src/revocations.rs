@@ -197,7 +197,7 @@ replies! {
 }
 
 impl Revocation {
-    /// The clusters in which it holds; `None` for all.
+    /// The clusters in which the revocation applies; `None` for all.
     pub fn scope(&self) -> Option<&[Name]> {
         self.clusters.as_deref().or(self.cluster.as_ref().map(std::slice::from_ref))
     }
@@ -231,7 +231,7 @@ impl Made {
 }
 
 impl MadeKind {
-    /// Whether it is a secret, which ends with its maker.
+    /// Whether this is a credential, which stops working when its creator is revoked.
     pub fn is_credential(self) -> bool {
         matches!(self, Self::Token | Self::JoinToken | Self::Invitation)
     }

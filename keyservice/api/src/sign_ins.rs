@@ -5,7 +5,7 @@ use keylist::{Account, Digest, Fingerprint, Invalid, Name, Note, PersonName, Spa
 
 use crate::roles::HeldRole;
 
-/// The SSHSIG namespaces, so that a signature for one purpose serves no other.
+/// The SSHSIG namespaces, which stop a signature for one purpose from being used for another.
 pub const SIGN_IN: &str = "keyvouch-sign-in";
 pub const REGISTER: &str = "keyvouch-register";
 
@@ -104,12 +104,12 @@ replies! {
     }
 }
 
-/// What is signed.
+/// The text that a client signs to prove that it holds a key.
 pub fn message(audience: &str, challenge: &str) -> String {
     format!("{audience} {challenge}")
 }
 
-/// An invitation is laid out as a join token is, under a prefix of its own.
+/// Encodes an invitation. It has the format of a join token, with a different prefix.
 pub fn write_invitation(token: &JoinToken) -> String {
     token.to_string().replacen("kvj", "kvi", 1)
 }

@@ -201,7 +201,7 @@ impl Address {
         Self { host: name.to_string(), port: 22 }
     }
 
-    /// Without brackets.
+    /// The host, without the brackets of an IPv6 address.
     pub fn host(&self) -> &str {
         &self.host
     }

@@ -1,5 +1,5 @@
-//! Turning a request into types: who sends it, its path, its query and its body. The caller is
-//! always established first, so that no stranger's body is read.
+//! Extractors for a request's caller, path, query and body. The caller is always authenticated
+//! first, so that no unauthenticated body is read.
 
 use std::convert::Infallible;
 use std::net::{IpAddr, Ipv6Addr};
@@ -18,7 +18,7 @@ use keyvouch_core::revocations::receipts::ReceiptReader;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::App;
+use crate::app::App;
 use crate::problem::Refused;
 
 /// The client's address.
@@ -48,8 +48,8 @@ fn bearer(parts: &Parts) -> &str {
 }
 
 impl App {
-    /// Counts a failed authentication against its address. A valid credential is never refused for
-    /// its address, since a whole fleet may share one.
+    /// Rate-limits failed authentications by address. A valid credential is never rate-limited,
+    /// because a whole fleet may share one address.
     pub(super) fn count_failure<T>(&self, address: IpAddr, result: Result<T>) -> Result<T> {
         if !result.as_ref().is_err_and(|error| error.code == Code::Unauthenticated) {
             return result;
@@ -76,7 +76,8 @@ macro_rules! caller {
             type Rejection = Refused;
 
             async fn from_request_parts($parts: &mut Parts, $app: &App) -> Result<Self, Refused> {
-                let ($bearer, $address) = (bearer($parts), Peer::of($parts));
+                let $bearer = bearer($parts);
+                let $address = Peer::of($parts);
                 if $bearer.is_empty() {
                     let error = Error::new(Code::Unauthenticated, "send `Bearer TOKEN`");
                     let hint = "the CLI takes it from KEYVOUCH_TOKEN";
@@ -102,7 +103,7 @@ impl<T: DeserializeOwned + Send> FromRequestParts<App> for Path<T> {
     type Rejection = Refused;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Refused> {
-        // No name holds a NUL, and not every database can be asked for one.
+        // No name contains a NUL, and some databases reject a query that has one.
         let has_nul = parts.uri.path().contains("%00");
         let path =
             axum::extract::Path::from_request_parts(parts, app).await.ok().filter(|_| !has_nul);
@@ -147,7 +148,7 @@ impl<T: DeserializeOwned, const LIMIT: usize> Json<T, LIMIT> {
     }
 }
 
-/// At most `limit` bytes, within the time that so many may take.
+/// Reads a body of at most `limit` bytes, with a timeout that grows with `limit`.
 pub async fn read_body(body: axum::body::Body, limit: usize) -> Result<axum::body::Bytes> {
     let too_large = || {
         Error::new(Code::TooLarge, format!("the body is cut off or over {limit} bytes"))
@@ -182,7 +183,7 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
         },
         Err(error) => (error.path().to_string(), error.into_inner()),
     };
-    // serde quotes what it cannot read.
+    // serde's errors quote the input, so check for a private key first.
     keylist::refuse_private_key(text).map_err(|error| invalid(&field, error))?;
     if !error.is_data() {
         return Err(Error::new(Code::Malformed, format!("the body is not JSON: {error}")));
@@ -192,7 +193,7 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     Err(invalid(&field, format!("{message:.500}")))
 }
 
-/// `path` is serde's path to the value at fault. Where it names no field, the whole body is blamed.
+/// `path` is serde's path to the invalid value. If it names no field, the error is about the body.
 fn invalid(path: &str, cause: impl std::fmt::Display) -> Error {
     if path.len() > 100 || matches!(path, "" | "." | "?") {
         return Error::new(Code::Invalid, format!("the body: {cause}"));

@@ -1,4 +1,4 @@
-//! Prometheus metrics. No label comes from a user, so their number is bounded.
+//! Prometheus metrics. No label value comes from a user, so the number of series is bounded.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,9 +12,10 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use tokio::sync::Mutex;
 
-/// Anyone may ask for the metrics, so the database is asked at most this often.
-const KEEP_VITALS: Duration = Duration::from_secs(1);
+/// The metrics need no authentication, so the database is queried at most this often.
+const VITALS_CACHE_TIME: Duration = Duration::from_secs(1);
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -22,7 +23,7 @@ pub struct Metrics {
     requests: Family<Labels<3>, Counter>,
     durations: Family<Labels<2>, Histogram>,
     certificates: Option<Arc<Certificates>>,
-    vitals: tokio::sync::Mutex<Option<(Instant, Option<Vitals>)>>,
+    vitals: Mutex<Option<(Instant, Option<Vitals>)>>,
 }
 
 impl Metrics {
@@ -30,20 +31,15 @@ impl Metrics {
         let durations = Family::<_, _>::new_with_constructor(|| {
             Histogram::new(exponential_buckets(0.001, 4.0, 9))
         });
-        Self {
-            requests: Family::default(),
-            durations,
-            certificates,
-            vitals: tokio::sync::Mutex::default(),
-        }
+        Self { requests: Family::default(), durations, certificates, vitals: Mutex::default() }
     }
 
-    /// `method` and `route` are those of a route that exists.
+    /// Records a request. `method` and `route` must come from the router, never from the client.
     pub fn observe(&self, method: &str, route: &str, status: u16, took: Duration) {
-        let [method, route] = [("method", method.to_owned()), ("route", route.to_owned())];
-        self.requests
-            .get_or_create(&[method.clone(), route.clone(), ("status", status.to_string())])
-            .inc();
+        let method = ("method", method.to_owned());
+        let route = ("route", route.to_owned());
+        let labels = [method.clone(), route.clone(), ("status", status.to_string())];
+        self.requests.get_or_create(&labels).inc();
         self.durations.get_or_create(&[method, route]).observe(took.as_secs_f64());
     }
 
@@ -65,7 +61,7 @@ impl Metrics {
         );
 
         let mut kept = self.vitals.lock().await;
-        if kept.as_ref().is_none_or(|(at, _)| at.elapsed() >= KEEP_VITALS) {
+        if kept.as_ref().is_none_or(|(at, _)| at.elapsed() >= VITALS_CACHE_TIME) {
             let vitals = service.vitals().await.ok();
             *kept = Some((Instant::now(), vitals));
         }
@@ -73,19 +69,13 @@ impl Metrics {
         let mut gauge =
             |name, help, value: i64| registry.register(name, help, ConstGauge::new(value));
         gauge("database_up", "Whether the database answers", vitals.is_some().into());
-        if let Some(Vitals {
-            nodes,
-            halted_clusters,
-            oldest_unconfirmed,
-            live_strays,
-            has_superseded_keys,
-        }) = vitals
-        {
+        if let Some(vitals) = vitals {
+            let Vitals { nodes, halted_clusters, oldest_unconfirmed, live_strays, .. } = vitals;
             gauge("halted_clusters", "Clusters that are halted by a rollback", *halted_clusters);
             gauge(
                 "keys_superseded",
                 "Whether this replica's keys were rotated elsewhere",
-                (*has_superseded_keys).into(),
+                vitals.has_superseded_keys.into(),
             );
             gauge("strays", "Key lines that sshd reads beside the helper's", *live_strays);
             let age = oldest_unconfirmed.as_secs().try_into().unwrap_or(i64::MAX);

@@ -1,4 +1,4 @@
-//! What happens around every request: its client's address, its id, its log line and its metrics.
+//! Middleware that finds each request's client address, gives it an id, logs it and counts it.
 
 use std::net::IpAddr;
 use std::time::Instant;
@@ -10,49 +10,44 @@ use axum::response::Response;
 use ipnet::IpNet;
 use tracing::Instrument;
 
-use crate::App;
+use crate::app::App;
 use crate::extract::Peer;
 
 pub async fn observe(State(app): State<App>, mut request: Request, next: Next) -> Response {
     let peer = request.extensions().get::<Peer>().map(|peer| peer.0);
     let address = peer.map(|peer| client_address(peer, request.headers(), &app.trusted_proxies));
     address.map(|address| request.extensions_mut().insert(Peer(address)));
-    let (id, started) = (keyvouch_core::secret::id("q"), Instant::now());
-    let (method, route) =
-        (request.method().clone(), request.extensions().get::<MatchedPath>().cloned());
+    let id = keyvouch_core::secret::id("q");
+    let started = Instant::now();
+    let method = request.method().clone();
+    let route = request.extensions().get::<MatchedPath>().cloned();
 
     let span = tracing::info_span!("request", request_id = %id);
     let mut response = next.run(request).instrument(span.clone()).await;
-    let (status, took) = (response.status(), started.elapsed());
-    // Only what the router knows, since a path or a method is the client's text.
+    let status = response.status();
+    let took = started.elapsed();
+    // Use only values that the router matched, because a client can send any path or method.
     let route = route.as_ref().filter(|_| status != StatusCode::METHOD_NOT_ALLOWED);
     let (method, route) =
         route.map_or(("other", "other"), |route| (method.as_str(), route.as_str()));
     app.metrics.observe(method, route, status.as_u16(), took);
-    // Not the steady hum of nodes and probes, nor refusals, which anyone can have without limit.
+    // Do not log routine node and probe traffic, or 4xx responses, which anyone can cause at will.
     let is_routine = !route.starts_with("/v1/")
         || route.starts_with("/v1/node/")
         || matches!(route, "/v1/challenges" | "/v1/authority" | "/v1/sign-ins");
     if !is_routine && !status.is_client_error() {
         let address = address.map(tracing::field::display);
-        span.in_scope(|| {
-            tracing::info!(
-                method,
-                route,
-                status = status.as_u16(),
-                ms = took.as_millis() as u64,
-                address,
-                "answered"
-            )
-        });
+        let ms = took.as_millis() as u64;
+        let status = status.as_u16();
+        span.in_scope(|| tracing::info!(method, route, status, ms, address, "answered"));
     }
-    HeaderValue::from_str(id.as_str())
-        .ok()
-        .map(|id| response.headers_mut().insert("x-request-id", id));
+    if let Ok(id) = HeaderValue::from_str(id.as_str()) {
+        response.headers_mut().insert("x-request-id", id);
+    }
     response
 }
 
-/// The nearest address that is not a trusted proxy's. Whatever is further away is the client's word.
+/// The nearest hop that is not a trusted proxy. The client could have forged any earlier hop.
 fn client_address(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) -> IpAddr {
     let values = headers.get_all("x-forwarded-for").into_iter();
     let mut hops = values.flat_map(|value| value.to_str().unwrap_or_default().split(',')).rev();

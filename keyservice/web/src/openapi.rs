@@ -1,4 +1,4 @@
-//! What all routes share in the OpenAPI document, which is otherwise generated from them.
+//! The parts of the OpenAPI document that all routes share. The rest is generated from the routes.
 
 use keyvouch_api::{Cursor, Problem};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
@@ -12,7 +12,7 @@ use utoipa::{OpenApi, openapi};
 )]
 struct Base;
 
-/// Adds the bearer scheme and the problem document, and returns the whole as JSON.
+/// Adds the bearer scheme and the error response, and returns the document as JSON.
 pub fn finish(routes: openapi::OpenApi) -> String {
     let mut document = Base::openapi().merge_from(routes);
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));

@@ -1,4 +1,4 @@
-//! Refusals as RFC 9457 problem documents.
+//! Turns errors into RFC 9457 problem documents.
 
 use axum::http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
@@ -42,7 +42,7 @@ impl IntoResponse for Refused {
             }
             _ => None,
         };
-        // Their bodies were not read, and a stranger should hold no connection.
+        // The body was not read, and an unauthenticated client must not keep a connection open.
         if matches!(
             error.code,
             Code::Unauthenticated | Code::TooMany | Code::TooLarge | Code::TooSlow

@@ -1,4 +1,4 @@
-//! The two drawings: nodes as marks, and logins as bars. Neither grows with what it shows.
+//! The console's two graphics: node states as marks, and logins as bars. Both have a maximum size.
 
 use askama::Template;
 use keyvouch_api::health::NodeState;
@@ -6,13 +6,13 @@ use keyvouch_core::logins::activity::Activity;
 
 use super::show;
 
-const MOST_MARKS: u64 = 100;
+const MAX_MARKS: u64 = 100;
 
-/// One mark for each node; or, of more nodes than that allows, each state's share of the marks.
+/// One mark per node. Above `MAX_MARKS` nodes, each state gets a proportional share of the marks.
 #[derive(Template)]
 #[template(path = "marks.html")]
 pub struct Marks {
-    /// Each state's class, with how many marks it gets.
+    /// Each state's CSS class, and its number of marks.
     runs: Vec<(&'static str, u64)>,
     nodes: u64,
 }
@@ -24,16 +24,16 @@ impl Marks {
         Self::new(NodeState::ALL.map(NodeState::word).into_iter().zip(*census).collect())
     }
 
-    /// A state that even one node is in keeps a mark, at the cost of the most common state.
+    /// Every state that has a node gets at least one mark, taken from the most common state.
     pub fn new(mut runs: Vec<(&'static str, u64)>) -> Self {
         let nodes: u64 = runs.iter().map(|run| run.1).sum();
-        if nodes > MOST_MARKS {
+        if nodes > MAX_MARKS {
             for (_, count) in runs.iter_mut().filter(|run| run.1 > 0) {
-                *count = (*count * MOST_MARKS / nodes).max(1);
+                *count = (*count * MAX_MARKS / nodes).max(1);
             }
             let drawn: u64 = runs.iter().map(|run| run.1).sum();
             if let Some((_, most)) = runs.iter_mut().max_by_key(|run| run.1) {
-                *most = *most + MOST_MARKS - drawn;
+                *most = *most + MAX_MARKS - drawn;
             }
         }
         Self { runs, nodes }
@@ -58,7 +58,7 @@ impl<'a> Chart<'a> {
         Self { activity, total: counts().sum(), highest: counts().max().unwrap_or_default() }
     }
 
-    /// A single login still shows beside thousands.
+    /// A bar has a minimum height, so that one login is visible beside thousands.
     fn height(&self, count: &u64) -> u64 {
         if *count == 0 { 1 } else { (count * Self::HEIGHT / self.highest).max(3) }
     }

@@ -1,5 +1,5 @@
-//! A form's fields. Each bears the name that the API gives it, so a refusal finds its field, and
-//! the form can be written as a command line.
+//! Form fields. Each has the same name as in the API, so that an error can be shown at its field
+//! and the form can be shown as a CLI command.
 
 use std::fmt::Display;
 
@@ -9,20 +9,21 @@ use keyvouch_core::error::Error;
 use super::input::Input;
 use super::show;
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub enum Control {
+    #[default]
     Line,
-    /// Words apart by commas or blanks, each a flag of its own on the command line.
+    /// Words separated by commas or spaces. The CLI command repeats the flag for each word.
     Words,
     Secret,
     Area,
     Check,
-    /// Each value with its label.
+    /// The options of a `<select>`, as (value, label).
     Choice(Vec<(String, String)>),
     Hidden,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Field {
     pub name: &'static str,
     label: &'static str,
@@ -30,17 +31,15 @@ pub struct Field {
     hint: &'static str,
     is_required: bool,
     has_flag: bool,
-    /// It is folded away until it has a value or a fault.
-    is_rare: bool,
+    /// The field is in a collapsed section, which opens if it has a value or an error.
+    is_advanced: bool,
     value: String,
-    fault: Option<String>,
+    error: Option<String>,
 }
 
 impl Field {
     pub fn new(control: Control, name: &'static str, label: &'static str) -> Self {
-        let (has_flag, is_required, is_rare) = (control != Control::Area, false, false);
-        let (hint, value, fault) = ("", String::new(), None);
-        Self { name, label, control, hint, is_required, has_flag, is_rare, value, fault }
+        Self { name, label, has_flag: control != Control::Area, control, ..Self::default() }
     }
 
     pub fn line(name: &'static str, label: &'static str) -> Self {
@@ -52,7 +51,7 @@ impl Field {
     }
 
     pub fn hidden(name: &'static str, value: &str) -> Self {
-        Self { value: value.into(), ..Self::new(Control::Hidden, name, "").unflagged() }
+        Self { value: value.into(), ..Self::new(Control::Hidden, name, "").without_flag() }
     }
 
     pub fn public_key() -> Self {
@@ -61,7 +60,7 @@ impl Field {
             .hint("The one line of a .pub file, such as ~/.ssh/id_ed25519.pub.")
     }
 
-    /// A choice of clusters, after `all` if that may be chosen.
+    /// A drop-down of clusters. If `all` is given, it labels a first option for all clusters.
     pub fn cluster(names: &[impl Display], all: Option<&str>) -> Self {
         let names = names.iter().map(|name| (name.to_string(), name.to_string()));
         let choices = all.map(|label| (String::new(), label.into())).into_iter().chain(names);
@@ -76,12 +75,12 @@ impl Field {
         Self { is_required: true, ..self }
     }
 
-    pub fn rare(self) -> Self {
-        Self { is_rare: true, ..self }
+    pub fn advanced(self) -> Self {
+        Self { is_advanced: true, ..self }
     }
 
-    /// The command line has it in another way, or not at all.
-    pub fn unflagged(self) -> Self {
+    /// Leaves the field out of the CLI command's flags: it is an argument there, or does not exist.
+    pub fn without_flag(self) -> Self {
         Self { has_flag: false, ..self }
     }
 
@@ -115,20 +114,20 @@ pub fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split([',', ' ']).filter(|word| !word.is_empty())
 }
 
-/// Fields with what was typed in them, and with the refusal if there was one.
+/// A form's fields, with the submitted values and any error.
 #[derive(Template)]
 #[template(path = "fields.html")]
 pub struct Fields {
     fields: Vec<Field>,
-    /// A refusal that is about none of them.
-    fault: Option<String>,
+    /// An error that belongs to no single field.
+    error: Option<String>,
 }
 
 impl askama::filters::HtmlSafe for Fields {}
 
 impl Fields {
     pub fn fill(mut fields: Vec<Field>, input: &Input, refusal: Option<&Error>) -> Self {
-        let mut fault = refusal.map(Error::to_string);
+        let mut error = refusal.map(Error::to_string);
         for field in fields.iter_mut().filter(|field| !field.is_hidden()) {
             if field.control != Control::Secret {
                 let lines = input.echo(field.name).lines();
@@ -136,38 +135,39 @@ impl Fields {
                     lines.map(|line| keylist::printable(&line.replace('\t', " ")).into_owned());
                 field.value = Vec::from_iter(lines).join("\n");
             }
-            if let Some(error) = refusal.filter(|error| is_about(error, field.name)) {
-                (field.fault, fault) = (Some(show::sentence(&error.explanation())), None);
+            if let Some(refusal) = refusal.filter(|refusal| is_about(refusal, field.name)) {
+                field.error = Some(show::sentence(&refusal.explanation()));
+                error = None;
             }
         }
-        Self { fields, fault: fault.as_deref().map(show::sentence) }
+        Self { fields, error: error.as_deref().map(show::sentence) }
     }
 
-    /// The same values, for the next step to send on.
-    pub fn carried(&self) -> Self {
+    /// The same values as hidden fields, so that the next step submits them again.
+    pub fn hidden_fields(&self) -> Self {
         let given = self.fields.iter().filter(|field| !field.value.is_empty());
-        Self { fields: given.map(|f| Field::hidden(f.name, &f.value)).collect(), fault: None }
+        Self { fields: given.map(|f| Field::hidden(f.name, &f.value)).collect(), error: None }
     }
 
     pub fn flags(&self) -> impl Iterator<Item = String> {
         self.fields.iter().flat_map(Field::flags)
     }
 
-    fn among(&self, is_rare: bool) -> Vec<&Field> {
-        self.fields.iter().filter(|field| field.is_rare == is_rare).collect()
+    fn section(&self, is_advanced: bool) -> Vec<&Field> {
+        self.fields.iter().filter(|field| field.is_advanced == is_advanced).collect()
     }
 
-    fn is_unfolded(&self) -> bool {
-        self.among(true).iter().any(|field| !field.value.is_empty() || field.fault.is_some())
+    fn is_expanded(&self) -> bool {
+        self.section(true).iter().any(|field| !field.value.is_empty() || field.error.is_some())
     }
 }
 
-/// Whether the refusal is about this field. A form shows the fields of a proof beside its own.
+/// Whether the error names this field. Forms show the API's `proof.x` as the field `x`.
 pub fn is_about(refusal: &Error, field: &str) -> bool {
     refusal.is_about(field) || refusal.is_about(&format!("proof.{field}"))
 }
 
-/// Makes any refusal one of this field, unless it names a field or is the service's own failure.
-pub fn blame(field: &str, error: Error) -> Error {
+/// Attaches the error to `field`, unless it already names a field or is a server failure.
+pub fn attach_to_field(field: &str, error: Error) -> Error {
     if error.field.is_some() || error.is_failure() { error } else { error.field(field) }
 }

@@ -1,4 +1,4 @@
-//! What keeps other sites out: the cookie, the checks on a post, and every answer's headers.
+//! Protection against other sites: the sign-in cookie, CSRF checks and security headers.
 
 use axum::http::header::{CACHE_CONTROL, COOKIE, HOST, ORIGIN, SET_COOKIE};
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
@@ -7,11 +7,11 @@ use keylist::Digest;
 use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::sign_ins::browsers::ConsoleSecret;
 
-use crate::App;
+use crate::app::App;
 
-/// With this prefix, a browser takes it from no other host of the domain, nor over plain HTTP.
+/// Browsers accept a `__Host-` cookie only over HTTPS, and never from another host of the domain.
 const NAME: &str = "__Host-keyvouch";
-/// `Lax`, so that a link to a receipt works from a chat. No GET changes who gets in.
+/// `Lax` lets a link to a receipt work from a chat. That is safe, since no GET changes access.
 const ATTRIBUTES: &str = "Path=/; Secure; HttpOnly; SameSite=Lax";
 
 const HEADERS: [(&str, &str); 6] = [
@@ -22,13 +22,13 @@ const HEADERS: [(&str, &str); 6] = [
     ),
     ("x-frame-options", "DENY"),
     ("x-content-type-options", "nosniff"),
-    // Not `no-referrer`, under which a browser would also hide a post's origin from this service.
+    // With `no-referrer`, browsers would also hide a POST's origin from this service.
     ("referrer-policy", "same-origin"),
     ("cross-origin-opener-policy", "same-origin"),
     ("cross-origin-resource-policy", "same-origin"),
 ];
 
-pub async fn confine(mut response: Response) -> Response {
+pub async fn add_security_headers(mut response: Response) -> Response {
     let headers = response.headers_mut();
     for (name, value) in HEADERS {
         headers.insert(HeaderName::from_static(name), HeaderValue::from_static(value));
@@ -46,7 +46,7 @@ pub fn cookie(headers: &HeaderMap) -> Option<ConsoleSecret> {
     secret.map(|secret| ConsoleSecret(secret.into()))
 }
 
-/// Goes to a page with this cookie, or with none.
+/// Redirects to `path` and sets the sign-in cookie, or clears it if `secret` is `None`.
 pub fn redirect_with(secret: Option<ConsoleSecret>, path: &str) -> Response {
     let cookie = match secret {
         Some(secret) => format!("{NAME}={}; {ATTRIBUTES}", secret.0),
@@ -55,30 +55,27 @@ pub fn redirect_with(secret: Option<ConsoleSecret>, path: &str) -> Response {
     ([(SET_COOKIE, cookie)], Redirect::to(path)).into_response()
 }
 
-/// What each form of a sign-in sends back. Only who can read its pages or its cookie knows it.
+/// The CSRF token in every form. To learn it, one must read the sign-in's pages or its cookie.
 pub fn form_token(secret: &ConsoleSecret) -> Digest {
     Digest::of("keyvouch form").then(&secret.0)
 }
 
 pub fn check_form_token(secret: &ConsoleSecret, given: &str) -> Result<()> {
-    // Digests of both, so that the comparison's timing tells nothing.
+    // Compare digests, so that timing reveals nothing about the token.
     if Digest::of(given) == Digest::of(form_token(secret).to_string()) {
         return Ok(());
     }
-    Err(Error::new(
-        Code::Forbidden,
-        "this form is not from your present sign-in, so nothing was done",
-    )
-    .hint("open its page again"))
+    let cause = "this form is not from your present sign-in, so nothing was done";
+    Err(Error::new(Code::Forbidden, cause).hint("open its page again"))
 }
 
 pub fn host(headers: &HeaderMap) -> &str {
     headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default()
 }
 
-/// Refuses a request that a browser says another site has started. It is all that guards the
-/// sign-in, which has no cookie to make a token from.
-pub fn check_own_site(app: &App, headers: &HeaderMap) -> Result<()> {
+/// Refuses a request that the browser marks as cross-site. This is the sign-in form's only CSRF
+/// protection, because there is no cookie yet to derive a token from.
+pub fn check_same_origin(app: &App, headers: &HeaderMap) -> Result<()> {
     let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let is_own = match (text("sec-fetch-site"), text(ORIGIN.as_str())) {
         (Some(site), _) => matches!(site, "same-origin" | "none"),

@@ -1,4 +1,4 @@
-//! What a browser sent: the names in the path, with the query of a GET or the form of a POST.
+//! A request's parameters: those in the path, plus the query of a GET or the form of a POST.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -10,13 +10,13 @@ use keyvouch_api::Cursor;
 use keyvouch_core::error::{Error, Result};
 use url::form_urlencoded;
 
-use crate::App;
+use crate::app::App;
 use crate::extract::{Path, read_body};
 
-/// A form, in bytes: room for a certificate.
+/// The size limit of a form, in bytes. It is large enough for a certificate.
 const BODY: usize = 128 * 1024;
 
-/// Values are trimmed, and an empty one is absent.
+/// Values are trimmed, and an empty value counts as absent.
 #[derive(Clone, Default)]
 pub struct Input(BTreeMap<String, String>);
 
@@ -42,12 +42,12 @@ impl Input {
         Self(pairs.map(|(name, value)| (name.into(), value.trim().into())).collect())
     }
 
-    /// Empty if it is absent.
+    /// Returns the value, or "" if it is absent.
     pub fn text(&self, name: &str) -> &str {
         self.0.get(name).map_or("", String::as_str)
     }
 
-    /// Like [`Self::text`], for showing again. A private key is never sent back.
+    /// Like [`Self::text`], but returns "" for a private key, so that a page never echoes one.
     pub fn echo(&self, name: &str) -> &str {
         Some(self.text(name)).filter(|text| keylist::refuse_private_key(text).is_ok()).unwrap_or("")
     }
@@ -65,7 +65,7 @@ impl Input {
         self.optional(name)?.ok_or_else(|| Error::invalid(name, "is missing").hint("fill it in"))
     }
 
-    /// Where a list goes on.
+    /// The pagination cursor.
     pub fn after(&self) -> Result<Option<Cursor>> {
         let cursor = self.text("after").parse().ok().filter(|cursor: &Cursor| cursor.number >= 0);
         let refusal = || {
@@ -78,10 +78,10 @@ impl Input {
         self.0.remove(name);
     }
 
-    /// As a query, from another place in its list.
-    pub fn query_from(&self, after: Option<&Cursor>) -> String {
+    /// Encodes the parameters as a query string, with the cursor replaced by `after`.
+    pub fn query_with_cursor(&self, after: Option<&Cursor>) -> String {
         let mut query = form_urlencoded::Serializer::new(String::new());
         query.extend_pairs(self.0.iter().filter(|(name, _)| *name != "after"));
-        query.extend_pairs(after.map(|place| ("after", place.to_string()))).finish()
+        query.extend_pairs(after.map(|cursor| ("after", cursor.to_string()))).finish()
     }
 }

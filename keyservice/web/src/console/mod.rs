@@ -1,7 +1,8 @@
-//! The web console: pages that call the API's operations as whoever is signed in. Its templates
-//! are in `templates/`, beside `src/`.
+//! The web console. Its pages call the same operations as the API, as the signed-in user. The
+//! templates are in `templates/`, beside `src/`.
 
 mod actions;
+mod assets;
 mod drawings;
 mod field;
 mod guard;
@@ -13,27 +14,17 @@ mod show;
 mod sign_in;
 mod visit;
 
-use std::sync::LazyLock;
-
 use axum::Router;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::Redirect;
 use axum::routing::{MethodRouter, get};
-use keylist::Digest;
 use keyvouch_core::error::{Code, Error};
 
 use self::actions::{action, granting, registering, removing, revoking, setting_up};
+use self::assets::{ICON, SCRIPT, STYLE};
 use self::pages::{audit, cluster, grant, key, node, overview, people, revocations, search};
 use self::visit::{page, posted};
-use crate::App;
-
-const STYLE: &str = concat!(include_str!("assets/base.css"), include_str!("assets/parts.css"));
-const SCRIPT: &str = include_str!("assets/console.js");
-const ICON: &str = include_str!("assets/icon.svg");
-
-/// Goes in the assets' addresses, so that a browser may keep them until an upgrade.
-static ASSETS_VERSION: LazyLock<String> =
-    LazyLock::new(|| format!("{:.12}", Digest::of(STYLE).then(SCRIPT).then(ICON)));
+use crate::app::App;
 
 pub fn pages() -> Router<App> {
     let missing = async |_| {
@@ -82,10 +73,8 @@ pub fn pages() -> Router<App> {
         ("/console/{*missing}", page(missing)),
     ];
     let add = |router: Router<App>, (path, methods)| router.route(path, methods);
-    routes
-        .into_iter()
-        .fold(Router::new(), add)
-        .layer(axum::middleware::map_response(guard::confine))
+    let router = routes.into_iter().fold(Router::new(), add);
+    router.layer(axum::middleware::map_response(guard::add_security_headers))
 }
 
 fn asset(kind: &'static str, text: &'static str) -> MethodRouter<App> {

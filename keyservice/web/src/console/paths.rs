@@ -1,4 +1,4 @@
-//! The addresses of pages that are about one thing.
+//! Builds the URL paths of console pages.
 
 use std::fmt::Display;
 
@@ -7,24 +7,28 @@ use askama::filters::urlencode_strict;
 pub const HOME: &str = "/console";
 pub const SIGN_IN: &str = "/console/sign-in";
 
-/// As one segment of a path, or one value of a query.
+/// Percent-encodes `text` for use as a path segment or a query value.
 pub fn encoded(text: impl Display) -> String {
     let Ok(encoded) = urlencode_strict(text);
     encoded.to_string()
 }
 
-/// `path` if a sign-in may lead on to it, and else the overview.
+/// Returns `path` if it is a safe redirect target after sign-in, and otherwise the overview's path.
 pub fn destination(path: &str) -> &str {
     const SECTIONS: [&str; 7] =
         ["audit", "bots", "clusters", "keys", "me", "people", "revocations"];
     let Some(rest) = path.strip_prefix("/console/") else { return HOME };
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "/%-_.:@+".contains(c);
-    let climbs = |segment: &str| segment.to_lowercase().replace("%2e", ".") == "..";
+    let is_parent = |segment: &str| segment.to_lowercase().replace("%2e", ".") == "..";
     let is_page = rest.split('/').next().is_some_and(|section| SECTIONS.contains(&section));
-    if is_page && rest.chars().all(is_plain) && !rest.split('/').any(climbs) { path } else { HOME }
+    if is_page && rest.chars().all(is_plain) && !rest.split('/').any(is_parent) {
+        path
+    } else {
+        HOME
+    }
 }
 
-/// The sign-in, and from there this path.
+/// The path of the sign-in page, which redirects to `then` afterwards.
 pub fn sign_in(then: &str) -> String {
     match destination(then) {
         HOME => SIGN_IN.into(),
@@ -60,7 +64,7 @@ pub fn receipt(id: impl Display) -> String {
     format!("{HOME}/revocations/{}", encoded(id))
 }
 
-/// The audit records whose detail holds this text.
+/// The audit page, filtered to records whose detail contains `text`.
 pub fn history(text: impl Display) -> String {
     format!("{HOME}/audit?about={}", encoded(text))
 }

@@ -1,4 +1,4 @@
-//! Proving in a browser that one holds a key: the page shows a command, and takes what it prints.
+//! Proof of key ownership: the page shows a signing command, and the user pastes its output.
 
 use askama::Template;
 use keylist::{Line, Note, PublicKey};
@@ -9,25 +9,25 @@ use ssh_key::SshSig;
 use super::field::{Control, Field, is_about};
 use super::input::Input;
 use super::show;
-use crate::App;
+use crate::app::App;
 
-/// The key in the field `public_key`, and its comment.
+/// Parses the field `public_key` into a key and its comment.
 pub fn pasted_key(input: &Input) -> Result<(PublicKey, Option<Note>)> {
     keyvouch_core::people::plain_key(&input.required::<String>("public_key")?)
 }
 
 #[derive(Template)]
 #[template(path = "proving.html")]
-pub struct Proving {
+pub struct KeyChallenge {
     audience: String,
     challenge: String,
     command: String,
 }
 
-impl askama::filters::HtmlSafe for Proving {}
+impl askama::filters::HtmlSafe for KeyChallenge {}
 
-impl Proving {
-    /// A form that was refused keeps its challenge while that is good, so its command stays true.
+impl KeyChallenge {
+    /// A rejected form keeps its challenge while that is valid, so the command does not change.
     pub fn new(app: &App, host: &str, input: &Input, namespace: &str) -> Self {
         let audience = app.audience(host).to_owned();
         let challenge = match input.echo("challenge") {
@@ -56,8 +56,8 @@ impl Proving {
     }
 }
 
-/// Drops a challenge that the service has refused, so that the page gets a new one.
-pub fn forget_spent(input: &mut Input, refusal: &mut Error) {
+/// If the service refused the challenge, removes it so that the page gets a new one.
+pub fn drop_refused_challenge(input: &mut Input, refusal: &mut Error) {
     if is_about(refusal, "challenge") {
         input.remove("challenge");
         input.remove("signature");
@@ -67,14 +67,14 @@ pub fn forget_spent(input: &mut Input, refusal: &mut Error) {
     }
 }
 
-/// The service checks it. This only makes sure that it is by the key that was pasted, if one was.
+/// Parses the pasted signature, and checks that it names `key`, if given. The core verifies it.
 pub fn proof(app: &App, host: &str, input: &Input, key: Option<&PublicKey>) -> Result<Proof> {
     let pasted = input.required::<String>("signature")?.replace("\r\n", "\n");
     keylist::refuse_private_key(&pasted).map_err(|_| {
         Error::invalid("signature", "this is a private key, which must stay secret")
             .hint("paste what the command prints")
     })?;
-    // A terminal shows ssh-keygen's remark with it.
+    // Skip ssh-keygen's status message, which users may copy along with the signature.
     let signature = pasted.find("-----BEGIN").map_or("", |start| &pasted[start..]);
     let parsed = SshSig::from_pem(signature).map_err(|_| {
         Error::invalid("signature", "is not a whole signature")

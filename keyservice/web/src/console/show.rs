@@ -1,4 +1,4 @@
-//! Values in the words of a page. These return text; templates escape it.
+//! Formats values for display. These functions return plain text, which the templates escape.
 
 use std::borrow::Borrow;
 use std::fmt::Display;
@@ -11,7 +11,7 @@ use keyvouch_api::revocations::{Revocation, RevocationKind};
 use keyvouch_api::shell::shell_word;
 use keyvouch_core::clock::now;
 
-/// With its thousands set apart.
+/// Formats a number with thousands separators.
 pub fn number(count: impl Borrow<u64>) -> String {
     let mut digits = count.borrow().to_string();
     for at in (1..digits.len()).rev().skip(2).step_by(3) {
@@ -29,7 +29,7 @@ pub fn count(count: impl Borrow<u64>, noun: &str) -> String {
     }
 }
 
-/// To the nearest of its largest unit.
+/// Rounds a duration to its largest unit, such as `3 hours`.
 fn roughly(duration: Duration) -> String {
     let secs = duration.as_secs();
     let (unit, noun) = match secs {
@@ -53,7 +53,7 @@ pub fn instant(time: &Time) -> String {
     format!("{:.19} UTC", time.to_string().replace('T', " "))
 }
 
-/// Rounded up, since it is a promise.
+/// Rounds up to the second, so that a page never promises too early a time.
 pub fn deadline(time: &Time) -> String {
     instant(&(*time + Duration::from_millis(999)))
 }
@@ -66,7 +66,7 @@ pub fn is_past(time: &Time) -> bool {
     *time <= now()
 }
 
-/// Enough to tell keys apart in a list, and to search by. Whatever acts on a key shows all of it.
+/// Abbreviates a fingerprint for lists and searches. Pages that act on a key show it in full.
 pub fn short(key: &Fingerprint) -> String {
     format!("{:.19}…", key.to_string())
 }
@@ -78,14 +78,14 @@ pub fn key_type(key: &PublicKey) -> String {
     }
 }
 
-/// An actor of the audit trail, without the id of its credential.
+/// An actor's name from the audit trail, without the id of its credential.
 pub fn actor(name: &str) -> &str {
     let name = name.rsplit_once('/').map_or(name, |(name, _)| name);
     name.strip_prefix("person:").unwrap_or(name)
 }
 
-/// What goes before the person's name.
-pub fn person_stopped(revocation: &Revocation) -> &'static str {
+/// The words that precede the person's name in a revocation's title.
+pub fn revocation_prefix(revocation: &Revocation) -> &'static str {
     match revocation.kind {
         RevocationKind::Revocation
             if !revocation.binds_person && revocation.lifted_at.is_none() =>
@@ -98,25 +98,25 @@ pub fn person_stopped(revocation: &Revocation) -> &'static str {
     }
 }
 
-/// The word that stands for a value in JSON.
+/// An enum value's JSON name, with spaces for underscores.
 pub fn word(value: &impl serde::Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().replace('_', " ")
 }
 
-/// A message of the service as a sentence.
+/// Turns a service message into a sentence, with a capital letter and a full stop.
 pub fn sentence(text: &str) -> String {
-    const OPENERS: &str =
+    const COMMON_FIRST_WORDS: &str =
         "a admitted another give holds is it must no nobody refused: that the there this too you";
     let mut text = keylist::printable(text).into_owned();
-    // Any other first word may be a name, which must stay as it is spelt.
-    if OPENERS.split(' ').any(|opener| text.split(' ').next() == Some(opener)) {
+    // Any other first word may be a name, whose case must not change.
+    if COMMON_FIRST_WORDS.split(' ').any(|opener| text.split(' ').next() == Some(opener)) {
         text[..1].make_ascii_uppercase();
     }
     text + "."
 }
 
-/// A message cut at its backticks, each piece after whether it was between two.
-pub fn pieces(text: &(impl AsRef<str> + ?Sized)) -> Vec<(bool, String)> {
+/// Splits a message at backticks into (is code, text) pairs.
+pub fn split_code(text: &(impl AsRef<str> + ?Sized)) -> Vec<(bool, String)> {
     let text = text.as_ref();
     if text.matches('`').count() % 2 == 1 {
         return vec![(false, text.into())];
@@ -128,8 +128,8 @@ pub fn words(text: impl Display) -> Vec<String> {
     text.to_string().split(' ').map(Into::into).collect()
 }
 
-/// The grant behind a way in.
-pub fn through(way: &Access) -> String {
+/// Names the kind of grant that gives this access.
+pub fn grant_kind(way: &Access) -> String {
     match (way.via, &way.group) {
         (_, Some(group)) => format!("group {group}"),
         (Via::Key, _) => "key grant".into(),
@@ -138,7 +138,7 @@ pub fn through(way: &Access) -> String {
     }
 }
 
-pub fn meaning(state: &NodeState) -> &'static str {
+pub fn state_description(state: &NodeState) -> &'static str {
     match state {
         NodeState::Current => "It holds the cluster's latest list.",
         NodeState::Lagging => "It has not reported the latest list yet.",
@@ -147,8 +147,8 @@ pub fn meaning(state: &NodeState) -> &'static str {
     }
 }
 
-/// A command line that a shell reads back as these words. Control characters are spelt out, since
-/// a terminal acts on them at a paste, quoted or not.
+/// Joins words into a shell-quoted command. Control characters are escaped, because a terminal acts
+/// on them when they are pasted, even inside quotes.
 pub fn command(words: &[impl Display]) -> String {
     Vec::from_iter(words.iter().map(|word| shell_word(&keylist::printable(&word.to_string()))))
         .join(" ")

@@ -11,15 +11,15 @@ use keyvouch_api::sign_ins::{REGISTER, SIGN_IN, SignIn};
 use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::sign_ins::browsers::{CloseConsole, ConsoleSecret, OpenConsole};
 
-use super::field::{Control, Field, Fields, blame};
+use super::field::{Control, Field, Fields, attach_to_field};
 use super::input::Input;
-use super::proving::Proving;
-use super::visit::{Page, Visit, frame, refusal, with_status};
+use super::proving::KeyChallenge;
+use super::visit::{ConsoleRequest, Page, layout, refusal, with_status};
 use super::{guard, paths, proving, show};
-use crate::App;
+use crate::app::App;
 use crate::extract::{Path, Peer};
 
-/// Whatever happens, the browser leaves the address that holds the secret.
+/// Always redirects, so that the secret does not stay in the address bar.
 pub async fn follow_link(
     State(app): State<App>,
     Peer(address): Peer,
@@ -27,30 +27,28 @@ pub async fn follow_link(
     method: Method,
     headers: HeaderMap,
 ) -> Response {
-    let leave = |why| Redirect::to(&format!("{}?link={why}", paths::SIGN_IN)).into_response();
-    // Another site could sign its visitor in as someone else, to register their key there.
-    if method != Method::GET || guard::check_own_site(&app, &headers).is_err() {
-        return leave("foreign");
+    let redirect = |why| Redirect::to(&format!("{}?link={why}", paths::SIGN_IN)).into_response();
+    // Another site could sign a user in as someone else, so they register their key there.
+    if method != Method::GET || guard::check_same_origin(&app, &headers).is_err() {
+        return redirect("foreign");
     }
     match app.count_failure(address, app.follow_console_link(&link, address).await) {
         Ok(secret) => {
-            // A link from a mail or a chat cannot be told from one's own, so a change of person is said.
+            // A link from an e-mail or chat looks like one's own, so say if the person has changed.
             let who = async |secret: Option<&ConsoleSecret>| {
                 Some(show::actor(&app.console_actor(secret?, address).await.ok()?.name).to_owned())
             };
             let before = who(guard::cookie(&headers).as_ref()).await;
             let is_switch = before.is_some() && before != who(Some(&secret)).await;
-            guard::redirect_with(
-                Some(secret),
-                if is_switch { "/console?switched=1" } else { paths::HOME },
-            )
+            let path = if is_switch { "/console?switched=1" } else { paths::HOME };
+            guard::redirect_with(Some(secret), path)
         }
-        Err(Error { code: Code::Unauthenticated | Code::TooMany, .. }) => leave("spent"),
-        Err(_) => leave("failed"),
+        Err(Error { code: Code::Unauthenticated | Code::TooMany, .. }) => redirect("spent"),
+        Err(_) => redirect("failed"),
     }
 }
 
-pub async fn sign_out(v: Visit) -> Page {
+pub async fn sign_out(v: ConsoleRequest) -> Page {
     v.app.run(&v.actor, CloseConsole(&v.secret)).await?;
     Ok(guard::redirect_with(None, paths::SIGN_IN))
 }
@@ -58,43 +56,41 @@ pub async fn sign_out(v: Visit) -> Page {
 pub async fn open(State(app): State<App>, Peer(address): Peer, request: Request) -> Response {
     let host = guard::host(request.headers()).into();
     let input = Input::of_query(request.uri());
-    // Nothing else is taken from an address, which anyone can write for someone to follow.
+    // Take no form values from the URL, because anyone can craft a link for a user to follow.
     let to = paths::destination(input.text("to")).into();
-    let door = Door { app, address, host, to, input: Input::default() };
-    let page = match (input.text("with"), input.text("link")) {
-        ("key", _) => door.ask_for_proof(None, None),
-        (_, "spent") => {
-            door.start(Some("That link was used already, or is over a minute old."), None)
+    let sign_in = SignInRequest { app, address, host, to, input: Input::default() };
+    let notice = match input.text("link") {
+        "spent" => Some("That link was used already, or is over a minute old."),
+        "failed" => Some("The service could not check that link. See its log."),
+        "foreign" => {
+            Some("That link was opened from another site. Paste it into the address bar instead.")
         }
-        (_, "failed") => {
-            door.start(Some("The service could not check that link. See its log."), None)
-        }
-        (_, "foreign") => door.start(
-            Some("That link was opened from another site. Paste it into the address bar instead."),
-            None,
-        ),
-        _ => door.start(None, None),
+        _ => None,
+    };
+    let page = match input.text("with") {
+        "key" => sign_in.ask_for_proof(None, None),
+        _ => sign_in.start(notice, None),
     };
     page.unwrap_or_else(|error| refusal(None, &error))
 }
 
 pub async fn submit(State(app): State<App>, Peer(address): Peer, request: Request) -> Response {
-    let answer = async {
-        guard::check_own_site(&app, request.headers())?;
+    let respond = async {
+        guard::check_same_origin(&app, request.headers())?;
         let host = guard::host(request.headers()).into();
         let to = paths::destination(Input::of_query(request.uri()).text("to")).into();
         let input = Input::read(&app, request).await?;
-        Door { app, address, host, to, input }.answer().await
+        SignInRequest { app, address, host, to, input }.respond().await
     };
-    answer.await.unwrap_or_else(|error| refusal(None, &error))
+    respond.await.unwrap_or_else(|error| refusal(None, &error))
 }
 
-/// A request by someone who is not signed in yet.
-struct Door {
+/// A request from a user who is not signed in yet.
+struct SignInRequest {
     app: App,
     address: IpAddr,
     host: String,
-    /// Where they were going. The forms post to their page's own address, which holds it.
+    /// The path to go to after sign-in. It survives each step because forms post to their own URL.
     to: String,
     input: Input,
 }
@@ -112,21 +108,21 @@ struct Start {
 struct ByKey {
     invited: Option<PersonName>,
     key: Option<Fingerprint>,
-    proving: Option<Proving>,
+    proving: Option<KeyChallenge>,
     fields: Fields,
 }
 
-impl Door {
-    async fn answer(mut self) -> Page {
+impl SignInRequest {
+    async fn respond(mut self) -> Page {
         let is_invited = self.input.text("secret").starts_with("kvi");
         if !is_invited && !self.input.has("challenge") {
-            let entered = self.enter(self.input.text("secret")).await;
-            return entered.or_else(|error| self.start(None, Some(&not_a_token(error))));
+            let entered = self.open_console(self.input.text("secret")).await;
+            return entered.or_else(|error| self.start(None, Some(&reword_token_error(error))));
         }
         let invited = match is_invited {
-            true => match self.counted(self.app.invited(self.input.text("secret")).await) {
+            true => match self.count_failure(self.app.invited(self.input.text("secret")).await) {
                 Ok(person) => Some(person),
-                Err(error) => return self.start(None, Some(&not_a_token(error))),
+                Err(error) => return self.start(None, Some(&reword_token_error(error))),
             },
             false => None,
         };
@@ -145,18 +141,18 @@ impl Door {
                 self.ask_for_key(invited, Some(&error))
             }
             Err(mut error) => {
-                proving::forget_spent(&mut self.input, &mut error);
-                self.ask_for_proof(invited, Some(&blame("signature", error)))
+                proving::drop_refused_challenge(&mut self.input, &mut error);
+                self.ask_for_proof(invited, Some(&attach_to_field("signature", error)))
             }
         }
     }
 
-    fn counted<T>(&self, result: Result<T>) -> Result<T> {
+    fn count_failure<T>(&self, result: Result<T>) -> Result<T> {
         self.app.count_failure(self.address, result)
     }
 
-    async fn enter(&self, token: &str) -> Page {
-        let actor = self.counted(self.app.authenticate(token, self.address).await)?;
+    async fn open_console(&self, token: &str) -> Page {
+        let actor = self.count_failure(self.app.authenticate(token, self.address).await)?;
         Ok(guard::redirect_with(Some(self.app.run(&actor, OpenConsole).await?), &self.to))
     }
 
@@ -168,44 +164,46 @@ impl Door {
             note: note.flatten(),
             ttl: None,
         };
-        self.enter(&self.counted(self.app.sign_in(self.address, request).await)?.token).await
+        self.open_console(&self.count_failure(self.app.sign_in(self.address, request).await)?.token)
+            .await
     }
 
     fn start(&self, notice: Option<&'static str>, refusal: Option<&Error>) -> Page {
         let secret = Field::new(Control::Secret, "secret", "API token or invitation").required();
         let fields = Fields::fill(vec![secret], &self.input, refusal);
-        with_status(refusal, frame(None, "Sign in", Start { notice, to: self.to.clone(), fields }))
+        with_status(refusal, layout(None, "Sign in", Start { notice, to: self.to.clone(), fields }))
     }
 
-    /// What each step under an invitation sends on.
-    fn carried(&self) -> Vec<Field> {
+    /// The hidden fields that carry an invitation from one step to the next.
+    fn hidden_fields(&self) -> Vec<Field> {
         vec![Field::hidden("secret", self.input.text("secret")), Field::hidden("step", "key")]
     }
 
     fn ask_for_key(&self, invited: Option<PersonName>, refusal: Option<&Error>) -> Page {
-        let fields = [self.carried(), vec![Field::public_key()]].concat();
+        let fields = [self.hidden_fields(), vec![Field::public_key()]].concat();
         let fields = Fields::fill(fields, &self.input, refusal);
         let page = ByKey { invited, key: None, proving: None, fields };
-        with_status(refusal, frame(None, "Register your key", page))
+        with_status(refusal, layout(None, "Register your key", page))
     }
 
     fn ask_for_proof(&self, invited: Option<PersonName>, refusal: Option<&Error>) -> Page {
         let namespace = if invited.is_some() { REGISTER } else { SIGN_IN };
-        let proving = Proving::new(&self.app, &self.host, &self.input, namespace);
-        let (mut fields, mut key) = (proving.fields(), None);
+        let proving = KeyChallenge::new(&self.app, &self.host, &self.input, namespace);
+        let mut fields = proving.fields();
+        let mut key = None;
         if invited.is_some() {
-            fields.extend(self.carried());
+            fields.extend(self.hidden_fields());
             fields.push(Field::hidden("public_key", self.input.text("public_key")));
             key = Some(proving::pasted_key(&self.input)?.0.fingerprint());
         }
         let fields = Fields::fill(fields, &self.input, refusal);
         let page = ByKey { invited, key, proving: Some(proving), fields };
-        with_status(refusal, frame(None, "Prove your key", page))
+        with_status(refusal, layout(None, "Prove your key", page))
     }
 }
 
-/// The refusal of what was pasted, in words for someone at a browser.
-fn not_a_token(error: Error) -> Error {
+/// Rewords an error about the pasted token or invitation for the sign-in form.
+fn reword_token_error(error: Error) -> Error {
     match error.code {
         _ if error.is_about("invitation") => error.field("secret"),
         Code::Unauthenticated => {
@@ -213,6 +211,6 @@ fn not_a_token(error: Error) -> Error {
                 .field("secret")
                 .hint("paste all of a valid one")
         }
-        _ => blame("secret", error),
+        _ => attach_to_field("secret", error),
     }
 }

@@ -1,4 +1,4 @@
-//! A request by someone who is signed in, and the frame around the page that answers it.
+//! A signed-in user's request, and the layout that surrounds every page.
 
 use std::fmt::Display;
 
@@ -15,31 +15,31 @@ use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::sign_ins::browsers::ConsoleSecret;
 
 use super::input::Input;
-use super::{ASSETS_VERSION, guard, paths, show};
-use crate::App;
+use super::{assets, guard, paths, show};
+use crate::app::App;
 use crate::extract::Peer;
 use crate::problem::Refused;
 
 pub type Page = Result<Response>;
 
 #[derive(Clone)]
-pub struct Visit {
+pub struct ConsoleRequest {
     pub app: App,
     pub actor: Actor,
     pub input: Input,
     pub secret: ConsoleSecret,
     pub host: String,
-    /// As it was sent, so still encoded.
+    /// The request's path, still percent-encoded.
     pub path: String,
     query: Input,
 }
 
-pub trait Handler: Fn(Visit) -> Self::Answer + Copy + Send + Sync + 'static {
+pub trait Handler: Fn(ConsoleRequest) -> Self::Answer + Copy + Send + Sync + 'static {
     type Answer: Future<Output = Page> + Send;
 }
 
-impl<A: Future<Output = Page> + Send, F: Fn(Visit) -> A + Copy + Send + Sync + 'static> Handler
-    for F
+impl<A: Future<Output = Page> + Send, F: Fn(ConsoleRequest) -> A + Copy + Send + Sync + 'static>
+    Handler for F
 {
     type Answer = A;
 }
@@ -48,7 +48,7 @@ pub fn page(handler: impl Handler) -> MethodRouter<App> {
     route(MethodFilter::GET, handler)
 }
 
-/// The handler runs only for a form that one of this sign-in's own pages sent.
+/// A POST route. The handler runs only if the form passes the CSRF checks.
 pub fn posted(handler: impl Handler) -> MethodRouter<App> {
     route(MethodFilter::POST, handler)
 }
@@ -56,29 +56,29 @@ pub fn posted(handler: impl Handler) -> MethodRouter<App> {
 fn route(method: MethodFilter, handler: impl Handler) -> MethodRouter<App> {
     on(method, move |State(app): State<App>, request: Request| async move {
         let sign_in = paths::sign_in(request.uri().path());
-        let (mut visit, request) = match Visit::begin(app, request).await {
+        let (mut v, request) = match ConsoleRequest::begin(app, request).await {
             Ok(begun) => begun,
             Err(Error { code: Code::Unauthenticated, .. }) if method == MethodFilter::GET => {
                 return Redirect::to(&sign_in).into_response();
             }
             Err(error) => return refusal(None, &error),
         };
-        let answer = match visit.read(request).await {
-            Ok(()) => handler(visit.clone()).await,
+        let answer = match v.read(request).await {
+            Ok(()) => handler(v.clone()).await,
             Err(error) => Err(error),
         };
-        answer.unwrap_or_else(|error| refusal(Some(&visit), &error))
+        answer.unwrap_or_else(|error| refusal(Some(&v), &error))
     })
 }
 
-impl Visit {
-    /// The caller is established first, so that no stranger's body is read.
+impl ConsoleRequest {
+    /// Authenticates the caller. This comes first, so that no unauthenticated body is read.
     async fn begin(app: App, request: Request) -> Result<(Self, Request)> {
         let (parts, body) = request.into_parts();
         let address = Peer::of(&parts);
         let secret = guard::cookie(&parts.headers);
         let secret = secret.ok_or_else(|| Error::new(Code::Unauthenticated, "sign in"))?;
-        let visit = Self {
+        let v = Self {
             actor: app.console_actor(&secret, address).await?,
             app,
             input: Input::default(),
@@ -87,13 +87,13 @@ impl Visit {
             path: parts.uri.path().into(),
             query: Input::of_query(&parts.uri),
         };
-        Ok((visit, Request::from_parts(parts, body)))
+        Ok((v, Request::from_parts(parts, body)))
     }
 
     async fn read(&mut self, request: Request) -> Result<()> {
         let is_post = request.method() == Method::POST;
         if is_post {
-            guard::check_own_site(&self.app, request.headers())?;
+            guard::check_same_origin(&self.app, request.headers())?;
         }
         let input = Input::read(&self.app, request).await?;
         if is_post {
@@ -104,10 +104,10 @@ impl Visit {
     }
 
     pub fn show(&self, title: impl Display, content: impl Template) -> Page {
-        frame(Some(self), title, content)
+        layout(Some(self), title, content)
     }
 
-    /// The cluster that the path names.
+    /// The cluster name in the path.
     pub fn cluster(&self) -> &str {
         self.input.text("cluster")
     }
@@ -116,7 +116,7 @@ impl Visit {
         guard::form_token(&self.secret)
     }
 
-    /// None for a token.
+    /// The signed-in person, or `None` if the user signed in with an API token.
     pub fn person(&self) -> Option<&PersonName> {
         self.actor.sign_in().map(|sign_in| &sign_in.person)
     }
@@ -129,15 +129,15 @@ impl Visit {
         self.actor.may(action)
     }
 
-    pub fn views(&self, cluster: &keylist::Name) -> bool {
+    pub fn may_view(&self, cluster: &keylist::Name) -> bool {
         self.may(Action::View(Some(cluster.as_str())))
     }
 
-    pub fn views_any(&self) -> bool {
+    pub fn may_view_any(&self) -> bool {
         self.may(Action::ViewAnyCluster)
     }
 
-    /// Whether a link has just put this sign-in in the place of someone else's.
+    /// Whether a sign-in link has just replaced another user's sign-in in this browser.
     pub fn is_switched(&self) -> bool {
         self.query.has("switched")
     }
@@ -146,12 +146,12 @@ impl Visit {
         !self.query.has("after")
     }
 
-    /// This page's address, at another place in its list.
-    pub fn page_from(&self, after: Option<&Cursor>) -> String {
-        format!("{}?{}", self.path, self.query.query_from(after))
+    /// The URL of this page with the cursor `after`.
+    pub fn page_url(&self, after: Option<&Cursor>) -> String {
+        format!("{}?{}", self.path, self.query.query_with_cursor(after))
     }
 
-    /// The links of the header, each with whether this page belongs to it.
+    /// The navigation links, as (label, path, is current).
     fn sections(&self) -> Vec<(&'static str, &'static str, bool)> {
         let own = self.person().map(paths::person);
         let is_own =
@@ -164,10 +164,10 @@ impl Visit {
             _ => &self.path,
         };
         let sections = [
-            ("Overview", paths::HOME, self.views_any()),
-            ("People", "/console/people", self.views_any()),
-            ("Revocations", "/console/revocations", self.views_any()),
-            ("Audit", "/console/audit", self.views_any()),
+            ("Overview", paths::HOME, self.may_view_any()),
+            ("People", "/console/people", self.may_view_any()),
+            ("Revocations", "/console/revocations", self.may_view_any()),
+            ("Audit", "/console/audit", self.may_view_any()),
             ("My keys", "/console/me", self.person().is_some()),
         ];
         let open = sections.into_iter().filter(|section| section.2);
@@ -177,22 +177,22 @@ impl Visit {
 
 #[derive(Template)]
 #[template(path = "frame.html")]
-struct Frame<'a> {
-    visit: Option<&'a Visit>,
+struct Layout<'a> {
+    v: Option<&'a ConsoleRequest>,
     title: String,
     version: &'a str,
-    /// Rendered from a template, and so escaped already.
+    /// HTML from a template, which is already escaped.
     content: String,
 }
 
-pub fn frame(visit: Option<&Visit>, title: impl Display, content: impl Template) -> Page {
-    let (title, version) = (title.to_string(), &ASSETS_VERSION);
-    let page =
-        content.render().and_then(|content| Frame { visit, title, version, content }.render());
+pub fn layout(v: Option<&ConsoleRequest>, title: impl Display, content: impl Template) -> Page {
+    let title = title.to_string();
+    let version = &assets::VERSION;
+    let page = content.render().and_then(|content| Layout { v, title, version, content }.render());
     Ok(Html(page.map_err(anyhow::Error::from)?).into_response())
 }
 
-/// The page under the status of the refusal that it shows, if any.
+/// Gives the page the HTTP status of the error that it shows, if any.
 pub fn with_status(refusal: Option<&Error>, page: Page) -> Page {
     let status = refusal.and_then(|error| StatusCode::from_u16(error.code.status()).ok());
     Ok((status.unwrap_or(StatusCode::OK), page?).into_response())
@@ -205,7 +205,7 @@ struct Refusal<'a> {
     error: &'a Error,
 }
 
-pub fn refusal(visit: Option<&Visit>, error: &Error) -> Response {
+pub fn refusal(v: Option<&ConsoleRequest>, error: &Error) -> Response {
     let title = match error.code {
         Code::Unauthenticated => return Redirect::to(paths::SIGN_IN).into_response(),
         Code::Forbidden => "Not allowed",
@@ -213,7 +213,7 @@ pub fn refusal(visit: Option<&Visit>, error: &Error) -> Response {
         _ if error.is_failure() => "The service could not answer",
         _ => "That did not work",
     };
-    with_status(Some(error), frame(visit, title, Refusal { title, error }))
+    with_status(Some(error), layout(v, title, Refusal { title, error }))
         .map_err(Refused)
         .into_response()
 }

@@ -1,4 +1,4 @@
-//! Accepting connections, within limits on their number and on slow clients, until a clean stop.
+//! Accepts connections until a graceful shutdown, with a connection limit and timeouts.
 
 mod places;
 mod threads;
@@ -28,24 +28,26 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
-use self::places::Places;
-use self::threads::{Threads, to_its_end};
+use self::places::ConnectionLimits;
+use self::threads::{Threads, run_to_completion};
 use crate::extract::Peer;
 use crate::problem::Refused;
+use crate::router::{Front, router};
 
-/// How long requests under way get to finish at a stop.
+/// How long requests in progress may take to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(5);
 
 pub async fn serve(
     listener: TcpListener,
-    front: crate::Front,
+    front: Front,
     service: Arc<Service>,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let tls = front.certificates.clone().map(Certificates::server_config).transpose()?;
-    let (router, tls) =
-        (crate::router(service, front), tls.map(|tls| TlsAcceptor::from(Arc::new(tls))));
-    let (places, graceful) = (Arc::new(Places::new()), GracefulShutdown::new());
+    let tls = tls.map(|tls| TlsAcceptor::from(Arc::new(tls)));
+    let router = router(service, front);
+    let slots = Arc::new(ConnectionLimits::new());
+    let graceful = GracefulShutdown::new();
     let threads = Threads::start()?;
     let accept = async {
         loop {
@@ -53,27 +55,28 @@ pub async fn serve(
                 sleep(Duration::from_millis(50)).await;
                 continue;
             };
-            // Closed at once when there is no room, so that the client tries its next URL.
-            let Some(place) = places.for_connection() else { continue };
+            // At the limit, close the connection at once, so that the client tries its next URL.
+            let Some(permit) = slots.acquire_connection() else { continue };
             let _ = stream.set_nodelay(true);
-            // A client that stops reading its reply must not hold a place for good.
+            // A client that stops reading its response must not hold a connection forever.
             let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, 60_000);
             let client = Client {
                 router: router.clone(),
-                places: places.clone(),
-                main: threads.main(),
+                slots: slots.clone(),
+                main: threads.main.clone(),
                 address: peer.ip().to_canonical(),
-                _place: place,
+                _permit: permit,
             };
-            let (tls, watcher) = (tls.clone(), graceful.watcher());
+            let tls = tls.clone();
+            let watcher = graceful.watcher();
             let Ok(stream) = stream.into_std() else { continue };
             threads.spawn_connection(async move {
                 let Ok(stream) = TcpStream::from_std(stream) else { return };
-                let Some(tls) = tls else { return client.converse(stream, watcher).await };
-                // Boxed, since a task is as large as its largest state for as long as it lives.
+                let Some(tls) = tls else { return client.serve(stream, watcher).await };
+                // Box the handshake, or the task would keep that much memory for its whole life.
                 let handshake = Box::pin(async move { tls.accept(stream).await.map(Box::new) });
                 if let Ok(Ok(stream)) = timeout(limits::HEADER_TIME, handshake).await {
-                    client.converse(stream, watcher).await;
+                    client.serve(stream, watcher).await;
                 }
             });
         }
@@ -86,14 +89,14 @@ pub async fn serve(
 
 struct Client {
     router: Router,
-    places: Arc<Places>,
+    slots: Arc<ConnectionLimits>,
     main: Handle,
     address: IpAddr,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Client {
-    async fn converse(
+    async fn serve(
         self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         watcher: Watcher,
@@ -114,21 +117,22 @@ impl Client {
     ) -> Result<Response, Infallible> {
         request.extensions_mut().insert(Peer(self.address));
         if request.uri().path() == "/v1/node/wait" {
-            let Some(_place) = self.places.for_wait() else {
+            let Some(_permit) = self.slots.acquire_long_poll() else {
                 let full = Error::new(Code::Unavailable, "too many nodes are waiting")
                     .hint("see the service's log");
                 return Ok(([(CONNECTION, "close")], Refused(full)).into_response());
             };
             return self.router.clone().oneshot(request).await;
         }
-        let is_a_nodes = request.uri().path().starts_with("/v1/node/");
+        let is_from_node = request.uri().path().starts_with("/v1/node/");
         let client = self.clone();
         let work = async move { client.router.clone().oneshot(request).await };
-        let response =
-            if is_a_nodes { to_its_end(work).await } else { self.main.spawn(work).await.ok() };
-        response.unwrap_or_else(|| {
-            Ok(Refused(Error::new(Code::Internal, "the service failed").hint("see its log"))
-                .into_response())
-        })
+        let response = if is_from_node {
+            run_to_completion(work).await
+        } else {
+            self.main.spawn(work).await.ok()
+        };
+        let failed = || Error::new(Code::Internal, "the service failed").hint("see its log");
+        response.unwrap_or_else(|| Ok(Refused(failed()).into_response()))
     }
 }

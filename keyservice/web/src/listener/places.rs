@@ -1,4 +1,4 @@
-//! How many connections the service holds, and how many of them may be nodes that wait.
+//! Limits the number of connections, and how many of them nodes may use for long polls.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -7,36 +7,36 @@ use keyvouch_api::limits;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
-/// Open files left for the database and the runtime.
+/// File descriptors reserved for the database and the runtime.
 const SPARE_FILES: u64 = 64;
-/// An eighth of the connections, up to this many, are never held by a wait. So a fleet that is too
-/// large shuts out neither operators nor its own last nodes, which fall back to polling.
-const MOST_KEPT_FREE: usize = 1000;
+/// Long polls may not use an eighth of the connections, up to this many. So an oversized fleet
+/// cannot lock out operators or its remaining nodes, which fall back to periodic polling.
+const MAX_RESERVED: usize = 1000;
 const WARN_EVERY: Duration = Duration::from_secs(60);
 
-pub struct Places {
+pub struct ConnectionLimits {
     connections: Arc<Semaphore>,
     waits: Semaphore,
     count: usize,
     warned: Mutex<Option<Instant>>,
 }
 
-impl Places {
-    /// Raises the limit on open files as far as it goes.
+impl ConnectionLimits {
+    /// Also raises the soft limit on open files to the hard limit.
     pub fn new() -> Self {
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let count = files.saturating_sub(SPARE_FILES).clamp(1, limits::CONNECTIONS) as usize;
-        let waits = Semaphore::new(count - count.div_ceil(8).min(MOST_KEPT_FREE));
+        let waits = Semaphore::new(count - count.div_ceil(8).min(MAX_RESERVED));
         Self { connections: Semaphore::new(count).into(), waits, count, warned: Mutex::default() }
     }
 
-    pub fn for_connection(&self) -> Option<OwnedSemaphorePermit> {
+    pub fn acquire_connection(&self) -> Option<OwnedSemaphorePermit> {
         self.connections.clone().try_acquire_owned().inspect_err(|_| self.warn()).ok()
     }
 
-    pub fn for_wait(&self) -> Option<SemaphorePermit<'_>> {
+    pub fn acquire_long_poll(&self) -> Option<SemaphorePermit<'_>> {
         self.waits.try_acquire().inspect_err(|_| self.warn()).ok()
     }
 

@@ -1,11 +1,11 @@
-//! Which threads a request runs on.
+//! Chooses the runtime on which a request runs.
 //!
-//! When a fleet wakes, thousands of tasks are ready at once, and whatever runs among them waits
-//! behind all of them at each of its steps. So connections and nodes' requests have threads of
-//! their own. Operators' requests and the database's work keep the first ones, where in turn a
-//! large import cannot delay a node.
+//! When a fleet wakes, thousands of tasks are ready at once, and any other task on their runtime
+//! queues behind them at every await. So connections and nodes' requests have their own runtime.
+//! Operators' requests and database work stay on the main runtime, which also means that a large
+//! import cannot delay a node.
 //!
-//! A request runs to its end even if its client hangs up, so that no write is left half announced.
+//! A request completes even if its client disconnects, so a write's notifications are always sent.
 
 use std::io;
 use std::panic::AssertUnwindSafe;
@@ -16,47 +16,44 @@ use futures_util::FutureExt;
 use tokio::runtime::{Builder, Handle, Runtime};
 
 pub struct Threads {
-    main: Handle,
-    /// Only its drop takes it.
-    crowd: Option<Runtime>,
+    pub main: Handle,
+    /// Always `Some` until `drop` takes it.
+    connections: Option<Runtime>,
 }
 
 impl Threads {
     pub fn start() -> io::Result<Self> {
-        let crowd = Builder::new_multi_thread().thread_name("connections").enable_all().build()?;
-        Ok(Self { main: Handle::current(), crowd: Some(crowd) })
-    }
-
-    pub fn main(&self) -> Handle {
-        self.main.clone()
+        let connections =
+            Builder::new_multi_thread().thread_name("connections").enable_all().build()?;
+        Ok(Self { main: Handle::current(), connections: Some(connections) })
     }
 
     pub fn spawn_connection(&self, connection: impl Future<Output = ()> + Send + 'static) {
-        if let Some(crowd) = &self.crowd {
-            crowd.spawn(connection);
+        if let Some(connections) = &self.connections {
+            connections.spawn(connection);
         }
     }
 }
 
 impl Drop for Threads {
     fn drop(&mut self) {
-        if let Some(crowd) = self.crowd.take() {
-            crowd.shutdown_background();
+        if let Some(connections) = self.connections.take() {
+            connections.shutdown_background();
         }
     }
 }
 
-/// Like a task that is spawned and awaited, but it becomes a task only if its caller gives up.
-/// None after a panic.
-pub fn to_its_end<T: Send + 'static>(
+/// Runs `work` in place, and spawns it as a task only if the caller drops the future early.
+/// Returns `None` if `work` panics.
+pub fn run_to_completion<T: Send + 'static>(
     work: impl Future<Output = T> + Send + 'static,
 ) -> impl Future<Output = Option<T>> {
-    ToItsEnd(Some(AssertUnwindSafe(work).catch_unwind().map(Result::ok).boxed()))
+    RunToCompletion(Some(AssertUnwindSafe(work).catch_unwind().map(Result::ok).boxed()))
 }
 
-struct ToItsEnd<T: Send + 'static>(Option<Pin<Box<dyn Future<Output = Option<T>> + Send>>>);
+struct RunToCompletion<T: Send + 'static>(Option<Pin<Box<dyn Future<Output = Option<T>> + Send>>>);
 
-impl<T: Send + 'static> Future for ToItsEnd<T> {
+impl<T: Send + 'static> Future for RunToCompletion<T> {
     type Output = Option<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<T>> {
@@ -67,7 +64,7 @@ impl<T: Send + 'static> Future for ToItsEnd<T> {
     }
 }
 
-impl<T: Send + 'static> Drop for ToItsEnd<T> {
+impl<T: Send + 'static> Drop for RunToCompletion<T> {
     fn drop(&mut self) {
         if let (Some(work), Ok(threads)) = (self.0.take(), Handle::try_current()) {
             threads.spawn(work);
@@ -82,17 +79,18 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn work_goes_on_when_its_caller_gives_up() {
-        let ((resume, resumed), (finish, finished)) = (oneshot::channel(), oneshot::channel());
-        let work = to_its_end(async { finish.send(resumed.await.ok()) });
+    async fn work_continues_after_the_caller_drops_it() {
+        let (resume, resumed) = oneshot::channel();
+        let (finish, finished) = oneshot::channel();
+        let work = run_to_completion(async { finish.send(resumed.await.ok()) });
         assert!(work.now_or_never().is_none());
         assert!(resume.send(7).is_ok());
         assert_eq!(finished.await, Ok(Some(7)));
     }
 
     #[tokio::test]
-    async fn a_panic_is_an_answer() {
-        assert_eq!(to_its_end(async { 7 }).await, Some(7));
-        assert_eq!(to_its_end(async { panic!("on purpose") }).await, None::<()>);
+    async fn a_panic_returns_none() {
+        assert_eq!(run_to_completion(async { 7 }).await, Some(7));
+        assert_eq!(run_to_completion(async { panic!("on purpose") }).await, None::<()>);
     }
 }

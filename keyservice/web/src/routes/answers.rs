@@ -1,4 +1,4 @@
-//! Who can get in, why, and what has happened.
+//! Routes that list and explain access, read the audit trail, and search.
 
 use axum::extract::State;
 use axum::http::StatusCode;

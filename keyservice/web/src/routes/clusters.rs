@@ -84,7 +84,7 @@ async fn resume_cluster(
     Path(cluster): Path<String>,
     request: axum::extract::Request,
 ) -> Reply<Resumed> {
-    // Before a body this large is read.
+    // Authorize before reading such a large body.
     actor.authorize(Action::ResumeCluster(&cluster))?;
     let body = Json::<_, REPLAY_BODY>::read(request).await?;
     Ok(Json(app.run(&actor, ResumeCluster(&cluster, body)).await?))

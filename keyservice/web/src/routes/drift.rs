@@ -1,4 +1,4 @@
-//! Nodes' scans, and the drift that they show.
+//! Routes that receive nodes' scans and list the drift that they found.
 
 use axum::extract::State;
 use axum::http::StatusCode;

@@ -1,4 +1,4 @@
-//! Probes, which need no token.
+//! Health checks and metrics, which need no token.
 
 use axum::extract::State;
 use keyvouch_api::Health;

@@ -61,7 +61,7 @@ async fn add_keys(
     Path(cluster): Path<String>,
     request: axum::extract::Request,
 ) -> Created<AddedKeys> {
-    // Before a body this large is read.
+    // Authorize before reading such a large body.
     actor.authorize(Action::ManageGrants(Some(&cluster)))?;
     let body: AddKeys = Json::<_, BATCH_BODY>::read(request).await?;
     if body.keys.len() > BATCH {
@@ -85,7 +85,7 @@ async fn import_keys(
     Path(cluster): Path<String>,
     request: axum::extract::Request,
 ) -> Created<Imported> {
-    // Before a body this large is read.
+    // Authorize before reading such a large body.
     actor.authorize(Action::ManageGrants(Some(&cluster)))?;
     let body: Import = Json::<_, IMPORT_BODY>::read(request).await?;
     let is_real = !body.dry_run;

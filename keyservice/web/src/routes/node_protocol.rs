@@ -1,4 +1,4 @@
-//! What nodes call, as docs/reference/protocol.md describes it.
+//! The routes that nodes call. docs/reference/protocol.md describes them.
 
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;

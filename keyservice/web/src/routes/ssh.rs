@@ -1,4 +1,4 @@
-//! Short grants, host keys and jumps.
+//! Short grants, host keys and jump hosts.
 
 use axum::extract::State;
 use axum::http::StatusCode;

@@ -1,4 +1,4 @@
-//! Letting a key, a person or a group in.
+//! Forms that grant access to a key, a person or a group.
 
 use keyvouch_api::{grants, keys};
 use keyvouch_core::auth::action::Action;
@@ -7,33 +7,33 @@ use keyvouch_core::error::{Error, Result};
 use keyvouch_core::grants::GrantAccess;
 use keyvouch_core::keys::GrantKey;
 
-use super::{Done, FormAction, Review, Sheet, back_to_cluster, words};
-use crate::console::field::{Field, blame};
+use super::{Done, Form, FormAction, Review, back_to_cluster, words};
+use crate::console::field::{Field, attach_to_field};
 use crate::console::input::Input;
 use crate::console::pages::grant::Facts;
-use crate::console::visit::{Page, Visit};
+use crate::console::visit::{ConsoleRequest, Page};
 use crate::console::{paths, show};
 
-/// Refuses whoever may not do this in the path's cluster, and a cluster that does not exist.
-pub(super) async fn authorize(v: &Visit, action: Action<'_>) -> Result<()> {
+/// Checks that the actor may perform `action`, and that the cluster in the path exists.
+pub(super) async fn authorize(v: &ConsoleRequest, action: Action<'_>) -> Result<()> {
     v.actor.authorize(action)?;
     v.app.cluster(&v.actor, v.cluster()).await.map(drop)
 }
 
-/// What any grant may carry.
-fn terms() -> Vec<Field> {
+/// The optional fields that all grants share.
+fn optional_fields() -> Vec<Field> {
     vec![
         Field::line("ttl", "Expires after").hint("Such as 8h or 90d. Empty means never."),
         Field::line("reason", "Reason").hint("For the audit trail. Nodes never see it."),
         Field::line("nodes", "Only on these nodes")
             .hint("Such as role=worker,zone!=b or name=web-1.")
-            .rare(),
+            .advanced(),
         Field::line("options", "sshd options")
             .hint("As in authorized_keys, such as restrict,pty.")
-            .rare(),
+            .advanced(),
         Field::check("break_glass", "Break-glass")
             .hint("Holds even once a node's list has expired.")
-            .rare(),
+            .advanced(),
     ]
 }
 
@@ -61,22 +61,23 @@ impl AddKey {
 }
 
 impl FormAction for AddKey {
-    async fn sheet(v: &Visit) -> Result<Sheet> {
+    async fn form(v: &ConsoleRequest) -> Result<Form> {
         authorize(v, Action::ManageGrants(Some(v.cluster()))).await?;
         let person = Field::line("person", "Whose key it is")
             .hint("It grants nothing more, and the key stops with them.");
-        Ok(Sheet {
+        Ok(Form {
             title: format!("Add a key to {}", v.cluster()),
             intro: "Let one key into one account.",
-            verb: "Add key",
-            fields: [vec![Field::public_key(), account().required(), person], terms()].concat(),
+            button_label: "Add key",
+            fields: [vec![Field::public_key(), account().required(), person], optional_fields()]
+                .concat(),
             words: words(&[&"key", &"add", &v.cluster(), &"KEY.pub"]),
             cancel: paths::cluster(v.cluster()) + "/keys",
-            ..Sheet::default()
+            ..Form::default()
         })
     }
 
-    async fn review(v: &Visit) -> Result<Option<Review>> {
+    async fn review(v: &ConsoleRequest) -> Result<Option<Review>> {
         let key =
             v.app.run(&v.actor, DryRun(GrantKey(v.cluster(), Self::request(&v.input)?))).await?;
         let advice = match key.created {
@@ -89,7 +90,7 @@ impl FormAction for AddKey {
         Ok(Some(Review { advice, facts, warnings: key.warnings, ..Review::default() }))
     }
 
-    async fn perform(v: &Visit) -> Page {
+    async fn perform(v: &ConsoleRequest) -> Page {
         let key = v.app.run(&v.actor, GrantKey(v.cluster(), Self::request(&v.input)?)).await?;
         let keys::KeyGrant { fingerprint, account, .. } = &key.grant;
         let done = Done {
@@ -139,7 +140,7 @@ impl AddGrant {
 }
 
 impl FormAction for AddGrant {
-    async fn sheet(v: &Visit) -> Result<Sheet> {
+    async fn form(v: &ConsoleRequest) -> Result<Form> {
         authorize(v, Action::ManageGrants(Some(v.cluster()))).await?;
         let holder = vec![
             Field::line("person", "Person"),
@@ -150,34 +151,35 @@ impl FormAction for AddGrant {
         let on_request = Field::check("on_request", "On request only")
             .hint("Admits no key, but lets them ask for an hour at a time with keyvouch ssh.");
         let bot = Field::line("bot", "To a bot instead").hint("A bot's grant must be on request.");
-        Ok(Sheet {
+        Ok(Form {
             title: format!("Grant access to {}", v.cluster()),
             intro: "Let a person or a group in with every key that is registered on them, now or later.",
-            verb: "Grant access",
-            fields: [holder, terms(), vec![on_request.rare(), bot.rare()]].concat(),
+            button_label: "Grant access",
+            fields: [holder, optional_fields(), vec![on_request.advanced(), bot.advanced()]]
+                .concat(),
             words: words(&[&"grant", &"add", &v.cluster()]),
             cancel: paths::cluster(v.cluster()) + "/grants",
-            ..Sheet::default()
+            ..Form::default()
         })
     }
 
-    async fn review(v: &Visit) -> Result<Option<Review>> {
+    async fn review(v: &ConsoleRequest) -> Result<Option<Review>> {
         let holder = HOLDERS.into_iter().find(|holder| v.input.has(holder)).unwrap_or_default();
-        let trial =
+        let preview =
             v.app.run(&v.actor, DryRun(GrantAccess(v.cluster(), Self::request(&v.input)?))).await;
-        let trial = trial.map_err(|error| blame(holder, error))?;
-        let summary = match (trial.created, trial.grant.max_ttl) {
+        let preview = preview.map_err(|error| attach_to_field(holder, error))?;
+        let summary = match (preview.created, preview.grant.max_ttl) {
             (false, _) => {
                 "They have the same grant already. Adding it again only renews its expiry.".into()
             }
             (true, Some(_)) => "It lets them ask for short grants on these terms.".into(),
-            (true, None) => format!("It covers {} now.", show::count(trial.keys as u64, "key")),
+            (true, None) => format!("It covers {} now.", show::count(preview.keys as u64, "key")),
         };
-        let facts = Facts::of_team_grant(&trial.grant);
-        Ok(Some(Review { summary, facts, warnings: trial.warnings, ..Review::default() }))
+        let facts = Facts::of_team_grant(&preview.grant);
+        Ok(Some(Review { summary, facts, warnings: preview.warnings, ..Review::default() }))
     }
 
-    async fn perform(v: &Visit) -> Page {
+    async fn perform(v: &ConsoleRequest) -> Page {
         let added = v.app.run(&v.actor, GrantAccess(v.cluster(), Self::request(&v.input)?)).await?;
         let grant = ("See the grant".into(), paths::grant(v.cluster(), &added.grant.id));
         let done = Done {

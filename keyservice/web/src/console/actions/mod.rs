@@ -1,4 +1,4 @@
-//! The pages that change something. Each is a form, a review of what it would do, and the deed.
+//! Pages that make changes. Each shows a form, then a review of the effect, then makes the change.
 
 pub mod granting;
 pub mod registering;
@@ -18,36 +18,36 @@ use keyvouch_core::page::ROWS;
 
 use super::field::{Field, Fields, is_about};
 use super::pages::grant::Facts;
-use super::proving::Proving;
-use super::visit::{Page, Visit, page, posted, with_status};
+use super::proving::KeyChallenge;
+use super::visit::{ConsoleRequest, Page, page, posted, with_status};
 use super::{paths, proving, show};
-use crate::App;
+use crate::app::App;
 
 pub trait FormAction: 'static {
-    /// Refuses whoever may not do it, so that nobody fills in a form in vain. The operation checks
-    /// again.
-    fn sheet(v: &Visit) -> impl Future<Output = Result<Sheet>> + Send;
+    /// Builds the form. It authorizes the user first, so that nobody fills in a form that they may
+    /// not submit. The operation authorizes again.
+    fn form(v: &ConsoleRequest) -> impl Future<Output = Result<Form>> + Send;
 
-    /// Changes nothing. None if there is nothing to look at first.
-    fn review(_: &Visit) -> impl Future<Output = Result<Option<Review>>> + Send {
+    /// Previews the change without making it. Returns `None` if the action has no review step.
+    fn review(_: &ConsoleRequest) -> impl Future<Output = Result<Option<Review>>> + Send {
         async { Ok(None) }
     }
 
-    fn perform(v: &Visit) -> impl Future<Output = Page> + Send;
+    fn perform(v: &ConsoleRequest) -> impl Future<Output = Page> + Send;
 }
 
 #[derive(Default)]
-pub struct Sheet {
+pub struct Form {
     title: String,
     intro: &'static str,
-    /// On the button that does it.
-    verb: &'static str,
-    takes_away: bool,
-    /// The form's own button does it.
+    /// The label of the button that makes the change.
+    button_label: &'static str,
+    is_destructive: bool,
+    /// Submitting the form makes the change, with no review step.
     is_immediate: bool,
-    /// With none, the review comes at once.
+    /// If there are no fields, the page opens at the review step.
     fields: Vec<Field>,
-    /// What follows `keyvouch`, without the fields' flags.
+    /// The CLI command's arguments after `keyvouch`, without the fields' flags.
     words: Vec<String>,
     cancel: String,
 }
@@ -55,19 +55,19 @@ pub struct Sheet {
 #[derive(Default)]
 pub struct Review {
     summary: String,
-    /// Unlike the summary, it holds no user's text, and may set `code` apart.
+    /// Backticks in it are rendered as code, so unlike the summary it must hold no user input.
     advice: &'static str,
     facts: Facts,
     warnings: Vec<String>,
-    /// Ways in, each list under its heading.
+    /// Tables of affected access, as (heading, rows).
     access: Vec<(&'static str, Listing<Way>)>,
-    /// Credentials that stop with a person.
+    /// Credentials that end when the person is revoked.
     ended: Vec<Made>,
     made: Vec<Made>,
     bot_tokens: Vec<Made>,
     other_keys: Vec<OtherKey>,
-    proving: Option<Proving>,
-    /// What must be ticked or pasted before it is done.
+    proving: Option<KeyChallenge>,
+    /// Extra fields that the user must fill in to confirm.
     fields: Vec<Field>,
 }
 
@@ -79,52 +79,52 @@ pub fn action<A: FormAction>() -> MethodRouter<App> {
     page(open::<A>).merge(posted(submit::<A>))
 }
 
-async fn open<A: FormAction>(v: Visit) -> Page {
-    let sheet = A::sheet(&v).await?;
-    if sheet.fields.is_empty() {
-        return sheet.render(&v, A::review(&v).await?, None);
+async fn open<A: FormAction>(v: ConsoleRequest) -> Page {
+    let form = A::form(&v).await?;
+    if form.fields.is_empty() {
+        return form.render(&v, A::review(&v).await?, None);
     }
-    sheet.render(&v, None, None)
+    form.render(&v, None, None)
 }
 
-async fn submit<A: FormAction>(mut v: Visit) -> Page {
-    let sheet = A::sheet(&v).await?;
+async fn submit<A: FormAction>(mut v: ConsoleRequest) -> Page {
+    let form = A::form(&v).await?;
     let step = v.input.text("step");
     if step == "edit" {
-        return sheet.render(&v, None, None);
+        return form.render(&v, None, None);
     }
     let mut refusal = None;
-    if step == "confirm" || sheet.is_immediate {
+    if step == "confirm" || form.is_immediate {
         let mut error = match A::perform(&v).await {
             Err(error) if error.code != Code::Unauthenticated => error,
             answer => return answer,
         };
-        proving::forget_spent(&mut v.input, &mut error);
-        if sheet.fields.iter().any(|field| is_about(&error, field.name)) {
-            return sheet.render(&v, None, Some(&error));
+        proving::drop_refused_challenge(&mut v.input, &mut error);
+        if form.fields.iter().any(|field| is_about(&error, field.name)) {
+            return form.render(&v, None, Some(&error));
         }
         refusal = Some(error);
     }
     match A::review(&v).await {
-        Ok(review) => sheet.render(&v, review, refusal.as_ref()),
-        Err(error) if sheet.fields.is_empty() || error.code == Code::Unauthenticated => Err(error),
-        Err(error) => sheet.render(&v, None, Some(&error)),
+        Ok(review) => form.render(&v, review, refusal.as_ref()),
+        Err(error) if form.fields.is_empty() || error.code == Code::Unauthenticated => Err(error),
+        Err(error) => form.render(&v, None, Some(&error)),
     }
 }
 
 #[derive(Template)]
 #[template(path = "action.html")]
 struct ActionPage<'a> {
-    v: &'a Visit,
-    sheet: &'a Sheet,
+    v: &'a ConsoleRequest,
+    form: &'a Form,
     fields: Fields,
-    /// With its own fields.
+    /// The review, and its confirmation fields.
     review: Option<(Review, Fields)>,
     command: String,
 }
 
-impl Sheet {
-    fn render(&self, v: &Visit, review: Option<Review>, refusal: Option<&Error>) -> Page {
+impl Form {
+    fn render(&self, v: &ConsoleRequest, review: Option<Review>, refusal: Option<&Error>) -> Page {
         let fields = Fields::fill(self.fields.clone(), &v.input, refusal);
         let review = review.map(|review| {
             let own = Fields::fill(review.fields.clone(), &v.input, refusal);
@@ -133,30 +133,30 @@ impl Sheet {
         let flags = fields.flags().chain(review.iter().flat_map(|(_, own)| own.flags()));
         let words = Vec::from_iter(self.words.iter().cloned().chain(flags));
         let command = format!("keyvouch {}", show::command(&words));
-        let page = ActionPage { v, sheet: self, fields, review, command };
+        let page = ActionPage { v, form: self, fields, review, command };
         with_status(refusal, v.show(&self.title, page))
     }
 }
 
-/// The page after a deed.
+/// The page that reports a completed change.
 #[derive(Default, Template)]
 #[template(path = "done.html")]
 struct Done {
     title: &'static str,
     summary: String,
     warnings: Vec<String>,
-    /// Text to copy, each under its label. It is shown this once.
+    /// Values to copy, as (label, text). They are shown only once.
     secrets: Vec<(&'static str, String)>,
-    /// Where to go next, each path after its label.
+    /// Links to follow next, as (label, path).
     links: Vec<(String, String)>,
 }
 
 impl Done {
-    fn show(self, v: &Visit) -> Page {
+    fn show(self, v: &ConsoleRequest) -> Page {
         v.show(self.title, self)
     }
 }
 
-fn back_to_cluster(v: &Visit, tab: &str) -> (String, String) {
+fn back_to_cluster(v: &ConsoleRequest, tab: &str) -> (String, String) {
     (format!("Back to {}", v.cluster()), paths::cluster(v.cluster()) + tab)
 }

@@ -1,4 +1,4 @@
-//! Registering a key on a person, and taking it off: one's own, or as an admin anyone's.
+//! Forms that register and remove a person's keys. Users manage their own, and admins anyone's.
 
 use axum::response::{IntoResponse, Redirect};
 use keylist::Fingerprint;
@@ -9,68 +9,68 @@ use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Error, Result};
 use keyvouch_core::people::{AddPersonKey, RemovePersonKey};
 
-use super::{FormAction, Review, Sheet, words};
+use super::{Form, FormAction, Review, words};
 use crate::console::field::Field;
 use crate::console::pages::grant::Facts;
-use crate::console::proving::Proving;
-use crate::console::visit::{Page, Visit};
+use crate::console::proving::KeyChallenge;
+use crate::console::visit::{ConsoleRequest, Page};
 use crate::console::{paths, proving, show};
 
-fn is_own(v: &Visit) -> bool {
+fn is_own(v: &ConsoleRequest) -> bool {
     v.actor.is(v.input.text("person"))
 }
 
-/// The person whom the path names, if the actor may change their keys.
-async fn holder(v: &Visit) -> Result<Person> {
+/// Loads the person in the path, after checking that the actor may change their keys.
+async fn holder(v: &ConsoleRequest) -> Result<Person> {
     v.actor.authorize(Action::ActFor(v.input.text("person")))?;
     v.app.person(&v.actor, v.input.text("person")).await
 }
 
-fn person_flag(v: &Visit) -> Vec<String> {
+fn person_flag(v: &ConsoleRequest) -> Vec<String> {
     Vec::from_iter((!is_own(v)).then(|| format!("--person={}", v.input.text("person"))))
 }
 
-fn back(v: &Visit) -> String {
+fn back(v: &ConsoleRequest) -> String {
     if is_own(v) { "/console/me".into() } else { paths::person(v.input.text("person")) }
 }
 
 pub struct Register;
 
 impl FormAction for Register {
-    async fn sheet(v: &Visit) -> Result<Sheet> {
+    async fn form(v: &ConsoleRequest) -> Result<Form> {
         let name = holder(v).await?.name;
         let file = if is_own(v) { "KEY" } else { "KEY.pub" };
-        Ok(Sheet {
+        Ok(Form {
             title: format!("Register a key on {name}"),
             intro: "A registered key gets in wherever its person does, and signs in as them.",
-            verb: "Register key",
+            button_label: "Register key",
             fields: vec![Field::public_key()],
             words: [words(&[&"person", &"key", &"add", &file]), person_flag(v)].concat(),
             cancel: back(v),
-            ..Sheet::default()
+            ..Form::default()
         })
     }
 
-    async fn review(v: &Visit) -> Result<Option<Review>> {
+    async fn review(v: &ConsoleRequest) -> Result<Option<Review>> {
         let (key, comment) = proving::pasted_key(&v.input)?;
-        let proving = is_own(v).then(|| Proving::new(&v.app, &v.host, &v.input, REGISTER));
+        let proving = is_own(v).then(|| KeyChallenge::new(&v.app, &v.host, &v.input, REGISTER));
         Ok(Some(Review {
             advice: "Check the fingerprint against what `ssh-keygen -l -f KEY.pub` prints.",
             facts: Facts::default()
                 .with("Fingerprint", key.fingerprint())
                 .with("Type", show::key_type(&key))
                 .maybe("Comment", comment),
-            fields: proving.iter().flat_map(Proving::fields).collect(),
+            fields: proving.iter().flat_map(KeyChallenge::fields).collect(),
             proving,
             ..Review::default()
         }))
     }
 
-    async fn perform(v: &Visit) -> Page {
+    async fn perform(v: &ConsoleRequest) -> Page {
         let (key, note) = proving::pasted_key(&v.input)?;
         let proof = is_own(v).then(|| proving::proof(&v.app, &v.host, &v.input, Some(&key)));
-        let (public_key, proof) = (proof.is_none().then(|| key.to_string()), proof.transpose()?);
-        let request = RegisterKey { public_key, proof, note };
+        let public_key = proof.is_none().then(|| key.to_string());
+        let request = RegisterKey { public_key, proof: proof.transpose()?, note };
         v.app.run(&v.actor, AddPersonKey(v.input.text("person"), request)).await?;
         Ok(Redirect::to(&back(v)).into_response())
     }
@@ -79,26 +79,26 @@ impl FormAction for Register {
 pub struct Unregister;
 
 impl FormAction for Unregister {
-    async fn sheet(v: &Visit) -> Result<Sheet> {
+    async fn form(v: &ConsoleRequest) -> Result<Form> {
         let name = holder(v).await?.name;
         let key: Fingerprint = v.input.required("fingerprint")?;
-        Ok(Sheet {
+        Ok(Form {
             title: if is_own(v) {
                 "Remove your key".into()
             } else {
                 format!("Remove a key of {name}")
             },
-            verb: "Remove key",
-            takes_away: true,
+            button_label: "Remove key",
+            is_destructive: true,
             words: [words(&[&"person", &"key", &"remove", &key]), person_flag(v)].concat(),
             cancel: back(v),
-            ..Sheet::default()
+            ..Form::default()
         })
     }
 
-    async fn review(v: &Visit) -> Result<Option<Review>> {
-        let (person, fingerprint) =
-            (holder(v).await?, v.input.required::<Fingerprint>("fingerprint")?);
+    async fn review(v: &ConsoleRequest) -> Result<Option<Review>> {
+        let person = holder(v).await?;
+        let fingerprint: Fingerprint = v.input.required("fingerprint")?;
         let key = person.keys.iter().find(|key| key.fingerprint == fingerprint);
         let key = key.ok_or_else(|| {
             Error::not_found("registered key", &fingerprint.to_string(), "person show")
@@ -131,13 +131,9 @@ impl FormAction for Unregister {
         }))
     }
 
-    async fn perform(v: &Visit) -> Page {
-        v.app
-            .run(
-                &v.actor,
-                RemovePersonKey(v.input.text("person"), v.input.text("fingerprint"), false),
-            )
-            .await?;
+    async fn perform(v: &ConsoleRequest) -> Page {
+        let change = RemovePersonKey(v.input.text("person"), v.input.text("fingerprint"), false);
+        v.app.run(&v.actor, change).await?;
         Ok(Redirect::to(&back(v)).into_response())
     }
 }

@@ -1,4 +1,4 @@
-//! Removing a grant, a node or a join token.
+//! Forms that remove a grant, a node or a join token.
 
 use keylist::head::EndConnections;
 use keyvouch_core::access::pages::AnyGrant;
@@ -12,19 +12,18 @@ use keyvouch_core::nodes::RemoveNode;
 use keyvouch_core::ssh::ending::RemoveShortGrant;
 
 use super::granting::authorize;
-use super::{Done, FormAction, Review, Sheet, back_to_cluster, words};
-use crate::console::pages::grant;
-use crate::console::pages::grant::Facts;
-use crate::console::visit::{Page, Visit};
+use super::{Done, Form, FormAction, Review, back_to_cluster, words};
+use crate::console::pages::grant::{self, Facts};
+use crate::console::visit::{ConsoleRequest, Page};
 use crate::console::{paths, show};
 
-/// `noun` is the CLI's, and `name` what the path calls the thing.
-fn sheet(v: &Visit, title: String, noun: &str, name: &str, cancel: String) -> Sheet {
+/// A form whose CLI equivalent is `keyvouch NOUN remove CLUSTER NAME`.
+fn form(v: &ConsoleRequest, title: String, noun: &str, name: &str, cancel: String) -> Form {
     let words = words(&[&noun, &"remove", &v.cluster(), &name]);
-    Sheet { title, verb: "Remove", takes_away: true, words, cancel, ..Sheet::default() }
+    Form { title, button_label: "Remove", is_destructive: true, words, cancel, ..Form::default() }
 }
 
-fn done(v: &Visit, title: &'static str, summary: &str, tab: &str) -> Page {
+fn done(v: &ConsoleRequest, title: &'static str, summary: &str, tab: &str) -> Page {
     let links = vec![back_to_cluster(v, tab)];
     Done { title, summary: summary.into(), links, ..Done::default() }.show(v)
 }
@@ -32,24 +31,25 @@ fn done(v: &Visit, title: &'static str, summary: &str, tab: &str) -> Page {
 pub struct Grant;
 
 impl Grant {
-    async fn find(v: &Visit) -> Result<AnyGrant> {
+    async fn find(v: &ConsoleRequest) -> Result<AnyGrant> {
         v.app.any_grant(&v.actor, v.cluster(), &v.input.required("id")?).await
     }
 }
 
 impl FormAction for Grant {
-    async fn sheet(v: &Visit) -> Result<Sheet> {
+    async fn form(v: &ConsoleRequest) -> Result<Form> {
         authorize(v, Action::ManageGrants(Some(v.cluster()))).await?;
         let noun = match Self::find(v).await? {
             AnyGrant::Key(_) => "key",
             AnyGrant::Team(..) => "grant",
             AnyGrant::Short(_) => "short-grant",
         };
-        let (title, id) = (format!("Remove a grant from {}", v.cluster()), v.input.text("id"));
-        Ok(sheet(v, title, noun, id, paths::grant(v.cluster(), id)))
+        let title = format!("Remove a grant from {}", v.cluster());
+        let id = v.input.text("id");
+        Ok(form(v, title, noun, id, paths::grant(v.cluster(), id)))
     }
 
-    async fn review(v: &Visit) -> Result<Option<Review>> {
+    async fn review(v: &ConsoleRequest) -> Result<Option<Review>> {
         let (grant, access) = grant::load(v).await?;
         let connections = match v.app.cluster(&v.actor, v.cluster()).await?.end_connections {
             EndConnections::Ungranted => "Connections that no other grant allows are ended.",
@@ -76,8 +76,10 @@ impl FormAction for Grant {
         }))
     }
 
-    async fn perform(v: &Visit) -> Page {
-        let (app, actor, cluster, id) = (&v.app, &v.actor, v.cluster(), v.input.text("id"));
+    async fn perform(v: &ConsoleRequest) -> Page {
+        let ConsoleRequest { app, actor, .. } = v;
+        let cluster = v.cluster();
+        let id = v.input.text("id");
         let tab = match Self::find(v).await? {
             AnyGrant::Key(_) => app.run(actor, RemoveKey(cluster, id)).await.map(|()| "/keys"),
             AnyGrant::Team(..) => {
@@ -94,14 +96,14 @@ impl FormAction for Grant {
 pub struct Node;
 
 impl FormAction for Node {
-    async fn sheet(v: &Visit) -> Result<Sheet> {
+    async fn form(v: &ConsoleRequest) -> Result<Form> {
         authorize(v, Action::ManageNodes(v.cluster())).await?;
         let node = v.app.node(&v.actor, v.cluster(), v.input.text("node")).await?;
         let title = format!("Remove {} from {}", node.name, v.cluster());
-        Ok(sheet(v, title, "node", node.id.as_str(), paths::node(v.cluster(), &node.id)))
+        Ok(form(v, title, "node", node.id.as_str(), paths::node(v.cluster(), &node.id)))
     }
 
-    async fn review(v: &Visit) -> Result<Option<Review>> {
+    async fn review(v: &ConsoleRequest) -> Result<Option<Review>> {
         let node = v.app.node(&v.actor, v.cluster(), v.input.text("node")).await?;
         let filter = CoverFilter { node: Some(node.id.clone()), ..CoverFilter::default() };
         let mut access = v.app.access_part(&v.actor, Some(v.cluster()), filter, None).await?;
@@ -120,7 +122,7 @@ impl FormAction for Node {
         }))
     }
 
-    async fn perform(v: &Visit) -> Page {
+    async fn perform(v: &ConsoleRequest) -> Page {
         v.app.run(&v.actor, RemoveNode(v.cluster(), v.input.text("node"))).await?;
         done(v, "Node removed", "It goes on receiving revocations.", "")
     }
@@ -129,14 +131,14 @@ impl FormAction for Node {
 pub struct JoinToken;
 
 impl FormAction for JoinToken {
-    async fn sheet(v: &Visit) -> Result<Sheet> {
+    async fn form(v: &ConsoleRequest) -> Result<Form> {
         authorize(v, Action::ManageJoinTokens(v.cluster())).await?;
         let title = format!("Remove a join token from {}", v.cluster());
         let cancel = paths::cluster(v.cluster()) + "/join-tokens";
-        Ok(sheet(v, title, "join-token", v.input.text("id"), cancel))
+        Ok(form(v, title, "join-token", v.input.text("id"), cancel))
     }
 
-    async fn review(v: &Visit) -> Result<Option<Review>> {
+    async fn review(v: &ConsoleRequest) -> Result<Option<Review>> {
         let token = v.app.join_token(&v.actor, v.cluster(), v.input.text("id")).await?;
         Ok(Some(Review {
             summary:
@@ -151,7 +153,7 @@ impl FormAction for JoinToken {
         }))
     }
 
-    async fn perform(v: &Visit) -> Page {
+    async fn perform(v: &ConsoleRequest) -> Page {
         v.app.run(&v.actor, RemoveJoinToken(v.cluster(), v.input.text("id"))).await?;
         done(v, "Join token removed", "Nodes that enrolled with it stay.", "/join-tokens")
     }

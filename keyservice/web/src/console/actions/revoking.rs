@@ -1,4 +1,4 @@
-//! Revoking a key, and offboarding a person. Each review is the operation's own dry run.
+//! Forms that revoke a key or offboard a person. Each review is a dry run of the revocation.
 
 use axum::response::{IntoResponse, Redirect};
 use keylist::{Fingerprint, Name, PersonName};
@@ -9,17 +9,17 @@ use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::revocations::RevokeIn;
 
-use super::{Done, FormAction, Review, Sheet, words};
+use super::{Done, Form, FormAction, Review, words};
 use crate::console::field::{Control, Field};
 use crate::console::pages::grant::Facts;
-use crate::console::visit::{Page, Visit};
+use crate::console::visit::{ConsoleRequest, Page};
 use crate::console::{paths, show};
 
-/// Of a person's banned keys, those whose every grant the review looks up.
-const MOST_KEYS: usize = 500;
+/// The review looks up the grants of at most this many of a person's revoked keys.
+const MAX_KEYS: usize = 500;
 
-/// Where to revoke, and why. Anyone may revoke a key of their own.
-async fn scope_fields(v: &Visit, may_be_own: bool) -> Result<Vec<Field>> {
+/// The cluster and reason fields. People need no role to revoke their own key, and pick no cluster.
+async fn scope_fields(v: &ConsoleRequest, may_be_own: bool) -> Result<Vec<Field>> {
     let reason =
         Field::line("reason", "Reason").hint("For the audit trail, such as: laptop stolen.");
     if may_be_own && v.person().is_some() && !v.may(Action::OperateAnyCluster) {
@@ -36,14 +36,19 @@ async fn scope_fields(v: &Visit, may_be_own: bool) -> Result<Vec<Field>> {
     Ok(vec![Field::cluster(&clusters, Some(all)), reason])
 }
 
-async fn revoke(v: &Visit, target: &Revoke, force: bool, dry_run: bool) -> Result<Revoked> {
+async fn revoke(
+    v: &ConsoleRequest,
+    target: &Revoke,
+    force: bool,
+    dry_run: bool,
+) -> Result<Revoked> {
     let cluster = v.input.optional::<Name>("cluster")?;
-    let (reason, force, dry_run) = (v.input.optional("reason")?, Some(force), Some(dry_run));
-    let request = Revoke { reason, force, dry_run, ..target.clone() };
+    let reason = v.input.optional("reason")?;
+    let request = Revoke { reason, force: Some(force), dry_run: Some(dry_run), ..target.clone() };
     v.app.run(&v.actor, RevokeIn(cluster.as_ref().map(Name::as_str), request)).await
 }
 
-async fn perform(v: &Visit, target: &Revoke) -> Page {
+async fn perform(v: &ConsoleRequest, target: &Revoke) -> Page {
     let revoked =
         revoke(v, target, v.input.has("force"), false).await.map_err(|error| match error.code {
             Code::NeedsForce => Error::new(error.code, "tick this if you mean it").field("force"),
@@ -64,11 +69,11 @@ async fn perform(v: &Visit, target: &Revoke) -> Page {
     Ok(Redirect::to(&paths::receipt(&revoked.revocation.id)).into_response())
 }
 
-/// What the operation would do, and the review of it so far.
-async fn try_out(v: &Visit, target: &Revoke) -> Result<(Revoked, Review)> {
+/// Runs the revocation as a dry run. Returns its result, and a review for the caller to complete.
+async fn preview(v: &ConsoleRequest, target: &Revoke) -> Result<(Revoked, Review)> {
     let mut review = Review::default();
-    let mut trial = match revoke(v, target, false, true).await {
-        Ok(trial) => trial,
+    let mut outcome = match revoke(v, target, false, true).await {
+        Ok(outcome) => outcome,
         Err(error) if error.code != Code::NeedsForce => return Err(error),
         Err(error) => {
             review.warnings.push(error.hint("if you mean it, tick the box below").explanation());
@@ -76,49 +81,46 @@ async fn try_out(v: &Visit, target: &Revoke) -> Result<(Revoked, Review)> {
             revoke(v, target, true, true).await?
         }
     };
-    let cluster = trial.revocation.cluster.as_ref().map(Name::as_str);
-    let (person, fingerprint) = (trial.revocation.person.clone(), trial.revocation.fingerprint);
-    // A banned key also loses the grants that name nobody, or someone else.
-    let also = trial.keys.iter().map(|ban| ban.fingerprint).take(MOST_KEYS).collect();
-    // Someone with no role may ask about themselves alone.
+    let cluster = outcome.revocation.cluster.as_ref().map(Name::as_str);
+    let person = outcome.revocation.person.clone();
+    let fingerprint = outcome.revocation.fingerprint;
+    // A revoked key also loses its grants that name no person, or another person.
+    let also = outcome.keys.iter().map(|ban| ban.fingerprint).take(MAX_KEYS).collect();
+    // A user without a role may list only their own access.
     let (person, cluster) =
-        if v.views_any() { (person, cluster) } else { (v.person().cloned(), None) };
+        if v.may_view_any() { (person, cluster) } else { (v.person().cloned(), None) };
     let filter = CoverFilter { person, also, fingerprint, ..CoverFilter::default() };
     let mut ending = v.app.access_part(&v.actor, cluster, filter, None).await?;
-    ending.items.retain(|way| trial.revocation.holds_in(&way.cluster));
+    ending.items.retain(|way| outcome.revocation.holds_in(&way.cluster));
     ending.items.retain(|way| {
-        trial
-            .still_works
-            .iter()
-            .all(|kept| (&kept.grant, kept.fingerprint) != (&way.grant, way.fingerprint))
+        let mut remaining = outcome.still_works.iter();
+        remaining.all(|kept| (&kept.grant, kept.fingerprint) != (&way.grant, way.fingerprint))
     });
     review.access.push(("Access that ends", ending));
-    if !trial.still_works.is_empty() {
-        let elsewhere = std::mem::take(&mut trial.still_works);
+    if !outcome.still_works.is_empty() {
+        let elsewhere = std::mem::take(&mut outcome.still_works);
         review.access.push(("Access that remains elsewhere", Way::first_of(elsewhere)));
     }
-    review.ended = std::mem::take(&mut trial.ended);
-    review.made = std::mem::take(&mut trial.made);
-    review.bot_tokens = std::mem::take(&mut trial.bot_tokens);
-    review.other_keys = std::mem::take(&mut trial.other_keys);
-    review.warnings.append(&mut trial.warnings);
-    let clusters = trial
-        .revocation
-        .scope()
-        .map(|names| Vec::from_iter(names.iter().map(Name::as_str)).join(", "));
+    review.ended = std::mem::take(&mut outcome.ended);
+    review.made = std::mem::take(&mut outcome.made);
+    review.bot_tokens = std::mem::take(&mut outcome.bot_tokens);
+    review.other_keys = std::mem::take(&mut outcome.other_keys);
+    review.warnings.append(&mut outcome.warnings);
+    let scope = outcome.revocation.scope();
+    let clusters = scope.map(|names| Vec::from_iter(names.iter().map(Name::as_str)).join(", "));
     review.facts = Facts::default()
         .maybe("Fingerprint", fingerprint)
-        .maybe("Person", trial.revocation.person.as_ref())
+        .maybe("Person", outcome.revocation.person.as_ref())
         .with("Cluster", clusters.as_deref().unwrap_or("All, and future ones"))
-        .with("Grants affected", show::number(trial.revocation.grants_matched))
-        .maybe("Reason", trial.revocation.reason.as_ref());
-    Ok((trial, review))
+        .with("Grants affected", show::number(outcome.revocation.grants_matched))
+        .maybe("Reason", outcome.revocation.reason.as_ref());
+    Ok((outcome, review))
 }
 
 pub struct RevokeKey;
 
 impl RevokeKey {
-    fn target(v: &Visit) -> Result<Revoke> {
+    fn target(v: &ConsoleRequest) -> Result<Revoke> {
         let text: String = v.input.required("public_key")?;
         Ok(match text.starts_with("SHA256:") {
             true => {
@@ -130,52 +132,49 @@ impl RevokeKey {
 }
 
 impl FormAction for RevokeKey {
-    async fn sheet(v: &Visit) -> Result<Sheet> {
+    async fn form(v: &ConsoleRequest) -> Result<Form> {
         let key = Field::new(Control::Area, "public_key", "Public key or fingerprint").required();
         let named = v.input.text("public_key").parse::<Fingerprint>().ok();
-        Ok(Sheet {
+        Ok(Form {
             title: "Revoke a key".into(),
             intro: "Ban a key for good, on every node and over every grant. You see what it affects first.",
-            verb: "Revoke",
-            takes_away: true,
+            button_label: "Revoke",
+            is_destructive: true,
             fields: [vec![key], scope_fields(v, true).await?].concat(),
             words: words(&[&"revoke", &named.map_or("KEY.pub".into(), |key| key.to_string())]),
             cancel: match named {
-                _ if !v.views_any() => "/console/me".into(),
+                _ if !v.may_view_any() => "/console/me".into(),
                 Some(key) => paths::key(key),
                 None => "/console/revocations".into(),
             },
-            ..Sheet::default()
+            ..Form::default()
         })
     }
 
-    async fn review(v: &Visit) -> Result<Option<Review>> {
+    async fn review(v: &ConsoleRequest) -> Result<Option<Review>> {
         let target = Self::target(v)?;
-        let (trial, mut review) = try_out(v, &target).await?;
-        // Only a revocation that was there before the trial has a receipt.
-        if v.app.receipt_part(&v.actor, trial.revocation.id.as_str(), 0..0).await.is_ok() {
-            let since = show::instant(&trial.revocation.created_at);
-            return Err(Error::new(
-                Code::Conflict,
-                format!("it has been revoked there since {since}"),
-            )
-            .field("public_key")
-            .hint("its page links to the receipt"));
+        let (outcome, mut review) = preview(v, &target).await?;
+        // A receipt exists only if the revocation existed before the dry run.
+        if v.app.receipt_part(&v.actor, outcome.revocation.id.as_str(), 0..0).await.is_ok() {
+            let since = show::instant(&outcome.revocation.created_at);
+            let error =
+                Error::new(Code::Conflict, format!("it has been revoked there since {since}"));
+            return Err(error.field("public_key").hint("its page links to the receipt"));
         }
         review.summary =
             "The key and its certificates stop working, and its own grants are removed. \
                           Only an admin can lift this, and those grants stay removed."
                 .into();
-        if !trial.seen {
+        if !outcome.seen {
             review.warnings.push("the service has never seen this key; check it for a slip".into());
         }
-        if !trial.seen && target.fingerprint.is_some() {
+        if !outcome.seen && target.fingerprint.is_some() {
             review.fields.push(Field::check("unseen", "The fingerprint is right").required());
         }
         Ok(Some(review))
     }
 
-    async fn perform(v: &Visit) -> Page {
+    async fn perform(v: &ConsoleRequest) -> Page {
         let target = Self::target(v)?;
         // A mistyped fingerprint must not look like success.
         if target.fingerprint.is_some()
@@ -191,32 +190,32 @@ impl FormAction for RevokeKey {
 pub struct Offboard;
 
 impl Offboard {
-    fn target(v: &Visit) -> Result<Revoke> {
+    fn target(v: &ConsoleRequest) -> Result<Revoke> {
         Ok(Revoke { person: Some(v.input.required("person")?), ..Revoke::default() })
     }
 }
 
 impl FormAction for Offboard {
-    async fn sheet(v: &Visit) -> Result<Sheet> {
+    async fn form(v: &ConsoleRequest) -> Result<Form> {
         let fields = scope_fields(v, false).await?;
         let name: PersonName = v.input.required("person")?;
-        Ok(Sheet {
+        Ok(Form {
             title: format!("Offboard {name}"),
             intro: "Revoke all of a person's keys, and take their tokens, grants and roles. You see what it affects first.",
-            verb: "Offboard",
-            takes_away: true,
+            button_label: "Offboard",
+            is_destructive: true,
             fields,
             words: words(&[&"revoke", &format!("--person={name}")]),
             cancel: paths::person(name),
-            ..Sheet::default()
+            ..Form::default()
         })
     }
 
-    async fn review(v: &Visit) -> Result<Option<Review>> {
-        let (trial, mut review) = try_out(v, &Self::target(v)?).await?;
+    async fn review(v: &ConsoleRequest) -> Result<Option<Review>> {
+        let (outcome, mut review) = preview(v, &Self::target(v)?).await?;
         let keys =
-            std::collections::BTreeSet::from_iter(trial.keys.iter().map(|ban| ban.fingerprint));
-        let rest = match trial.revocation.scope() {
+            std::collections::BTreeSet::from_iter(outcome.keys.iter().map(|ban| ban.fingerprint));
+        let rest = match outcome.revocation.scope() {
             Some(_) => "Their own grants, roles and tokens there go.",
             None => "They are suspended, and their tokens, grants, roles and memberships go.",
         };
@@ -227,7 +226,7 @@ impl FormAction for Offboard {
         Ok(Some(review))
     }
 
-    async fn perform(v: &Visit) -> Page {
+    async fn perform(v: &ConsoleRequest) -> Page {
         perform(v, &Self::target(v)?).await
     }
 }

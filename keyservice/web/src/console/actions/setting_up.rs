@@ -1,4 +1,4 @@
-//! Making a cluster, a join token for its nodes, and an invitation for a person.
+//! Forms that create a cluster, a join token or an invitation.
 
 use axum::response::{IntoResponse, Redirect};
 use keylist::Labels;
@@ -9,13 +9,13 @@ use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::join_tokens::MakeJoinToken;
 
 use super::granting::authorize;
-use super::{Done, FormAction, Sheet, back_to_cluster, words};
+use super::{Done, Form, FormAction, back_to_cluster, words};
 use crate::console::field::{Control, Field};
-use crate::console::visit::{Page, Visit};
+use crate::console::visit::{ConsoleRequest, Page};
 use crate::console::{field, paths, show};
 
-/// What was typed in a field that the command line takes as an argument.
-fn typed_or<'a>(v: &'a Visit, field: &str, placeholder: &'a str) -> &'a str {
+/// The field's value as a CLI argument, or `placeholder` if it is empty or looks like a flag.
+fn argument_or<'a>(v: &'a ConsoleRequest, field: &str, placeholder: &'a str) -> &'a str {
     Some(v.input.echo(field))
         .filter(|text| !text.is_empty() && !text.starts_with('-'))
         .unwrap_or(placeholder)
@@ -24,31 +24,31 @@ fn typed_or<'a>(v: &'a Visit, field: &str, placeholder: &'a str) -> &'a str {
 pub struct CreateCluster;
 
 impl FormAction for CreateCluster {
-    async fn sheet(v: &Visit) -> Result<Sheet> {
+    async fn form(v: &ConsoleRequest) -> Result<Form> {
         v.actor.authorize(Action::CreateCluster)?;
-        Ok(Sheet {
+        Ok(Form {
             title: "New cluster".into(),
             intro: "A cluster is a set of nodes that share one list of keys.",
-            verb: "Create cluster",
+            button_label: "Create cluster",
             is_immediate: true,
             fields: vec![
                 Field::line("name", "Name")
                     .hint("Such as prod. It cannot be changed.")
                     .required()
-                    .unflagged(),
+                    .without_flag(),
                 Field::line("max_offline", "Longest outage").hint(
                     "How long nodes go on with a list that they cannot refresh. Empty means 7d.",
                 ),
             ],
-            words: words(&[&"cluster", &"create", &typed_or(v, "name", "NAME")]),
+            words: words(&[&"cluster", &"create", &argument_or(v, "name", "NAME")]),
             cancel: paths::HOME.into(),
-            ..Sheet::default()
+            ..Form::default()
         })
     }
 
-    async fn perform(v: &Visit) -> Page {
-        let (name, max_offline) =
-            (Some(v.input.required("name")?), v.input.optional("max_offline")?);
+    async fn perform(v: &ConsoleRequest) -> Page {
+        let name = Some(v.input.required("name")?);
+        let max_offline = v.input.optional("max_offline")?;
         let settings = ClusterSettings { name, max_offline, ..ClusterSettings::default() };
         let cluster = v.app.run(&v.actor, keyvouch_core::clusters::CreateCluster(settings)).await?;
         Ok(Redirect::to(&paths::cluster(cluster.name)).into_response())
@@ -68,12 +68,12 @@ fn labels(text: &str) -> Result<Labels> {
 }
 
 impl FormAction for CreateJoinToken {
-    async fn sheet(v: &Visit) -> Result<Sheet> {
+    async fn form(v: &ConsoleRequest) -> Result<Form> {
         authorize(v, Action::ManageJoinTokens(v.cluster())).await?;
-        Ok(Sheet {
+        Ok(Form {
             title: format!("Add nodes to {}", v.cluster()),
             intro: "Make a join token. Any machine that holds it can enrol as a node of this cluster.",
-            verb: "Make join token",
+            button_label: "Make join token",
             is_immediate: true,
             fields: vec![
                 Field::new(Control::Words, "label", "Labels")
@@ -85,11 +85,11 @@ impl FormAction for CreateJoinToken {
             ],
             words: words(&[&"join-token", &"create", &v.cluster()]),
             cancel: paths::cluster(v.cluster()),
-            ..Sheet::default()
+            ..Form::default()
         })
     }
 
-    async fn perform(v: &Visit) -> Page {
+    async fn perform(v: &ConsoleRequest) -> Page {
         let not_a_count = |_| Error::invalid("uses", "must be a whole number, such as 3");
         let request = join_tokens::CreateJoinToken {
             labels: Some(labels(v.input.text("label"))?),
@@ -124,18 +124,18 @@ impl FormAction for CreateJoinToken {
 pub struct Invite;
 
 impl FormAction for Invite {
-    async fn sheet(v: &Visit) -> Result<Sheet> {
+    async fn form(v: &ConsoleRequest) -> Result<Form> {
         v.actor.authorize(Action::ManagePeople)?;
-        Ok(Sheet {
+        Ok(Form {
             title: "Invite a person".into(),
             intro: "An invitation lets its holder register one key as that person, with all their access.",
-            verb: "Make invitation",
+            button_label: "Make invitation",
             is_immediate: true,
             fields: vec![
                 Field::line("person", "Name")
                     .hint("A login name or an e-mail address.")
                     .required()
-                    .unflagged(),
+                    .without_flag(),
                 Field::line("ttl", "Expires after").hint("7d at most. Empty means 24h."),
                 Field::line("login", "Login name")
                     .hint("Their own account on nodes. Empty means their name."),
@@ -144,13 +144,13 @@ impl FormAction for Invite {
                 Field::check("existing", "It is for someone who has a key already")
                     .hint("Whoever uses the invitation gets all of that person's access."),
             ],
-            words: words(&[&"person", &"invite", &typed_or(v, "person", "NAME")]),
+            words: words(&[&"person", &"invite", &argument_or(v, "person", "NAME")]),
             cancel: "/console/people".into(),
-            ..Sheet::default()
+            ..Form::default()
         })
     }
 
-    async fn perform(v: &Visit) -> Page {
+    async fn perform(v: &ConsoleRequest) -> Page {
         let group = |word: &str| word.parse().map_err(|cause| Error::invalid("group", cause));
         let request = sign_ins::Invite {
             person: v.input.required("person")?,

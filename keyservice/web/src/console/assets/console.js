@@ -1,5 +1,5 @@
-// What the pages do beyond HTML: copy buttons, "/" for the search box, and a receipt that follows
-// its nodes. Every page works without it.
+// Adds copy buttons, the "/" shortcut for the search box, and live updates of receipts.
+// Every page also works without this script.
 
 /** @param {Element} box */
 function addCopyButton(box) {
@@ -30,10 +30,10 @@ function focusSearch(event) {
   }
 }
 
-/** Takes over the parts that have changed, and returns whether more may. */
+/** Replaces the parts of the page that changed, and returns whether it may change again. */
 async function refreshReceipt() {
   const response = await fetch(location.href, { signal: AbortSignal.timeout(15000) });
-  // The sign-in has ended.
+  // A redirect means that the sign-in has ended.
   if (response.redirected) location.reload();
   if (!response.ok || response.redirected) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
@@ -49,7 +49,7 @@ async function refreshReceipt() {
 
 async function followReceipt() {
   const stalled = document.getElementById("stalled");
-  // Most nodes confirm within a second; the others may take days.
+  // Back off, because most nodes confirm within a second but the others may take days.
   for (let pause = 300, isChanging = true; isChanging; pause = Math.min(pause * 1.1, 5000)) {
     await new Promise((resolve) => setTimeout(resolve, pause));
     if (document.hidden) continue;

@@ -12,21 +12,22 @@ use serde_json::Value;
 use crate::console::field::{Field, Fields};
 use crate::console::input::Input;
 use crate::console::show;
-use crate::console::visit::{Page, Visit, with_status};
+use crate::console::visit::{ConsoleRequest, Page, with_status};
 
-/// What a record's summary quotes, if the detail has it.
-const TELLING: [&str; 7] = ["person", "group", "name", "role", "account", "fingerprint", "reason"];
+/// The fields of a record's detail that its summary shows, if they are present.
+const SUMMARY_FIELDS: [&str; 7] =
+    ["person", "group", "name", "role", "account", "fingerprint", "reason"];
 
 #[derive(Template)]
 #[template(path = "audit.html")]
 struct Audit<'a> {
-    v: &'a Visit,
+    v: &'a ConsoleRequest,
     command: String,
     filter: Fields,
     records: Listing<Clipped>,
 }
 
-pub async fn show(v: Visit) -> Page {
+pub async fn show(v: ConsoleRequest) -> Page {
     let clusters = v.app.cluster_names(&v.actor).await?;
     let (records, refusal) = match filter(&v.input) {
         Ok(filter) => (v.app.newest_audit(&v.actor, &filter, v.input.after()?).await?, None),
@@ -42,7 +43,7 @@ pub async fn show(v: Visit) -> Page {
     ];
     let filter = Fields::fill(fields, &v.input, refusal.as_ref());
     let words = ["keyvouch", "audit", "list"].map(String::from).into_iter().chain(filter.flags());
-    // The command line takes no bare date.
+    // The CLI does not accept a date without a time.
     let command = show::command(&Vec::from_iter(
         words.map(|word| midnight(&word).map_or(word, |at| at.to_string())),
     ));
@@ -76,7 +77,7 @@ fn summary(record: &Clipped) -> String {
     let Ok(detail) = serde_json::from_str(&record.0.detail) else {
         return "A large change".into();
     };
-    let found = TELLING.iter().filter_map(|name| find(&detail, name));
+    let found = SUMMARY_FIELDS.iter().filter_map(|name| find(&detail, name));
     let shorten = |text: &str| text.parse().map_or_else(|_| text.into(), |key| show::short(&key));
     let summary = Vec::from_iter(found.map(shorten)).join(" · ");
     if summary.is_empty() { "Show".into() } else { format!("{:.120}", printable(&summary)) }
@@ -90,7 +91,7 @@ fn detail(record: &Clipped) -> String {
     Vec::from_iter(text.lines().map(printable)).join("\n")
 }
 
-/// The first text under this name, at any depth.
+/// Finds the first string field called `name`, at any depth.
 fn find<'v>(value: &'v Value, name: &str) -> Option<&'v str> {
     match value {
         Value::Object(fields) => (fields.get(name).and_then(Value::as_str))

@@ -1,4 +1,4 @@
-//! A cluster, with a tab for each of its lists.
+//! A cluster's page, with tabs for its nodes, keys, grants and so on.
 
 use askama::Template;
 use keylist::Name;
@@ -20,10 +20,10 @@ use keyvouch_core::page::ROWS;
 use super::overview::Attention;
 use crate::console::drawings::{Chart, Marks};
 use crate::console::field::{Field, Fields};
-use crate::console::visit::{Page, Visit, with_status};
+use crate::console::visit::{ConsoleRequest, Page, with_status};
 use crate::console::{paths, show};
 
-/// Each tab's label, and the end of its path.
+/// The tabs, as (label, path suffix).
 const TABS: [(&str, &str); 7] = [
     ("Nodes", ""),
     ("Who can get in", "/access"),
@@ -34,7 +34,7 @@ const TABS: [(&str, &str); 7] = [
     ("Join tokens", "/join-tokens"),
 ];
 
-/// What all tabs share.
+/// The data that every tab needs.
 struct Tab {
     cluster: Cluster,
     label: &'static str,
@@ -42,7 +42,7 @@ struct Tab {
 }
 
 impl Tab {
-    async fn open(v: &Visit, label: &'static str) -> Result<Self> {
+    async fn open(v: &ConsoleRequest, label: &'static str) -> Result<Self> {
         let cluster = v.app.cluster(&v.actor, v.cluster()).await?;
         Ok(Self { cluster, label, after: v.input.after()? })
     }
@@ -71,16 +71,17 @@ impl Tab {
 #[derive(Template)]
 #[template(path = "cluster/nodes.html")]
 struct Nodes<'a> {
-    v: &'a Visit,
+    v: &'a ConsoleRequest,
     tab: Tab,
     attention: Attention,
     health: ClusterHealth,
     nodes: Listing<ListedNode>,
 }
 
-pub async fn nodes(v: Visit) -> Page {
+pub async fn nodes(v: ConsoleRequest) -> Page {
     let tab = Tab::open(&v, "Nodes").await?;
-    let (health, state) = (v.app.health(&v.actor, v.cluster()).await?, v.input.optional("state")?);
+    let health = v.app.health(&v.actor, v.cluster()).await?;
+    let state = v.input.optional("state")?;
     let nodes = v.app.listed_nodes(&v.actor, v.cluster(), state, tab.after).await?;
     let attention = Attention::to(std::slice::from_ref(&health));
     v.show(tab.title(), Nodes { v: &v, tab, attention, health, nodes })
@@ -88,14 +89,14 @@ pub async fn nodes(v: Visit) -> Page {
 
 #[derive(Template)]
 #[template(path = "cluster/access.html")]
-struct Ways<'a> {
-    v: &'a Visit,
+struct AccessTab<'a> {
+    v: &'a ConsoleRequest,
     tab: Tab,
     filter: Fields,
     access: Listing<Way>,
 }
 
-pub async fn access(v: Visit) -> Page {
+pub async fn access(v: ConsoleRequest) -> Page {
     let tab = Tab::open(&v, "Who can get in").await?;
     let (access, refusal) = match v.input.optional("account") {
         Ok(account) => {
@@ -105,19 +106,19 @@ pub async fn access(v: Visit) -> Page {
         Err(error) => (Listing::default(), Some(error)),
     };
     let filter = Fields::fill(vec![Field::line("account", "Account")], &v.input, refusal.as_ref());
-    with_status(refusal.as_ref(), v.show(tab.title(), Ways { v: &v, tab, filter, access }))
+    with_status(refusal.as_ref(), v.show(tab.title(), AccessTab { v: &v, tab, filter, access }))
 }
 
 #[derive(Template)]
 #[template(path = "cluster/keys.html")]
 struct Keys<'a> {
-    v: &'a Visit,
+    v: &'a ConsoleRequest,
     tab: Tab,
     choice: KeyChoice,
     keys: Listing<KeyGrant>,
 }
 
-pub async fn keys(v: Visit) -> Page {
+pub async fn keys(v: ConsoleRequest) -> Page {
     let tab = Tab::open(&v, "Keys").await?;
     let choice = match v.input.text("show") {
         "unused" => KeyChoice::Unused,
@@ -131,12 +132,12 @@ pub async fn keys(v: Visit) -> Page {
 #[derive(Template)]
 #[template(path = "cluster/grants.html")]
 struct Grants<'a> {
-    v: &'a Visit,
+    v: &'a ConsoleRequest,
     tab: Tab,
     grants: Listing<TeamGrant>,
 }
 
-pub async fn grants(v: Visit) -> Page {
+pub async fn grants(v: ConsoleRequest) -> Page {
     let tab = Tab::open(&v, "Grants").await?;
     let Paging { limit, after } = tab.paging();
     let filter = GrantFilter { limit, after, ..GrantFilter::default() };
@@ -147,12 +148,12 @@ pub async fn grants(v: Visit) -> Page {
 #[derive(Template)]
 #[template(path = "cluster/logins.html")]
 struct Logins<'a> {
-    v: &'a Visit,
+    v: &'a ConsoleRequest,
     tab: Tab,
     activity: Activity,
 }
 
-pub async fn logins(v: Visit) -> Page {
+pub async fn logins(v: ConsoleRequest) -> Page {
     let tab = Tab::open(&v, "Logins").await?;
     let page = (tab.after, ROWS);
     let activity = v.app.activity(&v.actor, Some(v.cluster()), LoginsOf::Cluster, page).await?;
@@ -162,13 +163,13 @@ pub async fn logins(v: Visit) -> Page {
 #[derive(Template)]
 #[template(path = "cluster/drift.html")]
 struct Drift<'a> {
-    v: &'a Visit,
+    v: &'a ConsoleRequest,
     tab: Tab,
     nodes: Listing<DriftingNode>,
     scanned: u64,
 }
 
-pub async fn drift(v: Visit) -> Page {
+pub async fn drift(v: ConsoleRequest) -> Page {
     let tab = Tab::open(&v, "Drift").await?;
     let (nodes, scanned) = v.app.drifting_nodes(&v.actor, v.cluster(), tab.after).await?;
     v.show(tab.title(), Drift { v: &v, tab, nodes, scanned })
@@ -177,12 +178,12 @@ pub async fn drift(v: Visit) -> Page {
 #[derive(Template)]
 #[template(path = "cluster/join_tokens.html")]
 struct JoinTokens<'a> {
-    v: &'a Visit,
+    v: &'a ConsoleRequest,
     tab: Tab,
     tokens: Listing<JoinToken>,
 }
 
-pub async fn join_tokens(v: Visit) -> Page {
+pub async fn join_tokens(v: ConsoleRequest) -> Page {
     let tab = Tab::open(&v, "Join tokens").await?;
     let tokens = v.app.join_tokens(&v.actor, v.cluster(), tab.paging()).await?.into();
     v.show(tab.title(), JoinTokens { v: &v, tab, tokens })

@@ -1,4 +1,4 @@
-//! One grant of any kind: its terms, and whom it lets in.
+//! The page of a grant of any kind: its details, and who can log in through it.
 
 use std::fmt::Display;
 
@@ -12,10 +12,10 @@ use keyvouch_core::access::sql::CoverFilter;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::Result;
 
-use crate::console::visit::{Page, Visit};
+use crate::console::visit::{ConsoleRequest, Page};
 use crate::console::{paths, show};
 
-/// Labelled values, of which absent ones are left out.
+/// A list of (label, value) pairs. Absent values are left out.
 #[derive(Default, Template)]
 #[template(path = "facts.html")]
 pub struct Facts(Vec<(&'static str, String)>);
@@ -106,10 +106,11 @@ impl Facts {
     }
 }
 
-/// The grant that the path names, and a page of the ways in that it gives.
-pub async fn load(v: &Visit) -> Result<(AnyGrant, Listing<Way>)> {
+/// Loads the grant in the path, and one page of the access that it gives.
+pub async fn load(v: &ConsoleRequest) -> Result<(AnyGrant, Listing<Way>)> {
     v.app.cluster(&v.actor, v.cluster()).await?;
-    let (id, after): (Name, _) = (v.input.required("id")?, v.input.after()?);
+    let id: Name = v.input.required("id")?;
+    let after = v.input.after()?;
     let grant = v.app.any_grant(&v.actor, v.cluster(), &id).await?;
     let filter = CoverFilter { grant: Some(id), ..CoverFilter::default() };
     Ok((grant, v.app.access_part(&v.actor, Some(v.cluster()), filter, after).await?))
@@ -118,13 +119,13 @@ pub async fn load(v: &Visit) -> Result<(AnyGrant, Listing<Way>)> {
 #[derive(Template)]
 #[template(path = "grant.html")]
 struct GrantPage<'a> {
-    v: &'a Visit,
+    v: &'a ConsoleRequest,
     title: &'a str,
     facts: Facts,
     access: Listing<Way>,
 }
 
-pub async fn show(v: Visit) -> Page {
+pub async fn show(v: ConsoleRequest) -> Page {
     let (grant, access) = load(&v).await?;
     let title = match &grant {
         AnyGrant::Key(_) => "Grant to a key",

@@ -1,4 +1,4 @@
-//! The pages that only show something.
+//! Read-only pages.
 
 pub mod audit;
 pub mod cluster;
@@ -10,5 +10,5 @@ pub mod people;
 pub mod revocations;
 pub mod search;
 
-/// Logins on the page of a node, a person or a key.
+/// How many logins the page of a node, a person or a key shows.
 const RECENT_LOGINS: usize = 8;

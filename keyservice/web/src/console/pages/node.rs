@@ -1,4 +1,4 @@
-//! A node: how it stands, who can get in, and why it refuses a key.
+//! A node's page: its state, who can log in, and why it admits or refuses a key.
 
 use askama::Template;
 use keylist::head::NodeStatus;
@@ -19,43 +19,42 @@ use keyvouch_core::page::ROWS;
 use super::RECENT_LOGINS;
 use crate::console::drawings::Chart;
 use crate::console::field::{Control, Field, Fields};
-use crate::console::visit::{Page, Visit, with_status};
+use crate::console::visit::{ConsoleRequest, Page, with_status};
 use crate::console::{paths, show};
 
 #[derive(Template)]
 #[template(path = "node.html")]
 struct NodePage<'a> {
-    v: &'a Visit,
+    v: &'a ConsoleRequest,
     node: &'a Node,
     state: Option<NodeState>,
     access: Listing<Way>,
     activity: Activity,
-    /// None for a node that was removed.
+    /// `None` if the node is not active.
     drift: Option<NodeDrift>,
     question: Fields,
     command: String,
     answer: Option<Explanation>,
 }
 
-pub async fn show(v: Visit) -> Page {
+pub async fn show(v: ConsoleRequest) -> Page {
     render(&v, None).await
 }
 
-/// A post, so that what was pasted stays out of the address.
-pub async fn explain(v: Visit) -> Page {
+/// Handles a POST, so that the pasted key stays out of the URL.
+pub async fn explain(v: ConsoleRequest) -> Page {
     render(&v, Some(ask(&v).await)).await
 }
 
-async fn ask(v: &Visit) -> Result<Explanation> {
+async fn ask(v: &ConsoleRequest) -> Result<Explanation> {
     let node = v.app.node(&v.actor, v.cluster(), v.input.text("node")).await?;
-    // Its name may be another node's by now.
+    // `explain` finds the node by name, and another node may have taken this one's name.
     if node.status != NodeStatus::Active {
-        return Err(Error::invalid(
-            "key",
-            "this node was removed, so only break-glass keys get in",
-        ));
+        let cause = "this node was removed, so only break-glass keys get in";
+        return Err(Error::invalid("key", cause));
     }
-    let (account, key) = (v.input.required("account")?, v.input.required::<String>("key")?);
+    let account = v.input.required("account")?;
+    let key: String = v.input.required("key")?;
     let (fingerprint, public_key) = match key.starts_with("SHA256:") {
         true => (Some(v.input.required::<Fingerprint>("key")?), None),
         false => {
@@ -68,8 +67,9 @@ async fn ask(v: &Visit) -> Result<Explanation> {
     v.app.explain(&v.actor, node.name.as_str(), question).await
 }
 
-async fn render(v: &Visit, answer: Option<Result<Explanation>>) -> Page {
-    let (app, actor, cluster) = (&v.app, &v.actor, v.cluster());
+async fn render(v: &ConsoleRequest, answer: Option<Result<Explanation>>) -> Page {
+    let ConsoleRequest { app, actor, .. } = v;
+    let cluster = v.cluster();
     let node = app.node(actor, cluster, v.input.text("node")).await?;
     let id = || Some(node.id.clone());
     let drift = match node.status {
@@ -79,7 +79,8 @@ async fn render(v: &Visit, answer: Option<Result<Explanation>>) -> Page {
         }
         _ => None,
     };
-    let (filter, after) = (CoverFilter { node: id(), ..CoverFilter::default() }, v.input.after()?);
+    let filter = CoverFilter { node: id(), ..CoverFilter::default() };
+    let after = v.input.after()?;
     let logins = LoginsOf::Node(node.id.clone());
 
     let (answer, refusal) = match answer.transpose() {

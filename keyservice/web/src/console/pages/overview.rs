@@ -1,4 +1,4 @@
-//! Every cluster at a glance, and what needs attention.
+//! The overview page: all clusters, and the problems that need attention.
 
 use askama::Template;
 use axum::response::{IntoResponse, Redirect};
@@ -10,36 +10,32 @@ use keyvouch_core::auth::action::Action;
 use keyvouch_core::page::MOST_COUNTED;
 
 use crate::console::drawings::Marks;
-use crate::console::visit::{Page, Visit};
+use crate::console::visit::{ConsoleRequest, Page};
 use crate::console::{paths, show};
 
 #[derive(Template)]
 #[template(path = "overview.html")]
 struct Overview<'a> {
-    v: &'a Visit,
+    v: &'a ConsoleRequest,
     attention: Attention,
     clusters: Listing<ClusterHealth>,
 }
 
-pub async fn show(v: Visit) -> Page {
-    if !v.views_any() {
-        return Ok(Redirect::to(if v.is_switched() {
-            "/console/me?switched=1"
-        } else {
-            "/console/me"
-        })
-        .into_response());
+pub async fn show(v: ConsoleRequest) -> Page {
+    if !v.may_view_any() {
+        let path = if v.is_switched() { "/console/me?switched=1" } else { "/console/me" };
+        return Ok(Redirect::to(path).into_response());
     }
     let clusters = v.app.overview(&v.actor, v.input.after()?).await?;
     v.show("Overview", Overview { v: &v, attention: Attention::to(&clusters.items), clusters })
 }
 
-/// Concerns in words, the gravest first.
+/// The "Needs attention" list, with the most serious concern first.
 #[derive(Template)]
 #[template(path = "attention.html")]
 pub struct Attention {
     pub items: Vec<Item>,
-    names_clusters: bool,
+    shows_cluster_names: bool,
 }
 
 impl askama::filters::HtmlSafe for Attention {}
@@ -47,14 +43,14 @@ impl askama::filters::HtmlSafe for Attention {}
 pub struct Item {
     cluster: Name,
     /// `danger`, `warning` or `info`.
-    weight: &'static str,
+    severity: &'static str,
     title: String,
     advice: String,
     path: String,
 }
 
 impl Attention {
-    /// The others are folded away.
+    /// How many items are visible. The rest are collapsed.
     const SHOWN: usize = 8;
 
     pub fn to(clusters: &[ClusterHealth]) -> Self {
@@ -64,7 +60,7 @@ impl Attention {
         all.sort_by_key(|(concern, _)| *concern);
         Self {
             items: all.into_iter().map(|(c, health)| item(c, &health.cluster)).collect(),
-            names_clusters: clusters.len() > 1,
+            shows_cluster_names: clusters.len() > 1,
         }
     }
 }
@@ -76,7 +72,7 @@ fn item(concern: &Concern, cluster: &Name) -> Item {
     };
     let days = |span: keylist::Span| show::count(u64::from(span.secs() / 86_400), "day");
     let under = |rest: &str| paths::cluster(cluster) + rest;
-    let (weight, title, advice, path) = match concern {
+    let (severity, title, advice, path) = match concern {
         Concern::RolledBack => (
             "danger",
             "Suspected rollback".into(),
@@ -129,5 +125,5 @@ fn item(concern: &Concern, cluster: &Name) -> Item {
             under("/keys?show=unused"),
         ),
     };
-    Item { cluster: cluster.clone(), weight, title, advice, path }
+    Item { cluster: cluster.clone(), severity, title, advice, path }
 }

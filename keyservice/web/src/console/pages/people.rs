@@ -1,4 +1,4 @@
-//! People: their list, each one's page and "My keys"; and the list of bots.
+//! The lists of people and of bots, a person's page, and "My keys".
 
 use askama::Template;
 use keylist::PersonName;
@@ -16,17 +16,17 @@ use keyvouch_core::search::PersonProfile;
 
 use super::RECENT_LOGINS;
 use crate::console::drawings::Chart;
-use crate::console::visit::{Page, Visit};
+use crate::console::visit::{ConsoleRequest, Page};
 use crate::console::{paths, show};
 
 #[derive(Template)]
 #[template(path = "people.html")]
 struct People<'a> {
-    v: &'a Visit,
+    v: &'a ConsoleRequest,
     people: Listing<Person>,
 }
 
-pub async fn list(v: Visit) -> Page {
+pub async fn list(v: ConsoleRequest) -> Page {
     let filter = PersonFilter {
         group: v.input.optional("group")?,
         limit: Some(ROWS as u32),
@@ -38,11 +38,11 @@ pub async fn list(v: Visit) -> Page {
 #[derive(Template)]
 #[template(path = "bots.html")]
 struct Bots<'a> {
-    v: &'a Visit,
+    v: &'a ConsoleRequest,
     bots: Listing<Bot>,
 }
 
-pub async fn bots(v: Visit) -> Page {
+pub async fn bots(v: ConsoleRequest) -> Page {
     let paging = Paging { limit: Some(ROWS as u32), after: v.input.after()? };
     v.show("Bots", Bots { v: &v, bots: v.app.bots(&v.actor, paging).await?.into() })
 }
@@ -50,31 +50,31 @@ pub async fn bots(v: Visit) -> Page {
 #[derive(Template)]
 #[template(path = "person.html")]
 struct PersonPage<'a> {
-    v: &'a Visit,
+    v: &'a ConsoleRequest,
     title: &'a str,
     is_own: bool,
     profile: PersonProfile,
     access: Listing<Way>,
-    /// Logins take a role, even one's own.
+    /// `None` without a role, which users need even to see their own logins.
     activity: Option<Activity>,
 }
 
-pub async fn show(v: Visit) -> Page {
+pub async fn show(v: ConsoleRequest) -> Page {
     render(&v, v.input.required("person")?).await
 }
 
-pub async fn own(v: Visit) -> Page {
+pub async fn own(v: ConsoleRequest) -> Page {
     let cause = "a token has no keys; sign in with your SSH key or an invitation";
     render(&v, v.person().ok_or_else(|| Error::new(Code::Forbidden, cause))?.clone()).await
 }
 
-async fn render(v: &Visit, name: PersonName) -> Page {
+async fn render(v: &ConsoleRequest, name: PersonName) -> Page {
     let profile = v.app.person_profile(&v.actor, name.clone()).await?;
     let filter = CoverFilter { person: Some(name.clone()), ..CoverFilter::default() };
     let access = v.app.access_part(&v.actor, None, filter, v.input.after()?).await?;
     let logins =
         v.app.activity(&v.actor, None, LoginsOf::Person(name.clone()), (None, RECENT_LOGINS));
-    let activity = if v.views_any() { Some(logins.await?) } else { None };
+    let activity = if v.may_view_any() { Some(logins.await?) } else { None };
     let is_own = v.actor.is(name.as_str());
     let title = if is_own { "My keys" } else { name.as_str() };
     v.show(title, PersonPage { v, title, is_own, profile, access, activity })

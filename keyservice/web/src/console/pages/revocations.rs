@@ -1,4 +1,4 @@
-//! Revocations, and the receipt of each. The script fetches a receipt again while it may change.
+//! The list of revocations, and their receipts. `console.js` polls a receipt while it may change.
 
 use askama::Template;
 use keylist::Name;
@@ -11,18 +11,18 @@ use keyvouch_core::page::ROWS;
 use keyvouch_core::revocations::aftermath::Aftermath;
 
 use crate::console::drawings::Marks;
-use crate::console::visit::{Page, Visit};
+use crate::console::visit::{ConsoleRequest, Page};
 use crate::console::{paths, show};
 
 #[derive(Template)]
 #[template(path = "revocations.html")]
 struct Revocations<'a> {
-    v: &'a Visit,
+    v: &'a ConsoleRequest,
     revocations: Listing<Revocation>,
     unconfirmed: Vec<Name>,
 }
 
-pub async fn list(v: Visit) -> Page {
+pub async fn list(v: ConsoleRequest) -> Page {
     let after = v.input.after()?;
     let (revocations, unconfirmed) = v.app.newest_revocations(&v.actor, after).await?;
     v.show("Revocations", Revocations { v: &v, revocations, unconfirmed })
@@ -31,11 +31,11 @@ pub async fn list(v: Visit) -> Page {
 #[derive(Template)]
 #[template(path = "receipt.html")]
 struct ReceiptPage<'a> {
-    v: &'a Visit,
+    v: &'a ConsoleRequest,
     pending: u64,
     marks: Marks,
     next: Option<Cursor>,
-    /// The first few, each with its cluster first.
+    /// The first few confirmed nodes, as (cluster, node).
     confirmed: Vec<(Name, Name)>,
     remaining: Listing<Way>,
     made: Vec<Made>,
@@ -43,7 +43,7 @@ struct ReceiptPage<'a> {
     receipt: Receipt,
 }
 
-pub async fn receipt(v: Visit) -> Page {
+pub async fn receipt(v: ConsoleRequest) -> Page {
     let first = v.input.after()?.map_or(0, |cursor| cursor.number.unsigned_abs());
     let end = first + ROWS as u64;
     let receipt = v.app.receipt_part(&v.actor, v.input.text("id"), first..end).await?;
@@ -58,7 +58,7 @@ pub async fn receipt(v: Visit) -> Page {
         pending,
         marks: Marks::new(vec![("current", receipt.nodes_confirmed), ("pending", pending)]),
         next: (end < pending).then(|| (end as i64).into()),
-        confirmed: match v.views_any() {
+        confirmed: match v.may_view_any() {
             true => v.app.confirmed_nodes(&v.actor, &receipt.revocation.id).await?,
             false => Vec::new(),
         },

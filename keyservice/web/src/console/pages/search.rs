@@ -1,4 +1,4 @@
-//! The one search box. It posts, so that a secret pasted by mistake never reaches an address.
+//! The search box. It uses POST, so that a secret pasted by mistake never appears in a URL.
 
 use askama::Template;
 use axum::response::{IntoResponse, Redirect};
@@ -8,7 +8,7 @@ use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Code, Error};
 
 use crate::console::paths;
-use crate::console::visit::{Page, Visit};
+use crate::console::visit::{ConsoleRequest, Page};
 
 #[derive(Template)]
 #[template(path = "search.html")]
@@ -17,7 +17,7 @@ struct Results<'a> {
     found: Found,
 }
 
-pub async fn submit(v: Visit) -> Page {
+pub async fn submit(v: ConsoleRequest) -> Page {
     v.actor.authorize(Action::ViewAnyCluster)?;
     let text = v.input.text("q");
     let refuse = |cause: keylist::Invalid| Error::new(Code::Invalid, cause.0);
@@ -26,7 +26,7 @@ pub async fn submit(v: Visit) -> Page {
         return Err(Error::new(Code::Invalid, "that is a token, which must stay secret")
             .hint("search for a name or a key"));
     }
-    // As in a line of sshd's log, or of `ssh-keygen -l`.
+    // Find a fingerprint inside a line from sshd's log or from `ssh-keygen -l`.
     let fingerprint = text.split_whitespace().find_map(|word| word.parse::<Fingerprint>().ok());
     let path = match (Line::parse(text), fingerprint) {
         (Ok(line), _) => paths::key(line.offer.fingerprint()),
@@ -40,13 +40,13 @@ pub async fn submit(v: Visit) -> Page {
     Ok(Redirect::to(&path).into_response())
 }
 
-/// Every token, invitation and link of the service begins with `kv`, and is long.
+/// Whether `word` looks like a token, an invitation or a link secret: long, with a `kv` prefix.
 fn is_secret(word: &str) -> bool {
     word.len() > 60
         && ["kva", "kvs", "kvc", "kvi", "kvj"].iter().any(|start| word.starts_with(start))
 }
 
-pub async fn show(v: Visit) -> Page {
+pub async fn show(v: ConsoleRequest) -> Page {
     v.actor.authorize(Action::ViewAnyCluster)?;
     let found = match v.input.optional::<Note>("q")? {
         Some(text) => v.app.search(&v.actor, &text).await?,

@@ -1,0 +1,69 @@
+//! Combines the REST routes, the console and the OpenAPI document into one router.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+use governor::{Quota, RateLimiter};
+use ipnet::IpNet;
+use keyvouch_api::limits;
+use keyvouch_core::error::{Code, Error};
+use keyvouch_core::service::Service;
+use keyvouch_core::signing::tls::Certificates;
+
+use crate::app::App;
+use crate::problem::Refused;
+use crate::routes::{self, Routes};
+use crate::{console, metrics, observe, openapi};
+
+/// The settings for TLS and reverse proxies.
+pub struct Front {
+    /// `None` when a proxy terminates TLS.
+    pub certificates: Option<Arc<Certificates>>,
+    pub trusted_proxies: Vec<IpNet>,
+}
+
+pub fn router(service: Arc<Service>, front: Front) -> Router {
+    let parts = [
+        routes::health::routes(),
+        routes::clusters::routes(),
+        routes::keys::routes(),
+        routes::revocations::routes(),
+        routes::join_tokens::routes(),
+        routes::bootstrap::routes(),
+        routes::nodes::routes(),
+        routes::drift::routes(),
+        routes::people::routes(),
+        routes::grants::routes(),
+        routes::roles::routes(),
+        routes::bots::routes(),
+        routes::sign_ins::routes(),
+        routes::console::routes(),
+        routes::answers::routes(),
+        routes::ssh::routes(),
+        routes::node_protocol::routes(),
+    ];
+    let rest = parts.into_iter().fold(Routes::new(), Routes::merge);
+    let (router, document) = rest.split_for_parts();
+    let document = axum::body::Bytes::from(openapi::finish(document));
+    let failures = NonZeroU32::new(limits::FAILURES_PER_MINUTE).unwrap_or(NonZeroU32::MIN);
+    let app = App {
+        service,
+        failures: Arc::new(RateLimiter::keyed(Quota::per_minute(failures))),
+        metrics: Arc::new(metrics::Metrics::new(front.certificates)),
+        trusted_proxies: front.trusted_proxies.into(),
+    };
+    let refuse = |code, cause: &str| Refused(Error::new(code, cause).hint("see /openapi.json"));
+    let openapi = get(async move || ([(CONTENT_TYPE, "application/json")], document.clone()));
+    router
+        .merge(console::pages())
+        .route("/openapi.json", openapi)
+        .fallback(async move || refuse(Code::NotFound, "there is no such route"))
+        .method_not_allowed_fallback(async move || {
+            refuse(Code::WrongMethod, "this route does not take that method")
+        })
+        .layer(axum::middleware::from_fn_with_state(app.clone(), observe::observe))
+        .with_state(app)
+}
