@@ -141,7 +141,7 @@ pub async fn grants(v: ConsoleRequest) -> Page {
     let tab = Tab::open(&v, "Grants").await?;
     let Paging { limit, after } = tab.paging();
     let filter = GrantFilter { limit, after, ..GrantFilter::default() };
-    let grants = v.app.grants(&v.actor, v.cluster(), filter).await?.into();
+    let grants = v.app.grants(&v.actor, v.cluster(), filter).await?;
     v.show(tab.title(), Grants { v: &v, tab, grants })
 }
 
@@ -185,6 +185,6 @@ struct JoinTokens<'a> {
 
 pub async fn join_tokens(v: ConsoleRequest) -> Page {
     let tab = Tab::open(&v, "Join tokens").await?;
-    let tokens = v.app.join_tokens(&v.actor, v.cluster(), tab.paging()).await?.into();
+    let tokens = v.app.join_tokens(&v.actor, v.cluster(), tab.paging()).await?;
     v.show(tab.title(), JoinTokens { v: &v, tab, tokens })
 }

@@ -32,7 +32,7 @@ pub async fn list(v: ConsoleRequest) -> Page {
         limit: Some(ROWS as u32),
         after: v.input.after()?,
     };
-    v.show("People", People { v: &v, people: v.app.people(&v.actor, filter).await?.into() })
+    v.show("People", People { v: &v, people: v.app.people(&v.actor, filter).await? })
 }
 
 #[derive(Template)]
@@ -44,7 +44,7 @@ struct Bots<'a> {
 
 pub async fn bots(v: ConsoleRequest) -> Page {
     let paging = Paging { limit: Some(ROWS as u32), after: v.input.after()? };
-    v.show("Bots", Bots { v: &v, bots: v.app.bots(&v.actor, paging).await?.into() })
+    v.show("Bots", Bots { v: &v, bots: v.app.bots(&v.actor, paging).await? })
 }
 
 #[derive(Template)]
