@@ -22,7 +22,7 @@ pub trait Change: Clone + Send + Sync {
     /// under it.
     fn action(&self) -> Action<'_>;
 
-    /// Ends by recording its event, unless there was nothing to change.
+    /// Makes the change. It must end with [`Write::record`], unless there was nothing to change.
     fn apply(self, write: &mut Write<'_>) -> impl Future<Output = Result<Self::Outcome>> + Send;
 
     /// Runs before the write lock is taken, for a change whose urgency or rights depend on its object.
@@ -36,18 +36,17 @@ pub trait Change: Clone + Send + Sync {
     }
 }
 
-/// Which change goes first. One that is interrupted starts again, and is logged by its name here.
+/// Decides which change goes first. An interrupted change restarts, and is logged under this name.
 #[derive(Debug, Clone, Copy)]
 pub enum Urgency {
     Ordinary,
-    /// It may take long, so whatever takes access away interrupts it.
+    /// A slow change, which any removal of access interrupts.
     Long(&'static str),
-    /// The same, with a longer pause before it starts again.
+    /// Like `Long`, with a longer pause before it restarts.
     Import(&'static str),
-    /// It takes access away from many. After this much time it becomes urgent, so that a stream of
-    /// small removals cannot put it off.
+    /// Removes access in bulk. It becomes urgent after this long, so small removals cannot starve it.
     BulkRemoval(&'static str, Duration),
-    /// It takes access away, and goes before all others.
+    /// Removes access, and goes before all other changes.
     Urgent,
 }
 

@@ -19,7 +19,7 @@ pub struct Error {
     pub cause: String,
     /// What to do about it.
     pub hint: Option<String>,
-    /// For a batch: each item that was refused, after its index.
+    /// For a batch, the index and error of each refused item.
     pub items: Vec<(usize, Error)>,
 }
 
@@ -40,7 +40,7 @@ impl Error {
         Self::new(Code::Invalid, cause).field(field)
     }
 
-    /// `listed_by` is the command that shows what there is.
+    /// `listed_by` is the command that lists the existing objects.
     pub fn not_found(what: &str, name: &str, listed_by: &str) -> Self {
         Self::new(Code::NotFound, format!("there is no {what} `{name:.64}`"))
             .hint(format!("see `keyvouch {listed_by}`"))
@@ -60,7 +60,7 @@ impl Error {
         self.hint.iter().fold(self.cause.clone(), |cause, hint| format!("{cause}; {hint}"))
     }
 
-    /// The refusal of a batch of one, as that of its item.
+    /// Unwraps the error of a one-item batch into the error of that item.
     pub fn of_only_item(mut self) -> Self {
         self.items.pop().map_or(self, |(_, item)| item)
     }

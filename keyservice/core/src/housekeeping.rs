@@ -1,4 +1,4 @@
-//! What the service does by itself: following the database, saving nodes' reports, and pruning what is no longer needed.
+//! Background tasks: polling the database, saving nodes' reports, and pruning old data.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::service::Service;
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
 
 impl Service {
-    /// Never returns. Failures are logged where they arise, and tried again in the next round.
+    /// Runs the background tasks forever. A task logs its own failure, and retries in the next round.
     pub async fn keep_house(&self) {
         let pulse = every(Duration::from_millis(200), || self.catch_up());
         let seldom = every(PRUNE_EVERY, || self.prune());
@@ -24,10 +24,10 @@ impl Service {
 
     async fn prune(&self) -> Result<()> {
         let mut db = self.store.write().await?;
-        // The next round does what this one is kept from.
+        // If this round is interrupted, the next one does the work.
         db.allow_interruption();
         db.prune_pages(ago(limits::SUPERSEDED_PAGES)).await?;
-        // What cannot be made again goes by a time that one jump of the clock does not carry along.
+        // A clock jump must not prune history, which cannot be recreated.
         let steady = db.advance_steady_time(now(), 2 * PRUNE_EVERY).await?;
         let mut clusters = db.all_clusters().await?;
         for cluster in &mut clusters {
@@ -50,7 +50,7 @@ impl Service {
         let expired = write.db.expired_key_grants(&cluster.name, before).await?;
         let short = write.prune_short_grants(&cluster, before).await?;
         if expired.is_empty() && short.is_empty() {
-            // What it has forgotten was in no list.
+            // Any deleted short grants were in no list, so no event or new list is needed.
             return Ok(write.db.commit().await?);
         }
         let (ids, keys): (Vec<_>, Vec<_>) = expired.into_iter().unzip();

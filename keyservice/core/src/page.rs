@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 
 /// Rows in one of the console's lists.
 pub const ROWS: usize = 25;
-/// Where counting stops, for what may be as many as the keys.
+/// Counts that can grow with the number of keys stop here.
 pub const MOST_COUNTED: u64 = 1000;
 
 /// One page of a list in the console.

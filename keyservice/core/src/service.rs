@@ -1,14 +1,15 @@
 //! The state that all operations share.
 
 use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
 
 use crate::bootstrap::helpers::Helpers;
 use crate::db::Store;
 use crate::fleet::Fleet;
 use crate::signing::keyring::Keyring;
 
-/// How long a reader waits for nodes' latest reports to be saved. Past that, its answer lags.
-pub(crate) const FRESH_REPORTS: std::time::Duration = std::time::Duration::from_secs(5);
+/// How long a read waits for nodes' latest reports to be saved before it answers without them.
+pub(crate) const REPORT_SAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Service {
     pub(crate) store: Store,
@@ -21,12 +22,12 @@ pub struct Service {
 /// How clients reach the service.
 pub struct Reach {
     pub urls: Vec<String>,
-    /// False behind a proxy that ends TLS, where there is no authority to pin.
+    /// False behind a proxy that terminates TLS, where there is no authority to pin.
     pub own_tls: bool,
 }
 
 impl Service {
-    /// [`setup::start`] makes it ready for nodes.
+    /// Call [`crate::setup::start`] before serving nodes.
     pub fn new(store: Store, keyring: Keyring, reach: Reach) -> Self {
         Self {
             store,
@@ -37,7 +38,7 @@ impl Service {
         }
     }
 
-    /// For a command on the host, which serves nobody.
+    /// Creates a service for a command on the host, which accepts no connections.
     pub fn offline(store: Store, keyring: Keyring) -> Self {
         Self::new(store, keyring, Reach { urls: Vec::new(), own_tls: true })
     }
@@ -51,7 +52,7 @@ impl Service {
     }
 
     pub async fn close(&self) {
-        if let Err(error) = self.save_sightings().await {
+        if let Err(error) = self.save_reports().await {
             tracing::warn!("could not save what nodes last reported: {error}");
         }
         self.store.close().await;

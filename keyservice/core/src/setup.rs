@@ -14,7 +14,7 @@ use crate::service::Service;
 use crate::signing::keyring::Keyring;
 use crate::write::Write;
 
-/// The actor of what is done with the data directory as the credential.
+/// The audit actor for commands that are authorized by access to the data directory.
 pub(crate) const HOST: &str = "host";
 
 pub fn check_owner(owner: &str, keyring: &Keyring) -> anyhow::Result<()> {
@@ -41,7 +41,7 @@ pub async fn start(service: &Service, dir: &DataDir) -> anyhow::Result<bool> {
         // Replicas that start together from copies of one directory must all hold the token.
         let token = dir.read_admin_token().unwrap_or_else(|| secret::token("kva"));
         let (id, ..) = write.set_admin_token(&token).await?;
-        // First, so that no crash leaves a service whose token nobody has.
+        // Write the file before the commit, so a crash cannot leave a service whose token nobody has.
         write_file(&dir.admin_token(), &format!("{token}\n"), 0o600)?;
         write.commit(None, Event::ServiceCreated { token: id }).await?;
     }
@@ -50,7 +50,7 @@ pub async fn start(service: &Service, dir: &DataDir) -> anyhow::Result<bool> {
     Ok(owner.is_none())
 }
 
-/// Makes the admin token anew, ending the one before and the credentials that it made, which are returned.
+/// Replaces the admin token. Returns the credentials that the old one made, which end with it.
 pub async fn reset_admin_token(service: &Service, dir: &DataDir) -> Result<Vec<Made>> {
     let mut write = service.begin_at(Priority::Urgent, &Actor::named(HOST, None)).await?;
     if !write.db.is_latest_version().await? {
@@ -66,7 +66,8 @@ pub async fn reset_admin_token(service: &Service, dir: &DataDir) -> Result<Vec<M
 }
 
 impl Write<'_> {
-    /// Returns its id, the ids of those that it replaces, and the credentials that end with them.
+    /// Stores a new admin token. Returns its id, the replaced tokens' ids, and the credentials that
+    /// end.
     pub(crate) async fn set_admin_token(
         &mut self,
         token: &str,

@@ -96,17 +96,18 @@ impl<'a> Write<'a> {
     }
 
     /// Lets the change be recorded even if no admin is left.
-    pub(crate) fn forgo_admin(&mut self) {
+    pub(crate) fn skip_admin_check(&mut self) {
         self.must_keep_admin = false;
     }
 
-    /// Gives the cluster a new generation at the commit, with what the caller sets in the result.
+    /// Marks the cluster for a new generation. [`Self::finish`] stores what the caller sets in the
+    /// result.
     pub(crate) fn touch(&mut self, cluster: &ClusterRow) -> &mut Touched {
         let untouched = || Touched { cluster: cluster.clone(), keys: BTreeSet::new() };
         self.touched.entry(cluster.name.clone()).or_insert_with(untouched)
     }
 
-    /// The same by its name, if it exists.
+    /// Marks these keys for rebuilding in the named cluster, if it exists.
     pub(crate) async fn touch_keys(
         &mut self,
         cluster: &Name,
@@ -126,13 +127,13 @@ impl<'a> Write<'a> {
     /// Call it before changing these people or their keys. Every cluster whose
     /// list holds their keys before or after gets a new generation.
     pub(crate) async fn changing(&mut self, people: &[PersonName]) -> Result<()> {
-        self.keep_an_admin().await?;
+        self.require_remaining_admin().await?;
         self.changing.extend_from_slice(people);
-        self.touch_reach_of(people).await
+        self.touch_keys_of(people).await
     }
 
-    async fn touch_reach_of(&mut self, people: &[PersonName]) -> Result<()> {
-        let mut reach = self.db.reach_of(people).await?;
+    async fn touch_keys_of(&mut self, people: &[PersonName]) -> Result<()> {
+        let mut reach = self.db.listed_keys_of(people).await?;
         reach.sort_unstable();
         for keys in reach.chunk_by(|a, b| a.0 == b.0) {
             self.touch_keys(&keys[0].0, Vec::from_iter(keys.iter().map(|(_, key)| *key))).await?;
@@ -140,14 +141,14 @@ impl<'a> Write<'a> {
         Ok(())
     }
 
-    /// Call it before a change that could remove the last admin, and [`Self::record`] refuses if it has.
-    pub(crate) async fn keep_an_admin(&mut self) -> Result<()> {
+    /// Makes [`Self::record`] fail if the change removes the last admin. Call it before the change.
+    pub(crate) async fn require_remaining_admin(&mut self) -> Result<()> {
         self.must_keep_admin =
             self.must_keep_admin || has_admin(&mut self.db, self.origin.at).await?;
         Ok(())
     }
 
-    /// Adds the audit record of something that a change brings about on its way. Returns its hash.
+    /// Adds an audit record for a side effect of a change, without ending the change. Returns its hash.
     pub(crate) async fn note(&mut self, cluster: Option<&Name>, event: Event) -> Result<Digest> {
         let mut entry = self.entry(&self.actor, cluster, &event)?;
         Ok(self.db.append_audit(&mut entry).await?)
@@ -171,8 +172,8 @@ impl<'a> Write<'a> {
         })
     }
 
-    /// Ends a change: checks that an admin is left, ends the short grants that rested on what it took
-    /// away, and adds its audit record.
+    /// Ends a change: checks that an admin is left, ends the short grants that depended on what it
+    /// removed, and adds its audit record.
     pub(crate) async fn record(&mut self, cluster: Option<&Name>, event: Event) -> Result<()> {
         if std::mem::take(&mut self.must_keep_admin)
             && !has_admin(&mut self.db, self.origin.at).await?
@@ -181,7 +182,7 @@ impl<'a> Write<'a> {
             return Err(error.hint("make another one first"));
         }
         let changing = std::mem::take(&mut self.changing);
-        self.touch_reach_of(&changing).await?;
+        self.touch_keys_of(&changing).await?;
         if event.can_end_short_grants() {
             self.end_orphaned_short_grants().await?;
         }
@@ -191,7 +192,8 @@ impl<'a> Write<'a> {
         Ok(())
     }
 
-    /// Records the one change of a write that the service or a node has begun, and commits it.
+    /// Calls [`Self::record`] and [`Self::finish`], for a write that does not go through
+    /// [`Service::run`].
     pub(crate) async fn commit(mut self, cluster: Option<&Name>, event: Event) -> Result<()> {
         self.record(cluster, event).await?;
         self.finish().await

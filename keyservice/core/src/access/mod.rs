@@ -1,4 +1,4 @@
-//! Who can get in where. Each answer is the helper's own decision over the real list.
+//! Who can get in where. Answers come from running the helper's decision on the real list.
 
 pub mod pages;
 pub mod sql;
@@ -18,14 +18,14 @@ use crate::clusters::lookup::viewable;
 use crate::clusters::sql::ClusterRow;
 use crate::db::Db;
 use crate::error::{Error, Result};
-use crate::lists::sql::Cover;
+use crate::lists::sql::EffectiveGrant;
 use crate::page::window;
-use crate::service::Service;
+use crate::service::{REPORT_SAVE_TIMEOUT, Service};
 use crate::{lists, nodes};
 
-impl From<Cover> for Access {
-    fn from(cover: Cover) -> Self {
-        let Cover {
+impl From<EffectiveGrant> for Access {
+    fn from(effective: EffectiveGrant) -> Self {
+        let EffectiveGrant {
             cluster,
             account,
             person,
@@ -38,13 +38,13 @@ impl From<Cover> for Access {
             expires_at,
             break_glass,
             ..
-        } = cover;
+        } = effective;
         Self {
             cluster,
             account,
             person,
             fingerprint,
-            grant: cover.id,
+            grant: effective.id,
             via,
             group,
             bot,
@@ -77,17 +77,18 @@ impl Service {
             (among, node) = (vec![cluster.name], Some(found.described()));
         }
 
-        let Listing { items, next } =
-            db.matching_covers(&among, &filter, window(filter.limit, filter.after)?).await?;
+        let Listing { items, next } = db
+            .matching_effective_grants(&among, &filter, window(filter.limit, filter.after)?)
+            .await?;
         let mut by_cluster = BTreeMap::<_, Vec<_>>::new();
-        items
-            .into_iter()
-            .for_each(|cover| by_cluster.entry(cover.cluster.clone()).or_default().push(cover));
+        for effective in items {
+            by_cluster.entry(effective.cluster.clone()).or_default().push(effective);
+        }
         let mut items = Vec::new();
-        for (name, covers) in by_cluster {
+        for (name, effective_grants) in by_cluster {
             let Some(cluster) = db.cluster(name.as_str()).await? else { continue };
             items.extend(
-                in_force(&mut db, &cluster, node.as_ref(), covers)
+                in_force(&mut db, &cluster, node.as_ref(), effective_grants)
                     .await?
                     .into_iter()
                     .map(Access::from),
@@ -103,7 +104,7 @@ impl Service {
         question: Question,
     ) -> Result<Explanation> {
         actor.authorize(Action::ViewAnyCluster)?;
-        self.sightings_saved(crate::service::FRESH_REPORTS).await;
+        self.wait_for_saved_reports(REPORT_SAVE_TIMEOUT).await;
         let mut db = self.store.read().await?;
         let among = viewable(&mut db, actor, question.cluster.as_ref().map(Name::as_str)).await?;
         let (cluster, node) = nodes::locate(&mut db, &among, node).await?;
@@ -116,10 +117,8 @@ impl Service {
                 &Line::parse(&line).map_err(|error| Error::invalid("public_key", error))?.offer,
             ),
             _ => {
-                return Err(Error::invalid(
-                    "fingerprint",
-                    "give exactly one of `fingerprint` and `public_key`",
-                ));
+                let cause = "give exactly one of `fingerprint` and `public_key`";
+                return Err(Error::invalid("fingerprint", cause));
             }
         };
         let described = node.described();
@@ -145,21 +144,22 @@ impl Service {
     }
 }
 
-/// Those of the covers that the decision admits their keys by.
+/// Keeps the grants through which the helper would admit their keys.
 pub(crate) async fn in_force(
     db: &mut Db,
     cluster: &ClusterRow,
     node: Option<&head::Node>,
-    mut covers: Vec<Cover>,
-) -> Result<Vec<Cover>> {
+    mut effective_grants: Vec<EffectiveGrant>,
+) -> Result<Vec<EffectiveGrant>> {
     let at = situation(cluster, node);
     let admitted = lists::read(db, &cluster.name, |pages| {
-        let (mut list, mut admitted, mut missing) =
-            (List::open(cluster.root, pages)?, Vec::new(), Vec::new());
-        for cover in &covers {
-            match decide(&mut list, &at, &cover.account, &cover.fingerprint.into()) {
+        let mut list = List::open(cluster.root, pages)?;
+        let mut admitted = Vec::new();
+        let mut missing = Vec::new();
+        for effective in &effective_grants {
+            match decide(&mut list, &at, &effective.account, &effective.fingerprint.into()) {
                 Ok(Decision::Admit { grants, .. }) => {
-                    admitted.push(grants.iter().any(|grant| grant.id == cover.id))
+                    admitted.push(grants.iter().any(|grant| grant.id == effective.id))
                 }
                 Ok(Decision::Refuse(_)) => admitted.push(false),
                 Err(Fault::Missing(digests)) => missing.extend(digests),
@@ -171,6 +171,6 @@ pub(crate) async fn in_force(
         if missing.is_empty() { Ok(admitted) } else { Err(Fault::Missing(missing)) }
     });
     let mut admitted = admitted.await?.into_iter();
-    covers.retain(|_| admitted.next() == Some(true));
-    Ok(covers)
+    effective_grants.retain(|_| admitted.next() == Some(true));
+    Ok(effective_grants)
 }

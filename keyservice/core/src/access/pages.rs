@@ -19,8 +19,8 @@ use crate::nodes;
 use crate::page::ROWS;
 use crate::service::Service;
 
-/// Grants that one page of a node's looks through, however few of them select it.
-const NODE_STRETCH: usize = 500;
+/// How many grants one page scans when filtering by node, however few of them match.
+const NODE_SCAN_LIMIT: usize = 500;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum KeyChoice {
@@ -42,7 +42,7 @@ impl KeyChoice {
     }
 }
 
-/// A way in, with the comment of its key's own grant.
+/// An access entry, with the note of its key grant.
 pub struct Way {
     access: Access,
     pub note: Option<Note>,
@@ -57,7 +57,7 @@ impl std::ops::Deref for Way {
 }
 
 impl Way {
-    /// One page's worth, for a list that says that it goes on but cannot be paged.
+    /// Cuts `all` to one page. The cursor only shows that there is more; it cannot be followed.
     pub fn first_of(all: Vec<Access>) -> Listing<Self> {
         let ways = all.into_iter().map(|access| Self { access, note: None }).collect();
         Listing::cut(ways, ROWS, |_| Cursor::default())
@@ -66,13 +66,14 @@ impl Way {
 
 pub enum AnyGrant {
     Key(KeyGrant),
-    /// With how many people and keys it covers.
+    /// A team grant, with the number of people and keys that it covers.
     Team(TeamGrant, (u64, u64)),
     Short(ShortGrant),
 }
 
 impl Service {
-    /// What [`Self::access`] answers, and to the same callers. A node needs its cluster.
+    /// Pages [`Self::access`] for the console, with the same permissions. A node filter needs
+    /// `cluster`.
     pub async fn access_part(
         &self,
         actor: &Actor,
@@ -96,26 +97,31 @@ impl Service {
             (filter.node, node) = (Some(found.name.clone()), Some(found));
         }
 
-        let most = if node.is_some() { NODE_STRETCH } else { ROWS };
-        let Listing { items: mut covers, mut next } =
-            db.covers_after(&among, &filter, (after, most), now()).await?;
+        let most = if node.is_some() { NODE_SCAN_LIMIT } else { ROWS };
+        let Listing { items: mut effective_grants, mut next } =
+            db.effective_grants_after(&among, &filter, (after, most), now()).await?;
         if let Some(node) = &node {
-            covers.retain(|c| Selector::includes(&c.nodes, &node.name, &node.labels));
-            if covers.len() > ROWS {
-                covers.truncate(ROWS);
-                next = covers.last().map(|cover| cover.cursor());
+            effective_grants.retain(|c| Selector::includes(&c.nodes, &node.name, &node.labels));
+            if effective_grants.len() > ROWS {
+                effective_grants.truncate(ROWS);
+                next = effective_grants.last().map(|effective| effective.cursor());
             }
         }
-        let notes = db.key_notes(&Vec::from_iter(covers.iter().map(|cover| &cover.id))).await?;
+        let notes = db
+            .key_notes(&Vec::from_iter(effective_grants.iter().map(|effective| &effective.id)))
+            .await?;
         let noted = |access: Access| {
             let note =
                 notes.iter().find(|(id, _)| *id == access.grant).map(|(_, note)| note.clone());
             Way { access, note }
         };
         let mut items = Vec::new();
-        for name in BTreeSet::from_iter(covers.iter().map(|cover| cover.cluster.clone())) {
+        for name in
+            BTreeSet::from_iter(effective_grants.iter().map(|effective| effective.cluster.clone()))
+        {
             let Some(cluster) = db.cluster(name.as_str()).await? else { continue };
-            let here = covers.extract_if(.., |cover| cover.cluster == name).collect();
+            let here =
+                effective_grants.extract_if(.., |effective| effective.cluster == name).collect();
             let admitted = in_force(&mut db, &cluster, node.as_ref(), here).await?;
             items.extend(admitted.into_iter().map(Access::from).map(&noted));
         }

@@ -7,30 +7,30 @@ use keyvouch_api::{Cursor, Listing, Tie};
 
 use crate::db::Db;
 use crate::db::sql::Sql;
-use crate::lists::sql::{Cover, VIEWS};
+use crate::lists::sql::{EffectiveGrant, VIEWS};
 use crate::page::{MOST_COUNTED, ROWS};
 
 const LAST_USE: &str = "COALESCE(last_used_at, created_at)";
 
 #[derive(Default)]
 pub struct CoverFilter {
-    /// Leaves out most that are for other nodes. The caller decides on the rest.
+    /// SQL drops most grants for other nodes. The caller must still check the selectors.
     pub node: Option<Name>,
     pub person: Option<PersonName>,
-    /// Keys that count as the person's too.
+    /// Extra keys to treat as the person's.
     pub also: Vec<Fingerprint>,
     pub fingerprint: Option<Fingerprint>,
     pub account: Option<Account>,
     pub grant: Option<Name>,
 }
 
-/// Which of a cluster's key grants, and in what order.
+/// Selects and orders a cluster's key grants.
 #[derive(Clone, Copy)]
 pub enum KeyOrder {
     Newest,
-    /// Live ones with no login since then, the longest unused first. A break-glass key should be.
+    /// Live grants with no login since then, longest unused first. Break-glass grants are left out.
     UnusedSince(Time),
-    /// Live ones that end by then, the soonest first.
+    /// Live grants that expire by then, soonest first.
     EndingBy(Time),
 }
 
@@ -50,15 +50,15 @@ impl KeyOrder {
 }
 
 impl Db {
-    /// Up to `most` live covers. Unlike the API's pages, these end within a group's grant.
-    pub(super) async fn covers_after(
+    /// Returns up to `most` live grants. Unlike in the API, a page may end within a group's grant.
+    pub(super) async fn effective_grants_after(
         &mut self,
         among: &[Name],
         f: &CoverFilter,
         (after, most): (Option<Cursor>, usize),
         now: Time,
-    ) -> Result<Listing<Cover>> {
-        // Each of these is rarer than the cluster, whose index must not be chosen over theirs.
+    ) -> Result<Listing<EffectiveGrant>> {
+        // These filters are more selective than the cluster, so the planner must use their indexes.
         let is_narrow = f.person.is_some() || f.fingerprint.is_some() || f.grant.is_some();
         let of_person = |name: &PersonName| {
             let also = if f.also.is_empty() {
@@ -69,7 +69,7 @@ impl Db {
             let own = "SELECT fingerprint FROM person_keys WHERE person = ?";
             sql!("AND (person = ? OR fingerprint IN ({own})", name, name).then(also).then(sql!(")"))
         };
-        let mut covers = Vec::<Cover>::new();
+        let mut effective_grants = Vec::<EffectiveGrant>::new();
         for view in VIEWS {
             let sql = sql!("SELECT * FROM {view} WHERE COALESCE(expires_at > ?, TRUE)", now)
                 .and_in(if is_narrow { "cluster || ''" } else { "cluster" }, among)
@@ -82,13 +82,13 @@ impl Db {
 let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::new() };
                     sql!("AND seq >= ? AND (seq > ? OR fingerprint > ?)", number, number, tie)
                 }));
-            covers.extend(
+            effective_grants.extend(
                 self.all(sql.then(sql!("ORDER BY seq, fingerprint LIMIT {most} + 1"))).await?,
             );
         }
-        // Stable, so that the keys of one grant stay in the database's order.
-        covers.sort_by_key(|cover| cover.seq);
-        Ok(Listing::cut(covers, most, Cover::cursor))
+        // The sort is stable, so the keys of one grant stay in the database's order.
+        effective_grants.sort_by_key(|effective| effective.seq);
+        Ok(Listing::cut(effective_grants, most, EffectiveGrant::cursor))
     }
 
     pub(super) async fn key_grants_in(
@@ -127,7 +127,7 @@ let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::ne
         }))
     }
 
-    /// One more than [`MOST_COUNTED`] stands for any more.
+    /// Counts matching key grants, but stops at [`MOST_COUNTED`] + 1.
     pub(crate) async fn count_some_key_grants(
         &mut self,
         cluster: &Name,
@@ -142,7 +142,7 @@ let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::ne
         self.one(KeyOrder::Newest.select("COUNT(*)", cluster, Time::from_unix_ms(0))).await
     }
 
-    /// The grants to people and groups, and those of them that end between two times.
+    /// Counts all team grants, and those that expire between `now` and `soon`.
     pub(crate) async fn count_team_grants(
         &mut self,
         cluster: &Name,
@@ -158,7 +158,7 @@ let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::ne
         .await
     }
 
-    /// The people whose keys a grant to a person or a group covers, and those keys.
+    /// Counts the people and the keys that a team grant covers.
     pub(super) async fn count_covered(&mut self, grant: &Name) -> Result<(u64, u64)> {
         self.one(sql!(
             "SELECT COUNT(DISTINCT person), COUNT(*) FROM team_covers WHERE id = ?",
@@ -167,7 +167,7 @@ let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::ne
         .await
     }
 
-    /// Each after its grant's id.
+    /// Returns the id and note of each of these key grants that has a note.
     pub(super) async fn key_notes(&mut self, grants: &[&Name]) -> Result<Vec<(Name, Note)>> {
         self.all_in(sql!("SELECT id, note FROM key_grants WHERE note IS NOT NULL"), "id", grants)
             .await
@@ -184,7 +184,7 @@ let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::ne
     }
 }
 
-impl Cover {
+impl EffectiveGrant {
     pub fn cursor(&self) -> Cursor {
         Cursor { number: self.seq, tie: Some(Tie::Key(self.fingerprint)) }
     }

@@ -1,4 +1,4 @@
-//! Dropping the oldest audit records, once the caller holds them.
+//! Deleting the oldest audit records after the caller has exported them.
 
 use keyvouch_api::audit::Archive;
 

@@ -1,5 +1,5 @@
-//! Every kind of audit record. The names and fields are stored and exported, so they only grow, and a
-//! field that an earlier release did not write needs a default.
+//! Every kind of audit record. Names and fields are stored and exported, so never rename or remove one.
+//! A field that an earlier release did not write needs a default.
 
 use keylist::head::{Generation, Settings};
 use keylist::{
@@ -126,7 +126,7 @@ impl Event {
         Ok(serde_json::from_str::<Tagged>(&json)?.detail.get().into())
     }
 
-    /// None for an action that only a later release knows.
+    /// Parses a stored record. Returns `None` for an action that only a later release knows.
     pub fn read(action: &str, detail: &str) -> serde_json::Result<Option<Self>> {
         if !Self::ACTIONS.contains(&action) {
             return Ok(None);
@@ -135,12 +135,12 @@ impl Event {
         serde_json::from_str(&serde_json::to_string(&tagged)?).map(Some)
     }
 
-    /// Whether this may take away what a short grant rests on, so that all of them must be checked.
+    /// Whether the event may remove something that short grants depend on, so they need rechecking.
     #[rustfmt::skip]
     pub fn can_end_short_grants(&self) -> bool {
         use Event::*;
         match self {
-            // These are the most frequent, and no short grant rests on a sign-in.
+            // These events are the most frequent, and no short grant depends on a sign-in.
             ShortGrantsAdded { .. } | ShortGrantsReleased { .. } | ShortGrantsEnded { .. }
             | ShortGrantRemoved(_) | SignedIn { .. } | SignedOut(_) | ConsoleLinkMade { .. }
             | ConsoleOpened { .. } | ConsolesClosed { .. } => false,
@@ -227,7 +227,7 @@ pub struct RevocationDetail {
     pub short_grants: Vec<ShortGrantSummary>,
 }
 
-/// A suspension or a removal. In format 1 it had no revocation, nor any of that revocation's lists.
+/// A suspension or a removal. Format 1 records lack the revocation and its lists.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Offboarding<Key> {
     /// A removal's bans.

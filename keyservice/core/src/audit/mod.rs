@@ -29,7 +29,7 @@ impl From<Entry> for AuditRecord {
 }
 
 impl Service {
-    /// Records that belong to no cluster take a role in all clusters.
+    /// Lists audit records. Those outside any cluster need a role in all clusters.
     pub async fn audit(&self, actor: &Actor, filter: AuditFilter) -> Result<Listing<AuditRecord>> {
         let scope = actor.viewable()?;
         if let Some(cluster) = &filter.cluster {
@@ -49,11 +49,8 @@ impl Service {
         if checkpoint
             .is_some_and(|(seq, wanted)| seq < records || (seq == records && wanted != hash))
         {
-            return Err(Error::invalid(
-                "checkpoint",
-                format!("the trail is archived up to record {records}"),
-            )
-            .hint("look for it in the archive"));
+            let cause = format!("the trail is archived up to record {records}");
+            return Err(Error::invalid("checkpoint", cause).hint("look for it in the archive"));
         }
         let broken = |records: i64, cause: &str| {
             let broken = Some(Break { seq: records + 1, cause: cause.into() });

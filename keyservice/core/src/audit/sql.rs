@@ -9,7 +9,7 @@ use crate::db::sql::Sql;
 use crate::db::{Db, Window};
 use crate::page::ROWS;
 
-/// All text, so that a record which was tampered with can still be read and named.
+/// An audit record. Fields are not parsed, so a tampered record can still be read and reported.
 #[derive(Debug, Clone)]
 pub struct Entry {
     pub seq: i64,
@@ -26,7 +26,7 @@ pub struct Entry {
 row!(Entry { seq, at, actor, address, action, cluster, detail, hash });
 
 impl Entry {
-    /// What its hash must be, after a record with the hash `previous`.
+    /// Computes this record's hash from the hash of the previous record.
     pub fn link(&self, previous: Digest) -> Digest {
         let Self { seq, at, actor, address, action, cluster, detail, hash: _ } = self;
         let head = serde_json::json!([seq, at, actor, address, action, cluster]);
@@ -34,9 +34,9 @@ impl Entry {
     }
 }
 
-/// The records that pass a filter, with this expression as their detail.
+/// Selects the records that match a filter. `detail` is the SQL expression for that column.
 pub(crate) fn matching(detail: &str, among: Option<&[Name]>, f: &AuditFilter) -> Sql {
-    // SQLite keeps a value of any type in any column, and such an edit must be named too.
+    // SQLite allows any type in any column. The casts let `verify` report such tampering too.
     let all = sql!(
         "SELECT seq, CAST(at AS BIGINT) AS at, CAST(actor AS TEXT) AS actor,
             CAST(address AS TEXT) AS address, CAST(action AS TEXT) AS action,
@@ -44,7 +44,7 @@ pub(crate) fn matching(detail: &str, among: Option<&[Name]>, f: &AuditFilter) ->
          FROM audit WHERE 1 = 1"
     );
     let sql = match among {
-        // A role in a cluster shows nothing of an earlier one of the same name.
+        // A role in a cluster must not reveal records of an earlier cluster with the same name.
         Some(clusters) => all.and_in("cluster", clusters).then(sql!(
             "AND seq >= COALESCE((SELECT MAX(made.seq) FROM audit made
                 WHERE made.cluster = audit.cluster AND made.action = 'cluster.create'), 0)"
@@ -65,13 +65,14 @@ impl Db {
         self.append_audits(std::slice::from_mut(entry)).await
     }
 
-    /// The same for several in turn. Returns the hash of the trail's last record.
+    /// Appends the entries in order. Returns the hash of the trail's last record.
     pub(crate) async fn append_audits(&mut self, entries: &mut [Entry]) -> Result<Digest> {
         let last =
             self.first(sql!("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1")).await?;
         let (last, previous): (i64, String) = last.unwrap_or_default();
-        // A damaged trail is for `verify` to name; it must not stop a revocation.
-        let (mut link, mut rows) = (previous.parse().unwrap_or_default(), Vec::new());
+        // A damaged hash must not block a revocation. `verify` reports the damage.
+        let mut link = previous.parse().unwrap_or_default();
+        let mut rows = Vec::new();
         for (seq, entry) in (last + 1..).zip(entries) {
             entry.seq = seq;
             link = entry.link(link);
@@ -79,16 +80,12 @@ impl Db {
             let Entry { seq, at, actor, address, action, cluster, detail, hash } = &*entry;
             rows.push(values![seq, at, actor, address, action, cluster, detail, hash]);
         }
-        self.run_values(
-            "INSERT INTO audit (seq, at, actor, address, action, cluster, detail, hash)",
-            rows,
-            "",
-        )
-        .await?;
+        let insert = "INSERT INTO audit (seq, at, actor, address, action, cluster, detail, hash)";
+        self.run_values(insert, rows, "").await?;
         Ok(link)
     }
 
-    /// The records of these clusters; for `None`, all records.
+    /// Lists the records of these clusters, or all records for `None`.
     pub(super) async fn audit(
         &mut self,
         among: Option<&[Name]>,
@@ -98,7 +95,7 @@ impl Db {
         self.listing(matching("CAST(detail AS TEXT)", among, f), window).await
     }
 
-    /// A page may be short, or empty, and yet not the last.
+    /// Lists records newest first. A short or empty page is not necessarily the last.
     pub(super) async fn newest_audit(
         &mut self,
         among: Option<&[Name]>,
@@ -107,7 +104,7 @@ impl Db {
     ) -> Result<Listing<Clipped>> {
         let end = self.last_audit_seq().await? + 1;
         let end = before.map_or(end, |cursor| cursor.number.min(end));
-        let start = end - AUDIT_STRETCH;
+        let start = end - AUDIT_SCAN_LIMIT;
         let detail = format!("SUBSTR(CAST(detail AS TEXT), 1, {})", Clipped::DETAIL);
         let sql = matching(&detail, among, filter).then(sql!(
             "AND seq < ? AND seq >= ? ORDER BY seq DESC LIMIT {ROWS} + 1",
@@ -125,7 +122,7 @@ impl Db {
         Ok(part)
     }
 
-    /// The actors of the audit records after `seq` whose actor begins with `start`, with how many each has.
+    /// Counts the records after `seq` for each actor whose name begins with `start`.
     pub(crate) async fn actors_after(
         &mut self,
         seq: i64,
@@ -134,7 +131,7 @@ impl Db {
         self.all(sql!("SELECT actor, COUNT(*) FROM audit WHERE seq > ? AND SUBSTR(actor, 1, LENGTH(?)) = ? GROUP BY actor ORDER BY 1", seq, start, start)).await
     }
 
-    /// The hash of an audit record, also of the last one that was archived.
+    /// Returns a record's hash. This also works for the last archived record.
     pub(crate) async fn audit_hash(&mut self, seq: i64) -> Result<Option<String>> {
         self.first(sql!("SELECT hash FROM audit WHERE seq = ? UNION ALL SELECT archived_hash FROM service WHERE archived_seq = ?", seq, seq)).await
     }
@@ -143,18 +140,18 @@ impl Db {
         self.all(sql!("SELECT hash FROM audit WHERE seq >= ?", seq)).await
     }
 
-    /// The number and hash of the last record that was archived, from which the chain goes on.
+    /// Returns the number and hash of the last archived record, where the chain continues.
     pub(crate) async fn audit_base(&mut self) -> Result<(i64, Digest)> {
         let (seq, hash): (i64, String) =
             self.one(sql!("SELECT archived_seq, archived_hash FROM service")).await?;
         Ok((seq, hash.parse().unwrap_or_default()))
     }
 
-    /// Deletes the records up to this one. The newest stays for now, for the next to hang from.
+    /// Deletes the records up to `seq`, except the trail's newest, which the next record links to.
     pub(super) async fn archive_audit(&mut self, seq: i64, hash: Digest) -> Result<()> {
         self.run(sql!("UPDATE service SET archived_seq = ?, archived_hash = ?", seq, hash)).await?;
         let archived = sql!("seq <= ? AND seq < (SELECT MAX(seq) FROM audit)", seq);
-        self.delete_in_parts("audit", "seq", archived).await.map(drop)
+        self.delete_in_batches("audit", "seq", archived).await.map(drop)
     }
 
     pub async fn last_audit_seq(&mut self) -> Result<i64> {
@@ -166,22 +163,18 @@ impl Db {
         let row = |e: &Entry| {
             values![e.seq, e.at, e.actor, e.address, e.action, e.cluster, e.detail, e.hash]
         };
-        self.run_values(
-            "INSERT INTO audit (seq, at, actor, address, action, cluster, detail, hash)",
-            entries.iter().map(row).collect(),
-            "",
-        )
-        .await
+        let insert = "INSERT INTO audit (seq, at, actor, address, action, cluster, detail, hash)";
+        self.run_values(insert, entries.iter().map(row).collect(), "").await
     }
 }
 
-/// Audit records that one page looks through, however few of them match.
-const AUDIT_STRETCH: i64 = 20_000;
+/// How many audit records one page scans, however few of them match.
+const AUDIT_SCAN_LIMIT: i64 = 20_000;
 
-/// An audit record with the start of its detail, since that of an import may have megabytes.
+/// An audit record with a truncated detail, since an import's detail can be megabytes long.
 pub struct Clipped(pub Entry);
 
 impl Clipped {
-    /// In characters. A detail that has this many goes on.
+    /// The most characters of detail that are kept. A detail of this length counts as truncated.
     pub const DETAIL: usize = 2000;
 }

@@ -9,12 +9,12 @@ use crate::error::{Code, Error, Result};
 /// A `&str` names a cluster, unless the variant says otherwise. `None` stands for all clusters.
 #[derive(Debug, Clone, Copy)]
 pub enum Action<'a> {
-    /// What concerns only the actor's own credential, keys or short grants.
+    /// Anything that affects only the actor's own credential, keys or short grants.
     SelfService,
     View(Option<&'a str>),
     /// Viewing what all clusters share, such as people and groups.
     ViewAnyCluster,
-    /// Holds the person's name.
+    /// Viewing the person with this name.
     ViewPerson(&'a str),
     /// The first check of a change whose cluster is known only once its object has been read.
     OperateAnyCluster,
@@ -27,7 +27,7 @@ pub enum Action<'a> {
     Revoke(&'a str),
     /// Giving this role, by a binding or a token, or taking it away.
     HandOut(Role, Option<&'a str>),
-    /// Holds the token's id.
+    /// Rotating the token with this id.
     RotateToken(&'a str),
     /// Changing the keys and sign-ins of the person of this name.
     ActFor(&'a str),
@@ -54,14 +54,14 @@ impl<'a> Action<'a> {
         Self::HandOut(role, cluster.as_ref().map(Name::as_str))
     }
 
-    /// Ending a token takes what making it did.
+    /// Removing a token needs the same role as creating it.
     pub fn end(token: &'a Token) -> Self {
         Self::hand_out(token.role.unwrap_or(Role::Admin), &token.cluster)
     }
 }
 
 impl Actor {
-    /// Whatever no role allows is denied.
+    /// Fails unless the actor may do this. Anything that no role allows is denied.
     pub fn authorize(&self, action: Action) -> Result<()> {
         use Action::*;
         match action {
@@ -91,7 +91,7 @@ impl Actor {
         self.authorize(action).is_ok()
     }
 
-    /// The clusters that it may view; `None` for all, future ones too.
+    /// Returns the clusters that the actor may view, or `None` for all, including future ones.
     pub(crate) fn viewable(&self) -> Result<Option<Vec<Name>>> {
         self.authorize(Action::ViewAnyCluster)?;
         Ok(self.powers.roles.iter().map(|held| held.cluster.clone()).collect())

@@ -1,4 +1,4 @@
-//! Who is asking.
+//! The authenticated caller of an operation.
 
 use std::net::IpAddr;
 
@@ -13,20 +13,20 @@ use crate::service::Service;
 
 #[derive(Debug, Clone)]
 pub struct Actor {
-    /// As the audit trail names it.
+    /// The actor's name in the audit trail.
     pub name: String,
     pub address: Option<IpAddr>,
     pub(crate) powers: Powers,
     pub(crate) credential: Option<Credential>,
-    /// The sign-in that this actor goes back to, also through tokens. For a bot, that of whoever saw
-    /// the token's secret.
+    /// The person and key whose sign-in this credential derives from, possibly through tokens. For a
+    /// bot's token, this is whoever saw the secret.
     pub(crate) by: (Option<PersonName>, Option<Fingerprint>),
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct Credential {
     pub id: Name,
-    /// The digest of the bearer token, to check again once a write has its turn.
+    /// The bearer token's digest, which is checked again under the write lock.
     pub digest: Digest,
     pub expires_at: Option<Time>,
     /// None for an API token.
@@ -34,7 +34,7 @@ pub(crate) struct Credential {
 }
 
 impl Actor {
-    /// Someone with no role: the service itself, or a node.
+    /// Creates an actor with no role, such as the service itself or a node.
     pub(crate) fn named(name: impl Into<String>, address: Option<IpAddr>) -> Self {
         Self {
             name: name.into(),
@@ -91,12 +91,12 @@ impl Actor {
         })
     }
 
-    /// The id of its API token, unless this is a sign-in.
+    /// Returns the id of the actor's API token, or `None` for a sign-in.
     pub(crate) fn token(&self) -> Option<&Name> {
         self.credential.as_ref().filter(|own| own.sign_in.is_none()).map(|own| &own.id)
     }
 
-    /// Who signed in, unless this is a token.
+    /// Returns the actor's sign-in, or `None` for a token.
     pub fn sign_in(&self) -> Option<&SignedIn> {
         self.credential.as_ref()?.sign_in.as_ref()
     }
@@ -106,7 +106,8 @@ impl Actor {
     }
 
     pub(crate) fn origin(&self, at: Time) -> Origin {
-        let (person, token) = (self.powers.person.clone(), self.token().cloned());
+        let person = self.powers.person.clone();
+        let token = self.token().cloned();
         Origin { at, by: self.name.clone(), person, key: self.by.1, token }
     }
 }

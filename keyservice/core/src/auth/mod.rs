@@ -1,4 +1,4 @@
-//! Who is asking, and what they hold.
+//! Authentication and authorization.
 
 pub mod action;
 pub mod actor;

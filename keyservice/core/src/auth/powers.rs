@@ -1,5 +1,5 @@
-//! What a credential holds at this moment. Nothing here is stored: it follows from the roles and
-//! bans of whoever stands behind the credential, so it shrinks and ends with theirs.
+//! A credential's current permissions. They are never stored, but computed from its owner's roles and
+//! bans, so they shrink and end with the owner's.
 
 use keylist::{Fingerprint, Name, PersonName};
 use keyvouch_api::roles::{HeldRole, Role, Token};
@@ -12,14 +12,14 @@ use crate::tokens::sql::TokenRow;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Powers {
     pub roles: Vec<HeldRole>,
-    /// Clusters in which the person or their key is banned. No role holds there, an admin's neither.
+    /// Clusters in which the person or their key is banned. No role applies there, not even admin.
     pub banned_in: Vec<Name>,
-    /// Whose they are: a person's, a bot's, or else the host's.
+    /// The owner is this person, or `bot`, or the service's host if both are `None`.
     pub person: Option<PersonName>,
     pub bot: Option<Name>,
-    /// Whether a token's role limits them.
+    /// Whether a token's own role limits these permissions.
     is_limited: bool,
-    /// How many tokens stand between the credential and its owner.
+    /// The length of the chain of tokens from the owner to this credential.
     pub depth: usize,
 }
 
@@ -35,7 +35,8 @@ pub(crate) enum Stopped {
 pub(crate) type Held = std::result::Result<Powers, Stopped>;
 
 impl Powers {
-    /// A person's, who signed in with `key`. Of its bans, those older than the row `seq` count.
+    /// Loads the permissions of a person who signed in with `key`. Only the key's bans from before
+    /// `seq` count.
     pub async fn of_person(
         db: &mut Db,
         name: &PersonName,
@@ -58,13 +59,14 @@ impl Powers {
         banned_in.dedup();
         let roles = db.roles_of(name).await?;
         let mut powers = Self { roles, banned_in, person: Some(name.clone()), ..Self::default() };
-        powers.leave_banned_clusters(db).await?;
+        powers.exclude_banned_clusters(db).await?;
         Ok(Ok(powers))
     }
 
-    /// What the maker of a token, a join token or an invitation holds now.
+    /// Loads the current permissions of whoever made a token, a join token or an invitation.
     pub async fn of_maker(db: &mut Db, maker: &Maker) -> Result<Held> {
-        let (mut maker, mut above) = (maker.clone(), Vec::new());
+        let mut maker = maker.clone();
+        let mut above = Vec::new();
         while let Some(id) = &maker.token {
             let Some(Both(token, its_maker)) = db.token(id.as_str()).await? else {
                 return Ok(Err(Stopped::MakerEnded));
@@ -88,7 +90,7 @@ impl Powers {
     pub async fn of_token(db: &mut Db, Both(token, maker): &TokenRow) -> Result<Held> {
         let mut held = Self::of_maker(db, maker).await?.map(|powers| powers.limited_by(token));
         if let Ok(powers) = &mut held {
-            powers.leave_banned_clusters(db).await?;
+            powers.exclude_banned_clusters(db).await?;
         }
         Ok(held)
     }
@@ -101,7 +103,7 @@ impl Powers {
         !self.banned_in.iter().any(is_it) && self.roles.iter().any(is_enough)
     }
 
-    /// The bot whose on-request grants they have. A token with a role of its own has none.
+    /// Returns the bot whose on-request grants apply. A token with its own role gets none.
     pub fn bot_with_grants(&self) -> Option<&Name> {
         self.bot.as_ref().filter(|_| !self.is_limited)
     }
@@ -120,9 +122,9 @@ impl Powers {
         self
     }
 
-    /// A viewer or operator of all clusters becomes one of each other cluster, and so can neither
-    /// read a banned cluster's records nor hand out a role that reaches there. An admin stays one.
-    async fn leave_banned_clusters(&mut self, db: &mut Db) -> Result<()> {
+    /// Replaces a viewer or operator role in all clusters with one in each unbanned cluster, so its
+    /// holder cannot read a banned cluster's records or hand out a role there. An admin stays an admin.
+    async fn exclude_banned_clusters(&mut self, db: &mut Db) -> Result<()> {
         if self.banned_in.is_empty() {
             return Ok(());
         }
@@ -141,7 +143,7 @@ impl Powers {
     }
 }
 
-/// The highest role for each scope, less those that a role in all clusters includes.
+/// Keeps the highest role for each scope, and drops those implied by a role in all clusters.
 fn distinct(roles: impl Iterator<Item = HeldRole>) -> Vec<HeldRole> {
     let mut roles = Vec::from_iter(roles);
     roles.sort_by(|a, b| a.cluster.cmp(&b.cluster).then(b.role.cmp(&a.role)));
@@ -151,8 +153,8 @@ fn distinct(roles: impl Iterator<Item = HeldRole>) -> Vec<HeldRole> {
     roles
 }
 
-/// Why a join token or an invitation does not work, if its maker no longer holds what making it took.
-pub(crate) async fn lapsed(
+/// Returns why a join token or invitation is stopped, if its maker no longer has `role`.
+pub(crate) async fn why_stopped(
     db: &mut Db,
     maker: &Maker,
     role: Role,

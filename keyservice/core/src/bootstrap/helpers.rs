@@ -1,5 +1,5 @@
 //! The `keyvouch-helper` binaries that the service hands to new machines. A config pins one by its
-//! hash, so each that was pinned is kept, and an upgrade of the service breaks no config.
+//! hash, so every pinned binary is kept, and upgrading the service breaks no config.
 
 use std::fs;
 use std::io::Write;
@@ -14,24 +14,24 @@ use keyvouch_data_dir::DataDir;
 
 #[derive(Default)]
 pub struct Helpers {
-    /// The present ones, of which the last for an architecture counts.
+    /// The current binaries. The last one for each architecture wins.
     files: Vec<PathBuf>,
     kept: Option<PathBuf>,
-    /// Anyone may ask for one, so each is read and hashed once, and shared.
+    /// Anyone may download a binary, so each is read and hashed only once.
     loaded: Mutex<Vec<Loaded>>,
 }
 
 #[derive(Clone)]
 struct Loaded {
     path: PathBuf,
-    /// Its length and time, by which a replaced file is noticed.
+    /// The file's length and modification time, to detect that it was replaced.
     stamp: (u64, SystemTime),
     helper: Helper,
     bytes: Arc<[u8]>,
 }
 
 impl Helpers {
-    /// The one beside this program, if there is one, and those given.
+    /// Uses the helper next to this program, if there is one, and the `given` files.
     pub fn new(dir: &DataDir, given: &[PathBuf]) -> Result<Self> {
         let beside = std::env::current_exe().map(|own| own.with_file_name("keyvouch-helper"));
         let files = beside.into_iter().chain(given.iter().cloned()).collect();
@@ -62,7 +62,7 @@ impl Helpers {
         self.files.iter().rev().filter_map(|path| self.load(path).ok())
     }
 
-    /// One for each architecture, kept from now on.
+    /// Returns one helper for each architecture, and keeps a permanent copy of each.
     pub fn pin(&self) -> Result<Vec<Helper>> {
         let mut pinned = Vec::<Helper>::new();
         for Loaded { helper, bytes, .. } in self.present() {
@@ -93,7 +93,7 @@ impl Helpers {
     }
 }
 
-/// By its ELF header, as `uname -m` names it.
+/// Reads the architecture from the ELF header, and names it as `uname -m` does.
 fn architecture(program: &[u8]) -> Result<&'static str> {
     ensure!(program.starts_with(b"\x7fELF\x02"), "it is not a 64-bit Linux program");
     match program.get(18..20) {

@@ -20,12 +20,13 @@ use crate::clusters::lookup::find_cluster;
 use crate::clusters::sql::ClusterRow;
 use crate::db::Db;
 use crate::error::{Code, Error, Result};
+use crate::join_tokens::MakeJoinToken;
 use crate::lists;
-use crate::lists::sql::Cover;
+use crate::lists::sql::EffectiveGrant;
 use crate::service::Service;
 
-/// For a list's keys and for its labels, in bytes of JSON. With them, a config fits in the 16 KiB
-/// that the tightest cloud allows for user data.
+/// Byte limits on the JSON of a list's keys and labels. They keep a config within 16 KiB, the smallest
+/// user data limit of any cloud.
 const KEYS_ROOM: usize = 6 * 1024;
 const LABELS_ROOM: usize = 512;
 
@@ -44,19 +45,19 @@ impl Service {
         actor.authorize(Action::ManageJoinTokens(cluster))?;
         let row = find_cluster(&mut self.store.read().await?, cluster).await?;
         self.check_may_sign().await?;
-        let covers = break_glass(&mut self.store.read().await?, &row).await?;
+        let effective_grants = break_glass(&mut self.store.read().await?, &row).await?;
         let helpers = self.with_helpers(Helpers::pin).await??;
-        let joining = self.run(actor, crate::join_tokens::MakeJoinToken(cluster, request)).await?;
+        let joining = self.run(actor, MakeJoinToken(cluster, request)).await?;
 
         let token = &joining.join_token;
-        let (keys, warnings) = choose(covers, token);
+        let (keys, warnings) = choose(effective_grants, token);
         let has_room = json_size(&token.labels) <= LABELS_ROOM;
         let list = Bootstrap {
             format: FORMAT,
             cluster: row.name,
             labels: if has_room { token.labels.clone() } else { Labels::new() },
             issued_at: token.created_at,
-            // A machine that boots in the token's last moment may sit out an outage like any other.
+            // A machine that boots just before the token expires still gets the full `max_offline`.
             expires_at: token.expires_at + row.settings.max_offline,
             keys,
         };
@@ -71,23 +72,24 @@ impl Service {
         })
     }
 
-    /// Holding a list is permission enough, since the answer is never more than that list.
+    /// Signs the list again without its ended grants. This needs no credential, because the reply never
+    /// holds more than the list that was sent.
     pub async fn recheck_bootstrap(&self, signed: &SignedBootstrap) -> Result<Rechecked> {
         self.check_may_sign().await?;
         let keyring = self.keyring();
         let list = signed.verify_under_any_root(&keyring.trust);
         let list = list.map_err(|_| Error::invalid("list", "this service did not sign it"))?;
         let mut db = self.store.read().await?;
-        let covers = match db.cluster(list.cluster.as_str()).await? {
+        let effective_grants = match db.cluster(list.cluster.as_str()).await? {
             Some(cluster) => break_glass(&mut db, &cluster).await?,
             None => Vec::new(),
         };
         let stands = |(key, grant): &(PublicKey, Grant)| {
-            let is_it = |cover: &Cover| {
-                (&cover.id, &cover.public_key, &cover.account, &cover.options)
+            let is_it = |effective: &EffectiveGrant| {
+                (&effective.id, &effective.public_key, &effective.account, &effective.options)
                     == (&grant.id, key, &grant.account, &grant.options)
             };
-            covers.iter().any(is_it)
+            effective_grants.iter().any(is_it)
         };
         let keys = records(list.grants().filter(stands));
         let list = Bootstrap { keys, ..list }.sign(&keyring.signing_key, &keyring.certificate);
@@ -116,8 +118,8 @@ impl Service {
     }
 }
 
-/// The break-glass grants to sign, unless the cluster is halted.
-async fn break_glass(db: &mut Db, cluster: &ClusterRow) -> Result<Vec<Cover>> {
+/// Returns the break-glass grants to sign. Fails if the cluster is halted.
+async fn break_glass(db: &mut Db, cluster: &ClusterRow) -> Result<Vec<EffectiveGrant>> {
     if cluster.halted_at.is_some() {
         let name = &cluster.name;
         return Err(Error::new(Code::Halted, format!("cluster {name} is halted after a rollback"))
@@ -126,21 +128,26 @@ async fn break_glass(db: &mut Db, cluster: &ClusterRow) -> Result<Vec<Cover>> {
     lists::break_glass(db, cluster, now()).await
 }
 
-/// The records for the machines that this token admits, and what the operator should know of them.
-fn choose(covers: Vec<Cover>, token: &JoinToken) -> (Vec<KeyRecord>, Vec<String>) {
-    let (mut chosen, mut room) = (Vec::new(), KEYS_ROOM);
+/// Chooses the key records for machines that use this token. Also returns warnings.
+fn choose(
+    effective_grants: Vec<EffectiveGrant>,
+    token: &JoinToken,
+) -> (Vec<KeyRecord>, Vec<String>) {
+    let mut chosen = Vec::new();
+    let mut room = KEYS_ROOM;
     let mut left_out = BTreeMap::<&str, Vec<String>>::new();
-    // In sshd the first line wins, so a later one must not take the place of one that is left out.
+    // sshd uses the first matching line, so a later grant must not replace an omitted one.
     let mut closed = HashSet::new();
-    for cover in covers {
-        let grant = Grant { nodes: None, ..cover.grant() };
-        let size = json_size(&KeyRecord::new(&cover.public_key, std::slice::from_ref(&grant))) + 1;
-        let is_selected = match (&cover.nodes, &token.replace) {
+    for effective in effective_grants {
+        let grant = Grant { nodes: None, ..effective.grant() };
+        let size =
+            json_size(&KeyRecord::new(&effective.public_key, std::slice::from_ref(&grant))) + 1;
+        let is_selected = match (&effective.nodes, &token.replace) {
             (None, _) => Some(true),
             (Some(nodes), Some(name)) => Some(nodes.matches(name, &token.labels)),
             (Some(nodes), None) => nodes.matches_unnamed(&token.labels),
         };
-        let line = (cover.fingerprint, cover.account);
+        let line = (effective.fingerprint, effective.account);
         let reason = match is_selected {
             Some(false) => continue,
             None => "they depend on the node's name, which is not known before it enrols",
@@ -149,7 +156,7 @@ fn choose(covers: Vec<Cover>, token: &JoinToken) -> (Vec<KeyRecord>, Vec<String>
             _ if size > room => "there is no room; limit some with --nodes, or use Ed25519 keys",
             _ => {
                 room -= size;
-                chosen.push((cover.public_key, grant));
+                chosen.push((effective.public_key, grant));
                 continue;
             }
         };

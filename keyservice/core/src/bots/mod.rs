@@ -1,4 +1,4 @@
-//! Bots. Only admins make and remove them, since a bot reaches into any cluster.
+//! Bots. Only admins create and remove them, since a bot can have access in any cluster.
 
 pub mod sql;
 
@@ -60,7 +60,7 @@ impl Change for CreateBot {
     }
 }
 
-/// Its roles, grants and tokens go too, and its connections end.
+/// Removes a bot with its roles, grants and tokens, and ends its connections.
 #[derive(Clone)]
 pub struct RemoveBot<'a>(pub &'a str);
 
@@ -75,14 +75,14 @@ impl Change for RemoveBot<'_> {
     async fn apply(self, write: &mut Write<'_>) -> Result<()> {
         let Self(name) = self;
         let name = find(&mut write.db, name).await?.name;
-        write.keep_an_admin().await?;
+        write.require_remaining_admin().await?;
         let ended = write.remove_bot(&name).await?;
         write.record(None, Event::BotRemoved { bot: name, ended }).await
     }
 }
 
 impl Write<'_> {
-    /// Returns the credentials that end.
+    /// Removes the bot, and returns the credentials that were deleted with it.
     pub(crate) async fn remove_bot(&mut self, name: &Name) -> Result<Vec<Made>> {
         let credentials = self.db.credentials_of_bot(name).await?;
         self.end_credentials(&credentials).await?;

@@ -1,4 +1,4 @@
-//! Bots.
+//! SQL for bots.
 
 use anyhow::Result;
 use keylist::Name;
@@ -10,7 +10,7 @@ use crate::db::{Db, Origin, Window};
 row!(Bot { name, created_at, created_by; roles, grants, tokens });
 
 impl Db {
-    /// Without what it holds, as in [`Self::bots`].
+    /// Loads a bot without its roles, grants and tokens.
     pub(crate) async fn bot(&mut self, name: &str) -> Result<Option<Bot>> {
         self.first(sql!("SELECT * FROM bots WHERE name = ?", name)).await
     }
@@ -29,7 +29,7 @@ impl Db {
         self.run_values("INSERT INTO bots (name, seq, created_at, created_by)", vec![row], "").await
     }
 
-    /// Its roles and grants go too.
+    /// Deletes the bot with its roles and grants.
     pub(super) async fn delete_bot(&mut self, name: &Name) -> Result<()> {
         for (table, column) in [("role_bindings", "bot"), ("team_grants", "bot"), ("bots", "name")]
         {

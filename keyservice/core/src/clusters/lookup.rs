@@ -9,7 +9,7 @@ use crate::db::Db;
 use crate::error::{Error, Result};
 use crate::service::Service;
 
-/// Authorize first, so that a refusal does not tell which clusters exist.
+/// Callers must authorize first, so that a refusal does not reveal which clusters exist.
 pub(crate) async fn find_cluster(db: &mut Db, name: &str) -> Result<ClusterRow> {
     db.cluster(name).await?.ok_or_else(|| Error::not_found("cluster", name, "cluster list"))
 }

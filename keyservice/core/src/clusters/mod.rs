@@ -130,9 +130,7 @@ impl Change for RemoveCluster<'_> {
             .hint("to remove it all the same, add --force"));
         }
         write.remove_cluster(&cluster).await?;
-        write.record(Some(&cluster.name), Event::ClusterRemoved { force }).await?;
-
-        Ok(())
+        write.record(Some(&cluster.name), Event::ClusterRemoved { force }).await
     }
 }
 
@@ -156,10 +154,11 @@ async fn configure(
     if !is_new && (*settings, *login_retention) == (before.settings, before.login_retention) {
         return Ok(before.clone().into());
     }
-    let (settings, login_retention) = (*settings, *login_retention);
+    let settings = *settings;
+    let login_retention = *login_retention;
     let now = write.origin.at;
-    let break_glass = write.db.break_glass_covers(&before.name).await?;
-    let any_holds = |bits| break_glass.iter().any(|cover| cover.holds(now, bits));
+    let break_glass = write.db.break_glass_grants(&before.name).await?;
+    let any_holds = |bits| break_glass.iter().any(|effective| effective.holds(now, bits));
     if any_holds(before.settings.min_rsa_bits) && !any_holds(settings.min_rsa_bits) {
         return Err(Error::new(Code::Conflict, "no break-glass key is that strong")
             .field("min_rsa_bits")

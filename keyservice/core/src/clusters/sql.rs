@@ -11,7 +11,7 @@ use crate::db::{Db, Window};
 #[derive(Debug, Clone)]
 pub struct ClusterRow {
     pub name: Name,
-    /// Tells it from an earlier cluster of the same name.
+    /// Distinguishes this cluster from an earlier one with the same name.
     pub seq: i64,
     pub settings: Settings,
     pub login_retention: Span,
@@ -78,8 +78,10 @@ impl Db {
         login_retention: Span,
         now: Time,
     ) -> Result<ClusterRow> {
-        let (seq, page) = (self.next_seq(1).await?, keylist::list::empty_page());
-        let (change, root) = (Digest::default(), Digest::of(&page));
+        let seq = self.next_seq(1).await?;
+        let page = keylist::list::empty_page();
+        let change = Digest::default();
+        let root = Digest::of(&page);
         let cluster = self
             .one(sql!(
                 "INSERT INTO clusters (name, seq, settings, login_retention, epoch, counter, change,
@@ -118,7 +120,7 @@ impl Db {
             ("pages", "cluster, digest"),
             ("changes", "cluster, epoch, counter"),
         ] {
-            self.delete_in_parts(table, key, sql!("cluster = ?", name)).await?;
+            self.delete_in_batches(table, key, sql!("cluster = ?", name)).await?;
         }
         self.run(sql!("DELETE FROM clusters WHERE name = ?", name)).await.map(drop)
     }
@@ -146,7 +148,7 @@ impl Db {
         .await
     }
 
-    /// Forgets changes from before `before`, but never the latest, and raises the low-water mark.
+    /// Deletes changes older than `before`, except the latest, and raises the low-water mark.
     pub(crate) async fn prune_history(&mut self, c: &mut ClusterRow, before: Time) -> Result<()> {
         let oldest_kept: Option<u64> = self
             .first(sql!(
@@ -165,7 +167,7 @@ impl Db {
             mark,
             before
         );
-        if self.delete_in_parts("changes", "cluster, epoch, counter", pruned).await? > 0 {
+        if self.delete_in_batches("changes", "cluster, epoch, counter", pruned).await? > 0 {
             c.low_water = c.low_water.max(mark);
             self.update_cluster(c).await?;
         }

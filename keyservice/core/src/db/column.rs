@@ -10,6 +10,7 @@ use keylist::{
 use keyvouch_api::access::Via;
 use keyvouch_api::revocations::{MadeKind, RevocationKind};
 use keyvouch_api::roles::Role;
+use keyvouch_api::ssh::Purpose;
 use sqlx::any::AnyRow;
 use sqlx::{ColumnIndex, Row};
 
@@ -62,11 +63,11 @@ columns!(Integer, i64: Time => |value| value.unix_ms(), |stored| Time::from_unix
 columns!(Blob, Vec<u8>: Vec<u8> => |value| value.clone(), |stored| stored);
 columns!(Text, String: String, Account, Digest, Fingerprint, Name, Note, Options, PersonName, PublicKey, Selector, Span
     => |value| value.to_string(), |stored| stored.parse()?);
-// As JSON.
+// These types are stored as JSON.
 columns!(Text, String: Labels, Settings, Vec<PublicKey>
     => |value| serde_json::json!(value).to_string(), |stored| serde_json::from_str(&stored)?);
-// As the word that stands for them in JSON.
-columns!(Text, String: Cut, EndConnections, MadeKind, NodeStatus, RevocationKind, Role, Via
+// These enums are stored as their JSON string, without quotes.
+columns!(Text, String: Cut, EndConnections, MadeKind, NodeStatus, Purpose, RevocationKind, Role, Via
     => |value| serde_json::json!(value).as_str().unwrap_or_default().to_owned(),
        |stored| serde_json::from_value(stored.into())?);
 

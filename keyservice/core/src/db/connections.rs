@@ -1,4 +1,4 @@
-//! Connections to the database, and giving them up when it has gone silent.
+//! Database connections, and abandoning them when the server stops responding.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -12,10 +12,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::engine::Engine;
-use super::precedence::{Priority, Turn, Waiting};
+use super::precedence::{Priority, Waiting, WriteLock};
 
-/// How long a write lets others pass. A stream of revocations must not keep out nodes' confirmations.
-const LETTING_PASS: Duration = Duration::from_secs(2);
+/// How long a write yields to higher priorities, so revocations cannot starve nodes' confirmations.
+const YIELD_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Store {
     location: Location,
@@ -26,7 +26,7 @@ pub struct Store {
 /// Each kind of work has its own connections, so that none waits for another's.
 struct Pools {
     readers: AnyPool,
-    /// One connection for each priority, so that other replicas see what waits. On SQLite, one for all.
+    /// One connection for each priority, so other replicas can see waiting writes. SQLite shares one.
     writers: [AnyPool; 3],
     credentials: AnyPool,
     pulse: AnyPool,
@@ -39,7 +39,7 @@ pub struct Db {
     pub(crate) engine: Engine,
     abandoned: Abandoned,
     readers: AnyPool,
-    pub(crate) turn: Option<Turn>,
+    pub(crate) write_lock: Option<WriteLock>,
     pub(crate) rows_changed: u64,
 }
 
@@ -52,7 +52,7 @@ enum Handle {
 pub(crate) struct Abandoned(watch::Receiver<bool>);
 
 impl Abandoned {
-    /// Does `work`, unless its connection is given up first.
+    /// Runs `work`, but fails as soon as its connection is abandoned.
     pub async fn or<T>(mut self, work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
         tokio::select! {
             biased;
@@ -64,7 +64,8 @@ impl Abandoned {
 
 impl Pools {
     fn new(location: &Location) -> Result<Self> {
-        let (engine, url) = (Engine::of(location), super::engine::url(location)?);
+        let engine = Engine::of(location);
+        let url = super::engine::url(location)?;
         let pool = |size, more: Option<&'static str>| {
             AnyPoolOptions::new()
                 .max_connections(size)
@@ -99,7 +100,7 @@ impl Pools {
 }
 
 impl Store {
-    /// Fails at once, with the cause, if the database cannot be reached. It migrates nothing.
+    /// Connects without migrating. Fails at once, with the cause, if the database is unreachable.
     pub async fn connect(location: &Location) -> Result<Self> {
         sqlx::any::install_default_drivers();
         let check = async {
@@ -128,12 +129,12 @@ impl Store {
         self.take(|pools| &pools.readers, None).await
     }
 
-    /// For telling who is asking, so that long reads do not hold up a revocation.
+    /// Returns a connection reserved for authentication, so long reads cannot delay a revocation.
     pub async fn read_credentials(&self) -> Result<Db> {
         self.take(|pools| &pools.credentials, None).await
     }
 
-    /// For the one reader that tells whether the database is there.
+    /// Returns the connection reserved for polling the database.
     pub async fn pulse(&self) -> Result<Db> {
         self.take(|pools| &pools.pulse, None).await
     }
@@ -153,9 +154,9 @@ impl Store {
         let mut deadline = None;
         loop {
             let mut db = self.take(|pools| &pools.writers[priority as usize], begin).await?;
-            let deadline = *deadline.get_or_insert_with(|| Instant::now() + LETTING_PASS);
+            let deadline = *deadline.get_or_insert_with(|| Instant::now() + YIELD_TIMEOUT);
             if !self.waiting.has_any_above(priority) || Instant::now() >= deadline {
-                db.turn = Some(Turn::begin(self.waiting.clone(), priority));
+                db.write_lock = Some(WriteLock::begin(self.waiting.clone(), priority));
                 return Ok(db);
             }
             drop(db);
@@ -181,13 +182,13 @@ impl Store {
             engine: Engine::of(&self.location),
             abandoned,
             readers: pools.readers.clone(),
-            turn: None,
+            write_lock: None,
             rows_changed: 0,
         })
     }
 
-    /// Fails all that waits for a server that has gone silent, and starts afresh: after a
-    /// failover, the old connections would never end by themselves.
+    /// Replaces the pools and fails every pending query. After a failover, the old connections would
+    /// otherwise hang forever.
     pub fn reconnect(&self) {
         if let Some(new) = Pools::new(&self.location).ok().filter(|_| self.is_shared()) {
             let mut pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
@@ -208,10 +209,10 @@ impl Store {
 impl Db {
     /// Returns once the transaction is durable.
     pub async fn commit(mut self) -> Result<()> {
-        // SQLite copies its log to the database within a commit, and a revocation may be waiting.
-        // After a long write, another connection does that instead, which holds up no writer.
-        let is_long =
-            self.engine == Engine::Sqlite && self.turn.as_ref().is_some_and(Turn::is_long);
+        // SQLite checkpoints during a commit, which would delay a waiting revocation. After a long
+        // write, a reader runs the checkpoint instead, which blocks no writer.
+        let is_long = self.engine == Engine::Sqlite
+            && self.write_lock.as_ref().is_some_and(WriteLock::is_long);
         if is_long {
             self.connection().execute("PRAGMA wal_autocheckpoint = 0").await?;
         }
@@ -224,7 +225,7 @@ impl Db {
         Ok(())
     }
 
-    /// Rises whenever a statement that returns nothing changes a row.
+    /// Counts the rows changed on this connection by statements that return no rows.
     pub fn rows_changed(&self) -> u64 {
         self.rows_changed
     }

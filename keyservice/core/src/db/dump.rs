@@ -1,4 +1,4 @@
-//! The whole database as rows of plain JSON values, which either engine takes back.
+//! Dumping and loading the whole database as JSON rows that work with either engine.
 
 use anyhow::{Context, Result, bail, ensure};
 use base64ct::{Base64, Encoding};
@@ -10,7 +10,7 @@ use sqlx::{AssertSqlSafe, Column, Row};
 use super::column::Value;
 use super::{Db, migrate};
 
-/// A chunk is handed on once it holds this many rows or bytes.
+/// A chunk is emitted once it holds this many rows or bytes.
 const ROWS: usize = 1000;
 const BYTES: usize = 1 << 20;
 
@@ -41,15 +41,15 @@ fn cell(row: &AnyRow, index: usize) -> Result<Option<Cell>> {
 }
 
 impl Db {
-    /// Hands over every row of a database of this version, each table after those it refers to.
+    /// Passes every row to `take`. Each table comes after the tables that it refers to.
     pub async fn dump(
         &mut self,
         version: u64,
         mut take: impl FnMut(&Chunk) -> Result<()>,
     ) -> Result<()> {
         for table in migrate::tables(version) {
-            let (mut chunk, mut size) =
-                (Chunk { table: table.into(), columns: Vec::new(), rows: Vec::new() }, 0);
+            let mut chunk = Chunk { table: table.into(), columns: Vec::new(), rows: Vec::new() };
+            let mut size = 0;
             let mut rows = sqlx::query(AssertSqlSafe(format!("SELECT * FROM {table}")))
                 .fetch(self.connection());
             while let Some(row) = rows.try_next().await? {
@@ -73,7 +73,7 @@ impl Db {
         Ok(())
     }
 
-    /// Inserts what [`Self::dump`] handed over into a database of the same version.
+    /// Inserts a chunk from [`Self::dump`] into a database of the same version.
     pub async fn load(
         &mut self,
         version: u64,

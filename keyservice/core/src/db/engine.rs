@@ -29,9 +29,9 @@ impl Engine {
         }
     }
 
-    /// For each new connection. A commit must be durable whatever the server's default is, and a
-    /// replica that froze in a write must not keep the others out for good. SQLite's log would
-    /// otherwise stay as large as the largest import made it.
+    /// Settings for each new connection. They make commits durable whatever the server's default, stop
+    /// a frozen replica from holding the write lock forever, and shrink SQLite's log after a large
+    /// import.
     pub fn settings(self) -> &'static str {
         match self {
             Self::Sqlite => {
@@ -46,8 +46,8 @@ impl Engine {
         }
     }
 
-    /// Writes take turns, also across replicas: each extends the one audit chain. On PostgreSQL, one
-    /// that takes access away first takes a lock that tells the other replicas of its priority.
+    /// Takes the write lock, which all replicas share because every write extends one audit chain. On
+    /// PostgreSQL, a removal of access first takes a lock that shows other replicas its priority.
     pub fn begin_write(self, priority: Priority) -> &'static str {
         match (self, priority) {
             (Self::Sqlite, _) => "PRAGMA wal_autocheckpoint = 1000; BEGIN IMMEDIATE",
@@ -71,7 +71,7 @@ impl Engine {
         (self == Self::Postgres).then_some("SET plan_cache_mode = force_custom_plan")
     }
 
-    /// A query that has a row while a write of a higher priority waits on any replica.
+    /// Returns a query that finds a row while a higher-priority write waits on any replica.
     pub fn waiting_elsewhere(self, priority: Priority) -> Option<String> {
         let locks = match (self, priority) {
             (Self::Sqlite, _) | (_, Priority::Urgent) => return None,
@@ -91,7 +91,7 @@ impl Engine {
         }
     }
 
-    /// A statement with this engine's placeholders for its `?`.
+    /// Replaces each `?` with this engine's placeholder.
     pub fn statement(self, text: String) -> String {
         if self == Self::Sqlite {
             return text;

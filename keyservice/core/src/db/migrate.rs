@@ -16,14 +16,15 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/7-ownership.sql"),
 ];
 
-/// The tables of a database of this version, in the order of their making.
+/// Lists the tables of this schema version, in creation order.
 pub(crate) fn tables(version: u64) -> impl Iterator<Item = &'static str> {
     let lines = MIGRATIONS.iter().take(version as usize).flat_map(|script| script.lines());
     lines.filter_map(|line| line.strip_prefix("CREATE TABLE ")?.split(' ').next())
 }
 
 impl Db {
-    /// 0 for an empty database. It fails for one that is newer than this program.
+    /// Returns the schema version, or 0 if the database is empty. Fails if it is newer than this
+    /// program.
     pub async fn version(&mut self) -> Result<u64> {
         let has_any = match self.engine {
             Engine::Sqlite => sql!("SELECT 1 FROM sqlite_master WHERE name = 'migrations'"),
@@ -41,15 +42,15 @@ impl Db {
         Ok(self.version().await? == MIGRATIONS.len() as u64)
     }
 
-    /// True once after a migration that leaves work for the service.
+    /// Clears the flag by which a migration leaves work for the service. Returns whether it was set.
     pub async fn take_upgrade(&mut self) -> Result<bool> {
         Ok(self.run(sql!("UPDATE service SET upgrade_due = 0 WHERE upgrade_due = 1")).await? > 0)
     }
 
-    /// Applies, within this transaction, those that are due up to a version or else to the latest.
+    /// Applies pending migrations in this transaction, up to `up_to` or else the latest.
     pub async fn migrate(&mut self, up_to: Option<u64>) -> Result<()> {
-        let (found, wanted) =
-            (self.version().await?, known(up_to.unwrap_or(MIGRATIONS.len() as u64))?);
+        let found = self.version().await?;
+        let wanted = known(up_to.unwrap_or(MIGRATIONS.len() as u64))?;
         if found == 0 {
             self.run(sql!("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)"))
                 .await?;
@@ -61,7 +62,7 @@ impl Db {
             self.connection().execute(script).await?;
             self.run(sql!("INSERT INTO migrations (version) VALUES (?)", version)).await?;
         }
-        // A statement that was prepared before knows the old columns.
+        // Cached prepared statements still describe the old columns.
         if wanted > found {
             sqlx::Connection::clear_cached_statements(self.connection()).await?;
         }

@@ -17,7 +17,7 @@ pub use connections::{Db, Store};
 pub use precedence::{Interrupted, Priority};
 pub use sql::{Both, Window};
 
-/// Who made a row and when, and the sign-in that this goes back to.
+/// Who created a row and when, and the person and key whose sign-in they derive from.
 #[derive(Debug, Clone)]
 pub struct Origin {
     pub at: Time,
@@ -28,15 +28,15 @@ pub struct Origin {
     pub token: Option<Name>,
 }
 
-/// What stands behind a token, a join token or an invitation: the first of `token`, `bot` and
-/// `person` that it has, or else the service's host.
+/// The owner of a token, join token or invitation: the first of `token`, `bot` and `person` that is
+/// set, or else the service's host.
 #[derive(Debug, Clone)]
 pub struct Maker {
-    /// Of the thing that was made.
+    /// The `seq` of the credential itself.
     pub seq: i64,
     pub token: Option<Name>,
     pub bot: Option<Name>,
-    /// Whose sign-in it goes back to. If it is a bot's, they have only seen its secret.
+    /// The person whose sign-in created it. If a bot owns it, this person has only seen the secret.
     pub person: Option<PersonName>,
     pub key: Option<Fingerprint>,
 }
@@ -51,7 +51,7 @@ row!(Origin {
 row!(Maker { seq, token: "by_token", bot, person: "by_person", key: "by_key" });
 
 impl Db {
-    /// The first root key of the service that this database belongs to; none if it is new.
+    /// Returns the first root key of the service that owns this database, or `None` if it is new.
     pub async fn owner(&mut self) -> Result<Option<String>> {
         self.first(sql!("SELECT root_key FROM service")).await
     }
@@ -62,7 +62,7 @@ impl Db {
             .map(drop)
     }
 
-    /// Takes `count` numbers that are higher than all before, and returns the first.
+    /// Reserves the next `count` sequence numbers, and returns the first.
     pub async fn next_seq(&mut self, count: usize) -> Result<i64> {
         let count = i64::try_from(count)?;
         let last: i64 =

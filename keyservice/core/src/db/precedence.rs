@@ -1,6 +1,6 @@
-//! Which write goes first. Only one runs at a time, and what takes access away must not wait for
-//! the rest. So a write that has not begun lets those of a higher priority pass, and a long one
-//! checks before each statement whether such a write waits, on this replica or another.
+//! Write priorities. Only one write runs at a time, and removing access must not wait for the rest. So
+//! a write yields to higher priorities before it begins, and a long write checks before each statement
+//! whether one is waiting on any replica.
 
 use std::time::{Duration, Instant};
 
@@ -56,16 +56,16 @@ impl Drop for Waiter<'_> {
     }
 }
 
-/// What a write needs in order to give way.
-pub(crate) struct Turn {
+/// The state with which the holder of the write lock detects that it must yield.
+pub(crate) struct WriteLock {
     waiting: Waiting,
     priority: Priority,
     began: Instant,
-    /// When it last asked about other replicas. None unless it may be interrupted.
+    /// When other replicas were last checked. `None` if the write cannot be interrupted.
     asked: Option<Instant>,
 }
 
-impl Turn {
+impl WriteLock {
     pub fn begin(waiting: Waiting, priority: Priority) -> Self {
         Self { waiting, priority, began: Instant::now(), asked: None }
     }
@@ -78,13 +78,14 @@ impl Turn {
 impl Db {
     /// From now on, any statement of this write may fail with [`Interrupted`]. Its commit cannot.
     pub fn allow_interruption(&mut self) {
-        if let Some(turn) = &mut self.turn {
-            turn.asked = Some(turn.began);
+        if let Some(lock) = &mut self.write_lock {
+            lock.asked = Some(lock.began);
         }
     }
 
-    pub(crate) async fn give_way(&mut self) -> Result<()> {
-        let Some(Turn { waiting, priority, began, asked: Some(asked) }) = &mut self.turn else {
+    pub(crate) async fn check_interruption(&mut self) -> Result<()> {
+        let Some(WriteLock { waiting, priority, began, asked: Some(asked) }) = &mut self.write_lock
+        else {
             return Ok(());
         };
         ensure!(began.elapsed() < PERIOD || !waiting.has_any_above(*priority), Interrupted);

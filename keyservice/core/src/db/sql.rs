@@ -1,4 +1,4 @@
-//! Building and running statements. Their text is always the store's own; values are bound.
+//! Building and running statements. SQL text never comes from a request; values are bound.
 
 use anyhow::{Context, Result};
 use keyvouch_api::{Cursor, Listing};
@@ -10,7 +10,7 @@ use super::Db;
 use super::column::{Bind, Column, Value, get};
 use super::engine::Engine;
 
-/// Values in one statement: well within what any engine takes.
+/// The most values bound in one statement, well within every engine's limit.
 const VALUES: usize = 2000;
 
 /// A statement with a `?` for each value.
@@ -128,7 +128,7 @@ fn marks(count: usize) -> String {
 impl Db {
     /// Returns how many rows it changed.
     pub(crate) async fn run(&mut self, sql: Sql) -> Result<u64> {
-        self.give_way().await?;
+        self.check_interruption().await?;
         let query = sql.query(self.engine);
         let changed = self.abandoned().or(query.execute(self.connection())).await?.rows_affected();
         self.rows_changed += changed;
@@ -136,7 +136,7 @@ impl Db {
     }
 
     async fn rows(&mut self, sql: Sql) -> Result<Vec<AnyRow>> {
-        self.give_way().await?;
+        self.check_interruption().await?;
         let query = sql.query(self.engine);
         self.abandoned().or(query.fetch_all(self.connection())).await
     }
@@ -157,7 +157,7 @@ impl Db {
         Ok(!self.rows(sql.then(sql!("LIMIT 1"))).await?.is_empty())
     }
 
-    /// Runs `sql`, which ends within its WHERE, for rows whose `column` is any of `values`.
+    /// Runs `sql`, which must end in a WHERE clause, for rows whose `column` is in `values`.
     pub(crate) async fn all_in<T: Row, V: Bind>(
         &mut self,
         sql: Sql,
@@ -184,15 +184,16 @@ impl Db {
         Ok(())
     }
 
-    /// Deletes the rows of `table` that meet a condition, in statements short enough for the write
-    /// to give way between them. `key` tells those rows apart.
-    pub(crate) async fn delete_in_parts(
+    /// Deletes matching rows in small batches, so the write can be interrupted between them. `key`
+    /// names the columns that identify a row.
+    pub(crate) async fn delete_in_batches(
         &mut self,
         table: &str,
         key: &str,
         condition: Sql,
     ) -> Result<u64> {
-        let (before, some) = (self.rows_changed, sql!("SELECT {key} FROM {table} WHERE"));
+        let before = self.rows_changed;
+        let some = sql!("SELECT {key} FROM {table} WHERE");
         let delete = sql!("DELETE FROM {table} WHERE ({key}) IN (")
             .then(some)
             .then(condition)
@@ -218,7 +219,7 @@ impl Db {
         Ok(())
     }
 
-    /// A page of `sql`, which ends within its WHERE and selects a column `seq`, oldest first.
+    /// Returns a page of `sql`, oldest first. It must select `seq` and end in a WHERE clause.
     pub(crate) async fn listing<T: Row>(&mut self, sql: Sql, window: Window) -> Result<Listing<T>> {
         let sql = sql.and("seq > ?", &window.after.map(|after| after.number));
         self.page(sql.then(sql!("ORDER BY seq")), window).await

@@ -1,5 +1,5 @@
-//! Taking in nodes' scans, and setting them against the cluster. A scan is an observation, so it
-//! has no audit record, and nothing in it is acted on until an operator says so.
+//! Storing nodes' scans and comparing them with the cluster's grants and bans. A scan is only an
+//! observation: it has no audit record, and only an operator acts on it.
 
 pub mod sql;
 
@@ -18,15 +18,15 @@ use crate::clock::{ago, now};
 use crate::db::{Db, Window};
 use crate::error::{Code, Error, Result};
 use crate::fleet::{Member, clipped};
-use crate::lists::sql::Cover;
+use crate::lists::sql::EffectiveGrant;
 use crate::nodes;
 use crate::nodes::sql::NodeRow;
 use crate::page::window;
 use crate::service::Service;
 
 impl Service {
-    /// The scan counts for the node that sends it, whatever name it bears. What is over a limit
-    /// becomes a gap instead of a refusal, or one user's huge key file would hide the whole scan.
+    /// Stores a scan under the node that sent it, whatever name it contains. Entries over a limit are
+    /// reported as a gap: refusing the scan would let one user's huge key file hide everything.
     pub async fn record_scan(&self, member: &Member, scan: Scan) -> Result<()> {
         let Scan { keyvouch_scan, scanned_at, wired, reads_krl, mut strays, gaps, .. } = scan;
         if keyvouch_scan != 1 {
@@ -45,15 +45,15 @@ impl Service {
         let node = member.node().id.clone();
         strays.sort_by_key(|stray| !stray.live);
         let strays: Vec<_> = strays.iter().take(MOST_REPORTED).map(|s| checked(&node, s)).collect();
-        // A time ahead would keep a scan from ever looking stale.
+        // A future timestamp would keep the scan from ever looking stale.
         let scan = ScanRow { node, scanned_at: scanned_at.min(now()), wired, reads_krl, gaps };
-        let _turn = self.fleet.turn.lock().await;
+        let _guard = self.fleet.node_write.lock().await;
         let mut db = self.store.write().await?;
         db.replace_scan(&scan, &strays).await?;
         Ok(db.commit().await?)
     }
 
-    /// Every active node, with or without anything amiss.
+    /// Lists every active node, whether or not it has drift.
     pub async fn drift(
         &self,
         actor: &Actor,
@@ -66,21 +66,21 @@ impl Service {
         let Listing { items: nodes, next } = match &filter.node {
             Some(name) => {
                 let node = nodes::find(&mut db, &cluster, name.as_str()).await?;
-                // Its name may be another node's by now.
+                // Another node may have taken the name since.
                 if node.status != NodeStatus::Active {
                     return Err(Error::new(Code::NotFound, "the node was removed")
                         .hint("name an active one"));
                 }
                 Listing { items: vec![node], next: None }
             }
-            None => db.nodes(&cluster.name, Some(crate::clock::now()), window).await?,
+            None => db.nodes(&cluster.name, Some(now()), window).await?,
         };
 
         let ids: Vec<_> = nodes.iter().map(|node| node.id.clone()).collect();
         let scans = db.scans(&ids).await?.into_iter().map(|scan| (scan.node.clone(), scan));
         let mut scans: HashMap<_, _> = scans.collect();
         let strays = db.strays(&ids, filter.fingerprint).await?;
-        let standing = Standing::load(&mut db, &cluster.name, &strays).await?;
+        let statuses = KeyStatuses::load(&mut db, &cluster.name, &strays).await?;
         let silent_since = ago(filter.silent_after.map_or(limits::SILENCE, Into::into));
         let describe = |node: NodeRow| {
             let own = strays.iter().filter(|stray| stray.node == node.id);
@@ -88,7 +88,7 @@ impl Service {
                 last_seen: node.last_seen,
                 silent: node.last_seen.unwrap_or(node.created_at) < silent_since,
                 scan: scans.remove(&node.id).map(last_scan),
-                strays: own.map(|stray| standing.of(stray, &node)).collect(),
+                strays: own.map(|stray| statuses.of(stray, &node)).collect(),
                 node: node.name,
             }
         };
@@ -96,7 +96,8 @@ impl Service {
     }
 }
 
-/// A line is kept whole or not at all: cut or escaped, its options would say something else.
+/// Sanitizes a stray key. Its line is kept whole or dropped, since cutting or escaping it would change
+/// the meaning of its options.
 fn checked(node: &Name, stray: &Stray) -> StrayRow {
     let line = without_bad_comment(&stray.line).trim();
     let fingerprint = Line::parse(line).ok().map(|line| line.offer.fingerprint());
@@ -115,32 +116,32 @@ fn last_scan(ScanRow { scanned_at, wired, reads_krl, gaps, .. }: ScanRow) -> Las
     LastScan { scanned_at, stale: scanned_at < ago(limits::STALE_SCAN), wired, reads_krl, gaps }
 }
 
-/// What the cluster now says of some stray keys.
-struct Standing {
+/// The cluster's current bans and grants for some stray keys.
+struct KeyStatuses {
     banned: HashSet<Fingerprint>,
-    covers: HashMap<Fingerprint, Vec<Cover>>,
+    effective_grants: HashMap<Fingerprint, Vec<EffectiveGrant>>,
     now: Time,
 }
 
-impl Standing {
+impl KeyStatuses {
     async fn load(db: &mut Db, cluster: &Name, strays: &[StrayRow]) -> Result<Self> {
         let keys = BTreeSet::from_iter(strays.iter().filter_map(|stray| stray.fingerprint));
         let keys = Vec::from_iter(keys);
         let banned = db.banned_keys(cluster, &keys).await?.into_iter().map(|ban| ban.0).collect();
-        let mut covers = HashMap::<_, Vec<_>>::new();
-        for cover in db.covers(cluster, &keys).await? {
-            covers.entry(cover.fingerprint).or_default().push(cover);
+        let mut effective_grants = HashMap::<_, Vec<_>>::new();
+        for effective in db.effective_grants(cluster, &keys).await? {
+            effective_grants.entry(effective.fingerprint).or_default().push(effective);
         }
-        Ok(Self { banned, covers, now: now() })
+        Ok(Self { banned, effective_grants, now: now() })
     }
 
     fn of(&self, stray: &StrayRow, node: &NodeRow) -> StrayKey {
-        let admits = |cover: &Cover| {
-            cover.account.as_str() == stray.account
-                && cover.expires_at.is_none_or(|at| at > self.now)
-                && Selector::includes(&cover.nodes, &node.name, &node.labels)
+        let admits = |effective: &EffectiveGrant| {
+            effective.account.as_str() == stray.account
+                && effective.expires_at.is_none_or(|at| at > self.now)
+                && Selector::includes(&effective.nodes, &node.name, &node.labels)
         };
-        let covers = stray.fingerprint.and_then(|key| self.covers.get(&key));
+        let effective_grants = stray.fingerprint.and_then(|key| self.effective_grants.get(&key));
         let state = match stray.fingerprint {
             Some(key) if self.banned.contains(&key) => StrayState::Revoked,
             _ if stray.live => StrayState::Live,
@@ -153,7 +154,8 @@ impl Standing {
             source: stray.source.clone(),
             live: stray.live,
             state,
-            granted: state != StrayState::Revoked && covers.is_some_and(|c| c.iter().any(admits)),
+            granted: state != StrayState::Revoked
+                && effective_grants.is_some_and(|c| c.iter().any(admits)),
         }
     }
 }

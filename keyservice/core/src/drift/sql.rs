@@ -10,7 +10,7 @@ pub struct ScanRow {
     pub scanned_at: Time,
     pub wired: bool,
     pub reads_krl: bool,
-    /// One on each line.
+    /// The scan's gaps, one on each line.
     pub gaps: String,
 }
 
@@ -32,29 +32,21 @@ impl Db {
         let ScanRow { node, scanned_at, wired, reads_krl, gaps } = scan;
         self.run(sql!("DELETE FROM scans WHERE node = ?", node)).await?;
         let row = values![node, scanned_at, wired, reads_krl, gaps];
-        self.run_values(
-            "INSERT INTO scans (node, scanned_at, wired, reads_krl, gaps)",
-            vec![row],
-            "",
-        )
-        .await?;
+        let insert = "INSERT INTO scans (node, scanned_at, wired, reads_krl, gaps)";
+        self.run_values(insert, vec![row], "").await?;
         let row = |(place, s): (i64, &StrayRow)| {
             values![s.node, place, s.account, s.fingerprint, s.line, s.source, s.live]
         };
-        self.run_values(
-            "INSERT INTO strays (node, place, account, fingerprint, line, source, live)",
-            (0..).zip(strays).map(row).collect(),
-            "",
-        )
-        .await
+        let insert = "INSERT INTO strays (node, place, account, fingerprint, line, source, live)";
+        self.run_values(insert, (0..).zip(strays).map(row).collect(), "").await
     }
 
     pub(super) async fn scans(&mut self, nodes: &[Name]) -> Result<Vec<ScanRow>> {
         self.all_in(sql!("SELECT * FROM scans WHERE 1 = 1"), "node", nodes).await
     }
 
-    /// The first few keys that sshd reads for an account on the cluster's active nodes, and that are
-    /// not banned there. Each has its node's name in place of the id.
+    /// Returns up to `most` live, unbanned stray keys of an account on the cluster's active nodes. In
+    /// each row, `node` is the node's name instead of its id.
     pub(crate) async fn strays_of_account(
         &mut self,
         cluster: &Name,
@@ -72,7 +64,7 @@ impl Db {
         .await
     }
 
-    /// Each node's in the order in which it reported them.
+    /// Returns the nodes' stray keys, in the order in which each node reported them.
     pub(super) async fn strays(
         &mut self,
         nodes: &[Name],

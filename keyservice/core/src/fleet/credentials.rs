@@ -1,5 +1,5 @@
-//! Replacing a node's credential. The old one holds until the new one is first used, so a lost
-//! reply cuts nobody off.
+//! Replacing a node's credential. The old one works until the new one is first used, so a lost reply
+//! cannot lock the node out.
 
 use std::time::Duration;
 
@@ -13,19 +13,27 @@ use crate::clock::{ago, now};
 use crate::error::{Code, Error, Result};
 use crate::service::Service;
 
-/// Each replacement is an audit record, which no node may write at will.
-const PAUSE: Duration = Duration::from_secs(60);
+/// Replacements are rate-limited, because each adds an audit record.
+const PROPOSAL_INTERVAL: Duration = Duration::from_secs(60);
 
 impl Service {
-    /// It changes nothing yet, so it has no audit record.
+    /// Stores a proposed credential. It has no effect yet, so there is no audit record.
     pub async fn propose_credential(
         &self,
         member: &Member,
         request: CredentialRequest,
     ) -> Result<()> {
-        let _turn = self.fleet.turn.lock().await;
+        let _guard = self.fleet.node_write.lock().await;
         let mut db = self.store.write().await?;
-        if !db.propose_credential(&member.node().id, request.credential, now(), ago(PAUSE)).await? {
+        if !db
+            .propose_credential(
+                &member.node().id,
+                request.credential,
+                now(),
+                ago(PROPOSAL_INTERVAL),
+            )
+            .await?
+        {
             return Err(Error::new(Code::Conflict, "one was proposed a moment ago")
                 .field("credential")
                 .hint("try again in a minute"));
@@ -33,12 +41,12 @@ impl Service {
         Ok(db.commit().await?)
     }
 
-    /// Puts a proposed credential in force, if this is one.
+    /// Activates `credential` if a node has proposed it.
     pub(super) async fn promote_credential(&self, credential: Digest) -> Result<()> {
         let Some((cluster, id)) = self.store.read().await?.proposer(credential).await? else {
             return Ok(());
         };
-        let _turn = self.fleet.turn.lock().await;
+        let _guard = self.fleet.node_write.lock().await;
         let mut write = self.begin(&Actor::named(format!("node:{id}"), None)).await?;
         let is_due = write.db.proposer(credential).await?.is_some()
             && write.db.node_by_credential(credential).await?.is_none();
@@ -46,7 +54,7 @@ impl Service {
             return Ok(());
         };
         write.db.set_credential(&id, credential).await?;
-        // No new generation, which would wake the fleet: only every replica's memory of its nodes.
+        // Invalidate every replica's node cache. A new generation would also wake all nodes.
         cluster.nodes_revision += 1;
         write.db.update_cluster(&mut cluster).await?;
         let event = Event::NodeCredentialReplaced { id, credential };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use keylist::head::{FORMAT, Head, SignedHead};
-use keylist::protocol::{ChainReply, SyncReply, SyncRequest};
+use keylist::protocol::{ChainReply, SyncRequest};
 use keylist::trust::Statement;
 use keyvouch_api::limits;
 use serde_json::value::RawValue;
@@ -14,8 +14,7 @@ use crate::clock::now;
 use crate::error::{Code, Error, Result};
 use crate::service::Service;
 
-/// A lease runs ahead of the heads that it covers by a hundredth of `max_offline`, up to this, so
-/// that most syncs write nothing.
+/// A lease is extended by an extra 1% of `max_offline`, up to this much, so most syncs write nothing.
 const LEASE_SLACK: Duration = Duration::from_secs(300);
 /// With this much of its lease left, a node waits only briefly for a longer one.
 const LEASE_LEFT: Duration = Duration::from_secs(60);
@@ -23,7 +22,7 @@ const BRIEF_WAIT: Duration = Duration::from_millis(700);
 /// Enough for most heads, in JSON.
 const HEAD_SIZE: usize = 2048;
 
-/// A [`SyncReply`] whose pages are written already.
+/// A [`keylist::protocol::SyncReply`] whose pages are already serialized.
 #[derive(serde::Serialize)]
 struct Reply<'a> {
     #[serde(flatten)]
@@ -33,44 +32,39 @@ struct Reply<'a> {
 }
 
 impl Service {
-    pub async fn sync(&self, member: &Member, request: SyncRequest) -> Result<SyncReply> {
-        let json = self.sync_as_json(member, request).await?;
-        Ok(serde_json::from_slice(&json).map_err(anyhow::Error::from)?)
-    }
-
     pub async fn sync_as_json(&self, member: &Member, request: SyncRequest) -> Result<Vec<u8>> {
         if !request.formats.contains(&FORMAT) {
-            return Err(Error::new(
-                Code::NoCommonFormat,
-                format!("this service writes format {FORMAT}"),
-            )
-            .field("formats")
-            .hint("upgrade it, or keyvouch-helper"));
+            let cause = format!("this service writes format {FORMAT}");
+            return Err(Error::new(Code::NoCommonFormat, cause)
+                .field("formats")
+                .hint("upgrade it, or keyvouch-helper"));
         }
         self.check_may_sign().await?;
-        // Again, since the body may have been slow to come.
+        // Read the node again, since the request body may have taken long to arrive.
         let (mut known, mut cluster) = self.read_node(member.credential).await?;
-        let mut sighting = self.sighting(&cluster, &request.report).await?;
-        self.fleet.sightings.add(&known.row.id, sighting.clone());
+        let mut node_report = self.node_report(&cluster, &request.report).await?;
+        self.fleet.reports.add(&known.row.id, node_report.clone());
         self.check_history(&known.row, &cluster, request.last_head.as_ref()).await?;
 
-        // A receipt promises that no head outlasts the lease. So the lease is durable first, and
-        // the cluster is read after it: a receipt that missed the lease has its revocation here.
-        let (issued_at, mut lease) = (now(), *lock(&known.lease));
+        // A receipt promises that no head outlasts the node's lease. So save the lease first and read
+        // the cluster afterwards: if a receipt missed this lease, the head includes its revocation.
+        let issued_at = now();
+        let mut lease = *lock(&known.lease);
         let expires_at = loop {
             let max_offline = Duration::from(cluster.settings.max_offline);
             if issued_at + max_offline <= lease {
                 break issued_at + max_offline;
             }
-            sighting.lease = issued_at + max_offline + LEASE_SLACK.min(max_offline / 100);
-            self.fleet.sightings.add(&known.row.id, sighting.clone());
-            // A full disk or a long write must not hold a revocation back. The head then ends with
-            // the old lease, which is no sooner than the node's present head does.
+            node_report.lease = issued_at + max_offline + LEASE_SLACK.min(max_offline / 100);
+            self.fleet.reports.add(&known.row.id, node_report.clone());
+            // A full disk or a long write must not delay a revocation. In that case the head expires
+            // with the old lease, which is no earlier than the node's current head.
             let has_lease_left = lease > issued_at + LEASE_LEFT;
-            let is_saved =
-                self.sightings_saved(if has_lease_left { BRIEF_WAIT } else { limits::WAIT }).await;
+            let is_saved = self
+                .wait_for_saved_reports(if has_lease_left { BRIEF_WAIT } else { limits::WAIT })
+                .await;
             match (is_saved, has_lease_left) {
-                (true, _) => lease = sighting.lease,
+                (true, _) => lease = node_report.lease,
                 (false, true) => break lease,
                 (false, false) => {
                     return Err(Error::new(Code::Unavailable, "the database cannot be written")

@@ -1,4 +1,4 @@
-//! Noticing that the database was rolled back, which would bring revoked keys back to life.
+//! Detecting a database rollback, which would make revoked keys work again.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -31,13 +31,14 @@ impl Service {
             .await
     }
 
-    /// A fleet that wakes is mostly at one position, which is then looked up once.
+    /// Looks up each distinct position once. Nodes that wake together mostly share one.
     pub(super) async fn find_positions(
         &self,
         asked: Vec<(Name, (i64, Position))>,
     ) -> Answers<bool> {
-        let (mut db, mut found, mut answers) =
-            (self.store.read().await?, HashMap::new(), Vec::new());
+        let mut db = self.store.read().await?;
+        let mut found = HashMap::new();
+        let mut answers = Vec::new();
         for (cluster, key) in asked {
             if let Entry::Vacant(unknown) = found.entry(key)
                 && *unknown.insert(db.is_in_history(&cluster, &key.1).await?)
@@ -64,12 +65,13 @@ impl Service {
             && !self.is_in_history(cluster, claimed).await?
             && let Ok(head) = last.verify(&keyring.trust, node.id.as_str())
             && let rank = (head.rank().root_version, head.rank().serial)
-            // A rotation must not hide a rollback, but a superseded key may have been stolen. Serials
-            // and epochs both count seconds, so its word holds only until the next resumption.
+            // A key rotation must not hide a rollback, but a superseded key may have been stolen.
+            // Serials and epochs are both in seconds, so trust an old key only for epochs from before
+            // the rotation.
             && (rank >= keyring.rank() || claimed.generation.epoch < keyring.signer.serial)
         {
-            // Boxed, or every sync would carry a write's state around.
-            if let Some(now) = Box::pin(self.take_witness(node, rank, claimed)).await? {
+            // Boxed so that the write's large future does not enlarge every sync's future.
+            if let Some(now) = Box::pin(self.handle_lost_position(node, rank, claimed)).await? {
                 self.fleet.publish(now.clone());
                 return check_not_halted(&now);
             }
@@ -77,15 +79,15 @@ impl Service {
         check_not_halted(cluster)
     }
 
-    /// Acts on a node that holds a lost position, signed by keys of this rank.
-    async fn take_witness(
+    /// Halts the cluster because a node holds a lost position, signed by keys of this rank.
+    async fn handle_lost_position(
         &self,
         node: &NodeRow,
         rank: (u64, u64),
         held: Position,
     ) -> Result<Option<ClusterRow>> {
         if rank > self.keyring().rank() {
-            // The keys went back too, and nodes would refuse them.
+            // The signing keys were rolled back too, and nodes would refuse them.
             let mut db = self.store.write().await?;
             let newest = db.newest_keys().await?.max(Some(rank));
             db.set_newest_keys(newest.unwrap_or(rank)).await?;
@@ -95,7 +97,7 @@ impl Service {
         self.halt(witness, &node.cluster, held).await
     }
 
-    /// Halts the cluster if its history should hold `held` and does not. Returns it as it now is.
+    /// Halts the cluster if `held` is missing from its history. Returns the current cluster row.
     pub(super) async fn halt(
         &self,
         witness: Actor,
@@ -121,7 +123,7 @@ pub(super) fn check_not_halted(cluster: &ClusterRow) -> Result<()> {
     if cluster.halted_at.is_some() { Err(halted(cluster)) } else { Ok(()) }
 }
 
-/// A head of an earlier epoch, or from below the low-water mark, is merely old.
+/// Whether the history must contain `position`. Earlier epochs and pruned changes are merely old.
 pub(super) fn should_be_known(cluster: &ClusterRow, position: Position) -> bool {
     (position.generation.epoch, position.generation.counter) >= (cluster.epoch, cluster.low_water)
 }

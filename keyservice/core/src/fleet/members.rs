@@ -1,4 +1,4 @@
-//! Telling which node a credential belongs to: from memory, or else for many at once.
+//! Authenticating nodes, from a cache or else by a batched query.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -13,23 +13,23 @@ use crate::error::{Code, Error, Result};
 use crate::nodes::sql::NodeRow;
 use crate::service::Service;
 
-pub(super) struct Known {
+pub(super) struct CachedNode {
     pub row: NodeRow,
     /// The row is current while its cluster has this `seq` and `nodes_revision`.
     valid_for: (i64, i64),
-    /// The node's lease, as far as it is known to be durable.
+    /// The latest lease that is known to be saved.
     pub lease: Mutex<Time>,
     requests: Arc<Semaphore>,
 }
 
-/// A node and its cluster, the node no older than the cluster: a head of a new generation must
-/// never bear labels or a status from before it.
-pub(super) type Placed = (Arc<Known>, Arc<ClusterRow>);
+/// A node and its cluster. The node row is at least as new as the cluster row, so a head never combines
+/// a new generation with old labels or an old status.
+pub(super) type NodeInCluster = (Arc<CachedNode>, Arc<ClusterRow>);
 
-/// A node in the middle of a request, and its cluster as it was when the node was last read.
+/// An authenticated node during a request, with its cluster as of when the node was read.
 pub struct Member {
     pub(super) credential: Digest,
-    pub(super) known: Arc<Known>,
+    pub(super) known: Arc<CachedNode>,
     pub(super) cluster: Arc<ClusterRow>,
     _request: OwnedSemaphorePermit,
 }
@@ -49,9 +49,9 @@ impl Service {
     pub async fn authenticate_node(&self, bearer: &str) -> Result<Member> {
         let credential = Digest::of(bearer);
         let (known, cluster) = match self.read_node(credential).await {
-            // It may be a new credential, or of a cluster that another replica has just made.
+            // The credential may be newly proposed, or another replica may have just made its cluster.
             Err(error) if error.code == Code::Unauthenticated => {
-                // Boxed, or every request of every node would carry a write's state around.
+                // Boxed so that the write's large future does not enlarge every request's future.
                 Box::pin(self.promote_credential(credential)).await?;
                 self.check_may_sign().await?;
                 self.read_node(credential).await?
@@ -65,17 +65,17 @@ impl Service {
         Ok(Member { credential, known, cluster, _request: request })
     }
 
-    pub(super) async fn read_node(&self, credential: Digest) -> Result<Placed> {
+    pub(super) async fn read_node(&self, credential: Digest) -> Result<NodeInCluster> {
         if let Some(known) = self.fleet.nodes.get(&credential)
             && let Some(cluster) = self.fleet.cluster(&known.row.cluster)
             && known.valid_for == (cluster.seq, cluster.nodes_revision)
         {
             return Ok((known, cluster));
         }
-        self.fleet.strangers.ask(credential, |alone| self.read_nodes(alone)).await
+        self.fleet.node_lookups.ask(credential, |alone| self.read_nodes(alone)).await
     }
 
-    pub(super) async fn read_nodes(&self, credentials: Vec<Digest>) -> Answers<Placed> {
+    pub(super) async fn read_nodes(&self, credentials: Vec<Digest>) -> Answers<NodeInCluster> {
         let mut db = self.store.read().await?;
         let clusters = self.fleet.clusters();
         let mut found = HashMap::new();
@@ -83,7 +83,7 @@ impl Service {
             let Some(cluster) = clusters.get(&row.cluster) else { continue };
             let fresh = || Arc::new(Semaphore::new(limits::REQUESTS_PER_NODE));
             let before = self.fleet.nodes.get(&credential);
-            let known = Arc::new(Known {
+            let known = Arc::new(CachedNode {
                 valid_for: (cluster.seq, cluster.nodes_revision),
                 lease: Mutex::new(row.lease),
                 requests: before.map_or_else(fresh, |known| known.requests.clone()),

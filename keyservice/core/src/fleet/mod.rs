@@ -21,11 +21,11 @@ use keyvouch_api::limits;
 use moka::sync::Cache;
 use tokio::sync::watch;
 
-use self::members::{Known, Placed, unknown_node};
+use self::members::{CachedNode, NodeInCluster, unknown_node};
 use self::queue::Queue;
 use crate::clusters::sql::ClusterRow;
 use crate::error::Result;
-use crate::nodes::enrolment::{Applicant, Joinable};
+use crate::nodes::enrolment::{Enrolment, JoinTokenInfo};
 use crate::nodes::sql::NodeRow;
 use crate::service::Service;
 
@@ -34,27 +34,27 @@ pub(crate) use queue::{Answers, BATCH};
 
 pub(crate) struct Fleet {
     clusters: Mutex<HashMap<Name, watch::Sender<Arc<ClusterRow>>>>,
-    /// By the digest of the credential.
-    nodes: Cache<Digest, Arc<Known>>,
+    /// Cached nodes, by the digest of their credential.
+    nodes: Cache<Digest, Arc<CachedNode>>,
     /// Positions that were found in the history of the cluster with this `seq`.
     history: Cache<(i64, Position), ()>,
     pages: pages::PageCache,
-    sightings: sightings::Unsaved,
+    reports: sightings::Unsaved,
     last_read: replicas::LastRead,
     /// The rank of the newest keys that the database knows of.
     newest_keys: Mutex<(u64, u64)>,
-    /// Credentials that `nodes` does not hold.
-    strangers: Queue<Digest, Placed>,
-    /// Positions that `history` does not hold, each with its cluster.
+    /// Batches lookups of credentials that `nodes` lacks.
+    node_lookups: Queue<Digest, NodeInCluster>,
+    /// Batches lookups of positions that `history` lacks.
     positions: Queue<(Name, (i64, Position)), bool>,
-    /// Who needs a new read of the clusters before signing.
+    /// Batches requests to reread the clusters before signing.
     signers: Queue<(), ()>,
-    /// The digests of join tokens' secrets.
-    pub joiners: Queue<Digest, Joinable>,
-    pub applicants: Queue<Applicant, EnrollReply>,
+    /// Batches lookups of join tokens, by the digest of their secret.
+    pub joiners: Queue<Digest, JoinTokenInfo>,
+    pub enrolments: Queue<Enrolment, EnrollReply>,
     pub logins: Queue<(NodeRow, LoginsRequest), ()>,
-    /// Held for a node's write that no queue takes, so that a fleet stands in the writers' line once.
-    pub turn: tokio::sync::Mutex<()>,
+    /// Held during a node's unbatched write, so at most one such write waits for the database.
+    pub node_write: tokio::sync::Mutex<()>,
     stopping: watch::Sender<bool>,
 }
 
@@ -65,23 +65,23 @@ impl Default for Fleet {
             nodes: Cache::new(250_000),
             history: Cache::new(10_000),
             pages: pages::PageCache::default(),
-            sightings: sightings::Unsaved::default(),
+            reports: sightings::Unsaved::default(),
             last_read: replicas::LastRead::default(),
             newest_keys: Mutex::default(),
-            strangers: Queue::default(),
+            node_lookups: Queue::default(),
             positions: Queue::default(),
             signers: Queue::default(),
             joiners: Queue::default(),
-            applicants: Queue::default(),
+            enrolments: Queue::default(),
             logins: Queue::default(),
-            turn: tokio::sync::Mutex::default(),
+            node_write: tokio::sync::Mutex::default(),
             stopping: watch::Sender::new(false),
         }
     }
 }
 
 impl Fleet {
-    /// Makes a committed row the one that nodes are served from, unless a later one is already.
+    /// Serves nodes from this committed row, unless a later revision is already published.
     pub(crate) fn publish(&self, cluster: ClusterRow) {
         let cluster = Arc::new(cluster);
         let mut clusters = lock(&self.clusters);
@@ -118,21 +118,22 @@ impl Fleet {
 }
 
 impl Service {
-    /// Never returns. It does the database's work that nodes wait for.
+    /// Serves the nodes' queues and saves their reports. Never returns.
     pub(crate) async fn keep_serving_nodes(&self) {
-        let Fleet { strangers, positions, signers, joiners, applicants, logins, .. } = &self.fleet;
+        let Fleet { node_lookups, positions, signers, joiners, enrolments, logins, .. } =
+            &self.fleet;
         tokio::join!(
-            strangers.serve(|_| 1, |credentials| self.read_nodes(credentials)),
+            node_lookups.serve(|_| 1, |credentials| self.read_nodes(credentials)),
             positions.serve(|_| 1, |positions| self.find_positions(positions)),
             signers.serve(|()| 0, |signers| self.catch_up_for(signers)),
             joiners.serve(|_| 1, |secrets| self.find_join_tokens(secrets)),
-            applicants.serve(Applicant::weight, |applicants| self.enroll_together(applicants)),
+            enrolments.serve(Enrolment::weight, |enrolments| self.enroll_together(enrolments)),
             logins.serve(|(_, sent)| 4 + 4 * sent.events.len(), |sent| self.save_logins(sent)),
-            self.keep_saving_sightings(),
+            self.keep_saving_reports(),
         );
     }
 
-    /// Holds the request until the cluster has moved on from what the node has installed.
+    /// Waits until the cluster's list differs from the one that the node has installed.
     pub async fn wait(&self, member: &Member, request: WaitRequest) -> Result<WaitReply> {
         self.report(member, &request.report).await?;
         let mut cluster = self.fleet.watch(&member.cluster.name).ok_or_else(unknown_node)?;
@@ -150,7 +151,7 @@ impl Service {
     }
 }
 
-/// A node's own words, made fit to store and show.
+/// Makes text from a node printable, and truncates it.
 pub(crate) fn clipped(text: &str) -> String {
     let text = keylist::printable(text);
     text[..text.floor_char_boundary(keylist::limits::NOTE)].to_owned()

@@ -1,5 +1,4 @@
-//! Handing out pages. When a fleet wakes for one change, the database is read once, and
-//! the pages that changed are found and written out once.
+//! Serving pages. When all nodes wake for a change, its pages are read and serialized only once.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,15 +17,15 @@ use crate::clusters::sql::ClusterRow;
 use crate::error::{Error, Result};
 use crate::service::Service;
 
-/// A cluster's `seq`, its list, and the list that a node has.
+/// A cluster's `seq`, its list's root, and the root that a node has.
 type Change = (i64, Digest, Option<Digest>);
 
 pub(super) struct PageCache {
-    /// By the cluster's `seq` too, so that no node reads another cluster's page.
+    /// The key includes the cluster's `seq`, so a node cannot read another cluster's page.
     pages: Cache<(i64, Digest), Arc<[u8]>>,
     loading: tokio::sync::Mutex<()>,
     changes: Cache<Change, Arc<RawValue>>,
-    /// Held by the one node that works a change out for all.
+    /// Locks that let one request compute a change while the others wait for it.
     comparing: Cache<Change, Arc<tokio::sync::Mutex<()>>>,
     no_change: Arc<RawValue>,
 }
@@ -40,7 +39,7 @@ impl Default for PageCache {
         Self {
             pages: pages.max_capacity(64 << 20).build(),
             loading: tokio::sync::Mutex::default(),
-            // The newest change is the one that matters, however often older ones were asked for.
+            // Use LRU: the newest change matters most, however popular older ones were.
             changes: changes.max_capacity(16 << 20).eviction_policy(EvictionPolicy::lru()).build(),
             comparing: Cache::builder()
                 .max_capacity(1000)
@@ -56,7 +55,8 @@ impl Service {
         if request.digests.len() > PAGES_PER_REQUEST {
             return Err(Error::invalid("digests", format!("ask for {PAGES_PER_REQUEST} at most")));
         }
-        let (mut found, mut size) = (self.load_pages(&member.cluster, &request.digests).await?, 0);
+        let mut found = self.load_pages(&member.cluster, &request.digests).await?;
+        let mut size = 0;
         let pages = request.digests.iter().filter_map(|digest| found.remove(digest));
         let pages = pages.take_while(|page| {
             let fits = size < PAGE_BYTES_PER_REPLY;
@@ -66,7 +66,7 @@ impl Service {
         Ok(PagesReply { pages: pages.map(|page| PageBytes(page.to_vec())).collect() })
     }
 
-    /// What [`Self::compare`] finds, in JSON.
+    /// Returns the result of [`Self::compare`] as cached JSON.
     pub(super) async fn changed_pages(
         &self,
         cluster: &ClusterRow,
@@ -80,7 +80,7 @@ impl Service {
         if let Some(json) = changes.get(&key) {
             return Ok(json);
         }
-        let _turn = comparing.get_with(key, Arc::default).lock_owned().await;
+        let _guard = comparing.get_with(key, Arc::default).lock_owned().await;
         if let Some(json) = changes.get(&key) {
             return Ok(json);
         }
@@ -90,10 +90,10 @@ impl Service {
         Ok(json)
     }
 
-    /// The pages of the cluster's list that the list `have` lacks, from the top down, as far as
-    /// they fit beside a head.
+    /// Returns the pages that the list `have` lacks, from the top down, as many as fit in a sync reply.
     async fn compare(&self, cluster: &ClusterRow, have: Option<Digest>) -> Result<Vec<PageBytes>> {
-        let (mut changed, mut size) = (Vec::new(), 0);
+        let mut changed = Vec::new();
+        let mut size = 0;
         let mut level = vec![(cluster.root, have)];
         loop {
             level.retain(|(new, old)| Some(*new) != *old);
@@ -136,7 +136,7 @@ impl Service {
         if digests.iter().all(|digest| found.contains_key(digest)) {
             return Ok(found);
         }
-        let _turn = loading.lock().await;
+        let _guard = loading.lock().await;
         let mut found = cached();
         let missing: Vec<_> =
             digests.iter().filter(|digest| !found.contains_key(digest)).copied().collect();

@@ -1,8 +1,8 @@
-//! Asking the database for many nodes at once.
+//! Batching nodes' database requests.
 //!
-//! A fleet enrols, wakes and reconnects all at the same moment. Through a queue that costs one
-//! query or commit for each batch, and takes one place in the line for a connection, so that an
-//! operator waits for one batch at most. A lone request is a batch of one, and waits for nothing.
+//! Nodes enrol, wake and reconnect all at once. A queue uses one query or commit for each batch and
+//! waits for one connection at a time, so an operator waits for one batch at most. A lone request runs
+//! at once.
 
 use std::collections::VecDeque;
 use std::panic::AssertUnwindSafe;
@@ -15,7 +15,7 @@ use tokio::sync::{Notify, oneshot};
 use super::lock;
 use crate::error::{Code, Error, Result};
 
-/// What a batch may weigh, unless it is a single request.
+/// The largest total weight of a batch. A single request may exceed it.
 pub(crate) const BATCH: usize = 250;
 
 pub(crate) struct Queue<Request, Answer> {
@@ -24,7 +24,7 @@ pub(crate) struct Queue<Request, Answer> {
     is_served: AtomicBool,
 }
 
-/// One for each request, in their order; or a failure, which leaves nothing written.
+/// One answer for each request, in order, or one error if the batch failed and wrote nothing.
 pub(crate) type Answers<Answer> = Result<Vec<Result<Answer>>>;
 
 type Answering<Answer> = oneshot::Sender<Result<Answer>>;
@@ -36,8 +36,8 @@ impl<Request, Answer> Default for Queue<Request, Answer> {
 }
 
 impl<Request: Clone, Answer> Queue<Request, Answer> {
-    /// The answer comes from work that began after this call, once all of that work is done. While
-    /// nobody serves the queue, the caller does the work `alone`.
+    /// Returns the answer from a batch that began after this call and has finished. If no task serves
+    /// the queue, the caller runs `alone` instead.
     pub async fn ask<Work: Future<Output = Answers<Answer>>>(
         &self,
         request: Request,
@@ -54,7 +54,7 @@ impl<Request: Clone, Answer> Queue<Request, Answer> {
             .unwrap_or_else(|_| Err(Error::new(Code::Unavailable, "the service is stopping")))
     }
 
-    /// Never returns.
+    /// Runs `work` on each batch. Never returns.
     pub async fn serve<Work: Future<Output = Answers<Answer>>>(
         &self,
         weight: impl Fn(&Request) -> usize,
@@ -87,10 +87,10 @@ impl<Request: Clone, Answer> Queue<Request, Answer> {
                 Err(error) => error,
             };
             if attempt(Vec::new()).await.is_err() {
-                // No request is at fault, so the others need not each wait for the same failure.
+                // Even an empty batch fails, so no request is at fault. Fail all waiting requests now.
                 batch.extend(parts.drain(..).flatten().chain(lock(&self.waiting).drain(..)));
             } else if batch.len() > 1 {
-                // By halves, until only the one at fault fails.
+                // Bisect the batch until only the faulty request fails.
                 parts.push(batch.split_off(batch.len() / 2));
                 parts.push(batch);
                 continue;
@@ -100,7 +100,8 @@ impl<Request: Clone, Answer> Queue<Request, Answer> {
     }
 
     fn take(&self, weight: impl Fn(&Request) -> usize) -> Vec<(Request, Answering<Answer>)> {
-        let (mut waiting, mut total) = (lock(&self.waiting), 0);
+        let mut waiting = lock(&self.waiting);
+        let mut total = 0;
         let fitting = waiting.iter().take_while(|(request, _)| {
             total += weight(request);
             total <= BATCH
@@ -134,7 +135,8 @@ mod tests {
         weights: &[usize],
         work: fn(Vec<usize>) -> Work,
     ) -> (Vec<Vec<usize>>, Vec<Option<usize>>) {
-        let (queue, seen) = (Queue::default(), Mutex::new(Vec::new()));
+        let queue = Queue::default();
+        let seen = Mutex::new(Vec::new());
         let watched = |batch: Vec<usize>| {
             lock(&seen).push(batch.clone());
             work(batch)

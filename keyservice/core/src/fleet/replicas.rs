@@ -1,7 +1,7 @@
-//! Keeping this replica's view in step with a database that others write to as well.
+//! Keeping this replica's cached clusters in step with a database that other replicas write to.
 //!
-//! It reads the clusters' rows several times a second, which wakes waiting nodes, and again before
-//! it signs. No notification is involved, so none can be lost.
+//! The replica polls the clusters several times a second, which wakes waiting nodes, and again before
+//! it signs. It uses no notifications, so none can be lost.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,9 +13,10 @@ use crate::auth::actor::Actor;
 use crate::clusters::sql::ClusterRow;
 use crate::error::{Code, Error, Result};
 use crate::service::Service;
+use crate::setup::HOST;
 
-/// A database that takes longer to give a few rows counts as away.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// A database that takes longer to return a few rows counts as unavailable.
+const READ_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The last read: when it began, and whether the database answered.
 pub(super) type LastRead = tokio::sync::Mutex<Option<(Instant, bool)>>;
@@ -27,11 +28,11 @@ impl Service {
         let mut last = self.fleet.last_read.lock().await;
         let is_up = match *last {
             Some((began, is_up)) if began >= called => is_up,
-            // It failed while this call waited its turn; a second wait would not help.
-            Some((_, false)) if called.elapsed() > PATIENCE / 10 => false,
+            // A read failed while this call waited for the lock, so do not wait for another.
+            Some((_, false)) if called.elapsed() > READ_TIMEOUT / 10 => false,
             before => {
                 let began = Instant::now();
-                let read = tokio::time::timeout(PATIENCE, self.read_clusters())
+                let read = tokio::time::timeout(READ_TIMEOUT, self.read_clusters())
                     .await
                     .map_err(Into::into)
                     .flatten();
@@ -60,7 +61,8 @@ impl Service {
         let view = |name| self.fleet.cluster(name);
         let before = self.fleet.clusters();
         let mut db = self.store.pulse().await?;
-        let (rows, newest_keys) = (db.all_clusters().await?, db.newest_keys().await?);
+        let rows = db.all_clusters().await?;
+        let newest_keys = db.newest_keys().await?;
         *lock(&self.fleet.newest_keys) = newest_keys.unwrap_or_default();
         let mut lost = Vec::new();
         for (name, known) in &before {
@@ -79,7 +81,7 @@ impl Service {
         }
         drop(db);
         for known in lost {
-            self.went_back(&known).await?;
+            self.handle_rollback(&known).await?;
         }
         for row in &rows {
             // A cluster that was removed while these were read must not come back.
@@ -92,8 +94,8 @@ impl Service {
         Ok(())
     }
 
-    /// The database has lost what this replica saw committed, as after a failover.
-    async fn went_back(&self, known: &Arc<ClusterRow>) -> Result<()> {
+    /// Handles the loss of commits that this replica has seen, as after a failover.
+    async fn handle_rollback(&self, known: &Arc<ClusterRow>) -> Result<()> {
         self.fleet.nodes.invalidate_all();
         self.fleet.history.invalidate_all();
         let halted =
@@ -103,8 +105,8 @@ impl Service {
         Ok(())
     }
 
-    /// Fails unless this replica may sign: it has just heard from the database, and its keys are
-    /// the newest. With SQLite there is no other writer, so memory is never behind.
+    /// Fails unless this replica has just read the database and has the newest keys. SQLite has no
+    /// other writer, so it needs no read.
     pub(crate) async fn check_may_sign(&self) -> Result<()> {
         if self.store.is_shared() {
             self.fleet.signers.ask((), |alone| self.catch_up_for(alone)).await?;
@@ -119,14 +121,14 @@ impl Service {
         *lock(&self.fleet.newest_keys) > self.keyring().rank()
     }
 
-    /// If this replica's keys are newer than the database knows, tells the other replicas and
-    /// wakes every node, which then refuses the old ones.
+    /// If this replica's keys are newer than those in the database, records that for other replicas and
+    /// wakes every node. Nodes then refuse the old keys.
     pub async fn announce_keys(&self) -> Result<()> {
         let (root_version, serial) = self.keyring().rank();
         if *lock(&self.fleet.newest_keys) >= (root_version, serial) {
             return Ok(());
         }
-        let mut write = self.begin(&Actor::named(crate::setup::HOST, None)).await?;
+        let mut write = self.begin(&Actor::named(HOST, None)).await?;
         if write.db.newest_keys().await? >= Some((root_version, serial)) {
             return Ok(());
         }

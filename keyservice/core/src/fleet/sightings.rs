@@ -1,4 +1,4 @@
-//! What nodes report of themselves, gathered in memory and saved for many at once.
+//! Nodes' status reports, buffered in memory and saved in batches.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -12,60 +12,64 @@ use super::{Member, clipped, lock};
 use crate::clock::now;
 use crate::clusters::sql::ClusterRow;
 use crate::error::Result;
-use crate::nodes::sql::Sighting;
+use crate::nodes::sql::NodeReport;
 use crate::service::Service;
 
-/// In one transaction, which operators' writes must wait for.
+/// The most reports in one transaction, since operators' writes must wait for it.
 const SAVED_AT_ONCE: usize = 2000;
 
 #[derive(Default)]
 pub(super) struct Unsaved {
-    by_node: Mutex<HashMap<Name, Sighting>>,
-    /// Held while saving, so that whoever gets it next knows that all earlier ones are durable.
+    by_node: Mutex<HashMap<Name, NodeReport>>,
+    /// Held while saving, so the next holder knows that all earlier reports are durable.
     saving: tokio::sync::Mutex<()>,
-    /// Who waits for the next save, which is then due at once.
+    /// Callers that wait for the next save. Adding one starts the save at once.
     waiting: Mutex<Vec<oneshot::Sender<()>>>,
     is_due: Notify,
 }
 
 impl Unsaved {
-    pub(super) fn add(&self, node: &Name, mut sighting: Sighting) {
+    pub(super) fn add(&self, node: &Name, mut node_report: NodeReport) {
         let mut by_node = lock(&self.by_node);
         if let Some(other) = by_node.get(node) {
-            let (lease, confirmed) =
-                (sighting.lease.max(other.lease), sighting.confirmed.max(other.confirmed));
-            let later = if other.at > sighting.at { other.clone() } else { sighting };
-            sighting = Sighting { lease, confirmed, ..later };
+            let lease = node_report.lease.max(other.lease);
+            let confirmed = node_report.confirmed.max(other.confirmed);
+            let later = if other.at > node_report.at { other.clone() } else { node_report };
+            node_report = NodeReport { lease, confirmed, ..later };
         }
-        by_node.insert(node.clone(), sighting);
+        by_node.insert(node.clone(), node_report);
     }
 }
 
-/// Puts the sightings back unless they were saved, also if the save is abandoned.
-struct Taken<'a>(&'a Unsaved, Vec<(Name, Sighting)>);
+/// Returns unsaved reports to the buffer on drop, even if the save is cancelled.
+struct Taken<'a>(&'a Unsaved, Vec<(Name, NodeReport)>);
 
 impl Drop for Taken<'_> {
     fn drop(&mut self) {
-        self.1.drain(..).for_each(|(node, sighting)| self.0.add(&node, sighting));
+        self.1.drain(..).for_each(|(node, node_report)| self.0.add(&node, node_report));
     }
 }
 
 impl Service {
     pub async fn report(&self, member: &Member, report: &Report) -> Result<()> {
-        let sighting = self.sighting(&member.cluster, report).await?;
-        self.fleet.sightings.add(&member.node().id, sighting);
+        let node_report = self.node_report(&member.cluster, report).await?;
+        self.fleet.reports.add(&member.node().id, node_report);
         Ok(())
     }
 
-    /// A list from a history that the database does not know confirms nothing.
-    pub(super) async fn sighting(&self, cluster: &ClusterRow, report: &Report) -> Result<Sighting> {
+    /// Validates a report. A list that is not in the database's history confirms nothing.
+    pub(super) async fn node_report(
+        &self,
+        cluster: &ClusterRow,
+        report: &Report,
+    ) -> Result<NodeReport> {
         let installed = match report.installed {
             Some(position) if self.is_in_history(cluster, position).await? => {
                 Some(position.generation)
             }
             _ => None,
         };
-        Ok(Sighting {
+        Ok(NodeReport {
             at: now(),
             lease: Time::from_unix_ms(0),
             installed,
@@ -77,32 +81,32 @@ impl Service {
         })
     }
 
-    /// Never returns. It saves twice a second, and at once for whoever waits.
-    pub(super) async fn keep_saving_sightings(&self) {
-        let unsaved = &self.fleet.sightings;
+    /// Saves reports twice a second, and at once when a caller waits. Never returns.
+    pub(super) async fn keep_saving_reports(&self) {
+        let unsaved = &self.fleet.reports;
         loop {
             let _ =
                 tokio::time::timeout(Duration::from_millis(500), unsaved.is_due.notified()).await;
             let waiting = std::mem::take(&mut *lock(&unsaved.waiting));
-            if self.save_sightings().await.is_ok() {
+            if self.save_reports().await.is_ok() {
                 waiting.into_iter().for_each(|waiter| _ = waiter.send(()));
             }
         }
     }
 
-    /// Whether every sighting added so far became durable within `patience`. Giving up abandons
-    /// no transaction.
-    pub(crate) async fn sightings_saved(&self, patience: Duration) -> bool {
+    /// Returns whether all reports so far were saved within `timeout`. A timeout cancels no
+    /// transaction.
+    pub(crate) async fn wait_for_saved_reports(&self, timeout: Duration) -> bool {
         let (waiter, saved) = oneshot::channel();
-        lock(&self.fleet.sightings.waiting).push(waiter);
-        self.fleet.sightings.is_due.notify_one();
-        matches!(tokio::time::timeout(patience, saved).await, Ok(Ok(())))
+        lock(&self.fleet.reports.waiting).push(waiter);
+        self.fleet.reports.is_due.notify_one();
+        matches!(tokio::time::timeout(timeout, saved).await, Ok(Ok(())))
     }
 
-    /// Returns once every sighting added so far is durable.
-    pub(crate) async fn save_sightings(&self) -> Result<()> {
-        let unsaved = &self.fleet.sightings;
-        let _turn = unsaved.saving.lock().await;
+    /// Returns once all reports so far are durable.
+    pub(crate) async fn save_reports(&self) -> Result<()> {
+        let unsaved = &self.fleet.reports;
+        let _guard = unsaved.saving.lock().await;
         if lock(&unsaved.by_node).is_empty() {
             return Ok(());
         }
@@ -110,7 +114,7 @@ impl Service {
         let mut taken = Taken(unsaved, lock(&unsaved.by_node).drain().collect());
         loop {
             let rest = taken.1.len().saturating_sub(SAVED_AT_ONCE);
-            db.record_sightings(&taken.1[rest..]).await?;
+            db.record_reports(&taken.1[rest..]).await?;
             db.commit().await?;
             taken.1.truncate(rest);
             if rest == 0 {

@@ -6,7 +6,7 @@ use keylist::{Digest, Name, Time};
 use crate::db::Db;
 
 impl Db {
-    /// False if the node proposed one after `not_since`, or the credential is taken.
+    /// Returns false if the node proposed a credential after `not_since`, or this one is taken.
     pub(super) async fn propose_credential(
         &mut self,
         node: &Name,
@@ -23,13 +23,8 @@ impl Db {
             return Ok(false);
         }
         let replace = "ON CONFLICT (node) DO UPDATE SET credential = excluded.credential, proposed_at = excluded.proposed_at";
-        self.run_values(
-            "INSERT INTO next_credentials (node, credential, proposed_at)",
-            vec![values![node, credential, now]],
-            replace,
-        )
-        .await
-        .map(|()| true)
+        let insert = "INSERT INTO next_credentials (node, credential, proposed_at)";
+        self.run_values(insert, vec![values![node, credential, now]], replace).await.map(|()| true)
     }
 
     /// The cluster and id of the node that proposed this credential.

@@ -9,7 +9,7 @@ use keylist::{Fingerprint, Name, Span, Time};
 use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 use keyvouch_api::{Listing, limits};
 
-use self::terms::{Terms, lifetime, overlap};
+use self::terms::{GrantLimits, lifetime, overlap};
 use crate::audit::event::Event;
 use crate::auth::action::Action;
 use crate::auth::actor::Actor;
@@ -60,7 +60,7 @@ impl Change for GrantAccess<'_> {
         let Self(cluster, request) = self;
         let cluster = write.cluster(cluster).await?;
         let seq = write.db.next_seq(1).await?;
-        let Stored { grant, created, is_news, mut warnings } =
+        let Stored { grant, created, is_new_or_renewed, mut warnings } =
             write.store_team_grant(&cluster, request, seq).await?;
         let keys = write.db.keys_covered_by(&grant.id).await?;
         if keys.is_empty() && grant.max_ttl.is_none() {
@@ -71,12 +71,12 @@ impl Change for GrantAccess<'_> {
             let here = bound.iter().find(|revocation| revocation.holds_in(&cluster.name));
             warnings.extend(
                 here.map(|ban| {
-                    format!("it admits nobody for now: {}", names::why_bound(name, ban))
+                    format!("it admits nobody for now: {}", names::why_revoked(name, ban))
                 }),
             );
         }
         warnings.extend(overlaps(&mut write.db, &cluster, &grant, &keys, write.origin.at).await?);
-        if is_news {
+        if is_new_or_renewed {
             write.touch(&cluster).keys.extend(&keys);
             write.record(Some(&cluster.name), Event::GrantAdded(grant.clone())).await?;
         }
@@ -117,8 +117,8 @@ impl Change for RemoveGrant<'_> {
 pub(crate) struct Stored {
     pub grant: TeamGrant,
     created: bool,
-    /// It is new, or has a new expiry.
-    pub is_news: bool,
+    /// Whether the grant is new or has a new expiry.
+    pub is_new_or_renewed: bool,
     warnings: Vec<String>,
 }
 
@@ -129,7 +129,7 @@ impl Write<'_> {
         self.touch_keys(cluster, keys).await
     }
 
-    /// The caller touches the keys that it covers.
+    /// Stores or renews a team grant. The caller must touch the keys that it covers.
     pub(crate) async fn store_team_grant(
         &mut self,
         cluster: &ClusterRow,
@@ -141,7 +141,8 @@ impl Write<'_> {
                 .await?;
         let (new, warnings) = propose(request, seq, &self.origin)?;
         let like = self.db.team_grants_like(&cluster.name, &new).await?;
-        // An empty group would hide a record that is too large until an admin adds a member.
+        // Check the size now: with an empty group, an oversized record would fail only once a member
+        // joins.
         let size = |grant: &TeamGrant| {
             200 + grant.options.as_ref().map_or(0, |o| o.as_str().len())
                 + grant.nodes.as_ref().map_or(0, |n| n.as_str().len())
@@ -154,8 +155,8 @@ impl Write<'_> {
             .hint("remove some"));
         }
         let same = like.into_iter().find(|old| is_same(old, &new));
-        let (created, is_news) =
-            (same.is_none(), same.as_ref().is_none_or(|old| old.expires_at != new.expires_at));
+        let created = same.is_none();
+        let is_new_or_renewed = same.as_ref().is_none_or(|old| old.expires_at != new.expires_at);
         let grant = TeamGrant { expires_at: new.expires_at, ..same.unwrap_or(new) };
         if created {
             self.db.insert_team_grant(&cluster.name, &grant, &self.origin).await?;
@@ -163,7 +164,7 @@ impl Write<'_> {
             self.db.renew_team_grant(&grant).await?;
         }
 
-        Ok(Stored { grant, created, is_news, warnings })
+        Ok(Stored { grant, created, is_new_or_renewed, warnings })
     }
 }
 
@@ -182,7 +183,7 @@ fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, V
         return Err(Error::invalid("bot", "a bot has no key or login of its own")
             .hint("give --account and --on-request"));
     }
-    let Terms { options, expires_at, warnings } = Terms::read(
+    let GrantLimits { options, expires_at, warnings } = GrantLimits::read(
         ("options", request.options.as_deref()),
         request.ttl,
         request.expires_at,
@@ -216,7 +217,7 @@ fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, V
     Ok((grant, warnings))
 }
 
-/// A term of an on-request grant must not pass unheeded on one that admits keys by itself.
+/// Returns an on-request grant's `max_ttl`. Refuses on-request fields that would otherwise be ignored.
 fn max_ttl(request: &AddGrant) -> Result<Option<Span>> {
     let flags = [request.needs_reason, request.tasks_only];
     match request.on_request {
@@ -233,7 +234,7 @@ fn max_ttl(request: &AddGrant) -> Result<Option<Span>> {
     }
 }
 
-/// As for a key's grant, the same `ttl` again renews it.
+/// Whether `new` repeats `old`. As with key grants, repeating the same `ttl` renews the grant.
 fn is_same(old: &TeamGrant, new: &TeamGrant) -> bool {
     (&old.account, &old.options, &old.nodes, old.break_glass)
         == (&new.account, &new.options, &new.nodes, new.break_glass)
@@ -250,9 +251,10 @@ async fn overlaps(
     keys: &[Fingerprint],
     now: Time,
 ) -> Result<Vec<String>> {
-    let (covers, mut warnings) = (db.covers(&cluster.name, keys).await?, BTreeSet::new());
-    for covers in covers.chunk_by(|a, b| a.fingerprint == b.fingerprint) {
-        let mut parts = covers.split_inclusive(|cover| cover.id == grant.id);
+    let effective_grants = db.effective_grants(&cluster.name, keys).await?;
+    let mut warnings = BTreeSet::new();
+    for of_key in effective_grants.chunk_by(|a, b| a.fingerprint == b.fingerprint) {
+        let mut parts = of_key.split_inclusive(|effective| effective.id == grant.id);
         if let Some([older @ .., new]) = parts.next() {
             warnings
                 .extend(older.iter().find_map(|older| overlap(&older.grant(), &new.grant(), now)));

@@ -156,16 +156,12 @@ impl Db {
         self.all(sql!("SELECT fingerprint FROM team_covers WHERE id = ?", grant)).await
     }
 
-    /// The clusters whose lists hold these people's keys through grants to them or their groups.
-    pub(crate) async fn reach_of(
+    /// Returns each cluster and key that a team grant to these people or their groups covers.
+    pub(crate) async fn listed_keys_of(
         &mut self,
         people: &[PersonName],
     ) -> Result<Vec<(Name, Fingerprint)>> {
-        self.all_in(
-            sql!("SELECT DISTINCT cluster, fingerprint FROM team_covers WHERE 1 = 1"),
-            "person",
-            people,
-        )
-        .await
+        let sql = sql!("SELECT DISTINCT cluster, fingerprint FROM team_covers WHERE 1 = 1");
+        self.all_in(sql, "person", people).await
     }
 }

@@ -1,18 +1,18 @@
-//! The terms that every kind of grant shares: its options, its expiry, and how it meets older ones.
+//! Rules that every kind of grant shares: options, expiry, and overlap with older grants.
 
 use keylist::list::Grant;
 use keylist::{Options, Span, Time};
 
 use crate::error::{Error, Result};
 
-pub struct Terms {
+pub struct GrantLimits {
     pub options: Option<Options>,
     pub expires_at: Option<Time>,
     pub warnings: Vec<String>,
 }
 
-impl Terms {
-    /// `field` is where the options were given.
+impl GrantLimits {
+    /// Parses the options and finds the earliest expiry. `field` names the options in errors.
     pub fn read(
         (field, options): (&str, Option<&str>),
         ttl: Option<Span>,
@@ -50,8 +50,8 @@ pub fn lifetime(field: &str, span: Span) -> Result<Span> {
     if span.secs() == 0 { Err(Error::invalid(field, "must be `1s` or more")) } else { Ok(span) }
 }
 
-/// What someone adding `new` should know of an older grant of the same key. In sshd the first line
-/// that lets the client in wins, and one that does not falls through to the next.
+/// Warns if `new` overlaps an older grant of the same key. sshd uses the first line that admits the
+/// client, and otherwise tries the next.
 pub fn overlap(older: &Grant, new: &Grant, now: Time) -> Option<String> {
     let is_over = older.expires_at.is_some_and(|at| at <= now);
     if is_over || older.account != new.account || older.is_authority() != new.is_authority() {

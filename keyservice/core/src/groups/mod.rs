@@ -1,4 +1,4 @@
-//! Groups and their members. Only admins change them, since a group reaches into any cluster.
+//! Groups and their members. Only admins change them, since a group can have access in any cluster.
 
 pub mod sql;
 
@@ -74,8 +74,8 @@ impl Change for ChangeGroup<'_> {
     async fn apply(self, write: &mut Write<'_>) -> Result<Group> {
         let Self(name, ChangeMembers { add, remove }) = self;
         let group = find(&mut write.db, name).await?.name;
-        let (add, remove) =
-            (existing(&mut write.db, &add).await?, existing(&mut write.db, &remove).await?);
+        let add = existing(&mut write.db, &add).await?;
+        let remove = existing(&mut write.db, &remove).await?;
         let event = write.change_members(&group, &add, &remove).await?;
         let changed = find(&mut write.db, name).await?;
         if let Some(event) = event {
@@ -85,7 +85,7 @@ impl Change for ChangeGroup<'_> {
     }
 }
 
-/// Its grants and roles go too.
+/// Removes a group with its grants and roles.
 #[derive(Clone)]
 pub struct RemoveGroup<'a>(pub &'a str);
 
@@ -107,8 +107,7 @@ impl Change for RemoveGroup<'_> {
 }
 
 impl Write<'_> {
-    /// Someone who is named twice ends up outside. Returns the event, unless
-    /// nobody came or went.
+    /// Adds and removes members; removal wins. Returns the event, or `None` if nothing changed.
     pub(crate) async fn change_members(
         &mut self,
         group: &Name,
@@ -117,7 +116,8 @@ impl Write<'_> {
     ) -> Result<Option<Event>> {
         let inside =
             BTreeSet::from_iter(self.db.members_among(group, &[add, remove].concat()).await?);
-        let (mut added, mut removed) = (BTreeSet::from_iter(add), BTreeSet::from_iter(remove));
+        let mut added = BTreeSet::from_iter(add);
+        let mut removed = BTreeSet::from_iter(remove);
         added.retain(|person| !inside.contains(person) && !removed.contains(person));
         removed.retain(|person| inside.contains(person));
         let [added, removed] =
@@ -131,7 +131,7 @@ impl Write<'_> {
         Ok(Some(Event::MembersChanged { group: group.clone(), added, removed }))
     }
 
-    /// Returns who was in it.
+    /// Removes the group, and returns its former members.
     pub(crate) async fn remove_group(&mut self, group: &Name) -> Result<Vec<PersonName>> {
         let members = self.db.members(group).await?;
         self.touch_members(group, &members).await?;
@@ -139,9 +139,9 @@ impl Write<'_> {
         Ok(members)
     }
 
-    /// Has the commit rebuild these people's keys, in just the clusters that the group is let into.
+    /// Marks these people's keys for rebuilding in the clusters where the group has a grant.
     async fn touch_members(&mut self, group: &Name, people: &[PersonName]) -> Result<()> {
-        self.keep_an_admin().await?;
+        self.require_remaining_admin().await?;
         let keys =
             Vec::from_iter(self.db.keys_of(people).await?.into_iter().map(|key| key.fingerprint));
         if !keys.is_empty() {
@@ -153,7 +153,7 @@ impl Write<'_> {
     }
 }
 
-/// The people of these names, as they spell them.
+/// Returns the stored spelling of each name. Fails if a person does not exist.
 async fn existing(db: &mut Db, given: &[PersonName]) -> Result<Vec<PersonName>> {
     let names = Names::load(db, given).await?;
     let unknown = |name: &PersonName| Error::not_found("person", name.as_str(), "person list");

@@ -22,12 +22,8 @@ impl Db {
 
     pub(super) async fn insert_group(&mut self, name: &Name, by: &Origin) -> Result<()> {
         let seq = self.next_seq(1).await?;
-        self.run_values(
-            "INSERT INTO person_groups (name, seq, created_at, created_by)",
-            vec![values![name, seq, by.at, by.by]],
-            "",
-        )
-        .await
+        let insert = "INSERT INTO person_groups (name, seq, created_at, created_by)";
+        self.run_values(insert, vec![values![name, seq, by.at, by.by]], "").await
     }
 
     pub(super) async fn delete_group(&mut self, name: &Name) -> Result<()> {
@@ -44,12 +40,8 @@ impl Db {
         group: &Name,
         people: &[PersonName],
     ) -> Result<Vec<PersonName>> {
-        self.all_in(
-            sql!("SELECT person FROM members WHERE group_name = ?", group),
-            "person",
-            people,
-        )
-        .await
+        let sql = sql!("SELECT person FROM members WHERE group_name = ?", group);
+        self.all_in(sql, "person", people).await
     }
 
     pub(super) async fn insert_members(

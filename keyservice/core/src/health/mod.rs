@@ -18,20 +18,21 @@ use crate::clusters::sql::ClusterRow;
 use crate::db::Db;
 use crate::error::Result;
 use crate::lists;
-use crate::service::{FRESH_REPORTS, Service};
+use crate::service::{REPORT_SAVE_TIMEOUT, Service};
 
 /// Clusters in one page of the overview.
 const CLUSTERS: usize = 12;
 
 impl Service {
-    /// Of more than a page, those that are halted or have an unconfirmed revocation come first.
+    /// Lists clusters' health. If they exceed a page, halted ones and those with an unconfirmed
+    /// revocation come first.
     pub async fn overview(
         &self,
         actor: &Actor,
         after: Option<Cursor>,
     ) -> Result<Listing<ClusterHealth>> {
         actor.authorize(Action::ViewAnyCluster)?;
-        self.sightings_saved(FRESH_REPORTS).await;
+        self.wait_for_saved_reports(REPORT_SAVE_TIMEOUT).await;
         let mut db = self.store.read().await?;
         let mut clusters = Vec::new();
         for cluster in db.all_clusters().await? {
@@ -74,7 +75,7 @@ impl Service {
         Ok(db.listed_nodes(&cluster, state, after, now()).await?)
     }
 
-    /// None for a node that is no longer listed.
+    /// Returns `None` for a node that is no longer listed.
     pub async fn node_state(
         &self,
         actor: &Actor,
@@ -85,7 +86,7 @@ impl Service {
         Ok(db.node_state(&cluster, id, now()).await?)
     }
 
-    /// Those with something amiss, and how many nodes have sent a scan at all.
+    /// Returns the nodes with drift, and the number of nodes that have sent a scan.
     pub async fn drifting_nodes(
         &self,
         actor: &Actor,
@@ -105,8 +106,9 @@ async fn unconfirmed(db: &mut Db, actor: &Actor, cluster: &ClusterRow) -> Result
 }
 
 async fn health(db: &mut Db, cluster: &ClusterRow, unconfirmed: &[Name]) -> Result<ClusterHealth> {
-    let (name, now) = (&cluster.name, now());
-    let [current, lagging, silent, expired] = db.census(cluster, now).await?;
+    let name = &cluster.name;
+    let now = now();
+    let [current, lagging, silent, expired] = db.count_node_states(cluster, now).await?;
     let (team_grants, grants_ending) =
         db.count_team_grants(name, (now, now + KeyChoice::ENDING)).await?;
     let (_, with_strays) = db.count_scans(name, now).await?;

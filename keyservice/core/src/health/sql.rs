@@ -1,4 +1,4 @@
-//! How a cluster's nodes stand: with its list, with its revocations, and with their key files.
+//! Queries for the state of a cluster's nodes and their scans.
 
 use anyhow::Result;
 use keylist::{Fingerprint, Labels, Name, Time};
@@ -27,7 +27,7 @@ pub struct ListedNode {
     pub last_error: Option<String>,
 }
 
-/// A node whose latest scan found something amiss.
+/// A node whose latest scan found drift.
 pub struct DriftingNode {
     pub name: Name,
     pub live_strays: u64,
@@ -36,7 +36,7 @@ pub struct DriftingNode {
     pub scanned_at: Time,
 }
 
-/// One key, where a scan found it.
+/// A place where a scan found a key.
 pub struct StrayCopy {
     pub cluster: Name,
     pub name: Name,
@@ -49,7 +49,7 @@ row!(ListedNode { name, state, labels, last_seen, lease, last_error });
 row!(DriftingNode { name, live_strays, wired, reads_krl, scanned_at });
 row!(StrayCopy { cluster, name, account, source, live });
 
-/// The cluster's listed nodes, each with its state. It ends within its WHERE.
+/// Selects the cluster's listed nodes with their states. The SQL ends in a WHERE clause.
 fn with_states(columns: &str, c: &ClusterRow, now: Time) -> Sql {
     sql!(
         "SELECT {columns} FROM (SELECT seq, id, name, labels, last_seen, lease, last_error,
@@ -61,14 +61,18 @@ fn with_states(columns: &str, c: &ClusterRow, now: Time) -> Sql {
 }
 
 impl Db {
-    /// In the order of [`NodeState::ALL`].
-    pub(super) async fn census(&mut self, cluster: &ClusterRow, now: Time) -> Result<[u64; 4]> {
+    /// Counts the nodes in each state, in the order of [`NodeState::ALL`].
+    pub(super) async fn count_node_states(
+        &mut self,
+        cluster: &ClusterRow,
+        now: Time,
+    ) -> Result<[u64; 4]> {
         let sql = with_states("state, COUNT(*)", cluster, now).then(sql!("GROUP BY state"));
-        let mut census = [0; 4];
+        let mut count_node_states = [0; 4];
         for (state, count) in self.all::<(NodeState, u64)>(sql).await? {
-            census[state as usize] = count;
+            count_node_states[state as usize] = count;
         }
-        Ok(census)
+        Ok(count_node_states)
     }
 
     pub(super) async fn listed_nodes(
@@ -82,7 +86,7 @@ impl Db {
         self.listing(sql, console_window(after)).await
     }
 
-    /// None unless the node is listed.
+    /// Returns `None` unless the node is listed.
     pub(super) async fn node_state(
         &mut self,
         cluster: &ClusterRow,
@@ -118,7 +122,8 @@ impl Db {
         self.listing(sql, console_window(after)).await
     }
 
-    /// The first few, and one more if there are others.
+    /// Returns where scans found the key, up to [`ROWS`] + 1 places so the caller can tell there are
+    /// more.
     pub(crate) async fn stray_copies(
         &mut self,
         key: &Fingerprint,

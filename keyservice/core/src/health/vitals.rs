@@ -1,4 +1,4 @@
-//! The state of the whole service in a few numbers, for monitoring. They name nothing.
+//! Service-wide numbers for monitoring. They contain no names.
 
 use std::time::Duration;
 
@@ -22,7 +22,8 @@ pub struct Vitals {
 impl Service {
     pub async fn vitals(&self) -> Result<Vitals> {
         self.catch_up().await?;
-        let (mut db, now) = (self.store.read().await?, now());
+        let mut db = self.store.read().await?;
+        let now = now();
         let mut vitals = Vitals {
             live_strays: db.live_strays(now).await?,
             has_superseded_keys: self.has_superseded_keys(),

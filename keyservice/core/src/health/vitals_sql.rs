@@ -7,7 +7,7 @@ use crate::clusters::sql::ClusterRow;
 use crate::db::Db;
 use crate::nodes::sql::LISTED;
 
-/// Of a cluster's listed nodes. Each is counted once, as the first of these that it is.
+/// Counts a cluster's listed nodes, each under the first state that applies.
 #[derive(Default)]
 pub struct NodeCounts {
     pub expired: i64,
@@ -40,7 +40,7 @@ impl Db {
         })
     }
 
-    /// When the oldest revocation was made that a node with a live list has not confirmed.
+    /// Returns the time of the oldest revocation that a node with a live list has not confirmed.
     pub(super) async fn oldest_unconfirmed(
         &mut self,
         c: &ClusterRow,
@@ -64,7 +64,7 @@ impl Db {
         .await
     }
 
-    /// Key lines that sshd reads on listed nodes, beside the helper's.
+    /// Counts the live stray keys on listed nodes.
     pub(super) async fn live_strays(&mut self, now: Time) -> Result<i64> {
         self.one(sql!("SELECT COUNT(*) FROM strays s JOIN nodes n ON n.id = s.node WHERE live = 1 AND {LISTED}", now)).await
     }

@@ -11,7 +11,7 @@ use keyvouch_api::{Listing, Paging};
 use crate::audit::event::Event;
 use crate::auth::action::Action;
 use crate::auth::actor::Actor;
-use crate::auth::powers::lapsed;
+use crate::auth::powers::why_stopped;
 use crate::change::{Change, Urgency};
 use crate::clusters::sql::ClusterRow;
 use crate::db::{Both, Db, Maker};
@@ -46,9 +46,10 @@ impl Service {
         find(&mut db, &cluster, id).await
     }
 
-    /// A new secret with the service's pins, and the digest of the bearer that it is sent as.
+    /// Creates a secret with the service's pin. Also returns the digest of its bearer form.
     pub(crate) fn pinned_token(&self) -> (join::JoinToken, Digest) {
-        let (secret, mut pin) = (secret::random(), self.keyring().trust.latest().clone());
+        let secret = secret::random();
+        let mut pin = self.keyring().trust.latest().clone();
         pin.tls.retain(|_| self.reach.own_tls);
         (join::JoinToken { secret, pin }, Digest::of(Digest(secret).to_string()))
     }
@@ -67,8 +68,8 @@ impl Change for MakeJoinToken<'_> {
     async fn apply(self, write: &mut Write<'_>) -> Result<NewJoinToken> {
         let Self(cluster, request) = self;
         let cluster = write.cluster(cluster).await?;
-        let (mut labels, mut uses) =
-            (request.labels.filter(|labels| !labels.is_empty()), request.uses);
+        let mut labels = request.labels.filter(|labels| !labels.is_empty());
+        let mut uses = request.uses;
         if uses == Some(0) {
             return Err(
                 Error::invalid("uses", "must be 1 or more").hint("leave it out for any number")
@@ -79,7 +80,7 @@ impl Change for MakeJoinToken<'_> {
             let node = node.ok_or_else(|| {
                 Error::invalid("replace", format!("there is no node {name}")).hint("leave it out")
             })?;
-            // Left open, it would let anyone who finds the token take the node's place again.
+            // Default to one use, or anyone who finds the token could replace the node again.
             uses = uses.or(Some(1));
             labels = labels.or(Some(node.labels));
         }
@@ -107,7 +108,7 @@ impl Change for MakeJoinToken<'_> {
     }
 }
 
-/// From now on it works for as long as the bot is an operator of the cluster, whatever becomes of its maker.
+/// Makes a join token work while the bot is an operator of the cluster, regardless of its maker.
 #[derive(Clone)]
 pub struct GiveJoinTokenToBot<'a>(pub &'a str, pub &'a str, pub GiveToBot);
 
@@ -141,7 +142,7 @@ impl Change for GiveJoinTokenToBot<'_> {
     }
 }
 
-/// Nodes that enrolled with it stay.
+/// Removes a join token. Nodes that enrolled with it stay.
 #[derive(Clone)]
 pub struct RemoveJoinToken<'a>(pub &'a str, pub &'a str);
 
@@ -179,14 +180,14 @@ async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<JoinToken> 
     describe(db, &cluster.name, row).await
 }
 
-/// A join token works for as long as its maker could make it again.
+/// Fills in `stopped`. A join token works only while its maker is an operator of the cluster.
 pub(crate) async fn describe(
     db: &mut Db,
     cluster: &Name,
     Both(token, maker): Both<JoinToken, Maker>,
 ) -> Result<JoinToken> {
     Ok(JoinToken {
-        stopped: lapsed(db, &maker, Role::Operator, Some(cluster.as_str())).await?,
+        stopped: why_stopped(db, &maker, Role::Operator, Some(cluster.as_str())).await?,
         ..token
     })
 }

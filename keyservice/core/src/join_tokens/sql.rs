@@ -21,7 +21,7 @@ row!(JoinToken {
     stopped
 });
 
-/// What a secret leads to.
+/// The join token that a secret belongs to.
 pub struct JoinSecret {
     pub secret: Digest,
     pub cluster: Name,
@@ -80,22 +80,15 @@ impl Db {
             by.token,
             t.bot,
         ];
-        self.run_values(
+        let insert =
             "INSERT INTO join_tokens (id, seq, cluster, secret, labels, expires_at, uses, used,
-                ephemeral, replaces, created_at, created_by, by_person, by_key, by_token, bot)",
-            vec![row],
-            "",
-        )
-        .await
+                ephemeral, replaces, created_at, created_by, by_person, by_key, by_token, bot)";
+        self.run_values(insert, vec![row], "").await
     }
 
     pub(crate) async fn give_join_token_to_bot(&mut self, id: &Name, bot: &Name) -> Result<()> {
         let sql = sql!("UPDATE join_tokens SET bot = ?, by_token = NULL WHERE id = ?", bot, id);
         self.run(sql).await.map(drop)
-    }
-
-    pub(crate) async fn use_join_token(&mut self, id: &Name) -> Result<()> {
-        self.add_join_token_uses(id, 1).await
     }
 
     pub(crate) async fn add_join_token_uses(&mut self, id: &Name, uses: u64) -> Result<()> {

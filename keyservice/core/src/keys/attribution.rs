@@ -1,4 +1,4 @@
-//! Whose the keys of a batch are, and whether a ban stands against the key or its person.
+//! Finding who owns the keys of a batch, and whether a key or its owner is revoked.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -7,7 +7,7 @@ use keylist::{Fingerprint, Name, PersonName};
 use super::proposal::Proposal;
 use crate::db::Db;
 use crate::error::{Code, Error, Result};
-use crate::people::names::{Names, why_bound};
+use crate::people::names::{Names, why_revoked};
 
 pub struct Attribution {
     cluster: Name,
@@ -33,7 +33,7 @@ impl Attribution {
         })
     }
 
-    /// A registered key is its person's, whatever the proposal says.
+    /// Checks revocations and sets the grant's person. A registered key always goes to its owner.
     pub fn settle(&self, mut proposal: Proposal) -> Result<Proposal> {
         let grant = &mut proposal.row.grant;
         let named = match &grant.person {
@@ -44,7 +44,7 @@ impl Attribution {
         for name in named.iter().chain(owner) {
             if let Some(ban) = self.names.revocations(name).find(|ban| ban.holds_in(&self.cluster))
             {
-                return Err(Error::new(Code::Conflict, why_bound(name, ban)).field("person"));
+                return Err(Error::new(Code::Conflict, why_revoked(name, ban)).field("person"));
             }
         }
         if self.banned.contains(&grant.fingerprint) {

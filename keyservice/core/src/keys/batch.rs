@@ -1,5 +1,5 @@
-//! Granting any number of keys in one write. They are worked through in parts, so that memory holds
-//! little more than the request, and a large batch gives way to a revocation.
+//! Granting any number of keys in one write. Keys are processed in chunks, which bounds memory and lets
+//! a revocation interrupt a large batch.
 
 use std::collections::HashSet;
 
@@ -10,18 +10,18 @@ use keyvouch_api::keys::{AddedKey, KeyGrant};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::attribution::Attribution;
-use super::proposal::{Known, Proposal, propose};
+use super::proposal::{ExistingGrants, Proposal, propose};
 use crate::audit::event::{Event, KeyBatch, KeySummary};
 use crate::change::Urgency;
 use crate::clusters::sql::ClusterRow;
 use crate::error::{Code, Error, Result};
 use crate::write::Write;
 
-/// Keys in one part.
+/// The number of keys in one chunk.
 const PART: usize = 1000;
 
 pub struct Granted<T> {
-    /// What was kept of each key that was taken, in the order given.
+    /// The result of `keep` for each accepted key, in request order.
     pub items: Vec<T>,
     pub skipped: Vec<ItemProblem>,
     /// How many grants to people and groups are new.
@@ -40,14 +40,16 @@ pub(super) async fn grant<T>(
     keep: fn(usize, AddedKey) -> T,
 ) -> Result<Granted<T>> {
     let cluster = &write.cluster(cluster).await?;
-    let (count, mut teams) = (request.keys.len(), request.grants.clone());
+    let count = request.keys.len();
+    let mut teams = request.grants.clone();
     teams.sort_by_key(|team| team.after_keys);
     let first = write.db.next_seq(count + teams.len()).await?;
     let seq_of =
         |index| first + (index + teams.partition_point(|team| team.after_keys <= index)) as i64;
 
-    let (mut items, mut refusals, mut record) =
-        (Vec::new(), Refusals::default(), KeyBatch::default());
+    let mut items = Vec::new();
+    let mut refusals = Refusals::default();
+    let mut record = KeyBatch::default();
     for (start, keys) in (0..).step_by(PART).zip(request.keys.chunks(PART)) {
         let proposals: Vec<_> = (start..)
             .zip(keys)
@@ -60,20 +62,20 @@ pub(super) async fn grant<T>(
         let keys =
             Vec::from_iter(HashSet::<_>::from_iter(proposed.map(|p| p.row.grant.fingerprint)));
         let attribution = Attribution::load(&mut write.db, &cluster.name, &keys, named).await?;
-        let sound = refusals.sift(proposals, &attribution);
-        // After a refusal, the rest is read only to name every key that is at fault.
+        let valid = refusals.keep_valid(proposals, &attribution);
+        // After a refusal, later keys are only checked, so the error can list every bad key.
         if refusals.0.is_empty() || request.skip_invalid {
-            let taken = store(write, cluster, &keys, sound, &mut record).await?;
+            let taken = store(write, cluster, &keys, valid, &mut record).await?;
             items.extend(taken.into_iter().map(|(index, key)| keep(index, key)));
         }
     }
-    let skipped = if request.skip_invalid { refusals } else { refusals.forbid()? };
+    let skipped = if request.skip_invalid { refusals } else { refusals.fail_if_any()? };
     let skipped = skipped.0.iter().map(|(index, error)| error.as_item(*index)).collect();
 
     for (index, placed) in teams.into_iter().enumerate() {
         let seq = first + (placed.after_keys.min(count) + index) as i64;
         let team = write.store_team_grant(cluster, placed.grant, seq).await?;
-        if team.is_news {
+        if team.is_new_or_renewed {
             let covered = write.db.keys_covered_by(&team.grant.id).await?;
             write.touch(cluster).keys.extend(covered);
             record.grants.push(team.grant);
@@ -87,8 +89,8 @@ pub(super) async fn grant<T>(
     Ok(Granted { items, skipped, team_grants })
 }
 
-/// Adds the proposals that are new, renews those that are there with a `ttl`, and attributes those
-/// that were nobody's.
+/// Inserts new grants. An existing grant is renewed if it has a `ttl`, and attributed if it had no
+/// person.
 async fn store(
     write: &mut Write<'_>,
     cluster: &ClusterRow,
@@ -96,11 +98,12 @@ async fn store(
     proposals: Vec<(usize, Proposal)>,
     record: &mut KeyBatch,
 ) -> Result<Vec<(usize, AddedKey)>> {
-    let mut known = Known::load(&mut write.db, cluster, keys).await?;
-    let (mut taken, mut new) = (Vec::new(), Vec::new());
+    let mut existing = ExistingGrants::load(&mut write.db, cluster, keys).await?;
+    let mut taken = Vec::new();
+    let mut new = Vec::new();
     for (index, Proposal { row, mut warnings }) in proposals {
-        if let Some(same) = known.same(&row, &write.origin) {
-            // The same `ttl` again means that long from now.
+        if let Some(same) = existing.same(&row, &write.origin) {
+            // Repeating a `ttl` restarts it from now.
             if same.expires_at != row.grant.expires_at
                 || same.person.is_none() && row.grant.person.is_some()
             {
@@ -112,7 +115,7 @@ async fn store(
             }
             taken.push((index, AddedKey { grant: same.clone(), created: false, warnings }));
         } else {
-            warnings.extend(known.add(&row, &write.origin)?);
+            warnings.extend(existing.add(&row, &write.origin)?);
             write.touch(cluster).keys.insert(row.grant.fingerprint);
             record.added.push(summary(&row.grant)?);
             taken.push((index, AddedKey { grant: row.grant.clone(), created: true, warnings }));
@@ -123,29 +126,29 @@ async fn store(
     Ok(taken)
 }
 
-/// The keys of a batch that are at fault, each after its index.
+/// The index and error of each refused key in a batch.
 #[derive(Default)]
 struct Refusals(Vec<(usize, Error)>);
 
 impl Refusals {
-    /// Returns the sound proposals, and notes the others.
-    fn sift(
+    /// Returns the valid proposals, and collects the errors of the others.
+    fn keep_valid(
         &mut self,
         proposals: Vec<(usize, Result<Proposal>)>,
         attribution: &Attribution,
     ) -> Vec<(usize, Proposal)> {
-        let mut sound = Vec::new();
+        let mut valid = Vec::new();
         for (index, proposal) in proposals {
             match proposal.and_then(|proposal| attribution.settle(proposal)) {
-                Ok(proposal) => sound.push((index, proposal)),
+                Ok(proposal) => valid.push((index, proposal)),
                 Err(error) => self.0.push((index, error)),
             }
         }
-        sound
+        valid
     }
 
-    /// Fails with all of them, if there are any.
-    fn forbid(self) -> Result<Self> {
+    /// Fails with every refusal, if there are any.
+    fn fail_if_any(self) -> Result<Self> {
         let Self(items) = self;
         let Some((index, first)) = items.first() else { return Ok(Self(items)) };
         // It is a conflict only if every refusal is one.

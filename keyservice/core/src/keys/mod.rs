@@ -62,7 +62,7 @@ impl Change for GrantKey<'_> {
     }
 }
 
-/// All or nothing. A refusal lists every key that is at fault.
+/// Grants all of the keys or none. A refusal lists every bad key.
 #[derive(Clone)]
 pub struct GrantKeys<'a>(pub &'a str, pub AddKeys);
 

@@ -1,4 +1,4 @@
-//! Checking one key's grant: by itself, and against those that the key has.
+//! Validating a key grant, alone and against the key's existing grants.
 
 use std::collections::HashMap;
 
@@ -11,11 +11,11 @@ use super::sql::KeyRow;
 use crate::clusters::sql::ClusterRow;
 use crate::db::{Db, Origin};
 use crate::error::{Error, Result};
-use crate::grants::terms::{Terms, overlap};
+use crate::grants::terms::{GrantLimits, overlap};
 use crate::people::names_sql::fold;
 use crate::secret;
 
-/// A grant that has been read and checked, and what there is to say about it.
+/// A validated grant and its warnings.
 pub struct Proposal {
     pub row: KeyRow,
     pub warnings: Vec<String>,
@@ -40,8 +40,8 @@ pub fn propose(key: AddKey, seq: i64, cluster: &ClusterRow, origin: &Origin) -> 
         (Some(leading), None) => ("public_key: options", Some(leading)),
         (None, given) => ("options", given),
     };
-    let Terms { options, expires_at, mut warnings } =
-        Terms::read(options, key.ttl, key.expires_at, origin.at)?;
+    let GrantLimits { options, expires_at, mut warnings } =
+        GrantLimits::read(options, key.ttl, key.expires_at, origin.at)?;
     if line.hides_a_key() {
         warnings.push(
             "the comment holds a second key, which is not granted; give it a line of its own"
@@ -70,13 +70,13 @@ pub fn propose(key: AddKey, seq: i64, cluster: &ClusterRow, origin: &Origin) -> 
 }
 
 /// The grants that some keys have so far, those just proposed included.
-pub struct Known {
+pub struct ExistingGrants {
     rows: HashMap<Fingerprint, Vec<KeyRow>>,
     grants: HashMap<Fingerprint, Vec<Grant>>,
 }
 
-impl Known {
-    /// No record within the format's limit holds more, and a batch is checked pair by pair.
+impl ExistingGrants {
+    /// No record can hold more grants. Checking early bounds the pairwise comparison in a batch.
     const MOST_GRANTS: usize = keylist::limits::RECORD / 40;
 
     pub async fn load(db: &mut Db, cluster: &ClusterRow, keys: &[Fingerprint]) -> Result<Self> {
@@ -84,13 +84,13 @@ impl Known {
         for row in db.key_grants_of(&cluster.name, keys).await? {
             known.rows.entry(row.grant.fingerprint).or_default().push(row);
         }
-        for cover in db.covers(&cluster.name, keys).await? {
-            known.grants.entry(cover.fingerprint).or_default().push(cover.grant());
+        for effective in db.effective_grants(&cluster.name, keys).await? {
+            known.grants.entry(effective.fingerprint).or_default().push(effective.grant());
         }
         Ok(known)
     }
 
-    /// The live grant with the same terms. Its reason and note may differ, and it may be nobody's.
+    /// Finds a live grant equal to `new`. Its reason and note may differ, and it may have no person.
     pub fn same(&mut self, new: &KeyRow, origin: &Origin) -> Option<&mut KeyGrant> {
         let is_same = |old: &&mut KeyRow| {
             let (a, b) = (&old.grant, &new.grant);
@@ -108,7 +108,7 @@ impl Known {
             .map(|row| &mut row.grant)
     }
 
-    /// Returns a warning if the new grant meets an older one.
+    /// Adds the grant. Returns a warning if it overlaps an older one.
     pub fn add(&mut self, row: &KeyRow, origin: &Origin) -> Result<Option<String>> {
         let KeyGrant { id, account, options, nodes, expires_at, break_glass, fingerprint, .. } =
             row.grant.clone();
@@ -127,7 +127,7 @@ impl Known {
     }
 }
 
-/// Whether two grants are each for one named node, and not the same, as those from scans are.
+/// Whether the grants name two different single nodes, as grants made from scans do.
 fn are_apart(a: &Grant, b: &Grant) -> bool {
     fn node(grant: &Grant) -> Option<&str> {
         grant.nodes.as_ref()?.as_str().strip_prefix("name=")?.split(',').next().map(str::trim)

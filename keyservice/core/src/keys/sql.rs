@@ -31,7 +31,7 @@ row!(KeyGrant {
 #[derive(Debug, Clone)]
 pub struct KeyRow {
     pub grant: KeyGrant,
-    /// How the expiry was asked for, if as a duration.
+    /// The requested duration, if the expiry was given as one.
     pub ttl: Option<Span>,
 }
 
@@ -66,12 +66,8 @@ impl Db {
         cluster: &Name,
         keys: &[Fingerprint],
     ) -> Result<Vec<KeyRow>> {
-        self.all_in(
-            sql!("SELECT * FROM key_grants WHERE cluster || '' = ?", cluster),
-            "fingerprint",
-            keys,
-        )
-        .await
+        let sql = sql!("SELECT * FROM key_grants WHERE cluster || '' = ?", cluster);
+        self.all_in(sql, "fingerprint", keys).await
     }
 
     pub(crate) async fn has_grants(&mut self, cluster: &Name) -> Result<bool> {
@@ -132,7 +128,7 @@ impl Db {
         Ok(())
     }
 
-    /// Writes back its expiry and its person.
+    /// Updates the grant's expiry and person.
     pub(super) async fn update_key_grant(&mut self, grant: &KeyGrant) -> Result<()> {
         let KeyGrant { id, expires_at, person, .. } = grant;
         self.note_spellings(person.iter().map(PersonName::as_str).collect()).await?;
@@ -145,7 +141,7 @@ impl Db {
         self.run(sql).await.map(drop)
     }
 
-    /// The ids of a key's own grants in all clusters, each after its cluster.
+    /// Returns the cluster and id of each key grant for this key.
     pub(crate) async fn key_grants_anywhere(
         &mut self,
         key: &Fingerprint,
@@ -160,12 +156,8 @@ impl Db {
         cluster: &Name,
         ids: &[Name],
     ) -> Result<Vec<(Name, Fingerprint)>> {
-        self.all_in(
-            sql!("SELECT id, fingerprint FROM key_grants WHERE cluster || '' = ?", cluster),
-            "id",
-            ids,
-        )
-        .await
+        let sql = sql!("SELECT id, fingerprint FROM key_grants WHERE cluster || '' = ?", cluster);
+        self.all_in(sql, "id", ids).await
     }
 
     pub(crate) async fn delete_key_grants(&mut self, ids: &[Name]) -> Result<()> {

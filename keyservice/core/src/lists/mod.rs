@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use keylist::list::{Edit, Fault, Grant, KeyRecord, Pages, Revocation};
 use keylist::{Digest, Fingerprint, Name, Time, limits};
 
-use self::sql::Cover;
+use self::sql::EffectiveGrant;
 use crate::clusters::sql::ClusterRow;
 use crate::db::Db;
 use crate::error::{Error, Result};
@@ -20,22 +20,24 @@ pub async fn rebuild(
     now: Time,
 ) -> Result<Digest> {
     let mut root = cluster.root;
-    // Sorted keys fall into separate subtrees, so the parts rebuild few pages twice.
+    // Sorted keys fall into separate subtrees, so few pages are rebuilt by more than one chunk.
     for keys in keys.chunks(5000) {
         let mut edit = Edit::default();
         for &key in keys {
             edit.set_grants(key, None);
             edit.set_revocation(key, None);
         }
-        let covers = db.covers(&cluster.name, keys).await?;
-        let by_key: Vec<_> = covers.chunk_by(|a, b| a.fingerprint == b.fingerprint).collect();
-        for covers in &by_key {
-            let (key, grants) = (&covers[0], fitted(covers));
+        let effective_grants = db.effective_grants(&cluster.name, keys).await?;
+        let by_key: Vec<_> =
+            effective_grants.chunk_by(|a, b| a.fingerprint == b.fingerprint).collect();
+        for effective_grants in &by_key {
+            let key = &effective_grants[0];
+            let grants = grants_that_fit(effective_grants);
             edit.set_grants(key.fingerprint, Some(&KeyRecord::new(&key.public_key, &grants)));
         }
         db.note_listed(&by_key).await?;
         let mut bans = db.banned_keys(&cluster.name, keys).await?;
-        // Of a key's bans, the newest counts.
+        // Sort so that a key's newest ban wins.
         bans.sort_unstable();
         for (key, order) in bans {
             edit.set_revocation(key, Some(Revocation { order }));
@@ -51,29 +53,42 @@ pub async fn rebuild(
     Ok(root)
 }
 
-/// A key's grants, less the oldest short ones that would overfill its record: no pile of those may
-/// make a revocation fail.
-fn fitted(covers: &[Cover]) -> Vec<Grant> {
+/// Returns a key's grants without the oldest short grants that would overflow its record, since an
+/// overflow would make a revocation fail.
+fn grants_that_fit(effective_grants: &[EffectiveGrant]) -> Vec<Grant> {
     let mut room = limits::RECORD - 8 * 1024;
-    room =
-        room.saturating_sub(covers.iter().filter(|cover| !cover.is_short()).map(Cover::size).sum());
-    let fits = |cover: &&Cover| {
-        !cover.is_short() || room.checked_sub(cover.size()).map(|left| room = left).is_some()
+    room = room.saturating_sub(
+        effective_grants
+            .iter()
+            .filter(|effective| !effective.is_short())
+            .map(EffectiveGrant::size)
+            .sum(),
+    );
+    let fits = |effective: &&EffectiveGrant| {
+        !effective.is_short()
+            || room.checked_sub(effective.size()).map(|left| room = left).is_some()
     };
-    let mut grants = Vec::from_iter(covers.iter().rev().filter(fits).map(Cover::grant));
+    let mut grants =
+        Vec::from_iter(effective_grants.iter().rev().filter(fits).map(EffectiveGrant::grant));
     grants.reverse();
     grants
 }
 
 /// The break-glass grants that nodes honour now, oldest first.
-pub async fn break_glass(db: &mut Db, cluster: &ClusterRow, now: Time) -> Result<Vec<Cover>> {
-    let mut covers = db.break_glass_covers(&cluster.name).await?;
-    let keys = Vec::from_iter(covers.iter().map(|cover| cover.fingerprint));
+pub async fn break_glass(
+    db: &mut Db,
+    cluster: &ClusterRow,
+    now: Time,
+) -> Result<Vec<EffectiveGrant>> {
+    let mut effective_grants = db.break_glass_grants(&cluster.name).await?;
+    let keys = Vec::from_iter(effective_grants.iter().map(|effective| effective.fingerprint));
     let banned = HashMap::<_, _>::from_iter(db.banned_keys(&cluster.name, &keys).await?);
     let bits = cluster.settings.min_rsa_bits;
-    covers.retain(|cover| cover.holds(now, bits) && !banned.contains_key(&cover.fingerprint));
-    covers.sort_by_key(|cover| (cover.seq, cover.fingerprint));
-    Ok(covers)
+    effective_grants.retain(|effective| {
+        effective.holds(now, bits) && !banned.contains_key(&effective.fingerprint)
+    });
+    effective_grants.sort_by_key(|effective| (effective.seq, effective.fingerprint));
+    Ok(effective_grants)
 }
 
 /// Runs `reader` over a cluster's pages, loading just those that it turns out to need.
@@ -107,7 +122,7 @@ mod tests {
             "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAILi94bGabyMZaA1XZlYL34RJih46fibEsD1yHwYI2ZYU"
                 .parse()
                 .unwrap();
-        let cover = |seq| Cover {
+        let effective = |seq| EffectiveGrant {
             seq,
             id: format!("s_{seq:016}").parse().unwrap(),
             cluster: "prod".parse().unwrap(),
@@ -123,12 +138,15 @@ mod tests {
             group: None,
             bot: None,
         };
-        let covers = Vec::from_iter((0..5000).map(cover));
-        let grants = fitted(&covers);
+        let effective_grants = Vec::from_iter((0..5000).map(effective));
+        let grants = grants_that_fit(&effective_grants);
         assert!(
             serde_json::to_vec(&KeyRecord::new(&public_key, &grants)).unwrap().len()
                 <= limits::RECORD
         );
-        assert_eq!((&grants[0].id, &grants.last().unwrap().id), (&covers[0].id, &covers[4999].id));
+        assert_eq!(
+            (&grants[0].id, &grants.last().unwrap().id),
+            (&effective_grants[0].id, &effective_grants[4999].id)
+        );
     }
 }

@@ -9,12 +9,12 @@ use serde_json::json;
 
 use crate::db::{Db, Window};
 
-/// The views of covers. They are asked one by one, so that each uses its indexes.
+/// The views of effective grants. Each is queried separately, so that it uses its indexes.
 pub(crate) const VIEWS: [&str; 3] = ["key_covers", "team_covers", "short_covers"];
 
 /// One grant as it applies to one key.
 #[derive(Debug, Clone)]
-pub struct Cover {
+pub struct EffectiveGrant {
     pub seq: i64,
     pub id: Name,
     pub cluster: Name,
@@ -31,7 +31,7 @@ pub struct Cover {
     pub bot: Option<Name>,
 }
 
-row!(Cover {
+row!(EffectiveGrant {
     seq,
     id,
     cluster,
@@ -48,12 +48,12 @@ row!(Cover {
     bot
 });
 
-impl Cover {
+impl EffectiveGrant {
     pub fn is_short(&self) -> bool {
         matches!(self.via, Via::Short | Via::RevokedShort)
     }
 
-    /// No less than it takes in a record, where JSON may double an option's every byte.
+    /// Returns an upper bound on the grant's size in a record. JSON escaping may double each byte.
     pub fn size(&self) -> usize {
         let texts = [
             self.options.as_ref().map(Options::as_str),
@@ -63,7 +63,7 @@ impl Cover {
         160 + 2 * texts.into_iter().flatten().map(str::len).sum::<usize>()
     }
 
-    /// Whether nodes honour it now, under the cluster's smallest RSA size.
+    /// Whether the grant is unexpired and its key meets the cluster's minimum RSA size.
     pub fn holds(&self, now: Time, min_rsa_bits: u32) -> bool {
         self.expires_at.is_none_or(|at| at > now)
             && self.public_key.rsa_bits().is_none_or(|bits| bits >= min_rsa_bits)
@@ -82,43 +82,40 @@ impl Cover {
 
 impl Db {
     /// The grants that cover these keys, by key and then oldest first.
-    pub(crate) async fn covers(
+    pub(crate) async fn effective_grants(
         &mut self,
         cluster: &Name,
         keys: &[Fingerprint],
-    ) -> Result<Vec<Cover>> {
-        let mut covers = Vec::<Cover>::new();
+    ) -> Result<Vec<EffectiveGrant>> {
+        let mut effective_grants = Vec::<EffectiveGrant>::new();
         for view in VIEWS {
-            // A key is rarer than its cluster, whose index a planner with old statistics would take.
+            // Hide the cluster index, which is less selective but which stale statistics would favour.
             let column = if view == "team_covers" { "cluster" } else { "cluster || ''" };
-            covers.extend(
-                self.all_in(
-                    sql!("SELECT * FROM {view} WHERE {column} = ?", cluster),
-                    "fingerprint",
-                    keys,
-                )
-                .await?,
-            );
+            let sql = sql!("SELECT * FROM {view} WHERE {column} = ?", cluster);
+            effective_grants.extend(self.all_in(sql, "fingerprint", keys).await?);
         }
-        covers.sort_by_key(|cover| (cover.fingerprint, cover.seq));
-        Ok(covers)
+        effective_grants.sort_by_key(|effective| (effective.fingerprint, effective.seq));
+        Ok(effective_grants)
     }
 
-    pub(crate) async fn break_glass_covers(&mut self, cluster: &Name) -> Result<Vec<Cover>> {
+    pub(crate) async fn break_glass_grants(
+        &mut self,
+        cluster: &Name,
+    ) -> Result<Vec<EffectiveGrant>> {
         let [keys, teams, _] = VIEWS.map(|view| {
             sql!("SELECT * FROM {view} WHERE break_glass = 1 AND cluster = ?", cluster)
         });
         self.all(keys.then(sql!("UNION ALL")).then(teams)).await
     }
 
-    /// The first few covers by grants that name this account.
-    pub(crate) async fn covers_of_account(
+    /// Returns the live grants of unbanned keys to this account, up to `most` for each query.
+    pub(crate) async fn effective_grants_of_account(
         &mut self,
         cluster: &Name,
         account: &Account,
         now: Time,
         most: usize,
-    ) -> Result<Vec<Cover>> {
+    ) -> Result<Vec<EffectiveGrant>> {
         let live = || {
             sql!(
                 "AND COALESCE(expires_at > ?, TRUE) AND NOT EXISTS (SELECT 1 FROM bans b
@@ -132,25 +129,25 @@ impl Db {
             cluster,
             account
         );
-        let mut covers: Vec<Cover> = self.all(own.then(live())).await?;
+        let mut effective_grants: Vec<EffectiveGrant> = self.all(own.then(live())).await?;
         let grants =
             sql!("SELECT id FROM team_grants WHERE cluster = ? AND account = ?", cluster, account);
         for grant in self.all::<Name>(grants).await? {
-            covers.extend(
+            effective_grants.extend(
                 self.all(sql!("SELECT * FROM team_covers c WHERE id = ?", grant).then(live()))
                     .await?,
             );
         }
-        Ok(covers)
+        Ok(effective_grants)
     }
 
-    /// A page of whole grants, oldest first: that of a group may take it past its limit.
-    pub(crate) async fn matching_covers(
+    /// Returns a page, oldest first. A group's grant is never split, so the page may exceed its limit.
+    pub(crate) async fn matching_effective_grants(
         &mut self,
         among: &[Name],
         f: &AccessFilter,
         window: Window,
-    ) -> Result<Listing<Cover>> {
+    ) -> Result<Listing<EffectiveGrant>> {
         let matching = |view| {
             sql!("SELECT * FROM {view} WHERE 1 = 1")
                 .and_in("cluster", among)
@@ -158,7 +155,8 @@ impl Db {
                 .and("fingerprint = ?", &f.fingerprint)
                 .and("account = ?", &f.account)
         };
-        let (mut items, mut ends) = (Vec::<Cover>::new(), Vec::new());
+        let mut items = Vec::<EffectiveGrant>::new();
+        let mut ends = Vec::new();
         for view in VIEWS {
             let page = self.listing(matching(view), window).await?;
             items.extend(page.items);
@@ -166,28 +164,28 @@ impl Db {
         }
         let end = ends.into_iter().min();
         if let Some(end) = end {
-            items.retain(|cover| cover.seq < end);
+            items.retain(|effective| effective.seq < end);
             for view in VIEWS {
                 items.extend(self.all(matching(view).and("seq = ?", &Some(end))).await?);
             }
         }
-        items.sort_by_key(|cover| cover.seq);
+        items.sort_by_key(|effective| effective.seq);
         Ok(Listing { items, next: end.map(Cursor::from) })
     }
 
-    /// Notes that the cluster's list holds these keys, each given as its covers.
-    pub(super) async fn note_listed(&mut self, keys: &[&[Cover]]) -> Result<()> {
-        let row = |covers: &&[Cover]| {
-            let break_glass = || covers.iter().filter(|cover| cover.break_glass);
-            let as_authority = break_glass().any(|cover| cover.grant().is_authority());
-            let person = covers.iter().find_map(|cover| cover.person.as_ref());
-            let attributed = covers
+    /// Records that these keys are in the cluster's list. Each slice holds one key's grants.
+    pub(super) async fn note_listed(&mut self, keys: &[&[EffectiveGrant]]) -> Result<()> {
+        let row = |effective_grants: &&[EffectiveGrant]| {
+            let break_glass = || effective_grants.iter().filter(|effective| effective.break_glass);
+            let as_authority = break_glass().any(|effective| effective.grant().is_authority());
+            let person = effective_grants.iter().find_map(|effective| effective.person.as_ref());
+            let attributed = effective_grants
                 .iter()
-                .filter(|cover| cover.via == Via::Key)
-                .find_map(|cover| cover.person.as_ref());
+                .filter(|effective| effective.via == Via::Key)
+                .find_map(|effective| effective.person.as_ref());
             values![
-                covers[0].fingerprint,
-                covers[0].cluster,
+                effective_grants[0].fingerprint,
+                effective_grants[0].cluster,
                 person,
                 attributed,
                 break_glass().count() > 0,
@@ -198,16 +196,13 @@ impl Db {
             attributed_to = COALESCE(excluded.attributed_to, listed_keys.attributed_to),
             break_glass = listed_keys.break_glass | excluded.break_glass,
             break_glass_authority = listed_keys.break_glass_authority | excluded.break_glass_authority";
-        self.run_values(
+        let insert =
             "INSERT INTO listed_keys (fingerprint, cluster, person, attributed_to, break_glass,
-                break_glass_authority)",
-            keys.iter().map(row).collect(),
-            keep_flags,
-        )
-        .await
+                break_glass_authority)";
+        self.run_values(insert, keys.iter().map(row).collect(), keep_flags).await
     }
 
-    /// Whether the service has ever met this key: in a list, a revocation or a login, or on a person.
+    /// Whether the key has ever been listed, banned, registered or used for a login.
     pub(crate) async fn knows_key(&mut self, key: &Fingerprint) -> Result<bool> {
         self.exists(sql!(
             "SELECT 1 FROM listed_keys WHERE fingerprint = ?
@@ -222,8 +217,8 @@ impl Db {
         .await
     }
 
-    /// The person or the bot behind a login with this key: by the grant if that is still there, else
-    /// on whom the key is registered, else as it was last listed.
+    /// Finds the person or bot that a login belongs to, from its short grant, the key's registration,
+    /// its key grant or the key's last listing, in that order.
     pub(crate) async fn holder(
         &mut self,
         cluster: &Name,
@@ -259,12 +254,8 @@ impl Db {
         cluster: &Name,
         digests: &[Digest],
     ) -> Result<Vec<(Digest, Vec<u8>)>> {
-        self.all_in(
-            sql!("SELECT digest, body FROM pages WHERE cluster = ?", cluster),
-            "digest",
-            digests,
-        )
-        .await
+        let sql = sql!("SELECT digest, body FROM pages WHERE cluster = ?", cluster);
+        self.all_in(sql, "digest", digests).await
     }
 
     pub(super) async fn store_pages(
@@ -282,7 +273,7 @@ impl Db {
     }
 
     pub(crate) async fn prune_pages(&mut self, before: Time) -> Result<()> {
-        self.delete_in_parts("pages", "cluster, digest", sql!("superseded_at < ?", before))
+        self.delete_in_batches("pages", "cluster, digest", sql!("superseded_at < ?", before))
             .await
             .map(drop)
     }

@@ -20,7 +20,7 @@ pub struct Activity {
 
 impl Activity {
     pub const DAYS: i64 = 30;
-    /// The days' counts leave out all before this many of the newest logins.
+    /// The daily counts include only this many of the newest logins.
     pub const MOST_COUNTED: usize = 10_000;
 }
 
@@ -35,7 +35,8 @@ impl Service {
         let mut db = self.store.read().await?;
         let among = viewable(&mut db, actor, cluster).await?;
         let today = now().unix_ms() / DAY_MS;
-        let (first, start) = (today + 1 - Activity::DAYS, |day| Time::from_unix_ms(day * DAY_MS));
+        let first = today + 1 - Activity::DAYS;
+        let start = |day| Time::from_unix_ms(day * DAY_MS);
         let counts = db.logins_by_day(&among, &of, (start(first), Activity::MOST_COUNTED)).await?;
         let count = |day| counts.iter().find(|count| count.0 == day).map_or(0, |count| count.1);
         Ok(Activity {

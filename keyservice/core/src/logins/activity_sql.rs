@@ -5,22 +5,23 @@ use keylist::{Fingerprint, Name, PersonName, Time};
 use keyvouch_api::logins::Login;
 use keyvouch_api::{Cursor, Listing};
 
-use crate::db::Db;
 use crate::db::column::get;
 use crate::db::sql::{Row, Sql};
+use crate::db::{Db, Window};
 
 pub enum LoginsOf {
-    /// Of the clusters that are asked.
+    /// All logins in the selected clusters.
     Cluster,
-    /// By its id.
+    /// Logins on the node with this id.
     Node(Name),
     Person(PersonName),
-    /// With the key, or with a certificate that it signed.
+    /// Logins with the key, or with a certificate that it signed.
     Key(Fingerprint),
 }
 
 impl LoginsOf {
-    /// The `seq` of the newest `most` before a place. For a key, as many again as a CA.
+    /// Selects the `seq` of the newest `most` logins before the cursor. For a key, it selects as many
+    /// again where the key was the CA.
     fn newest(&self, among: &[Name], before: Option<Cursor>, most: usize) -> Sql {
         let by = |condition: Sql, cluster| {
             sql!("SELECT seq FROM (SELECT seq FROM logins WHERE")
@@ -40,7 +41,7 @@ impl LoginsOf {
     }
 }
 
-/// With its node's id, since the name may be another node's by now.
+/// A login with its node's id, since another node may have taken the name.
 pub struct NodeLogin {
     pub login: Login,
     pub node_id: Name,
@@ -63,7 +64,7 @@ impl Db {
             "SELECT l.*, n.name AS node_name FROM logins l JOIN nodes n ON n.id = l.node WHERE l.seq IN ("
         );
         let sql = sql.then(of.newest(among, before, most + 1)).then(sql!(") ORDER BY l.seq DESC"));
-        self.page(sql, crate::db::Window { limit: most as u32, after: None }).await
+        self.page(sql, Window { limit: most as u32, after: None }).await
     }
 
     /// The newest `most` logins, counted by their day since 1970.

@@ -1,5 +1,4 @@
-//! Taking in the logins that nodes confirm, and listing them. They are observations, not changes,
-//! so they have no audit record.
+//! Storing and listing the logins that nodes report. They are not changes, so have no audit record.
 
 pub mod activity;
 pub mod activity_sql;
@@ -38,7 +37,8 @@ impl Service {
     }
 
     pub(crate) async fn save_logins(&self, sent: Vec<(NodeRow, LoginsRequest)>) -> Answers<()> {
-        let (mut db, saved) = (self.store.write().await?, vec![Ok(()); sent.len()]);
+        let mut db = self.store.write().await?;
+        let saved = vec![Ok(()); sent.len()];
         for (node, request) in sent {
             save(&mut db, &node, request).await?;
         }
@@ -52,7 +52,7 @@ async fn save(db: &mut Db, node: &NodeRow, request: LoginsRequest) -> Result<()>
     for mut event in request.events {
         event.account = clipped(&event.account);
         event.source = event.source.as_deref().map(clipped);
-        // A time ahead would keep a grant from ever looking unused.
+        // A future timestamp would keep the grant from ever looking unused.
         event.started_at = event.started_at.min(now);
         event.ended_at = event.ended_at.map(|at| at.clamp(event.started_at, now));
         let key = event.authority.unwrap_or(event.fingerprint);
@@ -60,9 +60,9 @@ async fn save(db: &mut Db, node: &NodeRow, request: LoginsRequest) -> Result<()>
         db.record_login(node, &event, &holder, now).await?;
     }
     if let Some(uptime) = request.uptime_ms {
-        // Less a minute, for the time that this request took and for a clock that was adjusted.
+        // Allow a minute for this request's delay and for clock adjustments.
         let booted = ago(std::time::Duration::from_millis(uptime.saturating_add(60_000)));
         db.end_logins_before(&node.id, booted).await?;
     }
-    Ok(db.settle_logins(&node.id, request.dropped).await?)
+    Ok(db.trim_logins(&node.id, request.dropped).await?)
 }

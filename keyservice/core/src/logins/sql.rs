@@ -25,7 +25,7 @@ row!(Login {
 });
 
 impl Db {
-    /// Newest first.
+    /// Lists logins, newest first.
     pub(super) async fn logins(
         &mut self,
         among: &[Name],
@@ -75,13 +75,10 @@ impl Db {
         let add_end = "ON CONFLICT (node, id) DO UPDATE SET
             ended_at = COALESCE(logins.ended_at, excluded.ended_at), cut = COALESCE(logins.cut, excluded.cut),
             cut_reported_at = COALESCE(logins.cut_reported_at, excluded.cut_reported_at)";
-        self.run_values(
+        let insert =
             "INSERT INTO logins (node, id, seq, cluster, account, fingerprint, authority, grant_id,
-                person, source, started_at, ended_at, cut, bot, cut_reported_at)",
-            vec![row],
-            add_end,
-        )
-        .await?;
+                person, source, started_at, ended_at, cut, bot, cut_reported_at)";
+        self.run_values(insert, vec![row], add_end).await?;
         for table in ["key_grants", "team_grants"] {
             self.run(sql!(
             "UPDATE {table} SET last_used_at = ? WHERE id = ? AND cluster = ? AND COALESCE(last_used_at, 0) < ?",
@@ -114,7 +111,7 @@ impl Db {
     }
 
     /// Notes the node's count of dropped events, and keeps its logins within their limit.
-    pub(super) async fn settle_logins(&mut self, node: &Name, dropped: u64) -> Result<()> {
+    pub(super) async fn trim_logins(&mut self, node: &Name, dropped: u64) -> Result<()> {
         self.run(sql!(
             "UPDATE nodes SET logins_dropped = ? WHERE id = ? AND logins_dropped < ?",
             dropped,
@@ -124,7 +121,7 @@ impl Db {
         .await?;
         let kept: i64 = self.one(sql!("SELECT COUNT(*) FROM logins WHERE node = ?", node)).await?;
         if kept > limits::LOGINS_PER_NODE {
-            // Open ones last: a receipt must still find them.
+            // Delete open logins last, because receipts count them.
             self.run(sql!(
                 "DELETE FROM logins WHERE seq IN
                     (SELECT seq FROM logins WHERE node = ? ORDER BY ended_at IS NULL, seq LIMIT ?)",
@@ -136,7 +133,7 @@ impl Db {
         Ok(())
     }
 
-    /// An open login stays while its node is heard from: a receipt must still find it.
+    /// Deletes old logins. An open one stays while its node is in contact, because receipts count it.
     pub(crate) async fn prune_logins(&mut self, cluster: &Name, before: Time) -> Result<()> {
         let sql = sql!(
             "cluster = ? AND started_at < ?
@@ -145,6 +142,6 @@ impl Db {
             before,
             before
         );
-        self.delete_in_parts("logins", "seq", sql).await.map(drop)
+        self.delete_in_batches("logins", "seq", sql).await.map(drop)
     }
 }

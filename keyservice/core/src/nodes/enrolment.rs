@@ -1,5 +1,4 @@
-//! Nodes join a cluster. Those that come together share a transaction, and none of them is
-//! answered before that is durable.
+//! Enrolling nodes. Concurrent enrolments share a transaction, and are answered once it is durable.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -17,33 +16,33 @@ use crate::audit::sql::Entry;
 use crate::auth::actor::Actor;
 use crate::error::{Code, Error, Result};
 use crate::fleet::{Answers, BATCH};
-use crate::secret;
 use crate::service::Service;
 use crate::write::Write;
+use crate::{join_tokens, secret};
 
 /// The bearer of a join token, which may be expired or used up.
 #[derive(Clone)]
 pub struct Joiner {
-    token: Joinable,
+    token: JoinTokenInfo,
     address: IpAddr,
 }
 
-/// What never changes of a join token.
+/// The immutable fields of a join token.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Joinable {
+pub(crate) struct JoinTokenInfo {
     cluster: Name,
     id: Name,
     replaces: bool,
 }
 
 #[derive(Clone)]
-pub(crate) struct Applicant {
+pub(crate) struct Enrolment {
     joiner: Joiner,
     request: EnrollRequest,
 }
 
-impl Applicant {
-    /// A replacement changes the cluster, which is a write of its own.
+impl Enrolment {
+    /// A replacement fills a whole batch, because it changes the cluster and needs its own write.
     pub fn weight(&self) -> usize {
         if self.joiner.token.replaces { BATCH } else { 1 }
     }
@@ -67,12 +66,16 @@ impl Service {
         Ok(Joiner { token: found.await?, address })
     }
 
-    pub(crate) async fn find_join_tokens(&self, secrets: Vec<Digest>) -> Answers<Joinable> {
+    pub(crate) async fn find_join_tokens(&self, secrets: Vec<Digest>) -> Answers<JoinTokenInfo> {
         let rows = self.store.read().await?.find_join_tokens(&secrets).await?;
         let found = HashMap::<_, _>::from_iter(rows.into_iter().map(|row| {
             (
                 row.secret,
-                Joinable { cluster: row.cluster, id: row.id, replaces: row.replaces.is_some() },
+                JoinTokenInfo {
+                    cluster: row.cluster,
+                    id: row.id,
+                    replaces: row.replaces.is_some(),
+                },
             )
         }));
         Ok(secrets
@@ -82,17 +85,18 @@ impl Service {
     }
 
     pub async fn enroll(&self, joiner: &Joiner, request: EnrollRequest) -> Result<EnrollReply> {
-        let applicant = Applicant { joiner: joiner.clone(), request };
-        self.fleet.applicants.ask(applicant, |alone| self.enroll_together(alone)).await
+        let applicant = Enrolment { joiner: joiner.clone(), request };
+        self.fleet.enrolments.ask(applicant, |alone| self.enroll_together(alone)).await
     }
 
-    pub(crate) async fn enroll_together(&self, applicants: Vec<Applicant>) -> Answers<EnrollReply> {
+    pub(crate) async fn enroll_together(&self, enrolments: Vec<Enrolment>) -> Answers<EnrollReply> {
         let mut write = self.begin(&Actor::named("service", None)).await?;
-        let (mut answers, mut records) = (Vec::new(), Vec::new());
-        for group in applicants.chunk_by(|a, b| a.joiner.token == b.joiner.token) {
+        let mut answers = Vec::new();
+        let mut records = Vec::new();
+        for group in enrolments.chunk_by(|a, b| a.joiner.token == b.joiner.token) {
             answers.extend(enroll_group(&mut write, group, &mut records).await?);
         }
-        // Each node has an audit record of its own. The commit adds the last.
+        // Each node gets its own audit record. `commit` adds the last one.
         let Some((last, event)) = records.pop() else { return Ok(answers) };
         let entry = |(joiner, event): &(&Joiner, Event)| {
             write.entry(&joiner.actor(), Some(&joiner.token.cluster), event)
@@ -108,18 +112,18 @@ impl Service {
     }
 }
 
-/// Enrols bearers of one token, and adds the details of their audit records to `records`.
+/// Enrols nodes that share a join token, and appends their audit events to `records`.
 async fn enroll_group<'a>(
     write: &mut Write<'_>,
-    group: &'a [Applicant],
+    group: &'a [Enrolment],
     records: &mut Vec<(&'a Joiner, Event)>,
 ) -> Answers<EnrollReply> {
-    let Joinable { cluster, id, .. } = &group[0].joiner.token;
+    let JoinTokenInfo { cluster, id, .. } = &group[0].joiner.token;
     let token = write.db.join_token(cluster, id.as_str()).await?;
     let Some((token, cluster)) = token.zip(write.db.cluster(cluster.as_str()).await?) else {
         return Ok(vec![Err(unknown_token()); group.len()]);
     };
-    let token = crate::join_tokens::describe(&mut write.db, &cluster.name, token).await?;
+    let token = join_tokens::describe(&mut write.db, &cluster.name, token).await?;
     let credentials = Vec::from_iter(group.iter().map(|one| one.request.credential));
     let names = Vec::from_iter(group.iter().map(|one| name_for(&token, &one.request)));
     let enrolled =
@@ -128,7 +132,7 @@ async fn enroll_group<'a>(
                 EnrollReply { id: node.id.to_string(), name: node.name, cluster: node.cluster };
             (key, (node.status, reply))
         });
-    let mut roll = Roll {
+    let mut roll = EnrolmentState {
         enrolled: enrolled.collect(),
         holders: write.db.name_holders(&cluster.name, &names).await?.into_iter().collect(),
         cluster: cluster.name.clone(),
@@ -136,8 +140,9 @@ async fn enroll_group<'a>(
         token,
     };
 
-    let (mut answers, mut nodes) = (Vec::new(), Vec::new());
-    for Applicant { joiner, request } in group {
+    let mut answers = Vec::new();
+    let mut nodes = Vec::new();
+    for Enrolment { joiner, request } in group {
         let admitted = roll.admit(request);
         let reply = || roll.enrolled[&request.credential].1.clone();
         answers.push(admitted.as_ref().map(|_| reply()).map_err(Error::clone));
@@ -161,9 +166,8 @@ fn name_for<'a>(token: &'a JoinToken, request: &'a EnrollRequest) -> &'a Name {
     token.replace.as_ref().unwrap_or(&request.name)
 }
 
-/// What the database says of a group's token, credentials and names, and what the group's earlier
-/// applicants have added to that.
-struct Roll {
+/// A group's join token, credentials and names, loaded once and updated as each node is admitted.
+struct EnrolmentState {
     token: JoinToken,
     cluster: Name,
     now: Time,
@@ -172,8 +176,8 @@ struct Roll {
     holders: HashMap<Name, Name>,
 }
 
-impl Roll {
-    /// The node to add and the id of the one that it replaces; nothing if it is enrolled already.
+impl EnrolmentState {
+    /// Returns the new node and the id of any node that it replaces, or `None` if already enrolled.
     fn admit(&mut self, request: &EnrollRequest) -> Result<Option<(NewNode, Option<Name>)>> {
         match self.enrolled.get(&request.credential) {
             None => {}
@@ -188,19 +192,13 @@ impl Roll {
             }
         }
         if let Some(why) = &self.token.stopped {
-            return Err(Error::new(
-                Code::Unauthenticated,
-                format!("the join token is stopped, since {why}"),
-            )
-            .hint("make a new one"));
+            let cause = format!("the join token is stopped, since {why}");
+            return Err(Error::new(Code::Unauthenticated, cause).hint("make a new one"));
         }
         if self.token.expires_at <= self.now {
             let at = self.token.expires_at;
-            return Err(Error::new(
-                Code::Unauthenticated,
-                format!("the join token expired at {at}"),
-            )
-            .hint("make a new one"));
+            let cause = format!("the join token expired at {at}");
+            return Err(Error::new(Code::Unauthenticated, cause).hint("make a new one"));
         }
         if self.token.uses.is_some_and(|uses| self.token.used >= uses) {
             return Err(Error::new(Code::Unauthenticated, "the join token is used up")
@@ -242,7 +240,7 @@ impl Roll {
     }
 }
 
-/// A node's word ends up on ssh's command line, so it must be an address and nothing else.
+/// Validates the address strictly, because it comes from a node and ends up on ssh's command line.
 fn ssh_address(text: String) -> Result<String> {
     text.parse::<Address>().map(String::from).map_err(|error| Error::invalid("ssh_address", error))
 }

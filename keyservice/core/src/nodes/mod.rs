@@ -13,12 +13,13 @@ use crate::audit::event::Event;
 use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::change::{Change, Urgency};
+use crate::clock::now;
 use crate::clusters::sql::ClusterRow;
 use crate::db::{Db, Window};
 use crate::error::{Code, Error, Result};
 use crate::join_tokens;
 use crate::page::window;
-use crate::service::Service;
+use crate::service::{REPORT_SAVE_TIMEOUT, Service};
 use crate::write::Write;
 
 fn describe(row: NodeRow, cluster: &ClusterRow) -> Node {
@@ -46,14 +47,14 @@ fn describe(row: NodeRow, cluster: &ClusterRow) -> Node {
 }
 
 impl Service {
-    /// Like [`Self::view`], with what nodes have just reported in the database.
+    /// Like [`Self::view`], but first waits for nodes' latest reports to be saved.
     pub(crate) async fn view_nodes(
         &self,
         actor: &Actor,
         cluster: &str,
     ) -> Result<(Db, ClusterRow)> {
         actor.authorize(Action::View(Some(cluster)))?;
-        self.sightings_saved(crate::service::FRESH_REPORTS).await;
+        self.wait_for_saved_reports(REPORT_SAVE_TIMEOUT).await;
         self.view(actor, cluster).await
     }
 
@@ -70,11 +71,7 @@ impl Service {
         while rows.len() < limit as usize {
             let limit = if filter.nodes.is_some() { keyvouch_api::limits::PAGE } else { limit };
             let page = db
-                .nodes(
-                    &cluster.name,
-                    (filter.all != Some(true)).then(crate::clock::now),
-                    Window { limit, after },
-                )
+                .nodes(&cluster.name, (filter.all != Some(true)).then(now), Window { limit, after })
                 .await?;
             rows.extend(page.items.into_iter().filter(is_wanted));
             after = page.next;
@@ -135,7 +132,7 @@ impl Change for RelabelNode<'_> {
     }
 }
 
-/// The node keeps its credential, to learn that it was removed and to get revocations.
+/// Removes a node. It keeps its credential, so it can learn of the removal and get revocations.
 #[derive(Clone)]
 pub struct RemoveNode<'a>(pub &'a str, pub &'a str);
 
@@ -163,7 +160,7 @@ impl Change for RemoveNode<'_> {
 }
 
 impl Write<'_> {
-    /// Stores what a node's heads say of it. The new generation outranks the heads before.
+    /// Stores the node's labels and status, and starts a new generation to supersede its old heads.
     pub(crate) async fn change_node(&mut self, cluster: &ClusterRow, node: &NodeRow) -> Result<()> {
         self.touch(cluster).cluster.nodes_revision += 1;
         Ok(self.db.update_node(node).await?)
@@ -187,11 +184,8 @@ pub(crate) async fn locate(
     }
     if let [first, second, ..] = &found[..] {
         let (first, second) = (&first.cluster, &second.cluster);
-        return Err(Error::invalid(
-            "cluster",
-            format!("both {first} and {second} have a node {name}"),
-        )
-        .hint("add --cluster"));
+        let cause = format!("both {first} and {second} have a node {name}");
+        return Err(Error::invalid("cluster", cause).hint("add --cluster"));
     }
     let missing = || Error::not_found("node", name, "node list CLUSTER");
     let node = found.pop().ok_or_else(missing)?;

@@ -1,4 +1,4 @@
-//! Nodes, and what they last said of themselves.
+//! SQL for nodes and their latest reports.
 
 use anyhow::Result;
 use keylist::head::{Generation, NodeStatus};
@@ -65,7 +65,7 @@ row!(NodeRow {
     logins_dropped,
 });
 
-/// With the digest of its credential.
+/// A node with the digest of its credential.
 impl Row for (Digest, NodeRow) {
     fn read(row: &sqlx::any::AnyRow) -> Result<Self> {
         Ok((get(row, "credential")?, NodeRow::read(row)?))
@@ -75,7 +75,8 @@ impl Row for (Digest, NodeRow) {
 impl NodeRow {
     /// The node as its heads describe it.
     pub fn described(&self) -> head::Node {
-        let (name, labels) = (self.name.clone(), self.labels.clone());
+        let name = self.name.clone();
+        let labels = self.labels.clone();
         head::Node { id: self.id.to_string(), name, labels, status: self.status }
     }
 
@@ -97,9 +98,9 @@ pub struct NewNode {
     pub host_keys: Vec<PublicKey>,
 }
 
-/// A contact with a node.
+/// A node's report from one contact, with the lease to save for it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Sighting {
+pub struct NodeReport {
     pub at: Time,
     pub lease: Time,
     pub installed: Option<Generation>,
@@ -164,7 +165,7 @@ impl Db {
         self.all_in(sql, "name", names).await
     }
 
-    /// Those that are listed at a time, or else all.
+    /// Lists the nodes that are listed at `listed_at`, or all nodes for `None`.
     pub(crate) async fn nodes(
         &mut self,
         cluster: &Name,
@@ -196,16 +197,7 @@ impl Db {
         .await
     }
 
-    pub(crate) async fn insert_node(
-        &mut self,
-        cluster: &Name,
-        n: &NewNode,
-        now: Time,
-    ) -> Result<()> {
-        self.insert_nodes(cluster, std::slice::from_ref(n), now).await
-    }
-
-    pub(super) async fn insert_nodes(
+    pub(crate) async fn insert_nodes(
         &mut self,
         cluster: &Name,
         nodes: &[NewNode],
@@ -234,14 +226,14 @@ impl Db {
         self.run_values(insert, rows, "").await
     }
 
-    /// Writes back what an operator can change.
+    /// Updates the node's labels and status.
     pub(super) async fn update_node(&mut self, n: &NodeRow) -> Result<()> {
         let sql =
             sql!("UPDATE nodes SET labels = ?, status = ? WHERE id = ?", n.labels, n.status, n.id);
         self.run(sql).await.map(drop)
     }
 
-    /// Writes back how ssh reaches and recognises it.
+    /// Updates the node's ssh address, jump and host keys.
     pub(crate) async fn update_node_reach(&mut self, n: &NodeRow) -> Result<()> {
         self.run(sql!(
             "UPDATE nodes SET ssh_address = ?, host_keys = ?, held_host_keys = ?, vouched_at = ?,
@@ -258,12 +250,13 @@ impl Db {
         .map(drop)
     }
 
-    /// Leases and confirmations only ever move forward.
-    pub(crate) async fn record_sightings(&mut self, sightings: &[(Name, Sighting)]) -> Result<()> {
+    /// Saves nodes' reports. Leases and confirmations never move backward.
+    pub(crate) async fn record_reports(&mut self, reports: &[(Name, NodeReport)]) -> Result<()> {
         let parts =
             |generation: Option<Generation>| generation.map_or((0, 0), |g| (g.epoch, g.counter));
-        let row = |(id, s): &(Name, Sighting)| {
-            let (installed, confirmed) = (parts(s.installed), parts(s.confirmed));
+        let row = |(id, s): &(Name, NodeReport)| {
+            let installed = parts(s.installed);
+            let confirmed = parts(s.confirmed);
             values![
                 id,
                 s.at,
@@ -289,6 +282,6 @@ impl Db {
              FROM s WHERE nodes.id = s.node"
         );
         let with = "WITH s (node, at, until, i_epoch, i_counter, c_epoch, c_counter, version, error, krl, krl_current) AS (";
-        self.run_values(with, sightings.iter().map(row).collect(), &update).await
+        self.run_values(with, reports.iter().map(row).collect(), &update).await
     }
 }

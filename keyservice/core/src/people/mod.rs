@@ -73,7 +73,7 @@ impl Change for EditPerson<'_> {
     }
 
     async fn prepare(&self, _: &Service, _: &Actor) -> Result<Urgency> {
-        // A new login takes the old account away.
+        // Changing the login name removes access to the old account.
         let takes_away = self.1.suspended == Some(true) || self.1.login.is_some();
         Ok(if takes_away { Urgency::Urgent } else { Urgency::Ordinary })
     }
@@ -107,7 +107,7 @@ impl Change for EditPerson<'_> {
     }
 }
 
-/// Returns the key, and whether it is new on the person.
+/// Registers a key to a person. Returns the key, and whether it is new.
 #[derive(Clone)]
 pub struct AddPersonKey<'a>(pub &'a str, pub RegisterKey);
 
@@ -123,12 +123,12 @@ impl Change for AddPersonKey<'_> {
         let person = find(&mut write.db, name).await?;
         let (key, comment) = match (&request.public_key, &request.proof) {
             (None, Some(proof)) => {
-                let proven = write
+                let verified = write
                     .service
                     .check_proof(proof, REGISTER)
                     .map_err(|error| Error { code: Code::Invalid, ..error })?;
                 (
-                    proven
+                    verified
                         .spend(write)
                         .await
                         .map_err(|error| Error { code: Code::Invalid, ..error })?,
@@ -137,17 +137,12 @@ impl Change for AddPersonKey<'_> {
             }
             (Some(line), None) if write.actor.may(Action::ManagePeople) => plain_key(line)?,
             (Some(_), None) => {
-                return Err(Error::new(
-                    Code::Forbidden,
-                    "prove that you hold the key, as `keyvouch person key add` does",
-                )
-                .field("proof"));
+                let cause = "prove that you hold the key, as `keyvouch person key add` does";
+                return Err(Error::new(Code::Forbidden, cause).field("proof"));
             }
             _ => {
-                return Err(Error::invalid(
-                    "public_key",
-                    "give exactly one of `public_key` and `proof`",
-                ));
+                let cause = "give exactly one of `public_key` and `proof`";
+                return Err(Error::invalid("public_key", cause));
             }
         };
         if let Some(known) = person.keys.iter().find(|known| known.public_key == key) {
@@ -162,7 +157,7 @@ impl Change for AddPersonKey<'_> {
     }
 }
 
-/// The key's own grants go too, in every cluster.
+/// Unregisters a person's key, and removes its key grants in every cluster.
 #[derive(Clone)]
 pub struct RemovePersonKey<'a>(pub &'a str, pub &'a str, pub bool);
 
@@ -194,12 +189,10 @@ impl Change for RemovePersonKey<'_> {
             .first()
             .filter(|_| !force && !grants.is_empty())
         {
-            return Err(Error::new(
-                Code::NeedsForce,
-                format!("{harm}, and its grant would go too"),
-            )
-            .field("force")
-            .hint("if you mean it, add --force"));
+            let cause = format!("{harm}, and its grant would go too");
+            return Err(Error::new(Code::NeedsForce, cause)
+                .field("force")
+                .hint("if you mean it, add --force"));
         }
         let event = Event::KeyUnregistered { person: person.name, fingerprint: key, grants };
         write.record(None, event).await
@@ -207,7 +200,7 @@ impl Change for RemovePersonKey<'_> {
 }
 
 impl Write<'_> {
-    /// The caller has checked that the name is free. `field` is where it was given.
+    /// Creates a person. The caller must check that the name is free. `field` names it in errors.
     pub(crate) async fn add_person(
         &mut self,
         field: &str,
@@ -226,7 +219,7 @@ impl Write<'_> {
         find(&mut self.db, name.as_str()).await
     }
 
-    /// Returns whether the login is new.
+    /// Sets the person's login name. Returns whether it changed.
     pub(crate) async fn set_login(
         &mut self,
         person: &mut Person,
@@ -243,7 +236,7 @@ impl Write<'_> {
         Ok(true)
     }
 
-    /// Takes the key off its person, and removes its own grants. Returns their ids.
+    /// Unregisters the key and removes its key grants. Returns their ids.
     pub(crate) async fn unregister(&mut self, key: Fingerprint) -> Result<Vec<Name>> {
         if let Some(registered) = self.db.person_key(&key).await? {
             self.changing(&[registered.person]).await?;
@@ -257,16 +250,14 @@ impl Write<'_> {
         Ok(removed)
     }
 
-    /// Whoever may be a thief must not choose the person's other keys.
+    /// Fails if `person` is signed in with a revoked key, so a thief cannot change their other keys.
     pub(crate) async fn refuse_revoked_signer(&mut self, person: &PersonName) -> Result<()> {
         if let Some(sign_in) = self.actor.sign_in().filter(|own| own.person == *person)
             && is_suspect(&mut self.db, &sign_in.fingerprint).await?
         {
-            return Err(Error::new(
-                Code::Forbidden,
-                "the key that you signed in with is revoked in a cluster",
-            )
-            .hint("sign in with another, or ask an admin for an invitation"));
+            let cause = "the key that you signed in with is revoked in a cluster";
+            return Err(Error::new(Code::Forbidden, cause)
+                .hint("sign in with another, or ask an admin for an invitation"));
         }
         Ok(())
     }
@@ -291,7 +282,7 @@ impl Write<'_> {
         names::check_not_revoked(&mut self.db, "person", &person.name).await?;
         for revocation in self.db.revocations_banning(&fingerprint).await? {
             let bans = self.db.bans(&revocation.id).await?;
-            // A removal says nothing against the key, so an admin may give it to a person again.
+            // Removing a person does not mean that their key is compromised, so an admin may reuse it.
             if revocation.kind == RevocationKind::Removal && self.actor.may(Action::ManagePeople) {
                 let own =
                     Vec::from_iter(bans.into_iter().filter(|ban| ban.fingerprint == fingerprint));
@@ -313,7 +304,7 @@ impl Write<'_> {
                 return refuse("is revoked", "use a new key");
             }
         }
-        // It could otherwise be banned, or take on access, under another's name.
+        // Otherwise someone could claim another's key, and get it banned or give it access.
         if !self.actor.may(Action::ManagePeople) && self.db.knows_key(&fingerprint).await? {
             return refuse(
                 "is known to the service already",
@@ -344,13 +335,13 @@ impl Write<'_> {
     }
 }
 
-/// A key that is revoked anywhere may be a thief's. A ban on its person is no such sign, and holds
-/// against their other keys too.
+/// Whether the key itself is revoked anywhere, and so may be stolen. Revoking its owner does not count:
+/// that is no sign of theft, and bans their other keys anyway.
 pub(crate) async fn is_suspect(db: &mut Db, key: &Fingerprint) -> Result<bool> {
     Ok(db.revocations_banning(key).await?.iter().any(|revocation| !revocation.binds_person))
 }
 
-/// A line without options, as its key and its comment.
+/// Parses a key line that has no options into its key and comment.
 pub fn plain_key(line: &str) -> Result<(PublicKey, Option<Note>)> {
     let invalid = |error| Error::invalid("public_key", error);
     let line = Line::parse(line).map_err(invalid)?;
@@ -365,7 +356,7 @@ pub fn plain_key(line: &str) -> Result<(PublicKey, Option<Note>)> {
     ))
 }
 
-/// By their name in any case.
+/// Finds a person by name, ignoring case.
 pub(crate) async fn find(db: &mut Db, name: &str) -> Result<Person> {
     let mut found = db.person(name).await?;
     if let (None, Ok(name)) = (&found, name.parse())
@@ -377,7 +368,7 @@ pub(crate) async fn find(db: &mut Db, name: &str) -> Result<Person> {
 }
 
 /// Checks that exactly one of a person, a group and a bot is named, and that it exists. Returns the
-/// person as they spell their name.
+/// stored spelling of the person's name.
 pub(crate) async fn check_holder(
     db: &mut Db,
     person: &Option<PersonName>,

@@ -9,9 +9,9 @@ use super::names_sql::fold;
 use crate::db::Db;
 use crate::error::{Code, Error, Result};
 
-/// Who some names stand for, and the revocations that bind them.
+/// The people and revocations that match some names, ignoring case.
 pub(crate) struct Names {
-    /// By the folded name. A database from before this rule may have several people for one.
+    /// Keyed by the lowercase name. An older database may have several people for one key.
     people: HashMap<String, Vec<PersonName>>,
     revocations: HashMap<String, Vec<Revocation>>,
 }
@@ -33,7 +33,7 @@ impl Names {
         self.people.get(&fold(name.as_str())).map_or(&[], Vec::as_slice)
     }
 
-    /// The person of this name, as they spell it.
+    /// Returns the stored spelling of the person's name.
     pub fn person(&self, name: &PersonName) -> Result<Option<&PersonName>> {
         match self.people(name) {
             people @ [first, second, ..] => {
@@ -59,17 +59,17 @@ impl Names {
     }
 }
 
-/// The person of this name in any case, as they spell it.
+/// Returns the stored spelling of the person's name, ignoring case.
 pub(crate) async fn person(db: &mut Db, name: &PersonName) -> Result<Option<PersonName>> {
     Ok(Names::load(db, std::slice::from_ref(name)).await?.person(name)?.cloned())
 }
 
-/// The revocations and suspensions that bind this name.
+/// Returns the revocations and suspensions in force against this name.
 pub(crate) async fn revocations_of(db: &mut Db, name: &PersonName) -> Result<Vec<Revocation>> {
     Ok(Names::load(db, std::slice::from_ref(name)).await?.revocations(name).cloned().collect())
 }
 
-/// The name as it is given, and in each other case that keys may be attributed to.
+/// Returns the name and its other known spellings, except those that belong to another person.
 pub(crate) async fn spellings(db: &mut Db, name: &PersonName) -> Result<Vec<PersonName>> {
     let names = Names::load(db, std::slice::from_ref(name)).await?;
     let mut all = BTreeSet::from_iter(db.spellings(name.as_str()).await?);
@@ -77,8 +77,8 @@ pub(crate) async fn spellings(db: &mut Db, name: &PersonName) -> Result<Vec<Pers
     Ok(all.into_iter().filter(|other| !names.is_twin(name, other)).collect())
 }
 
-/// Why nothing new can be the person's, and what ends that.
-pub(crate) fn why_bound(name: &PersonName, revocation: &Revocation) -> String {
+/// Words the error for a revoked or suspended person, with the command that lifts it.
+pub(crate) fn why_revoked(name: &PersonName, revocation: &Revocation) -> String {
     match revocation.kind {
         RevocationKind::Suspension => {
             format!("{name} is suspended; an admin ends that with `keyvouch person resume`")
@@ -101,7 +101,7 @@ pub(crate) async fn check_not_revoked(db: &mut Db, field: &str, name: &PersonNam
             Code::Conflict,
             format!(
                 "{}, where --keep-keys leaves the old keys banned",
-                why_bound(name, &revocation)
+                why_revoked(name, &revocation)
             ),
         )
         .field(field)),
@@ -109,7 +109,7 @@ pub(crate) async fn check_not_revoked(db: &mut Db, field: &str, name: &PersonNam
     }
 }
 
-/// Refuses to give `person` an account that is another's, or root's by a slip.
+/// Refuses a login name that another person has, and `root` unless `force` is set.
 pub(crate) async fn check_login(
     db: &mut Db,
     person: &PersonName,

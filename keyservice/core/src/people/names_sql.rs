@@ -23,7 +23,7 @@ impl Db {
             .await
     }
 
-    /// Notes every name and login that the database holds.
+    /// Records the spelling of every name and login in the database.
     pub(crate) async fn note_all_spellings(&mut self) -> Result<()> {
         let names: Vec<String> = self
             .all(sql!(

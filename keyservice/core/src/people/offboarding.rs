@@ -36,7 +36,7 @@ impl Change for SuspendPerson<'_> {
     }
 }
 
-/// Their keys are banned, and their grants, roles and credentials go. The name is free again.
+/// Removes a person: bans their keys, deletes their grants, roles and credentials, and frees the name.
 #[derive(Clone)]
 pub struct RemovePerson<'a>(pub &'a str, pub StopPerson);
 
@@ -92,7 +92,7 @@ fn suspended(person: &Person, revoked: &Revoked, detail: RevocationDetail) -> Ev
 }
 
 impl Write<'_> {
-    /// Records the suspension. If they were suspended already, it records a new login instead.
+    /// Suspends the person. If they are already suspended, it records only a changed login name.
     pub(crate) async fn suspend(
         &mut self,
         mut person: Person,
@@ -111,33 +111,34 @@ impl Write<'_> {
         Ok(Suspended { person, revocation })
     }
 
-    /// Returns the outcome, and the detail of the audit record if anything has changed. Nothing but
-    /// the last admin stands in its way: a program may be asking, with nobody there to add --force.
+    /// Suspends or removes a person. Returns the outcome, and the audit detail if anything changed.
+    /// Only the last-admin check can refuse it, because the caller may be a program that cannot add
+    /// --force.
     pub(crate) async fn stop(
         &mut self,
         kind: RevocationKind,
         person: &Person,
         request: &StopPerson,
     ) -> Result<(Revoked, Option<RevocationDetail>)> {
-        self.keep_an_admin().await?;
+        self.require_remaining_admin().await?;
         let break_glass = self.break_glass_keys().await?;
         let revocation = self
             .draft(kind, Target::Person(person.name.clone()), None, request.reason.clone())
             .await?;
         let bans = bans_of_person(&mut self.db, &person.name, None).await?;
-        let enacted = self.enact(revocation, bans).await?;
+        let applied = self.apply_revocation(revocation, bans).await?;
 
-        let detail = self.detail(&enacted).await?;
+        let detail = self.detail(&applied).await?;
 
-        let (warnings, has_changed) =
-            (self.harms(&enacted, break_glass).await?, enacted.has_changed);
+        let warnings = self.lockout_warnings(&applied, break_glass).await?;
+        let has_changed = applied.has_changed;
 
-        let revoked = self.outcome(enacted).await?;
+        let revoked = self.outcome(applied).await?;
         Ok((Revoked { warnings, ..revoked }, has_changed.then_some(detail)))
     }
 
-    /// Gives someone who is suspended the suspension that enforces it, unless they have one or are
-    /// revoked in all clusters. Returns whether it did.
+    /// Creates the revocation that enforces a person's suspension, unless one already applies in all
+    /// clusters. Returns whether it did.
     pub(crate) async fn keep_suspended(&mut self, name: &PersonName) -> Result<bool> {
         let is_bound =
             names::revocations_of(&mut self.db, name).await?.iter().any(|r| r.scope().is_none());
@@ -157,7 +158,7 @@ impl Write<'_> {
         Ok(true)
     }
 
-    /// Brings back what the suspension held. Returns the suspensions that end.
+    /// Restores a suspended person's access. Returns the ids of the lifted suspensions.
     pub(crate) async fn resume(&mut self, person: &mut Person) -> Result<Vec<Name>> {
         names::check_not_revoked(&mut self.db, "person", &person.name).await?;
         self.changing(std::slice::from_ref(&person.name)).await?;

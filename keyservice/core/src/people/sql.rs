@@ -4,28 +4,11 @@ use anyhow::Result;
 use keylist::{Account, Fingerprint, Name, PersonName, Time};
 use keyvouch_api::Listing;
 use keyvouch_api::people::{Person, PersonKey};
-use sqlx::any::AnyRow;
 
-use crate::db::column::get;
-use crate::db::sql::Row;
 use crate::db::{Db, Origin, Window};
 
 row!(PersonKey { fingerprint, person, public_key, note, created_at, created_by });
-
-impl Row for Person {
-    /// Without groups and keys.
-    fn read(row: &AnyRow) -> Result<Self> {
-        Ok(Self {
-            name: get(row, "name")?,
-            login: get(row, "login")?,
-            suspended_at: get(row, "suspended_at")?,
-            groups: Vec::new(),
-            keys: Vec::new(),
-            created_at: get(row, "created_at")?,
-            created_by: get(row, "created_by")?,
-        })
-    }
-}
+row!(Person { name, login, suspended_at, created_at, created_by; groups, keys });
 
 impl Db {
     pub(crate) async fn person(&mut self, name: &str) -> Result<Option<Person>> {
@@ -77,15 +60,12 @@ impl Db {
         )
         .await?;
         let seq = self.next_seq(1).await?;
-        self.run_values(
-            "INSERT INTO people (name, seq, login, suspended_at, created_at, created_by)",
-            vec![values![name, seq, login, None::<Time>, by.at, by.by]],
-            "",
-        )
-        .await
+        let insert = "INSERT INTO people (name, seq, login, suspended_at, created_at, created_by)";
+        self.run_values(insert, vec![values![name, seq, login, None::<Time>, by.at, by.by]], "")
+            .await
     }
 
-    /// A suspension also ends their sign-ins and invitations.
+    /// Updates a person. If they are suspended, it also deletes their sign-ins and invitations.
     pub(crate) async fn update_person(&mut self, p: &Person) -> Result<()> {
         self.note_spellings(p.login.iter().map(Account::as_str).collect()).await?;
         self.run(sql!(
@@ -102,8 +82,8 @@ impl Db {
         Ok(())
     }
 
-    /// Takes away the grants and roles that name the person: in one cluster, or in all and with
-    /// their memberships.
+    /// Deletes the person's grants and roles in one cluster. For `None`, it deletes them in all
+    /// clusters, and their group memberships too.
     pub(crate) async fn strip_person(
         &mut self,
         name: &PersonName,
@@ -134,15 +114,11 @@ impl Db {
         &mut self,
         keys: &[Fingerprint],
     ) -> Result<Vec<(Fingerprint, PersonName)>> {
-        self.all_in(
-            sql!("SELECT fingerprint, person FROM person_keys WHERE 1 = 1"),
-            "fingerprint",
-            keys,
-        )
-        .await
+        let sql = sql!("SELECT fingerprint, person FROM person_keys WHERE 1 = 1");
+        self.all_in(sql, "fingerprint", keys).await
     }
 
-    /// None if there is no such person.
+    /// Returns `None` if there is no such person.
     pub(crate) async fn is_suspended(&mut self, name: &PersonName) -> Result<Option<bool>> {
         let since: Option<Option<Time>> =
             self.first(sql!("SELECT suspended_at FROM people WHERE name = ?", name)).await?;
@@ -153,8 +129,8 @@ impl Db {
         self.all(sql!("SELECT name FROM people WHERE suspended_at IS NOT NULL ORDER BY seq")).await
     }
 
-    /// Makes the grants and logins of a registered key its person's; for `None`, of every such key.
-    /// A login by a short grant stays with whoever asked for that.
+    /// Attributes a registered key's grants and logins to its owner; for `None`, every registered
+    /// key's. A login through a short grant stays attributed to whoever requested it.
     pub(crate) async fn attribute_to_owner(&mut self, key: Option<Fingerprint>) -> Result<()> {
         for (table, column, condition) in [
             ("key_grants", "person", "TRUE"),
@@ -181,7 +157,7 @@ impl Db {
     }
 
     pub(super) async fn insert_person_key(&mut self, k: &PersonKey, by: &Origin) -> Result<()> {
-        // It is no longer the key of whoever had it before.
+        // Detach the key from any previous owner.
         self.run(sql!(
             "UPDATE registrations SET person = NULL WHERE fingerprint = ?",
             k.fingerprint
@@ -199,23 +175,16 @@ impl Db {
             by.person,
             by.key
         ];
-        self.run_values(
+        let insert =
             "INSERT INTO person_keys (fingerprint, seq, person, public_key, note, created_at,
-                created_by, by_person, by_key)",
-            vec![row],
-            "",
-        )
-        .await?;
-        self.run_values(
-            "INSERT INTO registrations (fingerprint, person, by_key)",
-            vec![values![k.fingerprint, k.person, by.key]],
-            "",
-        )
-        .await?;
+                created_by, by_person, by_key)";
+        self.run_values(insert, vec![row], "").await?;
+        let insert = "INSERT INTO registrations (fingerprint, person, by_key)";
+        self.run_values(insert, vec![values![k.fingerprint, k.person, by.key]], "").await?;
         self.attribute_to_owner(Some(k.fingerprint)).await
     }
 
-    /// Their sign-ins go with them.
+    /// Deletes registered keys, and with them their sign-ins.
     pub(crate) async fn delete_person_keys(&mut self, keys: &[Fingerprint]) -> Result<()> {
         self.run_in(sql!("DELETE FROM person_keys WHERE 1 = 1"), "fingerprint", keys).await
     }

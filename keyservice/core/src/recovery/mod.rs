@@ -1,4 +1,4 @@
-//! Going on after the database has lost history: from a backup, or after a rollback.
+//! Recovering after the database has lost history, through a restore or a rollback.
 
 mod records;
 mod replay;
@@ -45,11 +45,8 @@ impl Service {
         if let Some(lost) = &lost {
             let next = write.db.last_audit_seq().await? + 1;
             if lost.first().is_some_and(|first| first.seq != next) {
-                return Err(Error::invalid(
-                    "replay",
-                    "the export is of another history than the backup",
-                )
-                .hint("use the one that goes with it"));
+                let cause = "the export is of another history than the backup";
+                return Err(Error::invalid("replay", cause).hint("use the one that goes with it"));
             }
             write.db.reinstate_audit(lost).await?;
         }
@@ -81,7 +78,7 @@ impl Service {
     }
 }
 
-/// Ends a halt. A replay fixes every cluster, since all share the database that went back.
+/// Resumes a halted cluster. A replay fixes every cluster, since they share the database.
 #[derive(Clone)]
 pub struct ResumeCluster<'a>(pub &'a str, pub Resume);
 
@@ -95,7 +92,7 @@ impl Change for ResumeCluster<'_> {
     async fn apply(self, write: &mut Write<'_>) -> Result<Resumed> {
         let Self(name, request) = self;
         let cluster = write.cluster(name).await?;
-        // A rollback of tokens or roles alone moves no list, so no node can prove it; an export can.
+        // Nodes cannot detect a rollback of only tokens or roles, since no list changes. An export can.
         if cluster.halted_at.is_none() && request.replay.is_none() {
             return Err(Error::new(Code::Conflict, "the cluster is not halted")
                 .hint("there is nothing to resume"));
@@ -104,11 +101,9 @@ impl Change for ResumeCluster<'_> {
             (Some(export), false) => Some(lost_records(&mut write.db, export).await?),
             (None, true) => None,
             _ => {
-                return Err(Error::invalid(
-                    "accept_loss",
-                    "the database has lost changes, revocations among them",
-                )
-                .hint("give either --replay with an audit export, or --accept-loss"));
+                let cause = "the database has lost changes, revocations among them";
+                return Err(Error::invalid("accept_loss", cause)
+                    .hint("give either --replay with an audit export, or --accept-loss"));
             }
         };
         if lost.as_ref().is_some_and(Vec::is_empty) {
@@ -140,14 +135,14 @@ impl Change for ResumeCluster<'_> {
 }
 
 impl Write<'_> {
-    /// Returns what the operator should know.
+    /// Replays the lost records, and returns notes for the operator.
     async fn replay_lost_records(
         &mut self,
         lost: Option<&[Entry]>,
         trail: Trail,
     ) -> Result<Vec<String>> {
         self.db.end_sign_ins_and_invitations().await?;
-        // Heads were signed that the database knows nothing of.
+        // Nodes may hold heads that were signed in the lost history.
         self.extend_leases().await?;
         let mut notes = match lost {
             Some(lost) => replay::apply(self, lost, trail).await?,
@@ -160,7 +155,7 @@ impl Write<'_> {
         Ok(notes)
     }
 
-    /// The new epoch outranks whatever was signed in the history that was lost.
+    /// Starts an epoch that supersedes every head signed in the lost history.
     fn begin_epoch(&mut self, cluster: &ClusterRow) {
         let seconds = self.origin.at.unix_ms().unsigned_abs() / 1000;
         let next = &mut self.touch(cluster).cluster;
@@ -178,7 +173,7 @@ impl Write<'_> {
     }
 }
 
-/// The export's records that the database's trail lacks, checked link by link from where they part.
+/// Returns the exported records that the database lacks, and verifies their chain from the fork.
 async fn lost_records(db: &mut Db, export: Vec<AuditRecord>) -> Result<Vec<Entry>> {
     let mut entries: Vec<_> = export.into_iter().map(Entry::from).collect();
     // An export that was appended to by several runs repeats records.
@@ -194,11 +189,8 @@ async fn lost_records(db: &mut Db, export: Vec<AuditRecord>) -> Result<Vec<Entry
     let mut lost = entries;
     lost.retain(|entry| entry.seq > archived && !kept.contains(&entry.hash));
     if lost.is_empty() && last < db.last_audit_seq().await? {
-        return Err(Error::invalid(
-            "replay",
-            format!("the export ends at record {last}, before the database does"),
-        )
-        .hint("use a newer one"));
+        let cause = format!("the export ends at record {last}, before the database does");
+        return Err(Error::invalid("replay", cause).hint("use a newer one"));
     }
     let mut seq = lost.first().map_or(0, |first| first.seq - 1);
     let mut hash = db.audit_hash(seq).await?.and_then(|hash| hash.parse().ok());

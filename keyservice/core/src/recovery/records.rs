@@ -17,14 +17,14 @@ use crate::write::Write;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Replayed {
     Wholly,
-    /// What it took away is gone again. What it gave is not back.
+    /// The access that the record removed is removed again, but what it granted is not restored.
     InPart,
     No,
-    /// Nothing of it would be left after a recovery, or it was the service's own doing.
+    /// The record would have no effect after a recovery, or was the service's own work.
     Needless,
 }
 
-/// `notes` gains what the operator should know.
+/// Applies one lost record, and appends any notes for the operator to `notes`.
 pub(super) async fn replay(
     write: &mut Write<'_>,
     entry: &Entry,
@@ -60,7 +60,7 @@ pub(super) async fn replay(
             write.db.set_credential(&id, credential).await?;
             return change_node(write, cluster()?, &id, |_| {}).await;
         }
-        // The keys that it replaced may have been stolen.
+        // Replay this, because the old host keys may have been stolen.
         HostKeysChanged { id, host_keys, .. } => {
             let Some(node) = write.db.node(&cluster()?.name, id.as_str()).await? else {
                 return Ok(Replayed::No);
@@ -106,7 +106,7 @@ pub(super) async fn replay(
         TokenRotated { id, digest, keep_made, .. } => {
             drop(write.replace_secret(&id, digest, keep_made).await?)
         }
-        // The token must not go back to what it held before, nor end with its maker.
+        // Replay this, or the token would regain its old role and end with its maker.
         TokenGivenToBot { id, bot, .. } => {
             restore_bot(write, &bot).await?;
             write.db.give_token_to_bot(&id, &bot).await?;
@@ -129,7 +129,7 @@ pub(super) async fn replay(
             set_login(write, &person, login).await?;
             match revocation {
                 Some(revocation) => revoke(write, revocation, keys, fresh_keys).await?,
-                None => stop_anew(write, RevocationKind::Suspension, person).await?,
+                None => offboard_again(write, RevocationKind::Suspension, person).await?,
             }
         }
         PersonRemoved(Offboarding { person, revocation, bans, fresh_keys, .. }) => match revocation
@@ -137,7 +137,7 @@ pub(super) async fn replay(
             Some(revocation) => {
                 revoke(write, revocation, bans.unwrap_or_default(), fresh_keys).await?
             }
-            None => stop_anew(write, RevocationKind::Removal, person).await?,
+            None => offboard_again(write, RevocationKind::Removal, person).await?,
         },
 
         SigningKeysRotated { root_version, serial } => {
@@ -189,7 +189,7 @@ async fn change_node(
     write.change_node(cluster, &node).await.map(|()| Replayed::Wholly)
 }
 
-/// Nodes of a cluster that the database has lost keep their lists until its grants are back: an
+/// Recreates a lost cluster as halted, so its nodes keep their lists until the grants are back. An
 /// empty list would lock everybody out.
 async fn make_halted(
     write: &mut Write<'_>,
@@ -200,7 +200,8 @@ async fn make_halted(
 ) -> Result<String> {
     let name = name.parse().map_err(|error| Error::invalid("replay", error))?;
     let cluster = write.db.insert_cluster(&name, login_retention, created_at).await?;
-    let (banned, now) = (write.db.keys_banned_everywhere().await?, write.origin.at);
+    let banned = write.db.keys_banned_everywhere().await?;
+    let now = write.origin.at;
     let made = write.touch(&cluster);
     made.keys.extend(banned);
     (made.cluster.settings, made.cluster.halted_at) = (settings, Some(now));
@@ -209,7 +210,7 @@ async fn make_halted(
     ))
 }
 
-/// Nodes refuse keys older than they have seen, so the service must not go on with them.
+/// Records a lost key rotation. Nodes refuse older keys, so the service must stop signing with them.
 async fn note_rotation(
     write: &mut Write<'_>,
     rotated: (u64, u64),
@@ -217,11 +218,10 @@ async fn note_rotation(
 ) -> Result<Option<String>> {
     let newest = write.db.newest_keys().await?.unwrap_or_default();
     if rotated.0 > newest.0 {
-        return Err(Error::invalid(
-            "replay",
-            format!("the root, TLS authority or URLs changed at {at}"),
-        )
-        .hint("restore the backup made then, or a later one"));
+        let cause = format!("the root, TLS authority or URLs changed at {at}");
+        return Err(
+            Error::invalid("replay", cause).hint("restore the backup made then, or a later one")
+        );
     }
     write.db.set_newest_keys(rotated.max(newest)).await?;
     Ok((rotated > newest).then(|| "warning: a newer signing key was lost, so nothing is signed until you run `keyvouch rotate signing-key`.".into()))
@@ -248,15 +248,15 @@ async fn enrol(
     if write.db.node_by_credential(node.credential).await?.is_some() {
         return Ok(Replayed::No);
     }
-    write.db.insert_node(&cluster.name, &node, entry.at).await?;
+    write.db.insert_nodes(&cluster.name, &[node], entry.at).await?;
     if let Some(token) = entry.actor.rsplit_once("join-token:").and_then(|(_, id)| id.parse().ok())
     {
-        write.db.use_join_token(&token).await?;
+        write.db.add_join_token_uses(&token, 1).await?;
     }
     Ok(Replayed::Wholly)
 }
 
-/// A bot that was lost comes back holding nothing.
+/// Recreates a lost bot, with no roles or grants.
 async fn restore_bot(write: &mut Write<'_>, name: &Name) -> Result<()> {
     if write.db.bot(name.as_str()).await?.is_none() {
         write.db.insert_bot(name, &write.origin).await?;
@@ -276,12 +276,16 @@ async fn set_login(
     Ok(true)
 }
 
-/// For a record of format 1, which holds no revocation.
-async fn stop_anew(write: &mut Write<'_>, kind: RevocationKind, name: PersonName) -> Result<()> {
+/// Replays a suspension or removal from a format 1 record, which holds no revocation.
+async fn offboard_again(
+    write: &mut Write<'_>,
+    kind: RevocationKind,
+    name: PersonName,
+) -> Result<()> {
     let Some(person) = write.db.person(name.as_str()).await? else { return Ok(()) };
     let revocation = write.draft(kind, Target::Person(person.name.clone()), None, None).await?;
     let bans = bans_of_person(&mut write.db, &person.name, None).await?;
-    write.enact(revocation, bans).await.map(drop)
+    write.apply_revocation(revocation, bans).await.map(drop)
 }
 
 async fn in_known_clusters(write: &mut Write<'_>, mut bans: Vec<Ban>) -> Result<Vec<Ban>> {
@@ -304,13 +308,13 @@ async fn revoke(
     }
     let mut bans = in_known_clusters(write, bans).await?;
     if let Some(person) = &revocation.person {
-        // Here they may still have keys that they had lost by then.
+        // The restored database may give the person keys that they no longer had when revoked.
         bans.extend(bans_of_person(&mut write.db, person, revocation.scope()).await?);
         revocation.binds_person = revocation.kind != RevocationKind::Removal;
     }
-    let id = write.enact(revocation, bans).await?.revocation.id;
+    let id = write.apply_revocation(revocation, bans).await?.revocation.id;
 
-    // Those of short grants that were lost too, whose connections may be open.
+    // Also ban the fresh keys of lost short grants, whose connections may still be open.
     let banned = write.db.fresh_key_bans(&id).await?;
     let mut fresh_keys = in_known_clusters(write, fresh_keys).await?;
     fresh_keys.retain(|ban| !banned.contains(ban));

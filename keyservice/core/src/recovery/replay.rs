@@ -1,5 +1,5 @@
-//! Applying lost audit records again: enrolments, and whatever took access away. What gave access
-//! is only counted, since a mistake in that direction lets someone in.
+//! Replaying lost audit records. Enrolments and removals of access are applied again. Records that gave
+//! access are only counted, since replaying one by mistake would let someone in.
 
 use std::collections::BTreeMap;
 
@@ -9,24 +9,25 @@ use crate::audit::sql::Entry;
 use crate::error::{Error, Result};
 use crate::write::Write;
 
-/// How the actor of a record that was applied again begins. The lost record's hash follows.
+/// The prefix of a replayed record's actor. The lost record's hash follows it.
 pub(super) const ACTOR: &str = "replayed:";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Trail {
-    /// The lost records are back in it.
+    /// The lost records have been put back in the trail.
     Reinstated,
-    /// It has gone on without them, so each is recorded anew for a later replay to find.
+    /// The trail continued without the lost records, so each is appended for a later replay to find.
     Forked,
 }
 
-/// Returns what the operator should know.
+/// Replays the records, and returns notes for the operator.
 pub(super) async fn apply(
     write: &mut Write<'_>,
     lost: &[Entry],
     trail: Trail,
 ) -> Result<Vec<String>> {
-    let (mut applied, mut left) = (0, BTreeMap::<&str, usize>::new());
+    let mut applied = 0;
+    let mut left = BTreeMap::<&str, usize>::new();
     let mut notes = Vec::new();
     for entry in lost {
         let event = Event::read(&entry.action, &entry.detail).map_err(|error| {
@@ -50,7 +51,7 @@ pub(super) async fn apply(
             Replayed::Needless => {}
         }
     }
-    write.forgo_admin();
+    write.skip_admin_check();
 
     notes.insert(
         0,

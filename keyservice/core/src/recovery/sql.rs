@@ -1,4 +1,4 @@
-//! What a recovery changes beside the lost records, and the time that pruning goes by.
+//! SQL for recovery, and the jump-resistant clock that pruning uses.
 
 use anyhow::Result;
 use keylist::{Name, Time};
@@ -6,7 +6,7 @@ use keylist::{Name, Time};
 use crate::db::Db;
 
 impl Db {
-    /// `now`, but no more than `step` past the latest time that this has returned.
+    /// Returns `now`, but at most `step` later than the latest time that it has returned.
     pub(crate) async fn advance_steady_time(
         &mut self,
         now: Time,
@@ -19,7 +19,7 @@ impl Db {
             .map(|_| steady)
     }
 
-    /// Any of these may have been ended or used in the history that was lost.
+    /// Deletes all sign-ins and invitations, since the lost history may have ended or used any.
     pub(super) async fn end_sign_ins_and_invitations(&mut self) -> Result<()> {
         self.run(sql!("DELETE FROM console_sign_ins")).await?;
         self.run(sql!("DELETE FROM sign_ins")).await?;

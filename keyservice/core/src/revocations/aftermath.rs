@@ -1,4 +1,4 @@
-//! What a revocation leaves for someone to look at, as far as they may see it.
+//! What needs review after a revocation, limited to what the actor may see.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -15,11 +15,11 @@ use crate::error::Result;
 pub struct Aftermath {
     /// Where the banned keys still get in.
     pub still_works: Vec<Access>,
-    /// What the person, or the key's sign-ins, made that still works. Newest first.
+    /// Live things that the person or the key's sign-ins created, newest first.
     pub made: Vec<Made>,
     /// Credentials that are not the person's, but whose secret they have seen.
     pub bot_tokens: Vec<Made>,
-    /// What was made for all clusters, and so reaches the actor's, though they may not view it.
+    /// Things for all clusters that the actor may not view, although they affect the actor's clusters.
     pub(crate) hidden: Vec<Made>,
 }
 
@@ -33,12 +33,12 @@ impl Aftermath {
     ) -> Result<Self> {
         let (mut made, mut bot_tokens) = made_under(db, revocation, now).await?;
         let is_own = owns_key(db, actor, revocation.fingerprint).await?;
-        // A person's keys are open to every viewer, and a thief's new one works in any cluster.
+        // Any viewer may see registered keys, and one that a thief added works in every cluster.
         let may_see = |made: &Made| {
             is_own || made.kind == MadeKind::Key || actor.may(Action::view(&made.cluster))
         };
         let mut hidden = Vec::from_iter(made.extract_if(.., |made| !may_see(made)));
-        // A person's own credentials hold nothing where they are banned.
+        // Skip a revoked person's own credentials, which have no role where the person is banned.
         hidden.retain(|made| {
             made.cluster.is_none() && !(revocation.person.is_some() && made.kind.is_credential())
         });
@@ -60,9 +60,9 @@ async fn still_works(db: &mut Db, actor: &Actor, bans: &[Ban], now: Time) -> Res
         if actor.may(Action::View(Some(cluster.name.as_str()))) {
             let banned = banned_in(db, &cluster.name, &keys).await?;
             let left = Vec::from_iter(keys.iter().filter(|key| !banned.contains(key)).copied());
-            let mut covers = db.covers(&cluster.name, &left).await?;
-            covers.retain(|cover| cover.expires_at.is_none_or(|at| at > now));
-            found.extend(covers.into_iter().map(Access::from));
+            let mut effective_grants = db.effective_grants(&cluster.name, &left).await?;
+            effective_grants.retain(|effective| effective.expires_at.is_none_or(|at| at > now));
+            found.extend(effective_grants.into_iter().map(Access::from));
         }
     }
     Ok(found)
@@ -76,28 +76,29 @@ async fn banned_in(
     Ok(db.banned_keys(cluster, keys).await?.into_iter().map(|(key, _)| key).collect())
 }
 
-/// What the revoked person or key made that still works; and apart from that, for a person, the
-/// credentials that are not theirs.
+/// Returns the live things that the revoked person or key created and, separately, the credentials that
+/// a revoked person has seen but does not own.
 async fn made_under(
     db: &mut Db,
     revocation: &Revocation,
     now: Time,
 ) -> Result<(Vec<Made>, Vec<Made>)> {
-    let (mut made, mut not_theirs) = (Vec::new(), Vec::new());
+    let mut made = Vec::new();
+    let mut not_theirs = Vec::new();
     if let Some(key) = revocation.fingerprint {
         made = db.made_by_key(key, now).await?;
     }
     if let Some(person) = &revocation.person {
         made = db.made_by_person(person, now).await?;
         if let Some(present) = db.person(person.as_str()).await? {
-            // The rest is that of an earlier person of the same name.
+            // Older things were created by an earlier person with the same name.
             made.retain(|made| made.created_at >= present.created_at);
         }
         let own = HashSet::<_>::from_iter(db.credentials_of_person(person).await?);
         not_theirs
             .extend(made.extract_if(.., |made| made.kind.is_credential() && !own.contains(made)));
         if revocation.scope().is_none() {
-            // A suspension stores these still, and none of them works.
+            // A suspension keeps the person's credentials and access stored, but none of it works.
             made.retain(|made| {
                 let is_for_them = made.holder.as_deref() == Some(person.as_str());
                 !made.kind.is_credential() && !is_for_them
@@ -136,7 +137,7 @@ async fn without_banned_keys(
             keys.into_iter().filter(|key| revocation.holds_in(&cluster) && !banned.contains(key)),
         );
     }
-    // A key that is still registered signs in, unless the revocation is about some clusters only.
+    // A registered key can still sign in, which matters only for a revocation in all clusters.
     let is_partial = revocation.scope().is_some();
     made.retain(|made| {
         !is_partial
@@ -146,8 +147,8 @@ async fn without_banned_keys(
     Ok(made)
 }
 
-/// The keys that still open the revoked person's own account in a cluster. Nobody said that they
-/// are the person's, but they may be.
+/// Finds keys that still open the revoked person's own account. They are not attributed to the person,
+/// but may be theirs.
 pub(crate) async fn other_keys(
     db: &mut Db,
     actor: &Actor,
@@ -165,15 +166,15 @@ pub(crate) async fn other_keys(
         if !revocation.holds_in(&cluster) || !actor.may(Action::View(Some(cluster.as_str()))) {
             continue;
         }
-        for cover in db.covers_of_account(&cluster, account, now, limits::OTHER_KEYS).await? {
-            if cover.person.as_ref().is_none_or(|person| !holders.contains(person)) {
-                let (fingerprint, person, grant) =
-                    (cover.fingerprint, cover.person, Some(cover.id));
+        for effective in
+            db.effective_grants_of_account(&cluster, account, now, limits::OTHER_KEYS).await?
+        {
+            if effective.person.as_ref().is_none_or(|person| !holders.contains(person)) {
                 found.push(OtherKey {
-                    cluster: cover.cluster,
-                    fingerprint,
-                    person,
-                    grant,
+                    cluster: effective.cluster,
+                    fingerprint: effective.fingerprint,
+                    person: effective.person,
+                    grant: Some(effective.id),
                     node: None,
                     source: None,
                 });

@@ -1,5 +1,4 @@
-//! Putting a revocation into effect: the one path for revoking, suspending and removing, and for
-//! doing any of them again after a restore.
+//! Applying a revocation. Revoking, suspending, removing and replaying all go through here.
 
 use std::collections::BTreeSet;
 
@@ -11,19 +10,19 @@ use crate::audit::event::{Event, RevocationDetail};
 use crate::clusters::sql::ClusterRow;
 use crate::db::Db;
 use crate::error::Result;
-use crate::lists::sql::Cover;
+use crate::lists::sql::EffectiveGrant;
 use crate::people::names;
 use crate::write::Write;
 
-/// What putting a revocation into effect has done.
-pub(crate) struct Enacted {
+/// The result of applying a revocation.
+pub(crate) struct AppliedRevocation {
     pub revocation: Revocation,
     /// All of its bans, earlier ones too.
     pub keys: Vec<Ban>,
     /// The grants that covered those keys.
     pub grants: Vec<Name>,
-    /// Those among them that made a newly banned key a CA.
-    pub authorities: Vec<Cover>,
+    /// The grants that made a newly banned key a CA.
+    pub authorities: Vec<EffectiveGrant>,
     /// The person's credentials that have stopped.
     pub ended: Vec<Made>,
     pub is_new: bool,
@@ -31,44 +30,46 @@ pub(crate) struct Enacted {
 }
 
 impl Write<'_> {
-    /// Stores the revocation unless it is there, adds the bans that it lacks, and takes away all that
-    /// goes with them.
-    pub(crate) async fn enact(
+    /// Stores the revocation if it is new, adds its missing bans, and removes the access that they end.
+    pub(crate) async fn apply_revocation(
         &mut self,
         mut revocation: Revocation,
         bans: Vec<Ban>,
-    ) -> Result<Enacted> {
-        let (id, now, rows_before) =
-            (revocation.id.clone(), self.origin.at, self.db.rows_changed());
+    ) -> Result<AppliedRevocation> {
+        let id = revocation.id.clone();
+        let now = self.origin.at;
+        let rows_before = self.db.rows_changed();
         let is_new = self.db.revocation(id.as_str()).await?.is_none();
         let mut keys = self.db.bans(&id).await?;
         let added = missing(bans, &keys);
         keys.extend_from_slice(&added);
 
-        // All of this is read before anything is taken away.
-        let (mut grants, mut authorities, mut had_access) =
-            (BTreeSet::new(), Vec::new(), BTreeSet::new());
+        // Read each cluster's access before removing any of it.
+        let mut grants = BTreeSet::new();
+        let mut authorities = Vec::new();
+        let mut had_access = BTreeSet::new();
         let owner = self.owner(&revocation).await?;
         for cluster in self.db.all_clusters().await? {
             if !revocation.holds_in(&cluster.name) {
                 continue;
             }
-            let (banned, newly) = (keys_in(&keys, &cluster), keys_in(&added, &cluster));
+            let banned = keys_in(&keys, &cluster);
+            let newly = keys_in(&added, &cluster);
             if self.db.had_access(&cluster.name, &banned, owner.as_ref()).await? {
                 had_access.insert(cluster.name.clone());
             }
-            // The marks of a revocation in several clusters say which those are.
+            // A multi-cluster revocation stores its clusters only as marks, so touch each of them.
             if !newly.is_empty() || (is_new && revocation.clusters.is_some()) {
                 self.touch(&cluster).keys.extend(&newly);
             }
             let newly = BTreeSet::from_iter(newly);
-            for cover in self.db.covers(&cluster.name, &banned).await? {
-                grants.insert(cover.id.clone());
-                if newly.contains(&cover.fingerprint)
-                    && cover.holds(now, cluster.settings.min_rsa_bits)
-                    && cover.grant().is_authority()
+            for effective in self.db.effective_grants(&cluster.name, &banned).await? {
+                grants.insert(effective.id.clone());
+                if newly.contains(&effective.fingerprint)
+                    && effective.holds(now, cluster.settings.min_rsa_bits)
+                    && effective.grant().is_authority()
                 {
-                    authorities.push(cover);
+                    authorities.push(effective);
                 }
             }
             if revocation.kind != RevocationKind::Suspension {
@@ -87,7 +88,7 @@ impl Write<'_> {
         if let (Some(name), None) = (&revocation.person, revocation.scope())
             && revocation.kind != RevocationKind::Suspension
         {
-            // This takes over all that a suspension holds, its short grants too.
+            // This revocation replaces any suspension, and takes over its short grants.
             let reason = format!("replaced by {id}").parse().ok();
             self.lift_suspensions(name, reason.as_ref()).await?;
         }
@@ -105,7 +106,7 @@ impl Write<'_> {
         let has_changed = ended_short_grants || self.db.rows_changed() > rows_before;
         self.mark(&revocation, &had_access).await?;
         let grants = grants.into_iter().collect();
-        Ok(Enacted { revocation, keys, grants, authorities, ended, is_new, has_changed })
+        Ok(AppliedRevocation { revocation, keys, grants, authorities, ended, is_new, has_changed })
     }
 
     /// The person who is revoked, or on whom the revoked key is registered.
@@ -116,7 +117,8 @@ impl Write<'_> {
         })
     }
 
-    /// Stops what is the person's beside their keys and short grants. Returns the live credentials among it.
+    /// Ends the person's access other than keys and short grants. Returns the live credentials that
+    /// stop.
     async fn stop_person(
         &mut self,
         name: &PersonName,
@@ -126,7 +128,7 @@ impl Write<'_> {
         let person = self.db.person(name.as_str()).await?;
         match (revocation.kind, revocation.scope()) {
             (_, Some(clusters)) => {
-                // A token for all clusters stays, and holds nothing in these.
+                // A token for all clusters is kept, but has no role in these clusters.
                 credentials
                     .retain(|made| made.cluster.as_ref().is_some_and(|c| clusters.contains(c)));
                 for cluster in clusters {
@@ -158,7 +160,8 @@ impl Write<'_> {
         Ok(self.db.delete_credentials(&ids).await?)
     }
 
-    /// The same for what these tokens made; they themselves stay. Returns the live credentials that end.
+    /// Deletes the credentials that these tokens made and ends the short grants of both, but keeps the
+    /// tokens. Returns the deleted credentials that were live.
     pub(crate) async fn end_made_by_tokens(&mut self, tokens: &[Name]) -> Result<Vec<Made>> {
         let mut made = self.db.credentials_under(tokens).await?;
         self.revoke_short_grants_of_tokens(&[tokens, &token_ids(&made)].concat()).await?;
@@ -168,7 +171,7 @@ impl Write<'_> {
         Ok(made)
     }
 
-    /// Has the receipt wait for the lists that this write makes.
+    /// Records the generation that nodes must confirm for this revocation in each touched cluster.
     pub(crate) async fn mark(
         &mut self,
         revocation: &Revocation,
@@ -180,8 +183,8 @@ impl Write<'_> {
         Ok(())
     }
 
-    /// Bans the keys that have become the person's since they were revoked or suspended. Their
-    /// grants stay, and hold again once that is lifted. Returns whether there were any.
+    /// Bans the keys that have become the person's since they were revoked or suspended. The keys'
+    /// grants stay, and work again after a lift. Returns whether any key was banned.
     pub(crate) async fn ban_new_keys(&mut self, name: &PersonName) -> Result<bool> {
         let mut has_changed = false;
         for revocation in names::revocations_of(&mut self.db, name).await? {
@@ -200,7 +203,7 @@ impl Write<'_> {
         Ok(has_changed)
     }
 
-    /// Returns those that the revocation lacked.
+    /// Adds bans to the revocation, and returns those that are new.
     pub(crate) async fn add_bans(
         &mut self,
         revocation: &Revocation,
@@ -215,7 +218,7 @@ impl Write<'_> {
         Ok(added)
     }
 
-    /// Has the commit rebuild these keys wherever the bans hold.
+    /// Marks the banned keys for rebuilding in each cluster where their ban applies.
     pub(crate) async fn touch_banned(&mut self, bans: &[Ban]) -> Result<()> {
         for cluster in self.db.all_clusters().await? {
             let keys = keys_in(bans, &cluster);
@@ -226,7 +229,7 @@ impl Write<'_> {
         Ok(())
     }
 
-    /// Returns the bans that end.
+    /// Lifts the revocation, and returns its bans.
     pub(crate) async fn lift(&mut self, id: &Name, reason: Option<&Note>) -> Result<Vec<Ban>> {
         self.db.lift_revocation(id, reason, &self.origin).await?;
         self.db.release_fresh_keys(id).await?;
@@ -235,7 +238,7 @@ impl Write<'_> {
         Ok(bans)
     }
 
-    /// Returns their ids.
+    /// Lifts the person's suspensions, and returns their ids.
     pub(crate) async fn lift_suspensions(
         &mut self,
         name: &PersonName,
@@ -253,9 +256,9 @@ impl Write<'_> {
         Ok(lifted)
     }
 
-    /// The detail of its audit record, which holds all that is needed to enact it again.
-    pub(crate) async fn detail(&mut self, enacted: &Enacted) -> Result<RevocationDetail> {
-        let Enacted { revocation, keys, grants, ended, .. } = enacted;
+    /// Builds the audit record's detail, which holds everything needed to replay the revocation.
+    pub(crate) async fn detail(&mut self, applied: &AppliedRevocation) -> Result<RevocationDetail> {
+        let AppliedRevocation { revocation, keys, grants, ended, .. } = applied;
         Ok(RevocationDetail {
             revocation: revocation.clone(),
             keys: keys.clone(),
@@ -267,14 +270,14 @@ impl Write<'_> {
     }
 }
 
-/// The person's registered keys in all of `scope`, and each attributed key only where it was
-/// attributed, so that nobody can get another's key banned by mislabelling it.
+/// Returns bans for the person's registered keys in all of `scope`, and for each attributed key only
+/// where it was attributed. Mislabelling someone else's key thus cannot get it banned elsewhere.
 pub(crate) async fn bans_of_person(
     db: &mut Db,
     name: &PersonName,
     scope: Option<&[Name]>,
 ) -> Result<Vec<Ban>> {
-    // Also those that have been removed, whose connections may be open.
+    // This includes keys that were unregistered, whose connections may still be open.
     let registered = db.keys_ever_of(name).await?;
     let mut bans = Vec::from_iter(registered.iter().flat_map(|key| bans_of_key(*key, scope)));
     for spelling in names::spellings(db, name).await? {

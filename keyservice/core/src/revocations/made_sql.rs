@@ -32,11 +32,11 @@ const NEVER: &str = "CAST(NULL AS BIGINT)";
 /// The kinds that are secrets, and so end with their maker.
 const CREDENTIALS: [&str; 3] = ["token", "join_token", "invitation"];
 
-/// A query for each kind that is wanted, with its expiry. Each ends within its WHERE.
+/// Builds a query for each wanted kind, with its expiry expression. Each ends in a WHERE clause.
 fn kinds(wanted: fn(&str) -> bool) -> impl Iterator<Item = (Sql, &'static str)> {
     KINDS.into_iter().filter(move |kind| wanted(kind.0)).map(
         |(kind, table, [id, cluster, holder, expiry])| {
-            // Whoever rotates a token makes its secret anew.
+            // Rotating a token counts as creating it, since the secret is new.
             let made_at =
                 if kind == "token" { "COALESCE(rotated_at, created_at)" } else { "created_at" };
             let sql = sql!(
@@ -66,7 +66,8 @@ pub fn token_ids(made: &[Made]) -> Vec<Name> {
 impl Db {
     /// The credentials, expired or not, that these tokens made, and those that they made in turn.
     pub(crate) async fn credentials_under(&mut self, tokens: &[Name]) -> Result<Vec<Made>> {
-        let (mut found, mut makers) = (Vec::new(), tokens.to_vec());
+        let mut found = Vec::new();
+        let mut makers = tokens.to_vec();
         while !makers.is_empty() {
             let start = found.len();
             for sql in credentials() {
@@ -86,7 +87,7 @@ impl Db {
         self.credentials_where(sql!("AND bot = ?", bot)).await
     }
 
-    /// Those that meet a condition and have no token above them, with all that they made.
+    /// Returns matching credentials that no existing token made, and all that they made in turn.
     async fn credentials_where(&mut self, condition: Sql) -> Result<Vec<Made>> {
         let mut found = Vec::new();
         for sql in credentials() {
@@ -106,7 +107,7 @@ impl Db {
         Ok(())
     }
 
-    /// Unexpired things only, as for a key.
+    /// Returns the unexpired things that the person made.
     pub(super) async fn made_by_person(
         &mut self,
         person: &PersonName,
@@ -119,9 +120,11 @@ impl Db {
         Ok(made)
     }
 
-    /// By the key's sign-ins, by those of the keys that they registered, and so on.
+    /// Returns the unexpired things made by the key's sign-ins, or by keys they registered,
+    /// recursively.
     pub(super) async fn made_by_key(&mut self, key: Fingerprint, now: Time) -> Result<Vec<Made>> {
-        let (mut family, mut newest) = (BTreeSet::from([key]), vec![key]);
+        let mut family = BTreeSet::from([key]);
+        let mut newest = vec![key];
         while !newest.is_empty() {
             newest = self
                 .all_in(
@@ -132,7 +135,8 @@ impl Db {
                 .await?;
             newest.retain(|key| family.insert(*key));
         }
-        let (family, mut made) = (Vec::from_iter(family), Vec::new());
+        let family = Vec::from_iter(family);
+        let mut made = Vec::new();
         for sql in live(now) {
             made.extend(self.all_in(sql, "by_key", &family).await?);
         }

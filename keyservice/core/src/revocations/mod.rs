@@ -17,7 +17,7 @@ use keyvouch_api::roles::Role;
 use keyvouch_api::{Listing, limits};
 
 use self::aftermath::{Aftermath, other_keys, owns_key};
-use self::bans::{Enacted, bans_of_key, bans_of_person};
+use self::bans::{AppliedRevocation, bans_of_key, bans_of_person};
 use self::take_back::TakenBack;
 use crate::audit::event::Event;
 use crate::auth::action::Action;
@@ -27,7 +27,7 @@ use crate::change::{Change, Urgency};
 use crate::clusters::lookup::{find_cluster, view_cluster};
 use crate::db::Db;
 use crate::error::{Code, Error, Result};
-use crate::lists::sql::Cover;
+use crate::lists::sql::EffectiveGrant;
 use crate::page::window;
 use crate::people::{is_suspect, names};
 use crate::service::Service;
@@ -41,7 +41,7 @@ pub(crate) enum Target {
 }
 
 impl Service {
-    /// Those that hold in one cluster, or all; and of those, the ones that the actor may see.
+    /// Lists the revocations that the actor may see, optionally only those that apply in one cluster.
     pub async fn revocations(
         &self,
         actor: &Actor,
@@ -53,7 +53,8 @@ impl Service {
             Some(name) => Some(view_cluster(&mut db, actor, name).await?.name),
             None => None,
         };
-        let (among, window) = (actor.viewable()?, window(filter.limit, filter.after)?);
+        let among = actor.viewable()?;
+        let window = window(filter.limit, filter.after)?;
         Ok(db.revocations(among.as_deref(), cluster.as_ref(), filter.fingerprint, window).await?)
     }
 }
@@ -79,7 +80,7 @@ impl Change for RevokeIn<'_> {
         scope(&mut service.store.read_credentials().await?, actor, *cluster, target(request))
             .await?;
         match request.with_made {
-            // Taking back much may be long, but the ban is in the same write: it gives way once at most.
+            // Taking back may be slow, but the ban is in the same write, so it yields at most once.
             Some(true) => Ok(Urgency::BulkRemoval("revocation.create", limits::AFTER_INTERRUPTION)),
             _ if request.since.is_none() && request.only.is_none() => Ok(Urgency::Urgent),
             _ => Err(Error::invalid("with_made", "`since` and `only` need it to be true")),
@@ -113,21 +114,21 @@ impl Change for RevokeIn<'_> {
             }
         };
 
-        let (had_admin, break_glass) =
-            (has_admin(&mut write.db, write.origin.at).await?, write.break_glass_keys().await?);
+        let had_admin = has_admin(&mut write.db, write.origin.at).await?;
+        let break_glass = write.break_glass_keys().await?;
         let revocation = write
             .draft(RevocationKind::Revocation, target, scope.as_deref(), request.reason.clone())
             .await?;
-        let mut enacted = write.enact(revocation, bans).await?;
+        let mut applied = write.apply_revocation(revocation, bans).await?;
         let taken = if with_made {
-            write.take_back(&mut enacted, &request).await?
+            write.take_back(&mut applied, &request).await?
         } else {
             TakenBack::default()
         };
-        // An admin who is gone is for `force` to allow, and not for the commit to refuse.
-        write.forgo_admin();
+        // Skip the check in `record`: the one below lets `force` remove the last admin.
+        write.skip_admin_check();
         if request.force != Some(true) {
-            if let Some(harm) = write.harms(&enacted, break_glass).await?.first() {
+            if let Some(harm) = write.lockout_warnings(&applied, break_glass).await?.first() {
                 return Err(Error::new(Code::NeedsForce, harm)
                     .field("force")
                     .hint("if you mean it, add --force"));
@@ -137,12 +138,13 @@ impl Change for RevokeIn<'_> {
             }
         }
 
-        let (detail, has_changed) =
-            (write.detail(&enacted).await?, enacted.has_changed || !taken.taken.is_empty());
+        let detail = write.detail(&applied).await?;
+        let has_changed = applied.has_changed || !taken.taken.is_empty();
 
-        let mut revoked = write.outcome(enacted).await?;
-        (revoked.seen, revoked.taken_back, revoked.not_taken_back) =
-            (seen, taken.taken, taken.not_taken);
+        let mut revoked = write.outcome(applied).await?;
+        revoked.seen = seen;
+        revoked.taken_back = taken.taken;
+        revoked.not_taken_back = taken.not_taken;
         revoked.warnings.extend(taken.warning);
         revoked.warnings.extend(write.role_warning(&revoked.revocation).await?);
         if has_changed {
@@ -152,7 +154,7 @@ impl Change for RevokeIn<'_> {
     }
 }
 
-/// The keys may be granted again. What the revocation removed stays removed.
+/// Lifts a revocation, so its keys can be granted again. What it removed stays removed.
 #[derive(Clone)]
 pub struct LiftRevocation<'a>(pub &'a str, pub Lift);
 
@@ -184,19 +186,14 @@ impl Change for LiftRevocation<'_> {
         if (found.person.is_some() && found.person == *person)
             || bans.iter().any(|ban| Some(ban.fingerprint) == *key)
         {
-            return Err(Error::new(
-                Code::Forbidden,
-                "this revocation is against you or your key, which may be a thief's",
-            )
-            .hint("ask another admin, or sign in with a key that it does not ban"));
+            let cause = "this revocation is against you or your key, which may be a thief's";
+            return Err(Error::new(Code::Forbidden, cause)
+                .hint("ask another admin, or sign in with a key that it does not ban"));
         }
         let lifted = match request.keep_keys {
             Some(true) if !found.binds_person => {
-                return Err(Error::invalid(
-                    "keep_keys",
-                    "it holds against no person's future keys",
-                )
-                .hint("leave it out"));
+                let cause = "it holds against no person's future keys";
+                return Err(Error::invalid("keep_keys", cause).hint("leave it out"));
             }
             Some(true) => write.db.unbind_person(&found.id).await.map(|()| Vec::new())?,
             _ => write.lift(&found.id, Some(&request.reason)).await?,
@@ -213,7 +210,7 @@ impl Change for LiftRevocation<'_> {
 }
 
 impl Write<'_> {
-    /// The revocation in force of just this kind, target and scope; or else a new one, not yet stored.
+    /// Returns the revocation in force with this exact kind, target and scope, or a new unstored one.
     pub(crate) async fn draft(
         &mut self,
         kind: RevocationKind,
@@ -267,7 +264,7 @@ impl Write<'_> {
     }
 
     /// One break-glass key of each cluster that has any.
-    pub(crate) async fn break_glass_keys(&mut self) -> Result<Vec<Cover>> {
+    pub(crate) async fn break_glass_keys(&mut self) -> Result<Vec<EffectiveGrant>> {
         let mut found = Vec::new();
         for cluster in self.db.all_clusters().await? {
             found.extend(
@@ -280,21 +277,25 @@ impl Write<'_> {
         Ok(found)
     }
 
-    /// How this write locks out more than its target, given the break-glass keys from before it.
-    pub(crate) async fn harms(
+    /// Describes how this write locks out more than its target. `break_glass` is from before the write.
+    pub(crate) async fn lockout_warnings(
         &mut self,
-        enacted: &Enacted,
-        break_glass: Vec<Cover>,
+        applied: &AppliedRevocation,
+        break_glass: Vec<EffectiveGrant>,
     ) -> Result<Vec<String>> {
-        let describe =
-            |key: &Cover| format!("{} is a CA of cluster {}", key.fingerprint, key.cluster);
-        let mut harms = Vec::from_iter(enacted.authorities.iter().map(describe));
-        harms.extend(self.lost_break_glass(break_glass).await?);
-        Ok(harms)
+        let describe = |key: &EffectiveGrant| {
+            format!("{} is a CA of cluster {}", key.fingerprint, key.cluster)
+        };
+        let mut lockout_warnings = Vec::from_iter(applied.authorities.iter().map(describe));
+        lockout_warnings.extend(self.lost_break_glass(break_glass).await?);
+        Ok(lockout_warnings)
     }
 
     /// Names each of these keys whose cluster has no break-glass key left.
-    pub(crate) async fn lost_break_glass(&mut self, before: Vec<Cover>) -> Result<Vec<String>> {
+    pub(crate) async fn lost_break_glass(
+        &mut self,
+        before: Vec<EffectiveGrant>,
+    ) -> Result<Vec<String>> {
         let left = self.break_glass_keys().await?;
         let lost =
             before.iter().filter(|key| left.iter().all(|other| other.cluster != key.cluster));
@@ -308,7 +309,7 @@ impl Write<'_> {
             .collect())
     }
 
-    /// A ban in some clusters leaves an admin's key an admin's, who can make another admin.
+    /// Warns that an admin who is banned in only some clusters can still make another admin.
     async fn role_warning(&mut self, revocation: &Revocation) -> Result<Option<String>> {
         let Some(person) = self.owner(revocation).await?.filter(|_| revocation.scope().is_some())
         else {
@@ -320,9 +321,11 @@ impl Write<'_> {
         )))
     }
 
-    pub(crate) async fn outcome(&mut self, enacted: Enacted) -> Result<Revoked> {
-        let Enacted { revocation, keys, ended, is_new, .. } = enacted;
-        let (db, actor, now) = (&mut self.db, &self.actor, self.origin.at);
+    pub(crate) async fn outcome(&mut self, applied: AppliedRevocation) -> Result<Revoked> {
+        let AppliedRevocation { revocation, keys, ended, is_new, .. } = applied;
+        let db = &mut self.db;
+        let actor = &self.actor;
+        let now = self.origin.at;
         let Aftermath { still_works, made, bot_tokens, hidden } =
             Aftermath::of(db, actor, &revocation, &keys, now).await?;
         Ok(Revoked {
@@ -362,7 +365,7 @@ async fn scope(
     target: Result<Target>,
 ) -> Result<(Target, Option<Vec<Name>>)> {
     let key = if let Ok(Target::Key(key)) = target { Some(key) } else { None };
-    // A signer that is banned somewhere may be a thief's, and has a say over itself alone.
+    // A sign-in key that is revoked anywhere may be stolen, so as an owner it may revoke only itself.
     let key = match actor.sign_in() {
         Some(own) if Some(own.fingerprint) != key && is_suspect(db, &own.fingerprint).await? => {
             None
@@ -383,7 +386,7 @@ async fn scope(
         if named.is_some_and(|name| name != cluster.as_str()) {
             continue;
         }
-        // Only where it has had access, so that the answer does not tell which clusters exist.
+        // Include only clusters where the key has had access, so the reply does not reveal others.
         let person = actor.sign_in().map(|sign_in| &sign_in.person);
         let is_own = own.iter().any(|(_, there)| *there == cluster)
             || (is_registered && db.had_access(&cluster, key.as_slice(), person).await?);

@@ -10,17 +10,17 @@ use crate::clock::now;
 use crate::clusters::lookup::viewable;
 use crate::error::Result;
 use crate::revocations::aftermath::Aftermath;
-use crate::service::{FRESH_REPORTS, Service};
+use crate::service::{REPORT_SAVE_TIMEOUT, Service};
 
 impl Service {
-    /// With the ids of those whose keys some node may still let in.
+    /// Lists revocations newest first, with the ids of those whose keys some node may still admit.
     pub async fn newest_revocations(
         &self,
         actor: &Actor,
         before: Option<Cursor>,
     ) -> Result<(Listing<Revocation>, Vec<Name>)> {
         actor.authorize(Action::ViewAnyCluster)?;
-        self.sightings_saved(FRESH_REPORTS).await;
+        self.wait_for_saved_reports(REPORT_SAVE_TIMEOUT).await;
         let mut db = self.store.read().await?;
         let among = viewable(&mut db, actor, None).await?;
         let part = db.newest_revocations(actor.viewable()?.as_deref(), before).await?;
@@ -31,10 +31,11 @@ impl Service {
         Ok((part, unconfirmed))
     }
 
-    /// What a revocation has left, as it is now: where its keys still get in and, for someone who
-    /// could have made it, what its person or key made.
+    /// Returns where the revoked keys still get in. An actor who could have made the revocation also
+    /// sees what its person or key created.
     pub async fn aftermath(&self, actor: &Actor, receipt: &Receipt) -> Result<Aftermath> {
-        let (mut db, revocation) = (self.store.read().await?, &receipt.revocation);
+        let mut db = self.store.read().await?;
+        let revocation = &receipt.revocation;
         let mut aftermath = Aftermath::of(&mut db, actor, revocation, &receipt.keys, now()).await?;
         let operates = |cluster: &Name| actor.may(Action::Revoke(cluster.as_str()));
         if !actor.may(Action::RevokeEverywhere)
@@ -45,7 +46,7 @@ impl Service {
         Ok(aftermath)
     }
 
-    /// The first few, each with its cluster first.
+    /// Returns the cluster and name of the first few nodes that have confirmed.
     pub async fn confirmed_nodes(&self, actor: &Actor, id: &Name) -> Result<Vec<(Name, Name)>> {
         let mut db = self.store.read().await?;
         let among = viewable(&mut db, actor, None).await?;

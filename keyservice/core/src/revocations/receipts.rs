@@ -13,17 +13,17 @@ use crate::auth::actor::Actor;
 use crate::clock::{ago, now};
 use crate::db::Db;
 use crate::error::{Code, Result};
-use crate::service::Service;
+use crate::service::{REPORT_SAVE_TIMEOUT, Service};
 
-/// Who asks for one receipt.
+/// A caller who is authenticated to read one receipt.
 pub struct ReceiptReader {
     actor: Actor,
     is_maker: bool,
 }
 
 impl Service {
-    /// It also answers the bearer that made the revocation and has ended by it, such as the sign-in of
-    /// someone who revoked their own key.
+    /// Authenticates a receipt's reader. It also accepts the credential that made the revocation and
+    /// was ended by it, such as the sign-in of someone who revoked their own key.
     pub async fn receipt_reader(
         &self,
         bearer: &str,
@@ -46,7 +46,7 @@ impl Service {
         self.read_receipt(&reader.actor, reader.is_maker, id, 0..limits::PAGE.into()).await
     }
 
-    /// The same, naming only this stretch of the nodes that are pending.
+    /// Returns a receipt that names only this range of the pending nodes.
     pub async fn receipt_part(
         &self,
         actor: &Actor,
@@ -60,8 +60,8 @@ impl Service {
         self.read_receipt(actor, is_maker, id, pending).await
     }
 
-    /// It names the nodes of the clusters that the actor may view. For its maker, the key's owner and
-    /// an admin it counts those of the others too, so that "all confirmed" is true of all.
+    /// The receipt names only nodes in clusters that the actor may view. For its maker, the key's owner
+    /// and admins it also counts the other nodes, so that "all confirmed" covers every node.
     async fn read_receipt(
         &self,
         actor: &Actor,
@@ -78,8 +78,8 @@ impl Service {
         if let Some(cluster) = revocation.cluster.as_ref().filter(|_| among.is_some()) {
             actor.authorize(Action::View(Some(cluster.as_str())))?;
         }
-        self.sightings_saved(crate::service::FRESH_REPORTS).await;
-        // Of one moment, so that the counts and the list agree.
+        self.wait_for_saved_reports(REPORT_SAVE_TIMEOUT).await;
+        // Use a snapshot, so that the counts and the list agree.
         let mut db = self.store.snapshot().await?;
         if db.visible_revocations(vec![revocation.id.clone()], among.as_deref()).await?.is_empty() {
             return Err(super::not_found(id));
@@ -130,16 +130,16 @@ async fn add_cluster(
 ) -> Result<()> {
     let id = &receipt.revocation.id;
     let break_glass = db.ever_break_glass(id, &cluster).await?;
-    // For a break-glass key, a removed node's list is live however long ago it expired.
+    // A break-glass key works on a removed node even after its list has expired.
     let live_after = if break_glass.0 { Time::from_unix_ms(0) } else { now() };
     let tally = db.tally(id, &cluster, live_after).await?;
     let before = receipt.nodes_total - receipt.nodes_confirmed;
     let end = pending.end.saturating_sub(before).min(tally.total - tally.confirmed);
-    let stretch = pending.start.saturating_sub(before)..end;
-    let standings = if stretch.is_empty() {
+    let range = pending.start.saturating_sub(before)..end;
+    let unconfirmed = if range.is_empty() {
         Vec::new()
     } else {
-        db.unconfirmed(id, &cluster, live_after, stretch).await?
+        db.unconfirmed(id, &cluster, live_after, range).await?
     };
     receipt.nodes_total += tally.total;
     receipt.nodes_confirmed += tally.confirmed;
@@ -151,8 +151,8 @@ async fn add_cluster(
         _ => None,
     };
     let row = db.cluster(cluster.as_str()).await?;
-    for node in standings {
-        // An epoch after the first is numbered by the time at which lost history was given up.
+    for node in unconfirmed {
+        // Every epoch after the first is numbered by the time of the recovery that began it.
         let may_hold_lost_head = row.as_ref().is_some_and(|row| {
             let was_there = node.created_at.unix_ms().unsigned_abs() / 1000 <= row.epoch;
             row.halted_at.is_some() || (was_there && node.confirmed_epoch < row.epoch)

@@ -11,8 +11,8 @@ use crate::db::Db;
 use crate::db::sql::Sql;
 use crate::page::ROWS;
 
-/// Where one node stands with a revocation.
-pub struct Standing {
+/// Whether one node has confirmed a revocation.
+pub struct NodeConfirmation {
     pub name: Name,
     pub status: NodeStatus,
     pub confirmed: bool,
@@ -23,7 +23,7 @@ pub struct Standing {
     pub krl_read_by_sshd: Option<bool>,
 }
 
-row!(Standing {
+row!(NodeConfirmation {
     name,
     status,
     confirmed,
@@ -34,7 +34,7 @@ row!(Standing {
     krl_read_by_sshd
 });
 
-/// How many nodes a revocation concerns, and how they stand.
+/// Counts of the nodes that a revocation concerns.
 pub struct Tally {
     pub total: u64,
     pub confirmed: u64,
@@ -44,8 +44,8 @@ pub struct Tally {
 
 row!(Tally { total, confirmed, krl_unread, krl_unknown });
 
-/// Of the cluster's lasting nodes, and of removed or ephemeral ones that may hold a live list.
-fn standings(id: &Name, cluster: &Name, now: Time) -> Sql {
+/// A FROM clause for active permanent nodes, and for others that may still hold a live list.
+fn confirmations(id: &Name, cluster: &Name, now: Time) -> Sql {
     sql!(
         "FROM (SELECT seq, name, status, last_seen, lease, krl_read_by_sshd, confirmed_epoch, created_at,
             CASE WHEN (confirmed_epoch, confirmed_counter) >= (m.epoch, m.counter) THEN krl_current ELSE 0 END AS confirmed
@@ -76,12 +76,8 @@ impl Db {
         let row = values![id, c.name, c.epoch, c.counter + 1, had_access];
         let advance = "ON CONFLICT (revocation, cluster) DO UPDATE SET epoch = excluded.epoch,
             counter = excluded.counter, had_access = marks.had_access | excluded.had_access";
-        self.run_values(
-            "INSERT INTO marks (revocation, cluster, epoch, counter, had_access)",
-            vec![row],
-            advance,
-        )
-        .await
+        let insert = "INSERT INTO marks (revocation, cluster, epoch, counter, had_access)";
+        self.run_values(insert, vec![row], advance).await
     }
 
     pub(super) async fn marked_clusters(&mut self, id: &Name) -> Result<Vec<Name>> {
@@ -94,20 +90,21 @@ impl Db {
                 COUNT(*) FILTER (WHERE krl_read_by_sshd = 0) AS krl_unread,
                 COUNT(*) FILTER (WHERE krl_read_by_sshd IS NULL) AS krl_unknown"
         );
-        self.one(counts.then(standings(id, cluster, now))).await
+        self.one(counts.then(confirmations(id, cluster, now))).await
     }
 
-    /// This stretch of the nodes that have not confirmed, oldest first.
+    /// Returns this range of the nodes that have not confirmed, oldest first.
     pub(super) async fn unconfirmed(
         &mut self,
         id: &Name,
         cluster: &Name,
         now: Time,
-        stretch: Range<u64>,
-    ) -> Result<Vec<Standing>> {
-        let (skip, count) = (stretch.start, stretch.end.saturating_sub(stretch.start));
+        range: Range<u64>,
+    ) -> Result<Vec<NodeConfirmation>> {
+        let skip = range.start;
+        let count = range.end.saturating_sub(range.start);
         let rest = sql!("WHERE confirmed = 0 ORDER BY seq LIMIT ? OFFSET ?", count, skip);
-        self.all(sql!("SELECT *").then(standings(id, cluster, now)).then(rest)).await
+        self.all(sql!("SELECT *").then(confirmations(id, cluster, now)).then(rest)).await
     }
 
     /// Whether a list of the cluster ever let these keys in past its expiry: by a break-glass grant
@@ -128,7 +125,7 @@ impl Db {
         Ok((self.exists(own.then(banned(id, cluster))).await?, self.exists(authority).await?))
     }
 
-    /// How many keys of the cluster's KRL come no later than the last of the revocation's.
+    /// Returns the KRL position of the revocation's lowest-ranked key. The newest bans come first.
     pub(super) async fn krl_rank(&mut self, id: &Name, cluster: &Name) -> Result<u64> {
         let live = || {
             sql!(
@@ -165,8 +162,8 @@ impl Db {
         self.one(sql.then(sql!("AND grant_id IN")).then(short("id")).then(sql!(")"))).await
     }
 
-    /// The revocations in force whose keys some node may still let in, oldest first. That is one
-    /// which has not confirmed, unless its receipt can show a deadline that has passed.
+    /// Returns the revocations whose keys some node may still admit, oldest first. Such a node has not
+    /// confirmed, and has no deadline in the receipt that has passed.
     pub(crate) async fn unconfirmed_revocations(
         &mut self,
         c: &ClusterRow,
@@ -205,7 +202,8 @@ impl Db {
         .await
     }
 
-    /// The lowest generation that these nodes have confirmed. One that lost its KRL confirms none.
+    /// Returns the lowest generation that these nodes have confirmed. A node without its KRL counts as
+    /// 0.
     async fn slowest(&mut self, cluster: &Name, which: Sql) -> Result<Option<(u64, u64)>> {
         let sql = sql!(
             "SELECT confirmed_epoch * krl_current, confirmed_counter * krl_current FROM nodes WHERE cluster = ?",

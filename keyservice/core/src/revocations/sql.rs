@@ -15,7 +15,7 @@ use crate::page::console_window;
 use crate::people::names_sql::fold_all;
 
 impl Row for Revocation {
-    /// With `clusters` yet to be filled.
+    /// Leaves `clusters` empty, for [`Db::add_clusters`] to fill.
     fn read(row: &AnyRow) -> Result<Self> {
         Ok(Self {
             id: get(row, "id")?,
@@ -39,8 +39,8 @@ impl Row for Revocation {
 
 row!(Ban { fingerprint, cluster });
 
-/// The revocations that a viewer of these clusters sees; for `None`, all. One that reaches further
-/// shows only where its key or person had access. It ends within its WHERE.
+/// Selects the revocations that a viewer of these clusters sees, or all for `None`. A wider revocation
+/// shows only where its key or person had access. The SQL ends in a WHERE clause.
 pub(crate) fn visible(among: Option<&[Name]>) -> Sql {
     let all = sql!("SELECT * FROM revocations r WHERE 1 = 1");
     let Some(among) = among else { return all };
@@ -57,7 +57,7 @@ pub(crate) fn visible(among: Option<&[Name]>) -> Sql {
 }
 
 impl Db {
-    /// Fills in `clusters`, as far as they are among these.
+    /// Fills in each revocation's `clusters`, limited to `among`.
     pub(super) async fn add_clusters(
         &mut self,
         revocations: &mut [Revocation],
@@ -95,7 +95,7 @@ impl Db {
         Ok(ids)
     }
 
-    /// Whether the credential with this digest made it, at this time or later.
+    /// Whether the credential with this digest made the revocation, no earlier than `since`.
     pub(super) async fn is_revocation_made_with(
         &mut self,
         id: &str,
@@ -142,7 +142,7 @@ impl Db {
         .await
     }
 
-    /// Those that bind any of these names, in any case.
+    /// Returns the revocations in force against any of these names, ignoring case.
     pub(crate) async fn revocations_binding(
         &mut self,
         names: &[PersonName],
@@ -159,7 +159,7 @@ impl Db {
         self.all(sql!("SELECT DISTINCT person FROM revocations WHERE binds_person = 1")).await
     }
 
-    /// Without those of short grants' fresh keys.
+    /// Returns a revocation's bans, except those of short grants' fresh keys.
     pub(crate) async fn bans(&mut self, id: &Name) -> Result<Vec<Ban>> {
         self.all(sql!("SELECT * FROM bans WHERE revocation = ? AND seq > 0 ORDER BY seq", id)).await
     }
@@ -168,18 +168,14 @@ impl Db {
         self.all(sql!("SELECT * FROM bans WHERE revocation = ? AND seq = 0", id)).await
     }
 
-    /// They count as older than every other ban, so they never take another's place in a KRL.
+    /// Stores bans of fresh keys with `seq` 0, so they never displace another ban from a full KRL.
     pub(crate) async fn insert_fresh_key_bans(&mut self, id: &Name, bans: &[Ban]) -> Result<()> {
         let row = |ban: &Ban| values![id, 0_i64, ban.fingerprint, ban.cluster, false];
-        self.run_values(
-            "INSERT INTO bans (revocation, seq, fingerprint, cluster, lifted)",
-            bans.iter().map(row).collect(),
-            "",
-        )
-        .await
+        let insert = "INSERT INTO bans (revocation, seq, fingerprint, cluster, lifted)";
+        self.run_values(insert, bans.iter().map(row).collect(), "").await
     }
 
-    /// Those of the keys that are banned in the cluster, each with the age order of a ban.
+    /// Returns the keys that are banned in the cluster, each with the `seq` of its ban.
     pub(crate) async fn banned_keys(
         &mut self,
         cluster: &Name,
@@ -193,7 +189,7 @@ impl Db {
         self.all_in(sql, "fingerprint", keys).await
     }
 
-    /// The clusters in which a ban older than the row `seq` holds against the key, beside any in all.
+    /// Returns the clusters with a ban of the key from before `seq`. Bans in all clusters are ignored.
     pub(crate) async fn clusters_banning(
         &mut self,
         key: &Fingerprint,
@@ -270,12 +266,8 @@ impl Db {
     pub(super) async fn insert_bans(&mut self, id: &Name, bans: &[Ban]) -> Result<()> {
         let seq = self.next_seq(bans.len()).await?;
         let row = |(seq, ban): (i64, &Ban)| values![id, seq, ban.fingerprint, ban.cluster, false];
-        self.run_values(
-            "INSERT INTO bans (revocation, seq, fingerprint, cluster, lifted)",
-            (seq..).zip(bans).map(row).collect(),
-            "",
-        )
-        .await
+        let insert = "INSERT INTO bans (revocation, seq, fingerprint, cluster, lifted)";
+        self.run_values(insert, (seq..).zip(bans).map(row).collect(), "").await
     }
 
     pub(crate) async fn delete_bans_of_key(&mut self, id: &Name, key: &Fingerprint) -> Result<()> {
@@ -284,7 +276,7 @@ impl Db {
             .map(drop)
     }
 
-    /// The keys stay banned.
+    /// Stops the revocation from applying to the person. Their existing keys stay banned.
     pub(super) async fn unbind_person(&mut self, id: &Name) -> Result<()> {
         self.run(sql!("UPDATE revocations SET binds_person = 0 WHERE id = ?", id)).await.map(drop)
     }

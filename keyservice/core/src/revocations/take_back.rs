@@ -1,4 +1,4 @@
-//! Taking back a thief's work: what a revoked key's sign-ins, or a revoked person, made.
+//! Taking back what a revoked person or a revoked key's sign-ins created, such as a thief's grants.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -7,7 +7,7 @@ use keyvouch_api::revocations::{Ban, Made, MadeKind, Revocation, RevocationKind,
 
 use super::Target;
 use super::aftermath::{Aftermath, owns_key};
-use super::bans::{Enacted, bans_of_key};
+use super::bans::{AppliedRevocation, bans_of_key};
 use crate::audit::event::Event;
 use crate::auth::action::Action;
 use crate::error::{Error, Result};
@@ -16,23 +16,24 @@ use crate::write::Write;
 #[derive(Default)]
 pub(crate) struct TakenBack {
     pub taken: Vec<Made>,
-    /// For want of a role.
+    /// What the actor lacks the role to remove.
     pub not_taken: Vec<Made>,
     pub warning: Option<String>,
 }
 
 impl Write<'_> {
-    /// Takes back what the request chooses of all that was made and reaches the revocation's clusters.
+    /// Removes the things that the request selects and that affect the revocation's clusters.
     pub(crate) async fn take_back(
         &mut self,
-        enacted: &mut Enacted,
+        applied: &mut AppliedRevocation,
         request: &Revoke,
     ) -> Result<TakenBack> {
-        let cause = &enacted.revocation;
+        let cause = &applied.revocation;
         let Aftermath { mut made, bot_tokens, hidden, .. } =
             Aftermath::of(&mut self.db, &self.actor, cause, &[], self.origin.at).await?;
         if cause.person.is_some() {
-            // Whoever a leaver once invited is no suspect, nor is a bot, unless a time is named.
+            // Keys that a departing person invited, and bot tokens, are suspect only if `since` is
+            // given.
             made.retain(|made| made.kind != MadeKind::Key || request.since.is_some());
             made.extend(bot_tokens.into_iter().filter(|_| request.since.is_some()));
         }
@@ -55,7 +56,7 @@ impl Write<'_> {
         let mut by_cluster = BTreeMap::<_, Vec<_>>::new();
         for made in &outcome.taken {
             if made.kind == MadeKind::Key {
-                bans.extend(self.revoke_planted_key(made, cause).await?);
+                bans.extend(self.revoke_registered_key(made, cause).await?);
             } else {
                 by_cluster.entry(made.cluster.as_ref()).or_default().push(made.clone());
             }
@@ -78,14 +79,15 @@ impl Write<'_> {
                 connected.join(", ")
             ));
         }
-        // On the same revocation, so that its receipt counts their connections.
-        enacted.keys.extend(self.add_bans(cause, bans).await?);
+        // Add the bans to the same revocation, so that its receipt counts their connections.
+        applied.keys.extend(self.add_bans(cause, bans).await?);
         self.mark(cause, &BTreeSet::new()).await?;
         Ok(outcome)
     }
 
-    /// Of the keys whose grants were just removed: the bans for those that seem to be the thief's own,
-    /// and the others that have a connection. A key with any other standing may be a bystander's.
+    /// Sorts the keys whose grants were just removed. Returns bans for those that seem to be the
+    /// thief's, and the connected keys that are registered or have other grants, which may be a
+    /// bystander's.
     async fn sort_granted_keys(
         &mut self,
         cluster: &Name,
@@ -102,7 +104,11 @@ impl Write<'_> {
             self.db.key_owners(&keys).await?.into_iter().map(|(key, _)| key),
         );
         shared.extend(
-            self.db.covers(cluster, &keys).await?.into_iter().map(|cover| cover.fingerprint),
+            self.db
+                .effective_grants(cluster, &keys)
+                .await?
+                .into_iter()
+                .map(|effective| effective.fingerprint),
         );
         let (shared, own): (Vec<_>, Vec<_>) =
             keys.into_iter().partition(|key| shared.contains(key));
@@ -111,7 +117,7 @@ impl Write<'_> {
         Ok((bans.collect(), shared.into_iter().filter(|key| connected.contains(key)).collect()))
     }
 
-    /// It takes the role that removing the thing by itself does.
+    /// Taking something back needs the same role as removing it directly.
     async fn may_take_back(&mut self, made: &Made, cause: &Revocation) -> Result<bool> {
         if self.actor.may(Action::RevokeEverywhere) {
             return Ok(true);
@@ -136,25 +142,26 @@ impl Write<'_> {
         })
     }
 
-    /// A registered key gets a revocation of its own, which stays if the first is lifted.
-    async fn revoke_planted_key(&mut self, made: &Made, cause: &Revocation) -> Result<Vec<Ban>> {
+    /// Gives a registered key its own revocation, which stays if `cause` is lifted.
+    async fn revoke_registered_key(&mut self, made: &Made, cause: &Revocation) -> Result<Vec<Ban>> {
         let key = made.id.parse().map_err(anyhow::Error::from)?;
         let reason = format!("registered under what {} revoked", cause.id).parse().ok();
         let revocation =
             self.draft(RevocationKind::Revocation, Target::Key(key), cause.scope(), reason).await?;
-        let enacted = self.enact(revocation, bans_of_key(key, cause.scope())).await?;
-        let detail = self.detail(&enacted).await?;
-        self.note(cause.cluster.as_ref(), Event::Revoked(detail)).await.map(|_| enacted.keys)
+        let applied = self.apply_revocation(revocation, bans_of_key(key, cause.scope())).await?;
+        let detail = self.detail(&applied).await?;
+        self.note(cause.cluster.as_ref(), Event::Revoked(detail)).await.map(|_| applied.keys)
     }
 
-    /// Removes things of one cluster, or of none.
+    /// Removes things that all belong to `cluster`, or to no cluster for `None`.
     pub(crate) async fn remove_made(
         &mut self,
         cluster: Option<&Name>,
         made: &[Made],
     ) -> Result<()> {
         let unreadable = |error| Error::invalid("made", error);
-        let (mut credentials, mut key_grants) = (Vec::new(), Vec::new());
+        let mut credentials = Vec::new();
+        let mut key_grants = Vec::new();
         for made in made {
             let id = || made.id.parse::<Name>().map_err(unreadable);
             match (made.kind, cluster, &made.holder) {

@@ -40,7 +40,7 @@ impl Service {
     }
 }
 
-/// Returns the binding, and whether it is new.
+/// Adds a role. Returns the binding, and whether it is new.
 impl Change for AddRole {
     type Outcome = (RoleBinding, bool);
 
@@ -52,7 +52,6 @@ impl Change for AddRole {
         let Self { person, group, bot, role, cluster } = self;
         check_scope(&mut write.db, role, &cluster).await?;
         let person = people::check_holder(&mut write.db, &person, &group, &bot).await?;
-        let (created_at, created_by) = (write.origin.at, write.origin.by.clone());
         let binding = RoleBinding {
             id: secret::id("b"),
             person,
@@ -60,8 +59,8 @@ impl Change for AddRole {
             bot,
             role,
             cluster,
-            created_at,
-            created_by,
+            created_at: write.origin.at,
+            created_by: write.origin.by.clone(),
         };
         if let Some(same) = write.db.same_role_binding(&binding).await? {
             return Ok((same, false));
@@ -88,7 +87,7 @@ impl Change for RemoveRole<'_> {
 
         let binding = find_binding(&mut write.db, id).await?;
         write.actor.authorize(Action::hand_out(binding.role, &binding.cluster))?;
-        write.keep_an_admin().await?;
+        write.require_remaining_admin().await?;
         write.db.delete_role_binding(&binding.id).await?;
         write.record(binding.cluster.as_ref(), Event::RoleRemoved(binding.clone())).await
     }

@@ -54,20 +54,17 @@ impl Db {
         let row = values![
             b.id, seq, b.person, b.group, b.role, b.cluster, by.at, by.by, by.person, by.key, b.bot
         ];
-        self.run_values(
+        let insert =
             "INSERT INTO role_bindings (id, seq, person, group_name, role, cluster, created_at,
-                created_by, by_person, by_key, bot)",
-            vec![row],
-            "",
-        )
-        .await
+                created_by, by_person, by_key, bot)";
+        self.run_values(insert, vec![row], "").await
     }
 
     pub(crate) async fn delete_role_binding(&mut self, id: &Name) -> Result<()> {
         self.run(sql!("DELETE FROM role_bindings WHERE id = ?", id)).await.map(drop)
     }
 
-    /// Their own, and their groups'.
+    /// Returns the person's own roles and those of their groups.
     pub(crate) async fn roles_of(&mut self, person: &PersonName) -> Result<Vec<HeldRole>> {
         self.all(sql!("SELECT DISTINCT role, cluster FROM held_roles WHERE person = ?", person))
             .await

@@ -1,4 +1,4 @@
-//! All that is known of one key or one person, and finding them.
+//! Search, and the profiles of a key and a person.
 
 pub mod sql;
 
@@ -19,13 +19,13 @@ use crate::service::Service;
 
 pub struct KeyProfile {
     pub fingerprint: Fingerprint,
-    /// None unless it is granted or registered.
+    /// `None` unless the key is granted or registered.
     pub public_key: Option<PublicKey>,
     pub note: Option<Note>,
     pub registered_on: Option<PersonName>,
     pub attributed_to: Option<PersonName>,
     pub revocations: Vec<Revocation>,
-    /// Where scans found it. One more than [`ROWS`] stands for any more.
+    /// Where scans found the key. More than [`ROWS`] entries means that the list is truncated.
     pub copies: Vec<StrayCopy>,
 }
 
@@ -68,7 +68,8 @@ impl Service {
 
     /// People may ask about themselves.
     pub async fn person_profile(&self, actor: &Actor, name: PersonName) -> Result<PersonProfile> {
-        let (mut db, is_own) = (self.store.read().await?, actor.is(name.as_str()));
+        let mut db = self.store.read().await?;
+        let is_own = actor.is(name.as_str());
         let among = if is_own { Vec::new() } else { viewable(&mut db, actor, None).await? };
         let person = db.person(name.as_str()).await?;
         if person.is_none() && !db.is_attributed(&among, &name).await? {
@@ -87,9 +88,10 @@ impl Service {
         Ok(PersonProfile { name, person, roles, revoked })
     }
 
-    /// By part of a name, or the start of a fingerprint.
+    /// Searches by part of a name, or by the start of a fingerprint.
     pub async fn search(&self, actor: &Actor, text: &Note) -> Result<Found> {
-        let (mut db, text) = (self.store.read().await?, text.as_str());
+        let mut db = self.store.read().await?;
+        let text = text.as_str();
         let among = viewable(&mut db, actor, None).await?;
         let digits = text.trim_start_matches("SHA256:").trim_end_matches('…');
         let keys = match digits.len() {

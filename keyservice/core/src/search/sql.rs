@@ -1,4 +1,4 @@
-//! Finding things by part of a name. Each answer has a few at most.
+//! Search queries. Each returns only a few results.
 
 use anyhow::Result;
 use keylist::{Fingerprint, Name, PersonName};
@@ -9,20 +9,20 @@ use crate::db::sql::{Row, Sql};
 const FEW: usize = 10;
 
 impl Db {
-    /// Rows of `sql`, which ends within its WHERE, whose name holds `text`: the closest first.
+    /// Returns rows whose name contains `text`, shortest first. `sql` must end in a WHERE clause.
     async fn named<T: Row>(&mut self, sql: Sql, text: &str) -> Result<Vec<T>> {
         let sql = sql.and("REPLACE(LOWER(name), LOWER(?), '') <> LOWER(name)", &Some(text));
         self.all(sql.then(sql!("ORDER BY LENGTH(name), name LIMIT {FEW}"))).await
     }
 
-    /// Values of an indexed column that begin with `text`, for tables as long as the keys.
+    /// Finds values of an indexed column that begin with `text`, for tables too large to scan.
     async fn beginning(
         &mut self,
         (table, column): (&str, &str),
         among: Option<&[Name]>,
         text: &str,
     ) -> Result<Vec<String>> {
-        // Bounded by a count, since where a prefix ends depends on the database's collation.
+        // Limit by count, since the upper bound of a prefix depends on the database's collation.
         let mut sql = sql!(
             "SELECT DISTINCT {column} FROM (SELECT * FROM {table} WHERE {column} >= ? ORDER BY {column} LIMIT 500)
              AS nearest WHERE 1 = 1",
@@ -36,7 +36,7 @@ impl Db {
         Ok(found)
     }
 
-    /// Each with its cluster first.
+    /// Returns the cluster and name of each matching node.
     pub(super) async fn nodes_named(
         &mut self,
         among: &[Name],

@@ -31,8 +31,8 @@ fn ended() -> Error {
 
 impl Service {
     pub async fn follow_console_link(&self, link: &str, address: IpAddr) -> Result<ConsoleSecret> {
-        // First without the write's turn, which no stranger should take.
-        let actor = self.behind(link, true, address).await?;
+        // Authenticate before taking the write lock.
+        let actor = self.actor_for_secret(link, true, address).await?;
         let mut write = self.begin(&actor).await?;
         if !write.db.delete_console_sign_in(Digest::of(link)).await? {
             return Err(ended());
@@ -42,23 +42,28 @@ impl Service {
     }
 
     pub async fn console_actor(&self, secret: &ConsoleSecret, address: IpAddr) -> Result<Actor> {
-        self.behind(&secret.0, false, address).await
+        self.actor_for_secret(&secret.0, false, address).await
     }
 
-    async fn behind(&self, secret: &str, is_link: bool, address: IpAddr) -> Result<Actor> {
+    async fn actor_for_secret(
+        &self,
+        secret: &str,
+        is_link: bool,
+        address: IpAddr,
+    ) -> Result<Actor> {
         let mut db = self.store.read_credentials().await?;
         let credential = db.console_credential(Digest::of(secret), is_link, now()).await?;
         Actor::identify(&mut db, credential.ok_or_else(ended)?, Some(address)).await
     }
 
-    /// Whom an open invitation is for. It stays open.
+    /// Returns the person whom an invitation is for, without using it up.
     pub async fn invited(&self, invitation: &str) -> Result<PersonName> {
         let token = read_invitation(invitation).map_err(|e| Error::invalid("invitation", e))?;
         let secret = Digest::of(Digest(token.secret).to_string());
         Ok(open_invitation(&mut self.store.read().await?, secret).await?.0.person)
     }
 
-    /// What a proof should name: the service's URL at this host, or else its first.
+    /// Returns the audience for a proof: the service's URL at this host, or else its first URL.
     pub fn audience(&self, host: &str) -> &str {
         let urls = &self.reach.urls;
         let at_host = urls.iter().find(|url| url.split('/').nth(2) == Some(host));
@@ -66,7 +71,7 @@ impl Service {
     }
 }
 
-/// Returns the link's secret, and its expiry.
+/// Creates a single-use link into the console. Returns its secret and expiry.
 #[derive(Clone)]
 pub struct MakeConsoleLink;
 
@@ -114,7 +119,7 @@ impl Change for CloseConsole<'_> {
     }
 }
 
-/// Ends every sign-in and link of the actor's credential.
+/// Ends every console sign-in and link of the actor's credential.
 #[derive(Clone)]
 pub struct CloseAllConsoles;
 
@@ -138,7 +143,8 @@ impl Write<'_> {
     async fn issue_console_secret(&mut self, is_link: bool) -> Result<(String, Time)> {
         let lifetime = if is_link { LINK } else { SIGN_IN };
         let credential = self.actor.credential.as_ref().ok_or_else(ended)?;
-        let (secret, at) = (secret::token("kvc"), self.origin.at);
+        let secret = secret::token("kvc");
+        let at = self.origin.at;
         let expires_at = credential.expires_at.map_or(at + lifetime, |end| end.min(at + lifetime));
         self.db
             .insert_console_sign_in(Digest::of(&secret), &credential.id, is_link, (at, expires_at))

@@ -5,7 +5,7 @@ use keylist::{Digest, Name, Time};
 
 use crate::db::Db;
 
-/// Sign-ins of one credential, and as many links. The oldest makes room.
+/// The most sign-ins, and the most links, for one credential. The oldest is dropped to make room.
 const PER_CREDENTIAL: i64 = 20;
 
 impl Db {
@@ -54,12 +54,12 @@ impl Db {
         .await
     }
 
-    /// False if it was gone already.
+    /// Returns false if the sign-in was already gone.
     pub(super) async fn delete_console_sign_in(&mut self, secret: Digest) -> Result<bool> {
         Ok(self.run(sql!("DELETE FROM console_sign_ins WHERE secret = ?", secret)).await? == 1)
     }
 
-    /// Returns how many there were, links included.
+    /// Deletes a credential's console sign-ins and links, and returns how many there were.
     pub(crate) async fn delete_console_sign_ins_of(&mut self, credential: &Name) -> Result<u64> {
         let sql = sql!("DELETE FROM console_sign_ins WHERE 1 = 1");
         self.run(sql.and("token = ? OR sign_in = ?", &Some(credential))).await

@@ -19,7 +19,7 @@ use keyvouch_api::{Listing, Paging};
 use crate::audit::event::Event;
 use crate::auth::action::Action;
 use crate::auth::actor::Actor;
-use crate::auth::powers::lapsed;
+use crate::auth::powers::why_stopped;
 use crate::change::{Change, Urgency};
 use crate::clock::now;
 use crate::db::{Both, Db, Origin};
@@ -29,16 +29,14 @@ use crate::page::window;
 use crate::people::names;
 use crate::service::Service;
 use crate::write::Write;
-use crate::{people, secret};
+use crate::{groups, people, secret};
 
 const HOUR: u32 = 3600;
 
-/// `asked`, or else `default` hours; at most `most` hours.
+/// Returns the requested lifetime, or `default` hours. Fails if it exceeds `most` hours.
 fn bounded(asked: Option<Span>, default: u32, most: u32) -> Result<Span> {
-    let (ttl, most) = (
-        lifetime("ttl", asked.unwrap_or(Span::from_secs(default * HOUR)))?,
-        Span::from_secs(most * HOUR),
-    );
+    let ttl = lifetime("ttl", asked.unwrap_or(Span::from_secs(default * HOUR)))?;
+    let most = Span::from_secs(most * HOUR);
     if ttl > most { Err(Error::invalid("ttl", format!("must be {most} at most"))) } else { Ok(ttl) }
 }
 
@@ -58,22 +56,24 @@ impl Service {
         let invited = request.invitation.as_deref().map(read_invitation).transpose();
         let invited = invited.map_err(|error| Error::invalid("invitation", error))?;
         let invited = invited.map(|token| Digest::of(Digest(token.secret).to_string()));
-        let proven =
+        let verified =
             self.check_proof(&request.proof, if invited.is_some() { REGISTER } else { SIGN_IN })?;
-        let fingerprint = proven.key.fingerprint();
-        // First without the write's turn, which no stranger should take.
-        let (person, _) = claimant(&mut self.store.read().await?, &fingerprint, invited).await?;
+        let fingerprint = verified.key.fingerprint();
+        // Authenticate before taking the write lock.
+        let (person, _) =
+            find_person_signing_in(&mut self.store.read().await?, &fingerprint, invited).await?;
 
         let id = secret::id("s");
         let mut write = self
             .begin(&Actor::named(format!("person:{}/{id}", person.name), Some(address)))
             .await?;
-        let (person, invitation) = claimant(&mut write.db, &fingerprint, invited).await?;
-        let key = proven.spend(&mut write).await?;
+        let (person, invitation) =
+            find_person_signing_in(&mut write.db, &fingerprint, invited).await?;
+        let key = verified.spend(&mut write).await?;
         if let Some((invitation, inviter)) = &invitation {
             write.db.delete_invitation(&invitation.id).await?;
             if person.keys.iter().all(|known| known.fingerprint != fingerprint) {
-                // The key goes back to whoever made the invitation, who may have been a thief.
+                // Record the inviter as the key's origin, in case the inviter turns out to be a thief.
                 let origin = Origin {
                     at: write.origin.at,
                     by: format!("invitation:{}", invitation.id),
@@ -82,7 +82,8 @@ impl Service {
                 write.register(&person, key, request.note, &origin).await?;
             }
         }
-        let (created_at, token) = (write.origin.at, secret::token("kvs"));
+        let created_at = write.origin.at;
+        let token = secret::token("kvs");
         let sign_in = SignedIn {
             id,
             person: person.name,
@@ -99,7 +100,7 @@ impl Service {
         Ok(NewSignIn { sign_in, token })
     }
 
-    /// An admin sees all, and a person their own.
+    /// Lists all sign-ins for an admin, and a person's own for anyone else.
     pub async fn sign_ins(&self, actor: &Actor, paging: Paging) -> Result<Listing<SignedIn>> {
         let only = match (actor.authorize(Action::ManagePeople), actor.sign_in()) {
             (Ok(()), _) => None,
@@ -119,7 +120,7 @@ impl Service {
     }
 }
 
-/// Makes the person too, if need be.
+/// Invites a person, and creates them if they do not exist.
 impl Change for Invite {
     type Outcome = NewInvitation;
 
@@ -129,8 +130,8 @@ impl Change for Invite {
 
     async fn apply(self, write: &mut Write<'_>) -> Result<NewInvitation> {
         let Self { person: name, ttl, login, groups, existing, force } = self;
-        let (force, is_new) =
-            (force == Some(true), names::person(&mut write.db, &name).await?.is_none());
+        let force = force == Some(true);
+        let is_new = names::person(&mut write.db, &name).await?.is_none();
         let mut warnings = Vec::new();
         let person = if !is_new {
             let mut person = people::find(&mut write.db, name.as_str()).await?;
@@ -139,7 +140,7 @@ impl Change for Invite {
                 check_existing(&mut write.db, &person, &name, existing == Some(true)).await?,
             );
             if write.set_login(&mut person, login, force).await? {
-                write.note(None, crate::people::changed(&person)).await?;
+                write.note(None, people::changed(&person)).await?;
             }
             person
         } else if existing == Some(true) {
@@ -148,7 +149,7 @@ impl Change for Invite {
             write.add_person("person", &name, login, force).await?
         };
         for group in groups {
-            let group = crate::groups::find(&mut write.db, group.as_str()).await?.name;
+            let group = groups::find(&mut write.db, group.as_str()).await?.name;
             if let Some(event) =
                 write.change_members(&group, std::slice::from_ref(&person.name), &[]).await?
             {
@@ -156,7 +157,8 @@ impl Change for Invite {
             }
         }
         let Person { name: person, login, .. } = person;
-        let (created_at, created_by) = (write.origin.at, write.origin.by.clone());
+        let created_at = write.origin.at;
+        let created_by = write.origin.by.clone();
         let expires_at = created_at + bounded(ttl, 24, 7 * 24)?;
         let invitation =
             Invitation { id: secret::id("i"), person, expires_at, created_at, created_by };
@@ -227,8 +229,8 @@ async fn find_invitation(db: &mut Db, id: &str) -> Result<Invitation> {
     db.invitation(id).await?.ok_or_else(|| Error::not_found("invitation", id, "invitation list"))
 }
 
-/// An invitation's holder becomes the person, with all that they have. So a namesake must not get it
-/// by a slip. Returns a warning.
+/// Guards against inviting an existing person by mistake, since whoever uses the invitation gets all of
+/// that person's access. May return a warning.
 async fn check_existing(
     db: &mut Db,
     person: &Person,
@@ -257,7 +259,7 @@ async fn check_existing(
     }
 }
 
-/// An invitation works for as long as its maker is an admin.
+/// Finds a usable invitation. It works only while its maker is an admin.
 pub(crate) async fn open_invitation(db: &mut Db, secret: Digest) -> Result<(Invitation, Origin)> {
     let refuse = |why: &str| {
         Error::new(Code::Unauthenticated, why)
@@ -267,14 +269,14 @@ pub(crate) async fn open_invitation(db: &mut Db, secret: Digest) -> Result<(Invi
     let found = db.find_invitation(secret, now()).await?;
     let Both(invitation, Both(origin, maker)) =
         found.ok_or_else(|| refuse("it is used, expired or unknown"))?;
-    match lapsed(db, &maker, Role::Admin, None).await? {
+    match why_stopped(db, &maker, Role::Admin, None).await? {
         Some(why) => Err(refuse(&why)),
         None => Ok((invitation, origin)),
     }
 }
 
-/// The person whom the invitation names, or else on whom the key is registered.
-async fn claimant(
+/// Returns the invited person or, without an invitation, the key's owner.
+async fn find_person_signing_in(
     db: &mut Db,
     key: &Fingerprint,
     invited: Option<Digest>,

@@ -16,10 +16,10 @@ use crate::write::Write;
 
 const LIFETIME: Duration = Duration::from_secs(600);
 /// A used challenge is remembered this long past its expiry, in case a clock is set back.
-const MEMORY: Duration = Duration::from_secs(86_400);
+const USED_RETENTION: Duration = Duration::from_secs(86_400);
 
-/// A key whose holder has answered a challenge, which has yet to be spent.
-pub(crate) struct Proven {
+/// A valid proof whose challenge is not yet marked as used.
+pub(crate) struct VerifiedProof {
     pub key: PublicKey,
     challenge: Digest,
     expires_at: Time,
@@ -29,7 +29,7 @@ fn refusal(field: &str, cause: &str) -> Error {
     Error::new(Code::Unauthenticated, cause).field(format!("proof.{field}"))
 }
 
-/// What the service signs, so that it need store nothing for a stranger who asks.
+/// The bytes that the service signs, so it need not store challenges for unauthenticated callers.
 fn sealed(body: &[u8]) -> Vec<u8> {
     [b"keyvouch challenge\0", body].concat()
 }
@@ -56,7 +56,7 @@ impl Service {
         Some((Digest::of(body), Time::from_unix_ms(i64::from_be_bytes(*body.first_chunk()?))))
     }
 
-    pub(crate) fn check_proof(&self, proof: &Proof, namespace: &str) -> Result<Proven> {
+    pub(crate) fn check_proof(&self, proof: &Proof, namespace: &str) -> Result<VerifiedProof> {
         let opened =
             self.open_challenge(&proof.challenge).filter(|(_, expires_at)| *expires_at > now());
         let (challenge, expires_at) = opened.ok_or_else(|| {
@@ -70,7 +70,7 @@ impl Service {
         }
         let key = signer(&proof.signature, namespace, &message(&proof.audience, &proof.challenge));
         let key = key.ok_or_else(|| refusal("signature", &format!("it is not a plain key's signature of this challenge in the namespace {namespace}")))?;
-        Ok(Proven { key, challenge, expires_at })
+        Ok(VerifiedProof { key, challenge, expires_at })
     }
 }
 
@@ -85,9 +85,9 @@ fn signer(armoured: &str, namespace: &str, message: &str) -> Option<PublicKey> {
     (!key.algorithm().starts_with("sk-") || flags & USER_PRESENT != 0).then_some(key)
 }
 
-impl Proven {
+impl VerifiedProof {
     pub async fn spend(self, write: &mut Write<'_>) -> Result<PublicKey> {
-        if !write.db.use_challenge(self.challenge, self.expires_at, ago(MEMORY)).await? {
+        if !write.db.use_challenge(self.challenge, self.expires_at, ago(USED_RETENTION)).await? {
             return Err(refusal("challenge", "it has been used").hint("get a new one"));
         }
         Ok(self.key)

@@ -41,12 +41,9 @@ impl Db {
         self.run(sql!("DELETE FROM sign_ins WHERE expires_at < ?", s.created_at)).await?;
         let seq = self.next_seq(1).await?;
         let row = values![s.id, seq, secret, s.person, s.fingerprint, s.expires_at, s.created_at];
-        self.run_values(
-            "INSERT INTO sign_ins (id, seq, secret, person, fingerprint, expires_at, created_at)",
-            vec![row],
-            "",
-        )
-        .await
+        let insert =
+            "INSERT INTO sign_ins (id, seq, secret, person, fingerprint, expires_at, created_at)";
+        self.run_values(insert, vec![row], "").await
     }
 
     pub(super) async fn delete_sign_in(&mut self, id: &Name) -> Result<()> {
@@ -78,7 +75,7 @@ impl Db {
         .await
     }
 
-    /// It takes the place of the person's earlier one.
+    /// Stores an invitation, replacing the person's earlier one.
     pub(super) async fn insert_invitation(
         &mut self,
         i: &Invitation,
@@ -100,20 +97,18 @@ impl Db {
             by.token,
             None::<Name>
         ];
-        self.run_values(
+        let insert =
             "INSERT INTO invitations (id, seq, secret, person, expires_at, created_at, created_by,
-                by_person, by_key, by_token, bot)",
-            vec![row],
-            "",
-        )
-        .await
+                by_person, by_key, by_token, bot)";
+        self.run_values(insert, vec![row], "").await
     }
 
     pub(super) async fn delete_invitation(&mut self, id: &Name) -> Result<()> {
         self.run(sql!("DELETE FROM invitations WHERE id = ?", id)).await.map(drop)
     }
 
-    /// False if it was used before. Those that expired before `forget_before` are forgotten.
+    /// Marks a challenge as used, or returns false if it was. Prunes those expired before
+    /// `forget_before`.
     pub(super) async fn use_challenge(
         &mut self,
         digest: Digest,

@@ -29,7 +29,7 @@ struct Saved {
 #[serde(try_from = "Saved", into = "Saved")]
 pub struct Keyring {
     saved: Saved,
-    /// Names this service for good.
+    /// The service's permanent identity.
     pub first_root: VerifyingKey,
     pub trust: Trust,
     pub certificate: Certificate,
@@ -47,7 +47,8 @@ impl TryFrom<Saved> for Keyring {
         let signer = trust.signer(&saved.signer)?;
         let signing_key = SigningKey::from_pkcs8_pem(&saved.signing_key)?;
         ensure!(signer.key == (&signing_key).into(), "the signing key is not the certified one");
-        let (certificate, tls_authority) = (saved.signer.clone(), saved.tls_authority.clone());
+        let certificate = saved.signer.clone();
+        let tls_authority = saved.tls_authority.clone();
         Ok(Self {
             first_root: saved.first_root.key,
             saved,
@@ -68,7 +69,8 @@ impl From<Keyring> for Saved {
 
 impl Keyring {
     pub fn create(dir: &DataDir) -> Result<()> {
-        let (root, tls_authority) = (RootKey::generate(), Authority::create()?);
+        let root = RootKey::generate();
+        let tls_authority = Authority::create()?;
         let first_root = Root {
             version: 1,
             key: root.public(),
@@ -82,7 +84,7 @@ impl Keyring {
     }
 
     pub fn load(dir: &DataDir) -> Result<Self> {
-        // Without serde's message, which could quote a key.
+        // Drop serde's message, which could quote a key.
         let load =
             || serde_json::from_slice(&std::fs::read(dir.keyring())?).ok().context("it is damaged");
         load().with_context(|| {
@@ -97,21 +99,23 @@ impl Keyring {
         write_file(&dir.keyring(), &serde_json::to_string_pretty(self)?, 0o600)
     }
 
-    /// What orders keyrings, as it orders the heads that they sign.
+    /// Returns the rank that orders keyrings and the heads that they sign.
     pub fn rank(&self) -> (u64, u64) {
         (self.signer.root_version, self.signer.serial)
     }
 
-    /// With a new signing key, whose serial is at least `least`.
+    /// Returns a keyring with a new signing key, whose serial is at least `least`.
     pub fn with_new_signer(&self, root: &RootKey, least: u64) -> Result<Self> {
         let serial = least.max(self.signer.serial + 1);
         let (signer, signing_key) = root.certify(self.trust.latest().version, serial)?;
         Saved { signer, signing_key, ..self.saved.clone() }.try_into()
     }
 
-    /// With a statement by `root` of the next version, and a new signing key under that version.
+    /// Returns a keyring with the next root statement, signed by `root`, and a new signing key under
+    /// it.
     pub fn with_statement(&self, root: &RootKey, next: Succession<'_>, least: u64) -> Result<Self> {
-        let (latest, mut saved) = (self.trust.latest(), self.saved.clone());
+        let latest = self.trust.latest();
+        let mut saved = self.saved.clone();
         let next_root = next.root.unwrap_or(root);
         saved.tls_authority = next.tls_authority.unwrap_or(saved.tls_authority);
         let statement = Root {

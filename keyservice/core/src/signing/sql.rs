@@ -23,7 +23,7 @@ impl Db {
         .map(drop)
     }
 
-    /// False if another rotation has taken that root version.
+    /// Reserves a root version. Returns false if another rotation has taken it.
     pub async fn claim_root_version(&mut self, version: u64) -> Result<bool> {
         Ok(self
             .run(sql!(

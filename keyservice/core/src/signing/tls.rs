@@ -20,12 +20,12 @@ use rustls::sign::CertifiedKey;
 use serde::{Deserialize, Serialize};
 use x509_cert::der::Decode;
 
-/// A server certificate is valid this long either side of its making: the most that Apple's
-/// clients take, and enough for a clock that is a year off.
+/// A server certificate is valid this long before and after it is issued. That is about the most that
+/// Apple's clients accept, and tolerates a clock that is a year off.
 const MARGIN: Duration = Duration::from_secs(400 * 86_400);
 const RENEW_AFTER: Duration = Duration::from_secs(86_400);
 
-/// Both in PEM.
+/// A TLS authority's certificate and key, in PEM.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Authority {
     pub certificate: String,
@@ -45,7 +45,7 @@ impl Authority {
         Ok(Digest::of(CertificateDer::from_pem_slice(self.certificate.as_bytes())?))
     }
 
-    /// A certificate for these host names, with a key that is never written down.
+    /// Issues a certificate for these host names. Its key is never stored.
     fn issue(&self, hosts: &[String]) -> Result<Arc<CertifiedKey>> {
         let now = rcgen::date_time_ymd(1970, 1, 1) + SystemTime::UNIX_EPOCH.elapsed()?;
         let mut params = CertificateParams::new(hosts)?;
@@ -55,7 +55,8 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
 
-        let (own_key, key) = (KeyPair::from_pem(&self.key)?, new_key()?);
+        let own_key = KeyPair::from_pem(&self.key)?;
+        let key = new_key()?;
         let certificate =
             params.signed_by(&key, &Issuer::new(authority_params(&own_key), own_key))?;
         let chain =
@@ -80,10 +81,11 @@ fn authority_params(key: &KeyPair) -> CertificateParams {
     params
 }
 
-/// Nodes always get the own authority's certificate, so no fleet depends on a given one's expiry.
+/// The server's certificates. Nodes always get the one from the service's own authority, so they do not
+/// depend on the expiry of one that the operator supplies.
 pub struct Certificates {
     hosts: Vec<String>,
-    /// The given certificate and its key.
+    /// The paths of the operator's certificate and key.
     files: Option<(PathBuf, PathBuf)>,
     current: Mutex<Current>,
 }
@@ -101,7 +103,8 @@ impl Certificates {
         hosts: Vec<String>,
         files: Option<(PathBuf, PathBuf)>,
     ) -> Result<Self> {
-        let (own, given) = (authority.issue(&hosts)?, files.as_ref().map(load).transpose()?);
+        let own = authority.issue(&hosts)?;
+        let given = files.as_ref().map(load).transpose()?;
         Ok(Self {
             hosts,
             files,
@@ -109,7 +112,7 @@ impl Certificates {
         })
     }
 
-    /// With the own certificate renewed if that is due, or if the clock has gone back.
+    /// Returns the certificates, first renewing the service's own if it is due or the clock went back.
     fn current(&self) -> MutexGuard<'_, Current> {
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         if !current.issued.elapsed().is_ok_and(|age| age < RENEW_AFTER)
@@ -121,18 +124,19 @@ impl Certificates {
     }
 
     pub fn set_authority(&self, authority: &Authority) -> Result<()> {
-        let (own, mut current) = (authority.issue(&self.hosts)?, self.current());
+        let own = authority.issue(&self.hosts)?;
+        let mut current = self.current();
         (current.authority, current.own) = (authority.clone(), own);
         Ok(())
     }
 
-    /// Reads the given certificate again. On failure the one before stays.
+    /// Reloads the operator's certificate. On failure the previous one stays in use.
     pub fn reload(&self) -> Result<()> {
         self.current().given = self.files.as_ref().map(load).transpose()?;
         Ok(())
     }
 
-    /// Of the `own` certificate, and of the `given` one.
+    /// Returns the expiries of the `own` and `given` certificates.
     pub fn expiries(&self) -> Vec<(&'static str, Time)> {
         let current = self.current();
         let expiry = |(which, key): (_, Option<&Arc<CertifiedKey>>)| {

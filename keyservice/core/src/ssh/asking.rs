@@ -16,22 +16,22 @@ use crate::clock::ago;
 use crate::clusters::sql::ClusterRow;
 use crate::error::{Code, Error, Result};
 use crate::grants::terms::lifetime;
-use crate::lists::sql::Cover;
+use crate::lists::sql::EffectiveGrant;
 use crate::nodes::sql::NodeRow;
 use crate::service::Service;
 use crate::write::Write;
 
 const LONGEST_TTL: Span = Span::from_secs(86_400);
-/// An agent is heard from at least this often.
+/// A running agent contacts the service at least this often.
 const AGENT_SILENCE: Duration = Duration::from_secs(30);
 /// How long a node that seems to have an agent gets to confirm.
-const PATIENCE: Duration = Duration::from_millis(500);
+const CONFIRM_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Service {
-    /// Grants what it can, and fails if that is nothing.
+    /// Grants access to as many of the nodes as it can. Fails if it can grant none.
     pub async fn ask(&self, actor: &Actor, ask: Ask) -> Result<Granted> {
         check(&ask)?;
-        self.save_sightings().await?;
+        self.save_reports().await?;
         let Listed { mut routes, refusals, followers, generation } =
             self.run(actor, ListShortGrants(ask)).await?;
         let confirmed = self.await_nodes(&followers, generation).await.unwrap_or_default();
@@ -49,9 +49,9 @@ impl Service {
     async fn await_nodes(&self, nodes: &[Name], generation: Generation) -> Result<Vec<Name>> {
         let start = Instant::now();
         loop {
-            self.save_sightings().await?;
+            self.save_reports().await?;
             let confirmed = self.store.read().await?.nodes_at(nodes, generation).await?;
-            if nodes.iter().all(|id| confirmed.contains(id)) || start.elapsed() > PATIENCE {
+            if nodes.iter().all(|id| confirmed.contains(id)) || start.elapsed() > CONFIRM_TIMEOUT {
                 return Ok(confirmed);
             }
             tokio::time::sleep(Duration::from_millis(2) + start.elapsed() / 8).await;
@@ -81,7 +81,8 @@ impl Change for ListShortGrants {
         let Self(ask) = self;
         let rights = locate(write, &ask).await?;
         let mut plan = Plan::begin(write, &ask, &rights).await?;
-        let (mut routes, mut refusals) = (Vec::new(), Vec::new());
+        let mut routes = Vec::new();
+        let mut refusals = Vec::new();
         for name in &ask.nodes {
             match plan.add_route(write, &rights, name).await {
                 Ok(route) => routes.push(route),
@@ -99,11 +100,16 @@ impl Change for ListShortGrants {
             write.db.put_short_grant(new, &write.origin).await?;
             write.touch(&cluster).keys.insert(new.grant.fingerprint);
             let node = write.db.node(&cluster.name, new.node_id.as_str()).await?;
-            followers.extend(node.filter(|node| seems_to_follow(node, &cluster)).map(|n| n.id));
+            followers.extend(node.filter(|node| seems_to_have_agent(node, &cluster)).map(|n| n.id));
         }
-        // Room is kept for a revocation to mark each of them.
-        let covers = write.db.covers(&cluster.name, &[key.fingerprint()]).await?;
-        if covers.iter().filter(|cover| cover.is_short()).map(Cover::size).sum::<usize>()
+        // Leave room in the record for a revocation to mark each grant as revoked.
+        let effective_grants =
+            write.db.effective_grants(&cluster.name, &[key.fingerprint()]).await?;
+        if effective_grants
+            .iter()
+            .filter(|effective| effective.is_short())
+            .map(EffectiveGrant::size)
+            .sum::<usize>()
             > keylist::limits::RECORD * 3 / 4
         {
             return Err(Error::new(Code::Conflict, "the key has too many short grants")
@@ -118,8 +124,8 @@ impl Change for ListShortGrants {
     }
 }
 
-/// Whether the node keeps up as one with an agent does. Any other fetches its list at the login.
-fn seems_to_follow(node: &NodeRow, cluster: &ClusterRow) -> bool {
+/// Whether the node is current and recently seen. A node without an agent fetches its list at login.
+fn seems_to_have_agent(node: &NodeRow, cluster: &ClusterRow) -> bool {
     node.generation() == Some(cluster.generation()) && node.last_seen > Some(ago(AGENT_SILENCE))
 }
 
@@ -144,7 +150,8 @@ fn check(ask: &Ask) -> Result<()> {
 /// The actor's rights in the cluster that the request is about.
 async fn locate(write: &mut Write<'_>, ask: &Ask) -> Result<Rights> {
     let all = Rights::load(&mut write.db, &write.actor, ask.cluster.as_ref(), write.origin.at);
-    let (name, mut found) = (&ask.nodes[0], Vec::<Rights>::new());
+    let name = &ask.nodes[0];
+    let mut found = Vec::<Rights>::new();
     for rights in all.await? {
         let node = write.db.active_node(&rights.cluster, name.as_str()).await?;
         if ask.cluster.is_some() || node.is_some_and(|node| rights.may_see(&node)) {

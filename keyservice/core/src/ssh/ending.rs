@@ -22,11 +22,11 @@ use crate::page::window;
 use crate::service::Service;
 use crate::write::Write;
 
-/// How long a node gets to report a login, before its expired grant may leave the list.
+/// How long an expired grant stays listed, to give its node time to report a login.
 const REPORTING_TIME: Duration = Duration::from_secs(3600);
 
 impl Service {
-    /// Those that have not expired.
+    /// Lists the unexpired short grants.
     pub async fn short_grants(
         &self,
         actor: &Actor,
@@ -89,7 +89,7 @@ async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<ShortGrant>
     found.ok_or_else(|| Error::not_found("short grant with the id", id, &listed_by))
 }
 
-/// A grant as the audit trail names it when it ends.
+/// Summarizes an ended grant for the audit trail.
 fn named(grant: &ShortGrant) -> ShortGrantSummary {
     ShortGrantSummary {
         id: grant.id.clone(),
@@ -99,7 +99,7 @@ fn named(grant: &ShortGrant) -> ShortGrantSummary {
 }
 
 impl Write<'_> {
-    /// Has the commit rebuild the keys of these changed grants. Returns them for the audit trail.
+    /// Marks these grants' keys for rebuilding. Returns their summaries for the audit trail.
     async fn touch_short(&mut self, grants: &[ShortGrant]) -> Result<Vec<ShortGrantSummary>> {
         for same in grants.chunk_by(|a, b| a.cluster == b.cluster) {
             self.touch_keys(
@@ -111,8 +111,8 @@ impl Write<'_> {
         Ok(grants.iter().map(named).collect())
     }
 
-    /// Takes out of the lists the short grants whose on-request grant, membership, person, key,
-    /// role, token or node has gone, under an audit record of their own.
+    /// Unlists the short grants whose on-request grant, membership, person, key, role, token or node is
+    /// gone. They get their own audit record.
     pub(crate) async fn end_orphaned_short_grants(&mut self) -> Result<()> {
         let mut orphans = self.db.unlist_orphaned_short_grants().await?;
         for basis in self.db.token_bases().await? {
@@ -162,9 +162,9 @@ impl Write<'_> {
         self.touch_short(&over).await
     }
 
-    /// Ends the short grants that go back to a revoked person or sign-in key, and bans their
-    /// fresh keys, which ends their connections. A key that someone keeps is not banned: its grant's
-    /// entry in the list tells the node which connections to end. Returns whether there were any.
+    /// Ends the short grants requested by a revoked person or sign-in key. Banning their fresh keys
+    /// ends those connections. A long-lived key is not banned: its grant's entry in the list tells the
+    /// node which connections to end. Returns whether any grant ended.
     pub(crate) async fn revoke_short_grants(&mut self, revocation: &Revocation) -> Result<bool> {
         let grants =
             self.db.revoke_short_grants(revocation, self.origin.at, REPORTING_TIME).await?;
@@ -178,7 +178,7 @@ impl Write<'_> {
         self.record_ends(grants).await.map(|()| has_any)
     }
 
-    /// Takes these out of the list, as far as it holds them.
+    /// Removes these short grants from the list, and ignores those that are not in it.
     pub(crate) async fn unlist_short_grants(
         &mut self,
         cluster: &ClusterRow,

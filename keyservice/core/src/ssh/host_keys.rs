@@ -1,5 +1,5 @@
-//! Changing a node's host keys. Its credential alone is not enough: whoever copied that could
-//! otherwise pose as the node.
+//! Changing a node's host keys. The node's credential is not enough for that, or anyone who copied it
+//! could impersonate the node.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ use crate::nodes::sql::NodeRow;
 use crate::service::Service;
 use crate::write::Write;
 
-/// Each change is in the audit trail for good, so a node may make only so many.
+/// Changes are rate-limited, because each adds a permanent audit record.
 const BETWEEN_CHANGES: Duration = Duration::from_secs(60);
 
 fn fingerprints(keys: &[PublicKey]) -> Vec<Fingerprint> {
@@ -42,7 +42,7 @@ impl Service {
             return Err(Error::invalid("host_keys", format!("give 1 to {}", limits::HOST_KEYS)));
         }
         let known = member.node();
-        let _turn = self.fleet.turn.lock().await;
+        let _guard = self.fleet.node_write.lock().await;
         let mut write = self.begin(&Actor::named(format!("node:{}", known.id), None)).await?;
         let node = write.db.node(&known.cluster, known.id.as_str()).await?;
         let mut node = node.filter(|node| node.status == NodeStatus::Active).ok_or_else(|| {
@@ -89,7 +89,8 @@ impl Change for TrustHostKeys<'_> {
         let Self(cluster, node, request) = self;
         let cluster = write.cluster(cluster).await?;
         let mut node = nodes::find(&mut write.db, &cluster, node).await?;
-        let (held, trusted) = (fingerprints(&node.held_host_keys), fingerprints(&node.host_keys));
+        let held = fingerprints(&node.held_host_keys);
+        let trusted = fingerprints(&node.host_keys);
         let refuse = |cause: &str, hint| {
             Err(Error::new(Code::Conflict, cause).field("fingerprints").hint(hint))
         };

@@ -53,10 +53,12 @@ pub async fn jumps(db: &mut Db, node: &NodeRow, settings: &SshSettings) -> Resul
 }
 
 impl Service {
-    /// For a viewer, all of them. For others, those that their grants select, and their jumps.
+    /// Lists all nodes for a viewer. Others see the nodes that their grants select, and those nodes'
+    /// jumps.
     pub async fn hosts(&self, actor: &Actor, filter: HostFilter) -> Result<Listing<Host>> {
         let Window { limit, after } = window(filter.limit, filter.after)?;
-        let (mut db, mut found) = (self.store.read().await?, BTreeMap::new());
+        let mut db = self.store.read().await?;
+        let mut found = BTreeMap::new();
         let all = Rights::load(&mut db, actor, filter.cluster.as_ref(), now()).await?;
         if let (Some(name), []) = (&filter.cluster, &all[..]) {
             return Err(Error::not_found("cluster", name.as_str(), "cluster list"));

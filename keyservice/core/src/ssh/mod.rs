@@ -1,4 +1,4 @@
-//! Access for minutes, straight to a node.
+//! Short grants, and the routes and host keys that `keyvouch ssh` needs.
 
 mod asking;
 pub mod ending;

@@ -6,8 +6,8 @@ use keyvouch_api::ssh::Address;
 use crate::error::{Code, Error, Result};
 
 pub const TASK: &str = "{task}";
-/// `port-forwarding` allows listening too, and `permitlisten` cannot say "nowhere". sshd puts the
-/// host that a client asks for in lower case, so this one never matches.
+/// `port-forwarding` also allows listening, and `permitlisten` cannot say "nowhere". sshd lowercases
+/// the requested host, so this uppercase one never matches.
 const NO_LISTENING: &str = "permitlisten=\"NOWHERE:1\"";
 
 pub enum Use<'a> {
@@ -26,7 +26,7 @@ pub fn narrowed(inherited: Option<&Options>, to: &Use<'_>) -> Result<Option<Opti
             return refuse("forces another command, so it cannot enter a task".into());
         }
         Use::Task { attach, id } => {
-            // A name holds nothing that a shell would act on, within quotes or without.
+            // A `Name` has no shell metacharacters, so it is safe with or without quotes.
             let command = attach.as_str().replace(TASK, id.as_str()).replace('"', "\\\"");
             format!("{}command=\"{command}\"", if items.allow("pty") { "pty," } else { "" })
         }
@@ -39,7 +39,7 @@ pub fn narrowed(inherited: Option<&Options>, to: &Use<'_>) -> Result<Option<Opti
     items.restricted(&["from", "environment", "verify-required"], &own).map(Some)
 }
 
-/// The inherited options say what may be done on the target. Only `from` concerns the way there.
+/// Builds a jump's options. It inherits only `from`, since the other options concern the target.
 pub fn for_jump(inherited: Option<&Options>, targets: &[Address]) -> Result<Options> {
     Items::of(inherited).restricted(&["from"], &forwarding(targets))
 }
@@ -54,9 +54,11 @@ struct Items<'a>(Vec<(String, &'a str)>);
 
 impl<'a> Items<'a> {
     fn of(options: Option<&'a Options>) -> Self {
-        let (mut items, mut start, text) = (Vec::new(), 0, options.map_or("", Options::as_str));
+        let mut items = Vec::new();
+        let mut start = 0;
+        let text = options.map_or("", Options::as_str);
         for end in text.match_indices(',').map(|(at, _)| at).chain([text.len()]) {
-            // Up to a comma within quotes, it does not parse.
+            // If the comma is inside quotes, the item does not parse, so continue to the next comma.
             let item = &text[start..end];
             if item.parse::<Options>().is_ok() {
                 items.push((item.split('=').next().unwrap_or(item).to_ascii_lowercase(), item));
@@ -71,7 +73,7 @@ impl<'a> Items<'a> {
         named.map(|(name, text)| text[name.len()..].trim_matches(['=', '"']))
     }
 
-    /// The last word on a flag counts.
+    /// Whether the flag is allowed. The last option that affects it wins.
     fn allow(&self, flag: &str) -> bool {
         let mut names = self.0.iter().map(|(name, _)| name);
         let last =

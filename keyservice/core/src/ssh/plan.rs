@@ -1,4 +1,4 @@
-//! The short grants of one request as they come together: one on each node, and one on each jump.
+//! Planning the short grants of one request: one on each node, and one on each jump.
 
 use keylist::{Account, Name, PublicKey, Selector};
 use keyvouch_api::ssh::{
@@ -6,7 +6,7 @@ use keyvouch_api::ssh::{
 };
 
 use super::options::Use;
-use super::rights::{Leave, Rights};
+use super::rights::{Authorization, Rights};
 use super::sql::NewShortGrant;
 use super::{has_signed, hosts, options};
 use crate::clusters::sql::ClusterRow;
@@ -20,7 +20,7 @@ pub(super) struct Plan<'a> {
     pub cluster: ClusterRow,
     settings: SshSettings,
     pub key: PublicKey,
-    /// Each with the addresses that it forwards to, if it is on a jump.
+    /// The planned grants. One on a jump comes with the addresses that it forwards to.
     pub grants: Vec<(NewShortGrant, Vec<Address>)>,
     /// The actor's earlier grants of the same keys, which are renewed.
     earlier: Vec<ShortGrant>,
@@ -69,8 +69,9 @@ impl<'a> Plan<'a> {
     ) -> Result<Route> {
         let node = write.db.active_node(&self.cluster.name, name.as_str()).await?;
         let node = node.filter(|node| rights.may_see(node)).ok_or_else(|| no_node(name))?;
-        let (wanted, usual) = (purpose(self.ask, &self.settings)?, self.settings.account.as_ref());
-        let leave = rights.leave(&node, (self.ask, &wanted), usual, write.origin.at)?;
+        let wanted = purpose(self.ask, &self.settings)?;
+        let usual = self.settings.account.as_ref();
+        let allowed = rights.authorize(&node, (self.ask, &wanted), usual, write.origin.at)?;
         let jumps = hosts::jumps(&mut write.db, &node, &self.settings).await?;
         if let Some(unknown) = jumps.iter().chain([&node]).find(|node| node.host_keys.is_empty()) {
             return Err(Error::new(
@@ -84,29 +85,29 @@ impl<'a> Plan<'a> {
             return Err(Error::invalid("jump_key", format!("is missing, and {name} has a jump")));
         }
 
-        if leave.basis.is_some() && !jumps.is_empty() {
+        if allowed.basis.is_some() && !jumps.is_empty() {
             let behind_jumps = jumps[..jumps.len() - 1].iter().chain([&node]);
             self.check_route_on_request(write, behind_jumps.collect()).await?;
         }
 
         let mut new =
-            self.grant(write, &node, &leave, (&self.key, self.ask.purpose), &leave.account);
-        // So that the node goes on checking its labels against the on-request grant.
-        if let Some(nodes) = leave.basis.and_then(|basis| basis.nodes.as_ref()) {
+            self.grant(write, &node, &allowed, (&self.key, self.ask.purpose), &allowed.account);
+        // Keep the on-request grant's selector, so the node continues to check its labels.
+        if let Some(nodes) = allowed.basis.and_then(|basis| basis.nodes.as_ref()) {
             let both = format!("{},{nodes}", new.nodes).parse();
             new.nodes = both.map_err(|error| Error::invalid("nodes", error))?;
         }
         let mut route = Route { jumps: Vec::new(), target: self.hop(&node, &new.grant) };
         for (jump, key) in jumps.iter().zip(jump_key.into_iter().cycle()) {
             let next = route.jumps.first().unwrap_or(&route.target).host.address.clone();
-            route.jumps.insert(0, self.add_jump(write, jump, &leave, key, next)?);
+            route.jumps.insert(0, self.add_jump(write, jump, &allowed, key, next)?);
         }
         self.grants.push((new, Vec::new()));
         Ok(route)
     }
 
-    /// A jump lies outside an on-request grant, so what it allows there is for an operator to say:
-    /// the account, and any address other than an sshd's usual one, which a node could have made up.
+    /// An on-request grant does not cover jumps, so an operator must have set the jump account and
+    /// confirmed any address that is not on port 22, which a node could have made up.
     async fn check_route_on_request(
         &self,
         write: &mut Write<'_>,
@@ -117,7 +118,8 @@ impl<'a> Plan<'a> {
             return Err(Error::new(Code::Conflict, format!("an operator must name the account on jumps, with `keyvouch ssh-settings {cluster} --jump-account`")).field("jump"));
         }
         for node in behind_jumps {
-            let (name, address) = (&node.name, hosts::describe(node, &self.settings).address);
+            let name = &node.name;
+            let address = hosts::describe(node, &self.settings).address;
             if address.port() != 22 && !write.db.is_address_vetted(&node.id).await? {
                 return Err(Error::new(Code::Conflict, format!("an operator must confirm the address of {name}, with `keyvouch node set {cluster} {name} --ssh-address`")).field("jump"));
             }
@@ -130,12 +132,12 @@ impl<'a> Plan<'a> {
         &mut self,
         write: &Write<'_>,
         jump: &NodeRow,
-        leave: &Leave<'_>,
+        allowed: &Authorization<'_>,
         key: &PublicKey,
         to: Address,
     ) -> Result<Hop> {
-        let account = self.settings.jump_account.as_ref().unwrap_or(&leave.account);
-        let new = self.grant(write, jump, leave, (key, Purpose::Jump), account);
+        let account = self.settings.jump_account.as_ref().unwrap_or(&allowed.account);
+        let new = self.grant(write, jump, allowed, (key, Purpose::Jump), account);
         let shared = self.grants.iter().position(|(old, _)| is_same(&old.grant, &new.grant));
         let is_in_the_way = |(old, _): &(NewShortGrant, _)| {
             (&old.node_id, &old.grant.account, old.grant.purpose)
@@ -153,7 +155,7 @@ impl<'a> Plan<'a> {
         if !targets.contains(&to) {
             targets.push(to);
         }
-        let inherited = leave.basis.and_then(|basis| basis.options.as_ref());
+        let inherited = allowed.basis.and_then(|basis| basis.options.as_ref());
         let options = options::for_jump(inherited, &targets)?;
         let mut new = shared.map_or(new, |at| self.grants.remove(at).0);
         new.grant.options = Some(options);
@@ -166,7 +168,7 @@ impl<'a> Plan<'a> {
         &self,
         write: &Write<'_>,
         node: &NodeRow,
-        leave: &Leave<'_>,
+        allowed: &Authorization<'_>,
         (key, purpose): (&PublicKey, Purpose),
         account: &Account,
     ) -> NewShortGrant {
@@ -180,10 +182,10 @@ impl<'a> Plan<'a> {
             fingerprint: key.fingerprint(),
             fresh: purpose == Purpose::Jump || self.ask.fresh_key.is_some(),
             purpose,
-            options: leave.options.clone(),
-            expires_at: leave.expires_at,
+            options: allowed.options.clone(),
+            expires_at: allowed.expires_at,
             reason: self.ask.reason.clone(),
-            basis: leave.basis.map(|basis| basis.id.clone()),
+            basis: allowed.basis.map(|basis| basis.id.clone()),
             person,
             bot: write.actor.powers.bot.clone(),
             created_at: write.origin.at,
@@ -193,7 +195,8 @@ impl<'a> Plan<'a> {
             grant.id = earlier.id.clone();
             grant.expires_at = grant.expires_at.max(earlier.expires_at);
         }
-        let (node_id, nodes) = (node.id.clone(), Selector::node(&node.name));
+        let node_id = node.id.clone();
+        let nodes = Selector::node(&node.name);
         NewShortGrant { grant, node_id, nodes, public_key: key.clone(), token }
     }
 
@@ -231,7 +234,7 @@ fn purpose<'a>(ask: &'a Ask, settings: &'a SshSettings) -> Result<Use<'a>> {
     }
 }
 
-/// The same for a node that is not there and for one that the actor may not know of.
+/// The error for both a missing node and one that the actor may not see.
 pub(super) fn no_node(name: &Name) -> Error {
     Error::new(
         Code::NotFound,
@@ -240,10 +243,11 @@ pub(super) fn no_node(name: &Name) -> Error {
     .hint("see `keyvouch hosts`")
 }
 
-/// A fresh key is banned with its maker, so it must be theirs, and nobody else's.
+/// Checks that the actor holds the key and nobody else uses it, since revoking the actor bans it.
 async fn check_fresh(write: &mut Write<'_>, fresh: &FreshKey, purpose: Purpose) -> Result<()> {
     let field = if purpose == Purpose::Jump { "jump_key" } else { "fresh_key" };
-    let (key, fingerprint) = (&fresh.public_key, fresh.public_key.fingerprint());
+    let key = &fresh.public_key;
+    let fingerprint = fresh.public_key.fingerprint();
     if !has_signed(key, FRESH_KEY, &key.to_string(), &fresh.signature) {
         let cause = format!("it is not the key's signature of itself in the namespace {FRESH_KEY}");
         return Err(Error::invalid(field, cause));
@@ -258,7 +262,7 @@ async fn check_fresh(write: &mut Write<'_>, fresh: &FreshKey, purpose: Purpose) 
     Ok(())
 }
 
-/// A key that the actor keeps.
+/// Returns the long-lived key to grant, for a request without a fresh key.
 async fn own_key(write: &mut Write<'_>, ask: &Ask, rights: &Rights) -> Result<PublicKey> {
     let sign_in = write.actor.sign_in();
     let named = ask.public_key.as_ref().map(PublicKey::fingerprint);

@@ -14,18 +14,18 @@ use crate::nodes::sql::NodeRow;
 
 const DEFAULT_TTL: Span = Span::from_secs(300);
 
-/// An actor's standing in one cluster.
+/// An actor's roles and grants in one cluster.
 pub struct Rights {
     pub cluster: Name,
     pub is_operator: bool,
     is_viewer: bool,
     login: Option<Account>,
-    /// Their live grants of either kind, oldest first.
+    /// The actor's live standing and on-request grants, oldest first.
     grants: Vec<TeamGrant>,
 }
 
-/// The terms on which an actor gets into one node.
-pub struct Leave<'a> {
+/// The account, options and expiry with which an actor may log in to one node.
+pub struct Authorization<'a> {
     pub account: Account,
     pub options: Option<Options>,
     pub expires_at: Time,
@@ -37,14 +37,16 @@ fn selects(grant: &TeamGrant, node: &NodeRow) -> bool {
 }
 
 impl Rights {
-    /// In the cluster named, or in all: wherever the actor has any.
+    /// Loads the actor's rights in `only`, or in every cluster where they have any.
     pub async fn load(
         db: &mut Db,
         actor: &Actor,
         only: Option<&Name>,
         now: Time,
     ) -> Result<Vec<Self>> {
-        let (mut all, mut login, powers) = (Vec::new(), None, &actor.powers);
+        let mut all = Vec::new();
+        let mut login = None;
+        let powers = &actor.powers;
         if let Some(sign_in) = actor.sign_in() {
             login = db.person(sign_in.person.as_str()).await?.and_then(|person| person.login);
         }
@@ -66,11 +68,10 @@ impl Rights {
         }
         if all.is_empty() && !actor.may(Action::View(None)) {
             let scope = only.map_or("any cluster".into(), |name| format!("cluster {name}"));
-            return Err(Error::new(
-                Code::Forbidden,
-                format!("you have no role or grant in {scope}, or are revoked there"),
-            )
-            .hint("ask an operator for an on-request grant"));
+            let cause = format!("you have no role or grant in {scope}, or are revoked there");
+            return Err(
+                Error::new(Code::Forbidden, cause).hint("ask an operator for an on-request grant")
+            );
         }
         Ok(all)
     }
@@ -79,20 +80,20 @@ impl Rights {
         self.is_viewer || self.grants.iter().any(|grant| selects(grant, node))
     }
 
-    /// `usual` is the cluster's account for requests that name none.
-    pub fn leave(
+    /// Decides whether the request is allowed on this node. `usual` is the cluster's default account.
+    pub fn authorize(
         &self,
         node: &NodeRow,
         (ask, purpose): (&Ask, &Use<'_>),
         usual: Option<&Account>,
         now: Time,
-    ) -> Result<Leave<'_>> {
+    ) -> Result<Authorization<'_>> {
         let preferred =
             [ask.account.as_ref(), usual, self.login.as_ref(), ask.default_account.as_ref()];
         let preferred = preferred.into_iter().flatten().next();
         if self.is_operator {
             let unnamed = || Error::invalid("account", "is missing").hint("write ACCOUNT@NODE");
-            return Ok(Leave {
+            return Ok(Authorization {
                 account: preferred.cloned().ok_or_else(unnamed)?,
                 options: options::narrowed(None, purpose)?,
                 expires_at: now + ask.ttl.unwrap_or(DEFAULT_TTL),
@@ -112,7 +113,7 @@ impl Rights {
                     let end = now + ask.ttl.unwrap_or(DEFAULT_TTL).min(max_ttl);
                     let expires_at = grant.expires_at.map_or(end, |at| at.min(end));
                     let account = account.clone();
-                    return Ok(Leave { account, options, expires_at, basis: Some(grant) });
+                    return Ok(Authorization { account, options, expires_at, basis: Some(grant) });
                 }
                 Err(error) => refusal = refusal.or(Some(error)),
             }

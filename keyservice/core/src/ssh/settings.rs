@@ -1,4 +1,4 @@
-//! What operators say about reaching nodes: addresses, jumps and the attach template.
+//! Operators' settings for reaching nodes: addresses, jumps and the attach template.
 
 use keylist::Name;
 use keyvouch_api::ssh::{ChangeRoute, ChangeSshSettings, Host, SshSetting, SshSettings};
@@ -44,7 +44,8 @@ impl Change for SetSshSettings<'_> {
             return Err(Error::invalid("attach", cause));
         }
         let before = write.db.ssh_settings(&cluster.name).await?;
-        let (old, stays) = (before.clone(), |setting| !unset.contains(&setting));
+        let old = before.clone();
+        let stays = |setting| !unset.contains(&setting);
         let settings = SshSettings {
             account: account.or(old.account.filter(|_| stays(SshSetting::Account))),
             jump: jump.clone().or(old.jump.filter(|_| stays(SshSetting::Jump))),
@@ -82,7 +83,8 @@ impl Change for SetRoute<'_> {
         let settings = write.db.ssh_settings(&cluster.name).await?;
         let before = hosts::describe(&node, &settings);
         let route = |node: &NodeRow| (node.ssh_address.clone(), node.jump.clone(), node.direct);
-        let (old_route, was_vetted) = (route(&node), write.db.is_address_vetted(&node.id).await?);
+        let old_route = route(&node);
+        let was_vetted = write.db.is_address_vetted(&node.id).await?;
         let is_newly_vetted = request.ssh_address.is_some() && !was_vetted;
         if is_newly_vetted {
             write.db.vet_address(&node.id).await?;

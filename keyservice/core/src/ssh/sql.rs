@@ -7,9 +7,7 @@ use keylist::{Fingerprint, Name, PublicKey, Selector, Time};
 use keyvouch_api::Listing;
 use keyvouch_api::revocations::Revocation;
 use keyvouch_api::ssh::{Purpose, ShortGrant, SshSettings};
-use sqlx::any::AnyRow;
 
-use crate::db::column::{Bind, Column, Value};
 use crate::db::{Db, Origin, Window};
 
 row!(SshSettings { account, jump, jump_account, attach });
@@ -31,20 +29,6 @@ row!(ShortGrant {
     created_by,
 });
 
-impl Bind for Purpose {
-    const NULL: Value = Value::Text(None);
-
-    fn bind(&self) -> Value {
-        serde_json::json!(self).as_str().bind()
-    }
-}
-
-impl Column for Purpose {
-    fn decode(row: &AnyRow, index: usize) -> Result<Self> {
-        Ok(serde_json::from_value(String::decode(row, index)?.into())?)
-    }
-}
-
 /// A short grant that is about to be stored.
 pub struct NewShortGrant {
     pub grant: ShortGrant,
@@ -54,18 +38,18 @@ pub struct NewShortGrant {
     pub token: Option<Name>,
 }
 
-/// What some short grants that a token asked for rest on.
+/// The token and permission that some short grants depend on.
 pub struct TokenBasis {
     pub token: Name,
     pub cluster: Name,
-    /// The on-request grant; with none, the token's role.
+    /// The on-request grant, or `None` if they depend on the token's role.
     pub basis: Option<Name>,
 }
 
 row!(TokenBasis { token, cluster, basis });
 
-/// Whether everything that the short grant `s` rests on is still there. What a token holds is
-/// checked apart, since that depends on its makers.
+/// Whether everything that the short grant `s` depends on still exists. A token's permissions are
+/// checked separately, since they depend on its makers.
 const IS_FOUNDED: &str = "
     EXISTS (SELECT 1 FROM nodes n WHERE n.id = s.node_id AND n.status = 'active')
     AND NOT EXISTS (SELECT 1 FROM bans b WHERE b.fingerprint = s.fingerprint AND b.lifted = 0
@@ -94,12 +78,8 @@ impl Db {
     pub(super) async fn put_ssh_settings(&mut self, cluster: &Name, s: &SshSettings) -> Result<()> {
         self.run(sql!("DELETE FROM ssh_settings WHERE cluster = ?", cluster)).await?;
         let row = values![cluster, s.account, s.jump, s.jump_account, s.attach];
-        self.run_values(
-            "INSERT INTO ssh_settings (cluster, account, jump, jump_account, attach)",
-            vec![row],
-            "",
-        )
-        .await
+        let insert = "INSERT INTO ssh_settings (cluster, account, jump, jump_account, attach)";
+        self.run_values(insert, vec![row], "").await
     }
 
     pub(crate) async fn short_grant(
@@ -160,7 +140,8 @@ impl Db {
 
     /// Stores a new one, or renews the one with its id.
     pub(super) async fn put_short_grant(&mut self, new: &NewShortGrant, by: &Origin) -> Result<()> {
-        let (seq, g) = (self.next_seq(1).await?, &new.grant);
+        let seq = self.next_seq(1).await?;
+        let g = &new.grant;
         let row = values![
             g.id,
             seq,
@@ -197,7 +178,7 @@ impl Db {
         self.run(used).await.map(drop)
     }
 
-    /// Lets them expire now. A probe's leaves no connection to remember it for.
+    /// Expires the grants now. A probe's grant is deleted, since it leaves no connection to track.
     pub(super) async fn expire_short_grants(&mut self, ids: &[Name], now: Time) -> Result<()> {
         self.run_in(sql!("DELETE FROM short_grants WHERE purpose = 'probe'"), "id", ids).await?;
         let expire = sql!("UPDATE short_grants SET expires_at = ? WHERE expires_at > ?", now, now);
@@ -266,9 +247,9 @@ impl Db {
         .await
     }
 
-    /// Ends the short grants, expired or not, that go back to what `r` revokes and are no bot's. Those of fresh keys
-    /// leave the list, to be banned. The others stay in it as revoked, which admits nobody, unless
-    /// they ended over `grace` ago and have no connection.
+    /// Ends the short grants, expired or not, that the revoked person or key requested, except a bot's.
+    /// Those of fresh keys are unlisted, to be banned. The others stay listed as revoked, which admits
+    /// nobody, unless they ended over `grace` ago and have no connection.
     pub(crate) async fn revoke_short_grants(
         &mut self,
         r: &Revocation,
@@ -315,7 +296,7 @@ impl Db {
         Ok(ended)
     }
 
-    /// Once their fresh keys are no longer banned, a later revocation must find them again.
+    /// Detaches fresh keys' grants from a lifted revocation, so a later one can ban them again.
     pub(crate) async fn release_fresh_keys(&mut self, lifted: &Name) -> Result<()> {
         let sql = sql!(
             "UPDATE short_grants SET revocation = NULL WHERE revocation = ? AND fresh = 1",
@@ -331,7 +312,7 @@ impl Db {
         self.all(sql!("SELECT * FROM short_grants WHERE revocation = ?", revocation)).await
     }
 
-    /// Notes that an operator, and not just the node, stands for the node's present address.
+    /// Records that an operator has confirmed the node's current address.
     pub(super) async fn vet_address(&mut self, node: &Name) -> Result<()> {
         self.run(sql!("UPDATE nodes SET address_vetted = 1 WHERE id = ?", node)).await.map(drop)
     }

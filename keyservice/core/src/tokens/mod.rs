@@ -1,4 +1,4 @@
-//! API tokens. A person's holds no more than they do and ends with them; a bot's is the bot's.
+//! API tokens. A person's token has at most their roles and ends with them. A bot's has the bot's.
 
 pub mod sql;
 
@@ -19,6 +19,7 @@ use crate::db::{Db, Origin};
 use crate::error::{Code, Error, Result};
 use crate::grants::terms::lifetime;
 use crate::page::window;
+use crate::roles::check_scope;
 use crate::service::Service;
 use crate::setup::HOST;
 use crate::write::Write;
@@ -26,7 +27,8 @@ use crate::{bots, secret};
 
 impl Service {
     pub async fn tokens(&self, actor: &Actor, paging: Paging) -> Result<Listing<Token>> {
-        let (scope, mut db) = (actor.viewable()?, self.store.read().await?);
+        let scope = actor.viewable()?;
+        let mut db = self.store.read().await?;
         let Listing { items: rows, next } =
             db.tokens(scope.as_deref(), window(paging.limit, paging.after)?).await?;
         let mut items = Vec::new();
@@ -53,7 +55,7 @@ impl Change for CreateToken {
     fn action(&self) -> Action<'_> {
         match (self.role, &self.bot, &self.cluster) {
             (Some(role), None, cluster) => Action::hand_out(role, cluster),
-            // It gets whatever the bot is given later, in any cluster.
+            // A bot's token gains any role that the bot gets later, in any cluster.
             (None, Some(_), None) => Action::ManageBots,
             _ => Action::OperateAnyCluster,
         }
@@ -62,9 +64,7 @@ impl Change for CreateToken {
     async fn apply(self, write: &mut Write<'_>) -> Result<NewToken> {
         let Self { name, role, bot, cluster, ttl } = self;
         match (role, &bot, &cluster) {
-            (Some(role), None, _) => {
-                crate::roles::check_scope(&mut write.db, role, &cluster).await?
-            }
+            (Some(role), None, _) => check_scope(&mut write.db, role, &cluster).await?,
             (None, Some(_), None) => {}
             _ => {
                 return Err(Error::invalid("role", "give `role`, or else `bot` with no `cluster`")
@@ -74,7 +74,7 @@ impl Change for CreateToken {
         let mut origin = write.seen_by();
         if let Some(bot) = &bot {
             bots::find(&mut write.db, bot.as_str()).await?;
-            // It outlives its maker, unless a token of the same bot is making a spare for itself.
+            // A bot's token outlives its maker, unless the maker is another token of the same bot.
             origin.token.take_if(|_| write.actor.powers.bot.as_ref() != Some(bot));
         }
         if origin.token.is_some() && write.actor.powers.depth >= limits::TOKEN_CHAIN {
@@ -88,7 +88,7 @@ impl Change for CreateToken {
             .hint("replace it with `keyvouch token rotate`"));
         }
         let asked = ttl.map(|ttl| lifetime("ttl", ttl)).transpose()?.map(|ttl| origin.at + ttl);
-        // A token cannot renew itself by making another. A person's role has no such end.
+        // A token must not extend its life by making another. A sign-in's expiry sets no such limit.
         let own = write
             .actor
             .credential
@@ -116,7 +116,7 @@ impl Change for CreateToken {
     }
 }
 
-/// The secret stays. From now on it has the bot's roles and grants, whatever becomes of its maker.
+/// Gives a token a bot's roles and grants, regardless of its maker. The secret does not change.
 #[derive(Clone)]
 pub struct GiveTokenToBot<'a>(pub &'a str, pub GiveToBot);
 
@@ -131,11 +131,11 @@ impl Change for GiveTokenToBot<'_> {
         let Self(id, GiveToBot { bot }) = self;
         let before = find(&mut write.db, id).await?;
         bots::find(&mut write.db, bot.as_str()).await?;
-        refuse_hosts(&before)?;
+        refuse_host_token(&before)?;
         if before.role.is_none() && before.bot.as_ref() == Some(&bot) {
             return Ok(before);
         }
-        write.keep_an_admin().await?;
+        write.require_remaining_admin().await?;
         write.db.give_token_to_bot(&before.id, &bot).await?;
         let token = find(&mut write.db, id).await?;
         let event = Event::TokenGivenToBot { id: token.id.clone(), bot, before };
@@ -174,13 +174,14 @@ impl Change for ReplaceSecret<'_> {
             }
             None => write.actor.authorize(Action::ManageBots)?,
         }
-        refuse_hosts(&details)?;
+        refuse_host_token(&details)?;
         if let Some(why) = &details.stopped {
             return Err(Error::new(Code::Conflict, format!("the token is stopped, since {why}"))
                 .hint(format!("first give it to a bot with `keyvouch token set {id} --bot BOT`")));
         }
-        write.keep_an_admin().await?;
-        let (token, keep_made) = (secret::token("kva"), request.keep_made == Some(true));
+        write.require_remaining_admin().await?;
+        let token = secret::token("kva");
+        let keep_made = request.keep_made == Some(true);
         let ended = write.replace_secret(&details.id, Digest::of(&token), keep_made).await?;
         let seen_by = write.seen_by();
         write.db.set_token_seen_by(&details.id, &seen_by).await?;
@@ -195,7 +196,7 @@ impl Change for ReplaceSecret<'_> {
     }
 }
 
-/// What it made ends with it: tokens, join tokens, invitations and short grants.
+/// Removes a token with the tokens, join tokens, invitations and short grants that it made.
 #[derive(Clone)]
 pub struct RemoveToken<'a>(pub &'a str);
 
@@ -212,7 +213,7 @@ impl Change for RemoveToken<'_> {
 
         let details = find(&mut write.db, id).await?;
         write.actor.authorize(Action::end(&details))?;
-        write.keep_an_admin().await?;
+        write.require_remaining_admin().await?;
         let made = write.end_tokens(std::slice::from_ref(&details.id)).await?;
         let cluster = details.cluster.clone();
         write.record(cluster.as_ref(), Event::TokenRemoved { token: details, made }).await
@@ -220,7 +221,7 @@ impl Change for RemoveToken<'_> {
 }
 
 impl Write<'_> {
-    /// Returns the live credentials that end with them.
+    /// Deletes the tokens, and returns the live credentials that end with them.
     pub(crate) async fn end_tokens(&mut self, ids: &[Name]) -> Result<Vec<Made>> {
         let made = self.end_made_by_tokens(ids).await?;
         self.db.delete_credentials(ids).await?;
@@ -242,13 +243,14 @@ impl Write<'_> {
         }
     }
 
-    /// The origin of a secret. It names the person who sees it, even through a bot's token.
+    /// Returns the origin for a new secret. It names the person who sees it, even through a bot's
+    /// token.
     fn seen_by(&self) -> Origin {
         Origin { person: self.actor.by.0.clone(), ..self.origin.clone() }
     }
 }
 
-fn refuse_hosts(token: &Token) -> Result<()> {
+fn refuse_host_token(token: &Token) -> Result<()> {
     if token.created_by == HOST {
         return Err(Error::new(Code::Conflict, "this is the data directory's admin token")
             .hint("replace it with `keyvouch token reset-admin` on the service's host"));
@@ -264,7 +266,7 @@ async fn find(db: &mut Db, id: &str) -> Result<Token> {
     describe(db, row).await
 }
 
-/// Adds whose it is and what it holds now.
+/// Fills in the token's owner and current roles, or why it is stopped.
 async fn describe(db: &mut Db, row: TokenRow) -> Result<Token> {
     Ok(match Powers::of_token(db, &row).await? {
         Ok(Powers { roles, person, bot, .. }) => Token { holds: roles, person, bot, ..row.0 },

@@ -76,13 +76,10 @@ impl Db {
             by.token,
             t.bot
         ];
-        self.run_values(
+        let insert =
             "INSERT INTO tokens (id, seq, secret, name, role, cluster, expires_at, created_at,
-                created_by, by_person, by_key, by_token, bot)",
-            vec![row],
-            "",
-        )
-        .await
+                created_by, by_person, by_key, by_token, bot)";
+        self.run_values(insert, vec![row], "").await
     }
 
     /// Browsers that signed in with the old secret are signed out.
