@@ -30,6 +30,11 @@ pub trait Change: Clone + Send + Sync {
         async { Ok(Self::URGENCY) }
     }
 
+    /// Refuses a request that is invalid whatever is stored. It runs before the write lock is taken.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// A dry run does everything that the change does, and is then rolled back.
     fn is_dry_run(&self) -> bool {
         false
@@ -77,7 +82,14 @@ impl<C: Change> Change for DryRun<C> {
 impl Service {
     pub async fn run<C: Change>(&self, actor: &Actor, change: C) -> Result<C::Outcome> {
         actor.authorize(change.action())?;
-        let urgency = change.prepare(self, actor).await?;
+        let urgency = match change.prepare(self, actor).await? {
+            // It must not hold up a real removal, nor wait for an import.
+            Urgency::Urgent if change.is_dry_run() => {
+                Urgency::BulkRemoval("a dry run", limits::BULK_REMOVAL_GIVES_WAY)
+            }
+            urgency => urgency,
+        };
+        change.check()?;
         let start = Instant::now();
         loop {
             let (priority, name) = match urgency {
@@ -119,9 +131,11 @@ impl Service {
 }
 
 impl Write<'_> {
-    /// If any change in a transaction is a dry run, the whole transaction is.
+    /// If any change in a transaction is a dry run, the whole transaction is. Its urgency is that of
+    /// the outermost change.
     pub async fn apply<C: Change>(&mut self, change: C) -> Result<C::Outcome> {
         self.actor.authorize(change.action())?;
+        change.check()?;
         self.is_dry_run |= change.is_dry_run();
         change.apply(self).await
     }

@@ -175,14 +175,7 @@ impl<'a> Write<'a> {
     /// Ends a change: checks that an admin is left, ends the short grants that depended on what it
     /// removed, and adds its audit record.
     pub(crate) async fn record(&mut self, cluster: Option<&Name>, event: Event) -> Result<()> {
-        if std::mem::take(&mut self.must_keep_admin)
-            && !has_admin(&mut self.db, self.origin.at).await?
-        {
-            let error = Error::new(Code::LastAdmin, "this would remove the last admin");
-            return Err(error.hint("make another one first"));
-        }
-        let changing = std::mem::take(&mut self.changing);
-        self.touch_keys_of(&changing).await?;
+        self.check_pending().await?;
         if event.can_end_short_grants() {
             self.end_orphaned_short_grants().await?;
         }
@@ -190,6 +183,18 @@ impl<'a> Write<'a> {
         let hash = self.note(cluster, event).await?;
         self.recorded.push((action, cluster.cloned(), hash));
         Ok(())
+    }
+
+    /// Does what [`Self::require_remaining_admin`] and [`Self::changing`] have left for after the change.
+    async fn check_pending(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.must_keep_admin)
+            && !has_admin(&mut self.db, self.origin.at).await?
+        {
+            let error = Error::new(Code::LastAdmin, "this would remove the last admin");
+            return Err(error.hint("make another one first"));
+        }
+        let changing = std::mem::take(&mut self.changing);
+        self.touch_keys_of(&changing).await
     }
 
     /// Calls [`Self::record`] and [`Self::finish`], for a write that does not go through
@@ -201,7 +206,8 @@ impl<'a> Write<'a> {
 
     /// Builds the new lists and commits. It rolls back if this is a dry run, or nothing was recorded.
     pub(crate) async fn finish(mut self) -> Result<()> {
-        let Some((.., last_record)) = self.recorded.last() else { return Ok(()) };
+        let Some(&(.., last_record)) = self.recorded.last() else { return Ok(()) };
+        self.check_pending().await?;
         let mut clusters = Vec::new();
         for Touched { mut cluster, keys } in self.touched.into_values() {
             cluster.root =

@@ -89,7 +89,9 @@ events! {
     "revocation.create" => Revoked(RevocationDetail),
     "revocation.extend" => RevocationExtended { id: Name, keys: Vec<Ban>, person: PersonName },
     "revocation.take_back" => TakenBack { id: Name, made: Vec<Made> },
-    "revocation.lift" => RevocationLifted { id: Name, keys: Vec<Ban>, reason: Option<Note> },
+    "revocation.lift" => RevocationLifted {
+        id: Name, keys: Vec<Ban>, #[serde(skip_serializing_if = "Option::is_none")] reason: Option<Note>,
+    },
     "role.add" => RoleAdded(RoleBinding),
     "role.remove" => RoleRemoved(RoleBinding),
     "service.create" => ServiceCreated { token: Name },

@@ -52,7 +52,8 @@ impl Actor {
     ) -> Result<Self> {
         if let Some(row) = db.find_token(digest, now()).await? {
             let powers = Powers::of_token(db, &row).await?.map_err(|why| {
-                Error::new(Code::Unauthenticated, format!("the token is stopped, since {why}")).hint(format!("for a program, an admin gives it to a bot with `keyvouch token set {} --bot BOT`, and rotates it", row.0.id))
+                Error::new(Code::Unauthenticated, format!("the token is stopped, since {why}"))
+                    .hint(format!("for a program, an admin gives it to a bot with `keyvouch token set {} --bot BOT`, and rotates it", row.0.id))
             })?;
             let Both(token, maker) = row;
             return Ok(Self {

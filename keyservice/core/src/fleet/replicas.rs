@@ -112,7 +112,8 @@ impl Service {
             self.fleet.signers.ask((), |alone| self.catch_up_for(alone)).await?;
         }
         if self.has_superseded_keys() {
-            return Err(Error::new(Code::Unavailable, "newer keys than this replica's have signed").hint("copy keys/ from the replica that has them, or if they are lost run `keyvouch rotate signing-key`"));
+            return Err(Error::new(Code::Unavailable, "newer keys than this replica's have signed")
+                .hint("copy keys/ from the replica that has them, or if they are lost run `keyvouch rotate signing-key`"));
         }
         Ok(())
     }

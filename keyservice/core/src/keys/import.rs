@@ -28,12 +28,15 @@ impl Change for ImportGrants<'_> {
     }
 
     async fn prepare(&self, _: &Service, _: &Actor) -> Result<Urgency> {
-        let count = self.1.keys.len() + self.1.grants.len();
-        if count > limits::IMPORT {
+        Ok(batch::urgency("key.import", self.1.keys.len() + self.1.grants.len()))
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.1.keys.len() + self.1.grants.len() > limits::IMPORT {
             return Err(Error::invalid("keys", format!("give {} at most", limits::IMPORT))
                 .hint("split the import"));
         }
-        Ok(batch::urgency("key.import", count))
+        Ok(())
     }
 
     async fn apply(self, write: &mut Write<'_>) -> Result<Imported> {

@@ -155,7 +155,7 @@ pub(super) async fn replay(
         | ConsoleLinkMade { .. }
         | ConsoleOpened { .. }
         | ConsolesClosed { .. } => return Ok(Replayed::Needless),
-        // None of these takes access away.
+        // These may give access, so they are only counted.
         ClusterCreated { .. }
         | SshSettingsChanged { .. }
         | ClusterHalted { .. }

@@ -30,10 +30,14 @@ pub(super) async fn apply(
     let mut left = BTreeMap::<&str, usize>::new();
     let mut notes = Vec::new();
     for entry in lost {
-        let event = Event::read(&entry.action, &entry.detail).map_err(|error| {
-            Error::invalid("replay", format!("record {} cannot be read: {error}", entry.seq))
-                .hint("use a newer keyvouch")
-        })?;
+        let event = match Event::read(&entry.action, &entry.detail) {
+            Ok(event) => event,
+            Err(_) if is_never_replayed(&entry.action) => None,
+            Err(error) => {
+                let cause = format!("record {} cannot be read: {error}", entry.seq);
+                return Err(Error::invalid("replay", cause).hint("use a newer keyvouch"));
+            }
+        };
         let replayed = match event {
             Some(event) => replay(write, entry, event, &mut notes).await?,
             None => Replayed::No,
@@ -73,4 +77,19 @@ pub(super) async fn apply(
         ));
     }
     Ok(notes)
+}
+
+/// An unreadable record stops a restore, since it may have removed access. These are never applied,
+/// and they embed the API's replies, which a later release is the most likely to change.
+fn is_never_replayed(action: &str) -> bool {
+    let giving = [
+        "grant.add",
+        "join-token.create",
+        "key.add",
+        "key.import",
+        "role.add",
+        "short_grant.add",
+        "token.create",
+    ];
+    giving.contains(&action) || action.starts_with("sign-in.") || action.starts_with("invitation.")
 }

@@ -82,9 +82,16 @@ impl Change for RevokeIn<'_> {
         match request.with_made {
             // Taking back may be slow, but the ban is in the same write, so it yields at most once.
             Some(true) => Ok(Urgency::BulkRemoval("revocation.create", limits::AFTER_INTERRUPTION)),
-            _ if request.since.is_none() && request.only.is_none() => Ok(Urgency::Urgent),
-            _ => Err(Error::invalid("with_made", "`since` and `only` need it to be true")),
+            _ => Ok(Urgency::Urgent),
         }
+    }
+
+    fn check(&self) -> Result<()> {
+        let Revoke { with_made, since, only, .. } = &self.1;
+        if *with_made != Some(true) && (since.is_some() || only.is_some()) {
+            return Err(Error::invalid("with_made", "`since` and `only` need it to be true"));
+        }
+        Ok(())
     }
 
     async fn apply(self, write: &mut Write<'_>) -> Result<Revoked> {
@@ -134,7 +141,11 @@ impl Change for RevokeIn<'_> {
                     .hint("if you mean it, add --force"));
             }
             if had_admin && !has_admin(&mut write.db, write.origin.at).await? {
-                return Err(Error::new(Code::NeedsForce, "this is the last admin's last key").field("force").hint("make another admin first, or add --force and then run `keyvouch token reset-admin` on the service's host"));
+                let cause = "this is the last admin's last key, and without an admin you must run \
+                             `keyvouch token reset-admin` on the service's host";
+                return Err(Error::new(Code::NeedsForce, cause)
+                    .field("force")
+                    .hint("make another admin first, or add --force"));
             }
         }
 

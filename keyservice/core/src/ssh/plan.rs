@@ -115,13 +115,15 @@ impl<'a> Plan<'a> {
     ) -> Result<()> {
         let cluster = &self.cluster.name;
         if self.settings.jump_account.is_none() {
-            return Err(Error::new(Code::Conflict, format!("an operator must name the account on jumps, with `keyvouch ssh-settings {cluster} --jump-account`")).field("jump"));
+            return Err(Error::new(Code::Conflict, format!("an operator must name the account on jumps, with `keyvouch ssh-settings {cluster} --jump-account`"))
+                .field("jump"));
         }
         for node in behind_jumps {
             let name = &node.name;
             let address = hosts::describe(node, &self.settings).address;
             if address.port() != 22 && !write.db.is_address_vetted(&node.id).await? {
-                return Err(Error::new(Code::Conflict, format!("an operator must confirm the address of {name}, with `keyvouch node set {cluster} {name} --ssh-address`")).field("jump"));
+                return Err(Error::new(Code::Conflict, format!("an operator must confirm the address of {name}, with `keyvouch node set {cluster} {name} --ssh-address`"))
+                    .field("jump"));
             }
         }
         Ok(())
