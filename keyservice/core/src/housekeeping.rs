@@ -16,7 +16,7 @@ const PRUNE_EVERY: Duration = Duration::from_secs(60);
 
 impl Service {
     /// Runs the background tasks forever. A task logs its own failure, and retries in the next round.
-    pub async fn keep_house(&self) {
+    pub async fn run_background_tasks(&self) {
         let pulse = every(Duration::from_millis(200), || self.catch_up());
         let seldom = every(PRUNE_EVERY, || self.prune());
         tokio::join!(pulse, self.keep_serving_nodes(), seldom);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use keyvouch_core::signing::keyring::{RootKey, Succession};
+use keyvouch_core::signing::keyring::{RootChange, RootKey};
 use keyvouch_core::signing::tls::Authority;
 use keyvouch_data_dir::{DataDir, Location};
 use url::Url;
@@ -68,7 +68,7 @@ impl Rotate {
         let root_path = self.root_key.clone().unwrap_or_else(|| dir.root_key());
         let root = RootKey::load(&keyring, &root_path)?;
         let new_root = matches!(self.target, Target::Root(_)).then(RootKey::generate);
-        let mut next = Succession { root: new_root.as_ref(), ..Succession::default() };
+        let mut next = RootChange { root: new_root.as_ref(), ..RootChange::default() };
         let backup = match &self.target {
             Target::SigningKey => None,
             Target::Root(backup_args) => Some(backup_args),

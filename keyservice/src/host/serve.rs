@@ -119,7 +119,7 @@ impl Serve {
             urls.push(local_url.clone());
         }
         let reach = Reach { urls, own_tls: certificates.is_some() };
-        let service = Arc::new(Service::new(store, keyring, reach).handing_out(helpers));
+        let service = Arc::new(Service::new(store, keyring, reach).with_helper_binaries(helpers));
         let is_new = setup::start(&service, dir).await?;
         dir.save_database(location)?;
         write_file(&dir.ca_certificate(), &service.keyring().tls_authority.certificate, 0o644)?;
@@ -135,7 +135,7 @@ impl Serve {
             Front { certificates: certificates.clone(), trusted_proxies: self.trusted_proxies };
         tokio::select! {
             served = http::serve(listener, front, service.clone(), stop) => served?,
-            () = service.keep_house() => {}
+            () = service.run_background_tasks() => {}
             () = reload_files(dir, &service, certificates.as_deref(), sighup) => {}
         }
         // A database that hangs must not keep the process from ending.

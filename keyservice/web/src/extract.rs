@@ -13,7 +13,7 @@ use keyvouch_api::limits;
 use keyvouch_core::auth::actor::Actor;
 use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::fleet::Member;
-use keyvouch_core::nodes::enrolment::Joiner;
+use keyvouch_core::nodes::enrolment::JoinTokenBearer;
 use keyvouch_core::revocations::receipts::ReceiptReader;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -90,7 +90,7 @@ macro_rules! caller {
 }
 
 caller!(Actor, |app, bearer, address, parts| app.authenticate(bearer, address));
-caller!(Joiner, |app, bearer, address, parts| app.authenticate_joiner(bearer, address));
+caller!(JoinTokenBearer, |app, bearer, address, parts| app.authenticate_joiner(bearer, address));
 // The route's last segment is the revocation's id.
 caller!(ReceiptReader, |app, bearer, address, parts| {
     app.receipt_reader(bearer, address, parts.uri.path().rsplit('/').next().unwrap_or_default())

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use keyvouch_core::health::vitals::Vitals;
+use keyvouch_core::health::vitals::ServiceMetrics;
 use keyvouch_core::service::Service;
 use keyvouch_core::signing::tls::Certificates;
 use prometheus_client::encoding::text::encode;
@@ -23,7 +23,7 @@ pub struct Metrics {
     requests: Family<Labels<3>, Counter>,
     durations: Family<Labels<2>, Histogram>,
     certificates: Option<Arc<Certificates>>,
-    vitals: Mutex<Option<(Instant, Option<Vitals>)>>,
+    vitals: Mutex<Option<(Instant, Option<ServiceMetrics>)>>,
 }
 
 impl Metrics {
@@ -70,7 +70,8 @@ impl Metrics {
             |name, help, value: i64| registry.register(name, help, ConstGauge::new(value));
         gauge("database_up", "Whether the database answers", vitals.is_some().into());
         if let Some(vitals) = vitals {
-            let Vitals { nodes, halted_clusters, oldest_unconfirmed, live_strays, .. } = vitals;
+            let ServiceMetrics { nodes, halted_clusters, oldest_unconfirmed, live_strays, .. } =
+                vitals;
             gauge("halted_clusters", "Clusters that are halted by a rollback", *halted_clusters);
             gauge(
                 "keys_superseded",

@@ -10,7 +10,7 @@ use keyvouch_api::ssh::ShortGrant;
 use keyvouch_api::{Cursor, Listing};
 
 use super::in_force;
-use super::sql::{CoverFilter, KeyOrder};
+use super::sql::{EffectiveGrantFilter, KeyOrder};
 use crate::auth::actor::Actor;
 use crate::clock::now;
 use crate::clusters::lookup::viewable;
@@ -23,13 +23,13 @@ use crate::service::Service;
 const NODE_SCAN_LIMIT: usize = 500;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum KeyChoice {
+pub enum KeyGrantFilter {
     All,
     Unused,
     Ending,
 }
 
-impl KeyChoice {
+impl KeyGrantFilter {
     pub const UNUSED: Span = Span::from_secs(90 * 86_400);
     pub const ENDING: Span = Span::from_secs(7 * 86_400);
 
@@ -74,11 +74,11 @@ pub enum AnyGrant {
 impl Service {
     /// Pages [`Self::access`] for the console, with the same permissions. A node filter needs
     /// `cluster`.
-    pub async fn access_part(
+    pub async fn access_page(
         &self,
         actor: &Actor,
         cluster: Option<&str>,
-        mut filter: CoverFilter,
+        mut filter: EffectiveGrantFilter,
         after: Option<Cursor>,
     ) -> Result<Listing<Way>> {
         let mut db = self.store.read().await?;
@@ -128,11 +128,11 @@ impl Service {
         Ok(Listing { items, next })
     }
 
-    pub async fn keys_part(
+    pub async fn keys_page(
         &self,
         actor: &Actor,
         cluster: &str,
-        choice: KeyChoice,
+        choice: KeyGrantFilter,
         after: Option<Cursor>,
     ) -> Result<Listing<KeyGrant>> {
         let ((mut db, cluster), now) = (self.view(actor, cluster).await?, now());

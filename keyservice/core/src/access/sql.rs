@@ -13,7 +13,7 @@ use crate::page::{MOST_COUNTED, ROWS};
 const LAST_USE: &str = "COALESCE(last_used_at, created_at)";
 
 #[derive(Default)]
-pub struct CoverFilter {
+pub struct EffectiveGrantFilter {
     /// SQL drops most grants for other nodes. The caller must still check the selectors.
     pub node: Option<Name>,
     pub person: Option<PersonName>,
@@ -54,7 +54,7 @@ impl Db {
     pub(super) async fn effective_grants_after(
         &mut self,
         among: &[Name],
-        f: &CoverFilter,
+        f: &EffectiveGrantFilter,
         (after, most): (Option<Cursor>, usize),
         now: Time,
     ) -> Result<Listing<EffectiveGrant>> {

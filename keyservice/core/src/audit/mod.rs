@@ -10,7 +10,7 @@ use keyvouch_api::{Cursor, Listing};
 use serde_json::value::{RawValue, to_raw_value};
 
 use self::sql::Entry;
-use crate::audit::sql::Clipped;
+use crate::audit::sql::TruncatedAuditRecord;
 use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::db::Window;
@@ -95,7 +95,7 @@ impl Service {
         actor: &Actor,
         filter: &AuditFilter,
         before: Option<Cursor>,
-    ) -> Result<Listing<Clipped>> {
+    ) -> Result<Listing<TruncatedAuditRecord>> {
         let scope = actor.viewable()?;
         if let Some(cluster) = &filter.cluster {
             actor.authorize(Action::View(Some(cluster.as_str())))?;

@@ -101,17 +101,17 @@ impl Db {
         among: Option<&[Name]>,
         filter: &AuditFilter,
         before: Option<Cursor>,
-    ) -> Result<Listing<Clipped>> {
+    ) -> Result<Listing<TruncatedAuditRecord>> {
         let end = self.last_audit_seq().await? + 1;
         let end = before.map_or(end, |cursor| cursor.number.min(end));
         let start = end - AUDIT_SCAN_LIMIT;
-        let detail = format!("SUBSTR(CAST(detail AS TEXT), 1, {})", Clipped::DETAIL);
+        let detail = format!("SUBSTR(CAST(detail AS TEXT), 1, {})", TruncatedAuditRecord::DETAIL);
         let sql = matching(&detail, among, filter).then(sql!(
             "AND seq < ? AND seq >= ? ORDER BY seq DESC LIMIT {ROWS} + 1",
             end,
             start
         ));
-        let records = self.all(sql).await?.into_iter().map(Clipped).collect();
+        let records = self.all(sql).await?.into_iter().map(TruncatedAuditRecord).collect();
         let mut part = Listing::cut(records, ROWS, |record| record.0.seq.into());
         let oldest = self
             .first::<Time>(sql!("SELECT CAST(at AS BIGINT) FROM audit WHERE seq = ?", start))
@@ -172,9 +172,9 @@ impl Db {
 const AUDIT_SCAN_LIMIT: i64 = 20_000;
 
 /// An audit record with a truncated detail, since an import's detail can be megabytes long.
-pub struct Clipped(pub Entry);
+pub struct TruncatedAuditRecord(pub Entry);
 
-impl Clipped {
+impl TruncatedAuditRecord {
     /// The most characters of detail that are kept. A detail of this length counts as truncated.
     pub const DETAIL: usize = 2000;
 }

@@ -31,7 +31,7 @@ const KEYS_ROOM: usize = 6 * 1024;
 const LABELS_ROOM: usize = 512;
 
 impl Service {
-    pub fn handing_out(mut self, helpers: Helpers) -> Self {
+    pub fn with_helper_binaries(mut self, helpers: Helpers) -> Self {
         self.helpers = Arc::new(helpers);
         self
     }

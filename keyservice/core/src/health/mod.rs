@@ -9,7 +9,7 @@ use keyvouch_api::health::{ClusterHealth, Concern, NodeCounts, NodeState};
 use keyvouch_api::{Cursor, Listing};
 
 use self::sql::{DriftingNode, ListedNode};
-use crate::access::pages::KeyChoice;
+use crate::access::pages::KeyGrantFilter;
 use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::clock::now;
@@ -110,10 +110,10 @@ async fn health(db: &mut Db, cluster: &ClusterRow, unconfirmed: &[Name]) -> Resu
     let now = now();
     let [current, lagging, silent, expired] = db.count_node_states(cluster, now).await?;
     let (team_grants, grants_ending) =
-        db.count_team_grants(name, (now, now + KeyChoice::ENDING)).await?;
+        db.count_team_grants(name, (now, now + KeyGrantFilter::ENDING)).await?;
     let (_, with_strays) = db.count_scans(name, now).await?;
-    let ending = db.count_some_key_grants(name, KeyChoice::Ending.order(now), now).await?;
-    let unused = db.count_some_key_grants(name, KeyChoice::Unused.order(now), now).await?;
+    let ending = db.count_some_key_grants(name, KeyGrantFilter::Ending.order(now), now).await?;
+    let unused = db.count_some_key_grants(name, KeyGrantFilter::Unused.order(now), now).await?;
     let counted = |count: u64, concern: fn(u64) -> Concern| (count > 0).then(|| concern(count));
     let concerns = [
         cluster.halted_at.map(|_| Concern::RolledBack),

@@ -11,7 +11,7 @@ use crate::service::Service;
 const STALE_AFTER: Duration = Duration::from_secs(20 * 60);
 
 #[derive(Default)]
-pub struct Vitals {
+pub struct ServiceMetrics {
     pub nodes: NodeCounts,
     pub halted_clusters: i64,
     pub oldest_unconfirmed: Duration,
@@ -20,14 +20,14 @@ pub struct Vitals {
 }
 
 impl Service {
-    pub async fn vitals(&self) -> Result<Vitals> {
+    pub async fn vitals(&self) -> Result<ServiceMetrics> {
         self.catch_up().await?;
         let mut db = self.store.read().await?;
         let now = now();
-        let mut vitals = Vitals {
+        let mut vitals = ServiceMetrics {
             live_strays: db.live_strays(now).await?,
             has_superseded_keys: self.has_superseded_keys(),
-            ..Vitals::default()
+            ..ServiceMetrics::default()
         };
         for cluster in db.all_clusters().await? {
             let counts = db.node_counts(&cluster, now, ago(STALE_AFTER)).await?;

@@ -22,7 +22,7 @@ use crate::{join_tokens, secret};
 
 /// The bearer of a join token, which may be expired or used up.
 #[derive(Clone)]
-pub struct Joiner {
+pub struct JoinTokenBearer {
     token: JoinTokenInfo,
     address: IpAddr,
 }
@@ -37,7 +37,7 @@ pub(crate) struct JoinTokenInfo {
 
 #[derive(Clone)]
 pub(crate) struct Enrolment {
-    joiner: Joiner,
+    joiner: JoinTokenBearer,
     request: EnrollRequest,
 }
 
@@ -48,7 +48,7 @@ impl Enrolment {
     }
 }
 
-impl Joiner {
+impl JoinTokenBearer {
     fn actor(&self) -> Actor {
         Actor::named(format!("join-token:{}", self.token.id), Some(self.address))
     }
@@ -60,10 +60,14 @@ fn unknown_token() -> Error {
 }
 
 impl Service {
-    pub async fn authenticate_joiner(&self, bearer: &str, address: IpAddr) -> Result<Joiner> {
+    pub async fn authenticate_joiner(
+        &self,
+        bearer: &str,
+        address: IpAddr,
+    ) -> Result<JoinTokenBearer> {
         let found =
             self.fleet.joiners.ask(Digest::of(bearer), |alone| self.find_join_tokens(alone));
-        Ok(Joiner { token: found.await?, address })
+        Ok(JoinTokenBearer { token: found.await?, address })
     }
 
     pub(crate) async fn find_join_tokens(&self, secrets: Vec<Digest>) -> Answers<JoinTokenInfo> {
@@ -84,7 +88,11 @@ impl Service {
             .collect())
     }
 
-    pub async fn enroll(&self, joiner: &Joiner, request: EnrollRequest) -> Result<EnrollReply> {
+    pub async fn enroll(
+        &self,
+        joiner: &JoinTokenBearer,
+        request: EnrollRequest,
+    ) -> Result<EnrollReply> {
         let applicant = Enrolment { joiner: joiner.clone(), request };
         self.fleet.enrolments.ask(applicant, |alone| self.enroll_together(alone)).await
     }
@@ -98,7 +106,7 @@ impl Service {
         }
         // Each node gets its own audit record. `commit` adds the last one.
         let Some((last, event)) = records.pop() else { return Ok(answers) };
-        let entry = |(joiner, event): &(&Joiner, Event)| {
+        let entry = |(joiner, event): &(&JoinTokenBearer, Event)| {
             write.entry(&joiner.actor(), Some(&joiner.token.cluster), event)
         };
         let mut entries: Vec<_> = records.iter().map(entry).collect::<Result<_>>()?;
@@ -116,7 +124,7 @@ impl Service {
 async fn enroll_group<'a>(
     write: &mut Write<'_>,
     group: &'a [Enrolment],
-    records: &mut Vec<(&'a Joiner, Event)>,
+    records: &mut Vec<(&'a JoinTokenBearer, Event)>,
 ) -> Answers<EnrollReply> {
     let JoinTokenInfo { cluster, id, .. } = &group[0].joiner.token;
     let token = write.db.join_token(cluster, id.as_str()).await?;

@@ -47,7 +47,7 @@ impl Service {
     }
 
     /// Returns a receipt that names only this range of the pending nodes.
-    pub async fn receipt_part(
+    pub async fn receipt_page(
         &self,
         actor: &Actor,
         id: &str,

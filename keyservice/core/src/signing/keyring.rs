@@ -113,7 +113,7 @@ impl Keyring {
 
     /// Returns a keyring with the next root statement, signed by `root`, and a new signing key under
     /// it.
-    pub fn with_statement(&self, root: &RootKey, next: Succession<'_>, least: u64) -> Result<Self> {
+    pub fn with_statement(&self, root: &RootKey, next: RootChange<'_>, least: u64) -> Result<Self> {
         let latest = self.trust.latest();
         let mut saved = self.saved.clone();
         let next_root = next.root.unwrap_or(root);
@@ -133,7 +133,7 @@ impl Keyring {
 
 /// What a statement changes.
 #[derive(Default)]
-pub struct Succession<'a> {
+pub struct RootChange<'a> {
     pub root: Option<&'a RootKey>,
     pub tls_authority: Option<Authority>,
     pub urls: Option<Vec<String>>,

@@ -9,7 +9,7 @@ use keylist::protocol::{
     PagesRequest, Report, SyncReply, SyncRequest, WaitReply, WaitRequest,
 };
 use keyvouch_core::fleet::Member;
-use keyvouch_core::nodes::enrolment::Joiner;
+use keyvouch_core::nodes::enrolment::JoinTokenBearer;
 use utoipa_axum::routes;
 
 use super::{App, Done, Json, Reply, Routes};
@@ -37,7 +37,7 @@ async fn node_chain(State(app): State<App>) -> Json<ChainReply> {
 #[utoipa::path(post, path = "/v1/node/enroll", responses((status = 200, body = EnrollReply)))]
 async fn node_enroll(
     State(app): State<App>,
-    joiner: Joiner,
+    joiner: JoinTokenBearer,
     Json(body): Json<EnrollRequest>,
 ) -> Reply<EnrollReply> {
     Ok(Json(app.enroll(&joiner, body).await?))

@@ -4,7 +4,7 @@ use axum::response::{IntoResponse, Redirect};
 use keylist::Fingerprint;
 use keyvouch_api::people::{Person, RegisterKey};
 use keyvouch_api::sign_ins::REGISTER;
-use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::access::sql::EffectiveGrantFilter;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Error, Result};
 use keyvouch_core::people::{AddPersonKey, RemovePersonKey};
@@ -103,12 +103,12 @@ impl FormAction for Unregister {
         let key = key.ok_or_else(|| {
             Error::not_found("registered key", &fingerprint.to_string(), "person show")
         })?;
-        let filter = CoverFilter {
+        let filter = EffectiveGrantFilter {
             person: Some(person.name.clone()),
             fingerprint: Some(fingerprint),
-            ..CoverFilter::default()
+            ..EffectiveGrantFilter::default()
         };
-        let access = v.app.access_part(&v.actor, None, filter, None).await?;
+        let access = v.app.access_page(&v.actor, None, filter, None).await?;
         let mut warnings = Vec::new();
         if v.actor.sign_in().is_some_and(|sign_in| sign_in.fingerprint == fingerprint) {
             warnings.push("you signed in with this key, so you will be signed out".into());

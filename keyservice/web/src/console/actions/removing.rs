@@ -2,7 +2,7 @@
 
 use keylist::head::EndConnections;
 use keyvouch_core::access::pages::AnyGrant;
-use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::access::sql::EffectiveGrantFilter;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::Result;
 use keyvouch_core::grants::RemoveGrant;
@@ -105,8 +105,9 @@ impl FormAction for Node {
 
     async fn review(v: &ConsoleRequest) -> Result<Option<Review>> {
         let node = v.app.node(&v.actor, v.cluster(), v.input.text("node")).await?;
-        let filter = CoverFilter { node: Some(node.id.clone()), ..CoverFilter::default() };
-        let mut access = v.app.access_part(&v.actor, Some(v.cluster()), filter, None).await?;
+        let filter =
+            EffectiveGrantFilter { node: Some(node.id.clone()), ..EffectiveGrantFilter::default() };
+        let mut access = v.app.access_page(&v.actor, Some(v.cluster()), filter, None).await?;
         access.items.retain(|way| !way.break_glass);
         Ok(Some(Review {
             summary:

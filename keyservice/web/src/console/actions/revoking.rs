@@ -4,7 +4,7 @@ use axum::response::{IntoResponse, Redirect};
 use keylist::{Fingerprint, Name, PersonName};
 use keyvouch_api::revocations::{Revoke, Revoked};
 use keyvouch_core::access::pages::Way;
-use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::access::sql::EffectiveGrantFilter;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::revocations::RevokeIn;
@@ -89,8 +89,9 @@ async fn preview(v: &ConsoleRequest, target: &Revoke) -> Result<(Revoked, Review
     // A user without a role may list only their own access.
     let (person, cluster) =
         if v.may_view_any() { (person, cluster) } else { (v.person().cloned(), None) };
-    let filter = CoverFilter { person, also, fingerprint, ..CoverFilter::default() };
-    let mut ending = v.app.access_part(&v.actor, cluster, filter, None).await?;
+    let filter =
+        EffectiveGrantFilter { person, also, fingerprint, ..EffectiveGrantFilter::default() };
+    let mut ending = v.app.access_page(&v.actor, cluster, filter, None).await?;
     ending.items.retain(|way| outcome.revocation.holds_in(&way.cluster));
     ending.items.retain(|way| {
         let mut remaining = outcome.still_works.iter();
@@ -155,7 +156,7 @@ impl FormAction for RevokeKey {
         let target = Self::target(v)?;
         let (outcome, mut review) = preview(v, &target).await?;
         // A receipt exists only if the revocation existed before the dry run.
-        if v.app.receipt_part(&v.actor, outcome.revocation.id.as_str(), 0..0).await.is_ok() {
+        if v.app.receipt_page(&v.actor, outcome.revocation.id.as_str(), 0..0).await.is_ok() {
             let since = show::instant(&outcome.revocation.created_at);
             let error =
                 Error::new(Code::Conflict, format!("it has been revoked there since {since}"));

@@ -4,7 +4,7 @@ use askama::Template;
 use keylist::{Span, Time, printable};
 use keyvouch_api::Listing;
 use keyvouch_api::audit::AuditFilter;
-use keyvouch_core::audit::sql::Clipped;
+use keyvouch_core::audit::sql::TruncatedAuditRecord;
 use keyvouch_core::clock::ago;
 use keyvouch_core::error::{Error, Result};
 use serde_json::Value;
@@ -24,7 +24,7 @@ struct Audit<'a> {
     v: &'a ConsoleRequest,
     command: String,
     filter: Fields,
-    records: Listing<Clipped>,
+    records: Listing<TruncatedAuditRecord>,
 }
 
 pub async fn show(v: ConsoleRequest) -> Page {
@@ -73,7 +73,7 @@ fn filter(input: &Input) -> Result<AuditFilter> {
     })
 }
 
-fn summary(record: &Clipped) -> String {
+fn summary(record: &TruncatedAuditRecord) -> String {
     let Ok(detail) = serde_json::from_str(&record.0.detail) else {
         return "A large change".into();
     };
@@ -83,7 +83,7 @@ fn summary(record: &Clipped) -> String {
     if summary.is_empty() { "Show".into() } else { format!("{:.120}", printable(&summary)) }
 }
 
-fn detail(record: &Clipped) -> String {
+fn detail(record: &TruncatedAuditRecord) -> String {
     let text = match serde_json::from_str::<Value>(&record.0.detail) {
         Ok(value) => format!("{value:#}"),
         Err(_) => format!("{}…", record.0.detail),

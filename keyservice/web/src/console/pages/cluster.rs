@@ -8,8 +8,8 @@ use keyvouch_api::health::ClusterHealth;
 use keyvouch_api::join_tokens::JoinToken;
 use keyvouch_api::keys::KeyGrant;
 use keyvouch_api::{Cursor, Listing, Paging};
-use keyvouch_core::access::pages::{KeyChoice, Way};
-use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::access::pages::{KeyGrantFilter, Way};
+use keyvouch_core::access::sql::EffectiveGrantFilter;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::Result;
 use keyvouch_core::health::sql::{DriftingNode, ListedNode};
@@ -100,8 +100,8 @@ pub async fn access(v: ConsoleRequest) -> Page {
     let tab = Tab::open(&v, "Who can get in").await?;
     let (access, refusal) = match v.input.optional("account") {
         Ok(account) => {
-            let filter = CoverFilter { account, ..CoverFilter::default() };
-            (v.app.access_part(&v.actor, Some(v.cluster()), filter, tab.after).await?, None)
+            let filter = EffectiveGrantFilter { account, ..EffectiveGrantFilter::default() };
+            (v.app.access_page(&v.actor, Some(v.cluster()), filter, tab.after).await?, None)
         }
         Err(error) => (Listing::default(), Some(error)),
     };
@@ -114,18 +114,18 @@ pub async fn access(v: ConsoleRequest) -> Page {
 struct Keys<'a> {
     v: &'a ConsoleRequest,
     tab: Tab,
-    choice: KeyChoice,
+    choice: KeyGrantFilter,
     keys: Listing<KeyGrant>,
 }
 
 pub async fn keys(v: ConsoleRequest) -> Page {
     let tab = Tab::open(&v, "Keys").await?;
     let choice = match v.input.text("show") {
-        "unused" => KeyChoice::Unused,
-        "ending" => KeyChoice::Ending,
-        _ => KeyChoice::All,
+        "unused" => KeyGrantFilter::Unused,
+        "ending" => KeyGrantFilter::Ending,
+        _ => KeyGrantFilter::All,
     };
-    let keys = v.app.keys_part(&v.actor, v.cluster(), choice, tab.after).await?;
+    let keys = v.app.keys_page(&v.actor, v.cluster(), choice, tab.after).await?;
     v.show(tab.title(), Keys { v: &v, tab, choice, keys })
 }
 

@@ -8,7 +8,7 @@ use keyvouch_api::Listing;
 use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::keys::KeyGrant;
 use keyvouch_core::access::pages::{AnyGrant, Way};
-use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::access::sql::EffectiveGrantFilter;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::Result;
 
@@ -112,8 +112,8 @@ pub async fn load(v: &ConsoleRequest) -> Result<(AnyGrant, Listing<Way>)> {
     let id: Name = v.input.required("id")?;
     let after = v.input.after()?;
     let grant = v.app.any_grant(&v.actor, v.cluster(), &id).await?;
-    let filter = CoverFilter { grant: Some(id), ..CoverFilter::default() };
-    Ok((grant, v.app.access_part(&v.actor, Some(v.cluster()), filter, after).await?))
+    let filter = EffectiveGrantFilter { grant: Some(id), ..EffectiveGrantFilter::default() };
+    Ok((grant, v.app.access_page(&v.actor, Some(v.cluster()), filter, after).await?))
 }
 
 #[derive(Template)]

@@ -3,7 +3,7 @@
 use askama::Template;
 use keyvouch_api::Listing;
 use keyvouch_core::access::pages::Way;
-use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::access::sql::EffectiveGrantFilter;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;
@@ -30,7 +30,8 @@ pub async fn show(v: ConsoleRequest) -> Page {
     let fingerprint = v.input.required("fingerprint")?;
     let after = v.input.after()?;
     let key = v.app.key_profile(&v.actor, fingerprint).await?;
-    let filter = CoverFilter { fingerprint: Some(fingerprint), ..CoverFilter::default() };
+    let filter =
+        EffectiveGrantFilter { fingerprint: Some(fingerprint), ..EffectiveGrantFilter::default() };
     let mut in_force = key.revocations.iter().filter(|revocation| revocation.lifted_at.is_none());
     let is_global = in_force.any(|revocation| revocation.cluster.is_none());
     // Revoking a person in all clusters may ban one of their keys in only one cluster.
@@ -38,7 +39,7 @@ pub async fn show(v: ConsoleRequest) -> Page {
     let logins = LoginsOf::Key(fingerprint);
     let page = KeyPage {
         v: &v,
-        access: v.app.access_part(&v.actor, None, filter, after).await?,
+        access: v.app.access_page(&v.actor, None, filter, after).await?,
         activity: v.app.activity(&v.actor, None, logins, (None, RECENT_LOGINS)).await?,
         may_revoke: v.may(Action::OperateAnyCluster) && !is_banned_everywhere,
         key,

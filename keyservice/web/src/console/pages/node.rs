@@ -9,7 +9,7 @@ use keyvouch_api::drift::{DriftFilter, NodeDrift, StrayState};
 use keyvouch_api::health::NodeState;
 use keyvouch_api::nodes::Node;
 use keyvouch_core::access::pages::Way;
-use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::access::sql::EffectiveGrantFilter;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Error, Result};
 use keyvouch_core::logins::activity::Activity;
@@ -79,7 +79,7 @@ async fn render(v: &ConsoleRequest, answer: Option<Result<Explanation>>) -> Page
         }
         _ => None,
     };
-    let filter = CoverFilter { node: id(), ..CoverFilter::default() };
+    let filter = EffectiveGrantFilter { node: id(), ..EffectiveGrantFilter::default() };
     let after = v.input.after()?;
     let logins = LoginsOf::Node(node.id.clone());
 
@@ -103,7 +103,7 @@ async fn render(v: &ConsoleRequest, answer: Option<Result<Explanation>>) -> Page
         v,
         node: &node,
         state: app.node_state(actor, cluster, &node.id).await?,
-        access: app.access_part(actor, Some(cluster), filter, after).await?,
+        access: app.access_page(actor, Some(cluster), filter, after).await?,
         activity: app.activity(actor, Some(cluster), logins, (None, RECENT_LOGINS)).await?,
         drift,
         question: Fields::fill(fields, &v.input, refusal.as_ref()),

@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Redirect};
 use keylist::Name;
 use keyvouch_api::Listing;
 use keyvouch_api::health::{ClusterHealth, Concern};
-use keyvouch_core::access::pages::KeyChoice;
+use keyvouch_core::access::pages::KeyGrantFilter;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::page::MOST_COUNTED;
 
@@ -109,19 +109,19 @@ fn item(concern: &Concern, cluster: &Name) -> Item {
         Concern::KeysEnding { count } => (
             "info",
             format!("{} about to expire", some(count, "key")),
-            format!("Within {}.", days(KeyChoice::ENDING)),
+            format!("Within {}.", days(KeyGrantFilter::ENDING)),
             under("/keys?show=ending"),
         ),
         Concern::GrantsEnding { count } => (
             "info",
             format!("{} about to expire", show::count(count, "grant")),
-            format!("To people or groups, within {}.", days(KeyChoice::ENDING)),
+            format!("To people or groups, within {}.", days(KeyGrantFilter::ENDING)),
             under("/grants"),
         ),
         Concern::KeysUnused { count } => (
             "info",
             format!("{} unused", some(count, "key")),
-            format!("No confirmed login for {}.", days(KeyChoice::UNUSED)),
+            format!("No confirmed login for {}.", days(KeyGrantFilter::UNUSED)),
             under("/keys?show=unused"),
         ),
     };

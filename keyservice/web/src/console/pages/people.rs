@@ -6,7 +6,7 @@ use keyvouch_api::bots::Bot;
 use keyvouch_api::people::{Person, PersonFilter};
 use keyvouch_api::{Listing, Paging};
 use keyvouch_core::access::pages::Way;
-use keyvouch_core::access::sql::CoverFilter;
+use keyvouch_core::access::sql::EffectiveGrantFilter;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Code, Error};
 use keyvouch_core::logins::activity::Activity;
@@ -70,8 +70,9 @@ pub async fn own(v: ConsoleRequest) -> Page {
 
 async fn render(v: &ConsoleRequest, name: PersonName) -> Page {
     let profile = v.app.person_profile(&v.actor, name.clone()).await?;
-    let filter = CoverFilter { person: Some(name.clone()), ..CoverFilter::default() };
-    let access = v.app.access_part(&v.actor, None, filter, v.input.after()?).await?;
+    let filter =
+        EffectiveGrantFilter { person: Some(name.clone()), ..EffectiveGrantFilter::default() };
+    let access = v.app.access_page(&v.actor, None, filter, v.input.after()?).await?;
     let logins =
         v.app.activity(&v.actor, None, LoginsOf::Person(name.clone()), (None, RECENT_LOGINS));
     let activity = if v.may_view_any() { Some(logins.await?) } else { None };

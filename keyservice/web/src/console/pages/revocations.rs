@@ -46,7 +46,7 @@ struct ReceiptPage<'a> {
 pub async fn receipt(v: ConsoleRequest) -> Page {
     let first = v.input.after()?.map_or(0, |cursor| cursor.number.unsigned_abs());
     let end = first + ROWS as u64;
-    let receipt = v.app.receipt_part(&v.actor, v.input.text("id"), first..end).await?;
+    let receipt = v.app.receipt_page(&v.actor, v.input.text("id"), first..end).await?;
     let pending = receipt.nodes_total - receipt.nodes_confirmed;
     let Aftermath { still_works, made, bot_tokens, .. } =
         v.app.aftermath(&v.actor, &receipt).await?;
