@@ -183,7 +183,7 @@ fn health_counts_nodes_and_grants_and_names_what_needs_attention() {
     assert_eq!(health()["concerns"], json!([{ "kind": "no_break_glass" }]));
 
     let key = json!({ "public_key": Key::numbered(0) });
-    let id = service.post("/v1/revocations", key).expect(201)["revocation"]["id"].clone();
+    let id = service.post("/v1/revocations", key).expect(201)["id"].clone();
     assert_eq!(health()["nodes"], nodes(0, 1));
     assert_eq!(health()["concerns"][0], json!({ "kind": "unconfirmed", "oldest": id, "count": 1 }));
 }

@@ -51,7 +51,7 @@ fn a_backup_is_private_says_so_and_replaces_only_its_own_kind() {
     safe.write("notes", "precious");
     for name in ["backup", "notes"] {
         let before = safe.read(name);
-        other.on_host(&["backup", &safe.path(name)]).fails_with("no backup of this service");
+        other.on_host(&["backup", &safe.path(name)]).fails_with("not a backup of this service");
         assert_eq!(safe.read(name), before);
     }
 }

@@ -75,9 +75,8 @@ fn changing_and_removing_a_large_group_give_way_to_a_revocation_and_then_finish(
     let fill = |path: &str| {
         assert_eq!(service.patch(path, json!({ "add": people })).expect(200)["members"], 150)
     };
-    let revoke = |number| {
-        let request = json!({ "public_key": Key::numbered(1000 + number), "dry_run": true });
-        service.post("/v1/revocations", request).expect(200);
+    let revoke = |_| {
+        service.post("/v1/revocations", json!({ "public_key": Key::ed25519().line() })).expect(201);
     };
     gives_way(&service, "group.members", |round| fill(&group(&format!("in{round}"))), revoke);
     assert_eq!(service.lists("access --cluster c11 --account in0", "person").len(), 150);

@@ -84,7 +84,8 @@ fn a_table_with_no_end_is_refused_before_any_prose_is_lost() {
 
 #[test]
 fn the_manuals_tables_are_those_of_its_results() {
-    let page = Page::open(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs").into()).unwrap();
+    let page =
+        Page::open(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/internals").into()).unwrap();
     let written = fs::read_to_string(page.docs.join("performance.md")).unwrap();
     assert!(written == page.filled().unwrap(), "run `make bench-page`");
 }
