@@ -74,6 +74,10 @@ impl<C: Change> Change for DryRun<C> {
         self.0.prepare(service, actor).await
     }
 
+    fn check(&self) -> Result<()> {
+        self.0.check()
+    }
+
     fn is_dry_run(&self) -> bool {
         true
     }

@@ -11,10 +11,9 @@ use keyvouch_api::search::{Found, FoundNode};
 use crate::auth::action::Action;
 use crate::auth::actor::Actor;
 use crate::clusters::lookup::viewable;
-use crate::db::Window;
 use crate::error::{Error, Result};
 use crate::health::sql::StrayCopy;
-use crate::page::ROWS;
+use crate::page::{ROWS, console_window};
 use crate::service::Service;
 
 pub struct KeyProfile {
@@ -51,7 +50,7 @@ impl Service {
                 Some(grant) => (grant.person, Some(grant.public_key), grant.note),
                 None => (None, None, None),
             };
-        let window = Window { limit: ROWS as u32, after: None };
+        let window = console_window(None);
         Ok(KeyProfile {
             fingerprint: key,
             public_key: public_key.or(granted_key),
