@@ -18,7 +18,7 @@ runs=()
 for target in "${targets[@]}"; do
     # New inputs go to the first directory alone.
     inputs=("fuzz/corpus/$target" "fuzz/seeds/$target")
-    [[ $target != import ]] || inputs+=(tests/tests/e2e/moving/cases)
+    [[ $target != import ]] || inputs+=(tests/tests/e2e/import/cases)
     mkdir -p "${inputs[0]}"
     cargo fuzz run --sanitizer none "$target" "${inputs[@]}" -- \
         -max_total_time="$seconds" -max_len=4096 -timeout=60 >"fuzz/corpus/$target.log" 2>&1 &

@@ -1,11 +1,12 @@
 //! A private PostgreSQL on loopback, which a test can stop, freeze and roll back.
 
+use std::cell::RefCell;
 use std::fs;
 use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -14,10 +15,14 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::process::{own_address, skip};
-use crate::{Daemon, Run, eventually, is_root, scratch};
+use crate::{Daemon, Run, eventually, is_root, scratch, user};
 
 /// No fsync: the tests end processes, never the machine.
 const QUICK: &[&str] = &["-F", "-B", "16MB", "-N", "300"];
+
+thread_local! {
+    static DEFAULT: RefCell<Option<Postgres>> = const { RefCell::new(None) };
+}
 
 pub struct Postgres {
     daemon: Daemon,
@@ -42,33 +47,31 @@ impl Postgres {
         PROGRAMS.is_some().then(|| Self::start(&[]))
     }
 
-    /// One for the whole test run, if `KEYVOUCH_TEST_ENGINE=postgres` asks for it.
-    pub fn shared() -> Option<&'static Self> {
-        static SHARED: LazyLock<(Postgres, Child)> = LazyLock::new(|| {
-            let postgres = Postgres::start(QUICK);
-            // A static is never dropped, so this cleans up once the tests' end closes its stdin.
-            let script = r#"read -r _; kill -QUIT "$1"; sleep 2; rm -rf "$2""#;
-            let mut janitor = Command::new("sh");
-            janitor.args(["-c", script, "sh", &postgres.daemon.id().to_string()]);
-            janitor.arg(postgres.directory.path()).stdout(Stdio::null()).stderr(Stdio::null());
-            (postgres, janitor.process_group(0).stdin(Stdio::piped()).spawn().unwrap())
-        });
-        let engine = std::env::var("KEYVOUCH_TEST_ENGINE").unwrap_or("sqlite".into());
-        assert!(matches!(&*engine, "sqlite" | "postgres"), "no such engine: {engine}");
-        (engine == "postgres").then(|| &SHARED.0)
+    /// Runs a test whose services use a PostgreSQL of its own, unless they name another engine.
+    pub fn as_default_engine(test: fn()) {
+        /// Stops the server even if the test fails.
+        struct Stop;
+        impl Drop for Stop {
+            fn drop(&mut self) {
+                DEFAULT.take();
+            }
+        }
+        let Some(postgres) = Self::start_or_skip() else { return };
+        DEFAULT.set(Some(postgres));
+        let _stop = Stop;
+        test();
+    }
+
+    /// The URL of a new, empty database, if this test runs under [`Self::as_default_engine`].
+    pub fn default_database() -> Option<String> {
+        DEFAULT.with_borrow(|postgres| postgres.as_ref().map(Self::database))
     }
 
     fn start(settings: &'static [&'static str]) -> Self {
         let directory = scratch();
         let home = directory.path().join("postgres");
-        let password = keylist::Digest::of(format!("{:?}", std::time::SystemTime::now()));
-        let password = String::from_iter(password.0[..12].iter().map(|b| format!("{b:02x}")));
-        fs::create_dir(&home).unwrap();
-        give(&home);
-        write(&home.join("password"), &password);
-        let mut initdb = program("initdb", &home);
-        initdb.args(["-N", "-U", "keyvouch", "-A", "password", "--pwfile=password"]);
-        initdb.args(["-E", "UTF8", "--no-locale", "data"]).run().ok();
+        Command::new("cp").arg("-a").arg(template()).arg(&home).run().ok();
+        let password = fs::read_to_string(home.join("password")).unwrap();
         let listener = TcpListener::bind((own_address(&directory), 0)).unwrap();
         let address = listener.local_addr().unwrap();
         drop(listener);
@@ -180,6 +183,30 @@ static PROGRAMS: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
     let places = versions.map(|version| version.path().join("bin"));
     places.chain(std::env::split_paths(&path)).find(|place| place.join("initdb").exists())
 });
+
+/// A new data directory and its password, for each server to copy. `initdb` is slow, so only the first
+/// test that needs it runs it, and the result is kept beside the test programs.
+fn template() -> PathBuf {
+    let version = program("initdb", Path::new("/")).arg("--version").run().ok();
+    let name = format!("postgres-{:.16}", keylist::Digest::of(version + &user()));
+    let template = std::env::current_exe().unwrap().with_file_name(name);
+    let lock = fs::File::create(template.with_extension("lock")).unwrap();
+    lock.lock().unwrap();
+    if !template.exists() {
+        // Another user runs `initdb`, and may not be able to reach the template's folder.
+        let home = scratch();
+        let password = keylist::Digest::of(format!("{:?}", (&home, std::time::SystemTime::now())));
+        give(home.path());
+        write(&home.path().join("password"), &format!("{password:.24}"));
+        let mut initdb = program("initdb", home.path());
+        initdb.args(["-N", "-U", "keyvouch", "-A", "password", "--pwfile=password"]);
+        initdb.args(["-E", "UTF8", "--no-locale", "--wal-segsize=4", "data"]).run().ok();
+        let unfinished = template.with_extension("new");
+        Command::new("cp").arg("-aT").arg(home.path()).arg(&unfinished).run().ok();
+        fs::rename(unfinished, &template).unwrap();
+    }
+    template
+}
 
 /// PostgreSQL refuses to run as root.
 fn stand_in() -> Option<(u32, u32)> {

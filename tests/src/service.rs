@@ -60,10 +60,12 @@ impl Service {
     }
 
     /// A new, empty service with these further arguments to `serve`. It is on SQLite, unless
-    /// `KEYVOUCH_TEST_ENGINE=postgres`.
+    /// the test runs under [`Postgres::as_default_engine`].
     pub fn start(arguments: &[&str]) -> Self {
-        match Postgres::shared() {
-            Some(postgres) => Self::on(postgres, arguments),
+        match Postgres::default_database() {
+            Some(url) => {
+                Self::in_directory(scratch(), &[&["--database", &url], arguments].concat())
+            }
             None => Self::on_sqlite(arguments),
         }
     }

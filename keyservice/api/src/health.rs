@@ -16,6 +16,7 @@ replies! {
     }
 
     /// How many nodes are in each state.
+    #[derive(Default)]
     pub struct NodeCounts {
         pub current: u64,
         pub lagging: u64,
@@ -56,7 +57,8 @@ impl ClusterHealth {
 }
 
 /// A node is in the last of these that describes it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum NodeState {
     Current,
     Lagging,

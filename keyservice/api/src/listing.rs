@@ -15,6 +15,10 @@ pub struct Listing<T> {
 }
 
 impl<T> Listing<T> {
+    pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Listing<U> {
+        Listing { items: self.items.into_iter().map(convert).collect(), next: self.next }
+    }
+
     /// Keeps the first `most` items. Pass more than `most` to show that there is a next page.
     pub fn cut(mut items: Vec<T>, most: usize, cursor: impl Fn(&T) -> Cursor) -> Self {
         let goes_on = items.len() > most;

@@ -56,9 +56,24 @@ replies! {
     pub struct SignedIn {
         pub id: Name,
         pub person: PersonName,
-        pub fingerprint: Fingerprint,
+        #[serde(default)]
+        pub method: SignInMethod,
+        /// The registered key that the sign-in ends with, if its method has one.
+        #[schema(required)]
+        pub fingerprint: Option<Fingerprint>,
         pub expires_at: Time,
         pub created_at: Time,
+    }
+
+    /// How a person proved who they are.
+    #[derive(Copy, Default, PartialEq, Eq)]
+    #[serde(rename_all = "snake_case")]
+    pub enum SignInMethod {
+        /// A signature by one of their registered keys.
+        #[default]
+        Key,
+        /// An invitation, with a signature by the key that it registered.
+        Invitation,
     }
 
     pub struct NewSignIn {

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use keyvouch_api::limits;
 
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
+use crate::auth::Action;
+use crate::auth::Actor;
 use crate::db::Priority;
 use crate::error::{Code, Result};
 use crate::service::Service;

@@ -1,14 +1,24 @@
-//! The time of day.
+//! The service's time of day. Every rule that depends on the time reads it here.
 
-use std::time::SystemTime;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, SystemTime};
 
 use keylist::Time;
 
-pub fn now() -> Time {
-    SystemTime::now().into()
+/// The system's clock, which a test can move forward. Clones move together.
+#[derive(Clone, Default)]
+pub struct Clock {
+    ahead_ms: Arc<AtomicI64>,
 }
 
-/// The time that long ago.
-pub fn ago(span: impl Into<std::time::Duration>) -> Time {
-    now() - span
+impl Clock {
+    pub fn now(&self) -> Time {
+        let system = Time::from(SystemTime::now());
+        Time::from_unix_ms(system.unix_ms() + self.ahead_ms.load(Ordering::Relaxed))
+    }
+
+    pub fn advance(&self, by: Duration) {
+        self.ahead_ms.fetch_add(by.as_millis() as i64, Ordering::Relaxed);
+    }
 }

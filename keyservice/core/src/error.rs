@@ -6,9 +6,12 @@ use keylist::list::Fault;
 pub use keyvouch_api::Code;
 use keyvouch_api::ItemProblem;
 
-use crate::db::Interrupted;
-
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A long write was stopped, so that one which removes access can go first.
+#[derive(Debug, thiserror::Error)]
+#[error("the write gave way to one that takes access away")]
+pub struct Interrupted;
 
 /// It is displayed as `field: cause; hint`.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -38,6 +41,25 @@ impl Error {
 
     pub fn invalid(field: &str, cause: impl Display) -> Self {
         Self::new(Code::Invalid, cause).field(field)
+    }
+
+    pub fn conflict(cause: impl Display) -> Self {
+        Self::new(Code::Conflict, cause)
+    }
+
+    pub fn forbidden(cause: impl Display) -> Self {
+        Self::new(Code::Forbidden, cause)
+    }
+
+    /// `shown_by` is the command that shows the object which has the name.
+    pub fn exists(what: impl Display, shown_by: &str) -> Self {
+        let error = Self::new(Code::Exists, format!("{what} exists")).field("name");
+        error.hint(format!("see `keyvouch {shown_by}`"))
+    }
+
+    /// Refuses something harmful that `--force` allows.
+    pub fn needs_force(harm: impl Display) -> Self {
+        Self::new(Code::NeedsForce, harm).field("force").hint("if you mean it, add --force")
     }
 
     /// `listed_by` is the command that lists the existing objects.

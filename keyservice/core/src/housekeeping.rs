@@ -3,32 +3,40 @@
 use std::time::Duration;
 
 use keylist::Time;
-use keyvouch_api::limits;
 use tokio::time::{MissedTickBehavior, interval};
 
-use crate::audit::event::Event;
-use crate::auth::actor::Actor;
-use crate::clock::{ago, now};
-use crate::error::Result;
-use crate::service::Service;
+use crate::fleet::Fleet;
+use crate::nodes::enrolment;
+use crate::prelude::*;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
 
 impl Service {
     /// Runs the background tasks forever. A task logs its own failure, and retries in the next round.
     pub async fn run_background_tasks(&self) {
-        let pulse = every(Duration::from_millis(200), || self.catch_up());
-        let seldom = every(PRUNE_EVERY, || self.prune());
-        tokio::join!(pulse, self.keep_serving_nodes(), seldom);
+        let Fleet { nodes, history, reports, queues, .. } = &self.fleet;
+        tokio::join!(
+            every(Duration::from_millis(200), || self.catch_up()),
+            every(PRUNE_EVERY, || self.prune()),
+            nodes.serve(),
+            history.serve(),
+            reports.keep_saving(),
+            queues.signers.serve(|()| 0, |signers| self.catch_up_for(signers)),
+            queues.joiners.serve(|_| 1, |secrets| self.find_join_tokens(secrets)),
+            queues.enrolments.serve(enrolment::weight, |batch| self.enroll_together(batch)),
+            queues
+                .logins
+                .serve(|(_, sent)| 4 + 4 * sent.events.len(), |sent| self.save_logins(sent)),
+        );
     }
 
-    async fn prune(&self) -> Result<()> {
+    pub async fn prune(&self) -> Result<()> {
         let mut db = self.store.write().await?;
         // If this round is interrupted, the next one does the work.
         db.allow_interruption();
-        db.prune_pages(ago(limits::SUPERSEDED_PAGES)).await?;
+        db.prune_pages(db.now - limits::SUPERSEDED_PAGES).await?;
         // A clock jump must not prune history, which cannot be recreated.
-        let steady = db.advance_steady_time(now(), 2 * PRUNE_EVERY).await?;
+        let steady = db.advance_steady_time(2 * PRUNE_EVERY).await?;
         let mut clusters = db.all_clusters().await?;
         for cluster in &mut clusters {
             db.prune_logins(&cluster.name, steady - cluster.login_retention).await?;
@@ -36,7 +44,7 @@ impl Service {
         }
         db.commit().await?;
         for cluster in clusters {
-            self.fleet.publish(cluster.clone());
+            self.fleet.clusters.publish(cluster.clone());
             self.drop_expired_grants(cluster.name.as_str(), steady - limits::EXPIRED_GRANTS)
                 .await?;
         }

@@ -1,21 +1,18 @@
 //! The state that all operations share.
 
 use std::sync::{Arc, PoisonError, RwLock};
-use std::time::Duration;
 
 use crate::bootstrap::helpers::Helpers;
+use crate::clock::Clock;
 use crate::db::Store;
 use crate::fleet::Fleet;
 use crate::signing::keyring::Keyring;
 
-/// How long a read waits for nodes' latest reports to be saved before it answers without them.
-pub(crate) const REPORT_SAVE_TIMEOUT: Duration = Duration::from_secs(5);
-
 pub struct Service {
-    pub(crate) store: Store,
+    pub(crate) store: Arc<Store>,
     pub(crate) keyring: RwLock<Arc<Keyring>>,
     pub(crate) reach: Reach,
-    pub(crate) fleet: Fleet,
+    pub fleet: Fleet,
     pub(crate) helpers: Arc<Helpers>,
 }
 
@@ -29,11 +26,12 @@ pub struct Reach {
 impl Service {
     /// Call [`crate::setup::start`] before serving nodes.
     pub fn new(store: Store, keyring: Keyring, reach: Reach) -> Self {
+        let store = Arc::new(store);
         Self {
+            fleet: Fleet::new(store.clone()),
             store,
             keyring: RwLock::new(keyring.into()),
             reach,
-            fleet: Fleet::default(),
             helpers: Arc::default(),
         }
     }
@@ -41,6 +39,14 @@ impl Service {
     /// Creates a service for a command on the host, which accepts no connections.
     pub fn offline(store: Store, keyring: Keyring) -> Self {
         Self::new(store, keyring, Reach { urls: Vec::new(), own_tls: true })
+    }
+
+    pub fn clock(&self) -> &Clock {
+        &self.store.clock
+    }
+
+    pub fn now(&self) -> keylist::Time {
+        self.store.clock.now()
     }
 
     pub fn keyring(&self) -> Arc<Keyring> {
@@ -52,7 +58,7 @@ impl Service {
     }
 
     pub async fn close(&self) {
-        if let Err(error) = self.save_reports().await {
+        if let Err(error) = self.fleet.reports.save().await {
             tracing::warn!("could not save what nodes last reported: {error}");
         }
         self.store.close().await;

@@ -5,14 +5,10 @@ use keyvouch_api::revocations::Made;
 use keyvouch_api::roles::{Role, Token};
 use keyvouch_data_dir::{DataDir, write_file};
 
-use crate::audit::event::Event;
-use crate::auth::actor::Actor;
 use crate::db::Priority;
-use crate::error::{Code, Error, Result};
+use crate::prelude::*;
 use crate::secret;
-use crate::service::Service;
 use crate::signing::keyring::Keyring;
-use crate::write::Write;
 
 /// The audit actor for commands that are authorized by access to the data directory.
 pub(crate) const HOST: &str = "host";
@@ -54,7 +50,7 @@ pub async fn start(service: &Service, dir: &DataDir) -> anyhow::Result<bool> {
 pub async fn reset_admin_token(service: &Service, dir: &DataDir) -> Result<Vec<Made>> {
     let mut write = service.begin_at(Priority::Urgent, &Actor::named(HOST, None)).await?;
     if !write.db.is_latest_version().await? {
-        return Err(Error::new(Code::Conflict, "the database is an older release's")
+        return Err(Error::conflict("the database is an older release's")
             .hint("start `keyvouch serve` once, which upgrades it"));
     }
     let token = secret::token("kva");

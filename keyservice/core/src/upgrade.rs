@@ -11,10 +11,10 @@ impl Write<'_> {
         if !self.db.take_upgrade().await? {
             return Ok(false);
         }
-        self.db.note_all_spellings().await?;
+        self.db.record_all_spellings().await?;
         for name in self.db.people_with_other_spellings().await? {
             let spellings = names::spellings(&mut self.db, &name).await?;
-            self.db.respell(&spellings, &name).await?;
+            self.db.merge_spellings(&spellings, &name).await?;
         }
         self.db.attribute_to_owner(None).await?;
 

@@ -7,9 +7,8 @@ use keylist::{Digest, Fingerprint, Name, PersonName};
 
 use crate::audit::event::Event;
 use crate::audit::sql::Entry;
-use crate::auth::actor::Actor;
-use crate::auth::powers::has_admin;
-use crate::clock::now;
+use crate::auth::Actor;
+use crate::auth::permissions::has_admin;
 use crate::clusters::lookup::find_cluster;
 use crate::clusters::sql::ClusterRow;
 use crate::db::{Db, Origin, Priority};
@@ -56,8 +55,9 @@ impl Service {
 }
 
 impl<'a> Write<'a> {
-    pub(crate) fn new(service: &'a Service, db: Db, actor: Actor) -> Self {
-        let origin = actor.origin(now());
+    pub(crate) fn new(service: &'a Service, mut db: Db, actor: Actor) -> Self {
+        db.now = service.now();
+        let origin = actor.origin(db.now);
         Self {
             service,
             actor,
@@ -124,18 +124,18 @@ impl<'a> Write<'a> {
         self.touched.values().map(|touched| touched.cluster.clone()).collect()
     }
 
-    /// Call it before changing these people or their keys. Every cluster whose
-    /// list holds their keys before or after gets a new generation.
-    pub(crate) async fn changing(&mut self, people: &[PersonName]) -> Result<()> {
+    /// Call it before changing a person or their keys. Every cluster whose list holds their keys before
+    /// or after gets a new generation.
+    pub(crate) async fn before_changing(&mut self, person: &PersonName) -> Result<()> {
         self.require_remaining_admin().await?;
-        self.changing.extend_from_slice(people);
-        self.touch_keys_of(people).await
+        self.changing.push(person.clone());
+        self.touch_keys_of(std::slice::from_ref(person)).await
     }
 
     async fn touch_keys_of(&mut self, people: &[PersonName]) -> Result<()> {
-        let mut reach = self.db.listed_keys_of(people).await?;
-        reach.sort_unstable();
-        for keys in reach.chunk_by(|a, b| a.0 == b.0) {
+        let mut listed = self.db.listed_keys_of(people).await?;
+        listed.sort_unstable();
+        for keys in listed.chunk_by(|a, b| a.0 == b.0) {
             self.touch_keys(&keys[0].0, Vec::from_iter(keys.iter().map(|(_, key)| *key))).await?;
         }
         Ok(())
@@ -143,15 +143,18 @@ impl<'a> Write<'a> {
 
     /// Makes [`Self::record`] fail if the change removes the last admin. Call it before the change.
     pub(crate) async fn require_remaining_admin(&mut self) -> Result<()> {
-        self.must_keep_admin =
-            self.must_keep_admin || has_admin(&mut self.db, self.origin.at).await?;
+        self.must_keep_admin = self.must_keep_admin || has_admin(&mut self.db).await?;
         Ok(())
     }
 
     /// Adds an audit record for a side effect of a change, without ending the change. Returns its hash.
-    pub(crate) async fn note(&mut self, cluster: Option<&Name>, event: Event) -> Result<Digest> {
-        let mut entry = self.entry(&self.actor, cluster, &event)?;
-        Ok(self.db.append_audit(&mut entry).await?)
+    pub(crate) async fn record_side_effect(
+        &mut self,
+        cluster: Option<&Name>,
+        event: Event,
+    ) -> Result<Digest> {
+        let entry = self.entry(&self.actor, cluster, &event)?;
+        Ok(self.db.append_audit(&mut [entry]).await?)
     }
 
     pub(crate) fn entry(
@@ -180,16 +183,14 @@ impl<'a> Write<'a> {
             self.end_orphaned_short_grants().await?;
         }
         let action = event.action();
-        let hash = self.note(cluster, event).await?;
+        let hash = self.record_side_effect(cluster, event).await?;
         self.recorded.push((action, cluster.cloned(), hash));
         Ok(())
     }
 
-    /// Does what [`Self::require_remaining_admin`] and [`Self::changing`] have left for after the change.
+    /// Does what [`Self::require_remaining_admin`] and [`Self::before_changing`] have deferred.
     async fn check_pending(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.must_keep_admin)
-            && !has_admin(&mut self.db, self.origin.at).await?
-        {
+        if std::mem::take(&mut self.must_keep_admin) && !has_admin(&mut self.db).await? {
             let error = Error::new(Code::LastAdmin, "this would remove the last admin");
             return Err(error.hint("make another one first"));
         }
@@ -210,21 +211,19 @@ impl<'a> Write<'a> {
         self.check_pending().await?;
         let mut clusters = Vec::new();
         for Touched { mut cluster, keys } in self.touched.into_values() {
-            cluster.root =
-                lists::rebuild(&mut self.db, &cluster, &Vec::from_iter(keys), self.origin.at)
-                    .await?;
+            cluster.root = lists::rebuild(&mut self.db, &cluster, &Vec::from_iter(keys)).await?;
             cluster.counter += 1;
             cluster.change = cluster.change.then(last_record.0);
             self.db.update_cluster(&mut cluster).await?;
-            self.db.insert_change(&cluster, self.origin.at).await?;
+            self.db.insert_change(&cluster).await?;
             clusters.push(cluster);
         }
         if self.is_dry_run {
             return Ok(());
         }
         self.db.commit().await?;
-        self.removed.iter().for_each(|cluster| self.service.fleet.forget(cluster));
-        clusters.into_iter().for_each(|cluster| self.service.fleet.publish(cluster));
+        self.removed.iter().for_each(|cluster| self.service.fleet.clusters.forget(cluster));
+        clusters.into_iter().for_each(|cluster| self.service.fleet.clusters.publish(cluster));
         for (action, cluster, _) in &self.recorded {
             tracing::info!(actor = %self.actor.name, cluster = cluster.as_ref().map(Name::as_str), "{action}");
         }

@@ -1,19 +1,49 @@
-//! The end-to-end tests, in one binary so that they link once.
+//! The end-to-end tests, in one binary so that they link once. Each folder is a feature.
 
-mod basics;
+#[macro_use(apply)]
+extern crate macro_rules_attribute;
+
+/// Marks a test to run twice, as `NAME::sqlite` and `NAME::postgres`. Write
+/// `#[apply(on_both_engines!)]` in place of `#[test]`.
+macro_rules! on_both_engines {
+    ($(#[$attribute:meta])* fn $name:ident() $body:block) => {
+        $(#[$attribute])*
+        fn $name() $body
+
+        mod $name {
+            #[test]
+            fn sqlite() {
+                super::$name()
+            }
+
+            #[test]
+            fn postgres() {
+                keyvouch_tests::Postgres::as_default_engine(super::$name)
+            }
+        }
+    };
+}
+
+mod architecture;
+mod audit;
 mod console;
 mod faults;
 mod first_boot;
+mod import;
 mod installing;
+mod lookup;
 mod manual;
-mod moving;
-mod operations;
+mod nodes;
+mod offboarding;
 mod packages;
+mod people;
 mod platforms;
 mod recovery;
 mod revocation;
+mod roles;
 mod rules;
-mod scale;
+mod service;
+mod sign_ins;
 mod ssh;
-mod taking_away;
-mod teams;
+mod support;
+mod tokens;

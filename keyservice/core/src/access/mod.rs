@@ -3,61 +3,37 @@
 pub mod pages;
 pub mod sql;
 
-use std::collections::BTreeMap;
-
 use keylist::decision::{Decision, Situation, Subject, decide};
 use keylist::list::{Fault, List};
-use keylist::{Line, Name, head};
-use keyvouch_api::Listing;
+use keylist::{Line, Name, Time, head};
 use keyvouch_api::access::{Access, AccessFilter, Explanation, Question};
 
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::clock::now;
 use crate::clusters::lookup::viewable;
-use crate::clusters::sql::ClusterRow;
-use crate::db::Db;
-use crate::error::{Error, Result};
 use crate::lists::sql::EffectiveGrant;
-use crate::page::window;
-use crate::service::{REPORT_SAVE_TIMEOUT, Service};
+use crate::prelude::*;
 use crate::{lists, nodes};
 
 impl From<EffectiveGrant> for Access {
-    fn from(effective: EffectiveGrant) -> Self {
-        let EffectiveGrant {
-            cluster,
-            account,
-            person,
-            fingerprint,
-            via,
-            group,
-            bot,
-            nodes,
-            options,
-            expires_at,
-            break_glass,
-            ..
-        } = effective;
+    fn from(grant: EffectiveGrant) -> Self {
         Self {
-            cluster,
-            account,
-            person,
-            fingerprint,
-            grant: effective.id,
-            via,
-            group,
-            bot,
-            nodes,
-            options,
-            expires_at,
-            break_glass,
+            cluster: grant.cluster,
+            account: grant.account,
+            person: grant.person,
+            fingerprint: grant.fingerprint,
+            grant: grant.id,
+            via: grant.via,
+            group: grant.group,
+            bot: grant.bot,
+            nodes: grant.nodes,
+            options: grant.options,
+            expires_at: grant.expires_at,
+            break_glass: grant.break_glass,
         }
     }
 }
 
-fn situation<'a>(cluster: &ClusterRow, node: Option<&'a head::Node>) -> Situation<'a> {
-    Situation { node, min_rsa_bits: cluster.settings.min_rsa_bits, now: now(), list_expired: false }
+fn situation<'a>(cluster: &ClusterRow, node: Option<&'a head::Node>, now: Time) -> Situation<'a> {
+    Situation { node, min_rsa_bits: cluster.settings.min_rsa_bits, now, list_expired: false }
 }
 
 impl Service {
@@ -66,7 +42,7 @@ impl Service {
         let mut db = self.store.read().await?;
         let only = filter.cluster.as_ref().map(Name::as_str);
         let mut among = if filter.person.as_ref().is_some_and(|person| actor.is(person.as_str())) {
-            let names = db.all_clusters().await?.into_iter().map(|cluster| cluster.name);
+            let names = db.cluster_names().await?.into_iter();
             names.filter(|name| only.is_none_or(|only| only == name.as_str())).collect()
         } else {
             viewable(&mut db, actor, only).await?
@@ -77,24 +53,9 @@ impl Service {
             (among, node) = (vec![cluster.name], Some(found.described()));
         }
 
-        let Listing { items, next } = db
-            .matching_effective_grants(&among, &filter, window(filter.limit, filter.after)?)
-            .await?;
-        let mut by_cluster = BTreeMap::<_, Vec<_>>::new();
-        for effective in items {
-            by_cluster.entry(effective.cluster.clone()).or_default().push(effective);
-        }
-        let mut items = Vec::new();
-        for (name, effective_grants) in by_cluster {
-            let Some(cluster) = db.cluster(name.as_str()).await? else { continue };
-            items.extend(
-                in_force(&mut db, &cluster, node.as_ref(), effective_grants)
-                    .await?
-                    .into_iter()
-                    .map(Access::from),
-            );
-        }
-        Ok(Listing { items, next })
+        let window = Window::new(filter.limit, filter.after)?;
+        let Listing { items, next } = db.matching_effective_grants(&among, &filter, window).await?;
+        Ok(Listing { items: in_force(&mut db, node.as_ref(), items).await?, next })
     }
 
     pub async fn explain(
@@ -104,7 +65,7 @@ impl Service {
         question: Question,
     ) -> Result<Explanation> {
         actor.authorize(Action::ViewAnyCluster)?;
-        self.wait_for_saved_reports(REPORT_SAVE_TIMEOUT).await;
+        self.fleet.reports.flush_for_read().await;
         let mut db = self.store.read().await?;
         let among = viewable(&mut db, actor, question.cluster.as_ref().map(Name::as_str)).await?;
         let (cluster, node) = nodes::locate(&mut db, &among, node).await?;
@@ -122,7 +83,7 @@ impl Service {
             }
         };
         let described = node.described();
-        let at = situation(&cluster, Some(&described));
+        let at = situation(&cluster, Some(&described), db.now);
         let decision = lists::read(&mut db, &cluster.name, |pages| {
             decide(&mut List::open(cluster.root, pages)?, &at, &account, &subject)
         })
@@ -144,24 +105,38 @@ impl Service {
     }
 }
 
-/// Keeps the grants through which the helper would admit their keys.
-pub(crate) async fn in_force(
+/// Keeps the grants through which the helper would admit their keys, and groups them by cluster.
+async fn in_force(
+    db: &mut Db,
+    node: Option<&head::Node>,
+    mut grants: Vec<EffectiveGrant>,
+) -> Result<Vec<Access>> {
+    grants.sort_by(|a, b| a.cluster.cmp(&b.cluster));
+    let mut found = Vec::new();
+    for grants in grants.chunk_by(|a, b| a.cluster == b.cluster) {
+        let Some(cluster) = db.cluster(grants[0].cluster.as_str()).await? else { continue };
+        found.extend(in_force_in(db, &cluster, node, grants).await?);
+    }
+    Ok(found)
+}
+
+async fn in_force_in(
     db: &mut Db,
     cluster: &ClusterRow,
     node: Option<&head::Node>,
-    mut effective_grants: Vec<EffectiveGrant>,
-) -> Result<Vec<EffectiveGrant>> {
-    let at = situation(cluster, node);
-    let admitted = lists::read(db, &cluster.name, |pages| {
+    grants: &[EffectiveGrant],
+) -> Result<Vec<Access>> {
+    let at = situation(cluster, node, db.now);
+    lists::read(db, &cluster.name, |pages| {
         let mut list = List::open(cluster.root, pages)?;
         let mut admitted = Vec::new();
         let mut missing = Vec::new();
-        for effective in &effective_grants {
-            match decide(&mut list, &at, &effective.account, &effective.fingerprint.into()) {
-                Ok(Decision::Admit { grants, .. }) => {
-                    admitted.push(grants.iter().any(|grant| grant.id == effective.id))
+        for grant in grants {
+            match decide(&mut list, &at, &grant.account, &grant.fingerprint.into()) {
+                Ok(Decision::Admit { grants, .. }) if grants.iter().any(|g| g.id == grant.id) => {
+                    admitted.push(grant.clone().into())
                 }
-                Ok(Decision::Refuse(_)) => admitted.push(false),
+                Ok(_) => {}
                 Err(Fault::Missing(digests)) => missing.extend(digests),
                 Err(other) => return Err(other),
             }
@@ -169,8 +144,6 @@ pub(crate) async fn in_force(
         missing.sort_unstable();
         missing.dedup();
         if missing.is_empty() { Ok(admitted) } else { Err(Fault::Missing(missing)) }
-    });
-    let mut admitted = admitted.await?.into_iter();
-    effective_grants.retain(|_| admitted.next() == Some(true));
-    Ok(effective_grants)
+    })
+    .await
 }

@@ -1,23 +1,19 @@
 //! Who can get in and through which grant, a page at a time.
 
-use std::collections::BTreeSet;
+use std::collections::HashMap;
 
 use keylist::{Name, Note, Selector, Span, Time};
 use keyvouch_api::access::Access;
 use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::keys::KeyGrant;
 use keyvouch_api::ssh::ShortGrant;
-use keyvouch_api::{Cursor, Listing};
 
 use super::in_force;
 use super::sql::{EffectiveGrantFilter, KeyOrder};
-use crate::auth::actor::Actor;
-use crate::clock::now;
 use crate::clusters::lookup::viewable;
-use crate::error::{Error, Result};
+use crate::db::ROWS;
 use crate::nodes;
-use crate::page::ROWS;
-use crate::service::Service;
+use crate::prelude::*;
 
 /// How many grants one page scans when filtering by node, however few of them match.
 const NODE_SCAN_LIMIT: usize = 500;
@@ -84,7 +80,7 @@ impl Service {
         let mut db = self.store.read().await?;
         let among = match &filter.person {
             Some(person) if actor.is(person.as_str()) && cluster.is_none() => {
-                db.all_clusters().await?.into_iter().map(|cluster| cluster.name).collect()
+                db.cluster_names().await?
             }
             _ => viewable(&mut db, actor, cluster).await?,
         };
@@ -98,34 +94,20 @@ impl Service {
         }
 
         let most = if node.is_some() { NODE_SCAN_LIMIT } else { ROWS };
-        let Listing { items: mut effective_grants, mut next } =
-            db.effective_grants_after(&among, &filter, (after, most), now()).await?;
+        let Listing { items: mut grants, mut next } =
+            db.effective_grants_after(&among, &filter, (after, most)).await?;
         if let Some(node) = &node {
-            effective_grants.retain(|c| Selector::includes(&c.nodes, &node.name, &node.labels));
-            if effective_grants.len() > ROWS {
-                effective_grants.truncate(ROWS);
-                next = effective_grants.last().map(|effective| effective.cursor());
+            grants.retain(|c| Selector::includes(&c.nodes, &node.name, &node.labels));
+            if grants.len() > ROWS {
+                grants.truncate(ROWS);
+                next = grants.last().map(|effective| effective.cursor());
             }
         }
-        let notes = db
-            .key_notes(&Vec::from_iter(effective_grants.iter().map(|effective| &effective.id)))
-            .await?;
-        let noted = |access: Access| {
-            let note =
-                notes.iter().find(|(id, _)| *id == access.grant).map(|(_, note)| note.clone());
-            Way { access, note }
-        };
-        let mut items = Vec::new();
-        for name in
-            BTreeSet::from_iter(effective_grants.iter().map(|effective| effective.cluster.clone()))
-        {
-            let Some(cluster) = db.cluster(name.as_str()).await? else { continue };
-            let here =
-                effective_grants.extract_if(.., |effective| effective.cluster == name).collect();
-            let admitted = in_force(&mut db, &cluster, node.as_ref(), here).await?;
-            items.extend(admitted.into_iter().map(Access::from).map(&noted));
-        }
-        Ok(Listing { items, next })
+        let notes = db.key_notes(&Vec::from_iter(grants.iter().map(|grant| &grant.id))).await?;
+        let notes = HashMap::<_, _>::from_iter(notes);
+        let items = in_force(&mut db, node.as_ref(), grants).await?;
+        let with_note = |access: Access| Way { note: notes.get(&access.grant).cloned(), access };
+        Ok(Listing { items, next }.map(with_note))
     }
 
     pub async fn keys_page(
@@ -135,8 +117,8 @@ impl Service {
         choice: KeyGrantFilter,
         after: Option<Cursor>,
     ) -> Result<Listing<KeyGrant>> {
-        let ((mut db, cluster), now) = (self.view(actor, cluster).await?, now());
-        Ok(db.key_grants_in(&cluster.name, choice.order(now), after, now).await?)
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        Ok(db.key_grants_in(&cluster.name, choice.order(db.now), after).await?)
     }
 
     pub async fn any_grant(&self, actor: &Actor, cluster: &str, id: &Name) -> Result<AnyGrant> {

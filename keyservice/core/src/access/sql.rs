@@ -5,10 +5,9 @@ use keylist::{Account, Fingerprint, Name, Note, PersonName, Time};
 use keyvouch_api::keys::KeyGrant;
 use keyvouch_api::{Cursor, Listing, Tie};
 
-use crate::db::Db;
 use crate::db::sql::Sql;
+use crate::db::{Db, MOST_COUNTED, ROWS};
 use crate::lists::sql::{EffectiveGrant, VIEWS};
-use crate::page::{MOST_COUNTED, ROWS};
 
 const LAST_USE: &str = "COALESCE(last_used_at, created_at)";
 
@@ -56,7 +55,6 @@ impl Db {
         among: &[Name],
         f: &EffectiveGrantFilter,
         (after, most): (Option<Cursor>, usize),
-        now: Time,
     ) -> Result<Listing<EffectiveGrant>> {
         // These filters are more selective than the cluster, so the planner must use their indexes.
         let is_narrow = f.person.is_some() || f.fingerprint.is_some() || f.grant.is_some();
@@ -69,9 +67,9 @@ impl Db {
             let own = "SELECT fingerprint FROM person_keys WHERE person = ?";
             sql!("AND (person = ? OR fingerprint IN ({own})", name, name).then(also).then(sql!(")"))
         };
-        let mut effective_grants = Vec::<EffectiveGrant>::new();
+        let mut grants = Vec::<EffectiveGrant>::new();
         for view in VIEWS {
-            let sql = sql!("SELECT * FROM {view} WHERE COALESCE(expires_at > ?, TRUE)", now)
+            let sql = sql!("SELECT * FROM {view} WHERE COALESCE(expires_at > ?, TRUE)", self.now)
                 .and_in(if is_narrow { "cluster || ''" } else { "cluster" }, among)
                 .then(f.person.as_ref().map_or(sql!(""), of_person))
                 .and("fingerprint = ?", &f.fingerprint)
@@ -82,13 +80,13 @@ impl Db {
 let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::new() };
                     sql!("AND seq >= ? AND (seq > ? OR fingerprint > ?)", number, number, tie)
                 }));
-            effective_grants.extend(
+            grants.extend(
                 self.all(sql.then(sql!("ORDER BY seq, fingerprint LIMIT {most} + 1"))).await?,
             );
         }
         // The sort is stable, so the keys of one grant stay in the database's order.
-        effective_grants.sort_by_key(|effective| effective.seq);
-        Ok(Listing::cut(effective_grants, most, EffectiveGrant::cursor))
+        grants.sort_by_key(|effective| effective.seq);
+        Ok(Listing::cut(grants, most, EffectiveGrant::cursor))
     }
 
     pub(super) async fn key_grants_in(
@@ -96,7 +94,6 @@ let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::ne
         cluster: &Name,
         order: KeyOrder,
         after: Option<Cursor>,
-        now: Time,
     ) -> Result<Listing<KeyGrant>> {
         let from = |column: &str| {
             let beyond = after.map_or(sql!(""), |Cursor { number, tie }| {
@@ -105,7 +102,7 @@ let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::ne
             });
             beyond.then(sql!("ORDER BY {column}, seq"))
         };
-        let sql = order.select("*", cluster, now);
+        let sql = order.select("*", cluster, self.now);
         let sql = match order {
             KeyOrder::Newest => {
                 sql.and("seq < ?", &after.map(|at| at.number)).then(sql!("ORDER BY seq DESC"))
@@ -132,9 +129,8 @@ let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::ne
         &mut self,
         cluster: &Name,
         which: KeyOrder,
-        now: Time,
     ) -> Result<u64> {
-        let sql = sql!("SELECT COUNT(*) FROM (").then(which.select("1", cluster, now));
+        let sql = sql!("SELECT COUNT(*) FROM (").then(which.select("1", cluster, self.now));
         self.one(sql.then(sql!("LIMIT {MOST_COUNTED} + 1) AS counted"))).await
     }
 
@@ -142,16 +138,16 @@ let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::ne
         self.one(KeyOrder::Newest.select("COUNT(*)", cluster, Time::from_unix_ms(0))).await
     }
 
-    /// Counts all team grants, and those that expire between `now` and `soon`.
+    /// Counts all team grants, and those that expire between now and `soon`.
     pub(crate) async fn count_team_grants(
         &mut self,
         cluster: &Name,
-        (now, soon): (Time, Time),
+        soon: Time,
     ) -> Result<(u64, u64)> {
         self.one(sql!(
             "SELECT COUNT(*), COUNT(*) FILTER (WHERE expires_at > ? AND expires_at <= ?)
              FROM team_grants WHERE cluster = ?",
-            now,
+            self.now,
             soon,
             cluster
         ))

@@ -2,11 +2,7 @@
 
 use keyvouch_api::audit::Archive;
 
-use crate::audit::event::Event;
-use crate::auth::action::Action;
-use crate::change::{Change, Urgency};
-use crate::error::{Error, Result};
-use crate::write::Write;
+use crate::prelude::*;
 
 impl Change for Archive {
     type Outcome = ();

@@ -4,19 +4,13 @@ pub mod archive;
 pub mod event;
 pub mod sql;
 
-use keylist::Digest;
+use keylist::{Digest, Name};
 use keyvouch_api::audit::{AuditFilter, AuditRecord, Break, Verification, Verify};
-use keyvouch_api::{Cursor, Listing};
 use serde_json::value::{RawValue, to_raw_value};
 
 use self::sql::Entry;
 use crate::audit::sql::TruncatedAuditRecord;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::db::Window;
-use crate::error::{Error, Result};
-use crate::page::window;
-use crate::service::Service;
+use crate::prelude::*;
 
 impl From<Entry> for AuditRecord {
     fn from(Entry { seq, at, actor, address, action, cluster, detail, hash }: Entry) -> Self {
@@ -31,14 +25,10 @@ impl From<Entry> for AuditRecord {
 impl Service {
     /// Lists audit records. Those outside any cluster need a role in all clusters.
     pub async fn audit(&self, actor: &Actor, filter: AuditFilter) -> Result<Listing<AuditRecord>> {
-        let scope = actor.viewable()?;
-        if let Some(cluster) = &filter.cluster {
-            actor.authorize(Action::View(Some(cluster.as_str())))?;
-        }
-        let window = window(filter.limit, filter.after)?;
-        let Listing { items, next } =
-            self.store.read().await?.audit(scope.as_deref(), &filter, window).await?;
-        Ok(Listing { items: items.into_iter().map(AuditRecord::from).collect(), next })
+        let scope = viewable_trail(actor, &filter)?;
+        let window = Window::new(filter.limit, filter.after)?;
+        let mut db = self.store.read().await?;
+        Ok(db.audit(scope.as_deref(), &filter, window).await?.map(AuditRecord::from))
     }
 
     pub async fn verify_audit(&self, actor: &Actor, request: Verify) -> Result<Verification> {
@@ -96,23 +86,23 @@ impl Service {
         filter: &AuditFilter,
         before: Option<Cursor>,
     ) -> Result<Listing<TruncatedAuditRecord>> {
-        let scope = actor.viewable()?;
-        if let Some(cluster) = &filter.cluster {
-            actor.authorize(Action::View(Some(cluster.as_str())))?;
-        }
+        let scope = viewable_trail(actor, filter)?;
         Ok(self.store.read().await?.newest_audit(scope.as_deref(), filter, before).await?)
     }
 }
 
+/// The clusters whose records the actor may read, or `None` for all records.
+fn viewable_trail(actor: &Actor, filter: &AuditFilter) -> Result<Option<Vec<Name>>> {
+    let scope = actor.viewable()?;
+    if filter.cluster.is_some() {
+        actor.authorize(Action::view(&filter.cluster))?;
+    }
+    Ok(scope)
+}
+
 fn checkpoint(text: &str) -> Result<(i64, Digest)> {
-    let parts = text
-        .trim()
-        .split_once(':')
-        .and_then(|(seq, hash)| Some((seq.parse().ok()?, hash.parse().ok()?)));
-    parts.filter(|(seq, _)| *seq > 0).ok_or_else(|| {
-        Error::invalid(
-            "checkpoint",
-            "must be NUMBER:HASH, as an earlier `keyvouch audit verify` printed",
-        )
-    })
+    let parts = text.trim().split_once(':');
+    let parts = parts.and_then(|(seq, hash)| Some((seq.parse().ok()?, hash.parse().ok()?)));
+    let cause = "must be NUMBER:HASH, as an earlier `keyvouch audit verify` printed";
+    parts.filter(|(seq, _)| *seq > 0).ok_or_else(|| Error::invalid("checkpoint", cause))
 }

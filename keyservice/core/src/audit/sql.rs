@@ -6,24 +6,23 @@ use keyvouch_api::audit::AuditFilter;
 use keyvouch_api::{Cursor, Listing};
 
 use crate::db::sql::Sql;
-use crate::db::{Db, Window};
-use crate::page::ROWS;
+use crate::db::{Db, ROWS, Window};
 
-/// An audit record. Fields are not parsed, so a tampered record can still be read and reported.
-#[derive(Debug, Clone)]
-pub struct Entry {
-    pub seq: i64,
-    pub at: Time,
-    pub actor: String,
-    pub address: Option<String>,
-    pub action: String,
-    pub cluster: Option<String>,
-    /// JSON, kept as the exact text that is hashed.
-    pub detail: String,
-    pub hash: String,
+row! {
+    /// An audit record. Fields are not parsed, so a tampered record can still be read and reported.
+    #[derive(Debug, Clone)]
+    pub struct Entry {
+        pub seq: i64,
+        pub at: Time,
+        pub actor: String,
+        pub address: Option<String>,
+        pub action: String,
+        pub cluster: Option<String>,
+        /// JSON, kept as the exact text that is hashed.
+        pub detail: String,
+        pub hash: String,
+    }
 }
-
-row!(Entry { seq, at, actor, address, action, cluster, detail, hash });
 
 impl Entry {
     /// Computes this record's hash from the hash of the previous record.
@@ -60,28 +59,19 @@ pub(crate) fn matching(detail: &str, among: Option<&[Name]>, f: &AuditFilter) ->
 }
 
 impl Db {
-    /// Gives the entry its `seq` and `hash`, and returns the hash.
-    pub(crate) async fn append_audit(&mut self, entry: &mut Entry) -> Result<Digest> {
-        self.append_audits(std::slice::from_mut(entry)).await
-    }
-
-    /// Appends the entries in order. Returns the hash of the trail's last record.
-    pub(crate) async fn append_audits(&mut self, entries: &mut [Entry]) -> Result<Digest> {
+    /// Gives each entry its `seq` and `hash`, and appends it. Returns the hash of the last.
+    pub(crate) async fn append_audit(&mut self, entries: &mut [Entry]) -> Result<Digest> {
         let last =
             self.first(sql!("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1")).await?;
         let (last, previous): (i64, String) = last.unwrap_or_default();
         // A damaged hash must not block a revocation. `verify` reports the damage.
         let mut link = previous.parse().unwrap_or_default();
-        let mut rows = Vec::new();
-        for (seq, entry) in (last + 1..).zip(entries) {
+        for (seq, entry) in (last + 1..).zip(entries.iter_mut()) {
             entry.seq = seq;
             link = entry.link(link);
             entry.hash = link.to_string();
-            let Entry { seq, at, actor, address, action, cluster, detail, hash } = &*entry;
-            rows.push(values![seq, at, actor, address, action, cluster, detail, hash]);
         }
-        let insert = "INSERT INTO audit (seq, at, actor, address, action, cluster, detail, hash)";
-        self.run_values(insert, rows, "").await?;
+        self.insert_audit(entries).await?;
         Ok(link)
     }
 
@@ -158,13 +148,11 @@ impl Db {
         self.one(sql!("SELECT COALESCE(MAX(seq), 0) FROM audit")).await
     }
 
-    /// Puts back records exactly as they were.
-    pub(crate) async fn reinstate_audit(&mut self, entries: &[Entry]) -> Result<()> {
-        let row = |e: &Entry| {
-            values![e.seq, e.at, e.actor, e.address, e.action, e.cluster, e.detail, e.hash]
-        };
-        let insert = "INSERT INTO audit (seq, at, actor, address, action, cluster, detail, hash)";
-        self.run_values(insert, entries.iter().map(row).collect(), "").await
+    /// Stores records exactly as they are.
+    pub(crate) async fn insert_audit(&mut self, entries: &[Entry]) -> Result<()> {
+        let row =
+            |e: &Entry| columns! { ; e { seq, at, actor, address, action, cluster, detail, hash } };
+        self.insert_all("audit", entries.iter().map(row).collect(), "").await
     }
 }
 

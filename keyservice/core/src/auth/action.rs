@@ -4,7 +4,7 @@ use keylist::Name;
 use keyvouch_api::roles::{Role, Token};
 
 use super::actor::Actor;
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Result};
 
 /// A `&str` names a cluster, unless the variant says otherwise. `None` stands for all clusters.
 #[derive(Debug, Clone, Copy)]
@@ -94,18 +94,19 @@ impl Actor {
     /// Returns the clusters that the actor may view, or `None` for all, including future ones.
     pub(crate) fn viewable(&self) -> Result<Option<Vec<Name>>> {
         self.authorize(Action::ViewAnyCluster)?;
-        Ok(self.powers.roles.iter().map(|held| held.cluster.clone()).collect())
+        Ok(self.permissions.roles.iter().map(|held| held.cluster.clone()).collect())
     }
 
     /// Requires `role` or more in `cluster`; for `None`, in all clusters.
     fn require(&self, role: Role, cluster: Option<&str>) -> Result<()> {
         let refuse = |scope: &str, hint| {
-            Err(Error::new(Code::Forbidden, format!("this needs the role {role}{scope}"))
-                .hint(hint))
+            Err(Error::forbidden(format!("this needs the role {role}{scope}")).hint(hint))
         };
         match cluster {
-            _ if self.powers.has(role, cluster) => Ok(()),
-            Some(name) if self.powers.banned_in.iter().any(|banned| banned.as_str() == name) => {
+            _ if self.permissions.has(role, cluster) => Ok(()),
+            Some(name)
+                if self.permissions.banned_in.iter().any(|banned| banned.as_str() == name) =>
+            {
                 refuse(
                     &format!(" in cluster {name}, where you or your key are revoked"),
                     "use another key, or ask another admin",
@@ -118,10 +119,10 @@ impl Actor {
     }
 
     fn require_anywhere(&self, role: Role) -> Result<()> {
-        if self.powers.roles.iter().any(|held| held.role >= role) {
+        if self.permissions.roles.iter().any(|held| held.role >= role) {
             return Ok(());
         }
         let cause = format!("this needs the role {role} in some cluster");
-        Err(Error::new(Code::Forbidden, cause).hint("ask an admin"))
+        Err(Error::forbidden(cause).hint("ask an admin"))
     }
 }

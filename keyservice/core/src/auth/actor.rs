@@ -3,20 +3,18 @@
 use std::net::IpAddr;
 
 use keylist::{Digest, Fingerprint, Name, PersonName, Time};
-use keyvouch_api::sign_ins::{Caller, SignedIn};
+use keyvouch_api::sign_ins::SignedIn;
 
-use super::powers::Powers;
-use crate::clock::now;
-use crate::db::{Both, Db, Origin};
+use super::permissions::Permissions;
+use crate::db::{Db, Origin, WithMaker};
 use crate::error::{Code, Error, Result};
-use crate::service::Service;
 
 #[derive(Debug, Clone)]
 pub struct Actor {
     /// The actor's name in the audit trail.
     pub name: String,
     pub address: Option<IpAddr>,
-    pub(crate) powers: Powers,
+    pub(crate) permissions: Permissions,
     pub(crate) credential: Option<Credential>,
     /// The person and key whose sign-in this credential derives from, possibly through tokens. For a
     /// bot's token, this is whoever saw the secret.
@@ -39,7 +37,7 @@ impl Actor {
         Self {
             name: name.into(),
             address,
-            powers: Powers::default(),
+            permissions: Permissions::default(),
             credential: None,
             by: (None, None),
         }
@@ -50,19 +48,19 @@ impl Actor {
         digest: Digest,
         address: Option<IpAddr>,
     ) -> Result<Self> {
-        if let Some(row) = db.find_token(digest, now()).await? {
-            let powers = Powers::of_token(db, &row).await?.map_err(|why| {
+        if let Some(row) = db.find_token(digest).await? {
+            let permissions = Permissions::of_token(db, &row).await?.map_err(|why| {
                 Error::new(Code::Unauthenticated, format!("the token is stopped, since {why}"))
                     .hint(format!("for a program, an admin gives it to a bot with `keyvouch token set {} --bot BOT`, and rotates it", row.0.id))
             })?;
-            let Both(token, maker) = row;
+            let WithMaker(token, maker) = row;
             return Ok(Self {
-                name: match &powers.bot {
+                name: match &permissions.bot {
                     Some(bot) => format!("bot:{bot}/{}", token.id),
                     None => format!("token:{}/{}", token.name, token.id),
                 },
                 address,
-                powers,
+                permissions,
                 credential: Some(Credential {
                     id: token.id,
                     digest,
@@ -76,13 +74,14 @@ impl Actor {
             Error::new(Code::Unauthenticated, "the token is unknown, expired or removed")
                 .hint("run `keyvouch login`, or set KEYVOUCH_TOKEN")
         };
-        let sign_in = db.find_sign_in(digest, now()).await?.ok_or_else(unknown)?;
-        let powers = Powers::of_person(db, &sign_in.person, Some(sign_in.fingerprint), i64::MAX);
+        let sign_in = db.find_sign_in(digest).await?.ok_or_else(unknown)?;
+        let permissions =
+            Permissions::of_person(db, &sign_in.person, sign_in.fingerprint, i64::MAX);
         Ok(Self {
             name: format!("person:{}/{}", sign_in.person, sign_in.id),
             address,
-            powers: powers.await?.map_err(|_| unknown())?,
-            by: (Some(sign_in.person.clone()), Some(sign_in.fingerprint)),
+            permissions: permissions.await?.map_err(|_| unknown())?,
+            by: (Some(sign_in.person.clone()), sign_in.fingerprint),
             credential: Some(Credential {
                 id: sign_in.id.clone(),
                 digest,
@@ -102,38 +101,18 @@ impl Actor {
         self.credential.as_ref()?.sign_in.as_ref()
     }
 
+    /// The key that the actor signed in with, if any.
+    pub fn sign_in_key(&self) -> Option<Fingerprint> {
+        self.sign_in()?.fingerprint
+    }
+
     pub fn is(&self, person: &str) -> bool {
         self.sign_in().is_some_and(|sign_in| sign_in.person.as_str() == person)
     }
 
     pub(crate) fn origin(&self, at: Time) -> Origin {
-        let person = self.powers.person.clone();
+        let person = self.permissions.person.clone();
         let token = self.token().cloned();
         Origin { at, by: self.name.clone(), person, key: self.by.1, token }
-    }
-}
-
-impl Service {
-    pub async fn authenticate(&self, bearer: &str, address: IpAddr) -> Result<Actor> {
-        Actor::identify(
-            &mut self.store.read_credentials().await?,
-            Digest::of(bearer),
-            Some(address),
-        )
-        .await
-    }
-
-    pub fn whoami(&self, actor: &Actor) -> Caller {
-        Caller {
-            actor: actor.name.clone(),
-            id: actor.credential.as_ref().map(|credential| credential.id.clone()),
-            person: actor.sign_in().map(|sign_in| sign_in.person.clone()),
-            fingerprint: actor.sign_in().map(|sign_in| sign_in.fingerprint),
-            bot: actor.powers.bot.clone(),
-            roles: actor.powers.roles.clone(),
-            banned_in: actor.powers.banned_in.clone(),
-            expires_at: actor.credential.as_ref().and_then(|credential| credential.expires_at),
-            pin: self.keyring().tls_authority.pin().ok().filter(|_| self.reach.own_tls),
-        }
     }
 }

@@ -1,5 +1,37 @@
 //! Authentication and authorization.
 
-pub mod action;
-pub mod actor;
-pub mod powers;
+mod action;
+mod actor;
+pub(crate) mod permissions;
+
+use std::net::IpAddr;
+
+use keylist::Digest;
+use keyvouch_api::sign_ins::Caller;
+
+use crate::error::Result;
+use crate::service::Service;
+
+pub use action::Action;
+pub use actor::Actor;
+
+impl Service {
+    pub async fn authenticate(&self, bearer: &str, address: IpAddr) -> Result<Actor> {
+        let mut db = self.store.read_credentials().await?;
+        Actor::identify(&mut db, Digest::of(bearer), Some(address)).await
+    }
+
+    pub fn whoami(&self, actor: &Actor) -> Caller {
+        Caller {
+            actor: actor.name.clone(),
+            id: actor.credential.as_ref().map(|credential| credential.id.clone()),
+            person: actor.sign_in().map(|sign_in| sign_in.person.clone()),
+            fingerprint: actor.sign_in_key(),
+            bot: actor.permissions.bot.clone(),
+            roles: actor.permissions.roles.clone(),
+            banned_in: actor.permissions.banned_in.clone(),
+            expires_at: actor.credential.as_ref().and_then(|credential| credential.expires_at),
+            pin: self.keyring().tls_authority.pin().ok().filter(|_| self.reach.own_tls),
+        }
+    }
+}

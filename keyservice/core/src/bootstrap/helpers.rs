@@ -4,13 +4,15 @@
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use keylist::Digest;
 use keyvouch_api::bootstrap::Helper;
 use keyvouch_data_dir::DataDir;
+
+use crate::lock::lock;
 
 #[derive(Default)]
 pub struct Helpers {
@@ -45,7 +47,7 @@ impl Helpers {
     fn load(&self, path: &Path) -> Result<Loaded> {
         let found = fs::metadata(path)?;
         let stamp = (found.len(), found.modified()?);
-        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut loaded = lock(&self.loaded);
         loaded.retain(|one| one.path != path || one.stamp == stamp);
         if let Some(one) = loaded.iter().find(|one| one.path == path) {
             return Ok(one.clone());

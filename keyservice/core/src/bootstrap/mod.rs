@@ -13,17 +13,11 @@ use keyvouch_api::bootstrap::NewBootstrap;
 use keyvouch_api::join_tokens::{CreateJoinToken, JoinToken};
 
 use self::helpers::Helpers;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::clock::now;
 use crate::clusters::lookup::find_cluster;
-use crate::clusters::sql::ClusterRow;
-use crate::db::Db;
-use crate::error::{Code, Error, Result};
 use crate::join_tokens::MakeJoinToken;
 use crate::lists;
 use crate::lists::sql::EffectiveGrant;
-use crate::service::Service;
+use crate::prelude::*;
 
 /// Byte limits on the JSON of a list's keys and labels. They keep a config within 16 KiB, the smallest
 /// user data limit of any cloud.
@@ -125,7 +119,7 @@ async fn break_glass(db: &mut Db, cluster: &ClusterRow) -> Result<Vec<EffectiveG
         return Err(Error::new(Code::Halted, format!("cluster {name} is halted after a rollback"))
             .hint(format!("see `keyvouch cluster show {name}`")));
     }
-    lists::break_glass(db, cluster, now()).await
+    lists::break_glass(db, cluster).await
 }
 
 /// Chooses the key records for machines that use this token. Also returns warnings.

@@ -5,25 +5,15 @@ pub mod sql;
 use keylist::Name;
 use keyvouch_api::bots::{Bot, BotGrant, CreateBot};
 use keyvouch_api::revocations::Made;
-use keyvouch_api::{Listing, Paging};
 
-use crate::audit::event::Event;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::change::{Change, Urgency};
-use crate::clock::now;
 use crate::clusters::lookup::viewable;
-use crate::db::Db;
-use crate::error::{Code, Error, Result};
-use crate::page::window;
-use crate::service::Service;
-use crate::write::Write;
+use crate::prelude::*;
 
 impl Service {
     pub async fn bots(&self, actor: &Actor, paging: Paging) -> Result<Listing<Bot>> {
         let mut db = self.store.read().await?;
         let among = viewable(&mut db, actor, None).await?;
-        let mut listing = db.bots(window(paging.limit, paging.after)?).await?;
+        let mut listing = db.bots(Window::of(paging)?).await?;
         for bot in &mut listing.items {
             add_holdings(&mut db, actor, &among, bot).await?;
         }
@@ -49,9 +39,7 @@ impl Change for CreateBot {
     async fn apply(self, write: &mut Write<'_>) -> Result<Bot> {
         let Self { name } = self;
         if let Some(name) = write.db.bot_in_any_case(&name).await? {
-            return Err(Error::new(Code::Exists, format!("the bot {name} exists"))
-                .field("name")
-                .hint("see `keyvouch bot show`"));
+            return Err(Error::exists(format!("the bot {name}"), "bot show"));
         }
         write.db.insert_bot(&name, &write.origin).await?;
         let bot = find(&mut write.db, name.as_str()).await?;
@@ -100,9 +88,9 @@ async fn add_holdings(db: &mut Db, actor: &Actor, among: &[Name], bot: &mut Bot)
     bot.roles = db.roles_of_bot(&bot.name).await?;
     bot.roles.retain(|held| may_view(&held.cluster));
     bot.tokens = db.credentials_of_bot(&bot.name).await?;
-    bot.tokens.retain(|made| made.is_live(now()) && may_view(&made.cluster));
+    bot.tokens.retain(|made| made.is_live(db.now) && may_view(&made.cluster));
     for cluster in among {
-        let grants = db.team_grants_of_bot(cluster, &bot.name, now()).await?;
+        let grants = db.team_grants_of_bot(cluster, &bot.name).await?;
         bot.grants
             .extend(grants.into_iter().map(|grant| BotGrant { cluster: cluster.clone(), grant }));
     }

@@ -25,8 +25,8 @@ impl Db {
     }
 
     pub(crate) async fn insert_bot(&mut self, name: &Name, by: &Origin) -> Result<()> {
-        let row = values![name, self.next_seq(1).await?, by.at, by.by];
-        self.run_values("INSERT INTO bots (name, seq, created_at, created_by)", vec![row], "").await
+        let seq = self.next_seq(1).await?;
+        self.insert("bots", columns! { name, seq, created_at: by.at, created_by: by.by }).await
     }
 
     /// Deletes the bot with its roles and grants.

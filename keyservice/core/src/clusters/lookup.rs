@@ -2,8 +2,8 @@
 
 use keylist::Name;
 
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
+use crate::auth::Action;
+use crate::auth::Actor;
 use crate::clusters::sql::ClusterRow;
 use crate::db::Db;
 use crate::error::{Error, Result};
@@ -25,7 +25,7 @@ pub(crate) async fn viewable(db: &mut Db, actor: &Actor, only: Option<&str>) -> 
         return Ok(vec![view_cluster(db, actor, name).await?.name]);
     }
     actor.authorize(Action::ViewAnyCluster)?;
-    let names = db.all_clusters().await?.into_iter().map(|cluster| cluster.name);
+    let names = db.cluster_names().await?.into_iter();
     Ok(names.filter(|name| actor.may(Action::View(Some(name.as_str())))).collect())
 }
 

@@ -5,19 +5,11 @@ pub mod sql;
 
 use keylist::Span;
 use keyvouch_api::clusters::{Cluster, ClusterSettings};
-use keyvouch_api::{Listing, Paging};
 
 use self::lookup::viewable;
 use self::sql::ClusterRow;
-use crate::audit::event::Event;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::change::{Change, Urgency};
-use crate::error::{Code, Error, Result};
-use crate::grants::terms::lifetime;
-use crate::page::window;
-use crate::service::Service;
-use crate::write::Write;
+use crate::grants::rules::lifetime;
+use crate::prelude::*;
 
 const LOGIN_RETENTION: Span = Span::from_secs(90 * 86_400);
 
@@ -41,9 +33,7 @@ impl Service {
     pub async fn clusters(&self, actor: &Actor, paging: Paging) -> Result<Listing<Cluster>> {
         let mut db = self.store.read().await?;
         let names = viewable(&mut db, actor, None).await?;
-        let Listing { items, next } =
-            db.clusters(&names, window(paging.limit, paging.after)?).await?;
-        Ok(Listing { items: items.into_iter().map(Cluster::from).collect(), next })
+        Ok(db.clusters(&names, Window::of(paging)?).await?.map(Cluster::from))
     }
 
     pub async fn cluster(&self, actor: &Actor, name: &str) -> Result<Cluster> {
@@ -116,17 +106,15 @@ impl Change for RemoveCluster<'_> {
     async fn apply(self, write: &mut Write<'_>) -> Result<()> {
         let Self(name, force) = self;
         let cluster = write.cluster(name).await?;
-        let (active, holding) = write.db.count_nodes(&cluster.name, write.origin.at).await?;
+        let (active, holding) = write.db.count_nodes(&cluster.name).await?;
         if active > 0 {
-            return Err(Error::new(Code::Conflict, format!("the cluster has {active} nodes"))
+            return Err(Error::conflict(format!("the cluster has {active} nodes"))
                 .hint("remove them first"));
         }
         if !force && (holding > 0 || write.db.has_grants(&cluster.name).await?) {
-            return Err(Error::new(
-                Code::NeedsForce,
+            return Err(Error::needs_force(
                 "the cluster has grants, or removed nodes that would get no more revocations",
             )
-            .field("force")
             .hint("to remove it all the same, add --force"));
         }
         write.remove_cluster(&cluster).await?;
@@ -160,7 +148,7 @@ async fn configure(
     let break_glass = write.db.break_glass_grants(&before.name).await?;
     let any_holds = |bits| break_glass.iter().any(|effective| effective.holds(now, bits));
     if any_holds(before.settings.min_rsa_bits) && !any_holds(settings.min_rsa_bits) {
-        return Err(Error::new(Code::Conflict, "no break-glass key is that strong")
+        return Err(Error::conflict("no break-glass key is that strong")
             .field("min_rsa_bits")
             .hint("add a stronger one first, or remove them"));
     }

@@ -8,41 +8,26 @@ use keyvouch_api::Listing;
 
 use crate::db::{Db, Window};
 
-#[derive(Debug, Clone)]
-pub struct ClusterRow {
-    pub name: Name,
-    /// Distinguishes this cluster from an earlier one with the same name.
-    pub seq: i64,
-    pub settings: Settings,
-    pub login_retention: Span,
-    pub epoch: u64,
-    pub counter: u64,
-    pub change: Digest,
-    pub root: Digest,
-    pub low_water: u64,
-    pub revision: i64,
-    pub nodes_revision: i64,
-    pub halted_at: Option<Time>,
-    pub halted_epoch: Option<u64>,
-    pub created_at: Time,
+row! {
+    #[derive(Debug, Clone)]
+    pub struct ClusterRow {
+        pub name: Name,
+        /// Distinguishes this cluster from an earlier one with the same name.
+        pub seq: i64,
+        pub settings: Settings,
+        pub login_retention: Span,
+        pub epoch: u64,
+        pub counter: u64,
+        pub change: Digest,
+        pub root: Digest,
+        pub low_water: u64,
+        pub revision: i64,
+        pub nodes_revision: i64,
+        pub halted_at: Option<Time>,
+        pub halted_epoch: Option<u64>,
+        pub created_at: Time,
+    }
 }
-
-row!(ClusterRow {
-    name,
-    seq,
-    settings,
-    login_retention,
-    epoch,
-    counter,
-    change,
-    root,
-    low_water,
-    revision,
-    nodes_revision,
-    halted_at,
-    halted_epoch,
-    created_at,
-});
 
 impl ClusterRow {
     pub fn generation(&self) -> Generation {
@@ -63,6 +48,10 @@ impl Db {
         self.all(sql!("SELECT * FROM clusters ORDER BY seq")).await
     }
 
+    pub(crate) async fn cluster_names(&mut self) -> Result<Vec<Name>> {
+        self.all(sql!("SELECT name FROM clusters ORDER BY seq")).await
+    }
+
     pub(super) async fn clusters(
         &mut self,
         among: &[Name],
@@ -79,38 +68,26 @@ impl Db {
         now: Time,
     ) -> Result<ClusterRow> {
         let seq = self.next_seq(1).await?;
-        let page = keylist::list::empty_page();
-        let change = Digest::default();
-        let root = Digest::of(&page);
-        let cluster = self
-            .one(sql!(
-                "INSERT INTO clusters (name, seq, settings, login_retention, epoch, counter, change,
-                root, low_water, revision, nodes_revision, halted_at, halted_epoch, created_at) VALUES (?, ?, ?, ?, 1, 0, ?, ?, 0, 0, 0, NULL, NULL, ?) RETURNING *",
-                name, seq, Settings::default(), login_retention, change, root, now
-            ))
-            .await?;
-        self.run(sql!(
-            "INSERT INTO pages (cluster, digest, superseded_at, body) VALUES (?, ?, NULL, ?)",
-            name,
-            root,
-            page
-        ))
-        .await?;
-        Ok(cluster)
+        let body = keylist::list::empty_page();
+        let root = Digest::of(&body);
+        let cluster = columns! {
+            name, seq, login_retention, root, created_at: now, settings: Settings::default(),
+            change: Digest::default(), epoch: 1_u64, counter: 0_u64, low_water: 0_u64,
+            revision: 0_i64, nodes_revision: 0_i64
+        };
+        self.insert("clusters", cluster).await?;
+        self.insert("pages", columns! { cluster: name, digest: root, body }).await?;
+        self.one(sql!("SELECT * FROM clusters WHERE name = ?", name)).await
     }
 
     /// Writes the row back under a new revision.
     pub(crate) async fn update_cluster(&mut self, c: &mut ClusterRow) -> Result<()> {
         c.revision = self.next_seq(1).await?;
-        self.run(sql!(
-            "UPDATE clusters SET settings = ?, login_retention = ?, epoch = ?, counter = ?, change = ?,
-                root = ?, low_water = ?, revision = ?, nodes_revision = ?, halted_at = ?,
-                halted_epoch = ? WHERE name = ?",
-            c.settings, c.login_retention, c.epoch, c.counter, c.change, c.root, c.low_water,
-            c.revision, c.nodes_revision, c.halted_at, c.halted_epoch, c.name
-        ))
-        .await
-        .map(drop)
+        let set = columns! { ; c {
+            settings, login_retention, epoch, counter, change, root, low_water, revision,
+            nodes_revision, halted_at, halted_epoch
+        } };
+        self.update("clusters", set, sql!("name = ?", c.name)).await
     }
 
     pub(crate) async fn delete_cluster(&mut self, name: &Name) -> Result<()> {
@@ -122,14 +99,13 @@ impl Db {
         ] {
             self.delete_in_batches(table, key, sql!("cluster = ?", name)).await?;
         }
-        self.run(sql!("DELETE FROM clusters WHERE name = ?", name)).await.map(drop)
+        self.run(sql!("DELETE FROM clusters WHERE name = ?", name)).await
     }
 
     /// Adds the cluster's present position to its history.
-    pub(crate) async fn insert_change(&mut self, c: &ClusterRow, now: Time) -> Result<()> {
-        let row = values![c.name, c.epoch, c.counter, c.change, now];
-        self.run_values("INSERT INTO changes (cluster, epoch, counter, change, at)", vec![row], "")
-            .await
+    pub(crate) async fn insert_change(&mut self, c: &ClusterRow) -> Result<()> {
+        let row = columns! { cluster: c.name, at: self.now; c { epoch, counter, change } };
+        self.insert("changes", row).await
     }
 
     pub(crate) async fn is_in_history(

@@ -8,8 +8,10 @@ use keylist::{
     Span, Time,
 };
 use keyvouch_api::access::Via;
+use keyvouch_api::health::NodeState;
 use keyvouch_api::revocations::{MadeKind, RevocationKind};
 use keyvouch_api::roles::Role;
+use keyvouch_api::sign_ins::SignInMethod;
 use keyvouch_api::ssh::Purpose;
 use sqlx::any::AnyRow;
 use sqlx::{ColumnIndex, Row};
@@ -35,7 +37,7 @@ pub(crate) fn get<T: Column>(row: &AnyRow, name: impl ColumnIndex<AnyRow>) -> Re
     T::decode(row, name.index(row)?).with_context(|| format!("the column {name:?}"))
 }
 
-macro_rules! columns {
+macro_rules! stored_as {
     ($kind:ident, $raw:ty: $($type:ty),+ => |$value:ident| $encode:expr, |$stored:ident| $decode:expr) => {$(
         impl Bind for $type {
             const NULL: Value = Value::$kind(None);
@@ -55,19 +57,19 @@ macro_rules! columns {
     )+};
 }
 
-columns!(Integer, i64: i64 => |value| *value, |stored| stored);
-columns!(Integer, i64: u32 => |value| i64::from(*value), |stored| stored.try_into()?);
-columns!(Integer, i64: u64 => |value| i64::try_from(*value).unwrap_or(i64::MAX), |stored| stored.try_into()?);
-columns!(Integer, i64: bool => |value| i64::from(*value), |stored| stored != 0);
-columns!(Integer, i64: Time => |value| value.unix_ms(), |stored| Time::from_unix_ms(stored));
-columns!(Blob, Vec<u8>: Vec<u8> => |value| value.clone(), |stored| stored);
-columns!(Text, String: String, Account, Digest, Fingerprint, Name, Note, Options, PersonName, PublicKey, Selector, Span
+stored_as!(Integer, i64: i64 => |value| *value, |stored| stored);
+stored_as!(Integer, i64: u32 => |value| i64::from(*value), |stored| stored.try_into()?);
+stored_as!(Integer, i64: u64 => |value| i64::try_from(*value).unwrap_or(i64::MAX), |stored| stored.try_into()?);
+stored_as!(Integer, i64: bool => |value| i64::from(*value), |stored| stored != 0);
+stored_as!(Integer, i64: Time => |value| value.unix_ms(), |stored| Time::from_unix_ms(stored));
+stored_as!(Blob, Vec<u8>: Vec<u8> => |value| value.clone(), |stored| stored);
+stored_as!(Text, String: String, Account, Digest, Fingerprint, Name, Note, Options, PersonName, PublicKey, Selector, Span
     => |value| value.to_string(), |stored| stored.parse()?);
 // These types are stored as JSON.
-columns!(Text, String: Labels, Settings, Vec<PublicKey>
+stored_as!(Text, String: Labels, Settings, Vec<PublicKey>
     => |value| serde_json::json!(value).to_string(), |stored| serde_json::from_str(&stored)?);
 // These enums are stored as their JSON string, without quotes.
-columns!(Text, String: Cut, EndConnections, MadeKind, NodeStatus, Purpose, RevocationKind, Role, Via
+stored_as!(Text, String: Cut, EndConnections, MadeKind, NodeState, NodeStatus, Purpose, RevocationKind, Role, SignInMethod, Via
     => |value| serde_json::json!(value).as_str().unwrap_or_default().to_owned(),
        |stored| serde_json::from_value(stored.into())?);
 

@@ -1,9 +1,10 @@
 //! Database connections, and abandoning them when the server stops responding.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use keylist::Time;
 use keyvouch_data_dir::Location;
 use sqlx::any::AnyPoolOptions;
 use sqlx::pool::PoolConnection;
@@ -13,6 +14,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::engine::Engine;
 use super::precedence::{Priority, Waiting, WriteLock};
+use crate::clock::Clock;
+use crate::error::Interrupted;
+use crate::lock::lock;
 
 /// How long a write yields to higher priorities, so revocations cannot starve nodes' confirmations.
 const YIELD_TIMEOUT: Duration = Duration::from_secs(2);
@@ -21,6 +25,7 @@ pub struct Store {
     location: Location,
     pools: Mutex<Arc<Pools>>,
     waiting: Waiting,
+    pub(crate) clock: Clock,
 }
 
 /// Each kind of work has its own connections, so that none waits for another's.
@@ -29,7 +34,7 @@ struct Pools {
     /// One connection for each priority, so other replicas can see waiting writes. SQLite shares one.
     writers: [AnyPool; 3],
     credentials: AnyPool,
-    pulse: AnyPool,
+    polling: AnyPool,
     abandoned: watch::Sender<bool>,
 }
 
@@ -39,8 +44,11 @@ pub struct Db {
     pub(crate) engine: Engine,
     abandoned: Abandoned,
     readers: AnyPool,
-    pub(crate) write_lock: Option<WriteLock>,
+    write_lock: Option<WriteLock>,
+    /// How many rows have been changed on this connection, by statements that return no rows.
     pub(crate) rows_changed: u64,
+    /// When the connection was taken. Its queries treat that as the present.
+    pub(crate) now: Time,
 }
 
 enum Handle {
@@ -93,7 +101,7 @@ impl Pools {
             readers: pool(4, engine.planning_settings())?,
             writers: [another()?, another()?, writer],
             credentials: pool(2, None)?,
-            pulse: pool(1, None)?,
+            polling: pool(1, None)?,
             abandoned: watch::Sender::new(false),
         })
     }
@@ -113,7 +121,12 @@ impl Store {
             .context("it does not answer");
         checked.flatten().with_context(|| format!("cannot open {location}"))?;
         let pools = Mutex::new(Pools::new(location)?.into());
-        Ok(Self { location: location.clone(), pools, waiting: Waiting::default() })
+        Ok(Self {
+            location: location.clone(),
+            pools,
+            waiting: Waiting::default(),
+            clock: Clock::default(),
+        })
     }
 
     /// Whether other replicas may be writing to it.
@@ -122,7 +135,7 @@ impl Store {
     }
 
     fn pools(&self) -> Arc<Pools> {
-        self.pools.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.pools).clone()
     }
 
     pub async fn read(&self) -> Result<Db> {
@@ -135,8 +148,8 @@ impl Store {
     }
 
     /// Returns the connection reserved for polling the database.
-    pub async fn pulse(&self) -> Result<Db> {
-        self.take(|pools| &pools.pulse, None).await
+    pub async fn poll(&self) -> Result<Db> {
+        self.take(|pools| &pools.polling, None).await
     }
 
     /// Reads the database as it is at one moment.
@@ -184,6 +197,7 @@ impl Store {
             readers: pools.readers.clone(),
             write_lock: None,
             rows_changed: 0,
+            now: self.clock.now(),
         })
     }
 
@@ -191,7 +205,7 @@ impl Store {
     /// otherwise hang forever.
     pub fn reconnect(&self) {
         if let Some(new) = Pools::new(&self.location).ok().filter(|_| self.is_shared()) {
-            let mut pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut pools = lock(&self.pools);
             std::mem::replace(&mut *pools, new.into()).abandoned.send_replace(true);
         }
     }
@@ -199,7 +213,7 @@ impl Store {
     pub async fn close(&self) {
         let pools = self.pools();
         for pool in
-            [&pools.readers, &pools.credentials, &pools.pulse].into_iter().chain(&pools.writers)
+            [&pools.readers, &pools.credentials, &pools.polling].into_iter().chain(&pools.writers)
         {
             pool.close().await;
         }
@@ -225,9 +239,21 @@ impl Db {
         Ok(())
     }
 
-    /// Counts the rows changed on this connection by statements that return no rows.
-    pub fn rows_changed(&self) -> u64 {
-        self.rows_changed
+    /// From now on, any statement of this write may fail with [`Interrupted`]. Its commit cannot.
+    pub fn allow_interruption(&mut self) {
+        self.write_lock.iter_mut().for_each(WriteLock::allow_interruption);
+    }
+
+    pub(super) async fn check_interruption(&mut self) -> Result<()> {
+        if let Some(lock) = &mut self.write_lock
+            && let Some(priority) = lock.check()?
+            && let Some(query) = self.engine.waiting_elsewhere(priority)
+        {
+            let query = sqlx::query(sqlx::AssertSqlSafe(query));
+            let found = self.abandoned().or(query.fetch_optional(self.connection())).await?;
+            anyhow::ensure!(found.is_none(), Interrupted);
+        }
+        Ok(())
     }
 
     pub(crate) fn connection(&mut self) -> &mut AnyConnection {

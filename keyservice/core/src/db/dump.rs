@@ -8,7 +8,8 @@ use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Column, Row};
 
 use super::column::Value;
-use super::{Db, migrate};
+use super::connections::Db;
+use super::migrate;
 
 /// A chunk is emitted once it holds this many rows or bytes.
 const ROWS: usize = 1000;

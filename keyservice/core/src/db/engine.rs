@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use keyvouch_data_dir::Location;
 
-use super::Priority;
+use super::precedence::Priority;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Engine {

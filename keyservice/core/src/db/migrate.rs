@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use sqlx::{AssertSqlSafe, Executor};
 
-use super::Db;
+use super::connections::Db;
 use super::engine::Engine;
 
 const MIGRATIONS: &[&str] = &[
@@ -14,6 +14,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/5-operations.sql"),
     include_str!("migrations/6-console.sql"),
     include_str!("migrations/7-ownership.sql"),
+    include_str!("migrations/8-sign-in-methods.sql"),
 ];
 
 /// Lists the tables of this schema version, in creation order.
@@ -44,7 +45,10 @@ impl Db {
 
     /// Clears the flag by which a migration leaves work for the service. Returns whether it was set.
     pub async fn take_upgrade(&mut self) -> Result<bool> {
-        Ok(self.run(sql!("UPDATE service SET upgrade_due = 0 WHERE upgrade_due = 1")).await? > 0)
+        Ok(self
+            .count_changed(sql!("UPDATE service SET upgrade_due = 0 WHERE upgrade_due = 1"))
+            .await?
+            > 0)
     }
 
     /// Applies pending migrations in this transaction, up to `up_to` or else the latest.
@@ -60,7 +64,7 @@ impl Db {
         {
             let script = AssertSqlSafe(self.engine.script(script));
             self.connection().execute(script).await?;
-            self.run(sql!("INSERT INTO migrations (version) VALUES (?)", version)).await?;
+            self.insert("migrations", columns! { version }).await?;
         }
         // Cached prepared statements still describe the old columns.
         if wanted > found {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use tokio::sync::watch;
 
-use super::Db;
+use crate::error::Interrupted;
 
 /// How long a write runs before it can be interrupted, and how often it asks about other replicas.
 const PERIOD: Duration = Duration::from_millis(50);
@@ -20,10 +20,6 @@ pub enum Priority {
     /// Takes access away, and is never interrupted.
     Urgent,
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("the write gave way to one that takes access away")]
-pub struct Interrupted;
 
 /// Counts this process's writes that wait for the write lock, by priority.
 #[derive(Clone, Default)]
@@ -73,30 +69,20 @@ impl WriteLock {
     pub fn is_long(&self) -> bool {
         self.began.elapsed() > 10 * PERIOD
     }
-}
 
-impl Db {
-    /// From now on, any statement of this write may fail with [`Interrupted`]. Its commit cannot.
     pub fn allow_interruption(&mut self) {
-        if let Some(lock) = &mut self.write_lock {
-            lock.asked = Some(lock.began);
-        }
+        self.asked = Some(self.began);
     }
 
-    pub(crate) async fn check_interruption(&mut self) -> Result<()> {
-        let Some(WriteLock { waiting, priority, began, asked: Some(asked) }) = &mut self.write_lock
-        else {
-            return Ok(());
-        };
+    /// Fails if the write must yield to one in this process. Returns its priority if it is time to
+    /// ask about other replicas.
+    pub fn check(&mut self) -> Result<Option<Priority>> {
+        let Self { waiting, priority, began, asked: Some(asked) } = self else { return Ok(None) };
         ensure!(began.elapsed() < PERIOD || !waiting.has_any_above(*priority), Interrupted);
-        if asked.elapsed() >= PERIOD
-            && let Some(query) = self.engine.waiting_elsewhere(*priority)
-        {
-            *asked = Instant::now();
-            let query = sqlx::query(sqlx::AssertSqlSafe(query));
-            let found = self.abandoned().or(query.fetch_optional(self.connection())).await?;
-            ensure!(found.is_none(), Interrupted);
+        if asked.elapsed() < PERIOD {
+            return Ok(None);
         }
-        Ok(())
+        *asked = Instant::now();
+        Ok(Some(*priority))
     }
 }

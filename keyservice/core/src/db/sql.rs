@@ -1,14 +1,16 @@
 //! Building and running statements. SQL text never comes from a request; values are bound.
 
 use anyhow::{Context, Result};
+use keylist::Name;
 use keyvouch_api::{Cursor, Listing};
 use sqlx::AssertSqlSafe;
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
 
-use super::Db;
 use super::column::{Bind, Column, Value, get};
+use super::connections::Db;
 use super::engine::Engine;
+use super::window::Window;
 
 /// The most values bound in one statement, well within every engine's limit.
 const VALUES: usize = 2000;
@@ -24,10 +26,34 @@ macro_rules! values {
     ($($value:expr),* $(,)?) => { vec![$($crate::db::column::Bind::bind(&$value)),*] };
 }
 
-/// Reads a struct from the columns that bear its fields' names. Fields after a `;` have no column,
-/// and start empty.
+/// Pairs values with their columns, in the syntax of a struct literal. After a `;`, `t { a, b }` is
+/// short for `a: t.a, b: t.b`.
+macro_rules! columns {
+    ($($name:ident $(: $value:expr)?),* $(,)? $(; $from:ident { $($field:ident),* $(,)? })*) => {
+        vec![
+            $((stringify!($name), columns!(@bind $name $($value)?)),)*
+            $($((stringify!($field), columns!(@bind $field $from.$field)),)*)*
+        ]
+    };
+    (@bind $name:ident) => { columns!(@bind $name $name) };
+    (@bind $name:ident $value:expr) => { $crate::db::column::Bind::bind(&$value) };
+}
+
+pub(crate) type Columns = Vec<(&'static str, Value)>;
+
+/// Reads a struct from the columns that have its fields' names. It takes either the struct's
+/// definition, or the fields of one from `api`, where those after a `;` have no column and start empty.
+///
+/// `sqlx::FromRow` does not fit: `api` and `keylist` would have to depend on sqlx, whose `Any` driver
+/// also reads no `bool` or `u64` from a BIGINT.
 macro_rules! row {
-    ($type:ty { $($field:ident $(: $column:literal)?),* $(,)? $(; $($empty:ident),*)? }) => {
+    ($(#[$meta:meta])* $vis:vis struct $type:ident {
+        $($(#[$doc:meta])* $field_vis:vis $field:ident $(as $column:literal)?: $field_type:ty,)*
+    }) => {
+        $(#[$meta])* $vis struct $type { $($(#[$doc])* $field_vis $field: $field_type,)* }
+        row!($type { $($field $(as $column)?),* });
+    };
+    ($type:ty { $($field:ident $(as $column:literal)?),* $(,)? $(; $($empty:ident),*)? }) => {
         impl $crate::db::sql::Row for $type {
             fn read(row: &sqlx::any::AnyRow) -> anyhow::Result<Self> {
                 Ok(Self {
@@ -57,26 +83,10 @@ impl<A: Column, B: Column> Row for (A, B) {
     }
 }
 
-/// Two things read from one row.
-pub struct Both<A, B>(pub A, pub B);
-
-impl<A: Row, B: Row> Row for Both<A, B> {
-    fn read(row: &AnyRow) -> Result<Self> {
-        Ok(Self(A::read(row)?, B::read(row)?))
-    }
-}
-
 #[derive(Clone)]
 pub(crate) struct Sql {
     text: String,
     values: Vec<Value>,
-}
-
-/// A page of a listing, checked against the limits.
-#[derive(Debug, Clone, Copy)]
-pub struct Window {
-    pub limit: u32,
-    pub after: Option<Cursor>,
 }
 
 impl Sql {
@@ -109,6 +119,11 @@ impl Sql {
         self.then(Self::new(text, values.iter().map(Bind::bind).collect()))
     }
 
+    /// Keeps the rows of these clusters, or all rows for `None`.
+    pub fn among(self, clusters: Option<&[Name]>) -> Self {
+        clusters.into_iter().fold(self, |sql, clusters| sql.and_in("cluster", clusters))
+    }
+
     fn query(self, engine: Engine) -> Query<'static, sqlx::Any, AnyArguments> {
         self.values.into_iter().fold(
             sqlx::query(AssertSqlSafe(engine.statement(self.text))),
@@ -126,8 +141,12 @@ fn marks(count: usize) -> String {
 }
 
 impl Db {
-    /// Returns how many rows it changed.
-    pub(crate) async fn run(&mut self, sql: Sql) -> Result<u64> {
+    pub(crate) async fn run(&mut self, sql: Sql) -> Result<()> {
+        self.count_changed(sql).await.map(drop)
+    }
+
+    /// Runs the statement, and returns how many rows it changed.
+    pub(crate) async fn count_changed(&mut self, sql: Sql) -> Result<u64> {
         self.check_interruption().await?;
         let query = sql.query(self.engine);
         let changed = self.abandoned().or(query.execute(self.connection())).await?.rows_affected();
@@ -198,8 +217,31 @@ impl Db {
             .then(some)
             .then(condition)
             .then(sql!("LIMIT {VALUES})"));
-        while self.run(delete.clone()).await? == VALUES as u64 {}
+        while self.count_changed(delete.clone()).await? == VALUES as u64 {}
         Ok(self.rows_changed - before)
+    }
+
+    pub(crate) async fn insert(&mut self, table: &str, row: Columns) -> Result<()> {
+        self.insert_all(table, vec![row], "").await
+    }
+
+    /// Inserts rows that have the same columns. `on_conflict` is an ON CONFLICT clause, or empty.
+    pub(crate) async fn insert_all(
+        &mut self,
+        table: &str,
+        rows: Vec<Columns>,
+        on_conflict: &str,
+    ) -> Result<()> {
+        let names = Vec::from_iter(rows.iter().take(1).flatten().map(|(name, _)| *name)).join(", ");
+        let values = |row: Columns| row.into_iter().map(|(_, value)| value).collect();
+        let rows = rows.into_iter().map(values).collect();
+        self.run_values(&format!("INSERT INTO {table} ({names})"), rows, on_conflict).await
+    }
+
+    pub(crate) async fn update(&mut self, table: &str, set: Columns, condition: Sql) -> Result<()> {
+        let (names, values): (Vec<_>, _) = set.into_iter().unzip();
+        let update = format!("UPDATE {table} SET {} = ? WHERE", names.join(" = ?, "));
+        self.run(Sql::new(update, values).then(condition)).await
     }
 
     /// Runs `before VALUES (...), (...) after` over all the rows.

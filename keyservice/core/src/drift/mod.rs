@@ -9,20 +9,14 @@ use keylist::head::NodeStatus;
 use keylist::scan::{MOST_REPORTED, Scan, Stray};
 use keylist::{Fingerprint, Line, Name, Selector, Time};
 use keyvouch_api::drift::{DriftFilter, LastScan, NodeDrift, StrayKey, StrayState};
-use keyvouch_api::{Listing, limits};
 use keyvouch_import::lines::without_bad_comment;
 
 use self::sql::{ScanRow, StrayRow};
-use crate::auth::actor::Actor;
-use crate::clock::{ago, now};
-use crate::db::{Db, Window};
-use crate::error::{Code, Error, Result};
 use crate::fleet::{Member, clipped};
 use crate::lists::sql::EffectiveGrant;
 use crate::nodes;
 use crate::nodes::sql::NodeRow;
-use crate::page::window;
-use crate::service::Service;
+use crate::prelude::*;
 
 impl Service {
     /// Stores a scan under the node that sent it, whatever name it contains. Entries over a limit are
@@ -46,8 +40,8 @@ impl Service {
         strays.sort_by_key(|stray| !stray.live);
         let strays: Vec<_> = strays.iter().take(MOST_REPORTED).map(|s| checked(&node, s)).collect();
         // A future timestamp would keep the scan from ever looking stale.
-        let scan = ScanRow { node, scanned_at: scanned_at.min(now()), wired, reads_krl, gaps };
-        let _guard = self.fleet.node_write.lock().await;
+        let scan = ScanRow { node, scanned_at: scanned_at.min(self.now()), wired, reads_krl, gaps };
+        let _guard = self.fleet.queues.other_writes.lock().await;
         let mut db = self.store.write().await?;
         db.replace_scan(&scan, &strays).await?;
         Ok(db.commit().await?)
@@ -61,7 +55,7 @@ impl Service {
         filter: DriftFilter,
     ) -> Result<Listing<NodeDrift>> {
         let (mut db, cluster) = self.view_nodes(actor, cluster).await?;
-        let Window { limit, after } = window(filter.limit, filter.after)?;
+        let Window { limit, after } = Window::new(filter.limit, filter.after)?;
         let window = Window { limit: limit.min(limits::DRIFT_PAGE), after };
         let Listing { items: nodes, next } = match &filter.node {
             Some(name) => {
@@ -73,7 +67,7 @@ impl Service {
                 }
                 Listing { items: vec![node], next: None }
             }
-            None => db.nodes(&cluster.name, Some(now()), window).await?,
+            None => db.nodes(&cluster.name, Some(db.now), window).await?,
         };
 
         let ids: Vec<_> = nodes.iter().map(|node| node.id.clone()).collect();
@@ -81,13 +75,13 @@ impl Service {
         let mut scans: HashMap<_, _> = scans.collect();
         let strays = db.strays(&ids, filter.fingerprint).await?;
         let statuses = KeyStatuses::load(&mut db, &cluster.name, &strays).await?;
-        let silent_since = ago(filter.silent_after.map_or(limits::SILENCE, Into::into));
+        let silent_since = db.now - filter.silent_after.map_or(limits::SILENCE, Into::into);
         let describe = |node: NodeRow| {
             let own = strays.iter().filter(|stray| stray.node == node.id);
             NodeDrift {
                 last_seen: node.last_seen,
                 silent: node.last_seen.unwrap_or(node.created_at) < silent_since,
-                scan: scans.remove(&node.id).map(last_scan),
+                scan: scans.remove(&node.id).map(|scan| last_scan(scan, db.now)),
                 strays: own.map(|stray| statuses.of(stray, &node)).collect(),
                 node: node.name,
             }
@@ -111,9 +105,9 @@ fn checked(node: &Name, stray: &Stray) -> StrayRow {
     }
 }
 
-fn last_scan(ScanRow { scanned_at, wired, reads_krl, gaps, .. }: ScanRow) -> LastScan {
+fn last_scan(ScanRow { scanned_at, wired, reads_krl, gaps, .. }: ScanRow, now: Time) -> LastScan {
     let gaps = gaps.lines().map(str::to_owned).collect();
-    LastScan { scanned_at, stale: scanned_at < ago(limits::STALE_SCAN), wired, reads_krl, gaps }
+    LastScan { scanned_at, stale: scanned_at < now - limits::STALE_SCAN, wired, reads_krl, gaps }
 }
 
 /// The cluster's current bans and grants for some stray keys.
@@ -132,7 +126,7 @@ impl KeyStatuses {
         for effective in db.effective_grants(cluster, &keys).await? {
             effective_grants.entry(effective.fingerprint).or_default().push(effective);
         }
-        Ok(Self { banned, effective_grants, now: now() })
+        Ok(Self { banned, effective_grants, now: db.now })
     }
 
     fn of(&self, stray: &StrayRow, node: &NodeRow) -> StrayKey {

@@ -5,40 +5,35 @@ use keylist::{Account, Fingerprint, Name, Time};
 
 use crate::db::Db;
 
-pub struct ScanRow {
-    pub node: Name,
-    pub scanned_at: Time,
-    pub wired: bool,
-    pub reads_krl: bool,
-    /// The scan's gaps, one on each line.
-    pub gaps: String,
+row! {
+    pub struct ScanRow {
+        pub node: Name,
+        pub scanned_at: Time,
+        pub wired: bool,
+        pub reads_krl: bool,
+        /// The scan's gaps, one on each line.
+        pub gaps: String,
+    }
 }
 
-row!(ScanRow { node, scanned_at, wired, reads_krl, gaps });
-
-pub struct StrayRow {
-    pub node: Name,
-    pub account: String,
-    pub fingerprint: Option<Fingerprint>,
-    pub line: Option<String>,
-    pub source: String,
-    pub live: bool,
+row! {
+    pub struct StrayRow {
+        pub node: Name,
+        pub account: String,
+        pub fingerprint: Option<Fingerprint>,
+        pub line: Option<String>,
+        pub source: String,
+        pub live: bool,
+    }
 }
-
-row!(StrayRow { node, account, fingerprint, line, source, live });
 
 impl Db {
     pub(super) async fn replace_scan(&mut self, scan: &ScanRow, strays: &[StrayRow]) -> Result<()> {
-        let ScanRow { node, scanned_at, wired, reads_krl, gaps } = scan;
-        self.run(sql!("DELETE FROM scans WHERE node = ?", node)).await?;
-        let row = values![node, scanned_at, wired, reads_krl, gaps];
-        let insert = "INSERT INTO scans (node, scanned_at, wired, reads_krl, gaps)";
-        self.run_values(insert, vec![row], "").await?;
-        let row = |(place, s): (i64, &StrayRow)| {
-            values![s.node, place, s.account, s.fingerprint, s.line, s.source, s.live]
-        };
-        let insert = "INSERT INTO strays (node, place, account, fingerprint, line, source, live)";
-        self.run_values(insert, (0..).zip(strays).map(row).collect(), "").await
+        self.run(sql!("DELETE FROM scans WHERE node = ?", scan.node)).await?;
+        self.insert("scans", columns! { ; scan { node, scanned_at, wired, reads_krl, gaps } })
+            .await?;
+        let row = |(place, s): (i64, &StrayRow)| columns! { place; s { node, account, fingerprint, line, source, live } };
+        self.insert_all("strays", (0..).zip(strays).map(row).collect(), "").await
     }
 
     pub(super) async fn scans(&mut self, nodes: &[Name]) -> Result<Vec<ScanRow>> {

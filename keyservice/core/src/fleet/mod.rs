@@ -1,143 +1,122 @@
-//! Serving nodes. What they ask most is answered from memory: a node that waits, or finds nothing
-//! changed, costs no database connection.
+//! Serving nodes from memory: a node that waits, or finds nothing changed, costs no database
+//! connection. Each write tells the [`Fleet`] what it has committed.
 
-mod credentials;
-mod heads;
+mod clusters;
 mod history;
-mod members;
+mod nodes;
 mod pages;
 mod queue;
-mod replicas;
-mod sightings;
-pub mod sql;
+mod reports;
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use keylist::protocol::{EnrollReply, LoginsRequest, Position, WaitReply, WaitRequest};
-use keylist::{Digest, Name};
+use keylist::protocol::{
+    EnrollReply, EnrollRequest, LoginsRequest, Report, WaitReply, WaitRequest,
+};
+use keylist::{Digest, Time};
 use keyvouch_api::limits;
-use moka::sync::Cache;
 use tokio::sync::watch;
 
-use self::members::{CachedNode, NodeInCluster, unknown_node};
 use self::queue::Queue;
 use crate::clusters::sql::ClusterRow;
+use crate::db::Store;
 use crate::error::Result;
-use crate::nodes::enrolment::{Enrolment, JoinTokenInfo};
-use crate::nodes::sql::NodeRow;
-use crate::service::Service;
+use crate::join_tokens::sql::JoinSecret;
+use crate::nodes::sql::{NodeReport, NodeRow};
 
-pub use members::Member;
+pub use nodes::Member;
 pub(crate) use queue::{Answers, BATCH};
 
-pub(crate) struct Fleet {
-    clusters: Mutex<HashMap<Name, watch::Sender<Arc<ClusterRow>>>>,
-    /// Cached nodes, by the digest of their credential.
-    nodes: Cache<Digest, Arc<CachedNode>>,
-    /// Positions that were found in the history of the cluster with this `seq`.
-    history: Cache<(i64, Position), ()>,
-    pages: pages::PageCache,
-    reports: sightings::Unsaved,
-    last_read: replicas::LastRead,
+pub struct Fleet {
+    store: Arc<Store>,
+    pub(crate) clusters: Arc<clusters::Clusters>,
+    pub(crate) nodes: nodes::Nodes,
+    pub(crate) history: history::History,
+    pub pages: pages::PageCache,
+    pub(crate) reports: reports::Reports,
+    pub(crate) queues: Queues,
+    /// When this replica last began to read the clusters, and whether the database answered.
+    pub(crate) last_read: tokio::sync::Mutex<Option<(Instant, bool)>>,
     /// The rank of the newest keys that the database knows of.
-    newest_keys: Mutex<(u64, u64)>,
-    /// Batches lookups of credentials that `nodes` lacks.
-    node_lookups: Queue<Digest, NodeInCluster>,
-    /// Batches lookups of positions that `history` lacks.
-    positions: Queue<(Name, (i64, Position)), bool>,
-    /// Batches requests to reread the clusters before signing.
-    signers: Queue<(), ()>,
-    /// Batches lookups of join tokens, by the digest of their secret.
-    pub joiners: Queue<Digest, JoinTokenInfo>,
-    pub enrolments: Queue<Enrolment, EnrollReply>,
-    pub logins: Queue<(NodeRow, LoginsRequest), ()>,
-    /// Held during a node's unbatched write, so at most one such write waits for the database.
-    pub node_write: tokio::sync::Mutex<()>,
+    pub(crate) newest_keys: Mutex<(u64, u64)>,
     stopping: watch::Sender<bool>,
 }
 
-impl Default for Fleet {
-    fn default() -> Self {
-        Self {
-            clusters: Mutex::default(),
-            nodes: Cache::new(250_000),
-            history: Cache::new(10_000),
-            pages: pages::PageCache::default(),
-            reports: sightings::Unsaved::default(),
-            last_read: replicas::LastRead::default(),
-            newest_keys: Mutex::default(),
-            node_lookups: Queue::default(),
-            positions: Queue::default(),
-            signers: Queue::default(),
-            joiners: Queue::default(),
-            enrolments: Queue::default(),
-            logins: Queue::default(),
-            node_write: tokio::sync::Mutex::default(),
-            stopping: watch::Sender::new(false),
-        }
-    }
+/// Nodes' requests that wait for the service to use the database.
+#[derive(Default)]
+pub(crate) struct Queues {
+    /// Requests to read the clusters again before signing.
+    pub signers: Queue<(), ()>,
+    /// Lookups of join tokens, by the digest of their secret.
+    pub joiners: Queue<Digest, JoinSecret>,
+    pub enrolments: Queue<(JoinTokenBearer, EnrollRequest), EnrollReply>,
+    pub logins: Queue<(NodeRow, LoginsRequest), ()>,
+    /// Held during a node's unbatched write, so at most one such write waits for the database.
+    pub other_writes: tokio::sync::Mutex<()>,
+}
+
+/// The bearer of a join token, which may be expired or used up.
+#[derive(Clone)]
+pub struct JoinTokenBearer {
+    pub(crate) token: JoinSecret,
+    pub(crate) address: IpAddr,
 }
 
 impl Fleet {
-    /// Serves nodes from this committed row, unless a later revision is already published.
-    pub(crate) fn publish(&self, cluster: ClusterRow) {
-        let cluster = Arc::new(cluster);
-        let mut clusters = lock(&self.clusters);
-        let sender = clusters
-            .entry(cluster.name.clone())
-            .or_insert_with(|| watch::Sender::new(cluster.clone()));
-        sender.send_if_modified(|known| {
-            let is_later = cluster.revision > known.revision;
-            if is_later {
-                *known = cluster;
+    pub(crate) fn new(store: Arc<Store>) -> Self {
+        let clusters = Arc::<clusters::Clusters>::default();
+        Self {
+            nodes: nodes::Nodes::new(store.clone(), clusters.clone()),
+            history: history::History::new(store.clone()),
+            pages: pages::PageCache::new(store.clone()),
+            reports: reports::Reports::new(store.clone()),
+            queues: Queues::default(),
+            last_read: Default::default(),
+            newest_keys: Mutex::default(),
+            stopping: watch::Sender::new(false),
+            clusters,
+            store,
+        }
+    }
+
+    pub async fn report(&self, member: &Member, report: &Report) -> Result<()> {
+        let node_report = self.node_report(&member.cluster, report).await?;
+        self.reports.add(&member.node().id, node_report);
+        Ok(())
+    }
+
+    /// Validates a report. A list that is not in the database's history confirms nothing.
+    pub(crate) async fn node_report(
+        &self,
+        cluster: &ClusterRow,
+        report: &Report,
+    ) -> Result<NodeReport> {
+        let installed = match report.installed {
+            Some(position) if self.history.contains(cluster, position).await? => {
+                Some(position.generation)
             }
-            is_later
-        });
-    }
-
-    pub(crate) fn forget(&self, removed: &ClusterRow) {
-        lock(&self.clusters).retain(|_, cluster| cluster.borrow().seq != removed.seq);
-    }
-
-    fn watch(&self, cluster: &Name) -> Option<watch::Receiver<Arc<ClusterRow>>> {
-        lock(&self.clusters).get(cluster).map(watch::Sender::subscribe)
-    }
-
-    fn cluster(&self, name: &Name) -> Option<Arc<ClusterRow>> {
-        lock(&self.clusters).get(name).map(|cluster| cluster.borrow().clone())
-    }
-
-    fn clusters(&self) -> HashMap<Name, Arc<ClusterRow>> {
-        lock(&self.clusters)
-            .iter()
-            .map(|(name, row)| (name.clone(), row.borrow().clone()))
-            .collect()
-    }
-}
-
-impl Service {
-    /// Serves the nodes' queues and saves their reports. Never returns.
-    pub(crate) async fn keep_serving_nodes(&self) {
-        let Fleet { node_lookups, positions, signers, joiners, enrolments, logins, .. } =
-            &self.fleet;
-        tokio::join!(
-            node_lookups.serve(|_| 1, |credentials| self.read_nodes(credentials)),
-            positions.serve(|_| 1, |positions| self.find_positions(positions)),
-            signers.serve(|()| 0, |signers| self.catch_up_for(signers)),
-            joiners.serve(|_| 1, |secrets| self.find_join_tokens(secrets)),
-            enrolments.serve(Enrolment::weight, |enrolments| self.enroll_together(enrolments)),
-            logins.serve(|(_, sent)| 4 + 4 * sent.events.len(), |sent| self.save_logins(sent)),
-            self.keep_saving_reports(),
-        );
+            _ => None,
+        };
+        Ok(NodeReport {
+            at: self.store.clock.now(),
+            lease: Time::from_unix_ms(0),
+            installed,
+            confirmed: installed.filter(|_| report.krl_current),
+            krl_current: installed.is_some() && report.krl_current,
+            helper_version: report.helper_version.as_deref().map(clipped),
+            error: report.error.as_deref().map(clipped),
+            krl_read_by_sshd: report.krl_read_by_sshd,
+        })
     }
 
     /// Waits until the cluster's list differs from the one that the node has installed.
     pub async fn wait(&self, member: &Member, request: WaitRequest) -> Result<WaitReply> {
         self.report(member, &request.report).await?;
-        let mut cluster = self.fleet.watch(&member.cluster.name).ok_or_else(unknown_node)?;
-        let mut stopping = self.fleet.stopping.subscribe();
+        let mut cluster =
+            self.clusters.watch(&member.cluster.name).ok_or_else(nodes::unknown_node)?;
+        let mut stopping = self.stopping.subscribe();
         let changed = tokio::select! {
             _ = cluster.wait_for(|cluster| Some(cluster.position()) != request.report.installed) => true,
             _ = stopping.wait_for(|stopping| *stopping) => false,
@@ -147,7 +126,7 @@ impl Service {
     }
 
     pub fn stop_waits(&self) {
-        self.fleet.stopping.send_replace(true);
+        self.stopping.send_replace(true);
     }
 }
 
@@ -155,8 +134,4 @@ impl Service {
 pub(crate) fn clipped(text: &str) -> String {
     let text = keylist::printable(text);
     text[..text.floor_char_boundary(keylist::limits::NOTE)].to_owned()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -12,31 +12,33 @@ use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::Member;
+use super::nodes::Member;
 use crate::clusters::sql::ClusterRow;
+use crate::db::Store;
 use crate::error::{Error, Result};
-use crate::service::Service;
 
 /// A cluster's `seq`, its list's root, and the root that a node has.
-type Change = (i64, Digest, Option<Digest>);
+type Difference = (i64, Digest, Option<Digest>);
 
-pub(super) struct PageCache {
+pub struct PageCache {
+    store: Arc<Store>,
     /// The key includes the cluster's `seq`, so a node cannot read another cluster's page.
     pages: Cache<(i64, Digest), Arc<[u8]>>,
     loading: tokio::sync::Mutex<()>,
-    changes: Cache<Change, Arc<RawValue>>,
+    changes: Cache<Difference, Arc<RawValue>>,
     /// Locks that let one request compute a change while the others wait for it.
-    comparing: Cache<Change, Arc<tokio::sync::Mutex<()>>>,
+    comparing: Cache<Difference, Arc<tokio::sync::Mutex<()>>>,
     no_change: Arc<RawValue>,
 }
 
-impl Default for PageCache {
-    fn default() -> Self {
+impl PageCache {
+    pub(super) fn new(store: Arc<Store>) -> Self {
         let weight = |bytes: usize| u32::try_from(bytes + 128).unwrap_or(u32::MAX);
         let pages = Cache::builder().weigher(move |_, page: &Arc<[u8]>| weight(page.len()));
         let changes =
             Cache::builder().weigher(move |_, json: &Arc<RawValue>| weight(json.get().len()));
         Self {
+            store,
             pages: pages.max_capacity(64 << 20).build(),
             loading: tokio::sync::Mutex::default(),
             // Use LRU: the newest change matters most, however popular older ones were.
@@ -48,10 +50,8 @@ impl Default for PageCache {
             no_change: to_raw_value(&[(); 0]).expect("an empty list is JSON").into(),
         }
     }
-}
 
-impl Service {
-    pub async fn pages(&self, member: &Member, request: PagesRequest) -> Result<PagesReply> {
+    pub async fn get(&self, member: &Member, request: PagesRequest) -> Result<PagesReply> {
         if request.digests.len() > PAGES_PER_REQUEST {
             return Err(Error::invalid("digests", format!("ask for {PAGES_PER_REQUEST} at most")));
         }
@@ -67,12 +67,12 @@ impl Service {
     }
 
     /// Returns the result of [`Self::compare`] as cached JSON.
-    pub(super) async fn changed_pages(
+    pub(crate) async fn changed(
         &self,
         cluster: &ClusterRow,
         have: Option<Digest>,
     ) -> Result<Arc<RawValue>> {
-        let PageCache { changes, comparing, no_change, .. } = &self.fleet.pages;
+        let Self { changes, comparing, no_change, .. } = self;
         if have == Some(cluster.root) {
             return Ok(no_change.clone());
         }
@@ -125,7 +125,7 @@ impl Service {
         cluster: &ClusterRow,
         digests: &[Digest],
     ) -> Result<HashMap<Digest, Arc<[u8]>>> {
-        let PageCache { pages: cache, loading, .. } = &self.fleet.pages;
+        let Self { pages: cache, loading, .. } = self;
         let cached = || -> HashMap<_, _> {
             digests
                 .iter()

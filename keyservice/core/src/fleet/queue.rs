@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures_util::FutureExt;
 use tokio::sync::{Notify, oneshot};
 
-use super::lock;
 use crate::error::{Code, Error, Result};
+use crate::lock::lock;
 
 /// The largest total weight of a batch. A single request may exceed it.
 pub(crate) const BATCH: usize = 250;

@@ -1,27 +1,18 @@
 //! Granting access to people, groups and bots.
 
+pub mod rules;
 pub mod sql;
-pub mod terms;
 
 use std::collections::BTreeSet;
 
-use keylist::{Fingerprint, Name, Span, Time};
+use keylist::{Fingerprint, Name, Span};
 use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
-use keyvouch_api::{Listing, limits};
 
-use self::terms::{GrantLimits, lifetime, overlap};
-use crate::audit::event::Event;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::change::{Change, Urgency};
+use self::rules::{GrantLimits, lifetime, overlap};
 use crate::clusters::lookup::find_cluster;
-use crate::clusters::sql::ClusterRow;
-use crate::db::{Db, Origin};
-use crate::error::{Error, Result};
-use crate::page::window;
+use crate::db::Origin;
 use crate::people::names;
-use crate::service::Service;
-use crate::write::Write;
+use crate::prelude::*;
 use crate::{people, secret};
 
 const MOST_BYTES: usize = 32 * 1024;
@@ -36,7 +27,7 @@ impl Service {
         filter: GrantFilter,
     ) -> Result<Listing<TeamGrant>> {
         let (mut db, cluster) = self.view(actor, cluster).await?;
-        Ok(db.team_grants(&cluster.name, &filter, window(filter.limit, filter.after)?).await?)
+        Ok(db.team_grants(&cluster.name, &filter, Window::new(filter.limit, filter.after)?).await?)
     }
 
     pub async fn grant(&self, actor: &Actor, cluster: &str, id: &str) -> Result<TeamGrant> {
@@ -69,13 +60,10 @@ impl Change for GrantAccess<'_> {
         if let Some(name) = &grant.person {
             let bound = names::revocations_of(&mut write.db, name).await?;
             let here = bound.iter().find(|revocation| revocation.holds_in(&cluster.name));
-            warnings.extend(
-                here.map(|ban| {
-                    format!("it admits nobody for now: {}", names::why_revoked(name, ban))
-                }),
-            );
+            let why = here.map(|ban| names::why_revoked(name, ban));
+            warnings.extend(why.map(|why| format!("it admits nobody for now: {why}")));
         }
-        warnings.extend(overlaps(&mut write.db, &cluster, &grant, &keys, write.origin.at).await?);
+        warnings.extend(overlaps(&mut write.db, &cluster, &grant, &keys).await?);
         if is_new_or_renewed {
             write.touch(&cluster).keys.extend(&keys);
             write.record(Some(&cluster.name), Event::GrantAdded(grant.clone())).await?;
@@ -183,12 +171,9 @@ fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, V
         return Err(Error::invalid("bot", "a bot has no key or login of its own")
             .hint("give --account and --on-request"));
     }
-    let GrantLimits { options, expires_at, warnings } = GrantLimits::read(
-        ("options", request.options.as_deref()),
-        request.ttl,
-        request.expires_at,
-        origin.at,
-    )?;
+    let options = ("options", request.options.as_deref());
+    let GrantLimits { options, expires_at, warnings } =
+        GrantLimits::read(options, request.ttl, request.expires_at, origin.at)?;
     if options.as_ref().is_some_and(|options| options.has("cert-authority")) {
         return Err(Error::invalid("options", "`cert-authority` would make people's keys CAs")
             .hint("grant a CA with `keyvouch key add`"));
@@ -249,15 +234,15 @@ async fn overlaps(
     cluster: &ClusterRow,
     grant: &TeamGrant,
     keys: &[Fingerprint],
-    now: Time,
 ) -> Result<Vec<String>> {
-    let effective_grants = db.effective_grants(&cluster.name, keys).await?;
+    let grants = db.effective_grants(&cluster.name, keys).await?;
     let mut warnings = BTreeSet::new();
-    for of_key in effective_grants.chunk_by(|a, b| a.fingerprint == b.fingerprint) {
+    for of_key in grants.chunk_by(|a, b| a.fingerprint == b.fingerprint) {
         let mut parts = of_key.split_inclusive(|effective| effective.id == grant.id);
         if let Some([older @ .., new]) = parts.next() {
-            warnings
-                .extend(older.iter().find_map(|older| overlap(&older.grant(), &new.grant(), now)));
+            warnings.extend(
+                older.iter().find_map(|older| overlap(&older.grant(), &new.grant(), db.now)),
+            );
         }
     }
     Ok(warnings.into_iter().take(MOST_WARNINGS).collect())

@@ -1,32 +1,28 @@
 //! Grants to people and groups.
 
 use anyhow::Result;
-use keylist::{Fingerprint, Name, PersonName, Time};
+use keylist::{Fingerprint, Name, PersonName};
 use keyvouch_api::Listing;
 use keyvouch_api::grants::{GrantFilter, TeamGrant};
 
+use crate::db::sql::Sql;
 use crate::db::{Db, Origin, Window};
 
-row!(TeamGrant {
-    id,
-    seq,
-    person,
-    group: "group_name",
-    bot,
-    account,
-    options,
-    nodes,
-    ttl,
-    expires_at,
-    break_glass,
-    reason,
-    max_ttl,
-    needs_reason,
-    tasks_only,
-    last_used_at,
-    created_at,
-    created_by,
-});
+row! { TeamGrant {
+    id, seq, person, group as "group_name", bot, account, options, nodes, ttl, expires_at,
+    break_glass, reason, max_ttl, needs_reason, tasks_only, last_used_at, created_at, created_by
+} }
+
+/// Selects a cluster's grants, to the person, group or bot if one is given.
+fn held_by(
+    cluster: &Name,
+    person: &Option<PersonName>,
+    group: &Option<Name>,
+    bot: &Option<Name>,
+) -> Sql {
+    let sql = sql!("SELECT * FROM team_grants WHERE cluster = ?", cluster);
+    sql.and("person = ?", person).and("group_name = ?", group).and("bot = ?", bot)
+}
 
 impl Db {
     pub(crate) async fn team_grant(
@@ -44,14 +40,7 @@ impl Db {
         filter: &GrantFilter,
         window: Window,
     ) -> Result<Listing<TeamGrant>> {
-        let sql = sql!("SELECT * FROM team_grants WHERE cluster = ?", cluster);
-        self.listing(
-            sql.and("person = ?", &filter.person)
-                .and("group_name = ?", &filter.group)
-                .and("bot = ?", &filter.bot),
-            window,
-        )
-        .await
+        self.listing(held_by(cluster, &filter.person, &filter.group, &filter.bot), window).await
     }
 
     /// The cluster's grants to the same person, group or bot as `like`.
@@ -60,13 +49,7 @@ impl Db {
         cluster: &Name,
         like: &TeamGrant,
     ) -> Result<Vec<TeamGrant>> {
-        let sql = sql!("SELECT * FROM team_grants WHERE cluster = ?", cluster);
-        self.all(
-            sql.and("person = ?", &like.person)
-                .and("group_name = ?", &like.group)
-                .and("bot = ?", &like.bot),
-        )
-        .await
+        self.all(held_by(cluster, &like.person, &like.group, &like.bot)).await
     }
 
     /// The live grants to a person and to their groups, oldest first.
@@ -74,10 +57,9 @@ impl Db {
         &mut self,
         cluster: &Name,
         person: &PersonName,
-        now: Time,
     ) -> Result<Vec<TeamGrant>> {
         let sql = sql!("SELECT * FROM team_grants WHERE cluster = ?", cluster)
-            .and("expires_at IS NULL OR expires_at > ?", &Some(now))
+            .and("expires_at IS NULL OR expires_at > ?", &Some(self.now))
             .and(
                 "person = ? OR group_name IN (SELECT group_name FROM members m WHERE m.person = ?)",
                 &Some(person),
@@ -90,11 +72,10 @@ impl Db {
         &mut self,
         cluster: &Name,
         bot: &Name,
-        now: Time,
     ) -> Result<Vec<TeamGrant>> {
         self.all(sql!(
             "SELECT * FROM team_grants WHERE bot = ? AND cluster = ? AND COALESCE(expires_at > ?, TRUE) ORDER BY seq",
-            bot, cluster, now
+            bot, cluster, self.now
         ))
         .await
     }
@@ -114,42 +95,20 @@ impl Db {
         g: &TeamGrant,
         by: &Origin,
     ) -> Result<()> {
-        let row = values![
-            g.id,
-            g.seq,
-            cluster,
-            g.person,
-            g.group,
-            g.account,
-            g.options,
-            g.nodes,
-            g.ttl,
-            g.expires_at,
-            g.break_glass,
-            g.reason,
-            g.last_used_at,
-            by.at,
-            by.by,
-            by.person,
-            by.key,
-            g.max_ttl,
-            g.needs_reason,
-            g.tasks_only,
-            g.bot,
-        ];
-        self.run_values("INSERT INTO team_grants (id, seq, cluster, person, group_name, account, options, nodes,
-                ttl, expires_at, break_glass, reason, last_used_at, created_at, created_by, by_person,
-                by_key, max_ttl, needs_reason, tasks_only, bot)", vec![row], "").await
+        let row = columns! { cluster, group_name: g.group; g {
+            id, seq, person, bot, account, options, nodes, ttl, expires_at, break_glass, reason,
+            last_used_at, max_ttl, needs_reason, tasks_only
+        } };
+        self.insert("team_grants", by.added_to(row)).await
     }
 
     pub(super) async fn renew_team_grant(&mut self, g: &TeamGrant) -> Result<()> {
         self.run(sql!("UPDATE team_grants SET expires_at = ? WHERE id = ?", g.expires_at, g.id))
             .await
-            .map(drop)
     }
 
     pub(super) async fn delete_team_grant(&mut self, id: &Name) -> Result<()> {
-        self.run(sql!("DELETE FROM team_grants WHERE id = ?", id)).await.map(drop)
+        self.run(sql!("DELETE FROM team_grants WHERE id = ?", id)).await
     }
 
     pub(crate) async fn keys_covered_by(&mut self, grant: &Name) -> Result<Vec<Fingerprint>> {

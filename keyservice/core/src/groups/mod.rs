@@ -6,23 +6,14 @@ use std::collections::BTreeSet;
 
 use keylist::{Name, PersonName};
 use keyvouch_api::people::{ChangeMembers, CreateGroup, Group};
-use keyvouch_api::{Listing, Paging, limits};
 
-use crate::audit::event::Event;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::change::{Change, Urgency};
-use crate::db::Db;
-use crate::error::{Code, Error, Result};
-use crate::page::window;
 use crate::people::names::Names;
-use crate::service::Service;
-use crate::write::Write;
+use crate::prelude::*;
 
 impl Service {
     pub async fn groups(&self, actor: &Actor, paging: Paging) -> Result<Listing<Group>> {
         actor.authorize(Action::ViewAnyCluster)?;
-        Ok(self.store.read().await?.groups(window(paging.limit, paging.after)?).await?)
+        Ok(self.store.read().await?.groups(Window::of(paging)?).await?)
     }
 
     pub async fn group(&self, actor: &Actor, name: &str) -> Result<Group> {
@@ -41,9 +32,7 @@ impl Change for CreateGroup {
     async fn apply(self, write: &mut Write<'_>) -> Result<Group> {
         let Self { name } = self;
         if write.db.group(name.as_str()).await?.is_some() {
-            return Err(Error::new(Code::Exists, format!("the group {name} exists"))
-                .field("name")
-                .hint("see `keyvouch group show`"));
+            return Err(Error::exists(format!("the group {name}"), "group show"));
         }
         write.db.insert_group(&name, &write.origin).await?;
         let group = find(&mut write.db, name.as_str()).await?;

@@ -22,12 +22,12 @@ impl Db {
 
     pub(super) async fn insert_group(&mut self, name: &Name, by: &Origin) -> Result<()> {
         let seq = self.next_seq(1).await?;
-        let insert = "INSERT INTO person_groups (name, seq, created_at, created_by)";
-        self.run_values(insert, vec![values![name, seq, by.at, by.by]], "").await
+        let row = columns! { name, seq, created_at: by.at, created_by: by.by };
+        self.insert("person_groups", row).await
     }
 
     pub(super) async fn delete_group(&mut self, name: &Name) -> Result<()> {
-        self.run(sql!("DELETE FROM person_groups WHERE name = ?", name)).await.map(drop)
+        self.run(sql!("DELETE FROM person_groups WHERE name = ?", name)).await
     }
 
     pub(super) async fn members(&mut self, group: &Name) -> Result<Vec<PersonName>> {
@@ -50,13 +50,8 @@ impl Db {
         people: &[PersonName],
         by: &Origin,
     ) -> Result<()> {
-        let rows = people.iter().map(|person| values![group, person, by.at, by.person, by.key]);
-        self.run_values(
-            "INSERT INTO members (group_name, person, created_at, by_person, by_key)",
-            rows.collect(),
-            "ON CONFLICT DO NOTHING",
-        )
-        .await
+        let row = |person| columns! { group_name: group, person, created_at: by.at, by_person: by.person, by_key: by.key };
+        self.insert_all("members", people.iter().map(row).collect(), "ON CONFLICT DO NOTHING").await
     }
 
     pub(super) async fn delete_members(

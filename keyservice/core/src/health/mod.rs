@@ -1,24 +1,16 @@
 //! How clusters and their nodes are doing, and what needs someone's attention.
 
+pub mod metrics;
 pub mod sql;
-pub mod vitals;
-pub mod vitals_sql;
 
 use keylist::Name;
-use keyvouch_api::health::{ClusterHealth, Concern, NodeCounts, NodeState};
-use keyvouch_api::{Cursor, Listing};
+use keyvouch_api::health::{ClusterHealth, Concern, NodeState};
 
 use self::sql::{DriftingNode, ListedNode};
 use crate::access::pages::KeyGrantFilter;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::clock::now;
 use crate::clusters::lookup::viewable;
-use crate::clusters::sql::ClusterRow;
-use crate::db::Db;
-use crate::error::Result;
 use crate::lists;
-use crate::service::{REPORT_SAVE_TIMEOUT, Service};
+use crate::prelude::*;
 
 /// Clusters in one page of the overview.
 const CLUSTERS: usize = 12;
@@ -32,7 +24,7 @@ impl Service {
         after: Option<Cursor>,
     ) -> Result<Listing<ClusterHealth>> {
         actor.authorize(Action::ViewAnyCluster)?;
-        self.wait_for_saved_reports(REPORT_SAVE_TIMEOUT).await;
+        self.fleet.reports.flush_for_read().await;
         let mut db = self.store.read().await?;
         let mut clusters = Vec::new();
         for cluster in db.all_clusters().await? {
@@ -72,7 +64,7 @@ impl Service {
         after: Option<Cursor>,
     ) -> Result<Listing<ListedNode>> {
         let (mut db, cluster) = self.view(actor, cluster).await?;
-        Ok(db.listed_nodes(&cluster, state, after, now()).await?)
+        Ok(db.listed_nodes(&cluster, state, after).await?)
     }
 
     /// Returns `None` for a node that is no longer listed.
@@ -83,7 +75,7 @@ impl Service {
         id: &Name,
     ) -> Result<Option<NodeState>> {
         let (mut db, cluster) = self.view(actor, cluster).await?;
-        Ok(db.node_state(&cluster, id, now()).await?)
+        Ok(db.node_state(&cluster, id).await?)
     }
 
     /// Returns the nodes with drift, and the number of nodes that have sent a scan.
@@ -94,26 +86,26 @@ impl Service {
         after: Option<Cursor>,
     ) -> Result<(Listing<DriftingNode>, u64)> {
         let (mut db, cluster) = self.view(actor, cluster).await?;
-        let (scanned, _) = db.count_scans(&cluster.name, now()).await?;
-        Ok((db.drifting_nodes(&cluster.name, after, now()).await?, scanned))
+        let (scanned, _) = db.count_scans(&cluster.name).await?;
+        Ok((db.drifting_nodes(&cluster.name, after).await?, scanned))
     }
 }
 
 /// The revocations that the actor may see and some node of the cluster has not confirmed.
 async fn unconfirmed(db: &mut Db, actor: &Actor, cluster: &ClusterRow) -> Result<Vec<Name>> {
-    let ids = db.unconfirmed_revocations(cluster, now()).await?;
+    let ids = db.unconfirmed_revocations(cluster).await?;
     Ok(db.visible_revocations(ids, actor.viewable()?.as_deref()).await?)
 }
 
 async fn health(db: &mut Db, cluster: &ClusterRow, unconfirmed: &[Name]) -> Result<ClusterHealth> {
     let name = &cluster.name;
-    let now = now();
-    let [current, lagging, silent, expired] = db.count_node_states(cluster, now).await?;
+    let now = db.now;
+    let nodes = db.count_node_states(cluster, limits::SILENCE).await?;
     let (team_grants, grants_ending) =
-        db.count_team_grants(name, (now, now + KeyGrantFilter::ENDING)).await?;
-    let (_, with_strays) = db.count_scans(name, now).await?;
-    let ending = db.count_some_key_grants(name, KeyGrantFilter::Ending.order(now), now).await?;
-    let unused = db.count_some_key_grants(name, KeyGrantFilter::Unused.order(now), now).await?;
+        db.count_team_grants(name, now + KeyGrantFilter::ENDING).await?;
+    let (_, with_strays) = db.count_scans(name).await?;
+    let ending = db.count_some_key_grants(name, KeyGrantFilter::Ending.order(now)).await?;
+    let unused = db.count_some_key_grants(name, KeyGrantFilter::Unused.order(now)).await?;
     let counted = |count: u64, concern: fn(u64) -> Concern| (count > 0).then(|| concern(count));
     let concerns = [
         cluster.halted_at.map(|_| Concern::RolledBack),
@@ -122,15 +114,15 @@ async fn health(db: &mut Db, cluster: &ClusterRow, unconfirmed: &[Name]) -> Resu
             count: unconfirmed.len() as u64,
         }),
         counted(with_strays, |nodes| Concern::StrayKeys { nodes }),
-        counted(expired, |count| Concern::ExpiredNodes { count }),
-        lists::break_glass(db, cluster, now).await?.is_empty().then_some(Concern::NoBreakGlass),
+        counted(nodes.expired, |count| Concern::ExpiredNodes { count }),
+        lists::break_glass(db, cluster).await?.is_empty().then_some(Concern::NoBreakGlass),
         counted(ending, |count| Concern::KeysEnding { count }),
         counted(grants_ending, |count| Concern::GrantsEnding { count }),
         counted(unused, |count| Concern::KeysUnused { count }),
     ];
     Ok(ClusterHealth {
         cluster: name.clone(),
-        nodes: NodeCounts { current, lagging, silent, expired },
+        nodes,
         key_grants: db.count_key_grants(name).await?,
         team_grants,
         concerns: concerns.into_iter().flatten().collect(),

@@ -1,78 +1,74 @@
 //! Queries for the state of a cluster's nodes and their scans.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use keylist::{Fingerprint, Labels, Name, Time};
-use keyvouch_api::health::NodeState;
+use keyvouch_api::health::{NodeCounts, NodeState};
+use keyvouch_api::limits::SILENCE;
 use keyvouch_api::{Cursor, Listing};
 
 use crate::clusters::sql::ClusterRow;
-use crate::db::Db;
-use crate::db::column::{Column, get};
 use crate::db::sql::Sql;
+use crate::db::{Db, ROWS, Window};
 use crate::nodes::sql::LISTED;
-use crate::page::{ROWS, console_window};
 
-impl Column for NodeState {
-    fn decode(row: &sqlx::any::AnyRow, index: usize) -> Result<Self> {
-        Ok(get::<String>(row, index)?.parse()?)
+row! {
+    pub struct ListedNode {
+        pub name: Name,
+        pub state: NodeState,
+        pub labels: Labels,
+        pub last_seen: Option<Time>,
+        pub lease: Time,
+        pub last_error: Option<String>,
     }
 }
 
-pub struct ListedNode {
-    pub name: Name,
-    pub state: NodeState,
-    pub labels: Labels,
-    pub last_seen: Option<Time>,
-    pub lease: Time,
-    pub last_error: Option<String>,
+row! {
+    /// A node whose latest scan found drift.
+    pub struct DriftingNode {
+        pub name: Name,
+        pub live_strays: u64,
+        pub wired: bool,
+        pub reads_krl: bool,
+        pub scanned_at: Time,
+    }
 }
 
-/// A node whose latest scan found drift.
-pub struct DriftingNode {
-    pub name: Name,
-    pub live_strays: u64,
-    pub wired: bool,
-    pub reads_krl: bool,
-    pub scanned_at: Time,
+row! {
+    /// A place where a scan found a key.
+    pub struct StrayCopy {
+        pub cluster: Name,
+        pub name: Name,
+        pub account: String,
+        pub source: String,
+        pub live: bool,
+    }
 }
 
-/// A place where a scan found a key.
-pub struct StrayCopy {
-    pub cluster: Name,
-    pub name: Name,
-    pub account: String,
-    pub source: String,
-    pub live: bool,
-}
-
-row!(ListedNode { name, state, labels, last_seen, lease, last_error });
-row!(DriftingNode { name, live_strays, wired, reads_krl, scanned_at });
-row!(StrayCopy { cluster, name, account, source, live });
-
-/// Selects the cluster's listed nodes with their states. The SQL ends in a WHERE clause.
-fn with_states(columns: &str, c: &ClusterRow, now: Time) -> Sql {
+/// Selects the cluster's listed nodes with their states. A node is silent if it has not been seen for
+/// `silence`. The SQL ends in a WHERE clause.
+fn with_states(columns: &str, c: &ClusterRow, now: Time, silence: Duration) -> Sql {
     sql!(
         "SELECT {columns} FROM (SELECT seq, id, name, labels, last_seen, lease, last_error,
             CASE WHEN lease <= ? THEN 'expired' WHEN COALESCE(last_seen, created_at) < ? THEN 'silent'
                 WHEN (epoch, counter) < (?, ?) THEN 'lagging' ELSE 'current' END AS state
             FROM nodes WHERE cluster = ? AND {LISTED}) AS listed WHERE 1 = 1",
-        now, now - keyvouch_api::limits::SILENCE, c.epoch, c.counter, c.name, now
+        now, now - silence, c.epoch, c.counter, c.name, now
     )
 }
 
 impl Db {
-    /// Counts the nodes in each state, in the order of [`NodeState::ALL`].
     pub(super) async fn count_node_states(
         &mut self,
         cluster: &ClusterRow,
-        now: Time,
-    ) -> Result<[u64; 4]> {
-        let sql = with_states("state, COUNT(*)", cluster, now).then(sql!("GROUP BY state"));
-        let mut count_node_states = [0; 4];
-        for (state, count) in self.all::<(NodeState, u64)>(sql).await? {
-            count_node_states[state as usize] = count;
-        }
-        Ok(count_node_states)
+        silence: Duration,
+    ) -> Result<NodeCounts> {
+        let sql = with_states("state, COUNT(*)", cluster, self.now, silence);
+        let counts: Vec<(NodeState, u64)> = self.all(sql.then(sql!("GROUP BY state"))).await?;
+        let count = |state| counts.iter().find(|row| row.0 == state).map_or(0, |row| row.1);
+        let [current, lagging, silent, expired] = NodeState::ALL.map(count);
+        Ok(NodeCounts { current, lagging, silent, expired })
     }
 
     pub(super) async fn listed_nodes(
@@ -80,10 +76,10 @@ impl Db {
         cluster: &ClusterRow,
         state: Option<NodeState>,
         after: Option<Cursor>,
-        now: Time,
     ) -> Result<Listing<ListedNode>> {
-        let sql = with_states("*", cluster, now).and("state = ?", &state.map(NodeState::word));
-        self.listing(sql, console_window(after)).await
+        let sql = with_states("*", cluster, self.now, SILENCE)
+            .and("state = ?", &state.map(NodeState::word));
+        self.listing(sql, Window::console(after)).await
     }
 
     /// Returns `None` unless the node is listed.
@@ -91,17 +87,16 @@ impl Db {
         &mut self,
         cluster: &ClusterRow,
         id: &Name,
-        now: Time,
     ) -> Result<Option<NodeState>> {
-        self.first(with_states("state", cluster, now).and("id = ?", &Some(id))).await
+        self.first(with_states("state", cluster, self.now, SILENCE).and("id = ?", &Some(id))).await
     }
 
     /// How many listed nodes have sent a scan, and on how many sshd reads a stray key.
-    pub(super) async fn count_scans(&mut self, cluster: &Name, now: Time) -> Result<(u64, u64)> {
+    pub(super) async fn count_scans(&mut self, cluster: &Name) -> Result<(u64, u64)> {
         self.one(sql!(
             "SELECT COUNT(*), COUNT(*) FILTER (WHERE EXISTS (SELECT 1 FROM strays WHERE node = id AND live = 1))
              FROM nodes n JOIN scans s ON s.node = n.id WHERE cluster = ? AND {LISTED}",
-            cluster, now
+            cluster, self.now
         ))
         .await
     }
@@ -110,16 +105,40 @@ impl Db {
         &mut self,
         cluster: &Name,
         after: Option<Cursor>,
-        now: Time,
     ) -> Result<Listing<DriftingNode>> {
         let live = "FROM strays WHERE node = id AND live = 1";
         let sql = sql!(
             "SELECT seq, name, wired, reads_krl, scanned_at, (SELECT COUNT(*) {live}) AS live_strays
              FROM nodes n JOIN scans s ON s.node = n.id
              WHERE cluster = ? AND {LISTED} AND (wired = 0 OR reads_krl = 0 OR EXISTS (SELECT 1 {live}))",
-            cluster, now
+            cluster, self.now
         );
-        self.listing(sql, console_window(after)).await
+        self.listing(sql, Window::console(after)).await
+    }
+
+    /// Returns the time of the oldest revocation that a node with a live list has not confirmed.
+    pub(super) async fn oldest_unconfirmed(&mut self, c: &ClusterRow) -> Result<Option<Time>> {
+        let slowest = sql!(
+            "SELECT confirmed_epoch, confirmed_counter FROM nodes WHERE cluster = ? AND lease > ? ORDER BY 1, 2 LIMIT 1",
+            c.name,
+            self.now
+        );
+        let Some((epoch, counter)) = self.first::<(u64, u64)>(slowest).await? else {
+            return Ok(None);
+        };
+        self.one(sql!(
+            "SELECT MIN(r.created_at) FROM marks m JOIN revocations r ON r.id = m.revocation
+             WHERE m.cluster = ? AND (m.epoch, m.counter) > (?, ?) AND r.lifted_at IS NULL",
+            c.name,
+            epoch,
+            counter
+        ))
+        .await
+    }
+
+    /// Counts the live stray keys on listed nodes.
+    pub(super) async fn live_strays(&mut self) -> Result<i64> {
+        self.one(sql!("SELECT COUNT(*) FROM strays s JOIN nodes n ON n.id = s.node WHERE live = 1 AND {LISTED}", self.now)).await
     }
 
     /// Returns where scans found the key, up to [`ROWS`] + 1 places so the caller can tell there are

@@ -6,20 +6,11 @@ use keylist::{Digest, Labels, Name, Span, join};
 use keyvouch_api::bots::GiveToBot;
 use keyvouch_api::join_tokens::{CreateJoinToken, JoinToken, NewJoinToken};
 use keyvouch_api::roles::Role;
-use keyvouch_api::{Listing, Paging};
 
-use crate::audit::event::Event;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::auth::powers::why_stopped;
-use crate::change::{Change, Urgency};
-use crate::clusters::sql::ClusterRow;
-use crate::db::{Both, Db, Maker};
-use crate::error::{Code, Error, Result};
-use crate::grants::terms::lifetime;
-use crate::page::window;
-use crate::service::Service;
-use crate::write::Write;
+use crate::auth::permissions::why_stopped;
+use crate::db::WithMaker;
+use crate::grants::rules::lifetime;
+use crate::prelude::*;
 use crate::{bots, secret};
 
 const TTL: Span = Span::from_secs(24 * 3600);
@@ -33,7 +24,7 @@ impl Service {
     ) -> Result<Listing<JoinToken>> {
         let (mut db, cluster) = self.view(actor, cluster).await?;
         let Listing { items: rows, next } =
-            db.join_tokens(&cluster.name, window(paging.limit, paging.after)?).await?;
+            db.join_tokens(&cluster.name, Window::of(paging)?).await?;
         let mut items = Vec::new();
         for row in rows {
             items.push(describe(&mut db, &cluster.name, row).await?);
@@ -128,7 +119,7 @@ impl Change for GiveJoinTokenToBot<'_> {
         let token = find(&mut write.db, &cluster, id).await?;
         if token.stopped.is_some() {
             let name = &cluster.name;
-            return Err(Error::new(Code::Conflict, format!("{bot} is no operator of {name}"))
+            return Err(Error::conflict(format!("{bot} is no operator of {name}"))
                 .field("bot")
                 .hint(format!(
                     "first run `keyvouch role add operator --bot {bot} --cluster {name}`"
@@ -184,7 +175,7 @@ async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<JoinToken> 
 pub(crate) async fn describe(
     db: &mut Db,
     cluster: &Name,
-    Both(token, maker): Both<JoinToken, Maker>,
+    WithMaker(token, maker): WithMaker<JoinToken>,
 ) -> Result<JoinToken> {
     Ok(JoinToken {
         stopped: why_stopped(db, &maker, Role::Operator, Some(cluster.as_str())).await?,

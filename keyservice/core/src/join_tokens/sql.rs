@@ -5,38 +5,30 @@ use keylist::{Digest, Name};
 use keyvouch_api::Listing;
 use keyvouch_api::join_tokens::JoinToken;
 
-use crate::db::{Both, Db, Maker, Origin, Window};
+use crate::db::{Db, Origin, Window, WithMaker};
 
-row!(JoinToken {
-    id,
-    labels,
-    expires_at,
-    uses,
-    used,
-    ephemeral,
-    replace: "replaces",
-    bot,
-    created_at,
-    created_by;
-    stopped
-});
+row! { JoinToken {
+    id, labels, expires_at, uses, used, ephemeral, replace as "replaces", bot, created_at,
+    created_by; stopped
+} }
 
-/// The join token that a secret belongs to.
-pub struct JoinSecret {
-    pub secret: Digest,
-    pub cluster: Name,
-    pub id: Name,
-    pub replaces: Option<Name>,
+row! {
+    /// The join token that a secret belongs to.
+    #[derive(Clone)]
+    pub struct JoinSecret {
+        pub secret: Digest,
+        pub cluster: Name,
+        pub id: Name,
+        pub replaces: Option<Name>,
+    }
 }
-
-row!(JoinSecret { secret, cluster, id, replaces });
 
 impl Db {
     pub(crate) async fn join_token(
         &mut self,
         cluster: &Name,
         id: &str,
-    ) -> Result<Option<Both<JoinToken, Maker>>> {
+    ) -> Result<Option<WithMaker<JoinToken>>> {
         self.first(sql!("SELECT * FROM join_tokens WHERE id = ? AND cluster = ?", id, cluster))
             .await
     }
@@ -45,7 +37,7 @@ impl Db {
         &mut self,
         cluster: &Name,
         window: Window,
-    ) -> Result<Listing<Both<JoinToken, Maker>>> {
+    ) -> Result<Listing<WithMaker<JoinToken>>> {
         self.listing(sql!("SELECT * FROM join_tokens WHERE cluster = ?", cluster), window).await
     }
 
@@ -62,42 +54,23 @@ impl Db {
         by: &Origin,
     ) -> Result<()> {
         let seq = self.next_seq(1).await?;
-        let row = values![
-            t.id,
-            seq,
-            cluster,
-            secret,
-            t.labels,
-            t.expires_at,
-            t.uses,
-            t.used,
-            t.ephemeral,
-            t.replace,
-            by.at,
-            by.by,
-            by.person,
-            by.key,
-            by.token,
-            t.bot,
-        ];
-        let insert =
-            "INSERT INTO join_tokens (id, seq, cluster, secret, labels, expires_at, uses, used,
-                ephemeral, replaces, created_at, created_by, by_person, by_key, by_token, bot)";
-        self.run_values(insert, vec![row], "").await
+        let row = columns! {
+            seq, cluster, secret, replaces: t.replace, by_token: by.token;
+            t { id, labels, expires_at, uses, used, ephemeral, bot }
+        };
+        self.insert("join_tokens", by.added_to(row)).await
     }
 
     pub(crate) async fn give_join_token_to_bot(&mut self, id: &Name, bot: &Name) -> Result<()> {
         let sql = sql!("UPDATE join_tokens SET bot = ?, by_token = NULL WHERE id = ?", bot, id);
-        self.run(sql).await.map(drop)
+        self.run(sql).await
     }
 
     pub(crate) async fn add_join_token_uses(&mut self, id: &Name, uses: u64) -> Result<()> {
-        self.run(sql!("UPDATE join_tokens SET used = used + ? WHERE id = ?", uses, id))
-            .await
-            .map(drop)
+        self.run(sql!("UPDATE join_tokens SET used = used + ? WHERE id = ?", uses, id)).await
     }
 
     pub(crate) async fn delete_join_token(&mut self, id: &Name) -> Result<()> {
-        self.run(sql!("DELETE FROM join_tokens WHERE id = ?", id)).await.map(drop)
+        self.run(sql!("DELETE FROM join_tokens WHERE id = ?", id)).await
     }
 }

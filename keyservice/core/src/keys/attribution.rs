@@ -5,9 +5,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use keylist::{Fingerprint, Name, PersonName};
 
 use super::proposal::Proposal;
-use crate::db::Db;
-use crate::error::{Code, Error, Result};
 use crate::people::names::{Names, why_revoked};
+use crate::prelude::*;
 
 pub struct Attribution {
     cluster: Name,
@@ -34,7 +33,7 @@ impl Attribution {
     }
 
     /// Checks revocations and sets the grant's person. A registered key always goes to its owner.
-    pub fn settle(&self, mut proposal: Proposal) -> Result<Proposal> {
+    pub fn attribute(&self, mut proposal: Proposal) -> Result<Proposal> {
         let grant = &mut proposal.row.grant;
         let named = match &grant.person {
             Some(name) => Some(self.names.person(name)?.unwrap_or(name).clone()),
@@ -44,11 +43,11 @@ impl Attribution {
         for name in named.iter().chain(owner) {
             if let Some(ban) = self.names.revocations(name).find(|ban| ban.holds_in(&self.cluster))
             {
-                return Err(Error::new(Code::Conflict, why_revoked(name, ban)).field("person"));
+                return Err(Error::conflict(why_revoked(name, ban)).field("person"));
             }
         }
         if self.banned.contains(&grant.fingerprint) {
-            return Err(Error::new(Code::Conflict, format!("{} is revoked", grant.fingerprint))
+            return Err(Error::conflict(format!("{} is revoked", grant.fingerprint))
                 .field("public_key")
                 .hint("use a new key, or ask an admin to lift the revocation"));
         }

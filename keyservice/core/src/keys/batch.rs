@@ -11,14 +11,11 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::attribution::Attribution;
 use super::proposal::{ExistingGrants, Proposal, propose};
-use crate::audit::event::{Event, KeyBatch, KeySummary};
-use crate::change::Urgency;
-use crate::clusters::sql::ClusterRow;
-use crate::error::{Code, Error, Result};
-use crate::write::Write;
+use crate::audit::event::{KeyBatch, KeySummary};
+use crate::prelude::*;
 
 /// The number of keys in one chunk.
-const PART: usize = 1000;
+const CHUNK: usize = 1000;
 
 pub struct Granted<T> {
     /// The result of `keep` for each accepted key, in request order.
@@ -29,7 +26,7 @@ pub struct Granted<T> {
 }
 
 pub(super) fn urgency(name: &'static str, count: usize) -> Urgency {
-    if count > PART { Urgency::Import(name) } else { Urgency::Long(name) }
+    if count > CHUNK { Urgency::Import(name) } else { Urgency::Long(name) }
 }
 
 pub(super) async fn grant<T>(
@@ -50,7 +47,7 @@ pub(super) async fn grant<T>(
     let mut items = Vec::new();
     let mut refusals = Refusals::default();
     let mut record = KeyBatch::default();
-    for (start, keys) in (0..).step_by(PART).zip(request.keys.chunks(PART)) {
+    for (start, keys) in (0..).step_by(CHUNK).zip(request.keys.chunks(CHUNK)) {
         let proposals: Vec<_> = (start..)
             .zip(keys)
             .map(|(index, key)| {
@@ -139,7 +136,7 @@ impl Refusals {
     ) -> Vec<(usize, Proposal)> {
         let mut valid = Vec::new();
         for (index, proposal) in proposals {
-            match proposal.and_then(|proposal| attribution.settle(proposal)) {
+            match proposal.and_then(|proposal| attribution.attribute(proposal)) {
                 Ok(proposal) => valid.push((index, proposal)),
                 Err(error) => self.0.push((index, error)),
             }

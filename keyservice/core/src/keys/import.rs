@@ -1,17 +1,12 @@
 //! Importing grants: one write, however many there are.
 
+use keyvouch_api::ItemProblem;
 use keyvouch_api::import::{Import, Imported};
 use keyvouch_api::keys::AddedKey;
-use keyvouch_api::{ItemProblem, limits};
 
-use super::{Granted, batch};
-use crate::audit::event::Event;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::change::{Change, Urgency};
-use crate::error::{Error, Result};
-use crate::service::Service;
-use crate::write::Write;
+use super::batch;
+use super::batch::Granted;
+use crate::prelude::*;
 
 #[derive(Clone)]
 pub struct ImportGrants<'a>(pub &'a str, pub &'a Import);

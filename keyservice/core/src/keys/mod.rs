@@ -7,23 +7,11 @@ mod proposal;
 pub mod sql;
 
 use keylist::Name;
-use keyvouch_api::Listing;
 use keyvouch_api::import::Import;
 use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
 
-use crate::audit::event::Event;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::change::{Change, Urgency};
-use crate::clock::ago;
-use crate::clusters::sql::ClusterRow;
-use crate::db::Db;
-use crate::error::{Error, Result};
-use crate::page::window;
-use crate::service::Service;
-use crate::write::Write;
-
-pub(crate) use self::batch::Granted;
+use self::batch::Granted;
+use crate::prelude::*;
 
 impl Service {
     pub async fn keys(
@@ -33,8 +21,8 @@ impl Service {
         filter: KeyFilter,
     ) -> Result<Listing<KeyGrant>> {
         let (mut db, cluster) = self.view(actor, cluster).await?;
-        let window = window(filter.limit, filter.after)?;
-        Ok(db.key_grants(&cluster.name, &filter, filter.unused_for.map(ago), window).await?)
+        let window = Window::new(filter.limit, filter.after)?;
+        Ok(db.key_grants(&cluster.name, &filter, window).await?)
     }
 
     pub async fn key(&self, actor: &Actor, cluster: &str, id: &str) -> Result<KeyGrant> {

@@ -8,11 +8,10 @@ use keylist::{Fingerprint, Line, Note};
 use keyvouch_api::keys::{AddKey, KeyGrant};
 
 use super::sql::KeyRow;
-use crate::clusters::sql::ClusterRow;
-use crate::db::{Db, Origin};
-use crate::error::{Error, Result};
-use crate::grants::terms::{GrantLimits, overlap};
+use crate::db::Origin;
+use crate::grants::rules::{GrantLimits, overlap};
 use crate::people::names_sql::fold;
+use crate::prelude::*;
 use crate::secret;
 
 /// A validated grant and its warnings.

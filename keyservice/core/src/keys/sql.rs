@@ -10,23 +10,10 @@ use crate::db::column::get;
 use crate::db::sql::Row;
 use crate::db::{Db, Origin, Window};
 
-row!(KeyGrant {
-    id,
-    seq,
-    account,
-    fingerprint,
-    public_key,
-    options,
-    nodes,
-    expires_at,
-    person,
-    break_glass,
-    reason,
-    note,
-    created_at,
-    created_by,
-    last_used_at,
-});
+row! { KeyGrant {
+    id, seq, account, fingerprint, public_key, options, nodes, expires_at, person, break_glass,
+    reason, note, created_at, created_by, last_used_at
+} }
 
 #[derive(Debug, Clone)]
 pub struct KeyRow {
@@ -50,14 +37,16 @@ impl Db {
         &mut self,
         cluster: &Name,
         filter: &KeyFilter,
-        unused_since: Option<Time>,
         window: Window,
     ) -> Result<Listing<KeyGrant>> {
         let sql = sql!("SELECT * FROM key_grants WHERE cluster = ?", cluster)
             .and("account = ?", &filter.account)
             .and("person = ?", &filter.person)
             .and("fingerprint = ?", &filter.fingerprint)
-            .and("COALESCE(last_used_at, created_at) <= ?", &unused_since);
+            .and(
+                "COALESCE(last_used_at, created_at) <= ?",
+                &filter.unused_for.map(|span| self.now - span),
+            );
         self.listing(sql, window).await
     }
 
@@ -95,50 +84,22 @@ impl Db {
         keys: &[KeyRow],
         by: &Origin,
     ) -> Result<()> {
-        let row = |KeyRow { grant: g, ttl }: &KeyRow| {
-            values![
-                g.id,
-                g.seq,
-                cluster,
-                g.account,
-                g.fingerprint,
-                g.public_key,
-                g.options,
-                g.nodes,
-                ttl,
-                g.expires_at,
-                g.person,
-                g.break_glass,
-                g.reason,
-                g.note,
-                g.last_used_at,
-                by.at,
-                by.by,
-                by.person,
-                by.key,
-            ]
+        let row = |KeyRow { grant, ttl }: &KeyRow| {
+            by.added_to(columns! { cluster, ttl; grant {
+                id, seq, account, fingerprint, public_key, options, nodes, expires_at, person,
+                break_glass, reason, note, last_used_at
+            } })
         };
         let people = keys.iter().filter_map(|key| key.grant.person.as_ref());
-        self.note_spellings(people.map(PersonName::as_str).collect()).await?;
-        for chunk in keys.chunks(10_000) {
-            self.run_values("INSERT INTO key_grants (id, seq, cluster, account, fingerprint, public_key, options,
-                nodes, ttl, expires_at, person, break_glass, reason, note, last_used_at, created_at,
-                created_by, by_person, by_key)", chunk.iter().map(row).collect(), "").await?;
-        }
-        Ok(())
+        self.record_spellings(people.map(PersonName::as_str).collect()).await?;
+        self.insert_all("key_grants", keys.iter().map(row).collect(), "").await
     }
 
     /// Updates the grant's expiry and person.
     pub(super) async fn update_key_grant(&mut self, grant: &KeyGrant) -> Result<()> {
         let KeyGrant { id, expires_at, person, .. } = grant;
-        self.note_spellings(person.iter().map(PersonName::as_str).collect()).await?;
-        let sql = sql!(
-            "UPDATE key_grants SET expires_at = ?, person = ? WHERE id = ?",
-            expires_at,
-            person,
-            id
-        );
-        self.run(sql).await.map(drop)
+        self.record_spellings(person.iter().map(PersonName::as_str).collect()).await?;
+        self.update("key_grants", columns! { expires_at, person }, sql!("id = ?", id)).await
     }
 
     /// Returns the cluster and id of each key grant for this key.

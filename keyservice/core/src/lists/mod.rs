@@ -5,7 +5,7 @@ pub mod sql;
 use std::collections::HashMap;
 
 use keylist::list::{Edit, Fault, Grant, KeyRecord, Pages, Revocation};
-use keylist::{Digest, Fingerprint, Name, Time, limits};
+use keylist::{Digest, Fingerprint, Name, limits};
 
 use self::sql::EffectiveGrant;
 use crate::clusters::sql::ClusterRow;
@@ -13,12 +13,7 @@ use crate::db::Db;
 use crate::error::{Error, Result};
 
 /// Brings the records of these sorted keys up to date, and returns the new root.
-pub async fn rebuild(
-    db: &mut Db,
-    cluster: &ClusterRow,
-    keys: &[Fingerprint],
-    now: Time,
-) -> Result<Digest> {
+pub async fn rebuild(db: &mut Db, cluster: &ClusterRow, keys: &[Fingerprint]) -> Result<Digest> {
     let mut root = cluster.root;
     // Sorted keys fall into separate subtrees, so few pages are rebuilt by more than one chunk.
     for keys in keys.chunks(5000) {
@@ -35,7 +30,7 @@ pub async fn rebuild(
             let grants = grants_that_fit(effective_grants);
             edit.set_grants(key.fingerprint, Some(&KeyRecord::new(&key.public_key, &grants)));
         }
-        db.note_listed(&by_key).await?;
+        db.record_listed(&by_key).await?;
         let mut bans = db.banned_keys(&cluster.name, keys).await?;
         // Sort so that a key's newest ban wins.
         bans.sort_unstable();
@@ -48,7 +43,7 @@ pub async fn rebuild(
             ..error
         })?;
         root = edited.root;
-        db.store_pages(&cluster.name, edited, now).await?;
+        db.store_pages(&cluster.name, edited).await?;
     }
     Ok(root)
 }
@@ -56,14 +51,9 @@ pub async fn rebuild(
 /// Returns a key's grants without the oldest short grants that would overflow its record, since an
 /// overflow would make a revocation fail.
 fn grants_that_fit(effective_grants: &[EffectiveGrant]) -> Vec<Grant> {
-    let mut room = limits::RECORD - 8 * 1024;
-    room = room.saturating_sub(
-        effective_grants
-            .iter()
-            .filter(|effective| !effective.is_short())
-            .map(EffectiveGrant::size)
-            .sum(),
-    );
+    let standing = effective_grants.iter().filter(|grant| !grant.is_short());
+    let taken = standing.map(EffectiveGrant::size).sum();
+    let mut room = (limits::RECORD - 8 * 1024).saturating_sub(taken);
     let fits = |effective: &&EffectiveGrant| {
         !effective.is_short()
             || room.checked_sub(effective.size()).map(|left| room = left).is_some()
@@ -75,17 +65,13 @@ fn grants_that_fit(effective_grants: &[EffectiveGrant]) -> Vec<Grant> {
 }
 
 /// The break-glass grants that nodes honour now, oldest first.
-pub async fn break_glass(
-    db: &mut Db,
-    cluster: &ClusterRow,
-    now: Time,
-) -> Result<Vec<EffectiveGrant>> {
+pub async fn break_glass(db: &mut Db, cluster: &ClusterRow) -> Result<Vec<EffectiveGrant>> {
     let mut effective_grants = db.break_glass_grants(&cluster.name).await?;
     let keys = Vec::from_iter(effective_grants.iter().map(|effective| effective.fingerprint));
     let banned = HashMap::<_, _>::from_iter(db.banned_keys(&cluster.name, &keys).await?);
     let bits = cluster.settings.min_rsa_bits;
     effective_grants.retain(|effective| {
-        effective.holds(now, bits) && !banned.contains_key(&effective.fingerprint)
+        effective.holds(db.now, bits) && !banned.contains_key(&effective.fingerprint)
     });
     effective_grants.sort_by_key(|effective| (effective.seq, effective.fingerprint));
     Ok(effective_grants)

@@ -12,41 +12,26 @@ use crate::db::{Db, Window};
 /// The views of effective grants. Each is queried separately, so that it uses its indexes.
 pub(crate) const VIEWS: [&str; 3] = ["key_covers", "team_covers", "short_covers"];
 
-/// One grant as it applies to one key.
-#[derive(Debug, Clone)]
-pub struct EffectiveGrant {
-    pub seq: i64,
-    pub id: Name,
-    pub cluster: Name,
-    pub fingerprint: Fingerprint,
-    pub public_key: PublicKey,
-    pub account: Account,
-    pub options: Option<Options>,
-    pub nodes: Option<Selector>,
-    pub expires_at: Option<Time>,
-    pub break_glass: bool,
-    pub person: Option<PersonName>,
-    pub via: Via,
-    pub group: Option<Name>,
-    pub bot: Option<Name>,
+row! {
+    /// One grant as it applies to one key.
+    #[derive(Debug, Clone)]
+    pub struct EffectiveGrant {
+        pub seq: i64,
+        pub id: Name,
+        pub cluster: Name,
+        pub fingerprint: Fingerprint,
+        pub public_key: PublicKey,
+        pub account: Account,
+        pub options: Option<Options>,
+        pub nodes: Option<Selector>,
+        pub expires_at: Option<Time>,
+        pub break_glass: bool,
+        pub person: Option<PersonName>,
+        pub via: Via,
+        pub group as "group_name": Option<Name>,
+        pub bot: Option<Name>,
+    }
 }
-
-row!(EffectiveGrant {
-    seq,
-    id,
-    cluster,
-    fingerprint,
-    public_key,
-    account,
-    options,
-    nodes,
-    expires_at,
-    break_glass,
-    person,
-    via,
-    group: "group_name",
-    bot
-});
 
 impl EffectiveGrant {
     pub fn is_short(&self) -> bool {
@@ -87,15 +72,15 @@ impl Db {
         cluster: &Name,
         keys: &[Fingerprint],
     ) -> Result<Vec<EffectiveGrant>> {
-        let mut effective_grants = Vec::<EffectiveGrant>::new();
+        let mut grants = Vec::<EffectiveGrant>::new();
         for view in VIEWS {
             // Hide the cluster index, which is less selective but which stale statistics would favour.
             let column = if view == "team_covers" { "cluster" } else { "cluster || ''" };
             let sql = sql!("SELECT * FROM {view} WHERE {column} = ?", cluster);
-            effective_grants.extend(self.all_in(sql, "fingerprint", keys).await?);
+            grants.extend(self.all_in(sql, "fingerprint", keys).await?);
         }
-        effective_grants.sort_by_key(|effective| (effective.fingerprint, effective.seq));
-        Ok(effective_grants)
+        grants.sort_by_key(|effective| (effective.fingerprint, effective.seq));
+        Ok(grants)
     }
 
     pub(crate) async fn break_glass_grants(
@@ -113,32 +98,31 @@ impl Db {
         &mut self,
         cluster: &Name,
         account: &Account,
-        now: Time,
         most: usize,
     ) -> Result<Vec<EffectiveGrant>> {
-        let live = || {
-            sql!(
+        let live = sql!(
                 "AND COALESCE(expires_at > ?, TRUE) AND NOT EXISTS (SELECT 1 FROM bans b
                     WHERE b.fingerprint = c.fingerprint AND b.lifted = 0 AND COALESCE(b.cluster, ?) = ?)
                  LIMIT {most}",
-                now, cluster, cluster
-            )
-        };
+                self.now, cluster, cluster
+        );
         let own = sql!(
             "SELECT * FROM key_covers c WHERE cluster = ? AND account || '' = ?",
             cluster,
             account
         );
-        let mut effective_grants: Vec<EffectiveGrant> = self.all(own.then(live())).await?;
-        let grants =
+        let mut grants: Vec<EffectiveGrant> = self.all(own.then(live.clone())).await?;
+        let of_teams =
             sql!("SELECT id FROM team_grants WHERE cluster = ? AND account = ?", cluster, account);
-        for grant in self.all::<Name>(grants).await? {
-            effective_grants.extend(
-                self.all(sql!("SELECT * FROM team_covers c WHERE id = ?", grant).then(live()))
-                    .await?,
+        for grant in self.all::<Name>(of_teams).await? {
+            grants.extend(
+                self.all(
+                    sql!("SELECT * FROM team_covers c WHERE id = ?", grant).then(live.clone()),
+                )
+                .await?,
             );
         }
-        Ok(effective_grants)
+        Ok(grants)
     }
 
     /// Returns a page, oldest first. A group's grant is never split, so the page may exceed its limit.
@@ -174,47 +158,33 @@ impl Db {
     }
 
     /// Records that these keys are in the cluster's list. Each slice holds one key's grants.
-    pub(super) async fn note_listed(&mut self, keys: &[&[EffectiveGrant]]) -> Result<()> {
-        let row = |effective_grants: &&[EffectiveGrant]| {
-            let break_glass = || effective_grants.iter().filter(|effective| effective.break_glass);
-            let as_authority = break_glass().any(|effective| effective.grant().is_authority());
-            let person = effective_grants.iter().find_map(|effective| effective.person.as_ref());
-            let attributed = effective_grants
-                .iter()
-                .filter(|effective| effective.via == Via::Key)
-                .find_map(|effective| effective.person.as_ref());
-            values![
-                effective_grants[0].fingerprint,
-                effective_grants[0].cluster,
-                person,
-                attributed,
-                break_glass().count() > 0,
-                as_authority
-            ]
+    pub(super) async fn record_listed(&mut self, keys: &[&[EffectiveGrant]]) -> Result<()> {
+        let row = |grants: &&[EffectiveGrant]| {
+            let first = &grants[0];
+            let break_glass = || grants.iter().filter(|grant| grant.break_glass);
+            let mut of_key = grants.iter().filter(|grant| grant.via == Via::Key);
+            columns! {
+                person: grants.iter().find_map(|grant| grant.person.as_ref()),
+                attributed_to: of_key.find_map(|grant| grant.person.as_ref()),
+                break_glass: break_glass().count() > 0,
+                break_glass_authority: break_glass().any(|grant| grant.grant().is_authority());
+                first { fingerprint, cluster }
+            }
         };
         let keep_flags = "ON CONFLICT (fingerprint, cluster) DO UPDATE SET person = excluded.person,
             attributed_to = COALESCE(excluded.attributed_to, listed_keys.attributed_to),
             break_glass = listed_keys.break_glass | excluded.break_glass,
             break_glass_authority = listed_keys.break_glass_authority | excluded.break_glass_authority";
-        let insert =
-            "INSERT INTO listed_keys (fingerprint, cluster, person, attributed_to, break_glass,
-                break_glass_authority)";
-        self.run_values(insert, keys.iter().map(row).collect(), keep_flags).await
+        self.insert_all("listed_keys", keys.iter().map(row).collect(), keep_flags).await
     }
 
     /// Whether the key has ever been listed, banned, registered or used for a login.
     pub(crate) async fn knows_key(&mut self, key: &Fingerprint) -> Result<bool> {
-        self.exists(sql!(
-            "SELECT 1 FROM listed_keys WHERE fingerprint = ?
-             UNION ALL SELECT 1 FROM bans WHERE fingerprint = ?
-             UNION ALL SELECT 1 FROM logins WHERE fingerprint = ?
-             UNION ALL SELECT 1 FROM registrations WHERE fingerprint = ?",
-            key,
-            key,
-            key,
-            key
-        ))
-        .await
+        let tables = ["listed_keys", "bans", "logins", "registrations"];
+        let query = tables
+            .map(|table| format!("SELECT 1 FROM {table} WHERE fingerprint = ?"))
+            .join(" UNION ALL ");
+        self.exists(sql!("{query}", key, key, key, key)).await
     }
 
     /// Finds the person or bot that a login belongs to, from its short grant, the key's registration,
@@ -258,18 +228,15 @@ impl Db {
         self.all_in(sql, "digest", digests).await
     }
 
-    pub(super) async fn store_pages(
-        &mut self,
-        cluster: &Name,
-        edited: Edited,
-        now: Time,
-    ) -> Result<()> {
+    pub(super) async fn store_pages(&mut self, cluster: &Name, edited: Edited) -> Result<()> {
         let dropped = Vec::from_iter(edited.dropped);
-        let supersede = sql!("UPDATE pages SET superseded_at = ? WHERE cluster = ?", now, cluster);
+        let supersede =
+            sql!("UPDATE pages SET superseded_at = ? WHERE cluster = ?", self.now, cluster);
         self.run_in(supersede, "digest", &dropped).await?;
-        let rows = edited.added.into_iter().map(|(digest, body)| values![cluster, digest, body]);
+        let rows =
+            edited.added.into_iter().map(|(digest, body)| columns! { cluster, digest, body });
         let revive = "ON CONFLICT (cluster, digest) DO UPDATE SET superseded_at = NULL";
-        self.run_values("INSERT INTO pages (cluster, digest, body)", rows.collect(), revive).await
+        self.insert_all("pages", rows.collect(), revive).await
     }
 
     pub(crate) async fn prune_pages(&mut self, before: Time) -> Result<()> {

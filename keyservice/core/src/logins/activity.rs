@@ -1,14 +1,10 @@
 //! Recent logins, and their count for each day.
 
 use keylist::Time;
-use keyvouch_api::{Cursor, Listing};
 
 use super::activity_sql::{LoginsOf, NodeLogin};
-use crate::auth::actor::Actor;
-use crate::clock::now;
 use crate::clusters::lookup::viewable;
-use crate::error::Result;
-use crate::service::Service;
+use crate::prelude::*;
 
 const DAY_MS: i64 = 86_400_000;
 
@@ -34,7 +30,7 @@ impl Service {
     ) -> Result<Activity> {
         let mut db = self.store.read().await?;
         let among = viewable(&mut db, actor, cluster).await?;
-        let today = now().unix_ms() / DAY_MS;
+        let today = db.now.unix_ms() / DAY_MS;
         let first = today + 1 - Activity::DAYS;
         let start = |day| Time::from_unix_ms(day * DAY_MS);
         let counts = db.logins_by_day(&among, &of, (start(first), Activity::MOST_COUNTED)).await?;

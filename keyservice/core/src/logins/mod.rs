@@ -4,26 +4,22 @@ pub mod activity;
 pub mod activity_sql;
 pub mod sql;
 
+use std::time::Duration;
+
 use keylist::protocol::LoginsRequest;
 use keylist::{Name, limits};
-use keyvouch_api::Listing;
 use keyvouch_api::logins::{Login, LoginFilter};
 
-use crate::auth::actor::Actor;
-use crate::clock::{ago, now};
 use crate::clusters::lookup::viewable;
-use crate::db::Db;
-use crate::error::{Error, Result};
 use crate::fleet::{Answers, Member, clipped};
 use crate::nodes::sql::NodeRow;
-use crate::page::window;
-use crate::service::Service;
+use crate::prelude::*;
 
 impl Service {
     pub async fn logins(&self, actor: &Actor, filter: LoginFilter) -> Result<Listing<Login>> {
         let mut db = self.store.read().await?;
         let clusters = viewable(&mut db, actor, filter.cluster.as_ref().map(Name::as_str)).await?;
-        Ok(db.logins(&clusters, &filter, window(filter.limit, filter.after)?).await?)
+        Ok(db.logins(&clusters, &filter, Window::new(filter.limit, filter.after)?).await?)
     }
 
     pub async fn record_logins(&self, member: &Member, request: LoginsRequest) -> Result<()> {
@@ -31,6 +27,7 @@ impl Service {
             return Err(Error::invalid("events", format!("send {} at most", limits::LOGIN_EVENTS)));
         }
         self.fleet
+            .queues
             .logins
             .ask((member.node().clone(), request), |alone| self.save_logins(alone))
             .await
@@ -48,7 +45,7 @@ impl Service {
 }
 
 async fn save(db: &mut Db, node: &NodeRow, request: LoginsRequest) -> Result<()> {
-    let now = now();
+    let now = db.now;
     for mut event in request.events {
         event.account = clipped(&event.account);
         event.source = event.source.as_deref().map(clipped);
@@ -57,11 +54,11 @@ async fn save(db: &mut Db, node: &NodeRow, request: LoginsRequest) -> Result<()>
         event.ended_at = event.ended_at.map(|at| at.clamp(event.started_at, now));
         let key = event.authority.unwrap_or(event.fingerprint);
         let holder = db.holder(&node.cluster, &key, event.grant.as_ref()).await?;
-        db.record_login(node, &event, &holder, now).await?;
+        db.record_login(node, &event, &holder).await?;
     }
     if let Some(uptime) = request.uptime_ms {
         // Allow a minute for this request's delay and for clock adjustments.
-        let booted = ago(std::time::Duration::from_millis(uptime.saturating_add(60_000)));
+        let booted = now - Duration::from_millis(uptime.saturating_add(60_000));
         db.end_logins_before(&node.id, booted).await?;
     }
     Ok(db.trim_logins(&node.id, request.dropped).await?)

@@ -9,20 +9,10 @@ use keyvouch_api::{Listing, limits};
 use crate::db::{Db, Window};
 use crate::nodes::sql::NodeRow;
 
-row!(Login {
-    cluster,
-    node: "node_name",
-    account,
-    fingerprint,
-    authority,
-    grant: "grant_id",
-    person,
-    bot,
-    source,
-    started_at,
-    ended_at,
-    cut,
-});
+row! { Login {
+    cluster, node as "node_name", account, fingerprint, authority, grant as "grant_id", person, bot,
+    source, started_at, ended_at, cut
+} }
 
 impl Db {
     /// Lists logins, newest first.
@@ -52,33 +42,17 @@ impl Db {
         node: &NodeRow,
         e: &LoginEvent,
         (person, bot): &(Option<PersonName>, Option<Name>),
-        now: Time,
     ) -> Result<()> {
         let seq = self.next_seq(1).await?;
-        let row = values![
-            node.id,
-            e.id,
-            seq,
-            node.cluster,
-            e.account,
-            e.fingerprint,
-            e.authority,
-            e.grant,
-            person,
-            e.source,
-            e.started_at,
-            e.ended_at,
-            e.cut,
-            bot,
-            e.cut.map(|_| now),
-        ];
+        let row = columns! {
+            seq, person, bot, node: node.id, cluster: node.cluster, grant_id: e.grant,
+            cut_reported_at: e.cut.map(|_| self.now);
+            e { id, account, fingerprint, authority, source, started_at, ended_at, cut }
+        };
         let add_end = "ON CONFLICT (node, id) DO UPDATE SET
             ended_at = COALESCE(logins.ended_at, excluded.ended_at), cut = COALESCE(logins.cut, excluded.cut),
             cut_reported_at = COALESCE(logins.cut_reported_at, excluded.cut_reported_at)";
-        let insert =
-            "INSERT INTO logins (node, id, seq, cluster, account, fingerprint, authority, grant_id,
-                person, source, started_at, ended_at, cut, bot, cut_reported_at)";
-        self.run_values(insert, vec![row], add_end).await?;
+        self.insert_all("logins", vec![row], add_end).await?;
         for table in ["key_grants", "team_grants"] {
             self.run(sql!(
             "UPDATE {table} SET last_used_at = ? WHERE id = ? AND cluster = ? AND COALESCE(last_used_at, 0) < ?",
@@ -101,24 +75,14 @@ impl Db {
     }
 
     pub(super) async fn end_logins_before(&mut self, node: &Name, booted: Time) -> Result<()> {
-        let sql = sql!(
-            "UPDATE logins SET ended_at = ? WHERE node = ? AND ended_at IS NULL AND started_at < ?",
-            booted,
-            node,
-            booted
-        );
-        self.run(sql).await.map(drop)
+        let open = sql!("node = ? AND ended_at IS NULL AND started_at < ?", node, booted);
+        self.update("logins", columns! { ended_at: booted }, open).await
     }
 
     /// Notes the node's count of dropped events, and keeps its logins within their limit.
     pub(super) async fn trim_logins(&mut self, node: &Name, dropped: u64) -> Result<()> {
-        self.run(sql!(
-            "UPDATE nodes SET logins_dropped = ? WHERE id = ? AND logins_dropped < ?",
-            dropped,
-            node,
-            dropped
-        ))
-        .await?;
+        let has_fewer = sql!("id = ? AND logins_dropped < ?", node, dropped);
+        self.update("nodes", columns! { logins_dropped: dropped }, has_fewer).await?;
         let kept: i64 = self.one(sql!("SELECT COUNT(*) FROM logins WHERE node = ?", node)).await?;
         if kept > limits::LOGINS_PER_NODE {
             // Delete open logins last, because receipts count them.

@@ -7,45 +7,20 @@ use keylist::head::NodeStatus;
 use keylist::protocol::{EnrollReply, EnrollRequest};
 use keylist::{Digest, Name, PublicKey, Time};
 use keyvouch_api::join_tokens::JoinToken;
-use keyvouch_api::limits;
 use keyvouch_api::ssh::Address;
 
 use super::sql::NewNode;
-use crate::audit::event::Event;
 use crate::audit::sql::Entry;
-use crate::auth::actor::Actor;
-use crate::error::{Code, Error, Result};
-use crate::fleet::{Answers, BATCH};
-use crate::service::Service;
-use crate::write::Write;
+use crate::fleet::{Answers, BATCH, JoinTokenBearer};
+use crate::join_tokens::sql::JoinSecret;
+use crate::prelude::*;
 use crate::{join_tokens, secret};
 
-/// The bearer of a join token, which may be expired or used up.
-#[derive(Clone)]
-pub struct JoinTokenBearer {
-    token: JoinTokenInfo,
-    address: IpAddr,
-}
+type Enrolment = (JoinTokenBearer, EnrollRequest);
 
-/// The immutable fields of a join token.
-#[derive(Clone, PartialEq, Eq)]
-pub(crate) struct JoinTokenInfo {
-    cluster: Name,
-    id: Name,
-    replaces: bool,
-}
-
-#[derive(Clone)]
-pub(crate) struct Enrolment {
-    joiner: JoinTokenBearer,
-    request: EnrollRequest,
-}
-
-impl Enrolment {
-    /// A replacement fills a whole batch, because it changes the cluster and needs its own write.
-    pub fn weight(&self) -> usize {
-        if self.joiner.token.replaces { BATCH } else { 1 }
-    }
+/// A replacement fills a whole batch, because it changes the cluster and needs its own write.
+pub(crate) fn weight((joiner, _): &Enrolment) -> usize {
+    if joiner.token.replaces.is_some() { BATCH } else { 1 }
 }
 
 impl JoinTokenBearer {
@@ -66,26 +41,15 @@ impl Service {
         address: IpAddr,
     ) -> Result<JoinTokenBearer> {
         let found =
-            self.fleet.joiners.ask(Digest::of(bearer), |alone| self.find_join_tokens(alone));
+            self.fleet.queues.joiners.ask(Digest::of(bearer), |alone| self.find_join_tokens(alone));
         Ok(JoinTokenBearer { token: found.await?, address })
     }
 
-    pub(crate) async fn find_join_tokens(&self, secrets: Vec<Digest>) -> Answers<JoinTokenInfo> {
+    pub(crate) async fn find_join_tokens(&self, secrets: Vec<Digest>) -> Answers<JoinSecret> {
         let rows = self.store.read().await?.find_join_tokens(&secrets).await?;
-        let found = HashMap::<_, _>::from_iter(rows.into_iter().map(|row| {
-            (
-                row.secret,
-                JoinTokenInfo {
-                    cluster: row.cluster,
-                    id: row.id,
-                    replaces: row.replaces.is_some(),
-                },
-            )
-        }));
-        Ok(secrets
-            .iter()
-            .map(|secret| found.get(secret).cloned().ok_or_else(unknown_token))
-            .collect())
+        let found = HashMap::<_, _>::from_iter(rows.into_iter().map(|row| (row.secret, row)));
+        let answer = |secret| found.get(secret).cloned().ok_or_else(unknown_token);
+        Ok(secrets.iter().map(answer).collect())
     }
 
     pub async fn enroll(
@@ -93,15 +57,15 @@ impl Service {
         joiner: &JoinTokenBearer,
         request: EnrollRequest,
     ) -> Result<EnrollReply> {
-        let applicant = Enrolment { joiner: joiner.clone(), request };
-        self.fleet.enrolments.ask(applicant, |alone| self.enroll_together(alone)).await
+        let enrolment = (joiner.clone(), request);
+        self.fleet.queues.enrolments.ask(enrolment, |alone| self.enroll_together(alone)).await
     }
 
     pub(crate) async fn enroll_together(&self, enrolments: Vec<Enrolment>) -> Answers<EnrollReply> {
         let mut write = self.begin(&Actor::named("service", None)).await?;
         let mut answers = Vec::new();
         let mut records = Vec::new();
-        for group in enrolments.chunk_by(|a, b| a.joiner.token == b.joiner.token) {
+        for group in enrolments.chunk_by(|a, b| a.0.token.id == b.0.token.id) {
             answers.extend(enroll_group(&mut write, group, &mut records).await?);
         }
         // Each node gets its own audit record. `commit` adds the last one.
@@ -110,7 +74,7 @@ impl Service {
             write.entry(&joiner.actor(), Some(&joiner.token.cluster), event)
         };
         let mut entries: Vec<_> = records.iter().map(entry).collect::<Result<_>>()?;
-        write.db.append_audits(&mut entries).await?;
+        write.db.append_audit(&mut entries).await?;
         write.actor = last.actor();
         write.commit(Some(&last.token.cluster), event).await?;
         for Entry { actor, cluster, action, .. } in entries {
@@ -126,21 +90,21 @@ async fn enroll_group<'a>(
     group: &'a [Enrolment],
     records: &mut Vec<(&'a JoinTokenBearer, Event)>,
 ) -> Answers<EnrollReply> {
-    let JoinTokenInfo { cluster, id, .. } = &group[0].joiner.token;
+    let JoinSecret { cluster, id, .. } = &group[0].0.token;
     let token = write.db.join_token(cluster, id.as_str()).await?;
     let Some((token, cluster)) = token.zip(write.db.cluster(cluster.as_str()).await?) else {
         return Ok(vec![Err(unknown_token()); group.len()]);
     };
     let token = join_tokens::describe(&mut write.db, &cluster.name, token).await?;
-    let credentials = Vec::from_iter(group.iter().map(|one| one.request.credential));
-    let names = Vec::from_iter(group.iter().map(|one| name_for(&token, &one.request)));
+    let credentials = Vec::from_iter(group.iter().map(|(_, request)| request.credential));
+    let names = Vec::from_iter(group.iter().map(|(_, request)| name_for(&token, request)));
     let enrolled =
         write.db.nodes_by_credentials(&credentials).await?.into_iter().map(|(key, node)| {
             let reply =
                 EnrollReply { id: node.id.to_string(), name: node.name, cluster: node.cluster };
             (key, (node.status, reply))
         });
-    let mut roll = EnrolmentState {
+    let mut state = EnrolmentState {
         enrolled: enrolled.collect(),
         holders: write.db.name_holders(&cluster.name, &names).await?.into_iter().collect(),
         cluster: cluster.name.clone(),
@@ -150,9 +114,9 @@ async fn enroll_group<'a>(
 
     let mut answers = Vec::new();
     let mut nodes = Vec::new();
-    for Enrolment { joiner, request } in group {
-        let admitted = roll.admit(request);
-        let reply = || roll.enrolled[&request.credential].1.clone();
+    for (joiner, request) in group {
+        let admitted = state.admit(request);
+        let reply = || state.enrolled[&request.credential].1.clone();
         answers.push(admitted.as_ref().map(|_| reply()).map_err(Error::clone));
         let Ok(Some((node, replaced))) = admitted else { continue };
         if let Some(id) = &replaced {
@@ -164,8 +128,8 @@ async fn enroll_group<'a>(
         nodes.push(node);
     }
     if !nodes.is_empty() {
-        write.db.insert_nodes(&cluster.name, &nodes, roll.now).await?;
-        write.db.add_join_token_uses(&roll.token.id, nodes.len() as u64).await?;
+        write.db.insert_nodes(&cluster.name, &nodes, state.now).await?;
+        write.db.add_join_token_uses(&state.token.id, nodes.len() as u64).await?;
     }
     Ok(answers)
 }
@@ -191,7 +155,7 @@ impl EnrolmentState {
             None => {}
             Some((NodeStatus::Active, node)) if node.cluster == self.cluster => return Ok(None),
             Some((NodeStatus::Active, _)) => {
-                return Err(Error::new(Code::Conflict, "this node is enrolled in another cluster")
+                return Err(Error::conflict("this node is enrolled in another cluster")
                     .hint("remove it there first, or add --force"));
             }
             Some(_) => {
@@ -240,7 +204,7 @@ impl EnrolmentState {
                 let suffixed = format!("{name:.200}-{:.8}", &id.as_str()[2..]);
                 Ok((suffixed.parse().map_err(|error| Error::invalid("name", error))?, None))
             }
-            Some(_) => Err(Error::new(Code::Conflict, format!("{name} is taken"))
+            Some(_) => Err(Error::conflict(format!("{name} is taken"))
                 .field("name")
                 .hint(format!("give another --name, or use a token made with `--replace {name}`"))),
             None => Ok((name, None)),

@@ -6,21 +6,10 @@ pub mod sql;
 use keylist::Selector;
 use keylist::head::NodeStatus;
 use keyvouch_api::nodes::{Node, NodeFilter, Relabel};
-use keyvouch_api::{Cursor, Listing};
 
 use self::sql::NodeRow;
-use crate::audit::event::Event;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::change::{Change, Urgency};
-use crate::clock::now;
-use crate::clusters::sql::ClusterRow;
-use crate::db::{Db, Window};
-use crate::error::{Code, Error, Result};
 use crate::join_tokens;
-use crate::page::window;
-use crate::service::{REPORT_SAVE_TIMEOUT, Service};
-use crate::write::Write;
+use crate::prelude::*;
 
 fn describe(row: NodeRow, cluster: &ClusterRow) -> Node {
     Node {
@@ -54,7 +43,7 @@ impl Service {
         cluster: &str,
     ) -> Result<(Db, ClusterRow)> {
         actor.authorize(Action::View(Some(cluster)))?;
-        self.wait_for_saved_reports(REPORT_SAVE_TIMEOUT).await;
+        self.fleet.reports.flush_for_read().await;
         self.view(actor, cluster).await
     }
 
@@ -65,14 +54,13 @@ impl Service {
         filter: NodeFilter,
     ) -> Result<Listing<Node>> {
         let (mut db, cluster) = self.view_nodes(actor, cluster).await?;
-        let Window { limit, mut after } = window(filter.limit, filter.after)?;
+        let Window { limit, mut after } = Window::new(filter.limit, filter.after)?;
         let is_wanted = |row: &NodeRow| Selector::includes(&filter.nodes, &row.name, &row.labels);
+        let listed_at = (filter.all != Some(true)).then_some(db.now);
         let mut rows = Vec::new();
         while rows.len() < limit as usize {
             let limit = if filter.nodes.is_some() { keyvouch_api::limits::PAGE } else { limit };
-            let page = db
-                .nodes(&cluster.name, (filter.all != Some(true)).then(now), Window { limit, after })
-                .await?;
+            let page = db.nodes(&cluster.name, listed_at, Window { limit, after }).await?;
             rows.extend(page.items.into_iter().filter(is_wanted));
             after = page.next;
             if after.is_none() {

@@ -13,57 +13,34 @@ use crate::db::{Db, Window};
 /// its credential and returns at its next sync: an outage must not delete a fleet.
 pub(crate) const LISTED: &str = "status = 'active' AND (ephemeral = 0 OR lease >= ?)";
 
-#[derive(Debug, Clone)]
-pub struct NodeRow {
-    pub id: Name,
-    pub seq: i64,
-    pub cluster: Name,
-    pub name: Name,
-    pub labels: Labels,
-    pub status: NodeStatus,
-    pub ephemeral: bool,
-    pub ssh_address: Option<String>,
-    pub host_keys: Vec<PublicKey>,
-    pub held_host_keys: Vec<PublicKey>,
-    /// When an old host key last vouched for new ones.
-    pub vouched_at: Option<Time>,
-    pub jump: Option<Name>,
-    pub direct: bool,
-    pub created_at: Time,
-    pub lease: Time,
-    pub last_seen: Option<Time>,
-    pub epoch: u64,
-    pub counter: u64,
-    pub helper_version: Option<String>,
-    pub last_error: Option<String>,
-    pub krl_read_by_sshd: Option<bool>,
-    pub logins_dropped: u64,
+row! {
+    #[derive(Debug, Clone)]
+    pub struct NodeRow {
+        pub id: Name,
+        pub seq: i64,
+        pub cluster: Name,
+        pub name: Name,
+        pub labels: Labels,
+        pub status: NodeStatus,
+        pub ephemeral: bool,
+        pub ssh_address: Option<String>,
+        pub host_keys: Vec<PublicKey>,
+        pub held_host_keys: Vec<PublicKey>,
+        /// When an old host key last vouched for new ones.
+        pub vouched_at: Option<Time>,
+        pub jump: Option<Name>,
+        pub direct: bool,
+        pub created_at: Time,
+        pub lease: Time,
+        pub last_seen: Option<Time>,
+        pub epoch: u64,
+        pub counter: u64,
+        pub helper_version: Option<String>,
+        pub last_error: Option<String>,
+        pub krl_read_by_sshd: Option<bool>,
+        pub logins_dropped: u64,
+    }
 }
-
-row!(NodeRow {
-    id,
-    seq,
-    cluster,
-    name,
-    labels,
-    status,
-    ephemeral,
-    ssh_address,
-    host_keys,
-    held_host_keys,
-    vouched_at,
-    jump,
-    direct,
-    created_at,
-    lease,
-    last_seen,
-    epoch,
-    counter,
-    helper_version,
-    last_error,
-    krl_read_by_sshd,
-    logins_dropped,
-});
 
 /// A node with the digest of its credential.
 impl Row for (Digest, NodeRow) {
@@ -118,10 +95,8 @@ impl Db {
         cluster: &Name,
         name_or_id: &str,
     ) -> Result<Option<NodeRow>> {
-        match self
-            .first(sql!("SELECT * FROM nodes WHERE id = ? AND cluster = ?", name_or_id, cluster))
-            .await?
-        {
+        let by_id = sql!("SELECT * FROM nodes WHERE id = ? AND cluster = ?", name_or_id, cluster);
+        match self.first(by_id).await? {
             None => self.active_node(cluster, name_or_id).await,
             found => Ok(found),
         }
@@ -132,19 +107,8 @@ impl Db {
         cluster: &Name,
         name: &str,
     ) -> Result<Option<NodeRow>> {
-        self.first(sql!(
-            "SELECT * FROM nodes WHERE cluster = ? AND name = ? AND status = 'active'",
-            cluster,
-            name
-        ))
-        .await
-    }
-
-    pub(crate) async fn node_by_credential(
-        &mut self,
-        credential: Digest,
-    ) -> Result<Option<NodeRow>> {
-        self.first(sql!("SELECT * FROM nodes WHERE credential = ?", credential)).await
+        let active = sql!("SELECT * FROM nodes WHERE cluster = ? AND status = 'active'", cluster);
+        self.first(active.then(sql!("AND name = ?", name))).await
     }
 
     pub(crate) async fn nodes_by_credentials(
@@ -187,11 +151,11 @@ impl Db {
     }
 
     /// How many nodes are active, and how many may hold a live list.
-    pub(crate) async fn count_nodes(&mut self, cluster: &Name, now: Time) -> Result<(u64, u64)> {
+    pub(crate) async fn count_nodes(&mut self, cluster: &Name) -> Result<(u64, u64)> {
         self.one(sql!(
             "SELECT COUNT(*) FILTER (WHERE status = 'active'), COUNT(*) FILTER (WHERE lease > ?)
              FROM nodes WHERE cluster = ?",
-            now,
+            self.now,
             cluster
         ))
         .await
@@ -203,51 +167,26 @@ impl Db {
         nodes: &[NewNode],
         now: Time,
     ) -> Result<()> {
-        let row = |(seq, n): (i64, &NewNode)| {
-            values![
-                n.id,
-                seq,
-                cluster,
-                n.name,
-                n.labels,
-                NodeStatus::Active,
-                n.ephemeral,
-                n.credential,
-                n.ssh_address,
-                n.host_keys,
-                now,
-                now
-            ]
+        let row = |(seq, node): (i64, &NewNode)| {
+            columns! {
+                seq, cluster, status: NodeStatus::Active, created_at: now, lease: now;
+                node { id, name, labels, ephemeral, credential, ssh_address, host_keys }
+            }
         };
         let rows = (self.next_seq(nodes.len()).await?..).zip(nodes).map(row).collect();
-        let insert =
-            "INSERT INTO nodes (id, seq, cluster, name, labels, status, ephemeral, credential,
-            ssh_address, host_keys, created_at, lease)";
-        self.run_values(insert, rows, "").await
+        self.insert_all("nodes", rows, "").await
     }
 
     /// Updates the node's labels and status.
     pub(super) async fn update_node(&mut self, n: &NodeRow) -> Result<()> {
-        let sql =
-            sql!("UPDATE nodes SET labels = ?, status = ? WHERE id = ?", n.labels, n.status, n.id);
-        self.run(sql).await.map(drop)
+        self.update("nodes", columns! { ; n { labels, status } }, sql!("id = ?", n.id)).await
     }
 
     /// Updates the node's ssh address, jump and host keys.
-    pub(crate) async fn update_node_reach(&mut self, n: &NodeRow) -> Result<()> {
-        self.run(sql!(
-            "UPDATE nodes SET ssh_address = ?, host_keys = ?, held_host_keys = ?, vouched_at = ?,
-                jump = ?, direct = ? WHERE id = ?",
-            n.ssh_address,
-            n.host_keys,
-            n.held_host_keys,
-            n.vouched_at,
-            n.jump,
-            n.direct,
-            n.id
-        ))
-        .await
-        .map(drop)
+    pub(crate) async fn update_node_ssh(&mut self, n: &NodeRow) -> Result<()> {
+        let set =
+            columns! { ; n { ssh_address, host_keys, held_host_keys, vouched_at, jump, direct } };
+        self.update("nodes", set, sql!("id = ?", n.id)).await
     }
 
     /// Saves nodes' reports. Leases and confirmations never move backward.

@@ -7,7 +7,7 @@ use keyvouch_api::revocations::{Revocation, RevocationKind};
 
 use super::names_sql::fold;
 use crate::db::Db;
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Result};
 
 /// The people and revocations that match some names, ignoring case.
 pub(crate) struct Names {
@@ -97,13 +97,10 @@ pub(crate) async fn check_not_revoked(db: &mut Db, field: &str, name: &PersonNam
     let is_everywhere =
         |r: &Revocation| r.kind == RevocationKind::Revocation && r.scope().is_none();
     match revocations_of(db, name).await?.into_iter().find(is_everywhere) {
-        Some(revocation) => Err(Error::new(
-            Code::Conflict,
-            format!(
-                "{}, where --keep-keys leaves the old keys banned",
-                why_revoked(name, &revocation)
-            ),
-        )
+        Some(revocation) => Err(Error::conflict(format!(
+            "{}, where --keep-keys leaves the old keys banned",
+            why_revoked(name, &revocation)
+        ))
         .field(field)),
         None => Ok(()),
     }
@@ -118,17 +115,14 @@ pub(crate) async fn check_login(
 ) -> Result<()> {
     if let Some(holder) = db.login_holders(login).await?.into_iter().find(|holder| holder != person)
     {
-        return Err(Error::new(Code::Conflict, format!("{login} is the login of {holder}"))
+        return Err(Error::conflict(format!("{login} is the login of {holder}"))
             .field("login")
             .hint(format!("give {person} another with --login")));
     }
     if !force && fold(login.as_str()) == "root" {
-        return Err(Error::new(
-            Code::NeedsForce,
-            format!("with the login {login}, every --own-account grant makes {person} root"),
-        )
-        .field("force")
-        .hint("if you mean it, add --force"));
+        return Err(Error::needs_force(format!(
+            "with the login {login}, every --own-account grant makes {person} root"
+        )));
     }
     Ok(())
 }

@@ -17,14 +17,13 @@ pub(crate) fn fold_all(names: &[PersonName]) -> Vec<String> {
 }
 
 impl Db {
-    pub(crate) async fn note_spellings(&mut self, names: BTreeSet<&str>) -> Result<()> {
-        let rows = names.into_iter().map(|name| values![name, fold(name)]).collect();
-        self.run_values("INSERT INTO spellings (spelling, folded)", rows, "ON CONFLICT DO NOTHING")
-            .await
+    pub(crate) async fn record_spellings(&mut self, names: BTreeSet<&str>) -> Result<()> {
+        let rows = names.into_iter().map(|spelling| columns! { spelling, folded: fold(spelling) });
+        self.insert_all("spellings", rows.collect(), "ON CONFLICT DO NOTHING").await
     }
 
     /// Records the spelling of every name and login in the database.
-    pub(crate) async fn note_all_spellings(&mut self) -> Result<()> {
+    pub(crate) async fn record_all_spellings(&mut self) -> Result<()> {
         let names: Vec<String> = self
             .all(sql!(
                 "SELECT name FROM (SELECT name FROM people UNION SELECT login FROM people
@@ -33,7 +32,7 @@ impl Db {
                  ) AS names WHERE name IS NOT NULL"
             ))
             .await?;
-        self.note_spellings(names.iter().map(String::as_str).collect()).await
+        self.record_spellings(names.iter().map(String::as_str).collect()).await
     }
 
     /// The ways in which this name has been written.
@@ -70,7 +69,11 @@ impl Db {
     }
 
     /// Attributes to the person what was attributed to these other spellings of their name.
-    pub(crate) async fn respell(&mut self, others: &[PersonName], name: &PersonName) -> Result<()> {
+    pub(crate) async fn merge_spellings(
+        &mut self,
+        others: &[PersonName],
+        name: &PersonName,
+    ) -> Result<()> {
         for (table, column) in
             [("key_grants", "person"), ("listed_keys", "attributed_to"), ("logins", "person")]
         {

@@ -6,13 +6,9 @@ use keyvouch_api::people::{Person, StopPerson, Suspended};
 use keyvouch_api::revocations::{RevocationKind, Revoked};
 
 use super::names;
-use crate::audit::event::{Event, Offboarding, RevocationDetail};
-use crate::auth::action::Action;
-use crate::change::{Change, Urgency};
-use crate::error::Result;
-use crate::revocations::Target;
-use crate::revocations::bans::bans_of_person;
-use crate::write::Write;
+use crate::audit::event::{Offboarding, RevocationDetail};
+use crate::prelude::*;
+use crate::revocations::bans::{Target, bans_of_person};
 
 #[derive(Clone)]
 pub struct SuspendPerson<'a>(pub &'a str, pub StopPerson);
@@ -123,7 +119,7 @@ impl Write<'_> {
         self.require_remaining_admin().await?;
         let break_glass = self.break_glass_keys().await?;
         let revocation = self
-            .draft(kind, Target::Person(person.name.clone()), None, request.reason.clone())
+            .find_or_draft(kind, Target::Person(person.name.clone()), None, request.reason.clone())
             .await?;
         let bans = bans_of_person(&mut self.db, &person.name, None).await?;
         let applied = self.apply_revocation(revocation, bans).await?;
@@ -153,7 +149,7 @@ impl Write<'_> {
             tracing::warn!("{warning}, and stops with {name}, who is suspended");
         }
         if let Some(detail) = detail {
-            self.note(None, suspended(&person, &revoked, detail)).await?;
+            self.record_side_effect(None, suspended(&person, &revoked, detail)).await?;
         }
         Ok(true)
     }
@@ -161,7 +157,7 @@ impl Write<'_> {
     /// Restores a suspended person's access. Returns the ids of the lifted suspensions.
     pub(crate) async fn resume(&mut self, person: &mut Person) -> Result<Vec<Name>> {
         names::check_not_revoked(&mut self.db, "person", &person.name).await?;
-        self.changing(std::slice::from_ref(&person.name)).await?;
+        self.before_changing(&person.name).await?;
         person.suspended_at = None;
         self.db.update_person(person).await?;
         self.lift_suspensions(&person.name, None).await

@@ -55,26 +55,18 @@ impl Db {
         login: Option<&Account>,
         by: &Origin,
     ) -> Result<()> {
-        self.note_spellings(
-            login.map(Account::as_str).into_iter().chain([name.as_str()]).collect(),
-        )
-        .await?;
+        let spellings = login.map(Account::as_str).into_iter().chain([name.as_str()]);
+        self.record_spellings(spellings.collect()).await?;
         let seq = self.next_seq(1).await?;
-        let insert = "INSERT INTO people (name, seq, login, suspended_at, created_at, created_by)";
-        self.run_values(insert, vec![values![name, seq, login, None::<Time>, by.at, by.by]], "")
-            .await
+        let row = columns! { name, seq, login, created_at: by.at, created_by: by.by };
+        self.insert("people", row).await
     }
 
     /// Updates a person. If they are suspended, it also deletes their sign-ins and invitations.
     pub(crate) async fn update_person(&mut self, p: &Person) -> Result<()> {
-        self.note_spellings(p.login.iter().map(Account::as_str).collect()).await?;
-        self.run(sql!(
-            "UPDATE people SET login = ?, suspended_at = ? WHERE name = ?",
-            p.login,
-            p.suspended_at,
-            p.name
-        ))
-        .await?;
+        self.record_spellings(p.login.iter().map(Account::as_str).collect()).await?;
+        self.update("people", columns! { ; p { login, suspended_at } }, sql!("name = ?", p.name))
+            .await?;
         if p.suspended_at.is_some() {
             self.run(sql!("DELETE FROM sign_ins WHERE person = ?", p.name)).await?;
             self.run(sql!("DELETE FROM invitations WHERE person = ?", p.name)).await?;
@@ -84,7 +76,7 @@ impl Db {
 
     /// Deletes the person's grants and roles in one cluster. For `None`, it deletes them in all
     /// clusters, and their group memberships too.
-    pub(crate) async fn strip_person(
+    pub(crate) async fn delete_grants_and_roles_of(
         &mut self,
         name: &PersonName,
         cluster: Option<&Name>,
@@ -102,7 +94,7 @@ impl Db {
     }
 
     pub(crate) async fn delete_person(&mut self, name: &PersonName) -> Result<()> {
-        self.run(sql!("DELETE FROM people WHERE name = ?", name)).await.map(drop)
+        self.run(sql!("DELETE FROM people WHERE name = ?", name)).await
     }
 
     pub(crate) async fn person_key(&mut self, key: &Fingerprint) -> Result<Option<PersonKey>> {
@@ -157,31 +149,15 @@ impl Db {
     }
 
     pub(super) async fn insert_person_key(&mut self, k: &PersonKey, by: &Origin) -> Result<()> {
+        let PersonKey { fingerprint, person, public_key, note, .. } = k;
         // Detach the key from any previous owner.
-        self.run(sql!(
-            "UPDATE registrations SET person = NULL WHERE fingerprint = ?",
-            k.fingerprint
-        ))
-        .await?;
+        self.run(sql!("UPDATE registrations SET person = NULL WHERE fingerprint = ?", fingerprint))
+            .await?;
         let seq = self.next_seq(1).await?;
-        let row = values![
-            k.fingerprint,
-            seq,
-            k.person,
-            k.public_key,
-            k.note,
-            by.at,
-            by.by,
-            by.person,
-            by.key
-        ];
-        let insert =
-            "INSERT INTO person_keys (fingerprint, seq, person, public_key, note, created_at,
-                created_by, by_person, by_key)";
-        self.run_values(insert, vec![row], "").await?;
-        let insert = "INSERT INTO registrations (fingerprint, person, by_key)";
-        self.run_values(insert, vec![values![k.fingerprint, k.person, by.key]], "").await?;
-        self.attribute_to_owner(Some(k.fingerprint)).await
+        let row = columns! { fingerprint, seq, person, public_key, note };
+        self.insert("person_keys", by.added_to(row)).await?;
+        self.insert("registrations", columns! { fingerprint, person, by_key: by.key }).await?;
+        self.attribute_to_owner(Some(*fingerprint)).await
     }
 
     /// Deletes registered keys, and with them their sign-ins.

@@ -11,18 +11,10 @@ use keyvouch_api::audit::AuditRecord;
 use keyvouch_api::clusters::{Resume, Resumed};
 
 use self::replay::Trail;
-use crate::audit::event::Event;
 use crate::audit::sql::Entry;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::change::Change;
-use crate::clusters::sql::ClusterRow;
-use crate::db::Db;
-use crate::error::{Code, Error, Result};
+use crate::prelude::*;
 use crate::secret;
-use crate::service::Service;
 use crate::setup::HOST;
-use crate::write::Write;
 
 pub struct Restored {
     pub admin_token: String,
@@ -48,7 +40,7 @@ impl Service {
                 let cause = "the export is of another history than the backup";
                 return Err(Error::invalid("replay", cause).hint("use the one that goes with it"));
             }
-            write.db.reinstate_audit(lost).await?;
+            write.db.insert_audit(lost).await?;
         }
         write.db.set_newest_keys(self.keyring().rank()).await?;
         for cluster in write.db.all_clusters().await? {
@@ -57,9 +49,8 @@ impl Service {
         write.finish_upgrade().await?;
         let mut notes = write.replay_lost_records(lost.as_deref(), Trail::Reinstated).await?;
 
-        let is_valid = async |write: &mut Write<'_>, token: &str| {
-            write.db.find_token(Digest::of(token), write.origin.at).await
-        };
+        let is_valid =
+            async |write: &mut Write<'_>, token: &str| write.db.find_token(Digest::of(token)).await;
         let admin_token = match admin_token {
             Some(token) if is_valid(&mut write, &token).await?.is_some() => token,
             _ => {
@@ -94,8 +85,9 @@ impl Change for ResumeCluster<'_> {
         let cluster = write.cluster(name).await?;
         // Nodes cannot detect a rollback of only tokens or roles, since no list changes. An export can.
         if cluster.halted_at.is_none() && request.replay.is_none() {
-            return Err(Error::new(Code::Conflict, "the cluster is not halted")
-                .hint("there is nothing to resume"));
+            return Err(
+                Error::conflict("the cluster is not halted").hint("there is nothing to resume")
+            );
         }
         let lost = match (request.replay, request.accept_loss) {
             (Some(export), false) => Some(lost_records(&mut write.db, export).await?),

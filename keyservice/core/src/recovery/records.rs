@@ -5,14 +5,11 @@ use keylist::{Account, Name, PersonName, Span, Time};
 use keyvouch_api::people::Person;
 use keyvouch_api::revocations::{Ban, Revocation, RevocationKind};
 
-use crate::audit::event::{Event, Offboarding};
+use crate::audit::event::Offboarding;
 use crate::audit::sql::Entry;
-use crate::clusters::sql::ClusterRow;
-use crate::error::{Error, Result};
 use crate::nodes::sql::{NewNode, NodeRow};
-use crate::revocations::Target;
-use crate::revocations::bans::bans_of_person;
-use crate::write::Write;
+use crate::prelude::*;
+use crate::revocations::bans::{Target, bans_of_person};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Replayed {
@@ -39,7 +36,7 @@ pub(super) async fn replay(
             let ClusterCreated { settings, login_retention } = event else {
                 return Ok(Replayed::No);
             };
-            notes.push(make_halted(write, name, settings, login_retention, entry.at).await?);
+            notes.push(recreate_halted(write, name, settings, login_retention, entry.at).await?);
             return Ok(Replayed::Wholly);
         }
     }
@@ -65,10 +62,8 @@ pub(super) async fn replay(
             let Some(node) = write.db.node(&cluster()?.name, id.as_str()).await? else {
                 return Ok(Replayed::No);
             };
-            write
-                .db
-                .update_node_reach(&NodeRow { host_keys, held_host_keys: Vec::new(), ..node })
-                .await?;
+            let node = NodeRow { host_keys, held_host_keys: Vec::new(), ..node };
+            write.db.update_node_ssh(&node).await?;
         }
         ShortGrantRemoved(grant) => write.unlist_short_grants(cluster()?, &[grant.id]).await?,
         ShortGrantsReleased { grants } | ShortGrantsEnded { grants } => {
@@ -141,7 +136,7 @@ pub(super) async fn replay(
         },
 
         SigningKeysRotated { root_version, serial } => {
-            notes.extend(note_rotation(write, (root_version, serial), entry.at).await?);
+            notes.extend(record_rotation(write, (root_version, serial), entry.at).await?);
             return Ok(Replayed::Needless);
         }
         AuditArchived { .. }
@@ -191,7 +186,7 @@ async fn change_node(
 
 /// Recreates a lost cluster as halted, so its nodes keep their lists until the grants are back. An
 /// empty list would lock everybody out.
-async fn make_halted(
+async fn recreate_halted(
     write: &mut Write<'_>,
     name: &str,
     settings: Settings,
@@ -211,7 +206,7 @@ async fn make_halted(
 }
 
 /// Records a lost key rotation. Nodes refuse older keys, so the service must stop signing with them.
-async fn note_rotation(
+async fn record_rotation(
     write: &mut Write<'_>,
     rotated: (u64, u64),
     at: Time,
@@ -245,7 +240,7 @@ async fn enrol(
         holder.status = NodeStatus::Replaced;
         write.change_node(cluster, &holder).await?;
     }
-    if write.db.node_by_credential(node.credential).await?.is_some() {
+    if !write.db.nodes_by_credentials(&[node.credential]).await?.is_empty() {
         return Ok(Replayed::No);
     }
     write.db.insert_nodes(&cluster.name, &[node], entry.at).await?;
@@ -271,7 +266,7 @@ async fn set_login(
     login: Option<Account>,
 ) -> Result<bool> {
     let Some(person) = write.db.person(name.as_str()).await? else { return Ok(false) };
-    write.changing(std::slice::from_ref(&person.name)).await?;
+    write.before_changing(&person.name).await?;
     write.db.update_person(&Person { login, ..person }).await?;
     Ok(true)
 }
@@ -283,7 +278,8 @@ async fn offboard_again(
     name: PersonName,
 ) -> Result<()> {
     let Some(person) = write.db.person(name.as_str()).await? else { return Ok(()) };
-    let revocation = write.draft(kind, Target::Person(person.name.clone()), None, None).await?;
+    let revocation =
+        write.find_or_draft(kind, Target::Person(person.name.clone()), None, None).await?;
     let bans = bans_of_person(&mut write.db, &person.name, None).await?;
     write.apply_revocation(revocation, bans).await.map(drop)
 }

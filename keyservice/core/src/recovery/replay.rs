@@ -4,10 +4,8 @@
 use std::collections::BTreeMap;
 
 use super::records::{Replayed, replay};
-use crate::audit::event::Event;
 use crate::audit::sql::Entry;
-use crate::error::{Error, Result};
-use crate::write::Write;
+use crate::prelude::*;
 
 /// The prefix of a replayed record's actor. The lost record's hash follows it.
 pub(super) const ACTOR: &str = "replayed:";
@@ -44,10 +42,8 @@ pub(super) async fn apply(
         };
         if trail == Trail::Forked && matches!(replayed, Replayed::Wholly | Replayed::InPart) {
             let actor = format!("{ACTOR}{}/{}", entry.hash, entry.actor);
-            write
-                .db
-                .append_audit(&mut Entry { at: write.origin.at, actor, ..entry.clone() })
-                .await?;
+            let again = Entry { at: write.origin.at, actor, ..entry.clone() };
+            write.db.append_audit(&mut [again]).await?;
         }
         match replayed {
             Replayed::Wholly => applied += 1,
@@ -57,17 +53,14 @@ pub(super) async fn apply(
     }
     write.skip_admin_check();
 
-    notes.insert(
-        0,
-        match lost.last() {
-            Some(last) => format!(
-                "Applied {applied} of {} later records again. Whatever happened after {} is lost.",
-                lost.len(),
-                last.at
-            ),
-            None => "The export holds no later record.".into(),
-        },
-    );
+    let summary = lost.last().map_or("The export holds no later record.".into(), |last| {
+        let count = lost.len();
+        format!(
+            "Applied {applied} of {count} later records again. Whatever happened after {} is lost.",
+            last.at
+        )
+    });
+    notes.insert(0, summary);
     if !left.is_empty() {
         let counts: Vec<_> =
             left.iter().map(|(action, count)| format!("{count} {action}")).collect();

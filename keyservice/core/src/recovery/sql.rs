@@ -7,13 +7,9 @@ use crate::db::Db;
 
 impl Db {
     /// Returns `now`, but at most `step` later than the latest time that it has returned.
-    pub(crate) async fn advance_steady_time(
-        &mut self,
-        now: Time,
-        step: std::time::Duration,
-    ) -> Result<Time> {
+    pub(crate) async fn advance_steady_time(&mut self, step: std::time::Duration) -> Result<Time> {
         let before: Option<Time> = self.one(sql!("SELECT steady_time FROM service")).await?;
-        let steady = before.map_or(now, |before| now.min(before + step));
+        let steady = before.map_or(self.now, |before| self.now.min(before + step));
         self.run(sql!("UPDATE service SET steady_time = ?", before.max(Some(steady))))
             .await
             .map(|_| steady)
@@ -23,17 +19,11 @@ impl Db {
     pub(super) async fn end_sign_ins_and_invitations(&mut self) -> Result<()> {
         self.run(sql!("DELETE FROM console_sign_ins")).await?;
         self.run(sql!("DELETE FROM sign_ins")).await?;
-        self.run(sql!("DELETE FROM invitations")).await.map(drop)
+        self.run(sql!("DELETE FROM invitations")).await
     }
 
     pub(super) async fn extend_leases(&mut self, cluster: &Name, until: Time) -> Result<()> {
-        self.run(sql!(
-            "UPDATE nodes SET lease = ? WHERE cluster = ? AND lease < ?",
-            until,
-            cluster,
-            until
-        ))
-        .await
-        .map(drop)
+        let shorter = sql!("cluster = ? AND lease < ?", cluster, until);
+        self.update("nodes", columns! { lease: until }, shorter).await
     }
 }

@@ -2,15 +2,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use keylist::{Fingerprint, Name, Time};
+use keylist::{Fingerprint, Name};
 use keyvouch_api::access::Access;
-use keyvouch_api::limits;
 use keyvouch_api::revocations::{Ban, Made, MadeKind, OtherKey, Revocation};
 
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::db::Db;
-use crate::error::Result;
+use crate::prelude::*;
 
 pub struct Aftermath {
     /// Where the banned keys still get in.
@@ -29,9 +25,8 @@ impl Aftermath {
         actor: &Actor,
         revocation: &Revocation,
         bans: &[Ban],
-        now: Time,
     ) -> Result<Self> {
-        let (mut made, mut bot_tokens) = made_under(db, revocation, now).await?;
+        let (mut made, mut bot_tokens) = made_under(db, revocation).await?;
         let is_own = owns_key(db, actor, revocation.fingerprint).await?;
         // Any viewer may see registered keys, and one that a thief added works in every cluster.
         let may_see = |made: &Made| {
@@ -43,7 +38,7 @@ impl Aftermath {
             made.cluster.is_none() && !(revocation.person.is_some() && made.kind.is_credential())
         });
         bot_tokens.retain(may_see);
-        Ok(Self { still_works: still_works(db, actor, bans, now).await?, made, bot_tokens, hidden })
+        Ok(Self { still_works: still_works(db, actor, bans).await?, made, bot_tokens, hidden })
     }
 }
 
@@ -53,16 +48,16 @@ pub(crate) async fn owns_key(db: &mut Db, actor: &Actor, key: Option<Fingerprint
     Ok(db.keys_ever_of(&sign_in.person).await?.contains(&key))
 }
 
-async fn still_works(db: &mut Db, actor: &Actor, bans: &[Ban], now: Time) -> Result<Vec<Access>> {
+async fn still_works(db: &mut Db, actor: &Actor, bans: &[Ban]) -> Result<Vec<Access>> {
     let keys = Vec::from_iter(BTreeSet::from_iter(bans.iter().map(|ban| ban.fingerprint)));
     let mut found = Vec::new();
     for cluster in db.all_clusters().await? {
         if actor.may(Action::View(Some(cluster.name.as_str()))) {
             let banned = banned_in(db, &cluster.name, &keys).await?;
             let left = Vec::from_iter(keys.iter().filter(|key| !banned.contains(key)).copied());
-            let mut effective_grants = db.effective_grants(&cluster.name, &left).await?;
-            effective_grants.retain(|effective| effective.expires_at.is_none_or(|at| at > now));
-            found.extend(effective_grants.into_iter().map(Access::from));
+            let mut grants = db.effective_grants(&cluster.name, &left).await?;
+            grants.retain(|effective| effective.expires_at.is_none_or(|at| at > db.now));
+            found.extend(grants.into_iter().map(Access::from));
         }
     }
     Ok(found)
@@ -78,18 +73,14 @@ async fn banned_in(
 
 /// Returns the live things that the revoked person or key created and, separately, the credentials that
 /// a revoked person has seen but does not own.
-async fn made_under(
-    db: &mut Db,
-    revocation: &Revocation,
-    now: Time,
-) -> Result<(Vec<Made>, Vec<Made>)> {
+async fn made_under(db: &mut Db, revocation: &Revocation) -> Result<(Vec<Made>, Vec<Made>)> {
     let mut made = Vec::new();
     let mut not_theirs = Vec::new();
     if let Some(key) = revocation.fingerprint {
-        made = db.made_by_key(key, now).await?;
+        made = db.made_by_key(key).await?;
     }
     if let Some(person) = &revocation.person {
-        made = db.made_by_person(person, now).await?;
+        made = db.made_by_person(person).await?;
         if let Some(present) = db.person(person.as_str()).await? {
             // Older things were created by an earlier person with the same name.
             made.retain(|made| made.created_at >= present.created_at);
@@ -122,7 +113,7 @@ async fn without_banned_keys(
         _ => None,
     };
     let mut live_keys = HashSet::new();
-    for cluster in db.all_clusters().await?.into_iter().map(|cluster| cluster.name) {
+    for cluster in db.cluster_names().await? {
         let is_here = |made: &Made| match &made.cluster {
             Some(own) => *own == cluster,
             None => revocation.holds_in(&cluster),
@@ -153,7 +144,6 @@ pub(crate) async fn other_keys(
     db: &mut Db,
     actor: &Actor,
     revocation: &Revocation,
-    now: Time,
 ) -> Result<Vec<OtherKey>> {
     let Some(account) = revocation.own_account.as_ref().filter(|_| revocation.lifted_at.is_none())
     else {
@@ -162,12 +152,12 @@ pub(crate) async fn other_keys(
     // The login may be another person's by now.
     let holders = db.login_holders(account).await?;
     let mut found = Vec::new();
-    for cluster in db.all_clusters().await?.into_iter().map(|cluster| cluster.name) {
+    for cluster in db.cluster_names().await? {
         if !revocation.holds_in(&cluster) || !actor.may(Action::View(Some(cluster.as_str()))) {
             continue;
         }
         for effective in
-            db.effective_grants_of_account(&cluster, account, now, limits::OTHER_KEYS).await?
+            db.effective_grants_of_account(&cluster, account, limits::OTHER_KEYS).await?
         {
             if effective.person.as_ref().is_none_or(|person| !holders.contains(person)) {
                 found.push(OtherKey {

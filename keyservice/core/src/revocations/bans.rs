@@ -6,13 +6,17 @@ use keylist::{Fingerprint, Name, Note, PersonName};
 use keyvouch_api::revocations::{Ban, Made, Revocation, RevocationKind};
 
 use super::made_sql::token_ids;
-use crate::audit::event::{Event, RevocationDetail};
-use crate::clusters::sql::ClusterRow;
-use crate::db::Db;
-use crate::error::Result;
+use crate::audit::event::RevocationDetail;
 use crate::lists::sql::EffectiveGrant;
 use crate::people::names;
-use crate::write::Write;
+use crate::prelude::*;
+use crate::secret;
+
+#[derive(Clone)]
+pub(crate) enum Target {
+    Key(Fingerprint),
+    Person(PersonName),
+}
 
 /// The result of applying a revocation.
 pub(crate) struct AppliedRevocation {
@@ -30,6 +34,59 @@ pub(crate) struct AppliedRevocation {
 }
 
 impl Write<'_> {
+    /// Returns the revocation in force with this exact kind, target and scope, or a new unstored one.
+    pub(crate) async fn find_or_draft(
+        &mut self,
+        kind: RevocationKind,
+        target: Target,
+        scope: Option<&[Name]>,
+        reason: Option<Note>,
+    ) -> Result<Revocation> {
+        let (standing, fingerprint, person, own_account) = match target {
+            Target::Key(key) => {
+                let mut standing = self.db.revocations_banning(&key).await?;
+                standing.retain(|other| other.fingerprint == Some(key));
+                (standing, Some(key), None, None)
+            }
+            Target::Person(name) => {
+                let login = match self.db.person(name.as_str()).await? {
+                    Some(person) => person.login,
+                    None => name.as_str().parse().ok(),
+                };
+                (names::revocations_of(&mut self.db, &name).await?, None, Some(name), login)
+            }
+        };
+        let is_same = |other: &Revocation| {
+            let is_within = |a: &[Name], b: &[Name]| a.iter().all(|name| b.contains(name));
+            let has_same_scope = match (other.scope(), scope) {
+                (Some(a), Some(b)) => is_within(a, b) && is_within(b, a),
+                (a, b) => a == b,
+            };
+            other.kind == kind && has_same_scope && other.person == person
+        };
+        let (cluster, clusters) = match scope {
+            Some([only]) => (Some(only.clone()), None),
+            several => (None, several.map(<[_]>::to_vec)),
+        };
+        Ok(standing.into_iter().find(is_same).unwrap_or_else(|| Revocation {
+            id: secret::id("r"),
+            kind,
+            cluster,
+            clusters,
+            fingerprint,
+            binds_person: person.is_some() && kind != RevocationKind::Removal,
+            person,
+            own_account,
+            reason,
+            grants_matched: 0,
+            created_at: self.origin.at,
+            created_by: self.origin.by.clone(),
+            lifted_at: None,
+            lifted_by: None,
+            lift_reason: None,
+        }))
+    }
+
     /// Stores the revocation if it is new, adds its missing bans, and removes the access that they end.
     pub(crate) async fn apply_revocation(
         &mut self,
@@ -38,7 +95,7 @@ impl Write<'_> {
     ) -> Result<AppliedRevocation> {
         let id = revocation.id.clone();
         let now = self.origin.at;
-        let rows_before = self.db.rows_changed();
+        let rows_before = self.db.rows_changed;
         let is_new = self.db.revocation(id.as_str()).await?.is_none();
         let mut keys = self.db.bans(&id).await?;
         let added = missing(bans, &keys);
@@ -103,8 +160,8 @@ impl Write<'_> {
             Some(name) => self.stop_person(name, &revocation).await?,
             None => Vec::new(),
         };
-        let has_changed = ended_short_grants || self.db.rows_changed() > rows_before;
-        self.mark(&revocation, &had_access).await?;
+        let has_changed = ended_short_grants || self.db.rows_changed > rows_before;
+        self.require_confirmation(&revocation, &had_access).await?;
         let grants = grants.into_iter().collect();
         Ok(AppliedRevocation { revocation, keys, grants, authorities, ended, is_new, has_changed })
     }
@@ -132,10 +189,12 @@ impl Write<'_> {
                 credentials
                     .retain(|made| made.cluster.as_ref().is_some_and(|c| clusters.contains(c)));
                 for cluster in clusters {
-                    self.db.strip_person(name, Some(cluster)).await?;
+                    self.db.delete_grants_and_roles_of(name, Some(cluster)).await?;
                 }
             }
-            (RevocationKind::Revocation, None) => self.db.strip_person(name, None).await?,
+            (RevocationKind::Revocation, None) => {
+                self.db.delete_grants_and_roles_of(name, None).await?
+            }
             (RevocationKind::Suspension, None) => {}
             (RevocationKind::Removal, None) => self.db.delete_person(name).await?,
         }
@@ -172,13 +231,19 @@ impl Write<'_> {
     }
 
     /// Records the generation that nodes must confirm for this revocation in each touched cluster.
-    pub(crate) async fn mark(
+    pub(crate) async fn require_confirmation(
         &mut self,
         revocation: &Revocation,
         had_access: &BTreeSet<Name>,
     ) -> Result<()> {
         for cluster in self.touched().iter().filter(|cluster| revocation.holds_in(&cluster.name)) {
-            self.db.put_mark(&revocation.id, cluster, had_access.contains(&cluster.name)).await?;
+            self.db
+                .put_generation_to_confirm(
+                    &revocation.id,
+                    cluster,
+                    had_access.contains(&cluster.name),
+                )
+                .await?;
         }
         Ok(())
     }
@@ -196,7 +261,7 @@ impl Write<'_> {
                     person: name.clone(),
                     keys: added,
                 };
-                self.note(revocation.cluster.as_ref(), event).await?;
+                self.record_side_effect(revocation.cluster.as_ref(), event).await?;
                 has_changed = true;
             }
         }
@@ -213,7 +278,7 @@ impl Write<'_> {
         self.db.insert_bans(&revocation.id, &added).await?;
         self.touch_banned(&added).await?;
         if !added.is_empty() {
-            self.mark(revocation, &BTreeSet::new()).await?;
+            self.require_confirmation(revocation, &BTreeSet::new()).await?;
         }
         Ok(added)
     }

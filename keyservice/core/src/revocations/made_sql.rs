@@ -108,13 +108,9 @@ impl Db {
     }
 
     /// Returns the unexpired things that the person made.
-    pub(super) async fn made_by_person(
-        &mut self,
-        person: &PersonName,
-        now: Time,
-    ) -> Result<Vec<Made>> {
+    pub(super) async fn made_by_person(&mut self, person: &PersonName) -> Result<Vec<Made>> {
         let mut made = Vec::new();
-        for sql in live(now) {
+        for sql in live(self.now) {
             made.extend(self.all(sql.and("by_person = ?", &Some(person))).await?);
         }
         Ok(made)
@@ -122,22 +118,17 @@ impl Db {
 
     /// Returns the unexpired things made by the key's sign-ins, or by keys they registered,
     /// recursively.
-    pub(super) async fn made_by_key(&mut self, key: Fingerprint, now: Time) -> Result<Vec<Made>> {
+    pub(super) async fn made_by_key(&mut self, key: Fingerprint) -> Result<Vec<Made>> {
         let mut family = BTreeSet::from([key]);
         let mut newest = vec![key];
         while !newest.is_empty() {
-            newest = self
-                .all_in(
-                    sql!("SELECT fingerprint FROM registrations WHERE 1 = 1"),
-                    "by_key",
-                    &newest,
-                )
-                .await?;
+            let registered = sql!("SELECT fingerprint FROM registrations WHERE 1 = 1");
+            newest = self.all_in(registered, "by_key", &newest).await?;
             newest.retain(|key| family.insert(*key));
         }
         let family = Vec::from_iter(family);
         let mut made = Vec::new();
-        for sql in live(now) {
+        for sql in live(self.now) {
             made.extend(self.all_in(sql, "by_key", &family).await?);
         }
         Ok(made)

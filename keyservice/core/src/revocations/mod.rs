@@ -9,36 +9,22 @@ pub mod receipts_sql;
 pub mod sql;
 pub mod take_back;
 
-use keylist::{Fingerprint, Line, Name, Note, PersonName};
+use keylist::{Line, Name};
 use keyvouch_api::revocations::{
     Lift, Revocation, RevocationFilter, RevocationKind, Revoke, Revoked,
 };
 use keyvouch_api::roles::Role;
-use keyvouch_api::{Listing, limits};
 
 use self::aftermath::{Aftermath, other_keys, owns_key};
-use self::bans::{AppliedRevocation, bans_of_key, bans_of_person};
+use self::bans::{AppliedRevocation, Target, bans_of_key, bans_of_person};
 use self::take_back::TakenBack;
-use crate::audit::event::Event;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::auth::powers::has_admin;
-use crate::change::{Change, Urgency};
+use crate::auth::permissions::has_admin;
 use crate::clusters::lookup::{find_cluster, view_cluster};
-use crate::db::Db;
-use crate::error::{Code, Error, Result};
+use crate::lists;
 use crate::lists::sql::EffectiveGrant;
-use crate::page::window;
-use crate::people::{is_suspect, names};
-use crate::service::Service;
-use crate::write::Write;
-use crate::{lists, secret};
-
-#[derive(Clone)]
-pub(crate) enum Target {
-    Key(Fingerprint),
-    Person(PersonName),
-}
+use crate::people::keys::is_suspect;
+use crate::people::names;
+use crate::prelude::*;
 
 impl Service {
     /// Lists the revocations that the actor may see, optionally only those that apply in one cluster.
@@ -54,7 +40,7 @@ impl Service {
             None => None,
         };
         let among = actor.viewable()?;
-        let window = window(filter.limit, filter.after)?;
+        let window = Window::new(filter.limit, filter.after)?;
         Ok(db.revocations(among.as_deref(), cluster.as_ref(), filter.fingerprint, window).await?)
     }
 }
@@ -108,7 +94,7 @@ impl Change for RevokeIn<'_> {
                 let bans = bans_of_person(&mut write.db, name, scope.as_deref()).await?;
                 if person.is_none()
                     && bans.is_empty()
-                    && write.db.made_by_person(name, write.origin.at).await?.is_empty()
+                    && write.db.made_by_person(name).await?.is_empty()
                 {
                     return Err(Error::new(
                         Code::NotFound,
@@ -121,10 +107,15 @@ impl Change for RevokeIn<'_> {
             }
         };
 
-        let had_admin = has_admin(&mut write.db, write.origin.at).await?;
+        let had_admin = has_admin(&mut write.db).await?;
         let break_glass = write.break_glass_keys().await?;
         let revocation = write
-            .draft(RevocationKind::Revocation, target, scope.as_deref(), request.reason.clone())
+            .find_or_draft(
+                RevocationKind::Revocation,
+                target,
+                scope.as_deref(),
+                request.reason.clone(),
+            )
             .await?;
         let mut applied = write.apply_revocation(revocation, bans).await?;
         let taken = if with_made {
@@ -136,16 +127,14 @@ impl Change for RevokeIn<'_> {
         write.skip_admin_check();
         if request.force != Some(true) {
             if let Some(harm) = write.lockout_warnings(&applied, break_glass).await?.first() {
-                return Err(Error::new(Code::NeedsForce, harm)
-                    .field("force")
-                    .hint("if you mean it, add --force"));
+                return Err(Error::needs_force(harm));
             }
-            if had_admin && !has_admin(&mut write.db, write.origin.at).await? {
+            if had_admin && !has_admin(&mut write.db).await? {
                 let cause = "this is the last admin's last key, and without an admin you must run \
                              `keyvouch token reset-admin` on the service's host";
-                return Err(Error::new(Code::NeedsForce, cause)
-                    .field("force")
-                    .hint("make another admin first, or add --force"));
+                return Err(
+                    Error::needs_force(cause).hint("make another admin first, or add --force")
+                );
             }
         }
 
@@ -185,12 +174,14 @@ impl Change for LiftRevocation<'_> {
             );
         }
         if let Some(at) = found.lifted_at {
-            return Err(Error::new(Code::Conflict, format!("it was lifted at {at}"))
-                .hint("there is nothing to do"));
+            return Err(
+                Error::conflict(format!("it was lifted at {at}")).hint("there is nothing to do")
+            );
         }
         if found.kind == RevocationKind::Suspension {
-            return Err(Error::new(Code::Conflict, "it is a suspension")
-                .hint("end it with `keyvouch person resume`"));
+            return Err(
+                Error::conflict("it is a suspension").hint("end it with `keyvouch person resume`")
+            );
         }
         let (person, key) = &write.actor.by;
         let bans = write.db.bans(&found.id).await?;
@@ -198,7 +189,7 @@ impl Change for LiftRevocation<'_> {
             || bans.iter().any(|ban| Some(ban.fingerprint) == *key)
         {
             let cause = "this revocation is against you or your key, which may be a thief's";
-            return Err(Error::new(Code::Forbidden, cause)
+            return Err(Error::forbidden(cause)
                 .hint("ask another admin, or sign in with a key that it does not ban"));
         }
         let lifted = match request.keep_keys {
@@ -221,69 +212,11 @@ impl Change for LiftRevocation<'_> {
 }
 
 impl Write<'_> {
-    /// Returns the revocation in force with this exact kind, target and scope, or a new unstored one.
-    pub(crate) async fn draft(
-        &mut self,
-        kind: RevocationKind,
-        target: Target,
-        scope: Option<&[Name]>,
-        reason: Option<Note>,
-    ) -> Result<Revocation> {
-        let (standing, fingerprint, person, own_account) = match target {
-            Target::Key(key) => {
-                let mut standing = self.db.revocations_banning(&key).await?;
-                standing.retain(|other| other.fingerprint == Some(key));
-                (standing, Some(key), None, None)
-            }
-            Target::Person(name) => {
-                let login = match self.db.person(name.as_str()).await? {
-                    Some(person) => person.login,
-                    None => name.as_str().parse().ok(),
-                };
-                (names::revocations_of(&mut self.db, &name).await?, None, Some(name), login)
-            }
-        };
-        let is_same = |other: &Revocation| {
-            let is_within = |a: &[Name], b: &[Name]| a.iter().all(|name| b.contains(name));
-            let has_same_scope = match (other.scope(), scope) {
-                (Some(a), Some(b)) => is_within(a, b) && is_within(b, a),
-                (a, b) => a == b,
-            };
-            other.kind == kind && has_same_scope && other.person == person
-        };
-        let (cluster, clusters) = match scope {
-            Some([only]) => (Some(only.clone()), None),
-            several => (None, several.map(<[_]>::to_vec)),
-        };
-        Ok(standing.into_iter().find(is_same).unwrap_or_else(|| Revocation {
-            id: secret::id("r"),
-            kind,
-            cluster,
-            clusters,
-            fingerprint,
-            binds_person: person.is_some() && kind != RevocationKind::Removal,
-            person,
-            own_account,
-            reason,
-            grants_matched: 0,
-            created_at: self.origin.at,
-            created_by: self.origin.by.clone(),
-            lifted_at: None,
-            lifted_by: None,
-            lift_reason: None,
-        }))
-    }
-
     /// One break-glass key of each cluster that has any.
     pub(crate) async fn break_glass_keys(&mut self) -> Result<Vec<EffectiveGrant>> {
         let mut found = Vec::new();
         for cluster in self.db.all_clusters().await? {
-            found.extend(
-                lists::break_glass(&mut self.db, &cluster, self.origin.at)
-                    .await?
-                    .into_iter()
-                    .next(),
-            );
+            found.extend(lists::break_glass(&mut self.db, &cluster).await?.into_iter().next());
         }
         Ok(found)
     }
@@ -308,16 +241,11 @@ impl Write<'_> {
         before: Vec<EffectiveGrant>,
     ) -> Result<Vec<String>> {
         let left = self.break_glass_keys().await?;
-        let lost =
-            before.iter().filter(|key| left.iter().all(|other| other.cluster != key.cluster));
-        Ok(lost
-            .map(|key| {
-                format!(
-                    "{} is the last break-glass key of cluster {}",
-                    key.fingerprint, key.cluster
-                )
-            })
-            .collect())
+        let is_lost = |key: &&EffectiveGrant| left.iter().all(|other| other.cluster != key.cluster);
+        let describe = |key: &EffectiveGrant| {
+            format!("{} is the last break-glass key of cluster {}", key.fingerprint, key.cluster)
+        };
+        Ok(before.iter().filter(is_lost).map(describe).collect())
     }
 
     /// Warns that an admin who is banned in only some clusters can still make another admin.
@@ -336,11 +264,10 @@ impl Write<'_> {
         let AppliedRevocation { revocation, keys, ended, is_new, .. } = applied;
         let db = &mut self.db;
         let actor = &self.actor;
-        let now = self.origin.at;
         let Aftermath { still_works, made, bot_tokens, hidden } =
-            Aftermath::of(db, actor, &revocation, &keys, now).await?;
+            Aftermath::of(db, actor, &revocation, &keys).await?;
         Ok(Revoked {
-            other_keys: other_keys(db, actor, &revocation, now).await?,
+            other_keys: other_keys(db, actor, &revocation).await?,
             revocation,
             created: is_new && !self.is_dry_run,
             seen: true,
@@ -377,10 +304,8 @@ async fn scope(
 ) -> Result<(Target, Option<Vec<Name>>)> {
     let key = if let Ok(Target::Key(key)) = target { Some(key) } else { None };
     // A sign-in key that is revoked anywhere may be stolen, so as an owner it may revoke only itself.
-    let key = match actor.sign_in() {
-        Some(own) if Some(own.fingerprint) != key && is_suspect(db, &own.fingerprint).await? => {
-            None
-        }
+    let key = match actor.sign_in_key() {
+        Some(own) if Some(own) != key && is_suspect(db, &own).await? => None,
         _ => key,
     };
     if named.is_none() && (actor.may(Action::RevokeEverywhere) || owns_key(db, actor, key).await?) {
@@ -393,7 +318,7 @@ async fn scope(
     }
     let is_registered = owns_key(db, actor, key).await?;
     let mut clusters = Vec::new();
-    for cluster in db.all_clusters().await?.into_iter().map(|cluster| cluster.name) {
+    for cluster in db.cluster_names().await? {
         if named.is_some_and(|name| name != cluster.as_str()) {
             continue;
         }
@@ -412,8 +337,7 @@ async fn scope(
             let cluster = find_cluster(db, name).await?;
             Ok((target?, Some(vec![cluster.name])))
         }
-        None => Err(Error::new(
-            Code::Forbidden,
+        None => Err(Error::forbidden(
             "this needs the role operator in some cluster, or a key of your own",
         )
         .hint("ask an admin")),

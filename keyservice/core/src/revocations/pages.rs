@@ -2,15 +2,10 @@
 
 use keylist::Name;
 use keyvouch_api::revocations::{Receipt, Revocation};
-use keyvouch_api::{Cursor, Listing};
 
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::clock::now;
 use crate::clusters::lookup::viewable;
-use crate::error::Result;
+use crate::prelude::*;
 use crate::revocations::aftermath::Aftermath;
-use crate::service::{REPORT_SAVE_TIMEOUT, Service};
 
 impl Service {
     /// Lists revocations newest first, with the ids of those whose keys some node may still admit.
@@ -20,13 +15,13 @@ impl Service {
         before: Option<Cursor>,
     ) -> Result<(Listing<Revocation>, Vec<Name>)> {
         actor.authorize(Action::ViewAnyCluster)?;
-        self.wait_for_saved_reports(REPORT_SAVE_TIMEOUT).await;
+        self.fleet.reports.flush_for_read().await;
         let mut db = self.store.read().await?;
         let among = viewable(&mut db, actor, None).await?;
         let part = db.newest_revocations(actor.viewable()?.as_deref(), before).await?;
         let mut unconfirmed = Vec::new();
         for cluster in db.all_clusters().await?.iter().filter(|c| among.contains(&c.name)) {
-            unconfirmed.extend(db.unconfirmed_revocations(cluster, now()).await?);
+            unconfirmed.extend(db.unconfirmed_revocations(cluster).await?);
         }
         Ok((part, unconfirmed))
     }
@@ -36,7 +31,7 @@ impl Service {
     pub async fn aftermath(&self, actor: &Actor, receipt: &Receipt) -> Result<Aftermath> {
         let mut db = self.store.read().await?;
         let revocation = &receipt.revocation;
-        let mut aftermath = Aftermath::of(&mut db, actor, revocation, &receipt.keys, now()).await?;
+        let mut aftermath = Aftermath::of(&mut db, actor, revocation, &receipt.keys).await?;
         let operates = |cluster: &Name| actor.may(Action::Revoke(cluster.as_str()));
         if !actor.may(Action::RevokeEverywhere)
             && !revocation.scope().is_some_and(|scope| scope.iter().all(operates))

@@ -4,16 +4,10 @@ use std::net::IpAddr;
 use std::ops::Range;
 
 use keylist::{Digest, Name, Time};
-use keyvouch_api::limits;
 use keyvouch_api::revocations::{PendingNode, Receipt};
 
 use super::aftermath::{other_keys, owns_key};
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::clock::{ago, now};
-use crate::db::Db;
-use crate::error::{Code, Result};
-use crate::service::{REPORT_SAVE_TIMEOUT, Service};
+use crate::prelude::*;
 
 /// A caller who is authenticated to read one receipt.
 pub struct ReceiptReader {
@@ -78,7 +72,7 @@ impl Service {
         if let Some(cluster) = revocation.cluster.as_ref().filter(|_| among.is_some()) {
             actor.authorize(Action::View(Some(cluster.as_str())))?;
         }
-        self.wait_for_saved_reports(REPORT_SAVE_TIMEOUT).await;
+        self.fleet.reports.flush_for_read().await;
         // Use a snapshot, so that the counts and the list agree.
         let mut db = self.store.snapshot().await?;
         if db.visible_revocations(vec![revocation.id.clone()], among.as_deref()).await?.is_empty() {
@@ -89,7 +83,7 @@ impl Service {
         let mut keys = db.bans(&revocation.id).await?;
         keys.retain(|ban| ban.cluster.as_ref().is_none_or(is_counted));
         let clusters = db.marked_clusters(&revocation.id).await?;
-        let other_keys = other_keys(&mut db, actor, &revocation, now()).await?;
+        let other_keys = other_keys(&mut db, actor, &revocation).await?;
         revocation.clusters.iter_mut().for_each(|clusters| clusters.retain(is_counted));
         let mut receipt = Receipt {
             revocation,
@@ -119,7 +113,7 @@ impl Service {
 }
 
 async fn made_with(db: &mut Db, id: &str, credential: Digest) -> Result<bool> {
-    Ok(db.is_revocation_made_with(id, credential, ago(limits::FOLLOWING_RECEIPT)).await?)
+    Ok(db.is_revocation_made_with(id, credential, db.now - limits::FOLLOWING_RECEIPT).await?)
 }
 
 async fn add_cluster(
@@ -131,7 +125,7 @@ async fn add_cluster(
     let id = &receipt.revocation.id;
     let break_glass = db.ever_break_glass(id, &cluster).await?;
     // A break-glass key works on a removed node even after its list has expired.
-    let live_after = if break_glass.0 { Time::from_unix_ms(0) } else { now() };
+    let live_after = if break_glass.0 { Time::from_unix_ms(0) } else { db.now };
     let tally = db.tally(id, &cluster, live_after).await?;
     let before = receipt.nodes_total - receipt.nodes_confirmed;
     let end = pending.end.saturating_sub(before).min(tally.total - tally.confirmed);

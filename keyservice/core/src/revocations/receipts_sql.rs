@@ -7,51 +7,39 @@ use keylist::head::NodeStatus;
 use keylist::{Name, Time};
 
 use crate::clusters::sql::ClusterRow;
-use crate::db::Db;
 use crate::db::sql::Sql;
-use crate::page::ROWS;
+use crate::db::{Db, ROWS};
 
-/// Whether one node has confirmed a revocation.
-pub struct NodeConfirmation {
-    pub name: Name,
-    pub status: NodeStatus,
-    pub confirmed: bool,
-    pub confirmed_epoch: u64,
-    pub created_at: Time,
-    pub last_seen: Option<Time>,
-    pub lease: Time,
-    pub krl_read_by_sshd: Option<bool>,
+row! {
+    /// A node that has not confirmed a revocation.
+    pub struct UnconfirmedNode {
+        pub name: Name,
+        pub status: NodeStatus,
+        pub confirmed_epoch: u64,
+        pub created_at: Time,
+        pub last_seen: Option<Time>,
+        pub lease: Time,
+    }
 }
 
-row!(NodeConfirmation {
-    name,
-    status,
-    confirmed,
-    confirmed_epoch,
-    created_at,
-    last_seen,
-    lease,
-    krl_read_by_sshd
-});
-
-/// Counts of the nodes that a revocation concerns.
-pub struct Tally {
-    pub total: u64,
-    pub confirmed: u64,
-    pub krl_unread: u64,
-    pub krl_unknown: u64,
+row! {
+    /// Counts of the nodes that a revocation concerns.
+    pub struct Tally {
+        pub total: u64,
+        pub confirmed: u64,
+        pub krl_unread: u64,
+        pub krl_unknown: u64,
+    }
 }
-
-row!(Tally { total, confirmed, krl_unread, krl_unknown });
 
 /// A FROM clause for active permanent nodes, and for others that may still hold a live list.
-fn confirmations(id: &Name, cluster: &Name, now: Time) -> Sql {
+fn confirmations(id: &Name, cluster: &Name, live_after: Time) -> Sql {
     sql!(
         "FROM (SELECT seq, name, status, last_seen, lease, krl_read_by_sshd, confirmed_epoch, created_at,
             CASE WHEN (confirmed_epoch, confirmed_counter) >= (m.epoch, m.counter) THEN krl_current ELSE 0 END AS confirmed
          FROM marks m JOIN nodes n ON n.cluster = m.cluster
-         WHERE m.revocation = ? AND m.cluster = ? AND ((status = 'active' AND ephemeral = 0) OR lease > ?)) AS standings",
-        id, cluster, now
+         WHERE m.revocation = ? AND m.cluster = ? AND ((status = 'active' AND ephemeral = 0) OR lease > ?)) AS confirmations",
+        id, cluster, live_after
     )
 }
 
@@ -67,30 +55,34 @@ fn banned(id: &Name, cluster: &Name) -> Sql {
 
 impl Db {
     /// Notes that the cluster's next generation is the first to hold all of the revocation.
-    pub(super) async fn put_mark(
+    pub(super) async fn put_generation_to_confirm(
         &mut self,
         id: &Name,
         c: &ClusterRow,
         had_access: bool,
     ) -> Result<()> {
-        let row = values![id, c.name, c.epoch, c.counter + 1, had_access];
+        let row = columns! { revocation: id, cluster: c.name, epoch: c.epoch, counter: c.counter + 1, had_access };
         let advance = "ON CONFLICT (revocation, cluster) DO UPDATE SET epoch = excluded.epoch,
             counter = excluded.counter, had_access = marks.had_access | excluded.had_access";
-        let insert = "INSERT INTO marks (revocation, cluster, epoch, counter, had_access)";
-        self.run_values(insert, vec![row], advance).await
+        self.insert_all("marks", vec![row], advance).await
     }
 
     pub(super) async fn marked_clusters(&mut self, id: &Name) -> Result<Vec<Name>> {
         self.all(sql!("SELECT cluster FROM marks WHERE revocation = ? ORDER BY cluster", id)).await
     }
 
-    pub(super) async fn tally(&mut self, id: &Name, cluster: &Name, now: Time) -> Result<Tally> {
+    pub(super) async fn tally(
+        &mut self,
+        id: &Name,
+        cluster: &Name,
+        live_after: Time,
+    ) -> Result<Tally> {
         let counts = sql!(
             "SELECT COUNT(*) AS total, COUNT(*) FILTER (WHERE confirmed = 1) AS confirmed,
                 COUNT(*) FILTER (WHERE krl_read_by_sshd = 0) AS krl_unread,
                 COUNT(*) FILTER (WHERE krl_read_by_sshd IS NULL) AS krl_unknown"
         );
-        self.one(counts.then(confirmations(id, cluster, now))).await
+        self.one(counts.then(confirmations(id, cluster, live_after))).await
     }
 
     /// Returns this range of the nodes that have not confirmed, oldest first.
@@ -98,13 +90,18 @@ impl Db {
         &mut self,
         id: &Name,
         cluster: &Name,
-        now: Time,
+        live_after: Time,
         range: Range<u64>,
-    ) -> Result<Vec<NodeConfirmation>> {
+    ) -> Result<Vec<UnconfirmedNode>> {
         let skip = range.start;
         let count = range.end.saturating_sub(range.start);
         let rest = sql!("WHERE confirmed = 0 ORDER BY seq LIMIT ? OFFSET ?", count, skip);
-        self.all(sql!("SELECT *").then(confirmations(id, cluster, now)).then(rest)).await
+        self.all(sql!("SELECT *").then(confirmations(id, cluster, live_after)).then(rest)).await
+    }
+
+    async fn ever_had_break_glass_authority(&mut self, cluster: &Name) -> Result<bool> {
+        let sql = sql!("SELECT 1 FROM listed_keys WHERE break_glass_authority = 1");
+        self.exists(sql.then(sql!("AND cluster = ?", cluster))).await
     }
 
     /// Whether a list of the cluster ever let these keys in past its expiry: by a break-glass grant
@@ -118,11 +115,8 @@ impl Db {
             "SELECT 1 FROM listed_keys WHERE cluster = ? AND break_glass = 1 AND fingerprint IN",
             cluster
         );
-        let authority = sql!(
-            "SELECT 1 FROM listed_keys WHERE cluster = ? AND break_glass_authority = 1",
-            cluster
-        );
-        Ok((self.exists(own.then(banned(id, cluster))).await?, self.exists(authority).await?))
+        let authority = self.ever_had_break_glass_authority(cluster).await?;
+        Ok((self.exists(own.then(banned(id, cluster))).await?, authority))
     }
 
     /// Returns the KRL position of the revocation's lowest-ranked key. The newest bans come first.
@@ -164,20 +158,13 @@ impl Db {
 
     /// Returns the revocations whose keys some node may still admit, oldest first. Such a node has not
     /// confirmed, and has no deadline in the receipt that has passed.
-    pub(crate) async fn unconfirmed_revocations(
-        &mut self,
-        c: &ClusterRow,
-        now: Time,
-    ) -> Result<Vec<Name>> {
-        let authority = sql!(
-            "SELECT 1 FROM listed_keys WHERE cluster = ? AND break_glass_authority = 1",
-            c.name
-        );
-        let has_no_deadlines = c.halted_at.is_some() || self.exists(authority).await?;
+    pub(crate) async fn unconfirmed_revocations(&mut self, c: &ClusterRow) -> Result<Vec<Name>> {
+        let has_no_deadlines =
+            c.halted_at.is_some() || self.ever_had_break_glass_authority(&c.name).await?;
         let may_admit = sql!(
             "AND (lease > ? OR (status = 'active' AND ephemeral = 0
                 AND (? = 1 OR (confirmed_epoch < ? AND created_at / 1000 <= ?))))",
-            now,
+            self.now,
             has_no_deadlines,
             c.epoch,
             c.epoch

@@ -9,9 +9,8 @@ use keyvouch_api::{Cursor, Listing};
 use sqlx::any::AnyRow;
 
 use crate::db::column::get;
-use crate::db::sql::{Row, Sql};
+use crate::db::sql::{Columns, Row, Sql};
 use crate::db::{Db, Origin, Window};
-use crate::page::console_window;
 use crate::people::names_sql::fold_all;
 
 impl Row for Revocation {
@@ -54,6 +53,10 @@ pub(crate) fn visible(among: Option<&[Name]>) -> Sql {
         ))
         .and_in("m.cluster", among)
         .then(sql!(")))"))
+}
+
+fn ban_row(revocation: &Name, seq: i64, ban: &Ban) -> Columns {
+    columns! { revocation, seq, lifted: false; ban { fingerprint, cluster } }
 }
 
 impl Db {
@@ -170,9 +173,7 @@ impl Db {
 
     /// Stores bans of fresh keys with `seq` 0, so they never displace another ban from a full KRL.
     pub(crate) async fn insert_fresh_key_bans(&mut self, id: &Name, bans: &[Ban]) -> Result<()> {
-        let row = |ban: &Ban| values![id, 0_i64, ban.fingerprint, ban.cluster, false];
-        let insert = "INSERT INTO bans (revocation, seq, fingerprint, cluster, lifted)";
-        self.run_values(insert, bans.iter().map(row).collect(), "").await
+        self.insert_all("bans", bans.iter().map(|ban| ban_row(id, 0, ban)).collect(), "").await
     }
 
     /// Returns the keys that are banned in the cluster, each with the `seq` of its ban.
@@ -239,46 +240,28 @@ impl Db {
         r: &Revocation,
         made_with: Option<Digest>,
     ) -> Result<()> {
-        self.note_spellings(r.person.iter().map(PersonName::as_str).collect()).await?;
+        self.record_spellings(r.person.iter().map(PersonName::as_str).collect()).await?;
         let seq = self.next_seq(1).await?;
-        let insert =
-            "INSERT INTO revocations (id, seq, kind, cluster, in_several, fingerprint, person,
-            binds_person, own_account, reason, grants_matched, created_at, created_by, made_with)";
-        let row = values![
-            r.id,
-            seq,
-            r.kind,
-            r.cluster,
-            r.clusters.is_some(),
-            r.fingerprint,
-            r.person,
-            r.binds_person,
-            r.own_account,
-            r.reason,
-            r.grants_matched,
-            r.created_at,
-            r.created_by,
-            made_with
-        ];
-        self.run_values(insert, vec![row], "").await
+        let row = columns! { seq, made_with, in_several: r.clusters.is_some(); r {
+            id, kind, cluster, fingerprint, person, binds_person, own_account, reason,
+            grants_matched, created_at, created_by
+        } };
+        self.insert("revocations", row).await
     }
 
     pub(super) async fn insert_bans(&mut self, id: &Name, bans: &[Ban]) -> Result<()> {
-        let seq = self.next_seq(bans.len()).await?;
-        let row = |(seq, ban): (i64, &Ban)| values![id, seq, ban.fingerprint, ban.cluster, false];
-        let insert = "INSERT INTO bans (revocation, seq, fingerprint, cluster, lifted)";
-        self.run_values(insert, (seq..).zip(bans).map(row).collect(), "").await
+        let numbered = (self.next_seq(bans.len()).await?..).zip(bans);
+        let rows = numbered.map(|(seq, ban)| ban_row(id, seq, ban));
+        self.insert_all("bans", rows.collect(), "").await
     }
 
     pub(crate) async fn delete_bans_of_key(&mut self, id: &Name, key: &Fingerprint) -> Result<()> {
-        self.run(sql!("DELETE FROM bans WHERE revocation = ? AND fingerprint = ?", id, key))
-            .await
-            .map(drop)
+        self.run(sql!("DELETE FROM bans WHERE revocation = ? AND fingerprint = ?", id, key)).await
     }
 
     /// Stops the revocation from applying to the person. Their existing keys stay banned.
     pub(super) async fn unbind_person(&mut self, id: &Name) -> Result<()> {
-        self.run(sql!("UPDATE revocations SET binds_person = 0 WHERE id = ?", id)).await.map(drop)
+        self.run(sql!("UPDATE revocations SET binds_person = 0 WHERE id = ?", id)).await
     }
 
     pub(super) async fn lift_revocation(
@@ -288,12 +271,8 @@ impl Db {
         by: &Origin,
     ) -> Result<()> {
         self.run(sql!("UPDATE bans SET lifted = 1 WHERE revocation = ?", id)).await?;
-        self.run(sql!(
-            "UPDATE revocations SET binds_person = 0, lifted_at = ?, lifted_by = ?, lift_reason = ? WHERE id = ?",
-            by.at, by.by, reason, id
-        ))
-        .await
-        .map(drop)
+        let set = columns! { binds_person: false, lifted_at: by.at, lifted_by: by.by, lift_reason: reason };
+        self.update("revocations", set, sql!("id = ?", id)).await
     }
 
     pub(super) async fn newest_revocations(
@@ -302,7 +281,8 @@ impl Db {
         before: Option<Cursor>,
     ) -> Result<Listing<Revocation>> {
         let sql = visible(among).and("seq < ?", &before.map(|cursor| cursor.number));
-        let mut page = self.page(sql.then(sql!("ORDER BY seq DESC")), console_window(None)).await?;
+        let mut page =
+            self.page(sql.then(sql!("ORDER BY seq DESC")), Window::console(None)).await?;
         self.add_clusters(&mut page.items, among).await?;
         Ok(page)
     }

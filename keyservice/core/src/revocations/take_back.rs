@@ -5,13 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use keylist::{Fingerprint, Name};
 use keyvouch_api::revocations::{Ban, Made, MadeKind, Revocation, RevocationKind, Revoke};
 
-use super::Target;
 use super::aftermath::{Aftermath, owns_key};
-use super::bans::{AppliedRevocation, bans_of_key};
-use crate::audit::event::Event;
-use crate::auth::action::Action;
-use crate::error::{Error, Result};
-use crate::write::Write;
+use super::bans::{AppliedRevocation, Target, bans_of_key};
+use crate::prelude::*;
 
 #[derive(Default)]
 pub(crate) struct TakenBack {
@@ -30,7 +26,7 @@ impl Write<'_> {
     ) -> Result<TakenBack> {
         let cause = &applied.revocation;
         let Aftermath { mut made, bot_tokens, hidden, .. } =
-            Aftermath::of(&mut self.db, &self.actor, cause, &[], self.origin.at).await?;
+            Aftermath::of(&mut self.db, &self.actor, cause, &[]).await?;
         if cause.person.is_some() {
             // Keys that a departing person invited, and bot tokens, are suspect only if `since` is
             // given.
@@ -65,11 +61,11 @@ impl Write<'_> {
         for (cluster, made) in by_cluster {
             self.remove_made(cluster, &made).await?;
             let event = Event::TakenBack { id: cause.id.clone(), made: made.clone() };
-            self.note(cluster, event).await?;
+            self.record_side_effect(cluster, event).await?;
             if let Some(cluster) = cluster {
-                let (planted, shared) =
+                let (stolen, shared) =
                     self.sort_granted_keys(cluster, &made, request.since.is_some()).await?;
-                bans.extend(planted);
+                bans.extend(stolen);
                 connected.extend(shared.iter().map(ToString::to_string));
             }
         }
@@ -81,7 +77,7 @@ impl Write<'_> {
         }
         // Add the bans to the same revocation, so that its receipt counts their connections.
         applied.keys.extend(self.add_bans(cause, bans).await?);
-        self.mark(cause, &BTreeSet::new()).await?;
+        self.require_confirmation(cause, &BTreeSet::new()).await?;
         Ok(outcome)
     }
 
@@ -103,17 +99,12 @@ impl Write<'_> {
         let mut shared = HashSet::<_>::from_iter(
             self.db.key_owners(&keys).await?.into_iter().map(|(key, _)| key),
         );
-        shared.extend(
-            self.db
-                .effective_grants(cluster, &keys)
-                .await?
-                .into_iter()
-                .map(|effective| effective.fingerprint),
-        );
+        let other_grants = self.db.effective_grants(cluster, &keys).await?;
+        shared.extend(other_grants.iter().map(|grant| grant.fingerprint));
         let (shared, own): (Vec<_>, Vec<_>) =
             keys.into_iter().partition(|key| shared.contains(key));
-        let planted = own.into_iter().filter(|key| is_timed || connected.contains(key));
-        let bans = planted.map(|fingerprint| Ban { fingerprint, cluster: Some(cluster.clone()) });
+        let stolen = own.into_iter().filter(|key| is_timed || connected.contains(key));
+        let bans = stolen.map(|fingerprint| Ban { fingerprint, cluster: Some(cluster.clone()) });
         Ok((bans.collect(), shared.into_iter().filter(|key| connected.contains(key)).collect()))
     }
 
@@ -146,11 +137,14 @@ impl Write<'_> {
     async fn revoke_registered_key(&mut self, made: &Made, cause: &Revocation) -> Result<Vec<Ban>> {
         let key = made.id.parse().map_err(anyhow::Error::from)?;
         let reason = format!("registered under what {} revoked", cause.id).parse().ok();
-        let revocation =
-            self.draft(RevocationKind::Revocation, Target::Key(key), cause.scope(), reason).await?;
+        let revocation = self
+            .find_or_draft(RevocationKind::Revocation, Target::Key(key), cause.scope(), reason)
+            .await?;
         let applied = self.apply_revocation(revocation, bans_of_key(key, cause.scope())).await?;
         let detail = self.detail(&applied).await?;
-        self.note(cause.cluster.as_ref(), Event::Revoked(detail)).await.map(|_| applied.keys)
+        self.record_side_effect(cause.cluster.as_ref(), Event::Revoked(detail))
+            .await
+            .map(|_| applied.keys)
     }
 
     /// Removes things that all belong to `cluster`, or to no cluster for `None`.

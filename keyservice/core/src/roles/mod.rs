@@ -4,18 +4,9 @@ pub mod sql;
 
 use keylist::Name;
 use keyvouch_api::roles::{AddRole, Role, RoleBinding};
-use keyvouch_api::{Listing, Paging};
 
-use crate::audit::event::Event;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::change::{Change, Urgency};
 use crate::clusters::lookup::find_cluster;
-use crate::db::Db;
-use crate::error::{Error, Result};
-use crate::page::window;
-use crate::service::Service;
-use crate::write::Write;
+use crate::prelude::*;
 use crate::{people, secret};
 
 impl Service {
@@ -25,12 +16,8 @@ impl Service {
         paging: Paging,
     ) -> Result<Listing<RoleBinding>> {
         let scope = actor.viewable()?;
-        Ok(self
-            .store
-            .read()
-            .await?
-            .role_bindings(scope.as_deref(), window(paging.limit, paging.after)?)
-            .await?)
+        let mut db = self.store.read().await?;
+        Ok(db.role_bindings(scope.as_deref(), Window::of(paging)?).await?)
     }
 
     pub async fn role_binding(&self, actor: &Actor, id: &str) -> Result<RoleBinding> {

@@ -5,20 +5,10 @@ use keylist::{Name, PersonName};
 use keyvouch_api::Listing;
 use keyvouch_api::roles::{HeldRole, RoleBinding};
 
-use crate::db::sql::Sql;
 use crate::db::{Db, Origin, Window};
 
 row!(HeldRole { role, cluster });
-row!(RoleBinding { id, person, group: "group_name", bot, role, cluster, created_at, created_by });
-
-/// Rows of `table` that are for one of these clusters; for `None`, all rows.
-pub(crate) fn scoped(table: &str, among: Option<&[Name]>) -> Sql {
-    let all = sql!("SELECT * FROM {table} WHERE 1 = 1");
-    match among {
-        Some(clusters) => all.and_in("cluster", clusters),
-        None => all,
-    }
-}
+row!(RoleBinding { id, person, group as "group_name", bot, role, cluster, created_at, created_by });
 
 impl Db {
     pub(crate) async fn role_binding(&mut self, id: &str) -> Result<Option<RoleBinding>> {
@@ -30,7 +20,7 @@ impl Db {
         among: Option<&[Name]>,
         window: Window,
     ) -> Result<Listing<RoleBinding>> {
-        self.listing(scoped("role_bindings", among), window).await
+        self.listing(sql!("SELECT * FROM role_bindings WHERE 1 = 1").among(among), window).await
     }
 
     pub(super) async fn same_role_binding(
@@ -51,17 +41,12 @@ impl Db {
 
     pub(super) async fn insert_role_binding(&mut self, b: &RoleBinding, by: &Origin) -> Result<()> {
         let seq = self.next_seq(1).await?;
-        let row = values![
-            b.id, seq, b.person, b.group, b.role, b.cluster, by.at, by.by, by.person, by.key, b.bot
-        ];
-        let insert =
-            "INSERT INTO role_bindings (id, seq, person, group_name, role, cluster, created_at,
-                created_by, by_person, by_key, bot)";
-        self.run_values(insert, vec![row], "").await
+        let row = columns! { seq, group_name: b.group; b { id, person, bot, role, cluster } };
+        self.insert("role_bindings", by.added_to(row)).await
     }
 
     pub(crate) async fn delete_role_binding(&mut self, id: &Name) -> Result<()> {
-        self.run(sql!("DELETE FROM role_bindings WHERE id = ?", id)).await.map(drop)
+        self.run(sql!("DELETE FROM role_bindings WHERE id = ?", id)).await
     }
 
     /// Returns the person's own roles and those of their groups.

@@ -8,13 +8,10 @@ use keyvouch_api::revocations::Revocation;
 use keyvouch_api::roles::HeldRole;
 use keyvouch_api::search::{Found, FoundNode};
 
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
 use crate::clusters::lookup::viewable;
-use crate::error::{Error, Result};
+use crate::db::ROWS;
 use crate::health::sql::StrayCopy;
-use crate::page::{ROWS, console_window};
-use crate::service::Service;
+use crate::prelude::*;
 
 pub struct KeyProfile {
     pub fingerprint: Fingerprint,
@@ -41,26 +38,21 @@ impl Service {
     pub async fn key_profile(&self, actor: &Actor, key: Fingerprint) -> Result<KeyProfile> {
         let mut db = self.store.read().await?;
         let among = viewable(&mut db, actor, None).await?;
-        let (registered_on, public_key, note) = match db.person_key(&key).await? {
-            Some(own) => (Some(own.person), Some(own.public_key), own.note),
-            None => (None, None, None),
-        };
-        let (attributed_to, granted_key, granted_note) =
-            match db.any_key_grant(&key, &among).await? {
-                Some(grant) => (grant.person, Some(grant.public_key), grant.note),
-                None => (None, None, None),
-            };
-        let window = console_window(None);
+        let registered = db.person_key(&key).await?;
+        let granted = db.any_key_grant(&key, &among).await?;
+        let (registered, granted) = (registered.as_ref(), granted.as_ref());
+        let scope = actor.viewable()?;
+        let revocations = db.revocations(scope.as_deref(), None, Some(key), Window::console(None));
         Ok(KeyProfile {
             fingerprint: key,
-            public_key: public_key.or(granted_key),
-            note: note.or(granted_note),
-            registered_on,
-            attributed_to,
-            revocations: db
-                .revocations(actor.viewable()?.as_deref(), None, Some(key), window)
-                .await?
-                .items,
+            public_key: registered
+                .map(|r| &r.public_key)
+                .or(granted.map(|g| &g.public_key))
+                .cloned(),
+            note: registered.and_then(|r| r.note.clone()).or(granted.and_then(|g| g.note.clone())),
+            registered_on: registered.map(|key| key.person.clone()),
+            attributed_to: granted.and_then(|grant| grant.person.clone()),
+            revocations: revocations.await?.items,
             copies: db.stray_copies(&key, &among).await?,
         })
     }

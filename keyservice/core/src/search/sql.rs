@@ -23,15 +23,13 @@ impl Db {
         text: &str,
     ) -> Result<Vec<String>> {
         // Limit by count, since the upper bound of a prefix depends on the database's collation.
-        let mut sql = sql!(
+        let sql = sql!(
             "SELECT DISTINCT {column} FROM (SELECT * FROM {table} WHERE {column} >= ? ORDER BY {column} LIMIT 500)
              AS nearest WHERE 1 = 1",
             text
         );
-        if let Some(among) = among {
-            sql = sql.and_in("cluster", among);
-        }
-        let mut found: Vec<String> = self.all(sql.then(sql!("ORDER BY 1 LIMIT {FEW}"))).await?;
+        let mut found: Vec<String> =
+            self.all(sql.among(among).then(sql!("ORDER BY 1 LIMIT {FEW}"))).await?;
         found.retain(|value| value.starts_with(text));
         Ok(found)
     }

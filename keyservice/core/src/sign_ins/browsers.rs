@@ -8,15 +8,8 @@ use keylist::{Digest, PersonName, Time};
 use keyvouch_api::sign_ins::read_invitation;
 
 use super::open_invitation;
-use crate::audit::event::Event;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::change::Change;
-use crate::clock::now;
-use crate::error::{Code, Error, Result};
+use crate::prelude::*;
 use crate::secret;
-use crate::service::Service;
-use crate::write::Write;
 
 const LINK: Duration = Duration::from_secs(60);
 const SIGN_IN: Duration = Duration::from_secs(12 * 3600);
@@ -52,7 +45,7 @@ impl Service {
         address: IpAddr,
     ) -> Result<Actor> {
         let mut db = self.store.read_credentials().await?;
-        let credential = db.console_credential(Digest::of(secret), is_link, now()).await?;
+        let credential = db.console_credential(Digest::of(secret), is_link).await?;
         Actor::identify(&mut db, credential.ok_or_else(ended)?, Some(address)).await
     }
 

@@ -32,7 +32,7 @@ impl Db {
             .then(sql!("AND seq <= (SELECT seq FROM console_sign_ins WHERE"))
             .then(own())
             .then(sql!("ORDER BY seq DESC LIMIT 1 OFFSET ?)", PER_CREDENTIAL));
-        self.run(surplus).await.map(drop)
+        self.run(surplus).await
     }
 
     /// The digest of the credential behind a live sign-in or link.
@@ -40,7 +40,6 @@ impl Db {
         &mut self,
         secret: Digest,
         is_link: bool,
-        now: Time,
     ) -> Result<Option<Digest>> {
         self.first(sql!(
             "SELECT COALESCE(t.secret, s.secret) FROM console_sign_ins c
@@ -49,19 +48,22 @@ impl Db {
                 AND COALESCE(t.secret, s.secret) IS NOT NULL",
             secret,
             is_link,
-            now
+            self.now
         ))
         .await
     }
 
     /// Returns false if the sign-in was already gone.
     pub(super) async fn delete_console_sign_in(&mut self, secret: Digest) -> Result<bool> {
-        Ok(self.run(sql!("DELETE FROM console_sign_ins WHERE secret = ?", secret)).await? == 1)
+        Ok(self
+            .count_changed(sql!("DELETE FROM console_sign_ins WHERE secret = ?", secret))
+            .await?
+            == 1)
     }
 
     /// Deletes a credential's console sign-ins and links, and returns how many there were.
     pub(crate) async fn delete_console_sign_ins_of(&mut self, credential: &Name) -> Result<u64> {
         let sql = sql!("DELETE FROM console_sign_ins WHERE 1 = 1");
-        self.run(sql.and("token = ? OR sign_in = ?", &Some(credential))).await
+        self.count_changed(sql.and("token = ? OR sign_in = ?", &Some(credential))).await
     }
 }

@@ -7,28 +7,19 @@ pub mod sql;
 
 use std::net::IpAddr;
 
-use keylist::{Digest, Fingerprint, PersonName, Span};
+use keylist::{Digest, Fingerprint, Name, PersonName, Span};
 use keyvouch_api::people::Person;
 use keyvouch_api::roles::Role;
 use keyvouch_api::sign_ins::{
-    Invitation, Invite, NewInvitation, NewSignIn, REGISTER, SIGN_IN, SignIn, SignedIn,
-    read_invitation, write_invitation,
+    Invitation, Invite, NewInvitation, NewSignIn, REGISTER, SIGN_IN, SignIn, SignInMethod,
+    SignedIn, read_invitation, write_invitation,
 };
-use keyvouch_api::{Listing, Paging};
 
-use crate::audit::event::Event;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::auth::powers::why_stopped;
-use crate::change::{Change, Urgency};
-use crate::clock::now;
-use crate::db::{Both, Db, Origin};
-use crate::error::{Code, Error, Result};
-use crate::grants::terms::lifetime;
-use crate::page::window;
+use crate::auth::permissions::why_stopped;
+use crate::db::{Maker, Origin, WithMaker};
+use crate::grants::rules::lifetime;
 use crate::people::names;
-use crate::service::Service;
-use crate::write::Write;
+use crate::prelude::*;
 use crate::{groups, people, secret};
 
 const HOUR: u32 = 3600;
@@ -43,7 +34,7 @@ fn bounded(asked: Option<Span>, default: u32, most: u32) -> Result<Span> {
 impl Service {
     pub async fn invitations(&self, actor: &Actor, paging: Paging) -> Result<Listing<Invitation>> {
         actor.authorize(Action::ManagePeople)?;
-        Ok(self.store.read().await?.invitations(now(), window(paging.limit, paging.after)?).await?)
+        Ok(self.store.read().await?.invitations(Window::of(paging)?).await?)
     }
 
     pub async fn invitation(&self, actor: &Actor, id: &str) -> Result<Invitation> {
@@ -64,40 +55,32 @@ impl Service {
             find_person_signing_in(&mut self.store.read().await?, &fingerprint, invited).await?;
 
         let id = secret::id("s");
-        let mut write = self
-            .begin(&Actor::named(format!("person:{}/{id}", person.name), Some(address)))
-            .await?;
+        let actor = Actor::named(format!("person:{}/{id}", person.name), Some(address));
+        let mut write = self.begin(&actor).await?;
         let (person, invitation) =
             find_person_signing_in(&mut write.db, &fingerprint, invited).await?;
         let key = verified.spend(&mut write).await?;
-        if let Some((invitation, inviter)) = &invitation {
+        let created_at = write.origin.at;
+        if let Some(WithMaker(invitation, inviter)) = &invitation {
             write.db.delete_invitation(&invitation.id).await?;
             if person.keys.iter().all(|known| known.fingerprint != fingerprint) {
                 // Record the inviter as the key's origin, in case the inviter turns out to be a thief.
-                let origin = Origin {
-                    at: write.origin.at,
-                    by: format!("invitation:{}", invitation.id),
-                    ..inviter.clone()
-                };
+                let Maker { person: by_person, key: by_key, token, .. } = inviter.clone();
+                let by = format!("invitation:{}", invitation.id);
+                let origin = Origin { at: created_at, by, person: by_person, key: by_key, token };
                 write.register(&person, key, request.note, &origin).await?;
             }
         }
-        let created_at = write.origin.at;
-        let token = secret::token("kvs");
         let sign_in = SignedIn {
             id,
             person: person.name,
-            fingerprint,
+            method: if invited.is_some() { SignInMethod::Invitation } else { SignInMethod::Key },
+            fingerprint: Some(fingerprint),
             expires_at: created_at + ttl,
             created_at,
         };
-        write.db.insert_sign_in(&sign_in, Digest::of(&token)).await?;
-        let event = Event::SignedIn {
-            sign_in: sign_in.clone(),
-            invitation: invitation.map(|(invitation, _)| invitation.id),
-        };
-        write.commit(None, event).await?;
-        Ok(NewSignIn { sign_in, token })
+        let new = write.start_sign_in(sign_in, invitation.map(|used| used.0.id)).await?;
+        write.finish().await.map(|()| new)
     }
 
     /// Lists all sign-ins for an admin, and a person's own for anyone else.
@@ -107,16 +90,27 @@ impl Service {
             (Err(_), Some(own)) => Some(&own.person),
             (Err(error), None) => return Err(error),
         };
-        Ok(self
-            .store
-            .read()
-            .await?
-            .sign_ins(only, now(), window(paging.limit, paging.after)?)
-            .await?)
+        let mut db = self.store.read().await?;
+        Ok(db.sign_ins(only, Window::of(paging)?).await?)
     }
 
     pub async fn signed_in(&self, actor: &Actor, id: &str) -> Result<SignedIn> {
         find_sign_in(&mut self.store.read().await?, actor, id).await
+    }
+}
+
+impl Write<'_> {
+    /// Stores a sign-in, and makes its token. Every method of signing in ends with this, after it has
+    /// authenticated the person.
+    pub async fn start_sign_in(
+        &mut self,
+        sign_in: SignedIn,
+        invitation: Option<Name>,
+    ) -> Result<NewSignIn> {
+        let token = secret::token("kvs");
+        self.db.insert_sign_in(&sign_in, Digest::of(&token)).await?;
+        self.record(None, Event::SignedIn { sign_in: sign_in.clone(), invitation }).await?;
+        Ok(NewSignIn { sign_in, token })
     }
 }
 
@@ -140,7 +134,7 @@ impl Change for Invite {
                 check_existing(&mut write.db, &person, &name, existing == Some(true)).await?,
             );
             if write.set_login(&mut person, login, force).await? {
-                write.note(None, people::changed(&person)).await?;
+                write.record_side_effect(None, people::changed(&person)).await?;
             }
             person
         } else if existing == Some(true) {
@@ -153,7 +147,7 @@ impl Change for Invite {
             if let Some(event) =
                 write.change_members(&group, std::slice::from_ref(&person.name), &[]).await?
             {
-                write.note(None, event).await?;
+                write.record_side_effect(None, event).await?;
             }
         }
         let Person { name: person, login, .. } = person;
@@ -240,16 +234,15 @@ async fn check_existing(
     let name = &person.name;
     names::check_not_revoked(db, "person", name).await?;
     if person.suspended_at.is_some() {
-        return Err(Error::new(Code::Conflict, format!("{name} is suspended"))
+        return Err(Error::conflict(format!("{name} is suspended"))
             .field("person")
             .hint("run `keyvouch person resume` first"));
     }
     let has_rights = !person.groups.is_empty() || !db.roles_of(name).await?.is_empty();
     match is_meant {
-        false if !person.keys.is_empty() || name != given => Err(Error::new(
-            Code::Conflict,
-            format!("{name} exists, and whoever uses the invitation gets all of their access"),
-        )
+        false if !person.keys.is_empty() || name != given => Err(Error::conflict(format!(
+            "{name} exists, and whoever uses the invitation gets all of their access"
+        ))
         .field("existing")
         .hint("if it is for that person, add --existing, and else choose another name")),
         false if has_rights => Ok(Some(format!(
@@ -260,18 +253,17 @@ async fn check_existing(
 }
 
 /// Finds a usable invitation. It works only while its maker is an admin.
-pub(crate) async fn open_invitation(db: &mut Db, secret: Digest) -> Result<(Invitation, Origin)> {
+pub(crate) async fn open_invitation(db: &mut Db, secret: Digest) -> Result<WithMaker<Invitation>> {
     let refuse = |why: &str| {
         Error::new(Code::Unauthenticated, why)
             .field("invitation")
             .hint("ask an admin for a new one")
     };
-    let found = db.find_invitation(secret, now()).await?;
-    let Both(invitation, Both(origin, maker)) =
-        found.ok_or_else(|| refuse("it is used, expired or unknown"))?;
-    match why_stopped(db, &maker, Role::Admin, None).await? {
+    let found = db.find_invitation(secret).await?;
+    let found = found.ok_or_else(|| refuse("it is used, expired or unknown"))?;
+    match why_stopped(db, &found.1, Role::Admin, None).await? {
         Some(why) => Err(refuse(&why)),
-        None => Ok((invitation, origin)),
+        None => Ok(found),
     }
 }
 
@@ -280,35 +272,23 @@ async fn find_person_signing_in(
     db: &mut Db,
     key: &Fingerprint,
     invited: Option<Digest>,
-) -> Result<(Person, Option<(Invitation, Origin)>)> {
-    let refuse = |why: String, hint| Error::new(Code::Unauthenticated, why).hint(hint);
+) -> Result<(Person, Option<WithMaker<Invitation>>)> {
+    let refuse = |why: String, hint| Err(Error::new(Code::Unauthenticated, why).hint(hint));
     let (name, invitation) = if let Some(secret) = invited {
         let found = open_invitation(db, secret).await?;
         (found.0.person.clone(), Some(found))
+    } else if let Some(registered) = db.person_key(key).await? {
+        (registered.person, None)
+    } else if db.revocations_banning(key).await?.iter().any(|r| r.scope().is_none()) {
+        let why = format!("{key} is revoked, and not registered on a person");
+        return refuse(why, "use another, or ask an admin for an invitation");
     } else {
-        let found = db.person_key(key).await?;
-        if found.is_none() && db.revocations_banning(key).await?.iter().any(|r| r.scope().is_none())
-        {
-            return Err(refuse(
-                format!("{key} is revoked, and not registered on a person"),
-                "use another, or ask an admin for an invitation",
-            ));
-        }
-        (
-            found
-                .ok_or_else(|| {
-                    refuse(
-                        format!("{key} is not registered on a person"),
-                        "ask an admin for an invitation",
-                    )
-                })?
-                .person,
-            None,
-        )
+        let why = format!("{key} is not registered on a person");
+        return refuse(why, "ask an admin for an invitation");
     };
     match people::find(db, name.as_str()).await? {
         Person { suspended_at: Some(_), .. } => {
-            Err(refuse(format!("{name} is suspended"), "ask an admin"))
+            refuse(format!("{name} is suspended"), "ask an admin")
         }
         person => Ok((person, invitation)),
     }

@@ -8,11 +8,8 @@ use keylist::{Digest, Offer, PublicKey, Time};
 use keyvouch_api::sign_ins::{Challenge, Proof, message};
 use ssh_key::SshSig;
 
-use crate::clock::{ago, now};
-use crate::error::{Code, Error, Result};
+use crate::prelude::*;
 use crate::secret;
-use crate::service::Service;
-use crate::write::Write;
 
 const LIFETIME: Duration = Duration::from_secs(600);
 /// A used challenge is remembered this long past its expiry, in case a clock is set back.
@@ -36,7 +33,7 @@ fn sealed(body: &[u8]) -> Vec<u8> {
 
 impl Service {
     pub fn challenge(&self) -> Challenge {
-        let expires_at = now() + LIFETIME;
+        let expires_at = self.now() + LIFETIME;
         let body = [&expires_at.unix_ms().to_be_bytes(), &secret::random()[..16]].concat();
         let seal = self.keyring().signing_key.sign(&sealed(&body)).to_bytes();
         Challenge {
@@ -57,8 +54,9 @@ impl Service {
     }
 
     pub(crate) fn check_proof(&self, proof: &Proof, namespace: &str) -> Result<VerifiedProof> {
-        let opened =
-            self.open_challenge(&proof.challenge).filter(|(_, expires_at)| *expires_at > now());
+        let opened = self
+            .open_challenge(&proof.challenge)
+            .filter(|(_, expires_at)| *expires_at > self.now());
         let (challenge, expires_at) = opened.ok_or_else(|| {
             refusal("challenge", "it has expired, or is not this service's").hint("get a new one")
         })?;
@@ -87,7 +85,7 @@ fn signer(armoured: &str, namespace: &str, message: &str) -> Option<PublicKey> {
 
 impl VerifiedProof {
     pub async fn spend(self, write: &mut Write<'_>) -> Result<PublicKey> {
-        if !write.db.use_challenge(self.challenge, self.expires_at, ago(USED_RETENTION)).await? {
+        if !write.db.use_challenge(self.challenge, self.expires_at, USED_RETENTION).await? {
             return Err(refusal("challenge", "it has been used").hint("get a new one"));
         }
         Ok(self.key)

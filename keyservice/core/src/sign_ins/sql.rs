@@ -5,9 +5,9 @@ use keylist::{Digest, Name, PersonName, Time};
 use keyvouch_api::Listing;
 use keyvouch_api::sign_ins::{Invitation, SignedIn};
 
-use crate::db::{Both, Db, Maker, Origin, Window};
+use crate::db::{Db, Origin, Window, WithMaker};
 
-row!(SignedIn { id, person, fingerprint, expires_at, created_at });
+row!(SignedIn { id, person, method, fingerprint as "by_key", expires_at, created_at });
 row!(Invitation { id, person, expires_at, created_at, created_by });
 
 impl Db {
@@ -18,59 +18,51 @@ impl Db {
     pub(super) async fn sign_ins(
         &mut self,
         of: Option<&PersonName>,
-        now: Time,
         window: Window,
     ) -> Result<Listing<SignedIn>> {
         self.listing(
-            sql!("SELECT * FROM sign_ins WHERE expires_at > ?", now).and("person = ?", &of),
+            sql!("SELECT * FROM sign_ins WHERE expires_at > ?", self.now).and("person = ?", &of),
             window,
         )
         .await
     }
 
-    pub(crate) async fn find_sign_in(
-        &mut self,
-        secret: Digest,
-        now: Time,
-    ) -> Result<Option<SignedIn>> {
-        self.first(sql!("SELECT * FROM sign_ins WHERE secret = ? AND expires_at > ?", secret, now))
-            .await
+    pub(crate) async fn find_sign_in(&mut self, secret: Digest) -> Result<Option<SignedIn>> {
+        self.first(sql!(
+            "SELECT * FROM sign_ins WHERE secret = ? AND expires_at > ?",
+            secret,
+            self.now
+        ))
+        .await
     }
 
     pub(super) async fn insert_sign_in(&mut self, s: &SignedIn, secret: Digest) -> Result<()> {
         self.run(sql!("DELETE FROM sign_ins WHERE expires_at < ?", s.created_at)).await?;
         let seq = self.next_seq(1).await?;
-        let row = values![s.id, seq, secret, s.person, s.fingerprint, s.expires_at, s.created_at];
-        let insert =
-            "INSERT INTO sign_ins (id, seq, secret, person, fingerprint, expires_at, created_at)";
-        self.run_values(insert, vec![row], "").await
+        let row = columns! { seq, secret, by_key: s.fingerprint; s { id, person, method, expires_at, created_at } };
+        self.insert("sign_ins", row).await
     }
 
     pub(super) async fn delete_sign_in(&mut self, id: &Name) -> Result<()> {
-        self.run(sql!("DELETE FROM sign_ins WHERE id = ?", id)).await.map(drop)
+        self.run(sql!("DELETE FROM sign_ins WHERE id = ?", id)).await
     }
 
     pub(super) async fn invitation(&mut self, id: &str) -> Result<Option<Invitation>> {
         self.first(sql!("SELECT * FROM invitations WHERE id = ?", id)).await
     }
 
-    pub(super) async fn invitations(
-        &mut self,
-        now: Time,
-        window: Window,
-    ) -> Result<Listing<Invitation>> {
-        self.listing(sql!("SELECT * FROM invitations WHERE expires_at > ?", now), window).await
+    pub(super) async fn invitations(&mut self, window: Window) -> Result<Listing<Invitation>> {
+        self.listing(sql!("SELECT * FROM invitations WHERE expires_at > ?", self.now), window).await
     }
 
     pub(super) async fn find_invitation(
         &mut self,
         secret: Digest,
-        now: Time,
-    ) -> Result<Option<Both<Invitation, Both<Origin, Maker>>>> {
+    ) -> Result<Option<WithMaker<Invitation>>> {
         self.first(sql!(
             "SELECT * FROM invitations WHERE secret = ? AND expires_at > ?",
             secret,
-            now
+            self.now
         ))
         .await
     }
@@ -84,45 +76,29 @@ impl Db {
     ) -> Result<()> {
         self.run(sql!("DELETE FROM invitations WHERE person = ?", i.person)).await?;
         let seq = self.next_seq(1).await?;
-        let row = values![
-            i.id,
-            seq,
-            secret,
-            i.person,
-            i.expires_at,
-            by.at,
-            by.by,
-            by.person,
-            by.key,
-            by.token,
-            None::<Name>
-        ];
-        let insert =
-            "INSERT INTO invitations (id, seq, secret, person, expires_at, created_at, created_by,
-                by_person, by_key, by_token, bot)";
-        self.run_values(insert, vec![row], "").await
+        let row = columns! { seq, secret, by_token: by.token; i { id, person, expires_at } };
+        self.insert("invitations", by.added_to(row)).await
     }
 
     pub(super) async fn delete_invitation(&mut self, id: &Name) -> Result<()> {
-        self.run(sql!("DELETE FROM invitations WHERE id = ?", id)).await.map(drop)
+        self.run(sql!("DELETE FROM invitations WHERE id = ?", id)).await
     }
 
-    /// Marks a challenge as used, or returns false if it was. Prunes those expired before
-    /// `forget_before`.
+    /// Marks a challenge as used, or returns false if it was. It is kept for `retention` after it
+    /// expires.
     pub(super) async fn use_challenge(
         &mut self,
         digest: Digest,
         expires_at: Time,
-        forget_before: Time,
+        retention: std::time::Duration,
     ) -> Result<bool> {
-        self.run(sql!("DELETE FROM used_challenges WHERE expires_at < ?", forget_before)).await?;
-        Ok(self
-            .run(sql!(
-                "INSERT INTO used_challenges (digest, expires_at) VALUES (?, ?) ON CONFLICT DO NOTHING",
-                digest,
-                expires_at
-            ))
-            .await?
-            == 1)
+        self.run(sql!("DELETE FROM used_challenges WHERE expires_at < ?", self.now - retention))
+            .await?;
+        let insert = sql!(
+            "INSERT INTO used_challenges (digest, expires_at) VALUES (?, ?)",
+            digest,
+            expires_at
+        );
+        Ok(self.count_changed(insert.then(sql!("ON CONFLICT DO NOTHING"))).await? == 1)
     }
 }

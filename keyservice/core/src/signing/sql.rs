@@ -10,28 +10,18 @@ impl Db {
         self.first(sql!("SELECT root_version, signing_serial FROM service")).await
     }
 
-    pub(crate) async fn set_newest_keys(
-        &mut self,
-        (root_version, serial): (u64, u64),
-    ) -> Result<()> {
-        self.run(sql!(
-            "UPDATE service SET root_version = ?, signing_serial = ?",
-            root_version,
-            serial
-        ))
-        .await
-        .map(drop)
+    pub(crate) async fn set_newest_keys(&mut self, rank: (u64, u64)) -> Result<()> {
+        let set = columns! { root_version: rank.0, signing_serial: rank.1 };
+        self.update("service", set, sql!("TRUE")).await
     }
 
     /// Reserves a root version. Returns false if another rotation has taken it.
     pub async fn claim_root_version(&mut self, version: u64) -> Result<bool> {
-        Ok(self
-            .run(sql!(
-                "UPDATE service SET claimed_version = ? WHERE claimed_version < ?",
-                version,
-                version
-            ))
-            .await?
-            == 1)
+        let claim = sql!(
+            "UPDATE service SET claimed_version = ? WHERE claimed_version < ?",
+            version,
+            version
+        );
+        Ok(self.count_changed(claim).await? == 1)
     }
 }

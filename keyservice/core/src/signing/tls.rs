@@ -1,7 +1,7 @@
 //! The service's own TLS authority, and the choice of certificate for each client.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
@@ -19,6 +19,8 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use serde::{Deserialize, Serialize};
 use x509_cert::der::Decode;
+
+use crate::lock::lock;
 
 /// A server certificate is valid this long before and after it is issued. That is about the most that
 /// Apple's clients accept, and tolerates a clock that is a year off.
@@ -114,7 +116,7 @@ impl Certificates {
 
     /// Returns the certificates, first renewing the service's own if it is due or the clock went back.
     fn current(&self) -> MutexGuard<'_, Current> {
-        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = lock(&self.current);
         if !current.issued.elapsed().is_ok_and(|age| age < RENEW_AFTER)
             && let Ok(renewed) = current.authority.issue(&self.hosts)
         {

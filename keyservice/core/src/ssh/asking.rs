@@ -3,23 +3,15 @@
 use std::time::{Duration, Instant};
 
 use keylist::head::Generation;
-use keylist::{Name, Span};
+use keylist::{Name, Span, Time};
 use keyvouch_api::ssh::{Ask, Granted, NODES_PER_ASK, Purpose, RefusedNode, Route};
 
 use super::plan::{Plan, no_node};
 use super::rights::Rights;
-use crate::audit::event::Event;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::change::Change;
-use crate::clock::ago;
-use crate::clusters::sql::ClusterRow;
-use crate::error::{Code, Error, Result};
-use crate::grants::terms::lifetime;
+use crate::grants::rules::lifetime;
 use crate::lists::sql::EffectiveGrant;
 use crate::nodes::sql::NodeRow;
-use crate::service::Service;
-use crate::write::Write;
+use crate::prelude::*;
 
 const LONGEST_TTL: Span = Span::from_secs(86_400);
 /// A running agent contacts the service at least this often.
@@ -31,10 +23,10 @@ impl Service {
     /// Grants access to as many of the nodes as it can. Fails if it can grant none.
     pub async fn ask(&self, actor: &Actor, ask: Ask) -> Result<Granted> {
         check(&ask)?;
-        self.save_reports().await?;
-        let Listed { mut routes, refusals, followers, generation } =
+        self.fleet.reports.save().await?;
+        let Listed { mut routes, refusals, agents, generation } =
             self.run(actor, ListShortGrants(ask)).await?;
-        let confirmed = self.await_nodes(&followers, generation).await.unwrap_or_default();
+        let confirmed = self.await_nodes(&agents, generation).await.unwrap_or_default();
         for Route { jumps, target } in &mut routes {
             for hop in jumps.iter_mut().chain([target]) {
                 hop.confirmed = confirmed.contains(&hop.host.id);
@@ -49,7 +41,7 @@ impl Service {
     async fn await_nodes(&self, nodes: &[Name], generation: Generation) -> Result<Vec<Name>> {
         let start = Instant::now();
         loop {
-            self.save_reports().await?;
+            self.fleet.reports.save().await?;
             let confirmed = self.store.read().await?.nodes_at(nodes, generation).await?;
             if nodes.iter().all(|id| confirmed.contains(id)) || start.elapsed() > CONFIRM_TIMEOUT {
                 return Ok(confirmed);
@@ -66,7 +58,7 @@ struct Listed {
     routes: Vec<Route>,
     refusals: Vec<(Name, Error)>,
     /// The nodes that can be expected to confirm `generation`.
-    followers: Vec<Name>,
+    agents: Vec<Name>,
     generation: Generation,
 }
 
@@ -95,24 +87,19 @@ impl Change for ListShortGrants {
         }
 
         let Plan { cluster, grants, key, .. } = plan;
-        let mut followers = Vec::new();
+        let mut agents = Vec::new();
         for (new, _) in &grants {
             write.db.put_short_grant(new, &write.origin).await?;
             write.touch(&cluster).keys.insert(new.grant.fingerprint);
             let node = write.db.node(&cluster.name, new.node_id.as_str()).await?;
-            followers.extend(node.filter(|node| seems_to_have_agent(node, &cluster)).map(|n| n.id));
+            let node = node.filter(|node| seems_to_have_agent(node, &cluster, write.origin.at));
+            agents.extend(node.map(|node| node.id));
         }
         // Leave room in the record for a revocation to mark each grant as revoked.
-        let effective_grants =
-            write.db.effective_grants(&cluster.name, &[key.fingerprint()]).await?;
-        if effective_grants
-            .iter()
-            .filter(|effective| effective.is_short())
-            .map(EffectiveGrant::size)
-            .sum::<usize>()
-            > keylist::limits::RECORD * 3 / 4
-        {
-            return Err(Error::new(Code::Conflict, "the key has too many short grants")
+        let listed = write.db.effective_grants(&cluster.name, &[key.fingerprint()]).await?;
+        let sizes = listed.iter().filter(|grant| grant.is_short()).map(EffectiveGrant::size);
+        if sizes.sum::<usize>() > keylist::limits::RECORD * 3 / 4 {
+            return Err(Error::conflict("the key has too many short grants")
                 .hint("leave out -i, or wait an hour"));
         }
         let grants = Vec::from_iter(grants.into_iter().map(|(new, _)| new.grant));
@@ -120,13 +107,13 @@ impl Change for ListShortGrants {
         write.record(Some(&cluster.name), event).await?;
 
         let generation = write.as_committed(&cluster).generation();
-        Ok(Listed { routes, refusals, followers, generation })
+        Ok(Listed { routes, refusals, agents, generation })
     }
 }
 
 /// Whether the node is current and recently seen. A node without an agent fetches its list at login.
-fn seems_to_have_agent(node: &NodeRow, cluster: &ClusterRow) -> bool {
-    node.generation() == Some(cluster.generation()) && node.last_seen > Some(ago(AGENT_SILENCE))
+fn seems_to_have_agent(node: &NodeRow, cluster: &ClusterRow, now: Time) -> bool {
+    node.generation() == Some(cluster.generation()) && node.last_seen > Some(now - AGENT_SILENCE)
 }
 
 fn check(ask: &Ask) -> Result<()> {
@@ -149,7 +136,7 @@ fn check(ask: &Ask) -> Result<()> {
 
 /// The actor's rights in the cluster that the request is about.
 async fn locate(write: &mut Write<'_>, ask: &Ask) -> Result<Rights> {
-    let all = Rights::load(&mut write.db, &write.actor, ask.cluster.as_ref(), write.origin.at);
+    let all = Rights::load(&mut write.db, &write.actor, ask.cluster.as_ref());
     let name = &ask.nodes[0];
     let mut found = Vec::<Rights>::new();
     for rights in all.await? {

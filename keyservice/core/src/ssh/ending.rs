@@ -6,21 +6,11 @@ use keylist::{Name, Time};
 use keyvouch_api::revocations::{Ban, Revocation};
 use keyvouch_api::roles::Role;
 use keyvouch_api::ssh::{Release, ShortGrant};
-use keyvouch_api::{Listing, Paging};
 
 use super::sql::TokenBasis;
-use crate::audit::event::{Event, ShortGrantSummary};
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::auth::powers::Powers;
-use crate::change::{Change, Urgency};
-use crate::clock::now;
-use crate::clusters::sql::ClusterRow;
-use crate::db::Db;
-use crate::error::{Error, Result};
-use crate::page::window;
-use crate::service::Service;
-use crate::write::Write;
+use crate::audit::event::ShortGrantSummary;
+use crate::auth::permissions::Permissions;
+use crate::prelude::*;
 
 /// How long an expired grant stays listed, to give its node time to report a login.
 const REPORTING_TIME: Duration = Duration::from_secs(3600);
@@ -34,7 +24,7 @@ impl Service {
         paging: Paging,
     ) -> Result<Listing<ShortGrant>> {
         let (mut db, cluster) = self.view(actor, cluster).await?;
-        Ok(db.live_short_grants(&cluster.name, now(), window(paging.limit, paging.after)?).await?)
+        Ok(db.live_short_grants(&cluster.name, Window::of(paging)?).await?)
     }
 
     pub async fn short_grant(&self, actor: &Actor, cluster: &str, id: &str) -> Result<ShortGrant> {
@@ -77,7 +67,7 @@ impl Change for Release {
             return Ok(());
         };
         let ids = Vec::from_iter(grants.iter().map(|grant| grant.id.clone()));
-        write.db.expire_short_grants(&ids, write.origin.at).await?;
+        write.db.expire_short_grants(&ids).await?;
         let grants = write.touch_short(&grants).await?;
         write.record(Some(&cluster), Event::ShortGrantsReleased { grants }).await
     }
@@ -102,11 +92,8 @@ impl Write<'_> {
     /// Marks these grants' keys for rebuilding. Returns their summaries for the audit trail.
     async fn touch_short(&mut self, grants: &[ShortGrant]) -> Result<Vec<ShortGrantSummary>> {
         for same in grants.chunk_by(|a, b| a.cluster == b.cluster) {
-            self.touch_keys(
-                &same[0].cluster,
-                Vec::from_iter(same.iter().map(|grant| grant.fingerprint)),
-            )
-            .await?;
+            let keys = Vec::from_iter(same.iter().map(|grant| grant.fingerprint));
+            self.touch_keys(&same[0].cluster, keys).await?;
         }
         Ok(grants.iter().map(named).collect())
     }
@@ -129,18 +116,19 @@ impl Write<'_> {
         TokenBasis { token, cluster, basis }: &TokenBasis,
     ) -> Result<bool> {
         let Some(token) = self.db.token(token.as_str()).await? else { return Ok(false) };
-        let Ok(powers) = Powers::of_token(&mut self.db, &token).await? else { return Ok(false) };
+        let Ok(permissions) = Permissions::of_token(&mut self.db, &token).await? else {
+            return Ok(false);
+        };
         let Some(basis) = basis else {
-            return Ok(powers.has(Role::Operator, Some(cluster.as_str())));
+            return Ok(permissions.has(Role::Operator, Some(cluster.as_str())));
         };
         let grant = self.db.team_grant(cluster, basis.as_str()).await?;
-        Ok(grant.is_some_and(|grant| grant.bot.as_ref() == powers.bot_with_grants()))
+        Ok(grant.is_some_and(|grant| grant.bot.as_ref() == permissions.bot_with_grants()))
     }
 
     /// Ends the short grants that these tokens asked for, and their connections.
     pub(crate) async fn revoke_short_grants_of_tokens(&mut self, tokens: &[Name]) -> Result<()> {
-        let ended =
-            self.db.revoke_short_grants_of_tokens(tokens, self.origin.at, REPORTING_TIME).await?;
+        let ended = self.db.revoke_short_grants_of_tokens(tokens, REPORTING_TIME).await?;
         self.record_ends(ended).await
     }
 
@@ -148,7 +136,8 @@ impl Write<'_> {
         ended.sort_by(|a, b| a.cluster.cmp(&b.cluster));
         for same in ended.chunk_by(|a, b| a.cluster == b.cluster) {
             let grants = self.touch_short(same).await?;
-            self.note(Some(&same[0].cluster), Event::ShortGrantsEnded { grants }).await?;
+            self.record_side_effect(Some(&same[0].cluster), Event::ShortGrantsEnded { grants })
+                .await?;
         }
         Ok(())
     }
@@ -166,8 +155,7 @@ impl Write<'_> {
     /// ends those connections. A long-lived key is not banned: its grant's entry in the list tells the
     /// node which connections to end. Returns whether any grant ended.
     pub(crate) async fn revoke_short_grants(&mut self, revocation: &Revocation) -> Result<bool> {
-        let grants =
-            self.db.revoke_short_grants(revocation, self.origin.at, REPORTING_TIME).await?;
+        let grants = self.db.revoke_short_grants(revocation, REPORTING_TIME).await?;
         let ban =
             |g: &ShortGrant| Ban { fingerprint: g.fingerprint, cluster: Some(g.cluster.clone()) };
         let mut bans: Vec<_> = grants.iter().filter(|grant| grant.fresh).map(ban).collect();

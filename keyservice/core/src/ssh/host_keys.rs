@@ -6,21 +6,13 @@ use std::time::Duration;
 use keylist::head::NodeStatus;
 use keylist::protocol::{HostKeysReply, HostKeysRequest};
 use keylist::{Fingerprint, PublicKey};
-use keyvouch_api::limits;
 use keyvouch_api::ssh::{AcceptHostKeys, Host};
 
 use super::{has_signed, hosts};
-use crate::audit::event::Event;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::change::Change;
-use crate::clock::ago;
-use crate::error::{Code, Error, Result};
 use crate::fleet::Member;
 use crate::nodes;
 use crate::nodes::sql::NodeRow;
-use crate::service::Service;
-use crate::write::Write;
+use crate::prelude::*;
 
 /// Changes are rate-limited, because each adds a permanent audit record.
 const BETWEEN_CHANGES: Duration = Duration::from_secs(60);
@@ -42,7 +34,7 @@ impl Service {
             return Err(Error::invalid("host_keys", format!("give 1 to {}", limits::HOST_KEYS)));
         }
         let known = member.node();
-        let _guard = self.fleet.node_write.lock().await;
+        let _guard = self.fleet.queues.other_writes.lock().await;
         let mut write = self.begin(&Actor::named(format!("node:{}", known.id), None)).await?;
         let node = write.db.node(&known.cluster, known.id.as_str()).await?;
         let mut node = node.filter(|node| node.status == NodeStatus::Active).ok_or_else(|| {
@@ -52,7 +44,7 @@ impl Service {
         let message = request.message(node.id.as_str());
         node.held_host_keys = if is_change { request.host_keys } else { Vec::new() };
         let Some(signature) = request.signature.filter(|_| is_change) else {
-            write.db.update_node_reach(&node).await?;
+            write.db.update_node_ssh(&node).await?;
             write.db.commit().await?;
             return Ok(HostKeysReply { accepted: !is_change });
         };
@@ -64,7 +56,7 @@ impl Service {
                 Error::invalid("signature", "it is not by a host key that the service trusts")
                     .hint("vouch with one, or with none")
             })?;
-        if node.vouched_at > Some(ago(BETWEEN_CHANGES)) {
+        if node.vouched_at > Some(write.origin.at - BETWEEN_CHANGES) {
             return Err(Error::new(Code::TooMany, "the host keys changed a moment ago")
                 .hint("wait a minute"));
         }
@@ -91,12 +83,11 @@ impl Change for TrustHostKeys<'_> {
         let mut node = nodes::find(&mut write.db, &cluster, node).await?;
         let held = fingerprints(&node.held_host_keys);
         let trusted = fingerprints(&node.host_keys);
-        let refuse = |cause: &str, hint| {
-            Err(Error::new(Code::Conflict, cause).field("fingerprints").hint(hint))
-        };
+        let refuse =
+            |cause: &str, hint| Err(Error::conflict(cause).field("fingerprints").hint(hint));
         if held.is_empty() {
             return refuse(
-                "no host key is held back",
+                "no new host key is waiting to be accepted",
                 "run `keyvouch-helper host-keys` on the node",
             );
         }
@@ -124,7 +115,7 @@ impl Write<'_> {
     ) -> Result<()> {
         let before =
             std::mem::replace(&mut node.host_keys, std::mem::take(&mut node.held_host_keys));
-        self.db.update_node_reach(node).await?;
+        self.db.update_node_ssh(node).await?;
         let event = Event::HostKeysChanged {
             id: node.id.clone(),
             name: node.name.clone(),

@@ -4,16 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use keylist::{Name, Selector};
 use keyvouch_api::ssh::{Address, Host, HostFilter, SshSettings};
-use keyvouch_api::{Cursor, Listing};
 
 use super::rights::Rights;
-use crate::auth::actor::Actor;
-use crate::clock::now;
-use crate::db::{Db, Window};
-use crate::error::{Code, Error, Result};
 use crate::nodes::sql::NodeRow;
-use crate::page::window;
-use crate::service::Service;
+use crate::prelude::*;
 
 const MOST_JUMPS: usize = 4;
 
@@ -39,7 +33,7 @@ pub fn describe(node: &NodeRow, settings: &SshSettings) -> Host {
 pub async fn jumps(db: &mut Db, node: &NodeRow, settings: &SshSettings) -> Result<Vec<NodeRow>> {
     let mut jumps = Vec::new();
     while let Some(name) = jump_of(jumps.last().unwrap_or(node), settings) {
-        let refuse = |why: &str| Error::new(Code::Conflict, format!("{name} {why}")).field("jump");
+        let refuse = |why: &str| Error::conflict(format!("{name} {why}")).field("jump");
         if jumps.len() == MOST_JUMPS {
             return Err(refuse(
                 "makes a loop, or a fifth jump; give one of them `node set --direct`",
@@ -56,10 +50,10 @@ impl Service {
     /// Lists all nodes for a viewer. Others see the nodes that their grants select, and those nodes'
     /// jumps.
     pub async fn hosts(&self, actor: &Actor, filter: HostFilter) -> Result<Listing<Host>> {
-        let Window { limit, after } = window(filter.limit, filter.after)?;
+        let Window { limit, after } = Window::new(filter.limit, filter.after)?;
         let mut db = self.store.read().await?;
         let mut found = BTreeMap::new();
-        let all = Rights::load(&mut db, actor, filter.cluster.as_ref(), now()).await?;
+        let all = Rights::load(&mut db, actor, filter.cluster.as_ref()).await?;
         if let (Some(name), []) = (&filter.cluster, &all[..]) {
             return Err(Error::not_found("cluster", name.as_str(), "cluster list"));
         }

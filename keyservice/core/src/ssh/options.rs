@@ -3,7 +3,7 @@
 use keylist::{Name, Note, Options};
 use keyvouch_api::ssh::Address;
 
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Result};
 
 pub const TASK: &str = "{task}";
 /// `port-forwarding` also allows listening, and `permitlisten` cannot say "nowhere". sshd lowercases
@@ -19,7 +19,7 @@ pub enum Use<'a> {
 
 pub fn narrowed(inherited: Option<&Options>, to: &Use<'_>) -> Result<Option<Options>> {
     let items = Items::of(inherited);
-    let refuse = |why| Err(Error::new(Code::Forbidden, format!("your on-request grant {why}")));
+    let refuse = |why| Err(Error::forbidden(format!("your on-request grant {why}")));
     let own = match to {
         Use::Login => return Ok(inherited.cloned()),
         Use::Task { .. } if items.values("command").next().is_some() => {

@@ -9,11 +9,9 @@ use super::options::Use;
 use super::rights::{Authorization, Rights};
 use super::sql::NewShortGrant;
 use super::{has_signed, hosts, options};
-use crate::clusters::sql::ClusterRow;
-use crate::error::{Code, Error, Result};
 use crate::nodes::sql::NodeRow;
+use crate::prelude::*;
 use crate::secret;
-use crate::write::Write;
 
 pub(super) struct Plan<'a> {
     ask: &'a Ask,
@@ -52,9 +50,7 @@ impl<'a> Plan<'a> {
             keys.push(fresh.public_key.fingerprint());
         }
         if let Some((key, _)) = write.db.banned_keys(&cluster.name, &keys).await?.pop() {
-            return Err(
-                Error::new(Code::Conflict, format!("the key {key} is revoked")).hint("use another")
-            );
+            return Err(Error::conflict(format!("the key {key} is revoked")).hint("use another"));
         }
         let settings = write.db.ssh_settings(&cluster.name).await?;
         let earlier = write.db.own_short_grants(&write.origin.by, &keys).await?;
@@ -74,11 +70,8 @@ impl<'a> Plan<'a> {
         let allowed = rights.authorize(&node, (self.ask, &wanted), usual, write.origin.at)?;
         let jumps = hosts::jumps(&mut write.db, &node, &self.settings).await?;
         if let Some(unknown) = jumps.iter().chain([&node]).find(|node| node.host_keys.is_empty()) {
-            return Err(Error::new(
-                Code::Conflict,
-                format!("no host key of {} is known", unknown.name),
-            )
-            .hint("run `keyvouch-helper host-keys` there"));
+            return Err(Error::conflict(format!("no host key of {} is known", unknown.name))
+                .hint("run `keyvouch-helper host-keys` there"));
         }
         let jump_key = self.ask.jump_key.as_ref().map(|fresh| &fresh.public_key);
         if !jumps.is_empty() && jump_key.is_none() {
@@ -115,14 +108,14 @@ impl<'a> Plan<'a> {
     ) -> Result<()> {
         let cluster = &self.cluster.name;
         if self.settings.jump_account.is_none() {
-            return Err(Error::new(Code::Conflict, format!("an operator must name the account on jumps, with `keyvouch ssh-settings {cluster} --jump-account`"))
+            return Err(Error::conflict(format!("an operator must name the account on jumps, with `keyvouch ssh-settings {cluster} --jump-account`"))
                 .field("jump"));
         }
         for node in behind_jumps {
             let name = &node.name;
             let address = hosts::describe(node, &self.settings).address;
             if address.port() != 22 && !write.db.is_address_vetted(&node.id).await? {
-                return Err(Error::new(Code::Conflict, format!("an operator must confirm the address of {name}, with `keyvouch node set {cluster} {name} --ssh-address`"))
+                return Err(Error::conflict(format!("an operator must confirm the address of {name}, with `keyvouch node set {cluster} {name} --ssh-address`"))
                     .field("jump"));
             }
         }
@@ -146,10 +139,10 @@ impl<'a> Plan<'a> {
                 == (&jump.id, account, Purpose::Jump)
         };
         if shared.is_none() && self.grants.iter().any(is_in_the_way) {
-            return Err(Error::new(
-                Code::Conflict,
-                format!("another on-request grant's route goes through {} too", jump.name),
-            )
+            return Err(Error::conflict(format!(
+                "another on-request grant's route goes through {} too",
+                jump.name
+            ))
             .field("jump")
             .hint("ask for the nodes of each grant by themselves"));
         }
@@ -189,7 +182,7 @@ impl<'a> Plan<'a> {
             reason: self.ask.reason.clone(),
             basis: allowed.basis.map(|basis| basis.id.clone()),
             person,
-            bot: write.actor.powers.bot.clone(),
+            bot: write.actor.permissions.bot.clone(),
             created_at: write.origin.at,
             created_by: write.origin.by.clone(),
         };
@@ -225,7 +218,7 @@ fn purpose<'a>(ask: &'a Ask, settings: &'a SshSettings) -> Result<Use<'a>> {
         (Purpose::Tunnel, None, Some(to), _) => Ok(Use::Tunnel(to)),
         (Purpose::Task, Some(id), None, Some(attach)) => Ok(Use::Task { attach, id }),
         (Purpose::Task, Some(_), None, None) => {
-            Err(Error::new(Code::Conflict, "the cluster has no attach template")
+            Err(Error::conflict("the cluster has no attach template")
                 .field("task")
                 .hint("set one with `keyvouch ssh-settings CLUSTER --attach`"))
         }
@@ -257,25 +250,22 @@ async fn check_fresh(write: &mut Write<'_>, fresh: &FreshKey, purpose: Purpose) 
     if write.db.knows_key(&fingerprint).await?
         && !write.db.is_own_fresh_key(&write.origin.by, &fingerprint, purpose).await?
     {
-        return Err(Error::new(Code::Conflict, "it is not fresh")
-            .field(field)
-            .hint("make a new key"));
+        return Err(Error::conflict("it is not fresh").field(field).hint("make a new key"));
     }
     Ok(())
 }
 
 /// Returns the long-lived key to grant, for a request without a fresh key.
 async fn own_key(write: &mut Write<'_>, ask: &Ask, rights: &Rights) -> Result<PublicKey> {
-    let sign_in = write.actor.sign_in();
     let named = ask.public_key.as_ref().map(PublicKey::fingerprint);
-    let key = named.or(sign_in.map(|sign_in| sign_in.fingerprint));
+    let key = named.or(write.actor.sign_in_key());
     let key = key.ok_or_else(|| Error::invalid("public_key", "is missing").hint("give -i KEY"))?;
     match (write.db.person_key(&key).await?, &ask.public_key) {
         (Some(registered), _) if write.actor.is(registered.person.as_str()) => {
             Ok(registered.public_key)
         }
         (_, Some(given)) if rights.is_operator => Ok(given.clone()),
-        _ => Err(Error::new(Code::Forbidden, format!("{key} is not registered on you"))
+        _ => Err(Error::forbidden(format!("{key} is not registered on you"))
             .field("public_key")
             .hint("give one that is, or leave out -i")),
     }

@@ -6,11 +6,8 @@ use keyvouch_api::ssh::Ask;
 
 use super::options;
 use super::options::Use;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::db::Db;
-use crate::error::{Code, Error, Result};
 use crate::nodes::sql::NodeRow;
+use crate::prelude::*;
 
 const DEFAULT_TTL: Span = Span::from_secs(300);
 
@@ -38,26 +35,19 @@ fn selects(grant: &TeamGrant, node: &NodeRow) -> bool {
 
 impl Rights {
     /// Loads the actor's rights in `only`, or in every cluster where they have any.
-    pub async fn load(
-        db: &mut Db,
-        actor: &Actor,
-        only: Option<&Name>,
-        now: Time,
-    ) -> Result<Vec<Self>> {
+    pub async fn load(db: &mut Db, actor: &Actor, only: Option<&Name>) -> Result<Vec<Self>> {
         let mut all = Vec::new();
         let mut login = None;
-        let powers = &actor.powers;
+        let permissions = &actor.permissions;
         if let Some(sign_in) = actor.sign_in() {
             login = db.person(sign_in.person.as_str()).await?.and_then(|person| person.login);
         }
-        let clusters = db.all_clusters().await?.into_iter().map(|cluster| cluster.name);
+        let clusters = db.cluster_names().await?.into_iter();
         for cluster in clusters.filter(|name| only.is_none_or(|only| only == name)) {
-            let grants = match (actor.sign_in(), powers.bot_with_grants()) {
-                _ if powers.banned_in.contains(&cluster) => continue,
-                (Some(sign_in), _) => {
-                    db.team_grants_held_by(&cluster, &sign_in.person, now).await?
-                }
-                (None, Some(bot)) => db.team_grants_of_bot(&cluster, bot, now).await?,
+            let grants = match (actor.sign_in(), permissions.bot_with_grants()) {
+                _ if permissions.banned_in.contains(&cluster) => continue,
+                (Some(sign_in), _) => db.team_grants_held_by(&cluster, &sign_in.person).await?,
+                (None, Some(bot)) => db.team_grants_of_bot(&cluster, bot).await?,
                 (None, None) => Vec::new(),
             };
             let is_operator = actor.may(Action::AskForAnyAccount(cluster.as_str()));
@@ -69,9 +59,7 @@ impl Rights {
         if all.is_empty() && !actor.may(Action::View(None)) {
             let scope = only.map_or("any cluster".into(), |name| format!("cluster {name}"));
             let cause = format!("you have no role or grant in {scope}, or are revoked there");
-            return Err(
-                Error::new(Code::Forbidden, cause).hint("ask an operator for an on-request grant")
-            );
+            return Err(Error::forbidden(cause).hint("ask an operator for an on-request grant"));
         }
         Ok(all)
     }
@@ -120,11 +108,8 @@ impl Rights {
         }
         let account = ask.account.as_ref().map(|account| format!("{account}@")).unwrap_or_default();
         Err(refusal.unwrap_or_else(|| {
-            Error::new(
-                Code::Forbidden,
-                format!("you have no on-request grant for {account}{}", node.name),
-            )
-            .hint(format!("ask an operator of {} for one", self.cluster))
+            Error::forbidden(format!("you have no on-request grant for {account}{}", node.name))
+                .hint(format!("ask an operator of {} for one", self.cluster))
         }))
     }
 }
@@ -141,6 +126,5 @@ fn check(grant: &TeamGrant, max_ttl: Span, ask: &Ask, to: &Use<'_>) -> Result<Op
     } else {
         return options::narrowed(grant.options.as_ref(), to);
     };
-    Err(Error::new(Code::Forbidden, format!("the on-request grant {} {rule}", grant.id))
-        .field(field))
+    Err(Error::forbidden(format!("the on-request grant {} {rule}", grant.id)).field(field))
 }

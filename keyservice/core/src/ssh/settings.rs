@@ -5,16 +5,10 @@ use keyvouch_api::ssh::{ChangeRoute, ChangeSshSettings, Host, SshSetting, SshSet
 
 use super::hosts;
 use super::options::TASK;
-use crate::audit::event::{Event, Route};
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::change::Change;
-use crate::db::Db;
-use crate::error::{Error, Result};
+use crate::audit::event::Route;
 use crate::nodes;
 use crate::nodes::sql::NodeRow;
-use crate::service::Service;
-use crate::write::Write;
+use crate::prelude::*;
 
 impl Service {
     pub async fn ssh_settings(&self, actor: &Actor, cluster: &str) -> Result<SshSettings> {
@@ -100,7 +94,7 @@ impl Change for SetRoute<'_> {
             (None, None) => {}
             (jump, direct) => (node.jump, node.direct) = (jump.clone(), direct == Some(true)),
         }
-        write.db.update_node_reach(&node).await?;
+        write.db.update_node_ssh(&node).await?;
         if request.jump.is_some() || request.direct.is_some() {
             hosts::jumps(&mut write.db, &node, &settings).await?;
         }

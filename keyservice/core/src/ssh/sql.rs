@@ -11,23 +11,10 @@ use keyvouch_api::ssh::{Purpose, ShortGrant, SshSettings};
 use crate::db::{Db, Origin, Window};
 
 row!(SshSettings { account, jump, jump_account, attach });
-row!(ShortGrant {
-    id,
-    cluster,
-    node,
-    account,
-    fingerprint,
-    fresh,
-    purpose,
-    options,
-    expires_at,
-    reason,
-    basis,
-    person,
-    bot,
-    created_at,
-    created_by,
-});
+row! { ShortGrant {
+    id, cluster, node, account, fingerprint, fresh, purpose, options, expires_at, reason, basis,
+    person, bot, created_at, created_by
+} }
 
 /// A short grant that is about to be stored.
 pub struct NewShortGrant {
@@ -38,25 +25,27 @@ pub struct NewShortGrant {
     pub token: Option<Name>,
 }
 
-/// The token and permission that some short grants depend on.
-pub struct TokenBasis {
-    pub token: Name,
-    pub cluster: Name,
-    /// The on-request grant, or `None` if they depend on the token's role.
-    pub basis: Option<Name>,
+row! {
+    /// The token and permission that some short grants depend on.
+    pub struct TokenBasis {
+        pub token: Name,
+        pub cluster: Name,
+        /// The on-request grant, or `None` if they depend on the token's role.
+        pub basis: Option<Name>,
+    }
 }
-
-row!(TokenBasis { token, cluster, basis });
 
 /// Whether everything that the short grant `s` depends on still exists. A token's permissions are
 /// checked separately, since they depend on its makers.
-const IS_FOUNDED: &str = "
+const STILL_HAS_ITS_BASIS: &str = "
     EXISTS (SELECT 1 FROM nodes n WHERE n.id = s.node_id AND n.status = 'active')
     AND NOT EXISTS (SELECT 1 FROM bans b WHERE b.fingerprint = s.fingerprint AND b.lifted = 0
         AND COALESCE(b.cluster, s.cluster) = s.cluster)
     AND (s.token IS NOT NULL
-        OR EXISTS (SELECT 1 FROM people p JOIN person_keys k ON k.person = p.name
-            WHERE p.name = s.person AND p.suspended_at IS NULL AND k.fingerprint = s.by_key AND (
+        OR EXISTS (SELECT 1 FROM people p
+            WHERE p.name = s.person AND p.suspended_at IS NULL
+            AND (s.by_key IS NULL
+                OR s.by_key IN (SELECT fingerprint FROM person_keys k WHERE k.person = p.name)) AND (
                 s.basis IS NULL AND EXISTS (SELECT 1 FROM held_roles r WHERE r.person = p.name
                     AND r.role <> 'viewer' AND COALESCE(r.cluster, s.cluster) = s.cluster)
                 OR EXISTS (SELECT 1 FROM team_grants g WHERE g.id = s.basis
@@ -77,9 +66,8 @@ impl Db {
 
     pub(super) async fn put_ssh_settings(&mut self, cluster: &Name, s: &SshSettings) -> Result<()> {
         self.run(sql!("DELETE FROM ssh_settings WHERE cluster = ?", cluster)).await?;
-        let row = values![cluster, s.account, s.jump, s.jump_account, s.attach];
-        let insert = "INSERT INTO ssh_settings (cluster, account, jump, jump_account, attach)";
-        self.run_values(insert, vec![row], "").await
+        let row = columns! { cluster; s { account, jump, jump_account, attach } };
+        self.insert("ssh_settings", row).await
     }
 
     pub(crate) async fn short_grant(
@@ -98,13 +86,12 @@ impl Db {
     pub(super) async fn live_short_grants(
         &mut self,
         cluster: &Name,
-        now: Time,
         window: Window,
     ) -> Result<Listing<ShortGrant>> {
         let sql = sql!(
             "SELECT * FROM short_grants WHERE listed = 1 AND cluster = ? AND expires_at > ?",
             cluster,
-            now
+            self.now
         );
         self.listing(sql, window).await
     }
@@ -142,57 +129,33 @@ impl Db {
     pub(super) async fn put_short_grant(&mut self, new: &NewShortGrant, by: &Origin) -> Result<()> {
         let seq = self.next_seq(1).await?;
         let g = &new.grant;
-        let row = values![
-            g.id,
-            seq,
-            g.cluster,
-            new.node_id,
-            g.node,
-            new.nodes,
-            g.account,
-            g.fingerprint,
-            new.public_key,
-            g.fresh,
-            g.purpose,
-            g.options,
-            g.expires_at,
-            g.reason,
-            g.basis,
-            g.person,
-            new.token,
-            by.at,
-            by.by,
-            by.person,
-            by.key,
-            true,
-            None::<Name>,
-            None::<Time>,
-            g.bot,
-        ];
+        let row = columns! { seq, listed: true; new { node_id, nodes, public_key, token }; g {
+            id, cluster, node, account, fingerprint, fresh, purpose, options, expires_at, reason,
+            basis, person, bot
+        } };
         let renew = "ON CONFLICT (id) DO UPDATE
             SET options = excluded.options, expires_at = excluded.expires_at, reason = excluded.reason";
-        self.run_values("INSERT INTO short_grants (id, seq, cluster, node_id, node, nodes, account, fingerprint,
-                public_key, fresh, purpose, options, expires_at, reason, basis, person, token,
-                created_at, created_by, by_person, by_key, listed, revocation, revoked_at, bot)", vec![row], renew).await?;
+        self.insert_all("short_grants", vec![by.added_to(row)], renew).await?;
         let used = sql!("UPDATE team_grants SET last_used_at = ? WHERE id = ?", by.at, g.basis);
-        self.run(used).await.map(drop)
+        self.run(used).await
     }
 
     /// Expires the grants now. A probe's grant is deleted, since it leaves no connection to track.
-    pub(super) async fn expire_short_grants(&mut self, ids: &[Name], now: Time) -> Result<()> {
+    pub(super) async fn expire_short_grants(&mut self, ids: &[Name]) -> Result<()> {
         self.run_in(sql!("DELETE FROM short_grants WHERE purpose = 'probe'"), "id", ids).await?;
-        let expire = sql!("UPDATE short_grants SET expires_at = ? WHERE expires_at > ?", now, now);
+        let expire =
+            sql!("UPDATE short_grants SET expires_at = ? WHERE expires_at > ?", self.now, self.now);
         self.run_in(expire, "id", ids).await
     }
 
     pub(super) async fn unlist_short_grant(&mut self, id: &Name) -> Result<()> {
-        self.run(sql!("UPDATE short_grants SET listed = 0 WHERE id = ?", id)).await.map(drop)
+        self.run(sql!("UPDATE short_grants SET listed = 0 WHERE id = ?", id)).await
     }
 
     pub(super) async fn unlist_orphaned_short_grants(&mut self) -> Result<Vec<ShortGrant>> {
         self.all(sql!(
             "UPDATE short_grants SET listed = 0 WHERE id IN (
-                SELECT id FROM short_grants s WHERE listed = 1 AND revocation IS NULL AND NOT ({IS_FOUNDED})
+                SELECT id FROM short_grants s WHERE listed = 1 AND revocation IS NULL AND NOT ({STILL_HAS_ITS_BASIS})
              ) RETURNING *"
         ))
         .await
@@ -253,7 +216,6 @@ impl Db {
     pub(crate) async fn revoke_short_grants(
         &mut self,
         r: &Revocation,
-        now: Time,
         grace: Duration,
     ) -> Result<Vec<ShortGrant>> {
         let sql = sql!(
@@ -263,8 +225,8 @@ impl Db {
                 expires_at = CASE WHEN fresh = 1 THEN expires_at ELSE 0 END
              WHERE revocation IS NULL AND bot IS NULL",
             r.id,
-            now,
-            now - grace
+            self.now,
+            self.now - grace
         );
         let sql = sql.and("by_person = ?", &r.person).and("by_key = ?", &r.fingerprint);
         let sql = match r.scope() {
@@ -279,7 +241,6 @@ impl Db {
     pub(crate) async fn revoke_short_grants_of_tokens(
         &mut self,
         tokens: &[Name],
-        now: Time,
         grace: Duration,
     ) -> Result<Vec<ShortGrant>> {
         let mut ended = Vec::new();
@@ -289,7 +250,7 @@ impl Db {
                  WHERE token = ? AND revocation IS NULL
                     AND (listed + 0 = 1 OR expires_at > ? OR NOT {HAS_NO_OPEN_LOGIN})
                  RETURNING *",
-                now, token, now - grace
+                self.now, token, self.now - grace
             );
             ended.extend(self.all(sql).await?);
         }
@@ -302,7 +263,7 @@ impl Db {
             "UPDATE short_grants SET revocation = NULL WHERE revocation = ? AND fresh = 1",
             lifted
         );
-        self.run(sql).await.map(drop)
+        self.run(sql).await
     }
 
     pub(super) async fn short_grants_revoked_by(
@@ -314,7 +275,7 @@ impl Db {
 
     /// Records that an operator has confirmed the node's current address.
     pub(super) async fn vet_address(&mut self, node: &Name) -> Result<()> {
-        self.run(sql!("UPDATE nodes SET address_vetted = 1 WHERE id = ?", node)).await.map(drop)
+        self.run(sql!("UPDATE nodes SET address_vetted = 1 WHERE id = ?", node)).await
     }
 
     pub(super) async fn is_address_vetted(&mut self, node: &Name) -> Result<bool> {

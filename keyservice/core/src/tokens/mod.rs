@@ -6,23 +6,13 @@ use keylist::{Digest, Name};
 use keyvouch_api::bots::GiveToBot;
 use keyvouch_api::revocations::Made;
 use keyvouch_api::roles::{CreateToken, NewToken, RotateToken, RotatedToken, Token, TokenAndMade};
-use keyvouch_api::{Listing, Paging, limits};
 
-use self::sql::TokenRow;
-use crate::audit::event::Event;
-use crate::auth::action::Action;
-use crate::auth::actor::Actor;
-use crate::auth::powers::Powers;
-use crate::change::{Change, Urgency};
-use crate::clock::now;
-use crate::db::{Db, Origin};
-use crate::error::{Code, Error, Result};
-use crate::grants::terms::lifetime;
-use crate::page::window;
+use crate::auth::permissions::Permissions;
+use crate::db::{Origin, WithMaker};
+use crate::grants::rules::lifetime;
+use crate::prelude::*;
 use crate::roles::check_scope;
-use crate::service::Service;
 use crate::setup::HOST;
-use crate::write::Write;
 use crate::{bots, secret};
 
 impl Service {
@@ -30,7 +20,7 @@ impl Service {
         let scope = actor.viewable()?;
         let mut db = self.store.read().await?;
         let Listing { items: rows, next } =
-            db.tokens(scope.as_deref(), window(paging.limit, paging.after)?).await?;
+            db.tokens(scope.as_deref(), Window::of(paging)?).await?;
         let mut items = Vec::new();
         for row in rows {
             items.push(describe(&mut db, row).await?);
@@ -44,7 +34,7 @@ impl Service {
         let details = find(&mut db, id).await?;
         actor.authorize(Action::view(&details.cluster))?;
         let mut made = db.credentials_under(std::slice::from_ref(&details.id)).await?;
-        made.retain(|made| made.is_live(now()));
+        made.retain(|made| made.is_live(db.now));
         Ok(TokenAndMade { details, made })
     }
 }
@@ -75,16 +65,13 @@ impl Change for CreateToken {
         if let Some(bot) = &bot {
             bots::find(&mut write.db, bot.as_str()).await?;
             // A bot's token outlives its maker, unless the maker is another token of the same bot.
-            origin.token.take_if(|_| write.actor.powers.bot.as_ref() != Some(bot));
+            origin.token.take_if(|_| write.actor.permissions.bot.as_ref() != Some(bot));
         }
-        if origin.token.is_some() && write.actor.powers.depth >= limits::TOKEN_CHAIN {
-            return Err(Error::new(
-                Code::Conflict,
-                format!(
-                    "this token is the last of {} that were each made by the one before",
-                    limits::TOKEN_CHAIN
-                ),
-            )
+        if origin.token.is_some() && write.actor.permissions.depth >= limits::TOKEN_CHAIN {
+            return Err(Error::conflict(format!(
+                "this token is the last of {} that were each made by the one before",
+                limits::TOKEN_CHAIN
+            ))
             .hint("replace it with `keyvouch token rotate`"));
         }
         let asked = ttl.map(|ttl| lifetime("ttl", ttl)).transpose()?.map(|ttl| origin.at + ttl);
@@ -166,17 +153,16 @@ impl Change for ReplaceSecret<'_> {
                 write.refuse_revoked_signer(person).await?
             }
             Some(person) => {
-                return Err(Error::new(
-                    Code::Forbidden,
-                    format!("the token is {person}'s, and nobody else may learn its secret"),
-                )
+                return Err(Error::forbidden(format!(
+                    "the token is {person}'s, and nobody else may learn its secret"
+                ))
                 .hint("remove it, or give it to a bot first"));
             }
             None => write.actor.authorize(Action::ManageBots)?,
         }
         refuse_host_token(&details)?;
         if let Some(why) = &details.stopped {
-            return Err(Error::new(Code::Conflict, format!("the token is stopped, since {why}"))
+            return Err(Error::conflict(format!("the token is stopped, since {why}"))
                 .hint(format!("first give it to a bot with `keyvouch token set {id} --bot BOT`")));
         }
         write.require_remaining_admin().await?;
@@ -252,7 +238,7 @@ impl Write<'_> {
 
 fn refuse_host_token(token: &Token) -> Result<()> {
     if token.created_by == HOST {
-        return Err(Error::new(Code::Conflict, "this is the data directory's admin token")
+        return Err(Error::conflict("this is the data directory's admin token")
             .hint("replace it with `keyvouch token reset-admin` on the service's host"));
     }
     Ok(())
@@ -267,9 +253,9 @@ async fn find(db: &mut Db, id: &str) -> Result<Token> {
 }
 
 /// Fills in the token's owner and current roles, or why it is stopped.
-async fn describe(db: &mut Db, row: TokenRow) -> Result<Token> {
-    Ok(match Powers::of_token(db, &row).await? {
-        Ok(Powers { roles, person, bot, .. }) => Token { holds: roles, person, bot, ..row.0 },
+async fn describe(db: &mut Db, row: WithMaker<Token>) -> Result<Token> {
+    Ok(match Permissions::of_token(db, &row).await? {
+        Ok(Permissions { roles, person, bot, .. }) => Token { holds: roles, person, bot, ..row.0 },
         Err(why) => Token { stopped: Some(why.to_string()), person: row.1.person, ..row.0 },
     })
 }

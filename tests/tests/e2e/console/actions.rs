@@ -160,7 +160,7 @@ fn the_last_break_glass_key_and_an_unseen_fingerprint_each_need_a_tick() {
     }
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn offboarding_shows_what_ends_what_still_works_and_what_they_made() {
     let (service, admin) = admin_at_prod();
     let (key, secret) = signed_in_person(&service, "ann");

@@ -69,7 +69,7 @@ fn the_overview_counts_each_state_and_names_each_concern() {
     assert_eq!(admin.get(&first.next_page().unwrap()).between("<h2><a", "</a>").len(), 3);
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn a_real_node_goes_from_lagging_to_current_and_explains_a_refusal() {
     let (service, admin) = admin_at_prod();
     let (node, key) = (Node::enrolled(&service, "web-1"), Key::ed25519());
@@ -130,7 +130,7 @@ fn crowd(service: &Service) {
     keys(110..140);
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn each_list_is_paged_with_no_row_lost_or_repeated() {
     let (service, admin) = admin_at_prod();
     crowd(&service);
@@ -195,7 +195,7 @@ fn the_audit_trail_reaches_a_record_beyond_one_pages_stretch() {
     );
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn the_search_box_finds_a_name_a_fingerprint_or_a_pasted_key() {
     let (service, admin) = admin_at_prod();
     let (key, _node) = (Key::ed25519(), Node::enrolled(&service, "Web-1"));

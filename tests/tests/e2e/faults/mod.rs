@@ -7,7 +7,6 @@ mod kills;
 mod model;
 mod postgres;
 mod requests;
-mod snapshots;
 
 use std::fs;
 use std::io::Write;

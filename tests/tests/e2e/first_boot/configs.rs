@@ -41,7 +41,7 @@ fn script_of(ignition: &str) -> String {
     Command::new("python3").args(["-c", decode]).run_with(source.as_bytes()).ok()
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn the_list_holds_the_break_glass_grants_that_the_tokens_labels_select() {
     let service = Service::with_prod(json!({}));
     let grant = |number, mut terms: Value| {

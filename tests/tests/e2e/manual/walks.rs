@@ -136,7 +136,7 @@ fn a_stolen_key() {
 #[test]
 fn importing() {
     let reader = Reader::new();
-    let sample = super::path("tests/tests/e2e/moving/cases/machineconfig.yaml");
+    let sample = super::path("tests/tests/e2e/import/cases/machineconfig.yaml");
     fs::copy(sample, reader.home.path().join("machineconfig.yaml")).unwrap();
     reader.follows(
         &guides(&["import", "export", "drift"]),

@@ -157,7 +157,7 @@ fn a_full_spool_drops_events_and_counts_them() {
     assert_eq!(listed_logins(&service, &[]).len(), 1);
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn logins_are_filtered_by_node_person_key_and_time() {
     let (service, ann, bob) = (Service::with_prod(json!({})), Key::ed25519(), Key::ed25519());
     service.grant(&ann, json!({ "person": "ann" }));
@@ -192,7 +192,7 @@ fn logins_are_filtered_by_node_person_key_and_time() {
     service.cli(&["logins", "--since", "yesterday"]).fails_with("a duration such as 24h");
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn key_list_shows_last_use_and_finds_unused_keys() {
     let (service, used, idle) = (Service::with_prod(json!({})), Key::ed25519(), Key::ed25519());
     service.grant(&used, json!({}));
@@ -227,7 +227,7 @@ fn backdate(node: &Node, seconds: i64) {
     }
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn ended_logins_are_deleted_after_the_retention_and_open_ones_stay() {
     let (mut service, key) = (Service::with_prod(json!({})), Key::ed25519());
     service.cli(&["cluster", "set", "prod", "--login-retention", "50s"]).ok();
@@ -245,7 +245,7 @@ fn ended_logins_are_deleted_after_the_retention_and_open_ones_stay() {
     assert_eq!(listed_logins(&service, &[]), open);
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn a_login_from_before_the_nodes_boot_has_ended() {
     let (service, key) = (Service::with_prod(json!({})), Key::ed25519());
     let node = Node::enrolled(&service, "web-1");

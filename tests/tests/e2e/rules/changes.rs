@@ -2,8 +2,8 @@
 
 use keyvouch_api::people::CreateGroup;
 use keyvouch_api::roles::{CreateToken, NewToken};
-use keyvouch_core::auth::action::Action;
-use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::auth::Action;
+use keyvouch_core::auth::Actor;
 use keyvouch_core::change::{Change, DryRun};
 use keyvouch_core::clusters::{ChangeCluster, CreateCluster};
 use keyvouch_core::error::{Code, Result};
@@ -50,7 +50,7 @@ async fn token(service: &Service, admin: &Actor, role: &str) -> NewToken {
     service.run(admin, token).await.unwrap()
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn three_changes_in_one_transaction_are_all_stored_or_none_is() {
     with_service(async |service, admin| {
         let before = actions(service, admin).await;
@@ -71,7 +71,7 @@ fn three_changes_in_one_transaction_are_all_stored_or_none_is() {
     });
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn each_change_within_another_is_authorized() {
     with_service(async |service, admin| {
         let operator = actor(service, &token(service, admin, "operator").await.token).await;
@@ -80,7 +80,7 @@ fn each_change_within_another_is_authorized() {
     });
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn rights_are_checked_again_in_the_transaction() {
     with_service(async |service, admin| {
         let made = token(service, admin, "admin").await;
@@ -92,7 +92,7 @@ fn rights_are_checked_again_in_the_transaction() {
     });
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn a_dry_run_makes_the_checks_that_come_last() {
     with_service(async |service, admin| {
         let own = service.whoami(admin).id.unwrap();
@@ -101,7 +101,7 @@ fn a_dry_run_makes_the_checks_that_come_last() {
     });
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn a_change_answers_with_the_generation_that_is_stored() {
     with_service(async |service, admin| {
         service.run(admin, SetUp("ops")).await.unwrap();

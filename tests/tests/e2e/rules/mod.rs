@@ -1,11 +1,13 @@
 //! The service's rules, tested in this process with no server.
 
 mod changes;
+mod clock;
 mod events;
+mod sign_ins;
 
 use std::net::Ipv4Addr;
 
-use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::auth::Actor;
 use keyvouch_core::db::Store;
 use keyvouch_core::service::Service;
 use keyvouch_core::setup;
@@ -19,8 +21,8 @@ use serde_json::Value;
 fn with_service(test: impl AsyncFnOnce(&Service, &Actor)) {
     let directory = scratch();
     let dir = DataDir::locate(Some(directory.path())).unwrap();
-    let location = match Postgres::shared() {
-        Some(postgres) => keyvouch_data_dir::Location::Postgres(postgres.database()),
+    let location = match Postgres::default_database() {
+        Some(url) => keyvouch_data_dir::Location::Postgres(url),
         None => dir.saved_database().unwrap(),
     };
     let _lock = dir.create_and_lock(&location).unwrap();

@@ -17,7 +17,7 @@ fn report(node: &Node, new: &Key, voucher: Option<&Key>) -> Ran {
     node.helper(&[&["host-keys", "--host-key", new.file()], vouch.as_deref().as_slice()].concat())
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn a_swapped_host_key_is_refused_until_an_operator_accepts_that_very_key() {
     let service = prod();
     let mut web = Host::start(&service, "web-1", json!({}));
@@ -27,8 +27,8 @@ fn a_swapped_host_key_is_refused_until_an_operator_accepts_that_very_key() {
 
     let (new, accept) = (&web.sshd.host_key, "node accept-host-keys prod web-1");
     report(&web.node, new, None).fails_with(&format!("{accept} {}", new.fingerprint()));
-    service.says("ssh web-1 -- true").fails_with("held back");
-    assert!(service.says("node list prod").ok().contains("host keys held"));
+    service.says("ssh web-1 -- true").fails_with("has not been accepted");
+    assert!(service.says("node list prod").ok().contains("host keys pending"));
     assert!(
         service.says("known-hosts prod").ok().ends_with(&format!(" {}\n", old.host_key.line()))
     );
@@ -42,7 +42,7 @@ fn a_swapped_host_key_is_refused_until_an_operator_accepts_that_very_key() {
     assert!(audited(&service, "node.host_keys").contains(&old.host_key.line()));
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn the_old_host_key_and_no_other_vouches_for_a_new_one() {
     let service = prod();
     let mut web = Host::start(&service, "web-1", json!({}));
@@ -60,7 +60,7 @@ fn the_old_host_key_and_no_other_vouches_for_a_new_one() {
     report(&web.node, &Key::ed25519(), Some(&old.host_key)).fails_with("not by a host key");
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn an_address_is_never_an_option_or_a_pattern() {
     let service = prod();
     let _web = claim(&service, "web-1", "[::1]:2222");
@@ -90,7 +90,7 @@ fn an_address_is_never_an_option_or_a_pattern() {
     );
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn no_name_that_a_node_chooses_stands_for_another_host() {
     let service = prod();
     let first = claim(&service, "db-1", "unused.invalid:22");
@@ -114,7 +114,7 @@ fn no_name_that_a_node_chooses_stands_for_another_host() {
     );
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn people_see_only_the_nodes_of_their_grants_and_the_jumps_before_them() {
     let service = prod();
     let _nodes =

@@ -8,7 +8,8 @@ use serde_json::json;
 
 use super::{Fixtures, restore};
 use crate::faults::{copy, text};
-use crate::teams::{Member, Typist, checkpoint};
+use crate::support::member::Member;
+use crate::support::team::{Typist, checkpoint};
 
 const SET: Fixtures = Fixtures("d50ac0e/leavers");
 
@@ -124,9 +125,9 @@ fn the_data_directory_is_upgraded_once() {
     assert_upgraded(&service);
 }
 
-#[test]
+#[apply(on_both_engines!)]
 fn the_backup_is_upgraded_as_it_is_restored() {
-    let (directory, database) = (scratch(), Postgres::shared().map(Postgres::database));
+    let (directory, database) = (scratch(), Postgres::default_database());
     let engine = database.iter().flat_map(|url| ["--database", url]);
     restore(&directory, &SET.path("backup"), &Vec::from_iter(engine.chain(["--accept-loss"]))).ok();
     assert_upgraded(&Service::in_directory(directory, &[]));

@@ -1,0 +1,35 @@
+//! Reading a list one page at a time.
+
+use keyvouch_api::{Cursor, Paging, limits};
+
+use crate::error::{Error, Result};
+
+/// Rows in one of the console's lists.
+pub const ROWS: usize = 25;
+/// Counts that can grow with the number of keys stop here.
+pub const MOST_COUNTED: u64 = 1000;
+
+/// The page of a list that is asked for, checked against the limits.
+#[derive(Debug, Clone, Copy)]
+pub struct Window {
+    pub limit: u32,
+    pub after: Option<Cursor>,
+}
+
+impl Window {
+    pub(crate) fn new(limit: Option<u32>, after: Option<Cursor>) -> Result<Self> {
+        match limit.unwrap_or(limits::DEFAULT_PAGE) {
+            limit @ 1..=limits::PAGE => Ok(Self { limit, after }),
+            _ => Err(Error::invalid("limit", format!("must be from 1 to {}", limits::PAGE))),
+        }
+    }
+
+    pub(crate) fn of(paging: Paging) -> Result<Self> {
+        Self::new(paging.limit, paging.after)
+    }
+
+    /// One page of a list in the console.
+    pub(crate) fn console(after: Option<Cursor>) -> Self {
+        Self { limit: ROWS as u32, after }
+    }
+}

@@ -1,0 +1,101 @@
+//! Nodes' status reports, buffered in memory and saved in batches.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use keylist::Name;
+use tokio::sync::{Notify, oneshot};
+
+use crate::db::Store;
+use crate::error::Result;
+use crate::lock::lock;
+use crate::nodes::sql::NodeReport;
+
+/// The most reports in one transaction, since operators' writes must wait for it.
+const SAVED_AT_ONCE: usize = 2000;
+
+/// How long a read waits for the latest reports to be saved before it answers without them.
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Reports {
+    store: Arc<Store>,
+    by_node: Mutex<HashMap<Name, NodeReport>>,
+    /// Held while saving, so the next holder knows that all earlier reports are durable.
+    saving: tokio::sync::Mutex<()>,
+    /// Callers that wait for the next save. Adding one starts the save at once.
+    waiting: Mutex<Vec<oneshot::Sender<()>>>,
+    is_due: Notify,
+}
+
+/// Returns unsaved reports to the buffer on drop, even if the save is cancelled.
+struct Taken<'a>(&'a Reports, Vec<(Name, NodeReport)>);
+
+impl Drop for Taken<'_> {
+    fn drop(&mut self) {
+        self.1.drain(..).for_each(|(node, node_report)| self.0.add(&node, node_report));
+    }
+}
+
+impl Reports {
+    pub fn new(store: Arc<Store>) -> Self {
+        let (by_node, saving, waiting, is_due) = Default::default();
+        Self { store, by_node, saving, waiting, is_due }
+    }
+
+    pub fn add(&self, node: &Name, mut node_report: NodeReport) {
+        let mut by_node = lock(&self.by_node);
+        if let Some(other) = by_node.get(node) {
+            let lease = node_report.lease.max(other.lease);
+            let confirmed = node_report.confirmed.max(other.confirmed);
+            let later = if other.at > node_report.at { other.clone() } else { node_report };
+            node_report = NodeReport { lease, confirmed, ..later };
+        }
+        by_node.insert(node.clone(), node_report);
+    }
+
+    /// Saves reports twice a second, and at once when a caller waits. Never returns.
+    pub async fn keep_saving(&self) {
+        loop {
+            let _ = tokio::time::timeout(Duration::from_millis(500), self.is_due.notified()).await;
+            let waiting = std::mem::take(&mut *lock(&self.waiting));
+            if self.save().await.is_ok() {
+                waiting.into_iter().for_each(|waiter| _ = waiter.send(()));
+            }
+        }
+    }
+
+    /// Call it before a read that shows what nodes have reported.
+    pub async fn flush_for_read(&self) {
+        self.wait_until_saved(READ_TIMEOUT).await;
+    }
+
+    /// Returns whether all reports so far were saved within `timeout`. A timeout cancels no
+    /// transaction.
+    pub async fn wait_until_saved(&self, timeout: Duration) -> bool {
+        let (waiter, saved) = oneshot::channel();
+        lock(&self.waiting).push(waiter);
+        self.is_due.notify_one();
+        matches!(tokio::time::timeout(timeout, saved).await, Ok(Ok(())))
+    }
+
+    /// Returns once all reports so far are durable.
+    pub async fn save(&self) -> Result<()> {
+        let _guard = self.saving.lock().await;
+        if lock(&self.by_node).is_empty() {
+            return Ok(());
+        }
+        let mut db = self.store.write().await?;
+        let mut taken = Taken(self, lock(&self.by_node).drain().collect());
+        loop {
+            let rest = taken.1.len().saturating_sub(SAVED_AT_ONCE);
+            db.record_reports(&taken.1[rest..]).await?;
+            db.commit().await?;
+            taken.1.truncate(rest);
+            if rest == 0 {
+                return Ok(());
+            }
+            db = self.store.write().await?;
+        }
+    }
+}

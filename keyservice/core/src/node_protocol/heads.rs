@@ -1,0 +1,102 @@
+//! Signing a head for a node.
+
+use std::time::Duration;
+
+use keylist::head::{FORMAT, Head, SignedHead};
+use keylist::protocol::{ChainReply, SyncRequest};
+use keylist::trust::Statement;
+use serde_json::value::RawValue;
+
+use super::rollback::check_not_halted;
+use crate::fleet::Member;
+use crate::lock::lock;
+use crate::prelude::*;
+
+/// A lease is extended by an extra 1% of `max_offline`, up to this much, so most syncs write nothing.
+const LEASE_SLACK: Duration = Duration::from_secs(300);
+/// With this much of its lease left, a node waits only briefly for a longer one.
+const LEASE_LEFT: Duration = Duration::from_secs(60);
+const BRIEF_WAIT: Duration = Duration::from_millis(700);
+/// Enough for most heads, in JSON.
+const HEAD_SIZE: usize = 2048;
+
+/// A [`keylist::protocol::SyncReply`] whose pages are already serialized.
+#[derive(serde::Serialize)]
+struct Reply<'a> {
+    #[serde(flatten)]
+    head: SignedHead,
+    chain: Vec<Statement>,
+    pages: &'a RawValue,
+}
+
+impl Service {
+    pub async fn sync_as_json(&self, member: &Member, request: SyncRequest) -> Result<Vec<u8>> {
+        if !request.formats.contains(&FORMAT) {
+            let cause = format!("this service writes format {FORMAT}");
+            return Err(Error::new(Code::NoCommonFormat, cause)
+                .field("formats")
+                .hint("upgrade it, or keyvouch-helper"));
+        }
+        self.check_may_sign().await?;
+        // Read the node again, since the request body may have taken long to arrive.
+        let (mut known, mut cluster) = self.fleet.nodes.read(member.credential).await?;
+        let mut node_report = self.fleet.node_report(&cluster, &request.report).await?;
+        self.fleet.reports.add(&known.row.id, node_report.clone());
+        self.check_history(&known.row, &cluster, request.last_head.as_ref()).await?;
+
+        // A receipt promises that no head outlasts the node's lease. So save the lease first and read
+        // the cluster afterwards: if a receipt missed this lease, the head includes its revocation.
+        let issued_at = self.now();
+        let mut lease = *lock(&known.lease);
+        let expires_at = loop {
+            let max_offline = Duration::from(cluster.settings.max_offline);
+            if issued_at + max_offline <= lease {
+                break issued_at + max_offline;
+            }
+            node_report.lease = issued_at + max_offline + LEASE_SLACK.min(max_offline / 100);
+            self.fleet.reports.add(&known.row.id, node_report.clone());
+            // A full disk or a long write must not delay a revocation. In that case the head expires
+            // with the old lease, which is no earlier than the node's current head.
+            let has_lease_left = lease > issued_at + LEASE_LEFT;
+            let timeout = if has_lease_left { BRIEF_WAIT } else { limits::WAIT };
+            let is_saved = self.fleet.reports.wait_until_saved(timeout).await;
+            match (is_saved, has_lease_left) {
+                (true, _) => lease = node_report.lease,
+                (false, true) => break lease,
+                (false, false) => {
+                    return Err(Error::new(Code::Unavailable, "the database cannot be written")
+                        .hint("see the service's log"));
+                }
+            }
+            *lock(&known.lease) = lease;
+            self.check_may_sign().await?;
+            (known, cluster) = self.fleet.nodes.read(member.credential).await?;
+            check_not_halted(&cluster)?;
+        };
+        let head = Head {
+            format: FORMAT,
+            cluster: cluster.name.clone(),
+            node: known.row.described(),
+            settings: cluster.settings,
+            generation: cluster.generation(),
+            change: cluster.change,
+            issued_at,
+            expires_at,
+            nonce: request.nonce,
+            root: cluster.root,
+        };
+        let keyring = self.keyring();
+        let mut chain = keyring.trust.chain();
+        chain.retain(|statement| statement.version > request.root_version);
+        let pages = self.fleet.pages.changed(&cluster, request.have).await?;
+        let head = head.sign(&keyring.signing_key, &keyring.certificate);
+        let mut json = Vec::with_capacity(pages.get().len() + HEAD_SIZE);
+        let reply = Reply { head, chain, pages: &pages };
+        serde_json::to_writer(&mut json, &reply).map_err(anyhow::Error::from)?;
+        Ok(json)
+    }
+
+    pub fn chain(&self) -> ChainReply {
+        ChainReply { chain: self.keyring().trust.chain() }
+    }
+}

@@ -1,0 +1,96 @@
+//! Detecting a database rollback, which would make revoked keys work again.
+
+use keylist::Name;
+use keylist::head::SignedHead;
+use keylist::protocol::Position;
+
+use crate::nodes::sql::NodeRow;
+use crate::prelude::*;
+
+impl Service {
+    /// Fails if the cluster is halted, or if the node's last head proves that it must be.
+    pub(super) async fn check_history(
+        &self,
+        node: &NodeRow,
+        cluster: &ClusterRow,
+        last: Option<&SignedHead>,
+    ) -> Result<()> {
+        let keyring = self.keyring();
+        if let Some(last) = last
+            && let Some(claimed) = last.claims().as_ref().map(Position::from)
+            && should_be_known(cluster, claimed)
+            && cluster.halted_epoch < Some(claimed.generation.epoch)
+            && !self.fleet.history.contains(cluster, claimed).await?
+            && let Ok(head) = last.verify(&keyring.trust, node.id.as_str())
+            && let rank = (head.rank().root_version, head.rank().serial)
+            // A key rotation must not hide a rollback, but a superseded key may have been stolen.
+            // Serials and epochs are both in seconds, so trust an old key only for epochs from before
+            // the rotation.
+            && (rank >= keyring.rank() || claimed.generation.epoch < keyring.signer.serial)
+        {
+            // Boxed so that the write's large future does not enlarge every sync's future.
+            if let Some(now) = Box::pin(self.handle_lost_position(node, rank, claimed)).await? {
+                self.fleet.clusters.publish(now.clone());
+                return check_not_halted(&now);
+            }
+        }
+        check_not_halted(cluster)
+    }
+
+    /// Halts the cluster because a node holds a lost position, signed by keys of this rank.
+    async fn handle_lost_position(
+        &self,
+        node: &NodeRow,
+        rank: (u64, u64),
+        held: Position,
+    ) -> Result<Option<ClusterRow>> {
+        if rank > self.keyring().rank() {
+            // The signing keys were rolled back too, and nodes would refuse them.
+            let mut db = self.store.write().await?;
+            let newest = db.newest_keys().await?.max(Some(rank));
+            db.set_newest_keys(newest.unwrap_or(rank)).await?;
+            db.commit().await?;
+        }
+        let witness = Actor::named(format!("node:{}/{}", node.name, node.id), None);
+        self.halt(witness, &node.cluster, held).await
+    }
+
+    /// Halts the cluster if `held` is missing from its history. Returns the current cluster row.
+    pub(super) async fn halt(
+        &self,
+        witness: Actor,
+        name: &Name,
+        held: Position,
+    ) -> Result<Option<ClusterRow>> {
+        let mut write = self.begin(&witness).await?;
+        let Some(mut cluster) = write.db.cluster(name.as_str()).await? else { return Ok(None) };
+        if should_be_known(&cluster, held) && !write.db.is_in_history(name, &held).await? {
+            cluster.halted_at = cluster.halted_at.or(Some(write.origin.at));
+            cluster.halted_epoch = cluster.halted_epoch.max(Some(held.generation.epoch));
+            write.db.update_cluster(&mut cluster).await?;
+            let event =
+                Event::ClusterHalted { held: held.generation, database: cluster.generation() };
+            write.commit(Some(name), event).await?;
+            tracing::error!(witness = %witness.name, held = %held.generation, "{}", halted(&cluster));
+        }
+        Ok(Some(cluster))
+    }
+}
+
+pub(super) fn check_not_halted(cluster: &ClusterRow) -> Result<()> {
+    if cluster.halted_at.is_some() { Err(halted(cluster)) } else { Ok(()) }
+}
+
+/// Whether the history must contain `position`. Earlier epochs and pruned changes are merely old.
+pub(super) fn should_be_known(cluster: &ClusterRow, position: Position) -> bool {
+    (position.generation.epoch, position.generation.counter) >= (cluster.epoch, cluster.low_water)
+}
+
+fn halted(cluster: &ClusterRow) -> Error {
+    let name = &cluster.name;
+    Error::new(
+        Code::Halted,
+        format!("the database was rolled back, so nothing is signed for cluster {name}"),
+    )
+    .hint(format!("see `keyvouch cluster resume {name}`"))
+}

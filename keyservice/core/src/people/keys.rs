@@ -1,0 +1,199 @@
+//! The keys that are registered on people.
+
+use keylist::{Fingerprint, Line, Name, Note, PersonName, PublicKey};
+use keyvouch_api::people::{Person, PersonKey, RegisterKey};
+use keyvouch_api::revocations::{Ban, RevocationKind};
+use keyvouch_api::sign_ins::REGISTER;
+
+use super::{find, names};
+use crate::db::Origin;
+use crate::prelude::*;
+
+/// Registers a key to a person. Returns the key, and whether it is new.
+#[derive(Clone)]
+pub struct AddPersonKey<'a>(pub &'a str, pub RegisterKey);
+
+impl Change for AddPersonKey<'_> {
+    type Outcome = (PersonKey, bool);
+
+    fn action(&self) -> Action<'_> {
+        Action::ActFor(self.0)
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<(PersonKey, bool)> {
+        let Self(name, request) = self;
+        let person = find(&mut write.db, name).await?;
+        let (key, comment) = match (&request.public_key, &request.proof) {
+            (None, Some(proof)) => {
+                let invalid = |error| Error { code: Code::Invalid, ..error };
+                let verified = write.service.check_proof(proof, REGISTER).map_err(invalid)?;
+                (verified.spend(write).await.map_err(invalid)?, None)
+            }
+            (Some(line), None) if write.actor.may(Action::ManagePeople) => plain_key(line)?,
+            (Some(_), None) => {
+                let cause = "prove that you hold the key, as `keyvouch person key add` does";
+                return Err(Error::forbidden(cause).field("proof"));
+            }
+            _ => {
+                let cause = "give exactly one of `public_key` and `proof`";
+                return Err(Error::invalid("public_key", cause));
+            }
+        };
+        if let Some(known) = person.keys.iter().find(|known| known.public_key == key) {
+            return Ok((known.clone(), false));
+        }
+        write.refuse_revoked_signer(&person.name).await?;
+        let origin = write.origin.clone();
+        let key = write.register(&person, key, request.note.or(comment), &origin).await?;
+        let event = Event::KeyRegistered { person: person.name, fingerprint: key.fingerprint };
+        write.record(None, event).await?;
+        Ok((key, true))
+    }
+}
+
+/// Unregisters a person's key, and removes its key grants in every cluster.
+#[derive(Clone)]
+pub struct RemovePersonKey<'a>(pub &'a str, pub &'a str, pub bool);
+
+impl Change for RemovePersonKey<'_> {
+    type Outcome = ();
+    const URGENCY: Urgency = Urgency::Urgent;
+
+    fn action(&self) -> Action<'_> {
+        Action::ActFor(self.0)
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
+        let Self(name, key, force) = self;
+        let person = find(&mut write.db, name).await?;
+        let key: Fingerprint = key
+            .parse()
+            .map_err(|error| Error::new(Code::Invalid, format!("the fingerprint: {error}")))?;
+        if person.keys.iter().all(|known| known.fingerprint != key) {
+            return Err(Error::not_found("registered key", &key.to_string(), "person show"));
+        }
+        if write.actor.sign_in_key() != Some(key) {
+            write.refuse_revoked_signer(&person.name).await?;
+        }
+        let break_glass = write.break_glass_keys().await?;
+        let grants = write.unregister(key).await?;
+        let harms = write.lost_break_glass(break_glass).await?;
+        if let Some(harm) = harms.first().filter(|_| !force && !grants.is_empty()) {
+            let cause = format!("{harm}, and its grant would go too");
+            return Err(Error::needs_force(cause));
+        }
+        let event = Event::KeyUnregistered { person: person.name, fingerprint: key, grants };
+        write.record(None, event).await
+    }
+}
+
+impl Write<'_> {
+    /// Unregisters the key and removes its key grants. Returns their ids.
+    pub(crate) async fn unregister(&mut self, key: Fingerprint) -> Result<Vec<Name>> {
+        if let Some(registered) = self.db.person_key(&key).await? {
+            self.before_changing(&registered.person).await?;
+        }
+        self.db.delete_person_keys(&[key]).await?;
+        let mut removed = Vec::new();
+        for (cluster, id) in self.db.key_grants_anywhere(&key).await? {
+            self.remove_key_grants(&cluster, std::slice::from_ref(&id)).await?;
+            removed.push(id);
+        }
+        Ok(removed)
+    }
+
+    /// Fails if `person` is signed in with a revoked key, so a thief cannot change their other keys.
+    pub(crate) async fn refuse_revoked_signer(&mut self, person: &PersonName) -> Result<()> {
+        if let Some(key) = self.actor.sign_in_key().filter(|_| self.actor.is(person.as_str()))
+            && is_suspect(&mut self.db, &key).await?
+        {
+            let cause = "the key that you signed in with is revoked in a cluster";
+            return Err(Error::forbidden(cause)
+                .hint("sign in with another, or ask an admin for an invitation"));
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn register(
+        &mut self,
+        person: &Person,
+        key: PublicKey,
+        note: Option<Note>,
+        by: &Origin,
+    ) -> Result<PersonKey> {
+        let fingerprint = key.fingerprint();
+        let refuse = |why: &str, hint| {
+            Err(Error::conflict(format!("{fingerprint} {why}")).field("public_key").hint(hint))
+        };
+        if key.rsa_bits().is_some_and(|bits| bits < 2048) {
+            return Err(Error::invalid("public_key", "a person's RSA key needs 2048 bits")
+                .hint("make an Ed25519 key"));
+        }
+        names::check_not_revoked(&mut self.db, "person", &person.name).await?;
+        for revocation in self.db.revocations_banning(&fingerprint).await? {
+            let bans = self.db.bans(&revocation.id).await?;
+            // Removing a person does not mean that their key is compromised, so an admin may reuse it.
+            if revocation.kind == RevocationKind::Removal && self.actor.may(Action::ManagePeople) {
+                let own =
+                    Vec::from_iter(bans.into_iter().filter(|ban| ban.fingerprint == fingerprint));
+                self.db.delete_bans_of_key(&revocation.id, &fingerprint).await?;
+                self.touch_banned(&own).await?;
+                if self.db.bans(&revocation.id).await?.is_empty() {
+                    let reason = "its keys were registered again".parse().ok();
+                    self.lift(&revocation.id, reason.as_ref()).await?;
+                }
+                let event = Event::RevocationLifted { id: revocation.id, keys: own, reason: None };
+                self.record_side_effect(None, event).await?;
+            } else if bans.contains(&Ban { fingerprint, cluster: None }) {
+                return refuse("is revoked", "use a new key");
+            }
+        }
+        // Otherwise someone could claim another's key, and get it banned or give it access.
+        if !self.actor.may(Action::ManagePeople) && self.db.knows_key(&fingerprint).await? {
+            return refuse(
+                "is known to the service already",
+                "use a new key, or ask an admin to register it",
+            );
+        }
+        if let Some(PersonKey { person, .. }) = self.db.person_key(&fingerprint).await? {
+            return refuse(&format!("is registered on {person}"), "remove it there first");
+        }
+        if person.keys.len() >= limits::KEYS_PER_PERSON {
+            return refuse(
+                &format!("would be one more than a person's {}", limits::KEYS_PER_PERSON),
+                "remove one",
+            );
+        }
+        let key = PersonKey {
+            fingerprint,
+            person: person.name.clone(),
+            public_key: key,
+            note,
+            created_at: by.at,
+            created_by: by.by.clone(),
+        };
+        self.before_changing(&person.name).await?;
+        self.db.insert_person_key(&key, by).await?;
+        self.ban_new_keys(&person.name).await?;
+        Ok(key)
+    }
+}
+
+/// Whether the key itself is revoked anywhere, and so may be stolen. Revoking its owner does not count:
+/// that is no sign of theft, and bans their other keys anyway.
+pub(crate) async fn is_suspect(db: &mut Db, key: &Fingerprint) -> Result<bool> {
+    Ok(db.revocations_banning(key).await?.iter().any(|revocation| !revocation.binds_person))
+}
+
+/// Parses a key line that has no options into its key and comment.
+pub fn plain_key(line: &str) -> Result<(PublicKey, Option<Note>)> {
+    let invalid = |error| Error::invalid("public_key", error);
+    let line = Line::parse(line).map_err(invalid)?;
+    if line.options.is_some() {
+        return Err(
+            Error::invalid("public_key", "options belong to a grant").hint("give the key alone")
+        );
+    }
+    let comment = line.comment.parse().ok().filter(|_| !line.comment.is_empty());
+    Ok((line.key().map_err(invalid)?, comment))
+}

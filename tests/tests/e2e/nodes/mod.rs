@@ -1,0 +1,4 @@
+//! Enrolling and serving nodes.
+
+mod enrolment;
+mod fleet;

@@ -1,0 +1,4 @@
+//! What each role may do.
+
+mod escalations;
+mod routes;

@@ -1,0 +1,62 @@
+//! What ends with time, by a clock that the test moves.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use keyvouch_api::roles::CreateToken;
+use keyvouch_core::clusters::CreateCluster;
+use keyvouch_core::error::Code;
+use keyvouch_core::keys::GrantKey;
+use keyvouch_core::sign_ins::browsers::MakeConsoleLink;
+use keyvouch_tests::Key;
+use serde_json::json;
+
+use super::{request, with_service};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+#[apply(on_both_engines!)]
+fn a_token_works_until_it_expires_and_cannot_write_after_that() {
+    with_service(async |service, admin| {
+        let token: CreateToken = request(json!({ "name": "ci", "role": "admin", "ttl": "1h" }));
+        let token = service.run(admin, token).await.unwrap().token;
+        let authenticate = async || service.authenticate(&token, Ipv4Addr::LOCALHOST.into()).await;
+        service.clock().advance(59 * MINUTE);
+        let actor = authenticate().await.unwrap();
+        service.clock().advance(MINUTE);
+        assert_eq!(authenticate().await.unwrap_err().code, Code::Unauthenticated);
+        let change = CreateCluster(request(json!({ "name": "prod" })));
+        assert_eq!(service.run(&actor, change).await.unwrap_err().code, Code::Unauthenticated);
+    });
+}
+
+#[apply(on_both_engines!)]
+fn a_console_link_works_for_a_minute() {
+    with_service(async |service, admin| {
+        for (wait, works) in [(Duration::ZERO, true), (MINUTE, false)] {
+            let (link, _) = service.run(admin, MakeConsoleLink).await.unwrap();
+            service.clock().advance(wait);
+            let followed = service.follow_console_link(&link, Ipv4Addr::LOCALHOST.into()).await;
+            assert_eq!(followed.is_ok(), works);
+        }
+    });
+}
+
+#[apply(on_both_engines!)]
+fn an_expired_grant_gives_no_access_and_a_jump_of_the_clock_does_not_delete_it() {
+    with_service(async |service, admin| {
+        service.run(admin, CreateCluster(request(json!({ "name": "prod" })))).await.unwrap();
+        let key = json!({ "public_key": Key::numbered(1), "account": "core", "ttl": "1h" });
+        service.run(admin, GrantKey("prod", request(key))).await.unwrap();
+        let access = async || service.access(admin, Default::default()).await.unwrap().items.len();
+        service.prune().await.unwrap();
+        service.clock().advance(59 * MINUTE);
+        assert_eq!(access().await, 1);
+        service.clock().advance(MINUTE);
+        assert_eq!(access().await, 0);
+
+        service.clock().advance(365 * 24 * 60 * MINUTE);
+        service.prune().await.unwrap();
+        assert_eq!(service.keys(admin, "prod", Default::default()).await.unwrap().items.len(), 1);
+    });
+}

@@ -1,5 +1,0 @@
-//! What keeps a large fleet quick.
-
-mod crowds;
-mod fleet;
-mod imports;

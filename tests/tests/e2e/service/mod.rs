@@ -1,0 +1,11 @@
+//! Running the service, and using it by REST and from the command line.
+
+mod bad_input;
+mod cli;
+mod contexts;
+mod monitoring;
+mod replicas;
+mod rest;
+mod rotation;
+mod serve;
+mod snapshots;

@@ -1,0 +1,5 @@
+//! Invitations and signing in.
+
+mod invitations;
+mod login;
+mod proofs;

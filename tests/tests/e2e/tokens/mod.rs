@@ -1,0 +1,4 @@
+//! API tokens and bots.
+
+mod bots;
+mod makers;
