@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use keyvouch_cli::{Global, output};
+use keyvouch_cli::{GlobalArgs, output};
 
 /// SSH keys and revocations for fleets of nodes.
 #[derive(Parser)]
@@ -26,7 +26,7 @@ KEYVOUCH_TOKEN (or KEYVOUCH_TOKEN_FILE) and, for the service's own TLS authority
 )]
 struct Arguments {
     #[command(flatten)]
-    global: Global,
+    global: GlobalArgs,
     #[command(subcommand)]
     command: Command,
 }
@@ -34,9 +34,9 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     #[command(flatten)]
-    Host(host::Command),
+    Host(host::HostCommand),
     #[command(flatten)]
-    Client(Box<keyvouch_cli::Command>),
+    Client(Box<keyvouch_cli::ClientCommand>),
 }
 
 /// Every command and flag, for the manual pages and the shell completions.
@@ -63,9 +63,7 @@ fn run() -> Result<()> {
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     global.check(&matches)?;
     match command {
-        Command::Host(command) => {
-            command.run(&global.data_dir()?).map(|lines| lines.iter().for_each(output::say))
-        }
-        Command::Client(command) => keyvouch_cli::run(*command, &global, host::reset_admin_token),
+        Command::Host(command) => command.run(&global.data_dir()?),
+        Command::Client(command) => command.run(global, host::reset_admin_token),
     }
 }

@@ -1,10 +1,10 @@
 //! Shell quoting.
 
-/// Quotes `word`, if it needs quoting, so that a shell reads it as one literal word.
+/// Quotes `word`, if it needs quoting, so that a shell reads it as one literal argument.
 pub fn shell_word(word: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./:=@".contains(c);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        return word.into();
-    }
-    format!("'{}'", word.replace('\'', "'\\''"))
+    // Quoting fails only on a NUL byte, which is allowed here.
+    let quote = |text| shlex::Quoter::new().allow_nul(true).quote(text).unwrap_or_default();
+    // shlex also quotes `=`. An argument does not need that, and people read `--person=ann`.
+    let without_equals = word.replace('=', "-");
+    if quote(&without_equals) == without_equals { word.into() } else { quote(word).into() }
 }

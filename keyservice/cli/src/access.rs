@@ -4,10 +4,12 @@ use anyhow::{Context, Result, ensure};
 use keylist::{Account, Name, PersonName};
 use keyvouch_api::access::{Access, AccessFilter, Explanation, Question};
 
+use crate::key_file;
 use crate::key_file::KeyArgument;
 use crate::keys::limits;
-use crate::output::{Tabular, or_dash, relative, say, word};
-use crate::{Session, key_file};
+use crate::output::{Tabular, enum_name, or_dash, say};
+use crate::session::Session;
+use crate::time::relative;
 
 /// Show who can get in where, each with the grant that allows it
 #[derive(clap::Args)]
@@ -16,7 +18,7 @@ Examples:
   keyvouch access --node web-1 --account root
   keyvouch access --person ann
   keyvouch access --cluster prod -o csv > review.csv")]
-pub struct ListAccess {
+pub struct AccessCommand {
     #[arg(long)]
     cluster: Option<Name>,
     #[arg(long)]
@@ -29,7 +31,7 @@ pub struct ListAccess {
     account: Option<Account>,
 }
 
-impl ListAccess {
+impl AccessCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let Self { cluster, node, person, key, account } = self;
         let fingerprint = key.as_deref().map(key_file::fingerprint).transpose()?;
@@ -50,7 +52,9 @@ impl Tabular for Access {
             crate::grants::holder(&self.person, &None, &self.bot),
             self.fingerprint,
             self.grant,
-            self.group.as_ref().map_or_else(|| word(self.via), |group| format!("group {group}")),
+            self.group
+                .as_ref()
+                .map_or_else(|| enum_name(self.via), |group| format!("group {group}")),
             relative(self.expires_at),
             limits(self.break_glass, &self.nodes, &self.options),
         ]
@@ -62,7 +66,7 @@ impl Tabular for Access {
 #[command(after_help = "\
 Examples:
   keyvouch explain core@web-1 ~/.ssh/id_ed25519.pub")]
-pub struct Explain {
+pub struct ExplainCommand {
     #[arg(value_name = "ACCOUNT@NODE", value_parser = account_at_node)]
     target: (Account, Name),
     /// A public key or certificate file, or a fingerprint
@@ -77,19 +81,17 @@ fn account_at_node(text: &str) -> Result<(Account, Name)> {
     Ok((account.parse()?, node.parse()?))
 }
 
-impl Explain {
+impl ExplainCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let (account, node) = self.target;
         let mut question =
             Question { cluster: self.cluster, account: Some(account), ..Question::default() };
-        match key_file::named(&self.key)? {
+        match key_file::key_argument(&self.key)? {
             KeyArgument::Fingerprint(key) => question.fingerprint = Some(key),
             KeyArgument::Line(line) => question.public_key = Some(line),
         }
-        let client = session.client()?;
-        let answer: Explanation = client.send(
-            client.request(reqwest::Method::GET, &["explain", node.as_str()]).query(&question),
-        )?;
+        let answer: Explanation =
+            session.client()?.query(&["explain", node.as_str()], &question)?;
         session.print(&answer, describe)?;
         ensure!(answer.admitted, "the key is refused");
         Ok(())
@@ -102,7 +104,7 @@ fn describe(answer: &Explanation) {
     answer.lines.iter().for_each(|line| say(format!("  {line}")));
     if answer.behind {
         say(format!(
-            "{node} is behind: it holds generation {}, not {}, and was last seen {}. It may decide otherwise until it refreshes.",
+            "{node} is lagging: it has generation {}, not {}, and was last seen {}. It may decide otherwise until it refreshes.",
             or_dash(&answer.node_generation),
             answer.generation,
             relative(answer.last_seen),

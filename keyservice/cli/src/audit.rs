@@ -8,9 +8,10 @@ use keyvouch_api::Cursor;
 use keyvouch_api::audit::{Archive, AuditFilter, AuditRecord, Break, Verification, Verify};
 
 use crate::client::Client;
-use crate::logins::parse_time;
-use crate::output::{Output, Tabular, count, instant, note, or_dash, say};
-use crate::{Session, output};
+use crate::output;
+use crate::output::{OutputFormat, Tabular, count, ellipsized, note, or_dash, say, warn};
+use crate::session::Session;
+use crate::time::{parse_time, timestamp};
 
 /// Read and verify the record of every write and sign-in
 #[derive(clap::Subcommand)]
@@ -19,7 +20,7 @@ Examples:
   keyvouch audit list --actor person:ann --since 7d
   keyvouch audit list --follow -o jsonl >> audit.jsonl
   keyvouch audit verify --checkpoint \"$(cat checkpoint)\"")]
-pub enum Command {
+pub enum AuditCommand {
     /// List records, oldest first. `-o jsonl` exports them
     List {
         #[arg(long)]
@@ -61,7 +62,7 @@ pub enum Command {
     },
 }
 
-impl Command {
+impl AuditCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::List { cluster, actor, action, about, since, until, after, follow } => {
@@ -83,14 +84,13 @@ impl Command {
             }
             Self::Archive { file, before } => archive(session, &file, before),
             Self::Verify { checkpoint } => {
-                let client = session.client()?;
-                let request = client.request(reqwest::Method::GET, &["audit", "verify"]);
-                let found: Verification = client.send(request.query(&Verify { checkpoint }))?;
+                let found: Verification =
+                    session.client()?.query(&["audit", "verify"], &Verify { checkpoint })?;
                 session.print(&found, |found| {
                     if let Some(checkpoint) = &found.checkpoint {
+                        let records = count(found.records, "record");
                         note(format!(
-                            "The trail of {} is whole. Keep this checkpoint elsewhere:",
-                            count(found.records, "record")
+                            "The trail of {records} is intact. Keep this checkpoint elsewhere:"
                         ));
                         say(checkpoint);
                     }
@@ -106,21 +106,15 @@ impl Command {
 fn archive(session: &Session, file: &std::path::Path, before: Time) -> Result<()> {
     ensure!(!file.exists(), "{} exists; name a new file", file.display());
     let client = session.client()?;
-    let mut filter = AuditFilter::default();
     let mut text = String::new();
     let mut last = None;
-    loop {
-        let page = client.list::<AuditRecord>(&["audit"], &filter, 1000)?;
-        let old = page.items.iter().take_while(|record| record.at < before).count();
-        for record in &page.items[..old] {
+    client.pages(&["audit"], &(), |page: Vec<AuditRecord>| {
+        for record in page.iter().take_while(|record| record.at < before) {
             text += &format!("{}\n", serde_json::to_string(record)?);
             last = Some(Archive { seq: record.seq, hash: record.hash.parse()? });
         }
-        filter.after = page.next.filter(|_| old == page.items.len());
-        if filter.after.is_none() {
-            break;
-        }
-    }
+        Ok(page.iter().all(|record| record.at < before))
+    })?;
     let Some(last) = last else { return session.done("No record is that old.") };
     keyvouch_data_dir::write_file(file, &text, 0o600)?;
     client.post::<()>(&["audit", "archive"], &last)?;
@@ -130,11 +124,11 @@ fn archive(session: &Session, file: &std::path::Path, before: Time) -> Result<()
 /// Prints new records until interrupted. It survives outages, and never skips or repeats a record.
 fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
     let client = session.client()?;
-    ensure!(session.output != Output::Csv, "--follow prints lines; use `-o jsonl`");
+    ensure!(session.global.output != OutputFormat::Csv, "--follow prints lines; use `-o jsonl`");
     let mut has_answered = false;
     let mut last = None;
     while !output::has_failed() {
-        let listing = client.list::<AuditRecord>(&["audit"], &filter, usize::MAX);
+        let listing = client.list::<AuditRecord>(&["audit"], &filter);
         match listing.and_then(|listing| Ok((listing, trail_contains(client, last.as_ref())?))) {
             Ok((_, false)) => bail!(
                 "the trail no longer holds the last record printed, so the database was rolled back; keep this output for `keyvouch cluster resume --replay`"
@@ -143,16 +137,14 @@ fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
                 has_answered = true;
                 for record in listing.items {
                     filter.after = Some(Cursor::from(record.seq));
-                    match session.output {
-                        Output::Table => say(record.row().join("  ")),
+                    match session.global.output {
+                        OutputFormat::Table => say(record.row().join("  ")),
                         _ => output::json_line(&record)?,
                     }
                     last = Some(record);
                 }
             }
-            Err(error) if has_answered && crate::client::is_outage(&error) => {
-                note(format!("warning: {error:#}"))
-            }
+            Err(error) if has_answered && crate::client::is_outage(&error) => warn(error),
             Err(error) => return Err(error),
         }
         std::thread::sleep(Duration::from_secs(1));
@@ -163,9 +155,9 @@ fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
 /// Whether the trail still has this record, or has archived it.
 fn trail_contains(client: &Client, record: Option<&AuditRecord>) -> Result<bool> {
     let Some(record) = record else { return Ok(true) };
-    let from_it =
-        AuditFilter { after: Some(Cursor::from(record.seq - 1)), ..AuditFilter::default() };
-    let found = client.list::<AuditRecord>(&["audit"], &from_it, 1)?.items.pop();
+    let after = Some(Cursor::from(record.seq - 1));
+    let filter = AuditFilter { after, limit: Some(1), ..AuditFilter::default() };
+    let found = client.list::<AuditRecord>(&["audit"], &filter)?.items.pop();
     Ok(found.is_some_and(|found| found.seq > record.seq || found.hash == record.hash))
 }
 
@@ -173,17 +165,14 @@ impl Tabular for AuditRecord {
     const HEADER: &[&str] = &["SEQ", "TIME", "ACTOR", "FROM", "ACTION", "CLUSTER", "DETAIL"];
 
     fn row(&self) -> Vec<String> {
-        let detail = self.detail.get();
-        let detail =
-            if detail.chars().count() > 120 { format!("{detail:.117}...") } else { detail.into() };
         cells![
             self.seq,
-            instant(self.at),
+            timestamp(self.at),
             self.actor,
             or_dash(&self.address),
             self.action,
             or_dash(&self.cluster),
-            detail
+            ellipsized(self.detail.get(), 120)
         ]
     }
 }

@@ -1,5 +1,5 @@
-//! Grants on their way to the service, each with the place that it came from, so that all that is
-//! said of them, here or there, comes out together as `file:line: cause`.
+//! Sends a batch of grants to the service. Each grant keeps its file and line, so that the CLI's
+//! remarks and the service's are printed together as `file:line: cause`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,35 +7,38 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use indicatif::ProgressBar;
 use keylist::{Line, Name};
+use keyvouch_api::ItemProblem;
 use keyvouch_api::import::{Import, Imported, PlacedGrant};
 use keyvouch_api::keys::AddKey;
-use keyvouch_api::{ItemProblem, limits};
+use keyvouch_api::limits::IMPORT;
 use keyvouch_import::{Found, Level, Unreadable};
 use serde::Serialize;
 
-use crate::client::Refused;
-use crate::output::{count, joined, note, or_dash, relative, say, table};
-use crate::{Session, keys};
+use crate::client::ServiceError;
+use crate::keys;
+use crate::output::{count, joined, note, or_dash, say, table};
+use crate::session::Session;
+use crate::time::relative;
 
-/// From this many keys on, an import takes long enough to say that it has begun.
-const LARGE: usize = 5000;
+/// An import of this many keys is slow enough to need a progress message.
+const SLOW_IMPORT_KEYS: usize = 5000;
 
-/// An index into the sources, and a line.
-type Place = (usize, usize);
+/// An index into `Batch::sources`, and a line number.
+type FileLine = (usize, usize);
 
 #[derive(Default)]
 pub struct Batch {
     sources: Vec<String>,
     keys: Vec<AddKey>,
     team_grants: Vec<PlacedGrant>,
-    places: Vec<Place>,
-    remarks: Vec<(Place, Level, String)>,
+    key_lines: Vec<FileLine>,
+    remarks: Vec<(FileLine, Level, String)>,
     /// Whether there is an error that `--skip-invalid` does not cover.
-    is_doomed: bool,
+    has_fatal_error: bool,
 }
 
 #[derive(clap::Args, Clone, Copy)]
-pub struct Manner {
+pub struct BatchArgs {
     /// Say what would happen, and change nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -45,17 +48,17 @@ pub struct Manner {
 }
 
 #[derive(Serialize)]
-struct Outcome<'a> {
+struct ImportSummary<'a> {
     dry_run: bool,
     created: usize,
     existing: usize,
     /// New grants by account.
     accounts: BTreeMap<&'a str, usize>,
-    remarks: Vec<Said<'a>>,
+    remarks: Vec<RemarkReport<'a>>,
 }
 
 #[derive(Serialize)]
-struct Said<'a> {
+struct RemarkReport<'a> {
     file: &'a str,
     line: Option<usize>,
     level: Level,
@@ -71,7 +74,7 @@ impl Batch {
         self.team_grants.extend(team_grants.into_iter().map(after));
         let index = self.sources.len();
         self.sources.push(source);
-        self.places.extend(entries.iter().map(|entry| (index, entry.line)));
+        self.key_lines.extend(entries.iter().map(|entry| (index, entry.line)));
         self.keys.extend(entries.into_iter().map(|entry| entry.key));
         self.remarks.extend(remarks.into_iter().map(|r| ((index, r.line), r.level, r.text)));
     }
@@ -79,63 +82,61 @@ impl Batch {
     pub fn refuse(&mut self, source: String, error: Unreadable, may_be_skipped: bool) {
         self.remarks.push(((self.sources.len(), error.line), Level::Error, error.cause));
         self.sources.push(source);
-        self.is_doomed |= !may_be_skipped;
+        self.has_fatal_error |= !may_be_skipped;
     }
 
-    pub fn apply(mut self, session: &Session, cluster: &Name, manner: Manner) -> Result<()> {
-        let Manner { dry_run, skip_invalid } = manner;
-        ensure!(
-            self.keys.len() <= limits::IMPORT,
-            "{} keys are over the limit of {}; split the import",
-            self.keys.len(),
-            limits::IMPORT
-        );
+    pub fn apply(mut self, session: &Session, cluster: &Name, batch_args: BatchArgs) -> Result<()> {
+        let BatchArgs { dry_run, skip_invalid } = batch_args;
+        let total = self.keys.len();
+        ensure!(total <= IMPORT, "{total} keys are over the limit of {IMPORT}; split the import");
         // An import that cannot succeed is still sent, to learn what else is wrong.
-        let must_fail = self.is_doomed || (self.tally(Level::Error) > 0 && !skip_invalid);
-        let keys = std::mem::take(&mut self.keys);
+        let must_fail =
+            self.has_fatal_error || (self.count_remarks(Level::Error) > 0 && !skip_invalid);
         let request = Import {
-            keys,
+            keys: std::mem::take(&mut self.keys),
             grants: std::mem::take(&mut self.team_grants),
             dry_run: dry_run || must_fail,
             skip_invalid,
         };
         let imported = self.send(session, cluster, &request);
-        self.remarks.sort_by_key(|(place, ..)| *place);
-        self.said().for_each(|said| said.print());
+        self.remarks.sort_by_key(|(at, ..)| *at);
+        self.reports().for_each(|remark| remark.print());
 
-        let (imported, errors) = (imported?, self.tally(Level::Error));
+        let imported = imported?;
+        let errors = self.count_remarks(Level::Error);
         let Some(imported) = imported.filter(|_| !must_fail) else {
-            let hint = if self.is_doomed { "leave that file out" } else { "give --skip-invalid" };
-            bail!(
-                "{}, so nothing was imported; fix what is listed above, or {hint}",
-                count(errors, "error")
-            );
+            let hint =
+                if self.has_fatal_error { "leave that file out" } else { "give --skip-invalid" };
+            let errors = count(errors, "error");
+            bail!("{errors}, so nothing was imported; fix what is listed above, or {hint}");
         };
         if imported.created.is_empty() && imported.existing == 0 && request.grants.is_empty() {
-            let is_explained = self.tally(Level::Skipped) + self.tally(Level::Note) > 0;
+            let is_explained =
+                self.count_remarks(Level::Skipped) + self.count_remarks(Level::Note) > 0;
             ensure!(is_explained && errors == 0, "nothing was imported: no usable key was found");
         }
 
         let created = || imported.created.iter().filter_map(|&index| request.keys.get(index));
         let mut accounts = BTreeMap::new();
         created().for_each(|key| *accounts.entry(key.account.as_str()).or_default() += 1);
-        let outcome = Outcome {
+        let summary = ImportSummary {
             dry_run,
             created: imported.created.len() + imported.grants_created,
             existing: imported.existing + request.grants.len() - imported.grants_created,
             accounts,
-            remarks: self.said().collect(),
+            remarks: self.reports().collect(),
         };
-        session.print(&outcome, |outcome| {
-            if dry_run && outcome.created > 0 {
+        session.print(&summary, |summary| {
+            if dry_run && summary.created > 0 {
                 let header = ["ACCOUNT", "FINGERPRINT", "PERSON", "EXPIRES", "TERMS", "COMMENT"];
                 table(&header, created().filter_map(row));
             }
-            outcome.print(cluster, errors + self.tally(Level::Skipped));
+            summary.print(cluster, errors + self.count_remarks(Level::Skipped));
         })
     }
 
-    /// Adds what the service says of single keys to the remarks. `None` if it refused for them.
+    /// Sends the import, and adds the service's problems with single keys to the remarks. Returns
+    /// `None` if the service refused the import because of them.
     fn send(
         &mut self,
         session: &Session,
@@ -143,7 +144,7 @@ impl Batch {
         request: &Import,
     ) -> Result<Option<Imported>> {
         let spinner = ProgressBar::new_spinner();
-        if request.keys.len() >= LARGE {
+        if request.keys.len() >= SLOW_IMPORT_KEYS {
             let verb = if request.dry_run { "Checking" } else { "Storing" };
             note(format!("{verb} {} keys...", request.keys.len()));
             spinner.enable_steady_tick(Duration::from_millis(100));
@@ -152,13 +153,13 @@ impl Batch {
         spinner.finish_and_clear();
         match reply {
             Ok::<Imported, _>(imported) => {
-                self.place(Level::Error, &imported.refused);
-                self.place(Level::Warning, &imported.warnings);
+                self.add_problems(Level::Error, &imported.refused);
+                self.add_problems(Level::Warning, &imported.warnings);
                 Ok(Some(imported))
             }
-            Err(error) => match error.downcast_ref::<Refused>() {
-                Some(Refused(problem)) if !problem.errors.is_empty() => {
-                    self.place(Level::Error, &problem.errors);
+            Err(error) => match error.downcast_ref::<ServiceError>() {
+                Some(ServiceError(problem)) if !problem.errors.is_empty() => {
+                    self.add_problems(Level::Error, &problem.errors);
                     Ok(None)
                 }
                 _ => Err(error),
@@ -166,21 +167,21 @@ impl Batch {
         }
     }
 
-    fn place(&mut self, level: Level, items: &[ItemProblem]) {
+    fn add_problems(&mut self, level: Level, items: &[ItemProblem]) {
         for ItemProblem { index, field, explanation, detail, .. } in items {
             // The line is the key, so naming that field would add nothing.
             let is_of_key = field.as_deref() == Some("public_key");
             let text = explanation.as_ref().filter(|_| is_of_key).unwrap_or(detail).clone();
-            self.remarks.extend(self.places.get(*index).map(|&place| (place, level, text)));
+            self.remarks.extend(self.key_lines.get(*index).map(|&at| (at, level, text)));
         }
     }
 
-    fn tally(&self, level: Level) -> usize {
+    fn count_remarks(&self, level: Level) -> usize {
         self.remarks.iter().filter(|remark| remark.1 == level).count()
     }
 
-    fn said(&self) -> impl Iterator<Item = Said<'_>> {
-        self.remarks.iter().map(|&((source, line), level, ref text)| Said {
+    fn reports(&self) -> impl Iterator<Item = RemarkReport<'_>> {
+        self.remarks.iter().map(|&((source, line), level, ref text)| RemarkReport {
             file: &self.sources[source],
             line: (line > 0).then_some(line),
             level,
@@ -189,7 +190,7 @@ impl Batch {
     }
 }
 
-impl Said<'_> {
+impl RemarkReport<'_> {
     fn print(&self) {
         let level = match self.level {
             Level::Error => "",
@@ -202,12 +203,12 @@ impl Said<'_> {
     }
 }
 
-impl Outcome<'_> {
+impl ImportSummary<'_> {
     fn print(&self, cluster: &Name, skipped: usize) {
-        const MOST_NAMED: usize = 10;
+        const MAX_NAMED_ACCOUNTS: usize = 10;
         let accounts = match self.accounts.len() {
             0 => String::new(),
-            1..=MOST_NAMED => format!(" for {}", joined(self.accounts.keys())),
+            1..=MAX_NAMED_ACCOUNTS => format!(" for {}", joined(self.accounts.keys())),
             many => format!(" for {many} accounts"),
         };
         let verb = if self.dry_run { "Would add" } else { "Added" };

@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 use keylist::Name;
-use keyvouch_api::Paging;
 use keyvouch_api::bots::{Bot, BotGrant, CreateBot};
 use keyvouch_api::grants::TeamGrant;
 
-use crate::output::{Tabular, relative, say, table};
+use crate::offboarding;
+use crate::output::{Tabular, say, table, titled_table};
 use crate::roles::format_roles;
-use crate::{Session, offboarding};
+use crate::session::Session;
+use crate::time::relative;
 
 /// Manage bots: who programs are. A bot outlives whoever made it
 #[derive(clap::Subcommand)]
@@ -17,7 +18,7 @@ Examples:
   keyvouch bot create deploy
   keyvouch grant add prod --bot deploy --account app --nodes role=web --on-request
   keyvouch token create ci --bot deploy --ttl 90d > ci.token")]
-pub enum Command {
+pub enum BotCommand {
     /// Make a bot, with no role, grant or token
     Create { name: Name },
     /// List bots
@@ -28,7 +29,7 @@ pub enum Command {
     Remove { name: Name },
 }
 
-impl Command {
+impl BotCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::Create { name } => {
@@ -39,11 +40,9 @@ impl Command {
                     ));
                 })
             }
-            Self::List => session.list::<Bot>(
-                &["bots"],
-                &Paging::default(),
-                "No bots. Make one: keyvouch bot create NAME",
-            ),
+            Self::List => {
+                session.list::<Bot>(&["bots"], &(), "No bots. Make one: keyvouch bot create NAME")
+            }
             Self::Show { name } => {
                 session.print(&session.client()?.get(&["bots", name.as_str()])?, describe)
             }
@@ -57,11 +56,12 @@ impl Command {
 
 fn describe(bot: &Bot) {
     table(Bot::HEADER, [bot.row()]);
-    if !bot.grants.is_empty() {
-        let row = |BotGrant { cluster, grant }: &BotGrant| [cells![cluster], grant.row()].concat();
-        say("Grants:");
-        table(&[&["CLUSTER"], TeamGrant::HEADER].concat(), bot.grants.iter().map(row));
-    }
+    let row = |BotGrant { cluster, grant }: &BotGrant| [cells![cluster], grant.row()].concat();
+    titled_table(
+        "Grants:",
+        &[&["CLUSTER"], TeamGrant::HEADER].concat(),
+        bot.grants.iter().map(row),
+    );
     offboarding::print_made("Tokens:", &bot.tokens);
 }
 
@@ -74,7 +74,7 @@ impl Tabular for Bot {
             format_roles(&self.roles),
             self.grants.len(),
             self.tokens.len(),
-            relative(Some(self.created_at))
+            relative(self.created_at)
         ]
     }
 }

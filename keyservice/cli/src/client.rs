@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use keylist::Digest;
 use keyvouch_api::{Cursor, Listing, Problem, limits};
 use reqwest::blocking::RequestBuilder;
@@ -34,24 +34,27 @@ pub struct Client {
     url: Url,
     pub endpoint: Endpoint,
     /// One deadline for all of this client's requests together.
-    pub deadline: Option<Instant>,
+    deadline: Option<Instant>,
 }
 
 /// An error response from the service.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.detail)]
-pub struct Refused(pub Problem);
+pub struct ServiceError(pub Problem);
 
 /// Whether trying again later may help.
 pub fn is_outage(error: &anyhow::Error) -> bool {
     status_of(error).is_none_or(|status| status >= 500)
 }
 
+pub fn parse_url(text: &str) -> Result<Url> {
+    let url = Url::parse(text).ok().filter(Url::has_host);
+    url.with_context(|| format!("{text} is not a URL; write https://HOST:PORT"))
+}
+
 impl Client {
     pub fn new(endpoint: &Endpoint) -> Result<Self> {
-        let url = Url::parse(&endpoint.url).ok().filter(Url::has_host);
-        let url =
-            url.with_context(|| format!("{} is not a URL; write https://HOST:PORT", endpoint.url))?;
+        let url = parse_url(&endpoint.url)?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let is_local =
             host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
@@ -70,8 +73,13 @@ impl Client {
         Ok(Self { http: http.build()?, url, endpoint: endpoint.clone(), deadline: None })
     }
 
+    /// Returns a copy of this client whose requests must all end within `timeout` from now.
+    pub fn within(&self, timeout: Duration) -> Self {
+        Self { deadline: Some(Instant::now() + timeout), ..self.clone() }
+    }
+
     /// Builds a request for the route under `/v1` that has these path segments.
-    pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+    fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             // The URL parser would drop a `.` or `..` segment, and the request would hit another route.
@@ -97,20 +105,15 @@ impl Client {
         }
     }
 
-    pub fn send<R: DeserializeOwned>(&self, request: RequestBuilder) -> Result<R> {
+    fn send<R: DeserializeOwned>(&self, request: RequestBuilder) -> Result<R> {
         let response = request.send().map_err(|error| self.unreachable(error))?;
         let status = response.status();
         let body = response.bytes().map_err(|error| self.unreachable(error))?;
-        let not_keyvouch = || {
-            format!(
-                "{} answered {status}, which is not a keyvouch response; check the URL",
-                self.url
-            )
-        };
+        let url = &self.url;
+        let not_keyvouch =
+            || format!("{url} answered {status}, which is not a keyvouch response; check the URL");
         if !status.is_success() {
-            return Err(
-                Refused(serde_json::from_slice(&body).ok().with_context(not_keyvouch)?).into()
-            );
+            bail!(ServiceError(serde_json::from_slice(&body).ok().with_context(not_keyvouch)?));
         }
         serde_json::from_slice(if status == StatusCode::NO_CONTENT { b"null" } else { &body })
             .with_context(not_keyvouch)
@@ -130,6 +133,10 @@ impl Client {
         self.send(self.request(Method::GET, path))
     }
 
+    pub fn query<R: DeserializeOwned>(&self, path: &[&str], query: &impl Serialize) -> Result<R> {
+        self.send(self.request(Method::GET, path).query(query))
+    }
+
     pub fn post<R: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<R> {
         self.send(self.request(Method::POST, path).json(body))
     }
@@ -138,43 +145,42 @@ impl Client {
         self.send(self.request(Method::PATCH, path).json(body))
     }
 
-    pub fn delete(&self, path: &[&str]) -> Result<()> {
-        self.send(self.request(Method::DELETE, path))
+    pub fn delete(&self, path: &[&str], query: &impl Serialize) -> Result<()> {
+        self.send(self.request(Method::DELETE, path).query(query))
     }
 
-    /// Fetches the first `max_items` items of a listing, over as many pages as that takes.
+    /// Fetches a listing, over as many pages as that takes. `filter` is as for [`Self::pages`].
     pub fn list<T: DeserializeOwned>(
         &self,
         path: &[&str],
         filter: &impl Serialize,
-        max_items: usize,
     ) -> Result<Listing<T>> {
         let mut items = Vec::new();
-        let next = self.pages(path, filter, max_items, |page| {
+        let next = self.pages(path, filter, |page| {
             items.extend(page);
             Ok(true)
         })?;
         Ok(Listing { items, next })
     }
 
-    /// Passes each page of a listing to `on_page`, until that returns false or `max_items` is
-    /// reached. Returns the cursor of the next page.
+    /// Passes each page of a listing to `on_page` until that returns false, and returns the next
+    /// page's cursor. `filter` is `()` for none, and its `limit` counts the items of all pages.
     pub fn pages<T: DeserializeOwned>(
         &self,
         path: &[&str],
         filter: &impl Serialize,
-        mut max_items: usize,
+
         mut on_page: impl FnMut(Vec<T>) -> Result<bool>,
     ) -> Result<Option<Cursor>> {
         let mut query = serde_json::to_value(filter)?;
         if let Some(fields) = query.as_object_mut() {
             fields.retain(|_, value| !value.is_null());
         }
+        let mut max_items = query["limit"].as_u64().unwrap_or(u64::MAX);
         loop {
-            query["limit"] = max_items.min(limits::PAGE as usize).into();
-            let Listing { items, next } =
-                self.send(self.request(Method::GET, path).query(&query))?;
-            max_items = max_items.saturating_sub(items.len());
+            query["limit"] = max_items.min(limits::PAGE.into()).into();
+            let Listing { items, next } = self.query(path, &query)?;
+            max_items = max_items.saturating_sub(items.len() as u64);
             let wants_more = on_page(items)? && max_items > 0;
             match next {
                 Some(next) if wants_more => query["after"] = String::from(next).into(),
@@ -186,5 +192,5 @@ impl Client {
 
 /// The HTTP status, if the error is a response from the service.
 pub fn status_of(error: &anyhow::Error) -> Option<u16> {
-    error.downcast_ref::<Refused>().map(|refused| refused.0.status)
+    error.downcast_ref::<ServiceError>().map(|error| error.0.status)
 }

@@ -3,12 +3,11 @@
 use anyhow::Result;
 use keylist::head::EndConnections;
 use keylist::{Name, Span};
+use keyvouch_api::Force;
 use keyvouch_api::clusters::{Cluster, ClusterSettings, Resume, Resumed, end_connections};
-use keyvouch_api::{Force, Paging};
-use reqwest::Method;
 
-use crate::Session;
-use crate::output::{Tabular, note, say, word};
+use crate::output::{Tabular, enum_name, note, say};
+use crate::session::Session;
 
 /// Make and change clusters
 #[derive(clap::Subcommand)]
@@ -16,7 +15,7 @@ use crate::output::{Tabular, note, say, word};
 Examples:
   keyvouch cluster create prod
   keyvouch cluster set prod --max-offline 3d --refresh-after 10s")]
-pub enum Command {
+pub enum ClusterCommand {
     /// Make a cluster
     Create(ClusterArgs),
     /// Change a cluster's settings
@@ -78,7 +77,7 @@ impl From<&ClusterArgs> for ClusterSettings {
     }
 }
 
-impl Command {
+impl ClusterCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::Create(settings) => {
@@ -97,13 +96,13 @@ impl Command {
             }
             Self::List => {
                 let empty = "No clusters. Make one: keyvouch cluster create NAME";
-                session.list::<Cluster>(&["clusters"], &Paging::default(), empty)
+                session.list::<Cluster>(&["clusters"], &(), empty)
             }
             Self::Show { name } => session.show(&["clusters", name.as_str()]),
             Self::Remove { name, force } => {
-                let client = session.client()?;
-                let request = client.request(Method::DELETE, &["clusters", name.as_str()]);
-                client.send::<()>(request.query(&Force { force: Some(force) }))?;
+                session
+                    .client()?
+                    .delete(&["clusters", name.as_str()], &Force { force: Some(force) })?;
                 session.done(&format!("Removed cluster {name}."))
             }
             Self::Resume { name, replay, accept_loss } => {
@@ -131,7 +130,7 @@ impl Tabular for Cluster {
             self.generation,
             self.max_offline,
             self.refresh_after,
-            word(self.end_connections)
+            enum_name(self.end_connections)
         ]
     }
 }

@@ -1,18 +1,64 @@
-//! Finds the service from a flag, the environment, the current context or the local data directory.
+//! The global options, and how they, the environment and the saved contexts choose a service.
 
-use anyhow::{Context, Result};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::ArgMatches;
+use clap::parser::ValueSource;
 use keyvouch_data_dir::DataDir;
 
+use crate::authority;
 use crate::client::Endpoint;
-use crate::contexts::Contexts;
+use crate::config_file::ConfigFile;
 use crate::key_file::read_trimmed as read;
-use crate::{Global, authority};
+use crate::output::OutputFormat;
+use crate::saved_contexts::Contexts;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct GlobalArgs {
+    /// Print tables or the API's JSON; listings also as JSON Lines or CSV
+    #[arg(short, long, global = true, value_enum, default_value = "table")]
+    pub(crate) output: OutputFormat,
+    /// The service's data directory, on its own host [default: ~/.local/share/keyvouch]
+    #[arg(long, global = true, env = "KEYVOUCH_DATA_DIR", value_name = "DIR")]
+    pub(crate) data_dir: Option<PathBuf>,
+    /// The saved service to talk to
+    #[arg(long, global = true, env = "KEYVOUCH_CONTEXT", value_name = "NAME")]
+    pub(crate) context: Option<keylist::Name>,
+    /// List or revoke in every saved service, side by side
+    #[arg(long, global = true)]
+    pub(crate) all_contexts: bool,
+    /// How long each service gets to answer with --all-contexts
+    #[arg(long, global = true, default_value = "15s", value_name = "DURATION")]
+    pub(crate) deadline: keylist::Span,
+    /// Whether `--data-dir` is on the command line. A flag wins over every variable.
+    #[arg(skip)]
+    has_data_dir_flag: bool,
+}
+
+impl GlobalArgs {
+    /// Records whether `--data-dir` was given as a flag, and refuses flags that name two services.
+    pub fn check(&mut self, matches: &ArgMatches) -> Result<()> {
+        let is_flag = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
+        self.has_data_dir_flag = is_flag("data_dir");
+        ensure!(
+            !self.has_data_dir_flag || !(is_flag("context") || self.all_contexts),
+            "--data-dir names one service, and --context or --all-contexts another; give one of them"
+        );
+        Ok(())
+    }
+
+    pub fn data_dir(&self) -> Result<DataDir> {
+        DataDir::locate(self.data_dir.as_deref())
+    }
+}
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-pub fn endpoint(global: &Global) -> Result<Endpoint> {
+pub fn endpoint(global: &GlobalArgs) -> Result<Endpoint> {
     let dir = || global.data_dir();
     let no_service = "no service is set up here: run `keyvouch login URL`, set KEYVOUCH_URL and KEYVOUCH_TOKEN, give --data-dir, or run `keyvouch serve`";
     if global.has_data_dir_flag {
@@ -60,10 +106,7 @@ pub fn endpoint(global: &Global) -> Result<Endpoint> {
             let dir = dir()?;
             let own_url = read(dir.local_url()).context(no_service)?;
             let url = url.unwrap_or_else(|| own_url.clone());
-            anyhow::ensure!(
-                url == own_url || url.starts_with("https://"),
-                "set KEYVOUCH_TOKEN for {url}"
-            );
+            ensure!(url == own_url || url.starts_with("https://"), "set KEYVOUCH_TOKEN for {url}");
             let token =
                 token.map_or_else(|| read(dir.admin_token()), Ok).context("set KEYVOUCH_TOKEN")?;
             Ok(Endpoint { url, token, ca: Some(read(dir.ca_certificate())?), key: None })

@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use keyvouch_api::console::ConsoleLink;
 use serde_json::json;
 
-use crate::Session;
 use crate::output::{note, say};
+use crate::session::Session;
 
 /// Open the web console, by a link that works once and for a minute
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ Examples:
   keyvouch console
   keyvouch console --no-open
   keyvouch console --sign-out")]
-pub struct Console {
+pub struct ConsoleCommand {
     /// Only print the link
     #[arg(long)]
     no_open: bool,
@@ -28,7 +28,7 @@ pub struct Console {
     sign_out: bool,
 }
 
-impl Console {
+impl ConsoleCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         if self.sign_out {
             return session.remove(&["console-sign-ins"], "Signed out of the console everywhere.");

@@ -10,9 +10,10 @@ use keyvouch_api::revocations::{Revoke, Revoked};
 use keyvouch_import as import;
 use keyvouch_import::{Settings, Unreadable};
 
-use crate::Session;
-use crate::batch::{Batch, Manner};
-use crate::output::{count, joined, note, or_dash, relative, say, table, warn, word};
+use crate::batch::{Batch, BatchArgs};
+use crate::output::{count, enum_name, joined, note, or_dash, say, table, warn};
+use crate::session::Session;
+use crate::time::{now, relative};
 
 /// Show the keys that lie on nodes outside the service, and adopt or revoke them
 #[derive(clap::Args)]
@@ -24,7 +25,7 @@ Examples:
   keyvouch drift prod --adopt SHA256:W01lpry4WEGh5wiATPIo0i2eS2l9IOjPpJlsz4NzwtI --node web-1
   keyvouch drift prod --revoke SHA256:W01lpry4WEGh5wiATPIo0i2eS2l9IOjPpJlsz4NzwtI"
 )]
-pub struct Drift {
+pub struct DriftCommand {
     cluster: Name,
     /// Only this node
     #[arg(long)]
@@ -48,10 +49,10 @@ pub struct Drift {
     #[arg(long, requires = "action")]
     reason: Option<Note>,
     #[command(flatten)]
-    manner: Manner,
+    batch_args: BatchArgs,
 }
 
-impl Drift {
+impl DriftCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let key = self.adopt.or(self.revoke);
         let drift = self.fetch(session, self.node.clone(), key)?;
@@ -76,7 +77,7 @@ impl Drift {
     ) -> Result<Listing<NodeDrift>> {
         let silent_after = self.silent_after;
         let filter = DriftFilter { node, fingerprint, silent_after, ..DriftFilter::default() };
-        session.client()?.list(&["clusters", self.cluster.as_str(), "drift"], &filter, usize::MAX)
+        session.client()?.list(&["clusters", self.cluster.as_str(), "drift"], &filter)
     }
 
     fn show(&self, session: &Session, drift: &Listing<NodeDrift>) -> Result<()> {
@@ -114,14 +115,14 @@ impl Drift {
             reason: self.reason.clone(),
             nodes: None,
             all_nodes: false,
-            now: crate::now(),
+            now: now(),
         };
         let gaps = live.iter().flat_map(|(node, stray)| {
             let gaps = node.scan.iter().flat_map(|scan| &scan.gaps);
             let own = gaps.filter(|gap| gap.starts_with(&format!("{}: ", stray.account)));
             own.map(|gap| format!("{}: {gap}", node.node))
         });
-        warn(&Vec::from_iter(BTreeSet::from_iter(gaps)));
+        BTreeSet::from_iter(gaps).iter().for_each(warn);
         let mut batch = Batch::default();
         for (NodeDrift { node, .. }, StrayKey { account, line, source, .. }) in live {
             let source = format!("{node}:{source}");
@@ -133,7 +134,7 @@ impl Drift {
                 }
             }
         }
-        batch.apply(session, &self.cluster, self.manner)
+        batch.apply(session, &self.cluster, self.batch_args)
     }
 
     /// Any user can put anyone's public key in their key file, so check that the key is not in use.
@@ -144,10 +145,13 @@ impl Drift {
         let live_on =
             || everywhere.iter().filter(|node| node.strays.iter().any(|stray| stray.live));
         let revoke = |dry_run, force| {
-            let fingerprint = Some(key);
-            let reason = self.reason.clone();
-            let (dry_run, force) = (Some(dry_run), Some(force));
-            let request = Revoke { fingerprint, reason, dry_run, force, ..Revoke::default() };
+            let request = Revoke {
+                fingerprint: Some(key),
+                reason: self.reason.clone(),
+                dry_run: Some(dry_run),
+                force: Some(force),
+                ..Revoke::default()
+            };
             client.post::<Revoked>(&["clusters", cluster, "revocations"], &request)
         };
         if !self.force {
@@ -166,9 +170,9 @@ impl Drift {
                 count(grants_matched, "grant")
             );
         }
-        let revoked = revoke(self.manner.dry_run, self.force)?;
+        let revoked = revoke(self.batch_args.dry_run, self.force)?;
         session.print(&revoked, |Revoked { revocation, .. }| {
-            say(if self.manner.dry_run {
+            say(if self.batch_args.dry_run {
                 format!("Would revoke {key} in cluster {cluster}.")
             } else {
                 format!("Revoked {key} in cluster {cluster} (revocation {}).", revocation.id)
@@ -177,10 +181,10 @@ impl Drift {
         let without_krl: Vec<_> =
             live_on().filter(|node| !reads_krl(node)).map(|n| &n.node).collect();
         if !without_krl.is_empty() {
-            warn(&[format!(
+            warn(format!(
                 "sshd does not read the KRL on {}, so the key still works there; delete its line",
                 joined(without_krl)
-            )]);
+            ));
         }
         Ok(())
     }
@@ -211,7 +215,7 @@ fn findings(node: &NodeDrift) -> Vec<String> {
         findings.push("sshd does not read the KRL, so a revoked key in a file works".into());
     }
     if scan.stale {
-        findings.push(format!("last scanned {}", relative(Some(scan.scanned_at))));
+        findings.push(format!("last scanned {}", relative(scan.scanned_at)));
     }
     findings.extend(scan.gaps.iter().map(|gap| format!("scan gap: {gap:.200}")));
     findings
@@ -228,7 +232,7 @@ fn row((node, stray): (&NodeDrift, &StrayKey)) -> Vec<String> {
         node.node,
         format!("{:.32}", stray.account),
         or_dash(&stray.fingerprint),
-        format!("{}{more}", word(stray.state)),
+        format!("{}{more}", enum_name(stray.state)),
         format!("{:.100}", stray.source),
         format!("{:.40}", line.map_or("", |line| line.comment)),
     ]

@@ -5,13 +5,14 @@ use std::io::Write as _;
 
 use anyhow::{Context, Result, ensure};
 use keylist::{Account, Name, Selector};
-use keyvouch_api::grants::{GrantFilter, TeamGrant};
+use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::keys::{KeyFilter, KeyGrant};
 use keyvouch_api::nodes::Node;
-use keyvouch_import as import;
+use keyvouch_import::export::Export;
 
-use crate::Session;
-use crate::output::{Output, count, instant, note, warn};
+use crate::output::{OutputFormat, count, note, warn};
+use crate::session::Session;
+use crate::time::{now, timestamp};
 
 /// Print a cluster's grants as JSON that imports again, or an account's as authorized_keys
 #[derive(clap::Args)]
@@ -19,7 +20,7 @@ use crate::output::{Output, count, instant, note, warn};
 Examples:
   keyvouch export prod > prod.json
   keyvouch export prod --account core --node web-1 > authorized_keys")]
-pub struct Export {
+pub struct ExportCommand {
     cluster: Name,
     /// Only this account's
     #[arg(long, allow_hyphen_values = true)]
@@ -29,20 +30,21 @@ pub struct Export {
     node: Option<Name>,
     /// [default: authorized-keys with --account, and else json]
     #[arg(long, value_enum)]
-    format: Option<Format>,
+    format: Option<ExportFormat>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
+enum ExportFormat {
     Json,
     #[value(alias = "authorized_keys")]
     AuthorizedKeys,
 }
 
-impl Export {
+impl ExportCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let as_lines = self.account.is_some() && session.output != Output::Json;
-        let as_lines = self.format.map_or(as_lines, |format| format == Format::AuthorizedKeys);
+        let as_lines = self.account.is_some() && session.global.output != OutputFormat::Json;
+        let as_lines =
+            self.format.map_or(as_lines, |format| format == ExportFormat::AuthorizedKeys);
         ensure!(
             !as_lines || self.account.is_some(),
             "authorized_keys is for one account; give --account"
@@ -50,18 +52,15 @@ impl Export {
 
         let client = session.client()?;
         let cluster = self.cluster.as_str();
-        let now = crate::now();
+        let now = now();
         let filter = KeyFilter { account: self.account, ..KeyFilter::default() };
-        let mut grants: Vec<KeyGrant> =
-            client.list(&["clusters", cluster, "keys"], &filter, usize::MAX)?.items;
+        let mut grants: Vec<KeyGrant> = client.list(&["clusters", cluster, "keys"], &filter)?.items;
         let listed = grants.len();
         grants.retain(|grant| grant.expires_at.is_none_or(|at| at > now));
         if grants.len() < listed {
             note(format!("Left out {}.", count(listed - grants.len(), "expired grant")));
         }
-        let mut teams: Vec<TeamGrant> = client
-            .list(&["clusters", cluster, "grants"], &GrantFilter::default(), usize::MAX)?
-            .items;
+        let mut teams: Vec<TeamGrant> = client.list(&["clusters", cluster, "grants"], &())?.items;
         teams.retain(|team| team.expires_at.is_none_or(|at| at > now));
         teams.retain(|team| {
             filter.account.is_none() || team.account.is_none() || team.account == filter.account
@@ -73,16 +72,14 @@ impl Export {
         }
 
         let text = if as_lines {
-            let left_out = |team: &TeamGrant| {
-                format!(
-                    "grant {} is left out: a line cannot stand for a person or a group; see `keyvouch access`",
-                    team.id
-                )
-            };
-            warn(&Vec::from_iter(teams.iter().map(left_out)));
+            for TeamGrant { id, .. } in &teams {
+                warn(format!(
+                    "grant {id} is left out: a line cannot stand for a person or a group; see `keyvouch access`"
+                ));
+            }
             authorized_keys(&grants, self.node.is_some())?
         } else {
-            let export = import::export::Export::new(self.cluster, now, grants, teams);
+            let export = Export::new(self.cluster, now, grants, teams);
             serde_json::to_string_pretty(&export)? + "\n"
         };
         // Unlike a table, a truncated export must fail the command, even on a broken pipe.
@@ -97,27 +94,26 @@ impl Export {
 /// Formats grants as lines, and warns of what is lost. No line allows more than its grant does.
 fn authorized_keys(grants: &[KeyGrant], is_for_a_node: bool) -> Result<String> {
     let mut text = String::new();
-    let mut warnings = Vec::new();
     let mut written = Vec::new();
     for grant in grants {
         if let Some(nodes) = grant.nodes.as_ref().filter(|_| !is_for_a_node) {
-            warnings.push(format!(
+            warn(format!(
                 "grant {} is left out: a line cannot be limited to the nodes {nodes}; give --node",
                 grant.id
             ));
             continue;
         }
         let options = grant.options.iter().map(ToString::to_string);
-        let expiry = |at| format!("expiry-time=\"{}\"", instant(at).replace(['-', 'T', ':'], ""));
+        let expiry = |at| format!("expiry-time=\"{}\"", timestamp(at).replace(['-', 'T', ':'], ""));
         let options = Vec::from_iter(options.chain(grant.expires_at.map(expiry))).join(",");
         let comment = grant.note.as_ref().map_or("", keylist::Note::as_str);
         writeln!(text, "{}", format!("{options} {} {comment}", grant.public_key).trim())?;
         written.push(grant);
     }
-    let mut warn_if_lost = |has: fn(&KeyGrant) -> bool, what: &str| {
+    let warn_if_lost = |has: fn(&KeyGrant) -> bool, what: &str| {
         let number = written.iter().filter(|grant| has(grant)).count();
         if number > 0 {
-            warnings.push(format!("{}: {what}", count(number, "grant")));
+            warn(format!("{}: {what}", count(number, "grant")));
         }
     };
     warn_if_lost(
@@ -127,6 +123,5 @@ fn authorized_keys(grants: &[KeyGrant], is_for_a_node: bool) -> Result<String> {
     warn_if_lost(|g| g.break_glass, "the break-glass flag is not carried");
     warn_if_lost(|g| g.person.is_some(), "the person is not carried");
     warn_if_lost(|g| g.reason.is_some(), "the reason is not carried");
-    warn(&warnings);
     Ok(text)
 }

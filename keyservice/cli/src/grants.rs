@@ -4,9 +4,10 @@ use anyhow::Result;
 use keylist::{Account, Name, PersonName, Span};
 use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 
-use crate::Session;
 use crate::keys::{GrantArgs, limits};
-use crate::output::{Tabular, count, joined, or_dash, relative, say, warn};
+use crate::output::{Tabular, count, joined, or_dash, say, warn};
+use crate::session::Session;
+use crate::time::relative;
 
 /// Let people, groups and bots into a cluster
 #[derive(clap::Subcommand)]
@@ -16,23 +17,9 @@ Examples:
   keyvouch grant add prod --group devs --own-account --nodes role=worker
   keyvouch grant add prod --person ann --account root --ttl 8h --reason 'kernel upgrade'
   keyvouch grant add prod --group oncall --account root --on-request --max-ttl 1h --needs-reason")]
-pub enum Command {
+pub enum GrantCommand {
     /// Let a person's or a group's registered keys into an account
-    Add {
-        cluster: Name,
-        #[command(flatten)]
-        holder: Holder,
-        /// The login name
-        #[arg(long, allow_hyphen_values = true, required_unless_present = "own_account")]
-        account: Option<Account>,
-        /// Each person into the account that bears their own login name
-        #[arg(long, conflicts_with = "account")]
-        own_account: bool,
-        #[command(flatten)]
-        grant_args: GrantArgs,
-        #[command(flatten)]
-        request_args: OnRequestArgs,
-    },
+    Add(AddGrantArgs),
     /// List a cluster's grants to people, groups and bots
     List {
         cluster: Name,
@@ -51,7 +38,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
-pub struct Holder {
+pub struct HolderArgs {
     #[arg(long)]
     pub person: Option<PersonName>,
     #[arg(long)]
@@ -61,7 +48,18 @@ pub struct Holder {
 }
 
 #[derive(clap::Args)]
-pub struct OnRequestArgs {
+pub struct AddGrantArgs {
+    cluster: Name,
+    #[command(flatten)]
+    holder: HolderArgs,
+    /// The login name
+    #[arg(long, allow_hyphen_values = true, required_unless_present = "own_account")]
+    account: Option<Account>,
+    /// Each person into the account that bears their own login name
+    #[arg(long, conflicts_with = "account")]
+    own_account: bool,
+    #[command(flatten)]
+    grant_args: GrantArgs,
     /// Admit no key, but let them ask for short grants with `keyvouch ssh`
     #[arg(long)]
     on_request: bool,
@@ -89,37 +87,31 @@ fn account(grant: &TeamGrant) -> &str {
     grant.account.as_ref().map_or("(their own)", Account::as_str)
 }
 
-impl Command {
+impl GrantCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
-            Self::Add {
-                cluster,
-                holder: Holder { person, group, bot },
-                account,
-                own_account,
-                grant_args,
-                request_args,
-            } => {
-                let GrantArgs { ttl, expires_at, options, nodes, break_glass, reason } = grant_args;
-                let (own_account, break_glass) = (Some(own_account), Some(break_glass));
+            Self::Add(args) => {
+                let HolderArgs { person, group, bot } = args.holder;
+                let GrantArgs { ttl, expires_at, options, nodes, break_glass, reason } =
+                    args.grant_args;
                 let request = AddGrant {
                     person,
                     group,
                     bot,
-                    account,
-                    own_account,
+                    account: args.account,
+                    own_account: Some(args.own_account),
                     options,
                     nodes,
                     ttl,
                     expires_at,
-                    break_glass,
+                    break_glass: Some(break_glass),
                     reason,
-                    on_request: Some(request_args.on_request),
-                    max_ttl: request_args.max_ttl,
-                    needs_reason: Some(request_args.needs_reason),
-                    tasks_only: Some(request_args.tasks_only),
+                    on_request: Some(args.on_request),
+                    max_ttl: args.max_ttl,
+                    needs_reason: Some(args.needs_reason),
+                    tasks_only: Some(args.tasks_only),
                 };
-                let path = ["clusters", cluster.as_str(), "grants"];
+                let path = ["clusters", args.cluster.as_str(), "grants"];
                 session.print(&session.client()?.post(&path, &request)?, describe)
             }
             Self::List { cluster, person, group, bot } => {
@@ -146,7 +138,7 @@ fn describe(AddedGrant { grant, keys, warnings, .. }: &AddedGrant) {
     let keys = count(*keys, "key");
     let effect = on_request(grant).unwrap_or_else(|| format!("it covers {keys}"));
     say(format!("Grant {} is for {holder}, account {}; {effect}.", grant.id, account(grant)));
-    warn(warnings);
+    warnings.iter().for_each(warn);
 }
 
 fn on_request(grant: &TeamGrant) -> Option<String> {

@@ -10,8 +10,10 @@ use keyvouch_api::limits;
 use keyvouch_import as import;
 use keyvouch_import::{Found, Settings, Unreadable};
 
-use crate::batch::{Batch, Manner};
-use crate::{Session, key_file};
+use crate::batch::{Batch, BatchArgs};
+use crate::key_file;
+use crate::session::Session;
+use crate::time::now;
 
 /// Grant the keys in files of many formats, all or nothing
 #[derive(clap::Args)]
@@ -25,7 +27,7 @@ Examples:
   keyvouch import prod --account core authorized_keys team/ --dry-run
   ssh web-1 sudo keyvouch-helper scan | keyvouch import prod -
   oc get machineconfig -o yaml | keyvouch import prod -")]
-pub struct Import {
+pub struct ImportCommand {
     cluster: Name,
     /// Files, directories, or `-` for standard input
     #[arg(required = true, value_name = "FILE")]
@@ -49,10 +51,10 @@ pub struct Import {
     #[arg(long, value_name = "ID")]
     kubermatic_cluster: Option<Name>,
     #[command(flatten)]
-    manner: Manner,
+    batch_args: BatchArgs,
 }
 
-impl Import {
+impl ImportCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let settings = Settings {
             cluster: self.kubermatic_cluster.unwrap_or_else(|| self.cluster.clone()),
@@ -61,7 +63,7 @@ impl Import {
             reason: self.reason,
             nodes: self.nodes,
             all_nodes: self.all_nodes,
-            now: crate::now(),
+            now: now(),
         };
         // Each path is paired with true if it was found in a directory, and false if the user named it.
         let mut files = Vec::new();
@@ -74,23 +76,20 @@ impl Import {
                 files.push((path, false));
             }
         }
-        let bar = if files.len() > 1 {
-            ProgressBar::new(files.len() as u64)
-        } else {
-            ProgressBar::hidden()
+        let style = ProgressStyle::with_template("{bar:30} {pos} of {len} files read")?;
+        let bar = match files.len() as u64 {
+            0 | 1 => ProgressBar::hidden(),
+            total => ProgressBar::new(total),
         };
-        let bar =
-            bar.with_style(ProgressStyle::with_template("{bar:30} {pos} of {len} files read")?);
+        let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
         let mut batch = Batch::default();
-        for (path, is_from_directory) in
-            files.into_iter().progress_with(bar.with_finish(ProgressFinish::AndClear))
-        {
+        for (path, is_from_directory) in files.into_iter().progress_with(bar) {
             match read(&path, &settings) {
                 Ok(found) => batch.add(key_file::name(&path), found),
                 Err(error) => batch.refuse(key_file::name(&path), error, is_from_directory),
             }
         }
-        batch.apply(session, &self.cluster, self.manner)
+        batch.apply(session, &self.cluster, self.batch_args)
     }
 }
 

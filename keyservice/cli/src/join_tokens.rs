@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result};
 use keylist::{LabelKey, LabelValue, Name, Span};
-use keyvouch_api::Paging;
 use keyvouch_api::bots::GiveToBot;
 use keyvouch_api::join_tokens::{CreateJoinToken, JoinToken, NewJoinToken};
 
-use crate::Session;
-use crate::output::{Tabular, instant, labels, note, or_dash, relative, say};
+use crate::output::{Tabular, labels, note, or_dash, say};
+use crate::session::Session;
+use crate::time::{relative, timestamp};
 
 /// Make tokens with which nodes enrol
 #[derive(clap::Subcommand)]
@@ -16,7 +16,7 @@ Examples:
   keyvouch join-token create prod --label role=worker --uses 3 > join.token
   keyvouch join-token create prod --ephemeral --ttl 90d
   keyvouch join-token create prod --replace web-1")]
-pub enum Command {
+pub enum JoinTokenCommand {
     /// Make a token, and print it alone on stdout
     Create {
         cluster: Name,
@@ -75,7 +75,7 @@ pub fn label(text: &str) -> Result<(LabelKey, LabelValue)> {
     Ok((key.parse()?, value.parse()?))
 }
 
-impl Command {
+impl JoinTokenCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::Create { cluster, token_args } => {
@@ -83,7 +83,7 @@ impl Command {
                 let new = session.client()?.post(&path, &CreateJoinToken::from(token_args))?;
                 session.print(&new, |NewJoinToken { join_token, token, urls }| {
                     say(token);
-                    note(format!("Until {}, on a node:", instant(join_token.expires_at)));
+                    note(format!("Until {}, on a node:", timestamp(join_token.expires_at)));
                     note(format!("  keyvouch-helper enroll {} --token-file FILE", urls.join(" ")));
                 })
             }
@@ -91,7 +91,7 @@ impl Command {
                 let empty =
                     format!("No join tokens. Make one: keyvouch join-token create {cluster}");
                 let path = ["clusters", cluster.as_str(), "join-tokens"];
-                session.list::<JoinToken>(&path, &Paging::default(), &empty)
+                session.list::<JoinToken>(&path, &(), &empty)
             }
             Self::Show { cluster, id } => {
                 session.show(&["clusters", cluster.as_str(), "join-tokens", &id])
@@ -118,15 +118,10 @@ impl Tabular for JoinToken {
         let used =
             self.uses.map_or(self.used.to_string(), |uses| format!("{} of {uses}", self.used));
         let ephemeral = if self.ephemeral { "yes" } else { "no" };
-        cells![
-            self.id,
-            labels(&self.labels),
-            self.stopped
-                .as_ref()
-                .map_or_else(|| relative(Some(self.expires_at)), |why| format!("stopped: {why}")),
-            used,
-            ephemeral,
-            or_dash(&self.replace)
-        ]
+        let expires = self
+            .stopped
+            .as_ref()
+            .map_or(relative(self.expires_at), |why| format!("stopped: {why}"));
+        cells![self.id, labels(&self.labels), expires, used, ephemeral, or_dash(&self.replace)]
     }
 }

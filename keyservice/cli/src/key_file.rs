@@ -67,7 +67,7 @@ pub enum KeyArgument {
 }
 
 /// Reads a fingerprint, or a file that holds one key.
-pub fn named(argument: &str) -> Result<KeyArgument> {
+pub fn key_argument(argument: &str) -> Result<KeyArgument> {
     if argument.starts_with("SHA256:") || argument.starts_with("MD5:") {
         return Ok(KeyArgument::Fingerprint(argument.parse().context("the fingerprint")?));
     }
@@ -77,7 +77,7 @@ pub fn named(argument: &str) -> Result<KeyArgument> {
 }
 
 pub fn fingerprint(argument: &str) -> Result<Fingerprint> {
-    match named(argument)? {
+    match key_argument(argument)? {
         KeyArgument::Fingerprint(fingerprint) => Ok(fingerprint),
         KeyArgument::Line(line) => Ok(Line::parse(&line)?.offer.fingerprint()),
     }

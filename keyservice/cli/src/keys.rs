@@ -6,8 +6,10 @@ use anyhow::Result;
 use keylist::{Account, Fingerprint, Name, Note, PersonName, Selector, Span, Time};
 use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
 
-use crate::output::{Tabular, joined, or_dash, relative, say, warn};
-use crate::{Session, key_file};
+use crate::key_file;
+use crate::output::{Tabular, ellipsized, joined, or_dash, say, warn};
+use crate::session::Session;
+use crate::time::{relative, timestamp};
 
 /// Let single keys into a cluster
 #[derive(clap::Subcommand)]
@@ -17,9 +19,9 @@ Examples:
   keyvouch key add prod --account deploy --options 'restrict,command=\"/bin/deploy\"' --nodes role=web ci.pub
   keyvouch key add prod --account root --break-glass safe.pub
   keyvouch key list prod --unused-for 90d")]
-pub enum Command {
+pub enum KeyCommand {
     /// Let a key into an account
-    Add(Add),
+    Add(AddKeyArgs),
     /// List a cluster's key grants
     List {
         cluster: Name,
@@ -40,7 +42,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Add {
+pub struct AddKeyArgs {
     cluster: Name,
     /// A public key file, or `-` for standard input
     file: PathBuf,
@@ -77,28 +79,22 @@ pub struct GrantArgs {
     pub reason: Option<Note>,
 }
 
-impl Command {
+impl KeyCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::Add(add) => add.run(session),
-            Self::List { cluster, account, person, key, unused_for } => {
-                let is_filtered =
-                    account.is_some() || person.is_some() || key.is_some() || unused_for.is_some();
-                let empty = if is_filtered {
-                    "No such keys.".into()
-                } else {
-                    format!(
-                        "No keys. Add one: keyvouch key add {cluster} --account ACCOUNT KEY.pub"
-                    )
-                };
-                let filter = KeyFilter {
-                    account,
-                    person,
-                    fingerprint: key,
-                    unused_for,
-                    ..KeyFilter::default()
-                };
-                session.list::<KeyGrant>(&["clusters", cluster.as_str(), "keys"], &filter, &empty)
+            Self::List { cluster, account, person, key: fingerprint, unused_for } => {
+                let is_filtered = account.is_some()
+                    || person.is_some()
+                    || fingerprint.is_some()
+                    || unused_for.is_some();
+                let hint = format!(
+                    "No keys. Add one: keyvouch key add {cluster} --account ACCOUNT KEY.pub"
+                );
+                let empty = if is_filtered { "No such keys." } else { &hint };
+                let filter =
+                    KeyFilter { account, person, fingerprint, unused_for, ..KeyFilter::default() };
+                session.list::<KeyGrant>(&["clusters", cluster.as_str(), "keys"], &filter, empty)
             }
             Self::Show { cluster, id } => {
                 session.show(&["clusters", cluster.as_str(), "keys", &id])
@@ -111,7 +107,7 @@ impl Command {
     }
 }
 
-impl Add {
+impl AddKeyArgs {
     fn run(self, session: &Session) -> Result<()> {
         let GrantArgs { ttl, expires_at, options, nodes, break_glass, reason } = self.grant_args;
         let request = |public_key| AddKey {
@@ -140,15 +136,10 @@ impl Add {
 
 fn describe(AddedKey { grant, created, warnings }: &AddedKey) {
     let verb = if *created { "may now" } else { "could already" };
-    let until = grant
-        .expires_at
-        .map(|at| format!(" until {}", crate::output::instant(at)))
-        .unwrap_or_default();
-    say(format!(
-        "{} {verb} log in as {}{until} (grant {}).",
-        grant.fingerprint, grant.account, grant.id
-    ));
-    warn(warnings);
+    let KeyGrant { id, fingerprint, account, expires_at, .. } = grant;
+    let until = expires_at.map(|at| format!(" until {}", timestamp(at))).unwrap_or_default();
+    say(format!("{fingerprint} {verb} log in as {account}{until} (grant {id})."));
+    warnings.iter().for_each(warn);
 }
 
 /// Formats a grant's break-glass flag, node selector and options as one table cell.
@@ -158,10 +149,7 @@ pub fn limits(
     options: &Option<keylist::Options>,
 ) -> String {
     let nodes = nodes.as_ref().map(|nodes| format!("on {nodes}"));
-    let options = options.as_ref().map(|options| match options.as_str().chars().count() {
-        ..=48 => options.to_string(),
-        _ => format!("{options:.45}..."),
-    });
+    let options = options.as_ref().map(|options| ellipsized(options.as_str(), 48));
     joined([break_glass.then(|| "break-glass".into()), nodes, options].into_iter().flatten())
 }
 

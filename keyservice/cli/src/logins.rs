@@ -1,11 +1,13 @@
 //! `keyvouch logins`.
 
-use anyhow::{Context, Result};
-use keylist::{Account, Fingerprint, Name, PersonName, Span, Time};
+use anyhow::Result;
+use keylist::{Account, Name, PersonName, Time};
 use keyvouch_api::logins::{Login, LoginFilter};
 
-use crate::output::{Tabular, instant, or_dash, word};
-use crate::{Session, key_file};
+use crate::key_file;
+use crate::output::{Tabular, enum_name, or_dash};
+use crate::session::Session;
+use crate::time::{parse_time, timestamp};
 
 /// List the logins that nodes have confirmed, newest first
 #[derive(clap::Args)]
@@ -13,7 +15,7 @@ use crate::{Session, key_file};
 Examples:
   keyvouch logins --cluster prod --node web-1 --since 24h
   keyvouch logins --key stolen.pub --open")]
-pub struct Logins {
+pub struct LoginsCommand {
     #[arg(long)]
     cluster: Option<Name>,
     #[arg(long)]
@@ -37,21 +39,13 @@ pub struct Logins {
     open: bool,
     /// How many to list at most
     #[arg(long, default_value = "1000")]
-    limit: std::num::NonZeroUsize,
+    limit: std::num::NonZeroU32,
 }
 
-pub fn parse_time(text: &str) -> Result<Time> {
-    let ago = text.parse::<Span>().map(|span| crate::now() - span);
-    ago.or_else(|_| text.parse())
-        .ok()
-        .context("write a duration such as 24h, or a time such as 2030-01-31T18:00:00Z")
-}
-
-impl Logins {
+impl LoginsCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let Self { cluster, node, person, bot, account, key, since, until, open, limit } = self;
-        let fingerprint: Option<Fingerprint> =
-            key.as_deref().map(key_file::fingerprint).transpose()?;
+        let fingerprint = key.as_deref().map(key_file::fingerprint).transpose()?;
         let filter = LoginFilter {
             cluster,
             node,
@@ -62,10 +56,11 @@ impl Logins {
             since,
             until,
             open: Some(open),
-            ..LoginFilter::default()
+            limit: Some(limit.get()),
+            after: None,
         };
         let empty = "No such logins. Nodes report them through the PAM session hook.";
-        session.list_up_to::<Login>(&["logins"], &filter, limit.get(), empty)
+        session.list::<Login>(&["logins"], &filter, empty)
     }
 }
 
@@ -74,10 +69,10 @@ impl Tabular for Login {
         &["STARTED", "ENDED", "CLUSTER", "NODE", "ACCOUNT", "PERSON", "FROM", "GRANT", "KEY"];
 
     fn row(&self) -> Vec<String> {
-        let ended = self.ended_at.map_or("open".into(), instant);
+        let ended = self.ended_at.map_or("open".into(), timestamp);
         cells![
-            instant(self.started_at),
-            self.cut.map_or(ended.clone(), |cut| format!("{ended} (cut: {})", word(cut))),
+            timestamp(self.started_at),
+            self.cut.map_or(ended.clone(), |cut| format!("{ended} (cut: {})", enum_name(cut))),
             self.cluster,
             self.node,
             self.account,

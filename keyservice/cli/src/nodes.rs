@@ -6,8 +6,10 @@ use keylist::{Fingerprint, LabelKey, LabelValue, Name, Selector};
 use keyvouch_api::nodes::{Node, NodeFilter, Relabel};
 use keyvouch_api::ssh::{AcceptHostKeys, Address, ChangeRoute, Host};
 
-use crate::output::{Tabular, labels, or_dash, relative, say, word};
-use crate::{Session, join_tokens};
+use crate::join_tokens;
+use crate::output::{Tabular, enum_name, labels, or_dash, say};
+use crate::session::Session;
+use crate::time::{now, relative};
 
 /// List, label and remove nodes
 #[derive(clap::Subcommand)]
@@ -16,7 +18,7 @@ Examples:
   keyvouch node list prod --nodes role=worker
   keyvouch node label prod web-1 zone=b canary-
   keyvouch node set prod db-1 --jump bastion")]
-pub enum Command {
+pub enum NodeCommand {
     /// List a cluster's nodes
     List {
         cluster: Name,
@@ -71,7 +73,7 @@ fn change(text: &str) -> Result<(LabelKey, Option<LabelValue>)> {
     }
 }
 
-impl Command {
+impl NodeCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::List { cluster, nodes, all } => {
@@ -85,9 +87,8 @@ impl Command {
             }
             Self::Label { cluster, node, changes } => {
                 let request = Relabel { labels: changes.into_iter().collect() };
-                let node = session
-                    .client()?
-                    .patch(&["clusters", cluster.as_str(), "nodes", node.as_str()], &request)?;
+                let path = ["clusters", cluster.as_str(), "nodes", node.as_str()];
+                let node = session.client()?.patch(&path, &request)?;
                 session.print(&node, |node: &Node| {
                     say(format!("Labels of {}: {}", node.name, labels(&node.labels)))
                 })
@@ -100,11 +101,9 @@ impl Command {
                 };
                 let path = ["clusters", cluster.as_str(), "nodes", node.as_str(), "ssh"];
                 session.print(&session.client()?.patch(&path, &request)?, |host: &Host| {
-                    let way = host
-                        .jump
-                        .as_ref()
-                        .map_or("directly".into(), |jump| format!("through {jump}"));
-                    say(format!("{} is reached at {}, {way}.", host.name, host.address))
+                    let Host { name, address, jump, .. } = host;
+                    let way = jump.as_ref().map_or("directly".into(), |j| format!("through {j}"));
+                    say(format!("{name} is reached at {address}, {way}."))
                 })
             }
             Self::AcceptHostKeys { cluster, node, fingerprints } => {
@@ -129,13 +128,14 @@ impl Tabular for Node {
 
     fn row(&self) -> Vec<String> {
         let state: String = match self.status {
-            NodeStatus::Active if self.list_expires_by < crate::now() => "expired".into(),
-            NodeStatus::Active => if self.current { "current" } else { "behind" }.into(),
-            other => word(other),
+            NodeStatus::Active if self.list_expires_by < now() => "expired".into(),
+            NodeStatus::Active if self.current => "current".into(),
+            NodeStatus::Active => "lagging".into(),
+            other => enum_name(other),
         };
         cells![
             self.name,
-            state + if self.held_host_keys.is_empty() { "" } else { ", host keys held" },
+            state + if self.held_host_keys.is_empty() { "" } else { ", host keys pending" },
             labels(&self.labels),
             or_dash(&self.generation),
             relative(self.last_seen),

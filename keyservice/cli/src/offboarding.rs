@@ -8,8 +8,9 @@ use keyvouch_api::access::Access;
 use keyvouch_api::revocations::{Made, Receipt, RevocationKind, Revoked};
 use serde_json::Value;
 
-use crate::output::{Tabular, count, note, or_dash, relative, say, table, warn, word};
+use crate::output::{Tabular, count, enum_name, note, or_dash, say, titled_table, warn};
 use crate::receipt;
+use crate::time::relative;
 
 /// Prints what the service did. This is called before waiting for nodes to confirm.
 pub fn print_changes(revoked: &Revoked, is_dry_run: bool) {
@@ -43,24 +44,20 @@ pub fn print_changes(revoked: &Revoked, is_dry_run: bool) {
                 "{} {person}, with their sign-ins, tokens, grants, roles and memberships.",
                 tense("Removed", "Would remove")
             ),
-            (RevocationKind::Revocation, Some(_)) => {
-                format!(
-                    "{took} away any grants and roles of {person} in {}.",
-                    revocation.scope_in_words()
-                )
-            }
-            (RevocationKind::Revocation, None) => {
-                format!(
-                    "{took} away any sign-ins, tokens, invitations, grants, roles and memberships of {person}."
-                )
-            }
+            (RevocationKind::Revocation, Some(_)) => format!(
+                "{took} away any grants and roles of {person} in {}.",
+                revocation.scope_in_words()
+            ),
+            (RevocationKind::Revocation, None) => format!(
+                "{took} away any sign-ins, tokens, invitations, grants, roles and memberships of {person}."
+            ),
         });
     }
     let id = if is_dry_run { String::new() } else { format!(" (revocation {})", revocation.id) };
     say(format!("It matched {}{id}.", count(revocation.grants_matched, "grant")));
     print_made(tense("These have stopped with them:", "These would stop with them:"), ended);
     print_made(tense("Took back:", "Would take back:"), taken_back);
-    warn(warnings);
+    warnings.iter().for_each(warn);
 }
 
 /// Prints the receipt, if there is one, and the access that remains for someone to review.
@@ -70,10 +67,11 @@ pub fn print_remaining_access(revoked: &Revoked, receipt: Option<&Receipt>, is_d
         Some(receipt) => receipt::print(receipt),
         None => receipt::print_other_keys(revocation, other_keys),
     }
-    if !still_works.is_empty() {
-        say("These keys still work elsewhere:");
-        table(Access::HEADER, still_works.iter().map(Access::row));
-    }
+    titled_table(
+        "These keys still work elsewhere:",
+        Access::HEADER,
+        still_works.iter().map(Access::row),
+    );
     let maker =
         revocation.person.as_ref().map_or("Sign-ins with this key", |person| person.as_str());
     print_made(&format!("{maker} made these, which still work:"), made);
@@ -91,23 +89,14 @@ pub fn print_remaining_access(revoked: &Revoked, receipt: Option<&Receipt>, is_d
 
 /// Prints a heading and a table of what a person or token created, unless the list is empty.
 pub fn print_made(heading: &str, made: &[Made]) {
-    let row = |made: &Made| {
-        cells![
-            word(made.kind),
-            made.id,
-            or_dash(&made.cluster),
-            or_dash(&made.holder),
-            relative(Some(made.created_at))
-        ]
+    let row = |Made { kind, id, cluster, holder, created_at, .. }: &Made| {
+        cells![enum_name(kind), id, or_dash(cluster), or_dash(holder), relative(*created_at)]
     };
-    if !made.is_empty() {
-        say(heading);
-        table(&["KIND", "ID", "CLUSTER", "FOR", "MADE"], made.iter().map(row));
-    }
+    titled_table(heading, &["KIND", "ID", "CLUSTER", "FOR", "MADE"], made.iter().map(row));
 }
 
-pub fn named(made: &Made) -> String {
-    format!("{} {} ({})", word(made.kind), made.id, or_dash(&made.holder))
+pub fn format_made(made: &Made) -> String {
+    format!("{} {} ({})", enum_name(made.kind), made.id, or_dash(&made.holder))
 }
 
 /// Merges JSON objects into one. If several have the same field, the last one wins.
@@ -122,7 +111,7 @@ pub fn pick(made: &[Made]) -> Result<Option<Vec<Made>>> {
     }
     let mut picked = Vec::new();
     for made in made {
-        write!(std::io::stderr(), "Take back {}? [y/N] ", printable(&named(made)))?;
+        write!(std::io::stderr(), "Take back {}? [y/N] ", printable(&format_made(made)))?;
         let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
         if matches!(answer.trim(), "y" | "Y" | "yes") {
             picked.push(made.clone());

@@ -8,12 +8,17 @@ use std::sync::OnceLock;
 
 use anyhow::{Result, bail};
 use comfy_table::{Table, presets};
-use keylist::{Labels, Span, Time, printable};
+use keylist::{Labels, printable};
 use keyvouch_api::Listing;
 use serde_json::{Value, json};
 
+/// Builds a table row from values that implement `Display`.
+macro_rules! cells {
+    ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Output {
+pub enum OutputFormat {
     Table,
     Json,
     Jsonl,
@@ -49,7 +54,7 @@ pub fn has_failed() -> bool {
 /// Fails if the output was truncated, so that a partial export is not mistaken for a complete one.
 pub fn finish() -> Result<()> {
     match FAILURE.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
-        Some(error) => bail!("cannot write the output, so it is cut short: {error}"),
+        Some(error) => bail!("cannot write the output, so it is incomplete: {error}"),
         None => Ok(()),
     }
 }
@@ -64,8 +69,9 @@ pub fn note(line: impl AsRef<str>) {
     let _ = writeln!(io::stderr(), "{}", printable(line.as_ref()));
 }
 
-pub fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
+/// Prints a warning on stderr. An error is printed with its causes.
+pub fn warn(warning: impl Display) {
+    note(format!("warning: {warning:#}"));
 }
 
 pub fn json(value: &impl serde::Serialize) -> Result<()> {
@@ -107,6 +113,18 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
     write_line(table.trim_fmt());
 }
 
+/// Prints a heading and a table, or nothing if there are no rows.
+pub fn titled_table(
+    title: &str,
+    header: &[&str],
+    rows: impl ExactSizeIterator<Item = Vec<String>>,
+) {
+    if rows.len() > 0 {
+        say(title);
+        table(header, rows);
+    }
+}
+
 /// Prints an object as a table of field names and values.
 pub fn fields(object: &Value) {
     let fields = object.as_object().into_iter().flatten();
@@ -145,22 +163,16 @@ pub fn labels(labels: &Labels) -> String {
 }
 
 /// The string that an enum value serializes to in JSON.
-pub fn word(value: impl serde::Serialize) -> String {
+pub fn enum_name(value: impl serde::Serialize) -> String {
     json!(value).as_str().unwrap_or("-").to_owned()
 }
 
-/// Formats a time, rounded down to the second.
-pub fn instant(time: Time) -> String {
-    Time::from_unix_ms(time.unix_ms() / 1000 * 1000).to_string()
-}
-
-/// Formats a time as `3h ago`, `in 2d` or `never`.
-pub fn relative(time: Option<Time>) -> String {
-    let now = crate::now();
-    match time.map(|time| (now.since(time), time.since(now))) {
-        Some((Some(age), _)) => format!("{} ago", Span::roughly(age)),
-        Some((_, ahead)) => format!("in {}", Span::roughly(ahead.unwrap_or_default())),
-        None => "never".into(),
+/// Shortens `text` to `max_chars`, and marks the cut with dots.
+pub fn ellipsized(text: &str, max_chars: usize) -> String {
+    if text.chars().count() > max_chars {
+        format!("{text:.*}...", max_chars - 3)
+    } else {
+        text.into()
     }
 }
 
@@ -173,12 +185,12 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
 }
 
 /// Prints a listing as JSON, JSON Lines or CSV. For `table`, the caller prints it.
-pub fn listing<T: serde::Serialize>(format: Output, listing: &Listing<T>) -> Result<()> {
+pub fn listing<T: serde::Serialize>(format: OutputFormat, listing: &Listing<T>) -> Result<()> {
     match format {
-        Output::Table => {}
-        Output::Json => json(listing)?,
-        Output::Jsonl => listing.items.iter().try_for_each(json_line)?,
-        Output::Csv => csv(&Vec::from_iter(listing.items.iter().map(|item| json!(item)))),
+        OutputFormat::Table => {}
+        OutputFormat::Json => json(listing)?,
+        OutputFormat::Jsonl => listing.items.iter().try_for_each(json_line)?,
+        OutputFormat::Csv => csv(&Vec::from_iter(listing.items.iter().map(|item| json!(item)))),
     }
     Ok(())
 }

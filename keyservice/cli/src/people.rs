@@ -4,21 +4,23 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use keylist::{Account, Name, Note, PersonName, Span};
+use keyvouch_api::Force;
 use keyvouch_api::people::{
     ChangePerson, CreatePerson, Person, PersonFilter, PersonKey, RegisterKey, StopPerson, Suspended,
 };
 use keyvouch_api::revocations::Revoked;
 use keyvouch_api::sign_ins::{Caller, Invitation, Invite, NewInvitation, REGISTER};
-use keyvouch_api::{Force, Paging};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::client::Client;
 use crate::key_file::KeyArgument;
-use crate::output::{Tabular, instant, joined, note, or_dash, relative, say, table, warn};
+use crate::output::{Tabular, joined, note, or_dash, say, table, titled_table, warn};
 use crate::revocations::WaitArgs;
+use crate::session::Session;
 use crate::signer::Signer;
-use crate::{Session, key_file, offboarding, receipt};
+use crate::time::{relative, timestamp};
+use crate::{key_file, offboarding, receipt};
 
 /// Manage people and their registered keys
 #[derive(clap::Subcommand)]
@@ -28,7 +30,7 @@ Examples:
   keyvouch person key add ~/.ssh/id_ed25519_sk
   keyvouch person key add --person bob bob.pub
   keyvouch person suspend bob --wait")]
-pub enum Command {
+pub enum PersonCommand {
     /// Let a person register a key of their own, adding them if need be. Prints the invitation
     Invite {
         name: PersonName,
@@ -82,7 +84,7 @@ pub enum Command {
     Remove(StopArgs),
     /// Register and remove keys
     #[command(subcommand)]
-    Key(Keys),
+    Key(PersonKeyCommand),
 }
 
 #[derive(clap::Args)]
@@ -99,7 +101,7 @@ pub struct StopArgs {
 }
 
 #[derive(clap::Subcommand)]
-pub enum Keys {
+pub enum PersonKeyCommand {
     /// Register a key: on yourself by signing with it, or as an admin on anyone
     Add {
         /// Your key, private or in ssh-agent; with --person, a public key file
@@ -122,16 +124,13 @@ pub enum Keys {
 
 /// The named person, or else whoever is signed in.
 fn or_self(client: &Client, name: Option<PersonName>) -> Result<PersonName> {
-    let own = || {
-        client
-            .get::<Caller>(&["whoami"])?
-            .person
-            .context("you are using an API token; name a person")
-    };
-    name.map_or_else(own, Ok)
+    if let Some(name) = name {
+        return Ok(name);
+    }
+    client.get::<Caller>(&["whoami"])?.person.context("you are using an API token; name a person")
 }
 
-impl Command {
+impl PersonCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let change = |name: &PersonName, request: ChangePerson, done: &str| {
             let person = session.client()?.patch(&["people", name.as_str()], &request)?;
@@ -150,11 +149,11 @@ impl Command {
                 let new = session.client()?.post(&["invitations"], &request)?;
                 session.print(&new, |NewInvitation { invitation, token, urls, warnings }| {
                     say(token);
-                    warn(warnings);
+                    warnings.iter().for_each(warn);
+                    let Invitation { person, expires_at, .. } = invitation;
+                    let until = timestamp(*expires_at);
                     note(format!(
-                        "Send it to {} in private. Once, until {}, they can run:",
-                        invitation.person,
-                        instant(invitation.expires_at)
+                        "Send it to {person} in private. Once, until {until}, they can run:"
                     ));
                     note(format!(
                         "  keyvouch login {} --invitation-file FILE",
@@ -188,7 +187,7 @@ impl Command {
             Self::Resume { name } => change(
                 &name,
                 ChangePerson { suspended: Some(false), ..ChangePerson::default() },
-                "is active. What a suspension held works again on each node from its next sync, at once with the agent.",
+                "is active. Their keys work again on each node from its next sync, at once with the agent.",
             ),
             Self::Remove(stop) => stop.report(session, &stop.send(session, "remove")?, None),
             Self::Key(command) => command.run(session),
@@ -210,34 +209,27 @@ impl StopArgs {
         session.print(&reply, |_| {
             offboarding::print_remaining_access(revoked, receipt.as_ref(), self.dry_run)
         })?;
-        receipt.as_ref().map_or(Ok(()), receipt::complete)
+        receipt.as_ref().map_or(Ok(()), receipt::ensure_complete)
     }
 }
 
 fn describe(person: &Person) {
     table(Person::HEADER, [person.row()]);
-    if !person.keys.is_empty() {
-        let row = |key: &PersonKey| {
-            cells![
-                key.fingerprint,
-                key.public_key.algorithm(),
-                relative(Some(key.created_at)),
-                or_dash(&key.note)
-            ]
-        };
-        say("");
-        table(&["KEY", "TYPE", "ADDED", "NOTE"], person.keys.iter().map(row));
-    }
+    let row = |PersonKey { fingerprint, public_key, created_at, note, .. }: &PersonKey| {
+        cells![fingerprint, public_key.algorithm(), relative(*created_at), or_dash(note)]
+    };
+    titled_table("", &["KEY", "TYPE", "ADDED", "NOTE"], person.keys.iter().map(row));
 }
 
-impl Keys {
+impl PersonKeyCommand {
     fn run(self, session: &Session) -> Result<()> {
         let client = session.client()?;
         match self {
             Self::Add { key, person } => {
                 let (person, request) = match person {
                     Some(person) => {
-                        let KeyArgument::Line(line) = key_file::named(&key.to_string_lossy())?
+                        let KeyArgument::Line(line) =
+                            key_file::key_argument(&key.to_string_lossy())?
                         else {
                             bail!("give the public key's file")
                         };
@@ -256,9 +248,8 @@ impl Keys {
             Self::Remove { key, person, force } => {
                 let person = or_self(client, person)?;
                 let key = key_file::fingerprint(&key)?.to_string();
-                let request = client
-                    .request(reqwest::Method::DELETE, &["people", person.as_str(), "keys", &key]);
-                client.send::<()>(request.query(&Force { force: force.then_some(true) }))?;
+                let force = Force { force: force.then_some(true) };
+                client.delete(&["people", person.as_str(), "keys", &key], &force)?;
                 session.done(&format!(
                     "Removed {key} from {person}, with any grants of its own. It is not banned: if it was lost, revoke it."
                 ))
@@ -269,7 +260,7 @@ impl Keys {
 
 /// List and withdraw invitations. `keyvouch person invite` makes one
 #[derive(clap::Subcommand)]
-pub enum Invitations {
+pub enum InvitationCommand {
     /// List open invitations
     List,
     /// Show an invitation, without its secret
@@ -278,14 +269,10 @@ pub enum Invitations {
     Remove { id: String },
 }
 
-impl Invitations {
+impl InvitationCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
-            Self::List => session.list::<Invitation>(
-                &["invitations"],
-                &Paging::default(),
-                "No open invitations.",
-            ),
+            Self::List => session.list::<Invitation>(&["invitations"], &(), "No open invitations."),
             Self::Show { id } => session.show(&["invitations", &id]),
             Self::Remove { id } => {
                 session.remove(&["invitations", &id], &format!("Withdrew invitation {id}."))
@@ -307,6 +294,6 @@ impl Tabular for Invitation {
     const HEADER: &[&str] = &["ID", "PERSON", "EXPIRES", "MADE BY"];
 
     fn row(&self) -> Vec<String> {
-        cells![self.id, self.person, relative(Some(self.expires_at)), self.created_by]
+        cells![self.id, self.person, relative(self.expires_at), self.created_by]
     }
 }

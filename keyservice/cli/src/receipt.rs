@@ -1,4 +1,4 @@
-//! Following and showing a revocation's receipt.
+//! Waits for and prints a revocation's receipt.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -9,23 +9,24 @@ use keylist::Span;
 use keylist::head::NodeStatus;
 use keyvouch_api::revocations::{OtherKey, PendingNode, Receipt, Revocation};
 
-use crate::client::{Client, Refused};
-use crate::output::{count, instant, joined, note, or_dash, relative, say, table, word};
+use crate::client::{Client, ServiceError};
+use crate::output::{count, enum_name, joined, or_dash, say, table, titled_table, warn};
+use crate::time::{relative, timestamp};
 
-const REQUEST_TIME: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Nodes confirm a list before they report the connections that it ended.
 const CONNECTIONS_LAG: Duration = Duration::from_secs(3);
 
-/// The receipt once it is complete, or as it is at the timeout. An outage in between is waited out.
+/// Polls the receipt until it is complete or `timeout` passes, and keeps polling through an outage. An outage in between is waited out.
 pub fn wait(client: &Client, id: &str, timeout: Span) -> Result<Receipt> {
     let start = Instant::now();
     let mut deadline = start + Duration::from(timeout);
     let bar = ProgressBar::no_length()
         .with_style(ProgressStyle::with_template("{bar:30} {pos} of {len} nodes confirmed")?);
-    let (mut latest, mut is_out) = (None, false);
+    let mut latest = None;
+    let mut has_warned = false;
     loop {
-        let request = client.request(reqwest::Method::GET, &["revocations", id]);
-        match client.send::<Receipt>(request.timeout(REQUEST_TIME)) {
+        match client.within(REQUEST_TIMEOUT).get::<Receipt>(&["revocations", id]) {
             Ok(receipt) => {
                 bar.update(|state| {
                     state.set_len(receipt.nodes_total);
@@ -34,12 +35,13 @@ pub fn wait(client: &Client, id: &str, timeout: Span) -> Result<Receipt> {
                 if let Some(time) = time_left(&receipt) {
                     deadline = deadline.min(Instant::now() + time);
                 }
-                (latest, is_out) = (Some(receipt), false);
+                latest = Some(receipt);
+                has_warned = false;
             }
-            Err(error) if latest.is_none() && error.is::<Refused>() => return Err(error),
-            Err(error) if !is_out => {
-                bar.suspend(|| note(format!("warning: {error:#}")));
-                is_out = true;
+            Err(error) if latest.is_none() && error.is::<ServiceError>() => return Err(error),
+            Err(error) if !has_warned => {
+                bar.suspend(|| warn(error));
+                has_warned = true;
             }
             Err(_) => {}
         }
@@ -62,7 +64,8 @@ fn time_left(receipt: &Receipt) -> Option<Duration> {
     }
 }
 
-pub fn complete(receipt: &Receipt) -> Result<()> {
+/// Fails unless every node enforces the revocation and no other key opens the account.
+pub fn ensure_complete(receipt: &Receipt) -> Result<()> {
     ensure!(
         receipt.revocation.lifted_at.is_none(),
         "the revocation was lifted; to ban the key, revoke it again"
@@ -85,34 +88,25 @@ pub fn complete(receipt: &Receipt) -> Result<()> {
 pub fn print_other_keys(revocation: &Revocation, keys: &[OtherKey]) {
     let row = |key: &OtherKey| {
         let in_file = key.node.as_ref().map(|node| format!("{} on {node}", or_dash(&key.source)));
-        cells![
-            key.cluster,
-            key.fingerprint,
-            or_dash(&key.person),
-            in_file.unwrap_or_else(|| or_dash(&key.grant))
-        ]
+        let through = in_file.unwrap_or_else(|| or_dash(&key.grant));
+        cells![key.cluster, key.fingerprint, or_dash(&key.person), through]
     };
-    if !keys.is_empty() {
-        let (account, person) = (or_dash(&revocation.own_account), or_dash(&revocation.person));
-        say(format!("These keys also open the account {account}, and may be {person}'s:"));
-        table(&["CLUSTER", "KEY", "PERSON", "THROUGH"], keys.iter().map(row));
-    }
+    let account = or_dash(&revocation.own_account);
+    let person = or_dash(&revocation.person);
+    let title = format!("These keys also open the account {account}, and may be {person}'s:");
+    titled_table(&title, &["CLUSTER", "KEY", "PERSON", "THROUGH"], keys.iter().map(row));
 }
 
 pub fn print(receipt: &Receipt) {
     let Receipt { revocation, nodes_confirmed, nodes_total, pending, .. } = receipt;
-    if let Some(at) = revocation.lifted_at {
-        say(format!(
-            "Revocation {} was lifted at {}{}, and is no longer enforced.",
-            revocation.id,
-            instant(at),
-            revocation.lift_reason.as_ref().map(|why| format!(" ({why})")).unwrap_or_default()
-        ));
-        return;
+    let id = &revocation.id;
+    if let Some(at) = revocation.lifted_at.map(timestamp) {
+        let why =
+            revocation.lift_reason.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
+        return say(format!("Revocation {id} was lifted at {at}{why}, and is no longer enforced."));
     }
     say(format!(
-        "Revocation {}: confirmed by {nodes_confirmed} of {}.",
-        revocation.id,
+        "Revocation {id}: confirmed by {nodes_confirmed} of {}.",
         count(*nodes_total, "node")
     ));
     if receipt.partial {
@@ -141,22 +135,16 @@ pub fn print(receipt: &Receipt) {
     }
     let stray = "so a copy of the key in a key file there still works";
     if receipt.krl_unread > 0 {
-        say(format!(
-            "On {}, sshd does not read the KRL, {stray}.",
-            count(receipt.krl_unread, "node")
-        ));
+        let nodes = count(receipt.krl_unread, "node");
+        say(format!("On {nodes}, sshd does not read the KRL, {stray}."));
     }
     if receipt.krl_unknown > 0 {
-        say(format!(
-            "{} cannot tell whether sshd reads the KRL.",
-            count(receipt.krl_unknown, "node")
-        ));
+        let nodes = count(receipt.krl_unknown, "node");
+        say(format!("{nodes} cannot tell whether sshd reads the KRL."));
     }
     if !receipt.krl_not_covered.is_empty() {
-        say(format!(
-            "The full KRL of {} does not cover it, {stray}.",
-            joined(&receipt.krl_not_covered)
-        ));
+        let clusters = joined(&receipt.krl_not_covered);
+        say(format!("The full KRL of {clusters} does not cover it, {stray}."));
     }
     print_other_keys(revocation, &receipt.other_keys);
 }
@@ -164,15 +152,11 @@ pub fn print(receipt: &Receipt) {
 fn row(node: &PendingNode) -> Vec<String> {
     let name = match node.status {
         NodeStatus::Active => node.node.to_string(),
-        other => format!("{} ({})", node.node, word(other)),
+        other => format!("{} ({})", node.node, enum_name(other)),
     };
-    // Rounded up, since it is a promise.
+    // Round up, so that the key has stopped by the time that is shown.
     let stops_by = node.stops_by.map(|at| at + Duration::from_millis(999));
-    let stops_by = stops_by.map(|at| format!("{} ({})", instant(at), relative(Some(at))));
-    cells![
-        name,
-        node.cluster,
-        relative(node.last_seen),
-        stops_by.as_deref().unwrap_or("no deadline")
-    ]
+    let stops_by =
+        stops_by.map_or("no deadline".into(), |at| format!("{} ({})", timestamp(at), relative(at)));
+    cells![name, node.cluster, relative(node.last_seen), stops_by]
 }

@@ -2,16 +2,17 @@
 
 use anyhow::{Result, bail, ensure};
 use keylist::{Fingerprint, Name, Note, PersonName, Span, Time};
-use keyvouch_api::revocations as api;
 use keyvouch_api::revocations::{
-    Lift, Receipt, Revocation, RevocationFilter, RevocationKind, Revoked,
+    Lift, Receipt, Revocation, RevocationFilter, RevocationKind, Revoke, Revoked,
 };
 use serde_json::json;
 
 use crate::client::Client;
 use crate::key_file::KeyArgument;
-use crate::output::{Tabular, joined, note, or_dash, relative, say};
-use crate::{Session, key_file, offboarding, receipt};
+use crate::output::{Tabular, joined, note, or_dash, say};
+use crate::session::Session;
+use crate::time::{parse_time, relative};
+use crate::{key_file, offboarding, receipt};
 
 /// Ban a key or a person, until an admin lifts it
 #[derive(clap::Args)]
@@ -21,7 +22,7 @@ Examples:
   keyvouch revoke SHA256:W01lpry4WEGh5wiATPIo0i2eS2l9IOjPpJlsz4NzwtI --cluster prod
   keyvouch revoke --person ann --dry-run
   keyvouch revoke stolen.pub --with-made --since 6h --dry-run")]
-pub struct Revoke {
+pub struct RevokeCommand {
     /// A SHA256: fingerprint, a public key file, or `-` for standard input
     #[arg(value_name = "FINGERPRINT|FILE", required_unless_present = "person")]
     key: Option<String>,
@@ -44,7 +45,7 @@ pub struct Revoke {
     #[arg(long)]
     with_made: bool,
     /// Only what was made since this time, or this long ago
-    #[arg(long, value_name = "TIME", value_parser = crate::logins::parse_time, requires = "with_made")]
+    #[arg(long, value_name = "TIME", value_parser = parse_time, requires = "with_made")]
     since: Option<Time>,
     /// Say what would happen, and change nothing
     #[arg(long, conflicts_with = "wait")]
@@ -69,7 +70,7 @@ pub struct WaitArgs {
 Examples:
   keyvouch revocation show r_5f0c8e1a9b3d7246 --wait
   keyvouch revocation lift r_5f0c8e1a9b3d7246 --reason 'revoked by mistake'")]
-pub enum Command {
+pub enum RevocationCommand {
     /// List revocations
     List {
         /// Only those that hold in this cluster
@@ -95,18 +96,18 @@ pub enum Command {
     },
 }
 
-pub fn route(cluster: &Option<Name>) -> Vec<&str> {
+fn route(cluster: &Option<Name>) -> Vec<&str> {
     cluster.iter().flat_map(|name| ["clusters", name.as_str()]).chain(["revocations"]).collect()
 }
 
-impl Revoke {
+impl RevokeCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let request = self.request()?;
         self.check_seen(session, &request)?;
         let wait = self.waiting.timeout();
         let outcomes = session.for_each_service(wait, |client| {
             let revoked: Revoked = client.post(&route(&self.cluster), &request)?;
-            if !session.is_all_contexts() {
+            if !session.global.all_contexts {
                 session.if_table(|| self.describe(&revoked));
             }
             let receipt = self.waiting.wait_for_receipt(client, &revoked)?;
@@ -117,14 +118,14 @@ impl Revoke {
         let mut result = Ok(());
         for (context, client, (revoked, receipt)) in &outcomes.answers {
             session.if_table(|| {
-                if session.is_all_contexts() {
+                if session.global.all_contexts {
                     say(format!("[{context}]"));
                     self.describe(revoked);
                 }
                 offboarding::print_remaining_access(revoked, receipt.as_ref(), self.dry_run);
             });
             result = result.and(self.offer_to_take_back(client, &request, revoked));
-            result = result.and(receipt.as_ref().map_or(Ok(()), receipt::complete));
+            result = result.and(receipt.as_ref().map_or(Ok(()), receipt::ensure_complete));
             replies.push((context.clone(), offboarding::merged(&[json!(revoked), json!(receipt)])));
         }
         session.print_each(replies)?;
@@ -146,7 +147,7 @@ impl Revoke {
     fn offer_to_take_back(
         &self,
         client: &Client,
-        request: &api::Revoke,
+        request: &Revoke,
         revoked: &Revoked,
     ) -> Result<()> {
         let mut refused = revoked.not_taken_back.clone();
@@ -157,31 +158,31 @@ impl Revoke {
                 ),
                 Some(picked) if picked.is_empty() => {}
                 only => {
-                    let request = api::Revoke { with_made: Some(true), only, ..request.clone() };
+                    let request = Revoke { with_made: Some(true), only, ..request.clone() };
                     let again: Revoked = client.post(&route(&self.cluster), &request)?;
                     for made in &again.taken_back {
-                        note(format!("Took back {}.", offboarding::named(made)));
+                        note(format!("Took back {}.", offboarding::format_made(made)));
                     }
                     refused = again.not_taken_back;
                 }
             }
         }
-        let names = joined(refused.iter().map(offboarding::named));
+        let names = joined(refused.iter().map(offboarding::format_made));
         ensure!(refused.is_empty(), "you lack the role to take back {names}; ask an admin");
         Ok(())
     }
 
-    fn request(&self) -> Result<api::Revoke> {
-        let mut request = api::Revoke {
+    fn request(&self) -> Result<Revoke> {
+        let mut request = Revoke {
             person: self.person.clone(),
             reason: self.reason.clone(),
             force: Some(self.force),
             dry_run: Some(self.dry_run),
             with_made: self.with_made.then_some(true),
             since: self.since,
-            ..api::Revoke::default()
+            ..Revoke::default()
         };
-        match self.key.as_deref().map(key_file::named).transpose()? {
+        match self.key.as_deref().map(key_file::key_argument).transpose()? {
             Some(KeyArgument::Fingerprint(key)) => request.fingerprint = Some(key),
             Some(KeyArgument::Line(line)) => request.public_key = Some(line),
             None => {}
@@ -190,9 +191,9 @@ impl Revoke {
     }
 
     /// Refuses a fingerprint that no service has seen, so that a typo does not look like success.
-    fn check_seen(&self, session: &Session, request: &api::Revoke) -> Result<()> {
+    fn check_seen(&self, session: &Session, request: &Revoke) -> Result<()> {
         let Some(key) = request.fingerprint.filter(|_| !self.unseen) else { return Ok(()) };
-        let preview = api::Revoke {
+        let preview = Revoke {
             dry_run: Some(true),
             force: Some(true),
             with_made: None,
@@ -223,27 +224,23 @@ impl WaitArgs {
             .map(|timeout| receipt::wait(client, revoked.revocation.id.as_str(), timeout))
             .transpose()
     }
-
-    fn show(&self, session: &Session, id: &str) -> Result<()> {
-        let client = session.client()?;
-        let found: Receipt = if self.wait {
-            receipt::wait(client, id, self.timeout)?
-        } else {
-            client.get(&["revocations", id])?
-        };
-        session.print(&found, receipt::print)?;
-        if self.wait { receipt::complete(&found) } else { Ok(()) }
-    }
 }
 
-impl Command {
+impl RevocationCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::List { cluster, key } => {
                 let filter = RevocationFilter { fingerprint: key, ..RevocationFilter::default() };
                 session.list::<Revocation>(&route(&cluster), &filter, "No revocations.")
             }
-            Self::Show { id, waiting } => waiting.show(session, &id),
+            Self::Show { id, waiting } if waiting.wait => {
+                let receipt = receipt::wait(session.client()?, &id, waiting.timeout)?;
+                session.print(&receipt, receipt::print)?;
+                receipt::ensure_complete(&receipt)
+            }
+            Self::Show { id, .. } => {
+                session.print(&session.client()?.get(&["revocations", &id])?, receipt::print)
+            }
             Self::Lift { id, reason, keep_keys } => {
                 let request = Lift { reason, keep_keys: keep_keys.then_some(true) };
                 let lifted = session.client()?.post(&["revocations", &id, "lift"], &request)?;
@@ -265,22 +262,17 @@ impl Tabular for Revocation {
     const HEADER: &[&str] = &["ID", "KEY OR PERSON", "CLUSTER", "MADE", "STATE", "REASON"];
 
     fn row(&self) -> Vec<String> {
-        cells![
-            self.id,
-            self.fingerprint.map_or_else(|| or_dash(&self.person), |key| key.to_string()),
-            self.scope().map_or("(all)".into(), joined),
-            relative(Some(self.created_at)),
-            match (self.kind, self.lifted_at) {
-                (RevocationKind::Suspension, Some(_)) => "suspension ended",
-                (_, Some(_)) => "lifted",
-                (RevocationKind::Suspension, None) => "suspended",
-                (RevocationKind::Removal, None) => "removed",
-                (RevocationKind::Revocation, None)
-                    if self.person.is_some() && !self.binds_person =>
-                    "old keys only",
-                (RevocationKind::Revocation, None) => "in force",
-            },
-            or_dash(&self.reason),
-        ]
+        let bans_old_keys_only = self.person.is_some() && !self.binds_person;
+        let state = match (self.kind, self.lifted_at) {
+            (RevocationKind::Suspension, Some(_)) => "suspension ended",
+            (_, Some(_)) => "lifted",
+            (RevocationKind::Suspension, None) => "suspended",
+            (RevocationKind::Removal, None) => "removed",
+            (RevocationKind::Revocation, None) if bans_old_keys_only => "old keys only",
+            (RevocationKind::Revocation, None) => "in force",
+        };
+        let subject = self.fingerprint.map_or_else(|| or_dash(&self.person), |key| key.to_string());
+        let scope = self.scope().map_or("(all)".into(), joined);
+        cells![self.id, subject, scope, relative(self.created_at), state, or_dash(&self.reason)]
     }
 }

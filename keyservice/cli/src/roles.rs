@@ -2,12 +2,11 @@
 
 use anyhow::Result;
 use keylist::Name;
-use keyvouch_api::Paging;
 use keyvouch_api::roles::{AddRole, HeldRole, Role, RoleBinding};
 
-use crate::Session;
-use crate::grants::{Holder, holder};
+use crate::grants::{HolderArgs, holder};
 use crate::output::{Tabular, joined, say};
+use crate::session::Session;
 
 /// Give people, groups and bots roles in the service itself
 #[derive(clap::Subcommand)]
@@ -15,12 +14,12 @@ use crate::output::{Tabular, joined, say};
 Examples:
   keyvouch role add admin --person ann
   keyvouch role add operator --group sre --cluster prod")]
-pub enum Roles {
+pub enum RoleCommand {
     /// Give a person, a group or a bot a role
     Add {
         role: Role,
         #[command(flatten)]
-        holder: Holder,
+        holder: HolderArgs,
         /// [default: all clusters]
         #[arg(long)]
         cluster: Option<Name>,
@@ -45,25 +44,22 @@ pub fn scope(cluster: &Option<Name>) -> &str {
     cluster.as_ref().map_or("(all)", Name::as_str)
 }
 
-impl Roles {
+impl RoleCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
-            Self::Add { role, holder: Holder { person, group, bot }, cluster } => {
+            Self::Add { role, holder: HolderArgs { person, group, bot }, cluster } => {
                 let request = AddRole { person, group, bot, role, cluster };
                 let added = session.client()?.post(&["roles"], &request)?;
                 session.print(&added, |RoleBinding { id, person, group, bot, cluster, .. }| {
-                    let scope = cluster
-                        .as_ref()
-                        .map_or("all clusters".into(), |name| format!("cluster {name}"));
-                    say(format!(
-                        "Gave {} the role {role} in {scope} ({id}).",
-                        holder(person, group, bot)
-                    ));
+                    let holder = holder(person, group, bot);
+                    let scope =
+                        cluster.as_ref().map_or("all clusters".into(), |c| format!("cluster {c}"));
+                    say(format!("Gave {holder} the role {role} in {scope} ({id})."));
                 })
             }
             Self::List => session.list::<RoleBinding>(
                 &["roles"],
-                &Paging::default(),
+                &(),
                 "No roles. Give one: keyvouch role add admin --person NAME",
             ),
             Self::Show { id } => session.show(&["roles", &id]),

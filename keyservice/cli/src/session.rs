@@ -1,6 +1,7 @@
 //! The state that client commands share: the services to call, and the output format.
 
-use std::time::{Duration, Instant};
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use keylist::Span;
@@ -9,19 +10,16 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::client::{Client, Endpoint};
-use crate::contexts::Contexts;
-use crate::output::{Output, Tabular};
-use crate::{Global, connect, output};
+use crate::client::Client;
+use crate::config_file::ConfigFile;
+use crate::connect::GlobalArgs;
+use crate::output::{OutputFormat, Tabular};
+use crate::saved_contexts::Contexts;
+use crate::{connect, output};
 
 pub struct Session {
-    services: Services,
-    pub output: Output,
-}
-
-enum Services {
-    One(Box<Client>),
-    All { contexts: Vec<(String, Endpoint)>, deadline: Duration },
+    pub global: GlobalArgs,
+    client: OnceLock<Client>,
 }
 
 /// Each service's answer or error, with the name of its context.
@@ -43,31 +41,21 @@ impl<T> ContextResults<T> {
 }
 
 impl Session {
-    pub(crate) fn open(global: &Global) -> Result<Self> {
-        let services = if global.all_contexts {
-            let contexts = Contexts::load()?.all();
-            ensure!(
-                !contexts.is_empty(),
-                "there are no contexts; run `keyvouch context add` or `keyvouch login`"
-            );
-            Services::All { contexts, deadline: global.deadline.into() }
-        } else {
-            Services::One(Client::new(&connect::endpoint(global)?)?.into())
-        };
-        Ok(Self { services, output: global.output })
+    pub fn new(global: GlobalArgs) -> Self {
+        Self { global, client: OnceLock::new() }
     }
 
+    /// The client of the one service that the command is for. The first call finds that service.
     pub fn client(&self) -> Result<&Client> {
-        match &self.services {
-            Services::One(client) => Ok(client),
-            Services::All { .. } => {
-                Err(anyhow!("only listings and `revoke` take --all-contexts; use --context"))
-            }
+        ensure!(
+            !self.global.all_contexts,
+            "only listings and `revoke` take --all-contexts; use --context"
+        );
+        if let Some(client) = self.client.get() {
+            return Ok(client);
         }
-    }
-
-    pub fn is_all_contexts(&self) -> bool {
-        matches!(self.services, Services::All { .. })
+        let client = Client::new(&connect::endpoint(&self.global)?)?;
+        Ok(self.client.get_or_init(|| client))
     }
 
     /// Runs `work` against every service in parallel, within `--deadline` plus `extra`.
@@ -76,47 +64,42 @@ impl Session {
         extra: Option<Span>,
         work: impl Fn(&Client) -> Result<T> + Sync,
     ) -> Result<ContextResults<T>> {
-        let extra = extra.map(Duration::from).unwrap_or_default();
-        let (contexts, deadline) = match &self.services {
-            Services::All { contexts, deadline } => (contexts, Instant::now() + *deadline + extra),
-            Services::One(client) => {
-                let answers = vec![(String::new(), Client::clone(client), work(client)?)];
-                return Ok(ContextResults { answers, failures: Vec::new() });
-            }
-        };
+        let mut results = ContextResults { answers: Vec::new(), failures: Vec::new() };
+        if !self.global.all_contexts {
+            let client = self.client()?;
+            results.answers.push((String::new(), client.clone(), work(client)?));
+            return Ok(results);
+        }
+        let contexts = Contexts::load()?.contexts;
+        ensure!(
+            !contexts.is_empty(),
+            "there are no contexts; run `keyvouch context add` or `keyvouch login`"
+        );
+        let timeout =
+            Duration::from(self.global.deadline) + extra.map_or(Duration::ZERO, Into::into);
         let ask = |endpoint| {
-            let mut client = Client::new(endpoint)?;
-            client.deadline = Some(deadline);
-            let answer = work(&client)?;
-            client.deadline = None;
-            anyhow::Ok((client, answer))
+            let client = Client::new(endpoint)?;
+            work(&client.within(timeout)).map(|answer| (client, answer))
         };
-        let mut outcomes = ContextResults { answers: Vec::new(), failures: Vec::new() };
         std::thread::scope(|scope| {
-            let threads: Vec<_> = contexts
-                .iter()
-                .map(|(name, endpoint)| (name.clone(), scope.spawn(|| ask(endpoint))))
-                .collect();
-            for (name, thread) in threads {
-                match thread
-                    .join()
-                    .unwrap_or_else(|_| Err(anyhow!("the request stopped unexpectedly")))
-                {
-                    Ok((client, answer)) => outcomes.answers.push((name, client, answer)),
-                    Err(error) => outcomes.failures.push((name, error)),
+            let threads = Vec::from_iter(contexts.values().map(|saved| scope.spawn(|| ask(saved))));
+            for (name, thread) in contexts.keys().map(ToString::to_string).zip(threads) {
+                match thread.join().unwrap_or_else(|_| Err(anyhow!("the request panicked"))) {
+                    Ok((client, answer)) => results.answers.push((name, client, answer)),
+                    Err(error) => results.failures.push((name, error)),
                 }
             }
         });
-        Ok(outcomes)
+        Ok(results)
     }
 
     /// Prints a reply as JSON or CSV, or calls `text` if the output format is `table`.
     pub fn print<T: Serialize>(&self, reply: &T, text: impl FnOnce(&T)) -> Result<()> {
-        match self.output {
-            Output::Table => text(reply),
-            Output::Json => output::json(reply)?,
-            Output::Jsonl => output::json_line(reply)?,
-            Output::Csv => output::csv(&[json!(reply)]),
+        match self.global.output {
+            OutputFormat::Table => text(reply),
+            OutputFormat::Json => output::json(reply)?,
+            OutputFormat::Jsonl => output::json_line(reply)?,
+            OutputFormat::Csv => output::csv(&[json!(reply)]),
         }
         Ok(())
     }
@@ -124,7 +107,7 @@ impl Session {
     /// Prints the one service's reply, or a listing of all replies. It prints nothing for `table`.
     pub fn print_each(&self, replies: Vec<(String, Value)>) -> Result<()> {
         match &replies[..] {
-            [(_, only)] if !self.is_all_contexts() => self.print(only, |_| ()),
+            [(_, only)] if !self.global.all_contexts => self.print(only, |_| ()),
             _ => self.print_data(&replies, None),
         }
     }
@@ -138,7 +121,17 @@ impl Session {
             item: &'a T,
         }
         let items: Vec<_> = items.iter().map(|(context, item)| Item { context, item }).collect();
-        output::listing(self.output, &Listing { items, next })
+        output::listing(self.global.output, &Listing { items, next })
+    }
+
+    /// Prints items that are already in memory. An empty table is replaced by the hint `empty`.
+    pub fn print_list<T: Tabular + Serialize>(&self, items: Vec<T>, empty: &str) -> Result<()> {
+        match self.global.output {
+            OutputFormat::Table if items.is_empty() => output::note(empty),
+            OutputFormat::Table => output::table(T::HEADER, items.iter().map(T::row)),
+            format => output::listing(format, &Listing { items, next: None })?,
+        }
+        Ok(())
     }
 
     /// Fetches one resource and prints its fields.
@@ -146,41 +139,30 @@ impl Session {
         self.print(&self.client()?.get::<Value>(path)?, output::fields)
     }
 
-    /// Fetches and prints a whole listing. If there are no items, it prints the hint `empty`.
+    /// Fetches and prints a listing. If there are no items, it prints the hint `empty`.
     pub fn list<T: Tabular + Serialize + DeserializeOwned + Send>(
         &self,
         path: &[&str],
         filter: &(impl Serialize + Sync),
         empty: &str,
     ) -> Result<()> {
-        self.list_up_to::<T>(path, filter, usize::MAX, empty)
-    }
-
-    pub fn list_up_to<T: Tabular + Serialize + DeserializeOwned + Send>(
-        &self,
-        path: &[&str],
-        filter: &(impl Serialize + Sync),
-        max_items: usize,
-        empty: &str,
-    ) -> Result<()> {
         // Only JSON Lines can be printed page by page, without holding all items in memory.
-        if self.output == Output::Jsonl && !self.is_all_contexts() {
+        if self.global.output == OutputFormat::Jsonl && !self.global.all_contexts {
             let print = |page: Vec<T>| {
                 page.iter().try_for_each(output::json_line).map(|()| !output::has_failed())
             };
-            return self.client()?.pages(path, filter, max_items, print).map(drop);
+            return self.client()?.pages(path, filter, print).map(drop);
         }
-        let mut outcomes =
-            self.for_each_service(None, |client| client.list::<T>(path, filter, max_items))?;
+        let mut results = self.for_each_service(None, |client| client.list::<T>(path, filter))?;
         let mut items = Vec::new();
         let mut next = None;
-        for (context, _, listing) in outcomes.answers.drain(..) {
+        for (context, _, listing) in results.answers.drain(..) {
             items.extend(listing.items.into_iter().map(|item| (context.clone(), item)));
-            next = listing.next.filter(|_| !self.is_all_contexts());
+            next = listing.next.filter(|_| !self.global.all_contexts);
         }
         self.print_data(&items, next)?;
         self.if_table(|| {
-            let skipped = usize::from(!self.is_all_contexts());
+            let skipped = usize::from(!self.global.all_contexts);
             let row = |(context, item): &(String, T)| {
                 [vec![context.clone()], item.row()].concat().split_off(skipped)
             };
@@ -190,12 +172,12 @@ impl Session {
                 _ => output::table(&header[skipped..], items.iter().map(row)),
             }
         });
-        outcomes.ensure_all_succeeded()
+        results.ensure_all_succeeded()
     }
 
     /// Deletes the resource at `path`, and prints the message `done`.
     pub fn remove(&self, path: &[&str], done: &str) -> Result<()> {
-        self.client()?.delete(path)?;
+        self.client()?.delete(path, &())?;
         self.done(done)
     }
 
@@ -207,7 +189,7 @@ impl Session {
 
     /// Calls `print` only if the output format is `table`, to keep prose out of JSON and CSV.
     pub fn if_table(&self, print: impl FnOnce()) {
-        if self.output == Output::Table {
+        if self.global.output == OutputFormat::Table {
             print();
         }
     }

@@ -4,18 +4,22 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use keylist::{Name, Span};
-use keyvouch_api::Paging;
 use keyvouch_api::sign_ins::{
     Caller, NewSignIn, REGISTER, SIGN_IN, SignIn, SignedIn, read_invitation,
 };
 
 use crate::authority::fetch_pinned_ca;
-use crate::client::{Client, Endpoint, status_of};
-use crate::contexts::{Contexts, TrustArgs};
+use crate::client::{Client, Endpoint, parse_url, status_of};
+use crate::config_file::ConfigFile;
+use crate::connect::GlobalArgs;
+use crate::contexts::TrustArgs;
 use crate::key_file::read_trimmed;
-use crate::output::{Output, Tabular, instant, joined, relative, say};
+use crate::output;
+use crate::output::{OutputFormat, Tabular, joined};
+use crate::saved_contexts::Contexts;
+use crate::session::Session;
 use crate::signer::Signer;
-use crate::{Global, Session, output};
+use crate::time::{relative, timestamp};
 
 /// Sign in with your SSH key, and save the service as a context
 #[derive(clap::Args)]
@@ -24,7 +28,7 @@ Examples:
   keyvouch login https://keys.example.com:7422 --invitation-file invitation.txt
   keyvouch login
   keyvouch login https://keys.example.com:7422 --pin 5f0c...7246 -i ~/.ssh/id_ed25519_sk")]
-pub struct Login {
+pub struct LoginCommand {
     /// The service [default: the current context's]
     url: Option<String>,
     /// The key to sign with [default: those of ssh-agent and ~/.ssh, in turn]
@@ -43,30 +47,27 @@ pub struct Login {
     trust: TrustArgs,
 }
 
-impl Login {
-    pub(crate) fn run(mut self, global: &Global) -> Result<()> {
+impl LoginCommand {
+    pub fn run(mut self, session: &Session) -> Result<()> {
         self.invitation =
             self.invitation_file.as_ref().map(read_trimmed).transpose()?.or(self.invitation);
-        let (name, mut endpoint) = self.endpoint(global)?;
+        let (name, mut endpoint) = self.endpoint(&session.global)?;
         let new = self.sign_in(&Client::new(&endpoint)?)?;
-        (endpoint.token, endpoint.key) = (new.token, Some(new.sign_in.fingerprint));
-        Contexts::update(|contexts| {
-            contexts.put(&name, endpoint, true);
-            Ok(())
-        })?;
+        endpoint.token = new.token;
+        endpoint.key = Some(new.sign_in.fingerprint);
+        Contexts::save(&name, endpoint, true)?;
         let SignedIn { person, fingerprint, expires_at, .. } = &new.sign_in;
-        if global.output != Output::Table {
+        if session.global.output != OutputFormat::Table {
             return output::json(&new.sign_in);
         }
-        say(format!(
-            "Signed in as {person} with {fingerprint}, until {} (context {name}).",
-            instant(*expires_at)
-        ));
-        Ok(())
+        let until = timestamp(*expires_at);
+        session.done(&format!(
+            "Signed in as {person} with {fingerprint}, until {until} (context {name})."
+        ))
     }
 
     /// Returns the context name to save the sign-in under, and the endpoint, which has no token yet.
-    fn endpoint(&self, global: &Global) -> Result<(Name, Endpoint)> {
+    fn endpoint(&self, global: &GlobalArgs) -> Result<(Name, Endpoint)> {
         let contexts = Contexts::load()?;
         let url = self.url.as_deref().map(|url| url.trim_end_matches('/'));
         let name = global.context.clone().or_else(|| contexts.name_for(url));
@@ -74,10 +75,8 @@ impl Login {
             .as_ref()
             .and_then(|name| contexts.get(name).ok())
             .filter(|saved| url.is_none_or(|url| url == saved.url));
-        let url = url
-            .or(saved.map(|saved| saved.url.as_str()))
-            .context("give the service's URL")?
-            .to_owned();
+        let url = url.or(saved.map(|saved| saved.url.as_str()));
+        let url = url.context("give the service's URL")?.to_owned();
         let pins =
             self.invitation.as_deref().map(read_invitation).transpose()?.map(|token| token.pin.tls);
         let ca = match pins.filter(|pins| !pins.is_empty()) {
@@ -115,13 +114,8 @@ impl Login {
 
 /// Names a new context after the URL's host, and adds the port if that name is taken.
 fn new_name(contexts: &Contexts, url: &str) -> Result<Name> {
-    let url = url::Url::parse(url)
-        .ok()
-        .with_context(|| format!("{url} is not a URL; write https://HOST:PORT"))?;
-    let host = url.domain().map_or_else(
-        || url.host_str().unwrap_or_default().replace(['[', ']', ':'], ""),
-        Into::into,
-    );
+    let url = parse_url(url)?;
+    let host = url.host_str().unwrap_or_default().replace(['[', ']', ':'], "");
     let names = [host.clone(), format!("{host}-{}", url.port().unwrap_or(443))];
     let free =
         names.iter().filter_map(|name| name.parse().ok()).find(|name| contexts.get(name).is_err());
@@ -138,7 +132,7 @@ pub fn log_out(session: &Session) -> Result<()> {
 
 /// List and end sign-ins: your own, or as an admin anyone's
 #[derive(clap::Subcommand)]
-pub enum SignIns {
+pub enum SignInCommand {
     /// List live sign-ins
     List,
     /// Show a sign-in, without its token
@@ -147,12 +141,10 @@ pub enum SignIns {
     Remove { id: String },
 }
 
-impl SignIns {
+impl SignInCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
-            Self::List => {
-                session.list::<SignedIn>(&["sign-ins"], &Paging::default(), "No sign-ins.")
-            }
+            Self::List => session.list::<SignedIn>(&["sign-ins"], &(), "No sign-ins."),
             Self::Show { id } => session.show(&["sign-ins", &id]),
             Self::Remove { id } => {
                 session.remove(&["sign-ins", &id], &format!("Ended sign-in {id}."))
@@ -169,8 +161,8 @@ impl Tabular for SignedIn {
             self.id,
             self.person,
             self.fingerprint,
-            relative(Some(self.created_at)),
-            relative(Some(self.expires_at))
+            relative(self.created_at),
+            relative(self.expires_at)
         ]
     }
 }

@@ -17,13 +17,13 @@ const DEFAULT_KEY_FILES: [&str; 5] =
     ["id_ed25519", "id_ed25519_sk", "id_ecdsa", "id_ecdsa_sk", "id_rsa"];
 
 pub struct Signer {
-    source: Source,
+    source: KeySource,
     /// This is `None` for a private key with no `.pub` file beside it.
     pub fingerprint: Option<Fingerprint>,
     pub comment: Option<Note>,
 }
 
-enum Source {
+enum KeySource {
     /// A private key file, or a public key file whose private key is beside it or in ssh-agent.
     File(PathBuf),
     /// A key in ssh-agent, as its public key line.
@@ -37,12 +37,11 @@ impl Signer {
             ensure!(path.exists(), "there is no {}; give -i a key file", path.display());
             return Ok(vec![Self::file(path)]);
         }
-        let listed = Command::new("ssh-add").arg("-L").stdin(Stdio::null()).output();
-        let listed =
-            String::from_utf8_lossy(&listed.map(|output| output.stdout).unwrap_or_default())
-                .into_owned();
+        let agent = Command::new("ssh-add").arg("-L").stdin(Stdio::null()).output();
+        let stdout = agent.map(|output| output.stdout).unwrap_or_default();
+        let listed = String::from_utf8_lossy(&stdout);
         let mut found: Vec<_> =
-            listed.lines().map(|line| Self::new(Source::Agent(line.into()), line)).collect();
+            listed.lines().map(|line| Self::new(KeySource::Agent(line.into()), line)).collect();
         found.retain(|signer| signer.fingerprint.is_some());
         let folder = std::env::home_dir().unwrap_or_default().join(".ssh");
         for path in DEFAULT_KEY_FILES.map(|name| folder.join(name)).iter().filter(|p| p.exists()) {
@@ -61,14 +60,13 @@ impl Signer {
 
     fn file(path: &Path) -> Self {
         let public = std::fs::read_to_string(public_key_path(path)).unwrap_or_default();
-        Self::new(Source::File(path.to_owned()), &public)
+        Self::new(KeySource::File(path.to_owned()), &public)
     }
 
-    fn new(source: Source, public: &str) -> Self {
+    fn new(source: KeySource, public: &str) -> Self {
         let line = Line::parse(public).ok().filter(|line| line.key().is_ok());
-        let comment = line
-            .as_ref()
-            .and_then(|line| line.comment.parse().ok().filter(|_| !line.comment.is_empty()));
+        let comment = line.as_ref().map(|line| line.comment).filter(|text| !text.is_empty());
+        let comment = comment.and_then(|text| text.parse().ok());
         Self { source, fingerprint: line.map(|line| line.offer.fingerprint()), comment }
     }
 
@@ -78,8 +76,8 @@ impl Signer {
         let audience = client.audience();
         let mut public = NamedTempFile::new()?;
         let path = match &self.source {
-            Source::File(path) => path.as_path(),
-            Source::Agent(line) => writeln!(public, "{line}").map(|()| public.path())?,
+            KeySource::File(path) => path.as_path(),
+            KeySource::Agent(line) => writeln!(public, "{line}").map(|()| public.path())?,
         };
         // Sign a file, because ssh-keygen asks for a passphrase only if stdin is the terminal.
         let folder = tempfile::tempdir()?;
@@ -104,8 +102,8 @@ impl Signer {
 impl std::fmt::Display for Signer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match (&self.source, self.fingerprint) {
-            (Source::File(path), _) => write!(f, "{}", path.display()),
-            (Source::Agent(_), key) => write!(f, "the agent's {}", crate::output::or_dash(&key)),
+            (KeySource::File(path), _) => write!(f, "{}", path.display()),
+            (KeySource::Agent(_), key) => write!(f, "the agent's {}", crate::output::or_dash(&key)),
         }
     }
 }

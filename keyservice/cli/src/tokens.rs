@@ -2,17 +2,22 @@
 
 use anyhow::Result;
 use keylist::{Name, Span};
-use keyvouch_api::Paging;
 use keyvouch_api::bots::GiveToBot;
+use keyvouch_api::revocations::Made;
 use keyvouch_api::roles::{
     CreateToken, NewToken, Role, RotateToken, RotatedToken, Token, TokenAndMade,
 };
+use keyvouch_data_dir::DataDir;
 use serde_json::json;
 
-use crate::offboarding::{named, print_made};
-use crate::output::{Tabular, count, fields, note, or_dash, relative, say};
+use crate::offboarding::{format_made, print_made};
+use crate::output::{Tabular, count, fields, joined, note, or_dash, say};
 use crate::roles::{format_roles, scope};
-use crate::{Global, Session};
+use crate::session::Session;
+use crate::time::relative;
+
+/// Replaces a data directory's admin token, and returns the credentials that ended with it.
+pub type ResetAdmin = fn(&DataDir) -> Result<Vec<Made>>;
 
 /// Make API tokens: your own, which end with you, or a bot's
 #[derive(clap::Subcommand)]
@@ -22,7 +27,7 @@ Examples:
   keyvouch token create script --role viewer --cluster staging --ttl 7d
   keyvouch token rotate t_5f0c8e1a9b3d7246 > ci.token
   keyvouch token reset-admin --data-dir /var/lib/keyvouch-server")]
-pub enum Command {
+pub enum TokenCommand {
     /// Make a token, and print it alone on stdout
     Create {
         name: Name,
@@ -62,18 +67,15 @@ pub enum Command {
     ResetAdmin,
 }
 
-impl Command {
-    pub(crate) fn run(self, global: &Global, reset_admin: crate::ResetAdmin) -> Result<()> {
-        let session = || Session::open(global);
+impl TokenCommand {
+    pub fn run(self, session: &Session, reset_admin: ResetAdmin) -> Result<()> {
         match self {
             Self::Create { name, role, cluster, bot, ttl } => {
-                let session = session()?;
                 let request = CreateToken { name, role, bot, cluster, ttl };
                 session.print(&session.client()?.post(&["tokens"], &request)?, show_secret)
             }
-            Self::List => session()?.list::<Token>(&["tokens"], &Paging::default(), "No tokens."),
+            Self::List => session.list::<Token>(&["tokens"], &(), "No tokens."),
             Self::Show { id } => {
-                let session = session()?;
                 let token = session.client()?.get(&["tokens", &id])?;
                 session.print(&token, |TokenAndMade { details, made }| {
                     fields(&json!(details));
@@ -81,7 +83,6 @@ impl Command {
                 })
             }
             Self::Set { id, bot } => {
-                let session = session()?;
                 let token =
                     session.client()?.patch(&["tokens", &id], &GiveToBot { bot: bot.clone() })?;
                 note(format!(
@@ -95,30 +96,27 @@ impl Command {
                 })
             }
             Self::Rotate { id, keep_made } => {
-                let session = session()?;
                 let request = RotateToken { keep_made: Some(keep_made) };
                 let rotated = session.client()?.post(&["tokens", &id, "rotate"], &request)?;
                 session.print(&rotated, |RotatedToken { new, ended }| {
                     show_secret(new);
                     if !ended.is_empty() {
-                        let names = crate::output::joined(ended.iter().map(named));
-                        note(format!(
-                            "The old secret made {}, now ended: {names}.",
-                            count(ended.len(), "credential")
-                        ));
+                        let names = joined(ended.iter().map(format_made));
+                        let credentials = count(ended.len(), "credential");
+                        note(format!("The old secret made {credentials}, now ended: {names}."));
                     }
                 })
             }
             Self::Remove { id } => {
-                let session = session()?;
                 let TokenAndMade { made, .. } = session.client()?.get(&["tokens", &id])?;
                 session.remove(&["tokens", &id], &format!("Ended token {id}."))?;
                 session.if_table(|| print_made("It made these, which have ended with it:", &made));
                 Ok(())
             }
             Self::ResetAdmin => {
-                let (file, ended) = reset_admin(&global.data_dir()?)?;
-                say(format!("The new admin token is in {}.", file.display()));
+                let dir = session.global.data_dir()?;
+                let ended = reset_admin(&dir)?;
+                say(format!("The new admin token is in {}.", dir.admin_token().display()));
                 print_made("The old one made these, which have ended with it:", &ended);
                 Ok(())
             }
@@ -128,11 +126,8 @@ impl Command {
 
 fn show_secret(NewToken { details, token }: &NewToken) {
     say(token);
-    note(format!(
-        "That is token {}, shown this once. It expires: {}.",
-        details.id,
-        relative(details.expires_at)
-    ));
+    let expiry = relative(details.expires_at);
+    note(format!("That is token {}, shown this once. It expires: {expiry}.", details.id));
 }
 
 impl Tabular for Token {
@@ -144,6 +139,11 @@ impl Tabular for Token {
             (None, None) if self.stopped.is_none() => "(the host)".into(),
             (bot, person) => crate::grants::holder(person, &None, bot),
         };
+        let holds = match &self.stopped {
+            Some(why) => format!("stopped: {why}"),
+            None if self.holds.is_empty() => "no role".into(),
+            None => format_roles(&self.holds),
+        };
         cells![
             self.id,
             self.name,
@@ -152,10 +152,7 @@ impl Tabular for Token {
             relative(self.expires_at),
             self.created_by,
             owner,
-            self.stopped.as_ref().map_or_else(
-                || if self.holds.is_empty() { "no role".into() } else { format_roles(&self.holds) },
-                |why| format!("stopped: {why}")
-            ),
+            holds,
         ]
     }
 }

@@ -40,7 +40,7 @@ impl DataDir {
         if let Some(path) = given {
             return Ok(Self(path.to_owned()));
         }
-        let own = user_dir("XDG_DATA_HOME", ".local/share").map(Self);
+        let own = user_dirs().get_data_home().map(Self);
         let packaged = Self(PACKAGED.into());
         if packaged.keyring().exists() && !own.as_ref().is_some_and(|own| own.keyring().exists()) {
             return Ok(packaged);
@@ -63,6 +63,10 @@ impl DataDir {
 
     pub fn ca_certificate(&self) -> PathBuf {
         self.0.join("ca.pem")
+    }
+
+    pub fn save_ca_certificate(&self, pem: &str) -> Result<()> {
+        write_file(&self.ca_certificate(), pem, 0o644)
     }
 
     pub fn admin_token(&self) -> PathBuf {
@@ -92,10 +96,8 @@ impl DataDir {
     }
 
     pub fn read_admin_token(&self) -> Option<String> {
-        fs::read_to_string(self.admin_token())
-            .ok()
-            .map(|token| token.trim().to_owned())
-            .filter(|token| !token.is_empty())
+        let token = fs::read_to_string(self.admin_token()).ok()?;
+        Some(token.trim().to_owned()).filter(|token| !token.is_empty())
     }
 
     /// The database that the service last used with this directory.
@@ -121,11 +123,7 @@ impl DataDir {
     /// the returned file is dropped.
     pub fn create_and_lock(&self, location: &Location) -> Result<Option<File>> {
         let cannot = || format!("cannot use {}; choose another --data-dir", self.0.display());
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(self.0.join("keys"))
-            .with_context(cannot)?;
+        create_private_dir(&self.0.join("keys")).with_context(cannot)?;
         let Location::Sqlite(database) = location else { return Ok(None) };
         let lock = File::open(&self.0).with_context(cannot)?;
         match lock.try_lock() {
@@ -152,10 +150,14 @@ impl DataDir {
     }
 }
 
-/// keyvouch's folder in one of the user's XDG base directories.
-pub fn user_dir(variable: &str, default: &str) -> Option<PathBuf> {
-    let set = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(set.or_else(|| Some(std::env::home_dir()?.join(default)))?.join("keyvouch"))
+/// keyvouch's folders in the user's XDG base directories.
+pub fn user_dirs() -> xdg::BaseDirectories {
+    xdg::BaseDirectories::with_prefix("keyvouch")
+}
+
+/// Creates a directory and its parents, readable only by their owner, unless they exist.
+pub fn create_private_dir(path: &Path) -> std::io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
 /// Replaces a file atomically and durably, keeping its owner. Does nothing if the text is the same.

@@ -3,27 +3,28 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use keyvouch_cli::output::say;
 use keyvouch_core::clock::now;
 use keyvouch_core::signing::keyring::{Keyring, RootKey};
 use keyvouch_data_dir::{DataDir, Location};
 
-use super::backup_file::{FORMAT, Header};
-use super::{Database, backup_file, block_on, existing_keyring, existing_store};
+use super::backup_file::{self, BackupHeader, FORMAT};
+use super::database::{DatabaseArgs, block_on, existing_keyring, existing_store};
 
 /// Write the database and the keys to one file. The service may be running
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   keyvouch backup --data-dir /var/lib/keyvouch-server keyvouch.backup")]
-pub struct Backup {
+pub struct BackupCommand {
     /// A new file, or an earlier backup to replace
     file: PathBuf,
     #[command(flatten)]
-    database: Database,
+    database: DatabaseArgs,
 }
 
-impl Backup {
-    pub fn run(self, dir: &DataDir) -> Result<Vec<String>> {
+impl BackupCommand {
+    pub fn run(self, dir: &DataDir) -> Result<()> {
         let keyring = existing_keyring(dir)?;
         let root = RootKey::load(&keyring, &dir.root_key()).ok();
         ensure!(
@@ -35,16 +36,16 @@ impl Backup {
     }
 }
 
-/// Backs up the database together with these keys. Returns the lines to print.
+/// Backs up the database together with these keys.
 pub fn write(
     file: &Path,
     dir: &DataDir,
     location: &Location,
     keyring: &Keyring,
     root: Option<&RootKey>,
-) -> Result<Vec<String>> {
+) -> Result<()> {
     let name = file.display();
-    let earlier = file.is_file().then(|| backup_file::Reader::open(file).ok()).flatten();
+    let earlier = file.is_file().then(|| backup_file::BackupReader::open(file).ok()).flatten();
     let earlier = earlier.map(|(header, _)| header);
     let earlier = earlier.filter(|header| header.keyring.first_root == keyring.first_root);
     let is_other_file =
@@ -56,8 +57,13 @@ pub fn write(
     block_on(async {
         let store = existing_store(location, keyring).await?;
         let mut snapshot = store.snapshot().await?;
-        super::ensure_keys_current(&mut snapshot, keyring).await?;
-        let header = Header {
+        let is_current =
+            snapshot.newest_keys().await?.is_none_or(|newest| newest <= keyring.rank());
+        ensure!(
+            is_current,
+            "another replica has newer keys; copy its keys/keyring.json here first"
+        );
+        let header = BackupHeader {
             keyvouch_backup: FORMAT,
             made_at: now(),
             database_version: snapshot.version().await?,
@@ -83,12 +89,11 @@ pub fn write(
         store.close().await;
         Ok(())
     })?;
-    let mut notes = vec![format!(
+    say(format!(
         "Wrote {name} (mode 0600). It holds the service's private keys and admin token: whoever reads it can log in to every node."
-    )];
-    notes.extend(
-        root.is_none()
-            .then(|| "It lacks the root key, which is offline. A restore needs that too.".into()),
-    );
-    Ok(notes)
+    ));
+    if root.is_none() {
+        say("It lacks the root key, which is offline. A restore needs that too.");
+    }
+    Ok(())
 }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub struct Header {
+pub struct BackupHeader {
     pub keyvouch_backup: u32,
     pub made_at: Time,
     pub database_version: u64,
@@ -30,12 +30,12 @@ pub struct Header {
 }
 
 #[derive(Serialize, Deserialize)]
-struct End {
+struct Trailer {
     end: Digest,
 }
 
 /// Writes the backup atomically, readable only by its owner.
-pub async fn write(path: &Path, header: &Header, snapshot: &mut Db) -> Result<()> {
+pub async fn write(path: &Path, header: &BackupHeader, snapshot: &mut Db) -> Result<()> {
     let mut options = atomic_write_file::OpenOptions::new();
     let mut file = BufWriter::new(options.preserve_mode(false).mode(0o600).open(path)?);
     let mut hash = Digest::default();
@@ -45,22 +45,21 @@ pub async fn write(path: &Path, header: &Header, snapshot: &mut Db) -> Result<()
     };
     line(serde_json::to_string(header)?)?;
     snapshot.dump(header.database_version, |chunk| line(serde_json::to_string(chunk)?)).await?;
-    writeln!(file, "{}", serde_json::to_string(&End { end: hash })?)?;
+    writeln!(file, "{}", serde_json::to_string(&Trailer { end: hash })?)?;
     Ok(file.into_inner().map_err(|error| error.into_error())?.commit()?)
 }
 
-pub struct Reader {
+pub struct BackupReader {
     lines: std::io::Lines<BufReader<File>>,
     hash: Digest,
 }
 
-impl Reader {
-    pub fn open(path: &Path) -> Result<(Header, Self)> {
+impl BackupReader {
+    pub fn open(path: &Path) -> Result<(BackupHeader, Self)> {
         let mut lines = BufReader::new(File::open(path)?).lines();
         let first = lines.next().and_then(Result::ok).unwrap_or_default();
-        let format = serde_json::from_str::<serde_json::Value>(&first)
-            .ok()
-            .and_then(|header| header["keyvouch_backup"].as_u64());
+        let untyped: serde_json::Value = serde_json::from_str(&first).unwrap_or_default();
+        let format = untyped["keyvouch_backup"].as_u64();
         let format = format.context("it is not a file that `keyvouch backup` wrote")?;
         ensure!(
             format == u64::from(FORMAT),
@@ -80,8 +79,8 @@ impl Reader {
             return Ok(Some(chunk));
         }
         match serde_json::from_str(&line) {
-            Ok(End { end }) if end == self.hash => Ok(None),
-            _ => bail!("it is cut short or damaged; use another backup"),
+            Ok(Trailer { end }) if end == self.hash => Ok(None),
+            _ => bail!("it is truncated or damaged; use another backup"),
         }
     }
 }

@@ -1,24 +1,25 @@
-//! `keyvouch init`: sets up a service, for replicas that are given its keys and have no lasting disk.
+//! `keyvouch init`: sets up a service whose replicas are given its keys and have no persistent disk.
 
 use anyhow::{Result, ensure};
+use keyvouch_cli::output::say;
 use keyvouch_core::service::Service;
 use keyvouch_core::setup;
-use keyvouch_data_dir::{DataDir, write_file};
+use keyvouch_data_dir::DataDir;
 
-use super::{Database, block_on, serve};
+use super::database::{DatabaseArgs, block_on, open};
 
 /// Set up a new service's database, keys and admin token as the first `serve` does, without serving
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   keyvouch init --data-dir keyvouch-data --database postgres://keyvouch@db/keyvouch")]
-pub struct Init {
+pub struct InitCommand {
     #[command(flatten)]
-    database: Database,
+    database: DatabaseArgs,
 }
 
-impl Init {
-    pub fn run(self, dir: &DataDir) -> Result<Vec<String>> {
+impl InitCommand {
+    pub fn run(self, dir: &DataDir) -> Result<()> {
         let location = self.database.locate(dir)?;
         let path = dir.path().display();
         ensure!(
@@ -27,17 +28,18 @@ impl Init {
         );
         let _lock = dir.create_and_lock(&location)?;
         block_on(async {
-            let (store, keyring) = serve::open(dir, &location, true).await?;
+            let (store, keyring) = open(dir, &location, true).await?;
             dir.save_database(&location)?;
-            write_file(&dir.ca_certificate(), &keyring.tls_authority.certificate, 0o644)?;
+            dir.save_ca_certificate(&keyring.tls_authority.certificate)?;
             let service = Service::offline(store, keyring);
             setup::start(&service, dir).await?;
             service.close().await;
             Ok(())
         })?;
         dir.chown_to_owner()?;
-        Ok(vec![format!(
+        say(format!(
             "Made a new service in {path}. Keep that safe: whoever reads it can log in to every node."
-        )])
+        ));
+        Ok(())
     }
 }

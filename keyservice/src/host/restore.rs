@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use keyvouch_api::audit::read_export;
+use keyvouch_cli::output::say;
 use keyvouch_core::db::Store;
 use keyvouch_core::service::Service;
 use keyvouch_core::signing::keyring::RootKey;
 use keyvouch_data_dir::{DataDir, Location, write_file};
 
-use super::backup_file::Reader;
-use super::{Database, block_on};
+use super::backup_file::BackupReader;
+use super::database::{DatabaseArgs, block_on, serial_by_time};
 
 /// Make a whole data directory from a backup, on SQLite or PostgreSQL
 #[derive(clap::Args)]
@@ -20,7 +21,7 @@ A backup forgets later revocations, so it needs --replay or --accept-loss.
 Examples:
   keyvouch restore --data-dir /var/lib/keyvouch-server keyvouch.backup --replay audit.jsonl
   keyvouch restore --data-dir new keyvouch.backup --accept-loss --database postgres://db/keyvouch")]
-pub struct Restore {
+pub struct RestoreCommand {
     file: PathBuf,
     /// An export of `keyvouch audit list -o jsonl`: apply again the enrolments since the backup,
     /// and whatever took access away
@@ -33,18 +34,18 @@ pub struct Restore {
     #[arg(long, value_name = "FILE")]
     root_key: Option<PathBuf>,
     #[command(flatten)]
-    database: Database,
+    database: DatabaseArgs,
 }
 
-impl Restore {
-    pub fn run(self, dir: &DataDir) -> Result<Vec<String>> {
+impl RestoreCommand {
+    pub fn run(self, dir: &DataDir) -> Result<()> {
         ensure!(
             self.replay.is_some() || self.accept_loss,
             "a backup forgets later revocations; add --replay with an audit export, or --accept-loss"
         );
         let export = self.replay.as_deref().map(read_export).transpose()?;
         let unusable = || format!("cannot restore {}", self.file.display());
-        let (header, mut reader) = Reader::open(&self.file).with_context(unusable)?;
+        let (header, mut reader) = BackupReader::open(&self.file).with_context(unusable)?;
         let root_in_backup =
             header.root_key.as_ref().and_then(|pem| RootKey::of(&header.keyring, pem));
         let given_root =
@@ -53,20 +54,18 @@ impl Restore {
             .as_ref()
             .or(given_root.as_ref())
             .context("the backup lacks the root key; give --root-key FILE")?;
-        let keyring = header.keyring.with_new_signer(root, super::serial_by_time())?;
+        let keyring = header.keyring.with_new_signer(root, serial_by_time())?;
 
         let location = self.database.locate(dir)?;
         let _lock = dir.create_and_lock(&location)?;
-        if dir.keyring().exists() {
-            bail!(
-                "{} holds a service, which a restore never overwrites; move it away, or give another --data-dir",
-                dir.path().display()
-            );
-        }
+        ensure!(
+            !dir.keyring().exists(),
+            "{} holds a service, which a restore never overwrites; move it away, or give another --data-dir",
+            dir.path().display()
+        );
         let recovered = block_on(async {
             let store = Store::connect(&location).await?;
             // Use one transaction, so that no replica can serve the backup without the replay.
-            // applied.
             let mut db = store.write().await?;
             ensure!(
                 db.version().await? == 0,
@@ -85,17 +84,16 @@ impl Restore {
 
         root_in_backup.map(|root| root.save(&dir.root_key())).transpose()?;
         write_file(&dir.admin_token(), &format!("{}\n", recovered.admin_token), 0o600)?;
-        write_file(&dir.ca_certificate(), &keyring.tls_authority.certificate, 0o644)?;
+        dir.save_ca_certificate(&keyring.tls_authority.certificate)?;
         dir.save_database(&location)?;
         keyring.save(dir)?;
         dir.chown_to_owner()?;
 
-        let mut notes =
-            vec![format!("Restored the backup of {} to {}.", header.made_at, dir.path().display())];
-        notes.extend(recovered.notes);
+        say(format!("Restored the backup of {} to {}.", header.made_at, dir.path().display()));
+        recovered.notes.iter().for_each(say);
         if matches!(location, Location::Postgres(_)) {
-            notes.push("Copy keys/keyring.json to every other replica.".into());
+            say("Copy keys/keyring.json to every other replica.");
         }
-        Ok(notes)
+        Ok(())
     }
 }

@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use keyvouch_cli::output::say;
 use keyvouch_core::signing::keyring::{RootChange, RootKey};
 use keyvouch_core::signing::tls::Authority;
 use keyvouch_data_dir::{DataDir, Location};
 use url::Url;
 
+use super::backup;
+use super::database::{block_on, existing_keyring, existing_store, serial_by_time};
 use super::serve::{https_url, without_slash};
-use super::{backup, block_on, existing_keyring, existing_store};
 
 /// Replace one of the service's keys, or move its URLs, with no visit to a node
 #[derive(clap::Args)]
@@ -18,16 +20,16 @@ Examples:
   keyvouch rotate signing-key
   keyvouch rotate root --backup keyvouch.backup --root-key /media/safe/root.key
   keyvouch rotate urls https://keys.example.org:7422 --backup keyvouch.backup")]
-pub struct Rotate {
+pub struct RotateCommand {
     #[command(subcommand)]
-    target: Target,
+    target: RotationTarget,
     /// The root key, if it is kept offline. A new root takes its place there
     #[arg(long, global = true, value_name = "FILE")]
     root_key: Option<PathBuf>,
 }
 
 #[derive(clap::Subcommand)]
-enum Target {
+enum RotationTarget {
     /// The key that signs lists. A node that has seen the new one refuses the old
     SigningKey,
     /// The root, and with it the signing key
@@ -50,8 +52,8 @@ struct BackupArgs {
     backup: PathBuf,
 }
 
-impl Rotate {
-    pub fn run(self, dir: &DataDir) -> Result<Vec<String>> {
+impl RotateCommand {
+    pub fn run(self, dir: &DataDir) -> Result<()> {
         existing_keyring(dir)?;
         let _lock = dir.lock_keys()?;
         let keyring = existing_keyring(dir)?;
@@ -64,33 +66,32 @@ impl Rotate {
             newest_version <= keyring.rank().0,
             "another replica has newer keys; copy its keys/ here first"
         );
-        let serial = super::serial_by_time().max(newest_serial + 1);
+        let serial = serial_by_time().max(newest_serial + 1);
         let root_path = self.root_key.clone().unwrap_or_else(|| dir.root_key());
         let root = RootKey::load(&keyring, &root_path)?;
-        let new_root = matches!(self.target, Target::Root(_)).then(RootKey::generate);
+        let new_root = matches!(self.target, RotationTarget::Root(_)).then(RootKey::generate);
         let mut next = RootChange { root: new_root.as_ref(), ..RootChange::default() };
         let backup = match &self.target {
-            Target::SigningKey => None,
-            Target::Root(backup_args) => Some(backup_args),
-            Target::Tls(backup_args) => {
+            RotationTarget::SigningKey => None,
+            RotationTarget::Root(backup_args) => Some(backup_args),
+            RotationTarget::Tls(backup_args) => {
                 next.tls_authority = Some(Authority::create()?);
                 Some(backup_args)
             }
-            Target::Urls { urls, backup_args } => {
+            RotationTarget::Urls { urls, backup_args } => {
                 next.urls = Some(urls.iter().map(without_slash).collect());
                 Some(backup_args)
             }
         };
 
-        let (rotated, mut notes) = match backup {
-            None => (keyring.with_new_signer(&root, serial)?, Vec::new()),
+        let rotated = match backup {
+            None => keyring.with_new_signer(&root, serial)?,
             Some(BackupArgs { backup: file }) => {
                 let rotated = keyring.with_statement(&root, next, serial)?;
                 let root_to_keep = new_root.as_ref().or(self.root_key.is_none().then_some(&root));
-                let notes = backup::write(file, dir, &location, &rotated, root_to_keep)
+                backup::write(file, dir, &location, &rotated, root_to_keep)
                     .context("nothing was rotated")?;
                 // Two root statements with the same version would split the fleet permanently.
-                // permanently.
                 block_on(async {
                     let mut db = existing_store(&location, &keyring).await?.write().await?;
                     ensure!(
@@ -100,7 +101,7 @@ impl Rotate {
                     );
                     db.commit().await
                 })?;
-                (rotated, notes)
+                rotated
             }
         };
         // A crash at any step leaves the keyring's root key in either `root_path` or `next_path`.
@@ -112,25 +113,26 @@ impl Rotate {
         rotated.save(dir)?;
         if new_root.is_some() {
             std::fs::rename(&next_path, &root_path)?;
-            notes.push(format!("The new root key is in {}.", root_path.display()));
+            say(format!("The new root key is in {}.", root_path.display()));
         }
 
         dir.chown_to_owner()?;
 
         let (version, serial) = rotated.rank();
-        notes.push(format!("The keys are now at root version {version}, serial {serial}. A running service loads them within a second."));
-        if matches!(self.target, Target::Tls(_)) {
+        say(format!(
+            "The keys are now at root version {version}, serial {serial}. A running service loads them within a second."
+        ));
+        if matches!(self.target, RotationTarget::Tls(_)) {
             let pin = rotated.tls_authority.pin()?;
-            notes.push(format!(
+            say(format!(
                 "API clients need the new ca.pem, and people `keyvouch login --pin {pin}`."
             ));
         }
         if matches!(location, Location::Postgres(_)) {
-            notes.push(
-                "Copy keys/keyring.json to every other replica, and a new root.key to those that hold one: until then, they sign nothing."
-                    .into(),
+            say(
+                "Copy keys/keyring.json to every other replica, and a new root.key to those that hold one: until then, they sign nothing.",
             );
         }
-        Ok(notes)
+        Ok(())
     }
 }

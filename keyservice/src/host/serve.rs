@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use ipnet::IpNet;
 use keyvouch_core::bootstrap::helpers::Helpers;
-use keyvouch_core::db::Store;
 use keyvouch_core::service::{Reach, Service};
 use keyvouch_core::setup;
 use keyvouch_core::signing::keyring::Keyring;
@@ -20,7 +19,7 @@ use tokio::net::TcpSocket;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use url::{Host, Url};
 
-use super::{Database, block_on};
+use super::database::{DatabaseArgs, block_on, open};
 
 /// Run the service. The first run sets everything up
 #[derive(clap::Args)]
@@ -28,7 +27,7 @@ use super::{Database, block_on};
 Examples:
   keyvouch serve
   keyvouch serve --listen 0.0.0.0:7422 --url https://keys.example.com:7422")]
-pub struct Serve {
+pub struct ServeCommand {
     /// The address to listen on
     #[arg(long, default_value = "127.0.0.1:7422", value_name = "IP:PORT")]
     listen: SocketAddr,
@@ -36,7 +35,7 @@ pub struct Serve {
     #[arg(long = "url", value_name = "URL", value_parser = https_url)]
     urls: Vec<Url>,
     #[command(flatten)]
-    database: Database,
+    database: DatabaseArgs,
     /// Refuse an empty database instead of setting it up: for a replica whose data directory does
     /// not last, and so cannot tell that there was a service
     #[arg(long)]
@@ -83,7 +82,7 @@ fn network(text: &str) -> Result<IpNet, &'static str> {
         .or(Err("write ADDRESS or ADDRESS/BITS"))
 }
 
-impl Serve {
+impl ServeCommand {
     pub fn run(self, dir: &DataDir) -> Result<()> {
         let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
         // Otherwise tracing reports a failed write to stderr with `eprintln!`, which panics.
@@ -98,8 +97,8 @@ impl Serve {
     }
 
     async fn serve(self, dir: &DataDir, location: &Location) -> Result<()> {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         let sighup = signal(SignalKind::hangup())?;
         let listener = self.bind().with_context(|| {
             format!("cannot listen on {}; choose another --listen", self.listen)
@@ -122,7 +121,7 @@ impl Serve {
         let service = Arc::new(Service::new(store, keyring, reach).with_helper_binaries(helpers));
         let is_new = setup::start(&service, dir).await?;
         dir.save_database(location)?;
-        write_file(&dir.ca_certificate(), &service.keyring().tls_authority.certificate, 0o644)?;
+        dir.save_ca_certificate(&service.keyring().tls_authority.certificate)?;
         write_file(&dir.local_url(), &format!("{local_url}\n"), 0o644)?;
         print_banner(dir, &local_url, is_new);
 
@@ -154,48 +153,15 @@ impl Serve {
     fn certificates(&self, keyring: &Keyring, local: IpAddr) -> Result<Certificates> {
         let mut hosts =
             vec!["localhost".into(), "127.0.0.1".into(), "::1".into(), local.to_string()];
-        for host in self.urls.iter().filter_map(Url::host) {
-            hosts.push(if let Host::Ipv6(address) = host {
-                address.to_string()
-            } else {
-                host.to_string()
-            });
-        }
+        hosts.extend(self.urls.iter().filter_map(Url::host).map(|host| match host {
+            Host::Ipv6(address) => address.to_string(),
+            host => host.to_string(),
+        }));
         hosts.sort();
         hosts.dedup();
         let files = self.tls_cert.clone().zip(self.tls_key.clone());
         Certificates::new(keyring.tls_authority.clone(), hosts, files)
     }
-}
-
-/// Opens the database and the keys. If neither exists and `may_create` is set, it creates both.
-pub(super) async fn open(
-    dir: &DataDir,
-    location: &Location,
-    may_create: bool,
-) -> Result<(Store, Keyring)> {
-    let store = Store::connect(location).await?;
-    let mut db = store.write().await.with_context(|| format!("cannot open {location}"))?;
-    db.migrate(None).await.with_context(|| format!("cannot open {location}"))?;
-    let owner = db.owner().await?;
-    ensure!(
-        owner.is_some() || may_create,
-        "{location} is empty; check its URL, put it back with `keyvouch restore`, or make a new service with `keyvouch init`"
-    );
-    ensure!(
-        owner.is_some() || !dir.local_url().exists(),
-        "{location} is empty, though this directory has been served before; put the database back, or use \
-         `keyvouch restore`. To start an empty service with these keys, delete {}",
-        dir.local_url().display()
-    );
-    if owner.is_none() && !dir.keyring().exists() {
-        Keyring::create(dir)?;
-    }
-    let keyring = Keyring::load(dir)?;
-    // Check before committing, so that another service's database is not migrated.
-    owner.map(|owner| setup::check_owner(&owner, &keyring)).transpose()?;
-    db.commit().await?;
-    Ok((store, keyring))
 }
 
 /// Reloads rotated keys as soon as they are written, and the `--tls-cert` certificate on SIGHUP.
@@ -217,13 +183,13 @@ async fn reload_files(
             let keyring = Keyring::load(dir)?;
             if keyring.rank() > service.keyring().rank() {
                 setup::check_owner(&service.keyring().first_root.to_string(), &keyring)?;
-                certificates
-                    .map(|certificates| certificates.set_authority(&keyring.tls_authority))
-                    .transpose()?;
+                if let Some(certificates) = certificates {
+                    certificates.set_authority(&keyring.tls_authority)?;
+                }
                 service.set_keyring(keyring);
             }
             service.announce_keys().await?;
-            write_file(&dir.ca_certificate(), &service.keyring().tls_authority.certificate, 0o644)
+            dir.save_ca_certificate(&service.keyring().tls_authority.certificate)
         };
         let error = reload_keys.await.err().map(|error| format!("{error:#}"));
         if let Some(error) = error.as_ref().filter(|_| error != last_error) {

@@ -16,7 +16,7 @@ const SCRIPT: &str = template!("first-boot.sh");
 const UNIT: &str = template!("keyvouch-first-boot.service");
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub enum ConfigFormat {
     /// User data for cloud-init
     CloudInit,
     /// For Fedora CoreOS and Flatcar
@@ -41,16 +41,16 @@ pub struct ScriptVariables<'a> {
     pub arguments: Vec<String>,
 }
 
-pub fn render(format: Format, values: &ScriptVariables<'_>, role: &str) -> Result<String> {
+pub fn render(format: ConfigFormat, values: &ScriptVariables<'_>, role: &str) -> Result<String> {
     // Keep the script on OpenShift, which treats a node as broken if a file that it wrote is gone.
-    let script = script(values, format == Format::Machineconfig)?;
+    let script = script(values, format == ConfigFormat::Machineconfig)?;
     let with_files = |template| embed(template, &[("@SCRIPT@", &script), ("@UNIT@", UNIT)]);
     Ok(match format {
-        Format::CloudInit => with_files(template!("cloud-init.yaml")),
-        Format::Butane => with_files(template!("butane.yaml")),
-        Format::Shell => with_files(template!("shell.sh")),
-        Format::Ignition => ignition(&script) + "\n",
-        Format::Machineconfig => template!("machineconfig.yaml")
+        ConfigFormat::CloudInit => with_files(template!("cloud-init.yaml")),
+        ConfigFormat::Butane => with_files(template!("butane.yaml")),
+        ConfigFormat::Shell => with_files(template!("shell.sh")),
+        ConfigFormat::Ignition => ignition(&script) + "\n",
+        ConfigFormat::Machineconfig => template!("machineconfig.yaml")
             .replace("@ROLE@", role)
             .replace("@IGNITION@", &ignition(&script)),
     })
@@ -83,7 +83,7 @@ fn script(values: &ScriptVariables<'_>, keep: bool) -> Result<String> {
 fn quote(text: &str) -> Result<String> {
     let is_plain = text.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic());
     ensure!(is_plain, "{text:?} cannot go in a config; percent-encode what is not printable ASCII");
-    Ok(format!("'{}'", text.replace('\'', r"'\''")))
+    Ok(shlex::try_quote(text)?.into())
 }
 
 /// Replaces each marker line in `template` with its text, indented like the marker.

@@ -10,10 +10,11 @@ use keyvouch_api::bootstrap::{Helper, NewBootstrap};
 use keyvouch_api::join_tokens::CreateJoinToken;
 use url::{Host, Url};
 
-use self::formats::{Format, ScriptVariables};
-use crate::Session;
+use self::formats::{ConfigFormat, ScriptVariables};
 use crate::join_tokens::JoinTokenArgs;
-use crate::output::{count, instant, note, warn};
+use crate::output::{count, note, warn};
+use crate::session::Session;
+use crate::time::timestamp;
 
 /// EC2's size limit for user data, which is the lowest of any platform.
 const MAX_CONFIG_SIZE: usize = 16 * 1024 - 1;
@@ -25,10 +26,10 @@ Examples:
   keyvouch bootstrap prod --format cloud-init --label role=worker > user-data
   keyvouch bootstrap prod --format ignition --ephemeral --ttl 30d > worker.ign
   keyvouch bootstrap prod --format shell --uses 1 | ssh web-1 sudo sh")]
-pub struct Bootstrap {
+pub struct BootstrapCommand {
     cluster: Name,
     #[arg(long, value_enum)]
-    format: Format,
+    format: ConfigFormat,
     #[command(flatten)]
     token_args: JoinTokenArgs,
     /// Where nodes reach the service [default: the service's own --url]
@@ -93,7 +94,7 @@ fn is_loopback(url: &str) -> bool {
     })
 }
 
-impl Bootstrap {
+impl BootstrapCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let client = session.client()?;
         let cluster = self.cluster.as_str();
@@ -108,7 +109,7 @@ impl Bootstrap {
         }
         let id = new.joining.join_token.id.clone();
         let config = self.render(&new).inspect_err(|_| {
-            let _ = client.delete(&["clusters", cluster, "join-tokens", id.as_str()]);
+            let _ = client.delete(&["clusters", cluster, "join-tokens", id.as_str()], &());
         })?;
 
         let mut reply = serde_json::to_value(&new)?;
@@ -133,13 +134,11 @@ impl Bootstrap {
         let mut arguments = joining.urls.clone();
         arguments.extend(self.proxy.iter().map(|proxy| format!("--proxy={proxy}")));
         arguments.extend(self.exclusive.then(|| "--exclusive".into()));
+        let pin_entry = |helper: &Helper| format!("{}={}", helper.architecture, helper.sha256);
         let values = ScriptVariables {
             token: &joining.token,
             list: serde_json::to_string(list)?,
-            pins: helpers
-                .iter()
-                .map(|one| format!("{}={}", one.architecture, one.sha256))
-                .collect(),
+            pins: helpers.iter().map(pin_entry).collect(),
             sources: self.helper_urls.iter().cloned().chain(own).collect(),
             proxy: self.proxy.as_deref().unwrap_or_default(),
             arguments,
@@ -156,22 +155,23 @@ impl Bootstrap {
     fn explain(&self, new: &NewBootstrap) {
         let token = &new.joining.join_token;
         let cluster = &self.cluster;
-        note(format!("Its join token expires at {}. To withdraw it:", instant(token.expires_at)));
+        note(format!("Its join token expires at {}. To withdraw it:", timestamp(token.expires_at)));
         note(format!("  keyvouch join-token remove {cluster} {}", token.id));
         if new.break_glass_keys > 0 {
             let keys = count(new.break_glass_keys, "break-glass key");
-            let until = instant(new.list_expires_at);
+            let until = timestamp(new.list_expires_at);
             note(format!("Before enrolment it admits {keys}, until {until}."));
         }
         if !new.helpers.is_empty() {
             let kinds = Vec::from_iter(new.helpers.iter().map(|one| one.architecture.as_str()));
             note(format!("It installs the helper on {} machines.", kinds.join(" and ")));
         }
-        warn(&new.warnings);
+        new.warnings.iter().for_each(warn);
         if new.joining.urls.iter().all(|url| is_loopback(url)) {
-            warn(&["the service has only loopback URLs, which no other machine can reach; run \
-                    `keyvouch serve` with --listen and --url"
-                .into()]);
+            warn(
+                "the service has only loopback URLs, which no other machine can reach; run \
+                    `keyvouch serve` with --listen and --url",
+            );
         }
     }
 }

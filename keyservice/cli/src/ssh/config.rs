@@ -11,10 +11,11 @@ use keyvouch_api::ssh::Host;
 use super::connection::{command_line, quote_config_word};
 use super::hosts;
 use super::login::{identity_file, read_public_key};
-use crate::Global;
-use crate::client::Client;
-use crate::contexts::Contexts;
+use crate::config_file::ConfigFile;
+use crate::connect::GlobalArgs;
 use crate::output::say;
+use crate::saved_contexts::Contexts;
+use crate::session::Session;
 
 /// Print an ssh_config include that makes ssh, scp, rsync and Ansible work by node name
 #[derive(clap::Args)]
@@ -25,7 +26,7 @@ With an API token and no -i, or with --standing, it relies on your standing gran
 Examples:
   keyvouch ssh-config prod --account core > ~/.ssh/keyvouch.conf
   scp -F ~/.ssh/keyvouch.conf notes.txt web-1:")]
-pub struct SshConfig {
+pub struct SshConfigCommand {
     /// [default: all that you can reach]
     cluster: Option<Name>,
     /// The login name, where ssh is given none
@@ -45,10 +46,10 @@ fn absolute_path(path: &Path) -> Result<String> {
 }
 
 /// The command line that runs this program against the service that it is using now.
-fn this_command(global: &Global) -> Result<Vec<String>> {
+fn this_command(global: &GlobalArgs) -> Result<Vec<String>> {
     let mut words = vec![absolute_path(&std::env::current_exe()?)?];
     let has_url = std::env::var_os("KEYVOUCH_URL").is_some();
-    let current = Contexts::load()?.name_for(None).filter(|_| !has_url);
+    let current = Contexts::load()?.current.filter(|_| !has_url);
     match (&global.context, &global.data_dir, &current) {
         (Some(name), ..) | (None, None, Some(name)) => words.push(format!("--context={name}")),
         (None, Some(dir), _) => words.push(format!("--data-dir={}", absolute_path(dir)?)),
@@ -57,8 +58,9 @@ fn this_command(global: &Global) -> Result<Vec<String>> {
     Ok(words)
 }
 
-impl SshConfig {
-    pub(super) fn run(self, global: &Global, client: &Client) -> Result<()> {
+impl SshConfigCommand {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let client = session.client()?;
         let hosts = hosts::fetch(client, self.cluster.as_ref(), None)?;
         for cluster in BTreeSet::from_iter(hosts.iter().map(|host| &host.cluster)) {
             hosts::fetch_or_use_cache(client, cluster)?;
@@ -66,7 +68,7 @@ impl SshConfig {
         let key = self.identity.as_deref().map(read_public_key).transpose()?;
         let needs_short_grant = !self.standing
             && (key.is_some() || client.get::<Caller>(&["whoami"])?.person.is_some());
-        let this = this_command(global)?;
+        let this = this_command(&session.global)?;
         let mut shared = Vec::from(
             ["StrictHostKeyChecking yes", "CheckHostIP no", "UpdateHostKeys no"].map(String::from),
         );

@@ -5,6 +5,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use backon::ConstantBuilder;
 use keyvouch_api::shell::shell_word;
 use keyvouch_api::ssh::{Hop, Route};
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -14,8 +15,9 @@ use super::temp_file::TempFile;
 pub const NO_SSH: &str = "cannot run ssh; install OpenSSH's client";
 /// A node without the agent refreshes its list for an unknown key about once in this interval.
 pub const RETRY_DELAY: Duration = Duration::from_millis(1100);
-/// How many times a login is tried on a node that may not have the grant yet.
-pub const MAX_ATTEMPTS: usize = 3;
+/// The retries of a login on a node that may not have the grant yet.
+pub const RETRIES: ConstantBuilder =
+    ConstantBuilder::new().with_delay(RETRY_DELAY).with_max_times(2);
 
 const OPTIONS: [&str; 6] = [
     "StrictHostKeyChecking=yes",
@@ -28,7 +30,7 @@ const OPTIONS: [&str; 6] = [
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Step {
+pub enum LoginStep {
     Grant,
     /// Connecting, until the node presents its host key.
     Dial,
@@ -39,12 +41,12 @@ pub enum Step {
 
 #[derive(Debug, thiserror::Error)]
 #[error("{detail}")]
-pub struct Failure {
-    pub step: Step,
+pub struct LoginFailure {
+    pub step: LoginStep,
     pub detail: String,
 }
 
-pub struct Connection<'a> {
+pub struct SshConnection<'a> {
     route: &'a Route,
     /// One ssh log for each hop.
     pub logs: Vec<TempFile>,
@@ -68,7 +70,7 @@ pub fn quote_config_word(word: &str) -> Result<String> {
     Ok(format!("\"{}\"", word.replace('%', "%%")))
 }
 
-impl<'a> Connection<'a> {
+impl<'a> SshConnection<'a> {
     pub fn new(route: &'a Route) -> Result<Self> {
         // Pin by node id: a node cannot choose its id, and ids stay unique when ssh lowercases them.
         let pins = route.hops().flat_map(|Hop { host, .. }| {
@@ -130,7 +132,7 @@ impl<'a> Connection<'a> {
     }
 
     /// The failure, if a hop refused the user's key or ssh refused a hop's host key.
-    pub fn refusal(&self) -> Option<Failure> {
+    pub fn refusal(&self) -> Option<LoginFailure> {
         self.route.hops().zip(&self.logs).find_map(|(hop, log)| refusal(hop, &log.text()))
     }
 
@@ -138,21 +140,23 @@ impl<'a> Connection<'a> {
     pub fn refused_before_sync(&self) -> bool {
         self.route.hops().zip(&self.logs).any(|(hop, log)| {
             !hop.confirmed
-                && refusal(hop, &log.text()).is_some_and(|f| f.step == Step::Authentication)
+                && refusal(hop, &log.text()).is_some_and(|f| f.step == LoginStep::Authentication)
         })
     }
 
     /// Diagnoses a failed unattended run from its logs. DEBUG1 logs are more exact than VERBOSE.
-    pub fn failure(&self, timed_out: bool) -> Failure {
+    pub fn failure(&self, timed_out: bool) -> LoginFailure {
         if let Some(refusal) = self.refusal() {
             return refusal;
         }
         let logs = Vec::from_iter(self.logs.iter().map(TempFile::text));
         let failed_hop = logs.iter().position(|log| !log.contains("Authenticated to "));
         let step = match failed_hop {
-            Some(index) if logs[index].contains("is known and matches") => Step::Authentication,
-            Some(_) => Step::Dial,
-            None => Step::Session,
+            Some(index) if logs[index].contains("is known and matches") => {
+                LoginStep::Authentication
+            }
+            Some(_) => LoginStep::Dial,
+            None => LoginStep::Session,
         };
         let index = failed_hop.unwrap_or(self.route.jumps.len());
         // If a jump host could not connect onward, its log has a better error than the next hop's.
@@ -165,30 +169,31 @@ impl<'a> Connection<'a> {
         let logged = connect_error.or(logs[index].lines().find(is_error));
         let cause = logged.unwrap_or(if timed_out { "no answer in time" } else { "ssh ended" });
         let host = &self.route.jumps.get(index).unwrap_or(&self.route.target).host;
-        Failure { step, detail: format!("{} at {}: {cause:.200}", host.name, host.address) }
+        LoginFailure { step, detail: format!("{} at {}: {cause:.200}", host.name, host.address) }
     }
 }
 
 /// The step at which, according to this ssh log, one side refused the other.
-pub fn refused_step(log: &str) -> Option<Step> {
+pub fn refused_step(log: &str) -> Option<LoginStep> {
     let says = |texts: [&str; 2]| texts.iter().any(|text| log.contains(text));
     if says(["HOST IDENTIFICATION HAS CHANGED", "Host key verification failed"]) {
-        Some(Step::HostKey)
+        Some(LoginStep::HostKey)
     } else {
-        says([": Permission denied (", "Too many authentication"]).then_some(Step::Authentication)
+        says([": Permission denied (", "Too many authentication"])
+            .then_some(LoginStep::Authentication)
     }
 }
 
-fn refusal(Hop { host, account, grant, .. }: &Hop, log: &str) -> Option<Failure> {
+fn refusal(Hop { host, account, grant, .. }: &Hop, log: &str) -> Option<LoginFailure> {
     let step = refused_step(log)?;
     let name = &host.name;
     let cluster = &host.cluster;
     let detail = match step {
-        Step::HostKey if host.has_held_keys => format!(
-            "the host key of {name} has changed, and the one that it reported is held back; \
+        LoginStep::HostKey if host.has_held_keys => format!(
+            "the host key of {name} has changed, and the one that it reported has not been accepted; \
              an operator can check it and run `keyvouch node accept-host-keys {cluster} {name}`"
         ),
-        Step::HostKey => format!(
+        LoginStep::HostKey => format!(
             "the host key at {} is not that of {name}, so someone may be posing as it; \
              if the key was changed on purpose, run `keyvouch-helper host-keys` on the node",
             host.address
@@ -198,7 +203,7 @@ fn refusal(Hop { host, account, grant, .. }: &Hop, log: &str) -> Option<Failure>
              {account} exists there, and run `keyvouch-helper status` on the node"
         ),
     };
-    Some(Failure { step, detail })
+    Some(LoginFailure { step, detail })
 }
 
 /// A background `ssh` process. Dropping it kills the process and those for its jump hosts.

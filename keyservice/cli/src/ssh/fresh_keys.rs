@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::Result;
 use keylist::{Account, Note, Span};
 use keyvouch_api::ssh::{Ask, FRESH_KEY, FreshKey, Granted, Release};
-use reqwest::Method;
 use ssh_key::private::Ed25519Keypair;
 use ssh_key::{HashAlg, LineEnding, PrivateKey};
 
@@ -81,8 +80,7 @@ impl<'a> FreshKeys<'a> {
     /// Requests short grants for the key that `ask` names. Jump hosts still use a fresh key.
     pub fn request_grants(&mut self, ask: Ask, timeout: Duration) -> Result<Granted> {
         let ask = Ask { jump_key: Some(self.jump.proof.clone()), ..ask };
-        let request = self.client.request(Method::POST, &["short-grants"]);
-        let granted: Granted = self.client.send(request.json(&ask).timeout(timeout))?;
+        let granted: Granted = self.client.within(timeout).post(&["short-grants"], &ask)?;
         self.are_granted |=
             ask.fresh_key.is_some() || granted.routes.iter().any(|route| !route.jumps.is_empty());
         Ok(granted)
@@ -93,9 +91,11 @@ impl Drop for FreshKeys<'_> {
     fn drop(&mut self) {
         if self.are_granted {
             let keys = [&self.target, &self.jump].map(|key| key.proof.public_key.fingerprint());
-            let request = self.client.request(Method::POST, &["short-grants", "release"]);
-            let request = request.json(&Release { fingerprints: keys.into() });
-            let _ = self.client.send::<()>(request.timeout(RELEASE_TIMEOUT));
+            let release = Release { fingerprints: keys.into() };
+            let _ = self
+                .client
+                .within(RELEASE_TIMEOUT)
+                .post::<()>(&["short-grants", "release"], &release);
         }
     }
 }

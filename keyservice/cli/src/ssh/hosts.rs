@@ -1,23 +1,23 @@
 //! `keyvouch hosts` and `known-hosts`, and the names by which ssh may know a node.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use keylist::{Digest, Name, Selector};
 use keyvouch_api::ssh::{Host, HostFilter};
-use keyvouch_data_dir::{user_dir, write_file};
+use keyvouch_data_dir::{user_dirs, write_file};
 
-use crate::Session;
 use crate::client::{Client, is_outage, status_of};
-use crate::output::{Tabular, joined, note, or_dash, say};
+use crate::output::{Tabular, joined, or_dash, say, warn};
+use crate::session::Session;
 
 /// How long to wait for the service before using the cached hosts, if there are any.
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// List the nodes that you can reach, with their addresses and jumps
 #[derive(clap::Args)]
-pub struct Hosts {
+pub struct HostsCommand {
     cluster: Option<Name>,
     /// Only these, such as role=worker,zone!=b
     #[arg(long, value_name = "SELECTOR")]
@@ -30,13 +30,13 @@ pub struct Hosts {
 Examples:
   keyvouch known-hosts prod > ~/.ssh/known_hosts.prod
   ssh -o KnownHostsCommand='/usr/bin/keyvouch known-hosts prod %H' -o HostKeyAlias=web-1 192.0.2.7")]
-pub struct KnownHosts {
+pub struct KnownHostsCommand {
     cluster: Name,
     /// Only the node with this name or id, as ssh's %H gives it
     host: Option<String>,
 }
 
-impl Hosts {
+impl HostsCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let filter =
             HostFilter { cluster: self.cluster, nodes: self.nodes, ..HostFilter::default() };
@@ -50,7 +50,7 @@ impl Tabular for Host {
 
     fn row(&self) -> Vec<String> {
         let keys = self.host_keys.iter().map(|key| key.algorithm());
-        let keys = joined(keys.chain(self.has_held_keys.then_some("others held back")));
+        let keys = joined(keys.chain(self.has_held_keys.then_some("others pending")));
         cells![self.cluster, self.name, self.address, or_dash(&self.jump), keys]
     }
 }
@@ -62,7 +62,7 @@ pub fn fetch(
 ) -> Result<Vec<Host>> {
     let filter =
         HostFilter { cluster: cluster.cloned(), nodes: nodes.cloned(), ..HostFilter::default() };
-    Ok(client.list(&["hosts"], &filter, usize::MAX)?.items)
+    Ok(client.list(&["hosts"], &filter)?.items)
 }
 
 /// Returns each host's names: `NAME`, `NAME.CLUSTER` and, last, its id. A node chooses its own name,
@@ -92,11 +92,10 @@ pub fn names(hosts: &[Host]) -> Vec<Vec<String>> {
 /// or after the sign-in has expired.
 pub fn fetch_or_use_cache(client: &Client, cluster: &Name) -> Result<Vec<Host>> {
     let name = format!("hosts-{:.16}-{cluster}.json", Digest::of(&client.endpoint.url));
-    let path = user_dir("XDG_CACHE_HOME", ".cache").map(|folder| folder.join(name));
+    let path = user_dirs().get_cache_file(name);
     let saved = path.as_ref().and_then(|path| std::fs::read(path).ok());
-    let mut client = client.clone();
-    client.deadline = saved.as_ref().map(|_| Instant::now() + SERVICE_TIMEOUT);
-    let error = match fetch(&client, Some(cluster), None) {
+    let client = if saved.is_some() { &client.within(SERVICE_TIMEOUT) } else { client };
+    let error = match fetch(client, Some(cluster), None) {
         Ok(hosts) => {
             if let Some(path) = path {
                 let _ = std::fs::create_dir_all(path.with_file_name(""));
@@ -111,23 +110,22 @@ pub fn fetch_or_use_cache(client: &Client, cluster: &Name) -> Result<Vec<Host>> 
     let Some(hosts) = saved.and_then(|saved| serde_json::from_slice(&saved).ok()) else {
         return Err(error);
     };
-    note(format!("warning: using saved host keys: {error:#}"));
+    warn(format!("using saved host keys: {error:#}"));
     Ok(hosts)
 }
 
-impl KnownHosts {
-    pub fn run(self, client: &Client) -> Result<()> {
-        let hosts = fetch_or_use_cache(client, &self.cluster)?;
+impl KnownHostsCommand {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let hosts = fetch_or_use_cache(session.client()?, &self.cluster)?;
         // For a port other than 22, ssh asks about `[HOST]:PORT` and then about the host alone.
         let wanted = self.host.as_deref().map(|host| {
-            host.strip_prefix('[')
-                .and_then(|rest| rest.split_once("]:"))
-                .map_or(host, |parts| parts.0)
+            let with_port = host.strip_prefix('[').and_then(|rest| rest.split_once("]:"));
+            with_port.map_or(host, |(host, _port)| host)
         });
+        let is_wanted =
+            |name: &String| wanted.is_none_or(|wanted| name.eq_ignore_ascii_case(wanted));
         for (host, names) in hosts.iter().zip(names(&hosts)) {
-            if wanted
-                .is_none_or(|wanted| names.iter().any(|name| name.eq_ignore_ascii_case(wanted)))
-            {
+            if names.iter().any(is_wanted) {
                 host.host_keys.iter().for_each(|key| say(format!("{} {key}", names.join(","))));
             }
         }

@@ -7,16 +7,18 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use backon::BackoffBuilder;
 use keylist::{Account, Line, Name, PublicKey};
 use keyvouch_api::ssh::{Ask, Purpose};
 use rustix::process::{Pid, kill_process};
 
-use super::connection::{Connection, MAX_ATTEMPTS, NO_SSH, RETRY_DELAY, refused_step};
+use super::connection::{NO_SSH, RETRIES, SshConnection, refused_step};
 use super::fresh_keys::{FreshKeys, REQUEST_TIMEOUT, ShortGrantArgs};
 use super::signals::Signals;
 use super::tasks;
 use crate::client::Client;
+use crate::session::Session;
 use crate::{key_file, output};
 
 /// The exit status that ssh uses for its own errors.
@@ -30,7 +32,7 @@ Examples:
   keyvouch ssh web-1 --reason 'disk full' -- df -h
   keyvouch ssh web-1 -- -L 8080:localhost:80 -o ServerAliveInterval=30
   keyvouch ssh web-1 --task 3f2a9c")]
-pub struct Ssh {
+pub struct SshCommand {
     #[arg(value_name = "[ACCOUNT@]NODE", required_unless_present = "task")]
     destination: Option<String>,
     /// Needed unless the node's name is unique
@@ -57,8 +59,9 @@ pub fn exit(result: Result<i32>) -> ! {
     }))
 }
 
-impl Ssh {
-    pub fn run(self, client: &Client) -> Result<i32> {
+impl SshCommand {
+    pub fn run(self, session: &Session) -> Result<i32> {
+        let client = session.client()?;
         let ask = self.request(client)?;
         let mut keys = FreshKeys::new(client)?;
         let (granted, key) = match &self.identity {
@@ -70,19 +73,17 @@ impl Ssh {
         };
         let route = granted.routes.first().context("the service granted nothing")?;
         let signals = Signals::catch()?;
-        let mut attempts = 1;
+        let mut delays = RETRIES.build();
         loop {
-            let connection = Connection::new(route)?;
+            let connection = SshConnection::new(route)?;
             let mut ssh = connection.to_target(&key, &keys.jump.file, &[])?;
             let status = run_in_foreground(ssh.args(&self.rest), &connection, &signals)?;
-            match connection.refusal().filter(|_| status == SSH_ERROR) {
-                None => return Ok(status),
-                Some(_) if attempts < MAX_ATTEMPTS && connection.refused_before_sync() => {
-                    attempts += 1
-                }
-                Some(refusal) => return Err(refusal.into()),
-            }
-            if let Some(signal) = signals.sleep(RETRY_DELAY) {
+            let Some(refusal) = connection.refusal().filter(|_| status == SSH_ERROR) else {
+                return Ok(status);
+            };
+            let delay =
+                delays.next().filter(|_| connection.refused_before_sync()).ok_or(refusal)?;
+            if let Some(signal) = signals.sleep(delay) {
                 return Ok(128 + signal.as_raw());
             }
         }
@@ -112,10 +113,11 @@ impl Ssh {
 /// stderr, except for a refusal, which the caller retries or reports more clearly.
 pub fn run_in_foreground(
     ssh: &mut Command,
-    connection: &Connection<'_>,
+    connection: &SshConnection<'_>,
     signals: &Signals,
 ) -> Result<i32> {
-    let (mut child, mut shown) = (ssh.spawn().context(NO_SSH)?, vec![0; connection.logs.len()]);
+    let mut child = ssh.spawn().context(NO_SSH)?;
+    let mut shown = vec![0; connection.logs.len()];
     loop {
         if let Some(signal) = signals.next(Duration::from_millis(200)) {
             kill_process(Pid::from_child(&child), signal)?;
@@ -151,10 +153,8 @@ pub fn read_public_key(path: &Path) -> Result<PublicKey> {
     }
     let mut keygen = Command::new("ssh-keygen");
     let derived = keygen.args(["-y", "-f"]).arg(path).stderr(Stdio::inherit()).output();
-    match derived.ok().filter(|output| output.status.success()) {
-        Some(output) => Ok(Line::parse(String::from_utf8(output.stdout)?.trim())?.key()?),
-        None => {
-            bail!("{} is not a private key, and there is no {}", path.display(), public.display())
-        }
-    }
+    let derived = derived.ok().filter(|output| output.status.success()).with_context(|| {
+        format!("{} is not a private key, and there is no {}", path.display(), public.display())
+    })?;
+    Ok(Line::parse(String::from_utf8(derived.stdout)?.trim())?.key()?)
 }

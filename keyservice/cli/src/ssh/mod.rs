@@ -16,38 +16,37 @@ mod tunnel;
 
 use anyhow::Result;
 
-use crate::{Global, Session};
+use crate::session::Session;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
-    Ssh(login::Ssh),
-    Tunnel(tunnel::Tunnel),
-    Probe(probe::Probe),
-    Hosts(hosts::Hosts),
-    KnownHosts(hosts::KnownHosts),
-    SshConfig(config::SshConfig),
-    SshSettings(settings::SshSettings),
+pub enum RemoteCommand {
+    Ssh(login::SshCommand),
+    Tunnel(tunnel::TunnelCommand),
+    Probe(probe::ProbeCommand),
+    Hosts(hosts::HostsCommand),
+    KnownHosts(hosts::KnownHostsCommand),
+    SshConfig(config::SshConfigCommand),
+    SshSettings(settings::SshSettingsCommand),
     #[command(hide = true)]
-    SshProxy(proxy::Proxy),
-    TaskResolver(tasks::Resolver),
+    SshProxy(proxy::SshProxyCommand),
+    TaskResolver(tasks::TaskResolverCommand),
     #[command(subcommand)]
-    ShortGrant(short_grants::Command),
+    ShortGrant(short_grants::ShortGrantCommand),
 }
 
-impl Command {
-    pub(super) fn run(self, global: &Global) -> Result<()> {
-        let session = || Session::open(global);
+impl RemoteCommand {
+    pub fn run(self, session: &Session) -> Result<()> {
         match self {
-            Self::Ssh(command) => login::exit(session().and_then(|s| command.run(s.client()?))),
-            Self::Tunnel(command) => command.run(&session()?),
-            Self::Probe(command) => command.run(&session()?),
-            Self::Hosts(command) => command.run(&session()?),
-            Self::KnownHosts(command) => command.run(session()?.client()?),
-            Self::SshConfig(command) => command.run(global, session()?.client()?),
-            Self::SshSettings(command) => command.run(&session()?),
-            Self::SshProxy(command) => login::exit(command.run(global)),
-            Self::TaskResolver(command) => command.run(&session()?),
-            Self::ShortGrant(command) => command.run(&session()?),
+            Self::Ssh(command) => login::exit(command.run(session)),
+            Self::Tunnel(command) => command.run(session),
+            Self::Probe(command) => command.run(session),
+            Self::Hosts(command) => command.run(session),
+            Self::KnownHosts(command) => command.run(session),
+            Self::SshConfig(command) => command.run(session),
+            Self::SshSettings(command) => command.run(session),
+            Self::SshProxy(command) => login::exit(command.run(session)),
+            Self::TaskResolver(command) => command.run(session),
+            Self::ShortGrant(command) => command.run(session),
         }
     }
 }

@@ -5,16 +5,18 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use backon::BackoffBuilder;
 use keylist::{Account, Name, Note, Selector, Span};
-use keyvouch_api::Listing;
 use keyvouch_api::ssh::{Ask, Host, NODES_PER_ASK, Purpose, Route};
 
-use super::connection::{BackgroundSsh, Connection, Failure, MAX_ATTEMPTS, RETRY_DELAY, Step};
+use super::connection::{
+    BackgroundSsh, LoginFailure, LoginStep, RETRIES, RETRY_DELAY, SshConnection,
+};
 use super::fresh_keys::{FreshKeys, REQUEST_TIMEOUT, ShortGrantArgs};
 use super::hosts;
 use crate::client::Client;
-use crate::output::{Output, count, or_dash, say, word};
-use crate::{Session, output};
+use crate::output::{Tabular, count, enum_name, or_dash, say};
+use crate::session::Session;
 
 /// Prove that login works, by logging in to each node. Exits 1 on any failure
 #[derive(clap::Args)]
@@ -22,7 +24,7 @@ use crate::{Session, output};
 Examples:
   keyvouch probe prod --account core
   keyvouch probe prod --nodes role=worker --prometheus > keyvouch_probe.prom")]
-pub struct Probe {
+pub struct ProbeCommand {
     cluster: Name,
     /// Only these, such as role=worker,zone!=b
     #[arg(long, value_name = "SELECTOR")]
@@ -44,32 +46,32 @@ pub struct Probe {
 }
 
 #[derive(serde::Serialize)]
-struct Outcome {
+struct ProbeResult {
     node: Name,
     ok: bool,
     /// The step that failed.
-    step: Option<Step>,
+    step: Option<LoginStep>,
     detail: Option<String>,
     duration_ms: u128,
 }
 
-impl Outcome {
-    fn new(node: &Name, failure: Option<Failure>, duration: Duration) -> Self {
+impl ProbeResult {
+    fn new(node: &Name, failure: Option<LoginFailure>, duration: Duration) -> Self {
         let (step, detail) = failure.map(|failure| (failure.step, failure.detail)).unzip();
         let duration_ms = duration.as_millis();
         Self { node: node.clone(), ok: step.is_none(), step, detail, duration_ms }
     }
 
     fn ungranted(node: &Name, detail: String) -> Self {
-        Self::new(node, Some(Failure { step: Step::Grant, detail }), Duration::ZERO)
+        Self::new(node, Some(LoginFailure { step: LoginStep::Grant, detail }), Duration::ZERO)
     }
 }
 
-impl Probe {
+impl ProbeCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         ensure!(self.timeout.secs() > 0, "--timeout must be 1s or more");
         let client = session.client()?;
-        let mut outcomes = Vec::new();
+        let mut results = Vec::new();
         let hosts = hosts::fetch(client, Some(&self.cluster), self.nodes.as_ref())?;
         ensure!(
             !hosts.is_empty(),
@@ -77,28 +79,25 @@ impl Probe {
             self.cluster
         );
         // Keep each batch to four rounds of logins, so they finish long before its grants expire.
-        // expire.
         for batch in hosts.chunks(NODES_PER_ASK.min(4 * usize::from(self.parallel))) {
-            outcomes.extend(self.probe_all(client, batch).unwrap_or_else(|error| {
-                let failed = |host: &Host| Outcome::ungranted(&host.name, format!("{error:#}"));
+            results.extend(self.probe_all(client, batch).unwrap_or_else(|error| {
+                let failed = |host: &Host| ProbeResult::ungranted(&host.name, format!("{error:#}"));
                 batch.iter().map(failed).collect()
             }));
         }
-        outcomes.sort_by(|a, b| a.node.cmp(&b.node));
-        let failed = outcomes.iter().filter(|o| !o.ok).count();
-        let total = count(outcomes.len(), "node");
-        match session.output {
-            _ if self.prometheus => self.print_metrics(&outcomes),
-            Output::Table => {
-                output::table(&["NODE", "RESULT", "TIME", "DETAIL"], outcomes.iter().map(row))
-            }
-            format => output::listing(format, &Listing { items: outcomes, next: None })?,
+        results.sort_by(|a, b| a.node.cmp(&b.node));
+        let failed = results.iter().filter(|o| !o.ok).count();
+        let total = count(results.len(), "node");
+        if self.prometheus {
+            self.print_metrics(&results);
+        } else {
+            session.print_list(results, "No node was probed.")?;
         }
         ensure!(failed == 0, "login failed on {failed} of {total}");
         Ok(())
     }
 
-    fn probe_all(&self, client: &Client, hosts: &[Host]) -> Result<Vec<Outcome>> {
+    fn probe_all(&self, client: &Client, hosts: &[Host]) -> Result<Vec<ProbeResult>> {
         let ask = Ask {
             cluster: Some(self.cluster.clone()),
             nodes: hosts.iter().map(|host| host.name.clone()).collect(),
@@ -113,71 +112,75 @@ impl Probe {
             Vec::from_iter(next.map(|route| {
                 let start = Instant::now();
                 let failure = self.log_in(route, &keys).unwrap_or_else(|error| {
-                    Some(Failure { step: Step::Dial, detail: format!("{error:#}") })
+                    Some(LoginFailure { step: LoginStep::Dial, detail: format!("{error:#}") })
                 });
-                Outcome::new(&route.target.host.name, failure, start.elapsed())
+                ProbeResult::new(&route.target.host.name, failure, start.elapsed())
             }))
         };
-        let mut outcomes: Vec<_> = std::thread::scope(|scope| {
+        let mut results: Vec<_> = std::thread::scope(|scope| {
             let workers = Vec::from_iter((0..self.parallel).map(|_| scope.spawn(work)));
             let join = |worker: std::thread::ScopedJoinHandle<'_, _>| {
                 worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             };
             workers.into_iter().flat_map(join).collect()
         });
-        outcomes.extend(granted.refused.into_iter().map(|r| Outcome::ungranted(&r.node, r.detail)));
-        Ok(outcomes)
+        results
+            .extend(granted.refused.into_iter().map(|r| ProbeResult::ungranted(&r.node, r.detail)));
+        Ok(results)
     }
 
-    fn log_in(&self, route: &Route, keys: &FreshKeys<'_>) -> Result<Option<Failure>> {
+    fn log_in(&self, route: &Route, keys: &FreshKeys<'_>) -> Result<Option<LoginFailure>> {
         let deadline = Instant::now() + Duration::from(self.timeout);
-        let mut attempts = 1;
+        let mut delays = RETRIES.build();
         let left = || deadline.saturating_duration_since(Instant::now());
         loop {
-            let connection = Connection::unattended(route, self.timeout.into(), "DEBUG1")?;
+            let connection = SshConnection::unattended(route, self.timeout.into(), "DEBUG1")?;
             let mut ssh = connection.to_target(&keys.target.file.path, &keys.jump.file, &["-T"])?;
             let mut ssh = BackgroundSsh::start(&mut ssh, Stdio::null())?;
             ssh.wait(left(), || false);
-            match ssh.status() {
-                Some(status) if status.success() => return Ok(None),
-                _ if attempts < MAX_ATTEMPTS
-                    && connection.refused_before_sync()
-                    && left() > 2 * RETRY_DELAY =>
-                {
-                    attempts += 1
-                }
-                status => return Ok(Some(connection.failure(status.is_none()))),
+            let status = ssh.status();
+            if status.is_some_and(|status| status.success()) {
+                return Ok(None);
             }
-            std::thread::sleep(RETRY_DELAY);
+            let may_retry = connection.refused_before_sync() && left() > 2 * RETRY_DELAY;
+            match delays.next().filter(|_| may_retry) {
+                Some(delay) => std::thread::sleep(delay),
+                None => return Ok(Some(connection.failure(status.is_none()))),
+            }
         }
     }
 
     /// Cluster and node names contain no character that a Prometheus label would have to escape.
-    fn print_metrics(&self, outcomes: &[Outcome]) {
-        let gauge = |name: &str, help: &str, sample: &dyn Fn(&Outcome) -> Option<(String, f64)>| {
+    fn print_metrics(&self, results: &[ProbeResult]) {
+        let gauge = |name: &str, help: &str| {
             say(format!("# HELP keyvouch_probe_{name} {help}"));
             say(format!("# TYPE keyvouch_probe_{name} gauge"));
-            for (node, (more, value)) in outcomes.iter().filter_map(|o| Some((&o.node, sample(o)?)))
-            {
-                let cluster = &self.cluster;
-                say(format!(
-                    "keyvouch_probe_{name}{{cluster=\"{cluster}\",node=\"{node}\"{more}}} {value}"
-                ));
-            }
         };
-        gauge("success", "Whether the login worked.", &|o| Some((String::new(), o.ok.into())));
-        gauge("duration_seconds", "How long it took.", &|o| {
-            Some((String::new(), o.duration_ms as f64 / 1e3))
-        });
-        gauge("failed", "The step at which it failed.", &|o| {
-            Some((format!(",step=\"{}\"", word(o.step?)), 1.0))
-        });
+        let labels = |o: &ProbeResult| format!(r#"cluster="{}",node="{}""#, self.cluster, o.node);
+        gauge("success", "Whether the login worked.");
+        for result in results {
+            say(format!("keyvouch_probe_success{{{}}} {}", labels(result), u8::from(result.ok)));
+        }
+        gauge("duration_seconds", "How long it took.");
+        for result in results {
+            let seconds = result.duration_ms as f64 / 1e3;
+            say(format!("keyvouch_probe_duration_seconds{{{}}} {seconds}", labels(result)));
+        }
+        gauge("failed", "The step at which it failed.");
+        for result in results.iter().filter(|result| !result.ok) {
+            let step = enum_name(result.step);
+            say(format!(r#"keyvouch_probe_failed{{{},step="{step}"}} 1"#, labels(result)));
+        }
     }
 }
 
-fn row(outcome: &Outcome) -> Vec<String> {
-    let result = outcome
-        .step
-        .map_or("ok".into(), |step| format!("failed: {}", word(step).replace('_', " ")));
-    cells![outcome.node, result, format!("{} ms", outcome.duration_ms), or_dash(&outcome.detail)]
+impl Tabular for ProbeResult {
+    const HEADER: &[&str] = &["NODE", "RESULT", "TIME", "DETAIL"];
+
+    fn row(&self) -> Vec<String> {
+        let failure =
+            self.step.map(|step| format!("failed: {}", enum_name(step).replace('_', " ")));
+        let time = format!("{} ms", self.duration_ms);
+        cells![self.node, failure.as_deref().unwrap_or("ok"), time, or_dash(&self.detail)]
+    }
 }

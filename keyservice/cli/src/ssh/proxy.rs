@@ -12,18 +12,18 @@ use anyhow::{Context, Result};
 use keylist::{Account, Name, PublicKey};
 use keyvouch_api::ssh::{Address, Ask};
 
-use super::connection::Connection;
+use super::connection::SshConnection;
 use super::fresh_keys::{FreshKeys, ShortGrantArgs};
 use super::login::run_in_foreground;
 use super::signals::Signals;
-use crate::output::note;
-use crate::{Global, Session};
+use crate::output::warn;
+use crate::session::Session;
 
 /// How long to wait for a short grant before trying the login with an existing grant.
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
-pub struct Proxy {
+pub struct SshProxyCommand {
     cluster: Name,
     node: Name,
     #[arg(long)]
@@ -38,8 +38,8 @@ pub struct Proxy {
     grant_args: ShortGrantArgs,
 }
 
-impl Proxy {
-    pub(super) fn run(self, global: &Global) -> Result<i32> {
+impl SshProxyCommand {
+    pub fn run(self, session: &Session) -> Result<i32> {
         let Self { cluster, node, account, public_key, otherwise, grant_args } = self;
         let ask = Ask {
             cluster: Some(cluster),
@@ -49,29 +49,26 @@ impl Proxy {
         };
         let without_grant = |error: anyhow::Error| match &otherwise {
             Some(address) => {
-                note(format!("warning: no short grant: {error:#}"));
+                warn(format!("no short grant: {error:#}"));
                 relay(address)
             }
             None => Err(error),
         };
-        let session = match Session::open(global) {
-            Ok(session) => session,
+        let mut keys = match session.client() {
+            Ok(client) => FreshKeys::new(client)?,
             Err(error) => return without_grant(error),
         };
-        let mut keys = FreshKeys::new(session.client()?)?;
         let route = match keys.request_grants(ask, SERVICE_TIMEOUT) {
             Ok(mut granted) => granted.routes.pop().context("the service granted nothing")?,
             Err(error) => return without_grant(error),
         };
-        let connection = Connection::new(&route)?;
+        let connection = SshConnection::new(&route)?;
         let Some(words) = connection.through_jumps(route.jumps.len(), &keys.jump.file)? else {
             return relay(&route.target.host.address);
         };
-        let status = run_in_foreground(
-            Command::new("ssh").args(&words[1..]),
-            &connection,
-            &Signals::catch()?,
-        )?;
+        let signals = Signals::catch()?;
+        let status =
+            run_in_foreground(Command::new("ssh").args(&words[1..]), &connection, &signals)?;
         connection.refusal().map_or(Ok(status), |refusal| Err(refusal.into()))
     }
 }
@@ -86,7 +83,7 @@ fn relay(address: &Address) -> Result<i32> {
         copy_stream(std::io::stdin(), &outward);
         outward.shutdown(Shutdown::Write)
     });
-    // Bypass `Stdout`, which is line-buffered and would hold back the bytes after the last newline.
+    // Bypass `Stdout`, which is line-buffered and would delay the bytes after the last newline.
     copy_stream(&stream, File::from(std::io::stdout().as_fd().try_clone_to_owned()?));
     Ok(0)
 }

@@ -4,7 +4,8 @@ use anyhow::Result;
 use keylist::{Account, Name, Note};
 use keyvouch_api::ssh::{ChangeSshSettings, SshSetting};
 
-use crate::{Session, output};
+use crate::output;
+use crate::session::Session;
 
 /// Show or change a cluster's jump, default account and attach template
 #[derive(clap::Args)]
@@ -13,7 +14,7 @@ Examples:
   keyvouch ssh-settings prod --account core --jump bastion --jump-account jump
   keyvouch ssh-settings prod --attach 'docker exec -it {task} sh'
   keyvouch ssh-settings prod --unset jump")]
-pub struct SshSettings {
+pub struct SshSettingsCommand {
     cluster: Name,
     /// The account for requests that name none
     #[arg(long)]
@@ -31,7 +32,7 @@ pub struct SshSettings {
     unset: Vec<SshSetting>,
 }
 
-impl SshSettings {
+impl SshSettingsCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let Self { cluster, account, jump, jump_account, attach, unset } = self;
         let path = ["clusters", cluster.as_str(), "ssh"];

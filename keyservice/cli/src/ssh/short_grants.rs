@@ -2,15 +2,15 @@
 
 use anyhow::Result;
 use keylist::Name;
-use keyvouch_api::Paging;
 use keyvouch_api::ssh::ShortGrant;
 
-use crate::Session;
-use crate::output::{Tabular, or_dash, relative, word};
+use crate::output::{Tabular, enum_name, or_dash};
+use crate::session::Session;
+use crate::time::relative;
 
 /// List and remove the grants that `keyvouch ssh`, `tunnel` and `probe` have made
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum ShortGrantCommand {
     /// List those that have not expired
     List { cluster: Name },
     /// Show one
@@ -19,12 +19,12 @@ pub enum Command {
     Remove { cluster: Name, id: String },
 }
 
-impl Command {
+impl ShortGrantCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::List { cluster } => session.list::<ShortGrant>(
                 &["clusters", cluster.as_str(), "short-grants"],
-                &Paging::default(),
+                &(),
                 "No short grant is in force. `keyvouch ssh NODE` makes one.",
             ),
             Self::Show { cluster, id } => {
@@ -47,8 +47,8 @@ impl Tabular for ShortGrant {
             self.person.as_ref().map_or(&*self.created_by, |person| person.as_str()),
             self.node,
             self.account,
-            word(self.purpose),
-            relative(Some(self.expires_at)),
+            enum_name(self.purpose),
+            relative(self.expires_at),
             format!("{:.40}", or_dash(&self.reason)),
         ]
     }

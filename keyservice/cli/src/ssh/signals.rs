@@ -5,25 +5,21 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rustix::process::Signal;
-use tokio::signal::unix::{SignalKind, signal};
 
 pub struct Signals(Receiver<Signal>);
 
 impl Signals {
     /// Installs handlers, so that termination signals no longer end the process.
     pub fn catch() -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let wanted = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::CHILD];
+        let mut caught = signal_hook::iterator::Signals::new(wanted.map(Signal::as_raw))?;
         let (sender, receiver) = channel();
-        for wanted in [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::CHILD] {
-            let _entered = runtime.enter();
-            let mut stream = signal(SignalKind::from_raw(wanted.as_raw()))?;
-            let sender = sender.clone();
-            runtime.spawn(async move {
-                while stream.recv().await.is_some() && sender.send(wanted).is_ok() {}
-            });
-        }
-        std::thread::Builder::new()
-            .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+        std::thread::Builder::new().spawn(move || {
+            caught
+                .forever()
+                .filter_map(Signal::from_named_raw)
+                .try_for_each(|signal| sender.send(signal))
+        })?;
         Ok(Self(receiver))
     }
 

@@ -1,17 +1,15 @@
 //! Finds the node that runs a task (a container), with a command that the user has saved.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use keylist::Name;
-use keyvouch_data_dir::{user_dir, write_file};
 
-use crate::Session;
 use crate::client::Client;
+use crate::config_file::ConfigFile;
 use crate::output::{note, say};
+use crate::session::Session;
 
 /// Show or set the command that finds a task's node, for this context
 #[derive(clap::Args)]
@@ -21,47 +19,36 @@ if the container is called something else there, its id.
 
 Examples:
   keyvouch task-resolver 'kubectl get pod \"$1\" -o jsonpath=\"{.spec.nodeName} {.status.containerStatuses[0].containerID}\"'")]
-pub struct Resolver {
+pub struct TaskResolverCommand {
     command: Option<String>,
     /// Forget it
     #[arg(long, conflicts_with = "command")]
     unset: bool,
 }
 
-fn file() -> Result<PathBuf> {
-    let folder = user_dir("XDG_CONFIG_HOME", ".config");
-    Ok(folder.context("there is no home directory; set XDG_CONFIG_HOME")?.join("resolvers.toml"))
+/// The saved resolver commands, keyed by the service's URL.
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+#[serde(transparent)]
+struct Resolvers(BTreeMap<String, String>);
+
+impl ConfigFile for Resolvers {
+    const NAME: &str = "resolvers.toml";
 }
 
-/// Loads the saved resolver commands, keyed by the service's URL.
-fn resolvers() -> Result<BTreeMap<String, String>> {
-    let path = file()?;
-    let text = if path.exists() { std::fs::read_to_string(&path)? } else { String::new() };
-    toml::from_str(&text).with_context(|| format!("fix or delete {}", path.display()))
-}
-
-impl Resolver {
+impl TaskResolverCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let mut resolvers = resolvers()?;
         let url = &session.client()?.endpoint.url;
-        let path = file()?;
-        let done = match self.command {
-            Some(command) => {
-                resolvers.insert(url.clone(), command);
-                "Saved"
-            }
-            None if self.unset => {
-                resolvers.remove(url);
-                "Removed"
-            }
-            None => {
-                resolvers.get(url).map_or_else(|| note("This context has no task resolver."), say);
-                return Ok(());
-            }
-        };
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name(""))?;
-        write_file(&path, &toml::to_string(&resolvers)?, 0o600)?;
-        session.done(&format!("{done} the task resolver for {url}."))
+        if let Some(command) = self.command {
+            Resolvers::update(|saved| Ok(saved.0.insert(url.clone(), command)))?;
+            session.done(&format!("Saved the task resolver for {url}."))
+        } else if self.unset {
+            Resolvers::update(|saved| Ok(saved.0.remove(url)))?;
+            session.done(&format!("Removed the task resolver for {url}."))
+        } else {
+            let saved = Resolvers::load()?.0.remove(url);
+            saved.map_or_else(|| note("This context has no task resolver."), say);
+            Ok(())
+        }
     }
 }
 
@@ -75,7 +62,7 @@ pub fn id(text: &str) -> Result<Name> {
 pub fn resolve(client: &Client, task: &str) -> Result<(Name, Name)> {
     // The task is passed as an argument, not as code, but the resolver could mistake it for an option.
     task.split('/').try_for_each(|part| part.parse::<Name>().map(drop)).context("the task's id")?;
-    let command = resolvers()?.remove(&client.endpoint.url);
+    let command = Resolvers::load()?.0.remove(&client.endpoint.url);
     let command = command.context("name the task's node, or save a `keyvouch task-resolver`")?;
     let mut shell = Command::new("sh");
     let output = shell.args(["-c", &command, "sh", task]).stderr(Stdio::inherit()).output()?;

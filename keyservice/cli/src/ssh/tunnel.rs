@@ -5,23 +5,30 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use keylist::{Account, Digest, Name, Selector, Span};
 use keyvouch_api::ssh::{Address, Ask, Purpose, Route};
 use serde_json::json;
 
-use super::connection::{BackgroundSsh, Connection, quote_config_word};
+use super::connection::{BackgroundSsh, SshConnection, quote_config_word};
 use super::fresh_keys::{FreshKeys, ShortGrantArgs};
 use super::hosts;
 use super::signals::Signals;
 use super::temp_file::TempFile;
 use crate::client::status_of;
-use crate::output::{Output, note, say};
-use crate::{Session, output};
+use crate::output;
+use crate::output::{OutputFormat, say, warn};
+use crate::session::Session;
+use crate::time::now;
 
 /// How many nodes the tunnel holds grants on, so that it can fail over while the service is down.
 const CANDIDATES: usize = 8;
 const MIN_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(15);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(MIN_BACKOFF)
+    .with_max_delay(MAX_BACKOFF)
+    .without_max_times();
 /// The longest time between renewals, which is when the tunnel learns of new nodes and lost access.
 const MAX_RENEWAL_INTERVAL: Duration = Duration::from_secs(300);
 
@@ -30,7 +37,7 @@ const MAX_RENEWAL_INTERVAL: Duration = Duration::from_secs(300);
 #[command(after_help = "\
 Examples:
   keyvouch tunnel prod --nodes role=control --listen 6443 --to 10.96.0.1:443")]
-pub struct Tunnel {
+pub struct TunnelCommand {
     cluster: Name,
     /// Go through these, such as role=worker,zone!=b [default: any]
     #[arg(long, value_name = "SELECTOR")]
@@ -59,7 +66,7 @@ fn listen(text: &str) -> Result<SocketAddr> {
 }
 
 struct Supervisor<'a> {
-    tunnel: Tunnel,
+    tunnel: TunnelCommand,
     session: &'a Session,
     keys: FreshKeys<'a>,
     signals: Signals,
@@ -75,12 +82,12 @@ struct Supervisor<'a> {
 struct NoNodes;
 
 /// Why a connection ended.
-enum End {
+enum ConnectionEnd {
     Failed(anyhow::Error),
     Stopped,
 }
 
-impl Tunnel {
+impl TunnelCommand {
     pub fn run(mut self, session: &Session) -> Result<()> {
         ensure!(
             self.timeout.min(self.check_every).secs() > 0,
@@ -106,16 +113,18 @@ impl Tunnel {
 
 impl Supervisor<'_> {
     fn supervise(&mut self) -> Result<()> {
-        let (mut backoff, mut failed_in_a_row) = (MIN_BACKOFF, 0);
+        let mut delays = BACKOFF.build();
+        let mut failed_in_a_row = 0;
         loop {
             self.renew_if_due(None)?;
             let route = self.routes[0].clone();
             let opens = self.opens;
-            let End::Failed(cause) = self.run_connection(&route)? else { break };
+            let ConnectionEnd::Failed(cause) = self.run_connection(&route)? else { break };
             self.failures += 1;
             self.report("failed", &format!("{cause:#}"), Some(&route))?;
             if self.opens > opens {
-                (backoff, failed_in_a_row) = (MIN_BACKOFF, 0);
+                delays = BACKOFF.build();
+                failed_in_a_row = 0;
             }
             failed_in_a_row += 1;
             if self.routes[0].target.host.id == route.target.host.id {
@@ -123,10 +132,9 @@ impl Supervisor<'_> {
             }
             // Back off, and look for other nodes, only after every node has failed.
             if failed_in_a_row % self.routes.len() == 0 {
-                if self.signals.sleep(backoff).is_some() {
+                if self.signals.sleep(delays.next().unwrap_or(MAX_BACKOFF)).is_some() {
                     break;
                 }
-                backoff = MAX_BACKOFF.min(backoff * 2);
                 self.renew_at = self.renew_at.min(Instant::now() + MAX_BACKOFF);
             }
         }
@@ -134,7 +142,7 @@ impl Supervisor<'_> {
     }
 
     /// Opens the tunnel along one route, and keeps it for as long as it is healthy.
-    fn run_connection(&mut self, route: &Route) -> Result<End> {
+    fn run_connection(&mut self, route: &Route) -> Result<ConnectionEnd> {
         let timeout = self.tunnel.timeout.into();
         let folder = tempfile::tempdir()?;
         let socket = folder.path().join("s");
@@ -142,7 +150,7 @@ impl Supervisor<'_> {
         let forward = format!("{}:{}", self.tunnel.listen, self.tunnel.to);
         let options =
             ["-N", "-M", "-o", &control, "-o", "ExitOnForwardFailure=yes", "-L", &forward];
-        let connection = Connection::unattended(route, timeout, "VERBOSE")?;
+        let connection = SshConnection::unattended(route, timeout, "VERBOSE")?;
         let mut ssh =
             connection.to_target(&self.keys.target.file.path, &self.keys.jump.file, &options)?;
         let mut ssh = BackgroundSsh::start(&mut ssh, Stdio::null())?;
@@ -157,29 +165,32 @@ impl Supervisor<'_> {
         while stop.is_none() {
             let has_ended = ssh.status().is_some();
             if has_ended || !socket.exists() {
-                return Ok(End::Failed(connection.failure(!has_ended).into()));
+                return Ok(ConnectionEnd::Failed(connection.failure(!has_ended).into()));
             }
             if check_at <= Instant::now() {
                 if let Err(cause) = self.check(&control) {
-                    return Ok(End::Failed(cause));
+                    return Ok(ConnectionEnd::Failed(cause));
                 }
                 check_at = Instant::now() + Duration::from(self.tunnel.check_every);
             }
             if !is_open {
-                (is_open, self.opens) = (true, self.opens + 1);
+                is_open = true;
+                self.opens += 1;
                 let detail = format!("{} leads to {}", self.tunnel.listen, self.tunnel.to);
                 self.report("open", &detail, Some(route))?;
             }
             let node = &route.target.host.id;
             self.renew_if_due(Some(node))?;
             if self.routes.iter().all(|route| route.target.host.id != *node) {
-                return Ok(End::Failed(anyhow!("the node is no longer selected or granted")));
+                return Ok(ConnectionEnd::Failed(anyhow!(
+                    "the node is no longer selected or granted"
+                )));
             }
             stop = self
                 .signals
                 .next(check_at.min(self.renew_at).saturating_duration_since(Instant::now()));
         }
-        Ok(End::Stopped)
+        Ok(ConnectionEnd::Stopped)
     }
 
     /// Makes the node connect to the target address. Connecting to the local port would prove
@@ -210,16 +221,15 @@ impl Supervisor<'_> {
             {
                 return Err(error);
             }
-            note(format!("warning: could not renew the grants: {error:#}"));
+            warn(format!("could not renew the grants: {error:#}"));
             self.renew_at = Instant::now() + MAX_BACKOFF;
         }
         Ok(())
     }
 
     fn renew(&mut self, current: Option<&Name>) -> Result<()> {
-        let Tunnel { cluster, nodes, to, account, timeout, grant_args, .. } = &self.tunnel;
-        let mut client = self.session.client()?.clone();
-        client.deadline = Some(Instant::now() + Duration::from(*timeout));
+        let TunnelCommand { cluster, nodes, to, account, timeout, grant_args, .. } = &self.tunnel;
+        let client = self.session.client()?.within((*timeout).into());
         let mut hosts = hosts::fetch(&client, Some(cluster), nodes.as_ref())?;
         ensure!(!hosts.is_empty(), NoNodes);
         // Shuffle the hosts differently in each run, so that many tunnels spread over the nodes.
@@ -238,7 +248,7 @@ impl Supervisor<'_> {
         };
         let routes = self.keys.request_for_target(ask, (*timeout).into())?.routes;
         let expiry = routes.iter().map(|route| route.target.expires_at).min();
-        let left = expiry.context("the service granted nothing")?.since(crate::now());
+        let left = expiry.context("the service granted nothing")?.since(now());
         self.renew_at = Instant::now()
             + (left.unwrap_or_default() / 2).clamp(MIN_BACKOFF, MAX_RENEWAL_INTERVAL);
         self.routes = routes;
@@ -248,9 +258,9 @@ impl Supervisor<'_> {
     fn report(&self, event: &str, detail: &str, route: Option<&Route>) -> Result<()> {
         let node = route.map(|route| &route.target.host.name);
         let Self { opens, failures, .. } = self;
-        if self.session.output != Output::Table {
+        if self.session.global.output != OutputFormat::Table {
             return output::json_line(&json!({
-                "at": crate::now(), "event": event, "node": node, "detail": detail,
+                "at": now(), "event": event, "node": node, "detail": detail,
                 "listen": self.tunnel.listen, "opens": opens, "failures": failures,
             }));
         }

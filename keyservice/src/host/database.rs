@@ -1,0 +1,81 @@
+//! Opens the service's database and keys for the host's commands.
+
+use anyhow::{Context, Result, ensure};
+use keyvouch_core::db::Store;
+use keyvouch_core::setup;
+use keyvouch_core::signing::keyring::Keyring;
+use keyvouch_data_dir::{DataDir, Location};
+
+#[derive(clap::Args)]
+pub struct DatabaseArgs {
+    /// PostgreSQL instead of the embedded SQLite: postgres://USER@HOST/NAME?sslmode=verify-full.
+    /// The data directory remembers it
+    #[arg(long, env = "KEYVOUCH_DATABASE", hide_env_values = true, value_name = "URL")]
+    database: Option<String>,
+}
+
+impl DatabaseArgs {
+    pub fn locate(&self, dir: &DataDir) -> Result<Location> {
+        let Some(url) = &self.database else { return dir.saved_database() };
+        let is_postgres = url.starts_with("postgres://") || url.starts_with("postgresql://");
+        ensure!(is_postgres, "--database must begin with postgres://; leave it out for SQLite");
+        Ok(Location::Postgres(url.clone()))
+    }
+}
+
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Runtime::new()?.block_on(work)
+}
+
+pub fn existing_keyring(dir: &DataDir) -> Result<Keyring> {
+    Keyring::load(dir).context("run this on the service's host, with its --data-dir")
+}
+
+/// Opens `keyring`'s database. It neither creates nor migrates it, as the service may be running.
+pub async fn existing_store(location: &Location, keyring: &Keyring) -> Result<Store> {
+    let is_missing = matches!(location, Location::Sqlite(file) if !file.exists());
+    ensure!(!is_missing, "there is no {location}; give --database");
+    let store = Store::connect(location).await?;
+    let owner =
+        store.read().await?.owner().await.with_context(|| format!("cannot read {location}"))?;
+    setup::check_owner(owner.as_deref().unwrap_or_default(), keyring)?;
+    Ok(store)
+}
+
+/// The lowest serial for a new signing key. It is the Unix time, so it exceeds any serial that a
+/// rollback has lost. This sleeps until the second is over, so the next call gets a higher one.
+pub fn serial_by_time() -> u64 {
+    let ms = keyvouch_core::clock::now().unix_ms().unsigned_abs();
+    std::thread::sleep(std::time::Duration::from_millis(1000 - ms % 1000));
+    ms / 1000
+}
+
+/// Opens the database and the keys. If neither exists and `may_create` is set, it creates both.
+pub async fn open(
+    dir: &DataDir,
+    location: &Location,
+    may_create: bool,
+) -> Result<(Store, Keyring)> {
+    let store = Store::connect(location).await?;
+    let mut db = store.write().await.with_context(|| format!("cannot open {location}"))?;
+    db.migrate(None).await.with_context(|| format!("cannot open {location}"))?;
+    let owner = db.owner().await?;
+    ensure!(
+        owner.is_some() || may_create,
+        "{location} is empty; check its URL, put it back with `keyvouch restore`, or make a new service with `keyvouch init`"
+    );
+    ensure!(
+        owner.is_some() || !dir.local_url().exists(),
+        "{location} is empty, though this directory has been served before; put the database back, or use \
+         `keyvouch restore`. To start an empty service with these keys, delete {}",
+        dir.local_url().display()
+    );
+    if owner.is_none() && !dir.keyring().exists() {
+        Keyring::create(dir)?;
+    }
+    let keyring = Keyring::load(dir)?;
+    // Check before committing, so that another service's database is not migrated.
+    owner.map(|owner| setup::check_owner(&owner, &keyring)).transpose()?;
+    db.commit().await?;
+    Ok((store, keyring))
+}
