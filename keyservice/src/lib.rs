@@ -24,15 +24,15 @@ Examples:
 On the service's host this needs no set-up. Elsewhere, run `keyvouch login URL`; or set KEYVOUCH_URL,
 KEYVOUCH_TOKEN (or KEYVOUCH_TOKEN_FILE) and, for the service's own TLS authority, KEYVOUCH_CA to its ca.pem."
 )]
-struct Arguments {
+struct KeyvouchArgs {
     #[command(flatten)]
     global: GlobalArgs,
     #[command(subcommand)]
-    command: Command,
+    command: KeyvouchCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum KeyvouchCommand {
     #[command(flatten)]
     Host(host::HostCommand),
     #[command(flatten)]
@@ -41,7 +41,7 @@ enum Command {
 
 /// Every command and flag, for the manual pages and the shell completions.
 pub fn definition() -> clap::Command {
-    Arguments::command()
+    KeyvouchArgs::command()
 }
 
 pub fn main() -> ExitCode {
@@ -59,11 +59,11 @@ fn run() -> Result<()> {
     std::env::args_os()
         .try_for_each(|argument| keylist::refuse_private_key(&argument.to_string_lossy()))?;
     let matches = definition().get_matches();
-    let Arguments { mut global, command } =
-        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let KeyvouchArgs { mut global, command } =
+        KeyvouchArgs::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     global.check(&matches)?;
     match command {
-        Command::Host(command) => command.run(&global.data_dir()?),
-        Command::Client(command) => command.run(global, host::reset_admin_token),
+        KeyvouchCommand::Host(command) => command.run(&global.data_dir()?),
+        KeyvouchCommand::Client(command) => command.run(global, host::reset_admin_token),
     }
 }

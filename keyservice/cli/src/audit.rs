@@ -7,7 +7,7 @@ use keylist::{Name, Note, Time};
 use keyvouch_api::Cursor;
 use keyvouch_api::audit::{Archive, AuditFilter, AuditRecord, Break, Verification, Verify};
 
-use crate::client::Client;
+use crate::client::ApiClient;
 use crate::output;
 use crate::output::{OutputFormat, Tabular, count, ellipsized, note, or_dash, say, warn};
 use crate::session::Session;
@@ -153,7 +153,7 @@ fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
 }
 
 /// Whether the trail still has this record, or has archived it.
-fn trail_contains(client: &Client, record: Option<&AuditRecord>) -> Result<bool> {
+fn trail_contains(client: &ApiClient, record: Option<&AuditRecord>) -> Result<bool> {
     let Some(record) = record else { return Ok(true) };
     let after = Some(Cursor::from(record.seq - 1));
     let filter = AuditFilter { after, limit: Some(1), ..AuditFilter::default() };

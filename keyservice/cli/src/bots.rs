@@ -11,7 +11,7 @@ use crate::roles::format_roles;
 use crate::session::Session;
 use crate::time::relative;
 
-/// Manage bots: who programs are. A bot outlives whoever made it
+/// Manage bots, the identities of programs. A bot keeps working when its creator leaves
 #[derive(clap::Subcommand)]
 #[command(after_help = "\
 Examples:

@@ -29,7 +29,7 @@ pub struct Endpoint {
 }
 
 #[derive(Clone)]
-pub struct Client {
+pub struct ApiClient {
     http: reqwest::blocking::Client,
     url: Url,
     pub endpoint: Endpoint,
@@ -52,7 +52,7 @@ pub fn parse_url(text: &str) -> Result<Url> {
     url.with_context(|| format!("{text} is not a URL; write https://HOST:PORT"))
 }
 
-impl Client {
+impl ApiClient {
     pub fn new(endpoint: &Endpoint) -> Result<Self> {
         let url = parse_url(&endpoint.url)?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);

@@ -27,7 +27,7 @@ pub enum ClusterCommand {
     /// Remove a cluster that has no nodes
     Remove {
         name: Name,
-        /// Although it has grants, or removed nodes that may hold a list
+        /// Remove it even if it has grants, or removed nodes that may hold a list
         #[arg(long)]
         force: bool,
     },
@@ -100,9 +100,8 @@ impl ClusterCommand {
             }
             Self::Show { name } => session.show(&["clusters", name.as_str()]),
             Self::Remove { name, force } => {
-                session
-                    .client()?
-                    .delete(&["clusters", name.as_str()], &Force { force: Some(force) })?;
+                let force = Force { force: Some(force) };
+                session.client()?.delete(&["clusters", name.as_str()], &force)?;
                 session.done(&format!("Removed cluster {name}."))
             }
             Self::Resume { name, replay, accept_loss } => {

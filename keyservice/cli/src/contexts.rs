@@ -7,7 +7,7 @@ use keylist::{Digest, Name};
 use keyvouch_api::sign_ins::Caller;
 
 use crate::authority::{fetch_pinned_ca, read_pem};
-use crate::client::{Client, Endpoint};
+use crate::client::{ApiClient, Endpoint};
 use crate::config_file::ConfigFile;
 use crate::key_file::read_trimmed;
 use crate::output::{Tabular, warn};
@@ -78,7 +78,7 @@ impl ContextCommand {
             Self::Add { name, url, token, token_file, trust } => {
                 let token = token_file.map(read_trimmed).transpose()?.or(token).unwrap_or_default();
                 let endpoint = Endpoint { ca: trust.resolve(&url)?, url, token, key: None };
-                if let Err(error) = Client::new(&endpoint)?.get::<Caller>(&["whoami"]) {
+                if let Err(error) = ApiClient::new(&endpoint)?.get::<Caller>(&["whoami"]) {
                     warn(error);
                 }
                 Contexts::save(&name, endpoint, false)?;

@@ -15,7 +15,7 @@ use crate::output::{count, enum_name, joined, note, or_dash, say, table, warn};
 use crate::session::Session;
 use crate::time::{now, relative};
 
-/// Show the keys that lie on nodes outside the service, and adopt or revoke them
+/// Show the keys on nodes that bypass the service, and adopt or revoke them
 #[derive(clap::Args)]
 #[command(
     group(clap::ArgGroup::new("action").args(["adopt", "revoke"])),
@@ -42,7 +42,7 @@ pub struct DriftCommand {
     /// Ban this stray in the whole cluster
     #[arg(long, value_name = "FINGERPRINT")]
     revoke: Option<Fingerprint>,
-    /// Revoke although the key has grants, or is live on other nodes than --node
+    /// Revoke even if the key has grants, or is live on other nodes than --node
     #[arg(long, requires = "revoke")]
     force: bool,
     /// Why, for the record

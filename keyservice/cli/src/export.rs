@@ -25,7 +25,7 @@ pub struct ExportCommand {
     /// Only this account's
     #[arg(long, allow_hyphen_values = true)]
     account: Option<Account>,
-    /// Only those that hold on this node
+    /// Only those that apply on this node
     #[arg(long)]
     node: Option<Name>,
     /// [default: authorized-keys with --account, and else json]
@@ -120,8 +120,8 @@ fn authorized_keys(grants: &[KeyGrant], is_for_a_node: bool) -> Result<String> {
         |g| g.expires_at.is_some(),
         "sshd before 9.1 cannot read the expiry, and ignores the line",
     );
-    warn_if_lost(|g| g.break_glass, "the break-glass flag is not carried");
-    warn_if_lost(|g| g.person.is_some(), "the person is not carried");
-    warn_if_lost(|g| g.reason.is_some(), "the reason is not carried");
+    warn_if_lost(|g| g.break_glass, "the break-glass flag is not exported");
+    warn_if_lost(|g| g.person.is_some(), "the person is not exported");
+    warn_if_lost(|g| g.reason.is_some(), "the reason is not exported");
     Ok(text)
 }

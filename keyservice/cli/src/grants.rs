@@ -55,7 +55,7 @@ pub struct AddGrantArgs {
     /// The login name
     #[arg(long, allow_hyphen_values = true, required_unless_present = "own_account")]
     account: Option<Account>,
-    /// Each person into the account that bears their own login name
+    /// Let each person into the account with their own login name
     #[arg(long, conflicts_with = "account")]
     own_account: bool,
     #[command(flatten)]

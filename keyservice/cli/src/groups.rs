@@ -44,8 +44,8 @@ impl GroupCommand {
         };
         let change = |group: Name, add, remove| {
             let path = ["groups", group.as_str()];
-            session
-                .print(&session.client()?.patch(&path, &ChangeMembers { add, remove })?, describe)
+            let group = session.client()?.patch(&path, &ChangeMembers { add, remove })?;
+            session.print(&group, describe)
         };
         match self {
             Self::Create { name } => session

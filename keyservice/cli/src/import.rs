@@ -18,7 +18,7 @@ use crate::time::now;
 /// Grant the keys in files of many formats, all or nothing
 #[derive(clap::Args)]
 #[command(after_help = "\
-Formats, told from the content: authorized_keys and .pub, RFC 4716 (PuTTY), PEM, GitHub's and
+Formats, detected from the content: authorized_keys and .pub, RFC 4716 (PuTTY), PEM, GitHub's and
 GitLab's key lists, Google Compute metadata, cloud-init, Ignition, Butane, MachineConfig,
 Kubermatic's UserSSHKey and MachineDeployment, kubectl lists of those, LDIF, and the output of
 `keyvouch-helper scan` and `keyvouch export`.
@@ -41,7 +41,7 @@ pub struct ImportCommand {
     /// Only on these nodes, beside any limit that a file sets
     #[arg(long, value_name = "SELECTOR")]
     nodes: Option<Selector>,
-    /// Do not keep the keys of a scan, or of a Google instance, to the node that they came from
+    /// Do not limit the keys of a scan, or of a Google instance, to the node that they came from
     #[arg(long)]
     all_nodes: bool,
     /// Why, for the record

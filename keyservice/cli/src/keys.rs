@@ -56,7 +56,7 @@ pub struct AddKeyArgs {
     grant_args: GrantArgs,
 }
 
-/// What any grant may carry.
+/// The limits that every kind of grant can have.
 #[derive(clap::Args)]
 pub struct GrantArgs {
     /// How long the grant lasts, such as 8h
@@ -71,7 +71,7 @@ pub struct GrantArgs {
     /// Only on these nodes, such as role=worker,zone!=b or name=web-1
     #[arg(long, value_name = "SELECTOR")]
     pub nodes: Option<Selector>,
-    /// Hold also on a node whose list has expired, or that was removed
+    /// Keep working on a node whose list has expired, or that was removed
     #[arg(long)]
     pub break_glass: bool,
     /// Why, for the record. Nodes never see it

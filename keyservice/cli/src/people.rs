@@ -13,12 +13,12 @@ use keyvouch_api::sign_ins::{Caller, Invitation, Invite, NewInvitation, REGISTER
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::client::Client;
+use crate::client::ApiClient;
 use crate::key_file::KeyArgument;
 use crate::output::{Tabular, joined, note, or_dash, say, table, titled_table, warn};
 use crate::revocations::WaitArgs;
 use crate::session::Session;
-use crate::signer::Signer;
+use crate::signer::UserKey;
 use crate::time::{relative, timestamp};
 use crate::{key_file, offboarding, receipt};
 
@@ -31,7 +31,7 @@ Examples:
   keyvouch person key add --person bob bob.pub
   keyvouch person suspend bob --wait")]
 pub enum PersonCommand {
-    /// Let a person register a key of their own, adding them if need be. Prints the invitation
+    /// Let a person register a key of their own, and add the person if they are new. Prints the invitation
     Invite {
         name: PersonName,
         /// How long it can be used, 7d at most [default: 24h]
@@ -43,10 +43,10 @@ pub enum PersonCommand {
         /// A group to put them in
         #[arg(long = "group", value_name = "GROUP")]
         groups: Vec<Name>,
-        /// It is for someone who has a key already: whoever uses it gets all of their access
+        /// Invite someone who already has a key. Whoever uses the invitation gets all of their access
         #[arg(long)]
         existing: bool,
-        /// Although the login is root
+        /// Allow root as the login name
         #[arg(long)]
         force: bool,
     },
@@ -56,7 +56,7 @@ pub enum PersonCommand {
         /// The account that is their own on nodes [default: their name]
         #[arg(long)]
         login: Option<Account>,
-        /// Although the login is root
+        /// Allow root as the login name
         #[arg(long)]
         force: bool,
     },
@@ -65,7 +65,7 @@ pub enum PersonCommand {
         name: PersonName,
         #[arg(long)]
         login: Account,
-        /// Although the login is root
+        /// Allow root as the login name
         #[arg(long)]
         force: bool,
     },
@@ -78,7 +78,7 @@ pub enum PersonCommand {
     Show { name: Option<PersonName> },
     /// Stop a person's keys, tokens and connections until they are resumed
     Suspend(StopArgs),
-    /// End a suspension, and bring back what it held
+    /// End a suspension, so that the person's keys, tokens and grants work again
     Resume { name: PersonName },
     /// Remove a person and stop all that is theirs. Unlike `keyvouch revoke --person`, it frees the name
     Remove(StopArgs),
@@ -116,14 +116,14 @@ pub enum PersonKeyCommand {
         /// [default: you]
         #[arg(long)]
         person: Option<PersonName>,
-        /// Although it is a cluster's last break-glass key
+        /// Remove it even if it is a cluster's last break-glass key
         #[arg(long)]
         force: bool,
     },
 }
 
 /// The named person, or else whoever is signed in.
-fn or_self(client: &Client, name: Option<PersonName>) -> Result<PersonName> {
+fn or_self(client: &ApiClient, name: Option<PersonName>) -> Result<PersonName> {
     if let Some(name) = name {
         return Ok(name);
     }
@@ -155,10 +155,8 @@ impl PersonCommand {
                     note(format!(
                         "Send it to {person} in private. Once, until {until}, they can run:"
                     ));
-                    note(format!(
-                        "  keyvouch login {} --invitation-file FILE",
-                        joined(urls.first())
-                    ));
+                    let url = joined(urls.first());
+                    note(format!("  keyvouch login {url} --invitation-file FILE"));
                 })
             }
             Self::Add { name, login, force } => {
@@ -228,16 +226,15 @@ impl PersonKeyCommand {
             Self::Add { key, person } => {
                 let (person, request) = match person {
                     Some(person) => {
-                        let KeyArgument::Line(line) =
-                            key_file::key_argument(&key.to_string_lossy())?
-                        else {
+                        let argument = key_file::key_argument(&key.to_string_lossy())?;
+                        let KeyArgument::Line(line) = argument else {
                             bail!("give the public key's file")
                         };
                         (person, RegisterKey { public_key: Some(line), proof: None, note: None })
                     }
                     None => {
                         let person = or_self(client, None)?;
-                        let signer = Signer::candidates(Some(&key))?.remove(0);
+                        let signer = UserKey::candidates(Some(&key))?.remove(0);
                         let proof = Some(signer.prove(client, REGISTER)?);
                         (person, RegisterKey { public_key: None, proof, note: signer.comment })
                     }

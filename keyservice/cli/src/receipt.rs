@@ -9,7 +9,7 @@ use keylist::Span;
 use keylist::head::NodeStatus;
 use keyvouch_api::revocations::{OtherKey, PendingNode, Receipt, Revocation};
 
-use crate::client::{Client, ServiceError};
+use crate::client::{ApiClient, ServiceError};
 use crate::output::{count, enum_name, joined, or_dash, say, table, titled_table, warn};
 use crate::time::{relative, timestamp};
 
@@ -18,7 +18,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECTIONS_LAG: Duration = Duration::from_secs(3);
 
 /// Polls the receipt until it is complete or `timeout` passes, and keeps polling through an outage. An outage in between is waited out.
-pub fn wait(client: &Client, id: &str, timeout: Span) -> Result<Receipt> {
+pub fn wait(client: &ApiClient, id: &str, timeout: Span) -> Result<Receipt> {
     let start = Instant::now();
     let mut deadline = start + Duration::from(timeout);
     let bar = ProgressBar::no_length()

@@ -7,7 +7,7 @@ use keyvouch_api::revocations::{
 };
 use serde_json::json;
 
-use crate::client::Client;
+use crate::client::ApiClient;
 use crate::key_file::KeyArgument;
 use crate::output::{Tabular, joined, note, or_dash, say};
 use crate::session::Session;
@@ -35,13 +35,13 @@ pub struct RevokeCommand {
     /// Why, for the record
     #[arg(long)]
     reason: Option<Note>,
-    /// Although the service has never seen this fingerprint
+    /// Revoke a fingerprint that the service has never seen
     #[arg(long)]
     unseen: bool,
-    /// Although it is a CA, a cluster's last break-glass key, or the last admin's
+    /// Revoke even a CA, a cluster's last break-glass key, or the last admin's
     #[arg(long)]
     force: bool,
-    /// For a thief's work: also take back what the person or the key's sign-ins made
+    /// For a stolen key: also undo what the person or the key's sign-ins made
     #[arg(long)]
     with_made: bool,
     /// Only what was made since this time, or this long ago
@@ -73,7 +73,7 @@ Examples:
 pub enum RevocationCommand {
     /// List revocations
     List {
-        /// Only those that hold in this cluster
+        /// Only those that apply in this cluster
         #[arg(long)]
         cluster: Option<Name>,
         #[arg(long, value_name = "FINGERPRINT")]
@@ -146,7 +146,7 @@ impl RevokeCommand {
     /// offer when a person is revoked, because their own work is not suspect.
     fn offer_to_take_back(
         &self,
-        client: &Client,
+        client: &ApiClient,
         request: &Revoke,
         revoked: &Revoked,
     ) -> Result<()> {
@@ -154,7 +154,7 @@ impl RevokeCommand {
         if !self.with_made && !self.dry_run && self.person.is_none() && !revoked.made.is_empty() {
             match offboarding::pick(&revoked.made)? {
                 None => note(
-                    "To take back a thief's work, run this again with --with-made and --since TIME. If it has signed you out, ask an admin to do that now.",
+                    "To undo what a thief made, run this again with --with-made and --since TIME. If it has signed you out, ask an admin to do that now.",
                 ),
                 Some(picked) if picked.is_empty() => {}
                 only => {
@@ -219,7 +219,11 @@ impl WaitArgs {
     }
 
     /// Waits for the receipt if `--wait` was given.
-    pub fn wait_for_receipt(&self, client: &Client, revoked: &Revoked) -> Result<Option<Receipt>> {
+    pub fn wait_for_receipt(
+        &self,
+        client: &ApiClient,
+        revoked: &Revoked,
+    ) -> Result<Option<Receipt>> {
         self.timeout()
             .map(|timeout| receipt::wait(client, revoked.revocation.id.as_str(), timeout))
             .transpose()

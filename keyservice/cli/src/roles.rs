@@ -26,7 +26,7 @@ pub enum RoleCommand {
     },
     /// List who holds which role
     List,
-    /// Show one of those
+    /// Show a role that someone holds
     Show { id: String },
     /// Take a role away
     Remove { id: String },

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::client::Client;
+use crate::client::ApiClient;
 use crate::config_file::ConfigFile;
 use crate::connect::GlobalArgs;
 use crate::output::{OutputFormat, Tabular};
@@ -19,12 +19,12 @@ use crate::{connect, output};
 
 pub struct Session {
     pub global: GlobalArgs,
-    client: OnceLock<Client>,
+    client: OnceLock<ApiClient>,
 }
 
 /// Each service's answer or error, with the name of its context.
 pub struct ContextResults<T> {
-    pub answers: Vec<(String, Client, T)>,
+    pub answers: Vec<(String, ApiClient, T)>,
     failures: Vec<(String, anyhow::Error)>,
 }
 
@@ -46,7 +46,7 @@ impl Session {
     }
 
     /// The client of the one service that the command is for. The first call finds that service.
-    pub fn client(&self) -> Result<&Client> {
+    pub fn client(&self) -> Result<&ApiClient> {
         ensure!(
             !self.global.all_contexts,
             "only listings and `revoke` take --all-contexts; use --context"
@@ -54,7 +54,7 @@ impl Session {
         if let Some(client) = self.client.get() {
             return Ok(client);
         }
-        let client = Client::new(&connect::endpoint(&self.global)?)?;
+        let client = ApiClient::new(&connect::endpoint(&self.global)?)?;
         Ok(self.client.get_or_init(|| client))
     }
 
@@ -62,7 +62,7 @@ impl Session {
     pub fn for_each_service<T: Send>(
         &self,
         extra: Option<Span>,
-        work: impl Fn(&Client) -> Result<T> + Sync,
+        work: impl Fn(&ApiClient) -> Result<T> + Sync,
     ) -> Result<ContextResults<T>> {
         let mut results = ContextResults { answers: Vec::new(), failures: Vec::new() };
         if !self.global.all_contexts {
@@ -75,10 +75,10 @@ impl Session {
             !contexts.is_empty(),
             "there are no contexts; run `keyvouch context add` or `keyvouch login`"
         );
-        let timeout =
-            Duration::from(self.global.deadline) + extra.map_or(Duration::ZERO, Into::into);
+        let extra = extra.map(Duration::from).unwrap_or_default();
+        let timeout = Duration::from(self.global.deadline) + extra;
         let ask = |endpoint| {
-            let client = Client::new(endpoint)?;
+            let client = ApiClient::new(endpoint)?;
             work(&client.within(timeout)).map(|answer| (client, answer))
         };
         std::thread::scope(|scope| {

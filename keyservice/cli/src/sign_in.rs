@@ -9,7 +9,7 @@ use keyvouch_api::sign_ins::{
 };
 
 use crate::authority::fetch_pinned_ca;
-use crate::client::{Client, Endpoint, parse_url, status_of};
+use crate::client::{ApiClient, Endpoint, parse_url, status_of};
 use crate::config_file::ConfigFile;
 use crate::connect::GlobalArgs;
 use crate::contexts::TrustArgs;
@@ -18,7 +18,7 @@ use crate::output;
 use crate::output::{OutputFormat, Tabular, joined};
 use crate::saved_contexts::Contexts;
 use crate::session::Session;
-use crate::signer::Signer;
+use crate::signer::UserKey;
 use crate::time::{relative, timestamp};
 
 /// Sign in with your SSH key, and save the service as a context
@@ -52,7 +52,7 @@ impl LoginCommand {
         self.invitation =
             self.invitation_file.as_ref().map(read_trimmed).transpose()?.or(self.invitation);
         let (name, mut endpoint) = self.endpoint(&session.global)?;
-        let new = self.sign_in(&Client::new(&endpoint)?)?;
+        let new = self.sign_in(&ApiClient::new(&endpoint)?)?;
         endpoint.token = new.token;
         endpoint.key = Some(new.sign_in.fingerprint);
         Contexts::save(&name, endpoint, true)?;
@@ -88,8 +88,8 @@ impl LoginCommand {
         Ok((name, Endpoint { url, token: String::new(), ca, key }))
     }
 
-    fn sign_in(&self, client: &Client) -> Result<NewSignIn> {
-        let mut signers = Signer::candidates(self.identity.as_deref())?;
+    fn sign_in(&self, client: &ApiClient) -> Result<NewSignIn> {
+        let mut signers = UserKey::candidates(self.identity.as_deref())?;
         if self.invitation.is_some() && signers.len() > 1 {
             bail!("choose the key to register with -i: there are {}", joined(&signers));
         }

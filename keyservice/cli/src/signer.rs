@@ -10,13 +10,14 @@ use keylist::{Fingerprint, Line, Note};
 use keyvouch_api::sign_ins::{Challenge, Proof, message};
 use tempfile::NamedTempFile;
 
-use crate::client::Client;
+use crate::client::ApiClient;
 use crate::key_file::public_key_path;
 
 const DEFAULT_KEY_FILES: [&str; 5] =
     ["id_ed25519", "id_ed25519_sk", "id_ecdsa", "id_ecdsa_sk", "id_rsa"];
 
-pub struct Signer {
+/// One of the user's SSH keys, which can sign a challenge.
+pub struct UserKey {
     source: KeySource,
     /// This is `None` for a private key with no `.pub` file beside it.
     pub fingerprint: Option<Fingerprint>,
@@ -30,7 +31,7 @@ enum KeySource {
     Agent(String),
 }
 
-impl Signer {
+impl UserKey {
     /// Returns the given key, or else ssh-agent's keys followed by those in `~/.ssh`.
     pub fn candidates(given: Option<&Path>) -> Result<Vec<Self>> {
         if let Some(path) = given {
@@ -71,7 +72,7 @@ impl Signer {
     }
 
     /// Fetches a new challenge from the service and signs it.
-    pub fn prove(&self, client: &Client, namespace: &str) -> Result<Proof> {
+    pub fn prove(&self, client: &ApiClient, namespace: &str) -> Result<Proof> {
         let Challenge { challenge, .. } = client.post(&["challenges"], &serde_json::json!({}))?;
         let audience = client.audience();
         let mut public = NamedTempFile::new()?;
@@ -99,7 +100,7 @@ impl Signer {
     }
 }
 
-impl std::fmt::Display for Signer {
+impl std::fmt::Display for UserKey {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match (&self.source, self.fingerprint) {
             (KeySource::File(path), _) => write!(f, "{}", path.display()),

@@ -31,7 +31,7 @@ pub enum TokenCommand {
     /// Make a token, and print it alone on stdout
     Create {
         name: Name,
-        /// The most that it holds. It never holds more than you do, and ends with you
+        /// Its highest role. It never has more rights than you do, and ends when your access does
         #[arg(long, required_unless_present = "bot")]
         role: Option<Role>,
         /// [default: all clusters]

@@ -50,7 +50,7 @@ pub struct ServeCommand {
     /// Serve plain HTTP, because a proxy in front serves TLS at --url
     #[arg(long, conflicts_with = "tls_cert", requires = "urls")]
     behind_tls_proxy: bool,
-    /// Believe the X-Forwarded-For header of proxies at this address or network
+    /// Trust the X-Forwarded-For header of proxies at this address or network
     #[arg(long = "trusted-proxy", value_name = "NETWORK", value_parser = network)]
     trusted_proxies: Vec<IpNet>,
     /// A keyvouch-helper for `keyvouch bootstrap` to hand out, such as another architecture's. The
@@ -176,7 +176,7 @@ async fn reload_files(
         if tokio::time::timeout(Duration::from_millis(500), sighup.recv()).await.is_ok() {
             match certificates.map_or(Ok(()), Certificates::reload) {
                 Ok(()) => tracing::info!("reloaded the certificate"),
-                Err(error) => tracing::error!("keeping the certificate from before: {error:#}"),
+                Err(error) => tracing::error!("keeping the old certificate: {error:#}"),
             }
         }
         let reload_keys = async {

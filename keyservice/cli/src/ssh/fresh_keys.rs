@@ -9,7 +9,7 @@ use ssh_key::private::Ed25519Keypair;
 use ssh_key::{HashAlg, LineEnding, PrivateKey};
 
 use super::temp_file::TempFile;
-use crate::client::Client;
+use crate::client::ApiClient;
 
 /// How long the service gets to answer a request for short grants.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -61,14 +61,14 @@ impl KeyPair {
 
 /// One fresh key for target nodes and one for jump hosts. Dropping this releases their grants.
 pub struct FreshKeys<'a> {
-    client: &'a Client,
+    client: &'a ApiClient,
     pub target: KeyPair,
     pub jump: KeyPair,
     are_granted: bool,
 }
 
 impl<'a> FreshKeys<'a> {
-    pub fn new(client: &'a Client) -> Result<Self> {
+    pub fn new(client: &'a ApiClient) -> Result<Self> {
         Ok(Self { client, target: KeyPair::new()?, jump: KeyPair::new()?, are_granted: false })
     }
 

@@ -8,7 +8,7 @@ use keylist::{Digest, Name, Selector};
 use keyvouch_api::ssh::{Host, HostFilter};
 use keyvouch_data_dir::{user_dirs, write_file};
 
-use crate::client::{Client, is_outage, status_of};
+use crate::client::{ApiClient, is_outage, status_of};
 use crate::output::{Tabular, joined, or_dash, say, warn};
 use crate::session::Session;
 
@@ -56,7 +56,7 @@ impl Tabular for Host {
 }
 
 pub fn fetch(
-    client: &Client,
+    client: &ApiClient,
     cluster: Option<&Name>,
     nodes: Option<&Selector>,
 ) -> Result<Vec<Host>> {
@@ -90,7 +90,7 @@ pub fn names(hosts: &[Host]) -> Vec<Vec<String>> {
 
 /// Fetches the cluster's hosts and caches them, so that ssh can still verify a node during an outage
 /// or after the sign-in has expired.
-pub fn fetch_or_use_cache(client: &Client, cluster: &Name) -> Result<Vec<Host>> {
+pub fn fetch_or_use_cache(client: &ApiClient, cluster: &Name) -> Result<Vec<Host>> {
     let name = format!("hosts-{:.16}-{cluster}.json", Digest::of(&client.endpoint.url));
     let path = user_dirs().get_cache_file(name);
     let saved = path.as_ref().and_then(|path| std::fs::read(path).ok());

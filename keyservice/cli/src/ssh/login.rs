@@ -17,7 +17,7 @@ use super::connection::{NO_SSH, RETRIES, SshConnection, refused_step};
 use super::fresh_keys::{FreshKeys, REQUEST_TIMEOUT, ShortGrantArgs};
 use super::signals::Signals;
 use super::tasks;
-use crate::client::Client;
+use crate::client::ApiClient;
 use crate::session::Session;
 use crate::{key_file, output};
 
@@ -89,7 +89,7 @@ impl SshCommand {
         }
     }
 
-    fn request(&self, client: &Client) -> Result<Ask> {
+    fn request(&self, client: &ApiClient) -> Result<Ask> {
         let destination = self.destination.as_deref().unwrap_or_default();
         let (account, node) = match destination.rsplit_once('@') {
             Some((account, node)) => (Some(account.parse::<Account>().context("ACCOUNT")?), node),

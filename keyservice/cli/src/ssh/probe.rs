@@ -14,7 +14,7 @@ use super::connection::{
 };
 use super::fresh_keys::{FreshKeys, REQUEST_TIMEOUT, ShortGrantArgs};
 use super::hosts;
-use crate::client::Client;
+use crate::client::ApiClient;
 use crate::output::{Tabular, count, enum_name, or_dash, say};
 use crate::session::Session;
 
@@ -97,7 +97,7 @@ impl ProbeCommand {
         Ok(())
     }
 
-    fn probe_all(&self, client: &Client, hosts: &[Host]) -> Result<Vec<ProbeResult>> {
+    fn probe_all(&self, client: &ApiClient, hosts: &[Host]) -> Result<Vec<ProbeResult>> {
         let ask = Ask {
             cluster: Some(self.cluster.clone()),
             nodes: hosts.iter().map(|host| host.name.clone()).collect(),

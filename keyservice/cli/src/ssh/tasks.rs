@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use keylist::Name;
 
-use crate::client::Client;
+use crate::client::ApiClient;
 use crate::config_file::ConfigFile;
 use crate::output::{note, say};
 use crate::session::Session;
@@ -59,7 +59,7 @@ pub fn id(text: &str) -> Result<Name> {
 }
 
 /// Runs the resolver, and returns the task's node and its container id on that node.
-pub fn resolve(client: &Client, task: &str) -> Result<(Name, Name)> {
+pub fn resolve(client: &ApiClient, task: &str) -> Result<(Name, Name)> {
     // The task is passed as an argument, not as code, but the resolver could mistake it for an option.
     task.split('/').try_for_each(|part| part.parse::<Name>().map(drop)).context("the task's id")?;
     let command = Resolvers::load()?.0.remove(&client.endpoint.url);
