@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use keyvouch_cli::{Global, output};
+use keyvouch_cli::{GlobalArgs, output};
 
 /// SSH keys and revocations for fleets of nodes.
 #[derive(Parser)]
@@ -24,24 +24,24 @@ Examples:
 On the service's host this needs no set-up. Elsewhere, run `keyvouch login URL`; or set KEYVOUCH_URL,
 KEYVOUCH_TOKEN (or KEYVOUCH_TOKEN_FILE) and, for the service's own TLS authority, KEYVOUCH_CA to its ca.pem."
 )]
-struct Arguments {
+struct KeyvouchArgs {
     #[command(flatten)]
-    global: Global,
+    global: GlobalArgs,
     #[command(subcommand)]
-    command: Command,
+    command: KeyvouchCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum KeyvouchCommand {
     #[command(flatten)]
-    Host(host::Command),
+    Host(host::HostCommand),
     #[command(flatten)]
-    Client(Box<keyvouch_cli::Command>),
+    Client(Box<keyvouch_cli::ClientCommand>),
 }
 
 /// Every command and flag, for the manual pages and the shell completions.
 pub fn definition() -> clap::Command {
-    Arguments::command()
+    KeyvouchArgs::command()
 }
 
 pub fn main() -> ExitCode {
@@ -59,13 +59,11 @@ fn run() -> Result<()> {
     std::env::args_os()
         .try_for_each(|argument| keylist::refuse_private_key(&argument.to_string_lossy()))?;
     let matches = definition().get_matches();
-    let Arguments { mut global, command } =
-        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let KeyvouchArgs { mut global, command } =
+        KeyvouchArgs::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     global.check(&matches)?;
     match command {
-        Command::Host(command) => {
-            command.run(&global.data_dir()?).map(|lines| lines.iter().for_each(output::say))
-        }
-        Command::Client(command) => keyvouch_cli::run(*command, &global, host::reset_admin_token),
+        KeyvouchCommand::Host(command) => command.run(&global.data_dir()?),
+        KeyvouchCommand::Client(command) => command.run(global, host::reset_admin_token),
     }
 }
