@@ -6,6 +6,7 @@ use base64ct::{Base64, Encoding};
 use spki::der::Decode;
 use spki::der::asn1::UintRef;
 use spki::{ObjectIdentifier, SubjectPublicKeyInfoRef};
+use ssh_encoding::{Decoder, Encode};
 
 const RSA: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.1");
 const ED25519: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.101.112");
@@ -16,7 +17,7 @@ const CURVES: [(ObjectIdentifier, &str); 3] = [
     (ObjectIdentifier::new_unwrap("1.3.132.0.35"), "nistp521"),
 ];
 
-const DAMAGED: &str = "the key is cut short or damaged; copy all from BEGIN to END again";
+const DAMAGED: &str = "the key is truncated or damaged; copy everything from BEGIN to END again";
 
 /// Returns the label of a `BEGIN` or `END` line, if it starts with `word`.
 pub fn marker(line: &str, word: &str) -> Option<String> {
@@ -29,7 +30,8 @@ pub fn read<'a>(
     label: &str,
     lines: &mut Peekable<impl Iterator<Item = (usize, &'a str)>>,
 ) -> Result<String, String> {
-    let (mut base64, mut comment) = (String::new(), String::new());
+    let mut base64 = String::new();
+    let mut comment = String::new();
     loop {
         let line =
             lines.next_if(|(_, line)| marker(line, "BEGIN ").is_none()).ok_or(DAMAGED)?.1.trim();
@@ -61,8 +63,8 @@ pub fn read<'a>(
 
 /// Formats a key in SSH wire format, whose first field is its type, as `TYPE BASE64`.
 pub fn line(blob: &[u8]) -> Option<String> {
-    let ([0, 0, 0, length], rest) = blob.split_first_chunk()? else { return None };
-    let name = str::from_utf8(rest.get(..usize::from(*length))?).ok()?;
+    let mut buffer = [0; 255];
+    let name = Decoder::from_bytes(blob).ok()?.read_string(&mut buffer).ok()?;
     let is_name = name.bytes().all(|byte| byte.is_ascii_graphic());
     is_name.then(|| format!("{name} {}", Base64::encode_string(blob)))
 }
@@ -71,25 +73,28 @@ fn pkcs1(der: &[u8]) -> Option<Vec<u8>> {
     let [modulus, exponent] = Vec::<UintRef<'_>>::from_der(der).ok()?.try_into().ok()?;
     // A leading zero keeps the mpint positive. The key parser drops the zero if it is not needed.
     let integer = |number: UintRef<'_>| [&[0], number.as_bytes()].concat();
-    Some(encode_fields(&[b"ssh-rsa", &integer(exponent), &integer(modulus)]))
+    encode_fields(&[b"ssh-rsa", &integer(exponent), &integer(modulus)])
 }
 
 fn spki(der: &[u8]) -> Result<Vec<u8>, &'static str> {
     let unsupported = "SSH has no such key; use Ed25519, RSA, or ECDSA on P-256, P-384 or P-521";
     let info = SubjectPublicKeyInfoRef::from_der(der).map_err(|_| DAMAGED)?;
     let key = info.subject_public_key.as_bytes().ok_or(DAMAGED)?;
-    match info.algorithm.oid {
-        oid if oid == RSA => pkcs1(key).ok_or(DAMAGED),
-        oid if oid == ED25519 => Ok(encode_fields(&[b"ssh-ed25519", key])),
+    let blob = match info.algorithm.oid {
+        oid if oid == RSA => pkcs1(key),
+        oid if oid == ED25519 => encode_fields(&[b"ssh-ed25519", key]),
         oid if oid == ELLIPTIC => {
             let named = info.algorithm.parameters_oid().map_err(|_| unsupported)?;
             let (_, curve) = CURVES.iter().find(|(oid, _)| *oid == named).ok_or(unsupported)?;
-            Ok(encode_fields(&[format!("ecdsa-sha2-{curve}").as_bytes(), curve.as_bytes(), key]))
+            encode_fields(&[format!("ecdsa-sha2-{curve}").as_bytes(), curve.as_bytes(), key])
         }
-        _ => Err(unsupported),
-    }
+        _ => return Err(unsupported),
+    };
+    blob.ok_or(DAMAGED)
 }
 
-fn encode_fields(fields: &[&[u8]]) -> Vec<u8> {
-    fields.iter().flat_map(|field| [&(field.len() as u32).to_be_bytes(), *field].concat()).collect()
+fn encode_fields(fields: &[&[u8]]) -> Option<Vec<u8>> {
+    let mut blob = Vec::new();
+    fields.iter().try_for_each(|field| field.encode(&mut blob)).ok()?;
+    Some(blob)
 }

@@ -1,7 +1,8 @@
 //! Detects a file's format from its content, and explains why a file is not a list of keys.
 
+use crate::found::Unreadable;
+use crate::google;
 use crate::text::{begins_with_a_key, has_content, is_known_host};
-use crate::{Unreadable, google};
 
 pub enum Format {
     /// authorized_keys lines, possibly mixed with RFC 4716 and PEM blocks.

@@ -6,9 +6,9 @@ use keyvouch_api::import::PlacedGrant;
 use keyvouch_api::keys::{AddKey, KeyGrant};
 use serde::Serialize;
 
-use crate::Unreadable;
-use crate::found::{Level, Reader};
-use crate::tree::Node;
+use crate::collector::Collector;
+use crate::found::{Level, Unreadable};
+use crate::tree::Element;
 
 pub(super) const VERSION_FIELD: &str = "keyvouch_export";
 const VERSION: u32 = 1;
@@ -76,41 +76,42 @@ impl Export {
     }
 }
 
-pub(super) fn read(reader: &mut Reader<'_>, document: &Node) -> Result<(), Unreadable> {
+pub(super) fn read(out: &mut Collector<'_>, document: &Element) -> Result<(), Unreadable> {
     check_version(document, VERSION_FIELD)?;
     let mut fields = document.fields().into_iter().flatten();
-    if let Some((name, node)) = fields.find(|(name, _)| !Export::FIELDS.contains(&name.as_str())) {
+    if let Some((name, element)) = fields.find(|(name, _)| !Export::FIELDS.contains(&name.as_str()))
+    {
         let cause =
             format!("an export has no field `{name:.32}`; remove it, or use a newer keyvouch");
-        return Err(Unreadable::at(node.line, cause));
+        return Err(Unreadable::at(element.line, cause));
     }
     let keys = document.items_at(&["keys"]);
     let mut teams = Vec::new();
     for item in document.items_at(&["grants"]) {
         match item.parse::<PlacedGrant>() {
             Ok(placed) => teams.push((item.line, placed)),
-            Err(cause) => reader.error(item.line, cause),
+            Err(cause) => out.error(item.line, cause),
         }
     }
     if keys.is_empty() && teams.is_empty() {
-        reader.remark(document.line, Level::Note, "the export holds no grant");
+        out.remark(document.line, Level::Note, "the export holds no grant");
     }
     let mut teams = teams.into_iter().peekable();
     for (index, item) in keys.iter().enumerate() {
         while let Some((line, placed)) = teams.next_if(|(_, placed)| placed.after_keys <= index) {
-            reader.team_grant(line, placed.grant);
+            out.team_grant(line, placed.grant);
         }
         match item.parse() {
-            Ok(key) => reader.grant(item.line, key, None),
-            Err(cause) => reader.error(item.line, cause),
+            Ok(key) => out.grant(item.line, key, None),
+            Err(cause) => out.error(item.line, cause),
         }
     }
-    teams.for_each(|(line, placed)| reader.team_grant(line, placed.grant));
+    teams.for_each(|(line, placed)| out.team_grant(line, placed.grant));
     Ok(())
 }
 
 /// Checks the format version of an export or a scan.
-pub(super) fn check_version(document: &Node, field: &str) -> Result<(), Unreadable> {
+pub(super) fn check_version(document: &Element, field: &str) -> Result<(), Unreadable> {
     if document.at(&[field]).is_some_and(|version| version.parse() == Ok(VERSION)) {
         return Ok(());
     }

@@ -1,42 +1,43 @@
 //! Kubernetes objects that hold keys: OpenShift's MachineConfig, and Kubermatic's.
 
-use crate::found::{KeyMetadata, Reader, keys};
+use crate::collector::{Collector, KeyMetadata};
 use crate::provisioning::machine_config;
-use crate::tree::Node;
+use crate::tree::Element;
 
-pub fn read(reader: &mut Reader<'_>, object: &Node, kind: &str) {
+pub fn read(out: &mut Collector<'_>, object: &Element, kind: &str) {
     let name = object.text_at(&["metadata", "name"]).unwrap_or_default();
     let name = format!("{kind:.64} {name:.253}");
     if object.at(&["metadata", "deletionTimestamp"]).is_some() {
-        return reader.skip(object.line, format!("{name} is being deleted"));
+        return out.skip(object.line, format!("{name} is being deleted"));
     }
     match kind {
         "MachineConfig" => {
-            machine_config(reader, object, object.at(&["spec", "config"]).unwrap_or(object));
+            machine_config(out, object, object.at(&["spec", "config"]).unwrap_or(object));
         }
-        "UserSSHKey" => user_key(reader, object, &name),
+        "UserSSHKey" => user_key(out, object, &name),
         "MachineDeployment" | "MachineSet" => {
             let path = ["spec", "template", "spec", "providerSpec", "value", "sshPublicKeys"];
-            object
-                .at(&path)
-                .into_iter()
-                .for_each(|list| keys(reader, list, &KeyMetadata::default()));
+            if let Some(list) = object.at(&path) {
+                out.keys(list, &KeyMetadata::default());
+            }
         }
-        _ => reader
-            .warn(object.line, format!("{name} is of no kind that holds keys, and is not read")),
+        _ => out.warn(
+            object.line,
+            format!("{name} is not read, because objects of its kind hold no keys"),
+        ),
     }
 }
 
-fn user_key(reader: &mut Reader<'_>, object: &Node, name: &str) {
-    let cluster = &reader.settings.cluster;
+fn user_key(out: &mut Collector<'_>, object: &Element, name: &str) {
+    let cluster = &out.settings.cluster;
     let clusters = object.items_at(&["spec", "clusters"]);
     if !clusters.iter().any(|listed| listed.text() == Some(cluster.as_str())) {
         let cause = format!("{name} is not assigned to {cluster}; see --kubermatic-cluster");
-        return reader.skip(object.line, cause);
+        return out.skip(object.line, cause);
     }
-    let info = KeyMetadata { title: object.text_at(&["spec", "name"]), ..KeyMetadata::default() };
+    let info = KeyMetadata { title: object.text_at(&["spec", "name"]), ..Default::default() };
     match object.at(&["spec", "publicKey"]) {
-        Some(key) => keys(reader, key, &info),
-        None => reader.error(object.line, format!("{name} has no `spec.publicKey`; add it")),
+        Some(key) => out.keys(key, &info),
+        None => out.error(object.line, format!("{name} has no `spec.publicKey`; add it")),
     }
 }

@@ -3,9 +3,10 @@
 use base64ct::{Base64, Encoding};
 use keylist::Time;
 
-use crate::found::{KeyMetadata, Reader};
+use crate::armour;
+use crate::collector::{Collector, KeyMetadata};
+use crate::found::Unreadable;
 use crate::text::has_content;
-use crate::{Unreadable, armour};
 
 struct Attribute {
     line: usize,
@@ -20,7 +21,7 @@ impl Attribute {
         let (name, value) = text.split_once(':').ok_or_else(|| Unreadable::at(*line, cause))?;
         let value = match value.strip_prefix(':') {
             Some(base64) => Base64::decode_vec(&base64.replace(' ', ""))
-                .map_err(|_| "the base64 is cut short or damaged; export the entry again"),
+                .map_err(|_| "the base64 is truncated or damaged; export the entry again"),
             None if value.starts_with('<') => Err("the value is a URL; put the key itself there"),
             None => Ok(value.trim().into()),
         };
@@ -33,7 +34,7 @@ impl Attribute {
     }
 }
 
-pub fn read(reader: &mut Reader<'_>, text: &str) -> Result<(), Unreadable> {
+pub fn read(out: &mut Collector<'_>, text: &str) -> Result<(), Unreadable> {
     let lines = unfold(text);
     let lines = lines.iter().filter(|(_, line)| has_content(line) && line.trim() != "-");
     let attributes = lines.map(Attribute::parse).collect::<Result<Vec<_>, _>>()?;
@@ -43,7 +44,7 @@ pub fn read(reader: &mut Reader<'_>, text: &str) -> Result<(), Unreadable> {
             format!("the search ended with `{:.100}`; export all entries again", result.text());
         return Err(Unreadable::at(result.line, cause));
     }
-    attributes.chunk_by(|_, next| next.name != "dn").for_each(|entry| person(reader, entry));
+    attributes.chunk_by(|_, next| next.name != "dn").for_each(|entry| person(out, entry));
     Ok(())
 }
 
@@ -63,7 +64,7 @@ fn values<'a>(entry: &'a [Attribute], name: &'a str) -> impl Iterator<Item = &'a
     entry.iter().filter(move |attribute| attribute.name == name).map(Attribute::text)
 }
 
-fn person(reader: &mut Reader<'_>, entry: &[Attribute]) {
+fn person(out: &mut Collector<'_>, entry: &[Attribute]) {
     let is_key =
         |a: &&Attribute| ["sshpublickey", "sshpublickeys", "ipasshpubkey"].contains(&&*a.name);
     let line = entry[0].line;
@@ -72,19 +73,19 @@ fn person(reader: &mut Reader<'_>, entry: &[Attribute]) {
         return;
     }
     if is_locked(entry) {
-        return reader.skip(line, "the directory has locked this account");
+        return out.skip(line, "the directory has locked this account");
     }
     let info = match key_metadata(entry) {
         Ok(info) => info,
-        Err(cause) => return reader.error(line, cause),
+        Err(cause) => return out.error(line, cause),
     };
     for key in keys {
         // FreeIPA may hold a key in SSH's wire form.
         let as_line =
             |value| armour::line(value).unwrap_or_else(|| String::from_utf8_lossy(value).into());
         match key.value.as_deref().map(as_line) {
-            Ok(text) => reader.key(key.line, &text, &info),
-            Err(cause) => reader.error(key.line, cause),
+            Ok(text) => out.key(key.line, &text, &info),
+            Err(cause) => out.error(key.line, cause),
         }
     }
 }
@@ -113,5 +114,5 @@ fn key_metadata(entry: &[Attribute]) -> Result<KeyMetadata<'_>, &'static str> {
     let expires_at = days
         .filter(|&days| days >= 0)
         .map(|days| Time::from_unix_ms(days.saturating_mul(86_400_000)));
-    Ok(KeyMetadata { account, person: account, expires_at, ..KeyMetadata::default() })
+    Ok(KeyMetadata { account, person: account, expires_at, ..Default::default() })
 }

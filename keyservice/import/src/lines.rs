@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use keylist::Line;
 
-use crate::found::{KeyMetadata, Reader};
+use crate::collector::{Collector, KeyMetadata};
+use crate::found::Unreadable;
 use crate::text::{has_content, is_known_host, normalize_spaces};
-use crate::{Unreadable, armour, detect, google};
+use crate::{armour, detect, google};
 
 /// The line number where a key begins, and the key as an unvalidated authorized_keys line.
 pub type NumberedLine<'a> = (usize, Result<Cow<'a, str>, String>);
@@ -21,7 +22,8 @@ pub fn split(text: &str) -> Result<Vec<NumberedLine<'_>>, Unreadable> {
         } else if is_known_host(line) {
             keys.push((number, Err("this is a host's key from known_hosts; remove it".into())));
         } else if google::split(line).is_some() {
-            let cause = "a line of this file cannot name an account; remove what leads the key";
+            let cause =
+                "a line of this file cannot name an account; remove the text before the key";
             keys.push((number, Err(cause.into())));
         } else if has_content(line) {
             keys.push((number, Ok(normalize_spaces(line))));
@@ -30,11 +32,11 @@ pub fn split(text: &str) -> Result<Vec<NumberedLine<'_>>, Unreadable> {
     Ok(keys)
 }
 
-pub(super) fn read(reader: &mut Reader<'_>, text: &str) -> Result<(), Unreadable> {
+pub(super) fn read(out: &mut Collector<'_>, text: &str) -> Result<(), Unreadable> {
     for (number, line) in split(text)? {
         match line {
-            Ok(line) => reader.key(number, &line, &KeyMetadata::default()),
-            Err(cause) => reader.error(number, cause),
+            Ok(line) => out.key(number, &line, &KeyMetadata::default()),
+            Err(cause) => out.error(number, cause),
         }
     }
     Ok(())

@@ -3,14 +3,14 @@
 use keylist::Name;
 use keylist::scan::Scan;
 
-use crate::Unreadable;
-use crate::found::{KeyMetadata, Level, Reader};
+use crate::collector::{Collector, KeyMetadata};
+use crate::found::{Level, Unreadable};
 use crate::lines::without_bad_comment;
-use crate::tree::Node;
+use crate::tree::Element;
 
 pub const VERSION_FIELD: &str = "keyvouch_scan";
 
-pub fn read(reader: &mut Reader<'_>, document: &Node) -> Result<(), Unreadable> {
+pub fn read(out: &mut Collector<'_>, document: &Element) -> Result<(), Unreadable> {
     crate::export::check_version(document, VERSION_FIELD)?;
     let Scan { node, strays, gaps, .. } = document.parse().map_err(|cause| {
         Unreadable::at(document.line, format!("the scan is damaged ({cause}); scan again"))
@@ -18,28 +18,25 @@ pub fn read(reader: &mut Reader<'_>, document: &Node) -> Result<(), Unreadable> 
     for (stray, item) in strays.iter().zip(document.items_at(&["strays"])) {
         let line = item.at(&["line"]).unwrap_or(item).line;
         if stray.live {
-            grant(reader, line, &node, &stray.account, &stray.line);
+            grant(out, line, &node, &stray.account, &stray.line);
         } else {
-            reader.skip(
+            out.skip(
                 line,
                 format!("{:.200} is inert: sshd on {node} does not read it", stray.source),
             );
         }
     }
     for (gap, item) in gaps.iter().zip(document.items_at(&["gaps"])) {
-        reader.warn(item.line, format!("the scan of {node} has a gap: {gap:.500}"));
+        out.warn(item.line, format!("the scan of {node} has a gap: {gap:.500}"));
     }
     if strays.is_empty() {
-        reader.remark(document.line, Level::Note, format!("the scan of {node} found no key"));
+        out.remark(document.line, Level::Note, format!("the scan of {node} found no key"));
     }
     Ok(())
 }
 
-pub fn grant(reader: &mut Reader<'_>, line: usize, node: &Name, account: &str, text: &str) {
-    let info = KeyMetadata {
-        account: Some(account),
-        nodes: reader.only_on(node),
-        ..KeyMetadata::default()
-    };
-    reader.key(line, without_bad_comment(text), &info);
+pub fn grant(out: &mut Collector<'_>, line: usize, node: &Name, account: &str, text: &str) {
+    let info =
+        KeyMetadata { account: Some(account), nodes: out.only_on(node), ..Default::default() };
+    out.key(line, without_bad_comment(text), &info);
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use keylist::Invalid;
 
-use crate::Unreadable;
+use crate::found::Unreadable;
 
 pub struct Decoded {
     pub text: String,

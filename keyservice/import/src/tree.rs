@@ -9,9 +9,9 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess};
 use serde_json::value::RawValue;
 use serde_saphyr::Spanned;
 
-use crate::Unreadable;
+use crate::found::Unreadable;
 
-pub struct Node {
+pub struct Element {
     pub line: usize,
     /// Whether each line of the string is on its own line of the file, as in a YAML block scalar.
     pub is_block: bool,
@@ -23,15 +23,15 @@ pub enum Value {
     Bool(bool),
     Number(f64),
     Text(String),
-    List(Vec<Node>),
-    Map(BTreeMap<String, Node>),
+    List(Vec<Element>),
+    Map(BTreeMap<String, Element>),
 }
 
-impl Node {
+impl Element {
     /// The value at this path of field names, unless it is null.
     pub fn at(&self, path: &[&str]) -> Option<&Self> {
-        let found = path.iter().try_fold(self, |node, name| node.fields()?.get(*name));
-        found.filter(|node| !matches!(node.value, Value::Null))
+        let found = path.iter().try_fold(self, |element, name| element.fields()?.get(*name));
+        found.filter(|element| !matches!(element.value, Value::Null))
     }
 
     /// The value of the first of these fields that is present.
@@ -83,7 +83,9 @@ impl Node {
             Value::Number(number) => (*number).into(),
             Value::Text(text) => text.as_str().into(),
             Value::List(items) => items.iter().map(Self::json).collect(),
-            Value::Map(fields) => fields.iter().map(|(name, node)| (name, node.json())).collect(),
+            Value::Map(fields) => {
+                fields.iter().map(|(name, element)| (name, element.json())).collect()
+            }
         }
     }
 }
@@ -97,32 +99,33 @@ fn over_a_limit(line: usize) -> Unreadable {
 }
 
 /// Parses any number of concatenated documents, such as the saved pages of an API listing.
-pub fn json(text: &str) -> Result<Vec<Node>, Unreadable> {
+pub fn json(text: &str) -> Result<Vec<Element>, Unreadable> {
     if text.matches(',').count() > IMPORT_VALUES {
         return Err(over_a_limit(0));
     }
-    let source = Json { text, newlines: text.match_indices('\n').map(|(at, _)| at).collect() };
+    let source =
+        JsonSource { text, newlines: text.match_indices('\n').map(|(at, _)| at).collect() };
     let documents = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
     documents
-        .map(|raw| source.node(raw.map_err(|error| not_json(error.line(), &error))?, 0))
+        .map(|raw| source.element(raw.map_err(|error| not_json(error.line(), &error))?, 0))
         .collect()
 }
 
 fn not_json(line: usize, error: &serde_json::Error) -> Unreadable {
     let cause = error.to_string();
     let cause = cause.split(" at line ").next().unwrap_or_default();
-    Unreadable::at(line, format!("the JSON is cut short or damaged ({cause}); fix it"))
+    Unreadable::at(line, format!("the JSON is truncated or damaged ({cause}); fix it"))
 }
 
-struct Json<'a> {
+struct JsonSource<'a> {
     text: &'a str,
     /// The offset of each newline in `text`.
     newlines: Vec<usize>,
 }
 
-impl Json<'_> {
+impl JsonSource<'_> {
     /// `raw` is a slice of `self.text`, so its address gives its line number.
-    fn node(&self, raw: &RawValue, depth: usize) -> Result<Node, Unreadable> {
+    fn element(&self, raw: &RawValue, depth: usize) -> Result<Element, Unreadable> {
         let raw = raw.get();
         let offset = raw.as_ptr().addr() - self.text.as_ptr().addr();
         let line = self.newlines.partition_point(|&at| at < offset) + 1;
@@ -132,32 +135,36 @@ impl Json<'_> {
         let damaged = |error| not_json(line, &error);
         let value = if raw.starts_with('[') {
             let items: Vec<&RawValue> = serde_json::from_str(raw).map_err(damaged)?;
-            let items = items.into_iter().map(|item| self.node(item, depth + 1));
+            let items = items.into_iter().map(|item| self.element(item, depth + 1));
             Value::List(items.collect::<Result<_, _>>()?)
         } else if raw.starts_with('{') {
             let fields: BTreeMap<String, &RawValue> = serde_json::from_str(raw).map_err(damaged)?;
             let fields =
-                fields.into_iter().map(|(name, raw)| Ok((name, self.node(raw, depth + 1)?)));
+                fields.into_iter().map(|(name, raw)| Ok((name, self.element(raw, depth + 1)?)));
             Value::Map(fields.collect::<Result<_, _>>()?)
         } else {
             serde_json::from_str(raw).map_err(damaged)?
         };
-        Ok(Node { line, is_block: false, value })
+        Ok(Element { line, is_block: false, value })
     }
 }
 
-pub fn yaml(text: &str) -> Result<Vec<Node>, Unreadable> {
+pub fn yaml(text: &str) -> Result<Vec<Element>, Unreadable> {
     // Without aliases, a document has fewer values than bytes.
     let values = (text.len() + 100_000).min(IMPORT_VALUES);
     let mut budget = serde_saphyr::Budget::default();
     budget.max_depth = IMPORT_DEPTH;
-    (budget.max_nodes, budget.max_events, budget.max_documents) = (values, 2 * values, values);
+    budget.max_nodes = values;
+    budget.max_events = 2 * values;
+    budget.max_documents = values;
     budget.max_total_scalar_bytes = text.len() + (32 << 20);
     budget.enforce_alias_anchor_ratio = false;
     let mut options = serde_saphyr::Options::default();
     options.budget = Some(budget);
-    // Keep `no` a string, as it may be an account name. Omit snippets, which could show a secret.
-    (options.strict_booleans, options.with_snippet) = (true, false);
+    // Keep `no` a string, as it may be an account name.
+    options.strict_booleans = true;
+    // A snippet in an error message could show a secret.
+    options.with_snippet = false;
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         let line = error.location().map_or(0, |location| location.line() as usize);
         let cause = error.to_string();
@@ -169,7 +176,7 @@ pub fn yaml(text: &str) -> Result<Vec<Node>, Unreadable> {
     })
 }
 
-impl<'de> Deserialize<'de> for Node {
+impl<'de> Deserialize<'de> for Element {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let Spanned { value, defined, .. } = Spanned::<Value>::deserialize(from)?;
         Ok(Self { line: defined.line() as usize, is_block: true, value })
