@@ -11,6 +11,7 @@ use axum::response::{IntoResponse, Response};
 use hyper::body::Body;
 use keyvouch_api::limits;
 use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::change::Change;
 use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::fleet::Member;
 use keyvouch_core::nodes::enrolment::JoinTokenBearer;
@@ -47,55 +48,65 @@ fn bearer(parts: &Parts) -> &str {
         .map_or("", |(_, token)| token.trim())
 }
 
-impl App {
-    /// Rate-limits failed authentications by address. A valid credential is never rate-limited,
-    /// because a whole fleet may share one address.
-    pub(super) fn count_failure<T>(&self, address: IpAddr, result: Result<T>) -> Result<T> {
-        if !result.as_ref().is_err_and(|error| error.code == Code::Unauthenticated) {
-            return result;
-        }
-        if self.failures.len() > 10_000 {
-            self.failures.retain_recent();
-        }
-        let network = match address {
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-            IpAddr::V4(_) => address,
-        };
-        if self.failures.check_key(&network).is_err() {
-            return Err(Error::new(Code::TooMany, "too many wrong tokens from this address")
-                .hint("use a valid one"));
-        }
-        tracing::warn!(%address, "failed authentication");
-        result
+/// The service, and the caller whom the request's bearer token identifies.
+pub struct Api<C = Actor> {
+    pub app: App,
+    pub caller: C,
+}
+
+impl Api {
+    pub async fn run<C: Change>(&self, change: C) -> Result<C::Outcome> {
+        self.app.run(&self.caller, change).await
     }
 }
 
-macro_rules! caller {
-    ($type:ty, |$app:ident, $bearer:ident, $address:ident, $parts:ident| $authenticate:expr) => {
-        impl FromRequestParts<App> for $type {
-            type Rejection = Refused;
+impl<C: Authenticate> FromRequestParts<App> for Api<C> {
+    type Rejection = Refused;
 
-            async fn from_request_parts($parts: &mut Parts, $app: &App) -> Result<Self, Refused> {
-                let $bearer = bearer($parts);
-                let $address = Peer::of($parts);
-                if $bearer.is_empty() {
-                    let error = Error::new(Code::Unauthenticated, "send `Bearer TOKEN`");
-                    let hint = "the CLI takes it from KEYVOUCH_TOKEN";
-                    return Err(error.field("Authorization").hint(hint).into());
-                }
-                Ok($app.count_failure($address, $authenticate.await)?)
-            }
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Refused> {
+        let token = bearer(parts);
+        if token.is_empty() {
+            let error = Error::new(Code::Unauthenticated, "send `Bearer TOKEN`");
+            let hint = "the CLI takes it from KEYVOUCH_TOKEN";
+            return Err(error.field("Authorization").hint(hint).into());
         }
-    };
+        let caller =
+            app.count_failure(Peer::of(parts), C::authenticate(app, token, parts).await)?;
+        Ok(Self { app: app.clone(), caller })
+    }
 }
 
-caller!(Actor, |app, bearer, address, parts| app.authenticate(bearer, address));
-caller!(JoinTokenBearer, |app, bearer, address, parts| app.authenticate_joiner(bearer, address));
-// The route's last segment is the revocation's id.
-caller!(ReceiptReader, |app, bearer, address, parts| {
-    app.receipt_reader(bearer, address, parts.uri.path().rsplit('/').next().unwrap_or_default())
-});
-caller!(Member, |app, bearer, address, parts| app.authenticate_node(bearer));
+/// A kind of caller that has a bearer token.
+pub trait Authenticate: Sized {
+    fn authenticate(app: &App, token: &str, _: &Parts)
+    -> impl Future<Output = Result<Self>> + Send;
+}
+
+impl Authenticate for Actor {
+    async fn authenticate(app: &App, token: &str, parts: &Parts) -> Result<Self> {
+        app.authenticate(token, Peer::of(parts)).await
+    }
+}
+
+impl Authenticate for Member {
+    async fn authenticate(app: &App, token: &str, _: &Parts) -> Result<Self> {
+        app.authenticate_node(token).await
+    }
+}
+
+impl Authenticate for JoinTokenBearer {
+    async fn authenticate(app: &App, token: &str, parts: &Parts) -> Result<Self> {
+        app.authenticate_joiner(token, Peer::of(parts)).await
+    }
+}
+
+impl Authenticate for ReceiptReader {
+    async fn authenticate(app: &App, token: &str, parts: &Parts) -> Result<Self> {
+        // The route's last segment is the revocation's id.
+        let id = parts.uri.path().rsplit('/').next().unwrap_or_default();
+        app.receipt_reader(token, Peer::of(parts), id).await
+    }
+}
 
 pub struct Path<T>(pub T);
 

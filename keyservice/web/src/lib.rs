@@ -5,11 +5,11 @@ mod console;
 mod extract;
 mod listener;
 mod metrics;
-mod observe;
 mod openapi;
 mod problem;
+mod request_log;
 mod router;
 mod routes;
 
 pub use listener::serve;
-pub use router::Front;
+pub use router::{ServerSettings, ServerSettings as Front};

@@ -15,7 +15,7 @@ use prometheus_client::registry::Registry;
 use tokio::sync::Mutex;
 
 /// The metrics need no authentication, so the database is queried at most this often.
-const VITALS_CACHE_TIME: Duration = Duration::from_secs(1);
+const CACHE_TIME: Duration = Duration::from_secs(1);
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -23,7 +23,8 @@ pub struct Metrics {
     requests: Family<Labels<3>, Counter>,
     durations: Family<Labels<2>, Histogram>,
     certificates: Option<Arc<Certificates>>,
-    vitals: Mutex<Option<(Instant, Option<ServiceMetrics>)>>,
+    /// The last reading from the database, and when it was taken. It is `None` if that failed.
+    cache: Mutex<Option<(Instant, Option<ServiceMetrics>)>>,
 }
 
 impl Metrics {
@@ -31,7 +32,7 @@ impl Metrics {
         let durations = Family::<_, _>::new_with_constructor(|| {
             Histogram::new(exponential_buckets(0.001, 4.0, 9))
         });
-        Self { requests: Family::default(), durations, certificates, vitals: Mutex::default() }
+        Self { requests: Family::default(), durations, certificates, cache: Mutex::default() }
     }
 
     /// Records a request. `method` and `route` must come from the router, never from the client.
@@ -60,23 +61,23 @@ impl Metrics {
             expiries,
         );
 
-        let mut kept = self.vitals.lock().await;
-        if kept.as_ref().is_none_or(|(at, _)| at.elapsed() >= VITALS_CACHE_TIME) {
-            let vitals = service.vitals().await.ok();
-            *kept = Some((Instant::now(), vitals));
+        let mut cache = self.cache.lock().await;
+        if cache.as_ref().is_none_or(|(at, _)| at.elapsed() >= CACHE_TIME) {
+            let reading = service.vitals().await.ok();
+            *cache = Some((Instant::now(), reading));
         }
-        let vitals = kept.as_ref().and_then(|(_, vitals)| vitals.as_ref());
+        let reading = cache.as_ref().and_then(|(_, reading)| reading.as_ref());
         let mut gauge =
             |name, help, value: i64| registry.register(name, help, ConstGauge::new(value));
-        gauge("database_up", "Whether the database answers", vitals.is_some().into());
-        if let Some(vitals) = vitals {
+        gauge("database_up", "Whether the database answers", reading.is_some().into());
+        if let Some(reading) = reading {
             let ServiceMetrics { nodes, halted_clusters, oldest_unconfirmed, live_strays, .. } =
-                vitals;
+                reading;
             gauge("halted_clusters", "Clusters that are halted by a rollback", *halted_clusters);
             gauge(
                 "keys_superseded",
                 "Whether this replica's keys were rotated elsewhere",
-                vitals.has_superseded_keys.into(),
+                reading.has_superseded_keys.into(),
             );
             gauge("strays", "Key lines that sshd reads beside the helper's", *live_strays);
             let age = oldest_unconfirmed.as_secs().try_into().unwrap_or(i64::MAX);

@@ -16,16 +16,16 @@ use keyvouch_core::signing::tls::Certificates;
 use crate::app::App;
 use crate::problem::Refused;
 use crate::routes::{self, Routes};
-use crate::{console, metrics, observe, openapi};
+use crate::{console, metrics, openapi, request_log};
 
 /// The settings for TLS and reverse proxies.
-pub struct Front {
+pub struct ServerSettings {
     /// `None` when a proxy terminates TLS.
     pub certificates: Option<Arc<Certificates>>,
     pub trusted_proxies: Vec<IpNet>,
 }
 
-pub fn router(service: Arc<Service>, front: Front) -> Router {
+pub fn router(service: Arc<Service>, settings: ServerSettings) -> Router {
     let parts = [
         routes::health::routes(),
         routes::clusters::routes(),
@@ -34,14 +34,12 @@ pub fn router(service: Arc<Service>, front: Front) -> Router {
         routes::join_tokens::routes(),
         routes::bootstrap::routes(),
         routes::nodes::routes(),
-        routes::drift::routes(),
         routes::people::routes(),
         routes::grants::routes(),
         routes::roles::routes(),
         routes::bots::routes(),
         routes::sign_ins::routes(),
-        routes::console::routes(),
-        routes::answers::routes(),
+        routes::access::routes(),
         routes::ssh::routes(),
         routes::node_protocol::routes(),
     ];
@@ -52,8 +50,8 @@ pub fn router(service: Arc<Service>, front: Front) -> Router {
     let app = App {
         service,
         failures: Arc::new(RateLimiter::keyed(Quota::per_minute(failures))),
-        metrics: Arc::new(metrics::Metrics::new(front.certificates)),
-        trusted_proxies: front.trusted_proxies.into(),
+        metrics: Arc::new(metrics::Metrics::new(settings.certificates)),
+        trusted_proxies: settings.trusted_proxies.into(),
     };
     let refuse = |code, cause: &str| Refused(Error::new(code, cause).hint("see /openapi.json"));
     let openapi = get(async move || ([(CONTENT_TYPE, "application/json")], document.clone()));
@@ -64,6 +62,6 @@ pub fn router(service: Arc<Service>, front: Front) -> Router {
         .method_not_allowed_fallback(async move || {
             refuse(Code::WrongMethod, "this route does not take that method")
         })
-        .layer(axum::middleware::from_fn_with_state(app.clone(), observe::observe))
+        .layer(axum::middleware::from_fn_with_state(app.clone(), request_log::log_and_count))
         .with_state(app)
 }

@@ -6,15 +6,17 @@ use std::str::FromStr;
 
 use axum::extract::{FromRequestParts, Request};
 use axum::http::{Method, Uri};
-use keyvouch_api::Cursor;
+use keylist::Fingerprint;
+use keyvouch_api::{Cursor, Paging};
 use keyvouch_core::error::{Error, Result};
+use keyvouch_core::page::ROWS;
 use url::form_urlencoded;
 
 use crate::app::App;
 use crate::extract::{Path, read_body};
 
 /// The size limit of a form, in bytes. It is large enough for a certificate.
-const BODY: usize = 128 * 1024;
+const MAX_FORM_SIZE: usize = 128 * 1024;
 
 /// Values are trimmed, and an empty value counts as absent.
 #[derive(Clone, Default)]
@@ -26,7 +28,7 @@ impl Input {
         let Path::<Vec<(String, String)>>(names) =
             Path::from_request_parts(&mut parts, app).await.map_err(|refused| refused.0)?;
         let mut input = match parts.method {
-            Method::POST => Self::parse(&read_body(body, BODY).await?),
+            Method::POST => Self::parse(&read_body(body, MAX_FORM_SIZE).await?),
             _ => Self::of_query(&parts.uri),
         };
         input.0.extend(names);
@@ -69,9 +71,22 @@ impl Input {
     pub fn after(&self) -> Result<Option<Cursor>> {
         let cursor = self.text("after").parse().ok().filter(|cursor: &Cursor| cursor.number >= 0);
         let refusal = || {
-            Error::invalid("after", "is no place in this list").hint("start from its first page")
+            Error::invalid("after", "is not a position in this list")
+                .hint("start from its first page")
         };
         self.has("after").then(|| cursor.ok_or_else(refusal)).transpose()
+    }
+
+    pub fn paging(&self) -> Result<Paging> {
+        Ok(Paging { limit: Some(ROWS as u32), after: self.after()? })
+    }
+
+    /// Reads a field that takes a fingerprint or a public key. Exactly one of the two is `Some`.
+    pub fn fingerprint_or_key(&self, name: &str) -> Result<(Option<Fingerprint>, Option<String>)> {
+        match self.text(name).starts_with("SHA256:") {
+            true => Ok((Some(self.required(name)?), None)),
+            false => Ok((None, Some(self.required(name)?))),
+        }
     }
 
     pub fn remove(&mut self, name: &str) {

@@ -3,16 +3,17 @@
 
 mod actions;
 mod assets;
-mod drawings;
+mod charts;
+mod facts;
 mod field;
-mod guard;
 mod input;
+mod key_proof;
 mod pages;
 mod paths;
-mod proving;
+mod request;
+mod security;
 mod show;
 mod sign_in;
-mod visit;
 
 use axum::Router;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
@@ -20,16 +21,18 @@ use axum::response::Redirect;
 use axum::routing::{MethodRouter, get};
 use keyvouch_core::error::{Code, Error};
 
-use self::actions::{action, granting, registering, removing, revoking, setting_up};
+use self::actions::action;
+use self::actions::create::{ClusterForm, InvitationForm, JoinTokenForm};
+use self::actions::grant::{AddGrantForm, AddKeyForm};
+use self::actions::person_keys::{RegisterKeyForm, UnregisterKeyForm};
+use self::actions::remove::{RemoveGrantForm, RemoveJoinTokenForm, RemoveNodeForm};
+use self::actions::revoke::{OffboardForm, RevokeKeyForm};
 use self::assets::{ICON, SCRIPT, STYLE};
 use self::pages::{audit, cluster, grant, key, node, overview, people, revocations, search};
-use self::visit::{page, posted};
+use self::request::{ConsoleRequest, PageResult, page, posted};
 use crate::app::App;
 
 pub fn pages() -> Router<App> {
-    let missing = async |_| {
-        Err(Error::new(Code::NotFound, "there is no such page").hint("check the address"))
-    };
     let routes = [
         ("/", get(Redirect::to(paths::HOME))),
         ("/console/", get(Redirect::to(paths::HOME))),
@@ -42,7 +45,7 @@ pub fn pages() -> Router<App> {
         ("/console", page(overview::show)),
         ("/console/search", page(search::show).merge(posted(search::submit))),
         ("/console/audit", page(audit::show)),
-        ("/console/new-cluster", action::<setting_up::CreateCluster>()),
+        ("/console/new-cluster", action::<ClusterForm>()),
         ("/console/clusters/{cluster}", page(cluster::nodes)),
         ("/console/clusters/{cluster}/access", page(cluster::access)),
         ("/console/clusters/{cluster}/keys", page(cluster::keys)),
@@ -50,31 +53,35 @@ pub fn pages() -> Router<App> {
         ("/console/clusters/{cluster}/logins", page(cluster::logins)),
         ("/console/clusters/{cluster}/drift", page(cluster::drift)),
         ("/console/clusters/{cluster}/join-tokens", page(cluster::join_tokens)),
-        ("/console/clusters/{cluster}/add-key", action::<granting::AddKey>()),
-        ("/console/clusters/{cluster}/add-grant", action::<granting::AddGrant>()),
-        ("/console/clusters/{cluster}/add-nodes", action::<setting_up::CreateJoinToken>()),
+        ("/console/clusters/{cluster}/add-key", action::<AddKeyForm>()),
+        ("/console/clusters/{cluster}/add-grant", action::<AddGrantForm>()),
+        ("/console/clusters/{cluster}/add-nodes", action::<JoinTokenForm>()),
         ("/console/clusters/{cluster}/grants/{id}", page(grant::show)),
-        ("/console/clusters/{cluster}/grants/{id}/remove", action::<removing::Grant>()),
-        ("/console/clusters/{cluster}/join-tokens/{id}/remove", action::<removing::JoinToken>()),
+        ("/console/clusters/{cluster}/grants/{id}/remove", action::<RemoveGrantForm>()),
+        ("/console/clusters/{cluster}/join-tokens/{id}/remove", action::<RemoveJoinTokenForm>()),
         ("/console/clusters/{cluster}/nodes/{node}", page(node::show).merge(posted(node::explain))),
-        ("/console/clusters/{cluster}/nodes/{node}/remove", action::<removing::Node>()),
+        ("/console/clusters/{cluster}/nodes/{node}/remove", action::<RemoveNodeForm>()),
         ("/console/keys/{fingerprint}", page(key::show)),
         ("/console/me", page(people::own)),
-        ("/console/invite", action::<setting_up::Invite>()),
+        ("/console/invite", action::<InvitationForm>()),
         ("/console/bots", page(people::bots)),
         ("/console/people", page(people::list)),
         ("/console/people/{person}", page(people::show)),
-        ("/console/people/{person}/add-key", action::<registering::Register>()),
-        ("/console/people/{person}/keys/{fingerprint}/remove", action::<registering::Unregister>()),
-        ("/console/people/{person}/offboard", action::<revoking::Offboard>()),
-        ("/console/revoke", action::<revoking::RevokeKey>()),
+        ("/console/people/{person}/add-key", action::<RegisterKeyForm>()),
+        ("/console/people/{person}/keys/{fingerprint}/remove", action::<UnregisterKeyForm>()),
+        ("/console/people/{person}/offboard", action::<OffboardForm>()),
+        ("/console/revoke", action::<RevokeKeyForm>()),
         ("/console/revocations", page(revocations::list)),
         ("/console/revocations/{id}", page(revocations::receipt)),
         ("/console/{*missing}", page(missing)),
     ];
     let add = |router: Router<App>, (path, methods)| router.route(path, methods);
     let router = routes.into_iter().fold(Router::new(), add);
-    router.layer(axum::middleware::map_response(guard::add_security_headers))
+    router.layer(axum::middleware::map_response(security::add_security_headers))
+}
+
+async fn missing(_: ConsoleRequest) -> PageResult {
+    Err(Error::new(Code::NotFound, "there is no such page").hint("check the address"))
 }
 
 fn asset(kind: &'static str, text: &'static str) -> MethodRouter<App> {

@@ -99,7 +99,7 @@ pub fn revocation_prefix(revocation: &Revocation) -> &'static str {
 }
 
 /// An enum value's JSON name, with spaces for underscores.
-pub fn word(value: &impl serde::Serialize) -> String {
+pub fn variant_name(value: &impl serde::Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().replace('_', " ")
 }
 
@@ -129,8 +129,8 @@ pub fn words(text: impl Display) -> Vec<String> {
 }
 
 /// Names the kind of grant that gives this access.
-pub fn grant_kind(way: &Access) -> String {
-    match (way.via, &way.group) {
+pub fn grant_kind(row: &Access) -> String {
+    match (row.via, &row.group) {
         (_, Some(group)) => format!("group {group}"),
         (Via::Key, _) => "key grant".into(),
         (Via::Person | Via::Group, _) => "personal grant".into(),

@@ -13,9 +13,9 @@ use keyvouch_core::sign_ins::browsers::{CloseConsole, ConsoleSecret, OpenConsole
 
 use super::field::{Control, Field, Fields, attach_to_field};
 use super::input::Input;
-use super::proving::KeyChallenge;
-use super::visit::{ConsoleRequest, Page, layout, refusal, with_status};
-use super::{guard, paths, proving, show};
+use super::key_proof::KeyChallenge;
+use super::request::{ConsoleRequest, PageResult, error_page, layout, with_status};
+use super::{key_proof, paths, security, show};
 use crate::app::App;
 use crate::extract::{Path, Peer};
 
@@ -29,7 +29,7 @@ pub async fn follow_link(
 ) -> Response {
     let redirect = |why| Redirect::to(&format!("{}?link={why}", paths::SIGN_IN)).into_response();
     // Another site could sign a user in as someone else, so they register their key there.
-    if method != Method::GET || guard::check_same_origin(&app, &headers).is_err() {
+    if method != Method::GET || security::check_same_origin(&app, &headers).is_err() {
         return redirect("foreign");
     }
     match app.count_failure(address, app.follow_console_link(&link, address).await) {
@@ -38,27 +38,24 @@ pub async fn follow_link(
             let who = async |secret: Option<&ConsoleSecret>| {
                 Some(show::actor(&app.console_actor(secret?, address).await.ok()?.name).to_owned())
             };
-            let before = who(guard::cookie(&headers).as_ref()).await;
+            let before = who(security::cookie(&headers).as_ref()).await;
             let is_switch = before.is_some() && before != who(Some(&secret)).await;
             let path = if is_switch { "/console?switched=1" } else { paths::HOME };
-            guard::redirect_with(Some(secret), path)
+            security::redirect_with(Some(secret), path)
         }
         Err(Error { code: Code::Unauthenticated | Code::TooMany, .. }) => redirect("spent"),
         Err(_) => redirect("failed"),
     }
 }
 
-pub async fn sign_out(v: ConsoleRequest) -> Page {
-    v.app.run(&v.actor, CloseConsole(&v.secret)).await?;
-    Ok(guard::redirect_with(None, paths::SIGN_IN))
+pub async fn sign_out(req: ConsoleRequest) -> PageResult {
+    req.run(CloseConsole(&req.secret)).await?;
+    Ok(security::redirect_with(None, paths::SIGN_IN))
 }
 
 pub async fn open(State(app): State<App>, Peer(address): Peer, request: Request) -> Response {
-    let host = guard::host(request.headers()).into();
+    let sign_in = SignInRequest::new(app, address, &request);
     let input = Input::of_query(request.uri());
-    // Take no form values from the URL, because anyone can craft a link for a user to follow.
-    let to = paths::destination(input.text("to")).into();
-    let sign_in = SignInRequest { app, address, host, to, input: Input::default() };
     let notice = match input.text("link") {
         "spent" => Some("That link was used already, or is over a minute old."),
         "failed" => Some("The service could not check that link. See its log."),
@@ -69,27 +66,26 @@ pub async fn open(State(app): State<App>, Peer(address): Peer, request: Request)
     };
     let page = match input.text("with") {
         "key" => sign_in.ask_for_proof(None, None),
-        _ => sign_in.start(notice, None),
+        _ => sign_in.ask_for_token(notice, None),
     };
-    page.unwrap_or_else(|error| refusal(None, &error))
+    page.unwrap_or_else(|error| error_page(None, &error))
 }
 
 pub async fn submit(State(app): State<App>, Peer(address): Peer, request: Request) -> Response {
     let respond = async {
-        guard::check_same_origin(&app, request.headers())?;
-        let host = guard::host(request.headers()).into();
-        let to = paths::destination(Input::of_query(request.uri()).text("to")).into();
-        let input = Input::read(&app, request).await?;
-        SignInRequest { app, address, host, to, input }.respond().await
+        security::check_same_origin(&app, request.headers())?;
+        let mut sign_in = SignInRequest::new(app, address, &request);
+        sign_in.input = Input::read(&sign_in.app, request).await?;
+        sign_in.respond().await
     };
-    respond.await.unwrap_or_else(|error| refusal(None, &error))
+    respond.await.unwrap_or_else(|error| error_page(None, &error))
 }
 
 /// A request from a user who is not signed in yet.
 struct SignInRequest {
     app: App,
     address: IpAddr,
-    host: String,
+    audience: String,
     /// The path to go to after sign-in. It survives each step because forms post to their own URL.
     to: String,
     input: Input,
@@ -97,7 +93,7 @@ struct SignInRequest {
 
 #[derive(Template)]
 #[template(path = "sign_in.html")]
-struct Start {
+struct TokenSignInPage {
     notice: Option<&'static str>,
     to: String,
     fields: Fields,
@@ -105,43 +101,51 @@ struct Start {
 
 #[derive(Template)]
 #[template(path = "sign_in_by_key.html")]
-struct ByKey {
+struct KeySignInPage {
     invited: Option<PersonName>,
     key: Option<Fingerprint>,
-    proving: Option<KeyChallenge>,
+    challenge: Option<KeyChallenge>,
     fields: Fields,
 }
 
 impl SignInRequest {
-    async fn respond(mut self) -> Page {
+    /// Takes no form values from the URL, because anyone can craft a link for a user to follow.
+    fn new(app: App, address: IpAddr, request: &Request) -> Self {
+        let audience = app.audience(security::host(request.headers())).into();
+        let to = paths::destination(Input::of_query(request.uri()).text("to")).into();
+        Self { app, address, audience, to, input: Input::default() }
+    }
+
+    async fn respond(mut self) -> PageResult {
         let is_invited = self.input.text("secret").starts_with("kvi");
         if !is_invited && !self.input.has("challenge") {
-            let entered = self.open_console(self.input.text("secret")).await;
-            return entered.or_else(|error| self.start(None, Some(&reword_token_error(error))));
+            let page = self.open_console(self.input.text("secret")).await;
+            return page
+                .or_else(|error| self.ask_for_token(None, Some(&reword_token_error(error))));
         }
         let invited = match is_invited {
             true => match self.count_failure(self.app.invited(self.input.text("secret")).await) {
                 Ok(person) => Some(person),
-                Err(error) => return self.start(None, Some(&reword_token_error(error))),
+                Err(error) => return self.ask_for_token(None, Some(&reword_token_error(error))),
             },
             false => None,
         };
         if is_invited && self.input.text("step").is_empty() {
             return self.ask_for_key(invited, None);
         }
-        if is_invited && let Err(error) = proving::pasted_key(&self.input) {
+        if is_invited && let Err(error) = key_proof::pasted_key(&self.input) {
             return self.ask_for_key(invited, Some(&error));
         }
         if !self.input.has("challenge") {
             return self.ask_for_proof(invited, None);
         }
         match self.prove(is_invited).await {
-            Ok(entered) => Ok(entered),
+            Ok(page) => Ok(page),
             Err(error) if is_invited && error.is_about("public_key") => {
                 self.ask_for_key(invited, Some(&error))
             }
             Err(mut error) => {
-                proving::drop_refused_challenge(&mut self.input, &mut error);
+                key_proof::drop_refused_challenge(&mut self.input, &mut error);
                 self.ask_for_proof(invited, Some(&attach_to_field("signature", error)))
             }
         }
@@ -151,27 +155,29 @@ impl SignInRequest {
         self.app.count_failure(self.address, result)
     }
 
-    async fn open_console(&self, token: &str) -> Page {
+    async fn open_console(&self, token: &str) -> PageResult {
         let actor = self.count_failure(self.app.authenticate(token, self.address).await)?;
-        Ok(guard::redirect_with(Some(self.app.run(&actor, OpenConsole).await?), &self.to))
+        Ok(security::redirect_with(Some(self.app.run(&actor, OpenConsole).await?), &self.to))
     }
 
-    async fn prove(&self, is_invited: bool) -> Page {
-        let (key, note) = is_invited.then(|| proving::pasted_key(&self.input)).transpose()?.unzip();
+    async fn prove(&self, is_invited: bool) -> PageResult {
+        let (key, note) =
+            is_invited.then(|| key_proof::pasted_key(&self.input)).transpose()?.unzip();
         let request = SignIn {
-            proof: proving::proof(&self.app, &self.host, &self.input, key.as_ref())?,
+            proof: key_proof::proof(&self.audience, &self.input, key.as_ref())?,
             invitation: is_invited.then(|| self.input.text("secret").into()),
             note: note.flatten(),
             ttl: None,
         };
-        self.open_console(&self.count_failure(self.app.sign_in(self.address, request).await)?.token)
-            .await
+        let signed_in = self.count_failure(self.app.sign_in(self.address, request).await)?;
+        self.open_console(&signed_in.token).await
     }
 
-    fn start(&self, notice: Option<&'static str>, refusal: Option<&Error>) -> Page {
+    fn ask_for_token(&self, notice: Option<&'static str>, refusal: Option<&Error>) -> PageResult {
         let secret = Field::new(Control::Secret, "secret", "API token or invitation").required();
         let fields = Fields::fill(vec![secret], &self.input, refusal);
-        with_status(refusal, layout(None, "Sign in", Start { notice, to: self.to.clone(), fields }))
+        let page = TokenSignInPage { notice, to: self.to.clone(), fields };
+        with_status(refusal, layout(None, "Sign in", page))
     }
 
     /// The hidden fields that carry an invitation from one step to the next.
@@ -179,25 +185,25 @@ impl SignInRequest {
         vec![Field::hidden("secret", self.input.text("secret")), Field::hidden("step", "key")]
     }
 
-    fn ask_for_key(&self, invited: Option<PersonName>, refusal: Option<&Error>) -> Page {
+    fn ask_for_key(&self, invited: Option<PersonName>, refusal: Option<&Error>) -> PageResult {
         let fields = [self.hidden_fields(), vec![Field::public_key()]].concat();
         let fields = Fields::fill(fields, &self.input, refusal);
-        let page = ByKey { invited, key: None, proving: None, fields };
+        let page = KeySignInPage { invited, key: None, challenge: None, fields };
         with_status(refusal, layout(None, "Register your key", page))
     }
 
-    fn ask_for_proof(&self, invited: Option<PersonName>, refusal: Option<&Error>) -> Page {
+    fn ask_for_proof(&self, invited: Option<PersonName>, refusal: Option<&Error>) -> PageResult {
         let namespace = if invited.is_some() { REGISTER } else { SIGN_IN };
-        let proving = KeyChallenge::new(&self.app, &self.host, &self.input, namespace);
-        let mut fields = proving.fields();
+        let challenge = KeyChallenge::new(&self.app, &self.audience, &self.input, namespace);
+        let mut fields = challenge.fields();
         let mut key = None;
         if invited.is_some() {
             fields.extend(self.hidden_fields());
             fields.push(Field::hidden("public_key", self.input.text("public_key")));
-            key = Some(proving::pasted_key(&self.input)?.0.fingerprint());
+            key = Some(key_proof::pasted_key(&self.input)?.0.fingerprint());
         }
         let fields = Fields::fill(fields, &self.input, refusal);
-        let page = ByKey { invited, key, proving: Some(proving), fields };
+        let page = KeySignInPage { invited, key, challenge: Some(challenge), fields };
         with_status(refusal, layout(None, "Prove your key", page))
     }
 }

@@ -1,7 +1,7 @@
 //! Accepts connections until a graceful shutdown, with a connection limit and timeouts.
 
-mod places;
-mod threads;
+mod connection_limits;
+mod runtimes;
 
 use std::convert::Infallible;
 use std::net::IpAddr;
@@ -28,27 +28,27 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
-use self::places::ConnectionLimits;
-use self::threads::{Threads, run_to_completion};
+use self::connection_limits::ConnectionLimits;
+use self::runtimes::{Runtimes, run_to_completion};
 use crate::extract::Peer;
 use crate::problem::Refused;
-use crate::router::{Front, router};
+use crate::router::{ServerSettings, router};
 
 /// How long requests in progress may take to finish at shutdown.
-const GRACE: Duration = Duration::from_secs(5);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
 pub async fn serve(
     listener: TcpListener,
-    front: Front,
+    settings: ServerSettings,
     service: Arc<Service>,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
-    let tls = front.certificates.clone().map(Certificates::server_config).transpose()?;
+    let tls = settings.certificates.clone().map(Certificates::server_config).transpose()?;
     let tls = tls.map(|tls| TlsAcceptor::from(Arc::new(tls)));
-    let router = router(service, front);
-    let slots = Arc::new(ConnectionLimits::new());
+    let router = router(service, settings);
+    let capacity = Arc::new(ConnectionLimits::new());
     let graceful = GracefulShutdown::new();
-    let threads = Threads::start()?;
+    let runtimes = Runtimes::start()?;
     let accept = async {
         loop {
             let Ok((stream, peer)) = listener.accept().await else {
@@ -56,53 +56,53 @@ pub async fn serve(
                 continue;
             };
             // At the limit, close the connection at once, so that the client tries its next URL.
-            let Some(permit) = slots.acquire_connection() else { continue };
+            let Some(permit) = capacity.acquire_connection() else { continue };
             let _ = stream.set_nodelay(true);
             // A client that stops reading its response must not hold a connection forever.
             let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, 60_000);
-            let client = Client {
+            let connection = HttpConnection {
                 router: router.clone(),
-                slots: slots.clone(),
-                main: threads.main.clone(),
+                capacity: capacity.clone(),
+                main: runtimes.main.clone(),
                 address: peer.ip().to_canonical(),
                 _permit: permit,
             };
             let tls = tls.clone();
             let watcher = graceful.watcher();
             let Ok(stream) = stream.into_std() else { continue };
-            threads.spawn_connection(async move {
+            runtimes.spawn_connection(async move {
                 let Ok(stream) = TcpStream::from_std(stream) else { return };
-                let Some(tls) = tls else { return client.serve(stream, watcher).await };
+                let Some(tls) = tls else { return connection.serve(stream, watcher).await };
                 // Box the handshake, or the task would keep that much memory for its whole life.
                 let handshake = Box::pin(async move { tls.accept(stream).await.map(Box::new) });
                 if let Ok(Ok(stream)) = timeout(limits::HEADER_TIME, handshake).await {
-                    client.serve(stream, watcher).await;
+                    connection.serve(stream, watcher).await;
                 }
             });
         }
     };
     tokio::select! { () = accept => {}, () = stop => {} }
     drop(listener);
-    let _ = timeout(GRACE, graceful.shutdown()).await;
+    let _ = timeout(SHUTDOWN_GRACE, graceful.shutdown()).await;
     Ok(())
 }
 
-struct Client {
+struct HttpConnection {
     router: Router,
-    slots: Arc<ConnectionLimits>,
+    capacity: Arc<ConnectionLimits>,
     main: Handle,
     address: IpAddr,
     _permit: OwnedSemaphorePermit,
 }
 
-impl Client {
+impl HttpConnection {
     async fn serve(
         self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         watcher: Watcher,
     ) {
-        let client = Arc::new(self);
-        let respond = hyper::service::service_fn(move |request| client.clone().respond(request));
+        let this = Arc::new(self);
+        let respond = hyper::service::service_fn(move |request| this.clone().respond(request));
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(limits::HEADER_TIME)
@@ -117,7 +117,7 @@ impl Client {
     ) -> Result<Response, Infallible> {
         request.extensions_mut().insert(Peer(self.address));
         if request.uri().path() == "/v1/node/wait" {
-            let Some(_permit) = self.slots.acquire_long_poll() else {
+            let Some(_permit) = self.capacity.acquire_long_poll() else {
                 let full = Error::new(Code::Unavailable, "too many nodes are waiting")
                     .hint("see the service's log");
                 return Ok(([(CONNECTION, "close")], Refused(full)).into_response());
@@ -125,8 +125,8 @@ impl Client {
             return self.router.clone().oneshot(request).await;
         }
         let is_from_node = request.uri().path().starts_with("/v1/node/");
-        let client = self.clone();
-        let work = async move { client.router.clone().oneshot(request).await };
+        let this = self.clone();
+        let work = async move { this.router.clone().oneshot(request).await };
         let response = if is_from_node {
             run_to_completion(work).await
         } else {

@@ -5,29 +5,23 @@ use axum::extract::State;
 use keylist::bootstrap::{Rechecked, SignedBootstrap};
 use keyvouch_api::bootstrap::NewBootstrap;
 use keyvouch_api::join_tokens::CreateJoinToken;
-use keyvouch_core::auth::actor::Actor;
-use utoipa_axum::routes;
 
 use super::{App, Created, Reply, Routes, created};
-use crate::extract::{Json, Path};
+use crate::extract::{Api, Json, Path};
 use crate::problem::Refused;
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(create_bootstrap))
-        .routes(routes!(download_helper))
-        .routes(routes!(node_bootstrap))
+    routes![create_bootstrap, download_helper, node_bootstrap]
 }
 
 /// Make a join token, with a signed list of the break-glass keys for its labels
 #[utoipa::path(post, path = "/v1/clusters/{cluster}/bootstrap", responses((status = 201, body = NewBootstrap)))]
 async fn create_bootstrap(
-    State(app): State<App>,
-    actor: Actor,
+    api: Api,
     Path(cluster): Path<String>,
     Json(body): Json<CreateJoinToken>,
 ) -> Created<NewBootstrap> {
-    Ok(created(app.create_bootstrap(&actor, &cluster, body).await?))
+    Ok(created(api.app.create_bootstrap(&api.caller, &cluster, body).await?))
 }
 
 /// Download the keyvouch-helper binary that has this hash

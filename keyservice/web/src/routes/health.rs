@@ -1,13 +1,15 @@
 //! Health checks and metrics, which need no token.
 
 use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
 use keyvouch_api::Health;
-use utoipa_axum::routes;
 
-use super::{App, Json, Reply, Routes};
+use super::{App, Reply, Routes};
+use crate::extract::Json;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(alive)).routes(routes!(ready)).routes(routes!(metrics))
+    routes![alive, ready, metrics]
 }
 
 /// Whether the process runs
@@ -25,7 +27,7 @@ async fn ready(State(app): State<App>) -> Reply<Health> {
 
 /// Prometheus metrics, which name nothing
 #[utoipa::path(get, path = "/metrics", security(()), responses((status = 200, body = String, content_type = "application/openmetrics-text")))]
-async fn metrics(State(app): State<App>) -> impl axum::response::IntoResponse {
+async fn metrics(State(app): State<App>) -> impl IntoResponse {
     let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    ([(axum::http::header::CONTENT_TYPE, content_type)], app.metrics.render(&app).await)
+    ([(CONTENT_TYPE, content_type)], app.metrics.render(&app).await)
 }

@@ -1,38 +1,30 @@
 //! Grants of single keys.
 
-use axum::extract::State;
-use axum::http::StatusCode;
+use axum::extract::Request;
 use keyvouch_api::Listing;
 use keyvouch_api::import::{Import, Imported};
 use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
 use keyvouch_api::limits::{BATCH, BATCH_BODY, IMPORT_BODY};
 use keyvouch_core::auth::action::Action;
-use keyvouch_core::auth::actor::Actor;
 use keyvouch_core::error::Error;
 use keyvouch_core::keys::import::ImportGrants;
 use keyvouch_core::keys::{GrantKey, GrantKeys, RemoveKey};
-use utoipa_axum::routes;
 
-use super::{App, Created, Done, Reply, Routes, created_if};
-use crate::extract::{Json, Path, Query};
+use super::{Created, Empty, Reply, Routes, created_if, no_content};
+use crate::extract::{Api, Json, Path, Query};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_keys, add_key))
-        .routes(routes!(add_keys))
-        .routes(routes!(import_keys))
-        .routes(routes!(show_key, remove_key))
+    routes![list_keys, add_key, add_keys, import_keys, show_key, remove_key]
 }
 
 /// List a cluster's key grants, oldest first
 #[utoipa::path(get, path = "/v1/clusters/{cluster}/keys", params(KeyFilter), responses((status = 200, body = Listing<KeyGrant>)))]
 async fn list_keys(
-    State(app): State<App>,
-    actor: Actor,
+    api: Api,
     Path(cluster): Path<String>,
     Query(filter): Query<KeyFilter>,
 ) -> Reply<Listing<KeyGrant>> {
-    Ok(Json(app.keys(&actor, &cluster, filter).await?))
+    Ok(Json(api.app.keys(&api.caller, &cluster, filter).await?))
 }
 
 /// Let a key into an account
@@ -41,12 +33,11 @@ async fn list_keys(
     (status = 200, body = AddedKey, description = "The same grant was there already."),
 ))]
 async fn add_key(
-    State(app): State<App>,
-    actor: Actor,
+    api: Api,
     Path(cluster): Path<String>,
     Json(body): Json<AddKey>,
 ) -> Created<AddedKey> {
-    let added = app.run(&actor, GrantKey(&cluster, body)).await?;
+    let added = api.run(GrantKey(&cluster, body)).await?;
     Ok(created_if(added.created, added))
 }
 
@@ -55,14 +46,9 @@ async fn add_key(
     (status = 201, body = AddedKeys),
     (status = 200, body = AddedKeys, description = "Nothing new was stored."),
 ))]
-async fn add_keys(
-    State(app): State<App>,
-    actor: Actor,
-    Path(cluster): Path<String>,
-    request: axum::extract::Request,
-) -> Created<AddedKeys> {
+async fn add_keys(api: Api, Path(cluster): Path<String>, request: Request) -> Created<AddedKeys> {
     // Authorize before reading such a large body.
-    actor.authorize(Action::ManageGrants(Some(&cluster)))?;
+    api.caller.authorize(Action::ManageGrants(Some(&cluster)))?;
     let body: AddKeys = Json::<_, BATCH_BODY>::read(request).await?;
     if body.keys.len() > BATCH {
         return Err(Error::invalid("keys", format!("give {BATCH} at most"))
@@ -70,7 +56,7 @@ async fn add_keys(
             .into());
     }
     let is_real = !body.dry_run;
-    let added = app.run(&actor, GrantKeys(&cluster, body)).await?;
+    let added = api.run(GrantKeys(&cluster, body)).await?;
     Ok(created_if(is_real && added.created > 0, added))
 }
 
@@ -79,37 +65,23 @@ async fn add_keys(
     (status = 201, body = Imported),
     (status = 200, body = Imported, description = "Nothing new was stored."),
 ))]
-async fn import_keys(
-    State(app): State<App>,
-    actor: Actor,
-    Path(cluster): Path<String>,
-    request: axum::extract::Request,
-) -> Created<Imported> {
+async fn import_keys(api: Api, Path(cluster): Path<String>, request: Request) -> Created<Imported> {
     // Authorize before reading such a large body.
-    actor.authorize(Action::ManageGrants(Some(&cluster)))?;
+    api.caller.authorize(Action::ManageGrants(Some(&cluster)))?;
     let body: Import = Json::<_, IMPORT_BODY>::read(request).await?;
     let is_real = !body.dry_run;
-    let imported = app.run(&actor, ImportGrants(&cluster, &body)).await?;
+    let imported = api.run(ImportGrants(&cluster, &body)).await?;
     Ok(created_if(is_real && !imported.created.is_empty(), imported))
 }
 
 /// Show a key grant
 #[utoipa::path(get, path = "/v1/clusters/{cluster}/keys/{id}", responses((status = 200, body = KeyGrant)))]
-async fn show_key(
-    State(app): State<App>,
-    actor: Actor,
-    Path((cluster, id)): Path<(String, String)>,
-) -> Reply<KeyGrant> {
-    Ok(Json(app.key(&actor, &cluster, &id).await?))
+async fn show_key(api: Api, Path((cluster, id)): Path<(String, String)>) -> Reply<KeyGrant> {
+    Ok(Json(api.app.key(&api.caller, &cluster, &id).await?))
 }
 
 /// Remove a key grant
 #[utoipa::path(delete, path = "/v1/clusters/{cluster}/keys/{id}", responses((status = 204)))]
-async fn remove_key(
-    State(app): State<App>,
-    actor: Actor,
-    Path((cluster, id)): Path<(String, String)>,
-) -> Done {
-    app.run(&actor, RemoveKey(&cluster, &id)).await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn remove_key(api: Api, Path((cluster, id)): Path<(String, String)>) -> Empty {
+    no_content(api.run(RemoveKey(&cluster, &id)).await)
 }

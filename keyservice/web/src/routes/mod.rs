@@ -1,11 +1,16 @@
 //! The REST routes. The attribute on each handler is also its entry in the OpenAPI document.
 
-pub mod answers;
+/// Makes a router of these handlers, each at the method and path in its attribute.
+macro_rules! routes {
+    ($($handler:ident),+ $(,)?) => {
+        Routes::new()$(.routes(utoipa_axum::routes!($handler)))+
+    };
+}
+
+pub mod access;
 pub mod bootstrap;
 pub mod bots;
 pub mod clusters;
-pub mod console;
-pub mod drift;
 pub mod grants;
 pub mod health;
 pub mod join_tokens;
@@ -19,6 +24,8 @@ pub mod sign_ins;
 pub mod ssh;
 
 use axum::http::StatusCode;
+use axum::response::NoContent;
+use keyvouch_core::error::Result;
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::app::App;
@@ -28,13 +35,18 @@ use crate::problem::Refused;
 pub type Routes = OpenApiRouter<App>;
 type Reply<T> = Result<Json<T>, Refused>;
 type Created<T> = Result<(StatusCode, Json<T>), Refused>;
-type Done = Result<StatusCode, Refused>;
+type Empty = Result<NoContent, Refused>;
 
 fn created<T>(value: T) -> (StatusCode, Json<T>) {
-    created_if(true, value)
+    (StatusCode::CREATED, Json(value))
 }
 
 /// Responds with 201 if the resource is new, and with 200 if it already existed.
 fn created_if<T>(is_new: bool, value: T) -> (StatusCode, Json<T>) {
     (if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(value))
+}
+
+/// Responds with 204 if the operation succeeded.
+fn no_content<T>(result: Result<T>) -> Empty {
+    result.map(|_| NoContent).map_err(Refused)
 }

@@ -1,30 +1,34 @@
 //! The routes that nodes call. docs/reference/protocol.md describes them.
 
-use axum::extract::State;
+use axum::extract::{Request, State};
+use axum::http::HeaderValue;
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderValue, StatusCode};
 use axum::response::IntoResponse;
 use keylist::protocol::{
     ChainReply, CredentialRequest, EnrollReply, EnrollRequest, LoginsRequest, PagesReply,
     PagesRequest, Report, SyncReply, SyncRequest, WaitReply, WaitRequest,
 };
+use keylist::scan::Scan;
+use keyvouch_api::limits::SCAN_BODY;
 use keyvouch_core::fleet::Member;
 use keyvouch_core::nodes::enrolment::JoinTokenBearer;
-use utoipa_axum::routes;
 
-use super::{App, Done, Json, Reply, Routes};
+use super::{App, Empty, Reply, Routes, no_content};
+use crate::extract::{Api, Json};
 use crate::problem::Refused;
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(node_chain))
-        .routes(routes!(node_enroll))
-        .routes(routes!(node_sync))
-        .routes(routes!(node_pages))
-        .routes(routes!(node_wait))
-        .routes(routes!(node_report))
-        .routes(routes!(node_logins))
-        .routes(routes!(node_credential))
+    routes![
+        node_chain,
+        node_enroll,
+        node_sync,
+        node_pages,
+        node_wait,
+        node_report,
+        node_logins,
+        node_credential,
+        node_scan
+    ]
 }
 
 /// Get the root's statements
@@ -36,69 +40,54 @@ async fn node_chain(State(app): State<App>) -> Json<ChainReply> {
 /// Enrol, with a join token's secret as the bearer
 #[utoipa::path(post, path = "/v1/node/enroll", responses((status = 200, body = EnrollReply)))]
 async fn node_enroll(
-    State(app): State<App>,
-    joiner: JoinTokenBearer,
+    api: Api<JoinTokenBearer>,
     Json(body): Json<EnrollRequest>,
 ) -> Reply<EnrollReply> {
-    Ok(Json(app.enroll(&joiner, body).await?))
+    Ok(Json(api.app.enroll(&api.caller, body).await?))
 }
 
 /// Get a signed head
 #[utoipa::path(post, path = "/v1/node/sync", responses((status = 200, body = SyncReply)))]
 async fn node_sync(
-    State(app): State<App>,
-    member: Member,
+    api: Api<Member>,
     Json(body): Json<SyncRequest>,
 ) -> Result<impl IntoResponse, Refused> {
-    let reply = app.sync_as_json(&member, body).await?;
+    let reply = api.app.sync_as_json(&api.caller, body).await?;
     Ok(([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], reply))
 }
 
 /// Get pages of the list
 #[utoipa::path(post, path = "/v1/node/pages", responses((status = 200, body = PagesReply)))]
-async fn node_pages(
-    State(app): State<App>,
-    member: Member,
-    Json(body): Json<PagesRequest>,
-) -> Reply<PagesReply> {
-    Ok(Json(app.pages(&member, body).await?))
+async fn node_pages(api: Api<Member>, Json(body): Json<PagesRequest>) -> Reply<PagesReply> {
+    Ok(Json(api.app.pages(&api.caller, body).await?))
 }
 
 /// Report, then wait for a change
 #[utoipa::path(post, path = "/v1/node/wait", responses((status = 200, body = WaitReply)))]
-async fn node_wait(
-    State(app): State<App>,
-    member: Member,
-    Json(body): Json<WaitRequest>,
-) -> Reply<WaitReply> {
-    Ok(Json(app.wait(&member, body).await?))
+async fn node_wait(api: Api<Member>, Json(body): Json<WaitRequest>) -> Reply<WaitReply> {
+    Ok(Json(api.app.wait(&api.caller, body).await?))
 }
 
 /// Report what is installed
 #[utoipa::path(post, path = "/v1/node/report", responses((status = 204)))]
-async fn node_report(State(app): State<App>, member: Member, Json(body): Json<Report>) -> Done {
-    app.report(&member, &body).await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn node_report(api: Api<Member>, Json(body): Json<Report>) -> Empty {
+    no_content(api.app.report(&api.caller, &body).await)
 }
 
 /// Report logins
 #[utoipa::path(post, path = "/v1/node/logins", responses((status = 204)))]
-async fn node_logins(
-    State(app): State<App>,
-    member: Member,
-    Json(body): Json<LoginsRequest>,
-) -> Done {
-    app.record_logins(&member, body).await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn node_logins(api: Api<Member>, Json(body): Json<LoginsRequest>) -> Empty {
+    no_content(api.app.record_logins(&api.caller, body).await)
 }
 
 /// Propose a credential, which replaces the present one at its first use
 #[utoipa::path(post, path = "/v1/node/credential", responses((status = 204)))]
-async fn node_credential(
-    State(app): State<App>,
-    member: Member,
-    Json(body): Json<CredentialRequest>,
-) -> Done {
-    app.propose_credential(&member, body).await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn node_credential(api: Api<Member>, Json(body): Json<CredentialRequest>) -> Empty {
+    no_content(api.app.propose_credential(&api.caller, body).await)
+}
+
+/// Report the keys that sshd would accept without the helper
+#[utoipa::path(post, path = "/v1/node/scan", request_body = Scan, responses((status = 204)))]
+async fn node_scan(api: Api<Member>, request: Request) -> Empty {
+    no_content(api.app.record_scan(&api.caller, Json::<_, SCAN_BODY>::read(request).await?).await)
 }

@@ -1,73 +1,62 @@
-//! Nodes, and the logins on them.
+//! Nodes, with their logins and their drift.
 
-use axum::extract::State;
-use axum::http::StatusCode;
 use keyvouch_api::Listing;
+use keyvouch_api::drift::{DriftFilter, NodeDrift};
 use keyvouch_api::logins::{Login, LoginFilter};
 use keyvouch_api::nodes::{Node, NodeFilter, Relabel};
-use keyvouch_core::auth::actor::Actor;
 use keyvouch_core::nodes::{RelabelNode, RemoveNode};
-use utoipa_axum::routes;
 
-use super::{App, Done, Reply, Routes};
-use crate::extract::{Json, Path, Query};
+use super::{Empty, Reply, Routes, no_content};
+use crate::extract::{Api, Json, Path, Query};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_nodes))
-        .routes(routes!(show_node, relabel_node, remove_node))
-        .routes(routes!(list_logins))
+    routes![list_nodes, show_node, relabel_node, remove_node, list_logins, list_drift]
 }
 
 /// List a cluster's nodes
 #[utoipa::path(get, path = "/v1/clusters/{cluster}/nodes", params(NodeFilter), responses((status = 200, body = Listing<Node>)))]
 async fn list_nodes(
-    State(app): State<App>,
-    actor: Actor,
+    api: Api,
     Path(cluster): Path<String>,
     Query(filter): Query<NodeFilter>,
 ) -> Reply<Listing<Node>> {
-    Ok(Json(app.nodes(&actor, &cluster, filter).await?))
+    Ok(Json(api.app.nodes(&api.caller, &cluster, filter).await?))
 }
 
 /// Show a node, by name or id
 #[utoipa::path(get, path = "/v1/clusters/{cluster}/nodes/{node}", responses((status = 200, body = Node)))]
-async fn show_node(
-    State(app): State<App>,
-    actor: Actor,
-    Path((cluster, node)): Path<(String, String)>,
-) -> Reply<Node> {
-    Ok(Json(app.node(&actor, &cluster, &node).await?))
+async fn show_node(api: Api, Path((cluster, node)): Path<(String, String)>) -> Reply<Node> {
+    Ok(Json(api.app.node(&api.caller, &cluster, &node).await?))
 }
 
 /// Change a node's labels
 #[utoipa::path(patch, path = "/v1/clusters/{cluster}/nodes/{node}", responses((status = 200, body = Node)))]
 async fn relabel_node(
-    State(app): State<App>,
-    actor: Actor,
+    api: Api,
     Path((cluster, node)): Path<(String, String)>,
     Json(body): Json<Relabel>,
 ) -> Reply<Node> {
-    Ok(Json(app.run(&actor, RelabelNode(&cluster, &node, body)).await?))
+    Ok(Json(api.run(RelabelNode(&cluster, &node, body)).await?))
 }
 
 /// Remove a node, which then admits break-glass keys only
 #[utoipa::path(delete, path = "/v1/clusters/{cluster}/nodes/{node}", responses((status = 204)))]
-async fn remove_node(
-    State(app): State<App>,
-    actor: Actor,
-    Path((cluster, node)): Path<(String, String)>,
-) -> Done {
-    app.run(&actor, RemoveNode(&cluster, &node)).await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn remove_node(api: Api, Path((cluster, node)): Path<(String, String)>) -> Empty {
+    no_content(api.run(RemoveNode(&cluster, &node)).await)
 }
 
 /// List confirmed logins, newest first
 #[utoipa::path(get, path = "/v1/logins", params(LoginFilter), responses((status = 200, body = Listing<Login>)))]
-async fn list_logins(
-    State(app): State<App>,
-    actor: Actor,
-    Query(filter): Query<LoginFilter>,
-) -> Reply<Listing<Login>> {
-    Ok(Json(app.logins(&actor, filter).await?))
+async fn list_logins(api: Api, Query(filter): Query<LoginFilter>) -> Reply<Listing<Login>> {
+    Ok(Json(api.app.logins(&api.caller, filter).await?))
+}
+
+/// List each active node's stray keys, and how its sshd is wired
+#[utoipa::path(get, path = "/v1/clusters/{cluster}/drift", params(DriftFilter), responses((status = 200, body = Listing<NodeDrift>)))]
+async fn list_drift(
+    api: Api,
+    Path(cluster): Path<String>,
+    Query(filter): Query<DriftFilter>,
+) -> Reply<Listing<NodeDrift>> {
+    Ok(Json(api.app.drift(&api.caller, &cluster, filter).await?))
 }

@@ -1,32 +1,31 @@
 //! Revocations and their receipts.
 
-use axum::extract::State;
 use keyvouch_api::Listing;
 use keyvouch_api::revocations::{Lift, Receipt, Revocation, RevocationFilter, Revoke, Revoked};
-use keyvouch_core::auth::actor::Actor;
 use keyvouch_core::revocations::receipts::ReceiptReader;
 use keyvouch_core::revocations::{LiftRevocation, RevokeIn};
-use utoipa_axum::routes;
 
-use super::{App, Created, Reply, Routes, created_if};
-use crate::extract::{Json, Path, Query};
+use super::{Created, Reply, Routes, created_if};
+use crate::extract::{Api, Json, Path, Query};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_revocations, revoke_everywhere))
-        .routes(routes!(list_cluster_revocations, revoke_in_cluster))
-        .routes(routes!(show_receipt))
-        .routes(routes!(lift_revocation))
+    routes![
+        list_revocations,
+        revoke_everywhere,
+        list_cluster_revocations,
+        revoke_in_cluster,
+        show_receipt,
+        lift_revocation
+    ]
 }
 
 /// List revocations
 #[utoipa::path(get, path = "/v1/revocations", params(RevocationFilter), responses((status = 200, body = Listing<Revocation>)))]
 async fn list_revocations(
-    State(app): State<App>,
-    actor: Actor,
+    api: Api,
     Query(filter): Query<RevocationFilter>,
 ) -> Reply<Listing<Revocation>> {
-    Ok(Json(app.revocations(&actor, None, filter).await?))
+    Ok(Json(api.app.revocations(&api.caller, None, filter).await?))
 }
 
 /// Revoke a key or a person wherever the caller may: an admin, or a key's owner, in all clusters
@@ -34,24 +33,19 @@ async fn list_revocations(
     (status = 201, body = Revoked),
     (status = 200, body = Revoked, description = "A dry run, or it was revoked already."),
 ))]
-async fn revoke_everywhere(
-    State(app): State<App>,
-    actor: Actor,
-    Json(body): Json<Revoke>,
-) -> Created<Revoked> {
-    let revoked = app.run(&actor, RevokeIn(None, body)).await?;
+async fn revoke_everywhere(api: Api, Json(body): Json<Revoke>) -> Created<Revoked> {
+    let revoked = api.run(RevokeIn(None, body)).await?;
     Ok(created_if(revoked.created, revoked))
 }
 
 /// List the revocations of a cluster, and those for all clusters
 #[utoipa::path(get, path = "/v1/clusters/{cluster}/revocations", params(RevocationFilter), responses((status = 200, body = Listing<Revocation>)))]
 async fn list_cluster_revocations(
-    State(app): State<App>,
-    actor: Actor,
+    api: Api,
     Path(cluster): Path<String>,
     Query(filter): Query<RevocationFilter>,
 ) -> Reply<Listing<Revocation>> {
-    Ok(Json(app.revocations(&actor, Some(&cluster), filter).await?))
+    Ok(Json(api.app.revocations(&api.caller, Some(&cluster), filter).await?))
 }
 
 /// Revoke a key or a person in one cluster
@@ -60,32 +54,26 @@ async fn list_cluster_revocations(
     (status = 200, body = Revoked, description = "A dry run, or it was revoked already."),
 ))]
 async fn revoke_in_cluster(
-    State(app): State<App>,
-    actor: Actor,
+    api: Api,
     Path(cluster): Path<String>,
     Json(body): Json<Revoke>,
 ) -> Created<Revoked> {
-    let revoked = app.run(&actor, RevokeIn(Some(&cluster), body)).await?;
+    let revoked = api.run(RevokeIn(Some(&cluster), body)).await?;
     Ok(created_if(revoked.created, revoked))
 }
 
 /// Show a revocation's receipt
 #[utoipa::path(get, path = "/v1/revocations/{id}", responses((status = 200, body = Receipt)))]
-async fn show_receipt(
-    State(app): State<App>,
-    reader: ReceiptReader,
-    Path(id): Path<String>,
-) -> Reply<Receipt> {
-    Ok(Json(app.receipt(&reader, &id).await?))
+async fn show_receipt(api: Api<ReceiptReader>, Path(id): Path<String>) -> Reply<Receipt> {
+    Ok(Json(api.app.receipt(&api.caller, &id).await?))
 }
 
 /// Lift a revocation
 #[utoipa::path(post, path = "/v1/revocations/{id}/lift", responses((status = 200, body = Revocation)))]
 async fn lift_revocation(
-    State(app): State<App>,
-    actor: Actor,
+    api: Api,
     Path(id): Path<String>,
     Json(body): Json<Lift>,
 ) -> Reply<Revocation> {
-    Ok(Json(app.run(&actor, LiftRevocation(&id, body)).await?))
+    Ok(Json(api.run(LiftRevocation(&id, body)).await?))
 }

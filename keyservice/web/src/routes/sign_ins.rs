@@ -1,28 +1,34 @@
-//! Invitations and sign-ins.
+//! Invitations, and sign-ins from the CLI and to the console.
 
-use axum::extract::State;
-use axum::http::StatusCode;
+use axum::extract::{Request, State};
+use keyvouch_api::console::ConsoleLink;
 use keyvouch_api::limits::SIGN_IN_BODY;
 use keyvouch_api::sign_ins::{
     Caller, Challenge, Invitation, Invite, NewInvitation, NewSignIn, SignIn, SignedIn,
 };
 use keyvouch_api::{Listing, Paging};
-use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::sign_ins::browsers::{CloseAllConsoles, MakeConsoleLink};
 use keyvouch_core::sign_ins::{RemoveInvitation, SignOut};
-use utoipa_axum::routes;
 
-use super::{App, Created, Done, Reply, Routes, created};
-use crate::extract::{Json, Path, Peer, Query};
+use super::{App, Created, Empty, Reply, Routes, created, no_content};
+use crate::extract::{Api, Json, Path, Peer, Query};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(authority))
-        .routes(routes!(challenge))
-        .routes(routes!(sign_in, list_sign_ins))
-        .routes(routes!(show_sign_in, sign_out))
-        .routes(routes!(whoami))
-        .routes(routes!(list_invitations, invite))
-        .routes(routes!(show_invitation, remove_invitation))
+    routes![
+        authority,
+        challenge,
+        sign_in,
+        list_sign_ins,
+        show_sign_in,
+        sign_out,
+        whoami,
+        list_invitations,
+        invite,
+        show_invitation,
+        remove_invitation,
+        console_link,
+        end_console_sign_ins
+    ]
 }
 
 /// Get the certificate of the service's own TLS authority, to check against a pin
@@ -42,7 +48,7 @@ async fn challenge(State(app): State<App>) -> Created<Challenge> {
 async fn sign_in(
     State(app): State<App>,
     Peer(address): Peer,
-    request: axum::extract::Request,
+    request: Request,
 ) -> Created<NewSignIn> {
     let body = Json::<_, SIGN_IN_BODY>::read(request).await?;
     Ok(created(app.count_failure(address, app.sign_in(address, body).await)?))
@@ -50,70 +56,61 @@ async fn sign_in(
 
 /// List sign-ins: all for an admin, and their own for a person
 #[utoipa::path(get, path = "/v1/sign-ins", params(Paging), responses((status = 200, body = Listing<SignedIn>)))]
-async fn list_sign_ins(
-    State(app): State<App>,
-    actor: Actor,
-    Query(query): Query<Paging>,
-) -> Reply<Listing<SignedIn>> {
-    Ok(Json(app.sign_ins(&actor, query).await?))
+async fn list_sign_ins(api: Api, Query(query): Query<Paging>) -> Reply<Listing<SignedIn>> {
+    Ok(Json(api.app.sign_ins(&api.caller, query).await?))
 }
 
 /// Show a sign-in, without its token
 #[utoipa::path(get, path = "/v1/sign-ins/{id}", responses((status = 200, body = SignedIn)))]
-async fn show_sign_in(
-    State(app): State<App>,
-    actor: Actor,
-    Path(id): Path<String>,
-) -> Reply<SignedIn> {
-    Ok(Json(app.signed_in(&actor, &id).await?))
+async fn show_sign_in(api: Api, Path(id): Path<String>) -> Reply<SignedIn> {
+    Ok(Json(api.app.signed_in(&api.caller, &id).await?))
 }
 
 /// End a sign-in
 #[utoipa::path(delete, path = "/v1/sign-ins/{id}", responses((status = 204)))]
-async fn sign_out(State(app): State<App>, actor: Actor, Path(id): Path<String>) -> Done {
-    app.run(&actor, SignOut(&id)).await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn sign_out(api: Api, Path(id): Path<String>) -> Empty {
+    no_content(api.run(SignOut(&id)).await)
 }
 
 /// Show who the caller is, and their roles
 #[utoipa::path(get, path = "/v1/whoami", responses((status = 200, body = Caller)))]
-async fn whoami(State(app): State<App>, actor: Actor) -> Json<Caller> {
-    Json(app.whoami(&actor))
+async fn whoami(api: Api) -> Json<Caller> {
+    Json(api.app.whoami(&api.caller))
 }
 
 /// List open invitations
 #[utoipa::path(get, path = "/v1/invitations", params(Paging), responses((status = 200, body = Listing<Invitation>)))]
-async fn list_invitations(
-    State(app): State<App>,
-    actor: Actor,
-    Query(query): Query<Paging>,
-) -> Reply<Listing<Invitation>> {
-    Ok(Json(app.invitations(&actor, query).await?))
+async fn list_invitations(api: Api, Query(query): Query<Paging>) -> Reply<Listing<Invitation>> {
+    Ok(Json(api.app.invitations(&api.caller, query).await?))
 }
 
 /// Invite a person to register a key
 #[utoipa::path(post, path = "/v1/invitations", responses((status = 201, body = NewInvitation)))]
-async fn invite(
-    State(app): State<App>,
-    actor: Actor,
-    Json(body): Json<Invite>,
-) -> Created<NewInvitation> {
-    Ok(created(app.run(&actor, body).await?))
+async fn invite(api: Api, Json(body): Json<Invite>) -> Created<NewInvitation> {
+    Ok(created(api.run(body).await?))
 }
 
 /// Show an invitation, without its secret
 #[utoipa::path(get, path = "/v1/invitations/{id}", responses((status = 200, body = Invitation)))]
-async fn show_invitation(
-    State(app): State<App>,
-    actor: Actor,
-    Path(id): Path<String>,
-) -> Reply<Invitation> {
-    Ok(Json(app.invitation(&actor, &id).await?))
+async fn show_invitation(api: Api, Path(id): Path<String>) -> Reply<Invitation> {
+    Ok(Json(api.app.invitation(&api.caller, &id).await?))
 }
 
 /// Withdraw an invitation
 #[utoipa::path(delete, path = "/v1/invitations/{id}", responses((status = 204)))]
-async fn remove_invitation(State(app): State<App>, actor: Actor, Path(id): Path<String>) -> Done {
-    app.run(&actor, RemoveInvitation(&id)).await?;
-    Ok(StatusCode::NO_CONTENT)
+async fn remove_invitation(api: Api, Path(id): Path<String>) -> Empty {
+    no_content(api.run(RemoveInvitation(&id)).await)
+}
+
+/// Make a link that signs a browser in to the console as the caller, once and within a minute
+#[utoipa::path(post, path = "/v1/console-sign-ins", responses((status = 201, body = ConsoleLink)))]
+async fn console_link(api: Api) -> Created<ConsoleLink> {
+    let (secret, expires_at) = api.run(MakeConsoleLink).await?;
+    Ok(created(ConsoleLink { path: format!("/console/link/{secret}"), expires_at }))
+}
+
+/// Sign out every browser that acts as the caller's token or sign-in
+#[utoipa::path(delete, path = "/v1/console-sign-ins", responses((status = 204)))]
+async fn end_console_sign_ins(api: Api) -> Empty {
+    no_content(api.run(CloseAllConsoles).await)
 }

@@ -1,39 +1,40 @@
 //! Pages that make changes. Each shows a form, then a review of the effect, then makes the change.
 
-pub mod granting;
-pub mod registering;
-pub mod removing;
-pub mod revoking;
-pub mod setting_up;
+pub mod create;
+pub mod grant;
+pub mod person_keys;
+pub mod remove;
+pub mod revoke;
 
 use std::fmt::Display;
 
 use askama::Template;
 use axum::routing::MethodRouter;
 use keyvouch_api::Listing;
-use keyvouch_api::revocations::{Made, OtherKey};
+use keyvouch_api::revocations::Revoked;
 use keyvouch_core::access::pages::Way;
+use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::page::ROWS;
 
+use super::facts::Facts;
 use super::field::{Field, Fields, is_about};
-use super::pages::grant::Facts;
-use super::proving::KeyChallenge;
-use super::visit::{ConsoleRequest, Page, page, posted, with_status};
-use super::{paths, proving, show};
+use super::key_proof::KeyChallenge;
+use super::request::{ConsoleRequest, PageResult, page, posted, with_status};
+use super::{key_proof, paths, show};
 use crate::app::App;
 
 pub trait FormAction: 'static {
     /// Builds the form. It authorizes the user first, so that nobody fills in a form that they may
     /// not submit. The operation authorizes again.
-    fn form(v: &ConsoleRequest) -> impl Future<Output = Result<Form>> + Send;
+    fn form(req: &ConsoleRequest) -> impl Future<Output = Result<Form>> + Send;
 
     /// Previews the change without making it. Returns `None` if the action has no review step.
     fn review(_: &ConsoleRequest) -> impl Future<Output = Result<Option<Review>>> + Send {
         async { Ok(None) }
     }
 
-    fn perform(v: &ConsoleRequest) -> impl Future<Output = Page> + Send;
+    fn perform(req: &ConsoleRequest) -> impl Future<Output = PageResult> + Send;
 }
 
 #[derive(Default)]
@@ -48,7 +49,7 @@ pub struct Form {
     /// If there are no fields, the page opens at the review step.
     fields: Vec<Field>,
     /// The CLI command's arguments after `keyvouch`, without the fields' flags.
-    words: Vec<String>,
+    cli_args: Vec<String>,
     cancel: String,
 }
 
@@ -61,61 +62,58 @@ pub struct Review {
     warnings: Vec<String>,
     /// Tables of affected access, as (heading, rows).
     access: Vec<(&'static str, Listing<Way>)>,
-    /// Credentials that end when the person is revoked.
-    ended: Vec<Made>,
-    made: Vec<Made>,
-    bot_tokens: Vec<Made>,
-    other_keys: Vec<OtherKey>,
-    proving: Option<KeyChallenge>,
+    /// The dry run of a revocation, which lists the credentials that end and those that remain.
+    revoked: Option<Revoked>,
+    challenge: Option<KeyChallenge>,
     /// Extra fields that the user must fill in to confirm.
     fields: Vec<Field>,
 }
 
-fn words(words: &[&dyn Display]) -> Vec<String> {
-    words.iter().map(ToString::to_string).collect()
+fn cli_args(args: &[&dyn Display]) -> Vec<String> {
+    args.iter().map(ToString::to_string).collect()
 }
 
 pub fn action<A: FormAction>() -> MethodRouter<App> {
     page(open::<A>).merge(posted(submit::<A>))
 }
 
-async fn open<A: FormAction>(v: ConsoleRequest) -> Page {
-    let form = A::form(&v).await?;
+async fn open<A: FormAction>(req: ConsoleRequest) -> PageResult {
+    let form = A::form(&req).await?;
     if form.fields.is_empty() {
-        return form.render(&v, A::review(&v).await?, None);
+        return form.render(&req, A::review(&req).await?, None);
     }
-    form.render(&v, None, None)
+    form.render(&req, None, None)
 }
 
-async fn submit<A: FormAction>(mut v: ConsoleRequest) -> Page {
-    let form = A::form(&v).await?;
-    let step = v.input.text("step");
+async fn submit<A: FormAction>(mut req: ConsoleRequest) -> PageResult {
+    let form = A::form(&req).await?;
+    let step = req.input.text("step");
     if step == "edit" {
-        return form.render(&v, None, None);
+        return form.render(&req, None, None);
     }
     let mut refusal = None;
     if step == "confirm" || form.is_immediate {
-        let mut error = match A::perform(&v).await {
+        let mut error = match A::perform(&req).await {
             Err(error) if error.code != Code::Unauthenticated => error,
             answer => return answer,
         };
-        proving::drop_refused_challenge(&mut v.input, &mut error);
+        key_proof::drop_refused_challenge(&mut req.input, &mut error);
         if form.fields.iter().any(|field| is_about(&error, field.name)) {
-            return form.render(&v, None, Some(&error));
+            return form.render(&req, None, Some(&error));
         }
         refusal = Some(error);
     }
-    match A::review(&v).await {
-        Ok(review) => form.render(&v, review, refusal.as_ref()),
+    match A::review(&req).await {
+        Ok(review) => form.render(&req, review, refusal.as_ref()),
         Err(error) if form.fields.is_empty() || error.code == Code::Unauthenticated => Err(error),
-        Err(error) => form.render(&v, None, Some(&error)),
+        Err(error) => form.render(&req, None, Some(&error)),
     }
 }
 
 #[derive(Template)]
 #[template(path = "action.html")]
 struct ActionPage<'a> {
-    v: &'a ConsoleRequest,
+    req: &'a ConsoleRequest,
     form: &'a Form,
     fields: Fields,
     /// The review, and its confirmation fields.
@@ -124,24 +122,29 @@ struct ActionPage<'a> {
 }
 
 impl Form {
-    fn render(&self, v: &ConsoleRequest, review: Option<Review>, refusal: Option<&Error>) -> Page {
-        let fields = Fields::fill(self.fields.clone(), &v.input, refusal);
+    fn render(
+        &self,
+        req: &ConsoleRequest,
+        review: Option<Review>,
+        refusal: Option<&Error>,
+    ) -> PageResult {
+        let fields = Fields::fill(self.fields.clone(), &req.input, refusal);
         let review = review.map(|review| {
-            let own = Fields::fill(review.fields.clone(), &v.input, refusal);
+            let own = Fields::fill(review.fields.clone(), &req.input, refusal);
             (review, own)
         });
         let flags = fields.flags().chain(review.iter().flat_map(|(_, own)| own.flags()));
-        let words = Vec::from_iter(self.words.iter().cloned().chain(flags));
+        let words = Vec::from_iter(self.cli_args.iter().cloned().chain(flags));
         let command = format!("keyvouch {}", show::command(&words));
-        let page = ActionPage { v, form: self, fields, review, command };
-        with_status(refusal, v.show(&self.title, page))
+        let page = ActionPage { req, form: self, fields, review, command };
+        with_status(refusal, req.show(&self.title, page))
     }
 }
 
 /// The page that reports a completed change.
 #[derive(Default, Template)]
 #[template(path = "done.html")]
-struct Done {
+struct DonePage {
     title: &'static str,
     summary: String,
     warnings: Vec<String>,
@@ -151,12 +154,12 @@ struct Done {
     links: Vec<(String, String)>,
 }
 
-impl Done {
-    fn show(self, v: &ConsoleRequest) -> Page {
-        v.show(self.title, self)
-    }
+/// Checks that the actor may perform `action`, and that the cluster in the path exists.
+async fn authorize(req: &ConsoleRequest, action: Action<'_>) -> Result<()> {
+    req.actor.authorize(action)?;
+    req.app.cluster(&req.actor, req.cluster()).await.map(drop)
 }
 
-fn back_to_cluster(v: &ConsoleRequest, tab: &str) -> (String, String) {
-    (format!("Back to {}", v.cluster()), paths::cluster(v.cluster()) + tab)
+fn back_to_cluster(req: &ConsoleRequest, tab: &str) -> (String, String) {
+    (format!("Back to {}", req.cluster()), paths::cluster(req.cluster()) + tab)
 }

@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use crate::console::field::{Field, Fields};
 use crate::console::input::Input;
+use crate::console::request::{ConsoleRequest, PageResult, with_status};
 use crate::console::show;
-use crate::console::visit::{ConsoleRequest, Page, with_status};
 
 /// The fields of a record's detail that its summary shows, if they are present.
 const SUMMARY_FIELDS: [&str; 7] =
@@ -20,17 +20,17 @@ const SUMMARY_FIELDS: [&str; 7] =
 
 #[derive(Template)]
 #[template(path = "audit.html")]
-struct Audit<'a> {
-    v: &'a ConsoleRequest,
+struct AuditPage<'a> {
+    req: &'a ConsoleRequest,
     command: String,
     filter: Fields,
     records: Listing<TruncatedAuditRecord>,
 }
 
-pub async fn show(v: ConsoleRequest) -> Page {
-    let clusters = v.app.cluster_names(&v.actor).await?;
-    let (records, refusal) = match filter(&v.input) {
-        Ok(filter) => (v.app.newest_audit(&v.actor, &filter, v.input.after()?).await?, None),
+pub async fn show(req: ConsoleRequest) -> PageResult {
+    let clusters = req.app.cluster_names(&req.actor).await?;
+    let (records, refusal) = match filter(&req.input) {
+        Ok(filter) => (req.app.newest_audit(&req.actor, &filter, req.input.after()?).await?, None),
         Err(error) => (Listing::default(), Some(error)),
     };
     let fields = vec![
@@ -41,13 +41,16 @@ pub async fn show(v: ConsoleRequest) -> Page {
         Field::line("since", "Since").hint("A date, or 7d"),
         Field::line("until", "Until").hint("A date, or 1h"),
     ];
-    let filter = Fields::fill(fields, &v.input, refusal.as_ref());
+    let filter = Fields::fill(fields, &req.input, refusal.as_ref());
     let words = ["keyvouch", "audit", "list"].map(String::from).into_iter().chain(filter.flags());
     // The CLI does not accept a date without a time.
     let command = show::command(&Vec::from_iter(
         words.map(|word| midnight(&word).map_or(word, |at| at.to_string())),
     ));
-    with_status(refusal.as_ref(), v.show("Audit trail", Audit { v: &v, command, filter, records }))
+    with_status(
+        refusal.as_ref(),
+        req.show("Audit trail", AuditPage { req: &req, command, filter, records }),
+    )
 }
 
 fn midnight(date: &str) -> Option<Time> {
@@ -69,7 +72,7 @@ fn filter(input: &Input) -> Result<AuditFilter> {
         about: input.optional("about")?,
         since: time("since")?,
         until: time("until")?,
-        ..AuditFilter::default()
+        ..Default::default()
     })
 }
 

@@ -18,9 +18,9 @@ use keyvouch_core::logins::activity_sql::LoginsOf;
 use keyvouch_core::page::ROWS;
 
 use super::overview::Attention;
-use crate::console::drawings::{Chart, Marks};
+use crate::console::charts::{Chart, Marks};
 use crate::console::field::{Field, Fields};
-use crate::console::visit::{ConsoleRequest, Page, with_status};
+use crate::console::request::{ConsoleRequest, PageResult, with_status};
 use crate::console::{paths, show};
 
 /// The tabs, as (label, path suffix).
@@ -42,9 +42,9 @@ struct Tab {
 }
 
 impl Tab {
-    async fn open(v: &ConsoleRequest, label: &'static str) -> Result<Self> {
-        let cluster = v.app.cluster(&v.actor, v.cluster()).await?;
-        Ok(Self { cluster, label, after: v.input.after()? })
+    async fn open(req: &ConsoleRequest, label: &'static str) -> Result<Self> {
+        let cluster = req.app.cluster(&req.actor, req.cluster()).await?;
+        Ok(Self { cluster, label, after: req.input.after()? })
     }
 
     fn name(&self) -> &Name {
@@ -59,132 +59,134 @@ impl Tab {
         format!("{} · {}", self.label, self.name())
     }
 
-    fn paging(&self) -> Paging {
-        Paging { limit: Some(ROWS as u32), after: self.after }
-    }
-
-    fn all(&self) -> impl Iterator<Item = (&'static str, String, bool)> {
+    /// The link to each tab, as (label, path, is current).
+    fn links(&self) -> impl Iterator<Item = (&'static str, String, bool)> {
         TABS.into_iter().map(|(label, end)| (label, self.path() + end, label == self.label))
     }
 }
 
 #[derive(Template)]
 #[template(path = "cluster/nodes.html")]
-struct Nodes<'a> {
-    v: &'a ConsoleRequest,
+struct NodesTab<'a> {
+    req: &'a ConsoleRequest,
     tab: Tab,
     attention: Attention,
     health: ClusterHealth,
     nodes: Listing<ListedNode>,
 }
 
-pub async fn nodes(v: ConsoleRequest) -> Page {
-    let tab = Tab::open(&v, "Nodes").await?;
-    let health = v.app.health(&v.actor, v.cluster()).await?;
-    let state = v.input.optional("state")?;
-    let nodes = v.app.listed_nodes(&v.actor, v.cluster(), state, tab.after).await?;
-    let attention = Attention::to(std::slice::from_ref(&health));
-    v.show(tab.title(), Nodes { v: &v, tab, attention, health, nodes })
+pub async fn nodes(req: ConsoleRequest) -> PageResult {
+    let tab = Tab::open(&req, "Nodes").await?;
+    let health = req.app.health(&req.actor, req.cluster()).await?;
+    let state = req.input.optional("state")?;
+    let nodes = req.app.listed_nodes(&req.actor, req.cluster(), state, tab.after).await?;
+    let attention = Attention::new(std::slice::from_ref(&health));
+    req.show(tab.title(), NodesTab { req: &req, tab, attention, health, nodes })
 }
 
 #[derive(Template)]
 #[template(path = "cluster/access.html")]
 struct AccessTab<'a> {
-    v: &'a ConsoleRequest,
+    req: &'a ConsoleRequest,
     tab: Tab,
     filter: Fields,
     access: Listing<Way>,
 }
 
-pub async fn access(v: ConsoleRequest) -> Page {
-    let tab = Tab::open(&v, "Who can get in").await?;
-    let (access, refusal) = match v.input.optional("account") {
+pub async fn access(req: ConsoleRequest) -> PageResult {
+    let tab = Tab::open(&req, "Who can get in").await?;
+    let (access, refusal) = match req.input.optional("account") {
         Ok(account) => {
-            let filter = EffectiveGrantFilter { account, ..EffectiveGrantFilter::default() };
-            (v.app.access_page(&v.actor, Some(v.cluster()), filter, tab.after).await?, None)
+            let filter = EffectiveGrantFilter { account, ..Default::default() };
+            (req.app.access_page(&req.actor, Some(req.cluster()), filter, tab.after).await?, None)
         }
         Err(error) => (Listing::default(), Some(error)),
     };
-    let filter = Fields::fill(vec![Field::line("account", "Account")], &v.input, refusal.as_ref());
-    with_status(refusal.as_ref(), v.show(tab.title(), AccessTab { v: &v, tab, filter, access }))
+    let filter =
+        Fields::fill(vec![Field::line("account", "Account")], &req.input, refusal.as_ref());
+    with_status(
+        refusal.as_ref(),
+        req.show(tab.title(), AccessTab { req: &req, tab, filter, access }),
+    )
 }
 
 #[derive(Template)]
 #[template(path = "cluster/keys.html")]
-struct Keys<'a> {
-    v: &'a ConsoleRequest,
+struct KeysTab<'a> {
+    req: &'a ConsoleRequest,
     tab: Tab,
     choice: KeyGrantFilter,
     keys: Listing<KeyGrant>,
 }
 
-pub async fn keys(v: ConsoleRequest) -> Page {
-    let tab = Tab::open(&v, "Keys").await?;
-    let choice = match v.input.text("show") {
+pub async fn keys(req: ConsoleRequest) -> PageResult {
+    let tab = Tab::open(&req, "Keys").await?;
+    let choice = match req.input.text("show") {
         "unused" => KeyGrantFilter::Unused,
         "ending" => KeyGrantFilter::Ending,
         _ => KeyGrantFilter::All,
     };
-    let keys = v.app.keys_page(&v.actor, v.cluster(), choice, tab.after).await?;
-    v.show(tab.title(), Keys { v: &v, tab, choice, keys })
+    let keys = req.app.keys_page(&req.actor, req.cluster(), choice, tab.after).await?;
+    req.show(tab.title(), KeysTab { req: &req, tab, choice, keys })
 }
 
 #[derive(Template)]
 #[template(path = "cluster/grants.html")]
-struct Grants<'a> {
-    v: &'a ConsoleRequest,
+struct GrantsTab<'a> {
+    req: &'a ConsoleRequest,
     tab: Tab,
     grants: Listing<TeamGrant>,
 }
 
-pub async fn grants(v: ConsoleRequest) -> Page {
-    let tab = Tab::open(&v, "Grants").await?;
-    let Paging { limit, after } = tab.paging();
-    let filter = GrantFilter { limit, after, ..GrantFilter::default() };
-    let grants = v.app.grants(&v.actor, v.cluster(), filter).await?;
-    v.show(tab.title(), Grants { v: &v, tab, grants })
+pub async fn grants(req: ConsoleRequest) -> PageResult {
+    let tab = Tab::open(&req, "Grants").await?;
+    let Paging { limit, after } = req.input.paging()?;
+    let filter = GrantFilter { limit, after, ..Default::default() };
+    let grants = req.app.grants(&req.actor, req.cluster(), filter).await?;
+    req.show(tab.title(), GrantsTab { req: &req, tab, grants })
 }
 
 #[derive(Template)]
 #[template(path = "cluster/logins.html")]
-struct Logins<'a> {
-    v: &'a ConsoleRequest,
+struct LoginsTab<'a> {
+    req: &'a ConsoleRequest,
     tab: Tab,
     activity: Activity,
 }
 
-pub async fn logins(v: ConsoleRequest) -> Page {
-    let tab = Tab::open(&v, "Logins").await?;
+pub async fn logins(req: ConsoleRequest) -> PageResult {
+    let tab = Tab::open(&req, "Logins").await?;
     let page = (tab.after, ROWS);
-    let activity = v.app.activity(&v.actor, Some(v.cluster()), LoginsOf::Cluster, page).await?;
-    v.show(tab.title(), Logins { v: &v, tab, activity })
+    let activity =
+        req.app.activity(&req.actor, Some(req.cluster()), LoginsOf::Cluster, page).await?;
+    req.show(tab.title(), LoginsTab { req: &req, tab, activity })
 }
 
 #[derive(Template)]
 #[template(path = "cluster/drift.html")]
-struct Drift<'a> {
-    v: &'a ConsoleRequest,
+struct DriftTab<'a> {
+    req: &'a ConsoleRequest,
     tab: Tab,
     nodes: Listing<DriftingNode>,
     scanned: u64,
 }
 
-pub async fn drift(v: ConsoleRequest) -> Page {
-    let tab = Tab::open(&v, "Drift").await?;
-    let (nodes, scanned) = v.app.drifting_nodes(&v.actor, v.cluster(), tab.after).await?;
-    v.show(tab.title(), Drift { v: &v, tab, nodes, scanned })
+pub async fn drift(req: ConsoleRequest) -> PageResult {
+    let tab = Tab::open(&req, "Drift").await?;
+    let (nodes, scanned) = req.app.drifting_nodes(&req.actor, req.cluster(), tab.after).await?;
+    req.show(tab.title(), DriftTab { req: &req, tab, nodes, scanned })
 }
 
 #[derive(Template)]
 #[template(path = "cluster/join_tokens.html")]
-struct JoinTokens<'a> {
-    v: &'a ConsoleRequest,
+struct JoinTokensTab<'a> {
+    req: &'a ConsoleRequest,
     tab: Tab,
     tokens: Listing<JoinToken>,
 }
 
-pub async fn join_tokens(v: ConsoleRequest) -> Page {
-    let tab = Tab::open(&v, "Join tokens").await?;
-    let tokens = v.app.join_tokens(&v.actor, v.cluster(), tab.paging()).await?;
-    v.show(tab.title(), JoinTokens { v: &v, tab, tokens })
+pub async fn join_tokens(req: ConsoleRequest) -> PageResult {
+    let tab = Tab::open(&req, "Join tokens").await?;
+    let tokens = req.app.join_tokens(&req.actor, req.cluster(), req.input.paging()?).await?;
+    req.show(tab.title(), JoinTokensTab { req: &req, tab, tokens })
 }

@@ -1,137 +1,46 @@
 //! The page of a grant of any kind: its details, and who can log in through it.
 
-use std::fmt::Display;
-
 use askama::Template;
-use keylist::{Name, Time};
+use keylist::Name;
 use keyvouch_api::Listing;
 use keyvouch_api::grants::TeamGrant;
-use keyvouch_api::keys::KeyGrant;
 use keyvouch_core::access::pages::{AnyGrant, Way};
 use keyvouch_core::access::sql::EffectiveGrantFilter;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::Result;
 
-use crate::console::visit::{ConsoleRequest, Page};
+use crate::console::facts::Facts;
+use crate::console::request::{ConsoleRequest, PageResult};
 use crate::console::{paths, show};
 
-/// A list of (label, value) pairs. Absent values are left out.
-#[derive(Default, Template)]
-#[template(path = "facts.html")]
-pub struct Facts(Vec<(&'static str, String)>);
-
-impl askama::filters::HtmlSafe for Facts {}
-
-impl Facts {
-    pub fn with(self, label: &'static str, value: impl Display) -> Self {
-        self.maybe(label, Some(value))
-    }
-
-    pub fn maybe(mut self, label: &'static str, value: Option<impl Display>) -> Self {
-        self.0.extend(value.map(|value| (label, value.to_string())));
-        self
-    }
-
-    fn on_nodes(self, nodes: Option<impl Display>, is_break_glass: bool) -> Self {
-        self.with("Nodes", nodes.map_or("All".into(), |nodes| nodes.to_string())).maybe(
-            "Break-glass",
-            is_break_glass.then_some("Holds even once a node's list has expired"),
-        )
-    }
-
-    pub fn ending(self, at: Option<Time>) -> Self {
-        let both = |at| format!("{} ({})", show::instant(&at), show::relative(&at));
-        self.with("Expires", at.map_or("Never".into(), both))
-    }
-
-    fn made(self, at: &Time, by: &str) -> Self {
-        self.with("Made", format!("{} by {}", show::instant(at), show::actor(by)))
-    }
-
-    fn last_used(self, at: Option<Time>) -> Self {
-        self.with("Last login", at.as_ref().map_or("None confirmed".into(), show::relative))
-    }
-
-    pub fn of_key_grant(grant: &KeyGrant) -> Self {
-        Self::default()
-            .with("Fingerprint", grant.fingerprint)
-            .with("Type", show::key_type(&grant.public_key))
-            .maybe("Comment", grant.note.as_ref())
-            .maybe("Person", grant.person.as_ref())
-            .with("Account", &grant.account)
-            .on_nodes(grant.nodes.as_ref(), grant.break_glass)
-            .maybe("Options", grant.options.as_ref())
-            .ending(grant.expires_at)
-            .maybe("Reason", grant.reason.as_ref())
-    }
-
-    pub fn of_team_grant(grant: &TeamGrant) -> Self {
-        let account = grant.account.as_ref().map_or("Each person's own", |a| a.as_str());
-        Self::default()
-            .maybe("Person", grant.person.as_ref())
-            .maybe("Group", grant.group.as_ref())
-            .maybe("Bot", grant.bot.as_ref())
-            .with("Account", account)
-            .maybe("On request", grant.max_ttl.map(|most| format!("For {most} at a time")))
-            .on_nodes(grant.nodes.as_ref(), grant.break_glass)
-            .maybe("Options", grant.options.as_ref())
-            .ending(grant.expires_at)
-            .maybe("Reason", grant.reason.as_ref())
-    }
-
-    pub fn of_grant(grant: &AnyGrant) -> Self {
-        match grant {
-            AnyGrant::Key(grant) => Self::of_key_grant(grant)
-                .made(&grant.created_at, &grant.created_by)
-                .last_used(grant.last_used_at),
-            AnyGrant::Team(grant, (people, keys)) => {
-                let covered =
-                    format!("{} of {}", show::count(keys, "key"), show::count(people, "person"));
-                Self::of_team_grant(grant)
-                    .maybe("Covers", grant.max_ttl.is_none().then_some(covered))
-                    .made(&grant.created_at, &grant.created_by)
-                    .last_used(grant.last_used_at)
-            }
-            AnyGrant::Short(grant) => Self::default()
-                .with("Fingerprint", grant.fingerprint)
-                .maybe("Person", grant.person.as_ref())
-                .maybe("Bot", grant.bot.as_ref())
-                .with("Account", &grant.account)
-                .with("Node", &grant.node)
-                .maybe("Options", grant.options.as_ref())
-                .ending(Some(grant.expires_at))
-                .maybe("Reason", grant.reason.as_ref())
-                .made(&grant.created_at, &grant.created_by),
-        }
-    }
-}
-
 /// Loads the grant in the path, and one page of the access that it gives.
-pub async fn load(v: &ConsoleRequest) -> Result<(AnyGrant, Listing<Way>)> {
-    v.app.cluster(&v.actor, v.cluster()).await?;
-    let id: Name = v.input.required("id")?;
-    let after = v.input.after()?;
-    let grant = v.app.any_grant(&v.actor, v.cluster(), &id).await?;
-    let filter = EffectiveGrantFilter { grant: Some(id), ..EffectiveGrantFilter::default() };
-    Ok((grant, v.app.access_page(&v.actor, Some(v.cluster()), filter, after).await?))
+pub async fn load(req: &ConsoleRequest) -> Result<(AnyGrant, Listing<Way>)> {
+    req.app.cluster(&req.actor, req.cluster()).await?;
+    let id: Name = req.input.required("id")?;
+    let grant = req.app.any_grant(&req.actor, req.cluster(), &id).await?;
+    let filter = EffectiveGrantFilter { grant: Some(id), ..Default::default() };
+    Ok((
+        grant,
+        req.app.access_page(&req.actor, Some(req.cluster()), filter, req.input.after()?).await?,
+    ))
 }
 
 #[derive(Template)]
 #[template(path = "grant.html")]
 struct GrantPage<'a> {
-    v: &'a ConsoleRequest,
+    req: &'a ConsoleRequest,
     title: &'a str,
     facts: Facts,
     access: Listing<Way>,
 }
 
-pub async fn show(v: ConsoleRequest) -> Page {
-    let (grant, access) = load(&v).await?;
+pub async fn show(req: ConsoleRequest) -> PageResult {
+    let (grant, access) = load(&req).await?;
     let title = match &grant {
         AnyGrant::Key(_) => "Grant to a key",
         AnyGrant::Team(TeamGrant { group: Some(_), .. }, _) => "Grant to a group",
         AnyGrant::Team(..) => "Grant to a person",
         AnyGrant::Short(_) => "Short grant",
     };
-    v.show(title, GrantPage { v: &v, title, facts: Facts::of_grant(&grant), access })
+    req.show(title, GrantPage { req: &req, title, facts: Facts::of_grant(&grant), access })
 }

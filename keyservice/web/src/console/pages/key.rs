@@ -11,38 +11,37 @@ use keyvouch_core::page::ROWS;
 use keyvouch_core::search::KeyProfile;
 
 use super::RECENT_LOGINS;
-use crate::console::drawings::Chart;
-use crate::console::visit::{ConsoleRequest, Page};
+use crate::console::charts::Chart;
+use crate::console::request::{ConsoleRequest, PageResult};
 use crate::console::{paths, show};
 
 #[derive(Template)]
 #[template(path = "key.html")]
 struct KeyPage<'a> {
-    v: &'a ConsoleRequest,
+    req: &'a ConsoleRequest,
     key: KeyProfile,
     access: Listing<Way>,
     activity: Activity,
     may_revoke: bool,
 }
 
-pub async fn show(v: ConsoleRequest) -> Page {
-    v.actor.authorize(Action::ViewAnyCluster)?;
-    let fingerprint = v.input.required("fingerprint")?;
-    let after = v.input.after()?;
-    let key = v.app.key_profile(&v.actor, fingerprint).await?;
-    let filter =
-        EffectiveGrantFilter { fingerprint: Some(fingerprint), ..EffectiveGrantFilter::default() };
+pub async fn show(req: ConsoleRequest) -> PageResult {
+    req.actor.authorize(Action::ViewAnyCluster)?;
+    let fingerprint = req.input.required("fingerprint")?;
+    let after = req.input.after()?;
+    let key = req.app.key_profile(&req.actor, fingerprint).await?;
+    let filter = EffectiveGrantFilter { fingerprint: Some(fingerprint), ..Default::default() };
     let mut in_force = key.revocations.iter().filter(|revocation| revocation.lifted_at.is_none());
     let is_global = in_force.any(|revocation| revocation.cluster.is_none());
     // Revoking a person in all clusters may ban one of their keys in only one cluster.
     let is_banned_everywhere = is_global && key.public_key.is_none();
     let logins = LoginsOf::Key(fingerprint);
     let page = KeyPage {
-        v: &v,
-        access: v.app.access_page(&v.actor, None, filter, after).await?,
-        activity: v.app.activity(&v.actor, None, logins, (None, RECENT_LOGINS)).await?,
-        may_revoke: v.may(Action::OperateAnyCluster) && !is_banned_everywhere,
+        req: &req,
+        access: req.app.access_page(&req.actor, None, filter, after).await?,
+        activity: req.app.activity(&req.actor, None, logins, (None, RECENT_LOGINS)).await?,
+        may_revoke: req.may(Action::OperateAnyCluster) && !is_banned_everywhere,
         key,
     };
-    v.show(show::short(&fingerprint), page)
+    req.show(show::short(&fingerprint), page)
 }

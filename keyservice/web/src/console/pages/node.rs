@@ -2,7 +2,7 @@
 
 use askama::Template;
 use keylist::head::NodeStatus;
-use keylist::{Fingerprint, Line, Name};
+use keylist::{Line, Name};
 use keyvouch_api::Listing;
 use keyvouch_api::access::{Explanation, Question};
 use keyvouch_api::drift::{DriftFilter, NodeDrift, StrayState};
@@ -17,15 +17,15 @@ use keyvouch_core::logins::activity_sql::LoginsOf;
 use keyvouch_core::page::ROWS;
 
 use super::RECENT_LOGINS;
-use crate::console::drawings::Chart;
+use crate::console::charts::Chart;
 use crate::console::field::{Control, Field, Fields};
-use crate::console::visit::{ConsoleRequest, Page, with_status};
+use crate::console::request::{ConsoleRequest, PageResult, with_status};
 use crate::console::{paths, show};
 
 #[derive(Template)]
 #[template(path = "node.html")]
 struct NodePage<'a> {
-    v: &'a ConsoleRequest,
+    req: &'a ConsoleRequest,
     node: &'a Node,
     state: Option<NodeState>,
     access: Listing<Way>,
@@ -37,50 +37,46 @@ struct NodePage<'a> {
     answer: Option<Explanation>,
 }
 
-pub async fn show(v: ConsoleRequest) -> Page {
-    render(&v, None).await
+pub async fn show(req: ConsoleRequest) -> PageResult {
+    render(&req, None).await
 }
 
 /// Handles a POST, so that the pasted key stays out of the URL.
-pub async fn explain(v: ConsoleRequest) -> Page {
-    render(&v, Some(ask(&v).await)).await
+pub async fn explain(req: ConsoleRequest) -> PageResult {
+    render(&req, Some(ask(&req).await)).await
 }
 
-async fn ask(v: &ConsoleRequest) -> Result<Explanation> {
-    let node = v.app.node(&v.actor, v.cluster(), v.input.text("node")).await?;
+async fn ask(req: &ConsoleRequest) -> Result<Explanation> {
+    let node = req.app.node(&req.actor, req.cluster(), req.input.text("node")).await?;
     // `explain` finds the node by name, and another node may have taken this one's name.
     if node.status != NodeStatus::Active {
         let cause = "this node was removed, so only break-glass keys get in";
         return Err(Error::invalid("key", cause));
     }
-    let account = v.input.required("account")?;
-    let key: String = v.input.required("key")?;
-    let (fingerprint, public_key) = match key.starts_with("SHA256:") {
-        true => (Some(v.input.required::<Fingerprint>("key")?), None),
-        false => {
-            Line::parse(&key).map_err(|error| Error::invalid("key", error))?;
-            (None, Some(key))
-        }
-    };
-    let cluster = Some(v.input.required::<Name>("cluster")?);
+    let account = req.input.required("account")?;
+    let (fingerprint, public_key) = req.input.fingerprint_or_key("key")?;
+    if let Some(key) = &public_key {
+        Line::parse(key).map_err(|error| Error::invalid("key", error))?;
+    }
+    let cluster = Some(req.input.required::<Name>("cluster")?);
     let question = Question { cluster, account: Some(account), fingerprint, public_key };
-    v.app.explain(&v.actor, node.name.as_str(), question).await
+    req.app.explain(&req.actor, node.name.as_str(), question).await
 }
 
-async fn render(v: &ConsoleRequest, answer: Option<Result<Explanation>>) -> Page {
-    let ConsoleRequest { app, actor, .. } = v;
-    let cluster = v.cluster();
-    let node = app.node(actor, cluster, v.input.text("node")).await?;
+async fn render(req: &ConsoleRequest, answer: Option<Result<Explanation>>) -> PageResult {
+    let ConsoleRequest { app, actor, .. } = req;
+    let cluster = req.cluster();
+    let node = app.node(actor, cluster, req.input.text("node")).await?;
     let id = || Some(node.id.clone());
     let drift = match node.status {
         NodeStatus::Active => {
-            let filter = DriftFilter { node: id(), ..DriftFilter::default() };
+            let filter = DriftFilter { node: id(), ..Default::default() };
             app.drift(actor, cluster, filter).await?.items.pop()
         }
         _ => None,
     };
-    let filter = EffectiveGrantFilter { node: id(), ..EffectiveGrantFilter::default() };
-    let after = v.input.after()?;
+    let filter = EffectiveGrantFilter { node: id(), ..Default::default() };
+    let after = req.input.after()?;
     let logins = LoginsOf::Node(node.id.clone());
 
     let (answer, refusal) = match answer.transpose() {
@@ -92,7 +88,7 @@ async fn render(v: &ConsoleRequest, answer: Option<Result<Explanation>>) -> Page
         Field::new(Control::Area, "key", "Public key, certificate or fingerprint").required(),
     ];
     let (account, key) = match &answer {
-        Some(answer) if v.input.text("key").starts_with("SHA256:") => {
+        Some(answer) if req.input.text("key").starts_with("SHA256:") => {
             (answer.account.as_str(), answer.fingerprint.to_string())
         }
         Some(answer) => (answer.account.as_str(), "KEY.pub".into()),
@@ -100,15 +96,15 @@ async fn render(v: &ConsoleRequest, answer: Option<Result<Explanation>>) -> Page
     };
     let target = format!("{account}@{}", node.name);
     let page = NodePage {
-        v,
+        req,
         node: &node,
         state: app.node_state(actor, cluster, &node.id).await?,
         access: app.access_page(actor, Some(cluster), filter, after).await?,
         activity: app.activity(actor, Some(cluster), logins, (None, RECENT_LOGINS)).await?,
         drift,
-        question: Fields::fill(fields, &v.input, refusal.as_ref()),
+        question: Fields::fill(fields, &req.input, refusal.as_ref()),
         command: show::command(&["keyvouch", "explain", &target, &key, "--cluster", cluster]),
         answer,
     };
-    with_status(refusal.as_ref(), v.show(&node.name, page))
+    with_status(refusal.as_ref(), req.show(&node.name, page))
 }

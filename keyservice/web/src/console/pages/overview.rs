@@ -1,7 +1,6 @@
 //! The overview page: all clusters, and the problems that need attention.
 
 use askama::Template;
-use axum::response::{IntoResponse, Redirect};
 use keylist::Name;
 use keyvouch_api::Listing;
 use keyvouch_api::health::{ClusterHealth, Concern};
@@ -9,38 +8,41 @@ use keyvouch_core::access::pages::KeyGrantFilter;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::page::MOST_COUNTED;
 
-use crate::console::drawings::Marks;
-use crate::console::visit::{ConsoleRequest, Page};
+use crate::console::charts::Marks;
+use crate::console::request::{ConsoleRequest, PageResult, redirect};
 use crate::console::{paths, show};
 
 #[derive(Template)]
 #[template(path = "overview.html")]
-struct Overview<'a> {
-    v: &'a ConsoleRequest,
+struct OverviewPage<'a> {
+    req: &'a ConsoleRequest,
     attention: Attention,
     clusters: Listing<ClusterHealth>,
 }
 
-pub async fn show(v: ConsoleRequest) -> Page {
-    if !v.may_view_any() {
-        let path = if v.is_switched() { "/console/me?switched=1" } else { "/console/me" };
-        return Ok(Redirect::to(path).into_response());
+pub async fn show(req: ConsoleRequest) -> PageResult {
+    if !req.may_view_any() {
+        let path = if req.is_switched() { "/console/me?switched=1" } else { "/console/me" };
+        return redirect(path);
     }
-    let clusters = v.app.overview(&v.actor, v.input.after()?).await?;
-    v.show("Overview", Overview { v: &v, attention: Attention::to(&clusters.items), clusters })
+    let clusters = req.app.overview(&req.actor, req.input.after()?).await?;
+    req.show(
+        "Overview",
+        OverviewPage { req: &req, attention: Attention::new(&clusters.items), clusters },
+    )
 }
 
 /// The "Needs attention" list, with the most serious concern first.
 #[derive(Template)]
 #[template(path = "attention.html")]
 pub struct Attention {
-    pub items: Vec<Item>,
+    pub items: Vec<AttentionItem>,
     shows_cluster_names: bool,
 }
 
 impl askama::filters::HtmlSafe for Attention {}
 
-pub struct Item {
+pub struct AttentionItem {
     cluster: Name,
     /// `danger`, `warning` or `info`.
     severity: &'static str,
@@ -53,7 +55,7 @@ impl Attention {
     /// How many items are visible. The rest are collapsed.
     const SHOWN: usize = 8;
 
-    pub fn to(clusters: &[ClusterHealth]) -> Self {
+    pub fn new(clusters: &[ClusterHealth]) -> Self {
         let all =
             clusters.iter().flat_map(|health| health.concerns.iter().map(move |c| (c, health)));
         let mut all = Vec::from_iter(all);
@@ -65,13 +67,13 @@ impl Attention {
     }
 }
 
-fn item(concern: &Concern, cluster: &Name) -> Item {
-    let some = |count: &u64, noun| match *count > MOST_COUNTED {
+fn item(concern: &Concern, cluster: &Name) -> AttentionItem {
+    let capped = |count: &u64, noun| match *count > MOST_COUNTED {
         true => format!("Over {}", show::count(MOST_COUNTED, noun)),
         false => show::count(count, noun),
     };
     let days = |span: keylist::Span| show::count(u64::from(span.secs() / 86_400), "day");
-    let under = |rest: &str| paths::cluster(cluster) + rest;
+    let in_cluster = |rest: &str| paths::cluster(cluster) + rest;
     let (severity, title, advice, path) = match concern {
         Concern::RolledBack => (
             "danger",
@@ -80,7 +82,7 @@ fn item(concern: &Concern, cluster: &Name) -> Item {
                 "A node holds a list that the database does not know. Nothing is signed until an \
                  admin runs `keyvouch cluster resume {cluster}`."
             ),
-            under(""),
+            in_cluster(""),
         ),
         Concern::Unconfirmed { oldest, count } => (
             "danger",
@@ -92,38 +94,38 @@ fn item(concern: &Concern, cluster: &Name) -> Item {
             "warning",
             format!("Stray keys on {}", show::count(nodes, "node")),
             "sshd there also reads keys that keyvouch did not grant.".into(),
-            under("/drift"),
+            in_cluster("/drift"),
         ),
         Concern::ExpiredNodes { count } => (
             "warning",
             format!("{} with an expired list", show::count(count, "node")),
             "Only break-glass keys get in there.".into(),
-            under("?state=expired"),
+            in_cluster("?state=expired"),
         ),
         Concern::NoBreakGlass => (
             "warning",
             "No break-glass key".into(),
             "After a long outage, nobody could get in.".into(),
-            under("/keys"),
+            in_cluster("/keys"),
         ),
         Concern::KeysEnding { count } => (
             "info",
-            format!("{} about to expire", some(count, "key")),
+            format!("{} about to expire", capped(count, "key")),
             format!("Within {}.", days(KeyGrantFilter::ENDING)),
-            under("/keys?show=ending"),
+            in_cluster("/keys?show=ending"),
         ),
         Concern::GrantsEnding { count } => (
             "info",
             format!("{} about to expire", show::count(count, "grant")),
             format!("To people or groups, within {}.", days(KeyGrantFilter::ENDING)),
-            under("/grants"),
+            in_cluster("/grants"),
         ),
         Concern::KeysUnused { count } => (
             "info",
-            format!("{} unused", some(count, "key")),
+            format!("{} unused", capped(count, "key")),
             format!("No confirmed login for {}.", days(KeyGrantFilter::UNUSED)),
-            under("/keys?show=unused"),
+            in_cluster("/keys?show=unused"),
         ),
     };
-    Item { cluster: cluster.clone(), severity, title, advice, path }
+    AttentionItem { cluster: cluster.clone(), severity, title, advice, path }
 }

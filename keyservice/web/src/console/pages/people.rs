@@ -11,46 +11,45 @@ use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Code, Error};
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;
-use keyvouch_core::page::ROWS;
 use keyvouch_core::search::PersonProfile;
 
 use super::RECENT_LOGINS;
-use crate::console::drawings::Chart;
-use crate::console::visit::{ConsoleRequest, Page};
+use crate::console::charts::Chart;
+use crate::console::request::{ConsoleRequest, PageResult};
 use crate::console::{paths, show};
 
 #[derive(Template)]
 #[template(path = "people.html")]
-struct People<'a> {
-    v: &'a ConsoleRequest,
+struct PeoplePage<'a> {
+    req: &'a ConsoleRequest,
     people: Listing<Person>,
 }
 
-pub async fn list(v: ConsoleRequest) -> Page {
-    let filter = PersonFilter {
-        group: v.input.optional("group")?,
-        limit: Some(ROWS as u32),
-        after: v.input.after()?,
-    };
-    v.show("People", People { v: &v, people: v.app.people(&v.actor, filter).await? })
+pub async fn list(req: ConsoleRequest) -> PageResult {
+    let group = req.input.optional("group")?;
+    let Paging { limit, after } = req.input.paging()?;
+    let filter = PersonFilter { group, limit, after };
+    req.show("People", PeoplePage { req: &req, people: req.app.people(&req.actor, filter).await? })
 }
 
 #[derive(Template)]
 #[template(path = "bots.html")]
-struct Bots<'a> {
-    v: &'a ConsoleRequest,
+struct BotsPage<'a> {
+    req: &'a ConsoleRequest,
     bots: Listing<Bot>,
 }
 
-pub async fn bots(v: ConsoleRequest) -> Page {
-    let paging = Paging { limit: Some(ROWS as u32), after: v.input.after()? };
-    v.show("Bots", Bots { v: &v, bots: v.app.bots(&v.actor, paging).await? })
+pub async fn bots(req: ConsoleRequest) -> PageResult {
+    req.show(
+        "Bots",
+        BotsPage { req: &req, bots: req.app.bots(&req.actor, req.input.paging()?).await? },
+    )
 }
 
 #[derive(Template)]
 #[template(path = "person.html")]
 struct PersonPage<'a> {
-    v: &'a ConsoleRequest,
+    req: &'a ConsoleRequest,
     title: &'a str,
     is_own: bool,
     profile: PersonProfile,
@@ -59,24 +58,23 @@ struct PersonPage<'a> {
     activity: Option<Activity>,
 }
 
-pub async fn show(v: ConsoleRequest) -> Page {
-    render(&v, v.input.required("person")?).await
+pub async fn show(req: ConsoleRequest) -> PageResult {
+    render(&req, req.input.required("person")?).await
 }
 
-pub async fn own(v: ConsoleRequest) -> Page {
+pub async fn own(req: ConsoleRequest) -> PageResult {
     let cause = "a token has no keys; sign in with your SSH key or an invitation";
-    render(&v, v.person().ok_or_else(|| Error::new(Code::Forbidden, cause))?.clone()).await
+    render(&req, req.person().ok_or_else(|| Error::new(Code::Forbidden, cause))?.clone()).await
 }
 
-async fn render(v: &ConsoleRequest, name: PersonName) -> Page {
-    let profile = v.app.person_profile(&v.actor, name.clone()).await?;
-    let filter =
-        EffectiveGrantFilter { person: Some(name.clone()), ..EffectiveGrantFilter::default() };
-    let access = v.app.access_page(&v.actor, None, filter, v.input.after()?).await?;
+async fn render(req: &ConsoleRequest, name: PersonName) -> PageResult {
+    let profile = req.app.person_profile(&req.actor, name.clone()).await?;
+    let filter = EffectiveGrantFilter { person: Some(name.clone()), ..Default::default() };
+    let access = req.app.access_page(&req.actor, None, filter, req.input.after()?).await?;
     let logins =
-        v.app.activity(&v.actor, None, LoginsOf::Person(name.clone()), (None, RECENT_LOGINS));
-    let activity = if v.may_view_any() { Some(logins.await?) } else { None };
-    let is_own = v.actor.is(name.as_str());
+        req.app.activity(&req.actor, None, LoginsOf::Person(name.clone()), (None, RECENT_LOGINS));
+    let activity = if req.may_view_any() { Some(logins.await?) } else { None };
+    let is_own = req.actor.is(name.as_str());
     let title = if is_own { "My keys" } else { name.as_str() };
-    v.show(title, PersonPage { v, title, is_own, profile, access, activity })
+    req.show(title, PersonPage { req, title, is_own, profile, access, activity })
 }

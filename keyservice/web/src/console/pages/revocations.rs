@@ -10,28 +10,28 @@ use keyvouch_core::auth::action::Action;
 use keyvouch_core::page::ROWS;
 use keyvouch_core::revocations::aftermath::Aftermath;
 
-use crate::console::drawings::Marks;
-use crate::console::visit::{ConsoleRequest, Page};
+use crate::console::charts::Marks;
+use crate::console::request::{ConsoleRequest, PageResult};
 use crate::console::{paths, show};
 
 #[derive(Template)]
 #[template(path = "revocations.html")]
-struct Revocations<'a> {
-    v: &'a ConsoleRequest,
+struct RevocationsPage<'a> {
+    req: &'a ConsoleRequest,
     revocations: Listing<Revocation>,
     unconfirmed: Vec<Name>,
 }
 
-pub async fn list(v: ConsoleRequest) -> Page {
-    let after = v.input.after()?;
-    let (revocations, unconfirmed) = v.app.newest_revocations(&v.actor, after).await?;
-    v.show("Revocations", Revocations { v: &v, revocations, unconfirmed })
+pub async fn list(req: ConsoleRequest) -> PageResult {
+    let after = req.input.after()?;
+    let (revocations, unconfirmed) = req.app.newest_revocations(&req.actor, after).await?;
+    req.show("Revocations", RevocationsPage { req: &req, revocations, unconfirmed })
 }
 
 #[derive(Template)]
 #[template(path = "receipt.html")]
 struct ReceiptPage<'a> {
-    v: &'a ConsoleRequest,
+    req: &'a ConsoleRequest,
     pending: u64,
     marks: Marks,
     next: Option<Cursor>,
@@ -43,26 +43,26 @@ struct ReceiptPage<'a> {
     receipt: Receipt,
 }
 
-pub async fn receipt(v: ConsoleRequest) -> Page {
-    let first = v.input.after()?.map_or(0, |cursor| cursor.number.unsigned_abs());
+pub async fn receipt(req: ConsoleRequest) -> PageResult {
+    let first = req.input.after()?.map_or(0, |cursor| cursor.number.unsigned_abs());
     let end = first + ROWS as u64;
-    let receipt = v.app.receipt_page(&v.actor, v.input.text("id"), first..end).await?;
+    let receipt = req.app.receipt_page(&req.actor, req.input.text("id"), first..end).await?;
     let pending = receipt.nodes_total - receipt.nodes_confirmed;
     let Aftermath { still_works, made, bot_tokens, .. } =
-        v.app.aftermath(&v.actor, &receipt).await?;
+        req.app.aftermath(&req.actor, &receipt).await?;
     let page = ReceiptPage {
         remaining: Way::first_of(still_works),
         made,
         bot_tokens,
-        v: &v,
+        req: &req,
         pending,
         marks: Marks::new(vec![("current", receipt.nodes_confirmed), ("pending", pending)]),
         next: (end < pending).then(|| (end as i64).into()),
-        confirmed: match v.may_view_any() {
-            true => v.app.confirmed_nodes(&v.actor, &receipt.revocation.id).await?,
+        confirmed: match req.may_view_any() {
+            true => req.app.confirmed_nodes(&req.actor, &receipt.revocation.id).await?,
             false => Vec::new(),
         },
         receipt,
     };
-    v.show("Receipt", page)
+    req.show("Receipt", page)
 }

@@ -1,25 +1,24 @@
 //! The search box. It uses POST, so that a secret pasted by mistake never appears in a URL.
 
 use askama::Template;
-use axum::response::{IntoResponse, Redirect};
 use keylist::{Fingerprint, Line, Note};
 use keyvouch_api::search::{Found, FoundNode};
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::error::{Code, Error};
 
 use crate::console::paths;
-use crate::console::visit::{ConsoleRequest, Page};
+use crate::console::request::{ConsoleRequest, PageResult, redirect};
 
 #[derive(Template)]
 #[template(path = "search.html")]
-struct Results<'a> {
+struct SearchPage<'a> {
     text: &'a str,
     found: Found,
 }
 
-pub async fn submit(v: ConsoleRequest) -> Page {
-    v.actor.authorize(Action::ViewAnyCluster)?;
-    let text = v.input.text("q");
+pub async fn submit(req: ConsoleRequest) -> PageResult {
+    req.actor.authorize(Action::ViewAnyCluster)?;
+    let text = req.input.text("q");
     let refuse = |cause: keylist::Invalid| Error::new(Code::Invalid, cause.0);
     keylist::refuse_private_key(text).map_err(refuse)?;
     if text.split(|c: char| !c.is_ascii_graphic() || "/=".contains(c)).any(is_secret) {
@@ -37,7 +36,7 @@ pub async fn submit(v: ConsoleRequest) -> Page {
             format!("/console/search?q={}", paths::encoded(text))
         }
     };
-    Ok(Redirect::to(&path).into_response())
+    redirect(&path)
 }
 
 /// Whether `word` looks like a token, an invitation or a link secret: long, with a `kv` prefix.
@@ -46,11 +45,11 @@ fn is_secret(word: &str) -> bool {
         && ["kva", "kvs", "kvc", "kvi", "kvj"].iter().any(|start| word.starts_with(start))
 }
 
-pub async fn show(v: ConsoleRequest) -> Page {
-    v.actor.authorize(Action::ViewAnyCluster)?;
-    let found = match v.input.optional::<Note>("q")? {
-        Some(text) => v.app.search(&v.actor, &text).await?,
+pub async fn show(req: ConsoleRequest) -> PageResult {
+    req.actor.authorize(Action::ViewAnyCluster)?;
+    let found = match req.input.optional::<Note>("q")? {
+        Some(text) => req.app.search(&req.actor, &text).await?,
         None => Found::default(),
     };
-    v.show("Search", Results { text: v.input.text("q"), found })
+    req.show("Search", SearchPage { text: req.input.text("q"), found })
 }

@@ -16,7 +16,7 @@ const WARN_EVERY: Duration = Duration::from_secs(60);
 
 pub struct ConnectionLimits {
     connections: Arc<Semaphore>,
-    waits: Semaphore,
+    long_polls: Semaphore,
     count: usize,
     warned: Mutex<Option<Instant>>,
 }
@@ -28,8 +28,13 @@ impl ConnectionLimits {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let count = files.saturating_sub(SPARE_FILES).clamp(1, limits::CONNECTIONS) as usize;
-        let waits = Semaphore::new(count - count.div_ceil(8).min(MAX_RESERVED));
-        Self { connections: Semaphore::new(count).into(), waits, count, warned: Mutex::default() }
+        let long_polls = Semaphore::new(count - count.div_ceil(8).min(MAX_RESERVED));
+        Self {
+            connections: Semaphore::new(count).into(),
+            long_polls,
+            count,
+            warned: Mutex::default(),
+        }
     }
 
     pub fn acquire_connection(&self) -> Option<OwnedSemaphorePermit> {
@@ -37,7 +42,7 @@ impl ConnectionLimits {
     }
 
     pub fn acquire_long_poll(&self) -> Option<SemaphorePermit<'_>> {
-        self.waits.try_acquire().inspect_err(|_| self.warn()).ok()
+        self.long_polls.try_acquire().inspect_err(|_| self.warn()).ok()
     }
 
     fn warn(&self) {

@@ -13,7 +13,7 @@ use tracing::Instrument;
 use crate::app::App;
 use crate::extract::Peer;
 
-pub async fn observe(State(app): State<App>, mut request: Request, next: Next) -> Response {
+pub async fn log_and_count(State(app): State<App>, mut request: Request, next: Next) -> Response {
     let peer = request.extensions().get::<Peer>().map(|peer| peer.0);
     let address = peer.map(|peer| client_address(peer, request.headers(), &app.trusted_proxies));
     address.map(|address| request.extensions_mut().insert(Peer(address)));

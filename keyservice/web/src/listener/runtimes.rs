@@ -15,13 +15,13 @@ use std::task::{Context, Poll};
 use futures_util::FutureExt;
 use tokio::runtime::{Builder, Handle, Runtime};
 
-pub struct Threads {
+pub struct Runtimes {
     pub main: Handle,
     /// Always `Some` until `drop` takes it.
     connections: Option<Runtime>,
 }
 
-impl Threads {
+impl Runtimes {
     pub fn start() -> io::Result<Self> {
         let connections =
             Builder::new_multi_thread().thread_name("connections").enable_all().build()?;
@@ -35,7 +35,7 @@ impl Threads {
     }
 }
 
-impl Drop for Threads {
+impl Drop for Runtimes {
     fn drop(&mut self) {
         if let Some(connections) = self.connections.take() {
             connections.shutdown_background();
@@ -66,8 +66,8 @@ impl<T: Send + 'static> Future for RunToCompletion<T> {
 
 impl<T: Send + 'static> Drop for RunToCompletion<T> {
     fn drop(&mut self) {
-        if let (Some(work), Ok(threads)) = (self.0.take(), Handle::try_current()) {
-            threads.spawn(work);
+        if let (Some(work), Ok(runtime)) = (self.0.take(), Handle::try_current()) {
+            runtime.spawn(work);
         }
     }
 }

@@ -1,31 +1,31 @@
 //! Forms that create a cluster, a join token or an invitation.
 
-use axum::response::{IntoResponse, Redirect};
 use keylist::Labels;
 use keyvouch_api::clusters::ClusterSettings;
-use keyvouch_api::{join_tokens, sign_ins};
+use keyvouch_api::join_tokens::CreateJoinToken;
+use keyvouch_api::sign_ins::{Invitation, Invite};
 use keyvouch_core::auth::action::Action;
+use keyvouch_core::clusters::CreateCluster;
 use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::join_tokens::MakeJoinToken;
 
-use super::granting::authorize;
-use super::{Done, Form, FormAction, back_to_cluster, words};
+use super::{DonePage, Form, FormAction, authorize, back_to_cluster, cli_args};
 use crate::console::field::{Control, Field};
-use crate::console::visit::{ConsoleRequest, Page};
+use crate::console::request::{ConsoleRequest, PageResult, redirect};
 use crate::console::{field, paths, show};
 
 /// The field's value as a CLI argument, or `placeholder` if it is empty or looks like a flag.
-fn argument_or<'a>(v: &'a ConsoleRequest, field: &str, placeholder: &'a str) -> &'a str {
-    Some(v.input.echo(field))
+fn argument_or<'a>(req: &'a ConsoleRequest, field: &str, placeholder: &'a str) -> &'a str {
+    Some(req.input.echo(field))
         .filter(|text| !text.is_empty() && !text.starts_with('-'))
         .unwrap_or(placeholder)
 }
 
-pub struct CreateCluster;
+pub struct ClusterForm;
 
-impl FormAction for CreateCluster {
-    async fn form(v: &ConsoleRequest) -> Result<Form> {
-        v.actor.authorize(Action::CreateCluster)?;
+impl FormAction for ClusterForm {
+    async fn form(req: &ConsoleRequest) -> Result<Form> {
+        req.actor.authorize(Action::CreateCluster)?;
         Ok(Form {
             title: "New cluster".into(),
             intro: "A cluster is a set of nodes that share one list of keys.",
@@ -40,22 +40,22 @@ impl FormAction for CreateCluster {
                     "How long nodes go on with a list that they cannot refresh. Empty means 7d.",
                 ),
             ],
-            words: words(&[&"cluster", &"create", &argument_or(v, "name", "NAME")]),
+            cli_args: cli_args(&[&"cluster", &"create", &argument_or(req, "name", "NAME")]),
             cancel: paths::HOME.into(),
             ..Form::default()
         })
     }
 
-    async fn perform(v: &ConsoleRequest) -> Page {
-        let name = Some(v.input.required("name")?);
-        let max_offline = v.input.optional("max_offline")?;
-        let settings = ClusterSettings { name, max_offline, ..ClusterSettings::default() };
-        let cluster = v.app.run(&v.actor, keyvouch_core::clusters::CreateCluster(settings)).await?;
-        Ok(Redirect::to(&paths::cluster(cluster.name)).into_response())
+    async fn perform(req: &ConsoleRequest) -> PageResult {
+        let name = Some(req.input.required("name")?);
+        let max_offline = req.input.optional("max_offline")?;
+        let settings = ClusterSettings { name, max_offline, ..Default::default() };
+        let cluster = req.run(CreateCluster(settings)).await?;
+        redirect(&paths::cluster(cluster.name))
     }
 }
 
-pub struct CreateJoinToken;
+pub struct JoinTokenForm;
 
 fn labels(text: &str) -> Result<Labels> {
     let invalid = |cause: keylist::Invalid| Error::invalid("label", cause);
@@ -67,11 +67,11 @@ fn labels(text: &str) -> Result<Labels> {
     field::words(text).map(label).collect()
 }
 
-impl FormAction for CreateJoinToken {
-    async fn form(v: &ConsoleRequest) -> Result<Form> {
-        authorize(v, Action::ManageJoinTokens(v.cluster())).await?;
+impl FormAction for JoinTokenForm {
+    async fn form(req: &ConsoleRequest) -> Result<Form> {
+        authorize(req, Action::ManageJoinTokens(req.cluster())).await?;
         Ok(Form {
-            title: format!("Add nodes to {}", v.cluster()),
+            title: format!("Add nodes to {}", req.cluster()),
             intro: "Make a join token. Any machine that holds it can enrol as a node of this cluster.",
             button_label: "Make join token",
             is_immediate: true,
@@ -83,25 +83,25 @@ impl FormAction for CreateJoinToken {
                 Field::check("ephemeral", "For autoscaling")
                     .hint("A name that is taken gets a suffix."),
             ],
-            words: words(&[&"join-token", &"create", &v.cluster()]),
-            cancel: paths::cluster(v.cluster()),
+            cli_args: cli_args(&[&"join-token", &"create", &req.cluster()]),
+            cancel: paths::cluster(req.cluster()),
             ..Form::default()
         })
     }
 
-    async fn perform(v: &ConsoleRequest) -> Page {
+    async fn perform(req: &ConsoleRequest) -> PageResult {
         let not_a_count = |_| Error::invalid("uses", "must be a whole number, such as 3");
-        let request = join_tokens::CreateJoinToken {
-            labels: Some(labels(v.input.text("label"))?),
-            ttl: v.input.optional("ttl")?,
-            uses: v.input.optional("uses").map_err(not_a_count)?,
-            ephemeral: Some(v.input.has("ephemeral")),
+        let request = CreateJoinToken {
+            labels: Some(labels(req.input.text("label"))?),
+            ttl: req.input.optional("ttl")?,
+            uses: req.input.optional("uses").map_err(not_a_count)?,
+            ephemeral: Some(req.input.has("ephemeral")),
             replace: None,
         };
-        let made = v.app.run(&v.actor, MakeJoinToken(v.cluster(), request)).await?;
+        let made = req.run(MakeJoinToken(req.cluster(), request)).await?;
         let enroll =
             format!("keyvouch-helper enroll {} --token-file join.token", show::command(&made.urls));
-        let done = Done {
+        let done = DonePage {
             title: "Join token made",
             summary: format!(
                 "It is shown this once, and expires {}.",
@@ -114,18 +114,18 @@ impl FormAction for CreateJoinToken {
                     format!("{enroll} && keyvouch-helper install"),
                 ),
             ],
-            links: vec![back_to_cluster(v, "")],
-            ..Done::default()
+            links: vec![back_to_cluster(req, "")],
+            ..DonePage::default()
         };
-        done.show(v)
+        req.show(done.title, done)
     }
 }
 
-pub struct Invite;
+pub struct InvitationForm;
 
-impl FormAction for Invite {
-    async fn form(v: &ConsoleRequest) -> Result<Form> {
-        v.actor.authorize(Action::ManagePeople)?;
+impl FormAction for InvitationForm {
+    async fn form(req: &ConsoleRequest) -> Result<Form> {
+        req.actor.authorize(Action::ManagePeople)?;
         Ok(Form {
             title: "Invite a person".into(),
             intro: "An invitation lets its holder register one key as that person, with all their access.",
@@ -144,40 +144,40 @@ impl FormAction for Invite {
                 Field::check("existing", "It is for someone who has a key already")
                     .hint("Whoever uses the invitation gets all of that person's access."),
             ],
-            words: words(&[&"person", &"invite", &argument_or(v, "person", "NAME")]),
+            cli_args: cli_args(&[&"person", &"invite", &argument_or(req, "person", "NAME")]),
             cancel: "/console/people".into(),
             ..Form::default()
         })
     }
 
-    async fn perform(v: &ConsoleRequest) -> Page {
+    async fn perform(req: &ConsoleRequest) -> PageResult {
         let group = |word: &str| word.parse().map_err(|cause| Error::invalid("group", cause));
-        let request = sign_ins::Invite {
-            person: v.input.required("person")?,
-            ttl: v.input.optional("ttl")?,
-            login: v.input.optional("login")?,
-            groups: field::words(v.input.text("group")).map(group).collect::<Result<_>>()?,
-            existing: Some(v.input.has("existing")),
+        let request = Invite {
+            person: req.input.required("person")?,
+            ttl: req.input.optional("ttl")?,
+            login: req.input.optional("login")?,
+            groups: field::words(req.input.text("group")).map(group).collect::<Result<_>>()?,
+            existing: Some(req.input.has("existing")),
             force: None,
         };
-        let made = v.app.run(&v.actor, request).await.map_err(|error| match error.code {
+        let made = req.run(request).await.map_err(|error| match error.code {
             _ if error.is_about("existing") => {
                 error.hint("if it is for that person, tick this, and else choose another name")
             }
             Code::Conflict if error.is_about("login") => error.hint("choose another"),
             _ => error,
         })?;
-        let sign_ins::Invitation { person, expires_at, .. } = made.invitation;
-        let done = Done {
+        let Invitation { person, expires_at, .. } = made.invitation;
+        let done = DonePage {
             title: "Invitation made",
             summary: format!("It is shown this once, and expires {}.", show::relative(&expires_at)),
             secrets: vec![
                 ("Send it to them in private", made.token),
-                ("They paste it at", format!("{}{}", v.app.audience(&v.host), paths::SIGN_IN)),
+                ("They paste it at", format!("{}{}", req.audience, paths::SIGN_IN)),
             ],
             links: vec![(format!("See {person}"), paths::person(&person))],
             warnings: made.warnings,
         };
-        done.show(v)
+        req.show(done.title, done)
     }
 }

@@ -11,16 +11,17 @@ use keylist::{Digest, PersonName};
 use keyvouch_api::Cursor;
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::change::Change;
 use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::sign_ins::browsers::ConsoleSecret;
 
 use super::input::Input;
-use super::{assets, guard, paths, show};
+use super::{assets, paths, security, show};
 use crate::app::App;
 use crate::extract::Peer;
 use crate::problem::Refused;
 
-pub type Page = Result<Response>;
+pub type PageResult = Result<Response>;
 
 #[derive(Clone)]
 pub struct ConsoleRequest {
@@ -28,83 +29,87 @@ pub struct ConsoleRequest {
     pub actor: Actor,
     pub input: Input,
     pub secret: ConsoleSecret,
-    pub host: String,
+    /// The service's URL, which is part of what a user signs to prove a key.
+    pub audience: String,
     /// The request's path, still percent-encoded.
     pub path: String,
     query: Input,
 }
 
-pub trait Handler: Fn(ConsoleRequest) -> Self::Answer + Copy + Send + Sync + 'static {
-    type Answer: Future<Output = Page> + Send;
-}
+/// What an async function that handles a [`ConsoleRequest`] returns.
+pub trait PageFuture: Future<Output = PageResult> + Send + 'static {}
 
-impl<A: Future<Output = Page> + Send, F: Fn(ConsoleRequest) -> A + Copy + Send + Sync + 'static>
-    Handler for F
-{
-    type Answer = A;
-}
+impl<F: Future<Output = PageResult> + Send + 'static> PageFuture for F {}
 
-pub fn page(handler: impl Handler) -> MethodRouter<App> {
+pub fn page<F: PageFuture>(handler: fn(ConsoleRequest) -> F) -> MethodRouter<App> {
     route(MethodFilter::GET, handler)
 }
 
 /// A POST route. The handler runs only if the form passes the CSRF checks.
-pub fn posted(handler: impl Handler) -> MethodRouter<App> {
+pub fn posted<F: PageFuture>(handler: fn(ConsoleRequest) -> F) -> MethodRouter<App> {
     route(MethodFilter::POST, handler)
 }
 
-fn route(method: MethodFilter, handler: impl Handler) -> MethodRouter<App> {
+fn route<F: PageFuture>(
+    method: MethodFilter,
+    handler: fn(ConsoleRequest) -> F,
+) -> MethodRouter<App> {
     on(method, move |State(app): State<App>, request: Request| async move {
         let sign_in = paths::sign_in(request.uri().path());
-        let (mut v, request) = match ConsoleRequest::begin(app, request).await {
-            Ok(begun) => begun,
+        let (mut req, request) = match ConsoleRequest::authenticate(app, request).await {
+            Ok(authenticated) => authenticated,
             Err(Error { code: Code::Unauthenticated, .. }) if method == MethodFilter::GET => {
                 return Redirect::to(&sign_in).into_response();
             }
-            Err(error) => return refusal(None, &error),
+            Err(error) => return error_page(None, &error),
         };
-        let answer = match v.read(request).await {
-            Ok(()) => handler(v.clone()).await,
+        let answer = match req.read(request).await {
+            Ok(()) => handler(req.clone()).await,
             Err(error) => Err(error),
         };
-        answer.unwrap_or_else(|error| refusal(Some(&v), &error))
+        answer.unwrap_or_else(|error| error_page(Some(&req), &error))
     })
 }
 
 impl ConsoleRequest {
     /// Authenticates the caller. This comes first, so that no unauthenticated body is read.
-    async fn begin(app: App, request: Request) -> Result<(Self, Request)> {
+    async fn authenticate(app: App, request: Request) -> Result<(Self, Request)> {
         let (parts, body) = request.into_parts();
         let address = Peer::of(&parts);
-        let secret = guard::cookie(&parts.headers);
+        let secret = security::cookie(&parts.headers);
         let secret = secret.ok_or_else(|| Error::new(Code::Unauthenticated, "sign in"))?;
-        let v = Self {
+        let req = Self {
             actor: app.console_actor(&secret, address).await?,
+            audience: app.audience(security::host(&parts.headers)).into(),
             app,
             input: Input::default(),
             secret,
-            host: guard::host(&parts.headers).into(),
             path: parts.uri.path().into(),
             query: Input::of_query(&parts.uri),
         };
-        Ok((v, Request::from_parts(parts, body)))
+        Ok((req, Request::from_parts(parts, body)))
     }
 
+    /// Reads the parameters, and makes the CSRF checks on a POST.
     async fn read(&mut self, request: Request) -> Result<()> {
         let is_post = request.method() == Method::POST;
         if is_post {
-            guard::check_same_origin(&self.app, request.headers())?;
+            security::check_same_origin(&self.app, request.headers())?;
         }
         let input = Input::read(&self.app, request).await?;
         if is_post {
-            guard::check_form_token(&self.secret, input.text("csrf"))?;
+            security::check_form_token(&self.secret, input.text("csrf"))?;
         }
         self.input = input;
         Ok(())
     }
 
-    pub fn show(&self, title: impl Display, content: impl Template) -> Page {
+    pub fn show(&self, title: impl Display, content: impl Template) -> PageResult {
         layout(Some(self), title, content)
+    }
+
+    pub async fn run<C: Change>(&self, change: C) -> Result<C::Outcome> {
+        self.app.run(&self.actor, change).await
     }
 
     /// The cluster name in the path.
@@ -113,7 +118,7 @@ impl ConsoleRequest {
     }
 
     pub fn csrf(&self) -> Digest {
-        guard::form_token(&self.secret)
+        security::form_token(&self.secret)
     }
 
     /// The signed-in person, or `None` if the user signed in with an API token.
@@ -170,42 +175,51 @@ impl ConsoleRequest {
             ("Audit", "/console/audit", self.may_view_any()),
             ("My keys", "/console/me", self.person().is_some()),
         ];
-        let open = sections.into_iter().filter(|section| section.2);
-        open.map(|(label, path, _)| (label, path, path == here)).collect()
+        let visible = sections.into_iter().filter(|section| section.2);
+        visible.map(|(label, path, _)| (label, path, path == here)).collect()
     }
 }
 
 #[derive(Template)]
-#[template(path = "frame.html")]
+#[template(path = "layout.html")]
 struct Layout<'a> {
-    v: Option<&'a ConsoleRequest>,
+    req: Option<&'a ConsoleRequest>,
     title: String,
     version: &'a str,
     /// HTML from a template, which is already escaped.
     content: String,
 }
 
-pub fn layout(v: Option<&ConsoleRequest>, title: impl Display, content: impl Template) -> Page {
+pub fn layout(
+    req: Option<&ConsoleRequest>,
+    title: impl Display,
+    content: impl Template,
+) -> PageResult {
     let title = title.to_string();
     let version = &assets::VERSION;
-    let page = content.render().and_then(|content| Layout { v, title, version, content }.render());
+    let page =
+        content.render().and_then(|content| Layout { req, title, version, content }.render());
     Ok(Html(page.map_err(anyhow::Error::from)?).into_response())
 }
 
+pub fn redirect(path: &str) -> PageResult {
+    Ok(Redirect::to(path).into_response())
+}
+
 /// Gives the page the HTTP status of the error that it shows, if any.
-pub fn with_status(refusal: Option<&Error>, page: Page) -> Page {
+pub fn with_status(refusal: Option<&Error>, page: PageResult) -> PageResult {
     let status = refusal.and_then(|error| StatusCode::from_u16(error.code.status()).ok());
     Ok((status.unwrap_or(StatusCode::OK), page?).into_response())
 }
 
 #[derive(Template)]
-#[template(path = "refusal.html")]
-struct Refusal<'a> {
+#[template(path = "error.html")]
+struct ErrorPage<'a> {
     title: &'a str,
     error: &'a Error,
 }
 
-pub fn refusal(v: Option<&ConsoleRequest>, error: &Error) -> Response {
+pub fn error_page(req: Option<&ConsoleRequest>, error: &Error) -> Response {
     let title = match error.code {
         Code::Unauthenticated => return Redirect::to(paths::SIGN_IN).into_response(),
         Code::Forbidden => "Not allowed",
@@ -213,7 +227,6 @@ pub fn refusal(v: Option<&ConsoleRequest>, error: &Error) -> Response {
         _ if error.is_failure() => "The service could not answer",
         _ => "That did not work",
     };
-    with_status(Some(error), layout(v, title, Refusal { title, error }))
-        .map_err(Refused)
-        .into_response()
+    let page = layout(req, title, ErrorPage { title, error });
+    with_status(Some(error), page).map_err(Refused).into_response()
 }

@@ -17,7 +17,7 @@ pub fn pasted_key(input: &Input) -> Result<(PublicKey, Option<Note>)> {
 }
 
 #[derive(Template)]
-#[template(path = "proving.html")]
+#[template(path = "key_challenge.html")]
 pub struct KeyChallenge {
     audience: String,
     challenge: String,
@@ -28,8 +28,7 @@ impl askama::filters::HtmlSafe for KeyChallenge {}
 
 impl KeyChallenge {
     /// A rejected form keeps its challenge while that is valid, so the command does not change.
-    pub fn new(app: &App, host: &str, input: &Input, namespace: &str) -> Self {
-        let audience = app.audience(host).to_owned();
+    pub fn new(app: &App, audience: &str, input: &Input, namespace: &str) -> Self {
         let challenge = match input.echo("challenge") {
             "" => app.challenge().challenge,
             kept => kept.into(),
@@ -42,10 +41,10 @@ impl KeyChallenge {
             ecdsa if ecdsa.starts_with("ecdsa") => "id_ecdsa",
             _ => "id_ed25519",
         };
-        let text = show::command(&[message(&audience, &challenge)]);
+        let text = show::command(&[message(audience, &challenge)]);
         let command =
             format!("printf %s {text} | ssh-keygen -Y sign -n {namespace} -f ~/.ssh/{file}");
-        Self { audience, challenge, command }
+        Self { audience: audience.into(), challenge, command }
     }
 
     pub fn fields(&self) -> Vec<Field> {
@@ -68,7 +67,7 @@ pub fn drop_refused_challenge(input: &mut Input, refusal: &mut Error) {
 }
 
 /// Parses the pasted signature, and checks that it names `key`, if given. The core verifies it.
-pub fn proof(app: &App, host: &str, input: &Input, key: Option<&PublicKey>) -> Result<Proof> {
+pub fn proof(audience: &str, input: &Input, key: Option<&PublicKey>) -> Result<Proof> {
     let pasted = input.required::<String>("signature")?.replace("\r\n", "\n");
     keylist::refuse_private_key(&pasted).map_err(|_| {
         Error::invalid("signature", "this is a private key, which must stay secret")
@@ -88,7 +87,7 @@ pub fn proof(app: &App, host: &str, input: &Input, key: Option<&PublicKey>) -> R
     }
     Ok(Proof {
         challenge: input.text("challenge").into(),
-        audience: app.audience(host).into(),
+        audience: audience.into(),
         signature: signature.into(),
     })
 }

@@ -1,24 +1,19 @@
 //! Forms that grant access to a key, a person or a group.
 
-use keyvouch_api::{grants, keys};
+use keyvouch_api::grants::AddGrant;
+use keyvouch_api::keys::{AddKey, KeyGrant};
 use keyvouch_core::auth::action::Action;
 use keyvouch_core::change::DryRun;
 use keyvouch_core::error::{Error, Result};
 use keyvouch_core::grants::GrantAccess;
 use keyvouch_core::keys::GrantKey;
 
-use super::{Done, Form, FormAction, Review, back_to_cluster, words};
+use super::{DonePage, Form, FormAction, Review, authorize, back_to_cluster, cli_args};
+use crate::console::facts::Facts;
 use crate::console::field::{Field, attach_to_field};
 use crate::console::input::Input;
-use crate::console::pages::grant::Facts;
-use crate::console::visit::{ConsoleRequest, Page};
+use crate::console::request::{ConsoleRequest, PageResult};
 use crate::console::{paths, show};
-
-/// Checks that the actor may perform `action`, and that the cluster in the path exists.
-pub(super) async fn authorize(v: &ConsoleRequest, action: Action<'_>) -> Result<()> {
-    v.actor.authorize(action)?;
-    v.app.cluster(&v.actor, v.cluster()).await.map(drop)
-}
 
 /// The optional fields that all grants share.
 fn optional_fields() -> Vec<Field> {
@@ -41,11 +36,11 @@ fn account() -> Field {
     Field::line("account", "Account").hint("The login name on the nodes, such as core.")
 }
 
-pub struct AddKey;
+pub struct AddKeyForm;
 
-impl AddKey {
-    fn request(input: &Input) -> Result<keys::AddKey> {
-        Ok(keys::AddKey {
+impl AddKeyForm {
+    fn request(input: &Input) -> Result<AddKey> {
+        Ok(AddKey {
             public_key: input.required("public_key")?,
             account: input.required("account")?,
             person: input.optional("person")?,
@@ -60,26 +55,25 @@ impl AddKey {
     }
 }
 
-impl FormAction for AddKey {
-    async fn form(v: &ConsoleRequest) -> Result<Form> {
-        authorize(v, Action::ManageGrants(Some(v.cluster()))).await?;
+impl FormAction for AddKeyForm {
+    async fn form(req: &ConsoleRequest) -> Result<Form> {
+        authorize(req, Action::ManageGrants(Some(req.cluster()))).await?;
         let person = Field::line("person", "Whose key it is")
             .hint("It grants nothing more, and the key stops with them.");
         Ok(Form {
-            title: format!("Add a key to {}", v.cluster()),
+            title: format!("Add a key to {}", req.cluster()),
             intro: "Let one key into one account.",
             button_label: "Add key",
             fields: [vec![Field::public_key(), account().required(), person], optional_fields()]
                 .concat(),
-            words: words(&[&"key", &"add", &v.cluster(), &"KEY.pub"]),
-            cancel: paths::cluster(v.cluster()) + "/keys",
+            cli_args: cli_args(&[&"key", &"add", &req.cluster(), &"KEY.pub"]),
+            cancel: paths::cluster(req.cluster()) + "/keys",
             ..Form::default()
         })
     }
 
-    async fn review(v: &ConsoleRequest) -> Result<Option<Review>> {
-        let key =
-            v.app.run(&v.actor, DryRun(GrantKey(v.cluster(), Self::request(&v.input)?))).await?;
+    async fn review(req: &ConsoleRequest) -> Result<Option<Review>> {
+        let key = req.run(DryRun(GrantKey(req.cluster(), Self::request(&req.input)?))).await?;
         let advice = match key.created {
             true => {
                 "Check the fingerprint against what `ssh-keygen -l -f KEY.pub` prints for its owner."
@@ -90,36 +84,36 @@ impl FormAction for AddKey {
         Ok(Some(Review { advice, facts, warnings: key.warnings, ..Review::default() }))
     }
 
-    async fn perform(v: &ConsoleRequest) -> Page {
-        let key = v.app.run(&v.actor, GrantKey(v.cluster(), Self::request(&v.input)?)).await?;
-        let keys::KeyGrant { fingerprint, account, .. } = &key.grant;
-        let done = Done {
+    async fn perform(req: &ConsoleRequest) -> PageResult {
+        let key = req.run(GrantKey(req.cluster(), Self::request(&req.input)?)).await?;
+        let KeyGrant { fingerprint, account, .. } = &key.grant;
+        let done = DonePage {
             title: "Key added",
-            summary: format!("{fingerprint} can now log in as {account} in {}.", v.cluster()),
+            summary: format!("{fingerprint} can now log in as {account} in {}.", req.cluster()),
             links: vec![
                 ("See the key".into(), paths::key(fingerprint)),
-                back_to_cluster(v, "/keys"),
+                back_to_cluster(req, "/keys"),
             ],
             warnings: key.warnings,
-            ..Done::default()
+            ..DonePage::default()
         };
-        done.show(v)
+        req.show(done.title, done)
     }
 }
 
-pub struct AddGrant;
+pub struct AddGrantForm;
 
 const HOLDERS: [&str; 3] = ["person", "group", "bot"];
 
-impl AddGrant {
-    fn request(input: &Input) -> Result<grants::AddGrant> {
+impl AddGrantForm {
+    fn request(input: &Input) -> Result<AddGrant> {
         if HOLDERS.iter().filter(|holder| input.has(holder)).count() != 1 {
             return Err(Error::invalid("person", "give either a person, a group or a bot"));
         }
         if input.has("account") == input.has("own_account") {
             return Err(Error::invalid("account", "give an account, or else tick the box below"));
         }
-        Ok(grants::AddGrant {
+        Ok(AddGrant {
             person: input.optional("person")?,
             group: input.optional("group")?,
             bot: input.optional("bot")?,
@@ -139,9 +133,9 @@ impl AddGrant {
     }
 }
 
-impl FormAction for AddGrant {
-    async fn form(v: &ConsoleRequest) -> Result<Form> {
-        authorize(v, Action::ManageGrants(Some(v.cluster()))).await?;
+impl FormAction for AddGrantForm {
+    async fn form(req: &ConsoleRequest) -> Result<Form> {
+        authorize(req, Action::ManageGrants(Some(req.cluster()))).await?;
         let holder = vec![
             Field::line("person", "Person"),
             Field::line("group", "Or a group"),
@@ -152,21 +146,20 @@ impl FormAction for AddGrant {
             .hint("Admits no key, but lets them ask for an hour at a time with keyvouch ssh.");
         let bot = Field::line("bot", "To a bot instead").hint("A bot's grant must be on request.");
         Ok(Form {
-            title: format!("Grant access to {}", v.cluster()),
+            title: format!("Grant access to {}", req.cluster()),
             intro: "Let a person or a group in with every key that is registered on them, now or later.",
             button_label: "Grant access",
             fields: [holder, optional_fields(), vec![on_request.advanced(), bot.advanced()]]
                 .concat(),
-            words: words(&[&"grant", &"add", &v.cluster()]),
-            cancel: paths::cluster(v.cluster()) + "/grants",
+            cli_args: cli_args(&[&"grant", &"add", &req.cluster()]),
+            cancel: paths::cluster(req.cluster()) + "/grants",
             ..Form::default()
         })
     }
 
-    async fn review(v: &ConsoleRequest) -> Result<Option<Review>> {
-        let holder = HOLDERS.into_iter().find(|holder| v.input.has(holder)).unwrap_or_default();
-        let preview =
-            v.app.run(&v.actor, DryRun(GrantAccess(v.cluster(), Self::request(&v.input)?))).await;
+    async fn review(req: &ConsoleRequest) -> Result<Option<Review>> {
+        let holder = HOLDERS.into_iter().find(|holder| req.input.has(holder)).unwrap_or_default();
+        let preview = req.run(DryRun(GrantAccess(req.cluster(), Self::request(&req.input)?))).await;
         let preview = preview.map_err(|error| attach_to_field(holder, error))?;
         let summary = match (preview.created, preview.grant.max_ttl) {
             (false, _) => {
@@ -179,19 +172,19 @@ impl FormAction for AddGrant {
         Ok(Some(Review { summary, facts, warnings: preview.warnings, ..Review::default() }))
     }
 
-    async fn perform(v: &ConsoleRequest) -> Page {
-        let added = v.app.run(&v.actor, GrantAccess(v.cluster(), Self::request(&v.input)?)).await?;
-        let grant = ("See the grant".into(), paths::grant(v.cluster(), &added.grant.id));
-        let done = Done {
+    async fn perform(req: &ConsoleRequest) -> PageResult {
+        let added = req.run(GrantAccess(req.cluster(), Self::request(&req.input)?)).await?;
+        let grant = ("See the grant".into(), paths::grant(req.cluster(), &added.grant.id));
+        let done = DonePage {
             title: "Access granted",
             summary: match added.grant.max_ttl {
                 Some(_) => "They can now ask for short grants with keyvouch ssh.".into(),
                 None => format!("The grant covers {} now.", show::count(added.keys as u64, "key")),
             },
-            links: vec![grant, back_to_cluster(v, "/grants")],
+            links: vec![grant, back_to_cluster(req, "/grants")],
             warnings: added.warnings,
-            ..Done::default()
+            ..DonePage::default()
         };
-        done.show(v)
+        req.show(done.title, done)
     }
 }

@@ -20,8 +20,8 @@ pub struct Marks {
 impl askama::filters::HtmlSafe for Marks {}
 
 impl Marks {
-    pub fn of_census(census: &[u64; 4]) -> Self {
-        Self::new(NodeState::ALL.map(NodeState::word).into_iter().zip(*census).collect())
+    pub fn by_state(counts: &[u64; 4]) -> Self {
+        Self::new(NodeState::ALL.map(NodeState::word).into_iter().zip(*counts).collect())
     }
 
     /// Every state that has a node gets at least one mark, taken from the most common state.
@@ -70,8 +70,7 @@ mod tests {
 
     #[test]
     fn one_expired_node_among_thousands_keeps_its_mark() {
-        let counts =
-            |census| Vec::from_iter(Marks::of_census(&census).runs.iter().map(|run| run.1));
+        let counts = |nodes| Vec::from_iter(Marks::by_state(&nodes).runs.iter().map(|run| run.1));
         assert_eq!(counts([7, 2, 0, 1]), [7, 2, 0, 1]);
         assert_eq!(counts([9998, 0, 1, 1]), [98, 0, 1, 1]);
         assert_eq!(counts([2500, 7500, 0, 0]), [25, 75, 0, 0]);

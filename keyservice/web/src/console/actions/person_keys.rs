@@ -1,0 +1,140 @@
+//! Forms that register and remove a person's keys. Users manage their own, and admins anyone's.
+
+use keylist::Fingerprint;
+use keyvouch_api::people::{Person, RegisterKey};
+use keyvouch_api::sign_ins::REGISTER;
+use keyvouch_core::access::sql::EffectiveGrantFilter;
+use keyvouch_core::auth::action::Action;
+use keyvouch_core::error::{Error, Result};
+use keyvouch_core::people::{AddPersonKey, RemovePersonKey};
+
+use super::{Form, FormAction, Review, cli_args};
+use crate::console::facts::Facts;
+use crate::console::field::Field;
+use crate::console::key_proof::KeyChallenge;
+use crate::console::request::{ConsoleRequest, PageResult, redirect};
+use crate::console::{key_proof, paths, show};
+
+fn is_own(req: &ConsoleRequest) -> bool {
+    req.actor.is(req.input.text("person"))
+}
+
+/// Loads the person in the path, after checking that the actor may change their keys.
+async fn load_person(req: &ConsoleRequest) -> Result<Person> {
+    req.actor.authorize(Action::ActFor(req.input.text("person")))?;
+    req.app.person(&req.actor, req.input.text("person")).await
+}
+
+fn person_flag(req: &ConsoleRequest) -> Vec<String> {
+    Vec::from_iter((!is_own(req)).then(|| format!("--person={}", req.input.text("person"))))
+}
+
+fn person_path(req: &ConsoleRequest) -> String {
+    if is_own(req) { "/console/me".into() } else { paths::person(req.input.text("person")) }
+}
+
+pub struct RegisterKeyForm;
+
+impl FormAction for RegisterKeyForm {
+    async fn form(req: &ConsoleRequest) -> Result<Form> {
+        let name = load_person(req).await?.name;
+        let file = if is_own(req) { "KEY" } else { "KEY.pub" };
+        Ok(Form {
+            title: format!("Register a key on {name}"),
+            intro: "A registered key gets in wherever its person does, and signs in as them.",
+            button_label: "Register key",
+            fields: vec![Field::public_key()],
+            cli_args: [cli_args(&[&"person", &"key", &"add", &file]), person_flag(req)].concat(),
+            cancel: person_path(req),
+            ..Form::default()
+        })
+    }
+
+    async fn review(req: &ConsoleRequest) -> Result<Option<Review>> {
+        let (key, comment) = key_proof::pasted_key(&req.input)?;
+        let challenge =
+            is_own(req).then(|| KeyChallenge::new(&req.app, &req.audience, &req.input, REGISTER));
+        Ok(Some(Review {
+            advice: "Check the fingerprint against what `ssh-keygen -l -f KEY.pub` prints.",
+            facts: Facts::default()
+                .with("Fingerprint", key.fingerprint())
+                .with("Type", show::key_type(&key))
+                .maybe("Comment", comment),
+            fields: challenge.iter().flat_map(KeyChallenge::fields).collect(),
+            challenge,
+            ..Review::default()
+        }))
+    }
+
+    async fn perform(req: &ConsoleRequest) -> PageResult {
+        let (key, note) = key_proof::pasted_key(&req.input)?;
+        let proof = is_own(req).then(|| key_proof::proof(&req.audience, &req.input, Some(&key)));
+        let public_key = proof.is_none().then(|| key.to_string());
+        let request = RegisterKey { public_key, proof: proof.transpose()?, note };
+        req.run(AddPersonKey(req.input.text("person"), request)).await?;
+        redirect(&person_path(req))
+    }
+}
+
+pub struct UnregisterKeyForm;
+
+impl FormAction for UnregisterKeyForm {
+    async fn form(req: &ConsoleRequest) -> Result<Form> {
+        let name = load_person(req).await?.name;
+        let key: Fingerprint = req.input.required("fingerprint")?;
+        Ok(Form {
+            title: if is_own(req) {
+                "Remove your key".into()
+            } else {
+                format!("Remove a key of {name}")
+            },
+            button_label: "Remove key",
+            is_destructive: true,
+            cli_args: [cli_args(&[&"person", &"key", &"remove", &key]), person_flag(req)].concat(),
+            cancel: person_path(req),
+            ..Form::default()
+        })
+    }
+
+    async fn review(req: &ConsoleRequest) -> Result<Option<Review>> {
+        let person = load_person(req).await?;
+        let fingerprint: Fingerprint = req.input.required("fingerprint")?;
+        let key = person.keys.iter().find(|key| key.fingerprint == fingerprint);
+        let key = key.ok_or_else(|| {
+            Error::not_found("registered key", &fingerprint.to_string(), "person show")
+        })?;
+        let filter = EffectiveGrantFilter {
+            person: Some(person.name.clone()),
+            fingerprint: Some(fingerprint),
+            ..Default::default()
+        };
+        let access = req.app.access_page(&req.actor, None, filter, None).await?;
+        let mut warnings = Vec::new();
+        if req.actor.sign_in().is_some_and(|sign_in| sign_in.fingerprint == fingerprint) {
+            warnings.push("you signed in with this key, so you will be signed out".into());
+        }
+        if person.keys.len() == 1 {
+            warnings.push(
+                "this is the only key; signing in again will take an admin's invitation".into(),
+            );
+        }
+        Ok(Some(Review {
+            summary:
+                "Its sign-ins and its own grants end. It is not banned: if it was lost or stolen, revoke it instead."
+                    .into(),
+            facts: Facts::default()
+                .with("Fingerprint", fingerprint)
+                .maybe("Comment", key.note.as_ref()),
+            warnings,
+            access: vec![("Access that ends", access)],
+            ..Review::default()
+        }))
+    }
+
+    async fn perform(req: &ConsoleRequest) -> PageResult {
+        let change =
+            RemovePersonKey(req.input.text("person"), req.input.text("fingerprint"), false);
+        req.run(change).await?;
+        redirect(&person_path(req))
+    }
+}

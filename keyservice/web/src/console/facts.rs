@@ -1,0 +1,102 @@
+//! The labelled values that describe a grant, or the subject of a review.
+
+use std::fmt::Display;
+
+use askama::Template;
+use keylist::Time;
+use keyvouch_api::grants::TeamGrant;
+use keyvouch_api::keys::KeyGrant;
+use keyvouch_core::access::pages::AnyGrant;
+
+use super::show;
+
+/// A list of (label, value) pairs. Absent values are left out.
+#[derive(Default, Template)]
+#[template(path = "facts.html")]
+pub struct Facts(Vec<(&'static str, String)>);
+
+impl askama::filters::HtmlSafe for Facts {}
+
+impl Facts {
+    pub fn with(self, label: &'static str, value: impl Display) -> Self {
+        self.maybe(label, Some(value))
+    }
+
+    pub fn maybe(mut self, label: &'static str, value: Option<impl Display>) -> Self {
+        self.0.extend(value.map(|value| (label, value.to_string())));
+        self
+    }
+
+    fn on_nodes(self, nodes: Option<impl Display>, is_break_glass: bool) -> Self {
+        self.with("Nodes", nodes.map_or("All".into(), |nodes| nodes.to_string())).maybe(
+            "Break-glass",
+            is_break_glass.then_some("Holds even once a node's list has expired"),
+        )
+    }
+
+    pub fn expires(self, at: Option<Time>) -> Self {
+        let describe = |at| format!("{} ({})", show::instant(&at), show::relative(&at));
+        self.with("Expires", at.map_or("Never".into(), describe))
+    }
+
+    fn made(self, at: &Time, by: &str) -> Self {
+        self.with("Made", format!("{} by {}", show::instant(at), show::actor(by)))
+    }
+
+    fn last_used(self, at: Option<Time>) -> Self {
+        self.with("Last login", at.as_ref().map_or("None confirmed".into(), show::relative))
+    }
+
+    pub fn of_key_grant(grant: &KeyGrant) -> Self {
+        Self::default()
+            .with("Fingerprint", grant.fingerprint)
+            .with("Type", show::key_type(&grant.public_key))
+            .maybe("Comment", grant.note.as_ref())
+            .maybe("Person", grant.person.as_ref())
+            .with("Account", &grant.account)
+            .on_nodes(grant.nodes.as_ref(), grant.break_glass)
+            .maybe("Options", grant.options.as_ref())
+            .expires(grant.expires_at)
+            .maybe("Reason", grant.reason.as_ref())
+    }
+
+    pub fn of_team_grant(grant: &TeamGrant) -> Self {
+        let account = grant.account.as_ref().map_or("Each person's own", |a| a.as_str());
+        Self::default()
+            .maybe("Person", grant.person.as_ref())
+            .maybe("Group", grant.group.as_ref())
+            .maybe("Bot", grant.bot.as_ref())
+            .with("Account", account)
+            .maybe("On request", grant.max_ttl.map(|most| format!("For {most} at a time")))
+            .on_nodes(grant.nodes.as_ref(), grant.break_glass)
+            .maybe("Options", grant.options.as_ref())
+            .expires(grant.expires_at)
+            .maybe("Reason", grant.reason.as_ref())
+    }
+
+    pub fn of_grant(grant: &AnyGrant) -> Self {
+        match grant {
+            AnyGrant::Key(grant) => Self::of_key_grant(grant)
+                .made(&grant.created_at, &grant.created_by)
+                .last_used(grant.last_used_at),
+            AnyGrant::Team(grant, (people, keys)) => {
+                let covered =
+                    format!("{} of {}", show::count(keys, "key"), show::count(people, "person"));
+                Self::of_team_grant(grant)
+                    .maybe("Covers", grant.max_ttl.is_none().then_some(covered))
+                    .made(&grant.created_at, &grant.created_by)
+                    .last_used(grant.last_used_at)
+            }
+            AnyGrant::Short(grant) => Self::default()
+                .with("Fingerprint", grant.fingerprint)
+                .maybe("Person", grant.person.as_ref())
+                .maybe("Bot", grant.bot.as_ref())
+                .with("Account", &grant.account)
+                .with("Node", &grant.node)
+                .maybe("Options", grant.options.as_ref())
+                .expires(Some(grant.expires_at))
+                .maybe("Reason", grant.reason.as_ref())
+                .made(&grant.created_at, &grant.created_by),
+        }
+    }
+}
