@@ -413,7 +413,7 @@ SECTIONS { .text.lookup : {
 *(.text*._ZN7keylist4text18refuse_private_key17h*)
 *(.text*._ZN7keylist4text8one_line17h*)
 *(.text*._ZN7keylist4text9printable17h*)
-*(.text*._ZN7keylist4wire6Reader6string17h*)
+*(.text*._ZN7keylist4wire11take_string17h*)
 *(.text*._ZN7keylist5names10check_word17h*)
 *(.text*._ZN7keylist5trust1_85_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$keylist..trust..Certificate$GT$11deserialize17h*)
 *(.text*._ZN7keylist5trust5Trust6signer17h*)

@@ -7,11 +7,15 @@ use ed25519_dalek::SigningKey;
 use serde::{Deserialize, Serialize};
 
 use crate::decision::Situation;
+use crate::digest::Digest;
 use crate::head::Versioned;
+use crate::key::PublicKey;
 use crate::list::{Edit, Fault, Grant, KeyRecord, List, empty_page};
-use crate::signed::Payload;
+use crate::names::Name;
+use crate::selector::Labels;
+use crate::signed::{Payload, Signed, Untrusted};
+use crate::time::Time;
 use crate::trust::{Certificate, Statement, Trust};
-use crate::{Digest, Labels, Name, PublicKey, Signed, Time, Untrusted};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Bootstrap {

@@ -1,10 +1,14 @@
 //! Decides whether a key may log in, and why. This is the only implementation of that rule.
 
 use std::fmt;
+use std::time::Duration;
 
-use crate::head::{Node, NodeStatus};
+use crate::head::{Node, NodeStatus, VerifiedHead};
+use crate::key::{Fingerprint, Offer, PublicKey};
 use crate::list::{Fault, Grant, KeyRecord, List};
-use crate::{Account, Fingerprint, Name, Offer, PublicKey, Selector, Time};
+use crate::names::{Account, Name};
+use crate::selector::Selector;
+use crate::time::Time;
 
 /// The node, time and settings that a decision depends on. They come from a verified head.
 #[derive(Debug, Clone, Copy)]
@@ -26,6 +30,20 @@ impl Situation<'_> {
     }
 }
 
+impl VerifiedHead {
+    /// The situation `age` after the node requested this head. An unknown age counts as expired.
+    pub fn situation(&self, age: Option<Duration>) -> Situation<'_> {
+        let now = age.map_or(self.expires_at, |age| self.issued_at + age);
+        Situation {
+            node: Some(&self.node),
+            min_rsa_bits: self.settings.min_rsa_bits,
+            now,
+            list_expired: now >= self.expires_at,
+        }
+    }
+}
+
+/// The key that a decision is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Subject {
     pub key: Fingerprint,

@@ -2,15 +2,16 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::time::Duration;
 
 use ed25519_dalek::SigningKey;
 use serde::{Deserialize, Serialize};
 
-use crate::decision::Situation;
-use crate::signed::Payload;
+use crate::digest::Digest;
+use crate::names::Name;
+use crate::selector::Labels;
+use crate::signed::{Payload, Signed, Untrusted};
+use crate::time::{Span, Time};
 use crate::trust::{Certificate, Signer, Trust};
-use crate::{Digest, Labels, Name, Signed, Span, Time, Untrusted};
 
 /// The current (and only) format version of heads and pages.
 pub const FORMAT: u32 = 1;
@@ -190,17 +191,6 @@ impl VerifiedHead {
 
     pub fn signed(&self) -> &SignedHead {
         &self.signed
-    }
-
-    /// The situation `age` after the node requested this head. An unknown age counts as expired.
-    pub fn situation(&self, age: Option<Duration>) -> Situation<'_> {
-        let now = age.map_or(self.expires_at, |age| self.issued_at + age);
-        Situation {
-            node: Some(&self.node),
-            min_rsa_bits: self.settings.min_rsa_bits,
-            now,
-            list_expired: now >= self.expires_at,
-        }
     }
 }
 

@@ -4,10 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 
 use base64ct::{Base64UrlUnpadded, Encoding};
+use ssh_encoding::{Decode, Decoder};
 
+use crate::digest::Digest;
+use crate::signed::VerifyingKey;
+use crate::text::Invalid;
 use crate::trust::Root;
-use crate::wire::Reader;
-use crate::{Digest, Invalid, VerifyingKey};
 
 const PREFIX: &str = "kvj1_";
 
@@ -25,10 +27,15 @@ impl FromStr for JoinToken {
         let read = || {
             let bytes = Base64UrlUnpadded::decode_vec(text.trim().strip_prefix(PREFIX)?).ok()?;
             let (body, sum) = bytes.split_last_chunk::<4>()?;
-            let mut from = Reader(body);
-            let (secret, version, key) = (from.array()?, from.u64()?, VerifyingKey(from.array()?));
-            let tls = std::iter::from_fn(|| from.array().map(Digest)).collect();
-            let intact = from.is_empty() && Digest::of(body).0.starts_with(sum);
+            let from = &mut Decoder::from_bytes(body).ok()?;
+            let secret = Decode::decode(from).ok()?;
+            let version = u64::decode(from).ok()?;
+            let key = VerifyingKey(Decode::decode(from).ok()?);
+            let mut tls = Vec::new();
+            while !from.is_finished() {
+                tls.push(Digest(Decode::decode(from).ok()?));
+            }
+            let intact = Digest::of(body).0.starts_with(sum);
             intact.then_some(Self { secret, pin: Root { version, key, tls, urls: Vec::new() } })
         };
         read().ok_or_else(|| {

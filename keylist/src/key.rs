@@ -5,9 +5,10 @@ use std::str::FromStr;
 
 use base64ct::{Base64, Base64Unpadded, Encoding};
 
-use crate::text::quoted;
-use crate::wire::{Reader, put_string};
-use crate::{Digest, Invalid, limits};
+use crate::digest::Digest;
+use crate::limits;
+use crate::text::{Invalid, quoted};
+use crate::wire::{put_string, take_string};
 
 /// A key's identity: the SHA-256 of its canonical encoding, written as `ssh-keygen -l` does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -93,11 +94,11 @@ pub struct PublicKey {
 
 impl PublicKey {
     /// Reads a key and drops the padding that sshd tolerates, so that a key has one fingerprint.
-    fn read(kind: &'static Kind, from: &mut Reader<'_>) -> Option<Self> {
+    fn read(kind: &'static Kind, from: &mut &[u8]) -> Option<Self> {
         let mut key = Self { kind, blob: Vec::new(), rsa_bits: None };
         put_string(&mut key.blob, kind.name.as_bytes());
         for position in 1..=kind.fields {
-            let mut field = from.string()?;
+            let mut field = take_string(from)?;
             if matches!(kind.name, RSA | DSA) {
                 while let [0, next, ..] = field
                     && *next < 0x80
@@ -207,11 +208,11 @@ impl Offer {
     }
 
     pub fn from_blob(blob: &[u8]) -> Result<Self, Invalid> {
-        let mut from = Reader(blob);
+        let mut from = blob;
         let (kind, certified) = read_kind(&mut from)?;
         let offer = if certified {
             let (key, authority) = read_certificate(kind, &mut from).ok_or_else(damaged)?;
-            let mut inner = Reader(authority);
+            let mut inner = authority;
             let (kind, false) = read_kind(&mut inner)? else { return Err(damaged()) };
             Self { key, authority: Some(PublicKey::read(kind, &mut inner).ok_or_else(damaged)?) }
         } else {
@@ -241,22 +242,24 @@ impl From<PublicKey> for Offer {
     }
 }
 
-fn read_kind(from: &mut Reader<'_>) -> Result<(&'static Kind, bool), Invalid> {
-    let name = from.string().and_then(|name| str::from_utf8(name).ok());
+fn read_kind(from: &mut &[u8]) -> Result<(&'static Kind, bool), Invalid> {
+    let name = take_string(from).and_then(|name| str::from_utf8(name).ok());
     Kind::named(name.ok_or_else(damaged)?)
 }
 
 /// Returns the certified key and the CA's blob. The ssh-key crate's parser is not used, since it
 /// rejects certificates that sshd accepts (padded integers, a key id that is not UTF-8).
-fn read_certificate<'a>(
-    kind: &'static Kind,
-    from: &mut Reader<'a>,
-) -> Option<(PublicKey, &'a [u8])> {
-    let _nonce = from.string()?;
+fn read_certificate<'a>(kind: &'static Kind, from: &mut &'a [u8]) -> Option<(PublicKey, &'a [u8])> {
+    let _nonce = take_string(from)?;
     let key = PublicKey::read(kind, from)?;
-    let (_serial, _type, _id) = (from.u64()?, from.u32()?, from.string()?);
-    let (_principals, _after, _before) = (from.string()?, from.u64()?, from.u64()?);
-    let (_critical, _extensions, _reserved) = (from.string()?, from.string()?, from.string()?);
-    let (authority, _signature) = (from.string()?, from.string()?);
+    let _serial_and_type = from.split_off(..8 + 4)?;
+    let _id = take_string(from)?;
+    let _principals = take_string(from)?;
+    let _validity = from.split_off(..8 + 8)?;
+    let _critical_options = take_string(from)?;
+    let _extensions = take_string(from)?;
+    let _reserved = take_string(from)?;
+    let authority = take_string(from)?;
+    let _signature = take_string(from)?;
     Some((key, authority))
 }

@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
+use crate::key::Fingerprint;
+use crate::limits;
 use crate::list::Revocation;
 use crate::wire::put_string;
-use crate::{Fingerprint, limits};
 
 const SHA256_SECTION: u8 = 5;
 

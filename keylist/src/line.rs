@@ -1,9 +1,8 @@
 //! One line of an authorized_keys or `.pub` file: `[options] type base64 [comment]`.
 
-use crate::text::{is_control, refuse_private_key};
-use crate::{Invalid, Offer, PublicKey};
-
-const BLANKS: [char; 2] = [' ', '\t'];
+use crate::key::{Offer, PublicKey};
+use crate::options::{self, BLANKS};
+use crate::text::{Invalid, is_control, refuse_private_key};
 
 /// A line split into its parts. The options are not checked yet: see [`crate::Options`].
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,7 +25,7 @@ impl<'a> Line<'a> {
                 "holds a line break or another control character; give one key on one line"
             ));
         }
-        let (first, rest) = split_options(text)?;
+        let (first, rest) = options::split_field(text)?;
         let has_options = !looks_like_a_key(first, rest);
         let (label, rest) = if has_options { split_word(rest) } else { (first, rest) };
         if !looks_like_a_key(label, rest) {
@@ -59,23 +58,4 @@ fn looks_like_a_key(word: &str, rest: &str) -> bool {
 fn split_word(text: &str) -> (&str, &str) {
     let (word, rest) = text.split_once(BLANKS).unwrap_or((text, ""));
     (word, rest.trim_start_matches(BLANKS))
-}
-
-/// Splits at the first blank outside quotes, as sshd does.
-fn split_options(text: &str) -> Result<(&str, &str), Invalid> {
-    let mut quoted = false;
-    let mut previous = ' ';
-    for (at, c) in text.char_indices() {
-        if c == '"' && previous != '\\' {
-            quoted = !quoted;
-        } else if !quoted && BLANKS.contains(&c) {
-            return Ok((&text[..at], text[at..].trim_start_matches(BLANKS)));
-        }
-        previous = c;
-    }
-    if quoted {
-        Err(invalid!("a quote in the options is never closed; close it"))
-    } else {
-        Ok((text, ""))
-    }
 }

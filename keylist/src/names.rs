@@ -1,7 +1,7 @@
 //! The names of accounts, clusters, nodes and people, and free text.
 
-use crate::text::one_line;
-use crate::{Invalid, limits};
+use crate::limits;
+use crate::text::{Invalid, one_line};
 
 checked_string!(
     /// A login name, compared byte for byte.

@@ -4,9 +4,12 @@
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
-use crate::text::{one_line, quoted};
-use crate::{Invalid, Time, limits, source};
+use crate::text::{Invalid, number, one_line, quoted};
+use crate::time::Time;
+use crate::{limits, source};
 
+/// What separates the fields of a line.
+pub(crate) const BLANKS: [char; 2] = [' ', '\t'];
 const EXPIRY: &str = "expiry-time";
 const NEGATABLE: [&str; 7] = [
     "pty",
@@ -64,6 +67,20 @@ struct Item<'a> {
     value: Option<&'a str>,
 }
 
+/// Splits a line after its first field, which ends at the first blank outside quotes, as in sshd.
+/// The field is not checked, so that a key can be revoked even if its line has invalid options.
+pub(crate) fn split_field(line: &str) -> Result<(&str, &str), Invalid> {
+    let mut rest = line;
+    loop {
+        rest = &rest[find_quote_or(rest, &BLANKS).unwrap_or(rest.len())..];
+        if !rest.starts_with('"') {
+            return Ok((&line[..line.len() - rest.len()], rest.trim_start_matches(BLANKS)));
+        }
+        (_, rest) = split_quoted(rest)
+            .ok_or_else(|| invalid!("a quote in the options is never closed; close it"))?;
+    }
+}
+
 fn split(mut rest: &str) -> Result<Vec<Item<'_>>, Invalid> {
     one_line(rest, limits::OPTIONS)?;
     let mut items = Vec::new();
@@ -81,15 +98,23 @@ fn split(mut rest: &str) -> Result<Vec<Item<'_>>, Invalid> {
     }
 }
 
-/// Returns the quoted text at the start of `from`, up to the first unescaped quote.
-fn value<'a>(name: &str, from: &'a str) -> Result<&'a str, Invalid> {
-    let inside = from.strip_prefix('"').and_then(|inside| {
-        let mut quotes = inside.match_indices('"').map(|(at, _)| &inside[..at]);
-        quotes.find(|value| !value.ends_with('\\'))
-    });
-    inside.ok_or_else(|| {
+fn value<'a>(name: &str, text: &'a str) -> Result<&'a str, Invalid> {
+    split_quoted(text).map(|(value, _)| value).ok_or_else(|| {
         invalid!("put the value of {} in double quotes; it cannot end in `\\`", quoted(name))
     })
+}
+
+/// Returns what is inside the quotes that `text` starts with, and what follows them.
+fn split_quoted(text: &str) -> Option<(&str, &str)> {
+    let inside = text.strip_prefix('"')?;
+    let end = find_quote_or(inside, &[])?;
+    Some((&inside[..end], &inside[end + 1..]))
+}
+
+/// The offset of the first quote that no backslash escapes, or of one of `others` if that is first.
+fn find_quote_or(text: &str, others: &[char]) -> Option<usize> {
+    let is_quote = |at, c| c == '"' && !text[..at].ends_with('\\');
+    text.char_indices().find(|&(at, c)| is_quote(at, c) || others.contains(&c)).map(|(at, _)| at)
 }
 
 fn check(text: &str) -> Result<(), Invalid> {
@@ -132,10 +157,6 @@ fn check_item(Item { name, value, .. }: &Item<'_>) -> Result<(), Invalid> {
     let hint =
         if name == "from" { ", with no blank and no host bits set in a network" } else { "" };
     Err(invalid!("sshd cannot read this `{name}`; write {name}=\"{form}\"{hint}"))
-}
-
-pub(crate) fn number(text: &str) -> Option<u32> {
-    text.parse().ok().filter(|_| text.bytes().all(|b| b.is_ascii_digit()))
 }
 
 fn is_variable(text: &str) -> bool {

@@ -7,9 +7,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
+use crate::digest::Digest;
 use crate::head::{Generation, Head, SignedHead};
+use crate::key::{Fingerprint, PublicKey};
+use crate::names::Name;
+use crate::text::Invalid;
+use crate::time::Time;
 use crate::trust::Statement;
-use crate::{Digest, Fingerprint, Invalid, Name, PublicKey, Time};
 
 /// A client that offers this ALPN name always gets a certificate from the service's own TLS
 /// authority, even if other clients get a different one. The protocol is still HTTP/1.1.

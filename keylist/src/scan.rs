@@ -3,7 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, Time};
+use crate::names::Name;
+use crate::time::Time;
 
 /// The maximum number of stray keys in a report to the service.
 pub const MOST_REPORTED: usize = 500;

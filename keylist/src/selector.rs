@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::names::check_word;
-use crate::text::{one_line, quoted};
-use crate::{Invalid, Name, limits};
+use crate::limits;
+use crate::names::{Name, check_word};
+use crate::text::{Invalid, one_line, quoted};
 
 /// The selector key that refers to the node's name instead of a label.
 const NAME: &str = "name";

@@ -9,7 +9,7 @@ use ed25519_dalek::{Signature, Signer, SigningKey};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Invalid;
+use crate::text::Invalid;
 
 /// Why data that claims to come from the service failed verification.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

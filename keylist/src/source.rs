@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use wildmatch::WildMatch;
 
-use crate::options::number;
+use crate::text::number;
 
 pub(crate) fn is_valid(entry: &str) -> bool {
     let entry = entry.strip_prefix('!').unwrap_or(entry);

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 pub struct Invalid(pub String);
 
 macro_rules! invalid {
-    ($($message:tt)*) => { $crate::Invalid(format!($($message)*)) };
+    ($($message:tt)*) => { $crate::text::Invalid(format!($($message)*)) };
 }
 
 /// Serializes a type as a JSON string through `Display`, and validates it through `FromStr`.
@@ -56,7 +56,7 @@ macro_rules! checked_string {
         }
 
         impl std::str::FromStr for $type {
-            type Err = $crate::Invalid;
+            type Err = $crate::text::Invalid;
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 $check(text).map(|()| Self(text.to_owned()))
@@ -115,4 +115,9 @@ pub(crate) fn one_line(text: &str, limit: usize) -> Result<(), Invalid> {
         Some(c) => Err(invalid!("holds the control character {}; remove it", c.escape_default())),
         None => Ok(()),
     }
+}
+
+/// Parses a number that consists of digits only, with no sign.
+pub(crate) fn number(text: &str) -> Option<u32> {
+    text.parse().ok().filter(|_| text.bytes().all(|b| b.is_ascii_digit()))
 }

@@ -3,8 +3,8 @@
 use ed25519_dalek::SigningKey;
 use serde::{Deserialize, Serialize};
 
-use crate::signed::Payload;
-use crate::{Digest, Signed, Untrusted, VerifyingKey};
+use crate::digest::Digest;
+use crate::signed::{Payload, Signed, Untrusted, VerifyingKey};
 
 /// One version of the service's identity. A node pins the version that is current when it enrols.
 /// Each later version is a statement signed by the previous version's root key.

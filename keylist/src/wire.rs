@@ -1,35 +1,16 @@
-//! SSH's wire encoding (RFC 4251), which keys, KRLs and pages share.
+//! Strings in SSH's wire encoding (RFC 4251), which keys, KRLs and pages share.
 
-/// Reads from the front of a byte string. Methods return `None` if the input is too short.
-pub(crate) struct Reader<'a>(pub &'a [u8]);
+use ssh_encoding::Encode;
 
-impl<'a> Reader<'a> {
-    pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        let (array, rest) = self.0.split_first_chunk()?;
-        self.0 = rest;
-        Some(*array)
-    }
-
-    pub fn u32(&mut self) -> Option<u32> {
-        self.array().map(u32::from_be_bytes)
-    }
-
-    pub fn u64(&mut self) -> Option<u64> {
-        self.array().map(u64::from_be_bytes)
-    }
-
-    pub fn string(&mut self) -> Option<&'a [u8]> {
-        let length = self.u32()?;
-        self.0.split_off(..usize::try_from(length).ok()?)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
+/// Appends `bytes` with a 32-bit length prefix.
+pub(crate) fn put_string(to: &mut Vec<u8>, bytes: &[u8]) {
+    bytes.encode(to).expect("the size limits keep a string far below 4 GiB");
 }
 
-/// Appends `bytes` with a 32-bit length prefix. The size limits keep them far below 4 GiB.
-pub(crate) fn put_string(to: &mut Vec<u8>, bytes: &[u8]) {
-    to.extend((bytes.len() as u32).to_be_bytes());
-    to.extend(bytes);
+/// Takes one string off the front of `from`. Keys are read with this and not with ssh-encoding's
+/// decoder, which cannot borrow: it would copy every field of a key or certificate in each lookup.
+pub(crate) fn take_string<'a>(from: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let (length, rest) = from.split_first_chunk()?;
+    *from = rest;
+    from.split_off(..usize::try_from(u32::from_be_bytes(*length)).ok()?)
 }

@@ -5,10 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use super::page::{Child, Entry, Page, entry_size, slot};
-use super::{Fault, KeyRecord, List, Pages, Revocation, Section};
+use super::page::{Child, Entry, Fault, Page, Pages, Section, entry_size, slot};
+use super::read::List;
+use super::record::{KeyRecord, Revocation};
+use crate::digest::Digest;
+use crate::key::Fingerprint;
+use crate::limits;
 use crate::signed::to_json;
-use crate::{Digest, Fingerprint, limits};
 
 /// A set of changes: for each key, its new record, or `None` to delete it.
 #[derive(Debug, Default)]

@@ -1,11 +1,49 @@
-//! The encoding of a page.
+//! The encoding of a page, and where pages are loaded from.
 
-use super::{Fault, Pages};
-use crate::wire::{Reader, put_string};
-use crate::{Digest, Fingerprint};
+use std::collections::HashMap;
+
+use ssh_encoding::{Decode, Decoder};
+
+use crate::digest::Digest;
+use crate::key::Fingerprint;
+use crate::limits;
+use crate::wire::put_string;
 
 const LEAF: u8 = 0;
 const BRANCH: u8 = 1;
+
+/// An untrusted source of pages. The reader checks each page against its digest.
+pub trait Pages {
+    fn get(&mut self, digest: &Digest) -> Option<Vec<u8>>;
+}
+
+impl Pages for HashMap<Digest, Vec<u8>> {
+    fn get(&mut self, digest: &Digest) -> Option<Vec<u8>> {
+        Self::get(self, digest).cloned()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    /// These pages are absent or do not match their digests.
+    #[error("a page of the list is missing or damaged")]
+    Missing(Vec<Digest>),
+    #[error("a page of the list cannot be read; upgrade keyvouch-helper")]
+    Malformed,
+    #[error("the grants of {0} would pass {max} bytes; remove some first", max = limits::RECORD)]
+    TooLarge(Fingerprint),
+}
+
+/// The subtrees under the top page. A reader ignores slots that it does not know.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Section {
+    Grants = 0,
+    Revocations = 1,
+}
+
+pub fn empty_page() -> Vec<u8> {
+    Page::Branch(Vec::new()).encode()
+}
 
 pub(super) enum Page {
     /// Sorted by fingerprint.
@@ -33,22 +71,23 @@ impl Page {
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
-        let mut from = Reader(bytes);
-        let mut page = match from.array()? {
-            [LEAF] => Self::Leaf(Vec::new()),
-            [BRANCH] => Self::Branch(Vec::new()),
+        let from = &mut Decoder::from_bytes(bytes).ok()?;
+        let mut page = match u8::decode(from).ok()? {
+            LEAF => Self::Leaf(Vec::new()),
+            BRANCH => Self::Branch(Vec::new()),
             _ => return None,
         };
-        while !from.is_empty() {
+        while !from.is_finished() {
             match &mut page {
                 Self::Leaf(entries) => {
-                    entries.push((Fingerprint(from.array()?), from.string()?.to_vec()));
+                    let fingerprint = Fingerprint(Decode::decode(from).ok()?);
+                    entries.push((fingerprint, Vec::decode(from).ok()?));
                 }
                 Self::Branch(children) => children.push(Child {
-                    slot: u8::from_be_bytes(from.array()?),
-                    entries: from.u32()?,
-                    bytes: from.u64()?,
-                    digest: Digest(from.array()?),
+                    slot: u8::decode(from).ok()?,
+                    entries: u32::decode(from).ok()?,
+                    bytes: u64::decode(from).ok()?,
+                    digest: Digest(Decode::decode(from).ok()?),
                 }),
             }
         }

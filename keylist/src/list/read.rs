@@ -1,8 +1,9 @@
 //! Reads a list. Only the pages on a key's path prove its absence; a missing page is an error.
 
-use super::page::{Child, Entry, Page, slot};
-use super::{Fault, KeyRecord, Pages, Revocation, Section};
-use crate::{Digest, Fingerprint};
+use super::page::{Child, Entry, Fault, Page, Pages, Section, slot};
+use super::record::{KeyRecord, Revocation};
+use crate::digest::Digest;
+use crate::key::Fingerprint;
 
 pub struct List<'a> {
     pub(super) pages: &'a mut dyn Pages,

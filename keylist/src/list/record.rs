@@ -3,7 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Account, Name, Options, PublicKey, Selector, Time};
+use crate::key::PublicKey;
+use crate::names::{Account, Name};
+use crate::options::Options;
+use crate::selector::Selector;
+use crate::time::Time;
 
 /// A key and its grants, oldest first.
 #[derive(Debug, Clone, Serialize, Deserialize)]
