@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use keylist::bootstrap::{Bootstrap, Rechecked, SignedBootstrap};
+use keylist::bootstrap::{Bootstrap, SignedBootstrap};
 use keylist::list::Grant;
 use keylist::trust::{Statement, Trust};
 use keylist::{PublicKey, Time};
@@ -14,53 +14,49 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::{Stamp, uptime, wall_clock};
 use crate::config::Config;
-use crate::lookup::{Answer, Question};
-use crate::service::{Service, block_on};
+use crate::lookup::question::{Answer, Question};
 use crate::state::identity::Identity;
 use crate::state::memory::TrustState;
 use crate::state::pace::Failure;
-use crate::state::{Lock, State, replace};
+use crate::state::{Lock, State};
 
-const FILE: &str = "bootstrap";
-/// How often the list's age is saved. A reboot loses at most this much of it.
-const SAVE_AGE_EVERY: Duration = Duration::from_secs(60);
-
+pub const FILE: &str = "bootstrap";
 #[derive(Serialize, Deserialize)]
-struct Saved {
-    signed: SignedBootstrap,
+pub struct Saved {
+    pub signed: SignedBootstrap,
     /// Root statements from the last recheck. Stored here so that they change with the list.
-    chain: Vec<Statement>,
+    pub chain: Vec<Statement>,
     /// The machine's running time with this list, as of `counted`. It ignores the wall clock.
-    held_for: Duration,
-    counted: Stamp,
+    pub held_for: Duration,
+    pub counted: Stamp,
 }
 
 impl Saved {
-    fn held_for(&self) -> Duration {
+    pub fn held_for(&self) -> Duration {
         let now = Stamp::now();
         let since = now.since(&self.counted).filter(|_| now.same_boot(&self.counted));
         self.held_for.saturating_add(since.unwrap_or_else(uptime))
     }
 
-    fn trust(&self, config: &Config, state: &State) -> Trust {
+    pub fn trust(&self, config: &Config, state: &State) -> Trust {
         let mut trust = TrustState::load(state).trust(config);
         let _ = trust.extend(&self.chain);
         trust
     }
 
-    fn save(&self, state: &State, _: &Lock) -> Result<()> {
-        replace(&state.path(FILE), &serde_json::to_vec(self)?, 0o600)
+    pub fn save(&self, state: &State, lock: &Lock) -> Result<()> {
+        state.write_json(FILE, self, lock)
     }
 }
 
-struct Verified {
-    list: Bootstrap,
-    saved: Saved,
+pub struct Verified {
+    pub list: Bootstrap,
+    pub saved: Saved,
 }
 
 impl Verified {
     /// Returns `None` if the node has no bootstrap list.
-    fn load(config: &Config, state: &State) -> Option<Result<Self>> {
+    pub fn load(config: &Config, state: &State) -> Option<Result<Self>> {
         let bytes = fs::read(state.path(FILE)).ok()?;
         let verify = || {
             let saved: Saved = serde_json::from_slice(&bytes).ok().context("it is damaged")?;
@@ -140,43 +136,6 @@ pub fn install(config: &Config, state: &State, signed: &SignedBootstrap) -> Resu
     let saved =
         Saved { signed: signed.clone(), chain: Vec::new(), held_for: Duration::ZERO, counted };
     saved.save(state, &lock).map(|()| true)
-}
-
-/// Asks the service to drop the grants that were revoked or removed since the list was made. This
-/// needs no token, so it works on a machine that the service refuses to enrol.
-pub fn recheck(config: &Config, state: &State) -> Result<()> {
-    let lock = state.lock()?;
-    let Some(Verified { list, mut saved }) = Verified::load(config, state).transpose()? else {
-        return Ok(());
-    };
-    let held_for = saved.held_for();
-    if held_for >= saved.held_for.saturating_add(SAVE_AGE_EVERY) {
-        saved.held_for = held_for;
-        saved.counted = Stamp::now();
-        let _ = saved.save(state, &lock);
-    }
-    let service = Service::new(config, saved.trust(config, state), "none")?;
-    let reply: Rechecked = block_on(service.call("bootstrap", &saved.signed))?;
-    let mut trust = service.trust();
-    trust.extend(&reply.chain)?;
-    let rechecked = reply.list.verify(&trust)?;
-
-    // Accept only a subset of the current grants, so that replaying an older reply gains nothing.
-    let before = Vec::from_iter(list.grants());
-    let is_same = (rechecked.issued_at, rechecked.expires_at) == (list.issued_at, list.expires_at);
-    let is_within = rechecked.grants().all(|grant| before.contains(&grant));
-    ensure!(is_same && is_within, "the service answered with another bootstrap list");
-    if reply.list.list != saved.signed.list {
-        Saved { signed: reply.list, chain: trust.chain(), ..saved }.save(state, &lock)?;
-    }
-    Ok(())
-}
-
-/// Runs [`recheck`] if the node still has a bootstrap list, and otherwise returns `None`.
-pub fn try_recheck(path: &Path) -> Option<Result<()>> {
-    let config = Config::load(path).ok()?;
-    let run = |state: State| Ok(state.path(FILE).exists().then(|| recheck(&config, &state)));
-    State::as_owner(config.state_dir(), run).ok()?
 }
 
 /// Deletes the bootstrap list once a real list is installed. This works on a full disk.

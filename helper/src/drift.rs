@@ -9,9 +9,9 @@ use keylist::Digest;
 use keylist::scan::{MOST_REPORTED, Scan};
 
 use crate::service::Service;
-use crate::state::{State, replace};
+use crate::state::State;
 
-pub const FILE: &str = "scan";
+const FILE: &str = "scan";
 /// Contains the digest of the last scan that was uploaded.
 const SENT: &str = "cache/scan-sent";
 /// Keeps a report under 1 MiB, even with [`MAX_GAPS`] fully escaped gaps of [`MAX_GAP_BYTES`].
@@ -20,15 +20,12 @@ const MAX_GAPS: usize = 50;
 const MAX_GAP_BYTES: usize = 500;
 
 pub fn save(state_dir: &Path, scan: Scan) -> Result<()> {
-    let bytes = serde_json::to_vec(&shorten(scan)?)?;
-    State::as_owner(state_dir, |state| {
-        let _lock = state.lock()?;
-        replace(&state.path(FILE), &bytes, 0o600)
-    })
+    let scan = shorten(scan)?;
+    State::as_owner(state_dir, |state| state.write_json(FILE, &scan, &state.lock()?))
 }
 
 pub fn saved(state: &State) -> Option<Scan> {
-    serde_json::from_slice(&fs::read(state.path(FILE)).ok()?).ok()
+    state.read_json(FILE)
 }
 
 /// Trims a scan: live keys first, round-robin by account, so one long file cannot hide the others.

@@ -1,4 +1,7 @@
 //! Runs other programs with a timeout and a limit on their output.
+//!
+//! The process_control crate does not fit. It waits without a deadline for a pipe that a grandchild
+//! holds open, and for a killed child. It also panics if the child is stopped by a signal.
 
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
@@ -12,7 +15,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 const MAX_OUTPUT: u64 = 64 << 20;
 /// The timeout for system tools. semanage takes most of a minute on a small machine.
-const TIMEOUT: Duration = Duration::from_secs(300);
+pub const TOOL_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Finished {
     pub status: ExitStatus,
@@ -43,7 +46,7 @@ pub fn tool(name: &str, arguments: &[&str]) -> Result<()> {
 
 /// Returns the command's stdout, or its stderr as an error if it fails.
 pub fn run_checked(command: &mut Command) -> Result<String> {
-    run(command, TIMEOUT)?.output()
+    run(command, TOOL_TIMEOUT)?.output()
 }
 
 impl Finished {

@@ -10,16 +10,17 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::{Instant, sleep};
 
-pub use pace::Pace;
-pub(crate) use pace::jitter;
-
 use self::pace::MAX_BACKOFF;
 use crate::cache::Cache;
 use crate::logins::spool;
 use crate::node::Node;
+use crate::random::jitter;
+use crate::refresh::recheck::try_recheck;
 use crate::service::{Service, block_on};
 use crate::state::krl;
-use crate::{bootstrap, drift, log, refresh};
+use crate::{drift, log, refresh};
+
+pub use pace::Pace;
 
 const PAGE_CHECK_INTERVAL: Duration = Duration::from_secs(3600);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -27,7 +28,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 pub fn run(config: &Path) -> Result<Infallible> {
     let mut node = loop {
         match Node::open(config) {
-            Err(_) if bootstrap::try_recheck(config).is_some() => {
+            Err(_) if try_recheck(config).is_some() => {
                 std::thread::sleep(jitter(MAX_BACKOFF, 0.5));
             }
             opened => break opened?,

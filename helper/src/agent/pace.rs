@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Error, Result};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use keylist::head::Settings;
 use keylist::protocol::{Report, WaitReply, WaitRequest};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::random::jitter;
 use crate::service::Service;
 
 /// Short enough for any NAT or proxy to keep the connection.
@@ -15,18 +17,21 @@ const MAX_WAIT: Duration = Duration::from_secs(25);
 const WAIT_GRACE: Duration = Duration::from_secs(3);
 /// The minimum time between refreshes, so that a burst of changes causes only a few.
 const COALESCE: Duration = Duration::from_millis(100);
-const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 pub(super) const MAX_BACKOFF: Duration = Duration::from_secs(10);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(500))
+    .with_max_delay(MAX_BACKOFF)
+    .without_max_times();
 
 pub struct Pace {
-    backoff: Duration,
+    backoff: ExponentialBackoff,
     /// When the latest refresh was due.
     due: Instant,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { backoff: FIRST_BACKOFF, due: Instant::now() }
+        Self { backoff: BACKOFF.build(), due: Instant::now() }
     }
 }
 
@@ -42,10 +47,10 @@ impl Pace {
         if let Some((settings, report)) = installed
             && wait(service, settings, report).await.map_err(on_loss).is_ok()
         {
-            self.backoff = FIRST_BACKOFF;
+            self.backoff = BACKOFF.build();
         } else {
-            sleep(jitter(self.backoff, 0.1)).await;
-            self.backoff = MAX_BACKOFF.min(self.backoff * 2);
+            // backon's own jitter spans only a factor of 2, and would exceed the maximum.
+            sleep(jitter(self.backoff.next().unwrap_or(MAX_BACKOFF), 0.1)).await;
         }
         if self.due.elapsed() < COALESCE {
             sleep_until(self.due + COALESCE).await;
@@ -62,11 +67,4 @@ async fn wait(service: &Service, settings: Settings, report: Report) -> Result<W
         if refresh_after.secs() == 0 { max_offline } else { refresh_after.min(max_offline) };
     let time = jitter(MAX_WAIT.min(Duration::from(fresh_for) * 2 / 3), 0.75);
     service.wait(&WaitRequest { report, timeout_ms: time.as_millis() as u64 }, WAIT_GRACE).await
-}
-
-/// Scales `time` by a random factor between `least` and 1, so that nodes do not all act at once.
-pub(crate) fn jitter(time: Duration, least: f64) -> Duration {
-    let [a, b, c, d, ..] = crate::refresh::random().map_or([u8::MAX; 32], |bytes| bytes.0);
-    let random = f64::from(u32::from_le_bytes([a, b, c, d])) / f64::from(u32::MAX);
-    time.mul_f64(least + (1.0 - least) * random)
 }

@@ -1,9 +1,7 @@
 //! The cached list. `cache/head` points to one complete list in a pack (a file of pages), so
 //! replacing that one file switches lists. Everything is verified again on every read.
 
-mod install;
-mod pack;
-mod transfer;
+pub(crate) mod pack;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -13,46 +11,42 @@ use anyhow::{Context, Result, bail};
 use keylist::Digest;
 use keylist::decision::Situation;
 use keylist::head::{SignedHead, VerifiedHead};
-use keylist::list::{Fault, List};
+use keylist::list::{Fault, List, Pages};
 use keylist::trust::Trust;
 use serde::{Deserialize, Serialize};
 
-pub use install::install;
-pub use pack::Pack;
-pub use transfer::{PageStore, Transfer, Wanted};
-
+use self::pack::Pack;
 use crate::clock::Stamp;
 use crate::node::Node;
 use crate::state::State;
 use crate::state::memory::TrustState;
 
-const HEAD: &str = "cache/head";
-const CANNOT_WRITE: &str = "cannot write the cache";
+pub(crate) const HEAD: &str = "cache/head";
 
 pub struct Cache {
     pub head: VerifiedHead,
     /// When the node asked for the head.
     pub asked: Stamp,
     pub pack: Pack,
-    place: PackLocation,
+    pub(crate) place: PackLocation,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct PackLocation {
-    pack: u64,
+pub(crate) struct PackLocation {
+    pub pack: u64,
     /// The offset of the top page in the pack.
-    top: u64,
+    pub top: u64,
     /// The pack has been flushed to disk up to this offset.
-    end: u64,
+    pub end: u64,
 }
 
 /// The content of `cache/head`, preceded by a checksum line. No signature covers `asked`, so
 /// without the checksum a flipped bit could make an expired list look fresh.
 #[derive(Serialize, Deserialize)]
-struct Saved {
-    head: SignedHead,
-    asked: Stamp,
-    place: PackLocation,
+pub(crate) struct Saved {
+    pub head: SignedHead,
+    pub asked: Stamp,
+    pub place: PackLocation,
 }
 
 impl Saved {
@@ -66,7 +60,7 @@ impl Saved {
         json.and_then(|(_, json)| serde_json::from_slice(json).ok()).context("the cache is damaged")
     }
 
-    fn encode(&self) -> Result<Vec<u8>> {
+    pub fn encode(&self) -> Result<Vec<u8>> {
         let json = serde_json::to_vec(self)?;
         Ok([checksum(&json).as_bytes(), &json].concat())
     }
@@ -114,7 +108,7 @@ impl Cache {
     }
 
     pub fn list(&mut self) -> Result<List<'_>, Fault> {
-        self.head_and_list().map(|(_, list)| list)
+        List::open(self.head.root, &mut self.pack)
     }
 
     /// Runs `question` on the list, for this node and the current time.
@@ -122,20 +116,15 @@ impl Cache {
         &mut self,
         question: impl FnOnce(&mut List<'_>, &Situation<'_>) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let age = self.age();
-        let (head, mut list) = self.head_and_list()?;
-        question(&mut list, &head.situation(age))
-    }
-
-    fn head_and_list(&mut self) -> Result<(&VerifiedHead, List<'_>), Fault> {
-        Ok((&self.head, List::open(self.head.root, &mut self.pack)?))
+        let situation = self.head.situation(self.age());
+        question(&mut List::open(self.head.root, &mut self.pack)?, &situation)
     }
 
     /// Reads every page, so that damage is found before the cache is needed in an outage.
     pub fn is_intact(&mut self) -> bool {
         let mut unread = vec![self.head.root];
         while let Some(digest) = unread.pop() {
-            let Some(page) = self.pack.read(&digest) else { return false };
+            let Some(page) = self.pack.get(&digest) else { return false };
             unread.extend(keylist::list::children(&page).into_iter().map(|(_, child)| child));
         }
         true

@@ -11,10 +11,9 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use keylist::list::{Pages, children};
 use keylist::{Digest, limits};
 
-use super::PageStore;
 use crate::state::State;
 
-pub(super) const PREFIX: &str = "pages-";
+pub(crate) const PREFIX: &str = "pages-";
 const HEADER: usize = 5;
 
 pub struct Pack {
@@ -32,13 +31,13 @@ struct Record {
 }
 
 impl Pack {
-    pub(super) fn open(state: &State, number: u64) -> io::Result<Self> {
+    pub(crate) fn open(state: &State, number: u64) -> io::Result<Self> {
         File::open(state.path(&format!("cache/{PREFIX}{number}"))).map(Self::new)
     }
 
     /// Opens a pack for appending. Complete subtrees that an interrupted sync wrote after the
     /// offset `durable` are reused, unless the file is larger than `limit`.
-    pub(super) fn resume(state: &State, number: u64, durable: u64, limit: u64) -> io::Result<Self> {
+    pub(crate) fn resume(state: &State, number: u64, durable: u64, limit: u64) -> io::Result<Self> {
         let path = state.folder("cache")?.join(format!("{PREFIX}{number}"));
         let mut options = File::options();
         options.read(true).write(true).create(true).truncate(false).mode(0o600);
@@ -63,29 +62,21 @@ impl Pack {
         Self { file, offsets: HashMap::new(), end: 0, damaged: false }
     }
 
-    pub(super) fn locate(&mut self, digest: Digest, offset: u64) {
+    pub(crate) fn locate(&mut self, digest: Digest, offset: u64) {
         self.offsets.insert(digest, offset);
     }
 
-    pub(super) fn offset(&self, digest: &Digest) -> Option<u64> {
+    pub(crate) fn offset(&self, digest: &Digest) -> Option<u64> {
         self.offsets.get(digest).copied()
     }
 
-    pub(super) fn size(&self) -> io::Result<u64> {
+    pub(crate) fn size(&self) -> io::Result<u64> {
         Ok(self.file.metadata()?.len())
     }
 
     /// Whether a read has found a page missing or corrupt.
     pub fn is_damaged(&self) -> bool {
         self.damaged
-    }
-
-    pub fn read(&mut self, digest: &Digest) -> Option<Vec<u8>> {
-        let record = self.record(self.offset(digest)?).filter(|r| Digest::of(&r.page) == *digest);
-        self.damaged |= record.is_none();
-        let Record { page, below, .. } = record?;
-        self.offsets.extend(below);
-        Some(page)
     }
 
     fn record(&self, offset: u64) -> Option<Record> {
@@ -104,24 +95,8 @@ impl Pack {
         Some(Record { page, below, size })
     }
 
-    pub(super) fn flush(&self) -> io::Result<u64> {
-        self.file.sync_data().map(|()| self.end)
-    }
-}
-
-impl Pages for Pack {
-    fn get(&mut self, digest: &Digest) -> Option<Vec<u8>> {
-        self.read(digest)
-    }
-}
-
-impl PageStore for Pack {
-    fn holds(&self, digest: &Digest) -> bool {
-        self.offsets.contains_key(digest)
-    }
-
     /// Appends a page whose children are all in the pack.
-    fn add(&mut self, digest: Digest, page: &[u8]) -> io::Result<()> {
+    pub(crate) fn append(&mut self, digest: Digest, page: &[u8]) -> io::Result<()> {
         let below = children(page);
         let count = u8::try_from(below.len()).map_err(io::Error::other)?;
         let length = u32::try_from(page.len()).map_err(io::Error::other)?;
@@ -133,5 +108,19 @@ impl PageStore for Pack {
         self.locate(digest, self.end);
         self.end += record.len() as u64;
         Ok(())
+    }
+
+    pub(crate) fn flush(&self) -> io::Result<u64> {
+        self.file.sync_data().map(|()| self.end)
+    }
+}
+
+impl Pages for Pack {
+    fn get(&mut self, digest: &Digest) -> Option<Vec<u8>> {
+        let record = self.record(self.offset(digest)?).filter(|r| Digest::of(&r.page) == *digest);
+        self.damaged |= record.is_none();
+        let Record { page, below, .. } = record?;
+        self.offsets.extend(below);
+        Some(page)
     }
 }

@@ -5,8 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{Output, say, say_json};
-use crate::doctor::{self, Level};
+use crate::doctor;
+use crate::doctor::report::Level;
+use crate::output::{Output, say, say_json};
 
 #[derive(clap::Args)]
 pub struct Doctor {

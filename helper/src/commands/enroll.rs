@@ -1,7 +1,6 @@
 //! `enroll`: join a cluster, write the config, and complete a first sync.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::fs;
 use std::path::{Path, PathBuf, absolute};
 use std::process::ExitCode;
 
@@ -10,16 +9,16 @@ use keylist::join::JoinToken;
 use keylist::protocol::{EnrollReply, EnrollRequest};
 use keylist::trust::Trust;
 use keylist::{Digest, Name};
-use nix::unistd::geteuid;
 use reqwest::StatusCode;
 
+use super::host_keys;
 use super::sync::sync_and_report;
-use super::{host_keys, say};
-use crate::accounts;
 use crate::config::Config;
 use crate::install::edit::SystemRoot;
+use crate::install::prepare::make_state_dir;
 use crate::install::selinux::{self, Mode};
 use crate::node::Node;
+use crate::output::say;
 use crate::service::{Refused, Service, block_on};
 use crate::state::identity::{Enrolment, Identity, new_credential};
 use crate::state::machine::{Machine, MachineIds};
@@ -245,22 +244,4 @@ fn cannot_make(path: &Path) -> String {
 fn host_name() -> Result<Name> {
     let name = rustix::system::uname().nodename().to_string_lossy().parse();
     name.context("the host name is not a valid node name; add --name")
-}
-
-/// Creates the directory with mode 0700, since other users could otherwise hold its lock. If it is
-/// empty and owned by root, it is given to the `keyvouch` user, if that user exists.
-pub fn make_state_dir(path: &Path) -> Result<()> {
-    path.parent().map(fs::create_dir_all).transpose()?;
-    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    if fs::read_dir(path)?.next().is_some() {
-        return Ok(());
-    }
-    fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
-    if geteuid().is_root()
-        && fs::metadata(path)?.uid() == 0
-        && let Some(user) = accounts::named(accounts::COMMAND_USER)
-    {
-        std::os::unix::fs::chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
-    }
-    Ok(())
 }

@@ -8,9 +8,10 @@ use anyhow::{Context, Result};
 use keylist::decision::{Decision, Subject};
 use keylist::{Account, Fingerprint, Line, limits};
 
-use super::{Output, exit_code, say, say_json};
-use crate::lookup::{Answer, Question, answer};
+use crate::lookup::answer;
+use crate::lookup::question::{Answer, Question};
 use crate::node::Node;
+use crate::output::{Output, exit_code, say, say_json};
 
 /// Say why a key would be admitted or refused here, now. Exits 1 if it would be refused
 #[derive(clap::Args)]

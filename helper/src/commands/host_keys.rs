@@ -8,9 +8,9 @@ use anyhow::{Context, Result, ensure};
 use keylist::protocol::{HostKeysReply, HostKeysRequest};
 use keylist::{Line, PublicKey};
 
-use super::{exit_code, say};
 use crate::config::Config;
 use crate::node::Node;
+use crate::output::{exit_code, say};
 use crate::refresh;
 use crate::service::block_on;
 use crate::state::State;

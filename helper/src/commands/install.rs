@@ -5,10 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use super::say;
 use crate::install::edit::SystemRoot;
 use crate::install::journal::Journal;
-use crate::install::{self, Request, release, remove, trial};
+use crate::install::request::Request;
+use crate::install::{installer, release, remove, trial};
+use crate::output::say;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -65,7 +66,7 @@ impl Install {
         } else {
             let is_instant = self.request.confirm_within.is_some_and(|span| span.secs() == 0);
             ensure!(!is_instant, "--confirm-within must be 1s or more");
-            install::install(config, &root, &self.request)?;
+            installer::install(config, &root, &self.request)?;
         }
         Ok(ExitCode::SUCCESS)
     }

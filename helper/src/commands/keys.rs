@@ -10,7 +10,8 @@ use keylist::Offer;
 use keylist::decision::{Decision, Form, Subject};
 
 use crate::log;
-use crate::lookup::{Answer, Question, answer};
+use crate::lookup::answer;
+use crate::lookup::question::{Answer, Question};
 
 pub fn run(config: &Path, words: &[OsString]) -> ExitCode {
     let question = match question(words) {

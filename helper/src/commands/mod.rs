@@ -2,7 +2,7 @@
 
 mod as_user;
 mod doctor;
-pub(crate) mod enroll;
+mod enroll;
 mod explain;
 mod host_keys;
 mod install;
@@ -14,13 +14,12 @@ mod status;
 mod sync;
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use clap::{Parser, Subcommand, ValueEnum};
-use keylist::printable;
+use clap::{Parser, Subcommand};
+
+use crate::output::fail;
 
 /// sshd's AuthorizedKeysCommand for keyvouch: fetches, caches and verifies signed key lists.
 #[derive(Parser)]
@@ -88,12 +87,6 @@ enum Wiring {
     AsUser(as_user::AsUser),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Output {
-    Text,
-    Json,
-}
-
 /// Every command and flag, for the manual pages and the shell completions.
 pub fn definition() -> clap::Command {
     <Arguments as clap::CommandFactory>::command()
@@ -141,28 +134,4 @@ fn parse_and_run() -> ExitCode {
         Command::Wiring(Wiring::AsUser(as_user)) => as_user.run(),
     };
     result.unwrap_or_else(|error| fail(&error))
-}
-
-fn fail(error: &anyhow::Error) -> ExitCode {
-    let _ = writeln!(std::io::stderr(), "error: {}", printable(&format!("{error:#}")));
-    ExitCode::FAILURE
-}
-
-/// Prints one line of text with control characters escaped. Write errors are ignored.
-pub(crate) fn say(line: impl AsRef<str>) {
-    let _ = writeln!(std::io::stdout(), "{}", printable(line.as_ref()));
-}
-
-/// Prints JSON. Write errors other than a closed pipe fail, so that truncation is noticed.
-fn say_json(value: &impl serde::Serialize) -> Result<()> {
-    match writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            anyhow::bail!("cannot write the output, so it is cut short: {error}")
-        }
-        _ => Ok(()),
-    }
-}
-
-fn exit_code(success: bool) -> ExitCode {
-    if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use keylist::Digest;
 use keylist::protocol::CredentialRequest;
 
-use super::say;
 use super::sync::sync_and_report;
 use crate::node::Node;
+use crate::output::say;
 use crate::refresh;
 use crate::service::block_on;
 use crate::state::identity::{Identity, new_credential};

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use keylist::Line;
 
-use super::{Output, say, say_json};
+use crate::output::{Output, say, say_json};
 use crate::site::Site;
 use crate::{drift, scan};
 

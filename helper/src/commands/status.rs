@@ -9,14 +9,14 @@ use keylist::head::{Generation, NodeStatus, Settings};
 use keylist::{Labels, Name, Span, Time, limits};
 use serde::Serialize;
 
-use super::{Output, exit_code, say, say_json};
-use crate::bootstrap;
 use crate::cache::Cache;
 use crate::logins::spool;
 use crate::node::Node;
+use crate::output::{Output, exit_code, say, say_json};
 use crate::state::krl::{self, Condition};
 use crate::state::machine::{self, Machine, MachineIds};
 use crate::state::pace::Failure;
+use crate::{bootstrap, refresh};
 
 /// Show the enrolment, the cached list, the KRL and unsent logins. Exits 1 if logins are at risk
 #[derive(clap::Args)]
@@ -102,7 +102,7 @@ fn summarise(node: &Node) -> Summary {
     let krl = KrlSummary {
         condition: krl::condition(&node.state, cache.as_mut()),
         not_covered: list.as_ref().map_or(0, |l| l.revocations.saturating_sub(limits::KRL as u32)),
-        read_by_sshd: crate::sshd::reads_krl(node),
+        read_by_sshd: refresh::reads_krl(node),
     };
     if krl.condition == Condition::Broken {
         problems.push("the KRL is missing or damaged; run `keyvouch-helper repair`".into());

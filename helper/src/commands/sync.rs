@@ -5,11 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
-use super::say;
 use crate::cache::Cache;
 use crate::config::{Config, DEFAULT_STATE_DIR};
 use crate::logins::spool;
 use crate::node::Node;
+use crate::output::say;
+use crate::refresh::recheck::try_recheck;
 use crate::service::block_on;
 use crate::state::{State, krl};
 use crate::{bootstrap, refresh};
@@ -18,8 +19,7 @@ pub fn sync(config: &Path) -> Result<ExitCode> {
     let synced =
         Node::open(config).and_then(|node| sync_and_report(&node).context("could not refresh"));
     // The sync may have failed before it repaired the KRL, so repair it here.
-    let mut cache =
-        synced.inspect_err(|_| drop((repair(config), bootstrap::try_recheck(config))))?;
+    let mut cache = synced.inspect_err(|_| drop((repair(config), try_recheck(config))))?;
     let counts = cache.list()?.counts();
     say(format!(
         "cluster {} at generation {}: {} keys, {} revoked",

@@ -1,53 +1,15 @@
 //! Finds problems that `sshd -t` misses but that would make logins or revocations fail.
 
+pub mod report;
+
 mod node;
 mod wiring;
 
 use std::path::Path;
 
-use serde::Serialize;
-
+use self::report::{Finding, Report};
 use crate::site::Site;
 use crate::sshd::Sshd;
-
-/// The value is `doctor`'s exit status, following the convention for monitoring plugins.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Level {
-    Ok = 0,
-    Warning = 1,
-    /// Logins or revocations are failing, or will.
-    Problem = 2,
-}
-
-#[derive(Serialize)]
-pub struct Finding {
-    pub check: &'static str,
-    pub level: Level,
-    pub message: String,
-    pub cure: Option<String>,
-}
-
-#[derive(Default)]
-struct Report(Vec<Finding>);
-
-impl Report {
-    fn ok(&mut self, check: &'static str, message: impl Into<String>) {
-        self.0.push(Finding { check, level: Level::Ok, message: message.into(), cure: None });
-    }
-
-    fn warning(&mut self, check: &'static str, message: impl Into<String>, fix: &str) {
-        self.add(check, Level::Warning, message.into(), fix);
-    }
-
-    fn problem(&mut self, check: &'static str, message: impl Into<String>, fix: &str) {
-        self.add(check, Level::Problem, message.into(), fix);
-    }
-
-    fn add(&mut self, check: &'static str, level: Level, message: String, fix: &str) {
-        self.0.push(Finding { check, level, message, cure: Some(fix.into()) });
-    }
-}
 
 pub fn examine(config: &Path) -> Vec<Finding> {
     let mut report = Report::default();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use keylist::Span;
 use keylist::head::NodeStatus;
 
-use super::Report;
+use super::report::Report;
 use crate::cache::Cache;
 use crate::clock::wall_clock;
 use crate::install::edit::SystemRoot;
@@ -74,7 +74,7 @@ pub fn examine(site: &Site, survey: Option<&Survey>, report: &mut Report) {
     }
     if let Some((_, settings)) = survey.find(SshdSettings::asks_helper) {
         let user = settings.first(COMMAND_USER).unwrap_or_default();
-        match access::try_lookup(settings.list(COMMAND), user, grants.first()) {
+        match access::try_lookup(settings.list(COMMAND), user, &grants) {
             Ok(()) => report.ok("lookup", format!("sshd's command works as {user}")),
             Err(error) => report.problem(
                 "lookup",

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use super::Report;
+use super::report::Report;
 use crate::accounts;
 use crate::install::edit::SystemRoot;
 use crate::install::journal::Record;

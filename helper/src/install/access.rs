@@ -9,7 +9,7 @@ use keylist::{Account, Line, Options, PublicKey};
 
 use crate::cache::Cache;
 use crate::clock::wall_clock;
-use crate::scan::{Findings, Found, Origin, Standing};
+use crate::scan::found::{Findings, Found, Origin, Standing};
 use crate::site::Site;
 use crate::sshd::Survey;
 use crate::{accounts, program};
@@ -56,14 +56,13 @@ fn gives_shell(grant: &Grant, survey: &Survey) -> bool {
 }
 
 /// Looks up a granted key exactly as sshd would, with the same command, user and environment.
-pub fn try_lookup(
-    command: &[String],
-    user: &str,
-    sample: Option<&(PublicKey, Grant)>,
-) -> Result<()> {
+pub fn try_lookup(command: &[String], user: &str, grants: &[(PublicKey, Grant)]) -> Result<()> {
     let user = accounts::named(user).with_context(|| format!("there is no user {user}"))?;
+    let sample = grants.iter().find(|(_, grant)| !grant.is_authority()).or(grants.first());
     let key = sample.map(|(key, _)| key.to_string()).unwrap_or_default();
-    let (kind, base64) = key.split_once(' ').unwrap_or_default();
+    // A CA's grant does not admit the CA's own key, so ask for all of the account's lines instead.
+    let is_authority = sample.is_some_and(|(_, grant)| grant.is_authority());
+    let (kind, base64) = key.split_once(' ').filter(|_| !is_authority).unwrap_or_default();
     let words = command.iter().map(|word| match word.as_str() {
         "%u" => sample.map_or("root", |(_, grant)| grant.account.as_str()),
         "%t" => kind,
@@ -74,9 +73,7 @@ pub fn try_lookup(
     lookup.arg("--").args(words.filter(|word| !word.is_empty()));
     let ran = program::run(&mut lookup, std::time::Duration::from_secs(120))?;
     let reason = ran.stderr.trim().to_owned();
-    // A CA's grant rejects the bare key used here. That refusal also shows that lookups work.
-    let is_answer = ran.output()?.contains(&key) || reason.contains("`cert-authority`");
-    ensure!(is_answer, "it did not print a granted key: {reason}");
+    ensure!(ran.output()?.contains(&key), "it did not print a granted key: {reason}");
     Ok(())
 }
 

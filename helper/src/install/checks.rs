@@ -2,10 +2,12 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::access;
+use super::request::Request;
 use super::wiring::Wiring;
-use super::{Request, access, list};
-use crate::commands::say;
-use crate::scan::{Findings, Origin};
+use crate::output::{say, say_list};
+use crate::scan;
+use crate::scan::found::Origin;
 use crate::site::Site;
 use crate::sshd::settings::{COMMAND, COMMAND_USER, FILES, REVOKED, SshdSettings};
 use crate::sshd::{Sshd, Survey};
@@ -41,8 +43,8 @@ pub fn nobody_is_locked_out(
         say(format!("Using the cached list: {error:#}"));
     }
     let mut cache = site.cache();
-    let losses = access::losses(&Findings::of(sshd, now), closing, cache.as_mut().ok());
-    list("These would lose access:", &losses);
+    let losses = access::losses(&scan::find_keys(sshd, now), closing, cache.as_mut().ok());
+    say_list("These would lose access:", &losses);
     if let Some(service) = directory_service() {
         say(format!(
             "Not checked: accounts from {service} that it does not list and that have no folder in /home."
@@ -97,7 +99,7 @@ pub fn takes_effect(sshd: &Sshd, survey: &Survey, wiring: &Wiring) -> Result<()>
 pub fn lookup_works(site: &Site, wiring: &Wiring) -> Result<()> {
     let grants = site.cache().and_then(|mut cache| access::grants(&mut cache)).unwrap_or_default();
     let user = wiring.value(COMMAND_USER).concat();
-    access::try_lookup(&wiring.value(COMMAND), &user, grants.first())
+    access::try_lookup(&wiring.value(COMMAND), &user, &grants)
         .with_context(|| format!("a lookup as {user} failed"))
 }
 

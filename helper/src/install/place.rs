@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use super::edit::SystemRoot;
 use super::selinux::{self, Mode};
 use super::services;
-use crate::commands::say;
+use crate::output::say;
 use crate::program;
 use crate::sshd::paths::check_program;
 use crate::state::replace;

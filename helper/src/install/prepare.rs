@@ -2,15 +2,15 @@
 //! a KRL. `uninstall` keeps them, as a package would: they admit nobody, and hold the enrolment.
 
 use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, lchown};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use nix::unistd::geteuid;
 
 use super::edit::SystemRoot;
 use super::shipped::{SYSUSERS, Shipped};
 use crate::accounts::{self, COMMAND_USER};
-use crate::commands::enroll::make_state_dir;
 use crate::program::{find, tool};
 use crate::site::Site;
 use crate::state::{State, krl};
@@ -91,4 +91,22 @@ fn chown_tree(path: &Path, (uid, gid): (u32, u32)) -> std::io::Result<()> {
         }
     }
     lchown(path, Some(uid), Some(gid))
+}
+
+/// Creates the directory with mode 0700, since other users could otherwise hold its lock. If it is
+/// empty and owned by root, it is given to the `keyvouch` user, if that user exists.
+pub fn make_state_dir(path: &Path) -> Result<()> {
+    path.parent().map(fs::create_dir_all).transpose()?;
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    if fs::read_dir(path)?.next().is_some() {
+        return Ok(());
+    }
+    fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
+    if geteuid().is_root()
+        && fs::metadata(path)?.uid() == 0
+        && let Some(user) = accounts::named(COMMAND_USER)
+    {
+        std::os::unix::fs::chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
+    }
+    Ok(())
 }

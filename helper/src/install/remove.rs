@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use super::edit::SystemRoot;
 use super::journal::Journal;
 use super::wiring::Wiring;
-use super::{access, list, services, trial};
-use crate::commands::say;
-use crate::scan::Findings;
+use super::{access, services, trial};
+use crate::output::{say, say_list};
+use crate::scan;
 use crate::site::Site;
 use crate::sshd::Sshd;
 
@@ -47,8 +47,8 @@ pub fn uninstall(config: &Path, root: &SystemRoot, dry_run: bool, force: bool) -
 
 fn check(sshd: &Sshd, site: Option<&Site>) -> Result<()> {
     let survey = Wiring::none(sshd).preview(sshd)?;
-    let remaining = access::remaining(&Findings::of(sshd, &survey), &survey, site);
-    list("These revoked keys will work again:", &remaining.unblocked);
+    let remaining = access::remaining(&scan::find_keys(sshd, &survey), &survey, site);
+    say_list("These revoked keys will work again:", &remaining.unblocked);
     ensure!(
         !remaining.accounts.is_empty(),
         "nobody could get in without keyvouch; put a key in an authorized_keys file, or add --force"

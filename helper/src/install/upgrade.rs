@@ -5,11 +5,13 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::edit::{Content, SystemRoot};
-use super::journal::{Journal, Record, Undo};
-use super::{Installer, Request, services};
-use crate::commands::say;
+use super::edit::SystemRoot;
+use super::installer::Installer;
+use super::journal::{Journal, Record};
+use super::request::Request;
+use super::services;
 use crate::config::DEFAULT_SSHD_CONFIG;
+use crate::output::say;
 use crate::sshd::config;
 use crate::sshd::settings::COMMAND;
 
@@ -53,28 +55,4 @@ pub fn upgrade(config_path: &Path, root: &SystemRoot) -> Result<()> {
     }
     services::restart_daemons(root);
     Ok(())
-}
-
-impl Installer<'_> {
-    /// Enables and starts only the units that are new, since an admin may have turned others off.
-    fn renew_units(&self, journal: &mut Journal) -> Result<()> {
-        let (mut edits, mut units) = self.shipped.units(&self.root);
-        let is_new = |name: &Path| !self.root.has(Path::new("/etc/systemd/system").join(name));
-        units.retain(|name| is_new(name.as_ref()));
-        edits.retain(|edit| match &edit.content {
-            Content::Link(Some(unit)) => is_new(unit),
-            _ => true,
-        });
-        let edits = self.needed(edits)?;
-        if edits.is_empty() {
-            return Ok(());
-        }
-        self.edit("renew the units", &edits, Some(Undo::ReloadSystemd), journal)?;
-        services::systemctl("daemon-reload", &[])?;
-        if !units.is_empty() {
-            journal.push(Undo::Stop(units.clone()))?;
-            services::systemctl("start", &units)?;
-        }
-        Ok(())
-    }
 }

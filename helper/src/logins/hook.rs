@@ -18,9 +18,10 @@ use super::spool;
 use crate::cache::Cache;
 use crate::clock::{Stamp, wall_clock};
 use crate::config::Config;
+use crate::log;
 use crate::node::Node;
+use crate::random::random;
 use crate::state::State;
-use crate::{log, refresh};
 
 /// The hook gives up after this long. Only a hung disk should be that slow.
 const DEADLINE: Duration = Duration::from_secs(1);
@@ -89,7 +90,7 @@ fn open(config: &Config, records: &Records, monitor: Process) -> Result<()> {
 
 fn login(offer: &Offer) -> Result<LoginEvent> {
     Ok(LoginEvent {
-        id: format!("{:.24}", refresh::random()?).parse()?,
+        id: format!("{:.24}", random()?).parse()?,
         account: env::var_os("PAM_USER").unwrap_or_default().to_string_lossy().into_owned(),
         fingerprint: offer.fingerprint(),
         authority: offer.authority(),

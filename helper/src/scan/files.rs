@@ -12,7 +12,7 @@ use nix::unistd::{User, geteuid};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
-use super::{Findings, Origin, Standing};
+use super::found::{Findings, Origin, Standing};
 use crate::accounts;
 use crate::sshd::paths;
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::{User, geteuid};
 
 use super::files::Request;
-use super::{Findings, Origin, Standing};
+use super::found::{Findings, Origin, Standing};
 use crate::sshd::paths;
 use crate::sshd::settings::{COMMAND_USER, FILES, SshdSettings};
 use crate::{accounts, program};

@@ -8,8 +8,8 @@ use keylist::list::{Fault, Pages};
 use keylist::protocol::{PageBytes, PagesReply, PagesRequest};
 use keylist::{Digest, limits};
 
-use super::Service;
-use crate::cache::Pack;
+use super::client::Service;
+use crate::cache::pack::Pack;
 
 /// Long enough to receive the largest reply over a slow link.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -27,7 +27,7 @@ struct Combined<'a> {
 
 impl Pages for Combined<'_> {
     fn get(&mut self, digest: &Digest) -> Option<Vec<u8>> {
-        self.downloaded.get(digest).cloned().or_else(|| self.cached.as_mut()?.read(digest))
+        self.downloaded.get(digest).cloned().or_else(|| self.cached.as_mut()?.get(digest))
     }
 }
 
@@ -57,7 +57,7 @@ impl<'a> Download<'a> {
         cached: Option<&mut Pack>,
     ) -> Result<Vec<Vec<u8>>> {
         if let Some(pack) = cached {
-            self.pages.extend(digests.iter().filter_map(|d| Some((*d, pack.read(d)?))));
+            self.pages.extend(digests.iter().filter_map(|d| Some((*d, pack.get(d)?))));
         }
         self.fetch(digests).await?;
         digests.iter().map(|d| self.pages.remove(d).context("the list repeats a page")).collect()

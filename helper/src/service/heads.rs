@@ -1,16 +1,14 @@
-//! Waiting for a new head, asking for it, and verifying it.
-
-use std::sync::atomic::Ordering;
-use std::time::Duration;
+//! Asks the service for a new head, and verifies it.
 
 use anyhow::Result;
 use keylist::Digest;
 use keylist::head::{FORMAT, VerifiedHead};
-use keylist::protocol::{Report, SyncReply, SyncRequest, WaitReply, WaitRequest};
+use keylist::protocol::{Report, SyncReply, SyncRequest};
 
-use super::{Download, Service};
+use super::client::Service;
+use super::download::Download;
 use crate::clock::Stamp;
-use crate::refresh::random;
+use crate::random::random;
 
 /// What a node tells the service when it asks for a head.
 pub struct Holding {
@@ -47,13 +45,5 @@ impl Service {
         };
         let (head, pages) = self.any(attempt).await?;
         Ok((head, asked, Download::new(self, pages)))
-    }
-
-    /// Long-polls the URL that answered last, allowing `grace` beyond the requested timeout.
-    pub async fn wait(&self, request: &WaitRequest, grace: Duration) -> Result<WaitReply> {
-        let timeout = Duration::from_millis(request.timeout_ms) + grace;
-        let reply: WaitReply = self.post(self.url(), "wait", request, timeout).await?;
-        self.is_busy.store(reply.changed, Ordering::Relaxed);
-        Ok(reply)
     }
 }

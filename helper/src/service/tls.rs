@@ -1,10 +1,12 @@
 //! TLS verification. By default the node trusts only the service's own authority.
 
-use std::sync::Arc;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 use keylist::Digest;
 use keylist::protocol::PINNED_ALPN;
+use keylist::trust::Trust;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::{self, WebPkiSupportedAlgorithms, aws_lc_rs};
@@ -12,14 +14,25 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
-    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore,
-    SignatureScheme, WantsVerifier,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, OtherError,
+    RootCertStore, SignatureScheme, WantsVerifier,
 };
 
-use super::SharedTrust;
 use crate::config::Config;
 
-const UNKNOWN_AUTHORITY: &str = "not from the pinned authority";
+/// Shared with the TLS verifier, which follows the root's latest statement.
+#[derive(Debug, Clone)]
+pub(super) struct SharedTrust(pub Arc<Mutex<Trust>>);
+
+impl SharedTrust {
+    pub fn lock(&self) -> MutexGuard<'_, Trust> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("not from the pinned authority")]
+struct UnknownAuthority;
 
 pub(super) fn verified(config: &Config, trust: SharedTrust) -> Result<ClientConfig> {
     let Some(path) = &config.ca_file else { return own_authority(Some(trust)) };
@@ -36,9 +49,13 @@ pub(super) fn unverified() -> Result<ClientConfig> {
 }
 
 pub(super) fn is_unknown_authority(error: &anyhow::Error) -> bool {
-    // The HTTP client wraps the verifier's error in layers that hide its type.
-    error.chain().any(|cause| cause.to_string().contains(UNKNOWN_AUTHORITY))
-        && !error.is::<super::Refused>()
+    error.chain().any(|mut cause| {
+        // The chain skips the error that an `io::Error` wraps, which is where rustls's error is.
+        while let Some(inner) = cause.downcast_ref().and_then(io::Error::get_ref) {
+            cause = inner;
+        }
+        matches!(cause.downcast_ref(), Some(Error::Other(other)) if other.0.is::<UnknownAuthority>())
+    })
 }
 
 fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
@@ -76,7 +93,8 @@ impl ServerCertVerifier for Pinned {
         let pins = trust.lock().latest().tls.clone();
         let authority = presented.iter().find(|der| pins.contains(&Digest::of(der)));
         let mut roots = RootCertStore::empty();
-        roots.add(authority.ok_or_else(|| Error::General(UNKNOWN_AUTHORITY.into()))?.clone())?;
+        let unknown = || Error::Other(OtherError(Arc::new(UnknownAuthority)));
+        roots.add(authority.ok_or_else(unknown)?.clone())?;
 
         let server = ParsedCertificate::try_from(server)?;
         let algorithms = self.algorithms.all;

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::process::{self, Running};
+use crate::config::DEFAULT_SSHD_CONFIG;
 
 /// sshd's flags that take a value, and those that do not.
 const ARG_FLAGS: &str = "CEbcfghkopu";
@@ -85,7 +86,7 @@ impl Listener {
     }
 
     pub fn config(&self) -> PathBuf {
-        self.values('f').last().unwrap_or("/etc/ssh/sshd_config").into()
+        self.values('f').last().unwrap_or(DEFAULT_SSHD_CONFIG).into()
     }
 
     pub fn is_running(&self) -> bool {

@@ -93,11 +93,12 @@ impl Sshd {
     }
 
     fn run(&self, arguments: &[&str]) -> Result<String> {
-        let run = || program::run_checked(self.command()?.args(arguments));
-        let output = run().or_else(|error| {
+        let run = || program::run(self.command()?.args(arguments), program::TOOL_TIMEOUT);
+        let output = run().and_then(|ran| {
             // Debian's unit makes this directory, so it is missing until sshd first starts.
-            let no_dir = error.to_string().ends_with("separation directory: /run/sshd");
-            if no_dir && std::fs::create_dir("/run/sshd").is_ok() { run() } else { Err(error) }
+            let no_dir = ran.stderr.trim_end().ends_with("separation directory: /run/sshd");
+            let is_fixed = no_dir && std::fs::create_dir("/run/sshd").is_ok();
+            if is_fixed { run()?.output() } else { ran.output() }
         });
         output.with_context(|| format!("`sshd {}` failed", arguments[0]))
     }

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use keylist::Name;
 use serde::{Deserialize, Serialize};
 
-use super::{Lock, State, replace};
+use super::{Lock, State};
+use crate::random::random;
 
 const FILE: &str = "identity";
 
@@ -40,11 +41,11 @@ impl Identity {
         }
     }
 
-    pub fn save(&self, state: &State, _: &Lock) -> Result<()> {
-        replace(&state.path(FILE), &serde_json::to_vec(self)?, 0o600)
+    pub fn save(&self, state: &State, lock: &Lock) -> Result<()> {
+        state.write_json(FILE, self, lock)
     }
 }
 
 pub fn new_credential() -> Result<String> {
-    Ok(format!("kvn_{}", crate::refresh::random()?))
+    Ok(format!("kvn_{}", random()?))
 }

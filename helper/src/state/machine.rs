@@ -4,7 +4,7 @@ use anyhow::Result;
 use keylist::Digest;
 use serde::{Deserialize, Serialize};
 
-use super::{Lock, State, replace};
+use super::{Lock, State};
 
 const FILE: &str = "machine";
 pub const CLONE: &str =
@@ -53,12 +53,11 @@ impl MachineIds {
 
     /// If the file is missing, the machine is not treated as a clone.
     pub fn load(state: &State) -> Self {
-        let bytes = std::fs::read(state.path(FILE)).unwrap_or_default();
-        serde_json::from_slice(&bytes).unwrap_or_default()
+        state.read_json(FILE).unwrap_or_default()
     }
 
-    pub fn save(&self, state: &State, _: &Lock) -> Result<()> {
-        replace(&state.path(FILE), &serde_json::to_vec(self)?, 0o600)
+    pub fn save(&self, state: &State, lock: &Lock) -> Result<()> {
+        state.write_json(FILE, self, lock)
     }
 
     pub fn is_clone(&self, here: &Machine) -> bool {

@@ -5,7 +5,7 @@ use keylist::head::SignedHead;
 use keylist::trust::{Statement, Trust};
 use serde::{Deserialize, Serialize};
 
-use super::{Lock, State, replace};
+use super::{Lock, State};
 use crate::config::Config;
 
 const FILE: &str = "trust";
@@ -19,12 +19,11 @@ pub struct TrustState {
 impl TrustState {
     /// A missing or damaged file loads as empty, and the next sync rebuilds it.
     pub fn load(state: &State) -> Self {
-        let bytes = std::fs::read(state.path(FILE)).unwrap_or_default();
-        serde_json::from_slice(&bytes).unwrap_or_default()
+        state.read_json(FILE).unwrap_or_default()
     }
 
-    pub fn save(&self, state: &State, _: &Lock) -> Result<()> {
-        replace(&state.path(FILE), &serde_json::to_vec(self)?, 0o600)
+    pub fn save(&self, state: &State, lock: &Lock) -> Result<()> {
+        state.write_json(FILE, self, lock)
     }
 
     /// The pin, and as many of the statements as verify.

@@ -13,6 +13,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::unistd::{self, Gid, Uid};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct State(PathBuf);
@@ -54,6 +56,16 @@ impl State {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.join(name)
+    }
+
+    /// Returns `None` if the file is missing or damaged.
+    pub fn read_json<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.path(name)).ok()?).ok()
+    }
+
+    /// Replaces the file atomically and durably. Only its owner can read it.
+    pub fn write_json(&self, name: &str, value: &impl Serialize, _: &Lock) -> Result<()> {
+        replace(&self.path(name), &serde_json::to_vec(value)?, 0o600)
     }
 
     /// Waits for the lock. It is on the directory itself, so a read-only disk can be locked too.

@@ -1,11 +1,10 @@
 //! Keeps lookups from overloading the service, by recording the last failure and rate-limiting
 //! refreshes for refused keys. These files are only hints, and losing them only costs time.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Lock, State};
@@ -29,7 +28,7 @@ pub struct Failure {
 
 impl Failure {
     pub fn last(state: &State) -> Option<Self> {
-        read(state, FAILURE)
+        state.read_json(FAILURE)
     }
 
     /// The last failure, if it was an outage so recent that a lookup should not try again.
@@ -65,16 +64,12 @@ impl Failure {
 
 /// Whether a refused key may trigger a refresh now. If so, this counts it against the limit.
 pub fn allow_miss(state: &State, _: &Lock) -> bool {
-    let [older, newer]: [Option<Stamp>; 2] = read(state, MISSES).unwrap_or_default();
+    let [older, newer]: [Option<Stamp>; 2] = state.read_json(MISSES).unwrap_or_default();
     let allowed = !older.is_some_and(|older| older.is_within(MISS_WINDOW));
     if allowed {
         write(state, MISSES, &[newer, Some(Stamp::now())]);
     }
     allowed
-}
-
-fn read<T: DeserializeOwned>(state: &State, name: &str) -> Option<T> {
-    serde_json::from_slice(&fs::read(state.path(name)).ok()?).ok()
 }
 
 /// Overwrites in place at a fixed size, which still works when the disk is full.

@@ -13,11 +13,13 @@ use reqwest::StatusCode;
 
 use crate::cache::Cache;
 use crate::commands::enroll::{Enroll, EnrollArgs, NO_TOKEN, make_folders, save_config};
-use crate::commands::say;
 use crate::config::Config;
 use crate::install::edit::SystemRoot;
-use crate::install::{self, Request, access, services};
+use crate::install::request::Request;
+use crate::install::{access, installer, services};
 use crate::node::Node;
+use crate::output::say;
+use crate::refresh::recheck::recheck;
 use crate::service::{Refused, Service, block_on};
 use crate::site::Site;
 use crate::sshd::Sshd;
@@ -127,7 +129,7 @@ impl Job {
         if site.with_node(|_| Ok(())).is_err() || site.is_clone() {
             say("Would enrol, and then wire sshd");
         } else if is_placed {
-            install::install(&self.path, &self.root, request)?;
+            installer::install(&self.path, &self.root, request)?;
         }
         Ok(())
     }
@@ -182,7 +184,7 @@ impl Job {
     }
 
     pub fn wire(&self, request: &Request) -> Result<()> {
-        install::install(&self.path, &self.root, request)
+        installer::install(&self.path, &self.root, request)
     }
 
     /// Enrols the node and fetches a list if needed. If both are done, it needs no network.
@@ -192,7 +194,7 @@ impl Job {
         let config = site.config.as_ref().unwrap_or(&self.config);
         let on_failure = |error: anyhow::Error, is_reachable: bool| {
             let _ = State::as_owner(config.state_dir(), |state| {
-                if is_reachable && let Err(error) = bootstrap::recheck(config, &state) {
+                if is_reachable && let Err(error) = recheck(config, &state) {
                     log::warning(&format!("could not recheck the bootstrap list: {error:#}"));
                 }
                 if Identity::load(&state)?.enrolment.is_none() {

@@ -9,22 +9,27 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use backon::{BackoffBuilder, ExponentialBuilder};
 
 use self::job::Job;
 use super::enroll::EnrollArgs;
-use super::fail;
-use crate::agent::jitter;
 use crate::install::place::{self, Placement};
-use crate::install::{Request, upgrade};
+use crate::install::request::Request;
+use crate::install::upgrade;
 use crate::log;
+use crate::output::fail;
 
 // Exit statuses from sysexits.h. The first-boot script and its unit depend on them.
 const CANNOT_WIRE: u8 = 70;
 const TRY_LATER: u8 = 75;
 const WRONG_CONFIG: u8 = 78;
 
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// The jitter makes each pause up to twice as long, so the longest is 30 seconds.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(500))
+    .with_max_delay(Duration::from_secs(15))
+    .with_jitter()
+    .without_max_times();
 /// Enough attempts for a new machine to finish making its host keys. Each one may reload sshd.
 const MAX_INSTALLS: u32 = 6;
 
@@ -107,7 +112,7 @@ fn fail_with(status: u8, error: &anyhow::Error) -> ExitCode {
 fn join_and_wire(job: &Job, request: &Request, retry: bool) -> Result<ExitCode> {
     let mut is_wired = false;
     let mut installs = 0;
-    let mut pause = FIRST_PAUSE;
+    let mut pauses = BACKOFF.build();
     let mut last_message = String::new();
     loop {
         let joined = job.join();
@@ -137,10 +142,9 @@ fn join_and_wire(job: &Job, request: &Request, retry: bool) -> Result<ExitCode> 
             log::warning(&message);
             last_message = message;
         }
-        if !retry {
-            return Ok(TRY_LATER.into());
+        match pauses.next() {
+            Some(pause) if retry => std::thread::sleep(pause),
+            _ => return Ok(TRY_LATER.into()),
         }
-        std::thread::sleep(jitter(pause, 0.5));
-        pause = MAX_PAUSE.min(pause * 2);
     }
 }

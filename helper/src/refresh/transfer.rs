@@ -6,14 +6,26 @@ use anyhow::{Context, Result};
 use keylist::list::{Pages, children};
 use keylist::{Digest, limits};
 
-use super::{CANNOT_WRITE, Pack};
+use crate::cache::pack::Pack;
 use crate::service::Download;
+
+pub(super) const CANNOT_WRITE: &str = "cannot write the cache";
 
 /// A node's storage for pages. If it holds a page, it also holds all of that page's descendants.
 pub trait PageStore: Pages {
     fn holds(&self, digest: &Digest) -> bool;
 
     fn add(&mut self, digest: Digest, page: &[u8]) -> io::Result<()>;
+}
+
+impl PageStore for Pack {
+    fn holds(&self, digest: &Digest) -> bool {
+        self.offset(digest).is_some()
+    }
+
+    fn add(&mut self, digest: Digest, page: &[u8]) -> io::Result<()> {
+        self.append(digest, page)
+    }
 }
 
 /// A page of the new list, and the page at the same position in the old list.

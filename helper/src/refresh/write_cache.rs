@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 use keylist::head::VerifiedHead;
 use keylist::list::List;
 
-use super::pack::{PREFIX, Pack};
-use super::{CANNOT_WRITE, Cache, HEAD, PackLocation, Saved, Transfer, Wanted};
+use super::transfer::{CANNOT_WRITE, Transfer, Wanted};
+use crate::cache::pack::{PREFIX, Pack};
+use crate::cache::{Cache, HEAD, PackLocation, Saved};
 use crate::clock::Stamp;
 use crate::service::Download;
 use crate::state::{Lock, State, replace};

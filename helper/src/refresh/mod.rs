@@ -1,18 +1,26 @@
 //! A refresh: gets a verified head from the service, then writes its list and KRL to disk.
 
-use anyhow::{Result, ensure};
-use keylist::Digest;
+pub mod for_lookup;
+pub mod recheck;
+pub mod transfer;
+
+mod write_cache;
+
+use std::path::Path;
+
+use anyhow::Result;
 use keylist::decision::Situation;
 use keylist::head::VerifiedHead;
 use keylist::list::{Fault, List};
 use keylist::protocol::{Position, Report};
-use rustix::io::retry_on_intr;
-use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::cache::{self, Cache};
+use crate::cache::Cache;
 use crate::clock::Stamp;
+use crate::drift;
 use crate::node::Node;
 use crate::service::{Download, Holding, Service};
+use crate::sshd::config;
+use crate::sshd::settings::REVOKED;
 use crate::state::Lock;
 use crate::state::krl::{self, Condition};
 use crate::state::machine::{self, Machine, MachineIds};
@@ -82,12 +90,13 @@ impl<'a> FetchedList<'a> {
         // Save the chain first, since a head under a new root cannot be verified without it.
         self.update.map(|update| update.save(state, self.lock)).transpose()?;
         let new = (&self.head, &self.asked);
-        let mut cache = cache::install(state, self.lock, self.old, new, &mut self.download).await?;
+        let mut cache =
+            write_cache::install(state, self.lock, self.old, new, &mut self.download).await?;
         let removed = crate::bootstrap::remove(state, self.lock);
         if !cache.list().is_ok_and(|mut list| list.revocations().is_ok()) {
             // A page reused from the old pack is damaged, so install again into a new pack.
             let mut download = Download::new(self.service, Vec::new());
-            cache = cache::install(state, self.lock, Some(cache), new, &mut download).await?;
+            cache = write_cache::install(state, self.lock, Some(cache), new, &mut download).await?;
         }
         krl::repair(state, self.lock, Some(&mut cache))?;
         Failure::clear(state);
@@ -127,7 +136,7 @@ pub fn report(node: &Node, cache: Option<&mut Cache>) -> Report {
         helper_version: Some(crate::VERSION.into()),
         installed: cache.as_ref().map(|cache| Position::from(&*cache.head)),
         krl_current: !is_clone && krl::condition(&node.state, cache) == Condition::Current,
-        krl_read_by_sshd: crate::sshd::reads_krl(node),
+        krl_read_by_sshd: reads_krl(node),
         error: is_clone.then(|| machine::CLONE.into()).or_else(failure),
     }
 }
@@ -138,11 +147,16 @@ pub async fn send_report(node: &Node, service: &Service) {
     let _ = service.post::<()>(service.url(), "report", &report, node.config.timeout()).await;
 }
 
-/// Calls getrandom(2) directly. In a static program the getrandom crate waits on /dev/random
-/// instead, which before Linux 5.6 can block long after boot.
-pub fn random() -> Result<Digest> {
-    let mut bytes = [0; 32];
-    let filled = retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()));
-    ensure!(filled == Ok(bytes.len()), "the kernel gave no random bytes");
-    Ok(Digest(bytes))
+/// Whether sshd's config names the node's KRL. If it is unreadable, root's last scan is used.
+pub fn reads_krl(node: &Node) -> Option<bool> {
+    let Ok(directives) = config::read(node.config.sshd_config()) else {
+        return drift::saved(&node.state).map(|scan| scan.reads_krl);
+    };
+    let krl = node.state.path(krl::FILE);
+    let names_ours = |d: &config::Directive| d.arguments.iter().any(|a| Path::new(a) == krl);
+    let all = || directives.iter().filter(|directive| directive.keyword == REVOKED);
+    let global = all().find(|directive| directive.condition.is_none());
+    // A `Match` block that names another file overrides our KRL for the connections it matches.
+    let mut conditional = all().filter(|directive| directive.condition.is_some());
+    Some(global.is_some_and(names_ours) && conditional.all(names_ours))
 }

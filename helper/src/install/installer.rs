@@ -1,0 +1,319 @@
+//! The steps of `install`, in order.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::edit::{Content, Edit, SystemRoot};
+use super::journal::{Journal, Undo};
+use super::request::Request;
+use super::selinux::{self, Mode};
+use super::shipped::{PAM_FILE, Shipped};
+use super::wiring::Wiring;
+use super::{checks, prepare, services, trial};
+use crate::output::say;
+use crate::program;
+use crate::site::Site;
+use crate::sshd::settings::SshdSettings;
+use crate::sshd::{Sshd, Survey, config};
+
+pub(super) struct Installer<'a> {
+    request: &'a Request,
+    site: Site,
+    root: SystemRoot,
+    shipped: Shipped,
+    sshd: Sshd,
+    wiring: Wiring,
+    notes: Vec<String>,
+}
+
+pub fn install(config: &Path, root: &SystemRoot, request: &Request) -> Result<()> {
+    // The `keyvouch` user must be able to enter every directory made here, whatever the umask.
+    rustix::process::umask(0o022.into());
+    let mut journal = Journal::open(root)?;
+    ensure!(
+        !journal.record.is_on_trial(),
+        "the last install is waiting for `install --confirm` from a new login, or `install --undo`"
+    );
+    if !journal.record.is_committed() {
+        ensure!(!request.dry_run, "the last install was cut short; run `install --undo` first");
+        say("Undoing an install that was cut short.");
+        journal.undo()?;
+    }
+    if let Some(site) = Site::load(config).ok().filter(|_| root.is_live()) {
+        services::start_idle_sshd(root, site.sshd_config());
+    }
+    let mut installer = Installer::new(config, root, request).context("nothing was changed")?;
+    installer.check().context("nothing was changed")?;
+    if root.is_live() && !request.dry_run {
+        trial::start_watcher()?;
+    }
+    installer.apply(&mut journal).map_err(|error| installer.roll_back(&mut journal, error))
+}
+
+impl<'a> Installer<'a> {
+    pub(super) fn new(config: &Path, root: &SystemRoot, request: &'a Request) -> Result<Self> {
+        let config_path = std::path::absolute(config)?;
+        let site = Site { config: Site::load(&root.at(&config_path)?)?.config, config_path };
+        let shipped = Shipped::new(&site, root)?;
+        let config = site.sshd_config().to_owned();
+        let sshd = if root.is_live() {
+            Sshd::find(&config)?
+        } else {
+            let directives = config::read_under(&root.0, &config);
+            let directives = directives.context("cannot read the image's sshd_config")?;
+            Sshd { config, directives, listeners: Vec::new() }
+        };
+        let wiring = Wiring::new(&sshd, root, &shipped, request.exclusive)
+            .with_context(|| format!("cannot edit {}", sshd.config.display()))?;
+        Ok(Self { request, site, root: root.clone(), shipped, sshd, wiring, notes: Vec::new() })
+    }
+
+    fn check(&mut self) -> Result<()> {
+        let Self { site, sshd, wiring, request, .. } = &*self;
+        if !self.root.is_live() {
+            let mut now = Survey::uniform(SshdSettings::from_directives(&sshd.directives));
+            // `Match` blocks cannot be evaluated without sshd, so assume each applies to someone.
+            let blocks = sshd.directives.iter().filter(|d| d.condition.is_some());
+            if let Some((_, cases)) = now.0.first_mut().filter(|(_, c)| !c[0].asks_helper()) {
+                let alone = |d: &config::Directive| {
+                    SshdSettings::from_dump(&format!("{} {}", d.keyword, d.value()), &[])
+                };
+                *cases = cases.iter().cloned().chain(blocks.map(alone)).collect();
+            }
+            ensure!(
+                checks::closing(sshd, &now, wiring, request)?.is_empty() || request.force,
+                "who would lose access cannot be told under --root; add --force"
+            );
+            self.notes
+                .push("No sshd was run; run `keyvouch-helper doctor` on a booted copy.".into());
+            return Ok(());
+        }
+        sshd.check_config_in_use()?;
+        sshd.test().context("sshd's configuration is broken already; fix it first")?;
+        let now = sshd.survey()?;
+        let closing = checks::closing(sshd, &now, wiring, request)?;
+        let after = wiring.preview(sshd)?;
+        checks::takes_effect(sshd, &after, wiring)?;
+        if !closing.is_empty() {
+            checks::nobody_is_locked_out(site, sshd, &now, &closing, request.force)?;
+        }
+        self.notes = checks::notes(site, sshd, &after);
+        Ok(())
+    }
+
+    fn apply(&mut self, journal: &mut Journal) -> Result<()> {
+        self.prepare()?;
+        if self.root.is_live() && !self.request.dry_run {
+            // Not reported as a step, since it changes nothing.
+            let title = "try a lookup as sshd will";
+            let tried = checks::lookup_works(&self.site, &self.wiring);
+            tried.and_then(|()| after_step(title)).with_context(|| format!("could not {title}"))?;
+        }
+        let agent_only = Vec::from_iter(selinux::agent_only(&self.site, &self.root));
+        self.edit("leave fetching to the agent", &agent_only, None, journal)?;
+        self.add_units(journal)?;
+        if self.root.has(PAM_FILE) {
+            let edits = self.needed(vec![self.shipped.pam()])?;
+            self.edit("add the login hook", &edits, None, journal)?;
+        } else {
+            self.notes.push(format!("There is no {PAM_FILE}, so logins are not recorded."));
+        }
+        self.wire_sshd(journal)?;
+
+        if self.site.config.is_none() {
+            self.notes.push("The node is not enrolled yet; run `keyvouch-helper enroll`.".into());
+        }
+        let keys =
+            if self.wiring.is_exclusive { "key files are off" } else { "key files still work" };
+        let outcome = match self.request.confirm_within {
+            _ if self.request.dry_run => "Nothing was changed.".to_owned(),
+            _ if journal.record.is_committed() => format!("Already installed; {keys}."),
+            Some(length) => {
+                trial::begin(journal, length)?;
+                format!(
+                    "Installed on trial; {keys}. This is undone in {length} unless you run \
+                     `keyvouch-helper install --confirm` as root from a new SSH login."
+                )
+            }
+            None => journal.commit().map(|()| format!("Installed; {keys}."))?,
+        };
+        self.notes.iter().for_each(|note| say(format!("Note: {note}")));
+        say(outcome);
+        Ok(())
+    }
+
+    fn prepare(&mut self) -> Result<()> {
+        let Self { site, root, shipped, .. } = &*self;
+        if prepare::ids(root).is_none() {
+            self.step("add the user keyvouch", || prepare::add_user(root, shipped))?;
+        }
+        let state_dir = site.state_dir();
+        if !prepare::is_state_ready(site, root)? {
+            let title = format!("give keyvouch {}, with a valid KRL", state_dir.display());
+            self.step(&title, || prepare::make_state(site, root))?;
+        }
+        let mode = selinux::mode(root);
+        if mode == Mode::Off || selinux::is_labelled(&root.at(state_dir)?) {
+            return Ok(());
+        }
+        ensure!(
+            root.is_live(),
+            "the image enforces SELinux, and its labels cannot be set from outside; run `install` \
+             at its first boot"
+        );
+        match self.step("label it for SELinux", || selinux::label(state_dir, shipped)) {
+            Err(error) if mode == Mode::Permissive => self
+                .notes
+                .push(format!("{error:#}. Run `install` again before SELinux is set to enforce.")),
+            labelled => labelled?,
+        }
+        Ok(())
+    }
+
+    fn add_units(&mut self, journal: &mut Journal) -> Result<()> {
+        if !services::has_systemd(&self.root) {
+            self.notes.push(
+                "There is no systemd. At boot, run `keyvouch-helper repair` before sshd and \
+                 `install --watch` after it; keep `agent` and `enforce` running; and run \
+                 `scan --save` from cron."
+                    .into(),
+            );
+            return Ok(());
+        }
+        let (edits, units) = self.shipped.units(&self.root);
+        let edits = self.needed(edits)?;
+        let is_first = !journal.record.entries.iter().any(|undo| matches!(undo, Undo::Stop(_)));
+        self.edit("add the units", &edits, Some(Undo::ReloadSystemd), journal)?;
+        if edits.is_empty() || !self.root.is_live() {
+            return Ok(());
+        }
+        self.step("start the units", || {
+            DirBuilder::new().recursive(true).mode(0o700).create(self.site.run_dir())?;
+            if is_first {
+                journal.push(Undo::Stop(units.clone()))?;
+            }
+            services::systemctl("daemon-reload", &[])?;
+            services::systemctl("restart", &units)
+        })
+    }
+
+    /// Enables and starts only the units that are new, since an admin may have turned others off.
+    pub(super) fn renew_units(&self, journal: &mut Journal) -> Result<()> {
+        let (mut edits, mut units) = self.shipped.units(&self.root);
+        let is_new = |name: &Path| !self.root.has(Path::new("/etc/systemd/system").join(name));
+        units.retain(|name| is_new(name.as_ref()));
+        edits.retain(|edit| match &edit.content {
+            Content::Link(Some(unit)) => is_new(unit),
+            _ => true,
+        });
+        let edits = self.needed(edits)?;
+        if edits.is_empty() {
+            return Ok(());
+        }
+        self.edit("renew the units", &edits, Some(Undo::ReloadSystemd), journal)?;
+        services::systemctl("daemon-reload", &[])?;
+        if !units.is_empty() {
+            journal.push(Undo::Stop(units.clone()))?;
+            services::systemctl("start", &units)?;
+        }
+        Ok(())
+    }
+
+    fn wire_sshd(&mut self, journal: &mut Journal) -> Result<()> {
+        let edits = self.needed(self.wiring.edits())?;
+        let config = &self.sshd.config;
+        self.edit("wire sshd", &edits, Some(Undo::ReloadSshd(config.clone())), journal)?;
+        if edits.is_empty() || !self.root.is_live() {
+            return Ok(());
+        }
+        self.step("check the result with sshd", || {
+            let sshd = Sshd::find(config)?;
+            sshd.test()?;
+            checks::takes_effect(&sshd, &sshd.survey()?, &self.wiring)
+        })?;
+        if self.sshd.listeners.is_empty() {
+            self.notes.push("No sshd is listening, so none needs a reload.".into());
+            return Ok(());
+        }
+        self.step("reload sshd", || services::reload_sshd(config))
+    }
+
+    fn needed(&self, edits: Vec<Edit>) -> Result<Vec<Edit>> {
+        let mut needed = Vec::new();
+        for edit in edits {
+            if edit.inverse(&self.root)? != edit {
+                needed.push(edit);
+            }
+        }
+        Ok(needed)
+    }
+
+    /// Applies the edits, if there are any, as one step. On rollback, `then` runs after their undo.
+    fn edit(
+        &self,
+        title: &str,
+        edits: &[Edit],
+        then: Option<Undo>,
+        journal: &mut Journal,
+    ) -> Result<()> {
+        let title = match edits {
+            [] => return Ok(()),
+            [one] => format!("{title} in {}", one.path.display()),
+            [first, ..] => {
+                format!("{title} in {}", first.path.parent().unwrap_or(&first.path).display())
+            }
+        };
+        self.step(&title, || {
+            then.map(|undo| journal.push(undo)).transpose()?;
+            edits.iter().try_for_each(|edit| journal.apply(edit))
+        })?;
+        for edit in edits.iter().filter(|_| self.request.dry_run && edits.len() < 3) {
+            if let Content::File(Some(text)) | Content::Block(_, Some(text)) = &edit.content {
+                text.lines()
+                    .filter(|line| !line.starts_with('#'))
+                    .for_each(|line| say(format!("    {line}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn step(&self, title: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        if self.request.dry_run {
+            say(format!("Would {title}"));
+            return Ok(());
+        }
+        work().and_then(|()| after_step(title)).with_context(|| format!("could not {title}"))?;
+        say(format!("Done: {title}"));
+        Ok(())
+    }
+
+    pub(super) fn roll_back(&self, journal: &mut Journal, error: anyhow::Error) -> anyhow::Error {
+        if self.request.dry_run {
+            return error;
+        }
+        let undone = match journal.undo() {
+            Ok(()) => "The install was rolled back".to_owned(),
+            Err(error) => format!("Rolling back failed too, and is being retried: {error:#}"),
+        };
+        if !self.sshd.listeners.is_empty() && !services::ensure_sshd_runs(&self.sshd.config) {
+            return anyhow!(
+                "{error:#}. {undone}. SSHD IS NOT RUNNING: stay logged in, and start it"
+            );
+        }
+        anyhow!("{error:#}. {undone}")
+    }
+}
+
+/// In debug builds, runs a test's program after each step, to try a login or break the install.
+fn after_step(title: &str) -> Result<()> {
+    if cfg!(debug_assertions)
+        && let Some(hook) = std::env::var_os("KEYVOUCH_AFTER_STEP")
+    {
+        program::run_checked(Command::new(hook).arg(title))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! The refresh that a lookup asks for when its cache is too old, or refuses the key.
+
+use std::sync::mpsc::Sender;
+
+use anyhow::{Result, anyhow};
+use keylist::decision::Decision;
+
+use super::FetchedList;
+use crate::clock::Stamp;
+use crate::lookup::question::{Cached, Question};
+use crate::node::Node;
+use crate::refresh;
+use crate::service::block_on;
+use crate::state::pace::{self, Failure};
+
+/// What the refresh tells the waiting lookup, which may have to answer before it is finished.
+pub enum Progress {
+    Asking,
+    Decided(Vec<Decision>),
+    Finished(Result<()>),
+}
+
+pub fn refresh(
+    node: &Node,
+    question: &Question,
+    started: &Stamp,
+    to: &Sender<Progress>,
+) -> Result<()> {
+    let lock = node.state.lock()?;
+    // The previous lock holder may have just refreshed the cache, or failed to.
+    let cached = Cached::consult(node, question);
+    if cached.is_fresh_and_admits() || cached.was_fetched_after(started) {
+        return Ok(());
+    }
+    if let Some(failure) = Failure::recent(&node.state) {
+        return Err(anyhow!(failure.error));
+    }
+    if cached.is_fresh() && !pace::allow_miss(&node.state, &lock) {
+        return Ok(());
+    }
+
+    let before = cached.cache.as_ref().map(|cache| cache.head.generation);
+    let _ = to.send(Progress::Asking);
+    block_on(async {
+        let service = refresh::connect(node)?;
+        let decide = async {
+            let mut fetched = FetchedList::fetch(node, &service, &lock, cached.cache).await?;
+            let decisions = fetched.ask(|list, at| question.ask(list, at)).await?;
+            let _ = to.send(Progress::Decided(decisions));
+            Ok(fetched)
+        };
+        let fetched = decide.await.inspect_err(|error| Failure::record(&node.state, error))?;
+        // Do not record a failure to save: on a full disk, each lookup must ask the service again.
+        let cache = fetched.install().await?;
+        if before != Some(cache.head.generation) {
+            refresh::send_report(node, &service).await;
+        }
+        Ok(())
+    })
+}

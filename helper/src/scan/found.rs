@@ -1,0 +1,75 @@
+//! The keys that a scan has found, and the sources that it could not read.
+
+use keylist::scan::Stray;
+use nix::unistd::User;
+use serde::{Deserialize, Serialize};
+
+/// Room for the longest key with the longest options.
+const MAX_LINE_BYTES: usize = 16 << 10;
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    File,
+    Command,
+    Authority,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Standing {
+    Live,
+    /// The key may work. It counts as access that could be lost, but not as access that remains.
+    Doubtful,
+    Inert,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Found {
+    pub stray: Stray,
+    pub origin: Origin,
+    pub standing: Standing,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Findings {
+    pub keys: Vec<Found>,
+    /// What could not be read. The origin is set if that source may contain live keys.
+    pub gaps: Vec<(Option<Origin>, String)>,
+}
+
+impl Findings {
+    /// Adds only lines that look like keys, so that a symlink to a secret file leaks nothing.
+    pub(super) fn add(
+        &mut self,
+        user: &User,
+        text: &str,
+        origin: Origin,
+        standing: Standing,
+        source: impl Fn(usize) -> String,
+    ) {
+        let live = standing != Standing::Inert;
+        let mut overlong = None;
+        for (index, line) in text.lines().enumerate() {
+            let line = with_plain_base64(line.trim());
+            let has_key = line.split([' ', '\t']).skip(1).any(|word| word.starts_with("AAAA"));
+            if line.starts_with('#') || !has_key {
+                continue;
+            }
+            if line.len() > MAX_LINE_BYTES {
+                overlong.get_or_insert(index + 1);
+                continue;
+            }
+            let stray = Stray { account: user.name.clone(), line, source: source(index + 1), live };
+            self.keys.push(Found { stray, origin, standing });
+        }
+        let gap = |line| (live.then_some(origin), format!("{}: too long a line", source(line)));
+        self.gaps.extend(overlong.map(gap));
+    }
+}
+
+/// sshd skips form feeds and vertical tabs in a key's base64, so they must not hide the key.
+fn with_plain_base64(line: &str) -> String {
+    let plain = |word: &str| match word.replace(['\x0b', '\x0c'], "") {
+        key if key.starts_with("AAAA") => key,
+        _ => word.to_owned(),
+    };
+    line.split_inclusive([' ', '\t']).map(plain).collect()
+}
