@@ -8,29 +8,28 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use nix::unistd::{self, Gid, Uid, User};
 
-use crate::{names, program};
+use crate::{nss, program};
 
 /// The account that sshd runs the helper as.
 pub const COMMAND_USER: &str = "keyvouch";
 
 pub fn named(name: &str) -> Option<User> {
-    names::accounts(&[name]).ok()?.iter().find_map(|line| parse(line))
+    nss::accounts(&[name]).ok()?.iter().find_map(|line| parse(line))
 }
 
 /// Lists all accounts. Directory services seldom list theirs, so names in /home are looked up too.
 pub fn try_all() -> Result<Vec<User>> {
-    let mut lines = names::listed_accounts()?;
+    let mut lines = nss::listed_accounts()?;
     let listed = by_name(&lines);
     let homes = fs::read_dir("/home").into_iter().flatten().flatten();
     let homes = homes.filter_map(|home| home.file_name().into_string().ok());
-    lines
-        .extend(names::accounts(&Vec::from_iter(homes.filter(|name| !listed.contains_key(name))))?);
+    lines.extend(nss::accounts(&Vec::from_iter(homes.filter(|name| !listed.contains_key(name))))?);
     Ok(by_name(&lines).into_values().collect())
 }
 
 /// Like [`try_all`], but falls back to the local accounts on an error.
 pub fn all() -> Vec<User> {
-    try_all().unwrap_or_else(|_| by_name(&names::in_file("passwd")).into_values().collect())
+    try_all().unwrap_or_else(|_| by_name(&nss::in_file("passwd")).into_values().collect())
 }
 
 /// If two lines have the same name, the first wins.
@@ -65,13 +64,13 @@ fn group_ids(user: &User) -> Result<Vec<u32>> {
 }
 
 pub fn groups(user: &User) -> Result<Vec<String>> {
-    let lines = names::by_id("group", &group_ids(user)?)?;
+    let lines = nss::by_id("group", &group_ids(user)?)?;
     Ok(lines.iter().filter_map(|line| Some(line.split_once(':')?.0.to_owned())).collect())
 }
 
 /// The group's listed members. Users who only have it as their primary group are not included.
 pub fn members(group: u32) -> Option<Vec<String>> {
-    let line = names::by_id("group", &[group]).ok()?.pop()?;
+    let line = nss::by_id("group", &[group]).ok()?.pop()?;
     Some(line.split(':').nth(3)?.split_terminator(',').map(str::to_owned).collect())
 }
 

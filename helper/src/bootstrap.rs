@@ -12,61 +12,62 @@ use keylist::trust::{Statement, Trust};
 use keylist::{PublicKey, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::clock::{Stamp, uptime, wall_clock};
+use crate::clock::{ClockReading, uptime, wall_clock};
 use crate::config::Config;
 use crate::lookup::question::{Answer, Question};
 use crate::state::identity::Identity;
-use crate::state::memory::TrustState;
-use crate::state::pace::Failure;
-use crate::state::{Lock, State};
+use crate::state::throttle::RefreshFailure;
+use crate::state::trust::TrustState;
+use crate::state::{Lock, StateDir};
 
 pub const FILE: &str = "bootstrap";
 #[derive(Serialize, Deserialize)]
-pub struct Saved {
+pub struct SavedBootstrap {
     pub signed: SignedBootstrap,
     /// Root statements from the last recheck. Stored here so that they change with the list.
     pub chain: Vec<Statement>,
     /// The machine's running time with this list, as of `counted`. It ignores the wall clock.
     pub held_for: Duration,
-    pub counted: Stamp,
+    pub counted: ClockReading,
 }
 
-impl Saved {
+impl SavedBootstrap {
     pub fn held_for(&self) -> Duration {
-        let now = Stamp::now();
+        let now = ClockReading::now();
         let since = now.since(&self.counted).filter(|_| now.same_boot(&self.counted));
         self.held_for.saturating_add(since.unwrap_or_else(uptime))
     }
 
-    pub fn trust(&self, config: &Config, state: &State) -> Trust {
+    pub fn trust(&self, config: &Config, state: &StateDir) -> Trust {
         let mut trust = TrustState::load(state).trust(config);
         let _ = trust.extend(&self.chain);
         trust
     }
 
-    pub fn save(&self, state: &State, lock: &Lock) -> Result<()> {
+    pub fn save(&self, state: &StateDir, lock: &Lock) -> Result<()> {
         state.write_json(FILE, self, lock)
     }
 }
 
-pub struct Verified {
+pub struct VerifiedBootstrap {
     pub list: Bootstrap,
-    pub saved: Saved,
+    pub saved: SavedBootstrap,
 }
 
-impl Verified {
+impl VerifiedBootstrap {
     /// Returns `None` if the node has no bootstrap list.
-    pub fn load(config: &Config, state: &State) -> Option<Result<Self>> {
+    pub fn load(config: &Config, state: &StateDir) -> Option<Result<Self>> {
         let bytes = fs::read(state.path(FILE)).ok()?;
         let verify = || {
-            let saved: Saved = serde_json::from_slice(&bytes).ok().context("it is damaged")?;
+            let saved: SavedBootstrap =
+                serde_json::from_slice(&bytes).ok().context("it is damaged")?;
             let list = saved.signed.verify(&saved.trust(config, state))?;
             anyhow::Ok(Self { list, saved })
         };
         Some(verify().context("the bootstrap list is not trusted"))
     }
 
-    /// The current time, or an error if the list has expired. It ages even if the clock is behind.
+    /// The current time, or an error if the list has expired. It ages even if the clock is slow.
     fn now(&self) -> Result<Time> {
         let Bootstrap { issued_at, expires_at, .. } = self.list;
         let now = wall_clock().max(issued_at + self.saved.held_for());
@@ -83,15 +84,16 @@ impl Verified {
 /// Runs `work` on the bootstrap list, if the node has one.
 fn with_list<T>(
     path: &Path,
-    work: impl FnOnce(Verified, &State) -> Result<T>,
+    work: impl FnOnce(VerifiedBootstrap, &StateDir) -> Result<T>,
 ) -> Option<Result<T>> {
     let config = Config::load(path).ok()?;
-    let run = |state| Ok(Verified::load(&config, &state).map(|found| work(found?, &state)));
-    State::as_owner(config.state_dir(), run).ok()?
+    let run =
+        |state| Ok(VerifiedBootstrap::load(&config, &state).map(|found| work(found?, &state)));
+    StateDir::as_owner(config.state_dir(), run).ok()?
 }
 
 pub fn answer(config: &Path, question: &Question) -> Option<Answer> {
-    let ask = |found: Verified, _: &State| {
+    let ask = |found: VerifiedBootstrap, _: &StateDir| {
         Ok(found.list.ask(found.now()?, |l, at| question.ask(l, at))?)
     };
     let reason = "this node has had no list yet, and uses its bootstrap list";
@@ -104,8 +106,9 @@ pub fn grants(config: &Path) -> Option<Result<Vec<(PublicKey, Grant)>>> {
 
 /// A human-readable status of the bootstrap list, if the node has one.
 pub fn describe(config: &Path) -> Option<String> {
-    let describe = |found: Verified, state: &State| {
-        let last = Failure::last(state).map(|failure| format!("; last error: {}", failure.error));
+    let describe = |found: VerifiedBootstrap, state: &StateDir| {
+        let last =
+            RefreshFailure::last(state).map(|failure| format!("; last error: {}", failure.error));
         let status = found.grants().map(|grants| grants.len()).map_or_else(
             |error| error.to_string(),
             |count| {
@@ -118,7 +121,7 @@ pub fn describe(config: &Path) -> Option<String> {
 }
 
 /// Saves the list and returns true, unless the node has enrolled or has one at least as new.
-pub fn install(config: &Config, state: &State, signed: &SignedBootstrap) -> Result<bool> {
+pub fn install(config: &Config, state: &StateDir, signed: &SignedBootstrap) -> Result<bool> {
     let lock = state.lock()?;
     let trust_state = TrustState::load(state);
     if trust_state.last_head.is_some() || Identity::load(state)?.enrolment.is_some() {
@@ -126,20 +129,24 @@ pub fn install(config: &Config, state: &State, signed: &SignedBootstrap) -> Resu
     }
     // Running a first-boot config again must not restore grants that a recheck has removed.
     let new = signed.verify(&trust_state.trust(config))?;
-    let is_kept = |Verified { list, .. }| {
+    let is_kept = |VerifiedBootstrap { list, .. }| {
         (list.cluster, list.labels) == (new.cluster, new.labels) && list.issued_at >= new.issued_at
     };
-    if Verified::load(config, state).and_then(Result::ok).is_some_and(is_kept) {
+    if VerifiedBootstrap::load(config, state).and_then(Result::ok).is_some_and(is_kept) {
         return Ok(false);
     }
-    let counted = Stamp::now();
-    let saved =
-        Saved { signed: signed.clone(), chain: Vec::new(), held_for: Duration::ZERO, counted };
+    let counted = ClockReading::now();
+    let saved = SavedBootstrap {
+        signed: signed.clone(),
+        chain: Vec::new(),
+        held_for: Duration::ZERO,
+        counted,
+    };
     saved.save(state, &lock).map(|()| true)
 }
 
 /// Deletes the bootstrap list once a real list is installed. This works on a full disk.
-pub fn remove(state: &State, _: &Lock) -> Result<()> {
+pub fn remove(state: &StateDir, _: &Lock) -> Result<()> {
     match fs::remove_file(state.path(FILE)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         removed => removed

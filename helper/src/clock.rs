@@ -1,4 +1,4 @@
-//! Measuring how long ago something happened, on a machine whose clock may be wrong.
+//! Measures how long ago something happened, on a machine whose clock may be wrong.
 
 use std::io::Read;
 use std::sync::LazyLock;
@@ -16,13 +16,13 @@ static BOOT: LazyLock<Option<String>> = LazyLock::new(|| {
 
 /// A time on both the wall clock and the boot clock, which cannot be set and runs during suspend.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct ClockReading {
     boot: Option<String>,
     since_boot: Duration,
     wall: Time,
 }
 
-impl Stamp {
+impl ClockReading {
     pub fn now() -> Self {
         Self { boot: BOOT.clone(), since_boot: uptime(), wall: wall_clock() }
     }
@@ -61,23 +61,23 @@ pub fn wall_clock() -> Time {
 mod tests {
     use super::*;
 
-    fn stamp(boot: &str, since_boot: u64, wall: i64) -> Stamp {
+    fn reading(boot: &str, since_boot: u64, wall: i64) -> ClockReading {
         let (since_boot, wall) = (Duration::from_secs(since_boot), Time::from_unix_ms(wall * 1000));
-        Stamp { boot: Some(boot.into()), since_boot, wall }
+        ClockReading { boot: Some(boot.into()), since_boot, wall }
     }
 
     #[test]
     fn within_a_boot_the_wall_clock_does_not_count() {
-        let then = stamp("a", 100, 50_000_000);
+        let then = reading("a", 100, 50_000_000);
         for wall in [0, 50_000_000, 90_000_000] {
-            assert_eq!(stamp("a", 160, wall).since(&then), Some(Duration::from_secs(60)));
+            assert_eq!(reading("a", 160, wall).since(&then), Some(Duration::from_secs(60)));
         }
     }
 
     #[test]
     fn across_boots_the_wall_clock_counts_and_cannot_run_backwards() {
-        let then = stamp("a", 100, 5000);
-        assert_eq!(stamp("b", 3, 5700).since(&then), Some(Duration::from_secs(700)));
-        assert_eq!(stamp("b", 900, 4999).since(&then), None);
+        let then = reading("a", 100, 5000);
+        assert_eq!(reading("b", 3, 5700).since(&then), Some(Duration::from_secs(700)));
+        assert_eq!(reading("b", 900, 4999).since(&then), None);
     }
 }

@@ -8,8 +8,8 @@ use anyhow::Result;
 use keylist::Digest;
 use keylist::scan::{MOST_REPORTED, Scan};
 
-use crate::service::Service;
-use crate::state::State;
+use crate::service::ServiceClient;
+use crate::state::StateDir;
 
 const FILE: &str = "scan";
 /// Contains the digest of the last scan that was uploaded.
@@ -21,42 +21,42 @@ const MAX_GAP_BYTES: usize = 500;
 
 pub fn save(state_dir: &Path, scan: Scan) -> Result<()> {
     let scan = shorten(scan)?;
-    State::as_owner(state_dir, |state| state.write_json(FILE, &scan, &state.lock()?))
+    StateDir::as_owner(state_dir, |state| state.write_json(FILE, &scan, &state.lock()?))
 }
 
-pub fn saved(state: &State) -> Option<Scan> {
+pub fn saved(state: &StateDir) -> Option<Scan> {
     state.read_json(FILE)
 }
 
 /// Trims a scan: live keys first, round-robin by account, so one long file cannot hide the others.
 fn shorten(mut scan: Scan) -> Result<Scan> {
-    let mut turns = HashMap::new();
+    let mut counts = HashMap::new();
     let found = scan.strays.len();
     let mut ranked = Vec::new();
     for stray in scan.strays.drain(..) {
-        let turn = turns.entry((stray.account.clone(), stray.live)).or_insert(0_usize);
-        *turn += 1;
-        ranked.push(((!stray.live, *turn), stray));
+        let count = counts.entry((stray.account.clone(), stray.live)).or_insert(0_usize);
+        *count += 1;
+        ranked.push(((!stray.live, *count), stray));
     }
     ranked.sort_by_key(|(rank, _)| *rank);
     let mut bytes_left = STRAY_BYTES;
-    let mut cut = std::collections::BTreeSet::new();
+    let mut omitted = std::collections::BTreeSet::new();
     for (_, stray) in ranked {
         match bytes_left.checked_sub(serde_json::to_vec(&stray)?.len() + 1) {
             Some(left) if scan.strays.len() < MOST_REPORTED => {
                 bytes_left = left;
                 scan.strays.push(stray);
             }
-            _ => _ = cut.insert(stray.account),
+            _ => _ = omitted.insert(stray.account),
         }
     }
     if scan.gaps.len() > MAX_GAPS {
         let more = scan.gaps.drain(MAX_GAPS - 1..).count();
         scan.gaps.push(format!("{more} more gaps; run `keyvouch-helper scan` on the node"));
     }
-    if !cut.is_empty() {
+    if !omitted.is_empty() {
         let more = found - scan.strays.len();
-        let accounts = Vec::from_iter(cut).join(", ");
+        let accounts = Vec::from_iter(omitted).join(", ");
         let gap = format!("{more} more keys, which `keyvouch-helper scan` lists, of: {accounts}");
         scan.gaps.insert(0, gap);
     }
@@ -65,7 +65,7 @@ fn shorten(mut scan: Scan) -> Result<Scan> {
 }
 
 /// Sends the scan unless the service has it already.
-pub async fn upload(state: &State, service: &Service) -> Result<()> {
+pub async fn upload(state: &StateDir, service: &ServiceClient) -> Result<()> {
     let Ok(bytes) = fs::read(state.path(FILE)) else { return Ok(()) };
     let digest = Digest::of(&bytes);
     if fs::read(state.path(SENT)).is_ok_and(|sent| sent == digest.0) {

@@ -5,13 +5,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::config::Config;
-use crate::state::State;
+use crate::state::StateDir;
 use crate::state::identity::{Enrolment, Identity};
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Node {
     pub config: Config,
-    pub state: State,
+    pub state: StateDir,
     pub enrolment: Enrolment,
 }
 
@@ -19,11 +19,11 @@ impl Node {
     /// If run as root, this permanently switches to the state directory's owner.
     pub fn open(config: &Path) -> Result<Self> {
         let config = Config::load(config)?;
-        let state = State::become_owner(config.state_dir())?;
+        let state = StateDir::become_owner(config.state_dir())?;
         Self::from_state(config, state)
     }
 
-    pub fn from_state(config: Config, state: State) -> Result<Self> {
+    pub fn from_state(config: Config, state: StateDir) -> Result<Self> {
         let enrolment = Identity::load(&state)?.enrolment;
         let enrolment =
             enrolment.context("this node is not enrolled; run `keyvouch-helper enroll`")?;

@@ -17,7 +17,7 @@ const MAX_OUTPUT: u64 = 64 << 20;
 /// The timeout for system tools. semanage takes most of a minute on a small machine.
 pub const TOOL_TIMEOUT: Duration = Duration::from_secs(300);
 
-pub struct Finished {
+pub struct ProgramOutput {
     pub status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
@@ -49,8 +49,9 @@ pub fn run_checked(command: &mut Command) -> Result<String> {
     run(command, TOOL_TIMEOUT)?.output()
 }
 
-impl Finished {
+impl ProgramOutput {
     pub fn output(self) -> Result<String> {
+        // The caller's error gets a prefix of its own when it is printed.
         let message = self.stderr.trim().trim_start_matches("error: ");
         match message.lines().collect::<Vec<_>>().join("; ") {
             _ if self.status.success() => Ok(self.stdout),
@@ -60,7 +61,7 @@ impl Finished {
     }
 }
 
-pub fn run(command: &mut Command, timeout: Duration) -> Result<Finished> {
+pub fn run(command: &mut Command, timeout: Duration) -> Result<ProgramOutput> {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     let mut child = command
         .spawn()
@@ -78,7 +79,7 @@ pub fn run(command: &mut Command, timeout: Duration) -> Result<Finished> {
         let (stdout, stderr) = (receive(stdout)?, receive(stderr)?);
         loop {
             if let Some(status) = child.try_wait()? {
-                return Ok(Finished { status, stdout, stderr });
+                return Ok(ProgramOutput { status, stdout, stderr });
             }
             ensure!(Instant::now() < deadline, timed_out());
             std::thread::sleep(Duration::from_millis(1));

@@ -41,7 +41,7 @@ impl Bootstrap {
     pub fn grants(&self) -> impl Iterator<Item = (PublicKey, Grant)> {
         self.keys.iter().flat_map(|record| {
             let pair = |grant| Some((record.key.parse().ok()?, grant));
-            record.grants.iter().filter_map(move |stored| pair(stored.understand()?))
+            record.grants.iter().filter_map(move |stored| pair(stored.parse()?))
         })
     }
 
@@ -86,7 +86,7 @@ impl SignedBootstrap {
     /// Also accepts older roots. The service uses this only to remove grants from its own lists.
     pub fn verify_under_any_root(&self, trust: &Trust) -> Result<Bootstrap, Untrusted> {
         self.list.open::<Bootstrap, Versioned>(&trust.signer(&self.signer)?.key)?.check()?;
-        self.list.reopen::<Bootstrap, Bootstrap>()
+        self.list.parse_unverified::<Bootstrap, Bootstrap>()
     }
 }
 

@@ -179,7 +179,7 @@ fn admit(
             continue;
         }
         // sshd uses the first matching line, so later grants must not replace an unreadable one.
-        let Some(grant) = stored.understand() else {
+        let Some(grant) = stored.parse() else {
             refusal = Refusal::NotUnderstood;
             break;
         };

@@ -143,7 +143,7 @@ impl SignedHead {
     pub fn verify(&self, trust: &Trust, node_id: &str) -> Result<VerifiedHead, Untrusted> {
         let signer = trust.signer(&self.signer)?;
         self.head.open::<Head, Versioned>(&signer.key)?.check()?;
-        let head = self.head.reopen::<Head, Head>()?;
+        let head = self.head.parse_unverified::<Head, Head>()?;
         if head.node.id != node_id {
             return Err(Untrusted::OtherNode);
         }
@@ -172,7 +172,7 @@ impl SignedHead {
 
     /// Parses without verifying, so that the service can skip verifying a head it already knows.
     pub fn claims(&self) -> Option<Head> {
-        self.head.reopen::<Head, Head>().ok()
+        self.head.parse_unverified::<Head, Head>().ok()
     }
 }
 

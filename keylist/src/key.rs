@@ -36,36 +36,36 @@ json_string!(Fingerprint, "SHA256:W01lpry4WEGh5wiATPIo0i2eS2l9IOjPpJlsz4NzwtI");
 
 /// A type of key, and how many strings follow its name on the wire.
 #[derive(Debug, PartialEq, Eq)]
-struct Kind {
+struct KeyType {
     name: &'static str,
     fields: usize,
 }
 
 const RSA: &str = "ssh-rsa";
 const DSA: &str = "ssh-dss";
-const KINDS: [Kind; 8] = [
-    Kind { name: "ssh-ed25519", fields: 1 },
-    Kind { name: "ecdsa-sha2-nistp256", fields: 2 },
-    Kind { name: "ecdsa-sha2-nistp384", fields: 2 },
-    Kind { name: "ecdsa-sha2-nistp521", fields: 2 },
-    Kind { name: RSA, fields: 2 },
-    Kind { name: "sk-ssh-ed25519@openssh.com", fields: 2 },
-    Kind { name: "sk-ecdsa-sha2-nistp256@openssh.com", fields: 3 },
+const KEY_TYPES: [KeyType; 8] = [
+    KeyType { name: "ssh-ed25519", fields: 1 },
+    KeyType { name: "ecdsa-sha2-nistp256", fields: 2 },
+    KeyType { name: "ecdsa-sha2-nistp384", fields: 2 },
+    KeyType { name: "ecdsa-sha2-nistp521", fields: 2 },
+    KeyType { name: RSA, fields: 2 },
+    KeyType { name: "sk-ssh-ed25519@openssh.com", fields: 2 },
+    KeyType { name: "sk-ecdsa-sha2-nistp256@openssh.com", fields: 3 },
     // DSA cannot be granted. It can be revoked, since an old sshd accepts it from a key file.
-    Kind { name: DSA, fields: 4 },
+    KeyType { name: DSA, fields: 4 },
 ];
 
-impl Kind {
+impl KeyType {
     /// Looks up a key type by name, and also returns whether the name is a certificate's.
     fn named(name: &str) -> Result<(&'static Self, bool), Invalid> {
         let certified = name.strip_suffix("-cert-v01@openssh.com");
-        let is_named = |kind: &&Self| match certified.unwrap_or(name) {
-            "rsa-sha2-256" | "rsa-sha2-512" => kind.name == RSA,
-            base if certified.is_some() => kind.name.trim_end_matches("@openssh.com") == base,
-            base => kind.name == base,
+        let is_named = |key_type: &&Self| match certified.unwrap_or(name) {
+            "rsa-sha2-256" | "rsa-sha2-512" => key_type.name == RSA,
+            base if certified.is_some() => key_type.name.trim_end_matches("@openssh.com") == base,
+            base => key_type.name == base,
         };
-        let kind = KINDS.iter().find(is_named).ok_or_else(|| unsupported(name))?;
-        Ok((kind, certified.is_some()))
+        let key_type = KEY_TYPES.iter().find(is_named).ok_or_else(|| unsupported(name))?;
+        Ok((key_type, certified.is_some()))
     }
 
     /// Whether a field, counted from 1, is a curve's name or a security key's application. sshd
@@ -81,25 +81,25 @@ fn unsupported(name: &str) -> Invalid {
 }
 
 fn damaged() -> Invalid {
-    invalid!("the key is cut short or damaged; copy the whole line of the .pub file again")
+    invalid!("the key is truncated or damaged; copy the whole line of the .pub file again")
 }
 
 /// A key of a type that can be granted. Written as `TYPE BASE64`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PublicKey {
-    kind: &'static Kind,
+    key_type: &'static KeyType,
     blob: Vec<u8>,
     rsa_bits: Option<u32>,
 }
 
 impl PublicKey {
     /// Reads a key and drops the padding that sshd tolerates, so that a key has one fingerprint.
-    fn read(kind: &'static Kind, from: &mut &[u8]) -> Option<Self> {
-        let mut key = Self { kind, blob: Vec::new(), rsa_bits: None };
-        put_string(&mut key.blob, kind.name.as_bytes());
-        for position in 1..=kind.fields {
+    fn read(key_type: &'static KeyType, from: &mut &[u8]) -> Option<Self> {
+        let mut key = Self { key_type, blob: Vec::new(), rsa_bits: None };
+        put_string(&mut key.blob, key_type.name.as_bytes());
+        for position in 1..=key_type.fields {
             let mut field = take_string(from)?;
-            if matches!(kind.name, RSA | DSA) {
+            if matches!(key_type.name, RSA | DSA) {
                 while let [0, next, ..] = field
                     && *next < 0x80
                 {
@@ -108,8 +108,8 @@ impl PublicKey {
                 let first = field.first().filter(|&&first| first < 0x80)?;
                 let bits = u32::try_from(field.len()).ok()? * 8 - first.leading_zeros();
                 // The modulus comes last.
-                key.rsa_bits = (kind.name == RSA).then_some(bits);
-            } else if kind.is_text(position) {
+                key.rsa_bits = (key_type.name == RSA).then_some(bits);
+            } else if key_type.is_text(position) {
                 field = field.strip_suffix(&[0]).unwrap_or(field);
                 if field.contains(&0) {
                     return None;
@@ -125,7 +125,7 @@ impl PublicKey {
     }
 
     pub fn algorithm(&self) -> &'static str {
-        self.kind.name
+        self.key_type.name
     }
 
     pub fn blob(&self) -> &[u8] {
@@ -146,7 +146,7 @@ impl TryFrom<Offer> for PublicKey {
                 "this is a certificate; grant its CA's public key with the option `cert-authority`"
             ));
         }
-        if key.kind.name == DSA {
+        if key.key_type.name == DSA {
             return Err(unsupported(DSA));
         }
         if let Some(bits) = key.rsa_bits.filter(|bits| !(1024..=16_384).contains(bits)) {
@@ -175,7 +175,7 @@ impl FromStr for PublicKey {
 
 impl fmt::Display for PublicKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind.name, Base64::encode_string(&self.blob))
+        write!(f, "{} {}", self.key_type.name, Base64::encode_string(&self.blob))
     }
 }
 
@@ -194,14 +194,14 @@ pub struct Offer {
 impl Offer {
     /// Parses sshd's `%t` and `%k`: the key type and the base64, as in an authorized_keys line.
     pub fn parse(label: &str, base64: &str) -> Result<Self, Invalid> {
-        let labelled = Kind::named(label)?;
+        let labelled = KeyType::named(label)?;
         if base64.len() > limits::KEY_BASE64 {
             return Err(damaged());
         }
         let offer = Self::from_blob(&Base64::decode_vec(base64).map_err(|_| damaged())?)?;
-        if labelled != (offer.key.kind, offer.authority.is_some()) {
+        if labelled != (offer.key.key_type, offer.authority.is_some()) {
             let actual =
-                if offer.authority.is_some() { "a certificate" } else { offer.key.kind.name };
+                if offer.authority.is_some() { "a certificate" } else { offer.key.key_type.name };
             return Err(invalid!("the key is labelled {label} but is {actual}; fix the label"));
         }
         Ok(offer)
@@ -209,14 +209,17 @@ impl Offer {
 
     pub fn from_blob(blob: &[u8]) -> Result<Self, Invalid> {
         let mut from = blob;
-        let (kind, certified) = read_kind(&mut from)?;
+        let (key_type, certified) = read_key_type(&mut from)?;
         let offer = if certified {
-            let (key, authority) = read_certificate(kind, &mut from).ok_or_else(damaged)?;
+            let (key, authority) = read_certificate(key_type, &mut from).ok_or_else(damaged)?;
             let mut inner = authority;
-            let (kind, false) = read_kind(&mut inner)? else { return Err(damaged()) };
-            Self { key, authority: Some(PublicKey::read(kind, &mut inner).ok_or_else(damaged)?) }
+            let (key_type, false) = read_key_type(&mut inner)? else { return Err(damaged()) };
+            Self {
+                key,
+                authority: Some(PublicKey::read(key_type, &mut inner).ok_or_else(damaged)?),
+            }
         } else {
-            PublicKey::read(kind, &mut from).ok_or_else(damaged)?.into()
+            PublicKey::read(key_type, &mut from).ok_or_else(damaged)?.into()
         };
         if from.is_empty() { Ok(offer) } else { Err(damaged()) }
     }
@@ -242,16 +245,19 @@ impl From<PublicKey> for Offer {
     }
 }
 
-fn read_kind(from: &mut &[u8]) -> Result<(&'static Kind, bool), Invalid> {
+fn read_key_type(from: &mut &[u8]) -> Result<(&'static KeyType, bool), Invalid> {
     let name = take_string(from).and_then(|name| str::from_utf8(name).ok());
-    Kind::named(name.ok_or_else(damaged)?)
+    KeyType::named(name.ok_or_else(damaged)?)
 }
 
 /// Returns the certified key and the CA's blob. The ssh-key crate's parser is not used, since it
 /// rejects certificates that sshd accepts (padded integers, a key id that is not UTF-8).
-fn read_certificate<'a>(kind: &'static Kind, from: &mut &'a [u8]) -> Option<(PublicKey, &'a [u8])> {
+fn read_certificate<'a>(
+    key_type: &'static KeyType,
+    from: &mut &'a [u8],
+) -> Option<(PublicKey, &'a [u8])> {
     let _nonce = take_string(from)?;
-    let key = PublicKey::read(kind, from)?;
+    let key = PublicKey::read(key_type, from)?;
     let _serial_and_type = from.split_off(..8 + 4)?;
     let _id = take_string(from)?;
     let _principals = take_string(from)?;

@@ -30,7 +30,7 @@ pub fn encode(revocations: &[(Fingerprint, Revocation)]) -> Vec<u8> {
 }
 
 /// Whether these bytes are a complete KRL in the layout that [`encode`] writes.
-pub fn is_whole(krl: &[u8]) -> bool {
+pub fn is_complete(krl: &[u8]) -> bool {
     let hashes = krl.get(encode(&[]).len() + 5..).unwrap_or_default().as_chunks::<36>().0;
     let hashes = hashes.iter().filter_map(|string| string.last_chunk().copied());
     let listed: Vec<_> = hashes.map(|hash| (Fingerprint(hash), Revocation { order: 0 })).collect();

@@ -16,13 +16,13 @@ pub mod scan;
 pub mod trust;
 
 mod digest;
+mod from_option;
 mod key;
 mod line;
 mod names;
 mod options;
 mod selector;
 mod signed;
-mod source;
 mod time;
 mod wire;
 

@@ -6,7 +6,7 @@ use jiff::tz::Offset;
 
 use crate::text::{Invalid, number, one_line, quoted};
 use crate::time::Time;
-use crate::{limits, source};
+use crate::{from_option, limits};
 
 /// What separates the fields of a line.
 pub(crate) const BLANKS: [char; 2] = [' ', '\t'];
@@ -55,11 +55,11 @@ impl Options {
     pub fn allows_source(&self, client: &str) -> bool {
         let items = split(&self.0).unwrap_or_default();
         let from = items.iter().find(|item| item.name == "from").and_then(|item| item.value);
-        from.is_none_or(|list| source::allows(list, client))
+        from.is_none_or(|list| from_option::allows(list, client))
     }
 }
 
-struct Item<'a> {
+struct ParsedOption<'a> {
     text: &'a str,
     /// In lower case.
     name: String,
@@ -81,7 +81,7 @@ pub(crate) fn split_field(line: &str) -> Result<(&str, &str), Invalid> {
     }
 }
 
-fn split(mut rest: &str) -> Result<Vec<Item<'_>>, Invalid> {
+fn split(mut rest: &str) -> Result<Vec<ParsedOption<'_>>, Invalid> {
     one_line(rest, limits::OPTIONS)?;
     let mut items = Vec::new();
     loop {
@@ -89,7 +89,7 @@ fn split(mut rest: &str) -> Result<Vec<Item<'_>>, Invalid> {
         let value =
             rest[name.len()..].strip_prefix('=').map(|from| value(name, from)).transpose()?;
         let (text, after) = rest.split_at(name.len() + value.map_or(0, |value| value.len() + 3));
-        items.push(Item { text, name: name.to_ascii_lowercase(), value });
+        items.push(ParsedOption { text, name: name.to_ascii_lowercase(), value });
         match after.strip_prefix(',') {
             Some(more) => rest = more,
             None if after.is_empty() => return Ok(items),
@@ -129,7 +129,7 @@ fn check(text: &str) -> Result<(), Invalid> {
     items.iter().try_for_each(check_item)
 }
 
-fn check_item(Item { name, value, .. }: &Item<'_>) -> Result<(), Invalid> {
+fn check_item(ParsedOption { name, value, .. }: &ParsedOption<'_>) -> Result<(), Invalid> {
     let is_flag = matches!(name.as_str(), "restrict" | "cert-authority")
         || NEGATABLE.contains(&name.strip_prefix("no-").unwrap_or(name));
     let (valid, form): (fn(&str) -> bool, _) = match name.as_str() {
@@ -137,7 +137,7 @@ fn check_item(Item { name, value, .. }: &Item<'_>) -> Result<(), Invalid> {
         _ if is_flag => return Err(invalid!("`{name}` takes no value; remove it")),
         "command" => (|_| true, "COMMAND"),
         "principals" => (|names| !names.split(',').any(str::is_empty), "NAME,NAME"),
-        "from" => (|list| list.split(',').all(source::is_valid), "HOST,NETWORK/BITS"),
+        "from" => (|list| list.split(',').all(from_option::is_valid), "HOST,NETWORK/BITS"),
         "environment" => (is_variable, "NAME=VALUE"),
         "permitopen" => (is_destination, "HOST:PORT"),
         "permitlisten" => (|to| is_port(to) || is_destination(to), "[HOST:]PORT"),

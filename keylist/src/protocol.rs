@@ -131,7 +131,7 @@ messages! {
     }
 
     pub struct HostKeysReply {
-        /// False if the keys are held back for an operator.
+        /// False if the keys are waiting for an operator's approval.
         pub accepted: bool,
     }
 

@@ -63,11 +63,13 @@ impl Signed {
         ed25519_dalek::VerifyingKey::from_bytes(&key.0)
             .and_then(|key| key.verify_strict(&message::<T>(&self.payload), &signature))
             .map_err(|_| Untrusted::Signature(T::NAME))?;
-        self.reopen::<T, As>()
+        self.parse_unverified::<T, As>()
     }
 
-    /// Parses a payload whose signature [`Self::open`] has checked.
-    pub(crate) fn reopen<T: Payload, As: DeserializeOwned>(&self) -> Result<As, Untrusted> {
+    /// Parses the payload without checking the signature. Call [`Self::open`] before trusting it.
+    pub(crate) fn parse_unverified<T: Payload, As: DeserializeOwned>(
+        &self,
+    ) -> Result<As, Untrusted> {
         serde_json::from_slice(&self.payload).map_err(|_| Untrusted::Unreadable(T::NAME))
     }
 }

@@ -1,6 +1,6 @@
 //! The agent: it long-polls the service, and refreshes the cache whenever the poll returns.
 
-mod pace;
+mod schedule;
 
 use std::convert::Infallible;
 use std::os::unix::fs::MetadataExt;
@@ -10,17 +10,17 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::{Instant, sleep};
 
-use self::pace::MAX_BACKOFF;
+use self::schedule::MAX_BACKOFF;
 use crate::cache::Cache;
 use crate::logins::spool;
 use crate::node::Node;
 use crate::random::jitter;
 use crate::refresh::recheck::try_recheck;
-use crate::service::{Service, block_on};
+use crate::service::{ServiceClient, block_on};
 use crate::state::krl;
 use crate::{drift, log, refresh};
 
-pub use pace::Pace;
+pub use schedule::RefreshSchedule;
 
 const PAGE_CHECK_INTERVAL: Duration = Duration::from_secs(3600);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -53,8 +53,8 @@ pub fn run(config: &Path) -> Result<Infallible> {
 }
 
 /// Keeps the cache current until the node's config or enrolment changes, then returns the new node.
-async fn follow(config: &Path, node: &Node, service: &Service) -> Node {
-    let mut pace = Pace::default();
+async fn follow(config: &Path, node: &Node, service: &ServiceClient) -> Node {
+    let mut schedule = RefreshSchedule::default();
     let mut next_check = Instant::now();
     let mut last_message = String::new();
     loop {
@@ -81,7 +81,7 @@ async fn follow(config: &Path, node: &Node, service: &Service) -> Node {
             .ok()
             .map(|mut cache| (cache.head.settings, refresh::report(node, Some(&mut cache))));
         let warn = |error| log::warning(&format!("lost the connection: {error:#}"));
-        let pause = pace.pause(service, installed, warn);
+        let pause = schedule.pause(service, installed, warn);
         tokio::select! { () = pause => {}, never = watch_krl(node) => match never {} }
         if let Some(changed) = Node::open(config).ok().filter(|now| now != node) {
             return changed;

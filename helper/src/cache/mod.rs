@@ -16,19 +16,19 @@ use keylist::trust::Trust;
 use serde::{Deserialize, Serialize};
 
 use self::pack::Pack;
-use crate::clock::Stamp;
+use crate::clock::ClockReading;
 use crate::node::Node;
-use crate::state::State;
-use crate::state::memory::TrustState;
+use crate::state::StateDir;
+use crate::state::trust::TrustState;
 
 pub(crate) const HEAD: &str = "cache/head";
 
 pub struct Cache {
     pub head: VerifiedHead,
     /// When the node asked for the head.
-    pub asked: Stamp,
+    pub requested_at: ClockReading,
     pub pack: Pack,
-    pub(crate) place: PackLocation,
+    pub(crate) location: PackLocation,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -40,16 +40,18 @@ pub(crate) struct PackLocation {
     pub end: u64,
 }
 
-/// The content of `cache/head`, preceded by a checksum line. No signature covers `asked`, so
-/// without the checksum a flipped bit could make an expired list look fresh.
+/// The content of `cache/head`, preceded by a checksum line. No signature covers `requested_at`,
+/// so without the checksum a flipped bit could make an expired list look fresh.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Saved {
+pub(crate) struct SavedHead {
     pub head: SignedHead,
-    pub asked: Stamp,
-    pub place: PackLocation,
+    #[serde(rename = "asked")]
+    pub requested_at: ClockReading,
+    #[serde(rename = "place")]
+    pub location: PackLocation,
 }
 
-impl Saved {
+impl SavedHead {
     fn load(node: &Node) -> Result<Self> {
         let bytes = match fs::read(node.state.path(HEAD)) {
             Err(error) if error.kind() == ErrorKind::NotFound => bail!("there is no cached list"),
@@ -73,11 +75,11 @@ fn checksum(json: &[u8]) -> String {
 impl Cache {
     pub fn open(node: &Node) -> Result<Self> {
         let open = || {
-            let saved = Saved::load(node)?;
-            Ok::<_, anyhow::Error>((Pack::open(&node.state, saved.place.pack), saved))
+            let saved = SavedHead::load(node)?;
+            Ok::<_, anyhow::Error>((Pack::open(&node.state, saved.location.pack), saved))
         };
         // A sync may replace the pack between the two reads.
-        let (pack, Saved { head, asked, place }) = match open()? {
+        let (pack, SavedHead { head, requested_at, location }) = match open()? {
             (Err(_), _) => open()?,
             opened => opened,
         };
@@ -88,23 +90,23 @@ impl Cache {
             TrustState::load(&node.state).trust(&node.config)
         };
         let head = head.verify(&trust, &node.enrolment.id).context("the cache is not trusted")?;
-        pack.locate(head.root, place.top);
-        Ok(Self { head, asked, pack, place })
+        pack.locate(head.root, location.top);
+        Ok(Self { head, requested_at, pack, location })
     }
 
     /// The head file's modification time, which changes whenever a head is installed.
-    pub fn modified(state: &State) -> Option<SystemTime> {
+    pub fn modified(state: &StateDir) -> Option<SystemTime> {
         fs::metadata(state.path(HEAD)).ok()?.modified().ok()
     }
 
     pub fn age(&self) -> Option<Duration> {
-        self.asked.age()
+        self.requested_at.age()
     }
 
     /// Whether a lookup may use the cache without refreshing it.
     pub fn is_fresh(&self) -> bool {
         let settings = self.head.settings;
-        self.asked.is_within(settings.refresh_after.min(settings.max_offline))
+        self.requested_at.is_within(settings.refresh_after.min(settings.max_offline))
     }
 
     pub fn list(&mut self) -> Result<List<'_>, Fault> {

@@ -11,7 +11,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use keylist::list::{Pages, children};
 use keylist::{Digest, limits};
 
-use crate::state::State;
+use crate::state::StateDir;
 
 pub(crate) const PREFIX: &str = "pages-";
 const HEADER: usize = 5;
@@ -24,20 +24,25 @@ pub struct Pack {
     damaged: bool,
 }
 
-struct Record {
+struct PackRecord {
     page: Vec<u8>,
-    below: Vec<(Digest, u64)>,
+    child_offsets: Vec<(Digest, u64)>,
     size: u64,
 }
 
 impl Pack {
-    pub(crate) fn open(state: &State, number: u64) -> io::Result<Self> {
+    pub(crate) fn open(state: &StateDir, number: u64) -> io::Result<Self> {
         File::open(state.path(&format!("cache/{PREFIX}{number}"))).map(Self::new)
     }
 
     /// Opens a pack for appending. Complete subtrees that an interrupted sync wrote after the
     /// offset `durable` are reused, unless the file is larger than `limit`.
-    pub(crate) fn resume(state: &State, number: u64, durable: u64, limit: u64) -> io::Result<Self> {
+    pub(crate) fn resume(
+        state: &StateDir,
+        number: u64,
+        durable: u64,
+        limit: u64,
+    ) -> io::Result<Self> {
         let path = state.folder("cache")?.join(format!("{PREFIX}{number}"));
         let mut options = File::options();
         options.read(true).write(true).create(true).truncate(false).mode(0o600);
@@ -47,7 +52,7 @@ impl Pack {
         while worth_keeping && let Some(record) = pack.record(pack.end) {
             let stored =
                 |(child, at): &(Digest, u64)| *at < durable || found.get(at) == Some(child);
-            if record.below.iter().all(stored) {
+            if record.child_offsets.iter().all(stored) {
                 let digest = Digest::of(&record.page);
                 found.insert(pack.end, digest);
                 pack.locate(digest, pack.end);
@@ -79,7 +84,7 @@ impl Pack {
         self.damaged
     }
 
-    fn record(&self, offset: u64) -> Option<Record> {
+    fn record(&self, offset: u64) -> Option<PackRecord> {
         let mut header = [0; HEADER];
         self.file.read_exact_at(&mut header, offset).ok()?;
         let [length @ .., count] = header;
@@ -91,17 +96,18 @@ impl Pack {
         let offsets = page.split_off(length);
         let offsets = offsets.as_chunks().0.iter().map(|offset| u64::from_be_bytes(*offset));
         let digests = children(&page).into_iter().map(|(_, digest)| digest);
-        let below = (digests.len() == offsets.len()).then(|| digests.zip(offsets).collect())?;
-        Some(Record { page, below, size })
+        let child_offsets =
+            (digests.len() == offsets.len()).then(|| digests.zip(offsets).collect())?;
+        Some(PackRecord { page, child_offsets, size })
     }
 
     /// Appends a page whose children are all in the pack.
     pub(crate) fn append(&mut self, digest: Digest, page: &[u8]) -> io::Result<()> {
-        let below = children(page);
-        let count = u8::try_from(below.len()).map_err(io::Error::other)?;
+        let child_offsets = children(page);
+        let count = u8::try_from(child_offsets.len()).map_err(io::Error::other)?;
         let length = u32::try_from(page.len()).map_err(io::Error::other)?;
         let mut record = [&length.to_be_bytes()[..], &[count], page].concat();
-        for (_, child) in below {
+        for (_, child) in child_offsets {
             record.extend(self.offset(&child).ok_or(io::ErrorKind::NotFound)?.to_be_bytes());
         }
         self.file.write_all_at(&record, self.end)?;
@@ -119,8 +125,8 @@ impl Pages for Pack {
     fn get(&mut self, digest: &Digest) -> Option<Vec<u8>> {
         let record = self.record(self.offset(digest)?).filter(|r| Digest::of(&r.page) == *digest);
         self.damaged |= record.is_none();
-        let Record { page, below, .. } = record?;
-        self.offsets.extend(below);
+        let PackRecord { page, child_offsets, .. } = record?;
+        self.offsets.extend(child_offsets);
         Some(page)
     }
 }

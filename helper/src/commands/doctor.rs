@@ -25,7 +25,7 @@ impl Doctor {
             for finding in &findings {
                 let level = ["ok", "warning", "PROBLEM"][finding.level as usize];
                 say(format!("{level:8} {:12} {}", finding.check, finding.message));
-                finding.cure.iter().for_each(|fix| say(format!("{:21} Fix: {fix}", "")));
+                finding.fix.iter().for_each(|fix| say(format!("{:21} Fix: {fix}", "")));
             }
         }
         Ok(ExitCode::from(worst as u8))

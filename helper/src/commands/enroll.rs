@@ -19,10 +19,10 @@ use crate::install::prepare::make_state_dir;
 use crate::install::selinux::{self, Mode};
 use crate::node::Node;
 use crate::output::say;
-use crate::service::{Refused, Service, block_on};
+use crate::service::{ErrorResponse, ServiceClient, block_on};
 use crate::state::identity::{Enrolment, Identity, new_credential};
-use crate::state::machine::{Machine, MachineIds};
-use crate::state::{State, krl, replace};
+use crate::state::machine::{MachineIds, MachineRecord};
+use crate::state::{StateDir, krl, replace};
 
 pub(super) const NO_TOKEN: &str = "give a join token: --token, --token-file or KEYVOUCH_JOIN_TOKEN";
 const SYSTEM_BUNDLES: [&str; 3] = [
@@ -99,7 +99,7 @@ impl Enroll {
         make_folders(&path, &config)?;
         let enrolment = self.enrol(&config, &token, request)?;
         save_config(&path, &config)?;
-        let node = Node::from_state(config.clone(), State::become_owner(config.state_dir())?)?;
+        let node = Node::from_state(config.clone(), StateDir::become_owner(config.state_dir())?)?;
         sync_and_report(&node)
             .context("enrolled, but the first sync failed; run `keyvouch-helper sync`")?;
         say(format!("Enrolled as {} in cluster {}.", enrolment.name, enrolment.cluster));
@@ -164,18 +164,18 @@ impl Enroll {
         token: &JoinToken,
         request: EnrollRequest,
     ) -> Result<Enrolment> {
-        let here = Machine::this();
+        let here = MachineIds::this();
         let join = |state| self.join(&state, config, token, request, &here);
-        State::as_owner(config.state_dir(), join)
+        StateDir::as_owner(config.state_dir(), join)
     }
 
     fn join(
         &self,
-        state: &State,
+        state: &StateDir,
         config: &Config,
         token: &JoinToken,
         request: EnrollRequest,
-        here: &Machine,
+        here: &MachineIds,
     ) -> Result<Enrolment> {
         let lock = state.lock()?;
         krl::repair(state, &lock, None)?;
@@ -184,18 +184,18 @@ impl Enroll {
             other => other?,
         };
         // Do not reuse a credential from a disk image, or all of its clones would be one node.
-        let mut machines = MachineIds::load(state);
+        let mut machines = MachineRecord::load(state);
         let is_fresh_start = self.force || machines.is_clone(here);
         identity.proposed.take_if(|_| machines.proposed.differs_from(here));
         let bearer = Digest(token.secret).to_string();
-        let service = Service::new(config, Trust::new(config.pin()), &bearer)?;
+        let service = ServiceClient::new(config, Trust::new(config.pin()), &bearer)?;
         let enrol = async |credential: &str| {
             let request = EnrollRequest { credential: Digest::of(credential), ..request.clone() };
             let EnrollReply { id, name, cluster } = service.call("enroll", &request).await?;
             anyhow::Ok(Enrolment { id, name, cluster, credential: credential.to_owned() })
         };
         let is_gone = |error: &anyhow::Error| {
-            error.downcast_ref::<Refused>().is_some_and(|no| no.status == StatusCode::GONE)
+            error.downcast_ref::<ErrorResponse>().is_some_and(|no| no.status == StatusCode::GONE)
         };
 
         let enrolment = block_on(async {
@@ -216,7 +216,7 @@ impl Enroll {
         });
         let enrolment = enrolment.context("could not enrol")?;
         Identity { enrolment: Some(enrolment.clone()), proposed: None }.save(state, &lock)?;
-        MachineIds::of(here).save(state, &lock)?;
+        MachineRecord::of(here).save(state, &lock)?;
         Ok(enrolment)
     }
 }

@@ -1,4 +1,4 @@
-//! `host-keys`: telling the service that this node's host keys have changed.
+//! `host-keys`: tells the service that this node's host keys have changed.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use crate::node::Node;
 use crate::output::{exit_code, say};
 use crate::refresh;
 use crate::service::block_on;
-use crate::state::State;
+use crate::state::StateDir;
 
 #[derive(clap::Args)]
 pub struct HostKeys {
@@ -32,7 +32,7 @@ impl HostKeys {
         // Sign first: `Node::open` drops the privileges needed to read a private host key.
         if let Some(old) = &self.vouch {
             let config = Config::load(path)?;
-            let node = State::as_owner(config.state_dir(), |state| {
+            let node = StateDir::as_owner(config.state_dir(), |state| {
                 Node::from_state(config.clone(), state)
             })?;
             request.signature = Some(sign(old, &request.message(&node.enrolment.id))?);
@@ -46,7 +46,7 @@ impl HostKeys {
             let keys: String =
                 request.host_keys.iter().map(|k| format!(" {}", k.fingerprint())).collect();
             let (cluster, name) = (&node.enrolment.cluster, &node.enrolment.name);
-            say("These host keys are held back. Add --vouch OLD_KEY, or have an operator run:");
+            say("These host keys need approval. Add --vouch OLD_KEY, or have an operator run:");
             say(format!("  keyvouch node accept-host-keys {cluster} {name}{keys}"));
         }
         Ok(exit_code(accepted))

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::install::edit::SystemRoot;
 use crate::install::journal::Journal;
-use crate::install::request::Request;
-use crate::install::{installer, release, remove, trial};
+use crate::install::options::InstallOptions;
+use crate::install::{installer, package_removal, trial, uninstall};
 use crate::output::say;
 
 #[derive(clap::Args)]
@@ -19,14 +19,14 @@ Examples:
   ssh -o ControlPath=none web-1 sudo keyvouch-helper install --confirm")]
 pub struct Install {
     #[command(flatten)]
-    request: Request,
+    options: InstallOptions,
     /// Wire the system image in this directory, and run nothing of it
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
     /// From a new SSH login: keep the install that is on trial
     #[arg(long, conflicts_with_all = ["request", "root", "undo", "watch"])]
     confirm: bool,
-    /// Undo the install that is on trial, or was cut short, now
+    /// Undo the install that is on trial, or was interrupted, now
     #[arg(long, conflicts_with_all = ["request", "watch"])]
     undo: bool,
     /// Undo such an install when its time is up. For boot scripts
@@ -58,15 +58,15 @@ impl Install {
             say("Confirmed; the install stays.");
         } else if self.undo {
             let mut journal = Journal::open(&root)?;
-            ensure!(!journal.record.is_committed(), "no install is unfinished; see `uninstall`");
+            ensure!(!journal.log.is_committed(), "no install is unfinished; see `uninstall`");
             journal.undo()?;
             say("Undone.");
         } else if self.watch {
             trial::watch(&root)?;
         } else {
-            let is_instant = self.request.confirm_within.is_some_and(|span| span.secs() == 0);
+            let is_instant = self.options.confirm_within.is_some_and(|span| span.secs() == 0);
             ensure!(!is_instant, "--confirm-within must be 1s or more");
-            installer::install(config, &root, &self.request)?;
+            installer::install(config, &root, &self.options)?;
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -76,8 +76,8 @@ impl Uninstall {
     pub fn run(self, config: &Path) -> Result<ExitCode> {
         let root = root(self.root.as_deref())?;
         match self.before_removing {
-            Some(helper) => release::release(config, &helper)?,
-            None => remove::uninstall(config, &root, self.dry_run, self.force)?,
+            Some(helper) => package_removal::uninstall_if_in_use(config, &helper)?,
+            None => uninstall::uninstall(config, &root, self.dry_run, self.force)?,
         }
         Ok(ExitCode::SUCCESS)
     }

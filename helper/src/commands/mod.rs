@@ -64,24 +64,24 @@ enum Command {
     Status(status::Status),
     Explain(explain::Explain),
     #[command(flatten)]
-    Wiring(Wiring),
+    Deferred(DeferredCommand),
 }
 
 // Deferred, so that a lookup does not pay for building their arguments.
 #[derive(Subcommand)]
 #[command(defer = true)]
-enum Wiring {
+enum DeferredCommand {
     /// As root: put the helper in place, enrol and wire sshd, as far as that is still to do
     Setup(Box<setup::Setup>),
     /// As root: list every key that sshd would accept without the helper
-    Scan(scan::Scan),
+    Scan(scan::ScanArgs),
     /// As root: wire sshd to the helper. Harmless to repeat, and rolled back if anything fails
     Install(install::Install),
     /// As root: put back what `install` changed, unless that would leave nobody a way in
     Uninstall(install::Uninstall),
     /// As root: check all that `sshd -t` misses. Exits 1 for warnings, and 2 for problems
     Doctor(doctor::Doctor),
-    /// Report this node's host keys. Exits 1 if they are held back for an operator
+    /// Report this node's host keys. Exits 1 if they need an operator's approval
     HostKeys(host_keys::HostKeys),
     #[command(hide = true)]
     AsUser(as_user::AsUser),
@@ -125,13 +125,13 @@ fn parse_and_run() -> ExitCode {
         Command::Enforce => crate::logins::enforce::run(&config).map(|never| match never {}),
         Command::Status(status) => status.run(&config),
         Command::Explain(explain) => explain.run(&config),
-        Command::Wiring(Wiring::Setup(setup)) => setup.run(&config),
-        Command::Wiring(Wiring::Scan(scan)) => scan.run(&config),
-        Command::Wiring(Wiring::Install(install)) => install.run(&config),
-        Command::Wiring(Wiring::Uninstall(uninstall)) => uninstall.run(&config),
-        Command::Wiring(Wiring::Doctor(doctor)) => doctor.run(&config),
-        Command::Wiring(Wiring::HostKeys(host_keys)) => host_keys.run(&config),
-        Command::Wiring(Wiring::AsUser(as_user)) => as_user.run(),
+        Command::Deferred(DeferredCommand::Setup(setup)) => setup.run(&config),
+        Command::Deferred(DeferredCommand::Scan(scan)) => scan.run(&config),
+        Command::Deferred(DeferredCommand::Install(install)) => install.run(&config),
+        Command::Deferred(DeferredCommand::Uninstall(uninstall)) => uninstall.run(&config),
+        Command::Deferred(DeferredCommand::Doctor(doctor)) => doctor.run(&config),
+        Command::Deferred(DeferredCommand::HostKeys(host_keys)) => host_keys.run(&config),
+        Command::Deferred(DeferredCommand::AsUser(as_user)) => as_user.run(),
     };
     result.unwrap_or_else(|error| fail(&error))
 }

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use keylist::Line;
 
+use crate::local_node::LocalNode;
 use crate::output::{Output, say, say_json};
-use crate::site::Site;
 use crate::{drift, scan};
 
 #[derive(clap::Args)]
@@ -15,7 +15,7 @@ use crate::{drift, scan};
 Examples:
   keyvouch-helper scan -o text
   ssh web-1 sudo keyvouch-helper scan | keyvouch import prod -")]
-pub struct Scan {
+pub struct ScanArgs {
     /// JSON is what `keyvouch import` reads
     #[arg(short, long, value_enum, default_value = "json")]
     output: Output,
@@ -24,16 +24,16 @@ pub struct Scan {
     save: bool,
 }
 
-impl Scan {
+impl ScanArgs {
     pub fn run(self, config: &Path) -> Result<ExitCode> {
-        let site = Site::load(config)?;
+        let local = LocalNode::load(config)?;
         // Only root can read the hardware id that reveals a clone, and root runs this regularly.
         if self.save {
-            site.is_clone();
+            local.is_clone();
         }
-        let scan = scan::scan(&site)?;
+        let scan = scan::scan(&local)?;
         match self.output {
-            _ if self.save => drift::save(site.state_dir(), scan)?,
+            _ if self.save => drift::save(local.state_dir(), scan)?,
             Output::Json => say_json(&scan)?,
             Output::Text => print(&scan),
         }

@@ -14,8 +14,8 @@ use crate::logins::spool;
 use crate::node::Node;
 use crate::output::{Output, exit_code, say, say_json};
 use crate::state::krl::{self, Condition};
-use crate::state::machine::{self, Machine, MachineIds};
-use crate::state::pace::Failure;
+use crate::state::machine::{self, MachineIds, MachineRecord};
+use crate::state::throttle::RefreshFailure;
 use crate::{bootstrap, refresh};
 
 /// Show the enrolment, the cached list, the KRL and unsent logins. Exits 1 if logins are at risk
@@ -67,13 +67,13 @@ struct SpoolSummary {
 
 impl Status {
     pub fn run(self, config: &Path) -> Result<ExitCode> {
-        let here = Machine::this();
+        let here = MachineIds::this();
         let node = Node::open(config).map_err(|error| match bootstrap::describe(config) {
             Some(status) => anyhow::anyhow!("this node is not enrolled yet; {status}"),
             None => error,
         })?;
         let mut summary = summarise(&node);
-        if MachineIds::load(&node.state).is_clone(&here) {
+        if MachineRecord::load(&node.state).is_clone(&here) {
             summary.problems.push(format!("{}; {}", machine::CLONE, machine::CLONE_FIX));
         }
         match self.output {
@@ -107,8 +107,8 @@ fn summarise(node: &Node) -> Summary {
     if krl.condition == Condition::Broken {
         problems.push("the KRL is missing or damaged; run `keyvouch-helper repair`".into());
     }
-    if krl.condition == Condition::Behind && list.is_some() {
-        problems.push("the KRL is behind the list; run `keyvouch-helper repair`".into());
+    if krl.condition == Condition::Outdated && list.is_some() {
+        problems.push("the KRL is out of date; run `keyvouch-helper repair`".into());
     }
     Summary {
         node: node.enrolment.name.clone(),
@@ -121,7 +121,7 @@ fn summarise(node: &Node) -> Summary {
             waiting: spool::waiting(&node.state),
             dropped: spool::dropped(&node.state),
         },
-        last_error: Failure::last(&node.state).map(|failure| failure.error),
+        last_error: RefreshFailure::last(&node.state).map(|failure| failure.error),
         problems,
     }
 }
@@ -157,7 +157,7 @@ fn print(summary: &Summary) {
     }
     let condition = match summary.krl.condition {
         Condition::Current => "current",
-        Condition::Behind => "valid, but behind the list",
+        Condition::Outdated => "valid, but out of date",
         Condition::Broken => "missing or damaged",
     };
     let reader = match summary.krl.read_by_sshd {

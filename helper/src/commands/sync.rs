@@ -12,7 +12,7 @@ use crate::node::Node;
 use crate::output::say;
 use crate::refresh::recheck::try_recheck;
 use crate::service::block_on;
-use crate::state::{State, krl};
+use crate::state::{StateDir, krl};
 use crate::{bootstrap, refresh};
 
 pub fn sync(config: &Path) -> Result<ExitCode> {
@@ -47,8 +47,9 @@ pub fn repair(path: &Path) -> Result<ExitCode> {
         Err(_) if path == Path::new(crate::config::DEFAULT_PATH) => None,
         other => Some(other?),
     };
-    let state =
-        State::become_owner(config.as_ref().map_or(DEFAULT_STATE_DIR.as_ref(), Config::state_dir))?;
+    let state = StateDir::become_owner(
+        config.as_ref().map_or(DEFAULT_STATE_DIR.as_ref(), Config::state_dir),
+    )?;
     let node = config.and_then(|config| Node::from_state(config, state.clone()).ok());
     let lock = state.lock()?;
     let mut cache = node.and_then(|node| Cache::open(&node).ok());

@@ -7,29 +7,29 @@ mod wiring;
 
 use std::path::Path;
 
-use self::report::{Finding, Report};
-use crate::site::Site;
+use self::report::{Finding, Findings};
+use crate::local_node::LocalNode;
 use crate::sshd::Sshd;
 
 pub fn examine(config: &Path) -> Vec<Finding> {
-    let mut report = Report::default();
+    let mut report = Findings::default();
     if !nix::unistd::geteuid().is_root() {
         report.problem("doctor", "only root can ask sshd what it would do", "run it as root");
         return report.0;
     }
-    let site = Site::load(config).unwrap_or_else(|error| {
+    let local = LocalNode::load(config).unwrap_or_else(|error| {
         report.problem("config", format!("{error:#}"), "fix it; every lookup fails until then");
-        Site { config_path: config.to_owned(), config: None }
+        LocalNode { config_path: config.to_owned(), config: None }
     });
-    let sshd = Sshd::find(site.sshd_config()).and_then(|sshd| {
+    let sshd = Sshd::find(local.sshd_config()).and_then(|sshd| {
         sshd.test()?;
-        Ok((sshd.survey()?, sshd))
+        Ok((sshd.effective_config()?, sshd))
     });
     // Check sshd first: the node checks run a sync, which would repair a broken KRL unnoticed.
     match &sshd {
-        Ok((survey, sshd)) => wiring::examine(&site, sshd, survey, &mut report),
+        Ok((effective, sshd)) => wiring::examine(&local, sshd, effective, &mut report),
         Err(error) => report.problem("sshd", format!("{error:#}"), "fix it before sshd restarts"),
     }
-    node::examine(&site, sshd.as_ref().ok().map(|(survey, _)| survey), &mut report);
+    node::examine(&local, sshd.as_ref().ok().map(|(effective, _)| effective), &mut report);
     report.0
 }

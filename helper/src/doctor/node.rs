@@ -6,14 +6,14 @@ use std::time::Duration;
 use keylist::Span;
 use keylist::head::NodeStatus;
 
-use super::report::Report;
+use super::report::Findings;
 use crate::cache::Cache;
 use crate::clock::wall_clock;
 use crate::install::edit::SystemRoot;
 use crate::install::selinux::{self, Mode};
 use crate::install::{access, services};
-use crate::site::Site;
-use crate::sshd::Survey;
+use crate::local_node::LocalNode;
+use crate::sshd::EffectiveConfig;
 use crate::sshd::settings::{COMMAND, COMMAND_USER, SshdSettings};
 use crate::state::machine;
 use crate::{accounts, bootstrap};
@@ -23,31 +23,31 @@ const STALE: Duration = Duration::from_secs(3600);
 const SKEW: Duration = Duration::from_secs(300);
 const SYNC: &str = "run `keyvouch-helper sync`, and keep the agent or the sync timer running";
 
-pub fn examine(site: &Site, survey: Option<&Survey>, report: &mut Report) {
-    if let Err(error) = site.with_node(|_| Ok(())) {
-        let message = match bootstrap::describe(&site.config_path) {
+pub fn examine(local: &LocalNode, effective: Option<&EffectiveConfig>, report: &mut Findings) {
+    if let Err(error) = local.check_enrolled() {
+        let message = match bootstrap::describe(&local.config_path) {
             Some(status) => format!("this node is not enrolled yet; {status}"),
             None => format!("{error:#}"),
         };
         return report.problem("enrolment", message, "run `keyvouch-helper enroll`");
     }
-    if site.is_clone() {
+    if local.is_clone() {
         report.problem("clone", machine::CLONE, machine::CLONE_FIX);
     }
-    fetching(site, report);
+    fetching(local, report);
     // Check the cache first, since the sync below refreshes it.
-    match site.cache() {
+    match local.cache() {
         Ok(mut cache) => list(&mut cache, report),
         Err(error) => report.problem("cache", format!("{error:#}"), SYNC),
     }
-    match site.sync() {
+    match local.sync() {
         Ok(()) => report.ok("service", "it is reachable, and sent a valid list"),
         Err(error) => {
             let fix = "check the service, and `urls` and `proxy` in helper.toml";
             report.warning("service", format!("{error:#}"), fix);
         }
     }
-    let Ok(mut cache) = site.cache() else { return };
+    let Ok(mut cache) = local.cache() else { return };
     clock(&cache, report);
     if cache.head.node.status != NodeStatus::Active {
         let message = "this node was removed or replaced, so only break-glass keys work";
@@ -65,14 +65,14 @@ pub fn examine(site: &Site, survey: Option<&Survey>, report: &mut Report) {
             format!("keys are granted to accounts that do not exist: {}", missing.join(", "));
         report.warning("accounts", message, "create them, or limit the grants with --nodes");
     }
-    let Some(survey) = survey else { return };
-    if access::has_break_glass(&grants, survey) {
+    let Some(effective) = effective else { return };
+    if access::has_break_glass(&grants, effective) {
         report.ok("break-glass", "a break-glass key works here");
     } else {
         let message = "no key would work here once the list has expired";
         report.warning("break-glass", message, "grant one with `keyvouch key add --break-glass`");
     }
-    if let Some((_, settings)) = survey.find(SshdSettings::asks_helper) {
+    if let Some((_, settings)) = effective.find(SshdSettings::asks_helper) {
         let user = settings.first(COMMAND_USER).unwrap_or_default();
         match access::try_lookup(settings.list(COMMAND), user, &grants) {
             Ok(()) => report.ok("lookup", format!("sshd's command works as {user}")),
@@ -86,9 +86,9 @@ pub fn examine(site: &Site, survey: Option<&Survey>, report: &mut Report) {
 }
 
 /// Checks that the agent does the fetching where SELinux keeps lookups off the network.
-fn fetching(site: &Site, report: &mut Report) {
+fn fetching(local: &LocalNode, report: &mut Findings) {
     let root = SystemRoot("/".into());
-    match site.config.as_ref().and_then(|config| config.agent_only) {
+    match local.config.as_ref().and_then(|config| config.agent_only) {
         None if selinux::mode(&root) == Mode::Enforcing => report.warning(
             "agent-only",
             "lookups try the network, which SELinux denies them",
@@ -107,7 +107,7 @@ fn fetching(site: &Site, report: &mut Report) {
     }
 }
 
-fn list(cache: &mut Cache, report: &mut Report) {
+fn list(cache: &mut Cache, report: &mut Findings) {
     let age = cache.age().unwrap_or(Duration::MAX);
     let fetched = format!("the list was fetched {} ago", Span::roughly(age));
     if !cache.is_intact() {
@@ -121,7 +121,7 @@ fn list(cache: &mut Cache, report: &mut Report) {
     }
 }
 
-fn clock(cache: &Cache, report: &mut Report) {
+fn clock(cache: &Cache, report: &mut Findings) {
     let Some(theirs) = cache.age().map(|age| cache.head.issued_at + age) else { return };
     let skew = Duration::from_millis(wall_clock().unix_ms().abs_diff(theirs.unix_ms()));
     if skew < SKEW {

@@ -17,15 +17,16 @@ pub struct Finding {
     pub check: &'static str,
     pub level: Level,
     pub message: String,
-    pub cure: Option<String>,
+    #[serde(rename = "cure")]
+    pub fix: Option<String>,
 }
 
 #[derive(Default)]
-pub struct Report(pub Vec<Finding>);
+pub struct Findings(pub Vec<Finding>);
 
-impl Report {
+impl Findings {
     pub fn ok(&mut self, check: &'static str, message: impl Into<String>) {
-        self.0.push(Finding { check, level: Level::Ok, message: message.into(), cure: None });
+        self.0.push(Finding { check, level: Level::Ok, message: message.into(), fix: None });
     }
 
     pub fn warning(&mut self, check: &'static str, message: impl Into<String>, fix: &str) {
@@ -37,6 +38,6 @@ impl Report {
     }
 
     fn add(&mut self, check: &'static str, level: Level, message: String, fix: &str) {
-        self.0.push(Finding { check, level, message, cure: Some(fix.into()) });
+        self.0.push(Finding { check, level, message, fix: Some(fix.into()) });
     }
 }

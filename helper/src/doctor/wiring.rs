@@ -4,56 +4,58 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use super::report::Report;
+use super::report::Findings;
 use crate::accounts;
 use crate::install::edit::SystemRoot;
-use crate::install::journal::Record;
+use crate::install::journal::UndoLog;
 use crate::install::selinux::{self, Mode};
-use crate::install::{prepare, shipped};
-use crate::site::Site;
+use crate::install::{prepare, templates};
+use crate::local_node::LocalNode;
 use crate::sshd::settings::{COMMAND, FILES, REVOKED, SshdSettings};
-use crate::sshd::{Sshd, Survey, paths};
+use crate::sshd::{EffectiveConfig, Sshd, paths};
 
 const INSTALL: &str = "run `keyvouch-helper install`";
 
-pub fn examine(site: &Site, sshd: &Sshd, survey: &Survey, report: &mut Report) {
+pub fn examine(local: &LocalNode, sshd: &Sshd, effective: &EffectiveConfig, report: &mut Findings) {
     let root = SystemRoot("/".into());
     journal(&root, report);
     listener(sshd, report);
-    command(sshd, survey, report);
-    krl(site, sshd, survey, report);
-    let unlabelled = format!("{} is not labelled {}", site.state_dir().display(), selinux::TYPE);
+    command(sshd, effective, report);
+    krl(local, sshd, effective, report);
+    let unlabelled = format!("{} is not labelled {}", local.state_dir().display(), selinux::TYPE);
     match selinux::mode(&root) {
         Mode::Off => report.ok("selinux", "SELinux is off"),
-        _ if selinux::is_labelled(site.state_dir()) => report.ok("selinux", "the labels are right"),
+        _ if selinux::is_labelled(local.state_dir()) => {
+            report.ok("selinux", "the labels are right")
+        }
         Mode::Permissive => report.warning("selinux", unlabelled, INSTALL),
         Mode::Enforcing => report.problem("selinux", unlabelled, INSTALL),
     }
-    hook(survey, report);
-    passwords(sshd, survey, report);
-    match survey.find(|settings| !settings.list(FILES).is_empty()) {
+    hook(effective, report);
+    passwords(sshd, effective, report);
+    match effective.find(|settings| !settings.list(FILES).is_empty()) {
         Some(_) => report.ok("key-files", "key files work too; `keyvouch-helper scan` lists them"),
         None => report.ok("key-files", "key files are off"),
     }
 }
 
-fn journal(root: &SystemRoot, report: &mut Report) {
-    match Record::load(root) {
-        Ok(record) if record.is_committed() => {}
-        Ok(record) if record.is_on_trial() => report.warning(
+fn journal(root: &SystemRoot, report: &mut Findings) {
+    match UndoLog::load(root) {
+        Ok(log) if log.is_committed() => {}
+        Ok(log) if log.is_on_trial() => report.warning(
             "install",
             "the last install is on trial, and will be undone",
             "run `keyvouch-helper install --confirm` from a new login",
         ),
         Ok(_) => {
             let fix = "run `keyvouch-helper install --undo`";
-            report.problem("install", "the last install was cut short", fix);
+            report.problem("install", "the last install was interrupted", fix);
         }
         Err(error) => report.warning("install", format!("{error:#}"), "restore it from a backup"),
     }
 }
 
-fn listener(sshd: &Sshd, report: &mut Report) {
+fn listener(sshd: &Sshd, report: &mut Findings) {
     let options: Vec<_> = sshd.options().map(|(keyword, _)| keyword).collect();
     match (sshd.check_config_in_use(), sshd.listeners.first()) {
         (Err(error), _) => {
@@ -67,9 +69,9 @@ fn listener(sshd: &Sshd, report: &mut Report) {
     }
 }
 
-fn command(sshd: &Sshd, survey: &Survey, report: &mut Report) {
-    let helper = survey.find(SshdSettings::asks_helper).map(|(_, settings)| settings);
-    match survey.find(|settings| !settings.asks_helper()) {
+fn command(sshd: &Sshd, effective: &EffectiveConfig, report: &mut Findings) {
+    let helper = effective.find(SshdSettings::asks_helper).map(|(_, settings)| settings);
+    match effective.find(|settings| !settings.asks_helper()) {
         Some((user, settings)) => {
             let whom = helper.map(|_| format!("for {}, ", user.name)).unwrap_or_default();
             let (what, fix) = match settings.other_command() {
@@ -96,14 +98,14 @@ fn command(sshd: &Sshd, survey: &Survey, report: &mut Report) {
     }
 }
 
-fn krl(site: &Site, sshd: &Sshd, survey: &Survey, report: &mut Report) {
-    let own = site.krl();
+fn krl(local: &LocalNode, sshd: &Sshd, effective: &EffectiveConfig, report: &mut Findings) {
+    let own = local.krl();
     let before = report.0.len();
     let named: BTreeSet<_> =
-        survey.cases().flat_map(|(_, s)| s.list(REVOKED)).map(Path::new).collect();
+        effective.cases().flat_map(|(_, s)| s.list(REVOKED)).map(Path::new).collect();
     for path in named {
         let (is_valid, fix) = match path == own {
-            true => (prepare::has_valid_krl(site.state_dir()), "run `keyvouch-helper repair`"),
+            true => (prepare::has_valid_krl(local.state_dir()), "run `keyvouch-helper repair`"),
             false => (path.is_file(), "restore it, or create it empty"),
         };
         if !is_valid {
@@ -112,7 +114,7 @@ fn krl(site: &Site, sshd: &Sshd, survey: &Survey, report: &mut Report) {
             report.problem("krl", message, fix);
         }
     }
-    if let Some((_, settings)) = survey.find(|settings| !settings.reads(&own)) {
+    if let Some((_, settings)) = effective.find(|settings| !settings.reads(&own)) {
         let message = format!(
             "sshd does not read {} (by {}), so a revoked key in a key file still works",
             own.display(),
@@ -131,20 +133,24 @@ fn krl(site: &Site, sshd: &Sshd, survey: &Survey, report: &mut Report) {
     }
 }
 
-fn hook(survey: &Survey, report: &mut Report) {
-    let pam = fs::read(shipped::PAM_FILE).unwrap_or_default();
+fn hook(effective: &EffectiveConfig, report: &mut Findings) {
+    let pam = fs::read(templates::PAM_FILE).unwrap_or_default();
     let is_hook = |line: &str| line.starts_with("session") && line.contains("keyvouch-helper");
     let lost = "logins are not recorded, and a revoked key's connections are not ended";
-    if !survey.all(|settings| settings.first("usepam") == Some("yes")) {
+    if !effective.all(|settings| settings.first("usepam") == Some("yes")) {
         report.warning("hook", format!("sshd does not use PAM, so {lost}"), "set `UsePAM yes`");
     } else if !String::from_utf8_lossy(&pam).lines().any(is_hook) {
-        report.warning("hook", format!("{} lacks the hook, so {lost}", shipped::PAM_FILE), INSTALL);
+        report.warning(
+            "hook",
+            format!("{} lacks the hook, so {lost}", templates::PAM_FILE),
+            INSTALL,
+        );
     } else {
         report.ok("hook", "logins are recorded");
     }
 }
 
-fn passwords(sshd: &Sshd, survey: &Survey, report: &mut Report) {
+fn passwords(sshd: &Sshd, effective: &EffectiveConfig, report: &mut Findings) {
     // With PAM, keyboard-interactive authentication also accepts the account's password.
     let way = |settings: &SshdSettings| {
         let is_on = |keyword| settings.first(keyword) == Some("yes");
@@ -159,7 +165,7 @@ fn passwords(sshd: &Sshd, survey: &Survey, report: &mut Report) {
                 .then_some("KbdInteractiveAuthentication")
         }
     };
-    let mut cases = survey.cases().filter(|(user, _)| accounts::has_shell(user));
+    let mut cases = effective.cases().filter(|(user, _)| accounts::has_shell(user));
     match cases.find_map(|(_, settings)| Some((way(settings)?, settings))) {
         None => report.ok("passwords", "password login is off"),
         Some((keyword, settings)) => {

@@ -9,9 +9,9 @@ use keylist::{Account, Line, Options, PublicKey};
 
 use crate::cache::Cache;
 use crate::clock::wall_clock;
-use crate::scan::found::{Findings, Found, Origin, Standing};
-use crate::site::Site;
-use crate::sshd::Survey;
+use crate::local_node::LocalNode;
+use crate::scan::found::{FoundKey, FoundKeys, KeySource, KeyStatus};
+use crate::sshd::EffectiveConfig;
 use crate::{accounts, program};
 
 /// Every grant that applies on this node now.
@@ -40,17 +40,17 @@ fn has_any(options: &Option<Options>, names: &[&str]) -> bool {
 }
 
 /// Whether a break-glass key would get a shell on some account.
-pub fn has_break_glass(grants: &[(PublicKey, Grant)], survey: &Survey) -> bool {
-    grants.iter().any(|(_, grant)| grant.break_glass && gives_shell(grant, survey))
+pub fn has_break_glass(grants: &[(PublicKey, Grant)], effective: &EffectiveConfig) -> bool {
+    grants.iter().any(|(_, grant)| grant.break_glass && gives_shell(grant, effective))
 }
 
 /// Whether any granted key would get a shell on some account.
-pub fn has_shell_key(grants: &[(PublicKey, Grant)], survey: &Survey) -> bool {
-    grants.iter().any(|(_, grant)| gives_shell(grant, survey))
+pub fn has_shell_key(grants: &[(PublicKey, Grant)], effective: &EffectiveConfig) -> bool {
+    grants.iter().any(|(_, grant)| gives_shell(grant, effective))
 }
 
-fn gives_shell(grant: &Grant, survey: &Survey) -> bool {
-    let mut cases = survey.cases().filter(|(user, _)| user.name == grant.account.as_str());
+fn gives_shell(grant: &Grant, effective: &EffectiveConfig) -> bool {
+    let mut cases = effective.cases().filter(|(user, _)| user.name == grant.account.as_str());
     !has_any(&grant.options, &["command"])
         && cases.any(|(user, settings)| settings.gives_shell_to(user))
 }
@@ -85,7 +85,7 @@ struct KeyLine<'a> {
 
 impl<'a> KeyLine<'a> {
     /// Returns an error if the line cannot be parsed, and `None` if it has expired.
-    fn of(found: &'a Found) -> Result<Option<Self>> {
+    fn of(found: &'a FoundKey) -> Result<Option<Self>> {
         let line = Line::parse(&found.stray.line)?;
         let (options, expiry) =
             line.options.map(Options::with_expiry).transpose()?.unwrap_or_default();
@@ -104,7 +104,7 @@ impl<'a> KeyLine<'a> {
     }
 }
 
-fn describe(found: &Found) -> String {
+fn describe(found: &FoundKey) -> String {
     let key = Line::parse(&found.stray.line).map_or("a key".into(), |line| {
         format!("{} {}", line.offer.fingerprint(), line.comment).trim_end().to_owned()
     });
@@ -112,7 +112,7 @@ fn describe(found: &Found) -> String {
 }
 
 /// Why this key would lose access if only the helper were asked, or `None` if it would not.
-fn loss(found: &Found, cache: Option<&mut Cache>) -> Result<Option<String>> {
+fn loss(found: &FoundKey, cache: Option<&mut Cache>) -> Result<Option<String>> {
     let Some(key_line) = KeyLine::of(found)? else { return Ok(None) };
     let account = found.stray.account.parse()?;
     let cache = cache.context("the node has no list")?;
@@ -132,61 +132,66 @@ fn loss(found: &Found, cache: Option<&mut Cache>) -> Result<Option<String>> {
 
 /// The keys that would lose access without the `closing` sources, and gaps that may hide more.
 pub fn losses(
-    findings: &Findings,
-    closing: &[Origin],
+    findings: &FoundKeys,
+    disabled_sources: &[KeySource],
     mut cache: Option<&mut Cache>,
 ) -> Vec<String> {
     let live = findings.keys.iter().filter(|found| found.stray.live);
-    let (closed, staying): (Vec<_>, Vec<_>) =
-        live.partition(|found| closing.contains(&found.origin));
-    let identity = |found: &'_ Found| (found.stray.account.clone(), found.stray.line.clone());
-    let staying = staying.into_iter().filter(|found| found.standing == Standing::Live);
+    let (lost, staying): (Vec<_>, Vec<_>) =
+        live.partition(|found| disabled_sources.contains(&found.origin));
+    let identity = |found: &'_ FoundKey| (found.stray.account.clone(), found.stray.line.clone());
+    let staying = staying.into_iter().filter(|found| found.status == KeyStatus::Live);
     let staying: HashSet<_> = staying.map(identity).collect();
     // sshd never reaches a line after an unconditional one for the same key, so skip such lines.
     let mut shadowed = HashSet::new();
-    let is_reached = |found: &&Found| {
+    let is_reached = |found: &&FoundKey| {
         let Ok(Some(key_line)) = KeyLine::of(found) else { return true };
         let is_authority = has_any(&key_line.options, &["cert-authority"]);
         let key = (found.stray.account.clone(), key_line.subject().key, is_authority);
         let always_passes =
-            found.standing == Standing::Live && !has_any(&key_line.options, &CONDITIONS);
+            found.status == KeyStatus::Live && !has_any(&key_line.options, &CONDITIONS);
         if always_passes { shadowed.insert(key) } else { !shadowed.contains(&key) }
     };
     let mut losses = Vec::new();
     for found in
-        closed.into_iter().filter(is_reached).filter(|found| !staying.contains(&identity(found)))
+        lost.into_iter().filter(is_reached).filter(|found| !staying.contains(&identity(found)))
     {
         let reason =
             loss(found, cache.as_deref_mut()).unwrap_or_else(|error| Some(format!("{error:#}")));
         losses.extend(reason.map(|reason| format!("{}: {reason}", describe(found))));
     }
-    let is_relevant =
-        |origin: &Option<Origin>| origin.is_some_and(|origin| closing.contains(&origin));
+    let is_relevant = |origin: &Option<KeySource>| {
+        origin.is_some_and(|origin| disabled_sources.contains(&origin))
+    };
     let gaps = findings.gaps.iter().filter(|(origin, _)| is_relevant(origin));
     losses.extend(gaps.map(|(_, gap)| format!("perhaps others: {gap}")));
     losses
 }
 
 #[derive(Default)]
-pub struct Remaining {
+pub struct RemainingAccess {
     /// Accounts in which someone can still get a shell.
     pub accounts: BTreeSet<String>,
     /// Revoked keys that would work again without keyvouch's KRL.
     pub unblocked: Vec<String>,
 }
 
-/// The access that would remain without the helper, under the settings in `survey`.
-pub fn remaining(findings: &Findings, survey: &Survey, site: Option<&Site>) -> Remaining {
-    let mut remaining = Remaining::default();
-    let mut cache = site.and_then(|site| site.cache().ok());
-    let with_shell = || survey.cases().filter(|(user, _)| accounts::has_shell(user));
+/// The access that would remain without the helper, under the settings in `effective`.
+pub fn remaining(
+    findings: &FoundKeys,
+    effective: &EffectiveConfig,
+    local: Option<&LocalNode>,
+) -> RemainingAccess {
+    let mut remaining = RemainingAccess::default();
+    let mut cache = local.and_then(|local| local.cache().ok());
+    let with_shell = || effective.cases().filter(|(user, _)| accounts::has_shell(user));
     for found in findings.keys.iter().filter(|found| found.stray.live) {
         let Ok(Some(key_line)) = KeyLine::of(found) else { continue };
         let key = key_line.subject().key;
         let list = cache.as_mut().and_then(|cache| cache.list().ok());
         if list.is_some_and(|mut list| list.is_revoked(&key).unwrap_or(false)) {
             remaining.unblocked.push(describe(found));
-        } else if found.standing == Standing::Live
+        } else if found.status == KeyStatus::Live
             && !has_any(&key_line.options, &["command"])
             && with_shell()
                 .any(|(user, s)| user.name == found.stray.account && s.gives_shell_to(user))

@@ -9,14 +9,14 @@ use crate::sshd::config;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Slot {
-    /// Ahead of every setting.
+pub enum BlockPosition {
+    /// Before every setting.
     Top,
-    /// After the global settings, ahead of every `Match` block.
+    /// After the global settings, before every `Match` block.
     FirstMatch,
 }
 
-impl Slot {
+impl BlockPosition {
     fn markers(self) -> [&'static str; 2] {
         match self {
             Self::Top => ["# BEGIN keyvouch", "# END keyvouch"],
@@ -30,9 +30,9 @@ fn lines(file: &[u8]) -> Vec<&[u8]> {
 }
 
 /// The block's range of lines, counted from 0 and including its markers.
-pub fn find(file: &[u8], slot: Slot) -> Result<Option<Range<usize>>> {
+pub fn find(file: &[u8], position: BlockPosition) -> Result<Option<Range<usize>>> {
     let at = |mark: &str| lines(file).iter().position(|line| line.trim_ascii() == mark.as_bytes());
-    let [begin, end] = slot.markers();
+    let [begin, end] = position.markers();
     match (at(begin), at(end)) {
         (None, None) => Ok(None),
         (Some(first), Some(last)) if first < last => Ok(Some(first..last + 1)),
@@ -40,12 +40,12 @@ pub fn find(file: &[u8], slot: Slot) -> Result<Option<Range<usize>>> {
     }
 }
 
-pub fn get(file: &[u8], slot: Slot) -> Result<Option<String>> {
+pub fn get(file: &[u8], position: BlockPosition) -> Result<Option<String>> {
     let inside = |at: Range<usize>| lines(file)[at.start + 1..at.end - 1].concat();
-    Ok(find(file, slot)?.map(|at| String::from_utf8_lossy(&inside(at)).into_owned()))
+    Ok(find(file, position)?.map(|at| String::from_utf8_lossy(&inside(at)).into_owned()))
 }
 
-pub fn set(file: &[u8], slot: Slot, text: Option<&str>) -> Result<Vec<u8>> {
+pub fn set(file: &[u8], position: BlockPosition, text: Option<&str>) -> Result<Vec<u8>> {
     // If the file has no final newline, add one for the edit and remove it afterwards.
     let lacks_newline = file.last().is_some_and(|&last| last != b'\n');
     let terminated = [file, if lacks_newline { b"\n" } else { b"" }].concat();
@@ -53,13 +53,16 @@ pub fn set(file: &[u8], slot: Slot, text: Option<&str>) -> Result<Vec<u8>> {
     let is_match = |line: &&[u8]| {
         config::split(&String::from_utf8_lossy(line)).is_some_and(|(word, _)| word == "match")
     };
-    let place = match slot {
-        Slot::Top => usize::from(file.starts_with(b"#%PAM")),
-        Slot::FirstMatch => lines.iter().position(is_match).unwrap_or(lines.len()),
+    let insert_at = match position {
+        BlockPosition::Top => usize::from(file.starts_with(b"#%PAM")),
+        BlockPosition::FirstMatch => lines.iter().position(is_match).unwrap_or(lines.len()),
     };
-    let [begin, end] = slot.markers();
+    let [begin, end] = position.markers();
     let block = text.map(|text| format!("{begin}\n{text}{end}\n"));
-    lines.splice(find(file, slot)?.unwrap_or(place..place), block.as_ref().map(String::as_bytes));
+    lines.splice(
+        find(file, position)?.unwrap_or(insert_at..insert_at),
+        block.as_ref().map(String::as_bytes),
+    );
     let mut edited = lines.concat();
     edited.pop_if(|_| lacks_newline);
     Ok(edited)
@@ -70,7 +73,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_block_comes_out_again_without_a_trace() {
+    fn removing_a_block_restores_the_file() {
         let files: [&[u8]; 5] = [
             b"",
             b"Port 22",
@@ -79,17 +82,17 @@ mod tests {
             b"Port 22\nMatch all\nX y",
         ];
         for file in files {
-            for slot in [Slot::Top, Slot::FirstMatch] {
-                let with = set(file, slot, Some("Match all\n")).unwrap();
-                assert_eq!(get(&with, slot).unwrap().unwrap(), "Match all\n");
-                assert_eq!(set(&with, slot, Some("Match all\n")).unwrap(), with);
-                assert_eq!(set(&with, slot, None).unwrap(), file);
+            for position in [BlockPosition::Top, BlockPosition::FirstMatch] {
+                let with = set(file, position, Some("Match all\n")).unwrap();
+                assert_eq!(get(&with, position).unwrap().unwrap(), "Match all\n");
+                assert_eq!(set(&with, position, Some("Match all\n")).unwrap(), with);
+                assert_eq!(set(&with, position, None).unwrap(), file);
             }
         }
     }
 
     #[test]
-    fn a_block_that_lost_its_end_takes_no_other_lines_with_it() {
-        assert!(set(b"# BEGIN keyvouch\nPort 22\n", Slot::Top, None).is_err());
+    fn a_block_without_its_end_marker_is_not_removed() {
+        assert!(set(b"# BEGIN keyvouch\nPort 22\n", BlockPosition::Top, None).is_err());
     }
 }

@@ -3,24 +3,24 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::access;
-use super::request::Request;
+use super::options::InstallOptions;
 use super::wiring::Wiring;
+use crate::local_node::LocalNode;
 use crate::output::{say, say_list};
 use crate::scan;
-use crate::scan::found::Origin;
-use crate::site::Site;
+use crate::scan::found::KeySource;
 use crate::sshd::settings::{COMMAND, COMMAND_USER, FILES, REVOKED, SshdSettings};
-use crate::sshd::{Sshd, Survey};
+use crate::sshd::{EffectiveConfig, Sshd};
 
 /// The sources of keys that this install turns off.
-pub fn closing(
+pub fn disabled_sources(
     sshd: &Sshd,
-    now: &Survey,
+    now: &EffectiveConfig,
     wiring: &Wiring,
-    request: &Request,
-) -> Result<Vec<Origin>> {
+    options: &InstallOptions,
+) -> Result<Vec<KeySource>> {
     let other = now.find(|settings| settings.other_command().is_some());
-    if let Some((_, settings)) = other.filter(|_| !request.replace_command) {
+    if let Some((_, settings)) = other.filter(|_| !options.replace_command) {
         bail!(
             "sshd already has the AuthorizedKeysCommand `{}`, from {}, and takes only one. Import \
              its keys with `keyvouch-helper scan`, then add --replace-command",
@@ -29,21 +29,25 @@ pub fn closing(
         );
     }
     let files = now.find(|settings| wiring.is_exclusive && !settings.list(FILES).is_empty());
-    Ok(other.map(|_| Origin::Command).into_iter().chain(files.map(|_| Origin::File)).collect())
+    Ok(other
+        .map(|_| KeySource::Command)
+        .into_iter()
+        .chain(files.map(|_| KeySource::File))
+        .collect())
 }
 
 pub fn nobody_is_locked_out(
-    site: &Site,
+    local: &LocalNode,
     sshd: &Sshd,
-    now: &Survey,
-    closing: &[Origin],
+    now: &EffectiveConfig,
+    disabled_sources: &[KeySource],
     force: bool,
 ) -> Result<()> {
-    if let Some(Err(error)) = site.config.is_some().then(|| site.sync()) {
+    if let Some(Err(error)) = local.config.is_some().then(|| local.sync()) {
         say(format!("Using the cached list: {error:#}"));
     }
-    let mut cache = site.cache();
-    let losses = access::losses(&scan::find_keys(sshd, now), closing, cache.as_mut().ok());
+    let mut cache = local.cache();
+    let losses = access::losses(&scan::find_keys(sshd, now), disabled_sources, cache.as_mut().ok());
     say_list("These would lose access:", &losses);
     if let Some(service) = directory_service() {
         say(format!(
@@ -80,11 +84,12 @@ fn directory_service() -> Option<&'static str> {
 }
 
 /// Checks that keyvouch's settings take precedence in sshd's configuration for every account.
-pub fn takes_effect(sshd: &Sshd, survey: &Survey, wiring: &Wiring) -> Result<()> {
+pub fn takes_effect(sshd: &Sshd, effective: &EffectiveConfig, wiring: &Wiring) -> Result<()> {
     let keywords = [COMMAND, COMMAND_USER].into_iter().chain(wiring.is_exclusive.then_some(FILES));
     for keyword in keywords {
         let wanted = if keyword == FILES { Vec::new() } else { wiring.value(keyword) };
-        if let Some((user, settings)) = survey.find(|settings| settings.list(keyword) != wanted) {
+        if let Some((user, settings)) = effective.find(|settings| settings.list(keyword) != wanted)
+        {
             bail!(
                 "for {}, sshd would still use `{keyword} {}`, from {}; remove that line",
                 user.name,
@@ -96,15 +101,15 @@ pub fn takes_effect(sshd: &Sshd, survey: &Survey, wiring: &Wiring) -> Result<()>
     Ok(())
 }
 
-pub fn lookup_works(site: &Site, wiring: &Wiring) -> Result<()> {
-    let grants = site.cache().and_then(|mut cache| access::grants(&mut cache)).unwrap_or_default();
+pub fn lookup_works(local: &LocalNode, wiring: &Wiring) -> Result<()> {
+    let grants = local.cache().and_then(|mut cache| access::grants(&mut cache)).unwrap_or_default();
     let user = wiring.value(COMMAND_USER).concat();
     access::try_lookup(&wiring.value(COMMAND), &user, &grants)
         .with_context(|| format!("a lookup as {user} failed"))
 }
 
-pub fn notes(site: &Site, sshd: &Sshd, after: &Survey) -> Vec<String> {
-    let unread = after.find(|settings| !settings.reads(&site.krl())).map(|(_, settings)| {
+pub fn notes(local: &LocalNode, sshd: &Sshd, after: &EffectiveConfig) -> Vec<String> {
+    let unread = after.find(|settings| !settings.reads(&local.krl())).map(|(_, settings)| {
         format!(
             "RevokedKeys from {} stays in place, so keyvouch's KRL is unread: a revoked key that \
              is also in a key file still works.",

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::block::{self, Slot};
+use super::block::{self, BlockPosition};
 use crate::state::replace;
 
 /// The `/` of the system that is being wired.
@@ -40,7 +40,7 @@ impl SystemRoot {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Edit {
+pub struct FileEdit {
     pub path: PathBuf,
     pub content: Content,
 }
@@ -50,7 +50,7 @@ pub struct Edit {
 #[serde(rename_all = "snake_case")]
 pub enum Content {
     File(Option<String>),
-    Block(Slot, Option<String>),
+    Block(BlockPosition, Option<String>),
     Link(Option<PathBuf>),
     Folder(bool),
 }
@@ -62,7 +62,7 @@ fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-impl Edit {
+impl FileEdit {
     pub fn new(path: impl Into<PathBuf>, content: Content) -> Self {
         Self { path: path.into(), content }
     }
@@ -80,9 +80,9 @@ impl Edit {
         let read = |path: PathBuf| {
             anyhow::Ok(match self.content {
                 Content::File(_) => Content::File(if_present(fs::read_to_string(path))?),
-                Content::Block(slot, _) => {
+                Content::Block(position, _) => {
                     let file = if_present(fs::read(path))?.unwrap_or_default();
-                    Content::Block(slot, block::get(&file, slot)?)
+                    Content::Block(position, block::get(&file, position)?)
                 }
                 Content::Link(_) => Content::Link(if_present(fs::read_link(path))?),
                 Content::Folder(_) => Content::Folder(path.exists()),
@@ -102,8 +102,11 @@ impl Edit {
         let change = || {
             match &self.content {
                 Content::File(Some(text)) => return rewrite(&path, text.as_bytes()),
-                Content::Block(slot, text) => {
-                    return rewrite(&path, &block::set(&fs::read(&path)?, *slot, text.as_deref())?);
+                Content::Block(position, text) => {
+                    return rewrite(
+                        &path,
+                        &block::set(&fs::read(&path)?, *position, text.as_deref())?,
+                    );
                 }
                 Content::File(None) | Content::Link(None) => fs::remove_file(&path)?,
                 Content::Link(Some(target)) => {

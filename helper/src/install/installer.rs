@@ -7,59 +7,64 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::edit::{Content, Edit, SystemRoot};
+use super::edit::{Content, FileEdit, SystemRoot};
 use super::journal::{Journal, Undo};
-use super::request::Request;
+use super::options::InstallOptions;
 use super::selinux::{self, Mode};
-use super::shipped::{PAM_FILE, Shipped};
+use super::templates::{PAM_FILE, Templates};
 use super::wiring::Wiring;
 use super::{checks, prepare, services, trial};
+use crate::local_node::LocalNode;
 use crate::output::say;
 use crate::program;
-use crate::site::Site;
 use crate::sshd::settings::SshdSettings;
-use crate::sshd::{Sshd, Survey, config};
+use crate::sshd::{EffectiveConfig, Sshd, config};
 
 pub(super) struct Installer<'a> {
-    request: &'a Request,
-    site: Site,
+    options: &'a InstallOptions,
+    local: LocalNode,
     root: SystemRoot,
-    shipped: Shipped,
+    templates: Templates,
     sshd: Sshd,
     wiring: Wiring,
     notes: Vec<String>,
 }
 
-pub fn install(config: &Path, root: &SystemRoot, request: &Request) -> Result<()> {
+pub fn install(config: &Path, root: &SystemRoot, options: &InstallOptions) -> Result<()> {
     // The `keyvouch` user must be able to enter every directory made here, whatever the umask.
     rustix::process::umask(0o022.into());
     let mut journal = Journal::open(root)?;
     ensure!(
-        !journal.record.is_on_trial(),
+        !journal.log.is_on_trial(),
         "the last install is waiting for `install --confirm` from a new login, or `install --undo`"
     );
-    if !journal.record.is_committed() {
-        ensure!(!request.dry_run, "the last install was cut short; run `install --undo` first");
-        say("Undoing an install that was cut short.");
+    if !journal.log.is_committed() {
+        ensure!(!options.dry_run, "the last install was interrupted; run `install --undo` first");
+        say("Undoing an install that was interrupted.");
         journal.undo()?;
     }
-    if let Some(site) = Site::load(config).ok().filter(|_| root.is_live()) {
-        services::start_idle_sshd(root, site.sshd_config());
+    if let Some(local) = LocalNode::load(config).ok().filter(|_| root.is_live()) {
+        services::start_idle_sshd(root, local.sshd_config());
     }
-    let mut installer = Installer::new(config, root, request).context("nothing was changed")?;
+    let mut installer = Installer::new(config, root, options).context("nothing was changed")?;
     installer.check().context("nothing was changed")?;
-    if root.is_live() && !request.dry_run {
+    if root.is_live() && !options.dry_run {
         trial::start_watcher()?;
     }
     installer.apply(&mut journal).map_err(|error| installer.roll_back(&mut journal, error))
 }
 
 impl<'a> Installer<'a> {
-    pub(super) fn new(config: &Path, root: &SystemRoot, request: &'a Request) -> Result<Self> {
+    pub(super) fn new(
+        config: &Path,
+        root: &SystemRoot,
+        options: &'a InstallOptions,
+    ) -> Result<Self> {
         let config_path = std::path::absolute(config)?;
-        let site = Site { config: Site::load(&root.at(&config_path)?)?.config, config_path };
-        let shipped = Shipped::new(&site, root)?;
-        let config = site.sshd_config().to_owned();
+        let local =
+            LocalNode { config: LocalNode::load(&root.at(&config_path)?)?.config, config_path };
+        let templates = Templates::new(&local, root)?;
+        let config = local.sshd_config().to_owned();
         let sshd = if root.is_live() {
             Sshd::find(&config)?
         } else {
@@ -67,15 +72,15 @@ impl<'a> Installer<'a> {
             let directives = directives.context("cannot read the image's sshd_config")?;
             Sshd { config, directives, listeners: Vec::new() }
         };
-        let wiring = Wiring::new(&sshd, root, &shipped, request.exclusive)
+        let wiring = Wiring::new(&sshd, root, &templates, options.exclusive)
             .with_context(|| format!("cannot edit {}", sshd.config.display()))?;
-        Ok(Self { request, site, root: root.clone(), shipped, sshd, wiring, notes: Vec::new() })
+        Ok(Self { options, local, root: root.clone(), templates, sshd, wiring, notes: Vec::new() })
     }
 
     fn check(&mut self) -> Result<()> {
-        let Self { site, sshd, wiring, request, .. } = &*self;
+        let Self { local, sshd, wiring, options, .. } = &*self;
         if !self.root.is_live() {
-            let mut now = Survey::uniform(SshdSettings::from_directives(&sshd.directives));
+            let mut now = EffectiveConfig::uniform(SshdSettings::from_directives(&sshd.directives));
             // `Match` blocks cannot be evaluated without sshd, so assume each applies to someone.
             let blocks = sshd.directives.iter().filter(|d| d.condition.is_some());
             if let Some((_, cases)) = now.0.first_mut().filter(|(_, c)| !c[0].asks_helper()) {
@@ -85,8 +90,8 @@ impl<'a> Installer<'a> {
                 *cases = cases.iter().cloned().chain(blocks.map(alone)).collect();
             }
             ensure!(
-                checks::closing(sshd, &now, wiring, request)?.is_empty() || request.force,
-                "who would lose access cannot be told under --root; add --force"
+                checks::disabled_sources(sshd, &now, wiring, options)?.is_empty() || options.force,
+                "with --root, the helper cannot tell who would lose access; add --force"
             );
             self.notes
                 .push("No sshd was run; run `keyvouch-helper doctor` on a booted copy.".into());
@@ -94,44 +99,44 @@ impl<'a> Installer<'a> {
         }
         sshd.check_config_in_use()?;
         sshd.test().context("sshd's configuration is broken already; fix it first")?;
-        let now = sshd.survey()?;
-        let closing = checks::closing(sshd, &now, wiring, request)?;
+        let now = sshd.effective_config()?;
+        let disabled_sources = checks::disabled_sources(sshd, &now, wiring, options)?;
         let after = wiring.preview(sshd)?;
         checks::takes_effect(sshd, &after, wiring)?;
-        if !closing.is_empty() {
-            checks::nobody_is_locked_out(site, sshd, &now, &closing, request.force)?;
+        if !disabled_sources.is_empty() {
+            checks::nobody_is_locked_out(local, sshd, &now, &disabled_sources, options.force)?;
         }
-        self.notes = checks::notes(site, sshd, &after);
+        self.notes = checks::notes(local, sshd, &after);
         Ok(())
     }
 
     fn apply(&mut self, journal: &mut Journal) -> Result<()> {
         self.prepare()?;
-        if self.root.is_live() && !self.request.dry_run {
+        if self.root.is_live() && !self.options.dry_run {
             // Not reported as a step, since it changes nothing.
             let title = "try a lookup as sshd will";
-            let tried = checks::lookup_works(&self.site, &self.wiring);
+            let tried = checks::lookup_works(&self.local, &self.wiring);
             tried.and_then(|()| after_step(title)).with_context(|| format!("could not {title}"))?;
         }
-        let agent_only = Vec::from_iter(selinux::agent_only(&self.site, &self.root));
+        let agent_only = Vec::from_iter(selinux::agent_only(&self.local, &self.root));
         self.edit("leave fetching to the agent", &agent_only, None, journal)?;
         self.add_units(journal)?;
         if self.root.has(PAM_FILE) {
-            let edits = self.needed(vec![self.shipped.pam()])?;
+            let edits = self.needed(vec![self.templates.pam()])?;
             self.edit("add the login hook", &edits, None, journal)?;
         } else {
             self.notes.push(format!("There is no {PAM_FILE}, so logins are not recorded."));
         }
         self.wire_sshd(journal)?;
 
-        if self.site.config.is_none() {
+        if self.local.config.is_none() {
             self.notes.push("The node is not enrolled yet; run `keyvouch-helper enroll`.".into());
         }
         let keys =
             if self.wiring.is_exclusive { "key files are off" } else { "key files still work" };
-        let outcome = match self.request.confirm_within {
-            _ if self.request.dry_run => "Nothing was changed.".to_owned(),
-            _ if journal.record.is_committed() => format!("Already installed; {keys}."),
+        let outcome = match self.options.confirm_within {
+            _ if self.options.dry_run => "Nothing was changed.".to_owned(),
+            _ if journal.log.is_committed() => format!("Already installed; {keys}."),
             Some(length) => {
                 trial::begin(journal, length)?;
                 format!(
@@ -147,14 +152,14 @@ impl<'a> Installer<'a> {
     }
 
     fn prepare(&mut self) -> Result<()> {
-        let Self { site, root, shipped, .. } = &*self;
+        let Self { local, root, templates, .. } = &*self;
         if prepare::ids(root).is_none() {
-            self.step("add the user keyvouch", || prepare::add_user(root, shipped))?;
+            self.step("add the user keyvouch", || prepare::add_user(root, templates))?;
         }
-        let state_dir = site.state_dir();
-        if !prepare::is_state_ready(site, root)? {
+        let state_dir = local.state_dir();
+        if !prepare::is_state_ready(local, root)? {
             let title = format!("give keyvouch {}, with a valid KRL", state_dir.display());
-            self.step(&title, || prepare::make_state(site, root))?;
+            self.step(&title, || prepare::make_state(local, root))?;
         }
         let mode = selinux::mode(root);
         if mode == Mode::Off || selinux::is_labelled(&root.at(state_dir)?) {
@@ -165,7 +170,7 @@ impl<'a> Installer<'a> {
             "the image enforces SELinux, and its labels cannot be set from outside; run `install` \
              at its first boot"
         );
-        match self.step("label it for SELinux", || selinux::label(state_dir, shipped)) {
+        match self.step("label it for SELinux", || selinux::label(state_dir, templates)) {
             Err(error) if mode == Mode::Permissive => self
                 .notes
                 .push(format!("{error:#}. Run `install` again before SELinux is set to enforce.")),
@@ -184,15 +189,15 @@ impl<'a> Installer<'a> {
             );
             return Ok(());
         }
-        let (edits, units) = self.shipped.units(&self.root);
+        let (edits, units) = self.templates.units(&self.root);
         let edits = self.needed(edits)?;
-        let is_first = !journal.record.entries.iter().any(|undo| matches!(undo, Undo::Stop(_)));
+        let is_first = !journal.log.entries.iter().any(|undo| matches!(undo, Undo::Stop(_)));
         self.edit("add the units", &edits, Some(Undo::ReloadSystemd), journal)?;
         if edits.is_empty() || !self.root.is_live() {
             return Ok(());
         }
         self.step("start the units", || {
-            DirBuilder::new().recursive(true).mode(0o700).create(self.site.run_dir())?;
+            DirBuilder::new().recursive(true).mode(0o700).create(self.local.run_dir())?;
             if is_first {
                 journal.push(Undo::Stop(units.clone()))?;
             }
@@ -203,7 +208,7 @@ impl<'a> Installer<'a> {
 
     /// Enables and starts only the units that are new, since an admin may have turned others off.
     pub(super) fn renew_units(&self, journal: &mut Journal) -> Result<()> {
-        let (mut edits, mut units) = self.shipped.units(&self.root);
+        let (mut edits, mut units) = self.templates.units(&self.root);
         let is_new = |name: &Path| !self.root.has(Path::new("/etc/systemd/system").join(name));
         units.retain(|name| is_new(name.as_ref()));
         edits.retain(|edit| match &edit.content {
@@ -233,7 +238,7 @@ impl<'a> Installer<'a> {
         self.step("check the result with sshd", || {
             let sshd = Sshd::find(config)?;
             sshd.test()?;
-            checks::takes_effect(&sshd, &sshd.survey()?, &self.wiring)
+            checks::takes_effect(&sshd, &sshd.effective_config()?, &self.wiring)
         })?;
         if self.sshd.listeners.is_empty() {
             self.notes.push("No sshd is listening, so none needs a reload.".into());
@@ -242,7 +247,7 @@ impl<'a> Installer<'a> {
         self.step("reload sshd", || services::reload_sshd(config))
     }
 
-    fn needed(&self, edits: Vec<Edit>) -> Result<Vec<Edit>> {
+    fn needed(&self, edits: Vec<FileEdit>) -> Result<Vec<FileEdit>> {
         let mut needed = Vec::new();
         for edit in edits {
             if edit.inverse(&self.root)? != edit {
@@ -256,7 +261,7 @@ impl<'a> Installer<'a> {
     fn edit(
         &self,
         title: &str,
-        edits: &[Edit],
+        edits: &[FileEdit],
         then: Option<Undo>,
         journal: &mut Journal,
     ) -> Result<()> {
@@ -271,7 +276,7 @@ impl<'a> Installer<'a> {
             then.map(|undo| journal.push(undo)).transpose()?;
             edits.iter().try_for_each(|edit| journal.apply(edit))
         })?;
-        for edit in edits.iter().filter(|_| self.request.dry_run && edits.len() < 3) {
+        for edit in edits.iter().filter(|_| self.options.dry_run && edits.len() < 3) {
             if let Content::File(Some(text)) | Content::Block(_, Some(text)) = &edit.content {
                 text.lines()
                     .filter(|line| !line.starts_with('#'))
@@ -282,7 +287,7 @@ impl<'a> Installer<'a> {
     }
 
     fn step(&self, title: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        if self.request.dry_run {
+        if self.options.dry_run {
             say(format!("Would {title}"));
             return Ok(());
         }
@@ -292,7 +297,7 @@ impl<'a> Installer<'a> {
     }
 
     pub(super) fn roll_back(&self, journal: &mut Journal, error: anyhow::Error) -> anyhow::Error {
-        if self.request.dry_run {
+        if self.options.dry_run {
             return error;
         }
         let undone = match journal.undo() {

@@ -12,9 +12,9 @@ use anyhow::{Context, Result};
 use keylist::Span;
 use serde::{Deserialize, Serialize};
 
-use super::edit::{Content, Edit, SystemRoot};
+use super::edit::{Content, FileEdit, SystemRoot};
 use super::services;
-use crate::clock::Stamp;
+use crate::clock::ClockReading;
 use crate::state::replace;
 
 /// The journal is not in the state directory, whose owner could use it to make root write any file.
@@ -25,7 +25,7 @@ const LOCK: &str = "/run/keyvouch-install.lock";
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Undo {
-    Edit(Edit),
+    Edit(FileEdit),
     /// Reloads the sshd with this config. It precedes the edits, so a rollback runs it last.
     ReloadSshd(PathBuf),
     ReloadSystemd,
@@ -33,29 +33,30 @@ pub enum Undo {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Record {
+pub struct UndoLog {
     pub entries: Vec<Undo>,
     /// The number of committed entries. They belong to finished installs and are not rolled back.
-    pub settled: usize,
+    #[serde(rename = "settled")]
+    pub committed: usize,
     pub trial: Option<Trial>,
 }
 
 /// An install that is undone unless it is confirmed in time.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Trial {
-    pub began: Stamp,
+    pub began: ClockReading,
     pub uptime: Duration,
     pub length: Span,
 }
 
-impl Record {
+impl UndoLog {
     pub fn load(root: &SystemRoot) -> Result<Self> {
         let path = root.at(FILE)?;
-        let record = match fs::read(&path) {
+        let log = match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
             read => read.map_err(anyhow::Error::from).and_then(|b| Ok(serde_json::from_slice(&b)?)),
         };
-        record.with_context(|| format!("cannot read {}, the record of install", path.display()))
+        log.with_context(|| format!("cannot read {}, the undo log of `install`", path.display()))
     }
 
     /// The configuration of the sshd that was wired.
@@ -67,7 +68,7 @@ impl Record {
     }
 
     pub fn is_committed(&self) -> bool {
-        self.entries.len() <= self.settled
+        self.entries.len() <= self.committed
     }
 
     pub fn is_on_trial(&self) -> bool {
@@ -75,9 +76,9 @@ impl Record {
     }
 }
 
-/// The record, together with the exclusive lock that is needed to change it.
+/// The undo log, together with the exclusive lock that is needed to change it.
 pub struct Journal {
-    pub record: Record,
+    pub log: UndoLog,
     pub root: SystemRoot,
     _lock: File,
 }
@@ -91,45 +92,45 @@ impl Journal {
         };
         let lock = lock.and_then(|file| file.lock().map(|()| file));
         let _lock = lock.context("cannot take the installer's lock; run as root")?;
-        Ok(Self { record: Record::load(root)?, root: root.clone(), _lock })
+        Ok(Self { log: UndoLog::load(root)?, root: root.clone(), _lock })
     }
 
     pub fn save(&self) -> Result<()> {
-        let is_needed = !self.record.entries.is_empty();
+        let is_needed = !self.log.entries.is_empty();
         if !is_needed {
-            Edit::new(FILE, Content::File(None)).apply(&self.root)?;
+            FileEdit::new(FILE, Content::File(None)).apply(&self.root)?;
         }
-        Edit::new(FOLDER, Content::Folder(is_needed)).apply(&self.root)?;
+        FileEdit::new(FOLDER, Content::Folder(is_needed)).apply(&self.root)?;
         if is_needed {
-            replace(&self.root.at(FILE)?, &serde_json::to_vec_pretty(&self.record)?, 0o600)?;
+            replace(&self.root.at(FILE)?, &serde_json::to_vec_pretty(&self.log)?, 0o600)?;
         }
         Ok(())
     }
 
     pub fn push(&mut self, undo: Undo) -> Result<()> {
-        self.record.entries.push(undo);
-        self.save().inspect_err(|_| _ = self.record.entries.pop())
+        self.log.entries.push(undo);
+        self.save().inspect_err(|_| _ = self.log.entries.pop())
     }
 
-    pub fn apply(&mut self, edit: &Edit) -> Result<()> {
+    pub fn apply(&mut self, edit: &FileEdit) -> Result<()> {
         if let Some(folder) = edit.path.parent().filter(|folder| !self.root.has(folder)) {
-            self.apply(&Edit::new(folder, Content::Folder(true)))?;
+            self.apply(&FileEdit::new(folder, Content::Folder(true)))?;
         }
         self.push(Undo::Edit(edit.inverse(&self.root)?))?;
         edit.apply(&self.root)
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        let before = std::mem::replace(&mut self.record.settled, self.record.entries.len());
-        self.record.trial = None;
-        self.save().inspect_err(|_| self.record.settled = before)
+        let before = std::mem::replace(&mut self.log.committed, self.log.entries.len());
+        self.log.trial = None;
+        self.save().inspect_err(|_| self.log.committed = before)
     }
 
     /// Undoes the uncommitted entries. It stops at the first failure, and resumes there next time.
     /// Failing to save progress (on a full disk) is ignored, since undoing twice is harmless.
     pub fn undo(&mut self) -> Result<()> {
-        self.record.trial = None;
-        while let Some(undo) = self.record.entries.last().filter(|_| !self.record.is_committed()) {
+        self.log.trial = None;
+        while let Some(undo) = self.log.entries.last().filter(|_| !self.log.is_committed()) {
             let _ = self.save();
             match undo {
                 Undo::Edit(edit) => edit.apply(&self.root)?,
@@ -138,7 +139,7 @@ impl Journal {
                 Undo::ReloadSystemd => services::try_systemctl("daemon-reload", &[]),
                 Undo::Stop(units) => services::try_systemctl("stop", units),
             }
-            self.record.entries.pop();
+            self.log.entries.pop();
         }
         self.save()
     }

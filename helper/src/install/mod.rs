@@ -1,19 +1,19 @@
-//! Wiring a node. Nothing is changed until sshd has approved a copy of the result, sshd's own files
+//! Wires a node. Nothing is changed until sshd has approved a copy of the result, sshd's own files
 //! are changed last, and every change is in the [`journal`] before it is made.
 
 pub mod access;
+pub mod binary;
 pub mod edit;
 pub mod installer;
 pub mod journal;
-pub mod place;
+pub mod options;
+pub mod package_removal;
 pub mod prepare;
-pub mod release;
-pub mod remove;
-pub mod request;
 pub mod selinux;
 pub mod services;
-pub mod shipped;
+pub mod templates;
 pub mod trial;
+pub mod uninstall;
 pub mod upgrade;
 
 mod block;

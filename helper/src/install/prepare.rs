@@ -9,11 +9,11 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
 
 use super::edit::SystemRoot;
-use super::shipped::{SYSUSERS, Shipped};
+use super::templates::{SYSUSERS, Templates};
 use crate::accounts::{self, COMMAND_USER};
+use crate::local_node::LocalNode;
 use crate::program::{find, tool};
-use crate::site::Site;
-use crate::state::{State, krl};
+use crate::state::{StateDir, krl};
 
 pub fn ids(root: &SystemRoot) -> Option<(u32, u32)> {
     if root.is_live() {
@@ -25,11 +25,11 @@ pub fn ids(root: &SystemRoot) -> Option<(u32, u32)> {
     Some((ids.next()??, ids.next()??))
 }
 
-pub fn add_user(root: &SystemRoot, shipped: &Shipped) -> Result<()> {
-    let home = shipped.fill(crate::config::DEFAULT_STATE_DIR);
+pub fn add_user(root: &SystemRoot, templates: &Templates) -> Result<()> {
+    let home = templates.fill(crate::config::DEFAULT_STATE_DIR);
     let prefix = root.0.to_string_lossy();
     let under = |flag| if root.is_live() { Vec::new() } else { vec![flag, &*prefix] };
-    let line = shipped.lines(SYSUSERS).concat();
+    let line = templates.lines(SYSUSERS).concat();
     let (name, arguments) = if find("systemd-sysusers").is_some() {
         ("systemd-sysusers", [under("--root"), vec!["--inline", &line]].concat())
     } else if find("useradd").is_some() || !root.is_live() {
@@ -43,26 +43,26 @@ pub fn add_user(root: &SystemRoot, shipped: &Shipped) -> Result<()> {
 }
 
 pub fn has_valid_krl(state_dir: &Path) -> bool {
-    fs::read(state_dir.join(krl::FILE)).is_ok_and(|bytes| keylist::krl::is_whole(&bytes))
+    fs::read(state_dir.join(krl::FILE)).is_ok_and(|bytes| keylist::krl::is_complete(&bytes))
 }
 
-pub fn is_state_ready(site: &Site, root: &SystemRoot) -> Result<bool> {
-    let path = root.at(site.state_dir())?;
+pub fn is_state_ready(local: &LocalNode, root: &SystemRoot) -> Result<bool> {
+    let path = root.at(local.state_dir())?;
     let owner = fs::metadata(&path).ok().map(|found| found.uid());
     Ok(owner == ids(root).map(|(uid, _)| uid) && has_valid_krl(&path))
 }
 
-pub fn make_state(site: &Site, root: &SystemRoot) -> Result<()> {
-    let path = root.at(site.state_dir())?;
+pub fn make_state(local: &LocalNode, root: &SystemRoot) -> Result<()> {
+    let path = root.at(local.state_dir())?;
     let mut cache = None;
     if root.is_live() {
         make_state_dir(&path).with_context(|| format!("cannot make {}", path.display()))?;
-        cache = site.cache().ok();
+        cache = local.cache().ok();
     } else {
         path.parent().map(fs::create_dir_all).transpose()?;
         DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
     }
-    State::as_owner(&path, |state| krl::repair(&state, &state.lock()?, cache.as_mut()))?;
+    StateDir::as_owner(&path, |state| krl::repair(&state, &state.lock()?, cache.as_mut()))?;
 
     // Root still owns the directory if the node enrolled before the `keyvouch` user existed.
     let ids = ids(root).context("the user is gone")?;
@@ -75,7 +75,7 @@ pub fn make_state(site: &Site, root: &SystemRoot) -> Result<()> {
             "{0} does not look like keyvouch's alone; if it is, run `chown -R {COMMAND_USER}: {0}`",
             path.display()
         );
-        State::as_owner(&path, |state| {
+        StateDir::as_owner(&path, |state| {
             let _lock = state.lock()?;
             Ok(chown_tree(&path.canonicalize()?, ids)?)
         })?;

@@ -6,11 +6,11 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::block::Slot;
-use super::edit::{Content, Edit, SystemRoot};
-use super::shipped::{POLICY, Shipped};
+use super::block::BlockPosition;
+use super::edit::{Content, FileEdit, SystemRoot};
+use super::templates::{POLICY, Templates};
+use crate::local_node::LocalNode;
 use crate::program::{find, tool};
-use crate::site::Site;
 use crate::state::krl;
 
 pub const TYPE: &str = "var_auth_t";
@@ -35,10 +35,10 @@ pub fn mode(root: &SystemRoot) -> Mode {
 }
 
 /// The edit that turns `agent_only` on, if that is needed and the config does not say otherwise.
-pub fn agent_only(site: &Site, root: &SystemRoot) -> Option<Edit> {
-    let is_unset = site.config.as_ref().is_some_and(|config| config.agent_only.is_none());
-    let setting = Content::Block(Slot::Top, Some("agent_only = true\n".into()));
-    (is_unset && mode(root) == Mode::Enforcing).then(|| Edit::new(&site.config_path, setting))
+pub fn agent_only(local: &LocalNode, root: &SystemRoot) -> Option<FileEdit> {
+    let is_unset = local.config.as_ref().is_some_and(|config| config.agent_only.is_none());
+    let setting = Content::Block(BlockPosition::Top, Some("agent_only = true\n".into()));
+    (is_unset && mode(root) == Mode::Enforcing).then(|| FileEdit::new(&local.config_path, setting))
 }
 
 pub fn is_labelled(state_dir: &Path) -> bool {
@@ -50,15 +50,15 @@ pub fn is_labelled(state_dir: &Path) -> bool {
 }
 
 /// Adds a policy rule, because a label set with `chcon` would be lost at the next relabelling.
-pub fn label(state_dir: &Path, shipped: &Shipped) -> Result<()> {
-    let folder = shipped.fill(crate::config::DEFAULT_STATE_DIR);
+pub fn label(state_dir: &Path, templates: &Templates) -> Result<()> {
+    let folder = templates.fill(crate::config::DEFAULT_STATE_DIR);
     if find("semanage").is_some() || find("semodule").is_none() {
         let pattern = format!("{}(/.*)?", folder.replace('.', "\\."));
         let rule = |verb| tool("semanage", &["fcontext", verb, "-t", TYPE, &pattern]);
         rule("-a").or_else(|error| rule("-m").map_err(|_| error))?;
     } else {
         let module = "/run/keyvouch.cil";
-        fs::write(module, shipped.fill(POLICY))?;
+        fs::write(module, templates.fill(POLICY))?;
         let loaded = tool("semodule", &["-i", module]);
         let _ = fs::remove_file(module);
         loaded?;

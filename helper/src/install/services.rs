@@ -1,4 +1,4 @@
-//! Telling the running sshd and systemd about changed files.
+//! Tells the running sshd and systemd about changed files.
 
 use std::path::Path;
 use std::process::Command;
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::edit::{Content, Edit, SystemRoot};
+use super::edit::{Content, FileEdit, SystemRoot};
 use crate::sshd::Sshd;
 use crate::{log, program};
 
@@ -64,7 +64,7 @@ pub fn cancel_first_boot(root: &SystemRoot) -> Result<()> {
     if root.has(script) && root.is_live() && has_systemd(root) {
         try_systemctl("stop", &["keyvouch-first-boot.service".into()]);
     }
-    Edit::new(script, Content::File(None)).apply(root)
+    FileEdit::new(script, Content::File(None)).apply(root)
 }
 
 /// Tests the configuration first, because sshd exits if it reloads an invalid one.

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::edit::SystemRoot;
 use super::journal::{Journal, Trial};
-use super::{services, shipped};
-use crate::clock::{Stamp, uptime};
+use super::{services, templates};
+use crate::clock::{ClockReading, uptime};
 use crate::sshd::process;
 use crate::{log, program};
 
@@ -30,12 +30,12 @@ pub fn watch(root: &SystemRoot) -> Result<()> {
     let mut tries = 0;
     loop {
         let mut journal = Journal::open(root)?;
-        let pause = if journal.record.is_committed() {
+        let pause = if journal.log.is_committed() {
             return Ok(());
-        } else if journal.record.is_on_trial() {
+        } else if journal.log.is_on_trial() {
             POLL_INTERVAL
         } else {
-            log::warning("undoing an install that was cut short or not confirmed in time");
+            log::warning("undoing an install that was interrupted or not confirmed in time");
             tries += 1;
             match journal.undo() {
                 Err(error) if tries < MAX_TRIES => log::warning(&format!("{error:#}")),
@@ -51,18 +51,18 @@ pub fn watch(root: &SystemRoot) -> Result<()> {
 pub fn begin(journal: &mut Journal, length: keylist::Span) -> Result<()> {
     // Use the unit too: logind may kill the first watcher when this session closes.
     if services::has_systemd(&journal.root) {
-        services::systemctl("restart", &[shipped::UNDO_UNIT.into()])?;
+        services::systemctl("restart", &[templates::UNDO_UNIT.into()])?;
     }
-    journal.record.trial = Some(Trial { began: Stamp::now(), uptime: uptime(), length });
+    journal.log.trial = Some(Trial { began: ClockReading::now(), uptime: uptime(), length });
     journal.save()
 }
 
 pub fn confirm(root: &SystemRoot) -> Result<()> {
     let mut journal = Journal::open(root)?;
-    let trial = journal.record.trial.as_ref().context(
+    let trial = journal.log.trial.as_ref().context(
         "no install is waiting to be confirmed; one that ran out of time has been undone",
     )?;
-    let is_new = |began| began > trial.uptime || !trial.began.same_boot(&Stamp::now());
+    let is_new = |began| began > trial.uptime || !trial.began.same_boot(&ClockReading::now());
     ensure!(
         process::connection_began().is_some_and(is_new),
         "only an SSH connection made after the change shows that it works; run \

@@ -7,23 +7,22 @@ use anyhow::Result;
 
 use super::edit::SystemRoot;
 use super::installer::Installer;
-use super::journal::{Journal, Record};
-use super::request::Request;
+use super::journal::{Journal, UndoLog};
+use super::options::InstallOptions;
 use super::services;
 use crate::config::DEFAULT_SSHD_CONFIG;
 use crate::output::say;
 use crate::sshd::config;
 use crate::sshd::settings::COMMAND;
 
-/// Leaves alone a node that is not wired or is wired to another copy, and the units of one that was
-/// wired by hand or has an install under way.
+/// Does nothing if the node is not wired, or is wired to another copy of the helper. If it was wired
+/// by hand, or an install is in progress, this only restarts the daemons.
 pub fn upgrade(config_path: &Path, root: &SystemRoot) -> Result<()> {
-    let record = Record::load(root)?;
-    let directives =
-        match config::read(record.sshd_config().unwrap_or(DEFAULT_SSHD_CONFIG.as_ref())) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            read => read?,
-        };
+    let log = UndoLog::load(root)?;
+    let directives = match config::read(log.sshd_config().unwrap_or(DEFAULT_SSHD_CONFIG.as_ref())) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        read => read?,
+    };
     let commands = directives.iter().filter(|d| d.keyword == COMMAND);
     let commands = commands.filter_map(|d| d.arguments.split_first());
     let helpers =
@@ -43,12 +42,12 @@ pub fn upgrade(config_path: &Path, root: &SystemRoot) -> Result<()> {
             return Ok(());
         }
     };
-    if !record.entries.is_empty() && services::has_systemd(root) {
+    if !log.entries.is_empty() && services::has_systemd(root) {
         let mut journal = Journal::open(root)?;
-        if journal.record.is_committed() {
+        if journal.log.is_committed() {
             rustix::process::umask(0o022.into());
-            let request = Request::default();
-            let installer = Installer::new(config_path, root, &request)?;
+            let options = InstallOptions::default();
+            let installer = Installer::new(config_path, root, &options)?;
             let renewed = installer.renew_units(&mut journal).and_then(|()| journal.commit());
             renewed.map_err(|error| installer.roll_back(&mut journal, error))?;
         }

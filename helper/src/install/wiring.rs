@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::block::{self, Slot};
-use super::edit::{Content, Edit, SystemRoot};
-use super::shipped::{DROP_IN, Shipped};
+use super::block::{self, BlockPosition};
+use super::edit::{Content, FileEdit, SystemRoot};
+use super::templates::{DROP_IN, Templates};
 use crate::sshd::config::{self, Directive};
 use crate::sshd::settings::{FILES, REVOKED};
-use crate::sshd::{Sshd, Survey, paths};
+use crate::sshd::{EffectiveConfig, Sshd, paths};
 
 const NAME: &str = "10-keyvouch.conf";
 const HEADING: &str =
@@ -47,15 +47,28 @@ impl Wiring {
             };
             Some((include.patterns().find(takes_it)?.with_file_name(NAME), include.clone()))
         });
-        let (global, overrides) = (Vec::new(), Vec::new());
-        Self { main: sshd.config.clone(), drop_in, global, overrides, is_exclusive: false }
+        Self {
+            main: sshd.config.clone(),
+            drop_in,
+            global: Vec::new(),
+            overrides: Vec::new(),
+            is_exclusive: false,
+        }
     }
 
     /// If an earlier install turned key files off, they stay off even when `exclusive` is false.
-    pub fn new(sshd: &Sshd, root: &SystemRoot, shipped: &Shipped, exclusive: bool) -> Result<Self> {
+    pub fn new(
+        sshd: &Sshd,
+        root: &SystemRoot,
+        templates: &Templates,
+        exclusive: bool,
+    ) -> Result<Self> {
         let mut wiring = Self::none(sshd);
         let main = fs::read(root.at(&sshd.config)?)?;
-        let blocks = [block::find(&main, Slot::Top)?, block::find(&main, Slot::FirstMatch)?];
+        let blocks = [
+            block::find(&main, BlockPosition::Top)?,
+            block::find(&main, BlockPosition::FirstMatch)?,
+        ];
         let (own, others): (Vec<_>, Vec<_>) = sshd.directives.iter().partition(|d| {
             wiring.drop_in.as_ref().is_some_and(|(path, _)| d.file == *path)
                 || (d.file == sshd.config
@@ -63,17 +76,17 @@ impl Wiring {
         });
         wiring.is_exclusive = exclusive || own.iter().any(|d| d.keyword == FILES);
 
-        let ahead = wiring.drop_in.as_ref().map_or(0, |(path, include)| {
-            let is_behind = |d: &&Directive| {
+        let before_drop_in = wiring.drop_in.as_ref().map_or(0, |(path, include)| {
+            let is_after_drop_in = |d: &&Directive| {
                 (d.file == include.file && d.line > include.line)
                     || (d.file.parent() == path.parent() && d.file > *path)
             };
             let from = others.iter().position(|d| *d == include).unwrap_or(0);
-            from + others[from..].iter().position(is_behind).unwrap_or(others.len() - from)
+            from + others[from..].iter().position(is_after_drop_in).unwrap_or(others.len() - from)
         });
         let is_option = |keyword: &str| sshd.options().any(|(name, _)| name == keyword);
         let files = wiring.is_exclusive.then(|| "AuthorizedKeysFile none".to_owned());
-        for line in shipped.lines(DROP_IN).into_iter().chain(files) {
+        for line in templates.lines(DROP_IN).into_iter().chain(files) {
             let Some((keyword, _)) = config::split(&line) else { continue };
             let mut conflicts = others.iter().enumerate().filter(|(_, d)| d.keyword == keyword);
             if keyword == REVOKED {
@@ -82,7 +95,7 @@ impl Wiring {
                     continue;
                 }
             } else if is_option(&keyword)
-                || conflicts.any(|(at, d)| at < ahead || d.condition.is_some())
+                || conflicts.any(|(at, d)| at < before_drop_in || d.condition.is_some())
             {
                 wiring.overrides.push(line.clone());
             }
@@ -97,33 +110,35 @@ impl Wiring {
         lines.find(|(name, _)| name == keyword).map(|(_, value)| value).unwrap_or_default()
     }
 
-    pub fn edits(&self) -> Vec<Edit> {
+    pub fn edits(&self) -> Vec<FileEdit> {
         let text = |heading: &str, lines: &[String]| {
             (!lines.is_empty()).then(|| format!("{heading}{}\n", lines.join("\n")))
         };
-        let (mut global, mut overrides) =
-            (text(HEADING, &self.global), text("Match all\n", &self.overrides));
+        let mut global = text(HEADING, &self.global);
+        let mut overrides = text("Match all\n", &self.overrides);
         let drop_in = self.drop_in.as_ref().map(|(path, _)| {
             let text = global.take().map(|global| global + &overrides.take().unwrap_or_default());
-            Edit::new(path, Content::File(text))
+            FileEdit::new(path, Content::File(text))
         });
-        let blocks =
-            [Content::Block(Slot::Top, global), Content::Block(Slot::FirstMatch, overrides)];
-        drop_in.into_iter().chain(blocks.map(|block| Edit::new(&self.main, block))).collect()
+        let blocks = [
+            Content::Block(BlockPosition::Top, global),
+            Content::Block(BlockPosition::FirstMatch, overrides),
+        ];
+        drop_in.into_iter().chain(blocks.map(|block| FileEdit::new(&self.main, block))).collect()
     }
 
     /// The settings that sshd would use with these lines. The real configuration is not changed.
-    pub fn preview(&self, sshd: &Sshd) -> Result<Survey> {
+    pub fn preview(&self, sshd: &Sshd) -> Result<EffectiveConfig> {
         let folder = Path::new(PREVIEW);
         let _ = fs::remove_dir_all(folder);
         std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o700).create(folder)?;
-        let survey = self.copy_to(folder).and_then(|config| {
+        let effective = self.copy_to(folder).and_then(|config| {
             let copy = Sshd { directives: config::read(&config)?, config, ..sshd.clone() };
             copy.test()?;
-            copy.survey()
+            copy.effective_config()
         });
         let _ = fs::remove_dir_all(folder);
-        survey
+        effective
     }
 
     fn copy_to(&self, folder: &Path) -> Result<PathBuf> {
@@ -152,7 +167,9 @@ impl Wiring {
         }
         for edit in self.edits() {
             match edit.content {
-                Content::Block(slot, text) => main = block::set(&main, slot, text.as_deref())?,
+                Content::Block(position, text) => {
+                    main = block::set(&main, position, text.as_deref())?
+                }
                 Content::File(Some(text)) => fs::write(folder.join(NAME), text)?,
                 _ => {}
             }

@@ -9,23 +9,23 @@ use anyhow::{Context, Result, ensure};
 use keylist::protocol::LoginEvent;
 use serde::{Deserialize, Serialize};
 
-use super::process::Process;
+use super::process::ProcessIdentity;
 use super::spool;
-use crate::clock::Stamp;
+use crate::clock::ClockReading;
 use crate::config::Config;
-use crate::state::State;
+use crate::state::StateDir;
 
 #[derive(Serialize, Deserialize)]
 pub struct Connection {
-    pub monitor: Process,
-    pub opened: Stamp,
+    pub monitor: ProcessIdentity,
+    pub opened: ClockReading,
     /// One event for each key that authenticated the connection.
     pub logins: Vec<LoginEvent>,
 }
 
-pub struct Records(PathBuf);
+pub struct ConnectionRecords(PathBuf);
 
-impl Records {
+impl ConnectionRecords {
     /// Fails if anyone else could write to the directory.
     pub fn open(config: &Config) -> Result<Self> {
         let path = config.run_dir().join("connections");
@@ -71,7 +71,7 @@ impl Records {
         let ended =
             |login: LoginEvent| LoginEvent { ended_at: Some(login.started_at + lasted), ..login };
         let _ = fs::remove_file(self.0.join(connection.monitor.id.to_string()));
-        State::as_owner(config.state_dir(), |state| {
+        StateDir::as_owner(config.state_dir(), |state| {
             connection.logins.into_iter().for_each(|login| spool::add(&state, &ended(login)));
             Ok(())
         })

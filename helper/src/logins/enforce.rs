@@ -12,12 +12,12 @@ use keylist::head::EndConnections;
 use keylist::list::Grant;
 use keylist::protocol::{Cut, LoginEvent};
 
-use super::connection::{Connection, Records};
+use super::connection::{Connection, ConnectionRecords};
 use crate::cache::Cache;
 use crate::config::Config;
 use crate::log;
 use crate::node::Node;
-use crate::state::State;
+use crate::state::StateDir;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// How often it reviews connections even without a change, since grants expire and processes die.
@@ -25,11 +25,11 @@ const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
 
 pub fn run(config: &Path) -> Result<Infallible> {
     let config = Config::load(config)?;
-    let records = Records::open(&config)?;
+    let records = ConnectionRecords::open(&config)?;
     let mut seen = None;
     let mut reviewed = Instant::now();
     loop {
-        let list = State::as_owner(config.state_dir(), |state| Ok(Cache::modified(&state)));
+        let list = StateDir::as_owner(config.state_dir(), |state| Ok(Cache::modified(&state)));
         let now = Some((records.modified(), list.ok()));
         if now != seen || reviewed.elapsed() >= REVIEW_INTERVAL {
             seen = now;
@@ -40,7 +40,7 @@ pub fn run(config: &Path) -> Result<Infallible> {
     }
 }
 
-fn review(config: &Config, records: &Records) {
+fn review(config: &Config, records: &ConnectionRecords) {
     let (open, gone): (Vec<_>, Vec<_>) =
         records.all().into_iter().partition(|c| c.monitor.is_alive());
     gone.into_iter().for_each(|connection| _ = records.close(config, connection));
@@ -48,7 +48,7 @@ fn review(config: &Config, records: &Records) {
         return;
     }
     // If the list cannot be read, no connection is ended.
-    let verdicts = State::as_owner(config.state_dir(), |state| {
+    let verdicts = StateDir::as_owner(config.state_dir(), |state| {
         let mut cache = Cache::open(&Node::from_state(config.clone(), state)?)?;
         let of = |connection: &Connection| {
             connection.logins.iter().find_map(|login| verdict(&mut cache, login))
@@ -85,7 +85,7 @@ fn verdict(cache: &mut Cache, login: &LoginEvent) -> Option<Cut> {
     }
     let grant = login.grant.as_ref().filter(|_| which != EndConnections::Never)?;
     let record = cache.ask(|list, _| list.record(&login.fingerprint)).ok()?;
-    let mut listed = record.iter().flat_map(|record| &record.grants).filter_map(|g| g.understand());
+    let mut listed = record.iter().flat_map(|record| &record.grants).filter_map(|g| g.parse());
     match listed.find(|listed| listed.id == *grant) {
         Some(listed) if is_marked(&listed, "revoked") => return Some(Cut::Revoked),
         _ if which != EndConnections::Ungranted => return None,

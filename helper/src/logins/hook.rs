@@ -12,16 +12,16 @@ use keylist::decision::{Decision, Subject, decide};
 use keylist::protocol::LoginEvent;
 use keylist::{Account, Name, Offer, Selector};
 
-use super::connection::{Connection, Records};
-use super::process::Process;
+use super::connection::{Connection, ConnectionRecords};
+use super::process::ProcessIdentity;
 use super::spool;
 use crate::cache::Cache;
-use crate::clock::{Stamp, wall_clock};
+use crate::clock::{ClockReading, wall_clock};
 use crate::config::Config;
 use crate::log;
 use crate::node::Node;
 use crate::random::random;
-use crate::state::State;
+use crate::state::StateDir;
 
 /// The hook gives up after this long. Only a hung disk should be that slow.
 const DEADLINE: Duration = Duration::from_secs(1);
@@ -38,8 +38,8 @@ pub fn run(config: &Path) -> ExitCode {
 
 fn record(config: &Path) -> Result<()> {
     let config = Config::load(config)?;
-    let records = Records::open(&config)?;
-    let monitor = Process::parent()?;
+    let records = ConnectionRecords::open(&config)?;
+    let monitor = ProcessIdentity::parent()?;
     // On close, this is the connection's own record. On open, it was left by a killed process.
     let earlier = records.get(monitor.id);
     match env::var("PAM_TYPE").as_deref() {
@@ -54,7 +54,7 @@ fn record(config: &Path) -> Result<()> {
     }
 }
 
-fn open(config: &Config, records: &Records, monitor: Process) -> Result<()> {
+fn open(config: &Config, records: &ConnectionRecords, monitor: ProcessIdentity) -> Result<()> {
     let mut logins = Vec::new();
     let mut subjects = Vec::new();
     let methods = env::var("SSH_AUTH_INFO_0").unwrap_or_default();
@@ -72,10 +72,10 @@ fn open(config: &Config, records: &Records, monitor: Process) -> Result<()> {
         return Ok(());
     }
     // Save the record first, so that a revocation ends the connection even if the disk hangs below.
-    let mut connection = Connection { monitor, opened: Stamp::now(), logins };
+    let mut connection = Connection { monitor, opened: ClockReading::now(), logins };
     let _ = records.put(&connection);
     // If the cache cannot be read, the login is still recorded, without a grant.
-    let _ = State::as_owner(config.state_dir(), |state| {
+    let _ = StateDir::as_owner(config.state_dir(), |state| {
         let mut cache = Node::from_state(config.clone(), state.clone())
             .and_then(|node| Cache::open(&node))
             .ok();
@@ -128,7 +128,7 @@ fn just_expired(cache: &mut Cache, account: &Account, subject: &Subject) -> Opti
     const MAX_DELAY: Duration = Duration::from_secs(600);
     let found = cache.ask(|list, at| {
         let grants = list.record(&subject.key)?.into_iter().flat_map(|record| record.grants);
-        let expired = grants.filter_map(|stored| stored.understand()).filter(|grant| {
+        let expired = grants.filter_map(|stored| stored.parse()).filter(|grant| {
             let is_here = |node: &keylist::head::Node| {
                 Selector::includes(&grant.nodes, &node.name, &node.labels)
             };

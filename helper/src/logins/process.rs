@@ -6,27 +6,27 @@ use std::os::fd::OwnedFd;
 use rustix::process::{Signal, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
-use crate::clock::Stamp;
-use crate::sshd::process::Running;
+use crate::clock::ClockReading;
+use crate::sshd::process::ProcEntry;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Process {
+pub struct ProcessIdentity {
     pub id: u32,
     /// The start time, in clock ticks since boot.
     started: u64,
-    seen: Stamp,
+    seen: ClockReading,
 }
 
-impl Process {
+impl ProcessIdentity {
     pub fn parent() -> io::Result<Self> {
         let id = std::os::unix::process::parent_id();
-        Ok(Self { id, started: Running::open(id)?.started, seen: Stamp::now() })
+        Ok(Self { id, started: ProcEntry::open(id)?.started, seen: ClockReading::now() })
     }
 
     /// A handle to this exact process, even if its id is reused. `None` once it has exited.
     fn handle(&self) -> Option<OwnedFd> {
-        let Running { handle, started, .. } = Running::open(self.id).ok()?;
-        (started == self.started && self.seen.same_boot(&Stamp::now())).then_some(handle)
+        let ProcEntry { handle, started, .. } = ProcEntry::open(self.id).ok()?;
+        (started == self.started && self.seen.same_boot(&ClockReading::now())).then_some(handle)
     }
 
     pub fn is_alive(&self) -> bool {
@@ -48,12 +48,12 @@ mod tests {
     #[test]
     fn a_process_that_took_over_the_id_is_not_signalled() {
         let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
-        let real = Process {
+        let real = ProcessIdentity {
             id: child.id(),
-            started: Running::open(child.id()).unwrap().started,
-            seen: Stamp::now(),
+            started: ProcEntry::open(child.id()).unwrap().started,
+            seen: ClockReading::now(),
         };
-        let earlier = Process { started: real.started - 1, ..real.clone() };
+        let earlier = ProcessIdentity { started: real.started - 1, ..real.clone() };
         assert!(real.is_alive() && !earlier.is_alive());
         earlier.terminate().unwrap();
         // If `terminate` had signalled the child, it would have died of SIGTERM instead.

@@ -11,8 +11,8 @@ use keylist::protocol::{LoginEvent, LoginsRequest};
 use rustix::fs::{FallocateFlags, fallocate};
 
 use crate::clock::uptime;
-use crate::service::Service;
-use crate::state::State;
+use crate::service::ServiceClient;
+use crate::state::StateDir;
 
 const FOLDER: &str = "spool";
 /// This file grows by one byte for each dropped event, so that counting needs no lock.
@@ -20,7 +20,7 @@ const DROPPED: &str = "spool-dropped";
 const MAX_EVENTS: usize = 5000;
 
 /// Adds an event, or counts it as dropped. Nothing is flushed, since a login is waiting.
-pub fn add(state: &State, event: &LoginEvent) {
+pub fn add(state: &StateDir, event: &LoginEvent) {
     let write = || {
         let folder = state.folder(FOLDER)?;
         if fs::read_dir(&folder)?.count() >= MAX_EVENTS {
@@ -40,33 +40,33 @@ pub fn add(state: &State, event: &LoginEvent) {
     }
 }
 
-fn counter(state: &State) -> io::Result<File> {
+fn counter(state: &StateDir) -> io::Result<File> {
     File::options().append(true).create(true).mode(0o600).open(state.path(DROPPED))
 }
 
-fn count_drop(state: &State) {
+fn count_drop(state: &StateDir) {
     let _ = counter(state).and_then(|mut file| file.write_all(b"."));
 }
 
-pub fn dropped(state: &State) -> u64 {
+pub fn dropped(state: &StateDir) -> u64 {
     fs::metadata(state.path(DROPPED)).map_or(0, |file| file.len())
 }
 
-fn files(state: &State) -> impl Iterator<Item = PathBuf> {
+fn files(state: &StateDir) -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir(state.path(FOLDER)).into_iter().flatten().flatten();
     entries.map(|entry| entry.path()).filter(|path| path.extension().is_none())
 }
 
-pub fn waiting(state: &State) -> usize {
+pub fn waiting(state: &StateDir) -> usize {
     files(state).count()
 }
 
-pub fn is_empty(state: &State) -> bool {
+pub fn is_empty(state: &StateDir) -> bool {
     files(state).next().is_none()
 }
 
 /// Uploads all events, oldest first, and deletes each after that. The service ignores duplicates.
-pub async fn upload(state: &State, service: &Service) -> Result<()> {
+pub async fn upload(state: &StateDir, service: &ServiceClient) -> Result<()> {
     // Reserve space now, so that drops can still be counted when the disk is full.
     let _ = counter(state)
         .map(|file| fallocate(file, FallocateFlags::KEEP_SIZE, dropped(state), 16 * 1024));

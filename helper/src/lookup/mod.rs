@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 
-use self::question::{Answer, Cached, Question};
+use self::question::{Answer, CachedAnswer, Question};
 use crate::bootstrap;
-use crate::clock::Stamp;
+use crate::clock::ClockReading;
 use crate::node::Node;
 use crate::refresh::for_lookup::{self, Progress};
-use crate::state::pace::Failure;
+use crate::state::throttle::RefreshFailure;
 
 /// The part of the timeout that is reserved for answering from the cache.
 const MARGIN: Duration = Duration::from_millis(40);
@@ -36,13 +36,13 @@ pub fn answer(config: &Path, question: &Question) -> Answer {
 
 /// The process must exit soon after this returns: a refresh may be left running.
 fn look_up(node: &Node, question: &Question) -> Answer {
-    let started = Stamp::now();
+    let started = ClockReading::now();
     let deadline = Instant::now() + node.config.timeout() - MARGIN;
-    let cached = Cached::consult(node, question);
+    let cached = CachedAnswer::consult(node, question);
     if cached.is_fresh_and_admits() || node.config.agent_only == Some(true) {
         return Answer { decisions: cached.decisions, refresh_error: None };
     }
-    if let Some(failure) = Failure::recent(&node.state) {
+    if let Some(failure) = RefreshFailure::recent(&node.state) {
         return Answer { decisions: cached.decisions, refresh_error: Some(failure.error) };
     }
 
@@ -71,14 +71,14 @@ fn look_up(node: &Node, question: &Question) -> Answer {
                 // outage would keep the next lookups from learning of a revocation.
                 let had_time = asked.is_some_and(|at| at.elapsed() >= node.config.timeout() / 2);
                 if had_time && decided.is_none() {
-                    Failure::record(&node.state, &error);
+                    RefreshFailure::record(&node.state, &error);
                 }
                 break Err(error);
             }
         }
     };
     Answer {
-        decisions: decided.map_or_else(|| Cached::consult(node, question).decisions, Ok),
+        decisions: decided.map_or_else(|| CachedAnswer::consult(node, question).decisions, Ok),
         refresh_error: result.err().map(|error| format!("{error:#}")),
     }
 }

@@ -6,7 +6,7 @@ use keylist::decision::{Decision, Situation, Subject, decide, decide_all};
 use keylist::list::{Fault, List};
 
 use crate::cache::Cache;
-use crate::clock::Stamp;
+use crate::clock::ClockReading;
 use crate::node::Node;
 
 #[derive(Clone)]
@@ -33,12 +33,12 @@ impl Question {
 }
 
 /// The cache, if it could be opened, and the decisions made from it.
-pub struct Cached {
+pub struct CachedAnswer {
     pub cache: Option<Cache>,
     pub decisions: Result<Vec<Decision>>,
 }
 
-impl Cached {
+impl CachedAnswer {
     pub fn consult(node: &Node, question: &Question) -> Self {
         match Cache::open(node) {
             Ok(mut cache) => {
@@ -58,9 +58,10 @@ impl Cached {
         self.is_fresh() && self.decisions.iter().flatten().any(admits)
     }
 
-    pub fn was_fetched_after(&self, started: &Stamp) -> bool {
-        let after =
-            |cache: &Cache| cache.asked.same_boot(started) && cache.asked.since(started).is_some();
+    pub fn was_fetched_after(&self, started: &ClockReading) -> bool {
+        let after = |cache: &Cache| {
+            cache.requested_at.same_boot(started) && cache.requested_at.since(started).is_some()
+        };
         self.decisions.is_ok() && self.cache.as_ref().is_some_and(after)
     }
 }

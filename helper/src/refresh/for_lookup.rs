@@ -6,12 +6,12 @@ use anyhow::{Result, anyhow};
 use keylist::decision::Decision;
 
 use super::FetchedList;
-use crate::clock::Stamp;
-use crate::lookup::question::{Cached, Question};
+use crate::clock::ClockReading;
+use crate::lookup::question::{CachedAnswer, Question};
 use crate::node::Node;
 use crate::refresh;
 use crate::service::block_on;
-use crate::state::pace::{self, Failure};
+use crate::state::throttle::{self, RefreshFailure};
 
 /// What the refresh tells the waiting lookup, which may have to answer before it is finished.
 pub enum Progress {
@@ -23,19 +23,19 @@ pub enum Progress {
 pub fn refresh(
     node: &Node,
     question: &Question,
-    started: &Stamp,
+    started: &ClockReading,
     to: &Sender<Progress>,
 ) -> Result<()> {
     let lock = node.state.lock()?;
     // The previous lock holder may have just refreshed the cache, or failed to.
-    let cached = Cached::consult(node, question);
+    let cached = CachedAnswer::consult(node, question);
     if cached.is_fresh_and_admits() || cached.was_fetched_after(started) {
         return Ok(());
     }
-    if let Some(failure) = Failure::recent(&node.state) {
+    if let Some(failure) = RefreshFailure::recent(&node.state) {
         return Err(anyhow!(failure.error));
     }
-    if cached.is_fresh() && !pace::allow_miss(&node.state, &lock) {
+    if cached.is_fresh() && !throttle::allow_miss(&node.state, &lock) {
         return Ok(());
     }
 
@@ -49,7 +49,8 @@ pub fn refresh(
             let _ = to.send(Progress::Decided(decisions));
             Ok(fetched)
         };
-        let fetched = decide.await.inspect_err(|error| Failure::record(&node.state, error))?;
+        let fetched =
+            decide.await.inspect_err(|error| RefreshFailure::record(&node.state, error))?;
         // Do not record a failure to save: on a full disk, each lookup must ask the service again.
         let cache = fetched.install().await?;
         if before != Some(cache.head.generation) {

@@ -15,31 +15,31 @@ use keylist::list::{Fault, List};
 use keylist::protocol::{Position, Report};
 
 use crate::cache::Cache;
-use crate::clock::Stamp;
+use crate::clock::ClockReading;
 use crate::drift;
 use crate::node::Node;
-use crate::service::{Download, Holding, Service};
+use crate::service::{Download, HeadRequest, ServiceClient};
 use crate::sshd::config;
 use crate::sshd::settings::REVOKED;
 use crate::state::Lock;
 use crate::state::krl::{self, Condition};
-use crate::state::machine::{self, Machine, MachineIds};
-use crate::state::memory::TrustState;
-use crate::state::pace::Failure;
+use crate::state::machine::{self, MachineIds, MachineRecord};
+use crate::state::throttle::RefreshFailure;
+use crate::state::trust::TrustState;
 
-pub fn connect(node: &Node) -> Result<Service> {
+pub fn connect(node: &Node) -> Result<ServiceClient> {
     let trust = TrustState::load(&node.state).trust(&node.config);
-    Service::new(&node.config, trust, &node.enrolment.credential)
+    ServiceClient::new(&node.config, trust, &node.enrolment.credential)
 }
 
 /// A newly verified head, whose list can be read before it is installed.
 pub struct FetchedList<'a> {
     node: &'a Node,
-    service: &'a Service,
+    service: &'a ServiceClient,
     lock: &'a Lock,
     old: Option<Cache>,
     head: VerifiedHead,
-    asked: Stamp,
+    requested_at: ClockReading,
     download: Download<'a>,
     /// Set if the head or the chain is newer than the saved one.
     update: Option<TrustState>,
@@ -48,7 +48,7 @@ pub struct FetchedList<'a> {
 impl<'a> FetchedList<'a> {
     pub async fn fetch(
         node: &'a Node,
-        service: &'a Service,
+        service: &'a ServiceClient,
         lock: &'a Lock,
         mut old: Option<Cache>,
     ) -> Result<Self> {
@@ -58,18 +58,18 @@ impl<'a> FetchedList<'a> {
         let _ = trust.extend(&trust_state.chain);
         let saved_head = trust_state.last_head.and_then(|head| head.verify(&trust, id).ok());
         let seen = saved_head.iter().chain(old.as_ref().map(|old| &old.head));
-        let holding = Holding {
+        let request = HeadRequest {
             newest: seen.max_by_key(|head| head.rank()).cloned(),
             list: old.as_ref().filter(|old| !old.pack.is_damaged()).map(|old| old.head.root),
             report: report(node, old.as_mut()),
         };
         *service.trust() = trust;
-        let (head, asked, download) = service.head(id, holding).await?;
+        let (head, requested_at, download) = service.head(id, request).await?;
 
         let is_newer = saved_head.is_none_or(|saved| saved.rank() < head.rank());
         let chain = service.trust().chain();
         let update = is_newer.then(|| TrustState { chain, last_head: Some(head.signed().clone()) });
-        Ok(Self { node, service, lock, old, head, asked, download, update })
+        Ok(Self { node, service, lock, old, head, requested_at, download, update })
     }
 
     /// Runs `question` on the new list, fetching only the pages that it needs.
@@ -78,7 +78,7 @@ impl<'a> FetchedList<'a> {
         question: impl Fn(&mut List<'_>, &Situation<'_>) -> Result<T, Fault>,
     ) -> Result<T> {
         let root = self.head.root;
-        let situation = self.head.situation(self.asked.age());
+        let situation = self.head.situation(self.requested_at.age());
         let cached = self.old.as_mut().map(|old| &mut old.pack);
         self.download
             .read(cached, |pages| question(&mut List::open(root, pages)?, &situation))
@@ -89,23 +89,39 @@ impl<'a> FetchedList<'a> {
         let state = &self.node.state;
         // Save the chain first, since a head under a new root cannot be verified without it.
         self.update.map(|update| update.save(state, self.lock)).transpose()?;
-        let new = (&self.head, &self.asked);
-        let mut cache =
-            write_cache::install(state, self.lock, self.old, new, &mut self.download).await?;
+        let head = &self.head;
+        let requested_at = &self.requested_at;
+        let mut cache = write_cache::install(
+            state,
+            self.lock,
+            self.old,
+            head,
+            requested_at,
+            &mut self.download,
+        )
+        .await?;
         let removed = crate::bootstrap::remove(state, self.lock);
         if !cache.list().is_ok_and(|mut list| list.revocations().is_ok()) {
             // A page reused from the old pack is damaged, so install again into a new pack.
             let mut download = Download::new(self.service, Vec::new());
-            cache = write_cache::install(state, self.lock, Some(cache), new, &mut download).await?;
+            cache = write_cache::install(
+                state,
+                self.lock,
+                Some(cache),
+                head,
+                requested_at,
+                &mut download,
+            )
+            .await?;
         }
         krl::repair(state, self.lock, Some(&mut cache))?;
-        Failure::clear(state);
+        RefreshFailure::clear(state);
         removed.map(|()| cache)
     }
 }
 
 /// A complete refresh, for `sync` and the agent. It repairs the KRL even if the service is down.
-pub async fn sync(node: &Node, service: &Service, check_pages: bool) -> Result<Cache> {
+pub async fn sync(node: &Node, service: &ServiceClient, check_pages: bool) -> Result<Cache> {
     let lock = node.state.lock()?;
     let mut old = Cache::open(node).ok();
     if check_pages && let Some(old) = &mut old {
@@ -119,19 +135,23 @@ pub async fn sync(node: &Node, service: &Service, check_pages: bool) -> Result<C
         match tokio::time::timeout(node.config.timeout() * 9 / 10, &mut fetch).await {
             Ok(fetched) => break fetched,
             // Record a failure, so that lookups use the cache instead of waiting for this lock.
-            Err(_) => {
-                Failure::record(&node.state, &anyhow::anyhow!("the service is slow to answer"))
-            }
+            Err(_) => RefreshFailure::record(
+                &node.state,
+                &anyhow::anyhow!("the service is slow to answer"),
+            ),
         }
     };
-    let fetched = fetched.inspect_err(|error| Failure::record(&node.state, error))?;
-    fetched.install().await.inspect_err(|error| Failure::record_install_error(&node.state, error))
+    let fetched = fetched.inspect_err(|error| RefreshFailure::record(&node.state, error))?;
+    fetched
+        .install()
+        .await
+        .inspect_err(|error| RefreshFailure::record_install_error(&node.state, error))
 }
 
 pub fn report(node: &Node, cache: Option<&mut Cache>) -> Report {
     // A clone shares the credential, so it must not confirm revocations.
-    let is_clone = MachineIds::load(&node.state).is_clone(&Machine::this());
-    let failure = || Failure::last(&node.state).map(|failure| failure.error);
+    let is_clone = MachineRecord::load(&node.state).is_clone(&MachineIds::this());
+    let failure = || RefreshFailure::last(&node.state).map(|failure| failure.error);
     Report {
         helper_version: Some(crate::VERSION.into()),
         installed: cache.as_ref().map(|cache| Position::from(&*cache.head)),
@@ -142,7 +162,7 @@ pub fn report(node: &Node, cache: Option<&mut Cache>) -> Report {
 }
 
 /// Reports what is installed on disk. Errors are ignored, since the next sync reports it again.
-pub async fn send_report(node: &Node, service: &Service) {
+pub async fn send_report(node: &Node, service: &ServiceClient) {
     let report = report(node, Cache::open(node).ok().as_mut());
     let _ = service.post::<()>(service.url(), "report", &report, node.config.timeout()).await;
 }

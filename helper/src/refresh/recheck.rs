@@ -6,29 +6,31 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use keylist::bootstrap::Rechecked;
 
-use crate::bootstrap::{FILE, Saved, Verified};
-use crate::clock::Stamp;
+use crate::bootstrap::{FILE, SavedBootstrap, VerifiedBootstrap};
+use crate::clock::ClockReading;
 use crate::config::Config;
-use crate::service::{Service, block_on};
-use crate::state::State;
+use crate::service::{ServiceClient, block_on};
+use crate::state::StateDir;
 
 /// How often the list's age is saved. A reboot loses at most this much of it.
 const SAVE_AGE_EVERY: Duration = Duration::from_secs(60);
 
 /// Asks the service to drop the grants that were revoked or removed since the list was made. This
 /// needs no token, so it works on a machine that the service refuses to enrol.
-pub fn recheck(config: &Config, state: &State) -> Result<()> {
+pub fn recheck(config: &Config, state: &StateDir) -> Result<()> {
     let lock = state.lock()?;
-    let Some(Verified { list, mut saved }) = Verified::load(config, state).transpose()? else {
+    let Some(VerifiedBootstrap { list, mut saved }) =
+        VerifiedBootstrap::load(config, state).transpose()?
+    else {
         return Ok(());
     };
     let held_for = saved.held_for();
     if held_for >= saved.held_for.saturating_add(SAVE_AGE_EVERY) {
         saved.held_for = held_for;
-        saved.counted = Stamp::now();
+        saved.counted = ClockReading::now();
         let _ = saved.save(state, &lock);
     }
-    let service = Service::new(config, saved.trust(config, state), "none")?;
+    let service = ServiceClient::new(config, saved.trust(config, state), "none")?;
     let reply: Rechecked = block_on(service.call("bootstrap", &saved.signed))?;
     let mut trust = service.trust();
     trust.extend(&reply.chain)?;
@@ -40,7 +42,7 @@ pub fn recheck(config: &Config, state: &State) -> Result<()> {
     let is_within = rechecked.grants().all(|grant| before.contains(&grant));
     ensure!(is_same && is_within, "the service answered with another bootstrap list");
     if reply.list.list != saved.signed.list {
-        Saved { signed: reply.list, chain: trust.chain(), ..saved }.save(state, &lock)?;
+        SavedBootstrap { signed: reply.list, chain: trust.chain(), ..saved }.save(state, &lock)?;
     }
     Ok(())
 }
@@ -48,6 +50,6 @@ pub fn recheck(config: &Config, state: &State) -> Result<()> {
 /// Runs [`recheck`] if the node still has a bootstrap list, and otherwise returns `None`.
 pub fn try_recheck(path: &Path) -> Option<Result<()>> {
     let config = Config::load(path).ok()?;
-    let run = |state: State| Ok(state.path(FILE).exists().then(|| recheck(&config, &state)));
-    State::as_owner(config.state_dir(), run).ok()?
+    let run = |state: StateDir| Ok(state.path(FILE).exists().then(|| recheck(&config, &state)));
+    StateDir::as_owner(config.state_dir(), run).ok()?
 }

@@ -29,11 +29,12 @@ impl PageStore for Pack {
 }
 
 /// A page of the new list, and the page at the same position in the old list.
-pub struct Wanted {
+pub struct PageToFetch {
     pub digest: Digest,
     pub before: Option<Digest>,
 }
 
+/// Copies the pages of a new list that `target` lacks.
 pub struct Transfer<'a, 'b, S> {
     pub target: &'a mut S,
     /// The old pack, if a new pack is replacing it.
@@ -43,7 +44,7 @@ pub struct Transfer<'a, 'b, S> {
 
 impl<S: PageStore> Transfer<'_, '_, S> {
     /// Copies subtrees into the target, children first, so that an interruption loses little work.
-    pub async fn subtrees(&mut self, wanted: &[Wanted]) -> Result<()> {
+    pub async fn subtrees(&mut self, wanted: &[PageToFetch]) -> Result<()> {
         let lacking = wanted.iter().filter(|page| !self.target.holds(&page.digest));
         for batch in lacking.collect::<Vec<_>>().chunks(limits::PAGES_PER_REQUEST) {
             let digests: Vec<_> = batch.iter().map(|page| page.digest).collect();
@@ -58,7 +59,7 @@ impl<S: PageStore> Transfer<'_, '_, S> {
                 let old_children = children(&old_page.unwrap_or_default());
                 below.extend(children(page).into_iter().map(|(slot, digest)| {
                     let before = old_children.iter().find(|old| old.0 == slot).map(|old| old.1);
-                    Wanted { digest, before }
+                    PageToFetch { digest, before }
                 }));
             }
             Box::pin(self.subtrees(&below)).await?;

@@ -1,4 +1,4 @@
-//! Moving the cache to a new list: fetch the pages that changed, flush them, then switch the head.
+//! Writes a new list to the cache: fetches the changed pages, flushes them, then switches the head.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -7,47 +7,48 @@ use anyhow::{Context, Result};
 use keylist::head::VerifiedHead;
 use keylist::list::List;
 
-use super::transfer::{CANNOT_WRITE, Transfer, Wanted};
+use super::transfer::{CANNOT_WRITE, PageToFetch, Transfer};
 use crate::cache::pack::{PREFIX, Pack};
-use crate::cache::{Cache, HEAD, PackLocation, Saved};
-use crate::clock::Stamp;
+use crate::cache::{Cache, HEAD, PackLocation, SavedHead};
+use crate::clock::ClockReading;
 use crate::service::Download;
-use crate::state::{Lock, State, replace};
+use crate::state::{Lock, StateDir, replace};
 
 /// A pack is rewritten once it exceeds twice its list's size plus this many bytes.
 const SLACK: u64 = 256 * 1024;
 
 /// Installs the list of `head`. On any failure the old cache stays intact.
 pub async fn install(
-    state: &State,
+    state: &StateDir,
     _: &Lock,
     mut old: Option<Cache>,
-    (head, asked): (&VerifiedHead, &Stamp),
+    head: &VerifiedHead,
+    requested_at: &ClockReading,
     download: &mut Download<'_>,
 ) -> Result<Cache> {
     let kept = old.as_mut().map(|old| &mut old.pack);
     let counts = download.read(kept, |pages| Ok(List::open(head.root, pages)?.counts())).await?;
     let limit = counts.bytes.saturating_mul(2).saturating_add(SLACK);
     let fits =
-        |old: &Cache| old.pack.size().is_ok_and(|size| (old.place.end..=limit).contains(&size));
+        |old: &Cache| old.pack.size().is_ok_and(|size| (old.location.end..=limit).contains(&size));
     let reusable = old.as_ref().is_some_and(|old| !old.pack.is_damaged() && fits(old));
 
-    let (pack, place) = match old {
-        Some(old) if reusable && old.head.root == head.root => (old.pack, old.place),
+    let (pack, location) = match old {
+        Some(old) if reusable && old.head.root == head.root => (old.pack, old.location),
         old => {
             let (number, durable) = match &old {
-                Some(old) if reusable => (old.place.pack, old.place.end),
-                Some(old) => (old.place.pack + 1, 0),
+                Some(old) if reusable => (old.location.pack, old.location.end),
+                Some(old) => (old.location.pack + 1, 0),
                 None => (packs(state).map(|(number, _)| number).max().unwrap_or(1), 0),
             };
             let mut target = Pack::resume(state, number, durable, limit).context(CANNOT_WRITE)?;
             let before = old.as_ref().map(|old| old.head.root);
             if let Some(old) = old.as_ref().filter(|_| reusable) {
-                target.locate(old.head.root, old.place.top);
+                target.locate(old.head.root, old.location.top);
             }
             let source = old.filter(|_| !reusable).map(|old| old.pack);
             let mut transfer = Transfer { target: &mut target, source, download };
-            transfer.subtrees(&[Wanted { digest: head.root, before }]).await?;
+            transfer.subtrees(&[PageToFetch { digest: head.root, before }]).await?;
 
             let top = target.offset(&head.root).context(CANNOT_WRITE)?;
             let end = target.flush().context(CANNOT_WRITE)?;
@@ -59,15 +60,16 @@ pub async fn install(
         }
     };
 
-    let saved = Saved { head: head.signed().clone(), asked: asked.clone(), place };
+    let saved =
+        SavedHead { head: head.signed().clone(), requested_at: requested_at.clone(), location };
     replace(&state.path(HEAD), &saved.encode()?, 0o600)?;
-    for (_, path) in packs(state).filter(|(number, _)| *number != place.pack) {
+    for (_, path) in packs(state).filter(|(number, _)| *number != location.pack) {
         let _ = fs::remove_file(path);
     }
-    Ok(Cache { head: head.clone(), asked: saved.asked, pack, place })
+    Ok(Cache { head: head.clone(), requested_at: saved.requested_at, pack, location })
 }
 
-fn packs(state: &State) -> impl Iterator<Item = (u64, PathBuf)> {
+fn packs(state: &StateDir) -> impl Iterator<Item = (u64, PathBuf)> {
     fs::read_dir(state.path("cache")).into_iter().flatten().flatten().filter_map(|entry| {
         let number = entry.file_name().to_str()?.strip_prefix(PREFIX)?.parse().ok()?;
         Some((number, entry.path()))

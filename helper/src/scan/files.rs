@@ -12,7 +12,7 @@ use nix::unistd::{User, geteuid};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
-use super::found::{Findings, Origin, Standing};
+use super::found::{FoundKeys, KeySource, KeyStatus};
 use crate::accounts;
 use crate::sshd::paths;
 
@@ -27,15 +27,15 @@ const DEFAULTS: [(&str, bool); 3] = [
 ];
 
 #[derive(Serialize, Deserialize)]
-pub struct Request {
+pub struct ReadRequest {
     /// The files that sshd reads, relative to the home directory.
     pub paths: Vec<String>,
     pub wildcards: bool,
     pub strict_modes: bool,
 }
 
-pub fn read(user: &User, request: &Request) -> Findings {
-    let mut findings = Findings::default();
+pub fn read(user: &User, request: &ReadRequest) -> FoundKeys {
+    let mut findings = FoundKeys::default();
     let mut seen = HashSet::new();
     let mut bytes_left = MAX_BYTES;
     let everyone = LazyCell::new(accounts::all);
@@ -63,14 +63,16 @@ pub fn read(user: &User, request: &Request) -> Findings {
                 !request.strict_modes
                     || paths::check_ownership(&file, Some(user), is_trusted).is_ok()
             };
-            let standing = match is_read && !bytes.is_empty() {
-                true if passes(&|_| false) => Standing::Live,
+            let status = match is_read && !bytes.is_empty() {
+                true if passes(&|_| false) => KeyStatus::Live,
                 // Debian's sshd accepts a file that the user's own group can write; others do not.
-                true if passes(&|group| is_alone_in(group, user, &everyone)) => Standing::Doubtful,
-                _ => Standing::Inert,
+                true if passes(&|group| is_alone_in(group, user, &everyone)) => {
+                    KeyStatus::Uncertain
+                }
+                _ => KeyStatus::Inert,
             };
             let source = |line| format!("{}:{line}", file.display());
-            findings.add(user, &String::from_utf8_lossy(&bytes), Origin::File, standing, source);
+            findings.add(user, &String::from_utf8_lossy(&bytes), KeySource::File, status, source);
         }
     }
     findings
@@ -105,14 +107,20 @@ fn read_file(path: &Path, bytes_left: &mut u64, bytes: &mut Vec<u8>) -> io::Resu
 }
 
 /// Records a read error as a gap, unless sshd could not read the file either.
-fn record_gap(findings: &mut Findings, user: &User, path: &Path, error: &io::Error, is_read: bool) {
+fn record_gap(
+    findings: &mut FoundKeys,
+    user: &User,
+    path: &Path,
+    error: &io::Error,
+    is_read: bool,
+) {
     let is_loop = error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error());
     match error.kind() {
         ErrorKind::NotFound | ErrorKind::NotADirectory => {}
         ErrorKind::PermissionDenied if geteuid() == user.uid => {}
         _ if is_loop => {}
         _ => {
-            let origin = is_read.then_some(Origin::File);
+            let origin = is_read.then_some(KeySource::File);
             findings.gaps.push((origin, format!("{}: {error}", path.display())));
         }
     }

@@ -7,45 +7,45 @@ use serde::{Deserialize, Serialize};
 /// Room for the longest key with the longest options.
 const MAX_LINE_BYTES: usize = 16 << 10;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Origin {
+pub enum KeySource {
     File,
     Command,
     Authority,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Standing {
+pub enum KeyStatus {
     Live,
     /// The key may work. It counts as access that could be lost, but not as access that remains.
-    Doubtful,
+    Uncertain,
     Inert,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Found {
+pub struct FoundKey {
     pub stray: Stray,
-    pub origin: Origin,
-    pub standing: Standing,
+    pub origin: KeySource,
+    pub status: KeyStatus,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Findings {
-    pub keys: Vec<Found>,
+pub struct FoundKeys {
+    pub keys: Vec<FoundKey>,
     /// What could not be read. The origin is set if that source may contain live keys.
-    pub gaps: Vec<(Option<Origin>, String)>,
+    pub gaps: Vec<(Option<KeySource>, String)>,
 }
 
-impl Findings {
+impl FoundKeys {
     /// Adds only lines that look like keys, so that a symlink to a secret file leaks nothing.
     pub(super) fn add(
         &mut self,
         user: &User,
         text: &str,
-        origin: Origin,
-        standing: Standing,
+        origin: KeySource,
+        status: KeyStatus,
         source: impl Fn(usize) -> String,
     ) {
-        let live = standing != Standing::Inert;
+        let live = status != KeyStatus::Inert;
         let mut overlong = None;
         for (index, line) in text.lines().enumerate() {
             let line = with_plain_base64(line.trim());
@@ -58,7 +58,7 @@ impl Findings {
                 continue;
             }
             let stray = Stray { account: user.name.clone(), line, source: source(index + 1), live };
-            self.keys.push(Found { stray, origin, standing });
+            self.keys.push(FoundKey { stray, origin, status });
         }
         let gap = |line| (live.then_some(origin), format!("{}: too long a line", source(line)));
         self.gaps.extend(overlong.map(gap));

@@ -1,4 +1,4 @@
-//! Finding every key that sshd would accept without the helper.
+//! Finds every key that sshd would accept without the helper.
 
 pub mod files;
 pub mod found;
@@ -11,21 +11,21 @@ use anyhow::{Context, Result};
 use keylist::scan::Scan;
 use nix::unistd::User;
 
-use self::found::{Findings, Origin};
+use self::found::{FoundKeys, KeySource};
 use crate::clock::wall_clock;
-use crate::site::Site;
+use crate::local_node::LocalNode;
 use crate::sshd::settings::SshdSettings;
-use crate::sshd::{Sshd, Survey};
+use crate::sshd::{EffectiveConfig, Sshd};
 
 /// How many accounts are scanned in parallel, so that timeouts on a dead mount overlap.
 const PARALLEL_ACCOUNTS: usize = 16;
 
 /// Searches every source of keys of every account.
-pub fn find_keys(sshd: &Sshd, survey: &Survey) -> Findings {
-    let mut all = Findings::default();
+pub fn find_keys(sshd: &Sshd, effective: &EffectiveConfig) -> FoundKeys {
+    let mut all = FoundKeys::default();
     let wildcards = sshd.supports_wildcards();
     let mut answered = Vec::new();
-    for accounts in survey.0.chunks(PARALLEL_ACCOUNTS) {
+    for accounts in effective.0.chunks(PARALLEL_ACCOUNTS) {
         std::thread::scope(|scope| {
             let collect = |(user, cases): &(User, std::sync::Arc<[SshdSettings]>)| {
                 sources::collect(user, cases, wildcards)
@@ -44,23 +44,23 @@ pub fn find_keys(sshd: &Sshd, survey: &Survey) -> Findings {
     // A command often fails for an account without keys. Failing for all suggests an outage.
     if !answered.is_empty() && !answered.contains(&true) {
         let gap = "the other AuthorizedKeysCommand failed for every account";
-        all.gaps.push((Some(Origin::Command), gap.into()));
+        all.gaps.push((Some(KeySource::Command), gap.into()));
     }
     let mut seen = HashSet::new();
     all.gaps.retain(|(_, gap)| seen.insert(gap.clone()));
     all
 }
 
-pub fn scan(site: &Site) -> Result<Scan> {
-    let sshd = Sshd::find(site.sshd_config())?;
+pub fn scan(local: &LocalNode) -> Result<Scan> {
+    let sshd = Sshd::find(local.sshd_config())?;
     let mut gaps = Vec::from_iter(sshd.check_config_in_use().err().map(|error| error.to_string()));
-    let survey = sshd.survey().unwrap_or_else(|error| {
+    let effective = sshd.effective_config().unwrap_or_else(|error| {
         gaps.push(format!("Match blocks and sshd's arguments were not considered: {error:#}"));
-        Survey::uniform(SshdSettings::from_directives(&sshd.directives))
+        EffectiveConfig::uniform(SshdSettings::from_directives(&sshd.directives))
     });
-    let findings = find_keys(&sshd, &survey);
+    let findings = find_keys(&sshd, &effective);
     gaps.extend(findings.gaps.into_iter().map(|(_, gap)| gap));
-    let enrolled = site.with_node(|node| Ok(node.enrolment.name.clone()));
+    let enrolled = local.with_node(|node| Ok(node.enrolment.name.clone()));
     let host = || rustix::system::uname().nodename().to_string_lossy().parse();
     Ok(Scan {
         keyvouch_scan: 1,
@@ -68,8 +68,8 @@ pub fn scan(site: &Site) -> Result<Scan> {
             .or_else(|_| host())
             .context("the host name is not a valid node name; enrol first")?,
         scanned_at: wall_clock(),
-        wired: survey.all(SshdSettings::asks_helper),
-        reads_krl: survey.all(|settings| settings.reads(&site.krl())),
+        wired: effective.all(SshdSettings::asks_helper),
+        reads_krl: effective.all(|settings| settings.reads(&local.krl())),
         strays: findings.keys.into_iter().map(|found| found.stray).collect(),
         gaps,
     })

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{User, geteuid};
 
-use super::files::Request;
-use super::found::{Findings, Origin, Standing};
+use super::files::ReadRequest;
+use super::found::{FoundKeys, KeySource, KeyStatus};
 use crate::sshd::paths;
 use crate::sshd::settings::{COMMAND_USER, FILES, SshdSettings};
 use crate::{accounts, program};
@@ -16,18 +16,18 @@ use crate::{accounts, program};
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Returns the findings, and whether each run of another AuthorizedKeysCommand succeeded.
-pub fn collect(user: &User, cases: &[SshdSettings], wildcards: bool) -> (Findings, Vec<bool>) {
+pub fn collect(user: &User, cases: &[SshdSettings], wildcards: bool) -> (FoundKeys, Vec<bool>) {
     let open: Vec<_> = cases.iter().filter(|settings| settings.accepts_key_for(user)).collect();
     let named = open.iter().flat_map(|settings| settings.list(FILES));
-    let request = Request {
+    let request = ReadRequest {
         paths: named.filter_map(|path| paths::fill(path, user)).collect(),
         wildcards,
         strict_modes: !cases.iter().any(|settings| settings.is_off("strictmodes")),
     };
     let mut findings = read_files(user, &request).unwrap_or_else(|error| {
-        let origin = (!request.paths.is_empty()).then_some(Origin::File);
+        let origin = (!request.paths.is_empty()).then_some(KeySource::File);
         let gap = format!("the key files of {} could not be read: {error:#}", user.name);
-        Findings { keys: Vec::new(), gaps: vec![(origin, gap)] }
+        FoundKeys { keys: Vec::new(), gaps: vec![(origin, gap)] }
     });
 
     let mut answers = Vec::new();
@@ -38,17 +38,17 @@ pub fn collect(user: &User, cases: &[SshdSettings], wildcards: bool) -> (Finding
                 Ok(answer) => answers.extend(answer),
                 Err(error) => {
                     let gap = format!("AuthorizedKeysCommand {}: {error:#}", command.join(" "));
-                    findings.gaps.push((Some(Origin::Command), gap));
+                    findings.gaps.push((Some(KeySource::Command), gap));
                 }
             }
         }
         if let Err(error) = authorities(user, settings, &mut findings) {
-            findings.gaps.push((Some(Origin::Authority), format!("{error:#}")));
+            findings.gaps.push((Some(KeySource::Authority), format!("{error:#}")));
         }
     }
 
     // If a command prints a file's keys, as on Fedora CoreOS, list them only under the command.
-    let served = findings.keys.iter().filter(|found| found.origin == Origin::Command);
+    let served = findings.keys.iter().filter(|found| found.origin == KeySource::Command);
     let served: HashSet<_> = served.map(|found| found.stray.line.clone()).collect();
     let mut seen = HashSet::new();
     findings.keys.retain(|found| {
@@ -67,7 +67,7 @@ pub fn collect(user: &User, cases: &[SshdSettings], wildcards: bool) -> (Finding
     (findings, answers)
 }
 
-fn read_files(user: &User, request: &Request) -> Result<Findings> {
+fn read_files(user: &User, request: &ReadRequest) -> Result<FoundKeys> {
     let mut reader = accounts::command_as(user);
     reader.arg("--read").arg(serde_json::to_string(request)?);
     Ok(serde_json::from_str(&program::run(&mut reader, TIMEOUT)?.output()?)?)
@@ -78,7 +78,7 @@ fn ask(
     user: &User,
     command: &[String],
     settings: &SshdSettings,
-    findings: &mut Findings,
+    findings: &mut FoundKeys,
 ) -> Result<Option<bool>> {
     let runner = settings.first(COMMAND_USER).and_then(|name| paths::fill(name, user));
     let runner = runner.and_then(|name| accounts::named(&name));
@@ -96,13 +96,13 @@ fn ask(
     let ran = program::run(run.args(["--", &command[0]]).args(arguments), TIMEOUT)?;
     if ran.status.success() {
         let source = |_| format!("command {}", command[0]);
-        findings.add(user, &ran.stdout, Origin::Command, Standing::Live, source);
+        findings.add(user, &ran.stdout, KeySource::Command, KeyStatus::Live, source);
     }
     Ok(Some(ran.status.success()))
 }
 
 /// Adds each trusted CA as a `cert-authority` line that admits the same certificates.
-fn authorities(user: &User, settings: &SshdSettings, findings: &mut Findings) -> Result<()> {
+fn authorities(user: &User, settings: &SshdSettings, findings: &mut FoundKeys) -> Result<()> {
     let Some(file) = settings.first("trustedusercakeys") else { return Ok(()) };
     let keys = fs::read_to_string(file).with_context(|| format!("TrustedUserCAKeys {file}"))?;
     // Skip accounts without a shell, such as `daemon`, which would flood the report.
@@ -128,6 +128,6 @@ fn authorities(user: &User, settings: &SshdSettings, findings: &mut Findings) ->
     });
     let source = |line| format!("{file}:{line}");
     let text = lines.collect::<Vec<_>>().join("\n");
-    findings.add(user, &text, Origin::Authority, Standing::Live, source);
+    findings.add(user, &text, KeySource::Authority, KeyStatus::Live, source);
     Ok(())
 }

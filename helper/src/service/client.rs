@@ -27,7 +27,7 @@ const HEAD_START: Duration = Duration::from_millis(250);
 /// only add a handshake per node. If it does hang, a revocation must still arrive within a second.
 const BUSY_HEAD_START: Duration = Duration::from_millis(700);
 
-pub struct Service {
+pub struct ServiceClient {
     http: Client,
     config: Config,
     bearer: String,
@@ -40,21 +40,21 @@ pub struct Service {
 
 /// An HTTP error response. It is unsigned, so it never affects who can log in.
 #[derive(Debug)]
-pub struct Refused {
+pub struct ErrorResponse {
     pub status: StatusCode,
     pub detail: Option<String>,
 }
 
-impl std::fmt::Display for Refused {
+impl std::fmt::Display for ErrorResponse {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "the service answered {}", self.status)?;
         self.detail.iter().try_for_each(|detail| write!(f, ": {detail:.500}"))
     }
 }
 
-impl std::error::Error for Refused {}
+impl std::error::Error for ErrorResponse {}
 
-impl Service {
+impl ServiceClient {
     pub fn new(config: &Config, trust: Trust, bearer: &str) -> Result<Self> {
         let trust = SharedTrust(Arc::new(Mutex::new(trust)));
         let http = client(config, tls::verified(config, trust.clone())?)?;
@@ -120,7 +120,7 @@ impl Service {
             }
         }
         // Prefer an HTTP error to a connection error: it says more, and callers check for it.
-        errors.sort_by_key(|error| error.is::<Refused>());
+        errors.sort_by_key(|error| error.is::<ErrorResponse>());
         let last = errors.pop().context("no URL is configured")?;
         Err(errors.iter().fold(last, |all, error| all.context(format!("{error:#}; and"))))
     }
@@ -198,7 +198,9 @@ async fn send<R: DeserializeOwned>(request: RequestBuilder) -> Result<R> {
     }
     if !status.is_success() {
         let problem: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-        return Err(Refused { status, detail: problem["detail"].as_str().map(Into::into) }.into());
+        return Err(
+            ErrorResponse { status, detail: problem["detail"].as_str().map(Into::into) }.into()
+        );
     }
     let json = if status == StatusCode::NO_CONTENT { b"null" } else { &body[..] };
     serde_json::from_slice(json).map_err(|_| anyhow!("the reply is not a keyvouch service's"))

@@ -8,31 +8,31 @@ use keylist::list::{Fault, Pages};
 use keylist::protocol::{PageBytes, PagesReply, PagesRequest};
 use keylist::{Digest, limits};
 
-use super::client::Service;
+use super::client::ServiceClient;
 use crate::cache::pack::Pack;
 
 /// Long enough to receive the largest reply over a slow link.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Download<'a> {
-    service: &'a Service,
+    service: &'a ServiceClient,
     /// Keyed by locally computed digests, so a tampered page simply counts as missing.
     pages: HashMap<Digest, Vec<u8>>,
 }
 
-struct Combined<'a> {
+struct DownloadedOrCached<'a> {
     downloaded: &'a HashMap<Digest, Vec<u8>>,
     cached: Option<&'a mut Pack>,
 }
 
-impl Pages for Combined<'_> {
+impl Pages for DownloadedOrCached<'_> {
     fn get(&mut self, digest: &Digest) -> Option<Vec<u8>> {
         self.downloaded.get(digest).cloned().or_else(|| self.cached.as_mut()?.get(digest))
     }
 }
 
 impl<'a> Download<'a> {
-    pub fn new(service: &'a Service, pages: Vec<PageBytes>) -> Self {
+    pub fn new(service: &'a ServiceClient, pages: Vec<PageBytes>) -> Self {
         Self { service, pages: by_digest(pages) }
     }
 
@@ -43,7 +43,10 @@ impl<'a> Download<'a> {
         reader: impl Fn(&mut dyn Pages) -> Result<T, Fault>,
     ) -> Result<T> {
         loop {
-            match reader(&mut Combined { downloaded: &self.pages, cached: cached.as_deref_mut() }) {
+            match reader(&mut DownloadedOrCached {
+                downloaded: &self.pages,
+                cached: cached.as_deref_mut(),
+            }) {
                 Err(Fault::Missing(digests)) => self.fetch(&digests).await?,
                 other => return Ok(other?),
             }

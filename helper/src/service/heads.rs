@@ -5,13 +5,13 @@ use keylist::Digest;
 use keylist::head::{FORMAT, VerifiedHead};
 use keylist::protocol::{Report, SyncReply, SyncRequest};
 
-use super::client::Service;
+use super::client::ServiceClient;
 use super::download::Download;
-use crate::clock::Stamp;
+use crate::clock::ClockReading;
 use crate::random::random;
 
 /// What a node tells the service when it asks for a head.
-pub struct Holding {
+pub struct HeadRequest {
     /// The newest head that the node has seen. No older one is accepted.
     pub newest: Option<VerifiedHead>,
     /// The top page of the list that the node has cached in full.
@@ -19,13 +19,13 @@ pub struct Holding {
     pub report: Report,
 }
 
-impl Service {
+impl ServiceClient {
     /// Returns a head verified for this node and request, the time of the request, and its pages.
     pub async fn head(
         &self,
         node_id: &str,
-        Holding { newest, list, report }: Holding,
-    ) -> Result<(VerifiedHead, Stamp, Download<'_>)> {
+        HeadRequest { newest, list, report }: HeadRequest,
+    ) -> Result<(VerifiedHead, ClockReading, Download<'_>)> {
         let floor = newest.as_ref().map(VerifiedHead::rank);
         let root_version = self.trust().latest().version;
         let request = &SyncRequest {
@@ -36,7 +36,7 @@ impl Service {
             have: list,
             report,
         };
-        let asked = Stamp::now();
+        let requested_at = ClockReading::now();
         let attempt = |url| async move {
             let reply: SyncReply = self.post(url, "sync", request, self.request_timeout()).await?;
             let mut trust = self.trust();
@@ -44,6 +44,6 @@ impl Service {
             Ok((reply.head.verify_fresh(&trust, node_id, request.nonce, floor)?, reply.pages))
         };
         let (head, pages) = self.any(attempt).await?;
-        Ok((head, asked, Download::new(self, pages)))
+        Ok((head, requested_at, Download::new(self, pages)))
     }
 }

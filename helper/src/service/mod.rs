@@ -6,6 +6,6 @@ mod heads;
 mod resolver;
 mod tls;
 
-pub use client::{Refused, Service, block_on};
+pub use client::{ErrorResponse, ServiceClient, block_on};
 pub use download::Download;
-pub use heads::Holding;
+pub use heads::HeadRequest;

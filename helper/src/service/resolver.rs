@@ -1,17 +1,17 @@
-//! Resolves host names for the HTTP client through [`names`]. IP addresses in URLs bypass it.
+//! Resolves host names for the HTTP client through [`nss`]. IP addresses in URLs bypass it.
 
 use std::net::SocketAddr;
 
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
-use crate::names;
+use crate::nss;
 
 pub(super) struct Resolver;
 
 impl Resolve for Resolver {
     fn resolve(&self, name: Name) -> Resolving {
         Box::pin(async move {
-            let found = tokio::task::spawn_blocking(move || names::addresses(name.as_str()));
+            let found = tokio::task::spawn_blocking(move || nss::addresses(name.as_str()));
             // The client puts the URL's port in place of 0.
             let addresses = found.await??.into_iter().map(|ip| SocketAddr::new(ip, 0));
             Ok(Box::new(addresses) as Addrs)

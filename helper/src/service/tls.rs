@@ -65,7 +65,7 @@ fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
 
 fn own_authority(trust: Option<SharedTrust>) -> Result<ClientConfig> {
     let algorithms = aws_lc_rs::default_provider().signature_verification_algorithms;
-    let verifier = Arc::new(Pinned { trust, algorithms });
+    let verifier = Arc::new(PinnedVerifier { trust, algorithms });
     let builder = builder()?.dangerous().with_custom_certificate_verifier(verifier);
     let mut config = builder.with_no_client_auth();
     config.alpn_protocols = vec![PINNED_ALPN.to_vec(), b"http/1.1".to_vec()];
@@ -75,12 +75,12 @@ fn own_authority(trust: Option<SharedTrust>) -> Result<ClientConfig> {
 /// Does not check the host name, since the authority signs only for the service, or the dates,
 /// since a wrong clock must not cut a node off. To revoke a certificate, replace its authority.
 #[derive(Debug)]
-struct Pinned {
+struct PinnedVerifier {
     trust: Option<SharedTrust>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for Pinned {
+impl ServerCertVerifier for PinnedVerifier {
     fn verify_server_cert(
         &self,
         server: &CertificateDer<'_>,

@@ -1,4 +1,4 @@
-//! Reading sshd_config and what it includes, in the order that sshd does.
+//! Reads sshd_config and what it includes, in the order that sshd does.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -24,7 +24,7 @@ impl Directive {
         self.arguments.join(" ")
     }
 
-    pub fn place(&self) -> String {
+    pub fn location(&self) -> String {
         let block = self.condition.as_ref().map(|criteria| format!(" (Match {criteria})"));
         format!("{}:{}{}", self.file.display(), self.line, block.unwrap_or_default())
     }

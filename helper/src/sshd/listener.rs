@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::process::{self, Running};
+use super::process::{self, ProcEntry};
 use crate::config::DEFAULT_SSHD_CONFIG;
 
 /// sshd's flags that take a value, and those that do not.
@@ -32,7 +32,9 @@ impl Listener {
             .collect();
         // Drop children: a new connection's process briefly looks like its parent listener.
         let ids: Vec<_> = all.iter().map(|listener| listener.id).collect();
-        all.retain(|one| Running::open(one.id).is_ok_and(|process| !ids.contains(&process.parent)));
+        all.retain(|one| {
+            ProcEntry::open(one.id).is_ok_and(|process| !ids.contains(&process.parent))
+        });
         all
     }
 
@@ -90,7 +92,7 @@ impl Listener {
     }
 
     pub fn is_running(&self) -> bool {
-        Running::open(self.id).is_ok()
+        ProcEntry::open(self.id).is_ok()
     }
 
     /// Reloads sshd with SIGHUP, as init systems do, and waits for it. Connections stay open.

@@ -8,4 +8,4 @@ pub mod settings;
 
 mod server;
 
-pub use server::{Sshd, Survey};
+pub use server::{EffectiveConfig, Sshd};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags, openat};
 
-pub struct Running {
+pub struct ProcEntry {
     /// Its directory in /proc. The handle refers to this process even if its id is reused.
     pub handle: OwnedFd,
     pub parent: u32,
@@ -15,7 +15,7 @@ pub struct Running {
     pub started: u64,
 }
 
-impl Running {
+impl ProcEntry {
     pub fn open(id: u32) -> io::Result<Self> {
         let handle = OwnedFd::from(File::open(format!("/proc/{id}"))?);
         let file = openat(&handle, "stat", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
@@ -44,7 +44,7 @@ pub fn arguments(id: u32) -> Vec<String> {
 pub fn connection_began() -> Option<Duration> {
     let mut id = std::os::unix::process::parent_id();
     let mut began = None;
-    while let Ok(Running { parent, started, .. }) = Running::open(id) {
+    while let Ok(ProcEntry { parent, started, .. }) = ProcEntry::open(id) {
         let title = arguments(id).concat();
         let about = title.strip_prefix("sshd: ").or(title.strip_prefix("sshd-session: "));
         match about {

@@ -23,9 +23,9 @@ pub struct Sshd {
 }
 
 /// Each account's effective sshd settings: for a typical connection, then for each `Match` case.
-pub struct Survey(pub Vec<(User, Arc<[SshdSettings]>)>);
+pub struct EffectiveConfig(pub Vec<(User, Arc<[SshdSettings]>)>);
 
-impl Survey {
+impl EffectiveConfig {
     pub fn uniform(settings: SshdSettings) -> Self {
         let settings = Arc::from([settings]);
         Self(accounts::all().into_iter().map(|user| (user, Arc::clone(&settings))).collect())
@@ -116,7 +116,7 @@ impl Sshd {
         major().is_none_or(|major| major >= 10)
     }
 
-    pub fn survey(&self) -> Result<Survey> {
+    pub fn effective_config(&self) -> Result<EffectiveConfig> {
         let criteria: BTreeSet<_> =
             self.directives.iter().filter_map(|d| d.condition.as_deref()).collect();
         let connections: BTreeSet<_> = criteria
@@ -135,16 +135,16 @@ impl Sshd {
         let depends_on_user = |text: &&str| {
             ["user", "group"].iter().any(|word| text.to_ascii_lowercase().contains(word))
         };
-        let mut survey: Vec<(User, Arc<[SshdSettings]>)> = Vec::new();
+        let mut effective: Vec<(User, Arc<[SshdSettings]>)> = Vec::new();
         for user in accounts::try_all()?.into_iter().filter(|user| !user.name.contains(',')) {
-            let settings = match survey.first() {
+            let settings = match effective.first() {
                 Some((_, same)) if !criteria.iter().any(depends_on_user) => Arc::clone(same),
                 _ => ask(&user)?,
             };
-            survey.push((user, settings));
+            effective.push((user, settings));
         }
-        anyhow::ensure!(!survey.is_empty(), "this machine lists no accounts");
-        Ok(Survey(survey))
+        anyhow::ensure!(!effective.is_empty(), "this machine lists no accounts");
+        Ok(EffectiveConfig(effective))
     }
 
     /// Describes where the keyword's value was set: a file and line, `-o`, or sshd's default.
@@ -154,13 +154,13 @@ impl Sshd {
             value => arguments == value,
         };
         let written = || self.directives.iter().filter(|d| d.keyword == keyword);
-        let place = |conditional| {
+        let location = |conditional| {
             let mut found = written().filter(|d| d.condition.is_some() == conditional);
-            found.find(|d| is_value(&d.arguments)).map(Directive::place)
+            found.find(|d| is_value(&d.arguments)).map(Directive::location)
         };
         let option = self.options().find(|(name, value)| name == keyword && is_value(value));
         let option = option.map(|_| "`-o` on the command line of the running sshd".to_owned());
-        place(true).or(option).or_else(|| place(false)).unwrap_or("sshd's default".into())
+        location(true).or(option).or_else(|| location(false)).unwrap_or("sshd's default".into())
     }
 }
 

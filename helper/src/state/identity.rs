@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use keylist::Name;
 use serde::{Deserialize, Serialize};
 
-use super::{Lock, State};
+use super::{Lock, StateDir};
 use crate::random::random;
 
 const FILE: &str = "identity";
@@ -28,7 +28,7 @@ pub struct Enrolment {
 }
 
 impl Identity {
-    pub fn load(state: &State) -> Result<Self> {
+    pub fn load(state: &StateDir) -> Result<Self> {
         let path = state.path(FILE);
         match std::fs::read(&path) {
             Ok(bytes) => serde_json::from_slice(&bytes).ok().with_context(|| {
@@ -41,7 +41,7 @@ impl Identity {
         }
     }
 
-    pub fn save(&self, state: &State, lock: &Lock) -> Result<()> {
+    pub fn save(&self, state: &StateDir, lock: &Lock) -> Result<()> {
         state.write_json(FILE, self, lock)
     }
 }

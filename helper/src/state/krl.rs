@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keylist::krl;
 
-use super::{Lock, State, replace};
+use super::{Lock, StateDir, replace};
 use crate::cache::Cache;
 
 pub const FILE: &str = "revoked.krl";
@@ -14,32 +14,33 @@ pub enum Condition {
     /// The file matches the cached list.
     Current,
     /// The file is valid, but is not known to match the cached list.
-    Behind,
+    #[serde(rename = "behind")]
+    Outdated,
     Broken,
 }
 
 /// The file's condition, and the bytes that it should hold if the cache can tell.
-fn examine(state: &State, cache: Option<&mut Cache>) -> (Condition, Option<Vec<u8>>) {
+fn examine(state: &StateDir, cache: Option<&mut Cache>) -> (Condition, Option<Vec<u8>>) {
     let revocations = cache.and_then(|cache| cache.list().ok()?.revocations().ok());
     let wanted = revocations.map(|revocations| krl::encode(&revocations));
     let condition = match std::fs::read(state.path(FILE)) {
         Ok(found) if Some(&found) == wanted.as_ref() => Condition::Current,
-        Ok(found) if krl::is_whole(&found) => Condition::Behind,
+        Ok(found) if krl::is_complete(&found) => Condition::Outdated,
         _ => Condition::Broken,
     };
     (condition, wanted)
 }
 
-pub fn condition(state: &State, cache: Option<&mut Cache>) -> Condition {
+pub fn condition(state: &StateDir, cache: Option<&mut Cache>) -> Condition {
     examine(state, cache).0
 }
 
 /// Rewrites the file to match the cached list. Without a readable cache, a valid file is left alone
 /// and a broken one becomes an empty KRL.
-pub fn repair(state: &State, _: &Lock, cache: Option<&mut Cache>) -> Result<()> {
+pub fn repair(state: &StateDir, _: &Lock, cache: Option<&mut Cache>) -> Result<()> {
     let (found, wanted) = examine(state, cache);
     let bytes = match (found, wanted) {
-        (Condition::Current, _) | (Condition::Behind, None) => return Ok(()),
+        (Condition::Current, _) | (Condition::Outdated, None) => return Ok(()),
         (_, Some(wanted)) => wanted,
         (Condition::Broken, None) => krl::encode(&[]),
     };

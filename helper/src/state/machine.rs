@@ -1,10 +1,10 @@
-//! Which machine a credential was made on, so that a clone of its disk is noticed.
+//! Records which machine a credential was made on, to detect a clone of its disk.
 
 use anyhow::Result;
 use keylist::Digest;
 use serde::{Deserialize, Serialize};
 
-use super::{Lock, State};
+use super::{Lock, StateDir};
 
 const FILE: &str = "machine";
 pub const CLONE: &str =
@@ -14,13 +14,13 @@ pub const CLONE_FIX: &str = "run `keyvouch-helper enroll` with a join token; or,
 
 /// A machine's ids. They are stored as digests, since neither should be disclosed.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Machine {
+pub struct MachineIds {
     system: Option<Digest>,
     /// The DMI UUID, which only root can read. It reveals clones that share an /etc/machine-id.
     hardware: Option<Digest>,
 }
 
-impl Machine {
+impl MachineIds {
     pub fn this() -> Self {
         let read = |path| {
             let text = std::fs::read_to_string(path).ok()?;
@@ -39,33 +39,33 @@ impl Machine {
 
 /// The machines on which the enrolment and the proposed credential were made.
 #[derive(Default, Serialize, Deserialize)]
-pub struct MachineIds {
-    enrolled: Machine,
-    pub proposed: Machine,
+pub struct MachineRecord {
+    enrolled: MachineIds,
+    pub proposed: MachineIds,
     /// Set once root has detected that this is not the machine that enrolled.
     noticed: bool,
 }
 
-impl MachineIds {
-    pub fn of(here: &Machine) -> Self {
+impl MachineRecord {
+    pub fn of(here: &MachineIds) -> Self {
         Self { enrolled: here.clone(), ..Self::default() }
     }
 
     /// If the file is missing, the machine is not treated as a clone.
-    pub fn load(state: &State) -> Self {
+    pub fn load(state: &StateDir) -> Self {
         state.read_json(FILE).unwrap_or_default()
     }
 
-    pub fn save(&self, state: &State, lock: &Lock) -> Result<()> {
+    pub fn save(&self, state: &StateDir, lock: &Lock) -> Result<()> {
         state.write_json(FILE, self, lock)
     }
 
-    pub fn is_clone(&self, here: &Machine) -> bool {
+    pub fn is_clone(&self, here: &MachineIds) -> bool {
         self.noticed || self.enrolled.differs_from(here)
     }
 
     /// Like [`Self::is_clone`], but saves the result for processes that cannot read the DMI UUID.
-    pub fn detect_clone(state: &State, here: &Machine) -> bool {
+    pub fn detect_clone(state: &StateDir, here: &MachineIds) -> bool {
         let machines = Self::load(state);
         if !machines.noticed && machines.is_clone(here) {
             let _ = state.lock().and_then(|lock| {

@@ -3,8 +3,8 @@
 pub mod identity;
 pub mod krl;
 pub mod machine;
-pub mod memory;
-pub mod pace;
+pub mod throttle;
+pub mod trust;
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Write};
@@ -17,14 +17,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct State(PathBuf);
+pub struct StateDir(PathBuf);
 
 /// The exclusive lock for fetching lists and writing state. It is released when dropped.
 pub struct Lock {
     _directory: File,
 }
 
-impl State {
+impl StateDir {
     /// If run as root, this permanently switches to the directory's owner. That way root never
     /// writes where that user can create symlinks, or leaves files that the user cannot replace.
     pub fn become_owner(path: &Path) -> Result<Self> {

@@ -106,7 +106,8 @@ impl Editor<'_> {
 
     /// Builds the canonical subtree for these sorted entries.
     fn build(&mut self, at: u8, depth: usize, entries: &[Entry]) -> Result<Option<Child>, Fault> {
-        let (count, bytes) = (entries.len() as u32, entries.iter().map(entry_size).sum());
+        let count = entries.len() as u32;
+        let bytes = entries.iter().map(entry_size).sum();
         if count == 0 {
             return Ok(None);
         }

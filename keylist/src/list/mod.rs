@@ -1,7 +1,7 @@
 //! The list: a hash tree of content-addressed pages, in which grants and revocations are found by
 //! fingerprint. A lookup reads one path, so its cost hardly grows with the list.
 //!
-//! Pages come from the caller through [`Pages`]. Whatever needs pages that are not at hand fails
+//! Pages come from the caller through [`Pages`]. An operation that lacks a page fails
 //! with [`Fault::Missing`]; the caller may load them and try again.
 
 mod edit;

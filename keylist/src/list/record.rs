@@ -39,7 +39,8 @@ impl StoredGrant {
         serde_json::from_str::<Any>(self.0.get()).ok().map(|grant| grant.account)
     }
 
-    pub fn understand(&self) -> Option<Grant> {
+    /// Returns `None` if the grant has a field or a value that this version does not know.
+    pub fn parse(&self) -> Option<Grant> {
         serde_json::from_str(self.0.get()).ok()
     }
 }

@@ -11,26 +11,26 @@ use crate::fixtures::*;
 const NOW: i64 = 1_000_000;
 
 /// One node and its list.
-struct Scene {
+struct Fixture {
     tree: Tree,
     node: Node,
     min_rsa_bits: u32,
     list_expired: bool,
 }
 
-impl Scene {
+impl Fixture {
     fn new(key: &PublicKey, grants: &[Grant]) -> Self {
-        let mut scene =
+        let mut fixture =
             Self { tree: Tree::empty(), node: node(), min_rsa_bits: 2048, list_expired: false };
-        scene.set(key, &KeyRecord::new(key, grants));
-        scene
+        fixture.set(key, &KeyRecord::new(key, grants));
+        fixture
     }
 
     /// Key 1 has these grants, as a later service might write them; key 2 has a plain one.
     fn with_json(grants: Value) -> Self {
-        let mut scene = Self::new(&ed25519(2), &[grant("plain", "core")]);
-        scene.set(&ed25519(1), &record(json!({"key": ed25519(1), "grants": grants, "new": 1})));
-        scene
+        let mut fixture = Self::new(&ed25519(2), &[grant("plain", "core")]);
+        fixture.set(&ed25519(1), &record(json!({"key": ed25519(1), "grants": grants, "new": 1})));
+        fixture
     }
 
     fn set(&mut self, key: &PublicKey, record: &KeyRecord) {
@@ -90,7 +90,7 @@ fn break_glass(id: &str) -> Grant {
 fn an_accounts_grants_print_oldest_first() {
     let key = ed25519(1);
     let grants = [with_options("z", "no-pty"), grant("other", "root"), grant("a", "core")];
-    let decision = Scene::new(&key, &grants).decide("core", plain(&key));
+    let decision = Fixture::new(&key, &grants).decide("core", plain(&key));
     assert_eq!(decision.lines(), [format!("no-pty {key}"), key.to_string()]);
     assert_eq!(decision.to_string(), "admitted by grant z, a");
 }
@@ -98,84 +98,85 @@ fn an_accounts_grants_print_oldest_first() {
 #[test]
 fn an_unknown_key_prints_nothing() {
     let decision =
-        Scene::new(&ed25519(1), &[grant("g", "core")]).decide("core", plain(&ed25519(2)));
+        Fixture::new(&ed25519(1), &[grant("g", "core")]).decide("core", plain(&ed25519(2)));
     assert_eq!(decision, Decision::Refuse(Refusal::UnknownKey));
     assert!(decision.lines().is_empty());
 }
 
 #[test]
 fn the_account_must_match_byte_for_byte() {
-    let scene = Scene::new(&ed25519(1), &[grant("g", "DOM\\alice")]);
-    assert_eq!(scene.ask("DOM\\alice", plain(&ed25519(1))), Ok("g".into()));
+    let fixture = Fixture::new(&ed25519(1), &[grant("g", "DOM\\alice")]);
+    assert_eq!(fixture.ask("DOM\\alice", plain(&ed25519(1))), Ok("g".into()));
     for account in ["DOM\\al", "DOM\\alice2", "dom\\alice", "alice"] {
-        assert_eq!(scene.ask(account, plain(&ed25519(1))), Err(Refusal::OtherAccount));
+        assert_eq!(fixture.ask(account, plain(&ed25519(1))), Err(Refusal::OtherAccount));
     }
 }
 
 #[test]
 fn a_revocation_beats_break_glass_and_needs_no_grant() {
-    let mut scene = Scene::new(&ed25519(1), &[break_glass("g")]);
+    let mut fixture = Fixture::new(&ed25519(1), &[break_glass("g")]);
     for key in [ed25519(1), ed25519(2)] {
-        scene.revoke(&key);
-        assert_eq!(scene.ask("core", plain(&key)), Err(Refusal::Revoked));
+        fixture.revoke(&key);
+        assert_eq!(fixture.ask("core", plain(&key)), Err(Refusal::Revoked));
     }
 }
 
 #[test]
 fn a_certificate_gets_its_cas_line_until_either_key_is_revoked() {
     let authority = ed25519(9);
-    let mut scene = Scene::new(&authority, &[with_options("g", "cert-authority")]);
-    scene.revoke(&ed25519(2));
+    let mut fixture = Fixture::new(&authority, &[with_options("g", "cert-authority")]);
+    fixture.revoke(&ed25519(2));
     let (sound, revoked) = (certified(&ed25519(1), &authority), certified(&ed25519(2), &authority));
-    assert_eq!(scene.decide("core", sound).lines(), [format!("cert-authority {authority}")]);
-    assert_eq!(scene.ask("core", revoked), Err(Refusal::Revoked));
-    scene.revoke(&authority);
-    assert_eq!(scene.ask("core", sound), Err(Refusal::AuthorityRevoked(authority.fingerprint())));
+    assert_eq!(fixture.decide("core", sound).lines(), [format!("cert-authority {authority}")]);
+    assert_eq!(fixture.ask("core", revoked), Err(Refusal::Revoked));
+    fixture.revoke(&authority);
+    assert_eq!(fixture.ask("core", sound), Err(Refusal::AuthorityRevoked(authority.fingerprint())));
 }
 
 #[test]
 fn a_cas_grant_does_not_admit_the_ca_itself() {
     let key = ed25519(9);
-    let scene = Scene::new(&key, &[with_options("g", "CERT-AUTHORITY")]);
-    assert_eq!(scene.ask("core", plain(&key)), Err(Refusal::NeedsCertificate(parse("g"))));
+    let fixture = Fixture::new(&key, &[with_options("g", "CERT-AUTHORITY")]);
+    assert_eq!(fixture.ask("core", plain(&key)), Err(Refusal::NeedsCertificate(parse("g"))));
 }
 
 #[test]
 fn a_plain_grant_admits_no_certificate() {
     let (key, other) = (ed25519(1), ed25519(2));
-    let scene = Scene::new(&key, &[grant("g", "core")]);
+    let fixture = Fixture::new(&key, &[grant("g", "core")]);
     assert_eq!(
-        scene.ask("core", certified(&other, &key)),
+        fixture.ask("core", certified(&other, &key)),
         Err(Refusal::NotAnAuthority(parse("g")))
     );
-    assert_eq!(scene.ask("core", certified(&key, &other)), Err(Refusal::UnknownKey));
+    assert_eq!(fixture.ask("core", certified(&key, &other)), Err(Refusal::UnknownKey));
 }
 
 #[test]
 fn a_bare_fingerprint_counts_as_key_and_as_ca() {
-    let scene = Scene::new(&ed25519(1), &[with_options("a", "cert-authority"), grant("b", "core")]);
-    assert_eq!(scene.ask("core", ed25519(1).fingerprint().into()), Ok("a b".into()));
+    let fixture =
+        Fixture::new(&ed25519(1), &[with_options("a", "cert-authority"), grant("b", "core")]);
+    assert_eq!(fixture.ask("core", ed25519(1).fingerprint().into()), Ok("a b".into()));
 }
 
 #[test]
 fn a_short_rsa_key_is_weak_as_key_as_ca_and_in_a_certificate() {
     let (short, sound) = (key_of(&rsa_blob(2047)).unwrap(), ed25519(1));
     let grants = [break_glass("key"), with_options("ca", "cert-authority")];
-    let mut scene = Scene::new(&short, &grants);
-    scene.set(&sound, &KeyRecord::new(&sound, &grants));
+    let mut fixture = Fixture::new(&short, &grants);
+    fixture.set(&sound, &KeyRecord::new(&sound, &grants));
     for subject in [plain(&short), certified(&sound, &short), certified(&short, &sound)] {
-        scene.min_rsa_bits = 2048;
-        assert_eq!(scene.ask("core", subject), Err(Refusal::Weak { bits: 2047, minimum: 2048 }));
-        scene.min_rsa_bits = 2047;
-        assert!(scene.ask("core", subject).is_ok());
+        fixture.min_rsa_bits = 2048;
+        assert_eq!(fixture.ask("core", subject), Err(Refusal::Weak { bits: 2047, minimum: 2048 }));
+        fixture.min_rsa_bits = 2047;
+        assert!(fixture.ask("core", subject).is_ok());
     }
 }
 
 #[test]
-fn a_grant_holds_only_on_the_nodes_that_it_selects() {
+fn a_grant_applies_only_on_the_nodes_that_it_selects() {
     let on = |nodes| {
         let grant = Grant { nodes: Some(parse(nodes)), ..break_glass("g") };
-        Scene::new(&ed25519(1), &[grant]).ask("core", plain(&ed25519(1)))
+        Fixture::new(&ed25519(1), &[grant]).ask("core", plain(&ed25519(1)))
     };
     assert_eq!(on("role=worker"), Ok("g".into()));
     assert_eq!(on("role=db"), Err(Refusal::OtherNodes(parse("g"), parse("role=db"))));
@@ -185,7 +186,7 @@ fn a_grant_holds_only_on_the_nodes_that_it_selects() {
 fn a_grant_ends_at_the_instant_of_its_expiry_even_break_glass() {
     let until = |ms| {
         let grant = Grant { expires_at: Some(Time::from_unix_ms(ms)), ..break_glass("g") };
-        Scene::new(&ed25519(1), &[grant]).ask("core", plain(&ed25519(1)))
+        Fixture::new(&ed25519(1), &[grant]).ask("core", plain(&ed25519(1)))
     };
     assert_eq!(until(NOW + 1), Ok("g".into()));
     assert_eq!(until(NOW), Err(Refusal::GrantExpired(parse("g"), Time::from_unix_ms(NOW))));
@@ -194,22 +195,23 @@ fn a_grant_ends_at_the_instant_of_its_expiry_even_break_glass() {
 #[test]
 fn a_removed_node_or_an_expired_list_keeps_break_glass_grants_only() {
     let key = ed25519(1);
-    let mut scene = Scene::new(&key, &[grant("a", "core"), break_glass("b"), grant("c", "root")]);
+    let mut fixture =
+        Fixture::new(&key, &[grant("a", "core"), break_glass("b"), grant("c", "root")]);
     for (status, list_expired, refusal) in [
         (NodeStatus::Removed, false, Refusal::NodeRemoved),
         (NodeStatus::Replaced, false, Refusal::NodeRemoved),
         (NodeStatus::Active, true, Refusal::ListExpired),
     ] {
-        (scene.node.status, scene.list_expired) = (status, list_expired);
-        assert_eq!(scene.ask("core", plain(&key)), Ok("b".into()));
-        assert_eq!(scene.ask("root", plain(&key)), Err(refusal));
+        (fixture.node.status, fixture.list_expired) = (status, list_expired);
+        assert_eq!(fixture.ask("core", plain(&key)), Ok("b".into()));
+        assert_eq!(fixture.ask("root", plain(&key)), Err(refusal));
     }
 }
 
 #[test]
 fn a_grant_not_understood_skips_later_ones_of_that_key_and_account_only() {
     for (field, value) in [("weekdays", "mon"), ("options", "no-future"), ("nodes", "role~w")] {
-        let scene = Scene::with_json(json!([
+        let fixture = Fixture::with_json(json!([
             {"id": "before", "account": "core"},
             {"id": "new1", "account": "core", field: value},
             {"id": "new2", "account": "admin", field: value},
@@ -217,35 +219,35 @@ fn a_grant_not_understood_skips_later_ones_of_that_key_and_account_only() {
             {"id": "after2", "account": "admin", "break_glass": true},
             {"id": "after3", "account": "root"},
         ]));
-        assert_eq!(scene.ask("core", plain(&ed25519(1))), Ok("before".into()));
-        assert_eq!(scene.ask("admin", plain(&ed25519(1))), Err(Refusal::NotUnderstood));
-        assert_eq!(scene.ask("root", plain(&ed25519(1))), Ok("after3".into()));
-        assert_eq!(scene.ask("core", plain(&ed25519(2))), Ok("plain".into()));
+        assert_eq!(fixture.ask("core", plain(&ed25519(1))), Ok("before".into()));
+        assert_eq!(fixture.ask("admin", plain(&ed25519(1))), Err(Refusal::NotUnderstood));
+        assert_eq!(fixture.ask("root", plain(&ed25519(1))), Ok("after3".into()));
+        assert_eq!(fixture.ask("core", plain(&ed25519(2))), Ok("plain".into()));
     }
 }
 
 #[test]
 fn a_grant_whose_account_is_unreadable_stops_every_account_of_its_key() {
-    let scene = Scene::with_json(json!([{"id": "new"}, {"id": "after", "account": "core"}]));
-    assert_eq!(scene.ask("core", plain(&ed25519(1))), Err(Refusal::NotUnderstood));
+    let fixture = Fixture::with_json(json!([{"id": "new"}, {"id": "after", "account": "core"}]));
+    assert_eq!(fixture.ask("core", plain(&ed25519(1))), Err(Refusal::NotUnderstood));
 }
 
 #[test]
 fn whatever_is_under_info_restricts_nothing() {
-    let scene = Scene::with_json(json!([{"id": "g", "account": "core", "info": {"new": [1]}}]));
-    assert_eq!(scene.ask("core", plain(&ed25519(1))), Ok("g".into()));
+    let fixture = Fixture::with_json(json!([{"id": "g", "account": "core", "info": {"new": [1]}}]));
+    assert_eq!(fixture.ask("core", plain(&ed25519(1))), Ok("g".into()));
 }
 
 #[test]
-fn a_listing_passes_over_revoked_keys_and_unknown_key_types() {
-    let mut scene = Scene::new(&ed25519(1), &[grant("g", "core")]);
-    scene.set(&ed25519(2), &KeyRecord::new(&ed25519(2), &[grant("g", "root")]));
-    scene.set(&ed25519(3), &KeyRecord::new(&ed25519(3), &[grant("g", "core")]));
-    scene.revoke(&ed25519(3));
+fn a_listing_skips_revoked_keys_and_unknown_key_types() {
+    let mut fixture = Fixture::new(&ed25519(1), &[grant("g", "core")]);
+    fixture.set(&ed25519(2), &KeyRecord::new(&ed25519(2), &[grant("g", "root")]));
+    fixture.set(&ed25519(3), &KeyRecord::new(&ed25519(3), &[grant("g", "core")]));
+    fixture.revoke(&ed25519(3));
     let future = json!({"key": "ssh-future AAAA", "grants": [grant("g", "core")]});
-    scene.set(&ed25519(4), &record(future));
+    fixture.set(&ed25519(4), &record(future));
 
-    let all = decide_all(&mut scene.tree.clone().list(), &scene.situation(), &parse("core"));
+    let all = decide_all(&mut fixture.tree.clone().list(), &fixture.situation(), &parse("core"));
     let all = all.unwrap();
     assert_eq!(all.iter().flat_map(Decision::lines).collect::<Vec<_>>(), [ed25519(1).to_string()]);
     assert_eq!(all.len(), 3);

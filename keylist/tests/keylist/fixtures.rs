@@ -27,7 +27,7 @@ pub fn refusal<T: FromStr<Err = Invalid>>(text: &str) -> String {
 }
 
 #[track_caller]
-pub fn assert_says(message: &str, part: &str) {
+pub fn assert_contains(message: &str, part: &str) {
     assert!(message.contains(part), "{message:?} does not say {part:?}");
 }
 
@@ -60,7 +60,7 @@ pub fn ed25519(n: usize) -> PublicKey {
     key_of(&strings(&[&b"ssh-ed25519"[..], &Digest::of(n.to_string()).0])).unwrap()
 }
 
-/// The blob of an RSA key whose modulus has the right size, and nothing else to commend it.
+/// The blob of an RSA key whose modulus has the right size but is not a real modulus.
 pub fn rsa_blob(bits: usize) -> Vec<u8> {
     let mut modulus = vec![0xff; bits / 8 + 1];
     modulus[0] = (1 << (bits % 8)) - 1;

@@ -1,4 +1,4 @@
-//! What a node believes of a service that may lie.
+//! Which heads a node accepts from a service that it cannot trust.
 
 use std::time::Duration;
 
@@ -163,7 +163,7 @@ fn unknown_head_fields_are_ignored() {
 }
 
 #[test]
-fn an_unknown_status_counts_as_removed_and_an_unknown_ending_as_revoked() {
+fn an_unknown_status_counts_as_removed_and_an_unknown_end_connections_as_revoked() {
     let mut payload = json!(head());
     payload["node"]["status"] = json!("quarantined");
     payload["settings"]["end_connections"] = json!("idle");
@@ -189,7 +189,7 @@ fn now_is_issue_time_plus_age_and_an_unknown_age_is_expired() {
 }
 
 #[test]
-fn a_signature_holds_for_its_own_type_only() {
+fn a_signature_is_valid_for_its_own_type_only() {
     // One key plays every part, and one payload reads as every type: only the prefix differs.
     let key = root_key(1);
     let signer = Signer { root_version: 1, serial: 1, key: (&key).into() }.sign(&key);

@@ -1,4 +1,4 @@
-//! One key has one fingerprint, OpenSSH's, however it is spelt.
+//! One key has one fingerprint, OpenSSH's, however it is encoded.
 
 use std::sync::LazyLock;
 
@@ -36,7 +36,7 @@ fn sample(algorithm: &str) -> PublicKey {
 }
 
 /// The key's blob with one field changed; field 0 is the type.
-fn respelt(key: &PublicKey, field: usize, change: impl Fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
+fn with_field_changed(key: &PublicKey, field: usize, change: impl Fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
     let mut fields = fields(key.blob());
     fields[field] = change(&fields[field]);
     strings(&fields)
@@ -51,9 +51,9 @@ fn nul_after(field: &[u8]) -> Vec<u8> {
 }
 
 /// Each key with a blob that OpenSSH reads as that same key.
-fn other_spellings() -> Vec<(PublicKey, Vec<u8>)> {
+fn other_encodings() -> Vec<(PublicKey, Vec<u8>)> {
     let spelling = |algorithm, field, change: fn(&[u8]) -> Vec<u8>| {
-        (sample(algorithm), respelt(&sample(algorithm), field, change))
+        (sample(algorithm), with_field_changed(&sample(algorithm), field, change))
     };
     vec![
         spelling("ssh-rsa", 0, |_| b"rsa-sha2-256".into()),
@@ -75,7 +75,7 @@ fn authority() -> (SigningKey, Vec<u8>) {
     (key, blob)
 }
 
-/// A certificate that keeps both blobs' spelling, which `ssh-keygen -s` would not. Its signature
+/// A certificate that keeps both blobs' encoding, which `ssh-keygen -s` would not. Its signature
 /// holds if `authority_blob` is that of [`authority`].
 fn certificate(key_blob: &[u8], authority_blob: &[u8]) -> String {
     let key = fields(key_blob);
@@ -122,9 +122,9 @@ fn a_certificate_of_any_type_yields_its_key_and_its_ca() {
 }
 
 #[test]
-fn another_spelling_is_the_same_key() {
+fn another_encoding_is_the_same_key() {
     let keygen = Keygen::new();
-    for (key, blob) in other_spellings() {
+    for (key, blob) in other_encodings() {
         let text = key_text(key.algorithm(), &blob);
         assert_eq!(keygen.fingerprint(&text), key.fingerprint(), "{text}");
         assert_eq!(text.parse(), Ok(key), "{text}");
@@ -132,9 +132,9 @@ fn another_spelling_is_the_same_key() {
 }
 
 #[test]
-fn another_spelling_inside_a_certificate_is_the_same_key() {
+fn another_encoding_inside_a_certificate_is_the_same_key() {
     let keygen = Keygen::new();
-    for (key, blob) in other_spellings() {
+    for (key, blob) in other_encodings() {
         let line = certificate(&blob, &authority().1);
         assert_eq!(keygen.fingerprint(&line), key.fingerprint(), "{line}");
         assert_eq!(offer(&line).fingerprint(), key.fingerprint(), "{line}");
@@ -142,8 +142,8 @@ fn another_spelling_inside_a_certificate_is_the_same_key() {
 }
 
 #[test]
-fn another_spelling_of_a_certificates_ca_is_the_same_ca() {
-    for (key, blob) in other_spellings() {
+fn another_encoding_of_a_certificates_ca_is_the_same_ca() {
+    for (key, blob) in other_encodings() {
         let line = certificate(ed25519(1).blob(), &blob);
         assert_eq!(offer(&line).authority(), Some(key.fingerprint()), "{line}");
     }
@@ -163,7 +163,7 @@ fn rsa_sizes_are_exact_and_a_refusal_names_the_size() {
         assert_eq!(key_of(&rsa_blob(bits)).unwrap().rsa_bits(), Some(bits as u32));
     }
     for bits in [768, 1023, 16_385] {
-        assert_says(&key_of(&rsa_blob(bits)).unwrap_err().0, &format!("{bits} bits"));
+        assert_contains(&key_of(&rsa_blob(bits)).unwrap_err().0, &format!("{bits} bits"));
     }
 }
 
@@ -171,8 +171,8 @@ fn rsa_sizes_are_exact_and_a_refusal_names_the_size() {
 fn a_refusal_names_the_unsupported_algorithm() {
     for name in ["ssh-xmss@openssh.com", "ssh-mldsa44-ed25519@openssh.com"] {
         let blob = strings(&[name, "key"]);
-        assert_says(&refusal::<PublicKey>(&key_text(name, &blob)), name);
-        assert_says(&refusal::<PublicKey>(&key_text("ssh-ed25519", &blob)), name);
+        assert_contains(&refusal::<PublicKey>(&key_text(name, &blob)), name);
+        assert_contains(&refusal::<PublicKey>(&key_text("ssh-ed25519", &blob)), name);
     }
 }
 
@@ -182,29 +182,35 @@ fn a_dsa_key_can_be_revoked_but_not_granted() {
     let padded = strings(&["ssh-dss", "\0p", "q", "g", "\0\0y"]);
     let fingerprint = Fingerprint(keylist::Digest::of(&blob).0);
     assert_eq!(Offer::from_blob(&padded).unwrap().fingerprint(), fingerprint);
-    assert_says(&key_of(&blob).unwrap_err().0, "ssh-dss");
+    assert_contains(&key_of(&blob).unwrap_err().0, "ssh-dss");
 }
 
 #[test]
 fn granting_a_certificate_is_refused_in_favour_of_its_ca() {
     let why = refusal::<PublicKey>(&certificate(ed25519(1).blob(), &authority().1));
-    assert_says(&why, "CA");
-    assert_says(&why, "cert-authority");
+    assert_contains(&why, "CA");
+    assert_contains(&why, "cert-authority");
 }
 
 #[test]
 fn a_wrong_label_is_refused_with_what_the_key_is() {
-    assert_says(&refusal::<PublicKey>(&key_text("ssh-rsa", ed25519(1).blob())), "is ssh-ed25519");
+    assert_contains(
+        &refusal::<PublicKey>(&key_text("ssh-rsa", ed25519(1).blob())),
+        "is ssh-ed25519",
+    );
     let line = certificate(ed25519(1).blob(), &authority().1);
     let base64 = line.split_once(' ').unwrap().1;
-    assert_says(&Offer::parse("ssh-ed25519", base64).unwrap_err().0, "is a certificate");
+    assert_contains(&Offer::parse("ssh-ed25519", base64).unwrap_err().0, "is a certificate");
 }
 
 #[test]
 fn malformed_keys_that_openssh_refuses_are_refused() {
     let keygen = Keygen::new();
     let change = |algorithm, field, change: fn(&[u8]) -> Vec<u8>| {
-        key_text(sample(algorithm).algorithm(), &respelt(&sample(algorithm), field, change))
+        key_text(
+            sample(algorithm).algorithm(),
+            &with_field_changed(&sample(algorithm), field, change),
+        )
     };
     let compressed = |point: &[u8]| [&[2], &point[1..33]].concat();
     for text in [
@@ -223,12 +229,12 @@ fn malformed_keys_that_openssh_refuses_are_refused() {
     ] {
         keygen.write("bad.pub", &text);
         assert!(!keygen.run(&["-l", "-f", "bad.pub"]).status.success(), "{text}");
-        assert_says(&refusal::<PublicKey>(&text), "damaged");
+        assert_contains(&refusal::<PublicKey>(&text), "damaged");
     }
 }
 
 #[test]
-fn a_blob_that_is_cut_short_or_runs_on_is_refused() {
+fn a_blob_that_is_truncated_or_has_trailing_bytes_is_refused() {
     for key in EVERY_TYPE.iter().map(|line| key_on(line)) {
         let blob = key.blob();
         assert!((0..blob.len()).all(|end| Offer::from_blob(&blob[..end]).is_err()));
@@ -249,7 +255,7 @@ fn a_fingerprint_is_sha256_and_whole() {
     assert_eq!(text.parse(), Ok(ed25519(1).fingerprint()));
     assert_eq!(format!("{text}=").parse(), Ok(ed25519(1).fingerprint()));
     for bad in [&text[7..], &text[..49], &format!("{text}A"), "MD5:00:11", "SHA256:", ""] {
-        assert_says(&refusal::<Fingerprint>(bad), "ssh-keygen -l");
+        assert_contains(&refusal::<Fingerprint>(bad), "ssh-keygen -l");
     }
 }
 
@@ -265,7 +271,7 @@ proptest! {
     ) {
         let key = key_on(which.get::<String>(&EVERY_TYPE));
         let field = field.index(fields(key.blob()).len());
-        if let Ok(key) = key_of(&respelt(&key, field, |old| [&before, old, &after].concat())) {
+        if let Ok(key) = key_of(&with_field_changed(&key, field, |old| [&before, old, &after].concat())) {
             prop_assert_eq!(key.to_string().parse(), Ok(key));
         }
     }

@@ -51,7 +51,7 @@ fn only_the_newest_5000_are_listed() {
     let krl = krl::encode(&all);
     assert_eq!(krl, krl::encode(&all[2..]));
     assert_eq!([1, 2, 5001].map(|n| openssh_refuses(&krl, ed25519(n))), [false, true, true]);
-    assert!(krl::is_whole(&krl));
+    assert!(krl::is_complete(&krl));
 }
 
 #[test]
@@ -63,14 +63,14 @@ fn the_order_of_the_input_does_not_change_the_bytes() {
 }
 
 #[test]
-fn a_cut_padded_or_misframed_krl_is_not_whole() {
+fn a_truncated_padded_or_misframed_krl_is_incomplete() {
     let (krl, header) = (krl::encode(&revocations(3)), krl::encode(&[]).len());
-    let whole: Vec<_> = (0..=krl.len()).filter(|&end| krl::is_whole(&krl[..end])).collect();
+    let whole: Vec<_> = (0..=krl.len()).filter(|&end| krl::is_complete(&krl[..end])).collect();
     assert_eq!(whole, [header, krl.len()]);
-    assert!(!krl::is_whole(&[&krl[..], &[0]].concat()));
+    assert!(!krl::is_complete(&[&krl[..], &[0]].concat()));
     for at in 0..header + 9 {
         let mut damaged = krl.clone();
         damaged[at] ^= 1;
-        assert!(!krl::is_whole(&damaged), "byte {at}");
+        assert!(!krl::is_complete(&damaged), "byte {at}");
     }
 }

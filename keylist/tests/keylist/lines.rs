@@ -5,14 +5,14 @@ use proptest::prelude::*;
 
 use crate::fixtures::*;
 use crate::openssh::Keygen;
-use crate::options::sound_options;
+use crate::options::valid_options;
 
 fn line_refusal(text: &str) -> String {
     Line::parse(text).unwrap_err().0
 }
 
 #[test]
-fn a_byte_order_mark_blanks_and_a_line_ending_are_passed_over() {
+fn a_byte_order_mark_blanks_and_a_line_ending_are_skipped() {
     let text = format!("\u{feff} \t{} ann's # laptop \r\n", ed25519(1));
     let expected = Line { options: None, offer: ed25519(1).into(), comment: "ann's # laptop" };
     assert_eq!(Line::parse(&text), Ok(expected));
@@ -27,7 +27,7 @@ fn a_key_inside_a_quoted_option_is_not_the_lines_key() {
 }
 
 #[test]
-fn a_second_key_glued_on_is_flagged_and_never_taken() {
+fn a_second_key_on_the_line_is_flagged_and_never_used() {
     let text = format!("{} ann@laptop{} bob@desk", ed25519(1), ed25519(2));
     let line = Line::parse(&text).unwrap();
     assert!(line.hides_a_key());
@@ -51,11 +51,11 @@ fn what_is_not_one_key_on_one_line_is_refused_with_its_reason() {
         (format!("command=\"true\\\" {key}"), "never closed"),
         (format!("no-pty, restrict {key}"), "no blank in the options"),
         ("hello world".to_owned(), "not a public key"),
-        ("ssh-ed25519".to_owned(), "cut short"),
-        (key[..key.len() - 4].to_owned(), "cut short"),
+        ("ssh-ed25519".to_owned(), "truncated"),
+        (key[..key.len() - 4].to_owned(), "truncated"),
         (key.replace("ssh-ed25519", "future-type"), "`future-type` is not supported"),
     ] {
-        assert_says(&line_refusal(&text), reason);
+        assert_contains(&line_refusal(&text), reason);
     }
 }
 
@@ -77,7 +77,7 @@ fn private_keys() -> Vec<String> {
 #[test]
 fn a_private_key_is_named_as_such_in_any_field_and_never_echoed() {
     let expected = keylist::refuse_private_key("-----BEGIN PRIVATE KEY-----").unwrap_err().0;
-    assert_says(&expected, "private key");
+    assert_contains(&expected, "private key");
     for text in private_keys().into_iter().flat_map(|key| [key.replace('\n', " "), key]) {
         for why in [
             line_refusal(&text),
@@ -115,8 +115,8 @@ proptest! {
     #![proptest_config(seeded(300))]
 
     #[test]
-    fn a_line_comes_apart_into_what_it_was_made_of(
-        options in prop::option::of(sound_options()),
+    fn a_line_parses_into_its_options_key_and_comment(
+        options in prop::option::of(valid_options()),
         blank in "[ \t]{1,3}",
         n in 0..100_usize,
         comment in "([!-~é]([ -~\t]{0,20}[!-~])?)?",

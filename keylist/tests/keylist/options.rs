@@ -1,4 +1,4 @@
-//! Options are kept byte for byte, unless sshd would void their line.
+//! Options are kept byte for byte, unless sshd would ignore their line.
 
 use keylist::decision::Decision;
 use keylist::list::Grant;
@@ -126,7 +126,7 @@ fn an_option_is_found_in_any_case_but_not_inside_a_value() {
 }
 
 #[test]
-fn the_earliest_expiry_time_is_lifted_out() {
+fn the_earliest_expiry_time_is_extracted() {
     let text = r#"pty,expiry-time="20310101Z",command="a,b",Expiry-Time="203002031405Z""#;
     let expiry = ExpiryOption { at: parse("2030-02-03T14:05:00Z"), zone_assumed: false };
     assert_eq!(Options::with_expiry(text), Ok((Some(parse(r#"pty,command="a,b""#)), Some(expiry))));
@@ -151,7 +151,7 @@ fn an_expiry_time_without_a_zone_is_read_as_utc_and_says_so() {
 fn a_malformed_expiry_time_is_refused() {
     for value in ["", "2030", "2030-02-03", "20301301", "20300230", "2030020314", "+2030111"] {
         let read = Options::with_expiry(&format!("expiry-time=\"{value}\""));
-        assert_says(&read.expect_err(value).0, "YYYYMMDD");
+        assert_contains(&read.expect_err(value).0, "YYYYMMDD");
     }
     assert!(Options::with_expiry("expiry-time").is_err());
 }
@@ -179,7 +179,7 @@ proptest! {
     #![proptest_config(seeded(1000))]
 
     #[test]
-    fn sound_options_round_trip_byte_for_byte(text in sound_options()) {
+    fn valid_options_round_trip_byte_for_byte(text in valid_options()) {
         let options: Options = parse(&text);
         prop_assert_eq!(options.to_string(), text.clone());
         let json = serde_json::to_string(&options).unwrap();

@@ -13,9 +13,9 @@ use crate::fixtures::*;
 const SLOTS: usize = 48;
 static KEYS: LazyLock<Vec<PublicKey>> = LazyLock::new(|| (0..SLOTS).map(ed25519).collect());
 
-/// Where key `n` is filed. Real fingerprints would need thousands of keys to make a deep tree,
+/// Key `n`'s fingerprint. Real fingerprints would need thousands of keys to make a deep tree,
 /// so these share long prefixes, some all but their last bits.
-fn filed(n: usize) -> Fingerprint {
+fn fingerprint_of(n: usize) -> Fingerprint {
     let mut bytes = [0; 32];
     bytes[0] = [0x00, 0x01, 0x10, 0xf0][n % 4];
     bytes[[1, 1, 2, 31][n % 4]] = (n / 4 * 5) as u8;
@@ -23,7 +23,7 @@ fn filed(n: usize) -> Fingerprint {
 }
 
 #[derive(Debug, Clone)]
-struct Terms {
+struct GrantSpec {
     account: &'static str,
     selected: bool,
     expired: bool,
@@ -31,7 +31,7 @@ struct Terms {
     padding: usize,
 }
 
-impl Terms {
+impl GrantSpec {
     fn grant(&self, position: usize) -> Grant {
         Grant {
             nodes: Some(parse(if self.selected { "role=worker" } else { "role!=worker" })),
@@ -45,7 +45,7 @@ impl Terms {
 
 #[derive(Debug, Clone)]
 enum Change {
-    Grant(usize, Vec<Terms>),
+    Grant(usize, Vec<GrantSpec>),
     Remove(usize),
     Revoke(usize, u64),
     Lift(usize),
@@ -57,8 +57,8 @@ fn edits() -> impl Strategy<Value = Vec<Vec<Change>>> {
 
     let account = prop::sample::select(&["core", "root"][..]);
     let padding = prop_oneof![8 => 0..50_usize, 4 => 1000..3000_usize, 1 => 7800..9000_usize];
-    let terms = (account, weighted(0.8), weighted(0.2), weighted(0.3), padding).prop_map(
-        |(account, selected, expired, break_glass, padding)| Terms {
+    let spec = (account, weighted(0.8), weighted(0.2), weighted(0.3), padding).prop_map(
+        |(account, selected, expired, break_glass, padding)| GrantSpec {
             account,
             selected,
             expired,
@@ -67,7 +67,7 @@ fn edits() -> impl Strategy<Value = Vec<Vec<Change>>> {
         },
     );
     let change = prop_oneof![
-        6 => (0..SLOTS, vec(terms, 1..3)).prop_map(|(n, terms)| Change::Grant(n, terms)),
+        6 => (0..SLOTS, vec(spec, 1..3)).prop_map(|(n, spec)| Change::Grant(n, spec)),
         2 => (0..SLOTS).prop_map(Change::Remove),
         1 => (0..SLOTS, 0..99_u64).prop_map(|(n, order)| Change::Revoke(n, order)),
         1 => (0..SLOTS).prop_map(Change::Lift),
@@ -81,13 +81,15 @@ fn edit_of(changes: &[Change]) -> Edit {
     let mut edit = Edit::default();
     for change in changes {
         match *change {
-            Change::Grant(n, ref terms) => {
-                let grants: Vec<_> = terms.iter().enumerate().map(|(i, t)| t.grant(i)).collect();
-                edit.set_grants(filed(n), Some(&KeyRecord::new(&KEYS[n], &grants)));
+            Change::Grant(n, ref spec) => {
+                let grants: Vec<_> = spec.iter().enumerate().map(|(i, t)| t.grant(i)).collect();
+                edit.set_grants(fingerprint_of(n), Some(&KeyRecord::new(&KEYS[n], &grants)));
             }
-            Change::Remove(n) => edit.set_grants(filed(n), None),
-            Change::Revoke(n, order) => edit.set_revocation(filed(n), Some(Revocation { order })),
-            Change::Lift(n) => edit.set_revocation(filed(n), None),
+            Change::Remove(n) => edit.set_grants(fingerprint_of(n), None),
+            Change::Revoke(n, order) => {
+                edit.set_revocation(fingerprint_of(n), Some(Revocation { order }))
+            }
+            Change::Lift(n) => edit.set_revocation(fingerprint_of(n), None),
         }
     }
     edit
@@ -95,7 +97,7 @@ fn edit_of(changes: &[Change]) -> Edit {
 
 #[derive(Default)]
 struct Model {
-    grants: BTreeMap<usize, Vec<Terms>>,
+    grants: BTreeMap<usize, Vec<GrantSpec>>,
     revoked: BTreeMap<usize, u64>,
 }
 
@@ -103,7 +105,7 @@ impl Model {
     fn apply(&mut self, changes: &[Change]) {
         for change in changes.iter().cloned() {
             match change {
-                Change::Grant(n, terms) => _ = self.grants.insert(n, terms),
+                Change::Grant(n, spec) => _ = self.grants.insert(n, spec),
                 Change::Remove(n) => _ = self.grants.remove(&n),
                 Change::Revoke(n, order) => _ = self.revoked.insert(n, order),
                 Change::Lift(n) => _ = self.revoked.remove(&n),
@@ -111,19 +113,19 @@ impl Model {
         }
     }
 
-    fn built_from_nothing(&self) -> Tree {
-        let grants = self.grants.iter().map(|(&n, terms)| Change::Grant(n, terms.clone()));
+    fn built_from_scratch(&self) -> Tree {
+        let grants = self.grants.iter().map(|(&n, spec)| Change::Grant(n, spec.clone()));
         let revoked = self.revoked.iter().map(|(&n, &order)| Change::Revoke(n, order));
         Tree::of(&edit_of(&grants.chain(revoked).collect::<Vec<_>>()))
     }
 
-    fn admitting(&self, n: usize, account: &str, list_expired: bool) -> Vec<Grant> {
-        let holds = |terms: &Terms| {
-            let in_force = !terms.expired && (terms.break_glass || !list_expired);
-            terms.account == account && terms.selected && in_force && !self.revoked.contains_key(&n)
+    fn admitting_grants(&self, n: usize, account: &str, list_expired: bool) -> Vec<Grant> {
+        let holds = |spec: &GrantSpec| {
+            let in_force = !spec.expired && (spec.break_glass || !list_expired);
+            spec.account == account && spec.selected && in_force && !self.revoked.contains_key(&n)
         };
         let all = self.grants.get(&n).into_iter().flatten().enumerate();
-        all.filter(|(_, terms)| holds(terms)).map(|(i, terms)| terms.grant(i)).collect()
+        all.filter(|(_, spec)| holds(spec)).map(|(i, spec)| spec.grant(i)).collect()
     }
 }
 
@@ -137,7 +139,7 @@ fn reachable(tree: &Tree) -> HashSet<Digest> {
 }
 
 /// Runs `work` with no pages, then with each that it asks for. Returns the number of tries too.
-fn fetching<T>(
+fn with_pages_on_demand<T>(
     from: &Tree,
     mut work: impl FnMut(&mut dyn Pages) -> Result<T, Fault>,
 ) -> (T, usize) {
@@ -171,13 +173,13 @@ proptest! {
     #![proptest_config(seeded(48))]
 
     #[test]
-    fn an_edited_list_equals_one_built_from_nothing_and_reports_the_difference(edits in edits()) {
+    fn an_edited_list_equals_one_built_from_scratch_and_reports_the_difference(edits in edits()) {
         let (mut tree, mut model) = (Tree::empty(), Model::default());
         for changes in &edits {
             let before = reachable(&tree);
             let edited = tree.apply(&edit_of(changes));
             model.apply(changes);
-            prop_assert!(tree == model.built_from_nothing());
+            prop_assert!(tree == model.built_from_scratch());
             let after = reachable(&tree);
             prop_assert_eq!(HashSet::from_iter(edited.added.into_keys()), &after - &before);
             prop_assert_eq!(edited.dropped, &before - &after);
@@ -188,7 +190,7 @@ proptest! {
     fn an_edit_that_fetches_pages_as_it_goes_reaches_the_same_list(edits in edits()) {
         let mut tree = Tree::empty();
         for edit in edits.iter().map(|changes| edit_of(changes)) {
-            let (fetched, _) = fetching(&tree, |pages| edit.apply(tree.root, pages));
+            let (fetched, _) = with_pages_on_demand(&tree, |pages| edit.apply(tree.root, pages));
             let direct = tree.apply(&edit);
             prop_assert_eq!((fetched.root, fetched.dropped), (direct.root, direct.dropped));
             prop_assert!(fetched.added == direct.added);
@@ -204,16 +206,16 @@ proptest! {
         }
         let mut list = tree.list();
         for (n, account) in (0..SLOTS).flat_map(|n| [(n, "core"), (n, "root")]) {
-            let admitting = match decision(&mut list, filed(n), account, list_expired).unwrap() {
+            let admitting_grants = match decision(&mut list, fingerprint_of(n), account, list_expired).unwrap() {
                 Decision::Admit { key, grants } => {
                     prop_assert!(key == KEYS[n] && !grants.is_empty());
                     grants
                 }
                 Decision::Refuse(_) => Vec::new(),
             };
-            prop_assert_eq!(admitting, model.admitting(n, account, list_expired));
+            prop_assert_eq!(admitting_grants, model.admitting_grants(n, account, list_expired));
         }
-        let revoked = model.revoked.iter().map(|(&n, &order)| (filed(n), Revocation { order }));
+        let revoked = model.revoked.iter().map(|(&n, &order)| (fingerprint_of(n), Revocation { order }));
         let revoked = Vec::from_iter(BTreeMap::from_iter(revoked));
         prop_assert_eq!(list.counts().revocations as usize, revoked.len());
         prop_assert_eq!(list.revocations().unwrap(), revoked);
@@ -268,7 +270,8 @@ fn a_missing_swapped_or_damaged_page_is_a_fault_and_never_an_answer() {
 
 #[test]
 fn reading_a_whole_section_asks_for_a_level_at_a_time() {
-    let (records, tries) = fetching(&LARGE, |pages| List::open(LARGE.root, pages)?.records());
+    let (records, tries) =
+        with_pages_on_demand(&LARGE, |pages| List::open(LARGE.root, pages)?.records());
     assert_eq!(records.len(), 1000);
     assert!(records.is_sorted_by_key(|(key, _)| *key));
     assert_eq!(tries, 5, "the top page, two levels of branches, the leaves, and success");
@@ -278,7 +281,7 @@ fn reading_a_whole_section_asks_for_a_level_at_a_time() {
 fn a_wide_edit_asks_for_a_level_at_a_time() {
     let mut edit = Edit::default();
     (0..1000).step_by(2).for_each(|n| edit.set_grants(ed25519(n).fingerprint(), None));
-    let (_, tries) = fetching(&LARGE, |pages| edit.apply(LARGE.root, pages));
+    let (_, tries) = with_pages_on_demand(&LARGE, |pages| edit.apply(LARGE.root, pages));
     assert!(tries <= 6, "{tries} tries");
 }
 
@@ -302,10 +305,13 @@ fn removing_everything_leaves_the_empty_list() {
     assert_eq!(tree, Tree::empty());
 }
 
-/// Files a record of exactly `size` bytes under key `n`.
+/// Stores a record of exactly `size` bytes under key `n`.
 fn set_sized(edit: &mut Edit, n: usize, size: usize) {
     let frame = r#"{"key":"","grants":[]}"#.len();
-    edit.set_grants(filed(n), Some(&KeyRecord { key: "x".repeat(size - frame), grants: vec![] }));
+    edit.set_grants(
+        fingerprint_of(n),
+        Some(&KeyRecord { key: "x".repeat(size - frame), grants: vec![] }),
+    );
 }
 
 #[test]
@@ -328,10 +334,13 @@ fn the_largest_record_fits_a_page_and_a_larger_one_is_refused() {
     let mut tree = Tree::of(&edit);
     assert!(tree.pages.values().all(|page| page.len() <= limits::PAGE));
     set_sized(&mut edit, 1, limits::RECORD + 1);
-    assert_eq!(edit.apply(tree.root, &mut tree.pages).unwrap_err(), Fault::TooLarge(filed(1)));
+    assert_eq!(
+        edit.apply(tree.root, &mut tree.pages).unwrap_err(),
+        Fault::TooLarge(fingerprint_of(1))
+    );
 }
 
-/// A branch's word on the page in one slot.
+/// A branch's entry for the page in one slot.
 fn child(slot: u8, entries: u32, bytes: u64, page: &[u8]) -> Vec<u8> {
     [&[slot][..], &entries.to_be_bytes(), &bytes.to_be_bytes(), &Digest::of(page).0].concat()
 }
@@ -348,41 +357,47 @@ fn leaf(key: Fingerprint, record: &str) -> Vec<u8> {
 }
 
 #[test]
-fn an_unknown_section_is_passed_over_and_survives_an_edit() {
+fn an_unknown_section_is_skipped_and_survives_an_edit() {
     let mut tree = with_section(7, b"\x09future");
     let mut edit = Edit::default();
-    edit.set_revocation(filed(0), Some(Revocation::default()));
+    edit.set_revocation(fingerprint_of(0), Some(Revocation::default()));
     tree.apply(&edit);
-    assert_eq!([0, 1].map(|n| tree.list().is_revoked(&filed(n))), [Ok(true), Ok(false)]);
+    assert_eq!([0, 1].map(|n| tree.list().is_revoked(&fingerprint_of(n))), [Ok(true), Ok(false)]);
     assert!(reachable(&tree).contains(&Digest::of(b"\x09future")));
 }
 
 #[test]
-fn a_revocation_holds_whatever_its_record_says() {
-    let mut tree = with_section(1, &leaf(filed(0), "not JSON"));
-    assert_eq!(tree.list().is_revoked(&filed(0)), Ok(true));
-    assert_eq!(tree.list().revocations(), Ok(vec![(filed(0), Revocation::default())]));
+fn a_revocation_applies_whatever_its_record_says() {
+    let mut tree = with_section(1, &leaf(fingerprint_of(0), "not JSON"));
+    assert_eq!(tree.list().is_revoked(&fingerprint_of(0)), Ok(true));
+    assert_eq!(tree.list().revocations(), Ok(vec![(fingerprint_of(0), Revocation::default())]));
 }
 
 #[test]
 fn a_page_that_cannot_be_read_is_a_fault() {
-    let whole = leaf(filed(0), "{}");
+    let whole = leaf(fingerprint_of(0), "{}");
     for page in [&b"\x09future"[..], &whole[..whole.len() - 1], &[1, 0]] {
-        assert_eq!(with_section(1, page).list().is_revoked(&filed(1)), Err(Fault::Malformed));
+        assert_eq!(
+            with_section(1, page).list().is_revoked(&fingerprint_of(1)),
+            Err(Fault::Malformed)
+        );
     }
-    assert_eq!(with_section(0, &whole).list().record(&filed(0)).unwrap_err(), Fault::Malformed);
+    assert_eq!(
+        with_section(0, &whole).list().record(&fingerprint_of(0)).unwrap_err(),
+        Fault::Malformed
+    );
 }
 
 #[test]
 fn a_page_out_of_order_or_with_a_slot_or_key_twice_is_a_fault() {
     let mut edit = Edit::default();
-    edit.set_revocation(filed(0), Some(Revocation::default()));
+    edit.set_revocation(fingerprint_of(0), Some(Revocation::default()));
     for [a, b] in [[0, 0], [1, 0]] {
         let branch = [vec![1], child(a, 1, 38, &[0]), child(b, 1, 38, &[0])].concat();
-        let [a, b] = [a, b].map(|n| leaf(filed(n.into()), "{}"));
+        let [a, b] = [a, b].map(|n| leaf(fingerprint_of(n.into()), "{}"));
         for page in [branch, [&a, &b[1..]].concat()] {
             let mut tree = with_section(1, &page);
-            assert_eq!(tree.list().is_revoked(&filed(0)), Err(Fault::Malformed));
+            assert_eq!(tree.list().is_revoked(&fingerprint_of(0)), Err(Fault::Malformed));
             assert_eq!(edit.apply(tree.root, &mut tree.pages).unwrap_err(), Fault::Malformed);
         }
     }
@@ -392,8 +407,8 @@ fn a_page_out_of_order_or_with_a_slot_or_key_twice_is_a_fault() {
 fn an_edit_beside_the_largest_totals_does_not_overflow() {
     let mut tree = with_section(1, &[vec![1], child(15, u32::MAX, u64::MAX, &[0])].concat());
     let mut edit = Edit::default();
-    edit.set_revocation(filed(0), Some(Revocation::default()));
+    edit.set_revocation(fingerprint_of(0), Some(Revocation::default()));
     tree.apply(&edit);
-    assert_eq!(tree.list().is_revoked(&filed(0)), Ok(true));
+    assert_eq!(tree.list().is_revoked(&fingerprint_of(0)), Ok(true));
     assert_eq!(tree.list().counts().revocations, u32::MAX);
 }

@@ -48,13 +48,13 @@ fn a_nodes_own_selector_picks_it_alone() {
 #[test]
 fn a_malformed_selector_is_refused_with_its_term() {
     for term in ["", "role", "role=", "=a", "role==a", "role=a*", "role! =a", "name=a b", "a=b=c"] {
-        assert_says(&refusal::<Selector>(&format!("zone=a,{term}")), &format!("`{term}`"));
+        assert_contains(&refusal::<Selector>(&format!("zone=a,{term}")), &format!("`{term}`"));
     }
 }
 
 #[test]
-fn a_label_cannot_pose_as_the_name_or_as_more_terms() {
-    assert_says(&refusal::<LabelKey>("name"), "node's name");
+fn a_label_cannot_be_mistaken_for_the_name_or_as_more_terms() {
+    assert_contains(&refusal::<LabelKey>("name"), "node's name");
     assert_eq!(parse::<LabelKey>("example.com/zone").as_str(), "example.com/zone");
     for text in ["", "a,b", "a=b", "a!", "a b", &"a".repeat(limits::LABEL + 1)] {
         assert!(text.parse::<LabelKey>().is_err() && text.parse::<LabelValue>().is_err(), "{text}");
@@ -94,19 +94,22 @@ fn a_person_may_have_blanks_inside_but_not_around() {
 #[test]
 fn text_that_is_too_long_is_refused_with_its_limit() {
     assert!("a".repeat(limits::NAME).parse::<Name>().is_ok());
-    assert_says(&refusal::<Name>(&"a".repeat(limits::NAME + 1)), "253");
-    assert_says(&refusal::<Account>(&"a".repeat(limits::NAME + 1)), "253");
-    assert_says(&refusal::<Note>(&"a".repeat(limits::NOTE + 1)), "1024");
-    assert_says(&refusal::<Selector>(&["a=b"; 300].join(",")), "1024");
+    assert_contains(&refusal::<Name>(&"a".repeat(limits::NAME + 1)), "253");
+    assert_contains(&refusal::<Account>(&"a".repeat(limits::NAME + 1)), "253");
+    assert_contains(&refusal::<Note>(&"a".repeat(limits::NOTE + 1)), "1024");
+    assert_contains(&refusal::<Selector>(&["a=b"; 300].join(",")), "1024");
 }
 
 #[test]
 fn json_is_checked_as_text_is() {
-    assert_says(&serde_json::from_str::<Account>("\"a b\"").unwrap_err().to_string(), "login name");
+    assert_contains(
+        &serde_json::from_str::<Account>("\"a b\"").unwrap_err().to_string(),
+        "login name",
+    );
 }
 
 #[test]
-fn control_characters_are_spelt_out_for_display() {
+fn control_characters_are_escaped_for_display() {
     assert_eq!(printable("é\n\u{1b}[2J\u{202e}"), r"é\n\u{1b}[2J\u{202e}");
 }
 
@@ -123,15 +126,15 @@ fn a_span_prints_in_its_largest_exact_unit() {
 #[test]
 fn a_span_needs_one_unit_and_has_a_ceiling() {
     for text in ["", "5", "s", "-1s", "+1s", "1.5h", "1h30m", "1 h", "1w", "1H"] {
-        assert_says(&refusal::<Span>(text), "such as");
+        assert_contains(&refusal::<Span>(text), "such as");
     }
     for text in ["36501d", "4294967295m", "99999999999999999999s"] {
-        assert_says(&refusal::<Span>(text), "36500d");
+        assert_contains(&refusal::<Span>(text), "36500d");
     }
 }
 
 #[test]
-fn an_age_is_cut_down_to_a_unit_that_it_holds_twice() {
+fn an_age_is_rounded_down_to_the_largest_unit_that_fits_twice() {
     for (secs, printed) in [(0, "0s"), (119, "119s"), (179, "2m"), (100_000, "27h")] {
         assert_eq!(Span::roughly(Duration::from_secs(secs)).to_string(), printed);
     }
@@ -144,7 +147,7 @@ fn a_time_needs_its_zone_and_prints_in_utc() {
         "2030-01-31T18:00:00.25Z"
     );
     for text in ["", "2030-01-31", "2030-01-31T18:00:00", "2030-02-30T00:00:00Z", "1893456000"] {
-        assert_says(&refusal::<Time>(text), "RFC 3339");
+        assert_contains(&refusal::<Time>(text), "RFC 3339");
     }
 }
 
@@ -161,7 +164,7 @@ fn token(secret: [u8; 32], version: u64, tls: Vec<Digest>) -> JoinToken {
 }
 
 #[test]
-fn a_join_token_with_a_character_wrong_or_missing_is_refused_unechoed() {
+fn a_join_token_with_a_character_wrong_or_missing_is_refused_and_not_echoed() {
     let text = token([1; 32], 1, vec![Digest::of("authority")]).to_string();
     let expected = refusal::<JoinToken>("");
     for at in 0..text.len() {

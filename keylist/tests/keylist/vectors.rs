@@ -40,7 +40,7 @@ fn small_list() -> Tree {
     let (record, mut edit) = (payload::<KeyRecord>("grants.record"), Edit::default());
     let key: PublicKey = parse(&record.key);
     assert_eq!(key.fingerprint().to_string(), vector("grants.fingerprint"));
-    let grants: Vec<_> = record.grants.iter().map(|grant| grant.understand().unwrap()).collect();
+    let grants: Vec<_> = record.grants.iter().map(|grant| grant.parse().unwrap()).collect();
     edit.set_grants(key.fingerprint(), Some(&KeyRecord::new(&key, &grants)));
     edit.set_revocation(parse(vector("revoked.fingerprint")), Some(payload("revoked.record")));
     Tree::of(&edit)

@@ -1,7 +1,7 @@
 //! `setup`: does whatever is still needed to make this machine a node. First boot, Kubernetes,
 //! Ansible and the packages all call it. It prints a line starting with `Done: ` for each change.
 
-mod job;
+mod steps;
 
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf, absolute};
@@ -11,10 +11,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use backon::{BackoffBuilder, ExponentialBuilder};
 
-use self::job::Job;
+use self::steps::SetupSteps;
 use super::enroll::EnrollArgs;
-use crate::install::place::{self, Placement};
-use crate::install::request::Request;
+use crate::install::binary::{self, Placement};
+use crate::install::options::InstallOptions;
 use crate::install::upgrade;
 use crate::log;
 use crate::output::fail;
@@ -82,7 +82,7 @@ impl Setup {
         }
         rustix::process::umask(0o022.into());
         let WiringFlags { dry_run, replace_command, exclusive, force } = self.wiring;
-        let is_placed = match place::install_binary(&root, dry_run)? {
+        let is_placed = match binary::install_binary(&root, dry_run)? {
             Placement::At(program) => {
                 let error = Command::new(&program).args(std::env::args_os().skip(1)).exec();
                 return Err(error).with_context(|| format!("cannot run {}", program.display()));
@@ -90,16 +90,18 @@ impl Setup {
             Placement::Here => true,
             Placement::Skipped => false,
         };
-        let job = match Job::new(path, root, self.urls, self.args, self.bootstrap.as_deref()) {
-            Ok(job) => job,
-            Err(error) => return Ok(fail_with(WRONG_CONFIG, &error)),
-        };
-        let request = Request { dry_run, replace_command, exclusive, force, confirm_within: None };
+        let steps =
+            match SetupSteps::new(path, root, self.urls, self.args, self.bootstrap.as_deref()) {
+                Ok(steps) => steps,
+                Err(error) => return Ok(fail_with(WRONG_CONFIG, &error)),
+            };
+        let options =
+            InstallOptions { dry_run, replace_command, exclusive, force, confirm_within: None };
         if dry_run {
-            return job.dry_run(is_placed, &request).map(|()| ExitCode::SUCCESS);
+            return steps.dry_run(is_placed, &options).map(|()| ExitCode::SUCCESS);
         }
-        job.configure()?;
-        join_and_wire(&job, &request, self.retry)
+        steps.configure()?;
+        join_and_wire(&steps, &options, self.retry)
     }
 }
 
@@ -109,19 +111,19 @@ fn fail_with(status: u8, error: &anyhow::Error) -> ExitCode {
 }
 
 /// Contacts the service before wiring sshd, so that an outdated list is not used while it is up.
-fn join_and_wire(job: &Job, request: &Request, retry: bool) -> Result<ExitCode> {
+fn join_and_wire(steps: &SetupSteps, options: &InstallOptions, retry: bool) -> Result<ExitCode> {
     let mut is_wired = false;
     let mut installs = 0;
     let mut pauses = BACKOFF.build();
     let mut last_message = String::new();
     loop {
-        let joined = job.join();
+        let joined = steps.join();
         let mut blocker = None;
-        if !is_wired && (joined.is_ok() || job.is_first_boot()) {
-            blocker = job.check_shell_key(request).err();
+        if !is_wired && (joined.is_ok() || steps.is_first_boot()) {
+            blocker = steps.check_shell_key(options).err();
             if blocker.is_none() {
                 installs += 1;
-                match job.wire(request) {
+                match steps.wire(options) {
                     Ok(()) => is_wired = true,
                     Err(error) if !retry => return Err(error),
                     Err(error) if installs == MAX_INSTALLS => {
@@ -133,7 +135,7 @@ fn join_and_wire(job: &Job, request: &Request, retry: bool) -> Result<ExitCode> 
         }
         let reasons = match joined {
             Ok(()) if is_wired => return Ok(ExitCode::SUCCESS),
-            Err(error) if !retry && !job.is_first_boot() => return Err(error),
+            Err(error) if !retry && !steps.is_first_boot() => return Err(error),
             joined => joined.err().into_iter().chain(blocker).map(|error| format!("{error:#}")),
         };
         let status = if is_wired { "only break-glass keys work" } else { "sshd is as it was" };

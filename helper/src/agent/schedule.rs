@@ -9,7 +9,7 @@ use keylist::protocol::{Report, WaitReply, WaitRequest};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::random::jitter;
-use crate::service::Service;
+use crate::service::ServiceClient;
 
 /// Short enough for any NAT or proxy to keep the connection.
 const MAX_WAIT: Duration = Duration::from_secs(25);
@@ -23,24 +23,24 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(MAX_BACKOFF)
     .without_max_times();
 
-pub struct Pace {
+pub struct RefreshSchedule {
     backoff: ExponentialBackoff,
     /// When the latest refresh was due.
     due: Instant,
 }
 
-impl Default for Pace {
+impl Default for RefreshSchedule {
     fn default() -> Self {
         Self { backoff: BACKOFF.build(), due: Instant::now() }
     }
 }
 
-impl Pace {
+impl RefreshSchedule {
     /// Waits until the next refresh is due. If a list was `installed`, this reports it and
     /// long-polls; otherwise it backs off. `on_loss` is called if the poll fails.
     pub async fn pause(
         &mut self,
-        service: &Service,
+        service: &ServiceClient,
         installed: Option<(Settings, Report)>,
         on_loss: impl FnOnce(Error),
     ) {
@@ -60,7 +60,7 @@ impl Pace {
 }
 
 /// Waits for a change, or until the list is due for renewal.
-async fn wait(service: &Service, settings: Settings, report: Report) -> Result<WaitReply> {
+async fn wait(service: &ServiceClient, settings: Settings, report: Report) -> Result<WaitReply> {
     let Settings { refresh_after, max_offline, .. } = settings;
     // With `refresh_after` at 0, every lookup refreshes anyway, so only the expiry matters.
     let fresh_for =

@@ -38,8 +38,8 @@ fn aligned(address: &str) -> Option<(u128, u32)> {
 fn network(entry: &str) -> Option<((u128, u32), u32)> {
     let (address, prefix) = entry.split_once('/')?;
     // sshd treats a longer prefix as part of a host name, which neither allows nor excludes anyone.
-    let ((bits, width), prefix) =
-        (aligned(address)?, number(prefix).filter(|_| prefix.len() <= 3)?);
+    let prefix = number(prefix).filter(|_| prefix.len() <= 3)?;
+    let (bits, width) = aligned(address)?;
     (prefix <= width && bits.checked_shl(prefix).unwrap_or(0) == 0)
         .then_some(((bits, width), prefix))
 }

@@ -4,7 +4,7 @@ use keylist::Span;
 
 #[derive(Default, clap::Args)]
 #[group(id = "request")]
-pub struct Request {
+pub struct InstallOptions {
     /// Run the checks and show the steps, but change nothing
     #[arg(long)]
     pub dry_run: bool,

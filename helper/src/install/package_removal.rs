@@ -8,19 +8,19 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::edit::{Content, SystemRoot};
-use super::journal::{Journal, Record, Undo};
-use super::shipped::PAM_FILE;
-use super::{block, remove};
+use super::journal::{Journal, Undo, UndoLog};
+use super::templates::PAM_FILE;
+use super::{block, uninstall};
 use crate::config::DEFAULT_SSHD_CONFIG;
+use crate::local_node::LocalNode;
 use crate::program;
-use crate::site::Site;
 use crate::sshd::config;
 use crate::sshd::listener::Listener;
 
 const REPAIR_UNIT: &str = "/etc/systemd/system/keyvouch-repair.service";
 
 /// Uninstalls only if the node is wired to this `helper`. On an error, the file must be kept.
-pub fn release(config: &Path, helper: &Path) -> Result<()> {
+pub fn uninstall_if_in_use(config: &Path, helper: &Path) -> Result<()> {
     let real = helper.canonicalize().with_context(|| format!("no {}", helper.display()))?;
     let is_helper = |word: &String| {
         word.starts_with('/') && Path::new(word).canonicalize().is_ok_and(|path| path == real)
@@ -29,13 +29,13 @@ pub fn release(config: &Path, helper: &Path) -> Result<()> {
     let names_helper = |bytes: &[u8]| String::from_utf8_lossy(bytes).lines().any(runs_it);
 
     let root = SystemRoot("/".into());
-    let record = Record::load(&root)?;
+    let log = UndoLog::load(&root)?;
     let mut is_wired = false;
     let mut leftovers = Vec::new();
-    for file in wiring_files(config, &record)? {
+    for file in wiring_files(config, &log)? {
         let now = fs::read(&file).unwrap_or_default();
         is_wired |= names_helper(&now);
-        if names_helper(&uninstalled(&record, &file, now)?) {
+        if names_helper(&uninstalled(&log, &file, now)?) {
             leftovers.push(file.display().to_string());
         }
     }
@@ -49,25 +49,25 @@ pub fn release(config: &Path, helper: &Path) -> Result<()> {
         helper.display(),
         leftovers.join(" and ")
     );
-    if is_wired { uninstall(config, &root) } else { Ok(()) }
+    if is_wired { unwire(config, &root) } else { Ok(()) }
 }
 
-fn uninstall(config: &Path, root: &SystemRoot) -> Result<()> {
+fn unwire(config: &Path, root: &SystemRoot) -> Result<()> {
     if program::find("sshd").is_some() || !Listener::all().is_empty() {
-        return remove::uninstall(config, root, false, false);
+        return uninstall::uninstall(config, root, false, false);
     }
     // sshd has already been removed, so there is no access to lose.
     let mut journal = Journal::open(root)?;
-    journal.record.settled = 0;
+    journal.log.committed = 0;
     journal.undo()
 }
 
 /// The files from which sshd, PAM or systemd may run a helper.
-fn wiring_files(config: &Path, record: &Record) -> Result<BTreeSet<PathBuf>> {
+fn wiring_files(config: &Path, log: &UndoLog) -> Result<BTreeSet<PathBuf>> {
     let mut configs = BTreeSet::from([PathBuf::from(DEFAULT_SSHD_CONFIG)]);
-    configs.extend(Site::load(config).map(|site| site.sshd_config().to_owned()));
+    configs.extend(LocalNode::load(config).map(|local| local.sshd_config().to_owned()));
     configs.extend(Listener::all().iter().map(Listener::config));
-    configs.extend(record.sshd_config().map(Path::to_owned));
+    configs.extend(log.sshd_config().map(Path::to_owned));
     let mut files = BTreeSet::from([PAM_FILE, REPAIR_UNIT].map(PathBuf::from));
     for path in configs {
         let directives = match config::read(&path) {
@@ -80,14 +80,16 @@ fn wiring_files(config: &Path, record: &Record) -> Result<BTreeSet<PathBuf>> {
 }
 
 /// The content that `file` would have after `uninstall`, given its current `bytes`.
-fn uninstalled(record: &Record, file: &Path, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
+fn uninstalled(log: &UndoLog, file: &Path, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
     let Ok(real) = file.canonicalize() else { return Ok(bytes) };
-    for undo in record.entries.iter().rev() {
+    for undo in log.entries.iter().rev() {
         let Undo::Edit(edit) = undo else { continue };
         match &edit.content {
             _ if edit.path.canonicalize().ok().as_ref() != Some(&real) => {}
             Content::File(text) => bytes = text.clone().unwrap_or_default().into_bytes(),
-            Content::Block(slot, text) => bytes = block::set(&bytes, *slot, text.as_deref())?,
+            Content::Block(position, text) => {
+                bytes = block::set(&bytes, *position, text.as_deref())?
+            }
             Content::Link(_) | Content::Folder(_) => {}
         }
     }

@@ -15,21 +15,21 @@ use crate::cache::Cache;
 use crate::commands::enroll::{Enroll, EnrollArgs, NO_TOKEN, make_folders, save_config};
 use crate::config::Config;
 use crate::install::edit::SystemRoot;
-use crate::install::request::Request;
+use crate::install::options::InstallOptions;
 use crate::install::{access, installer, services};
+use crate::local_node::LocalNode;
 use crate::node::Node;
 use crate::output::say;
 use crate::refresh::recheck::recheck;
-use crate::service::{Refused, Service, block_on};
-use crate::site::Site;
+use crate::service::{ErrorResponse, ServiceClient, block_on};
 use crate::sshd::Sshd;
 use crate::sshd::settings::{FILES, SshdSettings};
-use crate::state::State;
+use crate::state::StateDir;
 use crate::state::identity::{Enrolment, Identity};
-use crate::state::pace::Failure;
+use crate::state::throttle::RefreshFailure;
 use crate::{bootstrap, log, refresh};
 
-pub struct Job {
+pub struct SetupSteps {
     path: PathBuf,
     root: SystemRoot,
     enroll: Enroll,
@@ -38,7 +38,7 @@ pub struct Job {
     config: Config,
 }
 
-impl Job {
+impl SetupSteps {
     /// Validates the input and changes nothing. It fails only for errors that a retry cannot fix.
     pub fn new(
         path: PathBuf,
@@ -48,16 +48,16 @@ impl Job {
         list: Option<&Path>,
     ) -> Result<Self> {
         let token = args.token()?;
-        let site = Site::load(&path)?;
-        let is_unenrolled = site.config.is_none()
-            || !site.state_dir().exists()
-            || State::as_owner(site.state_dir(), |state| Identity::load(&state))?
+        let local = LocalNode::load(&path)?;
+        let is_unenrolled = local.config.is_none()
+            || !local.state_dir().exists()
+            || StateDir::as_owner(local.state_dir(), |state| Identity::load(&state))?
                 .enrolment
                 .is_none();
         ensure!(!is_unenrolled || token.is_some(), "this node is not enrolled; {NO_TOKEN}");
-        ensure!(site.config.is_some() || !urls.is_empty(), "give the service's URL");
+        ensure!(local.config.is_some() || !urls.is_empty(), "give the service's URL");
         // On an unenrolled node the token's pin replaces the config's, unless its root is older.
-        if let (true, Some(config), Some(token)) = (is_unenrolled, &site.config, &token) {
+        if let (true, Some(config), Some(token)) = (is_unenrolled, &local.config, &token) {
             ensure!(
                 config.root_version <= token.pin.version,
                 "{} pins a later root than this token; make a new token, or delete that file",
@@ -67,9 +67,9 @@ impl Job {
         let mut enroll = Enroll { urls, args, force: is_unenrolled };
         let config = enroll.config(&path, token.as_ref())?;
         enroll.force = false;
-        let job =
+        let steps =
             Self { path, root, enroll, token, list: list.map(read_list).transpose()?, config };
-        job.check_cluster().map(|()| job)
+        steps.check_cluster().map(|()| steps)
     }
 
     /// Rejects a token for another cluster. Only the bootstrap list or the service can tell.
@@ -77,10 +77,10 @@ impl Job {
         let Some(list) = &self.list else { return self.check_token_cluster() };
         let pin = self.token.as_ref().context(NO_TOKEN)?.pin.clone();
         let cluster = list.verify(&Trust::new(pin))?.cluster;
-        let site = self.site();
-        if let Ok(own) = site.with_node(|node| Ok(node.enrolment.cluster.clone())) {
+        let local = self.local();
+        if let Ok(own) = local.with_node(|node| Ok(node.enrolment.cluster.clone())) {
             ensure!(
-                own == cluster || site.is_clone(),
+                own == cluster || local.is_clone(),
                 "this node is enrolled in {own}, not {cluster}; to move it, run `enroll` with --force"
             );
         }
@@ -89,19 +89,20 @@ impl Job {
 
     /// Fails only on a definite conflict: an enrolled node needs no service and no valid token.
     fn check_token_cluster(&self) -> Result<()> {
-        let site = self.site();
-        let Some(token) = self.token.as_ref().filter(|_| !site.is_clone()) else { return Ok(()) };
-        let asked = site.with_node(|node| {
+        let local = self.local();
+        let Some(token) = self.token.as_ref().filter(|_| !local.is_clone()) else { return Ok(()) };
+        let asked = local.with_node(|node| {
             // First check that the service knows the credential, so that enrolling changes nothing.
             reach_service(node)?;
             let Enrolment { name, credential, .. } = node.enrolment.clone();
             let credential = Digest::of(credential);
             let request = EnrollRequest { name, credential, ssh_address: None, host_keys: vec![] };
             let trust = refresh::connect(node)?.trust().clone();
-            let service = Service::new(&node.config, trust, &Digest(token.secret).to_string())?;
+            let service =
+                ServiceClient::new(&node.config, trust, &Digest(token.secret).to_string())?;
             block_on(service.call::<EnrollReply>("enroll", &request))
         });
-        let status = |error: &anyhow::Error| Some(error.downcast_ref::<Refused>()?.status);
+        let status = |error: &anyhow::Error| Some(error.downcast_ref::<ErrorResponse>()?.status);
         ensure!(
             asked.err().as_ref().and_then(status) != Some(StatusCode::CONFLICT),
             "the token is for another cluster than this node's; to move it, run `enroll` with --force"
@@ -113,23 +114,23 @@ impl Job {
         self.list.is_some()
     }
 
-    fn site(&self) -> Site {
-        Site { config_path: self.path.clone(), config: Some(self.config.clone()) }
+    fn local(&self) -> LocalNode {
+        LocalNode { config_path: self.path.clone(), config: Some(self.config.clone()) }
     }
 
     fn is_configured(&self) -> bool {
         Config::load(&self.path).is_ok_and(|found| found == self.config)
     }
 
-    pub fn dry_run(&self, is_placed: bool, request: &Request) -> Result<()> {
+    pub fn dry_run(&self, is_placed: bool, options: &InstallOptions) -> Result<()> {
         if !self.is_configured() {
             say(format!("Would write {}", self.path.display()));
         }
-        let site = self.site();
-        if site.with_node(|_| Ok(())).is_err() || site.is_clone() {
+        let local = self.local();
+        if local.check_enrolled().is_err() || local.is_clone() {
             say("Would enrol, and then wire sshd");
         } else if is_placed {
-            installer::install(&self.path, &self.root, request)?;
+            installer::install(&self.path, &self.root, options)?;
         }
         Ok(())
     }
@@ -138,16 +139,17 @@ impl Job {
         make_folders(&self.path, &self.config)?;
         if !self.is_configured() {
             // A mistyped URL must not cut a whole fleet off from its revocations.
-            if let Ok(tried) = self.site().with_node(|node| Ok(reach_service(node))) {
-                tried
-                    .context("the service does not answer by the new settings, so the old stay")?;
+            if let Ok(tried) = self.local().with_node(|node| Ok(reach_service(node))) {
+                tried.context(
+                    "the service does not answer with the new settings, so the old ones are kept",
+                )?;
             }
             save_config(&self.path, &self.config)?;
             say(format!("Done: write {}", self.path.display()));
         }
         let Some(list) = &self.list else { return Ok(()) };
         let save = |state| bootstrap::install(&self.config, &state, list);
-        if State::as_owner(self.config.state_dir(), save).context("the bootstrap list")? {
+        if StateDir::as_owner(self.config.state_dir(), save).context("the bootstrap list")? {
             say("Done: keep the bootstrap list");
         }
         Ok(())
@@ -155,73 +157,74 @@ impl Job {
 
     /// First boot disables the platform's keys with `--force` and unattended. So it must wait until
     /// the helper has a key that would get a shell.
-    pub fn check_shell_key(&self, request: &Request) -> Result<()> {
+    pub fn check_shell_key(&self, options: &InstallOptions) -> Result<()> {
         if !self.is_first_boot() {
             return Ok(());
         }
-        let site = Site::load(&self.path)?;
-        let grants = || match site.cache() {
+        let local = LocalNode::load(&self.path)?;
+        let grants = || match local.cache() {
             Ok(mut cache) => access::grants(&mut cache),
-            Err(_) => bootstrap::grants(&self.path).context("there is no list to go by")?,
+            Err(_) => bootstrap::grants(&self.path)
+                .context("this node has neither a list nor a bootstrap list")?,
         };
         grants()?;
-        services::start_idle_sshd(&self.root, site.sshd_config());
-        let survey = Sshd::find(site.sshd_config())?.survey()?;
-        let is_closed = |settings: &SshdSettings| {
+        services::start_idle_sshd(&self.root, local.sshd_config());
+        let effective = Sshd::find(local.sshd_config())?.effective_config()?;
+        let loses_keys = |settings: &SshdSettings| {
             settings.other_command().is_some()
-                || (request.exclusive && !settings.list(FILES).is_empty())
+                || (options.exclusive && !settings.list(FILES).is_empty())
         };
-        if survey.find(is_closed).is_none() {
+        if effective.find(loses_keys).is_none() {
             return Ok(());
         }
         // The agent is not running yet, so sync here in case the key has been granted since.
-        let _ = site.cache().map(|_| site.sync());
+        let _ = local.cache().map(|_| local.sync());
         ensure!(
-            access::has_shell_key(&grants()?, &survey),
+            access::has_shell_key(&grants()?, &effective),
             "no key in the list would get a shell here; grant one for an account that sshd lets in"
         );
         Ok(())
     }
 
-    pub fn wire(&self, request: &Request) -> Result<()> {
-        installer::install(&self.path, &self.root, request)
+    pub fn wire(&self, options: &InstallOptions) -> Result<()> {
+        installer::install(&self.path, &self.root, options)
     }
 
     /// Enrols the node and fetches a list if needed. If both are done, it needs no network.
     pub fn join(&self) -> Result<()> {
         // Reload the config, since someone may have run `enroll` in the meantime.
-        let site = Site::load(&self.path)?;
-        let config = site.config.as_ref().unwrap_or(&self.config);
+        let local = LocalNode::load(&self.path)?;
+        let config = local.config.as_ref().unwrap_or(&self.config);
         let on_failure = |error: anyhow::Error, is_reachable: bool| {
-            let _ = State::as_owner(config.state_dir(), |state| {
+            let _ = StateDir::as_owner(config.state_dir(), |state| {
                 if is_reachable && let Err(error) = recheck(config, &state) {
                     log::warning(&format!("could not recheck the bootstrap list: {error:#}"));
                 }
                 if Identity::load(&state)?.enrolment.is_none() {
-                    Failure::record(&state, &error);
+                    RefreshFailure::record(&state, &error);
                 }
                 Ok(())
             });
             error
         };
-        let is_new = site.with_node(|_| Ok(())).is_err() || site.is_clone();
+        let is_new = local.check_enrolled().is_err() || local.is_clone();
         if is_new {
             let token = self.token.as_ref();
             let token = token.with_context(|| format!("this machine is a clone; {NO_TOKEN}"))?;
             let request = self.enroll.request().map_err(|error| on_failure(error, true))?;
             let enrolment = self.enroll.enrol(config, token, request).map_err(|error| {
-                let is_reachable = error.is::<Refused>();
+                let is_reachable = error.is::<ErrorResponse>();
                 on_failure(error, is_reachable)
             })?;
             say(format!("Done: enrol as {} in cluster {}", enrolment.name, enrolment.cluster));
         }
-        if is_new || site.cache().is_err() {
-            site.sync().map_err(|error| on_failure(error, true))?;
+        if is_new || local.cache().is_err() {
+            local.sync().map_err(|error| on_failure(error, true))?;
             services::restart_daemons(&self.root);
             say("Done: fetch the list");
         }
         // Only warn: enrolling again automatically would undo the node's removal at every boot.
-        if site.cache().is_ok_and(|cache| cache.head.node.status != NodeStatus::Active) {
+        if local.cache().is_ok_and(|cache| cache.head.node.status != NodeStatus::Active) {
             say("Note: This node was removed, so only break-glass keys work; run `enroll`.");
         }
         Ok(())

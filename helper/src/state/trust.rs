@@ -5,7 +5,7 @@ use keylist::head::SignedHead;
 use keylist::trust::{Statement, Trust};
 use serde::{Deserialize, Serialize};
 
-use super::{Lock, State};
+use super::{Lock, StateDir};
 use crate::config::Config;
 
 const FILE: &str = "trust";
@@ -18,11 +18,11 @@ pub struct TrustState {
 
 impl TrustState {
     /// A missing or damaged file loads as empty, and the next sync rebuilds it.
-    pub fn load(state: &State) -> Self {
+    pub fn load(state: &StateDir) -> Self {
         state.read_json(FILE).unwrap_or_default()
     }
 
-    pub fn save(&self, state: &State, lock: &Lock) -> Result<()> {
+    pub fn save(&self, state: &StateDir, lock: &Lock) -> Result<()> {
         state.write_json(FILE, self, lock)
     }
 

@@ -4,24 +4,24 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::block::Slot;
-use super::edit::{Content, Edit, SystemRoot};
+use super::block::BlockPosition;
+use super::edit::{Content, FileEdit, SystemRoot};
 use crate::config::{DEFAULT_PATH, DEFAULT_RUN_DIR, DEFAULT_STATE_DIR};
-use crate::site::Site;
+use crate::local_node::LocalNode;
 use crate::sshd::paths;
 
-macro_rules! shipped {
+macro_rules! template {
     ($($name:literal),+) => { include_str!(concat!("../../../sshd-config/", $($name),+)) };
 }
 macro_rules! units {
-    ($($name:literal),+) => { [$(($name, shipped!("systemd/", $name))),+] };
+    ($($name:literal),+) => { [$(($name, template!("systemd/", $name))),+] };
 }
 
-pub const DROP_IN: &str = shipped!("10-keyvouch.conf");
-pub const SYSUSERS: &str = shipped!("keyvouch.sysusers");
-pub const POLICY: &str = shipped!("keyvouch.cil");
-const PAM: &str = shipped!("keyvouch.pam");
-const TMPFILES: &str = shipped!("keyvouch.tmpfiles");
+pub const DROP_IN: &str = template!("10-keyvouch.conf");
+pub const SYSUSERS: &str = template!("keyvouch.sysusers");
+pub const POLICY: &str = template!("keyvouch.cil");
+const PAM: &str = template!("keyvouch.pam");
+const TMPFILES: &str = template!("keyvouch.tmpfiles");
 /// The undo unit comes first, so that it is installed first and removed last.
 const UNITS: [(&str, &str); 8] = units![
     "keyvouch-undo.service",
@@ -38,20 +38,20 @@ pub const PAM_FILE: &str = "/etc/pam.d/sshd";
 const DEFAULT_PROGRAM: &str = "/usr/bin/keyvouch-helper";
 
 /// Pairs of a default path and its replacement on this node.
-pub struct Shipped([(&'static str, String); 4]);
+pub struct Templates([(&'static str, String); 4]);
 
-impl Shipped {
-    pub fn new(site: &Site, root: &SystemRoot) -> Result<Self> {
+impl Templates {
+    pub fn new(local: &LocalNode, root: &SystemRoot) -> Result<Self> {
         let mut program = unquoted(&program(root)?)?;
-        let config = unquoted(&site.config_path)?;
+        let config = unquoted(&local.config_path)?;
         if config != DEFAULT_PATH {
             program += &format!(" --config {config}");
         }
         Ok(Self([
             (DEFAULT_PROGRAM, program),
             (DEFAULT_PATH, config),
-            (DEFAULT_STATE_DIR, unquoted(site.state_dir())?),
-            (DEFAULT_RUN_DIR, unquoted(site.run_dir())?),
+            (DEFAULT_STATE_DIR, unquoted(local.state_dir())?),
+            (DEFAULT_RUN_DIR, unquoted(local.run_dir())?),
         ]))
     }
 
@@ -74,14 +74,17 @@ impl Shipped {
     }
 
     /// Adds the hook at the top of the PAM file, so that it precedes any included `session` line.
-    pub fn pam(&self) -> Edit {
-        Edit::new(PAM_FILE, Content::Block(Slot::Top, Some(self.lines(PAM).join("\n") + "\n")))
+    pub fn pam(&self) -> FileEdit {
+        FileEdit::new(
+            PAM_FILE,
+            Content::Block(BlockPosition::Top, Some(self.lines(PAM).join("\n") + "\n")),
+        )
     }
 
     /// The edits that install and enable the units, and the units to start. Skips masked units.
-    pub fn units(&self, root: &SystemRoot) -> (Vec<Edit>, Vec<String>) {
+    pub fn units(&self, root: &SystemRoot) -> (Vec<FileEdit>, Vec<String>) {
         let folder = Path::new("/etc/systemd/system");
-        let file = |path: PathBuf, text| Edit::new(path, Content::File(Some(self.fill(text))));
+        let file = |path: PathBuf, text| FileEdit::new(path, Content::File(Some(self.fill(text))));
         let mut edits = Vec::new();
         let mut started = Vec::new();
         for (name, text) in UNITS {
@@ -92,7 +95,7 @@ impl Shipped {
             edits.push(file(folder.join(name), text));
             if let Some(target) = text.lines().find_map(|line| line.strip_prefix("WantedBy=")) {
                 let link = folder.join(format!("{target}.wants/{name}"));
-                edits.push(Edit::new(link, Content::Link(Some(folder.join(name)))));
+                edits.push(FileEdit::new(link, Content::Link(Some(folder.join(name)))));
                 started.extend((name != UNDO_UNIT).then(|| name.to_owned()));
             }
         }

@@ -1,4 +1,4 @@
-//! Where a node's files are, for the commands that root runs both before and after enrolment.
+//! This machine's config and files, for the commands that root runs both before and after enrolment.
 
 use std::path::{Path, PathBuf, absolute};
 
@@ -8,16 +8,16 @@ use crate::cache::Cache;
 use crate::config::{Config, DEFAULT_RUN_DIR, DEFAULT_SSHD_CONFIG, DEFAULT_STATE_DIR};
 use crate::node::Node;
 use crate::program;
-use crate::state::machine::{Machine, MachineIds};
-use crate::state::{State, krl};
+use crate::state::machine::{MachineIds, MachineRecord};
+use crate::state::{StateDir, krl};
 
-pub struct Site {
+pub struct LocalNode {
     pub config_path: PathBuf,
     /// `None` before enrolment.
     pub config: Option<Config>,
 }
 
-impl Site {
+impl LocalNode {
     pub fn load(path: &Path) -> Result<Self> {
         let config = path.exists().then(|| Config::load(path)).transpose()?;
         Ok(Self { config_path: absolute(path)?, config })
@@ -43,7 +43,11 @@ impl Site {
     pub fn with_node<T>(&self, work: impl FnOnce(&Node) -> Result<T>) -> Result<T> {
         let config = self.config.clone();
         let config = config.context("this node is not enrolled; run `keyvouch-helper enroll`")?;
-        State::as_owner(self.state_dir(), |state| work(&Node::from_state(config, state)?))
+        StateDir::as_owner(self.state_dir(), |state| work(&Node::from_state(config, state)?))
+    }
+
+    pub fn check_enrolled(&self) -> Result<()> {
+        self.with_node(|_| Ok(()))
     }
 
     pub fn cache(&self) -> Result<Cache> {
@@ -52,8 +56,8 @@ impl Site {
 
     /// Whether the enrolment was made on another machine. If so, this records it for the agent.
     pub fn is_clone(&self) -> bool {
-        let here = Machine::this();
-        self.with_node(|node| Ok(MachineIds::detect_clone(&node.state, &here))).unwrap_or(false)
+        let here = MachineIds::this();
+        self.with_node(|node| Ok(MachineRecord::detect_clone(&node.state, &here))).unwrap_or(false)
     }
 
     /// Runs `sync` in a child process, since a sync permanently drops root.

@@ -8,23 +8,23 @@ use super::edit::SystemRoot;
 use super::journal::Journal;
 use super::wiring::Wiring;
 use super::{access, services, trial};
+use crate::local_node::LocalNode;
 use crate::output::{say, say_list};
 use crate::scan;
-use crate::site::Site;
 use crate::sshd::Sshd;
 
 pub fn uninstall(config: &Path, root: &SystemRoot, dry_run: bool, force: bool) -> Result<()> {
     let mut journal = Journal::open(root)?;
-    if journal.record.entries.is_empty() {
+    if journal.log.entries.is_empty() {
         if !dry_run {
             services::cancel_first_boot(root)?;
         }
         say("Nothing to put back: `keyvouch-helper install` has changed nothing here.");
         return Ok(());
     }
-    if let Some(sshd_config) = journal.record.sshd_config().filter(|_| root.is_live()) {
+    if let Some(sshd_config) = journal.log.sshd_config().filter(|_| root.is_live()) {
         let sshd = Sshd::find(sshd_config)?;
-        match check(&sshd, Site::load(config).ok().as_ref()) {
+        match check(&sshd, LocalNode::load(config).ok().as_ref()) {
             Err(error) if force => say(format!("Continuing because of --force: {error:#}")),
             checked => checked.context("nothing was changed")?,
         }
@@ -37,17 +37,17 @@ pub fn uninstall(config: &Path, root: &SystemRoot, dry_run: bool, force: bool) -
     if root.is_live() {
         trial::start_watcher()?;
     }
-    journal.record.settled = 0;
-    journal.record.trial = None;
+    journal.log.committed = 0;
+    journal.log.trial = None;
     journal.save()?;
     journal.undo().context("some changes were not undone; fix this, and run `uninstall` again")?;
     say("Uninstalled. The user keyvouch, helper.toml and the state directory are still there.");
     Ok(())
 }
 
-fn check(sshd: &Sshd, site: Option<&Site>) -> Result<()> {
-    let survey = Wiring::none(sshd).preview(sshd)?;
-    let remaining = access::remaining(&scan::find_keys(sshd, &survey), &survey, site);
+fn check(sshd: &Sshd, local: Option<&LocalNode>) -> Result<()> {
+    let effective = Wiring::none(sshd).preview(sshd)?;
+    let remaining = access::remaining(&scan::find_keys(sshd, &effective), &effective, local);
     say_list("These revoked keys will work again:", &remaining.unblocked);
     ensure!(
         !remaining.accounts.is_empty(),
