@@ -1,4 +1,4 @@
-//! This machine's config and files, for the commands that root runs both before and after enrolment.
+//! This machine's config and files, for the commands that root runs before and after enrolment.
 
 use std::path::{Path, PathBuf, absolute};
 

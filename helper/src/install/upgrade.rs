@@ -15,8 +15,8 @@ use crate::output::say;
 use crate::sshd::config;
 use crate::sshd::settings::COMMAND;
 
-/// Does nothing if the node is not wired, or is wired to another copy of the helper. If it was wired
-/// by hand, or an install is in progress, this only restarts the daemons.
+/// Does nothing if the node is not wired, or is wired to another copy of the helper. If it was
+/// wired by hand, or an install is in progress, this only restarts the daemons.
 pub fn upgrade(config_path: &Path, root: &SystemRoot) -> Result<()> {
     let log = UndoLog::load(root)?;
     let directives = match config::read(log.sshd_config().unwrap_or(DEFAULT_SSHD_CONFIG.as_ref())) {

@@ -54,7 +54,8 @@ pub(super) fn is_unknown_authority(error: &anyhow::Error) -> bool {
         while let Some(inner) = cause.downcast_ref().and_then(io::Error::get_ref) {
             cause = inner;
         }
-        matches!(cause.downcast_ref(), Some(Error::Other(other)) if other.0.is::<UnknownAuthority>())
+        let Some(Error::Other(OtherError(reason))) = cause.downcast_ref() else { return false };
+        reason.is::<UnknownAuthority>()
     })
 }
 

@@ -271,7 +271,8 @@ proptest! {
     ) {
         let key = key_on(which.get::<String>(&EVERY_TYPE));
         let field = field.index(fields(key.blob()).len());
-        if let Ok(key) = key_of(&with_field_changed(&key, field, |old| [&before, old, &after].concat())) {
+        let blob = with_field_changed(&key, field, |old| [&before, old, &after].concat());
+        if let Ok(key) = key_of(&blob) {
             prop_assert_eq!(key.to_string().parse(), Ok(key));
         }
     }

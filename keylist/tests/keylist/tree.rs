@@ -206,7 +206,8 @@ proptest! {
         }
         let mut list = tree.list();
         for (n, account) in (0..SLOTS).flat_map(|n| [(n, "core"), (n, "root")]) {
-            let admitting_grants = match decision(&mut list, fingerprint_of(n), account, list_expired).unwrap() {
+            let decided = decision(&mut list, fingerprint_of(n), account, list_expired).unwrap();
+            let admitting_grants = match decided {
                 Decision::Admit { key, grants } => {
                     prop_assert!(key == KEYS[n] && !grants.is_empty());
                     grants
@@ -215,7 +216,8 @@ proptest! {
             };
             prop_assert_eq!(admitting_grants, model.admitting_grants(n, account, list_expired));
         }
-        let revoked = model.revoked.iter().map(|(&n, &order)| (fingerprint_of(n), Revocation { order }));
+        let revoked =
+            model.revoked.iter().map(|(&n, &order)| (fingerprint_of(n), Revocation { order }));
         let revoked = Vec::from_iter(BTreeMap::from_iter(revoked));
         prop_assert_eq!(list.counts().revocations as usize, revoked.len());
         prop_assert_eq!(list.revocations().unwrap(), revoked);
