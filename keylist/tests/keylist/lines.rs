@@ -33,7 +33,7 @@ fn a_second_key_on_the_line_is_flagged_and_never_used() {
     assert!(line.hides_a_key());
     assert_eq!(line.key(), Ok(ed25519(1)));
     assert!(!Line::parse(&format!("{} AAAA battery", ed25519(1))).unwrap().hides_a_key());
-    assert_says(&line_refusal(&format!("{}{}", ed25519(1), ed25519(2))), "damaged");
+    assert_contains(&line_refusal(&format!("{}{}", ed25519(1), ed25519(2))), "damaged");
 }
 
 #[test]

@@ -34,7 +34,7 @@ const ONCE: &[&str] = &[
     r#"cert-authority,principals="ann,bob""#,
 ];
 
-pub fn sound_options() -> impl Strategy<Value = String> {
+pub fn valid_options() -> impl Strategy<Value = String> {
     let repeated = prop::collection::vec(select(REPEATABLE), 1..5);
     let command = prop::option::of(r#"command="([a-z ,=#'$é]|\\"|\\n|\\\\"){0,12}""#);
     (repeated, prop::sample::subsequence(ONCE, 0..=2), command)
@@ -48,8 +48,8 @@ pub fn sound_options() -> impl Strategy<Value = String> {
 #[track_caller]
 fn assert_refused(cases: &[&str], reason: &str) {
     for text in cases {
-        assert_says(&refusal::<Options>(text), reason);
-        assert_says(&Options::with_expiry(text).unwrap_err().0, reason);
+        assert_contains(&refusal::<Options>(text), reason);
+        assert_contains(&Options::with_expiry(text).unwrap_err().0, reason);
     }
 }
 
@@ -130,7 +130,7 @@ fn the_earliest_expiry_time_is_extracted() {
     let text = r#"pty,expiry-time="20310101Z",command="a,b",Expiry-Time="203002031405Z""#;
     let expiry = ExpiryOption { at: parse("2030-02-03T14:05:00Z"), zone_assumed: false };
     assert_eq!(Options::with_expiry(text), Ok((Some(parse(r#"pty,command="a,b""#)), Some(expiry))));
-    assert_says(&refusal::<Options>(text), "not printed");
+    assert_contains(&refusal::<Options>(text), "not printed");
 }
 
 #[test]
