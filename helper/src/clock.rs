@@ -22,8 +22,6 @@ pub struct ClockReading {
     wall: Time,
 }
 
-pub use ClockReading as Stamp;
-
 impl ClockReading {
     pub fn now() -> Self {
         Self { boot: BOOT.clone(), since_boot: uptime(), wall: wall_clock() }

@@ -20,7 +20,7 @@ use crate::service::{ServiceClient, block_on};
 use crate::state::krl;
 use crate::{drift, log, refresh};
 
-pub use schedule::{RefreshSchedule, RefreshSchedule as Pace};
+pub use schedule::RefreshSchedule;
 
 const PAGE_CHECK_INTERVAL: Duration = Duration::from_secs(3600);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);

@@ -21,8 +21,6 @@ use crate::node::Node;
 use crate::state::StateDir;
 use crate::state::trust::TrustState;
 
-pub use crate::refresh::transfer::{PageStore, PageToFetch as Wanted, Transfer};
-
 pub(crate) const HEAD: &str = "cache/head";
 
 pub struct Cache {

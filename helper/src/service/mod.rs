@@ -6,6 +6,6 @@ mod heads;
 mod resolver;
 mod tls;
 
-pub use client::{ErrorResponse, ServiceClient, ServiceClient as Service, block_on};
+pub use client::{ErrorResponse, ServiceClient, block_on};
 pub use download::Download;
-pub use heads::{HeadRequest, HeadRequest as Holding};
+pub use heads::HeadRequest;
