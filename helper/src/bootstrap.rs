@@ -6,71 +6,68 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use keylist::bootstrap::{Bootstrap, Rechecked, SignedBootstrap};
+use keylist::bootstrap::{Bootstrap, SignedBootstrap};
 use keylist::list::Grant;
 use keylist::trust::{Statement, Trust};
 use keylist::{PublicKey, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::clock::{Stamp, uptime, wall_clock};
+use crate::clock::{ClockReading, uptime, wall_clock};
 use crate::config::Config;
-use crate::lookup::{Answer, Question};
-use crate::service::{Service, block_on};
+use crate::lookup::question::{Answer, Question};
 use crate::state::identity::Identity;
-use crate::state::memory::TrustState;
-use crate::state::pace::Failure;
-use crate::state::{Lock, State, replace};
+use crate::state::throttle::RefreshFailure;
+use crate::state::trust::TrustState;
+use crate::state::{Lock, StateDir};
 
-const FILE: &str = "bootstrap";
-/// How often the list's age is saved. A reboot loses at most this much of it.
-const SAVE_AGE_EVERY: Duration = Duration::from_secs(60);
-
+pub const FILE: &str = "bootstrap";
 #[derive(Serialize, Deserialize)]
-struct Saved {
-    signed: SignedBootstrap,
+pub struct SavedBootstrap {
+    pub signed: SignedBootstrap,
     /// Root statements from the last recheck. Stored here so that they change with the list.
-    chain: Vec<Statement>,
+    pub chain: Vec<Statement>,
     /// The machine's running time with this list, as of `counted`. It ignores the wall clock.
-    held_for: Duration,
-    counted: Stamp,
+    pub held_for: Duration,
+    pub counted: ClockReading,
 }
 
-impl Saved {
-    fn held_for(&self) -> Duration {
-        let now = Stamp::now();
+impl SavedBootstrap {
+    pub fn held_for(&self) -> Duration {
+        let now = ClockReading::now();
         let since = now.since(&self.counted).filter(|_| now.same_boot(&self.counted));
         self.held_for.saturating_add(since.unwrap_or_else(uptime))
     }
 
-    fn trust(&self, config: &Config, state: &State) -> Trust {
+    pub fn trust(&self, config: &Config, state: &StateDir) -> Trust {
         let mut trust = TrustState::load(state).trust(config);
         let _ = trust.extend(&self.chain);
         trust
     }
 
-    fn save(&self, state: &State, _: &Lock) -> Result<()> {
-        replace(&state.path(FILE), &serde_json::to_vec(self)?, 0o600)
+    pub fn save(&self, state: &StateDir, lock: &Lock) -> Result<()> {
+        state.write_json(FILE, self, lock)
     }
 }
 
-struct Verified {
-    list: Bootstrap,
-    saved: Saved,
+pub struct VerifiedBootstrap {
+    pub list: Bootstrap,
+    pub saved: SavedBootstrap,
 }
 
-impl Verified {
+impl VerifiedBootstrap {
     /// Returns `None` if the node has no bootstrap list.
-    fn load(config: &Config, state: &State) -> Option<Result<Self>> {
+    pub fn load(config: &Config, state: &StateDir) -> Option<Result<Self>> {
         let bytes = fs::read(state.path(FILE)).ok()?;
         let verify = || {
-            let saved: Saved = serde_json::from_slice(&bytes).ok().context("it is damaged")?;
+            let saved: SavedBootstrap =
+                serde_json::from_slice(&bytes).ok().context("it is damaged")?;
             let list = saved.signed.verify(&saved.trust(config, state))?;
             anyhow::Ok(Self { list, saved })
         };
         Some(verify().context("the bootstrap list is not trusted"))
     }
 
-    /// The current time, or an error if the list has expired. It ages even if the clock is behind.
+    /// The current time, or an error if the list has expired. It ages even if the clock is slow.
     fn now(&self) -> Result<Time> {
         let Bootstrap { issued_at, expires_at, .. } = self.list;
         let now = wall_clock().max(issued_at + self.saved.held_for());
@@ -87,15 +84,16 @@ impl Verified {
 /// Runs `work` on the bootstrap list, if the node has one.
 fn with_list<T>(
     path: &Path,
-    work: impl FnOnce(Verified, &State) -> Result<T>,
+    work: impl FnOnce(VerifiedBootstrap, &StateDir) -> Result<T>,
 ) -> Option<Result<T>> {
     let config = Config::load(path).ok()?;
-    let run = |state| Ok(Verified::load(&config, &state).map(|found| work(found?, &state)));
-    State::as_owner(config.state_dir(), run).ok()?
+    let run =
+        |state| Ok(VerifiedBootstrap::load(&config, &state).map(|found| work(found?, &state)));
+    StateDir::as_owner(config.state_dir(), run).ok()?
 }
 
 pub fn answer(config: &Path, question: &Question) -> Option<Answer> {
-    let ask = |found: Verified, _: &State| {
+    let ask = |found: VerifiedBootstrap, _: &StateDir| {
         Ok(found.list.ask(found.now()?, |l, at| question.ask(l, at))?)
     };
     let reason = "this node has had no list yet, and uses its bootstrap list";
@@ -108,8 +106,9 @@ pub fn grants(config: &Path) -> Option<Result<Vec<(PublicKey, Grant)>>> {
 
 /// A human-readable status of the bootstrap list, if the node has one.
 pub fn describe(config: &Path) -> Option<String> {
-    let describe = |found: Verified, state: &State| {
-        let last = Failure::last(state).map(|failure| format!("; last error: {}", failure.error));
+    let describe = |found: VerifiedBootstrap, state: &StateDir| {
+        let last =
+            RefreshFailure::last(state).map(|failure| format!("; last error: {}", failure.error));
         let status = found.grants().map(|grants| grants.len()).map_or_else(
             |error| error.to_string(),
             |count| {
@@ -122,7 +121,7 @@ pub fn describe(config: &Path) -> Option<String> {
 }
 
 /// Saves the list and returns true, unless the node has enrolled or has one at least as new.
-pub fn install(config: &Config, state: &State, signed: &SignedBootstrap) -> Result<bool> {
+pub fn install(config: &Config, state: &StateDir, signed: &SignedBootstrap) -> Result<bool> {
     let lock = state.lock()?;
     let trust_state = TrustState::load(state);
     if trust_state.last_head.is_some() || Identity::load(state)?.enrolment.is_some() {
@@ -130,57 +129,24 @@ pub fn install(config: &Config, state: &State, signed: &SignedBootstrap) -> Resu
     }
     // Running a first-boot config again must not restore grants that a recheck has removed.
     let new = signed.verify(&trust_state.trust(config))?;
-    let is_kept = |Verified { list, .. }| {
+    let is_kept = |VerifiedBootstrap { list, .. }| {
         (list.cluster, list.labels) == (new.cluster, new.labels) && list.issued_at >= new.issued_at
     };
-    if Verified::load(config, state).and_then(Result::ok).is_some_and(is_kept) {
+    if VerifiedBootstrap::load(config, state).and_then(Result::ok).is_some_and(is_kept) {
         return Ok(false);
     }
-    let counted = Stamp::now();
-    let saved =
-        Saved { signed: signed.clone(), chain: Vec::new(), held_for: Duration::ZERO, counted };
+    let counted = ClockReading::now();
+    let saved = SavedBootstrap {
+        signed: signed.clone(),
+        chain: Vec::new(),
+        held_for: Duration::ZERO,
+        counted,
+    };
     saved.save(state, &lock).map(|()| true)
 }
 
-/// Asks the service to drop the grants that were revoked or removed since the list was made. This
-/// needs no token, so it works on a machine that the service refuses to enrol.
-pub fn recheck(config: &Config, state: &State) -> Result<()> {
-    let lock = state.lock()?;
-    let Some(Verified { list, mut saved }) = Verified::load(config, state).transpose()? else {
-        return Ok(());
-    };
-    let held_for = saved.held_for();
-    if held_for >= saved.held_for.saturating_add(SAVE_AGE_EVERY) {
-        saved.held_for = held_for;
-        saved.counted = Stamp::now();
-        let _ = saved.save(state, &lock);
-    }
-    let service = Service::new(config, saved.trust(config, state), "none")?;
-    let reply: Rechecked = block_on(service.call("bootstrap", &saved.signed))?;
-    let mut trust = service.trust();
-    trust.extend(&reply.chain)?;
-    let rechecked = reply.list.verify(&trust)?;
-
-    // Accept only a subset of the current grants, so that replaying an older reply gains nothing.
-    let before = Vec::from_iter(list.grants());
-    let is_same = (rechecked.issued_at, rechecked.expires_at) == (list.issued_at, list.expires_at);
-    let is_within = rechecked.grants().all(|grant| before.contains(&grant));
-    ensure!(is_same && is_within, "the service answered with another bootstrap list");
-    if reply.list.list != saved.signed.list {
-        Saved { signed: reply.list, chain: trust.chain(), ..saved }.save(state, &lock)?;
-    }
-    Ok(())
-}
-
-/// Runs [`recheck`] if the node still has a bootstrap list, and otherwise returns `None`.
-pub fn try_recheck(path: &Path) -> Option<Result<()>> {
-    let config = Config::load(path).ok()?;
-    let run = |state: State| Ok(state.path(FILE).exists().then(|| recheck(&config, &state)));
-    State::as_owner(config.state_dir(), run).ok()?
-}
-
 /// Deletes the bootstrap list once a real list is installed. This works on a full disk.
-pub fn remove(state: &State, _: &Lock) -> Result<()> {
+pub fn remove(state: &StateDir, _: &Lock) -> Result<()> {
     match fs::remove_file(state.path(FILE)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         removed => removed

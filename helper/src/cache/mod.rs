@@ -1,9 +1,7 @@
 //! The cached list. `cache/head` points to one complete list in a pack (a file of pages), so
 //! replacing that one file switches lists. Everything is verified again on every read.
 
-mod install;
-mod pack;
-mod transfer;
+pub(crate) mod pack;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -13,49 +11,47 @@ use anyhow::{Context, Result, bail};
 use keylist::Digest;
 use keylist::decision::Situation;
 use keylist::head::{SignedHead, VerifiedHead};
-use keylist::list::{Fault, List};
+use keylist::list::{Fault, List, Pages};
 use keylist::trust::Trust;
 use serde::{Deserialize, Serialize};
 
-pub use install::install;
-pub use pack::Pack;
-pub use transfer::{PageStore, Transfer, Wanted};
-
-use crate::clock::Stamp;
+use self::pack::Pack;
+use crate::clock::ClockReading;
 use crate::node::Node;
-use crate::state::State;
-use crate::state::memory::TrustState;
+use crate::state::StateDir;
+use crate::state::trust::TrustState;
 
-const HEAD: &str = "cache/head";
-const CANNOT_WRITE: &str = "cannot write the cache";
+pub(crate) const HEAD: &str = "cache/head";
 
 pub struct Cache {
     pub head: VerifiedHead,
     /// When the node asked for the head.
-    pub asked: Stamp,
+    pub requested_at: ClockReading,
     pub pack: Pack,
-    place: PackLocation,
+    pub(crate) location: PackLocation,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct PackLocation {
-    pack: u64,
+pub(crate) struct PackLocation {
+    pub pack: u64,
     /// The offset of the top page in the pack.
-    top: u64,
+    pub top: u64,
     /// The pack has been flushed to disk up to this offset.
-    end: u64,
+    pub end: u64,
 }
 
-/// The content of `cache/head`, preceded by a checksum line. No signature covers `asked`, so
-/// without the checksum a flipped bit could make an expired list look fresh.
+/// The content of `cache/head`, preceded by a checksum line. No signature covers `requested_at`,
+/// so without the checksum a flipped bit could make an expired list look fresh.
 #[derive(Serialize, Deserialize)]
-struct Saved {
-    head: SignedHead,
-    asked: Stamp,
-    place: PackLocation,
+pub(crate) struct SavedHead {
+    pub head: SignedHead,
+    #[serde(rename = "asked")]
+    pub requested_at: ClockReading,
+    #[serde(rename = "place")]
+    pub location: PackLocation,
 }
 
-impl Saved {
+impl SavedHead {
     fn load(node: &Node) -> Result<Self> {
         let bytes = match fs::read(node.state.path(HEAD)) {
             Err(error) if error.kind() == ErrorKind::NotFound => bail!("there is no cached list"),
@@ -66,7 +62,7 @@ impl Saved {
         json.and_then(|(_, json)| serde_json::from_slice(json).ok()).context("the cache is damaged")
     }
 
-    fn encode(&self) -> Result<Vec<u8>> {
+    pub fn encode(&self) -> Result<Vec<u8>> {
         let json = serde_json::to_vec(self)?;
         Ok([checksum(&json).as_bytes(), &json].concat())
     }
@@ -79,11 +75,11 @@ fn checksum(json: &[u8]) -> String {
 impl Cache {
     pub fn open(node: &Node) -> Result<Self> {
         let open = || {
-            let saved = Saved::load(node)?;
-            Ok::<_, anyhow::Error>((Pack::open(&node.state, saved.place.pack), saved))
+            let saved = SavedHead::load(node)?;
+            Ok::<_, anyhow::Error>((Pack::open(&node.state, saved.location.pack), saved))
         };
         // A sync may replace the pack between the two reads.
-        let (pack, Saved { head, asked, place }) = match open()? {
+        let (pack, SavedHead { head, requested_at, location }) = match open()? {
             (Err(_), _) => open()?,
             opened => opened,
         };
@@ -94,27 +90,27 @@ impl Cache {
             TrustState::load(&node.state).trust(&node.config)
         };
         let head = head.verify(&trust, &node.enrolment.id).context("the cache is not trusted")?;
-        pack.locate(head.root, place.top);
-        Ok(Self { head, asked, pack, place })
+        pack.locate(head.root, location.top);
+        Ok(Self { head, requested_at, pack, location })
     }
 
     /// The head file's modification time, which changes whenever a head is installed.
-    pub fn modified(state: &State) -> Option<SystemTime> {
+    pub fn modified(state: &StateDir) -> Option<SystemTime> {
         fs::metadata(state.path(HEAD)).ok()?.modified().ok()
     }
 
     pub fn age(&self) -> Option<Duration> {
-        self.asked.age()
+        self.requested_at.age()
     }
 
     /// Whether a lookup may use the cache without refreshing it.
     pub fn is_fresh(&self) -> bool {
         let settings = self.head.settings;
-        self.asked.is_within(settings.refresh_after.min(settings.max_offline))
+        self.requested_at.is_within(settings.refresh_after.min(settings.max_offline))
     }
 
     pub fn list(&mut self) -> Result<List<'_>, Fault> {
-        self.head_and_list().map(|(_, list)| list)
+        List::open(self.head.root, &mut self.pack)
     }
 
     /// Runs `question` on the list, for this node and the current time.
@@ -122,20 +118,15 @@ impl Cache {
         &mut self,
         question: impl FnOnce(&mut List<'_>, &Situation<'_>) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let age = self.age();
-        let (head, mut list) = self.head_and_list()?;
-        question(&mut list, &head.situation(age))
-    }
-
-    fn head_and_list(&mut self) -> Result<(&VerifiedHead, List<'_>), Fault> {
-        Ok((&self.head, List::open(self.head.root, &mut self.pack)?))
+        let situation = self.head.situation(self.age());
+        question(&mut List::open(self.head.root, &mut self.pack)?, &situation)
     }
 
     /// Reads every page, so that damage is found before the cache is needed in an outage.
     pub fn is_intact(&mut self) -> bool {
         let mut unread = vec![self.head.root];
         while let Some(digest) = unread.pop() {
-            let Some(page) = self.pack.read(&digest) else { return false };
+            let Some(page) = self.pack.get(&digest) else { return false };
             unread.extend(keylist::list::children(&page).into_iter().map(|(_, child)| child));
         }
         true

@@ -11,10 +11,9 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use keylist::list::{Pages, children};
 use keylist::{Digest, limits};
 
-use super::PageStore;
-use crate::state::State;
+use crate::state::StateDir;
 
-pub(super) const PREFIX: &str = "pages-";
+pub(crate) const PREFIX: &str = "pages-";
 const HEADER: usize = 5;
 
 pub struct Pack {
@@ -25,20 +24,25 @@ pub struct Pack {
     damaged: bool,
 }
 
-struct Record {
+struct PackRecord {
     page: Vec<u8>,
-    below: Vec<(Digest, u64)>,
+    child_offsets: Vec<(Digest, u64)>,
     size: u64,
 }
 
 impl Pack {
-    pub(super) fn open(state: &State, number: u64) -> io::Result<Self> {
+    pub(crate) fn open(state: &StateDir, number: u64) -> io::Result<Self> {
         File::open(state.path(&format!("cache/{PREFIX}{number}"))).map(Self::new)
     }
 
     /// Opens a pack for appending. Complete subtrees that an interrupted sync wrote after the
     /// offset `durable` are reused, unless the file is larger than `limit`.
-    pub(super) fn resume(state: &State, number: u64, durable: u64, limit: u64) -> io::Result<Self> {
+    pub(crate) fn resume(
+        state: &StateDir,
+        number: u64,
+        durable: u64,
+        limit: u64,
+    ) -> io::Result<Self> {
         let path = state.folder("cache")?.join(format!("{PREFIX}{number}"));
         let mut options = File::options();
         options.read(true).write(true).create(true).truncate(false).mode(0o600);
@@ -48,7 +52,7 @@ impl Pack {
         while worth_keeping && let Some(record) = pack.record(pack.end) {
             let stored =
                 |(child, at): &(Digest, u64)| *at < durable || found.get(at) == Some(child);
-            if record.below.iter().all(stored) {
+            if record.child_offsets.iter().all(stored) {
                 let digest = Digest::of(&record.page);
                 found.insert(pack.end, digest);
                 pack.locate(digest, pack.end);
@@ -63,15 +67,15 @@ impl Pack {
         Self { file, offsets: HashMap::new(), end: 0, damaged: false }
     }
 
-    pub(super) fn locate(&mut self, digest: Digest, offset: u64) {
+    pub(crate) fn locate(&mut self, digest: Digest, offset: u64) {
         self.offsets.insert(digest, offset);
     }
 
-    pub(super) fn offset(&self, digest: &Digest) -> Option<u64> {
+    pub(crate) fn offset(&self, digest: &Digest) -> Option<u64> {
         self.offsets.get(digest).copied()
     }
 
-    pub(super) fn size(&self) -> io::Result<u64> {
+    pub(crate) fn size(&self) -> io::Result<u64> {
         Ok(self.file.metadata()?.len())
     }
 
@@ -80,15 +84,7 @@ impl Pack {
         self.damaged
     }
 
-    pub fn read(&mut self, digest: &Digest) -> Option<Vec<u8>> {
-        let record = self.record(self.offset(digest)?).filter(|r| Digest::of(&r.page) == *digest);
-        self.damaged |= record.is_none();
-        let Record { page, below, .. } = record?;
-        self.offsets.extend(below);
-        Some(page)
-    }
-
-    fn record(&self, offset: u64) -> Option<Record> {
+    fn record(&self, offset: u64) -> Option<PackRecord> {
         let mut header = [0; HEADER];
         self.file.read_exact_at(&mut header, offset).ok()?;
         let [length @ .., count] = header;
@@ -100,38 +96,37 @@ impl Pack {
         let offsets = page.split_off(length);
         let offsets = offsets.as_chunks().0.iter().map(|offset| u64::from_be_bytes(*offset));
         let digests = children(&page).into_iter().map(|(_, digest)| digest);
-        let below = (digests.len() == offsets.len()).then(|| digests.zip(offsets).collect())?;
-        Some(Record { page, below, size })
-    }
-
-    pub(super) fn flush(&self) -> io::Result<u64> {
-        self.file.sync_data().map(|()| self.end)
-    }
-}
-
-impl Pages for Pack {
-    fn get(&mut self, digest: &Digest) -> Option<Vec<u8>> {
-        self.read(digest)
-    }
-}
-
-impl PageStore for Pack {
-    fn holds(&self, digest: &Digest) -> bool {
-        self.offsets.contains_key(digest)
+        let child_offsets =
+            (digests.len() == offsets.len()).then(|| digests.zip(offsets).collect())?;
+        Some(PackRecord { page, child_offsets, size })
     }
 
     /// Appends a page whose children are all in the pack.
-    fn add(&mut self, digest: Digest, page: &[u8]) -> io::Result<()> {
-        let below = children(page);
-        let count = u8::try_from(below.len()).map_err(io::Error::other)?;
+    pub(crate) fn append(&mut self, digest: Digest, page: &[u8]) -> io::Result<()> {
+        let child_offsets = children(page);
+        let count = u8::try_from(child_offsets.len()).map_err(io::Error::other)?;
         let length = u32::try_from(page.len()).map_err(io::Error::other)?;
         let mut record = [&length.to_be_bytes()[..], &[count], page].concat();
-        for (_, child) in below {
+        for (_, child) in child_offsets {
             record.extend(self.offset(&child).ok_or(io::ErrorKind::NotFound)?.to_be_bytes());
         }
         self.file.write_all_at(&record, self.end)?;
         self.locate(digest, self.end);
         self.end += record.len() as u64;
         Ok(())
+    }
+
+    pub(crate) fn flush(&self) -> io::Result<u64> {
+        self.file.sync_data().map(|()| self.end)
+    }
+}
+
+impl Pages for Pack {
+    fn get(&mut self, digest: &Digest) -> Option<Vec<u8>> {
+        let record = self.record(self.offset(digest)?).filter(|r| Digest::of(&r.page) == *digest);
+        self.damaged |= record.is_none();
+        let PackRecord { page, child_offsets, .. } = record?;
+        self.offsets.extend(child_offsets);
+        Some(page)
     }
 }

@@ -1,7 +1,6 @@
 //! `enroll`: join a cluster, write the config, and complete a first sync.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::fs;
 use std::path::{Path, PathBuf, absolute};
 use std::process::ExitCode;
 
@@ -10,20 +9,20 @@ use keylist::join::JoinToken;
 use keylist::protocol::{EnrollReply, EnrollRequest};
 use keylist::trust::Trust;
 use keylist::{Digest, Name};
-use nix::unistd::geteuid;
 use reqwest::StatusCode;
 
+use super::host_keys;
 use super::sync::sync_and_report;
-use super::{host_keys, say};
-use crate::accounts;
 use crate::config::Config;
 use crate::install::edit::SystemRoot;
+use crate::install::prepare::make_state_dir;
 use crate::install::selinux::{self, Mode};
 use crate::node::Node;
-use crate::service::{Refused, Service, block_on};
+use crate::output::say;
+use crate::service::{ErrorResponse, ServiceClient, block_on};
 use crate::state::identity::{Enrolment, Identity, new_credential};
-use crate::state::machine::{Machine, MachineIds};
-use crate::state::{State, krl, replace};
+use crate::state::machine::{MachineIds, MachineRecord};
+use crate::state::{StateDir, krl, replace};
 
 pub(super) const NO_TOKEN: &str = "give a join token: --token, --token-file or KEYVOUCH_JOIN_TOKEN";
 const SYSTEM_BUNDLES: [&str; 3] = [
@@ -100,7 +99,7 @@ impl Enroll {
         make_folders(&path, &config)?;
         let enrolment = self.enrol(&config, &token, request)?;
         save_config(&path, &config)?;
-        let node = Node::from_state(config.clone(), State::become_owner(config.state_dir())?)?;
+        let node = Node::from_state(config.clone(), StateDir::become_owner(config.state_dir())?)?;
         sync_and_report(&node)
             .context("enrolled, but the first sync failed; run `keyvouch-helper sync`")?;
         say(format!("Enrolled as {} in cluster {}.", enrolment.name, enrolment.cluster));
@@ -165,18 +164,18 @@ impl Enroll {
         token: &JoinToken,
         request: EnrollRequest,
     ) -> Result<Enrolment> {
-        let here = Machine::this();
+        let here = MachineIds::this();
         let join = |state| self.join(&state, config, token, request, &here);
-        State::as_owner(config.state_dir(), join)
+        StateDir::as_owner(config.state_dir(), join)
     }
 
     fn join(
         &self,
-        state: &State,
+        state: &StateDir,
         config: &Config,
         token: &JoinToken,
         request: EnrollRequest,
-        here: &Machine,
+        here: &MachineIds,
     ) -> Result<Enrolment> {
         let lock = state.lock()?;
         krl::repair(state, &lock, None)?;
@@ -185,18 +184,18 @@ impl Enroll {
             other => other?,
         };
         // Do not reuse a credential from a disk image, or all of its clones would be one node.
-        let mut machines = MachineIds::load(state);
+        let mut machines = MachineRecord::load(state);
         let is_fresh_start = self.force || machines.is_clone(here);
         identity.proposed.take_if(|_| machines.proposed.differs_from(here));
         let bearer = Digest(token.secret).to_string();
-        let service = Service::new(config, Trust::new(config.pin()), &bearer)?;
+        let service = ServiceClient::new(config, Trust::new(config.pin()), &bearer)?;
         let enrol = async |credential: &str| {
             let request = EnrollRequest { credential: Digest::of(credential), ..request.clone() };
             let EnrollReply { id, name, cluster } = service.call("enroll", &request).await?;
             anyhow::Ok(Enrolment { id, name, cluster, credential: credential.to_owned() })
         };
         let is_gone = |error: &anyhow::Error| {
-            error.downcast_ref::<Refused>().is_some_and(|no| no.status == StatusCode::GONE)
+            error.downcast_ref::<ErrorResponse>().is_some_and(|no| no.status == StatusCode::GONE)
         };
 
         let enrolment = block_on(async {
@@ -217,7 +216,7 @@ impl Enroll {
         });
         let enrolment = enrolment.context("could not enrol")?;
         Identity { enrolment: Some(enrolment.clone()), proposed: None }.save(state, &lock)?;
-        MachineIds::of(here).save(state, &lock)?;
+        MachineRecord::of(here).save(state, &lock)?;
         Ok(enrolment)
     }
 }
@@ -245,22 +244,4 @@ fn cannot_make(path: &Path) -> String {
 fn host_name() -> Result<Name> {
     let name = rustix::system::uname().nodename().to_string_lossy().parse();
     name.context("the host name is not a valid node name; add --name")
-}
-
-/// Creates the directory with mode 0700, since other users could otherwise hold its lock. If it is
-/// empty and owned by root, it is given to the `keyvouch` user, if that user exists.
-pub fn make_state_dir(path: &Path) -> Result<()> {
-    path.parent().map(fs::create_dir_all).transpose()?;
-    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    if fs::read_dir(path)?.next().is_some() {
-        return Ok(());
-    }
-    fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
-    if geteuid().is_root()
-        && fs::metadata(path)?.uid() == 0
-        && let Some(user) = accounts::named(accounts::COMMAND_USER)
-    {
-        std::os::unix::fs::chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
-    }
-    Ok(())
 }

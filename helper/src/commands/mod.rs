@@ -2,7 +2,7 @@
 
 mod as_user;
 mod doctor;
-pub(crate) mod enroll;
+mod enroll;
 mod explain;
 mod host_keys;
 mod install;
@@ -14,13 +14,12 @@ mod status;
 mod sync;
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use clap::{Parser, Subcommand, ValueEnum};
-use keylist::printable;
+use clap::{Parser, Subcommand};
+
+use crate::output::fail;
 
 /// sshd's AuthorizedKeysCommand for keyvouch: fetches, caches and verifies signed key lists.
 #[derive(Parser)]
@@ -65,33 +64,27 @@ enum Command {
     Status(status::Status),
     Explain(explain::Explain),
     #[command(flatten)]
-    Wiring(Wiring),
+    Deferred(DeferredCommand),
 }
 
 // Deferred, so that a lookup does not pay for building their arguments.
 #[derive(Subcommand)]
 #[command(defer = true)]
-enum Wiring {
+enum DeferredCommand {
     /// As root: put the helper in place, enrol and wire sshd, as far as that is still to do
     Setup(Box<setup::Setup>),
     /// As root: list every key that sshd would accept without the helper
-    Scan(scan::Scan),
+    Scan(scan::ScanArgs),
     /// As root: wire sshd to the helper. Harmless to repeat, and rolled back if anything fails
     Install(install::Install),
     /// As root: put back what `install` changed, unless that would leave nobody a way in
     Uninstall(install::Uninstall),
     /// As root: check all that `sshd -t` misses. Exits 1 for warnings, and 2 for problems
     Doctor(doctor::Doctor),
-    /// Report this node's host keys. Exits 1 if they are held back for an operator
+    /// Report this node's host keys. Exits 1 if they need an operator's approval
     HostKeys(host_keys::HostKeys),
     #[command(hide = true)]
     AsUser(as_user::AsUser),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Output {
-    Text,
-    Json,
 }
 
 /// Every command and flag, for the manual pages and the shell completions.
@@ -132,37 +125,13 @@ fn parse_and_run() -> ExitCode {
         Command::Enforce => crate::logins::enforce::run(&config).map(|never| match never {}),
         Command::Status(status) => status.run(&config),
         Command::Explain(explain) => explain.run(&config),
-        Command::Wiring(Wiring::Setup(setup)) => setup.run(&config),
-        Command::Wiring(Wiring::Scan(scan)) => scan.run(&config),
-        Command::Wiring(Wiring::Install(install)) => install.run(&config),
-        Command::Wiring(Wiring::Uninstall(uninstall)) => uninstall.run(&config),
-        Command::Wiring(Wiring::Doctor(doctor)) => doctor.run(&config),
-        Command::Wiring(Wiring::HostKeys(host_keys)) => host_keys.run(&config),
-        Command::Wiring(Wiring::AsUser(as_user)) => as_user.run(),
+        Command::Deferred(DeferredCommand::Setup(setup)) => setup.run(&config),
+        Command::Deferred(DeferredCommand::Scan(scan)) => scan.run(&config),
+        Command::Deferred(DeferredCommand::Install(install)) => install.run(&config),
+        Command::Deferred(DeferredCommand::Uninstall(uninstall)) => uninstall.run(&config),
+        Command::Deferred(DeferredCommand::Doctor(doctor)) => doctor.run(&config),
+        Command::Deferred(DeferredCommand::HostKeys(host_keys)) => host_keys.run(&config),
+        Command::Deferred(DeferredCommand::AsUser(as_user)) => as_user.run(),
     };
     result.unwrap_or_else(|error| fail(&error))
-}
-
-fn fail(error: &anyhow::Error) -> ExitCode {
-    let _ = writeln!(std::io::stderr(), "error: {}", printable(&format!("{error:#}")));
-    ExitCode::FAILURE
-}
-
-/// Prints one line of text with control characters escaped. Write errors are ignored.
-pub(crate) fn say(line: impl AsRef<str>) {
-    let _ = writeln!(std::io::stdout(), "{}", printable(line.as_ref()));
-}
-
-/// Prints JSON. Write errors other than a closed pipe fail, so that truncation is noticed.
-fn say_json(value: &impl serde::Serialize) -> Result<()> {
-    match writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            anyhow::bail!("cannot write the output, so it is cut short: {error}")
-        }
-        _ => Ok(()),
-    }
-}
-
-fn exit_code(success: bool) -> ExitCode {
-    if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -5,21 +5,21 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
-use super::say;
 use crate::cache::Cache;
 use crate::config::{Config, DEFAULT_STATE_DIR};
 use crate::logins::spool;
 use crate::node::Node;
+use crate::output::say;
+use crate::refresh::recheck::try_recheck;
 use crate::service::block_on;
-use crate::state::{State, krl};
+use crate::state::{StateDir, krl};
 use crate::{bootstrap, refresh};
 
 pub fn sync(config: &Path) -> Result<ExitCode> {
     let synced =
         Node::open(config).and_then(|node| sync_and_report(&node).context("could not refresh"));
     // The sync may have failed before it repaired the KRL, so repair it here.
-    let mut cache =
-        synced.inspect_err(|_| drop((repair(config), bootstrap::try_recheck(config))))?;
+    let mut cache = synced.inspect_err(|_| drop((repair(config), try_recheck(config))))?;
     let counts = cache.list()?.counts();
     say(format!(
         "cluster {} at generation {}: {} keys, {} revoked",
@@ -47,8 +47,9 @@ pub fn repair(path: &Path) -> Result<ExitCode> {
         Err(_) if path == Path::new(crate::config::DEFAULT_PATH) => None,
         other => Some(other?),
     };
-    let state =
-        State::become_owner(config.as_ref().map_or(DEFAULT_STATE_DIR.as_ref(), Config::state_dir))?;
+    let state = StateDir::become_owner(
+        config.as_ref().map_or(DEFAULT_STATE_DIR.as_ref(), Config::state_dir),
+    )?;
     let node = config.and_then(|config| Node::from_state(config, state.clone()).ok());
     let lock = state.lock()?;
     let mut cache = node.and_then(|node| Cache::open(&node).ok());

@@ -5,23 +5,24 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::edit::{Content, SystemRoot};
-use super::journal::{Journal, Record, Undo};
-use super::{Installer, Request, services};
-use crate::commands::say;
+use super::edit::SystemRoot;
+use super::installer::Installer;
+use super::journal::{Journal, UndoLog};
+use super::options::InstallOptions;
+use super::services;
 use crate::config::DEFAULT_SSHD_CONFIG;
+use crate::output::say;
 use crate::sshd::config;
 use crate::sshd::settings::COMMAND;
 
-/// Leaves alone a node that is not wired or is wired to another copy, and the units of one that was
-/// wired by hand or has an install under way.
+/// Does nothing if the node is not wired, or is wired to another copy of the helper. If it was
+/// wired by hand, or an install is in progress, this only restarts the daemons.
 pub fn upgrade(config_path: &Path, root: &SystemRoot) -> Result<()> {
-    let record = Record::load(root)?;
-    let directives =
-        match config::read(record.sshd_config().unwrap_or(DEFAULT_SSHD_CONFIG.as_ref())) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            read => read?,
-        };
+    let log = UndoLog::load(root)?;
+    let directives = match config::read(log.sshd_config().unwrap_or(DEFAULT_SSHD_CONFIG.as_ref())) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        read => read?,
+    };
     let commands = directives.iter().filter(|d| d.keyword == COMMAND);
     let commands = commands.filter_map(|d| d.arguments.split_first());
     let helpers =
@@ -41,40 +42,16 @@ pub fn upgrade(config_path: &Path, root: &SystemRoot) -> Result<()> {
             return Ok(());
         }
     };
-    if !record.entries.is_empty() && services::has_systemd(root) {
+    if !log.entries.is_empty() && services::has_systemd(root) {
         let mut journal = Journal::open(root)?;
-        if journal.record.is_committed() {
+        if journal.log.is_committed() {
             rustix::process::umask(0o022.into());
-            let request = Request::default();
-            let installer = Installer::new(config_path, root, &request)?;
+            let options = InstallOptions::default();
+            let installer = Installer::new(config_path, root, &options)?;
             let renewed = installer.renew_units(&mut journal).and_then(|()| journal.commit());
             renewed.map_err(|error| installer.roll_back(&mut journal, error))?;
         }
     }
     services::restart_daemons(root);
     Ok(())
-}
-
-impl Installer<'_> {
-    /// Enables and starts only the units that are new, since an admin may have turned others off.
-    fn renew_units(&self, journal: &mut Journal) -> Result<()> {
-        let (mut edits, mut units) = self.shipped.units(&self.root);
-        let is_new = |name: &Path| !self.root.has(Path::new("/etc/systemd/system").join(name));
-        units.retain(|name| is_new(name.as_ref()));
-        edits.retain(|edit| match &edit.content {
-            Content::Link(Some(unit)) => is_new(unit),
-            _ => true,
-        });
-        let edits = self.needed(edits)?;
-        if edits.is_empty() {
-            return Ok(());
-        }
-        self.edit("renew the units", &edits, Some(Undo::ReloadSystemd), journal)?;
-        services::systemctl("daemon-reload", &[])?;
-        if !units.is_empty() {
-            journal.push(Undo::Stop(units.clone()))?;
-            services::systemctl("start", &units)?;
-        }
-        Ok(())
-    }
 }

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use keylist::Name;
 use serde::{Deserialize, Serialize};
 
-use super::{Lock, State, replace};
+use super::{Lock, StateDir};
+use crate::random::random;
 
 const FILE: &str = "identity";
 
@@ -27,7 +28,7 @@ pub struct Enrolment {
 }
 
 impl Identity {
-    pub fn load(state: &State) -> Result<Self> {
+    pub fn load(state: &StateDir) -> Result<Self> {
         let path = state.path(FILE);
         match std::fs::read(&path) {
             Ok(bytes) => serde_json::from_slice(&bytes).ok().with_context(|| {
@@ -40,11 +41,11 @@ impl Identity {
         }
     }
 
-    pub fn save(&self, state: &State, _: &Lock) -> Result<()> {
-        replace(&state.path(FILE), &serde_json::to_vec(self)?, 0o600)
+    pub fn save(&self, state: &StateDir, lock: &Lock) -> Result<()> {
+        state.write_json(FILE, self, lock)
     }
 }
 
 pub fn new_credential() -> Result<String> {
-    Ok(format!("kvn_{}", crate::refresh::random()?))
+    Ok(format!("kvn_{}", random()?))
 }

@@ -3,8 +3,8 @@
 pub mod identity;
 pub mod krl;
 pub mod machine;
-pub mod memory;
-pub mod pace;
+pub mod throttle;
+pub mod trust;
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Write};
@@ -13,16 +13,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::unistd::{self, Gid, Uid};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct State(PathBuf);
+pub struct StateDir(PathBuf);
 
 /// The exclusive lock for fetching lists and writing state. It is released when dropped.
 pub struct Lock {
     _directory: File,
 }
 
-impl State {
+impl StateDir {
     /// If run as root, this permanently switches to the directory's owner. That way root never
     /// writes where that user can create symlinks, or leaves files that the user cannot replace.
     pub fn become_owner(path: &Path) -> Result<Self> {
@@ -54,6 +56,16 @@ impl State {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.join(name)
+    }
+
+    /// Returns `None` if the file is missing or damaged.
+    pub fn read_json<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.path(name)).ok()?).ok()
+    }
+
+    /// Replaces the file atomically and durably. Only its owner can read it.
+    pub fn write_json(&self, name: &str, value: &impl Serialize, _: &Lock) -> Result<()> {
+        replace(&self.path(name), &serde_json::to_vec(value)?, 0o600)
     }
 
     /// Waits for the lock. It is on the directory itself, so a read-only disk can be locked too.

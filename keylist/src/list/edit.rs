@@ -5,10 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use super::page::{Child, Entry, Page, entry_size, slot};
-use super::{Fault, KeyRecord, List, Pages, Revocation, Section};
+use super::page::{Child, Entry, Fault, Page, Pages, Section, entry_size, slot};
+use super::read::List;
+use super::record::{KeyRecord, Revocation};
+use crate::digest::Digest;
+use crate::key::Fingerprint;
+use crate::limits;
 use crate::signed::to_json;
-use crate::{Digest, Fingerprint, limits};
 
 /// A set of changes: for each key, its new record, or `None` to delete it.
 #[derive(Debug, Default)]
@@ -103,7 +106,8 @@ impl Editor<'_> {
 
     /// Builds the canonical subtree for these sorted entries.
     fn build(&mut self, at: u8, depth: usize, entries: &[Entry]) -> Result<Option<Child>, Fault> {
-        let (count, bytes) = (entries.len() as u32, entries.iter().map(entry_size).sum());
+        let count = entries.len() as u32;
+        let bytes = entries.iter().map(entry_size).sum();
         if count == 0 {
             return Ok(None);
         }

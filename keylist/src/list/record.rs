@@ -3,7 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Account, Name, Options, PublicKey, Selector, Time};
+use crate::key::PublicKey;
+use crate::names::{Account, Name};
+use crate::options::Options;
+use crate::selector::Selector;
+use crate::time::Time;
 
 /// A key and its grants, oldest first.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -35,7 +39,8 @@ impl StoredGrant {
         serde_json::from_str::<Any>(self.0.get()).ok().map(|grant| grant.account)
     }
 
-    pub fn understand(&self) -> Option<Grant> {
+    /// Returns `None` if the grant has a field or a value that this version does not know.
+    pub fn parse(&self) -> Option<Grant> {
         serde_json::from_str(self.0.get()).ok()
     }
 }

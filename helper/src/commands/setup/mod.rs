@@ -1,7 +1,7 @@
 //! `setup`: does whatever is still needed to make this machine a node. First boot, Kubernetes,
 //! Ansible and the packages all call it. It prints a line starting with `Done: ` for each change.
 
-mod job;
+mod steps;
 
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf, absolute};
@@ -9,22 +9,27 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use backon::{BackoffBuilder, ExponentialBuilder};
 
-use self::job::Job;
+use self::steps::SetupSteps;
 use super::enroll::EnrollArgs;
-use super::fail;
-use crate::agent::jitter;
-use crate::install::place::{self, Placement};
-use crate::install::{Request, upgrade};
+use crate::install::binary::{self, Placement};
+use crate::install::options::InstallOptions;
+use crate::install::upgrade;
 use crate::log;
+use crate::output::fail;
 
 // Exit statuses from sysexits.h. The first-boot script and its unit depend on them.
 const CANNOT_WIRE: u8 = 70;
 const TRY_LATER: u8 = 75;
 const WRONG_CONFIG: u8 = 78;
 
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// The jitter makes each pause up to twice as long, so the longest is 30 seconds.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(500))
+    .with_max_delay(Duration::from_secs(15))
+    .with_jitter()
+    .without_max_times();
 /// Enough attempts for a new machine to finish making its host keys. Each one may reload sshd.
 const MAX_INSTALLS: u32 = 6;
 
@@ -77,7 +82,7 @@ impl Setup {
         }
         rustix::process::umask(0o022.into());
         let WiringFlags { dry_run, replace_command, exclusive, force } = self.wiring;
-        let is_placed = match place::install_binary(&root, dry_run)? {
+        let is_placed = match binary::install_binary(&root, dry_run)? {
             Placement::At(program) => {
                 let error = Command::new(&program).args(std::env::args_os().skip(1)).exec();
                 return Err(error).with_context(|| format!("cannot run {}", program.display()));
@@ -85,16 +90,18 @@ impl Setup {
             Placement::Here => true,
             Placement::Skipped => false,
         };
-        let job = match Job::new(path, root, self.urls, self.args, self.bootstrap.as_deref()) {
-            Ok(job) => job,
-            Err(error) => return Ok(fail_with(WRONG_CONFIG, &error)),
-        };
-        let request = Request { dry_run, replace_command, exclusive, force, confirm_within: None };
+        let steps =
+            match SetupSteps::new(path, root, self.urls, self.args, self.bootstrap.as_deref()) {
+                Ok(steps) => steps,
+                Err(error) => return Ok(fail_with(WRONG_CONFIG, &error)),
+            };
+        let options =
+            InstallOptions { dry_run, replace_command, exclusive, force, confirm_within: None };
         if dry_run {
-            return job.dry_run(is_placed, &request).map(|()| ExitCode::SUCCESS);
+            return steps.dry_run(is_placed, &options).map(|()| ExitCode::SUCCESS);
         }
-        job.configure()?;
-        join_and_wire(&job, &request, self.retry)
+        steps.configure()?;
+        join_and_wire(&steps, &options, self.retry)
     }
 }
 
@@ -104,19 +111,19 @@ fn fail_with(status: u8, error: &anyhow::Error) -> ExitCode {
 }
 
 /// Contacts the service before wiring sshd, so that an outdated list is not used while it is up.
-fn join_and_wire(job: &Job, request: &Request, retry: bool) -> Result<ExitCode> {
+fn join_and_wire(steps: &SetupSteps, options: &InstallOptions, retry: bool) -> Result<ExitCode> {
     let mut is_wired = false;
     let mut installs = 0;
-    let mut pause = FIRST_PAUSE;
+    let mut pauses = BACKOFF.build();
     let mut last_message = String::new();
     loop {
-        let joined = job.join();
+        let joined = steps.join();
         let mut blocker = None;
-        if !is_wired && (joined.is_ok() || job.is_first_boot()) {
-            blocker = job.check_shell_key(request).err();
+        if !is_wired && (joined.is_ok() || steps.is_first_boot()) {
+            blocker = steps.check_shell_key(options).err();
             if blocker.is_none() {
                 installs += 1;
-                match job.wire(request) {
+                match steps.wire(options) {
                     Ok(()) => is_wired = true,
                     Err(error) if !retry => return Err(error),
                     Err(error) if installs == MAX_INSTALLS => {
@@ -128,7 +135,7 @@ fn join_and_wire(job: &Job, request: &Request, retry: bool) -> Result<ExitCode> 
         }
         let reasons = match joined {
             Ok(()) if is_wired => return Ok(ExitCode::SUCCESS),
-            Err(error) if !retry && !job.is_first_boot() => return Err(error),
+            Err(error) if !retry && !steps.is_first_boot() => return Err(error),
             joined => joined.err().into_iter().chain(blocker).map(|error| format!("{error:#}")),
         };
         let status = if is_wired { "only break-glass keys work" } else { "sshd is as it was" };
@@ -137,10 +144,9 @@ fn join_and_wire(job: &Job, request: &Request, retry: bool) -> Result<ExitCode> 
             log::warning(&message);
             last_message = message;
         }
-        if !retry {
-            return Ok(TRY_LATER.into());
+        match pauses.next() {
+            Some(pause) if retry => std::thread::sleep(pause),
+            _ => return Ok(TRY_LATER.into()),
         }
-        std::thread::sleep(jitter(pause, 0.5));
-        pause = MAX_PAUSE.min(pause * 2);
     }
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use wildmatch::WildMatch;
 
-use crate::options::number;
+use crate::text::number;
 
 pub(crate) fn is_valid(entry: &str) -> bool {
     let entry = entry.strip_prefix('!').unwrap_or(entry);
@@ -38,8 +38,8 @@ fn aligned(address: &str) -> Option<(u128, u32)> {
 fn network(entry: &str) -> Option<((u128, u32), u32)> {
     let (address, prefix) = entry.split_once('/')?;
     // sshd treats a longer prefix as part of a host name, which neither allows nor excludes anyone.
-    let ((bits, width), prefix) =
-        (aligned(address)?, number(prefix).filter(|_| prefix.len() <= 3)?);
+    let prefix = number(prefix).filter(|_| prefix.len() <= 3)?;
+    let (bits, width) = aligned(address)?;
     (prefix <= width && bits.checked_shl(prefix).unwrap_or(0) == 0)
         .then_some(((bits, width), prefix))
 }

@@ -6,8 +6,10 @@ use anyhow::{Context, Result};
 use keylist::list::{Pages, children};
 use keylist::{Digest, limits};
 
-use super::{CANNOT_WRITE, Pack};
+use crate::cache::pack::Pack;
 use crate::service::Download;
+
+pub(super) const CANNOT_WRITE: &str = "cannot write the cache";
 
 /// A node's storage for pages. If it holds a page, it also holds all of that page's descendants.
 pub trait PageStore: Pages {
@@ -16,12 +18,23 @@ pub trait PageStore: Pages {
     fn add(&mut self, digest: Digest, page: &[u8]) -> io::Result<()>;
 }
 
+impl PageStore for Pack {
+    fn holds(&self, digest: &Digest) -> bool {
+        self.offset(digest).is_some()
+    }
+
+    fn add(&mut self, digest: Digest, page: &[u8]) -> io::Result<()> {
+        self.append(digest, page)
+    }
+}
+
 /// A page of the new list, and the page at the same position in the old list.
-pub struct Wanted {
+pub struct PageToFetch {
     pub digest: Digest,
     pub before: Option<Digest>,
 }
 
+/// Copies the pages of a new list that `target` lacks.
 pub struct Transfer<'a, 'b, S> {
     pub target: &'a mut S,
     /// The old pack, if a new pack is replacing it.
@@ -31,7 +44,7 @@ pub struct Transfer<'a, 'b, S> {
 
 impl<S: PageStore> Transfer<'_, '_, S> {
     /// Copies subtrees into the target, children first, so that an interruption loses little work.
-    pub async fn subtrees(&mut self, wanted: &[Wanted]) -> Result<()> {
+    pub async fn subtrees(&mut self, wanted: &[PageToFetch]) -> Result<()> {
         let lacking = wanted.iter().filter(|page| !self.target.holds(&page.digest));
         for batch in lacking.collect::<Vec<_>>().chunks(limits::PAGES_PER_REQUEST) {
             let digests: Vec<_> = batch.iter().map(|page| page.digest).collect();
@@ -46,7 +59,7 @@ impl<S: PageStore> Transfer<'_, '_, S> {
                 let old_children = children(&old_page.unwrap_or_default());
                 below.extend(children(page).into_iter().map(|(slot, digest)| {
                     let before = old_children.iter().find(|old| old.0 == slot).map(|old| old.1);
-                    Wanted { digest, before }
+                    PageToFetch { digest, before }
                 }));
             }
             Box::pin(self.subtrees(&below)).await?;
