@@ -1,14 +1,15 @@
-.PHONY: help demo screenshots test test-postgres lint bench bench-page
+.PHONY: help demo screenshots test lint bench bench-page
 
 RELEASE = $(or $(CARGO_TARGET_DIR),target)/release
+DEBUG = $(or $(CARGO_TARGET_DIR),target)/debug
 ASSETS = keyservice/web/src/console/assets
 
 # The tests spend much of their time waiting, so more of them run at once than there are cores.
-export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
+export NEXTEST_TEST_THREADS ?= $(shell echo $$((3 * $$(nproc))))
 
 help:
 	@echo 'make demo    add, log in, revoke and log in offline, through a private sshd; ARGS=browse stays up for the console'
-	@echo 'make test    run every test, and some again on PostgreSQL; ARGS goes to `cargo test`'
+	@echo 'make test    run every test; ARGS goes to `cargo nextest run`'
 	@echo 'make lint    rustfmt, clippy, shellcheck, ansible-lint, Biome and tsc'
 	@echo 'make screenshots    of every page of the console, in target/screenshots; ARGS names some of them'
 	@echo 'make bench   run the benchmarks, and renew docs/internals/performance.md; ARGS names some of them'
@@ -23,31 +24,11 @@ demo:
 screenshots:
 	KEYVOUCH_SCREENSHOTS='$(ARGS)' cargo test --locked --workspace --test e2e -- --ignored take_screenshots
 
+# Each test is a process, so the programs are built here once, and not by each test.
 test:
-	tests/sshd.sh --with-client cargo test --locked --workspace --no-fail-fast $(ARGS)
-	$(if $(ARGS),,$(MAKE) test-postgres)
-
-# Tests that between them run the store's SQL. `make test-postgres ON_POSTGRES=` runs all that can.
-ON_POSTGRES = \
-	console::lists::each_list console::lists::a_real_node console::lists::the_search console::actions::offboarding \
-	basics::cli::what_is_created basics::cli::a_mistyped basics::rest::a_revoked_key basics::rest::revoking_a_ca \
-	basics::enrolment::a_taken_name moving::drift::drift_shows moving::import::local_errors \
-	revocation::logins::logins_are_filtered revocation::logins::key_list revocation::logins::ended_logins \
-	revocation::logins::a_login_from_before revocation::receipts::a_removed_node_whose \
-	teams::answers::access_names teams::answers::explain teams::audit::records_say teams::routes::each_route \
-	teams::escalations::revoking_a_person teams::escalations::only_an_admin teams::offboarding::revoking_a_key \
-	teams::offboarding::a_leaver teams::invitations::an_invitation_registers teams::walk \
-	teams::sign_in::a_sign_in_ends teams::people::a_grant_to_a_person basics::rest::the_same_grant \
-	operations::archive operations::monitoring::metrics operations::replay::every_kind \
-	first_boot::configs::the_list_holds ssh::asking ssh::host_keys moving::export::grants_to_people \
-	rules::changes taking_away:: faults::formats::leavers::the_backup
-# These reach into SQLite's file.
-SQLITE_ONLY = basics::rollback basics::serve recovery:: revocation::reach::a_service_that_cannot \
-	teams::audit::verify teams::audit::a_checkpoint teams::audit::refused
-
-test-postgres:
-	KEYVOUCH_TEST_ENGINE=postgres tests/sshd.sh --with-client \
-		cargo test --locked --workspace --test e2e -- $(ON_POSTGRES) $(SQLITE_ONLY:%=--skip %)
+	cargo build --locked --workspace --bins
+	KEYVOUCH_BIN_DIR='$(abspath $(DEBUG))' tests/sshd.sh --with-client \
+		cargo nextest run --locked --workspace $(ARGS)
 
 lint:
 	cargo fmt --all --check
@@ -75,7 +56,7 @@ bench:
 
 bench-page:
 	cargo build --locked --workspace --bins
-	$(RELEASE)/../debug/bench --render docs/internals
+	$(DEBUG)/bench --render docs/internals
 
 # Generated requests against the OpenAPI document. It installs schemathesis from PyPI under target/.
 .PHONY: schemathesis
@@ -100,7 +81,7 @@ release-helper:
 lookup-order:
 	cargo build --locked --workspace --bins
 	$(STATIC_HELPER) -C strip=none
-	helper/lookup-order.sh $(RELEASE)/../debug/keyvouch $(RELEASE)/keyvouch-helper >$(RELEASE)/lookup.ld
+	helper/lookup-order.sh $(DEBUG)/keyvouch $(RELEASE)/keyvouch-helper >$(RELEASE)/lookup.ld
 	mv $(RELEASE)/lookup.ld helper/lookup.ld
 	touch helper/src/main.rs
 

@@ -29,7 +29,7 @@ pub fn say(line: impl AsRef<str>) {
 pub fn say_json(value: &impl serde::Serialize) -> Result<()> {
     match writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            anyhow::bail!("cannot write the output, so it is cut short: {error}")
+            anyhow::bail!("cannot write the output, so it is incomplete: {error}")
         }
         _ => Ok(()),
     }

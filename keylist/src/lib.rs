@@ -30,7 +30,7 @@ pub use digest::Digest;
 pub use key::{Fingerprint, Offer, PublicKey};
 pub use line::Line;
 pub use names::{Account, Name, Note, PersonName};
-pub use options::{ExpiryOption, Options};
+pub use options::{ExpiryOption, Options, ParsedOption};
 pub use selector::{LabelKey, LabelValue, Labels, Selector};
 pub use signed::{Signed, Untrusted, VerifyingKey};
 pub use text::{Invalid, printable, refuse_private_key};

@@ -45,26 +45,29 @@ impl Options {
         Ok(((!kept.is_empty()).then(|| kept.join(",").parse()).transpose()?, earliest))
     }
 
+    pub fn items(&self) -> Vec<ParsedOption<'_>> {
+        split(&self.0).unwrap_or_default()
+    }
+
     /// Whether the option `name` is present. `name` must be in lower case.
     pub fn has(&self, name: &str) -> bool {
-        split(&self.0).is_ok_and(|items| items.iter().any(|item| item.name == name))
+        self.items().iter().any(|item| item.name == name)
     }
 
     /// Whether `from=`, if present, allows the client with this address or name. sshd enforces the
     /// option; this only works out which of a key's lines sshd used.
     pub fn allows_source(&self, client: &str) -> bool {
-        let items = split(&self.0).unwrap_or_default();
-        let from = items.iter().find(|item| item.name == "from").and_then(|item| item.value);
+        let from = self.items().iter().find(|item| item.name == "from").and_then(|item| item.value);
         from.is_none_or(|list| from_option::allows(list, client))
     }
 }
 
-struct ParsedOption<'a> {
-    text: &'a str,
+pub struct ParsedOption<'a> {
+    pub text: &'a str,
     /// In lower case.
-    name: String,
+    pub name: String,
     /// The value without its quotes. Escapes are left in.
-    value: Option<&'a str>,
+    pub value: Option<&'a str>,
 }
 
 /// Splits a line after its first field, which ends at the first blank outside quotes, as in sshd.

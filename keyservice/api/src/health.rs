@@ -42,17 +42,17 @@ replies! {
 
 impl ClusterHealth {
     pub fn by_state(&self) -> impl Iterator<Item = (NodeState, u64)> {
-        NodeState::ALL.into_iter().zip(self.census())
+        NodeState::ALL.into_iter().zip(self.counts())
     }
 
     /// The counts of nodes, in the order of [`NodeState::ALL`].
-    pub fn census(&self) -> [u64; 4] {
+    pub fn counts(&self) -> [u64; 4] {
         let NodeCounts { current, lagging, silent, expired } = self.nodes;
         [current, lagging, silent, expired]
     }
 
     pub fn node_count(&self) -> u64 {
-        self.census().iter().sum()
+        self.counts().iter().sum()
     }
 }
 

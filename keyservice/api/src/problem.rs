@@ -1,43 +1,5 @@
 //! The API's error responses.
 
-/// What went wrong, for a program to match on. A later release may add codes.
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    Default,
-    PartialEq,
-    Eq,
-    serde::Serialize,
-    serde::Deserialize,
-    utoipa::ToSchema,
-)]
-#[serde(rename_all = "snake_case")]
-pub enum Code {
-    Malformed,
-    Unauthenticated,
-    Forbidden,
-    NotFound,
-    WrongMethod,
-    NoCommonFormat,
-    TooSlow,
-    Conflict,
-    Exists,
-    NeedsForce,
-    LastAdmin,
-    Gone,
-    TooLarge,
-    Invalid,
-    TooMany,
-    Unavailable,
-    Halted,
-    Interrupted,
-    // Clients also parse any unknown code as this one.
-    #[default]
-    #[serde(other)]
-    Internal,
-}
-
 impl Code {
     pub fn status(self) -> u16 {
         match self {
@@ -60,6 +22,34 @@ impl Code {
 }
 
 replies! {
+    /// What went wrong, for a program to match on. A later release may add codes.
+    #[derive(Copy, Default, PartialEq, Eq)]
+    #[serde(rename_all = "snake_case")]
+    pub enum Code {
+        Malformed,
+        Unauthenticated,
+        Forbidden,
+        NotFound,
+        WrongMethod,
+        NoCommonFormat,
+        TooSlow,
+        Conflict,
+        Exists,
+        NeedsForce,
+        LastAdmin,
+        Gone,
+        TooLarge,
+        Invalid,
+        TooMany,
+        Unavailable,
+        Halted,
+        Interrupted,
+        // Clients also parse any unknown code as this one.
+        #[default]
+        #[serde(other)]
+        Internal,
+    }
+
     /// An RFC 9457 problem document.
     pub struct Problem {
         #[serde(rename = "type")]

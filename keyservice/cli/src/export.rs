@@ -84,10 +84,8 @@ impl ExportCommand {
         };
         // Unlike a table, a truncated export must fail the command, even on a broken pipe.
         let mut stdout = std::io::stdout();
-        stdout
-            .write_all(text.as_bytes())
-            .and_then(|()| stdout.flush())
-            .context("cannot write the export")
+        let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
+        written.context("cannot write the export")
     }
 }
 

@@ -118,10 +118,8 @@ impl Tabular for JoinToken {
         let used =
             self.uses.map_or(self.used.to_string(), |uses| format!("{} of {uses}", self.used));
         let ephemeral = if self.ephemeral { "yes" } else { "no" };
-        let expires = self
-            .stopped
-            .as_ref()
-            .map_or(relative(self.expires_at), |why| format!("stopped: {why}"));
+        let stopped = self.stopped.as_ref().map(|why| format!("stopped: {why}"));
+        let expires = stopped.unwrap_or_else(|| relative(self.expires_at));
         cells![self.id, labels(&self.labels), expires, used, ephemeral, or_dash(&self.replace)]
     }
 }

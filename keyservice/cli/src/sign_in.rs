@@ -54,16 +54,15 @@ impl LoginCommand {
         let (name, mut endpoint) = self.endpoint(&session.global)?;
         let new = self.sign_in(&ApiClient::new(&endpoint)?)?;
         endpoint.token = new.token;
-        endpoint.key = Some(new.sign_in.fingerprint);
+        endpoint.key = new.sign_in.fingerprint;
         Contexts::save(&name, endpoint, true)?;
         let SignedIn { person, fingerprint, expires_at, .. } = &new.sign_in;
         if session.global.output != OutputFormat::Table {
             return output::json(&new.sign_in);
         }
         let until = timestamp(*expires_at);
-        session.done(&format!(
-            "Signed in as {person} with {fingerprint}, until {until} (context {name})."
-        ))
+        let with = fingerprint.map(|key| format!(" with {key}")).unwrap_or_default();
+        session.done(&format!("Signed in as {person}{with}, until {until} (context {name})."))
     }
 
     /// Returns the context name to save the sign-in under, and the endpoint, which has no token yet.
@@ -71,10 +70,8 @@ impl LoginCommand {
         let contexts = Contexts::load()?;
         let url = self.url.as_deref().map(|url| url.trim_end_matches('/'));
         let name = global.context.clone().or_else(|| contexts.name_for(url));
-        let saved = name
-            .as_ref()
-            .and_then(|name| contexts.get(name).ok())
-            .filter(|saved| url.is_none_or(|url| url == saved.url));
+        let saved = name.as_ref().and_then(|name| contexts.get(name).ok());
+        let saved = saved.filter(|saved| url.is_none_or(|url| url == saved.url));
         let url = url.or(saved.map(|saved| saved.url.as_str()));
         let url = url.context("give the service's URL")?.to_owned();
         let pins =
@@ -160,7 +157,7 @@ impl Tabular for SignedIn {
         cells![
             self.id,
             self.person,
-            self.fingerprint,
+            joined(self.fingerprint),
             relative(self.created_at),
             relative(self.expires_at)
         ]

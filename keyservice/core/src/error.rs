@@ -43,6 +43,13 @@ impl Error {
         Self::new(Code::Invalid, cause).field(field)
     }
 
+    /// Refuses a request that has none of these fields, or several.
+    pub fn exactly_one(fields: &[&str]) -> Self {
+        let (others, last) = fields.split_at(fields.len() - 1);
+        let cause = format!("give exactly one of `{}` and `{}`", others.join("`, `"), last[0]);
+        Self::invalid(fields[0], cause)
+    }
+
     pub fn conflict(cause: impl Display) -> Self {
         Self::new(Code::Conflict, cause)
     }

@@ -6,6 +6,7 @@ use keylist::Time;
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::fleet::Fleet;
+use crate::logins;
 use crate::nodes::enrolment;
 use crate::prelude::*;
 
@@ -22,11 +23,9 @@ impl Service {
             history.serve(),
             reports.keep_saving(),
             queues.signers.serve(|()| 0, |signers| self.catch_up_for(signers)),
-            queues.joiners.serve(|_| 1, |secrets| self.find_join_tokens(secrets)),
+            queues.join_tokens.serve(|_| 1, |secrets| self.find_join_tokens(secrets)),
             queues.enrolments.serve(enrolment::weight, |batch| self.enroll_together(batch)),
-            queues
-                .logins
-                .serve(|(_, sent)| 4 + 4 * sent.events.len(), |sent| self.save_logins(sent)),
+            queues.logins.serve(logins::weight, |sent| self.save_logins(sent)),
         );
     }
 

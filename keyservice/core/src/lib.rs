@@ -2,6 +2,9 @@
 //! change something is a [`change::Change`], which is stored with its audit record and the new lists.
 
 #[macro_use]
+extern crate keyvouch_sql;
+
+#[macro_use]
 pub mod db;
 
 pub mod access;

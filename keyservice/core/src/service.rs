@@ -11,13 +11,13 @@ use crate::signing::keyring::Keyring;
 pub struct Service {
     pub(crate) store: Arc<Store>,
     pub(crate) keyring: RwLock<Arc<Keyring>>,
-    pub(crate) reach: Reach,
+    pub(crate) endpoints: Endpoints,
     pub fleet: Fleet,
     pub(crate) helpers: Arc<Helpers>,
 }
 
 /// How clients reach the service.
-pub struct Reach {
+pub struct Endpoints {
     pub urls: Vec<String>,
     /// False behind a proxy that terminates TLS, where there is no authority to pin.
     pub own_tls: bool,
@@ -25,20 +25,20 @@ pub struct Reach {
 
 impl Service {
     /// Call [`crate::setup::start`] before serving nodes.
-    pub fn new(store: Store, keyring: Keyring, reach: Reach) -> Self {
+    pub fn new(store: Store, keyring: Keyring, endpoints: Endpoints) -> Self {
         let store = Arc::new(store);
         Self {
             fleet: Fleet::new(store.clone()),
             store,
             keyring: RwLock::new(keyring.into()),
-            reach,
+            endpoints,
             helpers: Arc::default(),
         }
     }
 
     /// Creates a service for a command on the host, which accepts no connections.
     pub fn offline(store: Store, keyring: Keyring) -> Self {
-        Self::new(store, keyring, Reach { urls: Vec::new(), own_tls: true })
+        Self::new(store, keyring, Endpoints { urls: Vec::new(), own_tls: true })
     }
 
     pub fn clock(&self) -> &Clock {

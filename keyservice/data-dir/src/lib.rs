@@ -133,12 +133,8 @@ impl DataDir {
             other => other.with_context(cannot)?,
         }
         // Create the database here: SQLite would make it world-readable, and its journal too.
-        File::options()
-            .append(true)
-            .create(true)
-            .mode(0o600)
-            .open(database)
-            .with_context(cannot)?;
+        let file = File::options().append(true).create(true).mode(0o600).open(database);
+        file.with_context(cannot)?;
         Ok(Some(lock))
     }
 

@@ -169,10 +169,8 @@ impl<'a> Collector<'a> {
     pub fn finish(mut self) -> Found {
         if let Some((line, count)) = self.missing_account {
             let more = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
-            self.error(
-                line,
-                format!("the file names no account for this key{more}; give --account"),
-            );
+            let cause = format!("the file names no account for this key{more}; give --account");
+            self.error(line, cause);
         }
         let is_other = |entry: &&Entry| {
             self.settings.account.as_ref().is_some_and(|given| *given != entry.key.account)

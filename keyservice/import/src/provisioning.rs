@@ -86,10 +86,8 @@ fn user(out: &mut Collector<'_>, user: &Element, account: Option<&str>, nodes: O
     KEYS.iter().filter_map(|name| user.at(&[name])).for_each(|list| out.keys(list, &info));
     for (name, element) in KEY_REFERENCES.iter().filter_map(|name| Some((name, user.at(&[name])?)))
     {
-        out.warn(
-            element.line,
-            format!("the keys that `{name}` names are not read; import them too"),
-        );
+        let warning = format!("the keys that `{name}` names are not read; import them too");
+        out.warn(element.line, warning);
     }
 }
 

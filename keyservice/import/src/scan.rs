@@ -20,10 +20,8 @@ pub fn read(out: &mut Collector<'_>, document: &Element) -> Result<(), Unreadabl
         if stray.live {
             grant(out, line, &node, &stray.account, &stray.line);
         } else {
-            out.skip(
-                line,
-                format!("{:.200} is inert: sshd on {node} does not read it", stray.source),
-            );
+            let why = format!("{:.200} is inert: sshd on {node} does not read it", stray.source);
+            out.skip(line, why);
         }
     }
     for (gap, item) in gaps.iter().zip(document.items_at(&["gaps"])) {

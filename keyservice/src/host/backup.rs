@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use keyvouch_cli::output::say;
-use keyvouch_core::clock::now;
 use keyvouch_core::signing::keyring::{Keyring, RootKey};
 use keyvouch_data_dir::{DataDir, Location};
 
@@ -65,7 +64,7 @@ pub fn write(
         );
         let header = BackupHeader {
             keyvouch_backup: FORMAT,
-            made_at: now(),
+            made_at: std::time::SystemTime::now().into(),
             database_version: snapshot.version().await?,
             records: snapshot.last_audit_seq().await?,
             keyring: keyring.clone(),

@@ -45,7 +45,7 @@ pub async fn existing_store(location: &Location, keyring: &Keyring) -> Result<St
 /// The lowest serial for a new signing key. It is the Unix time, so it exceeds any serial that a
 /// rollback has lost. This sleeps until the second is over, so the next call gets a higher one.
 pub fn serial_by_time() -> u64 {
-    let ms = keyvouch_core::clock::now().unix_ms().unsigned_abs();
+    let ms = keylist::Time::from(std::time::SystemTime::now()).unix_ms().unsigned_abs();
     std::thread::sleep(std::time::Duration::from_millis(1000 - ms % 1000));
     ms / 1000
 }

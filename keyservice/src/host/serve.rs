@@ -8,13 +8,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use keyvouch_core::bootstrap::helpers::Helpers;
-use keyvouch_core::service::{Reach, Service};
+use keyvouch_core::service::{Endpoints, Service};
 use keyvouch_core::setup;
 use keyvouch_core::signing::keyring::Keyring;
 use keyvouch_core::signing::tls::Certificates;
 use keyvouch_data_dir::{DataDir, Location, write_file};
 use keyvouch_web as http;
-use keyvouch_web::Front;
+use keyvouch_web::ServerSettings;
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use url::{Host, Url};
@@ -117,8 +117,9 @@ impl ServeCommand {
         if urls.is_empty() {
             urls.push(local_url.clone());
         }
-        let reach = Reach { urls, own_tls: certificates.is_some() };
-        let service = Arc::new(Service::new(store, keyring, reach).with_helper_binaries(helpers));
+        let endpoints = Endpoints { urls, own_tls: certificates.is_some() };
+        let service =
+            Arc::new(Service::new(store, keyring, endpoints).with_helper_binaries(helpers));
         let is_new = setup::start(&service, dir).await?;
         dir.save_database(location)?;
         dir.save_ca_certificate(&service.keyring().tls_authority.certificate)?;
@@ -128,12 +129,14 @@ impl ServeCommand {
         let stop = async {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
             tracing::info!("stopping");
-            service.stop_waits();
+            service.fleet.stop_waits();
         };
-        let front =
-            Front { certificates: certificates.clone(), trusted_proxies: self.trusted_proxies };
+        let settings = ServerSettings {
+            certificates: certificates.clone(),
+            trusted_proxies: self.trusted_proxies,
+        };
         tokio::select! {
-            served = http::serve(listener, front, service.clone(), stop) => served?,
+            served = http::serve(listener, settings, service.clone(), stop) => served?,
             () = service.run_background_tasks() => {}
             () = reload_files(dir, &service, certificates.as_deref(), sighup) => {}
         }

@@ -10,11 +10,11 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use hyper::body::Body;
 use keyvouch_api::limits;
-use keyvouch_core::auth::actor::Actor;
+use keyvouch_core::auth::Actor;
 use keyvouch_core::change::Change;
 use keyvouch_core::error::{Code, Error, Result};
-use keyvouch_core::fleet::Member;
-use keyvouch_core::nodes::enrolment::JoinTokenBearer;
+use keyvouch_core::fleet::AuthenticatedNode;
+use keyvouch_core::fleet::JoinTokenBearer;
 use keyvouch_core::revocations::receipts::ReceiptReader;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -88,7 +88,7 @@ impl Authenticate for Actor {
     }
 }
 
-impl Authenticate for Member {
+impl Authenticate for AuthenticatedNode {
     async fn authenticate(app: &App, token: &str, _: &Parts) -> Result<Self> {
         app.authenticate_node(token).await
     }
@@ -96,7 +96,7 @@ impl Authenticate for Member {
 
 impl Authenticate for JoinTokenBearer {
     async fn authenticate(app: &App, token: &str, parts: &Parts) -> Result<Self> {
-        app.authenticate_joiner(token, Peer::of(parts)).await
+        app.authenticate_join_token(token, Peer::of(parts)).await
     }
 }
 

@@ -12,4 +12,4 @@ mod router;
 mod routes;
 
 pub use listener::serve;
-pub use router::{ServerSettings, ServerSettings as Front};
+pub use router::ServerSettings;

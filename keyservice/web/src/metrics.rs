@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use keyvouch_core::health::vitals::ServiceMetrics;
+use keyvouch_core::health::metrics::ServiceMetrics;
 use keyvouch_core::service::Service;
 use keyvouch_core::signing::tls::Certificates;
 use prometheus_client::encoding::text::encode;
@@ -63,7 +63,7 @@ impl Metrics {
 
         let mut cache = self.cache.lock().await;
         if cache.as_ref().is_none_or(|(at, _)| at.elapsed() >= CACHE_TIME) {
-            let reading = service.vitals().await.ok();
+            let reading = service.metrics().await.ok();
             *cache = Some((Instant::now(), reading));
         }
         let reading = cache.as_ref().and_then(|(_, reading)| reading.as_ref());
@@ -86,17 +86,10 @@ impl Metrics {
                 "The age of the oldest revocation that a node with a live list lacks",
                 age,
             );
-            let states = [
-                ("current", nodes.current),
-                ("lagging", nodes.lagging),
-                ("stale", nodes.stale),
-                ("expired", nodes.expired),
-            ];
-            registry.register(
-                "nodes",
-                "Nodes, by the state of their list",
-                family("state", states),
-            );
+            let counts = [nodes.current, nodes.lagging, nodes.silent, nodes.expired];
+            let states = ["current", "lagging", "stale", "expired"].into_iter();
+            let nodes = family("state", states.zip(counts.map(u64::cast_signed)));
+            registry.register("nodes", "Nodes, by the state of their list", nodes);
         }
         let mut text = String::new();
         let _ = encode(&mut text, &registry);

@@ -92,10 +92,8 @@ impl Drop for FreshKeys<'_> {
         if self.are_granted {
             let keys = [&self.target, &self.jump].map(|key| key.proof.public_key.fingerprint());
             let release = Release { fingerprints: keys.into() };
-            let _ = self
-                .client
-                .within(RELEASE_TIMEOUT)
-                .post::<()>(&["short-grants", "release"], &release);
+            let client = self.client.within(RELEASE_TIMEOUT);
+            let _ = client.post::<()>(&["short-grants", "release"], &release);
         }
     }
 }

@@ -5,10 +5,9 @@ pub mod sql;
 
 use keylist::decision::{Decision, Situation, Subject, decide};
 use keylist::list::{Fault, List};
-use keylist::{Line, Name, Time, head};
+use keylist::{Line, Name, PersonName, Time, head};
 use keyvouch_api::access::{Access, AccessFilter, Explanation, Question};
 
-use crate::clusters::lookup::viewable;
 use crate::lists::sql::EffectiveGrant;
 use crate::prelude::*;
 use crate::{lists, nodes};
@@ -37,16 +36,25 @@ fn situation<'a>(cluster: &ClusterRow, node: Option<&'a head::Node>, now: Time) 
 }
 
 impl Service {
-    /// People may ask about themselves in any cluster.
-    pub async fn access(&self, actor: &Actor, filter: AccessFilter) -> Result<Listing<Access>> {
+    /// Like [`Self::view_clusters`], except that people may ask about themselves in any cluster.
+    async fn view_access(
+        &self,
+        actor: &Actor,
+        only: Option<&str>,
+        about: &Option<PersonName>,
+    ) -> Result<(Db, Vec<Name>)> {
+        if !about.as_ref().is_some_and(|person| actor.is(person.as_str())) {
+            return self.view_clusters(actor, only).await;
+        }
         let mut db = self.store.read().await?;
+        let mut names = db.cluster_names().await?;
+        names.retain(|name| only.is_none_or(|only| only == name.as_str()));
+        Ok((db, names))
+    }
+
+    pub async fn access(&self, actor: &Actor, filter: AccessFilter) -> Result<Listing<Access>> {
         let only = filter.cluster.as_ref().map(Name::as_str);
-        let mut among = if filter.person.as_ref().is_some_and(|person| actor.is(person.as_str())) {
-            let names = db.cluster_names().await?.into_iter();
-            names.filter(|name| only.is_none_or(|only| only == name.as_str())).collect()
-        } else {
-            viewable(&mut db, actor, only).await?
-        };
+        let (mut db, mut among) = self.view_access(actor, only, &filter.person).await?;
         let mut node = None;
         if let Some(name) = &filter.node {
             let (cluster, found) = nodes::locate(&mut db, &among, name.as_str()).await?;
@@ -66,21 +74,17 @@ impl Service {
     ) -> Result<Explanation> {
         actor.authorize(Action::ViewAnyCluster)?;
         self.fleet.reports.flush_for_read().await;
-        let mut db = self.store.read().await?;
-        let among = viewable(&mut db, actor, question.cluster.as_ref().map(Name::as_str)).await?;
+        let (mut db, among) =
+            self.view_clusters(actor, question.cluster.as_ref().map(Name::as_str)).await?;
         let (cluster, node) = nodes::locate(&mut db, &among, node).await?;
-        let account = question
-            .account
-            .ok_or_else(|| Error::invalid("account", "is missing").hint("name the account"))?;
+        let missing = || Error::invalid("account", "is missing").hint("name the account");
+        let account = question.account.ok_or_else(missing)?;
         let subject = match (question.fingerprint, question.public_key) {
             (Some(key), None) => Subject::from(key),
             (None, Some(line)) => Subject::from(
                 &Line::parse(&line).map_err(|error| Error::invalid("public_key", error))?.offer,
             ),
-            _ => {
-                let cause = "give exactly one of `fingerprint` and `public_key`";
-                return Err(Error::invalid("fingerprint", cause));
-            }
+            _ => return Err(Error::exactly_one(&["fingerprint", "public_key"])),
         };
         let described = node.described();
         let at = situation(&cluster, Some(&described), db.now);
@@ -115,35 +119,28 @@ async fn in_force(
     let mut found = Vec::new();
     for grants in grants.chunk_by(|a, b| a.cluster == b.cluster) {
         let Some(cluster) = db.cluster(grants[0].cluster.as_str()).await? else { continue };
-        found.extend(in_force_in(db, &cluster, node, grants).await?);
+        let at = situation(&cluster, node, db.now);
+        let admitted = lists::read(db, &cluster.name, |pages| {
+            let mut list = List::open(cluster.root, pages)?;
+            let mut admitted = Vec::new();
+            let mut missing = Vec::new();
+            for grant in grants {
+                match decide(&mut list, &at, &grant.account, &grant.fingerprint.into()) {
+                    Ok(Decision::Admit { grants, .. })
+                        if grants.iter().any(|g| g.id == grant.id) =>
+                    {
+                        admitted.push(grant.clone().into())
+                    }
+                    Ok(_) => {}
+                    Err(Fault::Missing(digests)) => missing.extend(digests),
+                    Err(other) => return Err(other),
+                }
+            }
+            missing.sort_unstable();
+            missing.dedup();
+            if missing.is_empty() { Ok(admitted) } else { Err(Fault::Missing(missing)) }
+        });
+        found.extend(admitted.await?);
     }
     Ok(found)
-}
-
-async fn in_force_in(
-    db: &mut Db,
-    cluster: &ClusterRow,
-    node: Option<&head::Node>,
-    grants: &[EffectiveGrant],
-) -> Result<Vec<Access>> {
-    let at = situation(cluster, node, db.now);
-    lists::read(db, &cluster.name, |pages| {
-        let mut list = List::open(cluster.root, pages)?;
-        let mut admitted = Vec::new();
-        let mut missing = Vec::new();
-        for grant in grants {
-            match decide(&mut list, &at, &grant.account, &grant.fingerprint.into()) {
-                Ok(Decision::Admit { grants, .. }) if grants.iter().any(|g| g.id == grant.id) => {
-                    admitted.push(grant.clone().into())
-                }
-                Ok(_) => {}
-                Err(Fault::Missing(digests)) => missing.extend(digests),
-                Err(other) => return Err(other),
-            }
-        }
-        missing.sort_unstable();
-        missing.dedup();
-        if missing.is_empty() { Ok(admitted) } else { Err(Fault::Missing(missing)) }
-    })
-    .await
 }

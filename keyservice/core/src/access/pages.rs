@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 
-use keylist::{Name, Note, Selector, Span, Time};
+use keylist::{Name, Note, Selector};
 use keyvouch_api::access::Access;
 use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::keys::KeyGrant;
 use keyvouch_api::ssh::ShortGrant;
 
 use super::in_force;
-use super::sql::{EffectiveGrantFilter, KeyOrder};
-use crate::clusters::lookup::viewable;
+use super::sql::{EffectiveGrantFilter, KeyGrantFilter};
+use crate::clusters::lookup::find_cluster;
 use crate::db::ROWS;
 use crate::nodes;
 use crate::prelude::*;
@@ -18,33 +18,13 @@ use crate::prelude::*;
 /// How many grants one page scans when filtering by node, however few of them match.
 const NODE_SCAN_LIMIT: usize = 500;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum KeyGrantFilter {
-    All,
-    Unused,
-    Ending,
-}
-
-impl KeyGrantFilter {
-    pub const UNUSED: Span = Span::from_secs(90 * 86_400);
-    pub const ENDING: Span = Span::from_secs(7 * 86_400);
-
-    pub(crate) fn order(self, now: Time) -> KeyOrder {
-        match self {
-            Self::All => KeyOrder::Newest,
-            Self::Unused => KeyOrder::UnusedSince(now - Self::UNUSED),
-            Self::Ending => KeyOrder::EndingBy(now + Self::ENDING),
-        }
-    }
-}
-
 /// An access entry, with the note of its key grant.
-pub struct Way {
+pub struct AccessRow {
     access: Access,
     pub note: Option<Note>,
 }
 
-impl std::ops::Deref for Way {
+impl std::ops::Deref for AccessRow {
     type Target = Access;
 
     fn deref(&self) -> &Access {
@@ -52,11 +32,11 @@ impl std::ops::Deref for Way {
     }
 }
 
-impl Way {
+impl AccessRow {
     /// Cuts `all` to one page. The cursor only shows that there is more; it cannot be followed.
     pub fn first_of(all: Vec<Access>) -> Listing<Self> {
-        let ways = all.into_iter().map(|access| Self { access, note: None }).collect();
-        Listing::cut(ways, ROWS, |_| Cursor::default())
+        let rows = all.into_iter().map(|access| Self { access, note: None }).collect();
+        Listing::cut(rows, ROWS, |_| Cursor::default())
     }
 }
 
@@ -76,19 +56,11 @@ impl Service {
         cluster: Option<&str>,
         mut filter: EffectiveGrantFilter,
         after: Option<Cursor>,
-    ) -> Result<Listing<Way>> {
-        let mut db = self.store.read().await?;
-        let among = match &filter.person {
-            Some(person) if actor.is(person.as_str()) && cluster.is_none() => {
-                db.cluster_names().await?
-            }
-            _ => viewable(&mut db, actor, cluster).await?,
-        };
+    ) -> Result<Listing<AccessRow>> {
+        let (mut db, among) = self.view_access(actor, cluster, &filter.person).await?;
         let mut node = None;
-        if let (Some(name), Some(cluster)) = (&filter.node, cluster) {
-            let cluster = db.cluster(cluster).await?;
-            let cluster =
-                cluster.ok_or_else(|| Error::not_found("node", name.as_str(), "node list"))?;
+        if let (Some(name), [cluster]) = (&filter.node, &among[..]) {
+            let cluster = find_cluster(&mut db, cluster.as_str()).await?;
             let found = nodes::find(&mut db, &cluster, name.as_str()).await?.described();
             (filter.node, node) = (Some(found.name.clone()), Some(found));
         }
@@ -106,7 +78,8 @@ impl Service {
         let notes = db.key_notes(&Vec::from_iter(grants.iter().map(|grant| &grant.id))).await?;
         let notes = HashMap::<_, _>::from_iter(notes);
         let items = in_force(&mut db, node.as_ref(), grants).await?;
-        let with_note = |access: Access| Way { note: notes.get(&access.grant).cloned(), access };
+        let with_note =
+            |access: Access| AccessRow { note: notes.get(&access.grant).cloned(), access };
         Ok(Listing { items, next }.map(with_note))
     }
 
@@ -118,7 +91,7 @@ impl Service {
         after: Option<Cursor>,
     ) -> Result<Listing<KeyGrant>> {
         let (mut db, cluster) = self.view(actor, cluster).await?;
-        Ok(db.key_grants_in(&cluster.name, choice.order(db.now), after).await?)
+        Ok(db.key_grants_in(&cluster.name, choice, after).await?)
     }
 
     pub async fn any_grant(&self, actor: &Actor, cluster: &str, id: &Name) -> Result<AnyGrant> {

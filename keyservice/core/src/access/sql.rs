@@ -1,12 +1,11 @@
 //! A cluster's grants, a page at a time.
 
 use anyhow::Result;
-use keylist::{Account, Fingerprint, Name, Note, PersonName, Time};
+use keylist::{Account, Fingerprint, Name, Note, PersonName, Span, Time};
 use keyvouch_api::keys::KeyGrant;
 use keyvouch_api::{Cursor, Listing, Tie};
 
-use crate::db::sql::Sql;
-use crate::db::{Db, MOST_COUNTED, ROWS};
+use crate::db::{Db, MOST_COUNTED, ROWS, Sql};
 use crate::lists::sql::{EffectiveGrant, VIEWS};
 
 const LAST_USE: &str = "COALESCE(last_used_at, created_at)";
@@ -24,26 +23,28 @@ pub struct EffectiveGrantFilter {
 }
 
 /// Selects and orders a cluster's key grants.
-#[derive(Clone, Copy)]
-pub enum KeyOrder {
-    Newest,
-    /// Live grants with no login since then, longest unused first. Break-glass grants are left out.
-    UnusedSince(Time),
-    /// Live grants that expire by then, soonest first.
-    EndingBy(Time),
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KeyGrantFilter {
+    /// Newest first.
+    All,
+    /// Live grants with no login for [`Self::UNUSED`], longest unused first, except break-glass ones.
+    Unused,
+    /// Live grants that expire within [`Self::ENDING`], soonest first.
+    Ending,
 }
 
-impl KeyOrder {
+impl KeyGrantFilter {
+    pub const UNUSED: Span = Span::from_secs(90 * 86_400);
+    pub const ENDING: Span = Span::from_secs(7 * 86_400);
+
     fn select(self, columns: &str, cluster: &Name, now: Time) -> Sql {
-        let all = sql!("SELECT {columns} FROM key_grants WHERE cluster = ?", cluster);
-        all.then(match self {
-            Self::Newest => sql!(""),
-            Self::UnusedSince(at) => sql!(
-                "AND {LAST_USE} <= ? AND break_glass = 0 AND COALESCE(expires_at > ?, TRUE)",
-                at,
-                now
+        sql!("SELECT {columns} FROM key_grants WHERE cluster = $cluster").then(match self {
+            Self::All => sql!(""),
+            Self::Unused => sql!(
+                "AND {LAST_USE} <= ${now - Self::UNUSED} AND break_glass = 0
+                 AND COALESCE(expires_at > $now, TRUE)"
             ),
-            Self::EndingBy(at) => sql!("AND expires_at > ? AND expires_at <= ?", now, at),
+            Self::Ending => sql!("AND expires_at > $now AND expires_at <= ${now + Self::ENDING}"),
         })
     }
 }
@@ -64,12 +65,13 @@ impl Db {
             } else {
                 sql!("OR TRUE").and_in("fingerprint", &f.also)
             };
-            let own = "SELECT fingerprint FROM person_keys WHERE person = ?";
-            sql!("AND (person = ? OR fingerprint IN ({own})", name, name).then(also).then(sql!(")"))
+            let own =
+                sql!("fingerprint IN (SELECT fingerprint FROM person_keys WHERE person = $name)");
+            sql!("AND (person = $name OR").then(own).then(also).then(sql!(")"))
         };
         let mut grants = Vec::<EffectiveGrant>::new();
         for view in VIEWS {
-            let sql = sql!("SELECT * FROM {view} WHERE COALESCE(expires_at > ?, TRUE)", self.now)
+            let sql = sql!("SELECT * FROM {view} WHERE COALESCE(expires_at > $self.now, TRUE)")
                 .and_in(if is_narrow { "cluster || ''" } else { "cluster" }, among)
                 .then(f.person.as_ref().map_or(sql!(""), of_person))
                 .and("fingerprint = ?", &f.fingerprint)
@@ -78,7 +80,7 @@ impl Db {
                 .and("nodes IS NULL OR SUBSTR(nodes, 1, 5) <> 'name=' OR REPLACE(nodes, ?, '') <> nodes", &f.node)
                 .then(after.map_or(sql!(""), |Cursor { number, tie }| {
 let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::new() };
-                    sql!("AND seq >= ? AND (seq > ? OR fingerprint > ?)", number, number, tie)
+                    sql!("AND seq >= $number AND (seq > $number OR fingerprint > $tie)")
                 }));
             grants.extend(
                 self.all(sql.then(sql!("ORDER BY seq, fingerprint LIMIT {most} + 1"))).await?,
@@ -92,30 +94,30 @@ let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::ne
     pub(super) async fn key_grants_in(
         &mut self,
         cluster: &Name,
-        order: KeyOrder,
+        order: KeyGrantFilter,
         after: Option<Cursor>,
     ) -> Result<Listing<KeyGrant>> {
         let from = |column: &str| {
             let beyond = after.map_or(sql!(""), |Cursor { number, tie }| {
                 let seq = if let Some(Tie::Seq(seq)) = tie { seq } else { 0 };
-                sql!("AND {column} >= ? AND ({column} > ? OR seq > ?)", number, number, seq)
+                sql!("AND {column} >= $number AND ({column} > $number OR seq > $seq)")
             });
             beyond.then(sql!("ORDER BY {column}, seq"))
         };
         let sql = order.select("*", cluster, self.now);
         let sql = match order {
-            KeyOrder::Newest => {
+            KeyGrantFilter::All => {
                 sql.and("seq < ?", &after.map(|at| at.number)).then(sql!("ORDER BY seq DESC"))
             }
-            KeyOrder::UnusedSince(_) => sql.then(from(LAST_USE)),
-            KeyOrder::EndingBy(_) => sql.then(from("expires_at")),
+            KeyGrantFilter::Unused => sql.then(from(LAST_USE)),
+            KeyGrantFilter::Ending => sql.then(from("expires_at")),
         };
         let grants = self.all(sql.then(sql!("LIMIT {ROWS} + 1"))).await?;
         Ok(Listing::cut(grants, ROWS, |grant: &KeyGrant| {
             let time = match order {
-                KeyOrder::Newest => return grant.seq.into(),
-                KeyOrder::UnusedSince(_) => grant.last_used_at,
-                KeyOrder::EndingBy(_) => grant.expires_at,
+                KeyGrantFilter::All => return grant.seq.into(),
+                KeyGrantFilter::Unused => grant.last_used_at,
+                KeyGrantFilter::Ending => grant.expires_at,
             };
             Cursor {
                 number: time.unwrap_or(grant.created_at).unix_ms(),
@@ -125,42 +127,33 @@ let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::ne
     }
 
     /// Counts matching key grants, but stops at [`MOST_COUNTED`] + 1.
-    pub(crate) async fn count_some_key_grants(
+    pub(crate) async fn count_keys_capped(
         &mut self,
         cluster: &Name,
-        which: KeyOrder,
+        which: KeyGrantFilter,
     ) -> Result<u64> {
         let sql = sql!("SELECT COUNT(*) FROM (").then(which.select("1", cluster, self.now));
         self.one(sql.then(sql!("LIMIT {MOST_COUNTED} + 1) AS counted"))).await
     }
 
     pub(crate) async fn count_key_grants(&mut self, cluster: &Name) -> Result<u64> {
-        self.one(KeyOrder::Newest.select("COUNT(*)", cluster, Time::from_unix_ms(0))).await
+        self.one(KeyGrantFilter::All.select("COUNT(*)", cluster, self.now)).await
     }
 
-    /// Counts all team grants, and those that expire between now and `soon`.
-    pub(crate) async fn count_team_grants(
-        &mut self,
-        cluster: &Name,
-        soon: Time,
-    ) -> Result<(u64, u64)> {
+    /// Counts all team grants, and those that expire within [`KeyGrantFilter::ENDING`].
+    pub(crate) async fn count_team_grants(&mut self, cluster: &Name) -> Result<(u64, u64)> {
+        let soon = self.now + KeyGrantFilter::ENDING;
         self.one(sql!(
-            "SELECT COUNT(*), COUNT(*) FILTER (WHERE expires_at > ? AND expires_at <= ?)
-             FROM team_grants WHERE cluster = ?",
-            self.now,
-            soon,
-            cluster
+            "SELECT COUNT(*), COUNT(*) FILTER (WHERE expires_at > $self.now AND expires_at <= $soon)
+             FROM team_grants WHERE cluster = $cluster"
         ))
         .await
     }
 
     /// Counts the people and the keys that a team grant covers.
     pub(super) async fn count_covered(&mut self, grant: &Name) -> Result<(u64, u64)> {
-        self.one(sql!(
-            "SELECT COUNT(DISTINCT person), COUNT(*) FROM team_covers WHERE id = ?",
-            grant
-        ))
-        .await
+        self.one(sql!("SELECT COUNT(DISTINCT person), COUNT(*) FROM team_covers WHERE id = $grant"))
+            .await
     }
 
     /// Returns the id and note of each of these key grants that has a note.
@@ -175,7 +168,7 @@ let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::ne
         key: &Fingerprint,
         among: &[Name],
     ) -> Result<Option<KeyGrant>> {
-        let sql = sql!("SELECT * FROM key_grants WHERE fingerprint = ?", key);
+        let sql = sql!("SELECT * FROM key_grants WHERE fingerprint = $key");
         self.first(sql.and_in("cluster || ''", among).then(sql!("ORDER BY seq LIMIT 1"))).await
     }
 }

@@ -9,8 +9,14 @@ use keyvouch_api::audit::{AuditFilter, AuditRecord, Break, Verification, Verify}
 use serde_json::value::{RawValue, to_raw_value};
 
 use self::sql::Entry;
-use crate::audit::sql::TruncatedAuditRecord;
 use crate::prelude::*;
+
+impl From<AuditRecord> for Entry {
+    fn from(record: AuditRecord) -> Self {
+        let AuditRecord { seq, at, actor, address, action, cluster, detail, hash } = record;
+        Self { seq, at, actor, address, action, cluster, detail: detail.get().into(), hash }
+    }
+}
 
 impl From<Entry> for AuditRecord {
     fn from(Entry { seq, at, actor, address, action, cluster, detail, hash }: Entry) -> Self {
@@ -85,7 +91,7 @@ impl Service {
         actor: &Actor,
         filter: &AuditFilter,
         before: Option<Cursor>,
-    ) -> Result<Listing<TruncatedAuditRecord>> {
+    ) -> Result<Listing<Entry>> {
         let scope = viewable_trail(actor, filter)?;
         Ok(self.store.read().await?.newest_audit(scope.as_deref(), filter, before).await?)
     }
@@ -93,7 +99,7 @@ impl Service {
 
 /// The clusters whose records the actor may read, or `None` for all records.
 fn viewable_trail(actor: &Actor, filter: &AuditFilter) -> Result<Option<Vec<Name>>> {
-    let scope = actor.viewable()?;
+    let scope = actor.view_scope()?;
     if filter.cluster.is_some() {
         actor.authorize(Action::view(&filter.cluster))?;
     }

@@ -5,8 +5,7 @@ use keylist::{Digest, Name, Time};
 use keyvouch_api::audit::AuditFilter;
 use keyvouch_api::{Cursor, Listing};
 
-use crate::db::sql::Sql;
-use crate::db::{Db, ROWS, Window};
+use crate::db::{Db, ROWS, Sql, Window};
 
 row! {
     /// An audit record. Fields are not parsed, so a tampered record can still be read and reported.
@@ -91,20 +90,17 @@ impl Db {
         among: Option<&[Name]>,
         filter: &AuditFilter,
         before: Option<Cursor>,
-    ) -> Result<Listing<TruncatedAuditRecord>> {
+    ) -> Result<Listing<Entry>> {
         let end = self.last_audit_seq().await? + 1;
         let end = before.map_or(end, |cursor| cursor.number.min(end));
         let start = end - AUDIT_SCAN_LIMIT;
-        let detail = format!("SUBSTR(CAST(detail AS TEXT), 1, {})", TruncatedAuditRecord::DETAIL);
-        let sql = matching(&detail, among, filter).then(sql!(
-            "AND seq < ? AND seq >= ? ORDER BY seq DESC LIMIT {ROWS} + 1",
-            end,
-            start
-        ));
-        let records = self.all(sql).await?.into_iter().map(TruncatedAuditRecord).collect();
-        let mut part = Listing::cut(records, ROWS, |record| record.0.seq.into());
+        let detail = format!("SUBSTR(CAST(detail AS TEXT), 1, {})", SHOWN_DETAIL);
+        let sql = matching(&detail, among, filter)
+            .then(sql!("AND seq < $end AND seq >= $start ORDER BY seq DESC LIMIT {ROWS} + 1"));
+        let records = self.all(sql).await?;
+        let mut part = Listing::cut(records, ROWS, |record: &Entry| record.seq.into());
         let oldest = self
-            .first::<Time>(sql!("SELECT CAST(at AS BIGINT) FROM audit WHERE seq = ?", start))
+            .first::<Time>(sql!("SELECT CAST(at AS BIGINT) FROM audit WHERE seq = $start"))
             .await?;
         let may_match =
             oldest.is_some_and(|oldest| filter.since.is_none_or(|since| oldest >= since));
@@ -118,16 +114,16 @@ impl Db {
         seq: i64,
         start: &str,
     ) -> Result<Vec<(String, i64)>> {
-        self.all(sql!("SELECT actor, COUNT(*) FROM audit WHERE seq > ? AND SUBSTR(actor, 1, LENGTH(?)) = ? GROUP BY actor ORDER BY 1", seq, start, start)).await
+        self.all(sql!("SELECT actor, COUNT(*) FROM audit WHERE seq > $seq AND SUBSTR(actor, 1, LENGTH($start)) = $start GROUP BY actor ORDER BY 1")).await
     }
 
     /// Returns a record's hash. This also works for the last archived record.
     pub(crate) async fn audit_hash(&mut self, seq: i64) -> Result<Option<String>> {
-        self.first(sql!("SELECT hash FROM audit WHERE seq = ? UNION ALL SELECT archived_hash FROM service WHERE archived_seq = ?", seq, seq)).await
+        self.first(sql!("SELECT hash FROM audit WHERE seq = $seq UNION ALL SELECT archived_hash FROM service WHERE archived_seq = $seq")).await
     }
 
     pub(crate) async fn audit_hashes_from(&mut self, seq: i64) -> Result<Vec<String>> {
-        self.all(sql!("SELECT hash FROM audit WHERE seq >= ?", seq)).await
+        self.all(sql!("SELECT hash FROM audit WHERE seq >= $seq")).await
     }
 
     /// Returns the number and hash of the last archived record, where the chain continues.
@@ -139,8 +135,8 @@ impl Db {
 
     /// Deletes the records up to `seq`, except the trail's newest, which the next record links to.
     pub(super) async fn archive_audit(&mut self, seq: i64, hash: Digest) -> Result<()> {
-        self.run(sql!("UPDATE service SET archived_seq = ?, archived_hash = ?", seq, hash)).await?;
-        let archived = sql!("seq <= ? AND seq < (SELECT MAX(seq) FROM audit)", seq);
+        self.run(sql!("UPDATE service SET archived_seq = $seq, archived_hash = $hash")).await?;
+        let archived = sql!("seq <= $seq AND seq < (SELECT MAX(seq) FROM audit)");
         self.delete_in_batches("audit", "seq", archived).await.map(drop)
     }
 
@@ -159,10 +155,5 @@ impl Db {
 /// How many audit records one page scans, however few of them match.
 const AUDIT_SCAN_LIMIT: i64 = 20_000;
 
-/// An audit record with a truncated detail, since an import's detail can be megabytes long.
-pub struct TruncatedAuditRecord(pub Entry);
-
-impl TruncatedAuditRecord {
-    /// The most characters of detail that are kept. A detail of this length counts as truncated.
-    pub const DETAIL: usize = 2000;
-}
+/// [`Db::newest_audit`] truncates a detail to this many characters, since an import's can be megabytes.
+const SHOWN_DETAIL: usize = 2000;

@@ -92,7 +92,7 @@ impl Actor {
     }
 
     /// Returns the clusters that the actor may view, or `None` for all, including future ones.
-    pub(crate) fn viewable(&self) -> Result<Option<Vec<Name>>> {
+    pub(crate) fn view_scope(&self) -> Result<Option<Vec<Name>>> {
         self.authorize(Action::ViewAnyCluster)?;
         Ok(self.permissions.roles.iter().map(|held| held.cluster.clone()).collect())
     }

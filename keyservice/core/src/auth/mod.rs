@@ -31,7 +31,7 @@ impl Service {
             roles: actor.permissions.roles.clone(),
             banned_in: actor.permissions.banned_in.clone(),
             expires_at: actor.credential.as_ref().and_then(|credential| credential.expires_at),
-            pin: self.keyring().tls_authority.pin().ok().filter(|_| self.reach.own_tls),
+            pin: self.keyring().tls_authority.pin().ok().filter(|_| self.endpoints.own_tls),
         }
     }
 }

@@ -123,16 +123,13 @@ async fn break_glass(db: &mut Db, cluster: &ClusterRow) -> Result<Vec<EffectiveG
 }
 
 /// Chooses the key records for machines that use this token. Also returns warnings.
-fn choose(
-    effective_grants: Vec<EffectiveGrant>,
-    token: &JoinToken,
-) -> (Vec<KeyRecord>, Vec<String>) {
+fn choose(grants: Vec<EffectiveGrant>, token: &JoinToken) -> (Vec<KeyRecord>, Vec<String>) {
     let mut chosen = Vec::new();
     let mut room = KEYS_ROOM;
     let mut left_out = BTreeMap::<&str, Vec<String>>::new();
     // sshd uses the first matching line, so a later grant must not replace an omitted one.
     let mut closed = HashSet::new();
-    for effective in effective_grants {
+    for effective in grants {
         let grant = Grant { nodes: None, ..effective.grant() };
         let size =
             json_size(&KeyRecord::new(&effective.public_key, std::slice::from_ref(&grant))) + 1;

@@ -6,13 +6,11 @@ use keylist::Name;
 use keyvouch_api::bots::{Bot, BotGrant, CreateBot};
 use keyvouch_api::revocations::Made;
 
-use crate::clusters::lookup::viewable;
 use crate::prelude::*;
 
 impl Service {
     pub async fn bots(&self, actor: &Actor, paging: Paging) -> Result<Listing<Bot>> {
-        let mut db = self.store.read().await?;
-        let among = viewable(&mut db, actor, None).await?;
+        let (mut db, among) = self.view_clusters(actor, None).await?;
         let mut listing = db.bots(Window::of(paging)?).await?;
         for bot in &mut listing.items {
             add_holdings(&mut db, actor, &among, bot).await?;
@@ -21,8 +19,7 @@ impl Service {
     }
 
     pub async fn bot(&self, actor: &Actor, name: &str) -> Result<Bot> {
-        let mut db = self.store.read().await?;
-        let among = viewable(&mut db, actor, None).await?;
+        let (mut db, among) = self.view_clusters(actor, None).await?;
         let mut bot = find(&mut db, name).await?;
         add_holdings(&mut db, actor, &among, &mut bot).await?;
         Ok(bot)

@@ -12,7 +12,7 @@ row!(Bot { name, created_at, created_by; roles, grants, tokens });
 impl Db {
     /// Loads a bot without its roles, grants and tokens.
     pub(crate) async fn bot(&mut self, name: &str) -> Result<Option<Bot>> {
-        self.first(sql!("SELECT * FROM bots WHERE name = ?", name)).await
+        self.first(sql!("SELECT * FROM bots WHERE name = $name")).await
     }
 
     pub(super) async fn bots(&mut self, window: Window) -> Result<Listing<Bot>> {
@@ -21,7 +21,7 @@ impl Db {
 
     pub(super) async fn bot_in_any_case(&mut self, name: &Name) -> Result<Option<Name>> {
         let folded = name.as_str().to_ascii_lowercase();
-        self.first(sql!("SELECT name FROM bots WHERE LOWER(name) = ?", folded)).await
+        self.first(sql!("SELECT name FROM bots WHERE LOWER(name) = $folded")).await
     }
 
     pub(crate) async fn insert_bot(&mut self, name: &Name, by: &Origin) -> Result<()> {
@@ -33,7 +33,7 @@ impl Db {
     pub(super) async fn delete_bot(&mut self, name: &Name) -> Result<()> {
         for (table, column) in [("role_bindings", "bot"), ("team_grants", "bot"), ("bots", "name")]
         {
-            self.run(sql!("DELETE FROM {table} WHERE {column} = ?", name)).await?;
+            self.run(sql!("DELETE FROM {table} WHERE {column} = $name")).await?;
         }
         Ok(())
     }

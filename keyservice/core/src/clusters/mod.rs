@@ -6,7 +6,6 @@ pub mod sql;
 use keylist::Span;
 use keyvouch_api::clusters::{Cluster, ClusterSettings};
 
-use self::lookup::viewable;
 use self::sql::ClusterRow;
 use crate::grants::rules::lifetime;
 use crate::prelude::*;
@@ -31,8 +30,7 @@ impl From<ClusterRow> for Cluster {
 
 impl Service {
     pub async fn clusters(&self, actor: &Actor, paging: Paging) -> Result<Listing<Cluster>> {
-        let mut db = self.store.read().await?;
-        let names = viewable(&mut db, actor, None).await?;
+        let (mut db, names) = self.view_clusters(actor, None).await?;
         Ok(db.clusters(&names, Window::of(paging)?).await?.map(Cluster::from))
     }
 
@@ -56,10 +54,8 @@ impl Change for CreateCluster {
     async fn apply(self, write: &mut Write<'_>) -> Result<Cluster> {
         let Self(request) = self;
 
-        let name = request
-            .name
-            .as_ref()
-            .ok_or_else(|| Error::invalid("name", "is missing").hint("name the cluster"))?;
+        let missing = || Error::invalid("name", "is missing").hint("name the cluster");
+        let name = request.name.as_ref().ok_or_else(missing)?;
         if write.db.cluster(name.as_str()).await?.is_some() {
             return Err(Error::new(Code::Exists, format!("the cluster {name} exists"))
                 .field("name")

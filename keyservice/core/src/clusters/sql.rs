@@ -41,7 +41,7 @@ impl ClusterRow {
 
 impl Db {
     pub(crate) async fn cluster(&mut self, name: &str) -> Result<Option<ClusterRow>> {
-        self.first(sql!("SELECT * FROM clusters WHERE name = ?", name)).await
+        self.first(sql!("SELECT * FROM clusters WHERE name = $name")).await
     }
 
     pub(crate) async fn all_clusters(&mut self) -> Result<Vec<ClusterRow>> {
@@ -77,7 +77,7 @@ impl Db {
         };
         self.insert("clusters", cluster).await?;
         self.insert("pages", columns! { cluster: name, digest: root, body }).await?;
-        self.one(sql!("SELECT * FROM clusters WHERE name = ?", name)).await
+        self.one(sql!("SELECT * FROM clusters WHERE name = $name")).await
     }
 
     /// Writes the row back under a new revision.
@@ -87,7 +87,7 @@ impl Db {
             settings, login_retention, epoch, counter, change, root, low_water, revision,
             nodes_revision, halted_at, halted_epoch
         } };
-        self.update("clusters", set, sql!("name = ?", c.name)).await
+        self.update("clusters", set, sql!("name = $c.name")).await
     }
 
     pub(crate) async fn delete_cluster(&mut self, name: &Name) -> Result<()> {
@@ -97,9 +97,9 @@ impl Db {
             ("pages", "cluster, digest"),
             ("changes", "cluster, epoch, counter"),
         ] {
-            self.delete_in_batches(table, key, sql!("cluster = ?", name)).await?;
+            self.delete_in_batches(table, key, sql!("cluster = $name")).await?;
         }
-        self.run(sql!("DELETE FROM clusters WHERE name = ?", name)).await
+        self.run(sql!("DELETE FROM clusters WHERE name = $name")).await
     }
 
     /// Adds the cluster's present position to its history.
@@ -114,35 +114,19 @@ impl Db {
         position: &Position,
     ) -> Result<bool> {
         let Generation { epoch, counter } = position.generation;
-        self.exists(sql!(
-            "SELECT 1 FROM changes WHERE cluster = ? AND epoch = ? AND counter = ? AND change = ?",
-            cluster,
-            epoch,
-            counter,
-            position.change
-        ))
+        self.exists(sql!("SELECT 1 FROM changes WHERE cluster = $cluster AND epoch = $epoch AND counter = $counter AND change = $position.change"))
         .await
     }
 
     /// Deletes changes older than `before`, except the latest, and raises the low-water mark.
     pub(crate) async fn prune_history(&mut self, c: &mut ClusterRow, before: Time) -> Result<()> {
         let oldest_kept: Option<u64> = self
-            .first(sql!(
-                "SELECT counter FROM changes WHERE cluster = ? AND epoch = ? AND at >= ?
-                 ORDER BY counter LIMIT 1",
-                c.name,
-                c.epoch,
-                before
-            ))
+            .first(sql!("SELECT counter FROM changes WHERE cluster = $c.name AND epoch = $c.epoch AND at >= $before
+                 ORDER BY counter LIMIT 1"))
             .await?;
         let mark = oldest_kept.unwrap_or(c.counter);
-        let pruned = sql!(
-            "cluster = ? AND (epoch, counter) < (?, ?) AND at < ?",
-            c.name,
-            c.epoch,
-            mark,
-            before
-        );
+        let pruned =
+            sql!("cluster = $c.name AND (epoch, counter) < ($c.epoch, $mark) AND at < $before");
         if self.delete_in_batches("changes", "cluster, epoch, counter", pruned).await? > 0 {
             c.low_water = c.low_water.max(mark);
             self.update_cluster(c).await?;

@@ -17,6 +17,7 @@ use anyhow::Result;
 pub use connections::{Db, Store};
 pub(crate) use origin::{Maker, Origin, WithMaker};
 pub use precedence::Priority;
+pub(crate) use sql::{Columns, Row, Sql};
 pub use window::{MOST_COUNTED, ROWS, Window};
 
 impl Db {
@@ -33,7 +34,7 @@ impl Db {
     pub async fn next_seq(&mut self, count: usize) -> Result<i64> {
         let count = i64::try_from(count)?;
         let last: i64 =
-            self.one(sql!("UPDATE service SET seq = seq + ? RETURNING seq", count)).await?;
+            self.one(sql!("UPDATE service SET seq = seq + $count RETURNING seq")).await?;
         Ok(last - count + 1)
     }
 }

@@ -15,17 +15,6 @@ use super::window::Window;
 /// The most values bound in one statement, well within every engine's limit.
 const VALUES: usize = 2000;
 
-/// A statement with a `?` for each value.
-macro_rules! sql {
-    ($text:literal $(, $value:expr)* $(,)?) => {
-        $crate::db::sql::Sql::new(format!($text), values![$($value),*])
-    };
-}
-
-macro_rules! values {
-    ($($value:expr),* $(,)?) => { vec![$($crate::db::column::Bind::bind(&$value)),*] };
-}
-
 /// Pairs values with their columns, in the syntax of a struct literal. After a `;`, `t { a, b }` is
 /// short for `a: t.a, b: t.b`.
 macro_rules! columns {
@@ -43,28 +32,30 @@ pub(crate) type Columns = Vec<(&'static str, Value)>;
 
 /// Reads a struct from the columns that have its fields' names. It takes either the struct's
 /// definition, or the fields of one from `api`, where those after a `;` have no column and start empty.
+/// A field `as _` is itself a struct, and is read from the same row.
 ///
 /// `sqlx::FromRow` does not fit: `api` and `keylist` would have to depend on sqlx, whose `Any` driver
 /// also reads no `bool` or `u64` from a BIGINT.
 macro_rules! row {
     ($(#[$meta:meta])* $vis:vis struct $type:ident {
-        $($(#[$doc:meta])* $field_vis:vis $field:ident $(as $column:literal)?: $field_type:ty,)*
+        $($(#[$doc:meta])* $field_vis:vis $field:ident $(as $column:tt)?: $field_type:ty,)*
     }) => {
         $(#[$meta])* $vis struct $type { $($(#[$doc])* $field_vis $field: $field_type,)* }
         row!($type { $($field $(as $column)?),* });
     };
-    ($type:ty { $($field:ident $(as $column:literal)?),* $(,)? $(; $($empty:ident),*)? }) => {
+    ($type:ty { $($field:ident $(as $column:tt)?),* $(,)? $(; $($empty:ident),*)? }) => {
         impl $crate::db::sql::Row for $type {
             fn read(row: &sqlx::any::AnyRow) -> anyhow::Result<Self> {
                 Ok(Self {
-                    $($field: $crate::db::column::get(row, row!(@name $field $($column)?))?,)*
+                    $($field: row!(@read row $field $($column)?)?,)*
                     $($($empty: Default::default(),)*)?
                 })
             }
         }
     };
-    (@name $field:ident) => { stringify!($field) };
-    (@name $field:ident $column:literal) => { $column };
+    (@read $row:ident $field:ident) => { $crate::db::column::get($row, stringify!($field)) };
+    (@read $row:ident $field:ident _) => { $crate::db::sql::Row::read($row) };
+    (@read $row:ident $field:ident $column:literal) => { $crate::db::column::get($row, $column) };
 }
 
 pub(crate) trait Row: Sized {
@@ -125,14 +116,12 @@ impl Sql {
     }
 
     fn query(self, engine: Engine) -> Query<'static, sqlx::Any, AnyArguments> {
-        self.values.into_iter().fold(
-            sqlx::query(AssertSqlSafe(engine.statement(self.text))),
-            |query, value| match value {
-                Value::Integer(value) => query.bind(value),
-                Value::Text(value) => query.bind(value),
-                Value::Blob(value) => query.bind(value),
-            },
-        )
+        let query = sqlx::query(AssertSqlSafe(engine.statement(self.text)));
+        self.values.into_iter().fold(query, |query, value| match value {
+            Value::Integer(value) => query.bind(value),
+            Value::Text(value) => query.bind(value),
+            Value::Blob(value) => query.bind(value),
+        })
     }
 }
 
@@ -232,10 +221,20 @@ impl Db {
         rows: Vec<Columns>,
         on_conflict: &str,
     ) -> Result<()> {
+        self.run_columns(|names| format!("INSERT INTO {table} ({names})"), rows, on_conflict).await
+    }
+
+    /// Like [`Self::run_values`], where `before` is given the names of the columns.
+    pub(crate) async fn run_columns(
+        &mut self,
+        before: impl FnOnce(&str) -> String,
+        rows: Vec<Columns>,
+        after: &str,
+    ) -> Result<()> {
         let names = Vec::from_iter(rows.iter().take(1).flatten().map(|(name, _)| *name)).join(", ");
         let values = |row: Columns| row.into_iter().map(|(_, value)| value).collect();
         let rows = rows.into_iter().map(values).collect();
-        self.run_values(&format!("INSERT INTO {table} ({names})"), rows, on_conflict).await
+        self.run_values(&before(&names), rows, after).await
     }
 
     pub(crate) async fn update(&mut self, table: &str, set: Columns, condition: Sql) -> Result<()> {
@@ -245,7 +244,7 @@ impl Db {
     }
 
     /// Runs `before VALUES (...), (...) after` over all the rows.
-    pub(crate) async fn run_values(
+    pub(super) async fn run_values(
         &mut self,
         before: &str,
         rows: Vec<Vec<Value>>,
@@ -268,7 +267,7 @@ impl Db {
     }
 
     pub(crate) async fn page<T: Row>(&mut self, sql: Sql, window: Window) -> Result<Listing<T>> {
-        let sql = sql.then(sql!("LIMIT ?", window.limit + 1));
+        let sql = sql.then(sql!("LIMIT ${window.limit + 1}"));
         let mut rows = self.rows(sql).await?;
         let more = rows.len() > window.limit as usize;
         rows.truncate(window.limit as usize);

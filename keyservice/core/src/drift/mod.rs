@@ -12,7 +12,7 @@ use keyvouch_api::drift::{DriftFilter, LastScan, NodeDrift, StrayKey, StrayState
 use keyvouch_import::lines::without_bad_comment;
 
 use self::sql::{ScanRow, StrayRow};
-use crate::fleet::{Member, clipped};
+use crate::fleet::{AuthenticatedNode, clipped};
 use crate::lists::sql::EffectiveGrant;
 use crate::nodes;
 use crate::nodes::sql::NodeRow;
@@ -21,7 +21,7 @@ use crate::prelude::*;
 impl Service {
     /// Stores a scan under the node that sent it, whatever name it contains. Entries over a limit are
     /// reported as a gap: refusing the scan would let one user's huge key file hide everything.
-    pub async fn record_scan(&self, member: &Member, scan: Scan) -> Result<()> {
+    pub async fn record_scan(&self, caller: &AuthenticatedNode, scan: Scan) -> Result<()> {
         let Scan { keyvouch_scan, scanned_at, wired, reads_krl, mut strays, gaps, .. } = scan;
         if keyvouch_scan != 1 {
             return Err(Error::invalid("keyvouch_scan", "must be 1").hint("run a newer service"));
@@ -36,7 +36,7 @@ impl Service {
         let gaps = gaps.iter().take(limits::SCAN_GAPS).map(|gap| clipped(gap));
         let gaps = Vec::from_iter(gaps.chain(overflow.into_iter().flatten())).join("\n");
 
-        let node = member.node().id.clone();
+        let node = caller.node().id.clone();
         strays.sort_by_key(|stray| !stray.live);
         let strays: Vec<_> = strays.iter().take(MOST_REPORTED).map(|s| checked(&node, s)).collect();
         // A future timestamp would keep the scan from ever looking stale.
@@ -67,7 +67,7 @@ impl Service {
                 }
                 Listing { items: vec![node], next: None }
             }
-            None => db.nodes(&cluster.name, Some(db.now), window).await?,
+            None => db.nodes(&cluster.name, false, window).await?,
         };
 
         let ids: Vec<_> = nodes.iter().map(|node| node.id.clone()).collect();

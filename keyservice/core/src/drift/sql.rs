@@ -29,7 +29,7 @@ row! {
 
 impl Db {
     pub(super) async fn replace_scan(&mut self, scan: &ScanRow, strays: &[StrayRow]) -> Result<()> {
-        self.run(sql!("DELETE FROM scans WHERE node = ?", scan.node)).await?;
+        self.run(sql!("DELETE FROM scans WHERE node = $scan.node")).await?;
         self.insert("scans", columns! { ; scan { node, scanned_at, wired, reads_krl, gaps } })
             .await?;
         let row = |(place, s): (i64, &StrayRow)| columns! { place; s { node, account, fingerprint, line, source, live } };
@@ -48,14 +48,11 @@ impl Db {
         account: &Account,
         most: usize,
     ) -> Result<Vec<StrayRow>> {
-        self.all(sql!(
-            "SELECT n.name AS node, account, fingerprint, line, source, live FROM strays s JOIN nodes n ON n.id = s.node
-             WHERE account = ? AND live = 1 AND fingerprint IS NOT NULL AND n.cluster || '' = ? AND status || '' = 'active'
+        self.all(sql!("SELECT n.name AS node, account, fingerprint, line, source, live FROM strays s JOIN nodes n ON n.id = s.node
+             WHERE account = $account AND live = 1 AND fingerprint IS NOT NULL AND n.cluster || '' = $cluster AND status || '' = 'active'
                 AND NOT EXISTS (SELECT 1 FROM bans b
                     WHERE b.fingerprint = s.fingerprint AND b.lifted = 0 AND COALESCE(b.cluster, n.cluster) = n.cluster)
-             LIMIT {most}",
-            account, cluster
-        ))
+             LIMIT {most}"))
         .await
     }
 

@@ -32,7 +32,7 @@ impl History {
         if position == cluster.position() || self.found.contains_key(&key) {
             return Ok(true);
         }
-        self.lookups.ask((cluster.name.clone(), key), |alone| self.look_up(alone)).await
+        self.lookups.ask((cluster.name.clone(), key)).await
     }
 
     pub async fn serve(&self) {

@@ -26,7 +26,7 @@ use crate::error::Result;
 use crate::join_tokens::sql::JoinSecret;
 use crate::nodes::sql::{NodeReport, NodeRow};
 
-pub use nodes::Member;
+pub use nodes::AuthenticatedNode;
 pub(crate) use queue::{Answers, BATCH};
 
 pub struct Fleet {
@@ -50,7 +50,7 @@ pub(crate) struct Queues {
     /// Requests to read the clusters again before signing.
     pub signers: Queue<(), ()>,
     /// Lookups of join tokens, by the digest of their secret.
-    pub joiners: Queue<Digest, JoinSecret>,
+    pub join_tokens: Queue<Digest, JoinSecret>,
     pub enrolments: Queue<(JoinTokenBearer, EnrollRequest), EnrollReply>,
     pub logins: Queue<(NodeRow, LoginsRequest), ()>,
     /// Held during a node's unbatched write, so at most one such write waits for the database.
@@ -81,9 +81,9 @@ impl Fleet {
         }
     }
 
-    pub async fn report(&self, member: &Member, report: &Report) -> Result<()> {
-        let node_report = self.node_report(&member.cluster, report).await?;
-        self.reports.add(&member.node().id, node_report);
+    pub async fn report(&self, caller: &AuthenticatedNode, report: &Report) -> Result<()> {
+        let node_report = self.node_report(&caller.cluster, report).await?;
+        self.reports.add(&caller.node().id, node_report);
         Ok(())
     }
 
@@ -112,10 +112,14 @@ impl Fleet {
     }
 
     /// Waits until the cluster's list differs from the one that the node has installed.
-    pub async fn wait(&self, member: &Member, request: WaitRequest) -> Result<WaitReply> {
-        self.report(member, &request.report).await?;
+    pub async fn wait(
+        &self,
+        caller: &AuthenticatedNode,
+        request: WaitRequest,
+    ) -> Result<WaitReply> {
+        self.report(caller, &request.report).await?;
         let mut cluster =
-            self.clusters.watch(&member.cluster.name).ok_or_else(nodes::unknown_node)?;
+            self.clusters.watch(&caller.cluster.name).ok_or_else(nodes::unknown_node)?;
         let mut stopping = self.stopping.subscribe();
         let changed = tokio::select! {
             _ = cluster.wait_for(|cluster| Some(cluster.position()) != request.report.installed) => true,

@@ -29,14 +29,14 @@ pub(crate) struct CachedNode {
 pub(crate) type NodeInCluster = (Arc<CachedNode>, Arc<ClusterRow>);
 
 /// An authenticated node during a request, with its cluster as of when the node was read.
-pub struct Member {
+pub struct AuthenticatedNode {
     pub(crate) credential: Digest,
     pub(crate) known: Arc<CachedNode>,
     pub(crate) cluster: Arc<ClusterRow>,
     _request: OwnedSemaphorePermit,
 }
 
-impl Member {
+impl AuthenticatedNode {
     pub(crate) fn node(&self) -> &NodeRow {
         &self.known.row
     }
@@ -60,13 +60,13 @@ impl Nodes {
         Self { store, clusters, cached: Cache::new(250_000), lookups: Queue::default() }
     }
 
-    pub async fn authenticate(&self, credential: Digest) -> Result<Member> {
+    pub async fn authenticate(&self, credential: Digest) -> Result<AuthenticatedNode> {
         let (known, cluster) = self.read(credential).await?;
         let request = known.requests.clone().try_acquire_owned().map_err(|_| {
             Error::new(Code::TooMany, "this node has too many requests open")
                 .hint("was its disk cloned?")
         })?;
-        Ok(Member { credential, known, cluster, _request: request })
+        Ok(AuthenticatedNode { credential, known, cluster, _request: request })
     }
 
     pub async fn read(&self, credential: Digest) -> Result<NodeInCluster> {
@@ -76,7 +76,7 @@ impl Nodes {
         {
             return Ok((known, cluster));
         }
-        self.lookups.ask(credential, |alone| self.look_up(alone)).await
+        self.lookups.ask(credential).await
     }
 
     pub async fn serve(&self) {
@@ -87,7 +87,8 @@ impl Nodes {
         let mut db = self.store.read().await?;
         let clusters = self.clusters.all();
         let mut found = HashMap::new();
-        for (credential, row) in db.nodes_by_credentials(&credentials).await? {
+        for row in db.nodes_by_credentials(&credentials).await? {
+            let credential = row.credential;
             let Some(cluster) = clusters.get(&row.cluster) else { continue };
             let fresh = || Arc::new(Semaphore::new(limits::REQUESTS_PER_NODE));
             let before = self.cached.get(&credential);

@@ -12,7 +12,7 @@ use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::nodes::Member;
+use super::nodes::AuthenticatedNode;
 use crate::clusters::sql::ClusterRow;
 use crate::db::Store;
 use crate::error::{Error, Result};
@@ -51,11 +51,15 @@ impl PageCache {
         }
     }
 
-    pub async fn get(&self, member: &Member, request: PagesRequest) -> Result<PagesReply> {
+    pub async fn get(
+        &self,
+        caller: &AuthenticatedNode,
+        request: PagesRequest,
+    ) -> Result<PagesReply> {
         if request.digests.len() > PAGES_PER_REQUEST {
             return Err(Error::invalid("digests", format!("ask for {PAGES_PER_REQUEST} at most")));
         }
-        let mut found = self.load_pages(&member.cluster, &request.digests).await?;
+        let mut found = self.load_pages(&caller.cluster, &request.digests).await?;
         let mut size = 0;
         let pages = request.digests.iter().filter_map(|digest| found.remove(digest));
         let pages = pages.take_while(|page| {
@@ -127,10 +131,8 @@ impl PageCache {
     ) -> Result<HashMap<Digest, Arc<[u8]>>> {
         let Self { pages: cache, loading, .. } = self;
         let cached = || -> HashMap<_, _> {
-            digests
-                .iter()
-                .filter_map(|&digest| Some((digest, cache.get(&(cluster.seq, digest))?)))
-                .collect()
+            let page = |&digest| Some((digest, cache.get(&(cluster.seq, digest))?));
+            digests.iter().filter_map(page).collect()
         };
         let found = cached();
         if digests.iter().all(|digest| found.contains_key(digest)) {

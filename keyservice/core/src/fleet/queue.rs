@@ -7,7 +7,6 @@
 use std::collections::VecDeque;
 use std::panic::AssertUnwindSafe;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::FutureExt;
 use tokio::sync::{Notify, oneshot};
@@ -21,7 +20,6 @@ pub(crate) const BATCH: usize = 250;
 pub(crate) struct Queue<Request, Answer> {
     waiting: Mutex<VecDeque<(Request, Answering<Answer>)>>,
     is_due: Notify,
-    is_served: AtomicBool,
 }
 
 /// One answer for each request, in order, or one error if the batch failed and wrote nothing.
@@ -31,27 +29,17 @@ type Answering<Answer> = oneshot::Sender<Result<Answer>>;
 
 impl<Request, Answer> Default for Queue<Request, Answer> {
     fn default() -> Self {
-        Self { waiting: Mutex::default(), is_due: Notify::new(), is_served: false.into() }
+        Self { waiting: Mutex::default(), is_due: Notify::new() }
     }
 }
 
 impl<Request: Clone, Answer> Queue<Request, Answer> {
-    /// Returns the answer from a batch that began after this call and has finished. If no task serves
-    /// the queue, the caller runs `alone` instead.
-    pub async fn ask<Work: Future<Output = Answers<Answer>>>(
-        &self,
-        request: Request,
-        alone: impl FnOnce(Vec<Request>) -> Work,
-    ) -> Result<Answer> {
-        if !self.is_served.load(Ordering::Relaxed) {
-            return Box::pin(alone(vec![request])).await?.remove(0);
-        }
+    /// Returns the answer from a batch that began after this call and has finished.
+    pub async fn ask(&self, request: Request) -> Result<Answer> {
         let (answering, answer) = oneshot::channel();
         lock(&self.waiting).push_back((request, answering));
         self.is_due.notify_one();
-        answer
-            .await
-            .unwrap_or_else(|_| Err(Error::new(Code::Unavailable, "the service is stopping")))
+        answer.await.map_err(|_| Error::new(Code::Unavailable, "the service is stopping"))?
     }
 
     /// Runs `work` on each batch. Never returns.
@@ -67,7 +55,6 @@ impl<Request: Clone, Answer> Queue<Request, Answer> {
                 .catch_unwind()
                 .map(move |ran| ran.unwrap_or_else(panicked))
         };
-        self.is_served.store(true, Ordering::Relaxed);
         let mut parts = Vec::new();
         loop {
             let mut batch = parts.pop().unwrap_or_else(|| self.take(&weight));
@@ -144,7 +131,7 @@ mod tests {
         let answers = tokio::select! {
             biased;
             () = queue.serve(|weight| *weight, watched) => unreachable!(),
-            answers = join_all(weights.iter().map(|weight| queue.ask(*weight, away))) => answers,
+            answers = join_all(weights.iter().map(|weight| queue.ask(*weight))) => answers,
         };
         (lock(&seen).clone(), answers.into_iter().map(Result::ok).collect())
     }
@@ -167,10 +154,5 @@ mod tests {
         let (seen, answers) = batches(&[1, 2, 250, 250], away).await;
         assert_eq!(seen, [vec![1, 2], vec![]]);
         assert_eq!(answers, [None; 4]);
-    }
-
-    #[tokio::test]
-    async fn a_queue_that_nobody_serves_leaves_the_work_to_its_caller() {
-        assert_eq!(Queue::default().ask(1, add_one).await.ok(), Some(2));
     }
 }

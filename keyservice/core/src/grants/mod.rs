@@ -136,11 +136,9 @@ impl Write<'_> {
                 + grant.nodes.as_ref().map_or(0, |n| n.as_str().len())
         };
         if like.iter().chain([&new]).map(size).sum::<usize>() > MOST_BYTES {
-            return Err(Error::invalid(
-                "options",
-                format!("one person's or group's grants in a cluster may take {MOST_BYTES} bytes"),
-            )
-            .hint("remove some"));
+            let cause =
+                format!("one person's or group's grants in a cluster may take {MOST_BYTES} bytes");
+            return Err(Error::invalid("options", cause).hint("remove some"));
         }
         let same = like.into_iter().find(|old| is_same(old, &new));
         let created = same.is_none();
@@ -165,7 +163,7 @@ async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<TeamGrant> 
 
 fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, Vec<String>)> {
     if request.account.is_some() == (request.own_account == Some(true)) {
-        return Err(Error::invalid("account", "give exactly one of `account` and `own_account`"));
+        return Err(Error::exactly_one(&["account", "own_account"]));
     }
     if request.bot.is_some() && (request.on_request != Some(true) || request.account.is_none()) {
         return Err(Error::invalid("bot", "a bot has no key or login of its own")

@@ -5,8 +5,7 @@ use keylist::{Fingerprint, Name, PersonName};
 use keyvouch_api::Listing;
 use keyvouch_api::grants::{GrantFilter, TeamGrant};
 
-use crate::db::sql::Sql;
-use crate::db::{Db, Origin, Window};
+use crate::db::{Db, Origin, Sql, Window};
 
 row! { TeamGrant {
     id, seq, person, group as "group_name", bot, account, options, nodes, ttl, expires_at,
@@ -20,7 +19,7 @@ fn held_by(
     group: &Option<Name>,
     bot: &Option<Name>,
 ) -> Sql {
-    let sql = sql!("SELECT * FROM team_grants WHERE cluster = ?", cluster);
+    let sql = sql!("SELECT * FROM team_grants WHERE cluster = $cluster");
     sql.and("person = ?", person).and("group_name = ?", group).and("bot = ?", bot)
 }
 
@@ -30,8 +29,7 @@ impl Db {
         cluster: &Name,
         id: &str,
     ) -> Result<Option<TeamGrant>> {
-        self.first(sql!("SELECT * FROM team_grants WHERE id = ? AND cluster = ?", id, cluster))
-            .await
+        self.first(sql!("SELECT * FROM team_grants WHERE id = $id AND cluster = $cluster")).await
     }
 
     pub(super) async fn team_grants(
@@ -58,13 +56,11 @@ impl Db {
         cluster: &Name,
         person: &PersonName,
     ) -> Result<Vec<TeamGrant>> {
-        let sql = sql!("SELECT * FROM team_grants WHERE cluster = ?", cluster)
-            .and("expires_at IS NULL OR expires_at > ?", &Some(self.now))
-            .and(
-                "person = ? OR group_name IN (SELECT group_name FROM members m WHERE m.person = ?)",
-                &Some(person),
-            );
-        self.all(sql.then(sql!("ORDER BY seq"))).await
+        self.all(sql!(
+            "SELECT * FROM team_grants WHERE cluster = $cluster AND COALESCE(expires_at > $self.now, TRUE)
+             AND (person = $person OR group_name IN (SELECT group_name FROM members m WHERE m.person = $person))
+             ORDER BY seq"
+        )).await
     }
 
     /// A bot's live grants, oldest first.
@@ -73,18 +69,14 @@ impl Db {
         cluster: &Name,
         bot: &Name,
     ) -> Result<Vec<TeamGrant>> {
-        self.all(sql!(
-            "SELECT * FROM team_grants WHERE bot = ? AND cluster = ? AND COALESCE(expires_at > ?, TRUE) ORDER BY seq",
-            bot, cluster, self.now
-        ))
+        self.all(sql!("SELECT * FROM team_grants WHERE bot = $bot AND cluster = $cluster AND COALESCE(expires_at > $self.now, TRUE) ORDER BY seq"))
         .await
     }
 
     /// The clusters in which a grant lets the group's keys in.
     pub(crate) async fn clusters_of_group(&mut self, group: &Name) -> Result<Vec<Name>> {
         self.all(sql!(
-            "SELECT DISTINCT cluster FROM team_grants WHERE group_name = ? AND max_ttl IS NULL",
-            group
+            "SELECT DISTINCT cluster FROM team_grants WHERE group_name = $group AND max_ttl IS NULL"
         ))
         .await
     }
@@ -103,16 +95,15 @@ impl Db {
     }
 
     pub(super) async fn renew_team_grant(&mut self, g: &TeamGrant) -> Result<()> {
-        self.run(sql!("UPDATE team_grants SET expires_at = ? WHERE id = ?", g.expires_at, g.id))
-            .await
+        self.run(sql!("UPDATE team_grants SET expires_at = $g.expires_at WHERE id = $g.id")).await
     }
 
     pub(super) async fn delete_team_grant(&mut self, id: &Name) -> Result<()> {
-        self.run(sql!("DELETE FROM team_grants WHERE id = ?", id)).await
+        self.run(sql!("DELETE FROM team_grants WHERE id = $id")).await
     }
 
     pub(crate) async fn keys_covered_by(&mut self, grant: &Name) -> Result<Vec<Fingerprint>> {
-        self.all(sql!("SELECT fingerprint FROM team_covers WHERE id = ?", grant)).await
+        self.all(sql!("SELECT fingerprint FROM team_covers WHERE id = $grant")).await
     }
 
     /// Returns each cluster and key that a team grant to these people or their groups covers.

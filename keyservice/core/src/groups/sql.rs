@@ -13,7 +13,7 @@ const GROUPS: &str = "SELECT *, (SELECT COUNT(*) FROM members WHERE group_name =
 
 impl Db {
     pub(super) async fn group(&mut self, name: &str) -> Result<Option<Group>> {
-        self.first(sql!("{GROUPS} WHERE name = ?", name)).await
+        self.first(sql!("{GROUPS} WHERE name = $name")).await
     }
 
     pub(super) async fn groups(&mut self, window: Window) -> Result<Listing<Group>> {
@@ -27,11 +27,11 @@ impl Db {
     }
 
     pub(super) async fn delete_group(&mut self, name: &Name) -> Result<()> {
-        self.run(sql!("DELETE FROM person_groups WHERE name = ?", name)).await
+        self.run(sql!("DELETE FROM person_groups WHERE name = $name")).await
     }
 
     pub(super) async fn members(&mut self, group: &Name) -> Result<Vec<PersonName>> {
-        self.all(sql!("SELECT person FROM members WHERE group_name = ?", group)).await
+        self.all(sql!("SELECT person FROM members WHERE group_name = $group")).await
     }
 
     /// Those of the people who are in the group.
@@ -40,7 +40,7 @@ impl Db {
         group: &Name,
         people: &[PersonName],
     ) -> Result<Vec<PersonName>> {
-        let sql = sql!("SELECT person FROM members WHERE group_name = ?", group);
+        let sql = sql!("SELECT person FROM members WHERE group_name = $group");
         self.all_in(sql, "person", people).await
     }
 
@@ -59,6 +59,6 @@ impl Db {
         group: &Name,
         people: &[PersonName],
     ) -> Result<()> {
-        self.run_in(sql!("DELETE FROM members WHERE group_name = ?", group), "person", people).await
+        self.run_in(sql!("DELETE FROM members WHERE group_name = $group"), "person", people).await
     }
 }

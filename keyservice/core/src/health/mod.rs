@@ -7,8 +7,7 @@ use keylist::Name;
 use keyvouch_api::health::{ClusterHealth, Concern, NodeState};
 
 use self::sql::{DriftingNode, ListedNode};
-use crate::access::pages::KeyGrantFilter;
-use crate::clusters::lookup::viewable;
+use crate::access::sql::KeyGrantFilter;
 use crate::lists;
 use crate::prelude::*;
 
@@ -53,7 +52,7 @@ impl Service {
 
     /// The clusters that the actor may view.
     pub async fn cluster_names(&self, actor: &Actor) -> Result<Vec<Name>> {
-        viewable(&mut self.store.read().await?, actor, None).await
+        Ok(self.view_clusters(actor, None).await?.1)
     }
 
     pub async fn listed_nodes(
@@ -94,18 +93,16 @@ impl Service {
 /// The revocations that the actor may see and some node of the cluster has not confirmed.
 async fn unconfirmed(db: &mut Db, actor: &Actor, cluster: &ClusterRow) -> Result<Vec<Name>> {
     let ids = db.unconfirmed_revocations(cluster).await?;
-    Ok(db.visible_revocations(ids, actor.viewable()?.as_deref()).await?)
+    Ok(db.visible_revocations(ids, actor.view_scope()?.as_deref()).await?)
 }
 
 async fn health(db: &mut Db, cluster: &ClusterRow, unconfirmed: &[Name]) -> Result<ClusterHealth> {
     let name = &cluster.name;
-    let now = db.now;
     let nodes = db.count_node_states(cluster, limits::SILENCE).await?;
-    let (team_grants, grants_ending) =
-        db.count_team_grants(name, now + KeyGrantFilter::ENDING).await?;
+    let (team_grants, grants_ending) = db.count_team_grants(name).await?;
     let (_, with_strays) = db.count_scans(name).await?;
-    let ending = db.count_some_key_grants(name, KeyGrantFilter::Ending.order(now)).await?;
-    let unused = db.count_some_key_grants(name, KeyGrantFilter::Unused.order(now)).await?;
+    let ending = db.count_keys_capped(name, KeyGrantFilter::Ending).await?;
+    let unused = db.count_keys_capped(name, KeyGrantFilter::Unused).await?;
     let counted = |count: u64, concern: fn(u64) -> Concern| (count > 0).then(|| concern(count));
     let concerns = [
         cluster.halted_at.map(|_| Concern::RolledBack),

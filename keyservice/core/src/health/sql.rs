@@ -9,9 +9,8 @@ use keyvouch_api::limits::SILENCE;
 use keyvouch_api::{Cursor, Listing};
 
 use crate::clusters::sql::ClusterRow;
-use crate::db::sql::Sql;
-use crate::db::{Db, ROWS, Window};
-use crate::nodes::sql::LISTED;
+use crate::db::{Db, ROWS, Sql, Window};
+use crate::nodes::sql::and_listed;
 
 row! {
     pub struct ListedNode {
@@ -49,13 +48,14 @@ row! {
 /// Selects the cluster's listed nodes with their states. A node is silent if it has not been seen for
 /// `silence`. The SQL ends in a WHERE clause.
 fn with_states(columns: &str, c: &ClusterRow, now: Time, silence: Duration) -> Sql {
-    sql!(
-        "SELECT {columns} FROM (SELECT seq, id, name, labels, last_seen, lease, last_error,
-            CASE WHEN lease <= ? THEN 'expired' WHEN COALESCE(last_seen, created_at) < ? THEN 'silent'
-                WHEN (epoch, counter) < (?, ?) THEN 'lagging' ELSE 'current' END AS state
-            FROM nodes WHERE cluster = ? AND {LISTED}) AS listed WHERE 1 = 1",
-        now, now - silence, c.epoch, c.counter, c.name, now
-    )
+    let all = sql!(
+        "SELECT {columns} FROM (SELECT seq, id, name, labels, last_seen, lease, last_error, CASE
+            WHEN lease <= $now THEN 'expired'
+            WHEN COALESCE(last_seen, created_at) < ${now - silence} THEN 'silent'
+            WHEN (epoch, counter) < ($c.epoch, $c.counter) THEN 'lagging' ELSE 'current' END AS state
+         FROM nodes WHERE cluster = $c.name"
+    );
+    all.then(and_listed(now)).then(sql!(") AS listed WHERE 1 = 1"))
 }
 
 impl Db {
@@ -93,12 +93,11 @@ impl Db {
 
     /// How many listed nodes have sent a scan, and on how many sshd reads a stray key.
     pub(super) async fn count_scans(&mut self, cluster: &Name) -> Result<(u64, u64)> {
-        self.one(sql!(
+        let sql = sql!(
             "SELECT COUNT(*), COUNT(*) FILTER (WHERE EXISTS (SELECT 1 FROM strays WHERE node = id AND live = 1))
-             FROM nodes n JOIN scans s ON s.node = n.id WHERE cluster = ? AND {LISTED}",
-            cluster, self.now
-        ))
-        .await
+             FROM nodes n JOIN scans s ON s.node = n.id WHERE cluster = $cluster"
+        );
+        self.one(sql.then(and_listed(self.now))).await
     }
 
     pub(super) async fn drifting_nodes(
@@ -110,35 +109,29 @@ impl Db {
         let sql = sql!(
             "SELECT seq, name, wired, reads_krl, scanned_at, (SELECT COUNT(*) {live}) AS live_strays
              FROM nodes n JOIN scans s ON s.node = n.id
-             WHERE cluster = ? AND {LISTED} AND (wired = 0 OR reads_krl = 0 OR EXISTS (SELECT 1 {live}))",
-            cluster, self.now
+             WHERE cluster = $cluster AND (wired = 0 OR reads_krl = 0 OR EXISTS (SELECT 1 {live}))"
         );
-        self.listing(sql, Window::console(after)).await
+        self.listing(sql.then(and_listed(self.now)), Window::console(after)).await
     }
 
     /// Returns the time of the oldest revocation that a node with a live list has not confirmed.
     pub(super) async fn oldest_unconfirmed(&mut self, c: &ClusterRow) -> Result<Option<Time>> {
         let slowest = sql!(
-            "SELECT confirmed_epoch, confirmed_counter FROM nodes WHERE cluster = ? AND lease > ? ORDER BY 1, 2 LIMIT 1",
-            c.name,
-            self.now
+            "SELECT confirmed_epoch, confirmed_counter FROM nodes WHERE cluster = $c.name AND lease > $self.now ORDER BY 1, 2 LIMIT 1"
         );
         let Some((epoch, counter)) = self.first::<(u64, u64)>(slowest).await? else {
             return Ok(None);
         };
-        self.one(sql!(
-            "SELECT MIN(r.created_at) FROM marks m JOIN revocations r ON r.id = m.revocation
-             WHERE m.cluster = ? AND (m.epoch, m.counter) > (?, ?) AND r.lifted_at IS NULL",
-            c.name,
-            epoch,
-            counter
-        ))
+        self.one(sql!("SELECT MIN(r.created_at) FROM marks m JOIN revocations r ON r.id = m.revocation
+             WHERE m.cluster = $c.name AND (m.epoch, m.counter) > ($epoch, $counter) AND r.lifted_at IS NULL"))
         .await
     }
 
     /// Counts the live stray keys on listed nodes.
     pub(super) async fn live_strays(&mut self) -> Result<i64> {
-        self.one(sql!("SELECT COUNT(*) FROM strays s JOIN nodes n ON n.id = s.node WHERE live = 1 AND {LISTED}", self.now)).await
+        let sql =
+            sql!("SELECT COUNT(*) FROM strays s JOIN nodes n ON n.id = s.node WHERE live = 1");
+        self.one(sql.then(and_listed(self.now))).await
     }
 
     /// Returns where scans found the key, up to [`ROWS`] + 1 places so the caller can tell there are
@@ -148,11 +141,8 @@ impl Db {
         key: &Fingerprint,
         among: &[Name],
     ) -> Result<Vec<StrayCopy>> {
-        let sql = sql!(
-            "SELECT cluster, name, account, source, live FROM strays s JOIN nodes n ON n.id = s.node
-             WHERE fingerprint = ? AND status || '' = 'active'",
-            key
-        );
+        let sql = sql!("SELECT cluster, name, account, source, live FROM strays s JOIN nodes n ON n.id = s.node
+             WHERE fingerprint = $key AND status || '' = 'active'");
         self.all(sql.and_in("cluster || ''", among).then(sql!("LIMIT {ROWS} + 1"))).await
     }
 }

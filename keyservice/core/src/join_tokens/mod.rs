@@ -41,7 +41,7 @@ impl Service {
     pub(crate) fn pinned_token(&self) -> (join::JoinToken, Digest) {
         let secret = secret::random();
         let mut pin = self.keyring().trust.latest().clone();
-        pin.tls.retain(|_| self.reach.own_tls);
+        pin.tls.retain(|_| self.endpoints.own_tls);
         (join::JoinToken { secret, pin }, Digest::of(Digest(secret).to_string()))
     }
 }
@@ -94,7 +94,7 @@ impl Change for MakeJoinToken<'_> {
         Ok(NewJoinToken {
             join_token,
             token: token.to_string(),
-            urls: write.service.reach.urls.clone(),
+            urls: write.service.endpoints.urls.clone(),
         })
     }
 }
@@ -119,11 +119,9 @@ impl Change for GiveJoinTokenToBot<'_> {
         let token = find(&mut write.db, &cluster, id).await?;
         if token.stopped.is_some() {
             let name = &cluster.name;
-            return Err(Error::conflict(format!("{bot} is no operator of {name}"))
-                .field("bot")
-                .hint(format!(
-                    "first run `keyvouch role add operator --bot {bot} --cluster {name}`"
-                )));
+            let fix = format!("keyvouch role add operator --bot {bot} --cluster {name}");
+            let error = Error::conflict(format!("{bot} is no operator of {name}")).field("bot");
+            return Err(error.hint(format!("first run `{fix}`")));
         }
         if before.bot != token.bot {
             let event = Event::JoinTokenGivenToBot { id: before.id, bot };

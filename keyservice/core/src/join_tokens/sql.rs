@@ -29,8 +29,7 @@ impl Db {
         cluster: &Name,
         id: &str,
     ) -> Result<Option<WithMaker<JoinToken>>> {
-        self.first(sql!("SELECT * FROM join_tokens WHERE id = ? AND cluster = ?", id, cluster))
-            .await
+        self.first(sql!("SELECT * FROM join_tokens WHERE id = $id AND cluster = $cluster")).await
     }
 
     pub(super) async fn join_tokens(
@@ -38,7 +37,7 @@ impl Db {
         cluster: &Name,
         window: Window,
     ) -> Result<Listing<WithMaker<JoinToken>>> {
-        self.listing(sql!("SELECT * FROM join_tokens WHERE cluster = ?", cluster), window).await
+        self.listing(sql!("SELECT * FROM join_tokens WHERE cluster = $cluster"), window).await
     }
 
     pub(crate) async fn find_join_tokens(&mut self, secrets: &[Digest]) -> Result<Vec<JoinSecret>> {
@@ -62,15 +61,15 @@ impl Db {
     }
 
     pub(crate) async fn give_join_token_to_bot(&mut self, id: &Name, bot: &Name) -> Result<()> {
-        let sql = sql!("UPDATE join_tokens SET bot = ?, by_token = NULL WHERE id = ?", bot, id);
+        let sql = sql!("UPDATE join_tokens SET bot = $bot, by_token = NULL WHERE id = $id");
         self.run(sql).await
     }
 
     pub(crate) async fn add_join_token_uses(&mut self, id: &Name, uses: u64) -> Result<()> {
-        self.run(sql!("UPDATE join_tokens SET used = used + ? WHERE id = ?", uses, id)).await
+        self.run(sql!("UPDATE join_tokens SET used = used + $uses WHERE id = $id")).await
     }
 
     pub(crate) async fn delete_join_token(&mut self, id: &Name) -> Result<()> {
-        self.run(sql!("DELETE FROM join_tokens WHERE id = ?", id)).await
+        self.run(sql!("DELETE FROM join_tokens WHERE id = $id")).await
     }
 }

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use keylist::Fingerprint;
 use keyvouch_api::ItemProblem;
 use keyvouch_api::import::Import;
-use keyvouch_api::keys::{AddedKey, KeyGrant};
+use keyvouch_api::keys::{AddKey, AddedKey, KeyGrant};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::attribution::Attribution;
@@ -48,12 +48,9 @@ pub(super) async fn grant<T>(
     let mut refusals = Refusals::default();
     let mut record = KeyBatch::default();
     for (start, keys) in (0..).step_by(CHUNK).zip(request.keys.chunks(CHUNK)) {
-        let proposals: Vec<_> = (start..)
-            .zip(keys)
-            .map(|(index, key)| {
-                (index, propose(key.clone(), seq_of(index), cluster, &write.origin))
-            })
-            .collect();
+        let proposal =
+            |index, key: &AddKey| propose(key.clone(), seq_of(index), cluster, &write.origin);
+        let proposals = Vec::from_iter((start..).zip(keys).map(|(i, key)| (i, proposal(i, key))));
         let named = keys.iter().filter_map(|key| key.person.clone()).collect();
         let proposed = proposals.iter().flat_map(|(_, proposal)| proposal);
         let keys =

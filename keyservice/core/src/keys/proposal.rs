@@ -100,11 +100,8 @@ impl ExistingGrants {
                 && (a.expires_at == b.expires_at || (new.ttl.is_some() && old.ttl == new.ttl))
                 && a.expires_at.is_none_or(|at| at > origin.at)
         };
-        self.rows
-            .get_mut(&new.grant.fingerprint)?
-            .iter_mut()
-            .find(is_same)
-            .map(|row| &mut row.grant)
+        let rows = self.rows.get_mut(&new.grant.fingerprint)?;
+        rows.iter_mut().find(is_same).map(|row| &mut row.grant)
     }
 
     /// Adds the grant. Returns a warning if it overlaps an older one.
@@ -116,10 +113,8 @@ impl ExistingGrants {
         if older.len() >= Self::MOST_GRANTS {
             return Err(keylist::list::Fault::TooLarge(fingerprint).into());
         }
-        let warning = older
-            .iter()
-            .filter(|older| !are_apart(older, &new))
-            .find_map(|older| overlap(older, &new, origin.at));
+        let mut sharing_nodes = older.iter().filter(|older| !are_apart(older, &new));
+        let warning = sharing_nodes.find_map(|older| overlap(older, &new, origin.at));
         older.push(new);
         self.rows.entry(fingerprint).or_default().push(row.clone());
         Ok(warning)

@@ -4,10 +4,7 @@ use anyhow::Result;
 use keylist::{Fingerprint, Name, PersonName, Span, Time};
 use keyvouch_api::Listing;
 use keyvouch_api::keys::{KeyFilter, KeyGrant};
-use sqlx::any::AnyRow;
 
-use crate::db::column::get;
-use crate::db::sql::Row;
 use crate::db::{Db, Origin, Window};
 
 row! { KeyGrant {
@@ -15,22 +12,18 @@ row! { KeyGrant {
     reason, note, created_at, created_by, last_used_at
 } }
 
-#[derive(Debug, Clone)]
-pub struct KeyRow {
-    pub grant: KeyGrant,
-    /// The requested duration, if the expiry was given as one.
-    pub ttl: Option<Span>,
-}
-
-impl Row for KeyRow {
-    fn read(row: &AnyRow) -> Result<Self> {
-        Ok(Self { grant: KeyGrant::read(row)?, ttl: get(row, "ttl")? })
+row! {
+    #[derive(Debug, Clone)]
+    pub struct KeyRow {
+        pub grant as _: KeyGrant,
+        /// The requested duration, if the expiry was given as one.
+        pub ttl: Option<Span>,
     }
 }
 
 impl Db {
     pub(crate) async fn key_grant(&mut self, cluster: &Name, id: &str) -> Result<Option<KeyGrant>> {
-        self.first(sql!("SELECT * FROM key_grants WHERE id = ? AND cluster = ?", id, cluster)).await
+        self.first(sql!("SELECT * FROM key_grants WHERE id = $id AND cluster = $cluster")).await
     }
 
     pub(super) async fn key_grants(
@@ -39,14 +32,12 @@ impl Db {
         filter: &KeyFilter,
         window: Window,
     ) -> Result<Listing<KeyGrant>> {
-        let sql = sql!("SELECT * FROM key_grants WHERE cluster = ?", cluster)
+        let unused_since = filter.unused_for.map(|span| self.now - span);
+        let sql = sql!("SELECT * FROM key_grants WHERE cluster = $cluster")
             .and("account = ?", &filter.account)
             .and("person = ?", &filter.person)
             .and("fingerprint = ?", &filter.fingerprint)
-            .and(
-                "COALESCE(last_used_at, created_at) <= ?",
-                &filter.unused_for.map(|span| self.now - span),
-            );
+            .and("COALESCE(last_used_at, created_at) <= ?", &unused_since);
         self.listing(sql, window).await
     }
 
@@ -55,12 +46,12 @@ impl Db {
         cluster: &Name,
         keys: &[Fingerprint],
     ) -> Result<Vec<KeyRow>> {
-        let sql = sql!("SELECT * FROM key_grants WHERE cluster || '' = ?", cluster);
+        let sql = sql!("SELECT * FROM key_grants WHERE cluster || '' = $cluster");
         self.all_in(sql, "fingerprint", keys).await
     }
 
     pub(crate) async fn has_grants(&mut self, cluster: &Name) -> Result<bool> {
-        self.exists(sql!("SELECT 1 FROM key_grants WHERE cluster = ? UNION ALL SELECT 1 FROM team_grants WHERE cluster = ?", cluster, cluster)).await
+        self.exists(sql!("SELECT 1 FROM key_grants WHERE cluster = $cluster UNION ALL SELECT 1 FROM team_grants WHERE cluster = $cluster")).await
     }
 
     /// The keys attributed to a name, each with the cluster that attributed it. A key whose
@@ -70,10 +61,8 @@ impl Db {
         person: &PersonName,
     ) -> Result<Vec<(Fingerprint, Name)>> {
         self.all(sql!(
-            "SELECT fingerprint, cluster FROM key_grants WHERE person = ?
-             UNION SELECT fingerprint, cluster FROM listed_keys WHERE attributed_to = ?",
-            person,
-            person
+            "SELECT fingerprint, cluster FROM key_grants WHERE person = $person
+             UNION SELECT fingerprint, cluster FROM listed_keys WHERE attributed_to = $person"
         ))
         .await
     }
@@ -99,7 +88,7 @@ impl Db {
     pub(super) async fn update_key_grant(&mut self, grant: &KeyGrant) -> Result<()> {
         let KeyGrant { id, expires_at, person, .. } = grant;
         self.record_spellings(person.iter().map(PersonName::as_str).collect()).await?;
-        self.update("key_grants", columns! { expires_at, person }, sql!("id = ?", id)).await
+        self.update("key_grants", columns! { expires_at, person }, sql!("id = $id")).await
     }
 
     /// Returns the cluster and id of each key grant for this key.
@@ -107,7 +96,7 @@ impl Db {
         &mut self,
         key: &Fingerprint,
     ) -> Result<Vec<(Name, Name)>> {
-        self.all(sql!("SELECT cluster, id FROM key_grants WHERE fingerprint = ? ORDER BY seq", key))
+        self.all(sql!("SELECT cluster, id FROM key_grants WHERE fingerprint = $key ORDER BY seq"))
             .await
     }
 
@@ -117,7 +106,7 @@ impl Db {
         cluster: &Name,
         ids: &[Name],
     ) -> Result<Vec<(Name, Fingerprint)>> {
-        let sql = sql!("SELECT id, fingerprint FROM key_grants WHERE cluster || '' = ?", cluster);
+        let sql = sql!("SELECT id, fingerprint FROM key_grants WHERE cluster || '' = $cluster");
         self.all_in(sql, "id", ids).await
     }
 
@@ -130,10 +119,7 @@ impl Db {
         cluster: &Name,
         before: Time,
     ) -> Result<Vec<(Name, Fingerprint)>> {
-        self.all(sql!(
-            "SELECT id, fingerprint FROM key_grants WHERE expires_at < ? AND cluster || '' = ? LIMIT 10000",
-            before, cluster
-        ))
+        self.all(sql!("SELECT id, fingerprint FROM key_grants WHERE expires_at < $before AND cluster || '' = $cluster LIMIT 10000"))
         .await
     }
 }

@@ -117,7 +117,7 @@ mod tests {
             account: "a".parse().unwrap(),
             options: Some("pty".parse().unwrap()),
             nodes: Some("name=a".parse().unwrap()),
-            expires_at: Some(Time::from_unix_ms(1_800_000_000_123)),
+            expires_at: Some(keylist::Time::from_unix_ms(1_800_000_000_123)),
             break_glass: false,
             person: None,
             via: if seq == 0 { Via::Key } else { Via::RevokedShort },

@@ -76,7 +76,7 @@ impl Db {
         for view in VIEWS {
             // Hide the cluster index, which is less selective but which stale statistics would favour.
             let column = if view == "team_covers" { "cluster" } else { "cluster || ''" };
-            let sql = sql!("SELECT * FROM {view} WHERE {column} = ?", cluster);
+            let sql = sql!("SELECT * FROM {view} WHERE {column} = $cluster");
             grants.extend(self.all_in(sql, "fingerprint", keys).await?);
         }
         grants.sort_by_key(|effective| (effective.fingerprint, effective.seq));
@@ -87,9 +87,8 @@ impl Db {
         &mut self,
         cluster: &Name,
     ) -> Result<Vec<EffectiveGrant>> {
-        let [keys, teams, _] = VIEWS.map(|view| {
-            sql!("SELECT * FROM {view} WHERE break_glass = 1 AND cluster = ?", cluster)
-        });
+        let [keys, teams, _] = VIEWS
+            .map(|view| sql!("SELECT * FROM {view} WHERE break_glass = 1 AND cluster = $cluster"));
         self.all(keys.then(sql!("UNION ALL")).then(teams)).await
     }
 
@@ -100,26 +99,19 @@ impl Db {
         account: &Account,
         most: usize,
     ) -> Result<Vec<EffectiveGrant>> {
-        let live = sql!(
-                "AND COALESCE(expires_at > ?, TRUE) AND NOT EXISTS (SELECT 1 FROM bans b
-                    WHERE b.fingerprint = c.fingerprint AND b.lifted = 0 AND COALESCE(b.cluster, ?) = ?)
-                 LIMIT {most}",
-                self.now, cluster, cluster
-        );
+        let live = sql!("AND COALESCE(expires_at > $self.now, TRUE) AND NOT EXISTS (SELECT 1 FROM bans b
+                    WHERE b.fingerprint = c.fingerprint AND b.lifted = 0 AND COALESCE(b.cluster, $cluster) = $cluster)
+                 LIMIT {most}");
         let own = sql!(
-            "SELECT * FROM key_covers c WHERE cluster = ? AND account || '' = ?",
-            cluster,
-            account
+            "SELECT * FROM key_covers c WHERE cluster = $cluster AND account || '' = $account"
         );
         let mut grants: Vec<EffectiveGrant> = self.all(own.then(live.clone())).await?;
         let of_teams =
-            sql!("SELECT id FROM team_grants WHERE cluster = ? AND account = ?", cluster, account);
+            sql!("SELECT id FROM team_grants WHERE cluster = $cluster AND account = $account");
         for grant in self.all::<Name>(of_teams).await? {
             grants.extend(
-                self.all(
-                    sql!("SELECT * FROM team_covers c WHERE id = ?", grant).then(live.clone()),
-                )
-                .await?,
+                self.all(sql!("SELECT * FROM team_covers c WHERE id = $grant").then(live.clone()))
+                    .await?,
             );
         }
         Ok(grants)
@@ -180,11 +172,13 @@ impl Db {
 
     /// Whether the key has ever been listed, banned, registered or used for a login.
     pub(crate) async fn knows_key(&mut self, key: &Fingerprint) -> Result<bool> {
-        let tables = ["listed_keys", "bans", "logins", "registrations"];
-        let query = tables
-            .map(|table| format!("SELECT 1 FROM {table} WHERE fingerprint = ?"))
-            .join(" UNION ALL ");
-        self.exists(sql!("{query}", key, key, key, key)).await
+        self.exists(sql!(
+            "SELECT 1 FROM listed_keys WHERE fingerprint = $key
+             UNION ALL SELECT 1 FROM bans WHERE fingerprint = $key
+             UNION ALL SELECT 1 FROM logins WHERE fingerprint = $key
+             UNION ALL SELECT 1 FROM registrations WHERE fingerprint = $key"
+        ))
+        .await
     }
 
     /// Finds the person or bot that a login belongs to, from its short grant, the key's registration,
@@ -195,26 +189,17 @@ impl Db {
         key: &Fingerprint,
         grant: Option<&Name>,
     ) -> Result<(Option<PersonName>, Option<Name>)> {
-        let short = sql!(
-            "SELECT person, bot FROM short_grants WHERE id = ? AND cluster = ?",
-            grant,
-            cluster
-        );
+        let short =
+            sql!("SELECT person, bot FROM short_grants WHERE id = $grant AND cluster = $cluster");
         if let Some(holder) = self.first(short).await? {
             return Ok(holder);
         }
         let person = sql!(
             "SELECT COALESCE(
-                (SELECT person FROM person_keys WHERE fingerprint = ?),
-                (SELECT person FROM key_grants WHERE id = ? AND cluster = ?),
-                (SELECT person FROM listed_keys WHERE fingerprint = ? AND cluster = ?
-                    AND NOT EXISTS (SELECT 1 FROM key_grants WHERE id = ?)))",
-            key,
-            grant,
-            cluster,
-            key,
-            cluster,
-            grant
+                (SELECT person FROM person_keys WHERE fingerprint = $key),
+                (SELECT person FROM key_grants WHERE id = $grant AND cluster = $cluster),
+                (SELECT person FROM listed_keys WHERE fingerprint = $key AND cluster = $cluster
+                    AND NOT EXISTS (SELECT 1 FROM key_grants WHERE id = $grant)))"
         );
         Ok((self.one(person).await?, None))
     }
@@ -224,14 +209,13 @@ impl Db {
         cluster: &Name,
         digests: &[Digest],
     ) -> Result<Vec<(Digest, Vec<u8>)>> {
-        let sql = sql!("SELECT digest, body FROM pages WHERE cluster = ?", cluster);
+        let sql = sql!("SELECT digest, body FROM pages WHERE cluster = $cluster");
         self.all_in(sql, "digest", digests).await
     }
 
     pub(super) async fn store_pages(&mut self, cluster: &Name, edited: Edited) -> Result<()> {
         let dropped = Vec::from_iter(edited.dropped);
-        let supersede =
-            sql!("UPDATE pages SET superseded_at = ? WHERE cluster = ?", self.now, cluster);
+        let supersede = sql!("UPDATE pages SET superseded_at = $self.now WHERE cluster = $cluster");
         self.run_in(supersede, "digest", &dropped).await?;
         let rows =
             edited.added.into_iter().map(|(digest, body)| columns! { cluster, digest, body });
@@ -240,7 +224,7 @@ impl Db {
     }
 
     pub(crate) async fn prune_pages(&mut self, before: Time) -> Result<()> {
-        self.delete_in_batches("pages", "cluster, digest", sql!("superseded_at < ?", before))
+        self.delete_in_batches("pages", "cluster, digest", sql!("superseded_at < $before"))
             .await
             .map(drop)
     }

@@ -3,7 +3,6 @@
 use keylist::Time;
 
 use super::activity_sql::{LoginsOf, NodeLogin};
-use crate::clusters::lookup::viewable;
 use crate::prelude::*;
 
 const DAY_MS: i64 = 86_400_000;
@@ -28,8 +27,7 @@ impl Service {
         of: LoginsOf,
         page: (Option<Cursor>, usize),
     ) -> Result<Activity> {
-        let mut db = self.store.read().await?;
-        let among = viewable(&mut db, actor, cluster).await?;
+        let (mut db, among) = self.view_clusters(actor, cluster).await?;
         let today = db.now.unix_ms() / DAY_MS;
         let first = today + 1 - Activity::DAYS;
         let start = |day| Time::from_unix_ms(day * DAY_MS);

@@ -5,9 +5,7 @@ use keylist::{Fingerprint, Name, PersonName, Time};
 use keyvouch_api::logins::Login;
 use keyvouch_api::{Cursor, Listing};
 
-use crate::db::column::get;
-use crate::db::sql::{Row, Sql};
-use crate::db::{Db, Window};
+use crate::db::{Db, Sql, Window};
 
 pub enum LoginsOf {
     /// All logins in the selected clusters.
@@ -32,24 +30,20 @@ impl LoginsOf {
         let narrow = |condition| by(condition, "cluster || ''");
         match self {
             Self::Cluster => by(sql!("1 = 1"), "cluster"),
-            Self::Node(id) => narrow(sql!("node = ?", id)),
-            Self::Person(name) => narrow(sql!("person = ?", name)),
-            Self::Key(key) => narrow(sql!("fingerprint = ?", key))
+            Self::Node(id) => narrow(sql!("node = $id")),
+            Self::Person(name) => narrow(sql!("person = $name")),
+            Self::Key(key) => narrow(sql!("fingerprint = $key"))
                 .then(sql!("UNION ALL"))
-                .then(narrow(sql!("authority = ?", key))),
+                .then(narrow(sql!("authority = $key"))),
         }
     }
 }
 
-/// A login with its node's id, since another node may have taken the name.
-pub struct NodeLogin {
-    pub login: Login,
-    pub node_id: Name,
-}
-
-impl Row for NodeLogin {
-    fn read(row: &sqlx::any::AnyRow) -> Result<Self> {
-        Ok(Self { login: Login::read(row)?, node_id: get(row, "node")? })
+row! {
+    /// A login with its node's id, since another node may have taken the name.
+    pub struct NodeLogin {
+        pub login as _: Login,
+        pub node_id as "node": Name,
     }
 }
 
@@ -75,8 +69,7 @@ impl Db {
         (since, most): (Time, usize),
     ) -> Result<Vec<(i64, u64)>> {
         let sql = sql!(
-            "SELECT started_at / 86400000, COUNT(*) FROM logins WHERE started_at + 0 >= ? AND seq IN (",
-            since
+            "SELECT started_at / 86400000, COUNT(*) FROM logins WHERE started_at + 0 >= $since AND seq IN ("
         );
         self.all(sql.then(of.newest(among, None, most)).then(sql!(") GROUP BY 1"))).await
     }

@@ -10,27 +10,26 @@ use keylist::protocol::LoginsRequest;
 use keylist::{Name, limits};
 use keyvouch_api::logins::{Login, LoginFilter};
 
-use crate::clusters::lookup::viewable;
-use crate::fleet::{Answers, Member, clipped};
+use crate::fleet::{Answers, AuthenticatedNode, clipped};
 use crate::nodes::sql::NodeRow;
 use crate::prelude::*;
 
 impl Service {
     pub async fn logins(&self, actor: &Actor, filter: LoginFilter) -> Result<Listing<Login>> {
-        let mut db = self.store.read().await?;
-        let clusters = viewable(&mut db, actor, filter.cluster.as_ref().map(Name::as_str)).await?;
+        let (mut db, clusters) =
+            self.view_clusters(actor, filter.cluster.as_ref().map(Name::as_str)).await?;
         Ok(db.logins(&clusters, &filter, Window::new(filter.limit, filter.after)?).await?)
     }
 
-    pub async fn record_logins(&self, member: &Member, request: LoginsRequest) -> Result<()> {
+    pub async fn record_logins(
+        &self,
+        caller: &AuthenticatedNode,
+        request: LoginsRequest,
+    ) -> Result<()> {
         if request.events.len() > limits::LOGIN_EVENTS {
             return Err(Error::invalid("events", format!("send {} at most", limits::LOGIN_EVENTS)));
         }
-        self.fleet
-            .queues
-            .logins
-            .ask((member.node().clone(), request), |alone| self.save_logins(alone))
-            .await
+        self.fleet.queues.logins.ask((caller.node().clone(), request)).await
     }
 
     pub(crate) async fn save_logins(&self, sent: Vec<(NodeRow, LoginsRequest)>) -> Answers<()> {
@@ -42,6 +41,11 @@ impl Service {
         db.commit().await?;
         Ok(saved)
     }
+}
+
+/// How much of a batch a node's logins fill.
+pub(crate) fn weight((_, sent): &(NodeRow, LoginsRequest)) -> usize {
+    4 + 4 * sent.events.len()
 }
 
 async fn save(db: &mut Db, node: &NodeRow, request: LoginsRequest) -> Result<()> {

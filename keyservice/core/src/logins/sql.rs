@@ -54,9 +54,7 @@ impl Db {
             cut_reported_at = COALESCE(logins.cut_reported_at, excluded.cut_reported_at)";
         self.insert_all("logins", vec![row], add_end).await?;
         for table in ["key_grants", "team_grants"] {
-            self.run(sql!(
-            "UPDATE {table} SET last_used_at = ? WHERE id = ? AND cluster = ? AND COALESCE(last_used_at, 0) < ?",
-            e.started_at, e.grant, node.cluster, e.started_at)).await?;
+            self.run(sql!("UPDATE {table} SET last_used_at = $e.started_at WHERE id = $e.grant AND cluster = $node.cluster AND COALESCE(last_used_at, 0) < $e.started_at")).await?;
         }
         Ok(())
     }
@@ -68,30 +66,25 @@ impl Db {
         keys: &[Fingerprint],
     ) -> Result<Vec<Fingerprint>> {
         let sql = sql!(
-            "SELECT DISTINCT fingerprint FROM logins WHERE ended_at IS NULL AND cluster || '' = ?",
-            cluster
+            "SELECT DISTINCT fingerprint FROM logins WHERE ended_at IS NULL AND cluster || '' = $cluster"
         );
         self.all_in(sql, "fingerprint", keys).await
     }
 
     pub(super) async fn end_logins_before(&mut self, node: &Name, booted: Time) -> Result<()> {
-        let open = sql!("node = ? AND ended_at IS NULL AND started_at < ?", node, booted);
+        let open = sql!("node = $node AND ended_at IS NULL AND started_at < $booted");
         self.update("logins", columns! { ended_at: booted }, open).await
     }
 
     /// Notes the node's count of dropped events, and keeps its logins within their limit.
     pub(super) async fn trim_logins(&mut self, node: &Name, dropped: u64) -> Result<()> {
-        let has_fewer = sql!("id = ? AND logins_dropped < ?", node, dropped);
+        let has_fewer = sql!("id = $node AND logins_dropped < $dropped");
         self.update("nodes", columns! { logins_dropped: dropped }, has_fewer).await?;
-        let kept: i64 = self.one(sql!("SELECT COUNT(*) FROM logins WHERE node = ?", node)).await?;
+        let kept: i64 = self.one(sql!("SELECT COUNT(*) FROM logins WHERE node = $node")).await?;
         if kept > limits::LOGINS_PER_NODE {
             // Delete open logins last, because receipts count them.
-            self.run(sql!(
-                "DELETE FROM logins WHERE seq IN
-                    (SELECT seq FROM logins WHERE node = ? ORDER BY ended_at IS NULL, seq LIMIT ?)",
-                node,
-                kept - limits::LOGINS_PER_NODE
-            ))
+            self.run(sql!("DELETE FROM logins WHERE seq IN
+                    (SELECT seq FROM logins WHERE node = $node ORDER BY ended_at IS NULL, seq LIMIT ${kept - limits::LOGINS_PER_NODE})"))
             .await?;
         }
         Ok(())
@@ -99,13 +92,8 @@ impl Db {
 
     /// Deletes old logins. An open one stays while its node is in contact, because receipts count it.
     pub(crate) async fn prune_logins(&mut self, cluster: &Name, before: Time) -> Result<()> {
-        let sql = sql!(
-            "cluster = ? AND started_at < ?
-             AND COALESCE(ended_at, (SELECT last_seen FROM nodes WHERE nodes.id = logins.node), 0) < ?",
-            cluster,
-            before,
-            before
-        );
+        let sql = sql!("cluster = $cluster AND started_at < $before
+             AND COALESCE(ended_at, (SELECT last_seen FROM nodes WHERE nodes.id = logins.node), 0) < $before");
         self.delete_in_batches("logins", "seq", sql).await.map(drop)
     }
 }

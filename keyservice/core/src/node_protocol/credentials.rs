@@ -6,14 +6,14 @@ use std::time::Duration;
 use keylist::Digest;
 use keylist::protocol::CredentialRequest;
 
-use crate::fleet::Member;
+use crate::fleet::AuthenticatedNode;
 use crate::prelude::*;
 
 /// Replacements are rate-limited, because each adds an audit record.
 const PROPOSAL_INTERVAL: Duration = Duration::from_secs(60);
 
 impl Service {
-    pub async fn authenticate_node(&self, bearer: &str) -> Result<Member> {
+    pub async fn authenticate_node(&self, bearer: &str) -> Result<AuthenticatedNode> {
         let credential = Digest::of(bearer);
         match self.fleet.nodes.authenticate(credential).await {
             // The credential may be newly proposed, or another replica may have just made its cluster.
@@ -30,12 +30,12 @@ impl Service {
     /// Stores a proposed credential. It has no effect yet, so there is no audit record.
     pub async fn propose_credential(
         &self,
-        member: &Member,
+        caller: &AuthenticatedNode,
         request: CredentialRequest,
     ) -> Result<()> {
         let _guard = self.fleet.queues.other_writes.lock().await;
         let mut db = self.store.write().await?;
-        if !db.propose_credential(&member.node().id, request.credential, PROPOSAL_INTERVAL).await? {
+        if !db.propose_credential(&caller.node().id, request.credential, PROPOSAL_INTERVAL).await? {
             return Err(Error::conflict("one was proposed a moment ago")
                 .field("credential")
                 .hint("try again in a minute"));

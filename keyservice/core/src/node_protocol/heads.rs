@@ -8,7 +8,7 @@ use keylist::trust::Statement;
 use serde_json::value::RawValue;
 
 use super::rollback::check_not_halted;
-use crate::fleet::Member;
+use crate::fleet::AuthenticatedNode;
 use crate::lock::lock;
 use crate::prelude::*;
 
@@ -30,7 +30,11 @@ struct Reply<'a> {
 }
 
 impl Service {
-    pub async fn sync_as_json(&self, member: &Member, request: SyncRequest) -> Result<Vec<u8>> {
+    pub async fn sync_as_json(
+        &self,
+        caller: &AuthenticatedNode,
+        request: SyncRequest,
+    ) -> Result<Vec<u8>> {
         if !request.formats.contains(&FORMAT) {
             let cause = format!("this service writes format {FORMAT}");
             return Err(Error::new(Code::NoCommonFormat, cause)
@@ -39,7 +43,7 @@ impl Service {
         }
         self.check_may_sign().await?;
         // Read the node again, since the request body may have taken long to arrive.
-        let (mut known, mut cluster) = self.fleet.nodes.read(member.credential).await?;
+        let (mut known, mut cluster) = self.fleet.nodes.read(caller.credential).await?;
         let mut node_report = self.fleet.node_report(&cluster, &request.report).await?;
         self.fleet.reports.add(&known.row.id, node_report.clone());
         self.check_history(&known.row, &cluster, request.last_head.as_ref()).await?;
@@ -70,7 +74,7 @@ impl Service {
             }
             *lock(&known.lease) = lease;
             self.check_may_sign().await?;
-            (known, cluster) = self.fleet.nodes.read(member.credential).await?;
+            (known, cluster) = self.fleet.nodes.read(caller.credential).await?;
             check_not_halted(&cluster)?;
         };
         let head = Head {

@@ -26,10 +26,8 @@ impl Service {
             Some((_, false)) if called.elapsed() > READ_TIMEOUT / 10 => false,
             before => {
                 let began = Instant::now();
-                let read = tokio::time::timeout(READ_TIMEOUT, self.read_clusters())
-                    .await
-                    .map_err(Into::into)
-                    .flatten();
+                let read = tokio::time::timeout(READ_TIMEOUT, self.read_clusters()).await;
+                let read = read.map_err(Into::into).flatten();
                 match (&read, before) {
                     (Err(error), None | Some((_, true))) => {
                         tracing::error!(
@@ -105,7 +103,7 @@ impl Service {
     /// other writer, so it needs no read.
     pub(crate) async fn check_may_sign(&self) -> Result<()> {
         if self.store.is_shared() {
-            self.fleet.queues.signers.ask((), |alone| self.catch_up_for(alone)).await?;
+            self.fleet.queues.signers.ask(()).await?;
         }
         if self.has_superseded_keys() {
             return Err(Error::new(Code::Unavailable, "newer keys than this replica's have signed")

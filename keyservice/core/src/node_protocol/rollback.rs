@@ -88,9 +88,6 @@ pub(super) fn should_be_known(cluster: &ClusterRow, position: Position) -> bool 
 
 fn halted(cluster: &ClusterRow) -> Error {
     let name = &cluster.name;
-    Error::new(
-        Code::Halted,
-        format!("the database was rolled back, so nothing is signed for cluster {name}"),
-    )
-    .hint(format!("see `keyvouch cluster resume {name}`"))
+    let cause = format!("the database was rolled back, so nothing is signed for cluster {name}");
+    Error::new(Code::Halted, cause).hint(format!("see `keyvouch cluster resume {name}`"))
 }

@@ -14,11 +14,8 @@ impl Db {
         interval: std::time::Duration,
     ) -> Result<bool> {
         let now = self.now;
-        let in_the_way = sql!(
-            "SELECT 1 FROM next_credentials WHERE credential = ? OR (node = ? AND proposed_at > ? AND proposed_at <= ?)
-             UNION ALL SELECT 1 FROM nodes WHERE credential = ?",
-            credential, node, now - interval, now, credential
-        );
+        let in_the_way = sql!("SELECT 1 FROM next_credentials WHERE credential = $credential OR (node = $node AND proposed_at > ${now - interval} AND proposed_at <= $now)
+             UNION ALL SELECT 1 FROM nodes WHERE credential = $credential");
         if self.exists(in_the_way).await? {
             return Ok(false);
         }
@@ -29,16 +26,14 @@ impl Db {
 
     /// The cluster and id of the node that proposed this credential.
     pub(super) async fn proposer(&mut self, credential: Digest) -> Result<Option<(Name, Name)>> {
-        self.first(sql!("SELECT cluster, id FROM next_credentials c JOIN nodes n ON n.id = c.node WHERE c.credential = ?", credential)).await
+        self.first(sql!("SELECT cluster, id FROM next_credentials c JOIN nodes n ON n.id = c.node WHERE c.credential = $credential")).await
     }
 
     pub(crate) async fn set_credential(&mut self, node: &Name, credential: Digest) -> Result<()> {
         self.run(sql!(
-            "DELETE FROM next_credentials WHERE node = ? AND credential <> ?",
-            node,
-            credential
+            "DELETE FROM next_credentials WHERE node = $node AND credential <> $credential"
         ))
         .await?;
-        self.run(sql!("UPDATE nodes SET credential = ? WHERE id = ?", credential, node)).await
+        self.run(sql!("UPDATE nodes SET credential = $credential WHERE id = $node")).await
     }
 }

@@ -9,7 +9,7 @@ use keylist::{Digest, Name, PublicKey, Time};
 use keyvouch_api::join_tokens::JoinToken;
 use keyvouch_api::ssh::Address;
 
-use super::sql::NewNode;
+use super::sql::{NewNode, NodeRow};
 use crate::audit::sql::Entry;
 use crate::fleet::{Answers, BATCH, JoinTokenBearer};
 use crate::join_tokens::sql::JoinSecret;
@@ -19,8 +19,8 @@ use crate::{join_tokens, secret};
 type Enrolment = (JoinTokenBearer, EnrollRequest);
 
 /// A replacement fills a whole batch, because it changes the cluster and needs its own write.
-pub(crate) fn weight((joiner, _): &Enrolment) -> usize {
-    if joiner.token.replaces.is_some() { BATCH } else { 1 }
+pub(crate) fn weight((bearer, _): &Enrolment) -> usize {
+    if bearer.token.replaces.is_some() { BATCH } else { 1 }
 }
 
 impl JoinTokenBearer {
@@ -35,14 +35,13 @@ fn unknown_token() -> Error {
 }
 
 impl Service {
-    pub async fn authenticate_joiner(
+    pub async fn authenticate_join_token(
         &self,
         bearer: &str,
         address: IpAddr,
     ) -> Result<JoinTokenBearer> {
-        let found =
-            self.fleet.queues.joiners.ask(Digest::of(bearer), |alone| self.find_join_tokens(alone));
-        Ok(JoinTokenBearer { token: found.await?, address })
+        let token = self.fleet.queues.join_tokens.ask(Digest::of(bearer)).await?;
+        Ok(JoinTokenBearer { token, address })
     }
 
     pub(crate) async fn find_join_tokens(&self, secrets: Vec<Digest>) -> Answers<JoinSecret> {
@@ -54,11 +53,11 @@ impl Service {
 
     pub async fn enroll(
         &self,
-        joiner: &JoinTokenBearer,
+        bearer: &JoinTokenBearer,
         request: EnrollRequest,
     ) -> Result<EnrollReply> {
-        let enrolment = (joiner.clone(), request);
-        self.fleet.queues.enrolments.ask(enrolment, |alone| self.enroll_together(alone)).await
+        let enrolment = (bearer.clone(), request);
+        self.fleet.queues.enrolments.ask(enrolment).await
     }
 
     pub(crate) async fn enroll_together(&self, enrolments: Vec<Enrolment>) -> Answers<EnrollReply> {
@@ -70,8 +69,8 @@ impl Service {
         }
         // Each node gets its own audit record. `commit` adds the last one.
         let Some((last, event)) = records.pop() else { return Ok(answers) };
-        let entry = |(joiner, event): &(&JoinTokenBearer, Event)| {
-            write.entry(&joiner.actor(), Some(&joiner.token.cluster), event)
+        let entry = |(bearer, event): &(&JoinTokenBearer, Event)| {
+            write.entry(&bearer.actor(), Some(&bearer.token.cluster), event)
         };
         let mut entries: Vec<_> = records.iter().map(entry).collect::<Result<_>>()?;
         write.db.append_audit(&mut entries).await?;
@@ -98,12 +97,10 @@ async fn enroll_group<'a>(
     let token = join_tokens::describe(&mut write.db, &cluster.name, token).await?;
     let credentials = Vec::from_iter(group.iter().map(|(_, request)| request.credential));
     let names = Vec::from_iter(group.iter().map(|(_, request)| name_for(&token, request)));
-    let enrolled =
-        write.db.nodes_by_credentials(&credentials).await?.into_iter().map(|(key, node)| {
-            let reply =
-                EnrollReply { id: node.id.to_string(), name: node.name, cluster: node.cluster };
-            (key, (node.status, reply))
-        });
+    let enrolled = write.db.nodes_by_credentials(&credentials).await?.into_iter().map(|node| {
+        let NodeRow { credential, status, id, name, cluster, .. } = node;
+        (credential, (status, EnrollReply { id: id.to_string(), name, cluster }))
+    });
     let mut state = EnrolmentState {
         enrolled: enrolled.collect(),
         holders: write.db.name_holders(&cluster.name, &names).await?.into_iter().collect(),
@@ -114,7 +111,7 @@ async fn enroll_group<'a>(
 
     let mut answers = Vec::new();
     let mut nodes = Vec::new();
-    for (joiner, request) in group {
+    for (bearer, request) in group {
         let admitted = state.admit(request);
         let reply = || state.enrolled[&request.credential].1.clone();
         answers.push(admitted.as_ref().map(|_| reply()).map_err(Error::clone));
@@ -124,7 +121,7 @@ async fn enroll_group<'a>(
             old.status = NodeStatus::Replaced;
             write.change_node(&cluster, &old).await?;
         }
-        records.push((joiner, Event::NodeEnrolled { node: node.clone(), replaced }));
+        records.push((bearer, Event::NodeEnrolled { node: node.clone(), replaced }));
         nodes.push(node);
     }
     if !nodes.is_empty() {
@@ -221,8 +218,6 @@ fn host_keys(texts: &[String]) -> Result<Vec<PublicKey>> {
     if texts.len() > limits::HOST_KEYS {
         return Err(Error::invalid("host_keys", format!("give {} at most", limits::HOST_KEYS)));
     }
-    texts
-        .iter()
-        .map(|text| text.parse().map_err(|error| Error::invalid("host_keys", error)))
-        .collect()
+    let invalid = |error| Error::invalid("host_keys", error);
+    texts.iter().map(|text| text.parse().map_err(invalid)).collect()
 }

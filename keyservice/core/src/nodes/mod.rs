@@ -56,11 +56,11 @@ impl Service {
         let (mut db, cluster) = self.view_nodes(actor, cluster).await?;
         let Window { limit, mut after } = Window::new(filter.limit, filter.after)?;
         let is_wanted = |row: &NodeRow| Selector::includes(&filter.nodes, &row.name, &row.labels);
-        let listed_at = (filter.all != Some(true)).then_some(db.now);
+        let all = filter.all == Some(true);
         let mut rows = Vec::new();
         while rows.len() < limit as usize {
             let limit = if filter.nodes.is_some() { keyvouch_api::limits::PAGE } else { limit };
-            let page = db.nodes(&cluster.name, listed_at, Window { limit, after }).await?;
+            let page = db.nodes(&cluster.name, all, Window { limit, after }).await?;
             rows.extend(page.items.into_iter().filter(is_wanted));
             after = page.next;
             if after.is_none() {

@@ -5,13 +5,13 @@ use keylist::head::{Generation, NodeStatus};
 use keylist::{Digest, Labels, Name, PublicKey, Time, head};
 use keyvouch_api::Listing;
 
-use crate::db::column::get;
-use crate::db::sql::Row;
-use crate::db::{Db, Window};
+use crate::db::{Db, Sql, Window};
 
-/// Whether a node is listed at a time. An ephemeral one whose list has expired is not, but keeps
+/// Keeps the nodes that are listed. An ephemeral one whose list has expired is not, but keeps
 /// its credential and returns at its next sync: an outage must not delete a fleet.
-pub(crate) const LISTED: &str = "status = 'active' AND (ephemeral = 0 OR lease >= ?)";
+pub(crate) fn and_listed(now: Time) -> Sql {
+    sql!("AND status = 'active' AND (ephemeral = 0 OR lease >= $now)")
+}
 
 row! {
     #[derive(Debug, Clone)]
@@ -23,6 +23,8 @@ row! {
         pub labels: Labels,
         pub status: NodeStatus,
         pub ephemeral: bool,
+        /// The digest of its credential.
+        pub credential: Digest,
         pub ssh_address: Option<String>,
         pub host_keys: Vec<PublicKey>,
         pub held_host_keys: Vec<PublicKey>,
@@ -39,13 +41,6 @@ row! {
         pub last_error: Option<String>,
         pub krl_read_by_sshd: Option<bool>,
         pub logins_dropped: u64,
-    }
-}
-
-/// A node with the digest of its credential.
-impl Row for (Digest, NodeRow) {
-    fn read(row: &sqlx::any::AnyRow) -> Result<Self> {
-        Ok((get(row, "credential")?, NodeRow::read(row)?))
     }
 }
 
@@ -95,7 +90,7 @@ impl Db {
         cluster: &Name,
         name_or_id: &str,
     ) -> Result<Option<NodeRow>> {
-        let by_id = sql!("SELECT * FROM nodes WHERE id = ? AND cluster = ?", name_or_id, cluster);
+        let by_id = sql!("SELECT * FROM nodes WHERE id = $name_or_id AND cluster = $cluster");
         match self.first(by_id).await? {
             None => self.active_node(cluster, name_or_id).await,
             found => Ok(found),
@@ -107,14 +102,14 @@ impl Db {
         cluster: &Name,
         name: &str,
     ) -> Result<Option<NodeRow>> {
-        let active = sql!("SELECT * FROM nodes WHERE cluster = ? AND status = 'active'", cluster);
-        self.first(active.then(sql!("AND name = ?", name))).await
+        let active = sql!("SELECT * FROM nodes WHERE cluster = $cluster AND status = 'active'");
+        self.first(active.then(sql!("AND name = $name"))).await
     }
 
     pub(crate) async fn nodes_by_credentials(
         &mut self,
         credentials: &[Digest],
-    ) -> Result<Vec<(Digest, NodeRow)>> {
+    ) -> Result<Vec<NodeRow>> {
         self.all_in(sql!("SELECT * FROM nodes WHERE 1 = 1"), "credential", credentials).await
     }
 
@@ -124,40 +119,35 @@ impl Db {
         cluster: &Name,
         names: &[&Name],
     ) -> Result<Vec<(Name, Name)>> {
-        let sql =
-            sql!("SELECT name, id FROM nodes WHERE cluster = ? AND status = 'active'", cluster);
+        let sql = sql!("SELECT name, id FROM nodes WHERE cluster = $cluster AND status = 'active'");
         self.all_in(sql, "name", names).await
     }
 
-    /// Lists the nodes that are listed at `listed_at`, or all nodes for `None`.
+    /// Lists the nodes that are listed, or with `all` removed and expired ones too.
     pub(crate) async fn nodes(
         &mut self,
         cluster: &Name,
-        listed_at: Option<Time>,
+        all: bool,
         window: Window,
     ) -> Result<Listing<NodeRow>> {
-        let sql = sql!("SELECT * FROM nodes WHERE cluster = ?", cluster);
-        self.listing(sql.and(LISTED, &listed_at), window).await
+        let sql = sql!("SELECT * FROM nodes WHERE cluster = $cluster");
+        self.listing(if all { sql } else { sql.then(and_listed(self.now)) }, window).await
     }
 
     pub(crate) async fn active_nodes(&mut self, cluster: &Name) -> Result<Vec<NodeRow>> {
-        self.all(sql!("SELECT * FROM nodes WHERE cluster = ? AND status = 'active'", cluster)).await
+        self.all(sql!("SELECT * FROM nodes WHERE cluster = $cluster AND status = 'active'")).await
     }
 
     /// Those of the nodes that have reported this generation, or a later one.
     pub(crate) async fn nodes_at(&mut self, ids: &[Name], g: Generation) -> Result<Vec<Name>> {
-        let sql = sql!("SELECT id FROM nodes WHERE (epoch, counter) >= (?, ?)", g.epoch, g.counter);
+        let sql = sql!("SELECT id FROM nodes WHERE (epoch, counter) >= ($g.epoch, $g.counter)");
         self.all_in(sql, "id", ids).await
     }
 
     /// How many nodes are active, and how many may hold a live list.
     pub(crate) async fn count_nodes(&mut self, cluster: &Name) -> Result<(u64, u64)> {
-        self.one(sql!(
-            "SELECT COUNT(*) FILTER (WHERE status = 'active'), COUNT(*) FILTER (WHERE lease > ?)
-             FROM nodes WHERE cluster = ?",
-            self.now,
-            cluster
-        ))
+        self.one(sql!("SELECT COUNT(*) FILTER (WHERE status = 'active'), COUNT(*) FILTER (WHERE lease > $self.now)
+             FROM nodes WHERE cluster = $cluster"))
         .await
     }
 
@@ -179,36 +169,27 @@ impl Db {
 
     /// Updates the node's labels and status.
     pub(super) async fn update_node(&mut self, n: &NodeRow) -> Result<()> {
-        self.update("nodes", columns! { ; n { labels, status } }, sql!("id = ?", n.id)).await
+        self.update("nodes", columns! { ; n { labels, status } }, sql!("id = $n.id")).await
     }
 
     /// Updates the node's ssh address, jump and host keys.
     pub(crate) async fn update_node_ssh(&mut self, n: &NodeRow) -> Result<()> {
         let set =
             columns! { ; n { ssh_address, host_keys, held_host_keys, vouched_at, jump, direct } };
-        self.update("nodes", set, sql!("id = ?", n.id)).await
+        self.update("nodes", set, sql!("id = $n.id")).await
     }
 
     /// Saves nodes' reports. Leases and confirmations never move backward.
     pub(crate) async fn record_reports(&mut self, reports: &[(Name, NodeReport)]) -> Result<()> {
-        let parts =
-            |generation: Option<Generation>| generation.map_or((0, 0), |g| (g.epoch, g.counter));
-        let row = |(id, s): &(Name, NodeReport)| {
-            let installed = parts(s.installed);
-            let confirmed = parts(s.confirmed);
-            values![
-                id,
-                s.at,
-                s.lease,
-                installed.0,
-                installed.1,
-                confirmed.0,
-                confirmed.1,
-                s.helper_version,
-                s.error,
-                s.krl_read_by_sshd,
-                s.krl_current,
-            ]
+        let none = Generation { epoch: 0, counter: 0 };
+        let row = |(node, r): &(Name, NodeReport)| {
+            let installed = r.installed.unwrap_or(none);
+            let confirmed = r.confirmed.unwrap_or(none);
+            columns! {
+                node, until: r.lease, i_epoch: installed.epoch, i_counter: installed.counter,
+                c_epoch: confirmed.epoch, c_counter: confirmed.counter, version: r.helper_version,
+                krl: r.krl_read_by_sshd; r { at, error, krl_current }
+            }
         };
         let newer = "(s.c_epoch, s.c_counter) > (confirmed_epoch, confirmed_counter)";
         let update = format!(
@@ -220,7 +201,7 @@ impl Db {
                 krl_current = s.krl_current
              FROM s WHERE nodes.id = s.node"
         );
-        let with = "WITH s (node, at, until, i_epoch, i_counter, c_epoch, c_counter, version, error, krl, krl_current) AS (";
-        self.run_values(with, reports.iter().map(row).collect(), &update).await
+        let with = |names: &str| format!("WITH s ({names}) AS (");
+        self.run_columns(with, reports.iter().map(row).collect(), &update).await
     }
 }

@@ -34,10 +34,7 @@ impl Change for AddPersonKey<'_> {
                 let cause = "prove that you hold the key, as `keyvouch person key add` does";
                 return Err(Error::forbidden(cause).field("proof"));
             }
-            _ => {
-                let cause = "give exactly one of `public_key` and `proof`";
-                return Err(Error::invalid("public_key", cause));
-            }
+            _ => return Err(Error::exactly_one(&["public_key", "proof"])),
         };
         if let Some(known) = person.keys.iter().find(|known| known.public_key == key) {
             return Ok((known.clone(), false));
@@ -150,19 +147,15 @@ impl Write<'_> {
         }
         // Otherwise someone could claim another's key, and get it banned or give it access.
         if !self.actor.may(Action::ManagePeople) && self.db.knows_key(&fingerprint).await? {
-            return refuse(
-                "is known to the service already",
-                "use a new key, or ask an admin to register it",
-            );
+            let hint = "use a new key, or ask an admin to register it";
+            return refuse("is known to the service already", hint);
         }
         if let Some(PersonKey { person, .. }) = self.db.person_key(&fingerprint).await? {
             return refuse(&format!("is registered on {person}"), "remove it there first");
         }
         if person.keys.len() >= limits::KEYS_PER_PERSON {
-            return refuse(
-                &format!("would be one more than a person's {}", limits::KEYS_PER_PERSON),
-                "remove one",
-            );
+            let why = format!("would be one more than a person's {}", limits::KEYS_PER_PERSON);
+            return refuse(&why, "remove one");
         }
         let key = PersonKey {
             fingerprint,

@@ -147,7 +147,7 @@ pub(crate) async fn check_holder(
         (Some(person), None, None) => Ok(Some(find(db, person.as_str()).await?.name)),
         (None, Some(group), None) => groups::find(db, group.as_str()).await.map(|_| None),
         (None, None, Some(bot)) => bots::find(db, bot.as_str()).await.map(|_| None),
-        _ => Err(Error::invalid("person", "give exactly one of `person`, `group` and `bot`")),
+        _ => Err(Error::exactly_one(&["person", "group", "bot"])),
     }
 }
 

@@ -37,7 +37,7 @@ impl Db {
 
     /// The ways in which this name has been written.
     pub(super) async fn spellings(&mut self, name: &str) -> Result<Vec<PersonName>> {
-        self.all(sql!("SELECT spelling FROM spellings WHERE folded = ? ORDER BY 1", fold(name)))
+        self.all(sql!("SELECT spelling FROM spellings WHERE folded = ${fold(name)} ORDER BY 1"))
             .await
     }
 
@@ -61,10 +61,7 @@ impl Db {
 
     /// The people who have this login, in any case.
     pub(crate) async fn login_holders(&mut self, login: &Account) -> Result<Vec<PersonName>> {
-        self.all(sql!(
-            "SELECT name FROM spellings JOIN people ON login = spelling WHERE folded = ?",
-            fold(login.as_str())
-        ))
+        self.all(sql!("SELECT name FROM spellings JOIN people ON login = spelling WHERE folded = ${fold(login.as_str())}"))
         .await
     }
 
@@ -77,7 +74,7 @@ impl Db {
         for (table, column) in
             [("key_grants", "person"), ("listed_keys", "attributed_to"), ("logins", "person")]
         {
-            self.run_in(sql!("UPDATE {table} SET {column} = ? WHERE 1 = 1", name), column, others)
+            self.run_in(sql!("UPDATE {table} SET {column} = $name WHERE 1 = 1"), column, others)
                 .await?;
         }
         Ok(())

@@ -12,7 +12,7 @@ row!(Person { name, login, suspended_at, created_at, created_by; groups, keys })
 
 impl Db {
     pub(crate) async fn person(&mut self, name: &str) -> Result<Option<Person>> {
-        let mut found = self.first(sql!("SELECT * FROM people WHERE name = ?", name)).await?;
+        let mut found = self.first(sql!("SELECT * FROM people WHERE name = $name")).await?;
         self.add_groups_and_keys(found.as_mut_slice()).await?;
         Ok(found)
     }
@@ -65,11 +65,11 @@ impl Db {
     /// Updates a person. If they are suspended, it also deletes their sign-ins and invitations.
     pub(crate) async fn update_person(&mut self, p: &Person) -> Result<()> {
         self.record_spellings(p.login.iter().map(Account::as_str).collect()).await?;
-        self.update("people", columns! { ; p { login, suspended_at } }, sql!("name = ?", p.name))
+        self.update("people", columns! { ; p { login, suspended_at } }, sql!("name = $p.name"))
             .await?;
         if p.suspended_at.is_some() {
-            self.run(sql!("DELETE FROM sign_ins WHERE person = ?", p.name)).await?;
-            self.run(sql!("DELETE FROM invitations WHERE person = ?", p.name)).await?;
+            self.run(sql!("DELETE FROM sign_ins WHERE person = $p.name")).await?;
+            self.run(sql!("DELETE FROM invitations WHERE person = $p.name")).await?;
         }
         Ok(())
     }
@@ -82,23 +82,21 @@ impl Db {
         cluster: Option<&Name>,
     ) -> Result<()> {
         for table in ["team_grants", "role_bindings"] {
-            self.run(
-                sql!("DELETE FROM {table} WHERE person = ?", name).and("cluster = ?", &cluster),
-            )
-            .await?;
+            self.run(sql!("DELETE FROM {table} WHERE person = $name").and("cluster = ?", &cluster))
+                .await?;
         }
         if cluster.is_none() {
-            self.run(sql!("DELETE FROM members WHERE person = ?", name)).await?;
+            self.run(sql!("DELETE FROM members WHERE person = $name")).await?;
         }
         Ok(())
     }
 
     pub(crate) async fn delete_person(&mut self, name: &PersonName) -> Result<()> {
-        self.run(sql!("DELETE FROM people WHERE name = ?", name)).await
+        self.run(sql!("DELETE FROM people WHERE name = $name")).await
     }
 
     pub(crate) async fn person_key(&mut self, key: &Fingerprint) -> Result<Option<PersonKey>> {
-        self.first(sql!("SELECT * FROM person_keys WHERE fingerprint = ?", key)).await
+        self.first(sql!("SELECT * FROM person_keys WHERE fingerprint = $key")).await
     }
 
     /// Those of the keys that are registered, each with its person.
@@ -113,7 +111,7 @@ impl Db {
     /// Returns `None` if there is no such person.
     pub(crate) async fn is_suspended(&mut self, name: &PersonName) -> Result<Option<bool>> {
         let since: Option<Option<Time>> =
-            self.first(sql!("SELECT suspended_at FROM people WHERE name = ?", name)).await?;
+            self.first(sql!("SELECT suspended_at FROM people WHERE name = $name")).await?;
         Ok(since.map(|since| since.is_some()))
     }
 
@@ -144,14 +142,14 @@ impl Db {
 
     /// The person's registered keys, and those that were theirs and are registered on nobody else.
     pub(crate) async fn keys_ever_of(&mut self, person: &PersonName) -> Result<Vec<Fingerprint>> {
-        self.all(sql!("SELECT DISTINCT fingerprint FROM registrations WHERE person = ?", person))
+        self.all(sql!("SELECT DISTINCT fingerprint FROM registrations WHERE person = $person"))
             .await
     }
 
     pub(super) async fn insert_person_key(&mut self, k: &PersonKey, by: &Origin) -> Result<()> {
         let PersonKey { fingerprint, person, public_key, note, .. } = k;
         // Detach the key from any previous owner.
-        self.run(sql!("UPDATE registrations SET person = NULL WHERE fingerprint = ?", fingerprint))
+        self.run(sql!("UPDATE registrations SET person = NULL WHERE fingerprint = $fingerprint"))
             .await?;
         let seq = self.next_seq(1).await?;
         let row = columns! { fingerprint, seq, person, public_key, note };

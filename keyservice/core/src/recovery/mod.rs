@@ -200,11 +200,3 @@ async fn lost_records(db: &mut Db, export: Vec<AuditRecord>) -> Result<Vec<Entry
     }
     Ok(lost)
 }
-
-impl From<AuditRecord> for Entry {
-    fn from(
-        AuditRecord { seq, at, actor, address, action, cluster, detail, hash }: AuditRecord,
-    ) -> Self {
-        Self { seq, at, actor, address, action, cluster, detail: detail.get().into(), hash }
-    }
-}

@@ -124,7 +124,7 @@ pub(super) async fn replay(
             set_login(write, &person, login).await?;
             match revocation {
                 Some(revocation) => revoke(write, revocation, keys, fresh_keys).await?,
-                None => offboard_again(write, RevocationKind::Suspension, person).await?,
+                None => offboard(write, RevocationKind::Suspension, person).await?,
             }
         }
         PersonRemoved(Offboarding { person, revocation, bans, fresh_keys, .. }) => match revocation
@@ -132,7 +132,7 @@ pub(super) async fn replay(
             Some(revocation) => {
                 revoke(write, revocation, bans.unwrap_or_default(), fresh_keys).await?
             }
-            None => offboard_again(write, RevocationKind::Removal, person).await?,
+            None => offboard(write, RevocationKind::Removal, person).await?,
         },
 
         SigningKeysRotated { root_version, serial } => {
@@ -272,11 +272,7 @@ async fn set_login(
 }
 
 /// Replays a suspension or removal from a format 1 record, which holds no revocation.
-async fn offboard_again(
-    write: &mut Write<'_>,
-    kind: RevocationKind,
-    name: PersonName,
-) -> Result<()> {
+async fn offboard(write: &mut Write<'_>, kind: RevocationKind, name: PersonName) -> Result<()> {
     let Some(person) = write.db.person(name.as_str()).await? else { return Ok(()) };
     let revocation =
         write.find_or_draft(kind, Target::Person(person.name.clone()), None, None).await?;

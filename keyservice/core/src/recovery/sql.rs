@@ -10,7 +10,7 @@ impl Db {
     pub(crate) async fn advance_steady_time(&mut self, step: std::time::Duration) -> Result<Time> {
         let before: Option<Time> = self.one(sql!("SELECT steady_time FROM service")).await?;
         let steady = before.map_or(self.now, |before| self.now.min(before + step));
-        self.run(sql!("UPDATE service SET steady_time = ?", before.max(Some(steady))))
+        self.run(sql!("UPDATE service SET steady_time = ${before.max(Some(steady))}"))
             .await
             .map(|_| steady)
     }
@@ -23,7 +23,7 @@ impl Db {
     }
 
     pub(super) async fn extend_leases(&mut self, cluster: &Name, until: Time) -> Result<()> {
-        let shorter = sql!("cluster = ? AND lease < ?", cluster, until);
+        let shorter = sql!("cluster = $cluster AND lease < $until");
         self.update("nodes", columns! { lease: until }, shorter).await
     }
 }

@@ -237,13 +237,8 @@ impl Write<'_> {
         had_access: &BTreeSet<Name>,
     ) -> Result<()> {
         for cluster in self.touched().iter().filter(|cluster| revocation.holds_in(&cluster.name)) {
-            self.db
-                .put_generation_to_confirm(
-                    &revocation.id,
-                    cluster,
-                    had_access.contains(&cluster.name),
-                )
-                .await?;
+            let had_access = had_access.contains(&cluster.name);
+            self.db.put_generation_to_confirm(&revocation.id, cluster, had_access).await?;
         }
         Ok(())
     }

@@ -6,8 +6,7 @@ use anyhow::Result;
 use keylist::{Fingerprint, Name, PersonName, Time};
 use keyvouch_api::revocations::{Made, MadeKind};
 
-use crate::db::Db;
-use crate::db::sql::Sql;
+use crate::db::{Db, Sql};
 
 row!(Made { kind, id, cluster, holder, expires_at, created_at });
 
@@ -50,8 +49,7 @@ fn kinds(wanted: fn(&str) -> bool) -> impl Iterator<Item = (Sql, &'static str)> 
 }
 
 fn live(now: Time) -> impl Iterator<Item = Sql> {
-    kinds(|_| true)
-        .map(move |(sql, expiry)| sql.then(sql!("AND COALESCE({expiry} > ?, TRUE)", now)))
+    kinds(|_| true).map(move |(sql, expiry)| sql.then(sql!("AND COALESCE({expiry} > $now, TRUE)")))
 }
 
 fn credentials() -> impl Iterator<Item = Sql> {
@@ -80,11 +78,11 @@ impl Db {
 
     /// The credentials, expired or not, that the person or a token of theirs made, and no bot holds.
     pub(super) async fn credentials_of_person(&mut self, person: &PersonName) -> Result<Vec<Made>> {
-        self.credentials_where(sql!("AND by_person = ? AND bot IS NULL", person)).await
+        self.credentials_where(sql!("AND by_person = $person AND bot IS NULL")).await
     }
 
     pub(crate) async fn credentials_of_bot(&mut self, bot: &Name) -> Result<Vec<Made>> {
-        self.credentials_where(sql!("AND bot = ?", bot)).await
+        self.credentials_where(sql!("AND bot = $bot")).await
     }
 
     /// Returns matching credentials that no existing token made, and all that they made in turn.

@@ -1,7 +1,7 @@
 //! Revoking keys and people, and lifting a revocation.
 
-pub mod aftermath;
 pub mod bans;
+pub mod follow_up;
 pub mod made_sql;
 pub mod pages;
 pub mod receipts;
@@ -15,11 +15,11 @@ use keyvouch_api::revocations::{
 };
 use keyvouch_api::roles::Role;
 
-use self::aftermath::{Aftermath, other_keys, owns_key};
 use self::bans::{AppliedRevocation, Target, bans_of_key, bans_of_person};
+use self::follow_up::{FollowUp, other_keys, owns_key};
 use self::take_back::TakenBack;
 use crate::auth::permissions::has_admin;
-use crate::clusters::lookup::{find_cluster, view_cluster};
+use crate::clusters::lookup::find_cluster;
 use crate::lists;
 use crate::lists::sql::EffectiveGrant;
 use crate::people::keys::is_suspect;
@@ -34,14 +34,11 @@ impl Service {
         cluster: Option<&str>,
         filter: RevocationFilter,
     ) -> Result<Listing<Revocation>> {
-        let mut db = self.store.read().await?;
-        let cluster = match cluster {
-            Some(name) => Some(view_cluster(&mut db, actor, name).await?.name),
-            None => None,
-        };
-        let among = actor.viewable()?;
+        let (mut db, viewed) = self.view_clusters(actor, cluster).await?;
+        let cluster = cluster.and(viewed.first());
+        let among = actor.view_scope()?;
         let window = Window::new(filter.limit, filter.after)?;
-        Ok(db.revocations(among.as_deref(), cluster.as_ref(), filter.fingerprint, window).await?)
+        Ok(db.revocations(among.as_deref(), cluster, filter.fingerprint, window).await?)
     }
 }
 
@@ -96,12 +93,10 @@ impl Change for RevokeIn<'_> {
                     && bans.is_empty()
                     && write.db.made_by_person(name).await?.is_empty()
                 {
-                    return Err(Error::new(
-                        Code::NotFound,
-                        format!("nobody is called `{name}`, and no key is attributed to that name"),
-                    )
-                    .field("person")
-                    .hint("see `keyvouch person list`"));
+                    let cause =
+                        format!("nobody is called `{name}`, and no key is attributed to that name");
+                    let error = Error::new(Code::NotFound, cause).field("person");
+                    return Err(error.hint("see `keyvouch person list`"));
                 }
                 (Target::Person(name.clone()), bans, true)
             }
@@ -109,13 +104,9 @@ impl Change for RevokeIn<'_> {
 
         let had_admin = has_admin(&mut write.db).await?;
         let break_glass = write.break_glass_keys().await?;
+        let reason = request.reason.clone();
         let revocation = write
-            .find_or_draft(
-                RevocationKind::Revocation,
-                target,
-                scope.as_deref(),
-                request.reason.clone(),
-            )
+            .find_or_draft(RevocationKind::Revocation, target, scope.as_deref(), reason)
             .await?;
         let mut applied = write.apply_revocation(revocation, bans).await?;
         let taken = if with_made {
@@ -264,8 +255,8 @@ impl Write<'_> {
         let AppliedRevocation { revocation, keys, ended, is_new, .. } = applied;
         let db = &mut self.db;
         let actor = &self.actor;
-        let Aftermath { still_works, made, bot_tokens, hidden } =
-            Aftermath::of(db, actor, &revocation, &keys).await?;
+        let FollowUp { still_works, made, bot_tokens, hidden } =
+            FollowUp::of(db, actor, &revocation, &keys).await?;
         Ok(Revoked {
             other_keys: other_keys(db, actor, &revocation).await?,
             revocation,
@@ -356,9 +347,6 @@ fn target(request: &Revoke) -> Result<Target> {
             Ok(Target::Key(line.offer.fingerprint()))
         }
         (None, None, Some(person)) => Ok(Target::Person(person.clone())),
-        _ => Err(Error::invalid(
-            "fingerprint",
-            "give exactly one of `fingerprint`, `public_key` and `person`",
-        )),
+        _ => Err(Error::exactly_one(&["fingerprint", "public_key", "person"])),
     }
 }

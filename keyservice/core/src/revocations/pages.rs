@@ -3,9 +3,8 @@
 use keylist::Name;
 use keyvouch_api::revocations::{Receipt, Revocation};
 
-use crate::clusters::lookup::viewable;
 use crate::prelude::*;
-use crate::revocations::aftermath::Aftermath;
+use crate::revocations::follow_up::FollowUp;
 
 impl Service {
     /// Lists revocations newest first, with the ids of those whose keys some node may still admit.
@@ -16,9 +15,8 @@ impl Service {
     ) -> Result<(Listing<Revocation>, Vec<Name>)> {
         actor.authorize(Action::ViewAnyCluster)?;
         self.fleet.reports.flush_for_read().await;
-        let mut db = self.store.read().await?;
-        let among = viewable(&mut db, actor, None).await?;
-        let part = db.newest_revocations(actor.viewable()?.as_deref(), before).await?;
+        let (mut db, among) = self.view_clusters(actor, None).await?;
+        let part = db.newest_revocations(actor.view_scope()?.as_deref(), before).await?;
         let mut unconfirmed = Vec::new();
         for cluster in db.all_clusters().await?.iter().filter(|c| among.contains(&c.name)) {
             unconfirmed.extend(db.unconfirmed_revocations(cluster).await?);
@@ -28,23 +26,22 @@ impl Service {
 
     /// Returns where the revoked keys still get in. An actor who could have made the revocation also
     /// sees what its person or key created.
-    pub async fn aftermath(&self, actor: &Actor, receipt: &Receipt) -> Result<Aftermath> {
+    pub async fn follow_up(&self, actor: &Actor, receipt: &Receipt) -> Result<FollowUp> {
         let mut db = self.store.read().await?;
         let revocation = &receipt.revocation;
-        let mut aftermath = Aftermath::of(&mut db, actor, revocation, &receipt.keys).await?;
+        let mut follow_up = FollowUp::of(&mut db, actor, revocation, &receipt.keys).await?;
         let operates = |cluster: &Name| actor.may(Action::Revoke(cluster.as_str()));
         if !actor.may(Action::RevokeEverywhere)
             && !revocation.scope().is_some_and(|scope| scope.iter().all(operates))
         {
-            (aftermath.made, aftermath.bot_tokens) = Default::default();
+            (follow_up.made, follow_up.bot_tokens) = Default::default();
         }
-        Ok(aftermath)
+        Ok(follow_up)
     }
 
     /// Returns the cluster and name of the first few nodes that have confirmed.
     pub async fn confirmed_nodes(&self, actor: &Actor, id: &Name) -> Result<Vec<(Name, Name)>> {
-        let mut db = self.store.read().await?;
-        let among = viewable(&mut db, actor, None).await?;
+        let (mut db, among) = self.view_clusters(actor, None).await?;
         Ok(db.confirmed_nodes(id, &among).await?)
     }
 }

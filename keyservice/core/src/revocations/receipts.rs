@@ -6,7 +6,7 @@ use std::ops::Range;
 use keylist::{Digest, Name, Time};
 use keyvouch_api::revocations::{PendingNode, Receipt};
 
-use super::aftermath::{other_keys, owns_key};
+use super::follow_up::{other_keys, owns_key};
 use crate::prelude::*;
 
 /// A caller who is authenticated to read one receipt.
@@ -67,7 +67,7 @@ impl Service {
         let key = found.as_ref().and_then(|revocation| revocation.fingerprint);
         let is_own =
             is_maker || owns_key(&mut self.store.read_credentials().await?, actor, key).await?;
-        let among = if is_own { None } else { actor.viewable()? };
+        let among = if is_own { None } else { actor.view_scope()? };
         let mut revocation = found.ok_or_else(|| super::not_found(id))?;
         if let Some(cluster) = revocation.cluster.as_ref().filter(|_| among.is_some()) {
             actor.authorize(Action::View(Some(cluster.as_str())))?;

@@ -7,8 +7,7 @@ use keylist::head::NodeStatus;
 use keylist::{Name, Time};
 
 use crate::clusters::sql::ClusterRow;
-use crate::db::sql::Sql;
-use crate::db::{Db, ROWS};
+use crate::db::{Db, ROWS, Sql};
 
 row! {
     /// A node that has not confirmed a revocation.
@@ -34,22 +33,16 @@ row! {
 
 /// A FROM clause for active permanent nodes, and for others that may still hold a live list.
 fn confirmations(id: &Name, cluster: &Name, live_after: Time) -> Sql {
-    sql!(
-        "FROM (SELECT seq, name, status, last_seen, lease, krl_read_by_sshd, confirmed_epoch, created_at,
+    sql!("FROM (SELECT seq, name, status, last_seen, lease, krl_read_by_sshd, confirmed_epoch, created_at,
             CASE WHEN (confirmed_epoch, confirmed_counter) >= (m.epoch, m.counter) THEN krl_current ELSE 0 END AS confirmed
          FROM marks m JOIN nodes n ON n.cluster = m.cluster
-         WHERE m.revocation = ? AND m.cluster = ? AND ((status = 'active' AND ephemeral = 0) OR lease > ?)) AS confirmations",
-        id, cluster, live_after
-    )
+         WHERE m.revocation = $id AND m.cluster = $cluster AND ((status = 'active' AND ephemeral = 0) OR lease > $live_after)) AS confirmations")
 }
 
 /// The keys that a revocation bans in a cluster.
 fn banned(id: &Name, cluster: &Name) -> Sql {
     sql!(
-        "(SELECT fingerprint FROM bans WHERE revocation = ? AND COALESCE(cluster, ?) = ?)",
-        id,
-        cluster,
-        cluster
+        "(SELECT fingerprint FROM bans WHERE revocation = $id AND COALESCE(cluster, $cluster) = $cluster)"
     )
 }
 
@@ -68,7 +61,7 @@ impl Db {
     }
 
     pub(super) async fn marked_clusters(&mut self, id: &Name) -> Result<Vec<Name>> {
-        self.all(sql!("SELECT cluster FROM marks WHERE revocation = ? ORDER BY cluster", id)).await
+        self.all(sql!("SELECT cluster FROM marks WHERE revocation = $id ORDER BY cluster")).await
     }
 
     pub(super) async fn tally(
@@ -95,13 +88,13 @@ impl Db {
     ) -> Result<Vec<UnconfirmedNode>> {
         let skip = range.start;
         let count = range.end.saturating_sub(range.start);
-        let rest = sql!("WHERE confirmed = 0 ORDER BY seq LIMIT ? OFFSET ?", count, skip);
+        let rest = sql!("WHERE confirmed = 0 ORDER BY seq LIMIT $count OFFSET $skip");
         self.all(sql!("SELECT *").then(confirmations(id, cluster, live_after)).then(rest)).await
     }
 
     async fn ever_had_break_glass_authority(&mut self, cluster: &Name) -> Result<bool> {
         let sql = sql!("SELECT 1 FROM listed_keys WHERE break_glass_authority = 1");
-        self.exists(sql.then(sql!("AND cluster = ?", cluster))).await
+        self.exists(sql.then(sql!("AND cluster = $cluster"))).await
     }
 
     /// Whether a list of the cluster ever let these keys in past its expiry: by a break-glass grant
@@ -112,8 +105,7 @@ impl Db {
         cluster: &Name,
     ) -> Result<(bool, bool)> {
         let own = sql!(
-            "SELECT 1 FROM listed_keys WHERE cluster = ? AND break_glass = 1 AND fingerprint IN",
-            cluster
+            "SELECT 1 FROM listed_keys WHERE cluster = $cluster AND break_glass = 1 AND fingerprint IN"
         );
         let authority = self.ever_had_break_glass_authority(cluster).await?;
         Ok((self.exists(own.then(banned(id, cluster))).await?, authority))
@@ -123,9 +115,7 @@ impl Db {
     pub(super) async fn krl_rank(&mut self, id: &Name, cluster: &Name) -> Result<u64> {
         let live = || {
             sql!(
-                "FROM bans WHERE seq > 0 AND lifted = 0 AND COALESCE(cluster, ?) = ?",
-                cluster,
-                cluster
+                "FROM bans WHERE seq > 0 AND lifted = 0 AND COALESCE(cluster, $cluster) = $cluster"
             )
         };
         let sql = sql!("SELECT COUNT(DISTINCT fingerprint)")
@@ -141,17 +131,13 @@ impl Db {
     /// Connections made with the banned keys or the revoked short grants: those
     /// ended for a revocation, and those still open.
     pub(super) async fn connections(&mut self, id: &Name, cluster: &Name) -> Result<(u64, u64)> {
-        let sql = sql!(
-            "SELECT COUNT(*) FILTER (WHERE cut = 'revoked'
-                    AND COALESCE(cut_reported_at, ended_at) >= (SELECT created_at FROM revocations WHERE id = ?)),
+        let sql = sql!("SELECT COUNT(*) FILTER (WHERE cut = 'revoked'
+                    AND COALESCE(cut_reported_at, ended_at) >= (SELECT created_at FROM revocations WHERE id = $id)),
                 COUNT(*) FILTER (WHERE ended_at IS NULL)
-             FROM logins WHERE cluster || '' = ? AND (fingerprint IN",
-            id,
-            cluster
-        );
+             FROM logins WHERE cluster || '' = $cluster AND (fingerprint IN");
         let sql =
             sql.then(banned(id, cluster)).then(sql!("OR authority IN")).then(banned(id, cluster));
-        let short = |column| sql!("(SELECT {column} FROM short_grants WHERE revocation = ?)", id);
+        let short = |column| sql!("(SELECT {column} FROM short_grants WHERE revocation = $id)");
         let sql = sql.then(sql!("OR fingerprint IN")).then(short("fingerprint"));
         self.one(sql.then(sql!("AND grant_id IN")).then(short("id")).then(sql!(")"))).await
     }
@@ -161,31 +147,18 @@ impl Db {
     pub(crate) async fn unconfirmed_revocations(&mut self, c: &ClusterRow) -> Result<Vec<Name>> {
         let has_no_deadlines =
             c.halted_at.is_some() || self.ever_had_break_glass_authority(&c.name).await?;
-        let may_admit = sql!(
-            "AND (lease > ? OR (status = 'active' AND ephemeral = 0
-                AND (? = 1 OR (confirmed_epoch < ? AND created_at / 1000 <= ?))))",
-            self.now,
-            has_no_deadlines,
-            c.epoch,
-            c.epoch
-        );
+        let may_admit = sql!("AND (lease > $self.now OR (status = 'active' AND ephemeral = 0
+                AND ($has_no_deadlines = 1 OR (confirmed_epoch < $c.epoch AND created_at / 1000 <= $c.epoch))))");
         // A break-glass key outlasts any list's expiry, even on a node that was removed.
         let Some(of_all) = self.slowest(&c.name, sql!("")).await? else { return Ok(Vec::new()) };
         let of_live = self.slowest(&c.name, may_admit).await?.unwrap_or((u64::MAX, 0));
-        self.all(sql!(
-            "SELECT r.id FROM marks m JOIN revocations r ON r.id = m.revocation
-             WHERE m.cluster = ? AND (m.epoch, m.counter) > (?, ?) AND r.lifted_at IS NULL
-                AND ((m.epoch, m.counter) > (?, ?) OR EXISTS (
+        self.all(sql!("SELECT r.id FROM marks m JOIN revocations r ON r.id = m.revocation
+             WHERE m.cluster = $c.name AND (m.epoch, m.counter) > ($of_all.0, $of_all.1) AND r.lifted_at IS NULL
+                AND ((m.epoch, m.counter) > ($of_live.0, $of_live.1) OR EXISTS (
                     SELECT 1 FROM bans b JOIN listed_keys k ON k.fingerprint = b.fingerprint
                     WHERE b.revocation = r.id AND COALESCE(b.cluster, m.cluster) = m.cluster
                         AND k.cluster = m.cluster AND k.break_glass = 1))
-             ORDER BY r.seq",
-            c.name,
-            of_all.0,
-            of_all.1,
-            of_live.0,
-            of_live.1
-        ))
+             ORDER BY r.seq"))
         .await
     }
 
@@ -193,8 +166,7 @@ impl Db {
     /// 0.
     async fn slowest(&mut self, cluster: &Name, which: Sql) -> Result<Option<(u64, u64)>> {
         let sql = sql!(
-            "SELECT confirmed_epoch * krl_current, confirmed_counter * krl_current FROM nodes WHERE cluster = ?",
-            cluster
+            "SELECT confirmed_epoch * krl_current, confirmed_counter * krl_current FROM nodes WHERE cluster = $cluster"
         );
         self.first(sql.then(which).then(sql!("ORDER BY 1, 2 LIMIT 1"))).await
     }
@@ -207,9 +179,8 @@ impl Db {
     ) -> Result<Vec<(Name, Name)>> {
         let sql = sql!(
             "SELECT n.cluster, n.name FROM marks m JOIN nodes n ON n.cluster = m.cluster
-             WHERE m.revocation = ? AND status = 'active' AND krl_current = 1
-                AND (confirmed_epoch, confirmed_counter) >= (m.epoch, m.counter)",
-            id
+             WHERE m.revocation = $id AND status = 'active' AND krl_current = 1
+                AND (confirmed_epoch, confirmed_counter) >= (m.epoch, m.counter)"
         );
         self.all(sql.and_in("m.cluster", among).then(sql!("LIMIT {ROWS}"))).await
     }

@@ -9,8 +9,7 @@ use keyvouch_api::{Cursor, Listing};
 use sqlx::any::AnyRow;
 
 use crate::db::column::get;
-use crate::db::sql::{Columns, Row, Sql};
-use crate::db::{Db, Origin, Window};
+use crate::db::{Columns, Db, Origin, Row, Sql, Window};
 use crate::people::names_sql::fold_all;
 
 impl Row for Revocation {
@@ -82,7 +81,7 @@ impl Db {
     }
 
     pub(crate) async fn revocation(&mut self, id: &str) -> Result<Option<Revocation>> {
-        Ok(self.whole_revocations(sql!("SELECT * FROM revocations WHERE id = ?", id)).await?.pop())
+        Ok(self.whole_revocations(sql!("SELECT * FROM revocations WHERE id = $id")).await?.pop())
     }
 
     /// Those of the ids that a viewer of `among` sees.
@@ -105,12 +104,7 @@ impl Db {
         credential: Digest,
         since: Time,
     ) -> Result<bool> {
-        self.exists(sql!(
-            "SELECT 1 FROM revocations WHERE id = ? AND made_with = ? AND created_at >= ?",
-            id,
-            credential,
-            since
-        ))
+        self.exists(sql!("SELECT 1 FROM revocations WHERE id = $id AND made_with = $credential AND created_at >= $since"))
         .await
     }
 
@@ -137,11 +131,8 @@ impl Db {
         &mut self,
         key: &Fingerprint,
     ) -> Result<Vec<Revocation>> {
-        self.whole_revocations(sql!(
-            "SELECT * FROM revocations WHERE id IN (SELECT revocation FROM bans WHERE fingerprint = ? AND lifted = 0)
-             ORDER BY seq",
-            key
-        ))
+        self.whole_revocations(sql!("SELECT * FROM revocations WHERE id IN (SELECT revocation FROM bans WHERE fingerprint = $key AND lifted = 0)
+             ORDER BY seq"))
         .await
     }
 
@@ -164,11 +155,11 @@ impl Db {
 
     /// Returns a revocation's bans, except those of short grants' fresh keys.
     pub(crate) async fn bans(&mut self, id: &Name) -> Result<Vec<Ban>> {
-        self.all(sql!("SELECT * FROM bans WHERE revocation = ? AND seq > 0 ORDER BY seq", id)).await
+        self.all(sql!("SELECT * FROM bans WHERE revocation = $id AND seq > 0 ORDER BY seq")).await
     }
 
     pub(crate) async fn fresh_key_bans(&mut self, id: &Name) -> Result<Vec<Ban>> {
-        self.all(sql!("SELECT * FROM bans WHERE revocation = ? AND seq = 0", id)).await
+        self.all(sql!("SELECT * FROM bans WHERE revocation = $id AND seq = 0")).await
     }
 
     /// Stores bans of fresh keys with `seq` 0, so they never displace another ban from a full KRL.
@@ -183,9 +174,7 @@ impl Db {
         keys: &[Fingerprint],
     ) -> Result<Vec<(Fingerprint, u64)>> {
         let sql = sql!(
-            "SELECT fingerprint, seq FROM bans WHERE lifted = 0 AND COALESCE(cluster, ?) = ?",
-            cluster,
-            cluster
+            "SELECT fingerprint, seq FROM bans WHERE lifted = 0 AND COALESCE(cluster, $cluster) = $cluster"
         );
         self.all_in(sql, "fingerprint", keys).await
     }
@@ -196,10 +185,7 @@ impl Db {
         key: &Fingerprint,
         seq: i64,
     ) -> Result<Vec<Name>> {
-        self.all(sql!(
-            "SELECT cluster FROM bans WHERE fingerprint = ? AND lifted = 0 AND cluster IS NOT NULL AND seq < ?",
-            key, seq
-        ))
+        self.all(sql!("SELECT cluster FROM bans WHERE fingerprint = $key AND lifted = 0 AND cluster IS NOT NULL AND seq < $seq"))
         .await
     }
 
@@ -214,20 +200,17 @@ impl Db {
         keys: &[Fingerprint],
         person: Option<&PersonName>,
     ) -> Result<bool> {
-        let by_right = sql!(
-            "SELECT 1 FROM team_grants WHERE cluster = ? AND person = ?
+        let by_right = sql!("SELECT 1 FROM team_grants WHERE cluster = $cluster AND person = $person
              UNION ALL SELECT 1 FROM members m JOIN team_grants g ON g.group_name = m.group_name
-                WHERE g.cluster = ? AND m.person = ?
-             UNION ALL SELECT 1 FROM held_roles WHERE role <> 'viewer' AND COALESCE(cluster, ?) = ? AND person = ?",
-            cluster, person, cluster, person, cluster, cluster, person
-        );
+                WHERE g.cluster = $cluster AND m.person = $person
+             UNION ALL SELECT 1 FROM held_roles WHERE role <> 'viewer' AND COALESCE(cluster, $cluster) = $cluster AND person = $person");
         let mut found = person.is_some() && self.exists(by_right).await?;
         for keys in keys.chunks(100) {
-            let by_key = sql!("SELECT 1 FROM listed_keys WHERE cluster = ?", cluster)
+            let by_key = sql!("SELECT 1 FROM listed_keys WHERE cluster = $cluster")
                 .and_in("fingerprint", keys)
-                .then(sql!("UNION ALL SELECT 1 FROM logins WHERE cluster || '' = ?", cluster))
+                .then(sql!("UNION ALL SELECT 1 FROM logins WHERE cluster || '' = $cluster"))
                 .and_in("fingerprint", keys)
-                .then(sql!("UNION ALL SELECT 1 FROM strays JOIN nodes n ON n.id = node WHERE n.cluster || '' = ?", cluster))
+                .then(sql!("UNION ALL SELECT 1 FROM strays JOIN nodes n ON n.id = node WHERE n.cluster || '' = $cluster"))
                 .and_in("fingerprint", keys);
             found = found || self.exists(by_key).await?;
         }
@@ -256,12 +239,12 @@ impl Db {
     }
 
     pub(crate) async fn delete_bans_of_key(&mut self, id: &Name, key: &Fingerprint) -> Result<()> {
-        self.run(sql!("DELETE FROM bans WHERE revocation = ? AND fingerprint = ?", id, key)).await
+        self.run(sql!("DELETE FROM bans WHERE revocation = $id AND fingerprint = $key")).await
     }
 
     /// Stops the revocation from applying to the person. Their existing keys stay banned.
     pub(super) async fn unbind_person(&mut self, id: &Name) -> Result<()> {
-        self.run(sql!("UPDATE revocations SET binds_person = 0 WHERE id = ?", id)).await
+        self.run(sql!("UPDATE revocations SET binds_person = 0 WHERE id = $id")).await
     }
 
     pub(super) async fn lift_revocation(
@@ -270,9 +253,9 @@ impl Db {
         reason: Option<&Note>,
         by: &Origin,
     ) -> Result<()> {
-        self.run(sql!("UPDATE bans SET lifted = 1 WHERE revocation = ?", id)).await?;
+        self.run(sql!("UPDATE bans SET lifted = 1 WHERE revocation = $id")).await?;
         let set = columns! { binds_person: false, lifted_at: by.at, lifted_by: by.by, lift_reason: reason };
-        self.update("revocations", set, sql!("id = ?", id)).await
+        self.update("revocations", set, sql!("id = $id")).await
     }
 
     pub(super) async fn newest_revocations(

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use keylist::{Fingerprint, Name};
 use keyvouch_api::revocations::{Ban, Made, MadeKind, Revocation, RevocationKind, Revoke};
 
-use super::aftermath::{Aftermath, owns_key};
 use super::bans::{AppliedRevocation, Target, bans_of_key};
+use super::follow_up::{FollowUp, owns_key};
 use crate::prelude::*;
 
 #[derive(Default)]
@@ -25,8 +25,8 @@ impl Write<'_> {
         request: &Revoke,
     ) -> Result<TakenBack> {
         let cause = &applied.revocation;
-        let Aftermath { mut made, bot_tokens, hidden, .. } =
-            Aftermath::of(&mut self.db, &self.actor, cause, &[]).await?;
+        let FollowUp { mut made, bot_tokens, hidden, .. } =
+            FollowUp::of(&mut self.db, &self.actor, cause, &[]).await?;
         if cause.person.is_some() {
             // Keys that a departing person invited, and bot tokens, are suspect only if `since` is
             // given.

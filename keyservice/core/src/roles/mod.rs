@@ -15,7 +15,7 @@ impl Service {
         actor: &Actor,
         paging: Paging,
     ) -> Result<Listing<RoleBinding>> {
-        let scope = actor.viewable()?;
+        let scope = actor.view_scope()?;
         let mut db = self.store.read().await?;
         Ok(db.role_bindings(scope.as_deref(), Window::of(paging)?).await?)
     }

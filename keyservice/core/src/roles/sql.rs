@@ -12,7 +12,7 @@ row!(RoleBinding { id, person, group as "group_name", bot, role, cluster, create
 
 impl Db {
     pub(crate) async fn role_binding(&mut self, id: &str) -> Result<Option<RoleBinding>> {
-        self.first(sql!("SELECT * FROM role_bindings WHERE id = ?", id)).await
+        self.first(sql!("SELECT * FROM role_bindings WHERE id = $id")).await
     }
 
     pub(super) async fn role_bindings(
@@ -29,14 +29,10 @@ impl Db {
     ) -> Result<Option<RoleBinding>> {
         let cluster = b.cluster.as_ref().map_or("", Name::as_str);
         let sql = sql!(
-            "SELECT * FROM role_bindings WHERE role = ? AND COALESCE(cluster, '') = ?",
-            b.role,
-            cluster
+            "SELECT * FROM role_bindings WHERE role = $b.role AND COALESCE(cluster, '') = $cluster"
         );
-        self.first(
-            sql.and("person = ?", &b.person).and("group_name = ?", &b.group).and("bot = ?", &b.bot),
-        )
-        .await
+        let sql = sql.and("person = ?", &b.person).and("group_name = ?", &b.group);
+        self.first(sql.and("bot = ?", &b.bot)).await
     }
 
     pub(super) async fn insert_role_binding(&mut self, b: &RoleBinding, by: &Origin) -> Result<()> {
@@ -46,17 +42,16 @@ impl Db {
     }
 
     pub(crate) async fn delete_role_binding(&mut self, id: &Name) -> Result<()> {
-        self.run(sql!("DELETE FROM role_bindings WHERE id = ?", id)).await
+        self.run(sql!("DELETE FROM role_bindings WHERE id = $id")).await
     }
 
     /// Returns the person's own roles and those of their groups.
     pub(crate) async fn roles_of(&mut self, person: &PersonName) -> Result<Vec<HeldRole>> {
-        self.all(sql!("SELECT DISTINCT role, cluster FROM held_roles WHERE person = ?", person))
-            .await
+        self.all(sql!("SELECT DISTINCT role, cluster FROM held_roles WHERE person = $person")).await
     }
 
     pub(crate) async fn roles_of_bot(&mut self, bot: &Name) -> Result<Vec<HeldRole>> {
-        self.all(sql!("SELECT role, cluster FROM role_bindings WHERE bot = ? ORDER BY seq", bot))
+        self.all(sql!("SELECT role, cluster FROM role_bindings WHERE bot = $bot ORDER BY seq"))
             .await
     }
 

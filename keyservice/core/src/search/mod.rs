@@ -8,7 +8,6 @@ use keyvouch_api::revocations::Revocation;
 use keyvouch_api::roles::HeldRole;
 use keyvouch_api::search::{Found, FoundNode};
 
-use crate::clusters::lookup::viewable;
 use crate::db::ROWS;
 use crate::health::sql::StrayCopy;
 use crate::prelude::*;
@@ -36,19 +35,16 @@ pub struct PersonProfile {
 
 impl Service {
     pub async fn key_profile(&self, actor: &Actor, key: Fingerprint) -> Result<KeyProfile> {
-        let mut db = self.store.read().await?;
-        let among = viewable(&mut db, actor, None).await?;
+        let (mut db, among) = self.view_clusters(actor, None).await?;
         let registered = db.person_key(&key).await?;
         let granted = db.any_key_grant(&key, &among).await?;
         let (registered, granted) = (registered.as_ref(), granted.as_ref());
-        let scope = actor.viewable()?;
+        let public_key = registered.map(|r| &r.public_key).or(granted.map(|g| &g.public_key));
+        let scope = actor.view_scope()?;
         let revocations = db.revocations(scope.as_deref(), None, Some(key), Window::console(None));
         Ok(KeyProfile {
             fingerprint: key,
-            public_key: registered
-                .map(|r| &r.public_key)
-                .or(granted.map(|g| &g.public_key))
-                .cloned(),
+            public_key: public_key.cloned(),
             note: registered.and_then(|r| r.note.clone()).or(granted.and_then(|g| g.note.clone())),
             registered_on: registered.map(|key| key.person.clone()),
             attributed_to: granted.and_then(|grant| grant.person.clone()),
@@ -59,9 +55,11 @@ impl Service {
 
     /// People may ask about themselves.
     pub async fn person_profile(&self, actor: &Actor, name: PersonName) -> Result<PersonProfile> {
-        let mut db = self.store.read().await?;
         let is_own = actor.is(name.as_str());
-        let among = if is_own { Vec::new() } else { viewable(&mut db, actor, None).await? };
+        let (mut db, among) = match is_own {
+            true => (self.store.read().await?, Vec::new()),
+            false => self.view_clusters(actor, None).await?,
+        };
         let person = db.person(name.as_str()).await?;
         if person.is_none() && !db.is_attributed(&among, &name).await? {
             return Err(Error::not_found("person", name.as_str(), "person list"));
@@ -81,13 +79,12 @@ impl Service {
 
     /// Searches by part of a name, or by the start of a fingerprint.
     pub async fn search(&self, actor: &Actor, text: &Note) -> Result<Found> {
-        let mut db = self.store.read().await?;
+        let (mut db, among) = self.view_clusters(actor, None).await?;
         let text = text.as_str();
-        let among = viewable(&mut db, actor, None).await?;
         let digits = text.trim_start_matches("SHA256:").trim_end_matches('…');
         let keys = match digits.len() {
             0..4 => Vec::new(),
-            _ => db.keys_beginning(&among, &format!("SHA256:{digits}")).await?,
+            _ => db.keys_like(&among, &format!("SHA256:{digits}")).await?,
         };
         let is_named = |name: &&Name| name.as_str().to_lowercase().contains(&text.to_lowercase());
         let nodes = db.nodes_named(&among, text).await?.into_iter();
@@ -97,7 +94,7 @@ impl Service {
             people: db.people_named(&among, text).await?,
             groups: db.groups_named(text).await?,
             keys,
-            account_in: db.clusters_with_account(&among, text).await?,
+            account_in: db.having_account(&among, text).await?,
         })
     }
 }

@@ -3,8 +3,7 @@
 use anyhow::Result;
 use keylist::{Fingerprint, Name, PersonName};
 
-use crate::db::Db;
-use crate::db::sql::{Row, Sql};
+use crate::db::{Db, Row, Sql};
 
 const FEW: usize = 10;
 
@@ -23,11 +22,8 @@ impl Db {
         text: &str,
     ) -> Result<Vec<String>> {
         // Limit by count, since the upper bound of a prefix depends on the database's collation.
-        let sql = sql!(
-            "SELECT DISTINCT {column} FROM (SELECT * FROM {table} WHERE {column} >= ? ORDER BY {column} LIMIT 500)
-             AS nearest WHERE 1 = 1",
-            text
-        );
+        let sql = sql!("SELECT DISTINCT {column} FROM (SELECT * FROM {table} WHERE {column} >= $text ORDER BY {column} LIMIT 500)
+             AS nearest WHERE 1 = 1");
         let mut found: Vec<String> =
             self.all(sql.among(among).then(sql!("ORDER BY 1 LIMIT {FEW}"))).await?;
         found.retain(|value| value.starts_with(text));
@@ -64,7 +60,7 @@ impl Db {
         Ok(people)
     }
 
-    pub(super) async fn keys_beginning(
+    pub(super) async fn keys_like(
         &mut self,
         among: &[Name],
         text: &str,
@@ -77,11 +73,7 @@ impl Db {
     }
 
     /// Those of the clusters in which a grant names this account.
-    pub(super) async fn clusters_with_account(
-        &mut self,
-        among: &[Name],
-        text: &str,
-    ) -> Result<Vec<Name>> {
+    pub(super) async fn having_account(&mut self, among: &[Name], text: &str) -> Result<Vec<Name>> {
         let sql = sql!("SELECT name FROM clusters WHERE 1 = 1").and_in("name", among).and(
             "EXISTS (SELECT 1 FROM key_grants WHERE cluster = name AND account || '' = ?)
                 OR EXISTS (SELECT 1 FROM team_grants WHERE cluster = name AND account = ?)",
@@ -97,7 +89,7 @@ impl Db {
         name: &PersonName,
     ) -> Result<bool> {
         let by = |table, column| {
-            sql!("SELECT 1 FROM {table} WHERE {column} = ?", name).and_in("cluster || ''", among)
+            sql!("SELECT 1 FROM {table} WHERE {column} = $name").and_in("cluster || ''", among)
         };
         let listed = by("listed_keys", "attributed_to");
         self.exists(listed.then(sql!("UNION ALL")).then(by("key_grants", "person"))).await

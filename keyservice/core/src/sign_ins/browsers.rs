@@ -25,7 +25,7 @@ fn ended() -> Error {
 impl Service {
     pub async fn follow_console_link(&self, link: &str, address: IpAddr) -> Result<ConsoleSecret> {
         // Authenticate before taking the write lock.
-        let actor = self.actor_for_secret(link, true, address).await?;
+        let actor = self.actor_for(link, true, address).await?;
         let mut write = self.begin(&actor).await?;
         if !write.db.delete_console_sign_in(Digest::of(link)).await? {
             return Err(ended());
@@ -35,15 +35,10 @@ impl Service {
     }
 
     pub async fn console_actor(&self, secret: &ConsoleSecret, address: IpAddr) -> Result<Actor> {
-        self.actor_for_secret(&secret.0, false, address).await
+        self.actor_for(&secret.0, false, address).await
     }
 
-    async fn actor_for_secret(
-        &self,
-        secret: &str,
-        is_link: bool,
-        address: IpAddr,
-    ) -> Result<Actor> {
+    async fn actor_for(&self, secret: &str, is_link: bool, address: IpAddr) -> Result<Actor> {
         let mut db = self.store.read_credentials().await?;
         let credential = db.console_credential(Digest::of(secret), is_link).await?;
         Actor::identify(&mut db, credential.ok_or_else(ended)?, Some(address)).await
@@ -58,7 +53,7 @@ impl Service {
 
     /// Returns the audience for a proof: the service's URL at this host, or else its first URL.
     pub fn audience(&self, host: &str) -> &str {
-        let urls = &self.reach.urls;
+        let urls = &self.endpoints.urls;
         let at_host = urls.iter().find(|url| url.split('/').nth(2) == Some(host));
         at_host.or(urls.first()).map_or("", String::as_str)
     }

@@ -17,21 +17,17 @@ impl Db {
         is_link: bool,
         (now, expires_at): (Time, Time),
     ) -> Result<()> {
-        self.run(sql!("DELETE FROM console_sign_ins WHERE expires_at <= ?", now)).await?;
+        self.run(sql!("DELETE FROM console_sign_ins WHERE expires_at <= $now")).await?;
         let seq = self.next_seq(1).await?;
-        self.run(sql!(
-            "INSERT INTO console_sign_ins (secret, seq, is_link, token, sign_in, expires_at) VALUES
-                (?, ?, ?, (SELECT id FROM tokens WHERE id = ?), (SELECT id FROM sign_ins WHERE id = ?), ?)",
-            secret, seq, is_link, credential, credential, expires_at
-        ))
+        self.run(sql!("INSERT INTO console_sign_ins (secret, seq, is_link, token, sign_in, expires_at) VALUES
+                ($secret, $seq, $is_link, (SELECT id FROM tokens WHERE id = $credential), (SELECT id FROM sign_ins WHERE id = $credential), $expires_at)"))
         .await?;
-        let own =
-            || sql!("is_link = ? AND (token = ? OR sign_in = ?)", is_link, credential, credential);
+        let own = || sql!("is_link = $is_link AND (token = $credential OR sign_in = $credential)");
         let surplus = sql!("DELETE FROM console_sign_ins WHERE")
             .then(own())
             .then(sql!("AND seq <= (SELECT seq FROM console_sign_ins WHERE"))
             .then(own())
-            .then(sql!("ORDER BY seq DESC LIMIT 1 OFFSET ?)", PER_CREDENTIAL));
+            .then(sql!("ORDER BY seq DESC LIMIT 1 OFFSET $PER_CREDENTIAL)"));
         self.run(surplus).await
     }
 
@@ -44,20 +40,15 @@ impl Db {
         self.first(sql!(
             "SELECT COALESCE(t.secret, s.secret) FROM console_sign_ins c
                 LEFT JOIN tokens t ON t.id = c.token LEFT JOIN sign_ins s ON s.id = c.sign_in
-             WHERE c.secret = ? AND c.is_link = ? AND c.expires_at > ?
-                AND COALESCE(t.secret, s.secret) IS NOT NULL",
-            secret,
-            is_link,
-            self.now
+             WHERE c.secret = $secret AND c.is_link = $is_link AND c.expires_at > $self.now
+                AND COALESCE(t.secret, s.secret) IS NOT NULL"
         ))
         .await
     }
 
     /// Returns false if the sign-in was already gone.
     pub(super) async fn delete_console_sign_in(&mut self, secret: Digest) -> Result<bool> {
-        Ok(self
-            .count_changed(sql!("DELETE FROM console_sign_ins WHERE secret = ?", secret))
-            .await?
+        Ok(self.count_changed(sql!("DELETE FROM console_sign_ins WHERE secret = $secret")).await?
             == 1)
     }
 

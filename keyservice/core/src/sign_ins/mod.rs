@@ -163,7 +163,7 @@ impl Change for Invite {
         Ok(NewInvitation {
             invitation,
             token: write_invitation(&token),
-            urls: write.service.reach.urls.clone(),
+            urls: write.service.endpoints.urls.clone(),
             warnings,
         })
     }

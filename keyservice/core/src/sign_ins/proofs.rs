@@ -46,10 +46,8 @@ impl Service {
     fn open_challenge(&self, text: &str) -> Option<(Digest, Time)> {
         let bytes = Base64UrlUnpadded::decode_vec(text).ok()?;
         let (body, seal) = bytes.split_last_chunk()?;
-        self.keyring()
-            .signing_key
-            .verify_strict(&sealed(body), &Signature::from_bytes(seal))
-            .ok()?;
+        let seal = Signature::from_bytes(seal);
+        self.keyring().signing_key.verify_strict(&sealed(body), &seal).ok()?;
         Some((Digest::of(body), Time::from_unix_ms(i64::from_be_bytes(*body.first_chunk()?))))
     }
 
@@ -62,7 +60,7 @@ impl Service {
         })?;
         let is_pin =
             self.keyring().trust.latest().tls.iter().any(|pin| pin.to_string() == proof.audience);
-        if !is_pin && !self.reach.urls.contains(&proof.audience) {
+        if !is_pin && !self.endpoints.urls.contains(&proof.audience) {
             return Err(refusal("audience", "it is not this service")
                 .hint("sign in at a URL that `keyvouch serve --url` names"));
         }

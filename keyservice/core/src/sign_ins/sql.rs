@@ -12,7 +12,7 @@ row!(Invitation { id, person, expires_at, created_at, created_by });
 
 impl Db {
     pub(crate) async fn sign_in(&mut self, id: &str) -> Result<Option<SignedIn>> {
-        self.first(sql!("SELECT * FROM sign_ins WHERE id = ?", id)).await
+        self.first(sql!("SELECT * FROM sign_ins WHERE id = $id")).await
     }
 
     pub(super) async fn sign_ins(
@@ -21,38 +21,34 @@ impl Db {
         window: Window,
     ) -> Result<Listing<SignedIn>> {
         self.listing(
-            sql!("SELECT * FROM sign_ins WHERE expires_at > ?", self.now).and("person = ?", &of),
+            sql!("SELECT * FROM sign_ins WHERE expires_at > $self.now").and("person = ?", &of),
             window,
         )
         .await
     }
 
     pub(crate) async fn find_sign_in(&mut self, secret: Digest) -> Result<Option<SignedIn>> {
-        self.first(sql!(
-            "SELECT * FROM sign_ins WHERE secret = ? AND expires_at > ?",
-            secret,
-            self.now
-        ))
-        .await
+        self.first(sql!("SELECT * FROM sign_ins WHERE secret = $secret AND expires_at > $self.now"))
+            .await
     }
 
     pub(super) async fn insert_sign_in(&mut self, s: &SignedIn, secret: Digest) -> Result<()> {
-        self.run(sql!("DELETE FROM sign_ins WHERE expires_at < ?", s.created_at)).await?;
+        self.run(sql!("DELETE FROM sign_ins WHERE expires_at < $s.created_at")).await?;
         let seq = self.next_seq(1).await?;
         let row = columns! { seq, secret, by_key: s.fingerprint; s { id, person, method, expires_at, created_at } };
         self.insert("sign_ins", row).await
     }
 
     pub(super) async fn delete_sign_in(&mut self, id: &Name) -> Result<()> {
-        self.run(sql!("DELETE FROM sign_ins WHERE id = ?", id)).await
+        self.run(sql!("DELETE FROM sign_ins WHERE id = $id")).await
     }
 
     pub(super) async fn invitation(&mut self, id: &str) -> Result<Option<Invitation>> {
-        self.first(sql!("SELECT * FROM invitations WHERE id = ?", id)).await
+        self.first(sql!("SELECT * FROM invitations WHERE id = $id")).await
     }
 
     pub(super) async fn invitations(&mut self, window: Window) -> Result<Listing<Invitation>> {
-        self.listing(sql!("SELECT * FROM invitations WHERE expires_at > ?", self.now), window).await
+        self.listing(sql!("SELECT * FROM invitations WHERE expires_at > $self.now"), window).await
     }
 
     pub(super) async fn find_invitation(
@@ -60,9 +56,7 @@ impl Db {
         secret: Digest,
     ) -> Result<Option<WithMaker<Invitation>>> {
         self.first(sql!(
-            "SELECT * FROM invitations WHERE secret = ? AND expires_at > ?",
-            secret,
-            self.now
+            "SELECT * FROM invitations WHERE secret = $secret AND expires_at > $self.now"
         ))
         .await
     }
@@ -74,14 +68,14 @@ impl Db {
         secret: Digest,
         by: &Origin,
     ) -> Result<()> {
-        self.run(sql!("DELETE FROM invitations WHERE person = ?", i.person)).await?;
+        self.run(sql!("DELETE FROM invitations WHERE person = $i.person")).await?;
         let seq = self.next_seq(1).await?;
         let row = columns! { seq, secret, by_token: by.token; i { id, person, expires_at } };
         self.insert("invitations", by.added_to(row)).await
     }
 
     pub(super) async fn delete_invitation(&mut self, id: &Name) -> Result<()> {
-        self.run(sql!("DELETE FROM invitations WHERE id = ?", id)).await
+        self.run(sql!("DELETE FROM invitations WHERE id = $id")).await
     }
 
     /// Marks a challenge as used, or returns false if it was. It is kept for `retention` after it
@@ -92,13 +86,10 @@ impl Db {
         expires_at: Time,
         retention: std::time::Duration,
     ) -> Result<bool> {
-        self.run(sql!("DELETE FROM used_challenges WHERE expires_at < ?", self.now - retention))
+        self.run(sql!("DELETE FROM used_challenges WHERE expires_at < ${self.now - retention}"))
             .await?;
-        let insert = sql!(
-            "INSERT INTO used_challenges (digest, expires_at) VALUES (?, ?)",
-            digest,
-            expires_at
-        );
+        let insert =
+            sql!("INSERT INTO used_challenges (digest, expires_at) VALUES ($digest, $expires_at)");
         Ok(self.count_changed(insert.then(sql!("ON CONFLICT DO NOTHING"))).await? == 1)
     }
 }

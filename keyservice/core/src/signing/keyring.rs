@@ -148,10 +148,8 @@ impl RootKey {
 
     /// The key in `pem`, if it is the keyring's latest root.
     pub fn of(keyring: &Keyring, pem: &str) -> Option<Self> {
-        SigningKey::from_pkcs8_pem(pem)
-            .ok()
-            .map(Self)
-            .filter(|root| root.public() == keyring.trust.latest().key)
+        let root = Self(SigningKey::from_pkcs8_pem(pem).ok()?);
+        (root.public() == keyring.trust.latest().key).then_some(root)
     }
 
     /// Reads the keyring's latest root from `path`, or from where an interrupted rotation left it.

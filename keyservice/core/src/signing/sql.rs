@@ -17,11 +17,8 @@ impl Db {
 
     /// Reserves a root version. Returns false if another rotation has taken it.
     pub async fn claim_root_version(&mut self, version: u64) -> Result<bool> {
-        let claim = sql!(
-            "UPDATE service SET claimed_version = ? WHERE claimed_version < ?",
-            version,
-            version
-        );
+        let claim =
+            sql!("UPDATE service SET claimed_version = $version WHERE claimed_version < $version");
         Ok(self.count_changed(claim).await? == 1)
     }
 }

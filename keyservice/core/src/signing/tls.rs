@@ -143,16 +143,11 @@ impl Certificates {
         let current = self.current();
         let expiry = |(which, key): (_, Option<&Arc<CertifiedKey>>)| {
             let certificate = x509_cert::Certificate::from_der(key?.cert.first()?).ok()?;
-            Some((
-                which,
-                Time::from_unix_ms(0)
-                    + certificate.tbs_certificate().validity().not_after.to_unix_duration(),
-            ))
+            let not_after = certificate.tbs_certificate().validity().not_after;
+            Some((which, Time::from_unix_ms(0) + not_after.to_unix_duration()))
         };
-        [("own", Some(&current.own)), ("given", current.given.as_ref())]
-            .into_iter()
-            .filter_map(expiry)
-            .collect()
+        let both = [("own", Some(&current.own)), ("given", current.given.as_ref())];
+        both.into_iter().filter_map(expiry).collect()
     }
 
     pub fn server_config(self: Arc<Self>) -> Result<rustls::ServerConfig> {

@@ -9,7 +9,7 @@ use keylist::{Fingerprint, PublicKey};
 use keyvouch_api::ssh::{AcceptHostKeys, Host};
 
 use super::{has_signed, hosts};
-use crate::fleet::Member;
+use crate::fleet::AuthenticatedNode;
 use crate::nodes;
 use crate::nodes::sql::NodeRow;
 use crate::prelude::*;
@@ -27,13 +27,13 @@ fn fingerprints(keys: &[PublicKey]) -> Vec<Fingerprint> {
 impl Service {
     pub async fn report_host_keys(
         &self,
-        member: &Member,
+        caller: &AuthenticatedNode,
         request: HostKeysRequest,
     ) -> Result<HostKeysReply> {
         if !(1..=limits::HOST_KEYS).contains(&request.host_keys.len()) {
             return Err(Error::invalid("host_keys", format!("give 1 to {}", limits::HOST_KEYS)));
         }
-        let known = member.node();
+        let known = caller.node();
         let _guard = self.fleet.queues.other_writes.lock().await;
         let mut write = self.begin(&Actor::named(format!("node:{}", known.id), None)).await?;
         let node = write.db.node(&known.cluster, known.id.as_str()).await?;
@@ -86,20 +86,16 @@ impl Change for TrustHostKeys<'_> {
         let refuse =
             |cause: &str, hint| Err(Error::conflict(cause).field("fingerprints").hint(hint));
         if held.is_empty() {
-            return refuse(
-                "no new host key is waiting to be accepted",
-                "run `keyvouch-helper host-keys` on the node",
-            );
+            let hint = "run `keyvouch-helper host-keys` on the node";
+            return refuse("no new host key is waiting to be accepted", hint);
         }
         if let Some(key) = request.fingerprints.iter().find(|key| !held.contains(key)) {
             return refuse(&format!("the node has not reported {key}"), "find out who did report");
         }
         let mut unnamed = held.iter().filter(|key| !request.fingerprints.contains(key));
         if let Some(key) = unnamed.find(|key| !trusted.contains(key)) {
-            return refuse(
-                &format!("the node has also reported {key}"),
-                "check it there, and name it too",
-            );
+            let cause = format!("the node has also reported {key}");
+            return refuse(&cause, "check it there, and name it too");
         }
         let settings = write.db.ssh_settings(&cluster.name).await?;
         write.trust_held_keys(&mut node, None).await?;

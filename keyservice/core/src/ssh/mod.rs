@@ -17,11 +17,8 @@ use ssh_key::SshSig;
 fn has_signed(key: &PublicKey, namespace: &str, message: &str, armoured: &str) -> bool {
     let verify = || {
         let signature = SshSig::from_pem(armoured.trim())?;
-        ssh_key::PublicKey::from_bytes(key.blob())?.verify(
-            namespace,
-            message.as_bytes(),
-            &signature,
-        )
+        let key = ssh_key::PublicKey::from_bytes(key.blob())?;
+        key.verify(namespace, message.as_bytes(), &signature)
     };
     verify().is_ok()
 }

@@ -1,6 +1,6 @@
 //! The sshd options of a short grant: those that it inherits, narrowed to its purpose.
 
-use keylist::{Name, Note, Options};
+use keylist::{Name, Note, Options, ParsedOption};
 use keyvouch_api::ssh::Address;
 
 use crate::error::{Error, Result};
@@ -18,7 +18,7 @@ pub enum Use<'a> {
 }
 
 pub fn narrowed(inherited: Option<&Options>, to: &Use<'_>) -> Result<Option<Options>> {
-    let items = Items::of(inherited);
+    let items = Inherited::of(inherited);
     let refuse = |why| Err(Error::forbidden(format!("your on-request grant {why}")));
     let own = match to {
         Use::Login => return Ok(inherited.cloned()),
@@ -41,7 +41,7 @@ pub fn narrowed(inherited: Option<&Options>, to: &Use<'_>) -> Result<Option<Opti
 
 /// Builds a jump's options. It inherits only `from`, since the other options concern the target.
 pub fn for_jump(inherited: Option<&Options>, targets: &[Address]) -> Result<Options> {
-    Items::of(inherited).restricted(&["from"], &forwarding(targets))
+    Inherited::of(inherited).restricted(&["from"], &forwarding(targets))
 }
 
 fn forwarding(targets: &[Address]) -> String {
@@ -49,33 +49,21 @@ fn forwarding(targets: &[Address]) -> String {
     format!("port-forwarding,{permits}{NO_LISTENING},command=\"false\"")
 }
 
-/// Each option's name in lower case, and its whole text.
-struct Items<'a>(Vec<(String, &'a str)>);
+/// The options of an on-request grant.
+struct Inherited<'a>(Vec<ParsedOption<'a>>);
 
-impl<'a> Items<'a> {
+impl<'a> Inherited<'a> {
     fn of(options: Option<&'a Options>) -> Self {
-        let mut items = Vec::new();
-        let mut start = 0;
-        let text = options.map_or("", Options::as_str);
-        for end in text.match_indices(',').map(|(at, _)| at).chain([text.len()]) {
-            // If the comma is inside quotes, the item does not parse, so continue to the next comma.
-            let item = &text[start..end];
-            if item.parse::<Options>().is_ok() {
-                items.push((item.split('=').next().unwrap_or(item).to_ascii_lowercase(), item));
-                start = end + 1;
-            }
-        }
-        Self(items)
+        Self(options.map(Options::items).unwrap_or_default())
     }
 
-    fn values(&self, wanted: &str) -> impl Iterator<Item = &str> {
-        let named = self.0.iter().filter(move |(name, _)| name == wanted);
-        named.map(|(name, text)| text[name.len()..].trim_matches(['=', '"']))
+    fn values(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |item| item.name == name).filter_map(|item| item.value)
     }
 
     /// Whether the flag is allowed. The last option that affects it wins.
     fn allow(&self, flag: &str) -> bool {
-        let mut names = self.0.iter().map(|(name, _)| name);
+        let mut names = self.0.iter().map(|item| &item.name);
         let last =
             names.rfind(|name| *name == "restrict" || name.trim_start_matches("no-") == flag);
         last.is_none_or(|name| name == flag)
@@ -93,8 +81,8 @@ impl<'a> Items<'a> {
     }
 
     fn restricted(&self, keep: &[&str], own: &str) -> Result<Options> {
-        let kept = self.0.iter().filter(|(name, _)| keep.contains(&name.as_str()));
-        let all: Vec<_> = kept.map(|(_, text)| *text).chain(["restrict", own]).collect();
+        let kept = self.0.iter().filter(|item| keep.contains(&item.name.as_str()));
+        let all: Vec<_> = kept.map(|item| item.text).chain(["restrict", own]).collect();
         all.join(",").parse().map_err(|error| Error::invalid("options", error))
     }
 }

@@ -139,12 +139,9 @@ impl<'a> Plan<'a> {
                 == (&jump.id, account, Purpose::Jump)
         };
         if shared.is_none() && self.grants.iter().any(is_in_the_way) {
-            return Err(Error::conflict(format!(
-                "another on-request grant's route goes through {} too",
-                jump.name
-            ))
-            .field("jump")
-            .hint("ask for the nodes of each grant by themselves"));
+            let cause = format!("another on-request grant's route goes through {} too", jump.name);
+            let hint = "ask for the nodes of each grant by themselves";
+            return Err(Error::conflict(cause).field("jump").hint(hint));
         }
         let mut targets = shared.map(|at| self.grants[at].1.clone()).unwrap_or_default();
         if !targets.contains(&to) {
@@ -231,11 +228,8 @@ fn purpose<'a>(ask: &'a Ask, settings: &'a SshSettings) -> Result<Use<'a>> {
 
 /// The error for both a missing node and one that the actor may not see.
 pub(super) fn no_node(name: &Name) -> Error {
-    Error::new(
-        Code::NotFound,
-        format!("there is no node `{name}` that you have a role or grant for"),
-    )
-    .hint("see `keyvouch hosts`")
+    let cause = format!("there is no node `{name}` that you have a role or grant for");
+    Error::new(Code::NotFound, cause).hint("see `keyvouch hosts`")
 }
 
 /// Checks that the actor holds the key and nobody else uses it, since revoking the actor bans it.

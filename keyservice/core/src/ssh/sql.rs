@@ -60,12 +60,12 @@ const HAS_NO_OPEN_LOGIN: &str = "NOT EXISTS (SELECT 1 FROM logins l
 
 impl Db {
     pub(super) async fn ssh_settings(&mut self, cluster: &Name) -> Result<SshSettings> {
-        let sql = sql!("SELECT * FROM ssh_settings WHERE cluster = ?", cluster);
+        let sql = sql!("SELECT * FROM ssh_settings WHERE cluster = $cluster");
         Ok(self.first(sql).await?.unwrap_or_default())
     }
 
     pub(super) async fn put_ssh_settings(&mut self, cluster: &Name, s: &SshSettings) -> Result<()> {
-        self.run(sql!("DELETE FROM ssh_settings WHERE cluster = ?", cluster)).await?;
+        self.run(sql!("DELETE FROM ssh_settings WHERE cluster = $cluster")).await?;
         let row = columns! { cluster; s { account, jump, jump_account, attach } };
         self.insert("ssh_settings", row).await
     }
@@ -75,11 +75,7 @@ impl Db {
         cluster: &Name,
         id: &str,
     ) -> Result<Option<ShortGrant>> {
-        self.first(sql!(
-            "SELECT * FROM short_grants WHERE id = ? AND cluster = ? AND listed = 1 AND revocation IS NULL",
-            id,
-            cluster
-        ))
+        self.first(sql!("SELECT * FROM short_grants WHERE id = $id AND cluster = $cluster AND listed = 1 AND revocation IS NULL"))
         .await
     }
 
@@ -89,9 +85,7 @@ impl Db {
         window: Window,
     ) -> Result<Listing<ShortGrant>> {
         let sql = sql!(
-            "SELECT * FROM short_grants WHERE listed = 1 AND cluster = ? AND expires_at > ?",
-            cluster,
-            self.now
+            "SELECT * FROM short_grants WHERE listed = 1 AND cluster = $cluster AND expires_at > $self.now"
         );
         self.listing(sql, window).await
     }
@@ -103,8 +97,7 @@ impl Db {
         keys: &[Fingerprint],
     ) -> Result<Vec<ShortGrant>> {
         let sql = sql!(
-            "SELECT * FROM short_grants WHERE listed + 0 = 1 AND revocation IS NULL AND created_by = ?",
-            actor
+            "SELECT * FROM short_grants WHERE listed + 0 = 1 AND revocation IS NULL AND created_by = $actor"
         );
         self.all_in(sql, "fingerprint", keys).await
     }
@@ -116,12 +109,7 @@ impl Db {
         key: &Fingerprint,
         purpose: Purpose,
     ) -> Result<bool> {
-        self.exists(sql!(
-            "SELECT 1 FROM short_grants WHERE fingerprint = ? AND fresh = 1 AND created_by = ? AND purpose = ?",
-            key,
-            actor,
-            purpose
-        ))
+        self.exists(sql!("SELECT 1 FROM short_grants WHERE fingerprint = $key AND fresh = 1 AND created_by = $actor AND purpose = $purpose"))
         .await
     }
 
@@ -136,7 +124,7 @@ impl Db {
         let renew = "ON CONFLICT (id) DO UPDATE
             SET options = excluded.options, expires_at = excluded.expires_at, reason = excluded.reason";
         self.insert_all("short_grants", vec![by.added_to(row)], renew).await?;
-        let used = sql!("UPDATE team_grants SET last_used_at = ? WHERE id = ?", by.at, g.basis);
+        let used = sql!("UPDATE team_grants SET last_used_at = $by.at WHERE id = $g.basis");
         self.run(used).await
     }
 
@@ -144,12 +132,12 @@ impl Db {
     pub(super) async fn expire_short_grants(&mut self, ids: &[Name]) -> Result<()> {
         self.run_in(sql!("DELETE FROM short_grants WHERE purpose = 'probe'"), "id", ids).await?;
         let expire =
-            sql!("UPDATE short_grants SET expires_at = ? WHERE expires_at > ?", self.now, self.now);
+            sql!("UPDATE short_grants SET expires_at = $self.now WHERE expires_at > $self.now");
         self.run_in(expire, "id", ids).await
     }
 
     pub(super) async fn unlist_short_grant(&mut self, id: &Name) -> Result<()> {
-        self.run(sql!("UPDATE short_grants SET listed = 0 WHERE id = ?", id)).await
+        self.run(sql!("UPDATE short_grants SET listed = 0 WHERE id = $id")).await
     }
 
     pub(super) async fn unlist_orphaned_short_grants(&mut self) -> Result<Vec<ShortGrant>> {
@@ -173,14 +161,11 @@ impl Db {
         &mut self,
         lost: &TokenBasis,
     ) -> Result<Vec<ShortGrant>> {
+        let basis = lost.basis.as_ref().map_or("", Name::as_str);
         self.all(sql!(
             "UPDATE short_grants SET listed = 0 WHERE listed + 0 = 1 AND revocation IS NULL
-                AND token = ? AND cluster = ? AND COALESCE(basis, '') = ? RETURNING *",
-            lost.token,
-            lost.cluster,
-            lost.basis.as_ref().map_or("", Name::as_str)
-        ))
-        .await
+             AND token = $lost.token AND cluster = $lost.cluster AND COALESCE(basis, '') = $basis RETURNING *"
+        )).await
     }
 
     /// Unlists those that had ended `grace` before their node was last heard from, and whose
@@ -191,22 +176,15 @@ impl Db {
         grace: Duration,
         forget_before: Time,
     ) -> Result<Vec<ShortGrant>> {
-        self.run(sql!(
-            "DELETE FROM short_grants WHERE listed = 0 AND cluster = ? AND expires_at < ? AND {HAS_NO_OPEN_LOGIN}
+        self.run(sql!("DELETE FROM short_grants WHERE listed = 0 AND cluster = $cluster AND expires_at < $forget_before AND {HAS_NO_OPEN_LOGIN}
                 AND NOT EXISTS (SELECT 1 FROM nodes n WHERE n.id = node_id AND n.status = 'active'
-                    AND n.last_seen < short_grants.expires_at + ?)",
-            cluster,
-            forget_before,
-            grace.as_secs() * 1000
-        ))
+                    AND n.last_seen < short_grants.expires_at + ${grace.as_secs() * 1000})"))
         .await?;
-        self.all(sql!(
-            "UPDATE short_grants SET listed = 0 WHERE listed = 1 AND cluster = ?
-                AND COALESCE(revoked_at, expires_at) + ? < (SELECT CASE WHEN lease < ? THEN lease ELSE last_seen END
+        self.all(sql!("UPDATE short_grants SET listed = 0 WHERE listed = 1 AND cluster = $cluster
+                AND COALESCE(revoked_at, expires_at) + ${grace.as_secs() * 1000} < (SELECT CASE WHEN lease < $forget_before THEN lease ELSE last_seen END
                     FROM nodes n WHERE n.id = node_id)
                 AND {HAS_NO_OPEN_LOGIN}
-             RETURNING *", cluster, grace.as_secs() * 1000, forget_before
-        ))
+             RETURNING *"))
         .await
     }
 
@@ -218,16 +196,11 @@ impl Db {
         r: &Revocation,
         grace: Duration,
     ) -> Result<Vec<ShortGrant>> {
-        let sql = sql!(
-            "UPDATE short_grants SET revocation = ?, revoked_at = ?, 
+        let sql = sql!("UPDATE short_grants SET revocation = $r.id, revoked_at = $self.now, 
                 listed = CASE WHEN fresh = 1 THEN 0
-                    WHEN listed = 1 OR expires_at > ? OR NOT {HAS_NO_OPEN_LOGIN} THEN 1 ELSE 0 END,
+                    WHEN listed = 1 OR expires_at > ${self.now - grace} OR NOT {HAS_NO_OPEN_LOGIN} THEN 1 ELSE 0 END,
                 expires_at = CASE WHEN fresh = 1 THEN expires_at ELSE 0 END
-             WHERE revocation IS NULL AND bot IS NULL",
-            r.id,
-            self.now,
-            self.now - grace
-        );
+             WHERE revocation IS NULL AND bot IS NULL");
         let sql = sql.and("by_person = ?", &r.person).and("by_key = ?", &r.fingerprint);
         let sql = match r.scope() {
             Some(clusters) => sql.and_in("cluster", clusters),
@@ -245,13 +218,10 @@ impl Db {
     ) -> Result<Vec<ShortGrant>> {
         let mut ended = Vec::new();
         for token in tokens {
-            let sql = sql!(
-                "UPDATE short_grants SET revocation = token, revoked_at = ?, listed = 1, expires_at = 0
-                 WHERE token = ? AND revocation IS NULL
-                    AND (listed + 0 = 1 OR expires_at > ? OR NOT {HAS_NO_OPEN_LOGIN})
-                 RETURNING *",
-                self.now, token, self.now - grace
-            );
+            let sql = sql!("UPDATE short_grants SET revocation = token, revoked_at = $self.now, listed = 1, expires_at = 0
+                 WHERE token = $token AND revocation IS NULL
+                    AND (listed + 0 = 1 OR expires_at > ${self.now - grace} OR NOT {HAS_NO_OPEN_LOGIN})
+                 RETURNING *");
             ended.extend(self.all(sql).await?);
         }
         Ok(ended)
@@ -260,8 +230,7 @@ impl Db {
     /// Detaches fresh keys' grants from a lifted revocation, so a later one can ban them again.
     pub(crate) async fn release_fresh_keys(&mut self, lifted: &Name) -> Result<()> {
         let sql = sql!(
-            "UPDATE short_grants SET revocation = NULL WHERE revocation = ? AND fresh = 1",
-            lifted
+            "UPDATE short_grants SET revocation = NULL WHERE revocation = $lifted AND fresh = 1"
         );
         self.run(sql).await
     }
@@ -270,15 +239,15 @@ impl Db {
         &mut self,
         revocation: &Name,
     ) -> Result<Vec<ShortGrant>> {
-        self.all(sql!("SELECT * FROM short_grants WHERE revocation = ?", revocation)).await
+        self.all(sql!("SELECT * FROM short_grants WHERE revocation = $revocation")).await
     }
 
     /// Records that an operator has confirmed the node's current address.
     pub(super) async fn vet_address(&mut self, node: &Name) -> Result<()> {
-        self.run(sql!("UPDATE nodes SET address_vetted = 1 WHERE id = ?", node)).await
+        self.run(sql!("UPDATE nodes SET address_vetted = 1 WHERE id = $node")).await
     }
 
     pub(super) async fn is_address_vetted(&mut self, node: &Name) -> Result<bool> {
-        self.one(sql!("SELECT address_vetted FROM nodes WHERE id = ?", node)).await
+        self.one(sql!("SELECT address_vetted FROM nodes WHERE id = $node")).await
     }
 }

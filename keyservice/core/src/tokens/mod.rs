@@ -17,7 +17,7 @@ use crate::{bots, secret};
 
 impl Service {
     pub async fn tokens(&self, actor: &Actor, paging: Paging) -> Result<Listing<Token>> {
-        let scope = actor.viewable()?;
+        let scope = actor.view_scope()?;
         let mut db = self.store.read().await?;
         let Listing { items: rows, next } =
             db.tokens(scope.as_deref(), Window::of(paging)?).await?;
@@ -76,12 +76,8 @@ impl Change for CreateToken {
         }
         let asked = ttl.map(|ttl| lifetime("ttl", ttl)).transpose()?.map(|ttl| origin.at + ttl);
         // A token must not extend its life by making another. A sign-in's expiry sets no such limit.
-        let own = write
-            .actor
-            .credential
-            .as_ref()
-            .filter(|_| origin.token.is_some())
-            .and_then(|own| own.expires_at);
+        let own = write.actor.credential.as_ref().and_then(|own| own.expires_at);
+        let own = own.filter(|_| origin.token.is_some());
         let new = Token {
             id: secret::id("t"),
             name,
@@ -153,10 +149,9 @@ impl Change for ReplaceSecret<'_> {
                 write.refuse_revoked_signer(person).await?
             }
             Some(person) => {
-                return Err(Error::forbidden(format!(
-                    "the token is {person}'s, and nobody else may learn its secret"
-                ))
-                .hint("remove it, or give it to a bot first"));
+                let cause =
+                    format!("the token is {person}'s, and nobody else may learn its secret");
+                return Err(Error::forbidden(cause).hint("remove it, or give it to a bot first"));
             }
             None => write.actor.authorize(Action::ManageBots)?,
         }
@@ -245,10 +240,8 @@ fn refuse_host_token(token: &Token) -> Result<()> {
 }
 
 async fn find(db: &mut Db, id: &str) -> Result<Token> {
-    let row = db
-        .token(id)
-        .await?
-        .ok_or_else(|| Error::not_found("token with the id", id, "token list"))?;
+    let missing = || Error::not_found("token with the id", id, "token list");
+    let row = db.token(id).await?.ok_or_else(missing)?;
     describe(db, row).await
 }
 

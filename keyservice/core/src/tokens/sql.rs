@@ -16,7 +16,7 @@ const TOKENS: &str = "(SELECT *, NULLIF(role, '') AS own_role FROM tokens) AS t"
 
 impl Db {
     pub(crate) async fn token(&mut self, id: &str) -> Result<Option<WithMaker<Token>>> {
-        self.first(sql!("SELECT * FROM {TOKENS} WHERE id = ?", id)).await
+        self.first(sql!("SELECT * FROM {TOKENS} WHERE id = $id")).await
     }
 
     pub(super) async fn tokens(
@@ -29,21 +29,16 @@ impl Db {
 
     /// The unexpired token whose secret has this digest.
     pub(crate) async fn find_token(&mut self, secret: Digest) -> Result<Option<WithMaker<Token>>> {
-        self.first(sql!(
-            "SELECT * FROM {TOKENS} WHERE secret = ? AND COALESCE(expires_at > ?, TRUE)",
-            secret,
-            self.now
-        ))
+        self.first(sql!("SELECT * FROM {TOKENS} WHERE secret = $secret AND COALESCE(expires_at > $self.now, TRUE)"))
         .await
     }
 
     /// The unexpired tokens that hold the admin role if their makers still do.
     pub(crate) async fn admin_tokens(&mut self) -> Result<Vec<WithMaker<Token>>> {
         self.all(sql!(
-            "SELECT * FROM {TOKENS} WHERE COALESCE(expires_at > ?, TRUE)
+            "SELECT * FROM {TOKENS} WHERE COALESCE(expires_at > $self.now, TRUE)
                 AND (role = 'admin' OR bot IN (SELECT bot FROM role_bindings WHERE role = 'admin'))
-             ORDER BY seq",
-            self.now
+             ORDER BY seq"
         ))
         .await
     }
@@ -63,21 +58,21 @@ impl Db {
     /// Browsers that signed in with the old secret are signed out.
     pub(super) async fn replace_token_secret(&mut self, id: &Name, secret: Digest) -> Result<()> {
         self.delete_console_sign_ins_of(id).await?;
-        self.run(sql!("UPDATE tokens SET secret = ? WHERE id = ?", secret, id)).await
+        self.run(sql!("UPDATE tokens SET secret = $secret WHERE id = $id")).await
     }
 
     /// Notes whose sign-in has seen the token's new secret, and when.
     pub(super) async fn set_token_seen_by(&mut self, id: &Name, by: &Origin) -> Result<()> {
         let set = columns! { by_person: by.person, by_key: by.key, rotated_at: by.at };
-        self.update("tokens", set, sql!("id = ?", id)).await
+        self.update("tokens", set, sql!("id = $id")).await
     }
 
     pub(crate) async fn give_token_to_bot(&mut self, id: &Name, bot: &Name) -> Result<()> {
         let set = columns! { bot, by_token: None::<Name>, role: "", cluster: None::<Name> };
-        self.update("tokens", set, sql!("id = ?", id)).await
+        self.update("tokens", set, sql!("id = $id")).await
     }
 
     pub(crate) async fn tokens_made_by(&mut self, actor: &str) -> Result<Vec<Name>> {
-        self.all(sql!("SELECT id FROM tokens WHERE created_by = ?", actor)).await
+        self.all(sql!("SELECT id FROM tokens WHERE created_by = $actor")).await
     }
 }

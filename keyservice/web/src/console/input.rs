@@ -8,8 +8,8 @@ use axum::extract::{FromRequestParts, Request};
 use axum::http::{Method, Uri};
 use keylist::Fingerprint;
 use keyvouch_api::{Cursor, Paging};
+use keyvouch_core::db::ROWS;
 use keyvouch_core::error::{Error, Result};
-use keyvouch_core::page::ROWS;
 use url::form_urlencoded;
 
 use crate::app::App;

@@ -13,7 +13,7 @@ use crate::app::App;
 
 /// Parses the field `public_key` into a key and its comment.
 pub fn pasted_key(input: &Input) -> Result<(PublicKey, Option<Note>)> {
-    keyvouch_core::people::plain_key(&input.required::<String>("public_key")?)
+    keyvouch_core::people::keys::plain_key(&input.required::<String>("public_key")?)
 }
 
 #[derive(Template)]

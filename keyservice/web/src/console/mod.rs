@@ -10,6 +10,7 @@ mod input;
 mod key_proof;
 mod pages;
 mod paths;
+mod prelude;
 mod request;
 mod security;
 mod show;

@@ -9,7 +9,10 @@ use keyvouch_api::access::{Access, Via};
 use keyvouch_api::health::NodeState;
 use keyvouch_api::revocations::{Revocation, RevocationKind};
 use keyvouch_api::shell::shell_word;
-use keyvouch_core::clock::now;
+
+fn now() -> Time {
+    std::time::SystemTime::now().into()
+}
 
 /// Formats a number with thousands separators.
 pub fn number(count: impl Borrow<u64>) -> String {

@@ -1,14 +1,12 @@
 //! Routes that list and explain access, read the audit trail, and search.
 
-use keyvouch_api::Listing;
 use keyvouch_api::access::{Access, AccessFilter, Explanation, Question};
 use keyvouch_api::audit::{Archive, AuditFilter, AuditRecord, Verification, Verify};
 use keyvouch_api::search::{Found, Search};
-use keyvouch_core::auth::action::Action;
+use keyvouch_core::auth::Action;
 use keyvouch_core::error::Error;
 
-use super::{Empty, Reply, Routes, no_content};
-use crate::extract::{Api, Json, Path, Query};
+use super::*;
 
 pub fn routes() -> Routes {
     routes![list_access, explain, list_audit, verify_audit, archive_audit, search]

@@ -1,14 +1,11 @@
 //! The routes of `keyvouch bootstrap`, and of the machines that boot from what it prints.
 
 use axum::body::Bytes;
-use axum::extract::State;
 use keylist::bootstrap::{Rechecked, SignedBootstrap};
 use keyvouch_api::bootstrap::NewBootstrap;
 use keyvouch_api::join_tokens::CreateJoinToken;
 
-use super::{App, Created, Reply, Routes, created};
-use crate::extract::{Api, Json, Path};
-use crate::problem::Refused;
+use super::*;
 
 pub fn routes() -> Routes {
     routes![create_bootstrap, download_helper, node_bootstrap]

@@ -1,11 +1,9 @@
 //! Bots.
 
 use keyvouch_api::bots::{Bot, CreateBot};
-use keyvouch_api::{Listing, Paging};
 use keyvouch_core::bots::RemoveBot;
 
-use super::{Created, Empty, Reply, Routes, created, no_content};
-use crate::extract::{Api, Json, Path, Query};
+use super::*;
 
 pub fn routes() -> Routes {
     routes![list_bots, create_bot, show_bot, remove_bot]

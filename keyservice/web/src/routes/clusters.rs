@@ -1,16 +1,15 @@
 //! Clusters.
 
 use axum::extract::Request;
+use keyvouch_api::Force;
 use keyvouch_api::clusters::{Cluster, ClusterSettings, Resume, Resumed};
 use keyvouch_api::health::ClusterHealth;
 use keyvouch_api::limits::REPLAY_BODY;
-use keyvouch_api::{Force, Listing, Paging};
-use keyvouch_core::auth::action::Action;
+use keyvouch_core::auth::Action;
 use keyvouch_core::clusters::{ChangeCluster, CreateCluster, RemoveCluster};
 use keyvouch_core::recovery::ResumeCluster;
 
-use super::{Created, Empty, Reply, Routes, created, no_content};
-use crate::extract::{Api, Json, Path, Query};
+use super::*;
 
 pub fn routes() -> Routes {
     routes![

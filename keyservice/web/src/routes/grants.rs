@@ -1,11 +1,9 @@
 //! Grants to people and groups.
 
-use keyvouch_api::Listing;
 use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 use keyvouch_core::grants::{GrantAccess, RemoveGrant};
 
-use super::{Created, Empty, Reply, Routes, created_if, no_content};
-use crate::extract::{Api, Json, Path, Query};
+use super::*;
 
 pub fn routes() -> Routes {
     routes![list_grants, add_grant, show_grant, remove_grant]

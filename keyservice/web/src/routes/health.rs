@@ -1,12 +1,10 @@
 //! Health checks and metrics, which need no token.
 
-use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use keyvouch_api::Health;
 
-use super::{App, Reply, Routes};
-use crate::extract::Json;
+use super::*;
 
 pub fn routes() -> Routes {
     routes![alive, ready, metrics]

@@ -2,11 +2,9 @@
 
 use keyvouch_api::bots::GiveToBot;
 use keyvouch_api::join_tokens::{CreateJoinToken, JoinToken, NewJoinToken};
-use keyvouch_api::{Listing, Paging};
 use keyvouch_core::join_tokens::{GiveJoinTokenToBot, MakeJoinToken, RemoveJoinToken};
 
-use super::{Created, Empty, Reply, Routes, created, no_content};
-use crate::extract::{Api, Json, Path, Query};
+use super::*;
 
 pub fn routes() -> Routes {
     routes![

@@ -1,17 +1,15 @@
 //! Grants of single keys.
 
 use axum::extract::Request;
-use keyvouch_api::Listing;
 use keyvouch_api::import::{Import, Imported};
 use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
 use keyvouch_api::limits::{BATCH, BATCH_BODY, IMPORT_BODY};
-use keyvouch_core::auth::action::Action;
+use keyvouch_core::auth::Action;
 use keyvouch_core::error::Error;
 use keyvouch_core::keys::import::ImportGrants;
 use keyvouch_core::keys::{GrantKey, GrantKeys, RemoveKey};
 
-use super::{Created, Empty, Reply, Routes, created_if, no_content};
-use crate::extract::{Api, Json, Path, Query};
+use super::*;
 
 pub fn routes() -> Routes {
     routes![list_keys, add_key, add_keys, import_keys, show_key, remove_key]

@@ -23,13 +23,15 @@ pub mod roles;
 pub mod sign_ins;
 pub mod ssh;
 
+use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::NoContent;
+use keyvouch_api::{Listing, Paging};
 use keyvouch_core::error::Result;
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::app::App;
-use crate::extract::Json;
+use crate::extract::{Api, Json, Path, Query};
 use crate::problem::Refused;
 
 pub type Routes = OpenApiRouter<App>;

@@ -1,6 +1,6 @@
 //! The routes that nodes call. docs/reference/protocol.md describes them.
 
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::HeaderValue;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
@@ -10,12 +10,9 @@ use keylist::protocol::{
 };
 use keylist::scan::Scan;
 use keyvouch_api::limits::SCAN_BODY;
-use keyvouch_core::fleet::Member;
-use keyvouch_core::nodes::enrolment::JoinTokenBearer;
+use keyvouch_core::fleet::{AuthenticatedNode, JoinTokenBearer};
 
-use super::{App, Empty, Reply, Routes, no_content};
-use crate::extract::{Api, Json};
-use crate::problem::Refused;
+use super::*;
 
 pub fn routes() -> Routes {
     routes![
@@ -49,7 +46,7 @@ async fn node_enroll(
 /// Get a signed head
 #[utoipa::path(post, path = "/v1/node/sync", responses((status = 200, body = SyncReply)))]
 async fn node_sync(
-    api: Api<Member>,
+    api: Api<AuthenticatedNode>,
     Json(body): Json<SyncRequest>,
 ) -> Result<impl IntoResponse, Refused> {
     let reply = api.app.sync_as_json(&api.caller, body).await?;
@@ -58,36 +55,42 @@ async fn node_sync(
 
 /// Get pages of the list
 #[utoipa::path(post, path = "/v1/node/pages", responses((status = 200, body = PagesReply)))]
-async fn node_pages(api: Api<Member>, Json(body): Json<PagesRequest>) -> Reply<PagesReply> {
-    Ok(Json(api.app.pages(&api.caller, body).await?))
+async fn node_pages(
+    api: Api<AuthenticatedNode>,
+    Json(body): Json<PagesRequest>,
+) -> Reply<PagesReply> {
+    Ok(Json(api.app.fleet.pages.get(&api.caller, body).await?))
 }
 
 /// Report, then wait for a change
 #[utoipa::path(post, path = "/v1/node/wait", responses((status = 200, body = WaitReply)))]
-async fn node_wait(api: Api<Member>, Json(body): Json<WaitRequest>) -> Reply<WaitReply> {
-    Ok(Json(api.app.wait(&api.caller, body).await?))
+async fn node_wait(api: Api<AuthenticatedNode>, Json(body): Json<WaitRequest>) -> Reply<WaitReply> {
+    Ok(Json(api.app.fleet.wait(&api.caller, body).await?))
 }
 
 /// Report what is installed
 #[utoipa::path(post, path = "/v1/node/report", responses((status = 204)))]
-async fn node_report(api: Api<Member>, Json(body): Json<Report>) -> Empty {
-    no_content(api.app.report(&api.caller, &body).await)
+async fn node_report(api: Api<AuthenticatedNode>, Json(body): Json<Report>) -> Empty {
+    no_content(api.app.fleet.report(&api.caller, &body).await)
 }
 
 /// Report logins
 #[utoipa::path(post, path = "/v1/node/logins", responses((status = 204)))]
-async fn node_logins(api: Api<Member>, Json(body): Json<LoginsRequest>) -> Empty {
+async fn node_logins(api: Api<AuthenticatedNode>, Json(body): Json<LoginsRequest>) -> Empty {
     no_content(api.app.record_logins(&api.caller, body).await)
 }
 
 /// Propose a credential, which replaces the present one at its first use
 #[utoipa::path(post, path = "/v1/node/credential", responses((status = 204)))]
-async fn node_credential(api: Api<Member>, Json(body): Json<CredentialRequest>) -> Empty {
+async fn node_credential(
+    api: Api<AuthenticatedNode>,
+    Json(body): Json<CredentialRequest>,
+) -> Empty {
     no_content(api.app.propose_credential(&api.caller, body).await)
 }
 
 /// Report the keys that sshd would accept without the helper
 #[utoipa::path(post, path = "/v1/node/scan", request_body = Scan, responses((status = 204)))]
-async fn node_scan(api: Api<Member>, request: Request) -> Empty {
+async fn node_scan(api: Api<AuthenticatedNode>, request: Request) -> Empty {
     no_content(api.app.record_scan(&api.caller, Json::<_, SCAN_BODY>::read(request).await?).await)
 }

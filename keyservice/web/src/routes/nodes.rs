@@ -1,13 +1,11 @@
 //! Nodes, with their logins and their drift.
 
-use keyvouch_api::Listing;
 use keyvouch_api::drift::{DriftFilter, NodeDrift};
 use keyvouch_api::logins::{Login, LoginFilter};
 use keyvouch_api::nodes::{Node, NodeFilter, Relabel};
 use keyvouch_core::nodes::{RelabelNode, RemoveNode};
 
-use super::{Empty, Reply, Routes, no_content};
-use crate::extract::{Api, Json, Path, Query};
+use super::*;
 
 pub fn routes() -> Routes {
     routes![list_nodes, show_node, relabel_node, remove_node, list_logins, list_drift]

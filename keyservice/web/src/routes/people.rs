@@ -1,17 +1,17 @@
 //! People, their keys, and groups.
 
+use keyvouch_api::Force;
 use keyvouch_api::people::{
     ChangeMembers, ChangePerson, CreateGroup, CreatePerson, Group, Person, PersonFilter, PersonKey,
     RegisterKey, StopPerson, Suspended,
 };
 use keyvouch_api::revocations::Revoked;
-use keyvouch_api::{Force, Listing, Paging};
 use keyvouch_core::groups::{ChangeGroup, RemoveGroup};
+use keyvouch_core::people::EditPerson;
+use keyvouch_core::people::keys::{AddPersonKey, RemovePersonKey};
 use keyvouch_core::people::offboarding::{RemovePerson, SuspendPerson};
-use keyvouch_core::people::{AddPersonKey, EditPerson, RemovePersonKey};
 
-use super::{Created, Empty, Reply, Routes, created, created_if, no_content};
-use crate::extract::{Api, Json, Path, Query};
+use super::*;
 
 pub fn routes() -> Routes {
     routes![

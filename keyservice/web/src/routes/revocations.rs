@@ -1,12 +1,10 @@
 //! Revocations and their receipts.
 
-use keyvouch_api::Listing;
 use keyvouch_api::revocations::{Lift, Receipt, Revocation, RevocationFilter, Revoke, Revoked};
 use keyvouch_core::revocations::receipts::ReceiptReader;
 use keyvouch_core::revocations::{LiftRevocation, RevokeIn};
 
-use super::{Created, Reply, Routes, created_if};
-use crate::extract::{Api, Json, Path, Query};
+use super::*;
 
 pub fn routes() -> Routes {
     routes![

@@ -4,12 +4,10 @@ use keyvouch_api::bots::GiveToBot;
 use keyvouch_api::roles::{
     AddRole, CreateToken, NewToken, RoleBinding, RotateToken, RotatedToken, Token, TokenAndMade,
 };
-use keyvouch_api::{Listing, Paging};
 use keyvouch_core::roles::RemoveRole;
 use keyvouch_core::tokens::{GiveTokenToBot, RemoveToken, ReplaceSecret};
 
-use super::{Created, Empty, Reply, Routes, created, created_if, no_content};
-use crate::extract::{Api, Json, Path, Query};
+use super::*;
 
 pub fn routes() -> Routes {
     routes![

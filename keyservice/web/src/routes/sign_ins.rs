@@ -1,17 +1,16 @@
 //! Invitations, and sign-ins from the CLI and to the console.
 
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use keyvouch_api::console::ConsoleLink;
 use keyvouch_api::limits::SIGN_IN_BODY;
 use keyvouch_api::sign_ins::{
     Caller, Challenge, Invitation, Invite, NewInvitation, NewSignIn, SignIn, SignedIn,
 };
-use keyvouch_api::{Listing, Paging};
 use keyvouch_core::sign_ins::browsers::{CloseAllConsoles, MakeConsoleLink};
 use keyvouch_core::sign_ins::{RemoveInvitation, SignOut};
 
-use super::{App, Created, Empty, Reply, Routes, created, no_content};
-use crate::extract::{Api, Json, Path, Peer, Query};
+use super::*;
+use crate::extract::Peer;
 
 pub fn routes() -> Routes {
     routes![

@@ -5,14 +5,12 @@ use keyvouch_api::ssh::{
     AcceptHostKeys, Ask, ChangeRoute, ChangeSshSettings, Granted, Host, HostFilter, Release,
     ShortGrant, SshSettings,
 };
-use keyvouch_api::{Listing, Paging};
-use keyvouch_core::fleet::Member;
+use keyvouch_core::fleet::AuthenticatedNode;
 use keyvouch_core::ssh::ending::RemoveShortGrant;
 use keyvouch_core::ssh::host_keys::TrustHostKeys;
 use keyvouch_core::ssh::settings::{SetRoute, SetSshSettings};
 
-use super::{Created, Empty, Reply, Routes, created, no_content};
-use crate::extract::{Api, Json, Path, Query};
+use super::*;
 
 pub fn routes() -> Routes {
     routes![
@@ -99,7 +97,7 @@ async fn change_route(
     Ok(Json(api.run(SetRoute(&cluster, &node, body)).await?))
 }
 
-/// Accept the host keys that are held back for a node
+/// Accept the host keys that a node has reported
 #[utoipa::path(post, path = "/v1/clusters/{cluster}/nodes/{node}/host-keys", responses((status = 200, body = Host)))]
 async fn accept_host_keys(
     api: Api,
@@ -112,7 +110,7 @@ async fn accept_host_keys(
 /// Report host keys
 #[utoipa::path(post, path = "/v1/node/host-keys", responses((status = 200, body = HostKeysReply)))]
 async fn node_host_keys(
-    api: Api<Member>,
+    api: Api<AuthenticatedNode>,
     Json(body): Json<HostKeysRequest>,
 ) -> Reply<HostKeysReply> {
     Ok(Json(api.app.report_host_keys(&api.caller, body).await?))

@@ -31,7 +31,7 @@ fn local_errors_and_the_services_come_together_and_skip_invalid_takes_the_rest()
     let bad = fs::read_to_string(case("bad-lines.txt")).unwrap();
     let content =
         format!("{revoked}\n{}\n{good}\n", bad.lines().skip(1).collect::<Vec<_>>().join("\n"));
-    let errors = ["is revoked", "cut short", "no option `no-such-option`", "1024 bits"];
+    let errors = ["is revoked", "truncated", "no option `no-such-option`", "1024 bits"];
     let check = |stderr: &str| {
         for ((number, error), line) in (1..).zip(errors).zip(stderr.lines().chain([""; 4])) {
             assert!(

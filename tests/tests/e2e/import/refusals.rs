@@ -29,8 +29,8 @@ fn what_is_no_key_list_is_named_and_no_secret_is_shown() {
         (json!([{ "key": private }]).to_string(), "private key"),
         ("PuTTY-User-Key-File-3: ssh-ed25519\nEncryption: none".into(), "private key"),
         ("-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----".into(), "PEM CERTIFICATE"),
-        (putty[..300].into(), "in:1: the key is cut short"),
-        (format!("[\n{{\"key\": \"{line}\"}},\n{{\"ke"), "the JSON is cut short"),
+        (putty[..300].into(), "in:1: the key is truncated"),
+        (format!("[\n{{\"key\": \"{line}\"}},\n{{\"ke"), "the JSON is truncated"),
         (format!("users:\n  - name: [\n{private}"), "the YAML is damaged"),
         (
             format!("users:\n  - name: 007\n    ssh_authorized_keys: [{line}]"),

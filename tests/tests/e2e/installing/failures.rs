@@ -91,7 +91,7 @@ fn an_install_that_loses_power_is_undone_by_the_unit_at_the_next_boot() {
         eventually("the install is there", || fleet.machine.sh("test -e /run/there").succeeded());
         fleet.machine.boot(&[]);
         assert!(fleet.machine.admits("ann", &fleet.in_file));
-        fleet.machine.helper("doctor").fails_with("was cut short");
+        fleet.machine.helper("doctor").fails_with("was interrupted");
 
         let unit = "/etc/systemd/system/multi-user.target.wants/keyvouch-undo.service";
         fleet.machine.sh(&format!("$(sed -n s/^ExecStart=//p {unit})")).ok();

@@ -1,4 +1,4 @@
-//! The cache: what a sync fetches, and what is left when one is cut short.
+//! The cache: what a sync fetches, and what is left when one is interrupted.
 
 use std::fs;
 use std::sync::Arc;

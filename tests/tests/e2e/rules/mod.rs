@@ -35,7 +35,10 @@ fn with_service(test: impl AsyncFnOnce(&Service, &Actor)) {
         let service = Service::offline(store, Keyring::load(&dir).unwrap());
         setup::start(&service, &dir).await.unwrap();
         let admin = actor(&service, &dir.read_admin_token().unwrap()).await;
-        test(&service, &admin).await;
+        tokio::select! {
+        () = test(&service, &admin) => {}
+        () = service.run_background_tasks() => unreachable!(),
+        }
         service.close().await;
     });
 }

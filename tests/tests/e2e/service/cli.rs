@@ -161,7 +161,7 @@ fn output_that_cannot_be_written_fails_the_command_unless_its_reader_has_left() 
         let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
         let ran = command.stdout(full).output().unwrap();
         let said = String::from_utf8_lossy(&ran.stderr);
-        assert!(!ran.status.success() && said.contains("it is cut short"), "{command:?}: {said}");
+        assert!(!ran.status.success() && said.contains("it is incomplete"), "{command:?}: {said}");
 
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);

@@ -17,7 +17,7 @@ fn an_invitation_registers_one_key_once() {
     assert!(ann.accept(&service.url, &invitation).ok().contains("Signed in as ann"));
     other.accept(&service.url, &invitation).fails_with("it is used, expired or unknown");
     assert_eq!(
-        super::column(&ann.json("person show")["keys"], "fingerprint"),
+        crate::support::team::column(&ann.json("person show")["keys"], "fingerprint"),
         [ann.key.fingerprint()]
     );
     assert!(service.lists("invitation list", "id").is_empty());

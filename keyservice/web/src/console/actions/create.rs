@@ -4,15 +4,13 @@ use keylist::Labels;
 use keyvouch_api::clusters::ClusterSettings;
 use keyvouch_api::join_tokens::CreateJoinToken;
 use keyvouch_api::sign_ins::{Invitation, Invite};
-use keyvouch_core::auth::action::Action;
 use keyvouch_core::clusters::CreateCluster;
-use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::join_tokens::MakeJoinToken;
 
 use super::{DonePage, Form, FormAction, authorize, back_to_cluster, cli_args};
-use crate::console::field::{Control, Field};
-use crate::console::request::{ConsoleRequest, PageResult, redirect};
-use crate::console::{field, paths, show};
+use crate::console::field;
+use crate::console::field::Control;
+use crate::console::prelude::*;
 
 /// The field's value as a CLI argument, or `placeholder` if it is empty or looks like a flag.
 fn argument_or<'a>(req: &'a ConsoleRequest, field: &str, placeholder: &'a str) -> &'a str {

@@ -2,18 +2,14 @@
 
 use keyvouch_api::grants::AddGrant;
 use keyvouch_api::keys::{AddKey, KeyGrant};
-use keyvouch_core::auth::action::Action;
 use keyvouch_core::change::DryRun;
-use keyvouch_core::error::{Error, Result};
 use keyvouch_core::grants::GrantAccess;
 use keyvouch_core::keys::GrantKey;
 
 use super::{DonePage, Form, FormAction, Review, authorize, back_to_cluster, cli_args};
-use crate::console::facts::Facts;
-use crate::console::field::{Field, attach_to_field};
+use crate::console::field::attach_to_field;
 use crate::console::input::Input;
-use crate::console::request::{ConsoleRequest, PageResult};
-use crate::console::{paths, show};
+use crate::console::prelude::*;
 
 /// The optional fields that all grants share.
 fn optional_fields() -> Vec<Field> {

@@ -8,21 +8,15 @@ pub mod revoke;
 
 use std::fmt::Display;
 
-use askama::Template;
 use axum::routing::MethodRouter;
-use keyvouch_api::Listing;
 use keyvouch_api::revocations::Revoked;
-use keyvouch_core::access::pages::Way;
-use keyvouch_core::auth::action::Action;
-use keyvouch_core::error::{Code, Error, Result};
-use keyvouch_core::page::ROWS;
 
-use super::facts::Facts;
-use super::field::{Field, Fields, is_about};
-use super::key_proof::KeyChallenge;
-use super::request::{ConsoleRequest, PageResult, page, posted, with_status};
-use super::{key_proof, paths, show};
 use crate::app::App;
+use crate::console::field::is_about;
+use crate::console::key_proof;
+use crate::console::key_proof::KeyChallenge;
+use crate::console::prelude::*;
+use crate::console::request::{page, posted};
 
 pub trait FormAction: 'static {
     /// Builds the form. It authorizes the user first, so that nobody fills in a form that they may
@@ -61,7 +55,7 @@ pub struct Review {
     facts: Facts,
     warnings: Vec<String>,
     /// Tables of affected access, as (heading, rows).
-    access: Vec<(&'static str, Listing<Way>)>,
+    access: Vec<(&'static str, Listing<AccessRow>)>,
     /// The dry run of a revocation, which lists the credentials that end and those that remain.
     revoked: Option<Revoked>,
     challenge: Option<KeyChallenge>,

@@ -3,17 +3,12 @@
 use keylist::Fingerprint;
 use keyvouch_api::people::{Person, RegisterKey};
 use keyvouch_api::sign_ins::REGISTER;
-use keyvouch_core::access::sql::EffectiveGrantFilter;
-use keyvouch_core::auth::action::Action;
-use keyvouch_core::error::{Error, Result};
-use keyvouch_core::people::{AddPersonKey, RemovePersonKey};
+use keyvouch_core::people::keys::{AddPersonKey, RemovePersonKey};
 
 use super::{Form, FormAction, Review, cli_args};
-use crate::console::facts::Facts;
-use crate::console::field::Field;
+use crate::console::key_proof;
 use crate::console::key_proof::KeyChallenge;
-use crate::console::request::{ConsoleRequest, PageResult, redirect};
-use crate::console::{key_proof, paths, show};
+use crate::console::prelude::*;
 
 fn is_own(req: &ConsoleRequest) -> bool {
     req.actor.is(req.input.text("person"))
@@ -110,7 +105,7 @@ impl FormAction for UnregisterKeyForm {
         };
         let access = req.app.access_page(&req.actor, None, filter, None).await?;
         let mut warnings = Vec::new();
-        if req.actor.sign_in().is_some_and(|sign_in| sign_in.fingerprint == fingerprint) {
+        if req.actor.sign_in_key() == Some(fingerprint) {
             warnings.push("you signed in with this key, so you will be signed out".into());
         }
         if person.keys.len() == 1 {

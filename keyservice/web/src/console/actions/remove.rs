@@ -2,9 +2,6 @@
 
 use keylist::head::EndConnections;
 use keyvouch_core::access::pages::AnyGrant;
-use keyvouch_core::access::sql::EffectiveGrantFilter;
-use keyvouch_core::auth::action::Action;
-use keyvouch_core::error::Result;
 use keyvouch_core::grants::RemoveGrant;
 use keyvouch_core::join_tokens::RemoveJoinToken;
 use keyvouch_core::keys::RemoveKey;
@@ -12,10 +9,8 @@ use keyvouch_core::nodes::RemoveNode;
 use keyvouch_core::ssh::ending::RemoveShortGrant;
 
 use super::{DonePage, Form, FormAction, Review, authorize, back_to_cluster, cli_args};
-use crate::console::facts::Facts;
 use crate::console::pages::grant;
-use crate::console::request::{ConsoleRequest, PageResult};
-use crate::console::{paths, show};
+use crate::console::prelude::*;
 
 /// A form whose CLI equivalent is `keyvouch NOUN remove CLUSTER NAME`.
 fn form(req: &ConsoleRequest, title: String, noun: &str, name: &str, cancel: String) -> Form {

@@ -4,17 +4,11 @@ use std::collections::BTreeSet;
 
 use keylist::{Fingerprint, Name, PersonName};
 use keyvouch_api::revocations::{Revoke, Revoked};
-use keyvouch_core::access::pages::Way;
-use keyvouch_core::access::sql::EffectiveGrantFilter;
-use keyvouch_core::auth::action::Action;
-use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::revocations::RevokeIn;
 
 use super::{DonePage, Form, FormAction, Review, cli_args};
-use crate::console::facts::Facts;
-use crate::console::field::{Control, Field};
-use crate::console::request::{ConsoleRequest, PageResult, redirect};
-use crate::console::{paths, show};
+use crate::console::field::Control;
+use crate::console::prelude::*;
 
 /// The review looks up the grants of at most this many of a person's revoked keys.
 const MAX_KEYS: usize = 500;
@@ -56,7 +50,7 @@ async fn revoke_and_show(req: &ConsoleRequest, target: &Revoke) -> PageResult {
         Code::NeedsForce => Error::new(error.code, "tick this if you mean it").field("force"),
         _ => error,
     })?;
-    let own_key = req.actor.sign_in().map(|sign_in| sign_in.fingerprint);
+    let own_key = req.actor.sign_in_key();
     if revoked.keys.iter().any(|ban| ban.cluster.is_none() && Some(ban.fingerprint) == own_key) {
         let done = DonePage {
             title: "Key revoked",
@@ -101,7 +95,7 @@ async fn preview(req: &ConsoleRequest, target: &Revoke) -> Result<(Revoked, Revi
     review.access.push(("Access that ends", ending));
     if !outcome.still_works.is_empty() {
         let elsewhere = std::mem::take(&mut outcome.still_works);
-        review.access.push(("Access that remains elsewhere", Way::first_of(elsewhere)));
+        review.access.push(("Access that remains elsewhere", AccessRow::first_of(elsewhere)));
     }
     review.warnings.append(&mut outcome.warnings);
     let scope = outcome.revocation.scope();

@@ -1,18 +1,12 @@
 //! The audit trail, newest first.
 
-use askama::Template;
 use keylist::{Span, Time, printable};
-use keyvouch_api::Listing;
 use keyvouch_api::audit::AuditFilter;
-use keyvouch_core::audit::sql::TruncatedAuditRecord;
-use keyvouch_core::clock::ago;
-use keyvouch_core::error::{Error, Result};
+use keyvouch_core::audit::sql::Entry;
 use serde_json::Value;
 
-use crate::console::field::{Field, Fields};
 use crate::console::input::Input;
-use crate::console::request::{ConsoleRequest, PageResult, with_status};
-use crate::console::show;
+use crate::console::prelude::*;
 
 /// The fields of a record's detail that its summary shows, if they are present.
 const SUMMARY_FIELDS: [&str; 7] =
@@ -24,12 +18,12 @@ struct AuditPage<'a> {
     req: &'a ConsoleRequest,
     command: String,
     filter: Fields,
-    records: Listing<TruncatedAuditRecord>,
+    records: Listing<Entry>,
 }
 
 pub async fn show(req: ConsoleRequest) -> PageResult {
     let clusters = req.app.cluster_names(&req.actor).await?;
-    let (records, refusal) = match filter(&req.input) {
+    let (records, refusal) = match filter(&req.input, req.app.now()) {
         Ok(filter) => (req.app.newest_audit(&req.actor, &filter, req.input.after()?).await?, None),
         Err(error) => (Listing::default(), Some(error)),
     };
@@ -47,21 +41,19 @@ pub async fn show(req: ConsoleRequest) -> PageResult {
     let command = show::command(&Vec::from_iter(
         words.map(|word| midnight(&word).map_or(word, |at| at.to_string())),
     ));
-    with_status(
-        refusal.as_ref(),
-        req.show("Audit trail", AuditPage { req: &req, command, filter, records }),
-    )
+    let page = AuditPage { req: &req, command, filter, records };
+    with_status(refusal.as_ref(), req.show("Audit trail", page))
 }
 
 fn midnight(date: &str) -> Option<Time> {
     format!("{date}T00:00:00Z").parse().ok().filter(|_| date.len() == "2030-01-31".len())
 }
 
-fn filter(input: &Input) -> Result<AuditFilter> {
+fn filter(input: &Input, now: Time) -> Result<AuditFilter> {
     let time = |name| {
         let text = input.text(name);
-        let time =
-            text.parse::<Span>().map(ago).ok().or_else(|| midnight(text).or(text.parse().ok()));
+        let age = text.parse::<Span>().ok();
+        let time = age.map(|age| now - age).or_else(|| midnight(text).or(text.parse().ok()));
         let hint = "must be an age such as `7d`, a date such as `2030-01-31`, or an RFC 3339 time";
         input.has(name).then(|| time.ok_or_else(|| Error::invalid(name, hint))).transpose()
     };
@@ -76,8 +68,8 @@ fn filter(input: &Input) -> Result<AuditFilter> {
     })
 }
 
-fn summary(record: &TruncatedAuditRecord) -> String {
-    let Ok(detail) = serde_json::from_str(&record.0.detail) else {
+fn summary(record: &Entry) -> String {
+    let Ok(detail) = serde_json::from_str(&record.detail) else {
         return "A large change".into();
     };
     let found = SUMMARY_FIELDS.iter().filter_map(|name| find(&detail, name));
@@ -86,10 +78,10 @@ fn summary(record: &TruncatedAuditRecord) -> String {
     if summary.is_empty() { "Show".into() } else { format!("{:.120}", printable(&summary)) }
 }
 
-fn detail(record: &TruncatedAuditRecord) -> String {
-    let text = match serde_json::from_str::<Value>(&record.0.detail) {
+fn detail(record: &Entry) -> String {
+    let text = match serde_json::from_str::<Value>(&record.detail) {
         Ok(value) => format!("{value:#}"),
-        Err(_) => format!("{}…", record.0.detail),
+        Err(_) => format!("{}…", record.detail),
     };
     Vec::from_iter(text.lines().map(printable)).join("\n")
 }

@@ -1,27 +1,20 @@
 //! A cluster's page, with tabs for its nodes, keys, grants and so on.
 
-use askama::Template;
 use keylist::Name;
 use keyvouch_api::clusters::Cluster;
 use keyvouch_api::grants::{GrantFilter, TeamGrant};
 use keyvouch_api::health::ClusterHealth;
 use keyvouch_api::join_tokens::JoinToken;
 use keyvouch_api::keys::KeyGrant;
-use keyvouch_api::{Cursor, Listing, Paging};
-use keyvouch_core::access::pages::{KeyGrantFilter, Way};
-use keyvouch_core::access::sql::EffectiveGrantFilter;
-use keyvouch_core::auth::action::Action;
-use keyvouch_core::error::Result;
+use keyvouch_api::{Cursor, Paging};
+use keyvouch_core::access::sql::KeyGrantFilter;
 use keyvouch_core::health::sql::{DriftingNode, ListedNode};
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;
-use keyvouch_core::page::ROWS;
 
 use super::overview::Attention;
 use crate::console::charts::{Chart, Marks};
-use crate::console::field::{Field, Fields};
-use crate::console::request::{ConsoleRequest, PageResult, with_status};
-use crate::console::{paths, show};
+use crate::console::prelude::*;
 
 /// The tabs, as (label, path suffix).
 const TABS: [(&str, &str); 7] = [
@@ -90,7 +83,7 @@ struct AccessTab<'a> {
     req: &'a ConsoleRequest,
     tab: Tab,
     filter: Fields,
-    access: Listing<Way>,
+    access: Listing<AccessRow>,
 }
 
 pub async fn access(req: ConsoleRequest) -> PageResult {
@@ -104,10 +97,8 @@ pub async fn access(req: ConsoleRequest) -> PageResult {
     };
     let filter =
         Fields::fill(vec![Field::line("account", "Account")], &req.input, refusal.as_ref());
-    with_status(
-        refusal.as_ref(),
-        req.show(tab.title(), AccessTab { req: &req, tab, filter, access }),
-    )
+    let page = req.show(tab.title(), AccessTab { req: &req, tab, filter, access });
+    with_status(refusal.as_ref(), page)
 }
 
 #[derive(Template)]

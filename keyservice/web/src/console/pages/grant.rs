@@ -1,28 +1,19 @@
 //! The page of a grant of any kind: its details, and who can log in through it.
 
-use askama::Template;
 use keylist::Name;
-use keyvouch_api::Listing;
 use keyvouch_api::grants::TeamGrant;
-use keyvouch_core::access::pages::{AnyGrant, Way};
-use keyvouch_core::access::sql::EffectiveGrantFilter;
-use keyvouch_core::auth::action::Action;
-use keyvouch_core::error::Result;
+use keyvouch_core::access::pages::AnyGrant;
 
-use crate::console::facts::Facts;
-use crate::console::request::{ConsoleRequest, PageResult};
-use crate::console::{paths, show};
+use crate::console::prelude::*;
 
 /// Loads the grant in the path, and one page of the access that it gives.
-pub async fn load(req: &ConsoleRequest) -> Result<(AnyGrant, Listing<Way>)> {
+pub async fn load(req: &ConsoleRequest) -> Result<(AnyGrant, Listing<AccessRow>)> {
     req.app.cluster(&req.actor, req.cluster()).await?;
     let id: Name = req.input.required("id")?;
     let grant = req.app.any_grant(&req.actor, req.cluster(), &id).await?;
     let filter = EffectiveGrantFilter { grant: Some(id), ..Default::default() };
-    Ok((
-        grant,
-        req.app.access_page(&req.actor, Some(req.cluster()), filter, req.input.after()?).await?,
-    ))
+    let access = req.app.access_page(&req.actor, Some(req.cluster()), filter, req.input.after()?);
+    Ok((grant, access.await?))
 }
 
 #[derive(Template)]
@@ -31,7 +22,7 @@ struct GrantPage<'a> {
     req: &'a ConsoleRequest,
     title: &'a str,
     facts: Facts,
-    access: Listing<Way>,
+    access: Listing<AccessRow>,
 }
 
 pub async fn show(req: ConsoleRequest) -> PageResult {

@@ -1,26 +1,19 @@
 //! A key's page: its owner, its access and its recent logins.
 
-use askama::Template;
-use keyvouch_api::Listing;
-use keyvouch_core::access::pages::Way;
-use keyvouch_core::access::sql::EffectiveGrantFilter;
-use keyvouch_core::auth::action::Action;
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;
-use keyvouch_core::page::ROWS;
 use keyvouch_core::search::KeyProfile;
 
 use super::RECENT_LOGINS;
 use crate::console::charts::Chart;
-use crate::console::request::{ConsoleRequest, PageResult};
-use crate::console::{paths, show};
+use crate::console::prelude::*;
 
 #[derive(Template)]
 #[template(path = "key.html")]
 struct KeyPage<'a> {
     req: &'a ConsoleRequest,
     key: KeyProfile,
-    access: Listing<Way>,
+    access: Listing<AccessRow>,
     activity: Activity,
     may_revoke: bool,
 }

@@ -1,26 +1,18 @@
 //! A node's page: its state, who can log in, and why it admits or refuses a key.
 
-use askama::Template;
 use keylist::head::NodeStatus;
 use keylist::{Line, Name};
-use keyvouch_api::Listing;
 use keyvouch_api::access::{Explanation, Question};
 use keyvouch_api::drift::{DriftFilter, NodeDrift, StrayState};
 use keyvouch_api::health::NodeState;
 use keyvouch_api::nodes::Node;
-use keyvouch_core::access::pages::Way;
-use keyvouch_core::access::sql::EffectiveGrantFilter;
-use keyvouch_core::auth::action::Action;
-use keyvouch_core::error::{Error, Result};
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;
-use keyvouch_core::page::ROWS;
 
 use super::RECENT_LOGINS;
 use crate::console::charts::Chart;
-use crate::console::field::{Control, Field, Fields};
-use crate::console::request::{ConsoleRequest, PageResult, with_status};
-use crate::console::{paths, show};
+use crate::console::field::Control;
+use crate::console::prelude::*;
 
 #[derive(Template)]
 #[template(path = "node.html")]
@@ -28,7 +20,7 @@ struct NodePage<'a> {
     req: &'a ConsoleRequest,
     node: &'a Node,
     state: Option<NodeState>,
-    access: Listing<Way>,
+    access: Listing<AccessRow>,
     activity: Activity,
     /// `None` if the node is not active.
     drift: Option<NodeDrift>,

@@ -1,16 +1,12 @@
 //! The overview page: all clusters, and the problems that need attention.
 
-use askama::Template;
 use keylist::Name;
-use keyvouch_api::Listing;
 use keyvouch_api::health::{ClusterHealth, Concern};
-use keyvouch_core::access::pages::KeyGrantFilter;
-use keyvouch_core::auth::action::Action;
-use keyvouch_core::page::MOST_COUNTED;
+use keyvouch_core::access::sql::KeyGrantFilter;
+use keyvouch_core::db::MOST_COUNTED;
 
 use crate::console::charts::Marks;
-use crate::console::request::{ConsoleRequest, PageResult, redirect};
-use crate::console::{paths, show};
+use crate::console::prelude::*;
 
 #[derive(Template)]
 #[template(path = "overview.html")]
@@ -26,10 +22,8 @@ pub async fn show(req: ConsoleRequest) -> PageResult {
         return redirect(path);
     }
     let clusters = req.app.overview(&req.actor, req.input.after()?).await?;
-    req.show(
-        "Overview",
-        OverviewPage { req: &req, attention: Attention::new(&clusters.items), clusters },
-    )
+    let attention = Attention::new(&clusters.items);
+    req.show("Overview", OverviewPage { req: &req, attention, clusters })
 }
 
 /// The "Needs attention" list, with the most serious concern first.

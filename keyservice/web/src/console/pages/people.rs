@@ -1,22 +1,16 @@
 //! The lists of people and of bots, a person's page, and "My keys".
 
-use askama::Template;
 use keylist::PersonName;
+use keyvouch_api::Paging;
 use keyvouch_api::bots::Bot;
 use keyvouch_api::people::{Person, PersonFilter};
-use keyvouch_api::{Listing, Paging};
-use keyvouch_core::access::pages::Way;
-use keyvouch_core::access::sql::EffectiveGrantFilter;
-use keyvouch_core::auth::action::Action;
-use keyvouch_core::error::{Code, Error};
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;
 use keyvouch_core::search::PersonProfile;
 
 use super::RECENT_LOGINS;
 use crate::console::charts::Chart;
-use crate::console::request::{ConsoleRequest, PageResult};
-use crate::console::{paths, show};
+use crate::console::prelude::*;
 
 #[derive(Template)]
 #[template(path = "people.html")]
@@ -40,10 +34,8 @@ struct BotsPage<'a> {
 }
 
 pub async fn bots(req: ConsoleRequest) -> PageResult {
-    req.show(
-        "Bots",
-        BotsPage { req: &req, bots: req.app.bots(&req.actor, req.input.paging()?).await? },
-    )
+    let bots = req.app.bots(&req.actor, req.input.paging()?).await?;
+    req.show("Bots", BotsPage { req: &req, bots })
 }
 
 #[derive(Template)]
@@ -53,7 +45,7 @@ struct PersonPage<'a> {
     title: &'a str,
     is_own: bool,
     profile: PersonProfile,
-    access: Listing<Way>,
+    access: Listing<AccessRow>,
     /// `None` without a role, which users need even to see their own logins.
     activity: Option<Activity>,
 }

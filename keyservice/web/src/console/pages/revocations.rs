@@ -1,18 +1,13 @@
 //! The list of revocations, and their receipts. `console.js` polls a receipt while it may change.
 
-use askama::Template;
 use keylist::Name;
 use keylist::head::NodeStatus;
+use keyvouch_api::Cursor;
 use keyvouch_api::revocations::{Made, Receipt, Revocation};
-use keyvouch_api::{Cursor, Listing};
-use keyvouch_core::access::pages::Way;
-use keyvouch_core::auth::action::Action;
-use keyvouch_core::page::ROWS;
-use keyvouch_core::revocations::aftermath::Aftermath;
+use keyvouch_core::revocations::follow_up::FollowUp;
 
 use crate::console::charts::Marks;
-use crate::console::request::{ConsoleRequest, PageResult};
-use crate::console::{paths, show};
+use crate::console::prelude::*;
 
 #[derive(Template)]
 #[template(path = "revocations.html")]
@@ -37,7 +32,7 @@ struct ReceiptPage<'a> {
     next: Option<Cursor>,
     /// The first few confirmed nodes, as (cluster, node).
     confirmed: Vec<(Name, Name)>,
-    remaining: Listing<Way>,
+    remaining: Listing<AccessRow>,
     made: Vec<Made>,
     bot_tokens: Vec<Made>,
     receipt: Receipt,
@@ -48,10 +43,10 @@ pub async fn receipt(req: ConsoleRequest) -> PageResult {
     let end = first + ROWS as u64;
     let receipt = req.app.receipt_page(&req.actor, req.input.text("id"), first..end).await?;
     let pending = receipt.nodes_total - receipt.nodes_confirmed;
-    let Aftermath { still_works, made, bot_tokens, .. } =
-        req.app.aftermath(&req.actor, &receipt).await?;
+    let FollowUp { still_works, made, bot_tokens, .. } =
+        req.app.follow_up(&req.actor, &receipt).await?;
     let page = ReceiptPage {
-        remaining: Way::first_of(still_works),
+        remaining: AccessRow::first_of(still_works),
         made,
         bot_tokens,
         req: &req,

@@ -1,13 +1,9 @@
 //! The search box. It uses POST, so that a secret pasted by mistake never appears in a URL.
 
-use askama::Template;
 use keylist::{Fingerprint, Line, Note};
 use keyvouch_api::search::{Found, FoundNode};
-use keyvouch_core::auth::action::Action;
-use keyvouch_core::error::{Code, Error};
 
-use crate::console::paths;
-use crate::console::request::{ConsoleRequest, PageResult, redirect};
+use crate::console::prelude::*;
 
 #[derive(Template)]
 #[template(path = "search.html")]

@@ -14,11 +14,11 @@ use keylist::list::{List, Pages};
 use keylist::protocol::{EnrollReply, EnrollRequest, LoginsRequest, Position, Report};
 use keylist::trust::Trust;
 use keylist::{Digest, Name};
-use keyvouch_helper::agent::Pace;
-use keyvouch_helper::cache::{PageStore, Transfer, Wanted};
-use keyvouch_helper::clock::{Stamp, uptime};
+use keyvouch_helper::agent::RefreshSchedule;
+use keyvouch_helper::clock::{ClockReading, uptime};
 use keyvouch_helper::config::Config;
-use keyvouch_helper::service::{Holding, Service};
+use keyvouch_helper::refresh::transfer::{PageStore, PageToFetch, Transfer};
+use keyvouch_helper::service::{HeadRequest, ServiceClient};
 use keyvouch_helper::state::identity::new_credential;
 
 use super::simulator::{Board, Mark};
@@ -26,8 +26,9 @@ use super::simulator::{Board, Mark};
 /// Never returns.
 pub async fn live(number: usize, url: String, token: &JoinToken, board: &Board) {
     let (config, credential) = (Config::new(vec![url], &token.pin), new_credential().unwrap());
-    let connect = |bearer: &str| Service::new(&config, Trust::new(config.pin()), bearer).unwrap();
-    let mut pace = Pace::default();
+    let connect =
+        |bearer: &str| ServiceClient::new(&config, Trust::new(config.pin()), bearer).unwrap();
+    let mut schedule = RefreshSchedule::default();
 
     let joiner = connect(&Digest(token.secret).to_string());
     let name = format!("simulated-{number}").parse().unwrap();
@@ -38,7 +39,7 @@ pub async fn live(number: usize, url: String, token: &JoinToken, board: &Board) 
             Err(error) => board.count_failure(error),
         }
         drop(turn);
-        pace.pause(&joiner, None, drop).await;
+        schedule.pause(&joiner, None, drop).await;
     };
     drop(joiner);
     board.enrolled();
@@ -61,11 +62,11 @@ pub async fn live(number: usize, url: String, token: &JoinToken, board: &Board) 
             is_connected = false;
             board.count_failure(error);
         };
-        pace.pause(&service, installed, on_loss).await;
+        schedule.pause(&service, installed, on_loss).await;
     }
 }
 
-async fn enrol(service: &Service, name: &Name, credential: &str) -> Result<EnrollReply> {
+async fn enrol(service: &ServiceClient, name: &Name, credential: &str) -> Result<EnrollReply> {
     let request = EnrollRequest {
         name: name.clone(),
         credential: Digest::of(credential),
@@ -76,7 +77,7 @@ async fn enrol(service: &Service, name: &Name, credential: &str) -> Result<Enrol
 }
 
 /// An agent that starts says how long its node has been up.
-async fn greet(service: &Service) -> Result<()> {
+async fn greet(service: &ServiceClient) -> Result<()> {
     let uptime_ms = uptime().as_millis().try_into().ok();
     service.call("logins", &LoginsRequest { events: Vec::new(), dropped: 0, uptime_ms }).await
 }
@@ -89,13 +90,14 @@ struct Node {
 
 impl Node {
     /// Returns when it asked.
-    async fn refresh(&mut self, service: &Service) -> Result<Stamp> {
+    async fn refresh(&mut self, service: &ServiceClient) -> Result<ClockReading> {
         let before = self.head.as_ref().map(|head| head.root);
-        let holding = Holding { newest: self.head.clone(), list: before, report: self.report() };
+        let holding =
+            HeadRequest { newest: self.head.clone(), list: before, report: self.report() };
         let (head, asked, mut download) = service.head(&self.id, holding).await?;
         let mut transfer =
             Transfer { target: &mut self.pages, source: None, download: &mut download };
-        transfer.subtrees(&[Wanted { digest: head.root, before }]).await?;
+        transfer.subtrees(&[PageToFetch { digest: head.root, before }]).await?;
         self.head = Some(head);
         Ok(asked)
     }
@@ -109,7 +111,7 @@ impl Node {
         }
     }
 
-    fn has_reached(&mut self, mark: &Mark, asked: &Stamp) -> bool {
+    fn has_reached(&mut self, mark: &Mark, asked: &ClockReading) -> bool {
         let (Mark::Refuses(account, key), Some(head)) = (mark, &self.head) else { return true };
         let mut list = List::open(head.root, &mut self.pages).unwrap();
         let decision = decide(&mut list, &head.situation(asked.age()), account, key).unwrap();

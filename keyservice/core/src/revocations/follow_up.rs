@@ -8,7 +8,7 @@ use keyvouch_api::revocations::{Ban, Made, MadeKind, OtherKey, Revocation};
 
 use crate::prelude::*;
 
-pub struct Aftermath {
+pub struct FollowUp {
     /// Where the banned keys still get in.
     pub still_works: Vec<Access>,
     /// Live things that the person or the key's sign-ins created, newest first.
@@ -19,7 +19,7 @@ pub struct Aftermath {
     pub(crate) hidden: Vec<Made>,
 }
 
-impl Aftermath {
+impl FollowUp {
     pub(crate) async fn of(
         db: &mut Db,
         actor: &Actor,

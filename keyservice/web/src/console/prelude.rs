@@ -1,0 +1,14 @@
+//! What nearly every page and form uses.
+
+pub use askama::Template;
+pub use keyvouch_api::Listing;
+pub use keyvouch_core::access::pages::AccessRow;
+pub use keyvouch_core::access::sql::EffectiveGrantFilter;
+pub use keyvouch_core::auth::Action;
+pub use keyvouch_core::db::ROWS;
+pub use keyvouch_core::error::{Code, Error, Result};
+
+pub use super::facts::Facts;
+pub use super::field::{Field, Fields};
+pub use super::request::{ConsoleRequest, PageResult, redirect, with_status};
+pub(super) use super::{paths, show};
