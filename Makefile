@@ -24,19 +24,21 @@ demo:
 screenshots:
 	KEYVOUCH_SCREENSHOTS='$(ARGS)' cargo test --locked --workspace --test e2e -- --ignored take_screenshots
 
-# Each test is a process, so the programs are built here once, and not by each test.
+# Each test is a process, so the programs are built here once, and not by each test. nextest hides
+# what a passing test prints, so those that are skipped note that in a file.
+test: export KEYVOUCH_IS_BUILT = yes
+test: export KEYVOUCH_SKIPPED = $(abspath $(DEBUG))/skipped
 test:
 	cargo build --locked --workspace --bins
-	KEYVOUCH_BIN_DIR='$(abspath $(DEBUG))' tests/sshd.sh --with-client \
-		cargo nextest run --locked --workspace $(ARGS)
+	@: >"$$KEYVOUCH_SKIPPED"
+	tests/sshd.sh --with-client cargo nextest run --locked --workspace $(ARGS)
+	@cat "$$KEYVOUCH_SKIPPED"
 
 lint:
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	@# The variable skips building libFuzzer, which a check does not link.
-	CUSTOM_LIBFUZZER_PATH=/dev/null/libfuzzer.a cargo clippy --locked --manifest-path fuzz/Cargo.toml \
-		--target-dir $(or $(CARGO_TARGET_DIR),target) -- -D warnings
+	CUSTOM_LIBFUZZER_PATH=/dev/null/libfuzzer.a cargo clippy --locked --workspace \
+		--lib --bins --tests --examples --features keyvouch-fuzz/targets -- -D warnings
 	{ git ls-files '*.sh'; git grep -nIE '^#!.*\b(ba|da)?sh\b' | sed -n 's/:1:#!.*//p'; } | sort -u | xargs shellcheck
 	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings --skip style/noDescendingSpecificity $(ASSETS)/*.js $(ASSETS)/*.css
 	npx --yes -p typescript@7.1.2 tsc --noEmit --allowJs --checkJs --strict --target es2022 $(ASSETS)/*.js

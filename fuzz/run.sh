@@ -12,7 +12,11 @@ targets=("${@:2}")
 ((${#targets[@]})) || mapfile -t targets < <(cargo fuzz list)
 
 # The project has no unsafe code for a sanitizer to watch, and without one stable Rust will do.
-cargo fuzz build --sanitizer none
+options=(--sanitizer none --features targets)
+# The release profile is slow to build, and would leave a failure with no line numbers.
+export CARGO_PROFILE_RELEASE_LTO=false CARGO_PROFILE_RELEASE_OPT_LEVEL=1
+export CARGO_PROFILE_RELEASE_STRIP=false CARGO_PROFILE_RELEASE_DEBUG=line-tables-only
+cargo fuzz build "${options[@]}"
 
 runs=()
 for target in "${targets[@]}"; do
@@ -20,7 +24,7 @@ for target in "${targets[@]}"; do
     inputs=("fuzz/corpus/$target" "fuzz/seeds/$target")
     [[ $target != import ]] || inputs+=(tests/tests/e2e/import/cases)
     mkdir -p "${inputs[0]}"
-    cargo fuzz run --sanitizer none "$target" "${inputs[@]}" -- \
+    cargo fuzz run "${options[@]}" "$target" "${inputs[@]}" -- \
         -max_total_time="$seconds" -max_len=4096 -timeout=60 >"fuzz/corpus/$target.log" 2>&1 &
     runs+=($!)
 done

@@ -20,10 +20,12 @@ give_up() {
 provide() {
     [[ -x $1 ]] || unpack "$unpacked" openssh-server openssh-client >&2 || true
     libraries=$unpacked/usr/lib/$(uname -m)-linux-gnu:$unpacked/lib/$(uname -m)-linux-gnu
+    [[ ! -e $1.runs ]] || return 0
     if [[ ! -x $1 || $(LD_LIBRARY_PATH=$libraries ldd "$1") == *'not found'* ]]; then
         give_up "No ${1##*/} was found, and none could be unpacked. Install OpenSSH's server and client:" \
             "  sudo apt-get install openssh-server    # or: sudo dnf install openssh-server openssh-clients"
     fi
+    touch "$1.runs"
 }
 
 if [[ ${1-} == --with-client ]]; then

@@ -89,7 +89,11 @@ impl Postgres {
 
     /// The URL of a new, empty database.
     pub fn database(&self) -> String {
-        let name = format!("test{}", self.databases.fetch_add(1, Ordering::SeqCst));
+        // A new server has one already, and making another is slow.
+        let name = match self.databases.fetch_add(1, Ordering::SeqCst) {
+            0 => return self.url("postgres"),
+            number => format!("test{number}"),
+        };
         Self::sql(&self.url("postgres"), &format!("CREATE DATABASE {name}"));
         self.url(&name)
     }

@@ -30,7 +30,9 @@ pub fn binary(name: &str) -> PathBuf {
         {
             cargo.env_remove(name);
         }
-        cargo.run().ok();
+        if std::env::var_os("KEYVOUCH_IS_BUILT").is_none() {
+            cargo.run().ok();
+        }
         let own = std::env::current_exe().unwrap();
         own.ancestors().find(|path| path.ends_with("debug")).unwrap().to_owned()
     });
@@ -67,8 +69,12 @@ pub fn root_or_skip() -> bool {
 pub fn skip(need: &str) {
     assert!(std::env::var_os("CI").is_none(), "this test needs {need}");
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    // Not `eprintln!`, which the test runner would swallow.
-    let _ = writeln!(std::io::stderr(), "SKIPPED, since it needs {need}: {test}");
+    let note = format!("SKIPPED, since it needs {need}: {test}\n");
+    let _ = match std::env::var_os("KEYVOUCH_SKIPPED") {
+        Some(path) => File::options().append(true).open(path).unwrap().write_all(note.as_bytes()),
+        // Not `eprint!`, which the test runner would swallow.
+        None => std::io::stderr().write_all(note.as_bytes()),
+    };
 }
 
 /// A loopback address for the server in this directory, so that nothing else takes its port while

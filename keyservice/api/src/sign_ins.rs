@@ -58,8 +58,8 @@ replies! {
         pub person: PersonName,
         #[serde(default)]
         pub method: SignInMethod,
-        /// The registered key that the sign-in ends with, if its method has one.
-        #[schema(required)]
+        // A sign-in needs no key, but both of today's methods have one, so the API promises it.
+        #[schema(value_type = Fingerprint)]
         pub fingerprint: Option<Fingerprint>,
         pub expires_at: Time,
         pub created_at: Time,

@@ -1,7 +1,7 @@
 //! Combines the REST routes, the console and the OpenAPI document into one router.
 
 use std::num::NonZeroU32;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
@@ -45,7 +45,7 @@ pub fn router(service: Arc<Service>, settings: ServerSettings) -> Router {
     ];
     let rest = parts.into_iter().fold(Routes::new(), Routes::merge);
     let (router, document) = rest.split_for_parts();
-    let document = axum::body::Bytes::from(openapi::finish(document));
+    let document = Arc::new(LazyLock::new(|| axum::body::Bytes::from(openapi::finish(document))));
     let failures = NonZeroU32::new(limits::FAILURES_PER_MINUTE).unwrap_or(NonZeroU32::MIN);
     let app = App {
         service,
@@ -54,7 +54,7 @@ pub fn router(service: Arc<Service>, settings: ServerSettings) -> Router {
         trusted_proxies: settings.trusted_proxies.into(),
     };
     let refuse = |code, cause: &str| Refused(Error::new(code, cause).hint("see /openapi.json"));
-    let openapi = get(async move || ([(CONTENT_TYPE, "application/json")], document.clone()));
+    let openapi = get(async move || ([(CONTENT_TYPE, "application/json")], (**document).clone()));
     router
         .merge(console::pages())
         .route("/openapi.json", openapi)

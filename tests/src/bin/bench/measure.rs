@@ -91,10 +91,11 @@ pub fn memory_if_alive(process: u32, field: &str) -> Option<f64> {
 #[test]
 fn a_child_that_has_ended_leaves_its_time_to_its_parent() {
     let before = cpu_seconds(std::process::id());
-    // The kernel ends it after a second of processor time.
-    let mut child =
-        Command::new("sh").args(["-c", "ulimit -t 1; while :; do :; done"]).spawn().unwrap();
+    // It spins until the kernel has counted a fifth of a second for it in user space.
+    let spin =
+        r#"until read -r stat </proc/$$/stat && set -- $stat && [ "${14}" -ge 20 ]; do :; done"#;
+    let mut child = Command::new("sh").args(["-c", spin]).spawn().unwrap();
     child.wait().unwrap();
     assert_eq!(family(child.id()).into_iter().map(cpu_seconds).sum::<f64>(), 0.0);
-    assert!(cpu_seconds(std::process::id()) - before > 0.9);
+    assert!(cpu_seconds(std::process::id()) - before > 0.19);
 }

@@ -99,10 +99,7 @@ fn copy(from: &Path, to: &Path) {
 /// as skipped elsewhere.
 fn found_or_skip<T>(package: &str, found: Option<T>) -> Option<T> {
     if found.is_none() {
-        assert!(std::env::var_os("CI").is_none(), "this test needs {package}");
-        let test = std::thread::current().name().unwrap_or_default().to_owned();
-        // Not `eprintln!`, which the test runner would swallow.
-        let _ = writeln!(std::io::stderr(), "SKIPPED, since it needs {package}: {test}");
+        keyvouch_tests::skip(package);
     }
     found
 }

@@ -46,7 +46,7 @@ fn an_enrolled_node_takes_new_urls_only_if_its_own_service_answers_there() {
     machine.enroll(&service, "");
     let before = machine.read("/etc/keyvouch/helper.toml");
     for url in ["https://127.0.0.1:1", &other.url] {
-        machine.helper(&format!("setup {url}")).fails_with("so the old stay");
+        machine.helper(&format!("setup {url}")).fails_with("so the old ones are kept");
     }
     assert_eq!(machine.read("/etc/keyvouch/helper.toml"), before);
     machine.helper(&format!("setup {} https://127.0.0.1:1", service.url)).ok();

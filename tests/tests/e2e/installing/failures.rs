@@ -24,7 +24,7 @@ const WITH_HOOK: &str = "KEYVOUCH_AFTER_STEP=after-step keyvouch-helper install 
 /// A fleet on which an exclusive install takes every step, and keeps `in_file`.
 fn fleet() -> Option<Fleet> {
     if std::env::var_os("KEYVOUCH_BIN_DIR").is_some() {
-        let _ = writeln!(std::io::stderr(), "SKIPPED, since only a debug build has the step hook");
+        keyvouch_tests::skip("a debug build, which alone has the step hook");
         return None;
     }
     let fleet = Fleet::new()?;

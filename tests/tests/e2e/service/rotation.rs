@@ -162,7 +162,7 @@ fn sighup_reloads_a_given_certificate_and_keeps_the_old_one_if_the_new_is_broken
     eventually("the new one is served", || is_served(&second));
     safe.write("key", "half written");
     service.daemon.signal(Signal::HUP);
-    eventually("it complains", || service.daemon.log().contains("keeping the certificate"));
+    eventually("it complains", || service.daemon.log().contains("keeping the old certificate"));
     assert!(is_served(&second));
 }
 
