@@ -62,6 +62,11 @@ pub fn try_lookup(command: &[String], user: &str, grants: &[(PublicKey, Grant)])
     let key = sample.map(|(key, _)| key.to_string()).unwrap_or_default();
     // A CA's grant does not admit the CA's own key, so ask for all of the account's lines instead.
     let is_authority = sample.is_some_and(|(_, grant)| grant.is_authority());
+    let tokens = Vec::from_iter(command.iter().filter(|word| word.starts_with('%')));
+    ensure!(
+        !is_authority || tokens == ["%u"] || tokens == ["%u", "%t", "%k"],
+        "it must end in `%u %t %k`"
+    );
     let (kind, base64) = key.split_once(' ').filter(|_| !is_authority).unwrap_or_default();
     let words = command.iter().map(|word| match word.as_str() {
         "%u" => sample.map_or("root", |(_, grant)| grant.account.as_str()),

@@ -39,7 +39,7 @@ pub struct LoginsCommand {
     open: bool,
     /// How many to list at most
     #[arg(long, default_value = "1000")]
-    limit: std::num::NonZeroU32,
+    limit: std::num::NonZeroU64,
 }
 
 impl LoginsCommand {
@@ -56,7 +56,7 @@ impl LoginsCommand {
             since,
             until,
             open: Some(open),
-            limit: Some(limit.get()),
+            limit: Some(limit.get().try_into().unwrap_or(u32::MAX)),
             after: None,
         };
         let empty = "No such logins. Nodes report them through the PAM session hook.";

@@ -31,7 +31,9 @@ impl BackupCommand {
             "{} is not the current root key; copy that here, or delete it if the root is kept elsewhere",
             dir.root_key().display()
         );
-        write(&self.file, dir, &self.database.locate(dir)?, &keyring, root.as_ref())
+        write(&self.file, dir, &self.database.locate(dir)?, &keyring, root.as_ref())?;
+        announce(&self.file, root.is_some());
+        Ok(())
     }
 }
 
@@ -87,12 +89,15 @@ pub fn write(
         drop(snapshot);
         store.close().await;
         Ok(())
-    })?;
+    })
+}
+
+pub fn announce(file: &Path, has_root_key: bool) {
+    let name = file.display();
     say(format!(
         "Wrote {name} (mode 0600). It holds the service's private keys and admin token: whoever reads it can log in to every node."
     ));
-    if root.is_none() {
+    if !has_root_key {
         say("It lacks the root key, which is offline. A restore needs that too.");
     }
-    Ok(())
 }

@@ -101,6 +101,7 @@ impl RotateCommand {
                     );
                     db.commit().await
                 })?;
+                backup::announce(file, root_to_keep.is_some());
                 rotated
             }
         };

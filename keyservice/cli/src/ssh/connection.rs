@@ -60,6 +60,13 @@ pub fn command_line(words: &[String]) -> String {
     Vec::from_iter(words.iter().map(|word| shell_word(word))).join(" ").replace('%', "%%")
 }
 
+/// ssh runs a ProxyCommand with `$SHELL`, and csh would misread the nested quotes of several jumps.
+pub fn ssh() -> Command {
+    let mut ssh = Command::new("ssh");
+    ssh.env("SHELL", "/bin/sh");
+    ssh
+}
+
 /// Quotes one word for an ssh option in which ssh expands `%`.
 pub fn quote_config_word(word: &str) -> Result<String> {
     let is_unsafe = |c: char| c.is_control() || "\"\\$".contains(c);
@@ -100,7 +107,7 @@ impl<'a> SshConnection<'a> {
 
     /// Builds the `ssh` command for the target. The caller appends what follows the destination.
     pub fn to_target(&self, key: &str, jump_key: &TempFile, options: &[&str]) -> Result<Command> {
-        let mut ssh = Command::new("ssh");
+        let mut ssh = ssh();
         ssh.args(options).args(self.arguments(self.route.jumps.len(), key, jump_key)?);
         Ok(ssh)
     }

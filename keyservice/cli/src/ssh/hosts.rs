@@ -15,7 +15,7 @@ use crate::session::Session;
 /// How long to wait for the service before using the cached hosts, if there are any.
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// List the nodes that you can endpoints, with their addresses and jumps
+/// List the nodes that you can reach, with their addresses and jumps
 #[derive(clap::Args)]
 pub struct HostsCommand {
     cluster: Option<Name>,

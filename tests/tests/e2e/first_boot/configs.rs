@@ -180,7 +180,7 @@ fn butane_and_ignition_validate_accept_their_formats() {
     let pool = make("machineconfig");
     let (_, inner) = pool.split_once("\n  config: ").unwrap();
     assert!(
-        script_of(inner).contains("@ROLE@@IGNITION@") && script_of(inner).contains("keep='yes'")
+        script_of(inner).contains("@ROLE@@IGNITION@") && script_of(inner).contains("\nkeep=yes\n")
     );
     for config in [&make("ignition"), &translated, inner] {
         let ran = Command::new(&validate).arg("-").run_with(config.as_bytes());

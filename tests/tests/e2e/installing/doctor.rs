@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::machine::{Fleet, Machine};
+use super::machine::{DROP_IN, Fleet, Machine};
 
 /// The exit status, and each finding that is not `ok` as `CHECK: MESSAGE`. A build of sshd without
 /// PAM always has one about the hook, which is left out.
@@ -51,6 +51,19 @@ fn each_fault_of_the_wiring_is_found_and_a_sound_node_has_none() {
     assert_finds(machine, 2, "selinux", "not labelled var_auth_t");
     machine.sh("chown ann /usr/local/bin").ok();
     assert_finds(machine, 2, "ownership", "/usr/local/bin is not root's");
+}
+
+#[test]
+fn a_command_with_wrong_arguments_is_found_where_only_a_ca_is_granted() {
+    let Some(Fleet { machine, service, granted, .. }) = &Fleet::new() else { return };
+    service.revoke(&granted.line());
+    let terms = json!({ "account": "ann", "options": "cert-authority" });
+    service.grant(&keyvouch_tests::Key::ed25519(), terms);
+    machine.helper("sync").ok();
+    machine.helper("install").ok();
+    assert!(complaints(machine).1.iter().all(|row| !row.starts_with("lookup")));
+    machine.sh(&format!("sed -i 's/%u %t %k/%u %k/' {DROP_IN}")).ok();
+    assert_finds(machine, 2, "lookup", "%u %t %k");
 }
 
 #[test]

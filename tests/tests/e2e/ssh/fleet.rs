@@ -55,6 +55,8 @@ pub trait Caller {
     /// `keyvouch` with these blank-separated arguments, in which `ME` is the tests' account.
     fn line(&self, line: &str) -> Command {
         let mut command = self.program();
+        // No jump may depend on the user's shell.
+        command.env("SHELL", "/bin/false");
         command.args(line.split_whitespace().map(|word| match word.strip_prefix("ME") {
             Some(rest) => user() + rest,
             None => word.into(),
