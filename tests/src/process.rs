@@ -72,6 +72,7 @@ pub fn skip(need: &str) {
     let note = format!("SKIPPED, since it needs {need}: {test}\n");
     let _ = match std::env::var_os("KEYVOUCH_SKIPPED") {
         Some(path) => File::options().append(true).open(path).unwrap().write_all(note.as_bytes()),
+        None if std::env::var_os("NEXTEST").is_some() => panic!("{note}`make test` would skip it"),
         // Not `eprint!`, which the test runner would swallow.
         None => std::io::stderr().write_all(note.as_bytes()),
     };

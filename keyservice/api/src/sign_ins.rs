@@ -74,6 +74,9 @@ replies! {
         Key,
         /// An invitation, with a signature by the key that it registered.
         Invitation,
+        /// A method that a later release has added.
+        #[serde(other)]
+        Other,
     }
 
     pub struct NewSignIn {

@@ -12,14 +12,12 @@ use anyhow::{Context, Result};
 use keylist::{Account, Name, PublicKey};
 use keyvouch_api::ssh::{Address, Ask};
 
-use crate::output::warn;
-use crate::session::Session;
 use super::connection::{SshConnection, ssh};
 use super::fresh_keys::{FreshKeys, ShortGrantArgs};
 use super::login::run_in_foreground;
 use super::signals::Signals;
-
-
+use crate::output::warn;
+use crate::session::Session;
 
 /// How long to wait for a short grant before trying the login with an existing grant.
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -69,8 +67,7 @@ impl SshProxyCommand {
             return relay(&route.target.host.address);
         };
         let signals = Signals::catch()?;
-        let status =
-            run_in_foreground(ssh().args(&words[1..]), &connection, &signals)?;
+        let status = run_in_foreground(ssh().args(&words[1..]), &connection, &signals)?;
         connection.refusal().map_or(Ok(status), |refusal| Err(refusal.into()))
     }
 }

@@ -41,9 +41,9 @@ impl Service {
         &self,
         actor: &Actor,
         only: Option<&str>,
-        about: &Option<PersonName>,
+        about: Option<&PersonName>,
     ) -> Result<(Db, Vec<Name>)> {
-        if !about.as_ref().is_some_and(|person| actor.is(person.as_str())) {
+        if !about.is_some_and(|person| actor.is(person.as_str())) {
             return self.view_clusters(actor, only).await;
         }
         let mut db = self.store.read().await?;
@@ -54,7 +54,7 @@ impl Service {
 
     pub async fn access(&self, actor: &Actor, filter: AccessFilter) -> Result<Listing<Access>> {
         let only = filter.cluster.as_ref().map(Name::as_str);
-        let (mut db, mut among) = self.view_access(actor, only, &filter.person).await?;
+        let (mut db, mut among) = self.view_access(actor, only, filter.person.as_ref()).await?;
         let mut node = None;
         if let Some(name) = &filter.node {
             let (cluster, found) = nodes::locate(&mut db, &among, name.as_str()).await?;

@@ -57,10 +57,11 @@ impl Service {
         mut filter: EffectiveGrantFilter,
         after: Option<Cursor>,
     ) -> Result<Listing<AccessRow>> {
-        let (mut db, among) = self.view_access(actor, cluster, &filter.person).await?;
+        let about = filter.person.as_ref().filter(|_| cluster.is_none());
+        let (mut db, among) = self.view_access(actor, cluster, about).await?;
         let mut node = None;
-        if let (Some(name), [cluster]) = (&filter.node, &among[..]) {
-            let cluster = find_cluster(&mut db, cluster.as_str()).await?;
+        if let (Some(name), Some(cluster)) = (&filter.node, cluster) {
+            let cluster = find_cluster(&mut db, cluster).await?;
             let found = nodes::find(&mut db, &cluster, name.as_str()).await?.described();
             (filter.node, node) = (Some(found.name.clone()), Some(found));
         }

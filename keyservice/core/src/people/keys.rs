@@ -91,6 +91,8 @@ impl Write<'_> {
             self.before_changing(&registered.person).await?;
         }
         self.db.delete_person_keys(&[key]).await?;
+        let short_grants = self.db.unlist_short_grants_of(key).await?;
+        self.record_ends(short_grants).await?;
         let mut removed = Vec::new();
         for (cluster, id) in self.db.key_grants_anywhere(&key).await? {
             self.remove_key_grants(&cluster, std::slice::from_ref(&id)).await?;

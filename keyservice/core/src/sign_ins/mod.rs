@@ -107,6 +107,11 @@ impl Write<'_> {
         sign_in: SignedIn,
         invitation: Option<Name>,
     ) -> Result<NewSignIn> {
+        let person = people::find(&mut self.db, sign_in.person.as_str()).await?;
+        let is_own = |key| person.keys.iter().any(|own| own.fingerprint == key);
+        if person.suspended_at.is_some() || !sign_in.fingerprint.is_none_or(is_own) {
+            return Err(Error::forbidden("the person is suspended, or the key is not theirs"));
+        }
         let token = secret::token("kvs");
         self.db.insert_sign_in(&sign_in, Digest::of(&token)).await?;
         self.record(None, Event::SignedIn { sign_in: sign_in.clone(), invitation }).await?;

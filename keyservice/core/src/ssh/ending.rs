@@ -132,7 +132,7 @@ impl Write<'_> {
         self.record_ends(ended).await
     }
 
-    async fn record_ends(&mut self, mut ended: Vec<ShortGrant>) -> Result<()> {
+    pub(crate) async fn record_ends(&mut self, mut ended: Vec<ShortGrant>) -> Result<()> {
         ended.sort_by(|a, b| a.cluster.cmp(&b.cluster));
         for same in ended.chunk_by(|a, b| a.cluster == b.cluster) {
             let grants = self.touch_short(same).await?;

@@ -140,6 +140,14 @@ impl Db {
         self.run(sql!("UPDATE short_grants SET listed = 0 WHERE id = $id")).await
     }
 
+    pub(crate) async fn unlist_short_grants_of(
+        &mut self,
+        key: Fingerprint,
+    ) -> Result<Vec<ShortGrant>> {
+        let unlist = "UPDATE short_grants SET listed = 0 WHERE listed + 0 = 1";
+        self.all(sql!("{unlist} AND revocation IS NULL AND fingerprint = $key RETURNING *")).await
+    }
+
     pub(super) async fn unlist_orphaned_short_grants(&mut self) -> Result<Vec<ShortGrant>> {
         self.all(sql!(
             "UPDATE short_grants SET listed = 0 WHERE id IN (

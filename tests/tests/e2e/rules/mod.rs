@@ -17,8 +17,8 @@ use keyvouch_tests::{Postgres, scratch};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// Runs a test on a new service with its admin, on the engine of this test run.
-fn with_service(test: impl AsyncFnOnce(&Service, &Actor)) {
+/// Runs a test on a new data directory and its empty database.
+fn with_store(test: impl AsyncFnOnce(Store, &DataDir)) {
     let directory = scratch();
     let dir = DataDir::locate(Some(directory.path())).unwrap();
     let location = match Postgres::default_database() {
@@ -26,14 +26,19 @@ fn with_service(test: impl AsyncFnOnce(&Service, &Actor)) {
         None => dir.saved_database().unwrap(),
     };
     let _lock = dir.create_and_lock(&location).unwrap();
-    Keyring::create(&dir).unwrap();
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let store = Store::connect(&location).await.unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    runtime.block_on(async { test(Store::connect(&location).await.unwrap(), &dir).await });
+}
+
+/// Runs a test on a new service with its admin.
+fn with_service(test: impl AsyncFnOnce(&Service, &Actor)) {
+    with_store(async |store, dir| {
+        Keyring::create(dir).unwrap();
         let mut db = store.write().await.unwrap();
         db.migrate(None).await.unwrap();
         db.commit().await.unwrap();
-        let service = Service::offline(store, Keyring::load(&dir).unwrap());
-        setup::start(&service, &dir).await.unwrap();
+        let service = Service::offline(store, Keyring::load(dir).unwrap());
+        setup::start(&service, dir).await.unwrap();
         let admin = actor(&service, &dir.read_admin_token().unwrap()).await;
         tokio::select! {
         () = test(&service, &admin) => {}
