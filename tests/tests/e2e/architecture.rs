@@ -1,4 +1,4 @@
-//! The shape of the code, as docs/internals/architecture.md describes it.
+//! The structure of the code, as docs/internals/architecture.md describes it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -68,7 +68,7 @@ fn read_modules(folder: &Path, parent: &[String], files: &mut BTreeMap<Module, S
     }
 }
 
-/// The modules that import themselves through others.
+/// The modules that are part of an import cycle.
 fn on_circles(files: &BTreeMap<Module, String>) -> Vec<String> {
     let imports = BTreeMap::from_iter(files.iter().map(|(module, text)| {
         let found = paths(text).into_iter().filter_map(|path| resolve(module, &path, files));

@@ -10,7 +10,7 @@ use crate::measure::{Samples, ms_since};
 use crate::report::Report;
 
 const RUNS: usize = 7;
-/// A large fleet's page may take five times a small one's, or this many milliseconds.
+/// A page may take five times its time on the small fleet, or this many ms if that is more.
 const ALWAYS_FINE: f64 = 200.0;
 
 pub fn run(report: &mut Report) {
@@ -38,7 +38,7 @@ fn time_every_page(sample: &Sample) -> Vec<(&'static str, Samples, usize)> {
         }
         (name, samples, bytes)
     };
-    // Their queries must not wade through what they may not see.
+    // A viewer's queries must not scan the rows of clusters that they cannot see.
     let token = json!({ "name": "viewer", "role": "viewer", "cluster": "staging" });
     let token = sample.0.post("/v1/tokens", token).expect(201)["token"].take();
     let viewer = Visitor::with_token(&sample.0, token.as_str().unwrap());

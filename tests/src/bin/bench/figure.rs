@@ -1,4 +1,4 @@
-//! One result: a value with its unit, its spread and the limit that it must keep.
+//! One result: a value with its unit, its spread and the limit that it must meet.
 
 use serde::{Deserialize, Serialize};
 
@@ -51,7 +51,7 @@ impl Figure {
         Self { what: what.into(), value: Some(value), unit: unit.into(), ..Self::default() }
     }
 
-    /// For what this machine cannot run.
+    /// For a figure that this machine cannot measure.
     pub fn missing(what: &str, why: &str) -> Self {
         Self { what: what.into(), missing: why.into(), ..Self::default() }
     }
@@ -65,12 +65,12 @@ impl Figure {
         Self { column: column.into(), ..self }
     }
 
-    /// A limit of the benchmark's own.
+    /// Sets a limit that is the benchmark's own, not one of the product's goals.
     pub fn at_most(self, limit: f64) -> Self {
         Self { limit: Some(Limit::AtMost(limit)), ..self }
     }
 
-    /// The goal holds if all the figures that decide it keep its limit.
+    /// Counts this figure towards a goal, which holds if all of its figures meet its limit.
     pub fn decides(self, goal: Goal) -> Self {
         let &(_, _, limit, unit) = GOALS.iter().find(|row| row.0 == goal).unwrap();
         assert!(self.value.is_none() || self.unit == unit, "{} must be in {unit}", self.what);
@@ -116,7 +116,7 @@ pub fn with_unit(number: &str, unit: &str) -> String {
     }
 }
 
-/// Whole from 100 up and for counts, else with one or two decimals.
+/// Rounds to no decimals from 100 up and for whole numbers, and otherwise to one or two.
 pub fn rounded(value: f64) -> String {
     let decimals = match value.abs() {
         size if size >= 100.0 || size.fract() == 0.0 => 0,
@@ -126,7 +126,7 @@ pub fn rounded(value: f64) -> String {
     grouped(&format!("{value:.decimals$}"))
 }
 
-/// With a comma between thousands.
+/// Puts a comma between thousands.
 fn grouped(number: &str) -> String {
     let (mut text, sign) = (number.to_owned(), usize::from(number.starts_with('-')));
     let whole = number.find('.').unwrap_or(number.len());

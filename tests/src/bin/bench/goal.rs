@@ -1,4 +1,4 @@
-//! The limits that the product promises to keep. The page lists each, measured or not.
+//! The product's performance targets. performance.md lists each, measured or not.
 
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +27,7 @@ pub enum Goal {
 }
 
 impl Goal {
-    /// It holds only if each of these ran to its end and measured it.
+    /// The benchmarks that must all finish and measure this goal for it to hold.
     pub fn benchmarks(self) -> &'static [&'static str] {
         use Goal::*;
         match self {
@@ -45,7 +45,7 @@ impl Goal {
     }
 }
 
-/// Each with what it measures, its limit and the limit's unit.
+/// Each goal with its description, its limit and the limit's unit.
 #[rustfmt::skip]
 pub const GOALS: &[(Goal, &str, Limit, &str)] = &[
     (Goal::StaticLookup, "Warm lookup, 100 to 100,000 keys, over `/bin/true`: static helper", AtMost(1.7), "x"),

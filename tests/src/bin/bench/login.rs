@@ -1,4 +1,4 @@
-//! A whole ssh login through the helper, beside logins by authorized_keys files.
+//! A whole ssh login through the helper, compared with logins through key files.
 
 use std::time::Instant;
 
@@ -13,7 +13,7 @@ use crate::report::Report;
 const KEYS: usize = 100_000;
 const ROUNDS: usize = 9;
 const TURNS: usize = 7;
-/// A slow start-up file of the account's shell would flatter the ratios.
+/// A slow shell start-up file would make the ratios look better than they are.
 pub const NO_START_UP_FILES: &str = "SetEnv HOME=/nonexistent";
 
 const ONE_LINE: &str = "authorized_keys, one line";
@@ -27,7 +27,7 @@ pub fn run(report: &mut Report) {
     let node = Node::enrolled(&service, "web-1");
     drop(service);
     let helper = Sshd::start_with(&node, NO_START_UP_FILES, &[]);
-    // sshd reads a file up to the key, so the middle is the usual case.
+    // sshd reads a file up to the key, so the middle is the average case.
     let mut lines = Vec::from_iter((1..KEYS).map(Key::numbered));
     lines.insert(KEYS / 2, key.line());
     let (short, long) = (by_file(&key.line()), by_file(&lines.join("\n")));
@@ -48,7 +48,7 @@ pub fn run(report: &mut Report) {
     report.add(times.ratio(LONG, ONE_LINE).under("Over one line"));
 }
 
-/// The same sshd with nothing of keyvouch, and the folder of its files.
+/// Starts the same sshd with only a key file. The `Node` just holds its files.
 fn by_file(keys: &str) -> (Sshd, Node) {
     let folder = Node::blank();
     let file = folder.path("authorized_keys");

@@ -1,7 +1,7 @@
 //! `make bench`: runs the named benchmarks, or all, and exits 1 if one fails or misses a target.
 //!
-//! With `--into DOCS` first, it also keeps the results there and renews the page from them.
-//! `--render DOCS` only renews the page.
+//! With `--into DOCS` first, it also saves the results there and regenerates performance.md.
+//! `--render DOCS` only regenerates the page.
 
 mod console;
 mod figure;
@@ -96,7 +96,7 @@ fn run(asked: &[&str], mut page: Option<Page>) -> Result<bool> {
     Ok(not_passed.is_empty())
 }
 
-/// `fleet` selects `fleet-sqlite-100`, but `fleet-sqlite-100` not `fleet-sqlite-1000`.
+/// `fleet` selects `fleet-sqlite-100`, but `fleet-sqlite-100` does not select `fleet-sqlite-1000`.
 fn selects(word: &str, name: &str) -> bool {
     name.strip_prefix(word).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
 }

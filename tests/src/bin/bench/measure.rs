@@ -1,4 +1,4 @@
-//! Taking samples of time and memory, and summing them up.
+//! Sampling time and memory, and summarising the samples.
 
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -30,7 +30,7 @@ impl Samples {
         self.percentile(50)
     }
 
-    /// Each of these over the one in the same place of `base`.
+    /// Divides each sample by the one at the same index in `base`.
     pub fn over(&self, base: &Self) -> Self {
         self.0.iter().zip(&base.0).map(|(value, base)| value / base).collect()
     }
@@ -40,7 +40,7 @@ pub fn ms_since(start: Instant) -> f64 {
     start.elapsed().as_secs_f64() * 1000.0
 }
 
-/// The milliseconds from its start to its exit. It must succeed, and print this line or nothing.
+/// Times a command in milliseconds. It must succeed and print just `line`, which may be empty.
 pub fn printing(command: &mut Command, line: &str) -> f64 {
     command.stdin(Stdio::null()).stderr(Stdio::null());
     let start = Instant::now();
@@ -58,8 +58,8 @@ pub fn family(process: u32) -> Vec<u32> {
     below.chain([process]).collect()
 }
 
-/// The processor time of a process and of its children that have ended, in user space and in the
-/// kernel. One that is gone counts nothing, since its parent now has its time.
+/// The user and system CPU time of a process and of its reaped children. A process that is gone
+/// counts as zero, since its parent now has its time.
 pub fn cpu_seconds(process: u32) -> f64 {
     const TICKS_A_SECOND: f64 = 100.0;
     let Ok(stat) = std::fs::read_to_string(format!("/proc/{process}/stat")) else { return 0.0 };
@@ -83,7 +83,7 @@ pub fn memory(process: u32, field: &str) -> f64 {
     memory_if_alive(process, field).unwrap()
 }
 
-/// A process that has just ended has none.
+/// `None` if the process has exited.
 pub fn memory_if_alive(process: u32, field: &str) -> Option<f64> {
     Some(status_if_alive(process, field)?.parse::<f64>().ok()? * 1024.0 / MIB)
 }
@@ -91,7 +91,7 @@ pub fn memory_if_alive(process: u32, field: &str) -> Option<f64> {
 #[test]
 fn a_child_that_has_ended_leaves_its_time_to_its_parent() {
     let before = cpu_seconds(std::process::id());
-    // It spins until the kernel has counted a fifth of a second for it in user space.
+    // The child spins until it has used 0.2 s of user CPU time.
     let spin =
         r#"until read -r stat </proc/$$/stat && set -- $stat && [ "${14}" -ge 20 ]; do :; done"#;
     let mut child = Command::new("sh").args(["-c", spin]).spawn().unwrap();

@@ -1,4 +1,4 @@
-//! How many polls that find no change the service answers, beside nginx answering 304.
+//! How many no-change polls the service answers a second, compared with nginx answering 304.
 
 use std::fs;
 use std::process::Command;
@@ -15,7 +15,7 @@ use crate::peers::{FILES, Nginx, Unpacked};
 use crate::report::Report;
 
 const KEYS: usize = 10_000;
-/// And as many connections.
+/// The number of nodes, and of wrk's connections.
 const NODES: usize = 32;
 const ROUNDS: usize = 5;
 const ROUND: Duration = Duration::from_secs(2);
@@ -45,7 +45,7 @@ pub fn run(report: &mut Report) {
         report.add(Figure::median(what, &load.costs, "µs").under("Server's CPU for each"));
         report.add(Figure::median(what, &load.wrk_costs, "µs").under("wrk's CPU for each"));
     }
-    // wrk takes more of the machine from nginx than from the service, which flatters the first.
+    // wrk takes more CPU from nginx than from the service, so the first ratio favours keyvouch.
     report.table("poll-ratios");
     for (what, ratios) in [
         ("Its rate over nginx's", own.rates.over(&peer.rates)),
@@ -55,7 +55,7 @@ pub fn run(report: &mut Report) {
     }
 }
 
-/// What real nodes sent when they synced with nothing to learn.
+/// The sync requests that real nodes sent when nothing had changed.
 fn polls(service: &Service) -> Vec<String> {
     let relay = Relay::start(service);
     let token = relay.pinned_in(&service.join_token("prod", json!({})));

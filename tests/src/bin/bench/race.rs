@@ -1,4 +1,4 @@
-//! Timing several contenders in turns, so that whatever else the machine does slows all alike.
+//! Times several contenders in turns, so that background load slows them all equally.
 
 use keylist::Digest;
 
@@ -19,7 +19,7 @@ struct Contender<'a> {
 pub struct Times(Vec<(String, Peer<Samples>)>);
 
 impl<'a> Race<'a> {
-    /// It runs in one of `every` turns. `time` is given the turn's number.
+    /// Adds a contender that runs once in `every` turns. `time` is given the turn's number.
     pub fn enter(&mut self, name: &str, every: usize, time: Peer<impl Fn(usize) -> f64 + 'a>) {
         self.0.push(Contender { name: name.into(), every, time: time.map(|t| Box::new(t) as _) });
     }
@@ -31,7 +31,7 @@ impl<'a> Race<'a> {
         for round in 0..rounds {
             let mut times = fresh();
             for turn in round * turns..(round + 1) * turns {
-                // Shuffled, since each finds the processor's caches as the one before left them.
+                // Shuffle, since each contender inherits the CPU caches of the one before.
                 order.sort_by_key(|(place, _)| Digest::of(format!("{turn} {place}")));
                 for (place, contender) in order.iter().filter(|(_, c)| turn % c.every == 0) {
                     times[*place].add(contender.time.as_ref().unwrap()(turn));

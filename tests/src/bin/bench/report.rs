@@ -14,10 +14,10 @@ pub struct Report {
     pub machine: String,
     pub day: String,
     pub commit: String,
-    /// The load average at its start.
+    /// The load average when the benchmark started.
     pub load: String,
     pub seconds: u64,
-    /// It stopped early, so figures may be absent.
+    /// The benchmark panicked, so figures may be missing.
     pub failed: bool,
     pub figures: Vec<Figure>,
     #[serde(skip)]
@@ -25,7 +25,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// Runs a benchmark. If it panics, the figures up to there are kept.
+    /// Runs a benchmark. If it panics, the figures so far are kept.
     pub fn of(benchmark: &str, run: fn(&mut Self)) -> Self {
         let mut report = Self {
             benchmark: benchmark.into(),
@@ -43,7 +43,7 @@ impl Report {
         report
     }
 
-    /// Names the table of the figures that follow. At first it is named as the benchmark is.
+    /// Sets the table for the figures that follow. The default is the benchmark's name.
     pub fn table(&mut self, name: &str) {
         self.table = name.into();
     }
@@ -67,7 +67,7 @@ impl Report {
     }
 }
 
-/// The page and its results are left out, since a run changes them itself.
+/// The commit, marked if the tree has changes. Ignores docs/, which a run itself changes.
 fn commit() -> String {
     let changes = output("git", &["status", "--porcelain", "--", ":/", ":(top,exclude)docs"]);
     let head = output("git", &["rev-parse", "--short", "HEAD"]);

@@ -34,7 +34,7 @@ pub fn run(report: &mut Report) {
     let (mut plain, mut short) = (Samples::default(), Samples::default());
     for _ in 0..ROUNDS {
         plain.add(time(sshd.ssh(&key).arg("true")));
-        // The same quick key exchange as the plain login's, which a slower one would flatter.
+        // Use the plain login's fast key exchange, so that the two are comparable.
         let ssh = ["ssh", "web-1", "--", "-o", "KexAlgorithms=curve25519-sha256", "true"];
         short.add(time(service.command().args(ssh)));
     }

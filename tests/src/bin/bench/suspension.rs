@@ -15,8 +15,8 @@ const MEMBERS: usize = 5000;
 const CLUSTERS: usize = 21;
 /// The first of the numbered keys that belong to people.
 const OF_PEOPLE: usize = 1_000_000;
-/// When the suspensions come, in hundredths of the time that the write takes alone. The steps are
-/// small at the end, so that one meets the commit, which cannot be interrupted.
+/// When to suspend, as a percentage of the time that the write takes alone. The steps are small
+/// near the end, so that one suspension hits the commit, which cannot be interrupted.
 const POINTS: [u32; 16] = [10, 30, 50, 70, 80, 85, 88, 91, 94, 97, 100, 104, 108, 115, 130, 200];
 
 pub fn on_sqlite(report: &mut Report) {
@@ -117,8 +117,8 @@ struct Scene<'a> {
 }
 
 impl Scene<'_> {
-    /// Suspends someone at each of the [`POINTS`] of a write that takes `whole` alone, and begins
-    /// again `pause` after each interruption, until one suspension no longer interrupts it.
+    /// Suspends someone at each of the [`POINTS`], until a suspension no longer interrupts the
+    /// write. The write takes `whole` alone, and restarts `pause` after each interruption.
     fn interrupt(&mut self, whole: Duration, pause: Duration, write: impl Fn() + Sync) -> Samples {
         let Self { service, node, leavers } = self;
         let interruptions = || service.daemon.log().matches("gives way").count();

@@ -1,4 +1,4 @@
-//! Forms: each shows what it would do, does it as the API would, and names a command that works.
+//! Forms: each previews its change, makes it as the API would, and shows a working CLI command.
 
 use std::process::Command;
 
@@ -50,7 +50,7 @@ fn a_form_and_its_command_line_make_the_same_grant_and_are_audited_alike() {
         let before = checkpoint(&service);
         let review = admin.post(&path, &fields).says(200, &["Nothing has changed yet", "-x; `id`"]);
         assert_eq!(checkpoint(&service), before);
-        // The review sends on what was typed, and nothing else has to be.
+        // The review page carries every field forward, so nothing has to be typed again.
         let carried = Vec::from_iter(fields.iter().map(|(name, _)| (*name, review.value_of(name))));
         confirm(
             &admin,
@@ -62,7 +62,7 @@ fn a_form_and_its_command_line_make_the_same_grant_and_are_audited_alike() {
         assert_eq!(record["action"], action);
         assert_eq!(record["actor"], service.get("/v1/whoami").expect(200)["actor"]);
         assert!(record["address"].is_string() && record["detail"].to_string().contains("-x; `id`"));
-        // The same grant again is no new one.
+        // The equivalent command finds that the grant already exists.
         let again = run_equivalent(&service, &review, &key);
         assert!(again["created"] == false || again["created"] == 0, "{again}");
     }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const AXE: &str = "axe-core@4.14.1";
-/// Of its `axe.min.js`.
+/// The digest of its `axe.min.js`.
 const AXE_DIGEST: &str = "29348999450cdf2849a8e70b7912fc2da85a849da39c0d0d5394f51d4a9ed95c";
 
 pub struct Browser {
@@ -28,7 +28,7 @@ fn on_path(program: &str) -> Option<PathBuf> {
 }
 
 impl Browser {
-    /// It takes any certificate, and can reach nothing but loopback.
+    /// The browser accepts any certificate, and can reach only loopback.
     pub fn start_or_skip() -> Option<Self> {
         let chromium = on_path("chromium").or_else(|| on_path("chromium-browser"));
         let Some((chromium, driver)) = chromium.zip(on_path("chromedriver")) else {
@@ -102,7 +102,7 @@ impl Browser {
         self.call("/url", json!({ "url": url }));
     }
 
-    /// By the link that `keyvouch console` prints for this token.
+    /// Signs in with the link that `keyvouch console` prints for this token.
     pub fn sign_in(&self, service: &Service, token: &str) {
         self.open(service.command().env("KEYVOUCH_TOKEN", token).arg("console").run().ok().trim());
     }
@@ -122,7 +122,7 @@ impl Browser {
         self.call(&format!("/element/{id}/{action}"), body);
     }
 
-    /// Does what leads to another page, and waits for that page.
+    /// Runs an action that loads another page, and waits for that page.
     #[track_caller]
     fn navigating(&self, act: impl FnOnce()) {
         self.eval("window.isOld = true");
@@ -132,20 +132,20 @@ impl Browser {
         eventually("the next page has loaded", || has_loaded() == Ok(true.into()));
     }
 
-    /// The link or button with this text, which leads to another page.
+    /// Clicks the link or button with this text, and waits for the next page.
     #[track_caller]
     pub fn press(&self, text: &str) {
         let xpath = format!("//*[self::a or self::button][normalize-space() = '{text}']");
         self.navigating(|| self.act(&xpath, "click", json!({})));
     }
 
-    /// As by pasting.
+    /// Sets a field's value without keystrokes.
     #[track_caller]
     pub fn set(&self, field: &str, value: &str) {
         self.eval(&format!("document.getElementById({}).value = {}", json!(field), json!(value)));
     }
 
-    /// Key by key, wherever the focus is.
+    /// Types key by key into the focused element.
     pub fn type_keys(&self, keys: &str) {
         let strokes = keys
             .chars()
@@ -172,13 +172,13 @@ impl Browser {
         );
     }
 
-    /// Errors since the last call: of scripts, of the content security policy, and of loading.
+    /// Script, content security policy and loading errors since the last call.
     pub fn errors(&self) -> Vec<String> {
         let log = self.call("/se/log", json!({ "type": "browser" }));
         log.as_array().unwrap().iter().map(|entry| entry["message"].to_string()).collect()
     }
 
-    /// The whole page as PNG, however long it is.
+    /// Saves the whole page as a PNG, however long it is.
     pub fn screenshot(&self, file: &Path) {
         let size = self.eval("[innerWidth, document.documentElement.scrollHeight]");
         let clip = json!({ "x": 0, "y": 0, "width": size[0], "height": size[1], "scale": 1 });

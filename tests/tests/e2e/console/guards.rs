@@ -1,4 +1,4 @@
-//! Forged posts, headers, and input that is not what a page asked for.
+//! Forged posts, headers, and unexpected input.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! What only a real browser can show. Each test starts one.
+//! Tests that need a real browser. Each starts its own.
 
 use std::fs;
 
@@ -46,7 +46,7 @@ fn a_key_is_added_used_and_revoked_and_its_receipt_completes_by_itself() {
     browser.press("Add key");
     assert!(sshd.admits(&key));
 
-    // By keyboard alone, from the search box to the revocation's review.
+    // Go from the search box to the revocation's review by keyboard alone.
     browser.type_keys(&format!("/{}", key.line()));
     browser.enter();
     while browser.eval("document.activeElement.textContent") != "Revoke" {
@@ -72,7 +72,7 @@ fn a_key_is_added_used_and_revoked_and_its_receipt_completes_by_itself() {
         json!([true, null])
     );
 
-    // Someone with a browser and ssh-keygen, and nothing else.
+    // A person registers a key with only a browser and ssh-keygen.
     let own = Key::ed25519();
     browser.press("Sign out");
     browser.set("secret", &invitation(&service, "ann"));
@@ -88,11 +88,11 @@ fn a_key_is_added_used_and_revoked_and_its_receipt_completes_by_itself() {
     assert!(errors.len() == 1 && errors[0].contains("422"), "{errors:#?}");
 }
 
-/// It leaves an element, an attribute or a script's mark if any page takes it as markup.
+/// Leaves an element, an attribute or `window.planted` on any page that fails to escape it.
 const MARKUP: &str =
     r#""'><b id=planted onclick=alert(1)>&amp;<img src=x onerror=window.planted=1>"#;
 
-/// Puts [`MARKUP`] in all that a user or a node may write. Returns the pages that must show it.
+/// Puts [`MARKUP`] in every field that a user or node can set. Returns the pages that must show it.
 fn plant_markup(service: &Service) -> Vec<String> {
     let create = |path: &str, body| service.post(&format!("/v1/{path}"), body).expect(201);
     let (account, person) = (MARKUP.replace(' ', "_"), format!("people/{}", encoded(MARKUP)));
@@ -184,7 +184,7 @@ fn markup_stays_text_and_neither_a_viewer_nor_another_site_can_write() {
     let errors = browser.errors();
     assert!(errors.len() == 1 && errors[0].contains("422"), "{errors:#?}");
 
-    // A page of another origin, with the admin's cookie in the same browser. It even knows the token.
+    // A cross-origin page posts in the admin's browser. It even knows the CSRF token.
     let (before, csrf) =
         (checkpoint(&service), text(&browser.eval("document.querySelector('[name=csrf]').value")));
     let forged = format!(
@@ -222,7 +222,7 @@ fn axe_finds_nothing_serious_and_no_page_is_wider_than_a_phone() {
     let Some(browser) = Browser::start_or_skip() else { return };
     let sample = Sample::make(10, 8);
     let mut faults = Vec::new();
-    // Pages take turns at the two schemes, since they share their colours.
+    // Pages share their colours, so each is checked in just one scheme, alternately.
     let mut schemes = ["light", "dark"].into_iter().cycle();
     let mut check = |name: &str| {
         let scheme = schemes.next().unwrap();

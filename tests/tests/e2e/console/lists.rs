@@ -1,4 +1,4 @@
-//! What the pages say: states, concerns, answers, and lists that are paged without loss.
+//! What the pages show: states, warnings, answers, and paginated lists that lose no row.
 
 use std::collections::BTreeSet;
 
@@ -93,7 +93,7 @@ fn a_real_node_goes_from_lagging_to_current_and_explains_a_refusal() {
     assert!(rows.len() == 2 && rows[0].contains(&user()) && rows[1].contains("named"), "{rows:?}");
 }
 
-/// More than a page of everything, made through the API so that it runs on either engine.
+/// Creates more than a page of everything, through the API so that it works on either database.
 fn crowd(service: &Service) {
     let create = |path: &str, body| service.post(&format!("/v1/{path}"), body).expect(201);
     create("groups", json!({ "name": "all" }));
@@ -119,7 +119,7 @@ fn crowd(service: &Service) {
         assert!(as_node(&name, "scan", scan).status < 300);
         create("revocations", json!({ "public_key": Key::numbered(1000 + number) }));
     }
-    // A group's grant between others, and keys that all expire at one moment.
+    // Put a group's grant between other grants, and give the keys one expiry time.
     let keys = |numbers: std::ops::Range<usize>| {
         let key =
             |number| json!({ "account": "core", "public_key": Key::numbered(number), "ttl": "1d" });

@@ -1,4 +1,4 @@
-//! The web console: in real Chromium where a browser matters, and else over plain HTTP.
+//! The web console: in real Chromium where a browser matters, and otherwise over plain HTTP.
 
 mod actions;
 mod browser;
@@ -20,7 +20,7 @@ fn text(value: &Value) -> String {
     value.as_str().unwrap().into()
 }
 
-/// A service with the cluster `prod`, and its admin at the console.
+/// A service with the cluster `prod`, and its admin signed in to the console.
 fn admin_at_prod() -> (Service, Visitor) {
     let service = Service::with_prod(json!({}));
     let admin = Visitor::with_token(&service, &service.token);
@@ -51,7 +51,7 @@ fn signed_in_person(service: &Service, name: &str) -> (Key, String) {
     (key, text(&service.post("/v1/sign-ins", request).expect(201)["token"]))
 }
 
-/// Runs the command that a page shows, with this key's file, and returns all that a terminal shows.
+/// Runs the command that a page shows, with this key's file. Returns stdout and stderr together.
 fn run_proof(command: &str, key: &Key) -> String {
     let command = command.replace("~/.ssh/id_ed25519", key.private.to_str().unwrap());
     Command::new("sh").args(["-c", &format!("{command} 2>&1")]).run().ok()
@@ -62,7 +62,7 @@ fn command(page: &Shown) -> String {
     page.between("<pre>", "</pre>").remove(0)
 }
 
-/// It stays the same for as long as nothing is written.
+/// The audit trail's checkpoint, which changes only when something is written.
 fn checkpoint(service: &Service) -> String {
     text(&service.get("/v1/audit/verify").expect(200)["checkpoint"])
 }

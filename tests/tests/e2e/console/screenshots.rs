@@ -1,4 +1,4 @@
-//! `make screenshots`: every page in each size of fleet, scheme and width, to look at.
+//! `make screenshots`: every page at each fleet size, colour scheme and width, for review by eye.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use serde_json::json;
 use super::browser::{Browser, DESKTOP, PHONE};
 use super::{invitation, signed_in_person};
 
-/// Only files whose names hold all the words of this variable are made.
+/// Only screenshots whose names contain every word of this variable are taken.
 const ONLY: &str = "KEYVOUCH_SCREENSHOTS";
 
 struct Camera {
@@ -25,7 +25,7 @@ impl Camera {
         self.words.split_whitespace().all(|words| words.split('|').any(|word| name.contains(word)))
     }
 
-    /// `arrive` brings up the page.
+    /// `arrive` opens the page.
     fn take(&self, set: &str, name: &str, arrive: impl FnOnce()) {
         let mut arrive = Some(arrive);
         for (screen, size) in [("desktop", DESKTOP), ("phone", PHONE)] {
@@ -87,7 +87,7 @@ impl Camera {
     }
 }
 
-/// Making it takes minutes without optimisation, so it is kept.
+/// Building this sample takes minutes in a debug build, so it is cached in `kept`.
 fn large_sample(kept: &Path) -> Sample {
     let copy = |from: &Path, to: &Path| Command::new("cp").arg("-a").args([from, to]).run().ok();
     if !kept.exists() {

@@ -1,4 +1,4 @@
-//! The ways in to the console, and how each sign-in ends.
+//! The ways to sign in to the console, and how each sign-in ends.
 
 use keyvouch_tests::console::{Shown, Visitor, run_sql};
 use keyvouch_tests::{Key, Postgres, Run, Service, bare_command, eventually, scratch};
@@ -20,7 +20,7 @@ fn a_link_works_once_and_leaves_its_secret_in_no_address_or_log() {
     let (printed, stranger) = (service.cli(&["console"]).ok(), Visitor::stranger(&service));
     let path = printed.trim().strip_prefix(&service.url).unwrap();
     let secret = path.rsplit('/').next().unwrap();
-    // Neither a preview nor another site's page spends it.
+    // Neither a link preview nor a cross-site request uses the link up.
     for request in [
         stranger.request("HEAD", path),
         stranger.request("GET", path).header("sec-fetch-site", "cross-site"),

@@ -1,4 +1,4 @@
-//! Wall clocks that are a year off, either way, on either side.
+//! Wall clocks that are a year fast or slow, on the node or on the service.
 
 use std::fs;
 use std::path::PathBuf;
@@ -74,7 +74,7 @@ fn a_node_that_is_a_year_off_enrols_admits_confirms_and_expires_on_time() {
         service.stop();
         eventually("the short grant expires offline", || !admits(3));
         assert_eq!([0, 1, 2].map(admits), [true, false, true]);
-        // Nor does anything change once the clock is put right.
+        // The answers stay the same once the clock is corrected.
         assert_eq!([0, 1, 2, 3].map(|n| super::admits(&node, n)), [true, false, true, false]);
     }
 }
@@ -112,7 +112,7 @@ fn a_jump_of_the_services_clock_prunes_no_grant() {
     let grant = grant_for(&service, 1, "90d");
     let keyvouch = faketime.ahead_by(YEAR, bare_command(&service.directory));
     restart_by(&mut service, keyvouch, &[]);
-    // Writes take turns, and pruning asks for its own as the service starts.
+    // Pruning queues for the write lock at start-up, so it has run once these writes finish.
     (2..6).for_each(|number| _ = grant_for(&service, number, "1h"));
     service.restart();
     service.get(&format!("{KEYS}/{}", text(&grant["id"]))).expect(200);

@@ -12,7 +12,7 @@ use serde_json::json;
 use super::kills::Ledger;
 use super::{KEYS, admits, grant, patient_node, receipt, restart_by};
 
-/// `keyvouch`, after a script that runs in the service's directory.
+/// A command that runs `script` in the service's directory, and then `keyvouch`.
 fn keyvouch_after(service: &Service, wrapper: &[&str], script: &str) -> Command {
     let mut command = Command::new("env");
     command.args(wrapper).args(["sh", "-ec", &format!("{script}; exec \"$0\" \"$@\"")]);
@@ -22,18 +22,18 @@ fn keyvouch_after(service: &Service, wrapper: &[&str], script: &str) -> Command 
 
 const PRIVATE_MOUNTS: &[&str] = &["unshare", "--mount", "--propagation", "private"];
 
-/// Makes the disk fail among writers, and fixes it with the service still running.
+/// Makes the disk fail during writes, and fixes it with the service still running.
 fn assert_outlasts(service: &mut Service, spoil: impl FnOnce(), fix: impl FnOnce()) {
     let (ledger, spare) = (Ledger::default(), 1_000_000);
     let node = patient_node(service, "web-1");
     service.grant_numbered(spare..spare + 2);
     let earlier = service.revoke(&Key::numbered(spare + 1));
     node.sync();
-    // Reading it saves the node's report, which a failed disk could not.
+    // Reading the receipt saves the node's report, which is impossible once the disk fails.
     assert_eq!(receipt(service, &earlier)["nodes_confirmed"], 1);
     ledger.write_until(service, |_| spoil());
 
-    // The last bytes may still hold a small write.
+    // A small write may still fit in the remaining space.
     let mut replies = (spare + 2..spare + 99).map(|number| service.post(KEYS, grant(number)));
     replies.find(|reply| reply.status != 201).unwrap().refused(503, "see the service's log");
     assert_eq!(receipt(service, &earlier)["nodes_confirmed"], 1);
@@ -64,8 +64,8 @@ fn on_a_full_disk_writes_are_refused_whole_and_go_on_once_there_is_room() {
     assert!(service.daemon.log().contains("disk is full"));
 }
 
-/// No mount with files open for writing can be made read-only, so a limit of 0 bytes on the size of
-/// files stands in for the kernel's doing so after an error. It stops the log too.
+/// A mount with files open for writing cannot be made read-only, so a file size limit of 0
+/// simulates the kernel's read-only remount after an error. The limit also stops the log.
 #[test]
 fn a_disk_that_stops_taking_writes_and_the_log_is_outlasted() {
     let mut service = Service::on_sqlite(&[]).and_prod(json!({ "refresh_after": "0s" }));

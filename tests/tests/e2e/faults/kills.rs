@@ -1,4 +1,4 @@
-//! `kill -9`: of the service among writers, and of the helper at each step of a sync.
+//! `kill -9`: of the service during writes, and of the helper at each step of a sync.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -15,8 +15,8 @@ use super::{
     reconnect, status,
 };
 
-/// What concurrent writers were told. Write `n` grants the keys `3n` to `3n + 2` in one batch, and
-/// then revokes the last of them.
+/// Which concurrent writes were acknowledged. Write `n` grants the keys `3n` to `3n + 2` in one
+/// batch, and then revokes the last of them.
 #[derive(Default)]
 pub struct Ledger {
     begun: AtomicUsize,
@@ -25,7 +25,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// Causes `fault` while four writers are at work. Each stops at its first failure.
+    /// Causes `fault` while four writers run. Each stops at its first failure.
     pub fn write_until(&self, service: &mut Service, fault: impl FnOnce(&mut Service)) {
         let (http, url, token) =
             (service.http().clone(), service.url.clone(), service.token.clone());
@@ -54,8 +54,8 @@ impl Ledger {
         });
     }
 
-    /// Every acknowledged write is there, every other is whole or absent, and the node's list
-    /// agrees with the database. Returns how many batches and revocations there are.
+    /// Asserts that acknowledged writes are stored, that others are complete or absent, and that
+    /// the node's list matches the database. Returns the numbers of batches and revocations.
     pub fn check_writes(&self, service: &Service, node: &Node) -> (usize, usize) {
         let stored = BTreeSet::from_iter(listed(service, &["key", "list", "prod"], "public_key"));
         let bans = listed(service, &["revocation", "list"], "fingerprint");
@@ -77,7 +77,7 @@ impl Ledger {
         (batches, bans.len())
     }
 
-    /// The same, and the audit trail has a record of just those writes.
+    /// As `check_writes`, and asserts that the audit trail records exactly those writes.
     pub fn check(&self, service: &Service, node: &Node) {
         let written = self.check_writes(service, node);
         service.cli(&["audit", "verify"]).ok();
@@ -87,7 +87,7 @@ impl Ledger {
     }
 }
 
-/// Kills a service with the cluster `prod` among writers, several times over.
+/// Repeatedly kills the service during writes. It must have the cluster `prod`.
 pub fn assert_survives_kills(mut service: Service) {
     let (ledger, node) = (Ledger::default(), patient_node(&service, "web-1"));
     // A list that was signed and then lost would halt the cluster.

@@ -1,4 +1,4 @@
-//! Faults that must be survived, and what every later release must still open.
+//! Faults that keyvouch must survive, and stored data that every later release must read.
 
 mod clocks;
 mod disks;
@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 const KEYS: &str = "/v1/clusters/prod/keys";
 
-/// The request that lets a numbered key into the tests' account.
+/// The request body that grants a numbered key the tests' account.
 fn grant(number: usize) -> Value {
     json!({ "account": user(), "public_key": Key::numbered(number) })
 }
@@ -28,14 +28,14 @@ fn admits(node: &Node, number: usize) -> bool {
     node.admits(&Key::numbered(number))
 }
 
-/// A node whose lookups outlast a loaded machine.
+/// A node with a long timeout, so that lookups do not time out under load.
 fn patient_node(service: &Service, name: &str) -> Node {
     let node = Node::enrolled(service, name);
     node.set("timeout", "60s");
     node
 }
 
-/// Enrols a node by way of a relay, with which it can be cut off.
+/// Enrols a node through a relay, so that a test can disconnect it.
 fn enrol_through(relay: &Relay, service: &Service, node: &Node, name: &str) {
     let token = relay.pinned_in(&service.join_token("prod", json!({})));
     node.enroll(&[&relay.url, "--force"], &token, name).ok();
@@ -52,7 +52,7 @@ fn cut_off(relay: &Relay) {
     relay.on_all(|_| Answer::Raw(Vec::new()));
 }
 
-/// The node also forgets the outage, as it would within seconds.
+/// Also clears the node's record of the failure, which would expire within seconds.
 fn reconnect(relay: &Relay, node: &Node) {
     relay.on_all(|call| call.pass_on());
     let _ = fs::remove_file(node.state("cache/failure"));
@@ -78,7 +78,7 @@ fn receipt(service: &Service, id: &str) -> Value {
     service.get(&format!("/v1/revocations/{id}")).expect(200)
 }
 
-/// Kills the service, and starts it at the same address through `keyvouch`, a command that runs it.
+/// Kills the service, and restarts it at the same address with the given `keyvouch` command.
 fn restart_by(service: &mut Service, mut keyvouch: Command, arguments: &[&str]) {
     service.daemon.end(Signal::KILL);
     let starts = |daemon: &Daemon| daemon.log().matches("is serving").count();
@@ -95,8 +95,8 @@ fn copy(from: &Path, to: &Path) {
     Command::new("cp").arg("-R").arg(from).arg(to).run().ok();
 }
 
-/// Passes on what was found of a Debian package. Without it the test fails in CI, and is reported
-/// as skipped elsewhere.
+/// Returns `found`. If it is `None`, the Debian package is missing: the test fails in CI, and is
+/// reported as skipped elsewhere.
 fn found_or_skip<T>(package: &str, found: Option<T>) -> Option<T> {
     if found.is_none() {
         keyvouch_tests::skip(package);

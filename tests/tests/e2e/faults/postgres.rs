@@ -78,7 +78,7 @@ fn agents_that_wait_on_a_killed_replica_move_to_another_and_back() {
         node.enroll(&[&replicas[0].url, &replicas[1].url], &token, name).ok();
         node
     });
-    // With one replica down at a time, there is no doubt where the agents wait.
+    // Only one replica is up at a time, so the test knows which one the agents poll.
     replicas[1].stop();
     let _agents = nodes.each_ref().map(|node| node.start("agent"));
     revoke_and_await(&replicas[0], 0, nodes.len());

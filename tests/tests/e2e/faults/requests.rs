@@ -1,4 +1,4 @@
-//! Slow, endless and deeply nested requests, while an honest node goes on syncing.
+//! Slow, endless and deeply nested requests, while a normal node keeps syncing.
 
 use std::fs;
 use std::io::{ErrorKind, Read, Write};
@@ -29,12 +29,12 @@ fn connect(service: &Service) -> StreamOwned<ClientConnection, TcpStream> {
     StreamOwned::new(tls, TcpStream::connect(address).unwrap())
 }
 
-/// A request up to its last header.
+/// The start of a request, without the blank line that ends the headers.
 fn opening(path: &str, token: &str) -> String {
     format!("POST {path} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {token}\r\n")
 }
 
-/// Runs the clients at once. Until all are done, a node learns of one change after another.
+/// Runs the clients concurrently. Until all are done, a node must keep receiving changes.
 fn beside_an_honest_node(service: &Service, clients: &[&(dyn Fn() + Sync)]) {
     let node = patient_node(service, "honest");
     service.grant_numbered(0..1);

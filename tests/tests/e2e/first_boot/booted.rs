@@ -11,7 +11,7 @@ fn run_shell_form(machine: &Booted, config: &str) -> Ran {
     machine.shell("sh").run_with(config.as_bytes())
 }
 
-/// A second service, which is nothing to the machine but a place that has the helper.
+/// A second service, which the machine uses only to download the helper.
 fn mirror() -> (Service, String) {
     let mirror = Service::start(&[]);
     let argument = format!("--helper-url {}/v1/helpers/{{sha256}}", mirror.url);
@@ -26,7 +26,7 @@ fn wait_until_done(machine: &Booted) {
     assert_eq!(machine.sh("grep -rl kvj1_ /etc/keyvouch /var/lib/keyvouch").stdout, "");
 }
 
-/// The whole life of a machine that is given its config while the service is down.
+/// The full life cycle of a machine that gets its config while the service is down.
 fn outage_then_enrolment(format: &str, deliver: impl FnOnce(&mut Booted, &str)) {
     let Some(mut machine) = Booted::new() else { return };
     let ((mut service, glass), (_mirror, helper_url)) =
@@ -89,7 +89,7 @@ fn the_ignition_form_admits_break_glass_in_an_outage_and_enrols_after_it() {
         machine.copy_in(ignition, "/root/ignition");
         machine.write("/root/config.ign", config);
         machine.boot();
-        // It insists on labelling what it writes, and this machine has no SELinux.
+        // Ignition always labels the files that it writes, and this machine has no SELinux.
         machine.write("/etc/selinux/config", "SELINUXTYPE=none\n");
         machine.sh("ln -s /bin/true /usr/sbin/setfiles").ok();
         let stage = "IGNITION_CONFIG_FILE=/root/config.ign /root/ignition -platform file -root /";
@@ -233,7 +233,7 @@ fn stopping_the_unit_only_puts_the_first_boot_off_and_uninstalling_calls_it_off(
     machine.copy_in(binary("keyvouch-helper"), "/usr/bin/keyvouch-helper");
     machine.boot();
     run_shell_form(&machine, &config).ok();
-    // bash, which is Fedora's sh, runs the script's last act even when it is told to stop.
+    // bash, which is Fedora's sh, runs the script's exit trap even on SIGTERM.
     machine.sh(&format!("ln -sf bash /bin/sh; systemctl restart {UNIT}")).ok();
     eventually("it is retrying", || machine.sh("pgrep -f 'helper setup .*--retr[y]'").succeeded());
     machine.sh(&format!("systemctl stop {UNIT}; test -e /etc/keyvouch/first-boot.sh")).ok();

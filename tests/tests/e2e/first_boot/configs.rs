@@ -13,14 +13,14 @@ use serde_json::{Value, json};
 use super::{config, program_or_skip, service_with_break_glass};
 
 const FORMATS: [&str; 5] = ["cloud-init", "ignition", "butane", "machineconfig", "shell"];
-/// What the shell, YAML, a data URL and systemd would each take for their own.
+/// A URL with characters that are special to the shell, YAML, data URLs and systemd.
 const AWKWARD: &str = r#"https://127.0.0.1:1/'$(id)`id`"\%h;*#:@UNIT@@ROLE@@IGNITION@"#;
 
 fn json_config(service: &Service, arguments: &str) -> Value {
     serde_json::from_str(&config(service, "shell", &format!("-o json {arguments}"))).unwrap()
 }
 
-/// The ids of the grants in its list, which the token's pin must vouch for.
+/// The ids of the grants in the bootstrap list, which must verify against the token's pin.
 fn listed(made: &Value) -> Vec<String> {
     let token: JoinToken = made["token"].as_str().unwrap().parse().unwrap();
     let list: SignedBootstrap = serde_json::from_value(made["list"].clone()).unwrap();

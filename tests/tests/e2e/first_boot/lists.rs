@@ -32,7 +32,7 @@ fn it_admits_break_glass_keys_until_the_first_real_list_and_never_again() {
     machine.sh("test ! -e /var/lib/keyvouch/bootstrap").ok();
 
     service.stop();
-    // As if the first refresh had been killed a moment early.
+    // As if the first refresh had been killed just before it deleted the bootstrap list.
     machine.sh("cp -p /var/bootstrap /var/lib/keyvouch/; keyvouch-helper repair").ok();
     machine.sh("rm -r /var/lib/keyvouch/cache").ok();
     assert!(!machine.admits("root", &glass));
@@ -57,7 +57,7 @@ fn a_key_revoked_since_is_refused_by_a_machine_that_cannot_enrol_even_after_a_ro
 
     assert_not_enrolled_yet(machine.helper(&setup), "unknown or was removed");
     service.stop();
-    // The config's own, longer list does not come back.
+    // Running setup again does not restore the config's original, longer list.
     assert_not_enrolled_yet(machine.helper(&setup), "Connection refused");
     assert!(machine.admits("root", &kept));
     assert!(!machine.admits("root", &stolen) && !machine.admits("root", &removed));

@@ -38,8 +38,8 @@ fn nodes(service: &Service) -> Vec<Value> {
     service.get("/v1/clusters/prod/nodes").expect(200)["items"].as_array().unwrap().clone()
 }
 
-/// Gives the machine a new token and bootstrap list. Returns the reply, and the arguments of the
-/// helper that use them.
+/// Gives the machine a new join token and bootstrap list. Returns the service's reply, and the
+/// helper's arguments for a `setup` that uses them.
 fn provide(machine: &Machine, service: &Service, terms: Value) -> (Value, String) {
     let made = service.post("/v1/clusters/prod/bootstrap", terms).expect(201);
     let id = made["id"].as_str().unwrap();

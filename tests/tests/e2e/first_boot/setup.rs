@@ -1,4 +1,4 @@
-//! `keyvouch-helper setup`: placing the binary, repeating it, clones and SELinux.
+//! `keyvouch-helper setup`: installing the binary, running it again, clones and SELinux.
 
 use keyvouch_tests::{Key, eventually};
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! What holds for an import of any format.
+//! Import behaviour that is the same for every format.
 
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -1,4 +1,4 @@
-//! Scans on their way from nodes to `keyvouch drift`, and its cures.
+//! How nodes' scans reach `keyvouch drift`, and adopting or revoking stray keys.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Imports of more keys than the service works through at once.
+//! Imports of more keys than the service processes in one batch.
 
 use keyvouch_tests::{Key, Node, Postgres, Service, eventually, user};
 use serde_json::{Value, json};
@@ -10,7 +10,7 @@ fn keys(numbers: impl IntoIterator<Item = usize>) -> Vec<Value> {
     numbers.into_iter().map(key).collect()
 }
 
-/// Imports on one service, and revokes on the other until the import has stood back.
+/// Imports on one service, and revokes on the other until the import yields to a revocation.
 fn import_gives_way(importing: &Service, revoking: &Service) {
     const KEYS: usize = 5100;
     let request = json!({ "keys": keys(0..KEYS), "skip_invalid": true });

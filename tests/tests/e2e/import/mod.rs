@@ -29,7 +29,7 @@ fn write(service: &Service, name: &str, content: impl AsRef<[u8]>) {
     fs::write(path, content).unwrap();
 }
 
-/// Runs `keyvouch` in the service's scratch directory, with arguments that hold no blanks.
+/// Runs `keyvouch` in the service's scratch directory, with space-separated arguments.
 fn cli(service: &Service, arguments: &str) -> Ran {
     service.command().current_dir(&service.directory).args(arguments.split_whitespace()).run()
 }

@@ -1,4 +1,4 @@
-//! What is no list of keys is named for what it is, and limits hold.
+//! A file that is not a key list is refused with an error that says what it is, and limits apply.
 
 use std::fs::{self, File};
 

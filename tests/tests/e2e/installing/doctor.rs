@@ -1,11 +1,11 @@
-//! `doctor` on a sound node, and on one with each fault that `sshd -t` misses.
+//! `doctor` on a healthy node, and on one with each fault that `sshd -t` misses.
 
 use serde_json::{Value, json};
 
 use super::machine::{Fleet, Machine};
 
-/// The exit status, and each finding that is not `ok` as `CHECK: MESSAGE`. A build of sshd without
-/// PAM always has one about the hook, which is left out.
+/// The exit status, and each finding that is not `ok`, as `CHECK: MESSAGE`. Omits the finding about
+/// the hook, which an sshd built without PAM always causes.
 fn complaints(machine: &Machine) -> (i32, Vec<String>) {
     let ran = machine.helper("doctor -o json");
     let report: Value = serde_json::from_str(&ran.stdout).unwrap();

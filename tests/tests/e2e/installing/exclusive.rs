@@ -1,4 +1,4 @@
-//! Turning key files off: who would lose access, and the trial that undoes itself.
+//! Turning key files off: who would lose access, and the automatic undo if nobody confirms.
 
 use keyvouch_tests::{Key, Service, eventually};
 use serde_json::json;
@@ -150,7 +150,7 @@ fn a_break_glass_key_with_a_forced_command_or_a_disabled_account_does_not_count(
 fn a_shell_that_an_older_grant_would_turn_into_a_forced_command_is_a_loss() {
     let Some(fleet) = Fleet::new() else { return };
     let Fleet { machine, service, in_file, .. } = &fleet;
-    // Bob's second line is hidden in his file already.
+    // In Bob's key file the first line already shadows the second, so he loses nothing.
     let bobs = Key::ed25519();
     machine.authorize("bob", "authorized_keys", &format!("command=\"true\" {0}\n{0}", bobs.line()));
     for (account, key) in [("ann", in_file), ("bob", &bobs)] {

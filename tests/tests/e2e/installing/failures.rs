@@ -1,4 +1,4 @@
-//! Installs that fail, are killed or lose power: the old keys work throughout, and all is put back.
+//! Installs that fail, are killed or lose power: old keys keep working, and all changes are undone.
 
 use std::io::Write;
 
@@ -21,7 +21,7 @@ const STEPS: [&str; 11] = [
 ];
 const WITH_HOOK: &str = "KEYVOUCH_AFTER_STEP=after-step keyvouch-helper install --exclusive";
 
-/// A fleet on which an exclusive install takes every step, and keeps `in_file`.
+/// A fleet on which an exclusive install runs every step, and `in_file` keeps its access.
 fn fleet() -> Option<Fleet> {
     if std::env::var_os("KEYVOUCH_BIN_DIR").is_some() {
         keyvouch_tests::skip("a debug build, which alone has the step hook");
@@ -118,7 +118,7 @@ fn a_tool_that_fails_or_a_file_that_cannot_be_written_is_named_and_rolled_back()
     }
     let unit = "/etc/systemd/system/keyvouch-sync.timer";
     for file in ["/etc/keyvouch/install.json", unit, "/etc/pam.d/sshd", DROP_IN] {
-        // In the way of the temporary file.
+        // A directory blocks the creation of the temporary file.
         machine.sh(&format!("mkdir {file}.new")).ok();
         machine.helper("install").fails_with(&format!("cannot write {file}"));
         machine.sh(&format!("rmdir {file}.new")).ok();
@@ -160,7 +160,7 @@ fn labelling_may_fail_under_a_permissive_policy() {
 #[test]
 fn an_sshd_that_does_not_survive_its_reload_is_restarted_or_shouted_about() {
     let Some(Fleet { machine, .. }) = &Fleet::new() else { return };
-    // Someone's edit that `sshd -t` passes, and that no reload has tried yet.
+    // Someone has made an edit that passes `sshd -t`, but sshd has not yet reloaded it.
     let holder = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let taken = holder.local_addr().unwrap();
     machine.sh(&format!("sed -i 's/^ListenAddress.*/ListenAddress {taken}/' {CONFIG}")).ok();
@@ -174,8 +174,8 @@ fn an_sshd_that_does_not_survive_its_reload_is_restarted_or_shouted_about() {
 #[test]
 fn an_sshd_that_a_reload_ends_is_started_again_by_an_install_and_by_its_undoing() {
     let Some(Fleet { machine, in_file, granted, .. }) = &mut Fleet::new() else { return };
-    // As under socket activation, `sshd -t` is content, a reload is fatal, and a fresh start works:
-    // here because the log's folder is gone by then.
+    // As under socket activation, `sshd -t` passes, a reload kills sshd, and a fresh start works.
+    // Here the reload fails because the log's folder is gone by then.
     let start = format!("setsid -f /usr/local/sbin/sshd -D -E /var/brief/log -f {CONFIG}");
     let unit = format!("mkdir /var/brief; {start} >/dev/null 2>&1");
     machine.write("/var/on-systemctl", &format!("[[ $2 != sshd.service ]] || {{ {unit}; }}"));

@@ -1,4 +1,4 @@
-//! The walk of docs/guide/getting-started.md on one machine, with each unit's command run by hand.
+//! Follows docs/guide/getting-started.md on one machine, running each unit's command directly.
 
 use keyvouch_tests::{Key, binary, eventually};
 

@@ -1,4 +1,4 @@
-//! `install` and `uninstall` on the kinds of machine that there are.
+//! `install` and `uninstall` on each kind of machine.
 
 use keyvouch_tests::{Key, Service, eventually};
 use serde_json::json;
@@ -32,7 +32,7 @@ fn install_wires_a_node_once_and_uninstall_puts_every_byte_back() {
     assert!(machine.helper("install").ok().contains("Already installed"));
     assert_eq!((machine.snapshot(), machine.read("/var/calls")), (installed, calls));
 
-    // A leaver's key stays in the file, and is refused all the same.
+    // A revoked key stays in the key file, but is still refused.
     let leaver = Key::ed25519();
     machine.authorize("bob", "authorized_keys", &leaver.line());
     assert!(machine.admits("bob", &leaver));
@@ -178,7 +178,7 @@ fn another_command_is_named_and_replaced_only_when_its_keys_are_granted() {
 fn uninstall_stops_if_nobody_could_get_in_afterwards() {
     let Some(Fleet { machine, service, in_file, granted, .. }) = Fleet::new() else { return };
     machine.helper("install").ok();
-    // None of these is a way in: a revoked key, a file that sshd rejects, a forced command.
+    // None of these gives a shell: a revoked key, a file that sshd rejects, a forced command.
     service.revoke(&in_file.line());
     machine.helper("sync").ok();
     machine.authorize("bob", "authorized_keys", &Key::numbered(1));

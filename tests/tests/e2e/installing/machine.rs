@@ -14,17 +14,17 @@ pub const CONFIG: &str = "/etc/ssh/sshd_config";
 pub const DROP_IN: &str = "/etc/ssh/sshd_config.d/10-keyvouch.conf";
 
 pub struct Machine {
-    /// Process 1 of the machine, and with it everything that runs there.
+    /// The machine's process 1. Dropping it ends everything that runs there.
     system: Option<Daemon>,
     disk: Daemon,
-    /// Its own, on loopback.
+    /// The machine's own loopback address.
     pub address: String,
     sshd: String,
     directory: TempDir,
 }
 
-/// A machine that has been in use: `in_file` is in ann's authorized_keys, `granted` lets her in by
-/// keyvouch alone, and `break_glass` is root's.
+/// A machine that has been in use: `in_file` is in ann's authorized_keys, `granted` admits her only
+/// through keyvouch, and `break_glass` is root's.
 pub struct Fleet {
     pub machine: Machine,
     pub service: Service,
@@ -72,7 +72,7 @@ impl Machine {
         Some(machine)
     }
 
-    /// Pulls the plug if it runs, and starts it with these further arguments to sshd.
+    /// Kills the machine if it is running, and starts it with these extra arguments to sshd.
     pub fn boot(&mut self, arguments: &[&str]) {
         self.system = None;
         eventually("sshd is gone", || !self.listens());
@@ -107,7 +107,7 @@ impl Machine {
         shell
     }
 
-    /// Runs a script there as root.
+    /// Runs a script on the machine as root.
     pub fn sh(&self, script: &str) -> Ran {
         self.shell(script).run()
     }
@@ -157,7 +157,7 @@ impl Machine {
         self.write("/sys/fs/selinux/enforce", if enforcing { "1" } else { "0" });
     }
 
-    /// The name, mode, owner and content of all that `install` may change, and of users' keys.
+    /// The name, mode, owner and checksum of users' keys and of every file `install` may change.
     pub fn snapshot(&self) -> String {
         let places = "/etc/{ssh,pam.d,systemd/system,tmpfiles.d,keyvouch} /home/{ann,bob,ops}/.ssh";
         let find = format!("find {places} -printf '%p %m %u %l\\n' -type f -exec cksum {{}} +");
@@ -190,7 +190,7 @@ impl Machine {
     }
 }
 
-/// With the libraries that an unpacked sshd has beside it, and nothing else of this environment.
+/// A command with a clean environment, plus the path to an unpacked sshd's libraries.
 fn isolated(program: &str, sshd: &str) -> Command {
     let beside =
         Path::new(sshd).with_file_name("../lib").read_dir().into_iter().flatten().flatten();

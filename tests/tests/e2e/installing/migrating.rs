@@ -1,4 +1,4 @@
-//! The walk of docs/guide/migrate.md, with every kept key tried after each command.
+//! Follows docs/guide/migrate.md, and after each command tries every key that must keep working.
 
 use keyvouch_tests::{Key, Run, Service};
 use serde_json::json;

@@ -59,7 +59,7 @@ fn it_finds_files_match_blocks_authorities_and_another_command() {
 fn a_key_is_live_exactly_when_sshd_takes_it() {
     let Some(mut machine) = Machine::new() else { return };
     let (anns, bobs, roots) = (Key::ed25519(), Key::ed25519(), Key::ed25519());
-    // Wildcards work from 10.0, and a name need not be UTF-8.
+    // Wildcards work from OpenSSH 10.0, and a file name need not be UTF-8.
     machine.authorize("ann", "keys/x", &anns.line());
     machine.sh("mv ~ann/.ssh/keys/{x,$'\\xff'}").ok();
     machine.authorize("bob", "authorized_keys", &bobs.line());

@@ -1,4 +1,4 @@
-//! A node's own troubles: its disk, its users and its syslog. Mounts are in a private namespace.
+//! Faults on the node: its disk, its users and its syslog. Mounts are in a private namespace.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
@@ -84,7 +84,7 @@ fn on_a_full_or_read_only_disk_the_fresh_list_answers_and_the_old_one_stays_whol
             assert_refused(&host.look_up(0), "the key is revoked");
         }
         host.helper(&["sync"]).fails_with("cannot write");
-        // A timer's failed sync must not send lookups back to the old list.
+        // A failed sync, as from a timer, must not make lookups use the old list again.
         assert_refused(&host.look_up(0), "the key is revoked");
         assert_eq!(host.helper(&["status", "-o", "json"]).json()["list"]["keys"], 1);
 
@@ -102,7 +102,7 @@ fn what_root_writes_under_a_strict_umask_is_the_command_users_and_private() {
     let (service, node) = (Service::with_prod(json!({ "refresh_after": "0s" })), Node::blank());
     fs::create_dir(node.state("")).unwrap();
     chown(node.state(""), Some(NOBODY), Some(NOBODY)).unwrap();
-    // The build directory may be closed to that user.
+    // That user may be unable to read the build directory.
     Command::new("install").arg(binary("keyvouch-helper")).arg(node.path("helper")).run().ok();
     let helper_as = |uid| {
         let mut command = Command::new("sh");

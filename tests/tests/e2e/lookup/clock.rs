@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::support::keyring::Keyring;
 use crate::support::scene::{DAY, HOUR, Scene, patient_node, shift};
 
-/// Beside key 0, key 1 is for breaking glass and key 2 lasts two hours.
+/// Key 0 is granted, key 1 is a break-glass key, and key 2's grant lasts two hours.
 fn scene() -> Scene {
     let scene = Scene::always_asking();
     scene.grant(1, json!({ "break_glass": true }));

@@ -8,7 +8,7 @@ use keyvouch_tests::{Key, eventually, user};
 
 use crate::support::scene::{HOUR, Scene};
 
-/// Holds the node's fetches back until it is opened.
+/// Blocks the node's fetches until `open` is set.
 #[derive(Default)]
 struct Gate {
     open: OnceLock<()>,
@@ -63,7 +63,7 @@ fn two_hundred_lookups_on_a_stale_cache_share_their_fetch_and_all_learn_of_a_rev
     for (place, lookup) in lookups.into_iter().enumerate() {
         assert_eq!(printed(lookup), if place % 2 == 0 { Key::numbered(0) } else { String::new() });
     }
-    // A refused lookup that began after the first fetch did may ask again, for all that are left.
+    // A refused lookup that started after the first fetch may cause one more, which the rest share.
     assert!(gate.fetches.load(SeqCst) <= 2);
 }
 

@@ -1,5 +1,5 @@
-//! No flipped or dropped byte of a cache admits a key that the whole cache refuses. The helper's
-//! library reads the cache here, since a process for each case would take minutes.
+//! No flipped or dropped byte makes a cache admit a key that the intact cache refuses. The test
+//! calls the helper's library, since a process for each case would take minutes.
 
 use std::fs;
 use std::os::unix::fs::chown;
@@ -45,7 +45,7 @@ fn a_damaged_byte_can_only_turn_an_answer_into_a_refusal() {
 
     let offers = (0..8).map(Key::numbered).chain([holder.certify(&ca, &user())]);
     let keys = Vec::from_iter(offers.map(|line| Subject::from(&Line::parse(&line).unwrap().offer)));
-    // Opening another user's state would make this whole process that user.
+    // Opening another user's state would switch this whole process to that user.
     chown(scene.node.state(""), Some(nix::unistd::geteuid().as_raw()), None).unwrap();
     let node = Node::open(&scene.node.config()).unwrap();
     let whole = lines(&node, &keys);

@@ -1,4 +1,4 @@
-//! A service that passes TLS and then lies, and one that honestly changes its keys or its format.
+//! A service that passes TLS but sends forged replies, and one that really changes keys or format.
 
 use std::fs;
 
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::support::keyring::Keyring;
 use crate::support::scene::{Scene, credential};
 
-/// The node holds key 0, and would admit key 1 if it believed the next reply.
+/// The node admits key 0, and would admit key 1 if it accepted the next reply.
 fn scene() -> (Scene, Keyring) {
     let scene = Scene::always_asking();
     scene.grant(1, json!({}));
@@ -180,7 +180,7 @@ fn a_node_follows_the_chain_to_a_new_root_and_tls_authority_and_drops_the_old_on
     scene.node.set("urls", vec![scene.service.url.clone()]);
     let config = fs::read(scene.node.config()).unwrap();
 
-    // Another service lends its keys.
+    // Take the new keys from another service.
     let new = Keyring::of(&Service::start(&[]));
     let root =
         Root { version: 2, ..serde_json::from_value(new.saved["first_root"].clone()).unwrap() };

@@ -68,7 +68,7 @@ fn a_certificate_logs_in_until_its_key_or_its_ca_is_revoked() {
     assert!(!sshd.admits(&guest));
     assert!(!sshd.admits(&ca), "the CA's own key is no login key");
 
-    // The KRL alone would stop sshd, so the helper is asked by itself too.
+    // The KRL alone would make sshd refuse, so also run the helper directly.
     service.revoke(&ann.line());
     assert_refused(&node.look_up(&user(), &anns), "the key is revoked");
     assert!(!sshd.admits(&ann));

@@ -1,4 +1,4 @@
-//! Lookups while the service is away, broken or slow.
+//! Lookups while the service is down, broken or slow.
 
 use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
@@ -14,8 +14,8 @@ fn http(head: &str, body: &str) -> Answer {
     Answer::Raw(format!("HTTP/1.1 {head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).into())
 }
 
-/// With a service that answers like this, the cache answers, the service is asked once, and
-/// nothing on the node changes.
+/// Asserts that when the service gives this answer, lookups use the cache, the service is asked
+/// only once, and the node's state does not change.
 #[track_caller]
 fn assert_rides_out(scene: &Scene, answer: Answer, trouble: &str) {
     let before = scene.lasting_state();

@@ -10,11 +10,11 @@ use super::{commands, files, pages, prose, quoted, read};
 
 const PROGRAMS: [&str; 2] = ["keyvouch", "keyvouch-helper"];
 
-/// Each command's words with its help, parents first.
+/// Each command's full name with its help, parents first.
 static HELP: LazyLock<Vec<(String, String)>> =
     LazyLock::new(|| PROGRAMS.into_iter().flat_map(|program| help(&[program])).collect());
 
-/// The help of a command and of all below it. Global options appear once, at the top.
+/// The help of a command and of all its subcommands. Global options appear once, at the top.
 fn help(words: &[&str]) -> Vec<(String, String)> {
     let own = Command::new(binary(words[0])).env_clear().args(&words[1..]).arg("--help").run().ok();
     let is_repeated = |part: &&str| words.len() > 1 && part.starts_with("Global options:");

@@ -4,7 +4,7 @@ use std::fs;
 
 use super::{pages, path, prose, quoted, read};
 
-/// As code hosts make them from headings.
+/// The anchors that code hosts generate from a page's headings.
 fn anchors(page: &str) -> Vec<String> {
     let anchor = |line: &str| {
         let title = line.strip_prefix('#')?.trim_start_matches('#').trim().to_lowercase();

@@ -1,4 +1,4 @@
-//! The manual against the product: its commands run, and its reference is the code's.
+//! Checks the manual against the product: its commands run, and its reference matches the code.
 
 mod commands;
 mod links;
@@ -18,7 +18,7 @@ fn read(name: &str) -> String {
     fs::read_to_string(path(name)).unwrap()
 }
 
-/// The files below a folder of the repository, each by its path from the top.
+/// The files below a folder of the repository, as paths from the repository's root.
 fn files(folder: &str) -> Vec<String> {
     let below = |entry: fs::DirEntry| {
         let name = format!("{folder}/{}", entry.file_name().display());
@@ -34,12 +34,12 @@ fn pages() -> Vec<String> {
     pages
 }
 
-/// A page less its code blocks.
+/// A page without its code blocks.
 fn prose(page: &str) -> String {
     page.split("```").step_by(2).collect()
 }
 
-/// What is in backquotes.
+/// Each piece of text in backquotes.
 fn quoted(text: &str) -> Vec<String> {
     text.split('`').skip(1).step_by(2).map(String::from).collect()
 }

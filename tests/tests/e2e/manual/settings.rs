@@ -1,4 +1,4 @@
-//! The tables of docs/reference/settings.md, against what the programs take.
+//! Checks the tables of docs/reference/settings.md against the settings that the programs accept.
 
 use std::collections::BTreeSet;
 
@@ -19,7 +19,7 @@ fn names(heading: &str) -> BTreeSet<String> {
     rows(heading).into_iter().flat_map(|[names, _]| names).collect()
 }
 
-/// The fields that a refusal of an unknown one offers instead.
+/// The valid fields that an "unknown field" error lists.
 fn offered(refusal: &str) -> BTreeSet<String> {
     quoted(refusal.split_once("expected one of").unwrap().1).into_iter().collect()
 }

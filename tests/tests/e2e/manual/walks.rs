@@ -1,5 +1,5 @@
-//! Pages whose commands are run from top to bottom, as a reader would type them. Those that set up
-//! a machine are followed in `installing`, `operations`, `packages`, `first_boot` and `platforms`.
+//! Runs pages' commands from top to bottom, as a reader would. Pages that set up a machine are
+//! tested in `installing`, `recovery`, `packages`, `first_boot` and `platforms`.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -13,7 +13,7 @@ use self::Other::{Elsewhere, Instead};
 use super::{commands, read};
 use crate::ssh::fleet::{Host, Person, claim};
 
-/// An admin at a terminal, with the things that the pages speak of. `keyvouch-helper` is web-1's.
+/// An admin at a terminal, with everything that the pages mention. `keyvouch-helper` runs as web-1.
 struct Reader {
     home: TempDir,
     stolen: Key,
@@ -52,7 +52,7 @@ impl Reader {
         Self { _agent: web.node.start("agent"), home, stolen, web, service }
     }
 
-    /// A page's example values, replaced by those of this service.
+    /// Replaces the example values in a line with this service's.
     fn filled(&self, line: &str) -> String {
         let revocations = self.service.get("/v1/revocations").body;
         let mut revocations = revocations["items"].as_array().into_iter().flatten();
@@ -84,7 +84,7 @@ impl Reader {
         shell.args(["-c", &self.filled(line)]).run()
     }
 
-    /// Each command must succeed, but for those that begin as one of `others` does.
+    /// Runs the page's commands, which must succeed. `others` replaces or skips some, by prefix.
     #[track_caller]
     fn follows(&self, page: &str, others: &[(&str, Other)]) {
         let mut unmet = Vec::from_iter(others.iter().map(|other| other.0));
@@ -104,9 +104,9 @@ impl Reader {
 }
 
 enum Other {
-    /// It needs a program or a host that is not here; this does the same without.
+    /// The command needs a program or host that is missing here, so run this equivalent.
     Instead(&'static str),
-    /// A test of its own runs it.
+    /// Another test runs the command.
     Elsewhere,
 }
 
@@ -150,7 +150,7 @@ fn importing() {
 
 #[test]
 fn teams() {
-    // `teams::walk` runs the commands before this heading.
+    // `people::walk` runs the commands before this heading.
     let people = guides(&["add-people"]);
     let pages = [
         people.split_once("## Manage people and their keys").unwrap().1,
@@ -181,7 +181,7 @@ fn ssh() {
         ["bastion", "inner", "db-1"].map(|name| claim(&reader.service, name, "127.0.0.1:1"));
     let elsewhere =
         ["keyvouch-helper host-keys", "keyvouch node accept-host-keys", "scp ", "keyvouch tunnel"];
-    // The resolver belongs to a context.
+    // `keyvouch task-resolver` saves its setting in a context, so one must exist.
     reader.types("keyvouch context add eu $KEYVOUCH_URL --token-file eu.token --ca eu-ca.pem").ok();
     let pages = ["ssh", "host-keys", "ssh-config", "jump-hosts", "containers", "tunnels", "probes"];
     reader.follows(&guides(&pages), &elsewhere.map(|start| (start, Elsewhere)));

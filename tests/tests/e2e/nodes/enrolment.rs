@@ -1,4 +1,4 @@
-//! Joining a cluster, and joining it again.
+//! Enrolling in a cluster, and enrolling again.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Many nodes at the same moment: what they share, and that they shut nobody out.
+//! Many nodes at once: they share work, and do not starve other clients.
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
@@ -14,9 +14,9 @@ use keyvouch_tests::{bare_command, binary, eventually, scratch};
 use serde_json::{Value, json};
 use sqlx::{Connection, Executor, SqliteConnection};
 
-/// So that a crowd costs no handshakes, and a request is known to be sent.
+/// Plain HTTP, so that there are no handshakes and the test knows when a request has been sent.
 const PLAIN: &[&str] = &["--behind-tls-proxy", "--url", "https://localhost"];
-/// Several batches, and still within a default limit on open files.
+/// Enough nodes for several batches, but within the default limit on open files.
 const CROWD: usize = 600;
 
 /// A request whose answer has not been read.
@@ -58,7 +58,7 @@ fn secret(service: &Service, cluster: &str, terms: Value) -> String {
     Digest(service.join_token(cluster, terms).parse::<JoinToken>().unwrap().secret).to_string()
 }
 
-/// Nodes whose credentials are their names.
+/// Sends an enrolment for each numbered node, with its name as its credential.
 fn crowd(service: &Service, secret: &str, numbers: std::ops::Range<usize>) -> Vec<Sent> {
     let names = numbers.map(|number| format!("web-{number}"));
     names.map(|name| Sent::enrolment(service, secret, &name, &name)).collect()
@@ -76,7 +76,7 @@ fn statuses(sent: Vec<Sent>) -> Vec<u16> {
     statuses
 }
 
-/// Keeps the service from writing while `send` runs, and until it has taken in what was sent.
+/// Holds the write lock while `send` runs, and until the service has read those requests.
 fn held_up(service: &Service, send: impl FnOnce() -> Vec<Sent>) -> Vec<Sent> {
     let database = format!("sqlite://{}", service.data_dir().join("keyvouch.db").display());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -89,7 +89,7 @@ fn held_up(service: &Service, send: impl FnOnce() -> Vec<Sent>) -> Vec<Sent> {
     sent
 }
 
-/// A request that goes the way of an enrolment, behind those sent so far, and needs no write.
+/// Waits for an invalid enrolment, which queues behind those sent so far but needs no write.
 fn catch_up(service: &Service) {
     Sent::enrolment(service, "wrong", "nobody", "").reply().expect(401);
 }
@@ -191,7 +191,7 @@ fn a_request_that_the_database_refuses_fails_no_other_in_its_batch() {
     assert_eq!(statuses(crowd(&service, &secret(&service, "prod", json!({})), 0..6)), [200; 6]);
     assert_eq!(statuses(crowd(&service, &secret(&service, "old", json!({})), 6..7)), [200]);
 
-    // Its cluster is removed after it has authenticated, and before its body comes.
+    // The node's cluster is removed after it has authenticated, and before its body arrives.
     let (mut slow, body) = (TcpStream::connect(service.address()).unwrap(), login("a").to_string());
     let head = "POST /v1/node/logins HTTP/1.1\r\nhost: test\r\nauthorization: Bearer web-6\r\n\
         connection: close\r\nexpect: 100-continue";
@@ -277,6 +277,6 @@ fn an_agent_gives_a_replica_that_announced_a_change_longer_before_it_tries_anoth
     first.on("sync", |_| Answer::Hang);
     let before = Instant::now();
     confirm(1);
-    // A lookup would have gone on after 250 ms. A slow machine only makes this longer.
+    // A lookup would try the next replica after 250 ms. A slow machine only adds to the wait.
     assert!(asked.recv().unwrap() - before >= Duration::from_millis(700));
 }

@@ -1,4 +1,4 @@
-//! A ban on a person binds their future keys until it is lifted.
+//! A person's revocation also covers their future keys, until it is lifted.
 
 use keyvouch_tests::user;
 
@@ -53,7 +53,7 @@ fn a_ban_in_all_clusters_refuses_imports_invitations_and_resuming() {
     service.does("person remove ann");
     service.types("person add Ann").fails_with(&id);
 
-    // A namesake joins, and the leaver's key stays dead.
+    // Someone with the same name joins, and the old key stays revoked.
     service.does(&format!("revocation lift {id} --keep-keys --reason namesake"));
     Member::join(&service, "ann");
     service

@@ -1,4 +1,4 @@
-//! Which keys are a person's.
+//! Which keys belong to a person.
 
 use std::fs;
 

@@ -1,10 +1,10 @@
-//! What takes access away goes first, and a write that changes nothing touches nothing.
+//! Writes that remove access have priority, and a write that changes nothing has no side effects.
 
 use keyvouch_tests::{eventually, user};
 
 use crate::support::credentials::*;
 
-/// Does `long` again and again, and `take_away` with rising numbers, until `action` has given way.
+/// Repeats `long`, and calls `take_away` with rising numbers, until `action` has yielded to it.
 fn gives_way(
     service: &Service,
     action: &str,

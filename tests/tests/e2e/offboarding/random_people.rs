@@ -1,5 +1,5 @@
-//! Random people with keys, tokens, groups and connections, each taken away by each command. Nothing
-//! of theirs may work afterwards, and all of everybody else's must.
+//! Random people with keys, tokens, groups and connections are suspended, removed or revoked.
+//! Nothing of theirs may work afterwards, and everything of other people's must.
 //!
 //! `KEYVOUCH_SEED` chooses the run and `KEYVOUCH_PEOPLE` its size.
 
@@ -26,12 +26,12 @@ impl Dice {
     }
 }
 
-/// A person, and all that is theirs.
+/// A person, with their keys, tokens and connections.
 struct Someone {
     name: String,
     member: Member,
     browser: Visitor,
-    /// Keys that log in for as long as the person is there.
+    /// Keys that work for as long as the person is active.
     keys: Vec<Key>,
     /// Keys of short grants, which do not come back after a suspension.
     brief_keys: Vec<Key>,
@@ -121,7 +121,7 @@ impl World {
         }
     }
 
-    /// Whether each thing works that a suspension only holds back.
+    /// Whether each key and token works, of those that a suspension disables only until it ends.
     fn lasting(&self, someone: &Someone) -> Vec<bool> {
         let keys =
             someone.keys.iter().chain([&someone.member.key]).map(|key| self.host.sshd.admits(key));
@@ -179,7 +179,7 @@ fn nothing_of_theirs_works_once_they_are_taken_away() {
 
     for (number, mut someone) in people.into_iter().enumerate() {
         let first = COMMANDS[number % 3];
-        // After a suspension, they come back and leave again by another command.
+        // A suspended person is resumed, and then offboarded by another command.
         let second = (first == "person suspend").then(|| COMMANDS[1 + world.dice.below(2)]);
         let works = [world.lasting(&someone), world.fleeting(&someone)].concat();
         assert!(!works.contains(&false), "seed {seed}: {} at first: {works:?}", someone.name);

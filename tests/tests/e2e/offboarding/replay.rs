@@ -1,4 +1,4 @@
-//! After a restore, all that was taken away is taken away again.
+//! After a restore, the replay removes again all access that had been removed.
 
 use keyvouch_tests::{Postgres, user};
 

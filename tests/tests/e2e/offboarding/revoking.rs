@@ -76,7 +76,7 @@ fn revoking_a_key_takes_back_what_its_sign_ins_made_however_indirectly() {
     let mut thief = Member { key: owner.add_key(), ..Member::stranger() };
     thief.sign_in(&format!("{} --pin {}", service.url, text(&service.json("whoami")["pin"]))).ok();
 
-    // The thief hops over a key that they then remove.
+    // The thief signs in through an intermediate key, which they later remove.
     let hop = thief.add_key();
     let stolen = std::mem::replace(&mut thief.key, hop);
     thief.sign_in("").ok();

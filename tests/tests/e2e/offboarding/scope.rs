@@ -1,4 +1,4 @@
-//! Who may revoke where, and what one cluster's doings change and show in another.
+//! Who may revoke where, and what an action in one cluster changes or reveals in another.
 
 use keyvouch_tests::console::Visitor;
 use keyvouch_tests::user;

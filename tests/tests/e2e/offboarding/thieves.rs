@@ -1,4 +1,4 @@
-//! `--with-made`: taking back a thief's work, and nobody else's.
+//! `--with-made`: undoing what a thief created, and nothing that others did.
 
 use std::time::SystemTime;
 

@@ -1,4 +1,4 @@
-//! Host names, which the helper leaves to the machine's `getent`.
+//! Host names, which the helper resolves with the machine's `getent`.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -18,7 +18,7 @@ fn node_by_name(service: &Service) -> Node {
 /// The helper, on a machine where `getent` is this script.
 fn with_getent(node: &Node, script: &str) -> Command {
     let getent = node.path("getent");
-    // By another process: a file that this one has open for writing cannot be run.
+    // Another process writes it: a file that this one has open for writing cannot be run.
     Command::new("tee").arg(&getent).run_with(format!("#!/bin/sh\n{script}\n").as_bytes()).ok();
     fs::set_permissions(&getent, fs::Permissions::from_mode(0o755)).unwrap();
     let mut helper = node.command();
@@ -47,7 +47,7 @@ fn a_name_service_that_hangs_holds_up_neither_the_answer_nor_its_reader() {
     service.grant(&key, json!({}));
     let node = node_by_name(&service);
     node.set("timeout", "1s");
-    // It ends only with the test, while `run` waits, like sshd, for the end of the output.
+    // `getent` hangs until the test ends, and `run`, like sshd, waits for the output to close.
     let mut lookup = with_getent(&node, "while [ -e \"$0\" ]; do sleep 1; done");
     let lines = lookup.args(["keys", "--", &user()]).args(key.line().split(' ')).run().ok();
     assert!(lines.contains(&key.line()));

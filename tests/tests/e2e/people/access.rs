@@ -11,7 +11,7 @@ use crate::support::team::{Typist, column, node_in, sorted, text, two_clusters};
 
 const PEOPLE: [&str; 3] = ["ann", "bob", "cat"];
 const ACCOUNTS: [&str; 3] = ["core", "ann", "bob"];
-/// The first four are registered on people.
+/// The first four keys are registered to people.
 const KEYS: usize = 5;
 
 /// The same choices for the same seed.

@@ -25,7 +25,7 @@ fn sshd_follows_membership_suspension_and_a_persons_keys() {
         ("group remove-member sre ann", false),
     ] {
         service.does(change);
-        // sshd does not ask the helper about a key that its KRL holds, so nothing else would renew that.
+        // sshd never asks the helper about a key in the KRL, so no lookup would refresh the KRL.
         if change.contains("resume") {
             node.sync();
         }

@@ -1,4 +1,4 @@
-//! A name or a login belongs to one person, and an invitation makes nobody another by a slip.
+//! A name or login belongs to one person, and an invitation cannot take one over by mistake.
 
 use keyvouch_tests::console::Visitor;
 

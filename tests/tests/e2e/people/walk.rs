@@ -1,4 +1,4 @@
-//! The manual's walk from an invitation to an offboarding, with its commands read from the page.
+//! Follows the manual from an invitation to an offboarding, with the commands read from the page.
 
 use std::fs;
 

@@ -15,7 +15,7 @@ const PLAYBOOK: &str = "- {hosts: all, become: true, gather_facts: false, roles:
 struct Fleet {
     machine: Booted,
     service: Service,
-    /// What Ansible logs in with, from a key file.
+    /// The key that Ansible logs in with. It is in a key file.
     deployer: Key,
     token: String,
     controller: TempDir,
@@ -45,8 +45,8 @@ impl Fleet {
         self.controller.path().join("keyvouch-helper")
     }
 
-    /// Runs the playbook with these variables beside the usual ones, and asserts that the most
-    /// verbose output lacks the token.
+    /// Runs the playbook with these extra variables, and asserts that even the most verbose output
+    /// does not contain the token.
     fn play(&self, flags: &[&str], variables: Value) -> Ran {
         let mut host = json!({
             "ansible_host": "127.0.0.1", "ansible_user": "deploy",

@@ -9,7 +9,7 @@ use super::{repository, tool};
 
 const LEAST: &str = "image.repository=localhost/keyvouch,urls={https://keys.example.com}";
 
-/// `helm VERB CHART` with the least values that work, and then these.
+/// `helm VERB CHART` with the minimum working values, and then the given ones.
 fn helm_or_skip() -> Option<impl Fn(&str, &str) -> Ran> {
     let places = [tool("helm", "helm"), "helm".into()];
     let Some(helm) = places.into_iter().find(|helm| Command::new(helm).output().is_ok()) else {

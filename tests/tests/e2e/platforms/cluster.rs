@@ -15,7 +15,7 @@ pub struct Cluster {
 impl Cluster {
     /// As with [`Booted::new`], call it first and return on `None`.
     pub fn new() -> Option<Self> {
-        // While there is still a network. The second time, both find their work done.
+        // Do this while there is still a network. On a second run, both steps have nothing to do.
         if is_root() {
             install_tools(&["helm", "kubernetes", "containerd"]);
             let programs = binary("keyvouch").with_file_name("");
@@ -64,7 +64,7 @@ impl Cluster {
         if found.is_empty() { Value::Null } else { serde_json::from_str(&found).unwrap() }
     }
 
-    /// Makes a namespace the current one. The API server warns of pods below this standard.
+    /// Creates and selects a namespace. The API server warns of pods that violate `standard`.
     pub fn make_namespace(&self, name: &str, standard: &str) {
         let script = format!(
             "kubectl create namespace {name}

@@ -83,7 +83,7 @@ fn it_enrols_upgrades_and_removes_and_logins_need_no_part_of_kubernetes() {
     assert!(!log.contains("Done: ") && !log.contains(&token), "{log}");
     whole.end("containers", "TERM", whole.start("containers"));
 
-    // A mistake in the ConfigMap holds the rollout, and cuts no node off.
+    // A mistake in the ConfigMap stalls the rollout, and disconnects no node.
     let config = || machine.sh("cat /etc/keyvouch/helper.toml").ok();
     let working = config();
     set(&cluster, "KEYVOUCH_URLS", "https://127.0.0.1:1");
@@ -126,7 +126,7 @@ fn it_enrols_upgrades_and_removes_and_logins_need_no_part_of_kubernetes() {
     cluster.sh("kubectl delete -k .").ok();
     assert!(machine.admits("root", &key));
 
-    // Nothing of Kubernetes starts at this machine's boot.
+    // No part of Kubernetes starts when this machine boots.
     cluster.machine.boot();
     service.restart();
     let added = Key::ed25519();

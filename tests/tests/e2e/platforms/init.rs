@@ -1,4 +1,4 @@
-//! `keyvouch init`, whose files the chart's replicas are handed.
+//! `keyvouch init`, which creates the files that the chart's replicas are given.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

@@ -1,5 +1,5 @@
-//! The kubelet's part: runs a workload's containers with runc, with the user, capabilities, mounts
-//! and environment that the API server holds for them, and containerd's defaults for the rest.
+//! Stands in for the kubelet: runs a workload's containers with runc, with the user, capabilities,
+//! mounts and environment from the API server, and containerd's defaults for the rest.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
@@ -42,7 +42,7 @@ impl<'a> Pod<'a> {
         pod
     }
 
-    /// Makes the volumes, or brings those of Secrets up to date.
+    /// Creates the volumes, or updates those that hold Secrets.
     pub fn sync_volumes(&self) {
         let group = self.spec["securityContext"]["fsGroup"].as_u64().map(|id| id as u32);
         let set = |path: &Path, mode| {
@@ -194,13 +194,13 @@ impl<'a> Pod<'a> {
         daemon
     }
 
-    /// Signals a container, and waits for its end.
+    /// Signals a container, and waits for it to exit.
     pub fn end(&self, list: &str, signal: &str, mut daemon: Daemon) {
         self.cluster.sh(&format!("runc kill {}-{list} {signal}", self.name)).ok();
         eventually("the container has ended", || !daemon.is_running());
     }
 
-    /// The start of a shell command that stands for `kubectl exec -i POD --`.
+    /// The shell command prefix that replaces `kubectl exec -i POD --`.
     pub fn exec(&self) -> String {
         format!("runc exec {}-containers", self.name)
     }

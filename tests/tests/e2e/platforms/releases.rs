@@ -1,4 +1,4 @@
-//! The chart, installed by Helm into a real API server, and its pods run from what that holds.
+//! The chart, installed by Helm into a real API server, with pods run from the stored specs.
 
 use keyvouch_tests::{Daemon, Key, Node, Postgres, Run, Sshd, binary, eventually};
 
@@ -19,7 +19,7 @@ fn release(cluster: &Cluster, settings: &str) {
         URLS.join(",")
     );
     let ran = cluster.sh(&script);
-    // Such as that a pod is below the namespace's standard.
+    // Helm would warn, for example, of a pod that violates the namespace's security standard.
     assert!(ran.succeeded() && !ran.stderr.contains("Warning"), "{ran:#?}");
 }
 

@@ -19,7 +19,7 @@ fn a_failover_that_loses_a_revocation_halts_every_replica_until_it_is_replayed()
     service.patch("/v1/people/ann", json!({ "suspended": true })).expect(200);
     let export = safe.export(&service);
 
-    // No node has seen the revocation: the replica is the only witness.
+    // No node has seen the revocation, so only the replica can detect the rollback.
     postgres.fail_over();
     eventually("the metrics say so", || metric(&service, "halted_clusters") == Some(2.0));
     assert!(service.daemon.log().contains("the database was rolled back"));
@@ -28,7 +28,7 @@ fn a_failover_that_loses_a_revocation_halts_every_replica_until_it_is_replayed()
     behind.set("urls", vec![service.url.clone(), newcomer.url.clone()]);
     behind.helper(&["sync"]).fails_with("keyvouch cluster resume prod");
 
-    // A job that appends with `--after` goes on once the new history has passed its last record.
+    // An export job that uses `--after` resumes once the new history passes its last record.
     (2..6).for_each(|number| service.grant_numbered(number..number + 1));
     let lost = safe.read("export");
     let after = lost.lines().count().to_string();
@@ -54,7 +54,7 @@ fn a_failover_that_loses_a_revocation_halts_every_replica_until_it_is_replayed()
     eventually("nothing is halted", || metric(&newcomer, "halted_clusters") == Some(0.0));
     does(&service, "audit verify");
 
-    // The trail holds what was replayed, so a backup from before the rollback is still good.
+    // The audit trail holds the replayed records, so a backup from before the rollback still works.
     let export = safe.export(&service);
     drop(newcomer);
     let _restored = safe.replace(service, &["--replay", &export]);

@@ -1,4 +1,4 @@
-//! Going on after a rollback, in the orders of events that an incident really brings.
+//! Recovering from a rollback, with events in the orders that real incidents produce.
 
 use std::fs;
 use std::process::Command;
@@ -6,7 +6,7 @@ use std::process::Command;
 use keyvouch_tests::{Daemon, Key, Node, Ran, Run, Service, eventually, scratch};
 use serde_json::json;
 
-/// A service whose whole data directory can be put back, and its one node.
+/// A service whose whole data directory can be rolled back, and its one node.
 struct Incident {
     service: Service,
     node: Node,
@@ -42,7 +42,7 @@ impl Incident {
             .unwrap();
     }
 
-    /// Exports the trail, and then goes back to the snapshot.
+    /// Exports the audit trail, and then restores the snapshot.
     fn roll_back(&mut self) {
         self.export();
         self.copy("snapshot", "data");
@@ -215,7 +215,7 @@ fn a_missing_database_is_not_taken_for_a_first_start_nor_backed_up_over_a_good_o
         .service
         .on_host(&["serve", "--listen", "127.0.0.1:0"])
         .fails_with("has been served before");
-    // Without the file that the error names, it starts empty.
+    // `restart` deletes the file that the error names, so the service starts empty.
     incident.service.restart();
     incident.service.on_host(&["backup", &backup]).fails_with("holds more history");
 }

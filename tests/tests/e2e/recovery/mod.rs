@@ -1,4 +1,4 @@
-//! Backups, and going on after the database has lost history.
+//! Backups, and recovery after the database has lost history.
 
 mod backup;
 mod failover;

@@ -1,4 +1,4 @@
-//! `restore --replay`: what took access away after the backup stays in force.
+//! `restore --replay`: access that was removed after the backup stays removed.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -14,18 +14,18 @@ const REPLAYED: &str = "cluster.change cluster.remove grant.remove group.members
     join-token.remove key.remove node.credential node.enroll node.label node.remove person.change \
     person.key.remove person.remove person.suspend revocation.create role.remove token.remove \
     token.reset";
-/// Replayed too, as `taking_away` tests.
+/// Also replayed. The tests are in `offboarding::replay`.
 const OF_OWNERSHIP: &str = "bot.create bot.remove join-token.set revocation.extend \
     revocation.take_back token.rotate token.set";
-/// Replayed too, as `recovery` tests.
+/// Also replayed. The tests are in `recovery::incidents`.
 const OF_SSH: &str = "node.host_keys short_grant.end short_grant.release short_grant.remove";
-/// Replayed too, though the grant has ended by itself.
+/// Also replayed, though the grant has already expired.
 const EXPIRED: &str = "key.expire";
-/// These give access or make something, so a replay only counts them. A cluster comes back halted.
+/// These give access or create something, so a replay only counts them. A cluster returns halted.
 const GIVING: &str = "cluster.create grant.add group.create join-token.create key.add key.import \
     person.create person.key.add person.resume revocation.lift role.add token.create \
     cluster.ssh node.route short_grant.add";
-/// Every recovery ends all sign-ins and invitations, and the rest change no access.
+/// Not replayed: every recovery ends all sign-ins and invitations, and the rest change no access.
 const PASSING: &str = "audit.archive cluster.halt cluster.resume invitation.create \
     invitation.remove keys.rotate service.create service.restore service.upgrade sign-in.create sign-in.remove \
     sign-in.console sign-in.console.end sign-in.console.link";
@@ -38,7 +38,7 @@ fn id(made: Value) -> String {
 fn every_kind_of_record_that_takes_access_away_is_applied_again() {
     let mut service = Service::with_prod(always_asking());
     let account = user();
-    // Keys 0 to 8 are the people's, each of whom loses access in a way of their own.
+    // Keys 0 to 8 belong to nine people, who each lose access in a different way.
     for number in 0..9 {
         let login = if number == 6 { account.clone() } else { format!("p{number}") };
         let person = json!({ "name": format!("p{number}"), "login": login, "force": true });

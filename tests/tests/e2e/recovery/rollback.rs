@@ -1,4 +1,4 @@
-//! A database that is put back from a snapshot must not bring revoked keys back to life.
+//! Restoring the database from a snapshot must not make revoked keys work again.
 
 use std::fs;
 
@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::support::keyring::Keyring;
 use crate::support::scene::Scene;
 
-/// Key 1 is revoked and the node knows it; then the database goes back to before that.
+/// Key 1 is revoked and the node has synced; then the database rolls back to before the revocation.
 fn rolled_back() -> (Scene, Node) {
     let mut scene = Scene::always_asking();
     scene.grant(1, json!({}));

@@ -1,5 +1,5 @@
-//! The service's runbooks, with their commands read from the manual. The test stands in
-//! for systemd, and scratch directories for the machine's.
+//! The service's runbooks, with their commands read from the manual. The test stands in for
+//! systemd, and scratch directories replace the machine's.
 
 use std::fs;
 use std::process::Command;
@@ -17,7 +17,7 @@ fn blocks(page: &str) -> Vec<String> {
     page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0.into()).collect()
 }
 
-/// Runs a script in the safe, as on the host whose data directory is in `host`.
+/// Runs a script in `safe`'s folder, as on the host whose data directory is in `host`.
 #[track_caller]
 fn shell(safe: &Safe, host: &TempDir, script: &str) -> String {
     let data = host.path().join("data");
@@ -37,7 +37,7 @@ fn follow(page: &str, safe: &Safe, service: &mut Service) -> String {
         match line {
             "systemctl stop keyvouch" => service.stop(),
             "systemctl start keyvouch" => service.restart(),
-            // The tests of the packages do this.
+            // The tests in `packages` cover this.
             _ if line.starts_with("apt-get install ") => {}
             _ => printed += &shell(safe, &service.directory, line),
         }

@@ -1,4 +1,4 @@
-//! The agent: following changes, and finding its way back to the service.
+//! The agent: following changes, and reconnecting to the service.
 
 use keyvouch_tests::{Daemon, Key, Node, Service, Sshd, eventually};
 use rustix::process::Signal;
@@ -112,7 +112,7 @@ fn the_agent_reconnects_after_the_service_restarts() {
     service.stop();
     eventually("the agent notices", || agent.log().contains("could not refresh"));
     for number in 0..2 {
-        // The second time it is killed in the middle of a poll.
+        // The second restart kills the service in the middle of a poll.
         service.restart();
         await_confirmation(&service, &service.revoke(&Key::numbered(number)));
     }

@@ -19,8 +19,8 @@ fn connected(service: &Service, host: &PamNode, terms: Value) -> (Key, String, M
     (key, grant, master)
 }
 
-/// Starts the enforcer and returns once it has judged every connection. It reports the end of
-/// one whose sshd was killed at the start of a round, so two such reports enclose a whole round.
+/// Starts the enforcer and returns once it has checked every connection. Each round starts by
+/// deleting the records of dead connections, so two such deletions enclose a whole round.
 fn after_a_round(host: &PamNode) -> Daemon {
     let enforcer = host.enforcer();
     let records = host.node.path("run/connections");

@@ -101,7 +101,7 @@ fn the_krl_is_valid_at_every_instant_of_a_run_of_kills() {
     let started = Instant::now();
     node.sync();
     let (whole_sync, mut seen) = (started.elapsed(), BTreeSet::new());
-    // As by an sshd that is in the middle of reading it.
+    // Hold the KRL open, like an sshd that is in the middle of reading it.
     let (mut opened, first) =
         (File::open(node.state(KRL)).unwrap(), fs::read(node.state(KRL)).unwrap());
     for round in 1..ROUNDS {
@@ -193,7 +193,7 @@ fn without_a_cache_a_whole_krl_is_kept_and_a_broken_one_becomes_empty() {
     assert!(revoked_among(1, &node.state(KRL)).is_empty());
 }
 
-/// Moves the node's state to a small disk, which lasts as long as the process does.
+/// Moves the node's state to a small disk, which lasts as long as the returned process.
 fn move_to_small_disk(node: &Node) -> (Daemon, PathBuf) {
     let script = r#"mount -t tmpfs -o size=2m tmpfs "$2" && cp -a "$1/." "$2" && echo ready &&
         exec sleep 600"#;

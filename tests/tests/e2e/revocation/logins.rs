@@ -1,4 +1,4 @@
-//! Confirmed logins: what the hook records, how it travels, and how it is listed.
+//! Confirmed logins: what the hook records, how it reaches the service, and how it is listed.
 
 use std::fs;
 
@@ -42,7 +42,7 @@ fn a_pam_login_is_attributed_and_a_merely_offered_key_is_not() {
     service.grant(&bob, json!({ "person": "bob" }));
     let host = PamNode::start(&service);
     let _agent = host.node.start("agent");
-    // With the public half alone, ssh offers the key and cannot prove it.
+    // With only the public key, ssh offers it but cannot sign with it.
     fs::remove_file(&bob.private).unwrap();
     let offered = host.sshd.ssh(&ann).get_args().map(ToOwned::to_owned).collect::<Vec<_>>();
     let mut both = std::process::Command::new("ssh");
@@ -89,7 +89,7 @@ fn a_hook_that_cannot_record_fails_no_login() {
     let (service, key) = (Service::with_prod(json!({})), Key::ed25519());
     let host = PamNode::start(&service);
     fs::write(host.node.path("stray"), key.line()).unwrap();
-    // Reading a pipe that nobody writes hangs as a dead disk does.
+    // Reading a pipe with no writer hangs, as reading a dead disk does.
     fs::remove_file(host.node.state("cache/head")).unwrap();
     std::process::Command::new("mkfifo").arg(host.node.state("cache/head")).run().ok();
     let mut master = host.connect(&key, &user());
@@ -143,7 +143,7 @@ fn a_full_spool_drops_events_and_counts_them() {
     for copy in 0..4997 {
         fs::hard_link(&event, node.state(&format!("spool/{copy}"))).unwrap();
     }
-    // What a power cut leaves.
+    // A power cut can leave an empty file.
     fs::write(node.state("spool/empty"), "").unwrap();
     hook(&node, "close_session", &key);
     log_in_and_out(&node, &key);
@@ -239,7 +239,7 @@ fn ended_logins_are_deleted_after_the_retention_and_open_ones_stay() {
     let open = listed_logins(&service, &["--open"]);
     assert_eq!(open.len(), 1);
 
-    // It prunes as it starts, and then once a minute.
+    // The service prunes at start-up, and then once a minute.
     service.restart();
     eventually("some are pruned", || listed_logins(&service, &[]).len() < 2);
     assert_eq!(listed_logins(&service, &[]), open);

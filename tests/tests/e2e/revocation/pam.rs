@@ -14,7 +14,7 @@ pub struct PamNode {
 }
 
 impl PamNode {
-    /// Its sshd also reads the key file `stray`. As on a real node, the state is not root's.
+    /// The node's sshd also reads the key file `stray`. As usual, root does not own the state.
     pub fn start(service: &Service) -> Self {
         let (node, token) = (Node::blank(), service.join_token("prod", json!({})));
         // A short grant needs some host key on record.
@@ -47,7 +47,7 @@ impl PamNode {
         let scratch = keyvouch_tests::scratch();
         let plain = self.sshd.ssh(key);
         let mut ssh = Command::new("ssh");
-        // The first user named wins.
+        // ssh uses the first user name that it is given.
         ssh.args(["-l", account, "-v", "-N", "-M", "-S"]).arg(scratch.path().join("socket"));
         let ssh = Daemon::start(ssh.args(plain.get_args()), &scratch.path().join("log"));
         // sshd answers with its host keys only after the session's PAM stage.
@@ -62,7 +62,7 @@ pub struct Master {
 }
 
 impl Master {
-    /// `ssh` through this connection, with no way to make another; add a remote command.
+    /// `ssh` through this connection, with no fallback to a new one; add a remote command.
     pub fn channel(&self) -> Command {
         let mut ssh = Command::new("ssh");
         ssh.args(["-F", "none", "-o", "ProxyCommand=false", "-S"]);

@@ -41,7 +41,7 @@ fn a_node_that_has_lost_its_krl_is_pending_again() {
 
     fs::remove_file(node.state("revoked.krl")).unwrap();
     fs::remove_dir_all(node.state("cache")).unwrap();
-    // No cache can be made.
+    // A file at this path stops the node from creating a cache.
     fs::write(node.state("cache"), "").unwrap();
     node.helper(&["sync"]).fails_with("cannot write the cache");
     assert_eq!(pending(&service, &id), ["web-1"]);

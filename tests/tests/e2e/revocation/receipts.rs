@@ -1,4 +1,4 @@
-//! Receipts: who is pending, until when, and what the CLI makes of it.
+//! Receipts: which nodes are pending, until when, and how the CLI reports it.
 
 use keyvouch_tests::{Daemon, Key, Node, Service, Sshd, eventually, user};
 use serde_json::json;
@@ -43,7 +43,7 @@ fn a_break_glass_key_has_no_deadline_and_the_cli_says_why() {
     let key = Key::ed25519();
     let grant = service.grant(&key, json!({ "break_glass": true }));
     let _node = Node::enrolled(&service, "web-1");
-    // The node still holds the grant.
+    // The grant is removed, but the node's list still has it.
     service.delete(&format!("/v1/clusters/prod/keys/{grant}")).expect(204);
 
     let id = service.revoke(&key.line());

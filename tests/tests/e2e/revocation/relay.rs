@@ -28,7 +28,7 @@ impl Relay {
         let (counts, target) = (Arc::<Counts>::default(), service.address().to_owned());
         let relay = Self { url, counts: counts.clone() };
         thread::spawn(move || {
-            // Held, so that the client of a dead connection never sees it close.
+            // Keep the sockets open, so that the client of a dead connection never sees it close.
             let mut clients = Vec::new();
             for client in listener.incoming().flatten() {
                 let number = counts.accepted.fetch_add(1, SeqCst);
@@ -48,12 +48,12 @@ impl Relay {
         self.counts.accepted.load(SeqCst)
     }
 
-    /// The connections so far go silent; new ones work.
+    /// Stops forwarding on existing connections; new ones work.
     pub fn forget_connections(&self) {
         self.counts.dead.store(self.connections(), SeqCst);
     }
 
-    /// All connections go silent, new ones too.
+    /// Stops forwarding on all connections, new ones too.
     pub fn go_silent(&self) {
         self.counts.dead.store(usize::MAX, SeqCst);
     }

@@ -1,4 +1,4 @@
-//! Nobody gains more than they were given, and somebody stays an admin.
+//! Nobody can escalate their privileges, and the last admin cannot be removed.
 
 use std::fs;
 
@@ -133,7 +133,7 @@ fn the_last_admin_cannot_be_removed() {
     let service = Service::start(&[]);
     let first = format!("token remove {}", text(&service.json("whoami")["id"]));
     service.types(&first).fails_with("last admin");
-    // Someone with no key could not act as one.
+    // An admin with no key cannot sign in, and so does not count.
     service.does("person add keyless\nrole add admin --person keyless");
     service.types(&first).fails_with("last admin");
 

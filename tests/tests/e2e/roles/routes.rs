@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use crate::support::member::Member;
 use crate::support::team::{Typist, checkpoint, text, two_clusters};
 
-/// The route, the least that it needs (see [`Caller::holds`]), and a body or a query. Everything
-/// that a path names is in `prod`. `DELETE`s run last and from the bottom up, so parents come first.
+/// Each route, the least permission it needs (see [`Caller::holds`]), and a body or query. All that
+/// a path names is in `prod`. `DELETE`s run last and bottom up, so list parents first.
 const ROUTES: &str = r#"
 GET /healthz nothing
 GET /readyz nothing
@@ -124,7 +124,7 @@ GET /v1/sign-ins/{id} admin
 DELETE /v1/sign-ins/{id} admin
 "#;
 
-/// The same for the console, in the order in which they run. `FORM` is a page and the post from it.
+/// The same for the console, in running order. `FORM` is a page and the post of its form.
 const CONSOLE: &str = "
 GET / nothing
 GET /console/ nothing
@@ -170,7 +170,7 @@ FORM /console/clusters/{cluster}/nodes/{node}/remove operator:prod
 POST /console/sign-out identity
 ";
 
-/// Each role and scope, weakest first, with the needs that it meets.
+/// Each role and scope, weakest first, with the permissions that it gives.
 const ROLES: [(&str, &str); 7] = [
     ("viewer --cluster test", "viewer:any"),
     ("viewer --cluster prod", "viewer:any viewer:prod"),
@@ -212,7 +212,7 @@ impl Caller {
     }
 }
 
-/// Every role as a token's, a person's and a group's, and all those who have none.
+/// A token, a person and a group member for every role, and every kind of caller with no role.
 fn callers(service: &Service) -> Vec<Caller> {
     let join: JoinToken = service.join_token("prod", json!({})).parse().unwrap();
     let join = Digest(join.secret).to_string();
@@ -252,7 +252,7 @@ fn callers(service: &Service) -> Vec<Caller> {
     callers
 }
 
-/// Makes the things that routes name. Returns what stands for each, and what to put in its place.
+/// Creates the objects that routes name. Returns each placeholder with its replacement.
 fn fixtures(service: &Service) -> Vec<(&'static str, String)> {
     let (unowned, granted) = (Key::ed25519(), Key::ed25519());
     let ann = Member::join(service, "ann");
@@ -322,7 +322,7 @@ fn each_route_admits_exactly_those_who_hold_what_it_needs() {
     let call = |caller: &Caller, route: &Route| {
         let input = fill(route.input);
         let body = input.starts_with('{').then(|| serde_json::from_str::<Value>(&input).unwrap());
-        // A token that is given to a bot takes an admin to remove, so that is another token.
+        // PATCH gives the token to a bot, and then only an admin can remove it. So use a spare.
         let path = if route.method == "PATCH" {
             route.path.replace("/tokens/{id}", "/tokens/{spare}")
         } else {
@@ -340,7 +340,7 @@ fn each_route_admits_exactly_those_who_hold_what_it_needs() {
     for route in &routes {
         for caller in callers.iter().filter(|caller| !caller.holds(route.need)) {
             let (status, what) = call(caller, route);
-            // 429 is the answer to the many wrong tokens of one address.
+            // The service answers 429 once an address has sent many wrong tokens.
             if ![401, 403, 429].contains(&status) {
                 wrong.push(format!("not refused: {what}"));
             }

@@ -1,4 +1,4 @@
-//! The runner: one transaction for all of a change, and the same checks in a dry run.
+//! The change runner: each change is one transaction, and a dry run makes the same checks.
 
 use keyvouch_api::people::CreateGroup;
 use keyvouch_api::roles::{CreateToken, NewToken};

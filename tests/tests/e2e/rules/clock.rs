@@ -1,4 +1,4 @@
-//! What ends with time, by a clock that the test moves.
+//! Expiry, tested with a clock that the test advances.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;

@@ -11,7 +11,7 @@ use crate::support::scene::{KEYS, files, grant_of};
 
 const JOIN_TOKENS: &str = "/v1/clusters/prod/join-tokens";
 
-/// All that the API can create, with each cluster's generation.
+/// The stored clusters (with their generations), keys, join tokens and revocations.
 fn stored(service: &Service) -> [Value; 4] {
     ["/v1/clusters", KEYS, JOIN_TOKENS, "/v1/revocations"].map(|path| service.get(path).expect(200))
 }

@@ -1,4 +1,4 @@
-//! Saved services, and commands that span them.
+//! Contexts, and commands that span several of them.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

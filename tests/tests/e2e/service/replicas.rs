@@ -1,4 +1,4 @@
-//! Equal replicas on one PostgreSQL.
+//! Several replicas on one PostgreSQL database.
 
 use std::fs;
 
@@ -10,7 +10,7 @@ use crate::support::operations::{
     KEYS, Safe, admits, always_asking, listed, metric, node_of, serve,
 };
 
-/// A data directory with nothing but copies of these files of the service's.
+/// A data directory that holds only copies of these files from the service.
 fn with_copies(service: &Service, names: &[&str]) -> TempDir {
     let directory = scratch();
     fs::create_dir_all(directory.path().join("data/keys")).unwrap();
@@ -25,7 +25,7 @@ fn a_write_on_one_replica_wakes_a_node_that_waits_on_another() {
     let Some(postgres) = Postgres::start_or_skip() else { return };
     let first = Service::on(&postgres, &[]);
     let second = first.replica();
-    // Neither a lookup nor the agent's own timer would fetch it.
+    // With this setting, neither a lookup nor the agent's timer would fetch the change.
     let first = first.and_prod(json!({ "refresh_after": "1h" }));
     first.grant_numbered(0..3);
     let node = node_of(&second, "web-1");

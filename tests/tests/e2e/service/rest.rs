@@ -1,4 +1,4 @@
-//! The REST API, used rightly.
+//! The REST API, with valid requests.
 
 use keyvouch_tests::{Key, Node, Service};
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! Replacing keys, certificates, URLs and credentials, with no visit to a node.
+//! Rotating keys, certificates, URLs and credentials, with no manual step on any node.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -9,10 +9,10 @@ use serde_json::json;
 
 use crate::support::operations::{Safe, admits, always_asking, listed, metric, node_of};
 
-/// Rotates, and waits until the running service has taken the new keys up.
+/// Rotates, and waits until the running service has loaded the new keys.
 #[track_caller]
 fn rotate(service: &Service, arguments: &[&str]) {
-    // The CLI, since it reads `ca.pem` anew each time.
+    // Use the CLI, since it rereads `ca.pem` each time.
     let announced = || {
         let ran = service.cli(&["audit", "list", "--action", "keys.rotate", "-o", "jsonl"]);
         ran.stdout.lines().count()
@@ -64,7 +64,7 @@ fn a_superseded_signing_key_is_useless_against_a_node_that_has_seen_its_successo
     rotate(&service, &["signing-key"]);
     node.sync();
 
-    // The copy's generation runs ahead, so only its key can be what is refused.
+    // The copy's generation is ahead, so a node can only refuse it for its signing key.
     let copy = Service::in_directory(copy, &[]);
     (0..5).for_each(|number| copy.grant_numbered(number..number + 1));
     let relay = keyvouch_tests::Relay::start(&copy);
@@ -119,7 +119,7 @@ fn an_offline_root_is_rotated_where_it_is_kept() {
 fn nodes_follow_the_service_to_a_new_url() {
     let (mut service, safe) = (Service::with_prod(always_asking()), Safe::new());
     let node = node_of(&service, "web-1");
-    // Its loopback address is its own, so any other port there is free.
+    // The service has its own loopback address, so any other port there is free.
     let mut moved: SocketAddr = service.address().parse().unwrap();
     moved.set_port(7422);
     rotate(&service, &["urls", &format!("https://{moved}"), "--backup", &safe.path("backup")]);

@@ -1,4 +1,4 @@
-//! Starting, stopping and restarting the service, and its three ways with TLS.
+//! Starting, stopping and restarting the service, and its three TLS modes.
 
 use std::fs;
 use std::net::{SocketAddr, TcpStream};
@@ -14,7 +14,7 @@ use sqlx::{Connection, Executor, SqliteConnection};
 
 use crate::support::scene::{KEYS, Scene, contents, files};
 
-/// Runs a `serve` that is expected to give up.
+/// Runs a `serve` that is expected to fail.
 fn serve(data_dir: &Path, arguments: &[&str]) -> Ran {
     let mut command = bare_command(&scratch());
     command

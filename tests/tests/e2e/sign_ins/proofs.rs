@@ -121,7 +121,7 @@ fn a_security_key_signs_in_only_if_it_was_touched() {
     let (message, file) = (format!("{} {challenge}", service.url), folder.path().join("sig"));
     for (touched, status) in [(false, 401), (true, 201)] {
         let signature = key.sign(&message, touched);
-        // OpenSSH takes both for sound, so it is the touch alone that decides.
+        // OpenSSH accepts both signatures, so only the touch flag decides the result.
         std::fs::write(&file, &signature).unwrap();
         let mut check = Command::new("ssh-keygen");
         check.args(["-Y", "check-novalidate", "-n", SIGN_IN, "-s"]).arg(&file);

@@ -1,4 +1,4 @@
-//! Who may ask for a short grant, and what it dies with.
+//! Who may request a short grant, and what ends one.
 
 use keyvouch_tests::{Key, Run, Service, user};
 use serde_json::json;

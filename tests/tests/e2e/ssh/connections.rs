@@ -27,7 +27,7 @@ pub fn enforcing(service: &Service) -> (Host, [Daemon; 2]) {
     (host, daemons)
 }
 
-/// A session, once its grant has expired. Its key is `own`, or a fresh one.
+/// Opens a session and waits for its grant to expire. Its key is `own`, or a fresh one.
 fn outlasting(service: &Service, person: &Person, own: Option<&Key>) -> Running {
     let key = own.map(dash_i).unwrap_or_default();
     // On a slow machine, a brief grant may expire before the login.
@@ -91,7 +91,7 @@ fn under_ungranted_a_connection_outlives_its_expiry_but_not_its_on_request_grant
     let (web, _daemons) = enforcing(&service);
     let (ann, grant) = Person::on_request(&service, "ann", "");
     let mut hers = outlasting(&service, &ann, None);
-    // The end of a later connection shows that the enforcer has since judged hers.
+    // The end of a later connection shows that the enforcer has since checked hers.
     let key = Key::ed25519();
     let standing = service.grant(&key, json!({}));
     let mut witness =

@@ -1,4 +1,4 @@
-//! Nodes that `keyvouch ssh` can reach, and people who ask for them.
+//! Nodes that `keyvouch ssh` can reach, and people who request access to them.
 
 use std::fs;
 use std::process::Command;
@@ -36,12 +36,12 @@ impl Host {
     }
 }
 
-/// A cluster whose nodes ask at every lookup.
+/// A service with the cluster `prod`, whose nodes refresh at every lookup.
 pub fn prod() -> Service {
     Service::with_prod(json!({ "refresh_after": "0s" }))
 }
 
-/// A node with no sshd, which says that it is at `address` and has a host key.
+/// A node with no sshd, which reports `address` and a host key.
 pub fn claim(service: &Service, name: &str, address: &str) -> Node {
     let (node, key, token) = (Node::blank(), Key::ed25519(), service.join_token("prod", json!({})));
     node.enroll(&[&service.url, "--ssh-address", address, "--host-key", key.file()], &token, name)
@@ -52,7 +52,7 @@ pub fn claim(service: &Service, name: &str, address: &str) -> Node {
 pub trait Caller {
     fn program(&self) -> Command;
 
-    /// `keyvouch` with these blank-separated arguments, in which `ME` is the tests' account.
+    /// `keyvouch` with these space-separated arguments, in which `ME` is the tests' account.
     fn line(&self, line: &str) -> Command {
         let mut command = self.program();
         command.args(line.split_whitespace().map(|word| match word.strip_prefix("ME") {
@@ -93,7 +93,7 @@ impl Person {
         person
     }
 
-    /// With an on-request grant for the tests' account on these further terms, and its id.
+    /// A person with an on-request grant for the tests' account on these terms, and the grant's id.
     pub fn on_request(service: &Service, name: &str, terms: &str) -> (Self, String) {
         let person = Self::join(service, name);
         let add =
@@ -176,13 +176,13 @@ impl Running {
 }
 
 impl Drop for Running {
-    /// Killing it would leave its ssh behind.
+    /// Sends SIGTERM, since SIGKILL would leave the child ssh running.
     fn drop(&mut self) {
         self.daemon.end(rustix::process::Signal::TERM);
     }
 }
 
-/// The processes that descend from one, the nearest first.
+/// A process's descendants, nearest first.
 pub fn descendants(of: u32) -> Vec<u32> {
     let parent_of = |entry: fs::DirEntry| {
         let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
@@ -204,7 +204,7 @@ pub fn ssh_arguments(session: &Running) -> Vec<String> {
     line.unwrap().split('\0').map(Into::into).collect()
 }
 
-/// A copy of the first fresh key that these arguments of ssh name, as its user could take one.
+/// Copies the first fresh key that these ssh arguments name, as its user could.
 pub fn copy_fresh_key(argument: &str) -> Key {
     let (key, path) = (Key::ed25519(), argument.split("IdentityFile=\"").nth(1).unwrap());
     fs::write(&key.private, fs::read(path.split('"').next().unwrap()).unwrap()).unwrap();

@@ -1,11 +1,11 @@
-//! Pinned host keys, their change, and what a node can and cannot say of itself.
+//! Pinned host keys, changing them, and what a node may report about itself.
 
 use keyvouch_tests::{Key, Node, Ran, Service, Sshd};
 use serde_json::json;
 
 use super::fleet::*;
 
-/// Puts an sshd with a new host key where the service looks for `web-1`. Returns the old one.
+/// Points `web-1`'s address at a new sshd with a new host key. Returns the old sshd.
 fn swap(service: &Service, web: &mut Host) -> Sshd {
     let old = std::mem::replace(&mut web.sshd, Sshd::start(&web.node));
     service.says(&format!("node set prod web-1 --ssh-address {}", web.address())).ok();

@@ -1,4 +1,4 @@
-//! Reaching a node through others.
+//! Reaching a node through jump hosts.
 
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
@@ -20,7 +20,7 @@ fn a_node_in_another_network_namespace_is_reached_only_through_its_jump() {
     let service = prod();
     let [mut inner, bastion] =
         ["db-1", "bastion"].map(|name| Host::start(&service, name, json!({})));
-    // Only the agents stay outside, with the service.
+    // The sshds run in a private network namespace. The agents stay outside, with the service.
     let _agents = [&inner, &bastion].map(|host| host.node.start("agent"));
     inner.sshd.daemon.end(Signal::TERM);
     let mut hidden = Command::new("unshare");
@@ -37,7 +37,7 @@ fn a_node_in_another_network_namespace_is_reached_only_through_its_jump() {
     ]);
     hidden.arg(inner.node.path("sshd_config")).arg(format!("-oListenAddress={}", inner.address()));
     let hidden = Running::until("Server listening", &mut hidden);
-    // The jump has a foot on each side: it is dialled out here, and dials in there.
+    // The jump host accepts connections outside the namespace, and makes its own inside it.
     let door = TcpListener::bind("127.0.0.1:0").unwrap();
     service
         .says(&format!("node set prod bastion --ssh-address {}", door.local_addr().unwrap()))

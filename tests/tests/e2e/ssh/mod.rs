@@ -1,4 +1,4 @@
-//! Access for minutes: `keyvouch ssh`, host keys, jumps, tasks, tunnels and probes.
+//! Short grants: `keyvouch ssh`, host keys, jump hosts, tasks, tunnels and probes.
 
 mod asking;
 mod config;

@@ -1,4 +1,4 @@
-//! Proving that login works, and naming the step at which it does not.
+//! Probes: checking that login works, and reporting the step that fails.
 
 use std::net::TcpListener;
 

@@ -1,4 +1,4 @@
-//! A tunnel that looks after itself.
+//! Tunnels, which reconnect and renew their grants.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::fleet::*;
 
-/// The address of a server that speaks only when spoken to.
+/// Starts an echo server. Returns its address.
 fn echo() -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
@@ -50,7 +50,7 @@ impl Struck {
         let id = host.sshd.daemon.id();
         let struck = Self([vec![id], descendants(id)].concat());
         struck.send(signal);
-        // Ids of the dead may be used again.
+        // The ids of killed processes may be reused, so do not signal them again.
         if signal == Signal::KILL { struck.forgotten() } else { struck }
     }
 

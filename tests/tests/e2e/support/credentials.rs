@@ -26,7 +26,7 @@ pub fn secret(maker: &impl Typist, line: &str) -> (String, String) {
     (text(&made["token"]), text(&made["id"]))
 }
 
-/// The status with which the token is answered when it lets a new key in as root.
+/// The HTTP status of an attempt, with this token, to grant root to a new key.
 pub fn grants_root(service: &Service, token: &str, cluster: &str) -> u16 {
     let grant = json!({ "account": "root", "public_key": Key::ed25519().line() });
     service.call_as(token, "POST", &format!("/v1/clusters/{cluster}/keys"), Some(&grant)).status
@@ -64,7 +64,7 @@ pub fn kinds(things: &Value) -> String {
     sorted(column(things, "kind")).join(" ")
 }
 
-/// The key as a request for a short grant presents a fresh one.
+/// The key with its own signature, as a request for a short grant presents a fresh key.
 pub fn fresh(key: &Key) -> Value {
     let mut sign = std::process::Command::new("ssh-keygen");
     sign.args(["-Y", "sign", "-n", "keyvouch-fresh-key", "-f"]).arg(&key.private);

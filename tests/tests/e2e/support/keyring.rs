@@ -1,4 +1,4 @@
-//! A service's real keys, read from its data directory, for signing what it never would.
+//! A service's real keys, read from its data directory, so that tests can forge replies.
 
 use std::fs;
 

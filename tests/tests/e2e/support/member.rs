@@ -15,12 +15,12 @@ pub struct Member {
 }
 
 impl Member {
-    /// Unknown to any service.
+    /// A person whom no service knows.
     pub fn stranger() -> Self {
         Self { key: Key::ed25519(), home: scratch() }
     }
 
-    /// Invited, and signed in.
+    /// A person who has been invited and has signed in.
     pub fn join(service: &Service, name: &str) -> Self {
         let member = Self::stranger();
         member.accept(&service.url, &service.types(&format!("person invite {name}")).ok()).ok();
@@ -35,7 +35,7 @@ impl Member {
         self.types(&format!("login {arguments} -i {}", self.key.private.display()))
     }
 
-    /// Registers a new key on themselves.
+    /// Registers a new key to this person.
     pub fn add_key(&self) -> Key {
         let key = Key::ed25519();
         self.does(&format!("person key add {}", key.private.display()));
@@ -46,7 +46,7 @@ impl Member {
         self.home.path().join(".config/keyvouch/contexts.toml")
     }
 
-    /// The current context's.
+    /// The token of the current context.
     pub fn token(&self) -> String {
         let saved: toml::Table = fs::read_to_string(self.contexts()).unwrap().parse().unwrap();
         saved["contexts"][saved["current"].as_str().unwrap()]["token"].as_str().unwrap().into()

@@ -1,4 +1,4 @@
-//! What the tests of several features set up.
+//! Fixtures that the tests of several features share.
 
 pub mod credentials;
 pub mod keyring;

@@ -13,7 +13,7 @@ pub fn always_asking() -> Value {
     json!({ "refresh_after": "0s" })
 }
 
-/// A node of `prod` whose lookups outlast a loaded machine.
+/// A node of `prod` with a long timeout, so that lookups do not time out under load.
 pub fn node_of(service: &Service, name: &str) -> Node {
     let node = Node::enrolled(service, name);
     node.set("timeout", "60s");
@@ -49,14 +49,14 @@ pub fn metrics(service: &Service) -> String {
     service.http().get(format!("{}/metrics", service.url)).send().unwrap().text().unwrap()
 }
 
-/// Runs a `serve` of `data` in this directory that is expected to give up.
+/// Runs `serve` on `data` in this directory. It is expected to fail.
 pub fn serve(directory: &TempDir, arguments: &[&str]) -> Ran {
     let mut command = bare_command(directory);
     command.args(["serve", "--listen", "127.0.0.1:0", "--data-dir"]);
     command.arg(directory.path().join("data")).args(arguments).run()
 }
 
-/// Where backups and exports outlast the service.
+/// A folder for backups and audit exports, which outlives the service.
 pub struct Safe(TempDir);
 
 impl Safe {
@@ -64,7 +64,7 @@ impl Safe {
         Self(scratch())
     }
 
-    /// With `backup` made now.
+    /// A new folder with a fresh backup of the service, named `backup`.
     pub fn with_backup_of(service: &Service) -> Self {
         let safe = Self::new();
         service.on_host(&["backup", &safe.path("backup")]).ok();
@@ -79,7 +79,7 @@ impl Safe {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// Returns its path.
+    /// Writes a file. Returns its path.
     pub fn write(&self, name: &str, text: &str) -> String {
         fs::write(self.path(name), text).unwrap();
         self.path(name)
@@ -97,7 +97,7 @@ impl Safe {
         command.arg(directory.path().join("data")).args(arguments).run()
     }
 
-    /// Loses the service, and restores `backup` at its address. Also returns what `restore` said.
+    /// Replaces the service with a restore of `backup`. Also returns the output of `restore`.
     #[track_caller]
     pub fn replace(&self, lost: Service, arguments: &[&str]) -> (Service, String) {
         let (address, directory) = (lost.address().to_owned(), scratch());

@@ -1,4 +1,4 @@
-//! The usual scene: a service, and a node that reaches it through a relay.
+//! The usual fixture: a service, and a node that reaches it through a relay.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -23,7 +23,7 @@ impl Scene {
         Self::new(json!({ "refresh_after": "0s" }))
     }
 
-    /// The cache stays young. Key 0 is granted and cached.
+    /// The cache stays fresh for an hour. Key 0 is granted and cached.
     pub fn seldom_asking() -> Self {
         Self::new(json!({ "refresh_after": "1h" }))
     }
@@ -61,7 +61,7 @@ impl Scene {
         self.relay.on_all(|_| Answer::Raw(Vec::new()));
     }
 
-    /// The relay is honest again, and the node has forgotten its failures.
+    /// Makes the relay forward calls again, and clears the node's record of failures.
     pub fn go_online(&self) {
         self.relay.on_all(|call| call.pass_on());
         self.forget_failure();
@@ -76,14 +76,14 @@ impl Scene {
         self.relay.take_record().iter().filter(|(call, _)| call.route == "sync").count()
     }
 
-    /// The files that decide who gets in: all of the state but the pacing hints.
+    /// The files that decide who can log in: all of the state except the throttling records.
     pub fn lasting_state(&self) -> BTreeMap<PathBuf, Digest> {
         let mut state = contents(&self.node.state(""));
         state.retain(|path, _| !path.ends_with("failure") && !path.ends_with("misses"));
         state
     }
 
-    /// Edits the node's note of when it fetched its list, since a test cannot set the clock.
+    /// Edits the node's record of when it fetched its list, since a test cannot set the clock.
     pub fn edit_fetch_time(&self, edit: impl FnOnce(&mut Value)) {
         let path = self.node.state("cache/head");
         let text = fs::read_to_string(&path).unwrap();
@@ -100,7 +100,7 @@ impl Scene {
 
 pub const KEYS: &str = "/v1/clusters/prod/keys";
 
-/// The request that lets a numbered key into the tests' account, on these further terms.
+/// The request body that grants a numbered key the tests' account, on these further terms.
 pub fn grant_of(number: usize, mut terms: Value) -> Value {
     terms["public_key"] = Key::numbered(number).into();
     terms.as_object_mut().unwrap().entry("account").or_insert(user().into());
@@ -113,7 +113,7 @@ pub fn credential(node: &Node) -> String {
     identity["enrolment"]["credential"].as_str().unwrap().to_owned()
 }
 
-/// An enrolled node whose lookups outlast a loaded machine.
+/// An enrolled node with a long timeout, so that lookups do not time out under load.
 pub fn patient_node(url: &str, token: &str, name: &str) -> Node {
     let node = Node::blank();
     node.enroll(&[url], token, name).ok();

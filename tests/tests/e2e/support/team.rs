@@ -1,11 +1,11 @@
-//! A service with two clusters, and typing commands as someone.
+//! A service with two clusters, and running CLI commands as different callers.
 
 use std::process::Command;
 
 use keyvouch_tests::{Node, Ran, Run, Service};
 use serde_json::{Value, json};
 
-/// A service with the clusters `prod` and `test`, whose nodes ask at every lookup.
+/// A service with the clusters `prod` and `test`, whose nodes refresh at every lookup.
 pub fn two_clusters() -> Service {
     let service = Service::with_prod(json!({ "refresh_after": "0s" }));
     service.post("/v1/clusters", json!({ "name": "test", "refresh_after": "0s" })).expect(201);
@@ -19,16 +19,16 @@ pub fn node_in(service: &Service, cluster: &str, name: &str, labels: Value) -> N
     node
 }
 
-/// Someone at a terminal.
+/// A caller who runs the CLI.
 pub trait Typist {
     fn keyvouch(&self) -> Command;
 
-    /// Runs `keyvouch` with these blank-separated arguments.
+    /// Runs `keyvouch` with these space-separated arguments.
     fn types(&self, line: &str) -> Ran {
         self.keyvouch().args(line.split_whitespace()).run()
     }
 
-    /// Another program, which can run their `keyvouch` as `$KEYVOUCH`.
+    /// Another program in this caller's environment, which can run `keyvouch` as `$KEYVOUCH`.
     fn by_way_of(&self, program: &str) -> Command {
         let (own, mut command) = (self.keyvouch(), Command::new(program));
         let environment = own.get_envs().filter_map(|(name, value)| Some((name, value?)));
@@ -77,7 +77,7 @@ pub fn sorted(mut words: Vec<String>) -> Vec<String> {
     words
 }
 
-/// It stays the same for as long as nothing is written.
+/// The audit trail's checkpoint, which changes only when something is written.
 pub fn checkpoint(service: &Service) -> String {
     service.get("/v1/audit/verify").expect(200)["checkpoint"].as_str().unwrap().to_owned()
 }

@@ -19,7 +19,7 @@ fn a_bots_token_outlives_its_maker_who_is_named_as_having_seen_it_until_it_is_ro
     let ann = with_role(&service, "ann", "admin");
     ann.does("bot create shipper\nrole add operator --bot shipper --cluster prod");
     let (token, id) = secret(&ann, "token create logs --bot shipper");
-    // She may have used it to make herself another.
+    // Ann may have used the bot's token to create another for herself.
     let (planted, _) =
         secret(&Program(&service, &token), "token create spare --role operator --cluster prod");
 

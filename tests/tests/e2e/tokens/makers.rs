@@ -1,4 +1,4 @@
-//! A token never holds more than its maker holds now, and ends with them.
+//! A token never has more rights than its creator has now, and ends when they leave.
 
 use crate::support::credentials::*;
 
@@ -29,7 +29,7 @@ fn a_token_shrinks_with_its_makers_roles() {
     service.does("group remove-member ops ann");
     assert_eq!(statuses(), [403; 3]);
 
-    // Nor does it grow past what it was made with.
+    // The token never gains more than the role that it was created with.
     service.does("role add admin --person ann");
     assert_eq!(statuses(), [201; 3]);
     Program(&service, &token).types("person add eve").fails_with("role admin");

@@ -23,7 +23,7 @@ pub const COUNT: usize = 4;
 pub struct Agents {
     _daemons: Vec<Daemon>,
     pub nodes: Vec<Node>,
-    /// What the first of them has sent and received, TLS included.
+    /// The bytes that the first agent has sent and received, TLS included.
     bytes: Arc<AtomicUsize>,
 }
 
@@ -44,8 +44,8 @@ impl Agents {
         Self { _daemons: daemons, nodes, bytes }
     }
 
-    /// The milliseconds from `start` until each refuses the key. A node writes its KRL after its
-    /// list, so once the key is in that file, both sshd and the helper refuse it.
+    /// The milliseconds from `start` until each agent refuses the key. A node writes its KRL after
+    /// its list, so once the key is in the KRL, both sshd and the helper refuse it.
     pub fn time_refusals(&self, key: Fingerprint, start: Instant) -> Vec<f64> {
         let mut pending = Vec::from_iter(self.nodes.iter().map(|node| node.state("revoked.krl")));
         let mut times = Vec::new();
@@ -65,8 +65,8 @@ impl Agents {
     }
 }
 
-/// With a large list: one agent that finds it in its cache and checks every page, and one that
-/// must fetch it.
+/// Measures the memory of two idle agents with a large list: one that verifies every page of its
+/// cache, and one that must fetch the list.
 pub fn weigh_an_agent(report: &mut Report) {
     let service = Service::with_prod(json!({}));
     service.grant_numbered(0..100_000);
@@ -82,7 +82,7 @@ pub fn weigh_an_agent(report: &mut Report) {
     report.add(figure.under("RSS").decides(Goal::AgentMemory));
 }
 
-/// The URL of a relay to `address` that counts what passes.
+/// Starts a relay to `address` that counts bytes in both directions. Returns its URL.
 fn meter(address: String, bytes: Arc<AtomicUsize>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("https://{}", listener.local_addr().unwrap());

@@ -1,5 +1,5 @@
-//! A fleet's day against the real service: all nodes enrol at once, take revocations, idle, and
-//! come back after a crash of the service.
+//! A fleet against the real service: all nodes enrol at once, receive revocations, idle, and
+//! reconnect after the service crashes.
 
 mod agents;
 mod node;
@@ -25,7 +25,7 @@ use crate::report::Report;
 
 const REFUSAL_P99: &str = "Revocation to refusal, p99";
 const REAL_REFUSAL_P99: &str = "Revocation to refusal on the real agents, p99";
-/// From one write of the operator's to the next, and from one look at a receipt to the next.
+/// The pause between the operator's writes, and between polls of a receipt.
 const OPERATORS_PAUSE: Duration = Duration::from_millis(200);
 
 pub fn on_sqlite<const NODES: usize>(report: &mut Report) {
@@ -56,7 +56,7 @@ fn run(report: &mut Report, engine: Engine, nodes: usize) {
     fleet.restart();
 }
 
-/// The figures of one size.
+/// The table column for one fleet size.
 struct Column<'a> {
     report: &'a mut Report,
     nodes: usize,
@@ -143,7 +143,7 @@ impl Fleet<'_> {
         }
     }
 
-    /// The operator watches the receipt meanwhile, as with `keyvouch revoke --wait`.
+    /// Revokes a key and polls the receipt, as `keyvouch revoke --wait` does.
     fn revoke_one(&self, line: &str) -> Revoked {
         let (service, key) =
             (&self.site.replicas[0], line.parse::<PublicKey>().unwrap().fingerprint());
@@ -161,17 +161,17 @@ impl Fleet<'_> {
             assert!(round.is_over(), "the receipt is complete, yet a node admits the key");
             Revoked { on_simulated: round.times(), on_real: on_real.join().unwrap(), receipt }
         });
-        // An agent lets a moment pass between two refreshes.
+        // An agent pauses briefly between refreshes.
         sleep(Duration::from_millis(100));
         revoked
     }
 
-    /// A complete receipt shows that every node waits.
+    /// Waits until every node is idle, which a complete receipt shows.
     fn settle(&self) {
         self.revoke_one(&Key::numbered(0));
     }
 
-    /// Each node renews its head after 15 to 20 s, so any 17.5 s hold one renewal on average.
+    /// Each node renews its head every 15 to 20 s, so on average once in 17.5 s.
     fn idle(&mut self) {
         let round = self.simulator.begin(Mark::Refreshed);
         sleep(Duration::from_millis(2500));
@@ -195,7 +195,7 @@ impl Fleet<'_> {
 
     fn restart(&mut self) {
         self.site.kill();
-        // Replies that were under way must not count as a return.
+        // Replies that were in flight must not count as reconnections.
         sleep(Duration::from_millis(200));
         let round = self.simulator.begin(Mark::Refreshed);
         self.site.restart();
@@ -204,7 +204,7 @@ impl Fleet<'_> {
         self.column.add(Figure::median("Restart: an operator's write", &writes, "ms"));
     }
 
-    /// The seconds until the round's last node is done, and an operator's writes meanwhile.
+    /// Writes until the round ends. Returns the round's seconds and each write's milliseconds.
     fn write_throughout(&mut self, round: &Round) -> (f64, Samples) {
         let mut writes = Samples::default();
         loop {
@@ -219,14 +219,14 @@ impl Fleet<'_> {
     }
 }
 
-/// In milliseconds from before the request.
+/// Times in milliseconds, from just before the revocation request.
 struct Revoked {
     on_simulated: Vec<f64>,
     on_real: Vec<f64>,
     receipt: f64,
 }
 
-/// Cut short by the round's end.
+/// Sleeps for [`OPERATORS_PAUSE`], or until the round ends.
 fn pause_within(round: &Round) {
     let start = Instant::now();
     sleep(Duration::from_millis(5));

@@ -23,7 +23,7 @@ use keyvouch_helper::state::identity::new_credential;
 
 use super::simulator::{Board, Mark};
 
-/// Never returns.
+/// Runs one simulated node. Never returns.
 pub async fn live(number: usize, url: String, token: &JoinToken, board: &Board) {
     let (config, credential) = (Config::new(vec![url], &token.pin), new_credential().unwrap());
     let connect =
@@ -76,7 +76,7 @@ async fn enrol(service: &ServiceClient, name: &Name, credential: &str) -> Result
     service.call("enroll", &request).await
 }
 
-/// An agent that starts says how long its node has been up.
+/// Reports the node's uptime, as an agent does when it starts.
 async fn greet(service: &ServiceClient) -> Result<()> {
     let uptime_ms = uptime().as_millis().try_into().ok();
     service.call("logins", &LoginsRequest { events: Vec::new(), dropped: 0, uptime_ms }).await
@@ -89,7 +89,7 @@ struct Node {
 }
 
 impl Node {
-    /// Returns when it asked.
+    /// Fetches the latest list. Returns the time of the request.
     async fn refresh(&mut self, service: &ServiceClient) -> Result<ClockReading> {
         let before = self.head.as_ref().map(|head| head.root);
         let holding =
@@ -123,7 +123,7 @@ impl Node {
 #[derive(Default)]
 struct Memory(HashSet<Digest>);
 
-/// Their bytes, which are the same for all nodes.
+/// The pages' bytes, stored once for all nodes.
 static BYTES: LazyLock<RwLock<HashMap<Digest, Vec<u8>>>> = LazyLock::new(RwLock::default);
 
 impl Pages for Memory {

@@ -1,4 +1,4 @@
-//! Running simulated nodes on all cores, and timing how each of them reaches a mark.
+//! Runs simulated nodes on all cores, and times how long each takes to reach a [`Mark`].
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, RwLock};
@@ -18,8 +18,8 @@ use crate::measure::ms_since;
 
 /// A fleet that takes longer to reach a mark fails the benchmark.
 pub const DEADLINE: Duration = Duration::from_secs(120);
-/// Real nodes each have a processor for their handshake and their first list. These share a few,
-/// and with more at once each would outlast the helper's timeout, however quick the service is.
+/// Real nodes each have a CPU for their handshake and first list. Simulated nodes share a few, so
+/// with more at once they would exceed the helper's timeout, however fast the service is.
 const CONNECTING_AT_ONCE: usize = 1000;
 
 pub struct Simulator {
@@ -28,20 +28,20 @@ pub struct Simulator {
 }
 
 pub enum Mark {
-    /// It has finished a refresh.
+    /// The node has finished a refresh.
     Refreshed,
-    /// It refuses this key as revoked.
+    /// The node refuses this key as revoked.
     Refuses(Account, Subject),
 }
 
-/// Where nodes note what they have done.
+/// Shared state in which the nodes record their progress.
 pub struct Board {
     round: RwLock<Arc<Round>>,
     connecting: Semaphore,
     unenrolled: AtomicUsize,
     /// When the last node enrolled.
     pub all_enrolled: OnceLock<Instant>,
-    /// Requests that failed, and the latest cause.
+    /// The number of failed requests, and the latest error.
     failures: Mutex<(usize, String)>,
     is_over: AtomicBool,
 }
@@ -88,7 +88,7 @@ impl Simulator {
         self.board.round.read().unwrap().clone()
     }
 
-    /// Starts the clock.
+    /// Starts a new round and its timer.
     pub fn begin(&self, mark: Mark) -> Arc<Round> {
         let mut round = self.board.round.write().unwrap();
         *round = Round::new(round.times.len(), mark);
@@ -105,7 +105,6 @@ impl Simulator {
         }
     }
 
-    /// How many requests have failed so far.
     pub fn failures(&self) -> usize {
         self.board.failures.lock().unwrap().0
     }
@@ -135,7 +134,7 @@ fn host(nodes: Vec<(usize, String)>, token: JoinToken, board: Arc<Board>) {
 }
 
 impl Board {
-    /// To be held during a request that needs a new connection.
+    /// Hold this permit during a request that needs a new connection.
     pub async fn turn_to_connect(&self) -> SemaphorePermit<'_> {
         self.connecting.acquire().await.unwrap()
     }
@@ -146,7 +145,7 @@ impl Board {
         }
     }
 
-    /// A node calls this after each refresh.
+    /// Records when a node first reaches the mark. Nodes call this after each refresh.
     pub fn visit(&self, number: usize, has_reached: impl FnOnce(&Mark) -> bool) {
         let round = self.round.read().unwrap().clone();
         if round.times[number].get().is_none() && has_reached(&round.mark) {

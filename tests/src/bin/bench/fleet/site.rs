@@ -1,4 +1,4 @@
-//! The service under test, on either engine, and what its processes use.
+//! The service under test, on either database, and the CPU and memory that it uses.
 
 use std::ops::Sub;
 use std::time::Instant;
@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::measure::{cpu_seconds, family, memory, ms_since};
 
-/// In the fleet's cluster.
+/// The number of keys in the fleet's cluster.
 const KEYS: usize = 1000;
 
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ pub enum Engine {
 }
 
 pub struct Site {
-    /// Operators use the first.
+    /// Operators use the first replica.
     pub replicas: Vec<Service>,
     postgres: Option<Postgres>,
 }
@@ -29,13 +29,13 @@ pub struct Site {
 #[derive(Clone, Copy)]
 pub struct Cpu {
     pub service: f64,
-    /// PostgreSQL's. SQLite's is the service's own.
+    /// PostgreSQL's time. SQLite's is part of `service`.
     pub database: f64,
     pub simulator: f64,
 }
 
 impl Site {
-    /// With the fleet's cluster `prod` and an empty `staging`. None without PostgreSQL.
+    /// Creates the fleet's cluster `prod` and an empty `staging`. `None` if PostgreSQL is missing.
     pub fn start(engine: Engine) -> Option<Self> {
         let postgres = match engine {
             Engine::Sqlite => None,

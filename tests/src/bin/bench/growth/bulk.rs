@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::measure::{Samples, memory, memory_if_alive, ms_since};
 
-/// The most that one import takes.
+/// The most keys that one import accepts.
 const IMPORT: usize = 250_000;
 
 /// A job's time, and the peak memory of its command and of the service meanwhile.
@@ -33,7 +33,7 @@ impl Job {
         self.command.median() + self.service.median()
     }
 
-    /// Runs the commands in turn, on a service that has just started. Returns the last one's output.
+    /// Restarts the service and times the commands. Returns the file with the last one's output.
     fn sample(&mut self, service: &mut Service, commands: Vec<Command>) -> PathBuf {
         restart(service);
         let output = service.directory.path().join("output");
@@ -55,7 +55,7 @@ impl Job {
     }
 }
 
-/// Returns the milliseconds from its start until it is ready.
+/// Returns the milliseconds from the service's start until it is ready.
 pub fn restart(service: &mut Service) -> f64 {
     service.stop();
     let start = Instant::now();
@@ -64,7 +64,7 @@ pub fn restart(service: &mut Service) -> f64 {
     ms_since(start)
 }
 
-/// `keyvouch import` of an authorized_keys file with these of the numbered keys.
+/// `keyvouch import` of an authorized_keys file that holds these numbered keys.
 pub fn importing(service: &Service, numbers: Range<usize>) -> Command {
     let file = service.directory.path().join(format!("keys-{}", numbers.start));
     let line = |number| format!("{} user{number}@host\n", Key::numbered(number));
@@ -74,7 +74,7 @@ pub fn importing(service: &Service, numbers: Range<usize>) -> Command {
     command
 }
 
-/// Each round imports into a new service. Returns the last of those.
+/// Each round imports into a new service. Returns the last service.
 pub fn import(keys: usize, rounds: usize) -> (Service, Vec<Job>) {
     let mut job = Job::named("Import");
     let filled = (0..rounds).map(|_| {

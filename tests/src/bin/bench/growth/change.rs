@@ -1,4 +1,4 @@
-//! The changes that touch few keys, whose cost should not depend on the others.
+//! Changes that touch few keys, whose cost should not depend on the cluster's size.
 
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -12,12 +12,12 @@ use crate::goal::Goal;
 use crate::measure::{Samples, ms_since};
 use crate::report::Report;
 
-/// Numbers of keys that no import has.
+/// Key numbers from here up are in no import.
 const SPARE: usize = 10_000_000;
 const ROUNDS: usize = 7;
 const PEOPLE: usize = 1000;
 
-/// The milliseconds until a write is answered, which is once it is durable.
+/// Times a write in milliseconds. The service replies once the write is durable.
 fn write(service: &Service, path: &str, body: Value) -> (f64, Value) {
     let start = Instant::now();
     let reply = service.post(path, body).expect(201);
@@ -65,7 +65,7 @@ pub fn one_key(report: &mut Report, service: &Service, keys: usize, column: &str
     }
 }
 
-/// A group of people who each have a key is granted an account, gains a member, and loses the grant.
+/// Times granting an account to a large group, and adding a member. Each member has one key.
 pub fn group(report: &mut Report, service: &Service, column: &str) {
     let people = Vec::from_iter((0..=PEOPLE).map(|number| format!("p{number}")));
     for (number, name) in (2 * SPARE..).zip(&people) {
@@ -94,8 +94,8 @@ pub fn group(report: &mut Report, service: &Service, column: &str) {
     report.add(Figure::median("One more in that group", &joins, "ms").under(column));
 }
 
-/// One import is timed. The next meets a revocation after some tenths of that time, and another
-/// each time that it has begun again.
+/// Times one import alone, then interrupts a second with a revocation partway through, and again
+/// each time it restarts.
 pub fn revocation_in_import(report: &mut Report, service: &Service) {
     const PAUSE_OF_THE_IMPORT: Duration = Duration::from_secs(5);
     let begin = |numbers| {

@@ -10,11 +10,11 @@ use crate::figure::Figure;
 use crate::measure::Samples;
 use crate::report::Report;
 
-/// Each with its column, and how often its long jobs are repeated.
+/// The number of keys, the column's title, and how often the long jobs run.
 const SIZES: [(usize, &str, usize); 3] =
     [(10_000, "10,000 keys", 3), (100_000, "100,000 keys", 3), (1_000_000, "1,000,000 keys", 1)];
 
-/// What ten times the keys may cost a job that touches them all.
+/// How many times longer a bulk job may take with ten times the keys.
 const TENFOLD: f64 = 15.0;
 
 pub fn run(report: &mut Report) {

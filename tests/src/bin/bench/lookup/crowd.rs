@@ -1,4 +1,4 @@
-//! Many lookups at once on a stale cache, and honest lookups during a flood of unknown keys.
+//! Many lookups at once on a stale cache, and lookups of granted keys amid a flood of unknown ones.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Barrier};
@@ -17,7 +17,7 @@ const KEYS: usize = 10_000;
 const ROUNDS: usize = 4;
 const CROWD: usize = 200;
 const REFRESH_AFTER: Duration = Duration::from_secs(2);
-/// As many as sshd lets wait for authentication before it begins to drop connections.
+/// As many unauthenticated connections as sshd allows before it starts to drop them.
 const FLOODERS: usize = 10;
 const FLOOD: Duration = Duration::from_secs(3);
 
@@ -53,7 +53,7 @@ impl Watched {
         Figure::once("Most fetches at one time", most, "").at_most(1.0)
     }
 
-    /// Since this was last asked.
+    /// The number of fetches since the last call.
     fn fetches(&self) -> f64 {
         self.relay.take_record().iter().filter(|(call, _)| call.route == "sync").count() as f64
     }
@@ -81,7 +81,7 @@ pub fn at_once(report: &mut Report) {
             _ => {
                 let ran =
                     lookup(&binary("keyvouch-helper"), &watched.node, revoked).output().unwrap();
-                // A lookup that runs out of time goes by the cache, as in an outage.
+                // A lookup that times out answers from the cache, as in an outage.
                 if !ran.stdout.is_empty() {
                     let log = String::from_utf8_lossy(&ran.stderr);
                     assert!(log.contains("no refresh within"), "{log}");
@@ -99,7 +99,7 @@ pub fn at_once(report: &mut Report) {
     report.add(
         Figure::once("Ran out of time, and admitted the revoked key", too_late, "").at_most(0.0),
     );
-    // One since the cache is stale, and the two that refused keys may cause in two seconds.
+    // One fetch for the stale cache, plus the two that refused keys may cause in two seconds.
     report.add(Figure::percentile("Fetches", &fetches, 100, "").at_most(3.0));
     report.add(watched.overlap());
 }
@@ -140,13 +140,13 @@ pub fn flood(report: &mut Report) {
         Figure::median("Its median, over that in a flood of `/bin/true`", &slowed, "x")
             .at_most(3.0),
     );
-    // The flood may just have used up the refreshes of its two seconds.
+    // The flood may just have used up the refreshes allowed in two seconds.
     report.add(
         Figure::percentile("Until a key just granted works", &new_key, 100, "ms").at_most(2500.0),
     );
 }
 
-/// The milliseconds until the last of the crowd has done its `work`.
+/// Runs `work` on [`CROWD`] threads at once. Returns the milliseconds until the last finishes.
 fn all_at_once(work: impl Fn(usize) + Sync) -> f64 {
     let (gate, work) = (&Barrier::new(CROWD + 1), &work);
     let start = scope(|scope| {
@@ -160,7 +160,7 @@ fn all_at_once(work: impl Fn(usize) + Sync) -> f64 {
     ms_since(start)
 }
 
-/// Does `work` while others repeat `flood` without a pause. Also returns how often they did.
+/// Runs `work` while other threads call `flood` in a loop. Also returns the number of calls.
 fn during<T>(flood: impl Fn(usize) -> f64 + Sync, work: impl FnOnce() -> T) -> (T, usize) {
     /// Ends the flood even if `work` panics.
     struct End<'a>(&'a AtomicBool);

@@ -1,4 +1,4 @@
-//! Lookups on a stale cache while the service is frozen: it takes connections and says nothing.
+//! Lookups on a stale cache while the service is frozen: it accepts connections and never replies.
 
 use std::cell::Cell;
 use std::thread::sleep;
@@ -64,11 +64,11 @@ pub fn run(report: &mut Report) {
     }
 }
 
-/// The first lookup's time, and the median of the next ones'.
+/// The first lookup's time, and the median time of the later ones.
 fn sssd_trial() -> Peer<[f64; 2]> {
     let sssd = Sssd::start(KEYS, 1)?;
     sssd.freeze_directory();
-    // It counts whole seconds.
+    // Let the entries expire. SSSD counts in whole seconds.
     sleep(Duration::from_millis(2100));
     Ok([sssd.time(0), Samples::from_iter((1..20).map(|turn| sssd.time(turn))).median()])
 }

@@ -1,4 +1,4 @@
-//! What a lookup costs: warm, refreshing, with the service frozen, and in a crowd.
+//! What a lookup costs: warm, refreshing, with the service frozen, and with many at once.
 
 pub mod crowd;
 pub mod frozen;
@@ -11,7 +11,7 @@ use keyvouch_tests::{Key, Node, user};
 
 use crate::measure::printing;
 
-/// A lookup as sshd makes it, of the `number`th key.
+/// The command that sshd would run to look up the `number`th key.
 fn lookup(helper: &Path, node: &Node, number: usize) -> Command {
     let mut command = Command::new(helper);
     command.env_clear().arg("--config").arg(node.config());
@@ -24,7 +24,7 @@ fn admitting(helper: &Path, node: &Node, number: usize) -> f64 {
     printing(&mut lookup(helper, node, number), &Key::numbered(number))
 }
 
-/// Times the least that any command can cost.
+/// Times `/bin/true`, the least that any command can cost.
 fn floor() -> f64 {
     printing(Command::new("/bin/true").env_clear(), "")
 }

@@ -1,4 +1,4 @@
-//! A lookup's time beside `/bin/true`, SSSD and a curl script, and the helper's size and memory.
+//! Lookup time against `/bin/true`, SSSD and a curl script, and the helper's size and memory.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
@@ -23,7 +23,7 @@ const SIZES: [usize; 4] = [100, 1_000, 10_000, 100_000];
 const MOST: usize = SIZES[3];
 const ROUNDS: usize = 11;
 const TURNS: usize = 100;
-/// Those that take many milliseconds run in one turn of this many.
+/// Slow contenders run only once in this many turns.
 const SELDOM: usize = 5;
 
 pub const OVER_FLOOR: &str = "Over `/bin/true`";
@@ -33,7 +33,7 @@ const REFRESHING: &str = "Refreshing";
 
 pub fn run(report: &mut Report) {
     let (service, mut granted) = (Service::with_prod(json!({ "refresh_after": "1d" })), 0);
-    // Each keeps the list as it was when it enrolled.
+    // Each node keeps the list that it fetched when it enrolled.
     let nodes = SIZES.map(|keys| {
         service.grant_numbered(std::mem::replace(&mut granted, keys)..keys);
         Node::enrolled(&service, &format!("web-{keys}"))
@@ -95,9 +95,9 @@ pub fn run(report: &mut Report) {
     report.add(Figure::or_missing(name, daemons).under("RSS"));
 }
 
-/// The node's own copy of a program, so that no row finds its code warmed by another. It will be
-/// read from the disk, as it is after a boot and as `/bin/true` was: one that has just been copied
-/// may sit in larger pieces of memory, from which it starts much sooner.
+/// Gives the node its own copy of a program, so that no row warms the page cache for another. The
+/// copy is evicted so that it is read from disk, as after a boot and as `/bin/true` was: a fresh
+/// copy may be cached in larger blocks of memory, and then starts much faster.
 fn from_disk(name: &str, node: &Node) -> Peer<PathBuf> {
     let copy = node.path(name);
     std::fs::copy(binary(name), &copy).map_err(|error| format!("{name}: {}", error.kind()))?;
@@ -111,7 +111,7 @@ fn is_static(program: &Path) -> bool {
     !Command::new("ldd").arg(program).run().stdout.contains("libc.so")
 }
 
-/// A lookup that could not refresh would answer all the same, and sooner.
+/// Times a lookup and asserts that it refreshed: one that failed to would still answer, and sooner.
 fn refreshing(helper: &Path, node: &Node, number: usize) -> f64 {
     let head = || std::fs::read(node.state("cache/head")).unwrap();
     let (before, ms) = (head(), admitting(helper, node, number));
@@ -119,8 +119,8 @@ fn refreshing(helper: &Path, node: &Node, number: usize) -> f64 {
     ms
 }
 
-/// The peak that `wait` reports would include this program's, from before the `exec`. So the
-/// helper is held at its last act, its line on stderr, by a socket that is full.
+/// The peak that `wait` reports would include this program's, from before the `exec`. So this reads
+/// /proc while a full socket blocks the helper's last write, its log line on stderr.
 fn peak_memory(helper: &Path, node: &Node, number: usize) -> f64 {
     let (mut full, other_end) = UnixStream::pair().unwrap();
     full.set_nonblocking(true).unwrap();

@@ -7,7 +7,7 @@ use crate::report::Report;
 const NODES: f64 = 100_000.0;
 const GROWTH: f64 = NODES / 10_000.0;
 
-/// An estimate, the measured row that it follows from, the factor between them, and its unit.
+/// An estimate's name, the measured row that it is scaled from, the factor, and its unit.
 #[rustfmt::skip]
 const ESTIMATES: &[(&str, &str, f64, &str)] = &[
     ("Memory of the service", "Service memory, all waiting", GROWTH / 1024.0, "GiB"),

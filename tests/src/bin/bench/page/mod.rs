@@ -1,7 +1,7 @@
 //! Keeps the results in `performance/results.json`, and fills `performance.md` in from them.
 //!
-//! What stands between a line `<!-- table NAME -->` and the next `<!-- end -->` is replaced by that
-//! table. Beside the benchmarks' own tables there are `goals`, `runs` and `estimate`.
+//! The text between a line `<!-- table NAME -->` and the next `<!-- end -->` is replaced by that
+//! table. Besides the benchmarks' own tables there are `goals`, `runs` and `estimate`.
 
 mod estimate;
 mod plots;
@@ -19,7 +19,7 @@ use crate::figure::Figure;
 use crate::report::Report;
 
 const END: &str = "<!-- end -->";
-/// With the name of each one's database.
+/// Each fleet table's name, and its database.
 const FLEET_TABLES: [(&str, &str); 2] =
     [("fleet-sqlite", "SQLite"), ("fleet-postgres", "PostgreSQL")];
 
@@ -37,7 +37,7 @@ impl Page {
             read => serde_json::from_slice(&read?)
                 .with_context(|| format!("{} is damaged; restore or delete it", path.display()))?,
         };
-        // So that a page which cannot be filled in shows before the benchmarks run, not after.
+        // Report a malformed page before the benchmarks run, not after.
         page.filled()?;
         fs::create_dir_all(page.docs.join("performance"))?;
         Ok(page)

@@ -1,4 +1,4 @@
-//! The page's plots: bars in SVG, on a background of their own so that any theme can show them.
+//! The page's plots: SVG bar charts, with their own background so that they suit any theme.
 
 use super::{FLEET_TABLES, in_table};
 use crate::figure::{Figure, Limit, rounded, with_unit};
@@ -6,7 +6,7 @@ use crate::lookup::warm::OVER_FLOOR;
 use crate::report::Report;
 
 const WIDTH: f64 = 760.0;
-/// Where the labels end, and where the bars begin. The values stand between them.
+/// The x positions where the labels end and the bars begin. The values go between them.
 const LABELS: f64 = 240.0;
 const BARS: f64 = 325.0;
 const LONGEST_BAR: f64 = 420.0;

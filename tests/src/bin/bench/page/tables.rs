@@ -68,7 +68,7 @@ pub fn figures<'a>(figures: impl IntoIterator<Item = &'a Figure>) -> String {
     text
 }
 
-/// A goal's limit stands in the table of goals, so only a miss repeats it.
+/// The table of goals shows a goal's limit, so a cell repeats it only on a miss.
 fn cell(figure: &Figure) -> String {
     let (measured, limit) = (figure.measured(), figure.limit.map(|limit| limit.text(&figure.unit)));
     match limit {

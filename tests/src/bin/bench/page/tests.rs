@@ -1,4 +1,4 @@
-//! That the page says what was measured, and no more.
+//! The page must say what was measured, and no more.
 
 use keyvouch_tests::scratch;
 use tempfile::TempDir;
@@ -15,7 +15,7 @@ fn docs(page: &str) -> TempDir {
     docs
 }
 
-/// As one run of the program does it. Returns the page.
+/// Runs one benchmark as `make bench` does. Returns the page.
 fn run(docs: &TempDir, name: &str, benchmark: fn(&mut Report)) -> Result<String> {
     let mut page = Page::open(docs.path().into())?;
     page.record(Report::of(name, benchmark))?;

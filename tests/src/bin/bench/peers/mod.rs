@@ -9,10 +9,10 @@ use std::process::Command;
 pub use nginx::Nginx;
 pub use sssd::Sssd;
 
-/// The script, and the peers' settings.
+/// The folder that holds `run.sh` and the peers' settings.
 pub const FILES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
 
-/// The error says why this machine cannot run it.
+/// The error says why this machine cannot run the peer.
 pub type Peer<T> = Result<T, String>;
 
 /// The folder that holds a peer's packages.
@@ -29,7 +29,7 @@ impl Unpacked {
         self.0.join("usr/bin").join(name)
     }
 
-    /// Those that this machine lacks.
+    /// The folder of the unpacked libraries, which this machine may lack.
     pub fn libraries(&self) -> PathBuf {
         self.0.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH))
     }

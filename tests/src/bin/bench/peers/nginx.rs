@@ -49,7 +49,7 @@ impl Nginx {
         Ok(Self { daemon, address, folder })
     }
 
-    /// Times an `AuthorizedKeysCommand` that is a line of curl, spared the system's CA bundle.
+    /// Times a one-line curl `AuthorizedKeysCommand` that does not load the system's CA bundle.
     pub fn curl_script(&self) -> Peer<impl Fn(usize) -> f64 + use<>> {
         let found = Command::new("sh").args(["-c", "command -v curl"]).run();
         let curl =
@@ -68,7 +68,7 @@ impl Nginx {
         })
     }
 
-    /// A request that it has been seen to answer with 304.
+    /// A request that nginx answers with 304, which this checks first.
     pub fn conditional_request(&self) -> String {
         let certificate = fs::read(self.folder.path().join("certificate.pem")).unwrap();
         let certificate = reqwest::Certificate::from_pem(&certificate).unwrap();
@@ -82,7 +82,7 @@ impl Nginx {
 }
 
 impl Drop for Nginx {
-    /// Its workers would outlive a kill.
+    /// Sends SIGTERM, since nginx's workers would survive a SIGKILL of their master.
     fn drop(&mut self) {
         self.daemon.end(Signal::TERM);
     }

@@ -10,10 +10,10 @@ use tempfile::TempDir;
 use super::{FILES, Peer, Unpacked, account};
 use crate::measure::{family, memory, printing, status};
 
-/// It has cached these people from the start, and lookups are of them.
+/// How many people SSSD caches at the start. Only they are looked up.
 const CACHED: usize = 20;
 
-/// One at a time: they would share one socket.
+/// Run only one at a time, since two would share a socket.
 pub struct Sssd {
     daemon: Daemon,
     unpacked: Unpacked,
@@ -53,7 +53,7 @@ impl Sssd {
         printing(&mut self.lookup(turn % CACHED), &Key::numbered(turn % CACHED))
     }
 
-    /// Of its daemons together, in MiB.
+    /// The total RSS of SSSD's daemons, in MiB.
     pub fn memory(&self) -> f64 {
         self.processes("sssd").map(|process| memory(process, "VmRSS")).sum()
     }

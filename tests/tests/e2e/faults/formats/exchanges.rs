@@ -1,4 +1,4 @@
-//! The node protocol as the first format's helper and service spoke it, put to today's.
+//! Recorded node protocol exchanges of earlier releases, replayed against the current code.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -26,7 +26,7 @@ fn of_route(set: Fixtures, route: &str) -> Vec<Value> {
     found
 }
 
-/// Verifies the reply to a sync, as a node that has the join token's pin and the kept chain.
+/// Verifies a sync reply as a node would, with the join token's pin and the recorded chain.
 fn verified(set: Fixtures, request: &Value, reply: &Value) -> VerifiedHead {
     let token: JoinToken = set.read("join.token").trim().parse().unwrap();
     let node: EnrollReply = from_value(of_route(set, "enroll")[0]["reply"].take()).unwrap();
@@ -73,7 +73,7 @@ fn the_recorded_requests_get_answers_that_their_helper_can_read() {
         let service = set.serve();
         let mut routes = BTreeSet::new();
         for mut kept in exchanges(set) {
-            // The recorded proposal is still pending, and none can be made twice.
+            // The recorded credential proposal is still pending, and cannot be made twice.
             if kept["route"] == "credential" {
                 kept["bearer"] = credential(&node_of(set, &service)).into();
                 kept["request"]["credential"] = Digest::of("another").to_string().into();

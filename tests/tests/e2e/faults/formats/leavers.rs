@@ -1,4 +1,4 @@
-//! People and tokens as the release `d50ac0e` left them, under today's rules for taking access away.
+//! People and tokens stored by release `d50ac0e`, under the current rules for removing access.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -100,7 +100,7 @@ fn assert_upgraded(service: &Service) {
     assert_eq!(names.map(enrols), [true, false, false, false, false, false, true]);
     assert_eq!(service.lists("key list prod --person active", "person"), ["active"]);
 
-    // Nothing is lost: a stopped token goes to a bot, and a suspension ends.
+    // Both can be restored: a stopped token moves to a bot, and a suspended person is resumed.
     let tokens = service.json("token list");
     let orphan = tokens["items"].as_array().unwrap().iter().find(|token| token["name"] == "orphan");
     service.does(&format!(
@@ -109,7 +109,7 @@ fn assert_upgraded(service: &Service) {
     ));
     assert_eq!(["orphan", "suspended"].map(status), [201, 201]);
 
-    // Two people whose names differ in case stay two, and a removed one's keys can be revoked.
+    // Names that differ only in case stay separate, and a removed person's keys can be revoked.
     service.does("revoke --person twin\nrevoke --person removed\naudit verify");
     service.types("person show TWIN").fails_with("write one of them exactly");
     node.sync();

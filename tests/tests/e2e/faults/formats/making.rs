@@ -1,5 +1,5 @@
-//! Making a set of fixtures with throw-away keys, from the programs in `KEYVOUCH_BIN_DIR`. A set is
-//! never made again: the next release gets a folder of its own.
+//! Generates a set of fixtures with throw-away keys, from the programs in `KEYVOUCH_BIN_DIR`. A set
+//! is never regenerated: the next release gets its own folder.
 
 use std::fs;
 use std::time::SystemTime;
@@ -84,7 +84,7 @@ fn add_keys(service: &Service) {
     service.revoke(&Key::numbered(REVOKED));
     let lift = format!("/v1/revocations/{}/lift", service.revoke(&Key::numbered(3)));
     service.post(&lift, json!({ "reason": "found again" })).expect(200);
-    // Enough for a list with a branch.
+    // Enough keys for the list's tree to have a branch.
     let keys = (10..70).map(|n| json!({ "account": "ci", "public_key": Key::numbered(n) }));
     service.post(&format!("{KEYS}/batch"), json!({ "keys": Vec::from_iter(keys) })).expect(201);
 }
@@ -140,7 +140,7 @@ fn keep_node(node: &Node) {
     }
 }
 
-/// Keeps the state of a machine that has its bootstrap list, and has not reached the service.
+/// Saves the state of a machine that has its bootstrap list, and has not reached the service.
 fn keep_first_boot(stopped: &Service, bootstrap: &Value) {
     let machine = Machine::new().unwrap();
     machine.write("/var/token", text(&bootstrap["token"]));
@@ -157,7 +157,7 @@ fn keep_first_boot(stopped: &Service, bootstrap: &Value) {
     }
 }
 
-/// Has a second node use every route.
+/// Records a second node's calls to every route.
 fn record_exchanges(service: &Service, token: &str) -> Value {
     let (relay, node) = (Relay::start(service), Node::blank());
     relay.on("sync", |call| call.edited(|reply| reply["pages"] = json!([])));
@@ -181,7 +181,7 @@ fn record_exchanges(service: &Service, token: &str) -> Value {
     node.sync();
     let mut record = relay.take_record();
 
-    // The next credential is proposed and never used, so the recorded one still holds.
+    // The new credential is proposed but never used, so the recorded one stays valid.
     let identity = fs::read(node.state("identity")).unwrap();
     relay.on_all(|call| match &*call.route {
         "credential" => call.pass_on(),

@@ -1,4 +1,4 @@
-//! What a release stored, kept in `tests/fixtures`, must open whole in every later one.
+//! Every later release must read all that an earlier one stored, as saved in `tests/fixtures`.
 
 mod exchanges;
 mod leavers;
@@ -15,13 +15,13 @@ use tempfile::TempDir;
 use super::clocks::{Faketime, YEAR, seconds_ahead};
 use super::{KEYS, copy, grant, restart_by, status, text};
 
-/// What the fixtures name in place of the service that made them.
+/// The URL that the fixtures contain in place of the real service's.
 const URL: &str = "https://keys.example.com:7422";
 /// Numbered keys, for the account `core`.
 const GRANTED: usize = 0;
 const BREAK_GLASS: usize = 1;
 const REVOKED: usize = 2;
-/// Listings from which the passing of time takes something.
+/// Listings that lose items as time passes.
 const FLEETING: [&str; 5] = ["/sign-ins", "/invitations", "/drift", "/short-grants", "/access"];
 
 /// A folder of `tests/fixtures`.
@@ -31,7 +31,7 @@ struct Fixtures(&'static str);
 impl Fixtures {
     /// What the release `d50ac0e` stores.
     const RELEASED: Self = Self("d50ac0e");
-    /// The first is the same format, from before the console had a table.
+    /// `format-1` is the same format, from before the console had a table.
     const ALL: [Self; 2] = [Self("format-1"), Self::RELEASED];
 
     fn path(self, name: &str) -> PathBuf {
@@ -53,8 +53,8 @@ impl Fixtures {
     }
 }
 
-/// Asserts that `found` has all that `kept` has, and that `agree` holds of the plain values.
-/// Objects may have gained fields.
+/// Asserts that `found` contains everything in `kept`, comparing scalars with `agree`. Objects may
+/// have gained fields.
 fn assert_covers(found: &Value, kept: &Value, at: &str, agree: fn(&Value, &Value, &str) -> bool) {
     match (found, kept) {
         (Value::Object(found), Value::Object(kept)) => {
@@ -73,7 +73,7 @@ fn assert_covers(found: &Value, kept: &Value, at: &str, agree: fn(&Value, &Value
     }
 }
 
-/// Asks for each listing that the fixtures' own service was asked for, but those that end in `but`.
+/// Compares each recorded listing with the service's, except those whose path ends in one of `but`.
 fn assert_lists_as_before(
     set: Fixtures,
     service: &Service,
@@ -92,7 +92,7 @@ fn is_same(found: &Value, kept: &Value, _: &str) -> bool {
     found == kept
 }
 
-/// The node, with its paths in a scratch directory, and asking this service.
+/// The fixtures' node, copied to a scratch directory and pointed at this service.
 fn node_of(set: Fixtures, service: &Service) -> Node {
     let node = Node::blank();
     copy(&set.path("node/."), node.directory.path());
@@ -110,7 +110,7 @@ fn admitted(helper: impl Fn() -> Command) -> [bool; 3] {
     })
 }
 
-/// The node follows the service with no visit, through one more change.
+/// Asserts that the fixtures' node syncs one more change with no manual step.
 fn assert_goes_on(set: Fixtures, service: &Service) {
     let node = node_of(set, service);
     service.post(KEYS, grant(1000)).expect(201);
@@ -134,7 +134,7 @@ fn the_data_directory_opens_and_serves_its_old_node_and_join_token() {
 fn the_data_directory_is_whole_on_the_day_of_its_making_and_in_twenty_years() {
     let Some(faketime) = Faketime::or_skip() else { return };
     for set in Fixtures::ALL {
-        // Plain HTTP, since this client's clock would refuse the certificates of those days.
+        // Use plain HTTP, since the client would reject certificates issued at the faked time.
         let arguments = ["--behind-tls-proxy", "--url", URL];
         let mut service = Service::on_sqlite(&arguments);
         service.stop();
@@ -160,7 +160,7 @@ fn assert_restores(set: Fixtures, arguments: &[&str]) {
     let directory = scratch();
     restore(&directory, &set.path("backup"), &[&["--accept-loss"], arguments].concat()).ok();
     let service = Service::in_directory(directory, &[]);
-    // A restore adds to the trail, extends leases, and begins an epoch that no node has yet.
+    // A restore adds audit records, extends leases, and starts an epoch that no node has yet.
     assert_lists_as_before(
         set,
         &service,
@@ -224,7 +224,7 @@ fn the_node_answers_from_its_cache_offline_and_then_sends_what_it_had_spooled() 
             (&json!(63), &json!(1))
         );
         assert_eq!(found["login_events"]["waiting"], 1);
-        // The list lasts a century, but counts as expired by a clock from before its making.
+        // The list lasts a century, but counts as expired if the clock is before its issue time.
         assert_eq!(admitted(|| node.command()), [found["list"]["expired"] == false, true, false]);
 
         service.restart();

@@ -26,7 +26,7 @@ enum Step {
     AcceptLoss,
 }
 
-/// Steps are dealt from this, shuffled again and again, so that even a short run has every kind.
+/// Steps are drawn from this deck, reshuffled when empty, so that even a short run has every kind.
 const DECK: [(Step, usize); 13] = [
     (Step::Grant, 9),
     (Step::Remove, 2),

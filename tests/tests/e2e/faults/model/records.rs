@@ -1,4 +1,4 @@
-//! The model of the service: what it should hold, and what a restore should make of that.
+//! The model of the service: what it should hold, before and after a restore.
 
 use std::collections::BTreeSet;
 
@@ -47,7 +47,7 @@ impl Records {
         }
     }
 
-    /// A replay repeats enrolments and what took access away, and nothing that gave any.
+    /// A replay repeats enrolments and changes that removed access, but none that gave access.
     pub fn replay(&mut self, changes: &[Change]) {
         let gives_access = |change: &&Change| matches!(change, Change::Grant(_) | Change::Lift(_));
         for change in changes.iter().filter(|change| !gives_access(change)) {

@@ -1,4 +1,4 @@
-//! A real service and real nodes, each beside what the model says of it.
+//! A real service and real nodes, each paired with its state in the model.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -31,13 +31,13 @@ struct Machine {
     node: Node,
     relay: Relay,
     is_cut_off: bool,
-    /// The granted keys of the last list that it fetched.
+    /// The granted keys of the last list that the node fetched.
     holds: BTreeSet<usize>,
-    /// What the service's receipts have said that it enforces.
+    /// The revocations that receipts show this node has confirmed.
     confirmed: Vec<Entry>,
 }
 
-/// How often each promise was put to a node.
+/// How many times each guarantee was checked on a node.
 #[derive(Debug, Default)]
 pub struct Tally {
     pub confirmed_and_refused: usize,
@@ -141,7 +141,7 @@ impl World {
         }
     }
 
-    /// Asks every node, while it is cut off so that asking changes nothing, whom it admits.
+    /// Checks which keys each node admits. Nodes are disconnected, so the check changes nothing.
     pub fn check(&mut self, dice: &mut Dice) {
         self.read_receipts();
         for (number, Machine { node, holds, confirmed, .. }) in self.machines.iter().enumerate() {
@@ -154,7 +154,7 @@ impl World {
                 "{name} confirmed {revoked:?}, and admits {admitted:?}"
             );
             assert_eq!(admitted, *holds, "{name} does not admit just what it should hold");
-            // sshd names a key, which takes another path through the list.
+            // sshd looks up one key, which takes a different path through the list.
             if let Some(&key) = dice.pick(revoked.union(holds)) {
                 assert_eq!(admits(node, key), holds.contains(&key), "{name} and key {key}");
             }
@@ -179,7 +179,7 @@ impl World {
         }
     }
 
-    /// Only a lift or an accepted loss frees a node from what it has confirmed.
+    /// A node may stop enforcing a confirmed revocation only after a lift or `--accept-loss`.
     fn excuse_lost_revocations(&mut self) {
         for machine in &mut self.machines {
             machine.confirmed.retain(|revocation| self.records.revocations.contains(revocation));
@@ -206,7 +206,7 @@ impl World {
         self.record(Change::Grant(Entry { key, id }));
     }
 
-    /// A new machine, or one whose enrolment was lost.
+    /// Enrols a new machine, or one whose enrolment was lost.
     fn enrol(&mut self, number: usize) {
         if number == self.machines.len() {
             self.machines.push(Machine {
@@ -250,7 +250,7 @@ impl World {
         self.since_backup.clear();
     }
 
-    /// The service's disk is lost, and it is made anew from the last backup.
+    /// Deletes the service's data directory, and restores it from the last backup.
     fn restore(&mut self, how: &[&str]) {
         self.service.daemon.end(Signal::KILL);
         fs::remove_dir_all(self.service.data_dir()).unwrap();

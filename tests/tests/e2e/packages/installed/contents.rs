@@ -1,4 +1,4 @@
-//! What the packages hold and ask for, as their own tools read it.
+//! The packages' contents and dependencies, as the packaging tools report them.
 
 use std::process::Command;
 

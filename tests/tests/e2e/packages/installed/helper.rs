@@ -10,7 +10,7 @@ use super::{Format, Host};
 const HELPER: &str = "keyvouch-helper";
 
 impl Host {
-    /// All that decides who gets in, and what starts at boot.
+    /// A listing of every file that decides who can log in and what starts at boot.
     fn wiring(&self) -> String {
         let places = "/etc/ssh /etc/pam.d /etc/systemd/system /root/.ssh";
         self.sh(&format!("find {places} -printf '%p %m %l\\n' -type f -exec cksum {{}} + | sort"))
@@ -20,7 +20,7 @@ impl Host {
         self.machine.write("/root/.ssh/authorized_keys", &format!("{}\n", key.line()));
     }
 
-    /// Returns a key that gets in as root by keyvouch alone.
+    /// Enrols and wires the node. Returns a key that only keyvouch admits as root.
     fn join(&self, service: &Service, url: &str) -> Key {
         let (key, token) = (Key::ed25519(), service.join_token("prod", json!({})));
         service.grant(&key, json!({ "account": "root" }));
@@ -47,7 +47,7 @@ fn install_upgrade_and_remove(format: Format) {
             eventually("logins are running", || logins.load(Ordering::Relaxed) > 0);
             host.install(HELPER, 2);
         });
-        // Far more often than a login can, so that no moment without a helper is missed.
+        // Lookups run far more often than logins can, to catch any moment without a helper.
         let lookups = scope.spawn(|| {
             let look_up = format!("{HELPER} keys -- root {} | grep -q ssh-", granted.line());
             host.sh(&format!("until [ -e /run/upgraded ]; do {look_up}; done"));
@@ -77,7 +77,7 @@ fn install_upgrade_and_remove(format: Format) {
     host.machine.boot();
     assert!(host.machine.admits("root", &in_file));
 
-    // The enrolment was not the package's to delete.
+    // Removing the package kept the enrolment.
     host.install(HELPER, 2);
     host.sh(&format!("{HELPER} install"));
     assert!(host.machine.admits("root", &granted));
@@ -125,7 +125,7 @@ fn an_upgrade_starts_new_units_and_leaves_off_those_that_were_turned_off() {
     let service = Service::with_prod(json!({}));
     host.install(HELPER, 1);
     host.join(&service, &service.url);
-    // As if the old release had had no such timer, and other words in a unit.
+    // As if the old release had lacked this timer, and had different text in a unit.
     host.sh("systemctl disable --now keyvouch-enforce keyvouch-scan.timer; cd /etc/systemd/system
         rm keyvouch-scan.timer; echo '# old' >>keyvouch-enforce.service; systemctl daemon-reload");
     host.install(HELPER, 2);
@@ -134,7 +134,7 @@ fn an_upgrade_starts_new_units_and_leaves_off_those_that_were_turned_off() {
     assert_eq!(state("keyvouch-scan.timer"), "active\nenabled\n");
     assert!(!host.sh("systemctl cat keyvouch-enforce").contains("# old"));
 
-    // With no record, it is a node that was wired by hand.
+    // Without install.json, the node looks as if it was wired by hand.
     host.sh("rm /etc/keyvouch/install.json");
     host.install(HELPER, 2);
     eventually("the agent runs the new helper", || host.is_current("keyvouch-agent"));
@@ -177,7 +177,7 @@ fn accounts_groups_and_hosts_that_only_nss_modules_know_are_found() {
         "ann:*:5001:5001::/home/ann:/bin/sh\n123456:*:5003:5002::/home/123456:/bin/sh\n",
     );
     host.machine.write("/var/lib/extrausers/group", "ann:x:5001:\ndomain users:x:5002:ann\n");
-    // Ann reaches her key file, and is let in, only by that second group.
+    // Ann can read her key file and log in only through that second group.
     let in_file = Key::ed25519();
     host.machine.write("/home/ann/.ssh/authorized_keys", &format!("{}\n", in_file.line()));
     host.machine.write("/etc/ssh/sshd_config.d/groups.conf", "AllowGroups root \"domain*\"\n");
@@ -187,7 +187,7 @@ fn accounts_groups_and_hosts_that_only_nss_modules_know_are_found() {
     host.install(HELPER, 1);
     let granted = host.join(&service, "https://keys.localhost:7422");
     assert!(host.machine.admits("root", &granted));
-    // As SSSD does by default, this lists nobody but finds whom it is asked for.
+    // Like SSSD by default, this `getent` lists no accounts but finds them by name.
     let unlisting = "#!/bin/sh\n[ $# = 1 ] || exec /usr/bin/getent \"$@\"\n";
     host.machine.write("/usr/local/bin/getent", unlisting);
     host.machine.write("/home/123456/.ssh/authorized_keys", &format!("{}\n", Key::numbered(1)));

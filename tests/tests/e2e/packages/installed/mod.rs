@@ -29,7 +29,7 @@ fn dist(revision: u8) -> PathBuf {
     std::env::var_os(name).expect("run this by `make test-packages`").into()
 }
 
-/// Downloads Debian's packages, and those that the blank root lacks for them, once.
+/// Downloads these Debian packages once, with the dependencies that the blank root lacks.
 fn download(packages: &[&str]) -> Option<PathBuf> {
     static ALONE: Mutex<()> = Mutex::new(());
     let _alone = ALONE.lock();
@@ -54,7 +54,7 @@ impl Host {
     /// As [`Booted::new`], with these of Debian's packages too.
     fn new(format: Format, packages: &[&str]) -> Option<Self> {
         let packages = [packages, if format == Format::Rpm { &["rpm"] } else { &[] }].concat();
-        // First, since the machine has no network.
+        // Download first, since the machine has no network.
         let debs = (!packages.is_empty()).then(|| download(&packages)).flatten();
         let mut machine = Booted::new()?;
         let extension = if format == Format::Deb { "deb" } else { "rpm" };
@@ -79,7 +79,7 @@ impl Host {
         ran.ok()
     }
 
-    /// As thoroughly as the package manager can.
+    /// Removes the package as thoroughly as the package manager can.
     fn remove(&self, name: &str) -> Ran {
         self.machine.sh(&match self.format {
             Format::Deb => format!("apt-get purge -y {name}"),

@@ -40,7 +40,7 @@ fn each_route_of_the_console_admits_exactly_those_who_hold_what_it_needs() {
     fixtures.push(("$ADMIN", service.token.clone()));
     let fill =
         |text: &str| fixtures.iter().fold(text.to_owned(), |text, (a, b)| text.replace(a, b));
-    // Who cannot sign in tries their secret as a cookie.
+    // A caller who cannot sign in sends their secret as a cookie.
     let visitors = Vec::from_iter(callers.iter().map(|caller| match caller.holds("identity") {
         true => Visitor::with_token(&service, &caller.token),
         false => {
