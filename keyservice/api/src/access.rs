@@ -8,18 +8,18 @@ use crate::Cursor;
 queries! {
     pub struct AccessFilter {
         pub cluster: Option<Name>,
-        /// Needs `cluster` unless the name is unique.
+        /// Only access to this node. Give `cluster` too, unless the node's name is unique.
         pub node: Option<Name>,
-        /// Their registered keys, and those attributed to them.
+        /// Only the keys that are registered on this person or attributed to them.
         pub person: Option<PersonName>,
         pub fingerprint: Option<Fingerprint>,
         pub account: Option<Account>,
-        /// A page holds whole grants, so one of a group may be longer, and any may be shorter.
+        /// The page size. A group's grant is never split, so a page may be longer or shorter.
         pub limit: Option<u32>,
         pub after: Option<Cursor>,
     }
 
-    /// Give `fingerprint` or `public_key`.
+    /// The key and account to explain. Give `fingerprint` or `public_key`.
     pub struct Question {
         pub cluster: Option<Name>,
         pub account: Option<Account>,
@@ -30,7 +30,7 @@ queries! {
 }
 
 replies! {
-    /// One way in.
+    /// One key's access to one account, through one grant.
     pub struct Access {
         pub cluster: Name,
         pub account: Account,
@@ -39,7 +39,7 @@ replies! {
         pub grant: Name,
         pub via: Via,
         pub group: Option<Name>,
-        /// The bot that asked for a short grant.
+        /// The bot that requested the grant, if it is a short grant.
         pub bot: Option<Name>,
         pub nodes: Option<Selector>,
         pub options: Option<Options>,
@@ -47,20 +47,21 @@ replies! {
         pub break_glass: bool,
     }
 
-    /// Whom a grant names.
+    /// How a grant covers a key: directly, through a person or a group, or as a short grant.
     #[derive(Copy, PartialEq, Eq)]
     #[serde(rename_all = "snake_case")]
     pub enum Via {
         Key,
         Person,
         Group,
-        /// A short grant, as `keyvouch ssh` makes them.
+        /// A short grant, which `keyvouch ssh` requests for one node.
         Short,
-        /// One whose maker was revoked. It admits nobody.
+        /// A short grant whose requester was revoked. It admits nobody.
         RevokedShort,
     }
 
-    /// The node's decision with the cluster's latest list.
+    /// Whether the node would admit this key to this account, as the service works it out from the
+    /// cluster's latest list.
     pub struct Explanation {
         pub cluster: Name,
         pub node: Name,
@@ -68,11 +69,11 @@ replies! {
         pub fingerprint: Fingerprint,
         pub admitted: bool,
         pub reason: String,
-        /// What the helper prints for sshd.
+        /// The `authorized_keys` lines that the helper would print for sshd.
         pub lines: Vec<String>,
-        /// The node has not reported that list, and may decide otherwise until it refreshes.
+        /// Whether the node has yet to report the latest list, and so may decide differently.
         pub behind: bool,
-        /// Any list that it holds has expired: unless it can refresh, it admits break-glass keys only.
+        /// Whether the node's list has expired. Until it syncs, only break-glass keys work.
         pub expired: bool,
         pub generation: Generation,
         pub node_generation: Option<Generation>,

@@ -8,27 +8,27 @@ use crate::Cursor;
 queries! {
     pub struct AuditFilter {
         pub cluster: Option<Name>,
-        /// The start of the actor, such as `person:ann` or `token:`.
+        /// Only records whose actor starts with this text, such as `person:ann` or `token:`.
         pub actor: Option<Note>,
-        /// The start of the action, such as `key.add` or `revocation`.
+        /// Only records whose action starts with this text, such as `key.add` or `revocation`.
         pub action: Option<Note>,
-        /// Text that the detail holds, such as a fingerprint or an id.
+        /// Only records whose detail contains this text, such as a fingerprint or an id.
         pub about: Option<Note>,
         pub since: Option<Time>,
         pub until: Option<Time>,
         pub limit: Option<u32>,
-        /// A record's `seq` will do.
+        /// The `next` of the previous page, or the `seq` of the record to start after.
         pub after: Option<Cursor>,
     }
 
     pub struct Verify {
-        /// What an earlier verification returned. The trail must still hold that record.
+        /// The `checkpoint` of an earlier verification. The trail must still hold its record.
         pub checkpoint: Option<String>,
     }
 }
 
 requests! {
-    /// The last record to drop, which the caller has exported with all before it.
+    /// The newest audit record to delete. Export it and all earlier records first.
     pub struct Archive {
         pub seq: i64,
         pub hash: keylist::Digest,
@@ -43,16 +43,17 @@ replies! {
         pub address: Option<String>,
         pub action: String,
         pub cluster: Option<String>,
-        /// What changed.
+        /// What changed. The fields depend on `action`.
         #[schema(value_type = serde_json::Value)]
         pub detail: Box<RawValue>,
         pub hash: String,
     }
 
     pub struct Verification {
-        /// How many records hold, from the first on.
+        /// How many records precede the first damaged or missing one, including archived ones.
         pub records: i64,
-        /// Keep it elsewhere, and give it to a later verification. Null if the trail is broken.
+        /// Save this and pass it to a later verification to detect a rewritten or truncated trail.
+        /// Null if the trail is broken.
         pub checkpoint: Option<String>,
         pub broken: Option<Break>,
     }
@@ -63,7 +64,7 @@ replies! {
     }
 }
 
-/// Reads what `keyvouch audit list -o jsonl` wrote.
+/// Reads an audit export, as written by `keyvouch audit list -o jsonl`.
 pub fn read_export(path: &std::path::Path) -> anyhow::Result<Vec<AuditRecord>> {
     use anyhow::Context;
     let text =

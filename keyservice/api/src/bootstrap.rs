@@ -12,16 +12,16 @@ replies! {
         /// The break-glass keys that work until the node has its first real list.
         pub list: SignedBootstrap,
         pub list_expires_at: Time,
-        /// How many keys the list holds.
+        /// How many keys the bootstrap list holds.
         pub break_glass_keys: usize,
-        /// Each is served at `/v1/helpers/{sha256}`.
+        /// One helper binary for each architecture, served at `/v1/helpers/{sha256}`.
         pub helpers: Vec<Helper>,
         pub warnings: Vec<String>,
     }
 
     /// A `keyvouch-helper` binary.
     pub struct Helper {
-        /// As `uname -m` prints it.
+        /// The CPU architecture, as `uname -m` prints it.
         pub architecture: String,
         pub sha256: Digest,
     }

@@ -17,12 +17,12 @@ requests! {
 }
 
 replies! {
-    /// Its roles, grants and tokens are those that the caller may view.
+    /// A program's identity, with those of its roles, grants and tokens that the caller may view.
     pub struct Bot {
         pub name: Name,
         pub roles: Vec<HeldRole>,
         pub grants: Vec<BotGrant>,
-        /// Its unexpired tokens, and the credentials that they made.
+        /// The bot's unexpired tokens, and the credentials that were created with them.
         pub tokens: Vec<Made>,
         pub created_at: Time,
         pub created_by: String,

@@ -10,23 +10,23 @@ requests! {
         pub name: Option<Name>,
         /// How long nodes may use a list that they cannot refresh. Default 7d.
         pub max_offline: Option<Span>,
-        /// The age at which a lookup refreshes first; `0s` always asks. Default 30s.
+        /// How old a node's cache may be before a lookup syncs first. Default 30s; `0s` always.
         pub refresh_after: Option<Span>,
-        /// From 1024. Default 2048.
+        /// The smallest RSA key that may log in, from 1024 to 16384 bits. Default 2048.
         pub min_rsa_bits: Option<u32>,
-        /// Default `revoked`.
+        /// Which open connections nodes end. Default `revoked`.
         #[serde(default, deserialize_with = "known_value")]
         pub end_connections: Option<EndConnections>,
         /// How long login records are kept. Default 90d.
         pub login_retention: Option<Span>,
     }
 
-    /// Give `replay` or `accept_loss`.
+    /// Resumes a cluster that was halted after a rollback. Give `replay` or `accept_loss`.
     pub struct Resume {
-        /// An export of the audit trail from before the rollback. The enrolments that were lost
-        /// are applied again, and whatever took access away.
+        /// An audit export from before the rollback. The service reapplies the lost enrolments, and
+        /// the lost changes that removed access.
         pub replay: Option<Vec<crate::audit::AuditRecord>>,
-        /// Acknowledges that changes since the database's snapshot, revocations too, are gone.
+        /// Accepts that the changes lost in the rollback, including revocations, stay lost.
         #[serde(default)]
         pub accept_loss: bool,
     }
@@ -41,7 +41,7 @@ replies! {
         pub end_connections: EndConnections,
         pub login_retention: Span,
         pub generation: Generation,
-        /// When a node proved that the database was rolled back. Nothing is signed until it is resumed.
+        /// When a node proved a rollback. Nothing is signed for the cluster until it is resumed.
         pub halted_at: Option<Time>,
         pub created_at: Time,
     }
@@ -49,12 +49,12 @@ replies! {
     pub struct Resumed {
         #[serde(flatten)]
         pub cluster: Cluster,
-        /// What was applied again, and what is lost.
+        /// Messages that say which changes were reapplied and which are lost.
         pub notes: Vec<String>,
     }
 }
 
-/// Nodes read any unknown value as `revoked`; an operator's misspelling must be refused instead.
+/// Parses `end_connections` strictly. The type's own parser would read a misspelling as `revoked`.
 fn known_value<'de, D: serde::Deserializer<'de>>(
     from: D,
 ) -> Result<Option<EndConnections>, D::Error> {

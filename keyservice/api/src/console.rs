@@ -4,7 +4,7 @@ use keylist::Time;
 
 replies! {
     pub struct ConsoleLink {
-        /// Goes after the service's URL. It is a secret, and works once.
+        /// Append this path to the service's URL to sign in. It is a secret, and works once.
         pub path: String,
         pub expires_at: Time,
     }

@@ -8,9 +8,9 @@ queries! {
     pub struct DriftFilter {
         /// Only this node, by name or id.
         pub node: Option<Name>,
-        /// Of the strays, only this key.
+        /// Only stray keys with this fingerprint. Nodes without the key are still returned.
         pub fingerprint: Option<Fingerprint>,
-        /// How long a node may go unseen: 15m by default.
+        /// How long a node may be out of contact before it counts as `silent`. Default 15m.
         pub silent_after: Option<Span>,
         /// A page holds 100 nodes at most.
         pub limit: Option<u32>,
@@ -23,15 +23,15 @@ replies! {
         pub node: Name,
         pub last_seen: Option<Time>,
         pub silent: bool,
-        /// Null if it has never sent one.
+        /// The node's latest scan. Null if the node has never sent a scan.
         pub scan: Option<LastScan>,
         pub strays: Vec<StrayKey>,
     }
 
-    /// The node's own word, as are its strays.
+    /// A node's latest scan, as the node reported it. The service cannot verify a scan.
     pub struct LastScan {
         pub scanned_at: Time,
-        /// Whether that is over two days ago.
+        /// Whether the scan is more than two days old.
         pub stale: bool,
         /// Whether sshd asks the helper.
         pub wired: bool,
@@ -40,16 +40,16 @@ replies! {
         pub gaps: Vec<String>,
     }
 
-    /// A key that lies on a node, outside the service.
+    /// A key that a scan found on a node outside keyvouch, such as in a key file.
     pub struct StrayKey {
         pub account: String,
         /// Null if the line holds no key that can be read.
         pub fingerprint: Option<Fingerprint>,
-        /// As in authorized_keys. Null if it cannot be read or is too long.
+        /// The key's `authorized_keys` line. Null if the line is unparsable or too long.
         pub line: Option<String>,
-        /// The file and line, or the command.
+        /// Where the scan found the key: a file and line number, or a command.
         pub source: String,
-        /// Whether sshd reads that source.
+        /// Whether sshd reads keys from `source`.
         pub live: bool,
         pub state: StrayState,
         /// Whether a grant lets the key into this account on this node anyway.

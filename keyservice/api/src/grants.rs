@@ -5,11 +5,11 @@ use keylist::{Account, Name, Note, Options, PersonName, Selector, Span, Time};
 use crate::Cursor;
 
 requests! {
-    /// Give `person`, `group` or `bot`, and `account` or `own_account`.
+    /// A new grant. Give one of `person`, `group` and `bot`, and `account` or `own_account`.
     pub struct AddGrant {
         pub person: Option<PersonName>,
         pub group: Option<Name>,
-        /// Needs `on_request`, since a bot has no registered key.
+        /// A grant to a bot needs `on_request`, since a bot has no registered key.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub bot: Option<Name>,
         pub account: Option<Account>,
@@ -21,12 +21,12 @@ requests! {
         pub expires_at: Option<Time>,
         pub break_glass: Option<bool>,
         pub reason: Option<Note>,
-        /// Admits no key by itself, but lets its holders ask for short grants on its terms.
+        /// Makes a grant that admits no key itself, but lets its holders request short grants.
         pub on_request: Option<bool>,
-        /// The longest short grant: one hour by default.
+        /// With `on_request`: how long a short grant may last. Default 1h.
         pub max_ttl: Option<Span>,
         pub needs_reason: Option<bool>,
-        /// Allows nothing but entering tasks.
+        /// With `on_request`: allows only attaching to containers (`keyvouch ssh --task`).
         pub tasks_only: Option<bool>,
     }
 }
@@ -44,21 +44,21 @@ queries! {
 replies! {
     pub struct TeamGrant {
         pub id: Name,
-        /// Of a key's grants of any kind, sshd tries the lowest first.
+        /// The order of creation. sshd tries a key's grants, of any kind, lowest `seq` first.
         pub seq: i64,
         pub person: Option<PersonName>,
         pub group: Option<Name>,
         pub bot: Option<Name>,
-        /// Null where each person gets their own.
+        /// Null if each person logs in to the account with their own login name.
         pub account: Option<Account>,
         pub options: Option<Options>,
         pub nodes: Option<Selector>,
-        /// How the expiry was asked for, if as a duration.
+        /// The requested duration, if the expiry was given as `ttl`.
         pub ttl: Option<Span>,
         pub expires_at: Option<Time>,
         pub break_glass: bool,
         pub reason: Option<Note>,
-        /// The longest short grant that it allows. Null unless it is on request.
+        /// How long a short grant may last. Null unless this is an on-request grant.
         pub max_ttl: Option<Span>,
         pub needs_reason: bool,
         pub tasks_only: bool,
@@ -70,9 +70,9 @@ replies! {
     pub struct AddedGrant {
         #[serde(flatten)]
         pub grant: TeamGrant,
-        /// False if the same grant was there already.
+        /// False if the same grant already existed.
         pub created: bool,
-        /// How many keys it covers now.
+        /// How many keys the grant covers now.
         pub keys: usize,
         pub warnings: Vec<String>,
     }

@@ -9,13 +9,12 @@ replies! {
         pub cluster: Name,
         pub nodes: NodeCounts,
         pub key_grants: u64,
-        /// Grants to people, groups and bots.
+        /// How many grants the cluster has to people, groups and bots.
         pub team_grants: u64,
-        /// The most serious first.
+        /// What needs an operator's attention, most serious first.
         pub concerns: Vec<Concern>,
     }
 
-    /// How many nodes are in each state.
     #[derive(Default)]
     pub struct NodeCounts {
         pub current: u64,
@@ -24,7 +23,7 @@ replies! {
         pub expired: u64,
     }
 
-    /// Something that needs an operator's attention.
+    /// A problem in a cluster that needs an operator's attention.
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     #[serde(tag = "kind", rename_all = "snake_case")]
     pub enum Concern {
@@ -56,7 +55,7 @@ impl ClusterHealth {
     }
 }
 
-/// A node is in the last of these that describes it.
+/// A node's state, as defined in `docs/concepts.md`. If several apply, the last variant wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeState {

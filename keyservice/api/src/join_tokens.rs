@@ -5,16 +5,16 @@ use keylist::{Labels, Name, Span, Time};
 requests! {
     #[derive(Default)]
     pub struct CreateJoinToken {
-        /// The labels of the nodes that enrol with it.
+        /// The labels given to each node that enrols with the token.
         #[schema(value_type = Option<BTreeMap<String, String>>)]
         pub labels: Option<Labels>,
-        /// Default 24h.
+        /// How long the token can enrol nodes. Default 24h.
         pub ttl: Option<Span>,
-        /// By default, any number.
+        /// How many nodes may enrol. By default any number, or one with `replace`.
         pub uses: Option<u32>,
-        /// For autoscaling: a name that is taken, or `localhost`, gets a suffix.
+        /// Enrols ephemeral nodes, for autoscaling. A taken name, or `localhost`, gets a suffix.
         pub ephemeral: Option<bool>,
-        /// The name of a node whose place the new one takes, once.
+        /// The name of an existing node that the enrolling machine replaces.
         pub replace: Option<Name>,
     }
 }
@@ -29,9 +29,9 @@ replies! {
         pub used: u32,
         pub ephemeral: bool,
         pub replace: Option<Name>,
-        /// The bot that it was given to, in place of its maker.
+        /// The bot that the token was given to. The token then no longer depends on its creator.
         pub bot: Option<Name>,
-        /// Why it enrols no node now, if that is because of its maker.
+        /// Why the token cannot enrol nodes, if its owner is gone or is no longer an operator.
         pub stopped: Option<String>,
         pub created_at: Time,
         pub created_by: String,
@@ -40,9 +40,9 @@ replies! {
     pub struct NewJoinToken {
         #[serde(flatten)]
         pub join_token: JoinToken,
-        /// Shown this once.
+        /// The secret join token. It is returned only once.
         pub token: String,
-        /// Where nodes reach the service.
+        /// The URLs at which nodes reach the service.
         pub urls: Vec<String>,
     }
 }

@@ -9,27 +9,27 @@ use crate::Cursor;
 requests! {
     pub struct AddKey {
         pub account: Account,
-        /// One authorized_keys line. Options may lead it.
+        /// One `authorized_keys` line, which may start with options.
         #[schema(examples("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAILi94bGabyMZaA1XZlYL34RJih46fibEsD1yHwYI2ZYU ann@laptop"))]
         pub public_key: String,
-        /// Whose key it is. That grants nothing, and the key then stops with them. A registered key
-        /// is its person's whatever this says.
+        /// Attributes the key to this person, so that revoking the person bans the key. This grants
+        /// nothing more. A registered key always belongs to the person it is registered on.
         pub person: Option<PersonName>,
         /// sshd's options, as in authorized_keys.
         pub options: Option<String>,
         pub nodes: Option<Selector>,
         pub ttl: Option<Span>,
         pub expires_at: Option<Time>,
-        /// Also holds on a node whose list has expired, or that was removed.
+        /// Makes the grant work even on a node that was removed or whose list has expired.
         pub break_glass: Option<bool>,
         pub reason: Option<Note>,
-        /// By default, the line's comment.
+        /// A note on the key. By default, the comment in `public_key`.
         pub note: Option<Note>,
     }
 
     pub struct AddKeys {
         pub keys: Vec<AddKey>,
-        /// Checks and answers, but stores nothing.
+        /// Returns what would happen, but stores nothing.
         #[serde(default)]
         pub dry_run: bool,
     }
@@ -40,7 +40,7 @@ queries! {
         pub account: Option<Account>,
         pub person: Option<PersonName>,
         pub fingerprint: Option<Fingerprint>,
-        /// Only grants older than this that have had no login for this long.
+        /// Only grants that have existed for at least this long with no login in that time.
         pub unused_for: Option<Span>,
         pub limit: Option<u32>,
         pub after: Option<Cursor>,
@@ -50,7 +50,7 @@ queries! {
 replies! {
     pub struct KeyGrant {
         pub id: Name,
-        /// Of a key's grants of any kind, sshd tries the lowest first.
+        /// The order of creation. sshd tries a key's grants, of any kind, lowest `seq` first.
         pub seq: i64,
         pub account: Account,
         pub fingerprint: Fingerprint,
@@ -64,22 +64,22 @@ replies! {
         pub note: Option<Note>,
         pub created_at: Time,
         pub created_by: String,
-        /// The latest confirmed login.
+        /// The start of the latest login through this grant that a node has reported.
         pub last_used_at: Option<Time>,
     }
 
     pub struct AddedKey {
         #[serde(flatten)]
         pub grant: KeyGrant,
-        /// False if the same grant was there already.
+        /// False if the same grant already existed.
         pub created: bool,
         pub warnings: Vec<String>,
     }
 
     pub struct AddedKeys {
-        /// In the order given.
+        /// One result for each key, in request order.
         pub items: Vec<AddedKey>,
-        /// Always null.
+        /// Always null, because this reply is never split into pages.
         pub next: Option<Cursor>,
         pub created: usize,
     }

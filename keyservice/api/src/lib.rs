@@ -1,6 +1,6 @@
 //! The REST API's requests and replies, shared by the service and the CLI.
 
-/// Declares request bodies. They refuse unknown fields, or a misspelt expiry would grant forever.
+/// Declares request bodies. They refuse unknown fields, so a misspelt `ttl` cannot grant forever.
 macro_rules! requests {
     ($($item:item)*) => {$(
         #[derive(Debug, Clone, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
@@ -62,7 +62,7 @@ queries! {
     pub struct Paging {
         /// Items in the page: 500 by default, 1000 at most.
         pub limit: Option<u32>,
-        /// The `next` of the page before.
+        /// The `next` cursor of the previous page.
         pub after: Option<Cursor>,
     }
 

@@ -18,21 +18,21 @@ pub const BATCH: usize = 10_000;
 pub const IMPORT_BODY: usize = 256 * 1024 * 1024;
 /// Keys in an import.
 pub const IMPORT: usize = 250_000;
-/// How long the service keeps retrying a write that urgent writes interrupt.
+/// How long the service keeps retrying a write that removals of access keep interrupting.
 pub const GIVING_WAY: Duration = Duration::from_secs(300);
-/// How long an interrupted write waits, so that nodes' confirmations are saved first. A large import
-/// waits longer, since it would hold them up for longer.
+/// How long an interrupted write pauses before it restarts, so that nodes' confirmations of a
+/// revocation are saved first. A large import pauses longer, since it would delay them more.
 pub const AFTER_INTERRUPTION: Duration = Duration::from_secs(1);
 pub const AFTER_INTERRUPTED_IMPORT: Duration = Duration::from_secs(5);
-/// How long urgent writes may interrupt a bulk removal. After that it runs to completion.
+/// How long urgent writes may interrupt a bulk removal of access, before it becomes urgent too.
 pub const BULK_REMOVAL_GIVES_WAY: Duration = Duration::from_secs(30);
-/// The most members that a change to a group may affect and still be urgent (never interrupted).
+/// A removal from a group is urgent (never interrupted) if it names at most this many people.
 pub const URGENT_MEMBERS: usize = 10;
 /// The length of a chain of tokens in which each token created the next.
 pub const TOKEN_CHAIN: usize = 8;
-/// Keys that a receipt lists as still able to log in to the person's own account.
+/// Keys in a receipt's `other_keys`: those that still open the revoked person's own account.
 pub const OTHER_KEYS: usize = 100;
-/// How long a credential that has ended can still read the receipt of a revocation that it made.
+/// How long after a revocation the credential that made it can read the receipt, even if revoked.
 pub const FOLLOWING_RECEIPT: Duration = Duration::from_secs(3600);
 /// The nesting depth and the number of values in an imported JSON or YAML file.
 pub const IMPORT_DEPTH: usize = 48;
@@ -56,7 +56,7 @@ pub const FAILURES_PER_MINUTE: u32 = 30;
 pub const WAIT: Duration = Duration::from_secs(60);
 /// Requests that one node may have open.
 pub const REQUESTS_PER_NODE: usize = 8;
-/// Bytes of pages that are sent together with a head.
+/// Bytes of list pages that a sync reply carries along with the signed head.
 pub const PAGES_WITH_HEAD: usize = 256 * 1024;
 /// Host keys of one node.
 pub const HOST_KEYS: usize = 8;
@@ -67,15 +67,15 @@ pub const SCAN_BODY: usize = 8 * 1024 * 1024;
 pub const STRAY_LINE: usize = 8 * 1024;
 /// Gaps (what a scan could not read or left out) stored for one node.
 pub const SCAN_GAPS: usize = 50;
-/// Nodes in a page of drift, each with all its stray keys.
+/// Nodes in one page of the drift listing. Each node comes with all its stray keys.
 pub const DRIFT_PAGE: u32 = 100;
 /// How long until a node that has not reported is silent, and until its scan is stale.
 pub const SILENCE: Duration = Duration::from_secs(15 * 60);
 pub const STALE_SCAN: Duration = Duration::from_secs(2 * 86_400);
 
-/// How long a superseded page is kept for nodes that are still fetching its list.
+/// How long a replaced list page is kept, for nodes that are still fetching the older list.
 pub const SUPERSEDED_PAGES: Duration = Duration::from_secs(15 * 60);
-/// How long an expired grant stays listed, so that `explain` can name it.
+/// How long an expired grant stays in the cluster's list, so that `explain` can name it.
 pub const EXPIRED_GRANTS: Duration = Duration::from_secs(7 * 86_400);
-/// How far back the service can prove that a rollback happened.
+/// How long a cluster's history of changes is kept. Detecting a rollback depends on it.
 pub const HISTORY: Duration = Duration::from_secs(90 * 86_400);

@@ -10,7 +10,7 @@ use utoipa::openapi::{Object, RefOr, Schema, Type};
 #[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Listing<T> {
     pub items: Vec<T>,
-    /// Give it as `after` for the next page. Null on the last one.
+    /// Pass this cursor as `after` to get the next page. Null on the last page.
     pub next: Option<Cursor>,
 }
 
@@ -19,7 +19,7 @@ impl<T> Listing<T> {
         Listing { items: self.items.into_iter().map(convert).collect(), next: self.next }
     }
 
-    /// Keeps the first `most` items. Pass more than `most` to show that there is a next page.
+    /// Keeps the first `most` items, and sets `next` if there were more. So fetch one extra item.
     pub fn cut(mut items: Vec<T>, most: usize, cursor: impl Fn(&T) -> Cursor) -> Self {
         let goes_on = items.len() > most;
         items.truncate(most);
@@ -37,7 +37,7 @@ impl<T> Default for Listing<T> {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Cursor {
-    /// What the list is ordered by.
+    /// The sort key of the previous page's last item, such as its `seq` or a time.
     pub number: i64,
     pub tie: Option<Tie>,
 }

@@ -1,4 +1,4 @@
-//! Logins that nodes have confirmed.
+//! SSH logins that nodes have reported.
 
 use keylist::protocol::Cut;
 use keylist::{Fingerprint, Name, PersonName, Time};
@@ -30,7 +30,7 @@ replies! {
         pub fingerprint: Fingerprint,
         /// The CA, if the key came in a certificate.
         pub authority: Option<Fingerprint>,
-        /// Null if sshd found the key elsewhere, such as in a key file.
+        /// The grant that admitted the key. Null if sshd found the key elsewhere, as in a key file.
         pub grant: Option<Name>,
         pub person: Option<PersonName>,
         pub bot: Option<Name>,

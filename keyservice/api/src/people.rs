@@ -7,29 +7,30 @@ use crate::sign_ins::Proof;
 requests! {
     pub struct CreatePerson {
         pub name: PersonName,
-        /// The account that is their own on nodes. By default their name, if that is a login name.
+        /// The person's own account on nodes. By default their name, if it is a valid account.
         pub login: Option<Account>,
-        /// Needed for the login `root`.
+        /// Must be true to set `login` to `root`.
         pub force: Option<bool>,
     }
 
     #[derive(Default)]
     pub struct ChangePerson {
         pub login: Option<Account>,
-        /// A suspension stops all that is theirs. `POST .../suspend` does the same, and says what it stopped.
+        /// True suspends the person, which stops their keys and credentials; false resumes them.
+        /// `POST .../suspend` also suspends, and reports what it stopped.
         pub suspended: Option<bool>,
-        /// Needed for the login `root`.
+        /// Must be true to set `login` to `root`.
         pub force: Option<bool>,
     }
 
     #[derive(Default)]
     pub struct StopPerson {
         pub reason: Option<Note>,
-        /// Answers what would happen, but stores nothing.
+        /// Returns what would happen, but stores nothing.
         pub dry_run: Option<bool>,
     }
 
-    /// An admin gives `public_key`. People give `proof`, for a key of their own.
+    /// A key to register. An admin gives `public_key`; a person adding their own gives `proof`.
     pub struct RegisterKey {
         pub public_key: Option<String>,
         pub proof: Option<Proof>,
@@ -70,7 +71,7 @@ replies! {
 
     pub struct Suspended {
         pub person: Person,
-        /// Its `id` leads to the receipt.
+        /// The revocation that enforces the suspension. Use its `id` to fetch the receipt.
         pub revocation: crate::revocations::Revoked,
     }
 
@@ -85,7 +86,7 @@ replies! {
 
     pub struct Group {
         pub name: Name,
-        /// How many there are. `GET /v1/people?group=` lists them.
+        /// How many members the group has. `GET /v1/people?group=` lists them.
         pub members: u64,
         pub created_at: Time,
         pub created_by: String,

@@ -44,7 +44,7 @@ replies! {
         Unavailable,
         Halted,
         Interrupted,
-        // Clients also parse any unknown code as this one.
+        // A client also parses any code that it does not know as `Internal`.
         #[default]
         #[serde(other)]
         Internal,
@@ -60,7 +60,7 @@ replies! {
         pub code: Code,
         /// The request's field that is at fault, such as `keys[2].ttl`.
         pub field: Option<String>,
-        /// What to do about it.
+        /// How to fix the problem.
         pub hint: Option<String>,
         /// The field, the cause and the hint, for a person to read.
         pub detail: String,
@@ -69,13 +69,13 @@ replies! {
         pub errors: Vec<ItemProblem>,
     }
 
-    /// A refusal of one item of a batch, or a warning about it.
+    /// The refusal of one item in a batch, or a warning about that item.
     pub struct ItemProblem {
         pub index: usize,
-        /// Null for a warning.
+        /// Why the item was refused. Null for a warning.
         pub code: Option<Code>,
         pub field: Option<String>,
-        /// `detail` without the field's name.
+        /// The cause and the hint: the same as `detail`, but without the field's name.
         pub explanation: Option<String>,
         pub detail: String,
     }

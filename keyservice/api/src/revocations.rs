@@ -6,31 +6,32 @@ use keylist::{Account, Fingerprint, Name, Note, PersonName, Time};
 use crate::Cursor;
 
 requests! {
-    /// Give exactly one of `fingerprint`, `public_key` and `person`.
+    /// What to revoke. Give exactly one of `fingerprint`, `public_key` and `person`.
     #[derive(Default)]
     pub struct Revoke {
         pub fingerprint: Option<Fingerprint>,
         pub public_key: Option<String>,
         pub person: Option<PersonName>,
         pub reason: Option<Note>,
-        /// Needed for a CA, a cluster's last break-glass key, and the last admin's last key.
+        /// Needed to revoke a CA, a cluster's last break-glass key or the last admin's last key.
         pub force: Option<bool>,
-        /// Answers what would happen, but stores nothing.
+        /// Returns what would happen, but stores nothing.
         pub dry_run: Option<bool>,
-        /// Also takes back what the person, or the key's sign-ins, made.
+        /// Also removes the grants, tokens and other things that the person created, or that were
+        /// created while signed in with the key.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub with_made: Option<bool>,
-        /// With `with_made`: only what was made at this time or later.
+        /// With `with_made`: removes only what was created at this time or later.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub since: Option<Time>,
-        /// With `with_made`: only these items of `made`.
+        /// With `with_made`: removes only these items, taken from an earlier reply's `made`.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub only: Option<Vec<Made>>,
     }
 
     pub struct Lift {
         pub reason: Note,
-        /// Lets the person have new keys, and keeps the old ones banned.
+        /// Keeps the person's old keys banned, but lets the person have new keys.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub keep_keys: Option<bool>,
     }
@@ -49,13 +50,14 @@ replies! {
         pub id: Name,
         #[serde(default)]
         pub kind: RevocationKind,
-        /// Null for all clusters, future ones too, unless `clusters` names some.
+        /// The one cluster in which the revocation applies. If this and `clusters` are both null,
+        /// it applies in all clusters, including future ones.
         pub cluster: Option<Name>,
-        /// For one in several of an operator's clusters: those that the caller may view.
+        /// If the revocation applies in several clusters but not all: those the caller may view.
         pub clusters: Option<Vec<Name>>,
         pub fingerprint: Option<Fingerprint>,
         pub person: Option<PersonName>,
-        /// Whether it also holds against the person's future keys.
+        /// Whether the revocation also applies to keys that the person gets later.
         #[serde(default)]
         pub binds_person: bool,
         /// The person's own account on nodes.
@@ -74,9 +76,9 @@ replies! {
     pub enum RevocationKind {
         #[default]
         Revocation,
-        /// It removes no grant or token, and ends when the person is resumed.
+        /// A person's suspension. It removes no grant or token, and ends when they are resumed.
         Suspension,
-        /// It bans the keys that a removed person had, and leaves the name free.
+        /// A person's removal. It bans the keys that they had, but their name can be used again.
         Removal,
     }
 
@@ -84,35 +86,35 @@ replies! {
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     pub struct Ban {
         pub fingerprint: Fingerprint,
-        /// Null for all clusters.
+        /// The cluster in which the key is banned. Null for all clusters.
         pub cluster: Option<Name>,
     }
 
     pub struct Revoked {
         #[serde(flatten)]
         pub revocation: Revocation,
-        /// False for a dry run, and if the key was revoked there already.
+        /// False for a dry run, or if the same revocation already existed.
         pub created: bool,
-        /// Whether the service had ever seen what was named.
+        /// Whether the service already knew the key or person. False may mean a mistyped key.
         pub seen: bool,
         pub keys: Vec<Ban>,
-        /// Where those keys still get in.
+        /// The access that the banned keys still have, in clusters where they are not banned.
         pub still_works: Vec<crate::access::Access>,
-        /// What the person, or the key's sign-ins, made that still works. Newest first.
+        /// What still works of all that the person or the key's sign-ins created, newest first.
         pub made: Vec<Made>,
-        /// The person's tokens, join tokens and invitations, which stop with them.
+        /// The person's tokens, join tokens and invitations that the revocation stops.
         #[serde(default)]
         pub ended: Vec<Made>,
-        /// Tokens and join tokens that are not the person's, but whose secret they have seen.
+        /// Tokens and join tokens that the person does not own, but whose secret they have seen.
         #[serde(default)]
         pub bot_tokens: Vec<Made>,
-        /// What `with_made` took back.
+        /// The items that `with_made` removed.
         #[serde(default)]
         pub taken_back: Vec<Made>,
-        /// What `with_made` would have taken back if the caller had the role for it.
+        /// The items that `with_made` left, because the caller lacks the role to remove them.
         #[serde(default)]
         pub not_taken_back: Vec<Made>,
-        /// As in the receipt.
+        /// Unbanned keys that still open the person's own account and may be theirs: the first 100.
         #[serde(default)]
         pub other_keys: Vec<OtherKey>,
         #[serde(default)]
@@ -123,22 +125,23 @@ replies! {
     pub struct OtherKey {
         pub cluster: Name,
         pub fingerprint: Fingerprint,
-        /// Whom it is registered on or attributed to.
+        /// The person whom the key is registered on or attributed to.
         pub person: Option<PersonName>,
-        /// Null for a key in a key file.
+        /// The grant that admits the key. Null for a stray key, which a scan found.
         pub grant: Option<Name>,
-        /// The node whose scan found it, and where.
+        /// For a stray key, the node whose scan found it. `source` says where on that node.
         pub node: Option<Name>,
         pub source: Option<String>,
     }
 
+    /// Something that gives access, such as a token or a grant, listed because of who created it.
     #[derive(PartialEq, Eq, Hash)]
     pub struct Made {
         pub kind: MadeKind,
-        /// For a key, its fingerprint; for a membership, the group.
+        /// The item's id. For a key this is its fingerprint, and for a membership the group.
         pub id: String,
         pub cluster: Option<Name>,
-        /// The person, group, bot, key or token name that it is for.
+        /// The person, group or bot that the item is for; a granted key; or a token's name.
         pub holder: Option<String>,
         pub expires_at: Option<Time>,
         pub created_at: Time,
@@ -163,23 +166,23 @@ replies! {
         #[serde(flatten)]
         pub revocation: Revocation,
         pub keys: Vec<Ban>,
-        /// It leaves out clusters that the caller may not view.
+        /// Whether the receipt leaves out clusters that the caller may not view.
         pub partial: bool,
         pub nodes_total: u64,
-        /// Nodes on which the list and its KRL are durable.
+        /// How many nodes have written the revocation to disk, in both their list and their KRL.
         pub nodes_confirmed: u64,
-        /// The other nodes: the first 1000.
+        /// The nodes that have not confirmed the revocation: the first 1000.
         pub pending: Vec<PendingNode>,
         pub connections_ended: u64,
-        /// Logins with these keys whose end has not been reported.
+        /// How many logins with the banned keys have not been reported as ended.
         pub connections_open: u64,
-        /// Clusters whose KRL is too full for it. A key file there still admits the key.
+        /// Clusters whose KRL has no room for the key, so a key file there still admits it.
         pub krl_not_covered: Vec<Name>,
-        /// Nodes whose sshd does not read the KRL. A key file there still admits the key.
+        /// How many nodes' sshd does not read the KRL, so a key file there still admits the key.
         pub krl_unread: u64,
-        /// Nodes that cannot tell whether their sshd reads the KRL.
+        /// How many nodes cannot tell whether their sshd reads the KRL.
         pub krl_unknown: u64,
-        /// Keys that still open the person's own account, and so may be theirs: the first 100.
+        /// Unbanned keys that still open the person's own account and may be theirs: the first 100.
         #[serde(default)]
         pub other_keys: Vec<OtherKey>,
     }
@@ -189,7 +192,8 @@ replies! {
         pub cluster: Name,
         pub status: NodeStatus,
         pub last_seen: Option<Time>,
-        /// The latest expiry of any list that it may hold. Null if no deadline can be promised.
+        /// When the node's list expires at the latest, so that its helper refuses the key even
+        /// without a sync. Null if no deadline can be promised.
         pub stops_by: Option<Time>,
         /// Why `stops_by` is null.
         pub no_deadline: Option<String>,
@@ -206,7 +210,7 @@ impl Revocation {
         self.scope().is_none_or(|scope| scope.contains(cluster))
     }
 
-    /// `all clusters`, `cluster prod` or `clusters prod, test`.
+    /// Returns `all clusters`, `cluster prod` or `clusters prod, test`.
     pub fn scope_in_words(&self) -> String {
         match self.scope() {
             None => "all clusters".into(),

@@ -5,39 +5,40 @@ use keylist::{Name, PersonName, Span, Time};
 use crate::revocations::Made;
 
 requests! {
-    /// Give `person`, `group` or `bot`.
+    /// Gives a role to one holder. Name that holder in `person`, `group` or `bot`.
     pub struct AddRole {
         pub person: Option<PersonName>,
         pub group: Option<Name>,
         #[serde(skip_serializing_if = "Option::is_none")]
         pub bot: Option<Name>,
         pub role: Role,
-        /// By default, all clusters.
+        /// The cluster in which the role applies. By default, all clusters.
         pub cluster: Option<Name>,
     }
 
-    /// Give `role` or `bot`.
+    /// A new API token. Give `role` for a token of your own, or `bot` for a bot's token.
     pub struct CreateToken {
         pub name: Name,
-        /// The most that it holds. It never holds more than its maker does now, and ends with them.
+        /// The token's highest role. It never exceeds its creator's role, and stops with them.
         pub role: Option<Role>,
-        /// It has this bot's roles and grants, and outlives its maker. That takes an admin.
+        /// Gives the token this bot's roles and grants, so it outlives its creator. Admins only.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub bot: Option<Name>,
-        /// By default, all clusters.
+        /// The cluster to which the token is limited. By default, all clusters.
         pub cluster: Option<Name>,
-        /// By default it does not expire. It never outlasts a token that made it.
+        /// How long the token lasts; by default, forever. A token created with another token of the
+        /// same owner expires no later than that token.
         pub ttl: Option<Span>,
     }
 
     pub struct RotateToken {
-        /// Keeps the tokens, join tokens, invitations and short grants that the old secret made.
+        /// Keeps the tokens, join tokens, invitations and short grants made with the old secret.
         pub keep_made: Option<bool>,
     }
 }
 
 replies! {
-    /// Each includes the ones before it.
+    /// A permission in the service. Admin includes operator, and operator includes viewer.
     #[derive(Copy, PartialEq, Eq, PartialOrd, Ord)]
     #[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
     #[serde(rename_all = "snake_case")]
@@ -53,7 +54,7 @@ replies! {
     #[derive(PartialEq, Eq)]
     pub struct HeldRole {
         pub role: Role,
-        /// Null for all clusters.
+        /// The cluster in which the role applies. Null for all clusters.
         pub cluster: Option<Name>,
     }
 
@@ -63,7 +64,7 @@ replies! {
         pub group: Option<Name>,
         pub bot: Option<Name>,
         pub role: Role,
-        /// Null for all clusters.
+        /// The cluster in which the role applies. Null for all clusters.
         pub cluster: Option<Name>,
         pub created_at: Time,
         pub created_by: String,
@@ -72,18 +73,16 @@ replies! {
     pub struct Token {
         pub id: Name,
         pub name: Name,
-        /// The most that it holds. Null for a bot's own token.
+        /// The highest role that the token can have. Null if it has all of a bot's roles.
         pub role: Option<Role>,
-        /// Null for all clusters.
+        /// The cluster to which the token is limited. Null for all clusters.
         pub cluster: Option<Name>,
-        /// The bot that it belongs to.
         pub bot: Option<Name>,
-        /// The person that it belongs to.
         pub person: Option<PersonName>,
-        /// What it holds now.
+        /// The roles that the token has now: its owner's roles, limited by `role` and `cluster`.
         #[serde(default)]
         pub holds: Vec<HeldRole>,
-        /// Why it does not work, if that is because of its maker.
+        /// Why the token does not work, if its creator was removed, revoked or suspended.
         pub stopped: Option<String>,
         pub expires_at: Option<Time>,
         pub created_at: Time,
@@ -93,21 +92,21 @@ replies! {
     pub struct NewToken {
         #[serde(flatten)]
         pub details: Token,
-        /// Shown this once.
+        /// The token's secret. It is returned only once.
         pub token: String,
     }
 
     pub struct TokenAndMade {
         #[serde(flatten)]
         pub details: Token,
-        /// The tokens, join tokens and invitations that end with it.
+        /// The tokens, join tokens and invitations that this token created, which end with it.
         pub made: Vec<Made>,
     }
 
     pub struct RotatedToken {
         #[serde(flatten)]
         pub new: NewToken,
-        /// What the old secret made, and has ended with it.
+        /// The credentials that were created with the old secret, and that the rotation ended.
         pub ended: Vec<Made>,
     }
 }

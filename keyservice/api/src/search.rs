@@ -18,7 +18,7 @@ replies! {
         pub people: Vec<PersonName>,
         pub groups: Vec<Name>,
         pub keys: Vec<Fingerprint>,
-        /// The clusters in which a grant names an account of exactly that name.
+        /// The clusters that have a grant for an account whose name is exactly the search text.
         pub account_in: Vec<Name>,
     }
 

@@ -13,36 +13,36 @@ requests! {
     /// Proof of holding a private key.
     pub struct Proof {
         pub challenge: String,
-        /// The service that the signer means, as the signer has verified it: the pin of its TLS
-        /// authority, or one of its URLs. So no other service can pass the challenge on.
+        /// The service that the signer has verified: the pin of its TLS authority, or one of its
+        /// URLs. Signing this stops another service from relaying the challenge.
         pub audience: String,
-        /// What `ssh-keygen -Y sign` makes of the audience, a blank and the challenge.
+        /// The output of `ssh-keygen -Y sign` for `audience`, a space and `challenge`.
         pub signature: String,
     }
 
     pub struct SignIn {
-        /// In the namespace `keyvouch-sign-in`; with an invitation, `keyvouch-register`.
+        /// Sign in the SSHSIG namespace `keyvouch-sign-in`, or `keyvouch-register` if invited.
         pub proof: Proof,
-        /// Registers the key on the invited person first.
+        /// An invitation's secret, which first registers the signing key on the invited person.
         pub invitation: Option<String>,
-        /// A note on that key.
+        /// A note on the key that the invitation registers.
         pub note: Option<Note>,
-        /// Default 8h, at most 24h.
+        /// How long the sign-in lasts. Default 8h, at most 24h.
         pub ttl: Option<Span>,
     }
 
     pub struct Invite {
         pub person: PersonName,
-        /// Default 24h, at most 7d.
+        /// How long the invitation can be used. Default 24h, at most 7d.
         pub ttl: Option<Span>,
-        /// The account that is their own on nodes. For a new person, by default their name.
+        /// The person's own account on nodes. For a new person, the default is their name.
         pub login: Option<Account>,
-        /// Groups to put them in.
+        /// Groups to add the person to.
         #[serde(default)]
         pub groups: Vec<Name>,
-        /// Needed for someone who has a key, since the invitation's holder becomes that person.
+        /// Must be true if the person has a key, since the invitation's holder can act as them.
         pub existing: Option<bool>,
-        /// Needed for the login `root`.
+        /// Must be true to set `login` to `root`.
         pub force: Option<bool>,
     }
 }
@@ -58,7 +58,7 @@ replies! {
         pub person: PersonName,
         #[serde(default)]
         pub method: SignInMethod,
-        // A sign-in needs no key, but both of today's methods have one, so the API promises it.
+        // The schema says "never null", because both of today's sign-in methods use a key.
         #[schema(value_type = Fingerprint)]
         pub fingerprint: Option<Fingerprint>,
         pub expires_at: Time,
@@ -69,7 +69,7 @@ replies! {
     #[derive(Copy, Default, PartialEq, Eq)]
     #[serde(rename_all = "snake_case")]
     pub enum SignInMethod {
-        /// A signature by one of their registered keys.
+        /// A signature by one of the person's registered keys.
         #[default]
         Key,
         /// An invitation, with a signature by the key that it registered.
@@ -79,7 +79,7 @@ replies! {
     pub struct NewSignIn {
         #[serde(flatten)]
         pub sign_in: SignedIn,
-        /// Shown this once.
+        /// The sign-in's bearer token. It is returned only once.
         pub token: String,
     }
 
@@ -94,7 +94,7 @@ replies! {
     pub struct NewInvitation {
         #[serde(flatten)]
         pub invitation: Invitation,
-        /// Shown this once. It carries the pin of the service's TLS authority.
+        /// The secret invitation, returned only once. It includes the service's TLS pin.
         pub token: String,
         pub urls: Vec<String>,
         #[serde(default)]
@@ -102,7 +102,7 @@ replies! {
     }
 
     pub struct Caller {
-        /// As the audit trail names it.
+        /// The caller's name in the audit trail.
         pub actor: String,
         /// The id of the token or the sign-in.
         pub id: Option<Name>,
@@ -110,7 +110,7 @@ replies! {
         pub bot: Option<Name>,
         pub fingerprint: Option<Fingerprint>,
         pub roles: Vec<HeldRole>,
-        /// Clusters in which the key or its person is banned. No role holds there.
+        /// Clusters in which the caller or their key is banned. The caller has no role there.
         #[serde(default)]
         pub banned_in: Vec<Name>,
         pub expires_at: Option<Time>,

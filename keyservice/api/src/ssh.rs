@@ -11,46 +11,47 @@ use serde::{Deserialize, Serialize};
 
 use crate::Cursor;
 
-/// The SSHSIG namespace in which a fresh key signs its own `TYPE BASE64`.
+/// The SSHSIG namespace in which a [`FreshKey`] signs its own public key, as `TYPE BASE64`.
 pub const FRESH_KEY: &str = "keyvouch-fresh-key";
-/// Nodes in one request for short grants.
+/// The most nodes that one request for short grants may name.
 pub const NODES_PER_ASK: usize = 32;
 
 requests! {
-    /// Give `fresh_key` or `public_key`; with neither, the grant is for the key that signed in.
-    /// Asking again with the same key renews.
+    /// A request for short grants. Give `fresh_key` or `public_key`, or neither to use the key that
+    /// signed in. Repeating the request with the same key renews the grants.
     #[derive(Default)]
     pub struct Ask {
-        /// Needed unless the first node's name is unique.
+        /// The nodes' cluster. Needed if several clusters have a node with the first name given.
         pub cluster: Option<Name>,
         pub nodes: Vec<Name>,
         pub account: Option<Account>,
-        /// Used if neither `account`, the cluster nor a grant names one.
+        /// The last resort for the account: used if `account`, the cluster's settings, the caller's
+        /// login name and the on-request grant all give none.
         pub default_account: Option<Account>,
         #[serde(default)]
         pub purpose: Purpose,
-        /// For the purpose `task`.
+        /// The id of the container to attach to, for the purpose `task`.
         pub task: Option<Name>,
-        /// For the purpose `tunnel`.
+        /// The address to forward to, for the purpose `tunnel`.
         pub to: Option<Address>,
-        /// Five minutes by default.
+        /// How long the short grants last. Default 5m.
         pub ttl: Option<Span>,
         pub reason: Option<Note>,
         pub fresh_key: Option<FreshKey>,
-        /// A key that you keep. Only an operator may give one that is not registered on them.
+        /// A long-lived key. It must be registered on the caller, unless they are an operator.
         pub public_key: Option<PublicKey>,
-        /// Needed for a node behind a jump.
+        /// A second newly generated key, for jump hosts. Needed if a node is behind one.
         pub jump_key: Option<FreshKey>,
     }
 
-    /// A key that was made for this request.
+    /// A throwaway key that the client generated for this request.
     pub struct FreshKey {
         pub public_key: PublicKey,
-        /// Its SSHSIG of `public_key` in the namespace `keyvouch-fresh-key`.
+        /// The key's own SSHSIG of `public_key`, in the namespace `keyvouch-fresh-key`.
         pub signature: String,
     }
 
-    /// Settings that are not named stay.
+    /// Changes a cluster's SSH settings. Settings that are not named keep their values.
     pub struct ChangeSshSettings {
         pub account: Option<Account>,
         pub jump: Option<Name>,
@@ -72,18 +73,18 @@ requests! {
 
     pub struct ChangeRoute {
         pub ssh_address: Option<Address>,
-        /// The node's own jump, instead of the cluster's.
+        /// A jump host for this node, which overrides the cluster's.
         pub jump: Option<Name>,
-        /// True for no jump at all, and false for the cluster's.
+        /// True to reach the node with no jump host, or false to use the cluster's.
         pub direct: Option<bool>,
     }
 
     pub struct AcceptHostKeys {
-        /// Of every held key that is new, so that a report made meanwhile is not accepted unseen.
+        /// Every new host key that the node has reported, so that none is accepted unseen.
         pub fingerprints: Vec<Fingerprint>,
     }
 
-    /// Ends your short grants of these fresh keys. Open connections stay.
+    /// Ends the caller's short grants for these throwaway keys. Open connections stay open.
     pub struct Release {
         pub fingerprints: Vec<Fingerprint>,
     }
@@ -107,7 +108,7 @@ replies! {
         Task,
         Tunnel,
         Probe,
-        /// Never asked for: it comes with the grant for a node behind a jump.
+        /// Passing through a jump host. The service adds such grants; they cannot be requested.
         Jump,
     }
 
@@ -117,13 +118,13 @@ replies! {
         pub node: Name,
         pub account: Account,
         pub fingerprint: Fingerprint,
-        /// Whether the key was made for it.
+        /// Whether the key is a throwaway one, generated for this request.
         pub fresh: bool,
         pub purpose: Purpose,
         pub options: Option<Options>,
         pub expires_at: Time,
         pub reason: Option<Note>,
-        /// The on-request grant behind it. Null for an operator's.
+        /// The on-request grant that allowed this grant. Null if the operator role allowed it.
         pub basis: Option<Name>,
         pub person: Option<PersonName>,
         pub bot: Option<Name>,
@@ -131,14 +132,14 @@ replies! {
         pub created_by: String,
     }
 
-    /// A node as ssh needs to know it.
+    /// What an SSH client needs to know to connect to a node.
     pub struct Host {
         pub id: Name,
         pub cluster: Name,
         pub name: Name,
         pub address: Address,
         pub host_keys: Vec<PublicKey>,
-        /// Whether it has reported other host keys, which wait for an operator.
+        /// Whether the node has reported new host keys, which an operator has yet to accept.
         pub has_held_keys: bool,
         pub jump: Option<Name>,
     }
@@ -148,18 +149,18 @@ replies! {
         pub account: Account,
         pub grant: Name,
         pub expires_at: Time,
-        /// Whether the node has reported a list with the grant. If not, it fetches one at the login.
+        /// Whether the node has reported a list with the grant. If not, it syncs at the login.
         pub confirmed: bool,
     }
 
     pub struct Route {
-        /// In the order in which they are passed.
+        /// The jump hosts, in order from the client to the target.
         pub jumps: Vec<Hop>,
         pub target: Hop,
     }
 
     pub struct Granted {
-        /// At least one.
+        /// One route for each node that was granted. Never empty.
         pub routes: Vec<Route>,
         pub refused: Vec<RefusedNode>,
     }
@@ -173,11 +174,11 @@ replies! {
     pub struct SshSettings {
         /// The account for requests that name none.
         pub account: Option<Account>,
-        /// The node through which the others are reached.
+        /// The jump host: the node through which the cluster's other nodes are reached.
         pub jump: Option<Name>,
-        /// By default, the same as on the target.
+        /// The account on jump hosts. By default, the same account as on the target.
         pub jump_account: Option<Account>,
-        /// The command that enters a task, with `{task}` for its id.
+        /// The command that attaches to a container. `{task}` stands for the container's id.
         pub attach: Option<Note>,
     }
 }

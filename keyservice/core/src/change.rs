@@ -1,5 +1,5 @@
-//! Changes, and the runner that gives each its transaction. A change that applies others with
-//! [`Write::apply`] is stored whole or not at all.
+//! The [`Change`] trait, and [`Service::run`], which runs a change in a transaction. Changes nested
+//! with [`Write::apply`] share that transaction, so all or none of them are stored.
 
 use std::time::{Duration, Instant};
 
@@ -18,19 +18,18 @@ pub trait Change: Clone + Send + Sync {
 
     const URGENCY: Urgency = Urgency::Ordinary;
 
-    /// What the actor must be allowed to do. It is checked before the write lock is taken, and again
-    /// under it.
+    /// The permission that the actor needs, checked both before and after taking the write lock.
     fn action(&self) -> Action<'_>;
 
     /// Makes the change. It must end with [`Write::record`], unless there was nothing to change.
     fn apply(self, write: &mut Write<'_>) -> impl Future<Output = Result<Self::Outcome>> + Send;
 
-    /// Runs before the write lock is taken, for a change whose urgency or rights depend on its object.
+    /// Returns the urgency. It runs before the write lock is taken, and may refuse the actor early.
     fn prepare(&self, _: &Service, _: &Actor) -> impl Future<Output = Result<Urgency>> + Send {
         async { Ok(Self::URGENCY) }
     }
 
-    /// Refuses a request that is invalid whatever is stored. It runs before the write lock is taken.
+    /// Validates the request without reading the database, before the write lock is taken.
     fn check(&self) -> Result<()> {
         Ok(())
     }
@@ -41,21 +40,21 @@ pub trait Change: Clone + Send + Sync {
     }
 }
 
-/// Decides which change goes first. An interrupted change restarts, and is logged under this name.
+/// A change's priority for the write lock. The `&str` names the change in the log if interrupted.
 #[derive(Debug, Clone, Copy)]
 pub enum Urgency {
     Ordinary,
     /// A slow change, which any removal of access interrupts.
     Long(&'static str),
-    /// Like `Long`, with a longer pause before it restarts.
+    /// A large import. It is interrupted like `Long`, but pauses longer before it restarts.
     Import(&'static str),
-    /// Removes access in bulk. It becomes urgent after this long, so small removals cannot starve it.
+    /// Removes access in bulk. `Urgent` changes can interrupt it, but only for this long.
     BulkRemoval(&'static str, Duration),
     /// Removes access, and goes before all other changes.
     Urgent,
 }
 
-/// The dry run of a change whose request has no field for that.
+/// Runs the wrapped change as a dry run, for requests that have no `dry_run` field.
 #[derive(Clone)]
 pub struct DryRun<C>(pub C);
 
@@ -87,7 +86,7 @@ impl Service {
     pub async fn run<C: Change>(&self, actor: &Actor, change: C) -> Result<C::Outcome> {
         actor.authorize(change.action())?;
         let urgency = match change.prepare(self, actor).await? {
-            // It must not hold up a real removal, nor wait for an import.
+            // A dry run must not delay a real removal of access, nor wait for an import.
             Urgency::Urgent if change.is_dry_run() => {
                 Urgency::BulkRemoval("a dry run", limits::BULK_REMOVAL_GIVES_WAY)
             }
@@ -135,8 +134,8 @@ impl Service {
 }
 
 impl Write<'_> {
-    /// If any change in a transaction is a dry run, the whole transaction is. Its urgency is that of
-    /// the outermost change.
+    /// Authorizes, checks and applies a change within this write, whose urgency does not change. If
+    /// the change is a dry run, the whole write becomes a dry run.
     pub async fn apply<C: Change>(&mut self, change: C) -> Result<C::Outcome> {
         self.actor.authorize(change.action())?;
         change.check()?;

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use keylist::Time;
 
-/// The system's clock, which a test can move forward. Clones move together.
+/// The system's clock, which a test can move forward. Advancing it also advances its clones.
 #[derive(Clone, Default)]
 pub struct Clock {
     ahead_ms: Arc<AtomicI64>,

@@ -8,19 +8,19 @@ use keyvouch_api::ItemProblem;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A long write was stopped, so that one which removes access can go first.
+/// The error that stops a long write, so that a write which removes access can go first.
 #[derive(Debug, thiserror::Error)]
 #[error("the write gave way to one that takes access away")]
 pub struct Interrupted;
 
-/// It is displayed as `field: cause; hint`.
+/// A refused or failed operation, displayed as `field: cause; hint`.
 #[derive(Debug, Clone, thiserror::Error)]
 pub struct Error {
     pub code: Code,
     /// The request's field that is at fault.
     pub field: Option<String>,
     pub cause: String,
-    /// What to do about it.
+    /// How to fix the problem.
     pub hint: Option<String>,
     /// For a batch, the index and error of each refused item.
     pub items: Vec<(usize, Error)>,
@@ -58,7 +58,7 @@ impl Error {
         Self::new(Code::Forbidden, cause)
     }
 
-    /// `shown_by` is the command that shows the object which has the name.
+    /// Refuses a name that is taken. `shown_by` is the subcommand that shows the existing object.
     pub fn exists(what: impl Display, shown_by: &str) -> Self {
         let error = Self::new(Code::Exists, format!("{what} exists")).field("name");
         error.hint(format!("see `keyvouch {shown_by}`"))
@@ -69,7 +69,7 @@ impl Error {
         Self::new(Code::NeedsForce, harm).field("force").hint("if you mean it, add --force")
     }
 
-    /// `listed_by` is the command that lists the existing objects.
+    /// Reports a missing object. `listed_by` is the subcommand that lists the existing ones.
     pub fn not_found(what: &str, name: &str, listed_by: &str) -> Self {
         Self::new(Code::NotFound, format!("there is no {what} `{name:.64}`"))
             .hint(format!("see `keyvouch {listed_by}`"))
@@ -84,7 +84,6 @@ impl Error {
         self.code.status() >= 500
     }
 
-    /// The cause and the hint.
     pub fn explanation(&self) -> String {
         self.hint.iter().fold(self.cause.clone(), |cause, hint| format!("{cause}; {hint}"))
     }
@@ -112,7 +111,7 @@ impl Display for Error {
     }
 }
 
-/// The service's own failure. Its cause goes to the log, not to the client.
+/// Converts the service's own failure to an error. The cause goes to the log, not to the client.
 impl From<anyhow::Error> for Error {
     fn from(error: anyhow::Error) -> Self {
         if error.is::<Interrupted>() {

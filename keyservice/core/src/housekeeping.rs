@@ -1,4 +1,4 @@
-//! Background tasks: polling the database, saving nodes' reports, and pruning old data.
+//! Background tasks: reloading clusters, serving nodes' queued requests, and pruning old data.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::prelude::*;
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
 
 impl Service {
-    /// Runs the background tasks forever. A task logs its own failure, and retries in the next round.
+    /// Runs the background tasks forever. A task that fails logs the error and runs again later.
     pub async fn run_background_tasks(&self) {
         let Fleet { nodes, history, reports, queues, .. } = &self.fleet;
         tokio::join!(
@@ -31,10 +31,10 @@ impl Service {
 
     pub async fn prune(&self) -> Result<()> {
         let mut db = self.store.write().await?;
-        // If this round is interrupted, the next one does the work.
+        // Let removals of access interrupt pruning. The next round will do the work.
         db.allow_interruption();
         db.prune_pages(db.now - limits::SUPERSEDED_PAGES).await?;
-        // A clock jump must not prune history, which cannot be recreated.
+        // Use a time that advances only in small steps, so that a clock jump cannot prune history.
         let steady = db.advance_steady_time(2 * PRUNE_EVERY).await?;
         let mut clusters = db.all_clusters().await?;
         for cluster in &mut clusters {
@@ -57,7 +57,7 @@ impl Service {
         let expired = write.db.expired_key_grants(&cluster.name, before).await?;
         let short = write.prune_short_grants(&cluster, before).await?;
         if expired.is_empty() && short.is_empty() {
-            // Any deleted short grants were in no list, so no event or new list is needed.
+            // Pruning may still have deleted short grants that were in no list, so commit.
             return Ok(write.db.commit().await?);
         }
         let (ids, keys): (Vec<_>, Vec<_>) = expired.into_iter().unzip();

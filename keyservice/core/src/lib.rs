@@ -1,5 +1,5 @@
-//! What the service does. Each folder is a feature, with its operations and its SQL. Every request to
-//! change something is a [`change::Change`], which is stored with its audit record and the new lists.
+//! The service's logic. Each folder is a feature, with its operations and its SQL. A request that
+//! changes data is a [`change::Change`], stored together with its audit record and rebuilt lists.
 
 #[macro_use]
 extern crate keyvouch_sql;

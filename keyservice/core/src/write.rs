@@ -1,5 +1,5 @@
-//! A write: one transaction that holds changes, their audit records and the lists that follow from
-//! them. If it is dropped before it is finished, it leaves nothing behind.
+//! A write: one transaction that holds changes, their audit records and the rebuilt lists. Dropping
+//! a write before [`Write::finish`] rolls it back.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,14 +24,14 @@ pub struct Write<'a> {
     pub(crate) is_dry_run: bool,
     touched: BTreeMap<Name, Touched>,
     removed: Vec<ClusterRow>,
-    /// People whose keys are looked up again when the change is recorded.
+    /// People being changed. Once the change is recorded, their new keys are rebuilt in the lists.
     changing: Vec<PersonName>,
     must_keep_admin: bool,
     /// The audit record of each change so far: its action, cluster and hash.
     recorded: Vec<(&'static str, Option<Name>, Digest)>,
 }
 
-/// A cluster that gets a new generation.
+/// A cluster that this write changes, and whose list therefore gets a new generation.
 pub(crate) struct Touched {
     pub cluster: ClusterRow,
     /// Keys whose grants or bans have changed.
@@ -45,7 +45,7 @@ impl Service {
 
     pub(crate) async fn begin_at(&self, priority: Priority, actor: &Actor) -> Result<Write<'_>> {
         let mut db = self.store.write_at(priority).await?;
-        // The write before this one may have taken the actor's rights away.
+        // Authenticate again: the previous write may have removed the actor's permissions.
         let actor = match &actor.credential {
             Some(credential) => Actor::identify(&mut db, credential.digest, actor.address).await?,
             None => actor.clone(),
@@ -84,7 +84,7 @@ impl<'a> Write<'a> {
         ClusterRow { counter: cluster.counter + u64::from(is_touched), ..cluster.clone() }
     }
 
-    /// The cluster with what this write has set in it so far.
+    /// Returns the cluster including this write's uncommitted changes to it.
     pub(crate) fn as_touched<'c>(&'c self, cluster: &'c ClusterRow) -> &'c ClusterRow {
         self.touched.get(&cluster.name).map_or(cluster, |touched| &touched.cluster)
     }
@@ -95,19 +95,19 @@ impl<'a> Write<'a> {
         Ok(self.db.delete_cluster(&cluster.name).await?)
     }
 
-    /// Lets the change be recorded even if no admin is left.
+    /// Cancels the check requested so far by [`Self::require_remaining_admin`], but not later ones.
     pub(crate) fn skip_admin_check(&mut self) {
         self.must_keep_admin = false;
     }
 
-    /// Marks the cluster for a new generation. [`Self::finish`] stores what the caller sets in the
-    /// result.
+    /// Marks the cluster as changed, so its list gets a new generation. [`Self::finish`] saves any
+    /// edits to the returned `cluster`, and rebuilds the list's records for the returned `keys`.
     pub(crate) fn touch(&mut self, cluster: &ClusterRow) -> &mut Touched {
         let untouched = || Touched { cluster: cluster.clone(), keys: BTreeSet::new() };
         self.touched.entry(cluster.name.clone()).or_insert_with(untouched)
     }
 
-    /// Marks these keys for rebuilding in the named cluster, if it exists.
+    /// Marks these keys' records for rebuilding in the named cluster's list, if the cluster exists.
     pub(crate) async fn touch_keys(
         &mut self,
         cluster: &Name,
@@ -119,13 +119,13 @@ impl<'a> Write<'a> {
         Ok(())
     }
 
-    /// The clusters that get a new generation, with what this write has set in them so far.
+    /// Returns the clusters that this write has changed so far, with those changes.
     pub(crate) fn touched(&self) -> Vec<ClusterRow> {
         self.touched.values().map(|touched| touched.cluster.clone()).collect()
     }
 
-    /// Call it before changing a person or their keys. Every cluster whose list holds their keys before
-    /// or after gets a new generation.
+    /// Call this before changing a person or their keys. It marks for rebuilding the keys that
+    /// their grants cover, both now and after the change, and requires that an admin remains.
     pub(crate) async fn before_changing(&mut self, person: &PersonName) -> Result<()> {
         self.require_remaining_admin().await?;
         self.changing.push(person.clone());
@@ -147,7 +147,7 @@ impl<'a> Write<'a> {
         Ok(())
     }
 
-    /// Adds an audit record for a side effect of a change, without ending the change. Returns its hash.
+    /// Adds an audit record without the checks of [`Self::record`]. Returns the record's hash.
     pub(crate) async fn record_side_effect(
         &mut self,
         cluster: Option<&Name>,
@@ -175,8 +175,8 @@ impl<'a> Write<'a> {
         })
     }
 
-    /// Ends a change: checks that an admin is left, ends the short grants that depended on what it
-    /// removed, and adds its audit record.
+    /// Completes a change: checks that an admin remains if that was required, ends short grants
+    /// that depended on what the change removed, and adds the change's audit record.
     pub(crate) async fn record(&mut self, cluster: Option<&Name>, event: Event) -> Result<()> {
         self.check_pending().await?;
         if event.can_end_short_grants() {
@@ -188,7 +188,7 @@ impl<'a> Write<'a> {
         Ok(())
     }
 
-    /// Does what [`Self::require_remaining_admin`] and [`Self::before_changing`] have deferred.
+    /// Runs the deferred last-admin check, and marks changed people's new keys for rebuilding.
     async fn check_pending(&mut self) -> Result<()> {
         if std::mem::take(&mut self.must_keep_admin) && !has_admin(&mut self.db).await? {
             let error = Error::new(Code::LastAdmin, "this would remove the last admin");
@@ -198,14 +198,13 @@ impl<'a> Write<'a> {
         self.touch_keys_of(&changing).await
     }
 
-    /// Calls [`Self::record`] and [`Self::finish`], for a write that does not go through
-    /// [`Service::run`].
+    /// Records the event and commits, for a write that does not go through [`Service::run`].
     pub(crate) async fn commit(mut self, cluster: Option<&Name>, event: Event) -> Result<()> {
         self.record(cluster, event).await?;
         self.finish().await
     }
 
-    /// Builds the new lists and commits. It rolls back if this is a dry run, or nothing was recorded.
+    /// Builds the new lists and commits. Rolls back if this is a dry run or nothing was recorded.
     pub(crate) async fn finish(mut self) -> Result<()> {
         let Some(&(.., last_record)) = self.recorded.last() else { return Ok(()) };
         self.check_pending().await?;

@@ -2,10 +2,9 @@
 
 use proc_macro::TokenStream;
 
-/// Makes a statement from a string literal.
-///
-/// `$name`, `$name.field` and `${expression}` are Rust values. They are bound, and never become SQL text.
-/// `{name}` is inserted as text, as in `format!`, so it must never come from a request.
+/// Builds an `Sql` statement from a string literal. `$name`, `$name.field` and `${expression}` are
+/// Rust values, which are bound and never become SQL text. `{name}` is inserted as text, as in
+/// `format!`, so it must never come from a request.
 #[proc_macro]
 pub fn sql(literal: TokenStream) -> TokenStream {
     let literal = literal.to_string();

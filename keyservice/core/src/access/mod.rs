@@ -36,7 +36,8 @@ fn situation<'a>(cluster: &ClusterRow, node: Option<&'a head::Node>, now: Time) 
 }
 
 impl Service {
-    /// Like [`Self::view_clusters`], except that people may ask about themselves in any cluster.
+    /// Returns a connection and the clusters to search: those that the actor may view, or any
+    /// cluster if the actor is asking about their own access.
     async fn view_access(
         &self,
         actor: &Actor,

@@ -18,7 +18,7 @@ use crate::prelude::*;
 /// How many grants one page scans when filtering by node, however few of them match.
 const NODE_SCAN_LIMIT: usize = 500;
 
-/// An access entry, with the note of its key grant.
+/// An [`Access`] for the console. If it comes from a key grant, `note` is that grant's note.
 pub struct AccessRow {
     access: Access,
     pub note: Option<Note>,
@@ -42,14 +42,14 @@ impl AccessRow {
 
 pub enum AnyGrant {
     Key(KeyGrant),
-    /// A team grant, with the number of people and keys that it covers.
+    /// A grant to a person, group or bot, with the numbers of people and keys that it covers.
     Team(TeamGrant, (u64, u64)),
     Short(ShortGrant),
 }
 
 impl Service {
-    /// Pages [`Self::access`] for the console, with the same permissions. A node filter needs
-    /// `cluster`.
+    /// Returns one console page of who can get in where, with the permissions of [`Self::access`].
+    /// `filter.node` needs `cluster`.
     pub async fn access_page(
         &self,
         actor: &Actor,

@@ -12,10 +12,10 @@ const LAST_USE: &str = "COALESCE(last_used_at, created_at)";
 
 #[derive(Default)]
 pub struct EffectiveGrantFilter {
-    /// SQL drops most grants for other nodes. The caller must still check the selectors.
+    /// The query only roughly filters by this node, so the caller must still check selectors.
     pub node: Option<Name>,
     pub person: Option<PersonName>,
-    /// Extra keys to treat as the person's.
+    /// Extra keys to match along with the keys of `person`.
     pub also: Vec<Fingerprint>,
     pub fingerprint: Option<Fingerprint>,
     pub account: Option<Account>,
@@ -27,9 +27,9 @@ pub struct EffectiveGrantFilter {
 pub enum KeyGrantFilter {
     /// Newest first.
     All,
-    /// Live grants with no login for [`Self::UNUSED`], longest unused first, except break-glass ones.
+    /// Unexpired grants with no login for [`Self::UNUSED`], stalest first. Omits break-glass ones.
     Unused,
-    /// Live grants that expire within [`Self::ENDING`], soonest first.
+    /// Grants that will expire within [`Self::ENDING`], soonest first.
     Ending,
 }
 
@@ -50,14 +50,15 @@ impl KeyGrantFilter {
 }
 
 impl Db {
-    /// Returns up to `most` live grants. Unlike in the API, a page may end within a group's grant.
+    /// Returns up to `most` unexpired grants, one row per key. A page may split a group's grant.
     pub(super) async fn effective_grants_after(
         &mut self,
         among: &[Name],
         f: &EffectiveGrantFilter,
         (after, most): (Option<Cursor>, usize),
     ) -> Result<Listing<EffectiveGrant>> {
-        // These filters are more selective than the cluster, so the planner must use their indexes.
+        // These filters are more selective than the cluster. With any of them, compare
+        // `cluster || ''` below, which stops the planner from choosing the cluster's index.
         let is_narrow = f.person.is_some() || f.fingerprint.is_some() || f.grant.is_some();
         let of_person = |name: &PersonName| {
             let also = if f.also.is_empty() {
@@ -140,7 +141,7 @@ let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::ne
         self.one(KeyGrantFilter::All.select("COUNT(*)", cluster, self.now)).await
     }
 
-    /// Counts all team grants, and those that expire within [`KeyGrantFilter::ENDING`].
+    /// Counts the grants to people, groups and bots: all of them, and those that expire soon.
     pub(crate) async fn count_team_grants(&mut self, cluster: &Name) -> Result<(u64, u64)> {
         let soon = self.now + KeyGrantFilter::ENDING;
         self.one(sql!(
@@ -150,13 +151,13 @@ let tie = if let Some(Tie::Key(key)) = tie { key.to_string() } else { String::ne
         .await
     }
 
-    /// Counts the people and the keys that a team grant covers.
+    /// Counts the people and the keys that a grant to a person or group covers.
     pub(super) async fn count_covered(&mut self, grant: &Name) -> Result<(u64, u64)> {
         self.one(sql!("SELECT COUNT(DISTINCT person), COUNT(*) FROM team_covers WHERE id = $grant"))
             .await
     }
 
-    /// Returns the id and note of each of these key grants that has a note.
+    /// Returns the id and note of each given key grant that has a note.
     pub(super) async fn key_notes(&mut self, grants: &[&Name]) -> Result<Vec<(Name, Note)>> {
         self.all_in(sql!("SELECT id, note FROM key_grants WHERE note IS NOT NULL"), "id", grants)
             .await

@@ -1,5 +1,5 @@
-//! Every kind of audit record. Names and fields are stored and exported, so never rename or remove one.
-//! A field that an earlier release did not write needs a default.
+//! Every kind of audit record. Names and fields are stored and exported, so never rename or remove
+//! any. A field that an earlier release did not write needs a default.
 
 use keylist::head::{Generation, Settings};
 use keylist::{
@@ -20,7 +20,7 @@ use crate::nodes::sql::NewNode;
 
 macro_rules! events {
     ($($action:literal => $variant:ident $fields:tt,)*) => {
-        /// A record's action with its detail.
+        /// What an audit record says happened: an action's name, and the details of that action.
         #[derive(Debug, Serialize, Deserialize)]
         #[serde(tag = "action", content = "detail")]
         pub enum Event {
@@ -113,7 +113,7 @@ events! {
     "token.reset" => AdminTokenReset { ended: Vec<Name>, #[serde(default)] made: Vec<Made>, token: Name },
 }
 
-/// An event's JSON, with its detail as text.
+/// An event as JSON, with its `detail` left unparsed.
 #[derive(Serialize, Deserialize)]
 struct Tagged<'a> {
     action: &'a str,
@@ -122,7 +122,7 @@ struct Tagged<'a> {
 }
 
 impl Event {
-    /// The JSON that the trail stores.
+    /// Returns the JSON for the audit record's `detail` column.
     pub fn detail(&self) -> anyhow::Result<String> {
         let json = serde_json::to_string(self)?;
         Ok(serde_json::from_str::<Tagged>(&json)?.detail.get().into())
@@ -137,7 +137,7 @@ impl Event {
         serde_json::from_str(&serde_json::to_string(&tagged)?).map(Some)
     }
 
-    /// Whether the event may remove something that short grants depend on, so they need rechecking.
+    /// Whether short grants must be rechecked, since the event may remove what allowed them.
     #[rustfmt::skip]
     pub fn can_end_short_grants(&self) -> bool {
         use Event::*;
@@ -166,17 +166,17 @@ impl Event {
     }
 }
 
-/// What a batch of keys has changed.
+/// The grants that one batch of keys added or renewed.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct KeyBatch {
-    /// Each is a [`KeySummary`], held as text because an import has many.
+    /// Each item is a [`KeySummary`], already serialized to save memory in a large import.
     pub added: Vec<Box<RawValue>>,
     pub renewed: Vec<Box<RawValue>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<TeamGrant>,
 }
 
-/// A key's grant, without the key itself.
+/// A key grant as the audit trail records it: with the fingerprint, but not the public key.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct KeySummary {
     account: Account,
@@ -217,7 +217,7 @@ pub struct Route {
     pub ssh_address: Address,
 }
 
-/// All that is needed to put a revocation into effect again.
+/// A revocation's audit detail, with all that is needed to reapply it after a rollback.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct RevocationDetail {
     #[serde(default)]
@@ -229,10 +229,10 @@ pub struct RevocationDetail {
     pub short_grants: Vec<ShortGrantSummary>,
 }
 
-/// A suspension or a removal. Format 1 records lack the revocation and its lists.
+/// The audit detail of suspending or removing a person. Old records have no `revocation`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Offboarding<Key> {
-    /// A removal's bans.
+    /// The bans that removing the person created. `None` for a suspension.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bans: Option<Vec<Ban>>,
     #[serde(default)]

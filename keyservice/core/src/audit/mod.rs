@@ -20,7 +20,7 @@ impl From<AuditRecord> for Entry {
 
 impl From<Entry> for AuditRecord {
     fn from(Entry { seq, at, actor, address, action, cluster, detail, hash }: Entry) -> Self {
-        // A record that was tampered with is shown as it is.
+        // A tampered record's detail may not be JSON. Show it as a string instead of failing.
         let detail = RawValue::from_string(detail.clone())
             .or_else(|_| to_raw_value(&detail))
             .unwrap_or_default();
@@ -29,7 +29,7 @@ impl From<Entry> for AuditRecord {
 }
 
 impl Service {
-    /// Lists audit records. Those outside any cluster need a role in all clusters.
+    /// Lists audit records. Viewing records that belong to no cluster needs a role in all clusters.
     pub async fn audit(&self, actor: &Actor, filter: AuditFilter) -> Result<Listing<AuditRecord>> {
         let scope = viewable_trail(actor, &filter)?;
         let window = Window::new(filter.limit, filter.after)?;

@@ -32,9 +32,9 @@ impl Entry {
     }
 }
 
-/// Selects the records that match a filter. `detail` is the SQL expression for that column.
+/// Selects the records that match a filter. `detail` is the SQL that reads the detail column.
 pub(crate) fn matching(detail: &str, among: Option<&[Name]>, f: &AuditFilter) -> Sql {
-    // SQLite allows any type in any column. The casts let `verify` report such tampering too.
+    // SQLite allows any type in any column. Cast, so a tampered row is reported, not unreadable.
     let all = sql!(
         "SELECT seq, CAST(at AS BIGINT) AS at, CAST(actor AS TEXT) AS actor,
             CAST(address AS TEXT) AS address, CAST(action AS TEXT) AS action,
@@ -58,12 +58,12 @@ pub(crate) fn matching(detail: &str, among: Option<&[Name]>, f: &AuditFilter) ->
 }
 
 impl Db {
-    /// Gives each entry its `seq` and `hash`, and appends it. Returns the hash of the last.
+    /// Appends the entries, filling in each `seq` and `hash`. Returns the last entry's hash.
     pub(crate) async fn append_audit(&mut self, entries: &mut [Entry]) -> Result<Digest> {
         let last =
             self.first(sql!("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1")).await?;
         let (last, previous): (i64, String) = last.unwrap_or_default();
-        // A damaged hash must not block a revocation. `verify` reports the damage.
+        // A damaged hash must not block a revocation. `audit verify` reports the damage.
         let mut link = previous.parse().unwrap_or_default();
         for (seq, entry) in (last + 1..).zip(entries.iter_mut()) {
             entry.seq = seq;
@@ -126,7 +126,7 @@ impl Db {
         self.all(sql!("SELECT hash FROM audit WHERE seq >= $seq")).await
     }
 
-    /// Returns the number and hash of the last archived record, where the chain continues.
+    /// Returns the `seq` and hash of the last archived record, from which the chain continues.
     pub(crate) async fn audit_base(&mut self) -> Result<(i64, Digest)> {
         let (seq, hash): (i64, String) =
             self.one(sql!("SELECT archived_seq, archived_hash FROM service")).await?;
@@ -144,7 +144,7 @@ impl Db {
         self.one(sql!("SELECT COALESCE(MAX(seq), 0) FROM audit")).await
     }
 
-    /// Stores records exactly as they are.
+    /// Inserts records with the `seq` and `hash` that they already have.
     pub(crate) async fn insert_audit(&mut self, entries: &[Entry]) -> Result<()> {
         let row =
             |e: &Entry| columns! { ; e { seq, at, actor, address, action, cluster, detail, hash } };
@@ -155,5 +155,5 @@ impl Db {
 /// How many audit records one page scans, however few of them match.
 const AUDIT_SCAN_LIMIT: i64 = 20_000;
 
-/// [`Db::newest_audit`] truncates a detail to this many characters, since an import's can be megabytes.
+/// The console's listing cuts each detail to this many characters. An import's can be megabytes.
 const SHOWN_DETAIL: usize = 2000;

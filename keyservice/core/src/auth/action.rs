@@ -6,7 +6,7 @@ use keyvouch_api::roles::{Role, Token};
 use super::actor::Actor;
 use crate::error::{Error, Result};
 
-/// A `&str` names a cluster, unless the variant says otherwise. `None` stands for all clusters.
+/// Something that needs permission. A `&str` is a cluster unless noted; `None` is all clusters.
 #[derive(Debug, Clone, Copy)]
 pub enum Action<'a> {
     /// Anything that affects only the actor's own credential, keys or short grants.
@@ -16,7 +16,7 @@ pub enum Action<'a> {
     ViewAnyCluster,
     /// Viewing the person with this name.
     ViewPerson(&'a str),
-    /// The first check of a change whose cluster is known only once its object has been read.
+    /// A preliminary check, for a change whose cluster is unknown until its target is loaded.
     OperateAnyCluster,
     ChangeCluster(&'a str),
     ManageGrants(Option<&'a str>),
@@ -25,7 +25,7 @@ pub enum Action<'a> {
     /// Getting a short grant without an on-request grant.
     AskForAnyAccount(&'a str),
     Revoke(&'a str),
-    /// Giving this role, by a binding or a token, or taking it away.
+    /// Giving or removing this role, through either a role binding or an API token.
     HandOut(Role, Option<&'a str>),
     /// Rotating the token with this id.
     RotateToken(&'a str),
@@ -35,9 +35,9 @@ pub enum Action<'a> {
     RemoveCluster(&'a str),
     ResumeCluster(&'a str),
     GiveJoinTokenToBot(&'a str),
-    /// People, groups, invitations and everybody's sign-ins.
+    /// Managing people, groups, invitations and everybody's sign-ins.
     ManagePeople,
-    /// Bots, and the tokens that are no person's.
+    /// Managing bots, and the tokens that belong to no person.
     ManageBots,
     RevokeEverywhere,
     LiftRevocation,
@@ -45,7 +45,7 @@ pub enum Action<'a> {
 }
 
 impl<'a> Action<'a> {
-    /// Viewing something that belongs to this cluster, or to all.
+    /// Viewing something that belongs to `cluster`, or to all clusters for `None`.
     pub fn view(cluster: &'a Option<Name>) -> Self {
         Self::View(cluster.as_ref().map(Name::as_str))
     }
@@ -97,7 +97,7 @@ impl Actor {
         Ok(self.permissions.roles.iter().map(|held| held.cluster.clone()).collect())
     }
 
-    /// Requires `role` or more in `cluster`; for `None`, in all clusters.
+    /// Fails unless the actor has at least `role` in `cluster`, or in all clusters for `None`.
     fn require(&self, role: Role, cluster: Option<&str>) -> Result<()> {
         let refuse = |scope: &str, hint| {
             Err(Error::forbidden(format!("this needs the role {role}{scope}")).hint(hint))

@@ -16,18 +16,18 @@ pub struct Actor {
     pub address: Option<IpAddr>,
     pub(crate) permissions: Permissions,
     pub(crate) credential: Option<Credential>,
-    /// The person and key whose sign-in this credential derives from, possibly through tokens. For a
-    /// bot's token, this is whoever saw the secret.
+    /// The person who signed in, and their key, either for this request or to create its token. For
+    /// a bot's token, this is the person who saw the token's secret.
     pub(crate) by: (Option<PersonName>, Option<Fingerprint>),
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct Credential {
     pub id: Name,
-    /// The bearer token's digest, which is checked again under the write lock.
+    /// The bearer token's digest, kept to authenticate again once the write lock is held.
     pub digest: Digest,
     pub expires_at: Option<Time>,
-    /// None for an API token.
+    /// The person's sign-in, or `None` for an API token.
     pub sign_in: Option<SignedIn>,
 }
 
@@ -91,17 +91,14 @@ impl Actor {
         })
     }
 
-    /// Returns the id of the actor's API token, or `None` for a sign-in.
     pub(crate) fn token(&self) -> Option<&Name> {
         self.credential.as_ref().filter(|own| own.sign_in.is_none()).map(|own| &own.id)
     }
 
-    /// Returns the actor's sign-in, or `None` for a token.
     pub fn sign_in(&self) -> Option<&SignedIn> {
         self.credential.as_ref()?.sign_in.as_ref()
     }
 
-    /// The key that the actor signed in with, if any.
     pub fn sign_in_key(&self) -> Option<Fingerprint> {
         self.sign_in()?.fingerprint
     }

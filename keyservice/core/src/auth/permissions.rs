@@ -1,5 +1,5 @@
-//! A credential's current permissions. They are never stored, but computed from its owner's roles and
-//! bans, so they shrink and end with the owner's.
+//! A credential's current permissions. They are computed from the owner's roles and bans and never
+//! stored, so a credential loses whatever its owner loses.
 
 use keylist::{Fingerprint, Name, PersonName};
 use keyvouch_api::roles::{HeldRole, Role, Token};
@@ -13,10 +13,10 @@ pub(crate) struct Permissions {
     pub roles: Vec<HeldRole>,
     /// Clusters in which the person or their key is banned. No role applies there, not even admin.
     pub banned_in: Vec<Name>,
-    /// The owner is this person, or `bot`, or the service's host if both are `None`.
+    /// The credential's owner. If `bot` is `None` too, it comes from the host's admin token.
     pub person: Option<PersonName>,
     pub bot: Option<Name>,
-    /// Whether a token's own role limits these permissions.
+    /// Whether a token in the chain has a `role` of its own, which caps the owner's roles.
     is_limited: bool,
     /// The length of the chain of tokens from the owner to this credential.
     pub depth: usize,
@@ -32,8 +32,8 @@ pub(crate) enum Stopped {
 }
 
 impl Permissions {
-    /// Loads the permissions of a person who signed in with `key`. Only the key's bans from before
-    /// `seq` count.
+    /// Loads the permissions of a person who signed in with `key`. Bans of the key count only if
+    /// they predate `seq`, so a later ban does not stop a token created with that key.
     pub async fn of_person(
         db: &mut Db,
         name: &PersonName,
@@ -97,7 +97,7 @@ impl Permissions {
         Ok(held)
     }
 
-    /// Whether they hold `role` or more in `cluster`; for `None`, in all clusters.
+    /// Whether the roles include at least `role` in `cluster`, or in all clusters for `None`.
     pub fn has(&self, role: Role, cluster: Option<&str>) -> bool {
         let is_it = |name: &Name| Some(name.as_str()) == cluster;
         let is_enough =
@@ -105,7 +105,7 @@ impl Permissions {
         !self.banned_in.iter().any(is_it) && self.roles.iter().any(is_enough)
     }
 
-    /// Returns the bot whose on-request grants apply. A token with its own role gets none.
+    /// Returns the bot whose on-request grants may be used, unless a token's `role` limits it.
     pub fn bot_with_grants(&self) -> Option<&Name> {
         self.bot.as_ref().filter(|_| !self.is_limited)
     }
@@ -124,8 +124,8 @@ impl Permissions {
         self
     }
 
-    /// Replaces a viewer or operator role in all clusters with one in each unbanned cluster, so its
-    /// holder cannot read a banned cluster's records or hand out a role there. An admin stays an admin.
+    /// Splits a viewer or operator role for all clusters into one role per unbanned cluster, so its
+    /// holder cannot read a banned cluster's records or give roles there. Admin is not split.
     async fn exclude_banned_clusters(&mut self, db: &mut Db) -> Result<()> {
         if self.banned_in.is_empty() {
             return Ok(());
@@ -145,7 +145,7 @@ impl Permissions {
     }
 }
 
-/// Keeps the highest role for each scope, and drops those implied by a role in all clusters.
+/// Keeps the highest role in each cluster, and drops roles implied by a role in all clusters.
 fn distinct(roles: impl Iterator<Item = HeldRole>) -> Vec<HeldRole> {
     let mut roles = Vec::from_iter(roles);
     roles.sort_by(|a, b| a.cluster.cmp(&b.cluster).then(b.role.cmp(&a.role)));
@@ -155,7 +155,7 @@ fn distinct(roles: impl Iterator<Item = HeldRole>) -> Vec<HeldRole> {
     roles
 }
 
-/// Returns why a join token or invitation is stopped, if its maker no longer has `role`.
+/// Returns why a join token or invitation no longer works, or `None` if its maker still has `role`.
 pub(crate) async fn why_stopped(
     db: &mut Db,
     maker: &Maker,

@@ -1,5 +1,5 @@
-//! The `keyvouch-helper` binaries that the service hands to new machines. A config pins one by its
-//! hash, so every pinned binary is kept, and upgrading the service breaks no config.
+//! The `keyvouch-helper` binaries that new machines download. A machine's boot config names a
+//! binary by its hash, so old binaries are kept and upgrading the service breaks no config.
 
 use std::fs;
 use std::io::Write;
@@ -16,10 +16,10 @@ use crate::lock::lock;
 
 #[derive(Default)]
 pub struct Helpers {
-    /// The current binaries. The last one for each architecture wins.
+    /// The paths of the current binaries. If two share an architecture, the later one is used.
     files: Vec<PathBuf>,
     kept: Option<PathBuf>,
-    /// Anyone may download a binary, so each is read and hashed only once.
+    /// A cache, so that anonymous downloads cannot make the service reread and rehash a binary.
     loaded: Mutex<Vec<Loaded>>,
 }
 

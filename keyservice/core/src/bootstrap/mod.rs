@@ -19,8 +19,8 @@ use crate::lists;
 use crate::lists::sql::EffectiveGrant;
 use crate::prelude::*;
 
-/// Byte limits on the JSON of a list's keys and labels. They keep a config within 16 KiB, the smallest
-/// user data limit of any cloud.
+/// Byte limits on the JSON of a bootstrap list's keys and labels. They keep a machine's boot config
+/// within 16 KiB, the smallest limit on user data of any cloud.
 const KEYS_ROOM: usize = 6 * 1024;
 const LABELS_ROOM: usize = 512;
 
@@ -66,8 +66,8 @@ impl Service {
         })
     }
 
-    /// Signs the list again without its ended grants. This needs no credential, because the reply never
-    /// holds more than the list that was sent.
+    /// Re-signs a bootstrap list without the grants that have since ended. This needs no
+    /// credential, because the reply never reveals more than the list that the caller sent.
     pub async fn recheck_bootstrap(&self, signed: &SignedBootstrap) -> Result<Rechecked> {
         self.check_may_sign().await?;
         let keyring = self.keyring();
@@ -122,12 +122,13 @@ async fn break_glass(db: &mut Db, cluster: &ClusterRow) -> Result<Vec<EffectiveG
     lists::break_glass(db, cluster).await
 }
 
-/// Chooses the key records for machines that use this token. Also returns warnings.
+/// Chooses the grants for the token's bootstrap list. Also returns warnings about omitted grants.
 fn choose(grants: Vec<EffectiveGrant>, token: &JoinToken) -> (Vec<KeyRecord>, Vec<String>) {
     let mut chosen = Vec::new();
     let mut room = KEYS_ROOM;
     let mut left_out = BTreeMap::<&str, Vec<String>>::new();
-    // sshd uses the first matching line, so a later grant must not replace an omitted one.
+    // Keys and accounts with an omitted grant. sshd uses the first matching line, so their later
+    // grants are omitted too, or those would apply in its place.
     let mut closed = HashSet::new();
     for effective in grants {
         let grant = Grant { nodes: None, ..effective.grant() };

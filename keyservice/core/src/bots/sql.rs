@@ -1,5 +1,3 @@
-//! SQL for bots.
-
 use anyhow::Result;
 use keylist::Name;
 use keyvouch_api::Listing;

@@ -9,13 +9,13 @@ use crate::db::Db;
 use crate::error::{Error, Result};
 use crate::service::Service;
 
-/// Callers must authorize first, so that a refusal does not reveal which clusters exist.
+/// Finds a cluster. Authorize the actor first, or "not found" would reveal which clusters exist.
 pub(crate) async fn find_cluster(db: &mut Db, name: &str) -> Result<ClusterRow> {
     db.cluster(name).await?.ok_or_else(|| Error::not_found("cluster", name, "cluster list"))
 }
 
 impl Service {
-    /// A connection for reading, and the cluster if the actor may view it.
+    /// Returns a read connection and the cluster. Fails unless the actor may view the cluster.
     pub(crate) async fn view(&self, actor: &Actor, cluster: &str) -> Result<(Db, ClusterRow)> {
         actor.authorize(Action::View(Some(cluster)))?;
         let mut db = self.store.read().await?;
@@ -23,7 +23,7 @@ impl Service {
         Ok((db, cluster))
     }
 
-    /// A connection for reading, and the clusters that the actor may view: the one named, or all.
+    /// Returns a read connection and the clusters that the actor may view, or just `only` if given.
     pub(crate) async fn view_clusters(
         &self,
         actor: &Actor,

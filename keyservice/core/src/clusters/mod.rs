@@ -44,7 +44,7 @@ pub struct CreateCluster(pub ClusterSettings);
 
 impl Change for CreateCluster {
     type Outcome = Cluster;
-    // Its first list holds every key that is banned in all clusters.
+    // This can be slow: the new cluster's list holds every key that is banned in all clusters.
     const URGENCY: Urgency = Urgency::Long("cluster.create");
 
     fn action(&self) -> Action<'_> {

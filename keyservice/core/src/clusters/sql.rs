@@ -18,8 +18,11 @@ row! {
         pub login_retention: Span,
         pub epoch: u64,
         pub counter: u64,
+        /// A hash chain over the cluster's changes, which tells diverged histories apart.
         pub change: Digest,
+        /// The digest of the top page of the cluster's list.
         pub root: Digest,
+        /// This epoch's history has been pruned below this counter.
         pub low_water: u64,
         pub revision: i64,
         pub nodes_revision: i64,
@@ -80,7 +83,7 @@ impl Db {
         self.one(sql!("SELECT * FROM clusters WHERE name = $name")).await
     }
 
-    /// Writes the row back under a new revision.
+    /// Saves the cluster with a higher `revision`, by which caches recognise the newer row.
     pub(crate) async fn update_cluster(&mut self, c: &mut ClusterRow) -> Result<()> {
         c.revision = self.next_seq(1).await?;
         let set = columns! { ; c {
@@ -102,7 +105,7 @@ impl Db {
         self.run(sql!("DELETE FROM clusters WHERE name = $name")).await
     }
 
-    /// Adds the cluster's present position to its history.
+    /// Adds the cluster's current generation and change digest to its history.
     pub(crate) async fn insert_change(&mut self, c: &ClusterRow) -> Result<()> {
         let row = columns! { cluster: c.name, at: self.now; c { epoch, counter, change } };
         self.insert("changes", row).await
@@ -118,7 +121,8 @@ impl Db {
         .await
     }
 
-    /// Deletes changes older than `before`, except the latest, and raises the low-water mark.
+    /// Deletes history older than `before`, except the latest change. Records in `low_water` the
+    /// counter below which history is missing.
     pub(crate) async fn prune_history(&mut self, c: &mut ClusterRow, before: Time) -> Result<()> {
         let oldest_kept: Option<u64> = self
             .first(sql!("SELECT counter FROM changes WHERE cluster = $c.name AND epoch = $c.epoch AND at >= $before

@@ -16,7 +16,7 @@ use keyvouch_api::ssh::Purpose;
 use sqlx::any::AnyRow;
 use sqlx::{ColumnIndex, Row};
 
-/// A NULL has a type too, for engines that check it.
+/// A value to bind. `None` is a NULL of that type, since PostgreSQL checks the type of a NULL.
 #[derive(Clone)]
 pub(crate) enum Value {
     Integer(Option<i64>),

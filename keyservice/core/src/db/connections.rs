@@ -18,7 +18,8 @@ use crate::clock::Clock;
 use crate::error::Interrupted;
 use crate::lock::lock;
 
-/// How long a write yields to higher priorities, so revocations cannot starve nodes' confirmations.
+/// The longest that a write yields to higher priorities. Without a limit, a run of revocations
+/// could starve the writes that save nodes' confirmations.
 const YIELD_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Store {
@@ -28,10 +29,10 @@ pub struct Store {
     pub(crate) clock: Clock,
 }
 
-/// Each kind of work has its own connections, so that none waits for another's.
+/// One pool for each kind of work, so that no kind waits for another's connections.
 struct Pools {
     readers: AnyPool,
-    /// One connection for each priority, so other replicas can see waiting writes. SQLite shares one.
+    /// One connection per priority, so other replicas see waiting writes. On SQLite all share one.
     writers: [AnyPool; 3],
     credentials: AnyPool,
     polling: AnyPool,
@@ -47,7 +48,7 @@ pub struct Db {
     write_lock: Option<WriteLock>,
     /// How many rows have been changed on this connection, by statements that return no rows.
     pub(crate) rows_changed: u64,
-    /// When the connection was taken. Its queries treat that as the present.
+    /// When the connection was taken from its pool. Queries use this as the current time.
     pub(crate) now: Time,
 }
 
@@ -60,7 +61,7 @@ enum Handle {
 pub(crate) struct Abandoned(watch::Receiver<bool>);
 
 impl Abandoned {
-    /// Runs `work`, but fails as soon as its connection is abandoned.
+    /// Runs `work`, but fails as soon as [`Store::reconnect`] abandons the connection.
     pub async fn or<T>(mut self, work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
         tokio::select! {
             biased;
@@ -129,7 +130,7 @@ impl Store {
         })
     }
 
-    /// Whether other replicas may be writing to it.
+    /// Whether other replicas may be writing to the same database.
     pub fn is_shared(&self) -> bool {
         Engine::of(&self.location) == Engine::Postgres
     }
@@ -147,12 +148,12 @@ impl Store {
         self.take(|pools| &pools.credentials, None).await
     }
 
-    /// Returns the connection reserved for polling the database.
+    /// Returns the connection reserved for checking the database for other replicas' changes.
     pub async fn poll(&self) -> Result<Db> {
         self.take(|pools| &pools.polling, None).await
     }
 
-    /// Reads the database as it is at one moment.
+    /// Begins a read transaction in which every query sees the same state of the database.
     pub async fn snapshot(&self) -> Result<Db> {
         self.take(|pools| &pools.readers, Some(Engine::of(&self.location).begin_snapshot())).await
     }
@@ -201,8 +202,8 @@ impl Store {
         })
     }
 
-    /// Replaces the pools and fails every pending query. After a failover, the old connections would
-    /// otherwise hang forever.
+    /// Replaces the pools and fails every pending query. After a failover, the old connections
+    /// would otherwise hang forever.
     pub fn reconnect(&self) {
         if let Some(new) = Pools::new(&self.location).ok().filter(|_| self.is_shared()) {
             let mut pools = lock(&self.pools);
@@ -224,7 +225,7 @@ impl Db {
     /// Returns once the transaction is durable.
     pub async fn commit(mut self) -> Result<()> {
         // SQLite checkpoints during a commit, which would delay a waiting revocation. After a long
-        // write, a reader runs the checkpoint instead, which blocks no writer.
+        // write, run the checkpoint on a read connection instead, where it blocks no writer.
         let is_long = self.engine == Engine::Sqlite
             && self.write_lock.as_ref().is_some_and(WriteLock::is_long);
         if is_long {
@@ -239,7 +240,7 @@ impl Db {
         Ok(())
     }
 
-    /// From now on, any statement of this write may fail with [`Interrupted`]. Its commit cannot.
+    /// From now on, any statement of this write except the commit may fail with [`Interrupted`].
     pub fn allow_interruption(&mut self) {
         self.write_lock.iter_mut().for_each(WriteLock::allow_interruption);
     }

@@ -15,7 +15,6 @@ use super::migrate;
 const ROWS: usize = 1000;
 const BYTES: usize = 1 << 20;
 
-/// Some rows of one table.
 #[derive(Serialize, Deserialize)]
 pub struct Chunk {
     table: String,
@@ -87,7 +86,7 @@ impl Db {
             is_known && rows.iter().all(|row| row.len() == columns.len()),
             "it has rows of no known table"
         );
-        // A NULL takes its type from its column's other values; a column with none is left out.
+        // NULLs are bound with a type, taken from the column's other values. Omit all-NULL columns.
         let null = |index: usize| {
             rows.iter().find_map(|row| row[index].as_ref()).map(|cell| (index, cell.null()))
         };

@@ -29,9 +29,9 @@ impl Engine {
         }
     }
 
-    /// Settings for each new connection. They make commits durable whatever the server's default, stop
-    /// a frozen replica from holding the write lock forever, and shrink SQLite's log after a large
-    /// import.
+    /// Returns the SQL that configures each new connection. It makes commits durable whatever the
+    /// server's default, stops a frozen replica from holding the write lock forever, and shrinks
+    /// SQLite's log after a large import.
     pub fn settings(self) -> &'static str {
         match self {
             Self::Sqlite => {
@@ -46,8 +46,8 @@ impl Engine {
         }
     }
 
-    /// Takes the write lock, which all replicas share because every write extends one audit chain. On
-    /// PostgreSQL, a removal of access first takes a lock that shows other replicas its priority.
+    /// Returns the SQL that takes the write lock, which replicas share since all writes extend one
+    /// audit chain. A removal of access first takes lock 7423 or 7424 to show others its priority.
     pub fn begin_write(self, priority: Priority) -> &'static str {
         match (self, priority) {
             (Self::Sqlite, _) => "PRAGMA wal_autocheckpoint = 1000; BEGIN IMMEDIATE",
@@ -65,8 +65,8 @@ impl Engine {
         }
     }
 
-    /// Makes PostgreSQL plan each query for its values. A plan that it kept from before an import, or
-    /// made for the average cluster and account, would scan all grants.
+    /// Returns SQL that makes PostgreSQL plan each query for its actual values. A cached plan, from
+    /// before an import or for the average cluster and account, would scan all grants.
     pub fn planning_settings(self) -> Option<&'static str> {
         (self == Self::Postgres).then_some("SET plan_cache_mode = force_custom_plan")
     }

@@ -1,4 +1,4 @@
-//! Versioned migrations. A released one is never edited: add another.
+//! Versioned schema migrations. Never edit a released migration; add a new one.
 
 use anyhow::{Result, ensure};
 use sqlx::{AssertSqlSafe, Executor};
@@ -24,8 +24,7 @@ pub(crate) fn tables(version: u64) -> impl Iterator<Item = &'static str> {
 }
 
 impl Db {
-    /// Returns the schema version, or 0 if the database is empty. Fails if it is newer than this
-    /// program.
+    /// Returns the schema version, or 0 for an empty database. Fails if the version is too new.
     pub async fn version(&mut self) -> Result<u64> {
         let has_any = match self.engine {
             Engine::Sqlite => sql!("SELECT 1 FROM sqlite_master WHERE name = 'migrations'"),
@@ -43,7 +42,8 @@ impl Db {
         Ok(self.version().await? == MIGRATIONS.len() as u64)
     }
 
-    /// Clears the flag by which a migration leaves work for the service. Returns whether it was set.
+    /// Clears `upgrade_due`, which a migration sets when Rust code must finish its work. Returns
+    /// whether the flag was set.
     pub async fn take_upgrade(&mut self) -> Result<bool> {
         Ok(self
             .count_changed(sql!("UPDATE service SET upgrade_due = 0 WHERE upgrade_due = 1"))

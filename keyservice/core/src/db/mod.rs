@@ -30,7 +30,7 @@ impl Db {
         self.insert("service", columns! { root_key, seq: 0_i64 }).await
     }
 
-    /// Reserves the next `count` sequence numbers, and returns the first.
+    /// Reserves `count` values of `seq`, which orders rows by age. Returns the first value.
     pub async fn next_seq(&mut self, count: usize) -> Result<i64> {
         let count = i64::try_from(count)?;
         let last: i64 =

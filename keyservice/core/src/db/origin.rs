@@ -1,17 +1,15 @@
-//! Who made a row.
-
 use keylist::{Fingerprint, Name, PersonName, Time};
 
 use super::sql::{Columns, Row};
 
-/// Who created a row and when, and the person and key whose sign-in they derive from.
+/// Who created a row and when. `person` and `key` trace it to a sign-in, even through tokens.
 #[derive(Debug, Clone)]
 pub struct Origin {
     pub at: Time,
     pub by: String,
     pub person: Option<PersonName>,
     pub key: Option<Fingerprint>,
-    /// The API token that it was made with.
+    /// The API token with which the row was created.
     pub token: Option<Name>,
 }
 
@@ -25,21 +23,21 @@ impl Origin {
 }
 
 row! {
-    /// The owner of a token, join token or invitation: the first of `token`, `bot` and `person` that is
-    /// set, or else the service's host.
+    /// Whose permissions a token, join token or invitation depends on: the first of `token`, `bot`
+    /// and `person` that is set. With none set, it was created on the service's host, as an admin.
     #[derive(Debug, Clone)]
     pub struct Maker {
-        /// The `seq` of the credential itself.
+        /// The credential's own `seq`, which tells whether a ban of `key` came before it.
         pub seq: i64,
         pub token as "by_token": Option<Name>,
         pub bot: Option<Name>,
-        /// The person whose sign-in created it. If a bot owns it, this person has only seen the secret.
+        /// Whose sign-in created the credential. If `bot` is set, they only saw its secret.
         pub person as "by_person": Option<PersonName>,
         pub key as "by_key": Option<Fingerprint>,
     }
 }
 
-/// A token, join token or invitation as it is stored, without what follows from its maker.
+/// A stored token, join token or invitation, and its maker. Fields like `stopped` are not yet set.
 pub struct WithMaker<T>(pub T, pub Maker);
 
 impl<T: Row> Row for WithMaker<T> {

@@ -1,6 +1,6 @@
-//! Write priorities. Only one write runs at a time, and removing access must not wait for the rest. So
-//! a write yields to higher priorities before it begins, and a long write checks before each statement
-//! whether one is waiting on any replica.
+//! Write priorities. Only one write runs at a time, and removing access must not wait for other
+//! writes. So a write yields to higher priorities before it begins, and a long write checks before
+//! each statement whether a higher-priority write is waiting on any replica.
 
 use std::time::{Duration, Instant};
 
@@ -9,13 +9,13 @@ use tokio::sync::watch;
 
 use crate::error::Interrupted;
 
-/// How long a write runs before it can be interrupted, and how often it asks about other replicas.
+/// How long a write runs before it can be interrupted, and how often it checks other replicas.
 const PERIOD: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Priority {
     Ordinary,
-    /// Takes access away from many at once, which may take long.
+    /// Removes access in bulk, which may be slow.
     BulkRemoval,
     /// Takes access away, and is never interrupted.
     Urgent,
@@ -74,8 +74,8 @@ impl WriteLock {
         self.asked = Some(self.began);
     }
 
-    /// Fails if the write must yield to one in this process. Returns its priority if it is time to
-    /// ask about other replicas.
+    /// Fails if a higher-priority write is waiting in this process. Otherwise returns this write's
+    /// priority when the caller should check other replicas for such a write.
     pub fn check(&mut self) -> Result<Option<Priority>> {
         let Self { waiting, priority, began, asked: Some(asked) } = self else { return Ok(None) };
         ensure!(began.elapsed() < PERIOD || !waiting.has_any_above(*priority), Interrupted);

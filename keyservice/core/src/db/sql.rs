@@ -1,4 +1,5 @@
 //! Building and running statements. SQL text never comes from a request; values are bound.
+//! Queries write `column || ''` or `column + 0` to stop the planner from using that column's index.
 
 use anyhow::{Context, Result};
 use keylist::Name;
@@ -30,12 +31,12 @@ macro_rules! columns {
 
 pub(crate) type Columns = Vec<(&'static str, Value)>;
 
-/// Reads a struct from the columns that have its fields' names. It takes either the struct's
-/// definition, or the fields of one from `api`, where those after a `;` have no column and start empty.
-/// A field `as _` is itself a struct, and is read from the same row.
+/// Implements [`Row`] for a struct, reading each field from the column of the same name. Pass a
+/// struct definition, or an existing struct's name and fields; fields after a `;` have no column
+/// and get their default. A field marked `as _` is a nested struct, read from the same row.
 ///
-/// `sqlx::FromRow` does not fit: `api` and `keylist` would have to depend on sqlx, whose `Any` driver
-/// also reads no `bool` or `u64` from a BIGINT.
+/// `sqlx::FromRow` does not fit: `api` and `keylist` would have to depend on sqlx, whose `Any`
+/// driver also reads no `bool` or `u64` from a BIGINT.
 macro_rules! row {
     ($(#[$meta:meta])* $vis:vis struct $type:ident {
         $($(#[$doc:meta])* $field_vis:vis $field:ident $(as $column:tt)?: $field_type:ty,)*
@@ -91,7 +92,7 @@ impl Sql {
         self
     }
 
-    /// Adds a condition if its value is given. Each `?` in it stands for that value.
+    /// Adds `AND condition` if `value` is `Some`. Each `?` in the condition stands for that value.
     pub fn and(self, condition: &str, value: &Option<impl Bind>) -> Self {
         let Some(value) = value else { return self };
         let values = condition.matches('?').map(|_| value.bind()).collect();
@@ -134,7 +135,6 @@ impl Db {
         self.count_changed(sql).await.map(drop)
     }
 
-    /// Runs the statement, and returns how many rows it changed.
     pub(crate) async fn count_changed(&mut self, sql: Sql) -> Result<u64> {
         self.check_interruption().await?;
         let query = sql.query(self.engine);
@@ -179,7 +179,7 @@ impl Db {
         Ok(rows)
     }
 
-    /// Like [`Self::all_in`], for a statement that returns nothing.
+    /// Runs `sql`, which must end in a WHERE clause, on rows whose `column` is in `values`.
     pub(crate) async fn run_in<V: Bind>(
         &mut self,
         sql: Sql,
@@ -224,7 +224,7 @@ impl Db {
         self.run_columns(|names| format!("INSERT INTO {table} ({names})"), rows, on_conflict).await
     }
 
-    /// Like [`Self::run_values`], where `before` is given the names of the columns.
+    /// Runs `before(column names) VALUES (...), (...) after` over rows with the same columns.
     pub(crate) async fn run_columns(
         &mut self,
         before: impl FnOnce(&str) -> String,
@@ -260,7 +260,7 @@ impl Db {
         Ok(())
     }
 
-    /// Returns a page of `sql`, oldest first. It must select `seq` and end in a WHERE clause.
+    /// Returns a page of rows, oldest first. `sql` must select `seq` and end in a WHERE clause.
     pub(crate) async fn listing<T: Row>(&mut self, sql: Sql, window: Window) -> Result<Listing<T>> {
         let sql = sql.and("seq > ?", &window.after.map(|after| after.number));
         self.page(sql.then(sql!("ORDER BY seq")), window).await

@@ -1,15 +1,15 @@
-//! Reading a list one page at a time.
+//! Reading a listing one page at a time.
 
 use keyvouch_api::{Cursor, Paging, limits};
 
 use crate::error::{Error, Result};
 
-/// Rows in one of the console's lists.
+/// Rows in one page of a table in the console.
 pub const ROWS: usize = 25;
-/// Counts that can grow with the number of keys stop here.
+/// The cap on counts that grow with the number of keys, so that counting stays fast.
 pub const MOST_COUNTED: u64 = 1000;
 
-/// The page of a list that is asked for, checked against the limits.
+/// The size and start of a requested page, checked against the limits.
 #[derive(Debug, Clone, Copy)]
 pub struct Window {
     pub limit: u32,
@@ -28,7 +28,6 @@ impl Window {
         Self::new(paging.limit, paging.after)
     }
 
-    /// One page of a list in the console.
     pub(crate) fn console(after: Option<Cursor>) -> Self {
         Self { limit: ROWS as u32, after }
     }

@@ -1,5 +1,5 @@
-//! Storing nodes' scans and comparing them with the cluster's grants and bans. A scan is only an
-//! observation: it has no audit record, and only an operator acts on it.
+//! Storing nodes' scans and comparing them with the cluster's grants and bans. A scan changes no
+//! access by itself, so it has no audit record.
 
 pub mod sql;
 
@@ -19,8 +19,8 @@ use crate::nodes::sql::NodeRow;
 use crate::prelude::*;
 
 impl Service {
-    /// Stores a scan under the node that sent it, whatever name it contains. Entries over a limit are
-    /// reported as a gap: refusing the scan would let one user's huge key file hide everything.
+    /// Stores a scan for the node that sent it, whichever node the scan names. Excess entries are
+    /// dropped and noted in `gaps`: refusing the scan would let one huge key file hide all strays.
     pub async fn record_scan(&self, caller: &AuthenticatedNode, scan: Scan) -> Result<()> {
         let Scan { keyvouch_scan, scanned_at, wired, reads_krl, mut strays, gaps, .. } = scan;
         if keyvouch_scan != 1 {
@@ -60,7 +60,7 @@ impl Service {
         let Listing { items: nodes, next } = match &filter.node {
             Some(name) => {
                 let node = nodes::find(&mut db, &cluster, name.as_str()).await?;
-                // Another node may have taken the name since.
+                // Refuse a removed node: the reply has only its name, which may now be another's.
                 if node.status != NodeStatus::Active {
                     return Err(Error::new(Code::NotFound, "the node was removed")
                         .hint("name an active one"));
@@ -90,8 +90,8 @@ impl Service {
     }
 }
 
-/// Sanitizes a stray key. Its line is kept whole or dropped, since cutting or escaping it would change
-/// the meaning of its options.
+/// Sanitizes a stray key that a node reported. Its line is kept whole or dropped, since cutting or
+/// escaping the line would change the meaning of its options.
 fn checked(node: &Name, stray: &Stray) -> StrayRow {
     let line = without_bad_comment(&stray.line).trim();
     let fingerprint = Line::parse(line).ok().map(|line| line.offer.fingerprint());

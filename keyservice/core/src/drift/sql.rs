@@ -11,7 +11,7 @@ row! {
         pub scanned_at: Time,
         pub wired: bool,
         pub reads_krl: bool,
-        /// The scan's gaps, one on each line.
+        /// What the scan could not read or left out, one item per line.
         pub gaps: String,
     }
 }
@@ -40,8 +40,8 @@ impl Db {
         self.all_in(sql!("SELECT * FROM scans WHERE 1 = 1"), "node", nodes).await
     }
 
-    /// Returns up to `most` live, unbanned stray keys of an account on the cluster's active nodes. In
-    /// each row, `node` is the node's name instead of its id.
+    /// Returns up to `most` live, unbanned stray keys of an account on the cluster's active nodes.
+    /// In each row, `node` is the node's name instead of its id.
     pub(crate) async fn strays_of_account(
         &mut self,
         cluster: &Name,
@@ -56,7 +56,7 @@ impl Db {
         .await
     }
 
-    /// Returns the nodes' stray keys, in the order in which each node reported them.
+    /// Returns the nodes' stray keys: for each node the live ones first, in the order reported.
     pub(super) async fn strays(
         &mut self,
         nodes: &[Name],

@@ -1,4 +1,4 @@
-//! Each cluster's latest committed row, for which nodes can wait.
+//! An in-memory copy of each cluster's latest committed row, which nodes can watch for changes.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -13,7 +13,7 @@ use crate::lock::lock;
 pub(crate) struct Clusters(Mutex<HashMap<Name, watch::Sender<Arc<ClusterRow>>>>);
 
 impl Clusters {
-    /// Serves nodes from this committed row, unless a later revision is already published.
+    /// Caches a committed row and wakes waiting nodes, unless a later revision is already cached.
     pub fn publish(&self, cluster: ClusterRow) {
         let cluster = Arc::new(cluster);
         let mut clusters = lock(&self.0);

@@ -1,4 +1,4 @@
-//! Whether a list that a node holds is in its cluster's history.
+//! Checking that a node's list is in its cluster's history, which a rollback may have lost.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -13,7 +13,7 @@ use crate::clusters::sql::ClusterRow;
 use crate::db::Store;
 use crate::error::Result;
 
-/// A cluster's `seq`, and a position in that cluster.
+/// A cluster's `seq`, and the generation and change digest of one of that cluster's lists.
 type Key = (i64, Position);
 
 pub(crate) struct History {
@@ -39,7 +39,7 @@ impl History {
         self.lookups.serve(|_| 1, |positions| self.look_up(positions)).await
     }
 
-    /// Looks up each distinct position once. Nodes that wake together mostly share one.
+    /// Queries each distinct list only once, since nodes that wake together mostly hold the same.
     async fn look_up(&self, asked: Vec<(Name, Key)>) -> Answers<bool> {
         let mut db = self.store.read().await?;
         let mut found = HashMap::new();

@@ -39,15 +39,15 @@ pub struct Fleet {
     pub(crate) queues: Queues,
     /// When this replica last began to read the clusters, and whether the database answered.
     pub(crate) last_read: tokio::sync::Mutex<Option<(Instant, bool)>>,
-    /// The rank of the newest keys that the database knows of.
+    /// The root version and serial of the newest signing key that any replica has used.
     pub(crate) newest_keys: Mutex<(u64, u64)>,
     stopping: watch::Sender<bool>,
 }
 
-/// Nodes' requests that wait for the service to use the database.
+/// Queues in which nodes' requests wait for their turn to use the database.
 #[derive(Default)]
 pub(crate) struct Queues {
-    /// Requests to read the clusters again before signing.
+    /// Requests to reload the clusters from the database before a head is signed.
     pub signers: Queue<(), ()>,
     /// Lookups of join tokens, by the digest of their secret.
     pub join_tokens: Queue<Digest, JoinSecret>,
@@ -57,7 +57,7 @@ pub(crate) struct Queues {
     pub other_writes: tokio::sync::Mutex<()>,
 }
 
-/// The bearer of a join token, which may be expired or used up.
+/// A caller who presented a known join token. The token may still be expired or used up.
 #[derive(Clone)]
 pub struct JoinTokenBearer {
     pub(crate) token: JoinSecret,
@@ -87,7 +87,7 @@ impl Fleet {
         Ok(())
     }
 
-    /// Validates a report. A list that is not in the database's history confirms nothing.
+    /// Validates a node's report. A list missing from the cluster's history confirms no revocation.
     pub(crate) async fn node_report(
         &self,
         cluster: &ClusterRow,
@@ -111,7 +111,7 @@ impl Fleet {
         })
     }
 
-    /// Waits until the cluster's list differs from the one that the node has installed.
+    /// Waits until the cluster's list differs from the node's installed list, or until a timeout.
     pub async fn wait(
         &self,
         caller: &AuthenticatedNode,

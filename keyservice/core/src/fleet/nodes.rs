@@ -17,18 +17,18 @@ use crate::nodes::sql::NodeRow;
 
 pub(crate) struct CachedNode {
     pub row: NodeRow,
-    /// The row is current while its cluster has this `seq` and `nodes_revision`.
+    /// The cached row is valid while the node's cluster has this `seq` and `nodes_revision`.
     valid_for: (i64, i64),
-    /// The latest lease that is known to be saved.
+    /// The node's lease as saved in the database: no head signed for the node may expire later.
     pub lease: Mutex<Time>,
     requests: Arc<Semaphore>,
 }
 
-/// A node and its cluster. The node row is at least as new as the cluster row, so a head never combines
-/// a new generation with old labels or an old status.
+/// A node and its cluster. The node row is at least as new as the cluster row, so a head never
+/// combines a new generation with the node's old labels or old status.
 pub(crate) type NodeInCluster = (Arc<CachedNode>, Arc<ClusterRow>);
 
-/// An authenticated node during a request, with its cluster as of when the node was read.
+/// The node that sent a request, and its cluster as it was when the node was authenticated.
 pub struct AuthenticatedNode {
     pub(crate) credential: Digest,
     pub(crate) known: Arc<CachedNode>,
@@ -50,7 +50,7 @@ pub(crate) fn unknown_node() -> Error {
 pub(crate) struct Nodes {
     store: Arc<Store>,
     clusters: Arc<Clusters>,
-    /// By the digest of their credential.
+    /// Nodes, keyed by the digest of their credential.
     pub cached: Cache<Digest, Arc<CachedNode>>,
     lookups: Queue<Digest, NodeInCluster>,
 }

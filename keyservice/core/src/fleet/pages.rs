@@ -1,4 +1,4 @@
-//! Serving pages. When all nodes wake for a change, its pages are read and serialized only once.
+//! Serving list pages. When all nodes wake for a change, its pages are read and serialized once.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,16 +17,16 @@ use crate::clusters::sql::ClusterRow;
 use crate::db::Store;
 use crate::error::{Error, Result};
 
-/// A cluster's `seq`, its list's root, and the root that a node has.
+/// A cluster's `seq`, the root digest of its latest list, and the root digest of a node's list.
 type Difference = (i64, Digest, Option<Digest>);
 
 pub struct PageCache {
     store: Arc<Store>,
-    /// The key includes the cluster's `seq`, so a node cannot read another cluster's page.
+    /// The cache key includes the cluster's `seq`, so a node cannot read another cluster's page.
     pages: Cache<(i64, Digest), Arc<[u8]>>,
     loading: tokio::sync::Mutex<()>,
     changes: Cache<Difference, Arc<RawValue>>,
-    /// Locks that let one request compute a change while the others wait for it.
+    /// Locks that let one request find the changed pages while other requests wait for its result.
     comparing: Cache<Difference, Arc<tokio::sync::Mutex<()>>>,
     no_change: Arc<RawValue>,
 }
@@ -70,7 +70,7 @@ impl PageCache {
         Ok(PagesReply { pages: pages.map(|page| PageBytes(page.to_vec())).collect() })
     }
 
-    /// Returns the result of [`Self::compare`] as cached JSON.
+    /// Returns, as cached JSON, the pages to send to a node whose list has the root `have`.
     pub(crate) async fn changed(
         &self,
         cluster: &ClusterRow,
@@ -94,7 +94,7 @@ impl PageCache {
         Ok(json)
     }
 
-    /// Returns the pages that the list `have` lacks, from the top down, as many as fit in a sync reply.
+    /// Returns the pages that the list with root `have` lacks, top first, up to a reply's limit.
     async fn compare(&self, cluster: &ClusterRow, have: Option<Digest>) -> Result<Vec<PageBytes>> {
         let mut changed = Vec::new();
         let mut size = 0;

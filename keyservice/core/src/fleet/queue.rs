@@ -1,8 +1,6 @@
-//! Batching nodes' database requests.
-//!
-//! Nodes enrol, wake and reconnect all at once. A queue uses one query or commit for each batch and
-//! waits for one connection at a time, so an operator waits for one batch at most. A lone request runs
-//! at once.
+//! Batching nodes' database requests, since nodes enrol, wake and reconnect all at once. A queue
+//! uses one query or commit for each batch and waits for one connection at a time, so an operator
+//! waits for one batch at most. A lone request runs at once.
 
 use std::collections::VecDeque;
 use std::panic::AssertUnwindSafe;
@@ -34,7 +32,7 @@ impl<Request, Answer> Default for Queue<Request, Answer> {
 }
 
 impl<Request: Clone, Answer> Queue<Request, Answer> {
-    /// Returns the answer from a batch that began after this call and has finished.
+    /// Queues the request and returns its answer, from a batch that began after this call.
     pub async fn ask(&self, request: Request) -> Result<Answer> {
         let (answering, answer) = oneshot::channel();
         lock(&self.waiting).push_back((request, answering));
@@ -74,7 +72,7 @@ impl<Request: Clone, Answer> Queue<Request, Answer> {
                 Err(error) => error,
             };
             if attempt(Vec::new()).await.is_err() {
-                // Even an empty batch fails, so no request is at fault. Fail all waiting requests now.
+                // Even an empty batch fails, so no request is at fault. Fail all waiting requests.
                 batch.extend(parts.drain(..).flatten().chain(lock(&self.waiting).drain(..)));
             } else if batch.len() > 1 {
                 // Bisect the batch until only the faulty request fails.
@@ -104,7 +102,7 @@ mod tests {
 
     use super::*;
 
-    /// Adds one, but fails at 13 and panics at 14.
+    /// Adds one to each request, but fails a batch that contains 13 and panics on 14.
     async fn add_one(batch: Vec<usize>) -> Answers<usize> {
         assert!(!batch.contains(&14), "on purpose");
         if batch.contains(&13) {
@@ -117,7 +115,7 @@ mod tests {
         Err(Error::new(Code::Unavailable, "away"))
     }
 
-    /// Asks with these weights all at once. Returns the batches, and what each request got.
+    /// Queues one request per weight, all at once. Returns the batches and each request's answer.
     async fn batches<Work: Future<Output = Answers<usize>>>(
         weights: &[usize],
         work: fn(Vec<usize>) -> Work,

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::lock::lock;
 use crate::nodes::sql::NodeReport;
 
-/// The most reports in one transaction, since operators' writes must wait for it.
+/// The most reports saved in one transaction, since operators' writes wait for that transaction.
 const SAVED_AT_ONCE: usize = 2000;
 
 /// How long a read waits for the latest reports to be saved before it answers without them.
@@ -65,13 +65,12 @@ impl Reports {
         }
     }
 
-    /// Call it before a read that shows what nodes have reported.
+    /// Waits briefly for buffered reports to be saved. Call it before reading nodes' state.
     pub async fn flush_for_read(&self) {
         self.wait_until_saved(READ_TIMEOUT).await;
     }
 
-    /// Returns whether all reports so far were saved within `timeout`. A timeout cancels no
-    /// transaction.
+    /// Returns whether all reports so far were saved within `timeout`. The save continues anyway.
     pub async fn wait_until_saved(&self, timeout: Duration) -> bool {
         let (waiter, saved) = oneshot::channel();
         lock(&self.waiting).push(waiter);

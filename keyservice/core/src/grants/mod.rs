@@ -105,7 +105,6 @@ impl Change for RemoveGrant<'_> {
 pub(crate) struct Stored {
     pub grant: TeamGrant,
     created: bool,
-    /// Whether the grant is new or has a new expiry.
     pub is_new_or_renewed: bool,
     warnings: Vec<String>,
 }
@@ -117,7 +116,8 @@ impl Write<'_> {
         self.touch_keys(cluster, keys).await
     }
 
-    /// Stores or renews a team grant. The caller must touch the keys that it covers.
+    /// Stores or renews a grant to a person, group or bot. The caller must then mark the covered
+    /// keys with [`Write::touch`], so that the cluster's list is rebuilt.
     pub(crate) async fn store_team_grant(
         &mut self,
         cluster: &ClusterRow,
@@ -129,8 +129,8 @@ impl Write<'_> {
                 .await?;
         let (new, warnings) = propose(request, seq, &self.origin)?;
         let like = self.db.team_grants_like(&cluster.name, &new).await?;
-        // Check the size now: with an empty group, an oversized record would fail only once a member
-        // joins.
+        // Check the size now. Otherwise, grants too large for a key's record in the list would fail
+        // only when someone joins the group.
         let size = |grant: &TeamGrant| {
             200 + grant.options.as_ref().map_or(0, |o| o.as_str().len())
                 + grant.nodes.as_ref().map_or(0, |n| n.as_str().len())
@@ -200,7 +200,7 @@ fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, V
     Ok((grant, warnings))
 }
 
-/// Returns an on-request grant's `max_ttl`. Refuses on-request fields that would otherwise be ignored.
+/// Returns an on-request grant's `max_ttl`, or `None` for other grants. Refuses conflicting fields.
 fn max_ttl(request: &AddGrant) -> Result<Option<Span>> {
     let flags = [request.needs_reason, request.tasks_only];
     match request.on_request {

@@ -50,8 +50,8 @@ pub fn lifetime(field: &str, span: Span) -> Result<Span> {
     if span.secs() == 0 { Err(Error::invalid(field, "must be `1s` or more")) } else { Ok(span) }
 }
 
-/// Warns if `new` overlaps an older grant of the same key. sshd uses the first line that admits the
-/// client, and otherwise tries the next.
+/// Warns if `new` overlaps an older grant of the same key. The overlap matters because sshd uses
+/// the first line that admits the client.
 pub fn overlap(older: &Grant, new: &Grant, now: Time) -> Option<String> {
     let is_over = older.expires_at.is_some_and(|at| at <= now);
     if is_over || older.account != new.account || older.is_authority() != new.is_authority() {

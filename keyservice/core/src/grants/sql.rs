@@ -1,4 +1,4 @@
-//! Grants to people and groups.
+//! Grants to people, groups and bots, which the code calls team grants.
 
 use anyhow::Result;
 use keylist::{Fingerprint, Name, PersonName};
@@ -12,7 +12,7 @@ row! { TeamGrant {
     break_glass, reason, max_ttl, needs_reason, tasks_only, last_used_at, created_at, created_by
 } }
 
-/// Selects a cluster's grants, to the person, group or bot if one is given.
+/// Selects a cluster's grants, only those to the person, group or bot if one is given.
 fn held_by(
     cluster: &Name,
     person: &Option<PersonName>,
@@ -50,7 +50,7 @@ impl Db {
         self.all(held_by(cluster, &like.person, &like.group, &like.bot)).await
     }
 
-    /// The live grants to a person and to their groups, oldest first.
+    /// The unexpired grants to a person and to their groups, oldest first.
     pub(crate) async fn team_grants_held_by(
         &mut self,
         cluster: &Name,
@@ -63,7 +63,7 @@ impl Db {
         )).await
     }
 
-    /// A bot's live grants, oldest first.
+    /// A bot's unexpired grants, oldest first.
     pub(crate) async fn team_grants_of_bot(
         &mut self,
         cluster: &Name,
@@ -106,7 +106,7 @@ impl Db {
         self.all(sql!("SELECT fingerprint FROM team_covers WHERE id = $grant")).await
     }
 
-    /// Returns each cluster and key that a team grant to these people or their groups covers.
+    /// Returns each cluster and key covered by a grant to these people or their groups.
     pub(crate) async fn listed_keys_of(
         &mut self,
         people: &[PersonName],

@@ -96,7 +96,8 @@ impl Change for RemoveGroup<'_> {
 }
 
 impl Write<'_> {
-    /// Adds and removes members; removal wins. Returns the event, or `None` if nothing changed.
+    /// Adds and removes members; a person in both lists is removed. Returns the audit event, or
+    /// `None` if nothing changed.
     pub(crate) async fn change_members(
         &mut self,
         group: &Name,
@@ -128,7 +129,8 @@ impl Write<'_> {
         Ok(members)
     }
 
-    /// Marks these people's keys for rebuilding in the clusters where the group has a grant.
+    /// Marks these people's keys for rebuilding in the list of each cluster where the group has a
+    /// grant, since joining or leaving the group changes their access.
     async fn touch_members(&mut self, group: &Name, people: &[PersonName]) -> Result<()> {
         self.require_remaining_admin().await?;
         let keys =

@@ -1,5 +1,3 @@
-//! Groups and their members.
-
 use anyhow::Result;
 use keylist::{Name, PersonName};
 use keyvouch_api::Listing;
@@ -34,7 +32,6 @@ impl Db {
         self.all(sql!("SELECT person FROM members WHERE group_name = $group")).await
     }
 
-    /// Those of the people who are in the group.
     pub(super) async fn members_among(
         &mut self,
         group: &Name,

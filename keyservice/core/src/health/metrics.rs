@@ -6,7 +6,8 @@ use crate::error::Result;
 use crate::service::Service;
 use keyvouch_api::health::NodeCounts;
 
-/// Three runs of the timer that syncs a node without an agent.
+/// How long a node may be out of contact before the metrics count it as silent. This allows for
+/// three runs of the timer that syncs a node without an agent.
 const STALE_AFTER: Duration = Duration::from_secs(20 * 60);
 
 #[derive(Default)]

@@ -15,8 +15,8 @@ use crate::prelude::*;
 const CLUSTERS: usize = 12;
 
 impl Service {
-    /// Lists clusters' health. If they exceed a page, halted ones and those with an unconfirmed
-    /// revocation come first.
+    /// Lists each cluster's health. If there is more than one page, halted clusters and those with
+    /// an unconfirmed revocation come first.
     pub async fn overview(
         &self,
         actor: &Actor,
@@ -50,7 +50,6 @@ impl Service {
         health(&mut db, &cluster, &unconfirmed).await
     }
 
-    /// The clusters that the actor may view.
     pub async fn cluster_names(&self, actor: &Actor) -> Result<Vec<Name>> {
         Ok(self.view_clusters(actor, None).await?.1)
     }
@@ -66,7 +65,7 @@ impl Service {
         Ok(db.listed_nodes(&cluster, state, after).await?)
     }
 
-    /// Returns `None` for a node that is no longer listed.
+    /// Returns `None` for a node that is not active, or is ephemeral and has an expired list.
     pub async fn node_state(
         &self,
         actor: &Actor,

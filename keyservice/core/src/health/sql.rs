@@ -45,8 +45,8 @@ row! {
     }
 }
 
-/// Selects the cluster's listed nodes with their states. A node is silent if it has not been seen for
-/// `silence`. The SQL ends in a WHERE clause.
+/// Selects the cluster's active nodes, except expired ephemeral ones, with their states. A node is
+/// silent if it has not been seen for `silence`. The SQL ends in a WHERE clause.
 fn with_states(columns: &str, c: &ClusterRow, now: Time, silence: Duration) -> Sql {
     let all = sql!(
         "SELECT {columns} FROM (SELECT seq, id, name, labels, last_seen, lease, last_error, CASE
@@ -82,7 +82,7 @@ impl Db {
         self.listing(sql, Window::console(after)).await
     }
 
-    /// Returns `None` unless the node is listed.
+    /// Returns `None` for a node that is not active, or is ephemeral and has an expired list.
     pub(super) async fn node_state(
         &mut self,
         cluster: &ClusterRow,
@@ -91,7 +91,7 @@ impl Db {
         self.first(with_states("state", cluster, self.now, SILENCE).and("id = ?", &Some(id))).await
     }
 
-    /// How many listed nodes have sent a scan, and on how many sshd reads a stray key.
+    /// Counts the active nodes that have sent a scan, and those of them with a live stray key.
     pub(super) async fn count_scans(&mut self, cluster: &Name) -> Result<(u64, u64)> {
         let sql = sql!(
             "SELECT COUNT(*), COUNT(*) FILTER (WHERE EXISTS (SELECT 1 FROM strays WHERE node = id AND live = 1))
@@ -114,7 +114,7 @@ impl Db {
         self.listing(sql.then(and_listed(self.now)), Window::console(after)).await
     }
 
-    /// Returns the time of the oldest revocation that a node with a live list has not confirmed.
+    /// Returns the time of the oldest revocation that an unexpired node has yet to confirm.
     pub(super) async fn oldest_unconfirmed(&mut self, c: &ClusterRow) -> Result<Option<Time>> {
         let slowest = sql!(
             "SELECT confirmed_epoch, confirmed_counter FROM nodes WHERE cluster = $c.name AND lease > $self.now ORDER BY 1, 2 LIMIT 1"
@@ -127,15 +127,14 @@ impl Db {
         .await
     }
 
-    /// Counts the live stray keys on listed nodes.
+    /// Counts the live stray keys on active nodes, except expired ephemeral ones.
     pub(super) async fn live_strays(&mut self) -> Result<i64> {
         let sql =
             sql!("SELECT COUNT(*) FROM strays s JOIN nodes n ON n.id = s.node WHERE live = 1");
         self.one(sql.then(and_listed(self.now))).await
     }
 
-    /// Returns where scans found the key, up to [`ROWS`] + 1 places so the caller can tell there are
-    /// more.
+    /// Returns where scans found the key: up to [`ROWS`] places, and one extra if there are more.
     pub(crate) async fn stray_copies(
         &mut self,
         key: &Fingerprint,

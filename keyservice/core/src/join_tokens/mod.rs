@@ -37,7 +37,7 @@ impl Service {
         find(&mut db, &cluster, id).await
     }
 
-    /// Creates a secret with the service's pin. Also returns the digest of its bearer form.
+    /// Creates a join token: a secret and the service's pin. Also returns the digest to store.
     pub(crate) fn pinned_token(&self) -> (join::JoinToken, Digest) {
         let secret = secret::random();
         let mut pin = self.keyring().trust.latest().clone();
@@ -99,7 +99,7 @@ impl Change for MakeJoinToken<'_> {
     }
 }
 
-/// Makes a join token work while the bot is an operator of the cluster, regardless of its maker.
+/// Gives a join token to a bot. It then works while the bot, not its creator, is an operator.
 #[derive(Clone)]
 pub struct GiveJoinTokenToBot<'a>(pub &'a str, pub &'a str, pub GiveToBot);
 
@@ -169,7 +169,7 @@ async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<JoinToken> 
     describe(db, &cluster.name, row).await
 }
 
-/// Fills in `stopped`. A join token works only while its maker is an operator of the cluster.
+/// Fills in the token's `stopped`. It works only while its maker is an operator of the cluster.
 pub(crate) async fn describe(
     db: &mut Db,
     cluster: &Name,

@@ -1,5 +1,3 @@
-//! Join tokens.
-
 use anyhow::Result;
 use keylist::{Digest, Name};
 use keyvouch_api::Listing;
@@ -13,7 +11,7 @@ row! { JoinToken {
 } }
 
 row! {
-    /// The join token that a secret belongs to.
+    /// A join token as found by `secret`, which is the digest of the token's secret.
     #[derive(Clone)]
     pub struct JoinSecret {
         pub secret: Digest,

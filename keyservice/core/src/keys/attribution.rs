@@ -32,7 +32,8 @@ impl Attribution {
         })
     }
 
-    /// Checks revocations and sets the grant's person. A registered key always goes to its owner.
+    /// Refuses a revoked key or person, and sets the grant's person. A registered key is always
+    /// attributed to the person it is registered on, whomever the request names.
     pub fn attribute(&self, mut proposal: Proposal) -> Result<Proposal> {
         let grant = &mut proposal.row.grant;
         let named = match &grant.person {

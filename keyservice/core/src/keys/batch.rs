@@ -1,5 +1,5 @@
-//! Granting any number of keys in one write. Keys are processed in chunks, which bounds memory and lets
-//! a revocation interrupt a large batch.
+//! Granting any number of keys in one write. Keys are processed in chunks, which bounds memory and
+//! lets a revocation interrupt a large batch.
 
 use std::collections::HashSet;
 
@@ -14,14 +14,13 @@ use super::proposal::{ExistingGrants, Proposal, propose};
 use crate::audit::event::{KeyBatch, KeySummary};
 use crate::prelude::*;
 
-/// The number of keys in one chunk.
 const CHUNK: usize = 1000;
 
 pub struct Granted<T> {
-    /// The result of `keep` for each accepted key, in request order.
+    /// What the caller's `keep` function returned for each accepted key, in request order.
     pub items: Vec<T>,
     pub skipped: Vec<ItemProblem>,
-    /// How many grants to people and groups are new.
+    /// How many grants to people and groups were created or renewed.
     pub team_grants: usize,
 }
 
@@ -83,8 +82,7 @@ pub(super) async fn grant<T>(
     Ok(Granted { items, skipped, team_grants })
 }
 
-/// Inserts new grants. An existing grant is renewed if it has a `ttl`, and attributed if it had no
-/// person.
+/// Inserts the new grants. If a grant already exists, updates its expiry and any missing person.
 async fn store(
     write: &mut Write<'_>,
     cluster: &ClusterRow,
@@ -141,11 +139,10 @@ impl Refusals {
         valid
     }
 
-    /// Fails with every refusal, if there are any.
     fn fail_if_any(self) -> Result<Self> {
         let Self(items) = self;
         let Some((index, first)) = items.first() else { return Ok(Self(items)) };
-        // It is a conflict only if every refusal is one.
+        // The batch's error code is `Conflict` only if every refusal has that code.
         let other = items.iter().rfind(|(_, error)| error.code != Code::Conflict);
         let code = other.map_or(Code::Conflict, |(_, error)| error.code);
         let cause =

@@ -104,7 +104,7 @@ impl Change for RemoveKey<'_> {
 }
 
 impl Write<'_> {
-    /// Removes those of the grants that the cluster has.
+    /// Removes the key grants with these ids, ignoring ids that are not in the cluster.
     pub(crate) async fn remove_key_grants(&mut self, cluster: &Name, ids: &[Name]) -> Result<()> {
         let (ids, keys): (Vec<_>, Vec<_>) =
             self.db.keys_of_grants(cluster, ids).await?.into_iter().unzip();

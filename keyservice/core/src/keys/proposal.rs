@@ -14,7 +14,7 @@ use crate::people::names_sql::fold;
 use crate::prelude::*;
 use crate::secret;
 
-/// A validated grant and its warnings.
+/// A key grant that is validated but not yet stored, and its warnings.
 pub struct Proposal {
     pub row: KeyRow,
     pub warnings: Vec<String>,
@@ -68,14 +68,15 @@ pub fn propose(key: AddKey, seq: i64, cluster: &ClusterRow, origin: &Origin) -> 
     Ok(Proposal { row: KeyRow { grant, ttl: key.ttl }, warnings })
 }
 
-/// The grants that some keys have so far, those just proposed included.
+/// The existing grants of a batch's keys, including grants added earlier in the same batch.
 pub struct ExistingGrants {
     rows: HashMap<Fingerprint, Vec<KeyRow>>,
     grants: HashMap<Fingerprint, Vec<Grant>>,
 }
 
 impl ExistingGrants {
-    /// No record can hold more grants. Checking early bounds the pairwise comparison in a batch.
+    /// The most grants that could fit in a key's record in the list. Checking this early bounds the
+    /// pairwise comparison of grants in a batch.
     const MOST_GRANTS: usize = keylist::limits::RECORD / 40;
 
     pub async fn load(db: &mut Db, cluster: &ClusterRow, keys: &[Fingerprint]) -> Result<Self> {
@@ -89,7 +90,8 @@ impl ExistingGrants {
         Ok(known)
     }
 
-    /// Finds a live grant equal to `new`. Its reason and note may differ, and it may have no person.
+    /// Finds an unexpired grant that `new` repeats. Reasons and notes may differ, and the old grant
+    /// may lack a person.
     pub fn same(&mut self, new: &KeyRow, origin: &Origin) -> Option<&mut KeyGrant> {
         let is_same = |old: &&mut KeyRow| {
             let (a, b) = (&old.grant, &new.grant);
@@ -121,7 +123,7 @@ impl ExistingGrants {
     }
 }
 
-/// Whether the grants name two different single nodes, as grants made from scans do.
+/// Whether the grants each select one node by name, and not the same node, so cannot overlap.
 fn are_apart(a: &Grant, b: &Grant) -> bool {
     fn node(grant: &Grant) -> Option<&str> {
         grant.nodes.as_ref()?.as_str().strip_prefix("name=")?.split(',').next().map(str::trim)

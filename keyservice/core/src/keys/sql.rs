@@ -1,5 +1,3 @@
-//! Grants of single keys.
-
 use anyhow::Result;
 use keylist::{Fingerprint, Name, PersonName, Span, Time};
 use keyvouch_api::Listing;
@@ -54,8 +52,8 @@ impl Db {
         self.exists(sql!("SELECT 1 FROM key_grants WHERE cluster = $cluster UNION ALL SELECT 1 FROM team_grants WHERE cluster = $cluster")).await
     }
 
-    /// The keys attributed to a name, each with the cluster that attributed it. A key whose
-    /// grant is gone stays theirs until it is attributed to another.
+    /// Returns the keys attributed to the person, each with its cluster. A key stays attributed
+    /// after its grant is removed, until it is attributed to someone else.
     pub(crate) async fn attributed_keys(
         &mut self,
         person: &PersonName,
@@ -84,7 +82,6 @@ impl Db {
         self.insert_all("key_grants", keys.iter().map(row).collect(), "").await
     }
 
-    /// Updates the grant's expiry and person.
     pub(super) async fn update_key_grant(&mut self, grant: &KeyGrant) -> Result<()> {
         let KeyGrant { id, expires_at, person, .. } = grant;
         self.record_spellings(person.iter().map(PersonName::as_str).collect()).await?;
@@ -100,7 +97,7 @@ impl Db {
             .await
     }
 
-    /// Those of the cluster's key grants that have these ids, each with its key.
+    /// Returns the id and key of each of the cluster's key grants whose id is in `ids`.
     pub(super) async fn keys_of_grants(
         &mut self,
         cluster: &Name,

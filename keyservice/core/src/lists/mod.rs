@@ -12,7 +12,7 @@ use crate::clusters::sql::ClusterRow;
 use crate::db::Db;
 use crate::error::{Error, Result};
 
-/// Brings the records of these sorted keys up to date, and returns the new root.
+/// Rebuilds the list's records for `keys`, which must be sorted. Returns the new root digest.
 pub async fn rebuild(db: &mut Db, cluster: &ClusterRow, keys: &[Fingerprint]) -> Result<Digest> {
     let mut root = cluster.root;
     // Sorted keys fall into separate subtrees, so few pages are rebuilt by more than one chunk.
@@ -48,8 +48,8 @@ pub async fn rebuild(db: &mut Db, cluster: &ClusterRow, keys: &[Fingerprint]) ->
     Ok(root)
 }
 
-/// Returns a key's grants without the oldest short grants that would overflow its record, since an
-/// overflow would make a revocation fail.
+/// Returns a key's grants, dropping the oldest short grants if the key's record in the list would
+/// exceed its size limit. An oversized record would make a revocation fail.
 fn grants_that_fit(effective_grants: &[EffectiveGrant]) -> Vec<Grant> {
     let standing = effective_grants.iter().filter(|grant| !grant.is_short());
     let taken = standing.map(EffectiveGrant::size).sum();
@@ -77,7 +77,7 @@ pub async fn break_glass(db: &mut Db, cluster: &ClusterRow) -> Result<Vec<Effect
     Ok(effective_grants)
 }
 
-/// Runs `reader` over a cluster's pages, loading just those that it turns out to need.
+/// Runs `reader` over a cluster's list. Whenever it reports missing pages, loads them and retries.
 pub async fn read<T>(
     db: &mut Db,
     cluster: &Name,

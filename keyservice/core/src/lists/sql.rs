@@ -1,4 +1,4 @@
-//! What a cluster's list is built from, and its pages.
+//! SQL for the grants from which a cluster's list is built, and for storing the list's pages.
 
 use anyhow::Result;
 use keylist::list::{Edited, Grant};
@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::db::{Db, Window};
 
-/// The views of effective grants. Each is queried separately, so that it uses its indexes.
+/// The SQL views that yield [`EffectiveGrant`] rows. Query each separately, to use its indexes.
 pub(crate) const VIEWS: [&str; 3] = ["key_covers", "team_covers", "short_covers"];
 
 row! {
@@ -38,7 +38,7 @@ impl EffectiveGrant {
         matches!(self.via, Via::Short | Via::RevokedShort)
     }
 
-    /// Returns an upper bound on the grant's size in a record. JSON escaping may double each byte.
+    /// Returns an upper bound on the grant's size in the list. JSON escaping may double each byte.
     pub fn size(&self) -> usize {
         let texts = [
             self.options.as_ref().map(Options::as_str),
@@ -74,7 +74,7 @@ impl Db {
     ) -> Result<Vec<EffectiveGrant>> {
         let mut grants = Vec::<EffectiveGrant>::new();
         for view in VIEWS {
-            // Hide the cluster index, which is less selective but which stale statistics would favour.
+            // `|| ''` hides the cluster index, which stale statistics would wrongly favour.
             let column = if view == "team_covers" { "cluster" } else { "cluster || ''" };
             let sql = sql!("SELECT * FROM {view} WHERE {column} = $cluster");
             grants.extend(self.all_in(sql, "fingerprint", keys).await?);
@@ -92,7 +92,8 @@ impl Db {
         self.all(keys.then(sql!("UNION ALL")).then(teams)).await
     }
 
-    /// Returns the live grants of unbanned keys to this account, up to `most` for each query.
+    /// Returns unbanned keys' unexpired grants to this account: up to `most` key grants, and up to
+    /// `most` keys for each grant to a person or group.
     pub(crate) async fn effective_grants_of_account(
         &mut self,
         cluster: &Name,
@@ -117,7 +118,7 @@ impl Db {
         Ok(grants)
     }
 
-    /// Returns a page, oldest first. A group's grant is never split, so the page may exceed its limit.
+    /// Returns a page, oldest first. It may exceed its limit, since a group's grant is never split.
     pub(crate) async fn matching_effective_grants(
         &mut self,
         among: &[Name],
@@ -149,7 +150,8 @@ impl Db {
         Ok(Listing { items, next: end.map(Cursor::from) })
     }
 
-    /// Records that these keys are in the cluster's list. Each slice holds one key's grants.
+    /// Remembers that the cluster's list has held these keys, and whose they were, for revocations
+    /// after the grants are gone. Each slice holds one key's grants.
     pub(super) async fn record_listed(&mut self, keys: &[&[EffectiveGrant]]) -> Result<()> {
         let row = |grants: &&[EffectiveGrant]| {
             let first = &grants[0];
@@ -170,7 +172,7 @@ impl Db {
         self.insert_all("listed_keys", keys.iter().map(row).collect(), keep_flags).await
     }
 
-    /// Whether the key has ever been listed, banned, registered or used for a login.
+    /// Whether the key has ever been in a cluster's list, banned, registered or used for a login.
     pub(crate) async fn knows_key(&mut self, key: &Fingerprint) -> Result<bool> {
         self.exists(sql!(
             "SELECT 1 FROM listed_keys WHERE fingerprint = $key
@@ -181,8 +183,8 @@ impl Db {
         .await
     }
 
-    /// Finds the person or bot that a login belongs to, from its short grant, the key's registration,
-    /// its key grant or the key's last listing, in that order.
+    /// Finds the person or bot behind a login. Tries the short grant, the key's registration, the
+    /// key grant, and then whose the key was when it was last in the cluster's list.
     pub(crate) async fn holder(
         &mut self,
         cluster: &Name,

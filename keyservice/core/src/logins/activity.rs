@@ -9,7 +9,7 @@ const DAY_MS: i64 = 86_400_000;
 
 pub struct Activity {
     pub logins: Listing<NodeLogin>,
-    /// The start of each day in UTC, up to today, with its logins.
+    /// The start of each UTC day up to today, with the number of logins on that day.
     pub days: Vec<(Time, u64)>,
 }
 

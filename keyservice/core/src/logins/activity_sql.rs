@@ -1,4 +1,4 @@
-//! Logins, newest first.
+//! SQL for the console's recent logins and their daily counts.
 
 use anyhow::Result;
 use keylist::{Fingerprint, Name, PersonName, Time};
@@ -18,8 +18,8 @@ pub enum LoginsOf {
 }
 
 impl LoginsOf {
-    /// Selects the `seq` of the newest `most` logins before the cursor. For a key, it selects as many
-    /// again where the key was the CA.
+    /// Selects the `seq` of the newest `most` logins before the cursor. For a key, it also selects
+    /// up to `most` logins with certificates that the key signed.
     fn newest(&self, among: &[Name], before: Option<Cursor>, most: usize) -> Sql {
         let by = |condition: Sql, cluster| {
             sql!("SELECT seq FROM (SELECT seq FROM logins WHERE")
@@ -40,7 +40,7 @@ impl LoginsOf {
 }
 
 row! {
-    /// A login with its node's id, since another node may have taken the name.
+    /// A login with its node's id, since the node's name may now belong to another node.
     pub struct NodeLogin {
         pub login as _: Login,
         pub node_id as "node": Name,
@@ -61,7 +61,7 @@ impl Db {
         self.page(sql, Window { limit: most as u32, after: None }).await
     }
 
-    /// The newest `most` logins, counted by their day since 1970.
+    /// Counts the newest `most` logins by day, where days are numbered from 1970-01-01 UTC.
     pub(super) async fn logins_by_day(
         &mut self,
         among: &[Name],

@@ -1,4 +1,4 @@
-//! Storing and listing the logins that nodes report. They are not changes, so have no audit record.
+//! Storing and listing the logins that nodes report. Logins change no access, so are not audited.
 
 pub mod activity;
 pub mod activity_sql;
@@ -43,7 +43,7 @@ impl Service {
     }
 }
 
-/// How much of a batch a node's logins fill.
+/// The weight of one node's logins, counted against a batch's limit of [`crate::fleet::BATCH`].
 pub(crate) fn weight((_, sent): &(NodeRow, LoginsRequest)) -> usize {
     4 + 4 * sent.events.len()
 }
@@ -61,7 +61,7 @@ async fn save(db: &mut Db, node: &NodeRow, request: LoginsRequest) -> Result<()>
         db.record_login(node, &event, &holder).await?;
     }
     if let Some(uptime) = request.uptime_ms {
-        // Allow a minute for this request's delay and for clock adjustments.
+        // Logins from before the node booted have ended. Allow a minute for delay and clock drift.
         let booted = now - Duration::from_millis(uptime.saturating_add(60_000));
         db.end_logins_before(&node.id, booted).await?;
     }

@@ -1,5 +1,3 @@
-//! Confirmed logins.
-
 use anyhow::Result;
 use keylist::protocol::LoginEvent;
 use keylist::{Fingerprint, Name, PersonName, Time};
@@ -15,7 +13,6 @@ row! { Login {
 } }
 
 impl Db {
-    /// Lists logins, newest first.
     pub(super) async fn logins(
         &mut self,
         among: &[Name],
@@ -36,7 +33,7 @@ impl Db {
         self.page(sql.then(sql!("ORDER BY l.seq DESC")), window).await
     }
 
-    /// Stores a login, or adds its end to one that is stored already.
+    /// Stores a login, or adds the end to a stored login. Also updates the grant's `last_used_at`.
     pub(super) async fn record_login(
         &mut self,
         node: &NodeRow,
@@ -59,7 +56,7 @@ impl Db {
         Ok(())
     }
 
-    /// Those of the keys that have a login in the cluster whose end has not been reported.
+    /// Returns the given keys that have an open login in the cluster: one not reported as ended.
     pub(crate) async fn connected_keys(
         &mut self,
         cluster: &Name,
@@ -76,7 +73,7 @@ impl Db {
         self.update("logins", columns! { ended_at: booted }, open).await
     }
 
-    /// Notes the node's count of dropped events, and keeps its logins within their limit.
+    /// Saves how many login events the node dropped, and deletes its oldest logins over the limit.
     pub(super) async fn trim_logins(&mut self, node: &Name, dropped: u64) -> Result<()> {
         let has_fewer = sql!("id = $node AND logins_dropped < $dropped");
         self.update("nodes", columns! { logins_dropped: dropped }, has_fewer).await?;
@@ -90,7 +87,7 @@ impl Db {
         Ok(())
     }
 
-    /// Deletes old logins. An open one stays while its node is in contact, because receipts count it.
+    /// Deletes old logins, but keeps open ones while the node is in contact: receipts count them.
     pub(crate) async fn prune_logins(&mut self, cluster: &Name, before: Time) -> Result<()> {
         let sql = sql!("cluster = $cluster AND started_at < $before
              AND COALESCE(ended_at, (SELECT last_seen FROM nodes WHERE nodes.id = logins.node), 0) < $before");
