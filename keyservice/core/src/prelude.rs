@@ -1,4 +1,4 @@
-//! What the operations of nearly every feature use.
+//! The imports that nearly every module of this crate needs.
 
 pub(crate) use keyvouch_api::{Cursor, Listing, Paging, limits};
 

@@ -1,5 +1,5 @@
-//! Random ids and secrets. A secret is stored and looked up by its digest alone, so no comparison's
-//! timing says anything about it.
+//! Random ids and secrets. A secret is stored and looked up only by its digest, so the timing of a
+//! comparison reveals nothing about the secret.
 
 use keylist::{Digest, Name};
 
@@ -9,7 +9,7 @@ pub fn random() -> [u8; 32] {
     bytes
 }
 
-/// An id that is never reused, even after a restore.
+/// Returns a random id. Unlike a counter, it is not reused after a restore.
 pub fn id(prefix: &str) -> Name {
     let id = format!("{prefix}_{}", hex::encode(&random()[..8]));
     id.parse().expect("a prefix and hexadecimal digits are a name")

@@ -16,10 +16,9 @@ pub struct Service {
     pub(crate) helpers: Arc<Helpers>,
 }
 
-/// How clients reach the service.
 pub struct Endpoints {
     pub urls: Vec<String>,
-    /// False behind a proxy that terminates TLS, where there is no authority to pin.
+    /// False if a proxy terminates TLS, so that clients cannot pin the service's TLS authority.
     pub own_tls: bool,
 }
 
@@ -36,7 +35,7 @@ impl Service {
         }
     }
 
-    /// Creates a service for a command on the host, which accepts no connections.
+    /// Creates a service that accepts no connections, for commands that run on the service's host.
     pub fn offline(store: Store, keyring: Keyring) -> Self {
         Self::new(store, keyring, Endpoints { urls: Vec::new(), own_tls: true })
     }

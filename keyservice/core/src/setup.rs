@@ -1,4 +1,4 @@
-//! Tying a database to its keys, and the admin token that the data directory holds.
+//! Starting the service on a database that matches its keys, and managing the admin token.
 
 use keylist::{Digest, Name};
 use keyvouch_api::revocations::Made;
@@ -21,7 +21,7 @@ pub fn check_owner(owner: &str, keyring: &Keyring) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Gets ready to serve. Returns whether the database was new.
+/// Initializes or upgrades the database, and loads the clusters. Returns whether it was new.
 pub async fn start(service: &Service, dir: &DataDir) -> anyhow::Result<bool> {
     let mut write = service.begin(&Actor::named(HOST, None)).await?;
     let owner = write.db.owner().await?;
@@ -34,10 +34,10 @@ pub async fn start(service: &Service, dir: &DataDir) -> anyhow::Result<bool> {
         }
     } else {
         write.db.set_owner(&service.keyring().first_root.to_string()).await?;
-        // Replicas that start together from copies of one directory must all hold the token.
+        // Reuse any token in the directory, so that replicas started from copies of it agree.
         let token = dir.read_admin_token().unwrap_or_else(|| secret::token("kva"));
         let (id, ..) = write.set_admin_token(&token).await?;
-        // Write the file before the commit, so a crash cannot leave a service whose token nobody has.
+        // Write the file before the commit, so a crash cannot leave an admin token that nobody has.
         write_file(&dir.admin_token(), &format!("{token}\n"), 0o600)?;
         write.commit(None, Event::ServiceCreated { token: id }).await?;
     }
@@ -46,7 +46,7 @@ pub async fn start(service: &Service, dir: &DataDir) -> anyhow::Result<bool> {
     Ok(owner.is_none())
 }
 
-/// Replaces the admin token. Returns the credentials that the old one made, which end with it.
+/// Replaces the admin token. Deletes and returns the credentials that the old token created.
 pub async fn reset_admin_token(service: &Service, dir: &DataDir) -> Result<Vec<Made>> {
     let mut write = service.begin_at(Priority::Urgent, &Actor::named(HOST, None)).await?;
     if !write.db.is_latest_version().await? {
@@ -62,8 +62,8 @@ pub async fn reset_admin_token(service: &Service, dir: &DataDir) -> Result<Vec<M
 }
 
 impl Write<'_> {
-    /// Stores a new admin token. Returns its id, the replaced tokens' ids, and the credentials that
-    /// end.
+    /// Replaces the admin token. Returns the new token's id, the old tokens' ids, and the
+    /// credentials that the old tokens created, which are deleted with them.
     pub(crate) async fn set_admin_token(
         &mut self,
         token: &str,

@@ -1,12 +1,12 @@
-//! The part of an upgrade that SQL cannot do: applying today's rules to the people that an older
-//! release stored.
+//! The part of an upgrade that SQL cannot do: applying this release's rules to the people that an
+//! older release stored.
 
 use crate::error::Result;
 use crate::people::names;
 use crate::write::Write;
 
 impl Write<'_> {
-    /// Returns whether any list has changed.
+    /// Does any work that a migration has left. Returns whether it added a revocation or a ban.
     pub(crate) async fn finish_upgrade(&mut self) -> Result<bool> {
         if !self.db.take_upgrade().await? {
             return Ok(false);

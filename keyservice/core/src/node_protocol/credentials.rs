@@ -1,5 +1,5 @@
-//! Authenticating a node, and replacing its credential. The old one works until the new one is first
-//! used, so a lost reply cannot lock the node out.
+//! Authenticating a node, and replacing its credential. The old credential works until the new one
+//! is first used, so a lost reply cannot lock the node out.
 
 use std::time::Duration;
 
@@ -16,7 +16,8 @@ impl Service {
     pub async fn authenticate_node(&self, bearer: &str) -> Result<AuthenticatedNode> {
         let credential = Digest::of(bearer);
         match self.fleet.nodes.authenticate(credential).await {
-            // The credential may be newly proposed, or another replica may have just made its cluster.
+            // Retry: this may be a proposed credential's first use, or the node's cluster may be so
+            // new that this replica has not read it.
             Err(error) if error.code == Code::Unauthenticated => {
                 // Boxed so that the write's large future does not enlarge every request's future.
                 Box::pin(self.promote_credential(credential)).await?;
@@ -27,7 +28,7 @@ impl Service {
         }
     }
 
-    /// Stores a proposed credential. It has no effect yet, so there is no audit record.
+    /// Stores the node's next credential. It has no effect until used, so there is no audit record.
     pub async fn propose_credential(
         &self,
         caller: &AuthenticatedNode,
@@ -43,7 +44,7 @@ impl Service {
         Ok(db.commit().await?)
     }
 
-    /// Activates `credential` if a node has proposed it.
+    /// If a node has proposed `credential`, makes it that node's only credential.
     async fn promote_credential(&self, credential: Digest) -> Result<()> {
         let Some((cluster, id)) = self.store.read().await?.proposer(credential).await? else {
             return Ok(());
@@ -56,7 +57,7 @@ impl Service {
             return Ok(());
         };
         write.db.set_credential(&id, credential).await?;
-        // Invalidate every replica's node cache. A new generation would also wake all nodes.
+        // Make every replica reread its cached nodes, without waking them as a new list would.
         cluster.nodes_revision += 1;
         write.db.update_cluster(&mut cluster).await?;
         let event = Event::NodeCredentialReplaced { id, credential };

@@ -12,12 +12,13 @@ use crate::fleet::AuthenticatedNode;
 use crate::lock::lock;
 use crate::prelude::*;
 
-/// A lease is extended by an extra 1% of `max_offline`, up to this much, so most syncs write nothing.
+/// A node's lease is the saved time by which all its heads expire. It is extended by an extra 1% of
+/// `max_offline`, up to this much, so that most syncs write nothing.
 const LEASE_SLACK: Duration = Duration::from_secs(300);
-/// With this much of its lease left, a node waits only briefly for a longer one.
+/// If a node's lease has this long left, a sync waits only `BRIEF_WAIT` to save a longer lease.
 const LEASE_LEFT: Duration = Duration::from_secs(60);
 const BRIEF_WAIT: Duration = Duration::from_millis(700);
-/// Enough for most heads, in JSON.
+/// The bytes to reserve for a head in JSON.
 const HEAD_SIZE: usize = 2048;
 
 /// A [`keylist::protocol::SyncReply`] whose pages are already serialized.
@@ -48,8 +49,8 @@ impl Service {
         self.fleet.reports.add(&known.row.id, node_report.clone());
         self.check_history(&known.row, &cluster, request.last_head.as_ref()).await?;
 
-        // A receipt promises that no head outlasts the node's lease. So save the lease first and read
-        // the cluster afterwards: if a receipt missed this lease, the head includes its revocation.
+        // Receipts promise that no head outlasts the node's saved `lease`. So save the lease, then
+        // read the cluster: if a receipt showed the old lease, this head has its revocation.
         let issued_at = self.now();
         let mut lease = *lock(&known.lease);
         let expires_at = loop {
@@ -59,8 +60,8 @@ impl Service {
             }
             node_report.lease = issued_at + max_offline + LEASE_SLACK.min(max_offline / 100);
             self.fleet.reports.add(&known.row.id, node_report.clone());
-            // A full disk or a long write must not delay a revocation. In that case the head expires
-            // with the old lease, which is no earlier than the node's current head.
+            // A full disk or a long write must not delay a revocation. If saving is slow, this head
+            // expires with the old lease, which is no earlier than the node's current head does.
             let has_lease_left = lease > issued_at + LEASE_LEFT;
             let timeout = if has_lease_left { BRIEF_WAIT } else { limits::WAIT };
             let is_saved = self.fleet.reports.wait_until_saved(timeout).await;

@@ -1,4 +1,4 @@
-//! The parts of the node protocol that sign or write. The rest is answered by [`crate::fleet`].
+//! The node requests that sign or write. [`crate::fleet`] answers the other node requests.
 
 mod credentials;
 mod heads;

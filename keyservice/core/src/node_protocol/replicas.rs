@@ -1,7 +1,7 @@
 //! Keeping this replica's cached clusters in step with a database that other replicas write to.
 //!
-//! The replica polls the clusters several times a second, which wakes waiting nodes, and again before
-//! it signs. It uses no notifications, so none can be lost.
+//! The replica rereads the clusters from the database several times a second, and before it signs
+//! anything for a node. A change wakes the nodes that wait for one.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,11 +12,11 @@ use crate::lock::lock;
 use crate::prelude::*;
 use crate::setup::HOST;
 
-/// A database that takes longer to return a few rows counts as unavailable.
+/// If rereading the clusters takes longer than this, the database counts as unavailable.
 const READ_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Service {
-    /// Returns once the view is at least as new as this call. Concurrent calls share a read.
+    /// Rereads the clusters from the database into the cache. Concurrent calls share one read.
     pub(crate) async fn catch_up(&self) -> Result<()> {
         let called = Instant::now();
         let mut last = self.fleet.last_read.lock().await;
@@ -78,7 +78,7 @@ impl Service {
             self.handle_rollback(&known).await?;
         }
         for row in &rows {
-            // A cluster that was removed while these were read must not come back.
+            // Do not put back in the cache a cluster that was removed since `rows` was read.
             if view(&row.name).is_some()
                 || before.get(&row.name).is_none_or(|known| known.seq != row.seq)
             {
@@ -88,7 +88,7 @@ impl Service {
         Ok(())
     }
 
-    /// Handles the loss of commits that this replica has seen, as after a failover.
+    /// Halts a cluster whose cached state the database has lost, as after a failover.
     async fn handle_rollback(&self, known: &Arc<ClusterRow>) -> Result<()> {
         self.fleet.nodes.cached.invalidate_all();
         self.fleet.history.found.invalidate_all();
@@ -99,8 +99,8 @@ impl Service {
         Ok(())
     }
 
-    /// Fails unless this replica has just read the database and has the newest keys. SQLite has no
-    /// other writer, so it needs no read.
+    /// Fails unless this replica has the newest signing keys and, on PostgreSQL, can reread the
+    /// clusters now. SQLite has no other writer, so the cached clusters are always current.
     pub(crate) async fn check_may_sign(&self) -> Result<()> {
         if self.store.is_shared() {
             self.fleet.queues.signers.ask(()).await?;
@@ -116,8 +116,8 @@ impl Service {
         *lock(&self.fleet.newest_keys) > self.keyring().rank()
     }
 
-    /// If this replica's keys are newer than those in the database, records that for other replicas and
-    /// wakes every node. Nodes then refuse the old keys.
+    /// If this replica's signing keys are newer than the database knows of, records their version
+    /// for other replicas, and makes every node sync. Nodes then refuse the old keys.
     pub async fn announce_keys(&self) -> Result<()> {
         let (root_version, serial) = self.keyring().rank();
         if *lock(&self.fleet.newest_keys) >= (root_version, serial) {

@@ -8,7 +8,7 @@ use crate::nodes::sql::NodeRow;
 use crate::prelude::*;
 
 impl Service {
-    /// Fails if the cluster is halted, or if the node's last head proves that it must be.
+    /// Fails if the cluster is halted. Halts it first if the node's last head proves a rollback.
     pub(super) async fn check_history(
         &self,
         node: &NodeRow,
@@ -23,9 +23,9 @@ impl Service {
             && !self.fleet.history.contains(cluster, claimed).await?
             && let Ok(head) = last.verify(&keyring.trust, node.id.as_str())
             && let rank = (head.rank().root_version, head.rank().serial)
-            // A key rotation must not hide a rollback, but a superseded key may have been stolen.
-            // Serials and epochs are both in seconds, so trust an old key only for epochs from before
-            // the rotation.
+            // A head signed before a key rotation can still prove a rollback, but the old key may
+            // be stolen. So trust an old key only for epochs that began before the rotation. Epochs
+            // and key serials can be compared because both are Unix times in seconds.
             && (rank >= keyring.rank() || claimed.generation.epoch < keyring.signer.serial)
         {
             // Boxed so that the write's large future does not enlarge every sync's future.
@@ -37,7 +37,8 @@ impl Service {
         check_not_halted(cluster)
     }
 
-    /// Halts the cluster because a node holds a lost position, signed by keys of this rank.
+    /// Halts the cluster because the node has a head for `held`, a change that the database has
+    /// lost. `rank` is the root version and serial of the keys that signed that head.
     async fn handle_lost_position(
         &self,
         node: &NodeRow,
@@ -45,7 +46,7 @@ impl Service {
         held: Position,
     ) -> Result<Option<ClusterRow>> {
         if rank > self.keyring().rank() {
-            // The signing keys were rolled back too, and nodes would refuse them.
+            // This replica's keys were rolled back too. Record the newer version, to stop signing.
             let mut db = self.store.write().await?;
             let newest = db.newest_keys().await?.max(Some(rank));
             db.set_newest_keys(newest.unwrap_or(rank)).await?;
@@ -55,7 +56,7 @@ impl Service {
         self.halt(witness, &node.cluster, held).await
     }
 
-    /// Halts the cluster if `held` is missing from its history. Returns the current cluster row.
+    /// Halts the cluster if its history has lost the change `held`. Returns the cluster's row.
     pub(super) async fn halt(
         &self,
         witness: Actor,
@@ -81,7 +82,7 @@ pub(super) fn check_not_halted(cluster: &ClusterRow) -> Result<()> {
     if cluster.halted_at.is_some() { Err(halted(cluster)) } else { Ok(()) }
 }
 
-/// Whether the history must contain `position`. Earlier epochs and pruned changes are merely old.
+/// Whether `position` must be in the history: it is neither from an earlier epoch nor pruned.
 pub(super) fn should_be_known(cluster: &ClusterRow, position: Position) -> bool {
     (position.generation.epoch, position.generation.counter) >= (cluster.epoch, cluster.low_water)
 }

@@ -1,4 +1,4 @@
-//! Nodes' credentials, as they are replaced.
+//! SQL for replacing a node's credential.
 
 use anyhow::Result;
 use keylist::{Digest, Name};
@@ -6,7 +6,7 @@ use keylist::{Digest, Name};
 use crate::db::Db;
 
 impl Db {
-    /// Returns false if the node proposed a credential less than `interval` ago, or this one is taken.
+    /// Stores the proposal, or returns false if it is taken or follows another within `interval`.
     pub(super) async fn propose_credential(
         &mut self,
         node: &Name,

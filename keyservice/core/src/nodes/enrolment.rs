@@ -1,4 +1,4 @@
-//! Enrolling nodes. Concurrent enrolments share a transaction, and are answered once it is durable.
+//! Enrolling nodes. Concurrent enrolments share a transaction, and are answered once it commits.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -18,7 +18,7 @@ use crate::{join_tokens, secret};
 
 type Enrolment = (JoinTokenBearer, EnrollRequest);
 
-/// A replacement fills a whole batch, because it changes the cluster and needs its own write.
+/// How much of a batch an enrolment fills. Replacing a node changes the cluster, so it runs alone.
 pub(crate) fn weight((bearer, _): &Enrolment) -> usize {
     if bearer.token.replaces.is_some() { BATCH } else { 1 }
 }
@@ -67,7 +67,7 @@ impl Service {
         for group in enrolments.chunk_by(|a, b| a.0.token.id == b.0.token.id) {
             answers.extend(enroll_group(&mut write, group, &mut records).await?);
         }
-        // Each node gets its own audit record. `commit` adds the last one.
+        // Each node gets its own audit record. Set the last aside, because `commit` appends it.
         let Some((last, event)) = records.pop() else { return Ok(answers) };
         let entry = |(bearer, event): &(&JoinTokenBearer, Event)| {
             write.entry(&bearer.actor(), Some(&bearer.token.cluster), event)
@@ -135,7 +135,7 @@ fn name_for<'a>(token: &'a JoinToken, request: &'a EnrollRequest) -> &'a Name {
     token.replace.as_ref().unwrap_or(&request.name)
 }
 
-/// A group's join token, credentials and names, loaded once and updated as each node is admitted.
+/// What enrolments with one join token are checked against. It is updated as each node is admitted.
 struct EnrolmentState {
     token: JoinToken,
     cluster: Name,
@@ -192,7 +192,7 @@ impl EnrolmentState {
         Ok(Some((node, replaced)))
     }
 
-    /// The name that the new node gets, and the id of the node that it replaces.
+    /// Returns the new node's name, and the id of any node that it replaces.
     fn claim_name(&self, name: Name, id: &Name) -> Result<(Name, Option<Name>)> {
         let is_nameless = matches!(name.as_str(), "localhost" | "localhost.localdomain");
         match self.holders.get(&name) {

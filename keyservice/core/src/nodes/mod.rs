@@ -120,7 +120,7 @@ impl Change for RelabelNode<'_> {
     }
 }
 
-/// Removes a node. It keeps its credential, so it can learn of the removal and get revocations.
+/// Removes a node. Its credential still works, so it can learn of the removal and get revocations.
 #[derive(Clone)]
 pub struct RemoveNode<'a>(pub &'a str, pub &'a str);
 
@@ -148,7 +148,7 @@ impl Change for RemoveNode<'_> {
 }
 
 impl Write<'_> {
-    /// Stores the node's labels and status, and starts a new generation to supersede its old heads.
+    /// Stores the node's labels and status, and renews the cluster's list so that the node syncs.
     pub(crate) async fn change_node(&mut self, cluster: &ClusterRow, node: &NodeRow) -> Result<()> {
         self.touch(cluster).cluster.nodes_revision += 1;
         Ok(self.db.update_node(node).await?)
@@ -160,7 +160,7 @@ pub(crate) async fn find(db: &mut Db, cluster: &ClusterRow, node: &str) -> Resul
     db.node(&cluster.name, node).await?.ok_or_else(|| Error::not_found("node", node, &listed_by))
 }
 
-/// The one active node of this name in any of the clusters.
+/// Finds the active node with this name. Fails unless exactly one of the clusters has it.
 pub(crate) async fn locate(
     db: &mut Db,
     among: &[keylist::Name],

@@ -7,8 +7,8 @@ use keyvouch_api::Listing;
 
 use crate::db::{Db, Sql, Window};
 
-/// Keeps the nodes that are listed. An ephemeral one whose list has expired is not, but keeps
-/// its credential and returns at its next sync: an outage must not delete a fleet.
+/// An SQL condition for active nodes, except ephemeral ones whose list has expired. Those are only
+/// hidden, and return at their next sync, because an outage must not delete a fleet.
 pub(crate) fn and_listed(now: Time) -> Sql {
     sql!("AND status = 'active' AND (ephemeral = 0 OR lease >= $now)")
 }
@@ -23,16 +23,18 @@ row! {
         pub labels: Labels,
         pub status: NodeStatus,
         pub ephemeral: bool,
-        /// The digest of its credential.
+        /// The digest of the node's credential.
         pub credential: Digest,
         pub ssh_address: Option<String>,
         pub host_keys: Vec<PublicKey>,
+        /// Host keys that the node has reported, but that are not trusted yet.
         pub held_host_keys: Vec<PublicKey>,
-        /// When an old host key last vouched for new ones.
+        /// When the node last changed its host keys by signing the new ones with an old one.
         pub vouched_at: Option<Time>,
         pub jump: Option<Name>,
         pub direct: bool,
         pub created_at: Time,
+        /// The time by which every head that was signed for this node expires.
         pub lease: Time,
         pub last_seen: Option<Time>,
         pub epoch: u64,
@@ -45,7 +47,6 @@ row! {
 }
 
 impl NodeRow {
-    /// The node as its heads describe it.
     pub fn described(&self) -> head::Node {
         let name = self.name.clone();
         let labels = self.labels.clone();
@@ -57,20 +58,19 @@ impl NodeRow {
     }
 }
 
-/// A node that is about to be enrolled.
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct NewNode {
     pub id: Name,
     pub name: Name,
     pub labels: Labels,
     pub ephemeral: bool,
-    /// The digest of its credential.
+    /// The digest of the node's credential.
     pub credential: Digest,
     pub ssh_address: Option<String>,
     pub host_keys: Vec<PublicKey>,
 }
 
-/// A node's report from one contact, with the lease to save for it.
+/// What a node said in one request, and its `lease`: the time by which all its heads expire.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NodeReport {
     pub at: Time,
@@ -84,7 +84,7 @@ pub struct NodeReport {
 }
 
 impl Db {
-    /// A node by its id, or an active one by its name.
+    /// Finds a node by id, or an active node by name.
     pub(crate) async fn node(
         &mut self,
         cluster: &Name,
@@ -113,7 +113,7 @@ impl Db {
         self.all_in(sql!("SELECT * FROM nodes WHERE 1 = 1"), "credential", credentials).await
     }
 
-    /// Those of the names that an active node has, each with its id.
+    /// Returns the name and id of each active node that has one of these names.
     pub(super) async fn name_holders(
         &mut self,
         cluster: &Name,
@@ -123,7 +123,7 @@ impl Db {
         self.all_in(sql, "name", names).await
     }
 
-    /// Lists the nodes that are listed, or with `all` removed and expired ones too.
+    /// Lists active nodes. `all` adds removed and replaced nodes, and expired ephemeral ones.
     pub(crate) async fn nodes(
         &mut self,
         cluster: &Name,
@@ -138,13 +138,13 @@ impl Db {
         self.all(sql!("SELECT * FROM nodes WHERE cluster = $cluster AND status = 'active'")).await
     }
 
-    /// Those of the nodes that have reported this generation, or a later one.
+    /// Returns the ids, among `ids`, of the nodes that have reported generation `g` or later.
     pub(crate) async fn nodes_at(&mut self, ids: &[Name], g: Generation) -> Result<Vec<Name>> {
         let sql = sql!("SELECT id FROM nodes WHERE (epoch, counter) >= ($g.epoch, $g.counter)");
         self.all_in(sql, "id", ids).await
     }
 
-    /// How many nodes are active, and how many may hold a live list.
+    /// Counts the active nodes, and the nodes of any status that may hold an unexpired list.
     pub(crate) async fn count_nodes(&mut self, cluster: &Name) -> Result<(u64, u64)> {
         self.one(sql!("SELECT COUNT(*) FILTER (WHERE status = 'active'), COUNT(*) FILTER (WHERE lease > $self.now)
              FROM nodes WHERE cluster = $cluster"))
@@ -167,19 +167,17 @@ impl Db {
         self.insert_all("nodes", rows, "").await
     }
 
-    /// Updates the node's labels and status.
     pub(super) async fn update_node(&mut self, n: &NodeRow) -> Result<()> {
         self.update("nodes", columns! { ; n { labels, status } }, sql!("id = $n.id")).await
     }
 
-    /// Updates the node's ssh address, jump and host keys.
     pub(crate) async fn update_node_ssh(&mut self, n: &NodeRow) -> Result<()> {
         let set =
             columns! { ; n { ssh_address, host_keys, held_host_keys, vouched_at, jump, direct } };
         self.update("nodes", set, sql!("id = $n.id")).await
     }
 
-    /// Saves nodes' reports. Leases and confirmations never move backward.
+    /// Saves nodes' reports. A node's `lease` and its confirmed generation never move backward.
     pub(crate) async fn record_reports(&mut self, reports: &[(Name, NodeReport)]) -> Result<()> {
         let none = Generation { epoch: 0, counter: 0 };
         let row = |(node, r): &(Name, NodeReport)| {

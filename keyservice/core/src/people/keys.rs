@@ -1,4 +1,4 @@
-//! The keys that are registered on people.
+//! Registering and unregistering people's keys.
 
 use keylist::{Fingerprint, Line, Name, Note, PersonName, PublicKey};
 use keyvouch_api::people::{Person, PersonKey, RegisterKey};
@@ -48,7 +48,7 @@ impl Change for AddPersonKey<'_> {
     }
 }
 
-/// Unregisters a person's key, and removes its key grants in every cluster.
+/// Unregisters a person's key, and removes the grants to that key in every cluster.
 #[derive(Clone)]
 pub struct RemovePersonKey<'a>(pub &'a str, pub &'a str, pub bool);
 
@@ -85,7 +85,7 @@ impl Change for RemovePersonKey<'_> {
 }
 
 impl Write<'_> {
-    /// Unregisters the key and removes its key grants. Returns their ids.
+    /// Unregisters the key and removes the grants to it. Returns the ids of those grants.
     pub(crate) async fn unregister(&mut self, key: Fingerprint) -> Result<Vec<Name>> {
         if let Some(registered) = self.db.person_key(&key).await? {
             self.before_changing(&registered.person).await?;
@@ -99,7 +99,7 @@ impl Write<'_> {
         Ok(removed)
     }
 
-    /// Fails if `person` is signed in with a revoked key, so a thief cannot change their other keys.
+    /// Fails if the actor is `person`, signed in with a revoked key, and so may be a thief.
     pub(crate) async fn refuse_revoked_signer(&mut self, person: &PersonName) -> Result<()> {
         if let Some(key) = self.actor.sign_in_key().filter(|_| self.actor.is(person.as_str()))
             && is_suspect(&mut self.db, &key).await?
@@ -129,7 +129,7 @@ impl Write<'_> {
         names::check_not_revoked(&mut self.db, "person", &person.name).await?;
         for revocation in self.db.revocations_banning(&fingerprint).await? {
             let bans = self.db.bans(&revocation.id).await?;
-            // Removing a person does not mean that their key is compromised, so an admin may reuse it.
+            // A removed person's keys are banned but not stolen, so an admin may reuse them.
             if revocation.kind == RevocationKind::Removal && self.actor.may(Action::ManagePeople) {
                 let own =
                     Vec::from_iter(bans.into_iter().filter(|ban| ban.fingerprint == fingerprint));
@@ -145,7 +145,7 @@ impl Write<'_> {
                 return refuse("is revoked", "use a new key");
             }
         }
-        // Otherwise someone could claim another's key, and get it banned or give it access.
+        // Otherwise a person could claim someone else's key, to get it banned or give it access.
         if !self.actor.may(Action::ManagePeople) && self.db.knows_key(&fingerprint).await? {
             let hint = "use a new key, or ask an admin to register it";
             return refuse("is known to the service already", hint);
@@ -172,8 +172,8 @@ impl Write<'_> {
     }
 }
 
-/// Whether the key itself is revoked anywhere, and so may be stolen. Revoking its owner does not count:
-/// that is no sign of theft, and bans their other keys anyway.
+/// Whether the key itself is revoked in any cluster, and so may be stolen. A revocation of its
+/// owner does not count: that is no sign of theft, and bans the owner's other keys anyway.
 pub(crate) async fn is_suspect(db: &mut Db, key: &Fingerprint) -> Result<bool> {
     Ok(db.revocations_banning(key).await?.iter().any(|revocation| !revocation.binds_person))
 }

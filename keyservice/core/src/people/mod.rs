@@ -1,4 +1,4 @@
-//! People.
+//! Listing, creating and editing people.
 
 pub mod keys;
 pub mod names;
@@ -55,7 +55,7 @@ impl Change for EditPerson<'_> {
     }
 
     async fn prepare(&self, _: &Service, _: &Actor) -> Result<Urgency> {
-        // Changing the login name removes access to the old account.
+        // A new login name ends the person's access to the account with the old name.
         let takes_away = self.1.suspended == Some(true) || self.1.login.is_some();
         Ok(if takes_away { Urgency::Urgent } else { Urgency::Ordinary })
     }
@@ -87,7 +87,7 @@ impl Change for EditPerson<'_> {
 }
 
 impl Write<'_> {
-    /// Creates a person. The caller must check that the name is free. `field` names it in errors.
+    /// Creates a person, whose name the caller has checked is free. Errors blame `field`.
     pub(crate) async fn add_person(
         &mut self,
         field: &str,

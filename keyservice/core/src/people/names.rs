@@ -1,4 +1,4 @@
-//! A name or a login belongs to one person, whatever its case.
+//! A person's name or login name belongs to that person alone, in upper or lower case.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -9,9 +9,9 @@ use super::names_sql::fold;
 use crate::db::Db;
 use crate::error::{Error, Result};
 
-/// The people and revocations that match some names, ignoring case.
+/// The people and revocations that match the names given to `load`, ignoring case.
 pub(crate) struct Names {
-    /// Keyed by the lowercase name. An older database may have several people for one key.
+    /// Keyed by lowercase name. Older releases allowed people whose names differ only in case.
     people: HashMap<String, Vec<PersonName>>,
     revocations: HashMap<String, Vec<Revocation>>,
 }
@@ -69,7 +69,7 @@ pub(crate) async fn revocations_of(db: &mut Db, name: &PersonName) -> Result<Vec
     Ok(Names::load(db, std::slice::from_ref(name)).await?.revocations(name).cloned().collect())
 }
 
-/// Returns the name and its other known spellings, except those that belong to another person.
+/// Returns `name` in each letter case that has been used, except any that is another person's name.
 pub(crate) async fn spellings(db: &mut Db, name: &PersonName) -> Result<Vec<PersonName>> {
     let names = Names::load(db, std::slice::from_ref(name)).await?;
     let mut all = BTreeSet::from_iter(db.spellings(name.as_str()).await?);
@@ -77,7 +77,7 @@ pub(crate) async fn spellings(db: &mut Db, name: &PersonName) -> Result<Vec<Pers
     Ok(all.into_iter().filter(|other| !names.is_twin(name, other)).collect())
 }
 
-/// Words the error for a revoked or suspended person, with the command that lifts it.
+/// Says that the person is revoked or suspended, and which command ends that.
 pub(crate) fn why_revoked(name: &PersonName, revocation: &Revocation) -> String {
     match revocation.kind {
         RevocationKind::Suspension => {

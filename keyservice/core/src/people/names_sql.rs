@@ -7,7 +7,6 @@ use keylist::{Account, PersonName};
 
 use crate::db::Db;
 
-/// Names that differ only in case fold to the same text.
 pub fn fold(name: &str) -> String {
     name.to_lowercase()
 }
@@ -22,7 +21,7 @@ impl Db {
         self.insert_all("spellings", rows.collect(), "ON CONFLICT DO NOTHING").await
     }
 
-    /// Records the spelling of every name and login in the database.
+    /// Fills the `spellings` table, by which names and logins are looked up regardless of case.
     pub(crate) async fn record_all_spellings(&mut self) -> Result<()> {
         let names: Vec<String> = self
             .all(sql!(
@@ -35,13 +34,13 @@ impl Db {
         self.record_spellings(names.iter().map(String::as_str).collect()).await
     }
 
-    /// The ways in which this name has been written.
+    /// Returns every stored spelling of `name` that differs from it at most in case.
     pub(super) async fn spellings(&mut self, name: &str) -> Result<Vec<PersonName>> {
         self.all(sql!("SELECT spelling FROM spellings WHERE folded = ${fold(name)} ORDER BY 1"))
             .await
     }
 
-    /// The people who have any of these names, in any case.
+    /// The people who have any of these names, ignoring case.
     pub(super) async fn people_in_any_case(
         &mut self,
         names: &[PersonName],
@@ -59,13 +58,13 @@ impl Db {
         .await
     }
 
-    /// The people who have this login, in any case.
+    /// The people who have this login name, ignoring case.
     pub(crate) async fn login_holders(&mut self, login: &Account) -> Result<Vec<PersonName>> {
         self.all(sql!("SELECT name FROM spellings JOIN people ON login = spelling WHERE folded = ${fold(login.as_str())}"))
         .await
     }
 
-    /// Attributes to the person what was attributed to these other spellings of their name.
+    /// Reattributes to `name` the grants, keys and logins that carry one of its `others` spellings.
     pub(crate) async fn merge_spellings(
         &mut self,
         others: &[PersonName],

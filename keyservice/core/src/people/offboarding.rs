@@ -1,5 +1,5 @@
-//! Suspending, resuming and removing a person. A suspension and a removal are revocations of their
-//! own kinds, so nodes enforce them and confirm them as they do any other.
+//! Suspending, resuming and removing a person. Suspensions and removals are stored as kinds of
+//! revocation, so nodes enforce and confirm them like any other revocation.
 
 use keylist::{Name, PersonName};
 use keyvouch_api::people::{Person, StopPerson, Suspended};
@@ -32,7 +32,7 @@ impl Change for SuspendPerson<'_> {
     }
 }
 
-/// Removes a person: bans their keys, deletes their grants, roles and credentials, and frees the name.
+/// Removes a person: bans their keys, deletes their grants, roles and tokens, and frees the name.
 #[derive(Clone)]
 pub struct RemovePerson<'a>(pub &'a str, pub StopPerson);
 
@@ -88,7 +88,7 @@ fn suspended(person: &Person, revoked: &Revoked, detail: RevocationDetail) -> Ev
 }
 
 impl Write<'_> {
-    /// Suspends the person. If they are already suspended, it records only a changed login name.
+    /// Suspends the person. If already suspended, only a new login name gets an audit record.
     pub(crate) async fn suspend(
         &mut self,
         mut person: Person,
@@ -108,8 +108,8 @@ impl Write<'_> {
     }
 
     /// Suspends or removes a person. Returns the outcome, and the audit detail if anything changed.
-    /// Only the last-admin check can refuse it, because the caller may be a program that cannot add
-    /// --force.
+    /// Losing a CA or a break-glass key is only a warning here, because the caller may be a program
+    /// that cannot add --force. Losing the last admin is still refused.
     pub(crate) async fn stop(
         &mut self,
         kind: RevocationKind,
@@ -133,8 +133,8 @@ impl Write<'_> {
         Ok((Revoked { warnings, ..revoked }, has_changed.then_some(detail)))
     }
 
-    /// Creates the revocation that enforces a person's suspension, unless one already applies in all
-    /// clusters. Returns whether it did.
+    /// If the person is suspended, but no revocation bans them in all clusters, creates a
+    /// revocation to enforce the suspension. Returns whether it created one.
     pub(crate) async fn keep_suspended(&mut self, name: &PersonName) -> Result<bool> {
         let is_bound =
             names::revocations_of(&mut self.db, name).await?.iter().any(|r| r.scope().is_none());

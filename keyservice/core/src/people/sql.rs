@@ -74,8 +74,8 @@ impl Db {
         Ok(())
     }
 
-    /// Deletes the person's grants and roles in one cluster. For `None`, it deletes them in all
-    /// clusters, and their group memberships too.
+    /// Deletes the person's grants and roles in `cluster`. With `None`, deletes them in all
+    /// clusters, and deletes the person's group memberships too.
     pub(crate) async fn delete_grants_and_roles_of(
         &mut self,
         name: &PersonName,
@@ -99,7 +99,7 @@ impl Db {
         self.first(sql!("SELECT * FROM person_keys WHERE fingerprint = $key")).await
     }
 
-    /// Those of the keys that are registered, each with its person.
+    /// Returns each of `keys` that is registered, with its owner.
     pub(crate) async fn key_owners(
         &mut self,
         keys: &[Fingerprint],
@@ -119,8 +119,8 @@ impl Db {
         self.all(sql!("SELECT name FROM people WHERE suspended_at IS NOT NULL ORDER BY seq")).await
     }
 
-    /// Attributes a registered key's grants and logins to its owner; for `None`, every registered
-    /// key's. A login through a short grant stays attributed to whoever requested it.
+    /// Attributes the grants and logins of `key`, or of every registered key for `None`, to the
+    /// key's owner. A login through a short grant stays attributed to whoever requested the grant.
     pub(crate) async fn attribute_to_owner(&mut self, key: Option<Fingerprint>) -> Result<()> {
         for (table, column, condition) in [
             ("key_grants", "person", "TRUE"),
@@ -140,7 +140,7 @@ impl Db {
         Ok(())
     }
 
-    /// The person's registered keys, and those that were theirs and are registered on nobody else.
+    /// The person's current and former keys, except any that someone else has registered since.
     pub(crate) async fn keys_ever_of(&mut self, person: &PersonName) -> Result<Vec<Fingerprint>> {
         self.all(sql!("SELECT DISTINCT fingerprint FROM registrations WHERE person = $person"))
             .await
@@ -158,7 +158,7 @@ impl Db {
         self.attribute_to_owner(Some(*fingerprint)).await
     }
 
-    /// Deletes registered keys, and with them their sign-ins.
+    /// Deletes registered keys. The database then deletes the sign-ins that were made with them.
     pub(crate) async fn delete_person_keys(&mut self, keys: &[Fingerprint]) -> Result<()> {
         self.run_in(sql!("DELETE FROM person_keys WHERE 1 = 1"), "fingerprint", keys).await
     }

@@ -22,7 +22,7 @@ pub struct Restored {
 }
 
 impl Service {
-    /// Finishes and commits a transaction that has loaded a backup.
+    /// Completes a restore: `db` is the open transaction into which the backup was loaded.
     pub async fn restore(
         &self,
         db: Db,
@@ -69,7 +69,7 @@ impl Service {
     }
 }
 
-/// Resumes a halted cluster. A replay fixes every cluster, since they share the database.
+/// Resumes a halted cluster. If given an audit export, it replays the lost records of all clusters.
 #[derive(Clone)]
 pub struct ResumeCluster<'a>(pub &'a str, pub Resume);
 
@@ -83,7 +83,7 @@ impl Change for ResumeCluster<'_> {
     async fn apply(self, write: &mut Write<'_>) -> Result<Resumed> {
         let Self(name, request) = self;
         let cluster = write.cluster(name).await?;
-        // Nodes cannot detect a rollback of only tokens or roles, since no list changes. An export can.
+        // A rollback that loses only token or role changes halts no cluster, yet needs a replay.
         if cluster.halted_at.is_none() && request.replay.is_none() {
             return Err(
                 Error::conflict("the cluster is not halted").hint("there is nothing to resume")
@@ -127,14 +127,13 @@ impl Change for ResumeCluster<'_> {
 }
 
 impl Write<'_> {
-    /// Replays the lost records, and returns notes for the operator.
     async fn replay_lost_records(
         &mut self,
         lost: Option<&[Entry]>,
         trail: Trail,
     ) -> Result<Vec<String>> {
         self.db.end_sign_ins_and_invitations().await?;
-        // Nodes may hold heads that were signed in the lost history.
+        // Nodes may hold lost lists, which expire later than the database says.
         self.extend_leases().await?;
         let mut notes = match lost {
             Some(lost) => replay::apply(self, lost, trail).await?,
@@ -147,7 +146,7 @@ impl Write<'_> {
         Ok(notes)
     }
 
-    /// Starts an epoch that supersedes every head signed in the lost history.
+    /// Starts a new epoch, so that nodes take the cluster's next list as newer than any lost list.
     fn begin_epoch(&mut self, cluster: &ClusterRow) {
         let seconds = self.origin.at.unix_ms().unsigned_abs() / 1000;
         let next = &mut self.touch(cluster).cluster;
@@ -165,7 +164,7 @@ impl Write<'_> {
     }
 }
 
-/// Returns the exported records that the database lacks, and verifies their chain from the fork.
+/// Returns the exported records that the database lacks. Fails unless they continue its hash chain.
 async fn lost_records(db: &mut Db, export: Vec<AuditRecord>) -> Result<Vec<Entry>> {
     let mut entries: Vec<_> = export.into_iter().map(Entry::from).collect();
     // An export that was appended to by several runs repeats records.
@@ -176,7 +175,7 @@ async fn lost_records(db: &mut Db, export: Vec<AuditRecord>) -> Result<Vec<Entry
             .hint("make it with `keyvouch audit list -o jsonl`"));
     };
     let (last, (archived, _)) = (last.seq, db.audit_base().await?);
-    // An export that was appended to after a rollback holds both histories.
+    // Skip records that the database has. An export may hold both the lost and the new history.
     let kept = HashSet::<_>::from_iter(db.audit_hashes_from(first.seq).await?);
     let mut lost = entries;
     lost.retain(|entry| entry.seq > archived && !kept.contains(&entry.hash));

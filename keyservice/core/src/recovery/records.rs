@@ -1,4 +1,4 @@
-//! What each kind of audit record does when it is applied again.
+//! What each kind of lost audit record does when it is replayed after a restore or a rollback.
 
 use keylist::head::{NodeStatus, Settings};
 use keylist::{Account, Name, PersonName, Span, Time};
@@ -17,7 +17,7 @@ pub(super) enum Replayed {
     /// The access that the record removed is removed again, but what it granted is not restored.
     InPart,
     No,
-    /// The record would have no effect after a recovery, or was the service's own work.
+    /// There is nothing to redo or report, as for a sign-in or the service's own housekeeping.
     Needless,
 }
 
@@ -57,7 +57,7 @@ pub(super) async fn replay(
             write.db.set_credential(&id, credential).await?;
             return change_node(write, cluster()?, &id, |_| {}).await;
         }
-        // Replay this, because the old host keys may have been stolen.
+        // Replay this change, because the old host keys may have been stolen.
         HostKeysChanged { id, host_keys, .. } => {
             let Some(node) = write.db.node(&cluster()?.name, id.as_str()).await? else {
                 return Ok(Replayed::No);
@@ -101,7 +101,7 @@ pub(super) async fn replay(
         TokenRotated { id, digest, keep_made, .. } => {
             drop(write.replace_secret(&id, digest, keep_made).await?)
         }
-        // Replay this, or the token would regain its old role and end with its maker.
+        // Without this, the token would regain its old role, and stop when its creator leaves.
         TokenGivenToBot { id, bot, .. } => {
             restore_bot(write, &bot).await?;
             write.db.give_token_to_bot(&id, &bot).await?;
@@ -150,7 +150,7 @@ pub(super) async fn replay(
         | ConsoleLinkMade { .. }
         | ConsoleOpened { .. }
         | ConsolesClosed { .. } => return Ok(Replayed::Needless),
-        // These may give access, so they are only counted.
+        // Replaying these could give access, so the operator is only told how many were skipped.
         ClusterCreated { .. }
         | SshSettingsChanged { .. }
         | ClusterHalted { .. }
@@ -184,8 +184,8 @@ async fn change_node(
     write.change_node(cluster, &node).await.map(|()| Replayed::Wholly)
 }
 
-/// Recreates a lost cluster as halted, so its nodes keep their lists until the grants are back. An
-/// empty list would lock everybody out.
+/// Recreates a lost cluster as halted, so that its nodes keep their cached lists until the grants
+/// are added again. An empty list would lock everybody out.
 async fn recreate_halted(
     write: &mut Write<'_>,
     name: &str,
@@ -205,7 +205,7 @@ async fn recreate_halted(
     ))
 }
 
-/// Records a lost key rotation. Nodes refuse older keys, so the service must stop signing with them.
+/// Records a lost key rotation, so that the service stops signing with keys that nodes now refuse.
 async fn record_rotation(
     write: &mut Write<'_>,
     rotated: (u64, u64),
@@ -259,7 +259,7 @@ async fn restore_bot(write: &mut Write<'_>, name: &Name) -> Result<()> {
     Ok(())
 }
 
-/// Returns whether the person exists.
+/// Sets the person's login name. Returns false if there is no such person.
 async fn set_login(
     write: &mut Write<'_>,
     name: &PersonName,
@@ -271,7 +271,7 @@ async fn set_login(
     Ok(true)
 }
 
-/// Replays a suspension or removal from a format 1 record, which holds no revocation.
+/// Replays a suspension or removal from an old-format audit record, which holds no revocation.
 async fn offboard(write: &mut Write<'_>, kind: RevocationKind, name: PersonName) -> Result<()> {
     let Some(person) = write.db.person(name.as_str()).await? else { return Ok(()) };
     let revocation =
@@ -300,13 +300,13 @@ async fn revoke(
     }
     let mut bans = in_known_clusters(write, bans).await?;
     if let Some(person) = &revocation.person {
-        // The restored database may give the person keys that they no longer had when revoked.
+        // Also ban keys that the person had dropped by then, but that the restore has brought back.
         bans.extend(bans_of_person(&mut write.db, person, revocation.scope()).await?);
         revocation.binds_person = revocation.kind != RevocationKind::Removal;
     }
     let id = write.apply_revocation(revocation, bans).await?.revocation.id;
 
-    // Also ban the fresh keys of lost short grants, whose connections may still be open.
+    // Also ban the throwaway keys of lost short grants, whose connections may still be open.
     let banned = write.db.fresh_key_bans(&id).await?;
     let mut fresh_keys = in_known_clusters(write, fresh_keys).await?;
     fresh_keys.retain(|ban| !banned.contains(ban));

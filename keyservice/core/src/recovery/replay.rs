@@ -1,5 +1,5 @@
-//! Replaying lost audit records. Enrolments and removals of access are applied again. Records that gave
-//! access are only counted, since replaying one by mistake would let someone in.
+//! Replaying lost audit records. Enrolments and removals of access are applied again. Records that
+//! gave access are only counted, since replaying one by mistake would let someone in.
 
 use std::collections::BTreeMap;
 
@@ -12,13 +12,13 @@ pub(super) const ACTOR: &str = "replayed:";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Trail {
-    /// The lost records have been put back in the trail.
+    /// After a restore: the lost records have been put back in the audit trail.
     Reinstated,
-    /// The trail continued without the lost records, so each is appended for a later replay to find.
+    /// After a rollback: the trail went on without the lost records, so replayed ones are appended.
     Forked,
 }
 
-/// Replays the records, and returns notes for the operator.
+/// Replays the lost records, and returns notes for the operator.
 pub(super) async fn apply(
     write: &mut Write<'_>,
     lost: &[Entry],
@@ -72,8 +72,8 @@ pub(super) async fn apply(
     Ok(notes)
 }
 
-/// An unreadable record stops a restore, since it may have removed access. These are never applied,
-/// and they embed the API's replies, which a later release is the most likely to change.
+/// Whether an unreadable record may be skipped, instead of stopping the replay. These actions are
+/// never replayed, and their records embed API replies, which a later release may change.
 fn is_never_replayed(action: &str) -> bool {
     let giving = [
         "grant.add",

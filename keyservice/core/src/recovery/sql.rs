@@ -6,7 +6,7 @@ use keylist::{Name, Time};
 use crate::db::Db;
 
 impl Db {
-    /// Returns `now`, but at most `step` later than the latest time that it has returned.
+    /// Returns the time, capped at `step` past the latest result, so a clock jump moves it little.
     pub(crate) async fn advance_steady_time(&mut self, step: std::time::Duration) -> Result<Time> {
         let before: Option<Time> = self.one(sql!("SELECT steady_time FROM service")).await?;
         let steady = before.map_or(self.now, |before| self.now.min(before + step));
@@ -15,7 +15,7 @@ impl Db {
             .map(|_| steady)
     }
 
-    /// Deletes all sign-ins and invitations, since the lost history may have ended or used any.
+    /// Deletes all sign-ins and invitations, since any of them may have ended in the lost history.
     pub(super) async fn end_sign_ins_and_invitations(&mut self) -> Result<()> {
         self.run(sql!("DELETE FROM console_sign_ins")).await?;
         self.run(sql!("DELETE FROM sign_ins")).await?;

@@ -1,4 +1,4 @@
-//! Applying a revocation. Revoking, suspending, removing and replaying all go through here.
+//! Applying a revocation, which suspending or removing a person and replaying a record also do.
 
 use std::collections::BTreeSet;
 
@@ -18,23 +18,22 @@ pub(crate) enum Target {
     Person(PersonName),
 }
 
-/// The result of applying a revocation.
 pub(crate) struct AppliedRevocation {
     pub revocation: Revocation,
-    /// All of its bans, earlier ones too.
+    /// All of the revocation's bans, including those from before this write.
     pub keys: Vec<Ban>,
-    /// The grants that covered those keys.
+    /// The ids of the grants that covered the banned keys.
     pub grants: Vec<Name>,
-    /// The grants that made a newly banned key a CA.
+    /// The grants under which a newly banned key was a certificate authority (CA).
     pub authorities: Vec<EffectiveGrant>,
-    /// The person's credentials that have stopped.
+    /// The person's tokens, join tokens and invitations that no longer work.
     pub ended: Vec<Made>,
     pub is_new: bool,
     pub has_changed: bool,
 }
 
 impl Write<'_> {
-    /// Returns the revocation in force with this exact kind, target and scope, or a new unstored one.
+    /// Finds the revocation in force with this kind, target and scope, or drafts an unsaved one.
     pub(crate) async fn find_or_draft(
         &mut self,
         kind: RevocationKind,
@@ -87,7 +86,7 @@ impl Write<'_> {
         }))
     }
 
-    /// Stores the revocation if it is new, adds its missing bans, and removes the access that they end.
+    /// Stores the revocation if new, adds the bans that it lacks, and removes the target's access.
     pub(crate) async fn apply_revocation(
         &mut self,
         mut revocation: Revocation,
@@ -101,7 +100,7 @@ impl Write<'_> {
         let added = missing(bans, &keys);
         keys.extend_from_slice(&added);
 
-        // Read each cluster's access before removing any of it.
+        // Note which grants and clusters the keys could use, before this loop removes their grants.
         let mut grants = BTreeSet::new();
         let mut authorities = Vec::new();
         let mut had_access = BTreeSet::new();
@@ -115,7 +114,8 @@ impl Write<'_> {
             if self.db.had_access(&cluster.name, &banned, owner.as_ref()).await? {
                 had_access.insert(cluster.name.clone());
             }
-            // A multi-cluster revocation stores its clusters only as marks, so touch each of them.
+            // Only the `marks` table holds a multi-cluster revocation's clusters, and it gets a row
+            // for each cluster that is passed to `touch`.
             if !newly.is_empty() || (is_new && revocation.clusters.is_some()) {
                 self.touch(&cluster).keys.extend(&newly);
             }
@@ -145,7 +145,7 @@ impl Write<'_> {
         if let (Some(name), None) = (&revocation.person, revocation.scope())
             && revocation.kind != RevocationKind::Suspension
         {
-            // This revocation replaces any suspension, and takes over its short grants.
+            // Lift any suspension: this revocation replaces it, and bans the same keys.
             let reason = format!("replaced by {id}").parse().ok();
             self.lift_suspensions(name, reason.as_ref()).await?;
         }
@@ -166,7 +166,7 @@ impl Write<'_> {
         Ok(AppliedRevocation { revocation, keys, grants, authorities, ended, is_new, has_changed })
     }
 
-    /// The person who is revoked, or on whom the revoked key is registered.
+    /// Returns the revoked person, or the owner of the revoked key.
     pub(crate) async fn owner(&mut self, revocation: &Revocation) -> Result<Option<PersonName>> {
         Ok(match revocation.fingerprint {
             Some(key) => self.db.person_key(&key).await?.map(|key| key.person),
@@ -174,8 +174,8 @@ impl Write<'_> {
         })
     }
 
-    /// Ends the person's access other than keys and short grants. Returns the live credentials that
-    /// stop.
+    /// Ends the person's roles, grants and credentials (tokens, join tokens and invitations), as
+    /// far as the revocation's kind and scope demand. Returns the unexpired credentials that stop.
     async fn stop_person(
         &mut self,
         name: &PersonName,
@@ -211,16 +211,16 @@ impl Write<'_> {
         Ok(credentials)
     }
 
-    /// Deletes these credentials and all that they made, and ends the short grants of the tokens
-    /// among them with their connections.
+    /// Deletes these tokens, join tokens and invitations, and any that the tokens created. Also
+    /// ends the short grants that the deleted tokens requested, and those grants' connections.
     pub(crate) async fn end_credentials(&mut self, credentials: &[Made]) -> Result<()> {
         let ids = Vec::from_iter(credentials.iter().filter_map(|made| made.id.parse().ok()));
         self.end_made_by_tokens(&token_ids(credentials)).await?;
         Ok(self.db.delete_credentials(&ids).await?)
     }
 
-    /// Deletes the credentials that these tokens made and ends the short grants of both, but keeps the
-    /// tokens. Returns the deleted credentials that were live.
+    /// Deletes the credentials that these tokens created, but keeps the tokens. Ends the short
+    /// grants that any of them requested. Returns the deleted credentials that had not expired.
     pub(crate) async fn end_made_by_tokens(&mut self, tokens: &[Name]) -> Result<Vec<Made>> {
         let mut made = self.db.credentials_under(tokens).await?;
         self.revoke_short_grants_of_tokens(&[tokens, &token_ids(&made)].concat()).await?;
@@ -230,7 +230,7 @@ impl Write<'_> {
         Ok(made)
     }
 
-    /// Records the generation that nodes must confirm for this revocation in each touched cluster.
+    /// In each cluster that this write changes, records which list nodes must have to confirm.
     pub(crate) async fn require_confirmation(
         &mut self,
         revocation: &Revocation,
@@ -243,8 +243,8 @@ impl Write<'_> {
         Ok(())
     }
 
-    /// Bans the keys that have become the person's since they were revoked or suspended. The keys'
-    /// grants stay, and work again after a lift. Returns whether any key was banned.
+    /// Bans the keys that the person has gained since being revoked or suspended. The keys' grants
+    /// stay, and work again if the revocation is lifted. Returns whether any key was banned.
     pub(crate) async fn ban_new_keys(&mut self, name: &PersonName) -> Result<bool> {
         let mut has_changed = false;
         for revocation in names::revocations_of(&mut self.db, name).await? {
@@ -263,7 +263,7 @@ impl Write<'_> {
         Ok(has_changed)
     }
 
-    /// Adds bans to the revocation, and returns those that are new.
+    /// Adds bans to the revocation, and returns the bans that it did not have yet.
     pub(crate) async fn add_bans(
         &mut self,
         revocation: &Revocation,
@@ -278,7 +278,7 @@ impl Write<'_> {
         Ok(added)
     }
 
-    /// Marks the banned keys for rebuilding in each cluster where their ban applies.
+    /// Makes the commit rebuild each banned key's entry in the lists where its ban applies.
     pub(crate) async fn touch_banned(&mut self, bans: &[Ban]) -> Result<()> {
         for cluster in self.db.all_clusters().await? {
             let keys = keys_in(bans, &cluster);
@@ -289,7 +289,6 @@ impl Write<'_> {
         Ok(())
     }
 
-    /// Lifts the revocation, and returns its bans.
     pub(crate) async fn lift(&mut self, id: &Name, reason: Option<&Note>) -> Result<Vec<Ban>> {
         self.db.lift_revocation(id, reason, &self.origin).await?;
         self.db.release_fresh_keys(id).await?;
@@ -298,7 +297,6 @@ impl Write<'_> {
         Ok(bans)
     }
 
-    /// Lifts the person's suspensions, and returns their ids.
     pub(crate) async fn lift_suspensions(
         &mut self,
         name: &PersonName,
@@ -330,14 +328,14 @@ impl Write<'_> {
     }
 }
 
-/// Returns bans for the person's registered keys in all of `scope`, and for each attributed key only
-/// where it was attributed. Mislabelling someone else's key thus cannot get it banned elsewhere.
+/// Bans the person's registered keys in all of `scope`, but an attributed key only in the cluster
+/// that attributes it. So mislabelling someone else's key cannot get it banned elsewhere.
 pub(crate) async fn bans_of_person(
     db: &mut Db,
     name: &PersonName,
     scope: Option<&[Name]>,
 ) -> Result<Vec<Ban>> {
-    // This includes keys that were unregistered, whose connections may still be open.
+    // Include the person's former keys, whose connections may still be open.
     let registered = db.keys_ever_of(name).await?;
     let mut bans = Vec::from_iter(registered.iter().flat_map(|key| bans_of_key(*key, scope)));
     for spelling in names::spellings(db, name).await? {
@@ -365,7 +363,7 @@ fn keys_in(bans: &[Ban], cluster: &ClusterRow) -> Vec<Fingerprint> {
     bans.iter().filter(|ban| ban.holds_in(&cluster.name)).map(|ban| ban.fingerprint).collect()
 }
 
-/// Those of `bans` that are not among `known`, each once.
+/// Returns the bans that are not in `known`, without duplicates.
 fn missing(mut bans: Vec<Ban>, known: &[Ban]) -> Vec<Ban> {
     let mut seen = BTreeSet::from_iter(known.iter().cloned());
     bans.retain(|ban| seen.insert(ban.clone()));

@@ -9,13 +9,13 @@ use keyvouch_api::revocations::{Ban, Made, MadeKind, OtherKey, Revocation};
 use crate::prelude::*;
 
 pub struct FollowUp {
-    /// Where the banned keys still get in.
+    /// The grants that still admit the revoked keys, in clusters that do not ban them.
     pub still_works: Vec<Access>,
-    /// Live things that the person or the key's sign-ins created, newest first.
+    /// Unexpired grants, roles, keys and so on that the revoked person or key added, newest first.
     pub made: Vec<Made>,
-    /// Credentials that are not the person's, but whose secret they have seen.
+    /// Credentials, such as bots' tokens, that the revoked person has seen but does not own.
     pub bot_tokens: Vec<Made>,
-    /// Things for all clusters that the actor may not view, although they affect the actor's clusters.
+    /// Items left out of `made` because they span all clusters and the actor may not view them.
     pub(crate) hidden: Vec<Made>,
 }
 
@@ -28,12 +28,12 @@ impl FollowUp {
     ) -> Result<Self> {
         let (mut made, mut bot_tokens) = made_under(db, revocation).await?;
         let is_own = owns_key(db, actor, revocation.fingerprint).await?;
-        // Any viewer may see registered keys, and one that a thief added works in every cluster.
+        // Any viewer sees registered keys, because a key that a thief added works in every cluster.
         let may_see = |made: &Made| {
             is_own || made.kind == MadeKind::Key || actor.may(Action::view(&made.cluster))
         };
         let mut hidden = Vec::from_iter(made.extract_if(.., |made| !may_see(made)));
-        // Skip a revoked person's own credentials, which have no role where the person is banned.
+        // Leave out a revoked person's credentials, which have no role where the person is banned.
         hidden.retain(|made| {
             made.cluster.is_none() && !(revocation.person.is_some() && made.kind.is_credential())
         });
@@ -42,7 +42,7 @@ impl FollowUp {
     }
 }
 
-/// Whether the key is, or last was, registered on the person who is signed in.
+/// Whether the actor is signed in as the key's current or most recent owner.
 pub(crate) async fn owns_key(db: &mut Db, actor: &Actor, key: Option<Fingerprint>) -> Result<bool> {
     let Some((key, sign_in)) = key.zip(actor.sign_in()) else { return Ok(false) };
     Ok(db.keys_ever_of(&sign_in.person).await?.contains(&key))
@@ -71,8 +71,8 @@ async fn banned_in(
     Ok(db.banned_keys(cluster, keys).await?.into_iter().map(|(key, _)| key).collect())
 }
 
-/// Returns the live things that the revoked person or key created and, separately, the credentials that
-/// a revoked person has seen but does not own.
+/// Returns the unexpired grants, roles, keys and so on that the revoked person or key created and,
+/// separately, the credentials whose secret a revoked person has seen but does not own.
 async fn made_under(db: &mut Db, revocation: &Revocation) -> Result<(Vec<Made>, Vec<Made>)> {
     let mut made = Vec::new();
     let mut not_theirs = Vec::new();
@@ -82,14 +82,14 @@ async fn made_under(db: &mut Db, revocation: &Revocation) -> Result<(Vec<Made>, 
     if let Some(person) = &revocation.person {
         made = db.made_by_person(person).await?;
         if let Some(present) = db.person(person.as_str()).await? {
-            // Older things were created by an earlier person with the same name.
+            // Anything older than this person was created by an earlier person with the same name.
             made.retain(|made| made.created_at >= present.created_at);
         }
         let own = HashSet::<_>::from_iter(db.credentials_of_person(person).await?);
         not_theirs
             .extend(made.extract_if(.., |made| made.kind.is_credential() && !own.contains(made)));
         if revocation.scope().is_none() {
-            // A suspension keeps the person's credentials and access stored, but none of it works.
+            // Omit the person's own credentials and access: a suspension keeps them, but disabled.
             made.retain(|made| {
                 let is_for_them = made.holder.as_deref() == Some(person.as_str());
                 !made.kind.is_credential() && !is_for_them
@@ -101,7 +101,7 @@ async fn made_under(db: &mut Db, revocation: &Revocation) -> Result<(Vec<Made>, 
     Ok((made, not_theirs))
 }
 
-/// Leaves out grants of banned keys, and registered keys that are banned wherever the revocation holds.
+/// Drops from `made` the grants of banned keys, and keys banned in all the revocation's clusters.
 async fn without_banned_keys(
     db: &mut Db,
     revocation: &Revocation,
@@ -128,7 +128,7 @@ async fn without_banned_keys(
             keys.into_iter().filter(|key| revocation.holds_in(&cluster) && !banned.contains(key)),
         );
     }
-    // A registered key can still sign in, which matters only for a revocation in all clusters.
+    // Keep every registered key if the revocation is for all clusters, since the key can sign in.
     let is_partial = revocation.scope().is_some();
     made.retain(|made| {
         !is_partial
@@ -138,8 +138,7 @@ async fn without_banned_keys(
     Ok(made)
 }
 
-/// Finds keys that still open the revoked person's own account. They are not attributed to the person,
-/// but may be theirs.
+/// Finds unbanned keys that still open the revoked person's own account, and so may be theirs.
 pub(crate) async fn other_keys(
     db: &mut Db,
     actor: &Actor,
@@ -149,7 +148,7 @@ pub(crate) async fn other_keys(
     else {
         return Ok(Vec::new());
     };
-    // The login may be another person's by now.
+    // Another person may have this login name by now. Their keys are left out below.
     let holders = db.login_holders(account).await?;
     let mut found = Vec::new();
     for cluster in db.cluster_names().await? {

@@ -1,4 +1,4 @@
-//! What a person, a bot, a token or the sign-ins of a key made.
+//! Finding the grants, roles, keys and credentials that a person, bot, token or key created.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use crate::db::{Db, Sql};
 
 row!(Made { kind, id, cluster, holder, expires_at, created_at });
 
-/// Each kind of thing: its table, then its id, cluster, holder and expiry there.
+/// For each `MadeKind`: its name, its table, and the SQL for its id, cluster, holder and expiry.
 const KINDS: [(&str, &str, [&str; 4]); 8] = [
     ("key", "person_keys", ["fingerprint", NONE, "person", NEVER]),
     ("token", "tokens", ["id", "cluster", "name", "expires_at"]),
@@ -28,10 +28,10 @@ const KINDS: [(&str, &str, [&str; 4]); 8] = [
 const NONE: &str = "CAST(NULL AS TEXT)";
 const NEVER: &str = "CAST(NULL AS BIGINT)";
 
-/// The kinds that are secrets, and so end with their maker.
+/// The kinds that are bearer secrets, which stop working when their creator does.
 const CREDENTIALS: [&str; 3] = ["token", "join_token", "invitation"];
 
-/// Builds a query for each wanted kind, with its expiry expression. Each ends in a WHERE clause.
+/// For each wanted kind, returns a query that ends in a WHERE clause, and the SQL for its expiry.
 fn kinds(wanted: fn(&str) -> bool) -> impl Iterator<Item = (Sql, &'static str)> {
     KINDS.into_iter().filter(move |kind| wanted(kind.0)).map(
         |(kind, table, [id, cluster, holder, expiry])| {
@@ -62,7 +62,7 @@ pub fn token_ids(made: &[Made]) -> Vec<Name> {
 }
 
 impl Db {
-    /// The credentials, expired or not, that these tokens made, and those that they made in turn.
+    /// The credentials, expired or not, that these tokens created, directly or indirectly.
     pub(crate) async fn credentials_under(&mut self, tokens: &[Name]) -> Result<Vec<Made>> {
         let mut found = Vec::new();
         let mut makers = tokens.to_vec();
@@ -76,7 +76,7 @@ impl Db {
         Ok(found)
     }
 
-    /// The credentials, expired or not, that the person or a token of theirs made, and no bot holds.
+    /// The credentials, expired or not, that the person or their tokens created, except bots'.
     pub(super) async fn credentials_of_person(&mut self, person: &PersonName) -> Result<Vec<Made>> {
         self.credentials_where(sql!("AND by_person = $person AND bot IS NULL")).await
     }
@@ -85,7 +85,7 @@ impl Db {
         self.credentials_where(sql!("AND bot = $bot")).await
     }
 
-    /// Returns matching credentials that no existing token made, and all that they made in turn.
+    /// Finds the matching credentials that no existing token created, and their descendants.
     async fn credentials_where(&mut self, condition: Sql) -> Result<Vec<Made>> {
         let mut found = Vec::new();
         for sql in credentials() {
@@ -105,7 +105,6 @@ impl Db {
         Ok(())
     }
 
-    /// Returns the unexpired things that the person made.
     pub(super) async fn made_by_person(&mut self, person: &PersonName) -> Result<Vec<Made>> {
         let mut made = Vec::new();
         for sql in live(self.now) {
@@ -114,8 +113,8 @@ impl Db {
         Ok(made)
     }
 
-    /// Returns the unexpired things made by the key's sign-ins, or by keys they registered,
-    /// recursively.
+    /// Returns the unexpired items that were created while signed in with `key`, or with a key that
+    /// such a sign-in registered, and so on.
     pub(super) async fn made_by_key(&mut self, key: Fingerprint) -> Result<Vec<Made>> {
         let mut family = BTreeSet::from([key]);
         let mut newest = vec![key];

@@ -27,7 +27,7 @@ use crate::people::names;
 use crate::prelude::*;
 
 impl Service {
-    /// Lists the revocations that the actor may see, optionally only those that apply in one cluster.
+    /// Lists the revocations that the actor may see, or only those that apply in `cluster`.
     pub async fn revocations(
         &self,
         actor: &Actor,
@@ -42,7 +42,7 @@ impl Service {
     }
 }
 
-/// Revokes in one cluster, or wherever the actor may.
+/// Revokes a key or person in the named cluster or, for `None`, wherever the actor may revoke.
 #[derive(Clone)]
 pub struct RevokeIn<'a>(pub Option<&'a str>, pub Revoke);
 
@@ -59,11 +59,12 @@ impl Change for RevokeIn<'_> {
 
     async fn prepare(&self, service: &Service, actor: &Actor) -> Result<Urgency> {
         let Self(cluster, request) = self;
-        // Only someone who may revoke this target should take the write lock.
+        // Authorize now, so that a caller who may not revoke never takes the write lock.
         scope(&mut service.store.read_credentials().await?, actor, *cluster, target(request))
             .await?;
         match request.with_made {
-            // Taking back may be slow, but the ban is in the same write, so it yields at most once.
+            // Removing what the target created may be slow, so let urgent writes interrupt it. But
+            // the ban is in the same write, so allow that only once.
             Some(true) => Ok(Urgency::BulkRemoval("revocation.create", limits::AFTER_INTERRUPTION)),
             _ => Ok(Urgency::Urgent),
         }
@@ -114,7 +115,7 @@ impl Change for RevokeIn<'_> {
         } else {
             TakenBack::default()
         };
-        // Skip the check in `record`: the one below lets `force` remove the last admin.
+        // `record` would refuse to remove the last admin even with `force`, so check below instead.
         write.skip_admin_check();
         if request.force != Some(true) {
             if let Some(harm) = write.lockout_warnings(&applied, break_glass).await?.first() {
@@ -145,7 +146,7 @@ impl Change for RevokeIn<'_> {
     }
 }
 
-/// Lifts a revocation, so its keys can be granted again. What it removed stays removed.
+/// Lifts a revocation, so its keys can be granted again. The grants that it removed stay removed.
 #[derive(Clone)]
 pub struct LiftRevocation<'a>(pub &'a str, pub Lift);
 
@@ -203,7 +204,7 @@ impl Change for LiftRevocation<'_> {
 }
 
 impl Write<'_> {
-    /// One break-glass key of each cluster that has any.
+    /// Returns one break-glass grant from each cluster that has any.
     pub(crate) async fn break_glass_keys(&mut self) -> Result<Vec<EffectiveGrant>> {
         let mut found = Vec::new();
         for cluster in self.db.all_clusters().await? {
@@ -212,7 +213,8 @@ impl Write<'_> {
         Ok(found)
     }
 
-    /// Describes how this write locks out more than its target. `break_glass` is from before the write.
+    /// Warns of each CA that this write bans, and each cluster that loses its last break-glass key.
+    /// `break_glass` is what `break_glass_keys` returned before the write.
     pub(crate) async fn lockout_warnings(
         &mut self,
         applied: &AppliedRevocation,
@@ -226,7 +228,7 @@ impl Write<'_> {
         Ok(lockout_warnings)
     }
 
-    /// Names each of these keys whose cluster has no break-glass key left.
+    /// Returns a warning for each cluster that had a break-glass key in `before` and now has none.
     pub(crate) async fn lost_break_glass(
         &mut self,
         before: Vec<EffectiveGrant>,
@@ -239,7 +241,7 @@ impl Write<'_> {
         Ok(before.iter().filter(is_lost).map(describe).collect())
     }
 
-    /// Warns that an admin who is banned in only some clusters can still make another admin.
+    /// Warns if the target is an admin, or an admin's key, and is banned in only some clusters.
     async fn role_warning(&mut self, revocation: &Revocation) -> Result<Option<String>> {
         let Some(person) = self.owner(revocation).await?.filter(|_| revocation.scope().is_some())
         else {
@@ -284,9 +286,9 @@ pub(crate) fn not_found(id: &str) -> Error {
     Error::not_found("revocation", id, "revocation list")
 }
 
-/// The clusters in which the actor may revoke the target, or the one named; `None` for all. An admin
-/// and a registered key's owner may in all, an operator in their own, and anyone where the key is
-/// attributed to them.
+/// Returns the target and the clusters to revoke it in (`None` for all), limited to `named`. Admins
+/// and a registered key's owner may revoke in all clusters, operators in their own clusters, and
+/// anyone in the clusters that attribute the key to them.
 async fn scope(
     db: &mut Db,
     actor: &Actor,
@@ -294,7 +296,7 @@ async fn scope(
     target: Result<Target>,
 ) -> Result<(Target, Option<Vec<Name>>)> {
     let key = if let Ok(Target::Key(key)) = target { Some(key) } else { None };
-    // A sign-in key that is revoked anywhere may be stolen, so as an owner it may revoke only itself.
+    // An actor whose sign-in key is revoked may be a thief, so counts as the owner of no other key.
     let key = match actor.sign_in_key() {
         Some(own) if Some(own) != key && is_suspect(db, &own).await? => None,
         _ => key,
@@ -313,7 +315,7 @@ async fn scope(
         if named.is_some_and(|name| name != cluster.as_str()) {
             continue;
         }
-        // Include only clusters where the key has had access, so the reply does not reveal others.
+        // An owner gets only clusters where the key had access, so the reply reveals no others.
         let person = actor.sign_in().map(|sign_in| &sign_in.person);
         let is_own = own.iter().any(|(_, there)| *there == cluster)
             || (is_registered && db.had_access(&cluster, key.as_slice(), person).await?);

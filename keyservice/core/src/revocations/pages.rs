@@ -1,4 +1,4 @@
-//! Revocations a page at a time, and what a receipt shows beside its counts.
+//! What the console shows of revocations: the newest ones, and details that go with a receipt.
 
 use keylist::Name;
 use keyvouch_api::revocations::{Receipt, Revocation};
@@ -7,7 +7,7 @@ use crate::prelude::*;
 use crate::revocations::follow_up::FollowUp;
 
 impl Service {
-    /// Lists revocations newest first, with the ids of those whose keys some node may still admit.
+    /// Lists revocations newest first. Also returns the ids of those that a node may not enforce.
     pub async fn newest_revocations(
         &self,
         actor: &Actor,
@@ -24,8 +24,8 @@ impl Service {
         Ok((part, unconfirmed))
     }
 
-    /// Returns where the revoked keys still get in. An actor who could have made the revocation also
-    /// sees what its person or key created.
+    /// Returns where the revoked keys still get in. An actor who could have made the revocation
+    /// also sees what the revoked person or key created.
     pub async fn follow_up(&self, actor: &Actor, receipt: &Receipt) -> Result<FollowUp> {
         let mut db = self.store.read().await?;
         let revocation = &receipt.revocation;
@@ -39,7 +39,7 @@ impl Service {
         Ok(follow_up)
     }
 
-    /// Returns the cluster and name of the first few nodes that have confirmed.
+    /// Returns the cluster and name of a few nodes that have confirmed the revocation `id`.
     pub async fn confirmed_nodes(&self, actor: &Actor, id: &Name) -> Result<Vec<(Name, Name)>> {
         let (mut db, among) = self.view_clusters(actor, None).await?;
         Ok(db.confirmed_nodes(id, &among).await?)

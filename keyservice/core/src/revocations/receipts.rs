@@ -9,15 +9,14 @@ use keyvouch_api::revocations::{PendingNode, Receipt};
 use super::follow_up::{other_keys, owns_key};
 use crate::prelude::*;
 
-/// A caller who is authenticated to read one receipt.
 pub struct ReceiptReader {
     actor: Actor,
     is_maker: bool,
 }
 
 impl Service {
-    /// Authenticates a receipt's reader. It also accepts the credential that made the revocation and
-    /// was ended by it, such as the sign-in of someone who revoked their own key.
+    /// Authenticates a receipt's reader. The credential that made the revocation is accepted even
+    /// if it has ended, so that someone who revoked their own sign-in key can follow the receipt.
     pub async fn receipt_reader(
         &self,
         bearer: &str,
@@ -40,7 +39,7 @@ impl Service {
         self.read_receipt(&reader.actor, reader.is_maker, id, 0..limits::PAGE.into()).await
     }
 
-    /// Returns a receipt that names only this range of the pending nodes.
+    /// Returns the receipt with one page of its pending nodes: those at the indexes in `pending`.
     pub async fn receipt_page(
         &self,
         actor: &Actor,
@@ -54,8 +53,8 @@ impl Service {
         self.read_receipt(actor, is_maker, id, pending).await
     }
 
-    /// The receipt names only nodes in clusters that the actor may view. For its maker, the key's owner
-    /// and admins it also counts the other nodes, so that "all confirmed" covers every node.
+    /// Names only nodes in clusters that the actor may view. Whoever made the revocation or owns
+    /// its key also gets the other nodes in the counts, so that "all confirmed" covers every node.
     async fn read_receipt(
         &self,
         actor: &Actor,
@@ -73,7 +72,7 @@ impl Service {
             actor.authorize(Action::View(Some(cluster.as_str())))?;
         }
         self.fleet.reports.flush_for_read().await;
-        // Use a snapshot, so that the counts and the list agree.
+        // Use a snapshot, so that the counts agree with the list of pending nodes.
         let mut db = self.store.snapshot().await?;
         if db.visible_revocations(vec![revocation.id.clone()], among.as_deref()).await?.is_empty() {
             return Err(super::not_found(id));
@@ -124,7 +123,7 @@ async fn add_cluster(
 ) -> Result<()> {
     let id = &receipt.revocation.id;
     let break_glass = db.ever_break_glass(id, &cluster).await?;
-    // A break-glass key works on a removed node even after its list has expired.
+    // A break-glass key outlasts the list's expiry, so then count removed nodes of any age.
     let live_after = if break_glass.0 { Time::from_unix_ms(0) } else { db.now };
     let tally = db.tally(id, &cluster, live_after).await?;
     let before = receipt.nodes_total - receipt.nodes_confirmed;
@@ -146,7 +145,8 @@ async fn add_cluster(
     };
     let row = db.cluster(cluster.as_str()).await?;
     for node in unconfirmed {
-        // Every epoch after the first is numbered by the time of the recovery that began it.
+        // A node that predates the last recovery and has not confirmed since may hold a lost list.
+        // The cluster's epoch is the Unix time of that recovery.
         let may_hold_lost_head = row.as_ref().is_some_and(|row| {
             let was_there = node.created_at.unix_ms().unsigned_abs() / 1000 <= row.epoch;
             row.halted_at.is_some() || (was_there && node.confirmed_epoch < row.epoch)

@@ -1,4 +1,4 @@
-//! What a revocation's receipt is made from.
+//! The queries behind a revocation's receipt.
 
 use std::ops::Range;
 
@@ -10,7 +10,6 @@ use crate::clusters::sql::ClusterRow;
 use crate::db::{Db, ROWS, Sql};
 
 row! {
-    /// A node that has not confirmed a revocation.
     pub struct UnconfirmedNode {
         pub name: Name,
         pub status: NodeStatus,
@@ -22,7 +21,7 @@ row! {
 }
 
 row! {
-    /// Counts of the nodes that a revocation concerns.
+    /// How many nodes must confirm a revocation, how many have, and how many may ignore the KRL.
     pub struct Tally {
         pub total: u64,
         pub confirmed: u64,
@@ -31,7 +30,8 @@ row! {
     }
 }
 
-/// A FROM clause for active permanent nodes, and for others that may still hold a live list.
+/// A FROM clause for the nodes that must confirm revocation `id`, each with a `confirmed` flag:
+/// active nodes that are not ephemeral, and any node whose list may last past `live_after`.
 fn confirmations(id: &Name, cluster: &Name, live_after: Time) -> Sql {
     sql!("FROM (SELECT seq, name, status, last_seen, lease, krl_read_by_sshd, confirmed_epoch, created_at,
             CASE WHEN (confirmed_epoch, confirmed_counter) >= (m.epoch, m.counter) THEN krl_current ELSE 0 END AS confirmed
@@ -39,7 +39,7 @@ fn confirmations(id: &Name, cluster: &Name, live_after: Time) -> Sql {
          WHERE m.revocation = $id AND m.cluster = $cluster AND ((status = 'active' AND ephemeral = 0) OR lease > $live_after)) AS confirmations")
 }
 
-/// The keys that a revocation bans in a cluster.
+/// A subquery for the keys that revocation `id` bans in the cluster.
 fn banned(id: &Name, cluster: &Name) -> Sql {
     sql!(
         "(SELECT fingerprint FROM bans WHERE revocation = $id AND COALESCE(cluster, $cluster) = $cluster)"
@@ -47,7 +47,7 @@ fn banned(id: &Name, cluster: &Name) -> Sql {
 }
 
 impl Db {
-    /// Notes that the cluster's next generation is the first to hold all of the revocation.
+    /// Records in `marks` that a node confirms this revocation by having the cluster's next list.
     pub(super) async fn put_generation_to_confirm(
         &mut self,
         id: &Name,
@@ -97,8 +97,8 @@ impl Db {
         self.exists(sql.then(sql!("AND cluster = $cluster"))).await
     }
 
-    /// Whether a list of the cluster ever let these keys in past its expiry: by a break-glass grant
-    /// of their own, or possibly by a certificate from a break-glass CA.
+    /// Returns two reasons why the banned keys might get in after a list expires: whether one of
+    /// them ever had a break-glass grant here, and whether the cluster ever had a break-glass CA.
     pub(super) async fn ever_break_glass(
         &mut self,
         id: &Name,
@@ -111,7 +111,7 @@ impl Db {
         Ok((self.exists(own.then(banned(id, cluster))).await?, authority))
     }
 
-    /// Returns the KRL position of the revocation's lowest-ranked key. The newest bans come first.
+    /// How many keys the KRL must hold to cover this revocation. It takes the newest bans first.
     pub(super) async fn krl_rank(&mut self, id: &Name, cluster: &Name) -> Result<u64> {
         let live = || {
             sql!(
@@ -128,8 +128,8 @@ impl Db {
         self.one(sql).await
     }
 
-    /// Connections made with the banned keys or the revoked short grants: those
-    /// ended for a revocation, and those still open.
+    /// Counts the connections of the revocation's banned keys and short grants. Returns how many
+    /// were ended by a revocation, and how many are still open.
     pub(super) async fn connections(&mut self, id: &Name, cluster: &Name) -> Result<(u64, u64)> {
         let sql = sql!("SELECT COUNT(*) FILTER (WHERE cut = 'revoked'
                     AND COALESCE(cut_reported_at, ended_at) >= (SELECT created_at FROM revocations WHERE id = $id)),
@@ -142,14 +142,14 @@ impl Db {
         self.one(sql.then(sql!("AND grant_id IN")).then(short("id")).then(sql!(")"))).await
     }
 
-    /// Returns the revocations whose keys some node may still admit, oldest first. Such a node has not
-    /// confirmed, and has no deadline in the receipt that has passed.
+    /// Returns the revocations whose keys some node may still admit, oldest first. Such a node has
+    /// not confirmed, and its list has not expired or cannot be relied on to expire.
     pub(crate) async fn unconfirmed_revocations(&mut self, c: &ClusterRow) -> Result<Vec<Name>> {
         let has_no_deadlines =
             c.halted_at.is_some() || self.ever_had_break_glass_authority(&c.name).await?;
         let may_admit = sql!("AND (lease > $self.now OR (status = 'active' AND ephemeral = 0
                 AND ($has_no_deadlines = 1 OR (confirmed_epoch < $c.epoch AND created_at / 1000 <= $c.epoch))))");
-        // A break-glass key outlasts any list's expiry, even on a node that was removed.
+        // `of_all` covers every node, because a break-glass key works even on an expired node.
         let Some(of_all) = self.slowest(&c.name, sql!("")).await? else { return Ok(Vec::new()) };
         let of_live = self.slowest(&c.name, may_admit).await?.unwrap_or((u64::MAX, 0));
         self.all(sql!("SELECT r.id FROM marks m JOIN revocations r ON r.id = m.revocation
@@ -162,8 +162,8 @@ impl Db {
         .await
     }
 
-    /// Returns the lowest generation that these nodes have confirmed. A node without its KRL counts as
-    /// 0.
+    /// Returns the lowest generation that any node matching `which` has confirmed. A node whose KRL
+    /// is out of date counts as having confirmed generation 0.
     async fn slowest(&mut self, cluster: &Name, which: Sql) -> Result<Option<(u64, u64)>> {
         let sql = sql!(
             "SELECT confirmed_epoch * krl_current, confirmed_counter * krl_current FROM nodes WHERE cluster = $cluster"
@@ -171,7 +171,7 @@ impl Db {
         self.first(sql.then(which).then(sql!("ORDER BY 1, 2 LIMIT 1"))).await
     }
 
-    /// The first of the active nodes that have confirmed a revocation, each with its cluster.
+    /// Returns the cluster and name of up to [`ROWS`] active nodes that have confirmed `id`.
     pub(super) async fn confirmed_nodes(
         &mut self,
         id: &Name,

@@ -37,8 +37,8 @@ impl Row for Revocation {
 
 row!(Ban { fingerprint, cluster });
 
-/// Selects the revocations that a viewer of these clusters sees, or all for `None`. A wider revocation
-/// shows only where its key or person had access. The SQL ends in a WHERE clause.
+/// Selects the revocations that a viewer of `among` may see, or all for `None`. One that also
+/// covers other clusters shows only if its target had access in `among`. Ends in a WHERE clause.
 pub(crate) fn visible(among: Option<&[Name]>) -> Sql {
     let all = sql!("SELECT * FROM revocations r WHERE 1 = 1");
     let Some(among) = among else { return all };
@@ -84,7 +84,7 @@ impl Db {
         Ok(self.whole_revocations(sql!("SELECT * FROM revocations WHERE id = $id")).await?.pop())
     }
 
-    /// Those of the ids that a viewer of `among` sees.
+    /// Keeps the ids of the revocations that a viewer of the clusters `among` may see.
     pub(crate) async fn visible_revocations(
         &mut self,
         mut ids: Vec<Name>,
@@ -108,7 +108,7 @@ impl Db {
         .await
     }
 
-    /// Those that a viewer of `among` sees, and that hold in `cluster` and ban `key` if these are given.
+    /// Lists the revocations that a viewer of `among` may see, filtered by `cluster` and `key`.
     pub(crate) async fn revocations(
         &mut self,
         among: Option<&[Name]>,
@@ -126,7 +126,7 @@ impl Db {
         Ok(listing)
     }
 
-    /// Those in force that ban this key, oldest first.
+    /// Returns the revocations in force that ban this key, oldest first.
     pub(crate) async fn revocations_banning(
         &mut self,
         key: &Fingerprint,
@@ -153,7 +153,7 @@ impl Db {
         self.all(sql!("SELECT DISTINCT person FROM revocations WHERE binds_person = 1")).await
     }
 
-    /// Returns a revocation's bans, except those of short grants' fresh keys.
+    /// Returns a revocation's bans, except bans of short grants' throwaway ("fresh") keys.
     pub(crate) async fn bans(&mut self, id: &Name) -> Result<Vec<Ban>> {
         self.all(sql!("SELECT * FROM bans WHERE revocation = $id AND seq > 0 ORDER BY seq")).await
     }
@@ -162,12 +162,12 @@ impl Db {
         self.all(sql!("SELECT * FROM bans WHERE revocation = $id AND seq = 0")).await
     }
 
-    /// Stores bans of fresh keys with `seq` 0, so they never displace another ban from a full KRL.
+    /// Bans short grants' throwaway keys. With `seq` 0, they displace no ban from a full KRL.
     pub(crate) async fn insert_fresh_key_bans(&mut self, id: &Name, bans: &[Ban]) -> Result<()> {
         self.insert_all("bans", bans.iter().map(|ban| ban_row(id, 0, ban)).collect(), "").await
     }
 
-    /// Returns the keys that are banned in the cluster, each with the `seq` of its ban.
+    /// Returns each of `keys` that is banned in the cluster, with the sequence number of its ban.
     pub(crate) async fn banned_keys(
         &mut self,
         cluster: &Name,
@@ -179,7 +179,7 @@ impl Db {
         self.all_in(sql, "fingerprint", keys).await
     }
 
-    /// Returns the clusters with a ban of the key from before `seq`. Bans in all clusters are ignored.
+    /// Returns the clusters that banned the key before `seq`, ignoring bans for all clusters.
     pub(crate) async fn clusters_banning(
         &mut self,
         key: &Fingerprint,
@@ -217,7 +217,7 @@ impl Db {
         Ok(found)
     }
 
-    /// `made_with` is the digest of the actor's credential.
+    /// `made_with` is the digest of the actor's credential, which may then read the receipt.
     pub(super) async fn insert_revocation(
         &mut self,
         r: &Revocation,
@@ -242,7 +242,7 @@ impl Db {
         self.run(sql!("DELETE FROM bans WHERE revocation = $id AND fingerprint = $key")).await
     }
 
-    /// Stops the revocation from applying to the person. Their existing keys stay banned.
+    /// Stops the revocation from applying to its person. The keys that it has banned stay banned.
     pub(super) async fn unbind_person(&mut self, id: &Name) -> Result<()> {
         self.run(sql!("UPDATE revocations SET binds_person = 0 WHERE id = $id")).await
     }

@@ -1,4 +1,4 @@
-//! Taking back what a revoked person or a revoked key's sign-ins created, such as a thief's grants.
+//! Removing what a revoked person, or a sign-in with a revoked key, created: a thief's grants, say.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -12,13 +12,13 @@ use crate::prelude::*;
 #[derive(Default)]
 pub(crate) struct TakenBack {
     pub taken: Vec<Made>,
-    /// What the actor lacks the role to remove.
+    /// The items that remain because the actor lacks the role to remove them.
     pub not_taken: Vec<Made>,
     pub warning: Option<String>,
 }
 
 impl Write<'_> {
-    /// Removes the things that the request selects and that affect the revocation's clusters.
+    /// Removes what the revoked person or key created, within the request's filters and clusters.
     pub(crate) async fn take_back(
         &mut self,
         applied: &mut AppliedRevocation,
@@ -28,8 +28,8 @@ impl Write<'_> {
         let FollowUp { mut made, bot_tokens, hidden, .. } =
             FollowUp::of(&mut self.db, &self.actor, cause, &[]).await?;
         if cause.person.is_some() {
-            // Keys that a departing person invited, and bot tokens, are suspect only if `since` is
-            // given.
+            // A person who leaves has usually invited colleagues and created bots' tokens in good
+            // faith. Remove those keys and tokens only if `since` says when the misuse began.
             made.retain(|made| made.kind != MadeKind::Key || request.since.is_some());
             made.extend(bot_tokens.into_iter().filter(|_| request.since.is_some()));
         }
@@ -81,9 +81,9 @@ impl Write<'_> {
         Ok(outcome)
     }
 
-    /// Sorts the keys whose grants were just removed. Returns bans for those that seem to be the
-    /// thief's, and the connected keys that are registered or have other grants, which may be a
-    /// bystander's.
+    /// Decides about the keys whose grants were just removed. A key that is registered or has other
+    /// grants may be a bystander's, so it is only returned, second, if it is connected. Any other
+    /// key gets a ban, returned first, if it is connected or the request had `since` (`is_timed`).
     async fn sort_granted_keys(
         &mut self,
         cluster: &Name,
@@ -108,7 +108,7 @@ impl Write<'_> {
         Ok((bans.collect(), shared.into_iter().filter(|key| connected.contains(key)).collect()))
     }
 
-    /// Taking something back needs the same role as removing it directly.
+    /// Whether the actor may remove `made`, which needs the same role as removing it directly.
     async fn may_take_back(&mut self, made: &Made, cause: &Revocation) -> Result<bool> {
         if self.actor.may(Action::RevokeEverywhere) {
             return Ok(true);
@@ -133,7 +133,7 @@ impl Write<'_> {
         })
     }
 
-    /// Gives a registered key its own revocation, which stays if `cause` is lifted.
+    /// Revokes the registered key `made` separately, so it stays banned if `cause` is lifted.
     async fn revoke_registered_key(&mut self, made: &Made, cause: &Revocation) -> Result<Vec<Ban>> {
         let key = made.id.parse().map_err(anyhow::Error::from)?;
         let reason = format!("registered under what {} revoked", cause.id).parse().ok();
@@ -147,7 +147,7 @@ impl Write<'_> {
             .map(|_| applied.keys)
     }
 
-    /// Removes things that all belong to `cluster`, or to no cluster for `None`.
+    /// Removes the items in `made`, which must all belong to `cluster`, or to none for `None`.
     pub(crate) async fn remove_made(
         &mut self,
         cluster: Option<&Name>,

@@ -1,4 +1,4 @@
-//! Handing out roles to people, groups and bots. Nobody hands out more than they hold.
+//! Giving roles to people, groups and bots. Nobody can give a higher role than they hold.
 
 pub mod sql;
 
@@ -84,7 +84,7 @@ async fn find_binding(db: &mut Db, id: &str) -> Result<RoleBinding> {
     db.role_binding(id).await?.ok_or_else(|| Error::not_found("role with the id", id, "role list"))
 }
 
-/// Checks that the role can be held in this cluster.
+/// Checks that the cluster, if given, exists, and that the role can be limited to one cluster.
 pub(crate) async fn check_scope(db: &mut Db, role: Role, cluster: &Option<Name>) -> Result<()> {
     match cluster {
         Some(_) if role == Role::Admin => {

@@ -55,7 +55,7 @@ impl Db {
             .await
     }
 
-    /// Whether some admin has a key to sign in with.
+    /// Whether any admin who is not suspended has a registered key to sign in with.
     pub(crate) async fn has_admin_with_a_key(&mut self) -> Result<bool> {
         self.exists(sql!(
             "SELECT 1 FROM held_roles r JOIN people p ON p.name = r.person JOIN person_keys k ON k.person = r.person

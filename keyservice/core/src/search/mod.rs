@@ -26,10 +26,10 @@ pub struct KeyProfile {
 
 pub struct PersonProfile {
     pub name: PersonName,
-    /// None for a name to which keys are merely attributed.
+    /// `None` if no person has this name, and keys are only attributed to it.
     pub person: Option<Person>,
     pub roles: Vec<HeldRole>,
-    /// Those of their registered keys that are revoked in some cluster.
+    /// The person's registered keys that are revoked in some cluster.
     pub revoked: Vec<Fingerprint>,
 }
 
@@ -53,7 +53,7 @@ impl Service {
         })
     }
 
-    /// People may ask about themselves.
+    /// Viewers may see anyone's profile, and a person with no role may see their own.
     pub async fn person_profile(&self, actor: &Actor, name: PersonName) -> Result<PersonProfile> {
         let is_own = actor.is(name.as_str());
         let (mut db, among) = match is_own {

@@ -21,7 +21,7 @@ impl Db {
         among: Option<&[Name]>,
         text: &str,
     ) -> Result<Vec<String>> {
-        // Limit by count, since the upper bound of a prefix depends on the database's collation.
+        // Filter the next 500 rows, since where a prefix's range ends depends on the collation.
         let sql = sql!("SELECT DISTINCT {column} FROM (SELECT * FROM {table} WHERE {column} >= $text ORDER BY {column} LIMIT 500)
              AS nearest WHERE 1 = 1");
         let mut found: Vec<String> =
@@ -30,7 +30,6 @@ impl Db {
         Ok(found)
     }
 
-    /// Returns the cluster and name of each matching node.
     pub(super) async fn nodes_named(
         &mut self,
         among: &[Name],
@@ -44,7 +43,7 @@ impl Db {
         self.named(sql!("SELECT name FROM person_groups WHERE 1 = 1"), text).await
     }
 
-    /// People, and then names to which keys are merely attributed.
+    /// Finds matching people, followed by names that keys are attributed to but no person has.
     pub(super) async fn people_named(
         &mut self,
         among: &[Name],
@@ -72,7 +71,7 @@ impl Db {
         Ok(keys.iter().map(|key| key.parse()).collect::<Result<_, _>>()?)
     }
 
-    /// Those of the clusters in which a grant names this account.
+    /// Returns the clusters, from `among`, that have a grant for the account `text`.
     pub(super) async fn having_account(&mut self, among: &[Name], text: &str) -> Result<Vec<Name>> {
         let sql = sql!("SELECT name FROM clusters WHERE 1 = 1").and_in("name", among).and(
             "EXISTS (SELECT 1 FROM key_grants WHERE cluster = name AND account || '' = ?)
@@ -82,7 +81,7 @@ impl Db {
         self.all(sql.then(sql!("ORDER BY seq LIMIT {FEW}"))).await
     }
 
-    /// Whether any key of the clusters is, or last was, attributed to this name.
+    /// Whether any key in the clusters `among` is, or last was, attributed to this name.
     pub(super) async fn is_attributed(
         &mut self,
         among: &[Name],

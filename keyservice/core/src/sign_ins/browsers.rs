@@ -1,5 +1,5 @@
-//! Signing browsers in. A browser's secret stands for a token or a sign-in, which is looked up at
-//! every request: so it has that credential's roles, and ends with it.
+//! Signing browsers in. A browser's secret refers to an API token or a sign-in, which is looked up
+//! at every request. So the browser has that credential's roles, and is signed out when it ends.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::secret;
 const LINK: Duration = Duration::from_secs(60);
 const SIGN_IN: Duration = Duration::from_secs(12 * 3600);
 
-/// What a browser keeps in its cookie. The API does not take it.
+/// The secret in a browser's cookie. Only the console accepts it, not the REST API.
 #[derive(Clone)]
 pub struct ConsoleSecret(pub String);
 
@@ -51,7 +51,7 @@ impl Service {
         Ok(open_invitation(&mut self.store.read().await?, secret).await?.0.person)
     }
 
-    /// Returns the audience for a proof: the service's URL at this host, or else its first URL.
+    /// The URL that a sign-in proof must name: the service's URL at `host`, or else its first URL.
     pub fn audience(&self, host: &str) -> &str {
         let urls = &self.endpoints.urls;
         let at_host = urls.iter().find(|url| url.split('/').nth(2) == Some(host));

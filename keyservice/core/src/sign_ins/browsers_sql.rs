@@ -1,11 +1,11 @@
-//! Browsers' sign-ins, and the links that become them.
+//! Browsers' sign-ins to the console, and the single-use links that start them.
 
 use anyhow::Result;
 use keylist::{Digest, Name, Time};
 
 use crate::db::Db;
 
-/// The most sign-ins, and the most links, for one credential. The oldest is dropped to make room.
+/// A credential may have this many console sign-ins, and as many links. The oldest gives way.
 const PER_CREDENTIAL: i64 = 20;
 
 impl Db {
@@ -31,7 +31,7 @@ impl Db {
         self.run(surplus).await
     }
 
-    /// The digest of the credential behind a live sign-in or link.
+    /// Returns the digest of the token or sign-in that an unexpired cookie or link refers to.
     pub(super) async fn console_credential(
         &mut self,
         secret: Digest,

@@ -64,7 +64,7 @@ impl Service {
         if let Some(WithMaker(invitation, inviter)) = &invitation {
             write.db.delete_invitation(&invitation.id).await?;
             if person.keys.iter().all(|known| known.fingerprint != fingerprint) {
-                // Record the inviter as the key's origin, in case the inviter turns out to be a thief.
+                // Record who invited the key, so that it can be found if the inviter was a thief.
                 let Maker { person: by_person, key: by_key, token, .. } = inviter.clone();
                 let by = format!("invitation:{}", invitation.id);
                 let origin = Origin { at: created_at, by, person: by_person, key: by_key, token };
@@ -83,7 +83,7 @@ impl Service {
         write.finish().await.map(|()| new)
     }
 
-    /// Lists all sign-ins for an admin, and a person's own for anyone else.
+    /// Lists everyone's sign-ins for an admin, and only the actor's own for any other person.
     pub async fn sign_ins(&self, actor: &Actor, paging: Paging) -> Result<Listing<SignedIn>> {
         let only = match (actor.authorize(Action::ManagePeople), actor.sign_in()) {
             (Ok(()), _) => None,
@@ -100,8 +100,8 @@ impl Service {
 }
 
 impl Write<'_> {
-    /// Stores a sign-in, and makes its token. Every method of signing in ends with this, after it has
-    /// authenticated the person.
+    /// Stores a sign-in, and creates its bearer token. The caller must have authenticated the
+    /// person.
     pub async fn start_sign_in(
         &mut self,
         sign_in: SignedIn,
@@ -210,7 +210,7 @@ impl Change for SignOut<'_> {
     }
 }
 
-/// The actor's own sign-in or, for an admin, anybody's.
+/// Finds a sign-in, which must be the actor's own unless the actor is an admin.
 async fn find_sign_in(db: &mut Db, actor: &Actor, id: &str) -> Result<SignedIn> {
     let found = db.sign_in(id).await?;
     actor.authorize(
@@ -223,8 +223,8 @@ async fn find_invitation(db: &mut Db, id: &str) -> Result<Invitation> {
     db.invitation(id).await?.ok_or_else(|| Error::not_found("invitation", id, "invitation list"))
 }
 
-/// Guards against inviting an existing person by mistake, since whoever uses the invitation gets all of
-/// that person's access. May return a warning.
+/// Guards against inviting an existing person by mistake, since whoever uses the invitation gets
+/// all of that person's access. `is_meant` is the --existing flag. May return a warning.
 async fn check_existing(
     db: &mut Db,
     person: &Person,
@@ -252,7 +252,7 @@ async fn check_existing(
     }
 }
 
-/// Finds a usable invitation. It works only while its maker is an admin.
+/// Finds a usable invitation. An invitation works only while its creator is an admin.
 pub(crate) async fn open_invitation(db: &mut Db, secret: Digest) -> Result<WithMaker<Invitation>> {
     let refuse = |why: &str| {
         Error::new(Code::Unauthenticated, why)

@@ -1,4 +1,4 @@
-//! Proof of holding a private key: an SSHSIG signature over a challenge, which works once.
+//! Proof of holding a private key: an SSHSIG signature over a single-use challenge.
 
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ fn refusal(field: &str, cause: &str) -> Error {
     Error::new(Code::Unauthenticated, cause).field(format!("proof.{field}"))
 }
 
-/// The bytes that the service signs, so it need not store challenges for unauthenticated callers.
+/// The bytes to sign for a challenge. The service signs challenges so that it need not store them.
 fn sealed(body: &[u8]) -> Vec<u8> {
     [b"keyvouch challenge\0", body].concat()
 }
@@ -42,7 +42,7 @@ impl Service {
         }
     }
 
-    /// A challenge's digest and expiry, if this service made it.
+    /// Returns the challenge's digest and expiry, or `None` if this service did not sign it.
     fn open_challenge(&self, text: &str) -> Option<(Digest, Time)> {
         let bytes = Base64UrlUnpadded::decode_vec(text).ok()?;
         let (body, seal) = bytes.split_last_chunk()?;
@@ -76,7 +76,7 @@ fn signer(armoured: &str, namespace: &str, message: &str) -> Option<PublicKey> {
     let key = ssh_key::PublicKey::from(signature.public_key().clone());
     key.verify(namespace, message.as_bytes(), &signature).ok()?;
     let key = PublicKey::try_from(Offer::from_blob(&key.to_bytes().ok()?).ok()?).ok()?;
-    // Like sshd, demand that a security key was touched. Its flags precede its counter.
+    // Like sshd, require a touch of a FIDO key. The signature ends in flags and a 4-byte counter.
     let [flags, ..] = signature.signature_bytes().last_chunk::<5>()?;
     (!key.algorithm().starts_with("sk-") || flags & USER_PRESENT != 0).then_some(key)
 }

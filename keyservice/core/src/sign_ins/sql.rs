@@ -78,8 +78,8 @@ impl Db {
         self.run(sql!("DELETE FROM invitations WHERE id = $id")).await
     }
 
-    /// Marks a challenge as used, or returns false if it was. It is kept for `retention` after it
-    /// expires.
+    /// Records a challenge as used until `retention` past its expiry. Returns false on a second
+    /// use.
     pub(super) async fn use_challenge(
         &mut self,
         digest: Digest,

@@ -1,5 +1,5 @@
-//! The keys that the running service needs, in one file so that they change atomically, and the
-//! root key, which only certifies them.
+//! The service's private keys. The keyring holds those that the running service needs, in one file
+//! so that they change atomically. The root key is separate, and only certifies the others.
 
 use std::path::Path;
 
@@ -29,7 +29,7 @@ struct Saved {
 #[serde(try_from = "Saved", into = "Saved")]
 pub struct Keyring {
     saved: Saved,
-    /// The service's permanent identity.
+    /// The first root key, which identifies the service even after the root key is rotated.
     pub first_root: VerifyingKey,
     pub trust: Trust,
     pub certificate: Certificate,
@@ -99,7 +99,7 @@ impl Keyring {
         write_file(&dir.keyring(), &serde_json::to_string_pretty(self)?, 0o600)
     }
 
-    /// Returns the rank that orders keyrings and the heads that they sign.
+    /// The signing key's root version and serial. Of two keyrings, the higher rank is the newer.
     pub fn rank(&self) -> (u64, u64) {
         (self.signer.root_version, self.signer.serial)
     }
@@ -111,8 +111,8 @@ impl Keyring {
         Saved { signer, signing_key, ..self.saved.clone() }.try_into()
     }
 
-    /// Returns a keyring with the next root statement, signed by `root`, and a new signing key under
-    /// it.
+    /// Returns a keyring with the changes in `next`, which `root` signs in a statement for nodes,
+    /// and with a new signing key whose serial is at least `least`.
     pub fn with_statement(&self, root: &RootKey, next: RootChange<'_>, least: u64) -> Result<Self> {
         let latest = self.trust.latest();
         let mut saved = self.saved.clone();
@@ -131,7 +131,7 @@ impl Keyring {
     }
 }
 
-/// What a statement changes.
+/// What a rotation changes in the identity that nodes pin. `None` keeps the current value.
 #[derive(Default)]
 pub struct RootChange<'a> {
     pub root: Option<&'a RootKey>,
@@ -146,13 +146,13 @@ impl RootKey {
         Self(SigningKey::from_bytes(&secret::random()))
     }
 
-    /// The key in `pem`, if it is the keyring's latest root.
+    /// Parses `pem`, and returns the key only if it is the keyring's current root key.
     pub fn of(keyring: &Keyring, pem: &str) -> Option<Self> {
         let root = Self(SigningKey::from_pkcs8_pem(pem).ok()?);
         (root.public() == keyring.trust.latest().key).then_some(root)
     }
 
-    /// Reads the keyring's latest root from `path`, or from where an interrupted rotation left it.
+    /// Reads the current root key from `path`, or from `path.next` after an interrupted rotation.
     pub fn load(keyring: &Keyring, path: &Path) -> Result<Self> {
         let read = |path: &Path| Self::of(keyring, &std::fs::read_to_string(path).ok()?);
         read(path).or_else(|| read(&path.with_added_extension("next"))).with_context(|| {
@@ -175,7 +175,7 @@ impl RootKey {
         (&self.0).into()
     }
 
-    /// A new signing key's certificate, and the key in PEM.
+    /// Generates a signing key. Returns its certificate, and the private key in PEM.
     fn certify(&self, root_version: u64, serial: u64) -> Result<(Certificate, String)> {
         let key = SigningKey::from_bytes(&secret::random());
         Ok((Signer { root_version, serial, key: (&key).into() }.sign(&self.0), pem(&key)?))

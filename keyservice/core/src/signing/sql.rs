@@ -1,4 +1,4 @@
-//! Which signing keys are the newest that any replica has used.
+//! The database's record of the newest signing keys, which keeps replicas from using older ones.
 
 use anyhow::Result;
 

@@ -22,8 +22,8 @@ use x509_cert::der::Decode;
 
 use crate::lock::lock;
 
-/// A server certificate is valid this long before and after it is issued. That is about the most that
-/// Apple's clients accept, and tolerates a clock that is a year off.
+/// A server certificate is valid this long before and after it is issued. The total is about the
+/// most that Apple's clients accept, and tolerates a clock that is a year off.
 const MARGIN: Duration = Duration::from_secs(400 * 86_400);
 const RENEW_AFTER: Duration = Duration::from_secs(86_400);
 
@@ -47,7 +47,7 @@ impl Authority {
         Ok(Digest::of(CertificateDer::from_pem_slice(self.certificate.as_bytes())?))
     }
 
-    /// Issues a certificate for these host names. Its key is never stored.
+    /// Issues a server certificate for these host names, with a new key that is never stored.
     fn issue(&self, hosts: &[String]) -> Result<Arc<CertifiedKey>> {
         let now = rcgen::date_time_ymd(1970, 1, 1) + SystemTime::UNIX_EPOCH.elapsed()?;
         let mut params = CertificateParams::new(hosts)?;
@@ -68,7 +68,7 @@ impl Authority {
     }
 }
 
-/// P-256 is as strong as the keys that sign lists. The library's default, P-384, would be the
+/// Uses P-256, which is as strong as the keys that sign lists. rcgen's default, P-384, would be the
 /// largest cost of a handshake on both sides.
 fn new_key() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
@@ -83,8 +83,8 @@ fn authority_params(key: &KeyPair) -> CertificateParams {
     params
 }
 
-/// The server's certificates. Nodes always get the one from the service's own authority, so they do not
-/// depend on the expiry of one that the operator supplies.
+/// The server's TLS certificates. Nodes always get the certificate from the service's own
+/// authority, so they keep working if a certificate that the operator supplied expires.
 pub struct Certificates {
     hosts: Vec<String>,
     /// The paths of the operator's certificate and key.
@@ -114,7 +114,7 @@ impl Certificates {
         })
     }
 
-    /// Returns the certificates, first renewing the service's own if it is due or the clock went back.
+    /// Locks the certificates, first renewing the service's own if due or if the clock went back.
     fn current(&self) -> MutexGuard<'_, Current> {
         let mut current = lock(&self.current);
         if !current.issued.elapsed().is_ok_and(|age| age < RENEW_AFTER)
@@ -138,7 +138,7 @@ impl Certificates {
         Ok(())
     }
 
-    /// Returns the expiries of the `own` and `given` certificates.
+    /// Returns when the service's `own` certificate expires, and any that the operator has `given`.
     pub fn expiries(&self) -> Vec<(&'static str, Time)> {
         let current = self.current();
         let expiry = |(which, key): (_, Option<&Arc<CertifiedKey>>)| {
@@ -156,7 +156,7 @@ impl Certificates {
             .with_no_client_auth()
             .with_cert_resolver(self);
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
-        // Lookups are one-shot processes, which never resume.
+        // Send no session tickets: a node's lookup is a one-shot process, which never resumes TLS.
         config.send_tls13_tickets = 0;
         Ok(config)
     }

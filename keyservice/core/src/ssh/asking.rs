@@ -16,11 +16,11 @@ use crate::prelude::*;
 const LONGEST_TTL: Span = Span::from_secs(86_400);
 /// A running agent contacts the service at least this often.
 const AGENT_SILENCE: Duration = Duration::from_secs(30);
-/// How long a node that seems to have an agent gets to confirm.
+/// How long to wait for nodes' agents to report that they have the new short grants.
 const CONFIRM_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Service {
-    /// Grants access to as many of the nodes as it can. Fails if it can grant none.
+    /// Gives the actor short grants on as many requested nodes as allowed. Fails if there are none.
     pub async fn ask(&self, actor: &Actor, ask: Ask) -> Result<Granted> {
         check(&ask)?;
         self.fleet.reports.save().await?;
@@ -37,7 +37,7 @@ impl Service {
         Ok(Granted { routes, refused: refused.collect() })
     }
 
-    /// Those of the nodes that report `generation` in time.
+    /// Waits briefly for the nodes to report `generation`, and returns the ids of those that did.
     async fn await_nodes(&self, nodes: &[Name], generation: Generation) -> Result<Vec<Name>> {
         let start = Instant::now();
         loop {
@@ -57,7 +57,7 @@ struct ListShortGrants(Ask);
 struct Listed {
     routes: Vec<Route>,
     refusals: Vec<(Name, Error)>,
-    /// The nodes that can be expected to confirm `generation`.
+    /// The nodes that seem to run an agent, and so should soon report that they have the grants.
     agents: Vec<Name>,
     generation: Generation,
 }
@@ -95,7 +95,7 @@ impl Change for ListShortGrants {
             let node = node.filter(|node| seems_to_have_agent(node, &cluster, write.origin.at));
             agents.extend(node.map(|node| node.id));
         }
-        // Leave room in the record for a revocation to mark each grant as revoked.
+        // A key's entry in the list has a size limit. Leave room to mark each grant as revoked.
         let listed = write.db.effective_grants(&cluster.name, &[key.fingerprint()]).await?;
         let sizes = listed.iter().filter(|grant| grant.is_short()).map(EffectiveGrant::size);
         if sizes.sum::<usize>() > keylist::limits::RECORD * 3 / 4 {
@@ -111,7 +111,7 @@ impl Change for ListShortGrants {
     }
 }
 
-/// Whether the node is current and recently seen. A node without an agent fetches its list at login.
+/// Whether the node is current and recently seen. Without an agent, a node syncs only at a login.
 fn seems_to_have_agent(node: &NodeRow, cluster: &ClusterRow, now: Time) -> bool {
     node.generation() == Some(cluster.generation()) && node.last_seen > Some(now - AGENT_SILENCE)
 }
@@ -134,7 +134,7 @@ fn check(ask: &Ask) -> Result<()> {
     Err(Error::invalid(field, cause))
 }
 
-/// The actor's rights in the cluster that the request is about.
+/// Finds the cluster that the request names or that has its first node, and the actor's rights.
 async fn locate(write: &mut Write<'_>, ask: &Ask) -> Result<Rights> {
     let all = Rights::load(&mut write.db, &write.actor, ask.cluster.as_ref());
     let name = &ask.nodes[0];

@@ -1,4 +1,4 @@
-//! Listing short grants, and every way in which they end.
+//! Showing short grants, and ending them by removal, release, expiry or revocation.
 
 use std::time::Duration;
 
@@ -12,11 +12,10 @@ use crate::audit::event::ShortGrantSummary;
 use crate::auth::permissions::Permissions;
 use crate::prelude::*;
 
-/// How long an expired grant stays listed, to give its node time to report a login.
+/// How long an expired short grant stays in the cluster's list, so its node can report a login.
 const REPORTING_TIME: Duration = Duration::from_secs(3600);
 
 impl Service {
-    /// Lists the unexpired short grants.
     pub async fn short_grants(
         &self,
         actor: &Actor,
@@ -79,7 +78,6 @@ async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<ShortGrant>
     found.ok_or_else(|| Error::not_found("short grant with the id", id, &listed_by))
 }
 
-/// Summarizes an ended grant for the audit trail.
 fn named(grant: &ShortGrant) -> ShortGrantSummary {
     ShortGrantSummary {
         id: grant.id.clone(),
@@ -89,7 +87,7 @@ fn named(grant: &ShortGrant) -> ShortGrantSummary {
 }
 
 impl Write<'_> {
-    /// Marks these grants' keys for rebuilding. Returns their summaries for the audit trail.
+    /// Makes the commit rebuild the list entries of these grants' keys. Returns audit summaries.
     async fn touch_short(&mut self, grants: &[ShortGrant]) -> Result<Vec<ShortGrantSummary>> {
         for same in grants.chunk_by(|a, b| a.cluster == b.cluster) {
             let keys = Vec::from_iter(same.iter().map(|grant| grant.fingerprint));
@@ -98,8 +96,8 @@ impl Write<'_> {
         Ok(grants.iter().map(named).collect())
     }
 
-    /// Unlists the short grants whose on-request grant, membership, person, key, role, token or node is
-    /// gone. They get their own audit record.
+    /// Removes from the lists the short grants whose on-request grant, membership, person, key,
+    /// role, token or node is gone, and records that in the audit trail.
     pub(crate) async fn end_orphaned_short_grants(&mut self) -> Result<()> {
         let mut orphans = self.db.unlist_orphaned_short_grants().await?;
         for basis in self.db.token_bases().await? {
@@ -110,7 +108,7 @@ impl Write<'_> {
         self.record_ends(orphans).await
     }
 
-    /// Whether the token is still an operator there, or its bot still has the on-request grant.
+    /// Whether the token still has what allowed its short grants: a role or an on-request grant.
     async fn still_holds(
         &mut self,
         TokenBasis { token, cluster, basis }: &TokenBasis,
@@ -151,9 +149,9 @@ impl Write<'_> {
         self.touch_short(&over).await
     }
 
-    /// Ends the short grants requested by a revoked person or sign-in key. Banning their fresh keys
-    /// ends those connections. A long-lived key is not banned: its grant's entry in the list tells the
-    /// node which connections to end. Returns whether any grant ended.
+    /// Ends the short grants that the revoked person or key requested, and their connections. A
+    /// throwaway key is banned. A long-lived key is not: its grant stays in the list as revoked,
+    /// which tells the node which connections to end. Returns whether any grant ended.
     pub(crate) async fn revoke_short_grants(&mut self, revocation: &Revocation) -> Result<bool> {
         let grants = self.db.revoke_short_grants(revocation, REPORTING_TIME).await?;
         let ban =
@@ -166,7 +164,7 @@ impl Write<'_> {
         self.record_ends(grants).await.map(|()| has_any)
     }
 
-    /// Removes these short grants from the list, and ignores those that are not in it.
+    /// Removes these short grants from the cluster's list, ignoring any that are not in it.
     pub(crate) async fn unlist_short_grants(
         &mut self,
         cluster: &ClusterRow,

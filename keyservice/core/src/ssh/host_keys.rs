@@ -1,5 +1,5 @@
-//! Changing a node's host keys. The node's credential is not enough for that, or anyone who copied it
-//! could impersonate the node.
+//! Changing a node's host keys. An old host key or an operator must approve the new keys, since
+//! otherwise anyone who copied the node's credential could impersonate the node.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::nodes;
 use crate::nodes::sql::NodeRow;
 use crate::prelude::*;
 
-/// Changes are rate-limited, because each adds a permanent audit record.
+/// A node may change its host keys only this often, because each change adds an audit record.
 const BETWEEN_CHANGES: Duration = Duration::from_secs(60);
 
 fn fingerprints(keys: &[PublicKey]) -> Vec<Fingerprint> {

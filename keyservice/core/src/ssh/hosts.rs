@@ -1,4 +1,4 @@
-//! Nodes as ssh needs to know them, and the jumps on the way to each.
+//! Each node's ssh address and host keys, and the jump hosts on the way to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,7 +29,7 @@ pub fn describe(node: &NodeRow, settings: &SshSettings) -> Host {
     }
 }
 
-/// The node's jumps, the nearest to it first.
+/// Returns the jump hosts on the way to the node, starting with the one nearest to the node.
 pub async fn jumps(db: &mut Db, node: &NodeRow, settings: &SshSettings) -> Result<Vec<NodeRow>> {
     let mut jumps = Vec::new();
     while let Some(name) = jump_of(jumps.last().unwrap_or(node), settings) {
@@ -47,8 +47,8 @@ pub async fn jumps(db: &mut Db, node: &NodeRow, settings: &SshSettings) -> Resul
 }
 
 impl Service {
-    /// Lists all nodes for a viewer. Others see the nodes that their grants select, and those nodes'
-    /// jumps.
+    /// Lists all nodes for a viewer. An actor with no role sees only the nodes that their grants
+    /// select, and the jump hosts on the way to those nodes.
     pub async fn hosts(&self, actor: &Actor, filter: HostFilter) -> Result<Listing<Host>> {
         let Window { limit, after } = Window::new(filter.limit, filter.after)?;
         let mut db = self.store.read().await?;

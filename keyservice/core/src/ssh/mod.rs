@@ -13,7 +13,7 @@ pub mod sql;
 use keylist::PublicKey;
 use ssh_key::SshSig;
 
-/// Whether `armoured` is this key's SSHSIG of the message.
+/// Whether `armoured` is a valid SSHSIG signature of `message` by `key`.
 fn has_signed(key: &PublicKey, namespace: &str, message: &str, armoured: &str) -> bool {
     let verify = || {
         let signature = SshSig::from_pem(armoured.trim())?;

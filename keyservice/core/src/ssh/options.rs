@@ -1,4 +1,4 @@
-//! The sshd options of a short grant: those that it inherits, narrowed to its purpose.
+//! A short grant's sshd options: those of its on-request grant, narrowed to the requested purpose.
 
 use keylist::{Name, Note, Options, ParsedOption};
 use keyvouch_api::ssh::Address;
@@ -6,8 +6,8 @@ use keyvouch_api::ssh::Address;
 use crate::error::{Error, Result};
 
 pub const TASK: &str = "{task}";
-/// `port-forwarding` also allows listening, and `permitlisten` cannot say "nowhere". sshd lowercases
-/// the requested host, so this uppercase one never matches.
+/// Forbids remote forwarding, which `port-forwarding` allows and `permitlisten` cannot turn off.
+/// sshd lowercases the requested host, so this uppercase host never matches.
 const NO_LISTENING: &str = "permitlisten=\"NOWHERE:1\"";
 
 pub enum Use<'a> {
@@ -26,7 +26,7 @@ pub fn narrowed(inherited: Option<&Options>, to: &Use<'_>) -> Result<Option<Opti
             return refuse("forces another command, so it cannot enter a task".into());
         }
         Use::Task { attach, id } => {
-            // A `Name` has no shell metacharacters, so it is safe with or without quotes.
+            // `id` is a `Name`, which has no shell metacharacters, so it needs no quoting.
             let command = attach.as_str().replace(TASK, id.as_str()).replace('"', "\\\"");
             format!("{}command=\"{command}\"", if items.allow("pty") { "pty," } else { "" })
         }
@@ -39,7 +39,7 @@ pub fn narrowed(inherited: Option<&Options>, to: &Use<'_>) -> Result<Option<Opti
     items.restricted(&["from", "environment", "verify-required"], &own).map(Some)
 }
 
-/// Builds a jump's options. It inherits only `from`, since the other options concern the target.
+/// Builds the options for a jump host, which inherits only `from` from the on-request grant.
 pub fn for_jump(inherited: Option<&Options>, targets: &[Address]) -> Result<Options> {
     Inherited::of(inherited).restricted(&["from"], &forwarding(targets))
 }
@@ -61,7 +61,7 @@ impl<'a> Inherited<'a> {
         self.0.iter().filter(move |item| item.name == name).filter_map(|item| item.value)
     }
 
-    /// Whether the flag is allowed. The last option that affects it wins.
+    /// Whether the options allow `flag`, such as `pty`. The last option that affects the flag wins.
     fn allow(&self, flag: &str) -> bool {
         let mut names = self.0.iter().map(|item| &item.name);
         let last =

@@ -1,4 +1,4 @@
-//! Planning the short grants of one request: one on each node, and one on each jump.
+//! Planning the short grants of one request: one on each target node, and one on each jump host.
 
 use keylist::{Account, Name, PublicKey, Selector};
 use keyvouch_api::ssh::{
@@ -18,9 +18,9 @@ pub(super) struct Plan<'a> {
     pub cluster: ClusterRow,
     settings: SshSettings,
     pub key: PublicKey,
-    /// The planned grants. One on a jump comes with the addresses that it forwards to.
+    /// The planned grants, each with the addresses that it may forward to if it is on a jump host.
     pub grants: Vec<(NewShortGrant, Vec<Address>)>,
-    /// The actor's earlier grants of the same keys, which are renewed.
+    /// The actor's earlier short grants for these keys. A repeated request renews them.
     earlier: Vec<ShortGrant>,
 }
 
@@ -85,7 +85,7 @@ impl<'a> Plan<'a> {
 
         let mut new =
             self.grant(write, &node, &allowed, (&self.key, self.ask.purpose), &allowed.account);
-        // Keep the on-request grant's selector, so the node continues to check its labels.
+        // Add the on-request grant's selector, so relabelling the node ends the short grant too.
         if let Some(nodes) = allowed.basis.and_then(|basis| basis.nodes.as_ref()) {
             let both = format!("{},{nodes}", new.nodes).parse();
             new.nodes = both.map_err(|error| Error::invalid("nodes", error))?;
@@ -99,8 +99,8 @@ impl<'a> Plan<'a> {
         Ok(route)
     }
 
-    /// An on-request grant does not cover jumps, so an operator must have set the jump account and
-    /// confirmed any address that is not on port 22, which a node could have made up.
+    /// An on-request grant does not cover jump hosts. So an operator must have set the jump
+    /// account, and confirmed any address not on port 22, since a node could make one up.
     async fn check_route_on_request(
         &self,
         write: &mut Write<'_>,
@@ -122,7 +122,7 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    /// Routes share their grant on a jump, since sshd reads only a key's first line.
+    /// Plans a grant on a jump host. Routes share it, since sshd uses only a key's first line.
     fn add_jump(
         &mut self,
         write: &Write<'_>,
@@ -226,13 +226,14 @@ fn purpose<'a>(ask: &'a Ask, settings: &'a SshSettings) -> Result<Use<'a>> {
     }
 }
 
-/// The error for both a missing node and one that the actor may not see.
+/// The same error for a missing node and a hidden one, so that it does not reveal which exist.
 pub(super) fn no_node(name: &Name) -> Error {
     let cause = format!("there is no node `{name}` that you have a role or grant for");
     Error::new(Code::NotFound, cause).hint("see `keyvouch hosts`")
 }
 
-/// Checks that the actor holds the key and nobody else uses it, since revoking the actor bans it.
+/// Checks that the actor holds this throwaway ("fresh") key, and that nobody else uses it. Revoking
+/// the actor bans the key, so otherwise the actor could get someone else's key banned.
 async fn check_fresh(write: &mut Write<'_>, fresh: &FreshKey, purpose: Purpose) -> Result<()> {
     let field = if purpose == Purpose::Jump { "jump_key" } else { "fresh_key" };
     let key = &fresh.public_key;
@@ -249,7 +250,7 @@ async fn check_fresh(write: &mut Write<'_>, fresh: &FreshKey, purpose: Purpose) 
     Ok(())
 }
 
-/// Returns the long-lived key to grant, for a request without a fresh key.
+/// Returns the long-lived key to grant, for a request that brings no throwaway key.
 async fn own_key(write: &mut Write<'_>, ask: &Ask, rights: &Rights) -> Result<PublicKey> {
     let named = ask.public_key.as_ref().map(PublicKey::fingerprint);
     let key = named.or(write.actor.sign_in_key());

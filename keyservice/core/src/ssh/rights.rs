@@ -1,4 +1,4 @@
-//! Who may ask for what: an operator for anything in the cluster, others within an on-request grant.
+//! Who may request a short grant: an operator freely, others only within an on-request grant.
 
 use keylist::{Account, Name, Options, Selector, Span, Time};
 use keyvouch_api::grants::TeamGrant;
@@ -17,7 +17,7 @@ pub struct Rights {
     pub is_operator: bool,
     is_viewer: bool,
     login: Option<Account>,
-    /// The actor's live standing and on-request grants, oldest first.
+    /// The unexpired grants, ordinary and on-request, to the actor or their groups, oldest first.
     grants: Vec<TeamGrant>,
 }
 
@@ -34,7 +34,7 @@ fn selects(grant: &TeamGrant, node: &NodeRow) -> bool {
 }
 
 impl Rights {
-    /// Loads the actor's rights in `only`, or in every cluster where they have any.
+    /// Loads the actor's rights in the cluster `only`, or in every cluster where the actor has any.
     pub async fn load(db: &mut Db, actor: &Actor, only: Option<&Name>) -> Result<Vec<Self>> {
         let mut all = Vec::new();
         let mut login = None;
@@ -68,7 +68,7 @@ impl Rights {
         self.is_viewer || self.grants.iter().any(|grant| selects(grant, node))
     }
 
-    /// Decides whether the request is allowed on this node. `usual` is the cluster's default account.
+    /// Decides whether the request is allowed on this node. `usual` is the default account.
     pub fn authorize(
         &self,
         node: &NodeRow,
@@ -114,7 +114,7 @@ impl Rights {
     }
 }
 
-/// The short grant's options, if the on-request grant allows what is asked.
+/// Returns the short grant's sshd options, or fails if the on-request grant forbids the request.
 fn check(grant: &TeamGrant, max_ttl: Span, ask: &Ask, to: &Use<'_>) -> Result<Option<Options>> {
     let has_reason = ask.reason.as_ref().is_some_and(|reason| !reason.as_str().trim().is_empty());
     let (field, rule) = if grant.tasks_only && !matches!(to, Use::Task { .. }) {

@@ -16,7 +16,6 @@ row! { ShortGrant {
     person, bot, created_at, created_by
 } }
 
-/// A short grant that is about to be stored.
 pub struct NewShortGrant {
     pub grant: ShortGrant,
     pub node_id: Name,
@@ -26,17 +25,17 @@ pub struct NewShortGrant {
 }
 
 row! {
-    /// The token and permission that some short grants depend on.
+    /// A token that has requested short grants in a cluster, and the permission that it used.
     pub struct TokenBasis {
         pub token: Name,
         pub cluster: Name,
-        /// The on-request grant, or `None` if they depend on the token's role.
+        /// The id of the on-request grant that was used, or `None` if the token's role was.
         pub basis: Option<Name>,
     }
 }
 
-/// Whether everything that the short grant `s` depends on still exists. A token's permissions are
-/// checked separately, since they depend on its makers.
+/// An SQL condition: everything that allowed the short grant `s` still exists. `still_holds` checks
+/// a token's permissions separately, since they depend on who created the token.
 const STILL_HAS_ITS_BASIS: &str = "
     EXISTS (SELECT 1 FROM nodes n WHERE n.id = s.node_id AND n.status = 'active')
     AND NOT EXISTS (SELECT 1 FROM bans b WHERE b.fingerprint = s.fingerprint AND b.lifted = 0
@@ -90,7 +89,7 @@ impl Db {
         self.listing(sql, window).await
     }
 
-    /// The short grants of these keys that `actor` asked for, and that a list still holds.
+    /// The short grants that `actor` requested for these keys, and that are still in a list.
     pub(super) async fn own_short_grants(
         &mut self,
         actor: &str,
@@ -102,7 +101,7 @@ impl Db {
         self.all_in(sql, "fingerprint", keys).await
     }
 
-    /// Whether `actor` has brought this key before, as a fresh one and for the same purpose.
+    /// Whether `actor` has already used this key as a throwaway key for the same purpose.
     pub(super) async fn is_own_fresh_key(
         &mut self,
         actor: &str,
@@ -113,7 +112,7 @@ impl Db {
         .await
     }
 
-    /// Stores a new one, or renews the one with its id.
+    /// Stores a short grant, or renews the stored grant that has the same id.
     pub(super) async fn put_short_grant(&mut self, new: &NewShortGrant, by: &Origin) -> Result<()> {
         let seq = self.next_seq(1).await?;
         let g = &new.grant;
@@ -128,7 +127,7 @@ impl Db {
         self.run(used).await
     }
 
-    /// Expires the grants now. A probe's grant is deleted, since it leaves no connection to track.
+    /// Expires the grants now. Those of probes (test logins) have no connection, so are deleted.
     pub(super) async fn expire_short_grants(&mut self, ids: &[Name]) -> Result<()> {
         self.run_in(sql!("DELETE FROM short_grants WHERE purpose = 'probe'"), "id", ids).await?;
         let expire =
@@ -168,8 +167,9 @@ impl Db {
         )).await
     }
 
-    /// Unlists those that had ended `grace` before their node was last heard from, and whose
-    /// connections have closed. Unlisted ones that ended before `forget_before` are deleted.
+    /// Takes out of the cluster's list, and returns, the short grants that have no open connection
+    /// and ended `grace` before their node was last seen. Also deletes the grants that are already
+    /// out of the list and ended before `forget_before`.
     pub(super) async fn prune_short_grants(
         &mut self,
         cluster: &Name,
@@ -188,9 +188,10 @@ impl Db {
         .await
     }
 
-    /// Ends the short grants, expired or not, that the revoked person or key requested, except a bot's.
-    /// Those of fresh keys are unlisted, to be banned. The others stay listed as revoked, which admits
-    /// nobody, unless they ended over `grace` ago and have no connection.
+    /// Ends the short grants, even expired ones, that the revoked person or key requested, except a
+    /// bot's. Grants of throwaway keys leave the list, since the caller bans those keys. Any other
+    /// grant goes in the list as revoked, unless it left the list, ended over `grace` ago and has
+    /// no open connection.
     pub(crate) async fn revoke_short_grants(
         &mut self,
         r: &Revocation,
@@ -209,8 +210,8 @@ impl Db {
         self.all(sql.then(sql!("RETURNING *"))).await
     }
 
-    /// Ends the short grants that these tokens asked for. They stay in the list as revoked for as
-    /// long as they may have a connection, which the node then ends.
+    /// Ends the short grants that these tokens requested. A grant that may still have a connection
+    /// stays in the cluster's list, marked as revoked, so that the node ends the connection.
     pub(crate) async fn revoke_short_grants_of_tokens(
         &mut self,
         tokens: &[Name],
@@ -227,7 +228,7 @@ impl Db {
         Ok(ended)
     }
 
-    /// Detaches fresh keys' grants from a lifted revocation, so a later one can ban them again.
+    /// Detaches throwaway keys' grants from a lifted revocation, so a later one can ban the keys.
     pub(crate) async fn release_fresh_keys(&mut self, lifted: &Name) -> Result<()> {
         let sql = sql!(
             "UPDATE short_grants SET revocation = NULL WHERE revocation = $lifted AND fresh = 1"

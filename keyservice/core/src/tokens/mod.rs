@@ -1,4 +1,4 @@
-//! API tokens. A person's token has at most their roles and ends with them. A bot's has the bot's.
+//! API tokens. A person's token has at most the person's roles, and a bot's token has the bot's.
 
 pub mod sql;
 
@@ -45,7 +45,7 @@ impl Change for CreateToken {
     fn action(&self) -> Action<'_> {
         match (self.role, &self.bot, &self.cluster) {
             (Some(role), None, cluster) => Action::hand_out(role, cluster),
-            // A bot's token gains any role that the bot gets later, in any cluster.
+            // Needs an admin, since the token gains every role that the bot is given later.
             (None, Some(_), None) => Action::ManageBots,
             _ => Action::OperateAnyCluster,
         }
@@ -64,7 +64,7 @@ impl Change for CreateToken {
         let mut origin = write.seen_by();
         if let Some(bot) = &bot {
             bots::find(&mut write.db, bot.as_str()).await?;
-            // A bot's token outlives its maker, unless the maker is another token of the same bot.
+            // A bot's token outlives the token that created it, unless both are the same bot's.
             origin.token.take_if(|_| write.actor.permissions.bot.as_ref() != Some(bot));
         }
         if origin.token.is_some() && write.actor.permissions.depth >= limits::TOKEN_CHAIN {
@@ -75,7 +75,7 @@ impl Change for CreateToken {
             .hint("replace it with `keyvouch token rotate`"));
         }
         let asked = ttl.map(|ttl| lifetime("ttl", ttl)).transpose()?.map(|ttl| origin.at + ttl);
-        // A token must not extend its life by making another. A sign-in's expiry sets no such limit.
+        // A token must not outlive the token that creates it. A sign-in's expiry is no limit.
         let own = write.actor.credential.as_ref().and_then(|own| own.expires_at);
         let own = own.filter(|_| origin.token.is_some());
         let new = Token {
@@ -99,7 +99,7 @@ impl Change for CreateToken {
     }
 }
 
-/// Gives a token a bot's roles and grants, regardless of its maker. The secret does not change.
+/// Hands a token over to a bot: it gets the bot's roles and grants, and keeps its secret.
 #[derive(Clone)]
 pub struct GiveTokenToBot<'a>(pub &'a str, pub GiveToBot);
 
@@ -127,7 +127,8 @@ impl Change for GiveTokenToBot<'_> {
     }
 }
 
-/// Gives the token a new secret. Whoever had the old one may have made others with it, so those end too.
+/// Gives a token a new secret. Unless `keep_made` is set, the credentials that the token created
+/// end too, since a thief of the old secret may have created them.
 #[derive(Clone)]
 pub struct ReplaceSecret<'a>(pub &'a str, pub RotateToken);
 
@@ -177,7 +178,7 @@ impl Change for ReplaceSecret<'_> {
     }
 }
 
-/// Removes a token with the tokens, join tokens, invitations and short grants that it made.
+/// Removes a token, and the tokens, join tokens, invitations and short grants that it created.
 #[derive(Clone)]
 pub struct RemoveToken<'a>(pub &'a str);
 
@@ -202,14 +203,14 @@ impl Change for RemoveToken<'_> {
 }
 
 impl Write<'_> {
-    /// Deletes the tokens, and returns the live credentials that end with them.
+    /// Deletes the tokens and the credentials that they created. Returns the unexpired credentials.
     pub(crate) async fn end_tokens(&mut self, ids: &[Name]) -> Result<Vec<Made>> {
         let made = self.end_made_by_tokens(ids).await?;
         self.db.delete_credentials(ids).await?;
         Ok(made)
     }
 
-    /// Returns the live credentials that end with the old secret.
+    /// Sets a token's secret. Unless `keep_made`, deletes and returns the credentials it created.
     pub(crate) async fn replace_secret(
         &mut self,
         id: &Name,
@@ -224,8 +225,8 @@ impl Write<'_> {
         }
     }
 
-    /// Returns the origin for a new secret. It names the person who sees it, even through a bot's
-    /// token.
+    /// Returns this write's origin, naming the person who will see a new secret, even if they act
+    /// through a bot's token. Revoking that person can then report the secret as exposed.
     fn seen_by(&self) -> Origin {
         Origin { person: self.actor.by.0.clone(), ..self.origin.clone() }
     }
@@ -245,7 +246,7 @@ async fn find(db: &mut Db, id: &str) -> Result<Token> {
     describe(db, row).await
 }
 
-/// Fills in the token's owner and current roles, or why it is stopped.
+/// Fills in the token's owner and current roles, or the reason why the token no longer works.
 async fn describe(db: &mut Db, row: WithMaker<Token>) -> Result<Token> {
     Ok(match Permissions::of_token(db, &row).await? {
         Ok(Permissions { roles, person, bot, .. }) => Token { holds: roles, person, bot, ..row.0 },

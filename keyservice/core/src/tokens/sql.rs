@@ -27,13 +27,12 @@ impl Db {
         self.listing(sql!("SELECT * FROM {TOKENS} WHERE 1 = 1").among(among), window).await
     }
 
-    /// The unexpired token whose secret has this digest.
     pub(crate) async fn find_token(&mut self, secret: Digest) -> Result<Option<WithMaker<Token>>> {
         self.first(sql!("SELECT * FROM {TOKENS} WHERE secret = $secret AND COALESCE(expires_at > $self.now, TRUE)"))
         .await
     }
 
-    /// The unexpired tokens that hold the admin role if their makers still do.
+    /// The unexpired tokens that may be admins. The caller must check their creators' roles.
     pub(crate) async fn admin_tokens(&mut self) -> Result<Vec<WithMaker<Token>>> {
         self.all(sql!(
             "SELECT * FROM {TOKENS} WHERE COALESCE(expires_at > $self.now, TRUE)
@@ -55,13 +54,13 @@ impl Db {
         self.insert("tokens", by.added_to(row)).await
     }
 
-    /// Browsers that signed in with the old secret are signed out.
+    /// Stores the token's new secret, and signs out the browsers that used the old secret.
     pub(super) async fn replace_token_secret(&mut self, id: &Name, secret: Digest) -> Result<()> {
         self.delete_console_sign_ins_of(id).await?;
         self.run(sql!("UPDATE tokens SET secret = $secret WHERE id = $id")).await
     }
 
-    /// Notes whose sign-in has seen the token's new secret, and when.
+    /// Records which person and sign-in key saw the token's new secret, and when.
     pub(super) async fn set_token_seen_by(&mut self, id: &Name, by: &Origin) -> Result<()> {
         let set = columns! { by_person: by.person, by_key: by.key, rotated_at: by.at };
         self.update("tokens", set, sql!("id = $id")).await
