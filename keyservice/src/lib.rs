@@ -1,4 +1,4 @@
-//! The `keyvouch` program, which combines the service's host commands with the REST client's.
+//! The `keyvouch` program: the commands that run on the service's host, and the REST client.
 
 mod host;
 

@@ -1,4 +1,4 @@
-//! `keyvouch access` and `keyvouch explain`.
+//! `keyvouch access` lists who can log in where, and `keyvouch explain` says why for one key.
 
 use anyhow::{Context, Result, ensure};
 use keylist::{Account, Name, PersonName};
@@ -11,7 +11,7 @@ use crate::output::{Tabular, enum_name, or_dash, say};
 use crate::session::Session;
 use crate::time::relative;
 
-/// Show who can get in where, each with the grant that allows it
+/// List who can log in to which accounts, and the grant that allows each login
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -71,7 +71,7 @@ pub struct ExplainCommand {
     target: (Account, Name),
     /// A public key or certificate file, or a fingerprint
     key: String,
-    /// Needed if several clusters have a node of that name
+    /// The node's cluster. Needed only if several clusters have a node of that name
     #[arg(long)]
     cluster: Option<Name>,
 }

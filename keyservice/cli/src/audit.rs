@@ -1,4 +1,4 @@
-//! `keyvouch audit`.
+//! `keyvouch audit`: lists, verifies and archives the audit trail.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::output::{OutputFormat, Tabular, count, ellipsized, note, or_dash, say
 use crate::session::Session;
 use crate::time::{parse_time, timestamp};
 
-/// Read and verify the record of every write and sign-in
+/// Read and verify the audit trail, which records every change and sign-in
 #[derive(clap::Subcommand)]
 #[command(after_help = "\
 Examples:
@@ -25,38 +25,38 @@ pub enum AuditCommand {
     List {
         #[arg(long)]
         cluster: Option<Name>,
-        /// The start of the actor, such as person:ann or token:
+        /// Only records whose actor starts with this text, such as person:ann or token:
         #[arg(long)]
         actor: Option<Note>,
-        /// The start of the action, such as key.add or revocation
+        /// Only records whose action starts with this text, such as key.add or revocation
         #[arg(long)]
         action: Option<Note>,
-        /// Text in the detail, such as a fingerprint, a name or an id
+        /// Only records whose detail contains this text, such as a fingerprint, a name or an id
         #[arg(long, value_name = "TEXT")]
         about: Option<Note>,
-        /// A time, or a duration before now
+        /// Only records since this time, or since this long ago
         #[arg(long, value_name = "TIME", value_parser = parse_time)]
         since: Option<Time>,
-        /// A time, or a duration before now
+        /// Only records until this time, or until this long ago
         #[arg(long, value_name = "TIME", value_parser = parse_time)]
         until: Option<Time>,
-        /// Only those after this record
+        /// Only records after this sequence number
         #[arg(long, value_name = "SEQ")]
         after: Option<i64>,
-        /// Go on printing new records
+        /// Keep printing new records as they are written
         #[arg(short, long)]
         follow: bool,
     },
-    /// Check the hash chain, and print a checkpoint to keep elsewhere. Exits 1 if it is broken
+    /// Check the hash chain, and print a checkpoint to keep elsewhere. Exits 1 on a broken chain
     Verify {
-        /// An earlier run's checkpoint, which shows whether the trail was cut or rewritten since
+        /// A checkpoint from an earlier run, to detect a trail that was cut or rewritten since
         #[arg(long)]
         checkpoint: Option<String>,
     },
     /// Move the oldest records to a new file, as JSON Lines
     Archive {
         file: std::path::PathBuf,
-        /// A time, or a duration before now
+        /// Move the records from before this time, or from more than this long ago
         #[arg(long, value_name = "TIME", value_parser = parse_time)]
         before: Time,
     },
@@ -102,7 +102,7 @@ impl AuditCommand {
     }
 }
 
-/// Syncs the records to the file before asking the service to delete them.
+/// Writes the records older than `before` to disk, and only then asks the service to delete them.
 fn archive(session: &Session, file: &std::path::Path, before: Time) -> Result<()> {
     ensure!(!file.exists(), "{} exists; name a new file", file.display());
     let client = session.client()?;
@@ -121,7 +121,7 @@ fn archive(session: &Session, file: &std::path::Path, before: Time) -> Result<()
     session.done(&format!("Moved the records up to {} to {}.", last.seq, file.display()))
 }
 
-/// Prints new records until interrupted. It survives outages, and never skips or repeats a record.
+/// Prints new records until interrupted. Outages are waited out, and no record is lost or repeated.
 fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
     let client = session.client()?;
     ensure!(session.global.output != OutputFormat::Csv, "--follow prints lines; use `-o jsonl`");
@@ -152,7 +152,7 @@ fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
     Ok(())
 }
 
-/// Whether the trail still has this record, or has archived it.
+/// Whether the audit trail still has `record`, or has archived it. False means a rollback.
 fn trail_contains(client: &ApiClient, record: Option<&AuditRecord>) -> Result<bool> {
     let Some(record) = record else { return Ok(true) };
     let after = Some(Cursor::from(record.seq - 1));

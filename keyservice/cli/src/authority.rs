@@ -11,7 +11,7 @@ use crate::key_file::read_trimmed;
 
 /// Downloads the service's CA certificate over unverified TLS, and checks it against the pins.
 pub fn fetch_pinned_ca(url: &str, pins: &[Digest]) -> Result<String> {
-    // Anyone can serve a copy of the certificate, so only HTTPS proves who the server is.
+    // Anyone can serve a copy of the CA certificate, so later requests must use TLS under it.
     ensure!(url.starts_with("https://"), "{url} cannot be checked against a pin; use https://");
     let http = reqwest::blocking::Client::builder()
         .tls_danger_accept_invalid_certs(true)

@@ -1,5 +1,5 @@
-//! Sends a batch of grants to the service. Each grant keeps its file and line, so that the CLI's
-//! remarks and the service's are printed together as `file:line: cause`.
+//! Sends grants that were read from files to the service in one request. Each key keeps its file
+//! and line, so that problems found here or by the service are printed as `file:line: cause`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -42,7 +42,7 @@ pub struct BatchArgs {
     /// Say what would happen, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Leave out the keys that are in error, and take the rest
+    /// Skip the invalid keys and import the rest
     #[arg(long)]
     pub skip_invalid: bool,
 }
@@ -52,7 +52,7 @@ struct ImportSummary<'a> {
     dry_run: bool,
     created: usize,
     existing: usize,
-    /// New grants by account.
+    /// The number of new key grants for each account.
     accounts: BTreeMap<&'a str, usize>,
     remarks: Vec<RemarkReport<'a>>,
 }
@@ -89,7 +89,7 @@ impl Batch {
         let BatchArgs { dry_run, skip_invalid } = batch_args;
         let total = self.keys.len();
         ensure!(total <= IMPORT, "{total} keys are over the limit of {IMPORT}; split the import");
-        // An import that cannot succeed is still sent, to learn what else is wrong.
+        // An import that must fail is still sent, as a dry run, to get the service's errors too.
         let must_fail =
             self.has_fatal_error || (self.count_remarks(Level::Error) > 0 && !skip_invalid);
         let request = Import {
@@ -135,8 +135,8 @@ impl Batch {
         })
     }
 
-    /// Sends the import, and adds the service's problems with single keys to the remarks. Returns
-    /// `None` if the service refused the import because of them.
+    /// Sends the import, and adds the service's errors and warnings about individual keys to
+    /// `self.remarks`. Returns `None` if those errors made the service refuse the whole import.
     fn send(
         &mut self,
         session: &Session,
@@ -169,7 +169,7 @@ impl Batch {
 
     fn add_problems(&mut self, level: Level, items: &[ItemProblem]) {
         for ItemProblem { index, field, explanation, detail, .. } in items {
-            // The line is the key, so naming that field would add nothing.
+            // `file:line` already points at the key, so omit the field name `public_key`.
             let is_of_key = field.as_deref() == Some("public_key");
             let text = explanation.as_ref().filter(|_| is_of_key).unwrap_or(detail).clone();
             self.remarks.extend(self.key_lines.get(*index).map(|&at| (at, level, text)));

@@ -1,4 +1,4 @@
-//! `keyvouch bot`.
+//! `keyvouch bot`: creates, lists and removes bots.
 
 use anyhow::Result;
 use keylist::Name;

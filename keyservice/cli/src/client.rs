@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::authority::{certificates, is_keyvouch_ca, tls_config};
 
-/// This is long because a large import is sent as one request.
+/// The timeout of a request. It is long because a large import is sent as one request.
 const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A service's URL, and the credentials for it.
@@ -42,7 +42,7 @@ pub struct ApiClient {
 #[error("{}", .0.detail)]
 pub struct ServiceError(pub Problem);
 
-/// Whether trying again later may help.
+/// Whether the service was unreachable or failed (5xx), so that a later retry may work.
 pub fn is_outage(error: &anyhow::Error) -> bool {
     status_of(error).is_none_or(|status| status >= 500)
 }
@@ -82,7 +82,7 @@ impl ApiClient {
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
-            // The URL parser would drop a `.` or `..` segment, and the request would hit another route.
+            // The URL parser would resolve `.` or `..` to another route, so send a blank name.
             let named = path
                 .iter()
                 .map(|segment| if segment.trim_matches('.').is_empty() { " " } else { segment });
@@ -94,7 +94,8 @@ impl ApiClient {
         self.http.request(method, url).bearer_auth(&self.endpoint.token).timeout(left)
     }
 
-    /// The service's identity in a signed challenge: the digest of its own CA, or else its URL.
+    /// The service's identity: the digest of its own CA, or else its URL. A user signs this along
+    /// with a challenge, so that no other service accepts the signature.
     pub fn audience(&self) -> String {
         let certificates = certificates(self.endpoint.ca.as_deref().unwrap_or_default());
         match &certificates[..] {
@@ -149,7 +150,7 @@ impl ApiClient {
         self.send(self.request(Method::DELETE, path).query(query))
     }
 
-    /// Fetches a listing, over as many pages as that takes. `filter` is as for [`Self::pages`].
+    /// Fetches every page of a listing. `filter` holds the query parameters, or is `()` for none.
     pub fn list<T: DeserializeOwned>(
         &self,
         path: &[&str],
@@ -163,8 +164,8 @@ impl ApiClient {
         Ok(Listing { items, next })
     }
 
-    /// Passes each page of a listing to `on_page` until that returns false, and returns the next
-    /// page's cursor. `filter` is `()` for none, and its `limit` counts the items of all pages.
+    /// Passes each page of a listing to `on_page` until it returns false, and returns the next
+    /// page's cursor. `filter` holds the query parameters; its `limit` applies across all pages.
     pub fn pages<T: DeserializeOwned>(
         &self,
         path: &[&str],

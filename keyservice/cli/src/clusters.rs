@@ -1,4 +1,4 @@
-//! `keyvouch cluster`.
+//! `keyvouch cluster`: creates, changes, removes and resumes clusters.
 
 use anyhow::Result;
 use keylist::head::EndConnections;
@@ -27,18 +27,18 @@ pub enum ClusterCommand {
     /// Remove a cluster that has no nodes
     Remove {
         name: Name,
-        /// Remove it even if it has grants, or removed nodes that may hold a list
+        /// Remove the cluster even if it has grants, or removed nodes that may still hold its list
         #[arg(long)]
         force: bool,
     },
-    /// Sign lists again after the database was rolled back
+    /// Resume signing lists for a cluster that was halted by a database rollback
     Resume {
         name: Name,
-        /// An export of `keyvouch audit list -o jsonl` from before the rollback: apply again the
-        /// enrolments that were lost, and whatever took access away
+        /// An audit export (`keyvouch audit list -o jsonl`) from before the rollback. The lost
+        /// enrolments and removals of access in it are applied again
         #[arg(long, value_name = "AUDIT", conflicts_with = "accept_loss")]
         replay: Option<std::path::PathBuf>,
-        /// Accept that the changes since the database's snapshot are gone, revocations too
+        /// Accept that the changes which the rollback lost are gone, including revocations
         #[arg(long)]
         accept_loss: bool,
     },
@@ -50,13 +50,14 @@ pub struct ClusterArgs {
     /// How long nodes may use a list that they cannot refresh [default: 7d]
     #[arg(long, value_name = "DURATION")]
     max_offline: Option<Span>,
-    /// The age at which a lookup refreshes first; 0s always asks [default: 30s]
+    /// The cache age at which a node refreshes before a lookup; 0s means always [default: 30s]
     #[arg(long, value_name = "DURATION")]
     refresh_after: Option<Span>,
-    /// The smallest RSA key, from 1024 [default: 2048]
+    /// The smallest RSA key size to accept, 1024 or more [default: 2048]
     #[arg(long, value_name = "BITS")]
     min_rsa_bits: Option<u32>,
-    /// Which open connections nodes end: never, revoked, or also ungranted [default: revoked]
+    /// Which open connections nodes end: never (none), revoked (those of revoked keys), or
+    /// ungranted (also those whose grant has ended) [default: revoked]
     #[arg(long, value_name = "WHICH", value_parser = end_connections)]
     end_connections: Option<EndConnections>,
     /// How long login records are kept [default: 90d]

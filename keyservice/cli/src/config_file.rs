@@ -7,7 +7,7 @@ use keyvouch_data_dir::{create_private_dir, user_dirs, write_file};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// The contents of one such file. A missing file reads as the default.
+/// A TOML file in the user's configuration folder. A missing file reads as `Self::default()`.
 pub trait ConfigFile: Default + Serialize + DeserializeOwned {
     const NAME: &str;
 

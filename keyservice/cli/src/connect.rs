@@ -17,22 +17,22 @@ use crate::saved_contexts::Contexts;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct GlobalArgs {
-    /// Print tables or the API's JSON; listings also as JSON Lines or CSV
+    /// The output format. json is the API's reply; jsonl and csv are for listings
     #[arg(short, long, global = true, value_enum, default_value = "table")]
     pub(crate) output: OutputFormat,
-    /// The service's data directory, on its own host [default: ~/.local/share/keyvouch]
+    /// The data directory of a service on this host [default: ~/.local/share/keyvouch]
     #[arg(long, global = true, env = "KEYVOUCH_DATA_DIR", value_name = "DIR")]
     pub(crate) data_dir: Option<PathBuf>,
-    /// The saved service to talk to
+    /// The context (a saved service URL and token) to use
     #[arg(long, global = true, env = "KEYVOUCH_CONTEXT", value_name = "NAME")]
     pub(crate) context: Option<keylist::Name>,
-    /// List or revoke in every saved service, side by side
+    /// Run a listing or `revoke` against every saved context, in parallel
     #[arg(long, global = true)]
     pub(crate) all_contexts: bool,
     /// How long each service gets to answer with --all-contexts
     #[arg(long, global = true, default_value = "15s", value_name = "DURATION")]
     pub(crate) deadline: keylist::Span,
-    /// Whether `--data-dir` is on the command line. A flag wins over every variable.
+    /// Whether `--data-dir` was given as a flag, which overrides the environment's service.
     #[arg(skip)]
     has_data_dir_flag: bool,
 }
@@ -94,7 +94,7 @@ pub fn endpoint(global: &GlobalArgs) -> Result<Endpoint> {
             let own_ca = || read(global.data_dir().ok().filter(is_own)?.ca_certificate()).ok();
             Ok(Endpoint { ca: ca.or_else(own_ca), url, token, key: None })
         }
-        // Send the local admin token only to a server that the local CA has certified.
+        // The local admin token may be sent here, so trust only the data directory's own CA.
         (url, token) => {
             let dir = global.data_dir()?;
             let own_url = read(dir.local_url()).context(no_service)?;

@@ -1,4 +1,4 @@
-//! `keyvouch console`.
+//! `keyvouch console`: signs a browser in to the web console with a one-time link.
 
 use std::io::IsTerminal;
 use std::process::{Command, Stdio};
@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::output::{note, say};
 use crate::session::Session;
 
-/// Open the web console, by a link that works once and for a minute
+/// Open the web console with a sign-in link that works once, within a minute
 #[derive(clap::Args)]
 #[command(after_help = "\
 The browser acts as you do here, and is signed out when your token or sign-in ends.
@@ -20,10 +20,10 @@ Examples:
   keyvouch console --no-open
   keyvouch console --sign-out")]
 pub struct ConsoleCommand {
-    /// Only print the link
+    /// Print the link without opening a browser
     #[arg(long)]
     no_open: bool,
-    /// Sign out every browser that acts as this token or sign-in
+    /// Sign out every browser that was signed in with your current token or sign-in
     #[arg(long, conflicts_with = "no_open")]
     sign_out: bool,
 }

@@ -1,4 +1,4 @@
-//! `keyvouch context`.
+//! `keyvouch context`: manages the saved service URLs and tokens.
 
 use std::path::PathBuf;
 
@@ -14,7 +14,7 @@ use crate::output::{Tabular, warn};
 use crate::saved_contexts::Contexts;
 use crate::session::Session;
 
-/// Save services, and choose among them
+/// Save services' URLs and tokens as named contexts, and switch between them
 #[derive(clap::Subcommand)]
 #[command(after_help = "\
 Examples:
@@ -39,21 +39,21 @@ pub enum ContextCommand {
         #[command(flatten)]
         trust: TrustArgs,
     },
-    /// Make one the current context
+    /// Make a saved context the current one
     Use { name: Name },
     /// List the saved contexts
     List,
-    /// Forget one. Its token stays valid at the service
+    /// Forget a context. Its token stays valid at the service
     Remove { name: Name },
 }
 
-/// The flags that name the TLS authority of a service. None is ever trusted on first use.
+/// The flags that name a service's TLS authority. The CLI never trusts a service on first use.
 #[derive(clap::Args)]
 pub struct TrustArgs {
     /// The service's ca.pem
     #[arg(long, env = "KEYVOUCH_CA", value_name = "FILE")]
     ca: Option<String>,
-    /// The SHA-256 of that certificate, as `keyvouch whoami` shows it
+    /// The SHA-256 of the service's CA certificate, as `keyvouch whoami` shows it
     #[arg(long, value_parser = pin)]
     pin: Option<Digest>,
 }
@@ -63,7 +63,7 @@ fn pin(text: &str) -> Result<Digest, keylist::Invalid> {
 }
 
 impl TrustArgs {
-    /// The certificates to trust at `url`, if any were given.
+    /// The CA certificates in PEM: fetched from `url` for `--pin`, or read from `--ca`.
     pub fn resolve(&self, url: &str) -> Result<Option<String>> {
         match self.pin {
             Some(pin) => fetch_pinned_ca(url, &[pin]).map(Some),

@@ -1,4 +1,4 @@
-//! `keyvouch drift`.
+//! `keyvouch drift`: reports what bypasses the service on nodes, and adopts or revokes stray keys.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,7 @@ use crate::output::{count, enum_name, joined, note, or_dash, say, table, warn};
 use crate::session::Session;
 use crate::time::{now, relative};
 
-/// Show the keys on nodes that bypass the service, and adopt or revoke them
+/// Show stray keys, which bypass the service on nodes, and grant or revoke them
 #[derive(clap::Args)]
 #[command(
     group(clap::ArgGroup::new("action").args(["adopt", "revoke"])),
@@ -30,22 +30,22 @@ pub struct DriftCommand {
     /// Only this node
     #[arg(long)]
     node: Option<Name>,
-    /// How long a node may go unseen [default: 15m]
+    /// Report a node as silent if it has not been heard from for this long [default: 15m]
     #[arg(long, value_name = "DURATION", conflicts_with = "action")]
     silent_after: Option<Span>,
-    /// Exit 1 if anything has drifted
+    /// Exit 1 if any node has drift
     #[arg(long, conflicts_with = "action")]
     check: bool,
-    /// Grant this stray, with its account and options, on just the nodes where it is live
+    /// Grant this stray key, with its account and options, on only the nodes where it works now
     #[arg(long, value_name = "FINGERPRINT")]
     adopt: Option<Fingerprint>,
-    /// Ban this stray in the whole cluster
+    /// Revoke this stray key in the whole cluster
     #[arg(long, value_name = "FINGERPRINT")]
     revoke: Option<Fingerprint>,
-    /// Revoke even if the key has grants, or is live on other nodes than --node
+    /// Revoke even if the key has grants, or works on nodes other than --node
     #[arg(long, requires = "revoke")]
     force: bool,
-    /// Why, for the record
+    /// The reason, for the audit trail
     #[arg(long, requires = "action")]
     reason: Option<Note>,
     #[command(flatten)]
@@ -137,7 +137,8 @@ impl DriftCommand {
         batch.apply(session, &self.cluster, self.batch_args)
     }
 
-    /// Any user can put anyone's public key in their key file, so check that the key is not in use.
+    /// Revokes a stray key. Any user can copy someone else's public key into a key file, so without
+    /// `--force` this refuses a key that has grants or works on nodes other than `--node`.
     fn revoke(&self, session: &Session, key: Fingerprint) -> Result<()> {
         let client = session.client()?;
         let cluster = self.cluster.as_str();

@@ -1,4 +1,4 @@
-//! `keyvouch export`.
+//! `keyvouch export`: prints a cluster's grants as JSON or as authorized_keys lines.
 
 use std::fmt::Write as _;
 use std::io::Write as _;
@@ -14,7 +14,7 @@ use crate::output::{OutputFormat, count, note, warn};
 use crate::session::Session;
 use crate::time::{now, timestamp};
 
-/// Print a cluster's grants as JSON that imports again, or an account's as authorized_keys
+/// Print a cluster's grants as JSON for `keyvouch import`, or one account's keys as authorized_keys
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -22,13 +22,13 @@ Examples:
   keyvouch export prod --account core --node web-1 > authorized_keys")]
 pub struct ExportCommand {
     cluster: Name,
-    /// Only this account's
+    /// Only the grants for this account
     #[arg(long, allow_hyphen_values = true)]
     account: Option<Account>,
-    /// Only those that apply on this node
+    /// Only the grants that apply on this node
     #[arg(long)]
     node: Option<Name>,
-    /// [default: authorized-keys with --account, and else json]
+    /// The format to print [default: authorized-keys with --account, and else json]
     #[arg(long, value_enum)]
     format: Option<ExportFormat>,
 }
@@ -82,14 +82,15 @@ impl ExportCommand {
             let export = Export::new(self.cluster, now, grants, teams);
             serde_json::to_string_pretty(&export)? + "\n"
         };
-        // Unlike a table, a truncated export must fail the command, even on a broken pipe.
+        // Write directly, because `say` ignores a broken pipe and a truncated export must fail.
         let mut stdout = std::io::stdout();
         let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
         written.context("cannot write the export")
     }
 }
 
-/// Formats grants as lines, and warns of what is lost. No line allows more than its grant does.
+/// Formats grants as authorized_keys lines, and warns of whatever a line cannot express. A grant is
+/// left out if its line would allow more than the grant does.
 fn authorized_keys(grants: &[KeyGrant], is_for_a_node: bool) -> Result<String> {
     let mut text = String::new();
     let mut written = Vec::new();

@@ -1,4 +1,4 @@
-//! `keyvouch grant`.
+//! `keyvouch grant`: manages grants to people, groups and bots.
 
 use anyhow::Result;
 use keylist::{Account, Name, PersonName, Span};
@@ -52,7 +52,7 @@ pub struct AddGrantArgs {
     cluster: Name,
     #[command(flatten)]
     holder: HolderArgs,
-    /// The login name
+    /// The account (login name) on the nodes
     #[arg(long, allow_hyphen_values = true, required_unless_present = "own_account")]
     account: Option<Account>,
     /// Let each person into the account with their own login name
@@ -60,16 +60,16 @@ pub struct AddGrantArgs {
     own_account: bool,
     #[command(flatten)]
     grant_args: GrantArgs,
-    /// Admit no key, but let them ask for short grants with `keyvouch ssh`
+    /// Admit no key directly, but let the holder request short grants with `keyvouch ssh`
     #[arg(long)]
     on_request: bool,
-    /// The longest short grant [default: 1h]
+    /// The longest time that a requested short grant may last [default: 1h]
     #[arg(long, requires = "on_request", value_name = "DURATION")]
     max_ttl: Option<Span>,
-    /// Demand a --reason with each request
+    /// Require a --reason with each request for a short grant
     #[arg(long, requires = "on_request", visible_alias = "require-reason")]
     needs_reason: bool,
-    /// Allow nothing but entering tasks
+    /// Allow short grants only for entering containers, with `keyvouch ssh --task`
     #[arg(long, requires = "on_request")]
     tasks_only: bool,
 }

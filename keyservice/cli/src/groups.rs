@@ -1,4 +1,4 @@
-//! `keyvouch group`.
+//! `keyvouch group`: manages groups and their members.
 
 use anyhow::Result;
 use keylist::{Name, PersonName};

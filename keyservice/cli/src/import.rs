@@ -1,4 +1,4 @@
-//! `keyvouch import`.
+//! `keyvouch import`: reads keys from files and directories, and grants them in one batch.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -15,7 +15,7 @@ use crate::key_file;
 use crate::session::Session;
 use crate::time::now;
 
-/// Grant the keys in files of many formats, all or nothing
+/// Grant the keys found in files of many formats. By default, one error cancels the whole import
 #[derive(clap::Args)]
 #[command(after_help = "\
 Formats, detected from the content: authorized_keys and .pub, RFC 4716 (PuTTY), PEM, GitHub's and
@@ -32,22 +32,22 @@ pub struct ImportCommand {
     /// Files, directories, or `-` for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The login name, for keys whose file names none
+    /// The account (login name) for keys whose file names no account
     #[arg(long, allow_hyphen_values = true)]
     account: Option<Account>,
-    /// Whose keys they are; this grants nothing
+    /// Attribute the keys to this person, which gives no further access
     #[arg(long)]
     person: Option<PersonName>,
-    /// Only on these nodes, beside any limit that a file sets
+    /// Limit the grants to these nodes, in addition to any limit that a file sets
     #[arg(long, value_name = "SELECTOR")]
     nodes: Option<Selector>,
     /// Do not limit the keys of a scan, or of a Google instance, to the node that they came from
     #[arg(long)]
     all_nodes: bool,
-    /// Why, for the record
+    /// The reason, for the audit trail
     #[arg(long)]
     reason: Option<Note>,
-    /// The id by which UserSSHKeys name this cluster [default: its name]
+    /// This cluster's id in Kubermatic's UserSSHKey objects [default: the cluster's name]
     #[arg(long, value_name = "ID")]
     kubermatic_cluster: Option<Name>,
     #[command(flatten)]
@@ -65,7 +65,7 @@ impl ImportCommand {
             all_nodes: self.all_nodes,
             now: now(),
         };
-        // Each path is paired with true if it was found in a directory, and false if the user named it.
+        // Pair each path with true if it was found in a directory, and false if the user named it.
         let mut files = Vec::new();
         for path in self.files {
             if path != Path::new("-") && path.is_dir() {
@@ -106,8 +106,8 @@ fn read(path: &Path, settings: &Settings) -> Result<Found, Unreadable> {
     }
 }
 
-/// Lists the files below a directory, sorted by name. It skips hidden and special files, and does not
-/// follow links to directories.
+/// Lists the files below a directory, sorted by name. It skips hidden and special files, and does
+/// not follow links to directories.
 fn files_in(directory: &Path) -> io::Result<Vec<PathBuf>> {
     let mut entries = fs::read_dir(directory)?.collect::<io::Result<Vec<_>>>()?;
     entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));

@@ -1,4 +1,4 @@
-//! `keyvouch join-token`.
+//! `keyvouch join-token`: manages the secrets with which machines enrol as nodes.
 
 use anyhow::{Context, Result};
 use keylist::{LabelKey, LabelValue, Name, Span};
@@ -27,7 +27,8 @@ pub enum JoinTokenCommand {
     List { cluster: Name },
     /// Show a join token, without its secret
     Show { cluster: Name, id: String },
-    /// Give a join token to a bot that is an operator of the cluster, so that it outlives its maker
+    /// Give a join token to a bot that is an operator of the cluster, so that the token keeps
+    /// working when its creator leaves
     Set {
         cluster: Name,
         id: String,
@@ -41,16 +42,16 @@ pub enum JoinTokenCommand {
 #[derive(Clone, clap::Args)]
 #[group(skip)]
 pub struct JoinTokenArgs {
-    /// A label for the nodes that enrol with it
+    /// A label for the nodes that enrol with the token
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     labels: Vec<(LabelKey, LabelValue)>,
-    /// How long it can be used [default: 24h]
+    /// How long the token can be used [default: 24h]
     #[arg(long, value_name = "DURATION")]
     ttl: Option<Span>,
-    /// How many nodes may enrol with it [default: any number]
+    /// How many nodes may enrol with the token [default: any number]
     #[arg(long, value_name = "N")]
     uses: Option<u32>,
-    /// For autoscaling: a name that is taken, or localhost, gets a suffix
+    /// For autoscaling: add a suffix to a node's name if the name is taken or is localhost
     #[arg(long)]
     ephemeral: bool,
     /// Let a new machine take this node's name and labels

@@ -60,7 +60,6 @@ pub fn lines(path: &Path) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-/// A key given on the command line.
 pub enum KeyArgument {
     Fingerprint(Fingerprint),
     Line(String),
@@ -83,7 +82,6 @@ pub fn fingerprint(argument: &str) -> Result<Fingerprint> {
     }
 }
 
-/// Reads a small text file, such as a token or a certificate.
 pub fn read_trimmed(path: impl AsRef<Path>) -> Result<String> {
     let path = path.as_ref();
     let text =

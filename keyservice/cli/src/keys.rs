@@ -1,4 +1,4 @@
-//! `keyvouch key`.
+//! `keyvouch key`: manages grants to single keys.
 
 use std::path::PathBuf;
 
@@ -31,7 +31,7 @@ pub enum KeyCommand {
         person: Option<PersonName>,
         #[arg(long, value_name = "FINGERPRINT")]
         key: Option<Fingerprint>,
-        /// Only those older than this with no confirmed login for this long
+        /// Only grants that are at least this old and have had no recorded login for this long
         #[arg(long, value_name = "DURATION")]
         unused_for: Option<Span>,
     },
@@ -46,10 +46,10 @@ pub struct AddKeyArgs {
     cluster: Name,
     /// A public key file, or `-` for standard input
     file: PathBuf,
-    /// The login name
+    /// The account (login name) on the nodes
     #[arg(long, allow_hyphen_values = true)]
     account: Account,
-    /// Whose key it is; this grants nothing
+    /// Attribute the key to this person, which gives no further access
     #[arg(long)]
     person: Option<PersonName>,
     #[command(flatten)]
@@ -65,16 +65,16 @@ pub struct GrantArgs {
     /// When the grant ends, such as 2030-01-31T18:00:00Z
     #[arg(long, value_name = "TIME")]
     pub expires_at: Option<Time>,
-    /// sshd's options, as in authorized_keys
+    /// sshd options for the key, written as in authorized_keys
     #[arg(long)]
     pub options: Option<String>,
-    /// Only on these nodes, such as role=worker,zone!=b or name=web-1
+    /// Limit the grant to these nodes, such as role=worker,zone!=b or name=web-1
     #[arg(long, value_name = "SELECTOR")]
     pub nodes: Option<Selector>,
-    /// Keep working on a node whose list has expired, or that was removed
+    /// Keep the grant working on a node that was removed or whose list has expired
     #[arg(long)]
     pub break_glass: bool,
-    /// Why, for the record. Nodes never see it
+    /// The reason, for the audit trail. Nodes never see it
     #[arg(long)]
     pub reason: Option<Note>,
 }

@@ -1,4 +1,4 @@
-//! The command line: a plain REST client.
+//! The `keyvouch` commands that call the service's REST API.
 
 #[macro_use]
 pub mod output;
@@ -82,7 +82,7 @@ pub enum ClientCommand {
     Audit(audit::AuditCommand),
     Console(console::ConsoleCommand),
     Login(sign_in::LoginCommand),
-    /// End this sign-in
+    /// End your current sign-in
     Logout,
     /// Show who you are to the service, and your roles
     Whoami,
@@ -95,7 +95,7 @@ pub enum ClientCommand {
 }
 
 impl ClientCommand {
-    /// The caller supplies `reset_admin`, because `token reset-admin` opens the database directly.
+    /// Runs the command. `reset_admin` is passed in because this crate cannot open the database.
     pub fn run(self, global: GlobalArgs, reset_admin: ResetAdmin) -> Result<()> {
         let session = &Session::new(global);
         match self {

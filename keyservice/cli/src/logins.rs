@@ -1,4 +1,4 @@
-//! `keyvouch logins`.
+//! `keyvouch logins`: lists the SSH logins that nodes have reported.
 
 use anyhow::Result;
 use keylist::{Account, Name, PersonName, Time};
@@ -9,7 +9,7 @@ use crate::output::{Tabular, enum_name, or_dash};
 use crate::session::Session;
 use crate::time::{parse_time, timestamp};
 
-/// List the logins that nodes have confirmed, newest first
+/// List the SSH logins that nodes have reported, newest first
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -28,16 +28,16 @@ pub struct LoginsCommand {
     account: Option<Account>,
     #[arg(long, value_name = "FINGERPRINT|FILE")]
     key: Option<String>,
-    /// A time, or a duration before now
+    /// Only logins since this time, or since this long ago
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     since: Option<Time>,
-    /// A time, or a duration before now
+    /// Only logins until this time, or until this long ago
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     until: Option<Time>,
-    /// Only those that have not ended
+    /// Only logins that have not ended
     #[arg(long)]
     open: bool,
-    /// How many to list at most
+    /// The maximum number of logins to list
     #[arg(long, default_value = "1000")]
     limit: std::num::NonZeroU32,
 }

@@ -1,4 +1,4 @@
-//! `keyvouch node`.
+//! `keyvouch node`: lists, labels and removes nodes, and sets how ssh reaches them.
 
 use anyhow::Result;
 use keylist::head::NodeStatus;
@@ -22,10 +22,10 @@ pub enum NodeCommand {
     /// List a cluster's nodes
     List {
         cluster: Name,
-        /// Only these, such as role=worker,zone!=b
+        /// Only nodes that match this selector, such as role=worker,zone!=b
         #[arg(long, visible_alias = "selector", value_name = "SELECTOR")]
         nodes: Option<Selector>,
-        /// Also removed and replaced nodes
+        /// Include removed and replaced nodes
         #[arg(long)]
         all: bool,
     },
@@ -45,13 +45,13 @@ pub enum NodeCommand {
         node: Name,
         #[arg(long, group = "change", value_name = "HOST:PORT")]
         ssh_address: Option<Address>,
-        /// Through this node
+        /// Use this other node as the jump host
         #[arg(long, group = "change", value_name = "NODE", conflicts_with_all = ["direct", "cluster_jump"])]
         jump: Option<Name>,
-        /// Through no jump
+        /// Connect directly, with no jump host
         #[arg(long, group = "change", conflicts_with = "cluster_jump")]
         direct: bool,
-        /// Through the cluster's jump, if it has one
+        /// Use the cluster's jump host, if the cluster has one
         #[arg(long, group = "change")]
         cluster_jump: bool,
     },
@@ -59,7 +59,7 @@ pub enum NodeCommand {
     AcceptHostKeys {
         cluster: Name,
         node: Name,
-        /// Of each new key, as checked on the node
+        /// The fingerprint of each new host key. Check them on the node itself first
         fingerprints: Vec<Fingerprint>,
     },
     /// Remove a node, which then admits break-glass keys only

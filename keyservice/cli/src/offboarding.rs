@@ -12,7 +12,7 @@ use crate::output::{Tabular, count, enum_name, note, or_dash, say, titled_table,
 use crate::receipt;
 use crate::time::relative;
 
-/// Prints what the service did. This is called before waiting for nodes to confirm.
+/// Prints the keys and access that were taken away. Call this before waiting for nodes to confirm.
 pub fn print_changes(revoked: &Revoked, is_dry_run: bool) {
     let Revoked { revocation, created, keys, ended, taken_back, warnings, .. } = revoked;
     let tense = |done, would| if is_dry_run { would } else { done };
@@ -104,7 +104,7 @@ pub fn merged(replies: &[Value]) -> Value {
     Value::Object(replies.iter().filter_map(Value::as_object).flat_map(Clone::clone).collect())
 }
 
-/// Asks the user which items to take back. Returns `None` if there is no terminal.
+/// Asks which of the grants and credentials in `made` to undo. Returns `None` with no terminal.
 pub fn pick(made: &[Made]) -> Result<Option<Vec<Made>>> {
     if !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() {
         return Ok(None);

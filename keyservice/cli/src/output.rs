@@ -69,7 +69,7 @@ pub fn note(line: impl AsRef<str>) {
     let _ = writeln!(io::stderr(), "{}", printable(line.as_ref()));
 }
 
-/// Prints a warning on stderr. An error is printed with its causes.
+/// Prints a warning on stderr. If `warning` is an error, its chain of causes is printed too.
 pub fn warn(warning: impl Display) {
     note(format!("warning: {warning:#}"));
 }
@@ -89,7 +89,7 @@ pub fn csv(objects: &[Value]) {
     let Some(first) = objects.first().and_then(Value::as_object) else { return };
     let cell = |value: &Value| {
         let text = printable(&text(value).unwrap_or_default()).into_owned();
-        // A spreadsheet would run a cell that starts with one of these as a formula.
+        // Prefix `'` to a cell that a spreadsheet would otherwise run as a formula.
         if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
     };
     let mut writer = csv::Writer::from_writer(Vec::new());
@@ -167,7 +167,6 @@ pub fn enum_name(value: impl serde::Serialize) -> String {
     json!(value).as_str().unwrap_or("-").to_owned()
 }
 
-/// Shortens `text` to `max_chars`, and marks the cut with dots.
 pub fn ellipsized(text: &str, max_chars: usize) -> String {
     if text.chars().count() > max_chars {
         format!("{text:.*}...", max_chars - 3)
@@ -184,7 +183,7 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
-/// Prints a listing as JSON, JSON Lines or CSV. For `table`, the caller prints it.
+/// Prints a listing as JSON, JSON Lines or CSV. A table is left for the caller to print.
 pub fn listing<T: serde::Serialize>(format: OutputFormat, listing: &Listing<T>) -> Result<()> {
     match format {
         OutputFormat::Table => {}

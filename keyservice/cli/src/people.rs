@@ -1,4 +1,4 @@
-//! `keyvouch person` and `keyvouch invitation`.
+//! `keyvouch person` and `keyvouch invitation`: manage people, their keys and their invitations.
 
 use std::path::PathBuf;
 
@@ -31,19 +31,19 @@ Examples:
   keyvouch person key add --person bob bob.pub
   keyvouch person suspend bob --wait")]
 pub enum PersonCommand {
-    /// Let a person register a key of their own, and add the person if they are new. Prints the invitation
+    /// Print an invitation with which a person registers their key. Adds the person if they are new
     Invite {
         name: PersonName,
-        /// How long it can be used, 7d at most [default: 24h]
+        /// How long the invitation can be used, 7d at most [default: 24h]
         #[arg(long, value_name = "DURATION")]
         ttl: Option<Span>,
-        /// The account that is their own on nodes [default: their name]
+        /// The person's own account (login name) on nodes [default: their name]
         #[arg(long)]
         login: Option<Account>,
-        /// A group to put them in
+        /// A group to add the person to
         #[arg(long = "group", value_name = "GROUP")]
         groups: Vec<Name>,
-        /// Invite someone who already has a key. Whoever uses the invitation gets all of their access
+        /// Invite a person who already has a key. The invitation gives all of that person's access
         #[arg(long)]
         existing: bool,
         /// Allow root as the login name
@@ -53,14 +53,14 @@ pub enum PersonCommand {
     /// Add a person
     Add {
         name: PersonName,
-        /// The account that is their own on nodes [default: their name]
+        /// The person's own account (login name) on nodes [default: their name]
         #[arg(long)]
         login: Option<Account>,
         /// Allow root as the login name
         #[arg(long)]
         force: bool,
     },
-    /// Change the account that is a person's own on nodes
+    /// Change a person's own account (login name) on nodes
     Set {
         name: PersonName,
         #[arg(long)]
@@ -80,7 +80,8 @@ pub enum PersonCommand {
     Suspend(StopArgs),
     /// End a suspension, so that the person's keys, tokens and grants work again
     Resume { name: PersonName },
-    /// Remove a person and stop all that is theirs. Unlike `keyvouch revoke --person`, it frees the name
+    /// Remove a person, and end their keys, tokens and grants. Unlike `keyvouch revoke --person`,
+    /// this lets the name be used again
     Remove(StopArgs),
     /// Register and remove keys
     #[command(subcommand)]
@@ -90,7 +91,7 @@ pub enum PersonCommand {
 #[derive(clap::Args)]
 pub struct StopArgs {
     name: PersonName,
-    /// Why, for the record
+    /// The reason, for the audit trail
     #[arg(long)]
     reason: Option<Note>,
     /// Say what would happen, and change nothing
@@ -102,21 +103,21 @@ pub struct StopArgs {
 
 #[derive(clap::Subcommand)]
 pub enum PersonKeyCommand {
-    /// Register a key: on yourself by signing with it, or as an admin on anyone
+    /// Register your own key by signing with it, or as an admin register anyone's public key
     Add {
-        /// Your key, private or in ssh-agent; with --person, a public key file
+        /// Your key file, whose private key may be in ssh-agent. With --person, a public key file
         key: PathBuf,
         #[arg(long)]
         person: Option<PersonName>,
     },
-    /// Remove a registered key with its own grants, and end its sign-ins. To ban it, revoke it
+    /// Remove a registered key with its grants and sign-ins. To ban the key, use `keyvouch revoke`
     Remove {
         #[arg(value_name = "FINGERPRINT|FILE")]
         key: String,
-        /// [default: you]
+        /// The key's owner [default: you]
         #[arg(long)]
         person: Option<PersonName>,
-        /// Remove it even if it is a cluster's last break-glass key
+        /// Remove the key even if it is a cluster's last break-glass key
         #[arg(long)]
         force: bool,
     },
@@ -199,7 +200,7 @@ impl StopArgs {
         session.client()?.post(&["people", self.name.as_str(), action], &request)
     }
 
-    /// In JSON and CSV, the person's fields are merged with those of the revocation and its receipt.
+    /// Prints what a suspension or removal ended and, with `--wait`, the nodes' receipt.
     fn report(&self, session: &Session, revoked: &Revoked, person: Option<&Person>) -> Result<()> {
         session.if_table(|| offboarding::print_changes(revoked, self.dry_run));
         let receipt = self.waiting.wait_for_receipt(session.client()?, revoked)?;
@@ -255,7 +256,7 @@ impl PersonKeyCommand {
     }
 }
 
-/// List and withdraw invitations. `keyvouch person invite` makes one
+/// List and withdraw invitations. To make an invitation, use `keyvouch person invite`
 #[derive(clap::Subcommand)]
 pub enum InvitationCommand {
     /// List open invitations

@@ -14,10 +14,10 @@ use crate::output::{count, enum_name, joined, or_dash, say, table, titled_table,
 use crate::time::{relative, timestamp};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// Nodes confirm a list before they report the connections that it ended.
+/// How long to keep polling once all nodes have confirmed: they report ended connections later.
 const CONNECTIONS_LAG: Duration = Duration::from_secs(3);
 
-/// Polls the receipt until it is complete or `timeout` passes, and keeps polling through an outage. An outage in between is waited out.
+/// Polls the receipt until it is complete or `timeout` passes, and keeps polling through an outage.
 pub fn wait(client: &ApiClient, id: &str, timeout: Span) -> Result<Receipt> {
     let start = Instant::now();
     let mut deadline = start + Duration::from(timeout);
@@ -54,7 +54,7 @@ pub fn wait(client: &ApiClient, id: &str, timeout: Span) -> Result<Receipt> {
     }
 }
 
-/// How much longer the receipt is worth following; `None` while nodes are pending.
+/// How much longer to poll the receipt, or `None` while some nodes have not confirmed.
 fn time_left(receipt: &Receipt) -> Option<Duration> {
     match receipt.nodes_total - receipt.nodes_confirmed {
         _ if receipt.revocation.lifted_at.is_some() => Some(Duration::ZERO),
@@ -64,7 +64,7 @@ fn time_left(receipt: &Receipt) -> Option<Duration> {
     }
 }
 
-/// Fails unless every node enforces the revocation and no other key opens the account.
+/// Fails unless every node has confirmed, and no other key opens a revoked person's own account.
 pub fn ensure_complete(receipt: &Receipt) -> Result<()> {
     ensure!(
         receipt.revocation.lifted_at.is_none(),
@@ -154,7 +154,7 @@ fn row(node: &PendingNode) -> Vec<String> {
         NodeStatus::Active => node.node.to_string(),
         other => format!("{} ({})", node.node, enum_name(other)),
     };
-    // Round up, so that the key has stopped by the time that is shown.
+    // Round up to the second, so that the key has stopped working by the time that is shown.
     let stops_by = node.stops_by.map(|at| at + Duration::from_millis(999));
     let stops_by =
         stops_by.map_or("no deadline".into(), |at| format!("{} ({})", timestamp(at), relative(at)));

@@ -1,4 +1,4 @@
-//! `keyvouch revoke` and `keyvouch revocation`.
+//! `keyvouch revoke` bans a key or a person, and `keyvouch revocation` lists and lifts those bans.
 
 use anyhow::{Result, bail, ensure};
 use keylist::{Fingerprint, Name, Note, PersonName, Span, Time};
@@ -14,7 +14,7 @@ use crate::session::Session;
 use crate::time::{parse_time, relative};
 use crate::{key_file, offboarding, receipt};
 
-/// Ban a key or a person, until an admin lifts it
+/// Ban a key or a person, until an admin lifts the revocation
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -26,25 +26,26 @@ pub struct RevokeCommand {
     /// A SHA256: fingerprint, a public key file, or `-` for standard input
     #[arg(value_name = "FINGERPRINT|FILE", required_unless_present = "person")]
     key: Option<String>,
-    /// Revoke a person: their keys, future ones too, and their tokens
+    /// Revoke a person: their present and future keys, and their tokens
     #[arg(long, conflicts_with = "key")]
     person: Option<PersonName>,
-    /// In this cluster alone [default: in all for an admin or your own key, else in all of yours]
+    /// Revoke only in this cluster [default: all clusters for an admin or for your own key, else
+    /// all those where you may revoke]
     #[arg(long)]
     cluster: Option<Name>,
-    /// Why, for the record
+    /// The reason, for the audit trail
     #[arg(long)]
     reason: Option<Note>,
     /// Revoke a fingerprint that the service has never seen
     #[arg(long)]
     unseen: bool,
-    /// Revoke even a CA, a cluster's last break-glass key, or the last admin's
+    /// Revoke even a CA key, a cluster's last break-glass key, or the last admin's last key
     #[arg(long)]
     force: bool,
-    /// For a stolen key: also undo what the person or the key's sign-ins made
+    /// After a theft: also undo the grants and other access that the key or the person created
     #[arg(long)]
     with_made: bool,
-    /// Only what was made since this time, or this long ago
+    /// With --with-made, undo only what was created since this time, or since this long ago
     #[arg(long, value_name = "TIME", value_parser = parse_time, requires = "with_made")]
     since: Option<Time>,
     /// Say what would happen, and change nothing
@@ -56,10 +57,10 @@ pub struct RevokeCommand {
 
 #[derive(clap::Args)]
 pub struct WaitArgs {
-    /// Wait until every node has confirmed; else list the pending ones and exit 1
+    /// Wait until every node has confirmed. On a timeout, list the pending nodes and exit 1
     #[arg(long)]
     wait: bool,
-    /// How long to wait
+    /// How long to wait for nodes to confirm
     #[arg(long, value_name = "DURATION", default_value = "30s", requires = "wait")]
     timeout: Span,
 }
@@ -73,7 +74,7 @@ Examples:
 pub enum RevocationCommand {
     /// List revocations
     List {
-        /// Only those that apply in this cluster
+        /// Only the revocations that apply in this cluster
         #[arg(long)]
         cluster: Option<Name>,
         #[arg(long, value_name = "FINGERPRINT")]
@@ -85,12 +86,12 @@ pub enum RevocationCommand {
         #[command(flatten)]
         waiting: WaitArgs,
     },
-    /// Let the keys be granted again. Their old grants stay removed
+    /// Lift a revocation, so that its keys can be granted again. Their old grants stay removed
     Lift {
         id: String,
         #[arg(long)]
         reason: Note,
-        /// Let a revoked person have new keys, and keep their old ones banned
+        /// Let a revoked person have new keys, but keep their old keys banned
         #[arg(long)]
         keep_keys: bool,
     },
@@ -142,8 +143,8 @@ impl RevokeCommand {
         }
     }
 
-    /// Offers to undo what a key's sign-ins created, since a thief may have done it. There is no
-    /// offer when a person is revoked, because their own work is not suspect.
+    /// Offers to undo the grants and credentials created by sign-ins with the revoked key, which
+    /// may be a thief's work. A revoked person's work is not suspect, so gets no such offer.
     fn offer_to_take_back(
         &self,
         client: &ApiClient,
@@ -218,7 +219,6 @@ impl WaitArgs {
         self.wait.then_some(self.timeout)
     }
 
-    /// Waits for the receipt if `--wait` was given.
     pub fn wait_for_receipt(
         &self,
         client: &ApiClient,

@@ -1,4 +1,4 @@
-//! `keyvouch role`.
+//! `keyvouch role`: manages who is a viewer, an operator or an admin of the service.
 
 use anyhow::Result;
 use keylist::Name;
@@ -20,7 +20,7 @@ pub enum RoleCommand {
         role: Role,
         #[command(flatten)]
         holder: HolderArgs,
-        /// [default: all clusters]
+        /// The cluster in which the role applies [default: all clusters]
         #[arg(long)]
         cluster: Option<Name>,
     },

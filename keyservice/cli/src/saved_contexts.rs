@@ -27,15 +27,15 @@ impl Contexts {
             .with_context(|| format!("there is no context {name}; see `keyvouch context list`"))
     }
 
-    /// The context that was saved with this URL, preferring the current one. With no URL, it is
-    /// the current one.
+    /// The name of a context that has this URL, preferring the current context. With no URL, the
+    /// name of the current context.
     pub fn name_for(&self, url: Option<&str>) -> Option<Name> {
         let Some(url) = url else { return self.current.clone() };
         let has_url = |name: &&Name| self.get(name).is_ok_and(|saved| saved.url == url);
         self.current.iter().chain(self.contexts.keys()).find(has_url).cloned()
     }
 
-    /// Saves a context. It becomes the current one if `make_current` is set or there is none yet.
+    /// Saves a context, and makes it current if `make_current` is set or no context is current.
     pub fn save(name: &Name, endpoint: Endpoint, make_current: bool) -> Result<()> {
         Self::update(|saved| {
             saved.contexts.insert(name.clone(), endpoint);

@@ -58,7 +58,8 @@ impl Session {
         Ok(self.client.get_or_init(|| client))
     }
 
-    /// Runs `work` against every service in parallel, within `--deadline` plus `extra`.
+    /// Runs `work` against the chosen service. With `--all-contexts`, runs it against every saved
+    /// service in parallel, and gives each `--deadline` plus `extra` to answer.
     pub fn for_each_service<T: Send>(
         &self,
         extra: Option<Span>,
@@ -104,7 +105,7 @@ impl Session {
         Ok(())
     }
 
-    /// Prints the one service's reply, or a listing of all replies. It prints nothing for `table`.
+    /// Prints the reply, or with `--all-contexts` a listing of replies. Prints nothing for `table`.
     pub fn print_each(&self, replies: Vec<(String, Value)>) -> Result<()> {
         match &replies[..] {
             [(_, only)] if !self.global.all_contexts => self.print(only, |_| ()),
@@ -175,7 +176,6 @@ impl Session {
         results.ensure_all_succeeded()
     }
 
-    /// Deletes the resource at `path`, and prints the message `done`.
     pub fn remove(&self, path: &[&str], done: &str) -> Result<()> {
         self.client()?.delete(path, &())?;
         self.done(done)

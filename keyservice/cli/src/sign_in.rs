@@ -1,4 +1,4 @@
-//! `keyvouch login`, `logout` and `sign-in`.
+//! `keyvouch login`, `logout` and `sign-in`: start, list and end sessions with the service.
 
 use std::path::PathBuf;
 
@@ -29,12 +29,12 @@ Examples:
   keyvouch login
   keyvouch login https://keys.example.com:7422 --pin 5f0c...7246 -i ~/.ssh/id_ed25519_sk")]
 pub struct LoginCommand {
-    /// The service [default: the current context's]
+    /// The service's URL [default: that of the current context]
     url: Option<String>,
-    /// The key to sign with [default: those of ssh-agent and ~/.ssh, in turn]
+    /// The key to sign in with [default: each key in ssh-agent and ~/.ssh, in turn]
     #[arg(short, long, value_name = "KEY")]
     identity: Option<PathBuf>,
-    /// Register the key first, under an admin's invitation
+    /// An invitation from an admin, with which to register the key before signing in
     #[arg(long, env = "KEYVOUCH_INVITATION", hide_env_values = true)]
     invitation: Option<String>,
     /// Read the invitation from a file
@@ -65,7 +65,7 @@ impl LoginCommand {
         session.done(&format!("Signed in as {person}{with}, until {until} (context {name})."))
     }
 
-    /// Returns the context name to save the sign-in under, and the endpoint, which has no token yet.
+    /// Returns the context name to save the sign-in under, and an endpoint with no token yet.
     fn endpoint(&self, global: &GlobalArgs) -> Result<(Name, Endpoint)> {
         let contexts = Contexts::load()?;
         let url = self.url.as_deref().map(|url| url.trim_end_matches('/'));
@@ -127,10 +127,10 @@ pub fn log_out(session: &Session) -> Result<()> {
     session.remove(&["sign-ins", id.as_str()], "Signed out.")
 }
 
-/// List and end sign-ins: your own, or as an admin anyone's
+/// List and end your own sign-ins. An admin can list and end anyone's
 #[derive(clap::Subcommand)]
 pub enum SignInCommand {
-    /// List live sign-ins
+    /// List the sign-ins that have not ended
     List,
     /// Show a sign-in, without its token
     Show { id: String },

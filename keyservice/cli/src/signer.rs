@@ -16,10 +16,9 @@ use crate::key_file::public_key_path;
 const DEFAULT_KEY_FILES: [&str; 5] =
     ["id_ed25519", "id_ed25519_sk", "id_ecdsa", "id_ecdsa_sk", "id_rsa"];
 
-/// One of the user's SSH keys, which can sign a challenge.
 pub struct UserKey {
     source: KeySource,
-    /// This is `None` for a private key with no `.pub` file beside it.
+    /// `None` for a private key with no `.pub` file beside it.
     pub fingerprint: Option<Fingerprint>,
     pub comment: Option<Note>,
 }

@@ -7,7 +7,7 @@ pub fn now() -> Time {
     std::time::SystemTime::now().into()
 }
 
-/// Parses a time, or a duration before now.
+/// Parses an RFC 3339 time, or a duration such as `24h`, which means that long ago.
 pub fn parse_time(text: &str) -> Result<Time> {
     let time = text.parse::<Span>().map(|ago| now() - ago).or_else(|_| text.parse());
     time.ok().context("write a duration such as 24h, or a time such as 2030-01-31T18:00:00Z")

@@ -1,4 +1,4 @@
-//! `keyvouch token`.
+//! `keyvouch token`: manages API tokens.
 
 use anyhow::Result;
 use keylist::{Name, Span};
@@ -16,10 +16,10 @@ use crate::roles::{format_roles, scope};
 use crate::session::Session;
 use crate::time::relative;
 
-/// Replaces a data directory's admin token, and returns the credentials that ended with it.
+/// Replaces the admin token. Returns the credentials that the old token made, which end with it.
 pub type ResetAdmin = fn(&DataDir) -> Result<Vec<Made>>;
 
-/// Make API tokens: your own, which end with you, or a bot's
+/// Manage API tokens. Your own tokens end when your access does, but a bot's do not
 #[derive(clap::Subcommand)]
 #[command(after_help = "\
 Examples:
@@ -31,24 +31,24 @@ pub enum TokenCommand {
     /// Make a token, and print it alone on stdout
     Create {
         name: Name,
-        /// Its highest role. It never has more rights than you do, and ends when your access does
+        /// The token's highest role. It never has more rights than you, and ends with your access
         #[arg(long, required_unless_present = "bot")]
         role: Option<Role>,
-        /// [default: all clusters]
+        /// Limit the token to this cluster [default: all clusters]
         #[arg(long)]
         cluster: Option<Name>,
-        /// Make it this bot's, with the bot's roles and grants
+        /// Make the token for this bot, with the bot's roles and grants
         #[arg(long, conflicts_with_all = ["role", "cluster"])]
         bot: Option<Name>,
-        /// [default: it does not expire]
+        /// How long the token lasts [default: it does not expire]
         #[arg(long, value_name = "DURATION")]
         ttl: Option<Span>,
     },
-    /// List tokens, with whose each is and what it holds now
+    /// List tokens, with each token's owner and current roles
     List,
-    /// Show a token and what it made, without its secret
+    /// Show a token, without its secret, and the credentials that were made with it
     Show { id: String },
-    /// Give a token to a bot. The secret stays, and has the bot's roles and grants from now on
+    /// Give a token to a bot. The token keeps its secret, and gets the bot's roles and grants
     Set {
         id: String,
         #[arg(long)]
@@ -63,7 +63,7 @@ pub enum TokenCommand {
     },
     /// End a token, and the tokens, join tokens, invitations and short grants that it made
     Remove { id: String },
-    /// On the service's host: replace admin.token, ending the one before and the credentials that it made
+    /// On the service's host: replace admin.token, ending the old token and the credentials it made
     ResetAdmin,
 }
 

@@ -14,11 +14,10 @@ const DATABASE_URL: &str = "database.url";
 const SQLITE: &str = "keyvouch.db";
 const PACKAGED: &str = "/var/lib/keyvouch-server";
 
-/// Where the database is.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Location {
     Sqlite(PathBuf),
-    /// A URL, which may hold a password.
+    /// A connection URL, which may hold a password and so must not be printed.
     Postgres(String),
 }
 
@@ -35,7 +34,8 @@ impl std::fmt::Display for Location {
 pub struct DataDir(PathBuf);
 
 impl DataDir {
-    /// Returns the given directory, or else the user's, unless only the package's is set up.
+    /// Returns the given directory, or else the user's own. If only the system package's directory
+    /// holds a service, returns that instead.
     pub fn locate(given: Option<&Path>) -> Result<Self> {
         if let Some(path) = given {
             return Ok(Self(path.to_owned()));
@@ -56,7 +56,7 @@ impl DataDir {
         self.0.join("keys/keyring.json")
     }
 
-    /// The root key is needed only to certify a new key, so it can be kept offline.
+    /// The root key's file. It may be absent: only rotations and restores need the root key.
     pub fn root_key(&self) -> PathBuf {
         self.0.join("keys/root.key")
     }
@@ -79,8 +79,7 @@ impl DataDir {
     }
 
     /// When run as root, gives the files to the directory's owner so that the service can use them.
-    /// Switching to that user would not work: systemd keeps the directory where only root can reach
-    /// it.
+    /// Switching to that user would not work: systemd puts the directory where only root can reach.
     pub fn chown_to_owner(&self) -> Result<()> {
         let owner = fs::metadata(&self.0)?;
         if !nix::unistd::geteuid().is_root() || owner.uid() == 0 {
@@ -113,7 +112,7 @@ impl DataDir {
         }
     }
 
-    /// Saves the URL, so that forgetting `--database` never starts an empty service with these keys.
+    /// Saves a PostgreSQL URL, so that a later run without `--database` does not switch to SQLite.
     pub fn save_database(&self, location: &Location) -> Result<()> {
         let Location::Postgres(url) = location else { return Ok(()) };
         write_file(&self.0.join(DATABASE_URL), &format!("{url}\n"), 0o600)
@@ -132,7 +131,7 @@ impl DataDir {
             }
             other => other.with_context(cannot)?,
         }
-        // Create the database here: SQLite would make it world-readable, and its journal too.
+        // Create the file with mode 0600: SQLite would make it and its journal world-readable.
         let file = File::options().append(true).create(true).mode(0o600).open(database);
         file.with_context(cannot)?;
         Ok(Some(lock))

@@ -19,7 +19,7 @@ const CURVES: [(ObjectIdentifier, &str); 3] = [
 
 const DAMAGED: &str = "the key is truncated or damaged; copy everything from BEGIN to END again";
 
-/// Returns the label of a `BEGIN` or `END` line, if it starts with `word`.
+/// If `line` is a marker such as `-----BEGIN PUBLIC KEY-----`, returns the label after `word`.
 pub fn marker(line: &str, word: &str) -> Option<String> {
     let words = line.trim().strip_prefix("----")?.trim_matches('-').split_whitespace();
     Vec::from_iter(words).join(" ").strip_prefix(word).map(str::to_owned)

@@ -1,4 +1,4 @@
-//! Turns a key of any format into a grant, and collects a file's grants and remarks.
+//! Turns each key that a reader finds into a grant, and collects the file's errors and warnings.
 
 use keylist::{Account, Invalid, Line, Name, Note, Options, PersonName, Selector, Time, limits};
 use keyvouch_api::grants::AddGrant;
@@ -11,9 +11,9 @@ use crate::tree::{Element, Value};
 
 /// The command-line options that apply to every imported file.
 pub struct Settings {
-    /// The cluster as Kubermatic's UserSSHKeys name it.
+    /// The cluster's id in Kubermatic's UserSSHKey objects.
     pub cluster: Name,
-    /// The default for keys whose file names no account. `person` and `reason` are defaults too.
+    /// The account for keys whose file names no account.
     pub account: Option<Account>,
     pub person: Option<PersonName>,
     pub reason: Option<Note>,
@@ -28,11 +28,11 @@ pub struct Settings {
 #[derive(Clone, Default)]
 pub struct KeyMetadata<'a> {
     pub account: Option<&'a str>,
-    /// Whose key the file says it is.
+    /// The key's owner, according to the file.
     pub person: Option<&'a str>,
     pub nodes: Option<Selector>,
     pub expires_at: Option<Time>,
-    /// The note to use if the key has no comment.
+    /// The key's title in the file, which becomes the grant's note if the key has no comment.
     pub title: Option<&'a str>,
 }
 
@@ -70,7 +70,7 @@ impl<'a> Collector<'a> {
         (!self.settings.all_nodes).then(|| Selector::node(node))
     }
 
-    /// Adds one authorized_keys line.
+    /// Adds a grant for one authorized_keys line, or records why the line is unusable.
     pub fn key(&mut self, line: usize, text: &str, info: &KeyMetadata<'_>) {
         let text = &*normalize_spaces(text);
         let named = info.account.map(|account| field("the account", account)).transpose();
@@ -88,7 +88,7 @@ impl<'a> Collector<'a> {
         let key = AddKey {
             account,
             public_key: text.to_owned(),
-            // --person wins, because LDAP may know the person by another name than the service does.
+            // `--person` overrides the file, where LDAP may use another name than the service does.
             person: self.settings.person.clone().or_else(|| info.person?.parse().ok()),
             options: None,
             nodes: info.nodes.clone(),
@@ -192,7 +192,7 @@ impl<'a> Collector<'a> {
     }
 }
 
-/// Parses a value, and puts `name` in the error message.
+/// Parses `text`, and starts any error message with `name`, such as "the account".
 pub fn field<T: std::str::FromStr<Err = Invalid>>(name: &str, text: &str) -> Result<T, Invalid> {
     text.parse().map_err(|error| Invalid(format!("{name} {error}")))
 }

@@ -70,7 +70,7 @@ fn is_structured(line: &str) -> bool {
 }
 
 pub fn unknown(text: &str) -> Unreadable {
-    // Quote the text only if it looks like a server's short message. Anything else might be a secret.
+    // Quote the text only if it looks like a server's short message. Other text might be a secret.
     let text = text.trim();
     let is_word = |word: &str| word.len() < 16 && !word.contains(['=', '"']);
     let is_message = text.len() < 80 && text.contains(' ') && text.split(' ').all(is_word);

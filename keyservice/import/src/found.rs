@@ -1,4 +1,4 @@
-//! The result of reading a file.
+//! What reading a file produces: grants to add, and remarks (errors, warnings and notes) by line.
 
 use keyvouch_api::import::PlacedGrant;
 use keyvouch_api::keys::AddKey;
@@ -28,7 +28,7 @@ pub struct Remark {
 pub enum Level {
     /// The entry should have become a grant, but is invalid.
     Error,
-    /// The entry gave no access in its source, so it is left out.
+    /// The entry gave no access where it came from, like an expired key, so it is left out.
     Skipped,
     Warning,
     Note,

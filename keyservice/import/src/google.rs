@@ -1,5 +1,5 @@
-//! Google Compute Engine's `ssh-keys` metadata: `ACCOUNT:KEY` lines, either alone or inside gcloud's
-//! description of a project or an instance.
+//! Google Compute Engine's `ssh-keys` metadata: `ACCOUNT:KEY` lines, either alone or inside
+//! gcloud's description of a project or an instance.
 
 use keylist::{Line, Name, Selector};
 

@@ -1,4 +1,4 @@
-//! Kubernetes objects that hold keys: OpenShift's MachineConfig, and Kubermatic's.
+//! Reads keys from OpenShift MachineConfigs, and from Kubermatic UserSSHKeys and machine templates.
 
 use crate::collector::{Collector, KeyMetadata};
 use crate::provisioning::machine_config;

@@ -80,7 +80,7 @@ fn person(out: &mut Collector<'_>, entry: &[Attribute]) {
         Err(cause) => return out.error(line, cause),
     };
     for key in keys {
-        // FreeIPA may hold a key in SSH's wire form.
+        // FreeIPA may store a key in SSH's binary wire format, so try that before plain text.
         let as_line =
             |value| armour::line(value).unwrap_or_else(|| String::from_utf8_lossy(value).into());
         match key.value.as_deref().map(as_line) {
@@ -90,7 +90,7 @@ fn person(out: &mut Collector<'_>, entry: &[Attribute]) {
     }
 }
 
-/// Checks the lock attributes of 389 Directory Server, OpenLDAP's ppolicy and Active Directory.
+/// Whether 389 Directory Server, OpenLDAP's ppolicy or Active Directory has locked this account.
 fn is_locked(entry: &[Attribute]) -> bool {
     values(entry, "nsaccountlock").any(|value| value.eq_ignore_ascii_case("true"))
         || values(entry, "pwdaccountlockedtime").any(|value| value == "000001010000Z")

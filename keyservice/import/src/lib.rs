@@ -1,5 +1,5 @@
-//! Parses files of SSH keys, detecting the format from the content. This crate does no I/O and never
-//! reads the clock.
+//! Parses files of SSH keys, detecting the format from the content. This crate does no I/O and
+//! never reads the clock.
 
 pub mod export;
 pub mod lines;
@@ -30,13 +30,13 @@ pub fn read(bytes: &[u8], settings: &Settings) -> Result<Found, Unreadable> {
     read_as(bytes, settings, detect::format)
 }
 
-/// Reads a file as plain key lines, whatever it looks like. An account's owner may have written it,
-/// so it must not be able to choose the account that its keys are granted.
+/// Reads a file as plain key lines, whatever it looks like. Use this for files that ordinary users
+/// write: in other formats, a user could name any account for their keys.
 pub fn read_plain(bytes: &[u8], settings: &Settings) -> Result<Found, Unreadable> {
     read_as(bytes, settings, |_| Format::Lines)
 }
 
-/// Reads one line that was found on a node.
+/// Turns a stray key's authorized_keys line, found by a scan of `node`, into a grant for `account`.
 pub fn read_stray(node: &Name, account: &str, line: &str, settings: &Settings) -> Found {
     let mut out = Collector::new(settings, Default::default());
     scan::grant(&mut out, 0, node, account, line);

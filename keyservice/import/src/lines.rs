@@ -42,8 +42,8 @@ pub(super) fn read(out: &mut Collector<'_>, text: &str) -> Result<(), Unreadable
     Ok(())
 }
 
-/// Drops the comment from a scanned line if the comment stops it from parsing. sshd accepts any bytes
-/// in a comment, so a bad comment must not hide a key.
+/// Drops a key's comment if the comment stops the line from parsing. sshd accepts any bytes in a
+/// comment, so such a key works on the node and must still be imported.
 pub fn without_bad_comment(line: &str) -> &str {
     let ends = line.match_indices("AAAA").filter(|(at, _)| line[..*at].ends_with([' ', '\t']));
     let cuts = ends.filter_map(|(at, _)| Some(&line[..at + line[at..].find([' ', '\t'])?]));

@@ -33,7 +33,7 @@ pub fn cloud_init(out: &mut Collector<'_>, config: &Element) {
     warn_of_key_files(out, config.items_at(&["write_files"]));
 }
 
-/// Reads Ignition or Butane. Butane's `openshift` variant names a role, like a MachineConfig.
+/// Reads Ignition or Butane. Butane's `openshift` variant limits its keys to one role of nodes.
 pub fn ignition(out: &mut Collector<'_>, config: &Element) {
     if config.text_at(&["variant"]) != Some("openshift") {
         return ignition_on(out, config, None);
@@ -103,13 +103,13 @@ fn warn_of_key_files(out: &mut Collector<'_>, files: &[Element]) {
     }
 }
 
-/// Reads the keys in `config`, and limits them to the nodes that have `object`'s role.
+/// Reads the keys in the Ignition `config`, for the nodes that have the role in `object`'s labels.
 pub fn machine_config(out: &mut Collector<'_>, object: &Element, config: &Element) {
     if config.items_at(&["passwd", "users"]).is_empty() {
         return ignition_on(out, config, None);
     }
     let Some(role) = object.text_at(&["metadata", "labels", ROLE]) else {
-        // The Machine Config Operator's rendered configs have no role, and only repeat the others.
+        // OpenShift's rendered configs have no role, and only repeat other MachineConfigs' keys.
         let cause = format!("the MachineConfig has no label {ROLE} to say which nodes it is for");
         return out.skip(object.line, cause);
     };

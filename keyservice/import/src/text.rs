@@ -18,7 +18,8 @@ pub struct Decoded {
 pub struct GuessedLines(BTreeSet<usize>);
 
 impl GuessedLines {
-    /// Refuses non-ASCII text on a guessed line. A guess will do for a comment, which sshd ignores.
+    /// Fails if `part` is not ASCII and its line's encoding was guessed. Call this for accounts and
+    /// options, where a wrong guess would change the grant.
     pub fn ensure_reliable(&self, line: usize, part: &str) -> Result<(), Invalid> {
         if part.is_ascii() || !self.0.contains(&line) {
             return Ok(());
@@ -67,7 +68,7 @@ pub fn decode(bytes: &[u8]) -> Result<Decoded, Unreadable> {
     Ok(Decoded { text, guessed: GuessedLines(guessed) })
 }
 
-/// Returns the encoding and the byte-order mark's length. It assumes that files begin with ASCII.
+/// Returns the encoding and the byte-order mark's length. With no mark, NULs reveal UTF-16.
 fn encoding(bytes: &[u8]) -> (&'static Encoding, usize) {
     Encoding::for_bom(bytes).unwrap_or(match bytes {
         [1..=127, 0, 1..=127, 0, ..] => (UTF_16LE, 0),
@@ -76,7 +77,7 @@ fn encoding(bytes: &[u8]) -> (&'static Encoding, usize) {
     })
 }
 
-/// Splits at LF, at CR, or at LF after any number of CRs, which repeated conversions produce.
+/// Splits at LF, CR or CRLF. Extra CRs before an LF, from repeated conversions, are ignored.
 fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     bytes.split(|&byte| byte == b'\n').flat_map(|mut line| {
         while let [before @ .., b'\r'] = line {

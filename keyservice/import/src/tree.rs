@@ -124,7 +124,7 @@ struct JsonSource<'a> {
 }
 
 impl JsonSource<'_> {
-    /// `raw` is a slice of `self.text`, so its address gives its line number.
+    /// Converts `raw` to a tree. It must be a slice of `self.text`: its address gives its line.
     fn element(&self, raw: &RawValue, depth: usize) -> Result<Element, Unreadable> {
         let raw = raw.get();
         let offset = raw.as_ptr().addr() - self.text.as_ptr().addr();
@@ -150,7 +150,7 @@ impl JsonSource<'_> {
 }
 
 pub fn yaml(text: &str) -> Result<Vec<Element>, Unreadable> {
-    // Without aliases, a document has fewer values than bytes.
+    // Limit alias expansion. A document without aliases has fewer values than bytes, so it fits.
     let values = (text.len() + 100_000).min(IMPORT_VALUES);
     let mut budget = serde_saphyr::Budget::default();
     budget.max_depth = IMPORT_DEPTH;

@@ -1,4 +1,4 @@
-//! `keyvouch backup`.
+//! `keyvouch backup`: writes the database and the service's keys to one file.
 
 use std::path::{Path, PathBuf};
 
@@ -35,7 +35,7 @@ impl BackupCommand {
     }
 }
 
-/// Backs up the database together with these keys.
+/// Writes a backup of the database, `keyring` and `root`. Overwrites only this service's backups.
 pub fn write(
     file: &Path,
     dir: &DataDir,

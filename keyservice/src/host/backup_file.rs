@@ -1,5 +1,5 @@
-//! The backup format, in JSON Lines: a header with the keys, the database in chunks, and a last line
-//! with the hash chain of all the lines before it.
+//! The backup format, in JSON Lines: a header with the keys, the database in chunks, and a last
+//! line with the hash chain of all the lines before it.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};

@@ -8,8 +8,8 @@ use keyvouch_data_dir::{DataDir, Location};
 
 #[derive(clap::Args)]
 pub struct DatabaseArgs {
-    /// PostgreSQL instead of the embedded SQLite: postgres://USER@HOST/NAME?sslmode=verify-full.
-    /// The data directory remembers it
+    /// Use PostgreSQL instead of the embedded SQLite:
+    /// postgres://USER@HOST/NAME?sslmode=verify-full. The URL is saved in the data directory
     #[arg(long, env = "KEYVOUCH_DATABASE", hide_env_values = true, value_name = "URL")]
     database: Option<String>,
 }
@@ -31,7 +31,8 @@ pub fn existing_keyring(dir: &DataDir) -> Result<Keyring> {
     Keyring::load(dir).context("run this on the service's host, with its --data-dir")
 }
 
-/// Opens `keyring`'s database. It neither creates nor migrates it, as the service may be running.
+/// Opens the database and checks that it belongs to `keyring`. Never creates or migrates the
+/// database, because the service may be running.
 pub async fn existing_store(location: &Location, keyring: &Keyring) -> Result<Store> {
     let is_missing = matches!(location, Location::Sqlite(file) if !file.exists());
     ensure!(!is_missing, "there is no {location}; give --database");
@@ -42,8 +43,8 @@ pub async fn existing_store(location: &Location, keyring: &Keyring) -> Result<St
     Ok(store)
 }
 
-/// The lowest serial for a new signing key. It is the Unix time, so it exceeds any serial that a
-/// rollback has lost. This sleeps until the second is over, so the next call gets a higher one.
+/// The lowest serial number for a new signing key: the Unix time, which exceeds any serial that a
+/// rollback has lost. Sleeps until the second is over, so that the next call returns more.
 pub fn serial_by_time() -> u64 {
     let ms = keylist::Time::from(std::time::SystemTime::now()).unix_ms().unsigned_abs();
     std::thread::sleep(std::time::Duration::from_millis(1000 - ms % 1000));
@@ -74,7 +75,7 @@ pub async fn open(
         Keyring::create(dir)?;
     }
     let keyring = Keyring::load(dir)?;
-    // Check before committing, so that another service's database is not migrated.
+    // Check the owner before committing, so that another service's database is not migrated.
     owner.map(|owner| setup::check_owner(&owner, &keyring)).transpose()?;
     db.commit().await?;
     Ok((store, keyring))

@@ -1,4 +1,4 @@
-//! `keyvouch init`: sets up a service whose replicas are given its keys and have no persistent disk.
+//! `keyvouch init`: sets up a service in advance, for replicas that have no persistent disk.
 
 use anyhow::{Result, ensure};
 use keyvouch_cli::output::say;
@@ -8,7 +8,7 @@ use keyvouch_data_dir::DataDir;
 
 use super::database::{DatabaseArgs, block_on, open};
 
-/// Set up a new service's database, keys and admin token as the first `serve` does, without serving
+/// Set up a new service's database, keys and admin token, without starting the service
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

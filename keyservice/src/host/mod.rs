@@ -37,8 +37,8 @@ impl HostCommand {
     }
 }
 
-/// Replaces the admin token, whether or not the service is running. Returns the credentials
-/// that ended with the old one.
+/// Replaces the admin token, whether or not the service is running. Returns the credentials that
+/// the old token made, which end with it.
 pub fn reset_admin_token(dir: &DataDir) -> Result<Vec<Made>> {
     let keyring = existing_keyring(dir)?;
     block_on(async {

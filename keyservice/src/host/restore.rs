@@ -1,4 +1,4 @@
-//! `keyvouch restore`.
+//! `keyvouch restore`: rebuilds a service from a backup file.
 
 use std::path::PathBuf;
 
@@ -13,7 +13,7 @@ use keyvouch_data_dir::{DataDir, Location, write_file};
 use super::backup_file::BackupReader;
 use super::database::{DatabaseArgs, block_on, serial_by_time};
 
-/// Make a whole data directory from a backup, on SQLite or PostgreSQL
+/// Restore a backup into a new data directory, on SQLite or PostgreSQL
 #[derive(clap::Args)]
 #[command(after_help = "\
 A backup forgets later revocations, so it needs --replay or --accept-loss.
@@ -23,11 +23,11 @@ Examples:
   keyvouch restore --data-dir new keyvouch.backup --accept-loss --database postgres://db/keyvouch")]
 pub struct RestoreCommand {
     file: PathBuf,
-    /// An export of `keyvouch audit list -o jsonl`: apply again the enrolments since the backup,
-    /// and whatever took access away
+    /// An audit export (`keyvouch audit list -o jsonl`). Its enrolments and removals of access
+    /// since the backup are applied again
     #[arg(long, value_name = "AUDIT", conflicts_with = "accept_loss")]
     replay: Option<PathBuf>,
-    /// Accept that all changes since the backup are gone, revocations too
+    /// Accept that all changes since the backup are gone, including revocations
     #[arg(long)]
     accept_loss: bool,
     /// The root key, if it was offline when the backup was made
@@ -65,7 +65,7 @@ impl RestoreCommand {
         );
         let recovered = block_on(async {
             let store = Store::connect(&location).await?;
-            // Use one transaction, so that no replica can serve the backup without the replay.
+            // Use one transaction, so that no replica serves the backup before the audit replay.
             let mut db = store.write().await?;
             ensure!(
                 db.version().await? == 0,

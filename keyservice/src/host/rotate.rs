@@ -13,7 +13,7 @@ use super::backup;
 use super::database::{block_on, existing_keyring, existing_store, serial_by_time};
 use super::serve::{https_url, without_slash};
 
-/// Replace one of the service's keys, or move its URLs, with no visit to a node
+/// Replace one of the service's keys, or change its URLs. Nodes follow at their next sync
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -23,20 +23,20 @@ Examples:
 pub struct RotateCommand {
     #[command(subcommand)]
     target: RotationTarget,
-    /// The root key, if it is kept offline. A new root takes its place there
+    /// The root key's file, if it is kept offline. `rotate root` writes the new key to this file
     #[arg(long, global = true, value_name = "FILE")]
     root_key: Option<PathBuf>,
 }
 
 #[derive(clap::Subcommand)]
 enum RotationTarget {
-    /// The key that signs lists. A node that has seen the new one refuses the old
+    /// Replace the key that signs lists. A node that has seen the new key refuses the old one
     SigningKey,
-    /// The root, and with it the signing key
+    /// Replace the root key and the signing key
     Root(BackupArgs),
-    /// The service's own TLS authority, and with it the signing key
+    /// Replace the service's own TLS authority and the signing key
     Tls(BackupArgs),
-    /// The URLs that nodes try beside those in their config
+    /// Replace the service URLs that nodes try in addition to those in their config
     Urls {
         #[arg(value_name = "URL", value_parser = https_url)]
         urls: Vec<Url>,
@@ -47,7 +47,8 @@ enum RotationTarget {
 
 #[derive(clap::Args)]
 struct BackupArgs {
-    /// Write a backup here first: nodes that have followed this change accept no earlier one
+    /// Write a backup here first. After this change, nodes reject a service restored from an
+    /// earlier backup
     #[arg(long, value_name = "FILE")]
     backup: PathBuf,
 }
@@ -91,7 +92,8 @@ impl RotateCommand {
                 let root_to_keep = new_root.as_ref().or(self.root_key.is_none().then_some(&root));
                 backup::write(file, dir, &location, &rotated, root_to_keep)
                     .context("nothing was rotated")?;
-                // Two root statements with the same version would split the fleet permanently.
+                // Claim the new root version in the database. If two replicas each signed that
+                // version, nodes would be split between them for good.
                 block_on(async {
                     let mut db = existing_store(&location, &keyring).await?.write().await?;
                     ensure!(
@@ -104,7 +106,7 @@ impl RotateCommand {
                 rotated
             }
         };
-        // A crash at any step leaves the keyring's root key in either `root_path` or `next_path`.
+        // Order the writes so that after a crash, `root_path` or `next_path` matches the keyring.
         let next_path = root_path.with_added_extension("next");
         if let Some(new_root) = &new_root {
             root.save(&root_path)?;

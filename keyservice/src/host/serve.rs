@@ -31,20 +31,20 @@ pub struct ServeCommand {
     /// The address to listen on
     #[arg(long, default_value = "127.0.0.1:7422", value_name = "IP:PORT")]
     listen: SocketAddr,
-    /// A URL at which nodes and people reach the service; its certificate names the host
+    /// A URL at which nodes and people reach the service. Its host goes in the TLS certificate
     #[arg(long = "url", value_name = "URL", value_parser = https_url)]
     urls: Vec<Url>,
     #[command(flatten)]
     database: DatabaseArgs,
-    /// Refuse an empty database instead of setting it up: for a replica whose data directory does
-    /// not last, and so cannot tell that there was a service
+    /// Refuse an empty database instead of setting it up. Use this for a replica with no persistent
+    /// data directory, which cannot tell a lost database from a new one
     #[arg(long)]
     existing: bool,
-    /// A certificate chain for browsers and API clients, read again at SIGHUP. Nodes still get
-    /// the service's own
+    /// A TLS certificate chain for browsers and API clients, reloaded on SIGHUP. Nodes are still
+    /// served the certificate from the service's own authority
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
-    /// The key of --tls-cert
+    /// The private key for --tls-cert
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     /// Serve plain HTTP, because a proxy in front serves TLS at --url
@@ -53,11 +53,11 @@ pub struct ServeCommand {
     /// Trust the X-Forwarded-For header of proxies at this address or network
     #[arg(long = "trusted-proxy", value_name = "NETWORK", value_parser = network)]
     trusted_proxies: Vec<IpNet>,
-    /// A keyvouch-helper for `keyvouch bootstrap` to hand out, such as another architecture's. The
-    /// one beside this program needs no flag
+    /// A keyvouch-helper binary for new machines to download, such as one for another architecture.
+    /// The helper installed beside this program is offered without this flag
     #[arg(long = "helper", value_name = "FILE")]
     helpers: Vec<PathBuf>,
-    /// The form of the log on stderr
+    /// The format of the log on stderr
     #[arg(long, value_enum, default_value = "text")]
     log_format: LogFormat,
 }

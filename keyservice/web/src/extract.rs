@@ -76,7 +76,7 @@ impl<C: Authenticate> FromRequestParts<App> for Api<C> {
     }
 }
 
-/// A kind of caller that has a bearer token.
+/// A kind of caller that a bearer token can identify, such as a user, a node or a join token.
 pub trait Authenticate: Sized {
     fn authenticate(app: &App, token: &str, _: &Parts)
     -> impl Future<Output = Result<Self>> + Send;
@@ -114,7 +114,7 @@ impl<T: DeserializeOwned + Send> FromRequestParts<App> for Path<T> {
     type Rejection = Refused;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Refused> {
-        // No name contains a NUL, and some databases reject a query that has one.
+        // Refuse a NUL here: no name contains one, and some databases fail on a query that does.
         let has_nul = parts.uri.path().contains("%00");
         let path =
             axum::extract::Path::from_request_parts(parts, app).await.ok().filter(|_| !has_nul);
@@ -204,7 +204,7 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     Err(invalid(&field, format!("{message:.500}")))
 }
 
-/// `path` is serde's path to the invalid value. If it names no field, the error is about the body.
+/// Builds the error for the field at serde's `path`, or for the whole body if `path` is no field.
 fn invalid(path: &str, cause: impl std::fmt::Display) -> Error {
     if path.len() > 100 || matches!(path, "" | "." | "?") {
         return Error::new(Code::Invalid, format!("the body: {cause}"));

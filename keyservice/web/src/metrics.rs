@@ -23,7 +23,7 @@ pub struct Metrics {
     requests: Family<Labels<3>, Counter>,
     durations: Family<Labels<2>, Histogram>,
     certificates: Option<Arc<Certificates>>,
-    /// The last reading from the database, and when it was taken. It is `None` if that failed.
+    /// When the database was last queried, and the metrics that it gave (`None` if it failed).
     cache: Mutex<Option<(Instant, Option<ServiceMetrics>)>>,
 }
 

@@ -42,7 +42,7 @@ impl IntoResponse for Refused {
             }
             _ => None,
         };
-        // The body was not read, and an unauthenticated client must not keep a connection open.
+        // Close the connection if the client is unauthenticated or the request body is unread.
         if matches!(
             error.code,
             Code::Unauthenticated | Code::TooMany | Code::TooLarge | Code::TooSlow

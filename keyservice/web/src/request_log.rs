@@ -26,12 +26,12 @@ pub async fn log_and_count(State(app): State<App>, mut request: Request, next: N
     let mut response = next.run(request).instrument(span.clone()).await;
     let status = response.status();
     let took = started.elapsed();
-    // Use only values that the router matched, because a client can send any path or method.
+    // Label metrics only with matched routes: a client could invent endless paths and methods.
     let route = route.as_ref().filter(|_| status != StatusCode::METHOD_NOT_ALLOWED);
     let (method, route) =
         route.map_or(("other", "other"), |route| (method.as_str(), route.as_str()));
     app.metrics.observe(method, route, status.as_u16(), took);
-    // Do not log routine node and probe traffic, or 4xx responses, which anyone can cause at will.
+    // Log only API calls, and skip node traffic, sign-ins and 4xx, which could flood the log.
     let is_routine = !route.starts_with("/v1/")
         || route.starts_with("/v1/node/")
         || matches!(route, "/v1/challenges" | "/v1/authority" | "/v1/sign-ins");
@@ -47,7 +47,7 @@ pub async fn log_and_count(State(app): State<App>, mut request: Request, next: N
     response
 }
 
-/// The nearest hop that is not a trusted proxy. The client could have forged any earlier hop.
+/// The client's address: the nearest hop that is not a trusted proxy. Earlier hops can be forged.
 fn client_address(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) -> IpAddr {
     let values = headers.get_all("x-forwarded-for").into_iter();
     let mut hops = values.flat_map(|value| value.to_str().unwrap_or_default().split(',')).rev();

@@ -18,9 +18,8 @@ use crate::problem::Refused;
 use crate::routes::{self, Routes};
 use crate::{console, metrics, openapi, request_log};
 
-/// The settings for TLS and reverse proxies.
 pub struct ServerSettings {
-    /// `None` when a proxy terminates TLS.
+    /// The server's TLS certificates, or `None` when a proxy terminates TLS.
     pub certificates: Option<Arc<Certificates>>,
     pub trusted_proxies: Vec<IpNet>,
 }

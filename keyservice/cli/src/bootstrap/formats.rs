@@ -19,21 +19,21 @@ const UNIT: &str = template!("keyvouch-first-boot.service");
 pub enum ConfigFormat {
     /// User data for cloud-init
     CloudInit,
-    /// For Fedora CoreOS and Flatcar
+    /// An Ignition config, for Fedora CoreOS and Flatcar
     Ignition,
-    /// The same as Butane's YAML, to merge with your own
+    /// The Ignition config as Butane YAML, to merge with your own
     Butane,
-    /// For a pool of OpenShift nodes
+    /// A MachineConfig, for a pool of OpenShift nodes
     Machineconfig,
     /// A POSIX shell script, to run as root
     Shell,
 }
 
-/// The values of the script's variables.
+/// The values that are filled in at the top of `first-boot.sh`.
 pub struct ScriptVariables<'a> {
     pub token: &'a str,
     pub list: String,
-    /// `ARCHITECTURE=HASH` entries. The script uses the last one that matches the machine.
+    /// The helper binary's hashes, as `ARCHITECTURE=HASH`. The script uses the last that matches.
     pub pins: Vec<String>,
     pub sources: Vec<String>,
     pub proxy: &'a str,
@@ -42,7 +42,7 @@ pub struct ScriptVariables<'a> {
 }
 
 pub fn render(format: ConfigFormat, values: &ScriptVariables<'_>, role: &str) -> Result<String> {
-    // Keep the script on OpenShift, which treats a node as broken if a file that it wrote is gone.
+    // The script normally deletes itself, but OpenShift treats a node that lacks a file as broken.
     let script = script(values, format == ConfigFormat::Machineconfig)?;
     let with_files = |template| embed(template, &[("@SCRIPT@", &script), ("@UNIT@", UNIT)]);
     Ok(match format {
@@ -102,9 +102,9 @@ fn embed(template: &str, texts: &[(&str, &str)]) -> String {
     output
 }
 
-/// Uses Ignition 3.2, the oldest version that OpenShift, Fedora CoreOS and Flatcar all accept.
+/// Builds the config in Ignition 3.2, the oldest that OpenShift, Fedora CoreOS and Flatcar accept.
 fn ignition(script: &str) -> String {
-    // Percent-encode the script, because base64 would make the list in it another third longer.
+    // Percent-encode the script: base64 would make its bootstrap list a third longer.
     let mut source = String::from("data:,");
     for byte in script.bytes() {
         match byte.is_ascii_alphanumeric() || b"-._~/:=$".contains(&byte) {

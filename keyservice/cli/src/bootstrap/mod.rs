@@ -35,20 +35,20 @@ pub struct BootstrapCommand {
     /// Where nodes reach the service [default: the service's own --url]
     #[arg(long = "node-url", value_name = "URL", value_parser = |text: &str| url(text, &["https"]))]
     node_urls: Vec<String>,
-    /// Download the helper from here, and only failing that from the service. {arch} and {sha256}
-    /// are filled in
+    /// Download the helper from this URL, with the service as the fallback. {arch} and {sha256} in
+    /// the URL are filled in
     #[arg(long = "helper-url", value_name = "URL", value_parser = |text: &str| url(text, &["https", "http"]))]
     helper_urls: Vec<String>,
-    /// Pin this helper instead of the service's own; ARCH is as `uname -m` prints it
+    /// Require this hash of the helper, not that of the service's copy. ARCH is as in `uname -m`
     #[arg(long, value_name = "[ARCH=]HASH", value_parser = pin, requires = "helper_urls")]
     helper_sha256: Vec<Helper>,
-    /// Download nothing: the image has the helper
+    /// Do not download the helper, because the machine's image already has it
     #[arg(long, conflicts_with = "helper_urls")]
     no_download: bool,
-    /// Nodes reach the service and the helper through this HTTP proxy
+    /// An HTTP proxy through which nodes reach the service and download the helper
     #[arg(long, value_name = "URL", value_parser = |text: &str| url(text, &["http"]))]
     proxy: Option<String>,
-    /// Turn key files off, so that the platform's own keys do not work
+    /// Stop sshd from reading key files, so that keys installed by the platform do not work
     #[arg(long)]
     exclusive: bool,
     /// The pool that a MachineConfig is for

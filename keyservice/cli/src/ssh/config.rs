@@ -1,4 +1,4 @@
-//! `keyvouch ssh-config`: an include that lets plain ssh reach nodes by name.
+//! `keyvouch ssh-config`: prints an ssh_config file that lets plain ssh reach nodes by name.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -27,15 +27,15 @@ Examples:
   keyvouch ssh-config prod --account core > ~/.ssh/keyvouch.conf
   scp -F ~/.ssh/keyvouch.conf notes.txt web-1:")]
 pub struct SshConfigCommand {
-    /// [default: all that you can reach]
+    /// Only this cluster's nodes [default: all nodes that you can reach]
     cluster: Option<Name>,
-    /// The login name, where ssh is given none
+    /// The account to log in to when the ssh command names no user
     #[arg(long)]
     account: Option<Account>,
     /// The key to log in with
     #[arg(short, long, value_name = "KEY")]
     identity: Option<PathBuf>,
-    /// Never ask for a short grant
+    /// Never request a short grant, and rely on the grants that you already have
     #[arg(long)]
     standing: bool,
 }
@@ -45,7 +45,7 @@ fn absolute_path(path: &Path) -> Result<String> {
     path.filter(|path| !path.contains(char::is_control)).context("a path is not plain text")
 }
 
-/// The command line that runs this program against the service that it is using now.
+/// The start of a command line that runs this program again, against the same service.
 fn this_command(global: &GlobalArgs) -> Result<Vec<String>> {
     let mut words = vec![absolute_path(&std::env::current_exe()?)?];
     let has_url = std::env::var_os("KEYVOUCH_URL").is_some();

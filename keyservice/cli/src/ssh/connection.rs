@@ -1,4 +1,4 @@
-//! Runs `ssh` along a route with every host key pinned, and diagnoses failures from its logs.
+//! Runs `ssh` through any jump hosts with all host keys pinned, and reads failures from its logs.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -13,9 +13,10 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use super::temp_file::TempFile;
 
 pub const NO_SSH: &str = "cannot run ssh; install OpenSSH's client";
-/// A node without the agent refreshes its list for an unknown key about once in this interval.
+/// The pause before a login is retried. A node without the agent refreshes its list for an unknown
+/// key about once in this time.
 pub const RETRY_DELAY: Duration = Duration::from_millis(1100);
-/// The retries of a login on a node that may not have the grant yet.
+/// How to retry a login on a node that may not have received the short grant yet.
 pub const RETRIES: ConstantBuilder =
     ConstantBuilder::new().with_delay(RETRY_DELAY).with_max_times(2);
 
@@ -60,7 +61,7 @@ pub fn command_line(words: &[String]) -> String {
     Vec::from_iter(words.iter().map(|word| shell_word(word))).join(" ").replace('%', "%%")
 }
 
-/// Quotes one word for an ssh option in which ssh expands `%`.
+/// Quotes one word, such as a path, for an ssh option. It doubles `%`, which ssh would expand.
 pub fn quote_config_word(word: &str) -> Result<String> {
     let is_unsafe = |c: char| c.is_control() || "\"\\$".contains(c);
     ensure!(
@@ -72,7 +73,7 @@ pub fn quote_config_word(word: &str) -> Result<String> {
 
 impl<'a> SshConnection<'a> {
     pub fn new(route: &'a Route) -> Result<Self> {
-        // Pin by node id: a node cannot choose its id, and ids stay unique when ssh lowercases them.
+        // List host keys by node id: a node cannot choose it, and it stays unique in lower case.
         let pins = route.hops().flat_map(|Hop { host, .. }| {
             host.host_keys.iter().map(move |key| format!("{} {key}\n", host.id))
         });
@@ -98,14 +99,15 @@ impl<'a> SshConnection<'a> {
         Ok(connection)
     }
 
-    /// Builds the `ssh` command for the target. The caller appends what follows the destination.
+    /// Builds the `ssh` command for the target node. The caller may append a remote command.
     pub fn to_target(&self, key: &str, jump_key: &TempFile, options: &[&str]) -> Result<Command> {
         let mut ssh = Command::new("ssh");
         ssh.args(options).args(self.arguments(self.route.jumps.len(), key, jump_key)?);
         Ok(ssh)
     }
 
-    /// The `ssh -W` command that connects stdin and stdout to hop `to`, or `None` for the first hop.
+    /// The `ssh -W` command that reaches hop number `to` through the jump hosts before it. Returns
+    /// `None` for hop 0, which is reached directly.
     pub fn through_jumps(&self, to: usize, jump_key: &TempFile) -> Result<Option<Vec<String>>> {
         let (Some(jump), Some(hop)) = (to.checked_sub(1), self.route.hops().nth(to)) else {
             return Ok(None);
@@ -136,7 +138,7 @@ impl<'a> SshConnection<'a> {
         self.route.hops().zip(&self.logs).find_map(|(hop, log)| refusal(hop, &log.text()))
     }
 
-    /// Whether the key was refused by a node that may not have had the grant yet.
+    /// Whether a node that had not yet confirmed the short grant refused the key. A retry may work.
     pub fn refused_before_sync(&self) -> bool {
         self.route.hops().zip(&self.logs).any(|(hop, log)| {
             !hop.confirmed
@@ -144,7 +146,7 @@ impl<'a> SshConnection<'a> {
         })
     }
 
-    /// Diagnoses a failed unattended run from its logs. DEBUG1 logs are more exact than VERBOSE.
+    /// Works out from ssh's logs which hop and step failed. This is most exact at log level DEBUG1.
     pub fn failure(&self, timed_out: bool) -> LoginFailure {
         if let Some(refusal) = self.refusal() {
             return refusal;
@@ -159,7 +161,7 @@ impl<'a> SshConnection<'a> {
             None => LoginStep::Session,
         };
         let index = failed_hop.unwrap_or(self.route.jumps.len());
-        // If a jump host could not connect onward, its log has a better error than the next hop's.
+        // If a jump host could not reach the next hop, the jump host's log has the clearer error.
         let connect_error = logs[..index].iter().flat_map(|log| log.lines());
         let connect_error = connect_error.rev().find(|line| line.contains("open failed"));
         let is_error = |line: &&str| {
@@ -173,7 +175,7 @@ impl<'a> SshConnection<'a> {
     }
 }
 
-/// The step at which, according to this ssh log, one side refused the other.
+/// Finds in an ssh log whether ssh refused the host key, or the server refused the user's key.
 pub fn refused_step(log: &str) -> Option<LoginStep> {
     let says = |texts: [&str; 2]| texts.iter().any(|text| log.contains(text));
     if says(["HOST IDENTIFICATION HAS CHANGED", "Host key verification failed"]) {
@@ -206,7 +208,7 @@ fn refusal(Hop { host, account, grant, .. }: &Hop, log: &str) -> Option<LoginFai
     Some(LoginFailure { step, detail })
 }
 
-/// A background `ssh` process. Dropping it kills the process and those for its jump hosts.
+/// A background `ssh` process. Dropping this kills it and the `ssh` processes for its jump hosts.
 pub struct BackgroundSsh(Child);
 
 impl BackgroundSsh {
@@ -230,7 +232,7 @@ impl BackgroundSsh {
 
 impl Drop for BackgroundSsh {
     fn drop(&mut self) {
-        // Once ssh is reaped its pid may be reused, and it has already sent SIGHUP to its proxy.
+        // Kill only a running ssh: an exited one has hung up its proxy, and its pid may be reused.
         if self.status().is_none() {
             let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
             let _ = self.0.wait();

@@ -13,15 +13,15 @@ use crate::client::ApiClient;
 
 /// How long the service gets to answer a request for short grants.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-/// This is short because releasing is optional: the key is gone, and its grant soon expires.
+/// The timeout for ending short grants early. It can be brief, because they soon expire anyway.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct ShortGrantArgs {
-    /// How long the grant admits new logins [default: 5m]
+    /// How long the short grant admits new logins [default: 5m]
     #[arg(long, value_name = "DURATION")]
     pub ttl: Option<Span>,
-    /// Why, for the audit trail
+    /// The reason, for the audit trail
     #[arg(long, env = "KEYVOUCH_REASON")]
     pub reason: Option<Note>,
 }
@@ -59,7 +59,7 @@ impl KeyPair {
     }
 }
 
-/// One fresh key for target nodes and one for jump hosts. Dropping this releases their grants.
+/// Single-use keys for the target nodes and for jump hosts. Dropping this ends their short grants.
 pub struct FreshKeys<'a> {
     client: &'a ApiClient,
     pub target: KeyPair,

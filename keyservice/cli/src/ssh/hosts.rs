@@ -15,11 +15,11 @@ use crate::session::Session;
 /// How long to wait for the service before using the cached hosts, if there are any.
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// List the nodes that you can endpoints, with their addresses and jumps
+/// List the nodes that you can reach, with their addresses and jump hosts
 #[derive(clap::Args)]
 pub struct HostsCommand {
     cluster: Option<Name>,
-    /// Only these, such as role=worker,zone!=b
+    /// Only nodes that match this selector, such as role=worker,zone!=b
     #[arg(long, value_name = "SELECTOR")]
     nodes: Option<Selector>,
 }
@@ -65,9 +65,9 @@ pub fn fetch(
     Ok(client.list(&["hosts"], &filter)?.items)
 }
 
-/// Returns each host's names: `NAME`, `NAME.CLUSTER` and, last, its id. A node chooses its own name,
-/// so names that could impersonate another host are left out: any that two hosts share when ssh
-/// lowercases them, and a bare name that looks like a domain, an address or an id.
+/// Returns each host's names: `NAME`, `NAME.CLUSTER` and, last, its id. A node chooses its own
+/// name, so names that could impersonate another host are left out: any that two hosts share when
+/// ssh lowercases them, and a bare name that looks like a domain, an address or an id.
 pub fn names(hosts: &[Host]) -> Vec<Vec<String>> {
     let candidates = |Host { name, cluster, id, .. }: &Host| {
         let bare = name.to_string();
@@ -88,8 +88,8 @@ pub fn names(hosts: &[Host]) -> Vec<Vec<String>> {
     hosts.iter().map(candidates).map(unshared).collect()
 }
 
-/// Fetches the cluster's hosts and caches them, so that ssh can still verify a node during an outage
-/// or after the sign-in has expired.
+/// Fetches the cluster's hosts and caches them, so that ssh can still verify a node during an
+/// outage or after the sign-in has expired.
 pub fn fetch_or_use_cache(client: &ApiClient, cluster: &Name) -> Result<Vec<Host>> {
     let name = format!("hosts-{:.16}-{cluster}.json", Digest::of(&client.endpoint.url));
     let path = user_dirs().get_cache_file(name);
@@ -117,7 +117,7 @@ pub fn fetch_or_use_cache(client: &ApiClient, cluster: &Name) -> Result<Vec<Host
 impl KnownHostsCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let hosts = fetch_or_use_cache(session.client()?, &self.cluster)?;
-        // For a port other than 22, ssh asks about `[HOST]:PORT` and then about the host alone.
+        // For a port other than 22, ssh asks about `[HOST]:PORT`. Match on the host alone.
         let wanted = self.host.as_deref().map(|host| {
             let with_port = host.strip_prefix('[').and_then(|rest| rest.split_once("]:"));
             with_port.map_or(host, |(host, _port)| host)

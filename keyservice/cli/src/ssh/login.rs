@@ -1,4 +1,4 @@
-//! `keyvouch ssh`.
+//! `keyvouch ssh`: requests a short grant for a node, then runs ssh.
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -24,7 +24,7 @@ use crate::{key_file, output};
 /// The exit status that ssh uses for its own errors.
 const SSH_ERROR: i32 = 255;
 
-/// Get access to a node for minutes, and log in with ssh
+/// Request a short grant for a node, and log in with ssh
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -35,23 +35,23 @@ Examples:
 pub struct SshCommand {
     #[arg(value_name = "[ACCOUNT@]NODE", required_unless_present = "task")]
     destination: Option<String>,
-    /// Needed unless the node's name is unique
+    /// The node's cluster. Needed only if several clusters have a node of that name
     #[arg(long)]
     cluster: Option<Name>,
-    /// Let this key in, for the whole of --ttl [default: a fresh key, for this command only]
+    /// Grant this key, for the whole of --ttl [default: a new key, for this command only]
     #[arg(short, long, value_name = "KEY", conflicts_with = "task")]
     identity: Option<PathBuf>,
-    /// Enter this container. With no node, the context's task resolver finds it
+    /// Enter this container. If no node is given, the saved `keyvouch task-resolver` finds the node
     #[arg(long, value_name = "ID")]
     task: Option<String>,
     #[command(flatten)]
     grant_args: ShortGrantArgs,
-    /// Handed to ssh after the destination: its options, then the command
+    /// Arguments to pass to ssh after the destination: ssh options, then the remote command
     #[arg(last = true, value_name = "SSH_ARGUMENT")]
     rest: Vec<OsString>,
 }
 
-/// Exits like ssh, so that a script can tell a failed login from a failed remote command.
+/// Exits as ssh does: with the remote command's status, or with 255 if the login itself failed.
 pub fn exit(result: Result<i32>) -> ! {
     std::process::exit(result.unwrap_or_else(|error| {
         output::note(format!("error: {error:#}"));
@@ -109,8 +109,8 @@ impl SshCommand {
     }
 }
 
-/// Runs ssh on this terminal, and returns its exit status as a shell would. It copies ssh's logs to
-/// stderr, except for a refusal, which the caller retries or reports more clearly.
+/// Runs ssh on this terminal, and returns its exit status as a shell would. Copies ssh's logs to
+/// stderr, except for a refused key or host key, which the caller retries or reports more clearly.
 pub fn run_in_foreground(
     ssh: &mut Command,
     connection: &SshConnection<'_>,

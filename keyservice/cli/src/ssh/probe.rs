@@ -1,4 +1,4 @@
-//! `keyvouch probe`: a real login to each node, under a grant that can run nothing else.
+//! `keyvouch probe`: tests a real login to each node, with a short grant that gives no shell.
 
 use std::process::Stdio;
 use std::sync::Mutex;
@@ -26,7 +26,7 @@ Examples:
   keyvouch probe prod --nodes role=worker --prometheus > keyvouch_probe.prom")]
 pub struct ProbeCommand {
     cluster: Name,
-    /// Only these, such as role=worker,zone!=b
+    /// Only nodes that match this selector, such as role=worker,zone!=b
     #[arg(long, value_name = "SELECTOR")]
     nodes: Option<Selector>,
     #[arg(long)]
@@ -37,10 +37,10 @@ pub struct ProbeCommand {
     /// How long each login may take
     #[arg(long, default_value = "10s", value_name = "DURATION")]
     timeout: Span,
-    /// Why, for the audit trail
+    /// The reason, for the audit trail
     #[arg(long)]
     reason: Option<Note>,
-    /// Print Prometheus's text format
+    /// Print the results as Prometheus metrics
     #[arg(long)]
     prometheus: bool,
 }
@@ -78,7 +78,7 @@ impl ProbeCommand {
             "there is no such node to probe; see `keyvouch hosts {}`",
             self.cluster
         );
-        // Keep each batch to four rounds of logins, so they finish long before its grants expire.
+        // Limit a batch to four logins per thread, so that all finish before their grants expire.
         for batch in hosts.chunks(NODES_PER_ASK.min(4 * usize::from(self.parallel))) {
             results.extend(self.probe_all(client, batch).unwrap_or_else(|error| {
                 let failed = |host: &Host| ProbeResult::ungranted(&host.name, format!("{error:#}"));
@@ -150,7 +150,7 @@ impl ProbeCommand {
         }
     }
 
-    /// Cluster and node names contain no character that a Prometheus label would have to escape.
+    /// Prints Prometheus metrics. Cluster and node names never need escaping in a label.
     fn print_metrics(&self, results: &[ProbeResult]) {
         let gauge = |name: &str, help: &str| {
             say(format!("# HELP keyvouch_probe_{name} {help}"));

@@ -1,5 +1,5 @@
-//! `keyvouch ssh-proxy`, the ProxyCommand in the generated ssh config. It requests a short grant and
-//! then connects ssh to the node.
+//! `keyvouch ssh-proxy`, the ProxyCommand in the generated ssh config. It requests a short grant
+//! and then connects ssh to the node.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -28,10 +28,10 @@ pub struct SshProxyCommand {
     node: Name,
     #[arg(long)]
     account: Account,
-    /// [default: the key that signed in]
+    /// The key to grant [default: the key that you signed in with]
     #[arg(long)]
     public_key: Option<PublicKey>,
-    /// Where to connect without a short grant, for a standing one to be tried
+    /// The address to connect to if no short grant is given, so that ssh can try existing grants
     #[arg(long = "else", value_name = "HOST:PORT")]
     otherwise: Option<Address>,
     #[command(flatten)]
@@ -88,7 +88,7 @@ fn relay(address: &Address) -> Result<i32> {
     Ok(0)
 }
 
-/// This avoids `io::copy`, whose `splice` call keeps a pipe locked while it waits for the socket.
+/// Copies until EOF or an error. `io::copy` would `splice`, which locks a pipe while it waits.
 fn copy_stream(mut from: impl Read, mut to: impl Write) {
     let mut buffer = vec![0; 64 * 1024];
     while let Ok(size @ 1..) = from.read(&mut buffer) {

@@ -1,4 +1,4 @@
-//! `keyvouch ssh-settings`.
+//! `keyvouch ssh-settings`: a cluster's defaults for `keyvouch ssh`.
 
 use anyhow::Result;
 use keylist::{Account, Name, Note};
@@ -7,7 +7,7 @@ use keyvouch_api::ssh::{ChangeSshSettings, SshSetting};
 use crate::output;
 use crate::session::Session;
 
-/// Show or change a cluster's jump, default account and attach template
+/// Show or change a cluster's jump host, default account, and command for entering containers
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -16,16 +16,16 @@ Examples:
   keyvouch ssh-settings prod --unset jump")]
 pub struct SshSettingsCommand {
     cluster: Name,
-    /// The account for requests that name none
+    /// The account to log in to when a request for a short grant names none
     #[arg(long)]
     account: Option<Account>,
-    /// Reach the other nodes through this one
+    /// Use this node as the jump host for the cluster's other nodes
     #[arg(long, value_name = "NODE")]
     jump: Option<Name>,
-    /// The account on jumps [default: the same as on the target]
+    /// The account on jump hosts [default: the same as on the target node]
     #[arg(long, value_name = "ACCOUNT")]
     jump_account: Option<Account>,
-    /// The command that enters a task, with {task} for its id
+    /// The command that enters a container on a node, with {task} for the container's id
     #[arg(long, value_name = "TEMPLATE")]
     attach: Option<Note>,
     #[arg(long, value_name = "SETTING")]

@@ -1,4 +1,4 @@
-//! `keyvouch short-grant`.
+//! `keyvouch short-grant`: lists and removes short grants.
 
 use anyhow::Result;
 use keylist::Name;
@@ -11,11 +11,11 @@ use crate::time::relative;
 /// List and remove the grants that `keyvouch ssh`, `tunnel` and `probe` have made
 #[derive(clap::Subcommand)]
 pub enum ShortGrantCommand {
-    /// List those that have not expired
+    /// List a cluster's short grants that have not expired
     List { cluster: Name },
-    /// Show one
+    /// Show a short grant
     Show { cluster: Name, id: String },
-    /// Remove one
+    /// Remove a short grant
     Remove { cluster: Name, id: String },
 }
 

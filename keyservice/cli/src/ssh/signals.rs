@@ -28,7 +28,7 @@ impl Signals {
         self.0.recv_timeout(timeout).ok().filter(|signal| *signal != Signal::CHILD)
     }
 
-    /// Like [`Self::next`], but keeps waiting when a child exits.
+    /// Waits for the whole of `time`, unless a termination signal arrives. Returns that signal.
     pub fn sleep(&self, time: Duration) -> Option<Signal> {
         let start = std::time::Instant::now();
         loop {

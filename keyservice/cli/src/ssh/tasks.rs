@@ -11,7 +11,7 @@ use crate::config_file::ConfigFile;
 use crate::output::{note, say};
 use crate::session::Session;
 
-/// Show or set the command that finds a task's node, for this context
+/// Show or set this context's command for finding the node that runs a task (a container)
 #[derive(clap::Args)]
 #[command(after_help = "\
 The command runs under sh on this machine, with the task as \"$1\". It prints the node's name and,
@@ -21,7 +21,7 @@ Examples:
   keyvouch task-resolver 'kubectl get pod \"$1\" -o jsonpath=\"{.spec.nodeName} {.status.containerStatuses[0].containerID}\"'")]
 pub struct TaskResolverCommand {
     command: Option<String>,
-    /// Forget it
+    /// Forget the saved command
     #[arg(long, conflicts_with = "command")]
     unset: bool,
 }
@@ -58,9 +58,9 @@ pub fn id(text: &str) -> Result<Name> {
     runtime.map_or(text, |(_, id)| id).parse().context("the task's id")
 }
 
-/// Runs the resolver, and returns the task's node and its container id on that node.
+/// Runs the saved resolver command, and returns the task's node and its container id there.
 pub fn resolve(client: &ApiClient, task: &str) -> Result<(Name, Name)> {
-    // The task is passed as an argument, not as code, but the resolver could mistake it for an option.
+    // Validate the task's id, so that the resolver command cannot mistake it for an option.
     task.split('/').try_for_each(|part| part.parse::<Name>().map(drop)).context("the task's id")?;
     let command = Resolvers::load()?.0.remove(&client.endpoint.url);
     let command = command.context("name the task's node, or save a `keyvouch task-resolver`")?;

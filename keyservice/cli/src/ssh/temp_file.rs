@@ -14,7 +14,7 @@ pub struct TempFile {
 }
 
 impl TempFile {
-    /// If /proc exists, the file is unlinked and used through it, so even `kill -9` leaves nothing.
+    /// Creates the file. With /proc, it is unlinked and opened by fd, so `kill -9` leaves nothing.
     pub fn with_text(text: &str) -> Result<Self> {
         let made = NamedTempFile::new().context("cannot make a temporary file; set TMPDIR")?;
         let (mut file, name) = made.into_parts();

@@ -1,4 +1,4 @@
-//! `keyvouch tunnel`: keeps `ssh -L` running, and fails over among the nodes that a selector matches.
+//! `keyvouch tunnel`: keeps `ssh -L` running, and fails over among the selected nodes.
 
 use std::net::{SocketAddr, TcpListener};
 use std::process::{Command, Stdio};
@@ -29,7 +29,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(MIN_BACKOFF)
     .with_max_delay(MAX_BACKOFF)
     .without_max_times();
-/// The longest time between renewals, which is when the tunnel learns of new nodes and lost access.
+/// The longest time between renewals of the short grants, which reveal new nodes and lost access.
 const MAX_RENEWAL_INTERVAL: Duration = Duration::from_secs(300);
 
 /// Keep a local port forwarded to an address behind a cluster's nodes
@@ -39,18 +39,18 @@ Examples:
   keyvouch tunnel prod --nodes role=control --listen 6443 --to 10.96.0.1:443")]
 pub struct TunnelCommand {
     cluster: Name,
-    /// Go through these, such as role=worker,zone!=b [default: any]
+    /// Tunnel through nodes that match this selector, such as role=worker,zone!=b [default: any]
     #[arg(long, value_name = "SELECTOR")]
     nodes: Option<Selector>,
     /// The local port, on loopback unless an address is given
     #[arg(long, value_name = "[IP:]PORT", value_parser = listen)]
     listen: SocketAddr,
-    /// The address, as the nodes see it
+    /// The address to forward to, as the nodes see it
     #[arg(long, value_name = "HOST:PORT")]
     to: Address,
     #[arg(long)]
     account: Option<Account>,
-    /// How long a dial, a handshake or a health check may take
+    /// How long connecting, the SSH handshake or a health check may take
     #[arg(long, default_value = "10s", value_name = "DURATION")]
     timeout: Span,
     /// The time between health checks
@@ -70,7 +70,7 @@ struct Supervisor<'a> {
     session: &'a Session,
     keys: FreshKeys<'a>,
     signals: Signals,
-    /// This is never empty. The first route is the one in use, or the next to be tried.
+    /// A route to each granted node; never empty. The first is in use, or is the next to try.
     routes: Vec<Route>,
     renew_at: Instant,
     opens: u64,
@@ -81,7 +81,6 @@ struct Supervisor<'a> {
 #[error("there is no such node that you have a role or grant for; see `keyvouch hosts`")]
 struct NoNodes;
 
-/// Why a connection ended.
 enum ConnectionEnd {
     Failed(anyhow::Error),
     Stopped,
@@ -141,7 +140,7 @@ impl Supervisor<'_> {
         self.report("stopped", "on a signal", None)
     }
 
-    /// Opens the tunnel along one route, and keeps it for as long as it is healthy.
+    /// Opens the tunnel through one node, and returns when the tunnel fails or a signal arrives.
     fn run_connection(&mut self, route: &Route) -> Result<ConnectionEnd> {
         let timeout = self.tunnel.timeout.into();
         let folder = tempfile::tempdir()?;
@@ -193,8 +192,8 @@ impl Supervisor<'_> {
         Ok(ConnectionEnd::Stopped)
     }
 
-    /// Makes the node connect to the target address. Connecting to the local port would prove
-    /// nothing: ssh accepts before it asks the node, and many servers wait for the client to speak.
+    /// Checks the tunnel by making the node connect to `--to`. Connecting to the local port would
+    /// prove nothing: ssh accepts before it asks the node, and many servers do not speak first.
     fn check(&self, control: &str) -> Result<()> {
         let log = TempFile::with_text("")?;
         let to = self.tunnel.to.to_string();
@@ -211,7 +210,7 @@ impl Supervisor<'_> {
         }
     }
 
-    /// Renews the grants when due. The tunnel survives an outage, but ends if the service refuses.
+    /// Renews the short grants when due. An outage is only a warning, but a refusal is an error.
     fn renew_if_due(&mut self, current: Option<&Name>) -> Result<()> {
         if self.renew_at <= Instant::now()
             && let Err(error) = self.renew(current)
@@ -236,7 +235,7 @@ impl Supervisor<'_> {
         let seed = Digest(self.keys.target.proof.public_key.fingerprint().0);
         hosts.sort_by_cached_key(|host| seed.then(host.id.as_str()));
         let position = hosts.iter().position(|host| Some(&host.id) == current);
-        // With no connection open, skip one host for each failure so far.
+        // Put the connected node first. With none, rotate by the failure count to try other nodes.
         let first = position.unwrap_or(self.failures as usize % hosts.len());
         hosts.rotate_left(first);
         let ask = Ask {

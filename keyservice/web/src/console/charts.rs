@@ -1,4 +1,4 @@
-//! The console's two graphics: node states as marks, and logins as bars. Both have a maximum size.
+//! The console's two charts: a row of marks for node states, and a bar chart of logins per day.
 
 use askama::Template;
 use keyvouch_api::health::NodeState;
@@ -24,7 +24,7 @@ impl Marks {
         Self::new(NodeState::ALL.map(NodeState::word).into_iter().zip(*counts).collect())
     }
 
-    /// Every state that has a node gets at least one mark, taken from the most common state.
+    /// Scales the counts to at most `MAX_MARKS` marks. A state with any node keeps at least one.
     pub fn new(mut runs: Vec<(&'static str, u64)>) -> Self {
         let nodes: u64 = runs.iter().map(|run| run.1).sum();
         if nodes > MAX_MARKS {
@@ -58,7 +58,7 @@ impl<'a> Chart<'a> {
         Self { activity, total: counts().sum(), highest: counts().max().unwrap_or_default() }
     }
 
-    /// A bar has a minimum height, so that one login is visible beside thousands.
+    /// The height of a day's bar. It has a minimum, so that one login is visible beside thousands.
     fn height(&self, count: &u64) -> u64 {
         if *count == 0 { 1 } else { (count * Self::HEIGHT / self.highest).max(3) }
     }

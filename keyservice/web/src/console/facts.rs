@@ -1,4 +1,4 @@
-//! The labelled values that describe a grant, or the subject of a review.
+//! Lists of labelled values, such as "Account: core", for grant pages and previews of changes.
 
 use std::fmt::Display;
 
@@ -10,7 +10,6 @@ use keyvouch_core::access::pages::AnyGrant;
 
 use super::show;
 
-/// A list of (label, value) pairs. Absent values are left out.
 #[derive(Default, Template)]
 #[template(path = "facts.html")]
 pub struct Facts(Vec<(&'static str, String)>);

@@ -31,7 +31,7 @@ pub struct Field {
     hint: &'static str,
     is_required: bool,
     has_flag: bool,
-    /// The field is in a collapsed section, which opens if it has a value or an error.
+    /// Whether the field is in the collapsed section, which opens if a field has a value or error.
     is_advanced: bool,
     value: String,
     error: Option<String>,
@@ -79,7 +79,7 @@ impl Field {
         Self { is_advanced: true, ..self }
     }
 
-    /// Leaves the field out of the CLI command's flags: it is an argument there, or does not exist.
+    /// Gives the field no flag in the equivalent CLI command, as for a positional argument.
     pub fn without_flag(self) -> Self {
         Self { has_flag: false, ..self }
     }
@@ -143,7 +143,7 @@ impl Fields {
         Self { fields, error: error.as_deref().map(show::sentence) }
     }
 
-    /// The same values as hidden fields, so that the next step submits them again.
+    /// Copies the filled-in fields as hidden fields, so that the next step submits them again.
     pub fn hidden_fields(&self) -> Self {
         let given = self.fields.iter().filter(|field| !field.value.is_empty());
         Self { fields: given.map(|f| Field::hidden(f.name, &f.value)).collect(), error: None }

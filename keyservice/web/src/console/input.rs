@@ -15,10 +15,10 @@ use url::form_urlencoded;
 use crate::app::App;
 use crate::extract::{Path, read_body};
 
-/// The size limit of a form, in bytes. It is large enough for a certificate.
+/// The size limit of a form, in bytes. It is large enough for a pasted SSH certificate.
 const MAX_FORM_SIZE: usize = 128 * 1024;
 
-/// Values are trimmed, and an empty value counts as absent.
+/// A request's parameters by name. Values are trimmed, and an empty value counts as absent.
 #[derive(Clone, Default)]
 pub struct Input(BTreeMap<String, String>);
 
@@ -44,12 +44,11 @@ impl Input {
         Self(pairs.map(|(name, value)| (name.into(), value.trim().into())).collect())
     }
 
-    /// Returns the value, or "" if it is absent.
     pub fn text(&self, name: &str) -> &str {
         self.0.get(name).map_or("", String::as_str)
     }
 
-    /// Like [`Self::text`], but returns "" for a private key, so that a page never echoes one.
+    /// Returns a value that is safe to show in a page again: "" if it is absent or a private key.
     pub fn echo(&self, name: &str) -> &str {
         Some(self.text(name)).filter(|text| keylist::refuse_private_key(text).is_ok()).unwrap_or("")
     }
@@ -67,7 +66,6 @@ impl Input {
         self.optional(name)?.ok_or_else(|| Error::invalid(name, "is missing").hint("fill it in"))
     }
 
-    /// The pagination cursor.
     pub fn after(&self) -> Result<Option<Cursor>> {
         let cursor = self.text("after").parse().ok().filter(|cursor: &Cursor| cursor.number >= 0);
         let refusal = || {

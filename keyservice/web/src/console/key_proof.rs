@@ -11,7 +11,6 @@ use super::input::Input;
 use super::show;
 use crate::app::App;
 
-/// Parses the field `public_key` into a key and its comment.
 pub fn pasted_key(input: &Input) -> Result<(PublicKey, Option<Note>)> {
     keyvouch_core::people::keys::plain_key(&input.required::<String>("public_key")?)
 }
@@ -27,7 +26,7 @@ pub struct KeyChallenge {
 impl askama::filters::HtmlSafe for KeyChallenge {}
 
 impl KeyChallenge {
-    /// A rejected form keeps its challenge while that is valid, so the command does not change.
+    /// Reuses the challenge in a resubmitted form, so that the signing command stays the same.
     pub fn new(app: &App, audience: &str, input: &Input, namespace: &str) -> Self {
         let challenge = match input.echo("challenge") {
             "" => app.challenge().challenge,
@@ -55,7 +54,7 @@ impl KeyChallenge {
     }
 }
 
-/// If the service refused the challenge, removes it so that the page gets a new one.
+/// If the service refused the challenge, removes it from `input` so that the page gets a new one.
 pub fn drop_refused_challenge(input: &mut Input, refusal: &mut Error) {
     if is_about(refusal, "challenge") {
         input.remove("challenge");
@@ -66,7 +65,8 @@ pub fn drop_refused_challenge(input: &mut Input, refusal: &mut Error) {
     }
 }
 
-/// Parses the pasted signature, and checks that it names `key`, if given. The core verifies it.
+/// Parses the pasted signature, and checks that its signer is `key`, if given. The signature itself
+/// is verified later, in `keyvouch_core`.
 pub fn proof(audience: &str, input: &Input, key: Option<&PublicKey>) -> Result<Proof> {
     let pasted = input.required::<String>("signature")?.replace("\r\n", "\n");
     keylist::refuse_private_key(&pasted).map_err(|_| {

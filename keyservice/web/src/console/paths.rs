@@ -7,7 +7,6 @@ use askama::filters::urlencode_strict;
 pub const HOME: &str = "/console";
 pub const SIGN_IN: &str = "/console/sign-in";
 
-/// Percent-encodes `text` for use as a path segment or a query value.
 pub fn encoded(text: impl Display) -> String {
     let Ok(encoded) = urlencode_strict(text);
     encoded.to_string()

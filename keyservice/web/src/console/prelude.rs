@@ -1,4 +1,4 @@
-//! What nearly every page and form uses.
+//! The imports that nearly every console page and form needs.
 
 pub use askama::Template;
 pub use keyvouch_api::Listing;

@@ -29,14 +29,14 @@ pub struct ConsoleRequest {
     pub actor: Actor,
     pub input: Input,
     pub secret: ConsoleSecret,
-    /// The service's URL, which is part of what a user signs to prove a key.
+    /// The service's URL. A user signs it along with a challenge to prove that they hold a key.
     pub audience: String,
     /// The request's path, still percent-encoded.
     pub path: String,
     query: Input,
 }
 
-/// What an async function that handles a [`ConsoleRequest`] returns.
+/// The future that a page's async handler returns.
 pub trait PageFuture: Future<Output = PageResult> + Send + 'static {}
 
 impl<F: Future<Output = PageResult> + Send + 'static> PageFuture for F {}
@@ -72,7 +72,7 @@ fn route<F: PageFuture>(
 }
 
 impl ConsoleRequest {
-    /// Authenticates the caller. This comes first, so that no unauthenticated body is read.
+    /// Authenticates the user by their cookie, and hands back the request with its body unread.
     async fn authenticate(app: App, request: Request) -> Result<(Self, Request)> {
         let (parts, body) = request.into_parts();
         let address = Peer::of(&parts);
@@ -151,7 +151,7 @@ impl ConsoleRequest {
         !self.query.has("after")
     }
 
-    /// The URL of this page with the cursor `after`.
+    /// This page's URL, changed to list the rows after the cursor `after`, or from the start.
     pub fn page_url(&self, after: Option<&Cursor>) -> String {
         format!("{}?{}", self.path, self.query.query_with_cursor(after))
     }

@@ -9,9 +9,9 @@ use keyvouch_core::sign_ins::browsers::ConsoleSecret;
 
 use crate::app::App;
 
-/// Browsers accept a `__Host-` cookie only over HTTPS, and never from another host of the domain.
+/// The sign-in cookie's name. `__Host-` makes browsers accept it only from this host, over HTTPS.
 const NAME: &str = "__Host-keyvouch";
-/// `Lax` lets a link to a receipt work from a chat. That is safe, since no GET changes access.
+/// `Lax` sends the cookie with links from other sites, which is safe as no GET changes access.
 const ATTRIBUTES: &str = "Path=/; Secure; HttpOnly; SameSite=Lax";
 
 const HEADERS: [(&str, &str); 6] = [
@@ -22,7 +22,7 @@ const HEADERS: [(&str, &str); 6] = [
     ),
     ("x-frame-options", "DENY"),
     ("x-content-type-options", "nosniff"),
-    // With `no-referrer`, browsers would also hide a POST's origin from this service.
+    // Not `no-referrer`, which would blank the `Origin` header that the CSRF check reads.
     ("referrer-policy", "same-origin"),
     ("cross-origin-opener-policy", "same-origin"),
     ("cross-origin-resource-policy", "same-origin"),
@@ -39,7 +39,7 @@ pub async fn add_security_headers(mut response: Response) -> Response {
 
 pub fn cookie(headers: &HeaderMap) -> Option<ConsoleSecret> {
     let lines = headers.get_all(COOKIE).into_iter();
-    // Another program's cookie on this host need not be ASCII.
+    // Split as bytes, because another program's cookie on this host may not be ASCII.
     let mut pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
     let secret = pairs
         .find_map(|pair| str::from_utf8(pair).ok()?.trim().strip_prefix(NAME)?.strip_prefix('='));
@@ -55,7 +55,7 @@ pub fn redirect_with(secret: Option<ConsoleSecret>, path: &str) -> Response {
     ([(SET_COOKIE, cookie)], Redirect::to(path)).into_response()
 }
 
-/// The CSRF token in every form. To learn it, one must read the sign-in's pages or its cookie.
+/// The CSRF token in every form. It derives from the cookie, which other sites cannot read.
 pub fn form_token(secret: &ConsoleSecret) -> Digest {
     Digest::of("keyvouch form").then(&secret.0)
 }

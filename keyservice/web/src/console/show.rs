@@ -14,7 +14,6 @@ fn now() -> Time {
     std::time::SystemTime::now().into()
 }
 
-/// Formats a number with thousands separators.
 pub fn number(count: impl Borrow<u64>) -> String {
     let mut digits = count.borrow().to_string();
     for at in (1..digits.len()).rev().skip(2).step_by(3) {
@@ -23,7 +22,7 @@ pub fn number(count: impl Borrow<u64>) -> String {
     digits
 }
 
-/// `1 node`, `2 nodes`.
+/// Formats a number with its noun: `1 node`, `2 nodes`.
 pub fn count(count: impl Borrow<u64>, noun: &str) -> String {
     match (*count.borrow(), noun) {
         (1, _) => format!("1 {noun}"),
@@ -56,7 +55,7 @@ pub fn instant(time: &Time) -> String {
     format!("{:.19} UTC", time.to_string().replace('T', " "))
 }
 
-/// Rounds up to the second, so that a page never promises too early a time.
+/// Formats a deadline, rounded up to the second so that a page never promises too early a time.
 pub fn deadline(time: &Time) -> String {
     instant(&(*time + Duration::from_millis(999)))
 }
@@ -81,7 +80,7 @@ pub fn key_type(key: &PublicKey) -> String {
     }
 }
 
-/// An actor's name from the audit trail, without the id of its credential.
+/// Shortens an audit trail actor for display, dropping `person:` and the credential's id.
 pub fn actor(name: &str) -> &str {
     let name = name.rsplit_once('/').map_or(name, |(name, _)| name);
     name.strip_prefix("person:").unwrap_or(name)
@@ -111,7 +110,7 @@ pub fn sentence(text: &str) -> String {
     const COMMON_FIRST_WORDS: &str =
         "a admitted another give holds is it must no nobody refused: that the there this too you";
     let mut text = keylist::printable(text).into_owned();
-    // Any other first word may be a name, whose case must not change.
+    // Capitalize only known words. Any other may be a name, whose case must not change.
     if COMMON_FIRST_WORDS.split(' ').any(|opener| text.split(' ').next() == Some(opener)) {
         text[..1].make_ascii_uppercase();
     }

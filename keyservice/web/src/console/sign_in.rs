@@ -19,7 +19,7 @@ use super::{key_proof, paths, security, show};
 use crate::app::App;
 use crate::extract::{Path, Peer};
 
-/// Always redirects, so that the secret does not stay in the address bar.
+/// Signs in with a one-time link. Always redirects, so that the secret leaves the address bar.
 pub async fn follow_link(
     State(app): State<App>,
     Peer(address): Peer,
@@ -28,13 +28,13 @@ pub async fn follow_link(
     headers: HeaderMap,
 ) -> Response {
     let redirect = |why| Redirect::to(&format!("{}?link={why}", paths::SIGN_IN)).into_response();
-    // Another site could sign a user in as someone else, so they register their key there.
+    // Refuse links from other sites, which could sign the user in as an attacker unnoticed.
     if method != Method::GET || security::check_same_origin(&app, &headers).is_err() {
         return redirect("foreign");
     }
     match app.count_failure(address, app.follow_console_link(&link, address).await) {
         Ok(secret) => {
-            // A link from an e-mail or chat looks like one's own, so say if the person has changed.
+            // The link may be someone else's, so warn if it changes who is signed in.
             let who = async |secret: Option<&ConsoleSecret>| {
                 Some(show::actor(&app.console_actor(secret?, address).await.ok()?.name).to_owned())
             };
@@ -86,7 +86,7 @@ struct SignInRequest {
     app: App,
     address: IpAddr,
     audience: String,
-    /// The path to go to after sign-in. It survives each step because forms post to their own URL.
+    /// The path to open after sign-in. It stays in the query, as each form posts to its own URL.
     to: String,
     input: Input,
 }
@@ -109,7 +109,7 @@ struct KeySignInPage {
 }
 
 impl SignInRequest {
-    /// Takes no form values from the URL, because anyone can craft a link for a user to follow.
+    /// Starts with empty input, ignoring form values in the URL: anyone can craft such a link.
     fn new(app: App, address: IpAddr, request: &Request) -> Self {
         let audience = app.audience(security::host(request.headers())).into();
         let to = paths::destination(Input::of_query(request.uri()).text("to")).into();

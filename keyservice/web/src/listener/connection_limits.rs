@@ -9,8 +9,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 /// File descriptors reserved for the database and the runtime.
 const SPARE_FILES: u64 = 64;
-/// Long polls may not use an eighth of the connections, up to this many. So an oversized fleet
-/// cannot lock out operators or its remaining nodes, which fall back to periodic polling.
+/// An eighth of the connections, up to this many, are kept free of long polls. A fleet that is too
+/// large then cannot lock out operators, or the nodes that have to fall back to periodic polling.
 const MAX_RESERVED: usize = 1000;
 const WARN_EVERY: Duration = Duration::from_secs(60);
 
@@ -22,7 +22,7 @@ pub struct ConnectionLimits {
 }
 
 impl ConnectionLimits {
-    /// Also raises the soft limit on open files to the hard limit.
+    /// Raises the soft limit on open files to the hard limit, and sizes the limits to fit.
     pub fn new() -> Self {
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });

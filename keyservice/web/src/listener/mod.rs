@@ -73,7 +73,7 @@ pub async fn serve(
             runtimes.spawn_connection(async move {
                 let Ok(stream) = TcpStream::from_std(stream) else { return };
                 let Some(tls) = tls else { return connection.serve(stream, watcher).await };
-                // Box the handshake, or the task would keep that much memory for its whole life.
+                // Box the handshake, or its large state would stay in the task until it ends.
                 let handshake = Box::pin(async move { tls.accept(stream).await.map(Box::new) });
                 if let Ok(Ok(stream)) = timeout(limits::HEADER_TIME, handshake).await {
                     connection.serve(stream, watcher).await;

@@ -12,7 +12,7 @@ pub fn routes() -> Routes {
     routes![list_access, explain, list_audit, verify_audit, archive_audit, search]
 }
 
-/// List the ways in, each with its grant
+/// List who can log in to which accounts, and the grant that allows each login
 #[utoipa::path(get, path = "/v1/access", params(AccessFilter), responses((status = 200, body = Listing<Access>)))]
 async fn list_access(api: Api, Query(query): Query<AccessFilter>) -> Reply<Listing<Access>> {
     Ok(Json(api.app.access(&api.caller, query).await?))
@@ -40,7 +40,7 @@ async fn verify_audit(api: Api, Query(query): Query<Verify>) -> Reply<Verificati
     Ok(Json(api.app.verify_audit(&api.caller, query).await?))
 }
 
-/// Drop the oldest audit records, after exporting them
+/// Delete the oldest audit records, which the caller must have exported first
 #[utoipa::path(post, path = "/v1/audit/archive", responses((status = 204)))]
 async fn archive_audit(api: Api, Json(body): Json<Archive>) -> Empty {
     no_content(api.run(body).await)

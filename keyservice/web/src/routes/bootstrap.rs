@@ -1,4 +1,4 @@
-//! The routes of `keyvouch bootstrap`, and of the machines that boot from what it prints.
+//! REST routes for `keyvouch bootstrap`, and for new machines that boot with its config.
 
 use axum::body::Bytes;
 use keylist::bootstrap::{Rechecked, SignedBootstrap};
@@ -11,7 +11,7 @@ pub fn routes() -> Routes {
     routes![create_bootstrap, download_helper, node_bootstrap]
 }
 
-/// Make a join token, with a signed list of the break-glass keys for its labels
+/// Make a join token, and a signed bootstrap list of the break-glass grants for the token's labels
 #[utoipa::path(post, path = "/v1/clusters/{cluster}/bootstrap", responses((status = 201, body = NewBootstrap)))]
 async fn create_bootstrap(
     api: Api,
@@ -30,7 +30,7 @@ async fn download_helper(
     Ok(Bytes::from_owner(app.helper(&sha256).await?))
 }
 
-/// Get a bootstrap list back without what has been revoked or removed since
+/// Sign a bootstrap list again, without the grants that have been revoked or removed since
 #[utoipa::path(post, path = "/v1/node/bootstrap", security(()), responses((status = 200, body = Rechecked)))]
 async fn node_bootstrap(
     State(app): State<App>,

@@ -1,4 +1,4 @@
-//! Bots.
+//! REST routes for bots, the identities of programs.
 
 use keyvouch_api::bots::{Bot, CreateBot};
 use keyvouch_core::bots::RemoveBot;

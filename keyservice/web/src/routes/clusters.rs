@@ -1,4 +1,4 @@
-//! Clusters.
+//! REST routes for clusters.
 
 use axum::extract::Request;
 use keyvouch_api::Force;
@@ -64,7 +64,7 @@ async fn remove_cluster(
 /// Resume a cluster that was halted by a rollback
 #[utoipa::path(post, path = "/v1/clusters/{cluster}/resume", request_body = Resume, responses((status = 200, body = Resumed)))]
 async fn resume_cluster(api: Api, Path(cluster): Path<String>, request: Request) -> Reply<Resumed> {
-    // Authorize before reading such a large body.
+    // Authorize first, so that a caller without permission cannot make us read a large body.
     api.caller.authorize(Action::ResumeCluster(&cluster))?;
     let body = Json::<_, REPLAY_BODY>::read(request).await?;
     Ok(Json(api.run(ResumeCluster(&cluster, body)).await?))

@@ -1,4 +1,4 @@
-//! Grants to people and groups.
+//! REST routes for grants to people, groups and bots.
 
 use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 use keyvouch_core::grants::{GrantAccess, RemoveGrant};
@@ -9,7 +9,7 @@ pub fn routes() -> Routes {
     routes![list_grants, add_grant, show_grant, remove_grant]
 }
 
-/// List a cluster's grants to people and groups
+/// List a cluster's grants to people, groups and bots
 #[utoipa::path(get, path = "/v1/clusters/{cluster}/grants", params(GrantFilter), responses((status = 200, body = Listing<TeamGrant>)))]
 async fn list_grants(
     api: Api,
@@ -19,7 +19,7 @@ async fn list_grants(
     Ok(Json(api.app.grants(&api.caller, &cluster, query).await?))
 }
 
-/// Let a person or a group into an account
+/// Let a person, a group or a bot into an account
 #[utoipa::path(post, path = "/v1/clusters/{cluster}/grants", responses(
     (status = 201, body = AddedGrant),
     (status = 200, body = AddedGrant, description = "It was there already."),

@@ -10,20 +10,20 @@ pub fn routes() -> Routes {
     routes![alive, ready, metrics]
 }
 
-/// Whether the process runs
+/// Check that the service's process is running
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, body = Health)))]
 async fn alive() -> Json<Health> {
     Json(Health { status: "ok".into(), version: env!("CARGO_PKG_VERSION").into() })
 }
 
-/// Whether it can serve nodes: the database answers, and its keys are the newest
+/// Check that this replica can serve nodes: the database answers, and the replica has current keys
 #[utoipa::path(get, path = "/readyz", security(()), responses((status = 200, body = Health)))]
 async fn ready(State(app): State<App>) -> Reply<Health> {
     app.check_ready().await?;
     Ok(alive().await)
 }
 
-/// Prometheus metrics, which name nothing
+/// Get Prometheus metrics, which contain no names of clusters, nodes or people
 #[utoipa::path(get, path = "/metrics", security(()), responses((status = 200, body = String, content_type = "application/openmetrics-text")))]
 async fn metrics(State(app): State<App>) -> impl IntoResponse {
     let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";

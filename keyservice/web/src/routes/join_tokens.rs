@@ -1,4 +1,4 @@
-//! Join tokens.
+//! REST routes for join tokens, with which machines enrol as nodes.
 
 use keyvouch_api::bots::GiveToBot;
 use keyvouch_api::join_tokens::{CreateJoinToken, JoinToken, NewJoinToken};

@@ -1,4 +1,4 @@
-//! Grants of single keys.
+//! REST routes for grants to single keys.
 
 use axum::extract::Request;
 use keyvouch_api::import::{Import, Imported};
@@ -39,13 +39,13 @@ async fn add_key(
     Ok(created_if(added.created, added))
 }
 
-/// Add up to 10,000 keys, all or nothing
+/// Grant up to 10,000 keys. If any key is refused, none is granted
 #[utoipa::path(post, path = "/v1/clusters/{cluster}/keys/batch", request_body = AddKeys, responses(
     (status = 201, body = AddedKeys),
     (status = 200, body = AddedKeys, description = "Nothing new was stored."),
 ))]
 async fn add_keys(api: Api, Path(cluster): Path<String>, request: Request) -> Created<AddedKeys> {
-    // Authorize before reading such a large body.
+    // Authorize first, so that a caller without permission cannot make us read a large body.
     api.caller.authorize(Action::ManageGrants(Some(&cluster)))?;
     let body: AddKeys = Json::<_, BATCH_BODY>::read(request).await?;
     if body.keys.len() > BATCH {
@@ -58,13 +58,13 @@ async fn add_keys(api: Api, Path(cluster): Path<String>, request: Request) -> Cr
     Ok(created_if(is_real && added.created > 0, added))
 }
 
-/// Add up to 250,000 keys in one write, and answer in brief
+/// Grant up to 250,000 keys in one transaction. The reply has indexes and counts, not the grants
 #[utoipa::path(post, path = "/v1/clusters/{cluster}/import", request_body = Import, responses(
     (status = 201, body = Imported),
     (status = 200, body = Imported, description = "Nothing new was stored."),
 ))]
 async fn import_keys(api: Api, Path(cluster): Path<String>, request: Request) -> Created<Imported> {
-    // Authorize before reading such a large body.
+    // Authorize first, so that a caller without permission cannot make us read a large body.
     api.caller.authorize(Action::ManageGrants(Some(&cluster)))?;
     let body: Import = Json::<_, IMPORT_BODY>::read(request).await?;
     let is_real = !body.dry_run;

@@ -48,7 +48,6 @@ fn created_if<T>(is_new: bool, value: T) -> (StatusCode, Json<T>) {
     (if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(value))
 }
 
-/// Responds with 204 if the operation succeeded.
 fn no_content<T>(result: Result<T>) -> Empty {
     result.map(|_| NoContent).map_err(Refused)
 }

@@ -28,13 +28,13 @@ pub fn routes() -> Routes {
     ]
 }
 
-/// Get the root's statements
+/// Get the chain of statements signed by the root key, by which a node follows key rotations
 #[utoipa::path(get, path = "/v1/node/chain", security(()), responses((status = 200, body = ChainReply)))]
 async fn node_chain(State(app): State<App>) -> Json<ChainReply> {
     Json(app.chain())
 }
 
-/// Enrol, with a join token's secret as the bearer
+/// Enrol a machine as a node, with a join token's secret as the bearer token
 #[utoipa::path(post, path = "/v1/node/enroll", responses((status = 200, body = EnrollReply)))]
 async fn node_enroll(
     api: Api<JoinTokenBearer>,
@@ -43,7 +43,7 @@ async fn node_enroll(
     Ok(Json(api.app.enroll(&api.caller, body).await?))
 }
 
-/// Get a signed head
+/// Get the signed head of the cluster's latest list
 #[utoipa::path(post, path = "/v1/node/sync", responses((status = 200, body = SyncReply)))]
 async fn node_sync(
     api: Api<AuthenticatedNode>,
@@ -53,7 +53,7 @@ async fn node_sync(
     Ok(([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], reply))
 }
 
-/// Get pages of the list
+/// Get pages of the cluster's list, by their digests
 #[utoipa::path(post, path = "/v1/node/pages", responses((status = 200, body = PagesReply)))]
 async fn node_pages(
     api: Api<AuthenticatedNode>,
@@ -62,25 +62,25 @@ async fn node_pages(
     Ok(Json(api.app.fleet.pages.get(&api.caller, body).await?))
 }
 
-/// Report, then wait for a change
+/// Report the node's state, then wait until the cluster's list changes
 #[utoipa::path(post, path = "/v1/node/wait", responses((status = 200, body = WaitReply)))]
 async fn node_wait(api: Api<AuthenticatedNode>, Json(body): Json<WaitRequest>) -> Reply<WaitReply> {
     Ok(Json(api.app.fleet.wait(&api.caller, body).await?))
 }
 
-/// Report what is installed
+/// Report which list the node has installed
 #[utoipa::path(post, path = "/v1/node/report", responses((status = 204)))]
 async fn node_report(api: Api<AuthenticatedNode>, Json(body): Json<Report>) -> Empty {
     no_content(api.app.fleet.report(&api.caller, &body).await)
 }
 
-/// Report logins
+/// Report the SSH logins on the node
 #[utoipa::path(post, path = "/v1/node/logins", responses((status = 204)))]
 async fn node_logins(api: Api<AuthenticatedNode>, Json(body): Json<LoginsRequest>) -> Empty {
     no_content(api.app.record_logins(&api.caller, body).await)
 }
 
-/// Propose a credential, which replaces the present one at its first use
+/// Propose a new credential for the node. It replaces the current one when it is first used
 #[utoipa::path(post, path = "/v1/node/credential", responses((status = 204)))]
 async fn node_credential(
     api: Api<AuthenticatedNode>,
@@ -89,7 +89,7 @@ async fn node_credential(
     no_content(api.app.propose_credential(&api.caller, body).await)
 }
 
-/// Report the keys that sshd would accept without the helper
+/// Report the node's scan for stray keys, which bypass the helper
 #[utoipa::path(post, path = "/v1/node/scan", request_body = Scan, responses((status = 204)))]
 async fn node_scan(api: Api<AuthenticatedNode>, request: Request) -> Empty {
     no_content(api.app.record_scan(&api.caller, Json::<_, SCAN_BODY>::read(request).await?).await)

@@ -1,4 +1,4 @@
-//! Nodes, with their logins and their drift.
+//! REST routes for nodes, their logins and their drift.
 
 use keyvouch_api::drift::{DriftFilter, NodeDrift};
 use keyvouch_api::logins::{Login, LoginFilter};
@@ -43,13 +43,13 @@ async fn remove_node(api: Api, Path((cluster, node)): Path<(String, String)>) ->
     no_content(api.run(RemoveNode(&cluster, &node)).await)
 }
 
-/// List confirmed logins, newest first
+/// List the SSH logins that nodes have reported, newest first
 #[utoipa::path(get, path = "/v1/logins", params(LoginFilter), responses((status = 200, body = Listing<Login>)))]
 async fn list_logins(api: Api, Query(filter): Query<LoginFilter>) -> Reply<Listing<Login>> {
     Ok(Json(api.app.logins(&api.caller, filter).await?))
 }
 
-/// List each active node's stray keys, and how its sshd is wired
+/// List each active node's stray keys, and whether its sshd asks the helper and reads the KRL
 #[utoipa::path(get, path = "/v1/clusters/{cluster}/drift", params(DriftFilter), responses((status = 200, body = Listing<NodeDrift>)))]
 async fn list_drift(
     api: Api,

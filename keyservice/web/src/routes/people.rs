@@ -1,4 +1,4 @@
-//! People, their keys, and groups.
+//! REST routes for people, their registered keys, and groups.
 
 use keyvouch_api::Force;
 use keyvouch_api::people::{
@@ -60,13 +60,13 @@ async fn change_person(
     Ok(Json(api.run(EditPerson(&person, body)).await?))
 }
 
-/// Remove a person, and stop all that is theirs
+/// Remove a person, and end their keys, tokens and grants
 #[utoipa::path(delete, path = "/v1/people/{person}", responses((status = 204)))]
 async fn remove_person(api: Api, Path(person): Path<String>) -> Empty {
     no_content(api.run(RemovePerson(&person, StopPerson::default())).await)
 }
 
-/// Remove a person, and say what has stopped and what is left
+/// Remove a person, and report which access has ended and which remains
 #[utoipa::path(post, path = "/v1/people/{person}/remove", responses((status = 200, body = Revoked)))]
 async fn remove_person_with_receipt(
     api: Api,
@@ -76,7 +76,7 @@ async fn remove_person_with_receipt(
     Ok(Json(api.run(RemovePerson(&person, body)).await?))
 }
 
-/// Suspend a person, and say what has stopped and what is left
+/// Suspend a person, and report which access has ended and which remains
 #[utoipa::path(post, path = "/v1/people/{person}/suspend", responses((status = 200, body = Suspended)))]
 async fn suspend_person(
     api: Api,
@@ -86,7 +86,7 @@ async fn suspend_person(
     Ok(Json(api.run(SuspendPerson(&person, body)).await?))
 }
 
-/// Register a key on a person
+/// Register a key to a person
 #[utoipa::path(post, path = "/v1/people/{person}/keys", responses(
     (status = 201, body = PersonKey),
     (status = 200, body = PersonKey, description = "It was there already."),
@@ -128,7 +128,7 @@ async fn show_group(api: Api, Path(group): Path<String>) -> Reply<Group> {
     Ok(Json(api.app.group(&api.caller, &group).await?))
 }
 
-/// Add and remove members
+/// Add people to a group, or remove them from it
 #[utoipa::path(patch, path = "/v1/groups/{group}", responses((status = 200, body = Group)))]
 async fn change_members(
     api: Api,

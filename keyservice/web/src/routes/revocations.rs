@@ -1,4 +1,4 @@
-//! Revocations and their receipts.
+//! REST routes for revocations and their receipts.
 
 use keyvouch_api::revocations::{Lift, Receipt, Revocation, RevocationFilter, Revoke, Revoked};
 use keyvouch_core::revocations::receipts::ReceiptReader;
@@ -26,7 +26,8 @@ async fn list_revocations(
     Ok(Json(api.app.revocations(&api.caller, None, filter).await?))
 }
 
-/// Revoke a key or a person wherever the caller may: an admin, or a key's owner, in all clusters
+/// Revoke a key or a person in every cluster where the caller may. An admin or the key's owner may
+/// revoke in all clusters
 #[utoipa::path(post, path = "/v1/revocations", responses(
     (status = 201, body = Revoked),
     (status = 200, body = Revoked, description = "A dry run, or it was revoked already."),
@@ -36,7 +37,7 @@ async fn revoke_everywhere(api: Api, Json(body): Json<Revoke>) -> Created<Revoke
     Ok(created_if(revoked.created, revoked))
 }
 
-/// List the revocations of a cluster, and those for all clusters
+/// List the revocations that apply in a cluster, including those for all clusters
 #[utoipa::path(get, path = "/v1/clusters/{cluster}/revocations", params(RevocationFilter), responses((status = 200, body = Listing<Revocation>)))]
 async fn list_cluster_revocations(
     api: Api,

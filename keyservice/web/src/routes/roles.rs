@@ -1,4 +1,4 @@
-//! Roles and API tokens.
+//! REST routes for roles and API tokens.
 
 use keyvouch_api::bots::GiveToBot;
 use keyvouch_api::roles::{
@@ -40,7 +40,7 @@ async fn add_role(api: Api, Json(body): Json<AddRole>) -> Created<RoleBinding> {
     Ok(created_if(is_new, value))
 }
 
-/// Show who holds a role
+/// Show one assignment of a role to a person, a group or a bot
 #[utoipa::path(get, path = "/v1/roles/{id}", responses((status = 200, body = RoleBinding)))]
 async fn show_role(api: Api, Path(id): Path<String>) -> Reply<RoleBinding> {
     Ok(Json(api.app.role_binding(&api.caller, &id).await?))

@@ -1,4 +1,4 @@
-//! Invitations, and sign-ins from the CLI and to the console.
+//! REST routes for invitations, and for signing in from the CLI or a browser.
 
 use axum::extract::Request;
 use keyvouch_api::console::ConsoleLink;
@@ -36,13 +36,13 @@ async fn authority(State(app): State<App>) -> String {
     app.keyring().tls_authority.certificate.clone()
 }
 
-/// Get a challenge to sign
+/// Get a challenge to sign with an SSH key, for signing in or registering the key
 #[utoipa::path(post, path = "/v1/challenges", security(()), responses((status = 201, body = Challenge)))]
 async fn challenge(State(app): State<App>) -> Created<Challenge> {
     Ok(created(app.challenge()))
 }
 
-/// Sign in with a registered key, or register one under an invitation
+/// Sign in with a registered key, or use an invitation to register a key and sign in
 #[utoipa::path(post, path = "/v1/sign-ins", security(()), request_body = SignIn, responses((status = 201, body = NewSignIn)))]
 async fn sign_in(
     State(app): State<App>,
@@ -53,7 +53,7 @@ async fn sign_in(
     Ok(created(app.count_failure(address, app.sign_in(address, body).await)?))
 }
 
-/// List sign-ins: all for an admin, and their own for a person
+/// List the caller's own sign-ins, or everyone's if the caller is an admin
 #[utoipa::path(get, path = "/v1/sign-ins", params(Paging), responses((status = 200, body = Listing<SignedIn>)))]
 async fn list_sign_ins(api: Api, Query(query): Query<Paging>) -> Reply<Listing<SignedIn>> {
     Ok(Json(api.app.sign_ins(&api.caller, query).await?))
@@ -101,14 +101,14 @@ async fn remove_invitation(api: Api, Path(id): Path<String>) -> Empty {
     no_content(api.run(RemoveInvitation(&id)).await)
 }
 
-/// Make a link that signs a browser in to the console as the caller, once and within a minute
+/// Make a link that signs a browser in to the console as the caller. It works once, within a minute
 #[utoipa::path(post, path = "/v1/console-sign-ins", responses((status = 201, body = ConsoleLink)))]
 async fn console_link(api: Api) -> Created<ConsoleLink> {
     let (secret, expires_at) = api.run(MakeConsoleLink).await?;
     Ok(created(ConsoleLink { path: format!("/console/link/{secret}"), expires_at }))
 }
 
-/// Sign out every browser that acts as the caller's token or sign-in
+/// Sign out every browser that was signed in with the caller's token or sign-in
 #[utoipa::path(delete, path = "/v1/console-sign-ins", responses((status = 204)))]
 async fn end_console_sign_ins(api: Api) -> Empty {
     no_content(api.run(CloseAllConsoles).await)

@@ -1,4 +1,4 @@
-//! Short grants, host keys and jump hosts.
+//! REST routes for short grants, host keys and jump hosts.
 
 use keylist::protocol::{HostKeysReply, HostKeysRequest};
 use keyvouch_api::ssh::{
@@ -28,13 +28,13 @@ pub fn routes() -> Routes {
     ]
 }
 
-/// Ask for short grants on nodes, and learn the way to each
+/// Request short grants on nodes, and get each node's address, host keys and jump hosts
 #[utoipa::path(post, path = "/v1/short-grants", responses((status = 201, body = Granted)))]
 async fn ask(api: Api, Json(body): Json<Ask>) -> Created<Granted> {
     Ok(created(api.app.ask(&api.caller, body).await?))
 }
 
-/// End your short grants of fresh keys
+/// End your short grants for the given single-use keys before they expire
 #[utoipa::path(post, path = "/v1/short-grants/release", responses((status = 204)))]
 async fn release(api: Api, Json(body): Json<Release>) -> Empty {
     no_content(api.run(body).await)
@@ -65,19 +65,19 @@ async fn remove_short_grant(api: Api, Path((cluster, id)): Path<(String, String)
     no_content(api.run(RemoveShortGrant(&cluster, &id)).await)
 }
 
-/// List the addresses, host keys and jumps of the nodes that you have a role or grant for
+/// List the addresses, host keys and jump hosts of the nodes that you have a role or grant for
 #[utoipa::path(get, path = "/v1/hosts", params(HostFilter), responses((status = 200, body = Listing<Host>)))]
 async fn list_hosts(api: Api, Query(filter): Query<HostFilter>) -> Reply<Listing<Host>> {
     Ok(Json(api.app.hosts(&api.caller, filter).await?))
 }
 
-/// Show a cluster's jump, default account and attach template
+/// Show a cluster's jump host, default account, and command for entering containers
 #[utoipa::path(get, path = "/v1/clusters/{cluster}/ssh", responses((status = 200, body = SshSettings)))]
 async fn show_ssh_settings(api: Api, Path(cluster): Path<String>) -> Reply<SshSettings> {
     Ok(Json(api.app.ssh_settings(&api.caller, &cluster).await?))
 }
 
-/// Change a cluster's jump, default account and attach template
+/// Change a cluster's jump host, default account, or command for entering containers
 #[utoipa::path(patch, path = "/v1/clusters/{cluster}/ssh", responses((status = 200, body = SshSettings)))]
 async fn change_ssh_settings(
     api: Api,
@@ -87,7 +87,7 @@ async fn change_ssh_settings(
     Ok(Json(api.run(SetSshSettings(&cluster, body)).await?))
 }
 
-/// Change a node's address or jump
+/// Change a node's SSH address or jump host
 #[utoipa::path(patch, path = "/v1/clusters/{cluster}/nodes/{node}/ssh", responses((status = 200, body = Host)))]
 async fn change_route(
     api: Api,
@@ -107,7 +107,7 @@ async fn accept_host_keys(
     Ok(Json(api.run(TrustHostKeys(&cluster, &node, body)).await?))
 }
 
-/// Report host keys
+/// Report the node's SSH host keys
 #[utoipa::path(post, path = "/v1/node/host-keys", responses((status = 200, body = HostKeysReply)))]
 async fn node_host_keys(
     api: Api<AuthenticatedNode>,

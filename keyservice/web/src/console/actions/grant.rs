@@ -11,7 +11,6 @@ use crate::console::field::attach_to_field;
 use crate::console::input::Input;
 use crate::console::prelude::*;
 
-/// The optional fields that all grants share.
 fn optional_fields() -> Vec<Field> {
     vec![
         Field::line("ttl", "Expires after").hint("Such as 8h or 90d. Empty means never."),

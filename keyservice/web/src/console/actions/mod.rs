@@ -19,8 +19,8 @@ use crate::console::prelude::*;
 use crate::console::request::{page, posted};
 
 pub trait FormAction: 'static {
-    /// Builds the form. It authorizes the user first, so that nobody fills in a form that they may
-    /// not submit. The operation authorizes again.
+    /// Builds the form. It must authorize the user first, so that nobody fills in a form that they
+    /// may not submit. The service checks the permission again when the change is made.
     fn form(req: &ConsoleRequest) -> impl Future<Output = Result<Form>> + Send;
 
     /// Previews the change without making it. Returns `None` if the action has no review step.
@@ -35,14 +35,13 @@ pub trait FormAction: 'static {
 pub struct Form {
     title: String,
     intro: &'static str,
-    /// The label of the button that makes the change.
     button_label: &'static str,
     is_destructive: bool,
     /// Submitting the form makes the change, with no review step.
     is_immediate: bool,
     /// If there are no fields, the page opens at the review step.
     fields: Vec<Field>,
-    /// The CLI command's arguments after `keyvouch`, without the fields' flags.
+    /// The arguments of the equivalent `keyvouch` command, to which each field adds its flag.
     cli_args: Vec<String>,
     cancel: String,
 }
@@ -50,7 +49,7 @@ pub struct Form {
 #[derive(Default)]
 pub struct Review {
     summary: String,
-    /// Backticks in it are rendered as code, so unlike the summary it must hold no user input.
+    /// Fixed text only: backticks in it are rendered as code, so user input belongs in `summary`.
     advice: &'static str,
     facts: Facts,
     warnings: Vec<String>,
@@ -59,7 +58,7 @@ pub struct Review {
     /// The dry run of a revocation, which lists the credentials that end and those that remain.
     revoked: Option<Revoked>,
     challenge: Option<KeyChallenge>,
-    /// Extra fields that the user must fill in to confirm.
+    /// Extra fields that the user must fill in to confirm the change.
     fields: Vec<Field>,
 }
 
@@ -110,7 +109,7 @@ struct ActionPage<'a> {
     req: &'a ConsoleRequest,
     form: &'a Form,
     fields: Fields,
-    /// The review, and its confirmation fields.
+    /// The preview of the change with its confirmation fields, or `None` before the review step.
     review: Option<(Review, Fields)>,
     command: String,
 }
@@ -142,7 +141,7 @@ struct DonePage {
     title: &'static str,
     summary: String,
     warnings: Vec<String>,
-    /// Values to copy, as (label, text). They are shown only once.
+    /// Secrets and commands for the user to copy, as (label, text). They are shown only once.
     secrets: Vec<(&'static str, String)>,
     /// Links to follow next, as (label, path).
     links: Vec<(String, String)>,

@@ -14,7 +14,7 @@ fn is_own(req: &ConsoleRequest) -> bool {
     req.actor.is(req.input.text("person"))
 }
 
-/// Loads the person in the path, after checking that the actor may change their keys.
+/// Loads the person that the URL names, after checking that the user may change their keys.
 async fn load_person(req: &ConsoleRequest) -> Result<Person> {
     req.actor.authorize(Action::ActFor(req.input.text("person")))?;
     req.app.person(&req.actor, req.input.text("person")).await

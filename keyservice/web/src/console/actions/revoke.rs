@@ -13,7 +13,8 @@ use crate::console::prelude::*;
 /// The review looks up the grants of at most this many of a person's revoked keys.
 const MAX_KEYS: usize = 500;
 
-/// The cluster and reason fields. People need no role to revoke their own key, and pick no cluster.
+/// The cluster and reason fields. A person who is no operator can revoke only their own key, and
+/// gets no cluster field.
 async fn scope_fields(req: &ConsoleRequest, may_be_own_key: bool) -> Result<Vec<Field>> {
     let reason =
         Field::line("reason", "Reason").hint("For the audit trail, such as: laptop stolen.");
@@ -43,7 +44,7 @@ async fn revoke(
     req.run(RevokeIn(cluster.as_ref().map(Name::as_str), request)).await
 }
 
-/// Revokes for real, and shows the receipt unless that signed the user out.
+/// Makes the revocation and redirects to its receipt, unless it revoked the user's own sign-in key.
 async fn revoke_and_show(req: &ConsoleRequest, target: &Revoke) -> PageResult {
     let revoked = revoke(req, target, req.input.has("force"), false).await;
     let revoked = revoked.map_err(|error| match error.code {
@@ -80,7 +81,7 @@ async fn preview(req: &ConsoleRequest, target: &Revoke) -> Result<(Revoked, Revi
     let cluster = outcome.revocation.cluster.as_ref().map(Name::as_str);
     let person = outcome.revocation.person.clone();
     let fingerprint = outcome.revocation.fingerprint;
-    // A revoked key also loses its grants that name no person, or another person.
+    // Also look up the banned keys' grants, which may be attributed to nobody or to someone else.
     let also = outcome.keys.iter().map(|ban| ban.fingerprint).take(MAX_KEYS).collect();
     // A user without a role may list only their own access.
     let (person, cluster) =
@@ -142,7 +143,7 @@ impl FormAction for RevokeKeyForm {
     async fn review(req: &ConsoleRequest) -> Result<Option<Review>> {
         let target = Self::target(req)?;
         let (outcome, mut review) = preview(req, &target).await?;
-        // A receipt exists only if the revocation existed before the dry run.
+        // A dry run stores nothing, so finding a receipt means that the key was already revoked.
         if req.app.receipt_page(&req.actor, outcome.revocation.id.as_str(), 0..0).await.is_ok() {
             let since = show::instant(&outcome.revocation.created_at);
             let error =
@@ -164,7 +165,7 @@ impl FormAction for RevokeKeyForm {
 
     async fn perform(req: &ConsoleRequest) -> PageResult {
         let target = Self::target(req)?;
-        // A mistyped fingerprint must not look like success.
+        // Make the user confirm an unknown fingerprint, so that a typo does not look like success.
         if target.fingerprint.is_some()
             && !req.input.has("unseen")
             && !revoke(req, &target, true, true).await?.seen

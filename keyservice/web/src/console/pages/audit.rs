@@ -37,7 +37,7 @@ pub async fn show(req: ConsoleRequest) -> PageResult {
     ];
     let filter = Fields::fill(fields, &req.input, refusal.as_ref());
     let words = ["keyvouch", "audit", "list"].map(String::from).into_iter().chain(filter.flags());
-    // The CLI does not accept a date without a time.
+    // Write dates as midnight UTC in the equivalent command, because the CLI needs a time too.
     let command = show::command(&Vec::from_iter(
         words.map(|word| midnight(&word).map_or(word, |at| at.to_string())),
     ));

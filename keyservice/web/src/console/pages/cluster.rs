@@ -27,7 +27,6 @@ const TABS: [(&str, &str); 7] = [
     ("Join tokens", "/join-tokens"),
 ];
 
-/// The data that every tab needs.
 struct Tab {
     cluster: Cluster,
     label: &'static str,

@@ -6,7 +6,7 @@ use keyvouch_core::access::pages::AnyGrant;
 
 use crate::console::prelude::*;
 
-/// Loads the grant in the path, and one page of the access that it gives.
+/// Loads the grant that the URL names, and one page of the keys and accounts that it covers.
 pub async fn load(req: &ConsoleRequest) -> Result<(AnyGrant, Listing<AccessRow>)> {
     req.app.cluster(&req.actor, req.cluster()).await?;
     let id: Name = req.input.required("id")?;

@@ -26,7 +26,8 @@ pub async fn show(req: ConsoleRequest) -> PageResult {
     let filter = EffectiveGrantFilter { fingerprint: Some(fingerprint), ..Default::default() };
     let mut in_force = key.revocations.iter().filter(|revocation| revocation.lifted_at.is_none());
     let is_global = in_force.any(|revocation| revocation.cluster.is_none());
-    // Revoking a person in all clusters may ban one of their keys in only one cluster.
+    // `public_key` is set while the key is granted or registered. Such a key can still be revoked,
+    // because revoking its person in all clusters may have banned it in only one.
     let is_banned_everywhere = is_global && key.public_key.is_none();
     let logins = LoginsOf::Key(fingerprint);
     let page = KeyPage {

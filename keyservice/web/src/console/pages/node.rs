@@ -22,7 +22,7 @@ struct NodePage<'a> {
     state: Option<NodeState>,
     access: Listing<AccessRow>,
     activity: Activity,
-    /// `None` if the node is not active.
+    /// The node's stray keys and scan results, or `None` if the node is not active.
     drift: Option<NodeDrift>,
     question: Fields,
     command: String,
@@ -33,14 +33,14 @@ pub async fn show(req: ConsoleRequest) -> PageResult {
     render(&req, None).await
 }
 
-/// Handles a POST, so that the pasted key stays out of the URL.
+/// Says why the node admits or refuses a pasted key. This is a POST, to keep keys out of URLs.
 pub async fn explain(req: ConsoleRequest) -> PageResult {
     render(&req, Some(ask(&req).await)).await
 }
 
 async fn ask(req: &ConsoleRequest) -> Result<Explanation> {
     let node = req.app.node(&req.actor, req.cluster(), req.input.text("node")).await?;
-    // `explain` finds the node by name, and another node may have taken this one's name.
+    // Refuse an inactive node: `explain` goes by name, and another node may now have this name.
     if node.status != NodeStatus::Active {
         let cause = "this node was removed, so only break-glass keys get in";
         return Err(Error::invalid("key", cause));

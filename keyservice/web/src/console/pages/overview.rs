@@ -38,7 +38,7 @@ impl askama::filters::HtmlSafe for Attention {}
 
 pub struct AttentionItem {
     cluster: Name,
-    /// `danger`, `warning` or `info`.
+    /// The item's CSS class: `danger`, `warning` or `info`.
     severity: &'static str,
     title: String,
     advice: String,

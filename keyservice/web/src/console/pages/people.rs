@@ -46,7 +46,7 @@ struct PersonPage<'a> {
     is_own: bool,
     profile: PersonProfile,
     access: Listing<AccessRow>,
-    /// `None` without a role, which users need even to see their own logins.
+    /// The person's recent logins. `None` if the user has no role, even on their own page.
     activity: Option<Activity>,
 }
 

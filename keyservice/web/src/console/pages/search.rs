@@ -21,7 +21,7 @@ pub async fn submit(req: ConsoleRequest) -> PageResult {
         return Err(Error::new(Code::Invalid, "that is a token, which must stay secret")
             .hint("search for a name or a key"));
     }
-    // Find a fingerprint inside a line from sshd's log or from `ssh-keygen -l`.
+    // The text may be a line from sshd's log or `ssh-keygen -l`, so try each word.
     let fingerprint = text.split_whitespace().find_map(|word| word.parse::<Fingerprint>().ok());
     let path = match (Line::parse(text), fingerprint) {
         (Ok(line), _) => paths::key(line.offer.fingerprint()),
