@@ -6,8 +6,8 @@ use std::str::FromStr;
 use keylist::decision::Decision;
 use keylist::{Invalid, Line, Options, printable};
 
-/// Parses text. A value must print as one harmless line that reads back as itself, and a refusal
-/// must be safe to show.
+/// Parses `text` as a `T`. An accepted value must print without control characters and parse back
+/// to itself. An error message must have no control characters either.
 pub fn round_trip<T>(text: &str) -> Option<T>
 where
     T: FromStr<Err = Invalid> + Display + PartialEq,
@@ -19,12 +19,12 @@ where
     Some(value)
 }
 
-/// The value, or else nothing once the refusal is found safe to show.
+/// Like `Result::ok`, but asserts that an error message has no control characters.
 pub fn accepted<T>(result: Result<T, Invalid>) -> Option<T> {
     result.inspect_err(|Invalid(why)| assert_eq!(printable(why), *why)).ok()
 }
 
-/// Each line that sshd would get holds the admitted key and its grant's options, and nothing more.
+/// Asserts that each line printed for sshd holds only the admitted key and its grant's options.
 pub fn check_printed(decision: &Decision) {
     let lines = decision.lines();
     let Decision::Admit { key, grants } = decision else { return assert!(lines.is_empty()) };
@@ -36,7 +36,7 @@ pub fn check_printed(decision: &Decision) {
     }
 }
 
-/// A value that the target itself spells out.
+/// Parses a constant of the fuzz target, which must be valid.
 pub fn fixed<T: FromStr<Err: Debug>>(text: &str) -> T {
     text.parse().unwrap()
 }

@@ -27,7 +27,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
 });
 
-/// No file passes in silence, and each grant is of one sound key, within the operator's terms.
+/// Asserts that the import yielded a grant or a remark, and that each grant has a valid key, has
+/// not expired, and keeps the selector from `settings`.
 fn check(found: &Found, settings: &Settings) {
     assert!(!found.entries.is_empty() || !found.remarks.is_empty());
     for Entry { key, .. } in &found.entries {
@@ -40,7 +41,7 @@ fn check(found: &Found, settings: &Settings) {
     }
 }
 
-/// As UTF-16 with CRLF, if it is UTF-8 text.
+/// Re-encodes UTF-8 text as UTF-16 with CRLF, as PowerShell saves it. `None` for other input.
 fn saved_by_powershell(bytes: &[u8]) -> Option<Vec<u8>> {
     let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'))?;
     let text = text.strip_prefix('\u{feff}').unwrap_or(text).replace('\n', "\r\n");

@@ -1,4 +1,4 @@
-//! Join tokens. Each input is tried as a token, and as the body of one with a right checksum.
+//! Join tokens. Each input is tried as a whole token, and as a token's body with a valid checksum.
 
 #![no_main]
 
@@ -7,7 +7,7 @@ use keylist::Digest;
 use keylist::join::JoinToken;
 use keyvouch_fuzz::round_trip;
 
-/// The secret, the root's version and its key. TLS digests follow.
+/// The size of a token's secret, root version and root key. The TLS digests follow them.
 const FIXED_PART: usize = 32 + 8 + 32;
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
@@ -27,7 +27,7 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     }
 });
 
-/// A token has one spelling.
+/// Parses a token, and asserts that it prints as the same text.
 fn read(text: &str) -> Option<JoinToken> {
     round_trip::<JoinToken>(text).inspect(|token| assert_eq!(token.to_string(), text.trim()))
 }

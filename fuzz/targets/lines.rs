@@ -26,7 +26,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
 });
 
-/// A key has one spelling and one fingerprint, however it came.
+/// Converts an offer to a key, and asserts that the key's blob and text both parse back to it.
 fn key(offer: Offer) -> Option<PublicKey> {
     let key = accepted(PublicKey::try_from(offer.clone()))?;
     assert_eq!(offer.authority(), None);
@@ -36,7 +36,8 @@ fn key(offer: Offer) -> Option<PublicKey> {
     Some(key)
 }
 
-/// Options are kept byte for byte, less any expiry.
+/// Parses options, and asserts that `Options::with_expiry` removes `expiry-time` and otherwise
+/// agrees with plain parsing.
 fn options(text: &str, client: &str) -> Option<Options> {
     let whole = round_trip::<Options>(text);
     let read = accepted(Options::with_expiry(text));

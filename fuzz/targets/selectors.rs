@@ -1,5 +1,5 @@
 //! Selectors, and the other short values: names, durations, times and digests. The input's first
-//! line is tried as each. A second names a node, and the rest are its labels, as `KEY=VALUE`.
+//! line is parsed as each type. The second is a node's name, and the rest are `KEY=VALUE` labels.
 
 #![no_main]
 
@@ -43,7 +43,8 @@ fn label(line: &str) -> Option<(LabelKey, LabelValue)> {
     Some((round_trip(key)?, round_trip(value)?))
 }
 
-/// The rule of docs/reference/protocol.md, put another way: the node has the term among its facts, or not.
+/// A second implementation of selector matching, to compare with the real one: `K=V` holds if the
+/// node has that label or name, and `K!=V` if it does not.
 fn holds(term: &str, node: &Name, labels: &Labels) -> bool {
     let term: String = term.split_whitespace().collect();
     let mut facts = vec![format!("name={node}")];

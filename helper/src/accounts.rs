@@ -17,7 +17,8 @@ pub fn named(name: &str) -> Option<User> {
     nss::accounts(&[name]).ok()?.iter().find_map(|line| parse(line))
 }
 
-/// Lists all accounts. Directory services seldom list theirs, so names in /home are looked up too.
+/// Lists all accounts. Directory services such as LDAP often cannot be enumerated, so the names of
+/// the folders in /home are looked up too.
 pub fn try_all() -> Result<Vec<User>> {
     let mut lines = nss::listed_accounts()?;
     let listed = by_name(&lines);
@@ -56,7 +57,8 @@ fn parse(line: &str) -> Option<User> {
     })
 }
 
-/// Uses numeric ids, since group names from a directory service may contain spaces.
+/// The ids of the user's groups. Names would be ambiguous in `id`'s output, since a directory
+/// service's group names may contain spaces.
 fn group_ids(user: &User) -> Result<Vec<u32>> {
     let id = program::find("id").context("`id` is not installed")?;
     let ids = program::run_checked(Command::new(id).args(["-G", "--", &user.name]))?;
@@ -92,7 +94,7 @@ pub fn command_as(user: &User) -> Command {
     command
 }
 
-/// Permanently switches to the account if this process is root. Otherwise it only looks it up.
+/// Looks up the account and, if this process is root, permanently switches to that account.
 pub fn switch_to(name: &str) -> Result<User> {
     let user = named(name).with_context(|| format!("there is no account {name}"))?;
     if unistd::geteuid().is_root() {

@@ -24,9 +24,11 @@ pub const FILE: &str = "bootstrap";
 #[derive(Serialize, Deserialize)]
 pub struct SavedBootstrap {
     pub signed: SignedBootstrap,
-    /// Root statements from the last recheck. Stored here so that they change with the list.
+    /// The root statements that came with the service's latest copy of the list. They share its
+    /// file, so that both are replaced at once.
     pub chain: Vec<Statement>,
-    /// The machine's running time with this list, as of `counted`. It ignores the wall clock.
+    /// How long the machine had run with this list at the time `counted`. It is measured by uptime,
+    /// so that a wrong wall clock cannot keep the list from expiring.
     pub held_for: Duration,
     pub counted: ClockReading,
 }
@@ -67,7 +69,8 @@ impl VerifiedBootstrap {
         Some(verify().context("the bootstrap list is not trusted"))
     }
 
-    /// The current time, or an error if the list has expired. It ages even if the clock is slow.
+    /// The current time, or an error if the list has expired. The time is at least `issued_at` plus
+    /// how long the list has been held, so a slow clock cannot extend the list.
     fn now(&self) -> Result<Time> {
         let Bootstrap { issued_at, expires_at, .. } = self.list;
         let now = wall_clock().max(issued_at + self.saved.held_for());
@@ -120,14 +123,16 @@ pub fn describe(config: &Path) -> Option<String> {
     Some(with_list(config, describe)?.unwrap_or_else(|error| format!("{error:#}")))
 }
 
-/// Saves the list and returns true, unless the node has enrolled or has one at least as new.
+/// Saves the bootstrap list and returns true. Returns false if the node has enrolled, or already
+/// has a bootstrap list for the same cluster and labels that is at least as new.
 pub fn install(config: &Config, state: &StateDir, signed: &SignedBootstrap) -> Result<bool> {
     let lock = state.lock()?;
     let trust_state = TrustState::load(state);
     if trust_state.last_head.is_some() || Identity::load(state)?.enrolment.is_some() {
         return Ok(false);
     }
-    // Running a first-boot config again must not restore grants that a recheck has removed.
+    // Keep the saved list, or rerunning a first-boot config would restore grants that the service
+    // has since removed from it.
     let new = signed.verify(&trust_state.trust(config))?;
     let is_kept = |VerifiedBootstrap { list, .. }| {
         (list.cluster, list.labels) == (new.cluster, new.labels) && list.issued_at >= new.issued_at

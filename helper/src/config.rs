@@ -21,7 +21,7 @@ pub struct Config {
     pub root_key: VerifyingKey,
     #[serde(default)]
     pub tls_pins: Vec<Digest>,
-    /// Certificates to verify the service with instead of `tls_pins`, behind a TLS proxy.
+    /// Certificates that replace `tls_pins`, for a service behind a proxy that terminates TLS.
     pub ca_file: Option<PathBuf>,
     pub proxy: Option<String>,
     timeout: Option<Span>,
@@ -29,7 +29,8 @@ pub struct Config {
     /// Where the root-owned records of open connections are kept.
     pub run_dir: Option<PathBuf>,
     pub sshd_config: Option<PathBuf>,
-    /// If true, lookups never use the network. SELinux denies network access to sshd's command.
+    /// If true, lookups never use the network, and rely on the agent to refresh the cache. SELinux
+    /// needs this, since it denies network access to sshd's key command.
     pub agent_only: Option<bool>,
 }
 

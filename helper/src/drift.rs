@@ -1,4 +1,4 @@
-//! Stores the latest scan, which root's timer makes, and uploads it to the service.
+//! Stores the latest scan for stray keys, and uploads it to the service.
 
 use std::collections::HashMap;
 use std::fs;
@@ -14,7 +14,8 @@ use crate::state::StateDir;
 const FILE: &str = "scan";
 /// Contains the digest of the last scan that was uploaded.
 const SENT: &str = "cache/scan-sent";
-/// Keeps a report under 1 MiB, even with [`MAX_GAPS`] fully escaped gaps of [`MAX_GAP_BYTES`].
+/// The most bytes of stray keys in a report. With [`MAX_GAPS`] gaps of [`MAX_GAP_BYTES`], even
+/// fully escaped, a report then stays under 1 MiB.
 const STRAY_BYTES: usize = 768 << 10;
 const MAX_GAPS: usize = 50;
 const MAX_GAP_BYTES: usize = 500;
@@ -28,7 +29,8 @@ pub fn saved(state: &StateDir) -> Option<Scan> {
     state.read_json(FILE)
 }
 
-/// Trims a scan: live keys first, round-robin by account, so one long file cannot hide the others.
+/// Trims a scan to the limits of a report. It keeps live keys first, and takes one key from each
+/// account in turn, so that one long file cannot crowd out other accounts.
 fn shorten(mut scan: Scan) -> Result<Scan> {
     let mut counts = HashMap::new();
     let found = scan.strays.len();

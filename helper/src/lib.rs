@@ -1,4 +1,4 @@
-//! All of keyvouch that runs on a node. A login runs through `lookup`.
+//! All of keyvouch that runs on a node. The code that answers sshd for a login is in `lookup`.
 
 pub mod agent;
 pub mod cache;

@@ -54,7 +54,8 @@ impl LocalNode {
         self.with_node(Cache::open)
     }
 
-    /// Whether the enrolment was made on another machine. If so, this records it for the agent.
+    /// Whether the enrolment was made on another machine. A clone is also recorded on disk, since
+    /// the agent cannot read the hardware id that reveals it.
     pub fn is_clone(&self) -> bool {
         let here = MachineIds::this();
         self.with_node(|node| Ok(MachineRecord::detect_clone(&node.state, &here))).unwrap_or(false)

@@ -1,4 +1,4 @@
-//! Logs to syslog and stderr. If syslog is stuck or absent, its line is dropped without blocking.
+//! Logs to syslog and stderr. If syslog is stuck or absent, logging skips it and does not block.
 
 use std::io::Write;
 use std::os::unix::net::UnixDatagram;

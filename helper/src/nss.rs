@@ -1,7 +1,8 @@
 //! Looks up accounts, groups and hosts with this machine's `getent`, so that NSS settings apply.
 //!
-//! The shipped helper is static. Its own C library would load this machine's NSS modules (SSSD,
-//! LDAP, systemd), which were built for another, and crash. `clippy.toml` bans those calls.
+//! The shipped helper is statically linked. Calls such as `getpwnam` would load this machine's NSS
+//! modules (SSSD, LDAP, systemd), which were built for a different C library, and crash.
+//! `clippy.toml` bans those calls.
 
 use std::fs;
 use std::net::{IpAddr, ToSocketAddrs};
@@ -13,12 +14,12 @@ use anyhow::{Context, Result, ensure};
 
 use crate::program;
 
-/// A directory service can be slow to list its accounts. A login has its own, shorter deadline.
+/// Generous, since a directory service can be slow to list accounts. A lookup has its own deadline.
 const TIMEOUT: Duration = Duration::from_secs(300);
-/// Keeps a command line far below the kernel's limit.
+/// The most names or ids in one `getent` call, to stay far below the kernel's limit on arguments.
 const MAX_KEYS: usize = 500;
 
-/// Runs `getent` and returns its lines. Keys that it does not find are left out.
+/// Runs `getent` and returns its lines. Names or ids in `keys` that it does not find are left out.
 fn ask(getent: &Path, database: &str, keys: &[&str]) -> Result<Vec<String>> {
     let mut command = Command::new(getent);
     command.arg(database);
@@ -70,7 +71,8 @@ pub fn by_id(database: &str, ids: &[u32]) -> Result<Vec<String>> {
     by_key(database, 2, &Vec::from_iter(ids.iter().map(String::as_str)))
 }
 
-/// Falls back to the files in /etc where there is no `getent`, as in a small container.
+/// Looks up entries by name or id. Without `getent`, as in a small container, it matches column
+/// `field` of the database's file in /etc.
 fn by_key(database: &str, field: usize, keys: &[&str]) -> Result<Vec<String>> {
     let Some(getent) = program::find("getent") else {
         return Ok(pick(&in_file(database), field, keys));

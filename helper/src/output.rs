@@ -25,7 +25,7 @@ pub fn say(line: impl AsRef<str>) {
     let _ = writeln!(std::io::stdout(), "{}", printable(line.as_ref()));
 }
 
-/// Prints JSON. Write errors other than a closed pipe fail, so that truncation is noticed.
+/// Prints JSON. Any write error but a closed pipe is returned, so that truncated output is noticed.
 pub fn say_json(value: &impl serde::Serialize) -> Result<()> {
     match writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {

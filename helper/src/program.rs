@@ -51,7 +51,7 @@ pub fn run_checked(command: &mut Command) -> Result<String> {
 
 impl ProgramOutput {
     pub fn output(self) -> Result<String> {
-        // The caller's error gets a prefix of its own when it is printed.
+        // Drop the child's `error: ` prefix, since this process prints its own.
         let message = self.stderr.trim().trim_start_matches("error: ");
         match message.lines().collect::<Vec<_>>().join("; ") {
             _ if self.status.success() => Ok(self.stdout),

@@ -1,5 +1,5 @@
-//! Break-glass keys for a node that has not enrolled yet. The list is signed as a separate type, so
-//! it and a head cannot be mistaken for each other.
+//! The bootstrap list: break-glass grants for a node that has not enrolled yet. It is signed as a
+//! separate type, so it cannot be mistaken for a head.
 
 use std::collections::HashMap;
 
@@ -21,7 +21,8 @@ use crate::trust::{Certificate, Statement, Trust};
 pub struct Bootstrap {
     pub format: u32,
     pub cluster: Name,
-    /// The labels from the node's join token. Decisions ignore them: selectors are already applied.
+    /// The labels from the node's join token. The service has already matched the grants' selectors
+    /// against these labels, so decisions ignore them.
     pub labels: Labels,
     pub issued_at: Time,
     pub expires_at: Time,
@@ -45,7 +46,8 @@ impl Bootstrap {
         })
     }
 
-    /// Runs `question` as on an expired list (break-glass only). The caller checks the real expiry.
+    /// Runs `question` on these keys as if they were an expired list, so that only break-glass
+    /// grants apply. The caller must check `expires_at`.
     pub fn ask<T>(
         &self,
         now: Time,
@@ -83,14 +85,16 @@ impl SignedBootstrap {
         if is_latest { Ok(list) } else { Err(Untrusted::Older) }
     }
 
-    /// Also accepts older roots. The service uses this only to remove grants from its own lists.
+    /// Verifies the signatures, even under a superseded root key. Only the service uses this, to
+    /// remove ended grants from a bootstrap list that it signed earlier.
     pub fn verify_under_any_root(&self, trust: &Trust) -> Result<Bootstrap, Untrusted> {
         self.list.open::<Bootstrap, Versioned>(&trust.signer(&self.signer)?.key)?.check()?;
         self.list.parse_unverified::<Bootstrap, Bootstrap>()
     }
 }
 
-/// A bootstrap list less what has been revoked or removed since, under the service's present keys.
+/// A bootstrap list, signed again with the service's current key, without the grants that have
+/// since been revoked, removed or have expired.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Rechecked {

@@ -31,7 +31,8 @@ impl Situation<'_> {
 }
 
 impl VerifiedHead {
-    /// The situation `age` after the node requested this head. An unknown age counts as expired.
+    /// The inputs for a decision made `age` after the node requested this head. If the age is
+    /// unknown, the list counts as expired.
     pub fn situation(&self, age: Option<Duration>) -> Situation<'_> {
         let now = age.map_or(self.expires_at, |age| self.issued_at + age);
         Situation {
@@ -77,7 +78,7 @@ impl From<Fingerprint> for Subject {
 #[must_use]
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Decision {
-    /// Has at least one grant, oldest first. sshd uses the first whose options allow the client.
+    /// One or more grants, oldest first. sshd uses the first whose options allow the client.
     Admit {
         key: PublicKey,
         grants: Vec<Grant>,
@@ -178,7 +179,8 @@ fn admit(
         if stored.account().is_some_and(|named| named != account.as_str()) {
             continue;
         }
-        // sshd uses the first matching line, so later grants must not replace an unreadable one.
+        // Stop at an unreadable grant. sshd uses the first matching line, so a later and looser
+        // grant would otherwise take its place.
         let Some(grant) = stored.parse() else {
             refusal = Refusal::NotUnderstood;
             break;

@@ -7,7 +7,7 @@ use sha2::{Digest as _, Sha256};
 
 use crate::text::Invalid;
 
-/// Written as 64 hexadecimal digits.
+/// A SHA-256 digest, written as 64 hexadecimal digits.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(pub [u8; 32]);
 

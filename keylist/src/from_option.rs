@@ -37,7 +37,7 @@ fn aligned(address: &str) -> Option<(u128, u32)> {
 /// Parses `ADDRESS/PREFIX`, which must have no host bits set.
 fn network(entry: &str) -> Option<((u128, u32), u32)> {
     let (address, prefix) = entry.split_once('/')?;
-    // sshd treats a longer prefix as part of a host name, which neither allows nor excludes anyone.
+    // sshd reads an entry with an overlong prefix as a host name, which matches no client.
     let prefix = number(prefix).filter(|_| prefix.len() <= 3)?;
     let (bits, width) = aligned(address)?;
     (prefix <= width && bits.checked_shl(prefix).unwrap_or(0) == 0)

@@ -16,7 +16,7 @@ use crate::trust::{Certificate, Signer, Trust};
 /// The current (and only) format version of heads and pages.
 pub const FORMAT: u32 = 1;
 
-/// Unknown fields are ignored when a head is parsed.
+/// The payload that the service signs for one node. Parsing ignores unknown fields.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     pub format: u32,
@@ -24,7 +24,8 @@ pub struct Head {
     pub node: Node,
     pub settings: Settings,
     pub generation: Generation,
-    /// The digest of the cluster's latest change. It reveals histories that have diverged.
+    /// The digest of the cluster's latest change. Two heads with the same generation but different
+    /// digests reveal a rollback.
     pub change: Digest,
     pub issued_at: Time,
     pub expires_at: Time,
@@ -47,7 +48,7 @@ pub struct Node {
 pub enum NodeStatus {
     Active,
     Replaced,
-    /// Also any status that a later service may add.
+    /// The node was removed. A status that this version does not know is also read as `removed`.
     #[serde(other)]
     Removed,
 }
@@ -57,7 +58,7 @@ pub enum NodeStatus {
 pub struct Settings {
     /// How long a node may go on using a list that it cannot refresh.
     pub max_offline: Span,
-    /// The age at which a lookup refreshes the list first.
+    /// Once the cached list is this old, a lookup refreshes the list before it answers.
     pub refresh_after: Span,
     pub min_rsa_bits: u32,
     pub end_connections: EndConnections,
@@ -80,14 +81,14 @@ impl Default for Settings {
 #[serde(rename_all = "snake_case")]
 pub enum EndConnections {
     Never,
-    /// Those of revoked keys, and those whose grant was removed or has expired.
+    /// End the connections of revoked keys, and connections whose grant was removed or has expired.
     Ungranted,
-    /// Those of revoked keys. Also any value that a later service may add.
+    /// End the connections of revoked keys. A value that this version does not know means the same.
     #[serde(other)]
     Revoked,
 }
 
-/// A cluster's place in its history. Each change raises the counter; a restore, the epoch.
+/// The version of a cluster's list. Each change raises `counter`, and a restore raises `epoch`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Generation {
@@ -101,7 +102,8 @@ impl fmt::Display for Generation {
     }
 }
 
-/// The sort order of heads. It excludes time, or one clock jump could block every node's updates.
+/// Orders heads from older to newer. Time plays no part: after one clock jump on the service, nodes
+/// would otherwise refuse every later head.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Rank {
     pub root_version: u64,
@@ -152,7 +154,8 @@ impl SignedHead {
         Ok(VerifiedHead { head, rank, signed: self.clone() })
     }
 
-    /// Verifies a new head. It must also have `nonce`, the latest root, and rank at least `floor`.
+    /// Verifies a head that has just arrived. Beyond the checks of [`Self::verify`], the head must
+    /// echo `nonce`, be signed under the latest root, and rank no lower than `floor`.
     pub fn verify_fresh(
         &self,
         trust: &Trust,
@@ -170,7 +173,8 @@ impl SignedHead {
         Ok(head)
     }
 
-    /// Parses without verifying, so that the service can skip verifying a head it already knows.
+    /// Parses the head without checking its signature, so that the service can skip that check for
+    /// a head that is already in its history.
     pub fn claims(&self) -> Option<Head> {
         self.head.parse_unverified::<Head, Head>().ok()
     }

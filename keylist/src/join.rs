@@ -13,7 +13,8 @@ use crate::trust::Root;
 
 const PREFIX: &str = "kvj1_";
 
-/// Encoded with a checksum, so that a bad paste is caught before it causes a TLS error.
+/// A secret and the service's pin. The text form has a checksum, so that a bad paste is reported as
+/// such and not as a TLS error.
 #[derive(Clone, PartialEq, Eq)]
 pub struct JoinToken {
     pub secret: [u8; 32],

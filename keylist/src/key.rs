@@ -68,8 +68,8 @@ impl KeyType {
         Ok((key_type, certified.is_some()))
     }
 
-    /// Whether a field, counted from 1, is a curve's name or a security key's application. sshd
-    /// reads those as C strings: it drops one NUL at the end, and refuses any other.
+    /// Whether the field at `position` (counted from 1) is text: a curve's name or a security key's
+    /// application. sshd drops one trailing NUL from such a field, and refuses any other NUL.
     fn is_text(&self, position: usize) -> bool {
         (position == 1 && self.name.contains("ecdsa"))
             || (position == self.fields && self.name.starts_with("sk-"))
@@ -107,7 +107,7 @@ impl PublicKey {
                 }
                 let first = field.first().filter(|&&first| first < 0x80)?;
                 let bits = u32::try_from(field.len()).ok()? * 8 - first.leading_zeros();
-                // The modulus comes last.
+                // The modulus is an RSA key's last field, so its size is the one that is kept.
                 key.rsa_bits = (key_type.name == RSA).then_some(bits);
             } else if key_type.is_text(position) {
                 field = field.strip_suffix(&[0]).unwrap_or(field);

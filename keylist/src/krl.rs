@@ -18,7 +18,8 @@ pub fn encode(revocations: &[(Fingerprint, Revocation)]) -> Vec<u8> {
 
     let mut krl = b"SSHKRL\n\0".to_vec();
     krl.extend(1_u32.to_be_bytes());
-    // Version, time and flags, then the reserved string and the comment: all empty.
+    // The rest of the header is zeros: the KRL's version, time and flags (8 bytes each), and the
+    // lengths of the reserved string and the comment (4 bytes each).
     krl.extend([0; 3 * 8 + 2 * 4]);
     if !newest.is_empty() {
         let mut section = Vec::new();

@@ -1,34 +1,34 @@
 //! Every size limit of the format and the node protocol.
 
-/// An account, a person, or the name of a cluster or node, in bytes.
+/// The longest name of an account, person, cluster or node, in bytes.
 pub const NAME: usize = 253;
-/// A reason or a note, in bytes.
+/// The longest reason or note, in bytes.
 pub const NOTE: usize = 1024;
-/// A grant's sshd options, in bytes.
+/// The longest string of sshd options on a grant, in bytes.
 pub const OPTIONS: usize = 4096;
-/// A node selector, in bytes.
+/// The longest node selector, in bytes.
 pub const SELECTOR: usize = 1024;
-/// A label's key or value, in bytes.
+/// The longest key or value of a label, in bytes.
 pub const LABEL: usize = 128;
-/// Labels on one node.
+/// The most labels that one node can have.
 pub const LABELS: usize = 64;
-/// The base64 of a key or a certificate, in bytes.
+/// The longest base64 text of a key or certificate, in bytes.
 pub const KEY_BASE64: usize = 64 * 1024;
 
 /// A leaf page with more than one key is split when it exceeds this many bytes.
 pub const LEAF: u64 = 8 * 1024;
-/// One key's record in a cluster's list, in bytes.
+/// The largest record (one key and its grants) in a cluster's list, in bytes.
 pub const RECORD: usize = 256 * 1024;
-/// A page, in bytes: at most one record and its framing.
+/// The largest page, in bytes: room for the largest record and its framing.
 pub const PAGE: usize = RECORD + 64;
-/// Pages asked for in one request.
+/// The most pages that a node asks for in one request.
 pub const PAGES_PER_REQUEST: usize = 256;
 /// The service stops adding pages to a reply once they total this many bytes.
 pub const PAGE_BYTES_PER_REPLY: usize = 1024 * 1024;
-/// Login events in one request.
+/// The most login events that a node sends in one request.
 pub const LOGIN_EVENTS: usize = 500;
-/// Any reply to a node, in bytes.
+/// The largest reply that a node accepts from the service, in bytes.
 pub const REPLY: usize = 4 * 1024 * 1024;
 
-/// Revocations in a KRL. sshd's time to read one grows faster than its size.
+/// The most revocations in a KRL, since sshd's time to read a KRL grows faster than its size.
 pub const KRL: usize = 5000;

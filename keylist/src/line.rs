@@ -49,7 +49,8 @@ impl<'a> Line<'a> {
     }
 }
 
-/// A key's base64 always starts with `AAAA` (a small length), and no option starts like a key type.
+/// Whether `word` is a key type rather than options. No option starts like a known type. An unknown
+/// type is recognised by the base64 after it, which always starts with `AAAA`.
 fn looks_like_a_key(word: &str, rest: &str) -> bool {
     let is_type = ["ssh-", "ecdsa-", "sk-", "rsa-"].iter().any(|start| word.starts_with(start));
     is_type || (rest.starts_with("AAAA") && !word.contains(['"', ',']))

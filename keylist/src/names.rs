@@ -8,7 +8,7 @@ checked_string!(
     Account, check_account, "core"
 );
 checked_string!(
-    /// The name of a cluster, node, group or token. It is safe in a URL, a selector and known_hosts.
+    /// The name of a cluster, node, group or token. It is safe in URLs, selectors and known_hosts.
     Name, check_name, "prod"
 );
 checked_string!(

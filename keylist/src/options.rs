@@ -64,7 +64,7 @@ impl Options {
 
 pub struct ParsedOption<'a> {
     pub text: &'a str,
-    /// In lower case.
+    /// The option's name, in lower case.
     pub name: String,
     /// The value without its quotes. Escapes are left in.
     pub value: Option<&'a str>,
@@ -114,7 +114,7 @@ fn split_quoted(text: &str) -> Option<(&str, &str)> {
     Some((&inside[..end], &inside[end + 1..]))
 }
 
-/// The offset of the first quote that no backslash escapes, or of one of `others` if that is first.
+/// The offset of the first character that is either an unescaped `"` or in `others`.
 fn find_quote_or(text: &str, others: &[char]) -> Option<usize> {
     let is_quote = |at, c| c == '"' && !text[..at].ends_with('\\');
     text.char_indices().find(|&(at, c)| is_quote(at, c) || others.contains(&c)).map(|(at, _)| at)

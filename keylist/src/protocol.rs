@@ -28,7 +28,7 @@ macro_rules! messages {
 }
 
 messages! {
-    /// Sent with the join token's secret as the bearer.
+    /// A machine's request to enrol. The bearer token is the join token's secret.
     pub struct EnrollRequest {
         pub name: Name,
         /// The digest of the credential that the node has made and saved.
@@ -51,7 +51,7 @@ messages! {
     }
 
     pub struct SyncRequest {
-        /// The formats that the node reads.
+        /// The list format versions that the node can read.
         pub formats: Vec<u32>,
         pub nonce: Digest,
         /// The latest root version that the node knows.
@@ -59,7 +59,7 @@ messages! {
         /// The newest head that the node has seen.
         #[serde(default)]
         pub last_head: Option<SignedHead>,
-        /// The top page of the list that the node holds whole.
+        /// The digest of the top page of the list that the node has cached in full.
         #[serde(default)]
         pub have: Option<Digest>,
         #[serde(default)]
@@ -69,7 +69,7 @@ messages! {
     pub struct SyncReply {
         #[serde(flatten)]
         pub head: SignedHead,
-        /// The root's statements after the node's `root_version`.
+        /// The root statements (changes to the service's pin) after the node's `root_version`.
         #[serde(default)]
         pub chain: Vec<Statement>,
         /// Some of the pages that the node lacks, to save it round trips.
@@ -81,7 +81,7 @@ messages! {
         pub digests: Vec<Digest>,
     }
 
-    /// As many of the pages as exist and fit.
+    /// The requested pages, except any that the service lacks or that do not fit in one reply.
     pub struct PagesReply {
         pub pages: Vec<PageBytes>,
     }
@@ -90,34 +90,35 @@ messages! {
         pub chain: Vec<Statement>,
     }
 
-    /// Reports, then waits until the cluster is elsewhere than at `report.installed`.
+    /// A long poll. The service records the report, and replies once the cluster's list differs
+    /// from `report.installed` or the timeout passes.
     pub struct WaitRequest {
         pub report: Report,
         pub timeout_ms: u64,
     }
 
-    /// Unsigned: only a hint to sync.
+    /// Whether the cluster's list has changed. The reply is unsigned, so it only prompts a sync.
     pub struct WaitReply {
         pub changed: bool,
     }
 
-    /// A place in a cluster's history.
+    /// Identifies one version of a cluster's list: its generation and its latest change's digest.
     #[derive(Copy, Hash)]
     pub struct Position {
         pub generation: Generation,
         pub change: Digest,
     }
 
-    /// What a node says of itself.
+    /// A node's report of its own state, from which the service confirms revocations.
     #[derive(Default)]
     #[serde(default)]
     pub struct Report {
         pub helper_version: Option<String>,
-        /// The list that is durable on the node.
+        /// The version of the list that the node has flushed to disk.
         pub installed: Option<Position>,
-        /// Whether that list's KRL is durable too.
+        /// Whether the KRL on disk matches the installed list. A known clone always sends false.
         pub krl_current: bool,
-        /// Whether sshd names the KRL as `RevokedKeys`, where the node can tell.
+        /// Whether sshd names the node's KRL as `RevokedKeys`. Null if the node cannot tell.
         pub krl_read_by_sshd: Option<bool>,
         /// Why the last refresh failed, if it did.
         pub error: Option<String>,
@@ -125,7 +126,8 @@ messages! {
 
     pub struct HostKeysRequest {
         pub host_keys: Vec<PublicKey>,
-        /// An SSHSIG of [`Self::message`] by a host key that the service trusts so far.
+        /// An SSHSIG of the node's id and the new keys, one per line, by a host key that the
+        /// service already trusts for this node.
         #[serde(default)]
         pub signature: Option<String>,
     }
@@ -137,15 +139,16 @@ messages! {
 
     pub struct LoginsRequest {
         pub events: Vec<LoginEvent>,
-        /// How many events the node has ever dropped from a full spool.
+        /// How many events the node has ever lost, for example because its upload queue was full.
         #[serde(default)]
         pub dropped: u64,
-        /// How long the node has been up. Logins from before that have ended.
+        /// How long the node has been up. The service treats logins from before the boot as ended.
         #[serde(default)]
         pub uptime_ms: Option<u64>,
     }
 
-    /// The start or the end of a login. An end repeats its start, so either may be lost.
+    /// The start or the end of a login. An end event repeats the fields of the start event, so the
+    /// login is recorded even if one of the two is lost.
     pub struct LoginEvent {
         /// Unique on its node, so that an event sent twice counts once.
         pub id: Name,
@@ -153,7 +156,7 @@ messages! {
         pub fingerprint: Fingerprint,
         /// The CA, if the key came in a certificate.
         pub authority: Option<Fingerprint>,
-        /// The grant that admitted it; none for a key that sshd found elsewhere.
+        /// The grant that admitted the key. Null if none is known, as for a key from a key file.
         pub grant: Option<Name>,
         pub source: Option<String>,
         pub started_at: Time,

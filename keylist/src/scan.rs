@@ -12,7 +12,7 @@ pub const MOST_REPORTED: usize = 500;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Scan {
-    /// The version of this document, 1. Its name also says what the document is.
+    /// The format version, which is 1. `keyvouch import` recognises a scan by this field.
     pub keyvouch_scan: u32,
     /// The name that the node is enrolled under, or else its host name.
     pub node: Name,
@@ -22,20 +22,20 @@ pub struct Scan {
     /// Whether sshd names the node's KRL as `RevokedKeys`.
     pub reads_krl: bool,
     pub strays: Vec<Stray>,
-    /// What could not be read or was left out, so that no strays is not taken for none.
+    /// What the scan could not read or left out. If there are gaps, `strays` may be incomplete.
     #[serde(default)]
     pub gaps: Vec<String>,
 }
 
-/// One key line. It is a user's text, so nothing in it has been checked.
+/// A key that a scan found outside keyvouch. Users control the text, and it is not validated.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Stray {
     pub account: String,
-    /// As in authorized_keys. A trusted CA is given as a `cert-authority` line.
+    /// The key's authorized_keys line. A trusted CA is given as a `cert-authority` line.
     pub line: String,
-    /// The file and line number, or the command, that it came from.
+    /// Where the key was found: a file and line number, or a command.
     pub source: String,
-    /// False if sshd, as it is now set up, does not read it.
+    /// Whether sshd, as it is configured now, would accept the key from that source.
     pub live: bool,
 }

@@ -28,13 +28,13 @@ impl Selector {
         selector.as_ref().is_none_or(|selector| selector.matches(name, labels))
     }
 
-    /// A node that lacks a label fails `=` and passes `!=`.
+    /// Whether every term matches the node. A node that lacks a label fails `=` and passes `!=`.
     pub fn matches(&self, name: &Name, labels: &Labels) -> bool {
         let matches = |term: Term<'_>| term.matches(Some(name), labels) == Some(true);
         self.0.split(',').all(|text| Term::split(text).is_some_and(matches))
     }
 
-    /// Matches a node whose name is not known yet. `None` means that the name would decide.
+    /// Whether a node with these labels matches. Returns `None` if that depends on the node's name.
     pub fn matches_unnamed(&self, labels: &Labels) -> Option<bool> {
         let terms = || self.0.split(',').map(|text| Term::split(text)?.matches(None, labels));
         if terms().any(|matches| matches == Some(false)) {

@@ -1,4 +1,4 @@
-//! The signed envelope: a JSON payload, signed as exact bytes under its type's own prefix.
+//! Signs and verifies JSON payloads. A signature covers the exact bytes and the name of their type.
 
 use std::fmt;
 use std::str::FromStr;
@@ -41,7 +41,7 @@ fn message<T: Payload>(payload: &[u8]) -> Vec<u8> {
     [b"keyvouch ", T::NAME.as_bytes(), b"\0", payload].concat()
 }
 
-/// Written as the payload, a dot and the signature, each in unpadded base64url.
+/// A payload and its signature, each written in unpadded base64url, joined by a dot.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Signed {
     payload: Vec<u8>,
@@ -54,7 +54,7 @@ impl Signed {
         Self { signature: key.sign(&message::<T>(&payload)).to_bytes(), payload }
     }
 
-    /// Checks the signature, and only then parses the payload, as `As`.
+    /// Checks that `key` signed the payload as a `T`, and only then parses the payload into `As`.
     pub(crate) fn open<T: Payload, As: DeserializeOwned>(
         &self,
         key: &VerifyingKey,

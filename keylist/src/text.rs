@@ -42,7 +42,7 @@ macro_rules! json_string {
     };
 }
 
-/// Declares a string that has passed `$check`.
+/// Declares a string type whose values have passed `$check`.
 macro_rules! checked_string {
     ($(#[$doc:meta])* $type:ident, $check:expr, $example:literal) => {
         $(#[$doc])*
@@ -105,7 +105,7 @@ pub fn refuse_private_key(text: &str) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// The checks that every field shares: its length, and that it stays on one line.
+/// Checks that text is at most `limit` bytes, and has no control character or private key.
 pub(crate) fn one_line(text: &str, limit: usize) -> Result<(), Invalid> {
     refuse_private_key(text)?;
     if text.len() > limit {

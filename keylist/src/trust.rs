@@ -30,7 +30,8 @@ impl Root {
     }
 }
 
-/// A signed [`Root`]. The version outside only says which key to check it with.
+/// A new version of the service's pin, signed by the previous root key. `version` is an unsigned
+/// copy, which lets a node skip the statements that it already has.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Statement {
@@ -38,7 +39,8 @@ pub struct Statement {
     pub statement: Signed,
 }
 
-/// A root's declaration that `key` may sign heads. One with a higher serial supersedes it.
+/// A root key's declaration that `key` may sign heads and bootstrap lists. A declaration with a
+/// higher `serial` supersedes this one.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signer {
     pub root_version: u64,
@@ -56,7 +58,8 @@ impl Signer {
     }
 }
 
-/// A signed [`Signer`]. The version outside only says which key to check it with.
+/// A signing key, certified by a root key. `root_version` is unsigned, and only says which root key
+/// to verify the certificate with.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[cfg_attr(feature = "openapi", schema(as = SignerCertificate))]
@@ -65,7 +68,7 @@ pub struct Certificate {
     pub certificate: Signed,
 }
 
-/// A pin and the verified statements after it.
+/// The versions of the service's root that a node trusts: its pin, and each verified successor.
 #[derive(Debug, Clone)]
 pub struct Trust {
     pin: Root,
@@ -101,7 +104,8 @@ impl Trust {
         self.later.iter().map(|(_, statement)| statement.clone()).collect()
     }
 
-    /// Verifies the signer. A superseded one passes, so a cached head lasts until it is replaced.
+    /// Verifies a signing key's certificate. A certificate from a superseded root passes too, so
+    /// that a cached head stays valid until it is replaced.
     pub fn signer(&self, certificate: &Certificate) -> Result<Signer, Untrusted> {
         let version = certificate.root_version;
         let mut roots = std::iter::once(&self.pin).chain(self.later.iter().map(|(root, _)| root));

@@ -1,5 +1,5 @@
 //! What a node gets from the service: heads, the other signed objects, and pages. The input's first
-//! byte says which the rest is.
+//! byte selects which of these the remaining bytes are parsed as.
 
 #![no_main]
 

@@ -1,5 +1,5 @@
-//! Lists of any pages, sound or not, read and then edited. A fault is always a fair answer; letting
-//! a revoked key in never is.
+//! Builds a list from arbitrary pages, then reads and edits it. Any operation may fail, but none
+//! may admit a revoked key or lose a revocation.
 
 use std::collections::HashMap;
 
@@ -9,7 +9,7 @@ use keylist::{Digest, Fingerprint, Time, limits};
 use keyvouch_fuzz::{check_printed, fixed};
 
 const SEPARATOR: u8 = 0xfe;
-/// A child in a branch: its slot, its totals and its digest.
+/// The encoded size of a child in a branch page: its slot, its two totals and its digest.
 const CHILD: usize = 1 + 4 + 8 + 32;
 
 type Store = HashMap<Digest, Vec<u8>>;
@@ -22,7 +22,7 @@ pub fn check(bytes: &[u8]) {
 
     let mut edit = Edit::default();
     edit.set_revocation(key, Some(Revocation::default()));
-    // Up to twice what a leaf holds, so that leaves split.
+    // Make the record up to twice as large as a leaf's limit, so that leaves split.
     let size = usize::from(key.0[31]) * limits::LEAF as usize / 128;
     let record = KeyRecord { key: "x".repeat(size), grants: Vec::new() };
     edit.set_grants(key, Some(&record).filter(|_| size > 0));
@@ -35,8 +35,8 @@ pub fn check(bytes: &[u8]) {
     }
 }
 
-/// Gives each branch the digests of the latest pages before it that have no parent yet, which the
-/// fuzzer could never guess. The last page is the top.
+/// Splits the input into pages and links them into a tree, since the fuzzer cannot guess digests. A
+/// branch's children are the nearest earlier pages without a parent. The last page is the top.
 fn link(pages: &[u8]) -> (Digest, Store) {
     let (mut orphans, mut store) = (Vec::<Digest>::new(), Store::new());
     for page in pages.split(|&byte| byte == SEPARATOR) {
@@ -51,7 +51,7 @@ fn link(pages: &[u8]) -> (Digest, Store) {
     (orphans[orphans.len() - 1], store)
 }
 
-/// Decides on every key in the list, and returns those that a lookup finds revoked.
+/// Runs the login decision for `key` and every listed key, and returns the keys that are revoked.
 fn read(list: &mut List<'_>, key: Fingerprint) -> Vec<Fingerprint> {
     let at = Situation {
         node: None,
@@ -71,7 +71,7 @@ fn read(list: &mut List<'_>, key: Fingerprint) -> Vec<Fingerprint> {
         }
         revoked == Ok(true)
     });
-    // The KRL is made from the listing.
+    // The KRL is built from `revocations()`, which must therefore list every revoked key.
     assert!(listed.iter().all(|listed| keys.iter().all(|key| listed.contains(key))));
     keys
 }

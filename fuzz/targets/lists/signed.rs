@@ -1,4 +1,4 @@
-//! Signed objects. Their payloads get a right signature, so that what lies behind it is reached.
+//! Signed objects. The input is given a valid signature, so that the fuzzer reaches the parsers.
 
 use std::sync::LazyLock;
 
@@ -10,7 +10,7 @@ use keylist::trust::{Certificate, Root, Signer, Statement, Trust};
 use keylist::{Signed, Untrusted};
 use keyvouch_fuzz::{fixed, round_trip};
 
-/// Both the root, of version 1, and the signing key.
+/// Serves as both the root key (version 1) and the signing key.
 static KEY: LazyLock<SigningKey> = LazyLock::new(|| SigningKey::from_bytes(&[7; 32]));
 static SIGNER: LazyLock<Certificate> =
     LazyLock::new(|| Signer { root_version: 1, serial: 1, key: (&*KEY).into() }.sign(&KEY));
@@ -26,7 +26,7 @@ fn sign(name: &str, payload: &[u8]) -> Signed {
     fixed(&format!("{}.{}", encode(payload), encode(&signature.to_bytes())))
 }
 
-/// A refusal for the signature would mean that the target never reaches the parser.
+/// Like `Result::ok`, but panics on a signature error, which means that the parser was not reached.
 fn past_signature<T>(result: Result<T, Untrusted>) -> Option<T> {
     result.inspect_err(|why| assert!(!matches!(why, Untrusted::Signature(_)))).ok()
 }
@@ -40,7 +40,7 @@ pub fn head(payload: &[u8]) {
     assert!(head.situation(Some(std::time::Duration::MAX)).list_expired);
 }
 
-/// As it travels, with no help: nothing that the fuzzer makes up is believed.
+/// Parses the input as a signed head without signing it first. Verification must always fail.
 pub fn envelope(json: &[u8]) {
     let Ok(signed) = serde_json::from_slice::<SignedHead>(json) else { return };
     assert_eq!(round_trip(&signed.head.to_string()), Some(signed.head.clone()));

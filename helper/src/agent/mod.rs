@@ -52,7 +52,7 @@ pub fn run(config: &Path) -> Result<Infallible> {
     })
 }
 
-/// Keeps the cache current until the node's config or enrolment changes, then returns the new node.
+/// Keeps the cache current. Returns the reloaded node once its config or enrolment has changed.
 async fn follow(config: &Path, node: &Node, service: &ServiceClient) -> Node {
     let mut schedule = RefreshSchedule::default();
     let mut next_check = Instant::now();
@@ -89,8 +89,8 @@ async fn follow(config: &Path, node: &Node, service: &ServiceClient) -> Node {
     }
 }
 
-/// Repairs the KRL whenever something else changes or removes it, since that can lock everybody
-/// out. This takes the state lock, so it must not run concurrently with a refresh.
+/// Repairs the KRL whenever something else changes or removes it, since a broken KRL locks
+/// everybody out. This takes the state lock, so it must not run concurrently with a refresh.
 async fn watch_krl(node: &Node) -> Infallible {
     let repair = || {
         let lock = node.state.lock()?;

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::random::jitter;
 use crate::service::ServiceClient;
 
-/// Short enough for any NAT or proxy to keep the connection.
+/// The longest poll. It is short enough that a NAT or proxy does not drop the idle connection.
 const MAX_WAIT: Duration = Duration::from_secs(25);
 /// If a poll's reply is this much overdue, the connection is assumed to be dead.
 const WAIT_GRACE: Duration = Duration::from_secs(3);
@@ -36,8 +36,8 @@ impl Default for RefreshSchedule {
 }
 
 impl RefreshSchedule {
-    /// Waits until the next refresh is due. If a list was `installed`, this reports it and
-    /// long-polls; otherwise it backs off. `on_loss` is called if the poll fails.
+    /// Waits until the next refresh is due. After a successful refresh, `installed` is set, and
+    /// this long-polls with its report. Otherwise it backs off. A failed poll calls `on_loss`.
     pub async fn pause(
         &mut self,
         service: &ServiceClient,
@@ -59,7 +59,7 @@ impl RefreshSchedule {
     }
 }
 
-/// Waits for a change, or until the list is due for renewal.
+/// Long-polls until the list changes, or until the cache must be refreshed to stay fresh.
 async fn wait(service: &ServiceClient, settings: Settings, report: Report) -> Result<WaitReply> {
     let Settings { refresh_after, max_offline, .. } = settings;
     // With `refresh_after` at 0, every lookup refreshes anyway, so only the expiry matters.

@@ -40,8 +40,8 @@ pub(crate) struct PackLocation {
     pub end: u64,
 }
 
-/// The content of `cache/head`, preceded by a checksum line. No signature covers `requested_at`,
-/// so without the checksum a flipped bit could make an expired list look fresh.
+/// The content of `cache/head`, after its checksum line. No signature covers `requested_at`, so
+/// without the checksum a flipped bit could make an expired list look fresh.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedHead {
     pub head: SignedHead,
@@ -78,7 +78,7 @@ impl Cache {
             let saved = SavedHead::load(node)?;
             Ok::<_, anyhow::Error>((Pack::open(&node.state, saved.location.pack), saved))
         };
-        // A sync may replace the pack between the two reads.
+        // Retry once, since a sync may delete the pack after the head that names it has been read.
         let (pack, SavedHead { head, requested_at, location }) = match open()? {
             (Err(_), _) => open()?,
             opened => opened,
@@ -122,7 +122,7 @@ impl Cache {
         question(&mut List::open(self.head.root, &mut self.pack)?, &situation)
     }
 
-    /// Reads every page, so that damage is found before the cache is needed in an outage.
+    /// Whether every page can be read. This finds damage before the cache is needed in an outage.
     pub fn is_intact(&mut self) -> bool {
         let mut unread = vec![self.head.root];
         while let Some(digest) = unread.pop() {

@@ -1,7 +1,8 @@
 //! A pack: an append-only file of pages, so that any change costs one flush.
 //!
 //! A record is the page's length (u32), its number of children (u8), the page, and each child's
-//! offset (u64). Children come before their parent. Offsets are only hints: digests decide.
+//! offset (u64). Children come before their parent. Offsets are not trusted: every page that is
+//! read is checked against its digest.
 
 use std::collections::HashMap;
 use std::fs::File;

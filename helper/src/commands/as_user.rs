@@ -12,7 +12,7 @@ use crate::{accounts, scan};
 pub struct AsUser {
     #[arg(long)]
     account: String,
-    /// Read the key files that this request names
+    /// Print the keys in the key files that this JSON request names
     #[arg(long, required_unless_present = "command")]
     read: Option<String>,
     #[arg(last = true)]

@@ -43,7 +43,7 @@ pub struct Enroll {
     pub(super) urls: Vec<String>,
     #[command(flatten)]
     pub(super) args: EnrollArgs,
-    /// Give up the present enrolment, and enrol as a new node
+    /// Discard the current enrolment, and enrol as a new node
     #[arg(long)]
     pub(super) force: bool,
 }
@@ -63,7 +63,7 @@ pub struct EnrollArgs {
     /// Where to keep the credential, cache and KRL [default: /var/lib/keyvouch]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
-    /// Where people reach this node's sshd
+    /// The address at which people reach this node's sshd
     #[arg(long, value_name = "HOST:PORT")]
     ssh_address: Option<String>,
     /// A public host key file of this node's sshd [default: /etc/ssh/ssh_host_*_key.pub]
@@ -72,7 +72,7 @@ pub struct EnrollArgs {
     /// Reach the service through this HTTP proxy
     #[arg(long, value_name = "URL")]
     proxy: Option<String>,
-    /// Verify the service with these certificates, where a proxy in front of it ends TLS
+    /// Verify the service with these certificates, if a proxy in front of it terminates TLS
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
 }
@@ -148,7 +148,8 @@ impl Enroll {
             let bundle = SYSTEM_BUNDLES.iter().map(PathBuf::from).find(|path| path.exists());
             config.ca_file = Some(bundle.context("this service is behind a proxy; add --ca-file")?);
         }
-        // `install` ran before there was a config, so it could not set `agent_only` itself.
+        // SELinux keeps lookups off the network. `install` normally sets `agent_only` for that, but
+        // here it ran before there was a config to edit.
         if !path.exists()
             && selinux::is_labelled(config.state_dir())
             && selinux::mode(&SystemRoot("/".into())) == Mode::Enforcing
@@ -229,7 +230,7 @@ pub(super) fn make_folders(path: &Path, config: &Config) -> Result<()> {
     make_state_dir(config.state_dir()).with_context(|| cannot_make(config.state_dir()))
 }
 
-/// Skips the write if nothing changed, which preserves the file's comments.
+/// Writes the config only if it has changed, since writing drops the file's comments.
 pub(super) fn save_config(path: &Path, config: &Config) -> Result<()> {
     if Config::load(path).ok().as_ref() == Some(config) {
         return Ok(());

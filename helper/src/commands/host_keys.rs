@@ -20,7 +20,7 @@ pub struct HostKeys {
     /// A public host key file of this node's sshd [default: /etc/ssh/ssh_host_*_key.pub]
     #[arg(long, value_name = "PUB")]
     host_key: Vec<PathBuf>,
-    /// A private host key that the service trusts so far, to vouch for the new ones
+    /// A private host key that the service already trusts, to sign the new keys with
     #[arg(long, value_name = "KEY")]
     vouch: Option<PathBuf>,
 }

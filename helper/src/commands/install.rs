@@ -20,32 +20,33 @@ Examples:
 pub struct Install {
     #[command(flatten)]
     options: InstallOptions,
-    /// Wire the system image in this directory, and run nothing of it
+    /// Configure the system image in this directory, without running its programs
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
-    /// From a new SSH login: keep the install that is on trial
+    /// Keep an install made with --confirm-within. Run this from a new SSH login
     #[arg(long, conflicts_with_all = ["request", "root", "undo", "watch"])]
     confirm: bool,
-    /// Undo the install that is on trial, or was interrupted, now
+    /// Undo an unconfirmed or interrupted install now
     #[arg(long, conflicts_with_all = ["request", "watch"])]
     undo: bool,
-    /// Undo such an install when its time is up. For boot scripts
+    /// For boot scripts: undo an interrupted install, or an unconfirmed one when its time is up
     #[arg(long, conflicts_with_all = ["request", "root"])]
     watch: bool,
 }
 
 #[derive(clap::Args)]
 pub struct Uninstall {
-    /// Run the check, but change nothing
+    /// Check that someone could still log in, but change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Go on even if nobody could get in afterwards
+    /// Uninstall even if nobody could log in afterwards
     #[arg(long)]
     force: bool,
-    /// Unwire the system image in this directory, without the check
+    /// Uninstall from the system image in this directory, without checking who could log in
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
-    /// For packages: uninstall only if the node runs this copy of the helper, and fail if it still would
+    /// For packages: uninstall only if the node uses the helper at FILE. Fails if FILE would still
+    /// be in use afterwards
     #[arg(long, value_name = "FILE", conflicts_with_all = ["dry_run", "force", "root"])]
     before_removing: Option<PathBuf>,
 }

@@ -33,7 +33,7 @@ Examples:
   keyvouch-helper explain core ~/.ssh/id_ed25519.pub"
 )]
 struct Arguments {
-    /// The node's settings
+    /// The node's config file
     #[arg(long, global = true, value_name = "FILE", default_value = crate::config::DEFAULT_PATH)]
     config: PathBuf,
     #[command(subcommand)]
@@ -49,13 +49,13 @@ enum Command {
         #[arg(value_name = "ACCOUNT [TYPE BASE64]", allow_hyphen_values = true)]
         words: Vec<OsString>,
     },
-    /// Refresh the cached list and the KRL. Exits 1 if it could not
+    /// Refresh the cached list and the KRL. Exits 1 on failure
     Sync,
-    /// Make sure that the KRL is valid, without the network. Run it at boot, before sshd
+    /// Rewrite the KRL if it is broken or outdated, without the network. Run at boot, before sshd
     Repair,
     /// Replace this node's credential
     Rekey,
-    /// Keep the cache current, installing each change as it happens. Lookups do not depend on it
+    /// Keep the cache current, fetching each change as it happens. Lookups do not need the agent
     Agent,
     /// Record a login, as pam_exec's session hook. Always exits 0
     Hook,
@@ -67,21 +67,21 @@ enum Command {
     Deferred(DeferredCommand),
 }
 
-// Deferred, so that a lookup does not pay for building their arguments.
+// clap builds these commands' arguments only on demand, which keeps the other commands fast.
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum DeferredCommand {
-    /// As root: put the helper in place, enrol and wire sshd, as far as that is still to do
+    /// As root: copy the helper into place, enrol, and configure sshd. Skips steps that are done
     Setup(Box<setup::Setup>),
     /// As root: list every key that sshd would accept without the helper
     Scan(scan::ScanArgs),
-    /// As root: wire sshd to the helper. Harmless to repeat, and rolled back if anything fails
+    /// As root: configure sshd to ask the helper. Harmless to repeat, and rolled back on failure
     Install(install::Install),
-    /// As root: put back what `install` changed, unless that would leave nobody a way in
+    /// As root: undo what `install` changed, unless nobody could log in afterwards
     Uninstall(install::Uninstall),
-    /// As root: check all that `sshd -t` misses. Exits 1 for warnings, and 2 for problems
+    /// As root: find problems that `sshd -t` misses. Exits 1 for warnings, and 2 for problems
     Doctor(doctor::Doctor),
-    /// Report this node's host keys. Exits 1 if they need an operator's approval
+    /// Send this node's host keys to the service. Exits 1 if they need an operator's approval
     HostKeys(host_keys::HostKeys),
     #[command(hide = true)]
     AsUser(as_user::AsUser),
@@ -105,7 +105,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Not inlined, so that a lookup does not touch the many pages of its stack frame.
+/// The path through clap. Not inlined, so that a lookup does not pay for this large stack frame.
 #[inline(never)]
 fn parse_and_run() -> ExitCode {
     // Reject a private key given as an argument, before clap can echo it in an error.

@@ -1,4 +1,4 @@
-//! `rekey`: replaces this node's credential. If interrupted, the node still has one that works.
+//! `rekey`: replaces this node's credential. An interruption leaves a credential that works.
 
 use std::path::Path;
 use std::process::ExitCode;

@@ -16,7 +16,7 @@ Examples:
   keyvouch-helper scan -o text
   ssh web-1 sudo keyvouch-helper scan | keyvouch import prod -")]
 pub struct ScanArgs {
-    /// JSON is what `keyvouch import` reads
+    /// The output format. `keyvouch import` reads JSON
     #[arg(short, long, value_enum, default_value = "json")]
     output: Output,
     /// Print nothing, and leave the result for the agent to report as drift
@@ -27,7 +27,8 @@ pub struct ScanArgs {
 impl ScanArgs {
     pub fn run(self, config: &Path) -> Result<ExitCode> {
         let local = LocalNode::load(config)?;
-        // Only root can read the hardware id that reveals a clone, and root runs this regularly.
+        // Detect a clone and record the result for the agent. Only root can read the hardware id
+        // that reveals a clone, and root's timer runs `scan --save` regularly.
         if self.save {
             local.is_clone();
         }

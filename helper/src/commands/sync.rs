@@ -41,7 +41,8 @@ pub(super) fn sync_and_report(node: &Node) -> Result<Cache> {
     })
 }
 
-/// Works without an enrolment or a valid default config, since a missing KRL locks everybody out.
+/// Repairs the KRL, even without an enrolment or a valid config at the default path, since a
+/// missing KRL locks everybody out.
 pub fn repair(path: &Path) -> Result<ExitCode> {
     let config = match Config::load(path) {
         Err(_) if path == Path::new(crate::config::DEFAULT_PATH) => None,

@@ -18,7 +18,7 @@ use crate::sshd::settings::{COMMAND, COMMAND_USER, SshdSettings};
 use crate::state::machine;
 use crate::{accounts, bootstrap};
 
-/// An older list gets a warning. The sync timer runs several times in this period.
+/// A list older than this gets a warning. The sync timer runs several times in this period.
 const STALE: Duration = Duration::from_secs(3600);
 const SKEW: Duration = Duration::from_secs(300);
 const SYNC: &str = "run `keyvouch-helper sync`, and keep the agent or the sync timer running";

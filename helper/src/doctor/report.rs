@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-/// The value is `doctor`'s exit status, following the convention for monitoring plugins.
+/// A finding's severity. The worst level is `doctor`'s exit status, as monitoring plugins expect.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Level {

@@ -60,7 +60,8 @@ pub fn try_lookup(command: &[String], user: &str, grants: &[(PublicKey, Grant)])
     let user = accounts::named(user).with_context(|| format!("there is no user {user}"))?;
     let sample = grants.iter().find(|(_, grant)| !grant.is_authority()).or(grants.first());
     let key = sample.map(|(key, _)| key.to_string()).unwrap_or_default();
-    // A CA's grant does not admit the CA's own key, so ask for all of the account's lines instead.
+    // A CA's grant does not admit the CA's own key, so pass no key, which prints all of the
+    // account's lines.
     let is_authority = sample.is_some_and(|(_, grant)| grant.is_authority());
     let (kind, base64) = key.split_once(' ').filter(|_| !is_authority).unwrap_or_default();
     let words = command.iter().map(|word| match word.as_str() {
@@ -89,7 +90,7 @@ impl<'a> KeyLine<'a> {
         let line = Line::parse(&found.stray.line)?;
         let (options, expiry) =
             line.options.map(Options::with_expiry).transpose()?.unwrap_or_default();
-        // sshd reads a time without a zone as local time, which is within a day of UTC.
+        // sshd reads a time without a zone as local time, not as UTC, so allow a day's margin.
         let day = std::time::Duration::from_secs(86_400);
         let has_expired = expiry.is_some_and(|expiry| expiry.at + day < wall_clock());
         Ok((!has_expired).then_some(Self { line, options }))
@@ -130,7 +131,8 @@ fn loss(found: &FoundKey, cache: Option<&mut Cache>) -> Result<Option<String>> {
     })
 }
 
-/// The keys that would lose access without the `closing` sources, and gaps that may hide more.
+/// Describes each key that would lose access once `disabled_sources` are off, and each unreadable
+/// place in those sources that may hold more keys.
 pub fn losses(
     findings: &FoundKeys,
     disabled_sources: &[KeySource],

@@ -15,7 +15,7 @@ use crate::state::replace;
 
 const NAME: &str = "keyvouch-helper";
 const PACKAGED: &str = "/usr/bin";
-/// The second is for systems with a read-only `/usr`, and the third if `/opt` is read-only too.
+/// Where to put the binary, best first. `/usr` and `/opt` are read-only on some systems.
 const FOLDERS: [&str; 3] = ["/usr/local/bin", "/opt/bin", "/etc/keyvouch/bin"];
 
 pub enum Placement {

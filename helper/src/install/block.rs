@@ -1,4 +1,5 @@
-//! Edits a marked block in a file that keyvouch does not own, preserving every other byte.
+//! Edits the lines between `# BEGIN keyvouch` and `# END keyvouch` in a file that keyvouch does not
+//! own, preserving every other byte.
 
 use std::ops::Range;
 

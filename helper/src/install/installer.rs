@@ -113,7 +113,7 @@ impl<'a> Installer<'a> {
     fn apply(&mut self, journal: &mut Journal) -> Result<()> {
         self.prepare()?;
         if self.root.is_live() && !self.options.dry_run {
-            // Not reported as a step, since it changes nothing.
+            // The test lookup changes nothing, so it bypasses `step` and prints no `Done:` line.
             let title = "try a lookup as sshd will";
             let tried = checks::lookup_works(&self.local, &self.wiring);
             tried.and_then(|()| after_step(title)).with_context(|| format!("could not {title}"))?;
@@ -206,7 +206,8 @@ impl<'a> Installer<'a> {
         })
     }
 
-    /// Enables and starts only the units that are new, since an admin may have turned others off.
+    /// Rewrites the systemd units after an upgrade. It enables and starts only new units, since an
+    /// admin may have turned existing ones off.
     pub(super) fn renew_units(&self, journal: &mut Journal) -> Result<()> {
         let (mut edits, mut units) = self.templates.units(&self.root);
         let is_new = |name: &Path| !self.root.has(Path::new("/etc/systemd/system").join(name));
@@ -257,7 +258,7 @@ impl<'a> Installer<'a> {
         Ok(needed)
     }
 
-    /// Applies the edits, if there are any, as one step. On rollback, `then` runs after their undo.
+    /// Applies the edits, if any, as one step. A rollback undoes them and then runs `then`.
     fn edit(
         &self,
         title: &str,

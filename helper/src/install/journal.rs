@@ -26,7 +26,8 @@ const LOCK: &str = "/run/keyvouch-install.lock";
 #[serde(rename_all = "snake_case")]
 pub enum Undo {
     Edit(FileEdit),
-    /// Reloads the sshd with this config. It precedes the edits, so a rollback runs it last.
+    /// Reloads the sshd that uses this config file. It is logged before the edits to that config,
+    /// so a rollback runs it after undoing them.
     ReloadSshd(PathBuf),
     ReloadSystemd,
     Stop(Vec<String>),
@@ -59,7 +60,7 @@ impl UndoLog {
         log.with_context(|| format!("cannot read {}, the undo log of `install`", path.display()))
     }
 
-    /// The configuration of the sshd that was wired.
+    /// The path of the sshd_config that the latest install wired.
     pub fn sshd_config(&self) -> Option<&Path> {
         self.entries.iter().rev().find_map(|undo| match undo {
             Undo::ReloadSshd(config) => Some(config.as_path()),

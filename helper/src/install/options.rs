@@ -8,10 +8,11 @@ pub struct InstallOptions {
     /// Run the checks and show the steps, but change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Take over from another AuthorizedKeysCommand, if nobody loses access by it
+    /// Replace another AuthorizedKeysCommand, unless someone would lose access
     #[arg(long)]
     pub replace_command: bool,
-    /// Turn key files off, if nobody loses access by it. They are never edited or deleted
+    /// Stop sshd from reading authorized_keys files, unless someone would lose access. The files
+    /// are never edited or deleted
     #[arg(long)]
     pub exclusive: bool,
     /// Go on even if someone would lose access, or there is no break-glass key

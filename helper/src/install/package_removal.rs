@@ -19,7 +19,8 @@ use crate::sshd::listener::Listener;
 
 const REPAIR_UNIT: &str = "/etc/systemd/system/keyvouch-repair.service";
 
-/// Uninstalls only if the node is wired to this `helper`. On an error, the file must be kept.
+/// Uninstalls only if the node is wired to the binary at `helper`. On an error, the package must
+/// not delete that binary.
 pub fn uninstall_if_in_use(config: &Path, helper: &Path) -> Result<()> {
     let real = helper.canonicalize().with_context(|| format!("no {}", helper.display()))?;
     let is_helper = |word: &String| {

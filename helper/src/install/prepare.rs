@@ -83,7 +83,8 @@ pub fn make_state(local: &LocalNode, root: &SystemRoot) -> Result<()> {
     Ok(())
 }
 
-/// Changes the top directory last, so that the new owner cannot add a symlink during the walk.
+/// Changes the owner of a whole tree. The top directory comes last, so that the new owner cannot
+/// add a symlink during the walk.
 fn chown_tree(path: &Path, (uid, gid): (u32, u32)) -> std::io::Result<()> {
     if fs::symlink_metadata(path)?.is_dir() {
         for entry in fs::read_dir(path)? {
@@ -93,8 +94,8 @@ fn chown_tree(path: &Path, (uid, gid): (u32, u32)) -> std::io::Result<()> {
     lchown(path, Some(uid), Some(gid))
 }
 
-/// Creates the directory with mode 0700, since other users could otherwise hold its lock. If it is
-/// empty and owned by root, it is given to the `keyvouch` user, if that user exists.
+/// Creates the state directory with mode 0700, or other users could hold its lock. An empty
+/// directory that root owns is given to the `keyvouch` user, if that user exists.
 pub fn make_state_dir(path: &Path) -> Result<()> {
     path.parent().map(fs::create_dir_all).transpose()?;
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;

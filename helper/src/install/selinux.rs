@@ -1,5 +1,5 @@
-//! SELinux needs a label on the state directory, or sshd cannot read the KRL and refuses every key.
-//! It also needs lookups to stay off the network.
+//! Adapts a node to SELinux. The state directory needs a label, or sshd cannot read the KRL and
+//! refuses every key. Lookups must also stay off the network, which SELinux denies them.
 
 use std::fs;
 use std::path::Path;
@@ -22,7 +22,7 @@ pub enum Mode {
     Enforcing,
 }
 
-/// A policy that is permissive only until the next boot counts as enforcing.
+/// SELinux's mode. A system that is permissive only until its next boot counts as enforcing.
 pub fn mode(root: &SystemRoot) -> Mode {
     let read = |path| root.at(path).ok().and_then(|path| fs::read_to_string(path).ok());
     let config = read("/etc/selinux/config").unwrap_or_default();
@@ -34,7 +34,7 @@ pub fn mode(root: &SystemRoot) -> Mode {
     }
 }
 
-/// The edit that turns `agent_only` on, if that is needed and the config does not say otherwise.
+/// The edit that sets `agent_only = true`, if SELinux is enforcing and the config leaves it unset.
 pub fn agent_only(local: &LocalNode, root: &SystemRoot) -> Option<FileEdit> {
     let is_unset = local.config.as_ref().is_some_and(|config| config.agent_only.is_none());
     let setting = Content::Block(BlockPosition::Top, Some("agent_only = true\n".into()));
@@ -49,7 +49,7 @@ pub fn is_labelled(state_dir: &Path) -> bool {
     })
 }
 
-/// Adds a policy rule, because a label set with `chcon` would be lost at the next relabelling.
+/// Labels the state directory through a policy rule, since a relabelling would undo `chcon`.
 pub fn label(state_dir: &Path, templates: &Templates) -> Result<()> {
     let folder = templates.fill(crate::config::DEFAULT_STATE_DIR);
     if find("semanage").is_some() || find("semodule").is_none() {

@@ -25,14 +25,15 @@ pub fn systemctl(verb: &str, units: &[String]) -> Result<()> {
     program::tool("systemctl", &arguments)
 }
 
-/// Only logs a failure, so that a broken unit cannot stop a rollback from restoring sshd's files.
+/// Runs `systemctl` and only logs a failure, so that a broken unit cannot stop a rollback from
+/// restoring sshd's files.
 pub fn try_systemctl(verb: &str, units: &[String]) {
     if let Err(error) = systemctl(verb, units) {
         log::warning(&format!("{error:#}"));
     }
 }
 
-/// Returns `None` on a system without systemd.
+/// Whether the agent's unit is active. Returns `None` on a system without systemd.
 pub fn is_agent_running(root: &SystemRoot) -> Option<bool> {
     has_systemd(root).then(|| systemctl("is-active", &[AGENT.into()]).is_ok())
 }
@@ -67,7 +68,7 @@ pub fn cancel_first_boot(root: &SystemRoot) -> Result<()> {
     FileEdit::new(script, Content::File(None)).apply(root)
 }
 
-/// Tests the configuration first, because sshd exits if it reloads an invalid one.
+/// Reloads the running sshd. It tests the configuration first, since sshd exits on an invalid one.
 pub fn reload_sshd(config: &Path) -> Result<()> {
     if Sshd::listeners_of(config).is_empty() {
         return Ok(());

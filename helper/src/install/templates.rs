@@ -22,7 +22,8 @@ pub const SYSUSERS: &str = template!("keyvouch.sysusers");
 pub const POLICY: &str = template!("keyvouch.cil");
 const PAM: &str = template!("keyvouch.pam");
 const TMPFILES: &str = template!("keyvouch.tmpfiles");
-/// The undo unit comes first, so that it is installed first and removed last.
+/// The systemd units, by name. The unit that undoes an unfinished install comes first, so that it
+/// is installed first and removed last.
 const UNITS: [(&str, &str); 8] = units![
     "keyvouch-undo.service",
     "keyvouch-repair.service",
@@ -68,7 +69,7 @@ impl Templates {
         filled + text
     }
 
-    /// Like [`Self::fill`], but drops the comments, which are for people who copy the file by hand.
+    /// The template's lines with this node's paths, without the comments meant for manual installs.
     pub fn lines(&self, text: &str) -> Vec<String> {
         self.fill(text).lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect()
     }

@@ -17,8 +17,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(5);
 const MAX_TRIES: u32 = 60;
 
-/// Starts a watcher that outlives this process and its terminal. The watcher gets the journal's
-/// lock as soon as this process ends, even if it is killed.
+/// Starts `install --watch`, which undoes an unfinished install. It outlives this process and its
+/// terminal, and gets the journal's lock as soon as this process exits or is killed.
 pub fn start_watcher() -> Result<()> {
     let mut watcher = program::own();
     watcher.args(["install", "--watch"]).current_dir("/").process_group(0);
@@ -49,7 +49,8 @@ pub fn watch(root: &SystemRoot) -> Result<()> {
 }
 
 pub fn begin(journal: &mut Journal, length: keylist::Span) -> Result<()> {
-    // Use the unit too: logind may kill the first watcher when this session closes.
+    // Start a second watcher under systemd, since logind may kill the one from `start_watcher` when
+    // this SSH session closes.
     if services::has_systemd(&journal.root) {
         services::systemctl("restart", &[templates::UNDO_UNIT.into()])?;
     }

@@ -15,14 +15,17 @@ use crate::sshd::{EffectiveConfig, Sshd, paths};
 const NAME: &str = "10-keyvouch.conf";
 const HEADING: &str =
     "# Written by `keyvouch-helper install`; `keyvouch-helper uninstall` takes it out.\n";
-/// A fixed path is safe, since only the holder of the journal's lock uses it.
+/// Where a copy of sshd's configuration is tested. A fixed path is safe, since only the holder of
+/// the journal's lock uses it.
 const PREVIEW: &str = "/run/keyvouch-preview";
 
 pub struct Wiring {
     main: PathBuf,
-    /// The drop-in's path, and the `Include` that matches it. With `None`, `main` is edited.
+    /// The path of keyvouch's drop-in file, and the `Include` that reads it. With `None`, the lines
+    /// go into `main`, which is sshd_config itself.
     drop_in: Option<(PathBuf, Directive)>,
-    /// The global lines. `overrides` go in a `Match all` block, which overrides even `-o`.
+    /// The lines for sshd's global section. Any that another setting would beat are repeated in
+    /// `overrides`, a `Match all` block that takes precedence even over `sshd -o`.
     global: Vec<String>,
     overrides: Vec<String>,
     pub is_exclusive: bool,
@@ -56,7 +59,8 @@ impl Wiring {
         }
     }
 
-    /// If an earlier install turned key files off, they stay off even when `exclusive` is false.
+    /// Works out which lines to add, and where. Key files that an earlier install turned off stay
+    /// off, even if `exclusive` is false.
     pub fn new(
         sshd: &Sshd,
         root: &SystemRoot,
@@ -104,7 +108,7 @@ impl Wiring {
         Ok(wiring)
     }
 
-    /// The arguments that these lines give a keyword.
+    /// The arguments of `keyword` in keyvouch's lines. Empty if the lines do not set it.
     pub fn value(&self, keyword: &str) -> Vec<String> {
         let mut lines = self.global.iter().filter_map(|line| config::split(line));
         lines.find(|(name, _)| name == keyword).map(|(_, value)| value).unwrap_or_default()

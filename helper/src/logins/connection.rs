@@ -26,7 +26,7 @@ pub struct Connection {
 pub struct ConnectionRecords(PathBuf);
 
 impl ConnectionRecords {
-    /// Fails if anyone else could write to the directory.
+    /// Opens or creates the records' directory. Fails if another user could write to it.
     pub fn open(config: &Config) -> Result<Self> {
         let path = config.run_dir().join("connections");
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);
@@ -50,10 +50,11 @@ impl ConnectionRecords {
         serde_json::from_slice(&fs::read(self.0.join(monitor.to_string())).ok()?).ok()
     }
 
-    /// Does not flush to disk: a login may be waiting, and records are useless after a reboot.
+    /// Writes the connection's record without flushing it: a login may be waiting, and records are
+    /// useless after a reboot.
     pub fn put(&self, connection: &Connection) -> Result<()> {
         let path = self.0.join(connection.monitor.id.to_string());
-        // Use a name per process, since the hook and the enforcer may both be writing.
+        // Use a temporary file per process, since the PAM hook and the enforcer may both write.
         let temporary = path.with_extension(std::process::id().to_string());
         let json = serde_json::to_vec(connection)?;
         let file =
@@ -65,7 +66,7 @@ impl ConnectionRecords {
         })
     }
 
-    /// Spools an end event for each of the connection's logins, and deletes its record.
+    /// Queues an end event for each of the connection's logins, and deletes its record.
     pub fn close(&self, config: &Config, connection: Connection) -> Result<()> {
         let lasted = connection.opened.age().unwrap_or_default();
         let ended =

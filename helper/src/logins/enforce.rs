@@ -20,7 +20,7 @@ use crate::node::Node;
 use crate::state::StateDir;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// How often it reviews connections even without a change, since grants expire and processes die.
+/// How often connections are reviewed even without a change, since grants expire and processes die.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
 
 pub fn run(config: &Path) -> Result<Infallible> {
@@ -63,7 +63,7 @@ fn review(config: &Config, records: &ConnectionRecords) {
                 "ending the connection of {} as {}: {why}",
                 login.fingerprint, login.account
             ));
-            // Save the reason first, since the hook reads it when the connection closes.
+            // Save the reason first, since the PAM hook reports it when the connection closes.
             connection.logins.iter_mut().for_each(|login| login.cut = Some(cut));
             let _ = records.put(&connection);
         }

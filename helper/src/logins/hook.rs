@@ -40,7 +40,8 @@ fn record(config: &Path) -> Result<()> {
     let config = Config::load(config)?;
     let records = ConnectionRecords::open(&config)?;
     let monitor = ProcessIdentity::parent()?;
-    // On close, this is the connection's own record. On open, it was left by a killed process.
+    // When a session closes, this is its own record. When one opens, any record is a leftover from
+    // a killed process that had the same id.
     let earlier = records.get(monitor.id);
     match env::var("PAM_TYPE").as_deref() {
         Ok("open_session") => {
@@ -102,7 +103,7 @@ fn login(offer: &Offer) -> Result<LoginEvent> {
     })
 }
 
-/// Sets the login's grant to the one that sshd used, and its start time to the service's clock.
+/// Fills in the grant that sshd used for the login, and its start time by the service's clock.
 fn attribute(login: &mut LoginEvent, subject: &Subject, cache: &mut Cache) -> Option<()> {
     login.started_at = cache.age().map_or(login.started_at, |age| cache.head.issued_at + age);
     let account: Account = login.account.parse().ok()?;
@@ -122,8 +123,8 @@ fn attribute(login: &mut LoginEvent, subject: &Subject, cache: &mut Cache) -> Op
     Some(())
 }
 
-/// Finds a grant that expired between sshd's lookup and this hook. Without it, the connection would
-/// not be ended when the person who requested that grant is revoked.
+/// Finds a grant that expired between sshd's lookup and this hook. A login must name its short
+/// grant, or revoking the person who requested that grant would not end the connection.
 fn just_expired(cache: &mut Cache, account: &Account, subject: &Subject) -> Option<Name> {
     const MAX_DELAY: Duration = Duration::from_secs(600);
     let found = cache.ask(|list, at| {

@@ -33,7 +33,8 @@ impl ProcessIdentity {
         self.handle().is_some()
     }
 
-    /// Sends SIGTERM, which sshd's monitor forwards. SIGKILL would leave the connection open.
+    /// Sends SIGTERM, which sshd's monitor (the root process of a connection) passes on to its
+    /// child. SIGKILL would leave the connection open.
     pub fn terminate(&self) -> io::Result<()> {
         self.handle().map_or(Ok(()), |handle| Ok(pidfd_send_signal(handle, Signal::TERM)?))
     }

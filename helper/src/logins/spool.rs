@@ -65,7 +65,8 @@ pub fn is_empty(state: &StateDir) -> bool {
     files(state).next().is_none()
 }
 
-/// Uploads all events, oldest first, and deletes each after that. The service ignores duplicates.
+/// Uploads all events, oldest first, and deletes each once the service has it. An event that is
+/// sent twice counts once.
 pub async fn upload(state: &StateDir, service: &ServiceClient) -> Result<()> {
     // Reserve space now, so that drops can still be counted when the disk is full.
     let _ = counter(state)
@@ -78,14 +79,16 @@ pub async fn upload(state: &StateDir, service: &ServiceClient) -> Result<()> {
         (batch, rest) = rest.split_at(rest.len().min(limits::LOGIN_EVENTS));
         let events = batch.iter().filter_map(|path| {
             let event = fs::read(path).ok().and_then(|json| serde_json::from_slice(&json).ok());
-            // A power cut damaged the file, unless another upload has just deleted it.
+            // Count an unreadable file as dropped (a power cut damaged it), unless another upload
+            // has just deleted it.
             if event.is_none() && fs::remove_file(path).is_ok() {
                 count_drop(state);
             }
             event
         });
         let events = events.collect();
-        // Send the uptime last: it ends logins from earlier boots, whose end events may be queued.
+        // Send the uptime only with the last batch. It makes the service close all logins from
+        // earlier boots, whose real end events may still be queued.
         let uptime_ms = uptime().as_millis().try_into().ok().filter(|_| rest.is_empty());
         service
             .call::<()>("logins", &LoginsRequest { events, dropped: dropped(state), uptime_ms })

@@ -20,7 +20,7 @@ use crate::state::throttle::RefreshFailure;
 /// The part of the timeout that is reserved for answering from the cache.
 const MARGIN: Duration = Duration::from_millis(40);
 
-/// Like `look_up`, but a node that has never had a list uses its bootstrap list.
+/// Answers a lookup from the node's list, or from its bootstrap list if it has never had a list.
 pub fn answer(config: &Path, question: &Question) -> Answer {
     let answer = match Node::open(config) {
         Ok(node) => look_up(&node, question),
@@ -34,7 +34,8 @@ pub fn answer(config: &Path, question: &Question) -> Answer {
         .unwrap_or(answer)
 }
 
-/// The process must exit soon after this returns: a refresh may be left running.
+/// Answers within the timeout, refreshing the cache first if needed. The process must exit soon
+/// afterwards, since the refresh may still be running.
 fn look_up(node: &Node, question: &Question) -> Answer {
     let started = ClockReading::now();
     let deadline = Instant::now() + node.config.timeout() - MARGIN;
@@ -67,8 +68,9 @@ fn look_up(node: &Node, question: &Question) -> Answer {
             }
             Err(RecvTimeoutError::Timeout) => {
                 let error = anyhow!("no refresh within {:?}", node.config.timeout());
-                // Waiting for the lock does not mean that the service is down. Recording a false
-                // outage would keep the next lookups from learning of a revocation.
+                // Record an outage only if the service had half the timeout to answer; the time may
+                // have gone on waiting for the lock. A false outage would keep the next lookups
+                // from learning of a revocation.
                 let had_time = asked.is_some_and(|at| at.elapsed() >= node.config.timeout() / 2);
                 if had_time && decided.is_none() {
                     RefreshFailure::record(&node.state, &error);

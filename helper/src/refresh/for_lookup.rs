@@ -13,7 +13,7 @@ use crate::refresh;
 use crate::service::block_on;
 use crate::state::throttle::{self, RefreshFailure};
 
-/// What the refresh tells the waiting lookup, which may have to answer before it is finished.
+/// The refresh thread's messages to the lookup, which may have to answer before the refresh ends.
 pub enum Progress {
     Asking,
     Decided(Vec<Decision>),

@@ -41,7 +41,7 @@ pub struct FetchedList<'a> {
     head: VerifiedHead,
     requested_at: ClockReading,
     download: Download<'a>,
-    /// Set if the head or the chain is newer than the saved one.
+    /// The head and root statements to save, if this head is newer than the saved head.
     update: Option<TrustState>,
 }
 
@@ -87,7 +87,7 @@ impl<'a> FetchedList<'a> {
 
     pub async fn install(mut self) -> Result<Cache> {
         let state = &self.node.state;
-        // Save the chain first, since a head under a new root cannot be verified without it.
+        // Save the root statements first: a head under a new root cannot be verified without them.
         self.update.map(|update| update.save(state, self.lock)).transpose()?;
         let head = &self.head;
         let requested_at = &self.requested_at;
@@ -125,7 +125,7 @@ pub async fn sync(node: &Node, service: &ServiceClient, check_pages: bool) -> Re
     let lock = node.state.lock()?;
     let mut old = Cache::open(node).ok();
     if check_pages && let Some(old) = &mut old {
-        // The pack records any damage that this finds, so the result is not needed.
+        // The result is not needed: a damaged pack marks itself, and the refresh then replaces it.
         old.is_intact();
     }
     let _ = krl::repair(&node.state, &lock, old.as_mut());
@@ -161,13 +161,14 @@ pub fn report(node: &Node, cache: Option<&mut Cache>) -> Report {
     }
 }
 
-/// Reports what is installed on disk. Errors are ignored, since the next sync reports it again.
+/// Tells the service which list is on disk. Errors are ignored, since the next sync reports again.
 pub async fn send_report(node: &Node, service: &ServiceClient) {
     let report = report(node, Cache::open(node).ok().as_mut());
     let _ = service.post::<()>(service.url(), "report", &report, node.config.timeout()).await;
 }
 
-/// Whether sshd's config names the node's KRL. If it is unreadable, root's last scan is used.
+/// Whether sshd's config names the node's KRL. If this user cannot read that config, the answer
+/// comes from the last scan, which ran as root.
 pub fn reads_krl(node: &Node) -> Option<bool> {
     let Ok(directives) = config::read(node.config.sshd_config()) else {
         return drift::saved(&node.state).map(|scan| scan.reads_krl);

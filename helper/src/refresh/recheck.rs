@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::service::{ServiceClient, block_on};
 use crate::state::StateDir;
 
-/// How often the list's age is saved. A reboot loses at most this much of it.
+/// How often the bootstrap list's age is saved. A reboot forgets the time since the last save.
 const SAVE_AGE_EVERY: Duration = Duration::from_secs(60);
 
 /// Asks the service to drop the grants that were revoked or removed since the list was made. This

@@ -51,7 +51,8 @@ impl<S: PageStore> Transfer<'_, '_, S> {
             let pages = self.download.take(&digests, self.source.as_mut()).await?;
             let mut below = Vec::new();
             for (wanted, page) in batch.iter().zip(&pages) {
-                // Reading the old page makes its pack learn the offsets of the unchanged children.
+                // Reading the old page records its children's offsets in the pack, so that
+                // unchanged children are found there and not downloaded.
                 let old_page = wanted.before.and_then(|before| match &mut self.source {
                     Some(source) => source.get(&before),
                     None => self.target.get(&before),

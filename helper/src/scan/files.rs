@@ -16,10 +16,11 @@ use super::found::{FoundKeys, KeySource, KeyStatus};
 use crate::accounts;
 use crate::sshd::paths;
 
-/// The limit for all of one account's files together.
+/// The most bytes that are read from all of one account's key files together.
 const MAX_BYTES: u64 = 16 << 20;
 const MAX_FILES: usize = 1000;
-/// Scanned even if sshd does not read them, since a change to its settings could enable them.
+/// The usual key files, and whether each is a wildcard pattern. They are scanned even if sshd does
+/// not read them, since a change to its settings could enable them.
 const DEFAULTS: [(&str, bool); 3] = [
     (".ssh/authorized_keys", false),
     (".ssh/authorized_keys2", false),
@@ -28,7 +29,7 @@ const DEFAULTS: [(&str, bool); 3] = [
 
 #[derive(Serialize, Deserialize)]
 pub struct ReadRequest {
-    /// The files that sshd reads, relative to the home directory.
+    /// The key files that sshd reads. A relative path starts at the account's home directory.
     pub paths: Vec<String>,
     pub wildcards: bool,
     pub strict_modes: bool,
@@ -78,7 +79,8 @@ pub fn read(user: &User, request: &ReadRequest) -> FoundKeys {
     findings
 }
 
-/// Whether `user` is the group's only member. Otherwise others could add keys, so sshd refuses.
+/// Whether `user` is the group's only member, apart from root. If so, Debian's sshd accepts a key
+/// file that the group can write.
 fn is_alone_in(group: u32, user: &User, everyone: &[User]) -> bool {
     let listed = accounts::members(group);
     listed.is_some_and(|names| names.iter().all(|name| *name == user.name || name == "root"))
@@ -87,7 +89,8 @@ fn is_alone_in(group: u32, user: &User, everyone: &[User]) -> bool {
 
 /// Reads only regular files, like sshd. After an error, `bytes` has the complete lines read so far.
 fn read_file(path: &Path, bytes_left: &mut u64, bytes: &mut Vec<u8>) -> io::Result<()> {
-    // Check before opening, to avoid opening a device, and again after, in case of a swap.
+    // Check the file type before opening, to avoid opening a device, and again afterwards, in case
+    // the file was swapped.
     if !path.metadata()?.is_file() {
         return Ok(());
     }

@@ -4,7 +4,7 @@ use keylist::scan::Stray;
 use nix::unistd::User;
 use serde::{Deserialize, Serialize};
 
-/// Room for the longest key with the longest options.
+/// The longest line that a scan keeps: enough for the longest key with the longest options.
 const MAX_LINE_BYTES: usize = 16 << 10;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum KeySource {
@@ -31,7 +31,7 @@ pub struct FoundKey {
 #[derive(Default, Serialize, Deserialize)]
 pub struct FoundKeys {
     pub keys: Vec<FoundKey>,
-    /// What could not be read. The origin is set if that source may contain live keys.
+    /// Descriptions of what could not be read, each with its source if that may hold live keys.
     pub gaps: Vec<(Option<KeySource>, String)>,
 }
 
@@ -65,7 +65,8 @@ impl FoundKeys {
     }
 }
 
-/// sshd skips form feeds and vertical tabs in a key's base64, so they must not hide the key.
+/// Removes form feeds and vertical tabs from a key's base64. sshd skips them, so they must not hide
+/// a key from the scan.
 fn with_plain_base64(line: &str) -> String {
     let plain = |word: &str| match word.replace(['\x0b', '\x0c'], "") {
         key if key.starts_with("AAAA") => key,

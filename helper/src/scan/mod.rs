@@ -41,7 +41,8 @@ pub fn find_keys(sshd: &Sshd, effective: &EffectiveConfig) -> FoundKeys {
             }
         });
     }
-    // A command often fails for an account without keys. Failing for all suggests an outage.
+    // Another key command often fails for an account that has no keys, which is harmless. If it
+    // fails for every account, it is probably down and its keys were missed.
     if !answered.is_empty() && !answered.contains(&true) {
         let gap = "the other AuthorizedKeysCommand failed for every account";
         all.gaps.push((Some(KeySource::Command), gap.into()));

@@ -15,7 +15,7 @@ use crate::{accounts, program};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Returns the findings, and whether each run of another AuthorizedKeysCommand succeeded.
+/// Returns the account's keys, and whether each run of another AuthorizedKeysCommand succeeded.
 pub fn collect(user: &User, cases: &[SshdSettings], wildcards: bool) -> (FoundKeys, Vec<bool>) {
     let open: Vec<_> = cases.iter().filter(|settings| settings.accepts_key_for(user)).collect();
     let named = open.iter().flat_map(|settings| settings.list(FILES));
@@ -47,7 +47,8 @@ pub fn collect(user: &User, cases: &[SshdSettings], wildcards: bool) -> (FoundKe
         }
     }
 
-    // If a command prints a file's keys, as on Fedora CoreOS, list them only under the command.
+    // If a command prints the keys of a file that sshd does not read itself, as on Fedora CoreOS,
+    // list those keys only under the command.
     let served = findings.keys.iter().filter(|found| found.origin == KeySource::Command);
     let served: HashSet<_> = served.map(|found| found.stray.line.clone()).collect();
     let mut seen = HashSet::new();
@@ -73,7 +74,8 @@ fn read_files(user: &User, request: &ReadRequest) -> Result<FoundKeys> {
     Ok(serde_json::from_str(&program::run(&mut reader, TIMEOUT)?.output()?)?)
 }
 
-/// Runs the command as sshd would and returns whether it succeeded. `None` if sshd would not.
+/// Runs another AuthorizedKeysCommand as sshd would, and adds its keys to `findings`. Returns
+/// whether it succeeded, or `None` if sshd would refuse to run it.
 fn ask(
     user: &User,
     command: &[String],
@@ -119,7 +121,8 @@ fn authorities(user: &User, settings: &SshdSettings, findings: &mut FoundKeys) -
              cert-authority,principals=\"...\""
         );
     }
-    // Add `principals`: unlike TrustedUserCAKeys, a plain line accepts certificates that have none.
+    // Add `principals`, or the line would accept certificates without a principal, which
+    // TrustedUserCAKeys refuses.
     let name = &user.name;
     ensure!(!name.contains([',', '"']), "no line can say that the CAs in {file} admit {name}");
     let lines = keys.lines().map(str::trim).map(|key| match key {

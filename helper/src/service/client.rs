@@ -23,8 +23,9 @@ use crate::config::Config;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to wait for one URL before also trying the next.
 const HEAD_START: Duration = Duration::from_millis(250);
-/// The wait for a URL that has just announced a change. It is up but busy, so failing over would
-/// only add a handshake per node. If it does hang, a revocation must still arrive within a second.
+/// How long to wait for a URL that has just announced a change before also trying the next. That
+/// server is up but busy, so failing over would only add a handshake per node. If it does hang, a
+/// revocation must still arrive within a second.
 const BUSY_HEAD_START: Duration = Duration::from_millis(700);
 
 pub struct ServiceClient {
@@ -34,7 +35,7 @@ pub struct ServiceClient {
     trust: SharedTrust,
     /// The index of the URL that answered last.
     preferred: AtomicUsize,
-    /// Whether that URL's last reply announced a change.
+    /// Whether the last long poll announced a change, which means that every node is now syncing.
     is_busy: AtomicBool,
 }
 
@@ -151,7 +152,8 @@ impl ServiceClient {
         };
         match send(request()).await {
             Err(error) if tls::is_unknown_authority(&error) => {
-                // The authority may have been replaced while this node was off.
+                // The service may have replaced its TLS authority while this node was off, so
+                // update the pins and try again.
                 let followed = self.follow_chain(&url).await.unwrap_or(false);
                 ensure!(followed, "its TLS certificate is not from the pinned authority");
                 send(request()).await
@@ -160,7 +162,8 @@ impl ServiceClient {
         }
     }
 
-    /// Fetches root statements without verifying TLS, which is safe as they are signed and public.
+    /// Fetches new root statements, and returns whether there were any. TLS is not verified, which
+    /// is safe because the statements are signed and public.
     async fn follow_chain(&self, url: &str) -> Result<bool> {
         let request = client(&self.config, tls::unverified()?)?.get(endpoint(url, "chain"));
         let reply: ChainReply = send(request.timeout(self.request_timeout())).await?;

@@ -1,4 +1,4 @@
-//! The pages of a new list: those that came with its head, and more on demand.
+//! Downloads a new list's pages. Some arrive with its head, and the rest are fetched on demand.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -16,7 +16,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Download<'a> {
     service: &'a ServiceClient,
-    /// Keyed by locally computed digests, so a tampered page simply counts as missing.
+    /// The downloaded pages, by digests computed here, so that a tampered page counts as missing.
     pages: HashMap<Digest, Vec<u8>>,
 }
 

@@ -14,13 +14,13 @@ use crate::random::random;
 pub struct HeadRequest {
     /// The newest head that the node has seen. No older one is accepted.
     pub newest: Option<VerifiedHead>,
-    /// The top page of the list that the node has cached in full.
+    /// The digest of the top page of the list that the node has cached in full.
     pub list: Option<Digest>,
     pub report: Report,
 }
 
 impl ServiceClient {
-    /// Returns a head verified for this node and request, the time of the request, and its pages.
+    /// Fetches and verifies a new head. Also returns the request's time and the reply's pages.
     pub async fn head(
         &self,
         node_id: &str,

@@ -12,7 +12,7 @@ impl Resolve for Resolver {
     fn resolve(&self, name: Name) -> Resolving {
         Box::pin(async move {
             let found = tokio::task::spawn_blocking(move || nss::addresses(name.as_str()));
-            // The client puts the URL's port in place of 0.
+            // reqwest replaces port 0 with the URL's port.
             let addresses = found.await??.into_iter().map(|ip| SocketAddr::new(ip, 0));
             Ok(Box::new(addresses) as Addrs)
         })

@@ -20,7 +20,7 @@ use rustls::{
 
 use crate::config::Config;
 
-/// Shared with the TLS verifier, which follows the root's latest statement.
+/// The node's trusted roots, shared with the TLS verifier so that new TLS pins apply at once.
 #[derive(Debug, Clone)]
 pub(super) struct SharedTrust(pub Arc<Mutex<Trust>>);
 
@@ -50,7 +50,7 @@ pub(super) fn unverified() -> Result<ClientConfig> {
 
 pub(super) fn is_unknown_authority(error: &anyhow::Error) -> bool {
     error.chain().any(|mut cause| {
-        // The chain skips the error that an `io::Error` wraps, which is where rustls's error is.
+        // `chain()` skips the error that an `io::Error` wraps, which is where rustls's error is.
         while let Some(inner) = cause.downcast_ref().and_then(io::Error::get_ref) {
             cause = inner;
         }
@@ -73,8 +73,9 @@ fn own_authority(trust: Option<SharedTrust>) -> Result<ClientConfig> {
     Ok(config)
 }
 
-/// Does not check the host name, since the authority signs only for the service, or the dates,
-/// since a wrong clock must not cut a node off. To revoke a certificate, replace its authority.
+/// Accepts any certificate from a pinned TLS authority. The host name is not checked, since the
+/// authority signs only for the service. Nor are the dates, since a wrong clock must not cut a node
+/// off. To revoke a certificate, replace its authority.
 #[derive(Debug)]
 struct PinnedVerifier {
     trust: Option<SharedTrust>,

@@ -10,7 +10,7 @@ const MAX_DEPTH: usize = 16;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Directive {
-    /// In lower case.
+    /// The keyword, in lower case.
     pub keyword: String,
     pub arguments: Vec<String>,
     /// The criteria of the enclosing `Match` block, if there is one.
@@ -29,7 +29,7 @@ impl Directive {
         format!("{}:{}{}", self.file.display(), self.line, block.unwrap_or_default())
     }
 
-    /// The patterns of an `Include`.
+    /// The file patterns of an `Include`. As in sshd, a relative pattern starts at /etc/ssh.
     pub fn patterns(&self) -> impl Iterator<Item = PathBuf> {
         self.arguments.iter().map(|pattern| Path::new("/etc/ssh").join(pattern))
     }
@@ -39,7 +39,7 @@ pub fn read(path: &Path) -> io::Result<Vec<Directive>> {
     read_under(Path::new("/"), path)
 }
 
-/// Reads the configuration of the system whose `/` is `root`, naming files as that system does.
+/// Reads the sshd_config of the system image at `root`. The directives' paths omit `root`.
 pub fn read_under(root: &Path, path: &Path) -> io::Result<Vec<Directive>> {
     let mut directives = Vec::new();
     read_into(&mut directives, root, path, None, 0)?;

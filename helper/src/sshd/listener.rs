@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::process::{self, ProcEntry};
 use crate::config::DEFAULT_SSHD_CONFIG;
 
-/// sshd's flags that take a value, and those that do not.
+/// The letters of sshd's flags that take a value. `SWITCHES` are the flags that take none.
 const ARG_FLAGS: &str = "CEbcfghkopu";
 const SWITCHES: &str = "46DGQRTVdeiqrt";
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -24,7 +24,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// This system's listeners. A container's sshd also appears in /proc, and is excluded.
+    /// The listening sshd processes of this system, excluding those in containers.
     pub fn all() -> Vec<Self> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let mut all: Vec<_> = entries
@@ -49,8 +49,9 @@ impl Listener {
         Self::parse(id, &process::arguments(id)).filter(|_| is_own && is_here)
     }
 
-    /// Since OpenSSH 8.2 the arguments are visible only in the process title, joined by spaces.
-    /// There, the value of `-o` is assumed to extend to the next of sshd's flags.
+    /// Parses a listening sshd's arguments, or returns `None` for any other sshd process. Since
+    /// OpenSSH 8.2 they are visible only in the process title, joined by spaces, so a flag's value
+    /// is assumed to extend to the next of sshd's flags.
     fn parse(id: u32, arguments: &[String]) -> Option<Self> {
         let title = arguments.first()?.strip_prefix("sshd: ");
         let words: Vec<_> = match title {
@@ -110,7 +111,8 @@ impl Listener {
         }
         let before = self.exec_marker();
         kill_process(id, Signal::HUP).context("cannot signal sshd")?;
-        // Check twice in a row: sshd closes its sockets just before it stops catching SIGHUP.
+        // Require two ready checks in a row: the old sshd closes its sockets just before it stops
+        // catching SIGHUP, and for that moment could pass for the reloaded one.
         let mut count = 0;
         while count < 2 {
             pause()?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustix::fs::{Mode, OFlags, openat};
 
 pub struct ProcEntry {
-    /// Its directory in /proc. The handle refers to this process even if its id is reused.
+    /// The process's directory in /proc, which refers to the same process even if its id is reused.
     pub handle: OwnedFd,
     pub parent: u32,
     /// The start time, in clock ticks since boot.
@@ -40,7 +40,8 @@ pub fn arguments(id: u32) -> Vec<String> {
     text.split('\0').filter(|word| !word.is_empty()).map(str::to_owned).collect()
 }
 
-/// When this process's SSH connection began, as uptime. ControlMaster sessions share one start.
+/// The system's uptime when this process's SSH connection began. Sessions that share a connection
+/// through ControlMaster all get the same time.
 pub fn connection_began() -> Option<Duration> {
     let mut id = std::os::unix::process::parent_id();
     let mut began = None;

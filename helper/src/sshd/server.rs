@@ -107,7 +107,7 @@ impl Sshd {
         self.run(&["-t"]).map(drop)
     }
 
-    /// Whether `AuthorizedKeysFile` takes wildcards, as it does from 10.0.
+    /// Whether `AuthorizedKeysFile` takes wildcards, as it does from OpenSSH 10.0.
     pub fn supports_wildcards(&self) -> bool {
         let major = || {
             let ran = program::run(self.command().ok()?.arg("-V"), Duration::from_secs(30)).ok()?;

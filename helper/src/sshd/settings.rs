@@ -114,7 +114,7 @@ impl SshdSettings {
     }
 
     /// Whether the account may log in from at least one host. `None` if that depends on groups that
-    /// cannot be looked up. Its keys then count as live, but not as a reliable way to log in.
+    /// cannot be looked up; the account's keys then count as live, but not as a sure way to log in.
     fn allows(&self, user: &User) -> Option<bool> {
         let names = |keyword: &str, name: &str| {
             let patterns =

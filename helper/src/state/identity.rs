@@ -1,4 +1,4 @@
-//! The node's credential, and what the service enrolled it as.
+//! The node's credential, and the id, name and cluster that it got when it enrolled.
 
 use std::io::ErrorKind;
 
@@ -15,7 +15,7 @@ const FILE: &str = "identity";
 pub struct Identity {
     pub enrolment: Option<Enrolment>,
     /// A new credential, saved before it is sent to the service so that a lost reply does no harm.
-    /// The existing enrolment stays valid until the service accepts it.
+    /// `enrolment` stays in use until the service accepts the new credential.
     pub proposed: Option<String>,
 }
 

@@ -12,7 +12,7 @@ pub const CLONE: &str =
 pub const CLONE_FIX: &str = "run `keyvouch-helper enroll` with a join token; or, if it is the same \
                         machine after all, delete the file `machine` in the state directory";
 
-/// A machine's ids. They are stored as digests, since neither should be disclosed.
+/// A machine's /etc/machine-id and DMI UUID, stored as digests since neither should be disclosed.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct MachineIds {
     system: Option<Digest>,
@@ -30,14 +30,14 @@ impl MachineIds {
         Self { system: read("/etc/machine-id"), hardware: read("/sys/class/dmi/id/product_uuid") }
     }
 
-    /// Compares only the ids that both sides have.
+    /// Whether these are different machines. An id that either machine lacks is not compared.
     pub fn differs_from(&self, other: &Self) -> bool {
         let pairs = [self.system.zip(other.system), self.hardware.zip(other.hardware)];
         pairs.into_iter().flatten().any(|(own, others)| own != others)
     }
 }
 
-/// The machines on which the enrolment and the proposed credential were made.
+/// The ids of the machine that enrolled, and of the machine that made `Identity::proposed`.
 #[derive(Default, Serialize, Deserialize)]
 pub struct MachineRecord {
     enrolled: MachineIds,
@@ -51,7 +51,7 @@ impl MachineRecord {
         Self { enrolled: here.clone(), ..Self::default() }
     }
 
-    /// If the file is missing, the machine is not treated as a clone.
+    /// Loads the record. If it is missing or damaged, the machine does not count as a clone.
     pub fn load(state: &StateDir) -> Self {
         state.read_json(FILE).unwrap_or_default()
     }

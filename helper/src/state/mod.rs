@@ -25,8 +25,8 @@ pub struct Lock {
 }
 
 impl StateDir {
-    /// If run as root, this permanently switches to the directory's owner. That way root never
-    /// writes where that user can create symlinks, or leaves files that the user cannot replace.
+    /// Opens the state directory. Root permanently switches to the directory's owner, so that it
+    /// never follows that user's symlinks or leaves files that the user cannot replace.
     pub fn become_owner(path: &Path) -> Result<Self> {
         if let Some((uid, gid)) = other_owner(path)? {
             unistd::setgroups(&[])
@@ -58,7 +58,7 @@ impl StateDir {
         self.0.join(name)
     }
 
-    /// Returns `None` if the file is missing or damaged.
+    /// Reads a JSON file in the state directory. Returns `None` if the file is missing or damaged.
     pub fn read_json<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
         serde_json::from_slice(&fs::read(self.path(name)).ok()?).ok()
     }

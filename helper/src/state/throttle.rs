@@ -1,5 +1,5 @@
 //! Keeps lookups from overloading the service, by recording the last failure and rate-limiting
-//! refreshes for refused keys. These files are only hints, and losing them only costs time.
+//! refreshes for refused keys. Both records are only hints, so losing them costs only time.
 
 use std::fs::File;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -14,14 +14,15 @@ const FAILURE: &str = "cache/failure";
 const MISSES: &str = "cache/misses";
 const FILE_SIZE: usize = 4096;
 const RETRY_AFTER: Duration = Duration::from_secs(8);
-/// Refused keys get two refreshes per window, so "refused, add the key, try again" works at once.
+/// Refused keys may trigger two refreshes in this period, so that a user who is refused and then
+/// gets a grant can log in at once.
 const MISS_WINDOW: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
 pub struct RefreshFailure {
     pub at: ClockReading,
     pub error: String,
-    /// The service gave a head, and only installing it failed.
+    /// True if the service sent a valid head, and only installing its list failed.
     #[serde(default)]
     answered: bool,
 }
@@ -40,8 +41,8 @@ impl RefreshFailure {
         Self::save(state, error, false);
     }
 
-    /// Records a failure to install, for `status` and the service only. Lookups keep asking the
-    /// service, since on a full disk that is their only way to learn of a revocation.
+    /// Records a failure to install a list, only to report it. Unlike after an outage, lookups keep
+    /// asking the service, since on a full disk that is their only way to learn of a revocation.
     pub fn record_install_error(state: &StateDir, error: &anyhow::Error) {
         Self::save(state, error, true);
     }
@@ -72,7 +73,7 @@ pub fn allow_miss(state: &StateDir, _: &Lock) -> bool {
     allowed
 }
 
-/// Overwrites in place at a fixed size, which still works when the disk is full.
+/// Overwrites the file in place at a fixed size, which still works when the disk is full.
 fn write(state: &StateDir, name: &str, value: &impl Serialize) {
     let mut bytes = serde_json::to_vec(value).unwrap_or_default();
     bytes.resize(FILE_SIZE, b' ');

@@ -1,4 +1,5 @@
-//! The root statements and the newest head seen, which must survive deletion of the cache.
+//! The service's root statements and the newest head that the node has seen. They are kept outside
+//! the cache, so that deleting the cache cannot make the node accept an older head.
 
 use anyhow::Result;
 use keylist::head::SignedHead;
@@ -26,7 +27,7 @@ impl TrustState {
         state.write_json(FILE, self, lock)
     }
 
-    /// The pin, and as many of the statements as verify.
+    /// The roots to trust: the config's pin, followed by as many saved statements as verify.
     pub fn trust(&self, config: &Config) -> Trust {
         let mut trust = Trust::new(config.pin());
         let _ = trust.extend(&self.chain);

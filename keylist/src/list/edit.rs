@@ -37,7 +37,8 @@ impl Edit {
         self.0.entry(Section::Revocations).or_default().insert(key, record.as_ref().map(to_json));
     }
 
-    /// If pages are missing, the error lists all those found so far, to keep retries few.
+    /// Applies the changes to the list whose top page is `root`. If pages are missing, the error
+    /// names as many of them as it can, so that the caller needs few retries.
     pub fn apply(&self, root: Digest, pages: &mut dyn Pages) -> Result<Edited, Fault> {
         let too_large = |record: &Option<Vec<u8>>| record.iter().any(|r| r.len() > limits::RECORD);
         if let Some((key, _)) = self.0.values().flatten().find(|(_, record)| too_large(record)) {
@@ -60,7 +61,7 @@ impl Edit {
 struct Editor<'a> {
     pages: &'a mut dyn Pages,
     edited: Edited,
-    /// Once a page is missing the edit has failed, and continues only to find other missing pages.
+    /// Pages that could not be loaded. After the first, the edit goes on only to find the others.
     missing: BTreeSet<Digest>,
 }
 
@@ -143,7 +144,7 @@ impl Editor<'_> {
         self.build(at, depth, &merged)
     }
 
-    /// Reads a page that is about to be replaced.
+    /// Reads a page and removes it from the new list. Returns `None` if the page is missing.
     fn take(&mut self, digest: Digest) -> Result<Option<Page>, Fault> {
         if self.edited.added.contains_key(&digest) {
             let page = Page::load(&mut self.edited.added, digest);

@@ -1,8 +1,8 @@
 //! The list: a hash tree of content-addressed pages, in which grants and revocations are found by
 //! fingerprint. A lookup reads one path, so its cost hardly grows with the list.
 //!
-//! Pages come from the caller through [`Pages`]. An operation that lacks a page fails
-//! with [`Fault::Missing`]; the caller may load them and try again.
+//! Pages come from the caller through [`Pages`]. An operation that lacks pages fails with
+//! [`Fault::Missing`]; the caller may load those pages and try again.
 
 mod edit;
 mod page;

@@ -54,12 +54,13 @@ pub(super) enum Page {
 
 pub(super) type Entry = (Fingerprint, Vec<u8>);
 
-/// A reference to a subtree. The totals let an edit decide whether to merge it without reading it.
+/// A branch's reference to a subtree. `entries` and `bytes` are the subtree's totals, so that an
+/// edit can tell whether a branch fits in one leaf without reading its children.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Child {
     pub slot: u8,
     pub entries: u32,
-    /// The size of its entries, as leaves encode them.
+    /// The total size of the subtree's entries, as leaves encode them.
     pub bytes: u64,
     pub digest: Digest,
 }
@@ -94,7 +95,8 @@ impl Page {
         page.is_in_order().then_some(page)
     }
 
-    /// Duplicates are rejected too, since a lookup and an edit might each pick a different one.
+    /// Whether the keys or slots are strictly ascending. Duplicates are rejected, since a lookup
+    /// and an edit might each pick a different copy.
     fn is_in_order(&self) -> bool {
         match self {
             Self::Leaf(entries) => entries.is_sorted_by(|a, b| a.0 < b.0),
@@ -126,7 +128,7 @@ impl Page {
     }
 }
 
-/// The slots and digests of the pages below this one: none for a leaf.
+/// The slots and digests of the pages directly below `page`. Empty for a leaf.
 pub fn children(page: &[u8]) -> Vec<(u8, Digest)> {
     match (page.first() == Some(&BRANCH)).then(|| Page::decode(page)).flatten() {
         Some(Page::Branch(all)) => all.iter().map(|child| (child.slot, child.digest)).collect(),
@@ -138,7 +140,8 @@ pub(super) fn entry_size((fingerprint, record): &Entry) -> u64 {
     (fingerprint.0.len() + 4 + record.len()) as u64
 }
 
-/// The slot of a fingerprint in a branch `depth` levels into its section: its next four bits.
+/// The child slot (0 to 15) of a fingerprint in a branch `depth` levels into its section. Each
+/// level uses the next four bits of the fingerprint.
 pub(super) fn slot(fingerprint: &Fingerprint, depth: usize) -> Option<u8> {
     let byte = fingerprint.0.get(depth / 2)?;
     Some(if depth.is_multiple_of(2) { byte >> 4 } else { byte & 15 })

@@ -1,4 +1,4 @@
-//! Reads a list. Only the pages on a key's path prove its absence; a missing page is an error.
+//! Reads a list. A missing page is an error, and is never taken to mean that a key is absent.
 
 use super::page::{Child, Entry, Fault, Page, Pages, Section, slot};
 use super::record::{KeyRecord, Revocation};
@@ -14,7 +14,7 @@ pub struct List<'a> {
 pub struct Counts {
     pub keys: u32,
     pub revocations: u32,
-    /// The size of all leaves.
+    /// The total size of the entries in all leaf pages.
     pub bytes: u64,
 }
 
@@ -80,7 +80,7 @@ impl<'a> List<'a> {
         Ok(None)
     }
 
-    /// All entries of a subtree. If pages are missing, the error lists all those found so far.
+    /// All entries of a subtree. If pages are missing, the error names as many of them as it can.
     fn entries(&mut self, subtree: Option<Child>) -> Result<Vec<Entry>, Fault> {
         let mut entries = Vec::new();
         let mut missing = Vec::new();

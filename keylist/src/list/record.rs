@@ -30,7 +30,8 @@ impl KeyRecord {
 pub struct StoredGrant(Box<RawValue>);
 
 impl StoredGrant {
-    /// The account. Every version of the grant format has this field.
+    /// The grant's account. Every version of the format has this field, so it can be read even when
+    /// [`Self::parse`] fails.
     pub fn account(&self) -> Option<String> {
         #[derive(Deserialize)]
         struct Any {
@@ -45,7 +46,7 @@ impl StoredGrant {
     }
 }
 
-/// A grant with an unknown field fails to parse, because that field might be a restriction.
+/// A grant as the list stores it. An unknown field fails to parse, since it might be a restriction.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Grant {
@@ -59,7 +60,8 @@ pub struct Grant {
     pub expires_at: Option<Time>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub break_glass: bool,
-    /// Extra data that a newer service can add. It must restrict nothing: no decision reads it.
+    /// Extra data, such as the mark of a short grant. It must restrict nothing, because the login
+    /// decision ignores it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub info: Option<serde_json::Value>,
 }
@@ -74,6 +76,6 @@ impl Grant {
 /// A key is revoked if this record exists, whatever its content.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Revocation {
-    /// Higher is newer.
+    /// Orders revocations, so that a full KRL keeps the newest. Higher is newer.
     pub order: u64,
 }

@@ -26,7 +26,8 @@ impl Fixture {
         fixture
     }
 
-    /// Key 1 has these grants, as a later service might write them; key 2 has a plain one.
+    /// Gives test key 1 these raw JSON grants, as a newer service might write them, and test key 2
+    /// an ordinary grant.
     fn with_json(grants: Value) -> Self {
         let mut fixture = Self::new(&ed25519(2), &[grant("plain", "core")]);
         fixture.set(&ed25519(1), &record(json!({"key": ed25519(1), "grants": grants, "new": 1})));

@@ -19,7 +19,7 @@ pub fn parse<T: FromStr<Err: Debug>>(text: &str) -> T {
     text.parse().unwrap()
 }
 
-/// Why the text is not a `T`.
+/// The error from parsing `text` as a `T`. Panics if the text is accepted.
 #[track_caller]
 pub fn refusal<T: FromStr<Err = Invalid>>(text: &str) -> String {
     let Err(Invalid(why)) = text.parse::<T>() else { panic!("{text:?} was accepted") };
@@ -31,7 +31,7 @@ pub fn assert_contains(message: &str, part: &str) {
     assert!(message.contains(part), "{message:?} does not say {part:?}");
 }
 
-/// Each field after its length, as SSH writes strings.
+/// Encodes the fields as SSH strings: each is preceded by its 32-bit length.
 pub fn strings(fields: &[impl AsRef<[u8]>]) -> Vec<u8> {
     let framed = |field: &[u8]| [&(field.len() as u32).to_be_bytes(), field].concat();
     fields.iter().flat_map(|field| framed(field.as_ref())).collect()
@@ -88,7 +88,7 @@ pub fn node() -> Node {
     }
 }
 
-/// A list and exactly its pages.
+/// An in-memory list: its top page's digest and all of its pages, with no unused page.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Tree {
     pub root: Digest,

@@ -1,4 +1,4 @@
-//! Which heads a node accepts from a service that it cannot trust.
+//! Which heads a node accepts, and which it refuses as forged, replayed or outdated.
 
 use std::time::Duration;
 
@@ -32,7 +32,7 @@ fn statement(version: u64) -> Statement {
     root(version).sign(&root_key(version - 1))
 }
 
-/// Pinned at version 1, and followed up to `version`.
+/// The trust of a node that pinned root version 1 and has followed each rotation up to `version`.
 fn trust(version: u64) -> Trust {
     let mut trust = Trust::new(root(1));
     trust.extend(&Vec::from_iter((2..=version).map(statement))).unwrap();
@@ -190,7 +190,8 @@ fn now_is_issue_time_plus_age_and_an_unknown_age_is_expired() {
 
 #[test]
 fn a_signature_is_valid_for_its_own_type_only() {
-    // One key plays every part, and one payload reads as every type: only the prefix differs.
+    // One key is both root and signing key, and one payload parses as every type. So only the
+    // signed type name can make a check fail.
     let key = root_key(1);
     let signer = Signer { root_version: 1, serial: 1, key: (&key).into() }.sign(&key);
     let mut payload = json!(head());

@@ -1,4 +1,4 @@
-//! One key has one fingerprint, OpenSSH's, however it is encoded.
+//! However a key is encoded, it has one fingerprint: the one that OpenSSH computes.
 
 use std::sync::LazyLock;
 
@@ -12,7 +12,8 @@ use crate::openssh::Keygen;
 const GENERATED: [(&str, &str); 5] =
     [("ed25519", "256"), ("ecdsa", "256"), ("ecdsa", "384"), ("ecdsa", "521"), ("rsa", "2048")];
 
-/// A line of each type. Security keys need hardware, so theirs are made from plain keys' fields.
+/// A public key line of each type. Generating a security key needs hardware, so those lines are
+/// assembled from the fields of ordinary keys.
 static EVERY_TYPE: LazyLock<Vec<String>> = LazyLock::new(|| {
     let keygen = Keygen::new();
     let generate = |(kind, bits)| keygen.generate(&format!("{kind}{bits}"), kind, bits);
@@ -50,7 +51,7 @@ fn nul_after(field: &[u8]) -> Vec<u8> {
     [field, &[0]].concat()
 }
 
-/// Each key with a blob that OpenSSH reads as that same key.
+/// Pairs of a key and a non-canonical blob that OpenSSH reads as the same key.
 fn other_encodings() -> Vec<(PublicKey, Vec<u8>)> {
     let spelling = |algorithm, field, change: fn(&[u8]) -> Vec<u8>| {
         (sample(algorithm), with_field_changed(&sample(algorithm), field, change))
@@ -75,8 +76,8 @@ fn authority() -> (SigningKey, Vec<u8>) {
     (key, blob)
 }
 
-/// A certificate that keeps both blobs' encoding, which `ssh-keygen -s` would not. Its signature
-/// holds if `authority_blob` is that of [`authority`].
+/// Builds a certificate line with both blobs exactly as given; `ssh-keygen -s` would normalise
+/// them. The signature is valid only if `authority_blob` comes from [`authority`].
 fn certificate(key_blob: &[u8], authority_blob: &[u8]) -> String {
     let key = fields(key_blob);
     let base = str::from_utf8(&key[0]).unwrap().trim_end_matches("@openssh.com");

@@ -6,7 +6,7 @@ use keylist::{Fingerprint, krl, limits};
 use crate::fixtures::*;
 use crate::openssh::Keygen;
 
-/// Keys `0..count`, each newer than the one before.
+/// Revocations of the test keys `0..count`, each newer than the one before.
 fn revocations(count: usize) -> Vec<(Fingerprint, Revocation)> {
     (0..count).map(|n| (ed25519(n).fingerprint(), Revocation { order: n as u64 })).collect()
 }

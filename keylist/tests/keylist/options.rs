@@ -1,4 +1,4 @@
-//! Options are kept byte for byte, unless sshd would ignore their line.
+//! Valid options are kept byte for byte. Options that would make sshd ignore the line are refused.
 
 use keylist::decision::Decision;
 use keylist::list::Grant;
@@ -156,7 +156,7 @@ fn a_malformed_expiry_time_is_refused() {
     assert!(Options::with_expiry("expiry-time").is_err());
 }
 
-/// Options around values full of what could end a quote, the options or the line.
+/// Generates options whose values could end a quote, the options or the line early.
 fn hostile_options() -> impl Strategy<Value = String> {
     let marks = ["\"", "\\", "\\\"", "\\\"", " ", ",", "=", "#", "\n", "\",pty,command=\""];
     let mut pieces = marks.map(String::from).to_vec();
@@ -168,7 +168,7 @@ fn hostile_options() -> impl Strategy<Value = String> {
     prop::collection::vec(item, 1..3).prop_map(|items| items.join(","))
 }
 
-/// What follows the options by sshd's rules, worked out without the tokenizer under test.
+/// The rest of the line after its options, by sshd's rules. It avoids the parser under test.
 fn after_options(line: &str) -> Option<String> {
     let unescaped = line.replace("\\\"", "__");
     let outside_quotes: String = unescaped.split('"').step_by(2).collect();

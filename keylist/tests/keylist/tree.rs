@@ -138,7 +138,8 @@ fn reachable(tree: &Tree) -> HashSet<Digest> {
     found
 }
 
-/// Runs `work` with no pages, then with each that it asks for. Returns the number of tries too.
+/// Runs `work` with no pages, and retries with the pages that it reports missing until it succeeds.
+/// Returns the result and the number of tries.
 fn with_pages_on_demand<T>(
     from: &Tree,
     mut work: impl FnMut(&mut dyn Pages) -> Result<T, Fault>,
@@ -347,7 +348,7 @@ fn child(slot: u8, entries: u32, bytes: u64, page: &[u8]) -> Vec<u8> {
     [&[slot][..], &entries.to_be_bytes(), &bytes.to_be_bytes(), &Digest::of(page).0].concat()
 }
 
-/// A list of one page under one slot of the top page.
+/// A list whose top page has one child: `page`, in `slot`.
 fn with_section(slot: u8, page: &[u8]) -> Tree {
     let top = [vec![1], child(slot, 1, page.len() as u64 - 1, page)].concat();
     let root = Digest::of(&top);

@@ -1,4 +1,4 @@
-//! The test vectors of docs/reference/protocol.md are what the code writes and reads.
+//! Checks that the code writes and reads the test vectors in docs/reference/protocol.md.
 
 use ed25519_dalek::SigningKey;
 use keylist::bootstrap::Bootstrap;
@@ -15,7 +15,7 @@ use serde_json::json;
 
 use crate::fixtures::*;
 
-/// The value on the document's one line `name = value`.
+/// The test vector `name`, from the only line `name = value` in protocol.md.
 #[track_caller]
 fn vector(name: &str) -> &'static str {
     let lines = include_str!("../../../docs/reference/protocol.md").lines();
@@ -24,7 +24,7 @@ fn vector(name: &str) -> &'static str {
     value
 }
 
-/// A vector that is JSON, which the code must write back byte for byte.
+/// Parses a JSON test vector, and checks that it serializes back to the same bytes.
 #[track_caller]
 fn payload<T: Serialize + DeserializeOwned>(name: &str) -> T {
     let value = serde_json::from_str(vector(name)).unwrap();

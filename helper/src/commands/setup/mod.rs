@@ -24,13 +24,14 @@ const CANNOT_WIRE: u8 = 70;
 const TRY_LATER: u8 = 75;
 const WRONG_CONFIG: u8 = 78;
 
-/// The jitter makes each pause up to twice as long, so the longest is 30 seconds.
+/// The pauses between retries. Jitter makes each up to twice as long, so the longest is 30 seconds.
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(500))
     .with_max_delay(Duration::from_secs(15))
     .with_jitter()
     .without_max_times();
-/// Enough attempts for a new machine to finish making its host keys. Each one may reload sshd.
+/// How often `--retry` tries to wire sshd. A new machine needs several tries while it makes its
+/// host keys, but each try may reload sshd.
 const MAX_INSTALLS: u32 = 6;
 
 #[derive(clap::Args)]
@@ -39,7 +40,7 @@ Examples:
   keyvouch-helper setup https://keys.example.com:7422 --token-file join.token
   keyvouch-helper setup --exclusive --dry-run")]
 pub struct Setup {
-    /// The service's URLs, in the order to try them. An enrolled node needs none, nor a token
+    /// The service's URLs, in the order to try them. An enrolled node needs no URL and no token
     #[arg(value_name = "URL")]
     urls: Vec<String>,
     #[command(flatten)]
@@ -52,7 +53,7 @@ pub struct Setup {
     /// Keep trying until the node has enrolled
     #[arg(long)]
     retry: bool,
-    /// For packages: if sshd names this binary, renew the units and restart the daemons
+    /// For packages: if sshd runs this binary, update the systemd units and restart the daemons
     #[arg(long, conflicts_with_all = ["urls", "WiringFlags", "bootstrap", "retry"])]
     upgrade: bool,
 }
@@ -62,13 +63,13 @@ struct WiringFlags {
     /// Show the steps, but change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Take over from another AuthorizedKeysCommand, if nobody loses access by it
+    /// Replace another AuthorizedKeysCommand, unless someone would lose access
     #[arg(long)]
     replace_command: bool,
-    /// Turn key files off, if nobody loses access by it
+    /// Stop sshd from reading authorized_keys files, unless someone would lose access
     #[arg(long)]
     exclusive: bool,
-    /// Wire sshd even if someone would lose access, or there is no break-glass key
+    /// Configure sshd even if someone would lose access, or there is no break-glass key
     #[arg(long)]
     force: bool,
 }
@@ -110,7 +111,8 @@ fn fail_with(status: u8, error: &anyhow::Error) -> ExitCode {
     status.into()
 }
 
-/// Contacts the service before wiring sshd, so that an outdated list is not used while it is up.
+/// Enrols the node and wires sshd; with `retry`, repeats until both are done. Enrolment comes
+/// first, so that sshd does not use an outdated bootstrap list while the service is up.
 fn join_and_wire(steps: &SetupSteps, options: &InstallOptions, retry: bool) -> Result<ExitCode> {
     let mut is_wired = false;
     let mut installs = 0;

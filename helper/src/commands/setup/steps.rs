@@ -72,7 +72,8 @@ impl SetupSteps {
         steps.check_cluster().map(|()| steps)
     }
 
-    /// Rejects a token for another cluster. Only the bootstrap list or the service can tell.
+    /// Fails if the node is enrolled in another cluster than the token's. A token does not name its
+    /// cluster, so this takes the name from the bootstrap list, or else asks the service.
     fn check_cluster(&self) -> Result<()> {
         let Some(list) = &self.list else { return self.check_token_cluster() };
         let pin = self.token.as_ref().context(NO_TOKEN)?.pin.clone();
@@ -87,12 +88,14 @@ impl SetupSteps {
         Ok(())
     }
 
-    /// Fails only on a definite conflict: an enrolled node needs no service and no valid token.
+    /// Asks the service whether the token is for this node's cluster, and fails only if it says no.
+    /// An outage or an expired token must not fail `setup` on an enrolled node.
     fn check_token_cluster(&self) -> Result<()> {
         let local = self.local();
         let Some(token) = self.token.as_ref().filter(|_| !local.is_clone()) else { return Ok(()) };
         let asked = local.with_node(|node| {
-            // First check that the service knows the credential, so that enrolling changes nothing.
+            // The question is an `enroll` request, which changes nothing only if the service
+            // already knows the credential. So check that first.
             reach_service(node)?;
             let Enrolment { name, credential, .. } = node.enrolment.clone();
             let credential = Digest::of(credential);
@@ -138,7 +141,8 @@ impl SetupSteps {
     pub fn configure(&self) -> Result<()> {
         make_folders(&self.path, &self.config)?;
         if !self.is_configured() {
-            // A mistyped URL must not cut a whole fleet off from its revocations.
+            // Try the new config before saving it, or a mistyped URL could cut a whole fleet off
+            // from revocations.
             if let Ok(tried) = self.local().with_node(|node| Ok(reach_service(node))) {
                 tried.context(
                     "the service does not answer with the new settings, so the old ones are kept",
@@ -155,8 +159,8 @@ impl SetupSteps {
         Ok(())
     }
 
-    /// First boot disables the platform's keys with `--force` and unattended. So it must wait until
-    /// the helper has a key that would get a shell.
+    /// On first boot, fails if wiring would turn off the platform's own keys before any granted key
+    /// would get a shell. First boot runs unattended with `--force`, so nothing else prevents that.
     pub fn check_shell_key(&self, options: &InstallOptions) -> Result<()> {
         if !self.is_first_boot() {
             return Ok(());
@@ -177,7 +181,7 @@ impl SetupSteps {
         if effective.find(loses_keys).is_none() {
             return Ok(());
         }
-        // The agent is not running yet, so sync here in case the key has been granted since.
+        // The agent is not running yet, so sync here in case a key has just been granted.
         let _ = local.cache().map(|_| local.sync());
         ensure!(
             access::has_shell_key(&grants()?, &effective),
@@ -190,7 +194,7 @@ impl SetupSteps {
         installer::install(&self.path, &self.root, options)
     }
 
-    /// Enrols the node and fetches a list if needed. If both are done, it needs no network.
+    /// Enrols the node and fetches a list. If both are already done, this needs no network.
     pub fn join(&self) -> Result<()> {
         // Reload the config, since someone may have run `enroll` in the meantime.
         let local = LocalNode::load(&self.path)?;
