@@ -96,7 +96,7 @@ impl<'a> Write<'a> {
     }
 
     /// Cancels the check requested so far by [`Self::require_remaining_admin`], but not later ones.
-    pub(crate) fn skip_admin_check(&mut self) {
+    pub(crate) fn cancel_admin_check(&mut self) {
         self.must_keep_admin = false;
     }
 
@@ -133,7 +133,7 @@ impl<'a> Write<'a> {
     }
 
     async fn touch_keys_of(&mut self, people: &[PersonName]) -> Result<()> {
-        let mut listed = self.db.listed_keys_of(people).await?;
+        let mut listed = self.db.covered_keys_of(people).await?;
         listed.sort_unstable();
         for keys in listed.chunk_by(|a, b| a.0 == b.0) {
             self.touch_keys(&keys[0].0, Vec::from_iter(keys.iter().map(|(_, key)| *key))).await?;

@@ -65,7 +65,7 @@ impl Helpers {
     }
 
     /// Returns one helper for each architecture, and keeps a permanent copy of each.
-    pub fn pin(&self) -> Result<Vec<Helper>> {
+    pub fn keep_current(&self) -> Result<Vec<Helper>> {
         let mut pinned = Vec::<Helper>::new();
         for Loaded { helper, bytes, .. } in self.present() {
             if pinned.iter().all(|other| other.architecture != helper.architecture) {

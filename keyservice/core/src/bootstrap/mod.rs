@@ -40,7 +40,7 @@ impl Service {
         let row = find_cluster(&mut self.store.read().await?, cluster).await?;
         self.check_may_sign().await?;
         let effective_grants = break_glass(&mut self.store.read().await?, &row).await?;
-        let helpers = self.with_helpers(Helpers::pin).await??;
+        let helpers = self.with_helpers(Helpers::keep_current).await??;
         let joining = self.run(actor, MakeJoinToken(cluster, request)).await?;
 
         let token = &joining.join_token;

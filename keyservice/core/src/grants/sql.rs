@@ -107,7 +107,7 @@ impl Db {
     }
 
     /// Returns each cluster and key covered by a grant to these people or their groups.
-    pub(crate) async fn listed_keys_of(
+    pub(crate) async fn covered_keys_of(
         &mut self,
         people: &[PersonName],
     ) -> Result<Vec<(Name, Fingerprint)>> {

@@ -39,7 +39,7 @@ impl Change for AddPersonKey<'_> {
         if let Some(known) = person.keys.iter().find(|known| known.public_key == key) {
             return Ok((known.clone(), false));
         }
-        write.refuse_revoked_signer(&person.name).await?;
+        write.check_sign_in_key(&person.name).await?;
         let origin = write.origin.clone();
         let key = write.register(&person, key, request.note.or(comment), &origin).await?;
         let event = Event::KeyRegistered { person: person.name, fingerprint: key.fingerprint };
@@ -70,7 +70,7 @@ impl Change for RemovePersonKey<'_> {
             return Err(Error::not_found("registered key", &key.to_string(), "person show"));
         }
         if write.actor.sign_in_key() != Some(key) {
-            write.refuse_revoked_signer(&person.name).await?;
+            write.check_sign_in_key(&person.name).await?;
         }
         let break_glass = write.break_glass_keys().await?;
         let grants = write.unregister(key).await?;
@@ -102,7 +102,7 @@ impl Write<'_> {
     }
 
     /// Fails if the actor is `person`, signed in with a revoked key, and so may be a thief.
-    pub(crate) async fn refuse_revoked_signer(&mut self, person: &PersonName) -> Result<()> {
+    pub(crate) async fn check_sign_in_key(&mut self, person: &PersonName) -> Result<()> {
         if let Some(key) = self.actor.sign_in_key().filter(|_| self.actor.is(person.as_str()))
             && is_suspect(&mut self.db, &key).await?
         {

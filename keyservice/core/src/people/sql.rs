@@ -141,7 +141,7 @@ impl Db {
     }
 
     /// The person's current and former keys, except any that someone else has registered since.
-    pub(crate) async fn keys_ever_of(&mut self, person: &PersonName) -> Result<Vec<Fingerprint>> {
+    pub(crate) async fn keys_owned_by(&mut self, person: &PersonName) -> Result<Vec<Fingerprint>> {
         self.all(sql!("SELECT DISTINCT fingerprint FROM registrations WHERE person = $person"))
             .await
     }

@@ -51,7 +51,7 @@ pub(super) async fn apply(
             Replayed::Needless => {}
         }
     }
-    write.skip_admin_check();
+    write.cancel_admin_check();
 
     let summary = lost.last().map_or("The export holds no later record.".into(), |last| {
         let count = lost.len();

@@ -336,7 +336,7 @@ pub(crate) async fn bans_of_person(
     scope: Option<&[Name]>,
 ) -> Result<Vec<Ban>> {
     // Include the person's former keys, whose connections may still be open.
-    let registered = db.keys_ever_of(name).await?;
+    let registered = db.keys_owned_by(name).await?;
     let mut bans = Vec::from_iter(registered.iter().flat_map(|key| bans_of_key(*key, scope)));
     for spelling in names::spellings(db, name).await? {
         for (fingerprint, cluster) in db.attributed_keys(&spelling).await? {

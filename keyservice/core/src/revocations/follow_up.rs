@@ -45,7 +45,7 @@ impl FollowUp {
 /// Whether the actor is signed in as the key's current or most recent owner.
 pub(crate) async fn owns_key(db: &mut Db, actor: &Actor, key: Option<Fingerprint>) -> Result<bool> {
     let Some((key, sign_in)) = key.zip(actor.sign_in()) else { return Ok(false) };
-    Ok(db.keys_ever_of(&sign_in.person).await?.contains(&key))
+    Ok(db.keys_owned_by(&sign_in.person).await?.contains(&key))
 }
 
 async fn still_works(db: &mut Db, actor: &Actor, bans: &[Ban]) -> Result<Vec<Access>> {

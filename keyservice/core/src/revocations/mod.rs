@@ -116,7 +116,7 @@ impl Change for RevokeIn<'_> {
             TakenBack::default()
         };
         // `record` would refuse to remove the last admin even with `force`, so check below instead.
-        write.skip_admin_check();
+        write.cancel_admin_check();
         if request.force != Some(true) {
             if let Some(harm) = write.lockout_warnings(&applied, break_glass).await?.first() {
                 return Err(Error::needs_force(harm));

@@ -167,7 +167,7 @@ async fn add_cluster(
     let (ended, open) = db.connections(id, &cluster).await?;
     receipt.connections_ended += ended;
     receipt.connections_open += open;
-    if db.krl_rank(id, &cluster).await? > keylist::limits::KRL as u64 {
+    if db.krl_position(id, &cluster).await? > keylist::limits::KRL as u64 {
         receipt.krl_not_covered.push(cluster);
     }
     Ok(())

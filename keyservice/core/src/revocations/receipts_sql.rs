@@ -112,7 +112,7 @@ impl Db {
     }
 
     /// How many keys the KRL must hold to cover this revocation. It takes the newest bans first.
-    pub(super) async fn krl_rank(&mut self, id: &Name, cluster: &Name) -> Result<u64> {
+    pub(super) async fn krl_position(&mut self, id: &Name, cluster: &Name) -> Result<u64> {
         let live = || {
             sql!(
                 "FROM bans WHERE seq > 0 AND lifted = 0 AND COALESCE(cluster, $cluster) = $cluster"

@@ -134,7 +134,7 @@ impl Change for Invite {
         let mut warnings = Vec::new();
         let person = if !is_new {
             let mut person = people::find(&mut write.db, name.as_str()).await?;
-            write.refuse_revoked_signer(&person.name).await?;
+            write.check_sign_in_key(&person.name).await?;
             warnings.extend(
                 check_existing(&mut write.db, &person, &name, existing == Some(true)).await?,
             );

@@ -24,8 +24,8 @@ impl Service {
     pub async fn ask(&self, actor: &Actor, ask: Ask) -> Result<Granted> {
         check(&ask)?;
         self.fleet.reports.save().await?;
-        let Listed { mut routes, refusals, agents, generation } =
-            self.run(actor, ListShortGrants(ask)).await?;
+        let Added { mut routes, refusals, agents, generation } =
+            self.run(actor, AddShortGrants(ask)).await?;
         let confirmed = self.await_nodes(&agents, generation).await.unwrap_or_default();
         for Route { jumps, target } in &mut routes {
             for hop in jumps.iter_mut().chain([target]) {
@@ -52,9 +52,9 @@ impl Service {
 }
 
 #[derive(Clone)]
-struct ListShortGrants(Ask);
+struct AddShortGrants(Ask);
 
-struct Listed {
+struct Added {
     routes: Vec<Route>,
     refusals: Vec<(Name, Error)>,
     /// The nodes that seem to run an agent, and so should soon report that they have the grants.
@@ -62,14 +62,14 @@ struct Listed {
     generation: Generation,
 }
 
-impl Change for ListShortGrants {
-    type Outcome = Listed;
+impl Change for AddShortGrants {
+    type Outcome = Added;
 
     fn action(&self) -> Action<'_> {
         Action::SelfService
     }
 
-    async fn apply(self, write: &mut Write<'_>) -> Result<Listed> {
+    async fn apply(self, write: &mut Write<'_>) -> Result<Added> {
         let Self(ask) = self;
         let rights = locate(write, &ask).await?;
         let mut plan = Plan::begin(write, &ask, &rights).await?;
@@ -107,7 +107,7 @@ impl Change for ListShortGrants {
         write.record(Some(&cluster.name), event).await?;
 
         let generation = write.as_committed(&cluster).generation();
-        Ok(Listed { routes, refusals, agents, generation })
+        Ok(Added { routes, refusals, agents, generation })
     }
 }
 

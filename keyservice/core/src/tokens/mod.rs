@@ -147,7 +147,7 @@ impl Change for ReplaceSecret<'_> {
         match &details.person {
             _ if write.actor.token() == Some(&details.id) => {}
             Some(person) if write.actor.is(person.as_str()) => {
-                write.refuse_revoked_signer(person).await?
+                write.check_sign_in_key(person).await?
             }
             Some(person) => {
                 let cause =
