@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 
 use keyvouch_api::limits;
 
-use crate::auth::Action;
-use crate::auth::Actor;
+use crate::auth::{Action, Actor};
 use crate::db::Priority;
 use crate::error::{Code, Result};
 use crate::service::Service;
@@ -115,18 +114,14 @@ impl Service {
                 Err(error)
                     if error.code == Code::Interrupted && start.elapsed() < limits::GIVING_WAY =>
                 {
-                    tracing::info!(
-                        "{} gives way to a revocation or a removal",
-                        name.unwrap_or_default()
-                    );
+                    let name = name.unwrap_or_default();
+                    tracing::info!("{name} gives way to a revocation or a removal");
                 }
                 outcome => return outcome,
             }
-            let is_import = matches!(urgency, Urgency::Import(_));
-            let pause = if is_import {
-                limits::AFTER_INTERRUPTED_IMPORT
-            } else {
-                limits::AFTER_INTERRUPTION
+            let pause = match urgency {
+                Urgency::Import(_) => limits::AFTER_INTERRUPTED_IMPORT,
+                _ => limits::AFTER_INTERRUPTION,
             };
             tokio::time::sleep(pause).await;
         }

@@ -1,10 +1,12 @@
 //! Why an operation was refused.
 
-use std::fmt::{self, Display};
+use std::fmt;
+use std::fmt::Display;
 
 use keylist::list::Fault;
-pub use keyvouch_api::Code;
 use keyvouch_api::ItemProblem;
+
+pub use keyvouch_api::Code;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

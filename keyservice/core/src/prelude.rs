@@ -1,5 +1,6 @@
 //! The imports that nearly every module of this crate needs.
 
+pub(crate) use keylist::Name;
 pub(crate) use keyvouch_api::{Cursor, Listing, Paging, limits};
 
 pub(crate) use crate::audit::event::Event;

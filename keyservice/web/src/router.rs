@@ -15,8 +15,8 @@ use keyvouch_core::signing::tls::Certificates;
 
 use crate::app::App;
 use crate::problem::Refused;
-use crate::routes::{self, Routes};
-use crate::{console, metrics, openapi, request_log};
+use crate::routes::Routes;
+use crate::{console, metrics, openapi, request_log, routes};
 
 pub struct ServerSettings {
     /// The server's TLS certificates, or `None` when a proxy terminates TLS.

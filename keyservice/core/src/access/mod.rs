@@ -5,7 +5,7 @@ pub mod sql;
 
 use keylist::decision::{Decision, Situation, Subject, decide};
 use keylist::list::{Fault, List};
-use keylist::{Line, Name, PersonName, Time, head};
+use keylist::{Line, PersonName, Time, head};
 use keyvouch_api::access::{Access, AccessFilter, Explanation, Question};
 
 use crate::lists::sql::EffectiveGrant;

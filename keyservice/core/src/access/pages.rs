@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use keylist::{Name, Note, Selector};
+use keylist::{Note, Selector};
 use keyvouch_api::access::Access;
 use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::keys::KeyGrant;

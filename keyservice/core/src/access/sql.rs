@@ -1,11 +1,10 @@
 //! A cluster's grants, a page at a time.
 
-use anyhow::Result;
-use keylist::{Account, Fingerprint, Name, Note, PersonName, Span, Time};
+use keylist::{Account, Fingerprint, Note, PersonName, Span, Time};
+use keyvouch_api::Tie;
 use keyvouch_api::keys::KeyGrant;
-use keyvouch_api::{Cursor, Listing, Tie};
 
-use crate::db::{Db, MOST_COUNTED, ROWS, Sql};
+use crate::db::prelude::*;
 use crate::lists::sql::{EffectiveGrant, VIEWS};
 
 const LAST_USE: &str = "COALESCE(last_used_at, created_at)";

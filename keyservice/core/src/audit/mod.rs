@@ -4,7 +4,7 @@ pub mod archive;
 pub mod event;
 pub mod sql;
 
-use keylist::{Digest, Name};
+use keylist::Digest;
 use keyvouch_api::audit::{AuditFilter, AuditRecord, Break, Verification, Verify};
 use serde_json::value::{RawValue, to_raw_value};
 

@@ -1,11 +1,9 @@
 //! The audit trail: a hash chain with one record for each write.
 
-use anyhow::Result;
-use keylist::{Digest, Name, Time};
+use keylist::{Digest, Time};
 use keyvouch_api::audit::AuditFilter;
-use keyvouch_api::{Cursor, Listing};
 
-use crate::db::{Db, ROWS, Sql, Window};
+use crate::db::prelude::*;
 
 row! {
     /// An audit record. Fields are not parsed, so a tampered record can still be read and reported.
@@ -114,12 +112,20 @@ impl Db {
         seq: i64,
         start: &str,
     ) -> Result<Vec<(String, i64)>> {
-        self.all(sql!("SELECT actor, COUNT(*) FROM audit WHERE seq > $seq AND SUBSTR(actor, 1, LENGTH($start)) = $start GROUP BY actor ORDER BY 1")).await
+        self.all(sql!(
+            "SELECT actor, COUNT(*) FROM audit WHERE seq > $seq AND SUBSTR(actor, 1, LENGTH($start)) = $start
+                GROUP BY actor ORDER BY 1"
+        ))
+        .await
     }
 
     /// Returns a record's hash. This also works for the last archived record.
     pub(crate) async fn audit_hash(&mut self, seq: i64) -> Result<Option<String>> {
-        self.first(sql!("SELECT hash FROM audit WHERE seq = $seq UNION ALL SELECT archived_hash FROM service WHERE archived_seq = $seq")).await
+        self.first(sql!(
+            "SELECT hash FROM audit WHERE seq = $seq UNION ALL SELECT archived_hash FROM service
+                WHERE archived_seq = $seq"
+        ))
+        .await
     }
 
     pub(crate) async fn audit_hashes_from(&mut self, seq: i64) -> Result<Vec<String>> {

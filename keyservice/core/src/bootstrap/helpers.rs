@@ -64,7 +64,7 @@ impl Helpers {
         self.files.iter().rev().filter_map(|path| self.load(path).ok())
     }
 
-    /// Returns one helper for each architecture, and keeps a permanent copy of each.
+    /// Returns each architecture's helper, and saves a copy, since configs will name its hash.
     pub fn keep_current(&self) -> Result<Vec<Helper>> {
         let mut pinned = Vec::<Helper>::new();
         for Loaded { helper, bytes, .. } in self.present() {

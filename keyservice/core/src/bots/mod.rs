@@ -2,7 +2,6 @@
 
 pub mod sql;
 
-use keylist::Name;
 use keyvouch_api::bots::{Bot, BotGrant, CreateBot};
 use keyvouch_api::revocations::Made;
 

@@ -1,9 +1,6 @@
-use anyhow::Result;
-use keylist::Name;
-use keyvouch_api::Listing;
 use keyvouch_api::bots::Bot;
 
-use crate::db::{Db, Origin, Window};
+use crate::db::prelude::*;
 
 row!(Bot { name, created_at, created_by; roles, grants, tokens });
 

@@ -2,8 +2,7 @@
 
 use keylist::Name;
 
-use crate::auth::Action;
-use crate::auth::Actor;
+use crate::auth::{Action, Actor};
 use crate::clusters::sql::ClusterRow;
 use crate::db::Db;
 use crate::error::{Error, Result};

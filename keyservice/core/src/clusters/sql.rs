@@ -1,12 +1,10 @@
 //! Clusters, and the history of their changes.
 
-use anyhow::Result;
 use keylist::head::{Generation, Settings};
 use keylist::protocol::Position;
-use keylist::{Digest, Name, Span, Time};
-use keyvouch_api::Listing;
+use keylist::{Digest, Span, Time};
 
-use crate::db::{Db, Window};
+use crate::db::prelude::*;
 
 row! {
     #[derive(Debug, Clone)]
@@ -117,7 +115,10 @@ impl Db {
         position: &Position,
     ) -> Result<bool> {
         let Generation { epoch, counter } = position.generation;
-        self.exists(sql!("SELECT 1 FROM changes WHERE cluster = $cluster AND epoch = $epoch AND counter = $counter AND change = $position.change"))
+        self.exists(sql!(
+            "SELECT 1 FROM changes WHERE cluster = $cluster AND epoch = $epoch AND counter = $counter
+                AND change = $position.change"
+        ))
         .await
     }
 
@@ -125,8 +126,10 @@ impl Db {
     /// counter below which history is missing.
     pub(crate) async fn prune_history(&mut self, c: &mut ClusterRow, before: Time) -> Result<()> {
         let oldest_kept: Option<u64> = self
-            .first(sql!("SELECT counter FROM changes WHERE cluster = $c.name AND epoch = $c.epoch AND at >= $before
-                 ORDER BY counter LIMIT 1"))
+            .first(sql!(
+                "SELECT counter FROM changes WHERE cluster = $c.name AND epoch = $c.epoch AND at >= $before
+                 ORDER BY counter LIMIT 1"
+            ))
             .await?;
         let mark = oldest_kept.unwrap_or(c.counter);
         let pruned =

@@ -1,4 +1,4 @@
-//! All that differs between SQLite and PostgreSQL.
+//! The SQL that sets up connections and transactions, which differs between SQLite and PostgreSQL.
 
 use anyhow::{Context, Result};
 use keyvouch_data_dir::Location;

@@ -10,6 +10,7 @@ mod engine;
 mod migrate;
 mod origin;
 mod precedence;
+pub(crate) mod prelude;
 mod window;
 
 use anyhow::Result;
@@ -17,7 +18,6 @@ use anyhow::Result;
 pub use connections::{Db, Store};
 pub(crate) use origin::{Maker, Origin, WithMaker};
 pub use precedence::Priority;
-pub(crate) use sql::{Columns, Row, Sql};
 pub use window::{MOST_COUNTED, ROWS, Window};
 
 impl Db {

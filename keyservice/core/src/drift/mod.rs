@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use keylist::head::NodeStatus;
 use keylist::scan::{MOST_REPORTED, Scan, Stray};
-use keylist::{Fingerprint, Line, Name, Selector, Time};
+use keylist::{Fingerprint, Line, Selector, Time};
 use keyvouch_api::drift::{DriftFilter, LastScan, NodeDrift, StrayKey, StrayState};
 use keyvouch_import::lines::without_bad_comment;
 

@@ -1,9 +1,8 @@
 //! Each node's latest scan.
 
-use anyhow::Result;
-use keylist::{Account, Fingerprint, Name, Time};
+use keylist::{Account, Fingerprint, Time};
 
-use crate::db::Db;
+use crate::db::prelude::*;
 
 row! {
     pub struct ScanRow {
@@ -48,11 +47,15 @@ impl Db {
         account: &Account,
         most: usize,
     ) -> Result<Vec<StrayRow>> {
-        self.all(sql!("SELECT n.name AS node, account, fingerprint, line, source, live FROM strays s JOIN nodes n ON n.id = s.node
-             WHERE account = $account AND live = 1 AND fingerprint IS NOT NULL AND n.cluster || '' = $cluster AND status || '' = 'active'
+        self.all(sql!(
+            "SELECT n.name AS node, account, fingerprint, line, source, live
+                FROM strays s JOIN nodes n ON n.id = s.node
+             WHERE account = $account AND live = 1 AND fingerprint IS NOT NULL AND n.cluster || '' = $cluster
+                AND status || '' = 'active'
                 AND NOT EXISTS (SELECT 1 FROM bans b
                     WHERE b.fingerprint = s.fingerprint AND b.lifted = 0 AND COALESCE(b.cluster, n.cluster) = n.cluster)
-             LIMIT {most}"))
+             LIMIT {most}"
+        ))
         .await
     }
 

@@ -5,7 +5,7 @@ pub mod sql;
 
 use std::collections::BTreeSet;
 
-use keylist::{Fingerprint, Name, Span};
+use keylist::{Fingerprint, Span};
 use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 
 use self::rules::{GrantLimits, lifetime, overlap};

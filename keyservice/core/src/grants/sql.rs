@@ -1,11 +1,9 @@
 //! Grants to people, groups and bots, which the code calls team grants.
 
-use anyhow::Result;
-use keylist::{Fingerprint, Name, PersonName};
-use keyvouch_api::Listing;
+use keylist::{Fingerprint, PersonName};
 use keyvouch_api::grants::{GrantFilter, TeamGrant};
 
-use crate::db::{Db, Origin, Sql, Window};
+use crate::db::prelude::*;
 
 row! { TeamGrant {
     id, seq, person, group as "group_name", bot, account, options, nodes, ttl, expires_at,
@@ -69,7 +67,10 @@ impl Db {
         cluster: &Name,
         bot: &Name,
     ) -> Result<Vec<TeamGrant>> {
-        self.all(sql!("SELECT * FROM team_grants WHERE bot = $bot AND cluster = $cluster AND COALESCE(expires_at > $self.now, TRUE) ORDER BY seq"))
+        self.all(sql!(
+            "SELECT * FROM team_grants WHERE bot = $bot AND cluster = $cluster
+                AND COALESCE(expires_at > $self.now, TRUE) ORDER BY seq"
+        ))
         .await
     }
 

@@ -4,7 +4,7 @@ pub mod sql;
 
 use std::collections::BTreeSet;
 
-use keylist::{Name, PersonName};
+use keylist::PersonName;
 use keyvouch_api::people::{ChangeMembers, CreateGroup, Group};
 
 use crate::people::names::Names;

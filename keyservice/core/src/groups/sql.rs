@@ -1,9 +1,7 @@
-use anyhow::Result;
-use keylist::{Name, PersonName};
-use keyvouch_api::Listing;
+use keylist::PersonName;
 use keyvouch_api::people::Group;
 
-use crate::db::{Db, Origin, Window};
+use crate::db::prelude::*;
 
 row!(Group { name, members, created_at, created_by });
 

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use keyvouch_api::health::NodeCounts;
+
 use crate::error::Result;
 use crate::service::Service;
-use keyvouch_api::health::NodeCounts;
 
 /// How long a node may be out of contact before the metrics count it as silent. This allows for
 /// three runs of the timer that syncs a node without an agent.

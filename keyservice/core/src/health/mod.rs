@@ -3,7 +3,6 @@
 pub mod metrics;
 pub mod sql;
 
-use keylist::Name;
 use keyvouch_api::health::{ClusterHealth, Concern, NodeState};
 
 use self::sql::{DriftingNode, ListedNode};

@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
-use keylist::{Fingerprint, Labels, Name, Time};
+use keylist::{Fingerprint, Labels, Time};
 use keyvouch_api::health::{NodeCounts, NodeState};
 use keyvouch_api::limits::SILENCE;
-use keyvouch_api::{Cursor, Listing};
 
 use crate::clusters::sql::ClusterRow;
-use crate::db::{Db, ROWS, Sql, Window};
+use crate::db::prelude::*;
 use crate::nodes::sql::and_listed;
 
 row! {
@@ -122,8 +120,10 @@ impl Db {
         let Some((epoch, counter)) = self.first::<(u64, u64)>(slowest).await? else {
             return Ok(None);
         };
-        self.one(sql!("SELECT MIN(r.created_at) FROM marks m JOIN revocations r ON r.id = m.revocation
-             WHERE m.cluster = $c.name AND (m.epoch, m.counter) > ($epoch, $counter) AND r.lifted_at IS NULL"))
+        self.one(sql!(
+            "SELECT MIN(r.created_at) FROM marks m JOIN revocations r ON r.id = m.revocation
+             WHERE m.cluster = $c.name AND (m.epoch, m.counter) > ($epoch, $counter) AND r.lifted_at IS NULL"
+        ))
         .await
     }
 
@@ -140,8 +140,10 @@ impl Db {
         key: &Fingerprint,
         among: &[Name],
     ) -> Result<Vec<StrayCopy>> {
-        let sql = sql!("SELECT cluster, name, account, source, live FROM strays s JOIN nodes n ON n.id = s.node
-             WHERE fingerprint = $key AND status || '' = 'active'");
+        let sql = sql!(
+            "SELECT cluster, name, account, source, live FROM strays s JOIN nodes n ON n.id = s.node
+             WHERE fingerprint = $key AND status || '' = 'active'"
+        );
         self.all(sql.and_in("cluster || ''", among).then(sql!("LIMIT {ROWS} + 1"))).await
     }
 }

@@ -2,7 +2,7 @@
 
 pub mod sql;
 
-use keylist::{Digest, Labels, Name, Span, join};
+use keylist::{Digest, Labels, Span, join};
 use keyvouch_api::bots::GiveToBot;
 use keyvouch_api::join_tokens::{CreateJoinToken, JoinToken, NewJoinToken};
 use keyvouch_api::roles::Role;

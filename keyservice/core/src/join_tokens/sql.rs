@@ -1,9 +1,7 @@
-use anyhow::Result;
-use keylist::{Digest, Name};
-use keyvouch_api::Listing;
+use keylist::Digest;
 use keyvouch_api::join_tokens::JoinToken;
 
-use crate::db::{Db, Origin, Window, WithMaker};
+use crate::db::prelude::*;
 
 row! { JoinToken {
     id, labels, expires_at, uses, used, ephemeral, replace as "replaces", bot, created_at,

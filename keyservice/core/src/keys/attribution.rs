@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use keylist::{Fingerprint, Name, PersonName};
+use keylist::{Fingerprint, PersonName};
 
 use super::proposal::Proposal;
 use crate::people::names::{Names, why_revoked};

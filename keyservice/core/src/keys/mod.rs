@@ -6,7 +6,6 @@ pub mod import;
 mod proposal;
 pub mod sql;
 
-use keylist::Name;
 use keyvouch_api::import::Import;
 use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
 

@@ -1,9 +1,7 @@
-use anyhow::Result;
-use keylist::{Fingerprint, Name, PersonName, Span, Time};
-use keyvouch_api::Listing;
+use keylist::{Fingerprint, PersonName, Span, Time};
 use keyvouch_api::keys::{KeyFilter, KeyGrant};
 
-use crate::db::{Db, Origin, Window};
+use crate::db::prelude::*;
 
 row! { KeyGrant {
     id, seq, account, fingerprint, public_key, options, nodes, expires_at, person, break_glass,
@@ -49,7 +47,11 @@ impl Db {
     }
 
     pub(crate) async fn has_grants(&mut self, cluster: &Name) -> Result<bool> {
-        self.exists(sql!("SELECT 1 FROM key_grants WHERE cluster = $cluster UNION ALL SELECT 1 FROM team_grants WHERE cluster = $cluster")).await
+        self.exists(sql!(
+            "SELECT 1 FROM key_grants WHERE cluster = $cluster UNION ALL SELECT 1 FROM team_grants
+                WHERE cluster = $cluster"
+        ))
+        .await
     }
 
     /// Returns the keys attributed to the person, each with its cluster. A key stays attributed
@@ -116,7 +118,9 @@ impl Db {
         cluster: &Name,
         before: Time,
     ) -> Result<Vec<(Name, Fingerprint)>> {
-        self.all(sql!("SELECT id, fingerprint FROM key_grants WHERE expires_at < $before AND cluster || '' = $cluster LIMIT 10000"))
+        self.all(sql!(
+            "SELECT id, fingerprint FROM key_grants WHERE expires_at < $before AND cluster || '' = $cluster LIMIT 10000"
+        ))
         .await
     }
 }

@@ -1,13 +1,11 @@
 //! SQL for the grants from which a cluster's list is built, and for storing the list's pages.
 
-use anyhow::Result;
 use keylist::list::{Edited, Grant};
-use keylist::{Account, Digest, Fingerprint, Name, Options, PersonName, PublicKey, Selector, Time};
+use keylist::{Account, Digest, Fingerprint, Options, PersonName, PublicKey, Selector, Time};
 use keyvouch_api::access::{AccessFilter, Via};
-use keyvouch_api::{Cursor, Listing};
 use serde_json::json;
 
-use crate::db::{Db, Window};
+use crate::db::prelude::*;
 
 /// The SQL views that yield [`EffectiveGrant`] rows. Query each separately, to use its indexes.
 pub(crate) const VIEWS: [&str; 3] = ["key_covers", "team_covers", "short_covers"];
@@ -100,9 +98,11 @@ impl Db {
         account: &Account,
         most: usize,
     ) -> Result<Vec<EffectiveGrant>> {
-        let live = sql!("AND COALESCE(expires_at > $self.now, TRUE) AND NOT EXISTS (SELECT 1 FROM bans b
+        let live = sql!(
+            "AND COALESCE(expires_at > $self.now, TRUE) AND NOT EXISTS (SELECT 1 FROM bans b
                     WHERE b.fingerprint = c.fingerprint AND b.lifted = 0 AND COALESCE(b.cluster, $cluster) = $cluster)
-                 LIMIT {most}");
+                 LIMIT {most}"
+        );
         let own = sql!(
             "SELECT * FROM key_covers c WHERE cluster = $cluster AND account || '' = $account"
         );

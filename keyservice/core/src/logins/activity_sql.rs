@@ -1,11 +1,9 @@
 //! SQL for the console's recent logins and their daily counts.
 
-use anyhow::Result;
-use keylist::{Fingerprint, Name, PersonName, Time};
+use keylist::{Fingerprint, PersonName, Time};
 use keyvouch_api::logins::Login;
-use keyvouch_api::{Cursor, Listing};
 
-use crate::db::{Db, Sql, Window};
+use crate::db::prelude::*;
 
 pub enum LoginsOf {
     /// All logins in the selected clusters.

@@ -6,8 +6,8 @@ pub mod sql;
 
 use std::time::Duration;
 
+use keylist::limits;
 use keylist::protocol::LoginsRequest;
-use keylist::{Name, limits};
 use keyvouch_api::logins::{Login, LoginFilter};
 
 use crate::fleet::{Answers, AuthenticatedNode, clipped};

@@ -1,10 +1,9 @@
-use anyhow::Result;
 use keylist::protocol::LoginEvent;
-use keylist::{Fingerprint, Name, PersonName, Time};
+use keylist::{Fingerprint, PersonName, Time};
+use keyvouch_api::limits;
 use keyvouch_api::logins::{Login, LoginFilter};
-use keyvouch_api::{Listing, limits};
 
-use crate::db::{Db, Window};
+use crate::db::prelude::*;
 use crate::nodes::sql::NodeRow;
 
 row! { Login {
@@ -19,7 +18,9 @@ impl Db {
         f: &LoginFilter,
         window: Window,
     ) -> Result<Listing<Login>> {
-        let sql = sql!("SELECT l.*, n.name AS node_name FROM logins l JOIN nodes n ON n.id = l.node WHERE 1 = 1")
+        let sql = sql!(
+            "SELECT l.*, n.name AS node_name FROM logins l JOIN nodes n ON n.id = l.node WHERE 1 = 1"
+        )
             .and_in("l.cluster || ''", among)
             .and("n.name = ?", &f.node)
             .and("l.person = ?", &f.person)
@@ -51,7 +52,11 @@ impl Db {
             cut_reported_at = COALESCE(logins.cut_reported_at, excluded.cut_reported_at)";
         self.insert_all("logins", vec![row], add_end).await?;
         for table in ["key_grants", "team_grants"] {
-            self.run(sql!("UPDATE {table} SET last_used_at = $e.started_at WHERE id = $e.grant AND cluster = $node.cluster AND COALESCE(last_used_at, 0) < $e.started_at")).await?;
+            self.run(sql!(
+                "UPDATE {table} SET last_used_at = $e.started_at WHERE id = $e.grant AND cluster = $node.cluster
+                    AND COALESCE(last_used_at, 0) < $e.started_at"
+            ))
+            .await?;
         }
         Ok(())
     }
@@ -80,8 +85,10 @@ impl Db {
         let kept: i64 = self.one(sql!("SELECT COUNT(*) FROM logins WHERE node = $node")).await?;
         if kept > limits::LOGINS_PER_NODE {
             // Delete open logins last, because receipts count them.
-            self.run(sql!("DELETE FROM logins WHERE seq IN
-                    (SELECT seq FROM logins WHERE node = $node ORDER BY ended_at IS NULL, seq LIMIT ${kept - limits::LOGINS_PER_NODE})"))
+            self.run(sql!(
+                "DELETE FROM logins WHERE seq IN
+                    (SELECT seq FROM logins WHERE node = $node ORDER BY ended_at IS NULL, seq LIMIT ${kept - limits::LOGINS_PER_NODE})"
+            ))
             .await?;
         }
         Ok(())
@@ -89,8 +96,10 @@ impl Db {
 
     /// Deletes old logins, but keeps open ones while the node is in contact: receipts count them.
     pub(crate) async fn prune_logins(&mut self, cluster: &Name, before: Time) -> Result<()> {
-        let sql = sql!("cluster = $cluster AND started_at < $before
-             AND COALESCE(ended_at, (SELECT last_seen FROM nodes WHERE nodes.id = logins.node), 0) < $before");
+        let sql = sql!(
+            "cluster = $cluster AND started_at < $before
+             AND COALESCE(ended_at, (SELECT last_seen FROM nodes WHERE nodes.id = logins.node), 0) < $before"
+        );
         self.delete_in_batches("logins", "seq", sql).await.map(drop)
     }
 }

@@ -1,6 +1,5 @@
 //! Detecting a database rollback, which would make revoked keys work again.
 
-use keylist::Name;
 use keylist::head::SignedHead;
 use keylist::protocol::Position;
 

@@ -1,9 +1,8 @@
 //! SQL for replacing a node's credential.
 
-use anyhow::Result;
-use keylist::{Digest, Name};
+use keylist::Digest;
 
-use crate::db::Db;
+use crate::db::prelude::*;
 
 impl Db {
     /// Stores the proposal, or returns false if it is taken or follows another within `interval`.
@@ -14,8 +13,11 @@ impl Db {
         interval: std::time::Duration,
     ) -> Result<bool> {
         let now = self.now;
-        let in_the_way = sql!("SELECT 1 FROM next_credentials WHERE credential = $credential OR (node = $node AND proposed_at > ${now - interval} AND proposed_at <= $now)
-             UNION ALL SELECT 1 FROM nodes WHERE credential = $credential");
+        let in_the_way = sql!(
+            "SELECT 1 FROM next_credentials
+                WHERE credential = $credential OR (node = $node AND proposed_at > ${now - interval} AND proposed_at <= $now)
+             UNION ALL SELECT 1 FROM nodes WHERE credential = $credential"
+        );
         if self.exists(in_the_way).await? {
             return Ok(false);
         }
@@ -26,7 +28,10 @@ impl Db {
 
     /// The cluster and id of the node that proposed this credential.
     pub(super) async fn proposer(&mut self, credential: Digest) -> Result<Option<(Name, Name)>> {
-        self.first(sql!("SELECT cluster, id FROM next_credentials c JOIN nodes n ON n.id = c.node WHERE c.credential = $credential")).await
+        self.first(sql!(
+            "SELECT cluster, id FROM next_credentials c JOIN nodes n ON n.id = c.node WHERE c.credential = $credential"
+        ))
+        .await
     }
 
     pub(crate) async fn set_credential(&mut self, node: &Name, credential: Digest) -> Result<()> {

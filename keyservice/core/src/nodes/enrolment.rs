@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use keylist::head::NodeStatus;
 use keylist::protocol::{EnrollReply, EnrollRequest};
-use keylist::{Digest, Name, PublicKey, Time};
+use keylist::{Digest, PublicKey, Time};
 use keyvouch_api::join_tokens::JoinToken;
 use keyvouch_api::ssh::Address;
 

@@ -1,11 +1,9 @@
 //! SQL for nodes and their latest reports.
 
-use anyhow::Result;
 use keylist::head::{Generation, NodeStatus};
-use keylist::{Digest, Labels, Name, PublicKey, Time, head};
-use keyvouch_api::Listing;
+use keylist::{Digest, Labels, PublicKey, Time, head};
 
-use crate::db::{Db, Sql, Window};
+use crate::db::prelude::*;
 
 /// An SQL condition for active nodes, except ephemeral ones whose list has expired. Those are only
 /// hidden, and return at their next sync, because an outage must not delete a fleet.
@@ -146,8 +144,10 @@ impl Db {
 
     /// Counts the active nodes, and the nodes of any status that may hold an unexpired list.
     pub(crate) async fn count_nodes(&mut self, cluster: &Name) -> Result<(u64, u64)> {
-        self.one(sql!("SELECT COUNT(*) FILTER (WHERE status = 'active'), COUNT(*) FILTER (WHERE lease > $self.now)
-             FROM nodes WHERE cluster = $cluster"))
+        self.one(sql!(
+            "SELECT COUNT(*) FILTER (WHERE status = 'active'), COUNT(*) FILTER (WHERE lease > $self.now)
+             FROM nodes WHERE cluster = $cluster"
+        ))
         .await
     }
 

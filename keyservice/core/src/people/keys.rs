@@ -1,6 +1,6 @@
 //! Registering and unregistering people's keys.
 
-use keylist::{Fingerprint, Line, Name, Note, PersonName, PublicKey};
+use keylist::{Fingerprint, Line, Note, PersonName, PublicKey};
 use keyvouch_api::people::{Person, PersonKey, RegisterKey};
 use keyvouch_api::revocations::{Ban, RevocationKind};
 use keyvouch_api::sign_ins::REGISTER;

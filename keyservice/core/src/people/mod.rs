@@ -6,7 +6,7 @@ pub mod names_sql;
 pub mod offboarding;
 pub mod sql;
 
-use keylist::{Account, Name, PersonName};
+use keylist::{Account, PersonName};
 use keyvouch_api::people::{ChangePerson, CreatePerson, Person, PersonFilter, StopPerson};
 
 use crate::prelude::*;

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
 use keylist::{Account, PersonName};
 
-use crate::db::Db;
+use crate::db::prelude::*;
 
 pub fn fold(name: &str) -> String {
     name.to_lowercase()
@@ -60,7 +59,9 @@ impl Db {
 
     /// The people who have this login name, ignoring case.
     pub(crate) async fn login_holders(&mut self, login: &Account) -> Result<Vec<PersonName>> {
-        self.all(sql!("SELECT name FROM spellings JOIN people ON login = spelling WHERE folded = ${fold(login.as_str())}"))
+        self.all(sql!(
+            "SELECT name FROM spellings JOIN people ON login = spelling WHERE folded = ${fold(login.as_str())}"
+        ))
         .await
     }
 

@@ -1,7 +1,7 @@
 //! Suspending, resuming and removing a person. Suspensions and removals are stored as kinds of
 //! revocation, so nodes enforce and confirm them like any other revocation.
 
-use keylist::{Name, PersonName};
+use keylist::PersonName;
 use keyvouch_api::people::{Person, StopPerson, Suspended};
 use keyvouch_api::revocations::{RevocationKind, Revoked};
 

@@ -1,11 +1,9 @@
 //! People and their registered keys.
 
-use anyhow::Result;
-use keylist::{Account, Fingerprint, Name, PersonName, Time};
-use keyvouch_api::Listing;
+use keylist::{Account, Fingerprint, PersonName, Time};
 use keyvouch_api::people::{Person, PersonKey};
 
-use crate::db::{Db, Origin, Window};
+use crate::db::prelude::*;
 
 row!(PersonKey { fingerprint, person, public_key, note, created_at, created_by });
 row!(Person { name, login, suspended_at, created_at, created_by; groups, keys });

@@ -1,7 +1,7 @@
 //! What each kind of lost audit record does when it is replayed after a restore or a rollback.
 
 use keylist::head::{NodeStatus, Settings};
-use keylist::{Account, Name, PersonName, Span, Time};
+use keylist::{Account, PersonName, Span, Time};
 use keyvouch_api::people::Person;
 use keyvouch_api::revocations::{Ban, Revocation, RevocationKind};
 

@@ -1,9 +1,8 @@
 //! SQL for recovery, and the jump-resistant clock that pruning uses.
 
-use anyhow::Result;
-use keylist::{Name, Time};
+use keylist::Time;
 
-use crate::db::Db;
+use crate::db::prelude::*;
 
 impl Db {
     /// Returns the time, capped at `step` past the latest result, so a clock jump moves it little.

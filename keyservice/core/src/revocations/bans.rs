@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use keylist::{Fingerprint, Name, Note, PersonName};
+use keylist::{Fingerprint, Note, PersonName};
 use keyvouch_api::revocations::{Ban, Made, Revocation, RevocationKind};
 
 use super::made_sql::token_ids;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use keylist::{Fingerprint, Name};
+use keylist::Fingerprint;
 use keyvouch_api::access::Access;
 use keyvouch_api::revocations::{Ban, Made, MadeKind, OtherKey, Revocation};
 

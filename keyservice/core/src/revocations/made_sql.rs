@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
-use keylist::{Fingerprint, Name, PersonName, Time};
+use keylist::{Fingerprint, PersonName, Time};
 use keyvouch_api::revocations::{Made, MadeKind};
 
-use crate::db::{Db, Sql};
+use crate::db::prelude::*;
 
 row!(Made { kind, id, cluster, holder, expires_at, created_at });
 

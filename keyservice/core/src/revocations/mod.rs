@@ -9,7 +9,7 @@ pub mod receipts_sql;
 pub mod sql;
 pub mod take_back;
 
-use keylist::{Line, Name};
+use keylist::Line;
 use keyvouch_api::revocations::{
     Lift, Revocation, RevocationFilter, RevocationKind, Revoke, Revoked,
 };

@@ -1,6 +1,5 @@
 //! What the console shows of revocations: the newest ones, and details that go with a receipt.
 
-use keylist::Name;
 use keyvouch_api::revocations::{Receipt, Revocation};
 
 use crate::prelude::*;

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::ops::Range;
 
-use keylist::{Digest, Name, Time};
+use keylist::{Digest, Time};
 use keyvouch_api::revocations::{PendingNode, Receipt};
 
 use super::follow_up::{other_keys, owns_key};

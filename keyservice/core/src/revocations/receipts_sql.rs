@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
+use keylist::Time;
 use keylist::head::NodeStatus;
-use keylist::{Name, Time};
 
 use crate::clusters::sql::ClusterRow;
-use crate::db::{Db, ROWS, Sql};
+use crate::db::prelude::*;
 
 row! {
     pub struct UnconfirmedNode {
@@ -33,10 +32,12 @@ row! {
 /// A FROM clause for the nodes that must confirm revocation `id`, each with a `confirmed` flag:
 /// active nodes that are not ephemeral, and any node whose list may last past `live_after`.
 fn confirmations(id: &Name, cluster: &Name, live_after: Time) -> Sql {
-    sql!("FROM (SELECT seq, name, status, last_seen, lease, krl_read_by_sshd, confirmed_epoch, created_at,
+    sql!(
+        "FROM (SELECT seq, name, status, last_seen, lease, krl_read_by_sshd, confirmed_epoch, created_at,
             CASE WHEN (confirmed_epoch, confirmed_counter) >= (m.epoch, m.counter) THEN krl_current ELSE 0 END AS confirmed
          FROM marks m JOIN nodes n ON n.cluster = m.cluster
-         WHERE m.revocation = $id AND m.cluster = $cluster AND ((status = 'active' AND ephemeral = 0) OR lease > $live_after)) AS confirmations")
+         WHERE m.revocation = $id AND m.cluster = $cluster AND ((status = 'active' AND ephemeral = 0) OR lease > $live_after)) AS confirmations"
+    )
 }
 
 /// A subquery for the keys that revocation `id` bans in the cluster.
@@ -131,10 +132,12 @@ impl Db {
     /// Counts the connections of the revocation's banned keys and short grants. Returns how many
     /// were ended by a revocation, and how many are still open.
     pub(super) async fn connections(&mut self, id: &Name, cluster: &Name) -> Result<(u64, u64)> {
-        let sql = sql!("SELECT COUNT(*) FILTER (WHERE cut = 'revoked'
+        let sql = sql!(
+            "SELECT COUNT(*) FILTER (WHERE cut = 'revoked'
                     AND COALESCE(cut_reported_at, ended_at) >= (SELECT created_at FROM revocations WHERE id = $id)),
                 COUNT(*) FILTER (WHERE ended_at IS NULL)
-             FROM logins WHERE cluster || '' = $cluster AND (fingerprint IN");
+             FROM logins WHERE cluster || '' = $cluster AND (fingerprint IN"
+        );
         let sql =
             sql.then(banned(id, cluster)).then(sql!("OR authority IN")).then(banned(id, cluster));
         let short = |column| sql!("(SELECT {column} FROM short_grants WHERE revocation = $id)");
@@ -147,18 +150,22 @@ impl Db {
     pub(crate) async fn unconfirmed_revocations(&mut self, c: &ClusterRow) -> Result<Vec<Name>> {
         let has_no_deadlines =
             c.halted_at.is_some() || self.ever_had_break_glass_authority(&c.name).await?;
-        let may_admit = sql!("AND (lease > $self.now OR (status = 'active' AND ephemeral = 0
-                AND ($has_no_deadlines = 1 OR (confirmed_epoch < $c.epoch AND created_at / 1000 <= $c.epoch))))");
+        let may_admit = sql!(
+            "AND (lease > $self.now OR (status = 'active' AND ephemeral = 0
+                AND ($has_no_deadlines = 1 OR (confirmed_epoch < $c.epoch AND created_at / 1000 <= $c.epoch))))"
+        );
         // `of_all` covers every node, because a break-glass key works even on an expired node.
         let Some(of_all) = self.slowest(&c.name, sql!("")).await? else { return Ok(Vec::new()) };
         let of_live = self.slowest(&c.name, may_admit).await?.unwrap_or((u64::MAX, 0));
-        self.all(sql!("SELECT r.id FROM marks m JOIN revocations r ON r.id = m.revocation
+        self.all(sql!(
+            "SELECT r.id FROM marks m JOIN revocations r ON r.id = m.revocation
              WHERE m.cluster = $c.name AND (m.epoch, m.counter) > ($of_all.0, $of_all.1) AND r.lifted_at IS NULL
                 AND ((m.epoch, m.counter) > ($of_live.0, $of_live.1) OR EXISTS (
                     SELECT 1 FROM bans b JOIN listed_keys k ON k.fingerprint = b.fingerprint
                     WHERE b.revocation = r.id AND COALESCE(b.cluster, m.cluster) = m.cluster
                         AND k.cluster = m.cluster AND k.break_glass = 1))
-             ORDER BY r.seq"))
+             ORDER BY r.seq"
+        ))
         .await
     }
 

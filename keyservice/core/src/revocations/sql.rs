@@ -2,14 +2,12 @@
 
 use std::collections::HashSet;
 
-use anyhow::Result;
-use keylist::{Digest, Fingerprint, Name, Note, PersonName, Time};
+use keylist::{Digest, Fingerprint, Note, PersonName, Time};
 use keyvouch_api::revocations::{Ban, Revocation};
-use keyvouch_api::{Cursor, Listing};
 use sqlx::any::AnyRow;
 
 use crate::db::column::get;
-use crate::db::{Columns, Db, Origin, Row, Sql, Window};
+use crate::db::prelude::*;
 use crate::people::names_sql::fold_all;
 
 impl Row for Revocation {
@@ -104,7 +102,9 @@ impl Db {
         credential: Digest,
         since: Time,
     ) -> Result<bool> {
-        self.exists(sql!("SELECT 1 FROM revocations WHERE id = $id AND made_with = $credential AND created_at >= $since"))
+        self.exists(sql!(
+            "SELECT 1 FROM revocations WHERE id = $id AND made_with = $credential AND created_at >= $since"
+        ))
         .await
     }
 
@@ -131,8 +131,11 @@ impl Db {
         &mut self,
         key: &Fingerprint,
     ) -> Result<Vec<Revocation>> {
-        self.whole_revocations(sql!("SELECT * FROM revocations WHERE id IN (SELECT revocation FROM bans WHERE fingerprint = $key AND lifted = 0)
-             ORDER BY seq"))
+        self.whole_revocations(sql!(
+            "SELECT * FROM revocations
+                WHERE id IN (SELECT revocation FROM bans WHERE fingerprint = $key AND lifted = 0)
+             ORDER BY seq"
+        ))
         .await
     }
 
@@ -185,7 +188,9 @@ impl Db {
         key: &Fingerprint,
         seq: i64,
     ) -> Result<Vec<Name>> {
-        self.all(sql!("SELECT cluster FROM bans WHERE fingerprint = $key AND lifted = 0 AND cluster IS NOT NULL AND seq < $seq"))
+        self.all(sql!(
+            "SELECT cluster FROM bans WHERE fingerprint = $key AND lifted = 0 AND cluster IS NOT NULL AND seq < $seq"
+        ))
         .await
     }
 
@@ -200,17 +205,22 @@ impl Db {
         keys: &[Fingerprint],
         person: Option<&PersonName>,
     ) -> Result<bool> {
-        let by_right = sql!("SELECT 1 FROM team_grants WHERE cluster = $cluster AND person = $person
+        let by_right = sql!(
+            "SELECT 1 FROM team_grants WHERE cluster = $cluster AND person = $person
              UNION ALL SELECT 1 FROM members m JOIN team_grants g ON g.group_name = m.group_name
                 WHERE g.cluster = $cluster AND m.person = $person
-             UNION ALL SELECT 1 FROM held_roles WHERE role <> 'viewer' AND COALESCE(cluster, $cluster) = $cluster AND person = $person");
+             UNION ALL SELECT 1 FROM held_roles WHERE role <> 'viewer' AND COALESCE(cluster, $cluster) = $cluster
+                AND person = $person"
+        );
         let mut found = person.is_some() && self.exists(by_right).await?;
         for keys in keys.chunks(100) {
             let by_key = sql!("SELECT 1 FROM listed_keys WHERE cluster = $cluster")
                 .and_in("fingerprint", keys)
                 .then(sql!("UNION ALL SELECT 1 FROM logins WHERE cluster || '' = $cluster"))
                 .and_in("fingerprint", keys)
-                .then(sql!("UNION ALL SELECT 1 FROM strays JOIN nodes n ON n.id = node WHERE n.cluster || '' = $cluster"))
+                .then(sql!(
+                    "UNION ALL SELECT 1 FROM strays JOIN nodes n ON n.id = node WHERE n.cluster || '' = $cluster"
+                ))
                 .and_in("fingerprint", keys);
             found = found || self.exists(by_key).await?;
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use keylist::{Fingerprint, Name};
+use keylist::Fingerprint;
 use keyvouch_api::revocations::{Ban, Made, MadeKind, Revocation, RevocationKind, Revoke};
 
 use super::bans::{AppliedRevocation, Target, bans_of_key};

@@ -2,7 +2,6 @@
 
 pub mod sql;
 
-use keylist::Name;
 use keyvouch_api::roles::{AddRole, Role, RoleBinding};
 
 use crate::clusters::lookup::find_cluster;

@@ -1,11 +1,9 @@
 //! The roles of people, groups and bots.
 
-use anyhow::Result;
-use keylist::{Name, PersonName};
-use keyvouch_api::Listing;
+use keylist::PersonName;
 use keyvouch_api::roles::{HeldRole, RoleBinding};
 
-use crate::db::{Db, Origin, Window};
+use crate::db::prelude::*;
 
 row!(HeldRole { role, cluster });
 row!(RoleBinding { id, person, group as "group_name", bot, role, cluster, created_at, created_by });

@@ -2,7 +2,7 @@
 
 pub mod sql;
 
-use keylist::{Fingerprint, Name, Note, PersonName, PublicKey};
+use keylist::{Fingerprint, Note, PersonName, PublicKey};
 use keyvouch_api::people::Person;
 use keyvouch_api::revocations::Revocation;
 use keyvouch_api::roles::HeldRole;

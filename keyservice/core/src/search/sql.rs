@@ -1,9 +1,8 @@
 //! Search queries. Each returns only a few results.
 
-use anyhow::Result;
-use keylist::{Fingerprint, Name, PersonName};
+use keylist::{Fingerprint, PersonName};
 
-use crate::db::{Db, Row, Sql};
+use crate::db::prelude::*;
 
 const FEW: usize = 10;
 
@@ -22,8 +21,10 @@ impl Db {
         text: &str,
     ) -> Result<Vec<String>> {
         // Filter the next 500 rows, since where a prefix's range ends depends on the collation.
-        let sql = sql!("SELECT DISTINCT {column} FROM (SELECT * FROM {table} WHERE {column} >= $text ORDER BY {column} LIMIT 500)
-             AS nearest WHERE 1 = 1");
+        let sql = sql!(
+            "SELECT DISTINCT {column} FROM (SELECT * FROM {table} WHERE {column} >= $text ORDER BY {column} LIMIT 500)
+             AS nearest WHERE 1 = 1"
+        );
         let mut found: Vec<String> =
             self.all(sql.among(among).then(sql!("ORDER BY 1 LIMIT {FEW}"))).await?;
         found.retain(|value| value.starts_with(text));

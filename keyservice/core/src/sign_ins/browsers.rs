@@ -30,7 +30,7 @@ impl Service {
         if !write.db.delete_console_sign_in(Digest::of(link)).await? {
             return Err(ended());
         }
-        let secret = write.apply(OpenConsole).await?;
+        let (secret, _) = write.apply(OpenConsole { is_link: false }).await?;
         write.finish().await.map(|()| secret)
     }
 
@@ -59,34 +59,35 @@ impl Service {
     }
 }
 
-/// Creates a single-use link into the console. Returns its secret and expiry.
+/// Signs a browser in, or makes a single-use link that does. Returns the secret and its expiry.
 #[derive(Clone)]
-pub struct MakeConsoleLink;
-
-impl Change for MakeConsoleLink {
-    type Outcome = (String, Time);
-
-    fn action(&self) -> Action<'_> {
-        Action::SelfService
-    }
-
-    async fn apply(self, write: &mut Write<'_>) -> Result<(String, Time)> {
-        write.issue_console_secret(true).await
-    }
+pub struct OpenConsole {
+    pub is_link: bool,
 }
 
-#[derive(Clone)]
-pub struct OpenConsole;
-
 impl Change for OpenConsole {
-    type Outcome = ConsoleSecret;
+    type Outcome = (ConsoleSecret, Time);
 
     fn action(&self) -> Action<'_> {
         Action::SelfService
     }
 
-    async fn apply(self, write: &mut Write<'_>) -> Result<ConsoleSecret> {
-        Ok(ConsoleSecret(write.issue_console_secret(false).await?.0))
+    async fn apply(self, write: &mut Write<'_>) -> Result<(ConsoleSecret, Time)> {
+        let Self { is_link } = self;
+        let lifetime = if is_link { LINK } else { SIGN_IN };
+        let credential = write.actor.credential.as_ref().ok_or_else(ended)?;
+        let secret = secret::token("kvc");
+        let digest = Digest::of(&secret);
+        let at = write.origin.at;
+        let expires_at = credential.expires_at.map_or(at + lifetime, |end| end.min(at + lifetime));
+        write.db.insert_console_sign_in(digest, &credential.id, is_link, expires_at).await?;
+        let event = if is_link {
+            Event::ConsoleLinkMade { expires_at }
+        } else {
+            Event::ConsoleOpened { expires_at }
+        };
+        write.record(None, event).await?;
+        Ok((ConsoleSecret(secret), expires_at))
     }
 }
 
@@ -124,25 +125,5 @@ impl Change for CloseAllConsoles {
             0 => Ok(()),
             ended => write.record(None, Event::ConsolesClosed { ended }).await,
         }
-    }
-}
-
-impl Write<'_> {
-    async fn issue_console_secret(&mut self, is_link: bool) -> Result<(String, Time)> {
-        let lifetime = if is_link { LINK } else { SIGN_IN };
-        let credential = self.actor.credential.as_ref().ok_or_else(ended)?;
-        let secret = secret::token("kvc");
-        let at = self.origin.at;
-        let expires_at = credential.expires_at.map_or(at + lifetime, |end| end.min(at + lifetime));
-        self.db
-            .insert_console_sign_in(Digest::of(&secret), &credential.id, is_link, (at, expires_at))
-            .await?;
-        let event = if is_link {
-            Event::ConsoleLinkMade { expires_at }
-        } else {
-            Event::ConsoleOpened { expires_at }
-        };
-        self.record(None, event).await?;
-        Ok((secret, expires_at))
     }
 }

@@ -1,9 +1,8 @@
 //! Browsers' sign-ins to the console, and the single-use links that start them.
 
-use anyhow::Result;
-use keylist::{Digest, Name, Time};
+use keylist::{Digest, Time};
 
-use crate::db::Db;
+use crate::db::prelude::*;
 
 /// A credential may have this many console sign-ins, and as many links. The oldest gives way.
 const PER_CREDENTIAL: i64 = 20;
@@ -15,12 +14,14 @@ impl Db {
         secret: Digest,
         credential: &Name,
         is_link: bool,
-        (now, expires_at): (Time, Time),
+        expires_at: Time,
     ) -> Result<()> {
-        self.run(sql!("DELETE FROM console_sign_ins WHERE expires_at <= $now")).await?;
+        self.run(sql!("DELETE FROM console_sign_ins WHERE expires_at <= $self.now")).await?;
         let seq = self.next_seq(1).await?;
-        self.run(sql!("INSERT INTO console_sign_ins (secret, seq, is_link, token, sign_in, expires_at) VALUES
-                ($secret, $seq, $is_link, (SELECT id FROM tokens WHERE id = $credential), (SELECT id FROM sign_ins WHERE id = $credential), $expires_at)"))
+        self.run(sql!(
+            "INSERT INTO console_sign_ins (secret, seq, is_link, token, sign_in, expires_at) VALUES
+                ($secret, $seq, $is_link, (SELECT id FROM tokens WHERE id = $credential), (SELECT id FROM sign_ins WHERE id = $credential), $expires_at)"
+        ))
         .await?;
         let own = || sql!("is_link = $is_link AND (token = $credential OR sign_in = $credential)");
         let surplus = sql!("DELETE FROM console_sign_ins WHERE")

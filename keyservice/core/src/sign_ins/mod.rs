@@ -7,7 +7,7 @@ pub mod sql;
 
 use std::net::IpAddr;
 
-use keylist::{Digest, Fingerprint, Name, PersonName, Span};
+use keylist::{Digest, Fingerprint, PersonName, Span};
 use keyvouch_api::people::Person;
 use keyvouch_api::roles::Role;
 use keyvouch_api::sign_ins::{

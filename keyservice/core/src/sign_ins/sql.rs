@@ -1,11 +1,9 @@
 //! Sign-ins, invitations, and the challenges that have been used.
 
-use anyhow::Result;
-use keylist::{Digest, Name, PersonName, Time};
-use keyvouch_api::Listing;
+use keylist::{Digest, PersonName, Time};
 use keyvouch_api::sign_ins::{Invitation, SignedIn};
 
-use crate::db::{Db, Origin, Window, WithMaker};
+use crate::db::prelude::*;
 
 row!(SignedIn { id, person, method, fingerprint as "by_key", expires_at, created_at });
 row!(Invitation { id, person, expires_at, created_at, created_by });

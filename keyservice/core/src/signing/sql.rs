@@ -1,8 +1,6 @@
 //! The database's record of the newest signing keys, which keeps replicas from using older ones.
 
-use anyhow::Result;
-
-use crate::db::Db;
+use crate::db::prelude::*;
 
 impl Db {
     /// The root version and serial of the newest keys that any replica has signed with.

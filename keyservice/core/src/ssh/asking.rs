@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use keylist::head::Generation;
-use keylist::{Name, Span, Time};
+use keylist::{Span, Time};
 use keyvouch_api::ssh::{Ask, Granted, NODES_PER_ASK, Purpose, RefusedNode, Route};
 
 use super::plan::{Plan, no_node};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keylist::{Name, Time};
+use keylist::Time;
 use keyvouch_api::revocations::{Ban, Revocation};
 use keyvouch_api::roles::Role;
 use keyvouch_api::ssh::{Release, ShortGrant};

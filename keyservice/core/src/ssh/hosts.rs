@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keylist::{Name, Selector};
+use keylist::Selector;
 use keyvouch_api::ssh::{Address, Host, HostFilter, SshSettings};
 
 use super::rights::Rights;

@@ -1,6 +1,6 @@
 //! Planning the short grants of one request: one on each target node, and one on each jump host.
 
-use keylist::{Account, Name, PublicKey, Selector};
+use keylist::{Account, PublicKey, Selector};
 use keyvouch_api::ssh::{
     Address, Ask, FRESH_KEY, FreshKey, Hop, Purpose, Route, ShortGrant, SshSettings,
 };

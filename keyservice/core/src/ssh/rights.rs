@@ -1,6 +1,6 @@
 //! Who may request a short grant: an operator freely, others only within an on-request grant.
 
-use keylist::{Account, Name, Options, Selector, Span, Time};
+use keylist::{Account, Options, Selector, Span, Time};
 use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::ssh::Ask;
 

@@ -1,6 +1,5 @@
 //! Operators' settings for reaching nodes: addresses, jumps and the attach template.
 
-use keylist::Name;
 use keyvouch_api::ssh::{ChangeRoute, ChangeSshSettings, Host, SshSetting, SshSettings};
 
 use super::hosts;

@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
-use keylist::{Fingerprint, Name, PublicKey, Selector, Time};
-use keyvouch_api::Listing;
+use keylist::{Fingerprint, PublicKey, Selector, Time};
 use keyvouch_api::revocations::Revocation;
 use keyvouch_api::ssh::{Purpose, ShortGrant, SshSettings};
 
-use crate::db::{Db, Origin, Window};
+use crate::db::prelude::*;
 
 row!(SshSettings { account, jump, jump_account, attach });
 row! { ShortGrant {
@@ -74,7 +72,9 @@ impl Db {
         cluster: &Name,
         id: &str,
     ) -> Result<Option<ShortGrant>> {
-        self.first(sql!("SELECT * FROM short_grants WHERE id = $id AND cluster = $cluster AND listed = 1 AND revocation IS NULL"))
+        self.first(sql!(
+            "SELECT * FROM short_grants WHERE id = $id AND cluster = $cluster AND listed = 1 AND revocation IS NULL"
+        ))
         .await
     }
 
@@ -108,7 +108,10 @@ impl Db {
         key: &Fingerprint,
         purpose: Purpose,
     ) -> Result<bool> {
-        self.exists(sql!("SELECT 1 FROM short_grants WHERE fingerprint = $key AND fresh = 1 AND created_by = $actor AND purpose = $purpose"))
+        self.exists(sql!(
+            "SELECT 1 FROM short_grants WHERE fingerprint = $key AND fresh = 1 AND created_by = $actor
+                AND purpose = $purpose"
+        ))
         .await
     }
 
@@ -184,15 +187,20 @@ impl Db {
         grace: Duration,
         forget_before: Time,
     ) -> Result<Vec<ShortGrant>> {
-        self.run(sql!("DELETE FROM short_grants WHERE listed = 0 AND cluster = $cluster AND expires_at < $forget_before AND {HAS_NO_OPEN_LOGIN}
+        self.run(sql!(
+            "DELETE FROM short_grants WHERE listed = 0 AND cluster = $cluster AND expires_at < $forget_before
+                AND {HAS_NO_OPEN_LOGIN}
                 AND NOT EXISTS (SELECT 1 FROM nodes n WHERE n.id = node_id AND n.status = 'active'
-                    AND n.last_seen < short_grants.expires_at + ${grace.as_secs() * 1000})"))
+                    AND n.last_seen < short_grants.expires_at + ${grace.as_secs() * 1000})"
+        ))
         .await?;
-        self.all(sql!("UPDATE short_grants SET listed = 0 WHERE listed = 1 AND cluster = $cluster
+        self.all(sql!(
+            "UPDATE short_grants SET listed = 0 WHERE listed = 1 AND cluster = $cluster
                 AND COALESCE(revoked_at, expires_at) + ${grace.as_secs() * 1000} < (SELECT CASE WHEN lease < $forget_before THEN lease ELSE last_seen END
                     FROM nodes n WHERE n.id = node_id)
                 AND {HAS_NO_OPEN_LOGIN}
-             RETURNING *"))
+             RETURNING *"
+        ))
         .await
     }
 
@@ -205,11 +213,13 @@ impl Db {
         r: &Revocation,
         grace: Duration,
     ) -> Result<Vec<ShortGrant>> {
-        let sql = sql!("UPDATE short_grants SET revocation = $r.id, revoked_at = $self.now, 
+        let sql = sql!(
+            "UPDATE short_grants SET revocation = $r.id, revoked_at = $self.now, 
                 listed = CASE WHEN fresh = 1 THEN 0
                     WHEN listed = 1 OR expires_at > ${self.now - grace} OR NOT {HAS_NO_OPEN_LOGIN} THEN 1 ELSE 0 END,
                 expires_at = CASE WHEN fresh = 1 THEN expires_at ELSE 0 END
-             WHERE revocation IS NULL AND bot IS NULL");
+             WHERE revocation IS NULL AND bot IS NULL"
+        );
         let sql = sql.and("by_person = ?", &r.person).and("by_key = ?", &r.fingerprint);
         let sql = match r.scope() {
             Some(clusters) => sql.and_in("cluster", clusters),
@@ -227,10 +237,12 @@ impl Db {
     ) -> Result<Vec<ShortGrant>> {
         let mut ended = Vec::new();
         for token in tokens {
-            let sql = sql!("UPDATE short_grants SET revocation = token, revoked_at = $self.now, listed = 1, expires_at = 0
+            let sql = sql!(
+                "UPDATE short_grants SET revocation = token, revoked_at = $self.now, listed = 1, expires_at = 0
                  WHERE token = $token AND revocation IS NULL
                     AND (listed + 0 = 1 OR expires_at > ${self.now - grace} OR NOT {HAS_NO_OPEN_LOGIN})
-                 RETURNING *");
+                 RETURNING *"
+            );
             ended.extend(self.all(sql).await?);
         }
         Ok(ended)

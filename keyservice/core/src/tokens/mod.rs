@@ -2,7 +2,7 @@
 
 pub mod sql;
 
-use keylist::{Digest, Name};
+use keylist::Digest;
 use keyvouch_api::bots::GiveToBot;
 use keyvouch_api::revocations::Made;
 use keyvouch_api::roles::{CreateToken, NewToken, RotateToken, RotatedToken, Token, TokenAndMade};

@@ -1,11 +1,9 @@
 //! API tokens.
 
-use anyhow::Result;
-use keylist::{Digest, Name};
-use keyvouch_api::Listing;
+use keylist::Digest;
 use keyvouch_api::roles::Token;
 
-use crate::db::{Db, Origin, Window, WithMaker};
+use crate::db::prelude::*;
 
 row! { Token {
     id, name, role as "own_role", cluster, bot, expires_at, created_at, created_by; person, holds,
@@ -28,7 +26,9 @@ impl Db {
     }
 
     pub(crate) async fn find_token(&mut self, secret: Digest) -> Result<Option<WithMaker<Token>>> {
-        self.first(sql!("SELECT * FROM {TOKENS} WHERE secret = $secret AND COALESCE(expires_at > $self.now, TRUE)"))
+        self.first(sql!(
+            "SELECT * FROM {TOKENS} WHERE secret = $secret AND COALESCE(expires_at > $self.now, TRUE)"
+        ))
         .await
     }
 

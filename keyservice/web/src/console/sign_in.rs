@@ -157,7 +157,8 @@ impl SignInRequest {
 
     async fn open_console(&self, token: &str) -> PageResult {
         let actor = self.count_failure(self.app.authenticate(token, self.address).await)?;
-        Ok(security::redirect_with(Some(self.app.run(&actor, OpenConsole).await?), &self.to))
+        let (secret, _) = self.app.run(&actor, OpenConsole { is_link: false }).await?;
+        Ok(security::redirect_with(Some(secret), &self.to))
     }
 
     async fn prove(&self, is_invited: bool) -> PageResult {

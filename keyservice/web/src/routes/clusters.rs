@@ -12,15 +12,10 @@ use keyvouch_core::recovery::ResumeCluster;
 use super::*;
 
 pub fn routes() -> Routes {
-    routes![
-        list_clusters,
-        create_cluster,
-        show_cluster,
-        change_cluster,
-        remove_cluster,
-        resume_cluster,
+    routes! {
+        list_clusters, create_cluster, show_cluster, change_cluster, remove_cluster, resume_cluster,
         cluster_health
-    ]
+    }
 }
 
 /// List clusters

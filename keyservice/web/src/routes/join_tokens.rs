@@ -7,13 +7,10 @@ use keyvouch_core::join_tokens::{GiveJoinTokenToBot, MakeJoinToken, RemoveJoinTo
 use super::*;
 
 pub fn routes() -> Routes {
-    routes![
-        list_join_tokens,
-        create_join_token,
-        show_join_token,
-        remove_join_token,
+    routes! {
+        list_join_tokens, create_join_token, show_join_token, remove_join_token,
         give_join_token_to_bot
-    ]
+    }
 }
 
 /// List a cluster's join tokens

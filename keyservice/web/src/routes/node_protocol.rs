@@ -15,17 +15,10 @@ use keyvouch_core::fleet::{AuthenticatedNode, JoinTokenBearer};
 use super::*;
 
 pub fn routes() -> Routes {
-    routes![
-        node_chain,
-        node_enroll,
-        node_sync,
-        node_pages,
-        node_wait,
-        node_report,
-        node_logins,
-        node_credential,
-        node_scan
-    ]
+    routes! {
+        node_chain, node_enroll, node_sync, node_pages, node_wait, node_report, node_logins,
+        node_credential, node_scan
+    }
 }
 
 /// Get the chain of statements signed by the root key, by which a node follows key rotations

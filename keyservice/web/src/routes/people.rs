@@ -14,22 +14,11 @@ use keyvouch_core::people::offboarding::{RemovePerson, SuspendPerson};
 use super::*;
 
 pub fn routes() -> Routes {
-    routes![
-        list_people,
-        create_person,
-        show_person,
-        change_person,
-        remove_person,
-        remove_person_with_receipt,
-        suspend_person,
-        register_key,
-        unregister_key,
-        list_groups,
-        create_group,
-        show_group,
-        change_members,
-        remove_group
-    ]
+    routes! {
+        list_people, create_person, show_person, change_person, remove_person,
+        remove_person_with_receipt, suspend_person, register_key, unregister_key, list_groups,
+        create_group, show_group, change_members, remove_group
+    }
 }
 
 /// List people

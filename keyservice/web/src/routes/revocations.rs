@@ -7,14 +7,10 @@ use keyvouch_core::revocations::{LiftRevocation, RevokeIn};
 use super::*;
 
 pub fn routes() -> Routes {
-    routes![
-        list_revocations,
-        revoke_everywhere,
-        list_cluster_revocations,
-        revoke_in_cluster,
-        show_receipt,
-        lift_revocation
-    ]
+    routes! {
+        list_revocations, revoke_everywhere, list_cluster_revocations, revoke_in_cluster,
+        show_receipt, lift_revocation
+    }
 }
 
 /// List revocations

@@ -10,18 +10,10 @@ use keyvouch_core::tokens::{GiveTokenToBot, RemoveToken, ReplaceSecret};
 use super::*;
 
 pub fn routes() -> Routes {
-    routes![
-        list_roles,
-        add_role,
-        show_role,
-        remove_role,
-        list_tokens,
-        create_token,
-        show_token,
-        give_token_to_bot,
-        rotate_token,
-        remove_token
-    ]
+    routes! {
+        list_roles, add_role, show_role, remove_role, list_tokens, create_token, show_token,
+        give_token_to_bot, rotate_token, remove_token
+    }
 }
 
 /// List the roles of people, groups and bots

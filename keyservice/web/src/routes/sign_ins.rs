@@ -6,28 +6,18 @@ use keyvouch_api::limits::SIGN_IN_BODY;
 use keyvouch_api::sign_ins::{
     Caller, Challenge, Invitation, Invite, NewInvitation, NewSignIn, SignIn, SignedIn,
 };
-use keyvouch_core::sign_ins::browsers::{CloseAllConsoles, MakeConsoleLink};
+use keyvouch_core::sign_ins::browsers::{CloseAllConsoles, ConsoleSecret, OpenConsole};
 use keyvouch_core::sign_ins::{RemoveInvitation, SignOut};
 
 use super::*;
 use crate::extract::Peer;
 
 pub fn routes() -> Routes {
-    routes![
-        authority,
-        challenge,
-        sign_in,
-        list_sign_ins,
-        show_sign_in,
-        sign_out,
-        whoami,
-        list_invitations,
-        invite,
-        show_invitation,
-        remove_invitation,
-        console_link,
+    routes! {
+        authority, challenge, sign_in, list_sign_ins, show_sign_in, sign_out, whoami,
+        list_invitations, invite, show_invitation, remove_invitation, console_link,
         end_console_sign_ins
-    ]
+    }
 }
 
 /// Get the certificate of the service's own TLS authority, to check against a pin
@@ -104,7 +94,7 @@ async fn remove_invitation(api: Api, Path(id): Path<String>) -> Empty {
 /// Make a link that signs a browser in to the console as the caller. It works once, within a minute
 #[utoipa::path(post, path = "/v1/console-sign-ins", responses((status = 201, body = ConsoleLink)))]
 async fn console_link(api: Api) -> Created<ConsoleLink> {
-    let (secret, expires_at) = api.run(MakeConsoleLink).await?;
+    let (ConsoleSecret(secret), expires_at) = api.run(OpenConsole { is_link: true }).await?;
     Ok(created(ConsoleLink { path: format!("/console/link/{secret}"), expires_at }))
 }
 

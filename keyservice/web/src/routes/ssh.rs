@@ -13,19 +13,10 @@ use keyvouch_core::ssh::settings::{SetRoute, SetSshSettings};
 use super::*;
 
 pub fn routes() -> Routes {
-    routes![
-        ask,
-        release,
-        list_short_grants,
-        show_short_grant,
-        remove_short_grant,
-        list_hosts,
-        show_ssh_settings,
-        change_ssh_settings,
-        change_route,
-        accept_host_keys,
-        node_host_keys
-    ]
+    routes! {
+        ask, release, list_short_grants, show_short_grant, remove_short_grant, list_hosts,
+        show_ssh_settings, change_ssh_settings, change_route, accept_host_keys, node_host_keys
+    }
 }
 
 /// Request short grants on nodes, and get each node's address, host keys and jump hosts

@@ -9,7 +9,6 @@ mod postgres;
 mod requests;
 
 use std::fs;
-use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 

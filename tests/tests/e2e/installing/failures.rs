@@ -1,7 +1,5 @@
 //! Installs that fail, are killed or lose power: old keys keep working, and all changes are undone.
 
-use std::io::Write;
-
 use keyvouch_tests::eventually;
 
 use super::machine::{CONFIG, DROP_IN, Fleet, Machine};
