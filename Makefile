@@ -1,4 +1,4 @@
-.PHONY: help demo screenshots test lint bench bench-page
+.PHONY: help demo screenshots test lint lint-rust lint-other bench bench-page
 
 RELEASE = $(or $(CARGO_TARGET_DIR),target)/release
 DEBUG = $(or $(CARGO_TARGET_DIR),target)/debug
@@ -34,11 +34,15 @@ test:
 	tests/sshd.sh --with-client cargo nextest run --locked --workspace $(ARGS)
 	@cat "$$KEYVOUCH_SKIPPED"
 
-lint:
+lint: lint-rust lint-other
+
+lint-rust:
 	cargo fmt --all --check
 	@# The variable skips building libFuzzer, which a check does not link.
 	CUSTOM_LIBFUZZER_PATH=/dev/null/libfuzzer.a cargo clippy --locked --workspace \
 		--lib --bins --tests --examples --features keyvouch-fuzz/targets -- -D warnings
+
+lint-other:
 	{ git ls-files '*.sh'; git grep -nIE '^#!.*\b(ba|da)?sh\b' | sed -n 's/:1:#!.*//p'; } | sort -u | xargs shellcheck
 	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings --skip style/noDescendingSpecificity $(ASSETS)/*.js $(ASSETS)/*.css
 	npx --yes -p typescript@7.1.2 tsc --noEmit --allowJs --checkJs --strict --target es2022 $(ASSETS)/*.js

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::OnceLock;
 
 use keylist::{Digest, Offer, PublicKey};
 use tempfile::TempDir;
@@ -11,6 +12,7 @@ use crate::{Run, scratch};
 /// A key pair that ssh-keygen made.
 pub struct Key {
     _directory: TempDir,
+    listed: OnceLock<String>,
     pub private: PathBuf,
     pub public: PathBuf,
 }
@@ -30,7 +32,12 @@ impl Key {
             .args(arguments)
             .run()
             .ok();
-        Self { public: private.with_extension("pub"), private, _directory: directory }
+        Self {
+            public: private.with_extension("pub"),
+            private,
+            _directory: directory,
+            listed: OnceLock::new(),
+        }
     }
 
     /// The public key's file, for a command line.
@@ -45,8 +52,8 @@ impl Key {
 
     /// As ssh-keygen prints it.
     pub fn fingerprint(&self) -> String {
-        let listed = Command::new("ssh-keygen").args(["-l", "-f", self.file()]).run().ok();
-        listed.split(' ').nth(1).unwrap().to_owned()
+        let list = || Command::new("ssh-keygen").args(["-l", "-f", self.file()]).run().ok();
+        self.listed.get_or_init(list).split(' ').nth(1).unwrap().to_owned()
     }
 
     /// Has `ca` certify the key, after which ssh offers the certificate too. Returns its line.

@@ -1,7 +1,7 @@
 //! The HTTP server. Each route parses a request, calls one operation and writes the response.
 
 mod app;
-mod console;
+pub mod console;
 mod extract;
 mod listener;
 mod metrics;
@@ -11,5 +11,6 @@ mod request_log;
 mod router;
 mod routes;
 
+pub use listener::runtimes::run_to_completion;
 pub use listener::serve;
 pub use router::ServerSettings;

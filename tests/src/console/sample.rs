@@ -176,6 +176,7 @@ impl Sample {
             page("key", &format!("/keys/{}", encoded(&ann))),
             page("revoked key", &format!("/keys/{}", encoded(&fingerprint(5).to_string()))),
             page("people", "/people"),
+            page("bots", "/bots"),
             page("group", "/people?group=devs"),
             page("person", "/people/ann"),
             page("revocations", "/revocations"),

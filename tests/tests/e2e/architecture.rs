@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use keyvouch_tests::Run;
+use serde_json::Value;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
@@ -31,16 +32,32 @@ fn each_crate_builds_without_what_it_must_not_use() {
     }
 }
 
+/// Each crate of the product, as `cargo metadata` describes it, with its source files.
+fn crates() -> Vec<(Value, BTreeMap<Module, String>)> {
+    let workspace = cargo("metadata --no-deps --format-version 1").run().json();
+    let read = |package: &Value| {
+        let source = Path::new(package["manifest_path"].as_str().unwrap()).with_file_name("src");
+        let mut files = BTreeMap::new();
+        if source.exists() && package["name"] != "keyvouch-tests" {
+            read_modules(&source, &[], &mut files);
+        }
+        (package.clone(), files)
+    };
+    workspace["packages"].as_array().unwrap().iter().map(read).collect()
+}
+
 #[test]
 fn no_files_import_each_other_in_a_circle() {
-    let workspace = cargo("metadata --no-deps --format-version 1").run().json();
-    for package in workspace["packages"].as_array().unwrap() {
-        let source = Path::new(package["manifest_path"].as_str().unwrap()).with_file_name("src");
-        if source.exists() && package["name"] != "keyvouch-tests" {
-            let mut files = BTreeMap::new();
-            read_modules(&source, &[], &mut files);
-            assert_eq!(on_circles(&files), [""; 0], "in {}", source.display());
-        }
+    for (package, files) in crates() {
+        assert_eq!(on_circles(&files), [""; 0], "in {}", package["name"]);
+    }
+}
+
+#[test]
+fn no_crate_has_unit_tests_that_are_never_built() {
+    for (package, files) in crates() {
+        let has_tests = files.values().any(|text| text.contains("test]"));
+        assert!(!has_tests || package["targets"][0]["test"] == true, "{}", package["name"]);
     }
 }
 

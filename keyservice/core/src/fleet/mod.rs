@@ -5,7 +5,7 @@ mod clusters;
 mod history;
 mod nodes;
 mod pages;
-mod queue;
+pub mod queue;
 mod reports;
 
 use std::net::IpAddr;

@@ -15,13 +15,13 @@ use crate::lock::lock;
 /// The largest total weight of a batch. A single request may exceed it.
 pub(crate) const BATCH: usize = 250;
 
-pub(crate) struct Queue<Request, Answer> {
+pub struct Queue<Request, Answer> {
     waiting: Mutex<VecDeque<(Request, Answering<Answer>)>>,
     is_due: Notify,
 }
 
 /// One answer for each request, in order, or one error if the batch failed and wrote nothing.
-pub(crate) type Answers<Answer> = Result<Vec<Result<Answer>>>;
+pub type Answers<Answer> = Result<Vec<Result<Answer>>>;
 
 type Answering<Answer> = oneshot::Sender<Result<Answer>>;
 
@@ -93,64 +93,5 @@ impl<Request: Clone, Answer> Queue<Request, Answer> {
         });
         let count = fitting.count().max(1).min(waiting.len());
         waiting.drain(..count).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use futures_util::future::join_all;
-
-    use super::*;
-
-    /// Adds one to each request, but fails a batch that contains 13 and panics on 14.
-    async fn add_one(batch: Vec<usize>) -> Answers<usize> {
-        assert!(!batch.contains(&14), "on purpose");
-        if batch.contains(&13) {
-            return away(batch).await;
-        }
-        Ok(Vec::from_iter(batch.into_iter().map(|weight| Ok(weight + 1))))
-    }
-
-    async fn away(_: Vec<usize>) -> Answers<usize> {
-        Err(Error::new(Code::Unavailable, "away"))
-    }
-
-    /// Queues one request per weight, all at once. Returns the batches and each request's answer.
-    async fn batches<Work: Future<Output = Answers<usize>>>(
-        weights: &[usize],
-        work: fn(Vec<usize>) -> Work,
-    ) -> (Vec<Vec<usize>>, Vec<Option<usize>>) {
-        let queue = Queue::default();
-        let seen = Mutex::new(Vec::new());
-        let watched = |batch: Vec<usize>| {
-            lock(&seen).push(batch.clone());
-            work(batch)
-        };
-        let answers = tokio::select! {
-            biased;
-            () = queue.serve(|weight| *weight, watched) => unreachable!(),
-            answers = join_all(weights.iter().map(|weight| queue.ask(*weight))) => answers,
-        };
-        (lock(&seen).clone(), answers.into_iter().map(Result::ok).collect())
-    }
-
-    #[tokio::test]
-    async fn requests_share_a_batch_in_order_as_far_as_they_fit_and_get_their_own_answers() {
-        let (seen, answers) = batches(&[1, 249, 2, 600, 3, 4], add_one).await;
-        assert_eq!(seen, [vec![1, 249], vec![2], vec![600], vec![3, 4]]);
-        assert_eq!(answers, [2, 250, 3, 601, 4, 5].map(Some));
-    }
-
-    #[tokio::test]
-    async fn a_request_that_fails_or_panics_takes_no_other_with_it() {
-        let (_, answers) = batches(&[1, 13, 2, 14, 3, 250], add_one).await;
-        assert_eq!(answers, [Some(2), None, Some(3), None, Some(4), Some(251)]);
-    }
-
-    #[tokio::test]
-    async fn when_nothing_works_all_who_wait_are_told_at_once() {
-        let (seen, answers) = batches(&[1, 2, 250, 250], away).await;
-        assert_eq!(seen, [vec![1, 2], vec![]]);
-        assert_eq!(answers, [None; 4]);
     }
 }

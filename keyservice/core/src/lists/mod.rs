@@ -50,7 +50,7 @@ pub async fn rebuild(db: &mut Db, cluster: &ClusterRow, keys: &[Fingerprint]) ->
 
 /// Returns a key's grants, dropping the oldest short grants if the key's record in the list would
 /// exceed its size limit. An oversized record would make a revocation fail.
-fn grants_that_fit(effective_grants: &[EffectiveGrant]) -> Vec<Grant> {
+pub fn grants_that_fit(effective_grants: &[EffectiveGrant]) -> Vec<Grant> {
     let standing = effective_grants.iter().filter(|grant| !grant.is_short());
     let taken = standing.map(EffectiveGrant::size).sum();
     let mut room = (limits::RECORD - 8 * 1024).saturating_sub(taken);
@@ -94,45 +94,5 @@ pub async fn read<T>(
         if pages.len() == before {
             return Err(Fault::Missing(missing).into());
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use keyvouch_api::access::Via;
-
-    #[test]
-    fn no_pile_of_short_grants_overfills_a_record_or_displaces_a_standing_grant() {
-        let public_key: keylist::PublicKey =
-            "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAILi94bGabyMZaA1XZlYL34RJih46fibEsD1yHwYI2ZYU"
-                .parse()
-                .unwrap();
-        let effective = |seq| EffectiveGrant {
-            seq,
-            id: format!("s_{seq:016}").parse().unwrap(),
-            cluster: "prod".parse().unwrap(),
-            fingerprint: public_key.fingerprint(),
-            public_key: public_key.clone(),
-            account: "a".parse().unwrap(),
-            options: Some("pty".parse().unwrap()),
-            nodes: Some("name=a".parse().unwrap()),
-            expires_at: Some(keylist::Time::from_unix_ms(1_800_000_000_123)),
-            break_glass: false,
-            person: None,
-            via: if seq == 0 { Via::Key } else { Via::RevokedShort },
-            group: None,
-            bot: None,
-        };
-        let effective_grants = Vec::from_iter((0..5000).map(effective));
-        let grants = grants_that_fit(&effective_grants);
-        assert!(
-            serde_json::to_vec(&KeyRecord::new(&public_key, &grants)).unwrap().len()
-                <= limits::RECORD
-        );
-        assert_eq!(
-            (&grants[0].id, &grants.last().unwrap().id),
-            (&effective_grants[0].id, &effective_grants[4999].id)
-        );
     }
 }

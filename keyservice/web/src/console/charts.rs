@@ -13,7 +13,7 @@ const MAX_MARKS: u64 = 100;
 #[template(path = "marks.html")]
 pub struct Marks {
     /// Each state's CSS class, and its number of marks.
-    runs: Vec<(&'static str, u64)>,
+    pub runs: Vec<(&'static str, u64)>,
     nodes: u64,
 }
 
@@ -61,18 +61,5 @@ impl<'a> Chart<'a> {
     /// The height of a day's bar. It has a minimum, so that one login is visible beside thousands.
     fn height(&self, count: &u64) -> u64 {
         if *count == 0 { 1 } else { (count * Self::HEIGHT / self.highest).max(3) }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn one_expired_node_among_thousands_keeps_its_mark() {
-        let counts = |nodes| Vec::from_iter(Marks::by_state(&nodes).runs.iter().map(|run| run.1));
-        assert_eq!(counts([7, 2, 0, 1]), [7, 2, 0, 1]);
-        assert_eq!(counts([9998, 0, 1, 1]), [98, 0, 1, 1]);
-        assert_eq!(counts([2500, 7500, 0, 0]), [25, 75, 0, 0]);
     }
 }

@@ -3,7 +3,7 @@
 
 mod actions;
 mod assets;
-mod charts;
+pub mod charts;
 mod facts;
 mod field;
 mod input;
@@ -13,7 +13,7 @@ mod paths;
 mod prelude;
 mod request;
 mod security;
-mod show;
+pub mod show;
 mod sign_in;
 
 use axum::Router;
@@ -33,7 +33,7 @@ use self::pages::{audit, cluster, grant, key, node, overview, people, revocation
 use self::request::{ConsoleRequest, PageResult, page, posted};
 use crate::app::App;
 
-pub fn pages() -> Router<App> {
+pub(crate) fn pages() -> Router<App> {
     let routes = [
         ("/", get(Redirect::to(paths::HOME))),
         ("/console/", get(Redirect::to(paths::HOME))),

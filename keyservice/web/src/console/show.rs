@@ -32,7 +32,7 @@ pub fn count(count: impl Borrow<u64>, noun: &str) -> String {
 }
 
 /// Rounds a duration to its largest unit, such as `3 hours`.
-fn roughly(duration: Duration) -> String {
+pub fn roughly(duration: Duration) -> String {
     let secs = duration.as_secs();
     let (unit, noun) = match secs {
         0..60 => (1, "second"),
@@ -154,17 +154,4 @@ pub fn state_description(state: &NodeState) -> &'static str {
 pub fn command(words: &[impl Display]) -> String {
     Vec::from_iter(words.iter().map(|word| shell_word(&keylist::printable(&word.to_string()))))
         .join(" ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn numbers_and_ages_read_as_people_write_them() {
-        let numbers = [0, 999, 1000, 100_000, 1_234_567].map(|n: u64| number(n));
-        assert_eq!(numbers, ["0", "999", "1,000", "100,000", "1,234,567"]);
-        let ages = [59, 60, 3599, 86_399, 7 * 86_400 - 1].map(|s| roughly(Duration::from_secs(s)));
-        assert_eq!(ages, ["59 seconds", "1 minute", "1 hour", "24 hours", "7 days"]);
-    }
 }

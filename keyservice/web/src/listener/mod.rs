@@ -1,7 +1,7 @@
 //! Accepts connections until a graceful shutdown, with a connection limit and timeouts.
 
 mod connection_limits;
-mod runtimes;
+pub mod runtimes;
 
 use std::convert::Infallible;
 use std::net::IpAddr;

@@ -2,6 +2,7 @@
 
 mod actions;
 mod browser;
+mod formatting;
 mod guards;
 mod in_chromium;
 mod lists;

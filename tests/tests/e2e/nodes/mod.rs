@@ -2,3 +2,4 @@
 
 mod enrolment;
 mod fleet;
+mod queue;

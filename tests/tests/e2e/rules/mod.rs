@@ -3,6 +3,7 @@
 mod changes;
 mod clock;
 mod events;
+mod lists;
 mod sign_ins;
 
 use std::net::Ipv4Addr;

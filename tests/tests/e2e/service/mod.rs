@@ -1,6 +1,7 @@
 //! Running the service, and using it by REST and from the command line.
 
 mod bad_input;
+mod cancellation;
 mod cli;
 mod contexts;
 mod monitoring;
