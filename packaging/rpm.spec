@@ -41,7 +41,7 @@ cp -a '%{tree}' '%{buildroot}/usr'
 %dir /usr/share/doc/%{name}
 %license /usr/share/doc/%{name}/LICENSE-*
 %license /usr/share/doc/%{name}/copyright
-%doc /usr/share/doc/%{name}/README.md
+%doc /usr/share/doc/%{name}/*.md
 %doc /usr/share/doc/%{name}/docs
 %doc /usr/share/man/man1/*
 %if "%{program}" == "keyvouch"

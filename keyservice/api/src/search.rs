@@ -5,6 +5,7 @@ use keylist::{Fingerprint, Name, Note, PersonName};
 queries! {
     pub struct Search {
         /// Part of a name, or at least four characters from the start of a fingerprint.
+        #[param(required = true)]
         pub q: Option<Note>,
     }
 }

@@ -31,7 +31,8 @@ pub enum ClusterCommand {
         #[arg(long)]
         force: bool,
     },
-    /// Resume signing lists for a cluster that was halted by a database rollback
+    /// Resume signing lists for a cluster that was halted by a database rollback. This ends every
+    /// sign-in and open invitation, since the rollback may have revived them
     Resume {
         name: Name,
         /// An audit export (`keyvouch audit list -o jsonl`) from before the rollback. The lost

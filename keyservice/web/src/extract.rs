@@ -128,13 +128,15 @@ impl<T: DeserializeOwned> FromRequestParts<App> for Query<T> {
     type Rejection = Refused;
 
     async fn from_request_parts(parts: &mut Parts, _: &App) -> Result<Self, Refused> {
-        let message = match axum::extract::Query::try_from_uri(&parts.uri) {
-            Ok(query) => return Ok(Self(query.0)),
-            Err(error) => error.body_text(),
-        };
-        keylist::refuse_private_key(&message)
-            .map_err(|error| Error::new(Code::Invalid, format!("the query: {error}")))?;
-        Err(Error::new(Code::Invalid, format!("{message:.500}")).into())
+        let pairs = url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        let query = serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs));
+        query.map(Self).map_err(|error| {
+            let (field, message) = (error.path().to_string(), error.inner().to_string());
+            match keylist::refuse_private_key(&message) {
+                Ok(()) => invalid("the query", &field, format!("{message:.500}")).into(),
+                Err(error) => invalid("the query", "", error).into(),
+            }
+        })
     }
 }
 
@@ -179,7 +181,7 @@ pub async fn read_body(body: axum::body::Body, limit: usize) -> Result<axum::bod
 fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     let text = if text.trim().is_empty() { "{}" } else { text.trim_start() };
     if !text.starts_with('{') {
-        keylist::refuse_private_key(text).map_err(|error| invalid("", error))?;
+        keylist::refuse_private_key(text).map_err(|error| invalid("the body", "", error))?;
         return Err(Error::new(
             Code::Malformed,
             "the body must be a JSON object, such as {\"name\": \"prod\"}",
@@ -194,19 +196,19 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
         Err(error) => (error.path().to_string(), error.into_inner()),
     };
     // serde's errors quote the input, so check for a private key first.
-    keylist::refuse_private_key(text).map_err(|error| invalid(&field, error))?;
+    keylist::refuse_private_key(text).map_err(|error| invalid("the body", &field, error))?;
     if !error.is_data() {
         return Err(Error::new(Code::Malformed, format!("the body is not JSON: {error}")));
     }
     let message = error.to_string();
     let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
-    Err(invalid(&field, format!("{message:.500}")))
+    Err(invalid("the body", &field, format!("{message:.500}")))
 }
 
-/// Builds the error for the field at serde's `path`, or for the whole body if `path` is no field.
-fn invalid(path: &str, cause: impl std::fmt::Display) -> Error {
+/// Builds the error for the field at serde's `path`, or for `whole` if `path` is no field.
+fn invalid(whole: &str, path: &str, cause: impl std::fmt::Display) -> Error {
     if path.len() > 100 || matches!(path, "" | "." | "?") {
-        return Error::new(Code::Invalid, format!("the body: {cause}"));
+        return Error::new(Code::Invalid, format!("{whole}: {cause}"));
     }
     Error::invalid(path, cause)
 }

@@ -113,7 +113,8 @@ fn a_malformed_cluster_token_or_revocation_is_refused_by_field() {
     service.post("/v1/clusters", json!({ "name": "prod" })).refused(409, "cluster set");
     service.post("/v1/clusters/prdo/keys", grant_of(0, json!({}))).refused(404, "cluster list");
     for query in ["limit=0", "limit=1001", "limit=x", "after=x", "acount=core"] {
-        service.get(&format!("{KEYS}?{query}")).refused(422, query.split('=').next().unwrap());
+        let refusal = service.get(&format!("{KEYS}?{query}")).expect(422);
+        assert_eq!(refusal["field"], query.split('=').next().unwrap(), "{refusal}");
     }
     assert_eq!(stored(&service), before);
 }
