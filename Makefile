@@ -50,11 +50,10 @@ lint-other:
 	PATH="$$PWD/target/platforms/ansible/bin:$$PATH" \
 		ansible-lint -q --offline --strict --profile production sshd-config/ansible/roles/keyvouch
 
-# The helper is measured as docs/guide/install.md has `cargo install` build it, alone and with the small
-# TLS library, and then as it is packaged.
+# The helper is measured as `cargo install` builds it, and then as it is packaged.
 bench:
 	cargo build --locked --release -p keyvouch -p keyvouch-tests
-	cargo build --locked --release -p keyvouch-helper --config 'profile.release.package.aws-lc-sys.opt-level="s"'
+	cargo build --locked --release -p keyvouch-helper --bin keyvouch-helper
 	cp $(RELEASE)/keyvouch-helper $(RELEASE)/keyvouch-helper-dynamic
 	$(MAKE) release-helper
 	KEYVOUCH_BIN_DIR=$(RELEASE) tests/sshd.sh --with-client tests/peers/run.sh with \
@@ -70,26 +69,19 @@ schemathesis:
 	cargo build --locked --workspace --bins
 	tests/schemathesis.sh $(ARGS)
 
-.PHONY: release release-helper lookup-order dist test-packages
+.PHONY: release release-helper dist test-packages
 release: release-helper
 	cargo build --locked --release -p keyvouch
 
-# The helper is built alone: with the service it would get the service's features. It is static, so
-# that one file runs on every distribution and starts without the dynamic loader.
-STATIC_HELPER = cargo rustc --locked --release --config helper/release.toml \
-	-p keyvouch-helper --bin keyvouch-helper -- -C target-feature=+crt-static $(PACK_RELOCATIONS)
-# This saves 4% of its size, but a glibc before 2.36 would link and then crash.
+# The node's programs are built alone: with the service they would get the service's features. They are
+# static, so that they run on every distribution and start without the dynamic loader.
+STATIC = cargo rustc --locked --release --config helper/release.toml -p keyvouch-helper --bin $(1) -- \
+	-C target-feature=+crt-static $(PACK_RELOCATIONS)
+# This makes them smaller, but a glibc before 2.36 would link and then crash.
 PACK_RELOCATIONS = $(if $(shell getconf GNU_LIBC_VERSION | awk -F. '$$2 >= 36'),-C link-arg=-zpack-relative-relocs)
 release-helper:
-	$(STATIC_HELPER) -C link-arg=-Thelper/lookup.ld
-
-# Cargo does not watch the linker script, hence the `touch`.
-lookup-order:
-	cargo build --locked --workspace --bins
-	$(STATIC_HELPER) -C strip=none
-	helper/lookup-order.sh $(DEBUG)/keyvouch $(RELEASE)/keyvouch-helper >$(RELEASE)/lookup.ld
-	mv $(RELEASE)/lookup.ld helper/lookup.ld
-	touch helper/src/main.rs
+	$(call STATIC,keyvouch-helper)
+	$(call STATIC,keyvouch-node)
 
 # These two take the programs in BIN_DIR, or else build them.
 PROGRAMS = $(abspath $(or $(BIN_DIR),$(RELEASE)))

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Packages the two programs in PROGRAMS into OUT: a .deb, an .rpm and a tarball for each, and the
-# bare helper binary. The output is reproducible, and the script does not need root.
+# Packages the programs in PROGRAMS into OUT: a .deb, an .rpm and a tarball for the service and for a
+# node, and the node's two bare programs. The output is reproducible, and the script does not need root.
 #
 #   REVISION    the package revision; 1 by default
 #   MAINTAINER  the maintainer that the packages name
-#   DYNAMIC     if set, accept a helper that is not static, such as a debug build
+#   DYNAMIC     if set, accept node programs that are not static, such as a debug build
 set -euo pipefail
 shopt -s inherit_errexit
 umask 022
@@ -18,7 +18,7 @@ give_up() {
 (($# == 2)) || give_up 'usage: packaging/dist.sh PROGRAMS OUT'
 programs=$(realpath -m "$1") out=$(realpath -m "$2")
 revision=${REVISION:-1} maintainer=${MAINTAINER:-The keyvouch project}
-names=(keyvouch keyvouch-helper)
+names=(keyvouch keyvouch-helper) on_node=(keyvouch-helper keyvouch-node)
 cd "$(dirname "$0")/.."
 
 for need in dpkg-deb:dpkg rpmbuild:rpm readelf:binutils; do
@@ -35,7 +35,7 @@ esac
 release=$(cargo pkgid --locked -p keyvouch | sed 's/.*[#@]//')
 # Both package managers sort 1.0.0~rc.1 before 1.0.0.
 version=${release//-/\~}
-for name in "${names[@]}"; do
+for name in keyvouch "${on_node[@]}"; do
     [[ -x $programs/$name ]] || give_up "there is no $programs/$name; run 'make release'"
     said=$("$programs/$name" --version)
     [[ $said == "$name $release" ]] || give_up "$programs has $said, but this source is $release; run 'make release'"
@@ -47,8 +47,10 @@ glibc_of() {
         sed -n 's/.*Name: GLIBC_\([0-9.]*\) .*/\1/p' | sort -V | tail -n 1
 }
 
-[[ -z $(glibc_of keyvouch-helper) || ${DYNAMIC-} ]] ||
-    give_up "$programs/keyvouch-helper is not static; run 'make release-helper', or set DYNAMIC=yes"
+for name in "${on_node[@]}"; do
+    [[ -z $(glibc_of "$name") || ${DYNAMIC-} ]] ||
+        give_up "$programs/$name is not static; run 'make release-helper', or set DYNAMIC=yes"
+done
 
 # Build this before setting SOURCE_DATE_EPOCH, which would make cargo rebuild the C libraries.
 cargo build --locked --workspace --example manuals
@@ -72,6 +74,9 @@ lay_out() {
     if [[ $name == keyvouch ]]; then
         install -D -m 644 -t "$tree/lib/systemd/system" keyservice/deploy/keyvouch.service
         install -m 644 -t "$doc" keyservice/deploy/alerts.yml
+    else
+        install -m 755 -t "$tree/bin" "$programs/keyvouch-node"
+        ln -s keyvouch-helper.1.gz "$tree/share/man/man1/keyvouch-node.1.gz"
     fi
 }
 
@@ -100,7 +105,7 @@ deb() {
         [[ $name != keyvouch ]] || echo 'Recommends: keyvouch-helper, openssh-client'
         sed '1s/^/Description:/; s/^\(Description:\)\?/& /' "packaging/$name/description"
     } >"$root/DEBIAN/control"
-    find "$root" -exec touch -d "@$SOURCE_DATE_EPOCH" {} +
+    find "$root" -exec touch -h -d "@$SOURCE_DATE_EPOCH" {} +
     dpkg-deb --root-owner-group -Zgzip -z6 --build "$root" \
         "$work/out/${name}_$release-${revision}_$deb_arch.deb" >/dev/null
 }
@@ -122,7 +127,7 @@ for name in "${names[@]}"; do
     deb "$name"
     rpm "$name"
 done
-install -m 755 "$programs/keyvouch-helper" "$work/out/keyvouch-helper-$release-linux-$arch"
+for name in "${on_node[@]}"; do install -m 755 "$programs/$name" "$work/out/$name-$release-linux-$arch"; done
 (cd "$work/out" && sha256sum keyvouch* >SHA256SUMS)
 
 mkdir -p "$out"

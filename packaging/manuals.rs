@@ -10,7 +10,7 @@ use clap_mangen::Man;
 
 fn main() -> Result<()> {
     let folder = PathBuf::from(std::env::args_os().nth(1).context("usage: manuals FOLDER")?);
-    for program in [keyvouch::definition(), keyvouch_helper::commands::definition()] {
+    for program in [keyvouch::definition(), keyvouch_node::commands::definition()] {
         let name = program.get_name().to_owned();
         let share = folder.join(&name).join("share");
         let mut program = program.disable_help_subcommand(true);
@@ -29,7 +29,7 @@ fn main() -> Result<()> {
 
 /// Writes a man page for the command and for each of its subcommands.
 fn pages(command: &Command, folder: &Path) -> Result<()> {
-    let source = format!("keyvouch {}", keyvouch_helper::VERSION);
+    let source = format!("keyvouch {}", keyvouch_lookup::VERSION);
     let page = Man::new(command.clone()).source(source).manual("keyvouch manual");
     page.render(&mut create(&folder.join(page.get_filename()))?)?;
     let mut shown = command.get_subcommands().filter(|below| !below.is_hide_set());

@@ -1,4 +1,4 @@
-# Builds either program's .rpm from the files that dist.sh has laid out in the folder `tree`.
+# Builds either .rpm from the files that dist.sh has laid out in the folder `tree`.
 
 # Package the binaries unmodified, and keep the output reproducible.
 %global __os_install_post %{nil}
@@ -47,4 +47,6 @@ cp -a '%{tree}' '%{buildroot}/usr'
 %if "%{program}" == "keyvouch"
 %doc /usr/share/doc/%{name}/alerts.yml
 /usr/lib/systemd/system/keyvouch.service
+%else
+/usr/bin/keyvouch-node
 %endif

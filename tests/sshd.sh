@@ -54,6 +54,10 @@ if [[ -z $sshd ]]; then
         program=$unpacked/usr/lib/openssh/sshd-${part,}
         [[ ! -x $program ]] || extra+=(-o "Sshd${part}Path=$program")
     done
+elif [[ ${KEYVOUCH_SSHD-} && $sshd != /usr/* ]]; then
+    # An unpacked sshd has its libraries with it.
+    LD_LIBRARY_PATH=$(dirname "$sshd")/../lib/$(uname -m)-linux-gnu
+    export LD_LIBRARY_PATH
 fi
 if [[ ${1-} == --which ]]; then
     echo "$sshd"

@@ -130,7 +130,13 @@ pub fn decide(
     };
     let record = list.record(&granted)?.ok_or(Refusal::UnknownKey);
     let admitted = record.and_then(|record| admit(&record, at, account, subject.form));
-    Ok(admitted.unwrap_or_else(Decision::Refuse))
+    Ok(admitted.unwrap_or_else(|refusal| match refusal {
+        // A removed node's list leaves out most grants, so it cannot say that there is none.
+        Refusal::UnknownKey | Refusal::OtherAccount if at.is_removed() => {
+            Decision::Refuse(Refusal::NodeRemoved)
+        }
+        refusal => Decision::Refuse(refusal),
+    }))
 }
 
 /// Whether the key, or its certificate's CA, is revoked.

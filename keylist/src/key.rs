@@ -41,9 +41,13 @@ struct KeyType {
     fields: usize,
 }
 
+/// Stands for each type that this version does not know. Its keys have any number of strings.
+const UNKNOWN: KeyType = KeyType { name: "", fields: 0 };
+
 const RSA: &str = "ssh-rsa";
 const DSA: &str = "ssh-dss";
-const KEY_TYPES: [KeyType; 8] = [
+const ML_DSA: &str = "ssh-mldsa44-ed25519@openssh.com";
+const KEY_TYPES: [KeyType; 9] = [
     KeyType { name: "ssh-ed25519", fields: 1 },
     KeyType { name: "ecdsa-sha2-nistp256", fields: 2 },
     KeyType { name: "ecdsa-sha2-nistp384", fields: 2 },
@@ -51,8 +55,9 @@ const KEY_TYPES: [KeyType; 8] = [
     KeyType { name: RSA, fields: 2 },
     KeyType { name: "sk-ssh-ed25519@openssh.com", fields: 2 },
     KeyType { name: "sk-ecdsa-sha2-nistp256@openssh.com", fields: 3 },
-    // DSA cannot be granted. It can be revoked, since an old sshd accepts it from a key file.
+    // These cannot be granted. They can be revoked, since some sshd accept them from a key file.
     KeyType { name: DSA, fields: 4 },
+    KeyType { name: ML_DSA, fields: 1 },
 ];
 
 impl KeyType {
@@ -64,8 +69,11 @@ impl KeyType {
             base if certified.is_some() => key_type.name.trim_end_matches("@openssh.com") == base,
             base => key_type.name == base,
         };
-        let key_type = KEY_TYPES.iter().find(is_named).ok_or_else(|| unsupported(name))?;
-        Ok((key_type, certified.is_some()))
+        match KEY_TYPES.iter().find(is_named) {
+            Some(key_type) => Ok((key_type, certified.is_some())),
+            None if may_be_a_new_type(name) => Ok((&UNKNOWN, false)),
+            None => Err(unsupported(name)),
+        }
     }
 
     /// Whether the field at `position` (counted from 1) is text: a curve's name or a security key's
@@ -74,6 +82,14 @@ impl KeyType {
         (position == 1 && self.name.contains("ecdsa"))
             || (position == self.fields && self.name.starts_with("sk-"))
     }
+}
+
+/// Whether a newer sshd may have a type of plain key with this name. The excluded names are sshd's
+/// other spellings of known types, whose keys have another fingerprint than their bytes give.
+fn may_be_a_new_type(name: &str) -> bool {
+    let is_plain = name.len() <= 64 && name.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_spelling = !name.contains('-') || name.ends_with("-SK") || name.starts_with("webauthn-");
+    is_plain && !is_spelling && !name.to_ascii_lowercase().contains("-cert")
 }
 
 fn unsupported(name: &str) -> Invalid {
@@ -94,8 +110,16 @@ pub struct PublicKey {
 
 impl PublicKey {
     /// Reads a key and drops the padding that sshd tolerates, so that a key has one fingerprint.
-    fn read(key_type: &'static KeyType, from: &mut &[u8]) -> Option<Self> {
+    fn read(key_type: &'static KeyType, name: &str, from: &mut &[u8]) -> Option<Self> {
         let mut key = Self { key_type, blob: Vec::new(), rsa_bits: None };
+        if *key_type == UNKNOWN {
+            put_string(&mut key.blob, name.as_bytes());
+            put_string(&mut key.blob, take_string(from)?);
+            while !from.is_empty() {
+                put_string(&mut key.blob, take_string(from)?);
+            }
+            return Some(key);
+        }
         put_string(&mut key.blob, key_type.name.as_bytes());
         for position in 1..=key_type.fields {
             let mut field = take_string(from)?;
@@ -140,14 +164,15 @@ impl PublicKey {
 impl TryFrom<Offer> for PublicKey {
     type Error = Invalid;
 
-    fn try_from(Offer { key, authority }: Offer) -> Result<Self, Invalid> {
+    fn try_from(offer: Offer) -> Result<Self, Invalid> {
+        if matches!(offer.key.key_type.name, DSA | ML_DSA) || *offer.key.key_type == UNKNOWN {
+            return Err(unsupported(offer.algorithm()));
+        }
+        let Offer { key, authority } = offer;
         if authority.is_some() {
             return Err(invalid!(
                 "this is a certificate; grant its CA's public key with the option `cert-authority`"
             ));
-        }
-        if key.key_type.name == DSA {
-            return Err(unsupported(DSA));
         }
         if let Some(bits) = key.rsa_bits.filter(|bits| !(1024..=16_384).contains(bits)) {
             return Err(invalid!("sshd takes no RSA key of {bits} bits; make an Ed25519 key"));
@@ -184,7 +209,8 @@ json_string!(
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAILi94bGabyMZaA1XZlYL34RJih46fibEsD1yHwYI2ZYU"
 );
 
-/// A key or a certificate as a client offers it. Checking a certificate is left to sshd.
+/// A key or a certificate as a client offers it. Any well-formed key is one, so that it can be
+/// revoked and its logins recorded. Checking a certificate is left to sshd.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Offer {
     key: PublicKey,
@@ -199,9 +225,10 @@ impl Offer {
             return Err(damaged());
         }
         let offer = Self::from_blob(&Base64::decode_vec(base64).map_err(|_| damaged())?)?;
-        if labelled != (offer.key.key_type, offer.authority.is_some()) {
+        let is_other_name = *labelled.0 == UNKNOWN && label != offer.algorithm();
+        if labelled != (offer.key.key_type, offer.authority.is_some()) || is_other_name {
             let actual =
-                if offer.authority.is_some() { "a certificate" } else { offer.key.key_type.name };
+                if offer.authority.is_some() { "a certificate" } else { offer.algorithm() };
             return Err(invalid!("the key is labelled {label} but is {actual}; fix the label"));
         }
         Ok(offer)
@@ -209,17 +236,19 @@ impl Offer {
 
     pub fn from_blob(blob: &[u8]) -> Result<Self, Invalid> {
         let mut from = blob;
-        let (key_type, certified) = read_key_type(&mut from)?;
+        let name = read_name(&mut from)?;
+        let (key_type, certified) = KeyType::named(name)?;
         let offer = if certified {
             let (key, authority) = read_certificate(key_type, &mut from).ok_or_else(damaged)?;
             let mut inner = authority;
-            let (key_type, false) = read_key_type(&mut inner)? else { return Err(damaged()) };
+            let name = read_name(&mut inner)?;
+            let (key_type, false) = KeyType::named(name)? else { return Err(damaged()) };
             Self {
                 key,
-                authority: Some(PublicKey::read(key_type, &mut inner).ok_or_else(damaged)?),
+                authority: Some(PublicKey::read(key_type, name, &mut inner).ok_or_else(damaged)?),
             }
         } else {
-            PublicKey::read(key_type, &mut from).ok_or_else(damaged)?.into()
+            PublicKey::read(key_type, name, &mut from).ok_or_else(damaged)?.into()
         };
         if from.is_empty() { Ok(offer) } else { Err(damaged()) }
     }
@@ -234,6 +263,11 @@ impl Offer {
         self.authority.as_ref().map(PublicKey::fingerprint)
     }
 
+    /// The name of the key's type. For a certificate, it is that of the certified key.
+    pub fn algorithm(&self) -> &str {
+        read_name(&mut self.key.blob()).unwrap_or_default()
+    }
+
     pub fn rsa_bits(&self) -> Option<u32> {
         self.key.rsa_bits
     }
@@ -245,9 +279,8 @@ impl From<PublicKey> for Offer {
     }
 }
 
-fn read_key_type(from: &mut &[u8]) -> Result<(&'static KeyType, bool), Invalid> {
-    let name = take_string(from).and_then(|name| str::from_utf8(name).ok());
-    KeyType::named(name.ok_or_else(damaged)?)
+fn read_name<'a>(from: &mut &'a [u8]) -> Result<&'a str, Invalid> {
+    take_string(from).and_then(|name| str::from_utf8(name).ok()).ok_or_else(damaged)
 }
 
 /// Returns the certified key and the CA's blob. The ssh-key crate's parser is not used, since it
@@ -257,7 +290,7 @@ fn read_certificate<'a>(
     from: &mut &'a [u8],
 ) -> Option<(PublicKey, &'a [u8])> {
     let _nonce = take_string(from)?;
-    let key = PublicKey::read(key_type, from)?;
+    let key = PublicKey::read(key_type, key_type.name, from)?;
     let _serial_and_type = from.split_off(..8 + 4)?;
     let _id = take_string(from)?;
     let _principals = take_string(from)?;

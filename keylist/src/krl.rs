@@ -1,6 +1,7 @@
 //! OpenSSH's key revocation list, for sshd's `RevokedKeys`.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use crate::key::Fingerprint;
 use crate::limits;
@@ -9,21 +10,30 @@ use crate::wire::put_string;
 
 const SHA256_SECTION: u8 = 5;
 
-/// Encodes the newest [`limits::KRL`] revocations, deterministically so that files can be compared.
-pub fn encode(revocations: &[(Fingerprint, Revocation)]) -> Vec<u8> {
-    let mut newest: Vec<_> = revocations.iter().collect();
-    newest.sort_by_key(|(fingerprint, revocation)| (Reverse(revocation.order), *fingerprint));
-    newest.truncate(limits::KRL);
-    newest.sort_by_key(|(fingerprint, _)| *fingerprint);
+/// The keys for a node's KRL: the newest [`limits::KRL`] revocations, and every older one whose key
+/// the node has `seen` in a key file.
+pub fn choose(
+    revocations: &[(Fingerprint, Revocation)],
+    seen: &BTreeSet<Fingerprint>,
+) -> BTreeSet<Fingerprint> {
+    let mut newest = Vec::from_iter(revocations);
+    newest.sort_by_key(|(key, revocation)| (Reverse(revocation.order), *key));
+    let keys = newest.into_iter().map(|(key, _)| *key).enumerate();
+    keys.filter(|(rank, key)| *rank < limits::KRL || seen.contains(key))
+        .map(|(_, key)| key)
+        .collect()
+}
 
+/// Encodes a KRL, deterministically so that files can be compared.
+pub fn encode(keys: &BTreeSet<Fingerprint>) -> Vec<u8> {
     let mut krl = b"SSHKRL\n\0".to_vec();
     krl.extend(1_u32.to_be_bytes());
     // The rest of the header is zeros: the KRL's version, time and flags (8 bytes each), and the
     // lengths of the reserved string and the comment (4 bytes each).
     krl.extend([0; 3 * 8 + 2 * 4]);
-    if !newest.is_empty() {
+    if !keys.is_empty() {
         let mut section = Vec::new();
-        newest.iter().for_each(|(fingerprint, _)| put_string(&mut section, &fingerprint.0));
+        keys.iter().for_each(|key| put_string(&mut section, &key.0));
         krl.push(SHA256_SECTION);
         put_string(&mut krl, &section);
     }
@@ -32,8 +42,7 @@ pub fn encode(revocations: &[(Fingerprint, Revocation)]) -> Vec<u8> {
 
 /// Whether these bytes are a complete KRL in the layout that [`encode`] writes.
 pub fn is_complete(krl: &[u8]) -> bool {
-    let hashes = krl.get(encode(&[]).len() + 5..).unwrap_or_default().as_chunks::<36>().0;
-    let hashes = hashes.iter().filter_map(|string| string.last_chunk().copied());
-    let listed: Vec<_> = hashes.map(|hash| (Fingerprint(hash), Revocation { order: 0 })).collect();
-    encode(&listed) == krl
+    let hashes = krl.get(encode(&BTreeSet::new()).len() + 5..).unwrap_or_default();
+    let hashes = hashes.as_chunks::<36>().0.iter().filter_map(|string| string.last_chunk());
+    encode(&hashes.copied().map(Fingerprint).collect()) == krl
 }

@@ -30,5 +30,5 @@ pub const LOGIN_EVENTS: usize = 500;
 /// The largest reply that a node accepts from the service, in bytes.
 pub const REPLY: usize = 4 * 1024 * 1024;
 
-/// The most revocations in a KRL, since sshd's time to read a KRL grows faster than its size.
+/// How many of the newest revocations a KRL holds, since sshd's time to read a KRL grows faster than its size.
 pub const KRL: usize = 5000;

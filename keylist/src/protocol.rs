@@ -91,9 +91,12 @@ messages! {
     }
 
     /// A long poll. The service records the report, and replies once the cluster's list differs
-    /// from `report.installed` or the timeout passes.
+    /// from the node's or the timeout passes.
     pub struct WaitRequest {
         pub report: Report,
+        /// The list to compare with instead of `report.installed`, if the node could not install it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub seen: Option<Position>,
         pub timeout_ms: u64,
     }
 
@@ -120,7 +123,7 @@ messages! {
         pub krl_current: bool,
         /// Whether sshd names the node's KRL as `RevokedKeys`. Null if the node cannot tell.
         pub krl_read_by_sshd: Option<bool>,
-        /// Why the last refresh failed, if it did.
+        /// What is wrong on the node, such as why the last refresh failed.
         pub error: Option<String>,
     }
 
@@ -171,6 +174,19 @@ messages! {
         Revoked,
         #[serde(other)]
         Ungranted,
+    }
+}
+
+impl PagesReply {
+    /// Takes pages until the reply is full.
+    pub fn fitting(pages: impl Iterator<Item = Vec<u8>>) -> Self {
+        let mut size = 0;
+        let pages = pages.take_while(|page| {
+            let fits = size < crate::limits::PAGE_BYTES_PER_REPLY;
+            size += page.len();
+            fits
+        });
+        Self { pages: pages.map(PageBytes).collect() }
     }
 }
 

@@ -42,18 +42,18 @@ fetch() {
 }
 
 download() {
-    arch=$(uname -m) hash=''
+    arch=$(uname -m) hash='' file=$work/$1
     for pin in $pins; do
-        case ${pin%=*} in "$arch" | any) hash=${pin#*=} ;; esac
+        case ${pin%=*} in "$arch" | any) hash=$(echo "${pin#*=}," | cut -d, -f"$2") ;; esac
     done
-    [ "$hash" ] || fail 78 "this machine has no keyvouch-helper, and none for $arch is pinned"
+    [ "$hash" ] || fail 78 "this machine has no $1, and none for $arch is pinned"
     for source in $sources; do
-        url=$(printf %s "$source" | sed "s/{arch}/$arch/g; s/{sha256}/$hash/g")
-        fetch "$url" "$helper" || continue
-        [ "$(sha256sum <"$helper")" = "$hash  -" ] && chmod 700 "$helper" && return
+        url=$(printf %s "$source" | sed "s/{arch}/$arch/g; s/{sha256}/$hash/g; s,keyvouch-helper\([^/]*\)$,$1\1,")
+        fetch "$url" "$file" || continue
+        [ "$(sha256sum <"$file")" = "$hash  -" ] && chmod 700 "$file" && return
         echo "keyvouch: $url does not have the pinned hash" >&2
     done
-    fail 75 'could not download keyvouch-helper'
+    fail 75 "could not download $1"
 }
 
 only_root_can_change() {
@@ -66,7 +66,9 @@ set -f
 for folder in /usr/bin /usr/local/bin /opt/bin /etc/keyvouch/bin "$work"; do
     helper=$(readlink -f "$folder/keyvouch-helper") || continue
     only_root_can_change "$helper" && "$helper" help setup >/dev/null 2>&1 && break
-    [ "$folder" != "$work" ] || download
+    [ "$folder" = "$work" ] || continue
+    download keyvouch-helper 1
+    "$helper" help setup >/dev/null 2>&1 || download keyvouch-node 2
 done
 
 printf %s "$token" >"$work/token"

@@ -1,5 +1,5 @@
 #!/bin/sh
-# The DaemonSet's entry point. It hands the helper and the token to the host, and has the host's
+# The DaemonSet's entry point. It hands both programs and the token to the host, and has the host's
 # systemd run on-host.sh. The install thus sees what sshd sees, and continues if the pod is killed.
 set -euf
 
@@ -30,7 +30,7 @@ find "$handover" -mindepth 1 -maxdepth 1 -mmin +60 -exec rm -rf {} +
 folder=$(mktemp -d "$handover/XXXXXX")
 trap 'rm -rf "$folder"' EXIT
 
-cp /usr/bin/keyvouch-helper /usr/libexec/keyvouch/on-host.sh "$folder"
+cp /usr/bin/keyvouch-helper /usr/bin/keyvouch-node /usr/libexec/keyvouch/on-host.sh "$folder"
 if [ "${KEYVOUCH_STATE:-present}" = present ] && [ -s "$token" ]; then
     cp "$token" "$folder/token"
     arguments="$arguments --token-file $folder/token"

@@ -12,7 +12,7 @@ mkdir -p "$store"
 exec 9>"$store/lock"
 flock 9
 
-inputs=$(cksum "$bin_dir"/keyvouch{,-helper} sshd-config/kubernetes/{Containerfile,*.sh} \
+inputs=$(cksum "$bin_dir"/keyvouch{,-helper,-node} sshd-config/kubernetes/{Containerfile,*.sh} \
     keyservice/deploy/Containerfile .dockerignore tests/platforms/images.sh)
 [[ ! -e $out/inputs || $(<"$out/inputs") != "$inputs" ]] || exit 0
 
@@ -48,7 +48,7 @@ context=$store/context programs=$store/context/target/release
 rm -rf "$context" "$out"
 mkdir -p "$programs" "$out"
 cp -r .dockerignore sshd-config "$context"
-for program in keyvouch keyvouch-helper; do strip -o "$programs/$program" "$bin_dir/$program"; done
+for program in keyvouch{,-helper,-node}; do strip -o "$programs/$program" "$bin_dir/$program"; done
 image() {
     build "$1" --build-arg BASE=localhost/base --file "$2" "$context"
     buildah push "${policy[@]}" "localhost/$1" "docker-archive:$out/${1/:/-}.tar:localhost/$1"
@@ -57,9 +57,9 @@ image() {
 
 image keyvouch:1 keyservice/deploy/Containerfile
 image keyvouch-helper:1 sshd-config/kubernetes/Containerfile
-echo 'the next release' >>"$programs/keyvouch-helper"
+echo 'the next release' >>"$programs/keyvouch-node"
 image keyvouch-helper:2 sshd-config/kubernetes/Containerfile
-truncate --size 1000 "$programs/keyvouch-helper"
+truncate --size 1000 "$programs/keyvouch-node"
 image keyvouch-helper:broken sshd-config/kubernetes/Containerfile
 buildah rmi --prune >/dev/null
 echo "$inputs" >"$out/inputs"

@@ -69,6 +69,13 @@ impl Booted {
         fs::copy(from, self.make_room(to)).unwrap();
     }
 
+    /// Puts the two programs of a node in `folder`.
+    pub fn add_programs(&self, folder: &str) {
+        for name in ["keyvouch-helper", "keyvouch-node"] {
+            self.copy_in(crate::binary(name), &format!("{folder}/{name}"));
+        }
+    }
+
     /// Has cloud-init take this user data from a local seed at the next boot.
     pub fn seed(&self, instance: &str, user_data: &str) {
         let _ = fs::remove_file(self.path("/etc/cloud/cloud-init.disabled"));

@@ -16,7 +16,8 @@ pub use key::Key;
 pub use node::Node;
 pub use postgres::Postgres;
 pub use process::{
-    Daemon, Ran, Run, binary, eventually, is_root, root_or_skip, scratch, skip, user,
+    Daemon, Ran, Run, binary, eventually, is_root, node_programs, openssh_or_skip, root_or_skip,
+    scratch, skip, user,
 };
 pub use relay::{Answer, Call, Relay};
 pub use service::{Reply, Service, bare_command};

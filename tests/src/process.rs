@@ -15,7 +15,7 @@ use tempfile::TempDir;
 /// Only a failing test waits this long.
 const DEADLINE: Duration = Duration::from_secs(60);
 
-/// The path of `keyvouch` or `keyvouch-helper`: in `KEYVOUCH_BIN_DIR`, or else freshly built.
+/// The path of one of the programs: in `KEYVOUCH_BIN_DIR`, or else freshly built.
 pub fn binary(name: &str) -> PathBuf {
     static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
         if let Some(directory) = std::env::var_os("KEYVOUCH_BIN_DIR") {
@@ -37,6 +37,21 @@ pub fn binary(name: &str) -> PathBuf {
         own.ancestors().find(|path| path.ends_with("debug")).unwrap().to_owned()
     });
     DIRECTORY.join(name)
+}
+
+/// The paths of the two programs of a node.
+pub fn node_programs() -> [PathBuf; 2] {
+    ["keyvouch-helper", "keyvouch-node"].map(binary)
+}
+
+/// The path that `tests/openssh.sh` gives for `8.4`, `10.5` or `sk-dummy`. `None` if the test must
+/// be skipped.
+pub fn openssh_or_skip(name: &str) -> Option<PathBuf> {
+    let ran = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/openssh.sh")).arg(name).run();
+    if !ran.succeeded() {
+        skip(&format!("OpenSSH's {name} ({})", ran.stderr.trim()));
+    }
+    ran.succeeded().then(|| ran.stdout.trim().into())
 }
 
 /// A directory that other users can get through.

@@ -44,7 +44,7 @@ impl Edit {
         if let Some((key, _)) = self.0.values().flatten().find(|(_, record)| too_large(record)) {
             return Err(Fault::TooLarge(*key));
         }
-        let List { pages, mut sections } = List::open(root, pages)?;
+        let List { pages, mut sections, .. } = List::open(root, pages)?;
         let edited = Edited { root, added: HashMap::new(), dropped: HashSet::from([root]) };
         let mut editor = Editor { pages, edited, missing: BTreeSet::new() };
         for (&section, changes) in &self.0 {

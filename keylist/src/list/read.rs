@@ -8,6 +8,7 @@ use crate::key::Fingerprint;
 pub struct List<'a> {
     pub(super) pages: &'a mut dyn Pages,
     pub(super) sections: Vec<Child>,
+    also_revoked: &'a [Fingerprint],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,13 +23,18 @@ impl<'a> List<'a> {
     /// Opens the list whose top page has the digest `root`.
     pub fn open(root: Digest, pages: &'a mut dyn Pages) -> Result<Self, Fault> {
         match Page::load(pages, root)? {
-            Page::Branch(sections) => Ok(Self { pages, sections }),
+            Page::Branch(sections) => Ok(Self { pages, sections, also_revoked: &[] }),
             Page::Leaf(_) => Err(Fault::Malformed),
         }
     }
 
+    /// Treats `keys` as the list's newest revocations.
+    pub fn also_revoking(self, keys: &'a [Fingerprint]) -> Self {
+        Self { also_revoked: keys, ..self }
+    }
+
     pub fn is_revoked(&mut self, key: &Fingerprint) -> Result<bool, Fault> {
-        Ok(self.find(Section::Revocations, key)?.is_some())
+        Ok(self.also_revoked.contains(key) || self.find(Section::Revocations, key)?.is_some())
     }
 
     pub fn record(&mut self, key: &Fingerprint) -> Result<Option<KeyRecord>, Fault> {
@@ -41,12 +47,18 @@ impl<'a> List<'a> {
         entries.into_iter().map(|(key, record)| Ok((key, key_record(&record)?))).collect()
     }
 
-    /// Every revoked key, in order of fingerprint.
+    /// Every revoked key. Those in the list's pages come first, in order of fingerprint.
     pub fn revocations(&mut self) -> Result<Vec<(Fingerprint, Revocation)>, Fault> {
         let entries = self.entries(self.section(Section::Revocations))?;
         let read =
             |(key, record): Entry| (key, serde_json::from_slice(&record).unwrap_or_default());
-        Ok(entries.into_iter().map(read).collect())
+        let newest = self.also_revoked.iter().map(|key| (*key, Revocation { order: u64::MAX }));
+        Ok(entries.into_iter().map(read).chain(newest).collect())
+    }
+
+    /// The top page of a list that has this list's revocations, and no grants.
+    pub fn top_without_grants(&self) -> Vec<u8> {
+        Page::Branch(Vec::from_iter(self.section(Section::Revocations))).encode()
     }
 
     pub fn counts(&self) -> Counts {

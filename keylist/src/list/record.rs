@@ -67,6 +67,11 @@ pub struct Grant {
 }
 
 impl Grant {
+    /// Whether `info` has this mark: `short`, or for a short grant `revoked`.
+    pub fn is_marked(&self, mark: &str) -> bool {
+        self.info.as_ref().is_some_and(|info| info[mark] == true)
+    }
+
     /// Whether the grant admits certificates signed by its key, instead of the key itself.
     pub fn is_authority(&self) -> bool {
         self.options.as_ref().is_some_and(|options| options.has("cert-authority"))

@@ -278,3 +278,20 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_key_of_a_future_type_has_the_fingerprint_of_its_bytes() {
+    let blob = strings(&["ssh-future@example.com", "one", "two"]);
+    assert_eq!(Offer::from_blob(&blob).unwrap().fingerprint().0, keylist::Digest::of(&blob).0);
+    assert!(Offer::from_blob(&blob[..blob.len() - 1]).is_err());
+    assert!(keylist::Line::parse(&key_text("ssh-other@example.com", &blob)).is_err());
+    // sshd reads these as known types, or they are certificates, so their bytes give no fingerprint.
+    for name in [
+        "ED25519",
+        "ECDSA-SK",
+        "webauthn-sk-ecdsa-sha2-nistp256@openssh.com",
+        "x-cert-v01@openssh.com",
+    ] {
+        assert!(Offer::from_blob(&strings(&[name, "key"])).is_err(), "{name}");
+    }
+}

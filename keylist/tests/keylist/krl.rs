@@ -24,9 +24,13 @@ fn openssh_refuses(krl: &[u8], line: impl ToString) -> bool {
     }
 }
 
+fn encode(revocations: &[(Fingerprint, Revocation)]) -> Vec<u8> {
+    krl::encode(&krl::choose(revocations, &Default::default()))
+}
+
 #[test]
 fn openssh_refuses_the_listed_keys_and_no_other() {
-    let krl = krl::encode(&revocations(3));
+    let krl = encode(&revocations(3));
     assert_eq!([0, 1, 2, 3].map(|n| openssh_refuses(&krl, ed25519(n))), [true, true, true, false]);
 }
 
@@ -36,20 +40,20 @@ fn openssh_refuses_a_certificate_whose_key_or_ca_is_listed() {
     let authority = keygen.fingerprint(&keygen.generate("ca", "ed25519", "256"));
     let certificate = keygen.certify("ca", &ed25519(0).to_string());
     let refused = [ed25519(0).fingerprint(), authority, ed25519(1).fingerprint()]
-        .map(|key| openssh_refuses(&krl::encode(&[(key, Revocation::default())]), &certificate));
+        .map(|key| openssh_refuses(&encode(&[(key, Revocation::default())]), &certificate));
     assert_eq!(refused, [true, true, false]);
 }
 
 #[test]
 fn an_empty_krl_is_readable_and_revokes_nothing() {
-    assert!(!openssh_refuses(&krl::encode(&[]), ed25519(0)));
+    assert!(!openssh_refuses(&encode(&[]), ed25519(0)));
 }
 
 #[test]
 fn only_the_newest_5000_are_listed() {
     let all = revocations(limits::KRL + 2);
-    let krl = krl::encode(&all);
-    assert_eq!(krl, krl::encode(&all[2..]));
+    let krl = encode(&all);
+    assert_eq!(krl, encode(&all[2..]));
     assert_eq!([1, 2, 5001].map(|n| openssh_refuses(&krl, ed25519(n))), [false, true, true]);
     assert!(krl::is_complete(&krl));
 }
@@ -57,14 +61,14 @@ fn only_the_newest_5000_are_listed() {
 #[test]
 fn the_order_of_the_input_does_not_change_the_bytes() {
     let mut all = revocations(20);
-    let krl = krl::encode(&all);
+    let krl = encode(&all);
     all.reverse();
-    assert_eq!(krl::encode(&all), krl);
+    assert_eq!(encode(&all), krl);
 }
 
 #[test]
 fn a_truncated_padded_or_misframed_krl_is_incomplete() {
-    let (krl, header) = (krl::encode(&revocations(3)), krl::encode(&[]).len());
+    let (krl, header) = (encode(&revocations(3)), encode(&[]).len());
     let whole: Vec<_> = (0..=krl.len()).filter(|&end| krl::is_complete(&krl[..end])).collect();
     assert_eq!(whole, [header, krl.len()]);
     assert!(!krl::is_complete(&[&krl[..], &[0]].concat()));

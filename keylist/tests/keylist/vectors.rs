@@ -90,7 +90,10 @@ fn the_join_token_holds_the_documented_secret_and_pin() {
 #[test]
 fn the_lists_krl_is_the_documented_one() {
     let revocations = small_list().list().revocations().unwrap();
-    assert_eq!(hex::encode(krl::encode(&revocations)), vector("krl"));
+    assert_eq!(
+        hex::encode(krl::encode(&krl::choose(&revocations, &Default::default()))),
+        vector("krl")
+    );
 }
 
 #[test]

@@ -14,15 +14,18 @@ replies! {
         pub list_expires_at: Time,
         /// How many keys the bootstrap list holds.
         pub break_glass_keys: usize,
-        /// One helper binary for each architecture, served at `/v1/helpers/{sha256}`.
+        /// The programs for each architecture, served at `/v1/helpers/{sha256}`.
         pub helpers: Vec<Helper>,
         pub warnings: Vec<String>,
     }
 
-    /// A `keyvouch-helper` binary.
+    /// A `keyvouch-helper` binary, and the `keyvouch-node` that goes beside it.
     pub struct Helper {
         /// The CPU architecture, as `uname -m` prints it.
         pub architecture: String,
         pub sha256: Digest,
+        /// The hash of `keyvouch-node`. Null for a helper that is a single file.
+        #[serde(default)]
+        pub node_sha256: Option<Digest>,
     }
 }

@@ -54,7 +54,7 @@ pub struct ServeCommand {
     #[arg(long = "trusted-proxy", value_name = "NETWORK", value_parser = network)]
     trusted_proxies: Vec<IpNet>,
     /// A keyvouch-helper binary for new machines to download, such as one for another architecture.
-    /// The helper installed beside this program is offered without this flag
+    /// Its keyvouch-node must lie beside it. The pair beside this program is offered without this flag
     #[arg(long = "helper", value_name = "FILE")]
     helpers: Vec<PathBuf>,
     /// The format of the log on stderr

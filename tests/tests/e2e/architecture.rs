@@ -5,10 +5,12 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use keyvouch_tests::Run;
+use keyvouch_tests::{Run, binary};
 use serde_json::Value;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+const NOT_IN_THE_HELPER: [&str; 6] = ["rustls", "aws-lc-rs", "hyper", "reqwest", "tokio", "clap"];
 
 /// A module's path below its crate, such as `["db", "sql"]`.
 type Module = Vec<String>;
@@ -24,11 +26,44 @@ fn each_crate_builds_without_what_it_must_not_use() {
     for (package, needed, forbidden) in [
         ("keyvouch-cli", "clap", &["sqlx", "axum", "keyvouch-core"][..]),
         ("keyvouch-core", "sqlx", &["axum", "clap"]),
+        ("keyvouch-lookup", "keylist", &NOT_IN_THE_HELPER),
     ] {
         let tree = cargo(&format!("tree -p {package} -e normal --prefix none")).run().ok();
         let used = BTreeSet::from_iter(tree.lines().filter_map(|line| line.split(' ').next()));
         assert!(used.contains(needed), "{tree}");
         assert_eq!(forbidden.iter().find(|name| used.contains(*name)), None, "{package}");
+    }
+}
+
+#[test]
+fn the_helper_links_no_tls_http_async_runtime_or_clap() {
+    // A program holds the paths of its crates' sources, for their panic messages.
+    let has = |program, name: &str| {
+        let pattern = format!("/{name}(_builder)?-[0-9]");
+        Command::new("grep").args(["-qaE", &pattern]).arg(binary(program)).run().succeeded()
+    };
+    for name in NOT_IN_THE_HELPER {
+        assert!(has("keyvouch-node", name) && !has("keyvouch-helper", name), "{name}");
+    }
+}
+
+#[test]
+fn the_architecture_page_lists_each_file_of_the_helper_with_its_lines() {
+    let page = fs::read_to_string(format!("{ROOT}/docs/internals/architecture.md")).unwrap();
+    let rows = page.lines().filter_map(|row| match Vec::from_iter(row.split(" | "))[..] {
+        [file, lines, _] => {
+            Some((file.trim_matches(['|', ' ', '`']), lines.parse::<usize>().ok()?))
+        }
+        _ => None,
+    });
+    let sources = ["helper/src/bin/keyvouch-helper.rs", "helper/lookup/src"];
+    let found =
+        Command::new("find").args(sources).args(["-type", "f"]).current_dir(ROOT).run().ok();
+    let rows = BTreeMap::from_iter(rows);
+    assert_eq!(found.lines().find(|file| !rows.contains_key(file)), None);
+    for (file, lines) in rows {
+        let text = fs::read_to_string(format!("{ROOT}/{file}")).unwrap();
+        assert_eq!(text.split("\n#[cfg(test)]").next().unwrap().lines().count(), lines, "{file}");
     }
 }
 

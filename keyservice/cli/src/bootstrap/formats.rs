@@ -33,7 +33,7 @@ pub enum ConfigFormat {
 pub struct ScriptVariables<'a> {
     pub token: &'a str,
     pub list: String,
-    /// The helper binary's hashes, as `ARCHITECTURE=HASH`. The script uses the last that matches.
+    /// The two programs' hashes, as `ARCH=HELPER,NODE`. The script uses the last that matches.
     pub pins: Vec<String>,
     pub sources: Vec<String>,
     pub proxy: &'a str,

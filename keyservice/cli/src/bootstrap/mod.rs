@@ -36,11 +36,13 @@ pub struct BootstrapCommand {
     #[arg(long = "node-url", value_name = "URL", value_parser = |text: &str| url(text, &["https"]))]
     node_urls: Vec<String>,
     /// Download the helper from this URL, with the service as the fallback. {arch} and {sha256} in
-    /// the URL are filled in
+    /// the URL are filled in. keyvouch-node comes from the same URL, with its name in place of
+    /// keyvouch-helper
     #[arg(long = "helper-url", value_name = "URL", value_parser = |text: &str| url(text, &["https", "http"]))]
     helper_urls: Vec<String>,
-    /// Require this hash of the helper, not that of the service's copy. ARCH is as in `uname -m`
-    #[arg(long, value_name = "[ARCH=]HASH", value_parser = pin, requires = "helper_urls")]
+    /// Require these hashes of keyvouch-helper and keyvouch-node, not those of the service's copies.
+    /// ARCH is as in `uname -m`
+    #[arg(long, value_name = "[ARCH=]HASH[,HASH]", value_parser = pin, requires = "helper_urls")]
     helper_sha256: Vec<Helper>,
     /// Do not download the helper, because the machine's image already has it
     #[arg(long, conflicts_with = "helper_urls")]
@@ -67,7 +69,7 @@ fn url(text: &str, schemes: &[&str]) -> Result<String> {
 }
 
 fn pin(text: &str) -> Result<Helper> {
-    let (architecture, hash) = text.split_once('=').unwrap_or(("any", text));
+    let (architecture, hashes) = text.split_once('=').unwrap_or(("any", text));
     let is_word = architecture.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     ensure!(is_word && !architecture.is_empty(), "write ARCH as `uname -m` prints it");
     let architecture = match architecture {
@@ -75,7 +77,9 @@ fn pin(text: &str) -> Result<Helper> {
         "arm64" => "aarch64",
         other => other,
     };
-    Ok(Helper { architecture: architecture.into(), sha256: hash.parse::<Digest>()? })
+    let (helper, node) = hashes.split_once(',').map_or((hashes, None), |(a, b)| (a, Some(b)));
+    let node_sha256 = node.map(str::parse::<Digest>).transpose()?;
+    Ok(Helper { architecture: architecture.into(), sha256: helper.parse()?, node_sha256 })
 }
 
 fn pool(text: &str) -> Result<String> {
@@ -104,7 +108,18 @@ impl BootstrapCommand {
             new.joining.urls = self.node_urls.clone();
         }
         if self.no_download || !self.helper_sha256.is_empty() {
-            new.helpers = self.helper_sha256.clone();
+            let own = std::mem::replace(&mut new.helpers, self.helper_sha256.clone());
+            for helper in new.helpers.iter_mut().filter(|helper| helper.node_sha256.is_none()) {
+                let same = own.iter().find(|own| own.sha256 == helper.sha256);
+                helper.node_sha256 = same.and_then(|same| same.node_sha256);
+                if same.is_none() {
+                    new.warnings.push(format!(
+                        "no hash of keyvouch-node is given for {}, so this config works only with \
+                         a helper that is a single file; write --helper-sha256 HELPER,NODE",
+                        helper.architecture
+                    ));
+                }
+            }
             new.helpers.sort_by_key(|helper| helper.architecture != "any");
         }
         let id = new.joining.join_token.id.clone();
@@ -126,7 +141,7 @@ impl BootstrapCommand {
         let NewBootstrap { joining, list, helpers, .. } = new;
         if helpers.is_empty() && !self.no_download {
             bail!(
-                "the service has no keyvouch-helper beside it; install one there, or give \
+                "the service has no keyvouch-helper beside it, with keyvouch-node; install them, or give \
                  --helper-url and --helper-sha256, or --no-download"
             );
         }
@@ -134,7 +149,10 @@ impl BootstrapCommand {
         let mut arguments = joining.urls.clone();
         arguments.extend(self.proxy.iter().map(|proxy| format!("--proxy={proxy}")));
         arguments.extend(self.exclusive.then(|| "--exclusive".into()));
-        let pin_entry = |helper: &Helper| format!("{}={}", helper.architecture, helper.sha256);
+        let pin_entry = |Helper { architecture, sha256, node_sha256 }: &Helper| {
+            let node = node_sha256.map(|hash| format!(",{hash}")).unwrap_or_default();
+            format!("{architecture}={sha256}{node}")
+        };
         let values = ScriptVariables {
             token: &joining.token,
             list: serde_json::to_string(list)?,

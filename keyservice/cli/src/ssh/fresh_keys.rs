@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use getrandom::rand_core::UnwrapErr;
 use keylist::{Account, Note, Span};
 use keyvouch_api::ssh::{Ask, FRESH_KEY, FreshKey, Granted, Release};
-use ssh_key::private::Ed25519Keypair;
-use ssh_key::{HashAlg, LineEnding, PrivateKey};
+use ssh_key::{Algorithm, EcdsaCurve, HashAlg, LineEnding, PrivateKey};
 
 use super::temp_file::TempFile;
 use crate::client::ApiClient;
@@ -46,9 +46,9 @@ pub struct KeyPair {
 
 impl KeyPair {
     fn new() -> Result<Self> {
-        let mut seed = [0; 32];
-        getrandom::fill(&mut seed)?;
-        let private = PrivateKey::from(Ed25519Keypair::from_seed(&seed));
+        // P-256 is the one type that sshd accepts by default and under a FIPS policy alike.
+        let algorithm = Algorithm::Ecdsa { curve: EcdsaCurve::NistP256 };
+        let private = PrivateKey::random(&mut UnwrapErr(getrandom::SysRng), algorithm)?;
         let line = private.public_key().to_openssh()?;
         let signature = private.sign(FRESH_KEY, HashAlg::Sha512, line.as_bytes())?;
         let signature = signature.to_pem(LineEnding::LF)?;

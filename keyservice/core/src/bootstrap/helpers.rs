@@ -1,4 +1,4 @@
-//! The `keyvouch-helper` binaries that new machines download. A machine's boot config names a
+//! The programs that new machines download. A machine's boot config names a
 //! binary by its hash, so old binaries are kept and upgrading the service breaks no config.
 
 use std::fs;
@@ -14,9 +14,12 @@ use keyvouch_data_dir::DataDir;
 
 use crate::lock::lock;
 
+const HELPER: &str = "keyvouch-helper";
+const NODE: &str = "keyvouch-node";
+
 #[derive(Default)]
 pub struct Helpers {
-    /// The paths of the current binaries. If two share an architecture, the later one is used.
+    /// The paths of the current helpers. If two share an architecture, the later one is used.
     files: Vec<PathBuf>,
     kept: Option<PathBuf>,
     /// A cache, so that anonymous downloads cannot make the service reread and rehash a binary.
@@ -28,18 +31,19 @@ struct Loaded {
     path: PathBuf,
     /// The file's length and modification time, to detect that it was replaced.
     stamp: (u64, SystemTime),
-    helper: Helper,
+    architecture: &'static str,
+    sha256: Digest,
     bytes: Arc<[u8]>,
 }
 
 impl Helpers {
     /// Uses the helper next to this program, if there is one, and the `given` files.
     pub fn new(dir: &DataDir, given: &[PathBuf]) -> Result<Self> {
-        let beside = std::env::current_exe().map(|own| own.with_file_name("keyvouch-helper"));
+        let beside = std::env::current_exe().map(|own| own.with_file_name(HELPER));
         let files = beside.into_iter().chain(given.iter().cloned()).collect();
         let helpers = Self { files, kept: Some(dir.path().join("helpers")), ..Self::default() };
         for path in given {
-            helpers.load(path).with_context(|| format!("--helper {}", path.display()))?;
+            helpers.load_pair(path).with_context(|| format!("--helper {}", path.display()))?;
         }
         Ok(helpers)
     }
@@ -53,25 +57,50 @@ impl Helpers {
             return Ok(one.clone());
         }
         let bytes: Arc<[u8]> = fs::read(path)?.into();
-        let helper =
-            Helper { architecture: architecture(&bytes)?.into(), sha256: Digest::of(&bytes) };
-        let one = Loaded { path: path.to_owned(), stamp, helper, bytes };
+        let architecture = architecture(&bytes)?;
+        let sha256 = Digest::of(&bytes);
+        let one = Loaded { path: path.to_owned(), stamp, architecture, sha256, bytes };
         loaded.push(one.clone());
         Ok(one)
     }
 
-    fn present(&self) -> impl Iterator<Item = Loaded> {
-        self.files.iter().rev().filter_map(|path| self.load(path).ok())
+    /// Loads a helper, and the keyvouch-node that lies beside it and is named like it.
+    fn load_pair(&self, path: &Path) -> Result<(Loaded, Option<Loaded>)> {
+        let helper = self.load(path)?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let name = if name.contains(HELPER) { name.replace(HELPER, NODE) } else { NODE.into() };
+        let path = path.with_file_name(name);
+        let node = self.load(&path).ok().filter(|node| node.architecture == helper.architecture);
+        // A helper that needs the other program holds its name.
+        let needs_node = || helper.bytes.windows(NODE.len()).any(|text| text == NODE.as_bytes());
+        ensure!(
+            node.is_some() || !needs_node(),
+            "it needs {NODE} for {}; put that at {}",
+            helper.architecture,
+            path.display()
+        );
+        Ok((helper, node))
     }
 
-    /// Returns each architecture's helper, and saves a copy, since configs will name its hash.
+    fn present(&self) -> impl Iterator<Item = (Loaded, Option<Loaded>)> {
+        self.files.iter().rev().filter_map(|path| self.load_pair(path).ok())
+    }
+
+    /// Returns each architecture's programs, and saves copies, since configs will name their hashes.
     pub fn keep_current(&self) -> Result<Vec<Helper>> {
         let mut pinned = Vec::<Helper>::new();
-        for Loaded { helper, bytes, .. } in self.present() {
-            if pinned.iter().all(|other| other.architecture != helper.architecture) {
-                self.keep(helper.sha256, &bytes).context("cannot keep a copy of the helper")?;
-                pinned.push(helper);
+        for (helper, node) in self.present() {
+            if pinned.iter().any(|other| other.architecture == helper.architecture) {
+                continue;
             }
+            for one in node.iter().chain([&helper]) {
+                self.keep(one.sha256, &one.bytes).context("cannot keep a copy of the helper")?;
+            }
+            pinned.push(Helper {
+                architecture: helper.architecture.into(),
+                sha256: helper.sha256,
+                node_sha256: node.map(|node| node.sha256),
+            });
         }
         Ok(pinned)
     }
@@ -90,8 +119,9 @@ impl Helpers {
 
     pub fn get(&self, digest: Digest) -> Option<Arc<[u8]>> {
         let kept = || self.load(&self.kept.as_ref()?.join(digest.to_string())).ok();
-        let mut all = self.present().chain(std::iter::once_with(kept).flatten());
-        all.find(|one| one.helper.sha256 == digest).map(|one| one.bytes)
+        let present = self.present().flat_map(|(helper, node)| [helper].into_iter().chain(node));
+        let mut all = present.chain(std::iter::once_with(kept).flatten());
+        all.find(|one| one.sha256 == digest).map(|one| one.bytes)
     }
 }
 

@@ -6,23 +6,28 @@ mod history;
 mod nodes;
 mod pages;
 pub mod queue;
+mod removed;
 mod reports;
 
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use keylist::head::NodeStatus;
+use keylist::limits::PAGES_PER_REQUEST;
 use keylist::protocol::{
-    EnrollReply, EnrollRequest, LoginsRequest, Report, WaitReply, WaitRequest,
+    EnrollReply, EnrollRequest, LoginsRequest, PagesReply, PagesRequest, Report, WaitReply,
+    WaitRequest,
 };
 use keylist::{Digest, Time};
 use keyvouch_api::limits;
+use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::watch;
 
 use self::queue::Queue;
 use crate::clusters::sql::ClusterRow;
 use crate::db::Store;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::join_tokens::sql::JoinSecret;
 use crate::nodes::sql::{NodeReport, NodeRow};
 
@@ -34,7 +39,8 @@ pub struct Fleet {
     pub(crate) clusters: Arc<clusters::Clusters>,
     pub(crate) nodes: nodes::Nodes,
     pub(crate) history: history::History,
-    pub pages: pages::PageCache,
+    pages: pages::PageCache,
+    removed: removed::RemovedLists,
     pub(crate) reports: reports::Reports,
     pub(crate) queues: Queues,
     /// When this replica last began to read the clusters, and whether the database answered.
@@ -71,6 +77,7 @@ impl Fleet {
             nodes: nodes::Nodes::new(store.clone(), clusters.clone()),
             history: history::History::new(store.clone()),
             pages: pages::PageCache::new(store.clone()),
+            removed: removed::RemovedLists::new(store.clone()),
             reports: reports::Reports::new(store.clone()),
             queues: Queues::default(),
             last_read: Default::default(),
@@ -78,6 +85,37 @@ impl Fleet {
             stopping: watch::Sender::new(false),
             clusters,
             store,
+        }
+    }
+
+    /// The root digest of the node's list, and as JSON the pages to send if it has the list `have`.
+    pub(crate) async fn list_for(
+        &self,
+        cluster: &ClusterRow,
+        node: &NodeRow,
+        have: Option<Digest>,
+    ) -> Result<(Digest, Arc<RawValue>)> {
+        if node.status == NodeStatus::Active {
+            return Ok((cluster.root, self.pages.changed(cluster, have).await?));
+        }
+        // Boxed so that this rare case does not enlarge every sync's future.
+        let list = Box::pin(self.removed.list(cluster, node)).await?;
+        Ok((list.root, to_raw_value(&list.changed(have)).map_err(anyhow::Error::from)?.into()))
+    }
+
+    pub async fn pages(
+        &self,
+        caller: &AuthenticatedNode,
+        request: PagesRequest,
+    ) -> Result<PagesReply> {
+        if request.digests.len() > PAGES_PER_REQUEST {
+            return Err(Error::invalid("digests", format!("ask for {PAGES_PER_REQUEST} at most")));
+        }
+        // Read the node again, since it may have been removed while the request's body arrived.
+        let (known, cluster) = self.nodes.read(caller.credential).await?;
+        match known.row.status {
+            NodeStatus::Active => self.pages.get(&cluster, request).await,
+            _ => Box::pin(self.removed.get(&self.pages, &cluster, &known.row, request)).await,
         }
     }
 
@@ -111,7 +149,7 @@ impl Fleet {
         })
     }
 
-    /// Waits until the cluster's list differs from the node's installed list, or until a timeout.
+    /// Waits until the cluster's list differs from the node's, or until a timeout.
     pub async fn wait(
         &self,
         caller: &AuthenticatedNode,
@@ -121,8 +159,9 @@ impl Fleet {
         let mut cluster =
             self.clusters.watch(&caller.cluster.name).ok_or_else(nodes::unknown_node)?;
         let mut stopping = self.stopping.subscribe();
+        let known = request.seen.or(request.report.installed);
         let changed = tokio::select! {
-            _ = cluster.wait_for(|cluster| Some(cluster.position()) != request.report.installed) => true,
+            _ = cluster.wait_for(|cluster| Some(cluster.position()) != known) => true,
             _ = stopping.wait_for(|stopping| *stopping) => false,
             () = tokio::time::sleep(Duration::from_millis(request.timeout_ms).min(limits::WAIT)) => false,
         };

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use keylist::Digest;
-use keylist::limits::{PAGE_BYTES_PER_REPLY, PAGES_PER_REQUEST};
+use keylist::limits::PAGES_PER_REQUEST;
 use keylist::list::children;
 use keylist::protocol::{PageBytes, PagesReply, PagesRequest};
 use keyvouch_api::limits;
@@ -12,10 +12,9 @@ use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::nodes::AuthenticatedNode;
 use crate::clusters::sql::ClusterRow;
 use crate::db::Store;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// A cluster's `seq`, the root digest of its latest list, and the root digest of a node's list.
 type Difference = (i64, Digest, Option<Digest>);
@@ -51,23 +50,14 @@ impl PageCache {
         }
     }
 
-    pub async fn get(
+    pub(super) async fn get(
         &self,
-        caller: &AuthenticatedNode,
+        cluster: &ClusterRow,
         request: PagesRequest,
     ) -> Result<PagesReply> {
-        if request.digests.len() > PAGES_PER_REQUEST {
-            return Err(Error::invalid("digests", format!("ask for {PAGES_PER_REQUEST} at most")));
-        }
-        let mut found = self.load_pages(&caller.cluster, &request.digests).await?;
-        let mut size = 0;
+        let mut found = self.load_pages(cluster, &request.digests).await?;
         let pages = request.digests.iter().filter_map(|digest| found.remove(digest));
-        let pages = pages.take_while(|page| {
-            let fits = size < PAGE_BYTES_PER_REPLY;
-            size += page.len();
-            fits
-        });
-        Ok(PagesReply { pages: pages.map(|page| PageBytes(page.to_vec())).collect() })
+        Ok(PagesReply::fitting(pages.map(|page| page.to_vec())))
     }
 
     /// Returns, as cached JSON, the pages to send to a node whose list has the root `have`.
@@ -124,7 +114,7 @@ impl PageCache {
         }
     }
 
-    async fn load_pages(
+    pub(super) async fn load_pages(
         &self,
         cluster: &ClusterRow,
         digests: &[Digest],

@@ -78,6 +78,7 @@ impl Service {
             (known, cluster) = self.fleet.nodes.read(caller.credential).await?;
             check_not_halted(&cluster)?;
         };
+        let (root, pages) = self.fleet.list_for(&cluster, &known.row, request.have).await?;
         let head = Head {
             format: FORMAT,
             cluster: cluster.name.clone(),
@@ -88,12 +89,11 @@ impl Service {
             issued_at,
             expires_at,
             nonce: request.nonce,
-            root: cluster.root,
+            root,
         };
         let keyring = self.keyring();
         let mut chain = keyring.trust.chain();
         chain.retain(|statement| statement.version > request.root_version);
-        let pages = self.fleet.pages.changed(&cluster, request.have).await?;
         let head = head.sign(&keyring.signing_key, &keyring.certificate);
         let mut json = Vec::with_capacity(pages.get().len() + HEAD_SIZE);
         let reply = Reply { head, chain, pages: &pages };

@@ -151,6 +151,9 @@ impl Write<'_> {
     /// Stores the node's labels and status, and renews the cluster's list so that the node syncs.
     pub(crate) async fn change_node(&mut self, cluster: &ClusterRow, node: &NodeRow) -> Result<()> {
         self.touch(cluster).cluster.nodes_revision += 1;
+        if node.status != NodeStatus::Active {
+            self.db.keep_grants(node).await?;
+        }
         Ok(self.db.update_node(node).await?)
     }
 }

@@ -44,6 +44,17 @@ row! {
     }
 }
 
+row! {
+    /// A break-glass or short grant, as it was when a node was removed or replaced.
+    pub struct KeptGrant {
+        pub fingerprint: keylist::Fingerprint,
+        pub grant_id: Name,
+        pub account: keylist::Account,
+        pub options: Option<keylist::Options>,
+        pub nodes: Option<keylist::Selector>,
+    }
+}
+
 impl NodeRow {
     pub fn described(&self) -> head::Node {
         let name = self.name.clone();
@@ -165,6 +176,28 @@ impl Db {
         };
         let rows = (self.next_seq(nodes.len()).await?..).zip(nodes).map(row).collect();
         self.insert_all("nodes", rows, "").await
+    }
+
+    /// Notes the grants that an active node keeps when it is removed. See [`KeptGrant`].
+    pub(super) async fn keep_grants(&mut self, n: &NodeRow) -> Result<()> {
+        if !self.exists(sql!("SELECT 1 FROM nodes WHERE id = $n.id AND status = 'active'")).await? {
+            return Ok(());
+        }
+        let break_glass = self.break_glass_grants(&n.cluster).await?;
+        let rows = break_glass.iter().map(|g| {
+            columns! { node: n.id, grant_id: g.id; g { fingerprint, account, options, nodes } }
+        });
+        self.insert_all("kept_grants", rows.collect(), "").await?;
+        self.run(sql!(
+            "INSERT INTO kept_grants (node, fingerprint, grant_id, account, options, nodes)
+             SELECT node_id, fingerprint, id, account, options, nodes FROM short_grants
+             WHERE listed IN (0, 1) AND cluster = $n.cluster AND node_id = $n.id"
+        ))
+        .await
+    }
+
+    pub(crate) async fn kept_grants(&mut self, node: &Name) -> Result<Vec<KeptGrant>> {
+        self.all(sql!("SELECT * FROM kept_grants WHERE node = $node ORDER BY fingerprint")).await
     }
 
     pub(super) async fn update_node(&mut self, n: &NodeRow) -> Result<()> {

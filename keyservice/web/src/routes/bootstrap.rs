@@ -21,7 +21,7 @@ async fn create_bootstrap(
     Ok(created(api.app.create_bootstrap(&api.caller, &cluster, body).await?))
 }
 
-/// Download the keyvouch-helper binary that has this hash
+/// Download the keyvouch-helper or keyvouch-node binary that has this hash
 #[utoipa::path(get, path = "/v1/helpers/{sha256}", security(()), responses((status = 200, body = String, content_type = "application/octet-stream")))]
 async fn download_helper(
     State(app): State<App>,

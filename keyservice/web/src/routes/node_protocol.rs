@@ -52,7 +52,7 @@ async fn node_pages(
     api: Api<AuthenticatedNode>,
     Json(body): Json<PagesRequest>,
 ) -> Reply<PagesReply> {
-    Ok(Json(api.app.fleet.pages.get(&api.caller, body).await?))
+    Ok(Json(api.app.fleet.pages(&api.caller, body).await?))
 }
 
 /// Report the node's state, then wait until the cluster's list changes

@@ -48,11 +48,11 @@ impl Goal {
 /// Each goal with its description, its limit and the limit's unit.
 #[rustfmt::skip]
 pub const GOALS: &[(Goal, &str, Limit, &str)] = &[
-    (Goal::StaticLookup, "Warm lookup, 100 to 100,000 keys, over `/bin/true`: static helper", AtMost(1.7), "x"),
-    (Goal::DynamicLookup, "The same: dynamically linked helper", AtMost(2.5), "x"),
+    (Goal::StaticLookup, "Warm lookup, 100 to 100,000 keys, over `/bin/true`: static helper", AtMost(1.5), "x"),
+    (Goal::DynamicLookup, "The same: dynamically linked helper", AtMost(2.2), "x"),
     (Goal::FlatLookup, "Warm lookup, 100,000 keys over 100", AtMost(1.15), "x"),
-    (Goal::RefreshingLookup, "Lookup that refreshes, over `/bin/true`", AtMost(20.0), "x"),
-    (Goal::HelperSize, "Size of the helper", AtMost(6.0), "MiB"),
+    (Goal::RefreshingLookup, "Lookup that refreshes, over `/bin/true`", AtMost(15.0), "x"),
+    (Goal::HelperSize, "Size of the helper", AtMost(1.5), "MiB"),
     (Goal::HelperMemory, "Peak RSS of a warm lookup", AtMost(5.0), "MiB"),
     (Goal::AgentMemory, "RSS of an idle agent", AtMost(15.0), "MiB"),
     (Goal::Login, "Whole login at 100,000 keys, over a one-line authorized_keys", AtMost(1.1), "x"),

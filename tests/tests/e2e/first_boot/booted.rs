@@ -143,7 +143,7 @@ fn an_image_with_the_helper_needs_no_download_and_its_clone_enrols_anew() {
     let Some(mut machine) = Booted::new() else { return };
     let (service, glass) = service_with_break_glass(json!({}));
     let config = config(&service, "cloud-init", "--no-download --exclusive");
-    machine.copy_in(binary("keyvouch-helper"), "/usr/bin/keyvouch-helper");
+    machine.add_programs("/usr/bin");
     for instance in ["web-1", "web-2"] {
         machine.power_off();
         machine.write("/etc/machine-id", "");
@@ -164,7 +164,7 @@ fn every_unit_works_under_systemd_and_after_a_power_cut() {
     let Some(mut machine) = Booted::new() else { return };
     let (service, key) = (Service::with_prod(json!({})), Key::ed25519());
     service.grant(&key, json!({ "account": "root" }));
-    machine.copy_in(binary("keyvouch-helper"), "/usr/local/bin/keyvouch-helper");
+    machine.add_programs("/usr/local/bin");
     machine.boot();
     let token = service.join_token("prod", json!({}));
     machine.sh(&format!("keyvouch-helper enroll {} --token {token}", service.url)).ok();
@@ -214,7 +214,7 @@ fn it_takes_over_a_socket_activated_sshd_whose_unit_names_a_key_command() {
 #[ignore = "boots a machine; run by `make test-packages`"]
 fn an_unconfirmed_trial_is_undone_by_its_unit_after_a_power_cut() {
     let Some(mut machine) = Booted::new() else { return };
-    machine.copy_in(binary("keyvouch-helper"), "/usr/local/bin/keyvouch-helper");
+    machine.add_programs("/usr/local/bin");
     machine.boot();
     machine.sh("keyvouch-helper install --confirm-within 10s").ok();
     machine.boot();
@@ -230,7 +230,7 @@ fn stopping_the_unit_only_puts_the_first_boot_off_and_uninstalling_calls_it_off(
     let (mut service, glass) = service_with_break_glass(json!({}));
     let config = config(&service, "shell", "--no-download");
     service.stop();
-    machine.copy_in(binary("keyvouch-helper"), "/usr/bin/keyvouch-helper");
+    machine.add_programs("/usr/bin");
     machine.boot();
     run_shell_form(&machine, &config).ok();
     // bash, which is Fedora's sh, runs the script's exit trap even on SIGTERM.

@@ -7,7 +7,7 @@ use keylist::Digest;
 use keylist::bootstrap::SignedBootstrap;
 use keylist::join::JoinToken;
 use keylist::trust::Trust;
-use keyvouch_tests::{Key, Run, Service, binary, scratch};
+use keyvouch_tests::{Key, Run, Service, node_programs, scratch};
 use serde_json::{Value, json};
 
 use super::{config, program_or_skip, service_with_break_glass};
@@ -147,11 +147,12 @@ fn the_service_serves_each_architectures_helper_and_keeps_those_that_were_pinned
     fs::write(&file, arm(1)).unwrap();
     let mut service = Service::start(&["--helper", file.to_str().unwrap()]).and_prod(json!({}));
     let made = json_config(&service, "");
-    let pinned = json!({ "architecture": "aarch64", "sha256": Digest::of(arm(1)) });
+    let pinned =
+        json!({ "architecture": "aarch64", "sha256": Digest::of(arm(1)), "node_sha256": null });
     assert_eq!(made["helpers"][0], pinned);
     if cfg!(target_arch = "x86_64") {
-        let own = Digest::of(fs::read(binary("keyvouch-helper")).unwrap());
-        assert!(made["config"].as_str().unwrap().contains(&format!("x86_64={own}")));
+        let [helper, node] = node_programs().map(|path| Digest::of(fs::read(path).unwrap()));
+        assert!(made["config"].as_str().unwrap().contains(&format!("x86_64={helper},{node}")));
     }
 
     fs::write(&file, arm(2)).unwrap();

@@ -2,6 +2,7 @@
 
 mod booted;
 mod configs;
+mod downloads;
 mod lists;
 mod setup;
 
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 use crate::installing::machine::Machine;
 
 /// A service whose cluster `prod` has a break-glass key for root.
-fn service_with_break_glass(settings: Value) -> (Service, Key) {
+pub fn service_with_break_glass(settings: Value) -> (Service, Key) {
     let (service, key) = (Service::with_prod(settings), Key::ed25519());
     service.grant(&key, json!({ "account": "root", "break_glass": true }));
     (service, key)
@@ -27,7 +28,7 @@ fn config(service: &Service, format: &str, arguments: &str) -> String {
 }
 
 fn program_or_skip(name: &str) -> Option<PathBuf> {
-    let found = keyvouch_helper::program::find(name);
+    let found = keyvouch_node::program::find(name);
     if found.is_none() {
         skip(name);
     }
@@ -40,7 +41,7 @@ fn nodes(service: &Service) -> Vec<Value> {
 
 /// Gives the machine a new join token and bootstrap list. Returns the service's reply, and the
 /// helper's arguments for a `setup` that uses them.
-fn provide(machine: &Machine, service: &Service, terms: Value) -> (Value, String) {
+pub fn provide(machine: &Machine, service: &Service, terms: Value) -> (Value, String) {
     let made = service.post("/v1/clusters/prod/bootstrap", terms).expect(201);
     let id = made["id"].as_str().unwrap();
     machine.write(&format!("/var/{id}.token"), made["token"].as_str().unwrap());

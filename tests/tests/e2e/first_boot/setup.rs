@@ -14,7 +14,9 @@ fn become_machine(machine: &Machine, digit: &str) {
 fn it_places_enrols_and_wires_once_and_then_needs_neither_service_nor_token() {
     let Some(machine) = Machine::new() else { return };
     let (mut service, glass) = service_with_break_glass(json!({}));
-    machine.sh("mv /usr/local/bin/keyvouch-helper /var/tmp/new").ok();
+    machine
+        .sh("cd /usr/local/bin; mv keyvouch-helper /var/tmp/new; mv keyvouch-node /var/tmp")
+        .ok();
     let token = service.join_token("prod", json!({}));
     let setup = format!("KEYVOUCH_JOIN_TOKEN={token} /var/tmp/new setup {}", service.url);
     let before = machine.snapshot();
@@ -36,6 +38,9 @@ fn it_places_enrols_and_wires_once_and_then_needs_neither_service_nor_token() {
 
     assert!(machine.sh("echo >>/var/tmp/new; /var/tmp/new setup").ok().contains("Done: put the"));
     assert!(machine.read("/var/calls").contains("systemctl try-restart keyvouch-agent"));
+    machine
+        .sh("cd /var/tmp; echo >>keyvouch-node; ./new setup; cmp {.,/usr/local/bin}/keyvouch-node")
+        .ok();
     assert!(machine.admits("root", &glass));
 }
 
@@ -63,7 +68,9 @@ fn an_upgrade_renews_the_units_of_a_node_that_is_wired_to_this_binary_and_no_oth
     machine.helper("install").ok();
     let shipped = machine.read(unit);
     machine.write(unit, "[Unit]\n");
-    machine.sh("cp /usr/local/{bin,sbin}/keyvouch-helper; keyvouch-helper setup --upgrade").ok();
+    machine
+        .sh("cp /usr/local/bin/keyvouch-* /usr/local/sbin; keyvouch-helper setup --upgrade")
+        .ok();
     assert_eq!(machine.read(unit), "[Unit]\n");
     machine.sh("/usr/local/bin/keyvouch-helper setup --upgrade").ok();
     assert_eq!(machine.read(unit), shipped);

@@ -7,7 +7,7 @@ umask 022
 
 mkdir "$scratch/disk"
 mount -t tmpfs -o mode=755 tmpfs "$scratch/disk"
-for top in etc var home usr/local; do
+for top in etc var home usr; do
     layer=$scratch/disk/$top
     mkdir -p "$layer"/{upper,work}
     mount -t overlay -o "lowerdir=/$top,upperdir=$layer/upper,workdir=$layer/work" overlay "/$top"
@@ -28,7 +28,7 @@ done
 echo '#%PAM-1.0' >/etc/pam.d/sshd
 printf '%s required pam_permit.so\n' auth account session >>/etc/pam.d/sshd
 
-install -m 755 "$helper" /usr/local/bin/keyvouch-helper
+install -m 755 "$helper" "$(dirname "$helper")/keyvouch-node" /usr/local/bin
 for name in systemctl semanage restorecon after-step; do
     install -m 755 "$here/stand-in.sh" "/usr/local/sbin/$name"
 done

@@ -39,7 +39,9 @@ fn install_wires_a_node_once_and_uninstall_puts_every_byte_back() {
     service.revoke(&leaver.line());
     machine.helper("sync").ok();
     assert!(!machine.admits("bob", &leaver));
-    let plan = machine.helper("uninstall --dry-run").ok();
+    machine.helper("uninstall").fails_with("add --force").fails_with(&leaver.fingerprint());
+    assert!(!machine.admits("bob", &leaver) && machine.admits("ann", &granted));
+    let plan = machine.helper("uninstall --dry-run --force").ok();
     assert!(plan.contains("will work again") && plan.contains(&leaver.fingerprint()), "{plan}");
     machine.sh("rm ~bob/.ssh/authorized_keys").ok();
 
@@ -95,14 +97,18 @@ fn a_node_that_is_wired_before_it_enrols_keeps_its_key_files_working() {
 }
 
 #[test]
-fn without_semanage_the_label_comes_from_a_policy_module() {
+fn the_policy_module_is_loaded_once_and_also_where_the_label_is_there_already() {
     let Some(machine) = Machine::new() else { return };
     machine.enable_selinux(true);
+    machine.helper("install").ok();
     machine.sh("mv /usr/local/sbin/{semanage,semodule}").ok();
+    machine.helper("doctor").fails_with("policy module is not loaded");
     machine.sh("for f in $(type -P semanage); do mount --bind /dev/null $f; done").ok();
     machine.write("/var/on-semodule", "cp $2 /var/module");
     machine.helper("install").ok();
     assert_eq!(machine.read("/var/module"), include_str!("../../../../sshd-config/keyvouch.cil"));
+    machine.helper("install").ok();
+    assert_eq!(machine.read("/var/calls").matches("semodule").count(), 1);
 }
 
 #[test]
@@ -151,7 +157,7 @@ fn another_command_is_named_and_replaced_only_when_its_keys_are_granted() {
         match place {
             "-o" => fleet.machine.boot(&["-o", command, "-o", user]),
             "Match" => {
-                fleet.machine.configure("50.conf", &format!("Match User ann\n{command}\n{user}\n"))
+                fleet.machine.configure("50.conf", &format!("Match Group ann\n{command}\n{user}\n"))
             }
             file => fleet.machine.configure(file, &format!("{command}\n{user}\n")),
         }
@@ -202,6 +208,8 @@ fn root_wires_an_image_and_leaves_the_running_system_alone() {
         .helper("install --root /var/image")
         .fails_with("copy keyvouch-helper to /var/image/usr/bin");
     machine.sh("touch /var/image/usr/bin/keyvouch-helper").ok();
+    machine.helper("install --root /var/image").fails_with("copy keyvouch-node beside");
+    machine.sh("touch /var/image/usr/bin/keyvouch-node").ok();
     machine.helper("install --root /var/image --exclusive").fails_with("--force");
     machine.sh("ln -s /etc/systemd /var/image/etc/systemd").ok();
     machine.helper("install --root /var/image").fails_with("leads out of /var/image");

@@ -1,4 +1,4 @@
-//! A throw-away machine: its own /etc, /var, /home, /usr/local, /run and processes, with a real
+//! A throw-away machine: its own /etc, /var, /home, /usr, /run and processes, with a real
 //! sshd and the accounts root, ann and bob.
 
 use std::net::TcpStream;
@@ -36,14 +36,17 @@ pub struct Fleet {
 impl Fleet {
     /// Enrolled, with sshd running. `None` if the test must be skipped.
     pub fn new() -> Option<Self> {
-        let machine = Machine::new()?;
+        Machine::new().map(Self::on)
+    }
+
+    pub fn on(machine: Machine) -> Self {
         let service = Service::with_prod(json!({ "refresh_after": "0s" }));
         let [in_file, granted, break_glass] = [(); 3].map(|()| Key::ed25519());
         machine.authorize("ann", "authorized_keys", &in_file.line());
         service.grant(&granted, json!({ "account": "ann" }));
         service.grant(&break_glass, json!({ "account": "root", "break_glass": true }));
         machine.enroll(&service, "");
-        Some(Self { machine, service, in_file, granted, break_glass })
+        Self { machine, service, in_file, granted, break_glass }
     }
 
     pub fn import(&self, key: &Key) {
@@ -53,10 +56,13 @@ impl Fleet {
 
 impl Machine {
     pub fn new() -> Option<Self> {
+        Self::with_sshd(Command::new(format!("{TESTS}/sshd.sh")).arg("--which").run().ok().trim())
+    }
+
+    pub fn with_sshd(sshd: impl AsRef<Path>) -> Option<Self> {
         root_or_skip().then_some(())?;
         let directory = scratch();
-        let sshd = Command::new(format!("{TESTS}/sshd.sh")).arg("--which").run().ok();
-        let sshd = sshd.trim().to_owned();
+        let sshd = sshd.as_ref().to_str().unwrap().to_owned();
         let [a, b, c, ..] = keylist::Digest::of(directory.path().to_str().unwrap()).0;
         let address = format!("127.{}.{b}.{}", a.max(1), c.clamp(1, 254));
         let mut disk = isolated("unshare", &sshd);
@@ -74,6 +80,12 @@ impl Machine {
 
     /// Kills the machine if it is running, and starts it with these extra arguments to sshd.
     pub fn boot(&mut self, arguments: &[&str]) {
+        let sshd = self.sshd.clone();
+        self.boot_with(&[&[&*sshd, "-D", "-e", "-f", CONFIG], arguments].concat());
+    }
+
+    /// Like [`Self::boot`], with a whole command line for sshd.
+    pub fn boot_with(&mut self, sshd: &[&str]) {
         self.system = None;
         eventually("sshd is gone", || !self.listens());
         let init = "mount -t tmpfs -o mode=755 tmpfs /run; mkdir -p /run/sshd /run/systemd/system; \
@@ -90,7 +102,7 @@ impl Machine {
             init,
             "init",
         ]);
-        system.args([&self.sshd, "-D", "-e", "-f", CONFIG]).args(arguments);
+        system.args(sshd);
         self.system = Some(Daemon::start(&mut system, &self.directory.path().join("sshd.log")));
         eventually("sshd listens", || self.listens());
     }

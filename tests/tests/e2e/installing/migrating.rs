@@ -50,6 +50,7 @@ fn a_node_goes_to_exclusive_mode_and_back_and_no_kept_key_ever_fails() {
     let drift = service.cli(&["drift", "prod"]).stdout;
     assert!(drift.contains(&stale.fingerprint()), "{drift}");
 
-    assert!(on_node("uninstall").contains(&stale.fingerprint()));
+    machine.helper("uninstall").fails_with(&stale.fingerprint());
+    assert!(on_node("uninstall --force").contains(&stale.fingerprint()));
     assert_eq!(machine.snapshot(), before);
 }

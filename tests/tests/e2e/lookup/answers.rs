@@ -187,7 +187,8 @@ fn a_wrong_config_gets_a_reason_from_the_lookup_and_from_status() {
     ];
     for (setting, value, reason) in faults {
         scene.node.set(setting, value);
-        scene.refuses(0, reason);
+        let lookup = scene.look_up(0);
+        assert!(!lookup.stdout.is_empty() && lookup.stderr.contains(reason), "{lookup:#?}");
         scene.node.helper(&["status"]).fails_with(reason).fails_with("helper.toml");
         fs::write(scene.node.config(), &good).unwrap();
     }

@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use keyvouch_tests::{
-    Daemon, Key, Node, Ran, Run, Service, binary, eventually, root_or_skip, user,
+    Daemon, Key, Node, Ran, Run, Service, binary, eventually, node_programs, root_or_skip, user,
 };
 use serde_json::json;
 
@@ -103,10 +103,10 @@ fn what_root_writes_under_a_strict_umask_is_the_command_users_and_private() {
     fs::create_dir(node.state("")).unwrap();
     chown(node.state(""), Some(NOBODY), Some(NOBODY)).unwrap();
     // That user may be unable to read the build directory.
-    Command::new("install").arg(binary("keyvouch-helper")).arg(node.path("helper")).run().ok();
+    Command::new("install").args(node_programs()).arg(node.path("")).run().ok();
     let helper_as = |uid| {
         let mut command = Command::new("sh");
-        command.args(["-c", "umask 077; exec \"$0\" \"$@\""]).arg(node.path("helper"));
+        command.args(["-c", "umask 077; exec \"$0\" \"$@\""]).arg(node.path("keyvouch-helper"));
         command.uid(uid).gid(uid).current_dir("/").arg("--config").arg(node.config());
         command
     };

@@ -6,8 +6,8 @@ use std::os::unix::fs::chown;
 
 use keylist::decision::{Subject, decide};
 use keylist::{Account, Line};
-use keyvouch_helper::cache::Cache;
-use keyvouch_helper::node::Node;
+use keyvouch_lookup::cache::Cache;
+use keyvouch_lookup::node::Node;
 use keyvouch_tests::{Key, user};
 use proptest::prelude::*;
 use proptest::sample::Index;

@@ -152,3 +152,28 @@ fn grants_and_revocations_of_one_cluster_do_nothing_in_another() {
     service.post("/v1/clusters/test/revocations", json!({ "public_key": key.line() })).expect(201);
     assert!(sshd.admits(&key));
 }
+
+#[test]
+fn a_security_key_logs_in_with_real_signatures_and_sshd_enforces_its_options() {
+    let Some(provider) = keyvouch_tests::openssh_or_skip("sk-dummy") else { return };
+    let provider = provider.to_str().unwrap();
+    let (service, _node, sshd) = start();
+    let admits = |key: &Key| {
+        let mut ssh = std::process::Command::new("ssh");
+        ssh.args(["-o", &format!("SecurityKeyProvider={provider}")]);
+        let ran = keyvouch_tests::Run::run(ssh.args(sshd.ssh(key).get_args()).arg("true"));
+        ran.succeeded() || ran.fails_with("Permission denied").succeeded()
+    };
+    for kind in ["ecdsa-sk", "ed25519-sk"] {
+        let untouched = Key::generate(&["-t", kind, "-w", provider, "-O", "no-touch-required"]);
+        let key = Key::generate(&["-t", kind, "-w", provider]);
+        service.grant(&key, json!({}));
+        let grant = service.grant(&untouched, json!({}));
+        assert!(admits(&key) && !admits(&untouched), "{kind}");
+        service.delete(&format!("/v1/clusters/prod/keys/{grant}")).expect(204);
+        service.grant(&untouched, json!({ "options": "no-touch-required" }));
+        assert!(admits(&untouched), "{kind}");
+        service.revoke(&key.line());
+        assert!(!admits(&key), "{kind}");
+    }
+}

@@ -9,3 +9,6 @@ mod damage;
 mod lies;
 mod login;
 mod outage;
+mod removed;
+mod settings;
+mod two_programs;

@@ -98,7 +98,7 @@ fn every_command_and_flag_that_the_manual_names_exists() {
 
 #[test]
 fn every_message_that_troubleshooting_quotes_is_in_the_source() {
-    let folders = ["keylist/src", "helper/src", "keyservice"];
+    let folders = ["keylist/src", "helper", "keyservice"];
     let sources = folders.into_iter().flat_map(files).filter(|file| file.ends_with(".rs"));
     let source: String = sources.map(|file| read(&file)).collect();
     let source: String = source.lines().filter(|line| !line.trim().starts_with("//")).collect();

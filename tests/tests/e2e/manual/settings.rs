@@ -47,7 +47,7 @@ fn the_settings_of_helper_toml_are_the_helpers() {
 #[test]
 fn every_environment_variable_of_the_programs_is_listed() {
     let mut known = BTreeSet::new();
-    for file in ["helper/src", "keyservice"].into_iter().flat_map(files) {
+    for file in ["helper", "keyservice"].into_iter().flat_map(files) {
         let source =
             String::from_utf8_lossy(&std::fs::read(super::path(&file)).unwrap()).into_owned();
         let name = |rest: &str| format!("KEYVOUCH_{}", rest.split('"').next().unwrap());

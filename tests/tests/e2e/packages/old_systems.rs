@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use keyvouch_tests::{Key, Ran, Run, Service, binary, root_or_skip, scratch};
+use keyvouch_tests::{Key, Ran, Run, Service, node_programs, root_or_skip, scratch};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -19,7 +19,7 @@ impl System {
         for folder in ["dev", "etc", "proc", "lib64", "usr/bin"] {
             fs::create_dir_all(at(folder)).unwrap();
         }
-        Command::new("cp").arg(binary("keyvouch-helper")).arg(at("usr/bin")).run().ok();
+        Command::new("cp").args(node_programs()).arg(at("usr/bin")).run().ok();
         let (address, _) = service.address().rsplit_once(':').unwrap();
         fs::write(at("etc/hosts"), format!("{address} keys.test\n")).unwrap();
         fs::write(at("etc/nsswitch.conf"), "passwd: files\nhosts: files\n").unwrap();

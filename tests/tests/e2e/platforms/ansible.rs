@@ -33,11 +33,10 @@ impl Fleet {
         let token = service.join_token("prod", json!({}));
         fs::write(controller.path().join("site.yml"), PLAYBOOK).unwrap();
         let fleet = Self { machine, service, deployer, token, controller };
-        Command::new("strip")
-            .arg("-o")
-            .args([fleet.helper(), binary("keyvouch-helper")])
-            .run()
-            .ok();
+        for name in ["keyvouch-helper", "keyvouch-node"] {
+            let copy = fleet.controller.path().join(name);
+            Command::new("strip").arg("-o").args([copy, binary(name)]).run().ok();
+        }
         Some(fleet)
     }
 
@@ -116,10 +115,10 @@ fn the_role_installs_repeats_upgrades_and_removes_and_check_mode_foretells_each(
     assert_eq!(fleet.files(), drifted);
 
     let first = agents_program(&fleet.machine);
-    fs::write(fleet.helper(), [fs::read(fleet.helper()).unwrap(), b"next".into()].concat())
-        .unwrap();
+    let program = fleet.helper().with_file_name("keyvouch-node");
+    fs::write(&program, [fs::read(&program).unwrap(), b"next".into()].concat()).unwrap();
     logins_go_on(&fleet.machine, &key, || assert!(fleet.changes(&[], json!({}))));
-    let second = fleet.machine.sh("sha256sum </opt/keyvouch/keyvouch-helper").ok();
+    let second = fleet.machine.sh("sha256sum </opt/keyvouch/keyvouch-node").ok();
     assert_ne!(second, first);
     eventually("the agent runs the new helper", || agents_program(&fleet.machine) == second);
 
@@ -142,7 +141,7 @@ fn a_failure_names_its_cause_but_never_the_token_and_locks_nobody_out() {
         fleet.play(&[], variables)
     };
     packaged(json!({})).fails_with("install the keyvouch-helper package");
-    fleet.machine.copy_in(fleet.helper(), "/usr/bin/keyvouch-helper");
+    fleet.machine.add_programs("/usr/bin");
     assert!(fleet.changes(&["--check"], json!({ "keyvouch_helper_src": "" })));
 
     let failures = [

@@ -106,7 +106,7 @@ fn it_enrols_upgrades_and_removes_and_logins_need_no_part_of_kubernetes() {
         apply(&cluster, "2");
         install(&cluster).ok();
     });
-    let second = machine.sh("sha256sum </opt/bin/keyvouch-helper").ok();
+    let second = machine.sh("sha256sum </opt/bin/keyvouch-node").ok();
     assert_ne!(second, first);
     eventually("the agent runs the new helper", || agents_program(machine) == second);
     assert_eq!(machine.sh("find /run /var/lib /opt -maxdepth 1 -name '.keyvouch-*'").ok(), "");

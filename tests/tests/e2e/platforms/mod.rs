@@ -38,7 +38,7 @@ fn logins_go_on(machine: &Booted, key: &Key, work: impl FnOnce() + Send) {
     assert!(machine.admits("root", key));
 }
 
-/// The hash of the helper that the agent is running.
+/// The hash of the program that the agent is running.
 fn agents_program(machine: &Booted) -> String {
     machine.sh("sha256sum </proc/$(systemctl show -P MainPID keyvouch-agent)/exe").stdout
 }

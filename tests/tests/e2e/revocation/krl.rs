@@ -14,6 +14,8 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{await_confirmation, pending, receipt, status};
+use crate::installing::machine::Fleet;
+use crate::support::scene::{KEYS, grant_of};
 
 const KRL: &str = "revoked.krl";
 
@@ -214,27 +216,75 @@ fn fill(disk: &Path, leaving: u64) {
 }
 
 #[test]
-fn on_a_full_disk_the_old_krl_stays_and_the_node_does_not_confirm() {
+fn on_a_full_disk_the_krl_is_written_in_the_room_set_aside_and_the_node_does_not_confirm() {
+    if !root_or_skip() {
+        return;
+    }
+    let service = Service::with_prod(json!({}));
+    revoke_many(&service, 2..2000);
+    let node = Node::enrolled(&service, "web-1");
+    let (_holder, disk) = move_to_small_disk(&node);
+    let mut ids = Vec::new();
+    for (number, revoked) in [(1, &[1, 2][..]), (0, &[0, 1, 2])] {
+        fill(&disk, 0);
+        ids.push(service.revoke(&Key::numbered(number)));
+        node.helper(&["sync"]).fails_with("No space left");
+        assert_eq!(revoked_among(3, &disk.join(KRL)), revoked);
+        assert!(ids.iter().all(|id| pending(&service, id) == ["web-1"]));
+    }
+    fs::remove_file(disk.join("filler")).unwrap();
+    service.cli(&["revocation", "lift", &ids[0], "--reason", "a mistake"]).ok();
+    node.sync();
+    assert_eq!(revoked_among(3, &disk.join(KRL)), [0, 2]);
+    assert!(pending(&service, &ids[1]).is_empty());
+}
+
+#[test]
+fn with_no_room_set_aside_the_old_krl_stays_and_the_node_does_not_confirm() {
     if !root_or_skip() {
         return;
     }
     let service = Service::with_prod(json!({}));
     revoke_many(&service, 1..2000);
     let node = Node::enrolled(&service, "web-1");
+    fs::remove_file(node.state("revoked.krl.spare")).unwrap();
     let (_holder, disk) = move_to_small_disk(&node);
     let id = service.revoke(&Key::numbered(0));
     // First no room at all, then room for the list's new pages but not for a second KRL.
-    for (room, condition) in [(0, "current"), (48 * 1024, "behind")] {
+    for room in [0, 48 * 1024] {
         fill(&disk, room);
         node.helper(&["sync"]).fails_with("No space left");
-        assert_eq!(status(&node)["krl"]["condition"], condition);
+        assert_eq!(status(&node)["krl"]["condition"], "behind");
         assert_eq!(revoked_among(3, &disk.join(KRL)), [1, 2]);
         assert_eq!(pending(&service, &id), ["web-1"]);
     }
-    fs::remove_file(disk.join("filler")).unwrap();
-    node.sync();
-    assert_eq!(revoked_among(3, &disk.join(KRL)), [0, 1, 2]);
-    assert!(pending(&service, &id).is_empty());
+}
+
+#[test]
+fn with_a_full_disk_and_an_agent_a_revoked_key_stays_dead_through_an_outage() {
+    if !root_or_skip() {
+        return;
+    }
+    let mut service = Service::with_prod(json!({ "refresh_after": "1h" }));
+    service.grant_numbered(0..3);
+    let removed = service.post(KEYS, grant_of(3, json!({}))).expect(201)["id"].clone();
+    let node = Node::enrolled(&service, "web-1");
+    node.set("timeout", "60s");
+    let (_holder, disk) = move_to_small_disk(&node);
+    fill(&disk, 0);
+    let agent = node.start("agent");
+    // A list that is too large for any reserve must not take the room of revocations.
+    service.grant_numbered(10..500);
+    service.delete(&format!("{KEYS}/{}", removed.as_str().unwrap())).expect(204);
+    eventually("the agent has failed", || agent.log().contains("the disk is full"));
+    assert!(!node.admits(&Key::numbered(3)), "the young cache still counts as fresh");
+
+    for number in [0, 1] {
+        service.revoke(&Key::numbered(number));
+        eventually("the KRL has it", || revoked_among(2, &disk.join(KRL)).contains(&number));
+    }
+    service.stop();
+    assert_eq!([0, 1, 2].map(|number| node.admits(&Key::numbered(number))), [false, false, true]);
 }
 
 #[test]
@@ -247,9 +297,16 @@ fn a_krl_that_is_lost_on_a_full_disk_locks_nobody_out() {
     let node = node_with_a_revocation(&service);
     let (_holder, disk) = move_to_small_disk(&node);
     let sshd = Sshd::start_with(&node, &format!("RevokedKeys {}", disk.join(KRL).display()), &[]);
-    fs::remove_file(disk.join(KRL)).unwrap();
-    fill(&disk, 0);
-    assert!(!sshd.admits(&key));
+    let lose_it = || {
+        fs::remove_file(disk.join(KRL)).unwrap();
+        fill(&disk, 0);
+        assert!(!sshd.admits(&key));
+    };
+    lose_it();
+    node.helper(&["repair"]).ok();
+    assert_eq!(revoked_among(1, &disk.join(KRL)), [0]);
+    // That has used up the spare.
+    lose_it();
     node.helper(&["repair"]).fails_with("No space left");
     assert!(sshd.admits(&key));
     node.helper(&["status"]).fails_with("KRL");
@@ -272,6 +329,19 @@ fn beyond_5000_revocations_the_oldest_is_reported_as_not_covered() {
     let shown = service.cli(&["revocation", "show", &oldest]).ok();
     assert!(shown.contains("The full KRL of prod does not cover it"), "{shown}");
     assert!(node.look_up("core", &Key::numbered(0)).stderr.contains("the key is revoked"));
+}
+
+#[test]
+fn a_key_that_a_scan_has_seen_stays_in_the_krl_however_many_bans_follow() {
+    let Some(Fleet { machine, service, in_file, .. }) = &Fleet::new() else { return };
+    machine.sh("keyvouch-helper install; keyvouch-helper scan --save").ok();
+    service.revoke(&in_file.line());
+    revoke_many(service, 0..5000);
+    // The next scan misses the file, as if a home directory were not mounted.
+    let miss = "cd ~ann; mv .ssh away; keyvouch-helper scan --save; mv away .ssh";
+    machine.sh(&format!("keyvouch-helper sync; {miss}; keyvouch-helper sync")).ok();
+    assert!(!machine.admits("ann", in_file));
+    assert_eq!(machine.helper("status -o json").json()["krl"]["condition"], "current");
 }
 
 #[test]

@@ -8,6 +8,7 @@ pub mod pam;
 mod reach;
 mod receipts;
 mod relay;
+mod sandboxes;
 
 use keyvouch_tests::{Node, Service, eventually};
 use serde_json::Value;

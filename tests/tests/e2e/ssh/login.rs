@@ -95,3 +95,13 @@ fn a_name_in_two_clusters_needs_the_cluster() {
     service.says("ssh web-1 -- true").fails_with("add --cluster");
     service.says("ssh web-1 --cluster prod -- true").ok();
 }
+
+#[test]
+fn a_fresh_key_works_under_a_fips_policy() {
+    let service = prod();
+    let node = keyvouch_tests::Node::blank();
+    let policy = "PubkeyAcceptedKeyTypes ecdsa-sha2-nistp256,rsa-sha2-512";
+    let sshd = keyvouch_tests::Sshd::start_with(&node, policy, &[]);
+    let _web = Host { node, sshd }.enrolled(&service, "web-1", json!({}));
+    service.says("ssh web-1 -- true").ok();
+}

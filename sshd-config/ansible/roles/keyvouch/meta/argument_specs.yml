@@ -19,9 +19,9 @@ argument_specs:
       keyvouch_cluster:
         description: Fail if the node is enrolled in another cluster, since a new token moves nothing.
       keyvouch_helper_src:
-        description: The helper's binary on the controller. If empty, the node must have the package.
+        description: The helper on the controller, with keyvouch-node beside it. If empty, the node must have the package.
       keyvouch_staging_dir:
-        description: Where that binary is kept on the node. It must be root's, and not mounted noexec.
+        description: Where those two are kept on the node. It must be root's, and not mounted noexec.
         default: /opt/keyvouch
       keyvouch_node_name:
         description: The name to enrol with. By default, the inventory's.

@@ -17,13 +17,14 @@
         group: root
         mode: "0755"
 
-    - name: Copy the helper
+    - name: Copy both programs
       ansible.builtin.copy:
-        src: "{{ keyvouch_helper_src }}"
-        dest: "{{ _keyvouch_helper }}"
+        src: "{{ item.value }}"
+        dest: "{{ keyvouch_staging_dir }}/{{ item.key }}"
         owner: root
         group: root
         mode: "0755"
+      loop: "{{ _keyvouch_sources | dict2items }}"
       register: _keyvouch_copy
 
 - name: Look for the helper

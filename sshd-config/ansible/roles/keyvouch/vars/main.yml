@@ -1,6 +1,15 @@
 ---
 _keyvouch_helper: "{{ keyvouch_staging_dir if keyvouch_helper_src else '/usr/bin' }}/keyvouch-helper"
 
+# keyvouch-node lies beside the helper, and is named like it.
+_keyvouch_src_name: "{{ keyvouch_helper_src | basename }}"
+_keyvouch_sources:
+  keyvouch-node: >-
+    {{ [keyvouch_helper_src | dirname,
+        _keyvouch_src_name | replace('keyvouch-helper', 'keyvouch-node')
+        if 'keyvouch-helper' in _keyvouch_src_name else 'keyvouch-node'] | path_join }}
+  keyvouch-helper: "{{ keyvouch_helper_src }}"
+
 # The flags for `setup`. A flag is left out if its value is empty or false.
 _keyvouch_options:
   --name: "{{ keyvouch_node_name }}"

@@ -14,12 +14,13 @@ use keylist::list::{List, Pages};
 use keylist::protocol::{EnrollReply, EnrollRequest, LoginsRequest, Position, Report};
 use keylist::trust::Trust;
 use keylist::{Digest, Name};
-use keyvouch_helper::agent::RefreshSchedule;
-use keyvouch_helper::clock::{ClockReading, uptime};
-use keyvouch_helper::config::Config;
-use keyvouch_helper::refresh::transfer::{PageStore, PageToFetch, Transfer};
-use keyvouch_helper::service::{HeadRequest, ServiceClient};
-use keyvouch_helper::state::identity::new_credential;
+use keyvouch_lookup::clock::{ClockReading, uptime};
+use keyvouch_lookup::config::Config;
+use keyvouch_lookup::random::random;
+use keyvouch_node::agent::{RefreshSchedule, Refreshed};
+use keyvouch_node::refresh::transfer::{PageStore, PageToFetch, Transfer};
+use keyvouch_node::service::{HeadRequest, ServiceClient};
+use keyvouch_node::state::new_credential;
 
 use super::simulator::{Board, Mark};
 
@@ -57,12 +58,16 @@ pub async fn live(number: usize, url: String, token: &JoinToken, board: &Board) 
         drop(turn);
         is_connected = refreshed.is_ok();
         let head = refreshed.ok().and(node.head.as_ref());
-        let installed = head.map(|head| (head.settings, node.report()));
+        let refreshed = head.map(|head| Refreshed {
+            settings: head.settings,
+            report: node.report(),
+            unsaved: None,
+        });
         let on_loss = |error| {
             is_connected = false;
             board.count_failure(error);
         };
-        schedule.pause(&service, installed, on_loss).await;
+        schedule.pause(&service, refreshed, on_loss).await;
     }
 }
 
@@ -92,8 +97,12 @@ impl Node {
     /// Fetches the latest list. Returns the time of the request.
     async fn refresh(&mut self, service: &ServiceClient) -> Result<ClockReading> {
         let before = self.head.as_ref().map(|head| head.root);
-        let holding =
-            HeadRequest { newest: self.head.clone(), list: before, report: self.report() };
+        let holding = HeadRequest {
+            nonce: random()?,
+            newest: self.head.clone(),
+            list: before,
+            report: self.report(),
+        };
         let (head, asked, mut download) = service.head(&self.id, holding).await?;
         let mut transfer =
             Transfer { target: &mut self.pages, source: None, download: &mut download };
@@ -104,7 +113,7 @@ impl Node {
 
     fn report(&self) -> Report {
         Report {
-            helper_version: Some(keyvouch_helper::VERSION.into()),
+            helper_version: Some(keyvouch_lookup::VERSION.into()),
             installed: self.head.as_deref().map(Position::from),
             krl_current: self.head.is_some(),
             ..Report::default()

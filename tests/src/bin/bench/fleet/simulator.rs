@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use keylist::Account;
 use keylist::decision::Subject;
 use keylist::join::JoinToken;
-use keyvouch_helper::service::block_on;
+use keyvouch_node::service::block_on;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::{JoinSet, LocalSet};

@@ -42,6 +42,7 @@ pub fn run(report: &mut Report) {
     let asking = Node::enrolled(&service, "asking");
     let largest = &nodes[3];
     let packaged = |node| from_disk("keyvouch-helper", node).unwrap();
+    from_disk("keyvouch-node", &asking).unwrap();
     let (helpers, asker) = (nodes.each_ref().map(packaged), packaged(&asking));
     let (helper, dynamic) = (&helpers[3], from_disk("keyvouch-helper-dynamic", largest));
     let (sssd, nginx) = (Sssd::start(MOST, 5400), Nginx::start());

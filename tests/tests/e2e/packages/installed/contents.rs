@@ -17,13 +17,14 @@ fn in_dist(script: &str) -> String {
 fn every_file_has_a_checksum_and_every_form_holds_the_same_programs() {
     let checked = in_dist("sha256sum --check SHA256SUMS | cut -d: -f1 | sort");
     assert_eq!(checked, in_dist("ls keyvouch* | sort"));
-    assert_eq!(checked.lines().count(), 7);
-    for name in ["keyvouch", "keyvouch-helper"] {
+    assert_eq!(checked.lines().count(), 8);
+    let helper = "keyvouch-helper";
+    for (package, name) in [("keyvouch", "keyvouch"), (helper, helper), (helper, "keyvouch-node")] {
         let built = in_dist(&format!("sha256sum <{}", keyvouch_tests::binary(name).display()));
         for unpack in [
-            format!("dpkg-deb --fsys-tarfile {name}_*.deb | tar -xO ./usr/bin/{name}"),
-            format!("rpm2archive -n - <{name}-[0-9]*.rpm | tar -xO ./usr/bin/{name}"),
-            format!("tar -xOf {name}-[0-9]*.tar.gz --wildcards '*/bin/{name}'"),
+            format!("dpkg-deb --fsys-tarfile {package}_*.deb | tar -xO ./usr/bin/{name}"),
+            format!("rpm2archive -n - <{package}-[0-9]*.rpm | tar -xO ./usr/bin/{name}"),
+            format!("tar -xOf {package}-[0-9]*.tar.gz --wildcards '*/bin/{name}'"),
         ] {
             assert_eq!(in_dist(&format!("{unpack} | sha256sum")), built, "{unpack}");
         }

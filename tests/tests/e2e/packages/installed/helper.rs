@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use keyvouch_tests::{Key, Run, Service, binary, eventually};
+use keyvouch_tests::{Key, Run, Service, eventually};
 use serde_json::json;
 
 use super::{Format, Host};
@@ -100,7 +100,7 @@ fn the_rpm_is_installed_upgraded_and_removed_and_no_login_fails() {
 fn a_node_that_runs_another_copy_is_left_alone_until_it_is_moved_to_the_package() {
     let Some(host) = Host::new(Format::Deb, &[]) else { return };
     let service = Service::with_prod(json!({}));
-    host.machine.copy_in(binary(HELPER), "/usr/local/bin/keyvouch-helper");
+    host.machine.add_programs("/usr/local/bin");
     let granted = host.join(&service, &service.url);
     let wired = host.wiring();
     assert!(host.install(HELPER, 1).contains("sshd goes on running /usr/local/bin/"));
@@ -110,7 +110,7 @@ fn a_node_that_runs_another_copy_is_left_alone_until_it_is_moved_to_the_package(
     assert!(host.machine.admits("root", &granted));
 
     host.install(HELPER, 1);
-    host.sh("/usr/bin/keyvouch-helper install; rm /usr/local/bin/keyvouch-helper");
+    host.sh("/usr/bin/keyvouch-helper install; rm /usr/local/bin/keyvouch-{helper,node}");
     assert!(host.machine.admits("root", &granted));
     eventually("the agent is the package's", || host.is_current("keyvouch-agent"));
     host.authorize(&Key::ed25519());

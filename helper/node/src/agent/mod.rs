@@ -1,0 +1,141 @@
+//! The agent: it long-polls the service, and refreshes the cache whenever the poll returns.
+
+mod schedule;
+
+use std::convert::Infallible;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use keyvouch_lookup::cache::Cache;
+use keyvouch_lookup::log;
+use keyvouch_lookup::node::Node;
+use tokio::time::{Instant, sleep};
+
+use self::schedule::MAX_BACKOFF;
+use crate::jitter::jitter;
+use crate::logins::spool;
+use crate::refresh::NoRoom;
+use crate::refresh::recheck::try_recheck;
+use crate::service::{ServiceClient, block_on};
+use crate::state::{krl, last_good};
+use crate::{drift, refresh};
+
+pub use schedule::{RefreshSchedule, Refreshed};
+
+const PAGE_CHECK_INTERVAL: Duration = Duration::from_secs(3600);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+pub fn run(config: &Path) -> Result<Infallible> {
+    let mut node = loop {
+        match Node::open(config) {
+            Err(_) if try_recheck(config).is_some() => {
+                std::thread::sleep(jitter(MAX_BACKOFF, 0.5));
+            }
+            opened => break opened?,
+        }
+    };
+    log::info(&format!(
+        "agent of node {} in cluster {}",
+        node.enrolment.name, node.enrolment.cluster
+    ));
+    block_on(async {
+        loop {
+            node.config.fault.iter().for_each(|fault| log::warning(fault));
+            let _ = node.state.lock().map(|lock| last_good::keep(&node.config, &node.state, &lock));
+            // The long poll gets its own client. If its connection dies silently, idle connections
+            // in the same pool are dead too, and the next refresh must not reuse one.
+            let service = refresh::connect(&node)?;
+            node = tokio::select! {
+                changed = follow(config, &node, &service) => changed,
+                never = send_logins(&node) => match never {},
+                never = send_scans(&node) => match never {},
+            };
+        }
+    })
+}
+
+/// Keeps the cache current. Returns the reloaded node once its config or enrolment has changed.
+async fn follow(config: &Path, node: &Node, service: &ServiceClient) -> Node {
+    let mut schedule = RefreshSchedule::default();
+    let mut next_check = Instant::now();
+    let mut last_message = String::new();
+    loop {
+        let started = Instant::now();
+        let check_pages = started >= next_check;
+        if check_pages {
+            next_check = started + PAGE_CHECK_INTERVAL;
+        }
+        let synced = refresh::sync(node, service, check_pages).await;
+        let message = match &synced {
+            Ok(cache) => format!("installed generation {}", cache.head.generation),
+            Err(error) => format!("could not refresh: {error:#}"),
+        };
+        if message != last_message {
+            if synced.is_ok() {
+                log::info(&message)
+            } else {
+                log::warning(&message)
+            }
+            last_message = message;
+        }
+
+        let no_room = synced.as_ref().err().and_then(|error| error.downcast_ref::<NoRoom>());
+        let unsaved = no_room.map(|NoRoom(position)| *position);
+        let cache = synced.ok().or_else(|| unsaved.and_then(|_| Cache::open(node).ok()));
+        let refreshed = cache.map(|mut cache| Refreshed {
+            settings: cache.head.settings,
+            report: refresh::report(node, Some(&mut cache)),
+            unsaved,
+        });
+        let warn = |error| log::warning(&format!("lost the connection: {error:#}"));
+        let pause = schedule.pause(service, refreshed, warn);
+        tokio::select! { () = pause => {}, never = watch_krl(node) => match never {} }
+        if let Some(changed) = Node::open(config).ok().filter(|now| now != node) {
+            return changed;
+        }
+    }
+}
+
+/// Repairs the KRL whenever something else changes or removes it, since a broken KRL locks
+/// everybody out. This takes the state lock, so it must not run concurrently with a refresh.
+async fn watch_krl(node: &Node) -> Infallible {
+    let repair = || {
+        let lock = node.state.lock()?;
+        krl::repair(&node.state, &lock, Cache::open(node).ok().as_mut())
+    };
+    let mut checked = None;
+    loop {
+        sleep(POLL_INTERVAL).await;
+        let file = std::fs::metadata(node.state.path(krl::FILE)).ok();
+        let found = file.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
+        if (found.is_none() || found != checked) && repair().is_ok() {
+            checked = found;
+        }
+    }
+}
+
+async fn send_logins(node: &Node) -> Infallible {
+    // `None` forces a first upload even with no events, which tells the service about a reboot.
+    let mut drops_sent = None;
+    let upload = async || spool::upload(&node.state, &refresh::connect(node)?).await;
+    loop {
+        let drops = Some(spool::dropped(&node.state));
+        if drops != drops_sent || !spool::is_empty(&node.state) {
+            drops_sent = upload().await.ok().and(drops);
+        }
+        sleep(if drops_sent.is_some() { POLL_INTERVAL } else { jitter(MAX_BACKOFF, 0.1) }).await;
+    }
+}
+
+async fn send_scans(node: &Node) -> Infallible {
+    loop {
+        if let Ok(service) = refresh::connect(node) {
+            while drift::upload(&node.state, &service).await.is_ok() {
+                sleep(POLL_INTERVAL * 4).await;
+            }
+        }
+        sleep(jitter(MAX_BACKOFF * 3, 0.1)).await;
+    }
+}

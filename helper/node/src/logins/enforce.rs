@@ -1,0 +1,120 @@
+//! The enforcer, which ends the connections of revoked keys. Because it runs as root, it has no
+//! network access and takes process ids only from the hook's records.
+
+use std::convert::Infallible;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use keylist::Selector;
+use keylist::decision::{Decision, Form, Refusal, Subject, decide, revocation};
+use keylist::head::EndConnections;
+use keylist::protocol::{Cut, LoginEvent};
+use keyvouch_lookup::cache::{Cache, HEAD, unsaved};
+use keyvouch_lookup::config::Config;
+use keyvouch_lookup::log;
+use keyvouch_lookup::node::Node;
+use keyvouch_lookup::state::StateDir;
+
+use super::connection::{Connection, ConnectionRecords};
+use super::health::Health;
+use super::process;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// How often connections are reviewed even without a change, since grants expire and processes die.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
+
+pub fn run(config: &Path) -> Result<Infallible> {
+    let config = Config::load(config)?;
+    let records = ConnectionRecords::open(&config)?;
+    let mut health = Health::open(config.run_dir())?;
+    let mut seen = None;
+    let mut reviewed = Instant::now();
+    loop {
+        let list = StateDir::as_owner(config.state_dir(), |state| {
+            Ok([HEAD, unsaved::FILE].map(|name| state.path(name).metadata().ok()?.modified().ok()))
+        });
+        let now = Some((records.modified(), list.ok()));
+        if now != seen || reviewed.elapsed() >= REVIEW_INTERVAL {
+            seen = now;
+            reviewed = Instant::now();
+            let sight = process::see_all().map_err(Into::into);
+            let trouble = review(&config, &records).and(sight).err();
+            health.set(trouble.map(|error| format!("{error:#}")));
+        }
+        std::thread::sleep(POLL_INTERVAL);
+    }
+}
+
+/// Closes the records of ended connections, and ends those that must go. Fails if it cannot end one.
+fn review(config: &Config, records: &ConnectionRecords) -> Result<()> {
+    let (gone, open): (Vec<_>, Vec<_>) =
+        records.all().into_iter().partition(|c| c.monitor.has_exited());
+    gone.into_iter().for_each(|connection| _ = records.close(config, connection));
+    if open.is_empty() {
+        return Ok(());
+    }
+    // If the list cannot be read, no connection is ended.
+    let verdicts = StateDir::as_owner(config.state_dir(), |state| {
+        let mut cache = Cache::open(&Node::from_state(config.clone(), state)?)?;
+        let of = |connection: &Connection| {
+            connection.logins.iter().find_map(|login| verdict(&mut cache, login))
+        };
+        Ok(Vec::from_iter(open.iter().map(of)))
+    });
+    let mut result = Ok(());
+    for (mut connection, cut) in open.into_iter().zip(verdicts.unwrap_or_default()) {
+        let Some(cut) = cut else { continue };
+        if let [login @ LoginEvent { cut: None, .. }, ..] = &connection.logins[..] {
+            let why = if cut == Cut::Revoked { "the key is revoked" } else { "its grant is gone" };
+            log::info(&format!(
+                "ending the connection of {} as {}: {why}",
+                login.fingerprint, login.account
+            ));
+            // Save the reason first, since the PAM hook reports it when the connection closes.
+            connection.logins.iter_mut().for_each(|login| login.cut = Some(cut));
+            let _ = records.put(&connection);
+        }
+        let monitor = connection.monitor;
+        let ended = monitor.terminate();
+        result = result.and(ended.with_context(|| format!("cannot end process {}", monitor.id)));
+    }
+    result
+}
+
+fn verdict(cache: &mut Cache, login: &LoginEvent) -> Option<Cut> {
+    let which = cache.head.settings.end_connections;
+    let certificate = |authority| Form::Certificate { authority, rsa_bits: None };
+    let subject =
+        Subject { key: login.fingerprint, form: login.authority.map_or(Form::Plain, certificate) };
+    if which != EndConnections::Never
+        && cache.ask(|list, _| revocation(list, &subject)).ok()?.is_some()
+    {
+        return Some(Cut::Revoked);
+    }
+    let grant = login.grant.as_ref().filter(|_| which != EndConnections::Never)?;
+    let record = cache.ask(|list, _| list.record(&login.fingerprint)).ok()?;
+    let mut listed = record.iter().flat_map(|record| &record.grants).filter_map(|g| g.parse());
+    match listed.find(|listed| listed.id == *grant) {
+        Some(listed) if listed.is_marked("revoked") => return Some(Cut::Revoked),
+        _ if which != EndConnections::Ungranted => return None,
+        // When a short grant expires, it stops new logins but does not end open ones.
+        Some(listed) if listed.is_marked("short") => {
+            let node = &cache.head.node;
+            if Selector::includes(&listed.nodes, &node.name, &node.labels) {
+                return None;
+            }
+        }
+        _ => {}
+    }
+    let account = login.account.parse().ok()?;
+    let ask =
+        cache.ask(|list, at| Ok((decide(list, at, &account, &subject)?, at.is_break_glass_only())));
+    let is_gone = match ask.ok()? {
+        // An outage or this node's removal must not end connections.
+        (_, true) | (Decision::Refuse(Refusal::NotUnderstood | Refusal::Weak { .. }), _) => false,
+        (Decision::Admit { grants, .. }, _) => grants.iter().all(|held| held.id != *grant),
+        (Decision::Refuse(_), _) => true,
+    };
+    is_gone.then_some(Cut::Ungranted)
+}

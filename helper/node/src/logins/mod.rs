@@ -1,0 +1,9 @@
+//! Real logins, as opposed to lookups: recording them, reporting them, and ending them.
+
+pub mod enforce;
+pub mod health;
+pub mod hook;
+pub mod spool;
+
+mod connection;
+mod process;

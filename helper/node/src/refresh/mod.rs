@@ -1,0 +1,49 @@
+//! A refresh: gets a verified head from the service, then writes its list and KRL to disk.
+
+pub mod recheck;
+pub mod transfer;
+
+mod fetched;
+mod pack_writer;
+mod report;
+mod write_cache;
+
+use anyhow::{Result, anyhow};
+use keyvouch_lookup::cache::Cache;
+use keyvouch_lookup::node::Node;
+use keyvouch_lookup::random::random;
+use keyvouch_lookup::state::throttle::{Cause, RefreshFailure};
+use keyvouch_lookup::state::trust::TrustState;
+
+use crate::service::ServiceClient;
+use crate::state::krl;
+
+pub use fetched::{FetchedList, NoRoom};
+pub use report::{reads_krl, report, send_report};
+
+pub fn connect(node: &Node) -> Result<ServiceClient> {
+    let trust = TrustState::load(&node.state).trust(&node.config);
+    ServiceClient::new(&node.config, trust, &node.enrolment.credential)
+}
+
+/// A complete refresh, for `sync` and the agent. It repairs the KRL even if the service is down.
+pub async fn sync(node: &Node, service: &ServiceClient, check_pages: bool) -> Result<Cache> {
+    let lock = node.state.lock()?;
+    let mut old = Cache::open(node).ok();
+    if check_pages && let Some(old) = &mut old {
+        // The result is not needed: a damaged pack marks itself, and the refresh then replaces it.
+        old.is_intact();
+    }
+    let _ = krl::repair(&node.state, &lock, old.as_mut());
+    let _ = old.as_ref().map(|_| crate::bootstrap::remove(&node.state, &lock));
+    let record = |error: &_| RefreshFailure::record(&node.state, Cause::Outage, error);
+    let mut fetch = std::pin::pin!(FetchedList::fetch(node, service, &lock, old, random()?));
+    let fetched = loop {
+        match tokio::time::timeout(node.config.timeout() * 9 / 10, &mut fetch).await {
+            Ok(fetched) => break fetched,
+            // Record a failure, so that lookups use the cache instead of waiting for this lock.
+            Err(_) => record(&anyhow!("the service is slow to answer")),
+        }
+    };
+    fetched.inspect_err(record)?.install().await
+}

@@ -1,0 +1,80 @@
+//! Finds every key that sshd would accept without the helper.
+
+pub mod files;
+pub mod found;
+
+mod sources;
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result};
+use keylist::scan::Scan;
+use keyvouch_lookup::clock::wall_clock;
+use nix::unistd::User;
+
+use self::found::{FoundKeys, KeySource};
+use crate::local_node::LocalNode;
+use crate::sshd::settings::SshdSettings;
+use crate::sshd::{EffectiveConfig, Sshd};
+
+/// How many accounts are scanned in parallel, so that timeouts on a dead mount overlap.
+const PARALLEL_ACCOUNTS: usize = 16;
+
+/// Searches every source of keys of every account.
+pub fn find_keys(sshd: &Sshd, effective: &EffectiveConfig) -> FoundKeys {
+    let mut all = FoundKeys::default();
+    let wildcards = sshd.supports_wildcards();
+    let mut answered = Vec::new();
+    for accounts in effective.0.chunks(PARALLEL_ACCOUNTS) {
+        std::thread::scope(|scope| {
+            let collect = |(user, cases): &(User, std::sync::Arc<[SshdSettings]>)| {
+                sources::collect(user, cases, wildcards)
+            };
+            let threads: Vec<_> =
+                accounts.iter().map(|account| scope.spawn(move || collect(account))).collect();
+            for thread in threads {
+                let (found, answers) =
+                    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+                all.keys.extend(found.keys);
+                all.gaps.extend(found.gaps);
+                answered.extend(answers);
+            }
+        });
+    }
+    // Another key command often fails for an account that has no keys, which is harmless. If it
+    // fails for every account, it is probably down and its keys were missed.
+    if !answered.is_empty() && !answered.contains(&true) {
+        let gap = "the other AuthorizedKeysCommand failed for every account";
+        all.gaps.push((Some(KeySource::Command), gap.into()));
+    }
+    let mut seen = HashSet::new();
+    all.gaps.retain(|(_, gap)| seen.insert(gap.clone()));
+    all
+}
+
+pub fn scan(local: &LocalNode) -> Result<Scan> {
+    let sshd = Sshd::find(local.sshd_config())?;
+    let unused = sshd.check_config_in_use().err();
+    // An admin who names the file may know of an sshd that is started for each connection.
+    let is_in_use = unused.is_none() || local.chosen_sshd_config().is_some();
+    let mut gaps = unused.map_or_else(|| sshd.others(), |error| vec![error.to_string()]);
+    let effective = sshd.effective_config().unwrap_or_else(|error| {
+        gaps.push(format!("Match blocks and sshd's arguments were not considered: {error:#}"));
+        EffectiveConfig::uniform(SshdSettings::from_directives(&sshd.directives))
+    });
+    let findings = find_keys(&sshd, &effective);
+    gaps.extend(findings.gaps.into_iter().map(|(_, gap)| gap));
+    let enrolled = local.with_node(|node| Ok(node.enrolment.name.clone()));
+    let host = || rustix::system::uname().nodename().to_string_lossy().parse();
+    Ok(Scan {
+        keyvouch_scan: 1,
+        node: enrolled
+            .or_else(|_| host())
+            .context("the host name is not a valid node name; enrol first")?,
+        scanned_at: wall_clock(),
+        wired: is_in_use && effective.all(SshdSettings::is_wired),
+        reads_krl: is_in_use && effective.all(|settings| settings.reads(&local.krl())),
+        strays: findings.keys.into_iter().map(|found| found.stray).collect(),
+        gaps,
+    })
+}

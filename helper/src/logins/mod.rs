@@ -1,8 +1,0 @@
-//! Real logins, as opposed to lookups: recording them, reporting them, and ending them.
-
-pub mod enforce;
-pub mod hook;
-pub mod spool;
-
-mod connection;
-mod process;
