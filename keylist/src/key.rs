@@ -60,6 +60,11 @@ const KEY_TYPES: [KeyType; 9] = [
     KeyType { name: ML_DSA, fields: 1 },
 ];
 
+/// The names of the key types that this version knows.
+pub fn key_types() -> impl Iterator<Item = &'static str> {
+    KEY_TYPES.iter().map(|key_type| key_type.name)
+}
+
 impl KeyType {
     /// Looks up a key type by name, and also returns whether the name is a certificate's.
     fn named(name: &str) -> Result<(&'static Self, bool), Invalid> {
@@ -88,8 +93,9 @@ impl KeyType {
 /// other spellings of known types, whose keys have another fingerprint than their bytes give.
 fn may_be_a_new_type(name: &str) -> bool {
     let is_plain = name.len() <= 64 && name.bytes().all(|byte| byte.is_ascii_graphic());
-    let is_spelling = !name.contains('-') || name.ends_with("-SK") || name.starts_with("webauthn-");
-    is_plain && !is_spelling && !name.to_ascii_lowercase().contains("-cert")
+    let name = name.to_ascii_lowercase();
+    let is_spelling = !name.contains('-') || name.ends_with("-sk") || name.starts_with("webauthn-");
+    is_plain && !is_spelling && !name.contains("-cert")
 }
 
 fn unsupported(name: &str) -> Invalid {

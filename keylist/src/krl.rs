@@ -40,9 +40,14 @@ pub fn encode(keys: &BTreeSet<Fingerprint>) -> Vec<u8> {
     krl
 }
 
-/// Whether these bytes are a complete KRL in the layout that [`encode`] writes.
-pub fn is_complete(krl: &[u8]) -> bool {
+/// The keys in a KRL that [`encode`] wrote.
+pub fn keys(krl: &[u8]) -> BTreeSet<Fingerprint> {
     let hashes = krl.get(encode(&BTreeSet::new()).len() + 5..).unwrap_or_default();
     let hashes = hashes.as_chunks::<36>().0.iter().filter_map(|string| string.last_chunk());
-    encode(&hashes.copied().map(Fingerprint).collect()) == krl
+    hashes.copied().map(Fingerprint).collect()
+}
+
+/// Whether these bytes are a complete KRL in the layout that [`encode`] writes.
+pub fn is_complete(krl: &[u8]) -> bool {
+    encode(&keys(krl)) == krl
 }

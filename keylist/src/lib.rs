@@ -27,7 +27,7 @@ mod time;
 mod wire;
 
 pub use digest::Digest;
-pub use key::{Fingerprint, Offer, PublicKey};
+pub use key::{Fingerprint, Offer, PublicKey, key_types};
 pub use line::Line;
 pub use names::{Account, Name, Note, PersonName};
 pub use options::{ExpiryOption, Options, ParsedOption};

@@ -21,6 +21,9 @@ pub struct Scan {
     pub wired: bool,
     /// Whether sshd names the node's KRL as `RevokedKeys`.
     pub reads_krl: bool,
+    /// The types of key that sshd refuses for every account.
+    #[serde(default)]
+    pub refused_key_types: Vec<String>,
     pub strays: Vec<Stray>,
     /// What the scan could not read or left out. If there are gaps, `strays` may be incomplete.
     #[serde(default)]

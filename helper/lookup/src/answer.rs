@@ -1,5 +1,6 @@
 //! A lookup: answer from the cache, refreshing it first when that is due, within one deadline.
 
+use std::io;
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
@@ -116,10 +117,16 @@ fn refresh(
     if let Some(failure) = RefreshFailure::recent(&node.state) {
         return Err(anyhow!(failure.error));
     }
-    if cached.is_fresh() && !throttle::allow_miss(&node.state, &lock) {
+    if cached.is_young() && !cached.admits() && !throttle::allow_miss(&node.state, &lock) {
         return Ok(());
     }
-    let (fetcher, fetch) = Fetch::start(config, node, question, cached.cache.as_ref(), &lock)?;
+    let started = Fetch::start(config, node, question, cached.cache.as_ref(), &lock);
+    let (fetcher, fetch) = started.inspect_err(|error| {
+        // A missing program needs no record: `status` cannot run, and an upgrade soon brings it.
+        if error.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::NotFound) {
+            RefreshFailure::record(&node.state, Cause::Program, error);
+        }
+    })?;
     let _ = to.send(Progress::Started(fetcher));
     fetch.follow(|step| drop(to.send(Progress::Made(step))))
 }

@@ -14,9 +14,10 @@ use crate::state::StateDir;
 
 /// A copy of the last good settings, in the state directory.
 pub const FILE: &str = "last-good.toml";
-/// The extension of a file beside the config, with the last good paths if any was set.
-pub const PATHS: &str = "paths";
-const MAX_BAD_LINES: usize = 50;
+/// The extension of a file beside the config, with root's last good settings.
+pub const ROOTS: &str = "good";
+const MAX_LINES: usize = 200;
+const MAX_BAD_LINES: usize = 10;
 
 /// What only root's own files may say. The copy belongs to another user, who must not choose the
 /// paths that root uses, nor bring back a pin that root has replaced.
@@ -48,20 +49,29 @@ fn last_good(path: &Path) -> Option<Config> {
         read => read.unwrap_or_default(),
     };
     let text = String::from_utf8_lossy(&bytes);
-    let kept = fs::read_to_string(path.with_added_extension(PATHS)).unwrap_or_default();
+    let kept = fs::read_to_string(path.with_added_extension(ROOTS)).unwrap_or_default();
     let [now, kept]: [RootsSettings; 2] =
         [&*text, &kept].map(|text| without_bad_lines(text).unwrap_or_default());
     let choose = |now: Option<PathBuf>, kept| now.filter(|path| path.is_absolute()).or(kept);
     let state_dir = choose(now.state_dir, kept.state_dir);
     let folder = state_dir.as_deref().unwrap_or(DEFAULT_STATE_DIR.as_ref());
     let copy = StateDir::as_owner(folder, |state| Config::read(&state.path(FILE))).ok();
-    let copy = copy.filter(|copy| now.root_key.is_none_or(|key| key == copy.root_key));
+    let copy =
+        copy.filter(|copy| now.root_key.or(kept.root_key).is_none_or(|key| key == copy.root_key));
     // A node has no copy until its first refresh.
-    let mut config = copy.or_else(|| without_bad_lines(&text))?;
+    let mut config = copy.or_else(|| without_bad_settings(&text))?;
     config.state_dir = state_dir;
     config.run_dir = choose(now.run_dir, kept.run_dir);
     config.sshd_config = choose(now.sshd_config, kept.sshd_config);
     config.checked().ok()
+}
+
+/// The settings in `text`, without its bad lines and without one whose value is not allowed.
+fn without_bad_settings(text: &str) -> Option<Config> {
+    let lines = Vec::from_iter(text.lines().take(MAX_LINES));
+    let without = |at: usize| [&lines[..at], lines.get(at + 1..).unwrap_or_default()].concat();
+    let parse = |lines: Vec<&str>| without_bad_lines::<Config>(&lines.join("\n"))?.checked().ok();
+    (0..=lines.len()).rev().map(without).find_map(parse)
 }
 
 /// Parses `text`, leaving out each line that has an error.

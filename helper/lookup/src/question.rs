@@ -68,14 +68,16 @@ impl CachedAnswer {
         }
     }
 
-    pub fn is_fresh(&self) -> bool {
-        let is_young = self.cache.as_ref().is_some_and(Cache::is_fresh);
-        self.decisions.is_ok() && is_young && !self.may_be_behind
+    pub fn is_young(&self) -> bool {
+        self.decisions.is_ok() && self.cache.as_ref().is_some_and(Cache::is_young)
+    }
+
+    pub fn admits(&self) -> bool {
+        self.decisions.iter().flatten().any(|decision| matches!(decision, Decision::Admit { .. }))
     }
 
     pub fn is_fresh_and_admits(&self) -> bool {
-        let admits = |decision| matches!(decision, &Decision::Admit { .. });
-        self.is_fresh() && self.decisions.iter().flatten().any(admits)
+        self.is_young() && !self.may_be_behind && self.admits()
     }
 
     pub fn was_fetched_after(&self, started: &ClockReading) -> bool {

@@ -11,8 +11,9 @@ use keyvouch_lookup::state::StateDir;
 
 use crate::program;
 use crate::sshd::listener::Listener;
-use crate::sshd::location::ConfigInUse;
-use crate::sshd::{Sshd, location};
+use crate::sshd::location::RunningSshd;
+use crate::sshd::settings::REVOKED;
+use crate::sshd::{Sshd, config, location};
 use crate::state::machine::{MachineIds, MachineRecord};
 use crate::state::{Saved, krl};
 
@@ -57,18 +58,25 @@ impl LocalNode {
         self.chosen_sshd_config().unwrap_or_else(default)
     }
 
-    /// Tells the agent which file the running sshd reads, so that its reports are about that one.
-    pub fn record_config_in_use(&self) -> Result<()> {
-        let is_running = !Sshd::listeners_of(self.sshd_config()).is_empty();
-        let other = Listener::all().first().filter(|_| !is_running).map(Listener::config);
-        let path = other.unwrap_or_else(|| self.sshd_config().to_owned());
-        StateDir::as_owner(self.state_dir(), |state| {
-            let assumed =
-                ConfigInUse::load(&state).unwrap_or_else(|| location::usual("/".as_ref()));
-            if self.chosen_sshd_config().is_some() || assumed == path {
-                return Ok(());
-            }
-            ConfigInUse(path).save(&state, &state.lock()?)
+    /// Tells the agent about the running sshd, so that its reports are about that one.
+    pub fn record_running_sshd(&self) -> Result<()> {
+        let listeners = Sshd::listeners_of(self.sshd_config());
+        let other = Listener::all().first().filter(|_| listeners.is_empty()).map(Listener::config);
+        let config = other.unwrap_or_else(|| self.sshd_config().to_owned());
+        let is_news =
+            self.chosen_sshd_config().is_none() && config != location::usual("/".as_ref());
+        let mut options =
+            listeners.iter().flat_map(|one| one.values('o')).filter_map(config::split);
+        let names_other = |(keyword, files): (String, Vec<String>)| {
+            keyword == REVOKED && !files.iter().any(|file| Path::new(file) == self.krl())
+        };
+        let now = RunningSshd {
+            config: is_news.then_some(config),
+            has_other_krl: options.any(names_other),
+        };
+        StateDir::as_owner(self.state_dir(), |state| match RunningSshd::load(&state) == now {
+            true => Ok(()),
+            false => now.save(&state, &state.lock()?),
         })
     }
 

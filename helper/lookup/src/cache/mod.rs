@@ -108,7 +108,7 @@ impl Cache {
     }
 
     /// Whether the cache is young enough for a lookup to use without refreshing it.
-    pub fn is_fresh(&self) -> bool {
+    pub fn is_young(&self) -> bool {
         let settings = self.head.settings;
         self.requested_at.is_within(settings.refresh_after.min(settings.max_offline))
     }

@@ -237,7 +237,7 @@ pub(super) fn save_config(path: &Path, config: &Config) -> Result<()> {
     if Config::read(path).ok().as_ref() != Some(config) {
         replace(path, toml::to_string(config)?.as_bytes(), 0o644)?;
     }
-    last_good::keep_paths(config, path)
+    last_good::keep_roots(config, path)
 }
 
 fn cannot_make(path: &Path) -> String {

@@ -32,8 +32,8 @@ impl ScanArgs {
         // that reveals a clone, and root's timer runs `scan --save` regularly.
         if self.save {
             local.is_clone();
-            local.record_config_in_use()?;
-            let _ = local.config.as_ref().map(|settings| last_good::keep_paths(settings, config));
+            local.record_running_sshd()?;
+            let _ = local.config.as_ref().map(|settings| last_good::keep_roots(settings, config));
         }
         let scan = scan::scan(&local)?;
         match self.output {

@@ -8,8 +8,11 @@ use anyhow::Result;
 use keylist::head::{Generation, NodeStatus, Settings};
 use keylist::{Labels, Name, Span, Time, limits};
 use keyvouch_lookup::cache::Cache;
+use keyvouch_lookup::config::Config;
 use keyvouch_lookup::node::Node;
+use keyvouch_lookup::node_program;
 use keyvouch_lookup::state::throttle::{Cause, RefreshFailure};
+use rustix::fs::{Access, access};
 use serde::Serialize;
 
 use crate::logins::spool;
@@ -74,6 +77,12 @@ impl Status {
             None => error,
         })?;
         let mut summary = summarise(&node);
+        // Root has become the state's owner by now, and so sees what a lookup would.
+        let unread = Config::read(config).err().filter(|_| node.config.fault.is_none());
+        summary.problems.extend(unread.map(|error| format!("{error:#}; let lookups read it")));
+        if access(node_program::own_path()?, Access::EXEC_OK).is_err() {
+            summary.problems.push("lookups cannot run keyvouch-node; give it the mode 755".into());
+        }
         if MachineRecord::load(&node.state).is_clone(&here) {
             summary.problems.push(format!("{}; {}", machine::CLONE, machine::CLONE_FIX));
         }

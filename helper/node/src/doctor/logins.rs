@@ -35,7 +35,7 @@ fn enforcer(local: &LocalNode, root: &SystemRoot, report: &mut Findings) {
         Some(trouble) => report.problem(
             "enforcer",
             format!("{trouble}, {stays}"),
-            "give its unit the capabilities CAP_KILL, CAP_SETGID and CAP_SYS_PTRACE",
+            "fix that; where /proc hides processes, give its unit CAP_SYS_PTRACE",
         ),
         None if services::is_running(root, ENFORCER) == Some(true) => {
             report.ok("enforcer", "its unit is active")

@@ -1,6 +1,7 @@
 //! Works out who can log in before and after a change to sshd's configuration.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use keylist::decision::{Decision, Form, Refusal, Subject, decide};
@@ -8,10 +9,13 @@ use keylist::list::Grant;
 use keylist::{Account, Line, Options, PublicKey};
 use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::clock::wall_clock;
+use keyvouch_lookup::config::DEFAULT_STATE_DIR;
+use keyvouch_lookup::node_program;
 
 use crate::local_node::LocalNode;
 use crate::scan::found::{FoundKey, FoundKeys, KeySource, KeyStatus};
 use crate::sshd::EffectiveConfig;
+use crate::state::krl;
 use crate::{accounts, program};
 
 /// Every grant that applies on this node now.
@@ -94,6 +98,9 @@ pub fn try_lookup(
         // The lookup would hide an unreadable config, by using the last good settings.
         program::run_checked(accounts::command_as(&user).arg("--config").arg(&local.config_path))?;
     }
+    // So would it hide a keyvouch-node that it cannot run, while the cache is fresh.
+    let mut version = accounts::command_as(&user);
+    program::run_checked(version.arg("--").arg(node_program::own_path()?).arg("--version"))?;
     let sample = grants.iter().find(|(_, grant)| !grant.is_authority()).or(grants.first());
     let key = sample.map(|(key, _)| key.to_string()).unwrap_or_default();
     // A CA's grant does not admit the CA's own key, so pass no key, which prints all of the
@@ -227,13 +234,18 @@ pub fn remaining(
 ) -> RemainingAccess {
     let mut remaining = RemainingAccess::default();
     let mut cache = local.and_then(|local| local.cache().ok());
+    let krl = local.map_or(Path::new(DEFAULT_STATE_DIR).join(krl::FILE), LocalNode::krl);
+    let in_krl = keylist::krl::keys(&std::fs::read(krl).unwrap_or_default());
+    let unread = findings.gaps.iter().filter(|(origin, _)| *origin == Some(KeySource::File));
+    let unread = unread.filter(|_| !in_krl.is_empty());
+    remaining.unblocked.extend(unread.map(|(_, gap)| format!("perhaps some: {gap}")));
     let mut keys = HashMap::<_, HashSet<_>>::new();
     let with_shell = || effective.cases().filter(|(user, _)| accounts::has_shell(user));
     for found in findings.keys.iter().filter(|found| found.stray.live) {
         let Ok(Some(key_line)) = KeyLine::of(found) else { continue };
         let key = key_line.subject().key;
         let list = cache.as_mut().and_then(|cache| cache.list().ok());
-        if list.is_some_and(|mut list| list.is_revoked(&key).unwrap_or(false)) {
+        if in_krl.contains(&key) || list.is_some_and(|mut list| list.is_revoked(&key) == Ok(true)) {
             remaining.unblocked.push(describe(found));
         } else if found.status == KeyStatus::Live && !has_any(&key_line.options, &["command"]) {
             keys.entry(&found.stray.account).or_default().insert(key);

@@ -84,11 +84,12 @@ pub fn nobody_is_locked_out(
 
 /// The present settings, without what the accounts that have a command of their own will keep.
 fn at_stake(now: &EffectiveConfig, after: &EffectiveConfig) -> EffectiveConfig {
+    let is_own = |settings: &SshdSettings| settings.has_own_command;
     let mut at_stake = EffectiveConfig(now.0.clone());
-    for (user, cases) in at_stake.0.iter_mut().filter(|(_, cases)| cases[0].has_own_command) {
+    for (user, cases) in at_stake.0.iter_mut().filter(|(_, cases)| cases.iter().any(is_own)) {
         let mut later = after.cases().filter(|(same, _)| same.name == user.name);
         let keeps_files = later.all(|(_, settings)| !settings.list(FILES).is_empty());
-        for settings in Arc::make_mut(cases) {
+        for settings in Arc::make_mut(cases).iter_mut().filter(|settings| is_own(settings)) {
             settings.unset(COMMAND);
             keeps_files.then(|| settings.unset(FILES));
         }

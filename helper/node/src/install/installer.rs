@@ -135,7 +135,7 @@ impl<'a> Installer<'a> {
             let title = "try a lookup as sshd will";
             let tried = checks::lookup_works(&self.local, &self.wiring);
             tried.and_then(|()| after_step(title)).with_context(|| format!("could not {title}"))?;
-            self.local.record_config_in_use()?;
+            self.local.record_running_sshd()?;
         }
         let agent_only = Vec::from_iter(selinux::agent_only(&self.local, &self.root));
         self.edit("leave fetching to the agent", &agent_only, None, journal)?;

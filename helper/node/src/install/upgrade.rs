@@ -43,16 +43,20 @@ pub fn upgrade(config_path: &Path, root: &SystemRoot) -> Result<()> {
             return Ok(());
         }
     };
-    if !log.entries.is_empty() && services::has_systemd(root) {
-        let mut journal = Journal::open(root)?;
-        if journal.log.is_committed() {
-            rustix::process::umask(0o022.into());
-            let options = InstallOptions::default();
-            let installer = Installer::new(config_path, root, &options)?;
-            let renewed = installer.renew_units(&mut journal).and_then(|()| journal.commit());
-            renewed.map_err(|error| installer.roll_back(&mut journal, error))?;
-        }
-    }
+    let has_units = !log.entries.is_empty() && services::has_systemd(root);
+    let renewed = if has_units { renew_units(config_path, root) } else { Ok(()) };
     services::restart_daemons(root);
-    Ok(())
+    renewed
+}
+
+fn renew_units(config_path: &Path, root: &SystemRoot) -> Result<()> {
+    let mut journal = Journal::open(root)?;
+    if !journal.log.is_committed() {
+        return Ok(());
+    }
+    rustix::process::umask(0o022.into());
+    let options = InstallOptions::default();
+    let installer = Installer::new(config_path, root, &options)?;
+    let renewed = installer.renew_units(&mut journal).and_then(|()| journal.commit());
+    renewed.map_err(|error| installer.roll_back(&mut journal, error))
 }

@@ -24,8 +24,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// How often connections are reviewed even without a change, since grants expire and processes die.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
 
-pub fn run(config: &Path) -> Result<Infallible> {
-    let config = Config::load(config)?;
+pub fn run(path: &Path) -> Result<Infallible> {
+    let mut config = Config::load(path)?;
     let records = ConnectionRecords::open(&config)?;
     let mut health = Health::open(config.run_dir())?;
     let mut seen = None;
@@ -38,6 +38,7 @@ pub fn run(config: &Path) -> Result<Infallible> {
         if now != seen || reviewed.elapsed() >= REVIEW_INTERVAL {
             seen = now;
             reviewed = Instant::now();
+            config = Config::load(path).unwrap_or(config);
             let sight = process::see_all().map_err(Into::into);
             let trouble = review(&config, &records).and(sight).err();
             health.set(trouble.map(|error| format!("{error:#}")));
@@ -63,7 +64,8 @@ fn review(config: &Config, records: &ConnectionRecords) -> Result<()> {
         Ok(Vec::from_iter(open.iter().map(of)))
     });
     let mut result = Ok(());
-    for (mut connection, cut) in open.into_iter().zip(verdicts.unwrap_or_default()) {
+    for (mut connection, cut) in open.into_iter().zip(verdicts.context("it cannot read the list")?)
+    {
         let Some(cut) = cut else { continue };
         if let [login @ LoginEvent { cut: None, .. }, ..] = &connection.logins[..] {
             let why = if cut == Cut::Revoked { "the key is revoked" } else { "its grant is gone" };

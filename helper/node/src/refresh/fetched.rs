@@ -1,12 +1,11 @@
 //! A list whose head has been fetched and verified: reading it for a lookup, and installing it.
 
 use std::cell::RefCell;
-use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::io::ErrorKind;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use keylist::head::VerifiedHead;
 use keylist::list::{List, Pages};
 use keylist::protocol::{PageBytes, Position};
@@ -140,12 +139,13 @@ impl<'a> FetchedList<'a> {
         let read = |pages: &mut dyn Pages| List::open(root, pages)?.revocations();
         let mut unsaved = self.download.read(Some(&mut cache.pack), read).await?;
         unsaved.retain(|(key, _)| !saved.contains(key));
-        unsaved.sort_by_key(|(_, revocation)| Reverse(revocation.order));
+        unsaved.sort_by_key(|(_, revocation)| revocation.order);
         let keys = Vec::from_iter(unsaved.into_iter().map(|(key, _)| key));
-        if !keys.is_empty() || !cache.unsaved.is_empty() {
-            reserve::save_revocations(&node.state, lock, &cache.head, &keys)?;
-        }
-        krl::repair(&node.state, lock, Some(&mut Cache::open(node)?))
+        let are_saved = keys == cache.unsaved
+            || reserve::save_revocations(&node.state, lock, &cache.head, &keys)?;
+        krl::repair(&node.state, lock, Some(&mut Cache::open(node)?))?;
+        ensure!(are_saved, "there are too many revocations for the room");
+        Ok(())
     }
 }
 

@@ -9,7 +9,7 @@ use keyvouch_lookup::state::throttle::RefreshFailure;
 
 use crate::drift;
 use crate::service::ServiceClient;
-use crate::sshd::location::ConfigInUse;
+use crate::sshd::location::RunningSshd;
 use crate::sshd::settings::REVOKED;
 use crate::sshd::{config, location};
 use crate::state::krl::Condition;
@@ -40,7 +40,11 @@ pub async fn send_report(node: &Node, service: &ServiceClient) {
 /// Whether sshd's config names the node's KRL. If this user cannot read that config, the answer
 /// comes from the last scan, which ran as root.
 pub fn reads_krl(node: &Node) -> Option<bool> {
-    let path = node.config.sshd_config.clone().or_else(|| ConfigInUse::load(&node.state));
+    let running = RunningSshd::load(&node.state);
+    if running.has_other_krl {
+        return Some(false);
+    }
+    let path = node.config.sshd_config.clone().or(running.config);
     let Ok(directives) = config::read(&path.unwrap_or_else(|| location::usual("/".as_ref())))
     else {
         return drift::saved(&node.state).map(|scan| scan.reads_krl);

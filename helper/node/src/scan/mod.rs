@@ -74,6 +74,12 @@ pub fn scan(local: &LocalNode) -> Result<Scan> {
         scanned_at: wall_clock(),
         wired: is_in_use && effective.all(SshdSettings::is_wired),
         reads_krl: is_in_use && effective.all(|settings| settings.reads(&local.krl())),
+        refused_key_types: keylist::key_types()
+            .filter(|name| {
+                effective.all(|settings| settings.refusal_of_type(name, false).is_some())
+            })
+            .map(String::from)
+            .collect(),
         strays: findings.keys.into_iter().map(|found| found.stray).collect(),
         gaps,
     })

@@ -18,27 +18,24 @@ impl SshdSettings {
                 "sshd's RequiredRSASize is {minimum}, and the key has {bits} bits"
             ));
         }
-        let signatures = match key.algorithm() {
+        self.refusal_of_type(key.algorithm(), is_authority)
+    }
+
+    pub fn refusal_of_type<'a>(&'a self, algorithm: &str, is_authority: bool) -> Option<String> {
+        let signatures = match algorithm {
             "ssh-rsa" => vec!["rsa-sha2-512", "rsa-sha2-256", "ssh-rsa"],
             other => vec![other],
         };
-        let lacks = |list: Option<&str>| {
-            // These marks are left only where sshd could not be asked, and the full list is unknown.
-            let Some(list) = list.filter(|list| !list.starts_with(['+', '-', '^'])) else {
-                return false;
-            };
-            !list
-                .split(',')
-                .any(|pattern| signatures.iter().any(|one| paths::matches(pattern, one)))
-        };
+        // These marks are left only where sshd could not be asked, and the full list is unknown.
+        let list = |keyword| self.first(keyword).filter(|list| !list.starts_with(['+', '-', '^']));
+        let names_it = |pattern| signatures.iter().any(|one| paths::matches(pattern, one));
+        let lacks =
+            |list: Option<_>| list.is_some_and(|list: &'a str| !list.split(',').any(names_it));
         // The keyword was renamed in OpenSSH 8.5.
-        let accepted =
-            self.first("pubkeyacceptedalgorithms").or(self.first("pubkeyacceptedkeytypes"));
+        let accepted = list("pubkeyacceptedalgorithms").or(list("pubkeyacceptedkeytypes"));
         let (keyword, missing) = match is_authority {
-            false if lacks(accepted) => ("PubkeyAcceptedAlgorithms", key.algorithm()),
-            true if lacks(self.first("casignaturealgorithms")) => {
-                ("CASignatureAlgorithms", key.algorithm())
-            }
+            false if lacks(accepted) => ("PubkeyAcceptedAlgorithms", algorithm),
+            true if lacks(list("casignaturealgorithms")) => ("CASignatureAlgorithms", algorithm),
             true if accepted.is_some_and(|list| !list.contains("-cert-")) => {
                 ("PubkeyAcceptedAlgorithms", "certificates")
             }
@@ -56,7 +53,11 @@ impl SshdSettings {
         }
         let can_pass = |list: &&String| {
             let (by_key, others): (Vec<_>, Vec<_>) = list.split(',').partition(|m| *m == KEY_ALONE);
-            let is_possible = |method: &&str| *method != "password" || accounts::has_password(user);
+            let is_possible = |method: &&str| match *method {
+                "password" => accounts::has_password(user),
+                // Whether anyone can pass it is unknown, unless everybody who gets in now does.
+                method => lists.iter().all(|list| list.split(',').any(|other| other == method)),
+            };
             (1..=keys).contains(&by_key.len()) && others.iter().all(is_possible)
         };
         let shortest = lists.iter().filter(can_pass).min_by_key(|list| list.len());

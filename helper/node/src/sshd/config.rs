@@ -36,17 +36,12 @@ impl Directive {
         self.arguments.iter().map(|pattern| self.base.join(pattern))
     }
 
-    /// The accounts of the enclosing block, if that is just `Match User` with plain names.
+    /// The accounts that the enclosing `Match` block names with `User`, if it gives plain names.
     pub fn named_accounts(&self) -> Vec<&str> {
         let words = Vec::from_iter(self.condition.iter().flat_map(|text| text.split([' ', '='])));
-        match words[..] {
-            [user, names]
-                if user.eq_ignore_ascii_case("user") && !names.contains(['*', '?', '!']) =>
-            {
-                names.split(',').collect()
-            }
-            _ => Vec::new(),
-        }
+        let names = words.chunks_exact(2).find(|pair| pair[0].eq_ignore_ascii_case("user"));
+        let names = names.map(|pair| pair[1]).filter(|names| !names.contains(['*', '?', '!']));
+        names.into_iter().flat_map(|names| names.split(',')).collect()
     }
 }
 

@@ -29,16 +29,21 @@ pub fn built_in(sshd: &Path) -> PathBuf {
     ask().unwrap_or_else(|| usual("/".as_ref()))
 }
 
-/// The file that the running sshd reads, as root last found it. The agent cannot look for itself.
-#[derive(Serialize, Deserialize)]
-pub struct ConfigInUse(pub PathBuf);
-
-impl Saved for ConfigInUse {
-    const FILE: &str = "sshd-config";
+/// What root last found out about the running sshd. The agent cannot look for itself.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct RunningSshd {
+    /// The file that it reads, if that is not the usual one.
+    pub config: Option<PathBuf>,
+    /// Whether `-o` on its command line names another KRL, which wins over every file.
+    pub has_other_krl: bool,
 }
 
-impl ConfigInUse {
-    pub fn load(state: &StateDir) -> Option<PathBuf> {
-        state.read_json(Self::FILE).map(|Self(path)| path)
+impl Saved for RunningSshd {
+    const FILE: &str = "running-sshd";
+}
+
+impl RunningSshd {
+    pub fn load(state: &StateDir) -> Self {
+        state.read_json(Self::FILE).unwrap_or_default()
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use keyvouch_lookup::config::Config;
-use keyvouch_lookup::last_good::{FILE, PATHS, RootsSettings};
+use keyvouch_lookup::last_good::{FILE, ROOTS, RootsSettings};
 use keyvouch_lookup::state::{Lock, StateDir};
 
 use super::replace;
@@ -14,12 +14,12 @@ pub fn keep(config: &Config, state: &StateDir, _: &Lock) -> Result<()> {
     update(config, &state.path(FILE), &toml::to_string(config)?, 0o600)
 }
 
-/// Notes the config's paths beside it, so that the state directory is found even if the config is
-/// wiped out. This takes the right to write the config's folder.
-pub fn keep_paths(config: &Config, path: &Path) -> Result<()> {
+/// Notes the config's pin and paths beside it, so that the state directory is found even if the
+/// config is wiped out. This takes the right to write the config's folder.
+pub fn keep_roots(config: &Config, path: &Path) -> Result<()> {
     let Config { state_dir, run_dir, sshd_config, .. } = config.clone();
-    let paths = RootsSettings { root_key: None, state_dir, run_dir, sshd_config };
-    update(config, &path.with_added_extension(PATHS), &toml::to_string(&paths)?, 0o644)
+    let paths = RootsSettings { root_key: Some(config.root_key), state_dir, run_dir, sshd_config };
+    update(config, &path.with_added_extension(ROOTS), &toml::to_string(&paths)?, 0o644)
 }
 
 fn update(config: &Config, file: &Path, text: &str, mode: u32) -> Result<()> {

@@ -12,12 +12,12 @@ use std::path::Path;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
+use keyvouch_lookup::bootstrap;
 use keyvouch_lookup::bootstrap::SavedBootstrap;
 use keyvouch_lookup::random::random;
 use keyvouch_lookup::state::identity::Identity;
 use keyvouch_lookup::state::trust::TrustState;
 use keyvouch_lookup::state::{Lock, StateDir, identity, trust};
-use keyvouch_lookup::bootstrap;
 use serde::Serialize;
 
 /// A value that has a JSON file in the state directory.

@@ -35,18 +35,17 @@ fn grow(path: &Path, size: u64) -> io::Result<()> {
     file.write_all_at(&vec![0; (size - found) as usize], found)
 }
 
-/// Adds revocations to the cached list whose head is `cached`. `keys` has the newest first.
+/// Adds revocations to the cached list whose head is `cached`, and returns whether all of them fit.
+/// `keys` has the oldest first, so that those which were saved before stay where they are.
 pub fn save_revocations(
     state: &StateDir,
     _: &Lock,
     cached: &Head,
     keys: &[Fingerprint],
-) -> io::Result<()> {
-    // Write the oldest first, so that a lookup that reads meanwhile finds the earlier ones in place.
-    let keys = Vec::from_iter(keys.iter().take(KEYS).rev().copied());
+) -> io::Result<bool> {
     let file = File::options().write(true).open(state.path(unsaved::FILE))?;
-    file.write_all_at(&unsaved::encode(cached, &keys), 0)?;
-    file.sync_data()
+    file.write_all_at(&unsaved::encode(cached, &keys[..keys.len().min(KEYS)]), 0)?;
+    file.sync_data().map(|()| keys.len() <= KEYS)
 }
 
 /// Replaces the KRL atomically through its spare. The old KRL becomes the next spare.
@@ -62,7 +61,7 @@ pub fn replace_krl(krl: &Path, bytes: &[u8]) -> io::Result<()> {
         // Take back the room that was just freed. sshd may still be reading this file, so its
         // content must not change yet.
         let old = File::options().write(true).open(&spare)?;
-        let _ = fallocate(old, FallocateFlags::KEEP_SIZE, 0, ROOM);
+        let _ = fallocate(&old, FallocateFlags::KEEP_SIZE, old.metadata()?.len(), ROOM);
     } else {
         fs::rename(&spare, krl)?;
     }

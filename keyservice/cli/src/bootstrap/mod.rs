@@ -122,6 +122,16 @@ impl BootstrapCommand {
             }
             new.helpers.sort_by_key(|helper| helper.architecture != "any");
         }
+        let names_the_file = |url: &&String| {
+            url.contains("{sha256}")
+                || url.rsplit('/').next().is_some_and(|name| name.contains("keyvouch-helper"))
+        };
+        let needs_node = new.helpers.iter().any(|helper| helper.node_sha256.is_some());
+        for url in self.helper_urls.iter().filter(|url| needs_node && !names_the_file(url)) {
+            new.warnings.push(format!(
+                "keyvouch-node cannot come from {url}; put {{sha256}} in it, or keyvouch-helper in the file's name"
+            ));
+        }
         let id = new.joining.join_token.id.clone();
         let config = self.render(&new).inspect_err(|_| {
             let _ = client.delete(&["clusters", cluster, "join-tokens", id.as_str()], &());

@@ -5,16 +5,20 @@ use std::time::Duration;
 use anyhow::Result;
 use getrandom::rand_core::UnwrapErr;
 use keylist::{Account, Note, Span};
+use keyvouch_api::Code;
 use keyvouch_api::ssh::{Ask, FRESH_KEY, FreshKey, Granted, Release};
 use ssh_key::{Algorithm, EcdsaCurve, HashAlg, LineEnding, PrivateKey};
 
 use super::temp_file::TempFile;
-use crate::client::ApiClient;
+use crate::client::{ApiClient, ServiceError};
 
 /// How long the service gets to answer a request for short grants.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// The timeout for ending short grants early. It can be brief, because they soon expire anyway.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The one type that sshd accepts by default and under a FIPS policy alike.
+const P256: Algorithm = Algorithm::Ecdsa { curve: EcdsaCurve::NistP256 };
 
 #[derive(clap::Args)]
 pub struct ShortGrantArgs {
@@ -45,9 +49,7 @@ pub struct KeyPair {
 }
 
 impl KeyPair {
-    fn new() -> Result<Self> {
-        // P-256 is the one type that sshd accepts by default and under a FIPS policy alike.
-        let algorithm = Algorithm::Ecdsa { curve: EcdsaCurve::NistP256 };
+    fn new(algorithm: Algorithm) -> Result<Self> {
         let private = PrivateKey::random(&mut UnwrapErr(getrandom::SysRng), algorithm)?;
         let line = private.public_key().to_openssh()?;
         let signature = private.sign(FRESH_KEY, HashAlg::Sha512, line.as_bytes())?;
@@ -69,7 +71,12 @@ pub struct FreshKeys<'a> {
 
 impl<'a> FreshKeys<'a> {
     pub fn new(client: &'a ApiClient) -> Result<Self> {
-        Ok(Self { client, target: KeyPair::new()?, jump: KeyPair::new()?, are_granted: false })
+        Ok(Self {
+            client,
+            target: KeyPair::new(P256)?,
+            jump: KeyPair::new(P256)?,
+            are_granted: false,
+        })
     }
 
     /// Requests short grants for the fresh target key.
@@ -80,10 +87,33 @@ impl<'a> FreshKeys<'a> {
     /// Requests short grants for the key that `ask` names. Jump hosts still use a fresh key.
     pub fn request_grants(&mut self, ask: Ask, timeout: Duration) -> Result<Granted> {
         let ask = Ask { jump_key: Some(self.jump.proof.clone()), ..ask };
-        let granted: Granted = self.client.within(timeout).post(&["short-grants"], &ask)?;
+        let granted: Granted = match self.client.within(timeout).post(&["short-grants"], &ask) {
+            Err(error) if self.replace_refused_key(&error)? => {
+                let fresh_key = ask.fresh_key.as_ref().map(|_| self.target.proof.clone());
+                return self.request_grants(Ask { fresh_key, ..ask }, timeout);
+            }
+            reply => reply?,
+        };
         self.are_granted |=
             ask.fresh_key.is_some() || granted.routes.iter().any(|route| !route.jumps.is_empty());
         Ok(granted)
+    }
+
+    /// Makes an Ed25519 key in place of one that the service says a node would refuse, as hardened
+    /// ones do with P-256. Returns whether it did.
+    fn replace_refused_key(&mut self, error: &anyhow::Error) -> Result<bool> {
+        let problem = error.downcast_ref().map(|ServiceError(problem)| problem);
+        let field = problem.filter(|problem| problem.code == Code::Conflict);
+        let pair = match field.and_then(|problem| problem.field.as_deref()) {
+            Some("fresh_key") => &mut self.target,
+            Some("jump_key") => &mut self.jump,
+            _ => return Ok(false),
+        };
+        let is_first_try = pair.proof.public_key.algorithm() == P256.as_str();
+        if is_first_try {
+            *pair = KeyPair::new(Algorithm::Ed25519)?;
+        }
+        Ok(is_first_try)
     }
 }
 

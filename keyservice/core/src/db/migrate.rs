@@ -15,7 +15,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/6-console.sql"),
     include_str!("migrations/7-ownership.sql"),
     include_str!("migrations/8-sign-in-methods.sql"),
-    include_str!("migrations/9-removed-nodes.sql"),
+    include_str!("migrations/9-nodes.sql"),
 ];
 
 /// Lists the tables of this schema version, in creation order.

@@ -22,6 +22,8 @@ impl Service {
     /// Stores a scan for the node that sent it, whichever node the scan names. Excess entries are
     /// dropped and noted in `gaps`: refusing the scan would let one huge key file hide all strays.
     pub async fn record_scan(&self, caller: &AuthenticatedNode, scan: Scan) -> Result<()> {
+        let is_refused = |name: &&str| scan.refused_key_types.iter().any(|listed| listed == name);
+        let refused_key_types = Vec::from_iter(keylist::key_types().filter(is_refused)).join(",");
         let Scan { keyvouch_scan, scanned_at, wired, reads_krl, mut strays, gaps, .. } = scan;
         if keyvouch_scan != 1 {
             return Err(Error::invalid("keyvouch_scan", "must be 1").hint("run a newer service"));
@@ -40,7 +42,14 @@ impl Service {
         strays.sort_by_key(|stray| !stray.live);
         let strays: Vec<_> = strays.iter().take(MOST_REPORTED).map(|s| checked(&node, s)).collect();
         // A future timestamp would keep the scan from ever looking stale.
-        let scan = ScanRow { node, scanned_at: scanned_at.min(self.now()), wired, reads_krl, gaps };
+        let scan = ScanRow {
+            node,
+            scanned_at: scanned_at.min(self.now()),
+            wired,
+            reads_krl,
+            gaps,
+            refused_key_types,
+        };
         let _guard = self.fleet.queues.other_writes.lock().await;
         let mut db = self.store.write().await?;
         db.replace_scan(&scan, &strays).await?;

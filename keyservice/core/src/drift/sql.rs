@@ -12,6 +12,8 @@ row! {
         pub reads_krl: bool,
         /// What the scan could not read or left out, one item per line.
         pub gaps: String,
+        /// Separated by commas.
+        pub refused_key_types: String,
     }
 }
 
@@ -29,10 +31,20 @@ row! {
 impl Db {
     pub(super) async fn replace_scan(&mut self, scan: &ScanRow, strays: &[StrayRow]) -> Result<()> {
         self.run(sql!("DELETE FROM scans WHERE node = $scan.node")).await?;
-        self.insert("scans", columns! { ; scan { node, scanned_at, wired, reads_krl, gaps } })
-            .await?;
+        self.insert(
+            "scans",
+            columns! { ; scan { node, scanned_at, wired, reads_krl, gaps, refused_key_types } },
+        )
+        .await?;
         let row = |(place, s): (i64, &StrayRow)| columns! { place; s { node, account, fingerprint, line, source, live } };
         self.insert_all("strays", (0..).zip(strays).map(row).collect(), "").await
+    }
+
+    /// Whether the node's latest scan says that its sshd refuses keys of this type.
+    pub(crate) async fn refuses_key_type(&mut self, node: &Name, key_type: &str) -> Result<bool> {
+        let refused = sql!("SELECT refused_key_types FROM scans WHERE node = $node");
+        let refused: Option<String> = self.first(refused).await?;
+        Ok(refused.is_some_and(|types| types.split(',').any(|refused| refused == key_type)))
     }
 
     pub(super) async fn scans(&mut self, nodes: &[Name]) -> Result<Vec<ScanRow>> {

@@ -89,7 +89,8 @@ impl RemovedList {
     }
 }
 
-/// Takes the revocations of the cluster's list, and the kept grants that it still has unchanged.
+/// Takes the revocations of the cluster's list, and the kept grants that it still has. A change to
+/// such a grant can shorten or end it, but never extend it.
 fn cut_down(
     root: Digest,
     pages: &mut dyn Pages,
@@ -101,18 +102,18 @@ fn cut_down(
     let mut edit = Edit::default();
     for kept in kept.chunk_by(|a, b| a.fingerprint == b.fingerprint) {
         let Some(record) = list.record(&kept[0].fingerprint)? else { continue };
-        let is_kept = |grant: &Grant| {
-            let is_it = |old: &KeptGrant| {
-                (&old.grant_id, &old.account, &old.options)
-                    == (&grant.id, &grant.account, &grant.options)
-                    && selects(&old.nodes)
-            };
-            (grant.break_glass || grant.is_marked("short"))
-                && selects(&grant.nodes)
-                && kept.iter().any(is_it)
+        let as_kept = |grant: Grant| {
+            let now = (&grant.id, &grant.account, &grant.options);
+            let old = kept.iter().find(|old| (&old.grant_id, &old.account, &old.options) == now)?;
+            let holds = grant.break_glass || grant.is_marked("short");
+            let expires_at = old.expires_at.into_iter().chain(grant.expires_at).min();
+            (holds && selects(&old.nodes) && selects(&grant.nodes)).then(|| Grant {
+                nodes: old.nodes.clone(),
+                expires_at,
+                ..grant
+            })
         };
-        let grants = record.grants.iter().filter_map(|stored| stored.parse()).filter(is_kept);
-        let grants = Vec::from_iter(grants);
+        let grants = Vec::from_iter(record.grants.iter().filter_map(|g| as_kept(g.parse()?)));
         if let (Ok(key), false) = (record.key.parse(), grants.is_empty()) {
             edit.set_grants(kept[0].fingerprint, Some(&KeyRecord::new(&key, &grants)));
         }

@@ -52,6 +52,7 @@ row! {
         pub account: keylist::Account,
         pub options: Option<keylist::Options>,
         pub nodes: Option<keylist::Selector>,
+        pub expires_at: Option<Time>,
     }
 }
 
@@ -185,12 +186,12 @@ impl Db {
         }
         let break_glass = self.break_glass_grants(&n.cluster).await?;
         let rows = break_glass.iter().map(|g| {
-            columns! { node: n.id, grant_id: g.id; g { fingerprint, account, options, nodes } }
+            columns! { node: n.id, grant_id: g.id; g { fingerprint, account, options, nodes, expires_at } }
         });
         self.insert_all("kept_grants", rows.collect(), "").await?;
         self.run(sql!(
-            "INSERT INTO kept_grants (node, fingerprint, grant_id, account, options, nodes)
-             SELECT node_id, fingerprint, id, account, options, nodes FROM short_grants
+            "INSERT INTO kept_grants (node, fingerprint, grant_id, account, options, nodes, expires_at)
+             SELECT node_id, fingerprint, id, account, options, nodes, expires_at FROM short_grants
              WHERE listed IN (0, 1) AND cluster = $n.cluster AND node_id = $n.id"
         ))
         .await

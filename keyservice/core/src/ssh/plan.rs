@@ -78,6 +78,11 @@ impl<'a> Plan<'a> {
             return Err(Error::invalid("jump_key", format!("is missing, and {name} has a jump")));
         }
 
+        let fresh_key = self.ask.fresh_key.as_ref().map(|fresh| &fresh.public_key);
+        check_key_type(write, &node, "fresh_key", fresh_key).await?;
+        for jump in &jumps {
+            check_key_type(write, jump, "jump_key", jump_key).await?;
+        }
         if allowed.basis.is_some() && !jumps.is_empty() {
             let behind_jumps = jumps[..jumps.len() - 1].iter().chain([&node]);
             self.check_route_on_request(write, behind_jumps.collect()).await?;
@@ -264,4 +269,19 @@ async fn own_key(write: &mut Write<'_>, ask: &Ask, rights: &Rights) -> Result<Pu
             .field("public_key")
             .hint("give one that is, or leave out -i")),
     }
+}
+
+/// Refuses a fresh key that the node's sshd would refuse, so that the caller can make another.
+async fn check_key_type(
+    write: &mut Write<'_>,
+    node: &NodeRow,
+    field: &str,
+    key: Option<&PublicKey>,
+) -> Result<()> {
+    let Some(key_type) = key.map(PublicKey::algorithm) else { return Ok(()) };
+    if write.db.refuses_key_type(&node.id, key_type).await? {
+        let cause = format!("the sshd of {} refuses keys of the type {key_type}", node.name);
+        return Err(Error::conflict(cause).field(field).hint("make a key of another type"));
+    }
+    Ok(())
 }

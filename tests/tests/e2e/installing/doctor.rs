@@ -91,3 +91,23 @@ fn an_old_list_and_a_wrong_clock_are_found() {
     ran.fails_with("warning  cache        the list was fetched 3h ago")
         .fails_with("warning  clock        it is ");
 }
+
+#[test]
+fn a_config_or_a_keyvouch_node_that_only_root_can_use_is_found() {
+    let Some(Fleet { machine, .. }) = &Fleet::new() else { return };
+    machine.helper("install").ok();
+    for file in ["/usr/local/bin/keyvouch-node", "/etc/keyvouch/helper.toml"] {
+        machine.sh(&format!("chmod go-rx {file}")).ok();
+        machine.helper("status").fails_with(file.rsplit('/').next().unwrap());
+        assert_finds(machine, 2, "lookup", file);
+        machine.sh(&format!("chmod go+rx {file}")).ok();
+    }
+}
+
+#[test]
+fn another_krl_on_sshds_command_line_is_reported() {
+    let Some(Fleet { machine, .. }) = &mut Fleet::new() else { return };
+    machine.boot(&["-o", "RevokedKeys=/dev/null"]);
+    machine.helper("install").ok();
+    assert_eq!(machine.helper("status -o json").json()["krl"]["read_by_sshd"], false);
+}

@@ -10,7 +10,7 @@ fn forge(machine: &Machine, key: &Key) -> &'static str {
     let script = format!("#!/bin/sh\n[ $(id -un) = bob ] && echo {}\n", key.line());
     machine.write("/usr/local/bin/forge", &script);
     machine.sh("chmod 755 /usr/local/bin/forge").ok();
-    "Match User bob\nAuthorizedKeysCommand /usr/local/bin/forge %u %k\n"
+    "Match User bob LocalPort 2222\nAuthorizedKeysCommand /usr/local/bin/forge %u %k\n"
 }
 
 #[test]

@@ -40,6 +40,10 @@ fn install_wires_a_node_once_and_uninstall_puts_every_byte_back() {
     machine.helper("sync").ok();
     assert!(!machine.admits("bob", &leaver));
     machine.helper("uninstall").fails_with("add --force").fails_with(&leaver.fingerprint());
+    // The KRL tells even where the cache is gone.
+    machine
+        .sh("rm -r /var/lib/keyvouch/cache; keyvouch-helper uninstall")
+        .fails_with("add --force");
     assert!(!machine.admits("bob", &leaver) && machine.admits("ann", &granted));
     let plan = machine.helper("uninstall --dry-run --force").ok();
     assert!(plan.contains("will work again") && plan.contains(&leaver.fingerprint()), "{plan}");

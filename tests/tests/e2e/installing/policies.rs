@@ -44,7 +44,8 @@ fn an_rsa_key_under_the_required_size_is_no_way_in() {
 
 #[test]
 fn one_key_is_no_way_in_where_sshd_demands_two() {
-    let policy = "AuthenticationMethods publickey,publickey\n";
+    let policy = "KbdInteractiveAuthentication yes\n\
+                  AuthenticationMethods publickey,publickey publickey,keyboard-interactive\n";
     assert_judged(policy, &Key::ed25519(), "demands publickey,publickey", &p256());
 }
 
@@ -55,6 +56,7 @@ fn a_refused_key_in_a_file_is_inert_and_no_reason_to_allow_an_uninstall() {
     machine.authorize("ann", "authorized_keys", &Key::numbered(1));
     machine.helper("install").ok();
     assert_eq!(machine.scan()["strays"][0]["live"], false);
+    assert_eq!(machine.scan()["refused_key_types"][0], "ssh-ed25519");
     machine.helper("uninstall").fails_with("nobody could get in");
 }
 

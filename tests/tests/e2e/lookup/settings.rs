@@ -40,7 +40,10 @@ fn lookups_go_on_by_the_last_good_settings_whatever_is_typed() {
 fn a_node_with_no_copy_yet_leaves_out_the_bad_line() {
     let scene = Scene::always_asking();
     fs::remove_file(scene.node.state("last-good.toml")).unwrap();
+    scene.go_offline();
     scene.node.set("timout", "5s");
+    assert!(scene.admits(0));
+    scene.node.set("timeout", "0s");
     assert!(scene.admits(0));
 }
 

@@ -41,7 +41,7 @@ fn the_clusters_settings_and_their_defaults_are_the_services() {
 fn the_settings_of_helper_toml_are_the_helpers() {
     let node = Node::enrolled(&Service::with_prod(json!({})), "web-1");
     node.set("unknown", 1);
-    assert_eq!(names("helper.toml"), offered(&node.helper(&["status"]).stderr));
+    assert_eq!(names("helper.toml"), offered(&node.helper(&["status"]).stdout));
 }
 
 #[test]

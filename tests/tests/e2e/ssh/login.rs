@@ -1,10 +1,11 @@
 //! `keyvouch ssh` as an operator: what it grants, and what passes through it.
 
-use keyvouch_tests::{Key, Run, Service, eventually, user};
+use keyvouch_tests::{Key, Node, Run, Service, Sshd, eventually, user};
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::fleet::*;
+use crate::support::scene::credential;
 
 #[test]
 fn a_grant_works_on_one_node_and_not_its_neighbour_and_expires_offline() {
@@ -97,11 +98,23 @@ fn a_name_in_two_clusters_needs_the_cluster() {
 }
 
 #[test]
-fn a_fresh_key_works_under_a_fips_policy() {
+fn a_fresh_key_works_under_a_fips_policy_and_where_a_scan_shows_that_p256_is_barred() {
     let service = prod();
-    let node = keyvouch_tests::Node::blank();
-    let policy = "PubkeyAcceptedKeyTypes ecdsa-sha2-nistp256,rsa-sha2-512";
-    let sshd = keyvouch_tests::Sshd::start_with(&node, policy, &[]);
-    let _web = Host { node, sshd }.enrolled(&service, "web-1", json!({}));
-    service.says("ssh web-1 -- true").ok();
+    for (name, types) in [("fips", "ecdsa-sha2-nistp256,rsa-sha2-512"), ("hardened", "ssh-ed25519")]
+    {
+        let node = Node::blank();
+        let sshd = Sshd::start_with(&node, &format!("PubkeyAcceptedKeyTypes {types}"), &[]);
+        let host = Host { node, sshd }.enrolled(&service, name, json!({}));
+        if name == "hardened" {
+            service.says("ssh hardened -- true").fails_with("Permission denied");
+            let scan = json!({
+                "keyvouch_scan": 1, "node": name, "scanned_at": "2026-01-01T00:00:00Z", "wired": true,
+                "reads_krl": true, "strays": [], "refused_key_types": ["ecdsa-sha2-nistp256"],
+            });
+            service
+                .call_as(&credential(&host.node), "POST", "/v1/node/scan", Some(&scan))
+                .expect(204);
+        }
+        service.says(&format!("ssh {name} -- true")).ok();
+    }
 }
