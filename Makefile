@@ -5,7 +5,7 @@ DEBUG = $(or $(CARGO_TARGET_DIR),target)/debug
 ASSETS = keyservice/web/src/console/assets
 
 # The tests spend much of their time waiting, so more of them run at once than there are cores.
-export NEXTEST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc) + 1)))
+export NEXTEST_TEST_THREADS ?= $(shell echo $$((3 * $$(nproc) + 1)))
 
 help:
 	@echo 'make demo    add, log in, revoke and log in offline, through a private sshd; ARGS=browse stays up for the console'

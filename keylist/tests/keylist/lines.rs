@@ -53,7 +53,7 @@ fn what_is_not_one_key_on_one_line_is_refused_with_its_reason() {
         ("hello world".to_owned(), "not a public key"),
         ("ssh-ed25519".to_owned(), "truncated"),
         (key[..key.len() - 4].to_owned(), "truncated"),
-        (key.replace("ssh-ed25519", "future-type"), "`future-type` is not supported"),
+        (key.replace("ssh-ed25519", "future-type"), "future-type but is ssh-ed25519"),
     ] {
         assert_contains(&line_refusal(&text), reason);
     }

@@ -18,7 +18,7 @@ WHERE id IN (SELECT id FROM hosts WHERE place % 200 = 5);
 
 DELETE FROM strays;
 DELETE FROM scans;
-INSERT INTO scans SELECT id, now - 5 * 3600000, 1, 1, '' FROM nodes, clock;
+INSERT INTO scans (node, scanned_at, wired, reads_krl, gaps) SELECT id, now - 5 * 3600000, 1, 1, '' FROM nodes, clock;
 INSERT INTO strays
 SELECT id, 0, 'root', (SELECT fingerprint FROM revocations WHERE fingerprint IS NOT NULL), NULL,
     '/root/.ssh/authorized_keys:1', place % 100 = 2

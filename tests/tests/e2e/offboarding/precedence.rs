@@ -4,34 +4,32 @@ use keyvouch_tests::{eventually, user};
 
 use crate::support::credentials::*;
 
-/// Repeats `long`, and calls `take_away` with rising numbers, until `action` has yielded to it.
-fn gives_way(
-    service: &Service,
-    action: &str,
-    long: impl Fn(usize) + Sync,
-    take_away: impl Fn(usize),
-) {
+/// Repeats `long`, and calls each of `removals` in turn until `action` has yielded to it.
+fn gives_way(service: &Service, action: &str, long: impl Fn(usize) + Sync, removals: &[&dyn Fn()]) {
     let line = format!("{action} gives way");
     let count = || service.daemon.log().matches(&line).count();
-    let (before, mut numbers) = (count(), 0..);
-    for round in 0..5 {
+    let (mut seen, mut left) = (count(), removals);
+    for round in 0..5 * removals.len() {
         std::thread::scope(|scope| {
             let long = scope.spawn(|| long(round));
-            eventually("it has given way or ended", || {
-                take_away(numbers.next().unwrap());
-                count() > before || long.is_finished()
+            eventually("it has given way to all, or ended", || {
+                left[0]();
+                if count() > seen {
+                    (seen, left) = (count(), &left[1..]);
+                }
+                left.is_empty() || long.is_finished()
             });
         });
-        if count() > before {
+        if left.is_empty() {
             return;
         }
     }
-    panic!("{action} never gave way");
+    panic!("{action} never gave way to removal {}", removals.len() - left.len());
 }
 
-fn import(service: &Service, first: usize) {
+fn import(service: &Service) {
     let key = |number| json!({ "account": user(), "public_key": Key::numbered(number) });
-    let keys = Vec::from_iter((first..first + 3000).map(key));
+    let keys = Vec::from_iter((0..3000).map(key));
     service.post("/v1/clusters/prod/import", json!({ "keys": keys, "dry_run": true })).expect(200);
 }
 
@@ -42,13 +40,14 @@ fn an_import_gives_way_to_every_kind_of_removal() {
     // Each takes the write lock before it finds that there is nothing to remove.
     let removals =
         ["tokens/t_0", "roles/b_0", "clusters/prod/keys/g_0", "people/nobody", "groups/none"];
-    for path in removals {
-        let remove = |_| drop(service.delete(&format!("/v1/{path}")).expect(404));
-        gives_way(&service, "key.import", |_| import(&service, 0), remove);
-    }
+    let service = &service;
+    let removals =
+        removals.map(|path| move || drop(service.delete(&format!("/v1/{path}")).expect(404)));
     let suspend =
-        |_| drop(service.patch("/v1/people/ann", json!({ "suspended": true })).expect(200));
-    gives_way(&service, "key.import", |_| import(&service, 0), suspend);
+        || drop(service.patch("/v1/people/ann", json!({ "suspended": true })).expect(200));
+    let mut all = Vec::from_iter(removals.iter().map(|remove| remove as &dyn Fn()));
+    all.push(&suspend);
+    gives_way(service, "key.import", |_| import(service), &all);
 }
 
 #[apply(on_both_engines!)]
@@ -75,10 +74,10 @@ fn changing_and_removing_a_large_group_give_way_to_a_revocation_and_then_finish(
     let fill = |path: &str| {
         assert_eq!(service.patch(path, json!({ "add": people })).expect(200)["members"], 150)
     };
-    let revoke = |_| {
+    let revoke = || {
         service.post("/v1/revocations", json!({ "public_key": Key::ed25519().line() })).expect(201);
     };
-    gives_way(&service, "group.members", |round| fill(&group(&format!("in{round}"))), revoke);
+    gives_way(&service, "group.members", |round| fill(&group(&format!("in{round}"))), &[&revoke]);
     assert_eq!(service.lists("access --cluster c11 --account in0", "person").len(), 150);
 
     let doomed = Vec::from_iter((0..5).map(|round| group(&format!("out{round}"))));
@@ -87,7 +86,7 @@ fn changing_and_removing_a_large_group_give_way_to_a_revocation_and_then_finish(
         &service,
         "group.remove",
         |round| drop(service.delete(&doomed[round]).expect(204)),
-        revoke,
+        &[&revoke],
     );
     assert!(service.lists("access --account out0", "person").is_empty());
 }
