@@ -32,13 +32,16 @@ pub struct RootsSettings {
 impl Config {
     /// Reads the file. If it has an error, returns the last good settings, with `fault` set.
     pub fn load(path: &Path) -> Result<Self> {
-        Self::read(path).or_else(|error| match last_good(path) {
-            Some(config) => {
-                let fault = format!("using the last good settings; {error:#}");
-                Ok(Self { fault: Some(fault), ..config })
+        let read = Self::read(path);
+        let error = match read.as_ref().map(|config| config.state_dir.as_ref()) {
+            Ok(Some(folder)) if !folder.is_dir() => {
+                format!("fix {}: `state_dir` names no folder", path.display())
             }
-            None => Err(error),
-        })
+            Ok(_) => return read,
+            Err(error) => format!("{error:#}"),
+        };
+        let fault = Some(format!("using the last good settings; {error}"));
+        last_good(path).map_or(read, |config| Ok(Self { fault, ..config }))
     }
 }
 
@@ -53,14 +56,15 @@ fn last_good(path: &Path) -> Option<Config> {
     let [now, kept]: [RootsSettings; 2] =
         [&*text, &kept].map(|text| without_bad_lines(text).unwrap_or_default());
     let choose = |now: Option<PathBuf>, kept| now.filter(|path| path.is_absolute()).or(kept);
-    let state_dir = choose(now.state_dir, kept.state_dir);
+    let state_dir = choose(now.state_dir.filter(|folder| folder.is_dir()), kept.state_dir);
     let folder = state_dir.as_deref().unwrap_or(DEFAULT_STATE_DIR.as_ref());
     let copy = StateDir::as_owner(folder, |state| Config::read(&state.path(FILE))).ok();
     let copy =
         copy.filter(|copy| now.root_key.or(kept.root_key).is_none_or(|key| key == copy.root_key));
     // A node has no copy until its first refresh.
     let mut config = copy.or_else(|| without_bad_settings(&text))?;
-    config.state_dir = state_dir;
+    folder.is_dir().then_some(())?;
+    config.state_dir = state_dir.clone();
     config.run_dir = choose(now.run_dir, kept.run_dir);
     config.sshd_config = choose(now.sshd_config, kept.sshd_config);
     config.checked().ok()

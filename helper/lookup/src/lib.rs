@@ -42,6 +42,8 @@ pub fn main() -> ExitCode {
         }
         // PAM's hook must never fail a login.
         [name] if name == "hook" => hand_over(&arguments, ExitCode::SUCCESS),
+        // For `doctor`, 1 means mere warnings.
+        [name, ..] if name == "doctor" => hand_over(&arguments, ExitCode::from(2)),
         _ => hand_over(&arguments, ExitCode::FAILURE),
     }
 }

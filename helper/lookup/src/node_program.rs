@@ -23,7 +23,8 @@ pub fn command() -> Result<Command> {
     let own = own_path()?;
     let path = own.with_file_name(NAME);
     let program = fs::metadata(&path).with_context(|| {
-        format!("cannot run {}; install it beside keyvouch-helper", path.display())
+        let effect = "so this node hears of no revocation";
+        format!("cannot run {}, {effect}; install it beside keyvouch-helper", path.display())
     })?;
     // sshd checks who can change the helper and its folders, but knows nothing of this file, which
     // PAM runs as root. So nobody may be able to change it who cannot change the helper.
@@ -40,5 +41,8 @@ pub fn command() -> Result<Command> {
 }
 
 pub fn exec(arguments: &[OsString]) -> Result<Infallible> {
-    Err(command()?.args(arguments).exec()).with_context(|| format!("cannot run {NAME}"))
+    let mut command = command()?;
+    let error = command.args(arguments).exec();
+    let path = command.get_program().display();
+    Err(error).with_context(|| format!("cannot run {path}; give it the mode 755"))
 }

@@ -5,6 +5,13 @@ use keylist::{Digest, Time};
 
 use crate::join_tokens::NewJoinToken;
 
+queries! {
+    pub struct BootstrapQuery {
+        /// Whether the caller installs `keyvouch-node` too. If not, no helper that needs it is named.
+        pub with_node: Option<bool>,
+    }
+}
+
 replies! {
     pub struct NewBootstrap {
         #[serde(flatten)]

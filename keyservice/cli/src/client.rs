@@ -142,6 +142,15 @@ impl ApiClient {
         self.send(self.request(Method::POST, path).json(body))
     }
 
+    pub fn post_with<R: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &impl Serialize,
+        body: &impl Serialize,
+    ) -> Result<R> {
+        self.send(self.request(Method::POST, path).query(query).json(body))
+    }
+
     pub fn patch<R: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<R> {
         self.send(self.request(Method::PATCH, path).json(body))
     }

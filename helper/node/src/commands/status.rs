@@ -17,6 +17,7 @@ use serde::Serialize;
 
 use crate::logins::spool;
 use crate::output::{Output, exit_code, say, say_json};
+use crate::refresh::NO_ROOM_FIX;
 use crate::state::krl::Condition;
 use crate::state::machine::{MachineIds, MachineRecord};
 use crate::state::{krl, machine};
@@ -99,6 +100,9 @@ fn summarise(node: &Node) -> Summary {
     let failure = RefreshFailure::last(&node.state);
     if failure.as_ref().is_some_and(|failure| failure.cause == Cause::Program) {
         problems.push("keyvouch-node failed a lookup; install it again, and run `sync`".into());
+    }
+    if failure.as_ref().is_some_and(|failure| failure.is_behind) {
+        problems.push(format!("the newest list could not be saved; {NO_ROOM_FIX}"));
     }
     let mut cache = Cache::open(node)
         .inspect_err(|error| problems.push(format!("{error:#}; run `keyvouch-helper sync`")))

@@ -8,12 +8,14 @@ use keylist::list::Grant;
 use keylist::{PublicKey, Span};
 use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::clock::wall_clock;
+use keyvouch_lookup::state::throttle::{Cause, RefreshFailure};
 
 use super::report::Findings;
 use crate::install::edit::SystemRoot;
 use crate::install::selinux::Mode;
 use crate::install::{access, selinux, services};
 use crate::local_node::LocalNode;
+use crate::refresh::NO_ROOM_FIX;
 use crate::sshd::EffectiveConfig;
 use crate::sshd::accepted::KEY_ALONE;
 use crate::sshd::settings::{COMMAND, COMMAND_USER, SshdSettings};
@@ -45,7 +47,11 @@ pub fn examine(local: &LocalNode, effective: Option<&EffectiveConfig>, report: &
     match local.sync() {
         Ok(()) => report.ok("service", "it is reachable, and sent a valid list"),
         Err(error) => {
-            let fix = "check the service, and `urls` and `proxy` in helper.toml";
+            let failure = local.with_node(|node| Ok(RefreshFailure::last(&node.state)));
+            let fix = match failure.ok().flatten().map(|failure| failure.cause) {
+                Some(Cause::Install) => NO_ROOM_FIX,
+                _ => "check the service, and `urls` and `proxy` in helper.toml",
+            };
             report.warning("service", format!("{error:#}"), fix);
         }
     }
@@ -87,7 +93,7 @@ pub fn examine(local: &LocalNode, effective: Option<&EffectiveConfig>, report: &
             Err(error) => report.problem(
                 "lookup",
                 format!("sshd's command fails as {user}: {error:#}"),
-                "let that user read helper.toml, and run `keyvouch-helper install`",
+                "let that user read helper.toml and run keyvouch-node, and run `keyvouch-helper install`",
             ),
         }
     }

@@ -58,7 +58,7 @@ pub fn install_programs(root: &SystemRoot, dry_run: bool) -> Result<Placement> {
         }
         match copy(&programs, folder, root) {
             Ok(()) => {
-                say(format!("Done: put the helper in {}", folder.join(HELPER).display()));
+                say(format!("Done: put keyvouch-helper and keyvouch-node in {}", folder.display()));
                 services::restart_daemons(root);
                 return Ok(Placement::At(folder.join(HELPER)));
             }

@@ -46,6 +46,9 @@ pub fn uninstall(config: &Path, root: &SystemRoot, dry_run: bool, force: bool) -
 }
 
 fn check(sshd: &Sshd, local: Option<&LocalNode>) -> Result<()> {
+    if let Some(Err(error)) = local.filter(|local| local.cache().is_ok()).map(LocalNode::sync) {
+        say(format!("Newer revocations are not considered: {error:#}"));
+    }
     let effective = Wiring::none(sshd).preview(sshd)?;
     let remaining = access::remaining(&scan::find_keys(sshd, &effective), &effective, local);
     say_list("These revoked keys will work again:", &remaining.unblocked);

@@ -21,6 +21,9 @@ use crate::state::krl;
 pub use fetched::{FetchedList, NoRoom};
 pub use report::{reads_krl, report, send_report};
 
+pub const NO_ROOM_FIX: &str =
+    "free some space in the state directory, and run `keyvouch-helper sync`";
+
 pub fn connect(node: &Node) -> Result<ServiceClient> {
     let trust = TrustState::load(&node.state).trust(&node.config);
     ServiceClient::new(&node.config, trust, &node.enrolment.credential)

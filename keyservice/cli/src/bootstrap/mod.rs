@@ -6,7 +6,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result, bail, ensure};
 use keylist::{Digest, Name};
-use keyvouch_api::bootstrap::{Helper, NewBootstrap};
+use keyvouch_api::bootstrap::{BootstrapQuery, Helper, NewBootstrap};
 use keyvouch_api::join_tokens::CreateJoinToken;
 use url::{Host, Url};
 
@@ -103,7 +103,9 @@ impl BootstrapCommand {
         let client = session.client()?;
         let cluster = self.cluster.as_str();
         let request = CreateJoinToken::from(self.token_args.clone());
-        let mut new: NewBootstrap = client.post(&["clusters", cluster, "bootstrap"], &request)?;
+        let query = BootstrapQuery { with_node: Some(true) };
+        let mut new: NewBootstrap =
+            client.post_with(&["clusters", cluster, "bootstrap"], &query, &request)?;
         if !self.node_urls.is_empty() {
             new.joining.urls = self.node_urls.clone();
         }

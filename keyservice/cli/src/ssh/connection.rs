@@ -209,7 +209,7 @@ fn refusal(Hop { host, account, grant, .. }: &Hop, log: &str) -> Option<LoginFai
         ),
         _ => format!(
             "{name} refused the key of grant {grant} (Permission denied); check that the account \
-             {account} exists there, and run `keyvouch-helper status` on the node"
+             {account} exists there, and run `keyvouch-helper doctor` on the node"
         ),
     };
     Some(LoginFailure { step, detail })

@@ -9,7 +9,7 @@ use keylist::bootstrap::{Bootstrap, Rechecked, SignedBootstrap};
 use keylist::head::FORMAT;
 use keylist::list::{Grant, KeyRecord};
 use keylist::{Digest, Fingerprint, Labels, PublicKey};
-use keyvouch_api::bootstrap::NewBootstrap;
+use keyvouch_api::bootstrap::{BootstrapQuery, Helper, NewBootstrap};
 use keyvouch_api::join_tokens::{CreateJoinToken, JoinToken};
 
 use self::helpers::Helpers;
@@ -34,17 +34,23 @@ impl Service {
         &self,
         actor: &Actor,
         cluster: &str,
+        query: BootstrapQuery,
         request: CreateJoinToken,
     ) -> Result<NewBootstrap> {
         actor.authorize(Action::ManageJoinTokens(cluster))?;
         let row = find_cluster(&mut self.store.read().await?, cluster).await?;
         self.check_may_sign().await?;
         let effective_grants = break_glass(&mut self.store.read().await?, &row).await?;
-        let helpers = self.with_helpers(Helpers::keep_current).await??;
+        let mut helpers = self.with_helpers(Helpers::keep_current).await??;
         let joining = self.run(actor, MakeJoinToken(cluster, request)).await?;
 
         let token = &joining.join_token;
-        let (keys, warnings) = choose(effective_grants, token);
+        let (keys, mut warnings) = choose(effective_grants, token);
+        let lacks_node =
+            |helper: &mut Helper| helper.node_sha256.is_some() && query.with_node != Some(true);
+        if helpers.extract_if(.., lacks_node).count() > 0 {
+            warnings.push("this config installs no helper; upgrade the `keyvouch` command".into());
+        }
         let has_room = json_size(&token.labels) <= LABELS_ROOM;
         let list = Bootstrap {
             format: FORMAT,

@@ -2,7 +2,7 @@
 
 use axum::body::Bytes;
 use keylist::bootstrap::{Rechecked, SignedBootstrap};
-use keyvouch_api::bootstrap::NewBootstrap;
+use keyvouch_api::bootstrap::{BootstrapQuery, NewBootstrap};
 use keyvouch_api::join_tokens::CreateJoinToken;
 
 use super::*;
@@ -12,13 +12,14 @@ pub fn routes() -> Routes {
 }
 
 /// Make a join token, and a signed bootstrap list of the break-glass grants for the token's labels
-#[utoipa::path(post, path = "/v1/clusters/{cluster}/bootstrap", responses((status = 201, body = NewBootstrap)))]
+#[utoipa::path(post, path = "/v1/clusters/{cluster}/bootstrap", params(BootstrapQuery), responses((status = 201, body = NewBootstrap)))]
 async fn create_bootstrap(
     api: Api,
     Path(cluster): Path<String>,
+    Query(query): Query<BootstrapQuery>,
     Json(body): Json<CreateJoinToken>,
 ) -> Created<NewBootstrap> {
-    Ok(created(api.app.create_bootstrap(&api.caller, &cluster, body).await?))
+    Ok(created(api.app.create_bootstrap(&api.caller, &cluster, query, body).await?))
 }
 
 /// Download the keyvouch-helper or keyvouch-node binary that has this hash

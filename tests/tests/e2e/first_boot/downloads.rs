@@ -50,3 +50,15 @@ fn a_helper_is_not_offered_without_its_keyvouch_node() {
         ["bootstrap", "prod", "--format=shell", "--helper-url=https://127.0.0.1:1", &pin];
     assert!(service.cli(&arguments).stderr.contains("no hash of keyvouch-node"));
 }
+
+#[test]
+fn a_caller_that_would_not_install_keyvouch_node_is_given_no_helper() {
+    let service = keyvouch_tests::Service::with_prod(serde_json::json!({}));
+    let ask = |query: &str| {
+        let path = format!("/v1/clusters/prod/bootstrap{query}");
+        service.post(&path, serde_json::json!({})).expect(201)
+    };
+    assert!(ask("?with_node=true")["helpers"][0]["node_sha256"].is_string());
+    let without = ask("");
+    assert!(without["helpers"][0].is_null() && without["warnings"].to_string().contains("upgrade"));
+}

@@ -42,7 +42,7 @@ fn nodes(service: &Service) -> Vec<Value> {
 /// Gives the machine a new join token and bootstrap list. Returns the service's reply, and the
 /// helper's arguments for a `setup` that uses them.
 pub fn provide(machine: &Machine, service: &Service, terms: Value) -> (Value, String) {
-    let made = service.post("/v1/clusters/prod/bootstrap", terms).expect(201);
+    let made = service.post("/v1/clusters/prod/bootstrap?with_node=true", terms).expect(201);
     let id = made["id"].as_str().unwrap();
     machine.write(&format!("/var/{id}.token"), made["token"].as_str().unwrap());
     machine.write(&format!("/var/{id}.list"), &made["list"].to_string());

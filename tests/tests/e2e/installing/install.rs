@@ -37,9 +37,9 @@ fn install_wires_a_node_once_and_uninstall_puts_every_byte_back() {
     machine.authorize("bob", "authorized_keys", &leaver.line());
     assert!(machine.admits("bob", &leaver));
     service.revoke(&leaver.line());
-    machine.helper("sync").ok();
-    assert!(!machine.admits("bob", &leaver));
+    // The node has not heard of the revocation until `uninstall` asks.
     machine.helper("uninstall").fails_with("add --force").fails_with(&leaver.fingerprint());
+    assert!(!machine.admits("bob", &leaver));
     // The KRL tells even where the cache is gone.
     machine
         .sh("rm -r /var/lib/keyvouch/cache; keyvouch-helper uninstall")

@@ -20,6 +20,7 @@ fn lookups_go_on_by_the_last_good_settings_whatever_is_typed() {
         format!("[helper\n{good}").into(),
         Vec::new(),
         good.replace("urls", "url").into(),
+        good.replace("/state", "/stat").into(),
         good.replace("https", "htps").into(),
         good.replace("root_key = \"", "root_key = \"x").into(),
         [b"# caf\xe9\n", good.as_bytes()].concat(),
