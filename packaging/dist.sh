@@ -76,7 +76,6 @@ lay_out() {
         install -m 644 -t "$doc" keyservice/deploy/alerts.yml
     else
         install -m 755 -t "$tree/bin" "$programs/keyvouch-node"
-        ln -s keyvouch-helper.1.gz "$tree/share/man/man1/keyvouch-node.1.gz"
     fi
 }
 

@@ -153,7 +153,7 @@ fn a_failure_names_its_cause_but_never_the_token_and_locks_nobody_out() {
         // Ansible's own key is in a key file.
         (json!({ "keyvouch_exclusive": true }), "would lose access"),
         // By now the node is enrolled.
-        (json!({ "keyvouch_urls": ["https://127.0.0.1:2"] }), "so the old stay"),
+        (json!({ "keyvouch_urls": ["https://127.0.0.1:2"] }), "so the old ones are kept"),
         (json!({ "keyvouch_cluster": "staging" }), "is in prod, not staging"),
     ];
     for (variables, cause) in failures {

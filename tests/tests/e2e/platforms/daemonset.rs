@@ -87,7 +87,7 @@ fn it_enrols_upgrades_and_removes_and_logins_need_no_part_of_kubernetes() {
     let config = || machine.sh("cat /etc/keyvouch/helper.toml").ok();
     let working = config();
     set(&cluster, "KEYVOUCH_URLS", "https://127.0.0.1:1");
-    install(&cluster).fails_with("so the old stay");
+    install(&cluster).fails_with("so the old ones are kept");
     assert_eq!(config(), working);
     set(&cluster, "KEYVOUCH_URLS", &service.url);
     set(&cluster, "KEYVOUCH_CLUSTER", "staging");
