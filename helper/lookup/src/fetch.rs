@@ -42,7 +42,7 @@ pub enum Message {
     /// The new head, and the pages that the lookup needs. They come before the list is saved, since
     /// saving may be slow or fail.
     List {
-        head: SignedHead,
+        head: Box<SignedHead>,
         chain: Vec<Statement>,
         pages: Vec<PageBytes>,
     },

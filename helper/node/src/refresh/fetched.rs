@@ -82,7 +82,7 @@ impl<'a> FetchedList<'a> {
         let read_new = |pages: &mut dyn Pages| read(root, &mut Recording { pages, used: &used });
         self.download.read(cached.map(|(_, pack)| pack), read_new).await?;
         Ok(Message::List {
-            head: self.head.signed().clone(),
+            head: self.head.signed().clone().into(),
             chain: self.service.trust().chain(),
             pages: used.into_inner().into_values().map(PageBytes).collect(),
         })
