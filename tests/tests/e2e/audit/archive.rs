@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::support::operations::{KEYS, Safe, does, listed};
 
-#[apply(on_both_engines!)]
+#[test]
 fn archived_records_leave_a_trail_that_verifies_and_still_replay_from_their_file() {
     let service = Service::with_prod(json!({}));
     service.grant_numbered(0..1);

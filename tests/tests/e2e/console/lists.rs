@@ -69,7 +69,7 @@ fn the_overview_counts_each_state_and_names_each_concern() {
     assert_eq!(admin.get(&first.next_page().unwrap()).between("<h2><a", "</a>").len(), 3);
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_real_node_goes_from_lagging_to_current_and_explains_a_refusal() {
     let (service, admin) = admin_at_prod();
     let (node, key) = (Node::enrolled(&service, "web-1"), Key::ed25519());

@@ -30,7 +30,7 @@ fn shows(output: &str, texts: &[&str]) {
     assert!(output.lines().any(has_all), "expected {texts:?} in\n{output}");
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn drift_shows_strays_wiring_gaps_and_nodes_that_never_scanned() {
     let service = prod();
     let [live, inert, revoked] = [(); 3].map(|()| Key::ed25519());

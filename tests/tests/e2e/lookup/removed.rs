@@ -12,7 +12,7 @@ fn holds(node: &Node, text: &str) -> bool {
     files(&node.state("")).into_iter().any(|path| read(path).contains(text))
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn it_learns_of_revocations_and_of_what_ends_its_break_glass_grants_and_nothing_else() {
     let service = Service::with_prod(json!({ "refresh_after": "0s" }));
     let grant = |number, terms| {

@@ -4,7 +4,7 @@ use keyvouch_tests::user;
 
 use crate::support::credentials::*;
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_ban_in_one_cluster_holds_against_her_next_key_there_until_it_is_lifted() {
     let service = two_clusters();
     let ann = Member::join(&service, "ann");

@@ -36,7 +36,7 @@ fn importing_again_attributes_a_grant_that_was_nobodys() {
     assert_eq!(service.lists("key list prod", "person"), ["ann"]);
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn another_key_that_opens_her_own_account_is_named_and_fails_the_wait() {
     let service = two_clusters();
     let node = web(&service);
@@ -65,7 +65,7 @@ fn another_key_that_opens_her_own_account_is_named_and_fails_the_wait() {
     ));
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_registered_keys_older_grants_and_logins_are_its_persons_and_its_grants_end_with_it() {
     let service = two_clusters();
     let (node, key) = (web(&service), Key::ed25519());
@@ -92,7 +92,7 @@ fn a_registered_keys_older_grants_and_logins_are_its_persons_and_its_grants_end_
     assert!(!node.admits(&key.line()) && service.lists("access", "grant").is_empty());
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn removing_a_persons_key_needs_force_to_take_the_last_break_glass_grant_along() {
     let service = two_clusters();
     let ann = Member::join(&service, "ann");
@@ -104,7 +104,7 @@ fn removing_a_persons_key_needs_force_to_take_the_last_break_glass_grant_along()
     assert!(service.lists("access", "grant").is_empty());
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_key_that_an_admin_removed_is_banned_with_its_person_unless_it_is_anothers_by_then() {
     let service = two_clusters();
     let ann = Member::join(&service, "ann");

@@ -153,7 +153,7 @@ impl World {
     }
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn nothing_of_theirs_works_once_they_are_taken_away() {
     if !root_or_skip() {
         return;

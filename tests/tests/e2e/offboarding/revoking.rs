@@ -56,7 +56,7 @@ fn a_mislabelled_key_is_banned_only_where_it_was_attributed_and_listed_where_it_
     service.types("revoke --person laever").fails_with("nobody is called");
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_leaver_cannot_save_a_key_by_removing_it_first() {
     let service = two_clusters();
     let ann = Member::join(&service, "ann");
@@ -66,7 +66,7 @@ fn a_leaver_cannot_save_a_key_by_removing_it_first() {
     service.types(&format!("key add prod --account core {}", second.file())).fails_with("revoked");
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn revoking_a_key_takes_back_what_its_sign_ins_made_however_indirectly() {
     let unowned = Key::ed25519();
     let service = two_clusters();

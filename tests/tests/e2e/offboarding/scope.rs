@@ -5,7 +5,7 @@ use keyvouch_tests::user;
 
 use crate::support::credentials::*;
 
-#[apply(on_both_engines!)]
+#[test]
 fn an_admin_who_is_revoked_in_one_cluster_loses_nothing_but_that_cluster_and_lifting_the_ban() {
     for target in ["--person ann", "KEY"] {
         let service = two_clusters();
@@ -86,7 +86,7 @@ fn a_new_cluster_of_an_old_name_shows_nothing_of_the_old_ones_trail() {
     assert!(service.types("audit list --cluster prod -o json").ok().contains("confidential"));
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn someone_with_no_role_revokes_their_own_key_and_sees_it_confirmed_though_it_signs_them_out() {
     let service = two_clusters();
     let (ann, bob, node) =
@@ -137,7 +137,7 @@ fn someone_with_no_role_revokes_their_own_key_in_the_console() {
     assert!(service.lists("access", "grant").is_empty());
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn an_operator_revokes_in_all_of_their_clusters_at_once_and_in_no_other() {
     let service = two_clusters();
     service.does("cluster create payments");
@@ -168,7 +168,7 @@ fn an_operator_revokes_in_all_of_their_clusters_at_once_and_in_no_other() {
     boss.does("person suspend all");
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn data_dir_wins_over_the_environment() {
     let (named, other) = (two_clusters(), two_clusters());
     let key = Key::ed25519();

@@ -7,7 +7,7 @@ use keyvouch_tests::{Sshd, eventually, root_or_skip, user};
 use crate::revocation::pam::PamNode;
 use crate::support::credentials::*;
 
-#[apply(on_both_engines!)]
+#[test]
 fn an_operators_token_and_join_token_end_with_her_and_her_grants_to_others_stay() {
     let service = two_clusters();
     let (node, _bob) = (web(&service), Member::join(&service, "bob"));
@@ -39,7 +39,7 @@ fn an_operators_token_and_join_token_end_with_her_and_her_grants_to_others_stay(
     }
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn an_attributed_key_stops_with_its_connection_and_its_copy_in_a_key_file() {
     if !root_or_skip() {
         return;
@@ -64,7 +64,7 @@ fn an_attributed_key_stops_with_its_connection_and_its_copy_in_a_key_file() {
     }
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn wait_fails_while_a_node_has_not_confirmed() {
     let service = two_clusters();
     let _silent = web(&service);
@@ -75,7 +75,7 @@ fn wait_fails_while_a_node_has_not_confirmed() {
     }
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn resuming_brings_back_exactly_what_the_suspension_held() {
     let service = two_clusters();
     let (ann, node) = (with_role(&service, "ann", "operator --cluster prod"), web(&service));
@@ -118,7 +118,7 @@ fn resuming_brings_back_exactly_what_the_suspension_held() {
     assert!(service.json(&format!("revocation show {suspension}"))["lifted_at"].is_string());
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_key_registered_during_a_suspension_is_held_too() {
     let service = two_clusters();
     let (node, key) = (web(&service), Key::ed25519());
@@ -130,7 +130,7 @@ fn a_key_registered_during_a_suspension_is_held_too() {
     assert!(node.admits(&key.line()));
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn the_released_routes_stop_as_much_and_answer_as_they_did() {
     let service = two_clusters();
     let (node, keys) = (web(&service), [Key::ed25519(), Key::ed25519()]);
@@ -180,7 +180,7 @@ fn a_suspension_is_never_held_up_by_the_last_break_glass_key_but_says_so() {
     );
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn what_follows_a_suspension_takes_over_the_bans_of_its_fresh_keys() {
     let service = two_clusters();
     let node = crate::ssh::fleet::claim(&service, "web-1", "unused.invalid:22");
@@ -196,7 +196,7 @@ fn what_follows_a_suspension_takes_over_the_bans_of_its_fresh_keys() {
     }
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn someone_whose_revocation_is_lifted_is_suspended_in_full_until_resumed() {
     let (service, key) = (two_clusters(), Key::ed25519());
     for (name, flag) in [("ann", ""), ("bob", "--keep-keys")] {

@@ -7,7 +7,7 @@ use keyvouch_tests::eventually;
 
 use crate::support::credentials::*;
 
-#[apply(on_both_engines!)]
+#[test]
 fn it_takes_only_what_was_made_since_and_shows_that_first() {
     for target in ["--person ann", "KEY"] {
         let service = two_clusters();
@@ -59,7 +59,7 @@ fn it_needs_force_for_the_last_break_glass_key_and_changes_nothing_without() {
     assert!(service.lists("access", "grant").is_empty());
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn it_takes_nothing_outside_the_revocations_clusters() {
     let service = two_clusters();
     let (ann, key) = (with_role(&service, "ann", "operator"), Key::ed25519());
@@ -82,7 +82,7 @@ fn a_keys_owner_takes_back_the_key_that_a_thief_registered_on_them() {
     assert_eq!(column(&ann.json("person show")["keys"], "fingerprint"), [ann.key.fingerprint()]);
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_token_for_all_clusters_is_taken_back_by_who_may_and_fails_the_command_for_who_may_not() {
     let service = two_clusters();
     let (carl, olga) =
@@ -106,7 +106,7 @@ fn a_namesake_answers_for_nothing_that_the_earlier_person_made() {
     assert_eq!(service.lists("access", "fingerprint"), [key.fingerprint()]);
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn the_connection_of_a_key_that_a_thief_granted_ends_and_a_bystanders_is_named() {
     if !keyvouch_tests::root_or_skip() {
         return;

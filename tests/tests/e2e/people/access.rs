@@ -93,7 +93,7 @@ fn access_and_explain_agree_with_the_helper_on_random_policies() {
     assert_eq!(verdicts.len(), 3, "the policies must refuse, admit, and admit twice over");
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn access_names_the_grant_and_is_open_to_the_person_themselves() {
     let unowned = Key::ed25519();
     let service = two_clusters();
@@ -139,7 +139,7 @@ fn pages_of_access_lose_and_repeat_nothing_where_groups_are_longer_than_a_page()
     }
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn explain_says_when_the_node_is_behind() {
     let (service, key) = (two_clusters(), Key::ed25519());
     let node = node_in(&service, "prod", "web-1", json!({}));

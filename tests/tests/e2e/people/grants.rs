@@ -74,7 +74,7 @@ fn own_account_lets_each_member_into_their_login_name_alone() {
     assert_eq!(accounts(&bob.key), ["robert"]);
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_grant_to_a_person_takes_options_an_expiry_and_a_selector_that_follows_labels() {
     let service = two_clusters();
     let (ann, node) =

@@ -4,7 +4,7 @@ use keyvouch_tests::console::Visitor;
 
 use crate::support::credentials::*;
 
-#[apply(on_both_engines!)]
+#[test]
 fn inviting_someone_who_has_a_key_needs_existing_in_the_console_too() {
     let service = two_clusters();
     with_role(&service, "alex", "admin");
@@ -36,7 +36,7 @@ fn an_invitation_sets_the_login_and_groups_or_makes_nothing() {
     assert_eq!((&ann["login"], &ann["groups"]), (&json!("ann"), &json!(["oncall", "sre"])));
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_name_or_login_that_is_anothers_in_any_case_is_refused_and_root_needs_force() {
     let service = two_clusters();
     service

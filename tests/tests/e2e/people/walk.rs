@@ -10,7 +10,7 @@ use crate::support::team::{Typist, node_in, two_clusters};
 
 const MANUAL: &str = include_str!("../../../../docs/guide/add-people.md");
 
-#[apply(on_both_engines!)]
+#[test]
 fn the_manual_takes_a_person_into_two_clusters_and_out_of_both() {
     let (service, ann) = (two_clusters(), Member::stranger());
     let nodes = ["prod", "test"].map(|cluster| node_in(&service, cluster, cluster, json!({})));

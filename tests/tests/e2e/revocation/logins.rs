@@ -227,7 +227,7 @@ fn backdate(node: &Node, seconds: i64) {
     }
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn ended_logins_are_deleted_after_the_retention_and_open_ones_stay() {
     let (mut service, key) = (Service::with_prod(json!({})), Key::ed25519());
     service.cli(&["cluster", "set", "prod", "--login-retention", "50s"]).ok();

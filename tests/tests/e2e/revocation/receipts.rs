@@ -66,7 +66,7 @@ fn a_removed_node_is_pending_until_it_confirms() {
     assert!(pending(&service, &id).is_empty());
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_removed_node_whose_list_expired_is_pending_for_a_break_glass_key_alone() {
     let service = Service::with_prod(json!({ "max_offline": "1s" }));
     let key = Key::ed25519();

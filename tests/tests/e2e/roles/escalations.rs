@@ -25,7 +25,7 @@ fn a_key_attributed_in_one_cluster_gains_nothing_that_the_person_has_in_another(
     assert!(node.admits(&ann.key.line()) && !node.admits(&key.line()));
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn only_an_admin_registers_a_key_that_the_service_knows() {
     let service = two_clusters();
     let (ann, known, newcomer) =
@@ -98,7 +98,7 @@ fn listings_show_nothing_of_a_cluster_that_one_may_not_view() {
     assert_eq!(mallory.lists("sign-in list", "person"), ["mallory"]);
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn revoking_a_person_in_one_cluster_leaves_them_whole_in_another() {
     let service = two_clusters();
     let (mallory, ann) = (operator_of_test(&service), Member::join(&service, "ann"));

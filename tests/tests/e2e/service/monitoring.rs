@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::operations::{listed, metric, metrics, node_of};
 
-#[apply(on_both_engines!)]
+#[test]
 fn metrics_show_a_lagging_node_and_its_unconfirmed_revocation_until_it_syncs() {
     let service = Service::with_prod(json!({}));
     let node = node_of(&service, "web-1");

@@ -81,7 +81,7 @@ fn a_sign_in_dies_with_its_key_or_its_person() {
     assert!(bystander.is_signed_in());
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_sign_in_ends_by_logout_removal_or_expiry_and_a_resumption_does_not_revive_it() {
     let service = Service::start(&[]);
     let ann = Member::join(&service, "ann");

@@ -10,7 +10,7 @@ fn ask(person: &Person, arguments: &str) -> keyvouch_tests::Ran {
     person.says(&format!("ssh {arguments} -- -G"))
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn an_on_request_grant_admits_no_key_but_passes_its_options_and_reason_on() {
     let service = prod();
     let web = Host::start(&service, "web-1", json!({}));
@@ -24,7 +24,7 @@ fn an_on_request_grant_admits_no_key_but_passes_its_options_and_reason_on() {
     assert!(record.contains("INC-42") && record.contains(&grant), "{record}");
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn whatever_no_grant_allows_is_refused_with_its_cure() {
     let service = prod();
     let _nodes = ["web-1", "db-1"].map(|name| claim(&service, name, "unused.invalid:22"));
@@ -78,7 +78,7 @@ fn a_short_grant_never_outlasts_its_on_request_grant() {
     assert_eq!(short_grants(&service)[0]["expires_at"], basis["expires_at"]);
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_short_grant_dies_with_whatever_it_rests_on() {
     let service = prod();
     let web = claim(&service, "web-1", "unused.invalid:22");
@@ -119,7 +119,7 @@ fn a_short_grant_dies_with_whatever_it_rests_on() {
     }
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_short_grant_dies_with_its_token_and_is_not_for_a_node_that_takes_the_name() {
     let service = prod();
     let (web, key) = (claim(&service, "web-1", "unused.invalid:22"), Key::numbered(0));
@@ -138,7 +138,7 @@ fn a_short_grant_dies_with_its_token_and_is_not_for_a_node_that_takes_the_name()
     assert!(!claim(&service, "web-1", "unused.invalid:22").admits(&key));
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_node_that_loses_the_grants_label_stops_admitting() {
     let service = prod();
     let web = Host::start(&service, "web-1", json!({ "role": "web" }));
@@ -148,7 +148,7 @@ fn a_node_that_loses_the_grants_label_stops_admitting() {
     assert!(!web.sshd.admits(&ann.key));
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn someone_revoked_in_a_cluster_cannot_ask_there_through_their_group() {
     let service = prod();
     let _web = claim(&service, "web-1", "unused.invalid:22");

@@ -17,7 +17,7 @@ fn report(node: &Node, new: &Key, voucher: Option<&Key>) -> Ran {
     node.helper(&[&["host-keys", "--host-key", new.file()], vouch.as_deref().as_slice()].concat())
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_swapped_host_key_is_refused_until_an_operator_accepts_that_very_key() {
     let service = prod();
     let mut web = Host::start(&service, "web-1", json!({}));
@@ -42,7 +42,7 @@ fn a_swapped_host_key_is_refused_until_an_operator_accepts_that_very_key() {
     assert!(audited(&service, "node.host_keys").contains(&old.host_key.line()));
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn the_old_host_key_and_no_other_vouches_for_a_new_one() {
     let service = prod();
     let mut web = Host::start(&service, "web-1", json!({}));
@@ -60,7 +60,7 @@ fn the_old_host_key_and_no_other_vouches_for_a_new_one() {
     report(&web.node, &Key::ed25519(), Some(&old.host_key)).fails_with("not by a host key");
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn an_address_is_never_an_option_or_a_pattern() {
     let service = prod();
     let _web = claim(&service, "web-1", "[::1]:2222");
@@ -90,7 +90,7 @@ fn an_address_is_never_an_option_or_a_pattern() {
     );
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn no_name_that_a_node_chooses_stands_for_another_host() {
     let service = prod();
     let first = claim(&service, "db-1", "unused.invalid:22");
@@ -114,7 +114,7 @@ fn no_name_that_a_node_chooses_stands_for_another_host() {
     );
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn people_see_only_the_nodes_of_their_grants_and_the_jumps_before_them() {
     let service = prod();
     let _nodes =

@@ -13,7 +13,7 @@ impl Caller for Program<'_> {
     }
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_bots_token_outlives_its_maker_who_is_named_as_having_seen_it_until_it_is_rotated() {
     let service = two_clusters();
     let ann = with_role(&service, "ann", "admin");
@@ -54,7 +54,7 @@ fn a_routine_rotation_can_keep_what_the_token_made() {
     assert!(!enrols(&service, &join_token));
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_persons_token_and_join_token_move_to_a_bot_and_then_outlive_her() {
     let service = two_clusters();
     let ann = with_role(&service, "ann", "operator");

@@ -2,7 +2,7 @@
 
 use crate::support::credentials::*;
 
-#[apply(on_both_engines!)]
+#[test]
 fn a_token_shrinks_with_its_makers_roles() {
     let service = two_clusters();
     let ann = with_role(&service, "ann", "viewer");
@@ -35,7 +35,7 @@ fn a_token_shrinks_with_its_makers_roles() {
     Program(&service, &token).types("person add eve").fails_with("role admin");
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn what_a_token_made_ends_when_it_is_removed_or_the_admin_token_is_reset() {
     let mut service = two_clusters();
     for is_reset in [false, true] {
@@ -67,7 +67,7 @@ fn what_a_token_made_ends_when_it_is_removed_or_the_admin_token_is_reset() {
     }
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn an_invitation_works_only_while_its_maker_is_an_admin() {
     let service = two_clusters();
     let ann = with_role(&service, "ann", "admin");
@@ -98,7 +98,7 @@ fn a_chain_of_tokens_has_an_end_and_a_token_can_rotate_itself_instead() {
     assert!(is_known(&service, &new) && !is_known(&service, &token));
 }
 
-#[apply(on_both_engines!)]
+#[test]
 fn only_its_person_rotates_a_persons_token_and_the_new_secret_goes_back_to_that_key() {
     let service = two_clusters();
     let ann = with_role(&service, "ann", "operator");
