@@ -13,6 +13,7 @@ use keyvouch_lookup::node::Node;
 use keyvouch_lookup::node_program;
 use keyvouch_lookup::state::throttle::{Cause, RefreshFailure};
 use rustix::fs::{Access, access};
+use rustix::io::Errno;
 use serde::Serialize;
 
 use crate::logins::spool;
@@ -103,6 +104,10 @@ fn summarise(node: &Node) -> Summary {
     }
     if failure.as_ref().is_some_and(|failure| failure.is_behind) {
         problems.push(format!("the newest list could not be saved; {NO_ROOM_FIX}"));
+    }
+    if access(node.state.path(""), Access::WRITE_OK) == Err(Errno::ROFS) {
+        problems
+            .push("the state directory is read-only, so no list can be saved; remount it".into());
     }
     let mut cache = Cache::open(node)
         .inspect_err(|error| problems.push(format!("{error:#}; run `keyvouch-helper sync`")))

@@ -36,7 +36,9 @@ fn it_places_enrols_and_wires_once_and_then_needs_neither_service_nor_token() {
     }
     assert_eq!(machine.snapshot(), before);
 
-    assert!(machine.sh("echo >>/var/tmp/new; /var/tmp/new setup").ok().contains("Done: put keyvouch-"));
+    assert!(
+        machine.sh("echo >>/var/tmp/new; /var/tmp/new setup").ok().contains("Done: put keyvouch-")
+    );
     assert!(machine.read("/var/calls").contains("systemctl try-restart keyvouch-agent"));
     machine
         .sh("cd /var/tmp; echo >>keyvouch-node; ./new setup; cmp {.,/usr/local/bin}/keyvouch-node")
