@@ -79,6 +79,11 @@ impl Status {
             None => error,
         })?;
         let mut summary = summarise(&node);
+        if summary.krl.condition == Condition::Outdated {
+            // A refresh may have been between writing the list and the KRL.
+            let _refreshed = node.state.lock()?;
+            summary = summarise(&node);
+        }
         // Root has become the state's owner by now, and so sees what a lookup would.
         let unread = Config::read(config).err().filter(|_| node.config.fault.is_none());
         summary.problems.extend(unread.map(|error| format!("{error:#}; let lookups read it")));
