@@ -103,11 +103,11 @@ is_refused() { expect fails 'Permission denied' ssh -F ssh_config -i "$1" "$acco
 for name in ann bob host; do ssh-keygen -q -t ed25519 -N '' -C "$name" -f "$name"; done
 helper=(keyvouch-helper --config helper.toml)
 
-step 'Start the service, and make a cluster.'
+step 'Start the service, and make a cluster. Ending connections needs root, so this one leaves them open.'
 start service keyvouch serve --listen 127.0.0.1:0
 service=$!
 says service 'is serving' || fail 'the service did not start'
-run keyvouch cluster create prod
+run keyvouch cluster create prod --end-connections never
 
 step 'Enrol a node. Its sshd reads no authorized_keys file: it asks the helper.'
 echo '$ keyvouch join-token create prod >join.token'

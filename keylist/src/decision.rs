@@ -62,6 +62,16 @@ pub enum Form {
     Any,
 }
 
+impl Subject {
+    /// The key whose grants count: for a certificate, its CA.
+    pub fn granted_key(&self) -> Fingerprint {
+        match self.form {
+            Form::Certificate { authority, .. } => authority,
+            Form::Plain | Form::Any => self.key,
+        }
+    }
+}
+
 impl From<&Offer> for Subject {
     fn from(offer: &Offer) -> Self {
         let certificate = |authority| Form::Certificate { authority, rsa_bits: offer.rsa_bits() };
@@ -124,11 +134,7 @@ pub fn decide(
     if let Some(refusal) = revocation(list, subject)? {
         return Ok(Decision::Refuse(refusal));
     }
-    let granted = match subject.form {
-        Form::Certificate { authority, .. } => authority,
-        Form::Plain | Form::Any => subject.key,
-    };
-    let record = list.record(&granted)?.ok_or(Refusal::UnknownKey);
+    let record = list.record(&subject.granted_key())?.ok_or(Refusal::UnknownKey);
     let admitted = record.and_then(|record| admit(&record, at, account, subject.form));
     Ok(admitted.unwrap_or_else(|refusal| match refusal {
         // A removed node's list leaves out most grants, so it cannot say that there is none.
@@ -172,12 +178,7 @@ fn admit(
     form: Form,
 ) -> Result<Decision, Refusal> {
     let key: PublicKey = record.key.parse().map_err(|_| Refusal::NotUnderstood)?;
-    let certified_bits =
-        if let Form::Certificate { rsa_bits, .. } = form { rsa_bits } else { None };
-    let weakest = key.rsa_bits().into_iter().chain(certified_bits).min();
-    if let Some(bits) = weakest.filter(|&bits| bits < at.min_rsa_bits) {
-        return Err(Refusal::Weak { bits, minimum: at.min_rsa_bits });
-    }
+    check_strength(&key, form, at.min_rsa_bits)?;
 
     let mut grants = Vec::new();
     let mut refusal = Refusal::OtherAccount;
@@ -197,6 +198,25 @@ fn admit(
         }
     }
     if grants.is_empty() { Err(refusal) } else { Ok(Decision::Admit { key, grants }) }
+}
+
+/// Whether this grant of `key` admits it. Revocations are not considered.
+pub fn judge(
+    key: &PublicKey,
+    grant: &Grant,
+    at: &Situation<'_>,
+    form: Form,
+) -> Result<(), Refusal> {
+    check_strength(key, form, at.min_rsa_bits).and_then(|()| check_grant(grant, at, form))
+}
+
+/// Fails if `key`, or the key that it has certified, is an RSA key with too few bits.
+pub fn check_strength(key: &PublicKey, form: Form, minimum: u32) -> Result<(), Refusal> {
+    let certified = if let Form::Certificate { rsa_bits, .. } = form { rsa_bits } else { None };
+    match key.rsa_bits().into_iter().chain(certified).min() {
+        Some(bits) if bits < minimum => Err(Refusal::Weak { bits, minimum }),
+        _ => Ok(()),
+    }
 }
 
 fn check_grant(grant: &Grant, at: &Situation<'_>, form: Form) -> Result<(), Refusal> {

@@ -40,6 +40,9 @@ pub struct Node {
     pub name: Name,
     pub labels: Labels,
     pub status: NodeStatus,
+    /// Whether the node drops its list when it is powered off.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ephemeral: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

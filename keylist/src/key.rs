@@ -174,7 +174,7 @@ impl TryFrom<Offer> for PublicKey {
         if matches!(offer.key.key_type.name, DSA | ML_DSA) || *offer.key.key_type == UNKNOWN {
             return Err(unsupported(offer.algorithm()));
         }
-        let Offer { key, authority } = offer;
+        let Offer { key, authority, .. } = offer;
         if authority.is_some() {
             return Err(invalid!(
                 "this is a certificate; grant its CA's public key with the option `cert-authority`"
@@ -221,6 +221,8 @@ json_string!(
 pub struct Offer {
     key: PublicKey,
     authority: Option<PublicKey>,
+    /// A certificate's fields from its serial number to its critical options. Only `explain` reads them.
+    pub(crate) conditions: Vec<u8>,
 }
 
 impl Offer {
@@ -245,12 +247,14 @@ impl Offer {
         let name = read_name(&mut from)?;
         let (key_type, certified) = KeyType::named(name)?;
         let offer = if certified {
-            let (key, authority) = read_certificate(key_type, &mut from).ok_or_else(damaged)?;
+            let (key, conditions, authority) =
+                read_certificate(key_type, &mut from).ok_or_else(damaged)?;
             let mut inner = authority;
             let name = read_name(&mut inner)?;
             let (key_type, false) = KeyType::named(name)? else { return Err(damaged()) };
             Self {
                 key,
+                conditions: conditions.into(),
                 authority: Some(PublicKey::read(key_type, name, &mut inner).ok_or_else(damaged)?),
             }
         } else {
@@ -281,7 +285,7 @@ impl Offer {
 
 impl From<PublicKey> for Offer {
     fn from(key: PublicKey) -> Self {
-        Self { key, authority: None }
+        Self { key, authority: None, conditions: Vec::new() }
     }
 }
 
@@ -289,22 +293,24 @@ fn read_name<'a>(from: &mut &'a [u8]) -> Result<&'a str, Invalid> {
     take_string(from).and_then(|name| str::from_utf8(name).ok()).ok_or_else(damaged)
 }
 
-/// Returns the certified key and the CA's blob. The ssh-key crate's parser is not used, since it
+/// Returns the certified key, the conditions and the CA's blob. The ssh-key crate's parser
 /// rejects certificates that sshd accepts (padded integers, a key id that is not UTF-8).
 fn read_certificate<'a>(
     key_type: &'static KeyType,
     from: &mut &'a [u8],
-) -> Option<(PublicKey, &'a [u8])> {
+) -> Option<(PublicKey, &'a [u8], &'a [u8])> {
     let _nonce = take_string(from)?;
     let key = PublicKey::read(key_type, key_type.name, from)?;
+    let start = *from;
     let _serial_and_type = from.split_off(..8 + 4)?;
     let _id = take_string(from)?;
     let _principals = take_string(from)?;
     let _validity = from.split_off(..8 + 8)?;
     let _critical_options = take_string(from)?;
+    let conditions = &start[..start.len() - from.len()];
     let _extensions = take_string(from)?;
     let _reserved = take_string(from)?;
     let authority = take_string(from)?;
     let _signature = take_string(from)?;
-    Some((key, authority))
+    Some((key, conditions, authority))
 }

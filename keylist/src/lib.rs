@@ -6,6 +6,7 @@ mod text;
 
 pub mod bootstrap;
 pub mod decision;
+pub mod explain;
 pub mod head;
 pub mod join;
 pub mod krl;

@@ -123,6 +123,10 @@ messages! {
         pub krl_current: bool,
         /// Whether sshd names the node's KRL as `RevokedKeys`. Null if the node cannot tell.
         pub krl_read_by_sshd: Option<bool>,
+        /// Whether sshd runs the PAM hook. Null if the node cannot tell.
+        pub records_logins: Option<bool>,
+        /// Whether the enforcer can end a revoked key's connections. Null if the node cannot tell.
+        pub ends_connections: Option<bool>,
         /// What is wrong on the node, such as why the last refresh failed.
         pub error: Option<String>,
     }

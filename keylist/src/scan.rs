@@ -8,6 +8,7 @@ use crate::time::Time;
 
 /// The maximum number of stray keys in a report to the service.
 pub const MOST_REPORTED: usize = 500;
+pub const MOST_ACCOUNTS: usize = 1000;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -24,6 +25,13 @@ pub struct Scan {
     /// The types of key that sshd refuses for every account.
     #[serde(default)]
     pub refused_key_types: Vec<String>,
+    /// Whether sshd runs the PAM hook. Null from a helper that does not look.
+    #[serde(default)]
+    pub records_logins: Option<bool>,
+    /// Every account of the node. Null if it may have others, as with a directory service, or has
+    /// more than [`MOST_ACCOUNTS`].
+    #[serde(default)]
+    pub accounts: Option<Vec<String>>,
     pub strays: Vec<Stray>,
     /// What the scan could not read or left out. If there are gaps, `strays` may be incomplete.
     #[serde(default)]

@@ -44,6 +44,30 @@ impl Selector {
     }
 }
 
+// What the service checks of a selector before it stores a grant.
+impl Selector {
+    fn terms(&self) -> impl Iterator<Item = Term<'_>> {
+        self.0.split(',').filter_map(Term::split)
+    }
+
+    /// The node names in its terms, each with whether the selector is limited to that node.
+    pub fn names(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.terms().filter(|term| term.key == NAME).map(|term| (term.value, term.equal))
+    }
+
+    /// Each `!=` term, as a selector of its own.
+    pub fn exclusions(&self) -> impl Iterator<Item = Self> {
+        self.terms().filter(|term| !term.equal).map(|t| Self(format!("{}!={}", t.key, t.value)))
+    }
+
+    /// A label, or `name`, whose terms no node can satisfy together.
+    pub fn contradiction(&self) -> Option<&str> {
+        let clash =
+            |a: &Term, b: Term| a.equal && a.key == b.key && (a.value == b.value) != b.equal;
+        self.terms().find(|a| self.terms().any(|b| clash(a, b))).map(|term| term.key)
+    }
+}
+
 struct Term<'a> {
     key: &'a str,
     equal: bool,

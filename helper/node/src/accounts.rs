@@ -34,6 +34,16 @@ pub fn all() -> Vec<User> {
     try_all().unwrap_or_else(|_| by_name(&nss::in_file("passwd")).into_values().collect())
 }
 
+/// The names of all accounts, unless NSS has a source that may not list its own.
+pub fn complete_list() -> Option<Vec<String>> {
+    let lines = nss::in_file("nsswitch.conf");
+    let sources =
+        lines.iter().find_map(|line| line.split('#').next()?.trim().strip_prefix("passwd:"));
+    let is_local = |source: &str| ["files", "systemd", "altfiles", "usrfiles"].contains(&source);
+    sources.unwrap_or_default().split_whitespace().all(is_local).then_some(())?;
+    Some(by_name(&nss::listed_accounts().ok()?).into_keys().collect())
+}
+
 /// If two lines have the same name, the first wins.
 fn by_name(lines: &[String]) -> BTreeMap<String, User> {
     lines

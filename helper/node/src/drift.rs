@@ -11,6 +11,7 @@ use keyvouch_lookup::node::Node;
 use keyvouch_lookup::state::StateDir;
 
 use crate::local_node::LocalNode;
+use crate::logins::ability::ScannedHook;
 use crate::service::ServiceClient;
 use crate::state::krl::SeenKeys;
 use crate::state::{Saved, krl};
@@ -42,6 +43,7 @@ pub fn save(local: &LocalNode, scan: Scan) -> Result<()> {
         found.extend(SeenKeys::load(&state).0.into_iter().filter(is_revoked));
         SeenKeys(found).save(&state, &lock)?;
         scan.save(&state, &lock)?;
+        ScannedHook(scan.records_logins == Some(true)).save(&state, &lock)?;
         krl::repair(&state, &lock, cache.as_mut())
     })
 }

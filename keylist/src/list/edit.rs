@@ -19,13 +19,17 @@ pub struct Edit(BTreeMap<Section, BTreeMap<Fingerprint, Option<Vec<u8>>>>);
 
 type Change<'a> = (&'a Fingerprint, &'a Option<Vec<u8>>);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Edited {
     pub root: Digest,
     /// Pages of the new list that the old one lacks.
     pub added: HashMap<Digest, Vec<u8>>,
     /// Pages of the old list that the new one lacks.
     pub dropped: HashSet<Digest>,
+    /// The [`KeyRecord`] that each edited key had, as JSON.
+    pub old_records: HashMap<Fingerprint, Vec<u8>>,
+    /// The edited keys that were revoked.
+    pub old_revocations: HashSet<Fingerprint>,
 }
 
 impl Edit {
@@ -45,10 +49,15 @@ impl Edit {
             return Err(Fault::TooLarge(*key));
         }
         let List { pages, mut sections, .. } = List::open(root, pages)?;
-        let edited = Edited { root, added: HashMap::new(), dropped: HashSet::from([root]) };
-        let mut editor = Editor { pages, edited, missing: BTreeSet::new() };
+        let edited = Edited { root, dropped: HashSet::from([root]), ..Edited::default() };
+        let mut editor = Editor { pages, edited, missing: BTreeSet::new(), replaced: Vec::new() };
         for (&section, changes) in &self.0 {
             editor.change_slot(&mut sections, section as u8, 0, &Vec::from_iter(changes))?;
+            let old = editor.replaced.drain(..);
+            match section {
+                Section::Grants => editor.edited.old_records.extend(old),
+                Section::Revocations => editor.edited.old_revocations.extend(old.map(|old| old.0)),
+            }
         }
         if !editor.missing.is_empty() {
             return Err(Fault::Missing(Vec::from_iter(editor.missing)));
@@ -63,6 +72,8 @@ struct Editor<'a> {
     edited: Edited,
     /// Pages that could not be loaded. After the first, the edit goes on only to find the others.
     missing: BTreeSet<Digest>,
+    /// The old entries of the changed keys in the present section.
+    replaced: Vec<Entry>,
 }
 
 impl Editor<'_> {
@@ -85,10 +96,11 @@ impl Editor<'_> {
             Some(Page::Leaf(entries)) => {
                 let mut entries = BTreeMap::from_iter(entries);
                 for &(key, record) in changes {
-                    match record {
+                    let old = match record {
                         Some(record) => entries.insert(*key, record.clone()),
                         None => entries.remove(key),
                     };
+                    self.replaced.extend(old.map(|old| (*key, old)));
                 }
                 self.build(at, depth, &Vec::from_iter(entries))?
             }

@@ -81,6 +81,7 @@ pub fn grant(id: &str, account: &str) -> Grant {
 
 pub fn node() -> Node {
     Node {
+        ephemeral: false,
         id: "n1".into(),
         name: parse("web-1"),
         labels: [(parse("role"), parse("worker"))].into(),

@@ -8,12 +8,15 @@ use crate::Cursor;
 queries! {
     pub struct AuditFilter {
         pub cluster: Option<Name>,
-        /// Only records whose actor starts with this text, such as `person:ann` or `token:`.
+        /// Only records whose actor starts with this text, such as `token:`, or is this person.
         pub actor: Option<Note>,
         /// Only records whose action starts with this text, such as `key.add` or `revocation`.
         pub action: Option<Note>,
         /// Only records whose detail contains this text, such as a fingerprint or an id.
         pub about: Option<Note>,
+        /// Only what this person did, and the records that name them.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub person: Option<keylist::PersonName>,
         pub since: Option<Time>,
         pub until: Option<Time>,
         pub limit: Option<u32>,

@@ -3,7 +3,7 @@
 use keylist::{Name, Time};
 
 use crate::grants::TeamGrant;
-use crate::revocations::Made;
+use crate::made::Made;
 use crate::roles::HeldRole;
 
 requests! {

@@ -52,6 +52,9 @@ replies! {
         /// Whether sshd reads keys from `source`.
         pub live: bool,
         pub state: StrayState,
+        /// Whether the key gets in through `source`: sshd reads it, and no KRL stops the key.
+        #[serde(default)]
+        pub gets_in: bool,
         /// Whether a grant lets the key into this account on this node anyway.
         pub granted: bool,
     }

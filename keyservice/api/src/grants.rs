@@ -28,6 +28,9 @@ requests! {
         pub needs_reason: Option<bool>,
         /// With `on_request`: allows only attaching to containers (`keyvouch ssh --task`).
         pub tasks_only: Option<bool>,
+        /// Needed if a `!=` term of `nodes` keeps no node out, or an older grant outlasts this one.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub force: Option<bool>,
     }
 }
 
@@ -53,6 +56,9 @@ replies! {
         pub account: Option<Account>,
         pub options: Option<Options>,
         pub nodes: Option<Selector>,
+        /// How many of the cluster's nodes the grant matches now. Audit records leave this out.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub nodes_matched: Option<u64>,
         /// The requested duration, if the expiry was given as `ttl`.
         pub ttl: Option<Span>,
         pub expires_at: Option<Time>,
@@ -72,6 +78,8 @@ replies! {
         pub grant: TeamGrant,
         /// False if the same grant already existed.
         pub created: bool,
+        /// If this renewed the grant, its earlier expiry.
+        pub renewed_from: Option<Time>,
         /// How many keys the grant covers now.
         pub keys: usize,
         pub warnings: Vec<String>,

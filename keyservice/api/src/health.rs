@@ -28,11 +28,19 @@ replies! {
     #[serde(tag = "kind", rename_all = "snake_case")]
     pub enum Concern {
         RolledBack,
-        /// Revocations that some node has not confirmed.
+        /// Revocations whose receipts are open.
         Unconfirmed { oldest: Name, count: u64 },
+        /// Nodes whose sshd does not ask the helper.
+        NotWired { nodes: u64 },
+        /// Nodes whose sshd does not read the KRL.
+        KrlUnread { nodes: u64 },
+        /// Nodes that would leave a revoked key's connections open.
+        CannotEndConnections { nodes: u64 },
+        /// Nodes on which a key gets in through a key file.
         StrayKeys { nodes: u64 },
         ExpiredNodes { count: u64 },
-        NoBreakGlass,
+        /// Nodes on which no break-glass key works. A cluster with no nodes and no such key has 0.
+        NoBreakGlass { nodes: u64 },
         KeysEnding { count: u64 },
         GrantsEnding { count: u64 },
         KeysUnused { count: u64 },
@@ -56,7 +64,9 @@ impl ClusterHealth {
 }
 
 /// A node's state, as defined in `docs/concepts.md`. If several apply, the last variant wins.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeState {
     Current,

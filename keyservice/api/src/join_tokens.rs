@@ -7,6 +7,7 @@ requests! {
     pub struct CreateJoinToken {
         /// The labels given to each node that enrols with the token.
         #[schema(value_type = Option<BTreeMap<String, String>>)]
+        #[serde(default, deserialize_with = "crate::labels::read_optional")]
         pub labels: Option<Labels>,
         /// How long the token can enrol nodes. Default 24h.
         pub ttl: Option<Span>,

@@ -25,6 +25,18 @@ requests! {
         pub reason: Option<Note>,
         /// A note on the key. By default, the comment in `public_key`.
         pub note: Option<Note>,
+        /// Needed if a `!=` term of `nodes` keeps no node out, or an older grant outlasts this one.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub force: Option<bool>,
+    }
+
+    /// A key grant's new end. Give one of `ttl`, `expires_at` and `never_expires`.
+    pub struct ChangeExpiry {
+        /// How long the grant lasts from now.
+        pub ttl: Option<Span>,
+        pub expires_at: Option<Time>,
+        pub never_expires: Option<bool>,
+        pub reason: Option<Note>,
     }
 
     pub struct AddKeys {
@@ -40,7 +52,8 @@ queries! {
         pub account: Option<Account>,
         pub person: Option<PersonName>,
         pub fingerprint: Option<Fingerprint>,
-        /// Only grants that have existed for at least this long with no login in that time.
+        /// Only grants that have existed for at least this long with no login in that time, and match
+        /// no node that may have had a login without recording it.
         pub unused_for: Option<Span>,
         pub limit: Option<u32>,
         pub after: Option<Cursor>,
@@ -57,6 +70,10 @@ replies! {
         pub public_key: PublicKey,
         pub options: Option<Options>,
         pub nodes: Option<Selector>,
+        /// How many of the cluster's nodes the grant matches now.
+        pub nodes_matched: Option<u64>,
+        /// Why no node admits the key through this grant, such as that it is too weak or has expired.
+        pub refused: Option<String>,
         pub expires_at: Option<Time>,
         pub person: Option<PersonName>,
         pub break_glass: bool,
@@ -73,6 +90,8 @@ replies! {
         pub grant: KeyGrant,
         /// False if the same grant already existed.
         pub created: bool,
+        /// If this renewed the grant, its earlier expiry.
+        pub renewed_from: Option<Time>,
         pub warnings: Vec<String>,
     }
 

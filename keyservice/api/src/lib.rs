@@ -33,18 +33,22 @@ pub mod bootstrap;
 pub mod bots;
 pub mod clusters;
 pub mod console;
+pub mod csv;
 pub mod drift;
 pub mod grants;
 pub mod health;
 pub mod import;
 pub mod join_tokens;
 pub mod keys;
+pub mod labels;
 pub mod limits;
 mod listing;
 pub mod logins;
+pub mod made;
 pub mod nodes;
 pub mod people;
 mod problem;
+pub mod review;
 pub mod revocations;
 pub mod roles;
 pub mod search;
@@ -52,7 +56,7 @@ pub mod shell;
 pub mod sign_ins;
 pub mod ssh;
 
-pub use listing::{Cursor, Listing, Tie};
+pub use listing::{Cursor, Listing, PartialListing};
 pub use problem::{Code, ItemProblem, Problem};
 
 /// The prefix of the name of the service's own TLS certificate authority.

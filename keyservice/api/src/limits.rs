@@ -32,6 +32,8 @@ pub const URGENT_MEMBERS: usize = 10;
 pub const TOKEN_CHAIN: usize = 8;
 /// Keys in a receipt's `other_keys`: those that still open the revoked person's own account.
 pub const OTHER_KEYS: usize = 100;
+/// Obstacles in a receipt.
+pub const OBSTACLES: usize = 100;
 /// How long after a revocation the credential that made it can read the receipt, even if revoked.
 pub const FOLLOWING_RECEIPT: Duration = Duration::from_secs(3600);
 /// The nesting depth and the number of values in an imported JSON or YAML file.

@@ -11,6 +11,7 @@ queries! {
         pub node: Option<Name>,
         pub person: Option<PersonName>,
         pub bot: Option<Name>,
+        /// Logins with this key, with its certificates, or under short grants that it signed in for.
         pub fingerprint: Option<Fingerprint>,
         pub account: Option<keylist::Account>,
         pub since: Option<Time>,

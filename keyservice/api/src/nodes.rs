@@ -4,11 +4,13 @@ use keylist::head::NodeStatus;
 use keylist::{Labels, Name, PublicKey, Selector, Time};
 
 use crate::Cursor;
+use crate::health::NodeState;
 
 requests! {
     pub struct Relabel {
         /// The labels to set. A null value removes its label, and labels not named are kept.
         #[schema(value_type = BTreeMap<String, Option<String>>)]
+        #[serde(deserialize_with = "crate::labels::read")]
         pub labels: std::collections::BTreeMap<keylist::LabelKey, Option<keylist::LabelValue>>,
     }
 }
@@ -21,6 +23,13 @@ queries! {
         pub limit: Option<u32>,
         pub after: Option<Cursor>,
     }
+
+    pub struct NodeRemoval {
+        /// Your word that the machine and its disk are gone, so that no receipt waits for it. The
+        /// node may have been removed already.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub destroyed: Option<bool>,
+    }
 }
 
 replies! {
@@ -30,7 +39,12 @@ replies! {
         #[schema(value_type = BTreeMap<String, String>)]
         pub labels: Labels,
         pub status: NodeStatus,
+        /// Null unless the node is active, and is not an ephemeral node that has expired or left.
+        pub state: Option<NodeState>,
         pub ephemeral: bool,
+        /// When the machine was declared destroyed, or said that it was being powered off. This is
+        /// null again if the node is heard from later.
+        pub gone_at: Option<Time>,
         /// The generation (version) of the list that the node has installed.
         pub generation: Option<keylist::head::Generation>,
         /// Whether the node has the cluster's latest list.
@@ -41,6 +55,10 @@ replies! {
         pub helper_version: Option<String>,
         pub last_error: Option<String>,
         pub krl_read_by_sshd: Option<bool>,
+        /// Whether sshd runs the PAM hook. Null if the node has not said.
+        pub records_logins: Option<bool>,
+        /// Whether the node can end a revoked key's connections. Null if it has not said.
+        pub ends_connections: Option<bool>,
         /// How many login records the node has dropped because its spool was full.
         pub logins_dropped: u64,
         pub ssh_address: Option<String>,

@@ -4,6 +4,7 @@ use keylist::head::NodeStatus;
 use keylist::{Account, Fingerprint, Name, Note, PersonName, Time};
 
 use crate::Cursor;
+use crate::made::Made;
 
 requests! {
     /// What to revoke. Give exactly one of `fingerprint`, `public_key` and `person`.
@@ -60,6 +61,9 @@ replies! {
         /// Whether the revocation also applies to keys that the person gets later.
         #[serde(default)]
         pub binds_person: bool,
+        /// Whether it was asked for without a cluster, by someone who may revoke in only some.
+        #[serde(default)]
+        pub meant_for_all: bool,
         /// The person's own account on nodes.
         pub own_account: Option<Account>,
         pub reason: Option<Note>,
@@ -134,38 +138,13 @@ replies! {
         pub source: Option<String>,
     }
 
-    /// Something that gives access, such as a token or a grant, listed because of who created it.
-    #[derive(PartialEq, Eq, Hash)]
-    pub struct Made {
-        pub kind: MadeKind,
-        /// The item's id. For a key this is its fingerprint, and for a membership the group.
-        pub id: String,
-        pub cluster: Option<Name>,
-        /// The person, group or bot that the item is for; a granted key; or a token's name.
-        pub holder: Option<String>,
-        pub expires_at: Option<Time>,
-        pub created_at: Time,
-    }
-
-    #[derive(Copy, PartialEq, Eq, Hash)]
-    #[serde(rename_all = "snake_case")]
-    pub enum MadeKind {
-        /// A key registered on a person.
-        Key,
-        Token,
-        JoinToken,
-        KeyGrant,
-        /// A grant to a person or a group.
-        Grant,
-        Role,
-        Membership,
-        Invitation,
-    }
-
     pub struct Receipt {
         #[serde(flatten)]
         pub revocation: Revocation,
         pub keys: Vec<Ban>,
+        pub standing: Standing,
+        /// What is known to let the key in, or to keep it in, besides `pending`: the first 100.
+        pub obstacles: Vec<Obstacle>,
         /// Whether the receipt leaves out clusters that the caller may not view.
         pub partial: bool,
         pub nodes_total: u64,
@@ -187,8 +166,50 @@ replies! {
         pub other_keys: Vec<OtherKey>,
     }
 
+    /// How far a revocation has got. Only `complete` means that the key is dead.
+    #[derive(Copy, PartialEq, Eq, PartialOrd, Ord)]
+    #[serde(rename_all = "snake_case")]
+    pub enum Standing {
+        /// Every node has confirmed, and nothing known lets the key in.
+        Complete,
+        /// Nothing known lets the key in, but some nodes refuse it only because their lists have
+        /// expired. They have not confirmed, so a key file that no scan has seen would admit it.
+        Unproven,
+        /// A pending node may admit the key, or there is an obstacle.
+        Open,
+        Lifted,
+    }
+
+    /// Something that keeps a receipt open.
+    pub struct Obstacle {
+        pub cause: Cause,
+        /// Null if the caller may not view the cluster.
+        pub cluster: Option<Name>,
+        pub node: Option<Name>,
+        pub fingerprint: Option<Fingerprint>,
+        pub detail: String,
+        pub fix: String,
+    }
+
+    #[derive(Copy, PartialEq, Eq)]
+    #[serde(rename_all = "snake_case")]
+    pub enum Cause {
+        /// A scan saw the key where sshd reads it, and no KRL stops it.
+        KeyFile,
+        /// A login with the key is still open.
+        Connection,
+        /// The node has said that it cannot end connections.
+        CannotEndConnections,
+        /// The revocation was meant for all clusters, and the key gets into one that it misses.
+        OtherCluster,
+        /// Another key opens the revoked person's own account.
+        OtherKey,
+    }
+
     pub struct PendingNode {
         pub node: Name,
+        /// The node's id. A removed node's name may be another's by now.
+        pub id: Name,
         pub cluster: Name,
         pub status: NodeStatus,
         pub last_seen: Option<Time>,
@@ -225,18 +246,5 @@ impl Revocation {
 impl Ban {
     pub fn holds_in(&self, cluster: &Name) -> bool {
         self.cluster.as_ref().is_none_or(|own| own == cluster)
-    }
-}
-
-impl Made {
-    pub fn is_live(&self, now: Time) -> bool {
-        self.expires_at.is_none_or(|at| at > now)
-    }
-}
-
-impl MadeKind {
-    /// Whether this is a credential, which stops working when its creator is revoked.
-    pub fn is_credential(self) -> bool {
-        matches!(self, Self::Token | Self::JoinToken | Self::Invitation)
     }
 }

@@ -2,7 +2,7 @@
 
 use keylist::{Name, PersonName, Span, Time};
 
-use crate::revocations::Made;
+use crate::made::Made;
 
 requests! {
     /// Gives a role to one holder. Name that holder in `person`, `group` or `bot`.

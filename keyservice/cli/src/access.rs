@@ -1,23 +1,24 @@
 //! `keyvouch access` lists who can log in where, and `keyvouch explain` says why for one key.
 
 use anyhow::{Context, Result, ensure};
+use keylist::explain::GrantVerdict;
 use keylist::{Account, Name, PersonName};
-use keyvouch_api::access::{Access, AccessFilter, Explanation, Question};
+use keyvouch_api::access::{Access, AccessFilter, Explanation, Question, Via};
 
 use crate::key_file;
 use crate::key_file::KeyArgument;
 use crate::keys::limits;
-use crate::output::{Tabular, enum_name, or_dash, say};
+use crate::output::{Tabular, count, joined, or_dash, say, table};
 use crate::session::Session;
 use crate::time::relative;
 
-/// List who can log in to which accounts, and the grant that allows each login
+/// List who can get in where: by grant, role, key file, old list or open connection
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   keyvouch access --node web-1 --account root
   keyvouch access --person ann
-  keyvouch access --cluster prod -o csv > review.csv")]
+  keyvouch access --cluster prod --via key_file")]
 pub struct AccessCommand {
     #[arg(long)]
     cluster: Option<Name>,
@@ -29,34 +30,59 @@ pub struct AccessCommand {
     key: Option<String>,
     #[arg(long)]
     account: Option<Account>,
+    /// Only this kind of way in
+    #[arg(long, value_enum)]
+    via: Option<Via>,
 }
 
 impl AccessCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let Self { cluster, node, person, key, account } = self;
+        let Self { cluster, node, person, key, account, via } = self;
         let fingerprint = key.as_deref().map(key_file::fingerprint).transpose()?;
-        let filter =
-            AccessFilter { cluster, node, person, fingerprint, account, ..AccessFilter::default() };
-        session.list::<Access>(&["access"], &filter, "No grant allows that.")
+        let filter = AccessFilter {
+            cluster,
+            node,
+            person,
+            fingerprint,
+            account,
+            via,
+            ..AccessFilter::default()
+        };
+        session.list::<Access>(&["access"], &filter, "The service knows of no such way in.")
+    }
+}
+
+/// Formats whose way in it is: `ann`, `bot deploy`, or `token t_1 of ann`.
+pub fn who(person: &Option<PersonName>, bot: &Option<Name>, token: &Option<Name>) -> String {
+    let holder = crate::grants::holder(person, &None, bot);
+    match token {
+        Some(id) if person.is_none() && bot.is_none() => format!("token {id}"),
+        Some(id) => format!("token {id} of {holder}"),
+        None => holder,
     }
 }
 
 impl Tabular for Access {
     const HEADER: &[&str] =
-        &["CLUSTER", "ACCOUNT", "PERSON", "KEY", "GRANT", "TO", "EXPIRES", "TERMS"];
+        &["CLUSTER", "ACCOUNT", "WHO", "KEY", "VIA", "GRANT", "NODES", "EXPIRES", "TERMS"];
 
     fn row(&self) -> Vec<String> {
+        let terms = [
+            Some(limits(self.break_glass, &self.nodes, &self.options)).filter(|text| text != "-"),
+            self.max_ttl.map(|most| format!("{most} at a time")),
+            self.source.clone(),
+            self.dormant.as_ref().map(|why| format!("not now: {why}")),
+        ];
         cells![
             self.cluster,
-            self.account,
-            crate::grants::holder(&self.person, &None, &self.bot),
-            self.fingerprint,
-            self.grant,
-            self.group
-                .as_ref()
-                .map_or_else(|| enum_name(self.via), |group| format!("group {group}")),
+            self.account.as_deref().unwrap_or("(any)"),
+            who(&self.person, &self.bot, &self.token),
+            or_dash(&self.fingerprint),
+            self.kind(),
+            or_dash(&self.grant.as_ref().or(self.binding.as_ref())),
+            self.node.as_ref().map_or_else(|| count(self.nodes_matched, "node"), Name::to_string),
             relative(self.expires_at),
-            limits(self.break_glass, &self.nodes, &self.options),
+            joined(terms.into_iter().flatten()),
         ]
     }
 }
@@ -101,18 +127,23 @@ impl ExplainCommand {
 fn describe(answer: &Explanation) {
     let Explanation { fingerprint, account, node, cluster, reason, .. } = answer;
     say(format!("{fingerprint} as {account} on {node} in {cluster}: {reason}"));
-    answer.lines.iter().for_each(|line| say(format!("  {line}")));
-    if answer.behind {
+    answer.lines.iter().filter(|_| answer.admitted).for_each(|line| say(format!("  {line}")));
+    let verdict = |grant: &GrantVerdict| {
+        cells![grant.grant, grant.account, grant.refusal.as_deref().unwrap_or("it holds")]
+    };
+    if answer.grants.len() > 1 {
+        table(&["GRANT", "ACCOUNT", "VERDICT"], answer.grants.iter().map(verdict));
+    }
+    if !answer.sshd_checks.is_empty() {
+        say("sshd will still check:");
+        answer.sshd_checks.iter().for_each(|check| say(format!("  {check}")));
+    }
+    if answer.behind && !answer.expired {
         say(format!(
-            "{node} is lagging: it has generation {}, not {}, and was last seen {}. It may decide otherwise until it refreshes.",
+            "{node} is lagging: it has generation {}, not {}, and was last seen {}.",
             or_dash(&answer.node_generation),
             answer.generation,
             relative(answer.last_seen),
-        ));
-    }
-    if answer.expired {
-        say(format!(
-            "The list on {node} has expired: unless it reaches the service, it admits break-glass keys only."
         ));
     }
 }

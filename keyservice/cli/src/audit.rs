@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use keylist::{Name, Note, Time};
+use keylist::{Name, Note, PersonName, Time};
 use keyvouch_api::Cursor;
 use keyvouch_api::audit::{Archive, AuditFilter, AuditRecord, Break, Verification, Verify};
 
@@ -25,7 +25,7 @@ pub enum AuditCommand {
     List {
         #[arg(long)]
         cluster: Option<Name>,
-        /// Only records whose actor starts with this text, such as person:ann or token:
+        /// Only records whose actor starts with this text, such as token:, or is this person
         #[arg(long)]
         actor: Option<Note>,
         /// Only records whose action starts with this text, such as key.add or revocation
@@ -34,6 +34,9 @@ pub enum AuditCommand {
         /// Only records whose detail contains this text, such as a fingerprint, a name or an id
         #[arg(long, value_name = "TEXT")]
         about: Option<Note>,
+        /// Only what this person did, and the records that name them
+        #[arg(long)]
+        person: Option<PersonName>,
         /// Only records since this time, or since this long ago
         #[arg(long, value_name = "TIME", value_parser = parse_time)]
         since: Option<Time>,
@@ -65,12 +68,13 @@ pub enum AuditCommand {
 impl AuditCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
-            Self::List { cluster, actor, action, about, since, until, after, follow } => {
+            Self::List { cluster, actor, action, about, person, since, until, after, follow } => {
                 let filter = AuditFilter {
                     cluster,
                     actor,
                     action,
                     about,
+                    person,
                     since,
                     until,
                     limit: None,

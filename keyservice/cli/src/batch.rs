@@ -85,6 +85,12 @@ impl Batch {
         self.has_fatal_error |= !may_be_skipped;
     }
 
+    /// Accepts every grant whose selector has a `!=` term that keeps no node out.
+    pub fn force(&mut self) {
+        self.keys.iter_mut().for_each(|key| key.force = Some(true));
+        self.team_grants.iter_mut().for_each(|placed| placed.grant.force = Some(true));
+    }
+
     pub fn apply(mut self, session: &Session, cluster: &Name, batch_args: BatchArgs) -> Result<()> {
         let BatchArgs { dry_run, skip_invalid } = batch_args;
         let total = self.keys.len();

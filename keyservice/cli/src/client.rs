@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use keylist::Digest;
-use keyvouch_api::{Cursor, Listing, Problem, limits};
+use keyvouch_api::{PartialListing, Problem, limits};
 use reqwest::blocking::RequestBuilder;
 use reqwest::{Method, StatusCode};
 use serde::Serialize;
@@ -164,37 +164,39 @@ impl ApiClient {
         &self,
         path: &[&str],
         filter: &impl Serialize,
-    ) -> Result<Listing<T>> {
+    ) -> Result<PartialListing<T>> {
         let mut items = Vec::new();
-        let next = self.pages(path, filter, |page| {
+        let PartialListing { next, left_out, .. } = self.pages(path, filter, |page| {
             items.extend(page);
             Ok(true)
         })?;
-        Ok(Listing { items, next })
+        Ok(PartialListing { items, next, left_out })
     }
 
-    /// Passes each page of a listing to `on_page` until it returns false, and returns the next
-    /// page's cursor. `filter` holds the query parameters; its `limit` applies across all pages.
+    /// Passes each page of a listing to `on_page` until it returns false, and returns the
+    /// rest of the listing. `filter` holds the query parameters; its `limit` applies across all pages.
     pub fn pages<T: DeserializeOwned>(
         &self,
         path: &[&str],
         filter: &impl Serialize,
-
         mut on_page: impl FnMut(Vec<T>) -> Result<bool>,
-    ) -> Result<Option<Cursor>> {
+    ) -> Result<PartialListing<T>> {
         let mut query = serde_json::to_value(filter)?;
         if let Some(fields) = query.as_object_mut() {
             fields.retain(|_, value| !value.is_null());
         }
         let mut max_items = query["limit"].as_u64().unwrap_or(u64::MAX);
+        let mut left_out = None;
         loop {
             query["limit"] = max_items.min(limits::PAGE.into()).into();
-            let Listing { items, next } = self.query(path, &query)?;
+            let page: PartialListing<T> = self.query(path, &query)?;
+            let PartialListing { items, next, .. } = page;
+            left_out = left_out.or(page.left_out);
             max_items = max_items.saturating_sub(items.len() as u64);
             let wants_more = on_page(items)? && max_items > 0;
             match next {
                 Some(next) if wants_more => query["after"] = String::from(next).into(),
-                _ => return Ok(next),
+                _ => return Ok(PartialListing { items: Vec::new(), next, left_out }),
             }
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use keylist::{Fingerprint, Line, Name, Note, Span};
-use keyvouch_api::Listing;
+use keyvouch_api::PartialListing;
 use keyvouch_api::drift::{DriftFilter, NodeDrift, StrayKey, StrayState};
 use keyvouch_api::revocations::{Revoke, Revoked};
 use keyvouch_import as import;
@@ -74,13 +74,13 @@ impl DriftCommand {
         session: &Session,
         node: Option<Name>,
         fingerprint: Option<Fingerprint>,
-    ) -> Result<Listing<NodeDrift>> {
+    ) -> Result<PartialListing<NodeDrift>> {
         let silent_after = self.silent_after;
         let filter = DriftFilter { node, fingerprint, silent_after, ..DriftFilter::default() };
         session.client()?.list(&["clusters", self.cluster.as_str(), "drift"], &filter)
     }
 
-    fn show(&self, session: &Session, drift: &Listing<NodeDrift>) -> Result<()> {
+    fn show(&self, session: &Session, drift: &PartialListing<NodeDrift>) -> Result<()> {
         let has_drifted = |node: &&NodeDrift| !node.strays.is_empty() || !findings(node).is_empty();
         let nodes = &drift.items;
         let drifted = drift.items.iter().filter(has_drifted).count();
@@ -224,7 +224,7 @@ fn findings(node: &NodeDrift) -> Vec<String> {
 
 fn row((node, stray): (&NodeDrift, &StrayKey)) -> Vec<String> {
     let more = match stray.state {
-        StrayState::Revoked if stray.live && !reads_krl(node) => ", still works",
+        StrayState::Revoked if stray.gets_in => ", still works",
         _ if stray.granted => ", granted",
         _ => "",
     };

@@ -60,6 +60,12 @@ impl ExportCommand {
         if grants.len() < listed {
             note(format!("Left out {}.", count(listed - grants.len(), "expired grant")));
         }
+        for KeyGrant { id, refused, .. } in grants.extract_if(.., |grant| grant.refused.is_some()) {
+            warn(format!(
+                "grant {id} is left out, since nodes refuse it: {}",
+                refused.unwrap_or_default()
+            ));
+        }
         let mut teams: Vec<TeamGrant> = client.list(&["clusters", cluster, "grants"], &())?.items;
         teams.retain(|team| team.expires_at.is_none_or(|at| at > now));
         teams.retain(|team| {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use keylist::{Account, Name, PersonName, Span};
 use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 
-use crate::keys::{GrantArgs, limits};
+use crate::keys::{GrantArgs, limits, matched, say_renewal};
 use crate::output::{Tabular, count, joined, or_dash, say, warn};
 use crate::session::Session;
 use crate::time::relative;
@@ -92,7 +92,7 @@ impl GrantCommand {
         match self {
             Self::Add(args) => {
                 let HolderArgs { person, group, bot } = args.holder;
-                let GrantArgs { ttl, expires_at, options, nodes, break_glass, reason } =
+                let GrantArgs { ttl, expires_at, options, nodes, break_glass, reason, force } =
                     args.grant_args;
                 let request = AddGrant {
                     person,
@@ -110,6 +110,7 @@ impl GrantCommand {
                     max_ttl: args.max_ttl,
                     needs_reason: Some(args.needs_reason),
                     tasks_only: Some(args.tasks_only),
+                    force: force.then_some(true),
                 };
                 let path = ["clusters", args.cluster.as_str(), "grants"];
                 session.print(&session.client()?.post(&path, &request)?, describe)
@@ -133,11 +134,17 @@ impl GrantCommand {
     }
 }
 
-fn describe(AddedGrant { grant, keys, warnings, .. }: &AddedGrant) {
+fn describe(AddedGrant { grant, keys, renewed_from, warnings, .. }: &AddedGrant) {
     let holder = holder(&grant.person, &grant.group, &grant.bot);
     let keys = count(*keys, "key");
     let effect = on_request(grant).unwrap_or_else(|| format!("it covers {keys}"));
-    say(format!("Grant {} is for {holder}, account {}; {effect}.", grant.id, account(grant)));
+    let nodes = matched(grant.nodes_matched);
+    say(format!(
+        "Grant {} is for {holder}, account {}, on {nodes}; {effect}.",
+        grant.id,
+        account(grant)
+    ));
+    say_renewal(*renewed_from, grant.expires_at);
     warnings.iter().for_each(warn);
 }
 
@@ -148,7 +155,8 @@ fn on_request(grant: &TeamGrant) -> Option<String> {
 }
 
 impl Tabular for TeamGrant {
-    const HEADER: &[&str] = &["ID", "FOR", "ACCOUNT", "EXPIRES", "LAST USED", "TERMS", "REASON"];
+    const HEADER: &[&str] =
+        &["ID", "FOR", "ACCOUNT", "NODES", "EXPIRES", "LAST USED", "TERMS", "REASON"];
 
     fn row(&self) -> Vec<String> {
         let limits = limits(self.break_glass, &self.nodes, &self.options);
@@ -156,6 +164,7 @@ impl Tabular for TeamGrant {
             self.id,
             holder(&self.person, &self.group, &self.bot),
             account(self),
+            or_dash(&self.nodes_matched),
             relative(self.expires_at),
             relative(self.last_used_at),
             joined(on_request(self).into_iter().chain(Some(limits).filter(|text| text != "-"))),

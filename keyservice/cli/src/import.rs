@@ -50,6 +50,9 @@ pub struct ImportCommand {
     /// This cluster's id in Kubermatic's UserSSHKey objects [default: the cluster's name]
     #[arg(long, value_name = "ID")]
     kubermatic_cluster: Option<Name>,
+    /// Import even if a `!=` term of a selector keeps no node out
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     batch_args: BatchArgs,
 }
@@ -88,6 +91,9 @@ impl ImportCommand {
                 Ok(found) => batch.add(key_file::name(&path), found),
                 Err(error) => batch.refuse(key_file::name(&path), error, is_from_directory),
             }
+        }
+        if self.force {
+            batch.force();
         }
         batch.apply(session, &self.cluster, self.batch_args)
     }

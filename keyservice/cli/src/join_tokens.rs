@@ -59,15 +59,11 @@ pub struct JoinTokenArgs {
     replace: Option<Name>,
 }
 
-impl From<JoinTokenArgs> for CreateJoinToken {
-    fn from(JoinTokenArgs { labels, ttl, uses, ephemeral, replace }: JoinTokenArgs) -> Self {
-        Self {
-            labels: Some(labels.into_iter().collect()),
-            ttl,
-            uses,
-            ephemeral: Some(ephemeral),
-            replace,
-        }
+impl JoinTokenArgs {
+    pub fn request(self) -> Result<CreateJoinToken> {
+        let Self { labels, ttl, uses, ephemeral, replace } = self;
+        let labels = Some(keyvouch_api::labels::unique(labels)?);
+        Ok(CreateJoinToken { labels, ttl, uses, ephemeral: Some(ephemeral), replace })
     }
 }
 
@@ -81,7 +77,7 @@ impl JoinTokenCommand {
         match self {
             Self::Create { cluster, token_args } => {
                 let path = ["clusters", cluster.as_str(), "join-tokens"];
-                let new = session.client()?.post(&path, &CreateJoinToken::from(token_args))?;
+                let new = session.client()?.post(&path, &token_args.request()?)?;
                 session.print(&new, |NewJoinToken { join_token, token, urls }| {
                     say(token);
                     note(format!("Until {}, on a node:", timestamp(join_token.expires_at)));

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use keylist::{Account, Fingerprint, Name, Note, PersonName, Selector, Span, Time};
-use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
+use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, ChangeExpiry, KeyFilter, KeyGrant};
 
 use crate::key_file;
-use crate::output::{Tabular, ellipsized, joined, or_dash, say, warn};
+use crate::output::{Tabular, count, ellipsized, joined, or_dash, say, warn};
 use crate::session::Session;
 use crate::time::{relative, timestamp};
 
@@ -18,6 +18,7 @@ Examples:
   keyvouch key add prod --account core --person ann ann.pub
   keyvouch key add prod --account deploy --options 'restrict,command=\"/bin/deploy\"' --nodes role=web ci.pub
   keyvouch key add prod --account root --break-glass safe.pub
+  keyvouch key set prod g_5f0c8e1a9b3d7246 --ttl 1h
   keyvouch key list prod --unused-for 90d")]
 pub enum KeyCommand {
     /// Let a key into an account
@@ -31,12 +32,29 @@ pub enum KeyCommand {
         person: Option<PersonName>,
         #[arg(long, value_name = "FINGERPRINT")]
         key: Option<Fingerprint>,
-        /// Only grants that are at least this old and have had no recorded login for this long
+        /// Only grants that are at least this old and are known to have had no login for this long
         #[arg(long, value_name = "DURATION")]
         unused_for: Option<Span>,
     },
     /// Show a key grant
     Show { cluster: Name, id: String },
+    /// Change when a key grant ends
+    #[command(group(clap::ArgGroup::new("end").required(true)))]
+    Set {
+        cluster: Name,
+        id: String,
+        /// How long the grant lasts from now, such as 8h
+        #[arg(long, group = "end", value_name = "DURATION")]
+        ttl: Option<Span>,
+        /// When the grant ends, such as 2030-01-31T18:00:00Z
+        #[arg(long, group = "end", value_name = "TIME")]
+        expires_at: Option<Time>,
+        #[arg(long, group = "end")]
+        never_expires: bool,
+        /// The reason, for the audit trail
+        #[arg(long)]
+        reason: Option<Note>,
+    },
     /// Remove a key grant. For a key that must never work again, use `keyvouch revoke`
     Remove { cluster: Name, id: String },
 }
@@ -77,6 +95,9 @@ pub struct GrantArgs {
     /// The reason, for the audit trail. Nodes never see it
     #[arg(long)]
     pub reason: Option<Note>,
+    /// Grant even if a `!=` term of --nodes keeps no node out, or an older grant outlasts this one
+    #[arg(long)]
+    pub force: bool,
 }
 
 impl KeyCommand {
@@ -99,6 +120,17 @@ impl KeyCommand {
             Self::Show { cluster, id } => {
                 session.show(&["clusters", cluster.as_str(), "keys", &id])
             }
+            Self::Set { cluster, id, ttl, expires_at, never_expires, reason } => {
+                let request =
+                    ChangeExpiry { ttl, expires_at, never_expires: Some(never_expires), reason };
+                let grant = session
+                    .client()?
+                    .patch(&["clusters", cluster.as_str(), "keys", &id], &request)?;
+                session.print(&grant, |grant: &KeyGrant| match grant.expires_at {
+                    Some(at) => say(format!("Grant {id} ends at {}.", timestamp(at))),
+                    None => say(format!("Grant {id} has no end.")),
+                })
+            }
             Self::Remove { cluster, id } => session.remove(
                 &["clusters", cluster.as_str(), "keys", &id],
                 &format!("Removed grant {id}."),
@@ -109,7 +141,8 @@ impl KeyCommand {
 
 impl AddKeyArgs {
     fn run(self, session: &Session) -> Result<()> {
-        let GrantArgs { ttl, expires_at, options, nodes, break_glass, reason } = self.grant_args;
+        let GrantArgs { ttl, expires_at, options, nodes, break_glass, reason, force } =
+            self.grant_args;
         let request = |public_key| AddKey {
             account: self.account.clone(),
             public_key,
@@ -121,6 +154,7 @@ impl AddKeyArgs {
             break_glass: Some(break_glass),
             reason: reason.clone(),
             note: None,
+            force: force.then_some(true),
         };
         let keys: Vec<_> = key_file::lines(&self.file)?.into_iter().map(request).collect();
         let client = session.client()?;
@@ -134,12 +168,24 @@ impl AddKeyArgs {
     }
 }
 
-fn describe(AddedKey { grant, created, warnings }: &AddedKey) {
+fn describe(AddedKey { grant, created, renewed_from, warnings }: &AddedKey) {
     let verb = if *created { "may now" } else { "could already" };
     let KeyGrant { id, fingerprint, account, expires_at, .. } = grant;
     let until = expires_at.map(|at| format!(" until {}", timestamp(at))).unwrap_or_default();
-    say(format!("{fingerprint} {verb} log in as {account}{until} (grant {id})."));
+    let nodes = matched(grant.nodes_matched);
+    say(format!("{fingerprint} {verb} log in as {account} on {nodes}{until} (grant {id})."));
+    say_renewal(*renewed_from, *expires_at);
     warnings.iter().for_each(warn);
+}
+
+pub fn matched(nodes: Option<u64>) -> String {
+    count(nodes.unwrap_or_default(), "node")
+}
+
+pub fn say_renewal(from: Option<Time>, to: Option<Time>) {
+    if let Some((from, to)) = from.zip(to) {
+        say(format!("Renewed it: its end moves from {} to {}.", timestamp(from), timestamp(to)));
+    }
 }
 
 /// Formats a grant's break-glass flag, node selector and options as one table cell.
@@ -154,8 +200,17 @@ pub fn limits(
 }
 
 impl Tabular for KeyGrant {
-    const HEADER: &[&str] =
-        &["ID", "ACCOUNT", "FINGERPRINT", "PERSON", "EXPIRES", "LAST USED", "TERMS", "NOTE"];
+    const HEADER: &[&str] = &[
+        "ID",
+        "ACCOUNT",
+        "FINGERPRINT",
+        "PERSON",
+        "NODES",
+        "EXPIRES",
+        "LAST USED",
+        "TERMS",
+        "NOTE",
+    ];
 
     fn row(&self) -> Vec<String> {
         cells![
@@ -163,6 +218,7 @@ impl Tabular for KeyGrant {
             self.account,
             self.fingerprint,
             or_dash(&self.person),
+            if self.refused.is_some() { "refused".into() } else { or_dash(&self.nodes_matched) },
             relative(self.expires_at),
             relative(self.last_used_at),
             limits(self.break_glass, &self.nodes, &self.options),

@@ -28,6 +28,7 @@ mod nodes;
 mod offboarding;
 mod people;
 mod receipt;
+mod review;
 mod revocations;
 mod roles;
 mod saved_contexts;
@@ -78,6 +79,7 @@ pub enum ClientCommand {
     Bot(bots::BotCommand),
     Access(access::AccessCommand),
     Explain(access::ExplainCommand),
+    Review(review::ReviewCommand),
     #[command(subcommand)]
     Audit(audit::AuditCommand),
     Console(console::ConsoleCommand),
@@ -119,6 +121,7 @@ impl ClientCommand {
             Self::Bot(command) => command.run(session),
             Self::Access(command) => command.run(session),
             Self::Explain(command) => command.run(session),
+            Self::Review(command) => command.run(session),
             Self::Audit(command) => command.run(session),
             Self::Console(command) => command.run(session),
             Self::Login(command) => command.run(session),

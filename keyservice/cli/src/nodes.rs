@@ -3,13 +3,13 @@
 use anyhow::Result;
 use keylist::head::NodeStatus;
 use keylist::{Fingerprint, LabelKey, LabelValue, Name, Selector};
-use keyvouch_api::nodes::{Node, NodeFilter, Relabel};
+use keyvouch_api::nodes::{Node, NodeFilter, NodeRemoval, Relabel};
 use keyvouch_api::ssh::{AcceptHostKeys, Address, ChangeRoute, Host};
 
 use crate::join_tokens;
 use crate::output::{Tabular, enum_name, labels, or_dash, say};
 use crate::session::Session;
-use crate::time::{now, relative};
+use crate::time::relative;
 
 /// List, label and remove nodes
 #[derive(clap::Subcommand)]
@@ -63,7 +63,14 @@ pub enum NodeCommand {
         fingerprints: Vec<Fingerprint>,
     },
     /// Remove a node, which then admits break-glass keys only
-    Remove { cluster: Name, node: Name },
+    Remove {
+        cluster: Name,
+        /// The node's name or id
+        node: Name,
+        /// Your word that the machine and its disk are gone, so that no receipt waits for it
+        #[arg(long)]
+        destroyed: bool,
+    },
 }
 
 fn change(text: &str) -> Result<(LabelKey, Option<LabelValue>)> {
@@ -86,7 +93,7 @@ impl NodeCommand {
                 session.show(&["clusters", cluster.as_str(), "nodes", node.as_str()])
             }
             Self::Label { cluster, node, changes } => {
-                let request = Relabel { labels: changes.into_iter().collect() };
+                let request = Relabel { labels: keyvouch_api::labels::unique(changes)? };
                 let path = ["clusters", cluster.as_str(), "nodes", node.as_str()];
                 let node = session.client()?.patch(&path, &request)?;
                 session.print(&node, |node: &Node| {
@@ -113,10 +120,17 @@ impl NodeCommand {
                     say(format!("Accepted the host keys of {}.", host.name))
                 })
             }
-            Self::Remove { cluster, node } => {
-                let done =
-                    format!("Removed {node}. From its next sync it admits break-glass keys only.");
-                session.remove(&["clusters", cluster.as_str(), "nodes", node.as_str()], &done)
+            Self::Remove { cluster, node, destroyed } => {
+                let removal = NodeRemoval { destroyed: destroyed.then_some(true) };
+                session
+                    .client()?
+                    .delete(&["clusters", cluster.as_str(), "nodes", node.as_str()], &removal)?;
+                session.done(&match destroyed {
+                    true => format!("Recorded that {node} is destroyed. No receipt waits for it."),
+                    false => format!(
+                        "Removed {node}. From its next sync it admits break-glass keys only. Once the machine is gone, run this again with --destroyed."
+                    ),
+                })
             }
         }
     }
@@ -127,15 +141,25 @@ impl Tabular for Node {
         &["NAME", "STATE", "LABELS", "GENERATION", "LAST SEEN", "HELPER", "LAST ERROR"];
 
     fn row(&self) -> Vec<String> {
-        let state: String = match self.status {
-            NodeStatus::Active if self.list_expires_by < now() => "expired".into(),
-            NodeStatus::Active if self.current => "current".into(),
-            NodeStatus::Active => "lagging".into(),
-            other => enum_name(other),
+        let state = match (self.state, self.status) {
+            (Some(state), _) => state.word().into(),
+            _ if self.gone_at.is_some() => "gone".into(),
+            (None, NodeStatus::Active) => "expired".into(),
+            (None, other) => enum_name(other),
         };
+        let remarks = [
+            (!self.held_host_keys.is_empty(), "host keys pending"),
+            (
+                self.state.is_some() && self.ends_connections == Some(false),
+                "cannot end connections",
+            ),
+        ];
         cells![
             self.name,
-            state + if self.held_host_keys.is_empty() { "" } else { ", host keys pending" },
+            remarks
+                .iter()
+                .filter(|(holds, _)| *holds)
+                .fold(state, |state, (_, remark)| format!("{state}, {remark}")),
             labels(&self.labels),
             or_dash(&self.generation),
             relative(self.last_seen),

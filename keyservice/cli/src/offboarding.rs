@@ -5,7 +5,8 @@ use std::io::{IsTerminal, Write};
 use anyhow::Result;
 use keylist::{Name, printable};
 use keyvouch_api::access::Access;
-use keyvouch_api::revocations::{Made, Receipt, RevocationKind, Revoked};
+use keyvouch_api::made::Made;
+use keyvouch_api::revocations::{Receipt, RevocationKind, Revoked};
 use serde_json::Value;
 
 use crate::output::{Tabular, count, enum_name, note, or_dash, say, titled_table, warn};

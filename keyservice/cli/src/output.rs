@@ -9,7 +9,8 @@ use std::sync::OnceLock;
 use anyhow::{Result, bail};
 use comfy_table::{Table, presets};
 use keylist::{Labels, printable};
-use keyvouch_api::Listing;
+use keyvouch_api::PartialListing;
+use keyvouch_api::csv::one_line;
 use serde_json::{Value, json};
 
 /// Builds a table row from values that implement `Display`.
@@ -84,20 +85,9 @@ pub fn json_line(value: &impl serde::Serialize) -> Result<()> {
     Ok(())
 }
 
-/// Prints objects as CSV, with a column for each field of the first object.
-pub fn csv(objects: &[Value]) {
-    let Some(first) = objects.first().and_then(Value::as_object) else { return };
-    let cell = |value: &Value| {
-        let text = printable(&text(value).unwrap_or_default()).into_owned();
-        // Prefix `'` to a cell that a spreadsheet would otherwise run as a formula.
-        if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
-    };
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    let _ = writer.write_record(first.keys());
-    for object in objects {
-        let _ = writer.write_record(first.keys().map(|name| cell(&object[name])));
-    }
-    write(&writer.into_inner().unwrap_or_default());
+pub fn csv(objects: &[impl serde::Serialize]) -> Result<()> {
+    write(&keyvouch_api::csv::write(objects)?);
+    Ok(())
 }
 
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
@@ -128,25 +118,7 @@ pub fn titled_table(
 /// Prints an object as a table of field names and values.
 pub fn fields(object: &Value) {
     let fields = object.as_object().into_iter().flatten();
-    table(&[], fields.map(|(name, value)| vec![name.clone(), or_dash(&text(value))]));
-}
-
-/// Formats a value on one line. Returns `None` for null, or an empty array or object.
-fn text(value: &Value) -> Option<String> {
-    let (parts, between): (Vec<_>, _) = match value {
-        Value::Null => return None,
-        Value::String(text) => return Some(text.clone()),
-        Value::Array(items) => (items.iter().filter_map(text).collect(), ", "),
-        Value::Object(fields) => (
-            fields
-                .iter()
-                .filter_map(|(name, value)| Some(format!("{name}={}", text(value)?)))
-                .collect(),
-            " ",
-        ),
-        other => return Some(other.to_string()),
-    };
-    (!parts.is_empty()).then(|| parts.join(between))
+    table(&[], fields.map(|(name, value)| vec![name.clone(), or_dash(&one_line(value))]));
 }
 
 pub fn or_dash(value: &Option<impl Display>) -> String {
@@ -183,13 +155,21 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
+/// Says what an answer leaves out, if anything.
+pub fn note_left_out(left_out: Option<&String>) {
+    left_out.iter().for_each(|what| note(format!("That leaves out {what}.")));
+}
+
 /// Prints a listing as JSON, JSON Lines or CSV. A table is left for the caller to print.
-pub fn listing<T: serde::Serialize>(format: OutputFormat, listing: &Listing<T>) -> Result<()> {
+pub fn listing<T: serde::Serialize>(
+    format: OutputFormat,
+    listing: &PartialListing<T>,
+) -> Result<()> {
     match format {
         OutputFormat::Table => {}
         OutputFormat::Json => json(listing)?,
         OutputFormat::Jsonl => listing.items.iter().try_for_each(json_line)?,
-        OutputFormat::Csv => csv(&Vec::from_iter(listing.items.iter().map(|item| json!(item)))),
+        OutputFormat::Csv => csv(&Vec::from_iter(listing.items.iter().map(|item| json!(item))))?,
     }
     Ok(())
 }

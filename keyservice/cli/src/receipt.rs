@@ -3,19 +3,19 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
-use keylist::Span;
 use keylist::head::NodeStatus;
-use keyvouch_api::revocations::{OtherKey, PendingNode, Receipt, Revocation};
+use keylist::{Name, Span};
+use keyvouch_api::revocations::{Cause, OtherKey, PendingNode, Receipt, Revocation, Standing};
 
 use crate::client::{ApiClient, ServiceError};
 use crate::output::{count, enum_name, joined, or_dash, say, table, titled_table, warn};
 use crate::time::{relative, timestamp};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long to keep polling once all nodes have confirmed: they report ended connections later.
-const CONNECTIONS_LAG: Duration = Duration::from_secs(3);
+/// How long to keep polling once all nodes have confirmed, and only a person can clear the rest.
+const LAST_CHANCE: Duration = Duration::from_secs(3);
 
 /// Polls the receipt until it is complete or `timeout` passes, and keeps polling through an outage.
 pub fn wait(client: &ApiClient, id: &str, timeout: Span) -> Result<Receipt> {
@@ -54,35 +54,32 @@ pub fn wait(client: &ApiClient, id: &str, timeout: Span) -> Result<Receipt> {
     }
 }
 
-/// How much longer to poll the receipt, or `None` while some nodes have not confirmed.
+/// How much longer to poll the receipt, or `None` while nodes may yet complete it.
 fn time_left(receipt: &Receipt) -> Option<Duration> {
-    match receipt.nodes_total - receipt.nodes_confirmed {
-        _ if receipt.revocation.lifted_at.is_some() => Some(Duration::ZERO),
-        0 if receipt.connections_open > 0 => Some(CONNECTIONS_LAG),
-        0 => Some(Duration::ZERO),
-        _ => None,
+    let needs_a_person =
+        receipt.obstacles.iter().any(|obstacle| obstacle.cause != Cause::Connection);
+    match receipt.standing {
+        Standing::Complete | Standing::Lifted => Some(Duration::ZERO),
+        _ => (receipt.nodes_confirmed == receipt.nodes_total && needs_a_person)
+            .then_some(LAST_CHANCE),
     }
 }
 
-/// Fails unless every node has confirmed, and no other key opens a revoked person's own account.
 pub fn ensure_complete(receipt: &Receipt) -> Result<()> {
-    ensure!(
-        receipt.revocation.lifted_at.is_none(),
-        "the revocation was lifted; to ban the key, revoke it again"
-    );
+    let follow = format!("follow with `keyvouch revocation show {} --wait`", receipt.revocation.id);
     let pending = receipt.nodes_total - receipt.nodes_confirmed;
-    ensure!(
-        pending == 0,
-        "{} still pending; follow with `keyvouch revocation show {} --wait`",
-        count(pending, "node"),
-        receipt.revocation.id
-    );
-    ensure!(
-        receipt.other_keys.is_empty(),
-        "other keys still open the account {}; revoke each that is theirs, and remove the others' grants",
-        or_dash(&receipt.revocation.own_account)
-    );
-    Ok(())
+    match receipt.standing {
+        Standing::Complete => Ok(()),
+        Standing::Lifted => bail!("the revocation was lifted; to ban the key, revoke it again"),
+        _ if pending > 0 => bail!("{} still pending; {follow}", count(pending, "node")),
+        _ if !receipt.other_keys.is_empty() => bail!(
+            "other keys still open the account {}; revoke each that is theirs, and remove the others' grants",
+            or_dash(&receipt.revocation.own_account)
+        ),
+        _ => bail!(
+            "the key may still get in, or be connected; fix what the receipt lists, and {follow}"
+        ),
+    }
 }
 
 pub fn print_other_keys(revocation: &Revocation, keys: &[OtherKey]) {
@@ -113,7 +110,7 @@ pub fn print(receipt: &Receipt) {
         say("That leaves out clusters that you may not view.");
     }
     if !pending.is_empty() {
-        table(&["PENDING", "CLUSTER", "LAST SEEN", "STOPS BY"], pending.iter().map(row));
+        table(&["PENDING", "ID", "CLUSTER", "LAST SEEN", "STOPS BY"], pending.iter().map(row));
     }
     let unlisted = (nodes_total - nodes_confirmed).saturating_sub(pending.len() as u64);
     if unlisted > 0 {
@@ -127,13 +124,19 @@ pub fn print(receipt: &Receipt) {
     for reason in BTreeSet::from_iter(pending.iter().filter_map(|node| node.no_deadline.as_ref())) {
         say(format!("No deadline can be promised: {reason}."));
     }
+    if let Some(PendingNode { cluster, id, .. }) = pending.iter().min_by_key(|node| node.last_seen)
+    {
+        say(format!(
+            "If a machine is gone, say so, as in `keyvouch node remove {cluster} {id} --destroyed`."
+        ));
+    }
     if receipt.connections_ended + receipt.connections_open > 0 {
         say(format!(
             "Connections: {} ended, {} still open.",
             receipt.connections_ended, receipt.connections_open
         ));
     }
-    let stray = "so a copy of the key in a key file there still works";
+    let stray = "so a copy of the key in a key file there would still work";
     if receipt.krl_unread > 0 {
         let nodes = count(receipt.krl_unread, "node");
         say(format!("On {nodes}, sshd does not read the KRL, {stray}."));
@@ -147,6 +150,26 @@ pub fn print(receipt: &Receipt) {
         say(format!("The full KRL of {clusters} does not cover it, {stray}."));
     }
     print_other_keys(revocation, &receipt.other_keys);
+    print_obstacles(receipt);
+}
+
+fn print_obstacles(receipt: &Receipt) {
+    let obstacles = Vec::from_iter(
+        receipt.obstacles.iter().filter(|obstacle| obstacle.cause != Cause::OtherKey),
+    );
+    for same in obstacles.chunk_by(|a, b| a.fix == b.fix) {
+        for obstacle in same {
+            let place =
+                Vec::from_iter(obstacle.node.iter().chain(&obstacle.cluster).map(Name::as_str))
+                    .join(" in ");
+            say(format!(
+                "Not complete{}{place}: {}.",
+                if place.is_empty() { "" } else { " on " },
+                obstacle.detail
+            ));
+        }
+        say(format!("  Fix: {}.", same[0].fix));
+    }
 }
 
 fn row(node: &PendingNode) -> Vec<String> {
@@ -158,5 +181,5 @@ fn row(node: &PendingNode) -> Vec<String> {
     let stops_by = node.stops_by.map(|at| at + Duration::from_millis(999));
     let stops_by =
         stops_by.map_or("no deadline".into(), |at| format!("{} ({})", timestamp(at), relative(at)));
-    cells![name, node.cluster, relative(node.last_seen), stops_by]
+    cells![name, node.id, node.cluster, relative(node.last_seen), stops_by]
 }

@@ -57,7 +57,7 @@ pub struct RevokeCommand {
 
 #[derive(clap::Args)]
 pub struct WaitArgs {
-    /// Wait until every node has confirmed. On a timeout, list the pending nodes and exit 1
+    /// Wait until every node has confirmed and nothing known lets the key in, or else exit 1
     #[arg(long)]
     wait: bool,
     /// How long to wait for nodes to confirm

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use keylist::Span;
-use keyvouch_api::{Cursor, Listing};
+use keyvouch_api::{Cursor, PartialListing};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -100,7 +100,7 @@ impl Session {
             OutputFormat::Table => text(reply),
             OutputFormat::Json => output::json(reply)?,
             OutputFormat::Jsonl => output::json_line(reply)?,
-            OutputFormat::Csv => output::csv(&[json!(reply)]),
+            OutputFormat::Csv => output::csv(&[json!(reply)])?,
         }
         Ok(())
     }
@@ -109,11 +109,16 @@ impl Session {
     pub fn print_each(&self, replies: Vec<(String, Value)>) -> Result<()> {
         match &replies[..] {
             [(_, only)] if !self.global.all_contexts => self.print(only, |_| ()),
-            _ => self.print_data(&replies, None),
+            _ => self.print_data(&replies, None, None),
         }
     }
 
-    fn print_data<T: Serialize>(&self, items: &[(String, T)], next: Option<Cursor>) -> Result<()> {
+    fn print_data<T: Serialize>(
+        &self,
+        items: &[(String, T)],
+        next: Option<Cursor>,
+        left_out: Option<String>,
+    ) -> Result<()> {
         #[derive(Serialize)]
         struct Item<'a, T> {
             #[serde(skip_serializing_if = "str::is_empty")]
@@ -122,7 +127,7 @@ impl Session {
             item: &'a T,
         }
         let items: Vec<_> = items.iter().map(|(context, item)| Item { context, item }).collect();
-        output::listing(self.global.output, &Listing { items, next })
+        output::listing(self.global.output, &PartialListing { items, next, left_out })
     }
 
     /// Prints items that are already in memory. An empty table is replaced by the hint `empty`.
@@ -130,7 +135,9 @@ impl Session {
         match self.global.output {
             OutputFormat::Table if items.is_empty() => output::note(empty),
             OutputFormat::Table => output::table(T::HEADER, items.iter().map(T::row)),
-            format => output::listing(format, &Listing { items, next: None })?,
+            format => {
+                output::listing(format, &PartialListing { items, next: None, left_out: None })?
+            }
         }
         Ok(())
     }
@@ -152,16 +159,19 @@ impl Session {
             let print = |page: Vec<T>| {
                 page.iter().try_for_each(output::json_line).map(|()| !output::has_failed())
             };
-            return self.client()?.pages(path, filter, print).map(drop);
+            output::note_left_out(self.client()?.pages(path, filter, print)?.left_out.as_ref());
+            return Ok(());
         }
         let mut results = self.for_each_service(None, |client| client.list::<T>(path, filter))?;
         let mut items = Vec::new();
         let mut next = None;
+        let mut left_out = None;
         for (context, _, listing) in results.answers.drain(..) {
             items.extend(listing.items.into_iter().map(|item| (context.clone(), item)));
             next = listing.next.filter(|_| !self.global.all_contexts);
+            left_out = left_out.or(listing.left_out);
         }
-        self.print_data(&items, next)?;
+        self.print_data(&items, next, left_out.clone())?;
         self.if_table(|| {
             let skipped = usize::from(!self.global.all_contexts);
             let row = |(context, item): &(String, T)| {
@@ -173,6 +183,7 @@ impl Session {
                 _ => output::table(&header[skipped..], items.iter().map(row)),
             }
         });
+        output::note_left_out(left_out.as_ref());
         results.ensure_all_succeeded()
     }
 

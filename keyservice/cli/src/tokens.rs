@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keylist::{Name, Span};
 use keyvouch_api::bots::GiveToBot;
-use keyvouch_api::revocations::Made;
+use keyvouch_api::made::Made;
 use keyvouch_api::roles::{
     CreateToken, NewToken, Role, RotateToken, RotatedToken, Token, TokenAndMade,
 };

@@ -39,6 +39,7 @@ impl Service {
         let mut clusters = db.all_clusters().await?;
         for cluster in &mut clusters {
             db.prune_logins(&cluster.name, steady - cluster.login_retention).await?;
+            db.prune_ended_grants(cluster, steady).await?;
             db.prune_history(cluster, steady - limits::HISTORY).await?;
         }
         db.commit().await?;

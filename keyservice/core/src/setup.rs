@@ -1,7 +1,7 @@
 //! Starting the service on a database that matches its keys, and managing the admin token.
 
 use keylist::Digest;
-use keyvouch_api::revocations::Made;
+use keyvouch_api::made::Made;
 use keyvouch_api::roles::{Role, Token};
 use keyvouch_data_dir::{DataDir, write_file};
 

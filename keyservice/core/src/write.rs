@@ -27,6 +27,8 @@ pub struct Write<'a> {
     /// People being changed. Once the change is recorded, their new keys are rebuilt in the lists.
     changing: Vec<PersonName>,
     must_keep_admin: bool,
+    /// The clusters that the next audit record concerns, besides those that its event shows.
+    pub(crate) concerned: BTreeSet<Name>,
     /// The audit record of each change so far: its action, cluster and hash.
     recorded: Vec<(&'static str, Option<Name>, Digest)>,
 }
@@ -68,6 +70,7 @@ impl<'a> Write<'a> {
             removed: Vec::new(),
             changing: Vec::new(),
             must_keep_admin: false,
+            concerned: BTreeSet::new(),
             recorded: Vec::new(),
         }
     }
@@ -154,7 +157,13 @@ impl<'a> Write<'a> {
         event: Event,
     ) -> Result<Digest> {
         let entry = self.entry(&self.actor, cluster, &event)?;
-        Ok(self.db.append_audit(&mut [entry]).await?)
+        self.append(entry).await
+    }
+
+    pub(crate) async fn append(&mut self, mut entry: Entry) -> Result<Digest> {
+        let hash = self.db.append_audit(std::slice::from_mut(&mut entry)).await?;
+        self.show_to_clusters(&entry).await?;
+        Ok(hash)
     }
 
     pub(crate) fn entry(
@@ -210,7 +219,7 @@ impl<'a> Write<'a> {
         self.check_pending().await?;
         let mut clusters = Vec::new();
         for Touched { mut cluster, keys } in self.touched.into_values() {
-            cluster.root = lists::rebuild(&mut self.db, &cluster, &Vec::from_iter(keys)).await?;
+            cluster.root = lists::rebuild(&mut self.db, &cluster, keys).await?;
             cluster.counter += 1;
             cluster.change = cluster.change.then(last_record.0);
             self.db.update_cluster(&mut cluster).await?;

@@ -97,6 +97,7 @@ impl<'a> Collector<'a> {
             break_glass: None,
             reason: None,
             note: None,
+            force: None,
         };
         self.grant(line, key, info.title);
     }

@@ -44,6 +44,7 @@ impl Export {
             break_glass: Some(grant.break_glass),
             reason: grant.reason,
             note: grant.note,
+            force: None,
         };
         let place = |team: TeamGrant| PlacedGrant {
             after_keys: keys.partition_point(|key| key.seq < team.seq),
@@ -63,6 +64,7 @@ impl Export {
                 max_ttl: team.max_ttl,
                 needs_reason: Some(team.needs_reason),
                 tasks_only: Some(team.tasks_only),
+                force: None,
             },
         };
         let grants = teams.into_iter().map(place).collect();

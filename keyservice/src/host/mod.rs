@@ -9,7 +9,7 @@ mod rotate;
 mod serve;
 
 use anyhow::Result;
-use keyvouch_api::revocations::Made;
+use keyvouch_api::made::Made;
 use keyvouch_core::service::Service;
 use keyvouch_core::setup;
 use keyvouch_data_dir::DataDir;

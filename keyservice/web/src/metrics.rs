@@ -79,11 +79,11 @@ impl Metrics {
                 "Whether this replica's keys were rotated elsewhere",
                 reading.has_superseded_keys.into(),
             );
-            gauge("strays", "Key lines that sshd reads beside the helper's", *live_strays);
-            let age = oldest_unconfirmed.as_secs().try_into().unwrap_or(i64::MAX);
+            gauge("strays", "Key lines that get in without the helper", live_strays.cast_signed());
+            let age = oldest_unconfirmed.as_millis().div_ceil(1000).try_into().unwrap_or(i64::MAX);
             gauge(
                 "oldest_unconfirmed_revocation_seconds",
-                "The age of the oldest revocation that a node with a live list lacks",
+                "The age of the oldest revocation whose receipt is open",
                 age,
             );
             let counts = [nodes.current, nodes.lagging, nodes.silent, nodes.expired];

@@ -172,6 +172,12 @@ impl Sample {
             page("join tokens", &prod("/join-tokens")),
             page("node", &prod("/nodes/worker-1")),
             stop("why refused", &prod("/nodes/worker-1"), &[("account", "backup"), ("key", &ann)]),
+            stop(
+                "explain",
+                "/explain",
+                &[("node", "worker-1"), ("cluster", "prod"), ("account", "backup"), ("key", &ann)],
+            ),
+            page("review", "/review"),
             page("grant", &prod(&format!("/grants/{grant}"))),
             page("key", &format!("/keys/{}", encoded(&ann))),
             page("revoked key", &format!("/keys/{}", encoded(&fingerprint(5).to_string()))),

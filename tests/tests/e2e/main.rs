@@ -24,6 +24,7 @@ macro_rules! on_both_engines {
     };
 }
 
+mod answers;
 mod architecture;
 mod audit;
 mod console;

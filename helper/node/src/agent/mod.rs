@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use self::schedule::MAX_BACKOFF;
 use crate::jitter::jitter;
+use crate::logins::ability::is_enforcing;
 use crate::logins::spool;
 use crate::refresh::NoRoom;
 use crate::refresh::recheck::try_recheck;
@@ -84,6 +85,7 @@ async fn follow(config: &Path, node: &Node, service: &ServiceClient) -> Node {
         let no_room = synced.as_ref().err().and_then(|error| error.downcast_ref::<NoRoom>());
         let unsaved = no_room.map(|NoRoom(position)| *position);
         let cache = synced.ok().or_else(|| unsaved.and_then(|_| Cache::open(node).ok()));
+        let was_enforcing = is_enforcing(&node.state);
         let refreshed = cache.map(|mut cache| Refreshed {
             settings: cache.head.settings,
             report: refresh::report(node, Some(&mut cache)),
@@ -91,7 +93,11 @@ async fn follow(config: &Path, node: &Node, service: &ServiceClient) -> Node {
         });
         let warn = |error| log::warning(&format!("lost the connection: {error:#}"));
         let pause = schedule.pause(service, refreshed, warn);
-        tokio::select! { () = pause => {}, never = watch_krl(node) => match never {} }
+        tokio::select! {
+            () = pause => {}
+            () = enforcer_changes(node, was_enforcing) => {}
+            never = watch_krl(node) => match never {},
+        }
         if let Some(changed) = Node::open(config).ok().filter(|now| now != node) {
             return changed;
         }
@@ -112,6 +118,16 @@ async fn watch_krl(node: &Node) -> Infallible {
         let found = file.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
         if (found.is_none() || found != checked) && repair().is_ok() {
             checked = found;
+        }
+    }
+}
+
+/// Returns once the enforcer has started or stopped working, so that the service soon hears of it.
+async fn enforcer_changes(node: &Node, was_enforcing: bool) {
+    loop {
+        sleep(POLL_INTERVAL * 2).await;
+        if is_enforcing(&node.state) != was_enforcing {
+            return;
         }
     }
 }

@@ -7,6 +7,7 @@ mod explain;
 mod fetch;
 mod host_keys;
 mod install;
+mod leave;
 mod rekey;
 mod scan;
 mod setup;
@@ -88,6 +89,8 @@ enum DeferredCommand {
     Doctor(doctor::Doctor),
     /// Send this node's host keys to the service. Exits 1 if they need an operator's approval
     HostKeys(host_keys::HostKeys),
+    /// As an ephemeral node is powered off: drop its list, and tell the service that it is gone
+    Leave(leave::Leave),
     #[command(hide = true)]
     AsUser(as_user::AsUser),
 }
@@ -126,6 +129,7 @@ pub fn main() -> ExitCode {
         Command::Deferred(DeferredCommand::Uninstall(uninstall)) => uninstall.run(&config),
         Command::Deferred(DeferredCommand::Doctor(doctor)) => doctor.run(&config),
         Command::Deferred(DeferredCommand::HostKeys(host_keys)) => host_keys.run(&config),
+        Command::Deferred(DeferredCommand::Leave(leave)) => leave.run(&config),
         Command::Deferred(DeferredCommand::AsUser(as_user)) => as_user.run(&config),
     };
     result.unwrap_or_else(|error| fail(&error))

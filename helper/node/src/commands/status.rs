@@ -40,6 +40,7 @@ struct Summary {
     list: Option<ListSummary>,
     krl: KrlSummary,
     login_events: SpoolSummary,
+    ends_connections: Option<bool>,
     last_error: Option<String>,
     problems: Vec<String>,
 }
@@ -129,10 +130,11 @@ fn summarise(node: &Node) -> Summary {
     }
     let revoked = list.as_ref().map_or(0, |list| list.revocations as usize);
     let covered = krl::wanted(&node.state, cache.as_mut()).map_or(limits::KRL, |keys| keys.len());
+    let report = refresh::report(node, cache.as_mut());
     let krl = KrlSummary {
         condition: krl::condition(&node.state, cache.as_mut()),
         not_covered: revoked.saturating_sub(covered),
-        read_by_sshd: refresh::reads_krl(node),
+        read_by_sshd: report.krl_read_by_sshd,
     };
     if krl.condition == Condition::Broken {
         problems.push("the KRL is missing or damaged; run `keyvouch-helper repair`".into());
@@ -151,6 +153,7 @@ fn summarise(node: &Node) -> Summary {
             waiting: spool::waiting(&node.state),
             dropped: spool::dropped(&node.state),
         },
+        ends_connections: report.ends_connections,
         last_error: failure.map(|failure| failure.error),
         problems,
     }
@@ -201,6 +204,12 @@ fn print(summary: &Summary) {
     }
     let SpoolSummary { waiting, dropped } = summary.login_events;
     row("Logins", format!("events waiting to be sent: {waiting}; dropped: {dropped}"));
+    if summary.ends_connections == Some(false) {
+        row(
+            "",
+            "a revoked key's connections are not ended; `keyvouch-helper doctor` says why".into(),
+        );
+    }
     summary.last_error.iter().for_each(|error| row("Last error", error.clone()));
     summary.problems.iter().for_each(|problem| row("Problem", problem.clone()));
 }

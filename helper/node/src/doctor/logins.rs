@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use keyvouch_lookup::state::StateDir;
+
 use super::report::Findings;
 use crate::install::edit::SystemRoot;
 use crate::install::services::ENFORCER;
@@ -15,11 +17,10 @@ pub fn examine(local: &LocalNode, sshd: &Sshd, effective: &EffectiveConfig, repo
     let file = pam::file(&root, sshd.program().as_deref(), &effective.0[0].1[0]);
     let file = file.unwrap_or("/etc/pam.d/sshd".into());
     let text = fs::read(&file).unwrap_or_default();
-    let is_hook = |line: &str| line.starts_with("session") && line.contains("keyvouch-helper");
     let lost = "logins are not recorded, and a revoked key's connections are not ended";
-    if !effective.all(|settings| settings.first("usepam") == Some("yes")) {
+    if !effective.all(|settings| settings.uses_pam()) {
         report.warning("hook", format!("sshd does not use PAM, so {lost}"), "set `UsePAM yes`");
-    } else if !String::from_utf8_lossy(&text).lines().any(is_hook) {
+    } else if !pam::has_hook(&text) {
         let message = format!("{} lacks the hook, so {lost}", file.display());
         report.warning("hook", message, "run `keyvouch-helper install`");
     } else {
@@ -30,7 +31,9 @@ pub fn examine(local: &LocalNode, sshd: &Sshd, effective: &EffectiveConfig, repo
 
 fn enforcer(local: &LocalNode, root: &SystemRoot, report: &mut Findings) {
     let stays = "so a revoked key's connections stay open";
-    match health::of_running_enforcer(local.run_dir()) {
+    let health =
+        StateDir::as_owner(local.state_dir(), |state| Ok(health::of_running_enforcer(&state)));
+    match health.ok().flatten() {
         Some(trouble) if trouble.is_empty() => report.ok("enforcer", "it runs, and sees sshd"),
         Some(trouble) => report.problem(
             "enforcer",

@@ -27,7 +27,7 @@ const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
 pub fn run(path: &Path) -> Result<Infallible> {
     let mut config = Config::load(path)?;
     let records = ConnectionRecords::open(&config)?;
-    let mut health = Health::open(config.run_dir())?;
+    let mut health = Health::default();
     let mut seen = None;
     let mut reviewed = Instant::now();
     loop {
@@ -41,7 +41,7 @@ pub fn run(path: &Path) -> Result<Infallible> {
             config = Config::load(path).unwrap_or(config);
             let sight = process::see_all().map_err(Into::into);
             let trouble = review(&config, &records).and(sight).err();
-            health.set(trouble.map(|error| format!("{error:#}")));
+            health.set(config.state_dir(), trouble.map(|error| format!("{error:#}")));
         }
         std::thread::sleep(POLL_INTERVAL);
     }

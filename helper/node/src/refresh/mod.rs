@@ -19,7 +19,7 @@ use crate::service::ServiceClient;
 use crate::state::krl;
 
 pub use fetched::{FetchedList, NoRoom};
-pub use report::{reads_krl, report, send_report};
+pub use report::{report, send_report};
 
 pub const NO_ROOM_FIX: &str =
     "free some space in the state directory, and run `keyvouch-helper sync`";

@@ -8,6 +8,7 @@ use keyvouch_lookup::node::Node;
 use keyvouch_lookup::state::throttle::RefreshFailure;
 
 use crate::drift;
+use crate::logins::ability::Ability;
 use crate::service::ServiceClient;
 use crate::sshd::location::RunningSshd;
 use crate::sshd::settings::REVOKED;
@@ -22,11 +23,16 @@ pub fn report(node: &Node, cache: Option<&mut Cache>) -> Report {
     let failure = RefreshFailure::last(&node.state).map(|failure| failure.error);
     let errors = [is_clone.then(|| machine::CLONE.into()), node.config.fault.clone(), failure];
     let errors = Vec::from_iter(errors.into_iter().flatten());
+    let running = RunningSshd::load(&node.state);
+    let directives = sshd_directives(node, &running);
+    let Ability { records_logins, ends_connections } = Ability::of(node, directives.as_deref());
     Report {
+        records_logins,
+        ends_connections,
         helper_version: Some(keyvouch_lookup::VERSION.into()),
         installed: cache.as_ref().map(|cache| Position::from(&*cache.head)),
         krl_current: !is_clone && krl::condition(&node.state, cache) == Condition::Current,
-        krl_read_by_sshd: reads_krl(node),
+        krl_read_by_sshd: reads_krl(node, &running, directives.as_deref()),
         error: (!errors.is_empty()).then(|| errors.join("; and ")),
     }
 }
@@ -37,16 +43,23 @@ pub async fn send_report(node: &Node, service: &ServiceClient) {
     let _ = service.post::<()>(service.url(), "report", &report, node.config.timeout()).await;
 }
 
+/// sshd's config, if this user can read it.
+fn sshd_directives(node: &Node, running: &RunningSshd) -> Option<Vec<config::Directive>> {
+    let path = node.config.sshd_config.as_ref().or(running.config.as_ref()).cloned();
+    config::read(&path.unwrap_or_else(|| location::usual("/".as_ref()))).ok()
+}
+
 /// Whether sshd's config names the node's KRL. If this user cannot read that config, the answer
 /// comes from the last scan, which ran as root.
-pub fn reads_krl(node: &Node) -> Option<bool> {
-    let running = RunningSshd::load(&node.state);
+fn reads_krl(
+    node: &Node,
+    running: &RunningSshd,
+    directives: Option<&[config::Directive]>,
+) -> Option<bool> {
     if running.has_other_krl {
         return Some(false);
     }
-    let path = node.config.sshd_config.clone().or(running.config);
-    let Ok(directives) = config::read(&path.unwrap_or_else(|| location::usual("/".as_ref())))
-    else {
+    let Some(directives) = directives else {
         return drift::saved(&node.state).map(|scan| scan.reads_krl);
     };
     let krl = node.state.path(krl::FILE);

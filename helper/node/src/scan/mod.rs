@@ -8,11 +8,13 @@ mod sources;
 use std::collections::HashSet;
 
 use anyhow::{Context, Result};
-use keylist::scan::Scan;
+use keylist::scan::{MOST_ACCOUNTS, Scan};
 use keyvouch_lookup::clock::wall_clock;
 use nix::unistd::User;
 
 use self::found::{FoundKeys, KeySource};
+use crate::accounts;
+use crate::install::pam;
 use crate::local_node::LocalNode;
 use crate::sshd::settings::SshdSettings;
 use crate::sshd::{EffectiveConfig, Sshd};
@@ -80,7 +82,21 @@ pub fn scan(local: &LocalNode) -> Result<Scan> {
             })
             .map(String::from)
             .collect(),
+        records_logins: Some(is_in_use && has_hook(&sshd, &effective)),
+        accounts: accounts::complete_list().filter(|names| names.len() <= MOST_ACCOUNTS),
         strays: findings.keys.into_iter().map(|found| found.stray).collect(),
         gaps,
     })
+}
+
+/// Looks at PAM's files as the running sshd sees them, since it may have mounts of its own.
+fn has_hook(sshd: &Sshd, effective: &EffectiveConfig) -> bool {
+    let root =
+        sshd.listeners.first().map(|one| format!("/proc/{}/root", one.id)).unwrap_or_default();
+    let read = |path: std::path::PathBuf| std::fs::read(format!("{root}{}", path.display())).ok();
+    let program = sshd.program();
+    let settings = effective.cases().next().map(|(_, settings)| settings);
+    let text =
+        settings.and_then(|settings| pam::places(program.as_deref(), settings).find_map(read));
+    effective.all(SshdSettings::uses_pam) && text.is_some_and(|text| pam::has_hook(&text))
 }

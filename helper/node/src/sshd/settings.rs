@@ -65,6 +65,10 @@ impl SshdSettings {
         self.first(keyword) == Some("no")
     }
 
+    pub fn uses_pam(&self) -> bool {
+        self.first("usepam").is_some_and(|value| value.eq_ignore_ascii_case("yes"))
+    }
+
     pub fn asks_helper(&self) -> bool {
         let command = self.list(COMMAND);
         command.iter().any(|word| word.contains("keyvouch-helper"))

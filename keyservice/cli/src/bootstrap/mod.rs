@@ -7,7 +7,6 @@ use std::io::Write;
 use anyhow::{Context, Result, bail, ensure};
 use keylist::{Digest, Name};
 use keyvouch_api::bootstrap::{BootstrapQuery, Helper, NewBootstrap};
-use keyvouch_api::join_tokens::CreateJoinToken;
 use url::{Host, Url};
 
 use self::formats::{ConfigFormat, ScriptVariables};
@@ -102,7 +101,7 @@ impl BootstrapCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let client = session.client()?;
         let cluster = self.cluster.as_str();
-        let request = CreateJoinToken::from(self.token_args.clone());
+        let request = self.token_args.clone().request()?;
         let query = BootstrapQuery { with_node: Some(true) };
         let mut new: NewBootstrap =
             client.post_with(&["clusters", cluster, "bootstrap"], &query, &request)?;

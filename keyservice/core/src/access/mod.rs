@@ -1,147 +1,168 @@
-//! Who can get in where. Answers come from running the helper's decision on the real list.
+//! Who can get in where. `model` holds the one answer, and the other files each read one kind of way
+//! in for it, or are views of it.
 
-pub mod pages;
-pub mod sql;
+pub(crate) mod break_glass;
+pub(crate) mod connections;
+mod explain;
+mod grants;
+mod key_files;
+pub(crate) mod model;
+mod node;
+mod old_lists;
+pub mod preview;
+mod requests;
+mod review;
+mod review_sql;
 
-use keylist::decision::{Decision, Situation, Subject, decide};
-use keylist::list::{Fault, List};
-use keylist::{Line, PersonName, Time, head};
-use keyvouch_api::access::{Access, AccessFilter, Explanation, Question};
+use std::collections::HashMap;
 
-use crate::lists::sql::EffectiveGrant;
+use keylist::{Fingerprint, PersonName, Time};
+use keyvouch_api::PartialListing;
+use keyvouch_api::access::{Access, AccessFilter, Via};
+
+use self::model::Filter;
+use crate::nodes;
+use crate::nodes::census::Census;
+use crate::people::keys::owns_key;
 use crate::prelude::*;
-use crate::{lists, nodes};
 
-impl From<EffectiveGrant> for Access {
-    fn from(grant: EffectiveGrant) -> Self {
-        Self {
-            cluster: grant.cluster,
-            account: grant.account,
-            person: grant.person,
-            fingerprint: grant.fingerprint,
-            grant: grant.id,
-            via: grant.via,
-            group: grant.group,
-            bot: grant.bot,
-            nodes: grant.nodes,
-            options: grant.options,
-            expires_at: grant.expires_at,
-            break_glass: grant.break_glass,
-        }
-    }
-}
-
-fn situation<'a>(cluster: &ClusterRow, node: Option<&'a head::Node>, now: Time) -> Situation<'a> {
-    Situation { node, min_rsa_bits: cluster.settings.min_rsa_bits, now, list_expired: false }
+/// What a caller's question may be answered from.
+pub(crate) struct Scope {
+    pub db: Db,
+    /// Oldest first.
+    pub clusters: Vec<ClusterRow>,
+    /// The person whom the question is about, which for a caller with no role is themselves.
+    pub person: Option<PersonName>,
+    pub left_out: Option<String>,
 }
 
 impl Service {
-    /// Returns a connection and the clusters to search: those that the actor may view, or any
-    /// cluster if the actor is asking about their own access.
-    async fn view_access(
+    /// People may ask about themselves and their own keys in every cluster. Any other question
+    /// covers the clusters that the actor may view.
+    pub(crate) async fn scope(
         &self,
         actor: &Actor,
-        only: Option<&str>,
-        about: Option<&PersonName>,
-    ) -> Result<(Db, Vec<Name>)> {
-        if !about.is_some_and(|person| actor.is(person.as_str())) {
-            return self.view_clusters(actor, only).await;
-        }
+        only: Option<&Name>,
+        mut person: Option<PersonName>,
+        key: Option<Fingerprint>,
+    ) -> Result<Scope> {
+        let own = actor.sign_in().map(|sign_in| &sign_in.person);
+        let may_view = actor
+            .may(only.map_or(Action::ViewAnyCluster, |name| Action::View(Some(name.as_str()))));
         let mut db = self.store.read().await?;
-        let mut names = db.cluster_names().await?;
-        names.retain(|name| only.is_none_or(|only| only == name.as_str()));
-        Ok((db, names))
-    }
-
-    pub async fn access(&self, actor: &Actor, filter: AccessFilter) -> Result<Listing<Access>> {
-        let only = filter.cluster.as_ref().map(Name::as_str);
-        let (mut db, mut among) = self.view_access(actor, only, filter.person.as_ref()).await?;
-        let mut node = None;
-        if let Some(name) = &filter.node {
-            let (cluster, found) = nodes::locate(&mut db, &among, name.as_str()).await?;
-            (among, node) = (vec![cluster.name], Some(found.described()));
+        let is_own_key = owns_key(&mut db, actor, key).await?;
+        if person.is_none() && only.is_none() && !may_view && !is_own_key {
+            person = own.cloned();
         }
-
-        let window = Window::new(filter.limit, filter.after)?;
-        let Listing { items, next } = db.matching_effective_grants(&among, &filter, window).await?;
-        Ok(Listing { items: in_force(&mut db, node.as_ref(), items).await?, next })
+        let is_own = is_own_key || (own.is_some() && person.as_ref() == own);
+        if !is_own {
+            actor.authorize(
+                only.map_or(Action::ViewAnyCluster, |name| Action::View(Some(name.as_str()))),
+            )?;
+        }
+        let mut clusters = db.all_clusters().await?;
+        clusters.retain(|cluster| only.is_none_or(|only| *only == cluster.name));
+        if let Some(name) = only.filter(|_| may_view && clusters.is_empty()) {
+            return Err(Error::not_found("cluster", name.as_str(), "cluster list"));
+        }
+        let all = clusters.len();
+        clusters.retain(|cluster| is_own || actor.may(Action::View(Some(cluster.name.as_str()))));
+        let halted = clusters.iter().find(|cluster| cluster.halted_at.is_some());
+        let left_out = [
+            (clusters.len() < all).then(|| "clusters that you may not view".to_owned()),
+            (!may_view && !is_own_key)
+                .then(|| "other people, since you may see only your own access".into()),
+            halted.map(|c| format!("what nodes of {} hold from before its rollback", c.name)),
+        ];
+        let left_out = Vec::from_iter(left_out.into_iter().flatten());
+        let left_out = (!left_out.is_empty()).then(|| left_out.join("; and "));
+        Ok(Scope { db, clusters, person, left_out })
     }
 
-    pub async fn explain(
+    /// The scope of a request, and its filter for the model.
+    async fn search_for(&self, actor: &Actor, request: &AccessFilter) -> Result<(Scope, Filter)> {
+        let AccessFilter { cluster, node, person, fingerprint, account, grant, via, .. } =
+            request.clone();
+        self.fleet.reports.flush_for_read().await;
+        let mut scope = self.scope(actor, cluster.as_ref(), person, fingerprint).await?;
+        let mut filter = Filter {
+            person: scope.person.clone(),
+            keys: fingerprint.map(|key| vec![key]),
+            vias: via.map(|via| vec![via]),
+            account,
+            grant,
+            ..Filter::default()
+        };
+        if let Some(name) = node {
+            let (cluster, node) = scope.locate(actor, name.as_str()).await?;
+            (scope.clusters, filter.node) = (vec![cluster], Some(node.id));
+        }
+        Ok((scope, filter))
+    }
+
+    pub async fn access(
         &self,
         actor: &Actor,
-        node: &str,
-        question: Question,
-    ) -> Result<Explanation> {
-        actor.authorize(Action::ViewAnyCluster)?;
-        self.fleet.reports.flush_for_read().await;
-        let (mut db, among) =
-            self.view_clusters(actor, question.cluster.as_ref().map(Name::as_str)).await?;
-        let (cluster, node) = nodes::locate(&mut db, &among, node).await?;
-        let missing = || Error::invalid("account", "is missing").hint("name the account");
-        let account = question.account.ok_or_else(missing)?;
-        let subject = match (question.fingerprint, question.public_key) {
-            (Some(key), None) => Subject::from(key),
-            (None, Some(line)) => Subject::from(
-                &Line::parse(&line).map_err(|error| Error::invalid("public_key", error))?.offer,
-            ),
-            _ => return Err(Error::exactly_one(&["fingerprint", "public_key"])),
-        };
-        let described = node.described();
-        let at = situation(&cluster, Some(&described), db.now);
-        let decision = lists::read(&mut db, &cluster.name, |pages| {
-            decide(&mut List::open(cluster.root, pages)?, &at, &account, &subject)
-        })
-        .await?;
-        Ok(Explanation {
-            account,
-            fingerprint: subject.key,
-            admitted: matches!(decision, Decision::Admit { .. }),
-            reason: decision.to_string(),
-            lines: decision.lines(),
-            behind: node.generation() != Some(cluster.generation()),
-            expired: node.lease <= at.now,
-            generation: cluster.generation(),
-            node_generation: node.generation(),
-            last_seen: node.last_seen,
-            node: node.name,
-            cluster: cluster.name,
-        })
+        request: AccessFilter,
+    ) -> Result<PartialListing<Access>> {
+        let (Scope { mut db, clusters, left_out, .. }, filter) =
+            self.search_for(actor, &request).await?;
+        let window = Window::new(request.limit, request.after)?;
+        let mut listing =
+            model::page(&mut db, &clusters, &filter, window).await?.map(|way| way.access);
+        describe(&mut db, &mut listing.items, None).await?;
+        Ok(listing.leaving_out(left_out))
     }
 }
 
-/// Keeps the grants through which the helper would admit their keys, and groups them by cluster.
-async fn in_force(
-    db: &mut Db,
-    node: Option<&head::Node>,
-    mut grants: Vec<EffectiveGrant>,
-) -> Result<Vec<Access>> {
-    grants.sort_by(|a, b| a.cluster.cmp(&b.cluster));
-    let mut found = Vec::new();
-    for grants in grants.chunk_by(|a, b| a.cluster == b.cluster) {
-        let Some(cluster) = db.cluster(grants[0].cluster.as_str()).await? else { continue };
-        let at = situation(&cluster, node, db.now);
-        let admitted = lists::read(db, &cluster.name, |pages| {
-            let mut list = List::open(cluster.root, pages)?;
-            let mut admitted = Vec::new();
-            let mut missing = Vec::new();
-            for grant in grants {
-                match decide(&mut list, &at, &grant.account, &grant.fingerprint.into()) {
-                    Ok(Decision::Admit { grants, .. })
-                        if grants.iter().any(|g| g.id == grant.id) =>
-                    {
-                        admitted.push(grant.clone().into())
-                    }
-                    Ok(_) => {}
-                    Err(Fault::Missing(digests)) => missing.extend(digests),
-                    Err(other) => return Err(other),
-                }
-            }
-            missing.sort_unstable();
-            missing.dedup();
-            if missing.is_empty() { Ok(admitted) } else { Err(Fault::Missing(missing)) }
-        });
-        found.extend(admitted.await?);
+impl Scope {
+    pub fn cluster_names(&self) -> Vec<Name> {
+        self.clusters.iter().map(|cluster| cluster.name.clone()).collect()
     }
-    Ok(found)
+
+    /// Finds a node. Someone with no role in a cluster finds its nodes only if they have or had
+    /// access to it, so that guessing names reveals nothing.
+    async fn locate(
+        &mut self,
+        actor: &Actor,
+        name: &str,
+    ) -> Result<(ClusterRow, nodes::sql::NodeRow)> {
+        let own = actor.sign_in().map(|sign_in| &sign_in.person);
+        let mut among = Vec::new();
+        for ClusterRow { name, .. } in &self.clusters {
+            let mut is_known = actor.may(Action::View(Some(name.as_str())));
+            if let Some(person) = own.filter(|_| !is_known) {
+                let mut keys = self.db.keys_owned_by(person).await?;
+                let attributed = self.db.attributed_keys(person).await?.into_iter();
+                keys.extend(attributed.filter(|(_, there)| there == name).map(|(key, _)| key));
+                is_known = self.db.had_access(name, &keys, own).await?;
+            }
+            among.extend(is_known.then(|| name.clone()));
+        }
+        nodes::locate(&mut self.db, &among, name).await
+    }
+}
+
+/// Adds each way's note and number of nodes. Returns for each whether its nodes have recorded all
+/// logins since `recorded_since`.
+pub(crate) async fn describe(
+    db: &mut Db,
+    ways: &mut [Access],
+    recorded_since: Option<Time>,
+) -> Result<Vec<bool>> {
+    let of_keys = ways.iter().filter(|way| way.via == Via::Key && way.authority.is_none());
+    let notes = db.key_notes(&Vec::from_iter(of_keys.filter_map(|way| way.grant.as_ref()))).await?;
+    let notes = HashMap::<_, _>::from_iter(notes);
+    let mut are_recorded = Vec::new();
+    for ways in ways.chunk_by_mut(|a, b| a.cluster == b.cluster) {
+        let selectors = Vec::from_iter(ways.iter().map(Access::selector));
+        let counts = Census::counts(db, &ways[0].cluster, &selectors, recorded_since).await?;
+        for (way, (count, is_recorded)) in ways.iter_mut().zip(counts) {
+            way.nodes_matched = if way.node.is_some() { 1 } else { count };
+            way.note = way.note.take().or_else(|| notes.get(way.grant.as_ref()?).cloned());
+            // The census has no removed nodes, so nothing is known of such a node's records.
+            are_recorded.push(is_recorded && (count > 0 || way.node.is_none()));
+        }
+    }
+    Ok(are_recorded)
 }

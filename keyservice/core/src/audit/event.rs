@@ -9,7 +9,8 @@ use keylist::{
 use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::join_tokens::JoinToken;
 use keyvouch_api::keys::KeyGrant;
-use keyvouch_api::revocations::{Ban, Made, Revocation};
+use keyvouch_api::made::Made;
+use keyvouch_api::revocations::{Ban, Revocation};
 use keyvouch_api::roles::{RoleBinding, Token};
 use keyvouch_api::sign_ins::{Invitation, SignedIn};
 use keyvouch_api::ssh::{Address, ShortGrant, SshSettings};
@@ -49,7 +50,10 @@ events! {
     "cluster.halt" => ClusterHalted { database: Generation, held: Generation },
     "cluster.resume" => ClusterResumed { replayed: Option<usize> },
     "cluster.remove" => ClusterRemoved { force: bool },
-    "grant.add" => GrantAdded(TeamGrant),
+    "grant.add" => GrantAdded {
+        #[serde(flatten)] grant: TeamGrant,
+        #[serde(default, skip_serializing_if = "Option::is_none")] renewed_from: Option<Time>,
+    },
     "grant.remove" => GrantRemoved(TeamGrant),
     "group.create" => GroupCreated { group: Name },
     "group.members" => MembersChanged { added: Vec<PersonName>, group: Name, removed: Vec<PersonName> },
@@ -61,6 +65,7 @@ events! {
     "join-token.remove" => JoinTokenRemoved { id: Name },
     "key.add" => KeysAdded(KeyBatch),
     "key.import" => KeysImported(KeyBatch),
+    "key.change" => KeyExpiryChanged { before: Option<Time>, #[serde(flatten)] grant: KeySummary },
     "key.remove" => KeyRemoved(KeySummary),
     "key.expire" => KeysExpired { ids: Vec<Name>, short_grants: Vec<ShortGrantSummary> },
     "keys.rotate" => SigningKeysRotated { root_version: u64, serial: u64 },
@@ -75,6 +80,7 @@ events! {
     },
     "node.credential" => NodeCredentialReplaced { credential: Digest, id: Name },
     "node.remove" => NodeRemoved { id: Name, name: Name },
+    "node.destroy" => NodeDestroyed { id: Name, name: Name },
     "person.create" => PersonCreated { login: Option<Account>, person: PersonName },
     "person.change" => PersonChanged { login: Option<Account>, person: PersonName },
     "person.suspend" => PersonSuspended(Offboarding<Ban>),
@@ -149,7 +155,8 @@ impl Event {
             AuditArchived { .. } | BotCreated { .. } | BotRemoved { .. }
             | ClusterCreated { .. } | ClusterChanged { .. } | SshSettingsChanged { .. }
             | ClusterHalted { .. } | ClusterResumed { .. } | ClusterRemoved { .. }
-            | GrantAdded(_) | GrantRemoved(_) | GroupCreated { .. } | MembersChanged { .. }
+            | KeyExpiryChanged { .. } | NodeDestroyed { .. }
+            | GrantAdded { .. } | GrantRemoved(_) | GroupCreated { .. } | MembersChanged { .. }
             | GroupRemoved { .. } | Invited { .. } | InvitationRemoved(_) | JoinTokenCreated(_)
             | JoinTokenGivenToBot { .. } | JoinTokenRemoved { .. } | KeysAdded(_)
             | KeysImported(_) | KeyRemoved(_) | KeysExpired { .. } | SigningKeysRotated { .. }
@@ -183,7 +190,7 @@ pub struct KeySummary {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     break_glass: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    expires_at: Option<Time>,
+    pub expires_at: Option<Time>,
     fingerprint: Fingerprint,
     pub id: Name,
     #[serde(skip_serializing_if = "Option::is_none")]

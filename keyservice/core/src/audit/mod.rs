@@ -1,6 +1,7 @@
 //! Reading and verifying the audit trail.
 
 pub mod archive;
+mod concerned;
 pub mod event;
 pub mod sql;
 

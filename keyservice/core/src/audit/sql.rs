@@ -1,5 +1,7 @@
 //! The audit trail: a hash chain with one record for each write.
 
+use std::collections::BTreeSet;
+
 use keylist::{Digest, Time};
 use keyvouch_api::audit::AuditFilter;
 
@@ -32,23 +34,38 @@ impl Entry {
 
 /// Selects the records that match a filter. `detail` is the SQL that reads the detail column.
 pub(crate) fn matching(detail: &str, among: Option<&[Name]>, f: &AuditFilter) -> Sql {
+    let records = match among {
+        Some(_) => {
+            "(SELECT a.seq, at, actor, address, action, cluster, COALESCE(s.detail, a.detail) AS detail, hash
+              FROM audit a LEFT JOIN audit_summaries s ON s.seq = a.seq)"
+        }
+        None => "audit",
+    };
     // SQLite allows any type in any column. Cast, so a tampered row is reported, not unreadable.
-    let all = sql!(
+    let mut sql = sql!(
         "SELECT seq, CAST(at AS BIGINT) AS at, CAST(actor AS TEXT) AS actor,
             CAST(address AS TEXT) AS address, CAST(action AS TEXT) AS action,
             CAST(cluster AS TEXT) AS cluster, {detail} AS detail, CAST(hash AS TEXT) AS hash
-         FROM audit WHERE 1 = 1"
+         FROM {records} AS r WHERE 1 = 1"
     );
-    let sql = match among {
+    if let Some(clusters) = f.cluster.as_ref().map(std::slice::from_ref).or(among) {
         // A role in a cluster must not reveal records of an earlier cluster with the same name.
-        Some(clusters) => all.and_in("cluster", clusters).then(sql!(
-            "AND seq >= COALESCE((SELECT MAX(made.seq) FROM audit made
-                WHERE made.cluster = audit.cluster AND made.action = 'cluster.create'), 0)"
-        )),
-        None => all,
-    };
-    sql.and("cluster = ?", &f.cluster)
-        .and("SUBSTR(actor, 1, LENGTH(?)) = ?", &f.actor)
+        let is_recent = "seq >= COALESCE((SELECT MAX(made.seq) FROM audit made
+            WHERE made.cluster = r.cluster AND made.action = 'cluster.create'), 0)";
+        sql = sql
+            .then(sql!("AND (1 = 1").and_in("cluster", clusters).and_if(among.is_some(), is_recent))
+            .then(
+                sql!("OR seq IN (SELECT c.seq FROM audit_clusters c WHERE 1 = 1")
+                    .and_in("c.cluster", clusters),
+            )
+            .then(sql!("))"));
+    }
+    if let Some(name) = &f.person {
+        let (actor, in_detail) = (format!("person:{name}/"), serde_json::json!(name).to_string());
+        sql = sql.then(sql!("AND (SUBSTR(actor, 1, LENGTH($actor)) = $actor OR REPLACE(detail, $in_detail, '') <> detail)"));
+    }
+    let is_actor = "SUBSTR(actor, 1, LENGTH(?)) = ? OR SUBSTR(actor, 1, LENGTH(?) + 8) = 'person:' || ? || '/'";
+    sql.and(is_actor, &f.actor)
         .and("SUBSTR(action, 1, LENGTH(?)) = ?", &f.action)
         .and("REPLACE(detail, ?, '') <> detail", &f.about)
         .and("at >= ?", &f.since)
@@ -70,6 +87,18 @@ impl Db {
         }
         self.insert_audit(entries).await?;
         Ok(link)
+    }
+
+    /// Shows a record in these clusters' trails, with `summary` as its detail for their own viewers.
+    pub(super) async fn link_audit(
+        &mut self,
+        seq: i64,
+        clusters: &BTreeSet<Name>,
+        summary: &str,
+    ) -> Result<()> {
+        let links = clusters.iter().map(|cluster| columns! { cluster, seq });
+        self.insert_all("audit_clusters", links.collect(), "").await?;
+        self.insert("audit_summaries", columns! { seq, detail: summary }).await
     }
 
     /// Lists the records of these clusters, or all records for `None`.
@@ -142,6 +171,9 @@ impl Db {
     /// Deletes the records up to `seq`, except the trail's newest, which the next record links to.
     pub(super) async fn archive_audit(&mut self, seq: i64, hash: Digest) -> Result<()> {
         self.run(sql!("UPDATE service SET archived_seq = $seq, archived_hash = $hash")).await?;
+        for (table, key) in [("audit_clusters", "cluster, seq"), ("audit_summaries", "seq")] {
+            self.delete_in_batches(table, key, sql!("seq <= $seq")).await?;
+        }
         let archived = sql!("seq <= $seq AND seq < (SELECT MAX(seq) FROM audit)");
         self.delete_in_batches("audit", "seq", archived).await.map(drop)
     }

@@ -15,7 +15,6 @@ use keyvouch_api::join_tokens::{CreateJoinToken, JoinToken};
 use self::helpers::Helpers;
 use crate::clusters::lookup::find_cluster;
 use crate::join_tokens::MakeJoinToken;
-use crate::lists;
 use crate::lists::sql::EffectiveGrant;
 use crate::prelude::*;
 
@@ -125,7 +124,7 @@ async fn break_glass(db: &mut Db, cluster: &ClusterRow) -> Result<Vec<EffectiveG
         return Err(Error::new(Code::Halted, format!("cluster {name} is halted after a rollback"))
             .hint(format!("see `keyvouch cluster show {name}`")));
     }
-    lists::break_glass(db, cluster).await
+    crate::access::break_glass::grants(db, cluster).await
 }
 
 /// Chooses the grants for the token's bootstrap list. Also returns warnings about omitted grants.

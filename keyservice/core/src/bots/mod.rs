@@ -3,7 +3,7 @@
 pub mod sql;
 
 use keyvouch_api::bots::{Bot, BotGrant, CreateBot};
-use keyvouch_api::revocations::Made;
+use keyvouch_api::made::Made;
 
 use crate::prelude::*;
 

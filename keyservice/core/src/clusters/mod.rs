@@ -124,6 +124,7 @@ async fn configure(
     request: &ClusterSettings,
     is_new: bool,
 ) -> Result<Cluster> {
+    let break_glass = write.break_glass().await?;
     let ClusterRow { settings, login_retention, .. } = &mut write.touch(before).cluster;
     settings.max_offline =
         lifetime("max_offline", request.max_offline.unwrap_or(settings.max_offline))?;
@@ -140,10 +141,7 @@ async fn configure(
     }
     let settings = *settings;
     let login_retention = *login_retention;
-    let now = write.origin.at;
-    let break_glass = write.db.break_glass_grants(&before.name).await?;
-    let any_holds = |bits| break_glass.iter().any(|effective| effective.holds(now, bits));
-    if any_holds(before.settings.min_rsa_bits) && !any_holds(settings.min_rsa_bits) {
+    if !write.lost_break_glass(break_glass).await?.is_empty() {
         return Err(Error::conflict("no break-glass key is that strong")
             .field("min_rsa_bits")
             .hint("add a stronger one first, or remove them"));

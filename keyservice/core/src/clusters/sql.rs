@@ -1,6 +1,7 @@
 //! Clusters, and the history of their changes.
 
-use keylist::head::{Generation, Settings};
+use keylist::decision::Situation;
+use keylist::head::{Generation, Node, Settings};
 use keylist::protocol::Position;
 use keylist::{Digest, Span, Time};
 
@@ -33,6 +34,11 @@ row! {
 impl ClusterRow {
     pub fn generation(&self) -> Generation {
         Generation { epoch: self.epoch, counter: self.counter }
+    }
+
+    /// The inputs for a decision on the latest list, with `None` for any node.
+    pub fn situation<'a>(&self, node: Option<&'a Node>, now: Time) -> Situation<'a> {
+        Situation { node, min_rsa_bits: self.settings.min_rsa_bits, now, list_expired: false }
     }
 
     pub fn position(&self) -> Position {
@@ -94,6 +100,7 @@ impl Db {
     pub(crate) async fn delete_cluster(&mut self, name: &Name) -> Result<()> {
         for (table, key) in [
             ("key_grants", "id"),
+            ("ended_grants", "seq"),
             ("logins", "seq"),
             ("pages", "cluster, digest"),
             ("changes", "cluster, epoch, counter"),

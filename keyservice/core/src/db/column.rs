@@ -1,7 +1,9 @@
 //! How the project's types are stored: as BIGINT, TEXT or BLOB, which every engine has.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
-use keylist::head::{EndConnections, NodeStatus, Settings};
+use keylist::head::{EndConnections, Generation, NodeStatus, Settings};
 use keylist::protocol::Cut;
 use keylist::{
     Account, Digest, Fingerprint, Labels, Name, Note, Options, PersonName, PublicKey, Selector,
@@ -9,7 +11,8 @@ use keylist::{
 };
 use keyvouch_api::access::Via;
 use keyvouch_api::health::NodeState;
-use keyvouch_api::revocations::{MadeKind, RevocationKind};
+use keyvouch_api::made::MadeKind;
+use keyvouch_api::revocations::RevocationKind;
 use keyvouch_api::roles::Role;
 use keyvouch_api::sign_ins::SignInMethod;
 use keyvouch_api::ssh::Purpose;
@@ -66,7 +69,7 @@ stored_as!(Blob, Vec<u8>: Vec<u8> => |value| value.clone(), |stored| stored);
 stored_as!(Text, String: String, Account, Digest, Fingerprint, Name, Note, Options, PersonName, PublicKey, Selector, Span
     => |value| value.to_string(), |stored| stored.parse()?);
 // These types are stored as JSON.
-stored_as!(Text, String: Labels, Settings, Vec<PublicKey>
+stored_as!(Text, String: Labels, Settings, Vec<PublicKey>, Vec<String>, BTreeMap<Name, Generation>
     => |value| serde_json::json!(value).to_string(), |stored| serde_json::from_str(&stored)?);
 // These enums are stored as their JSON string, without quotes.
 stored_as!(Text, String: Cut, EndConnections, MadeKind, NodeState, NodeStatus, Purpose, RevocationKind, Role, SignInMethod, Via

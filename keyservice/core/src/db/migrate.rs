@@ -16,6 +16,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/7-ownership.sql"),
     include_str!("migrations/8-sign-in-methods.sql"),
     include_str!("migrations/9-nodes.sql"),
+    include_str!("migrations/10-ways-in.sql"),
 ];
 
 /// Lists the tables of this schema version, in creation order.

@@ -5,4 +5,4 @@ pub(crate) use keylist::Name;
 pub(crate) use keyvouch_api::{Cursor, Listing};
 
 pub(crate) use super::sql::{Columns, Row, Sql};
-pub(crate) use super::{Db, MOST_COUNTED, Origin, ROWS, Window, WithMaker};
+pub(crate) use super::{Db, Origin, ROWS, Window, WithMaker};

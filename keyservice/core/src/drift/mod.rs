@@ -1,22 +1,28 @@
 //! Storing nodes' scans and comparing them with the cluster's grants and bans. A scan changes no
 //! access by itself, so it has no audit record.
 
+pub(crate) mod gets_in;
 pub mod sql;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::Duration;
 
+use keylist::decision::{Form, judge};
 use keylist::head::NodeStatus;
-use keylist::scan::{MOST_REPORTED, Scan, Stray};
-use keylist::{Fingerprint, Line, Selector, Time};
+use keylist::scan::{MOST_ACCOUNTS, MOST_REPORTED, Scan, Stray};
+use keylist::{Fingerprint, Line, Options, Time};
 use keyvouch_api::drift::{DriftFilter, LastScan, NodeDrift, StrayKey, StrayState};
 use keyvouch_import::lines::without_bad_comment;
 
-use self::sql::{ScanRow, StrayRow};
+use self::sql::{JudgedStray, ScanRow, StrayRow};
 use crate::fleet::{AuthenticatedNode, clipped};
 use crate::lists::sql::EffectiveGrant;
 use crate::nodes;
 use crate::nodes::sql::NodeRow;
 use crate::prelude::*;
+
+/// sshd reads an `expiry-time` that names no zone in its own, which is at most this far behind UTC.
+const LATEST_ZONE: Duration = Duration::from_secs(12 * 3600);
 
 impl Service {
     /// Stores a scan for the node that sent it, whichever node the scan names. Excess entries are
@@ -24,7 +30,17 @@ impl Service {
     pub async fn record_scan(&self, caller: &AuthenticatedNode, scan: Scan) -> Result<()> {
         let is_refused = |name: &&str| scan.refused_key_types.iter().any(|listed| listed == name);
         let refused_key_types = Vec::from_iter(keylist::key_types().filter(is_refused)).join(",");
-        let Scan { keyvouch_scan, scanned_at, wired, reads_krl, mut strays, gaps, .. } = scan;
+        let Scan {
+            keyvouch_scan,
+            scanned_at,
+            wired,
+            reads_krl,
+            mut strays,
+            gaps,
+            accounts,
+            records_logins,
+            ..
+        } = scan;
         if keyvouch_scan != 1 {
             return Err(Error::invalid("keyvouch_scan", "must be 1").hint("run a newer service"));
         }
@@ -49,6 +65,11 @@ impl Service {
             reads_krl,
             gaps,
             refused_key_types,
+            accounts: accounts
+                .filter(|all| all.len() <= MOST_ACCOUNTS)
+                .map(|all| all.iter().map(|name| clipped(name)).collect()),
+            // A helper that says whether sshd runs the hook is new enough to keep such keys.
+            pins_krl: records_logins.is_some(),
         };
         let _guard = self.fleet.queues.other_writes.lock().await;
         let mut db = self.store.write().await?;
@@ -82,16 +103,16 @@ impl Service {
         let ids: Vec<_> = nodes.iter().map(|node| node.id.clone()).collect();
         let scans = db.scans(&ids).await?.into_iter().map(|scan| (scan.node.clone(), scan));
         let mut scans: HashMap<_, _> = scans.collect();
-        let strays = db.strays(&ids, filter.fingerprint).await?;
+        let strays = db.strays(&cluster.name, &ids, filter.fingerprint).await?;
         let statuses = KeyStatuses::load(&mut db, &cluster.name, &strays).await?;
         let silent_since = db.now - filter.silent_after.map_or(limits::SILENCE, Into::into);
         let describe = |node: NodeRow| {
-            let own = strays.iter().filter(|stray| stray.node == node.id);
+            let own = strays.iter().filter(|row| row.stray.node == node.id);
             NodeDrift {
                 last_seen: node.last_seen,
                 silent: node.last_seen.unwrap_or(node.created_at) < silent_since,
                 scan: scans.remove(&node.id).map(|scan| last_scan(scan, db.now)),
-                strays: own.map(|stray| statuses.of(stray, &node)).collect(),
+                strays: own.map(|stray| statuses.of(stray, &cluster, &node)).collect(),
                 node: node.name,
             }
         };
@@ -103,7 +124,9 @@ impl Service {
 /// escaping the line would change the meaning of its options.
 fn checked(node: &Name, stray: &Stray) -> StrayRow {
     let line = without_bad_comment(&stray.line).trim();
-    let fingerprint = Line::parse(line).ok().map(|line| line.offer.fingerprint());
+    let parsed = Line::parse(line).ok();
+    let fingerprint = parsed.as_ref().map(|line| line.offer.fingerprint());
+    let expiry = parsed.and_then(|line| Options::with_expiry(line.options?).ok()?.1);
     StrayRow {
         node: node.clone(),
         account: clipped(&stray.account),
@@ -111,6 +134,8 @@ fn checked(node: &Name, stray: &Stray) -> StrayRow {
         line: (fingerprint.is_some() && line.len() <= limits::STRAY_LINE).then(|| line.to_owned()),
         source: clipped(&stray.source),
         live: stray.live,
+        expires_at: expiry
+            .map(|expiry| if expiry.zone_assumed { expiry.at + LATEST_ZONE } else { expiry.at }),
     }
 }
 
@@ -127,8 +152,8 @@ struct KeyStatuses {
 }
 
 impl KeyStatuses {
-    async fn load(db: &mut Db, cluster: &Name, strays: &[StrayRow]) -> Result<Self> {
-        let keys = BTreeSet::from_iter(strays.iter().filter_map(|stray| stray.fingerprint));
+    async fn load(db: &mut Db, cluster: &Name, strays: &[JudgedStray]) -> Result<Self> {
+        let keys = BTreeSet::from_iter(strays.iter().filter_map(|row| row.stray.fingerprint));
         let keys = Vec::from_iter(keys);
         let banned = db.banned_keys(cluster, &keys).await?.into_iter().map(|ban| ban.0).collect();
         let mut effective_grants = HashMap::<_, Vec<_>>::new();
@@ -138,11 +163,17 @@ impl KeyStatuses {
         Ok(Self { banned, effective_grants, now: db.now })
     }
 
-    fn of(&self, stray: &StrayRow, node: &NodeRow) -> StrayKey {
+    fn of(
+        &self,
+        JudgedStray { stray, gets_in }: &JudgedStray,
+        cluster: &ClusterRow,
+        node: &NodeRow,
+    ) -> StrayKey {
+        let node = node.described();
+        let at = cluster.situation(Some(&node), self.now);
         let admits = |effective: &EffectiveGrant| {
             effective.account.as_str() == stray.account
-                && effective.expires_at.is_none_or(|at| at > self.now)
-                && Selector::includes(&effective.nodes, &node.name, &node.labels)
+                && judge(&effective.public_key, &effective.grant(), &at, Form::Any).is_ok()
         };
         let effective_grants = stray.fingerprint.and_then(|key| self.effective_grants.get(&key));
         let state = match stray.fingerprint {
@@ -157,6 +188,7 @@ impl KeyStatuses {
             source: stray.source.clone(),
             live: stray.live,
             state,
+            gets_in: *gets_in,
             granted: state != StrayState::Revoked
                 && effective_grants.is_some_and(|c| c.iter().any(admits)),
         }

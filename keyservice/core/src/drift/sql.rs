@@ -1,7 +1,8 @@
 //! Each node's latest scan.
 
-use keylist::{Account, Fingerprint, Time};
+use keylist::{Fingerprint, Time};
 
+use super::gets_in::{STRAYS, gets_in};
 use crate::db::prelude::*;
 
 row! {
@@ -14,7 +15,21 @@ row! {
         pub gaps: String,
         /// Separated by commas.
         pub refused_key_types: String,
+        /// `None` if the node may have others.
+        pub accounts: Option<Vec<String>>,
+        /// Whether the node's KRL holds the scan's revoked keys, however many newer bans there are.
+        pub pins_krl: bool,
     }
+}
+
+impl ScanRow {
+    pub fn refuses(&self, key_type: &str) -> bool {
+        is_among_types(&self.refused_key_types, key_type)
+    }
+}
+
+pub(crate) fn is_among_types(types: &str, key_type: &str) -> bool {
+    types.split(',').any(|listed| listed == key_type)
 }
 
 row! {
@@ -25,6 +40,14 @@ row! {
         pub line: Option<String>,
         pub source: String,
         pub live: bool,
+        pub expires_at: Option<Time>,
+    }
+}
+
+row! {
+    pub struct JudgedStray {
+        pub stray as _: StrayRow,
+        pub gets_in: bool,
     }
 }
 
@@ -33,10 +56,10 @@ impl Db {
         self.run(sql!("DELETE FROM scans WHERE node = $scan.node")).await?;
         self.insert(
             "scans",
-            columns! { ; scan { node, scanned_at, wired, reads_krl, gaps, refused_key_types } },
+            columns! { ; scan { node, scanned_at, wired, reads_krl, gaps, refused_key_types, accounts, pins_krl } },
         )
         .await?;
-        let row = |(place, s): (i64, &StrayRow)| columns! { place; s { node, account, fingerprint, line, source, live } };
+        let row = |(place, s): (i64, &StrayRow)| columns! { place; s { node, account, fingerprint, line, source, live, expires_at } };
         self.insert_all("strays", (0..).zip(strays).map(row).collect(), "").await
     }
 
@@ -44,40 +67,24 @@ impl Db {
     pub(crate) async fn refuses_key_type(&mut self, node: &Name, key_type: &str) -> Result<bool> {
         let refused = sql!("SELECT refused_key_types FROM scans WHERE node = $node");
         let refused: Option<String> = self.first(refused).await?;
-        Ok(refused.is_some_and(|types| types.split(',').any(|refused| refused == key_type)))
+        Ok(refused.is_some_and(|types| is_among_types(&types, key_type)))
     }
 
-    pub(super) async fn scans(&mut self, nodes: &[Name]) -> Result<Vec<ScanRow>> {
+    pub(crate) async fn scans(&mut self, nodes: &[Name]) -> Result<Vec<ScanRow>> {
         self.all_in(sql!("SELECT * FROM scans WHERE 1 = 1"), "node", nodes).await
-    }
-
-    /// Returns up to `most` live, unbanned stray keys of an account on the cluster's active nodes.
-    /// In each row, `node` is the node's name instead of its id.
-    pub(crate) async fn strays_of_account(
-        &mut self,
-        cluster: &Name,
-        account: &Account,
-        most: usize,
-    ) -> Result<Vec<StrayRow>> {
-        self.all(sql!(
-            "SELECT n.name AS node, account, fingerprint, line, source, live
-                FROM strays s JOIN nodes n ON n.id = s.node
-             WHERE account = $account AND live = 1 AND fingerprint IS NOT NULL AND n.cluster || '' = $cluster
-                AND status || '' = 'active'
-                AND NOT EXISTS (SELECT 1 FROM bans b
-                    WHERE b.fingerprint = s.fingerprint AND b.lifted = 0 AND COALESCE(b.cluster, n.cluster) = n.cluster)
-             LIMIT {most}"
-        ))
-        .await
     }
 
     /// Returns the nodes' stray keys: for each node the live ones first, in the order reported.
     pub(super) async fn strays(
         &mut self,
+        cluster: &Name,
         nodes: &[Name],
         key: Option<Fingerprint>,
-    ) -> Result<Vec<StrayRow>> {
-        let sql = sql!("SELECT * FROM strays WHERE 1 = 1").and("fingerprint = ?", &key);
-        self.all(sql.and_in("node", nodes).then(sql!("ORDER BY node, place"))).await
+    ) -> Result<Vec<JudgedStray>> {
+        let sql = sql!("SELECT s.*, CAST(CASE WHEN")
+            .then(gets_in(cluster, self.now))
+            .then(sql!("THEN 1 ELSE 0 END AS BIGINT) AS gets_in FROM {STRAYS} WHERE 1 = 1"))
+            .and("fingerprint = ?", &key);
+        self.all(sql.and_in("s.node", nodes).then(sql!("ORDER BY s.node, place"))).await
     }
 }

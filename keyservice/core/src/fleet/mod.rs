@@ -146,6 +146,9 @@ impl Fleet {
             helper_version: report.helper_version.as_deref().map(clipped),
             error: report.error.as_deref().map(clipped),
             krl_read_by_sshd: report.krl_read_by_sshd,
+            records_logins: report.records_logins,
+            ends_connections: report.ends_connections,
+            signed: None,
         })
     }
 

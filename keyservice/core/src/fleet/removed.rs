@@ -4,9 +4,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use keylist::list::{Edit, Fault, Grant, KeyRecord, List, Pages, children};
+use keylist::list::{Edit, Fault, KeyRecord, List, Pages, children};
 use keylist::protocol::{PageBytes, PagesReply, PagesRequest};
-use keylist::{Digest, Name, Selector};
+use keylist::{Digest, Name};
 use moka::sync::Cache;
 
 use super::pages::PageCache;
@@ -89,8 +89,7 @@ impl RemovedList {
     }
 }
 
-/// Takes the revocations of the cluster's list, and the kept grants that it still has. A change to
-/// such a grant can shorten or end it, but never extend it.
+/// Takes the revocations of the cluster's list, and the kept grants that it still has.
 fn cut_down(
     root: Digest,
     pages: &mut dyn Pages,
@@ -98,21 +97,10 @@ fn cut_down(
     kept: &[KeptGrant],
 ) -> Result<RemovedList, Fault> {
     let mut list = List::open(root, pages)?;
-    let selects = |nodes: &_| Selector::includes(nodes, &node.name, &node.labels);
     let mut edit = Edit::default();
     for kept in kept.chunk_by(|a, b| a.fingerprint == b.fingerprint) {
         let Some(record) = list.record(&kept[0].fingerprint)? else { continue };
-        let as_kept = |grant: Grant| {
-            let now = (&grant.id, &grant.account, &grant.options);
-            let old = kept.iter().find(|old| (&old.grant_id, &old.account, &old.options) == now)?;
-            let holds = grant.break_glass || grant.is_marked("short");
-            let expires_at = old.expires_at.into_iter().chain(grant.expires_at).min();
-            (holds && selects(&old.nodes) && selects(&grant.nodes)).then(|| Grant {
-                nodes: old.nodes.clone(),
-                expires_at,
-                ..grant
-            })
-        };
+        let as_kept = |grant| KeptGrant::narrow(kept, node, kept[0].fingerprint, grant);
         let grants = Vec::from_iter(record.grants.iter().filter_map(|g| as_kept(g.parse()?)));
         if let (Ok(key), false) = (record.key.parse(), grants.is_empty()) {
             edit.set_grants(kept[0].fingerprint, Some(&KeyRecord::new(&key, &grants)));

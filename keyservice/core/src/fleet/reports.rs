@@ -48,8 +48,9 @@ impl Reports {
         if let Some(other) = by_node.get(node) {
             let lease = node_report.lease.max(other.lease);
             let confirmed = node_report.confirmed.max(other.confirmed);
+            let signed = node_report.signed.max(other.signed);
             let later = if other.at > node_report.at { other.clone() } else { node_report };
-            node_report = NodeReport { lease, confirmed, ..later };
+            node_report = NodeReport { lease, confirmed, signed, ..later };
         }
         by_node.insert(node.clone(), node_report);
     }

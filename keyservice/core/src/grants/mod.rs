@@ -1,23 +1,35 @@
 //! Granting access to people, groups and bots.
 
 pub mod rules;
+pub(crate) mod selection;
 pub mod sql;
 
 use std::collections::BTreeSet;
 
-use keylist::{Fingerprint, Span};
+use keylist::{Fingerprint, Span, Time};
 use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
+use keyvouch_api::keys::KeyGrant;
+use keyvouch_api::ssh::ShortGrant;
 
-use self::rules::{GrantLimits, lifetime, overlap};
+use self::rules::{GrantLimits, lifetime, outlasted, outlasts, overlap};
+use self::selection::Selection;
 use crate::clusters::lookup::find_cluster;
 use crate::db::Origin;
+use crate::nodes::census::Census;
 use crate::people::names;
 use crate::prelude::*;
-use crate::{people, secret};
+use crate::{keys, people, secret};
 
 const MOST_BYTES: usize = 32 * 1024;
 const MOST_WARNINGS: usize = 10;
 const DEFAULT_MAX_TTL: Span = Span::from_secs(3600);
+
+pub enum AnyGrant {
+    Key(KeyGrant),
+    /// A grant to a person, group or bot, with the numbers of people and keys that it covers.
+    Team(TeamGrant, (u64, u64)),
+    Short(ShortGrant),
+}
 
 impl Service {
     pub async fn grants(
@@ -27,13 +39,41 @@ impl Service {
         filter: GrantFilter,
     ) -> Result<Listing<TeamGrant>> {
         let (mut db, cluster) = self.view(actor, cluster).await?;
-        Ok(db.team_grants(&cluster.name, &filter, Window::new(filter.limit, filter.after)?).await?)
+        let mut listing = db
+            .team_grants(&cluster.name, &filter, Window::new(filter.limit, filter.after)?)
+            .await?;
+        count_nodes(&mut db, &cluster, &mut listing.items).await?;
+        Ok(listing)
     }
 
     pub async fn grant(&self, actor: &Actor, cluster: &str, id: &str) -> Result<TeamGrant> {
         let (mut db, cluster) = self.view(actor, cluster).await?;
-        find(&mut db, &cluster, id).await
+        let mut grant = find(&mut db, &cluster, id).await?;
+        count_nodes(&mut db, &cluster, std::slice::from_mut(&mut grant)).await?;
+        Ok(grant)
     }
+
+    pub async fn any_grant(&self, actor: &Actor, cluster: &str, id: &Name) -> Result<AnyGrant> {
+        let (mut db, cluster) = self.view(actor, cluster).await?;
+        if let Some(mut grant) = db.key_grant(&cluster.name, id.as_str()).await? {
+            keys::describe(&mut db, &cluster, std::slice::from_mut(&mut grant), None).await?;
+            return Ok(AnyGrant::Key(grant));
+        }
+        if let Some(mut grant) = db.team_grant(&cluster.name, id.as_str()).await? {
+            count_nodes(&mut db, &cluster, std::slice::from_mut(&mut grant)).await?;
+            return Ok(AnyGrant::Team(grant, db.count_covered(id).await?));
+        }
+        let short = db.short_grant(&cluster.name, id.as_str()).await?;
+        let listed_by = format!("access --cluster {}", cluster.name);
+        short.map(AnyGrant::Short).ok_or_else(|| Error::not_found("grant", id.as_str(), &listed_by))
+    }
+}
+
+async fn count_nodes(db: &mut Db, cluster: &ClusterRow, grants: &mut [TeamGrant]) -> Result<()> {
+    let selectors = Vec::from_iter(grants.iter().map(|grant| grant.nodes.clone()));
+    let counts = Census::counts(db, &cluster.name, &selectors, None).await?;
+    grants.iter_mut().zip(counts).for_each(|(grant, (count, _))| grant.nodes_matched = Some(count));
+    Ok(())
 }
 
 #[derive(Clone)]
@@ -51,8 +91,16 @@ impl Change for GrantAccess<'_> {
         let Self(cluster, request) = self;
         let cluster = write.cluster(cluster).await?;
         let seq = write.db.next_seq(1).await?;
-        let Stored { grant, created, is_new_or_renewed, mut warnings } =
-            write.store_team_grant(&cluster, request, seq).await?;
+        let force = request.force == Some(true);
+        let mut selection =
+            Selection::load(&mut write.db, &cluster.name, &Vec::from_iter(&request.nodes)).await?;
+        let Stored { mut grant, created, renewed_from, outlasted_by, mut warnings } =
+            write.store_team_grant(&cluster, request, seq, &mut selection).await?;
+        if let Some(older) = outlasted_by.filter(|_| !force) {
+            let fix = format!("run `keyvouch grant remove {} {}` first", cluster.name, older.id);
+            return Err(outlasted(&older.id, older.expires_at, &fix));
+        }
+        warnings.extend(selection.warning(grant.nodes.as_ref()));
         let keys = write.db.keys_covered_by(&grant.id).await?;
         if keys.is_empty() && grant.max_ttl.is_none() {
             warnings.push("it covers no key yet: that takes an active person with a registered key and a login name".into());
@@ -64,11 +112,17 @@ impl Change for GrantAccess<'_> {
             warnings.extend(why.map(|why| format!("it admits nobody for now: {why}")));
         }
         warnings.extend(overlaps(&mut write.db, &cluster, &grant, &keys).await?);
-        if is_new_or_renewed {
+        if created || renewed_from.is_some() {
             write.touch(&cluster).keys.extend(&keys);
-            write.record(Some(&cluster.name), Event::GrantAdded(grant.clone())).await?;
+            write
+                .record(
+                    Some(&cluster.name),
+                    Event::GrantAdded { grant: grant.clone(), renewed_from },
+                )
+                .await?;
         }
-        Ok(AddedGrant { grant, created, keys: keys.len(), warnings })
+        grant.nodes_matched = Some(selection.count(grant.nodes.as_ref()));
+        Ok(AddedGrant { grant, created, renewed_from, keys: keys.len(), warnings })
     }
 }
 
@@ -104,8 +158,10 @@ impl Change for RemoveGrant<'_> {
 
 pub(crate) struct Stored {
     pub grant: TeamGrant,
-    created: bool,
-    pub is_new_or_renewed: bool,
+    pub created: bool,
+    pub renewed_from: Option<Time>,
+    /// An older grant that allows all that this new one does, for longer.
+    outlasted_by: Option<TeamGrant>,
     warnings: Vec<String>,
 }
 
@@ -123,7 +179,9 @@ impl Write<'_> {
         cluster: &ClusterRow,
         mut request: AddGrant,
         seq: i64,
+        selection: &mut Selection,
     ) -> Result<Stored> {
+        let force = request.force == Some(true);
         request.person =
             people::check_holder(&mut self.db, &request.person, &request.group, &request.bot)
                 .await?;
@@ -140,17 +198,34 @@ impl Write<'_> {
                 format!("one person's or group's grants in a cluster may take {MOST_BYTES} bytes");
             return Err(Error::invalid("options", cause).hint("remove some"));
         }
-        let same = like.into_iter().find(|old| is_same(old, &new));
-        let created = same.is_none();
-        let is_new_or_renewed = same.as_ref().is_none_or(|old| old.expires_at != new.expires_at);
-        let grant = TeamGrant { expires_at: new.expires_at, ..same.unwrap_or(new) };
-        if created {
-            self.db.insert_team_grant(&cluster.name, &grant, &self.origin).await?;
-        } else {
-            self.db.renew_team_grant(&grant).await?;
+        let mut stored = Stored {
+            grant: new.clone(),
+            created: false,
+            renewed_from: None,
+            outlasted_by: None,
+            warnings,
+        };
+        match like.iter().find(|old| is_same(old, &new)).cloned() {
+            Some(old) if old.expires_at == new.expires_at => stored.grant = old,
+            Some(old) => {
+                stored.renewed_from = old.expires_at;
+                stored.grant = TeamGrant {
+                    expires_at: new.expires_at,
+                    reason: new.reason.or(old.reason),
+                    ..old
+                };
+                self.db.renew_team_grant(&stored.grant).await?;
+            }
+            None => {
+                selection.check(new.nodes.as_ref(), force)?;
+                stored.outlasted_by = like
+                    .into_iter()
+                    .find(|old| includes(old, &new) && outlasts(old.expires_at, new.expires_at));
+                stored.created = true;
+                self.db.insert_team_grant(&cluster.name, &new, &self.origin).await?;
+            }
         }
-
-        Ok(Stored { grant, created, is_new_or_renewed, warnings })
+        Ok(stored)
     }
 }
 
@@ -194,6 +269,7 @@ fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, V
         needs_reason: request.needs_reason.unwrap_or_default(),
         tasks_only: request.tasks_only.unwrap_or_default(),
         last_used_at: None,
+        nodes_matched: None,
         created_at: origin.at,
         created_by: origin.by.clone(),
     };
@@ -225,6 +301,15 @@ fn is_same(old: &TeamGrant, new: &TeamGrant) -> bool {
             == (new.max_ttl, new.needs_reason, new.tasks_only)
         && (old.expires_at == new.expires_at || (new.ttl.is_some() && old.ttl == new.ttl))
         && old.expires_at.is_none_or(|at| at > new.created_at)
+}
+
+/// Whether `old` allows all that `new` does, while both last.
+fn includes(old: &TeamGrant, new: &TeamGrant) -> bool {
+    (&old.account, old.max_ttl, old.needs_reason, old.tasks_only)
+        == (&new.account, new.max_ttl, new.needs_reason, new.tasks_only)
+        && (old.options.is_none() || old.options == new.options)
+        && (old.nodes.is_none() || old.nodes == new.nodes)
+        && old.break_glass >= new.break_glass
 }
 
 async fn overlaps(

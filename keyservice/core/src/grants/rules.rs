@@ -1,7 +1,7 @@
 //! Rules that every kind of grant shares: options, expiry, and overlap with older grants.
 
 use keylist::list::Grant;
-use keylist::{Options, Span, Time};
+use keylist::{Name, Options, Span, Time};
 
 use crate::error::{Error, Result};
 
@@ -62,7 +62,7 @@ pub fn overlap(older: &Grant, new: &Grant, now: Time) -> Option<String> {
         "where it does not match"
     } else if older.nodes.is_some() && older.nodes != new.nodes {
         "on nodes that it does not select"
-    } else if older.expires_at.is_some_and(|at| new.expires_at.is_none_or(|later| later > at)) {
+    } else if outlasts(new.expires_at, older.expires_at) {
         "once it has expired"
     } else {
         return Some(format!(
@@ -74,4 +74,18 @@ pub fn overlap(older: &Grant, new: &Grant, now: Time) -> Option<String> {
         "this cancels a restriction of the older grant {}, which comes first: the key now also gets in {lifted}",
         older.id
     ))
+}
+
+/// Whether a grant that ends at `one` lasts longer than one that ends at `other`. `None` is never.
+pub fn outlasts(one: Option<Time>, other: Option<Time>) -> bool {
+    other.is_some_and(|other| one.is_none_or(|one| one > other))
+}
+
+/// Refuses a grant whose expiry would end nothing, because the older grant `id` goes on.
+pub fn outlasted(id: &Name, until: Option<Time>, fix: &str) -> Error {
+    let until = until.map_or("with no end".into(), |at| format!("until {at}"));
+    Error::needs_force(format!(
+        "the grant {id} allows the same {until}, so this expiry would end nothing"
+    ))
+    .hint(format!("{fix}, or add --force to have both"))
 }

@@ -1,13 +1,14 @@
 //! Grants to people, groups and bots, which the code calls team grants.
 
-use keylist::{Fingerprint, PersonName};
+use keylist::{Fingerprint, PersonName, Time};
 use keyvouch_api::grants::{GrantFilter, TeamGrant};
 
 use crate::db::prelude::*;
 
 row! { TeamGrant {
     id, seq, person, group as "group_name", bot, account, options, nodes, ttl, expires_at,
-    break_glass, reason, max_ttl, needs_reason, tasks_only, last_used_at, created_at, created_by
+    break_glass, reason, max_ttl, needs_reason, tasks_only, last_used_at, created_at, created_by;
+    nodes_matched
 } }
 
 /// Selects a cluster's grants, only those to the person, group or bot if one is given.
@@ -21,7 +22,40 @@ fn held_by(
     sql.and("person = ?", person).and("group_name = ?", group).and("bot = ?", bot)
 }
 
+/// An SQL condition: no grant in `table` that `is_same` and has the same `columns` outlasts `g`.
+pub(crate) fn has_no_successor(table: &str, columns: &[&str], is_same: &str) -> String {
+    let same = columns
+        .iter()
+        .map(|name| format!(" AND COALESCE(later.{name}, '') = COALESCE(g.{name}, '')"));
+    format!(
+        "NOT EXISTS (SELECT 1 FROM {table} later WHERE {is_same} AND later.cluster || '' = g.cluster
+            AND later.break_glass >= g.break_glass AND COALESCE(later.expires_at > g.expires_at, TRUE){})",
+        String::from_iter(same)
+    )
+}
+
 impl Db {
+    /// Counts the cluster's grants: all of them, and those that expire by `soon` and have no successor.
+    pub(crate) async fn count_team_grants(
+        &mut self,
+        cluster: &Name,
+        soon: Time,
+    ) -> Result<(u64, u64)> {
+        let columns = ["person", "group_name", "bot", "account", "options", "nodes", "max_ttl"];
+        let is_last = has_no_successor("team_grants", &columns, "later.cluster = g.cluster");
+        self.one(sql!(
+            "SELECT COUNT(*), COUNT(*) FILTER (WHERE expires_at > $self.now AND expires_at <= $soon AND {is_last})
+             FROM team_grants g WHERE cluster = $cluster"
+        ))
+        .await
+    }
+
+    /// Counts the people and the keys that a grant to a person or group covers.
+    pub(super) async fn count_covered(&mut self, grant: &Name) -> Result<(u64, u64)> {
+        self.one(sql!("SELECT COUNT(DISTINCT person), COUNT(*) FROM team_covers WHERE id = $grant"))
+            .await
+    }
+
     pub(crate) async fn team_grant(
         &mut self,
         cluster: &Name,
@@ -96,7 +130,8 @@ impl Db {
     }
 
     pub(super) async fn renew_team_grant(&mut self, g: &TeamGrant) -> Result<()> {
-        self.run(sql!("UPDATE team_grants SET expires_at = $g.expires_at WHERE id = $g.id")).await
+        self.update("team_grants", columns! { ; g { expires_at, reason } }, sql!("id = $g.id"))
+            .await
     }
 
     pub(super) async fn delete_team_grant(&mut self, id: &Name) -> Result<()> {

@@ -133,6 +133,9 @@ impl Write<'_> {
     /// grant, since joining or leaving the group changes their access.
     async fn touch_members(&mut self, group: &Name, people: &[PersonName]) -> Result<()> {
         self.require_remaining_admin().await?;
+        if !people.is_empty() {
+            self.concerned.extend(self.db.clusters_open_to(group).await?);
+        }
         let keys =
             Vec::from_iter(self.db.keys_of(people).await?.into_iter().map(|key| key.fingerprint));
         if !keys.is_empty() {

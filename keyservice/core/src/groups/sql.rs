@@ -26,6 +26,16 @@ impl Db {
         self.run(sql!("DELETE FROM person_groups WHERE name = $name")).await
     }
 
+    /// The clusters into which a grant or a role of the group is a way.
+    pub(crate) async fn clusters_open_to(&mut self, group: &Name) -> Result<Vec<Name>> {
+        self.all(sql!(
+            "SELECT cluster FROM team_grants WHERE group_name = $group
+             UNION SELECT c.name FROM clusters c JOIN role_bindings r ON COALESCE(r.cluster, c.name) = c.name
+                WHERE r.group_name = $group AND r.role <> 'viewer'"
+        ))
+        .await
+    }
+
     pub(super) async fn members(&mut self, group: &Name) -> Result<Vec<PersonName>> {
         self.all(sql!("SELECT person FROM members WHERE group_name = $group")).await
     }
@@ -45,7 +55,7 @@ impl Db {
         people: &[PersonName],
         by: &Origin,
     ) -> Result<()> {
-        let row = |person| columns! { group_name: group, person, created_at: by.at, by_person: by.person, by_key: by.key };
+        let row = |person| columns! { group_name: group, person, created_at: by.at, created_by: by.by, by_person: by.person, by_key: by.key };
         self.insert_all("members", people.iter().map(row).collect(), "ON CONFLICT DO NOTHING").await
     }
 

@@ -3,12 +3,14 @@
 pub mod metrics;
 pub mod sql;
 
+use keylist::head::EndConnections;
 use keyvouch_api::health::{ClusterHealth, Concern, NodeState};
 
 use self::sql::{DriftingNode, ListedNode};
-use crate::access::sql::KeyGrantFilter;
-use crate::lists;
+use crate::access::break_glass;
+use crate::keys::pages::{KeyGrantFilter, count_unused};
 use crate::prelude::*;
+use crate::revocations::standing::open_revocations;
 
 /// Clusters in one page of the overview.
 const CLUSTERS: usize = 12;
@@ -64,17 +66,6 @@ impl Service {
         Ok(db.listed_nodes(&cluster, state, after).await?)
     }
 
-    /// Returns `None` for a node that is not active, or is ephemeral and has an expired list.
-    pub async fn node_state(
-        &self,
-        actor: &Actor,
-        cluster: &str,
-        id: &Name,
-    ) -> Result<Option<NodeState>> {
-        let (mut db, cluster) = self.view(actor, cluster).await?;
-        Ok(db.node_state(&cluster, id).await?)
-    }
-
     /// Returns the nodes with drift, and the number of nodes that have sent a scan.
     pub async fn drifting_nodes(
         &self,
@@ -83,24 +74,29 @@ impl Service {
         after: Option<Cursor>,
     ) -> Result<(Listing<DriftingNode>, u64)> {
         let (mut db, cluster) = self.view(actor, cluster).await?;
-        let (scanned, _) = db.count_scans(&cluster.name).await?;
+        let scanned = db.count_faults(&cluster.name).await?.scanned;
         Ok((db.drifting_nodes(&cluster.name, after).await?, scanned))
     }
 }
 
-/// The revocations that the actor may see and some node of the cluster has not confirmed.
+/// The revocations that the actor may see and that are open in the cluster.
 async fn unconfirmed(db: &mut Db, actor: &Actor, cluster: &ClusterRow) -> Result<Vec<Name>> {
-    let ids = db.unconfirmed_revocations(cluster).await?;
+    let ids = open_revocations(db, cluster).await?.into_iter().map(|(id, _)| id).collect();
     Ok(db.visible_revocations(ids, actor.view_scope()?.as_deref()).await?)
 }
 
 async fn health(db: &mut Db, cluster: &ClusterRow, unconfirmed: &[Name]) -> Result<ClusterHealth> {
     let name = &cluster.name;
-    let nodes = db.count_node_states(cluster, limits::SILENCE).await?;
-    let (team_grants, grants_ending) = db.count_team_grants(name).await?;
-    let (_, with_strays) = db.count_scans(name).await?;
-    let ending = db.count_keys_capped(name, KeyGrantFilter::Ending).await?;
-    let unused = db.count_keys_capped(name, KeyGrantFilter::Unused).await?;
+    let nodes = db.count_node_states(cluster).await?;
+    let (team_grants, grants_ending) =
+        db.count_team_grants(name, db.now + KeyGrantFilter::ENDING).await?;
+    let faults = db.count_faults(name).await?;
+    let must_end_connections = cluster.settings.end_connections != EndConnections::Never;
+    let (_, with_strays) = db.count_strays(name).await?;
+    let break_glass = break_glass::grants(db, cluster).await?;
+    let bare = break_glass::coverage(db, name, &break_glass).await?.bare_nodes;
+    let ending = db.first_selectors(name, KeyGrantFilter::Ending).await?.len() as u64;
+    let unused = count_unused(db, name).await?;
     let counted = |count: u64, concern: fn(u64) -> Concern| (count > 0).then(|| concern(count));
     let concerns = [
         cluster.halted_at.map(|_| Concern::RolledBack),
@@ -108,9 +104,13 @@ async fn health(db: &mut Db, cluster: &ClusterRow, unconfirmed: &[Name]) -> Resu
             oldest: oldest.clone(),
             count: unconfirmed.len() as u64,
         }),
+        counted(faults.not_wired, |nodes| Concern::NotWired { nodes }),
+        counted(faults.krl_unread, |nodes| Concern::KrlUnread { nodes }),
+        counted(faults.cannot_end_connections, |nodes| Concern::CannotEndConnections { nodes })
+            .filter(|_| must_end_connections),
         counted(with_strays, |nodes| Concern::StrayKeys { nodes }),
         counted(nodes.expired, |count| Concern::ExpiredNodes { count }),
-        lists::break_glass(db, cluster).await?.is_empty().then_some(Concern::NoBreakGlass),
+        (bare > 0 || break_glass.is_empty()).then_some(Concern::NoBreakGlass { nodes: bare }),
         counted(ending, |count| Concern::KeysEnding { count }),
         counted(grants_ending, |count| Concern::GrantsEnding { count }),
         counted(unused, |count| Concern::KeysUnused { count }),

@@ -1,13 +1,12 @@
 //! Queries for the state of a cluster's nodes and their scans.
 
-use std::time::Duration;
-
 use keylist::{Fingerprint, Labels, Time};
 use keyvouch_api::health::{NodeCounts, NodeState};
 use keyvouch_api::limits::SILENCE;
 
 use crate::clusters::sql::ClusterRow;
 use crate::db::prelude::*;
+use crate::drift::gets_in::{KRL_UNREAD, STRAYS, gets_in};
 use crate::nodes::sql::and_listed;
 
 row! {
@@ -43,13 +42,22 @@ row! {
     }
 }
 
-/// Selects the cluster's active nodes, except expired ephemeral ones, with their states. A node is
-/// silent if it has not been seen for `silence`. The SQL ends in a WHERE clause.
-fn with_states(columns: &str, c: &ClusterRow, now: Time, silence: Duration) -> Sql {
+row! {
+    /// How many of a cluster's listed nodes have each fault.
+    pub struct Faults {
+        pub scanned: u64,
+        pub not_wired: u64,
+        pub krl_unread: u64,
+        pub cannot_end_connections: u64,
+    }
+}
+
+/// Selects the cluster's listed nodes with their states. The SQL ends in a WHERE clause.
+fn with_states(columns: &str, c: &ClusterRow, now: Time) -> Sql {
     let all = sql!(
         "SELECT {columns} FROM (SELECT seq, id, name, labels, last_seen, lease, last_error, CASE
             WHEN lease <= $now THEN 'expired'
-            WHEN COALESCE(last_seen, created_at) < ${now - silence} THEN 'silent'
+            WHEN COALESCE(last_seen, created_at) < ${now - SILENCE} THEN 'silent'
             WHEN (epoch, counter) < ($c.epoch, $c.counter) THEN 'lagging' ELSE 'current' END AS state
          FROM nodes WHERE cluster = $c.name"
     );
@@ -57,12 +65,8 @@ fn with_states(columns: &str, c: &ClusterRow, now: Time, silence: Duration) -> S
 }
 
 impl Db {
-    pub(super) async fn count_node_states(
-        &mut self,
-        cluster: &ClusterRow,
-        silence: Duration,
-    ) -> Result<NodeCounts> {
-        let sql = with_states("state, COUNT(*)", cluster, self.now, silence);
+    pub(super) async fn count_node_states(&mut self, cluster: &ClusterRow) -> Result<NodeCounts> {
+        let sql = with_states("state, COUNT(*)", cluster, self.now);
         let counts: Vec<(NodeState, u64)> = self.all(sql.then(sql!("GROUP BY state"))).await?;
         let count = |state| counts.iter().find(|row| row.0 == state).map_or(0, |row| row.1);
         let [current, lagging, silent, expired] = NodeState::ALL.map(count);
@@ -75,27 +79,35 @@ impl Db {
         state: Option<NodeState>,
         after: Option<Cursor>,
     ) -> Result<Listing<ListedNode>> {
-        let sql = with_states("*", cluster, self.now, SILENCE)
-            .and("state = ?", &state.map(NodeState::word));
+        let sql = with_states("*", cluster, self.now).and("state = ?", &state.map(NodeState::word));
         self.listing(sql, Window::console(after)).await
     }
 
-    /// Returns `None` for a node that is not active, or is ephemeral and has an expired list.
-    pub(super) async fn node_state(
+    /// The id and state of each of these nodes that is listed.
+    pub(crate) async fn node_states(
         &mut self,
         cluster: &ClusterRow,
-        id: &Name,
-    ) -> Result<Option<NodeState>> {
-        self.first(with_states("state", cluster, self.now, SILENCE).and("id = ?", &Some(id))).await
+        ids: &[&Name],
+    ) -> Result<Vec<(Name, NodeState)>> {
+        self.all_in(with_states("id, state", cluster, self.now), "id", ids).await
     }
 
-    /// Counts the active nodes that have sent a scan, and those of them with a live stray key.
-    pub(super) async fn count_scans(&mut self, cluster: &Name) -> Result<(u64, u64)> {
+    pub(super) async fn count_faults(&mut self, cluster: &Name) -> Result<Faults> {
         let sql = sql!(
-            "SELECT COUNT(*), COUNT(*) FILTER (WHERE EXISTS (SELECT 1 FROM strays WHERE node = id AND live = 1))
-             FROM nodes n JOIN scans s ON s.node = n.id WHERE cluster = $cluster"
+            "SELECT COUNT(sc.node) AS scanned, COUNT(*) FILTER (WHERE wired = 0) AS not_wired,
+                COUNT(*) FILTER (WHERE {KRL_UNREAD}) AS krl_unread,
+                COUNT(*) FILTER (WHERE ends_connections = 0) AS cannot_end_connections
+             FROM nodes n LEFT JOIN scans sc ON sc.node = n.id WHERE cluster = $cluster"
         );
         self.one(sql.then(and_listed(self.now))).await
+    }
+
+    /// Counts the stray keys that get into the cluster's listed nodes, and those nodes.
+    pub(super) async fn count_strays(&mut self, cluster: &Name) -> Result<(u64, u64)> {
+        let sql = sql!(
+            "SELECT COUNT(*), COUNT(DISTINCT n.id) FROM {STRAYS} WHERE n.cluster = $cluster AND"
+        );
+        self.one(sql.then(gets_in(cluster, self.now)).then(and_listed(self.now))).await
     }
 
     pub(super) async fn drifting_nodes(
@@ -103,35 +115,15 @@ impl Db {
         cluster: &Name,
         after: Option<Cursor>,
     ) -> Result<Listing<DriftingNode>> {
-        let live = "FROM strays WHERE node = id AND live = 1";
         let sql = sql!(
-            "SELECT seq, name, wired, reads_krl, scanned_at, (SELECT COUNT(*) {live}) AS live_strays
-             FROM nodes n JOIN scans s ON s.node = n.id
-             WHERE cluster = $cluster AND (wired = 0 OR reads_krl = 0 OR EXISTS (SELECT 1 {live}))"
-        );
-        self.listing(sql.then(and_listed(self.now)), Window::console(after)).await
-    }
-
-    /// Returns the time of the oldest revocation that an unexpired node has yet to confirm.
-    pub(super) async fn oldest_unconfirmed(&mut self, c: &ClusterRow) -> Result<Option<Time>> {
-        let slowest = sql!(
-            "SELECT confirmed_epoch, confirmed_counter FROM nodes WHERE cluster = $c.name AND lease > $self.now ORDER BY 1, 2 LIMIT 1"
-        );
-        let Some((epoch, counter)) = self.first::<(u64, u64)>(slowest).await? else {
-            return Ok(None);
-        };
-        self.one(sql!(
-            "SELECT MIN(r.created_at) FROM marks m JOIN revocations r ON r.id = m.revocation
-             WHERE m.cluster = $c.name AND (m.epoch, m.counter) > ($epoch, $counter) AND r.lifted_at IS NULL"
-        ))
-        .await
-    }
-
-    /// Counts the live stray keys on active nodes, except expired ephemeral ones.
-    pub(super) async fn live_strays(&mut self) -> Result<i64> {
-        let sql =
-            sql!("SELECT COUNT(*) FROM strays s JOIN nodes n ON n.id = s.node WHERE live = 1");
-        self.one(sql.then(and_listed(self.now))).await
+            "SELECT * FROM (SELECT n.seq, name, wired, scanned_at, CAST(CASE WHEN {KRL_UNREAD} THEN 0 ELSE 1 END AS BIGINT) AS reads_krl,
+                (SELECT COUNT(*) FROM strays s WHERE s.node = n.id AND"
+        )
+        .then(gets_in(cluster, self.now))
+        .then(sql!(") AS live_strays FROM nodes n JOIN scans sc ON sc.node = n.id WHERE cluster = $cluster"))
+        .then(and_listed(self.now))
+        .then(sql!(") AS scanned WHERE (wired = 0 OR reads_krl = 0 OR live_strays > 0)"));
+        self.listing(sql, Window::console(after)).await
     }
 
     /// Returns where scans found the key: up to [`ROWS`] places, and one extra if there are more.

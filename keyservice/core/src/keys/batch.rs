@@ -3,7 +3,6 @@
 
 use std::collections::HashSet;
 
-use keylist::Fingerprint;
 use keyvouch_api::ItemProblem;
 use keyvouch_api::import::Import;
 use keyvouch_api::keys::{AddKey, AddedKey, KeyGrant};
@@ -12,9 +11,17 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::attribution::Attribution;
 use super::proposal::{ExistingGrants, Proposal, propose};
 use crate::audit::event::{KeyBatch, KeySummary};
+use crate::grants::selection::Selection;
 use crate::prelude::*;
 
 const CHUNK: usize = 1000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Add,
+    /// An import copies what its source allows, however redundant, and may come before the nodes.
+    Import,
+}
 
 pub struct Granted<T> {
     /// What the caller's `keep` function returned for each accepted key, in request order.
@@ -32,7 +39,7 @@ pub(super) async fn grant<T>(
     write: &mut Write<'_>,
     cluster: &str,
     request: &Import,
-    event: fn(KeyBatch) -> Event,
+    kind: Kind,
     keep: fn(usize, AddedKey) -> T,
 ) -> Result<Granted<T>> {
     let cluster = &write.cluster(cluster).await?;
@@ -42,6 +49,11 @@ pub(super) async fn grant<T>(
     let first = write.db.next_seq(count + teams.len()).await?;
     let seq_of =
         |index| first + (index + teams.partition_point(|team| team.after_keys <= index)) as i64;
+
+    let selectors =
+        request.keys.iter().map(|key| &key.nodes).chain(teams.iter().map(|team| &team.grant.nodes));
+    let selectors = Vec::from_iter(selectors.flatten());
+    let mut selection = Selection::load(&mut write.db, &cluster.name, &selectors).await?;
 
     let mut items = Vec::new();
     let mut refusals = Refusals::default();
@@ -55,11 +67,27 @@ pub(super) async fn grant<T>(
         let keys =
             Vec::from_iter(HashSet::<_>::from_iter(proposed.map(|p| p.row.grant.fingerprint)));
         let attribution = Attribution::load(&mut write.db, &cluster.name, &keys, named).await?;
-        let valid = refusals.keep_valid(proposals, &attribution);
+        let mut existing = ExistingGrants::load(&mut write.db, cluster, &keys).await?;
+        let valid = refusals.keep_valid(proposals, |proposal| {
+            let mut proposal = attribution.attribute(proposal)?;
+            let Proposal { row, force, warnings } = &mut proposal;
+            let nodes = row.grant.nodes.as_ref();
+            if existing.same(row, &write.origin).is_none() {
+                selection.check(nodes, *force)?;
+                if kind == Kind::Add && !*force {
+                    existing.check_not_outlasted(&row.grant, &cluster.name)?;
+                }
+            }
+            warnings.extend(selection.warning(nodes).filter(|_| kind == Kind::Add));
+            Ok(proposal)
+        });
         // After a refusal, later keys are only checked, so the error can list every bad key.
         if refusals.0.is_empty() || request.skip_invalid {
-            let taken = store(write, cluster, &keys, valid, &mut record).await?;
-            items.extend(taken.into_iter().map(|(index, key)| keep(index, key)));
+            for (index, mut key) in store(write, cluster, existing, valid, &mut record).await? {
+                key.grant.nodes_matched =
+                    (kind == Kind::Add).then(|| selection.count(key.grant.nodes.as_ref()));
+                items.push(keep(index, key));
+            }
         }
     }
     let skipped = if request.skip_invalid { refusals } else { refusals.fail_if_any()? };
@@ -67,8 +95,8 @@ pub(super) async fn grant<T>(
 
     for (index, placed) in teams.into_iter().enumerate() {
         let seq = first + (placed.after_keys.min(count) + index) as i64;
-        let team = write.store_team_grant(cluster, placed.grant, seq).await?;
-        if team.is_new_or_renewed {
+        let team = write.store_team_grant(cluster, placed.grant, seq, &mut selection).await?;
+        if team.created || team.renewed_from.is_some() {
             let covered = write.db.keys_covered_by(&team.grant.id).await?;
             write.touch(cluster).keys.extend(covered);
             record.grants.push(team.grant);
@@ -77,6 +105,7 @@ pub(super) async fn grant<T>(
 
     let team_grants = record.grants.len();
     if record.added.len() + record.renewed.len() + team_grants > 0 {
+        let event = if kind == Kind::Add { Event::KeysAdded } else { Event::KeysImported };
         write.record(Some(&cluster.name), event(record)).await?;
     }
     Ok(Granted { items, skipped, team_grants })
@@ -86,31 +115,35 @@ pub(super) async fn grant<T>(
 async fn store(
     write: &mut Write<'_>,
     cluster: &ClusterRow,
-    keys: &[Fingerprint],
+    mut existing: ExistingGrants,
     proposals: Vec<(usize, Proposal)>,
     record: &mut KeyBatch,
 ) -> Result<Vec<(usize, AddedKey)>> {
-    let mut existing = ExistingGrants::load(&mut write.db, cluster, keys).await?;
     let mut taken = Vec::new();
     let mut new = Vec::new();
-    for (index, Proposal { row, mut warnings }) in proposals {
+    for (index, Proposal { row, mut warnings, .. }) in proposals {
         if let Some(same) = existing.same(&row, &write.origin) {
             // Repeating a `ttl` restarts it from now.
-            if same.expires_at != row.grant.expires_at
-                || same.person.is_none() && row.grant.person.is_some()
-            {
+            let renewed_from = same.expires_at.filter(|_| same.expires_at != row.grant.expires_at);
+            if renewed_from.is_some() || same.person.is_none() && row.grant.person.is_some() {
+                same.reason = row.grant.reason.or(same.reason.take());
                 same.expires_at = row.grant.expires_at;
                 same.person = same.person.take().or(row.grant.person);
-                write.db.update_key_grant(same).await?;
-                write.touch(cluster).keys.insert(same.fingerprint);
+                write.update_key_grant(cluster, same, row.ttl).await?;
                 record.renewed.push(summary(same)?);
             }
-            taken.push((index, AddedKey { grant: same.clone(), created: false, warnings }));
+            taken.push((
+                index,
+                AddedKey { grant: same.clone(), created: false, renewed_from, warnings },
+            ));
         } else {
             warnings.extend(existing.add(&row, &write.origin)?);
             write.touch(cluster).keys.insert(row.grant.fingerprint);
             record.added.push(summary(&row.grant)?);
-            taken.push((index, AddedKey { grant: row.grant.clone(), created: true, warnings }));
+            taken.push((
+                index,
+                AddedKey { grant: row.grant.clone(), created: true, renewed_from: None, warnings },
+            ));
             new.push(row);
         }
     }
@@ -127,11 +160,11 @@ impl Refusals {
     fn keep_valid(
         &mut self,
         proposals: Vec<(usize, Result<Proposal>)>,
-        attribution: &Attribution,
+        mut check: impl FnMut(Proposal) -> Result<Proposal>,
     ) -> Vec<(usize, Proposal)> {
         let mut valid = Vec::new();
         for (index, proposal) in proposals {
-            match proposal.and_then(|proposal| attribution.attribute(proposal)) {
+            match proposal.and_then(&mut check) {
                 Ok(proposal) => valid.push((index, proposal)),
                 Err(error) => self.0.push((index, error)),
             }

@@ -5,7 +5,7 @@ use keyvouch_api::import::{Import, Imported};
 use keyvouch_api::keys::AddedKey;
 
 use super::batch;
-use super::batch::Granted;
+use super::batch::{Granted, Kind};
 use crate::prelude::*;
 
 #[derive(Clone)]
@@ -39,7 +39,7 @@ impl Change for ImportGrants<'_> {
 
         let keep = |index, key: AddedKey| (index, key.created, key.warnings);
         let Granted { items, skipped: refused, team_grants } =
-            batch::grant(write, cluster, request, Event::KeysImported, keep).await?;
+            batch::grant(write, cluster, request, Kind::Import, keep).await?;
         let mut imported = Imported {
             created: Vec::new(),
             grants_created: team_grants,

@@ -3,13 +3,21 @@
 mod attribution;
 mod batch;
 pub mod import;
+pub mod pages;
 mod proposal;
 pub mod sql;
 
-use keyvouch_api::import::Import;
-use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
+use std::collections::HashSet;
 
-use self::batch::Granted;
+use keylist::decision::{Form, Refusal, judge};
+use keylist::{Span, Time};
+use keyvouch_api::PartialListing;
+use keyvouch_api::import::Import;
+use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, ChangeExpiry, KeyFilter, KeyGrant};
+
+use self::batch::{Granted, Kind};
+use crate::grants::rules::GrantLimits;
+use crate::nodes::census::Census;
 use crate::prelude::*;
 
 impl Service {
@@ -18,16 +26,64 @@ impl Service {
         actor: &Actor,
         cluster: &str,
         filter: KeyFilter,
-    ) -> Result<Listing<KeyGrant>> {
+    ) -> Result<PartialListing<KeyGrant>> {
         let (mut db, cluster) = self.view(actor, cluster).await?;
         let window = Window::new(filter.limit, filter.after)?;
-        Ok(db.key_grants(&cluster.name, &filter, window).await?)
+        let listing = db.key_grants(&cluster.name, &filter, window).await?;
+        describe_listing(&mut db, &cluster, listing, filter.unused_for).await
     }
 
     pub async fn key(&self, actor: &Actor, cluster: &str, id: &str) -> Result<KeyGrant> {
         let (mut db, cluster) = self.view(actor, cluster).await?;
-        find(&mut db, &cluster, id).await
+        let mut grant = find(&mut db, &cluster, id).await?;
+        describe(&mut db, &cluster, std::slice::from_mut(&mut grant), None).await?;
+        Ok(grant)
     }
+}
+
+/// Fills in how many nodes each grant matches, and why none admits it. Returns for each whether its
+/// nodes have recorded all logins since `recorded_since`.
+pub(crate) async fn describe(
+    db: &mut Db,
+    cluster: &ClusterRow,
+    grants: &mut [KeyGrant],
+    recorded_since: Option<Time>,
+) -> Result<Vec<bool>> {
+    let keys = Vec::from_iter(grants.iter().map(|grant| grant.fingerprint));
+    let banned = HashSet::<_>::from_iter(
+        db.banned_keys(&cluster.name, &keys).await?.into_iter().map(|ban| ban.0),
+    );
+    let selectors = Vec::from_iter(grants.iter().map(|grant| grant.nodes.clone()));
+    let counts = Census::counts(db, &cluster.name, &selectors, recorded_since).await?;
+    for (grant, (count, _)) in grants.iter_mut().zip(&counts) {
+        let refusal = judge(
+            &grant.public_key,
+            &proposal::as_listed(grant),
+            &cluster.situation(None, db.now),
+            Form::Any,
+        )
+        .err();
+        let refusal = banned.contains(&grant.fingerprint).then_some(Refusal::Revoked).or(refusal);
+        (grant.nodes_matched, grant.refused) = (Some(*count), refusal.map(|why| why.to_string()));
+    }
+    Ok(counts.into_iter().map(|(_, is_recorded)| is_recorded).collect())
+}
+
+/// With `unused_for`, leaves out the grants whose use in that time may have gone unrecorded.
+async fn describe_listing(
+    db: &mut Db,
+    cluster: &ClusterRow,
+    mut listing: Listing<KeyGrant>,
+    unused_for: Option<Span>,
+) -> Result<PartialListing<KeyGrant>> {
+    let since = unused_for.map(|span| db.now - span);
+    let are_recorded = describe(db, cluster, &mut listing.items, since).await?;
+    let left_out = are_recorded
+        .contains(&false)
+        .then(|| "grants for nodes that have not recorded all logins in that time".into());
+    let mut are_recorded = are_recorded.into_iter();
+    listing.items.retain(|_| are_recorded.next() == Some(true));
+    Ok(listing.leaving_out(left_out))
 }
 
 #[derive(Clone)]
@@ -77,8 +133,58 @@ impl Change for GrantKeys<'_> {
             skip_invalid: false,
         };
         let Granted { items, .. } =
-            batch::grant(write, cluster, &request, Event::KeysAdded, |_, key| key).await?;
+            batch::grant(write, cluster, &request, Kind::Add, |_, key| key).await?;
         Ok(AddedKeys { created: items.iter().filter(|key| key.created).count(), items, next: None })
+    }
+}
+
+/// Moves the end of the key grant with this id.
+#[derive(Clone)]
+pub struct SetKeyExpiry<'a>(pub &'a str, pub &'a str, pub ChangeExpiry);
+
+impl Change for SetKeyExpiry<'_> {
+    type Outcome = KeyGrant;
+    const URGENCY: Urgency = Urgency::Urgent;
+
+    fn action(&self) -> Action<'_> {
+        Action::ManageGrants(Some(self.0))
+    }
+
+    fn check(&self) -> Result<()> {
+        let ChangeExpiry { ttl, expires_at, never_expires, .. } = &self.2;
+        match [ttl.is_some(), expires_at.is_some(), *never_expires == Some(true)]
+            .iter()
+            .filter(|is| **is)
+            .count()
+        {
+            1 => Ok(()),
+            _ => Err(Error::exactly_one(&["ttl", "expires_at", "never_expires"])),
+        }
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<KeyGrant> {
+        let Self(cluster, id, ChangeExpiry { ttl, expires_at, reason, .. }) = self;
+        let cluster = write.cluster(cluster).await?;
+        let mut grant = find(&mut write.db, &cluster, id).await?;
+        let before = grant.expires_at;
+        if let Some(at) = before.filter(|at| *at <= write.origin.at) {
+            return Err(Error::conflict(format!("the grant expired at {at}"))
+                .hint("make a new one with `keyvouch key add`"));
+        }
+        grant.expires_at =
+            GrantLimits::read(("options", None), ttl, expires_at, write.origin.at)?.expires_at;
+        if grant.expires_at != before {
+            grant.reason = reason.or(grant.reason);
+            write.update_key_grant(&cluster, &grant, ttl).await?;
+            write
+                .record(
+                    Some(&cluster.name),
+                    Event::KeyExpiryChanged { before, grant: (&grant).into() },
+                )
+                .await?;
+        }
+        describe(&mut write.db, &cluster, std::slice::from_mut(&mut grant), None).await?;
+        Ok(grant)
     }
 }
 
@@ -103,6 +209,17 @@ impl Change for RemoveKey<'_> {
 }
 
 impl Write<'_> {
+    /// Stores the grant's expiry, person and reason.
+    pub(crate) async fn update_key_grant(
+        &mut self,
+        cluster: &ClusterRow,
+        grant: &KeyGrant,
+        ttl: Option<Span>,
+    ) -> Result<()> {
+        self.touch(cluster).keys.insert(grant.fingerprint);
+        Ok(self.db.update_key_grant(grant, ttl).await?)
+    }
+
     /// Removes the key grants with these ids, ignoring ids that are not in the cluster.
     pub(crate) async fn remove_key_grants(&mut self, cluster: &Name, ids: &[Name]) -> Result<()> {
         let (ids, keys): (Vec<_>, Vec<_>) =

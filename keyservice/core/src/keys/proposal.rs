@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use keylist::decision::{Form, check_strength};
 use keylist::limits::NOTE;
 use keylist::list::Grant;
 use keylist::{Fingerprint, Line, Note};
@@ -9,7 +10,7 @@ use keyvouch_api::keys::{AddKey, KeyGrant};
 
 use super::sql::KeyRow;
 use crate::db::Origin;
-use crate::grants::rules::{GrantLimits, overlap};
+use crate::grants::rules::{GrantLimits, outlasted, outlasts, overlap};
 use crate::people::names_sql::fold;
 use crate::prelude::*;
 use crate::secret;
@@ -17,6 +18,7 @@ use crate::secret;
 /// A key grant that is validated but not yet stored, and its warnings.
 pub struct Proposal {
     pub row: KeyRow,
+    pub force: bool,
     pub warnings: Vec<String>,
 }
 
@@ -25,7 +27,9 @@ pub fn propose(key: AddKey, seq: i64, cluster: &ClusterRow, origin: &Origin) -> 
     let line = Line::parse(&key.public_key).map_err(invalid)?;
     let public_key = line.key().map_err(invalid)?;
     let minimum = cluster.settings.min_rsa_bits;
-    if let Some(bits) = public_key.rsa_bits().filter(|&bits| bits < minimum) {
+    if let Some(bits) =
+        public_key.rsa_bits().filter(|_| check_strength(&public_key, Form::Any, minimum).is_err())
+    {
         let cause = format!(
             "the RSA key has {bits} bits, and the cluster's `min_rsa_bits` is {minimum}; make an Ed25519 key"
         );
@@ -64,8 +68,10 @@ pub fn propose(key: AddKey, seq: i64, cluster: &ClusterRow, origin: &Origin) -> 
         created_at: origin.at,
         created_by: origin.by.clone(),
         last_used_at: None,
+        nodes_matched: None,
+        refused: None,
     };
-    Ok(Proposal { row: KeyRow { grant, ttl: key.ttl }, warnings })
+    Ok(Proposal { row: KeyRow { grant, ttl: key.ttl }, force: key.force == Some(true), warnings })
 }
 
 /// The existing grants of a batch's keys, including grants added earlier in the same batch.
@@ -106,11 +112,29 @@ impl ExistingGrants {
         rows.iter_mut().find(is_same).map(|row| &mut row.grant)
     }
 
+    /// Fails if an older grant of the key allows all that `new` does, and for longer.
+    pub fn check_not_outlasted(&self, new: &KeyGrant, cluster: &Name) -> Result<()> {
+        let includes = |old: &&KeyGrant| {
+            outlasts(old.expires_at, new.expires_at)
+                && old.account == new.account
+                && (old.options == new.options
+                    || old.options.is_none() && !as_listed(new).is_authority())
+                && (old.nodes.is_none() || old.nodes == new.nodes)
+                && old.break_glass >= new.break_glass
+        };
+        let mut older = self.rows.get(&new.fingerprint).into_iter().flatten().map(|row| &row.grant);
+        older.find(includes).map_or(Ok(()), |KeyGrant { id, expires_at, .. }| {
+            Err(outlasted(
+                id,
+                *expires_at,
+                &format!("shorten it with `keyvouch key set {cluster} {id} --ttl DURATION`"),
+            ))
+        })
+    }
+
     /// Adds the grant. Returns a warning if it overlaps an older one.
     pub fn add(&mut self, row: &KeyRow, origin: &Origin) -> Result<Option<String>> {
-        let KeyGrant { id, account, options, nodes, expires_at, break_glass, fingerprint, .. } =
-            row.grant.clone();
-        let new = Grant { id, account, options, nodes, expires_at, break_glass, info: None };
+        let (new, fingerprint) = (as_listed(&row.grant), row.grant.fingerprint);
         let older = self.grants.entry(fingerprint).or_default();
         if older.len() >= Self::MOST_GRANTS {
             return Err(keylist::list::Fault::TooLarge(fingerprint).into());
@@ -121,6 +145,11 @@ impl ExistingGrants {
         self.rows.entry(fingerprint).or_default().push(row.clone());
         Ok(warning)
     }
+}
+
+pub fn as_listed(grant: &KeyGrant) -> Grant {
+    let KeyGrant { id, account, options, nodes, expires_at, break_glass, .. } = grant.clone();
+    Grant { id, account, options, nodes, expires_at, break_glass, info: None }
 }
 
 /// Whether the grants each select one node by name, and not the same node, so cannot overlap.

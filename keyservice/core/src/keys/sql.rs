@@ -1,11 +1,11 @@
-use keylist::{Fingerprint, PersonName, Span, Time};
+use keylist::{Fingerprint, Note, PersonName, Span, Time};
 use keyvouch_api::keys::{KeyFilter, KeyGrant};
 
 use crate::db::prelude::*;
 
 row! { KeyGrant {
     id, seq, account, fingerprint, public_key, options, nodes, expires_at, person, break_glass,
-    reason, note, created_at, created_by, last_used_at
+    reason, note, created_at, created_by, last_used_at; nodes_matched, refused
 } }
 
 row! {
@@ -46,6 +46,22 @@ impl Db {
         self.all_in(sql, "fingerprint", keys).await
     }
 
+    /// Returns the id and note of each given key grant that has a note.
+    pub(crate) async fn key_notes(&mut self, grants: &[&Name]) -> Result<Vec<(Name, Note)>> {
+        self.all_in(sql!("SELECT id, note FROM key_grants WHERE note IS NOT NULL"), "id", grants)
+            .await
+    }
+
+    /// The key's oldest grant in any of the clusters.
+    pub(crate) async fn any_key_grant(
+        &mut self,
+        key: &Fingerprint,
+        among: &[Name],
+    ) -> Result<Option<KeyGrant>> {
+        let sql = sql!("SELECT * FROM key_grants WHERE fingerprint = $key");
+        self.first(sql.and_in("cluster || ''", among).then(sql!("ORDER BY seq LIMIT 1"))).await
+    }
+
     pub(crate) async fn has_grants(&mut self, cluster: &Name) -> Result<bool> {
         self.exists(sql!(
             "SELECT 1 FROM key_grants WHERE cluster = $cluster UNION ALL SELECT 1 FROM team_grants
@@ -84,10 +100,15 @@ impl Db {
         self.insert_all("key_grants", keys.iter().map(row).collect(), "").await
     }
 
-    pub(super) async fn update_key_grant(&mut self, grant: &KeyGrant) -> Result<()> {
-        let KeyGrant { id, expires_at, person, .. } = grant;
+    pub(super) async fn update_key_grant(
+        &mut self,
+        grant: &KeyGrant,
+        ttl: Option<Span>,
+    ) -> Result<()> {
+        let KeyGrant { id, expires_at, person, reason, .. } = grant;
         self.record_spellings(person.iter().map(PersonName::as_str).collect()).await?;
-        self.update("key_grants", columns! { expires_at, person }, sql!("id = $id")).await
+        self.update("key_grants", columns! { expires_at, ttl, person, reason }, sql!("id = $id"))
+            .await
     }
 
     /// Returns the cluster and id of each key grant for this key.

@@ -1,19 +1,32 @@
 //! Building a cluster's list from the database, and reading it back.
 
+pub mod history;
 pub mod sql;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use keylist::list::{Edit, Fault, Grant, KeyRecord, Pages, Revocation};
-use keylist::{Digest, Fingerprint, Name, limits};
+use keylist::list::{Edit, Fault, KeyRecord, Pages, Revocation};
+use keylist::{Digest, Fingerprint, Name};
 
-use self::sql::EffectiveGrant;
+use self::history::Step;
+use self::sql::grants_that_fit;
 use crate::clusters::sql::ClusterRow;
 use crate::db::Db;
 use crate::error::{Error, Result};
 
-/// Rebuilds the list's records for `keys`, which must be sorted. Returns the new root digest.
-pub async fn rebuild(db: &mut Db, cluster: &ClusterRow, keys: &[Fingerprint]) -> Result<Digest> {
+/// Rebuilds the list's records for `keys`, for the cluster's next generation. Returns the new root.
+pub async fn rebuild(
+    db: &mut Db,
+    cluster: &ClusterRow,
+    mut keys: BTreeSet<Fingerprint>,
+) -> Result<Digest> {
+    let stored = db.cluster(cluster.name.as_str()).await?;
+    let old_min_rsa_bits = stored.as_ref().unwrap_or(cluster).settings.min_rsa_bits;
+    if old_min_rsa_bits != cluster.settings.min_rsa_bits {
+        // Their records stay the same, but whether the list admits them may not.
+        keys.extend(db.granted_rsa_keys(&cluster.name).await?);
+    }
+    let keys = Vec::from_iter(keys);
     let mut root = cluster.root;
     // Sorted keys fall into separate subtrees, so few pages are rebuilt by more than one chunk.
     for keys in keys.chunks(5000) {
@@ -30,10 +43,10 @@ pub async fn rebuild(db: &mut Db, cluster: &ClusterRow, keys: &[Fingerprint]) ->
             let grants = grants_that_fit(effective_grants);
             edit.set_grants(key.fingerprint, Some(&KeyRecord::new(&key.public_key, &grants)));
         }
-        db.record_listed(&by_key).await?;
         let mut bans = db.banned_keys(&cluster.name, keys).await?;
         // Sort so that a key's newest ban wins.
         bans.sort_unstable();
+        let banned = HashSet::from_iter(bans.iter().map(|ban| ban.0));
         for (key, order) in bans {
             edit.set_revocation(key, Some(Revocation { order }));
         }
@@ -42,39 +55,14 @@ pub async fn rebuild(db: &mut Db, cluster: &ClusterRow, keys: &[Fingerprint]) ->
             cause: format!("in cluster {}, {}", cluster.name, error.cause),
             ..error
         })?;
+        let step =
+            Step { cluster, old_min_rsa_bits, edited: &edited, grants: &by_key, banned: &banned };
+        let since = db.record_history(step).await?;
+        db.record_listed(&by_key, &since).await?;
         root = edited.root;
         db.store_pages(&cluster.name, edited).await?;
     }
     Ok(root)
-}
-
-/// Returns a key's grants, dropping the oldest short grants if the key's record in the list would
-/// exceed its size limit. An oversized record would make a revocation fail.
-pub fn grants_that_fit(effective_grants: &[EffectiveGrant]) -> Vec<Grant> {
-    let standing = effective_grants.iter().filter(|grant| !grant.is_short());
-    let taken = standing.map(EffectiveGrant::size).sum();
-    let mut room = (limits::RECORD - 8 * 1024).saturating_sub(taken);
-    let fits = |effective: &&EffectiveGrant| {
-        !effective.is_short()
-            || room.checked_sub(effective.size()).map(|left| room = left).is_some()
-    };
-    let mut grants =
-        Vec::from_iter(effective_grants.iter().rev().filter(fits).map(EffectiveGrant::grant));
-    grants.reverse();
-    grants
-}
-
-/// The break-glass grants that nodes honour now, oldest first.
-pub async fn break_glass(db: &mut Db, cluster: &ClusterRow) -> Result<Vec<EffectiveGrant>> {
-    let mut effective_grants = db.break_glass_grants(&cluster.name).await?;
-    let keys = Vec::from_iter(effective_grants.iter().map(|effective| effective.fingerprint));
-    let banned = HashMap::<_, _>::from_iter(db.banned_keys(&cluster.name, &keys).await?);
-    let bits = cluster.settings.min_rsa_bits;
-    effective_grants.retain(|effective| {
-        effective.holds(db.now, bits) && !banned.contains_key(&effective.fingerprint)
-    });
-    effective_grants.sort_by_key(|effective| (effective.seq, effective.fingerprint));
-    Ok(effective_grants)
 }
 
 /// Runs `reader` over a cluster's list. Whenever it reports missing pages, loads them and retries.

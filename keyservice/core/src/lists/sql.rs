@@ -1,14 +1,23 @@
 //! SQL for the grants from which a cluster's list is built, and for storing the list's pages.
 
+use std::collections::{BTreeMap, HashMap};
+
+use keylist::decision::{Form, Refusal, judge};
+use keylist::head::Generation;
 use keylist::list::{Edited, Grant};
 use keylist::{Account, Digest, Fingerprint, Options, PersonName, PublicKey, Selector, Time};
-use keyvouch_api::access::{AccessFilter, Via};
+use keyvouch_api::access::Via;
 use serde_json::json;
 
+use crate::clusters::sql::ClusterRow;
 use crate::db::prelude::*;
 
 /// The SQL views that yield [`EffectiveGrant`] rows. Query each separately, to use its indexes.
 pub(crate) const VIEWS: [&str; 3] = ["key_covers", "team_covers", "short_covers"];
+
+/// For each of a key's grants, the generation since which the list has admitted it as it is now. A
+/// grant that is older than these records has no entry.
+pub(crate) type ListedSince = BTreeMap<Name, Generation>;
 
 row! {
     /// One grant as it applies to one key.
@@ -46,10 +55,9 @@ impl EffectiveGrant {
         160 + 2 * texts.into_iter().flatten().map(str::len).sum::<usize>()
     }
 
-    /// Whether the grant is unexpired and its key meets the cluster's minimum RSA size.
-    pub fn holds(&self, now: Time, min_rsa_bits: u32) -> bool {
-        self.expires_at.is_none_or(|at| at > now)
-            && self.public_key.rsa_bits().is_none_or(|bits| bits >= min_rsa_bits)
+    /// Why no node of the cluster admits the key through this grant, leaving bans aside.
+    pub fn refusal(&self, cluster: &ClusterRow, now: Time) -> Option<Refusal> {
+        judge(&self.public_key, &self.grant(), &cluster.situation(None, now), Form::Any).err()
     }
 
     pub fn grant(&self) -> Grant {
@@ -57,10 +65,26 @@ impl EffectiveGrant {
         let info = match self.via {
             Via::Short => Some(json!({ "short": true })),
             Via::RevokedShort => Some(json!({ "short": true, "revoked": true })),
-            Via::Key | Via::Person | Via::Group => None,
+            _ => None,
         };
         Grant { id, account, options, nodes, expires_at, break_glass, info }
     }
+}
+
+/// Returns a key's grants, dropping the oldest short grants if the key's record in the list would
+/// exceed its size limit. An oversized record would make a revocation fail.
+pub(super) fn grants_that_fit(effective_grants: &[EffectiveGrant]) -> Vec<Grant> {
+    let standing = effective_grants.iter().filter(|grant| !grant.is_short());
+    let taken = standing.map(EffectiveGrant::size).sum();
+    let mut room = (keylist::limits::RECORD - 8 * 1024).saturating_sub(taken);
+    let fits = |effective: &&EffectiveGrant| {
+        !effective.is_short()
+            || room.checked_sub(effective.size()).map(|left| room = left).is_some()
+    };
+    let mut grants =
+        Vec::from_iter(effective_grants.iter().rev().filter(fits).map(EffectiveGrant::grant));
+    grants.reverse();
+    grants
 }
 
 impl Db {
@@ -90,74 +114,30 @@ impl Db {
         self.all(keys.then(sql!("UNION ALL")).then(teams)).await
     }
 
-    /// Returns unbanned keys' unexpired grants to this account: up to `most` key grants, and up to
-    /// `most` keys for each grant to a person or group.
-    pub(crate) async fn effective_grants_of_account(
-        &mut self,
-        cluster: &Name,
-        account: &Account,
-        most: usize,
-    ) -> Result<Vec<EffectiveGrant>> {
-        let live = sql!(
-            "AND COALESCE(expires_at > $self.now, TRUE) AND NOT EXISTS (SELECT 1 FROM bans b
-                    WHERE b.fingerprint = c.fingerprint AND b.lifted = 0 AND COALESCE(b.cluster, $cluster) = $cluster)
-                 LIMIT {most}"
-        );
-        let own = sql!(
-            "SELECT * FROM key_covers c WHERE cluster = $cluster AND account || '' = $account"
-        );
-        let mut grants: Vec<EffectiveGrant> = self.all(own.then(live.clone())).await?;
-        let of_teams =
-            sql!("SELECT id FROM team_grants WHERE cluster = $cluster AND account = $account");
-        for grant in self.all::<Name>(of_teams).await? {
-            grants.extend(
-                self.all(sql!("SELECT * FROM team_covers c WHERE id = $grant").then(live.clone()))
-                    .await?,
-            );
-        }
-        Ok(grants)
-    }
-
-    /// Returns a page, oldest first. It may exceed its limit, since a group's grant is never split.
-    pub(crate) async fn matching_effective_grants(
-        &mut self,
-        among: &[Name],
-        f: &AccessFilter,
-        window: Window,
-    ) -> Result<Listing<EffectiveGrant>> {
-        let matching = |view| {
-            sql!("SELECT * FROM {view} WHERE 1 = 1")
-                .and_in("cluster", among)
-                .and("person = ? OR fingerprint IN (SELECT fingerprint FROM person_keys WHERE person = ?)", &f.person)
-                .and("fingerprint = ?", &f.fingerprint)
-                .and("account = ?", &f.account)
-        };
-        let mut items = Vec::<EffectiveGrant>::new();
-        let mut ends = Vec::new();
+    pub(super) async fn granted_rsa_keys(&mut self, cluster: &Name) -> Result<Vec<Fingerprint>> {
+        let mut keys = Vec::new();
         for view in VIEWS {
-            let page = self.listing(matching(view), window).await?;
-            items.extend(page.items);
-            ends.extend(page.next.map(|next| next.number));
+            let sql = sql!(
+                "SELECT fingerprint FROM {view} WHERE cluster = $cluster AND public_key LIKE 'ssh-rsa %'"
+            );
+            keys.extend(self.all::<Fingerprint>(sql).await?);
         }
-        let end = ends.into_iter().min();
-        if let Some(end) = end {
-            items.retain(|effective| effective.seq < end);
-            for view in VIEWS {
-                items.extend(self.all(matching(view).and("seq = ?", &Some(end))).await?);
-            }
-        }
-        items.sort_by_key(|effective| effective.seq);
-        Ok(Listing { items, next: end.map(Cursor::from) })
+        Ok(keys)
     }
 
     /// Remembers that the cluster's list has held these keys, and whose they were, for revocations
     /// after the grants are gone. Each slice holds one key's grants.
-    pub(super) async fn record_listed(&mut self, keys: &[&[EffectiveGrant]]) -> Result<()> {
+    pub(super) async fn record_listed(
+        &mut self,
+        keys: &[&[EffectiveGrant]],
+        since: &HashMap<Fingerprint, ListedSince>,
+    ) -> Result<()> {
         let row = |grants: &&[EffectiveGrant]| {
             let first = &grants[0];
             let break_glass = || grants.iter().filter(|grant| grant.break_glass);
             let mut of_key = grants.iter().filter(|grant| grant.via == Via::Key);
             columns! {
+                since: since[&first.fingerprint],
                 person: grants.iter().find_map(|grant| grant.person.as_ref()),
                 attributed_to: of_key.find_map(|grant| grant.person.as_ref()),
                 break_glass: break_glass().count() > 0,
@@ -165,7 +145,7 @@ impl Db {
                 first { fingerprint, cluster }
             }
         };
-        let keep_flags = "ON CONFLICT (fingerprint, cluster) DO UPDATE SET person = excluded.person,
+        let keep_flags = "ON CONFLICT (fingerprint, cluster) DO UPDATE SET person = excluded.person, since = excluded.since,
             attributed_to = COALESCE(excluded.attributed_to, listed_keys.attributed_to),
             break_glass = listed_keys.break_glass | excluded.break_glass,
             break_glass_authority = listed_keys.break_glass_authority | excluded.break_glass_authority";
@@ -181,29 +161,6 @@ impl Db {
              UNION ALL SELECT 1 FROM registrations WHERE fingerprint = $key"
         ))
         .await
-    }
-
-    /// Finds the person or bot behind a login. Tries the short grant, the key's registration, the
-    /// key grant, and then whose the key was when it was last in the cluster's list.
-    pub(crate) async fn holder(
-        &mut self,
-        cluster: &Name,
-        key: &Fingerprint,
-        grant: Option<&Name>,
-    ) -> Result<(Option<PersonName>, Option<Name>)> {
-        let short =
-            sql!("SELECT person, bot FROM short_grants WHERE id = $grant AND cluster = $cluster");
-        if let Some(holder) = self.first(short).await? {
-            return Ok(holder);
-        }
-        let person = sql!(
-            "SELECT COALESCE(
-                (SELECT person FROM person_keys WHERE fingerprint = $key),
-                (SELECT person FROM key_grants WHERE id = $grant AND cluster = $cluster),
-                (SELECT person FROM listed_keys WHERE fingerprint = $key AND cluster = $cluster
-                    AND NOT EXISTS (SELECT 1 FROM key_grants WHERE id = $grant)))"
-        );
-        Ok((self.one(person).await?, None))
     }
 
     pub(crate) async fn pages(

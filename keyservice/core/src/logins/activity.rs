@@ -27,7 +27,14 @@ impl Service {
         of: LoginsOf,
         page: (Option<Cursor>, usize),
     ) -> Result<Activity> {
-        let (mut db, among) = self.view_clusters(actor, cluster).await?;
+        let (mut db, among) = match &of {
+            LoginsOf::Person(name) if cluster.is_none() => {
+                let scope = self.scope(actor, None, Some(name.clone()), None).await?;
+                let among = scope.cluster_names();
+                (scope.db, among)
+            }
+            _ => self.view_clusters(actor, cluster).await?,
+        };
         let today = db.now.unix_ms() / DAY_MS;
         let first = today + 1 - Activity::DAYS;
         let start = |day| Time::from_unix_ms(day * DAY_MS);

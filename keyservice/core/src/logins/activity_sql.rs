@@ -11,13 +11,13 @@ pub enum LoginsOf {
     /// Logins on the node with this id.
     Node(Name),
     Person(PersonName),
-    /// Logins with the key, or with a certificate that it signed.
+    /// Logins with the key, with its certificates, or under short grants that it signed in for.
     Key(Fingerprint),
 }
 
 impl LoginsOf {
-    /// Selects the `seq` of the newest `most` logins before the cursor. For a key, it also selects
-    /// up to `most` logins with certificates that the key signed.
+    /// Selects the `seq` of the newest `most` logins before the cursor. For a key, it selects that
+    /// many of each kind.
     fn newest(&self, among: &[Name], before: Option<Cursor>, most: usize) -> Sql {
         let by = |condition: Sql, cluster| {
             sql!("SELECT seq FROM (SELECT seq FROM logins WHERE")
@@ -32,7 +32,9 @@ impl LoginsOf {
             Self::Person(name) => narrow(sql!("person = $name")),
             Self::Key(key) => narrow(sql!("fingerprint = $key"))
                 .then(sql!("UNION ALL"))
-                .then(narrow(sql!("authority = $key"))),
+                .then(narrow(sql!("authority = $key")))
+                .then(sql!("UNION ALL"))
+                .then(narrow(sql!("by_key = $key"))),
         }
     }
 }

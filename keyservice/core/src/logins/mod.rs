@@ -3,22 +3,36 @@
 pub mod activity;
 pub mod activity_sql;
 pub mod sql;
+pub(crate) mod uses;
 
 use std::time::Duration;
 
 use keylist::limits;
 use keylist::protocol::LoginsRequest;
+use keyvouch_api::PartialListing;
 use keyvouch_api::logins::{Login, LoginFilter};
 
+use crate::access::Scope;
 use crate::fleet::{Answers, AuthenticatedNode, clipped};
 use crate::nodes::sql::NodeRow;
 use crate::prelude::*;
 
 impl Service {
-    pub async fn logins(&self, actor: &Actor, filter: LoginFilter) -> Result<Listing<Login>> {
-        let (mut db, clusters) =
-            self.view_clusters(actor, filter.cluster.as_ref().map(Name::as_str)).await?;
-        Ok(db.logins(&clusters, &filter, Window::new(filter.limit, filter.after)?).await?)
+    pub async fn logins(
+        &self,
+        actor: &Actor,
+        filter: LoginFilter,
+    ) -> Result<PartialListing<Login>> {
+        let scope = self
+            .scope(actor, filter.cluster.as_ref(), filter.person.clone(), filter.fingerprint)
+            .await?;
+        let among = scope.cluster_names();
+        let Scope { mut db, person, left_out, .. } = scope;
+        let window = Window::new(filter.limit, filter.after)?;
+        Ok(db
+            .logins(&among, &LoginFilter { person, ..filter }, window)
+            .await?
+            .leaving_out(left_out))
     }
 
     pub async fn record_logins(

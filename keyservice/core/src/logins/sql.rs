@@ -3,6 +3,7 @@ use keylist::{Fingerprint, PersonName, Time};
 use keyvouch_api::limits;
 use keyvouch_api::logins::{Login, LoginFilter};
 
+use super::uses;
 use crate::db::prelude::*;
 use crate::nodes::sql::NodeRow;
 
@@ -11,7 +12,40 @@ row! { Login {
     source, started_at, ended_at, cut
 } }
 
+row! {
+    /// Whose login it is.
+    pub(super) struct Holder {
+        person: Option<PersonName>,
+        bot: Option<Name>,
+        /// The key that signed in to request the login's short grant.
+        by_key: Option<Fingerprint>,
+    }
+}
+
 impl Db {
+    pub(super) async fn holder(
+        &mut self,
+        cluster: &Name,
+        key: &Fingerprint,
+        grant: Option<&Name>,
+    ) -> Result<Holder> {
+        let short = sql!(
+            "SELECT person, bot, CASE WHEN bot IS NULL THEN by_key END AS by_key FROM short_grants
+             WHERE id = $grant AND cluster = $cluster"
+        );
+        if let Some(holder) = self.first(short).await? {
+            return Ok(holder);
+        }
+        let person = sql!(
+            "SELECT COALESCE(
+                (SELECT person FROM person_keys WHERE fingerprint = $key),
+                (SELECT person FROM key_grants WHERE id = $grant AND cluster = $cluster),
+                (SELECT person FROM listed_keys WHERE fingerprint = $key AND cluster = $cluster
+                    AND NOT EXISTS (SELECT 1 FROM key_grants WHERE id = $grant)))"
+        );
+        Ok(Holder { person: self.one(person).await?, bot: None, by_key: None })
+    }
+
     pub(super) async fn logins(
         &mut self,
         among: &[Name],
@@ -24,7 +58,7 @@ impl Db {
             .and_in("l.cluster || ''", among)
             .and("n.name = ?", &f.node)
             .and("l.person = ?", &f.person)
-            .and("l.fingerprint = ? OR l.authority = ?", &f.fingerprint)
+            .and("l.fingerprint = ? OR l.authority = ? OR l.by_key = ?", &f.fingerprint)
             .and("l.bot = ?", &f.bot)
             .and("l.account = ?", &f.account)
             .and("l.ended_at IS NULL OR l.ended_at >= ?", &f.since)
@@ -39,11 +73,11 @@ impl Db {
         &mut self,
         node: &NodeRow,
         e: &LoginEvent,
-        (person, bot): &(Option<PersonName>, Option<Name>),
+        Holder { person, bot, by_key }: &Holder,
     ) -> Result<()> {
         let seq = self.next_seq(1).await?;
         let row = columns! {
-            seq, person, bot, node: node.id, cluster: node.cluster, grant_id: e.grant,
+            seq, person, bot, by_key, node: node.id, cluster: node.cluster, grant_id: e.grant,
             cut_reported_at: e.cut.map(|_| self.now);
             e { id, account, fingerprint, authority, source, started_at, ended_at, cut }
         };
@@ -57,6 +91,11 @@ impl Db {
                     AND COALESCE(last_used_at, 0) < $e.started_at"
             ))
             .await?;
+        }
+        if let Some((grant, holder)) =
+            e.grant.as_ref().zip(uses::holder(person.as_ref(), None, None))
+        {
+            self.record_grant_use(&node.cluster, grant, &holder, e.started_at).await?;
         }
         Ok(())
     }

@@ -78,6 +78,8 @@ impl Service {
             (known, cluster) = self.fleet.nodes.read(caller.credential).await?;
             check_not_halted(&cluster)?;
         };
+        node_report.signed = Some(cluster.generation());
+        self.fleet.reports.add(&known.row.id, node_report);
         let (root, pages) = self.fleet.list_for(&cluster, &known.row, request.have).await?;
         let head = Head {
             format: FORMAT,

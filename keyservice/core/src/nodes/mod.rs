@@ -1,20 +1,39 @@
-//! Listing, labelling and removing nodes.
+//! Listing and labelling nodes.
 
+pub(crate) mod census;
 pub mod enrolment;
+pub mod removal;
 pub mod sql;
+
+use std::collections::HashMap;
 
 use keylist::Selector;
 use keylist::head::NodeStatus;
+use keyvouch_api::health::NodeState;
 use keyvouch_api::nodes::{Node, NodeFilter, Relabel};
 
 use self::sql::NodeRow;
 use crate::join_tokens;
 use crate::prelude::*;
 
-fn describe(row: NodeRow, cluster: &ClusterRow) -> Node {
+async fn describe(db: &mut Db, rows: Vec<NodeRow>, cluster: &ClusterRow) -> Result<Vec<Node>> {
+    let ids = Vec::from_iter(rows.iter().map(|row| &row.id));
+    let mut states = HashMap::<_, _>::from_iter(db.node_states(cluster, &ids).await?);
+    Ok(rows.into_iter().map(|row| with_state(states.remove(&row.id), row, cluster)).collect())
+}
+
+async fn describe_one(db: &mut Db, row: NodeRow, cluster: &ClusterRow) -> Result<Node> {
+    Ok(describe(db, vec![row], cluster).await?.remove(0))
+}
+
+fn with_state(state: Option<NodeState>, row: NodeRow, cluster: &ClusterRow) -> Node {
     Node {
+        state,
+        gone_at: row.gone_at,
+        records_logins: row.records_logins,
+        ends_connections: row.ends_connections,
         generation: row.generation(),
-        current: row.generation() == Some(cluster.generation()),
+        current: !row.lags(cluster),
         id: row.id,
         name: row.name,
         labels: row.labels,
@@ -71,15 +90,13 @@ impl Service {
             rows.truncate(limit as usize);
             after = rows.last().map(|row| Cursor::from(row.seq));
         }
-        Ok(Listing {
-            items: rows.into_iter().map(|row| describe(row, &cluster)).collect(),
-            next: after,
-        })
+        Ok(Listing { items: describe(&mut db, rows, &cluster).await?, next: after })
     }
 
     pub async fn node(&self, actor: &Actor, cluster: &str, node: &str) -> Result<Node> {
         let (mut db, cluster) = self.view_nodes(actor, cluster).await?;
-        Ok(describe(find(&mut db, &cluster, node).await?, &cluster))
+        let row = find(&mut db, &cluster, node).await?;
+        describe_one(&mut db, row, &cluster).await
     }
 }
 
@@ -106,7 +123,7 @@ impl Change for RelabelNode<'_> {
         }
         node.labels = join_tokens::checked(node.labels)?;
         if node.labels == before {
-            return Ok(describe(node, &cluster));
+            return describe_one(&mut write.db, node, &cluster).await;
         }
         write.change_node(&cluster, &node).await?;
         let event = Event::NodeRelabelled {
@@ -116,34 +133,8 @@ impl Change for RelabelNode<'_> {
             labels: node.labels.clone(),
         };
         write.record(Some(&cluster.name), event).await?;
-        Ok(describe(node, &write.as_committed(&cluster)))
-    }
-}
-
-/// Removes a node. Its credential still works, so it can learn of the removal and get revocations.
-#[derive(Clone)]
-pub struct RemoveNode<'a>(pub &'a str, pub &'a str);
-
-impl Change for RemoveNode<'_> {
-    type Outcome = ();
-    const URGENCY: Urgency = Urgency::Urgent;
-
-    fn action(&self) -> Action<'_> {
-        Action::ManageNodes(self.0)
-    }
-
-    async fn apply(self, write: &mut Write<'_>) -> Result<()> {
-        let Self(cluster, node) = self;
-        let cluster = write.cluster(cluster).await?;
-        let mut node = find(&mut write.db, &cluster, node).await?;
-        if node.status != NodeStatus::Active {
-            return Err(Error::new(Code::NotFound, "the node was removed already")
-                .hint("there is nothing to do"));
-        }
-        node.status = NodeStatus::Removed;
-        write.change_node(&cluster, &node).await?;
-        let event = Event::NodeRemoved { id: node.id, name: node.name };
-        write.record(Some(&cluster.name), event).await
+        let cluster = write.as_committed(&cluster);
+        describe_one(&mut write.db, node, &cluster).await
     }
 }
 
@@ -154,7 +145,8 @@ impl Write<'_> {
         if node.status != NodeStatus::Active {
             self.db.keep_grants(node).await?;
         }
-        Ok(self.db.update_node(node).await?)
+        let next = self.as_committed(cluster).generation();
+        Ok(self.db.update_node(node, next).await?)
     }
 }
 
@@ -163,7 +155,8 @@ pub(crate) async fn find(db: &mut Db, cluster: &ClusterRow, node: &str) -> Resul
     db.node(&cluster.name, node).await?.ok_or_else(|| Error::not_found("node", node, &listed_by))
 }
 
-/// Finds the active node with this name. Fails unless exactly one of the clusters has it.
+/// Finds a node by id or name, or else the last removed node of that name. Fails unless exactly one
+/// of the clusters has it.
 pub(crate) async fn locate(
     db: &mut Db,
     among: &[keylist::Name],
@@ -171,7 +164,10 @@ pub(crate) async fn locate(
 ) -> Result<(ClusterRow, NodeRow)> {
     let mut found = Vec::new();
     for cluster in among {
-        found.extend(db.active_node(cluster, name).await?);
+        found.extend(db.node(cluster, name).await?);
+    }
+    for cluster in if found.is_empty() { among } else { &[] } {
+        found.extend(db.namesakes(cluster, name).await?.pop());
     }
     if let [first, second, ..] = &found[..] {
         let (first, second) = (&first.cluster, &second.cluster);

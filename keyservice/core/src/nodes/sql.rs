@@ -1,14 +1,21 @@
 //! SQL for nodes and their latest reports.
 
 use keylist::head::{Generation, NodeStatus};
-use keylist::{Digest, Labels, PublicKey, Time, head};
+use keylist::list::Grant;
+use keylist::{Digest, Fingerprint, Labels, PublicKey, Selector, Time, head};
 
+use crate::clusters::sql::ClusterRow;
 use crate::db::prelude::*;
 
-/// An SQL condition for active nodes, except ephemeral ones whose list has expired. Those are only
-/// hidden, and return at their next sync, because an outage must not delete a fleet.
+/// An SQL condition for active nodes, except ephemeral ones that have left or whose list has expired.
+/// Those are only hidden, and return at their next sync, because an outage must not delete a fleet.
 pub(crate) fn and_listed(now: Time) -> Sql {
-    sql!("AND status = 'active' AND (ephemeral = 0 OR lease >= $now)")
+    sql!("AND status = 'active' AND").then(may_be_running(now))
+}
+
+/// An SQL condition: nothing says that the node's machine is gone. That holds for removed nodes too.
+pub(crate) fn may_be_running(now: Time) -> Sql {
+    sql!("gone_at IS NULL AND (ephemeral = 0 OR lease >= $now)")
 }
 
 row! {
@@ -37,6 +44,13 @@ row! {
         pub last_seen: Option<Time>,
         pub epoch: u64,
         pub counter: u64,
+        pub confirmed_epoch: u64,
+        pub confirmed_counter: u64,
+        pub signed_epoch: u64,
+        pub signed_counter: u64,
+        pub gone_at: Option<Time>,
+        pub records_logins: Option<bool>,
+        pub ends_connections: Option<bool>,
         pub helper_version: Option<String>,
         pub last_error: Option<String>,
         pub krl_read_by_sshd: Option<bool>,
@@ -47,12 +61,31 @@ row! {
 row! {
     /// A break-glass or short grant, as it was when a node was removed or replaced.
     pub struct KeptGrant {
-        pub fingerprint: keylist::Fingerprint,
+        pub fingerprint: Fingerprint,
         pub grant_id: Name,
         pub account: keylist::Account,
         pub options: Option<keylist::Options>,
-        pub nodes: Option<keylist::Selector>,
+        pub nodes: Option<Selector>,
         pub expires_at: Option<Time>,
+    }
+}
+
+impl KeptGrant {
+    /// The key's grant as a removed node has it, if it does. A change to a kept grant can shorten or
+    /// end it, but never extend it.
+    pub fn narrow(kept: &[Self], node: &NodeRow, key: Fingerprint, grant: Grant) -> Option<Grant> {
+        let now = (key, &grant.id, &grant.account, &grant.options);
+        let old = kept
+            .iter()
+            .find(|old| (old.fingerprint, &old.grant_id, &old.account, &old.options) == now)?;
+        let selects = |nodes: &_| Selector::includes(nodes, &node.name, &node.labels);
+        let holds = grant.break_glass || grant.is_marked("short");
+        let expires_at = old.expires_at.into_iter().chain(grant.expires_at).min();
+        (holds && selects(&old.nodes) && selects(&grant.nodes)).then(|| Grant {
+            nodes: old.nodes.clone(),
+            expires_at,
+            ..grant
+        })
     }
 }
 
@@ -60,11 +93,36 @@ impl NodeRow {
     pub fn described(&self) -> head::Node {
         let name = self.name.clone();
         let labels = self.labels.clone();
-        head::Node { id: self.id.to_string(), name, labels, status: self.status }
+        head::Node {
+            id: self.id.to_string(),
+            name,
+            labels,
+            status: self.status,
+            ephemeral: self.ephemeral,
+        }
     }
 
     pub fn generation(&self) -> Option<Generation> {
         (self.epoch > 0).then_some(Generation { epoch: self.epoch, counter: self.counter })
+    }
+
+    /// The oldest list that the node may hold.
+    pub fn oldest_held(&self) -> Generation {
+        let confirmed = Generation { epoch: self.confirmed_epoch, counter: self.confirmed_counter };
+        confirmed.max(Generation { epoch: self.epoch, counter: self.counter })
+    }
+
+    pub fn newest_held(&self) -> Generation {
+        self.oldest_held()
+            .max(Generation { epoch: self.signed_epoch, counter: self.signed_counter })
+    }
+
+    pub fn lags(&self, cluster: &ClusterRow) -> bool {
+        self.generation() != Some(cluster.generation())
+    }
+
+    pub fn is_expired(&self, now: Time) -> bool {
+        self.lease <= now
     }
 }
 
@@ -87,10 +145,14 @@ pub struct NodeReport {
     pub lease: Time,
     pub installed: Option<Generation>,
     pub confirmed: Option<Generation>,
+    /// The list that the service signed in reply.
+    pub signed: Option<Generation>,
     pub krl_current: bool,
     pub helper_version: Option<String>,
     pub error: Option<String>,
     pub krl_read_by_sshd: Option<bool>,
+    pub records_logins: Option<bool>,
+    pub ends_connections: Option<bool>,
 }
 
 impl Db {
@@ -114,6 +176,12 @@ impl Db {
     ) -> Result<Option<NodeRow>> {
         let active = sql!("SELECT * FROM nodes WHERE cluster = $cluster AND status = 'active'");
         self.first(active.then(sql!("AND name = $name"))).await
+    }
+
+    /// The nodes of any status that have or had this name, oldest first.
+    pub(super) async fn namesakes(&mut self, cluster: &Name, name: &str) -> Result<Vec<NodeRow>> {
+        self.all(sql!("SELECT * FROM nodes WHERE cluster = $cluster AND name = $name ORDER BY seq"))
+            .await
     }
 
     pub(crate) async fn nodes_by_credentials(
@@ -157,7 +225,7 @@ impl Db {
     /// Counts the active nodes, and the nodes of any status that may hold an unexpired list.
     pub(crate) async fn count_nodes(&mut self, cluster: &Name) -> Result<(u64, u64)> {
         self.one(sql!(
-            "SELECT COUNT(*) FILTER (WHERE status = 'active'), COUNT(*) FILTER (WHERE lease > $self.now)
+            "SELECT COUNT(*) FILTER (WHERE status = 'active'), COUNT(*) FILTER (WHERE lease > $self.now AND gone_at IS NULL)
              FROM nodes WHERE cluster = $cluster"
         ))
         .await
@@ -201,7 +269,31 @@ impl Db {
         self.all(sql!("SELECT * FROM kept_grants WHERE node = $node ORDER BY fingerprint")).await
     }
 
-    pub(super) async fn update_node(&mut self, n: &NodeRow) -> Result<()> {
+    /// Records that the node's machine was gone at `at`, and its connections with it, unless the node
+    /// has been heard from since.
+    pub(crate) async fn mark_gone(&mut self, node: &Name, at: Time) -> Result<()> {
+        let unheard = sql!(
+            "UPDATE nodes SET gone_at = $at WHERE id = $node AND COALESCE(last_seen, 0) <= $at"
+        );
+        if self.count_changed(unheard).await? > 0 {
+            self.update(
+                "logins",
+                columns! { ended_at: at },
+                sql!("node = $node AND ended_at IS NULL"),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// Stores the labels and status that the node has from the generation `next` on.
+    pub(super) async fn update_node(&mut self, n: &NodeRow, next: Generation) -> Result<()> {
+        self.run(sql!(
+            "INSERT INTO node_versions (node, until_epoch, until_counter, labels, status)
+             SELECT id, $next.epoch, $next.counter, labels, status FROM nodes
+             WHERE id = $n.id AND (labels <> $n.labels OR status <> $n.status) ON CONFLICT DO NOTHING"
+        ))
+        .await?;
         self.update("nodes", columns! { ; n { labels, status } }, sql!("id = $n.id")).await
     }
 
@@ -211,24 +303,36 @@ impl Db {
         self.update("nodes", set, sql!("id = $n.id")).await
     }
 
-    /// Saves nodes' reports. A node's `lease` and its confirmed generation never move backward.
+    /// Saves nodes' reports. Of a node's generations, only the installed one can move backward.
     pub(crate) async fn record_reports(&mut self, reports: &[(Name, NodeReport)]) -> Result<()> {
         let none = Generation { epoch: 0, counter: 0 };
         let row = |(node, r): &(Name, NodeReport)| {
             let installed = r.installed.unwrap_or(none);
             let confirmed = r.confirmed.unwrap_or(none);
+            let signed = r.signed.unwrap_or(none);
+            let enforced = if r.ends_connections == Some(false) { none } else { confirmed };
+            let is_blind = r.records_logins == Some(false) && r.krl_read_by_sshd != Some(false);
             columns! {
                 node, until: r.lease, i_epoch: installed.epoch, i_counter: installed.counter,
-                c_epoch: confirmed.epoch, c_counter: confirmed.counter, version: r.helper_version,
-                krl: r.krl_read_by_sshd; r { at, error, krl_current }
+                c_epoch: confirmed.epoch, c_counter: confirmed.counter,
+                s_epoch: signed.epoch, s_counter: signed.counter,
+                e_epoch: enforced.epoch, e_counter: enforced.counter,
+                version: r.helper_version, krl: r.krl_read_by_sshd, blind_at: is_blind.then_some(r.at),
+                records: r.records_logins, ends: r.ends_connections; r { at, error, krl_current }
             }
         };
-        let newer = "(s.c_epoch, s.c_counter) > (confirmed_epoch, confirmed_counter)";
+        let advance = [("confirmed", "s.c"), ("signed", "s.s"), ("enforced", "s.e")].map(|(old, new)| {
+            let is_newer = format!("({new}_epoch, {new}_counter) > ({old}_epoch, {old}_counter)");
+            let set = |part| format!("{old}_{part} = CASE WHEN {is_newer} THEN {new}_{part} ELSE {old}_{part} END");
+            ["epoch", "counter"].map(set).join(", ")
+        });
+        let advance = advance.join(", ");
         let update = format!(
             ") UPDATE nodes SET last_seen = s.at, epoch = s.i_epoch, counter = s.i_counter,
                 lease = CASE WHEN s.until > lease THEN s.until ELSE lease END,
-                confirmed_epoch = CASE WHEN {newer} THEN s.c_epoch ELSE confirmed_epoch END,
-                confirmed_counter = CASE WHEN {newer} THEN s.c_counter ELSE confirmed_counter END,
+                gone_at = CASE WHEN s.at > gone_at THEN NULL ELSE gone_at END, {advance},
+                records_logins = s.records, ends_connections = s.ends,
+                unrecorded_at = COALESCE(s.blind_at, unrecorded_at),
                 helper_version = s.version, last_error = s.error, krl_read_by_sshd = s.krl,
                 krl_current = s.krl_current
              FROM s WHERE nodes.id = s.node"

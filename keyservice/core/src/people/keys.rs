@@ -72,7 +72,7 @@ impl Change for RemovePersonKey<'_> {
         if write.actor.sign_in_key() != Some(key) {
             write.check_sign_in_key(&person.name).await?;
         }
-        let break_glass = write.break_glass_keys().await?;
+        let break_glass = write.break_glass().await?;
         let grants = write.unregister(key).await?;
         let harms = write.lost_break_glass(break_glass).await?;
         if let Some(harm) = harms.first().filter(|_| !force && !grants.is_empty()) {
@@ -172,6 +172,12 @@ impl Write<'_> {
         self.ban_new_keys(&person.name).await?;
         Ok(key)
     }
+}
+
+/// Whether the actor is signed in as the key's current or most recent owner.
+pub(crate) async fn owns_key(db: &mut Db, actor: &Actor, key: Option<Fingerprint>) -> Result<bool> {
+    let Some((key, sign_in)) = key.zip(actor.sign_in()) else { return Ok(false) };
+    Ok(db.keys_owned_by(&sign_in.person).await?.contains(&key))
 }
 
 /// Whether the key itself is revoked in any cluster, and so may be stolen. A revocation of its

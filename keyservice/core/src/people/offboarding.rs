@@ -117,7 +117,7 @@ impl Write<'_> {
         request: &StopPerson,
     ) -> Result<(Revoked, Option<RevocationDetail>)> {
         self.require_remaining_admin().await?;
-        let break_glass = self.break_glass_keys().await?;
+        let break_glass = self.break_glass().await?;
         let revocation = self
             .find_or_draft(kind, Target::Person(person.name.clone()), None, request.reason.clone())
             .await?;

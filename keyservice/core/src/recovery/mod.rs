@@ -158,7 +158,7 @@ impl Write<'_> {
     async fn extend_leases(&mut self) -> Result<()> {
         for cluster in self.db.all_clusters().await? {
             let until: Time = self.origin.at + self.as_touched(&cluster).settings.max_offline;
-            self.db.extend_leases(&cluster.name, until).await?;
+            self.db.extend_leases(&cluster, until).await?;
         }
         Ok(())
     }

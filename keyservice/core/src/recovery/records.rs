@@ -2,11 +2,13 @@
 
 use keylist::head::{NodeStatus, Settings};
 use keylist::{Account, PersonName, Span, Time};
+use keyvouch_api::keys::KeyGrant;
 use keyvouch_api::people::Person;
 use keyvouch_api::revocations::{Ban, Revocation, RevocationKind};
 
 use crate::audit::event::Offboarding;
 use crate::audit::sql::Entry;
+use crate::grants::rules::outlasts;
 use crate::nodes::sql::{NewNode, NodeRow};
 use crate::prelude::*;
 use crate::revocations::bans::{Target, bans_of_person};
@@ -50,6 +52,7 @@ pub(super) async fn replay(
             return change_node(write, cluster()?, &id, |node| node.status = NodeStatus::Removed)
                 .await;
         }
+        NodeDestroyed { id, .. } => write.db.mark_gone(&id, entry.at).await?,
         NodeRelabelled { id, labels, .. } => {
             return change_node(write, cluster()?, &id, |node| node.labels = labels).await;
         }
@@ -71,6 +74,14 @@ pub(super) async fn replay(
             write.unlist_short_grants(cluster()?, &ids).await?;
         }
         KeyRemoved(grant) => write.remove_key_grants(&cluster()?.name, &[grant.id]).await?,
+        KeyExpiryChanged { grant, .. } => {
+            let cluster = cluster()?;
+            let stored = write.db.key_grant(&cluster.name, grant.id.as_str()).await?;
+            let is_longer = |stored: &KeyGrant| outlasts(stored.expires_at, grant.expires_at);
+            let Some(stored) = stored.filter(is_longer) else { return Ok(Replayed::No) };
+            let shortened = KeyGrant { expires_at: grant.expires_at, ..stored };
+            write.update_key_grant(cluster, &shortened, None).await?;
+        }
         KeysExpired { ids, .. } => write.remove_key_grants(&cluster()?.name, &ids).await?,
         GrantRemoved(grant) => write.remove_team_grant(&cluster()?.name, &grant.id).await?,
         JoinTokenGivenToBot { id, bot } => {
@@ -155,7 +166,7 @@ pub(super) async fn replay(
         | SshSettingsChanged { .. }
         | ClusterHalted { .. }
         | ClusterResumed { .. }
-        | GrantAdded(_)
+        | GrantAdded { .. }
         | GroupCreated { .. }
         | JoinTokenCreated(_)
         | KeysAdded(_)

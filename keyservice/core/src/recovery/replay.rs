@@ -40,10 +40,11 @@ pub(super) async fn apply(
             Some(event) => replay(write, entry, event, &mut notes).await?,
             None => Replayed::No,
         };
-        if trail == Trail::Forked && matches!(replayed, Replayed::Wholly | Replayed::InPart) {
+        if trail == Trail::Reinstated {
+            write.show_to_clusters(entry).await?;
+        } else if matches!(replayed, Replayed::Wholly | Replayed::InPart) {
             let actor = format!("{ACTOR}{}/{}", entry.hash, entry.actor);
-            let again = Entry { at: write.origin.at, actor, ..entry.clone() };
-            write.db.append_audit(&mut [again]).await?;
+            write.append(Entry { at: write.origin.at, actor, ..entry.clone() }).await?;
         }
         match replayed {
             Replayed::Wholly => applied += 1,

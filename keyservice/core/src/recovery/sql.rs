@@ -2,6 +2,7 @@
 
 use keylist::Time;
 
+use crate::clusters::sql::ClusterRow;
 use crate::db::prelude::*;
 
 impl Db {
@@ -21,8 +22,11 @@ impl Db {
         self.run(sql!("DELETE FROM invitations")).await
     }
 
-    pub(super) async fn extend_leases(&mut self, cluster: &Name, until: Time) -> Result<()> {
-        let shorter = sql!("cluster = $cluster AND lease < $until");
+    /// Assumes that each node may hold the cluster's latest stored list, and until `until`.
+    pub(super) async fn extend_leases(&mut self, c: &ClusterRow, until: Time) -> Result<()> {
+        let signed = columns! { signed_epoch: c.epoch, signed_counter: c.counter };
+        self.update("nodes", signed, sql!("cluster = $c.name")).await?;
+        let shorter = sql!("cluster = $c.name AND lease < $until");
         self.update("nodes", columns! { lease: until }, shorter).await
     }
 }

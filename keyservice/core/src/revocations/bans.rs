@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use keylist::{Fingerprint, Note, PersonName};
-use keyvouch_api::revocations::{Ban, Made, Revocation, RevocationKind};
+use keyvouch_api::made::Made;
+use keyvouch_api::revocations::{Ban, Revocation, RevocationKind};
 
 use super::made_sql::token_ids;
 use crate::audit::event::RevocationDetail;
@@ -75,6 +76,7 @@ impl Write<'_> {
             fingerprint,
             binds_person: person.is_some() && kind != RevocationKind::Removal,
             person,
+            meant_for_all: false,
             own_account,
             reason,
             grants_matched: 0,
@@ -93,7 +95,6 @@ impl Write<'_> {
         bans: Vec<Ban>,
     ) -> Result<AppliedRevocation> {
         let id = revocation.id.clone();
-        let now = self.origin.at;
         let rows_before = self.db.rows_changed;
         let is_new = self.db.revocation(id.as_str()).await?.is_none();
         let mut keys = self.db.bans(&id).await?;
@@ -123,7 +124,7 @@ impl Write<'_> {
             for effective in self.db.effective_grants(&cluster.name, &banned).await? {
                 grants.insert(effective.id.clone());
                 if newly.contains(&effective.fingerprint)
-                    && effective.holds(now, cluster.settings.min_rsa_bits)
+                    && effective.refusal(&cluster, self.origin.at).is_none()
                     && effective.grant().is_authority()
                 {
                     authorities.push(effective);
@@ -140,6 +141,8 @@ impl Write<'_> {
             revocation.grants_matched = grants.len() as u64;
             let made_with = self.actor.credential.as_ref().map(|credential| credential.digest);
             self.db.insert_revocation(&revocation, made_with).await?;
+        } else {
+            self.db.set_meant_for_all(&revocation).await?;
         }
         self.db.insert_bans(&id, &added).await?;
         if let (Some(name), None) = (&revocation.person, revocation.scope())

@@ -4,12 +4,17 @@ use std::collections::{BTreeSet, HashSet};
 
 use keylist::Fingerprint;
 use keyvouch_api::access::Access;
-use keyvouch_api::revocations::{Ban, Made, MadeKind, OtherKey, Revocation};
+use keyvouch_api::made::{Made, MadeKind};
+use keyvouch_api::revocations::{Ban, OtherKey, Revocation};
 
+use super::obstacles::other_keys_in;
+use crate::access;
+use crate::access::model::{self, Filter};
+use crate::people::keys::owns_key;
 use crate::prelude::*;
 
 pub struct FollowUp {
-    /// The grants that still admit the revoked keys, in clusters that do not ban them.
+    /// The ways in that the revoked keys still have, in clusters that do not ban them.
     pub still_works: Vec<Access>,
     /// Unexpired grants, roles, keys and so on that the revoked person or key added, newest first.
     pub made: Vec<Made>,
@@ -42,12 +47,6 @@ impl FollowUp {
     }
 }
 
-/// Whether the actor is signed in as the key's current or most recent owner.
-pub(crate) async fn owns_key(db: &mut Db, actor: &Actor, key: Option<Fingerprint>) -> Result<bool> {
-    let Some((key, sign_in)) = key.zip(actor.sign_in()) else { return Ok(false) };
-    Ok(db.keys_owned_by(&sign_in.person).await?.contains(&key))
-}
-
 async fn still_works(db: &mut Db, actor: &Actor, bans: &[Ban]) -> Result<Vec<Access>> {
     let keys = Vec::from_iter(BTreeSet::from_iter(bans.iter().map(|ban| ban.fingerprint)));
     let mut found = Vec::new();
@@ -55,11 +54,11 @@ async fn still_works(db: &mut Db, actor: &Actor, bans: &[Ban]) -> Result<Vec<Acc
         if actor.may(Action::View(Some(cluster.name.as_str()))) {
             let banned = banned_in(db, &cluster.name, &keys).await?;
             let left = Vec::from_iter(keys.iter().filter(|key| !banned.contains(key)).copied());
-            let mut grants = db.effective_grants(&cluster.name, &left).await?;
-            grants.retain(|effective| effective.expires_at.is_none_or(|at| at > db.now));
-            found.extend(grants.into_iter().map(Access::from));
+            let filter = Filter { keys: Some(left), is_settled: true, ..Filter::default() };
+            found.extend(model::first(db, &cluster, &filter, limits::PAGE as usize).await?);
         }
     }
+    access::describe(db, &mut found, None).await?;
     Ok(found)
 }
 
@@ -144,40 +143,10 @@ pub(crate) async fn other_keys(
     actor: &Actor,
     revocation: &Revocation,
 ) -> Result<Vec<OtherKey>> {
-    let Some(account) = revocation.own_account.as_ref().filter(|_| revocation.lifted_at.is_none())
-    else {
-        return Ok(Vec::new());
-    };
-    // Another person may have this login name by now. Their keys are left out below.
-    let holders = db.login_holders(account).await?;
     let mut found = Vec::new();
-    for cluster in db.cluster_names().await? {
-        if !revocation.holds_in(&cluster) || !actor.may(Action::View(Some(cluster.as_str()))) {
-            continue;
-        }
-        for effective in
-            db.effective_grants_of_account(&cluster, account, limits::OTHER_KEYS).await?
-        {
-            if effective.person.as_ref().is_none_or(|person| !holders.contains(person)) {
-                found.push(OtherKey {
-                    cluster: effective.cluster,
-                    fingerprint: effective.fingerprint,
-                    person: effective.person,
-                    grant: Some(effective.id),
-                    node: None,
-                    source: None,
-                });
-            }
-        }
-        for stray in db.strays_of_account(&cluster, account, limits::OTHER_KEYS).await? {
-            found.extend(stray.fingerprint.map(|fingerprint| OtherKey {
-                cluster: cluster.clone(),
-                fingerprint,
-                person: None,
-                grant: None,
-                node: Some(stray.node),
-                source: Some(stray.source),
-            }));
+    for cluster in db.all_clusters().await? {
+        if actor.may(Action::View(Some(cluster.name.as_str()))) {
+            found.extend(other_keys_in(db, &cluster, revocation).await?);
         }
     }
     found.truncate(limits::OTHER_KEYS);

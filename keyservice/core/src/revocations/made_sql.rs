@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use keylist::{Fingerprint, PersonName, Time};
-use keyvouch_api::revocations::{Made, MadeKind};
+use keyvouch_api::made::{Made, MadeKind};
 
 use crate::db::prelude::*;
 

@@ -3,10 +3,12 @@
 pub mod bans;
 pub mod follow_up;
 pub mod made_sql;
+mod obstacles;
 pub mod pages;
 pub mod receipts;
 pub mod receipts_sql;
 pub mod sql;
+pub(crate) mod standing;
 pub mod take_back;
 
 use keylist::Line;
@@ -16,13 +18,13 @@ use keyvouch_api::revocations::{
 use keyvouch_api::roles::Role;
 
 use self::bans::{AppliedRevocation, Target, bans_of_key, bans_of_person};
-use self::follow_up::{FollowUp, other_keys, owns_key};
+use self::follow_up::FollowUp;
 use self::take_back::TakenBack;
+use crate::access::break_glass::BreakGlass;
 use crate::auth::permissions::has_admin;
 use crate::clusters::lookup::find_cluster;
-use crate::lists;
 use crate::lists::sql::EffectiveGrant;
-use crate::people::keys::is_suspect;
+use crate::people::keys::{is_suspect, owns_key};
 use crate::people::names;
 use crate::prelude::*;
 
@@ -104,11 +106,12 @@ impl Change for RevokeIn<'_> {
         };
 
         let had_admin = has_admin(&mut write.db).await?;
-        let break_glass = write.break_glass_keys().await?;
+        let break_glass = write.break_glass().await?;
         let reason = request.reason.clone();
-        let revocation = write
+        let mut revocation = write
             .find_or_draft(RevocationKind::Revocation, target, scope.as_deref(), reason)
             .await?;
+        revocation.meant_for_all = cluster.is_none() && scope.is_some();
         let mut applied = write.apply_revocation(revocation, bans).await?;
         let taken = if with_made {
             write.take_back(&mut applied, &request).await?
@@ -204,21 +207,12 @@ impl Change for LiftRevocation<'_> {
 }
 
 impl Write<'_> {
-    /// Returns one break-glass grant from each cluster that has any.
-    pub(crate) async fn break_glass_keys(&mut self) -> Result<Vec<EffectiveGrant>> {
-        let mut found = Vec::new();
-        for cluster in self.db.all_clusters().await? {
-            found.extend(lists::break_glass(&mut self.db, &cluster).await?.into_iter().next());
-        }
-        Ok(found)
-    }
-
     /// Warns of each CA that this write bans, and each cluster that loses its last break-glass key.
-    /// `break_glass` is what `break_glass_keys` returned before the write.
+    /// `break_glass` is what [`Self::break_glass`] returned before the write.
     pub(crate) async fn lockout_warnings(
         &mut self,
         applied: &AppliedRevocation,
-        break_glass: Vec<EffectiveGrant>,
+        break_glass: BreakGlass,
     ) -> Result<Vec<String>> {
         let describe = |key: &EffectiveGrant| {
             format!("{} is a CA of cluster {}", key.fingerprint, key.cluster)
@@ -226,19 +220,6 @@ impl Write<'_> {
         let mut lockout_warnings = Vec::from_iter(applied.authorities.iter().map(describe));
         lockout_warnings.extend(self.lost_break_glass(break_glass).await?);
         Ok(lockout_warnings)
-    }
-
-    /// Returns a warning for each cluster that had a break-glass key in `before` and now has none.
-    pub(crate) async fn lost_break_glass(
-        &mut self,
-        before: Vec<EffectiveGrant>,
-    ) -> Result<Vec<String>> {
-        let left = self.break_glass_keys().await?;
-        let is_lost = |key: &&EffectiveGrant| left.iter().all(|other| other.cluster != key.cluster);
-        let describe = |key: &EffectiveGrant| {
-            format!("{} is the last break-glass key of cluster {}", key.fingerprint, key.cluster)
-        };
-        Ok(before.iter().filter(is_lost).map(describe).collect())
     }
 
     /// Warns if the target is an admin, or an admin's key, and is banned in only some clusters.
@@ -260,7 +241,7 @@ impl Write<'_> {
         let FollowUp { still_works, made, bot_tokens, hidden } =
             FollowUp::of(db, actor, &revocation, &keys).await?;
         Ok(Revoked {
-            other_keys: other_keys(db, actor, &revocation).await?,
+            other_keys: follow_up::other_keys(db, actor, &revocation).await?,
             revocation,
             created: is_new && !self.is_dry_run,
             seen: true,

@@ -2,11 +2,12 @@
 
 use keyvouch_api::revocations::{Receipt, Revocation};
 
+use super::standing::open_revocations;
 use crate::prelude::*;
 use crate::revocations::follow_up::FollowUp;
 
 impl Service {
-    /// Lists revocations newest first. Also returns the ids of those that a node may not enforce.
+    /// Lists revocations newest first. Also returns the ids of those whose receipts are open.
     pub async fn newest_revocations(
         &self,
         actor: &Actor,
@@ -14,12 +15,14 @@ impl Service {
     ) -> Result<(Listing<Revocation>, Vec<Name>)> {
         actor.authorize(Action::ViewAnyCluster)?;
         self.fleet.reports.flush_for_read().await;
-        let (mut db, among) = self.view_clusters(actor, None).await?;
+        let mut db = self.store.read().await?;
         let part = db.newest_revocations(actor.view_scope()?.as_deref(), before).await?;
         let mut unconfirmed = Vec::new();
-        for cluster in db.all_clusters().await?.iter().filter(|c| among.contains(&c.name)) {
-            unconfirmed.extend(db.unconfirmed_revocations(cluster).await?);
+        for cluster in db.all_clusters().await? {
+            unconfirmed
+                .extend(open_revocations(&mut db, &cluster).await?.into_iter().map(|(id, _)| id));
         }
+        unconfirmed.retain(|id| part.items.iter().any(|revocation| revocation.id == *id));
         Ok((part, unconfirmed))
     }
 

@@ -3,10 +3,14 @@
 use std::net::IpAddr;
 use std::ops::Range;
 
-use keylist::{Digest, Time};
-use keyvouch_api::revocations::{PendingNode, Receipt};
+use keylist::Digest;
+use keyvouch_api::revocations::{Cause, Obstacle, PendingNode, Receipt, Standing};
 
-use super::follow_up::{other_keys, owns_key};
+use super::follow_up::other_keys;
+use super::obstacles::nodes_with_key_files;
+use super::receipts_sql::{Mark, NodeGroup};
+use super::standing::{Confirmations, Progress, Risk, progress};
+use crate::people::keys::owns_key;
 use crate::prelude::*;
 
 pub struct ReceiptReader {
@@ -67,7 +71,7 @@ impl Service {
         let is_own =
             is_maker || owns_key(&mut self.store.read_credentials().await?, actor, key).await?;
         let among = if is_own { None } else { actor.view_scope()? };
-        let mut revocation = found.ok_or_else(|| super::not_found(id))?;
+        let revocation = found.ok_or_else(|| super::not_found(id))?;
         if let Some(cluster) = revocation.cluster.as_ref().filter(|_| among.is_some()) {
             actor.authorize(Action::View(Some(cluster.as_str())))?;
         }
@@ -83,8 +87,13 @@ impl Service {
         keys.retain(|ban| ban.cluster.as_ref().is_none_or(is_counted));
         let clusters = db.marked_clusters(&revocation.id).await?;
         let other_keys = other_keys(&mut db, actor, &revocation).await?;
-        revocation.clusters.iter_mut().for_each(|clusters| clusters.retain(is_counted));
         let mut receipt = Receipt {
+            standing: if revocation.lifted_at.is_some() {
+                Standing::Lifted
+            } else {
+                Standing::Complete
+            },
+            obstacles: Vec::new(),
             revocation,
             keys,
             partial: !clusters.iter().all(is_counted),
@@ -98,15 +107,38 @@ impl Service {
             krl_unknown: 0,
             other_keys,
         };
-        let may_view = |cluster: &Name| actor.may(Action::View(Some(cluster.as_str())));
-        let (named, unnamed): (Vec<_>, Vec<_>) =
-            clusters.into_iter().filter(is_counted).partition(may_view);
-        for cluster in named {
-            add_cluster(&mut db, &mut receipt, cluster, &pending).await?;
+        let may_view = |cluster: &ClusterRow| actor.may(Action::View(Some(cluster.name.as_str())));
+        let mut clusters = db.all_clusters().await?;
+        clusters.retain(|cluster| {
+            receipt.revocation.meant_for_all || receipt.revocation.holds_in(&cluster.name)
+        });
+        clusters.sort_by_key(|cluster| (!may_view(cluster), cluster.name.clone()));
+        let mut is_open_elsewhere = false;
+        for cluster in &clusters {
+            let Progress { standing, obstacles, nodes } =
+                progress(&mut db, cluster, &receipt.revocation).await?;
+            receipt.standing = receipt.standing.max(standing);
+            if may_view(cluster) {
+                receipt.obstacles.extend(obstacles);
+            } else {
+                is_open_elsewhere |= !obstacles.is_empty()
+                    || (standing == Standing::Open && !is_counted(&cluster.name));
+            }
+            if let Some((mark, nodes)) = nodes.filter(|_| is_counted(&cluster.name)) {
+                let pending = if may_view(cluster) { &pending } else { &(0..0) };
+                add_nodes(&mut db, &mut receipt, cluster, (&mark, &nodes), pending).await?;
+            }
         }
-        for cluster in unnamed {
-            add_cluster(&mut db, &mut receipt, cluster, &(0..0)).await?;
-        }
+        receipt.obstacles.truncate(limits::OBSTACLES - usize::from(is_open_elsewhere));
+        receipt.obstacles.extend(is_open_elsewhere.then(|| Obstacle {
+            cause: Cause::OtherCluster,
+            cluster: None,
+            node: None,
+            fingerprint: None,
+            detail: "the key may still get into a cluster that you may not view".into(),
+            fix: "ask an admin to look at this receipt".into(),
+        }));
+        receipt.revocation.clusters.iter_mut().for_each(|clusters| clusters.retain(is_counted));
         Ok(receipt)
     }
 }
@@ -115,60 +147,53 @@ async fn made_with(db: &mut Db, id: &str, credential: Digest) -> Result<bool> {
     Ok(db.is_revocation_made_with(id, credential, db.now - limits::FOLLOWING_RECEIPT).await?)
 }
 
-async fn add_cluster(
+async fn add_nodes(
     db: &mut Db,
     receipt: &mut Receipt,
-    cluster: Name,
+    cluster: &ClusterRow,
+    (mark, nodes): (&Mark, &Confirmations),
     pending: &Range<u64>,
 ) -> Result<()> {
     let id = &receipt.revocation.id;
-    let break_glass = db.ever_break_glass(id, &cluster).await?;
-    // A break-glass key outlasts the list's expiry, so then count removed nodes of any age.
-    let live_after = if break_glass.0 { Time::from_unix_ms(0) } else { db.now };
-    let tally = db.tally(id, &cluster, live_after).await?;
+    let risk = |kind| nodes.risk(kind, mark.was_break_glass);
     let before = receipt.nodes_total - receipt.nodes_confirmed;
-    let end = pending.end.saturating_sub(before).min(tally.total - tally.confirmed);
-    let range = pending.start.saturating_sub(before)..end;
-    let unconfirmed = if range.is_empty() {
-        Vec::new()
-    } else {
-        db.unconfirmed(id, &cluster, live_after, range).await?
-    };
-    receipt.nodes_total += tally.total;
-    receipt.nodes_confirmed += tally.confirmed;
-    receipt.krl_unread += tally.krl_unread;
-    receipt.krl_unknown += tally.krl_unknown;
-    let no_deadline = match break_glass {
-        (true, _) => Some("the key had a break-glass grant, which outlasts the list's expiry"),
-        (_, true) => Some("a certificate from a break-glass CA would outlast the list's expiry"),
-        _ => None,
-    };
-    let row = db.cluster(cluster.as_str()).await?;
-    for node in unconfirmed {
-        // A node that predates the last recovery and has not confirmed since may hold a lost list.
-        // The cluster's epoch is the Unix time of that recovery.
-        let may_hold_lost_head = row.as_ref().is_some_and(|row| {
-            let was_there = node.created_at.unix_ms().unsigned_abs() / 1000 <= row.epoch;
-            row.halted_at.is_some() || (was_there && node.confirmed_epoch < row.epoch)
-        });
-        let lost = may_hold_lost_head.then_some(
-            "the database has lost history, in which a longer list may have been signed",
-        );
-        let no_deadline = no_deadline.or(lost);
-        receipt.pending.push(PendingNode {
-            node: node.name,
-            cluster: cluster.clone(),
-            status: node.status,
-            last_seen: node.last_seen,
-            stops_by: no_deadline.is_none().then_some(node.lease),
-            no_deadline: no_deadline.map(Into::into),
-        });
+    let mut unconfirmed = Vec::<&NodeGroup>::new();
+    for group in nodes.groups.iter().filter(|group| risk(group.kind) != Risk::None) {
+        receipt.nodes_total += group.count;
+        receipt.krl_unread += group.krl_unread;
+        receipt.krl_unknown += group.krl_unknown;
+        match group.confirmed() >= mark.generation() {
+            true => receipt.nodes_confirmed += group.count,
+            false => unconfirmed.push(group),
+        }
     }
-    let (ended, open) = db.connections(id, &cluster).await?;
+    let range = pending.start.saturating_sub(before)..pending.end.saturating_sub(before);
+    if !range.is_empty() && !unconfirmed.is_empty() {
+        let with_key_files = nodes_with_key_files(db, cluster, id).await?;
+        let kinds = unconfirmed.iter().map(|group| group.kind).collect();
+        for node in db.unconfirmed(cluster, mark, kinds, range).await? {
+            let no_deadline = match risk(node.kind) {
+                Risk::Lasting(why) => Some(why),
+                _ => with_key_files
+                    .contains(&node.id)
+                    .then_some("a key file there admits the key, whatever becomes of the list"),
+            };
+            receipt.pending.push(PendingNode {
+                node: node.name,
+                id: node.id,
+                cluster: cluster.name.clone(),
+                status: node.status,
+                last_seen: node.last_seen,
+                stops_by: no_deadline.is_none().then_some(node.lease),
+                no_deadline: no_deadline.map(Into::into),
+            });
+        }
+    }
+    let (ended, open) = db.connections(id, &cluster.name).await?;
     receipt.connections_ended += ended;
     receipt.connections_open += open;
-    if db.krl_position(id, &cluster).await? > keylist::limits::KRL as u64 {
-        receipt.krl_not_covered.push(cluster);
+    if db.krl_position(id, &cluster.name).await? > keylist::limits::KRL as u64 {
+        receipt.krl_not_covered.push(cluster.name.clone());
     }
     Ok(())
 }

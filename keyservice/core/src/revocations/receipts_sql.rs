@@ -1,42 +1,93 @@
 //! The queries behind a revocation's receipt.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use keylist::Time;
-use keylist::head::NodeStatus;
+use keylist::head::{Generation, NodeStatus};
 
+use crate::access::connections;
 use crate::clusters::sql::ClusterRow;
 use crate::db::prelude::*;
 
 row! {
-    pub struct UnconfirmedNode {
-        pub name: Name,
-        pub status: NodeStatus,
-        pub confirmed_epoch: u64,
-        pub created_at: Time,
-        pub last_seen: Option<Time>,
-        pub lease: Time,
+    /// The list by which a cluster's nodes confirm a revocation.
+    pub struct Mark {
+        epoch: u64,
+        counter: u64,
+        /// Whether one of its keys ever had a break-glass grant there, or used such a CA's certificate.
+        pub was_break_glass: bool,
     }
 }
 
 row! {
-    /// How many nodes must confirm a revocation, how many have, and how many may ignore the KRL.
-    pub struct Tally {
-        pub total: u64,
-        pub confirmed: u64,
+    #[derive(Clone, Copy)]
+    pub struct NodeKind {
+        /// Whether its list may not have expired.
+        pub is_live: bool,
+        /// Whether it is active, and not ephemeral.
+        pub is_permanent: bool,
+        /// Whether it predates the last recovery, and has not confirmed a list since.
+        pub may_hold_lost_list: bool,
+    }
+}
+
+row! {
+    /// The nodes of one kind that have confirmed the same list.
+    pub struct NodeGroup {
+        pub kind as _: NodeKind,
+        has_epoch: u64,
+        has_counter: u64,
+        pub count: u64,
         pub krl_unread: u64,
         pub krl_unknown: u64,
     }
 }
 
-/// A FROM clause for the nodes that must confirm revocation `id`, each with a `confirmed` flag:
-/// active nodes that are not ephemeral, and any node whose list may last past `live_after`.
-fn confirmations(id: &Name, cluster: &Name, live_after: Time) -> Sql {
+row! {
+    pub struct UnconfirmedNode {
+        pub kind as _: NodeKind,
+        pub id: Name,
+        pub name: Name,
+        pub status: NodeStatus,
+        pub last_seen: Option<Time>,
+        pub lease: Time,
+    }
+}
+
+impl Mark {
+    pub fn generation(&self) -> Generation {
+        Generation { epoch: self.epoch, counter: self.counter }
+    }
+}
+
+impl NodeGroup {
+    pub fn confirmed(&self) -> Generation {
+        Generation { epoch: self.has_epoch, counter: self.has_counter }
+    }
+}
+
+const KIND: &str = "is_live, is_permanent, may_hold_lost_list";
+
+/// An SQL condition for [`Mark::was_break_glass`] of the mark `m`.
+const WAS_BREAK_GLASS: &str = "EXISTS (SELECT 1 FROM bans b
+    WHERE b.revocation = m.revocation AND COALESCE(b.cluster, m.cluster) = m.cluster AND (
+        EXISTS (SELECT 1 FROM listed_keys k WHERE k.fingerprint = b.fingerprint AND k.cluster = m.cluster AND k.break_glass = 1)
+        OR EXISTS (SELECT 1 FROM logins l JOIN listed_keys k ON k.fingerprint = l.authority AND k.cluster = m.cluster
+            WHERE l.fingerprint = b.fingerprint AND l.authority IS NOT NULL AND k.break_glass_authority = 1)))";
+
+/// A FROM clause for the cluster's nodes that are not gone, with their [`NodeKind`]. A node whose KRL
+/// is out of date has confirmed nothing. A cluster's epoch is the Unix time of its last recovery.
+fn confirming_nodes(c: &ClusterRow, now: Time) -> Sql {
+    let flag = "THEN 1 ELSE 0 END AS BIGINT) AS";
     sql!(
-        "FROM (SELECT seq, name, status, last_seen, lease, krl_read_by_sshd, confirmed_epoch, created_at,
-            CASE WHEN (confirmed_epoch, confirmed_counter) >= (m.epoch, m.counter) THEN krl_current ELSE 0 END AS confirmed
-         FROM marks m JOIN nodes n ON n.cluster = m.cluster
-         WHERE m.revocation = $id AND m.cluster = $cluster AND ((status = 'active' AND ephemeral = 0) OR lease > $live_after)) AS confirmations"
+        "FROM (SELECT seq, id, name, status, last_seen, lease, krl_read_by_sshd,
+            confirmed_epoch * krl_current AS has_epoch, confirmed_counter * krl_current AS has_counter,
+            CAST(CASE WHEN lease > $now {flag} is_live,
+            CAST(CASE WHEN status = 'active' AND ephemeral = 0 {flag} is_permanent,
+            CAST(CASE WHEN ${c.halted_at.is_some()} = 1 OR confirmed_epoch < $c.epoch AND created_at / 1000 <= $c.epoch
+                {flag} may_hold_lost_list
+         FROM nodes WHERE cluster = $c.name AND gone_at IS NULL) AS confirming"
     )
 }
 
@@ -65,51 +116,73 @@ impl Db {
         self.all(sql!("SELECT cluster FROM marks WHERE revocation = $id ORDER BY cluster")).await
     }
 
-    pub(super) async fn tally(
+    pub(super) async fn mark(&mut self, id: &Name, cluster: &Name) -> Result<Option<Mark>> {
+        self.first(sql!(
+            "SELECT epoch, counter, CAST(CASE WHEN {WAS_BREAK_GLASS} THEN 1 ELSE 0 END AS BIGINT) AS was_break_glass
+             FROM marks m WHERE revocation = $id AND cluster = $cluster"
+        ))
+        .await
+    }
+
+    /// The revocations that the cluster's list `after` lacks.
+    pub(super) async fn marked_after(
         &mut self,
-        id: &Name,
         cluster: &Name,
-        live_after: Time,
-    ) -> Result<Tally> {
+        after: Generation,
+        only_break_glass: bool,
+    ) -> Result<Vec<Name>> {
+        let sql = sql!(
+            "SELECT revocation FROM marks m WHERE cluster = $cluster AND (epoch, counter) > ($after.epoch, $after.counter)"
+        );
+        self.all(sql.and_if(only_break_glass, WAS_BREAK_GLASS)).await
+    }
+
+    pub(super) async fn times_of_unlifted(&mut self, ids: &[Name]) -> Result<Vec<(Name, Time)>> {
+        self.all_in(
+            sql!("SELECT id, created_at FROM revocations WHERE lifted_at IS NULL"),
+            "id",
+            ids,
+        )
+        .await
+    }
+
+    pub(super) async fn node_groups(&mut self, cluster: &ClusterRow) -> Result<Vec<NodeGroup>> {
         let counts = sql!(
-            "SELECT COUNT(*) AS total, COUNT(*) FILTER (WHERE confirmed = 1) AS confirmed,
+            "SELECT {KIND}, has_epoch, has_counter, COUNT(*) AS count,
                 COUNT(*) FILTER (WHERE krl_read_by_sshd = 0) AS krl_unread,
                 COUNT(*) FILTER (WHERE krl_read_by_sshd IS NULL) AS krl_unknown"
         );
-        self.one(counts.then(confirmations(id, cluster, live_after))).await
+        self.all(
+            counts.then(confirming_nodes(cluster, self.now)).then(sql!("GROUP BY 1, 2, 3, 4, 5")),
+        )
+        .await
     }
 
-    /// Returns this range of the nodes that have not confirmed, oldest first.
+    /// Returns this range of the nodes of these kinds that have not confirmed, oldest first.
     pub(super) async fn unconfirmed(
         &mut self,
-        id: &Name,
-        cluster: &Name,
-        live_after: Time,
+        cluster: &ClusterRow,
+        mark: &Mark,
+        kinds: Vec<NodeKind>,
         range: Range<u64>,
     ) -> Result<Vec<UnconfirmedNode>> {
-        let skip = range.start;
+        let number = |kind: NodeKind| {
+            4 * i64::from(kind.is_live)
+                + 2 * i64::from(kind.is_permanent)
+                + i64::from(kind.may_hold_lost_list)
+        };
+        let kinds = Vec::from_iter(BTreeSet::from_iter(kinds.into_iter().map(number)));
+        let sql = sql!("SELECT *")
+            .then(confirming_nodes(cluster, self.now))
+            .then(sql!("WHERE (has_epoch, has_counter) < ($mark.epoch, $mark.counter)"))
+            .and_in("4 * is_live + 2 * is_permanent + may_hold_lost_list", &kinds);
         let count = range.end.saturating_sub(range.start);
-        let rest = sql!("WHERE confirmed = 0 ORDER BY seq LIMIT $count OFFSET $skip");
-        self.all(sql!("SELECT *").then(confirmations(id, cluster, live_after)).then(rest)).await
+        self.all(sql.then(sql!("ORDER BY seq LIMIT $count OFFSET $range.start"))).await
     }
 
-    async fn ever_had_break_glass_authority(&mut self, cluster: &Name) -> Result<bool> {
+    pub(super) async fn ever_had_break_glass_authority(&mut self, cluster: &Name) -> Result<bool> {
         let sql = sql!("SELECT 1 FROM listed_keys WHERE break_glass_authority = 1");
         self.exists(sql.then(sql!("AND cluster = $cluster"))).await
-    }
-
-    /// Returns two reasons why the banned keys might get in after a list expires: whether one of
-    /// them ever had a break-glass grant here, and whether the cluster ever had a break-glass CA.
-    pub(super) async fn ever_break_glass(
-        &mut self,
-        id: &Name,
-        cluster: &Name,
-    ) -> Result<(bool, bool)> {
-        let own = sql!(
-            "SELECT 1 FROM listed_keys WHERE cluster = $cluster AND break_glass = 1 AND fingerprint IN"
-        );
-        let authority = self.ever_had_break_glass_authority(cluster).await?;
-        Ok((self.exists(own.then(banned(id, cluster))).await?, authority))
     }
 
     /// How many keys the KRL must hold to cover this revocation. It takes the newest bans first.
@@ -135,47 +208,16 @@ impl Db {
         let sql = sql!(
             "SELECT COUNT(*) FILTER (WHERE cut = 'revoked'
                     AND COALESCE(cut_reported_at, ended_at) >= (SELECT created_at FROM revocations WHERE id = $id)),
-                COUNT(*) FILTER (WHERE ended_at IS NULL)
-             FROM logins WHERE cluster || '' = $cluster AND (fingerprint IN"
+                COUNT(*) FILTER (WHERE"
         );
+        let sql = sql.then(connections::is_open(cluster, self.now)).then(sql!(
+            ") FROM logins l JOIN nodes n ON n.id = l.node WHERE l.cluster || '' = $cluster AND (fingerprint IN"
+        ));
         let sql =
             sql.then(banned(id, cluster)).then(sql!("OR authority IN")).then(banned(id, cluster));
         let short = |column| sql!("(SELECT {column} FROM short_grants WHERE revocation = $id)");
         let sql = sql.then(sql!("OR fingerprint IN")).then(short("fingerprint"));
         self.one(sql.then(sql!("AND grant_id IN")).then(short("id")).then(sql!(")"))).await
-    }
-
-    /// Returns the revocations whose keys some node may still admit, oldest first. Such a node has
-    /// not confirmed, and its list has not expired or cannot be relied on to expire.
-    pub(crate) async fn unconfirmed_revocations(&mut self, c: &ClusterRow) -> Result<Vec<Name>> {
-        let has_no_deadlines =
-            c.halted_at.is_some() || self.ever_had_break_glass_authority(&c.name).await?;
-        let may_admit = sql!(
-            "AND (lease > $self.now OR (status = 'active' AND ephemeral = 0
-                AND ($has_no_deadlines = 1 OR (confirmed_epoch < $c.epoch AND created_at / 1000 <= $c.epoch))))"
-        );
-        // `of_all` covers every node, because a break-glass key works even on an expired node.
-        let Some(of_all) = self.slowest(&c.name, sql!("")).await? else { return Ok(Vec::new()) };
-        let of_live = self.slowest(&c.name, may_admit).await?.unwrap_or((u64::MAX, 0));
-        self.all(sql!(
-            "SELECT r.id FROM marks m JOIN revocations r ON r.id = m.revocation
-             WHERE m.cluster = $c.name AND (m.epoch, m.counter) > ($of_all.0, $of_all.1) AND r.lifted_at IS NULL
-                AND ((m.epoch, m.counter) > ($of_live.0, $of_live.1) OR EXISTS (
-                    SELECT 1 FROM bans b JOIN listed_keys k ON k.fingerprint = b.fingerprint
-                    WHERE b.revocation = r.id AND COALESCE(b.cluster, m.cluster) = m.cluster
-                        AND k.cluster = m.cluster AND k.break_glass = 1))
-             ORDER BY r.seq"
-        ))
-        .await
-    }
-
-    /// Returns the lowest generation that any node matching `which` has confirmed. A node whose KRL
-    /// is out of date counts as having confirmed generation 0.
-    async fn slowest(&mut self, cluster: &Name, which: Sql) -> Result<Option<(u64, u64)>> {
-        let sql = sql!(
-            "SELECT confirmed_epoch * krl_current, confirmed_counter * krl_current FROM nodes WHERE cluster = $cluster"
-        );
-        self.first(sql.then(which).then(sql!("ORDER BY 1, 2 LIMIT 1"))).await
     }
 
     /// Returns the cluster and name of up to [`ROWS`] active nodes that have confirmed `id`.
@@ -186,7 +228,7 @@ impl Db {
     ) -> Result<Vec<(Name, Name)>> {
         let sql = sql!(
             "SELECT n.cluster, n.name FROM marks m JOIN nodes n ON n.cluster = m.cluster
-             WHERE m.revocation = $id AND status = 'active' AND krl_current = 1
+             WHERE m.revocation = $id AND status = 'active' AND gone_at IS NULL AND krl_current = 1
                 AND (confirmed_epoch, confirmed_counter) >= (m.epoch, m.counter)"
         );
         self.all(sql.and_in("m.cluster", among).then(sql!("LIMIT {ROWS}"))).await

@@ -21,6 +21,7 @@ impl Row for Revocation {
             fingerprint: get(row, "fingerprint")?,
             person: get(row, "person")?,
             binds_person: get(row, "binds_person")?,
+            meant_for_all: get(row, "meant_for_all")?,
             own_account: get(row, "own_account")?,
             reason: get(row, "reason")?,
             grants_matched: get(row, "grants_matched")?,
@@ -58,7 +59,7 @@ fn ban_row(revocation: &Name, seq: i64, ban: &Ban) -> Columns {
 
 impl Db {
     /// Fills in each revocation's `clusters`, limited to `among`.
-    pub(super) async fn add_clusters(
+    pub(crate) async fn add_clusters(
         &mut self,
         revocations: &mut [Revocation],
         among: Option<&[Name]>,
@@ -72,7 +73,7 @@ impl Db {
         Ok(())
     }
 
-    async fn whole_revocations(&mut self, sql: Sql) -> Result<Vec<Revocation>> {
+    pub(super) async fn whole_revocations(&mut self, sql: Sql) -> Result<Vec<Revocation>> {
         let mut revocations = self.all(sql).await?;
         self.add_clusters(&mut revocations, None).await?;
         Ok(revocations)
@@ -198,8 +199,25 @@ impl Db {
         self.all(sql!("SELECT fingerprint FROM bans WHERE lifted = 0 AND cluster IS NULL")).await
     }
 
+    /// The clusters in which the target of any of these revocations had access.
+    pub(crate) async fn clusters_affected_by(&mut self, ids: &[Name]) -> Result<Vec<Name>> {
+        self.all_in(sql!("SELECT cluster FROM marks WHERE had_access = 1"), "revocation", ids).await
+    }
+
+    pub(crate) async fn clusters_accessed(
+        &mut self,
+        keys: &[Fingerprint],
+        person: Option<&PersonName>,
+    ) -> Result<Vec<Name>> {
+        let mut found = Vec::new();
+        for cluster in self.cluster_names().await? {
+            found.extend(self.had_access(&cluster, keys, person).await?.then_some(cluster));
+        }
+        Ok(found)
+    }
+
     /// Whether any of the keys, or the person, has or had a way into the cluster.
-    pub(super) async fn had_access(
+    pub(crate) async fn had_access(
         &mut self,
         cluster: &Name,
         keys: &[Fingerprint],
@@ -236,10 +254,15 @@ impl Db {
         self.record_spellings(r.person.iter().map(PersonName::as_str).collect()).await?;
         let seq = self.next_seq(1).await?;
         let row = columns! { seq, made_with, in_several: r.clusters.is_some(); r {
-            id, kind, cluster, fingerprint, person, binds_person, own_account, reason,
+            id, kind, cluster, fingerprint, person, binds_person, meant_for_all, own_account, reason,
             grants_matched, created_at, created_by
         } };
         self.insert("revocations", row).await
+    }
+
+    pub(super) async fn set_meant_for_all(&mut self, r: &Revocation) -> Result<()> {
+        let differs = sql!("id = $r.id AND meant_for_all <> $r.meant_for_all");
+        self.update("revocations", columns! { ; r { meant_for_all } }, differs).await
     }
 
     pub(super) async fn insert_bans(&mut self, id: &Name, bans: &[Ban]) -> Result<()> {

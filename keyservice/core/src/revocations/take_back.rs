@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use keylist::Fingerprint;
-use keyvouch_api::revocations::{Ban, Made, MadeKind, Revocation, RevocationKind, Revoke};
+use keyvouch_api::made::{Made, MadeKind};
+use keyvouch_api::revocations::{Ban, Revocation, RevocationKind, Revoke};
 
 use super::bans::{AppliedRevocation, Target, bans_of_key};
-use super::follow_up::{FollowUp, owns_key};
+use super::follow_up::FollowUp;
+use crate::people::keys::owns_key;
 use crate::prelude::*;
 
 #[derive(Default)]

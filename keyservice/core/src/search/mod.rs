@@ -10,6 +10,7 @@ use keyvouch_api::search::{Found, FoundNode};
 
 use crate::db::ROWS;
 use crate::health::sql::StrayCopy;
+use crate::people::names;
 use crate::prelude::*;
 
 pub struct KeyProfile {
@@ -31,6 +32,8 @@ pub struct PersonProfile {
     pub roles: Vec<HeldRole>,
     /// The person's registered keys that are revoked in some cluster.
     pub revoked: Vec<Fingerprint>,
+    /// The revocations and suspensions of the person that the actor may see.
+    pub revocations: Vec<Revocation>,
 }
 
 impl Service {
@@ -74,7 +77,13 @@ impl Service {
                 revoked.push(key.fingerprint);
             }
         }
-        Ok(PersonProfile { name, person, roles, revoked })
+        let mut revocations = names::revocations_of(&mut db, &name).await?;
+        let ids = revocations.iter().map(|revocation| revocation.id.clone()).collect();
+        let scope = if is_own { None } else { actor.view_scope()? };
+        let visible = db.visible_revocations(ids, scope.as_deref()).await?;
+        revocations.retain(|revocation| visible.contains(&revocation.id));
+        db.add_clusters(&mut revocations, scope.as_deref()).await?;
+        Ok(PersonProfile { name, person, roles, revoked, revocations })
     }
 
     /// Searches by part of a name, or by the start of a fingerprint.

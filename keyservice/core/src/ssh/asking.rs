@@ -113,7 +113,7 @@ impl Change for AddShortGrants {
 
 /// Whether the node is current and recently seen. Without an agent, a node syncs only at a login.
 fn seems_to_have_agent(node: &NodeRow, cluster: &ClusterRow, now: Time) -> bool {
-    node.generation() == Some(cluster.generation()) && node.last_seen > Some(now - AGENT_SILENCE)
+    !node.lags(cluster) && node.last_seen > Some(now - AGENT_SILENCE)
 }
 
 fn check(ask: &Ask) -> Result<()> {

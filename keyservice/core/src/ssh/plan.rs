@@ -1,5 +1,6 @@
 //! Planning the short grants of one request: one on each target node, and one on each jump host.
 
+use keylist::decision::{Form, check_strength};
 use keylist::{Account, PublicKey, Selector};
 use keyvouch_api::ssh::{
     Address, Ask, FRESH_KEY, FreshKey, Hop, Purpose, Route, ShortGrant, SshSettings,
@@ -40,7 +41,7 @@ impl<'a> Plan<'a> {
             None => own_key(write, ask, rights).await?,
         };
         let minimum = cluster.settings.min_rsa_bits;
-        if key.rsa_bits().is_some_and(|bits| bits < minimum) {
+        if check_strength(&key, Form::Any, minimum).is_err() {
             let cause = format!("the cluster demands {minimum} bits of an RSA key; leave out -i");
             return Err(Error::invalid("public_key", cause));
         }

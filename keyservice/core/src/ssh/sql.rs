@@ -7,6 +7,7 @@ use keyvouch_api::revocations::Revocation;
 use keyvouch_api::ssh::{Purpose, ShortGrant, SshSettings};
 
 use crate::db::prelude::*;
+use crate::logins::uses;
 
 row!(SshSettings { account, jump, jump_account, attach });
 row! { ShortGrant {
@@ -127,7 +128,15 @@ impl Db {
             SET options = excluded.options, expires_at = excluded.expires_at, reason = excluded.reason";
         self.insert_all("short_grants", vec![by.added_to(row)], renew).await?;
         let used = sql!("UPDATE team_grants SET last_used_at = $by.at WHERE id = $g.basis");
-        self.run(used).await
+        self.run(used).await?;
+        let Some(holder) = uses::holder(g.person.as_ref(), g.bot.as_ref(), new.token.as_ref())
+        else {
+            return Ok(());
+        };
+        match &g.basis {
+            Some(basis) => self.record_grant_use(&g.cluster, basis, &holder, by.at).await,
+            None => self.record_role_use(&g.cluster, &holder, by.at).await,
+        }
     }
 
     /// Expires the grants now. Those of probes (test logins) have no connection, so are deleted.

@@ -4,7 +4,7 @@ pub mod sql;
 
 use keylist::Digest;
 use keyvouch_api::bots::GiveToBot;
-use keyvouch_api::revocations::Made;
+use keyvouch_api::made::Made;
 use keyvouch_api::roles::{CreateToken, NewToken, RotateToken, RotatedToken, Token, TokenAndMade};
 
 use crate::auth::permissions::Permissions;

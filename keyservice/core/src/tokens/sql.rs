@@ -42,6 +42,21 @@ impl Db {
         .await
     }
 
+    /// The unexpired tokens after `seq` whose own role allows operating the cluster. The caller must
+    /// check their creators' roles.
+    pub(crate) async fn operating_tokens(
+        &mut self,
+        cluster: &Name,
+        seq: i64,
+        most: usize,
+    ) -> Result<Vec<WithMaker<Token>>> {
+        self.all(sql!(
+            "SELECT * FROM {TOKENS} WHERE COALESCE(expires_at > $self.now, TRUE) AND seq > $seq
+                AND role IN ('operator', 'admin') AND COALESCE(cluster, $cluster) = $cluster ORDER BY seq LIMIT {most}"
+        ))
+        .await
+    }
+
     pub(crate) async fn insert_token(
         &mut self,
         t: &Token,

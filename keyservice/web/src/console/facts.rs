@@ -6,7 +6,7 @@ use askama::Template;
 use keylist::Time;
 use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::keys::KeyGrant;
-use keyvouch_core::access::pages::AnyGrant;
+use keyvouch_core::grants::AnyGrant;
 
 use super::show;
 
@@ -26,8 +26,15 @@ impl Facts {
         self
     }
 
-    fn on_nodes(self, nodes: Option<impl Display>, is_break_glass: bool) -> Self {
-        self.with("Nodes", nodes.map_or("All".into(), |nodes| nodes.to_string())).maybe(
+    fn on_nodes(
+        self,
+        nodes: Option<impl Display>,
+        matched: Option<u64>,
+        is_break_glass: bool,
+    ) -> Self {
+        let nodes = nodes.map_or("All".into(), |nodes| nodes.to_string());
+        let matched = matched.map(|count| format!(" ({} now)", show::count(count, "node")));
+        self.with("Nodes", nodes + &matched.unwrap_or_default()).maybe(
             "Break-glass",
             is_break_glass.then_some("Holds even once a node's list has expired"),
         )
@@ -53,7 +60,8 @@ impl Facts {
             .maybe("Comment", grant.note.as_ref())
             .maybe("Person", grant.person.as_ref())
             .with("Account", &grant.account)
-            .on_nodes(grant.nodes.as_ref(), grant.break_glass)
+            .maybe("Refused", grant.refused.as_deref().map(show::sentence))
+            .on_nodes(grant.nodes.as_ref(), grant.nodes_matched, grant.break_glass)
             .maybe("Options", grant.options.as_ref())
             .expires(grant.expires_at)
             .maybe("Reason", grant.reason.as_ref())
@@ -67,7 +75,7 @@ impl Facts {
             .maybe("Bot", grant.bot.as_ref())
             .with("Account", account)
             .maybe("On request", grant.max_ttl.map(|most| format!("For {most} at a time")))
-            .on_nodes(grant.nodes.as_ref(), grant.break_glass)
+            .on_nodes(grant.nodes.as_ref(), grant.nodes_matched, grant.break_glass)
             .maybe("Options", grant.options.as_ref())
             .expires(grant.expires_at)
             .maybe("Reason", grant.reason.as_ref())

@@ -29,7 +29,9 @@ use self::actions::person_keys::{RegisterKeyForm, UnregisterKeyForm};
 use self::actions::remove::{RemoveGrantForm, RemoveJoinTokenForm, RemoveNodeForm};
 use self::actions::revoke::{OffboardForm, RevokeKeyForm};
 use self::assets::{ICON, SCRIPT, STYLE};
-use self::pages::{audit, cluster, grant, key, node, overview, people, revocations, search};
+use self::pages::{
+    audit, cluster, explain, grant, key, node, overview, people, review, revocations, search,
+};
 use self::request::{ConsoleRequest, PageResult, page, posted};
 use crate::app::App;
 
@@ -46,6 +48,9 @@ pub(crate) fn pages() -> Router<App> {
         ("/console", page(overview::show)),
         ("/console/search", page(search::show).merge(posted(search::submit))),
         ("/console/audit", page(audit::show)),
+        ("/console/explain", page(explain::show).merge(posted(explain::submit))),
+        ("/console/review", page(review::show)),
+        ("/console/review.csv", page(review::download)),
         ("/console/new-cluster", action::<ClusterForm>()),
         ("/console/clusters/{cluster}", page(cluster::nodes)),
         ("/console/clusters/{cluster}/access", page(cluster::access)),

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use askama::filters::urlencode_strict;
+use keyvouch_api::access::Access;
 
 pub const HOME: &str = "/console";
 pub const SIGN_IN: &str = "/console/sign-in";
@@ -14,8 +15,8 @@ pub fn encoded(text: impl Display) -> String {
 
 /// Returns `path` if it is a safe redirect target after sign-in, and otherwise the overview's path.
 pub fn destination(path: &str) -> &str {
-    const SECTIONS: [&str; 7] =
-        ["audit", "bots", "clusters", "keys", "me", "people", "revocations"];
+    const SECTIONS: [&str; 9] =
+        ["audit", "bots", "clusters", "explain", "keys", "me", "people", "review", "revocations"];
     let Some(rest) = path.strip_prefix("/console/") else { return HOME };
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "/%-_.:@+".contains(c);
     let is_parent = |segment: &str| segment.to_lowercase().replace("%2e", ".") == "..";
@@ -45,6 +46,12 @@ pub fn node(in_cluster: impl Display, name: impl Display) -> String {
 
 pub fn grant(in_cluster: impl Display, id: impl Display) -> String {
     format!("{}/grants/{}", cluster(in_cluster), encoded(id))
+}
+
+/// The page of a way in: that of its one node, or else of its grant.
+pub fn way(way: &Access) -> Option<String> {
+    let of_node = way.node_id.as_ref().map(|id| node(&way.cluster, id));
+    of_node.or(way.grant.as_ref().map(|id| grant(&way.cluster, id)))
 }
 
 pub fn key(fingerprint: impl Display) -> String {

@@ -1,9 +1,8 @@
 //! The imports that nearly every console page and form needs.
 
 pub use askama::Template;
-pub use keyvouch_api::Listing;
-pub use keyvouch_core::access::pages::AccessRow;
-pub use keyvouch_core::access::sql::EffectiveGrantFilter;
+pub use keyvouch_api::access::{Access, AccessFilter};
+pub use keyvouch_api::{Listing, PartialListing};
 pub use keyvouch_core::auth::Action;
 pub use keyvouch_core::db::ROWS;
 pub use keyvouch_core::error::{Code, Error, Result};

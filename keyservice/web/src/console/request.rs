@@ -8,7 +8,8 @@ use axum::http::{Method, StatusCode};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{MethodFilter, MethodRouter, on};
 use keylist::{Digest, PersonName};
-use keyvouch_api::Cursor;
+use keyvouch_api::access::{Access, AccessFilter};
+use keyvouch_api::{Cursor, Paging, PartialListing};
 use keyvouch_core::auth::{Action, Actor};
 use keyvouch_core::change::Change;
 use keyvouch_core::error::{Code, Error, Result};
@@ -111,6 +112,20 @@ impl ConsoleRequest {
         self.app.run(&self.actor, change).await
     }
 
+    /// The requested page of the ways in that `filter` selects.
+    pub async fn access(&self, filter: AccessFilter) -> Result<PartialListing<Access>> {
+        let Paging { limit, after } = self.input.paging()?;
+        self.app.access(&self.actor, AccessFilter { limit, after, ..filter }).await
+    }
+
+    /// A filter for the ways into the cluster in the path.
+    pub fn in_cluster(&self) -> Result<AccessFilter> {
+        Ok(AccessFilter {
+            cluster: Some(self.input.required("cluster")?),
+            ..AccessFilter::default()
+        })
+    }
+
     /// The cluster name in the path.
     pub fn cluster(&self) -> &str {
         self.input.text("cluster")
@@ -171,6 +186,7 @@ impl ConsoleRequest {
             ("Overview", paths::HOME, self.may_view_any()),
             ("People", "/console/people", self.may_view_any()),
             ("Revocations", "/console/revocations", self.may_view_any()),
+            ("Access review", "/console/review", self.may_view_any()),
             ("Audit", "/console/audit", self.may_view_any()),
             ("My keys", "/console/me", self.person().is_some()),
         ];

@@ -5,7 +5,6 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use keylist::{Fingerprint, PublicKey, Time};
-use keyvouch_api::access::{Access, Via};
 use keyvouch_api::health::NodeState;
 use keyvouch_api::revocations::{Revocation, RevocationKind};
 use keyvouch_api::shell::shell_word;
@@ -107,8 +106,7 @@ pub fn variant_name(value: &impl serde::Serialize) -> String {
 
 /// Turns a service message into a sentence, with a capital letter and a full stop.
 pub fn sentence(text: &str) -> String {
-    const COMMON_FIRST_WORDS: &str =
-        "a admitted another give holds is it must no nobody refused: that the there this too you";
+    const COMMON_FIRST_WORDS: &str = "a admitted another ask end give have holds if is it must no nobody refused: remove run that the there this too you";
     let mut text = keylist::printable(text).into_owned();
     // Capitalize only known words. Any other may be a name, whose case must not change.
     if COMMON_FIRST_WORDS.split(' ').any(|opener| text.split(' ').next() == Some(opener)) {
@@ -128,16 +126,6 @@ pub fn split_code(text: &(impl AsRef<str> + ?Sized)) -> Vec<(bool, String)> {
 
 pub fn words(text: impl Display) -> Vec<String> {
     text.to_string().split(' ').map(Into::into).collect()
-}
-
-/// Names the kind of grant that gives this access.
-pub fn grant_kind(row: &Access) -> String {
-    match (row.via, &row.group) {
-        (_, Some(group)) => format!("group {group}"),
-        (Via::Key, _) => "key grant".into(),
-        (Via::Person | Via::Group, _) => "personal grant".into(),
-        (Via::Short | Via::RevokedShort, _) => "short grant".into(),
-    }
 }
 
 pub fn state_description(state: &NodeState) -> &'static str {

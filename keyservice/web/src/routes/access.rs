@@ -2,6 +2,7 @@
 
 use keyvouch_api::access::{Access, AccessFilter, Explanation, Question};
 use keyvouch_api::audit::{Archive, AuditFilter, AuditRecord, Verification, Verify};
+use keyvouch_api::review::{ReviewFilter, ReviewRow};
 use keyvouch_api::search::{Found, Search};
 use keyvouch_core::auth::Action;
 use keyvouch_core::error::Error;
@@ -9,13 +10,19 @@ use keyvouch_core::error::Error;
 use super::*;
 
 pub fn routes() -> Routes {
-    routes![list_access, explain, list_audit, verify_audit, archive_audit, search]
+    routes![list_access, review, explain, list_audit, verify_audit, archive_audit, search]
 }
 
-/// List who can log in to which accounts, and the grant that allows each login
-#[utoipa::path(get, path = "/v1/access", params(AccessFilter), responses((status = 200, body = Listing<Access>)))]
-async fn list_access(api: Api, Query(query): Query<AccessFilter>) -> Reply<Listing<Access>> {
+/// List every way into an account that the service knows of
+#[utoipa::path(get, path = "/v1/access", params(AccessFilter), responses((status = 200, body = PartialListing<Access>)))]
+async fn list_access(api: Api, Query(query): Query<AccessFilter>) -> Reply<PartialListing<Access>> {
     Ok(Json(api.app.access(&api.caller, query).await?))
+}
+
+/// List the ways in by person or bot, with who gave each, why, and its last use
+#[utoipa::path(get, path = "/v1/review", params(ReviewFilter), responses((status = 200, body = PartialListing<ReviewRow>)))]
+async fn review(api: Api, Query(query): Query<ReviewFilter>) -> Reply<PartialListing<ReviewRow>> {
+    Ok(Json(api.app.review(&api.caller, query).await?))
 }
 
 /// Say why a node admits or refuses a key

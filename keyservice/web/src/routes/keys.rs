@@ -2,26 +2,26 @@
 
 use axum::extract::Request;
 use keyvouch_api::import::{Import, Imported};
-use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
+use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, ChangeExpiry, KeyFilter, KeyGrant};
 use keyvouch_api::limits::{BATCH, BATCH_BODY, IMPORT_BODY};
 use keyvouch_core::auth::Action;
 use keyvouch_core::error::Error;
 use keyvouch_core::keys::import::ImportGrants;
-use keyvouch_core::keys::{GrantKey, GrantKeys, RemoveKey};
+use keyvouch_core::keys::{GrantKey, GrantKeys, RemoveKey, SetKeyExpiry};
 
 use super::*;
 
 pub fn routes() -> Routes {
-    routes![list_keys, add_key, add_keys, import_keys, show_key, remove_key]
+    routes![list_keys, add_key, add_keys, import_keys, show_key, set_key, remove_key]
 }
 
 /// List a cluster's key grants, oldest first
-#[utoipa::path(get, path = "/v1/clusters/{cluster}/keys", params(KeyFilter), responses((status = 200, body = Listing<KeyGrant>)))]
+#[utoipa::path(get, path = "/v1/clusters/{cluster}/keys", params(KeyFilter), responses((status = 200, body = PartialListing<KeyGrant>)))]
 async fn list_keys(
     api: Api,
     Path(cluster): Path<String>,
     Query(filter): Query<KeyFilter>,
-) -> Reply<Listing<KeyGrant>> {
+) -> Reply<PartialListing<KeyGrant>> {
     Ok(Json(api.app.keys(&api.caller, &cluster, filter).await?))
 }
 
@@ -76,6 +76,16 @@ async fn import_keys(api: Api, Path(cluster): Path<String>, request: Request) ->
 #[utoipa::path(get, path = "/v1/clusters/{cluster}/keys/{id}", responses((status = 200, body = KeyGrant)))]
 async fn show_key(api: Api, Path((cluster, id)): Path<(String, String)>) -> Reply<KeyGrant> {
     Ok(Json(api.app.key(&api.caller, &cluster, &id).await?))
+}
+
+/// Change when a key grant ends
+#[utoipa::path(patch, path = "/v1/clusters/{cluster}/keys/{id}", responses((status = 200, body = KeyGrant)))]
+async fn set_key(
+    api: Api,
+    Path((cluster, id)): Path<(String, String)>,
+    Json(body): Json<ChangeExpiry>,
+) -> Reply<KeyGrant> {
+    Ok(Json(api.run(SetKeyExpiry(&cluster, &id, body)).await?))
 }
 
 /// Remove a key grant

@@ -26,7 +26,7 @@ pub mod ssh;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::NoContent;
-use keyvouch_api::{Listing, Paging};
+use keyvouch_api::{Listing, Paging, PartialListing};
 use keyvouch_core::error::Result;
 use utoipa_axum::router::OpenApiRouter;
 

@@ -17,7 +17,7 @@ use super::*;
 pub fn routes() -> Routes {
     routes! {
         node_chain, node_enroll, node_sync, node_pages, node_wait, node_report, node_logins,
-        node_credential, node_scan
+        node_credential, node_scan, node_leave
     }
 }
 
@@ -86,4 +86,10 @@ async fn node_credential(
 #[utoipa::path(post, path = "/v1/node/scan", request_body = Scan, responses((status = 204)))]
 async fn node_scan(api: Api<AuthenticatedNode>, request: Request) -> Empty {
     no_content(api.app.record_scan(&api.caller, Json::<_, SCAN_BODY>::read(request).await?).await)
+}
+
+/// Say that this ephemeral node has dropped its list, and is being powered off
+#[utoipa::path(post, path = "/v1/node/leave", responses((status = 204)))]
+async fn node_leave(api: Api<AuthenticatedNode>) -> Empty {
+    no_content(api.app.leave(&api.caller).await)
 }

@@ -2,8 +2,9 @@
 
 use keyvouch_api::drift::{DriftFilter, NodeDrift};
 use keyvouch_api::logins::{Login, LoginFilter};
-use keyvouch_api::nodes::{Node, NodeFilter, Relabel};
-use keyvouch_core::nodes::{RelabelNode, RemoveNode};
+use keyvouch_api::nodes::{Node, NodeFilter, NodeRemoval, Relabel};
+use keyvouch_core::nodes::RelabelNode;
+use keyvouch_core::nodes::removal::RemoveNode;
 
 use super::*;
 
@@ -38,14 +39,18 @@ async fn relabel_node(
 }
 
 /// Remove a node, which then admits break-glass keys only
-#[utoipa::path(delete, path = "/v1/clusters/{cluster}/nodes/{node}", responses((status = 204)))]
-async fn remove_node(api: Api, Path((cluster, node)): Path<(String, String)>) -> Empty {
-    no_content(api.run(RemoveNode(&cluster, &node)).await)
+#[utoipa::path(delete, path = "/v1/clusters/{cluster}/nodes/{node}", params(NodeRemoval), responses((status = 204)))]
+async fn remove_node(
+    api: Api,
+    Path((cluster, node)): Path<(String, String)>,
+    Query(removal): Query<NodeRemoval>,
+) -> Empty {
+    no_content(api.run(RemoveNode(&cluster, &node, removal)).await)
 }
 
 /// List the SSH logins that nodes have reported, newest first
-#[utoipa::path(get, path = "/v1/logins", params(LoginFilter), responses((status = 200, body = Listing<Login>)))]
-async fn list_logins(api: Api, Query(filter): Query<LoginFilter>) -> Reply<Listing<Login>> {
+#[utoipa::path(get, path = "/v1/logins", params(LoginFilter), responses((status = 200, body = PartialListing<Login>)))]
+async fn list_logins(api: Api, Query(filter): Query<LoginFilter>) -> Reply<PartialListing<Login>> {
     Ok(Json(api.app.logins(&api.caller, filter).await?))
 }
 

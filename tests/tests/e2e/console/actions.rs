@@ -112,7 +112,7 @@ fn a_removal_first_shows_whom_it_affects() {
     let token = text(&service.get("/v1/clusters/prod/join-tokens").expect(200)["items"][0]["id"]);
 
     let page = admin.get("/console/clusters/prod/nodes/web-1/remove");
-    assert_eq!(page.rows().len(), 2, "{}", page.text());
+    assert_eq!(page.rows().len(), 3, "two grants and the admin's role: {}", page.text());
     for (thing, api, shown) in [
         (format!("grants/{to_key}"), format!("keys/{to_key}"), &key.fingerprint()[..19]),
         (format!("grants/{to_ann}"), format!("grants/{to_ann}"), &own.fingerprint()[..19]),
@@ -202,7 +202,7 @@ fn offboarding_shows_what_ends_what_still_works_and_what_they_made() {
         "Access that ends",
         "prod-user",
         "unlabelled",
-        "remains elsewhere",
+        "Access that remains",
         "lab-user",
         "What stops with them",
         "join token",
@@ -223,7 +223,9 @@ fn offboarding_shows_what_ends_what_still_works_and_what_they_made() {
     let done = confirm(&admin, "/console/people/ann/offboard", &[]);
     admin.get(done.header("location")).says(200, &["All keys of ann"]);
     assert!(!ann.is_signed_in());
-    admin.get("/console/people/ann").says(200, &["Suspended", "Nowhere yet"]);
+    admin
+        .get("/console/people/ann")
+        .says(200, &["Suspended", "Revoked in all clusters", "old list"]);
 }
 
 #[test]
@@ -270,7 +272,7 @@ fn a_review_says_that_a_grant_is_shadowed_or_a_key_revoked_already() {
     let (service, admin) = admin_at_prod();
     let (key, _) = signed_in_person(&service, "ann");
     service.cli(&["grant", "add", "prod", "--person", "ann", "--account", "core"]).ok();
-    let fields = [("person", "ann"), ("account", "core"), ("ttl", "1h")];
+    let fields = [("person", "ann"), ("account", "core"), ("options", "no-pty")];
     admin.post("/console/clusters/prod/add-grant", &fields).says(200, &["shadows this one"]);
     assert_eq!(admin.get("/console/clusters/prod/grants").rows().len(), 1);
     service.revoke(&key.line());

@@ -16,7 +16,8 @@ const TAB: &str = "\u{e004}";
 #[test]
 fn a_key_is_added_used_and_revoked_and_its_receipt_completes_by_itself() {
     let Some(browser) = Browser::start_or_skip() else { return };
-    let (service, key) = (Service::with_prod(json!({ "refresh_after": "0s" })), Key::ed25519());
+    let settings = json!({ "refresh_after": "0s", "end_connections": "never" });
+    let (service, key) = (Service::with_prod(settings), Key::ed25519());
     let (quick, slow) = (Node::enrolled(&service, "web-1"), Node::enrolled(&service, "web-2"));
     quick.set("timeout", "30s");
     let (sshd, _agent) = (Sshd::start(&quick), quick.start("agent"));

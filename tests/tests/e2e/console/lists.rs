@@ -27,7 +27,7 @@ fn the_overview_counts_each_state_and_names_each_concern() {
     let sample = Sample::make(10, 20);
     let admin = Visitor::with_token(&sample.0, &sample.0.token);
     let concerns = [
-        "1 revocation not confirmed",
+        "1 revocation not complete",
         "Stray keys on 1 node",
         "1 node with an expired list",
         "No break-glass key After a long outage, nobody could get in. lab",
@@ -43,10 +43,11 @@ fn the_overview_counts_each_state_and_names_each_concern() {
         let rows = all_rows(&admin, &format!("/clusters/prod?state={state}"));
         assert!(rows.len() == 1 && rows[0].starts_with(&format!("{node} {state}")), "{rows:?}");
     }
-    assert!(all_rows(&admin, "/clusters/prod/drift")[0].starts_with("worker-1 2 stray keys"));
+    // Of its two strays, the KRL stops one.
+    assert!(all_rows(&admin, "/clusters/prod/drift")[0].starts_with("worker-1 1 stray key "));
     let revocations = all_rows(&admin, "/revocations");
     assert!(
-        revocations[0].contains("pending") && revocations[1].contains("in every live list"),
+        revocations[0].contains("open") && revocations[1].contains("in force"),
         "{revocations:?}"
     );
 
@@ -62,7 +63,7 @@ fn the_overview_counts_each_state_and_names_each_concern() {
         &[
             "Suspected rollback",
             "keyvouch cluster resume c11",
-            "1 revocation not confirmed",
+            "1 revocation not complete",
             "only some of the clusters",
         ],
     );
@@ -79,7 +80,7 @@ fn a_real_node_goes_from_lagging_to_current_and_explains_a_refusal() {
     service.grant(&key, json!({ "account": "other", "nodes": "name=web-10" }));
     service.revoke(&Key::numbered(1));
     let path = "/console/clusters/prod/nodes/web-1";
-    admin.get("/console").says(200, &["0 current 1 lagging", "1 revocation not confirmed"]);
+    admin.get("/console").says(200, &["0 current 1 lagging", "1 revocation not complete"]);
     let ask = |account: &str, key: &str| admin.post(path, &[("account", account), ("key", key)]);
     ask(&user(), &key.line()).says(200, &["Admitted", "has not reported the latest list"]);
     ask("elsewhere", &key.fingerprint()).says(200, &["Refused", "is for other nodes (role=db)"]);
@@ -88,9 +89,9 @@ fn a_real_node_goes_from_lagging_to_current_and_explains_a_refusal() {
 
     let _agent = node.start("agent");
     eventually("it is current", || admin.get("/console").text().contains("1 current 0 lagging"));
-    eventually("it confirms", || !admin.get("/console").text().contains("not confirmed"));
+    eventually("it confirms", || !admin.get("/console").text().contains("not complete"));
     let rows = admin.get(path).rows();
-    assert!(rows.len() == 2 && rows[0].contains(&user()) && rows[1].contains("named"), "{rows:?}");
+    assert!(rows.len() == 3 && rows[0].contains(&user()) && rows[1].contains("named"), "{rows:?}");
 }
 
 /// Creates more than a page of everything, through the API so that it works on either database.
@@ -139,8 +140,10 @@ fn each_list_is_paged_with_no_row_lost_or_repeated() {
     let key = service.get("/v1/people/p0").expect(200)["keys"][0]["fingerprint"].take();
     for (path, count) in [
         ("/clusters/prod", 30),
-        ("/clusters/prod/access", 70),
-        ("/clusters/prod/access?account=team", 30),
+        // Besides the grants, each node has a key file and an open login, and the admin a role.
+        ("/clusters/prod/access", 70 + 2 * 30 + 1),
+        ("/clusters/prod/access?account=team", 30 + 1),
+        ("/review", 70 + 2 * 30 + 1),
         ("/clusters/prod/keys", 40),
         ("/clusters/prod/keys?show=ending", 40),
         ("/clusters/prod/keys?show=unused", 0),
@@ -236,14 +239,14 @@ fn a_revoked_break_glass_key_stays_unconfirmed_on_a_node_whose_list_has_expired(
     eventually("its list has expired", || admin.get("/console").text().contains("1 expired"));
     let receipt = |line: &str| admin.get(&format!("/console/revocations/{}", service.revoke(line)));
     receipt(&Key::numbered(1)).says(200, &["Now (its list has expired)"]);
-    assert!(!admin.get("/console").text().contains("not confirmed"));
+    assert!(!admin.get("/console").text().contains("not complete"));
 
     receipt(&safe.line()).says(200, &["Confirmed by 0 of 1 node", "no deadline"]);
     admin
         .get("/console/clusters/prod/nodes/web-1")
         .says(200, &["only the break-glass keys among these"]);
     service.delete("/v1/clusters/prod/nodes/web-1").expect(204);
-    admin.get("/console").says(200, &["1 revocation not confirmed"]);
+    admin.get("/console").says(200, &["1 revocation not complete"]);
     let rows = admin.get("/console/revocations").rows();
-    assert!(rows[0].contains("pending") && rows[1].contains("in every live list"), "{rows:?}");
+    assert!(rows[0].contains("open") && rows[1].contains("in force"), "{rows:?}");
 }

@@ -31,6 +31,7 @@ fn a_new_user_gets_from_nothing_to_a_login_and_a_revocation() {
     run("keyvouch-helper install --dry-run");
     assert!(run("keyvouch-helper install").ends_with("Installed; key files still work.\n"));
     start("$(sed -n s/^ExecStart=//p /etc/systemd/system/keyvouch-agent.service)");
+    start("$(sed -n s/^ExecStart=//p /etc/systemd/system/keyvouch-enforce.service)");
     run("keyvouch-helper doctor || [ $? = 1 ]");
     assert!(machine.admits("ann", &ann));
 

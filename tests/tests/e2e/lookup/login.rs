@@ -113,7 +113,7 @@ fn from_admits_only_the_named_sources() {
 fn a_selector_follows_the_nodes_name_and_labels() {
     let (service, _node, sshd) = start();
     let (web, db) = (Key::ed25519(), Key::ed25519());
-    service.grant(&web, json!({ "nodes": "name=web-1,role!=db" }));
+    service.grant(&web, json!({ "nodes": "name=web-1,role!=db", "force": true }));
     service.grant(&db, json!({ "nodes": "role=db" }));
     assert_eq!((sshd.admits(&web), sshd.admits(&db)), (true, false));
 

@@ -24,7 +24,9 @@ struct Reader {
 
 impl Reader {
     fn new() -> Self {
-        let (service, home) = (Service::with_prod(json!({})), scratch());
+        // The node has no PAM hook.
+        let (service, home) =
+            (Service::with_prod(json!({ "end_connections": "never" })), scratch());
         let web = Host::start(&service, "web-1", json!({ "role": "control" }));
         let (stolen, ann) = (Key::ed25519(), Person::join(&service, "ann"));
         service.grant(&stolen, json!({}));
@@ -125,7 +127,10 @@ fn readme() {
 
 #[test]
 fn revocation() {
-    Reader::new().follows(&guides(&["revoke", "logins", "end-connections"]), &[]);
+    Reader::new().follows(
+        &guides(&["revoke", "logins", "end-connections"]),
+        &[("keyvouch node remove", Elsewhere)],
+    );
 }
 
 #[test]

@@ -85,11 +85,11 @@ fn a_registered_keys_older_grants_and_logins_are_its_persons_and_its_grants_end_
     let later = service.json(&format!("key add prod --account app --person bob {}", key.file()));
     assert!(later.to_string().contains("registered on carla"), "{later}");
     assert_eq!(service.lists("logins --person carla", "person"), ["carla"]);
-    assert_eq!(service.lists("access", "person"), ["carla"; 3]);
+    assert_eq!(service.granted("", "person"), ["carla"; 3]);
     service.types("revoke --person mislabelled").fails_with("nobody is called");
 
     service.does(&format!("person key remove --person carla {}", key.file()));
-    assert!(!node.admits(&key.line()) && service.lists("access", "grant").is_empty());
+    assert!(!node.admits(&key.line()) && service.granted("", "grant").is_empty());
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn removing_a_persons_key_needs_force_to_take_the_last_break_glass_grant_along()
     let remove = format!("person key remove {}", key.file());
     ann.types(&remove).fails_with("the last break-glass key");
     ann.does(&format!("{remove} --force"));
-    assert!(service.lists("access", "grant").is_empty());
+    assert!(service.granted("", "grant").is_empty());
 }
 
 #[test]

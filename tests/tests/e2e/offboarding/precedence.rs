@@ -78,7 +78,7 @@ fn changing_and_removing_a_large_group_give_way_to_a_revocation_and_then_finish(
         service.post("/v1/revocations", json!({ "public_key": Key::ed25519().line() })).expect(201);
     };
     gives_way(&service, "group.members", |round| fill(&group(&format!("in{round}"))), &[&revoke]);
-    assert_eq!(service.lists("access --cluster c11 --account in0", "person").len(), 150);
+    assert_eq!(service.granted("--cluster c11 --account in0", "person").len(), 150);
 
     let doomed = Vec::from_iter((0..5).map(|round| group(&format!("out{round}"))));
     doomed.iter().for_each(|path| fill(path));
@@ -88,7 +88,7 @@ fn changing_and_removing_a_large_group_give_way_to_a_revocation_and_then_finish(
         |round| drop(service.delete(&doomed[round]).expect(204)),
         &[&revoke],
     );
-    assert!(service.lists("access --account out0", "person").is_empty());
+    assert!(service.granted("--account out0", "person").is_empty());
 }
 
 #[apply(on_both_engines!)]

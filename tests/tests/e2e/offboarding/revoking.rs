@@ -52,7 +52,7 @@ fn a_mislabelled_key_is_banned_only_where_it_was_attributed_and_listed_where_it_
     let revoked = service.json("revoke --person leaver");
     assert_eq!(revoked["keys"], json!([{ "fingerprint": key.fingerprint(), "cluster": "test" }]));
     assert_eq!(column(&revoked["still_works"], "grant"), [grant]);
-    assert_eq!(service.lists("access", "cluster"), ["prod"]);
+    assert_eq!(service.granted("", "cluster"), ["prod"]);
     service.types("revoke --person laever").fails_with("nobody is called");
 }
 

@@ -134,7 +134,7 @@ fn someone_with_no_role_revokes_their_own_key_in_the_console() {
             false => browser.get(done.header("location")).says(200, &["Receipt"]),
         };
     }
-    assert!(service.lists("access", "grant").is_empty());
+    assert!(service.granted("", "grant").is_empty());
 }
 
 #[test]
@@ -146,14 +146,15 @@ fn an_operator_revokes_in_all_of_their_clusters_at_once_and_in_no_other() {
     for cluster in ["prod", "test", "payments"] {
         service.does(&format!("key add {cluster} --account core {}", key.file()));
     }
-    let said = ann.types(&format!("revoke {} --wait", key.file())).ok();
+    let said =
+        ann.types(&format!("revoke {} --wait", key.file())).fails_with("may still get in").stdout;
     assert!(
         said.contains("all of your clusters")
             && said.contains("clusters prod, test")
             && !said.contains("payments"),
         "{said}"
     );
-    assert_eq!(service.lists("access", "cluster"), ["payments"]);
+    assert_eq!(service.granted("", "cluster"), ["payments"]);
     let again = ann.json(&format!("revoke {}", key.file()));
     assert_eq!((&again["created"], &again["clusters"]), (&json!(false), &json!(["prod", "test"])));
 

@@ -38,7 +38,7 @@ fn it_takes_only_what_was_made_since_and_shows_that_first() {
             ("grant key_grant token".into(), trail)
         );
         assert_eq!(service.json(&revoke)["taken_back"], trial["taken_back"]);
-        assert_eq!(service.lists("access", "account"), ["core", "root"]);
+        assert_eq!(service.granted("", "account"), ["core", "root"]);
         assert_eq!(service.lists("key list prod", "fingerprint"), [glass.fingerprint()]);
         assert_eq!([&honest, &stolen].map(|token| is_known(&service, token)), [true, false]);
     }
@@ -56,7 +56,7 @@ fn it_needs_force_for_the_last_break_glass_key_and_changes_nothing_without() {
     }
     assert!(ann.is_signed_in());
     service.does("revoke --person ann --with-made --force");
-    assert!(service.lists("access", "grant").is_empty());
+    assert!(service.granted("", "grant").is_empty());
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn it_takes_nothing_outside_the_revocations_clusters() {
     }
     let revoked = service.json(&format!("revoke {} --cluster test --with-made", ann.key.file()));
     assert_eq!(column(&revoked["made"], "cluster"), ["prod"]);
-    assert_eq!(service.lists("access", "cluster"), ["prod"]);
+    assert_eq!(service.granted("", "cluster"), ["prod"]);
 }
 
 #[apply(on_both_engines!)]
@@ -103,7 +103,7 @@ fn a_namesake_answers_for_nothing_that_the_earlier_person_made() {
     with_role(&service, "alex", "operator")
         .does(&format!("key add prod --account a {}", key.file()));
     service.does("person remove alex\nperson add alex\nrevoke --person alex --with-made");
-    assert_eq!(service.lists("access", "fingerprint"), [key.fingerprint()]);
+    assert_eq!(service.granted("", "fingerprint"), [key.fingerprint()]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use keyvouch_tests::{Key, Service};
 use serde_json::{Value, json};
 
 use crate::support::member::Member;
-use crate::support::team::{Typist, column, node_in, sorted, text, two_clusters};
+use crate::support::team::{Typist, node_in, sorted, text, two_clusters};
 
 const PEOPLE: [&str; 3] = ["ann", "bob", "cat"];
 const ACCOUNTS: [&str; 3] = ["core", "ann", "bob"];
@@ -106,7 +106,7 @@ fn access_names_the_grant_and_is_open_to_the_person_themselves() {
     assert_eq!(ann.lists("access --person ann", "grant"), grants);
     assert_eq!(ann.lists("access --person ann", "via"), ["group", "person", "key"]);
     assert_eq!(service.lists(&format!("access --key {}", ann.key.file()), "grant"), grants[..2]);
-    assert_eq!(service.lists("access --cluster prod --account b", "grant"), grants[1..2]);
+    assert_eq!(service.granted("--cluster prod --account b", "grant"), grants[1..2]);
     ann.types("access --cluster prod").fails_with("needs the role");
 }
 
@@ -126,7 +126,7 @@ fn pages_of_access_lose_and_repeat_nothing_where_groups_are_longer_than_a_page()
         .does("grant add test --group sre --own-account\ngrant add prod --person p1 --account b");
     let rows = |page: &Value| Vec::from_iter(page["items"].as_array().unwrap().iter().map(text));
     let whole = sorted(rows(&service.get("/v1/access").expect(200)));
-    assert_eq!(whole.len(), 5 + 3 + 5 + 1);
+    assert_eq!(whole.len(), 5 + 3 + 5 + 1 + 2, "the last two are the admin token's");
     for limit in 1..=7 {
         let (mut seen, mut after) = (Vec::new(), String::new());
         loop {
@@ -154,8 +154,5 @@ fn explain_says_when_the_node_is_behind() {
     let _namesake = node_in(&service, "test", "web-1", json!({}));
     service.types(&explain).fails_with("cluster");
     service.does(&format!("{explain} --cluster prod"));
-    assert_eq!(
-        column(&service.json("access --node web-1 --cluster prod")["items"], "grant"),
-        [grant]
-    );
+    assert_eq!(service.granted("--node web-1 --cluster prod", "grant"), [grant]);
 }

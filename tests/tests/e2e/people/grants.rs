@@ -119,7 +119,7 @@ fn names_stay_text_in_tables_logs_and_csv() {
         assert!(service.types("access").ok().contains(name));
         assert!(service.daemon.log().contains(&format!("actor=person:{name}/")));
     }
-    let csv = service.types("access -o csv").ok();
+    let csv = service.types("access --via person -o csv").ok();
     for cell in [",'=cmd|'/c calc'!A1,", ",\"<b>\"\"x\"\", y</b>\",", "'@core,"] {
         assert!(csv.contains(cell), "{cell} in {csv}");
     }

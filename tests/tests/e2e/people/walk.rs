@@ -13,6 +13,9 @@ const MANUAL: &str = include_str!("../../../../docs/guide/add-people.md");
 #[test]
 fn the_manual_takes_a_person_into_two_clusters_and_out_of_both() {
     let (service, ann) = (two_clusters(), Member::stranger());
+    // These nodes have no PAM hook.
+    service
+        .does("cluster set prod --end-connections never\ncluster set test --end-connections never");
     let nodes = ["prod", "test"].map(|cluster| node_in(&service, cluster, cluster, json!({})));
     let _agents = nodes.each_ref().map(|node| node.start("agent"));
     let sshds = nodes.each_ref().map(Sshd::start);

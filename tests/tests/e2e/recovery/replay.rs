@@ -19,6 +19,8 @@ const OF_OWNERSHIP: &str = "bot.create bot.remove join-token.set revocation.exte
     revocation.take_back token.rotate token.set";
 /// Also replayed. The tests are in `recovery::incidents`.
 const OF_SSH: &str = "node.host_keys short_grant.end short_grant.release short_grant.remove";
+/// Also replayed, as far as they take access away. The tests are in `answers`.
+const OF_ANSWERS: &str = "key.change node.destroy";
 /// Also replayed, though the grant has already expired.
 const EXPIRED: &str = "key.expire";
 /// These give access or create something, so a replay only counts them. A cluster returns halted.
@@ -143,7 +145,7 @@ fn every_kind_of_record_that_takes_access_away_is_applied_again() {
 #[test]
 fn every_audit_action_is_replayed_or_knowingly_left_out() {
     let found = BTreeSet::from_iter(Event::ACTIONS.iter().map(|action| action.to_string()));
-    let known = [REPLAYED, OF_SSH, OF_OWNERSHIP, EXPIRED, GIVING, PASSING]
+    let known = [REPLAYED, OF_SSH, OF_ANSWERS, OF_OWNERSHIP, EXPIRED, GIVING, PASSING]
         .into_iter()
         .flat_map(str::split_whitespace);
     let known = BTreeSet::from_iter(known.map(String::from));

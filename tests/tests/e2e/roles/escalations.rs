@@ -108,7 +108,7 @@ fn revoking_a_person_in_one_cluster_leaves_them_whole_in_another() {
     }
     let revoked = mallory.json("revoke --person ann --cluster test");
     assert_eq!(revoked["still_works"], json!([]), "mallory may not see prod");
-    assert_eq!(ann.lists("access --person ann", "cluster"), ["prod"]);
+    assert_eq!(ann.granted("--person ann", "cluster"), ["prod"]);
     assert_eq!(column(&ann.json("whoami")["roles"], "cluster"), ["prod"]);
 }
 

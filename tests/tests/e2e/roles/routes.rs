@@ -33,6 +33,7 @@ POST /v1/node/credential node {"credential":"$DIGEST"}
 POST /v1/node/logins node {"events":[]}
 POST /v1/node/scan node {"keyvouch_scan":1,"node":"web-1","scanned_at":"2026-01-01T00:00:00Z","wired":true,"reads_krl":true,"strays":[]}
 POST /v1/node/host-keys node {"host_keys":["$KEY"]}
+POST /v1/node/leave node
 GET /v1/whoami identity
 POST /v1/console-sign-ins identity
 DELETE /v1/console-sign-ins identity
@@ -50,6 +51,7 @@ GET /v1/clusters/{cluster}/keys viewer:prod
 POST /v1/clusters/{cluster}/keys operator:prod {"account":"a","public_key":"$KEY"}
 POST /v1/clusters/{cluster}/keys/batch operator:prod {"keys":[{"account":"b","public_key":"$KEY"}]}
 GET /v1/clusters/{cluster}/keys/{id} viewer:prod
+PATCH /v1/clusters/{cluster}/keys/{id} operator:prod {"ttl":"1h"}
 DELETE /v1/clusters/{cluster}/keys/{id} operator:prod
 GET /v1/clusters/{cluster}/grants viewer:prod
 POST /v1/clusters/{cluster}/grants operator:prod {"person":"ann","account":"a"}
@@ -83,6 +85,7 @@ GET /v1/revocations/{id} viewer:prod
 POST /v1/revocations/{id}/lift admin {"reason":"a mistake"}
 GET /v1/logins viewer:prod ?cluster=prod
 GET /v1/access viewer:prod ?cluster=prod
+GET /v1/review viewer:prod ?cluster=prod
 GET /v1/explain/{node} viewer:prod ?cluster=prod&account=a&fingerprint=$FINGERPRINT
 GET /v1/audit viewer:prod ?cluster=prod
 GET /v1/audit/verify viewer:all
@@ -138,6 +141,10 @@ GET /console/{*missing} identity
 GET /console/me person
 FORM /console/search viewer:any q=ann
 GET /console/audit viewer:prod ?cluster=prod
+GET /console/review viewer:prod ?cluster=prod
+GET /console/review.csv viewer:prod ?cluster=prod
+GET /console/explain identity
+POST /console/explain viewer:prod node=web-1&cluster=prod&account=a&key=$KEY
 FORM /console/new-cluster admin name=new
 GET /console/clusters/{cluster} viewer:prod
 GET /console/clusters/{cluster}/access viewer:prod

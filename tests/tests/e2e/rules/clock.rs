@@ -48,7 +48,9 @@ fn an_expired_grant_gives_no_access_and_a_jump_of_the_clock_does_not_delete_it()
         service.run(admin, CreateCluster(request(json!({ "name": "prod" })))).await.unwrap();
         let key = json!({ "public_key": Key::numbered(1), "account": "core", "ttl": "1h" });
         service.run(admin, GrantKey("prod", request(key))).await.unwrap();
-        let access = async || service.access(admin, Default::default()).await.unwrap().items.len();
+        let access = async || {
+            service.access(admin, request(json!({ "via": "key" }))).await.unwrap().items.len()
+        };
         service.prune().await.unwrap();
         service.clock().advance(59 * MINUTE);
         assert_eq!(access().await, 1);

@@ -109,7 +109,9 @@ fn its_short_grant_outlasts_other_changes_and_ends_with_its_key_or_its_person() 
         ask["public_key"] = Key::numbered(3).into();
         service.ask(&ann, request(ask)).await.unwrap();
 
-        let access = async || service.access(admin, Default::default()).await.unwrap().items.len();
+        let access = async || {
+            service.access(admin, request(json!({ "via": "short" }))).await.unwrap().items.len()
+        };
         sign_in(service, admin, "bob").await;
         assert_eq!(access().await, 2);
         service

@@ -38,7 +38,7 @@ fn what_is_created_can_be_listed_shown_and_removed() {
     let grant = cli(&format!("key add prod {terms} -o json {}", key.file())).json();
     let id = grant["id"].as_str().unwrap();
     let terms = "break-glass, on role=web, no-pty";
-    let cells = [id, "core", &key.fingerprint(), "ann", "never", "never", terms, "test"];
+    let cells = [id, "core", &key.fingerprint(), "ann", "0", "never", "never", terms, "test"];
     assert_eq!(row(&cli("key list prod").ok(), id), cells);
     assert!(cli(&format!("key show prod {id}")).ok().contains(&key.line()));
     cli(&format!("key remove prod {id}")).ok();

@@ -180,7 +180,7 @@ fn health_counts_nodes_and_grants_and_names_what_needs_attention() {
     let health = || service.get("/v1/clusters/prod/health").expect(200);
     let nodes = |current, lagging| json!({ "current": current, "lagging": lagging, "silent": 0, "expired": 0 });
     assert_eq!((&health()["nodes"], &health()["key_grants"]), (&nodes(1, 0), &json!(2)));
-    assert_eq!(health()["concerns"], json!([{ "kind": "no_break_glass" }]));
+    assert_eq!(health()["concerns"], json!([{ "kind": "no_break_glass", "nodes": 1 }]));
 
     let key = json!({ "public_key": Key::numbered(0) });
     let id = service.post("/v1/revocations", key).expect(201)["id"].clone();

@@ -4,6 +4,7 @@ use keyvouch_tests::{Key, Run, Service, user};
 use serde_json::json;
 
 use super::fleet::*;
+use crate::support::team::of_grants;
 
 /// With `-G`, ssh only prints its settings.
 fn ask(person: &Person, arguments: &str) -> keyvouch_tests::Ran {
@@ -17,7 +18,10 @@ fn an_on_request_grant_admits_no_key_but_passes_its_options_and_reason_on() {
     let (ann, grant) =
         Person::on_request(&service, "ann", "--needs-reason --options command=\"id\"");
     assert!(!web.sshd.admits(&ann.key));
-    assert_eq!(service.says("access --cluster prod -o json").json()["items"], json!([]));
+    assert_eq!(
+        of_grants(service.says("access --cluster prod -o json").json()["items"].take()),
+        json!([])
+    );
 
     assert!(ann.says("ssh web-1 --reason INC-42 -- echo free").ok().starts_with("uid="));
     let record = audited(&service, "short_grant.add");

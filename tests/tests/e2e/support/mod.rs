@@ -1,6 +1,7 @@
 //! Fixtures that the tests of several features share.
 
 pub mod credentials;
+pub mod dice;
 pub mod keyring;
 pub mod member;
 pub mod operations;

@@ -54,12 +54,25 @@ pub trait Typist {
     fn lists(&self, line: &str, field: &str) -> Vec<String> {
         column(&self.json(line)["items"], field)
     }
+
+    /// One field of each way in that `access` lists with these flags, and that a listed grant gives.
+    #[track_caller]
+    fn granted(&self, flags: &str, field: &str) -> Vec<String> {
+        column(&of_grants(self.json(&format!("access {flags}"))["items"].take()), field)
+    }
 }
 
 impl Typist for Service {
     fn keyvouch(&self) -> Command {
         self.command()
     }
+}
+
+/// Keeps the ways in that are grants of the latest list.
+pub fn of_grants(mut ways: Value) -> Value {
+    let is_grant = |way: &Value| ["key", "person", "group", "short"].contains(&&*text(&way["via"]));
+    ways.as_array_mut().unwrap().retain(is_grant);
+    ways
 }
 
 #[track_caller]

@@ -62,7 +62,8 @@ fn labels(text: &str) -> Result<Labels> {
         let (key, value) = word.split_once('=').ok_or_else(hint)?;
         Ok((key.parse().map_err(invalid)?, value.parse().map_err(invalid)?))
     };
-    field::words(text).map(label).collect()
+    let pairs = field::words(text).map(label).collect::<Result<Vec<_>>>()?;
+    keyvouch_api::labels::unique(pairs).map_err(invalid)
 }
 
 impl FormAction for JoinTokenForm {

@@ -2,7 +2,6 @@
 
 use keyvouch_api::grants::AddGrant;
 use keyvouch_api::keys::{AddKey, KeyGrant};
-use keyvouch_core::change::DryRun;
 use keyvouch_core::grants::GrantAccess;
 use keyvouch_core::keys::GrantKey;
 
@@ -23,6 +22,9 @@ fn optional_fields() -> Vec<Field> {
             .advanced(),
         Field::check("break_glass", "Break-glass")
             .hint("Holds even once a node's list has expired.")
+            .advanced(),
+        Field::check("force", "Grant it all the same")
+            .hint("Even if a != term keeps no node out, or an older grant outlasts it.")
             .advanced(),
     ]
 }
@@ -46,6 +48,7 @@ impl AddKeyForm {
             break_glass: Some(input.has("break_glass")),
             reason: input.optional("reason")?,
             note: None,
+            force: Some(input.has("force")),
         })
     }
 }
@@ -68,7 +71,9 @@ impl FormAction for AddKeyForm {
     }
 
     async fn review(req: &ConsoleRequest) -> Result<Option<Review>> {
-        let key = req.run(DryRun(GrantKey(req.cluster(), Self::request(&req.input)?))).await?;
+        let change = GrantKey(req.cluster(), Self::request(&req.input)?);
+        let (key, begins) =
+            req.app.preview_grant(&req.actor, change, req.cluster(), |key| &key.grant.id).await?;
         let advice = match key.created {
             true => {
                 "Check the fingerprint against what `ssh-keygen -l -f KEY.pub` prints for its owner."
@@ -76,15 +81,21 @@ impl FormAction for AddKeyForm {
             false => "This key has the same grant already. Adding it again only renews its expiry.",
         };
         let facts = Facts::of_key_grant(&key.grant);
-        Ok(Some(Review { advice, facts, warnings: key.warnings, ..Review::default() }))
+        Ok(Some(
+            Review { advice, facts, warnings: key.warnings, ..Review::default() }.beginning(begins),
+        ))
     }
 
     async fn perform(req: &ConsoleRequest) -> PageResult {
         let key = req.run(GrantKey(req.cluster(), Self::request(&req.input)?)).await?;
-        let KeyGrant { fingerprint, account, .. } = &key.grant;
+        let KeyGrant { fingerprint, account, nodes_matched, .. } = &key.grant;
+        let nodes = show::count(nodes_matched.unwrap_or_default(), "node");
         let done = DonePage {
             title: "Key added",
-            summary: format!("{fingerprint} can now log in as {account} in {}.", req.cluster()),
+            summary: format!(
+                "{fingerprint} is granted {account} in {}, on {nodes} now.",
+                req.cluster()
+            ),
             links: vec![
                 ("See the key".into(), paths::key(fingerprint)),
                 back_to_cluster(req, "/keys"),
@@ -124,6 +135,7 @@ impl AddGrantForm {
             max_ttl: None,
             needs_reason: None,
             tasks_only: None,
+            force: Some(input.has("force")),
         })
     }
 }
@@ -154,8 +166,10 @@ impl FormAction for AddGrantForm {
 
     async fn review(req: &ConsoleRequest) -> Result<Option<Review>> {
         let holder = HOLDERS.into_iter().find(|holder| req.input.has(holder)).unwrap_or_default();
-        let preview = req.run(DryRun(GrantAccess(req.cluster(), Self::request(&req.input)?))).await;
-        let preview = preview.map_err(|error| attach_to_field(holder, error))?;
+        let change = GrantAccess(req.cluster(), Self::request(&req.input)?);
+        let preview =
+            req.app.preview_grant(&req.actor, change, req.cluster(), |added| &added.grant.id).await;
+        let (preview, begins) = preview.map_err(|error| attach_to_field(holder, error))?;
         let summary = match (preview.created, preview.grant.max_ttl) {
             (false, _) => {
                 "They have the same grant already. Adding it again only renews its expiry.".into()
@@ -164,17 +178,26 @@ impl FormAction for AddGrantForm {
             (true, None) => format!("It covers {} now.", show::count(preview.keys as u64, "key")),
         };
         let facts = Facts::of_team_grant(&preview.grant);
-        Ok(Some(Review { summary, facts, warnings: preview.warnings, ..Review::default() }))
+        Ok(Some(
+            Review { summary, facts, warnings: preview.warnings, ..Review::default() }
+                .beginning(begins),
+        ))
     }
 
     async fn perform(req: &ConsoleRequest) -> PageResult {
         let added = req.run(GrantAccess(req.cluster(), Self::request(&req.input)?)).await?;
+        let nodes = show::count(added.grant.nodes_matched.unwrap_or_default(), "node");
         let grant = ("See the grant".into(), paths::grant(req.cluster(), &added.grant.id));
         let done = DonePage {
             title: "Access granted",
             summary: match added.grant.max_ttl {
-                Some(_) => "They can now ask for short grants with keyvouch ssh.".into(),
-                None => format!("The grant covers {} now.", show::count(added.keys as u64, "key")),
+                Some(_) => {
+                    format!("They can now ask for short grants with keyvouch ssh, on {nodes}.")
+                }
+                None => format!(
+                    "The grant covers {} on {nodes} now.",
+                    show::count(added.keys as u64, "key")
+                ),
             },
             links: vec![grant, back_to_cluster(req, "/grants")],
             warnings: added.warnings,

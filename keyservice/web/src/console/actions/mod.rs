@@ -10,6 +10,7 @@ use std::fmt::Display;
 
 use axum::routing::MethodRouter;
 use keyvouch_api::revocations::Revoked;
+use keyvouch_core::access::preview::Difference;
 
 use crate::app::App;
 use crate::console::field::is_about;
@@ -54,12 +55,38 @@ pub struct Review {
     facts: Facts,
     warnings: Vec<String>,
     /// Tables of affected access, as (heading, rows).
-    access: Vec<(&'static str, Listing<AccessRow>)>,
+    access: Vec<(&'static str, Vec<Access>)>,
     /// The dry run of a revocation, which lists the credentials that end and those that remain.
     revoked: Option<Revoked>,
     challenge: Option<KeyChallenge>,
     /// Extra fields that the user must fill in to confirm the change.
     fields: Vec<Field>,
+}
+
+impl Review {
+    /// Adds the ways in that the change ends.
+    fn ending(self, difference: Difference) -> Self {
+        self.with_difference(["Access that ends", "Access that remains"], difference)
+    }
+
+    fn beginning(self, difference: Difference) -> Self {
+        self.with_difference(["Access that begins", "Access that they have already"], difference)
+    }
+
+    fn with_difference(
+        mut self,
+        [changed, unchanged]: [&'static str; 2],
+        difference: Difference,
+    ) -> Self {
+        self.access.push((changed, difference.changed));
+        self.access
+            .extend(Some((unchanged, difference.unchanged)).filter(|(_, ways)| !ways.is_empty()));
+        self.warnings.extend(difference.left_out.map(|what| format!("this leaves out {what}")));
+        let partial =
+            "there are more ways in than a preview examines; `keyvouch access` lists them all";
+        self.warnings.extend(difference.is_partial.then(|| partial.into()));
+        self
+    }
 }
 
 fn cli_args(args: &[&dyn Display]) -> Vec<String> {

@@ -98,12 +98,9 @@ impl FormAction for UnregisterKeyForm {
         let key = key.ok_or_else(|| {
             Error::not_found("registered key", &fingerprint.to_string(), "person show")
         })?;
-        let filter = EffectiveGrantFilter {
-            person: Some(person.name.clone()),
-            fingerprint: Some(fingerprint),
-            ..Default::default()
-        };
-        let access = req.app.access_page(&req.actor, None, filter, None).await?;
+        let filter = AccessFilter { fingerprint: Some(fingerprint), ..Default::default() };
+        let change = RemovePersonKey(person.name.as_str(), req.input.text("fingerprint"), true);
+        let ((), ends) = req.app.preview_removal(&req.actor, change, filter).await?;
         let mut warnings = Vec::new();
         if req.actor.sign_in_key() == Some(fingerprint) {
             warnings.push("you signed in with this key, so you will be signed out".into());
@@ -121,9 +118,8 @@ impl FormAction for UnregisterKeyForm {
                 .with("Fingerprint", fingerprint)
                 .maybe("Comment", key.note.as_ref()),
             warnings,
-            access: vec![("Access that ends", access)],
             ..Review::default()
-        }))
+        }.ending(ends)))
     }
 
     async fn perform(req: &ConsoleRequest) -> PageResult {

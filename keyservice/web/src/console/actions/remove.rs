@@ -1,11 +1,11 @@
 //! Forms that remove a grant, a node or a join token.
 
-use keylist::head::EndConnections;
-use keyvouch_core::access::pages::AnyGrant;
-use keyvouch_core::grants::RemoveGrant;
+use keylist::head::{EndConnections, NodeStatus};
+use keyvouch_api::nodes::NodeRemoval;
+use keyvouch_core::grants::{AnyGrant, RemoveGrant};
 use keyvouch_core::join_tokens::RemoveJoinToken;
 use keyvouch_core::keys::RemoveKey;
-use keyvouch_core::nodes::RemoveNode;
+use keyvouch_core::nodes::removal::RemoveNode;
 use keyvouch_core::ssh::ending::RemoveShortGrant;
 
 use super::{DonePage, Form, FormAction, Review, authorize, back_to_cluster, cli_args};
@@ -52,13 +52,28 @@ impl FormAction for RemoveGrantForm {
     }
 
     async fn review(req: &ConsoleRequest) -> Result<Option<Review>> {
-        let (grant, access) = grant::load(req).await?;
+        let (grant, filter) = grant::load(req).await?;
+        let (ConsoleRequest { app, actor, .. }, cluster, id) =
+            (req, req.cluster(), req.input.text("id"));
+        let (((), ends), is_break_glass) = match &grant {
+            AnyGrant::Key(grant) => (
+                app.preview_removal(actor, RemoveKey(cluster, id), filter).await?,
+                grant.break_glass,
+            ),
+            AnyGrant::Team(grant, _) => (
+                app.preview_removal(actor, RemoveGrant(cluster, id), filter).await?,
+                grant.break_glass,
+            ),
+            AnyGrant::Short(_) => {
+                (app.preview_removal(actor, RemoveShortGrant(cluster, id), filter).await?, false)
+            }
+        };
         let connections = match req.app.cluster(&req.actor, req.cluster()).await?.end_connections {
             EndConnections::Ungranted => "Connections that no other grant allows are ended.",
             _ => "Open connections stay open.",
         };
         let mut warnings = Vec::new();
-        if access.items.iter().any(|row| row.break_glass) {
+        if is_break_glass {
             warnings.push(
                 "this is a break-glass grant; keep another, as a way in after a long outage".into(),
             );
@@ -73,9 +88,8 @@ impl FormAction for RemoveGrantForm {
             ),
             facts: Facts::of_grant(&grant),
             warnings,
-            access: vec![("Access that ends", access)],
             ..Review::default()
-        }))
+        }.ending(ends)))
     }
 
     async fn perform(req: &ConsoleRequest) -> PageResult {
@@ -102,26 +116,48 @@ impl FormAction for RemoveNodeForm {
 
     async fn review(req: &ConsoleRequest) -> Result<Option<Review>> {
         let node = req.app.node(&req.actor, req.cluster(), req.input.text("node")).await?;
-        let filter = EffectiveGrantFilter { node: Some(node.id.clone()), ..Default::default() };
-        let mut access = req.app.access_page(&req.actor, Some(req.cluster()), filter, None).await?;
-        access.items.retain(|row| !row.break_glass);
+        let is_active = node.status == NodeStatus::Active;
+        let change = RemoveNode(
+            req.cluster(),
+            node.id.as_str(),
+            NodeRemoval { destroyed: Some(!is_active) },
+        );
+        let filter = AccessFilter { node: Some(node.id.clone()), ..req.in_cluster()? };
+        let ((), ends) = req.app.preview_removal(&req.actor, change, filter).await?;
+        let destroyed = Field::check("destroyed", "The machine and its disk are gone")
+            .hint("No receipt then waits for it. The audit trail records your word.");
         Ok(Some(Review {
-            summary:
-                "From its next list on, this node lets in break-glass keys only. To come back, \
-                      it must enrol again."
-                    .into(),
+            summary: match is_active {
+                true => format!(
+                    "From its next list on, this node lets in break-glass keys only. If it is cut off, it goes by \
+                     the list that it holds until {}. To come back, it must enrol again.",
+                    show::deadline(&node.list_expires_by)
+                ),
+                false => "This node was removed already, but may still be running.".into(),
+            },
             facts: Facts::default()
                 .with("Node", &node.name)
                 .maybe("Address", node.ssh_address)
                 .with("Last seen", node.last_seen.as_ref().map_or("Never".into(), show::relative)),
-            access: vec![("Access that ends", access)],
+            fields: vec![if is_active { destroyed } else { destroyed.required() }],
             ..Review::default()
-        }))
+        }.ending(ends)))
     }
 
     async fn perform(req: &ConsoleRequest) -> PageResult {
-        req.run(RemoveNode(req.cluster(), req.input.text("node"))).await?;
-        done(req, "Node removed", "It goes on receiving revocations.", "")
+        let is_destroyed = req.input.has("destroyed");
+        req.run(RemoveNode(
+            req.cluster(),
+            req.input.text("node"),
+            NodeRemoval { destroyed: Some(is_destroyed) },
+        ))
+        .await?;
+        let summary = if is_destroyed {
+            "No receipt waits for it."
+        } else {
+            "It goes on receiving revocations."
+        };
+        done(req, "Node removed", summary, "")
     }
 }
 

@@ -2,16 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use keylist::{Fingerprint, Name, PersonName};
+use keylist::{Fingerprint, Line, Name, PersonName};
 use keyvouch_api::revocations::{Revoke, Revoked};
+use keyvouch_core::change::DryRun;
 use keyvouch_core::revocations::RevokeIn;
 
 use super::{DonePage, Form, FormAction, Review, cli_args};
 use crate::console::field::Control;
 use crate::console::prelude::*;
-
-/// The review looks up the grants of at most this many of a person's revoked keys.
-const MAX_KEYS: usize = 500;
 
 /// The cluster and reason fields. A person who is no operator can revoke only their own key, and
 /// gets no cluster field.
@@ -32,21 +30,16 @@ async fn scope_fields(req: &ConsoleRequest, may_be_own_key: bool) -> Result<Vec<
     Ok(vec![Field::cluster(&clusters, Some(all)), reason])
 }
 
-async fn revoke(
-    req: &ConsoleRequest,
-    target: &Revoke,
-    force: bool,
-    dry_run: bool,
-) -> Result<Revoked> {
-    let cluster = req.input.optional::<Name>("cluster")?;
-    let reason = req.input.optional("reason")?;
-    let request = Revoke { reason, force: Some(force), dry_run: Some(dry_run), ..target.clone() };
-    req.run(RevokeIn(cluster.as_ref().map(Name::as_str), request)).await
+fn change<'a>(req: &'a ConsoleRequest, target: &Revoke, force: bool) -> Result<RevokeIn<'a>> {
+    let cluster = req.input.optional::<Name>("cluster")?.map(|_| req.cluster());
+    let request =
+        Revoke { reason: req.input.optional("reason")?, force: Some(force), ..target.clone() };
+    Ok(RevokeIn(cluster, request))
 }
 
 /// Makes the revocation and redirects to its receipt, unless it revoked the user's own sign-in key.
 async fn revoke_and_show(req: &ConsoleRequest, target: &Revoke) -> PageResult {
-    let revoked = revoke(req, target, req.input.has("force"), false).await;
+    let revoked = req.run(change(req, target, req.input.has("force"))?).await;
     let revoked = revoked.map_err(|error| match error.code {
         Code::NeedsForce => Error::new(error.code, "tick this if you mean it").field("force"),
         _ => error,
@@ -69,35 +62,21 @@ async fn revoke_and_show(req: &ConsoleRequest, target: &Revoke) -> PageResult {
 /// Runs the revocation as a dry run. Returns its result, and a review for the caller to complete.
 async fn preview(req: &ConsoleRequest, target: &Revoke) -> Result<(Revoked, Review)> {
     let mut review = Review::default();
-    let mut outcome = match revoke(req, target, false, true).await {
-        Ok(outcome) => outcome,
-        Err(error) if error.code != Code::NeedsForce => return Err(error),
-        Err(error) => {
+    let pasted = target.public_key.as_deref().and_then(|line| Line::parse(line).ok());
+    let fingerprint = target.fingerprint.or(pasted.map(|line| line.offer.fingerprint()));
+    let filter = AccessFilter { fingerprint, person: target.person.clone(), ..Default::default() };
+    let dry_run = async |force| {
+        req.app.preview_removal(&req.actor, change(req, target, force)?, filter.clone()).await
+    };
+    let (mut outcome, ends) = match dry_run(false).await {
+        Err(error) if error.code == Code::NeedsForce => {
             review.warnings.push(error.hint("if you mean it, tick the box below").explanation());
             review.fields.push(Field::check("force", "Revoke it all the same").required());
-            revoke(req, target, true, true).await?
+            dry_run(true).await?
         }
+        other => other?,
     };
-    let cluster = outcome.revocation.cluster.as_ref().map(Name::as_str);
-    let person = outcome.revocation.person.clone();
-    let fingerprint = outcome.revocation.fingerprint;
-    // Also look up the banned keys' grants, which may be attributed to nobody or to someone else.
-    let also = outcome.keys.iter().map(|ban| ban.fingerprint).take(MAX_KEYS).collect();
-    // A user without a role may list only their own access.
-    let (person, cluster) =
-        if req.may_view_any() { (person, cluster) } else { (req.person().cloned(), None) };
-    let filter = EffectiveGrantFilter { person, also, fingerprint, ..Default::default() };
-    let mut ending = req.app.access_page(&req.actor, cluster, filter, None).await?;
-    ending.items.retain(|row| outcome.revocation.holds_in(&row.cluster));
-    ending.items.retain(|row| {
-        let mut remaining = outcome.still_works.iter();
-        remaining.all(|kept| (&kept.grant, kept.fingerprint) != (&row.grant, row.fingerprint))
-    });
-    review.access.push(("Access that ends", ending));
-    if !outcome.still_works.is_empty() {
-        let elsewhere = std::mem::take(&mut outcome.still_works);
-        review.access.push(("Access that remains elsewhere", AccessRow::first_of(elsewhere)));
-    }
+    let mut review = review.ending(ends);
     review.warnings.append(&mut outcome.warnings);
     let scope = outcome.revocation.scope();
     let clusters = scope.map(|names| Vec::from_iter(names.iter().map(Name::as_str)).join(", "));
@@ -168,7 +147,7 @@ impl FormAction for RevokeKeyForm {
         // Make the user confirm an unknown fingerprint, so that a typo does not look like success.
         if target.fingerprint.is_some()
             && !req.input.has("unseen")
-            && !revoke(req, &target, true, true).await?.seen
+            && !req.run(DryRun(change(req, &target, true)?)).await?.seen
         {
             return Err(Error::invalid("unseen", "tick this if you mean it"));
         }

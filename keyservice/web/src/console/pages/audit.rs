@@ -29,7 +29,8 @@ pub async fn show(req: ConsoleRequest) -> PageResult {
     };
     let fields = vec![
         Field::cluster(&clusters, Some("Any")),
-        Field::line("actor", "Actor").hint("Such as person:ann"),
+        Field::line("actor", "Actor").hint("Such as ann, or token:"),
+        Field::line("person", "Person").hint("By or about them"),
         Field::line("action", "Action").hint("Such as key.add"),
         Field::line("about", "About").hint("A name, id or key"),
         Field::line("since", "Since").hint("A date, or 7d"),
@@ -37,23 +38,33 @@ pub async fn show(req: ConsoleRequest) -> PageResult {
     ];
     let filter = Fields::fill(fields, &req.input, refusal.as_ref());
     let words = ["keyvouch", "audit", "list"].map(String::from).into_iter().chain(filter.flags());
-    // Write dates as midnight UTC in the equivalent command, because the CLI needs a time too.
-    let command = show::command(&Vec::from_iter(
-        words.map(|word| midnight(&word).map_or(word, |at| at.to_string())),
-    ));
+    let mut words = Vec::from_iter(words);
+    // The CLI needs a time where the form takes a date.
+    for index in 1..words.len() {
+        if let Some(at) = on_day(words[index - 1].trim_start_matches('-'), &words[index]) {
+            words[index] = at.to_string();
+        }
+    }
+    let command = show::command(&words);
     let page = AuditPage { req: &req, command, filter, records };
     with_status(refusal.as_ref(), req.show("Audit trail", page))
 }
 
-fn midnight(date: &str) -> Option<Time> {
-    format!("{date}T00:00:00Z").parse().ok().filter(|_| date.len() == "2030-01-31".len())
+/// Reads a date as the start of that UTC day for `since`, and as its end for `until`.
+fn on_day(field: &str, date: &str) -> Option<Time> {
+    let time = match field {
+        "since" => "00:00:00",
+        "until" => "23:59:59.999",
+        _ => return None,
+    };
+    format!("{date}T{time}Z").parse().ok().filter(|_| date.len() == "2030-01-31".len())
 }
 
 fn filter(input: &Input, now: Time) -> Result<AuditFilter> {
     let time = |name| {
         let text = input.text(name);
         let age = text.parse::<Span>().ok();
-        let time = age.map(|age| now - age).or_else(|| midnight(text).or(text.parse().ok()));
+        let time = age.map(|age| now - age).or_else(|| on_day(name, text).or(text.parse().ok()));
         let hint = "must be an age such as `7d`, a date such as `2030-01-31`, or an RFC 3339 time";
         input.has(name).then(|| time.ok_or_else(|| Error::invalid(name, hint))).transpose()
     };
@@ -62,6 +73,7 @@ fn filter(input: &Input, now: Time) -> Result<AuditFilter> {
         actor: input.optional("actor")?,
         action: input.optional("action")?,
         about: input.optional("about")?,
+        person: input.optional("person")?,
         since: time("since")?,
         until: time("until")?,
         ..Default::default()

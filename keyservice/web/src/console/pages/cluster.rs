@@ -7,8 +7,8 @@ use keyvouch_api::health::ClusterHealth;
 use keyvouch_api::join_tokens::JoinToken;
 use keyvouch_api::keys::KeyGrant;
 use keyvouch_api::{Cursor, Paging};
-use keyvouch_core::access::sql::KeyGrantFilter;
 use keyvouch_core::health::sql::{DriftingNode, ListedNode};
+use keyvouch_core::keys::pages::KeyGrantFilter;
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;
 
@@ -82,17 +82,14 @@ struct AccessTab<'a> {
     req: &'a ConsoleRequest,
     tab: Tab,
     filter: Fields,
-    access: Listing<AccessRow>,
+    access: PartialListing<Access>,
 }
 
 pub async fn access(req: ConsoleRequest) -> PageResult {
     let tab = Tab::open(&req, "Who can get in").await?;
     let (access, refusal) = match req.input.optional("account") {
-        Ok(account) => {
-            let filter = EffectiveGrantFilter { account, ..Default::default() };
-            (req.app.access_page(&req.actor, Some(req.cluster()), filter, tab.after).await?, None)
-        }
-        Err(error) => (Listing::default(), Some(error)),
+        Ok(account) => (req.access(AccessFilter { account, ..req.in_cluster()? }).await?, None),
+        Err(error) => (PartialListing::default(), Some(error)),
     };
     let filter =
         Fields::fill(vec![Field::line("account", "Account")], &req.input, refusal.as_ref());
@@ -106,7 +103,7 @@ struct KeysTab<'a> {
     req: &'a ConsoleRequest,
     tab: Tab,
     choice: KeyGrantFilter,
-    keys: Listing<KeyGrant>,
+    keys: PartialListing<KeyGrant>,
 }
 
 pub async fn keys(req: ConsoleRequest) -> PageResult {

@@ -2,18 +2,16 @@
 
 use keylist::Name;
 use keyvouch_api::grants::TeamGrant;
-use keyvouch_core::access::pages::AnyGrant;
+use keyvouch_core::grants::AnyGrant;
 
 use crate::console::prelude::*;
 
-/// Loads the grant that the URL names, and one page of the keys and accounts that it covers.
-pub async fn load(req: &ConsoleRequest) -> Result<(AnyGrant, Listing<AccessRow>)> {
+/// Loads the grant that the URL names, and a filter for the ways in through it.
+pub async fn load(req: &ConsoleRequest) -> Result<(AnyGrant, AccessFilter)> {
     req.app.cluster(&req.actor, req.cluster()).await?;
     let id: Name = req.input.required("id")?;
     let grant = req.app.any_grant(&req.actor, req.cluster(), &id).await?;
-    let filter = EffectiveGrantFilter { grant: Some(id), ..Default::default() };
-    let access = req.app.access_page(&req.actor, Some(req.cluster()), filter, req.input.after()?);
-    Ok((grant, access.await?))
+    Ok((grant, AccessFilter { grant: Some(id), ..req.in_cluster()? }))
 }
 
 #[derive(Template)]
@@ -22,11 +20,12 @@ struct GrantPage<'a> {
     req: &'a ConsoleRequest,
     title: &'a str,
     facts: Facts,
-    access: Listing<AccessRow>,
+    access: PartialListing<Access>,
 }
 
 pub async fn show(req: ConsoleRequest) -> PageResult {
-    let (grant, access) = load(&req).await?;
+    let (grant, filter) = load(&req).await?;
+    let access = req.access(filter).await?;
     let title = match &grant {
         AnyGrant::Key(_) => "Grant to a key",
         AnyGrant::Team(TeamGrant { group: Some(_), .. }, _) => "Grant to a group",

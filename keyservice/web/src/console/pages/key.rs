@@ -13,7 +13,7 @@ use crate::console::prelude::*;
 struct KeyPage<'a> {
     req: &'a ConsoleRequest,
     key: KeyProfile,
-    access: Listing<AccessRow>,
+    access: PartialListing<Access>,
     activity: Activity,
     may_revoke: bool,
 }
@@ -21,9 +21,8 @@ struct KeyPage<'a> {
 pub async fn show(req: ConsoleRequest) -> PageResult {
     req.actor.authorize(Action::ViewAnyCluster)?;
     let fingerprint = req.input.required("fingerprint")?;
-    let after = req.input.after()?;
     let key = req.app.key_profile(&req.actor, fingerprint).await?;
-    let filter = EffectiveGrantFilter { fingerprint: Some(fingerprint), ..Default::default() };
+    let filter = AccessFilter { fingerprint: Some(fingerprint), ..Default::default() };
     let mut in_force = key.revocations.iter().filter(|revocation| revocation.lifted_at.is_none());
     let is_global = in_force.any(|revocation| revocation.cluster.is_none());
     // `public_key` is set while the key is granted or registered. Such a key can still be revoked,
@@ -32,7 +31,7 @@ pub async fn show(req: ConsoleRequest) -> PageResult {
     let logins = LoginsOf::Key(fingerprint);
     let page = KeyPage {
         req: &req,
-        access: req.app.access_page(&req.actor, None, filter, after).await?,
+        access: req.access(filter).await?,
         activity: req.app.activity(&req.actor, None, logins, (None, RECENT_LOGINS)).await?,
         may_revoke: req.may(Action::OperateAnyCluster) && !is_banned_everywhere,
         key,

@@ -2,11 +2,13 @@
 
 pub mod audit;
 pub mod cluster;
+pub mod explain;
 pub mod grant;
 pub mod key;
 pub mod node;
 pub mod overview;
 pub mod people;
+pub mod review;
 pub mod revocations;
 pub mod search;
 

@@ -2,8 +2,8 @@
 
 use keylist::Name;
 use keyvouch_api::health::{ClusterHealth, Concern};
-use keyvouch_core::access::sql::KeyGrantFilter;
 use keyvouch_core::db::MOST_COUNTED;
+use keyvouch_core::keys::pages::KeyGrantFilter;
 
 use crate::console::charts::Marks;
 use crate::console::prelude::*;
@@ -74,15 +74,36 @@ fn item(concern: &Concern, cluster: &Name) -> AttentionItem {
             "Suspected rollback".into(),
             format!(
                 "A node holds a list that the database does not know. Nothing is signed until an \
-                 admin runs `keyvouch cluster resume {cluster}`."
+                 admin runs `keyvouch cluster resume {cluster} --replay audit.jsonl` with an export of \
+                 the audit trail, or `keyvouch cluster resume {cluster} --accept-loss` without one."
             ),
             in_cluster(""),
         ),
         Concern::Unconfirmed { oldest, count } => (
             "danger",
-            format!("{} not confirmed", show::count(count, "revocation")),
-            "Some nodes may still let a revoked key in.".into(),
+            format!("{} not complete", show::count(count, "revocation")),
+            "A revoked key may still get in, or still be connected.".into(),
             if *count == 1 { paths::receipt(oldest) } else { "/console/revocations".into() },
+        ),
+        Concern::NotWired { nodes } => (
+            "danger",
+            format!("sshd does not ask keyvouch on {}", show::count(nodes, "node")),
+            "No grant works there. Run `keyvouch-helper doctor` on each.".into(),
+            in_cluster("/drift"),
+        ),
+        Concern::KrlUnread { nodes } => (
+            "danger",
+            format!("sshd ignores revocations on {}", show::count(nodes, "node")),
+            "A revoked key in a key file works there. Run `keyvouch-helper doctor` on each.".into(),
+            in_cluster("/drift"),
+        ),
+        Concern::CannotEndConnections { nodes } => (
+            "danger",
+            format!("Connections cannot be ended on {}", show::count(nodes, "node")),
+            format!(
+                "No revocation can be complete. `keyvouch node list {cluster}` names the nodes."
+            ),
+            in_cluster(""),
         ),
         Concern::StrayKeys { nodes } => (
             "warning",
@@ -96,9 +117,12 @@ fn item(concern: &Concern, cluster: &Name) -> AttentionItem {
             "Only break-glass keys get in there.".into(),
             in_cluster("?state=expired"),
         ),
-        Concern::NoBreakGlass => (
+        Concern::NoBreakGlass { nodes } => (
             "warning",
-            "No break-glass key".into(),
+            match nodes {
+                0 => "No break-glass key".into(),
+                _ => format!("No break-glass key works on {}", show::count(nodes, "node")),
+            },
             "After a long outage, nobody could get in.".into(),
             in_cluster("/keys"),
         ),

@@ -4,6 +4,7 @@ use keylist::PersonName;
 use keyvouch_api::Paging;
 use keyvouch_api::bots::Bot;
 use keyvouch_api::people::{Person, PersonFilter};
+use keyvouch_api::revocations::RevocationKind;
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;
 use keyvouch_core::search::PersonProfile;
@@ -45,9 +46,8 @@ struct PersonPage<'a> {
     title: &'a str,
     is_own: bool,
     profile: PersonProfile,
-    access: Listing<AccessRow>,
-    /// The person's recent logins. `None` if the user has no role, even on their own page.
-    activity: Option<Activity>,
+    access: PartialListing<Access>,
+    activity: Activity,
 }
 
 pub async fn show(req: ConsoleRequest) -> PageResult {
@@ -61,11 +61,10 @@ pub async fn own(req: ConsoleRequest) -> PageResult {
 
 async fn render(req: &ConsoleRequest, name: PersonName) -> PageResult {
     let profile = req.app.person_profile(&req.actor, name.clone()).await?;
-    let filter = EffectiveGrantFilter { person: Some(name.clone()), ..Default::default() };
-    let access = req.app.access_page(&req.actor, None, filter, req.input.after()?).await?;
-    let logins =
-        req.app.activity(&req.actor, None, LoginsOf::Person(name.clone()), (None, RECENT_LOGINS));
-    let activity = if req.may_view_any() { Some(logins.await?) } else { None };
+    let filter = AccessFilter { person: Some(name.clone()), ..Default::default() };
+    let access = req.access(filter).await?;
+    let logins = LoginsOf::Person(name.clone());
+    let activity = req.app.activity(&req.actor, None, logins, (None, RECENT_LOGINS)).await?;
     let is_own = req.actor.is(name.as_str());
     let title = if is_own { "My keys" } else { name.as_str() };
     req.show(title, PersonPage { req, title, is_own, profile, access, activity })

@@ -3,7 +3,8 @@
 use keylist::Name;
 use keylist::head::NodeStatus;
 use keyvouch_api::Cursor;
-use keyvouch_api::revocations::{Made, Receipt, Revocation};
+use keyvouch_api::made::Made;
+use keyvouch_api::revocations::{Cause, Obstacle, Receipt, Revocation, Standing};
 use keyvouch_core::revocations::follow_up::FollowUp;
 
 use crate::console::charts::Marks;
@@ -32,7 +33,7 @@ struct ReceiptPage<'a> {
     next: Option<Cursor>,
     /// The first few confirmed nodes, as (cluster, node).
     confirmed: Vec<(Name, Name)>,
-    remaining: Listing<AccessRow>,
+    remaining: Vec<Access>,
     made: Vec<Made>,
     bot_tokens: Vec<Made>,
     receipt: Receipt,
@@ -46,7 +47,7 @@ pub async fn receipt(req: ConsoleRequest) -> PageResult {
     let FollowUp { still_works, made, bot_tokens, .. } =
         req.app.follow_up(&req.actor, &receipt).await?;
     let page = ReceiptPage {
-        remaining: AccessRow::first_of(still_works),
+        remaining: still_works,
         made,
         bot_tokens,
         req: &req,
@@ -60,4 +61,9 @@ pub async fn receipt(req: ConsoleRequest) -> PageResult {
         receipt,
     };
     req.show("Receipt", page)
+}
+
+/// Other keys of a revoked person have a table of their own.
+fn has_other_than_keys(obstacles: &[Obstacle]) -> bool {
+    obstacles.iter().any(|obstacle| obstacle.cause != Cause::OtherKey)
 }

@@ -15,6 +15,8 @@ use tempfile::TempDir;
 use super::clocks::{Faketime, YEAR, seconds_ahead};
 use super::{KEYS, copy, grant, restart_by, status, text};
 
+use crate::support::team::of_grants;
+
 /// The URL that the fixtures contain in place of the real service's.
 const URL: &str = "https://keys.example.com:7422";
 /// Numbered keys, for the account `core`.
@@ -82,7 +84,11 @@ fn assert_lists_as_before(
 ) {
     for (path, kept) in set.json("listings.json")["listings"].as_object().unwrap() {
         if !but.iter().any(|end| path.ends_with(end)) {
-            assert_covers(&service.get(path).expect(200), kept, path, agree);
+            let mut found = service.get(path).expect(200);
+            if path == "/v1/access" {
+                found["items"] = of_grants(found["items"].take());
+            }
+            assert_covers(&found, kept, path, agree);
         }
     }
     service.get("/v1/audit/verify").expect(200);

@@ -5,9 +5,9 @@
 mod records;
 mod world;
 
-use keylist::Digest;
-
 use world::World;
+
+use crate::support::dice::{Dice, setting};
 
 #[derive(Debug, Clone, Copy)]
 enum Step {
@@ -26,7 +26,6 @@ enum Step {
     AcceptLoss,
 }
 
-/// Steps are drawn from this deck, reshuffled when empty, so that even a short run has every kind.
 const DECK: [(Step, usize); 13] = [
     (Step::Grant, 9),
     (Step::Remove, 2),
@@ -43,36 +42,14 @@ const DECK: [(Step, usize); 13] = [
     (Step::AcceptLoss, 1),
 ];
 
-struct Dice(Digest);
-
-impl Dice {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = Digest::of(self.0.0);
-        usize::from(u16::from_be_bytes([self.0.0[0], self.0.0[1]])) % bound
-    }
-
-    fn pick<T>(&mut self, choices: impl IntoIterator<Item = T>) -> Option<T> {
-        let mut choices = Vec::from_iter(choices);
-        (!choices.is_empty()).then(|| choices.swap_remove(self.below(choices.len())))
-    }
-}
-
-fn setting(name: &str, default: usize) -> usize {
-    let number = |text: String| text.parse().unwrap_or_else(|_| panic!("{name} must be a number"));
-    std::env::var(name).map_or(default, number)
-}
-
 #[test]
 fn no_node_admits_a_key_that_it_confirmed_revoked_or_refuses_a_grant_that_it_holds() {
     let (seed, steps) = (setting("KEYVOUCH_SEED", 1), setting("KEYVOUCH_STEPS", 88));
     println!("KEYVOUCH_SEED={seed} KEYVOUCH_STEPS={steps}");
-    let (mut dice, mut deck) = (Dice(Digest::of(seed.to_string())), Vec::new());
+    let (mut dice, mut deck) = (Dice::seeded(seed), Vec::new());
     let mut world = World::new();
     for number in 1..=steps {
-        if deck.is_empty() {
-            deck.extend(DECK.iter().flat_map(|&(step, copies)| [step].repeat(copies)));
-        }
-        let step = deck.swap_remove(dice.below(deck.len()));
+        let step = dice.draw(&mut deck, &DECK);
         print!("{number}: {step:?} ");
         world.take(step, &mut dice);
         println!();

@@ -1,0 +1,57 @@
+//! The access review: one row for each person or bot and way in.
+
+use keylist::{Account, Fingerprint, Name, Note, Options, PersonName, Selector, Time};
+
+use crate::Cursor;
+use crate::access::Via;
+use crate::roles::Role;
+
+queries! {
+    pub struct ReviewFilter {
+        pub cluster: Option<Name>,
+        pub account: Option<Account>,
+        pub person: Option<PersonName>,
+        pub limit: Option<u32>,
+        pub after: Option<Cursor>,
+    }
+}
+
+replies! {
+    /// With no `person`, `bot` or `token`, the key is attributed to nobody.
+    pub struct ReviewRow {
+        pub person: Option<PersonName>,
+        pub bot: Option<Name>,
+        pub token: Option<Name>,
+        pub cluster: Name,
+        /// Null for a role, which opens every account, unless the request named an account.
+        pub account: Option<String>,
+        pub via: Via,
+        pub group: Option<Name>,
+        pub role: Option<Role>,
+        /// The id of the grant, or of the role's binding.
+        pub grant: Option<Name>,
+        pub nodes: Option<Selector>,
+        pub nodes_matched: u64,
+        /// The one node of a key file, an old list or a connection.
+        pub node: Option<Name>,
+        pub source: Option<String>,
+        pub keys: Vec<Fingerprint>,
+        pub note: Option<Note>,
+        pub options: Option<Options>,
+        pub break_glass: bool,
+        /// Null for a key file, and for a grant that has been removed since.
+        pub granted_by: Option<String>,
+        pub granted_at: Option<Time>,
+        pub reason: Option<Note>,
+        /// Who added the person to `group`. Null if that was not recorded.
+        pub member_added_by: Option<String>,
+        pub member_added_at: Option<Time>,
+        pub expires_at: Option<Time>,
+        /// The holder's own latest recorded use of this way in.
+        pub last_used_at: Option<Time>,
+        /// False if some of its nodes do not record logins, so that there may be a later use.
+        pub use_recorded: bool,
+        /// Why this way does not work at the moment, although it may at any time.
+        pub dormant: Option<String>,
+    }
+}

@@ -1,0 +1,89 @@
+//! Which break-glass keys work on which nodes.
+
+use std::collections::HashSet;
+
+use crate::drift::sql::is_among_types;
+use crate::lists::sql::EffectiveGrant;
+use crate::nodes::census::Census;
+use crate::prelude::*;
+
+/// The cluster's break-glass grants that the list admits now, oldest first.
+pub(crate) async fn grants(db: &mut Db, cluster: &ClusterRow) -> Result<Vec<EffectiveGrant>> {
+    let mut grants = db.break_glass_grants(&cluster.name).await?;
+    let keys = Vec::from_iter(grants.iter().map(|grant| grant.fingerprint));
+    let banned = db.banned_keys(&cluster.name, &keys).await?.into_iter().map(|ban| ban.0);
+    let banned = HashSet::<_>::from_iter(banned);
+    grants.retain(|grant| {
+        grant.refusal(cluster, db.now).is_none() && !banned.contains(&grant.fingerprint)
+    });
+    grants.sort_by_key(|grant| (grant.seq, grant.fingerprint));
+    Ok(grants)
+}
+
+pub(crate) struct Coverage<'a> {
+    /// The grants that work on some node. In a cluster with no nodes yet, all may.
+    pub working: Vec<&'a EffectiveGrant>,
+    /// The number of nodes on which none works.
+    pub bare_nodes: u64,
+}
+
+/// Where some of the cluster's break-glass `grants` work.
+pub(crate) async fn coverage<'a>(
+    db: &mut Db,
+    cluster: &Name,
+    grants: &'a [EffectiveGrant],
+) -> Result<Coverage<'a>> {
+    let selectors = Vec::from_iter(grants.iter().filter_map(|grant| grant.nodes.as_ref()));
+    let classes = Census::take(db, cluster, &selectors, None).await?.classes;
+    let works = |grant: &EffectiveGrant, index: usize| {
+        let class = &classes[index];
+        class.matches(grant.nodes.as_ref())
+            && !is_among_types(&class.refused_key_types, grant.public_key.algorithm())
+    };
+    let works_somewhere =
+        |grant: &&_| classes.is_empty() || (0..classes.len()).any(|index| works(grant, index));
+    let bare = (0..classes.len()).filter(|index| !grants.iter().any(|grant| works(grant, *index)));
+    Ok(Coverage {
+        working: grants.iter().filter(works_somewhere).collect(),
+        bare_nodes: bare.map(|index| classes[index].count).sum(),
+    })
+}
+
+/// Each cluster's break-glass grants before a change.
+pub(crate) struct BreakGlass(Vec<(Name, Vec<EffectiveGrant>)>);
+
+impl Write<'_> {
+    pub(crate) async fn break_glass(&mut self) -> Result<BreakGlass> {
+        let mut found = Vec::new();
+        for cluster in self.db.all_clusters().await? {
+            let grants = grants(&mut self.db, &cluster).await?;
+            found.extend((!grants.is_empty()).then_some((cluster.name, grants)));
+        }
+        Ok(BreakGlass(found))
+    }
+
+    /// Returns a warning for each cluster in which a break-glass key worked `before`, and none does now.
+    pub(crate) async fn lost_break_glass(
+        &mut self,
+        BreakGlass(before): BreakGlass,
+    ) -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
+        for (name, before) in before {
+            let cluster = self.cluster(name.as_str()).await?;
+            let now = grants(&mut self.db, &cluster).await?;
+            let left =
+                HashSet::<_>::from_iter(now.iter().map(|grant| (grant.fingerprint, &grant.id)));
+            if before.iter().all(|grant| left.contains(&(grant.fingerprint, &grant.id)))
+                || !coverage(&mut self.db, &name, &now).await?.working.is_empty()
+            {
+                continue;
+            }
+            let worked = coverage(&mut self.db, &name, &before).await?.working;
+            let describe = |grant: &&EffectiveGrant| {
+                format!("{} is the last break-glass key of cluster {name}", grant.fingerprint)
+            };
+            warnings.extend(worked.first().map(describe));
+        }
+        Ok(warnings)
+    }
+}

@@ -1,0 +1,213 @@
+//! Why one key gets into one account on one node, or does not.
+
+use keylist::decision::{Decision, Form, Refusal, Subject, decide};
+use keylist::explain::{Attempt, GrantVerdict, reasons, verdicts};
+use keylist::list::List;
+use keylist::{Line, Offer};
+use keyvouch_api::access::{Access, Explanation, Question, Via};
+use keyvouch_api::revocations::RevocationKind;
+
+use super::model::{self, Filter, GRANTS, Way};
+use super::node::NodeView;
+use crate::lists;
+use crate::prelude::*;
+
+impl Service {
+    pub async fn explain(
+        &self,
+        actor: &Actor,
+        node: &str,
+        question: Question,
+    ) -> Result<Explanation> {
+        let cluster = question.cluster.as_ref();
+        let view = cluster.map_or(Action::ViewAnyCluster, |name| Action::View(Some(name.as_str())));
+        let own = match actor.sign_in() {
+            Some(sign_in) if !actor.may(view) => Some(sign_in.person.clone()),
+            _ => actor.authorize(view).map(|()| None)?,
+        };
+        let missing = || Error::invalid("account", "is missing").hint("name the account");
+        let account = question.account.ok_or_else(missing)?;
+        let (subject, offer) = match (question.fingerprint, question.public_key) {
+            (Some(key), None) => (Subject::from(key), None),
+            (None, Some(line)) => {
+                let offer =
+                    Line::parse(&line).map_err(|error| Error::invalid("public_key", error))?.offer;
+                (Subject::from(&offer), Some(offer))
+            }
+            _ => return Err(Error::exactly_one(&["fingerprint", "public_key"])),
+        };
+        self.fleet.reports.flush_for_read().await;
+        let mut scope =
+            self.scope(actor, question.cluster.as_ref(), own, Some(subject.key)).await?;
+        if let Some(person) = &scope.person
+            && !scope.db.keys_owned_by(person).await?.contains(&subject.key)
+        {
+            let attributed = scope.db.attributed_keys(person).await?;
+            scope
+                .clusters
+                .retain(|cluster| attributed.contains(&(subject.key, cluster.name.clone())));
+            if scope.clusters.is_empty() {
+                let cause = "the key is not registered on you, and other keys need the role viewer";
+                return Err(
+                    Error::forbidden(cause).hint("register it with `keyvouch person key add`")
+                );
+            }
+        }
+        let (cluster, node) = scope.locate(actor, node).await?;
+        let db = &mut scope.db;
+
+        let described = node.described();
+        let at = cluster.situation(Some(&described), db.now);
+        let (decision, grants) = lists::read(db, &cluster.name, |pages| {
+            let list = &mut List::open(cluster.root, pages)?;
+            Ok((decide(list, &at, &account, &subject)?, verdicts(list, &at, &account, &subject)?))
+        })
+        .await?;
+        let filter = Filter {
+            node: Some(node.id.clone()),
+            keys: Some(vec![subject.key]),
+            authority: offer.as_ref().and_then(Offer::authority),
+            account: Some(account.clone()),
+            ..Filter::default()
+        };
+        let window = Window { limit: limits::PAGE, after: None };
+        let mut ways =
+            model::page(db, std::slice::from_ref(&cluster), &filter, window).await?.items;
+        ways.retain(|way| fits(&way.access, &subject, &decision));
+
+        let node = NodeView::load(db, node).await?;
+        let attempt = Attempt { account: &account, offer: offer.as_ref(), now: db.now };
+        let (admitted, reason, sshd_checks) = match judge(&ways, &attempt, &node) {
+            Ok((reason, checks)) => (true, reason, checks),
+            Err(mut refusals) => {
+                if refusals.is_empty() {
+                    refusals =
+                        helpers_reasons(db, &cluster, (&decision, &grants), &subject, &attempt)
+                            .await?;
+                    refusals.extend(node.sshd_refusal(Some(account.as_str()), None));
+                }
+                refusals.extend(ways.iter().find_map(|way| other_way(&way.access)));
+                (false, format!("refused: {}", refusals.join("; ")), Vec::new())
+            }
+        };
+        let mut ways_in = Vec::from_iter(ways.into_iter().map(|way| way.access));
+        super::describe(db, &mut ways_in, None).await?;
+        let node = node.row;
+        Ok(Explanation {
+            fingerprint: subject.key,
+            lines: decision.lines(),
+            behind: node.lags(&cluster),
+            expired: node.is_expired(db.now),
+            generation: cluster.generation(),
+            node_generation: node.generation(),
+            last_seen: node.last_seen,
+            node: node.name,
+            cluster: cluster.name,
+            account,
+            admitted,
+            reason,
+            grants,
+            ways_in,
+            sshd_checks,
+        })
+    }
+}
+
+/// Whether a way in serves the key in the form in which it is offered.
+fn fits(way: &Access, subject: &Subject, decision: &Decision) -> bool {
+    let is_for_certificates =
+        way.options.as_ref().is_some_and(|options| options.has("cert-authority"));
+    match subject.form {
+        _ if way.via.is_request() || way.via == Via::Connection => true,
+        Form::Plain => !is_for_certificates,
+        Form::Any => true,
+        // Only the certificate shows whether its own key is strong enough.
+        Form::Certificate { .. }
+            if GRANTS.contains(&way.via) && matches!(decision, Decision::Refuse(_)) =>
+        {
+            false
+        }
+        Form::Certificate { authority, .. } => way.authority == Some(authority),
+    }
+}
+
+/// Returns why the key gets in and what sshd still checks, or else why each way in fails.
+fn judge(
+    ways: &[Way],
+    attempt: &Attempt,
+    node: &NodeView,
+) -> Result<(String, Vec<String>), Vec<String>> {
+    let mut refusals = Vec::new();
+    let mut open = Vec::new();
+    for Way { access: way, is_unfetched, .. } in ways {
+        if way.via.is_request() || way.via == Via::Connection {
+            continue;
+        }
+        let dormant = way.dormant.clone().filter(|_| !is_unfetched);
+        match dormant.or_else(|| attempt.refusal(way.options.as_ref())) {
+            Some(refusal) if refusals.contains(&refusal) => {}
+            Some(refusal) => refusals.push(refusal),
+            None => open.push(way),
+        }
+    }
+    open.sort_by_key(|way| way.dormant.is_some());
+    let first = open.first().ok_or(refusals)?;
+    let granted = open.iter().filter(|way| GRANTS.contains(&way.via));
+    let granted =
+        Vec::from_iter(granted.filter_map(|way| way.grant.as_ref()).map(Name::as_str)).join(", ");
+    let reason = match (first.via, &first.grant, first.expires_at) {
+        (Via::KeyFile, ..) => format!(
+            "admitted by the key file {}, without keyvouch",
+            first.source.as_deref().unwrap_or_default()
+        ),
+        (Via::OldList, Some(grant), until) => format!(
+            "admitted by grant {grant} of the node's old list, until the node syncs{}",
+            until.map(|until| format!(" or {until}")).unwrap_or_default()
+        ),
+        _ if open.iter().all(|way| way.dormant.is_some()) => {
+            format!(
+                "admitted by grant {granted}, once the node has fetched it, which it tries to at the login"
+            )
+        }
+        _ => format!("admitted by grant {granted}"),
+    };
+    let mut checks = attempt.checks(first.options.as_ref());
+    if node.scan.as_ref().is_none_or(|scan| scan.accounts.is_none()) {
+        checks.push(format!("that the account {} exists", attempt.account));
+    }
+    checks.push("its own rules for the account, such as AllowUsers and PAM's".into());
+    Ok((reason, checks))
+}
+
+/// Why the helper refuses the key, with what only the service knows of the cause.
+async fn helpers_reasons(
+    db: &mut Db,
+    cluster: &ClusterRow,
+    (decision, grants): (&Decision, &[GrantVerdict]),
+    subject: &Subject,
+    attempt: &Attempt<'_>,
+) -> Result<Vec<String>> {
+    let mut bans = db.revocations_banning(&subject.key).await?;
+    bans.retain(|revocation| revocation.holds_in(&cluster.name));
+    let is_suspension = bans.iter().all(|revocation| revocation.kind == RevocationKind::Suspension);
+    Ok(match (decision, bans.first().and_then(|revocation| revocation.person.as_ref())) {
+        (Decision::Refuse(Refusal::Revoked), Some(person)) if is_suspension => {
+            vec![format!("the key is revoked while {person} is suspended")]
+        }
+        (Decision::Admit { .. }, _) => {
+            vec!["the node is gone, or was removed before this grant was made".into()]
+        }
+        _ => reasons(decision, grants, attempt.account),
+    })
+}
+
+/// What the key can do there, although no new login with it succeeds.
+fn other_way(way: &Access) -> Option<String> {
+    match (way.via, &way.person) {
+        (Via::Connection, _) => Some("but a connection with it is still open".into()),
+        (Via::OnRequest | Via::Role, Some(person)) if way.dormant.is_none() => {
+            Some(format!("but {person} can get in with `keyvouch ssh`, through the {}", way.kind()))
+        }
+        _ => None,
+    }
+}

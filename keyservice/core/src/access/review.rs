@@ -1,0 +1,97 @@
+//! The access review: the ways in by holder, with who gave each and when it was last used.
+
+use keyvouch_api::PartialListing;
+use keyvouch_api::access::{Access, AccessFilter, Via};
+use keyvouch_api::review::{ReviewFilter, ReviewRow};
+
+use super::review_sql::Provenance;
+use super::{Scope, describe, model};
+use crate::logins::uses::holder;
+use crate::prelude::*;
+
+impl Service {
+    pub async fn review(
+        &self,
+        actor: &Actor,
+        request: ReviewFilter,
+    ) -> Result<PartialListing<ReviewRow>> {
+        let ReviewFilter { cluster, account, person, limit, after } = request;
+        let request = AccessFilter { cluster, account, person, ..AccessFilter::default() };
+        let (Scope { mut db, clusters, left_out, .. }, filter) =
+            self.search_for(actor, &request).await?;
+        let Listing { items, next } =
+            model::page(&mut db, &clusters, &filter, Window::new(limit, after)?).await?;
+
+        let (mut ways, mut keys) = (Vec::new(), Vec::new());
+        for same in items.chunk_by(|a, b| a.cursor == b.cursor) {
+            ways.push(same[0].access.clone());
+            keys.push(Vec::from_iter(same.iter().filter_map(|way| way.access.fingerprint)));
+        }
+        let now = db.now;
+        let are_recorded = describe(&mut db, &mut ways, Some(now)).await?;
+        let known = Provenance::load(&mut db, &ways).await?;
+        let mut items = Vec::new();
+        for ((way, keys), is_recorded) in ways.into_iter().zip(keys).zip(are_recorded) {
+            let made = known.made(&way);
+            let member = known.membership(&way);
+            let holder = holder(way.person.as_ref(), way.bot.as_ref(), way.token.as_ref());
+            let last_used_at = match way.via {
+                Via::Key => made.and_then(|made| made.last_used_at),
+                Via::Person | Via::Group | Via::OnRequest | Via::Role => {
+                    known.last_use(&way, holder)
+                }
+                _ => db.last_login(&way).await?,
+            };
+            let Access {
+                cluster,
+                account,
+                person,
+                via,
+                group,
+                bot,
+                role,
+                token,
+                node,
+                source,
+                nodes,
+                nodes_matched,
+                options,
+                expires_at,
+                break_glass,
+                note,
+                dormant,
+                ..
+            } = way;
+            items.push(ReviewRow {
+                grant: way.grant.or(way.binding),
+                granted_by: made.map(|made| made.created_by.clone()),
+                granted_at: made.map(|made| made.created_at),
+                reason: made.and_then(|made| made.reason.clone()),
+                member_added_by: member.and_then(|member| member.created_by.clone()),
+                member_added_at: member.map(|member| member.created_at),
+                // The service itself records each request for a short grant.
+                use_recorded: is_recorded || via.is_request(),
+                person,
+                bot,
+                token,
+                cluster,
+                account,
+                via,
+                group,
+                role,
+                nodes,
+                nodes_matched,
+                node,
+                source,
+                keys,
+                note,
+                options,
+                break_glass,
+                expires_at,
+                last_used_at,
+                dormant,
+            });
+        }
+        Ok(PartialListing { items, next, left_out })
+    }
+}
