@@ -73,7 +73,7 @@ impl EffectiveGrant {
 
 /// Returns a key's grants, dropping the oldest short grants if the key's record in the list would
 /// exceed its size limit. An oversized record would make a revocation fail.
-pub(super) fn grants_that_fit(effective_grants: &[EffectiveGrant]) -> Vec<Grant> {
+pub fn grants_that_fit(effective_grants: &[EffectiveGrant]) -> Vec<Grant> {
     let standing = effective_grants.iter().filter(|grant| !grant.is_short());
     let taken = standing.map(EffectiveGrant::size).sum();
     let mut room = (keylist::limits::RECORD - 8 * 1024).saturating_sub(taken);

@@ -3,8 +3,8 @@
 use keylist::limits;
 use keylist::list::KeyRecord;
 use keyvouch_api::access::Via;
-use keyvouch_core::lists::grants_that_fit;
 use keyvouch_core::lists::sql::EffectiveGrant;
+use keyvouch_core::lists::sql::grants_that_fit;
 
 #[test]
 fn no_pile_of_short_grants_overfills_a_record_or_displaces_a_standing_grant() {
