@@ -67,6 +67,9 @@ replies! {
         pub options: Option<Options>,
         /// For an on-request grant, how long each short grant may last.
         pub max_ttl: Option<Span>,
+        /// For an on-request grant, whether it allows only attaching to containers.
+        #[serde(default)]
+        pub tasks_only: bool,
         /// When this way ends at the latest.
         pub expires_at: Option<Time>,
         pub break_glass: bool,
@@ -156,6 +159,7 @@ impl Access {
             nodes_matched: 0,
             options: None,
             max_ttl: None,
+            tasks_only: false,
             expires_at: None,
             break_glass: false,
             note: None,

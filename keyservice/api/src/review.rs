@@ -39,6 +39,8 @@ replies! {
         pub note: Option<Note>,
         pub options: Option<Options>,
         pub break_glass: bool,
+        /// For an on-request grant, whether it allows only attaching to containers.
+        pub tasks_only: bool,
         /// Null for a key file, and for a grant that has been removed since.
         pub granted_by: Option<String>,
         pub granted_at: Option<Time>,
@@ -49,7 +51,7 @@ replies! {
         pub expires_at: Option<Time>,
         /// The holder's own latest recorded use of this way in.
         pub last_used_at: Option<Time>,
-        /// False if some of its nodes do not record logins, so that there may be a later use.
+        /// False if some of its nodes have not recorded all logins since, so there may be a later use.
         pub use_recorded: bool,
         /// Why this way does not work at the moment, although it may at any time.
         pub dormant: Option<String>,

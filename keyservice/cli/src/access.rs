@@ -70,6 +70,7 @@ impl Tabular for Access {
         let terms = [
             Some(limits(self.break_glass, &self.nodes, &self.options)).filter(|text| text != "-"),
             self.max_ttl.map(|most| format!("{most} at a time")),
+            self.tasks_only.then(|| "tasks only".into()),
             self.source.clone(),
             self.dormant.as_ref().map(|why| format!("not now: {why}")),
         ];

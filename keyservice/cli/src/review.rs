@@ -62,7 +62,7 @@ impl Tabular for ReviewRow {
             self.cluster,
             self.account.as_deref().unwrap_or("(any)"),
             self.node.as_ref().map_or_else(|| count(self.nodes_matched, "node"), Name::to_string),
-            enum_name(self.via) + &group,
+            enum_name(self.via) + &group + if self.tasks_only { ", tasks only" } else { "" },
             or_dash(&self.granted_by),
             relative(self.granted_at),
             relative(self.expires_at),

@@ -2,9 +2,8 @@
 
 use std::collections::HashSet;
 
-use crate::drift::sql::is_among_types;
 use crate::lists::sql::EffectiveGrant;
-use crate::nodes::census::Census;
+use crate::nodes::census::{Census, Detail};
 use crate::prelude::*;
 
 /// The cluster's break-glass grants that the list admits now, oldest first.
@@ -34,11 +33,12 @@ pub(crate) async fn coverage<'a>(
     grants: &'a [EffectiveGrant],
 ) -> Result<Coverage<'a>> {
     let selectors = Vec::from_iter(grants.iter().filter_map(|grant| grant.nodes.as_ref()));
-    let classes = Census::take(db, cluster, &selectors, None).await?.classes;
+    let classes = Census::take(db, cluster, &selectors, Detail::Sshd).await?.classes;
     let works = |grant: &EffectiveGrant, index: usize| {
         let class = &classes[index];
+        let (account, key_type) = (grant.account.as_str(), grant.public_key.algorithm());
         class.matches(grant.nodes.as_ref())
-            && !is_among_types(&class.refused_key_types, grant.public_key.algorithm())
+            && class.sshd.refusal(Some(account), Some(key_type)).is_none()
     };
     let works_somewhere =
         |grant: &&_| classes.is_empty() || (0..classes.len()).any(|index| works(grant, index));
@@ -62,7 +62,7 @@ impl Write<'_> {
         Ok(BreakGlass(found))
     }
 
-    /// Returns a warning for each cluster in which a break-glass key worked `before`, and none does now.
+    /// Returns a warning for each cluster with nodes on which a break-glass key worked `before`, and none does now.
     pub(crate) async fn lost_break_glass(
         &mut self,
         BreakGlass(before): BreakGlass,
@@ -73,16 +73,22 @@ impl Write<'_> {
             let now = grants(&mut self.db, &cluster).await?;
             let left =
                 HashSet::<_>::from_iter(now.iter().map(|grant| (grant.fingerprint, &grant.id)));
-            if before.iter().all(|grant| left.contains(&(grant.fingerprint, &grant.id)))
-                || !coverage(&mut self.db, &name, &now).await?.working.is_empty()
-            {
+            let has_ended =
+                |grant: &&EffectiveGrant| !left.contains(&(grant.fingerprint, &grant.id));
+            if !before.iter().any(|grant| has_ended(&grant)) {
                 continue;
             }
-            let worked = coverage(&mut self.db, &name, &before).await?.working;
-            let describe = |grant: &&EffectiveGrant| {
-                format!("{} is the last break-glass key of cluster {name}", grant.fingerprint)
+            let was = coverage(&mut self.db, &name, &before).await?;
+            let is = coverage(&mut self.db, &name, &now).await?;
+            let Some(EffectiveGrant { fingerprint, .. }) = was.working.into_iter().find(has_ended)
+            else {
+                continue;
             };
-            warnings.extend(worked.first().map(describe));
+            match is.bare_nodes.saturating_sub(was.bare_nodes) {
+                _ if is.working.is_empty() => warnings.push(format!("{fingerprint} is the last break-glass key of cluster {name}")),
+                0 => {}
+                count => warnings.push(format!("{fingerprint} is the last break-glass key on {count} of the nodes of cluster {name}")),
+            }
         }
         Ok(warnings)
     }

@@ -6,6 +6,7 @@ use keylist::list::List;
 use keylist::{Line, Offer};
 use keyvouch_api::access::{Access, Explanation, Question, Via};
 use keyvouch_api::revocations::RevocationKind;
+use ssh_key::Certificate;
 
 use super::model::{self, Filter, GRANTS, Way};
 use super::node::NodeView;
@@ -27,11 +28,13 @@ impl Service {
         };
         let missing = || Error::invalid("account", "is missing").hint("name the account");
         let account = question.account.ok_or_else(missing)?;
+        let mut is_vouched = false;
         let (subject, offer) = match (question.fingerprint, question.public_key) {
             (Some(key), None) => (Subject::from(key), None),
             (None, Some(line)) => {
                 let offer =
                     Line::parse(&line).map_err(|error| Error::invalid("public_key", error))?.offer;
+                is_vouched = offer.authority().is_some() && is_signed(&line);
                 (Subject::from(&offer), Some(offer))
             }
             _ => return Err(Error::exactly_one(&["fingerprint", "public_key"])),
@@ -55,14 +58,25 @@ impl Service {
         }
         let (cluster, node) = scope.locate(actor, node).await?;
         let db = &mut scope.db;
+        // A certificate leads to its CA's grants, which are not the asker's own.
+        let is_of_others = subject.granted_key() != subject.key
+            && !actor.may(Action::View(Some(cluster.name.as_str())));
+        if is_of_others && !is_vouched {
+            return Err(Error::invalid(
+                "public_key",
+                "the certificate's signature cannot be verified",
+            )
+            .hint("get a new one from its CA"));
+        }
 
         let described = node.described();
         let at = cluster.situation(Some(&described), db.now);
-        let (decision, grants) = lists::read(db, &cluster.name, |pages| {
+        let (decision, mut grants) = lists::read(db, &cluster.name, |pages| {
             let list = &mut List::open(cluster.root, pages)?;
             Ok((decide(list, &at, &account, &subject)?, verdicts(list, &at, &account, &subject)?))
         })
         .await?;
+        grants.retain(|verdict| !is_of_others || verdict.account == account);
         let filter = Filter {
             node: Some(node.id.clone()),
             keys: Some(vec![subject.key]),
@@ -91,7 +105,7 @@ impl Service {
             }
         };
         let mut ways_in = Vec::from_iter(ways.into_iter().map(|way| way.access));
-        super::describe(db, &mut ways_in, None).await?;
+        super::describe(db, &mut ways_in).await?;
         let node = node.row;
         Ok(Explanation {
             fingerprint: subject.key,
@@ -111,6 +125,12 @@ impl Service {
             sshd_checks,
         })
     }
+}
+
+/// Whether the line is a certificate that the CA which it names has signed.
+fn is_signed(line: &str) -> bool {
+    Certificate::from_openssh(line.trim())
+        .is_ok_and(|certificate| certificate.verify_signature().is_ok())
 }
 
 /// Whether a way in serves the key in the form in which it is offered.
@@ -172,7 +192,7 @@ fn judge(
         _ => format!("admitted by grant {granted}"),
     };
     let mut checks = attempt.checks(first.options.as_ref());
-    if node.scan.as_ref().is_none_or(|scan| scan.accounts.is_none()) {
+    if node.scan.as_ref().is_none_or(|scan| scan.sshd.accounts.is_none()) {
         checks.push(format!("that the account {} exists", attempt.account));
     }
     checks.push("its own rules for the account, such as AllowUsers and PAM's".into());

@@ -22,8 +22,8 @@ use keyvouch_api::access::{Access, AccessFilter, Via};
 
 use self::model::Filter;
 use crate::nodes;
-use crate::nodes::census::Census;
-use crate::people::keys::owns_key;
+use crate::nodes::census::{Census, Detail};
+use crate::people::keys::{is_suspect, owns_key};
 use crate::prelude::*;
 
 /// What a caller's question may be answered from.
@@ -47,8 +47,8 @@ impl Service {
         key: Option<Fingerprint>,
     ) -> Result<Scope> {
         let own = actor.sign_in().map(|sign_in| &sign_in.person);
-        let may_view = actor
-            .may(only.map_or(Action::ViewAnyCluster, |name| Action::View(Some(name.as_str()))));
+        let view = only.map_or(Action::ViewAnyCluster, |name| Action::View(Some(name.as_str())));
+        let may_view = actor.may(view);
         let mut db = self.store.read().await?;
         let is_own_key = owns_key(&mut db, actor, key).await?;
         if person.is_none() && only.is_none() && !may_view && !is_own_key {
@@ -56,9 +56,11 @@ impl Service {
         }
         let is_own = is_own_key || (own.is_some() && person.as_ref() == own);
         if !is_own {
-            actor.authorize(
-                only.map_or(Action::ViewAnyCluster, |name| Action::View(Some(name.as_str()))),
-            )?;
+            actor.authorize(view).map_err(|error| match own {
+                Some(own) => error
+                    .hint(format!("ask an admin, or add `--person {own}` to ask about yourself")),
+                None => error,
+            })?;
         }
         let mut clusters = db.all_clusters().await?;
         clusters.retain(|cluster| only.is_none_or(|only| *only == cluster.name));
@@ -66,13 +68,26 @@ impl Service {
             return Err(Error::not_found("cluster", name.as_str(), "cluster list"));
         }
         let all = clusters.len();
-        clusters.retain(|cluster| is_own || actor.may(Action::View(Some(cluster.name.as_str()))));
+        // Whoever signs in with a revoked key may be a thief, and learns only about that key there.
+        let mut closed = &[][..];
+        if let Some(used) = actor.sign_in_key().filter(|used| is_own && key != Some(*used))
+            && is_suspect(&mut db, &used).await?
+        {
+            closed = &actor.permissions.banned_in;
+        }
+        let may_view_all =
+            |cluster: &ClusterRow| actor.may(Action::View(Some(cluster.name.as_str())));
+        clusters
+            .retain(|cluster| is_own && !closed.contains(&cluster.name) || may_view_all(cluster));
         let halted = clusters.iter().find(|cluster| cluster.halted_at.is_some());
         let left_out = [
             (clusters.len() < all).then(|| "clusters that you may not view".to_owned()),
             (!may_view && !is_own_key)
                 .then(|| "other people, since you may see only your own access".into()),
-            halted.map(|c| format!("what nodes of {} hold from before its rollback", c.name)),
+            halted.map(|cluster| match may_view_all(cluster) {
+                true => format!("what nodes of {} hold from before its rollback", cluster.name),
+                false => "what nodes hold from before a rollback".into(),
+            }),
         ];
         let left_out = Vec::from_iter(left_out.into_iter().flatten());
         let left_out = (!left_out.is_empty()).then(|| left_out.join("; and "));
@@ -110,7 +125,7 @@ impl Service {
         let window = Window::new(request.limit, request.after)?;
         let mut listing =
             model::page(&mut db, &clusters, &filter, window).await?.map(|way| way.access);
-        describe(&mut db, &mut listing.items, None).await?;
+        describe(&mut db, &mut listing.items).await?;
         Ok(listing.leaving_out(left_out))
     }
 }
@@ -143,26 +158,30 @@ impl Scope {
     }
 }
 
-/// Adds each way's note and number of nodes. Returns for each whether its nodes have recorded all
-/// logins since `recorded_since`.
-pub(crate) async fn describe(
+/// Adds each way's note and number of nodes.
+pub(crate) async fn describe(db: &mut Db, ways: &mut [Access]) -> Result<()> {
+    describe_in(db, ways, Detail::Labels).await.map(drop)
+}
+
+/// With [`Detail::Logins`], also returns for each way until when its use may have gone unrecorded.
+async fn describe_in(
     db: &mut Db,
     ways: &mut [Access],
-    recorded_since: Option<Time>,
-) -> Result<Vec<bool>> {
+    detail: Detail,
+) -> Result<Vec<Option<Time>>> {
     let of_keys = ways.iter().filter(|way| way.via == Via::Key && way.authority.is_none());
     let notes = db.key_notes(&Vec::from_iter(of_keys.filter_map(|way| way.grant.as_ref()))).await?;
     let notes = HashMap::<_, _>::from_iter(notes);
-    let mut are_recorded = Vec::new();
+    let mut unrecorded = Vec::new();
     for ways in ways.chunk_by_mut(|a, b| a.cluster == b.cluster) {
         let selectors = Vec::from_iter(ways.iter().map(Access::selector));
-        let counts = Census::counts(db, &ways[0].cluster, &selectors, recorded_since).await?;
-        for (way, (count, is_recorded)) in ways.iter_mut().zip(counts) {
+        let counts = Census::counts(db, &ways[0].cluster, &selectors, detail).await?;
+        for (way, (count, until)) in ways.iter_mut().zip(counts) {
             way.nodes_matched = if way.node.is_some() { 1 } else { count };
             way.note = way.note.take().or_else(|| notes.get(way.grant.as_ref()?).cloned());
             // The census has no removed nodes, so nothing is known of such a node's records.
-            are_recorded.push(is_recorded && (count > 0 || way.node.is_none()));
+            unrecorded.push(if count == 0 && way.node.is_some() { Some(db.now) } else { until });
         }
     }
-    Ok(are_recorded)
+    Ok(unrecorded)
 }

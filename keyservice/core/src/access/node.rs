@@ -79,19 +79,8 @@ impl NodeView {
     /// Why sshd does not honour what the helper prints, by the node's last scan.
     pub fn sshd_refusal(&self, account: Option<&str>, key_type: Option<&str>) -> Option<String> {
         let scan = self.scan.as_ref()?;
-        let why = if !scan.wired {
-            "sshd does not ask the helper".into()
-        } else if let Some(key_type) = key_type.filter(|key_type| scan.refuses(key_type)) {
-            format!("sshd refuses keys of the type {key_type}")
-        } else {
-            let (account, accounts) = account.zip(scan.accounts.as_ref())?;
-            if accounts.iter().any(|other| other == account) {
-                return None;
-            }
-            let alike = accounts.iter().find(|other| other.eq_ignore_ascii_case(account));
-            let alike = alike.map(|other| format!(", only {other}")).unwrap_or_default();
-            format!("the node has no account {account}{alike}")
-        };
+        let unwired = (!scan.wired).then(|| "sshd does not ask the helper".into());
+        let why: String = unwired.or_else(|| scan.sshd.refusal(account, key_type))?;
         Some(format!("{why} (by its scan at {})", scan.scanned_at))
     }
 

@@ -8,7 +8,7 @@ use keyvouch_api::access::{Access, AccessFilter, Via};
 use super::model::{self, Filter};
 use super::{Scope, describe};
 use crate::change::DryRun;
-use crate::nodes::census::Census;
+use crate::nodes::census::{Census, Detail};
 use crate::prelude::*;
 
 /// How many ways in a preview examines, and with how many others it compares them.
@@ -74,7 +74,7 @@ impl Side {
         ways.retain(|way| {
             filter.grant.is_none() || !matches!(way.via, Via::OldList | Via::Connection)
         });
-        describe(db, &mut ways, None).await?;
+        describe(db, &mut ways).await?;
         Ok(Self { clusters, filter, ways, is_partial: page.next.is_some() })
     }
 
@@ -103,10 +103,11 @@ impl Side {
                 let keyless = model::first(other, cluster, &keyless, COMPARED).await?;
                 others.extend(keyless.into_iter().filter(|way| way.fingerprint.is_none()));
             }
-            describe(other, &mut others, None).await?;
+            describe(other, &mut others).await?;
             let selectors = Vec::from_iter(ways.iter().chain(&others).filter_map(Access::selector));
             let census =
-                Census::take(other, &cluster.name, &Vec::from_iter(&selectors), None).await?;
+                Census::take(other, &cluster.name, &Vec::from_iter(&selectors), Detail::Labels)
+                    .await?;
             let census = self.filter.node.is_none().then_some(&census);
 
             let mut by_holder = HashMap::<_, Vec<_>>::new();
@@ -156,6 +157,7 @@ fn is_as_good(other: &Access, way: &Access) -> bool {
         && other.expires_at.is_none_or(|at| way.expires_at.is_some_and(|end| end <= at))
         && other.max_ttl.is_none_or(|most| way.max_ttl.is_some_and(|own| own <= most))
         && (other.break_glass || !way.break_glass)
+        && (way.tasks_only || !other.tasks_only)
 }
 
 /// Whether `selectors` together match every node that `selector` does. With no census, all of them

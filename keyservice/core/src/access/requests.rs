@@ -28,6 +28,7 @@ row! {
         nodes: Option<Selector>,
         expires_at: Option<Time>,
         max_ttl: Option<Span>,
+        tasks_only: bool,
     }
 }
 
@@ -82,6 +83,7 @@ impl Search<'_> {
                 nodes,
                 expires_at,
                 max_ttl,
+                tasks_only,
                 ..
             } = row;
             if person
@@ -112,6 +114,7 @@ impl Search<'_> {
                 nodes,
                 expires_at,
                 max_ttl,
+                tasks_only,
                 ..Access::new(name, via)
             };
             let Some(way) = self.on_the_node(way) else { continue };

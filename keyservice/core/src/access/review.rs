@@ -5,8 +5,9 @@ use keyvouch_api::access::{Access, AccessFilter, Via};
 use keyvouch_api::review::{ReviewFilter, ReviewRow};
 
 use super::review_sql::Provenance;
-use super::{Scope, describe, model};
+use super::{Scope, describe_in, model};
 use crate::logins::uses::holder;
+use crate::nodes::census::Detail;
 use crate::prelude::*;
 
 impl Service {
@@ -27,11 +28,10 @@ impl Service {
             ways.push(same[0].access.clone());
             keys.push(Vec::from_iter(same.iter().filter_map(|way| way.access.fingerprint)));
         }
-        let now = db.now;
-        let are_recorded = describe(&mut db, &mut ways, Some(now)).await?;
+        let unrecorded = describe_in(&mut db, &mut ways, Detail::Logins).await?;
         let known = Provenance::load(&mut db, &ways).await?;
         let mut items = Vec::new();
-        for ((way, keys), is_recorded) in ways.into_iter().zip(keys).zip(are_recorded) {
+        for ((way, keys), unrecorded_at) in ways.into_iter().zip(keys).zip(unrecorded) {
             let made = known.made(&way);
             let member = known.membership(&way);
             let holder = holder(way.person.as_ref(), way.bot.as_ref(), way.token.as_ref());
@@ -42,6 +42,8 @@ impl Service {
                 }
                 _ => db.last_login(&way).await?,
             };
+            let known_until = last_used_at.or(made.map(|made| made.created_at));
+            let is_recorded = unrecorded_at.is_none() || unrecorded_at < known_until;
             let Access {
                 cluster,
                 account,
@@ -60,6 +62,7 @@ impl Service {
                 break_glass,
                 note,
                 dormant,
+                tasks_only,
                 ..
             } = way;
             items.push(ReviewRow {
@@ -90,6 +93,7 @@ impl Service {
                 expires_at,
                 last_used_at,
                 dormant,
+                tasks_only,
             });
         }
         Ok(PartialListing { items, next, left_out })

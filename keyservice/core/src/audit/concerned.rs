@@ -26,10 +26,10 @@ const SHOWN: [&str; 13] = [
 
 impl Write<'_> {
     pub(crate) async fn show_to_clusters(&mut self, entry: &Entry) -> Result<()> {
-        let mut clusters = std::mem::take(&mut self.concerned);
         if entry.cluster.is_some() {
             return Ok(());
         }
+        let mut clusters = std::mem::take(&mut self.concerned);
         if let Ok(Some(event)) = Event::read(&entry.action, &entry.detail) {
             clusters.extend(concerned(&mut self.db, event).await?);
         }

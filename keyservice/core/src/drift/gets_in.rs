@@ -3,7 +3,6 @@
 use keylist::Time;
 
 use crate::db::prelude::*;
-use crate::nodes::sql::may_be_running;
 
 /// Each stray key `s`, with its node `n` and that node's scan `sc`.
 pub(crate) const STRAYS: &str =
@@ -20,9 +19,8 @@ pub(crate) fn gets_in(cluster: &Name, now: Time) -> Sql {
 
 /// With `is_settled`, as if the node had confirmed every revocation.
 pub(crate) fn gets_in_once(cluster: &Name, now: Time, is_settled: bool) -> Sql {
-    sql!("s.live = 1 AND COALESCE(s.expires_at > $now, TRUE) AND")
-        .then(may_be_running(now))
-        .then(sql!("AND NOT"))
+    // A key file outlasts the node's list, so only the word that the machine is gone ends it.
+    sql!("s.live = 1 AND COALESCE(s.expires_at > $now, TRUE) AND n.gone_at IS NULL AND NOT")
         .then(krl_stops(sql!("s.fingerprint"), cluster, is_settled))
 }
 

@@ -3,6 +3,7 @@
 
 pub(crate) mod gets_in;
 pub mod sql;
+pub(crate) mod sshd;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
@@ -57,6 +58,8 @@ impl Service {
         let node = caller.node().id.clone();
         strays.sort_by_key(|stray| !stray.live);
         let strays: Vec<_> = strays.iter().take(MOST_REPORTED).map(|s| checked(&node, s)).collect();
+        let accounts = accounts.filter(|all| all.len() <= MOST_ACCOUNTS);
+        let accounts = accounts.map(|all| all.iter().map(|name| clipped(name)).collect());
         // A future timestamp would keep the scan from ever looking stale.
         let scan = ScanRow {
             node,
@@ -64,10 +67,7 @@ impl Service {
             wired,
             reads_krl,
             gaps,
-            refused_key_types,
-            accounts: accounts
-                .filter(|all| all.len() <= MOST_ACCOUNTS)
-                .map(|all| all.iter().map(|name| clipped(name)).collect()),
+            sshd: sshd::SshdRules { refused_key_types, accounts },
             // A helper that says whether sshd runs the hook is new enough to keep such keys.
             pins_krl: records_logins.is_some(),
         };

@@ -3,6 +3,7 @@
 use keylist::{Fingerprint, Time};
 
 use super::gets_in::{STRAYS, gets_in};
+use super::sshd::SshdRules;
 use crate::db::prelude::*;
 
 row! {
@@ -13,23 +14,10 @@ row! {
         pub reads_krl: bool,
         /// What the scan could not read or left out, one item per line.
         pub gaps: String,
-        /// Separated by commas.
-        pub refused_key_types: String,
-        /// `None` if the node may have others.
-        pub accounts: Option<Vec<String>>,
+        pub sshd as _: SshdRules,
         /// Whether the node's KRL holds the scan's revoked keys, however many newer bans there are.
         pub pins_krl: bool,
     }
-}
-
-impl ScanRow {
-    pub fn refuses(&self, key_type: &str) -> bool {
-        is_among_types(&self.refused_key_types, key_type)
-    }
-}
-
-pub(crate) fn is_among_types(types: &str, key_type: &str) -> bool {
-    types.split(',').any(|listed| listed == key_type)
 }
 
 row! {
@@ -54,9 +42,10 @@ row! {
 impl Db {
     pub(super) async fn replace_scan(&mut self, scan: &ScanRow, strays: &[StrayRow]) -> Result<()> {
         self.run(sql!("DELETE FROM scans WHERE node = $scan.node")).await?;
+        let sshd = &scan.sshd;
         self.insert(
             "scans",
-            columns! { ; scan { node, scanned_at, wired, reads_krl, gaps, refused_key_types, accounts, pins_krl } },
+            columns! { ; scan { node, scanned_at, wired, reads_krl, gaps, pins_krl }; sshd { refused_key_types, accounts } },
         )
         .await?;
         let row = |(place, s): (i64, &StrayRow)| columns! { place; s { node, account, fingerprint, line, source, live, expires_at } };
@@ -65,9 +54,10 @@ impl Db {
 
     /// Whether the node's latest scan says that its sshd refuses keys of this type.
     pub(crate) async fn refuses_key_type(&mut self, node: &Name, key_type: &str) -> Result<bool> {
-        let refused = sql!("SELECT refused_key_types FROM scans WHERE node = $node");
-        let refused: Option<String> = self.first(refused).await?;
-        Ok(refused.is_some_and(|types| is_among_types(&types, key_type)))
+        let sshd = self
+            .first(sql!("SELECT refused_key_types, accounts FROM scans WHERE node = $node"))
+            .await?;
+        Ok(sshd.is_some_and(|sshd: SshdRules| sshd.refuses(key_type)))
     }
 
     pub(crate) async fn scans(&mut self, nodes: &[Name]) -> Result<Vec<ScanRow>> {

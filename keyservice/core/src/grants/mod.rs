@@ -15,7 +15,7 @@ use self::rules::{GrantLimits, lifetime, outlasted, outlasts, overlap};
 use self::selection::Selection;
 use crate::clusters::lookup::find_cluster;
 use crate::db::Origin;
-use crate::nodes::census::Census;
+use crate::nodes::census::{Census, Detail};
 use crate::people::names;
 use crate::prelude::*;
 use crate::{keys, people, secret};
@@ -71,7 +71,7 @@ impl Service {
 
 async fn count_nodes(db: &mut Db, cluster: &ClusterRow, grants: &mut [TeamGrant]) -> Result<()> {
     let selectors = Vec::from_iter(grants.iter().map(|grant| grant.nodes.clone()));
-    let counts = Census::counts(db, &cluster.name, &selectors, None).await?;
+    let counts = Census::counts(db, &cluster.name, &selectors, Detail::Labels).await?;
     grants.iter_mut().zip(counts).for_each(|(grant, (count, _))| grant.nodes_matched = Some(count));
     Ok(())
 }

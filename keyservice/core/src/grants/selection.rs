@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use keylist::Selector;
 
-use crate::nodes::census::Census;
+use crate::nodes::census::{Census, Detail};
 use crate::prelude::*;
 
 pub(crate) struct Selection {
@@ -15,7 +15,7 @@ pub(crate) struct Selection {
 impl Selection {
     pub async fn load(db: &mut Db, cluster: &Name, selectors: &[&Selector]) -> Result<Self> {
         Ok(Self {
-            census: Census::take(db, cluster, selectors, None).await?,
+            census: Census::take(db, cluster, selectors, Detail::Labels).await?,
             counts: HashMap::new(),
         })
     }

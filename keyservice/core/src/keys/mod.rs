@@ -17,7 +17,7 @@ use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, ChangeExpiry, Key
 
 use self::batch::{Granted, Kind};
 use crate::grants::rules::GrantLimits;
-use crate::nodes::census::Census;
+use crate::nodes::census::{Census, Detail};
 use crate::prelude::*;
 
 impl Service {
@@ -54,7 +54,8 @@ pub(crate) async fn describe(
         db.banned_keys(&cluster.name, &keys).await?.into_iter().map(|ban| ban.0),
     );
     let selectors = Vec::from_iter(grants.iter().map(|grant| grant.nodes.clone()));
-    let counts = Census::counts(db, &cluster.name, &selectors, recorded_since).await?;
+    let detail = if recorded_since.is_some() { Detail::Logins } else { Detail::Labels };
+    let counts = Census::counts(db, &cluster.name, &selectors, detail).await?;
     for (grant, (count, _)) in grants.iter_mut().zip(&counts) {
         let refusal = judge(
             &grant.public_key,
@@ -66,7 +67,10 @@ pub(crate) async fn describe(
         let refusal = banned.contains(&grant.fingerprint).then_some(Refusal::Revoked).or(refusal);
         (grant.nodes_matched, grant.refused) = (Some(*count), refusal.map(|why| why.to_string()));
     }
-    Ok(counts.into_iter().map(|(_, is_recorded)| is_recorded).collect())
+    Ok(counts
+        .into_iter()
+        .map(|(_, unrecorded_at)| unrecorded_at.is_none() || unrecorded_at < recorded_since)
+        .collect())
 }
 
 /// With `unused_for`, leaves out the grants whose use in that time may have gone unrecorded.

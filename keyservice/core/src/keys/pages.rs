@@ -7,7 +7,7 @@ use keyvouch_api::keys::KeyGrant;
 use crate::db::sql::Sql;
 use crate::db::{MOST_COUNTED, ROWS};
 use crate::grants::sql::has_no_successor;
-use crate::nodes::census::Census;
+use crate::nodes::census::{Census, Detail};
 use crate::prelude::*;
 
 const LAST_USE: &str = "COALESCE(last_used_at, created_at)";
@@ -66,8 +66,8 @@ impl Service {
 pub(crate) async fn count_unused(db: &mut Db, cluster: &Name) -> Result<u64> {
     let selectors = db.first_selectors(cluster, KeyGrantFilter::Unused).await?;
     let since = db.now - KeyGrantFilter::UNUSED;
-    let counts = Census::counts(db, cluster, &selectors, Some(since)).await?;
-    Ok(counts.iter().filter(|(_, is_recorded)| *is_recorded).count() as u64)
+    let counts = Census::counts(db, cluster, &selectors, Detail::Logins).await?;
+    Ok(counts.iter().filter(|(_, unrecorded_at)| *unrecorded_at < Some(since)).count() as u64)
 }
 
 impl Db {

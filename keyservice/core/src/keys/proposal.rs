@@ -114,22 +114,30 @@ impl ExistingGrants {
 
     /// Fails if an older grant of the key allows all that `new` does, and for longer.
     pub fn check_not_outlasted(&self, new: &KeyGrant, cluster: &Name) -> Result<()> {
-        let includes = |old: &&KeyGrant| {
+        let listed = as_listed(new);
+        let includes = |old: &&Grant| {
             outlasts(old.expires_at, new.expires_at)
                 && old.account == new.account
-                && (old.options == new.options
-                    || old.options.is_none() && !as_listed(new).is_authority())
+                && (old.options == new.options || old.options.is_none() && !listed.is_authority())
                 && (old.nodes.is_none() || old.nodes == new.nodes)
                 && old.break_glass >= new.break_glass
+                && !old.is_marked("short")
         };
-        let mut older = self.rows.get(&new.fingerprint).into_iter().flatten().map(|row| &row.grant);
-        older.find(includes).map_or(Ok(()), |KeyGrant { id, expires_at, .. }| {
-            Err(outlasted(
-                id,
-                *expires_at,
-                &format!("shorten it with `keyvouch key set {cluster} {id} --ttl DURATION`"),
-            ))
-        })
+        let mut older = self.grants.get(&new.fingerprint).into_iter().flatten();
+        let Some(Grant { id, expires_at, .. }) = older.find(includes) else { return Ok(()) };
+        let fix = match self
+            .rows
+            .get(&new.fingerprint)
+            .into_iter()
+            .flatten()
+            .any(|row| row.grant.id == *id)
+        {
+            true => format!("shorten it with `keyvouch key set {cluster} {id} --ttl DURATION`"),
+            false => format!(
+                "it is the key's person's or their group's, so see `keyvouch grant show {cluster} {id}`"
+            ),
+        };
+        Err(outlasted(id, *expires_at, &fix))
     }
 
     /// Adds the grant. Returns a warning if it overlaps an older one.

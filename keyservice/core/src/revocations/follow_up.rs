@@ -58,7 +58,7 @@ async fn still_works(db: &mut Db, actor: &Actor, bans: &[Ban]) -> Result<Vec<Acc
             found.extend(model::first(db, &cluster, &filter, limits::PAGE as usize).await?);
         }
     }
-    access::describe(db, &mut found, None).await?;
+    access::describe(db, &mut found).await?;
     Ok(found)
 }
 

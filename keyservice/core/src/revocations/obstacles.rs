@@ -107,11 +107,17 @@ pub(super) async fn obstructed(db: &mut Db, cluster: &ClusterRow) -> Result<Hash
     }
     ids.extend(missing_cluster(db, cluster, None).await?.into_iter().map(|(id, _)| id));
     let name = &cluster.name;
+    let is_unbanned = sql!(
+        "NOT EXISTS (SELECT 1 FROM bans b WHERE b.fingerprint = g.fingerprint AND b.lifted = 0 AND COALESCE(b.cluster, $name) = $name)"
+    );
     let with_used_account = sql!(
         "SELECT * FROM revocations WHERE lifted_at IS NULL AND own_account IS NOT NULL AND own_account IN (
-            SELECT account FROM key_grants WHERE cluster = $name UNION SELECT account FROM team_grants WHERE cluster = $name
-            UNION SELECT account FROM strays WHERE live = 1)"
-    );
+            SELECT account FROM team_grants WHERE cluster = $name UNION SELECT account FROM key_grants g WHERE cluster = $name AND"
+    )
+    .then(is_unbanned)
+    .then(sql!("UNION SELECT s.account FROM {STRAYS} WHERE n.cluster = $name AND"))
+    .then(gets_in(name, db.now))
+    .then(sql!(")"));
     for revocation in db.whole_revocations(with_used_account).await? {
         ids.extend(
             (!other_keys_in(db, cluster, &revocation).await?.is_empty()).then_some(revocation.id),
@@ -142,14 +148,22 @@ pub(super) async fn obstacles(
     for (_, way) in missing_cluster(db, cluster, Some(&revocation.id)).await?.into_iter().take(most)
     {
         let account = way.account.as_deref().unwrap_or("any account");
+        let is_banned = !db.banned_keys(name, way.fingerprint.as_slice()).await?.is_empty();
+        let (how, fix) = match is_banned {
+            true => (
+                "has a revocation of its own",
+                format!("see that one's receipt, in `keyvouch revocation list --cluster {name}`"),
+            ),
+            false => ("is not revoked", format!("have an operator of {name} revoke it there")),
+        };
         found.push(Obstacle {
             cause: Cause::OtherCluster,
             cluster: Some(name.clone()),
             detail: format!(
-                "the key is not revoked in this cluster, and gets in as {account} ({})",
+                "the key {how} in this cluster, and gets in as {account} ({})",
                 way.kind()
             ),
-            fix: format!("have an operator of {name} revoke it there"),
+            fix,
             node: way.node,
             fingerprint: way.fingerprint,
         });
@@ -223,7 +237,7 @@ impl OnNode {
                     Some(false) => "the node cannot end connections, since its sshd runs no PAM hook".into(),
                     _ => "the node cannot end connections, since its enforcer is not working".into(),
                 },
-                format!("{enable}; or accept open connections with `keyvouch cluster set {cluster} --end-connections never`"),
+                format!("{enable}, and end by hand any connection from before the hook; or accept open connections with `keyvouch cluster set {cluster} --end-connections never`"),
             ),
         };
         let fix = match status {
@@ -251,13 +265,20 @@ async fn missing_cluster(
 ) -> Result<Vec<(Name, Access)>> {
     let name = &cluster.name;
     let mut revocations = HashMap::<Fingerprint, HashSet<Name>>::new();
+    // A person's revocation in all clusters bans an attributed key only where it is attributed.
+    let is_for_all =
+        "(r.meant_for_all = 1 OR r.person IS NOT NULL AND r.cluster IS NULL AND r.in_several = 0)";
     for keys in [
-        sql!("bans k ON k.revocation = r.id AND k.seq > 0"),
-        sql!("listed_keys k ON k.attributed_to = r.person AND k.cluster || '' = $name"),
+        sql!(
+            "bans k ON k.revocation = r.id AND k.seq > 0 WHERE {is_for_all} AND k.cluster <> $name"
+        ),
+        sql!(
+            "listed_keys k ON k.attributed_to = r.person AND k.cluster || '' = $name WHERE r.meant_for_all = 1"
+        ),
     ] {
         let sql = sql!("SELECT k.fingerprint, r.id FROM revocations r JOIN").then(keys).then(sql!(
-            "WHERE r.meant_for_all = 1 AND r.lifted_at IS NULL AND NOT EXISTS (SELECT 1 FROM bans b
-                WHERE b.fingerprint = k.fingerprint AND b.lifted = 0 AND COALESCE(b.cluster, $name) = $name)"
+            "AND r.lifted_at IS NULL AND NOT EXISTS (SELECT 1 FROM bans b
+                WHERE b.fingerprint = k.fingerprint AND b.revocation || '' = r.id AND COALESCE(b.cluster, $name) = $name)"
         ));
         for (key, id) in db.all(sql.and("r.id = ?", &only)).await? {
             revocations.entry(key).or_default().insert(id);
@@ -266,6 +287,9 @@ async fn missing_cluster(
     let filter = Filter { keys: Some(revocations.keys().copied().collect()), ..Filter::default() };
     let mut found = Vec::new();
     for way in model::first(db, cluster, &filter, EXAMINED).await? {
+        if way.via == Via::Connection && cluster.settings.end_connections == EndConnections::Never {
+            continue;
+        }
         let ids = way.fingerprint.and_then(|key| revocations.get(&key)).into_iter().flatten();
         found.extend(ids.map(|id| (id.clone(), way.clone())));
     }

@@ -111,3 +111,30 @@ fn people_with_no_role_learn_why_about_themselves_and_nothing_about_others() {
     host.node.sync();
     explains(&service, &host, &bob.key, false, &["bob is suspended"]);
 }
+
+#[test]
+fn a_certificate_shows_nobody_another_keys_grants_and_a_revoked_key_nothing_of_its_owners() {
+    let service = prod();
+    let _host = Host::start(&service, "web-1", json!({}));
+    let (eve, ca, me) = (Member::join(&service, "eve"), Key::ed25519(), user());
+    service.does("grant add prod --person eve --account eve");
+    service.grant(&ca, json!({ "options": "cert-authority" }));
+    let hidden = service.grant(&ca, json!({ "options": "cert-authority", "account": "dba" }));
+    eve.key.certify(&ca, &me);
+    let file = eve.key.private.with_file_name("key-cert.pub");
+    let ask = || eve.types(&format!("explain {me}@web-1 {} -o json", file.display()));
+    assert!(!ask().ok().contains(&hidden));
+    let mut words = Vec::from_iter(fs::read_to_string(&file).unwrap().split(' ').map(String::from));
+    let index = words[1].len() - 20;
+    let other = if &words[1][index..=index] == "A" { "B" } else { "A" };
+    words[1].replace_range(index..=index, other);
+    fs::write(&file, words.join(" ")).unwrap();
+    ask().fails_with("signature cannot be verified");
+
+    let spare = Key::ed25519();
+    service.does(&format!("person key add --person eve {}", spare.file()));
+    assert_eq!(vias(&eve, "").len(), 2);
+    service.does(&format!("revoke {} --cluster prod", eve.key.file()));
+    assert!(vias(&eve, "").is_empty() && vias(&eve, &format!("--key {}", spare.file())).is_empty());
+    eve.types("access --cluster prod").fails_with("--person eve");
+}

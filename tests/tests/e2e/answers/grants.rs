@@ -59,6 +59,11 @@ fn an_expiry_that_would_end_nothing_is_refused_and_key_set_ends_the_grant() {
     service
         .types("grant add prod --person ann --account a --ttl 1h")
         .fails_with("would end nothing");
+    let own = Key::ed25519();
+    service.does(&format!("person key add --person ann {}", own.file()));
+    service
+        .types(&format!("key add prod --account a --ttl 1h {}", own.file()))
+        .fails_with("would end nothing");
 
     service.does(&format!(
         "key set prod {id} --ttl 1s --reason done\nkey set prod {other} --never-expires"

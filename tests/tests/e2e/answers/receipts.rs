@@ -248,3 +248,61 @@ fn a_key_is_called_unused_only_where_logins_are_recorded() {
             .contains("have not recorded all logins")
     );
 }
+
+#[apply(on_both_engines!)]
+fn a_persons_key_that_another_cluster_does_not_attribute_holds_the_receipt_until_that_node_has_a_ban()
+ {
+    let service = two_clusters();
+    let (node, key) = (node_in(&service, "test", "web-1", json!({})), Key::ed25519());
+    service.does(&format!(
+        "cluster set test --end-connections never\nkey add prod --account root --person amy {0}\nkey add test --account {1} {0}",
+        key.file(),
+        user()
+    ));
+    node.sync();
+    let id = text(&service.json("revoke --person amy")["id"]);
+    node.sync();
+    assert!(node.admits(&key.line()));
+    assert_eq!(causes(&service, &id), ["other_cluster"]);
+    service.does(&format!("revoke {} --cluster test", key.file()));
+    assert_eq!(causes(&service, &id), ["other_cluster"]);
+    node.sync();
+    assert_eq!(receipt(&service, &id)["standing"], "complete");
+}
+
+#[test]
+fn an_ephemeral_nodes_key_file_outlasts_its_list() {
+    let service = prod();
+    service.does("cluster set prod --max-offline 2s");
+    let host = Host::start_with(&service, "pool", json!({ "ephemeral": true }), "");
+    let key = Key::ed25519();
+    host.write_key_file(&[key.line()]);
+    host.cut_off();
+    let id = service.revoke(&key.line());
+    eventually("its list has expired", || service.lists("node list prod", "name").is_empty());
+    assert!(host.sshd.admits(&key));
+    assert_standing(&service, &id, "open");
+    service.does("node remove prod pool --destroyed");
+    assert_standing(&service, &id, "complete");
+}
+
+#[apply(on_both_engines!)]
+fn a_break_glass_key_is_the_last_if_the_others_miss_a_node_or_name_no_account_of_it() {
+    let service = prod();
+    let [everywhere, narrow, misspelt] = [(); 3].map(|()| Key::ed25519());
+    let hosts = ["web-1", "web-2"].map(|name| Host::start(&service, name, json!({})));
+    for host in &hosts {
+        let mut scan = host.node.helper(&["scan"]).json();
+        scan["accounts"] = json!([user()]);
+        fs::write(host.node.state("scan"), scan.to_string()).unwrap();
+        host.node.sync();
+    }
+    let revoke = || service.types(&format!("revoke {} --dry-run", everywhere.file()));
+    service.grant(&everywhere, json!({ "break_glass": true }));
+    service.grant(&misspelt, json!({ "break_glass": true, "account": "rooot" }));
+    revoke().fails_with("the last break-glass key of cluster prod");
+    service.grant(&narrow, json!({ "break_glass": true, "nodes": "name=web-1" }));
+    revoke().fails_with("the last break-glass key on 1 of the nodes");
+    service.grant(&narrow, json!({ "break_glass": true, "nodes": "name=web-2" }));
+    revoke().ok();
+}

@@ -121,3 +121,39 @@ fn the_audit_filter_takes_today_an_actor_as_shown_and_exactly_one_person() {
         "{history:#?}"
     );
 }
+
+#[test]
+fn a_use_stays_unknown_for_the_time_when_a_node_had_no_hook_and_a_grant_for_tasks_says_so() {
+    let service = prod();
+    let host = Host::start(&service, "web-1", json!({}));
+    service.grant(&Key::ed25519(), json!({}));
+    host.node.sync();
+    let report = json!({ "records_logins": true });
+    let credential = crate::support::scene::credential(&host.node);
+    service.call_as(&credential, "POST", "/v1/node/report", Some(&report)).expect(204);
+    std::thread::sleep(std::time::Duration::from_millis(2));
+    service.grant(&Key::ed25519(), json!({}));
+    assert_eq!(service.lists("review", "use_recorded")[..2], ["false", "true"]);
+
+    service.does(
+        "person add ann\ngrant add prod --person ann --account root --on-request --tasks-only",
+    );
+    for listing in ["review", "access"] {
+        assert!(service.types(&format!("{listing} --person ann")).ok().contains("tasks only"));
+    }
+}
+
+#[test]
+fn removing_a_group_is_in_the_trail_of_a_cluster_where_it_ends_a_short_grant() {
+    let service = prod();
+    let (_node, ann) = (Node::enrolled(&service, "web-1"), Member::join(&service, "ann"));
+    service.does("group create sre\ngroup add-member sre ann\ngrant add prod --group sre --account root --on-request");
+    let ask = json!({ "nodes": ["web-1"], "account": "root", "public_key": ann.key.line() });
+    service.call_as(&ann.token(), "POST", "/v1/short-grants", Some(&ask)).expect(201);
+    service.does("group remove sre");
+    assert!(
+        service
+            .lists("audit list --cluster prod", "action")
+            .ends_with(&["short_grant.end".into(), "group.remove".into()])
+    );
+}

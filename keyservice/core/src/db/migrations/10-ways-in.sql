@@ -118,15 +118,15 @@ CREATE TABLE audit_summaries (
 -- Who may request short grants: each person or bot, for each on-request grant and each role that
 -- allows it. With no `cluster`, the role is for all clusters.
 CREATE VIEW requesters AS
-    SELECT r.seq, r.id, r.cluster, r.group_name, r.bot, r.role, r.options, r.nodes, r.expires_at, r.max_ttl,
+    SELECT r.seq, r.id, r.cluster, r.group_name, r.bot, r.role, r.options, r.nodes, r.expires_at, r.max_ttl, r.tasks_only,
         p.name AS person, COALESCE(p.seq, 0) AS person_seq,
         CASE WHEN r.role IS NULL THEN COALESCE(r.account, p.login) END AS account
     FROM (
         SELECT seq, id, cluster, person, group_name, bot, CAST(NULL AS TEXT) AS role, account, options, nodes,
-            expires_at, max_ttl
+            expires_at, max_ttl, tasks_only
         FROM team_grants WHERE max_ttl IS NOT NULL
         UNION ALL
-        SELECT seq, id, cluster, person, group_name, bot, role, NULL, NULL, NULL, NULL, NULL
+        SELECT seq, id, cluster, person, group_name, bot, role, NULL, NULL, NULL, NULL, NULL, 0
         FROM role_bindings WHERE role <> 'viewer'
     ) AS r
     LEFT JOIN members m ON m.group_name = r.group_name
