@@ -27,11 +27,22 @@ pub struct Head {
     /// The digest of the cluster's latest change. Two heads with the same generation but different
     /// digests reveal a rollback.
     pub change: Digest,
+    /// The newest audit record that changed the list or took a right away. The node makes no use
+    /// of it, but shows the head again, which proves a rollback if the service has lost the record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub record: Option<Record>,
     pub issued_at: Time,
     pub expires_at: Time,
     pub nonce: Digest,
     /// The digest of the list's top page.
     pub root: Digest,
+}
+
+/// Names one record of the service's audit trail.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Record {
+    pub seq: i64,
+    pub hash: Digest,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -52,3 +52,22 @@ tests:
         exp_samples:
           - {labels: '{alertname="KeyvouchCertificateExpiring"}', value: 1}
           - {labels: '{alertname="KeyvouchErrors"}', value: 1}
+
+  - name: whatever would stop a revocation
+    interval: 1m
+    input_series:
+      - {series: 'up{job="keyvouch"}', values: 1x20}
+      - {series: 'keyvouch_database_up{instance="a"}', values: 1x20}
+      - {series: 'keyvouch_database_writable{instance="a"}', values: 1x9 0x10}
+      - {series: 'keyvouch_disk_free_bytes{instance="a"}', values: 1000000000x9 0x10}
+      - {series: 'keyvouch_clock_behind_seconds{instance="a"}', values: 1x9 172800x10}
+      - {series: 'keyvouch_audit_log_failing{instance="a"}', values: 0x9 1x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m, exp_samples: []}
+      - expr: *firing
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{alertname="KeyvouchAuditLogFailing"}', value: 1}
+          - {labels: '{alertname="KeyvouchClockBehind"}', value: 1}
+          - {labels: '{alertname="KeyvouchDatabaseNotWritable"}', value: 1}
+          - {labels: '{alertname="KeyvouchDiskLow"}', value: 1}

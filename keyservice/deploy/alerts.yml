@@ -20,7 +20,31 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} has no database, and signs nothing."
+          summary: "{{ $labels.instance }} has no database, or only a standby or a read-only one, and signs nothing."
+      - alert: KeyvouchDatabaseNotWritable
+        expr: keyvouch_database_writable == 0 and keyvouch_database_up == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The database of {{ $labels.instance }} takes no writes, or its disk is full. /readyz says which."
+      - alert: KeyvouchDiskLow
+        expr: keyvouch_disk_free_bytes < 256 * 1024 * 1024
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} is nearly full."
+      - alert: KeyvouchClockBehind
+        expr: keyvouch_clock_behind_seconds > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The clock of {{ $labels.instance }} is behind a time that the service has already seen."
+      - alert: KeyvouchAuditLogFailing
+        expr: keyvouch_audit_log_failing == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its audit log, so a restore would lose changes."
       - alert: KeyvouchClusterHalted
         expr: max(keyvouch_halted_clusters) > 0
         labels: {severity: critical}

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# The programs that the benchmarks compare keyvouch with. It installs nothing and changes nothing on
+# The programs that tests and benchmarks run beside keyvouch. It installs nothing and changes nothing on
 # this machine: Debian's packages are unpacked under target/, and run in namespaces of their own.
 #
 #   run.sh with COMMAND...   unpacks what it can, and runs COMMAND with KEYVOUCH_PEERS naming the folder
+#   run.sh unpack PACKAGE    unpacks one package, and prints its folder
 #   run.sh nginx FOLDER      serves as FOLDER/nginx.conf says
 #   run.sh sssd FOLDER       runs slapd on FOLDER/people.ldif, and SSSD on that; only inside `with`
 set -euo pipefail
@@ -33,6 +34,10 @@ with)
         exec unshare --mount "$0" with-sssd-sockets "${@:2}"
     fi
     exec "${@:2}"
+    ;;
+unpack)
+    provide "$2" "$2"
+    [[ -d $peers/$2 ]] && echo "$peers/$2"
     ;;
 with-sssd-sockets)
     # SSSD's client has its socket's path built in, and a wrapper would add to its time.

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::fs;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use nix::unistd::User;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::process::{own_address, skip};
+use crate::process::{free_address, skip};
 use crate::{Daemon, Run, eventually, is_root, scratch, user};
 
 /// No fsync: the tests end processes, never the machine.
@@ -72,10 +72,16 @@ impl Postgres {
         let home = directory.path().join("postgres");
         Command::new("cp").arg("-a").arg(template()).arg(&home).run().ok();
         let password = fs::read_to_string(home.join("password")).unwrap();
-        let listener = TcpListener::bind((own_address(&directory), 0)).unwrap();
-        let address = listener.local_addr().unwrap();
-        drop(listener);
-        let daemon = launch(&home, address, settings);
+        Self::in_directory(directory, password, settings)
+    }
+
+    fn in_directory(
+        directory: TempDir,
+        password: String,
+        settings: &'static [&'static str],
+    ) -> Self {
+        let address = free_address(&directory);
+        let daemon = launch(&directory.path().join("postgres"), address, settings);
         Self { daemon, address, password, databases: AtomicU32::new(0), settings, directory }
     }
 
@@ -83,7 +89,7 @@ impl Postgres {
         self.directory.path().join("postgres")
     }
 
-    fn url(&self, database: &str) -> String {
+    pub fn url(&self, database: &str) -> String {
         format!("postgres://keyvouch:{}@{}/{database}", self.password, self.address)
     }
 
@@ -155,6 +161,17 @@ impl Postgres {
         program("pg_basebackup", &self.home()).args(arguments).run().ok();
     }
 
+    /// Starts a standby that streams from this server, at an address of its own.
+    pub fn streaming_standby(&self) -> Self {
+        let directory = scratch();
+        let home = directory.path().join("postgres");
+        fs::create_dir(&home).unwrap();
+        give(&home);
+        let arguments = ["-RN", "-c", "fast", "-D", "data", "-d", &self.url("postgres")];
+        program("pg_basebackup", &home).args(arguments).run().ok();
+        Self::in_directory(directory, self.password.clone(), self.settings)
+    }
+
     /// Puts the standby in its place, which loses every commit since that was made.
     pub fn fail_over(&mut self) {
         self.stop();
@@ -213,7 +230,7 @@ fn template() -> PathBuf {
 }
 
 /// PostgreSQL refuses to run as root.
-fn stand_in() -> Option<(u32, u32)> {
+pub(crate) fn stand_in() -> Option<(u32, u32)> {
     let nobody = is_root().then(|| User::from_name("nobody").unwrap().unwrap())?;
     Some((nobody.uid.as_raw(), nobody.gid.as_raw()))
 }
@@ -247,7 +264,7 @@ fn launch(home: &Path, address: SocketAddr, settings: &[&str]) -> Daemon {
     let mut daemon = Daemon::start(&mut postgres, &log);
     eventually("PostgreSQL listens", || {
         assert!(daemon.is_running(), "PostgreSQL did not start");
-        daemon.log().contains("ready to accept connections")
+        daemon.log().contains("ready to accept")
     });
     daemon
 }

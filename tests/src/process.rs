@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::Write;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -98,6 +98,11 @@ pub fn skip(need: &str) {
 pub(crate) fn own_address(directory: &TempDir) -> Ipv4Addr {
     let [a, b, c, ..] = keylist::Digest::of(directory.path().as_os_str().as_encoded_bytes()).0;
     Ipv4Addr::new(127, a.max(1), b, c.clamp(1, 254))
+}
+
+/// An unused port at [`own_address`], for a server that cannot choose one itself.
+pub(crate) fn free_address(directory: &TempDir) -> SocketAddr {
+    TcpListener::bind((own_address(directory), 0)).unwrap().local_addr().unwrap()
 }
 
 /// Waits until `condition` holds, and fails the test at the deadline.

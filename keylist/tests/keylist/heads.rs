@@ -51,6 +51,7 @@ fn head() -> Head {
         settings: Settings::default(),
         generation: Generation { epoch: 1, counter: 1 },
         change: Digest::of("change"),
+        record: None,
         issued_at: parse("2030-01-01T00:00:00Z"),
         expires_at: parse("2030-01-08T00:00:00Z"),
         nonce: Digest::of("nonce"),

@@ -1,5 +1,8 @@
 //! The audit trail.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Write};
+
 use keylist::{Name, Note, Time};
 use serde_json::value::RawValue;
 
@@ -50,6 +53,10 @@ replies! {
         #[schema(value_type = serde_json::Value)]
         pub detail: Box<RawValue>,
         pub hash: String,
+        /// The service's word that it wrote this record and those before it. A replay gives access
+        /// only by records that a seal covers.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub seal: Option<keylist::Digest>,
     }
 
     pub struct Verification {
@@ -78,11 +85,39 @@ pub fn read_export(path: &std::path::Path) -> anyhow::Result<Vec<AuditRecord>> {
     let read = |(number, line)| {
         let hint = || {
             format!(
-                "{}:{number} is not a whole audit record; export with `keyvouch audit list -o jsonl`",
+                "{}:{number} is not a whole audit record; export with `keyvouch audit list -o jsonl`, or if a crash cut the last line, delete it",
                 path.display()
             )
         };
         serde_json::from_str(line).ok().with_context(hint)
     };
     lines.map(read).collect()
+}
+
+/// Makes an export ready to be appended to, and returns its last record. A crash may have cut the
+/// last line, which is then deleted. `text` is the content of `file`.
+pub fn resume_export(text: impl Read, mut file: &File) -> std::io::Result<Option<AuditRecord>> {
+    let (mut text, mut length) = (BufReader::new(text), 0);
+    let (mut line, mut last) = (Vec::new(), Vec::new());
+    while text.read_until(b'\n', &mut line)? > 0 {
+        let is_record = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).starts_with(b"{");
+        if !line.ends_with(b"\n") && is_record {
+            if parse_line(&line).is_some() {
+                file.write_all(b"\n")?;
+            } else if b"{\"seq\":".iter().zip(&line).all(|(a, b)| a == b) {
+                file.set_len(length)?;
+                break;
+            }
+        }
+        length += line.len() as u64;
+        if is_record {
+            std::mem::swap(&mut line, &mut last);
+        }
+        line.clear();
+    }
+    Ok(parse_line(&last))
+}
+
+fn parse_line(line: &[u8]) -> Option<AuditRecord> {
+    serde_json::from_str(str::from_utf8(line).ok()?.trim_start_matches('\u{feff}')).ok()
 }

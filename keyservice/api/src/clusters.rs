@@ -23,8 +23,7 @@ requests! {
 
     /// Resumes a cluster that was halted after a rollback. Give `replay` or `accept_loss`.
     pub struct Resume {
-        /// An audit export from before the rollback. The service reapplies the lost enrolments, and
-        /// the lost changes that removed access.
+        /// An audit export from before the rollback. The service makes its lost changes again.
         pub replay: Option<Vec<crate::audit::AuditRecord>>,
         /// Accepts that the changes lost in the rollback, including revocations, stay lost.
         #[serde(default)]
@@ -41,11 +40,12 @@ replies! {
         pub end_connections: EndConnections,
         pub login_retention: Span,
         pub generation: Generation,
-        /// When a node proved a rollback. Nothing is signed for the cluster until it is resumed.
+        /// When a rollback halted the cluster. Nothing is signed for it until it is resumed.
         pub halted_at: Option<Time>,
         pub created_at: Time,
     }
 
+    /// `halted_at` is still set if the replay was not enough to end the halt.
     pub struct Resumed {
         #[serde(flatten)]
         pub cluster: Cluster,

@@ -79,5 +79,8 @@ replies! {
     pub struct Health {
         pub status: String,
         pub version: String,
+        /// What is wrong though the replica is ready, such as a full disk.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub warnings: Vec<String>,
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 pub const BODY: usize = 1024 * 1024;
 /// The body of a batch of keys, in bytes.
 pub const BATCH_BODY: usize = 32 * 1024 * 1024;
-/// The body of a sign-in, which anyone may send, in bytes.
+/// The body of a sign-in, or of an unknown node's sync, which anyone may send, in bytes.
 pub const SIGN_IN_BODY: usize = 32 * 1024;
 /// Keys registered on one person.
 pub const KEYS_PER_PERSON: usize = 32;
@@ -45,10 +45,17 @@ pub const HEADERS: usize = 16 * 1024;
 pub const DEFAULT_PAGE: u32 = 500;
 pub const PAGE: u32 = 1000;
 
+/// The room on SQLite's disk that is kept for changes which take access away, in bytes.
+pub const RESERVE: u64 = 4 * 1024 * 1024;
+
 /// Open connections, if the limit on open files allows that many.
 pub const CONNECTIONS: u64 = 100_000;
-/// The timeout for a TLS handshake, for a request's headers, and for an idle connection.
+/// The timeout for a TLS handshake, and for the headers of a connection's first request.
 pub const HEADER_TIME: Duration = Duration::from_secs(10);
+/// How long a connection may then be idle. A load balancer must be the one to close it, or it may
+/// send a request just as the service does. Most wait for 60 s, and some for 600 s.
+pub const IDLE_TIME: Duration = Duration::from_secs(75);
+pub const PROXY_IDLE_TIME: Duration = Duration::from_secs(620);
 /// The time allowed to read a body, per 4 MiB of the route's size limit, rounded up.
 pub const BODY_TIME: Duration = Duration::from_secs(10);
 /// Failed authentications per address per minute.

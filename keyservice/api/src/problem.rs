@@ -16,7 +16,11 @@ impl Code {
             Self::Invalid => 422,
             Self::TooMany => 429,
             Self::Internal => 500,
-            Self::Unavailable | Self::Halted | Self::Interrupted => 503,
+            Self::Unavailable
+            | Self::Halted
+            | Self::Interrupted
+            | Self::DiskFull
+            | Self::ReadOnly => 503,
         }
     }
 }
@@ -44,6 +48,8 @@ replies! {
         Unavailable,
         Halted,
         Interrupted,
+        DiskFull,
+        ReadOnly,
         // A client also parses any code that it does not know as `Internal`.
         #[default]
         #[serde(other)]

@@ -204,6 +204,8 @@ replies! {
         OtherCluster,
         /// Another key opens the revoked person's own account.
         OtherKey,
+        /// The cluster is halted after a rollback, so its nodes hear of no change.
+        Halted,
     }
 
     pub struct PendingNode {

@@ -1,11 +1,15 @@
 //! `keyvouch audit`: lists, verifies and archives the audit trail.
 
+use std::fs::File;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use keylist::{Name, Note, PersonName, Time};
 use keyvouch_api::Cursor;
-use keyvouch_api::audit::{Archive, AuditFilter, AuditRecord, Break, Verification, Verify};
+use keyvouch_api::audit::{
+    Archive, AuditFilter, AuditRecord, Break, Verification, Verify, resume_export,
+};
 
 use crate::client::ApiClient;
 use crate::output;
@@ -46,7 +50,8 @@ pub enum AuditCommand {
         /// Only records after this sequence number
         #[arg(long, value_name = "SEQ")]
         after: Option<i64>,
-        /// Keep printing new records as they are written
+        /// Keep printing new records as they are written. If the output is appended to an export,
+        /// start where that ends
         #[arg(short, long)]
         follow: bool,
     },
@@ -130,12 +135,16 @@ fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
     let client = session.client()?;
     ensure!(session.global.output != OutputFormat::Csv, "--follow prints lines; use `-o jsonl`");
     let mut has_answered = false;
-    let mut last = None;
+    let mut last = match (filter.after, session.global.output) {
+        (None, OutputFormat::Json | OutputFormat::Jsonl) => end_of_output()?,
+        _ => None,
+    };
+    filter.after = filter.after.or(last.as_ref().map(|last| Cursor::from(last.seq)));
     while !output::has_failed() {
         let listing = client.list::<AuditRecord>(&["audit"], &filter);
         match listing.and_then(|listing| Ok((listing, trail_contains(client, last.as_ref())?))) {
             Ok((_, false)) => bail!(
-                "the trail no longer holds the last record printed, so the database was rolled back; keep this output for `keyvouch cluster resume --replay`"
+                "the trail no longer holds the last record printed, so the database was rolled back; keep this output for `keyvouch cluster resume --replay`, and follow into a new file"
             ),
             Ok((listing, true)) => {
                 has_answered = true;
@@ -154,6 +163,20 @@ fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
         std::thread::sleep(Duration::from_secs(1));
     }
     Ok(())
+}
+
+/// The last record of the file to which the standard output is appended, if it is such a file.
+fn end_of_output() -> Result<Option<AuditRecord>> {
+    let output = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
+    if !output.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
+        return Ok(None);
+    }
+    let last = File::open("/dev/stdout").and_then(|text| resume_export(text, &output));
+    Ok(last
+        .inspect_err(|error| {
+            warn(format!("cannot read where the output ends, so records may repeat: {error}"))
+        })
+        .unwrap_or(None))
 }
 
 /// Whether the audit trail still has `record`, or has archived it. False means a rollback.

@@ -111,8 +111,7 @@ impl ApiClient {
         let status = response.status();
         let body = response.bytes().map_err(|error| self.unreachable(error))?;
         let url = &self.url;
-        let not_keyvouch =
-            || format!("{url} answered {status}, which is not a keyvouch response; check the URL");
+        let not_keyvouch = || format!("{url} answered {status}, {}", not_from_the_service(status));
         if !status.is_success() {
             bail!(ServiceError(serde_json::from_slice(&body).ok().with_context(not_keyvouch)?));
         }
@@ -199,6 +198,22 @@ impl ApiClient {
                 _ => return Ok(PartialListing { items: Vec::new(), next, left_out }),
             }
         }
+    }
+}
+
+/// Explains an answer that the service did not write.
+fn not_from_the_service(status: StatusCode) -> &'static str {
+    match status {
+        StatusCode::PAYLOAD_TOO_LARGE => {
+            "so the request is over the body limit of a proxy in front of the service; raise that limit, which is `client_max_body_size` in nginx"
+        }
+        StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE => {
+            "so a proxy in front of the service cannot reach it; check that `keyvouch serve` is running"
+        }
+        StatusCode::GATEWAY_TIMEOUT => {
+            "so a proxy in front of the service gave up waiting, though a change may yet be made; raise its timeout, which is `proxy_read_timeout` in nginx"
+        }
+        _ => "which is not a keyvouch response; check the URL",
     }
 }
 

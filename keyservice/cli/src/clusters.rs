@@ -1,6 +1,6 @@
 //! `keyvouch cluster`: creates, changes, removes and resumes clusters.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use keylist::head::EndConnections;
 use keylist::{Name, Span};
 use keyvouch_api::Force;
@@ -35,8 +35,8 @@ pub enum ClusterCommand {
     /// sign-in and open invitation, since the rollback may have revived them
     Resume {
         name: Name,
-        /// An audit export (`keyvouch audit list -o jsonl`) from before the rollback. The lost
-        /// enrolments and removals of access in it are applied again
+        /// An audit export (`keyvouch audit list -o jsonl`) from before the rollback. Its lost
+        /// changes are made again, in all clusters
         #[arg(long, value_name = "AUDIT", conflicts_with = "accept_loss")]
         replay: Option<std::path::PathBuf>,
         /// Accept that the changes which the rollback lost are gone, including revocations
@@ -109,11 +109,23 @@ impl ClusterCommand {
             Self::Resume { name, replay, accept_loss } => {
                 let replay = replay.as_deref().map(keyvouch_api::audit::read_export).transpose()?;
                 let path = ["clusters", name.as_str(), "resume"];
-                let cluster = session.client()?.post(&path, &Resume { replay, accept_loss })?;
-                session.print(&cluster, |Resumed { cluster, notes }| {
-                    say(format!("Resumed cluster {name} at generation {}.", cluster.generation));
+                let resumed: Resumed =
+                    session.client()?.post(&path, &Resume { replay, accept_loss })?;
+                let is_resumed = resumed.cluster.halted_at.is_none();
+                session.print(&resumed, |Resumed { cluster, notes }| {
+                    if is_resumed {
+                        say(format!(
+                            "Resumed cluster {name} at generation {}.",
+                            cluster.generation
+                        ));
+                    }
                     notes.iter().for_each(say);
-                })
+                })?;
+                ensure!(
+                    is_resumed,
+                    "the export was replayed, but cluster {name} stays halted; use a newer export, or --accept-loss"
+                );
+                Ok(())
             }
         }
     }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use keyvouch_api::limits;
 
 use crate::auth::{Action, Actor};
-use crate::db::Priority;
-use crate::error::{Code, Result};
+use crate::db::{DatabaseFault, Priority};
+use crate::error::{Code, Error, Result};
 use crate::service::Service;
 use crate::write::Write;
 
@@ -16,6 +16,10 @@ pub trait Change: Clone + Send + Sync {
     type Outcome: Send;
 
     const URGENCY: Urgency = Urgency::Ordinary;
+    /// Whether it goes on when the disk is full, as every removal of access does.
+    const MAY_USE_RESERVE: bool = false;
+    /// Whether it deals with halted clusters itself, instead of by the rules in [`crate::halts`].
+    const ENDS_HALTS: bool = false;
 
     /// The permission that the actor needs, checked both before and after taking the write lock.
     fn action(&self) -> Action<'_>;
@@ -92,6 +96,10 @@ impl Service {
             urgency => urgency,
         };
         change.check()?;
+        let is_removal = matches!(urgency, Urgency::BulkRemoval(..) | Urgency::Urgent);
+        if !is_removal && !C::MAY_USE_RESERVE && !self.store.has_room() {
+            return Err(DatabaseFault::DiskFull.into());
+        }
         let start = Instant::now();
         loop {
             let (priority, name) = match urgency {
@@ -108,9 +116,17 @@ impl Service {
                     write.db.allow_interruption();
                 }
                 let outcome = write.apply(change.clone()).await?;
-                write.finish().await.map(|()| outcome)
+                let unheard =
+                    if C::ENDS_HALTS { None } else { write.check_halts(is_removal).await? };
+                write.finish().await?;
+                unheard.map_or(Ok(outcome), Err)
             };
             match attempt.await {
+                Err(error)
+                    if (is_removal || C::MAY_USE_RESERVE) && self.makes_room_after(&error) =>
+                {
+                    continue;
+                }
                 Err(error)
                     if error.code == Code::Interrupted && start.elapsed() < limits::GIVING_WAY =>
                 {
@@ -125,6 +141,11 @@ impl Service {
             };
             tokio::time::sleep(pause).await;
         }
+    }
+
+    /// If the error is a full disk, gives up some of the reserve. Returns whether to try again.
+    pub(crate) fn makes_room_after(&self, error: &Error) -> bool {
+        error.code == Code::DiskFull && self.store.use_reserve()
     }
 }
 

@@ -6,6 +6,8 @@ use std::fmt::Display;
 use keylist::list::Fault;
 use keyvouch_api::ItemProblem;
 
+use crate::db::fault::DatabaseFault;
+
 pub use keyvouch_api::Code;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -120,13 +122,25 @@ impl From<anyhow::Error> for Error {
             let cause = "this kept giving way to changes that take access away, and stored nothing";
             return Self::new(Code::Interrupted, cause).hint("try again");
         }
-        tracing::error!("{}", keylist::printable(&format!("{error:#}")));
-        if error.is::<sqlx::Error>() {
+        let fault = error.downcast_ref::<DatabaseFault>();
+        // That a replica is on a standby is logged once, when it finds out.
+        if fault != Some(&DatabaseFault::Standby) {
+            tracing::error!("{}", keylist::printable(&format!("{error:#}")));
+        }
+        if let Some(fault) = fault {
+            Self::from(*fault)
+        } else if error.is::<sqlx::Error>() {
             Self::new(Code::Unavailable, "the database failed")
                 .hint("see the service's log, and try again")
         } else {
             Self::new(Code::Internal, "the service failed").hint("see its log")
         }
+    }
+}
+
+impl From<DatabaseFault> for Error {
+    fn from(fault: DatabaseFault) -> Self {
+        Self::new(fault.code(), fault).hint(format!("{}, and see the service's log", fault.fix()))
     }
 }
 

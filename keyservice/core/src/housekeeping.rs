@@ -1,5 +1,6 @@
 //! Background tasks: reloading clusters, serving nodes' queued requests, and pruning old data.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use keylist::Time;
@@ -11,14 +12,17 @@ use crate::nodes::enrolment;
 use crate::prelude::*;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
+const SAVE_TIME_EVERY: Duration = Duration::from_secs(5);
 
 impl Service {
     /// Runs the background tasks forever. A task that fails logs the error and runs again later.
     pub async fn run_background_tasks(&self) {
         let Fleet { nodes, history, reports, queues, .. } = &self.fleet;
+        let logged_warnings = AtomicUsize::new(0);
         tokio::join!(
             every(Duration::from_millis(200), || self.catch_up()),
             every(PRUNE_EVERY, || self.prune()),
+            every(SAVE_TIME_EVERY, || self.probe(&logged_warnings)),
             nodes.serve(),
             history.serve(),
             reports.keep_saving(),
@@ -27,6 +31,18 @@ impl Service {
             queues.enrolments.serve(enrolment::weight, |batch| self.enroll_together(batch)),
             queues.logins.serve(logins::weight, |sent| self.save_logins(sent)),
         );
+    }
+
+    /// Tries a write, so that a fault shows before a revocation meets it, and logs what is wrong.
+    async fn probe(&self, logged: &AtomicUsize) -> Result<()> {
+        if self.store.has_room() {
+            self.save_time().await?;
+        }
+        let warnings = self.warnings().await?;
+        if logged.swap(warnings.len(), Ordering::Relaxed) != warnings.len() {
+            warnings.iter().for_each(|warning| tracing::error!("{warning}"));
+        }
+        Ok(())
     }
 
     pub async fn prune(&self) -> Result<()> {

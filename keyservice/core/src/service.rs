@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, PoisonError, RwLock};
 
+use crate::audit::log::LogProgress;
 use crate::bootstrap::helpers::Helpers;
 use crate::clock::Clock;
 use crate::db::Store;
@@ -14,6 +15,7 @@ pub struct Service {
     pub(crate) endpoints: Endpoints,
     pub fleet: Fleet,
     pub(crate) helpers: Arc<Helpers>,
+    pub(crate) audit_log: LogProgress,
 }
 
 pub struct Endpoints {
@@ -32,6 +34,7 @@ impl Service {
             keyring: RwLock::new(keyring.into()),
             endpoints,
             helpers: Arc::default(),
+            audit_log: LogProgress::default(),
         }
     }
 
@@ -59,6 +62,9 @@ impl Service {
     pub async fn close(&self) {
         if let Err(error) = self.fleet.reports.save().await {
             tracing::warn!("could not save what nodes last reported: {error}");
+        }
+        if self.clock().believed().is_some() && self.store.fault().is_none() {
+            let _ = self.save_time().await;
         }
         self.store.close().await;
     }

@@ -3,8 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keylist::{Digest, Fingerprint, Name, PersonName};
+use keylist::head::Record;
+use keylist::{Fingerprint, Name, PersonName};
 
+use crate::audit::effect::{Effect, Reach};
 use crate::audit::event::Event;
 use crate::audit::sql::Entry;
 use crate::auth::Actor;
@@ -22,6 +24,8 @@ pub struct Write<'a> {
     pub(crate) db: Db,
     pub(crate) origin: Origin,
     pub(crate) is_dry_run: bool,
+    /// Whether a lost record is being replayed. Its side effects have records of their own.
+    pub(crate) is_replaying: bool,
     touched: BTreeMap<Name, Touched>,
     removed: Vec<ClusterRow>,
     /// People being changed. Once the change is recorded, their new keys are rebuilt in the lists.
@@ -29,8 +33,17 @@ pub struct Write<'a> {
     must_keep_admin: bool,
     /// The clusters that the next audit record concerns, besides those that its event shows.
     pub(crate) concerned: BTreeSet<Name>,
-    /// The audit record of each change so far: its action, cluster and hash.
-    recorded: Vec<(&'static str, Option<Name>, Digest)>,
+    /// The clusters whose nodes must witness this write even if their list stays. `None` is all.
+    pub(crate) witnesses: BTreeSet<Option<Name>>,
+    pub(crate) recorded: Vec<Recorded>,
+    last_record: Option<Record>,
+}
+
+/// One of a write's audit records.
+pub(crate) struct Recorded {
+    pub action: &'static str,
+    pub cluster: Option<Name>,
+    pub effect: Effect,
 }
 
 /// A cluster that this write changes, and whose list therefore gets a new generation.
@@ -66,12 +79,15 @@ impl<'a> Write<'a> {
             db,
             origin,
             is_dry_run: false,
+            is_replaying: false,
             touched: BTreeMap::new(),
             removed: Vec::new(),
             changing: Vec::new(),
             must_keep_admin: false,
             concerned: BTreeSet::new(),
+            witnesses: BTreeSet::new(),
             recorded: Vec::new(),
+            last_record: None,
         }
     }
 
@@ -146,24 +162,40 @@ impl<'a> Write<'a> {
 
     /// Makes [`Self::record`] fail if the change removes the last admin. Call it before the change.
     pub(crate) async fn require_remaining_admin(&mut self) -> Result<()> {
-        self.must_keep_admin = self.must_keep_admin || has_admin(&mut self.db).await?;
+        if !self.must_keep_admin && !self.is_replaying {
+            self.must_keep_admin = has_admin(&mut self.db).await?;
+        }
         Ok(())
     }
 
-    /// Adds an audit record without the checks of [`Self::record`]. Returns the record's hash.
+    /// Adds an audit record without the checks of [`Self::record`].
     pub(crate) async fn record_side_effect(
         &mut self,
         cluster: Option<&Name>,
         event: Event,
-    ) -> Result<Digest> {
-        let entry = self.entry(&self.actor, cluster, &event)?;
-        self.append(entry).await
+    ) -> Result<()> {
+        if self.is_replaying {
+            return Ok(());
+        }
+        self.append(self.entry(&self.actor, cluster, &event)?).await?;
+        let effect = event.effect();
+        // A node's heads name its enrolment, so that it can prove that the database has forgotten it.
+        if effect.takes > Reach::Nothing || matches!(event, Event::NodeEnrolled { .. }) {
+            self.witnesses.insert(cluster.cloned());
+        }
+        self.recorded.push(Recorded { action: event.action(), cluster: cluster.cloned(), effect });
+        Ok(())
     }
 
-    pub(crate) async fn append(&mut self, mut entry: Entry) -> Result<Digest> {
-        let hash = self.db.append_audit(std::slice::from_mut(&mut entry)).await?;
-        self.show_to_clusters(&entry).await?;
-        Ok(hash)
+    pub(crate) async fn append(&mut self, mut entry: Entry) -> Result<()> {
+        self.db.append_audit(std::slice::from_mut(&mut entry)).await?;
+        self.follow(&entry).await
+    }
+
+    /// Takes `entry`, which is in the trail, as the record of what has just been changed.
+    pub(crate) async fn follow(&mut self, entry: &Entry) -> Result<()> {
+        self.last_record = Some(entry.record());
+        self.show_to_clusters(entry).await
     }
 
     pub(crate) fn entry(
@@ -191,14 +223,11 @@ impl<'a> Write<'a> {
         if event.can_end_short_grants() {
             self.end_orphaned_short_grants().await?;
         }
-        let action = event.action();
-        let hash = self.record_side_effect(cluster, event).await?;
-        self.recorded.push((action, cluster.cloned(), hash));
-        Ok(())
+        self.record_side_effect(cluster, event).await
     }
 
     /// Runs the deferred last-admin check, and marks changed people's new keys for rebuilding.
-    async fn check_pending(&mut self) -> Result<()> {
+    pub(crate) async fn check_pending(&mut self) -> Result<()> {
         if std::mem::take(&mut self.must_keep_admin) && !has_admin(&mut self.db).await? {
             let error = Error::new(Code::LastAdmin, "this would remove the last admin");
             return Err(error.hint("make another one first"));
@@ -213,28 +242,43 @@ impl<'a> Write<'a> {
         self.finish().await
     }
 
-    /// Builds the new lists and commits. Rolls back if this is a dry run or nothing was recorded.
-    pub(crate) async fn finish(mut self) -> Result<()> {
-        let Some(&(.., last_record)) = self.recorded.last() else { return Ok(()) };
-        self.check_pending().await?;
+    /// Gives each touched cluster its new list and generation. Returns those clusters.
+    pub(crate) async fn build_lists(&mut self) -> Result<Vec<ClusterRow>> {
         let mut clusters = Vec::new();
-        for Touched { mut cluster, keys } in self.touched.into_values() {
+        let Some(record) = self.last_record else { return Ok(clusters) };
+        for Touched { mut cluster, keys } in std::mem::take(&mut self.touched).into_values() {
             cluster.root = lists::rebuild(&mut self.db, &cluster, keys).await?;
             cluster.counter += 1;
-            cluster.change = cluster.change.then(last_record.0);
+            cluster.change = cluster.change.then(record.hash.0);
+            cluster.record = Some(record);
             self.db.update_cluster(&mut cluster).await?;
             self.db.insert_change(&cluster).await?;
             clusters.push(cluster);
         }
+        Ok(clusters)
+    }
+
+    /// Builds the new lists and commits. Rolls back if this is a dry run or nothing was recorded.
+    pub(crate) async fn finish(mut self) -> Result<()> {
+        let Some(record) = self.last_record else { return Ok(()) };
+        self.check_pending().await?;
+        let mut clusters = self.build_lists().await?;
         if self.is_dry_run {
             return Ok(());
         }
+        for name in &self.witnesses {
+            clusters.extend(self.db.set_record(name.as_ref(), record).await?);
+        }
+        let Service { store, fleet, audit_log, .. } = self.service;
+        self.db.save_time(&store.clock).await?;
         self.db.commit().await?;
-        self.removed.iter().for_each(|cluster| self.service.fleet.clusters.forget(cluster));
-        clusters.into_iter().for_each(|cluster| self.service.fleet.clusters.publish(cluster));
-        for (action, cluster, _) in &self.recorded {
+        store.clear_fault();
+        self.removed.iter().for_each(|cluster| fleet.clusters.forget(cluster));
+        clusters.into_iter().for_each(|cluster| fleet.clusters.publish(cluster));
+        for Recorded { action, cluster, .. } in &self.recorded {
             tracing::info!(actor = %self.actor.name, cluster = cluster.as_ref().map(Name::as_str), "{action}");
         }
+        audit_log.catch_up_with(record.seq).await;
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! Opens the service's database and keys for the host's commands.
 
-use anyhow::{Context, Result, ensure};
-use keyvouch_core::db::Store;
+use anyhow::{Context, Result, anyhow, ensure};
+use keyvouch_core::db::{DatabaseFault, Store};
 use keyvouch_core::setup;
 use keyvouch_core::signing::keyring::Keyring;
 use keyvouch_data_dir::{DataDir, Location};
@@ -9,7 +9,7 @@ use keyvouch_data_dir::{DataDir, Location};
 #[derive(clap::Args)]
 pub struct DatabaseArgs {
     /// Use PostgreSQL instead of the embedded SQLite:
-    /// postgres://USER@HOST/NAME?sslmode=verify-full. The URL is saved in the data directory
+    /// postgres://USER@HOST/NAME. The URL is saved in the data directory
     #[arg(long, env = "KEYVOUCH_DATABASE", hide_env_values = true, value_name = "URL")]
     database: Option<String>,
 }
@@ -31,12 +31,31 @@ pub fn existing_keyring(dir: &DataDir) -> Result<Keyring> {
     Keyring::load(dir).context("run this on the service's host, with its --data-dir")
 }
 
+/// Adds the fix to an error that is a known fault of the database.
+pub fn explained(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref::<DatabaseFault>() {
+        Some(fault) if error.chain().len() == 1 => anyhow!("{fault}; {}", fault.fix()),
+        Some(fault) => anyhow!("{fault} ({}); {}", error.root_cause(), fault.fix()),
+        None => error,
+    }
+}
+
+pub async fn connect_to_primary(location: &Location) -> Result<Store> {
+    let store = Store::connect(location).await?;
+    match store.poll().await?.1 {
+        Some(fault @ DatabaseFault::Standby) => {
+            Err(explained(fault.into()).context(format!("cannot use {location}")))
+        }
+        _ => Ok(store),
+    }
+}
+
 /// Opens the database and checks that it belongs to `keyring`. Never creates or migrates the
 /// database, because the service may be running.
 pub async fn existing_store(location: &Location, keyring: &Keyring) -> Result<Store> {
     let is_missing = matches!(location, Location::Sqlite(file) if !file.exists());
     ensure!(!is_missing, "there is no {location}; give --database");
-    let store = Store::connect(location).await?;
+    let store = connect_to_primary(location).await?;
     let owner =
         store.read().await?.owner().await.with_context(|| format!("cannot read {location}"))?;
     setup::check_owner(owner.as_deref().unwrap_or_default(), keyring)?;
@@ -51,15 +70,34 @@ pub fn serial_by_time() -> u64 {
     ms / 1000
 }
 
+/// Opens a database that takes no writes at present, such as a standby, with the keys. Returns
+/// `None` if it does take writes.
+pub async fn open_unwritable(
+    dir: &DataDir,
+    location: &Location,
+) -> Result<Option<(Store, Keyring)>> {
+    let store = Store::connect(location).await?;
+    let (mut db, Some(fault)) = store.poll().await? else {
+        store.close().await;
+        return Ok(None);
+    };
+    let cannot_open = || explained(fault.into()).context(format!("cannot open {location}"));
+    ensure!(db.is_latest_version().await?, cannot_open());
+    let keyring = Keyring::load(dir)?;
+    setup::check_owner(&db.owner().await?.ok_or_else(cannot_open)?, &keyring)?;
+    Ok(Some((store, keyring)))
+}
+
 /// Opens the database and the keys. If neither exists and `may_create` is set, it creates both.
 pub async fn open(
     dir: &DataDir,
     location: &Location,
     may_create: bool,
 ) -> Result<(Store, Keyring)> {
-    let store = Store::connect(location).await?;
-    let mut db = store.write().await.with_context(|| format!("cannot open {location}"))?;
-    db.migrate(None).await.with_context(|| format!("cannot open {location}"))?;
+    let store = connect_to_primary(location).await?;
+    let cannot_open = |error| explained(error).context(format!("cannot open {location}"));
+    let mut db = store.write().await.map_err(cannot_open)?;
+    db.migrate(None).await.map_err(cannot_open)?;
     let owner = db.owner().await?;
     ensure!(
         owner.is_some() || may_create,

@@ -9,9 +9,11 @@ mod rotate;
 mod serve;
 
 use anyhow::Result;
+use keylist::Span;
 use keyvouch_api::made::Made;
+use keyvouch_cli::output::say;
 use keyvouch_core::service::Service;
-use keyvouch_core::setup;
+use keyvouch_core::{error, setup};
 use keyvouch_data_dir::DataDir;
 
 use self::database::{block_on, existing_keyring, existing_store};
@@ -23,6 +25,10 @@ pub enum HostCommand {
     Backup(backup::BackupCommand),
     Restore(restore::RestoreCommand),
     Rotate(rotate::RotateCommand),
+    /// Set the service's time back to this host's, after a clock was ahead. What has expired
+    /// since that time works again
+    #[command(after_help = "Examples:\n  keyvouch reset-clock")]
+    ResetClock,
 }
 
 impl HostCommand {
@@ -33,6 +39,14 @@ impl HostCommand {
             Self::Backup(backup) => backup.run(dir),
             Self::Restore(restore) => restore.run(dir),
             Self::Rotate(rotate) => rotate.run(dir),
+            Self::ResetClock => {
+                let back = on_service(dir, async |service| service.reset_clock().await)?;
+                say(format!(
+                    "The service's time went back by {}. Every replica follows within a second.",
+                    Span::roughly(back)
+                ));
+                Ok(())
+            }
         }
     }
 }
@@ -40,13 +54,18 @@ impl HostCommand {
 /// Replaces the admin token, whether or not the service is running. Returns the credentials that
 /// the old token made, which end with it.
 pub fn reset_admin_token(dir: &DataDir) -> Result<Vec<Made>> {
+    on_service(dir, async |service| setup::reset_admin_token(service, dir).await)
+}
+
+/// Works on the service's database, whether or not the service is running.
+fn on_service<T>(dir: &DataDir, work: impl AsyncFnOnce(&Service) -> error::Result<T>) -> Result<T> {
     let keyring = existing_keyring(dir)?;
     block_on(async {
         let service =
             Service::offline(existing_store(&dir.saved_database()?, &keyring).await?, keyring);
-        let ended = setup::reset_admin_token(&service, dir).await?;
+        let outcome = work(&service).await?;
         service.close().await;
         dir.chown_to_owner()?;
-        Ok(ended)
+        Ok(outcome)
     })
 }

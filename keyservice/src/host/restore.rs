@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use keyvouch_api::audit::read_export;
 use keyvouch_cli::output::say;
-use keyvouch_core::db::Store;
+use keyvouch_core::recovery::Backup;
 use keyvouch_core::service::Service;
 use keyvouch_core::signing::keyring::RootKey;
 use keyvouch_data_dir::{DataDir, Location, write_file};
 
 use super::backup_file::BackupReader;
-use super::database::{DatabaseArgs, block_on, serial_by_time};
+use super::database::{DatabaseArgs, block_on, connect_to_primary, explained, serial_by_time};
 
 /// Restore a backup into a new data directory, on SQLite or PostgreSQL
 #[derive(clap::Args)]
@@ -23,8 +23,8 @@ Examples:
   keyvouch restore --data-dir new keyvouch.backup --accept-loss --database postgres://db/keyvouch")]
 pub struct RestoreCommand {
     file: PathBuf,
-    /// An audit export (`keyvouch audit list -o jsonl`). Its enrolments and removals of access
-    /// since the backup are applied again
+    /// An audit export, from `serve --audit-log` or `audit list -o jsonl`.
+    /// Its changes since the backup are made again
     #[arg(long, value_name = "AUDIT", conflicts_with = "accept_loss")]
     replay: Option<PathBuf>,
     /// Accept that all changes since the backup are gone, including revocations
@@ -64,20 +64,27 @@ impl RestoreCommand {
             dir.path().display()
         );
         let recovered = block_on(async {
-            let store = Store::connect(&location).await?;
+            let store = connect_to_primary(&location).await?;
             // Use one transaction, so that no replica serves the backup before the audit replay.
             let mut db = store.write().await?;
             ensure!(
                 db.version().await? == 0,
                 "{location} is not empty, and a restore never overwrites; use an empty one"
             );
-            db.migrate(Some(header.database_version)).await.with_context(unusable)?;
+            db.migrate(Some(header.database_version))
+                .await
+                .map_err(explained)
+                .with_context(unusable)?;
             while let Some(chunk) = reader.next().with_context(unusable)? {
                 db.load(header.database_version, chunk).await.with_context(unusable)?;
             }
             db.migrate(None).await?;
             let service = Service::offline(store, keyring.clone());
-            let recovered = service.restore(db, export, header.admin_token).await?;
+            let backup = Backup {
+                database_version: header.database_version,
+                admin_token: header.admin_token,
+            };
+            let recovered = service.restore(db, backup, export).await?;
             service.close().await;
             Ok(recovered)
         })?;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
+use keyvouch_core::audit::log::AuditLog;
 use keyvouch_core::bootstrap::helpers::Helpers;
 use keyvouch_core::service::{Endpoints, Service};
 use keyvouch_core::setup;
@@ -17,16 +18,18 @@ use keyvouch_web as http;
 use keyvouch_web::ServerSettings;
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::oneshot;
 use url::{Host, Url};
 
-use super::database::{DatabaseArgs, block_on, open};
+use super::database::{DatabaseArgs, block_on, open, open_unwritable};
 
 /// Run the service. The first run sets everything up
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   keyvouch serve
-  keyvouch serve --listen 0.0.0.0:7422 --url https://keys.example.com:7422")]
+  keyvouch serve --listen 0.0.0.0:7422 --url https://keys.example.com:7422
+  keyvouch serve --audit-log /mnt/safe/audit.jsonl")]
 pub struct ServeCommand {
     /// The address to listen on
     #[arg(long, default_value = "127.0.0.1:7422", value_name = "IP:PORT")]
@@ -57,6 +60,10 @@ pub struct ServeCommand {
     /// Its keyvouch-node must lie beside it. The pair beside this program is offered without this flag
     #[arg(long = "helper", value_name = "FILE")]
     helpers: Vec<PathBuf>,
+    /// Keep an export of the audit trail current in this file, for `restore --replay`. Put it on
+    /// another disk than the database
+    #[arg(long, value_name = "FILE")]
+    audit_log: Option<PathBuf>,
     /// The format of the log on stderr
     #[arg(long, value_enum, default_value = "text")]
     log_format: LogFormat,
@@ -104,7 +111,14 @@ impl ServeCommand {
             format!("cannot listen on {}; choose another --listen", self.listen)
         })?;
         let helpers = Helpers::new(dir, &self.helpers)?;
-        let (store, keyring) = open(dir, location, !self.existing).await?;
+        let mut audit_log = self.audit_log.as_deref().map(AuditLog::open).transpose()?;
+        // A replica on a standby starts, and is ready once it finds a primary.
+        let unwritable = open_unwritable(dir, location).await?;
+        let is_writable = unwritable.is_none();
+        let (store, keyring) = match unwritable {
+            Some(opened) => opened,
+            None => open(dir, location, !self.existing).await?,
+        };
 
         let local = local_address(listener.local_addr()?);
         let certificates = (!self.behind_tls_proxy)
@@ -120,7 +134,10 @@ impl ServeCommand {
         let endpoints = Endpoints { urls, own_tls: certificates.is_some() };
         let service =
             Arc::new(Service::new(store, keyring, endpoints).with_helper_binaries(helpers));
-        let is_new = setup::start(&service, dir).await?;
+        let is_new = is_writable && setup::start(&service, dir).await?;
+        if let Some(log) = audit_log.as_mut().filter(|_| is_writable) {
+            log.check(&service).await?;
+        }
         dir.save_database(location)?;
         dir.save_ca_certificate(&service.keyring().tls_authority.certificate)?;
         write_file(&dir.local_url(), &format!("{local_url}\n"), 0o644)?;
@@ -135,13 +152,25 @@ impl ServeCommand {
             certificates: certificates.clone(),
             trusted_proxies: self.trusted_proxies,
         };
+        let (stop_log, log_stopped) = oneshot::channel::<()>();
+        let own = service.clone();
+        let keep_log = audit_log.map(|log| {
+            tokio::spawn(async move { log.keep(&own, async { _ = log_stopped.await }).await })
+        });
         tokio::select! {
             served = http::serve(listener, settings, service.clone(), stop) => served?,
             () = service.run_background_tasks() => {}
             () = reload_files(dir, &service, certificates.as_deref(), sighup) => {}
         }
         // A database that hangs must not keep the process from ending.
-        let _ = tokio::time::timeout(Duration::from_secs(10), service.close()).await;
+        let close = async {
+            drop(stop_log);
+            if let Some(keep_log) = keep_log {
+                let _ = keep_log.await;
+            }
+            service.close().await;
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(10), close).await;
         Ok(())
     }
 

@@ -1,5 +1,5 @@
 //! Extractors for a request's caller, path, query and body. The caller is always authenticated
-//! first, so that no unauthenticated body is read.
+//! first, so that no large unauthenticated body is read.
 
 use std::convert::Infallible;
 use std::net::{IpAddr, Ipv6Addr};

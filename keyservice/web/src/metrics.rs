@@ -70,7 +70,29 @@ impl Metrics {
         let mut gauge =
             |name, help, value: i64| registry.register(name, help, ConstGauge::new(value));
         gauge("database_up", "Whether the database answers", reading.is_some().into());
+        let is_writable = reading.is_some_and(|reading| reading.is_writable);
+        gauge("database_writable", "Whether the database takes writes", is_writable.into());
         if let Some(reading) = reading {
+            let behind = reading.clock_behind.as_secs().cast_signed();
+            gauge(
+                "clock_behind_seconds",
+                "How far this host's clock is behind the service's time",
+                behind,
+            );
+            if let Some(bytes) = reading.free_bytes {
+                gauge(
+                    "disk_free_bytes",
+                    "The room on the disk of the SQLite database",
+                    bytes.cast_signed(),
+                );
+            }
+            if let Some(is_failing) = reading.is_audit_log_failing {
+                gauge(
+                    "audit_log_failing",
+                    "Whether the --audit-log file cannot be written",
+                    is_failing.into(),
+                );
+            }
             let ServiceMetrics { nodes, halted_clusters, oldest_unconfirmed, live_strays, .. } =
                 reading;
             gauge("halted_clusters", "Clusters that are halted by a rollback", *halted_clusters);

@@ -37,9 +37,11 @@ impl IntoResponse for Refused {
         set(CONTENT_TYPE, "application/problem+json");
         match error.code {
             Code::Unauthenticated => set(WWW_AUTHENTICATE, "Bearer"),
-            Code::TooMany | Code::Unavailable | Code::Halted | Code::Interrupted => {
-                set(RETRY_AFTER, "2")
-            }
+            Code::TooMany
+            | Code::Unavailable
+            | Code::Halted
+            | Code::Interrupted
+            | Code::ReadOnly => set(RETRY_AFTER, "2"),
             _ => None,
         };
         // Close the connection if the client is unauthenticated or the request body is unread.

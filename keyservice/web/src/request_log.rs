@@ -1,6 +1,6 @@
 //! Middleware that finds each request's client address, gives it an id, logs it and counts it.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
 
 use axum::extract::{MatchedPath, Request, State};
@@ -53,9 +53,15 @@ fn client_address(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) -> IpAdd
     let mut hops = values.flat_map(|value| value.to_str().unwrap_or_default().split(',')).rev();
     let mut address = peer;
     while trusted.iter().any(|network| network.contains(&address))
-        && let Some(hop) = hops.next().and_then(|hop| hop.trim().parse::<IpAddr>().ok())
+        && let Some(hop) = hops.next().and_then(|hop| parse_hop(hop.trim()))
     {
         address = hop.to_canonical();
     }
     address
+}
+
+/// Some proxies add the client's port, and put an IPv6 address in brackets.
+fn parse_hop(hop: &str) -> Option<IpAddr> {
+    let bare = || hop.trim_matches(['[', ']']).parse().ok();
+    hop.parse().ok().map(|address: SocketAddr| address.ip()).or_else(bare)
 }

@@ -9,6 +9,7 @@ use keylist::join::JoinToken;
 use keylist::protocol::{EnrollReply, EnrollRequest};
 use keylist::trust::Trust;
 use keylist::{Digest, Name};
+use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::config::Config;
 use keyvouch_lookup::node::Node;
 use keyvouch_lookup::state::StateDir;
@@ -21,7 +22,9 @@ use crate::install::edit::SystemRoot;
 use crate::install::prepare::make_state_dir;
 use crate::install::selinux;
 use crate::install::selinux::Mode;
+use crate::local_node::LocalNode;
 use crate::output::say;
+use crate::refresh;
 use crate::service::{ErrorResponse, ServiceClient, block_on};
 use crate::state::machine::{MachineIds, MachineRecord};
 use crate::state::{Saved, krl, last_good, new_credential, replace};
@@ -33,12 +36,13 @@ const SYSTEM_BUNDLES: [&str; 3] = [
     "/etc/ssl/ca-bundle.pem",
 ];
 
-/// Join a cluster. Running it again is harmless
+/// Join a cluster. Running it again is harmless. Without a token, an enrolled node moves to these URLs
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   keyvouch-helper enroll https://keys.example.com:7422 --token-file join.token
-  KEYVOUCH_JOIN_TOKEN=kvj1_... keyvouch-helper enroll https://a:7422 https://b:7422 --name web-1")]
+  KEYVOUCH_JOIN_TOKEN=kvj1_... keyvouch-helper enroll https://a:7422 https://b:7422 --name web-1
+  keyvouch-helper enroll https://new.example.com:7422")]
 pub struct Enroll {
     /// The service's URLs, in the order to try them
     #[arg(required = true, value_name = "URL")]
@@ -95,7 +99,7 @@ impl EnrollArgs {
 impl Enroll {
     pub fn run(self, path: &Path) -> Result<ExitCode> {
         let path = absolute(path)?;
-        let token = self.args.token()?.context(NO_TOKEN)?;
+        let Some(token) = self.args.token()? else { return self.change_urls(&path) };
         let config = self.config(&path, Some(&token))?;
         let request = self.request()?;
         make_folders(&path, &config)?;
@@ -105,6 +109,25 @@ impl Enroll {
         sync_and_report(&node)
             .context("enrolled, but the first sync failed; run `keyvouch-helper sync`")?;
         say(format!("Enrolled as {} in cluster {}.", enrolment.name, enrolment.cluster));
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// Saves the new URLs, but only once the service that this node pins has answered at one of them.
+    fn change_urls(&self, path: &Path) -> Result<ExitCode> {
+        ensure!(!self.force, NO_TOKEN);
+        let config = self.config(path, None)?;
+        let local = LocalNode::new(path.into(), Some(config.clone()));
+        local.check_enrolled().context(NO_TOKEN)?;
+        // A service that has lost this node must hear from it, since that proves the loss.
+        let is_unknown =
+            |no: &ErrorResponse| no.status == StatusCode::UNAUTHORIZED && config.ca_file.is_none();
+        match local.with_node(try_settings) {
+            Err(error) if !error.downcast_ref().is_some_and(is_unknown) => return Err(error),
+            _ => {}
+        }
+        save_config(path, &config)?;
+        local.sync().context("the URLs are saved, but the sync failed")?;
+        say(format!("This node now reaches the service at {}.", config.urls.join(" and ")));
         Ok(ExitCode::SUCCESS)
     }
 
@@ -222,6 +245,18 @@ impl Enroll {
         MachineRecord::of(here).save(state, &lock)?;
         Ok(enrolment)
     }
+}
+
+/// Checks that the service responds and accepts the node's credential. A failure is not recorded.
+pub(super) fn reach_service(node: &Node) -> Result<()> {
+    let report = refresh::report(node, Cache::open(node).ok().as_mut());
+    block_on(async { refresh::connect(node)?.call("report", &report).await })
+}
+
+/// Tries a config before it is saved, or a mistyped URL could cut a whole fleet off from revocations.
+pub(super) fn try_settings(node: &Node) -> Result<()> {
+    reach_service(node)
+        .context("the service does not answer with the new settings, so the old ones are kept")
 }
 
 pub(super) fn make_folders(path: &Path, config: &Config) -> Result<()> {

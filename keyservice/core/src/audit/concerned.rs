@@ -45,10 +45,10 @@ async fn concerned(db: &mut Db, event: Event) -> Result<Vec<Name>> {
     use Event::*;
     let revocations = match event {
         MembersChanged { group, .. } => return Ok(db.clusters_open_to(&group).await?),
-        RoleAdded(binding) | RoleRemoved(binding) if binding.role > Role::Viewer => {
+        RoleAdded { binding, .. } | RoleRemoved(binding) if binding.role > Role::Viewer => {
             return Ok(db.cluster_names().await?);
         }
-        KeyRegistered { person, fingerprint } | KeyUnregistered { person, fingerprint, .. } => {
+        KeyRegistered { person, fingerprint, .. } | KeyUnregistered { person, fingerprint, .. } => {
             return Ok(db.clusters_accessed(&[fingerprint], Some(&person)).await?);
         }
         PersonChanged { person, .. } => {

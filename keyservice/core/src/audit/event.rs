@@ -1,7 +1,9 @@
-//! Every kind of audit record. Names and fields are stored and exported, so never rename or remove
-//! any. A field that an earlier release did not write needs a default.
+//! Every kind of audit record. A record holds all that a replay needs to make its change again.
+//!
+//! Names and fields are stored and exported, so never rename or remove any. A field that an earlier
+//! release did not write needs a default.
 
-use keylist::head::{Generation, Settings};
+use keylist::head::{Generation, Record, Settings};
 use keylist::{
     Account, Digest, Fingerprint, Labels, Name, Note, Options, PersonName, PublicKey, Selector,
     Span, Time,
@@ -17,7 +19,10 @@ use keyvouch_api::ssh::{Address, ShortGrant, SshSettings};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::db::{Author, Origin};
+use crate::keys::sql::KeyRow;
 use crate::nodes::sql::NewNode;
+use crate::ssh::sql::NewShortGrant;
 
 macro_rules! events {
     ($($action:literal => $variant:ident $fields:tt,)*) => {
@@ -44,23 +49,31 @@ events! {
     "audit.archive" => AuditArchived { seq: i64, hash: Digest },
     "bot.create" => BotCreated { bot: Name },
     "bot.remove" => BotRemoved { bot: Name, ended: Vec<Made> },
+    "clock.reset" => ClockReset { before: Time },
     "cluster.create" => ClusterCreated { login_retention: Span, settings: Settings },
     "cluster.change" => ClusterChanged { login_retention: Span, settings: Settings },
     "cluster.ssh" => SshSettingsChanged { before: SshSettings, settings: SshSettings },
-    "cluster.halt" => ClusterHalted { database: Generation, held: Generation },
-    "cluster.resume" => ClusterResumed { replayed: Option<usize> },
+    "cluster.halt" => ClusterHalted {
+        database: Generation, held: Generation, record: Option<Record>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] to_review: Vec<i64>,
+    },
+    "cluster.resume" => ClusterResumed(Recovery),
     "cluster.remove" => ClusterRemoved { force: bool },
     "grant.add" => GrantAdded {
         #[serde(flatten)] grant: TeamGrant,
         #[serde(default, skip_serializing_if = "Option::is_none")] renewed_from: Option<Time>,
+        #[serde(default, skip_serializing_if = "Author::is_nobody")] by: Author,
     },
     "grant.remove" => GrantRemoved(TeamGrant),
     "group.create" => GroupCreated { group: Name },
-    "group.members" => MembersChanged { added: Vec<PersonName>, group: Name, removed: Vec<PersonName> },
+    "group.members" => MembersChanged {
+        added: Vec<PersonName>, group: Name, removed: Vec<PersonName>,
+        #[serde(default, skip_serializing_if = "Author::is_nobody")] by: Author,
+    },
     "group.remove" => GroupRemoved { group: Name, members: Vec<PersonName> },
     "invitation.create" => Invited { invitation: Invitation, login: Option<Account>, new_person: bool },
     "invitation.remove" => InvitationRemoved(Invitation),
-    "join-token.create" => JoinTokenCreated(JoinToken),
+    "join-token.create" => JoinTokenCreated(NewCredential<JoinToken>),
     "join-token.set" => JoinTokenGivenToBot { bot: Name, id: Name },
     "join-token.remove" => JoinTokenRemoved { id: Name },
     "key.add" => KeysAdded(KeyBatch),
@@ -73,6 +86,7 @@ events! {
     "node.label" => NodeRelabelled { before: Labels, id: Name, labels: Labels, name: Name },
     "node.route" => RouteChanged {
         before: Route, id: Name, jump: Option<Name>, name: Name, ssh_address: Address,
+        own: Option<OwnRoute>,
     },
     "node.host_keys" => HostKeysChanged {
         before: Vec<PublicKey>, host_keys: Vec<PublicKey>, id: Name, name: Name,
@@ -88,7 +102,9 @@ events! {
         #[serde(default)] lifted: Vec<Name>, login: Option<Account>, person: PersonName,
     },
     "person.remove" => PersonRemoved(Offboarding<Fingerprint>),
-    "person.key.add" => KeyRegistered { fingerprint: Fingerprint, person: PersonName },
+    "person.key.add" => KeyRegistered {
+        fingerprint: Fingerprint, person: PersonName, #[serde(flatten)] key: Option<Registration>,
+    },
     "person.key.remove" => KeyUnregistered {
         fingerprint: Fingerprint, #[serde(default)] grants: Vec<Name>, person: PersonName,
     },
@@ -97,26 +113,41 @@ events! {
     "revocation.take_back" => TakenBack { id: Name, made: Vec<Made> },
     "revocation.lift" => RevocationLifted {
         id: Name, keys: Vec<Ban>, #[serde(skip_serializing_if = "Option::is_none")] reason: Option<Note>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")] keep_keys: bool,
     },
-    "role.add" => RoleAdded(RoleBinding),
+    "role.add" => RoleAdded {
+        #[serde(flatten)] binding: RoleBinding,
+        #[serde(default, skip_serializing_if = "Author::is_nobody")] by: Author,
+    },
     "role.remove" => RoleRemoved(RoleBinding),
     "service.create" => ServiceCreated { token: Name },
     "service.upgrade" => ServiceUpgraded {},
-    "service.restore" => ServiceRestored { replayed: Option<usize> },
-    "short_grant.add" => ShortGrantsAdded { grants: Vec<ShortGrant>, reason: Option<Note>, task: Option<Name> },
+    "service.restore" => ServiceRestored(Recovery),
+    "short_grant.add" => ShortGrantsAdded {
+        grants: Vec<RecordedShortGrant>, reason: Option<Note>, task: Option<Name>,
+        #[serde(default, skip_serializing_if = "Author::is_nobody")] by: Author,
+    },
     "short_grant.release" => ShortGrantsReleased { grants: Vec<ShortGrantSummary> },
     "short_grant.end" => ShortGrantsEnded { grants: Vec<ShortGrantSummary> },
     "short_grant.remove" => ShortGrantRemoved(ShortGrant),
-    "sign-in.create" => SignedIn { invitation: Option<Name>, sign_in: SignedIn },
+    "sign-in.create" => SignedIn {
+        invitation: Option<Name>, sign_in: SignedIn,
+        #[serde(skip_serializing_if = "Option::is_none")] registered: Option<Registration>,
+    },
     "sign-in.remove" => SignedOut(SignedIn),
     "sign-in.console.link" => ConsoleLinkMade { expires_at: Time },
     "sign-in.console" => ConsoleOpened { expires_at: Time },
     "sign-in.console.end" => ConsolesClosed { ended: u64 },
-    "token.create" => TokenCreated(Token),
+    "token.create" => TokenCreated(NewCredential<Token>),
     "token.set" => TokenGivenToBot { before: Token, bot: Name, id: Name },
-    "token.rotate" => TokenRotated { digest: Digest, ended: Vec<Made>, id: Name, keep_made: bool },
+    "token.rotate" => TokenRotated {
+        digest: Digest, ended: Vec<Made>, id: Name, keep_made: bool,
+        #[serde(default, skip_serializing_if = "Author::is_nobody")] by: Author,
+    },
     "token.remove" => TokenRemoved { #[serde(flatten)] token: Token, #[serde(default)] made: Vec<Made> },
-    "token.reset" => AdminTokenReset { ended: Vec<Name>, #[serde(default)] made: Vec<Made>, token: Name },
+    "token.reset" => AdminTokenReset {
+        digest: Option<Digest>, ended: Vec<Name>, #[serde(default)] made: Vec<Made>, token: Name,
+    },
 }
 
 /// An event as JSON, with its `detail` left unparsed.
@@ -142,35 +173,6 @@ impl Event {
         let tagged = Tagged { action, detail: serde_json::from_str(detail)? };
         serde_json::from_str(&serde_json::to_string(&tagged)?).map(Some)
     }
-
-    /// Whether short grants must be rechecked, since the event may remove what allowed them.
-    #[rustfmt::skip]
-    pub fn can_end_short_grants(&self) -> bool {
-        use Event::*;
-        match self {
-            // These events are the most frequent, and no short grant depends on a sign-in.
-            ShortGrantsAdded { .. } | ShortGrantsReleased { .. } | ShortGrantsEnded { .. }
-            | ShortGrantRemoved(_) | SignedIn { .. } | SignedOut(_) | ConsoleLinkMade { .. }
-            | ConsoleOpened { .. } | ConsolesClosed { .. } => false,
-            AuditArchived { .. } | BotCreated { .. } | BotRemoved { .. }
-            | ClusterCreated { .. } | ClusterChanged { .. } | SshSettingsChanged { .. }
-            | ClusterHalted { .. } | ClusterResumed { .. } | ClusterRemoved { .. }
-            | KeyExpiryChanged { .. } | NodeDestroyed { .. }
-            | GrantAdded { .. } | GrantRemoved(_) | GroupCreated { .. } | MembersChanged { .. }
-            | GroupRemoved { .. } | Invited { .. } | InvitationRemoved(_) | JoinTokenCreated(_)
-            | JoinTokenGivenToBot { .. } | JoinTokenRemoved { .. } | KeysAdded(_)
-            | KeysImported(_) | KeyRemoved(_) | KeysExpired { .. } | SigningKeysRotated { .. }
-            | NodeEnrolled { .. } | NodeRelabelled { .. } | RouteChanged { .. }
-            | HostKeysChanged { .. } | NodeCredentialReplaced { .. } | NodeRemoved { .. }
-            | PersonCreated { .. } | PersonChanged { .. } | PersonSuspended(_)
-            | PersonResumed { .. } | PersonRemoved(_) | KeyRegistered { .. }
-            | KeyUnregistered { .. } | Revoked(_) | RevocationExtended { .. }
-            | TakenBack { .. } | RevocationLifted { .. } | RoleAdded(_) | RoleRemoved(_)
-            | ServiceCreated { .. } | ServiceUpgraded { .. } | ServiceRestored { .. }
-            | TokenCreated(_) | TokenGivenToBot { .. } | TokenRotated { .. }
-            | TokenRemoved { .. } | AdminTokenReset { .. } => true,
-        }
-    }
 }
 
 /// The grants that one batch of keys added or renewed.
@@ -181,34 +183,114 @@ pub struct KeyBatch {
     pub renewed: Vec<Box<RawValue>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<TeamGrant>,
+    #[serde(default, skip_serializing_if = "Author::is_nobody")]
+    pub by: Author,
 }
 
-/// A key grant as the audit trail records it: with the fingerprint, but not the public key.
+/// A key grant as the audit trail records it. Only a new grant has `public_key`, `seq` and `note`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct KeySummary {
-    account: Account,
+    pub account: Account,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    break_glass: bool,
+    pub break_glass: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Time>,
-    fingerprint: Fingerprint,
+    pub fingerprint: Fingerprint,
     pub id: Name,
     #[serde(skip_serializing_if = "Option::is_none")]
-    nodes: Option<Selector>,
+    pub nodes: Option<Selector>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    options: Option<Options>,
+    pub options: Option<Options>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    person: Option<PersonName>,
+    pub person: Option<PersonName>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    reason: Option<Note>,
+    pub reason: Option<Note>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ttl: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<Note>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seq: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub public_key: Option<PublicKey>,
 }
 
-impl From<&KeyGrant> for KeySummary {
-    fn from(grant: &KeyGrant) -> Self {
-        let &KeyGrant { fingerprint, expires_at, break_glass, .. } = grant;
+impl KeySummary {
+    pub fn of(grant: &KeyGrant, ttl: Option<Span>) -> Self {
         let KeyGrant { id, account, options, nodes, person, reason, .. } = grant.clone();
-        Self { account, break_glass, expires_at, fingerprint, id, nodes, options, person, reason }
+        let &KeyGrant { fingerprint, expires_at, break_glass, .. } = grant;
+        Self {
+            account,
+            break_glass,
+            expires_at,
+            fingerprint,
+            id,
+            nodes,
+            options,
+            person,
+            reason,
+            ttl,
+            note: None,
+            seq: None,
+            public_key: None,
+        }
     }
+
+    pub fn of_new(KeyRow { grant, ttl }: &KeyRow) -> Self {
+        Self {
+            note: grant.note.clone(),
+            seq: Some(grant.seq),
+            public_key: Some(grant.public_key.clone()),
+            ..Self::of(grant, *ttl)
+        }
+    }
+}
+
+/// A new token or join token.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NewCredential<Token> {
+    #[serde(flatten)]
+    pub token: Token,
+    /// The digest of its secret. Old records have none.
+    pub digest: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Author::is_nobody")]
+    pub by: Author,
+    /// The token with which it stops.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by_token: Option<Name>,
+}
+
+impl<Token> NewCredential<Token> {
+    pub fn new(token: Token, digest: Digest, origin: &Origin) -> Self {
+        Self { token, digest: Some(digest), by: origin.author(), by_token: origin.token.clone() }
+    }
+}
+
+/// A key that was registered on a person.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Registration {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<Note>,
+    #[serde(default, skip_serializing_if = "Author::is_nobody")]
+    pub by: Author,
+    pub public_key: PublicKey,
+}
+
+/// A restore, or the end of a halt.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Recovery {
+    /// How many lost records were replayed, or `None` if their loss was accepted.
+    pub replayed: Option<usize>,
+    /// The epoch that it began. Old records have none.
+    pub epoch: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum RecordedShortGrant {
+    Whole(NewShortGrant),
+    /// An old record's, which lacks the public key.
+    Old(ShortGrant),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -222,6 +304,16 @@ pub struct ShortGrantSummary {
 pub struct Route {
     pub jump: Option<Name>,
     pub ssh_address: Address,
+}
+
+/// A node's own route settings, without the cluster's defaults.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OwnRoute {
+    pub direct: bool,
+    pub jump: Option<Name>,
+    pub ssh_address: Option<String>,
+    /// Whether an operator has confirmed the address.
+    pub vetted: bool,
 }
 
 /// A revocation's audit detail, with all that is needed to reapply it after a rollback.

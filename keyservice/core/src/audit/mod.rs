@@ -2,7 +2,9 @@
 
 pub mod archive;
 mod concerned;
+pub mod effect;
 pub mod event;
+pub mod log;
 pub mod sql;
 
 use keylist::Digest;
@@ -11,21 +13,24 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use self::sql::Entry;
 use crate::prelude::*;
+use crate::signing::keyring::Keyring;
 
 impl From<AuditRecord> for Entry {
     fn from(record: AuditRecord) -> Self {
-        let AuditRecord { seq, at, actor, address, action, cluster, detail, hash } = record;
+        let AuditRecord { seq, at, actor, address, action, cluster, detail, hash, .. } = record;
         Self { seq, at, actor, address, action, cluster, detail: detail.get().into(), hash }
     }
 }
 
-impl From<Entry> for AuditRecord {
-    fn from(Entry { seq, at, actor, address, action, cluster, detail, hash }: Entry) -> Self {
+impl Entry {
+    fn exported(self, keyring: &Keyring) -> AuditRecord {
+        let Self { seq, at, actor, address, action, cluster, detail, hash } = self;
         // A tampered record's detail may not be JSON. Show it as a string instead of failing.
         let detail = RawValue::from_string(detail.clone())
             .or_else(|_| to_raw_value(&detail))
             .unwrap_or_default();
-        Self { seq, at, actor, address, action, cluster, detail, hash }
+        let seal = Some(keyring.seal(&hash));
+        AuditRecord { seq, at, actor, address, action, cluster, detail, hash, seal }
     }
 }
 
@@ -35,7 +40,8 @@ impl Service {
         let scope = viewable_trail(actor, &filter)?;
         let window = Window::new(filter.limit, filter.after)?;
         let mut db = self.store.read().await?;
-        Ok(db.audit(scope.as_deref(), &filter, window).await?.map(AuditRecord::from))
+        let keyring = self.keyring();
+        Ok(db.audit(scope.as_deref(), &filter, window).await?.map(|entry| entry.exported(&keyring)))
     }
 
     pub async fn verify_audit(&self, actor: &Actor, request: Verify) -> Result<Verification> {

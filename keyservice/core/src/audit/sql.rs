@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use keylist::head::Record;
 use keylist::{Digest, Time};
 use keyvouch_api::audit::AuditFilter;
 
@@ -24,6 +25,10 @@ row! {
 }
 
 impl Entry {
+    pub fn record(&self) -> Record {
+        Record { seq: self.seq, hash: self.hash.parse().unwrap_or_default() }
+    }
+
     /// Computes this record's hash from the hash of the previous record.
     pub fn link(&self, previous: Digest) -> Digest {
         let Self { seq, at, actor, address, action, cluster, detail, hash: _ } = self;
@@ -73,8 +78,8 @@ pub(crate) fn matching(detail: &str, among: Option<&[Name]>, f: &AuditFilter) ->
 }
 
 impl Db {
-    /// Appends the entries, filling in each `seq` and `hash`. Returns the last entry's hash.
-    pub(crate) async fn append_audit(&mut self, entries: &mut [Entry]) -> Result<Digest> {
+    /// Appends the entries, filling in each `seq` and `hash`.
+    pub(crate) async fn append_audit(&mut self, entries: &mut [Entry]) -> Result<()> {
         let last =
             self.first(sql!("SELECT seq, hash FROM audit ORDER BY seq DESC LIMIT 1")).await?;
         let (last, previous): (i64, String) = last.unwrap_or_default();
@@ -85,8 +90,7 @@ impl Db {
             link = entry.link(link);
             entry.hash = link.to_string();
         }
-        self.insert_audit(entries).await?;
-        Ok(link)
+        self.insert_audit(entries).await
     }
 
     /// Shows a record in these clusters' trails, with `summary` as its detail for their own viewers.
@@ -102,7 +106,7 @@ impl Db {
     }
 
     /// Lists the records of these clusters, or all records for `None`.
-    pub(super) async fn audit(
+    pub(crate) async fn audit(
         &mut self,
         among: Option<&[Name]>,
         f: &AuditFilter,
@@ -135,17 +139,17 @@ impl Db {
         Ok(part)
     }
 
-    /// Counts the records after `seq` for each actor whose name begins with `start`.
-    pub(crate) async fn actors_after(
-        &mut self,
-        seq: i64,
-        start: &str,
-    ) -> Result<Vec<(String, i64)>> {
-        self.all(sql!(
-            "SELECT actor, COUNT(*) FROM audit WHERE seq > $seq AND SUBSTR(actor, 1, LENGTH($start)) = $start
-                GROUP BY actor ORDER BY 1"
-        ))
-        .await
+    pub(crate) async fn audit_after(&mut self, seq: i64) -> Result<Vec<Entry>> {
+        let all = matching("CAST(detail AS TEXT)", None, &AuditFilter::default());
+        self.all(all.then(sql!("AND seq > $seq ORDER BY seq"))).await
+    }
+
+    /// Whether the trail has the record. `None` if it is archived, so that nobody can tell.
+    pub(crate) async fn is_in_trail(&mut self, record: Record) -> Result<Option<bool>> {
+        Ok(match self.audit_hash(record.seq).await? {
+            Some(hash) => Some(hash == record.hash.to_string()),
+            None => (record.seq > self.audit_base().await?.0).then_some(false),
+        })
     }
 
     /// Returns a record's hash. This also works for the last archived record.

@@ -9,6 +9,9 @@ use super::permissions::Permissions;
 use crate::db::{Db, Origin, WithMaker};
 use crate::error::{Code, Error, Result};
 
+/// The audit actor for commands that are authorized by access to the data directory.
+pub(crate) const HOST: &str = "host";
+
 #[derive(Debug, Clone)]
 pub struct Actor {
     /// The actor's name in the audit trail.
@@ -29,6 +32,8 @@ pub(crate) struct Credential {
     pub expires_at: Option<Time>,
     /// The person's sign-in, or `None` for an API token.
     pub sign_in: Option<SignedIn>,
+    /// Whether this is the admin token in the data directory.
+    pub is_hosts: bool,
 }
 
 impl Actor {
@@ -41,6 +46,10 @@ impl Actor {
             credential: None,
             by: (None, None),
         }
+    }
+
+    pub(crate) fn host() -> Self {
+        Self::named(HOST, None)
     }
 
     pub(crate) async fn identify(
@@ -66,6 +75,7 @@ impl Actor {
                     digest,
                     expires_at: token.expires_at,
                     sign_in: None,
+                    is_hosts: token.created_by == HOST,
                 }),
                 by: (maker.person, maker.key),
             });
@@ -87,6 +97,7 @@ impl Actor {
                 digest,
                 expires_at: Some(sign_in.expires_at),
                 sign_in: Some(sign_in),
+                is_hosts: false,
             }),
         })
     }

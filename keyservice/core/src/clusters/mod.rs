@@ -1,4 +1,4 @@
-//! Clusters: making, changing, resuming and removing them.
+//! Clusters: making, changing and removing them.
 
 pub mod lookup;
 pub mod sql;
@@ -61,10 +61,18 @@ impl Change for CreateCluster {
                 .field("name")
                 .hint("change it with `keyvouch cluster set`"));
         }
-        let cluster = write.db.insert_cluster(name, LOGIN_RETENTION, write.origin.at).await?;
-        let banned = write.db.keys_banned_everywhere().await?;
-        write.touch(&cluster).keys.extend(banned);
+        let cluster = write.add_cluster(name).await?;
         configure(write, &cluster, &request, true).await
+    }
+}
+
+impl Write<'_> {
+    /// Makes a cluster with the default settings, and the bans that hold in all clusters.
+    pub(crate) async fn add_cluster(&mut self, name: &Name) -> Result<ClusterRow> {
+        let cluster = self.db.insert_cluster(name, LOGIN_RETENTION, self.origin.at).await?;
+        let banned = self.db.keys_banned_everywhere().await?;
+        self.touch(&cluster).keys.extend(banned);
+        Ok(cluster)
     }
 }
 
@@ -112,6 +120,10 @@ impl Change for RemoveCluster<'_> {
                 "the cluster has grants, or removed nodes that would get no more revocations",
             )
             .hint("to remove it all the same, add --force"));
+        }
+        if cluster.halted_at.is_some() {
+            write.check_is_hosts_admin()?;
+            write.db.settle().await?;
         }
         write.remove_cluster(&cluster).await?;
         write.record(Some(&cluster.name), Event::ClusterRemoved { force }).await

@@ -1,11 +1,12 @@
 //! Clusters, and the history of their changes.
 
 use keylist::decision::Situation;
-use keylist::head::{Generation, Node, Settings};
+use keylist::head::{Generation, Node, Record, Settings};
 use keylist::protocol::Position;
 use keylist::{Digest, Span, Time};
 
 use crate::db::prelude::*;
+use crate::error::{Code, Error};
 
 row! {
     #[derive(Debug, Clone)]
@@ -25,8 +26,18 @@ row! {
         pub low_water: u64,
         pub revision: i64,
         pub nodes_revision: i64,
+        /// The newest audit record that the cluster's nodes witness. Heads name it.
+        pub record: Option<Record>,
         pub halted_at: Option<Time>,
+        /// The newest epoch and the newest record that witnesses of this halt have shown.
         pub halted_epoch: Option<u64>,
+        pub halted_record: Option<Record>,
+        /// Whether a replay left changes out, so that the halt lasts until their loss is accepted.
+        pub has_loss: bool,
+        /// An operator has accepted the loss of whatever a head of an earlier epoch shows.
+        pub accepted_epoch: u64,
+        /// The latest generation that replayed records can explain in a head that names no record.
+        pub replayed_up_to: Option<Generation>,
         pub created_at: Time,
     }
 }
@@ -44,6 +55,13 @@ impl ClusterRow {
     pub fn position(&self) -> Position {
         Position { generation: self.generation(), change: self.change }
     }
+
+    pub fn check_not_halted(&self) -> Result<(), Error> {
+        let Self { name, halted_at: Some(_), .. } = self else { return Ok(()) };
+        let cause =
+            format!("the database was rolled back, so nothing is signed for cluster {name}");
+        Err(Error::new(Code::Halted, cause).hint(format!("see `keyvouch cluster resume {name}`")))
+    }
 }
 
 impl Db {
@@ -53,6 +71,10 @@ impl Db {
 
     pub(crate) async fn all_clusters(&mut self) -> Result<Vec<ClusterRow>> {
         self.all(sql!("SELECT * FROM clusters ORDER BY seq")).await
+    }
+
+    pub(crate) async fn halted_clusters(&mut self) -> Result<Vec<Name>> {
+        self.all(sql!("SELECT name FROM clusters WHERE halted_at IS NOT NULL ORDER BY seq")).await
     }
 
     pub(crate) async fn cluster_names(&mut self) -> Result<Vec<Name>> {
@@ -92,9 +114,29 @@ impl Db {
         c.revision = self.next_seq(1).await?;
         let set = columns! { ; c {
             settings, login_retention, epoch, counter, change, root, low_water, revision,
-            nodes_revision, halted_at, halted_epoch
+            nodes_revision, record, halted_at, halted_epoch, halted_record, has_loss, accepted_epoch,
+            replayed_up_to
         } };
         self.update("clusters", set, sql!("name = $c.name")).await
+    }
+
+    /// Makes the heads of the named cluster name `record`. Those of every cluster do so if none is
+    /// named, or if it has no node to be a witness. Returns the clusters that changed.
+    pub(crate) async fn set_record(
+        &mut self,
+        name: Option<&Name>,
+        record: Record,
+    ) -> Result<Vec<ClusterRow>> {
+        let has_witness = name.is_some()
+            && self
+                .exists(sql!("SELECT 1 FROM nodes WHERE cluster = $name AND status = 'active'"))
+                .await?;
+        let revision = self.next_seq(1).await?;
+        let update = sql!(
+            "UPDATE clusters SET record = $record, revision = $revision WHERE COALESCE(record, '') <> $record"
+        );
+        self.all(update.and("name = ?", &name.filter(|_| has_witness)).then(sql!("RETURNING *")))
+            .await
     }
 
     pub(crate) async fn delete_cluster(&mut self, name: &Name) -> Result<()> {

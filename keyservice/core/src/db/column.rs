@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use keylist::head::{EndConnections, Generation, NodeStatus, Settings};
+use keylist::head::{EndConnections, Generation, NodeStatus, Record, Settings};
 use keylist::protocol::Cut;
 use keylist::{
     Account, Digest, Fingerprint, Labels, Name, Note, Options, PersonName, PublicKey, Selector,
@@ -69,7 +69,7 @@ stored_as!(Blob, Vec<u8>: Vec<u8> => |value| value.clone(), |stored| stored);
 stored_as!(Text, String: String, Account, Digest, Fingerprint, Name, Note, Options, PersonName, PublicKey, Selector, Span
     => |value| value.to_string(), |stored| stored.parse()?);
 // These types are stored as JSON.
-stored_as!(Text, String: Labels, Settings, Vec<PublicKey>, Vec<String>, BTreeMap<Name, Generation>
+stored_as!(Text, String: Generation, Labels, Record, Settings, Vec<PublicKey>, Vec<String>, BTreeMap<Name, Generation>
     => |value| serde_json::json!(value).to_string(), |stored| serde_json::from_str(&stored)?);
 // These enums are stored as their JSON string, without quotes.
 stored_as!(Text, String: Cut, EndConnections, MadeKind, NodeState, NodeStatus, Purpose, RevocationKind, Role, SignInMethod, Via

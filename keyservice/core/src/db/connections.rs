@@ -1,4 +1,4 @@
-//! Database connections, and abandoning them when the server stops responding.
+//! Taking connections and transactions, and connecting anew when the server fails.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -6,14 +6,15 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use keylist::Time;
 use keyvouch_data_dir::Location;
-use sqlx::any::AnyPoolOptions;
-use sqlx::pool::PoolConnection;
-use sqlx::{Any, AnyConnection, AnyPool, Connection, Executor, Transaction};
-use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
+use super::driver::{Connection, Pool};
 use super::engine::Engine;
+use super::fault::{DatabaseFault, LastFault};
+use super::pools::{Pools, Target, Watch};
+use super::postgres::Server;
 use super::precedence::{Priority, Waiting, WriteLock};
+use super::reserve::Reserve;
 use crate::clock::Clock;
 use crate::error::Interrupted;
 use crate::lock::lock;
@@ -21,30 +22,26 @@ use crate::lock::lock;
 /// The longest that a write yields to higher priorities. Without a limit, a run of revocations
 /// could starve the writes that save nodes' confirmations.
 const YIELD_TIMEOUT: Duration = Duration::from_secs(2);
+const RECONNECT_EVERY: Duration = Duration::from_millis(500);
+/// How long a fault is reported after it was last met, unless a change is stored meanwhile.
+const FAULT_LASTS: Duration = Duration::from_secs(8);
 
 pub struct Store {
-    location: Location,
+    engine: Engine,
+    target: Target,
     pools: Mutex<Arc<Pools>>,
+    faults: LastFault,
+    reserve: Option<Reserve>,
     waiting: Waiting,
     pub(crate) clock: Clock,
 }
 
-/// One pool for each kind of work, so that no kind waits for another's connections.
-struct Pools {
-    readers: AnyPool,
-    /// One connection per priority, so other replicas see waiting writes. On SQLite all share one.
-    writers: [AnyPool; 3],
-    credentials: AnyPool,
-    polling: AnyPool,
-    abandoned: watch::Sender<bool>,
-}
-
 /// A connection for reading, or a transaction, which is rolled back unless committed.
 pub struct Db {
-    handle: Handle,
+    pub(super) connection: Connection,
     pub(crate) engine: Engine,
-    abandoned: Abandoned,
-    readers: AnyPool,
+    pub(super) watch: Watch,
+    readers: Pool,
     write_lock: Option<WriteLock>,
     /// How many rows have been changed on this connection, by statements that return no rows.
     pub(crate) rows_changed: u64,
@@ -52,79 +49,21 @@ pub struct Db {
     pub(crate) now: Time,
 }
 
-enum Handle {
-    Plain(PoolConnection<Any>),
-    Transaction(Transaction<'static, Any>),
-}
-
-#[derive(Clone)]
-pub(crate) struct Abandoned(watch::Receiver<bool>);
-
-impl Abandoned {
-    /// Runs `work`, but fails as soon as [`Store::reconnect`] abandons the connection.
-    pub async fn or<T>(mut self, work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-        tokio::select! {
-            biased;
-            result = work => Ok(result?),
-            Ok(_) = self.0.wait_for(|abandoned| *abandoned) => Err(sqlx::Error::PoolClosed.into()),
-        }
-    }
-}
-
-impl Pools {
-    fn new(location: &Location) -> Result<Self> {
-        let engine = Engine::of(location);
-        let url = super::engine::url(location)?;
-        let pool = |size, more: Option<&'static str>| {
-            AnyPoolOptions::new()
-                .max_connections(size)
-                .acquire_timeout(Duration::from_secs(120))
-                .test_before_acquire(engine == Engine::Postgres)
-                .after_connect(move |db, _| {
-                    Box::pin(async move {
-                        for settings in more.into_iter().chain([engine.settings()]) {
-                            db.execute(settings).await?;
-                        }
-                        Ok(())
-                    })
-                })
-                .connect_lazy(&url)
-        };
-        let writer = pool(1, engine.planning_settings())?;
-        let another = || {
-            if engine == Engine::Postgres {
-                pool(1, engine.planning_settings())
-            } else {
-                Ok(writer.clone())
-            }
-        };
-        Ok(Self {
-            readers: pool(4, engine.planning_settings())?,
-            writers: [another()?, another()?, writer],
-            credentials: pool(2, None)?,
-            polling: pool(1, None)?,
-            abandoned: watch::Sender::new(false),
-        })
-    }
-}
-
 impl Store {
     /// Connects without migrating. Fails at once, with the cause, if the database is unreachable.
     pub async fn connect(location: &Location) -> Result<Self> {
-        sqlx::any::install_default_drivers();
-        let check = async {
-            let mut connection = AnyConnection::connect(&super::engine::url(location)?).await?;
-            connection.execute(Engine::of(location).settings()).await?;
-            anyhow::Ok(connection.close().await?)
-        };
-        let checked = tokio::time::timeout(Duration::from_secs(30), check)
-            .await
-            .context("it does not answer");
-        checked.flatten().with_context(|| format!("cannot open {location}"))?;
-        let pools = Mutex::new(Pools::new(location)?.into());
+        let (target, host) =
+            Target::reach(location).await.with_context(|| format!("cannot open {location}"))?;
+        let faults = LastFault::default();
         Ok(Self {
-            location: location.clone(),
-            pools,
+            engine: Engine::of(location),
+            pools: Mutex::new(Pools::new(&target, host, &faults).into()),
+            target,
+            faults,
+            reserve: match location {
+                Location::Sqlite(file) => Some(Reserve::beside(file)),
+                Location::Postgres(_) => None,
+            },
             waiting: Waiting::default(),
             clock: Clock::default(),
         })
@@ -132,7 +71,7 @@ impl Store {
 
     /// Whether other replicas may be writing to the same database.
     pub fn is_shared(&self) -> bool {
-        Engine::of(&self.location) == Engine::Postgres
+        self.engine == Engine::Postgres
     }
 
     fn pools(&self) -> Arc<Pools> {
@@ -148,14 +87,21 @@ impl Store {
         self.take(|pools| &pools.credentials, None).await
     }
 
-    /// Returns the connection reserved for checking the database for other replicas' changes.
-    pub async fn poll(&self) -> Result<Db> {
-        self.take(|pools| &pools.polling, None).await
+    /// Returns the connection reserved for checking the database for other replicas' changes. Also
+    /// returns why that server cannot be taken for the current one, if so.
+    pub async fn poll(&self) -> Result<(Db, Option<DatabaseFault>)> {
+        let pools = self.pools();
+        let mut db = self.take(|pools| &pools.polling, None).await?;
+        let Connection::Postgres(held) = &mut db.connection else { return Ok((db, None)) };
+        let server = db.watch.clone().over(Server::of(held.get())).await?;
+        let fault = server.check(&pools.first_server).err().map(|fault| self.faults.note(fault));
+        let elsewhere = self.faults.since(pools.made).filter(|fault| fault.needs_other_server());
+        Ok((db, fault.or(elsewhere)))
     }
 
     /// Begins a read transaction in which every query sees the same state of the database.
     pub async fn snapshot(&self) -> Result<Db> {
-        self.take(|pools| &pools.readers, Some(Engine::of(&self.location).begin_snapshot())).await
+        self.take(|pools| &pools.readers, Some(self.engine.begin_snapshot())).await
     }
 
     pub async fn write(&self) -> Result<Db> {
@@ -164,7 +110,7 @@ impl Store {
 
     pub async fn write_at(&self, priority: Priority) -> Result<Db> {
         let _waiter = self.waiting.join(priority);
-        let begin = Some(Engine::of(&self.location).begin_write(priority));
+        let begin = Some(self.engine.begin_write(priority));
         let mut deadline = None;
         loop {
             let mut db = self.take(|pools| &pools.writers[priority as usize], begin).await?;
@@ -180,21 +126,14 @@ impl Store {
 
     async fn take(
         &self,
-        pool: impl Fn(&Pools) -> &AnyPool,
+        pool: impl Fn(&Pools) -> &Pool,
         begin: Option<&'static str>,
     ) -> Result<Db> {
         let pools = self.pools();
-        let abandoned = Abandoned(pools.abandoned.subscribe());
-        let handle = match begin {
-            Some(begin) => {
-                Handle::Transaction(abandoned.clone().or(pool(&pools).begin_with(begin)).await?)
-            }
-            None => Handle::Plain(abandoned.clone().or(pool(&pools).acquire()).await?),
-        };
         Ok(Db {
-            handle,
-            engine: Engine::of(&self.location),
-            abandoned,
+            connection: pools.watch().over(pool(&pools).take(begin)).await?,
+            engine: self.engine,
+            watch: pools.watch(),
             readers: pools.readers.clone(),
             write_lock: None,
             rows_changed: 0,
@@ -202,22 +141,46 @@ impl Store {
         })
     }
 
-    /// Replaces the pools and fails every pending query. After a failover, the old connections
-    /// would otherwise hang forever.
+    /// Replaces the pools with ones for the URL's next host, and fails every pending query. After
+    /// a failover, the old connections would otherwise hang forever.
     pub fn reconnect(&self) {
-        if let Some(new) = Pools::new(&self.location).ok().filter(|_| self.is_shared()) {
+        if self.is_shared() {
             let mut pools = lock(&self.pools);
-            std::mem::replace(&mut *pools, new.into()).abandoned.send_replace(true);
+            if pools.made.elapsed() < RECONNECT_EVERY {
+                return;
+            }
+            let new = Pools::new(&self.target, pools.host + 1, &self.faults);
+            std::mem::replace(&mut *pools, new.into()).abandon();
         }
     }
 
+    /// Why writes fail at present, or soon will.
+    pub fn fault(&self) -> Option<DatabaseFault> {
+        let start = std::time::Instant::now().checked_sub(FAULT_LASTS);
+        let recent = self.faults.since(start.unwrap_or(self.pools().made));
+        (!self.has_room()).then_some(DatabaseFault::DiskFull).or(recent)
+    }
+
+    pub(crate) fn clear_fault(&self) {
+        self.faults.clear();
+    }
+
+    /// Whether the disk has room besides the reserve. PostgreSQL does not say.
+    pub(crate) fn has_room(&self) -> bool {
+        self.reserve.as_ref().is_none_or(Reserve::refill)
+    }
+
+    /// Frees a little of the disk. Returns false if the reserve has no more.
+    pub(crate) fn use_reserve(&self) -> bool {
+        self.reserve.as_ref().is_some_and(Reserve::give_up_some)
+    }
+
+    pub fn free_bytes(&self) -> Option<u64> {
+        self.reserve.as_ref()?.free_bytes()
+    }
+
     pub async fn close(&self) {
-        let pools = self.pools();
-        for pool in
-            [&pools.readers, &pools.credentials, &pools.polling].into_iter().chain(&pools.writers)
-        {
-            pool.close().await;
-        }
+        self.pools().close().await;
     }
 }
 
@@ -229,15 +192,19 @@ impl Db {
         let is_long = self.engine == Engine::Sqlite
             && self.write_lock.as_ref().is_some_and(WriteLock::is_long);
         if is_long {
-            self.connection().execute("PRAGMA wal_autocheckpoint = 0").await?;
+            self.script("PRAGMA wal_autocheckpoint = 0".into()).await?;
         }
-        if let Handle::Transaction(transaction) = self.handle {
-            self.abandoned.or(transaction.commit()).await?;
-        }
+        self.watch.over(self.connection.commit()).await?;
         if is_long {
-            tokio::spawn(async move { self.readers.execute("PRAGMA wal_checkpoint").await });
+            tokio::spawn(async move {
+                self.readers.take(None).await?.script("PRAGMA wal_checkpoint".into()).await
+            });
         }
         Ok(())
+    }
+
+    pub(super) async fn script(&mut self, text: String) -> Result<()> {
+        self.watch.clone().over(self.connection.script(text)).await
     }
 
     /// From now on, any statement of this write except the commit may fail with [`Interrupted`].
@@ -250,21 +217,9 @@ impl Db {
             && let Some(priority) = lock.check()?
             && let Some(query) = self.engine.waiting_elsewhere(priority)
         {
-            let query = sqlx::query(sqlx::AssertSqlSafe(query));
-            let found = self.abandoned().or(query.fetch_optional(self.connection())).await?;
-            anyhow::ensure!(found.is_none(), Interrupted);
+            let found = self.watch.clone().over(self.connection.execute(query, Vec::new())).await?;
+            anyhow::ensure!(found == 0, Interrupted);
         }
         Ok(())
-    }
-
-    pub(crate) fn connection(&mut self) -> &mut AnyConnection {
-        match &mut self.handle {
-            Handle::Plain(connection) => connection,
-            Handle::Transaction(transaction) => transaction,
-        }
-    }
-
-    pub(crate) fn abandoned(&self) -> Abandoned {
-        self.abandoned.clone()
     }
 }

@@ -5,7 +5,7 @@ use base64ct::{Base64, Encoding};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
-use sqlx::{AssertSqlSafe, Column, Row};
+use sqlx::{Column, Row};
 
 use super::column::Value;
 use super::connections::Db;
@@ -50,8 +50,7 @@ impl Db {
         for table in migrate::tables(version) {
             let mut chunk = Chunk { table: table.into(), columns: Vec::new(), rows: Vec::new() };
             let mut size = 0;
-            let mut rows = sqlx::query(AssertSqlSafe(format!("SELECT * FROM {table}")))
-                .fetch(self.connection());
+            let mut rows = self.connection.fetch(format!("SELECT * FROM {table}"), Vec::new());
             while let Some(row) = rows.try_next().await? {
                 if chunk.columns.is_empty() {
                     chunk.columns =

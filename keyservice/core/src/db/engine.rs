@@ -1,6 +1,5 @@
 //! The SQL that sets up connections and transactions, which differs between SQLite and PostgreSQL.
 
-use anyhow::{Context, Result};
 use keyvouch_data_dir::Location;
 
 use super::precedence::Priority;
@@ -11,15 +10,9 @@ pub(crate) enum Engine {
     Postgres,
 }
 
-pub(crate) fn url(location: &Location) -> Result<String> {
-    match location {
-        Location::Postgres(url) => Ok(url.clone()),
-        Location::Sqlite(file) => {
-            let url = url::Url::from_file_path(std::path::absolute(file)?).ok();
-            Ok(format!("sqlite://{}?mode=rwc", url.context("not a file's path")?.path()))
-        }
-    }
-}
+/// Makes PostgreSQL plan each query for its actual values. A cached plan, from before an import or
+/// for the average cluster and account, would scan all grants.
+pub(super) const PLAN_EACH_QUERY: &str = "SET plan_cache_mode = force_custom_plan";
 
 impl Engine {
     pub fn of(location: &Location) -> Self {
@@ -63,12 +56,6 @@ impl Engine {
                  SELECT pg_advisory_xact_lock(7422)"
             }
         }
-    }
-
-    /// Returns SQL that makes PostgreSQL plan each query for its actual values. A cached plan, from
-    /// before an import or for the average cluster and account, would scan all grants.
-    pub fn planning_settings(self) -> Option<&'static str> {
-        (self == Self::Postgres).then_some("SET plan_cache_mode = force_custom_plan")
     }
 
     /// Returns a query that finds a row while a higher-priority write waits on any replica.

@@ -1,7 +1,6 @@
 //! Versioned schema migrations. Never edit a released migration; add a new one.
 
 use anyhow::{Result, ensure};
-use sqlx::{AssertSqlSafe, Executor};
 
 use super::connections::Db;
 use super::engine::Engine;
@@ -17,6 +16,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/8-sign-in-methods.sql"),
     include_str!("migrations/9-nodes.sql"),
     include_str!("migrations/10-ways-in.sql"),
+    include_str!("migrations/11-recovery.sql"),
 ];
 
 /// Lists the tables of this schema version, in creation order.
@@ -64,13 +64,12 @@ impl Db {
         for (version, script) in
             (1..=wanted).zip(MIGRATIONS).filter(|(version, _)| *version > found)
         {
-            let script = AssertSqlSafe(self.engine.script(script));
-            self.connection().execute(script).await?;
+            self.script(self.engine.script(script)).await?;
             self.insert("migrations", columns! { version }).await?;
         }
         // Cached prepared statements still describe the old columns.
         if wanted > found {
-            sqlx::Connection::clear_cached_statements(self.connection()).await?;
+            self.connection.forget_statements().await?;
         }
         Ok(())
     }

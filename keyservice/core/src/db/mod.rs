@@ -5,18 +5,24 @@ pub(crate) mod sql;
 
 pub(crate) mod column;
 mod connections;
+mod driver;
 pub mod dump;
 mod engine;
+pub(crate) mod fault;
 mod migrate;
 mod origin;
+mod pools;
+mod postgres;
 mod precedence;
 pub(crate) mod prelude;
+mod reserve;
 mod window;
 
 use anyhow::Result;
 
 pub use connections::{Db, Store};
-pub(crate) use origin::{Maker, Origin, WithMaker};
+pub use fault::DatabaseFault;
+pub(crate) use origin::{Author, Maker, Origin, WithMaker};
 pub use precedence::Priority;
 pub use window::{MOST_COUNTED, ROWS, Window};
 
@@ -28,6 +34,13 @@ impl Db {
 
     pub async fn set_owner(&mut self, root_key: &str) -> Result<()> {
         self.insert("service", columns! { root_key, seq: 0_i64 }).await
+    }
+
+    /// Reserves `count` values of `seq` that begin with `first` if those are unused, and else with
+    /// the next unused one. Returns how far that is from `first`.
+    pub(crate) async fn claim_seq(&mut self, first: i64, count: usize) -> Result<i64> {
+        self.run(sql!("UPDATE service SET seq = ${first - 1} WHERE seq < $first")).await?;
+        Ok(self.next_seq(count).await? - first)
     }
 
     /// Reserves `count` values of `seq`, which orders rows by age. Returns the first value.

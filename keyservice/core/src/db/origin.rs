@@ -1,4 +1,5 @@
 use keylist::{Fingerprint, Name, PersonName, Time};
+use serde::{Deserialize, Serialize};
 
 use super::sql::{Columns, Row};
 
@@ -14,11 +15,33 @@ pub struct Origin {
 }
 
 impl Origin {
+    pub fn author(&self) -> Author {
+        Author { person: self.person.clone(), key: self.key }
+    }
+
+    /// This origin with a record's author. An older record has none, but its actor may be a person.
+    pub fn by(&self, Author { person, key }: Author) -> Self {
+        Self { person: person.or(self.person.clone()), key, ..self.clone() }
+    }
+
     /// Adds this origin to a new row, except for `token`, which only credentials store.
-    pub fn added_to(&self, mut row: Columns) -> Columns {
+    pub(crate) fn added_to(&self, mut row: Columns) -> Columns {
         let Self { at, by, person, key, .. } = self;
         row.extend(columns! { created_at: at, created_by: by, by_person: person, by_key: key });
         row
+    }
+}
+
+/// What an audit record holds of an [`Origin`], besides its time and its actor.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Author {
+    pub person: Option<PersonName>,
+    pub key: Option<Fingerprint>,
+}
+
+impl Author {
+    pub fn is_nobody(&self) -> bool {
+        *self == Self::default()
     }
 }
 

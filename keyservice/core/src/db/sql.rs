@@ -2,15 +2,13 @@
 //! Queries write `column || ''` or `column + 0` to stop the planner from using that column's index.
 
 use anyhow::{Context, Result};
+use futures_util::TryStreamExt;
 use keylist::Name;
 use keyvouch_api::{Cursor, Listing};
-use sqlx::AssertSqlSafe;
-use sqlx::any::{AnyArguments, AnyRow};
-use sqlx::query::Query;
+use sqlx::any::AnyRow;
 
 use super::column::{Bind, Column, Value, get};
 use super::connections::Db;
-use super::engine::Engine;
 use super::window::Window;
 
 /// The most values bound in one statement, well within every engine's limit.
@@ -35,8 +33,8 @@ pub(crate) type Columns = Vec<(&'static str, Value)>;
 /// struct definition, or an existing struct's name and fields; fields after a `;` have no column
 /// and get their default. A field marked `as _` is a nested struct, read from the same row.
 ///
-/// `sqlx::FromRow` does not fit: `api` and `keylist` would have to depend on sqlx, whose `Any`
-/// driver also reads no `bool` or `u64` from a BIGINT.
+/// `sqlx::FromRow` does not fit: `api` and `keylist` would have to depend on sqlx, whose
+/// `AnyRow` also reads no `bool` or `u64` from a BIGINT.
 macro_rules! row {
     ($(#[$meta:meta])* $vis:vis struct $type:ident {
         $($(#[$doc:meta])* $field_vis:vis $field:ident $(as $column:tt)?: $field_type:ty,)*
@@ -115,15 +113,6 @@ impl Sql {
     pub fn among(self, clusters: Option<&[Name]>) -> Self {
         clusters.into_iter().fold(self, |sql, clusters| sql.and_in("cluster", clusters))
     }
-
-    fn query(self, engine: Engine) -> Query<'static, sqlx::Any, AnyArguments> {
-        let query = sqlx::query(AssertSqlSafe(engine.statement(self.text)));
-        self.values.into_iter().fold(query, |query, value| match value {
-            Value::Integer(value) => query.bind(value),
-            Value::Text(value) => query.bind(value),
-            Value::Blob(value) => query.bind(value),
-        })
-    }
 }
 
 fn marks(count: usize) -> String {
@@ -137,16 +126,16 @@ impl Db {
 
     pub(crate) async fn count_changed(&mut self, sql: Sql) -> Result<u64> {
         self.check_interruption().await?;
-        let query = sql.query(self.engine);
-        let changed = self.abandoned().or(query.execute(self.connection())).await?.rows_affected();
+        let run = self.connection.execute(self.engine.statement(sql.text), sql.values);
+        let changed = self.watch.clone().over(run).await?;
         self.rows_changed += changed;
         Ok(changed)
     }
 
     async fn rows(&mut self, sql: Sql) -> Result<Vec<AnyRow>> {
         self.check_interruption().await?;
-        let query = sql.query(self.engine);
-        self.abandoned().or(query.fetch_all(self.connection())).await
+        let rows = self.connection.fetch(self.engine.statement(sql.text), sql.values);
+        self.watch.clone().over(rows.try_collect()).await
     }
 
     pub(crate) async fn all<T: Row>(&mut self, sql: Sql) -> Result<Vec<T>> {

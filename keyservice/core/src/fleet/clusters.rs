@@ -13,7 +13,7 @@ use crate::lock::lock;
 pub(crate) struct Clusters(Mutex<HashMap<Name, watch::Sender<Arc<ClusterRow>>>>);
 
 impl Clusters {
-    /// Caches a committed row and wakes waiting nodes, unless a later revision is already cached.
+    /// Caches a committed row, unless a later revision is cached. A new list wakes waiting nodes.
     pub fn publish(&self, cluster: ClusterRow) {
         let cluster = Arc::new(cluster);
         let mut clusters = lock(&self.0);
@@ -22,10 +22,11 @@ impl Clusters {
             .or_insert_with(|| watch::Sender::new(cluster.clone()));
         sender.send_if_modified(|known| {
             let is_later = cluster.revision > known.revision;
+            let has_new_list = is_later && cluster.position() != known.position();
             if is_later {
                 *known = cluster;
             }
-            is_later
+            has_new_list
         });
     }
 

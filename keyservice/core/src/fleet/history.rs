@@ -1,10 +1,11 @@
-//! Checking that a node's list is in its cluster's history, which a rollback may have lost.
+//! Checking that a node's list and record are in the service's history, which a rollback may have cut.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use keylist::Name;
+use keylist::head::Record;
 use keylist::protocol::Position;
 use moka::sync::Cache;
 
@@ -13,8 +14,12 @@ use crate::clusters::sql::ClusterRow;
 use crate::db::Store;
 use crate::error::Result;
 
-/// A cluster's `seq`, and the generation and change digest of one of that cluster's lists.
-type Key = (i64, Position);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Key {
+    /// A cluster's `seq`, and one of that cluster's lists.
+    List(i64, Position),
+    Record(Record),
+}
 
 pub(crate) struct History {
     store: Arc<Store>,
@@ -28,11 +33,17 @@ impl History {
     }
 
     pub async fn contains(&self, cluster: &ClusterRow, position: Position) -> Result<bool> {
-        let key = (cluster.seq, position);
-        if position == cluster.position() || self.found.contains_key(&key) {
-            return Ok(true);
-        }
-        self.lookups.ask((cluster.name.clone(), key)).await
+        Ok(position == cluster.position()
+            || self.find(cluster, Key::List(cluster.seq, position)).await?)
+    }
+
+    /// False for an archived record too.
+    pub async fn has_record(&self, cluster: &ClusterRow, record: Record) -> Result<bool> {
+        Ok(Some(record) == cluster.record || self.find(cluster, Key::Record(record)).await?)
+    }
+
+    async fn find(&self, cluster: &ClusterRow, key: Key) -> Result<bool> {
+        Ok(self.found.contains_key(&key) || self.lookups.ask((cluster.name.clone(), key)).await?)
     }
 
     pub async fn serve(&self) {
@@ -45,10 +56,14 @@ impl History {
         let mut found = HashMap::new();
         let mut answers = Vec::new();
         for (cluster, key) in asked {
-            if let Entry::Vacant(unknown) = found.entry(key)
-                && *unknown.insert(db.is_in_history(&cluster, &key.1).await?)
-            {
-                self.found.insert(key, ());
+            if let Entry::Vacant(unknown) = found.entry(key) {
+                let is_there = match key {
+                    Key::List(_, position) => db.is_in_history(&cluster, &position).await?,
+                    Key::Record(record) => db.knows_record(record).await? == Some(true),
+                };
+                if *unknown.insert(is_there) {
+                    self.found.insert(key, ());
+                }
             }
             answers.push(Ok(found[&key]));
         }

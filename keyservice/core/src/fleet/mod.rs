@@ -43,8 +43,8 @@ pub struct Fleet {
     removed: removed::RemovedLists,
     pub(crate) reports: reports::Reports,
     pub(crate) queues: Queues,
-    /// When this replica last began to read the clusters, and whether the database answered.
-    pub(crate) last_read: tokio::sync::Mutex<Option<(Instant, bool)>>,
+    /// When this replica last began to read the clusters, and how that went.
+    pub(crate) last_read: tokio::sync::Mutex<Option<(Instant, Result<()>)>>,
     /// The root version and serial of the newest signing key that any replica has used.
     pub(crate) newest_keys: Mutex<(u64, u64)>,
     stopping: watch::Sender<bool>,

@@ -90,6 +90,7 @@ impl Reports {
         loop {
             let rest = taken.1.len().saturating_sub(SAVED_AT_ONCE);
             db.record_reports(&taken.1[rest..]).await?;
+            db.save_time(&self.store.clock).await?;
             db.commit().await?;
             taken.1.truncate(rest);
             if rest == 0 {

@@ -117,7 +117,11 @@ impl Change for GrantAccess<'_> {
             write
                 .record(
                     Some(&cluster.name),
-                    Event::GrantAdded { grant: grant.clone(), renewed_from },
+                    Event::GrantAdded {
+                        grant: grant.clone(),
+                        renewed_from,
+                        by: write.origin.author(),
+                    },
                 )
                 .await?;
         }

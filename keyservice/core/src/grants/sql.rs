@@ -116,7 +116,7 @@ impl Db {
         .await
     }
 
-    pub(super) async fn insert_team_grant(
+    pub(crate) async fn insert_team_grant(
         &mut self,
         cluster: &Name,
         g: &TeamGrant,
@@ -129,7 +129,7 @@ impl Db {
         self.insert("team_grants", by.added_to(row)).await
     }
 
-    pub(super) async fn renew_team_grant(&mut self, g: &TeamGrant) -> Result<()> {
+    pub(crate) async fn renew_team_grant(&mut self, g: &TeamGrant) -> Result<()> {
         self.update("team_grants", columns! { ; g { expires_at, reason } }, sql!("id = $g.id"))
             .await
     }

@@ -118,7 +118,12 @@ impl Write<'_> {
         self.touch_members(group, &[&added[..], &removed].concat()).await?;
         self.db.insert_members(group, &added, &self.origin).await?;
         self.db.delete_members(group, &removed).await?;
-        Ok(Some(Event::MembersChanged { group: group.clone(), added, removed }))
+        Ok(Some(Event::MembersChanged {
+            group: group.clone(),
+            added,
+            removed,
+            by: self.origin.author(),
+        }))
     }
 
     /// Removes the group, and returns its former members.
@@ -148,7 +153,7 @@ impl Write<'_> {
 }
 
 /// Returns the stored spelling of each name. Fails if a person does not exist.
-async fn existing(db: &mut Db, given: &[PersonName]) -> Result<Vec<PersonName>> {
+pub(crate) async fn existing(db: &mut Db, given: &[PersonName]) -> Result<Vec<PersonName>> {
     let names = Names::load(db, given).await?;
     let unknown = |name: &PersonName| Error::not_found("person", name.as_str(), "person list");
     given.iter().map(|name| names.person(name)?.cloned().ok_or_else(|| unknown(name))).collect()

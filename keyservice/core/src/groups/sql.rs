@@ -8,7 +8,7 @@ row!(Group { name, members, created_at, created_by });
 const GROUPS: &str = "SELECT *, (SELECT COUNT(*) FROM members WHERE group_name = name) AS members FROM person_groups";
 
 impl Db {
-    pub(super) async fn group(&mut self, name: &str) -> Result<Option<Group>> {
+    pub(crate) async fn group(&mut self, name: &str) -> Result<Option<Group>> {
         self.first(sql!("{GROUPS} WHERE name = $name")).await
     }
 
@@ -16,7 +16,7 @@ impl Db {
         self.listing(sql!("{GROUPS} WHERE 1 = 1"), window).await
     }
 
-    pub(super) async fn insert_group(&mut self, name: &Name, by: &Origin) -> Result<()> {
+    pub(crate) async fn insert_group(&mut self, name: &Name, by: &Origin) -> Result<()> {
         let seq = self.next_seq(1).await?;
         let row = columns! { name, seq, created_at: by.at, created_by: by.by };
         self.insert("person_groups", row).await

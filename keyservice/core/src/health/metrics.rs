@@ -15,7 +15,16 @@ pub struct ServiceMetrics {
     pub oldest_unconfirmed: Duration,
     pub live_strays: u64,
     pub has_superseded_keys: bool,
+    pub is_writable: bool,
+    pub clock_behind: Duration,
+    /// On SQLite's disk. PostgreSQL does not say.
+    pub free_bytes: Option<u64>,
+    /// `None` without `--audit-log`.
+    pub is_audit_log_failing: Option<bool>,
 }
+
+/// A clock that is less behind than this is not worth a warning.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);
 
 impl Service {
     pub async fn metrics(&self) -> Result<ServiceMetrics> {
@@ -24,6 +33,10 @@ impl Service {
         let now = db.now;
         let mut metrics = ServiceMetrics {
             has_superseded_keys: self.has_superseded_keys(),
+            is_writable: self.store.fault().is_none(),
+            clock_behind: self.clock_behind(&mut db).await?,
+            free_bytes: self.store.free_bytes(),
+            is_audit_log_failing: self.audit_log.is_failing(),
             ..ServiceMetrics::default()
         };
         for cluster in db.all_clusters().await? {
@@ -41,9 +54,26 @@ impl Service {
         Ok(metrics)
     }
 
-    /// Fails unless this replica can serve nodes.
-    pub async fn check_ready(&self) -> Result<()> {
+    /// Fails unless this replica can serve nodes. Returns its [`Self::warnings`].
+    pub async fn check_ready(&self) -> Result<Vec<String>> {
         self.catch_up().await?;
-        self.check_may_sign().await
+        self.check_may_sign().await?;
+        self.warnings().await
+    }
+
+    /// What is wrong, though it is no reason to send nodes and revocations to another replica.
+    pub(crate) async fn warnings(&self) -> Result<Vec<String>> {
+        let behind = self.clock_behind(&mut self.store.read_credentials().await?).await?;
+        let warnings = [
+            self.store.fault().map(|fault| format!("{fault}; {}", fault.fix())),
+            (behind > CLOCK_TOLERANCE).then(|| format!(
+                "this host's clock is {} s behind a time that the service has already seen, so the service counts on from that; \
+                 set the clock, or if it is right run `keyvouch reset-clock`",
+                behind.as_secs()
+            )),
+            (self.audit_log.is_failing() == Some(true))
+                .then(|| "the audit log cannot be written; see the service's log".into()),
+        ];
+        Ok(warnings.into_iter().flatten().collect())
     }
 }

@@ -7,6 +7,7 @@ use keyvouch_api::bots::GiveToBot;
 use keyvouch_api::join_tokens::{CreateJoinToken, JoinToken, NewJoinToken};
 use keyvouch_api::roles::Role;
 
+use crate::audit::event::NewCredential;
 use crate::auth::permissions::why_stopped;
 use crate::db::WithMaker;
 use crate::grants::rules::lifetime;
@@ -90,7 +91,8 @@ impl Change for MakeJoinToken<'_> {
         };
         let (token, digest) = write.service.pinned_token();
         write.db.insert_join_token(&cluster.name, &join_token, digest, &write.origin).await?;
-        write.record(Some(&cluster.name), Event::JoinTokenCreated(join_token.clone())).await?;
+        let new = NewCredential::new(join_token.clone(), digest, &write.origin);
+        write.record(Some(&cluster.name), Event::JoinTokenCreated(new)).await?;
         Ok(NewJoinToken {
             join_token,
             token: token.to_string(),

@@ -41,7 +41,7 @@ impl Db {
         self.all_in(sql, "secret", secrets).await
     }
 
-    pub(super) async fn insert_join_token(
+    pub(crate) async fn insert_join_token(
         &mut self,
         cluster: &Name,
         t: &JoinToken,

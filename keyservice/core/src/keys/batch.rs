@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use keyvouch_api::ItemProblem;
 use keyvouch_api::import::Import;
-use keyvouch_api::keys::{AddKey, AddedKey, KeyGrant};
+use keyvouch_api::keys::{AddKey, AddedKey};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::attribution::Attribution;
@@ -57,7 +57,7 @@ pub(super) async fn grant<T>(
 
     let mut items = Vec::new();
     let mut refusals = Refusals::default();
-    let mut record = KeyBatch::default();
+    let mut record = KeyBatch { by: write.origin.author(), ..KeyBatch::default() };
     for (start, keys) in (0..).step_by(CHUNK).zip(request.keys.chunks(CHUNK)) {
         let proposal =
             |index, key: &AddKey| propose(key.clone(), seq_of(index), cluster, &write.origin);
@@ -130,7 +130,7 @@ async fn store(
                 same.expires_at = row.grant.expires_at;
                 same.person = same.person.take().or(row.grant.person);
                 write.update_key_grant(cluster, same, row.ttl).await?;
-                record.renewed.push(summary(same)?);
+                record.renewed.push(raw(&KeySummary::of(same, row.ttl))?);
             }
             taken.push((
                 index,
@@ -139,7 +139,7 @@ async fn store(
         } else {
             warnings.extend(existing.add(&row, &write.origin)?);
             write.touch(cluster).keys.insert(row.grant.fingerprint);
-            record.added.push(summary(&row.grant)?);
+            record.added.push(raw(&KeySummary::of_new(&row))?);
             taken.push((
                 index,
                 AddedKey { grant: row.grant.clone(), created: true, renewed_from: None, warnings },
@@ -185,6 +185,6 @@ impl Refusals {
     }
 }
 
-fn summary(grant: &KeyGrant) -> anyhow::Result<Box<RawValue>> {
-    Ok(to_raw_value(&KeySummary::from(grant))?)
+fn raw(summary: &KeySummary) -> anyhow::Result<Box<RawValue>> {
+    Ok(to_raw_value(summary)?)
 }

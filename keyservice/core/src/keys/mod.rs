@@ -16,6 +16,7 @@ use keyvouch_api::import::Import;
 use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, ChangeExpiry, KeyFilter, KeyGrant};
 
 use self::batch::{Granted, Kind};
+use crate::audit::event::KeySummary;
 use crate::grants::rules::GrantLimits;
 use crate::nodes::census::{Census, Detail};
 use crate::prelude::*;
@@ -183,7 +184,7 @@ impl Change for SetKeyExpiry<'_> {
             write
                 .record(
                     Some(&cluster.name),
-                    Event::KeyExpiryChanged { before, grant: (&grant).into() },
+                    Event::KeyExpiryChanged { before, grant: KeySummary::of(&grant, ttl) },
                 )
                 .await?;
         }
@@ -208,7 +209,7 @@ impl Change for RemoveKey<'_> {
         let cluster = write.cluster(cluster).await?;
         let grant = find(&mut write.db, &cluster, id).await?;
         write.remove_key_grants(&cluster.name, std::slice::from_ref(&grant.id)).await?;
-        write.record(Some(&cluster.name), Event::KeyRemoved((&grant).into())).await
+        write.record(Some(&cluster.name), Event::KeyRemoved(KeySummary::of(&grant, None))).await
     }
 }
 

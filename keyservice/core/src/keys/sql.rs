@@ -83,7 +83,7 @@ impl Db {
         .await
     }
 
-    pub(super) async fn insert_key_grants(
+    pub(crate) async fn insert_key_grants(
         &mut self,
         cluster: &Name,
         keys: &[KeyRow],
@@ -121,7 +121,7 @@ impl Db {
     }
 
     /// Returns the id and key of each of the cluster's key grants whose id is in `ids`.
-    pub(super) async fn keys_of_grants(
+    pub(crate) async fn keys_of_grants(
         &mut self,
         cluster: &Name,
         ids: &[Name],

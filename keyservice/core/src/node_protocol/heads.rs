@@ -7,7 +7,6 @@ use keylist::protocol::{ChainReply, SyncRequest};
 use keylist::trust::Statement;
 use serde_json::value::RawValue;
 
-use super::rollback::check_not_halted;
 use crate::fleet::AuthenticatedNode;
 use crate::lock::lock;
 use crate::prelude::*;
@@ -76,7 +75,7 @@ impl Service {
             *lock(&known.lease) = lease;
             self.check_may_sign().await?;
             (known, cluster) = self.fleet.nodes.read(caller.credential).await?;
-            check_not_halted(&cluster)?;
+            cluster.check_not_halted()?;
         };
         node_report.signed = Some(cluster.generation());
         self.fleet.reports.add(&known.row.id, node_report);
@@ -88,6 +87,7 @@ impl Service {
             settings: cluster.settings,
             generation: cluster.generation(),
             change: cluster.change,
+            record: cluster.record,
             issued_at,
             expires_at,
             nonce: request.nonce,

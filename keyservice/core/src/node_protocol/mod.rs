@@ -3,5 +3,5 @@
 mod credentials;
 mod heads;
 mod replicas;
-mod rollback;
+pub(crate) mod rollback;
 mod sql;

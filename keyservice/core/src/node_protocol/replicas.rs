@@ -6,11 +6,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::rollback::should_be_known;
+use super::rollback::Seen;
+use crate::db::DatabaseFault;
 use crate::fleet::Answers;
 use crate::lock::lock;
 use crate::prelude::*;
-use crate::setup::HOST;
 
 /// If rereading the clusters takes longer than this, the database counts as unavailable.
 const READ_TIMEOUT: Duration = Duration::from_secs(3);
@@ -20,31 +20,31 @@ impl Service {
     pub(crate) async fn catch_up(&self) -> Result<()> {
         let called = Instant::now();
         let mut last = self.fleet.last_read.lock().await;
-        let is_up = match *last {
-            Some((began, is_up)) if began >= called => is_up,
+        let was_down = match &*last {
+            Some((began, outcome)) if *began >= called => return outcome.clone(),
             // A read failed while this call waited for the lock, so do not wait for another.
-            Some((_, false)) if called.elapsed() > READ_TIMEOUT / 10 => false,
-            before => {
-                let began = Instant::now();
-                let read = tokio::time::timeout(READ_TIMEOUT, self.read_clusters()).await;
-                let read = read.map_err(Into::into).flatten();
-                match (&read, before) {
-                    (Err(error), None | Some((_, true))) => {
-                        tracing::error!(
-                            "the database is unavailable, so nothing is signed: {error:#}"
-                        )
-                    }
-                    (Err(_), Some((_, false))) => self.store.reconnect(),
-                    (Ok(()), Some((_, false))) => tracing::info!("the database is back"),
-                    _ => {}
-                }
-                last.insert((began, read.is_ok())).1
+            Some((_, Err(error))) if called.elapsed() > READ_TIMEOUT / 10 => {
+                return Err(error.clone());
             }
+            before => matches!(before, Some((_, Err(_)))),
         };
-        is_up.then_some(()).ok_or_else(|| {
-            Error::new(Code::Unavailable, "the database does not answer")
-                .hint("see the service's log")
-        })
+        let began = Instant::now();
+        let read = tokio::time::timeout(READ_TIMEOUT, self.read_clusters()).await;
+        let read = read.map_err(Into::into).flatten();
+        match &read {
+            Err(_) if was_down => self.store.reconnect(),
+            Err(error) => {
+                tracing::error!("the database is unavailable, so nothing is signed: {error:#}")
+            }
+            Ok(()) if was_down => tracing::info!("the database is back"),
+            Ok(()) => {}
+        }
+        let outcome = read.map_err(|error| match error.downcast_ref::<DatabaseFault>() {
+            Some(fault) => Error::from(*fault),
+            None => Error::new(Code::Unavailable, "the database does not answer")
+                .hint("see the service's log"),
+        });
+        last.insert((began, outcome)).1.clone()
     }
 
     pub(crate) async fn catch_up_for(&self, signers: Vec<()>) -> Answers<()> {
@@ -54,23 +54,28 @@ impl Service {
     async fn read_clusters(&self) -> anyhow::Result<()> {
         let view = |name| self.fleet.clusters.get(name);
         let before = self.fleet.clusters.all();
-        let mut db = self.store.poll().await?;
+        let (mut db, fault) = self.store.poll().await?;
+        fault.map_or(Ok(()), Err)?;
+        self.clock().follow(db.believed_time().await?);
         let rows = db.all_clusters().await?;
         let newest_keys = db.newest_keys().await?;
         *lock(&self.fleet.newest_keys) = newest_keys.unwrap_or_default();
         let mut lost = Vec::new();
         for (name, known) in &before {
-            match rows.iter().find(|row| row.name == *name && row.seq == known.seq) {
-                None => self.fleet.clusters.forget(known),
-                Some(row)
-                    if row.position() == known.position() && row.revision >= known.revision => {}
-                Some(row)
-                    if row.revision > known.revision && !should_be_known(row, known.position()) => {
-                }
-                Some(row)
-                    if row.revision > known.revision
-                        && db.is_in_history(name, &known.position()).await? => {}
-                Some(_) => lost.push(known.clone()),
+            let row = rows.iter().find(|row| row.name == *name);
+            let is_same = row.is_some_and(|row| row.seq == known.seq);
+            let seen = Seen::of_row(known, db.now);
+            let has_moved =
+                row.is_none_or(|row| (row.position(), row.record) != (seen.position, seen.record));
+            // A halt that the database has lost shows only in the revision.
+            if row.is_some_and(|row| is_same && row.revision < known.revision)
+                || has_moved
+                    && (is_same || seen.record.is_some())
+                    && seen.is_lost(&mut db, row).await?
+            {
+                lost.push(known.clone());
+            } else if !is_same {
+                self.fleet.clusters.forget(known);
             }
         }
         drop(db);
@@ -93,14 +98,14 @@ impl Service {
         self.fleet.nodes.cached.invalidate_all();
         self.fleet.history.found.invalidate_all();
         let halted =
-            self.halt(Actor::named("service", None), &known.name, known.position()).await?;
+            self.halt(Actor::named("service", None), &Seen::of_row(known, self.now())).await?;
         self.fleet.clusters.forget(known);
         halted.into_iter().for_each(|row| self.fleet.clusters.publish(row));
         Ok(())
     }
 
-    /// Fails unless this replica has the newest signing keys and, on PostgreSQL, can reread the
-    /// clusters now. SQLite has no other writer, so the cached clusters are always current.
+    /// Fails unless this replica has the newest signing keys, and has just read the clusters from
+    /// a database that takes writes. SQLite has no other writer, so there the cache is current.
     pub(crate) async fn check_may_sign(&self) -> Result<()> {
         if self.store.is_shared() {
             self.fleet.queues.signers.ask(()).await?;
@@ -123,7 +128,7 @@ impl Service {
         if *lock(&self.fleet.newest_keys) >= (root_version, serial) {
             return Ok(());
         }
-        let mut write = self.begin(&Actor::named(HOST, None)).await?;
+        let mut write = self.begin(&Actor::host()).await?;
         if write.db.newest_keys().await? >= Some((root_version, serial)) {
             return Ok(());
         }

@@ -74,6 +74,9 @@ impl Service {
         };
         let mut entries: Vec<_> = records.iter().map(entry).collect::<Result<_>>()?;
         write.db.append_audit(&mut entries).await?;
+        write
+            .witnesses
+            .extend(records.iter().map(|(bearer, _)| Some(bearer.token.cluster.clone())));
         write.actor = last.actor();
         write.commit(Some(&last.token.cluster), event).await?;
         for Entry { actor, cluster, action, .. } in entries {
@@ -94,6 +97,9 @@ async fn enroll_group<'a>(
     let Some((token, cluster)) = token.zip(write.db.cluster(cluster.as_str()).await?) else {
         return Ok(vec![Err(unknown_token()); group.len()]);
     };
+    if let Err(halted) = cluster.check_not_halted() {
+        return Ok(vec![Err(halted); group.len()]);
+    }
     let token = join_tokens::describe(&mut write.db, &cluster.name, token).await?;
     let credentials = Vec::from_iter(group.iter().map(|(_, request)| request.credential));
     let names = Vec::from_iter(group.iter().map(|(_, request)| name_for(&token, request)));

@@ -6,6 +6,7 @@ use keyvouch_api::revocations::{Ban, RevocationKind};
 use keyvouch_api::sign_ins::REGISTER;
 
 use super::{find, names};
+use crate::audit::event::Registration;
 use crate::db::Origin;
 use crate::prelude::*;
 
@@ -42,7 +43,11 @@ impl Change for AddPersonKey<'_> {
         write.check_sign_in_key(&person.name).await?;
         let origin = write.origin.clone();
         let key = write.register(&person, key, request.note.or(comment), &origin).await?;
-        let event = Event::KeyRegistered { person: person.name, fingerprint: key.fingerprint };
+        let event = Event::KeyRegistered {
+            person: person.name,
+            fingerprint: key.fingerprint,
+            key: Some(registration(&key, &origin)),
+        };
         write.record(None, event).await?;
         Ok((key, true))
     }
@@ -130,20 +135,22 @@ impl Write<'_> {
         }
         names::check_not_revoked(&mut self.db, "person", &person.name).await?;
         for revocation in self.db.revocations_banning(&fingerprint).await? {
-            let bans = self.db.bans(&revocation.id).await?;
             // A removed person's keys are banned but not stolen, so an admin may reuse them.
             if revocation.kind == RevocationKind::Removal && self.actor.may(Action::ManagePeople) {
-                let own =
-                    Vec::from_iter(bans.into_iter().filter(|ban| ban.fingerprint == fingerprint));
-                self.db.delete_bans_of_key(&revocation.id, &fingerprint).await?;
-                self.touch_banned(&own).await?;
-                if self.db.bans(&revocation.id).await?.is_empty() {
-                    let reason = "its keys were registered again".parse().ok();
-                    self.lift(&revocation.id, reason.as_ref()).await?;
-                }
-                let event = Event::RevocationLifted { id: revocation.id, keys: own, reason: None };
+                let keys = self.release_key(&revocation.id, fingerprint).await?;
+                let event = Event::RevocationLifted {
+                    id: revocation.id,
+                    keys,
+                    reason: None,
+                    keep_keys: false,
+                };
                 self.record_side_effect(None, event).await?;
-            } else if bans.contains(&Ban { fingerprint, cluster: None }) {
+            } else if self
+                .db
+                .bans(&revocation.id)
+                .await?
+                .contains(&Ban { fingerprint, cluster: None })
+            {
                 return refuse("is revoked", "use a new key");
             }
         }
@@ -159,19 +166,50 @@ impl Write<'_> {
             let why = format!("would be one more than a person's {}", limits::KEYS_PER_PERSON);
             return refuse(&why, "remove one");
         }
+        self.store_person_key(&person.name, key, note, by).await
+    }
+
+    /// Registers a key without any check.
+    pub(crate) async fn store_person_key(
+        &mut self,
+        person: &PersonName,
+        public_key: PublicKey,
+        note: Option<Note>,
+        by: &Origin,
+    ) -> Result<PersonKey> {
         let key = PersonKey {
-            fingerprint,
-            person: person.name.clone(),
-            public_key: key,
+            fingerprint: public_key.fingerprint(),
+            person: person.clone(),
+            public_key,
             note,
             created_at: by.at,
             created_by: by.by.clone(),
         };
-        self.before_changing(&person.name).await?;
+        self.before_changing(person).await?;
         self.db.insert_person_key(&key, by).await?;
-        self.ban_new_keys(&person.name).await?;
+        self.ban_new_keys(person).await?;
         Ok(key)
     }
+
+    /// Takes a key out of a person's removal, which is lifted with its last key. Returns the key's bans.
+    pub(crate) async fn release_key(
+        &mut self,
+        removal: &Name,
+        key: Fingerprint,
+    ) -> Result<Vec<Ban>> {
+        let (own, others): (Vec<_>, Vec<_>) =
+            self.db.bans(removal).await?.into_iter().partition(|ban| ban.fingerprint == key);
+        self.db.delete_bans_of_key(removal, &key).await?;
+        self.touch_banned(&own).await?;
+        if others.is_empty() {
+            self.lift(removal, "its keys were registered again".parse().ok().as_ref()).await?;
+        }
+        Ok(own)
+    }
+}
+
+pub(crate) fn registration(key: &PersonKey, origin: &Origin) -> Registration {
+    Registration { public_key: key.public_key.clone(), note: key.note.clone(), by: origin.author() }
 }
 
 /// Whether the actor is signed in as the key's current or most recent owner.

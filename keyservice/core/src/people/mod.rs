@@ -100,10 +100,19 @@ impl Write<'_> {
         if let Some(login) = &login {
             names::check_login(&mut self.db, name, login, force).await?;
         }
+        self.store_person(name, login.as_ref()).await?;
+        find(&mut self.db, name.as_str()).await
+    }
+
+    /// Creates a person without any check.
+    pub(crate) async fn store_person(
+        &mut self,
+        name: &PersonName,
+        login: Option<&Account>,
+    ) -> Result<()> {
         let spellings = self.db.spellings(name.as_str()).await?;
         self.db.merge_spellings(&spellings, name).await?;
-        self.db.insert_person(name, login.as_ref(), &self.origin).await?;
-        find(&mut self.db, name.as_str()).await
+        Ok(self.db.insert_person(name, login, &self.origin).await?)
     }
 
     /// Sets the person's login name. Returns whether it changed.

@@ -1,20 +1,31 @@
 //! Recovering after the database has lost history, through a restore or a rollback.
 
+mod export;
+mod fork;
 mod records;
 mod replay;
+mod report;
 pub mod sql;
-
-use std::collections::HashSet;
 
 use keylist::{Digest, Time};
 use keyvouch_api::audit::AuditRecord;
 use keyvouch_api::clusters::{Resume, Resumed};
 
-use self::replay::Trail;
-use crate::audit::sql::Entry;
+use self::export::{Lost, lost_records};
+use crate::audit::event::Recovery;
+use crate::auth::HOST;
+use crate::db::Author;
 use crate::prelude::*;
 use crate::secret;
-use crate::setup::HOST;
+
+/// The first version of the database whose release seals exported records.
+const SEALING_VERSION: u64 = 11;
+
+/// What a restore takes from a backup besides its rows.
+pub struct Backup {
+    pub database_version: u64,
+    pub admin_token: Option<String>,
+}
 
 pub struct Restored {
     pub admin_token: String,
@@ -26,55 +37,68 @@ impl Service {
     pub async fn restore(
         &self,
         db: Db,
+        backup: Backup,
         export: Option<Vec<AuditRecord>>,
-        admin_token: Option<String>,
     ) -> Result<Restored> {
-        let mut write = Write::new(self, db, Actor::named(HOST, None));
-        let lost = match export {
-            Some(export) => Some(lost_records(&mut write.db, export).await?),
-            None => None,
-        };
-        if let Some(lost) = &lost {
+        let mut write = Write::new(self, db, Actor::host());
+        let mut lost = None;
+        if let Some(export) = export {
+            let is_old = backup.database_version < SEALING_VERSION
+                && export.iter().all(|record| record.seal.is_none());
+            let lost = lost.insert(lost_records(&mut write, export).await?);
             let next = write.db.last_audit_seq().await? + 1;
-            if lost.first().is_some_and(|first| first.seq != next) {
-                let cause = "the export is of another history than the backup";
-                return Err(Error::invalid("replay", cause).hint("use the one that goes with it"));
+            match lost.entries.first() {
+                Some(first) if first.seq == next => {}
+                Some(first) if !lost.is_abandoned => {
+                    let hint = format!(
+                        "they part at record {}, so use a backup from before that or from the export's history",
+                        first.seq
+                    );
+                    return Err(Error::invalid(
+                        "replay",
+                        "the export is of another history than the backup",
+                    )
+                    .hint(hint));
+                }
+                _ => *lost = Lost::default(),
             }
-            write.db.insert_audit(lost).await?;
+            lost.sealed = if is_old { lost.entries.len() } else { lost.sealed };
+            write.db.insert_audit(&lost.entries[..lost.sealed]).await?;
         }
         write.db.set_newest_keys(self.keyring().rank()).await?;
-        for cluster in write.db.all_clusters().await? {
-            write.begin_epoch(&cluster);
-        }
         write.finish_upgrade().await?;
-        let mut notes = write.replay_lost_records(lost.as_deref(), Trail::Reinstated).await?;
-
-        let is_valid =
-            async |write: &mut Write<'_>, token: &str| write.db.find_token(Digest::of(token)).await;
-        let admin_token = match admin_token {
-            Some(token) if is_valid(&mut write, &token).await?.is_some() => token,
+        let in_trail = lost.as_ref().map_or(0, |lost| lost.sealed);
+        let (recovery, mut notes) = write.recover(lost.as_ref(), in_trail).await?;
+        if lost.is_none() {
+            write.db.settle().await?;
+        }
+        for cluster in write.db.all_clusters().await? {
+            write.begin_epoch(&cluster, &recovery).await?;
+            notes.extend(report::halt_note(write.as_touched(&cluster)));
+        }
+        let admin_token = match backup.admin_token {
+            Some(token) if write.db.find_token(Digest::of(&token)).await?.is_some() => token,
             _ => {
-                let token = secret::token("kva");
-                write.set_admin_token(&token).await?;
                 notes.push(
                     "The backup's admin token had been replaced, so admin.token holds a new one."
                         .into(),
                 );
-                token
+                write.renew_admin_token().await?
             }
         };
-        let event = Event::ServiceRestored { replayed: lost.map(|lost| lost.len()) };
-        write.commit(None, event).await?;
+        write.commit(None, Event::ServiceRestored(recovery)).await?;
         Ok(Restored { admin_token, notes })
     }
 }
 
-/// Resumes a halted cluster. If given an audit export, it replays the lost records of all clusters.
+/// Accepts the loss in a halted cluster, or replays the lost records of all clusters from an export.
+/// A replay ends each halt that it explains.
 #[derive(Clone)]
 pub struct ResumeCluster<'a>(pub &'a str, pub Resume);
 
 impl Change for ResumeCluster<'_> {
     type Outcome = Resumed;
+    const ENDS_HALTS: bool = true;
 
     fn action(&self) -> Action<'_> {
         Action::ResumeCluster(self.0)
@@ -82,15 +106,16 @@ impl Change for ResumeCluster<'_> {
 
     async fn apply(self, write: &mut Write<'_>) -> Result<Resumed> {
         let Self(name, request) = self;
-        let cluster = write.cluster(name).await?;
-        // A rollback that loses only token or role changes halts no cluster, yet needs a replay.
-        if cluster.halted_at.is_none() && request.replay.is_none() {
+        let named = write.cluster(name).await?;
+        write.check_may_give().await?;
+        // No cluster is halted until a witness has spoken, and a replay need not wait for that.
+        if named.halted_at.is_none() && request.replay.is_none() {
             return Err(
                 Error::conflict("the cluster is not halted").hint("there is nothing to resume")
             );
         }
         let lost = match (request.replay, request.accept_loss) {
-            (Some(export), false) => Some(lost_records(&mut write.db, export).await?),
+            (Some(export), false) => Some(lost_records(write, export).await?),
             (None, true) => None,
             _ => {
                 let cause = "the database has lost changes, revocations among them";
@@ -98,104 +123,126 @@ impl Change for ResumeCluster<'_> {
                     .hint("give either --replay with an audit export, or --accept-loss"));
             }
         };
-        if lost.as_ref().is_some_and(Vec::is_empty) {
+        if lost.as_ref().is_some_and(|lost| lost.entries.is_empty()) {
             return Err(Error::invalid("replay", "the export holds nothing that was lost")
                 .hint("use one that was made before the rollback"));
         }
-        write.begin_epoch(&cluster);
-        let fork = lost.iter().flatten().next().map(|first| first.seq - 1);
-        let acted = write.db.actors_after(fork.unwrap_or(i64::MAX), "").await?;
-        let replayed = write.db.actors_after(0, replay::ACTOR).await?;
-        let is_new = |entry: &Entry| !replayed.iter().any(|(actor, _)| actor.contains(&entry.hash));
-        let lost = lost.map(|lost| Vec::from_iter(lost.into_iter().filter(is_new)));
-        let mut notes = write.replay_lost_records(lost.as_deref(), Trail::Forked).await?;
-        let acted = acted.iter().filter(|(actor, _)| {
-            ["token:", "person:", "bot:"].iter().any(|kind| actor.starts_with(kind))
-        });
-        let acted: Vec<_> = acted.map(|(actor, count)| format!("{actor} ({count})")).collect();
-        if let Some(fork) = fork.filter(|_| !acted.is_empty()) {
-            notes.push(format!(
-                "warning: the rollback revived old credentials, and these have acted since: {}. Check `keyvouch audit list --after {fork}`.",
-                acted.join(", ")
-            ));
-        }
-        let event = Event::ClusterResumed { replayed: lost.map(|lost| lost.len()) };
-        write.record(Some(&cluster.name), event).await?;
 
-        Ok(Resumed { cluster: write.as_committed(&cluster).into(), notes })
+        let (recovery, mut notes) = write.recover(lost.as_ref(), 0).await?;
+        // The replay may have removed the cluster.
+        let mut resumed = ClusterRow { halted_at: None, ..named };
+        for cluster in write.db.all_clusters().await? {
+            let is_named = cluster.name == resumed.name;
+            if is_named || lost.is_some() {
+                write.begin_epoch(&cluster, &recovery).await?;
+                let ClusterRow { halted_at, halted_record, has_loss, .. } =
+                    *write.as_touched(&cluster);
+                let is_explained = match halted_record {
+                    Some(record) => write.db.knows_record(record).await? == Some(true),
+                    None => true,
+                };
+                if is_explained && !has_loss && (is_named || halted_at.is_some()) {
+                    write.end_halt(&cluster);
+                    write.record(Some(&cluster.name), Event::ClusterResumed(recovery)).await?;
+                    notes.extend(
+                        (!is_named).then(|| format!("Resumed cluster {} too.", cluster.name)),
+                    );
+                }
+            }
+            notes.extend(report::halt_note(write.as_touched(&cluster)));
+            if is_named {
+                resumed = write.as_committed(&cluster);
+            }
+        }
+        write.end_orphaned_short_grants().await?;
+        Ok(Resumed { cluster: resumed.into(), notes })
     }
 }
 
+fn seconds(at: Time) -> u64 {
+    at.unix_ms().unsigned_abs() / 1000
+}
+
 impl Write<'_> {
-    async fn replay_lost_records(
+    /// Replays the lost records, if any are given, and ends what may have ended unseen. The first
+    /// `in_trail` records are in the audit trail. Returns the epoch to begin, and notes.
+    async fn recover(
         &mut self,
-        lost: Option<&[Entry]>,
-        trail: Trail,
-    ) -> Result<Vec<String>> {
-        self.db.end_sign_ins_and_invitations().await?;
+        lost: Option<&Lost>,
+        in_trail: usize,
+    ) -> Result<(Recovery, Vec<String>)> {
         // Nodes may hold lost lists, which expire later than the database says.
         self.extend_leases().await?;
-        let mut notes = match lost {
-            Some(lost) => replay::apply(self, lost, trail).await?,
-            None => vec![
+        let (mut notes, mut epoch) = match lost {
+            Some(lost) => replay::replay(self, lost, in_trail).await.map(|done| (done.notes, done.epoch))?,
+            None => (vec![
                 "warning: later changes are lost. Make later revocations again now, and enrol later nodes again with --force.".into(),
-            ],
+            ], 0),
         };
+        self.build_lists().await?;
         self.extend_leases().await?;
+        self.db.end_sign_ins_and_invitations().await?;
         notes.push("Sign-ins and open invitations have ended.".into());
-        Ok(notes)
+        for cluster in self.db.all_clusters().await? {
+            epoch = epoch.max(cluster.epoch).max(cluster.halted_epoch.unwrap_or(0));
+        }
+        let epoch = Some(seconds(self.origin.at).max(epoch.saturating_add(1)));
+        Ok((Recovery { replayed: lost.map(|lost| lost.entries.len()), epoch }, notes))
     }
 
     /// Starts a new epoch, so that nodes take the cluster's next list as newer than any lost list.
-    fn begin_epoch(&mut self, cluster: &ClusterRow) {
-        let seconds = self.origin.at.unix_ms().unsigned_abs() / 1000;
+    async fn begin_epoch(&mut self, cluster: &ClusterRow, recovery: &Recovery) -> Result<()> {
         let next = &mut self.touch(cluster).cluster;
-        next.epoch = seconds.max(next.epoch.max(next.halted_epoch.unwrap_or(0)).saturating_add(1));
-        (next.counter, next.low_water, next.halted_at, next.halted_epoch) = (0, 0, None, None);
+        let epoch = recovery.epoch.unwrap_or(next.epoch);
+        (next.epoch, next.counter, next.low_water) = (epoch, 0, 0);
         next.nodes_revision += 1;
+        if recovery.replayed.is_none() {
+            self.accept_loss(cluster, epoch).await?;
+        }
+        Ok(())
+    }
+
+    /// From now on, no head from before `epoch` halts the cluster.
+    async fn accept_loss(&mut self, cluster: &ClusterRow, epoch: u64) -> Result<()> {
+        self.end_halt(cluster);
+        self.touch(cluster).cluster.accepted_epoch = epoch;
+        Ok(self.db.settle().await?)
+    }
+
+    fn end_halt(&mut self, cluster: &ClusterRow) {
+        let next = &mut self.touch(cluster).cluster;
+        (next.halted_at, next.halted_epoch, next.halted_record, next.has_loss) =
+            (None, None, None, false);
     }
 
     async fn extend_leases(&mut self) -> Result<()> {
         for cluster in self.db.all_clusters().await? {
-            let until: Time = self.origin.at + self.as_touched(&cluster).settings.max_offline;
-            self.db.extend_leases(&cluster, until).await?;
+            self.db.extend_leases(&cluster).await?;
         }
         Ok(())
     }
-}
 
-/// Returns the exported records that the database lacks. Fails unless they continue its hash chain.
-async fn lost_records(db: &mut Db, export: Vec<AuditRecord>) -> Result<Vec<Entry>> {
-    let mut entries: Vec<_> = export.into_iter().map(Entry::from).collect();
-    // An export that was appended to by several runs repeats records.
-    entries.sort_by_key(|entry| entry.seq);
-    entries.dedup_by(|a, b| a.hash == b.hash && a.detail == b.detail);
-    let (Some(first), Some(last)) = (entries.first(), entries.last()) else {
-        return Err(Error::invalid("replay", "the export is empty")
-            .hint("make it with `keyvouch audit list -o jsonl`"));
-    };
-    let (last, (archived, _)) = (last.seq, db.audit_base().await?);
-    // Skip records that the database has. An export may hold both the lost and the new history.
-    let kept = HashSet::<_>::from_iter(db.audit_hashes_from(first.seq).await?);
-    let mut lost = entries;
-    lost.retain(|entry| entry.seq > archived && !kept.contains(&entry.hash));
-    if lost.is_empty() && last < db.last_audit_seq().await? {
-        let cause = format!("the export ends at record {last}, before the database does");
-        return Err(Error::invalid("replay", cause).hint("use a newer one"));
+    /// Gives the host's admin token a new secret, since no backup has the one that it has. What the
+    /// token has made goes on working.
+    async fn renew_admin_token(&mut self) -> Result<String> {
+        let token = secret::token("kva");
+        let digest = Digest::of(&token);
+        let event = match self.db.tokens_made_by(HOST).await?.pop() {
+            Some(id) => {
+                let ended = self.replace_secret(&id, digest, true).await?;
+                Event::TokenRotated { id, digest, keep_made: true, ended, by: Author::default() }
+            }
+            None => {
+                let id = secret::id("t");
+                self.insert_admin_token(&id, digest).await?;
+                Event::AdminTokenReset {
+                    token: id,
+                    digest: Some(digest),
+                    ended: Vec::new(),
+                    made: Vec::new(),
+                }
+            }
+        };
+        self.record(None, event).await.map(|()| token)
     }
-    let mut seq = lost.first().map_or(0, |first| first.seq - 1);
-    let mut hash = db.audit_hash(seq).await?.and_then(|hash| hash.parse().ok());
-    for entry in &lost {
-        seq += 1;
-        hash = hash
-            .map(|hash| entry.link(hash))
-            .filter(|hash| entry.seq == seq && hash.to_string() == entry.hash);
-        if hash.is_none() {
-            let cause = format!(
-                "record {seq} does not follow from the database's trail; use a whole, unfiltered export of this service"
-            );
-            return Err(Error::invalid("replay", cause));
-        }
-    }
-    Ok(lost)
 }

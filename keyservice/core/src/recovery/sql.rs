@@ -1,18 +1,44 @@
-//! SQL for recovery, and the jump-resistant clock that pruning uses.
+//! SQL for recovery.
 
-use keylist::Time;
+use keylist::head::Record;
+use keylist::{Digest, Time};
 
 use crate::clusters::sql::ClusterRow;
 use crate::db::prelude::*;
 
 impl Db {
-    /// Returns the time, capped at `step` past the latest result, so a clock jump moves it little.
-    pub(crate) async fn advance_steady_time(&mut self, step: std::time::Duration) -> Result<Time> {
-        let before: Option<Time> = self.one(sql!("SELECT steady_time FROM service")).await?;
-        let steady = before.map_or(self.now, |before| self.now.min(before + step));
-        self.run(sql!("UPDATE service SET steady_time = ${before.max(Some(steady))}"))
-            .await
-            .map(|_| steady)
+    /// Whether the record is in the trail, or has been replayed. `None` if it may be archived.
+    pub(crate) async fn knows_record(&mut self, record: Record) -> Result<Option<bool>> {
+        let found = self.is_in_trail(record).await?;
+        let merged = sql!("SELECT 1 FROM merged_records WHERE hash = $record.hash");
+        Ok(if found != Some(true) && self.exists(merged).await? { Some(true) } else { found })
+    }
+
+    /// Returns those of the lost records' hashes that an earlier replay has dealt with.
+    pub(super) async fn merged_among(&mut self, hashes: &[&str]) -> Result<Vec<String>> {
+        self.all_in(sql!("SELECT hash FROM merged_records WHERE 1 = 1"), "hash", hashes).await
+    }
+
+    pub(super) async fn insert_merged(&mut self, hashes: &[&str]) -> Result<()> {
+        let rows = hashes.iter().map(|hash| columns! { hash }).collect();
+        self.insert_all("merged_records", rows, "ON CONFLICT DO NOTHING").await
+    }
+
+    /// When an operator last accepted a loss.
+    pub(crate) async fn settled_at(&mut self) -> Result<Time> {
+        self.one(sql!("SELECT settled_at FROM service")).await
+    }
+
+    pub(crate) async fn settle(&mut self) -> Result<()> {
+        self.run(sql!("UPDATE service SET settled_at = $self.now")).await
+    }
+
+    /// The digest of the secret of the token or sign-in with this id.
+    pub(super) async fn secret_of(&mut self, id: &str) -> Result<Option<Digest>> {
+        self.first(sql!(
+            "SELECT secret FROM tokens WHERE id = $id UNION ALL SELECT secret FROM sign_ins WHERE id = $id"
+        ))
+        .await
     }
 
     /// Deletes all sign-ins and invitations, since any of them may have ended in the lost history.
@@ -22,10 +48,11 @@ impl Db {
         self.run(sql!("DELETE FROM invitations")).await
     }
 
-    /// Assumes that each node may hold the cluster's latest stored list, and until `until`.
-    pub(super) async fn extend_leases(&mut self, c: &ClusterRow, until: Time) -> Result<()> {
+    /// Assumes that each node may hold the cluster's latest stored list, and for `max_offline` more.
+    pub(super) async fn extend_leases(&mut self, c: &ClusterRow) -> Result<()> {
         let signed = columns! { signed_epoch: c.epoch, signed_counter: c.counter };
         self.update("nodes", signed, sql!("cluster = $c.name")).await?;
+        let until = self.now + c.settings.max_offline;
         let shorter = sql!("cluster = $c.name AND lease < $until");
         self.update("nodes", columns! { lease: until }, shorter).await
     }

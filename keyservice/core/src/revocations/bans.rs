@@ -138,7 +138,9 @@ impl Write<'_> {
         }
 
         if is_new {
-            revocation.grants_matched = grants.len() as u64;
+            if !self.is_replaying {
+                revocation.grants_matched = grants.len() as u64;
+            }
             let made_with = self.actor.credential.as_ref().map(|credential| credential.digest);
             self.db.insert_revocation(&revocation, made_with).await?;
         } else {

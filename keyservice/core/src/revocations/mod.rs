@@ -198,8 +198,12 @@ impl Change for LiftRevocation<'_> {
         if let Some(name) = found.person.as_ref().filter(|_| found.binds_person) {
             write.keep_suspended(name).await?;
         }
-        let event =
-            Event::RevocationLifted { id: found.id, reason: Some(request.reason), keys: lifted };
+        let event = Event::RevocationLifted {
+            id: found.id,
+            reason: Some(request.reason),
+            keys: lifted,
+            keep_keys: request.keep_keys == Some(true),
+        };
         let now = find(&mut write.db, id).await?;
         write.record(found.cluster.as_ref(), event).await?;
         Ok(now)

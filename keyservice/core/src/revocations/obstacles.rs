@@ -110,6 +110,15 @@ pub(super) async fn obstructed(db: &mut Db, cluster: &ClusterRow) -> Result<Hash
     let is_unbanned = sql!(
         "NOT EXISTS (SELECT 1 FROM bans b WHERE b.fingerprint = g.fingerprint AND b.lifted = 0 AND COALESCE(b.cluster, $name) = $name)"
     );
+    if cluster.halted_at.is_some() {
+        let all =
+            db.whole_revocations(sql!("SELECT * FROM revocations WHERE lifted_at IS NULL")).await?;
+        ids.extend(
+            all.into_iter()
+                .filter(|revocation| revocation.holds_in(name))
+                .map(|revocation| revocation.id),
+        );
+    }
     let with_used_account = sql!(
         "SELECT * FROM revocations WHERE lifted_at IS NULL AND own_account IS NOT NULL AND own_account IN (
             SELECT account FROM team_grants WHERE cluster = $name UNION SELECT account FROM key_grants g WHERE cluster = $name AND"
@@ -134,6 +143,16 @@ pub(super) async fn obstacles(
 ) -> Result<Vec<Obstacle>> {
     let most = limits::OBSTACLES;
     let mut found = Vec::new();
+    if cluster.halted_at.is_some() && revocation.holds_in(&cluster.name) {
+        found.push(Obstacle {
+            cause: Cause::Halted,
+            cluster: Some(cluster.name.clone()),
+            node: None,
+            fingerprint: None,
+            detail: "the cluster is halted, so its nodes hear of no change, and may hold lists that the database has lost".into(),
+            fix: format!("on the service's host, run `keyvouch cluster resume {}`", cluster.name),
+        });
+    }
     for Source { cause, columns, rows } in sources(cluster, db.now, false) {
         let select = sql!(
             "SELECT n.id, n.name, n.status, n.ends_connections, n.records_logins, {columns} AS is_krl_unread FROM"

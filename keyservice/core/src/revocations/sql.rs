@@ -276,7 +276,7 @@ impl Db {
     }
 
     /// Stops the revocation from applying to its person. The keys that it has banned stay banned.
-    pub(super) async fn unbind_person(&mut self, id: &Name) -> Result<()> {
+    pub(crate) async fn unbind_person(&mut self, id: &Name) -> Result<()> {
         self.run(sql!("UPDATE revocations SET binds_person = 0 WHERE id = $id")).await
     }
 

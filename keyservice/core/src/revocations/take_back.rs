@@ -144,9 +144,8 @@ impl Write<'_> {
             .await?;
         let applied = self.apply_revocation(revocation, bans_of_key(key, cause.scope())).await?;
         let detail = self.detail(&applied).await?;
-        self.record_side_effect(cause.cluster.as_ref(), Event::Revoked(detail))
-            .await
-            .map(|_| applied.keys)
+        self.record_side_effect(cause.cluster.as_ref(), Event::Revoked(detail)).await?;
+        Ok(applied.keys)
     }
 
     /// Removes the items in `made`, which must all belong to `cluster`, or to none for `None`.

@@ -52,7 +52,8 @@ impl Change for AddRole {
             return Ok((same, false));
         }
         write.db.insert_role_binding(&binding, &write.origin).await?;
-        write.record(binding.cluster.as_ref(), Event::RoleAdded(binding.clone())).await?;
+        let event = Event::RoleAdded { binding: binding.clone(), by: write.origin.author() };
+        write.record(binding.cluster.as_ref(), event).await?;
         Ok((binding, true))
     }
 }

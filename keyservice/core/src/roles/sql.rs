@@ -21,7 +21,7 @@ impl Db {
         self.listing(sql!("SELECT * FROM role_bindings WHERE 1 = 1").among(among), window).await
     }
 
-    pub(super) async fn same_role_binding(
+    pub(crate) async fn same_role_binding(
         &mut self,
         b: &RoleBinding,
     ) -> Result<Option<RoleBinding>> {
@@ -33,7 +33,7 @@ impl Db {
         self.first(sql.and("bot = ?", &b.bot)).await
     }
 
-    pub(super) async fn insert_role_binding(&mut self, b: &RoleBinding, by: &Origin) -> Result<()> {
+    pub(crate) async fn insert_role_binding(&mut self, b: &RoleBinding, by: &Origin) -> Result<()> {
         let seq = self.next_seq(1).await?;
         let row = columns! { seq, group_name: b.group; b { id, person, bot, role, cluster } };
         self.insert("role_bindings", by.added_to(row)).await

@@ -67,6 +67,7 @@ pub struct OpenConsole {
 
 impl Change for OpenConsole {
     type Outcome = (ConsoleSecret, Time);
+    const MAY_USE_RESERVE: bool = true;
 
     fn action(&self) -> Action<'_> {
         Action::SelfService

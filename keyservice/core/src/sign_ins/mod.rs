@@ -15,9 +15,11 @@ use keyvouch_api::sign_ins::{
     SignedIn, read_invitation, write_invitation,
 };
 
+use crate::audit::event::Registration;
 use crate::auth::permissions::why_stopped;
 use crate::db::{Maker, Origin, WithMaker};
 use crate::grants::rules::lifetime;
+use crate::people::keys::registration;
 use crate::people::names;
 use crate::prelude::*;
 use crate::{groups, people, secret};
@@ -43,6 +45,16 @@ impl Service {
     }
 
     pub async fn sign_in(&self, address: IpAddr, request: SignIn) -> Result<NewSignIn> {
+        loop {
+            match self.try_sign_in(address, request.clone()).await {
+                // People must sign in before they can revoke.
+                Err(error) if self.makes_room_after(&error) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn try_sign_in(&self, address: IpAddr, request: SignIn) -> Result<NewSignIn> {
         let ttl = bounded(request.ttl, 8, 24)?;
         let invited = request.invitation.as_deref().map(read_invitation).transpose();
         let invited = invited.map_err(|error| Error::invalid("invitation", error))?;
@@ -61,14 +73,17 @@ impl Service {
             find_person_signing_in(&mut write.db, &fingerprint, invited).await?;
         let key = verified.spend(&mut write).await?;
         let created_at = write.origin.at;
+        let mut registered = None;
         if let Some(WithMaker(invitation, inviter)) = &invitation {
+            write.check_may_give().await?;
             write.db.delete_invitation(&invitation.id).await?;
             if person.keys.iter().all(|known| known.fingerprint != fingerprint) {
                 // Record who invited the key, so that it can be found if the inviter was a thief.
                 let Maker { person: by_person, key: by_key, token, .. } = inviter.clone();
                 let by = format!("invitation:{}", invitation.id);
                 let origin = Origin { at: created_at, by, person: by_person, key: by_key, token };
-                write.register(&person, key, request.note, &origin).await?;
+                let key = write.register(&person, key, request.note, &origin).await?;
+                registered = Some(registration(&key, &origin));
             }
         }
         let sign_in = SignedIn {
@@ -79,7 +94,8 @@ impl Service {
             expires_at: created_at + ttl,
             created_at,
         };
-        let new = write.start_sign_in(sign_in, invitation.map(|used| used.0.id)).await?;
+        let new =
+            write.start_sign_in(sign_in, invitation.map(|used| (used.0.id, registered))).await?;
         write.finish().await.map(|()| new)
     }
 
@@ -101,11 +117,11 @@ impl Service {
 
 impl Write<'_> {
     /// Stores a sign-in, and creates its bearer token. The caller must have authenticated the
-    /// person.
+    /// person. `invited` is the invitation that was used, and the key that it registered.
     pub async fn start_sign_in(
         &mut self,
         sign_in: SignedIn,
-        invitation: Option<Name>,
+        invited: Option<(Name, Option<Registration>)>,
     ) -> Result<NewSignIn> {
         let person = people::find(&mut self.db, sign_in.person.as_str()).await?;
         let is_own = |key| person.keys.iter().any(|own| own.fingerprint == key);
@@ -114,7 +130,13 @@ impl Write<'_> {
         }
         let token = secret::token("kvs");
         self.db.insert_sign_in(&sign_in, Digest::of(&token)).await?;
-        self.record(None, Event::SignedIn { sign_in: sign_in.clone(), invitation }).await?;
+        let (invitation, registered) = invited.unzip();
+        let event = Event::SignedIn {
+            sign_in: sign_in.clone(),
+            invitation,
+            registered: registered.flatten(),
+        };
+        self.record(None, event).await?;
         Ok(NewSignIn { sign_in, token })
     }
 }

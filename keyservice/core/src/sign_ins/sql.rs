@@ -37,7 +37,7 @@ impl Db {
         self.insert("sign_ins", row).await
     }
 
-    pub(super) async fn delete_sign_in(&mut self, id: &Name) -> Result<()> {
+    pub(crate) async fn delete_sign_in(&mut self, id: &Name) -> Result<()> {
         self.run(sql!("DELETE FROM sign_ins WHERE id = $id")).await
     }
 

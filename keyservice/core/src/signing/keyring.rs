@@ -7,10 +7,12 @@ use anyhow::{Context, Result, ensure};
 use ed25519_dalek::SigningKey;
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
 use ed25519_dalek::pkcs8::{DecodePrivateKey, EncodePrivateKey};
-use keylist::VerifyingKey;
+use hmac::{Hmac, KeyInit, Mac};
 use keylist::trust::{Certificate, Root, Signer, Statement, Trust};
+use keylist::{Digest, VerifyingKey};
 use keyvouch_data_dir::{DataDir, write_file};
 use serde::{Deserialize, Serialize};
+use sha2::Sha256;
 
 use super::tls::Authority;
 use crate::secret;
@@ -102,6 +104,14 @@ impl Keyring {
     /// The signing key's root version and serial. Of two keyrings, the higher rank is the newer.
     pub fn rank(&self) -> (u64, u64) {
         (self.signer.root_version, self.signer.serial)
+    }
+
+    /// Vouches for an audit record's hash, so that whoever holds an export cannot add records to it.
+    /// The key is the TLS authority's, which is always online and changes only with a new backup.
+    pub fn seal(&self, hash: &str) -> Digest {
+        let mac = Hmac::<Sha256>::new_from_slice(self.tls_authority.key.as_bytes());
+        let mac = mac.expect("HMAC takes a key of any length").chain_update("keyvouch audit seal");
+        Digest(mac.chain_update(hash).finalize().into_bytes().into())
     }
 
     /// Returns a keyring with a new signing key, whose serial is at least `least`.

@@ -31,7 +31,7 @@ const RENEW_AFTER: Duration = Duration::from_secs(86_400);
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Authority {
     pub certificate: String,
-    key: String,
+    pub(super) key: String,
 }
 
 impl Authority {

@@ -8,6 +8,7 @@ use keyvouch_api::ssh::{Ask, Granted, NODES_PER_ASK, Purpose, RefusedNode, Route
 
 use super::plan::{Plan, no_node};
 use super::rights::Rights;
+use crate::audit::event::RecordedShortGrant;
 use crate::grants::rules::lifetime;
 use crate::lists::sql::EffectiveGrant;
 use crate::nodes::sql::NodeRow;
@@ -87,6 +88,7 @@ impl Change for AddShortGrants {
         }
 
         let Plan { cluster, grants, key, .. } = plan;
+        cluster.check_not_halted()?;
         let mut agents = Vec::new();
         for (new, _) in &grants {
             write.db.put_short_grant(new, &write.origin).await?;
@@ -102,8 +104,9 @@ impl Change for AddShortGrants {
             return Err(Error::conflict("the key has too many short grants")
                 .hint("leave out -i, or wait an hour"));
         }
-        let grants = Vec::from_iter(grants.into_iter().map(|(new, _)| new.grant));
-        let event = Event::ShortGrantsAdded { grants, reason: ask.reason, task: ask.task };
+        let grants = grants.into_iter().map(|(new, _)| RecordedShortGrant::Whole(new)).collect();
+        let by = write.origin.author();
+        let event = Event::ShortGrantsAdded { grants, reason: ask.reason, task: ask.task, by };
         write.record(Some(&cluster.name), event).await?;
 
         let generation = write.as_committed(&cluster).generation();

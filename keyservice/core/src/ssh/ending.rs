@@ -65,9 +65,7 @@ impl Change for Release {
         let Some(cluster) = grants.first().map(|grant| grant.cluster.clone()) else {
             return Ok(());
         };
-        let ids = Vec::from_iter(grants.iter().map(|grant| grant.id.clone()));
-        write.db.expire_short_grants(&ids).await?;
-        let grants = write.touch_short(&grants).await?;
+        let grants = write.release(&grants).await?;
         write.record(Some(&cluster), Event::ShortGrantsReleased { grants }).await
     }
 }
@@ -94,6 +92,16 @@ impl Write<'_> {
             self.touch_keys(&same[0].cluster, keys).await?;
         }
         Ok(grants.iter().map(named).collect())
+    }
+
+    /// Expires the grants now. Returns audit summaries.
+    pub(crate) async fn release(
+        &mut self,
+        grants: &[ShortGrant],
+    ) -> Result<Vec<ShortGrantSummary>> {
+        let ids = Vec::from_iter(grants.iter().map(|grant| grant.id.clone()));
+        self.db.expire_short_grants(&ids).await?;
+        self.touch_short(grants).await
     }
 
     /// Removes from the lists the short grants whose on-request grant, membership, person, key,

@@ -4,7 +4,7 @@ use keyvouch_api::ssh::{ChangeRoute, ChangeSshSettings, Host, SshSetting, SshSet
 
 use super::hosts;
 use super::options::TASK;
-use crate::audit::event::Route;
+use crate::audit::event::{OwnRoute, Route};
 use crate::nodes;
 use crate::nodes::sql::NodeRow;
 use crate::prelude::*;
@@ -101,7 +101,14 @@ impl Change for SetRoute<'_> {
         if route(&node) == old_route && !is_newly_vetted {
             return Ok(host);
         }
+        let own = OwnRoute {
+            direct: node.direct,
+            jump: node.jump,
+            ssh_address: node.ssh_address,
+            vetted: was_vetted || is_newly_vetted,
+        };
         let event = Event::RouteChanged {
+            own: Some(own),
             id: node.id,
             name: node.name,
             ssh_address: host.address.clone(),

@@ -15,7 +15,9 @@ row! { ShortGrant {
     person, bot, created_at, created_by
 } }
 
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub struct NewShortGrant {
+    #[serde(flatten)]
     pub grant: ShortGrant,
     pub node_id: Name,
     pub nodes: Selector,
@@ -62,7 +64,7 @@ impl Db {
         Ok(self.first(sql).await?.unwrap_or_default())
     }
 
-    pub(super) async fn put_ssh_settings(&mut self, cluster: &Name, s: &SshSettings) -> Result<()> {
+    pub(crate) async fn put_ssh_settings(&mut self, cluster: &Name, s: &SshSettings) -> Result<()> {
         self.run(sql!("DELETE FROM ssh_settings WHERE cluster = $cluster")).await?;
         let row = columns! { cluster; s { account, jump, jump_account, attach } };
         self.insert("ssh_settings", row).await
@@ -117,7 +119,7 @@ impl Db {
     }
 
     /// Stores a short grant, or renews the stored grant that has the same id.
-    pub(super) async fn put_short_grant(&mut self, new: &NewShortGrant, by: &Origin) -> Result<()> {
+    pub(crate) async fn put_short_grant(&mut self, new: &NewShortGrant, by: &Origin) -> Result<()> {
         let seq = self.next_seq(1).await?;
         let g = &new.grant;
         let row = columns! { seq, listed: true; new { node_id, nodes, public_key, token }; g {
@@ -273,7 +275,7 @@ impl Db {
     }
 
     /// Records that an operator has confirmed the node's current address.
-    pub(super) async fn vet_address(&mut self, node: &Name) -> Result<()> {
+    pub(crate) async fn vet_address(&mut self, node: &Name) -> Result<()> {
         self.run(sql!("UPDATE nodes SET address_vetted = 1 WHERE id = $node")).await
     }
 

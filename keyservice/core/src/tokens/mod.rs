@@ -7,12 +7,13 @@ use keyvouch_api::bots::GiveToBot;
 use keyvouch_api::made::Made;
 use keyvouch_api::roles::{CreateToken, NewToken, RotateToken, RotatedToken, Token, TokenAndMade};
 
+use crate::audit::event::NewCredential;
+use crate::auth::HOST;
 use crate::auth::permissions::Permissions;
 use crate::db::{Origin, WithMaker};
 use crate::grants::rules::lifetime;
 use crate::prelude::*;
 use crate::roles::check_scope;
-use crate::setup::HOST;
 use crate::{bots, secret};
 
 impl Service {
@@ -94,7 +95,8 @@ impl Change for CreateToken {
         let token = secret::token("kva");
         write.db.insert_token(&new, Digest::of(&token), &origin).await?;
         let details = find(&mut write.db, new.id.as_str()).await?;
-        write.record(details.cluster.as_ref(), Event::TokenCreated(details.clone())).await?;
+        let new = NewCredential::new(details.clone(), Digest::of(&token), &origin);
+        write.record(details.cluster.as_ref(), Event::TokenCreated(new)).await?;
         Ok(NewToken { details, token })
     }
 }
@@ -172,6 +174,7 @@ impl Change for ReplaceSecret<'_> {
             digest: Digest::of(&token),
             keep_made,
             ended: ended.clone(),
+            by: seen_by.author(),
         };
         write.record(details.cluster.as_ref(), event).await?;
         Ok(RotatedToken { new: NewToken { details, token }, ended })

@@ -76,7 +76,7 @@ impl Db {
     }
 
     /// Records which person and sign-in key saw the token's new secret, and when.
-    pub(super) async fn set_token_seen_by(&mut self, id: &Name, by: &Origin) -> Result<()> {
+    pub(crate) async fn set_token_seen_by(&mut self, id: &Name, by: &Origin) -> Result<()> {
         let set = columns! { by_person: by.person, by_key: by.key, rotated_at: by.at };
         self.update("tokens", set, sql!("id = $id")).await
     }

@@ -6,6 +6,7 @@ pub mod runtimes;
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
@@ -45,6 +46,8 @@ pub async fn serve(
 ) -> anyhow::Result<()> {
     let tls = settings.certificates.clone().map(Certificates::server_config).transpose()?;
     let tls = tls.map(|tls| TlsAcceptor::from(Arc::new(tls)));
+    let has_proxy = tls.is_none() || !settings.trusted_proxies.is_empty();
+    let idle_time = if has_proxy { limits::PROXY_IDLE_TIME } else { limits::IDLE_TIME };
     let router = router(service, settings);
     let capacity = Arc::new(ConnectionLimits::new());
     let graceful = GracefulShutdown::new();
@@ -65,6 +68,8 @@ pub async fn serve(
                 capacity: capacity.clone(),
                 main: runtimes.main.clone(),
                 address: peer.ip().to_canonical(),
+                idle_time,
+                is_used: AtomicBool::new(false),
                 _permit: permit,
             };
             let tls = tls.clone();
@@ -92,6 +97,9 @@ struct HttpConnection {
     capacity: Arc<ConnectionLimits>,
     main: Handle,
     address: IpAddr,
+    idle_time: Duration,
+    /// Whether a request has come.
+    is_used: AtomicBool,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -102,19 +110,26 @@ impl HttpConnection {
         watcher: Watcher,
     ) {
         let this = Arc::new(self);
-        let respond = hyper::service::service_fn(move |request| this.clone().respond(request));
+        let own = this.clone();
+        let respond = hyper::service::service_fn(move |request| own.clone().respond(request));
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(limits::HEADER_TIME)
+            .header_read_timeout(this.idle_time)
             .max_buf_size(limits::HEADERS)
             .serve_connection(TokioIo::new(stream), respond);
-        let _ = watcher.watch(connection).await;
+        let mut served = std::pin::pin!(watcher.watch(connection));
+        if timeout(limits::HEADER_TIME, &mut served).await.is_err()
+            && this.is_used.load(Ordering::Relaxed)
+        {
+            let _ = served.await;
+        }
     }
 
     async fn respond(
         self: Arc<Self>,
         mut request: Request<Incoming>,
     ) -> Result<Response, Infallible> {
+        self.is_used.store(true, Ordering::Relaxed);
         request.extensions_mut().insert(Peer(self.address));
         if request.uri().path() == "/v1/node/wait" {
             let Some(_permit) = self.capacity.acquire_long_poll() else {

@@ -13,14 +13,18 @@ pub fn routes() -> Routes {
 /// Check that the service's process is running
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, body = Health)))]
 async fn alive() -> Json<Health> {
-    Json(Health { status: "ok".into(), version: env!("CARGO_PKG_VERSION").into() })
+    Json(Health {
+        status: "ok".into(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        warnings: Vec::new(),
+    })
 }
 
-/// Check that this replica can serve nodes: the database answers, and the replica has current keys
+/// Check that this replica can serve nodes: its database is the writable one, and its keys are current
 #[utoipa::path(get, path = "/readyz", security(()), responses((status = 200, body = Health)))]
 async fn ready(State(app): State<App>) -> Reply<Health> {
-    app.check_ready().await?;
-    Ok(alive().await)
+    let warnings = app.check_ready().await?;
+    Ok(Json(Health { warnings, ..alive().await.0 }))
 }
 
 /// Get Prometheus metrics, which contain no names of clusters, nodes or people

@@ -9,7 +9,8 @@ use keylist::protocol::{
     PagesRequest, Report, SyncReply, SyncRequest, WaitReply, WaitRequest,
 };
 use keylist::scan::Scan;
-use keyvouch_api::limits::SCAN_BODY;
+use keyvouch_api::limits::{SCAN_BODY, SIGN_IN_BODY};
+use keyvouch_core::error::Code;
 use keyvouch_core::fleet::{AuthenticatedNode, JoinTokenBearer};
 
 use super::*;
@@ -37,11 +38,26 @@ async fn node_enroll(
 }
 
 /// Get the signed head of the cluster's latest list
-#[utoipa::path(post, path = "/v1/node/sync", responses((status = 200, body = SyncReply)))]
+#[utoipa::path(post, path = "/v1/node/sync", request_body = SyncRequest, responses((status = 200, body = SyncReply)))]
 async fn node_sync(
-    api: Api<AuthenticatedNode>,
-    Json(body): Json<SyncRequest>,
+    State(app): State<App>,
+    api: Result<Api<AuthenticatedNode>, Refused>,
+    request: Request,
 ) -> Result<impl IntoResponse, Refused> {
+    let api = match api {
+        Ok(api) => api,
+        Err(Refused(error)) => {
+            // The database may have lost the node, which its last head would prove.
+            if matches!(error.code, Code::Unauthenticated | Code::TooMany)
+                && let Ok(SyncRequest { last_head: Some(head), .. }) =
+                    Json::<_, SIGN_IN_BODY>::read(request).await
+            {
+                Box::pin(app.hear_unknown_node(&head)).await?;
+            }
+            return Err(error.into());
+        }
+    };
+    let body = Json::<SyncRequest>::read(request).await?;
     let reply = api.app.sync_as_json(&api.caller, body).await?;
     Ok(([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], reply))
 }

@@ -72,11 +72,10 @@ fn an_expiry_that_would_end_nothing_is_refused_and_key_set_ends_the_grant() {
     eventually("the grant has ended", || !host.sshd.admits(&key));
     service.types(&format!("key set prod {id} --ttl 1h")).fails_with("expired");
 
-    let export = safe.export(&service);
-    let (service, _) = safe.replace(service, &["--replay", &export]);
+    let (service, _) = safe.replay(service);
     let restored = |id: &str| service.json(&format!("key show prod {id}"));
     assert!(restored(&id)["refused"].is_string(), "a shorter life is replayed");
-    assert!(restored(&other)["expires_at"].is_string(), "a longer one is not");
+    assert!(restored(&other)["expires_at"].is_null(), "and so is a longer one");
 }
 
 #[test]

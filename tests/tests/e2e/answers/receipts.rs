@@ -159,8 +159,7 @@ fn destroyed_refuses_a_name_that_two_machines_bore_and_is_replayed() {
     service.types("node remove prod web-1 --destroyed").fails_with(&old);
     service.does(&format!("node remove prod {old} --destroyed"));
 
-    let export = safe.export(&service);
-    let (service, _) = safe.replace(service, &["--replay", &export]);
+    let (service, _) = safe.replay(service);
     let id = service.revoke(&Key::numbered(1));
     assert_eq!(column(&receipt(&service, &id)["pending"], "status"), ["active"]);
 }

@@ -96,8 +96,7 @@ fn a_clusters_trail_has_the_group_changes_and_bans_that_changed_access_to_it() {
     );
     assert!(of_prod.lists(&format!("{list} --about {hidden}"), "action").is_empty());
 
-    let export = safe.export(&service);
-    let (service, _) = safe.replace(service, &["--replay", &export]);
+    let (service, _) = safe.replay(service);
     assert!(
         service
             .lists(&format!("{list} --cluster prod"), "action")

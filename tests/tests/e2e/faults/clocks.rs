@@ -10,6 +10,7 @@ use keyvouch_tests::{Daemon, Key, Node, Run, Service, bare_command, eventually, 
 use serde_json::{Value, json};
 
 use super::{KEYS, admits, found_or_skip, grant, patient_node, receipt, restart_by, text};
+use crate::support::operations::metric;
 
 pub const YEAR: i64 = 365 * 86_400;
 
@@ -89,7 +90,7 @@ fn a_service_whose_clock_jumps_by_a_year_and_back_strands_no_node() {
     for (number, skew) in (1..).zip([YEAR, 0, -YEAR, 0]) {
         let keyvouch = faketime.ahead_by(skew, bare_command(&service.directory));
         restart_by(&mut service, keyvouch, &[]);
-        assert_is_ahead_by(&grant_for(&service, number, "800d")["created_at"], skew);
+        assert_is_ahead_by(&grant_for(&service, number, "800d")["created_at"], skew.max(0));
         newcomers.push(patient_node(&service, &format!("new-{number}")));
         let revocation = service.revoke(&Key::numbered(number - 1));
         node.sync();
@@ -116,4 +117,40 @@ fn a_jump_of_the_services_clock_prunes_no_grant() {
     (2..6).for_each(|number| _ = grant_for(&service, number, "1h"));
     service.restart();
     service.get(&format!("{KEYS}/{}", text(&grant["id"]))).expect(200);
+}
+
+#[test]
+fn what_has_expired_stays_expired_when_the_services_clock_goes_back() {
+    let Some(faketime) = Faketime::or_skip() else { return };
+    let mut service = Service::with_prod(json!({ "refresh_after": "0s" }));
+    service.grant_numbered(0..1);
+    grant_for(&service, 1, "1s");
+    let node = patient_node(&service, "web-1");
+    eventually("the grant has expired", || !admits(&node, 1));
+    service.stop();
+    let keyvouch = faketime.ahead_by(-2 * 86_400, bare_command(&service.directory));
+    restart_by(&mut service, keyvouch, &[]);
+    node.sync();
+    let newcomer = patient_node(&service, "web-2");
+    assert_eq!(
+        [&node, &newcomer].map(|node| [0, 1].map(|number| admits(node, number))),
+        [[true, false]; 2]
+    );
+    assert!(metric(&service, "clock_behind_seconds").unwrap() > 170_000.0);
+    assert!(service.get("/readyz").expect(200)["warnings"].to_string().contains("clock"));
+    eventually("the log says so", || service.daemon.log().contains("keyvouch reset-clock"));
+}
+
+#[test]
+fn reset_clock_ends_the_lead_that_a_fast_clock_left() {
+    let Some(faketime) = Faketime::or_skip() else { return };
+    let mut service = Service::with_prod(json!({}));
+    let keyvouch = faketime.ahead_by(2 * 86_400, bare_command(&service.directory));
+    restart_by(&mut service, keyvouch, &[]);
+    grant_for(&service, 0, "1h");
+    service.restart();
+    assert_is_ahead_by(&grant_for(&service, 1, "1h")["created_at"], 2 * 86_400);
+    service.on_host(&["reset-clock"]).ok();
+    eventually("it has followed", || metric(&service, "clock_behind_seconds") == Some(0.0));
+    assert_is_ahead_by(&grant_for(&service, 2, "1h")["created_at"], 0);
 }

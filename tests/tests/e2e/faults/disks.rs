@@ -1,6 +1,7 @@
 //! The service on a disk that is full or read-only. Mounts are in a private namespace.
 
 use std::fs;
+use std::io::Write;
 use std::process::Command;
 
 use keyvouch_tests::{
@@ -11,6 +12,7 @@ use serde_json::json;
 
 use super::kills::Ledger;
 use super::{KEYS, admits, grant, patient_node, receipt, restart_by};
+use crate::support::operations::metric;
 
 /// A command that runs `script` in the service's directory, and then `keyvouch`.
 fn keyvouch_after(service: &Service, wrapper: &[&str], script: &str) -> Command {
@@ -48,7 +50,7 @@ fn assert_outlasts(service: &mut Service, spoil: impl FnOnce(), fix: impl FnOnce
 }
 
 #[test]
-fn on_a_full_disk_writes_are_refused_whole_and_go_on_once_there_is_room() {
+fn on_a_full_disk_revocations_go_on_and_other_writes_are_refused_whole_until_there_is_room() {
     if !root_or_skip() {
         return;
     }
@@ -62,6 +64,20 @@ fn on_a_full_disk_writes_are_refused_whole_and_go_on_once_there_is_room() {
     let fill = || drop(fs::write(&filler, vec![0; 16 << 20]).unwrap_err());
     assert_outlasts(&mut service, fill, || fs::remove_file(&filler).unwrap());
     assert!(service.daemon.log().contains("disk is full"));
+
+    let node = patient_node(&service, "web-2");
+    service.grant_numbered(2_000_000..2_000_005);
+    for number in 2_000_000..2_000_005 {
+        // Whatever filled the disk takes any room that comes free.
+        let mut hog = fs::File::options().append(true).create(true).open(&filler).unwrap();
+        hog.write_all(&vec![0; 16 << 20]).unwrap_err();
+        service.post(KEYS, grant(3_000_000)).refused(503, "disk is full");
+        assert!(admits(&node, number));
+        service.revoke(&Key::numbered(number));
+        assert!(!admits(&node, number));
+    }
+    eventually("the metric says so", || metric(&service, "database_writable") == Some(0.0));
+    assert!(service.get("/readyz").expect(200)["warnings"].to_string().contains("disk is full"));
 }
 
 /// A mount with files open for writing cannot be made read-only, so a file size limit of 0

@@ -78,7 +78,7 @@ fn receipt(service: &Service, id: &str) -> Value {
 }
 
 /// Kills the service, and restarts it at the same address with the given `keyvouch` command.
-fn restart_by(service: &mut Service, mut keyvouch: Command, arguments: &[&str]) {
+pub fn restart_by(service: &mut Service, mut keyvouch: Command, arguments: &[&str]) {
     service.daemon.end(Signal::KILL);
     let starts = |daemon: &Daemon| daemon.log().matches("is serving").count();
     let before = starts(&service.daemon);

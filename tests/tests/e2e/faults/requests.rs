@@ -74,12 +74,21 @@ fn clients_that_drip_or_idle_are_dropped_at_every_stage_of_a_request() {
     let headers = || drip(connect(&service), opening(KEYS, &service.token).as_bytes());
     let body = || drip(connect(&service), with_body(KEYS, &service.token).as_bytes());
     let strangers_body = || drip(connect(&service), with_body("/v1/sign-ins", "").as_bytes());
+    // A load balancer's connection has been used, and outlasts one that never is.
     let idle = || {
-        let (mut stream, mut reply) = (connect(&service), Vec::new());
-        stream.write_all(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n").unwrap();
-        stream.sock.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        let end = stream.read_to_end(&mut reply).map_err(|error| error.kind());
-        assert!(reply.starts_with(b"HTTP/1.1 200") && end != Err(ErrorKind::WouldBlock), "{end:?}");
+        let mut used = connect(&service);
+        let mut ask = || {
+            let mut reply = [0; 512];
+            used.write_all(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n").unwrap();
+            assert!(used.read(&mut reply).unwrap() > 0 && reply.starts_with(b"HTTP/1.1 200"));
+        };
+        ask();
+        std::thread::sleep(Duration::from_secs(1));
+        let mut unused = connect(&service);
+        unused.sock.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        let end = unused.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
+        assert_ne!(end, Err(ErrorKind::WouldBlock));
+        ask();
     };
     let clients: [&(dyn Fn() + Sync); _] = [&handshake, &headers, &body, &strangers_body, &idle];
     beside_an_honest_node(&service, &clients.repeat(10));

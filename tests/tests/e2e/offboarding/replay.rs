@@ -1,6 +1,6 @@
 //! After a restore, the replay removes again all access that had been removed.
 
-use keyvouch_tests::{Postgres, user};
+use keyvouch_tests::user;
 
 use crate::support::credentials::*;
 use crate::support::operations::Safe;
@@ -32,9 +32,7 @@ fn suspensions_bans_bots_and_rotations_are_replayed() {
         robbed.key.file(),
         older.file()
     ));
-    let (export, database) = (safe.export(&service), Postgres::default_database());
-    let engine = database.iter().flat_map(|url| ["--database", url]);
-    let (service, _) = safe.replace(service, &Vec::from_iter(engine.chain(["--replay", &export])));
+    let (service, _) = safe.replay(service);
 
     assert!([&attributed, &next, &planted, &older].iter().all(|key| !node.admits(&key.line())));
     let statuses = [&held, &of_old_bot, &rotated, &new_secret, &moved]

@@ -1,74 +1,11 @@
 //! Recovering from a rollback, with events in the orders that real incidents produce.
 
 use std::fs;
-use std::process::Command;
 
-use keyvouch_tests::{Daemon, Key, Node, Ran, Run, Service, eventually, scratch};
+use keyvouch_tests::{Daemon, Key, Node, eventually, scratch};
 use serde_json::json;
 
-/// A service whose whole data directory can be rolled back, and its one node.
-struct Incident {
-    service: Service,
-    node: Node,
-}
-
-impl Incident {
-    /// Keys 0 and 1 are granted, and then the snapshot is taken.
-    fn begin() -> Self {
-        let service = Service::on_sqlite(&[]).and_prod(json!({}));
-        service.grant_numbered(0..2);
-        let mut incident = Self { node: Node::enrolled(&service, "web-1"), service };
-        incident.snapshot();
-        incident
-    }
-
-    fn path(&self, name: &str) -> String {
-        self.service.directory.path().join(name).to_str().unwrap().to_owned()
-    }
-
-    fn copy(&mut self, from: &str, to: &str) {
-        self.service.stop();
-        let _ = fs::remove_dir_all(self.path(to));
-        Command::new("cp").args(["-a", &self.path(from), &self.path(to)]).run().ok();
-        self.service.restart();
-    }
-
-    fn snapshot(&mut self) {
-        self.copy("data", "snapshot");
-    }
-
-    fn export(&self) {
-        fs::write(self.path("export"), self.service.cli(&["audit", "list", "-o", "jsonl"]).ok())
-            .unwrap();
-    }
-
-    /// Exports the audit trail, and then restores the snapshot.
-    fn roll_back(&mut self) {
-        self.export();
-        self.copy("snapshot", "data");
-    }
-
-    fn resume(&self, cluster: &str) -> Ran {
-        self.service.cli(&["cluster", "resume", cluster, "--replay", &self.path("export")])
-    }
-
-    fn revoke_key_1(&self) -> String {
-        let id = self.service.revoke(&Key::numbered(1));
-        self.node.sync();
-        id
-    }
-
-    fn rotate_signing_key(&mut self) {
-        self.service.on_host(&["rotate", "signing-key"]).ok();
-        self.service.restart();
-    }
-
-    #[track_caller]
-    fn assert_key_1_alone_is_refused(&self) {
-        self.node.sync();
-        assert_eq!([0, 1].map(|number| self.node.admits(&Key::numbered(number))), [true, false]);
-    }
-}
+use super::incident::Incident;
 
 #[test]
 fn what_a_resumption_replayed_is_in_the_trail_for_a_later_restore() {
@@ -146,20 +83,18 @@ fn a_second_resumption_does_not_undo_what_was_mended_after_the_first() {
 }
 
 #[test]
-fn a_cluster_that_was_lost_comes_back_halted_so_that_its_nodes_keep_their_lists() {
+fn a_node_of_a_lost_cluster_halts_it_and_a_replay_brings_it_back_whole() {
     let mut incident = Incident::begin();
     let (key, node) = (Key::numbered(5), Node::blank());
     let grant = json!({ "account": keyvouch_tests::user(), "public_key": key });
     incident.service.post("/v1/clusters", json!({ "name": "new" })).expect(201);
-    incident.service.post("/v1/clusters/new/keys", grant.clone()).expect(201);
+    incident.service.post("/v1/clusters/new/keys", grant).expect(201);
     node.enroll(&[&incident.service.url], &incident.service.join_token("new", json!({})), "n").ok();
     incident.roll_back();
 
-    assert!(incident.resume("prod").ok().contains("cluster new is back without its grants"));
     node.helper(&["sync"]).fails_with("cluster resume new");
     assert!(node.admits(&key));
-    incident.service.post("/v1/clusters/new/keys", grant).expect(201);
-    incident.service.cli(&["cluster", "resume", "new", "--accept-loss"]).ok();
+    incident.resume("new").ok();
     node.sync();
     assert!(node.admits(&key));
 }

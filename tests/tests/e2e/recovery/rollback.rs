@@ -35,7 +35,8 @@ fn a_rollback_halts_the_cluster_until_an_operator_accepts_the_loss() {
     assert!(scene.service.cli(&["cluster", "list"]).ok().contains("HALTED"));
 
     scene.service.cli(&["cluster", "resume", "prod"]).fails_with("--accept-loss");
-    scene.service.revoke(&Key::numbered(1));
+    let again = json!({ "public_key": Key::numbered(1) });
+    scene.service.post("/v1/revocations", again).refused(503, "this is stored");
     scene.grant(2, json!({}));
     scene.service.cli(&["cluster", "resume", "prod", "--accept-loss"]).ok();
     for node in [&scene.node, &behind] {
@@ -63,7 +64,8 @@ fn a_node_cannot_halt_its_cluster_with_a_head_of_its_own_making() {
     scene.relay.on("sync", move |call| {
         let mut call = call.clone();
         forger.sign_again(&mut call.body["last_head"], |head| {
-            head["generation"]["counter"] = 99.into()
+            head["generation"]["counter"] = 99.into();
+            head["record"]["seq"] = 99.into();
         });
         call.pass_on()
     });

@@ -90,4 +90,32 @@ fn a_forwarded_address_is_believed_only_as_far_as_trusted_proxies_reach() {
     assert_eq!(recorded(&proxied, "a", "192.0.2.1, 192.0.2.2"), "192.0.2.2");
     assert_eq!(recorded(&proxied, "b", "192.0.2.1, 2001:db8::1, 192.0.2.9"), "2001:db8::1");
     assert_eq!(recorded(&proxied, "c", "192.0.2.1, junk"), "127.0.0.1");
+    assert_eq!(recorded(&proxied, "d", "192.0.2.1:4711, 192.0.2.9:80"), "192.0.2.1");
+    assert_eq!(recorded(&proxied, "e", "[2001:db8::1]:4711"), "2001:db8::1");
+}
+
+#[test]
+fn behind_nginx_the_clients_address_is_recorded_and_its_errors_are_named() {
+    let flags =
+        ["--behind-tls-proxy", "--url", "https://keys.example.com", "--trusted-proxy", "127.0.0.2"];
+    let mut service = Service::start(&flags);
+    let Some(nginx) = keyvouch_tests::Proxy::nginx_or_skip(&service.url) else { return };
+    let through = |service: &Service, line: &str| {
+        let mut command = service.command();
+        keyvouch_tests::Run::run(
+            command.env("KEYVOUCH_URL", format!("http://{}", nginx.address)).args(line.split(' ')),
+        )
+    };
+    through(&service, "cluster create prod").ok();
+    assert_eq!(listed(&service, "/v1/audit?cluster=prod", "address"), ["127.0.0.1"]);
+    let file = service.directory.path().join("keys");
+    let keys =
+        Vec::from_iter((0..2500).map(|number| {
+            format!("{} {}", keyvouch_tests::Key::numbered(number), "x".repeat(400))
+        }));
+    std::fs::write(&file, keys.join("\n")).unwrap();
+    through(&service, &format!("import prod {} --account core", file.display()))
+        .fails_with("client_max_body_size");
+    service.stop();
+    through(&service, "cluster list").fails_with("a proxy in front of the service cannot reach it");
 }

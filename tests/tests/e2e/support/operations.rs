@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use keyvouch_tests::{Key, Node, Ran, Run, Service, bare_command, scratch};
+use keyvouch_tests::{Key, Node, Postgres, Ran, Run, Service, bare_command, scratch};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -88,6 +88,20 @@ impl Safe {
     /// Exports the audit trail to `export`. Returns its path.
     pub fn export(&self, service: &Service) -> String {
         self.write("export", &service.cli(&["audit", "list", "-o", "jsonl"]).ok())
+    }
+
+    /// Replaces the service with a restore of `backup` and a fresh export, on the test's engine.
+    #[track_caller]
+    pub fn replay(&self, lost: Service) -> (Service, String) {
+        let export = self.export(&lost);
+        self.replace_from(lost, &export)
+    }
+
+    #[track_caller]
+    pub fn replace_from(&self, lost: Service, export: &str) -> (Service, String) {
+        let database = Postgres::default_database();
+        let engine = database.iter().flat_map(|url| ["--database", url]);
+        self.replace(lost, &Vec::from_iter(engine.chain(["--replay", export])))
     }
 
     /// Restores `backup` to `data` in the directory.

@@ -9,16 +9,16 @@ use keylist::head::NodeStatus;
 use keylist::join::JoinToken;
 use keylist::protocol::{EnrollReply, EnrollRequest};
 use keylist::trust::Trust;
-use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::config::Config;
 use keyvouch_lookup::log;
-use keyvouch_lookup::node::Node;
 use keyvouch_lookup::state::StateDir;
 use keyvouch_lookup::state::identity::{Enrolment, Identity};
 use keyvouch_lookup::state::throttle::{Cause, RefreshFailure};
 use reqwest::StatusCode;
 
-use crate::commands::enroll::{Enroll, EnrollArgs, NO_TOKEN, make_folders, save_config};
+use crate::commands::enroll::{
+    Enroll, EnrollArgs, NO_TOKEN, make_folders, reach_service, save_config, try_settings,
+};
 use crate::install::edit::SystemRoot;
 use crate::install::options::InstallOptions;
 use crate::install::{access, installer, services};
@@ -142,12 +142,8 @@ impl SetupSteps {
     pub fn configure(&self) -> Result<()> {
         make_folders(&self.path, &self.config)?;
         if !self.is_configured() {
-            // Try the new config before saving it, or a mistyped URL could cut a whole fleet off
-            // from revocations.
-            if let Ok(tried) = self.local().with_node(|node| Ok(reach_service(node))) {
-                tried.context(
-                    "the service does not answer with the new settings, so the old ones are kept",
-                )?;
+            if let Ok(tried) = self.local().with_node(|node| Ok(try_settings(node))) {
+                tried?;
             }
             save_config(&self.path, &self.config)?;
             say(format!("Done: write {}", self.path.display()));
@@ -232,12 +228,6 @@ impl SetupSteps {
         }
         Ok(())
     }
-}
-
-/// Checks that the service responds and accepts the node's credential. A failure is not recorded.
-fn reach_service(node: &Node) -> Result<()> {
-    let report = refresh::report(node, Cache::open(node).ok().as_mut());
-    block_on(async { refresh::connect(node)?.call("report", &report).await })
 }
 
 fn read_list(file: &Path) -> Result<SignedBootstrap> {

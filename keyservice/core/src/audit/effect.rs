@@ -1,0 +1,84 @@
+//! What each kind of event gives, and what it takes away.
+
+use super::event::Event;
+use crate::grants::rules::outlasts;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Nothing,
+    /// Something that only the service acts on, such as a token, a role or a node's credential.
+    Right,
+    /// Something that lets a key in, and so must reach the nodes.
+    Access,
+}
+
+/// What an event may do. If in doubt, an event claims more.
+#[derive(Debug, Clone, Copy)]
+pub struct Effect {
+    pub gives: Reach,
+    pub takes: Reach,
+}
+
+impl Event {
+    #[rustfmt::skip]
+    pub fn effect(&self) -> Effect {
+        use Event::*;
+        use Reach::*;
+        let access_if = |is_so: bool| if is_so { Access } else { Nothing };
+        let (gives, takes) = match self {
+            AuditArchived { .. } | BotCreated { .. } | ClockReset { .. } | ClusterHalted { .. }
+            | ConsoleLinkMade { .. } | ConsoleOpened { .. } | GroupCreated { .. }
+            | ServiceCreated { .. } | ServiceUpgraded {} | SignedIn { invitation: None, .. }
+            | SigningKeysRotated { .. } => (Nothing, Nothing),
+
+            ClusterCreated { .. } | ClusterResumed(_) | Invited { .. } | JoinTokenCreated(_)
+            | NodeEnrolled { replaced: None, .. } | PersonCreated { .. } | RoleAdded { .. }
+            | ServiceRestored(_) | TokenCreated(_) => (Right, Nothing),
+
+            GrantAdded { .. } | KeyRegistered { .. } | KeysAdded(_) | KeysImported(_)
+            | PersonResumed { .. } | RevocationLifted { .. } | ShortGrantsAdded { .. }
+            | SignedIn { invitation: Some(_), .. } => (Access, Nothing),
+
+            BotRemoved { .. } | ClusterRemoved { .. } | ConsolesClosed { .. } | InvitationRemoved(_)
+            | JoinTokenRemoved { .. } | NodeDestroyed { .. } | RoleRemoved(_) | SignedOut(_)
+            | TokenRemoved { .. } => (Nothing, Right),
+
+            GrantRemoved(_) | GroupRemoved { .. } | KeyRemoved(_) | KeysExpired { .. }
+            | KeyUnregistered { .. } | NodeRemoved { .. } | PersonRemoved(_) | PersonSuspended(_)
+            | RevocationExtended { .. } | Revoked(_) | ShortGrantRemoved(_) | ShortGrantsEnded { .. }
+            | ShortGrantsReleased { .. } | TakenBack { .. } => (Nothing, Access),
+
+            AdminTokenReset { .. } | HostKeysChanged { .. } | JoinTokenGivenToBot { .. }
+            | NodeCredentialReplaced { .. } | RouteChanged { .. } | SshSettingsChanged { .. }
+            | TokenGivenToBot { .. } | TokenRotated { .. } => (Right, Right),
+
+            NodeEnrolled { replaced: Some(_), .. } => (Right, Access),
+            ClusterChanged { .. } | NodeRelabelled { .. } | PersonChanged { .. } => (Access, Access),
+            MembersChanged { added, removed, .. } => {
+                (access_if(!added.is_empty()), access_if(!removed.is_empty()))
+            }
+            KeyExpiryChanged { before, grant } => {
+                (access_if(outlasts(grant.expires_at, *before)), access_if(outlasts(*before, grant.expires_at)))
+            }
+        };
+        Effect { gives, takes }
+    }
+
+    /// Whether short grants must be rechecked, since the event may remove what allowed them.
+    pub fn can_end_short_grants(&self) -> bool {
+        use Event::*;
+        // These events are frequent, and no short grant depends on another, or on a sign-in.
+        let is_exempt =
+            matches!(self, ShortGrantsReleased { .. } | SignedOut(_) | ConsolesClosed { .. });
+        // These can follow other changes in their write, such as a replay or a new login name.
+        let is_mixed = matches!(
+            self,
+            ClusterResumed(_)
+                | ServiceRestored(_)
+                | ServiceUpgraded {}
+                | PersonResumed { .. }
+                | Invited { .. }
+        );
+        is_mixed || self.effect().takes > Reach::Nothing && !is_exempt
+    }
+}

@@ -1,0 +1,62 @@
+//! What a change may do while a rollback is unresolved, which is while any cluster is halted.
+
+use keylist::Name;
+
+use crate::audit::effect::Reach;
+use crate::auth::Action;
+use crate::error::{Code, Error, Result};
+use crate::write::{Recorded, Write};
+
+const RESUME: &str = "an admin on the service's host must run `keyvouch cluster resume`";
+
+impl Write<'_> {
+    /// A rollback may have revived any credential, or its rights, so none is trusted but the host's.
+    pub(crate) fn check_is_hosts_admin(&self) -> Result<()> {
+        if self.actor.credential.as_ref().is_some_and(|credential| credential.is_hosts) {
+            return Ok(());
+        }
+        let cause = "the database was rolled back, so only the admin token of the service's host may give access";
+        Err(Error::new(Code::Halted, cause).hint(RESUME))
+    }
+
+    pub(crate) async fn check_may_give(&mut self) -> Result<()> {
+        if self.db.halted_clusters().await?.is_empty() {
+            Ok(())
+        } else {
+            self.check_is_hosts_admin()
+        }
+    }
+
+    /// Fails if this write must not be stored. If it takes access away and some nodes will not
+    /// hear of that, returns the error to give once it is stored.
+    pub(crate) async fn check_halts(&mut self, is_removal: bool) -> Result<Option<Error>> {
+        let halted = self.db.halted_clusters().await?;
+        if halted.is_empty() {
+            return Ok(None);
+        }
+        if self.recorded.iter().any(|recorded| recorded.effect.gives > Reach::Nothing) {
+            self.check_is_hosts_admin()?;
+        }
+        let misses = |name: &Name, Recorded { cluster, effect, .. }: &Recorded| {
+            effect.takes == Reach::Access && cluster.as_ref().is_none_or(|own| own == name)
+        };
+        // A removal that finds nothing to remove may be of something that the database has lost.
+        let is_idle = is_removal && self.recorded.is_empty();
+        let mut missed = halted;
+        missed
+            .retain(|name| is_idle || self.recorded.iter().any(|recorded| misses(name, recorded)));
+        if self.is_dry_run || missed.is_empty() {
+            return Ok(None);
+        }
+        let visible = missed.iter().find(|name| self.actor.may(Action::View(Some(name.as_str()))));
+        let cluster = visible.map_or("a cluster".into(), |name| format!("cluster {name}"));
+        let (start, end) = match is_idle {
+            true => ("nothing was changed", "then repeat this"),
+            false => ("this is stored", "nodes then get it"),
+        };
+        let cause = format!(
+            "{start}, but the database was rolled back: {cluster} is halted, and its nodes go on admitting what their lists hold"
+        );
+        Ok(Some(Error::new(Code::Halted, cause).hint(format!("{RESUME}; {end}"))))
+    }
+}
