@@ -86,13 +86,11 @@ impl Metrics {
                     bytes.cast_signed(),
                 );
             }
-            if let Some(is_failing) = reading.is_audit_log_failing {
-                gauge(
-                    "audit_log_failing",
-                    "Whether the --audit-log file cannot be written",
-                    is_failing.into(),
-                );
-            }
+            gauge(
+                "audit_log_failing",
+                "Whether the --audit-log file cannot be written",
+                reading.is_audit_log_failing.into(),
+            );
             let ServiceMetrics { nodes, halted_clusters, oldest_unconfirmed, live_strays, .. } =
                 reading;
             gauge("halted_clusters", "Clusters that are halted by a rollback", *halted_clusters);

@@ -48,8 +48,8 @@ impl LogProgress {
         let _ = timeout(PERIOD, self.state.subscribe().wait_for(|state| !is_behind(state))).await;
     }
 
-    pub fn is_failing(&self) -> Option<bool> {
-        self.state.borrow().map(|state| state == State::Failing)
+    pub fn is_failing(&self) -> bool {
+        *self.state.borrow() == Some(State::Failing)
     }
 }
 
@@ -90,7 +90,7 @@ impl AuditLog {
         let mut stop = std::pin::pin!(stop);
         let mut is_last = false;
         loop {
-            let was_failing = progress.is_failing() == Some(true);
+            let was_failing = progress.is_failing();
             let mut written = if was_failing { self.read_end() } else { Ok(()) };
             // While the database is down, there is nothing to add.
             if written.is_ok() && service.catch_up().await.is_ok() {

@@ -19,8 +19,7 @@ pub struct ServiceMetrics {
     pub clock_behind: Duration,
     /// On SQLite's disk. PostgreSQL does not say.
     pub free_bytes: Option<u64>,
-    /// `None` without `--audit-log`.
-    pub is_audit_log_failing: Option<bool>,
+    pub is_audit_log_failing: bool,
 }
 
 /// A clock that is less behind than this is not worth a warning.
@@ -71,7 +70,7 @@ impl Service {
                  set the clock, or if it is right run `keyvouch reset-clock`",
                 behind.as_secs()
             )),
-            (self.audit_log.is_failing() == Some(true))
+            self.audit_log.is_failing()
                 .then(|| "the audit log cannot be written; see the service's log".into()),
         ];
         Ok(warnings.into_iter().flatten().collect())

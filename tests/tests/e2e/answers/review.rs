@@ -127,6 +127,7 @@ fn a_use_stays_unknown_for_the_time_when_a_node_had_no_hook_and_a_grant_for_task
     let host = Host::start(&service, "web-1", json!({}));
     service.grant(&Key::ed25519(), json!({}));
     host.node.sync();
+    assert_eq!(service.lists("review", "use_recorded")[0], "false");
     let report = json!({ "records_logins": true });
     let credential = crate::support::scene::credential(&host.node);
     service.call_as(&credential, "POST", "/v1/node/report", Some(&report)).expect(204);
@@ -145,7 +146,7 @@ fn a_use_stays_unknown_for_the_time_when_a_node_had_no_hook_and_a_grant_for_task
 #[test]
 fn removing_a_group_is_in_the_trail_of_a_cluster_where_it_ends_a_short_grant() {
     let service = prod();
-    let (_node, ann) = (Node::enrolled(&service, "web-1"), Member::join(&service, "ann"));
+    let (_host, ann) = (Host::start(&service, "web-1", json!({})), Member::join(&service, "ann"));
     service.does("group create sre\ngroup add-member sre ann\ngrant add prod --group sre --account root --on-request");
     let ask = json!({ "nodes": ["web-1"], "account": "root", "public_key": ann.key.line() });
     service.call_as(&ann.token(), "POST", "/v1/short-grants", Some(&ask)).expect(201);

@@ -90,7 +90,10 @@ fn a_filtered_edited_stale_or_foreign_export_restores_nothing() {
     }
     // As when the command that appends to the file was started twice.
     safe.restore(&directory, &["--replay", &safe.write("export", &whole.repeat(2))]).ok();
-    assert!(listed(&Service::in_directory(directory, &[]), KEYS, "id").is_empty());
+    assert_eq!(
+        listed(&Service::in_directory(directory, &[]), KEYS, "public_key"),
+        [Key::numbered(2)]
+    );
 }
 
 #[test]

@@ -27,7 +27,12 @@ pub async fn revoke(
         bans.extend(bans_of_person(&mut write.db, person, revocation.scope()).await?);
         revocation.binds_person = revocation.kind != RevocationKind::Removal;
     }
-    let id = write.apply_revocation(revocation, bans).await?.revocation.id;
+    // The other keys of a key's revocation were taken back with it, which only bans them.
+    let is_other = |ban: &mut Ban| revocation.fingerprint.is_some_and(|key| key != ban.fingerprint);
+    let others = Vec::from_iter(bans.extract_if(.., is_other));
+    let revocation = write.apply_revocation(revocation, bans).await?.revocation;
+    write.add_bans(&revocation, others).await?;
+    let id = revocation.id;
 
     // Also ban the throwaway keys of short grants that were left out, whose connections may be open.
     let banned = write.db.fresh_key_bans(&id).await?;

@@ -211,7 +211,9 @@ fn suspend(world: &mut World) {
 }
 
 fn resume(world: &mut World) {
-    let person = world.pick("revocations", "person");
+    let person = world.person();
+    world.post(&format!("people/{person}/suspend"), json!({}));
+    register_keys(world);
     world.patch(&format!("people/{person}"), json!({ "suspended": false }));
 }
 

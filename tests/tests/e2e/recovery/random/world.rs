@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::dice::Dice;
 use crate::support::member::Member;
-use crate::support::operations::{always_asking, node_of};
+use crate::support::operations::always_asking;
 use crate::support::team::{Typist, column, text};
 
 /// How many numbered keys the steps use.
@@ -26,7 +26,10 @@ pub struct World {
 impl World {
     pub fn new(dice: Dice, log: &str) -> Self {
         let service = Service::start(&["--audit-log", log]).and_prod(always_asking());
-        let (node, boss) = (node_of(&service, "witness"), Member::join(&service, "boss"));
+        let (node, boss) = (Node::blank(), Member::join(&service, "boss"));
+        let (token, host_key) = (service.join_token("prod", json!({})), Key::ed25519());
+        node.enroll(&[&service.url, "--host-key", host_key.file()], &token, "witness").ok();
+        node.set("timeout", "60s");
         service.does("role add admin --person boss");
         Self { dice, node, bearers: vec![boss.token()], made: 0, service }
     }
