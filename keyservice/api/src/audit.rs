@@ -53,8 +53,8 @@ replies! {
         #[schema(value_type = serde_json::Value)]
         pub detail: Box<RawValue>,
         pub hash: String,
-        /// The service's word that it wrote this record and those before it. A replay gives access
-        /// only by records that a seal covers.
+        /// The service's word that it wrote this record and those before it. A replay refuses
+        /// records that no seal covers.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub seal: Option<keylist::Digest>,
     }

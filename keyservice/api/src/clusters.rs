@@ -25,6 +25,9 @@ requests! {
     pub struct Resume {
         /// An audit export from before the rollback. The service makes its lost changes again.
         pub replay: Option<Vec<crate::audit::AuditRecord>>,
+        /// Believes records that have no valid `seal`, which whoever can write the export could forge.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub trust_unsealed: bool,
         /// Accepts that the changes lost in the rollback, including revocations, stay lost.
         #[serde(default)]
         pub accept_loss: bool,

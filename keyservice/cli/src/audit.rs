@@ -130,6 +130,23 @@ fn archive(session: &Session, file: &std::path::Path, before: Time) -> Result<()
     session.done(&format!("Moved the records up to {} to {}.", last.seq, file.display()))
 }
 
+/// Leaves out the bulk of the records that the service's trail still has, so that a log of years
+/// can be sent. In a run of consecutive records, those come first.
+pub fn beyond_trail(client: &ApiClient, export: Vec<AuditRecord>) -> Result<Vec<AuditRecord>> {
+    const STEP: usize = 100;
+    let mut needed = Vec::new();
+    for run in export.chunk_by(|record, next| next.seq == record.seq + 1) {
+        let (mut known, mut unknown) = (0, run.len());
+        while unknown - known > STEP {
+            let middle = known.midpoint(unknown);
+            *if trail_contains(client, Some(&run[middle]))? { &mut known } else { &mut unknown } =
+                middle;
+        }
+        needed.extend_from_slice(&run[known..]);
+    }
+    Ok(needed)
+}
+
 /// Prints new records until interrupted. Outages are waited out, and no record is lost or repeated.
 fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
     let client = session.client()?;

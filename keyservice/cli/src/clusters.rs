@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use keylist::head::EndConnections;
 use keylist::{Name, Span};
 use keyvouch_api::Force;
+use keyvouch_api::audit::read_export;
 use keyvouch_api::clusters::{Cluster, ClusterSettings, Resume, Resumed, end_connections};
 
 use crate::output::{Tabular, enum_name, note, say};
@@ -39,6 +40,9 @@ pub enum ClusterCommand {
         /// changes are made again, in all clusters
         #[arg(long, value_name = "AUDIT", conflicts_with = "accept_loss")]
         replay: Option<std::path::PathBuf>,
+        /// Believe records that have no valid seal, as in an older keyvouch's export
+        #[arg(long, requires = "replay")]
+        trust_unsealed: bool,
         /// Accept that the changes which the rollback lost are gone, including revocations
         #[arg(long)]
         accept_loss: bool,
@@ -106,11 +110,13 @@ impl ClusterCommand {
                 session.client()?.delete(&["clusters", name.as_str()], &force)?;
                 session.done(&format!("Removed cluster {name}."))
             }
-            Self::Resume { name, replay, accept_loss } => {
-                let replay = replay.as_deref().map(keyvouch_api::audit::read_export).transpose()?;
+            Self::Resume { name, replay, trust_unsealed, accept_loss } => {
+                let client = session.client()?;
+                let read = |path| crate::audit::beyond_trail(client, read_export(path)?);
+                let replay = replay.as_deref().map(read).transpose()?;
                 let path = ["clusters", name.as_str(), "resume"];
                 let resumed: Resumed =
-                    session.client()?.post(&path, &Resume { replay, accept_loss })?;
+                    client.post(&path, &Resume { replay, trust_unsealed, accept_loss })?;
                 let is_resumed = resumed.cluster.halted_at.is_none();
                 session.print(&resumed, |Resumed { cluster, notes }| {
                     if is_resumed {

@@ -76,6 +76,14 @@ impl Clock {
         state.resets = stored.resets;
     }
 
+    /// Believes a time at which the service is known to have run, unless that takes a large leap.
+    pub(crate) fn catch_up(&self, to: Time) {
+        let now = self.now();
+        if to > now && to <= now + BELIEVED_LEAP {
+            lock(&self.0).latest = Some((to, Instant::now()));
+        }
+    }
+
     /// What to store, unless the database has not been read yet.
     pub(crate) fn believed(&self) -> Option<Believed> {
         let state = lock(&self.0);

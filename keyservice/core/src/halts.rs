@@ -9,6 +9,10 @@ use crate::write::{Recorded, Write};
 
 const RESUME: &str = "an admin on the service's host must run `keyvouch cluster resume`";
 
+pub(crate) fn no_enrolment() -> Error {
+    Error::new(Code::Halted, "the database was rolled back, so no node can enrol").hint(RESUME)
+}
+
 impl Write<'_> {
     /// A rollback may have revived any credential, or its rights, so none is trusted but the host's.
     pub(crate) fn check_is_hosts_admin(&self) -> Result<()> {

@@ -27,6 +27,9 @@ pub struct RestoreCommand {
     /// Its changes since the backup are made again
     #[arg(long, value_name = "AUDIT", conflicts_with = "accept_loss")]
     replay: Option<PathBuf>,
+    /// Believe records that have no valid seal, as in an older keyvouch's export
+    #[arg(long, requires = "replay")]
+    trust_unsealed: bool,
     /// Accept that all changes since the backup are gone, including revocations
     #[arg(long)]
     accept_loss: bool,
@@ -84,7 +87,7 @@ impl RestoreCommand {
                 database_version: header.database_version,
                 admin_token: header.admin_token,
             };
-            let recovered = service.restore(db, backup, export).await?;
+            let recovered = service.restore(db, backup, export, self.trust_unsealed).await?;
             service.close().await;
             Ok(recovered)
         })?;

@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, Write as _};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -57,6 +57,7 @@ pub struct AuditLog {
     path: PathBuf,
     file: Arc<File>,
     last: Option<Record>,
+    length: u64,
 }
 
 impl AuditLog {
@@ -67,7 +68,7 @@ impl AuditLog {
             ensure!(file.metadata()?.is_file(), "it is not a regular file");
             file.try_lock()
                 .map_err(|_| anyhow!("another process writes to it; give each replica its own"))?;
-            let mut log = Self { path: path.into(), file: file.into(), last: None };
+            let mut log = Self { path: path.into(), file: file.into(), last: None, length: 0 };
             log.read_end()?;
             ensure!(
                 log.last.is_some() || log.file.metadata()?.len() == 0,
@@ -81,6 +82,20 @@ impl AuditLog {
     fn read_end(&mut self) -> Result<()> {
         (&*self.file).rewind()?;
         self.last = resume_export(&*self.file, &self.file)?.map(|last| Entry::from(last).record());
+        self.length = self.file.metadata()?.len();
+        Ok(())
+    }
+
+    /// Starts anew if the file was deleted, moved or cut, as a rotation of logs does.
+    fn follow_path(&mut self) -> Result<()> {
+        let own = self.file.metadata()?;
+        let is_own =
+            |found: std::fs::Metadata| (found.dev(), found.ino()) == (own.dev(), own.ino());
+        if !self.path.metadata().is_ok_and(is_own) {
+            *self = Self::open(&self.path)?;
+        } else if own.len() != self.length {
+            self.read_end()?;
+        }
         Ok(())
     }
 
@@ -91,7 +106,7 @@ impl AuditLog {
         let mut is_last = false;
         loop {
             let was_failing = progress.is_failing();
-            let mut written = if was_failing { self.read_end() } else { Ok(()) };
+            let mut written = self.follow_path();
             // While the database is down, there is nothing to add.
             if written.is_ok() && service.catch_up().await.is_ok() {
                 written = self.catch_up(service).await;
@@ -159,10 +174,10 @@ impl AuditLog {
                 serde_json::to_writer(&mut text, &entry.exported(&keyring))?;
                 text.push(b'\n');
             }
-            let file = self.file.clone();
+            let (file, length) = (self.file.clone(), text.len() as u64);
             spawn_blocking(move || (&*file).write_all(&text).and_then(|()| file.sync_data()))
                 .await??;
-            self.last = Some(last);
+            (self.last, self.length) = (Some(last), self.length + length);
             if page.next.is_none() {
                 return Ok(());
             }

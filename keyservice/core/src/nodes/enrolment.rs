@@ -97,8 +97,9 @@ async fn enroll_group<'a>(
     let Some((token, cluster)) = token.zip(write.db.cluster(cluster.as_str()).await?) else {
         return Ok(vec![Err(unknown_token()); group.len()]);
     };
-    if let Err(halted) = cluster.check_not_halted() {
-        return Ok(vec![Err(halted); group.len()]);
+    // A rollback may have revived the token, whichever cluster has shown it.
+    if !write.db.halted_clusters().await?.is_empty() {
+        return Ok(vec![Err(crate::halts::no_enrolment()); group.len()]);
     }
     let token = join_tokens::describe(&mut write.db, &cluster.name, token).await?;
     let credentials = Vec::from_iter(group.iter().map(|(_, request)| request.credential));

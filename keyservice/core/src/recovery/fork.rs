@@ -4,18 +4,22 @@
 use std::collections::{BTreeMap, HashSet};
 
 use keylist::Digest;
-use keyvouch_api::roles::HeldRole;
+use keyvouch_api::grants::TeamGrant;
+use keyvouch_api::roles::{HeldRole, RoleBinding};
 
+use super::export::{COPY, History};
 use super::report::{Finding, Halts};
-use crate::audit::effect::Reach;
-use crate::audit::event::KeySummary;
+use crate::audit::effect::{Effect, Reach};
+use crate::audit::event::{KeySummary, NewCredential};
 use crate::audit::sql::Entry;
 use crate::people::names_sql::fold;
 use crate::prelude::*;
 
 #[derive(Default)]
 pub(super) struct Fork {
-    /// What the records since the rollback have set.
+    /// The last record that the trail shares with the lost history.
+    seq: i64,
+    /// What the records since the rollback have set or ended.
     subjects: HashSet<String>,
     actors: BTreeMap<String, Acting>,
 }
@@ -32,8 +36,15 @@ struct Acting {
 /// A credential's roles, and the clusters that ban it.
 type Rights = (Vec<HeldRole>, Vec<Name>);
 
+/// `None` if the secret does not work.
 async fn rights(db: &mut Db, secret: Option<Digest>) -> Result<Option<Rights>> {
     let Some(secret) = secret else { return Ok(None) };
+    if let Some(found) = db.find_join_tokens(&[secret]).await?.pop()
+        && let Some(token) = db.join_token(&found.cluster, found.id.as_str()).await?
+    {
+        let token = crate::join_tokens::describe(db, &found.cluster, token).await?;
+        return Ok(token.stopped.is_none().then(Rights::default));
+    }
     match Actor::identify(db, secret, None).await {
         Ok(Actor { permissions, .. }) => Ok(Some((permissions.roles, permissions.banned_in))),
         Err(error) if error.is_failure() => Err(error),
@@ -42,70 +53,84 @@ async fn rights(db: &mut Db, secret: Option<Digest>) -> Result<Option<Rights>> {
 }
 
 impl Fork {
-    /// Reads the trail after record `seq`, which is the last that both histories have.
-    pub async fn after(db: &mut Db, seq: i64) -> Result<Self> {
-        let mut fork = Self::default();
-        for entry in db.audit_after(seq).await? {
-            let Ok(Some(event)) = Event::read(&entry.action, &entry.detail) else { continue };
-            if entry.actor.starts_with(super::replay::COPY) {
-                continue;
-            }
-            fork.subjects.extend(subjects(&entry, &event));
-            if !["token:", "person:", "bot:"].iter().any(|kind| entry.actor.starts_with(kind)) {
-                continue;
-            }
-            if !fork.actors.contains_key(&entry.actor) {
-                let secret =
-                    db.secret_of(entry.actor.rsplit('/').next().unwrap_or_default()).await?;
-                let acting = Acting {
-                    secret,
-                    rights: rights(db, secret).await?,
-                    records: 0,
-                    gifts: Vec::new(),
-                };
-                fork.actors.insert(entry.actor.clone(), acting);
-            }
-            if let Some(acting) = fork.actors.get_mut(&entry.actor) {
-                acting.records += 1;
-                acting.gifts.extend(outlasts_its_maker(&event).then_some(entry));
+    /// Reads what was written after `lost` was lost: the `later` lost histories, and the trail.
+    pub async fn of(db: &mut Db, lost: &[Entry], later: &[History]) -> Result<Self> {
+        let mut fork =
+            Self { seq: lost.first().map_or(0, |first| first.seq - 1), ..Self::default() };
+        let mut seen = HashSet::<_>::from_iter(lost.iter().map(|entry| &entry.hash));
+        let trail = db.audit_after(fork.seq).await?;
+        for entry in later.iter().flatten().chain(&trail) {
+            if seen.insert(&entry.hash)
+                && !entry.actor.starts_with(COPY)
+                && let Ok(Some(event)) = Event::read(&entry.action, &entry.detail)
+            {
+                fork.add(db, entry, &event).await?;
             }
         }
         Ok(fork)
     }
 
-    /// Whether replaying this lost record could give back what a newer one has changed.
-    pub fn overrules(&self, entry: &Entry, event: &Event) -> bool {
-        let mut touched = subjects(entry, event);
-        if let (Event::KeysAdded(batch) | Event::KeysImported(batch), false) =
-            (event, self.subjects.is_empty())
-        {
-            let keys = batch
-                .added
-                .iter()
-                .filter_map(|key| serde_json::from_str::<KeySummary>(key.get()).ok());
-            touched.extend(
-                keys.filter_map(|key| Some(format!("removal {}", fold(key.person?.as_str())))),
-            );
+    async fn add(&mut self, db: &mut Db, entry: &Entry, event: &Event) -> Result<()> {
+        let id = entry.actor.rsplit([':', '/']).next().unwrap_or_default();
+        self.subjects.extend(ends(entry, event));
+        match event {
+            // Whoever has the revived secret can do this, so it must not outweigh a lost rotation.
+            Event::TokenRotated { id: rotated, .. } if rotated.as_str() == id => {}
+            Event::TakenBack { id, .. } => {
+                let person = db.revocation(id.as_str()).await?.and_then(|cause| cause.person);
+                self.subjects.extend(person.map(|person| format!("made by person:{person}")));
+            }
+            _ => self.subjects.extend(sets(entry, event)),
         }
-        event.effect().gives > Reach::Nothing
-            && touched.iter().any(|subject| self.subjects.contains(subject))
+        let kind = entry.actor.split(':').next().unwrap_or_default();
+        if !["token", "person", "bot", "join-token"].contains(&kind) {
+            return Ok(());
+        }
+        if !self.actors.contains_key(&entry.actor) {
+            let secret = db.secret_of(id).await?;
+            let rights = rights(db, secret).await?;
+            let acting = Acting { secret, rights, records: 0, gifts: Vec::new() };
+            self.actors.insert(entry.actor.clone(), acting);
+        }
+        if let Some(acting) = self.actors.get_mut(&entry.actor) {
+            acting.records += 1;
+            acting.gifts.extend(outlasts_its_maker(event).then(|| entry.clone()));
+        }
+        Ok(())
+    }
+
+    /// Returns a finding if replaying this lost record could undo what a newer one has done.
+    pub fn overruling(&self, entry: &Entry, event: &Event) -> Option<Finding> {
+        let Effect { gives, takes } = event.effect();
+        let may_give = gives > Reach::Nothing || matches!(event, Event::KeyExpiryChanged { .. });
+        let is_overruled = may_give
+            && !self.subjects.is_empty()
+            && [sets(entry, event), needs(entry, event)]
+                .concat()
+                .iter()
+                .any(|it| self.subjects.contains(it));
+        // A newer reset has ended the same admin token as a lost one.
+        let is_missed = gives == Reach::Access
+            || takes > Reach::Nothing && !matches!(event, Event::AdminTokenReset { .. });
+        let halts = if is_missed { Halts::ItsClusters } else { Halts::None };
+        is_overruled.then(|| Finding::new(entry, "a change since the rollback overrules it", halts))
     }
 
     /// Call this after the replay. Returns a warning about the credentials that it has ended or
     /// changed and that have been used since the rollback, and the access that they gave.
-    pub async fn revived(self, db: &mut Db, seq: i64) -> Result<(Option<String>, Vec<Finding>)> {
+    pub async fn revived(self, db: &mut Db) -> Result<(Option<String>, Vec<Finding>)> {
         let (mut names, mut findings) = (Vec::new(), Vec::new());
         for (actor, Acting { secret, rights: before, records, gifts }) in self.actors {
             if before.is_none() || before != rights(db, secret).await? {
                 names.push(format!("{actor} ({records})"));
-                let why = "it stands, but was made after the rollback with rights that may have been revived";
+                let why = "it was made after the rollback, with rights that may have been revived, and is not undone";
                 findings
                     .extend(gifts.iter().map(|gift| Finding::new(gift, why, Halts::ItsClusters)));
             }
         }
         let warning = (!names.is_empty()).then(|| format!(
-            "warning: the rollback may have revived these credentials, which have acted since: {}. Check `keyvouch audit list --after {seq}`.",
-            names.join(", ")
+            "warning: the rollback may have revived these credentials, which have acted since: {}. Check `keyvouch audit list --after {}`.",
+            names.join(", "), self.seq
         ));
         Ok((warning, findings))
     }
@@ -121,7 +146,7 @@ fn outlasts_its_maker(event: &Event) -> bool {
 }
 
 /// The things that an event sets, where the later of two events wins.
-fn subjects(entry: &Entry, event: &Event) -> Vec<String> {
+fn sets(entry: &Entry, event: &Event) -> Vec<String> {
     use Event::*;
     let cluster = entry.cluster.as_deref().unwrap_or_default();
     let own = |id: &dyn std::fmt::Display| vec![format!("{} {id}", entry.action)];
@@ -133,7 +158,6 @@ fn subjects(entry: &Entry, event: &Event) -> Vec<String> {
         NodeRelabelled { id, .. }
         | RouteChanged { id, .. }
         | HostKeysChanged { id, .. }
-        | NodeCredentialReplaced { id, .. }
         | TokenRotated { id, .. }
         | TokenGivenToBot { id, .. }
         | JoinTokenGivenToBot { id, .. } => own(id),
@@ -146,13 +170,68 @@ fn subjects(entry: &Entry, event: &Event) -> Vec<String> {
         }
         PersonCreated { person, login } | PersonChanged { person, login } => names(person, login),
         Invited { invitation, login, new_person: true } => names(&invitation.person, login),
-        PersonRemoved(removal) => vec![format!("removal {}", fold(removal.person.as_str()))],
         PersonSuspended(suspension) => vec![format!("suspension {}", suspension.person)],
         PersonResumed { person, .. } => vec![format!("suspension {person}")],
         Revoked(detail) => vec![format!("revocation {}", detail.revocation.id)],
         RevocationLifted { id, .. } => vec![format!("revocation {id}")],
         _ => Vec::new(),
     }
+}
+
+/// The things that an event ends, and that no older event may bring back.
+fn ends(entry: &Entry, event: &Event) -> Vec<String> {
+    use Event::*;
+    let made_by = |id: &Name| format!("made by {id}");
+    match event {
+        PersonRemoved(removal) => vec![format!("keys of {}", fold(removal.person.as_str()))],
+        KeyRemoved(key) => vec![key_grant(entry, key)],
+        GrantRemoved(grant) => vec![team_grant(entry, grant)],
+        RoleRemoved(binding) => vec![role(binding)],
+        TokenRotated { id, keep_made: false, .. } => vec![made_by(id)],
+        TokenRemoved { token, .. } => vec![made_by(&token.id)],
+        AdminTokenReset { ended, .. } => ended.iter().map(made_by).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// The things that an event gives or depends on, as [`ends`] names them.
+fn needs(entry: &Entry, event: &Event) -> Vec<String> {
+    use Event::*;
+    let maker = entry.actor.split('/').next().unwrap_or_default();
+    let mut needs = vec![format!("made by {maker}")];
+    match event {
+        KeysAdded(batch) | KeysImported(batch) => {
+            for key in batch
+                .added
+                .iter()
+                .filter_map(|key| serde_json::from_str::<KeySummary>(key.get()).ok())
+            {
+                needs.push(key_grant(entry, &key));
+                needs.extend(key.person.map(|person| format!("keys of {}", fold(person.as_str()))));
+            }
+            needs.extend(batch.grants.iter().map(|grant| team_grant(entry, grant)));
+        }
+        GrantAdded { grant, .. } => needs.push(team_grant(entry, grant)),
+        RoleAdded { binding, .. } => needs.push(role(binding)),
+        TokenCreated(NewCredential { by_token, .. })
+        | JoinTokenCreated(NewCredential { by_token, .. }) => {
+            needs.extend(by_token.iter().map(|id| format!("made by {id}")));
+        }
+        _ => {}
+    }
+    needs
+}
+
+fn key_grant(entry: &Entry, KeySummary { fingerprint, account, .. }: &KeySummary) -> String {
+    format!("key grant {:?}", (&entry.cluster, fingerprint, account))
+}
+
+fn team_grant(entry: &Entry, TeamGrant { person, group, bot, account, .. }: &TeamGrant) -> String {
+    format!("grant {:?}", (&entry.cluster, person, group, bot, account))
+}
+
+fn role(RoleBinding { person, group, bot, role, cluster, .. }: &RoleBinding) -> String {
+    format!("role {:?}", (person, group, bot, role, cluster))
 }
 
 fn names(person: &keylist::PersonName, login: &Option<keylist::Account>) -> Vec<String> {

@@ -11,7 +11,8 @@ use keylist::{Digest, Time};
 use keyvouch_api::audit::AuditRecord;
 use keyvouch_api::clusters::{Resume, Resumed};
 
-use self::export::{Lost, lost_records};
+use self::export::Export;
+use self::replay::Replay;
 use crate::audit::event::Recovery;
 use crate::auth::HOST;
 use crate::db::Author;
@@ -39,39 +40,28 @@ impl Service {
         db: Db,
         backup: Backup,
         export: Option<Vec<AuditRecord>>,
+        trust_unsealed: bool,
     ) -> Result<Restored> {
         let mut write = Write::new(self, db, Actor::host());
         let mut lost = None;
         if let Some(export) = export {
             let is_old = backup.database_version < SEALING_VERSION
                 && export.iter().all(|record| record.seal.is_none());
-            let lost = lost.insert(lost_records(&mut write, export).await?);
-            let next = write.db.last_audit_seq().await? + 1;
-            match lost.entries.first() {
-                Some(first) if first.seq == next => {}
-                Some(first) if !lost.is_abandoned => {
-                    let hint = format!(
-                        "they part at record {}, so use a backup from before that or from the export's history",
-                        first.seq
-                    );
-                    return Err(Error::invalid(
-                        "replay",
-                        "the export is of another history than the backup",
-                    )
-                    .hint(hint));
-                }
-                _ => *lost = Lost::default(),
-            }
-            lost.sealed = if is_old { lost.entries.len() } else { lost.sealed };
-            write.db.insert_audit(&lost.entries[..lost.sealed]).await?;
+            let export = Export::new(&mut write, export, trust_unsealed || is_old).await?;
+            let lost = lost.insert(export.continuation(&mut write.db).await?);
+            write.db.insert_audit(lost).await?;
         }
         write.db.set_newest_keys(self.keyring().rank()).await?;
         write.finish_upgrade().await?;
-        let in_trail = lost.as_ref().map_or(0, |lost| lost.sealed);
-        let (recovery, mut notes) = write.recover(lost.as_ref(), in_trail).await?;
-        if lost.is_none() {
-            write.db.settle().await?;
-        }
+        let replay = match &lost {
+            Some(lost) => Some(Replay::in_trail(&mut write, lost).await?),
+            None => write.db.settle().await.map(|()| None)?,
+        };
+        // What had expired when the service last ran stays so, even if this host's clock is behind.
+        self.clock().follow(write.db.believed_time().await?);
+        lost.iter().flat_map(|lost| lost.last()).for_each(|last| self.clock().catch_up(last.at));
+        (write.db.now, write.origin.at) = (self.now(), self.now());
+        let (recovery, mut notes) = write.recover(replay).await?;
         for cluster in write.db.all_clusters().await? {
             write.begin_epoch(&cluster, &recovery).await?;
             notes.extend(report::halt_note(write.as_touched(&cluster)));
@@ -98,6 +88,7 @@ pub struct ResumeCluster<'a>(pub &'a str, pub Resume);
 
 impl Change for ResumeCluster<'_> {
     type Outcome = Resumed;
+    const URGENCY: Urgency = Urgency::Long("cluster.resume");
     const ENDS_HALTS: bool = true;
 
     fn action(&self) -> Action<'_> {
@@ -114,8 +105,17 @@ impl Change for ResumeCluster<'_> {
                 Error::conflict("the cluster is not halted").hint("there is nothing to resume")
             );
         }
-        let lost = match (request.replay, request.accept_loss) {
-            (Some(export), false) => Some(lost_records(write, export).await?),
+        let replay = match (request.replay, request.accept_loss) {
+            (Some(export), false) => {
+                let export = Export::new(write, export, request.trust_unsealed).await?;
+                let lost = export.open_histories(&mut write.db).await?;
+                if lost.is_empty() {
+                    let cause = "the export holds nothing that was lost, besides what is replayed or given up";
+                    return Err(Error::invalid("replay", cause)
+                        .hint("use one that was made before the rollback"));
+                }
+                Some(Replay::as_copies(write, &lost).await?)
+            }
             (None, true) => None,
             _ => {
                 let cause = "the database has lost changes, revocations among them";
@@ -123,17 +123,12 @@ impl Change for ResumeCluster<'_> {
                     .hint("give either --replay with an audit export, or --accept-loss"));
             }
         };
-        if lost.as_ref().is_some_and(|lost| lost.entries.is_empty()) {
-            return Err(Error::invalid("replay", "the export holds nothing that was lost")
-                .hint("use one that was made before the rollback"));
-        }
-
-        let (recovery, mut notes) = write.recover(lost.as_ref(), 0).await?;
+        let (recovery, mut notes) = write.recover(replay).await?;
         // The replay may have removed the cluster.
         let mut resumed = ClusterRow { halted_at: None, ..named };
         for cluster in write.db.all_clusters().await? {
             let is_named = cluster.name == resumed.name;
-            if is_named || lost.is_some() {
+            if is_named || recovery.replayed.is_some() {
                 write.begin_epoch(&cluster, &recovery).await?;
                 let ClusterRow { halted_at, halted_record, has_loss, .. } =
                     *write.as_touched(&cluster);
@@ -164,20 +159,14 @@ fn seconds(at: Time) -> u64 {
 }
 
 impl Write<'_> {
-    /// Replays the lost records, if any are given, and ends what may have ended unseen. The first
-    /// `in_trail` records are in the audit trail. Returns the epoch to begin, and notes.
-    async fn recover(
-        &mut self,
-        lost: Option<&Lost>,
-        in_trail: usize,
-    ) -> Result<(Recovery, Vec<String>)> {
-        // Nodes may hold lost lists, which expire later than the database says.
-        self.extend_leases().await?;
-        let (mut notes, mut epoch) = match lost {
-            Some(lost) => replay::replay(self, lost, in_trail).await.map(|done| (done.notes, done.epoch))?,
+    /// Ends what may have ended unseen, after a replay or instead of one. Returns the epoch to
+    /// begin, and notes.
+    async fn recover(&mut self, replay: Option<Replay>) -> Result<(Recovery, Vec<String>)> {
+        let (mut notes, mut epoch, replayed) = match replay {
+            Some(Replay { notes, epoch, records, .. }) => (notes, epoch, Some(records)),
             None => (vec![
                 "warning: later changes are lost. Make later revocations again now, and enrol later nodes again with --force.".into(),
-            ], 0),
+            ], 0, None),
         };
         self.build_lists().await?;
         self.extend_leases().await?;
@@ -187,7 +176,7 @@ impl Write<'_> {
             epoch = epoch.max(cluster.epoch).max(cluster.halted_epoch.unwrap_or(0));
         }
         let epoch = Some(seconds(self.origin.at).max(epoch.saturating_add(1)));
-        Ok((Recovery { replayed: lost.map(|lost| lost.entries.len()), epoch }, notes))
+        Ok((Recovery { replayed, epoch }, notes))
     }
 
     /// Starts a new epoch, so that nodes take the cluster's next list as newer than any lost list.
@@ -215,6 +204,7 @@ impl Write<'_> {
             (None, None, None, false);
     }
 
+    /// Nodes may hold lost lists, which expire later than the database says.
     async fn extend_leases(&mut self) -> Result<()> {
         for cluster in self.db.all_clusters().await? {
             self.db.extend_leases(&cluster).await?;

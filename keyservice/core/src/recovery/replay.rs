@@ -5,91 +5,113 @@ use std::collections::{HashMap, HashSet};
 use keylist::Time;
 use keylist::head::Generation;
 
-use super::export::Lost;
+use super::export::{COPY, History, originals};
 use super::fork::Fork;
 use super::records::{self, Gap};
 use super::report::{self, Finding, Halts};
-use crate::audit::effect::Reach;
+use crate::audit::effect::{Effect, Reach};
 use crate::audit::event::Recovery;
 use crate::audit::sql::Entry;
 use crate::db::Origin;
 use crate::prelude::*;
-
-/// A lost record that cannot go back in its place is appended as a copy. The copy's actor is this,
-/// the lost record's hash, a slash and the lost record's actor.
-pub(super) const COPY: &str = "replayed:";
 
 #[derive(Default)]
 pub(super) struct Replay {
     pub notes: Vec<String>,
     /// The newest epoch that a lost recovery began.
     pub epoch: u64,
+    /// How many lost records there were.
+    pub records: usize,
+    applied: usize,
     findings: Vec<Finding>,
     /// For each cluster, the last record by which a loss was accepted.
     accepted: HashMap<Name, i64>,
-    /// How many records may have changed the list of the named cluster, or of any.
-    list_changes: HashMap<Option<String>, u64>,
-}
-
-/// Replays the records. The first `in_trail` of them have been put back in the audit trail.
-pub(super) async fn replay(write: &mut Write<'_>, lost: &Lost, in_trail: usize) -> Result<Replay> {
-    let Some((first, last)) = lost.entries.first().zip(lost.entries.last()) else {
-        return Ok(Replay {
-            notes: vec!["The export holds no later record.".into()],
-            ..Replay::default()
-        });
-    };
-    let fork = match in_trail {
-        0 => Fork::after(&mut write.db, first.seq - 1).await?,
-        _ => Fork::default(),
-    };
-    let copied = lost.entries[in_trail..].iter().map(|entry| entry.hash.as_str());
-    let hashes =
-        Vec::from_iter(lost.entries.iter().flat_map(|entry| originals(entry).0).chain(copied));
-    let merged = HashSet::<_>::from_iter(write.db.merged_among(&hashes).await?);
-    let before = write.db.all_clusters().await?;
-
-    let (present, mut replay, mut applied) = (write.origin.clone(), Replay::default(), 0);
-    write.is_replaying = true;
-    for index in in_order_of_effect(&lost.entries) {
-        let entry = &lost.entries[index];
-        let event = read(entry)?;
-        let gives = event.effect().gives;
-        let halts = if gives == Reach::Access { Halts::ItsClusters } else { Halts::None };
-        if originals(entry).0.into_iter().chain([&*entry.hash]).any(|hash| merged.contains(hash)) {
-            continue;
-        } else if index >= lost.sealed && gives > Reach::Nothing {
-            let why = "it has no valid seal, so it may be forged";
-            replay.findings.push(Finding::new(entry, why, Halts::ItsClusters));
-        } else if fork.overrules(entry, &event) {
-            replay.findings.push(Finding::new(
-                entry,
-                "a change since the rollback overrules it",
-                halts,
-            ));
-        } else {
-            applied += usize::from(replay.one(write, entry, event, index < in_trail).await?);
-        }
-    }
-    (write.is_replaying, write.db.now, write.origin) = (false, present.at, present);
-    write.db.insert_merged(&hashes).await?;
-    for name in write.db.bound_names().await? {
-        write.ban_new_keys(&name).await?;
-    }
-
-    let (count, at) = (lost.entries.len(), last.at);
-    replay.notes.insert(
-        0,
-        format!("Applied {applied} of {count} later records again. The last is of {at}."),
-    );
-    let (warning, gifts) = fork.revived(&mut write.db, first.seq - 1).await?;
-    replay.findings.extend(gifts);
-    replay.notes.extend(report::listing(&replay.findings).into_iter().chain(warning));
-    replay.mark_clusters(write, &before).await?;
-    Ok(replay)
+    /// For each cluster, the time and actor of each write that changed its list.
+    list_changes: HashMap<Name, HashSet<(Time, String)>>,
 }
 
 impl Replay {
+    /// Replays records that have been put back at the end of the audit trail.
+    pub async fn in_trail(write: &mut Write<'_>, lost: &[Entry]) -> Result<Self> {
+        let (mut replay, before) = Self::begin(write).await?;
+        replay.history(write, lost, None).await?;
+        replay.finish(write, lost.last(), &before).await
+    }
+
+    /// Replays histories that the audit trail has left behind, and appends copies of their records.
+    pub async fn as_copies(write: &mut Write<'_>, lost: &[History]) -> Result<Self> {
+        let (mut replay, before) = Self::begin(write).await?;
+        for (index, history) in lost.iter().enumerate() {
+            let fork = Fork::of(&mut write.db, history, &lost[index + 1..]).await?;
+            replay.history(write, history, Some(&fork)).await?;
+            let (warning, gifts) = fork.revived(&mut write.db).await?;
+            replay.notes.extend(warning);
+            replay.findings.extend(gifts);
+        }
+        replay.finish(write, lost.iter().flatten().last(), &before).await
+    }
+
+    async fn begin(write: &mut Write<'_>) -> Result<(Self, Vec<ClusterRow>)> {
+        write.extend_leases().await?;
+        Ok((Self::default(), write.db.all_clusters().await?))
+    }
+
+    /// `fork` is `None` if the records are in the trail.
+    async fn history(
+        &mut self,
+        write: &mut Write<'_>,
+        lost: &[Entry],
+        fork: Option<&Fork>,
+    ) -> Result<()> {
+        let copied = lost.iter().filter(|_| fork.is_some()).map(|entry| entry.hash.as_str());
+        let hashes = Vec::from_iter(lost.iter().flat_map(|entry| originals(entry).0).chain(copied));
+        let merged = HashSet::<_>::from_iter(write.db.merged_among(&hashes).await?);
+        let present = write.origin.clone();
+        write.is_replaying = true;
+        for entry in in_order_of_effect(lost) {
+            let event = read(entry)?;
+            if originals(entry)
+                .0
+                .into_iter()
+                .chain([&*entry.hash])
+                .any(|hash| merged.contains(hash))
+            {
+                continue;
+            }
+            self.records += 1;
+            match fork.and_then(|fork| fork.overruling(entry, &event)) {
+                Some(finding) => self.findings.push(finding),
+                None => {
+                    let is_whole = self.one(write, entry, event, fork.is_none()).await?;
+                    self.applied += usize::from(is_whole);
+                }
+            }
+        }
+        (write.is_replaying, write.db.now, write.origin) = (false, present.at, present);
+        write.db.insert_merged(&hashes).await?;
+        for name in write.db.bound_names().await? {
+            write.ban_new_keys(&name).await?;
+        }
+        Ok(())
+    }
+
+    async fn finish(
+        mut self,
+        write: &mut Write<'_>,
+        last: Option<&Entry>,
+        before: &[ClusterRow],
+    ) -> Result<Self> {
+        let Self { applied, records, .. } = self;
+        let summary =
+            last.map_or("The export holds no later record.".into(), |Entry { at, .. }| {
+                format!("Applied {applied} of {records} later records again. The last is of {at}.")
+            });
+        self.notes.insert(0, summary);
+        self.notes.extend(report::listing(&self.findings));
+        self.mark_clusters(write, before).await?;
+        Ok(self)
+    }
+
     /// Returns whether the record was applied in full.
     async fn one(
         &mut self,
@@ -99,17 +121,7 @@ impl Replay {
         is_in_trail: bool,
     ) -> Result<bool> {
         use Event::*;
-        let effect = event.effect();
-        if effect.takes > Reach::Nothing {
-            // Revocations and receipts go by what lists have held, so build those first.
-            write.build_lists().await?;
-        }
-        if effect.gives == Reach::Access
-            || effect.takes > Reach::Nothing
-            || matches!(event, ClusterCreated { .. } | SigningKeysRotated { .. })
-        {
-            *self.list_changes.entry(entry.cluster.clone()).or_default() += 1;
-        }
+        let Effect { gives, takes } = event.effect();
         (write.origin, write.db.now) = (origin(entry), entry.at);
         let found = self.findings.len();
         match event {
@@ -161,6 +173,12 @@ impl Replay {
                 })
                 .await?;
         }
+        // Revocations and receipts go by what lists have held, so build each list that there was.
+        let built = write.build_lists().await?.into_iter().map(|cluster| cluster.name);
+        let named = entry.cluster.iter().filter(|_| gives.max(takes) == Reach::Access);
+        for name in built.chain(named.filter_map(|name| name.parse().ok())) {
+            self.list_changes.entry(name).or_default().insert((entry.at, entry.actor.clone()));
+        }
         Ok(self.findings.len() == found)
     }
 
@@ -202,12 +220,11 @@ impl Replay {
             let start = old.map_or(Generation { epoch: 1, counter: 0 }, |old| {
                 old.replayed_up_to.unwrap_or(old.generation())
             });
-            let changes =
-                [None, Some(cluster.name.to_string())].map(|name| self.list_changes.get(&name));
+            let changes = self.list_changes.get(&cluster.name).map_or(0, HashSet::len);
             let (now, next) = (write.origin.at, &mut write.touch(&cluster).cluster);
             next.replayed_up_to = Some(Generation {
                 epoch: start.epoch.max(next.accepted_epoch),
-                counter: start.counter + changes.into_iter().flatten().sum::<u64>(),
+                counter: start.counter + changes as u64,
             });
             if !to_review.is_empty() {
                 (next.halted_at, next.has_loss) = (next.halted_at.or(Some(now)), true);
@@ -235,16 +252,6 @@ fn read(entry: &Entry) -> Result<Event> {
     Err(Error::invalid("replay", cause).hint("use a newer keyvouch"))
 }
 
-/// Returns the hashes of the lost records of which this is a copy, and their actor.
-fn originals(entry: &Entry) -> (Vec<&str>, &str) {
-    let (mut hashes, mut actor) = (Vec::new(), entry.actor.as_str());
-    while let Some((hash, rest)) = actor.strip_prefix(COPY).and_then(|rest| rest.split_once('/')) {
-        hashes.push(hash);
-        actor = rest;
-    }
-    (hashes, actor)
-}
-
 fn origin(entry: &Entry) -> Origin {
     let (_, actor) = originals(entry);
     let person =
@@ -252,13 +259,12 @@ fn origin(entry: &Entry) -> Origin {
     Origin { at: entry.at, by: actor.into(), person, key: None, token: None }
 }
 
-/// The records' indexes, but with an invitation or a revocation before the records of what
-/// followed from it, which its write has added first.
-fn in_order_of_effect(entries: &[Entry]) -> Vec<usize> {
-    let mut order = Vec::<usize>::new();
-    for (index, entry) in entries.iter().enumerate() {
-        let follows = |earlier: &&usize| {
-            let earlier = &entries[**earlier];
+/// The records, but with an invitation or a revocation before the records of what followed from it,
+/// which its write has added first.
+fn in_order_of_effect(entries: &[Entry]) -> Vec<&Entry> {
+    let mut order = Vec::<&Entry>::new();
+    for entry in entries {
+        let follows = |earlier: &&&Entry| {
             (earlier.at, &earlier.actor) == (entry.at, &entry.actor)
                 && match (&*entry.action, &*earlier.action) {
                     ("invitation.create", action) => action == "group.members",
@@ -269,7 +275,7 @@ fn in_order_of_effect(entries: &[Entry]) -> Vec<usize> {
                     _ => false,
                 }
         };
-        order.insert(order.len() - order.iter().rev().take_while(follows).count(), index);
+        order.insert(order.len() - order.iter().rev().take_while(follows).count(), entry);
     }
     order
 }

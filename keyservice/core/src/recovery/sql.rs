@@ -33,10 +33,11 @@ impl Db {
         self.run(sql!("UPDATE service SET settled_at = $self.now")).await
     }
 
-    /// The digest of the secret of the token or sign-in with this id.
+    /// The digest of the secret of the token, join token or sign-in with this id.
     pub(super) async fn secret_of(&mut self, id: &str) -> Result<Option<Digest>> {
         self.first(sql!(
-            "SELECT secret FROM tokens WHERE id = $id UNION ALL SELECT secret FROM sign_ins WHERE id = $id"
+            "SELECT secret FROM tokens WHERE id = $id UNION ALL SELECT secret FROM sign_ins WHERE id = $id
+             UNION ALL SELECT secret FROM join_tokens WHERE id = $id"
         ))
         .await
     }

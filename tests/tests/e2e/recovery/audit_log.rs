@@ -37,6 +37,12 @@ fn the_log_goes_on_after_a_crash_and_has_other_replicas_records() {
     service.restart();
     other.revoke(&Key::numbered(0));
     await_whole(&safe, &service);
+    // Both ways in which logs are rotated.
+    fs::rename(safe.path("log"), safe.path("log.1")).unwrap();
+    eventually("there is a new file", || fs::exists(safe.path("log")).unwrap());
+    await_whole(&safe, &service);
+    safe.write("log", "");
+    await_whole(&safe, &service);
     service.stop();
     serve(&scratch(), &["--audit-log", &safe.path("log")])
         .fails_with("another service's audit log");

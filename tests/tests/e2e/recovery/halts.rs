@@ -141,30 +141,6 @@ fn in_a_halt_every_removal_fails_and_says_what_to_do_and_no_replay_undoes_it() {
 }
 
 #[test]
-fn what_a_revived_token_has_granted_keeps_the_cluster_halted_until_someone_has_looked() {
-    let mut incident = Incident::begin();
-    let (token, id) = secret(&incident.service, "token create leaver --role operator");
-    incident.snapshot();
-    incident.service.does(&format!("token remove {id}"));
-    incident.roll_back();
-    assert_eq!(grants_root(&incident.service, &token, "prod"), 201);
-    incident.resume("prod").fails_with(&format!("key.add in prod by token:leaver/{id}"));
-    incident.node.helper(&["sync"]).fails_with("rolled back");
-    incident.service.does("cluster resume prod --accept-loss");
-    incident.node.sync();
-}
-
-#[test]
-fn a_lost_change_does_not_overrule_a_newer_one() {
-    let mut incident = Incident::begin();
-    incident.service.does("node label prod web-1 role=web");
-    incident.roll_back();
-    incident.service.does("node label prod web-1 role=db");
-    incident.resume("prod").fails_with("a change since the rollback overrules it");
-    assert_eq!(incident.service.json("node show prod web-1")["labels"], json!({ "role": "db" }));
-}
-
-#[test]
 fn a_restore_keeps_a_halt_and_the_loss_that_was_accepted() {
     let mut incident = Incident::begin();
     let safe = Safe::with_backup_of(&incident.service);

@@ -3,6 +3,7 @@
 mod audit_log;
 mod backup;
 mod failover;
+mod forks;
 mod halts;
 mod incident;
 mod incidents;

@@ -1,25 +1,10 @@
 //! `restore --replay`, with exports that are old, forged or unusable. `random` has the usual case.
 
-use keylist::Digest;
-use keyvouch_tests::{Key, Service, eventually, scratch, user};
-use serde_json::{Value, json};
+use keyvouch_tests::{Key, Service, eventually, scratch};
+use serde_json::json;
 
-use crate::support::operations::{KEYS, Safe, admits, always_asking, listed, node_of};
+use crate::support::operations::{KEYS, Safe, admits, always_asking, forge, listed, node_of};
 use crate::support::team::Typist;
-
-/// Appends a record with the right hash, as anyone can who holds the export.
-fn forge(export: &str, action: &str, detail: &Value) -> String {
-    let mut record: Value = serde_json::from_str(export.lines().last().unwrap()).unwrap();
-    let previous: Digest = record["hash"].as_str().unwrap().parse().unwrap();
-    record["seq"] = (record["seq"].as_i64().unwrap() + 1).into();
-    (record["action"], record["cluster"], record["detail"]) =
-        (action.into(), "prod".into(), detail.clone());
-    let head = Value::from_iter(
-        ["seq", "at", "actor", "address", "action", "cluster"].map(|name| record[name].clone()),
-    );
-    record["hash"] = previous.then(format!("{head}{detail}")).to_string().into();
-    format!("{export}{record}\n")
-}
 
 #[apply(on_both_engines!)]
 fn replacing_every_key_after_the_backup_locks_nobody_out() {
@@ -38,27 +23,28 @@ fn replacing_every_key_after_the_backup_locks_nobody_out() {
 }
 
 #[test]
-fn a_record_that_anyone_could_have_added_may_take_access_but_gives_none() {
+fn records_that_anyone_could_have_added_are_replayed_only_on_the_operators_word() {
     let service = Service::with_prod(always_asking());
     let expired = service.grant(&Key::ed25519(), json!({}));
     let (node, safe) = (node_of(&service, "web-1"), Safe::with_backup_of(&service));
     service.grant_numbered(0..1);
     node.sync();
     safe.export(&service);
-    let key: keylist::PublicKey = Key::numbered(1).parse().unwrap();
-    let grant = json!({ "id": "g_1", "seq": 999, "account": user(), "fingerprint": key.fingerprint(), "public_key": key });
+    let first = safe.read("export").lines().count() + 1;
     let export =
-        forge(&safe.read("export"), "key.add", &json!({ "added": [grant], "renewed": [] }));
-    let export = forge(&export, "key.expire", &json!({ "ids": [expired], "short_grants": [] }));
-    let unknown = safe.write("unknown", &forge(&export, "webhook.create", &json!({})));
-    safe.restore(&scratch(), &["--replay", &unknown]).fails_with("use a newer keyvouch");
+        forge(&safe.read("export"), "key.expire", &json!({ "ids": [expired], "short_grants": [] }));
+    let unknown = safe.write("unknown", &forge(&export, "made.up", &json!({})));
+    safe.restore(&scratch(), &["--replay", &unknown])
+        .fails_with(&format!("the records from {first} on have no valid seal"));
+    safe.restore(&scratch(), &["--replay", &unknown, "--trust-unsealed"])
+        .fails_with("use a newer keyvouch");
+    let export = safe.write("export", &export);
+    service.types(&format!("cluster resume prod --replay {export}")).fails_with("may be forged");
 
-    let (service, said) = safe.replace_from(service, &safe.write("export", &export));
-    assert!(said.contains("may be forged") && said.contains("cluster prod is halted"), "{said}");
-    assert!(service.lists("audit list --about g_1", "seq").is_empty());
-    service.does("audit verify\ncluster resume prod --accept-loss");
+    let (service, _) = safe.replace(service, &["--replay", &export, "--trust-unsealed"]);
+    service.does("audit verify");
     node.sync();
-    assert_eq!((admits(&node, [0, 1]), listed(&service, KEYS, "id").len()), ([true, false], 1));
+    assert_eq!((admits(&node, [0]), listed(&service, KEYS, "id").len()), ([true], 1));
 }
 
 #[test]

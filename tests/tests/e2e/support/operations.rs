@@ -56,6 +56,20 @@ pub fn serve(directory: &TempDir, arguments: &[&str]) -> Ran {
     command.arg(directory.path().join("data")).args(arguments).run()
 }
 
+/// Appends a record of `prod` with the right hash, as anyone can who holds the export.
+pub fn forge(export: &str, action: &str, detail: &Value) -> String {
+    let mut record: Value = serde_json::from_str(export.lines().last().unwrap()).unwrap();
+    let previous: keylist::Digest = record["hash"].as_str().unwrap().parse().unwrap();
+    record["seq"] = (record["seq"].as_i64().unwrap() + 1).into();
+    (record["action"], record["cluster"], record["detail"]) =
+        (action.into(), "prod".into(), detail.clone());
+    let head = Value::from_iter(
+        ["seq", "at", "actor", "address", "action", "cluster"].map(|name| record[name].clone()),
+    );
+    record["hash"] = previous.then(format!("{head}{detail}")).to_string().into();
+    format!("{export}{record}\n")
+}
+
 /// A folder for backups and audit exports, which outlives the service.
 pub struct Safe(TempDir);
 

@@ -3,6 +3,7 @@
 mod exchanges;
 mod leavers;
 mod making;
+mod replay;
 
 use std::fs;
 use std::path::{Path, PathBuf};

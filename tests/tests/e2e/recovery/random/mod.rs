@@ -24,7 +24,10 @@ use crate::support::team::{Typist, text};
 const ELSEWHERE: [(&str, &str); 6] = [
     ("cluster.halt", "halts::a_restore_keeps_a_halt_and_the_loss_that_was_accepted"),
     ("cluster.resume", "halts::a_restore_keeps_a_halt_and_the_loss_that_was_accepted"),
-    ("key.expire", "replay::a_record_that_anyone_could_have_added_may_take_access_but_gives_none"),
+    (
+        "key.expire",
+        "replay::records_that_anyone_could_have_added_are_replayed_only_on_the_operators_word",
+    ),
     ("service.create", "none: it comes before any backup"),
     ("service.restore", "halts::a_restore_keeps_a_halt_and_the_loss_that_was_accepted"),
     ("service.upgrade", "none: it changes nothing by itself"),
