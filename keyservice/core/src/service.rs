@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, PoisonError, RwLock};
 
-use crate::audit::log::LogProgress;
+use crate::audit::log_progress::LogProgress;
 use crate::bootstrap::helpers::Helpers;
 use crate::clock::Clock;
 use crate::db::Store;

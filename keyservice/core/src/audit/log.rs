@@ -8,50 +8,20 @@ use std::io::{BufRead, BufReader, Seek, Write as _};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use keylist::head::Record;
 use keyvouch_api::Cursor;
 use keyvouch_api::audit::{AuditFilter, AuditRecord, resume_export};
-use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
+use super::log_progress::{PERIOD, State};
 use super::sql::Entry;
 use crate::auth::Actor;
 use crate::db::Window;
 use crate::node_protocol::rollback::Seen;
 use crate::service::Service;
-
-/// How often to look for other replicas' records, and how long a change waits to be in the file.
-const PERIOD: Duration = Duration::from_millis(250);
-
-/// How far the file has got. Without one, this stays `None`.
-#[derive(Default)]
-pub(crate) struct LogProgress {
-    state: watch::Sender<Option<State>>,
-    is_due: Notify,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    WrittenUpTo(i64),
-    Failing,
-}
-
-impl LogProgress {
-    /// Waits briefly until the record is in the file.
-    pub async fn catch_up_with(&self, seq: i64) {
-        self.is_due.notify_one();
-        let is_behind = |state: &_| matches!(state, Some(State::WrittenUpTo(last)) if *last < seq);
-        let _ = timeout(PERIOD, self.state.subscribe().wait_for(|state| !is_behind(state))).await;
-    }
-
-    pub fn is_failing(&self) -> bool {
-        *self.state.borrow() == Some(State::Failing)
-    }
-}
 
 pub struct AuditLog {
     path: PathBuf,

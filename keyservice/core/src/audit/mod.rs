@@ -5,6 +5,7 @@ mod concerned;
 pub mod effect;
 pub mod event;
 pub mod log;
+pub mod log_progress;
 pub mod sql;
 
 use keylist::Digest;

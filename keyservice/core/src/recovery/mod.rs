@@ -7,7 +7,7 @@ mod replay;
 mod report;
 pub mod sql;
 
-use keylist::{Digest, Time};
+use keylist::Digest;
 use keyvouch_api::audit::AuditRecord;
 use keyvouch_api::clusters::{Resume, Resumed};
 
@@ -154,10 +154,6 @@ impl Change for ResumeCluster<'_> {
     }
 }
 
-fn seconds(at: Time) -> u64 {
-    at.unix_ms().unsigned_abs() / 1000
-}
-
 impl Write<'_> {
     /// Ends what may have ended unseen, after a replay or instead of one. Returns the epoch to
     /// begin, and notes.
@@ -175,7 +171,7 @@ impl Write<'_> {
         for cluster in self.db.all_clusters().await? {
             epoch = epoch.max(cluster.epoch).max(cluster.halted_epoch.unwrap_or(0));
         }
-        let epoch = Some(seconds(self.origin.at).max(epoch.saturating_add(1)));
+        let epoch = Some(replay::epoch_at(self.origin.at).max(epoch.saturating_add(1)));
         Ok((Recovery { replayed, epoch }, notes))
     }
 

@@ -7,8 +7,8 @@ use keylist::head::Generation;
 
 use super::export::{COPY, History, originals};
 use super::fork::Fork;
-use super::records::{self, Gap};
-use super::report::{self, Finding, Halts};
+use super::records;
+use super::report::{self, Finding, Gap, Halts};
 use crate::audit::effect::{Effect, Reach};
 use crate::audit::event::Recovery;
 use crate::audit::sql::Entry;
@@ -189,7 +189,7 @@ impl Replay {
         entry: &Entry,
         recovery: Recovery,
     ) -> Result<()> {
-        let epoch = recovery.epoch.unwrap_or(super::seconds(entry.at));
+        let epoch = recovery.epoch.unwrap_or(epoch_at(entry.at));
         self.epoch = self.epoch.max(epoch);
         // An older release accepted whatever a replay left out.
         let is_accepted = recovery.replayed.is_none() || recovery.epoch.is_none();
@@ -240,6 +240,11 @@ impl Replay {
         }
         Ok(())
     }
+}
+
+/// An epoch is a Unix time in seconds.
+pub(super) fn epoch_at(at: Time) -> u64 {
+    at.unix_ms().unsigned_abs() / 1000
 }
 
 fn read(entry: &Entry) -> Result<Event> {

@@ -18,6 +18,14 @@ pub(super) enum Halts {
     ClustersOf(PersonName),
 }
 
+/// What an old record lacks for its change to be made again.
+pub(super) struct Gap {
+    pub lacks: &'static str,
+    pub halts: Halts,
+}
+
+pub(super) type Applied = Result<Option<Gap>>;
+
 /// A record that an operator must look at.
 pub(super) struct Finding {
     pub seq: i64,

@@ -42,8 +42,8 @@ fn with_service(test: impl AsyncFnOnce(&Service, &Actor)) {
         setup::start(&service, dir).await.unwrap();
         let admin = actor(&service, &dir.read_admin_token().unwrap()).await;
         tokio::select! {
-        () = test(&service, &admin) => {}
-        () = service.run_background_tasks() => unreachable!(),
+        () = Box::pin(test(&service, &admin)) => {}
+        () = Box::pin(service.run_background_tasks()) => unreachable!(),
         }
         service.close().await;
     });

@@ -3,10 +3,10 @@
 use keyvouch_api::join_tokens::JoinToken;
 use keyvouch_api::roles::{RoleBinding, Token};
 
-use super::{Applied, Gap, Halts};
 use crate::audit::event::NewCredential;
 use crate::db::{Author, Origin};
 use crate::prelude::*;
+use crate::recovery::report::{Applied, Gap, Halts};
 use crate::{bots, people};
 
 const NO_SECRET: Gap = Gap { lacks: "the digest of its secret", halts: Halts::None };

@@ -4,11 +4,11 @@ use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::keys::KeyGrant;
 use serde_json::value::RawValue;
 
-use super::{Applied, Gap, Halts};
 use crate::audit::event::{KeyBatch, KeySummary, RecordedShortGrant, ShortGrantSummary};
 use crate::db::{Author, Origin};
 use crate::keys::sql::KeyRow;
 use crate::prelude::*;
+use crate::recovery::report::{Applied, Gap, Halts};
 use crate::{nodes, people};
 
 /// How many keys of a batch are held in memory at once.

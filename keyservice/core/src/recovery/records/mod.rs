@@ -12,19 +12,11 @@ mod revocations;
 
 use keylist::head::NodeStatus;
 
-use super::report::Halts;
+use super::report::Applied;
 use crate::audit::event::Offboarding;
 use crate::audit::sql::Entry;
 use crate::prelude::*;
 use crate::{bots, groups};
-
-/// What an old record lacks for its change to be made again.
-pub(super) struct Gap {
-    pub lacks: &'static str,
-    pub halts: Halts,
-}
-
-type Applied = Result<Option<Gap>>;
 
 pub(super) async fn apply(write: &mut Write<'_>, entry: &Entry, event: Event) -> Applied {
     use Event::*;

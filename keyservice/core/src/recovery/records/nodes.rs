@@ -3,11 +3,11 @@
 use keylist::head::NodeStatus;
 use keylist::{Digest, PublicKey};
 
-use super::{Applied, Gap, Halts};
 use crate::audit::event::OwnRoute;
 use crate::nodes::find;
 use crate::nodes::sql::{NewNode, NodeRow};
 use crate::prelude::*;
+use crate::recovery::report::{Applied, Gap, Halts};
 
 pub async fn enrol(
     write: &mut Write<'_>,

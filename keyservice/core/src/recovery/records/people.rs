@@ -3,10 +3,10 @@
 use keylist::{Account, Fingerprint, PersonName};
 use keyvouch_api::people::Person;
 
-use super::{Applied, Gap, Halts};
 use crate::audit::event::Registration;
 use crate::people::find;
 use crate::prelude::*;
+use crate::recovery::report::{Applied, Gap, Halts};
 
 pub async fn add(write: &mut Write<'_>, name: &PersonName, login: Option<Account>) -> Result<()> {
     if write.db.person(name.as_str()).await?.is_some() {

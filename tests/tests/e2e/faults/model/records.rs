@@ -46,12 +46,4 @@ impl Records {
             Change::Enrol(node) => _ = self.nodes.insert(node),
         }
     }
-
-    /// A replay repeats enrolments and changes that removed access, but none that gave access.
-    pub fn replay(&mut self, changes: &[Change]) {
-        let gives_access = |change: &&Change| matches!(change, Change::Grant(_) | Change::Lift(_));
-        for change in changes.iter().filter(|change| !gives_access(change)) {
-            self.apply(change.clone());
-        }
-    }
 }

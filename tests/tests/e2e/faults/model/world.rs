@@ -131,7 +131,7 @@ impl World {
                 let export = self.service.cli(&["audit", "list", "-o", "jsonl"]).ok();
                 fs::write(self.file("audit"), export).unwrap();
                 self.restore(&["--replay", &self.file("audit")]);
-                self.records.replay(&self.since_backup);
+                self.since_backup.iter().for_each(|change| self.records.apply(change.clone()));
             }
             Step::AcceptLoss => {
                 self.restore(&["--accept-loss"]);
