@@ -8,14 +8,14 @@ use keyvouch_import::{self as import, Entry, Found, Settings};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let settings = Settings {
-        cluster: fixed("prod"),
         account: Some(fixed("given")),
-        person: None,
-        reason: None,
         nodes: Some(fixed("name!=excluded")),
-        all_nodes: false,
-        now: Time::from_unix_ms(1_800_000_000_000),
+        ..Settings::new(fixed("prod"), Time::from_unix_ms(1_800_000_000_000))
     };
+    if let Ok(found) = import::people::read(bytes, &[], settings.now) {
+        let keys = found.rows.iter().flat_map(|row| &row.keys);
+        keys.for_each(|(_, key)| assert_eq!(Line::parse(key).unwrap().options, None));
+    }
     if let Ok(found) = import::read_plain(bytes, &settings) {
         check(&found, &settings);
         assert!(found.entries.iter().all(|entry| entry.key.account.as_str() == "given"));
@@ -30,7 +30,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 /// Asserts that the import yielded a grant or a remark, and that each grant has a valid key, has
 /// not expired, and keeps the selector from `settings`.
 fn check(found: &Found, settings: &Settings) {
-    assert!(!found.entries.is_empty() || !found.remarks.is_empty());
+    assert!(
+        !found.entries.is_empty()
+            || !found.team_grants.is_empty()
+            || !found.remarks.listed.is_empty()
+    );
     for Entry { key, .. } in &found.entries {
         let line = Line::parse(&key.public_key).unwrap();
         line.key().unwrap();
@@ -49,5 +53,5 @@ fn saved_by_powershell(bytes: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn grants(found: &Found) -> Vec<String> {
-    found.entries.iter().map(|Entry { line, key }| format!("{line}: {key:?}")).collect()
+    found.entries.iter().map(|Entry { line, key, .. }| format!("{line}: {key:?}")).collect()
 }

@@ -54,6 +54,14 @@ impl Options {
         self.items().iter().any(|item| item.name == name)
     }
 
+    /// A port that is given by name. sshd ignores the line on a node that does not know the name.
+    pub fn named_port(&self) -> Option<&str> {
+        let forwards = self.items().into_iter().filter(|item| item.name.starts_with("permit"));
+        forwards
+            .filter_map(|item| item.value?.rsplit([':', '/']).next())
+            .find(|port| is_service(port))
+    }
+
     /// Whether `from=`, if present, allows the client with this address or name. sshd enforces the
     /// option; this only works out which of a key's lines sshd used.
     pub fn allows_source(&self, client: &str) -> bool {
@@ -142,8 +150,8 @@ fn check_item(ParsedOption { name, value, .. }: &ParsedOption<'_>) -> Result<(),
         "principals" => (|names| !names.split(',').any(str::is_empty), "NAME,NAME"),
         "from" => (|list| list.split(',').all(from_option::is_valid), "HOST,NETWORK/BITS"),
         "environment" => (is_variable, "NAME=VALUE"),
-        "permitopen" => (is_destination, "HOST:PORT"),
-        "permitlisten" => (|to| is_port(to) || is_destination(to), "[HOST:]PORT"),
+        "permitopen" => (|to| is_destination(to, &[':', '/']), "HOST:PORT"),
+        "permitlisten" => (|to| is_port(to) || is_destination(to, &[':']), "[HOST:]PORT"),
         "tunnel" => (|to| to == "any" || number(to).is_some_and(|n| n < 0x7fff_fffe), "NUMBER"),
         EXPIRY => return Err(invalid!("`{EXPIRY}` is not printed; give the grant an expiry")),
         _ => {
@@ -169,11 +177,17 @@ fn is_variable(text: &str) -> bool {
 }
 
 fn is_port(text: &str) -> bool {
-    text == "*" || number(text).is_some_and(|port| (1..=65_535).contains(&port))
+    text == "*" || number(text).is_some_and(|port| (1..=65_535).contains(&port)) || is_service(text)
 }
 
-fn is_destination(text: &str) -> bool {
-    text.rsplit_once(':').is_some_and(|(host, port)| {
+/// Whether this may be a name in a node's /etc/services.
+fn is_service(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_lowercase())
+        && text.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+}
+
+fn is_destination(text: &str, separators: &[char]) -> bool {
+    text.rsplit_once(separators).is_some_and(|(host, port)| {
         let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
         let valid = match bracketed {
             Some(inner) => !inner.contains(']'),

@@ -38,6 +38,16 @@ pub struct Scan {
     pub gaps: Vec<String>,
 }
 
+impl Scan {
+    /// The gap by which a scan says that an account's keys work for only some connections. Stored
+    /// scans have this text, so it must not change.
+    pub fn match_gap(account: &str) -> String {
+        format!(
+            "{account}: a Match block limits where keys work from, and their lines do not say so"
+        )
+    }
+}
+
 /// A key that a scan found outside keyvouch. Users control the text, and it is not validated.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]

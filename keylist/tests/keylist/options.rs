@@ -23,6 +23,7 @@ const REPEATABLE: &[&str] = &[
     r#"environment="EMPTY=""#,
     r#"permitopen="db.example.com:5432""#,
     r#"PermitOpen="[2001:db8::1]:*""#,
+    r#"permitopen="db.example.com:postgresql",permitopen="192.0.2.7/443""#,
     r#"permitlisten="8080""#,
     r#"permitlisten="localhost:65535""#,
     r#"tunnel="0""#,
@@ -94,7 +95,7 @@ fn values_that_sshd_cannot_use_are_refused() {
             "permitopen",
             &["::1:22", "[::1:22", "[::1]x:22", "[a]b]:22", "a/b:22", &long_destination],
         ),
-        ("permitlisten", &["", "0", "host", "65536", "host:0"]),
+        ("permitlisten", &["", "0", "host/80", "65536", "host:0"]),
         ("tunnel", &["", "-1", "tun0", "0:1", "2147483646"]),
         ("principals", &["", "a,", "a,,b"]),
     ];

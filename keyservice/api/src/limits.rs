@@ -18,6 +18,13 @@ pub const BATCH: usize = 10_000;
 pub const IMPORT_BODY: usize = 256 * 1024 * 1024;
 /// Keys in an import.
 pub const IMPORT: usize = 250_000;
+/// People in an import.
+pub const IMPORT_PEOPLE: usize = 10_000;
+/// Lines in an imported file, and values in one entry of LDIF.
+pub const IMPORT_LINES: usize = 5_000_000;
+pub const IMPORT_ENTRY: usize = 500_000;
+/// How many of an import's errors are listed, and how many of its warnings.
+pub const IMPORT_ERRORS: usize = 100;
 /// How long the service keeps retrying a write that removals of access keep interrupting.
 pub const GIVING_WAY: Duration = Duration::from_secs(300);
 /// How long an interrupted write pauses before it restarts, so that nodes' confirmations of a

@@ -19,6 +19,11 @@ requests! {
         /// True suspends the person, which stops their keys and credentials; false resumes them.
         /// `POST .../suspend` also suspends, and reports what it stopped.
         pub suspended: Option<bool>,
+        /// When all of the person's access ends. Nodes enforce this offline too.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub expires_at: Option<Time>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub never_expires: Option<bool>,
         /// Must be true to set `login` to `root`.
         pub force: Option<bool>,
     }
@@ -63,6 +68,8 @@ replies! {
         pub name: PersonName,
         pub login: Option<Account>,
         pub suspended_at: Option<Time>,
+        /// When all of the person's access ends, or has ended.
+        pub expires_at: Option<Time>,
         pub groups: Vec<Name>,
         pub keys: Vec<PersonKey>,
         pub created_at: Time,

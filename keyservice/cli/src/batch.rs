@@ -4,37 +4,32 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 use keylist::{Line, Name};
 use keyvouch_api::ItemProblem;
+use keyvouch_api::grants::AddGrant;
 use keyvouch_api::import::{Import, Imported, PlacedGrant};
 use keyvouch_api::keys::AddKey;
-use keyvouch_api::limits::IMPORT;
-use keyvouch_import::{Found, Level, Unreadable};
+use keyvouch_import::{Found, Level};
 use serde::Serialize;
 
 use crate::client::ServiceError;
 use crate::keys;
 use crate::output::{count, joined, note, or_dash, say, table};
+use crate::remarks::{FileLine, FileRemarks, RemarkReport};
 use crate::session::Session;
 use crate::time::relative;
 
 /// An import of this many keys is slow enough to need a progress message.
 const SLOW_IMPORT_KEYS: usize = 5000;
 
-/// An index into `Batch::sources`, and a line number.
-type FileLine = (usize, usize);
-
 #[derive(Default)]
 pub struct Batch {
-    sources: Vec<String>,
     keys: Vec<AddKey>,
     team_grants: Vec<PlacedGrant>,
     key_lines: Vec<FileLine>,
-    remarks: Vec<(FileLine, Level, String)>,
-    /// Whether there is an error that `--skip-invalid` does not cover.
-    has_fatal_error: bool,
+    pub remarks: FileRemarks,
 }
 
 #[derive(clap::Args, Clone, Copy)]
@@ -42,7 +37,7 @@ pub struct BatchArgs {
     /// Say what would happen, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Skip the invalid keys and import the rest
+    /// Skip what is invalid and import the rest
     #[arg(long)]
     pub skip_invalid: bool,
 }
@@ -55,34 +50,23 @@ struct ImportSummary<'a> {
     /// The number of new key grants for each account.
     accounts: BTreeMap<&'a str, usize>,
     remarks: Vec<RemarkReport<'a>>,
-}
-
-#[derive(Serialize)]
-struct RemarkReport<'a> {
-    file: &'a str,
-    line: Option<usize>,
-    level: Level,
-    text: &'a str,
+    /// What a dry run would add.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    keys: Vec<&'a AddKey>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    grants: Vec<&'a AddGrant>,
 }
 
 impl Batch {
-    pub fn add(&mut self, source: String, Found { entries, remarks, team_grants }: Found) {
+    pub fn add(&mut self, source: String, Found { entries, remarks, team_grants, .. }: Found) {
         let after = |placed: PlacedGrant| PlacedGrant {
             after_keys: self.keys.len() + placed.after_keys,
             ..placed
         };
         self.team_grants.extend(team_grants.into_iter().map(after));
-        let index = self.sources.len();
-        self.sources.push(source);
+        let index = self.remarks.add_file(source, remarks);
         self.key_lines.extend(entries.iter().map(|entry| (index, entry.line)));
         self.keys.extend(entries.into_iter().map(|entry| entry.key));
-        self.remarks.extend(remarks.into_iter().map(|r| ((index, r.line), r.level, r.text)));
-    }
-
-    pub fn refuse(&mut self, source: String, error: Unreadable, may_be_skipped: bool) {
-        self.remarks.push(((self.sources.len(), error.line), Level::Error, error.cause));
-        self.sources.push(source);
-        self.has_fatal_error |= !may_be_skipped;
     }
 
     /// Accepts every grant whose selector has a `!=` term that keeps no node out.
@@ -93,11 +77,8 @@ impl Batch {
 
     pub fn apply(mut self, session: &Session, cluster: &Name, batch_args: BatchArgs) -> Result<()> {
         let BatchArgs { dry_run, skip_invalid } = batch_args;
-        let total = self.keys.len();
-        ensure!(total <= IMPORT, "{total} keys are over the limit of {IMPORT}; split the import");
         // An import that must fail is still sent, as a dry run, to get the service's errors too.
-        let must_fail =
-            self.has_fatal_error || (self.count_remarks(Level::Error) > 0 && !skip_invalid);
+        let must_fail = self.remarks.must_fail(skip_invalid);
         let request = Import {
             keys: std::mem::take(&mut self.keys),
             grants: std::mem::take(&mut self.team_grants),
@@ -105,20 +86,12 @@ impl Batch {
             skip_invalid,
         };
         let imported = self.send(session, cluster, &request);
-        self.remarks.sort_by_key(|(at, ..)| *at);
-        self.reports().for_each(|remark| remark.print());
-
-        let imported = imported?;
-        let errors = self.count_remarks(Level::Error);
-        let Some(imported) = imported.filter(|_| !must_fail) else {
-            let hint =
-                if self.has_fatal_error { "leave that file out" } else { "give --skip-invalid" };
-            let errors = count(errors, "error");
-            bail!("{errors}, so nothing was imported; fix what is listed above, or {hint}");
-        };
+        self.remarks.print();
+        let Some(imported) = imported?.filter(|_| !must_fail) else { return self.remarks.fail() };
+        let errors = self.remarks.count(Level::Error);
         if imported.created.is_empty() && imported.existing == 0 && request.grants.is_empty() {
             let is_explained =
-                self.count_remarks(Level::Skipped) + self.count_remarks(Level::Note) > 0;
+                self.remarks.count(Level::Skipped) + self.remarks.count(Level::Note) > 0;
             ensure!(is_explained && errors == 0, "nothing was imported: no usable key was found");
         }
 
@@ -130,14 +103,27 @@ impl Batch {
             created: imported.created.len() + imported.grants_created,
             existing: imported.existing + request.grants.len() - imported.grants_created,
             accounts,
-            remarks: self.reports().collect(),
+            remarks: self.remarks.reports(),
+            keys: created().filter(|_| dry_run).collect(),
+            grants: imported
+                .grants
+                .iter()
+                .filter(|_| dry_run)
+                .filter_map(|&index| Some(&request.grants.get(index)?.grant))
+                .collect(),
         };
         session.print(&summary, |summary| {
-            if dry_run && summary.created > 0 {
+            if !summary.keys.is_empty() {
                 let header = ["ACCOUNT", "FINGERPRINT", "PERSON", "EXPIRES", "TERMS", "COMMENT"];
-                table(&header, created().filter_map(row));
+                table(&header, summary.keys.iter().copied().filter_map(row));
             }
-            summary.print(cluster, errors + self.count_remarks(Level::Skipped));
+            if !summary.grants.is_empty() {
+                table(
+                    &["ACCOUNT", "GRANTED TO", "EXPIRES", "TERMS"],
+                    summary.grants.iter().copied().map(team_row),
+                );
+            }
+            summary.print(cluster, errors + self.remarks.count(Level::Skipped));
         })
     }
 
@@ -178,34 +164,10 @@ impl Batch {
             // `file:line` already points at the key, so omit the field name `public_key`.
             let is_of_key = field.as_deref() == Some("public_key");
             let text = explanation.as_ref().filter(|_| is_of_key).unwrap_or(detail).clone();
-            self.remarks.extend(self.key_lines.get(*index).map(|&at| (at, level, text)));
+            if let Some(&at) = self.key_lines.get(*index) {
+                self.remarks.add(at, level, text);
+            }
         }
-    }
-
-    fn count_remarks(&self, level: Level) -> usize {
-        self.remarks.iter().filter(|remark| remark.1 == level).count()
-    }
-
-    fn reports(&self) -> impl Iterator<Item = RemarkReport<'_>> {
-        self.remarks.iter().map(|&((source, line), level, ref text)| RemarkReport {
-            file: &self.sources[source],
-            line: (line > 0).then_some(line),
-            level,
-            text,
-        })
-    }
-}
-
-impl RemarkReport<'_> {
-    fn print(&self) {
-        let level = match self.level {
-            Level::Error => "",
-            Level::Skipped => "warning: skipped: ",
-            Level::Warning => "warning: ",
-            Level::Note => "note: ",
-        };
-        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
-        note(format!("{}{line}: {level}{}", self.file, self.text));
     }
 }
 
@@ -239,4 +201,20 @@ fn row(key: &AddKey) -> Option<Vec<String>> {
         keys::limits(key.break_glass == Some(true), &key.nodes, &options),
         format!("{:.40}", key.note.as_ref().map_or(line.comment, keylist::Note::as_str)),
     ])
+}
+
+fn team_row(grant: &AddGrant) -> Vec<String> {
+    let holder = [
+        ("person", grant.person.as_ref().map(ToString::to_string)),
+        ("group", grant.group.as_ref().map(Name::to_string)),
+        ("bot", grant.bot.as_ref().map(Name::to_string)),
+    ];
+    let options = grant.options.as_ref().and_then(|text| text.parse().ok());
+    let terms = keys::limits(grant.break_glass == Some(true), &grant.nodes, &options);
+    cells![
+        grant.account.as_ref().map_or("their own", |account| account.as_str()),
+        joined(holder.into_iter().filter_map(|(kind, name)| Some(format!("{kind} {}", name?)))),
+        relative(grant.expires_at),
+        if grant.on_request == Some(true) { format!("on request; {terms}") } else { terms },
+    ]
 }

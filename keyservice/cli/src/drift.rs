@@ -39,6 +39,9 @@ pub struct DriftCommand {
     /// Grant this stray key, with its account and options, on only the nodes where it works now
     #[arg(long, value_name = "FINGERPRINT")]
     adopt: Option<Fingerprint>,
+    /// Add these sshd options to the adopted key, such as from="192.0.2.0/24"
+    #[arg(long, requires = "adopt")]
+    options: Option<String>,
     /// Revoke this stray key in the whole cluster
     #[arg(long, value_name = "FINGERPRINT")]
     revoke: Option<Fingerprint>,
@@ -108,15 +111,8 @@ impl DriftCommand {
             !live.is_empty(),
             "{key} is inert, so adopting it would let in a key that is now kept out; if you mean to, use `keyvouch key add`"
         );
-        let settings = Settings {
-            cluster: self.cluster.clone(),
-            account: None,
-            person: None,
-            reason: self.reason.clone(),
-            nodes: None,
-            all_nodes: false,
-            now: now(),
-        };
+        let (reason, options) = (self.reason.clone(), self.options.clone());
+        let settings = Settings { reason, options, ..Settings::new(self.cluster.clone(), now()) };
         let gaps = live.iter().flat_map(|(node, stray)| {
             let gaps = node.scan.iter().flat_map(|scan| &scan.gaps);
             let own = gaps.filter(|gap| gap.starts_with(&format!("{}: ", stray.account)));
@@ -124,13 +120,16 @@ impl DriftCommand {
         });
         BTreeSet::from_iter(gaps).iter().for_each(warn);
         let mut batch = Batch::default();
-        for (NodeDrift { node, .. }, StrayKey { account, line, source, .. }) in live {
+        for (NodeDrift { node, scan, .. }, StrayKey { account, line, source, .. }) in live {
+            let gaps = scan.as_ref().map_or(&[][..], |scan| &scan.gaps);
             let source = format!("{node}:{source}");
             match line {
-                Some(line) => batch.add(source, import::read_stray(node, account, line, &settings)),
+                Some(line) => {
+                    batch.add(source, import::read_stray(node, gaps, account, line, &settings))
+                }
                 None => {
                     let cause = "the line is too long to adopt; use `keyvouch key add`".into();
-                    batch.refuse(source, Unreadable { line: 0, cause }, true);
+                    batch.remarks.refuse_file(source, Unreadable { line: 0, cause }, true);
                 }
             }
         }

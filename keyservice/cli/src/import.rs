@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressIterator, ProgressStyle};
 use keylist::{Account, Name, Note, PersonName, Selector};
 use keyvouch_api::limits;
@@ -19,9 +19,10 @@ use crate::time::now;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Formats, detected from the content: authorized_keys and .pub, RFC 4716 (PuTTY), PEM, GitHub's and
-GitLab's key lists, Google Compute metadata, cloud-init, Ignition, Butane, MachineConfig,
-Kubermatic's UserSSHKey and MachineDeployment, kubectl lists of those, LDIF, and the output of
-`keyvouch-helper scan` and `keyvouch export`.
+GitLab's key lists, Google Compute metadata, cloud-init, autoinstall, Ignition, Butane,
+MachineConfig, Kubermatic's UserSSHKey and MachineDeployment, kubectl lists of those, LDIF, the
+users of Ansible, Puppet and Salt, and the output of `keyvouch-helper scan` and `keyvouch export`.
+To make people and groups instead of granting single keys, use `keyvouch person import`.
 
 Examples:
   keyvouch import prod --account core authorized_keys team/ --dry-run
@@ -41,9 +42,15 @@ pub struct ImportCommand {
     /// Limit the grants to these nodes, in addition to any limit that a file sets
     #[arg(long, value_name = "SELECTOR")]
     nodes: Option<Selector>,
-    /// Do not limit the keys of a scan, or of a Google instance, to the node that they came from
+    /// Let keys work on every node, where their file limits them to a node, a pool or some hosts
     #[arg(long)]
     all_nodes: bool,
+    /// Add these sshd options to every grant, such as from="192.0.2.0/24"
+    #[arg(long)]
+    options: Option<String>,
+    /// A field beside the keys that neither limits nor ends them, whatever its name suggests
+    #[arg(long = "ignore-field", value_name = "NAME")]
+    ignored_fields: Vec<String>,
     /// The reason, for the audit trail
     #[arg(long)]
     reason: Option<Note>,
@@ -66,6 +73,8 @@ impl ImportCommand {
             reason: self.reason,
             nodes: self.nodes,
             all_nodes: self.all_nodes,
+            options: self.options,
+            ignored_fields: self.ignored_fields,
             now: now(),
         };
         // Pair each path with true if it was found in a directory, and false if the user named it.
@@ -85,11 +94,26 @@ impl ImportCommand {
             total => ProgressBar::new(total),
         };
         let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
-        let mut batch = Batch::default();
+        let (mut outcomes, mut total) = (Vec::new(), 0);
         for (path, is_from_directory) in files.into_iter().progress_with(bar) {
-            match read(&path, &settings) {
-                Ok(found) => batch.add(key_file::name(&path), found),
-                Err(error) => batch.refuse(key_file::name(&path), error, is_from_directory),
+            let found = read(&path, &settings);
+            total += found.as_ref().map_or(0, |found| found.entries.len());
+            ensure!(
+                total <= limits::IMPORT,
+                "the files hold over {} keys; split the import",
+                limits::IMPORT
+            );
+            outcomes.push((key_file::name(&path), found, is_from_directory));
+        }
+        import::reconcile(
+            &mut Vec::from_iter(outcomes.iter_mut().flat_map(|(_, found, _)| found)),
+            &settings,
+        );
+        let mut batch = Batch::default();
+        for (name, found, is_from_directory) in outcomes {
+            match found {
+                Ok(found) => batch.add(name, found),
+                Err(error) => batch.remarks.refuse_file(name, error, is_from_directory),
             }
         }
         if self.force {

@@ -47,11 +47,11 @@ pub fn lines(path: &Path) -> Result<Vec<String>> {
     let decoded = bytes(path, MAX_FILE_SIZE).and_then(|bytes| import::text::decode(&bytes));
     let decoded = decoded.map_err(refusal)?;
     let mut lines = Vec::new();
-    for (line, text) in import::lines::split(&decoded.text).map_err(refusal)? {
-        let checked = text.and_then(|text| {
+    for (line, text) in import::lines::split(&decoded).map_err(refusal)? {
+        let checked = text.map_err(String::from).and_then(|text| {
             let options = Line::parse(&text).map_err(|error| error.0)?.options;
             let options = options.unwrap_or_default();
-            decoded.guessed.ensure_reliable(line, options).map_err(|error| error.0)?;
+            import::text::ensure_decoded("an option", options).map_err(|error| error.0)?;
             Ok(text.into_owned())
         });
         lines.push(checked.map_err(|cause| refusal(Unreadable { line, cause }))?);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use keylist::{Account, Name, Note, PersonName, Span};
+use keylist::{Account, Name, Note, PersonName, Span, Time};
 use keyvouch_api::Force;
 use keyvouch_api::people::{
     ChangePerson, CreatePerson, Person, PersonFilter, PersonKey, RegisterKey, StopPerson, Suspended,
@@ -16,10 +16,11 @@ use serde_json::json;
 use crate::client::ApiClient;
 use crate::key_file::KeyArgument;
 use crate::output::{Tabular, joined, note, or_dash, say, table, titled_table, warn};
+use crate::people_import::PeopleImportArgs;
 use crate::revocations::WaitArgs;
 use crate::session::Session;
 use crate::signer::UserKey;
-use crate::time::{relative, timestamp};
+use crate::time::{now, relative, timestamp};
 use crate::{key_file, offboarding, receipt};
 
 /// Manage people and their registered keys
@@ -27,6 +28,7 @@ use crate::{key_file, offboarding, receipt};
 #[command(after_help = "\
 Examples:
   keyvouch person invite ann --group sre > invitation.txt
+  keyvouch person import team.csv --dry-run
   keyvouch person key add ~/.ssh/id_ed25519_sk
   keyvouch person key add --person bob bob.pub
   keyvouch person suspend bob --wait")]
@@ -60,11 +62,20 @@ pub enum PersonCommand {
         #[arg(long)]
         force: bool,
     },
-    /// Change a person's own account (login name) on nodes
+    /// Add people, with their groups, keys and expiries, from CSV, LDIF or YAML. It is safe to repeat
+    Import(PeopleImportArgs),
+    /// Change a person's login name, or when their access ends
+    #[command(group(clap::ArgGroup::new("change").required(true).multiple(true)))]
     Set {
         name: PersonName,
-        #[arg(long)]
-        login: Account,
+        /// The person's own account (login name) on nodes
+        #[arg(long, group = "change")]
+        login: Option<Account>,
+        /// When all of the person's access ends, such as 2030-01-31T18:00:00Z
+        #[arg(long, group = "change", value_name = "TIME")]
+        expires_at: Option<Time>,
+        #[arg(long, group = "change", conflicts_with = "expires_at")]
+        never_expires: bool,
         /// Allow root as the login name
         #[arg(long)]
         force: bool,
@@ -165,11 +176,30 @@ impl PersonCommand {
                 let person = session.client()?.post(&["people"], &request)?;
                 session.print(&person, |person: &Person| say(format!("Added {}.", person.name)))
             }
-            Self::Set { name, login, force } => change(
-                &name,
-                ChangePerson { login: Some(login.clone()), suspended: None, force: Some(force) },
-                &format!("now has the login name {login}."),
-            ),
+            Self::Import(args) => args.run(session),
+            Self::Set { name, login, expires_at, never_expires, force } => {
+                let done = [
+                    login.as_ref().map(|login| format!("the login name {login}")),
+                    expires_at.map(|at| format!("access until {at}")),
+                    never_expires.then(|| "no expiry".into()),
+                ];
+                let done = format!(
+                    "now has {}.",
+                    Vec::from_iter(done.into_iter().flatten()).join(", and ")
+                );
+                let never_expires = never_expires.then_some(true);
+                change(
+                    &name,
+                    ChangePerson {
+                        login,
+                        suspended: None,
+                        expires_at,
+                        never_expires,
+                        force: Some(force),
+                    },
+                    &done,
+                )
+            }
             Self::List { group } => {
                 let empty = "No such people. Invite one: keyvouch person invite NAME";
                 let filter = PersonFilter { group, ..PersonFilter::default() };
@@ -283,7 +313,12 @@ impl Tabular for Person {
     const HEADER: &[&str] = &["NAME", "LOGIN", "STATE", "KEYS", "GROUPS"];
 
     fn row(&self) -> Vec<String> {
-        let state = if self.suspended_at.is_some() { "suspended" } else { "active" };
+        let state = match (self.suspended_at, self.expires_at) {
+            (Some(_), _) => "suspended".into(),
+            (_, Some(at)) if at <= now() => "expired".into(),
+            (_, Some(at)) => format!("expires {}", relative(at)),
+            (None, None) => "active".into(),
+        };
         cells![self.name, or_dash(&self.login), state, self.keys.len(), joined(&self.groups)]
     }
 }

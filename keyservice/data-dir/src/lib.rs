@@ -85,7 +85,8 @@ impl DataDir {
         if !nix::unistd::geteuid().is_root() || owner.uid() == 0 {
             return Ok(());
         }
-        let named = ["keys", SQLITE, DATABASE_URL].map(|name| self.0.join(name));
+        let named = ["keys", SQLITE, &format!("{SQLITE}.reserve"), DATABASE_URL]
+            .map(|name| self.0.join(name));
         let others = [self.keyring(), self.root_key(), self.ca_certificate(), self.admin_token()];
         for path in named.iter().chain(&others).filter(|path| path.exists()) {
             lchown(path, Some(owner.uid()), Some(owner.gid()))

@@ -1,13 +1,16 @@
-//! Turns each key that a reader finds into a grant, and collects the file's errors and warnings.
+//! Turns each key that a reader finds into a grant, or into a remark that says why it gets none.
 
 use keylist::{Account, Invalid, Line, Name, Note, Options, PersonName, Selector, Time, limits};
 use keyvouch_api::grants::AddGrant;
 use keyvouch_api::import::PlacedGrant;
 use keyvouch_api::keys::AddKey;
 
-use crate::found::{Entry, Found, Level, Remark};
-use crate::text::{GuessedLines, has_content, normalize_spaces};
-use crate::tree::{Element, Value};
+use crate::dates;
+use crate::found::{Entry, Found, Origin};
+use crate::report::Report;
+use crate::text::{ensure_decoded, keys_in, normalize_spaces};
+use crate::tree::Element;
+use crate::user::{Key, User, parse};
 
 /// The command-line options that apply to every imported file.
 pub struct Settings {
@@ -19,50 +22,60 @@ pub struct Settings {
     pub reason: Option<Note>,
     /// Limits every grant to these nodes, in addition to any selector in the file.
     pub nodes: Option<Selector>,
-    /// Do not limit a key to the node on which it was found.
+    /// Do not limit a key to the hosts on which it worked.
     pub all_nodes: bool,
+    /// Added to every key's own options.
+    pub options: Option<String>,
+    /// Fields that neither limit nor end a key, whatever their names suggest.
+    pub ignored_fields: Vec<String>,
     pub now: Time,
 }
 
-/// What a file says about a key, apart from the key's own line.
+impl Settings {
+    pub fn new(cluster: Name, now: Time) -> Self {
+        Self {
+            cluster,
+            account: None,
+            person: None,
+            reason: None,
+            nodes: None,
+            all_nodes: false,
+            options: None,
+            ignored_fields: Vec::new(),
+            now,
+        }
+    }
+}
+
+/// What the format says of a key, by where it stands.
 #[derive(Clone, Default)]
-pub struct KeyMetadata<'a> {
+pub struct Source<'a> {
     pub account: Option<&'a str>,
-    /// The key's owner, according to the file.
     pub person: Option<&'a str>,
     pub nodes: Option<Selector>,
-    pub expires_at: Option<Time>,
-    /// The key's title in the file, which becomes the grant's note if the key has no comment.
-    pub title: Option<&'a str>,
+    pub origin: Origin,
 }
 
 pub struct Collector<'a> {
     pub settings: &'a Settings,
-    guessed: GuessedLines,
-    found: Found,
-    /// The line of the first key that has no account, and the number of such keys.
-    missing_account: Option<(usize, usize)>,
+    pub report: Report<'a>,
+    pub found: Found,
+    /// Whether `keyvouch person import` would find people in the file.
+    pub found_people: bool,
+    /// The lines of the keys that have no account.
+    without_account: Vec<usize>,
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(settings: &'a Settings, guessed: GuessedLines) -> Self {
-        Self { settings, guessed, found: Found::default(), missing_account: None }
-    }
-
-    pub fn remark(&mut self, line: usize, level: Level, text: impl ToString) {
-        self.found.remarks.push(Remark { line, level, text: text.to_string() });
-    }
-
-    pub fn error(&mut self, line: usize, cause: impl ToString) {
-        self.remark(line, Level::Error, cause);
-    }
-
-    pub fn skip(&mut self, line: usize, cause: impl ToString) {
-        self.remark(line, Level::Skipped, cause);
-    }
-
-    pub fn warn(&mut self, line: usize, text: impl ToString) {
-        self.remark(line, Level::Warning, text);
+    pub fn new(settings: &'a Settings) -> Self {
+        let report = Report::new(settings.now, &settings.ignored_fields);
+        Self {
+            settings,
+            report,
+            found: Found::default(),
+            found_people: false,
+            without_account: Vec::new(),
+        }
     }
 
     /// The selector that limits a key to the node where it was found, unless `--all-nodes` is set.
@@ -70,158 +83,230 @@ impl<'a> Collector<'a> {
         (!self.settings.all_nodes).then(|| Selector::node(node))
     }
 
-    /// Adds a grant for one authorized_keys line, or records why the line is unusable.
-    pub fn key(&mut self, line: usize, text: &str, info: &KeyMetadata<'_>) {
-        let text = &*normalize_spaces(text);
-        let named = info.account.map(|account| field("the account", account)).transpose();
+    /// Gives a line an error, which covers any keys in it.
+    pub fn refuse(&mut self, line: usize, text: &str, cause: impl ToString) {
+        self.report.cover(line, text);
+        self.report.error(line, cause);
+    }
+
+    pub fn refuse_all(&mut self, element: &Element, cause: impl ToString) {
+        self.report.error(element.line, cause);
+        self.report.skip_all(element, format!("line {} has an error", element.line));
+    }
+
+    pub fn user(&mut self, user: User, source: &Source<'_>) {
+        let User { line, terms, keys, elsewhere, title, .. } = user;
+        let granted = self.found.entries.len();
+        for mut key in keys {
+            key.terms.inherit(&terms);
+            key.title = key.title.or(title.clone());
+            self.key(key, source);
+        }
+        if self.found.entries.len() > granted {
+            self.report.note_unknown(&terms.unknown);
+            if let Some(field) = terms.no_shell {
+                self.report.warn(line, format!("{field}, so the keys can only forward ports; leave them out if that was to lock the account"));
+            }
+        }
+        for (field, line) in elsewhere.iter().filter(|_| terms.ended.is_none()) {
+            self.report.warn(
+                *line,
+                format!("the keys that `{field:.64}` names are not read; import them too"),
+            );
+        }
+    }
+
+    pub fn key(&mut self, key: Key, source: &Source<'_>) {
+        let Key { line, text, title, account, terms } = key;
+        self.report.cover(line, &text);
+        let (text, account) = (normalize_spaces(&text), account.as_deref().or(source.account));
+        let Settings { nodes, all_nodes, .. } = self.settings;
+        if let Some(why) = terms.ended {
+            return self.skip(line, &text, account, &why);
+        } else if let Some(cause) = terms.refusal {
+            return self.report.error(line, cause);
+        } else if text.is_empty() {
+            return self
+                .report
+                .warn(line, "the key is empty, as when a template's variable was not set");
+        } else if let Some(hosts) = terms.hosts.as_ref().filter(|_| nodes.is_none() && !all_nodes) {
+            let cause = format!(
+                "{hosts} may limit the key to some hosts; say which with --nodes, or give --all-nodes"
+            );
+            return self.report.error(line, cause);
+        }
+        let named = account.map(|account| parse("the account", account)).transpose();
         let account = match named.map(|named| named.or_else(|| self.settings.account.clone())) {
             Ok(Some(account)) => account,
-            Ok(None) => {
-                match Line::parse(text) {
-                    Ok(_) => self.missing_account.get_or_insert((line, 0)).1 += 1,
-                    Err(error) => self.error(line, error),
-                }
-                return;
-            }
-            Err(error) => return self.error(line, error),
+            Ok(None) => match Line::parse(&text) {
+                Ok(_) => return self.without_account.push(line),
+                Err(error) => return self.report.error(line, error),
+            },
+            Err(error) => return self.report.error(line, error),
         };
         let key = AddKey {
             account,
-            public_key: text.to_owned(),
+            public_key: text.into(),
             // `--person` overrides the file, where LDAP may use another name than the service does.
-            person: self.settings.person.clone().or_else(|| info.person?.parse().ok()),
-            options: None,
-            nodes: info.nodes.clone(),
+            person: self.settings.person.clone().or_else(|| parse("", source.person?).ok()),
+            options: (!terms.options.is_empty()).then(|| terms.options.join(",")),
+            nodes: source.nodes.clone(),
             ttl: None,
-            expires_at: info.expires_at,
+            expires_at: terms.expires_at,
             break_glass: None,
             reason: None,
             note: None,
             force: None,
         };
-        self.grant(line, key, info.title);
+        let origin = terms.hosts.map_or(source.origin.clone(), Origin::Hosts);
+        self.grant(Entry { line, key, origin }, title.as_deref());
     }
 
-    /// Adds the keys in a string of authorized_keys lines, or in a list of such strings.
-    pub fn keys(&mut self, element: &Element, info: &KeyMetadata<'_>) {
-        for item in element.items().iter().filter(|item| !matches!(item.value, Value::Null)) {
-            let Some(lines) = item.lines() else {
-                self.error(item.line, "the key is not text; put its line in quotes");
-                continue;
-            };
-            let mut lines = lines.filter(|(_, line)| has_content(line)).peekable();
-            if lines.peek().is_none() {
-                self.warn(item.line, "the key is empty, as when a template's variable was not set");
-            }
-            lines.for_each(|(number, line)| self.key(number, line, info));
-        }
+    fn skip(&mut self, line: usize, text: &str, account: Option<&str>, why: &str) {
+        let whose = account.map(|account| format!(" (account {account:.64})")).unwrap_or_default();
+        keys_in(text).for_each(|_| self.report.skip(line, format!("{why}{whose}")));
     }
 
     /// Adds a grant, after applying the settings and the checks that do not need the service.
-    pub fn grant(&mut self, line: usize, mut key: AddKey, title: Option<&str>) {
-        match self.apply_settings(line, &mut key, title) {
+    pub fn grant(&mut self, mut entry: Entry, title: Option<&str>) {
+        self.report.cover(entry.line, &entry.key.public_key);
+        if self.report.is_full() {
+            return;
+        }
+        match self.apply_settings(&mut entry.key, title) {
             Ok(Some(at)) if at <= self.settings.now => {
-                self.skip(line, format!("the key expired at {at}"));
+                let AddKey { public_key, account, .. } = &entry.key;
+                self.skip(
+                    entry.line,
+                    public_key,
+                    Some(account.as_str()),
+                    &format!("the key expired at {at}"),
+                );
             }
-            Ok(_) => self.found.entries.push(Entry { line, key }),
-            Err(error) => self.error(line, error),
+            Ok(_) => self.found.entries.push(entry),
+            Err(error) => self.report.error(entry.line, error),
         }
     }
 
     /// Validates the key and applies the settings to it. Returns the grant's expiry.
     fn apply_settings(
         &self,
-        line: usize,
         key: &mut AddKey,
         title: Option<&str>,
     ) -> Result<Option<Time>, Invalid> {
-        let parsed = Line::parse(&key.public_key)?;
+        let text = std::mem::take(&mut key.public_key);
+        let parsed = Line::parse(&text)?;
         parsed.key()?;
-        let options = parsed.options.or(key.options.as_deref()).filter(|text| !text.is_empty());
-        self.guessed.ensure_reliable(line, key.account.as_str())?;
-        self.guessed.ensure_reliable(line, options.unwrap_or_default())?;
-        let in_options = options.map(Options::with_expiry).transpose()?.and_then(|read| read.1);
-        key.expires_at = key.expires_at.into_iter().chain(google_expiry(parsed.comment)?).min();
+        let options = [parsed.options, key.options.as_deref(), self.settings.options.as_deref()];
+        let options =
+            Vec::from_iter(options.into_iter().flatten().filter(|text| !text.is_empty())).join(",");
+        ensure_decoded("an option", &options)?;
+        if options.contains("{{") || options.contains(crate::text::TEMPLATE) {
+            return Err(Invalid(
+                "an option is a template's variable; give the rendered file".into(),
+            ));
+        }
+        key.options = Some(options).filter(|text| !text.is_empty());
+        key.public_key = text.trim()[parsed.options.map_or(0, str::len)..].trim_start().into();
+        let in_options =
+            key.options.as_deref().map(Options::with_expiry).transpose()?.and_then(|read| read.1);
+
+        let (expiry, user) = google_details(parsed.comment)?;
+        key.expires_at = key.expires_at.into_iter().chain(expiry).min();
+        key.person = user
+            .filter(|_| self.settings.person.is_none())
+            .or(key.person.take())
+            .or_else(|| self.settings.person.clone());
         if let Some(title) = title.filter(|_| parsed.comment.is_empty()) {
             key.note = title[..title.floor_char_boundary(limits::NOTE)].parse::<Note>().ok();
         }
-        key.nodes = match (key.nodes.take(), &self.settings.nodes) {
-            (Some(own), Some(given)) if own != *given => Some(format!("{own},{given}").parse()?),
-            (own, given) => own.or_else(|| given.clone()),
-        };
-        key.person = key.person.take().or_else(|| self.settings.person.clone());
+        key.nodes = both(key.nodes.take(), self.settings.nodes.as_ref())?;
         key.reason = key.reason.take().or_else(|| self.settings.reason.clone());
         Ok(key.expires_at.into_iter().chain(in_options.map(|expiry| expiry.at)).min())
     }
 
     pub fn team_grant(&mut self, line: usize, mut grant: AddGrant) {
         if let Some(at) = grant.expires_at.filter(|&at| at <= self.settings.now) {
-            return self.skip(line, format!("the grant expired at {at}"));
+            return self.report.skip(line, format!("the grant expired at {at}"));
         }
-        let selectors: Vec<_> =
-            grant.nodes.iter().chain(&self.settings.nodes).map(Selector::as_str).collect();
-        match (!selectors.is_empty()).then(|| selectors.join(",").parse()).transpose() {
+        match both(grant.nodes.take(), self.settings.nodes.as_ref()) {
             Ok(nodes) => grant.nodes = nodes,
-            Err::<_, Invalid>(error) => return self.error(line, error),
+            Err(error) => return self.report.error(line, error),
         }
+        let options = Vec::from_iter(grant.options.iter().chain(&self.settings.options).cloned());
+        grant.options = (!options.is_empty()).then(|| options.join(","));
         self.found.team_grants.push(PlacedGrant { after_keys: self.found.entries.len(), grant });
     }
 
-    pub fn finish(mut self) -> Found {
-        if let Some((line, count)) = self.missing_account {
-            let more = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
-            let cause = format!("the file names no account for this key{more}; give --account");
-            self.error(line, cause);
+    /// Such a file may be compressed, so that its keys cannot be seen.
+    pub fn warn_of_key_files(&mut self, files: &[Element]) {
+        for file in files {
+            if let Some(path) =
+                file.text_at(&["path"]).filter(|path| path.contains("authorized_keys"))
+            {
+                self.report.warn(
+                    file.line,
+                    format!("the keys written to {path:.200} are not read; import a node's scan"),
+                );
+            }
+        }
+    }
+
+    pub fn finish(self) -> Found {
+        let Self { settings, mut report, found, found_people, without_account } = self;
+        for line in without_account {
+            report.error(line, "the file names no account for this key; give --account");
         }
         let is_other = |entry: &&Entry| {
-            self.settings.account.as_ref().is_some_and(|given| *given != entry.key.account)
+            settings.account.as_ref().is_some_and(|given| *given != entry.key.account)
         };
-        if let Some(Entry { line, key }) = self.found.entries.iter().find(is_other) {
+        if let Some(Entry { line, key, .. }) = found.entries.iter().find(is_other) {
             let account = &key.account;
-            let text = format!(
-                "the file names accounts, such as {account}, which --account leaves as they are"
+            report.warn(
+                *line,
+                format!(
+                    "the file names accounts, such as {account}, which --account leaves as they are"
+                ),
             );
-            self.warn(*line, text);
         }
-        if self.found.entries.is_empty()
-            && self.found.team_grants.is_empty()
-            && self.found.remarks.is_empty()
-        {
-            self.warn(0, "the file holds no key");
+        let hint = "to make people and groups of its users, run `keyvouch person import`";
+        if found.entries.is_empty() && found.team_grants.is_empty() && report.is_empty() {
+            report.warn(
+                0,
+                if found_people {
+                    format!("the file holds no key; {hint}")
+                } else {
+                    "the file holds no key".into()
+                },
+            );
+        } else if found_people && !found.entries.is_empty() {
+            report.note(0, format!("this grants each key by itself; {hint} instead"));
         }
-        self.found
+        Found { remarks: report.finish(), ..found }
     }
 }
 
-/// Parses `text`, and starts any error message with `name`, such as "the account".
-pub fn field<T: std::str::FromStr<Err = Invalid>>(name: &str, text: &str) -> Result<T, Invalid> {
-    text.parse().map_err(|error| Invalid(format!("{name} {error}")))
+/// The selector for the nodes that match both.
+pub fn both(own: Option<Selector>, other: Option<&Selector>) -> Result<Option<Selector>, Invalid> {
+    match (own, other) {
+        (Some(own), Some(other)) if own != *other => {
+            parse("the selector", &format!("{own},{other}")).map(Some)
+        }
+        (own, other) => Ok(own.or_else(|| other.cloned())),
+    }
 }
 
-/// Parses an RFC 3339 time, or a date, which means midnight UTC at the start of that day.
-fn time(name: &str, text: &str) -> Result<Time, Invalid> {
-    format!("{text}T00:00:00Z").parse().or_else(|_| field(name, text))
-}
-
-/// The expiry in a comment such as `google-ssh {"userName":"ann","expireOn":"..."}`.
-fn google_expiry(comment: &str) -> Result<Option<Time>, Invalid> {
-    let Some(details) = comment.strip_prefix("google-ssh").map(str::trim_start) else {
-        return Ok(None);
+/// The expiry and the person in a comment such as `google-ssh {"userName":"ann","expireOn":"..."}`.
+fn google_details(comment: &str) -> Result<(Option<Time>, Option<PersonName>), Invalid> {
+    let details = comment.strip_prefix("google-ssh").map(str::trim_start);
+    let Some(details) = details.filter(|details| details.starts_with('{')) else {
+        return Ok((None, None));
     };
-    if !details.starts_with('{') {
-        return Ok(None);
-    }
     let details: serde_json::Value = serde_json::from_str(details).map_err(|_| {
         Invalid("the JSON after `google-ssh`, which holds the expiry, is damaged; fix it".into())
     })?;
-    details
-        .get("expireOn")
-        .map(|at| time("`expireOn`", at.as_str().unwrap_or_default()))
-        .transpose()
-}
-
-/// Reads an optional expiry field. An invalid time is an error, so it cannot mean "no expiry".
-pub fn expiry(element: &Element, name: &str) -> Result<Option<Time>, Invalid> {
-    let read = |value: &Element| time(&format!("`{name}`"), value.text().unwrap_or_default());
-    element.at(&[name]).map(read).transpose()
+    let expiry =
+        details.get("expireOn").map(|at| dates::read(at.as_str().unwrap_or("?"))).transpose();
+    let expiry = expiry.map_err(|cause| Invalid(format!("`expireOn` {cause}")))?;
+    Ok((expiry.flatten(), details["userName"].as_str().and_then(|name| name.parse().ok())))
 }

@@ -1,8 +1,8 @@
 //! Detects a file's format from its content, and explains why a file is not a list of keys.
 
 use crate::found::Unreadable;
-use crate::google;
 use crate::text::{begins_with_a_key, has_content, is_known_host};
+use crate::{google, mime, table};
 
 pub enum Format {
     /// authorized_keys lines, possibly mixed with RFC 4716 and PEM blocks.
@@ -11,6 +11,9 @@ pub enum Format {
     Ldif,
     Json,
     Yaml,
+    Mime,
+    /// People, as a spreadsheet saves them.
+    Table,
 }
 
 pub fn format(text: &str) -> Format {
@@ -18,13 +21,31 @@ pub fn format(text: &str) -> Format {
     let first = lines().next().unwrap_or_default().trim();
     let is_dn = |line: &str| line.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("dn:"));
     let is_other_key_file = is_known_host(first) || first.starts_with("PuTTY-User-Key-File");
-    if is_other_key_file || lines().any(begins_with_a_key) {
-        Format::Lines
-    } else if text.trim_start().starts_with(['{', '[']) {
+    let is_table = || {
+        // authorized_keys has no header, but may have a comment that reads like one.
+        !begins_with_a_key(first) && table::header(text).is_some_and(|header| header.known > 1)
+    };
+    // With a blank after the colon, the line may as well start a YAML map.
+    let is_google = |(_, key): (&str, &str)| {
+        !key.starts_with(' ') || lines().all(|line| google::split(line).is_some())
+    };
+    if mime::is_multipart(text) {
+        Format::Mime
+    } else if text.trim_start().starts_with(['{', '['])
+        && !is_other_key_file
+        && !lines().any(begins_with_a_key)
+    {
         Format::Json
-    } else if lines().any(is_dn) {
+    } else if lines().any(is_dn) && !lines().any(begins_with_a_key) {
         Format::Ldif
-    } else if google::split(first).is_some() {
+    } else if (!is_yaml(first)
+        || first.split_whitespace().count() > 1 && !lines().skip(1).take(1).all(is_yaml))
+        && is_table()
+    {
+        Format::Table
+    } else if is_other_key_file || lines().any(begins_with_a_key) {
+        Format::Lines
+    } else if google::split(first).is_some_and(is_google) {
         Format::Google
     } else if is_yaml(first) {
         Format::Yaml

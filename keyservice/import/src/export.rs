@@ -7,7 +7,7 @@ use keyvouch_api::keys::{AddKey, KeyGrant};
 use serde::Serialize;
 
 use crate::collector::Collector;
-use crate::found::{Level, Unreadable};
+use crate::found::{Entry, Origin, Unreadable};
 use crate::tree::Element;
 
 pub(super) const VERSION_FIELD: &str = "keyvouch_export";
@@ -80,8 +80,8 @@ impl Export {
 
 pub(super) fn read(out: &mut Collector<'_>, document: &Element) -> Result<(), Unreadable> {
     check_version(document, VERSION_FIELD)?;
-    let mut fields = document.fields().into_iter().flatten();
-    if let Some((name, element)) = fields.find(|(name, _)| !Export::FIELDS.contains(&name.as_str()))
+    if let Some((name, element)) =
+        document.fields().find(|(name, _)| !Export::FIELDS.contains(name))
     {
         let cause =
             format!("an export has no field `{name:.32}`; remove it, or use a newer keyvouch");
@@ -92,11 +92,11 @@ pub(super) fn read(out: &mut Collector<'_>, document: &Element) -> Result<(), Un
     for item in document.items_at(&["grants"]) {
         match item.parse::<PlacedGrant>() {
             Ok(placed) => teams.push((item.line, placed)),
-            Err(cause) => out.error(item.line, cause),
+            Err(cause) => out.report.error(item.line, cause),
         }
     }
     if keys.is_empty() && teams.is_empty() {
-        out.remark(document.line, Level::Note, "the export holds no grant");
+        out.report.note(document.line, "the export holds no grant");
     }
     let mut teams = teams.into_iter().peekable();
     for (index, item) in keys.iter().enumerate() {
@@ -104,8 +104,8 @@ pub(super) fn read(out: &mut Collector<'_>, document: &Element) -> Result<(), Un
             out.team_grant(line, placed.grant);
         }
         match item.parse() {
-            Ok(key) => out.grant(item.line, key, None),
-            Err(cause) => out.error(item.line, cause),
+            Ok(key) => out.grant(Entry { line: item.line, key, origin: Origin::Other }, None),
+            Err(cause) => out.report.error(item.line, cause),
         }
     }
     teams.for_each(|(line, placed)| out.team_grant(line, placed.grant));

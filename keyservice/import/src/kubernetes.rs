@@ -1,14 +1,15 @@
 //! Reads keys from OpenShift MachineConfigs, and from Kubermatic UserSSHKeys and machine templates.
 
-use crate::collector::{Collector, KeyMetadata};
-use crate::provisioning::machine_config;
+use crate::collector::{Collector, Source};
+use crate::ignition::machine_config;
 use crate::tree::Element;
+use crate::user::User;
 
 pub fn read(out: &mut Collector<'_>, object: &Element, kind: &str) {
     let name = object.text_at(&["metadata", "name"]).unwrap_or_default();
     let name = format!("{kind:.64} {name:.253}");
     if object.at(&["metadata", "deletionTimestamp"]).is_some() {
-        return out.skip(object.line, format!("{name} is being deleted"));
+        return out.report.skip_all(object, format!("{name} is being deleted"));
     }
     match kind {
         "MachineConfig" => {
@@ -17,14 +18,12 @@ pub fn read(out: &mut Collector<'_>, object: &Element, kind: &str) {
         "UserSSHKey" => user_key(out, object, &name),
         "MachineDeployment" | "MachineSet" => {
             let path = ["spec", "template", "spec", "providerSpec", "value", "sshPublicKeys"];
-            if let Some(list) = object.at(&path) {
-                out.keys(list, &KeyMetadata::default());
-            }
+            let list = object.at(&path).map(|list| ("sshPublicKeys", list));
+            let mut pool = User::read(&out.report, object.line, list.into_iter());
+            pool.terms.limit_to(&name);
+            out.user(pool, &Source::default());
         }
-        _ => out.warn(
-            object.line,
-            format!("{name} is not read, because objects of its kind hold no keys"),
-        ),
+        _ => out.report.warn(object.line, format!("{name} is of a kind that is not read")),
     }
 }
 
@@ -33,11 +32,14 @@ fn user_key(out: &mut Collector<'_>, object: &Element, name: &str) {
     let clusters = object.items_at(&["spec", "clusters"]);
     if !clusters.iter().any(|listed| listed.text() == Some(cluster.as_str())) {
         let cause = format!("{name} is not assigned to {cluster}; see --kubermatic-cluster");
-        return out.skip(object.line, cause);
+        return out.report.skip_all(object, cause);
     }
-    let info = KeyMetadata { title: object.text_at(&["spec", "name"]), ..Default::default() };
-    match object.at(&["spec", "publicKey"]) {
-        Some(key) => out.keys(key, &info),
-        None => out.error(object.line, format!("{name} has no `spec.publicKey`; add it")),
+    if object.at(&["spec", "publicKey"]).is_none() {
+        return out.report.error(object.line, format!("{name} has no `spec.publicKey`; add it"));
     }
+    let fields = object.at(&["spec"]).into_iter().flat_map(Element::fields);
+    let fields = fields.filter(|(name, _)| !["clusters", "owner", "project"].contains(name));
+    let mut key = User::read(&out.report, object.line, fields);
+    key.title = key.name.take();
+    out.user(key, &Source { person: object.text_at(&["spec", "owner"]), ..Source::default() });
 }

@@ -4,40 +4,57 @@ use std::borrow::Cow;
 
 use keylist::Line;
 
-use crate::collector::{Collector, KeyMetadata};
+use crate::collector::{Collector, Source};
 use crate::found::Unreadable;
-use crate::text::{has_content, is_known_host, normalize_spaces};
+use crate::text::{has_content, has_key, is_base64, is_known_host, normalize_spaces};
+use crate::user::Key;
 use crate::{armour, detect, google};
 
 /// The line number where a key begins, and the key as an unvalidated authorized_keys line.
-pub type NumberedLine<'a> = (usize, Result<Cow<'a, str>, String>);
+pub type NumberedLine<'a> = (usize, Result<Cow<'a, str>, Cow<'static, str>>);
 
-pub fn split(text: &str) -> Result<Vec<NumberedLine<'_>>, Unreadable> {
+pub fn split(text: &str) -> Result<impl Iterator<Item = NumberedLine<'_>>, Unreadable> {
     detect::refuse_other_formats(text)?;
     let mut lines = (1..).zip(text.lines()).peekable();
-    let mut keys = Vec::new();
-    while let Some((number, line)) = lines.next() {
-        if let Some(label) = armour::marker(line, "BEGIN ") {
-            keys.push((number, armour::read(&label, &mut lines).map(Cow::Owned)));
+    Ok(std::iter::from_fn(move || {
+        let (number, line) = lines.find(|(_, line)| has_content(line))?;
+        let key = if let Some(label) = armour::marker(line, "BEGIN ") {
+            armour::read(&label, &mut lines).map(Cow::Owned).map_err(Cow::Owned)
         } else if is_known_host(line) {
-            keys.push((number, Err("this is a host's key from known_hosts; remove it".into())));
-        } else if google::split(line).is_some() {
-            let cause =
-                "a line of this file cannot name an account; remove the text before the key";
-            keys.push((number, Err(cause.into())));
-        } else if has_content(line) {
-            keys.push((number, Ok(normalize_spaces(line))));
-        }
-    }
-    Ok(keys)
+            Err("this is a host's key from known_hosts; remove it".into())
+        } else if let Some((name, _)) = google::split(line) {
+            Err(format!("a line of this file cannot name an account; remove `{name:.64}:`").into())
+        } else if lines.peek().is_some_and(|(_, next)| is_wrapped(line, next)) {
+            while lines.next_if(|(_, next)| starts_with_base64(next)).is_some() {}
+            Err("the key is wrapped over several lines, as mail does; join them into one".into())
+        } else {
+            Ok(normalize_spaces(line))
+        };
+        Some((number, key))
+    }))
+}
+
+fn starts_with_base64(line: &str) -> bool {
+    line.split_whitespace().next().is_some_and(|word| word.chars().all(is_base64))
+}
+
+/// Whether the line ends at a key's type or inside the key, and the next goes on with it.
+fn is_wrapped(line: &str, next: &str) -> bool {
+    let last = line.split_whitespace().next_back().unwrap_or_default();
+    starts_with_base64(next)
+        && (has_key(last) || next.split_whitespace().next().is_some_and(has_key))
+        && Line::parse(&normalize_spaces(line)).and_then(|line| line.key()).is_err()
 }
 
 pub(super) fn read(out: &mut Collector<'_>, text: &str) -> Result<(), Unreadable> {
-    for (number, line) in split(text)? {
-        match line {
-            Ok(line) => out.key(number, &line, &KeyMetadata::default()),
-            Err(cause) => out.error(number, cause),
+    for (line, key) in split(text)? {
+        match key {
+            Ok(text) => {
+                out.key(Key { line, text: text.into(), ..Key::default() }, &Source::default())
+            }
+            Err(cause) => out.report.error(line, cause),
         }
+        out.report.check_size()?;
     }
     Ok(())
 }

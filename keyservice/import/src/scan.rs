@@ -3,10 +3,11 @@
 use keylist::Name;
 use keylist::scan::Scan;
 
-use crate::collector::{Collector, KeyMetadata};
-use crate::found::{Level, Unreadable};
+use crate::collector::{Collector, Source};
+use crate::found::Unreadable;
 use crate::lines::without_bad_comment;
 use crate::tree::Element;
+use crate::user::Key;
 
 pub const VERSION_FIELD: &str = "keyvouch_scan";
 
@@ -18,23 +19,33 @@ pub fn read(out: &mut Collector<'_>, document: &Element) -> Result<(), Unreadabl
     for (stray, item) in strays.iter().zip(document.items_at(&["strays"])) {
         let line = item.at(&["line"]).unwrap_or(item).line;
         if stray.live {
-            grant(out, line, &node, &stray.account, &stray.line);
+            grant(out, (&node, &gaps), &stray.account, (line, &stray.line));
         } else {
             let why = format!("{:.200} is inert: sshd on {node} does not read it", stray.source);
-            out.skip(line, why);
+            out.report.cover(line, &stray.line);
+            out.report.skip(line, why);
         }
     }
     for (gap, item) in gaps.iter().zip(document.items_at(&["gaps"])) {
-        out.warn(item.line, format!("the scan of {node} has a gap: {gap:.500}"));
+        out.report.warn(item.line, format!("the scan of {node} has a gap: {gap:.500}"));
     }
     if strays.is_empty() {
-        out.remark(document.line, Level::Note, format!("the scan of {node} found no key"));
+        out.report.note(document.line, format!("the scan of {node} found no key"));
     }
     Ok(())
 }
 
-pub fn grant(out: &mut Collector<'_>, line: usize, node: &Name, account: &str, text: &str) {
-    let info =
-        KeyMetadata { account: Some(account), nodes: out.only_on(node), ..Default::default() };
-    out.key(line, without_bad_comment(text), &info);
+pub fn grant(
+    out: &mut Collector<'_>,
+    (node, gaps): (&Name, &[String]),
+    account: &str,
+    (line, text): (usize, &str),
+) {
+    let mut key = Key { line, text: without_bad_comment(text).into(), ..Key::default() };
+    if out.settings.options.is_none() && gaps.contains(&Scan::match_gap(account)) {
+        key.terms.refuse(format!(
+            "on {node}, a Match block limits where the keys of {account:.64} work from; say the same with --options, such as 'from=\"192.0.2.0/24\"'"
+        ));
+    }
+    out.key(key, &Source { account: Some(account), nodes: out.only_on(node), ..Source::default() });
 }

@@ -1,99 +1,85 @@
-//! Decodes a file to text with `\n` line endings, whatever its encoding and line endings were.
+//! Turns a file into text with `\n` line endings, and recognises keys in text.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use base64ct::{Base64, Encoding};
 use keylist::Invalid;
+use keyvouch_api::limits::IMPORT_LINES;
 
 use crate::found::Unreadable;
 
-pub struct Decoded {
-    pub text: String,
-    pub guessed: GuessedLines,
-}
-
-/// The numbers of the lines that were not UTF-8, and were decoded as Windows-1252.
-#[derive(Default)]
-pub struct GuessedLines(BTreeSet<usize>);
-
-impl GuessedLines {
-    /// Fails if `part` is not ASCII and its line's encoding was guessed. Call this for accounts and
-    /// options, where a wrong guess would change the grant.
-    pub fn ensure_reliable(&self, line: usize, part: &str) -> Result<(), Invalid> {
-        if part.is_ascii() || !self.0.contains(&line) {
-            return Ok(());
-        }
-        Err(Invalid("the options or the account are not UTF-8; save the file as UTF-8".into()))
-    }
-}
-
-pub fn decode(bytes: &[u8]) -> Result<Decoded, Unreadable> {
+/// The file is UTF-8, unless a byte-order mark says that it is UTF-16. Other bytes become U+FFFD.
+pub fn decode(bytes: &[u8]) -> Result<String, Unreadable> {
+    let refuse = |cause: &str| Err(Unreadable::at(0, cause));
     if [&b"\x1f\x8b"[..], b"PK\x03\x04", b"\xfd7zXZ"].iter().any(|magic| bytes.starts_with(magic)) {
-        return Err(Unreadable::at(0, "this is a compressed file; unpack it first"));
+        return refuse("this is a compressed file or a workbook; unpack it, or save it as CSV");
     }
-    let wide;
-    let mut bytes = match encoding(bytes) {
-        (encoding, bom_len) if encoding == UTF_8 => &bytes[bom_len..],
-        (encoding, bom_len) => {
-            wide = encoding.decode_without_bom_handling_and_without_replacement(&bytes[bom_len..]);
-            let cause = "this is binary, or damaged UTF-16; save it as UTF-8 text";
-            wide.as_deref().ok_or_else(|| Unreadable::at(0, cause))?.as_bytes()
+    let (decoded, ..) = encoding_rs::UTF_8.decode(bytes);
+    // NUL padding and the DOS end-of-file mark.
+    let decoded = decoded.trim_end_matches(['\0', '\x1a']);
+    if decoded.contains('\0') {
+        return refuse("this is binary, or UTF-16 with no byte-order mark; save it as UTF-8 text");
+    }
+    let mut text = String::with_capacity(decoded.len() + 1);
+    // Repeated conversions leave several CRs before an LF.
+    let lines = decoded.split('\n').flat_map(|line| line.trim_end_matches('\r').split('\r'));
+    for (index, line) in lines.enumerate() {
+        if index > IMPORT_LINES {
+            return refuse(&format!("the file has over {IMPORT_LINES} lines; split it"));
         }
-    };
-    // Strip NUL padding and the DOS end-of-file mark.
-    while let [before @ .., 0 | 0x1a] = bytes {
-        bytes = before;
-    }
-    if bytes.contains(&0) {
-        let cause = "this is binary, or text in more than one encoding; save it as UTF-8 text";
-        return Err(Unreadable::at(0, cause));
-    }
-
-    let mut text = String::with_capacity(bytes.len() + 1);
-    let mut guessed = BTreeSet::new();
-    for (number, line) in (1..).zip(lines(bytes)) {
-        match str::from_utf8(line) {
-            // Drop the fence of a code block that was copied from Markdown.
-            Ok(line) if line.starts_with("```") && !line.trim_end().contains(' ') => {}
+        // Drop the fence of a code block that was copied from Markdown.
+        if !line.starts_with("```") || line.trim_end().contains(' ') {
             // Concatenated files have byte-order marks in the middle.
-            Ok(line) => text.push_str(line.trim_start_matches('\u{feff}')),
-            Err(_) => {
-                guessed.insert(number);
-                text.push_str(&WINDOWS_1252.decode_without_bom_handling(line).0);
-            }
+            text.push_str(line.trim_start_matches('\u{feff}'));
         }
         text.push('\n');
     }
-    Ok(Decoded { text, guessed: GuessedLines(guessed) })
+    Ok(text)
 }
 
-/// Returns the encoding and the byte-order mark's length. With no mark, NULs reveal UTF-16.
-fn encoding(bytes: &[u8]) -> (&'static Encoding, usize) {
-    Encoding::for_bom(bytes).unwrap_or(match bytes {
-        [1..=127, 0, 1..=127, 0, ..] => (UTF_16LE, 0),
-        [0, 1..=127, 0, 1..=127, ..] => (UTF_16BE, 0),
-        _ => (UTF_8, 0),
-    })
+/// What stands in for a Jinja expression, which YAML would take for a map.
+pub(crate) const TEMPLATE: &str = "(a template)";
+
+pub(crate) fn is_template(text: &str) -> bool {
+    ["{{", "{%", "%{", "${", TEMPLATE].iter().any(|mark| text.contains(mark))
 }
 
-/// Splits at LF, CR or CRLF. Extra CRs before an LF, from repeated conversions, are ignored.
-fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    bytes.split(|&byte| byte == b'\n').flat_map(|mut line| {
-        while let [before @ .., b'\r'] = line {
-            line = before;
-        }
-        line.split(|&byte| byte == b'\r')
-    })
+/// Fails if some of `text` did not decode. `what` names it, as in "the account".
+pub fn ensure_decoded(what: &str, text: &str) -> Result<(), Invalid> {
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(Invalid(format!("{what} is not UTF-8; save the file as UTF-8")));
+    }
+    Ok(())
 }
 
-/// Replaces the no-break spaces that mail and web pages introduce, except inside quoted options.
+/// The base64 of whatever starts like a public key, wherever it stands in `text`.
+pub(crate) fn keys_in(text: &str) -> impl Iterator<Item = &str> {
+    let is_key = |base64: &&str| {
+        let mut start = [0; 9];
+        base64.get(..12).is_some_and(|text| Base64::decode(text, &mut start).is_ok())
+            && ["ssh-", "ecdsa", "sk-"].iter().any(|kind| start[4..].starts_with(kind.as_bytes()))
+    };
+    let words = text.contains("AAAA").then(|| text.split(|c| !is_base64(c))).into_iter().flatten();
+    words.filter_map(|word| word.get(word.find("AAAA")?..)).filter(is_key)
+}
+
+pub(crate) fn has_key(text: &str) -> bool {
+    keys_in(text).next().is_some()
+}
+
+pub(crate) fn is_base64(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '+' | '/' | '=')
+}
+
+/// The spaces that mail and web pages put in.
+pub(crate) const NO_BREAK_SPACES: [char; 3] = ['\u{a0}', '\u{202f}', '\u{3000}'];
+
+/// Replaces no-break spaces, except inside quoted options.
 pub(super) fn normalize_spaces(line: &str) -> Cow<'_, str> {
-    let is_special_space = |c: char| matches!(c, '\u{a0}' | '\u{202f}' | '\u{3000}');
     let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{200b}');
     let (quoted, rest) = line.split_at(line.rfind('"').unwrap_or(0));
-    if rest.contains(is_special_space) {
-        format!("{quoted}{}", rest.replace(is_special_space, " ")).into()
+    if rest.contains(NO_BREAK_SPACES) {
+        format!("{quoted}{}", rest.replace(NO_BREAK_SPACES, " ")).into()
     } else {
         line.into()
     }

@@ -1,6 +1,7 @@
 //! Parses JSON and YAML into one kind of tree, in which each value has its line number.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::HashSet;
 use std::fmt;
 
 use keyvouch_api::limits::{IMPORT_DEPTH, IMPORT_VALUES};
@@ -10,6 +11,7 @@ use serde_json::value::RawValue;
 use serde_saphyr::Spanned;
 
 use crate::found::Unreadable;
+use crate::text::{NO_BREAK_SPACES, TEMPLATE, has_key};
 
 pub struct Element {
     pub line: usize,
@@ -24,13 +26,32 @@ pub enum Value {
     Number(f64),
     Text(String),
     List(Vec<Element>),
-    Map(BTreeMap<String, Element>),
+    Map(Vec<Field>),
+}
+
+pub struct Field {
+    pub name: String,
+    pub element: Element,
+    /// Whether the name comes again. The tools that read such files take the last value.
+    pub is_replaced: bool,
+}
+
+impl Value {
+    pub fn map(fields: Vec<(String, Element)>) -> Self {
+        let mut later = HashSet::new();
+        let mut replaced = Vec::from_iter(fields.iter().rev().map(|(name, _)| !later.insert(name)));
+        let field =
+            |(name, element)| Field { name, element, is_replaced: replaced.pop() == Some(true) };
+        Self::Map(fields.into_iter().map(field).collect())
+    }
 }
 
 impl Element {
     /// The value at this path of field names, unless it is null.
     pub fn at(&self, path: &[&str]) -> Option<&Self> {
-        let found = path.iter().try_fold(self, |element, name| element.fields()?.get(*name));
+        let found = path
+            .iter()
+            .try_fold(self, |element, name| Some(element.fields().find(|(own, _)| own == name)?.1));
         found.filter(|element| !matches!(element.value, Value::Null))
     }
 
@@ -39,8 +60,36 @@ impl Element {
         names.iter().find_map(|name| self.at(&[name]))
     }
 
-    pub fn fields(&self) -> Option<&BTreeMap<String, Self>> {
-        if let Value::Map(fields) = &self.value { Some(fields) } else { None }
+    /// A map's fields, in the file's order. Any other value has none.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &Self)> + Clone {
+        let fields = if let Value::Map(fields) = &self.value { &fields[..] } else { &[] };
+        fields.iter().filter(|field| !field.is_replaced).map(|field| (&*field.name, &field.element))
+    }
+
+    pub fn into_fields(self) -> impl Iterator<Item = (String, Self)> {
+        let fields = if let Value::Map(fields) = self.value { fields } else { Vec::new() };
+        fields.into_iter().map(|field| (field.name, field.element))
+    }
+
+    /// Text, a number or a flag, as text.
+    pub fn scalar(&self) -> Option<Cow<'_, str>> {
+        match &self.value {
+            Value::Text(text) => Some(text.into()),
+            Value::Bool(value) => Some(value.to_string().into()),
+            Value::Number(number) => Some(number.to_string().into()),
+            _ => None,
+        }
+    }
+
+    pub fn holds_key(&self) -> bool {
+        match &self.value {
+            Value::Text(text) => has_key(text),
+            Value::List(items) => items.iter().any(Self::holds_key),
+            Value::Map(fields) => {
+                fields.iter().any(|field| has_key(&field.name) || field.element.holds_key())
+            }
+            _ => false,
+        }
     }
 
     pub fn text(&self) -> Option<&str> {
@@ -83,9 +132,7 @@ impl Element {
             Value::Number(number) => (*number).into(),
             Value::Text(text) => text.as_str().into(),
             Value::List(items) => items.iter().map(Self::json).collect(),
-            Value::Map(fields) => {
-                fields.iter().map(|(name, element)| (name, element.json())).collect()
-            }
+            Value::Map(_) => self.fields().map(|(name, element)| (name, element.json())).collect(),
         }
     }
 }
@@ -100,15 +147,19 @@ fn over_a_limit(line: usize) -> Unreadable {
 
 /// Parses any number of concatenated documents, such as the saved pages of an API listing.
 pub fn json(text: &str) -> Result<Vec<Element>, Unreadable> {
-    if text.matches(',').count() > IMPORT_VALUES {
+    // Every value but a document comes after one of these.
+    if text.bytes().filter(|byte| b",[{".contains(byte)).count() > IMPORT_VALUES {
         return Err(over_a_limit(0));
     }
     let source =
         JsonSource { text, newlines: text.match_indices('\n').map(|(at, _)| at).collect() };
     let documents = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
-    documents
-        .map(|raw| source.element(raw.map_err(|error| not_json(error.line(), &error))?, 0))
-        .collect()
+    let read = |(index, raw): (usize, serde_json::Result<_>)| match raw {
+        _ if index == IMPORT_VALUES => Err(over_a_limit(0)),
+        Ok(raw) => source.element(raw, 0),
+        Err(error) => Err(not_json(error.line(), &error)),
+    };
+    documents.enumerate().map(read).collect()
 }
 
 fn not_json(line: usize, error: &serde_json::Error) -> Unreadable {
@@ -138,10 +189,10 @@ impl JsonSource<'_> {
             let items = items.into_iter().map(|item| self.element(item, depth + 1));
             Value::List(items.collect::<Result<_, _>>()?)
         } else if raw.starts_with('{') {
-            let fields: BTreeMap<String, &RawValue> = serde_json::from_str(raw).map_err(damaged)?;
+            let Pairs::<&RawValue>(fields) = serde_json::from_str(raw).map_err(damaged)?;
             let fields =
                 fields.into_iter().map(|(name, raw)| Ok((name, self.element(raw, depth + 1)?)));
-            Value::Map(fields.collect::<Result<_, _>>()?)
+            Value::map(fields.collect::<Result<_, _>>()?)
         } else {
             serde_json::from_str(raw).map_err(damaged)?
         };
@@ -149,7 +200,36 @@ impl JsonSource<'_> {
     }
 }
 
+/// Undoes what copying and templates do to YAML. Every line keeps its number.
+fn as_plain_yaml(text: &str) -> Result<Cow<'_, str>, Unreadable> {
+    if let Some(index) = text.lines().position(|line| line.trim_start().starts_with("{%")) {
+        let cause =
+            "this is a Jinja template, whose conditions may leave keys out; give the rendered file";
+        return Err(Unreadable::at(index + 1, cause));
+    }
+    if !text.contains(NO_BREAK_SPACES) && !text.contains("{{") {
+        return Ok(text.into());
+    }
+    let mut plain = String::with_capacity(text.len());
+    for line in text.split_inclusive('\n') {
+        // What is in quotes may be an option, which must stay as it is.
+        let (start, quoted) = line.split_at(line.find('"').unwrap_or(line.len()));
+        let line = start.replace(NO_BREAK_SPACES, " ") + quoted;
+        let mut rest = &*line;
+        while let Some((before, inside)) = rest.split_once("{{")
+            && let Some((_, after)) =
+                inside.split_once("}}").filter(|(expression, _)| !has_key(expression))
+        {
+            plain.extend([before, TEMPLATE]);
+            rest = after;
+        }
+        plain.push_str(rest);
+    }
+    Ok(plain.into())
+}
+
 pub fn yaml(text: &str) -> Result<Vec<Element>, Unreadable> {
+    let text = &*as_plain_yaml(text)?;
     // Limit alias expansion. A document without aliases has fewer values than bytes, so it fits.
     let values = (text.len() + 100_000).min(IMPORT_VALUES);
     let mut budget = serde_saphyr::Budget::default();
@@ -163,6 +243,8 @@ pub fn yaml(text: &str) -> Result<Vec<Element>, Unreadable> {
     options.budget = Some(budget);
     // Keep `no` a string, as it may be an account name.
     options.strict_booleans = true;
+    options.ignore_binary_tag_for_string = true;
+    options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::PassThrough;
     // A snippet in an error message could show a secret.
     options.with_snippet = false;
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
@@ -231,6 +313,30 @@ impl<'de> de::Visitor<'de> for Visitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Value, A::Error> {
-        Deserialize::deserialize(de::value::MapAccessDeserializer::new(fields)).map(Value::Map)
+        de::Visitor::visit_map(Pairs(Vec::new()), fields).map(|Pairs(fields)| Value::map(fields))
+    }
+}
+
+/// A map's fields in their order, repeated ones too. An empty one is its own visitor.
+struct Pairs<T>(Vec<(String, T)>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Pairs<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Pairs<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
+        while let Some(field) = fields.next_entry()? {
+            self.0.push(field);
+        }
+        Ok(self)
     }
 }

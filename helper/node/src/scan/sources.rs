@@ -67,8 +67,7 @@ pub fn collect(user: &User, cases: &[SshdSettings], wildcards: bool) -> (FoundKe
     if cases.windows(2).any(|pair| sources(&pair[0]) != sources(&pair[1]))
         && findings.keys.iter().any(|found| found.stray.live)
     {
-        let gap = "a Match block limits where keys work from, and their lines do not say so";
-        findings.gaps.push((None, format!("{}: {gap}", user.name)));
+        findings.gaps.push((None, keylist::scan::Scan::match_gap(&user.name)));
     }
     (findings, answers)
 }

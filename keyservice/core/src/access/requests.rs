@@ -155,7 +155,7 @@ impl Search<'_> {
                 role: Some(role),
                 note: row.0.name.as_str().parse().ok(),
                 token: Some(row.0.id),
-                expires_at: row.0.expires_at,
+                expires_at: row.0.expires_at.into_iter().chain(held.expires_at).min(),
                 ..Access::new(name, Via::Role)
             };
             ways.extend(self.on_the_node(way).map(|way| Way::new([0, row.1.seq, 0], way)));

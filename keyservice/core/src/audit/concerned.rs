@@ -8,9 +8,10 @@ use super::sql::Entry;
 use crate::prelude::*;
 
 /// The fields of such a record that say nothing about other clusters.
-const SHOWN: [&str; 13] = [
+const SHOWN: [&str; 14] = [
     "added",
     "bot",
+    "expires_at",
     "fingerprint",
     "group",
     "id",
@@ -51,7 +52,7 @@ async fn concerned(db: &mut Db, event: Event) -> Result<Vec<Name>> {
         KeyRegistered { person, fingerprint, .. } | KeyUnregistered { person, fingerprint, .. } => {
             return Ok(db.clusters_accessed(&[fingerprint], Some(&person)).await?);
         }
-        PersonChanged { person, .. } => {
+        PersonChanged { person, .. } | PersonExpiryChanged { person, .. } => {
             return Ok(db.clusters_accessed(&[], Some(&person)).await?);
         }
         Revoked(detail) => vec![detail.revocation.id],

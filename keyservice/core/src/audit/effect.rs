@@ -1,6 +1,6 @@
 //! What each kind of event gives, and what it takes away.
 
-use super::event::Event;
+use super::event::{Event, KeySummary};
 use crate::grants::rules::outlasts;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,8 +57,9 @@ impl Event {
             MembersChanged { added, removed, .. } => {
                 (access_if(!added.is_empty()), access_if(!removed.is_empty()))
             }
-            KeyExpiryChanged { before, grant } => {
-                (access_if(outlasts(grant.expires_at, *before)), access_if(outlasts(*before, grant.expires_at)))
+            KeyExpiryChanged { before, grant: KeySummary { expires_at, .. } }
+            | PersonExpiryChanged { before, expires_at, .. } => {
+                (access_if(outlasts(*expires_at, *before)), access_if(outlasts(*before, *expires_at)))
             }
         };
         Effect { gives, takes }

@@ -97,6 +97,7 @@ events! {
     "node.destroy" => NodeDestroyed { id: Name, name: Name },
     "person.create" => PersonCreated { login: Option<Account>, person: PersonName },
     "person.change" => PersonChanged { login: Option<Account>, person: PersonName },
+    "person.expiry" => PersonExpiryChanged { before: Option<Time>, expires_at: Option<Time>, person: PersonName },
     "person.suspend" => PersonSuspended(Offboarding<Ban>),
     "person.resume" => PersonResumed {
         #[serde(default)] lifted: Vec<Name>, login: Option<Account>, person: PersonName,

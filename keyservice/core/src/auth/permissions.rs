@@ -1,7 +1,7 @@
 //! A credential's current permissions. They are computed from the owner's roles and bans and never
 //! stored, so a credential loses whatever its owner loses.
 
-use keylist::{Fingerprint, Name, PersonName};
+use keylist::{Fingerprint, Name, PersonName, Time};
 use keyvouch_api::roles::{HeldRole, Role, Token};
 
 use crate::db::{Db, Maker, WithMaker};
@@ -16,6 +16,8 @@ pub(crate) struct Permissions {
     /// The credential's owner. If `bot` is `None` too, it comes from the host's admin token.
     pub person: Option<PersonName>,
     pub bot: Option<Name>,
+    /// When the person's access ends.
+    pub expires_at: Option<Time>,
     /// Whether a token in the chain has a `role` of its own, which caps the owner's roles.
     is_limited: bool,
     /// The length of the chain of tokens from the owner to this credential.
@@ -26,9 +28,11 @@ pub(crate) struct Permissions {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Stopped {
     #[error("its maker has been removed or revoked")]
-    MakerEnded,
+    Ended,
     #[error("its maker, {0}, is suspended")]
-    MakerSuspended(PersonName),
+    Suspended(PersonName),
+    #[error("its maker, {0}, has expired")]
+    Expired(PersonName),
 }
 
 impl Permissions {
@@ -40,11 +44,14 @@ impl Permissions {
         key: Option<Fingerprint>,
         seq: i64,
     ) -> Result<Result<Self, Stopped>> {
-        match db.is_suspended(name).await? {
-            None => return Ok(Err(Stopped::MakerEnded)),
-            Some(true) => return Ok(Err(Stopped::MakerSuspended(name.clone()))),
-            Some(false) => {}
-        }
+        let expires_at = match db.person_ends(name).await? {
+            None => return Ok(Err(Stopped::Ended)),
+            Some((Some(_), _)) => return Ok(Err(Stopped::Suspended(name.clone()))),
+            Some((_, Some(at))) if at <= db.now => {
+                return Ok(Err(Stopped::Expired(name.clone())));
+            }
+            Some((None, expires_at)) => expires_at,
+        };
         let mut banned_in = match key {
             Some(key) => db.clusters_banning(&key, seq).await?,
             None => Vec::new(),
@@ -56,7 +63,7 @@ impl Permissions {
         banned_in.dedup();
         let roles = db.roles_of(name).await?;
         let mut permissions =
-            Self { roles, banned_in, person: Some(name.clone()), ..Self::default() };
+            Self { roles, banned_in, person: Some(name.clone()), expires_at, ..Self::default() };
         permissions.exclude_banned_clusters(db).await?;
         Ok(Ok(permissions))
     }
@@ -67,7 +74,7 @@ impl Permissions {
         let mut above = Vec::new();
         while let Some(id) = &maker.token {
             let Some(WithMaker(token, its_maker)) = db.token(id.as_str()).await? else {
-                return Ok(Err(Stopped::MakerEnded));
+                return Ok(Err(Stopped::Ended));
             };
             above.push(token);
             maker = its_maker;
@@ -169,12 +176,13 @@ pub(crate) async fn why_stopped(
     })
 }
 
-/// Whether anyone can act as an admin: as a person who can sign in, or by a token.
+/// Whether anyone can act as an admin, as a person who can sign in or by a token. A person who will
+/// expire does not count.
 pub(crate) async fn has_admin(db: &mut Db) -> Result<bool> {
     for token in db.admin_tokens().await? {
         if Permissions::of_token(db, &token)
             .await?
-            .is_ok_and(|permissions| permissions.has(Role::Admin, None))
+            .is_ok_and(|held| held.has(Role::Admin, None) && held.expires_at.is_none())
         {
             return Ok(true);
         }

@@ -130,8 +130,10 @@ impl Store {
         begin: Option<&'static str>,
     ) -> Result<Db> {
         let pools = self.pools();
+        // Boxed, or every operation's future would hold that of opening a connection.
+        let taking = Box::pin(pool(&pools).take(begin));
         Ok(Db {
-            connection: pools.watch().over(pool(&pools).take(begin)).await?,
+            connection: pools.watch().over(taking).await?,
             engine: self.engine,
             watch: pools.watch(),
             readers: pools.readers.clone(),

@@ -23,6 +23,12 @@ impl Reserve {
         Some(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
+    /// Root runs commands in the service's directory, so a link there must not be followed.
+    fn open(&self) -> std::io::Result<File> {
+        let no_follow = rustix::fs::OFlags::NOFOLLOW.bits().cast_signed();
+        File::options().append(true).create(true).mode(0o600).custom_flags(no_follow).open(&self.0)
+    }
+
     fn size(&self) -> u64 {
         self.0.metadata().map_or(0, |file| file.len())
     }
@@ -32,8 +38,7 @@ impl Reserve {
         let missing = RESERVE.saturating_sub(self.size());
         let has_room = self.free_bytes().is_none_or(|free| free >= missing + STEP);
         if has_room && missing > 0 {
-            let file = File::options().append(true).create(true).mode(0o600).open(&self.0);
-            let _ = file.and_then(|mut file| file.write_all(&vec![0; missing as usize]));
+            let _ = self.open().and_then(|mut file| file.write_all(&vec![0; missing as usize]));
         }
         has_room
     }
@@ -42,6 +47,6 @@ impl Reserve {
     pub fn give_up_some(&self) -> bool {
         let size = self.size();
         let shrink = |file: File| file.set_len(size.saturating_sub(STEP));
-        size > 0 && File::options().write(true).open(&self.0).and_then(shrink).is_ok()
+        size > 0 && self.open().and_then(shrink).is_ok()
     }
 }

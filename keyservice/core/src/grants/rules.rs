@@ -38,10 +38,13 @@ impl GrantLimits {
         let assumed = in_options.filter(|expiry| expiry.zone_assumed);
         let warnings =
             assumed.map(|e| format!("`expiry-time` names no zone, and was read as UTC: {}", e.at));
+        let named = options.as_ref().and_then(Options::named_port).map(|port| {
+            format!("the grant does not work on a node whose /etc/services lacks `{port}`; a port's number works on all")
+        });
         Ok(Self {
             options,
             expires_at: earliest.map(|(_, at)| at),
-            warnings: Vec::from_iter(warnings),
+            warnings: warnings.into_iter().chain(named).collect(),
         })
     }
 }

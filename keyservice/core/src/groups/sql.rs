@@ -8,6 +8,10 @@ row!(Group { name, members, created_at, created_by });
 const GROUPS: &str = "SELECT *, (SELECT COUNT(*) FROM members WHERE group_name = name) AS members FROM person_groups";
 
 impl Db {
+    pub(crate) async fn group_names(&mut self) -> Result<Vec<Name>> {
+        self.all(sql!("SELECT name FROM person_groups")).await
+    }
+
     pub(crate) async fn group(&mut self, name: &str) -> Result<Option<Group>> {
         self.first(sql!("{GROUPS} WHERE name = $name")).await
     }

@@ -27,11 +27,11 @@ pub struct Granted<T> {
     /// What the caller's `keep` function returned for each accepted key, in request order.
     pub items: Vec<T>,
     pub skipped: Vec<ItemProblem>,
-    /// How many grants to people and groups were created or renewed.
-    pub team_grants: usize,
+    /// The indexes of the grants to people and groups that were created or renewed.
+    pub team_grants: Vec<usize>,
 }
 
-pub(super) fn urgency(name: &'static str, count: usize) -> Urgency {
+pub(crate) fn urgency(name: &'static str, count: usize) -> Urgency {
     if count > CHUNK { Urgency::Import(name) } else { Urgency::Long(name) }
 }
 
@@ -45,6 +45,8 @@ pub(super) async fn grant<T>(
     let cluster = &write.cluster(cluster).await?;
     let count = request.keys.len();
     let mut teams = request.grants.clone();
+    let mut indexes = Vec::from_iter(0..teams.len());
+    indexes.sort_by_key(|&index| teams[index].after_keys);
     teams.sort_by_key(|team| team.after_keys);
     let first = write.db.next_seq(count + teams.len()).await?;
     let seq_of =
@@ -93,6 +95,7 @@ pub(super) async fn grant<T>(
     let skipped = if request.skip_invalid { refusals } else { refusals.fail_if_any()? };
     let skipped = skipped.0.iter().map(|(index, error)| error.as_item(*index)).collect();
 
+    let mut team_grants = Vec::new();
     for (index, placed) in teams.into_iter().enumerate() {
         let seq = first + (placed.after_keys.min(count) + index) as i64;
         let team = write.store_team_grant(cluster, placed.grant, seq, &mut selection).await?;
@@ -100,11 +103,11 @@ pub(super) async fn grant<T>(
             let covered = write.db.keys_covered_by(&team.grant.id).await?;
             write.touch(cluster).keys.extend(covered);
             record.grants.push(team.grant);
+            team_grants.push(indexes[index]);
         }
     }
 
-    let team_grants = record.grants.len();
-    if record.added.len() + record.renewed.len() + team_grants > 0 {
+    if record.added.len() + record.renewed.len() + team_grants.len() > 0 {
         let event = if kind == Kind::Add { Event::KeysAdded } else { Event::KeysImported };
         write.record(Some(&cluster.name), event(record)).await?;
     }

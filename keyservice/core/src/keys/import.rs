@@ -42,7 +42,8 @@ impl Change for ImportGrants<'_> {
             batch::grant(write, cluster, request, Kind::Import, keep).await?;
         let mut imported = Imported {
             created: Vec::new(),
-            grants_created: team_grants,
+            grants_created: team_grants.len(),
+            grants: team_grants,
             existing: 0,
             refused,
             warnings: Vec::new(),

@@ -187,6 +187,7 @@ impl Write<'_> {
         };
         self.before_changing(person).await?;
         self.db.insert_person_key(&key, by).await?;
+        self.touch_grants_of(key.fingerprint).await?;
         self.ban_new_keys(person).await?;
         Ok(key)
     }

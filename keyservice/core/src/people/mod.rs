@@ -1,5 +1,7 @@
 //! Listing, creating and editing people.
 
+mod expiry;
+pub mod import;
 pub mod keys;
 pub mod names;
 pub mod names_sql;
@@ -56,14 +58,24 @@ impl Change for EditPerson<'_> {
 
     async fn prepare(&self, _: &Service, _: &Actor) -> Result<Urgency> {
         // A new login name ends the person's access to the account with the old name.
-        let takes_away = self.1.suspended == Some(true) || self.1.login.is_some();
+        let takes_away =
+            self.1.suspended == Some(true) || self.1.login.is_some() || self.1.expires_at.is_some();
         Ok(if takes_away { Urgency::Urgent } else { Urgency::Ordinary })
     }
 
     async fn apply(self, write: &mut Write<'_>) -> Result<Person> {
-        let Self(name, ChangePerson { login, suspended, force }) = self;
+        let Self(name, ChangePerson { login, suspended, expires_at, never_expires, force }) = self;
 
         let mut person = find(&mut write.db, name).await?;
+        match (expires_at, never_expires == Some(true)) {
+            (Some(_), true) => return Err(Error::exactly_one(&["expires_at", "never_expires"])),
+            (None, false) => {}
+            (at, _) => {
+                if let Some(event) = write.set_expiry(&mut person, at).await? {
+                    write.record(None, event).await?;
+                }
+            }
+        }
         let has_new_login = write.set_login(&mut person, login, force == Some(true)).await?;
 
         match suspended {

@@ -6,7 +6,7 @@ use keyvouch_api::people::{Person, PersonKey};
 use crate::db::prelude::*;
 
 row!(PersonKey { fingerprint, person, public_key, note, created_at, created_by });
-row!(Person { name, login, suspended_at, created_at, created_by; groups, keys });
+row!(Person { name, login, suspended_at, expires_at, created_at, created_by; groups, keys });
 
 impl Db {
     pub(crate) async fn person(&mut self, name: &str) -> Result<Option<Person>> {
@@ -106,11 +106,33 @@ impl Db {
         self.all_in(sql, "fingerprint", keys).await
     }
 
-    /// Returns `None` if there is no such person.
-    pub(crate) async fn is_suspended(&mut self, name: &PersonName) -> Result<Option<bool>> {
-        let since: Option<Option<Time>> =
-            self.first(sql!("SELECT suspended_at FROM people WHERE name = $name")).await?;
-        Ok(since.map(|since| since.is_some()))
+    /// When the person was suspended, and when they expire. `None` if there is no such person.
+    pub(crate) async fn person_ends(
+        &mut self,
+        name: &PersonName,
+    ) -> Result<Option<(Option<Time>, Option<Time>)>> {
+        self.first(sql!("SELECT suspended_at, expires_at FROM people WHERE name = $name")).await
+    }
+
+    pub(super) async fn update_expiry(
+        &mut self,
+        name: &PersonName,
+        expires_at: Option<Time>,
+    ) -> Result<()> {
+        self.update("people", columns! { expires_at }, sql!("name = $name")).await
+    }
+
+    /// Whether a person of this name, in any letter case, has ever been removed.
+    pub(super) async fn was_removed(&mut self, name: &PersonName) -> Result<bool> {
+        let folded = super::names_sql::fold(name.as_str());
+        self.exists(sql!(
+            "SELECT 1 FROM revocations WHERE kind = 'removal' AND person IN (SELECT spelling FROM spellings WHERE folded = $folded)"
+        ))
+        .await
+    }
+
+    pub(super) async fn was_registered(&mut self, key: &Fingerprint) -> Result<bool> {
+        self.exists(sql!("SELECT 1 FROM registrations WHERE fingerprint = $key")).await
     }
 
     pub(crate) async fn suspended_people(&mut self) -> Result<Vec<PersonName>> {

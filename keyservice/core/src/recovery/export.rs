@@ -97,7 +97,8 @@ impl Export {
         }
     }
 
-    /// The histories that are neither replayed nor given up, oldest first.
+    /// The histories that are neither replayed nor given up, oldest first. It is empty only if
+    /// one has been replayed.
     pub async fn open_histories(&self, db: &mut Db) -> Result<Vec<History>> {
         let mut halted = db.all_clusters().await?;
         halted.retain(|cluster| cluster.halted_at.is_some());
@@ -111,15 +112,21 @@ impl Export {
         let closed_at =
             resumptions.map(|line| line.entry.at).chain(is_settled.then_some(settled_at)).max();
 
-        let mut open = Vec::new();
+        let (mut open, mut has_replayed) = (Vec::new(), false);
         for end in self.ends() {
             let is_witnessed =
                 |record| self.leads_to(end).any(|line| line.entry.record() == record);
             let is_wanted = Some(end.entry.at) >= closed_at
                 || halted.iter().filter_map(|cluster| cluster.halted_record).any(is_witnessed);
-            if is_wanted && db.merged_among(&[&end.entry.hash]).await?.is_empty() {
+            if !db.merged_among(&[&end.entry.hash]).await?.is_empty() {
+                has_replayed = true;
+            } else if is_wanted {
                 open.push(self.history(db, end).await?);
             }
+        }
+        if open.is_empty() && !has_replayed {
+            let cause = "the export holds nothing that was lost, or only what was given up";
+            return Err(refuse(cause, "use one that was made before the rollback"));
         }
         Ok(open)
     }

@@ -102,7 +102,8 @@ impl Fork {
     /// Returns a finding if replaying this lost record could undo what a newer one has done.
     pub fn overruling(&self, entry: &Entry, event: &Event) -> Option<Finding> {
         let Effect { gives, takes } = event.effect();
-        let may_give = gives > Reach::Nothing || matches!(event, Event::KeyExpiryChanged { .. });
+        let may_give = gives > Reach::Nothing
+            || matches!(event, Event::KeyExpiryChanged { .. } | Event::PersonExpiryChanged { .. });
         let is_overruled = may_give
             && !self.subjects.is_empty()
             && [sets(entry, event), needs(entry, event)]
@@ -162,6 +163,7 @@ fn sets(entry: &Entry, event: &Event) -> Vec<String> {
         | TokenGivenToBot { id, .. }
         | JoinTokenGivenToBot { id, .. } => own(id),
         KeyExpiryChanged { grant, .. } => own(&grant.id),
+        PersonExpiryChanged { person, .. } => own(person),
         KeyRegistered { fingerprint, .. } | KeyUnregistered { fingerprint, .. } => {
             vec![format!("key {fingerprint}")]
         }

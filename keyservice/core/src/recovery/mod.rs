@@ -109,10 +109,10 @@ impl Change for ResumeCluster<'_> {
             (Some(export), false) => {
                 let export = Export::new(write, export, request.trust_unsealed).await?;
                 let lost = export.open_histories(&mut write.db).await?;
-                if lost.is_empty() {
-                    let cause = "the export holds nothing that was lost, besides what is replayed or given up";
-                    return Err(Error::invalid("replay", cause)
-                        .hint("use one that was made before the rollback"));
+                if lost.is_empty() && named.halted_at.is_none() {
+                    let notes =
+                        vec!["The export's lost records have been replayed already.".into()];
+                    return Ok(Resumed { cluster: named.into(), notes });
                 }
                 Some(Replay::as_copies(write, &lost).await?)
             }

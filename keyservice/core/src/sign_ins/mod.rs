@@ -120,7 +120,7 @@ impl Write<'_> {
     /// person. `invited` is the invitation that was used, and the key that it registered.
     pub async fn start_sign_in(
         &mut self,
-        sign_in: SignedIn,
+        mut sign_in: SignedIn,
         invited: Option<(Name, Option<Registration>)>,
     ) -> Result<NewSignIn> {
         let person = people::find(&mut self.db, sign_in.person.as_str()).await?;
@@ -128,6 +128,11 @@ impl Write<'_> {
         if person.suspended_at.is_some() || !sign_in.fingerprint.is_none_or(is_own) {
             return Err(Error::forbidden("the person is suspended, or the key is not theirs"));
         }
+        if let Some(at) = person.expires_at.filter(|at| *at <= self.origin.at) {
+            let cause = format!("the access of {} expired at {at}", person.name);
+            return Err(Error::new(Code::Unauthenticated, cause).hint("ask an admin"));
+        }
+        sign_in.expires_at = person.expires_at.into_iter().fold(sign_in.expires_at, Ord::min);
         let token = secret::token("kvs");
         self.db.insert_sign_in(&sign_in, Digest::of(&token)).await?;
         let (invitation, registered) = invited.unzip();

@@ -17,6 +17,8 @@ pub struct Rights {
     pub is_operator: bool,
     is_viewer: bool,
     login: Option<Account>,
+    /// When the person's access ends.
+    expires_at: Option<Time>,
     /// The unexpired grants, ordinary and on-request, to the actor or their groups, oldest first.
     grants: Vec<TeamGrant>,
 }
@@ -53,7 +55,14 @@ impl Rights {
             let is_operator = actor.may(Action::AskForAnyAccount(cluster.as_str()));
             let is_viewer = actor.may(Action::View(Some(cluster.as_str())));
             if is_viewer || !grants.is_empty() {
-                all.push(Self { cluster, is_operator, is_viewer, login: login.clone(), grants });
+                all.push(Self {
+                    cluster,
+                    is_operator,
+                    is_viewer,
+                    login: login.clone(),
+                    expires_at: permissions.expires_at,
+                    grants,
+                });
             }
         }
         if all.is_empty() && !actor.may(Action::View(None)) {
@@ -79,12 +88,13 @@ impl Rights {
         let preferred =
             [ask.account.as_ref(), usual, self.login.as_ref(), ask.default_account.as_ref()];
         let preferred = preferred.into_iter().flatten().next();
+        let end_after = |ttl: Span| self.expires_at.into_iter().fold(now + ttl, Time::min);
         if self.is_operator {
             let unnamed = || Error::invalid("account", "is missing").hint("write ACCOUNT@NODE");
             return Ok(Authorization {
                 account: preferred.cloned().ok_or_else(unnamed)?,
                 options: options::narrowed(None, purpose)?,
-                expires_at: now + ask.ttl.unwrap_or(DEFAULT_TTL),
+                expires_at: end_after(ask.ttl.unwrap_or(DEFAULT_TTL)),
                 basis: None,
             });
         }
@@ -98,7 +108,7 @@ impl Rights {
         for (grant, max_ttl, account) in offers {
             match check(grant, max_ttl, ask, purpose) {
                 Ok(options) => {
-                    let end = now + ask.ttl.unwrap_or(DEFAULT_TTL).min(max_ttl);
+                    let end = end_after(ask.ttl.unwrap_or(DEFAULT_TTL).min(max_ttl));
                     let expires_at = grant.expires_at.map_or(end, |at| at.min(end));
                     let account = account.clone();
                     return Ok(Authorization { account, options, expires_at, basis: Some(grant) });

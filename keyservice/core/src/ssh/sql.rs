@@ -41,6 +41,7 @@ const STILL_HAS_ITS_BASIS: &str = "
     EXISTS (SELECT 1 FROM nodes n WHERE n.id = s.node_id AND n.status = 'active')
     AND NOT EXISTS (SELECT 1 FROM bans b WHERE b.fingerprint = s.fingerprint AND b.lifted = 0
         AND COALESCE(b.cluster, s.cluster) = s.cluster)
+    AND NOT EXISTS (SELECT 1 FROM people p WHERE p.name = s.person AND p.expires_at < s.expires_at)
     AND (s.token IS NOT NULL
         OR EXISTS (SELECT 1 FROM people p
             WHERE p.name = s.person AND p.suspended_at IS NULL

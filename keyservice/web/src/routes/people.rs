@@ -1,11 +1,15 @@
 //! REST routes for people, their registered keys, and groups.
 
+use axum::extract::Request;
 use keyvouch_api::Force;
+use keyvouch_api::import::{ImportPeople, ImportedPeople};
+use keyvouch_api::limits::BATCH_BODY;
 use keyvouch_api::people::{
     ChangeMembers, ChangePerson, CreateGroup, CreatePerson, Group, Person, PersonFilter, PersonKey,
     RegisterKey, StopPerson, Suspended,
 };
 use keyvouch_api::revocations::Revoked;
+use keyvouch_core::auth::Action;
 use keyvouch_core::groups::{ChangeGroup, RemoveGroup};
 use keyvouch_core::people::EditPerson;
 use keyvouch_core::people::keys::{AddPersonKey, RemovePersonKey};
@@ -15,7 +19,7 @@ use super::*;
 
 pub fn routes() -> Routes {
     routes! {
-        list_people, create_person, show_person, change_person, remove_person,
+        list_people, create_person, import_people, show_person, change_person, remove_person,
         remove_person_with_receipt, suspend_person, register_key, unregister_key, list_groups,
         create_group, show_group, change_members, remove_group
     }
@@ -33,13 +37,22 @@ async fn create_person(api: Api, Json(body): Json<CreatePerson>) -> Created<Pers
     Ok(created(api.run(body).await?))
 }
 
+/// Add up to 10,000 people, with their groups and keys, in one transaction
+#[utoipa::path(post, path = "/v1/people-imports", request_body = ImportPeople, responses((status = 200, body = ImportedPeople)))]
+async fn import_people(api: Api, request: Request) -> Reply<ImportedPeople> {
+    // Authorize first, so that a caller without permission cannot make us read a large body.
+    api.caller.authorize(Action::ManagePeople)?;
+    let body: ImportPeople = Json::<_, BATCH_BODY>::read(request).await?;
+    Ok(Json(api.run(&body).await?))
+}
+
 /// Show a person, with their keys and groups
 #[utoipa::path(get, path = "/v1/people/{person}", responses((status = 200, body = Person)))]
 async fn show_person(api: Api, Path(person): Path<String>) -> Reply<Person> {
     Ok(Json(api.app.person(&api.caller, &person).await?))
 }
 
-/// Suspend or resume a person, or change their login name
+/// Suspend or resume a person, or change their login name or expiry
 #[utoipa::path(patch, path = "/v1/people/{person}", responses((status = 200, body = Person)))]
 async fn change_person(
     api: Api,

@@ -3,11 +3,13 @@
 //! With `--into DOCS` first, it also saves the results there and regenerates performance.md.
 //! `--render DOCS` only regenerates the page.
 
+mod access;
 mod console;
 mod figure;
 mod fleet;
 mod goal;
 mod growth;
+mod import;
 mod login;
 mod lookup;
 mod measure;
@@ -45,6 +47,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("growth", growth::run),
     ("suspension-sqlite", suspension::on_sqlite),
     ("suspension-postgres", suspension::on_postgres),
+    ("access", access::run),
+    ("import", import::run),
     ("console", console::run),
     ("ssh", ssh::run),
 ];

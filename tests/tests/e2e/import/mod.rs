@@ -2,9 +2,12 @@
 
 mod any_format;
 mod drift;
+mod every_key;
 mod export;
 mod formats;
+mod kinds;
 mod large;
+mod people;
 mod refusals;
 
 use std::fs;

@@ -34,9 +34,9 @@ fn what_is_no_key_list_is_named_and_no_secret_is_shown() {
         (format!("users:\n  - name: [\n{private}"), "the YAML is damaged"),
         (
             format!("users:\n  - name: 007\n    ssh_authorized_keys: [{line}]"),
-            "in:2: the user's `name`",
+            "in:3: the user's `name`",
         ),
-        (json!({ "key": line, "expires_at": 5 }).to_string(), "`expires_at` must be"),
+        (json!({ "key": line, "expires_at": 5 }).to_string(), "`expires_at` must be a date"),
         (json!({ "keyvouch_scan": 2 }).to_string(), "newer keyvouch"),
         ("\u{7f}ELF\0\0\u{1}".into(), "binary"),
         (format!("Our config\nusers:\n- ssh_authorized_keys: |\n   {line}"), "the text around it"),
@@ -54,7 +54,7 @@ fn what_is_no_key_list_is_named_and_no_secret_is_shown() {
     }
     import(&service, b"\x1f\x8b\x08", "").fails_with("compressed");
     import(&service, [b"command=\"/bin/\xe4\" ", line.as_bytes()].concat(), "--account core")
-        .fails_with("in:1: the options or the account are not UTF-8");
+        .fails_with("in:1: an option is not UTF-8");
     cli(&service, "import prod missing").fails_with("missing: cannot read it");
     assert_eq!(grants(&service, &[]), json!([]));
 }
@@ -84,4 +84,34 @@ fn a_file_over_the_size_limit_is_refused() {
     let service = prod();
     File::create(service.directory.path().join("huge")).unwrap().set_len(1 << 40).unwrap();
     cli(&service, "import prod huge").fails_with("huge: the file is too large, over 256 MiB");
+}
+
+#[test]
+fn too_many_values_or_lines_are_refused_and_errors_stop_being_listed() {
+    let service = prod();
+    import(&service, "[]".repeat(5_000_001), "").fails_with("too many values");
+    import(&service, "\n".repeat(5_000_002), "").fails_with("over 5000000 lines");
+    let ran = import(&service, "ssh-rsa junk\n".repeat(5000), "--account core");
+    let ran = ran.fails_with("... and 4900 more errors").fails_with("5000 errors");
+    assert_eq!(ran.stderr.lines().count(), 102);
+}
+
+#[test]
+fn a_dry_run_finds_that_a_key_has_too_many_grants_and_shows_grants_to_groups() {
+    let service = prod();
+    let key = Key::numbered(0);
+    let scan = |node| {
+        super::scan(&format!("worker-{node}.eu-west.example.com"), &[("root", &key, true)])
+            .to_string()
+    };
+    let scans = String::from_iter((0..3000).map(scan));
+    let [dry, real] =
+        ["--dry-run", ""].map(|flag| import(&service, &scans, flag).fails_with("grants").stderr);
+    assert_eq!(dry, real);
+
+    cli(&service, "group create sre").ok();
+    let grants = [json!({ "after_keys": 0, "grant": { "group": "sre", "account": "root" } })];
+    let export = json!({ "keyvouch_export": 1, "grants": grants });
+    let shown = import(&service, export.to_string(), "--dry-run").ok();
+    assert!(shown.contains("group sre") && shown.contains("Would add 1 grant"), "{shown}");
 }

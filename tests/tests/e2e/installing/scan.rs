@@ -193,10 +193,14 @@ fn an_imported_authority_admits_only_the_certificates_that_sshd_did() {
 }
 
 #[test]
-fn adopting_a_key_that_a_match_block_limits_warns_that_the_grant_does_not() {
+fn adopting_a_key_that_a_match_block_limits_needs_options_that_say_the_same() {
     let Some(Fleet { machine, service, in_file, .. }) = &mut Fleet::new() else { return };
     machine.configure("50.conf", "Match Address *,!127.0.0.0/8\nAuthorizedKeysFile none\n");
     machine.sh("keyvouch-helper scan --save; keyvouch-helper sync").ok();
-    let ran = service.cli(&["drift", "prod", "--adopt", &in_file.fingerprint(), "--dry-run"]);
-    assert!(ran.stderr.contains("web-1: ann: a Match block limits"), "{}", ran.stderr);
+    let adopt = ["drift", "prod", "--adopt", &in_file.fingerprint(), "--dry-run"];
+    service
+        .cli(&adopt)
+        .fails_with("on web-1, a Match block limits where the keys of ann work from");
+    let limited = service.cli(&[&adopt[..], &["--options", "from=\"127.0.0.0/8\""]].concat()).ok();
+    assert!(limited.contains("from=\"127.0.0.0/8\""), "{limited}");
 }

@@ -59,7 +59,7 @@ fn a_lost_change_does_not_undo_a_newer_removal() {
     incident.roll_back();
 
     let service = &incident.service;
-    service.does(&format!("{removals}\ntoken rotate {maker_id}\nrevoke --person ann --take-back"));
+    service.does(&format!("{removals}\ntoken rotate {maker_id}\nrevoke --person ann --with-made"));
     let state =
         || ["key list prod", "grant list prod", "role list"].map(|list| service.lists(list, "id"));
     let before = state();
@@ -113,7 +113,7 @@ fn two_rollbacks_are_both_replayed_and_a_history_that_was_given_up_is_not() {
     incident.service.grant_numbered(2..3);
     incident.roll_back();
     incident.service.does("cluster resume prod --accept-loss");
-    incident.service.types(&resume).fails_with("replayed or given up");
+    incident.service.types(&resume).fails_with("only what was given up");
 
     incident.snapshot();
     incident.service.revoke(&Key::numbered(1));
@@ -123,5 +123,5 @@ fn two_rollbacks_are_both_replayed_and_a_history_that_was_given_up_is_not() {
     incident.service.does(&resume);
     incident.node.sync();
     assert_eq!(admits(&incident.node, [0, 1, 2, 3]), [true, false, false, true]);
-    incident.service.types(&resume).fails_with("replayed or given up");
+    assert!(incident.service.types(&resume).ok().contains("replayed already"));
 }

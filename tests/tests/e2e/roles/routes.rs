@@ -92,6 +92,7 @@ GET /v1/audit/verify viewer:all
 POST /v1/audit/archive admin {"seq":1,"hash":"$FIRST_RECORD"}
 GET /v1/people viewer:any
 POST /v1/people admin {"name":"bob"}
+POST /v1/people-imports admin {"people":[{"name":"imported"}]}
 GET /v1/people/{person} viewer:any
 PATCH /v1/people/{person} admin {"login":"other"}
 DELETE /v1/people/{person} admin

@@ -82,6 +82,10 @@ pub(super) async fn apply(write: &mut Write<'_>, entry: &Entry, event: Event) ->
             people::add(write, &invitation.person, login).await?
         }
         PersonChanged { person, login } => drop(people::set_login(write, &person, login).await?),
+        PersonExpiryChanged { person, expires_at, .. } => {
+            let mut person = crate::people::find(&mut write.db, person.as_str()).await?;
+            write.set_expiry(&mut person, expires_at).await?;
+        }
         PersonResumed { person, login, .. } => {
             let mut person = people::set_login(write, &person, login).await?;
             write.resume(&mut person).await?;

@@ -15,7 +15,7 @@ pub const STEPS: &[fn(&mut World)] = &[
     enrol_nodes, change_a_node, remove_node, join_tokens,
     add_keys, add_keys, import, change_key, remove_key,
     add_grant, add_grant, add_grant, remove_grant, short_grants,
-    add_people, add_people, join, change_login, register_keys, register_keys, unregister_key,
+    add_people, add_people, join, change_login, set_expiry, import_people, register_keys, register_keys, unregister_key,
     add_groups, change_members, change_members, remove_group,
     suspend, resume, remove_person, revoke, revoke, lift, catch_a_thief,
     add_role, add_role, remove_role, add_bots, remove_bot,
@@ -169,6 +169,23 @@ fn join(world: &mut World) {
     Member::join(&world.service, &name).does("logout");
 }
 
+fn set_expiry(world: &mut World) {
+    let (path, year) = (format!("people/{}", world.person()), 2090 + world.dice.below(3));
+    let changes = [
+        json!({ "expires_at": format!("{year}-01-01T00:00:00Z") }),
+        json!({ "never_expires": true }),
+    ];
+    let change = changes[usize::from(world.dice.below(4) == 0)].clone();
+    world.patch(&path, change);
+}
+
+fn import_people(world: &mut World) {
+    let (known, new, group) = (world.person(), world.new_name("p"), world.new_name("g"));
+    let keys = [Key::ed25519().line()];
+    let new = json!({ "name": new, "groups": [group], "keys": keys, "expires_at": "2095-01-01T00:00:00Z" });
+    world.post("people-imports", json!({ "people": [new, { "name": known, "groups": [group] }] }));
+}
+
 fn change_login(world: &mut World) {
     let (path, login) = (format!("people/{}", world.person()), world.new_name("u"));
     world.patch(&path, json!({ "login": login }));
@@ -182,7 +199,7 @@ fn register_keys(world: &mut World) {
 
 fn unregister_key(world: &mut World) {
     let path = format!("people/{}/keys", world.person());
-    let key = json!({ "public_key": world.key() });
+    let key = json!({ "public_key": Key::ed25519().line() });
     let fingerprint = encoded(&text(&world.post(&path, key)["fingerprint"]));
     world.call("DELETE", &format!("{path}/{fingerprint}?force=true"), Value::Null);
 }

@@ -1,0 +1,255 @@
+//! Importing people, with their groups and keys, in one write. An old file must bring nobody back,
+//! so whoever and whatever was stopped or removed here is skipped.
+
+use std::collections::{BTreeMap, HashMap};
+
+use keylist::{Fingerprint, PersonName};
+use keyvouch_api::ItemProblem;
+use keyvouch_api::import::{ImportPeople, ImportedPeople, ImportedPerson, NewPerson};
+use keyvouch_api::people::{CreateGroup, CreatePerson, Person, RegisterKey};
+
+use super::keys::{AddPersonKey, plain_key};
+use super::names;
+use super::names_sql::fold;
+use crate::grants::rules::outlasts;
+use crate::prelude::*;
+
+impl Change for &ImportPeople {
+    type Outcome = ImportedPeople;
+    const URGENCY: Urgency = Urgency::Import("person.import");
+
+    fn action(&self) -> Action<'_> {
+        Action::ManagePeople
+    }
+
+    fn is_dry_run(&self) -> bool {
+        self.dry_run
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.people.len().max(self.leavers.len()) > limits::IMPORT_PEOPLE {
+            let cause = format!("give {} at most", limits::IMPORT_PEOPLE);
+            return Err(Error::invalid("people", cause).hint("split the import"));
+        }
+        Ok(())
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<ImportedPeople> {
+        let groups = write.db.group_names().await?;
+        let mut import = Importer {
+            groups: groups.into_iter().map(|name| (fold(name.as_str()), name)).collect(),
+            ..Importer::default()
+        };
+        for (index, new) in self.people.iter().enumerate() {
+            let outcome = import.person(write, index, new).await;
+            import.refuse(index, outcome)?;
+        }
+        let Importer { members, mut people, groups_created, refused, skipped, warnings, .. } =
+            import;
+        if let Some((_, first)) = refused.first().filter(|_| !self.skip_invalid) {
+            let cause =
+                format!("{} ({} refused; nothing was stored)", first.explanation(), refused.len());
+            return Err(Error { items: refused, ..Error::invalid("people", cause) });
+        }
+        for (group, indexes) in members {
+            let names = Vec::from_iter(indexes.iter().map(|&index| people[index].name.clone()));
+            if let Some(event) = write.change_members(&group, &names, &[]).await? {
+                write.record(None, event).await?;
+            }
+            indexes.into_iter().for_each(|index| people[index].groups_joined.push(group.clone()));
+        }
+        if people.iter().any(|person| person.expiry_changed) {
+            write.end_orphaned_short_grants().await?;
+        }
+        Ok(ImportedPeople {
+            people,
+            groups_created,
+            refused: refused.iter().map(|(index, error)| error.as_item(*index)).collect(),
+            skipped,
+            warnings,
+            to_suspend: still_active(&mut write.db, &self.leavers).await?,
+            urls: write.service.endpoints.urls.clone(),
+        })
+    }
+}
+
+#[derive(Default)]
+struct Importer {
+    /// By name in lower case.
+    groups: HashMap<String, Name>,
+    /// Who joins each group, by their index in `people`.
+    members: BTreeMap<Name, Vec<usize>>,
+    people: Vec<ImportedPerson>,
+    groups_created: Vec<Name>,
+    refused: Vec<(usize, Error)>,
+    skipped: Vec<ItemProblem>,
+    warnings: Vec<ItemProblem>,
+}
+
+impl Importer {
+    /// Notes a refusal, and returns a failure. A change is refused before it has stored anything.
+    fn refuse<T>(&mut self, index: usize, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(error) if error.is_failure() || error.code == Code::LastAdmin => Err(error),
+            outcome => Ok(outcome.map_err(|error| self.refused.push((index, error))).ok()),
+        }
+    }
+
+    async fn person(&mut self, write: &mut Write<'_>, index: usize, new: &NewPerson) -> Result<()> {
+        let NewPerson { name, login, groups, keys, expires_at } = new;
+        let known = names::person(&mut write.db, name).await?;
+        if let Some(why) = why_stopped(&mut write.db, name, known.is_some()).await? {
+            self.skipped.push(ItemProblem::warning(index, why));
+            return Ok(());
+        }
+        if expires_at.is_some_and(|at| at <= write.origin.at) {
+            return Err(Error::invalid("expires_at", "it is in the past"));
+        }
+        let mut person = match &known {
+            Some(name) => super::find(&mut write.db, name.as_str()).await?,
+            None => {
+                write
+                    .apply(CreatePerson { name: name.clone(), login: login.clone(), force: None })
+                    .await?
+            }
+        };
+        let (name, shown) = (person.name.clone(), quoted(&person.name));
+        let mut warn = |text| self.warnings.push(ItemProblem::warning(index, text));
+        if let Some(login) = login.as_ref().filter(|login| person.login.as_ref() != Some(login)) {
+            warn(format!(
+                "{name} keeps their login name; to change it, run `keyvouch person set {shown} --login {login}`"
+            ));
+        }
+        if let Some(at) = expires_at.filter(|_| outlasts(*expires_at, person.expires_at)) {
+            warn(format!(
+                "{name} keeps their earlier expiry; to put it off, run `keyvouch person set {shown} --expires-at {at}`"
+            ));
+        }
+        let expiry_changed = outlasts(person.expires_at, *expires_at);
+        if expiry_changed && let Some(event) = write.set_expiry(&mut person, *expires_at).await? {
+            write.check_pending().await?;
+            write.record_side_effect(None, event).await?;
+        }
+
+        let mut keys_added = Vec::new();
+        for (number, line) in keys.iter().enumerate() {
+            let field = format!("keys[{number}]");
+            match add_key(write, &person, &keys_added, line).await {
+                Ok(Err(why)) => self
+                    .skipped
+                    .push(ItemProblem { field: Some(field), ..ItemProblem::warning(index, why) }),
+                outcome => keys_added.extend(
+                    self.refuse(index, outcome.map_err(|error| error.field(field)))?
+                        .and_then(Result::ok)
+                        .flatten(),
+                ),
+            }
+        }
+        if known.is_some() && !keys_added.is_empty() && !write.db.roles_of(&name).await?.is_empty()
+        {
+            let text = format!("{name} exists, and whoever holds the new key gets their roles");
+            self.warnings.push(ItemProblem::warning(index, text));
+        }
+        for group in groups {
+            let group = self.group(write, group).await?;
+            let members = self.members.entry(group.clone()).or_default();
+            if !person.groups.contains(&group) && members.last() != Some(&self.people.len()) {
+                members.push(self.people.len());
+            }
+        }
+        self.people.push(ImportedPerson {
+            name,
+            login: person.login,
+            created: known.is_none(),
+            groups_joined: Vec::new(),
+            keys: person.keys.len() + keys_added.len(),
+            keys_added,
+            expires_at: person.expires_at,
+            expiry_changed,
+        });
+        Ok(())
+    }
+
+    /// Returns the group's stored name, after creating it if need be.
+    async fn group(&mut self, write: &mut Write<'_>, name: &Name) -> Result<Name> {
+        let folded = fold(name.as_str());
+        match self.groups.get(&folded) {
+            Some(twin) if twin != name && write.db.group(name.as_str()).await?.is_some() => {
+                Ok(name.clone())
+            }
+            Some(known) => Ok(known.clone()),
+            None => {
+                write.apply(CreateGroup { name: name.clone() }).await?;
+                self.groups_created.push(name.clone());
+                Ok(self.groups.entry(folded).or_insert(name.clone()).clone())
+            }
+        }
+    }
+}
+
+async fn why_stopped(db: &mut Db, name: &PersonName, is_known: bool) -> Result<Option<String>> {
+    let everywhere =
+        names::revocations_of(db, name).await?.into_iter().find(|found| found.scope().is_none());
+    Ok(match everywhere {
+        Some(revocation) => Some(names::why_revoked(name, &revocation)),
+        None if !is_known && db.was_removed(name).await? => Some(format!(
+            "{name} was removed; if they are back, first run `keyvouch person add {}`",
+            quoted(name)
+        )),
+        None => None,
+    })
+}
+
+/// Returns the key if it is new, or why it is skipped. `added` has the person's new keys so far.
+async fn add_key(
+    write: &mut Write<'_>,
+    person: &Person,
+    added: &[Fingerprint],
+    line: &str,
+) -> Result<Result<Option<Fingerprint>, String>> {
+    let key = plain_key(line)?.0.fingerprint();
+    if added.contains(&key) || person.keys.iter().any(|own| own.fingerprint == key) {
+        return Ok(Ok(None));
+    }
+    if write.db.person_key(&key).await?.is_none() {
+        if write
+            .db
+            .revocations_banning(&key)
+            .await?
+            .iter()
+            .any(|found| !found.binds_person || found.person.as_ref() != Some(&person.name))
+        {
+            return Ok(Err(format!("{key} is revoked")));
+        } else if write.db.was_registered(&key).await? {
+            return Ok(Err(format!(
+                "{key} was removed from a person; to register it again, use `keyvouch person key add`"
+            )));
+        }
+    }
+    let request = RegisterKey { public_key: Some(line.into()), proof: None, note: None };
+    write.apply(AddPersonKey(person.name.as_str(), request)).await.map(|_| Ok(Some(key)))
+}
+
+/// The people who have one of these names or logins, and still have access.
+async fn still_active(db: &mut Db, leavers: &[PersonName]) -> Result<Vec<PersonName>> {
+    let mut known = db.people_in_any_case(leavers).await?;
+    for login in leavers.iter().filter_map(|name| name.as_str().parse().ok()) {
+        known.extend(db.login_holders(&login).await?);
+    }
+    known.sort();
+    known.dedup();
+    let mut active = Vec::new();
+    for name in known {
+        if let Some((None, expires_at)) = db.person_ends(&name).await?
+            && expires_at.is_none_or(|at| at > db.now)
+        {
+            active.push(name);
+        }
+    }
+    Ok(active)
+}
+
+/// The name as an argument of a command that we suggest.
+fn quoted(name: &PersonName) -> String {
+    shlex::try_quote(name.as_str()).map_or_else(|_| "NAME".into(), Into::into)
+}

@@ -1,0 +1,148 @@
+//! What the name of a field or column beside a key means. Letter case and punctuation do not count.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Meaning {
+    Name,
+    Login,
+    Email,
+    FullName,
+    Groups,
+    Keys,
+    /// Keys that are to be taken away.
+    RemovedKeys,
+    /// A file, a URL or a service from which keys are fetched.
+    KeysElsewhere,
+    Title,
+    State,
+    /// A flag, and the value of it that ends access.
+    EndsIf(bool),
+    Start,
+    Expiry,
+    Options,
+    Shell,
+    /// It may limit a key to some hosts.
+    Hosts,
+    /// It may limit a key in another way.
+    Limit,
+    Harmless,
+    Unknown,
+}
+
+use Meaning::*;
+
+#[rustfmt::skip]
+const NAMES: &[(Meaning, &str)] = &[
+    (Name, "name person"),
+    (Login, "login loginname username user userlogin account accountname remoteuser samaccountname
+        unixuser unixname unixlogin unixaccount unixusername linuxuser sshuser"),
+    (Email, "email mail emailaddress mailaddress workemail primaryemail userprincipalname upn"),
+    (FullName, "fullname displayname realname employee employeename"),
+    (Groups, "groups group memberof teams team membership memberships groupnames othergroups
+        optionalgroups extragroups additionalgroups secondarygroups"),
+    (Keys, "key keys sshkey sshkeys authorizedkey authorizedkeys sshauthorizedkey sshauthorizedkeys
+        pubkey pubkeys publickey publickeys sshpub sshpubkey sshpubkeys sshpublickey sshpublickeys
+        publicsshkey publicsshkeys sshauth sshauthfile activekeys ipasshpubkey nssshpublickey
+        altsecurityidentities"),
+    (KeysElsewhere, "sshimportid sshauthorizedkeyslocal sshauthsources sshauthpillar keyfile keyfiles
+        keyurl sshkeyurl"),
+    (Title, "title comment"),
+    (State, "state ensure status usagetype"),
+    (EndsIf(true), "absent inactive sshredirectuser leaver left"),
+    (EndsIf(false), "present shouldexist verified"),
+    (Start, "start starts startdate startsat validfrom notbefore pwdstarttime hiredate"),
+    (Expiry, "expire expires expiry expiration expiresat expireson expireat expiredate expirydate
+        expirationdate accountexpires accountexpiry accountexpirationdate shadowexpire pwdendtime
+        krbprincipalexpiration sambakickofftime until validuntil validto validthrough accessuntil
+        notafter end ends enddate endsat contractend lastday leavingdate terminationdate"),
+    (Options, "options keyoptions sshoptions sshkeyoptions sshauthoptions authorizedkeyoptions"),
+    (Shell, "shell loginshell"),
+    (Limit, "path config"),
+    // People's details, and the rest of what configuration tools set on an account.
+    (Harmless, "id no url uid userid gid gecos description note notes comments remarks firstname lastname
+        givenname surname jobtitle department manager phone mobile company location created createdat
+        updatedat lastused lastusedat addedby readonly fingerprint type keytype enc sshkeytype
+        home homedir homemode createhome managehome movehome nocreatehome primarygroup nousergroup
+        creategroups append system nonunique skeleton umask password passwd hashedpasswd passwordhash
+        plaintextpasswd lockpasswd passwordlock updatepassword enforcepassword hashpassword
+        emptypassword passwordmaxage sudo sudouser sudorules doas nologinit selinuxuser seuser
+        generatesshkey sshkeybits sshkeycomment exclusive managedir purgesshkeys remove force purge"),
+    // LDAP's common schemas, FreeIPA and Active Directory. A password's expiry stops no key.
+    (Harmless, "dn cn sn o ou l st c co objectclass structuralobjectclass changetype initials uidnumber
+        gidnumber homedirectory unixhomedirectory userpassword telephonenumber employeenumber
+        departmentnumber street postalcode jpegphoto thumbnailphoto mailhost usercertificate
+        entryuuid entrycsn entrydn creatorsname createtimestamp modifiersname modifytimestamp
+        shadowlastchange shadowmin shadowmax shadowwarning shadowinactive shadowflag pwdchangedtime
+        pwdhistory pwdfailuretime passwordexpirationtime ipauniqueid ipantsecurityidentifier
+        mepmanagedentry nsuniqueid krbprincipalname krbcanonicalname krbprincipalkey krbextradata
+        krblastpwdchange krbpasswordexpiration krblastsuccessfulauth krblastfailedauth
+        krbloginfailedcount krblastadminunlock krbticketflags distinguishedname instancetype
+        whencreated whenchanged usncreated usnchanged objectguid objectsid objectcategory codepage
+        countrycode badpwdcount badpasswordtime lastlogon lastlogoff lastlogontimestamp logoncount
+        pwdlastset primarygroupid samaccounttype admincount dscorepropagationdata proxyaddresses"),
+];
+
+/// Parts of words that say that someone or something is gone.
+const GONE: &str = "absent archiv banned block deactivat delet denied departed disab expired former
+    inactiv leaver lock offboard remov retire revok suspend terminat";
+const HOSTS: &str = "host node server machine cluster environment workstation target datacenter";
+const LIMITS: &str = "access activ after allow before chroot command condition deny enab end expir
+    from jail limit logonhours only option permit principal restrict service sftp source state status
+    tag ttl tunnel until valid when";
+
+/// The name's letters, in lower case.
+pub fn fold(name: &str) -> String {
+    name.chars().filter(|c| c.is_alphabetic()).flat_map(char::to_lowercase).collect()
+}
+
+fn has_part(folded: &str, parts: &str) -> bool {
+    parts.split_whitespace().any(|part| folded.contains(part))
+}
+
+/// Whether this name of a list, or this state, says that people or keys are gone.
+pub fn says_gone(name: &str) -> bool {
+    let mut words = name.split(|c: char| !c.is_alphabetic()).map(str::to_lowercase);
+    // The start of a word, so that `clock` is no lock.
+    let starts = |word: String| {
+        GONE.split_whitespace().any(|part| word.starts_with(part))
+            || matches!(&*word, "left" | "old" | "ex" | "alumni")
+    };
+    words.any(starts)
+}
+
+pub fn meaning(name: &str) -> Meaning {
+    static KNOWN: LazyLock<HashMap<&str, Meaning>> = LazyLock::new(|| {
+        NAMES
+            .iter()
+            .flat_map(|(meaning, names)| names.split_whitespace().map(|name| (name, *meaning)))
+            .collect()
+    });
+    // A column may have a remark in brackets, such as its format.
+    let folded = fold(name.split('(').next().unwrap_or(name));
+    let ends_with = |parts: &str| parts.split(' ').any(|part| folded.ends_with(part));
+    match KNOWN.get(&*folded) {
+        Some(meaning) => *meaning,
+        None if has_part(&folded, "keys auth") && says_gone(name) => RemovedKeys,
+        None if ends_with(
+            "disabled locked lock blocked deleted removed revoked suspended expired inactive",
+        ) =>
+        {
+            EndsIf(true)
+        }
+        None if ends_with("enabled active") => EndsIf(false),
+        None if ends_with("status") => State,
+        None if has_part(&folded, HOSTS) => Hosts,
+        None if has_part(&folded, LIMITS) || has_part(&folded, GONE) => Limit,
+        None => Unknown,
+    }
+}
+
+pub fn flag(text: &str) -> Option<bool> {
+    match &*text.trim().to_lowercase() {
+        "true" | "yes" | "y" | "on" | "1" | "x" => Some(true),
+        "false" | "no" | "n" | "off" | "0" => Some(false),
+        _ => None,
+    }
+}
