@@ -49,12 +49,24 @@ fn read<'e>(
 ) -> Result<(), Unreadable> {
     let has = |name| element.at(&[name]).is_some();
     let kind = element.text_at(&["kind"]).unwrap_or_default();
-    let mut read_each =
-        |items: &'e [Element]| items.iter().try_for_each(|item| read(out, item, text, variables));
+
     match &element.value {
         Value::Null => {}
-        Value::List(items) => return read_each(items),
-        _ if kind.ends_with("List") => return read_each(element.items_at(&["items"])),
+        Value::List(items) => {
+            return items.iter().try_for_each(|item| read(out, item, text, variables));
+        }
+        _ if kind.ends_with("List") => {
+            for (name, beside) in element.fields().filter(|(name, _)| *name != "items") {
+                out.report.skip_all(
+                    beside,
+                    format!("the key is in `{name:.64}`, and not in an item of the list"),
+                );
+            }
+            return element
+                .items_at(&["items"])
+                .iter()
+                .try_for_each(|item| read(out, item, text, variables));
+        }
         Value::Text(_) if element.holds_key() => {
             let lines = User::read(&out.report, element.line, [("key", element)].into_iter());
             out.user(lines, &Source::default());

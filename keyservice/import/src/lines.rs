@@ -25,7 +25,7 @@ pub fn split(text: &str) -> Result<impl Iterator<Item = NumberedLine<'_>>, Unrea
         } else if let Some((name, _)) = google::split(line) {
             Err(format!("a line of this file cannot name an account; remove `{name:.64}:`").into())
         } else if lines.peek().is_some_and(|(_, next)| is_wrapped(line, next)) {
-            while lines.next_if(|(_, next)| starts_with_base64(next)).is_some() {}
+            while lines.next_if(|(_, next)| may_continue_key(next)).is_some() {}
             Err("the key is wrapped over several lines, as mail does; join them into one".into())
         } else {
             Ok(normalize_spaces(line))
@@ -34,14 +34,15 @@ pub fn split(text: &str) -> Result<impl Iterator<Item = NumberedLine<'_>>, Unrea
     }))
 }
 
-fn starts_with_base64(line: &str) -> bool {
-    line.split_whitespace().next().is_some_and(|word| word.chars().all(is_base64))
+fn may_continue_key(line: &str) -> bool {
+    let mut words = line.split_whitespace();
+    words.next().is_some_and(|word| word.chars().all(is_base64)) && !words.any(has_key)
 }
 
 /// Whether the line ends at a key's type or inside the key, and the next goes on with it.
 fn is_wrapped(line: &str, next: &str) -> bool {
     let last = line.split_whitespace().next_back().unwrap_or_default();
-    starts_with_base64(next)
+    may_continue_key(next)
         && (has_key(last) || next.split_whitespace().next().is_some_and(has_key))
         && Line::parse(&normalize_spaces(line)).and_then(|line| line.key()).is_err()
 }
