@@ -113,6 +113,11 @@ impl Attempt<'_> {
         checks.extend(
             value(options, "from").map(|from| format!("that the client connects from {from}")),
         );
+        checks.extend(
+            options
+                .and_then(Options::named_port)
+                .map(|port| format!("that /etc/services has {port}")),
+        );
         if has("verify-required") {
             checks.push("that the security key asked for its PIN".into());
         }

@@ -124,6 +124,9 @@ replies! {
         /// What sshd will still check, and only a real login can show.
         #[serde(default)]
         pub sshd_checks: Vec<String>,
+        /// What the service cannot know, and what could make the node answer otherwise.
+        #[serde(default)]
+        pub caveats: Vec<String>,
         /// The `authorized_keys` lines that the helper would print from the latest list.
         pub lines: Vec<String>,
         /// Whether the node has yet to report the latest list, and so may decide differently.

@@ -77,11 +77,9 @@ replies! {
 /// Reads an audit export, as written by `keyvouch audit list -o jsonl`.
 pub fn read_export(path: &std::path::Path) -> anyhow::Result<Vec<AuditRecord>> {
     use anyhow::Context;
-    let text =
-        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let lines = (1..)
-        .zip(text.trim_start_matches('\u{feff}').lines())
-        .filter(|(_, line)| !line.trim().is_empty());
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
     let read = |(number, line)| {
         let hint = || {
             format!(

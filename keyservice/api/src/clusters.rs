@@ -28,6 +28,9 @@ requests! {
         /// Believes records that have no valid `seal`, which whoever can write the export could forge.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         pub trust_unsealed: bool,
+        /// Also replays the export's histories whose loss was accepted, additions too.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub even_given_up: bool,
         /// Accepts that the changes lost in the rollback, including revocations, stay lost.
         #[serde(default)]
         pub accept_loss: bool,

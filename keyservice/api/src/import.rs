@@ -31,6 +31,9 @@ requests! {
         /// The names or logins of people who have left. They are only looked up.
         #[serde(default)]
         pub leavers: Vec<PersonName>,
+        /// Their keys, by which they are looked up too.
+        #[serde(default)]
+        pub leavers_keys: Vec<keylist::Fingerprint>,
         /// Returns what would happen, but stores nothing.
         #[serde(default)]
         pub dry_run: bool,

@@ -75,6 +75,8 @@ replies! {
         /// Why no node admits the key through this grant, such as that it is too weak or has expired.
         pub refused: Option<String>,
         pub expires_at: Option<Time>,
+        /// When the access of its person ends, which ends the grant too.
+        pub person_expires_at: Option<Time>,
         pub person: Option<PersonName>,
         pub break_glass: bool,
         pub reason: Option<Note>,
@@ -101,5 +103,12 @@ replies! {
         /// Always null, because this reply is never split into pages.
         pub next: Option<Cursor>,
         pub created: usize,
+    }
+}
+
+impl KeyGrant {
+    /// Its own expiry or its person's, whichever is sooner.
+    pub fn ends_at(&self) -> Option<Time> {
+        self.expires_at.into_iter().chain(self.person_expires_at).min()
     }
 }

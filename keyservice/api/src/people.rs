@@ -63,6 +63,39 @@ queries! {
     }
 }
 
+/// Whether a person's keys, sign-ins and tokens work.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    Active,
+    Suspended,
+    Expired(Time),
+}
+
+impl Standing {
+    pub fn of(suspended_at: Option<Time>, expires_at: Option<Time>, now: Time) -> Self {
+        match (suspended_at, expires_at) {
+            (Some(_), _) => Self::Suspended,
+            (_, Some(at)) if at <= now => Self::Expired(at),
+            _ => Self::Active,
+        }
+    }
+
+    /// Says why the person has no access, unless they have.
+    pub fn why_not(self, name: &PersonName) -> Option<String> {
+        match self {
+            Self::Active => None,
+            Self::Suspended => Some(format!("{name} is suspended")),
+            Self::Expired(at) => Some(format!("the access of {name} expired at {at}")),
+        }
+    }
+}
+
+impl Person {
+    pub fn standing(&self, now: Time) -> Standing {
+        Standing::of(self.suspended_at, self.expires_at, now)
+    }
+}
+
 replies! {
     pub struct Person {
         pub name: PersonName,

@@ -139,6 +139,7 @@ fn describe(answer: &Explanation) {
         say("sshd will still check:");
         answer.sshd_checks.iter().for_each(|check| say(format!("  {check}")));
     }
+    answer.caveats.iter().for_each(|caveat| say(format!("But {caveat}.")));
     if answer.behind && !answer.expired {
         say(format!(
             "{node} is lagging: it has generation {}, not {}, and was last seen {}.",

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -157,7 +158,14 @@ fn follow(session: &Session, mut filter: AuditFilter) -> Result<()> {
         _ => None,
     };
     filter.after = filter.after.or(last.as_ref().map(|last| Cursor::from(last.seq)));
+    let file = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
+    let was_named = file.metadata().is_ok_and(|file| file.nlink() > 0);
     while !output::has_failed() {
+        let is_deleted = file.metadata().is_ok_and(|file| file.is_file() && file.nlink() == 0);
+        ensure!(
+            !is_deleted || !was_named,
+            "the output file was deleted or replaced; start again, to go on where the new one ends"
+        );
         let listing = client.list::<AuditRecord>(&["audit"], &filter);
         match listing.and_then(|listing| Ok((listing, trail_contains(client, last.as_ref())?))) {
             Ok((_, false)) => bail!(
@@ -189,11 +197,14 @@ fn end_of_output() -> Result<Option<AuditRecord>> {
         return Ok(None);
     }
     let last = File::open("/dev/stdout").and_then(|text| resume_export(text, &output));
-    Ok(last
-        .inspect_err(|error| {
-            warn(format!("cannot read where the output ends, so records may repeat: {error}"))
-        })
-        .unwrap_or(None))
+    ensure!(
+        !matches!(last, Ok(None)) || output.metadata()?.len() == 0,
+        "the output is not an audit export in UTF-8; follow into a new file"
+    );
+    let warn = |error: &_| {
+        warn(format!("cannot read where the output ends, so records may repeat: {error}"))
+    };
+    Ok(last.inspect_err(warn).unwrap_or(None))
 }
 
 /// Whether the audit trail still has `record`, or has archived it. False means a rollback.

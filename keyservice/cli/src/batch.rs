@@ -90,9 +90,10 @@ impl Batch {
         let Some(imported) = imported?.filter(|_| !must_fail) else { return self.remarks.fail() };
         let errors = self.remarks.count(Level::Error);
         if imported.created.is_empty() && imported.existing == 0 && request.grants.is_empty() {
-            let is_explained =
-                self.remarks.count(Level::Skipped) + self.remarks.count(Level::Note) > 0;
-            ensure!(is_explained && errors == 0, "nothing was imported: no usable key was found");
+            ensure!(
+                self.remarks.explain_nothing(),
+                "nothing was imported: no usable key was found"
+            );
         }
 
         let created = || imported.created.iter().filter_map(|&index| request.keys.get(index));

@@ -43,6 +43,9 @@ pub enum ClusterCommand {
         /// Believe records that have no valid seal, as in an older keyvouch's export
         #[arg(long, requires = "replay")]
         trust_unsealed: bool,
+        /// Also replay every history in the export whose loss was accepted, additions too
+        #[arg(long, requires = "replay")]
+        even_given_up: bool,
         /// Accept that the changes which the rollback lost are gone, including revocations
         #[arg(long)]
         accept_loss: bool,
@@ -110,18 +113,18 @@ impl ClusterCommand {
                 session.client()?.delete(&["clusters", name.as_str()], &force)?;
                 session.done(&format!("Removed cluster {name}."))
             }
-            Self::Resume { name, replay, trust_unsealed, accept_loss } => {
+            Self::Resume { name, replay, trust_unsealed, even_given_up, accept_loss } => {
                 let client = session.client()?;
                 let read = |path| crate::audit::beyond_trail(client, read_export(path)?);
                 let replay = replay.as_deref().map(read).transpose()?;
                 let path = ["clusters", name.as_str(), "resume"];
-                let resumed: Resumed =
-                    client.post(&path, &Resume { replay, trust_unsealed, accept_loss })?;
+                let resumed: Resumed = client
+                    .post(&path, &Resume { replay, trust_unsealed, even_given_up, accept_loss })?;
                 let is_resumed = resumed.cluster.halted_at.is_none();
                 session.print(&resumed, |Resumed { cluster, notes }| {
                     if is_resumed {
                         say(format!(
-                            "Resumed cluster {name} at generation {}.",
+                            "Cluster {name} is serving, at generation {}.",
                             cluster.generation
                         ));
                     }
@@ -129,7 +132,7 @@ impl ClusterCommand {
                 })?;
                 ensure!(
                     is_resumed,
-                    "the export was replayed, but cluster {name} stays halted; use a newer export, or --accept-loss"
+                    "the export was replayed, but cluster {name} stays halted; the warnings above say why"
                 );
                 Ok(())
             }

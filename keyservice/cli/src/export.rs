@@ -56,6 +56,7 @@ impl ExportCommand {
         let filter = KeyFilter { account: self.account, ..KeyFilter::default() };
         let mut grants: Vec<KeyGrant> = client.list(&["clusters", cluster, "keys"], &filter)?.items;
         let listed = grants.len();
+        grants.iter_mut().for_each(|grant| grant.expires_at = grant.ends_at());
         grants.retain(|grant| grant.expires_at.is_none_or(|at| at > now));
         if grants.len() < listed {
             note(format!("Left out {}.", count(listed - grants.len(), "expired grant")));

@@ -219,7 +219,7 @@ impl Tabular for KeyGrant {
             self.fingerprint,
             or_dash(&self.person),
             if self.refused.is_some() { "refused".into() } else { or_dash(&self.nodes_matched) },
-            relative(self.expires_at),
+            relative(self.ends_at()),
             relative(self.last_used_at),
             limits(self.break_glass, &self.nodes, &self.options),
             format!("{:.40}", or_dash(&self.note)),

@@ -28,6 +28,7 @@ mod nodes;
 mod offboarding;
 mod people;
 mod people_import;
+mod people_rows;
 mod receipt;
 mod remarks;
 mod review;

@@ -4,11 +4,12 @@ use std::io::{IsTerminal, Write};
 
 use anyhow::Result;
 use keylist::{Name, printable};
-use keyvouch_api::access::Access;
+use keyvouch_api::access::{Access, AccessFilter};
 use keyvouch_api::made::Made;
 use keyvouch_api::revocations::{Receipt, RevocationKind, Revoked};
 use serde_json::Value;
 
+use crate::client::ApiClient;
 use crate::output::{Tabular, count, enum_name, note, or_dash, say, titled_table, warn};
 use crate::receipt;
 use crate::time::relative;
@@ -59,6 +60,26 @@ pub fn print_changes(revoked: &Revoked, is_dry_run: bool) {
     print_made(tense("These have stopped with them:", "These would stop with them:"), ended);
     print_made(tense("Took back:", "Would take back:"), taken_back);
     warnings.iter().for_each(warn);
+}
+
+/// For a dry run, prints the ways in that the key or the person has now.
+pub fn print_ways_in(client: &ApiClient, Revoked { revocation, .. }: &Revoked) {
+    let (person, fingerprint) = (revocation.person.clone(), revocation.fingerprint);
+    match client.list::<Access>(
+        &["access"],
+        &AccessFilter { person, fingerprint, ..AccessFilter::default() },
+    ) {
+        Ok(ways) => {
+            let mut ways = ways.items;
+            ways.retain(|way| revocation.holds_in(&way.cluster));
+            titled_table(
+                "It is aimed at these ways in:",
+                Access::HEADER,
+                ways.iter().map(Access::row),
+            );
+        }
+        Err(error) => warn(format!("cannot list the ways in that would end: {error}")),
+    }
 }
 
 /// Prints the receipt, if there is one, and the access that remains for someone to review.

@@ -6,7 +6,8 @@ use anyhow::{Context, Result, bail};
 use keylist::{Account, Name, Note, PersonName, Span, Time};
 use keyvouch_api::Force;
 use keyvouch_api::people::{
-    ChangePerson, CreatePerson, Person, PersonFilter, PersonKey, RegisterKey, StopPerson, Suspended,
+    ChangePerson, CreatePerson, Person, PersonFilter, PersonKey, RegisterKey, Standing, StopPerson,
+    Suspended,
 };
 use keyvouch_api::revocations::Revoked;
 use keyvouch_api::sign_ins::{Caller, Invitation, Invite, NewInvitation, REGISTER};
@@ -146,7 +147,12 @@ impl PersonCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let change = |name: &PersonName, request: ChangePerson, done: &str| {
             let person = session.client()?.patch(&["people", name.as_str()], &request)?;
-            session.print(&person, |_: &Person| say(format!("{name} {done}")))
+            session.print(&person, |person: &Person| match person.standing(now()) {
+                Standing::Expired(at) => {
+                    say(format!("Changed {name}, whose access expired at {at} all the same."))
+                }
+                _ => say(format!("{name} {done}")),
+            })
         };
         match self {
             Self::Invite { name, ttl, login, groups, existing, force } => {
@@ -232,8 +238,14 @@ impl StopArgs {
 
     /// Prints what a suspension or removal ended and, with `--wait`, the nodes' receipt.
     fn report(&self, session: &Session, revoked: &Revoked, person: Option<&Person>) -> Result<()> {
-        session.if_table(|| offboarding::print_changes(revoked, self.dry_run));
-        let receipt = self.waiting.wait_for_receipt(session.client()?, revoked)?;
+        let client = session.client()?;
+        session.if_table(|| {
+            offboarding::print_changes(revoked, self.dry_run);
+            if self.dry_run {
+                offboarding::print_ways_in(client, revoked);
+            }
+        });
+        let receipt = self.waiting.wait_for_receipt(client, revoked)?;
         let reply = offboarding::merged(&[json!(revoked), json!(receipt), json!(person)]);
         session.print(&reply, |_| {
             offboarding::print_remaining_access(revoked, receipt.as_ref(), self.dry_run)
@@ -313,11 +325,11 @@ impl Tabular for Person {
     const HEADER: &[&str] = &["NAME", "LOGIN", "STATE", "KEYS", "GROUPS"];
 
     fn row(&self) -> Vec<String> {
-        let state = match (self.suspended_at, self.expires_at) {
-            (Some(_), _) => "suspended".into(),
-            (_, Some(at)) if at <= now() => "expired".into(),
-            (_, Some(at)) => format!("expires {}", relative(at)),
-            (None, None) => "active".into(),
+        let state = match (self.standing(now()), self.expires_at) {
+            (Standing::Suspended, _) => "suspended".into(),
+            (Standing::Expired(_), _) => "expired".into(),
+            (Standing::Active, Some(at)) => format!("expires {}", relative(at)),
+            (Standing::Active, None) => "active".into(),
         };
         cells![self.name, or_dash(&self.login), state, self.keys.len(), joined(&self.groups)]
     }

@@ -1,24 +1,23 @@
 //! `keyvouch person import`: makes people, groups and registered keys from files, in one request.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use keylist::PersonName;
+use keylist::{Line, PersonName};
+use keyvouch_api::ItemProblem;
 use keyvouch_api::import::{ImportPeople, ImportedPeople, ImportedPerson, NewPerson};
 use keyvouch_api::sign_ins::Caller;
-use keyvouch_api::{ItemProblem, limits};
 use keyvouch_import::Level;
-use keyvouch_import::people::{self, Row, Standing};
+use keyvouch_import::people::{Row, Standing};
 use serde::Serialize;
 
 use crate::batch::BatchArgs;
 use crate::client::ServiceError;
-use crate::key_file;
 use crate::output::{count, joined, note, or_dash, say, table, warn};
-use crate::remarks::{FileLine, FileRemarks, RemarkReport};
+use crate::people_rows::{self, Merged};
+use crate::remarks::{FileRemarks, RemarkReport};
 use crate::session::Session;
-use crate::time::{now, timestamp};
+use crate::time::timestamp;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -39,13 +38,6 @@ pub struct PeopleImportArgs {
     batch_args: BatchArgs,
 }
 
-/// One person's rows, merged.
-struct Merged {
-    at: FileLine,
-    row: Row,
-    key_lines: Vec<FileLine>,
-}
-
 #[derive(Serialize)]
 struct Summary<'a> {
     dry_run: bool,
@@ -61,20 +53,19 @@ impl PeopleImportArgs {
     pub fn run(self, session: &Session) -> Result<()> {
         let BatchArgs { dry_run, skip_invalid } = self.batch_args;
         let mut remarks = FileRemarks::default();
-        let (mut people, mut leavers) = (Vec::new(), Vec::new());
-        for person in self.read(&mut remarks) {
-            let Row { name, login, standing, .. } = &person.row;
+        let (mut people, mut leavers, mut leavers_keys) = (Vec::new(), Vec::new(), Vec::new());
+        for person in people_rows::read(&self.files, &self.ignored_fields, &mut remarks) {
+            let Row { name, keys, standing, .. } = &person.row;
             match standing {
                 Standing::Active => people.push(person),
                 Standing::Refused => {}
                 Standing::Left(why) => {
                     remarks.add(person.at, Level::Skipped, format!("{name} has left: {why}"));
-                    leavers.push(name.clone());
-                    leavers.extend(
-                        login
-                            .iter()
-                            .filter(|login| login.as_str() != name.as_str())
-                            .flat_map(|login| login.as_str().parse()),
+                    leavers.extend(person.names().flat_map(|name| name.parse::<PersonName>()));
+                    leavers_keys.extend(
+                        keys.iter()
+                            .flat_map(|(_, line)| Line::parse(line))
+                            .map(|line| line.offer.fingerprint()),
                     );
                 }
             }
@@ -91,6 +82,7 @@ impl PeopleImportArgs {
         let request = ImportPeople {
             people: people.iter().map(new).collect(),
             leavers,
+            leavers_keys,
             dry_run: dry_run || must_fail,
             skip_invalid,
         };
@@ -117,8 +109,7 @@ impl PeopleImportArgs {
         remarks.print();
         let Some(reply) = reply?.filter(|_| !must_fail) else { return remarks.fail() };
         ensure!(
-            !reply.people.is_empty()
-                || remarks.count(Level::Skipped) > 0 && remarks.count(Level::Error) == 0,
+            !reply.people.is_empty() || remarks.explain_nothing(),
             "nothing was imported: no person was found"
         );
 
@@ -147,69 +138,6 @@ impl PeopleImportArgs {
         session.print(&summary, |summary| {
             summary.print(remarks.count(Level::Skipped) + remarks.count(Level::Error))
         })
-    }
-
-    fn read(&self, remarks: &mut FileRemarks) -> Vec<Merged> {
-        let (mut people, mut places) = (Vec::<Merged>::new(), HashMap::new());
-        for path in &self.files {
-            let found = key_file::bytes(path, limits::IMPORT_BODY)
-                .and_then(|bytes| people::read(&bytes, &self.ignored_fields, now()));
-            let found = match found {
-                Ok(found) => found,
-                Err(error) => {
-                    remarks.refuse_file(key_file::name(path), error, false);
-                    continue;
-                }
-            };
-            let file = remarks.add_file(key_file::name(path), found.remarks);
-            for row in found.rows {
-                let key_lines = row.keys.iter().map(|(line, _)| (file, *line)).collect();
-                let person = Merged { at: (file, row.line), row, key_lines };
-                let place =
-                    *places.entry(person.row.name.as_str().to_lowercase()).or_insert(people.len());
-                match people.get_mut(place) {
-                    Some(first) => first.merge(person, remarks),
-                    None => people.push(person),
-                }
-            }
-        }
-        people
-    }
-}
-
-impl Merged {
-    fn merge(&mut self, Self { at, row, key_lines }: Self, remarks: &mut FileRemarks) {
-        /// Fills in `own`. Returns whether the two contradict each other.
-        fn differs<T: PartialEq>(own: &mut Option<T>, other: Option<T>) -> bool {
-            other.is_some_and(|other| match own {
-                Some(own) => *own != other,
-                None => own.replace(other).is_some(),
-            })
-        }
-        let own = &mut self.row;
-        own.email = own.email.take().map(|email| email.to_lowercase());
-        let clashes = [
-            (
-                "e-mail address",
-                differs(&mut own.email, row.email.map(|email| email.to_lowercase())),
-            ),
-            ("login", differs(&mut own.login, row.login)),
-            ("expiry", differs(&mut own.expires_at, row.expires_at)),
-        ];
-        own.groups.extend(row.groups);
-        own.keys.extend(row.keys);
-        self.key_lines.extend(key_lines);
-        if let Some((what, _)) = clashes.iter().find(|(_, clashes)| *clashes) {
-            let cause = format!(
-                "{} has another {what} at {}; make them agree, or give two people two names",
-                own.name,
-                remarks.place(self.at)
-            );
-            remarks.add(at, Level::Error, cause);
-            own.standing = Standing::Refused;
-        } else if row.standing != Standing::Active && !matches!(own.standing, Standing::Left(_)) {
-            own.standing = row.standing;
-        }
     }
 }
 

@@ -72,10 +72,14 @@ pub fn ensure_complete(receipt: &Receipt) -> Result<()> {
         Standing::Complete => Ok(()),
         Standing::Lifted => bail!("the revocation was lifted; to ban the key, revoke it again"),
         _ if pending > 0 => bail!("{} still pending; {follow}", count(pending, "node")),
-        _ if !receipt.other_keys.is_empty() => bail!(
-            "other keys still open the account {}; revoke each that is theirs, and remove the others' grants",
-            or_dash(&receipt.revocation.own_account)
-        ),
+        _ if !receipt.other_keys.is_empty()
+            && receipt.obstacles.iter().all(|obstacle| obstacle.cause == Cause::OtherKey) =>
+        {
+            bail!(
+                "other keys still open the account {}; revoke each that is theirs, and remove the others' grants",
+                or_dash(&receipt.revocation.own_account)
+            )
+        }
         _ => bail!(
             "the key may still get in, or be connected; fix what the receipt lists, and {follow}"
         ),
@@ -106,6 +110,11 @@ pub fn print(receipt: &Receipt) {
         "Revocation {id}: confirmed by {nodes_confirmed} of {}.",
         count(*nodes_total, "node")
     ));
+    if receipt.standing == Standing::Unproven {
+        say(
+            "It is unproven: the pending nodes' lists have expired, but none of them has confirmed.",
+        );
+    }
     if receipt.partial {
         say("That leaves out clusters that you may not view.");
     }

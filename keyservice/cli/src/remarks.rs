@@ -18,6 +18,7 @@ pub struct FileRemarks {
     counts: [usize; 4],
     /// Whether there is an error that `--skip-invalid` does not cover.
     has_fatal_error: bool,
+    has_unread_key: bool,
 }
 
 #[derive(Serialize)]
@@ -33,6 +34,7 @@ impl FileRemarks {
     pub fn add_file(&mut self, name: String, remarks: Remarks) -> usize {
         let index = self.files.len();
         self.files.push(name);
+        self.has_unread_key |= remarks.has_unread;
         for level in [Level::Error, Level::Skipped, Level::Warning, Level::Note] {
             self.counts[level as usize] += remarks.count(level);
         }
@@ -57,6 +59,13 @@ impl FileRemarks {
 
     pub fn place(&self, (file, line): FileLine) -> String {
         format!("{}:{line}", self.files[file])
+    }
+
+    /// Whether the files themselves say why there is nothing to import.
+    pub fn explain_nothing(&self) -> bool {
+        self.count(Level::Skipped) + self.count(Level::Note) > 0
+            && self.count(Level::Error) == 0
+            && !self.has_unread_key
     }
 
     pub fn must_fail(&self, skip_invalid: bool) -> bool {

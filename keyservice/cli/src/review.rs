@@ -64,7 +64,7 @@ impl Tabular for ReviewRow {
             self.node.as_ref().map_or_else(|| count(self.nodes_matched, "node"), Name::to_string),
             enum_name(self.via) + &group + if self.tasks_only { ", tasks only" } else { "" },
             or_dash(&self.granted_by),
-            relative(self.granted_at),
+            self.granted_at.map_or("-".into(), relative),
             relative(self.expires_at),
             match (self.use_recorded, self.last_used_at) {
                 (true, at) => relative(at),

@@ -123,6 +123,9 @@ impl RevokeCommand {
                     say(format!("[{context}]"));
                     self.describe(revoked);
                 }
+                if self.dry_run {
+                    offboarding::print_ways_in(client, revoked);
+                }
                 offboarding::print_remaining_access(revoked, receipt.as_ref(), self.dry_run);
             });
             result = result.and(self.offer_to_take_back(client, &request, revoked));

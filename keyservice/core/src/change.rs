@@ -115,7 +115,10 @@ impl Service {
                 if name.is_some() {
                     write.db.allow_interruption();
                 }
-                let outcome = write.apply(change.clone()).await?;
+                let outcome = match write.apply(change.clone()).await {
+                    Err(error) if is_removal => return Err(write.blame_rollback(error).await),
+                    outcome => outcome?,
+                };
                 let unheard =
                     if C::ENDS_HALTS { None } else { write.check_halts(is_removal).await? };
                 write.finish().await?;

@@ -31,6 +31,15 @@ impl Write<'_> {
         }
     }
 
+    /// Adds to a removal's error that its target may be among what the database has lost.
+    pub(crate) async fn blame_rollback(&mut self, error: Error) -> Error {
+        let is_missing = error.code == Code::NotFound || error.is_about("person");
+        if !is_missing || self.db.halted_clusters().await.unwrap_or_default().is_empty() {
+            return error;
+        }
+        error.hint(format!("the database was rolled back, so it may be lost and still work on nodes: {RESUME}; then repeat this"))
+    }
+
     /// Fails if this write must not be stored. If it takes access away and some nodes will not
     /// hear of that, returns the error to give once it is stored.
     pub(crate) async fn check_halts(&mut self, is_removal: bool) -> Result<Option<Error>> {

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use crate::collector::{Collector, Source};
 use crate::fields::{Meaning, meaning};
-use crate::found::Unreadable;
 use crate::mime::Part;
 use crate::tree::{self, Element, Value};
+use crate::unreadable::Unreadable;
 use crate::user::{User, owner};
 
 const KEYS: [&str; 2] = ["ssh_authorized_keys", "ssh-authorized-keys"];
@@ -34,6 +34,8 @@ pub fn is_config(element: &Element, text: &str) -> bool {
     comments.any(|line| line.starts_with("#cloud-config"))
         || element.any(&OWN_FIELDS).or(element.at(&["identity", "username"])).is_some()
         || element.at(&["user", "name"]).is_some()
+            && element.at(&["name"]).is_none()
+            && element.at(&["user", "state"]).is_none()
 }
 
 /// Reads multipart user data. A later cloud-config replaces the lists of an earlier one.
@@ -102,6 +104,10 @@ pub fn read(out: &mut Collector<'_>, config: &Element) {
     );
     for (name, line, mut fields) in users {
         fields.retain(|(field, _)| KEYS.contains(field) || meaning(field) != Meaning::Keys);
+        // This counts days from the password's expiry, which stops no key.
+        fields.retain(|(field, value)| {
+            *field != "inactive" || value.scalar().is_none_or(|days| days.parse::<i32>().is_err())
+        });
         user(out, line, name, fields.into_iter());
     }
     config

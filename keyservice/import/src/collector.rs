@@ -10,7 +10,7 @@ use crate::found::{Entry, Found, Origin};
 use crate::report::Report;
 use crate::text::{ensure_decoded, keys_in, normalize_spaces};
 use crate::tree::Element;
-use crate::user::{Key, User, parse};
+use crate::user::{Key, User, owner, parse};
 
 /// The command-line options that apply to every imported file.
 pub struct Settings {
@@ -54,6 +54,8 @@ pub struct Source<'a> {
     pub person: Option<&'a str>,
     pub nodes: Option<Selector>,
     pub origin: Origin,
+    /// Whether the record is a user, so that its end is that of the account.
+    pub is_user: bool,
 }
 
 pub struct Collector<'a> {
@@ -97,6 +99,11 @@ impl<'a> Collector<'a> {
     pub fn user(&mut self, user: User, source: &Source<'_>) {
         let User { line, terms, keys, elsewhere, title, .. } = user;
         let granted = self.found.entries.len();
+        if let Some((account, why)) =
+            source.account.zip(terms.ended.as_ref()).filter(|_| source.is_user)
+        {
+            self.report.removals().add_account(account, why);
+        }
         for mut key in keys {
             key.terms.inherit(&terms);
             key.title = key.title.or(title.clone());
@@ -104,7 +111,7 @@ impl<'a> Collector<'a> {
         }
         if self.found.entries.len() > granted {
             self.report.note_unknown(&terms.unknown);
-            if let Some(field) = terms.no_shell {
+            if let Some((field, true)) = terms.odd_shell {
                 self.report.warn(line, format!("{field}, so the keys can only forward ports; leave them out if that was to lock the account"));
             }
         }
@@ -121,7 +128,13 @@ impl<'a> Collector<'a> {
         self.report.cover(line, &text);
         let (text, account) = (normalize_spaces(&text), account.as_deref().or(source.account));
         let Settings { nodes, all_nodes, .. } = self.settings;
+        let person = match account {
+            Some(own) if Some(own) != source.account => source.person.or(owner(own)),
+            _ => source.person,
+        };
         if let Some(why) = terms.ended {
+            let given = self.settings.account.as_ref().map(Account::as_str);
+            self.report.removals().add_keys(&text, account.or(given), &why);
             return self.skip(line, &text, account, &why);
         } else if let Some(cause) = terms.refusal {
             return self.report.error(line, cause);
@@ -131,7 +144,8 @@ impl<'a> Collector<'a> {
                 .warn(line, "the key is empty, as when a template's variable was not set");
         } else if let Some(hosts) = terms.hosts.as_ref().filter(|_| nodes.is_none() && !all_nodes) {
             let cause = format!(
-                "{hosts} may limit the key to some hosts; say which with --nodes, or give --all-nodes"
+                "{} may limit the key to some hosts; say which with --nodes, or give --all-nodes",
+                hosts.label
             );
             return self.report.error(line, cause);
         }
@@ -148,8 +162,8 @@ impl<'a> Collector<'a> {
             account,
             public_key: text.into(),
             // `--person` overrides the file, where LDAP may use another name than the service does.
-            person: self.settings.person.clone().or_else(|| parse("", source.person?).ok()),
-            options: (!terms.options.is_empty()).then(|| terms.options.join(",")),
+            person: self.settings.person.clone().or_else(|| parse("", person?).ok()),
+            options: terms.options.as_deref().map(Into::into),
             nodes: source.nodes.clone(),
             ttl: None,
             expires_at: terms.expires_at,

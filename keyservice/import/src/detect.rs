@@ -1,7 +1,7 @@
 //! Detects a file's format from its content, and explains why a file is not a list of keys.
 
-use crate::found::Unreadable;
 use crate::text::{begins_with_a_key, has_content, is_known_host};
+use crate::unreadable::Unreadable;
 use crate::{google, mime, table};
 
 pub enum Format {

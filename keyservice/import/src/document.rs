@@ -2,8 +2,8 @@
 
 use crate::collector::{Collector, Source};
 use crate::fields::{Meaning, meaning};
-use crate::found::Unreadable;
 use crate::tree::{Element, Value};
+use crate::unreadable::Unreadable;
 use crate::user::{User, owner};
 use crate::{cloud_init, detect, export, google, ignition, kubernetes, ldif, scan, user_lists};
 
@@ -21,7 +21,15 @@ pub fn read_all(
         // That is cloud-init's word for the image's own user.
         let account = name.as_deref().filter(|name| *name != "default");
         out.found_people |= account.and_then(owner).is_some();
-        out.user(user, &Source { account, person: account.and_then(owner), ..Source::default() });
+        out.user(
+            user,
+            &Source {
+                account,
+                person: account.and_then(owner),
+                is_user: true,
+                ..Source::default()
+            },
+        );
     }
     for document in variables {
         let has_keys = !user_lists::is_user(document) && key_list(out, document);
@@ -105,12 +113,15 @@ fn key_list(out: &mut Collector<'_>, record: &Element) -> bool {
     if !record.fields().any(|(name, _)| meaning(name) == Meaning::Keys) {
         return false;
     }
-    let fields = record.fields().filter(|(name, value)| !user_lists::is_list(name, value));
+    let fields = record
+        .fields()
+        .filter(|(name, value)| !user_lists::is_list(name, value) && *name != "become");
     let mut item = User::read(&out.report, record.line, fields);
     let (account, name, email) = (item.login.take(), item.name.take(), item.email.take());
     // A name of several words describes the key.
     let person =
         email.as_deref().or(name.as_deref().filter(|name| !name.contains(' ')).and_then(owner));
+    let person = person.or(account.as_deref().and_then(owner));
     item.title = item.title.or(name.clone());
     out.user(item, &Source { account: account.as_deref(), person, ..Source::default() });
     true

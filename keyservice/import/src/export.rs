@@ -7,8 +7,9 @@ use keyvouch_api::keys::{AddKey, KeyGrant};
 use serde::Serialize;
 
 use crate::collector::Collector;
-use crate::found::{Entry, Origin, Unreadable};
+use crate::found::{Entry, Origin};
 use crate::tree::Element;
+use crate::unreadable::Unreadable;
 
 pub(super) const VERSION_FIELD: &str = "keyvouch_export";
 const VERSION: u32 = 1;

@@ -44,7 +44,7 @@ const NAMES: &[(Meaning, &str)] = &[
         optionalgroups extragroups additionalgroups secondarygroups"),
     (Keys, "key keys sshkey sshkeys authorizedkey authorizedkeys sshauthorizedkey sshauthorizedkeys
         pubkey pubkeys publickey publickeys sshpub sshpubkey sshpubkeys sshpublickey sshpublickeys
-        publicsshkey publicsshkeys sshauth sshauthfile activekeys ipasshpubkey nssshpublickey
+        publicsshkey publicsshkeys sshauthkeys sshauth sshauthfile activekeys ipasshpubkey nssshpublickey
         altsecurityidentities"),
     (KeysElsewhere, "sshimportid sshauthorizedkeyslocal sshauthsources sshauthpillar keyfile keyfiles
         keyurl sshkeyurl"),
@@ -68,7 +68,8 @@ const NAMES: &[(Meaning, &str)] = &[
         creategroups append system nonunique skeleton umask password passwd hashedpasswd passwordhash
         plaintextpasswd lockpasswd passwordlock updatepassword enforcepassword hashpassword
         emptypassword passwordmaxage sudo sudouser sudorules doas nologinit selinuxuser seuser
-        generatesshkey sshkeybits sshkeycomment exclusive managedir purgesshkeys remove force purge"),
+        generatesshkey sshkeybits sshkeycomment exclusive managedir purgesshkeys remove force purge
+        allowgidchange allowuidchange"),
     // LDAP's common schemas, FreeIPA and Active Directory. A password's expiry stops no key.
     (Harmless, "dn cn sn o ou l st c co objectclass structuralobjectclass changetype initials uidnumber
         gidnumber homedirectory unixhomedirectory userpassword telephonenumber employeenumber
@@ -84,13 +85,14 @@ const NAMES: &[(Meaning, &str)] = &[
         pwdlastset primarygroupid samaccounttype admincount dscorepropagationdata proxyaddresses"),
 ];
 
-/// Parts of words that say that someone or something is gone.
-const GONE: &str = "absent archiv banned block deactivat delet denied departed disab expired former
-    inactiv leaver lock offboard remov retire revok suspend terminat";
+/// Words that say that someone or something is gone.
+const GONE: &str = "absent alumni archived banned blocked deactivated delete deleted denied departed disable
+    disabled ex expired former inactive leaver leavers left lock locked offboarded old remove removed resigned
+    retired revoke revoked suspended terminated";
 const HOSTS: &str = "host node server machine cluster environment workstation target datacenter";
-const LIMITS: &str = "access activ after allow before chroot command condition deny enab end expir
-    from jail limit logonhours only option permit principal restrict service sftp source state status
-    tag ttl tunnel until valid when";
+const LIMITS: &str = "absent access activ after allow archiv before chroot command condition delet denied deny disab
+    enab end expir former from jail leav limit lock logonhours only option permit principal remov restrict retire
+    revok service sftp source state status suspend tag terminat ttl tunnel until valid when";
 
 /// The name's letters, in lower case.
 pub fn fold(name: &str) -> String {
@@ -101,18 +103,19 @@ fn has_part(folded: &str, parts: &str) -> bool {
     parts.split_whitespace().any(|part| folded.contains(part))
 }
 
-/// Whether this name of a list, or this state, says that people or keys are gone.
-pub fn says_gone(name: &str) -> bool {
-    let mut words = name.split(|c: char| !c.is_alphabetic()).map(str::to_lowercase);
-    // The start of a word, so that `clock` is no lock.
-    let starts = |word: String| {
-        GONE.split_whitespace().any(|part| word.starts_with(part))
-            || matches!(&*word, "left" | "old" | "ex" | "alumni")
-    };
-    words.any(starts)
+pub fn words(name: &str) -> impl Iterator<Item = String> {
+    name.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()).map(str::to_lowercase)
 }
 
-pub fn meaning(name: &str) -> Meaning {
+/// Whether this name of a list, or this state, says that people or keys are gone.
+pub fn says_gone(name: &str) -> bool {
+    // A long word may have another joined to it, as in `revokedusers`.
+    let is_it = |word: &str, gone: &str| word == gone || gone.len() > 5 && word.starts_with(gone);
+    words(name).any(|word| GONE.split_whitespace().any(|gone| is_it(&word, gone)))
+}
+
+/// The meaning of a name that is known as a whole.
+pub fn known_meaning(name: &str) -> Option<Meaning> {
     static KNOWN: LazyLock<HashMap<&str, Meaning>> = LazyLock::new(|| {
         NAMES
             .iter()
@@ -120,22 +123,34 @@ pub fn meaning(name: &str) -> Meaning {
             .collect()
     });
     // A column may have a remark in brackets, such as its format.
-    let folded = fold(name.split('(').next().unwrap_or(name));
+    let (name, remark) = name.split_once('(').unwrap_or((name, ""));
+    KNOWN.get(&*fold(name)).copied().filter(|_| !says_gone(remark))
+}
+
+pub fn meaning(name: &str) -> Meaning {
+    if let Some(meaning) = known_meaning(name) {
+        return meaning;
+    }
+    let folded = fold(name);
     let ends_with = |parts: &str| parts.split(' ').any(|part| folded.ends_with(part));
-    match KNOWN.get(&*folded) {
-        Some(meaning) => *meaning,
-        None if has_part(&folded, "keys auth") && says_gone(name) => RemovedKeys,
-        None if ends_with(
-            "disabled locked lock blocked deleted removed revoked suspended expired inactive",
+    let is_negated = has_part(&folded, "unlock unblock undelet unexpir unsuspend")
+        || ["not", "non"]
+            .iter()
+            .any(|word| folded.starts_with(word) || words(name).any(|own| own == *word));
+    match () {
+        () if has_part(&folded, "key auth") && says_gone(name) => RemovedKeys,
+        () if is_negated && has_part(&folded, LIMITS) => Limit,
+        () if ends_with(
+            "disabled locked lock blocked deleted removed revoked suspended expired inactive deactivated",
         ) =>
         {
             EndsIf(true)
         }
-        None if ends_with("enabled active") => EndsIf(false),
-        None if ends_with("status") => State,
-        None if has_part(&folded, HOSTS) => Hosts,
-        None if has_part(&folded, LIMITS) || has_part(&folded, GONE) => Limit,
-        None => Unknown,
+        () if ends_with("enabled active") => EndsIf(false),
+        () if ends_with("status") => State,
+        () if has_part(&folded, HOSTS) => Hosts,
+        () if has_part(&folded, LIMITS) || says_gone(name) => Limit,
+        () => Unknown,
     }
 }
 

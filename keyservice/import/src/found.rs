@@ -1,9 +1,14 @@
 //! What reading a file produces: grants to add, and remarks by line.
 
-use keylist::Name;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use keylist::{Digest, Name};
 use keyvouch_api::import::PlacedGrant;
 use keyvouch_api::keys::AddKey;
 use keyvouch_api::limits::IMPORT_ERRORS;
+
+use crate::text::keys_in;
 
 #[derive(Default)]
 pub struct Found {
@@ -28,8 +33,7 @@ pub struct Entry {
 pub(crate) enum Origin {
     #[default]
     Other,
-    /// On some hosts, for which the file has no selector. This describes them.
-    Hosts(String),
+    Hosts(Hosts),
     GoogleProject,
     /// On an instance that leaves it to its project whether to use OS Login.
     GoogleInstance,
@@ -40,6 +44,45 @@ pub(crate) enum Origin {
 pub struct Remarks {
     pub listed: Vec<Remark>,
     counts: [usize; 4],
+    /// Whether a key was skipped only because it stands where none is read.
+    pub has_unread: bool,
+    pub removals: Removals,
+}
+
+/// What a file says is gone, each with why. The entry that it ends often stays where it was.
+#[derive(Default)]
+pub struct Removals {
+    accounts: HashMap<String, Rc<str>>,
+    /// By the key's base64, and the account if it is removed from one only.
+    keys: HashMap<(String, Option<String>), Rc<str>>,
+}
+
+impl Removals {
+    pub(crate) fn add_account(&mut self, account: &str, why: &Rc<str>) {
+        self.accounts.entry(account.into()).or_insert(why.clone());
+    }
+
+    pub(crate) fn add_keys(&mut self, text: &str, account: Option<&str>, why: &Rc<str>) {
+        self.keys
+            .extend(keys_in(text).map(|key| ((key.into(), account.map(Into::into)), why.clone())));
+    }
+
+    /// Moves another file's removals here.
+    pub fn take_from(&mut self, other: &mut Self) {
+        self.accounts.extend(other.accounts.drain());
+        self.keys.extend(other.keys.drain());
+    }
+
+    /// Why the key on this line is gone from the account, if it is.
+    pub fn of(&self, account: &str, line: &str) -> Option<String> {
+        let of_key = |account| self.keys.get(&(keys_in(line).next()?.into(), account));
+        let why = self
+            .accounts
+            .get(account)
+            .or_else(|| of_key(Some(account.into())))
+            .or_else(|| of_key(None))?;
+        Some(format!("elsewhere, {why} (account {account:.64})"))
+    }
 }
 
 impl Remarks {
@@ -76,16 +119,11 @@ pub enum Level {
     Note,
 }
 
-/// Why a file, or a block in it, cannot be read at all.
-#[derive(Debug)]
-pub struct Unreadable {
-    /// The line number, counted from 1. 0 means the whole file.
-    pub line: usize,
-    pub cause: String,
-}
-
-impl Unreadable {
-    pub fn at(line: usize, cause: impl ToString) -> Self {
-        Self { line, cause: cause.to_string() }
-    }
+/// Some hosts, for which a file has no selector.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Hosts {
+    /// The innermost field or object that names them. A field's value may be a secret.
+    pub label: Rc<str>,
+    /// Tells different hosts apart.
+    pub identity: Digest,
 }

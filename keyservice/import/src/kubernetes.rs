@@ -20,7 +20,7 @@ pub fn read(out: &mut Collector<'_>, object: &Element, kind: &str) {
             let path = ["spec", "template", "spec", "providerSpec", "value", "sshPublicKeys"];
             let list = object.at(&path).map(|list| ("sshPublicKeys", list));
             let mut pool = User::read(&out.report, object.line, list.into_iter());
-            pool.terms.limit_to(&name);
+            pool.terms.limit_to(&name, "");
             out.user(pool, &Source::default());
         }
         _ => out.report.warn(object.line, format!("{name} is of a kind that is not read")),

@@ -7,10 +7,10 @@ use keyvouch_api::limits::IMPORT_ENTRY;
 
 use crate::armour;
 use crate::fields::{Meaning, meaning, says_gone};
-use crate::found::Unreadable;
 use crate::report::Report;
 use crate::text::{has_content, has_key};
 use crate::tree::{Element, Value};
+use crate::unreadable::Unreadable;
 use crate::user::User;
 
 const HOST_CLASSES: [&str; 6] =
@@ -170,6 +170,9 @@ pub fn user(report: &mut Report<'_>, entry: &Element) -> User {
         containers.find(|name| says_gone(name) || name.eq_ignore_ascii_case("staged users"))
     {
         user.terms.end(format!("the entry is in `{container:.64}`"));
+    }
+    if first("useraccountcontrol").is_some_and(|flags| flags.parse::<u32>().is_err()) {
+        user.terms.refuse("`userAccountControl` is not a number, and may lock the account; export the entry again");
     }
     if first("changetype").is_some_and(|change| !change.eq_ignore_ascii_case("add")) {
         user.terms.refusal =

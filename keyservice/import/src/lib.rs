@@ -28,6 +28,7 @@ mod table;
 mod terms;
 mod together;
 mod tree;
+mod unreadable;
 mod user;
 mod user_lists;
 
@@ -37,8 +38,9 @@ use crate::collector::Collector;
 use crate::detect::Format;
 
 pub use collector::Settings;
-pub use found::{Entry, Found, Level, Remark, Remarks, Unreadable};
+pub use found::{Entry, Found, Level, Remark, Remarks, Removals};
 pub use together::reconcile;
+pub use unreadable::Unreadable;
 
 /// Reads a file of any format. Pass all that an import has read to [`reconcile`].
 pub fn read(bytes: &[u8], settings: &Settings) -> Result<Found, Unreadable> {

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use keylist::Line;
 
 use crate::collector::{Collector, Source};
-use crate::found::Unreadable;
 use crate::text::{has_content, has_key, is_base64, is_known_host, normalize_spaces};
+use crate::unreadable::Unreadable;
 use crate::user::Key;
 use crate::{armour, detect, google};
 

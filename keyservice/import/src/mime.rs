@@ -1,6 +1,6 @@
 //! Splits multipart user data into its parts.
 
-use crate::found::Unreadable;
+use crate::unreadable::Unreadable;
 
 /// Each part costs time for every line before it.
 const MOST_PARTS: usize = 100;

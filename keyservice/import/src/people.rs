@@ -1,15 +1,16 @@
 //! Reads people from a table, from LDIF, or from the users of Ansible, Puppet and Salt.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use keylist::{Account, Invalid, Line, Name, PersonName, Time};
 use keyvouch_api::limits::IMPORT_PEOPLE;
 
 use crate::detect::{self, Format};
-use crate::found::{Remarks, Unreadable};
+use crate::found::Remarks;
 use crate::report::Report;
 use crate::text::normalize_spaces;
 use crate::tree::Element;
+use crate::unreadable::Unreadable;
 use crate::user::{Key, User, owner, parse};
 use crate::{ldif, table, text, tree, user_lists};
 
@@ -89,19 +90,15 @@ pub fn read(bytes: &[u8], ignored_fields: &[String], now: Time) -> Result<FoundP
 }
 
 const MOST_ROWS: usize = 10 * IMPORT_PEOPLE;
+const MOST_GROUPS: usize = 200;
 
-/// Adds a user whose name is that of an account, unless it is no person's.
+/// Adds a user whose name is that of an account.
 fn add_account(
     report: &mut Report<'_>,
     mut user: User,
     add: &mut impl FnMut(&mut Report<'_>, User),
 ) {
     user.name = user.account().map(Into::into);
-    if let Some(name) = user.name.as_ref().filter(|name| owner(name).is_none()) {
-        user.keys.iter().for_each(|key| _ = report.cover(key.line, &key.text));
-        return report.skip(user.line, format!("{name} is a shared account, and not a person; grant its keys with `keyvouch import`"));
-    }
-    user.terms.no_shell.take().into_iter().for_each(|field| user.terms.end(field));
     add(report, user);
 }
 
@@ -126,8 +123,17 @@ fn directory(
     };
     // From a member's distinguished name or `uid` to its groups, each with its own distinguished name.
     let mut groups_of = HashMap::<String, Vec<(String, String)>>::new();
+    // For each group's name, the distinguished names that have it.
+    let mut namesakes = HashMap::<String, BTreeSet<String>>::new();
     ldif::entries(text, |entry| {
         let dn = ldif::values(&entry, "dn").next().unwrap_or_default();
+        for group in ldif::values(&entry, "memberof")
+            .chain(is_group(&entry).then_some(dn))
+            .filter(|dn| is_of_people(dn))
+        {
+            let name = ldif::parts(group).next().unwrap_or_default().1.to_lowercase();
+            namesakes.entry(name).or_default().insert(fold(group));
+        }
         let Some((_, name)) =
             ldif::parts(dn).next().filter(|_| is_group(&entry) && is_of_people(dn))
         else {
@@ -151,14 +157,21 @@ fn directory(
             // Groups can be members of groups.
             let mut members =
                 Vec::from_iter(ldif::values(&entry, "dn").chain(direct).map(fold).chain([login]));
-            let mut seen = std::collections::HashSet::new();
-            while let Some(member) = members.pop() {
+            let mut seen = HashSet::new();
+            while let Some(member) = members.pop().filter(|_| user.groups.len() <= MOST_GROUPS) {
                 for (name, dn) in
                     groups_of.get(&member).into_iter().flatten().filter(|(_, dn)| seen.insert(dn))
                 {
                     user.groups.push(name.clone());
                     members.push(dn.clone());
                 }
+            }
+            if let Some(name) = user
+                .groups
+                .iter()
+                .find(|name| namesakes.get(&name.to_lowercase()).is_some_and(|all| all.len() > 1))
+            {
+                user.terms.refuse(format!("several groups are called `{name:.64}`, and would become one; export only one branch of groups"));
             }
             add_account(report, user, &mut add);
         } else {
@@ -171,7 +184,7 @@ fn directory(
 /// FreeIPA also makes people members of its rules, roles and permissions.
 fn is_of_people(dn: &str) -> bool {
     let is_other = |(_, name): (String, String)| {
-        ["hbac", "sudo", "sudorules", "pbac", "roles", "ng", "hostgroups"]
+        ["compat", "hbac", "sudo", "sudorules", "pbac", "roles", "ng", "hostgroups"]
             .contains(&&*name.to_lowercase())
     };
     !ldif::parts(dn).skip(1).any(is_other)
@@ -180,13 +193,14 @@ fn is_of_people(dn: &str) -> bool {
 fn row(report: &mut Report<'_>, user: User) -> Option<Row> {
     let User { line, name, login, email, full_name, groups, mut terms, keys, elsewhere, .. } = user;
     keys.iter().for_each(|key| _ = report.cover(key.line, &key.text));
+    let account = login.as_ref().or(name.as_ref());
+    if let Some(account) = account.filter(|account| owner(account).is_none()) {
+        report.skip(line, format!("{account} is a shared account, and not a person; grant its keys with `keyvouch import`"));
+        return None;
+    }
     let name = [&name, &email, &login, &full_name].into_iter().flatten().next();
-    let name =
-        name.ok_or_else(|| {
-            Invalid(terms.refusal.clone().unwrap_or(
-                "the row names nobody; give each row a name or an e-mail address".into(),
-            ))
-        });
+    let unnamed = "the row names nobody; give each row a name or an e-mail address";
+    let name = name.ok_or_else(|| Invalid(terms.refusal.as_deref().unwrap_or(unnamed).into()));
     let name: PersonName = name
         .and_then(|name| parse("the name", name))
         .map_err(|error| report.error(line, error))
@@ -210,8 +224,17 @@ fn row(report: &mut Report<'_>, user: User) -> Option<Row> {
         .filter(|at| *at <= report.now)
         .into_iter()
         .for_each(|at| terms.end(format!("their access expired at {at}")));
+    match terms.odd_shell.take() {
+        Some((field, true)) => terms.end(field),
+        Some((field, false)) => terms.refuse(format!("{field}, which would not limit the person's other grants; leave them out, or give --ignore-field with that name")),
+        None => {}
+    }
     if let Some(why) = terms.ended {
-        return Some(Row { standing: Standing::Left(why), ..row });
+        row.keys = keys.into_iter().map(|key| (key.line, key.text)).collect();
+        return Some(Row { standing: Standing::Left(why.to_string()), ..row });
+    }
+    if groups.len() > MOST_GROUPS {
+        terms.refuse(format!("the person is in over {MOST_GROUPS} groups; export fewer"));
     }
     for group in groups.iter().map(|group| group.trim()).filter(|group| !group.is_empty()) {
         match group_name(group) {
@@ -220,9 +243,9 @@ fn row(report: &mut Report<'_>, user: User) -> Option<Row> {
         }
     }
     if let Some(hosts) = terms.hosts.take() {
-        terms.refuse(format!("{hosts} may limit {} to some hosts, which only grants can; give --ignore-field with that name, and see to it in the grants", row.name));
+        terms.refuse(format!("{} may limit {} to some hosts, which only grants can; give --ignore-field with that name, and see to it in the grants", hosts.label, row.name));
     }
-    if !terms.options.is_empty() {
+    if terms.options.is_some() {
         terms.refuse(NO_OPTIONS);
     }
     if let Some(cause) = terms.refusal {
@@ -235,7 +258,10 @@ fn row(report: &mut Report<'_>, user: User) -> Option<Row> {
     }
     for key in keys.into_iter().filter(|key| !key.text.is_empty() || key.terms.refusal.is_some()) {
         match (&key.terms.ended, plain(&key, &row)) {
-            (Some(why), _) => report.skip(key.line, format!("{why} (a key of {})", row.name)),
+            (Some(why), _) => {
+                report.removals().add_keys(&key.text, Some(row.name.as_str()), why);
+                report.skip(key.line, format!("{why} (a key of {})", row.name));
+            }
             (None, Ok(text)) => row.keys.push((key.line, text)),
             (None, Err(error)) => report.error(key.line, error),
         }
@@ -248,14 +274,14 @@ const NO_OPTIONS: &str = "the key has options or limits, which a registered key 
 /// Checks that the key may work wherever its person's grants do.
 fn plain(key: &Key, row: &Row) -> Result<String, Invalid> {
     let Key { text, terms, account, .. } = key;
-    terms.refusal.clone().map_or(Ok(()), |cause| Err(Invalid(cause)))?;
+    terms.refusal.clone().map_or(Ok(()), |cause| Err(Invalid(cause.to_string())))?;
     let text = normalize_spaces(text);
     let line = Line::parse(&text).map_err(|error| Invalid(format!("the key: {error}")))?;
     line.key()?;
     let ends_sooner = terms.expires_at.is_some_and(|at| row.expires_at.is_none_or(|own| at < own));
     let is_for_other = account.as_deref().is_some_and(|account| account != row.name.as_str());
     let is_limited = line.options.is_some()
-        || !terms.options.is_empty()
+        || terms.options.is_some()
         || terms.hosts.is_some()
         || line.comment.starts_with("google-ssh");
     if is_limited || ends_sooner || is_for_other {

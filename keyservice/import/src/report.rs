@@ -8,9 +8,11 @@ use base64ct::{Base64, Encoding};
 use keylist::Time;
 use keyvouch_api::limits::IMPORT;
 
-use crate::found::{Level, Remarks, Unreadable};
+use crate::fields::says_gone;
+use crate::found::{Level, Remarks, Removals};
 use crate::text::keys_in;
 use crate::tree::{Element, Value};
+use crate::unreadable::Unreadable;
 
 pub struct Report<'a> {
     pub now: Time,
@@ -54,6 +56,10 @@ impl<'a> Report<'a> {
         self.remarks.add(line, Level::Note, text);
     }
 
+    pub fn removals(&mut self) -> &mut Removals {
+        &mut self.remarks.removals
+    }
+
     pub fn is_empty(&self) -> bool {
         self.remarks.listed.is_empty()
     }
@@ -85,10 +91,13 @@ impl<'a> Report<'a> {
 
     /// Skips each key below `element` that no reader has looked at.
     pub fn skip_unread(&mut self, element: &Element) {
+        let before = self.remarks.count(Level::Skipped);
         self.sweep(element, &mut Vec::new(), &|path| match path {
             [] => "the key stands where none is read; if it should work, import it by itself".into(),
+            path if path.iter().any(|name| says_gone(name)) => format!("`{:.100}` lists the key", path.join(".")),
             path => format!("the key is in `{:.100}`, which is not read; if it should work, import it by itself", path.join(".")),
         });
+        self.remarks.has_unread |= self.remarks.count(Level::Skipped) > before;
     }
 
     fn sweep<'e>(
@@ -98,7 +107,11 @@ impl<'a> Report<'a> {
         cause: &dyn Fn(&[&str]) -> String,
     ) {
         let mut skip = |line, text: &str| {
-            (0..self.cover(line, text)).for_each(|_| self.skip(line, cause(path)));
+            let count = self.cover(line, text);
+            (0..count).for_each(|_| self.skip(line, cause(path)));
+            if count > 0 && path.iter().any(|name| says_gone(name)) {
+                self.removals().add_keys(text, None, &cause(path).into());
+            }
         };
         match &element.value {
             Value::Text(text) => {

@@ -4,9 +4,9 @@ use keylist::Name;
 use keylist::scan::Scan;
 
 use crate::collector::{Collector, Source};
-use crate::found::Unreadable;
 use crate::lines::without_bad_comment;
 use crate::tree::Element;
+use crate::unreadable::Unreadable;
 use crate::user::Key;
 
 pub const VERSION_FIELD: &str = "keyvouch_scan";

@@ -2,11 +2,11 @@
 
 use csv::{ReaderBuilder, StringRecord};
 
-use crate::fields::{Meaning, fold, meaning};
-use crate::found::Unreadable;
+use crate::fields::{Meaning, fold, meaning, says_gone};
 use crate::report::Report;
 use crate::text::{has_key, keys_in};
 use crate::tree::{Element, Value};
+use crate::unreadable::Unreadable;
 use crate::user::User;
 
 /// How far down the header may be, in rows, and in bytes.
@@ -102,6 +102,19 @@ pub fn read(
             row.iter().for_each(|cell| report.skip_keys(line, cell, "the key is commented out"));
             continue;
         }
+        let mut filled = row.iter().filter(|cell| !cell.is_empty());
+        if let (Some(heading), None) = (filled.next(), filled.next())
+            && says_gone(heading)
+            && !has_key(heading)
+            && !heading.contains('@')
+        {
+            return Err(Unreadable::at(
+                line,
+                format!(
+                    "`{heading:.64}` looks like a heading, with leavers below it; remove it, and mark them in a column `status`"
+                ),
+            ));
+        }
         if row.iter().any(|cell| {
             cell.lines().skip(1).any(|inner| {
                 inner.matches(header.delimiter as char).count() + 1 >= names.len().max(2)
@@ -122,6 +135,16 @@ pub fn read(
             }
         }
         let mut user = User::read(report, line, cells.iter().map(|(name, cell)| (*name, cell)));
+        let is_unticked = |(index, name): &(usize, &String)| {
+            meaning(name) == Meaning::EndsIf(false)
+                && row.get(*index).is_none_or(str::is_empty)
+                && !report.ignores(name)
+        };
+        if let Some((_, name)) = header.columns.iter().enumerate().find(is_unticked) {
+            user.terms.refuse(format!(
+                "`{name:.64}` is empty, which may mean no; write `yes` or `no` there"
+            ));
+        }
         if let Some(index) = stray {
             user.terms.refuse(format!("cell {index} has no heading; give its column one, or put quotes round a value that has `{}` in it", header.delimiter as char));
         }

@@ -6,13 +6,16 @@ use base64ct::{Base64, Encoding};
 use keylist::Invalid;
 use keyvouch_api::limits::IMPORT_LINES;
 
-use crate::found::Unreadable;
+use crate::unreadable::Unreadable;
 
 /// The file is UTF-8, unless a byte-order mark says that it is UTF-16. Other bytes become U+FFFD.
 pub fn decode(bytes: &[u8]) -> Result<String, Unreadable> {
     let refuse = |cause: &str| Err(Unreadable::at(0, cause));
     if [&b"\x1f\x8b"[..], b"PK\x03\x04", b"\xfd7zXZ"].iter().any(|magic| bytes.starts_with(magic)) {
         return refuse("this is a compressed file or a workbook; unpack it, or save it as CSV");
+    }
+    if bytes.starts_with(b"$ANSIBLE_VAULT") {
+        return refuse("this is encrypted; pipe it in from `ansible-vault view`");
     }
     let (decoded, ..) = encoding_rs::UTF_8.decode(bytes);
     // NUL padding and the DOS end-of-file mark.

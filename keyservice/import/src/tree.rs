@@ -10,8 +10,8 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess};
 use serde_json::value::RawValue;
 use serde_saphyr::Spanned;
 
-use crate::found::Unreadable;
 use crate::text::{NO_BREAK_SPACES, TEMPLATE, has_key};
+use crate::unreadable::Unreadable;
 
 pub struct Element {
     pub line: usize,

@@ -4,10 +4,10 @@ use base64ct::{Base64, Encoding};
 use keylist::Invalid;
 
 use crate::armour;
-use crate::fields::{Meaning, meaning, says_gone};
+use crate::fields::{Meaning, flag, meaning, says_gone};
 use crate::report::Report;
 use crate::terms::Terms;
-use crate::text::{ensure_decoded, has_content, has_key, is_template, keys_in};
+use crate::text::{ensure_decoded, has_content, has_key, is_template};
 use crate::tree::{Element, Value};
 
 /// Accounts that images and tools bring, and that are nobody's own.
@@ -64,7 +64,6 @@ impl User {
         fields: impl Iterator<Item = (&'e str, &'e Element)>,
     ) -> Self {
         let mut user = Self { line, ..Self::default() };
-        let mut removed = Self::default();
         for (name, element) in fields.filter(|(_, element)| !matches!(element.value, Value::Null)) {
             let text = || {
                 element.text().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
@@ -84,10 +83,16 @@ impl User {
                 ),
                 Meaning::Keys if is_key_pair(element) => {}
                 Meaning::Keys => user.add_keys(report, name, element),
+                // Such as `key_revoked: true`.
+                Meaning::RemovedKeys
+                    if element.scalar().is_some_and(|value| flag(&value).is_some()) =>
+                {
+                    user.terms.read(report, (name, Meaning::EndsIf(true)), element);
+                }
                 Meaning::RemovedKeys => {
-                    let start = removed.keys.len();
-                    removed.add_keys(report, name, element);
-                    removed.keys[start..]
+                    let start = user.keys.len();
+                    user.add_keys(report, name, element);
+                    user.keys[start..]
                         .iter_mut()
                         .for_each(|key| key.terms.end(format!("`{name:.64}` lists the key")));
                 }
@@ -95,19 +100,6 @@ impl User {
                 meaning => user.terms.read(report, (name, meaning), element),
             }
         }
-        let is_removed: std::collections::HashMap<_, _> = removed
-            .keys
-            .iter()
-            .filter_map(|key| Some((keys_in(&key.text).next()?, &key.terms)))
-            .collect();
-        for key in &mut user.keys {
-            keys_in(&key.text)
-                .next()
-                .and_then(|key| is_removed.get(key))
-                .into_iter()
-                .for_each(|terms| key.terms.inherit(terms));
-        }
-        user.keys.extend(removed.keys);
         user
     }
 
@@ -115,6 +107,7 @@ impl User {
     pub fn add_keys(&mut self, report: &Report<'_>, field: &str, element: &Element) {
         let line = element.line;
         match &element.value {
+            _ if self.keys.len() > keyvouch_api::limits::IMPORT => {}
             Value::Null => {}
             Value::List(items) => items.iter().for_each(|item| self.add_keys(report, field, item)),
             Value::Text(text) if text.trim().is_empty() => {

@@ -2,34 +2,58 @@
 
 use std::collections::HashMap;
 
-use crate::fields::{Meaning, fold, meaning, says_gone};
+use crate::fields::{Meaning, fold, known_meaning, meaning, says_gone, words};
 use crate::report::Report;
 use crate::terms::Terms;
 use crate::tree::{Element, Value};
 use crate::user::User;
 
-/// Whether a field is a list of users, such as `users`, `users_absent` or `accounts::user_list`.
+/// Words in a list's name that do not say which hosts its users are for, as `db` in `db_users` does.
+const GENERAL: &str = "account accounts add admin admins all ansible builtin create employees hash linux list local
+    manage managed members os people present shell ssh staff system team unix user userlist users vars";
+
+/// The last part of a name such as `accounts::user_list`.
+fn own_part(name: &str) -> &str {
+    name.rsplit("::").next().unwrap_or(name)
+}
+
+fn is_general(word: &str) -> bool {
+    GENERAL.split_whitespace().any(|general| general == word)
+}
+
+/// Whether a field is a list of users, such as `users`, `users_absent`, `leavers` or `accounts::user_list`.
 pub fn is_list(name: &str, value: &Element) -> bool {
-    let name = fold(name.rsplit("::").next().unwrap_or(name));
-    let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+    let (name, folded) = (own_part(name), fold(own_part(name)));
+    let has = |parts: &[&str]| parts.iter().any(|part| folded.contains(part));
+    let is_of_leavers =
+        says_gone(name) && words(name).all(|word| is_general(&word) || says_gone(&word));
     matches!(value.value, Value::List(_) | Value::Map(_))
-        && has(&["user", "accounts"])
-        && !has(&["group", "default", "key", "data"])
+        && (is_of_leavers
+            || has(&["user", "accounts"]) && !has(&["group", "default", "key", "data"]))
 }
 
 fn has_field(element: &Element, meanings: &[Meaning]) -> bool {
     element.fields().any(|(name, _)| meanings.contains(&meaning(name)))
 }
 
-/// Whether this is a user that has a name and a list of keys, rather than one key with a name.
+fn is_named(element: &Element) -> bool {
+    element.fields().any(|(name, value)| {
+        matches!(meaning(name), Meaning::Name | Meaning::Login) && value.scalar().is_some()
+    })
+}
+
+/// Whether this is a user with a name and keys, rather than one key with a name, or a task that has
+/// a key for some user.
 pub fn is_user(element: &Element) -> bool {
-    has_field(element, &[Meaning::Name, Meaning::Login])
-        && element.fields().any(|(name, _)| meaning(name) == Meaning::Keys && name != "key")
+    let is_own = |(name, value): (&str, &Element)| {
+        meaning(name) == Meaning::Keys && name != "key" && !has_field(value, &[Meaning::Login])
+    };
+    is_named(element) && element.fields().any(is_own)
 }
 
 /// Returns the users of every list in the documents.
 pub fn find<'e>(report: &Report<'_>, documents: impl Iterator<Item = &'e Element>) -> Vec<User> {
-    let mut finder = Finder { report, users: Vec::new() };
+    let mut finder = Finder { report, users: Vec::new(), groups: HashMap::new() };
     for document in documents {
         if document.items().iter().any(is_user) {
             finder.list(document.items(), &Terms::default());
@@ -37,14 +61,11 @@ pub fn find<'e>(report: &Report<'_>, documents: impl Iterator<Item = &'e Element
             finder.search(document, &Terms::default());
         }
     }
-    // A list of leavers often has only names, and their old entries stay where they were.
-    let mut users = finder.users;
-    let gone = users
-        .iter()
-        .filter_map(|user| Some((user.account()?.to_owned(), user.terms.ended.clone()?)));
-    let gone = HashMap::<_, _>::from_iter(gone);
+    let Finder { mut users, mut groups, .. } = finder;
     for user in &mut users {
-        user.terms.ended = user.terms.ended.take().or_else(|| gone.get(user.account()?).cloned());
+        user.groups.extend(
+            user.account().and_then(|account| groups.remove(account)).into_iter().flatten(),
+        );
     }
     users
 }
@@ -52,42 +73,94 @@ pub fn find<'e>(report: &Report<'_>, documents: impl Iterator<Item = &'e Element
 struct Finder<'a> {
     report: &'a Report<'a>,
     users: Vec<User>,
+    /// For each account, the groups that list it as a member.
+    groups: HashMap<String, Vec<String>>,
 }
 
 impl Finder<'_> {
     fn search(&mut self, element: &Element, outer: &Terms) {
         for map in element.items() {
-            let mut terms = outer.clone();
-            // A play or a task says beside its variables where and when they hold.
-            for (name, value) in map.fields().filter(|(name, _)| ["hosts", "when"].contains(name)) {
-                terms.read(self.report, (name, meaning(name)), value);
-            }
+            let terms = self.with_shared_terms(map, outer);
             for (name, value) in map.fields() {
                 if is_list(name, value) {
-                    self.entries(value, &within(&terms, name, is_general(name)));
+                    let start = self.users.len();
+                    self.entries(value, &self.within(&terms, name));
+                    // A single `user` is as often the owner of a file as an account.
+                    if words(name).last().is_some_and(|word| word == "user") && is_named(value) {
+                        let mut added = self.users.split_off(start);
+                        added.retain(|user| !user.keys.is_empty() || user.terms.ended.is_some());
+                        self.users.extend(added);
+                    }
+                } else if fold(own_part(name)).contains("group") && !value.holds_key() {
+                    self.memberships(value);
                 } else if meaning(name) != Meaning::Keys {
-                    self.search(value, &within(&terms, name, ["all", "vars"].contains(&name)));
+                    self.search(value, &self.within(&terms, name));
                 }
             }
         }
     }
 
-    fn entries(&mut self, list: &Element, terms: &Terms) {
-        if list.fields().next().is_none() || is_user(list) {
-            return self.list(list.items(), terms);
+    /// Adds what a map says of all users in and below it: a play's `hosts`, Puppet's defaults, or a state.
+    fn with_shared_terms(&self, map: &Element, outer: &Terms) -> Terms {
+        let mut terms = outer.clone();
+        for (name, value) in map.fields() {
+            let is_term = matches!(
+                known_meaning(name),
+                Some(Meaning::State | Meaning::EndsIf(_) | Meaning::Expiry | Meaning::Options)
+            );
+            let is_plain = value.items().iter().all(|item| item.scalar().is_some())
+                && !value.holds_key()
+                && !is_list(name, value);
+            if is_term && is_plain || ["hosts", "when"].contains(&name) && !value.holds_key() {
+                terms.read(self.report, (name, meaning(name)), value);
+            } else if ["user", "default"].iter().all(|part| fold(name).contains(part)) {
+                terms.inherit(&User::read(self.report, value.line, value.fields()).terms);
+            }
         }
+        terms
+    }
+
+    /// The terms of what stands under the field `name`.
+    fn within(&self, outer: &Terms, name: &str) -> Terms {
+        let mut terms = outer.clone();
+        if self.report.ignores(name) {
+            return terms;
+        }
+        if says_gone(own_part(name)) {
+            terms.end(format!("`{name:.64}` lists the user"));
+        } else if !words(own_part(name)).all(|word| is_general(&word)) {
+            terms.limit_to(&format!("`{name:.64}`"), "");
+        }
+        terms
+    }
+
+    fn memberships(&mut self, groups: &Element) {
+        let listed =
+            groups.items().iter().filter_map(|group| Some((group.text_at(&["name"])?, group)));
+        for (name, group) in listed.chain(groups.fields()) {
+            if User::read(self.report, group.line, group.fields()).terms.ended.is_some() {
+                continue;
+            }
+            for member in group.items_at(&["members"]).iter().filter_map(Element::text) {
+                self.groups.entry(member.into()).or_default().push(name.into());
+            }
+        }
+    }
+
+    fn entries(&mut self, list: &Element, outer: &Terms) {
+        if list.fields().next().is_none() || is_named(list) {
+            return self.list(list.items(), outer);
+        }
+        let terms = &self.with_shared_terms(list, outer);
         for (name, value) in list.fields() {
             let is_record =
                 has_field(value, &[Meaning::Keys, Meaning::State, Meaning::Groups, Meaning::Shell]);
-            let is_nested = value.items().iter().all(is_user)
-                && matches!(value.value, Value::List(_))
-                || !is_record
-                    && (is_list(name, value)
-                        || says_gone(name)
-                        || value.fields().any(|(_, inner)| has_field(inner, &[Meaning::Keys])));
+            let has_records = value.fields().any(|(_, inner)| has_field(inner, &[Meaning::Keys]));
+            let is_nested = matches!(&value.value, Value::List(items) if items.iter().all(is_user))
+                || !is_record && (is_list(name, value) || has_records);
             if is_nested {
-                self.entries(value, &within(terms, name, is_general(name)));
-            } else {
+                self.entries(value, &self.within(terms, name));
+            } else if matches!(value.value, Value::Map(_) | Value::Null) || value.holds_key() {
                 self.user(Some(name), value, terms);
             }
         }
@@ -122,24 +195,4 @@ impl Finder<'_> {
             user.groups.iter().flat_map(|groups| groups.split(',')).map(Into::into).collect();
         self.users.push(user);
     }
-}
-
-/// Whether a list's name says only that it has users, and not which ones, as `db_users` does.
-fn is_general(name: &str) -> bool {
-    const WORDS: &str = "account accounts add admin all create hash linux list local manage managed os present shell ssh system unix user userlist users";
-    let words = name.rsplit("::").next().unwrap_or(name).split(|c: char| !c.is_alphanumeric());
-    words
-        .map(str::to_lowercase)
-        .all(|word| word.is_empty() || WORDS.split(' ').any(|known| known == word))
-}
-
-/// The terms of what stands under the field `name`.
-fn within(outer: &Terms, name: &str, is_general: bool) -> Terms {
-    let mut terms = outer.clone();
-    if says_gone(name) {
-        terms.end(format!("`{name:.64}` lists the user"));
-    } else if !is_general {
-        terms.limit_to(&format!("`{name:.64}`"));
-    }
-    terms
 }

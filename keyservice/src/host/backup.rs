@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use keylist::head::Record;
 use keyvouch_cli::output::say;
+use keyvouch_core::recovery::SEALING_VERSION;
 use keyvouch_core::signing::keyring::{Keyring, RootKey};
 use keyvouch_data_dir::{DataDir, Location};
 
@@ -64,20 +66,28 @@ pub fn write(
             is_current,
             "another replica has newer keys; copy its keys/keyring.json here first"
         );
+        let records = snapshot.last_audit_seq().await?;
         let header = BackupHeader {
             keyvouch_backup: FORMAT,
             made_at: std::time::SystemTime::now().into(),
             database_version: snapshot.version().await?,
-            records: snapshot.last_audit_seq().await?,
+            records,
+            last_hash: snapshot.audit_hash(records).await?.and_then(|hash| hash.parse().ok()),
             keyring: keyring.clone(),
             root_key: root.map(RootKey::pem).transpose()?,
             admin_token: dir.read_admin_token(),
         };
         if let Some(earlier) = &earlier {
-            ensure!(
-                earlier.records <= header.records,
-                "{name} holds more history than the database does; name another file"
-            );
+            let is_past =
+                match earlier.last_hash.filter(|_| header.database_version >= SEALING_VERSION) {
+                    Some(hash) => {
+                        snapshot
+                            .has_got_past(Record { seq: earlier.records, hash }, earlier.made_at)
+                            .await?
+                    }
+                    None => earlier.records <= header.records,
+                };
+            ensure!(is_past, "{name} holds more history than the database does; name another file");
             ensure!(
                 earlier.root_key.is_none() || root.is_some(),
                 "{name} holds a root key, which this backup would lack; name another file"

@@ -23,6 +23,8 @@ pub struct BackupHeader {
     pub database_version: u64,
     /// The sequence number of the last audit record in the backup.
     pub records: i64,
+    /// That record's hash. An older release does not write it.
+    pub last_hash: Option<Digest>,
     pub keyring: Keyring,
     /// The root key in PEM, or `None` if it is kept offline.
     pub root_key: Option<String>,

@@ -150,6 +150,13 @@ fn krl(local: &LocalNode, sshd: &Sshd, effective: &EffectiveConfig, report: &mut
             if settings.list(REVOKED).is_empty() { INSTALL } else { &fix },
         );
     }
+    if let Some(line) = sshd.unloaded(REVOKED, effective) {
+        let message = format!(
+            "sshd has not been reloaded since {} changed, so it may not read the KRL",
+            line.location()
+        );
+        report.warning("krl", message, "reload sshd, and run `keyvouch-helper scan --save`");
+    }
     if report.0.len() == before {
         report.ok("krl", "it is valid, and sshd reads it");
     }

@@ -16,7 +16,7 @@ use self::found::{FoundKeys, KeySource};
 use crate::accounts;
 use crate::install::pam;
 use crate::local_node::LocalNode;
-use crate::sshd::settings::SshdSettings;
+use crate::sshd::settings::{REVOKED, SshdSettings};
 use crate::sshd::{EffectiveConfig, Sshd};
 
 /// How many accounts are scanned in parallel, so that timeouts on a dead mount overlap.
@@ -66,6 +66,11 @@ pub fn scan(local: &LocalNode) -> Result<Scan> {
     });
     let findings = find_keys(&sshd, &effective);
     gaps.extend(findings.gaps.into_iter().map(|(_, gap)| gap));
+    let unloaded = sshd.unloaded(REVOKED, &effective);
+    gaps.extend(
+        unloaded
+            .map(|line| format!("sshd has not been reloaded since {} changed", line.location())),
+    );
     let enrolled = local.with_node(|node| Ok(node.enrolment.name.clone()));
     let host = || rustix::system::uname().nodename().to_string_lossy().parse();
     Ok(Scan {
@@ -75,7 +80,9 @@ pub fn scan(local: &LocalNode) -> Result<Scan> {
             .context("the host name is not a valid node name; enrol first")?,
         scanned_at: wall_clock(),
         wired: is_in_use && effective.all(SshdSettings::is_wired),
-        reads_krl: is_in_use && effective.all(|settings| settings.reads(&local.krl())),
+        reads_krl: is_in_use
+            && unloaded.is_none()
+            && effective.all(|settings| settings.reads(&local.krl())),
         refused_key_types: keylist::key_types()
             .filter(|name| {
                 effective.all(|settings| settings.refusal_of_type(name, false).is_some())

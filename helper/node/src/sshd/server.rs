@@ -95,6 +95,19 @@ impl Sshd {
         }
     }
 
+    /// The line with this keyword, if its file has changed since sshd last started or reloaded, so
+    /// that the line may not be in force. sshd writes its PidFile at both.
+    pub fn unloaded(&self, keyword: &str, effective: &EffectiveConfig) -> Option<&Directive> {
+        let pid_file = Path::new(effective.cases().next()?.1.first("pidfile")?);
+        let id: u32 = std::fs::read_to_string(pid_file).ok()?.trim().parse().ok()?;
+        let changed_at = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+        let loaded_at =
+            changed_at(pid_file).filter(|_| self.listeners.iter().any(|one| one.id == id))?;
+        self.directives
+            .iter()
+            .find(|d| d.keyword == keyword && changed_at(&d.file) > Some(loaded_at))
+    }
+
     /// Describes each running sshd that reads another configuration file than this one.
     pub fn others(&self) -> Vec<String> {
         let others = Listener::all().into_iter().filter(|one| !self.listeners.contains(one));

@@ -2,6 +2,7 @@
 
 use keylist::decision::{Decision, Form, Refusal, Subject, decide};
 use keylist::explain::{Attempt, GrantVerdict, reasons, verdicts};
+use keylist::head::NodeStatus;
 use keylist::list::List;
 use keylist::{Line, Offer};
 use keyvouch_api::access::{Access, Explanation, Question, Via};
@@ -106,6 +107,7 @@ impl Service {
         };
         let mut ways_in = Vec::from_iter(ways.into_iter().map(|way| way.access));
         super::describe(db, &mut ways_in).await?;
+        let caveats = caveats(&cluster, &node, admitted, &decision);
         let node = node.row;
         Ok(Explanation {
             fingerprint: subject.key,
@@ -123,8 +125,41 @@ impl Service {
             grants,
             ways_in,
             sshd_checks,
+            caveats,
         })
     }
+}
+
+/// What the service cannot know, and what could make the node answer otherwise.
+fn caveats(
+    cluster: &ClusterRow,
+    node: &NodeView,
+    admitted: bool,
+    decision: &Decision,
+) -> Vec<String> {
+    let is_revoked = matches!(decision, Decision::Refuse(Refusal::Revoked));
+    let is_krl_unread = node.row.krl_read_by_sshd == Some(false)
+        || node.scan.as_ref().is_some_and(|scan| !scan.reads_krl);
+    let caveats = [
+        (
+            cluster.halted_at.is_some(),
+            "the database was rolled back, and the node goes by a list from before, which may say otherwise",
+        ),
+        (
+            node.row.gone_at.is_some(),
+            "this rests on an operator's word that the machine is destroyed",
+        ),
+        (node.row.status != NodeStatus::Active, "the node was removed"),
+        (
+            !admitted && is_revoked && is_krl_unread,
+            "sshd there does not read the KRL, so a key file that no scan has seen would admit the key",
+        ),
+        (
+            !admitted && !is_revoked && node.scan.is_none(),
+            "the node has sent no scan, so a key file there may admit the key",
+        ),
+    ];
+    caveats.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.into()).collect()
 }
 
 /// Whether the line is a certificate that the CA which it names has signed.
@@ -186,7 +221,7 @@ fn judge(
         ),
         _ if open.iter().all(|way| way.dormant.is_some()) => {
             format!(
-                "admitted by grant {granted}, once the node has fetched it, which it tries to at the login"
+                "admitted by grant {granted} once the node has fetched it, and refused until then"
             )
         }
         _ => format!("admitted by grant {granted}"),
@@ -210,6 +245,12 @@ async fn helpers_reasons(
     let mut bans = db.revocations_banning(&subject.key).await?;
     bans.retain(|revocation| revocation.holds_in(&cluster.name));
     let is_suspension = bans.iter().all(|revocation| revocation.kind == RevocationKind::Suspension);
+    if let Some(owner) = db.person_key(&subject.key).await?
+        && let Some(person) = db.person(owner.person.as_str()).await?
+        && let Some(why) = person.standing(db.now).why_not(&person.name).filter(|_| bans.is_empty())
+    {
+        return Ok(vec![why]);
+    }
     Ok(match (decision, bans.first().and_then(|revocation| revocation.person.as_ref())) {
         (Decision::Refuse(Refusal::Revoked), Some(person)) if is_suspension => {
             vec![format!("the key is revoked while {person} is suspended")]

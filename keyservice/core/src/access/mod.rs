@@ -24,6 +24,7 @@ use self::model::Filter;
 use crate::nodes;
 use crate::nodes::census::{Census, Detail};
 use crate::people::keys::{is_suspect, owns_key};
+use crate::people::names;
 use crate::prelude::*;
 
 /// What a caller's question may be answered from.
@@ -50,6 +51,14 @@ impl Service {
         let view = only.map_or(Action::ViewAnyCluster, |name| Action::View(Some(name.as_str())));
         let may_view = actor.may(view);
         let mut db = self.store.read().await?;
+        let mut is_unknown = false;
+        if let Some(name) = person.as_mut().filter(|name| {
+            may_view || own.is_some_and(|own| own.as_str().eq_ignore_ascii_case(name.as_str()))
+        }) {
+            let stored = names::stored(&mut db, name).await?;
+            is_unknown = stored.is_none();
+            *name = stored.unwrap_or(name.clone());
+        }
         let is_own_key = owns_key(&mut db, actor, key).await?;
         if person.is_none() && only.is_none() && !may_view && !is_own_key {
             person = own.cloned();
@@ -81,6 +90,10 @@ impl Service {
             .retain(|cluster| is_own && !closed.contains(&cluster.name) || may_view_all(cluster));
         let halted = clusters.iter().find(|cluster| cluster.halted_at.is_some());
         let left_out = [
+            person
+                .as_ref()
+                .filter(|_| is_unknown)
+                .map(|name| format!("whoever is meant, since nobody is called `{name}`")),
             (clusters.len() < all).then(|| "clusters that you may not view".to_owned()),
             (!may_view && !is_own_key)
                 .then(|| "other people, since you may see only your own access".into()),
@@ -111,6 +124,14 @@ impl Service {
         if let Some(name) = node {
             let (cluster, node) = scope.locate(actor, name.as_str()).await?;
             (scope.clusters, filter.node) = (vec![cluster], Some(node.id));
+        } else if scope.has_removed_break_glass(&filter).await? {
+            let removed = "removed nodes that are not known to be destroyed, where break-glass grants go on working; ask with --node";
+            scope.left_out = Some(
+                scope
+                    .left_out
+                    .iter()
+                    .fold(removed.into(), |removed, other| format!("{other}; and {removed}")),
+            );
         }
         Ok((scope, filter))
     }
@@ -133,6 +154,25 @@ impl Service {
 impl Scope {
     pub fn cluster_names(&self) -> Vec<Name> {
         self.clusters.iter().map(|cluster| cluster.name.clone()).collect()
+    }
+
+    /// Whether a break-glass grant that the filter asks for may work on a removed node.
+    async fn has_removed_break_glass(&mut self, filter: &Filter) -> Result<bool> {
+        for ClusterRow { name, .. } in &self.clusters {
+            let mut grants = self.db.break_glass_grants(name).await?;
+            grants.retain(|grant| {
+                filter.keys.as_ref().is_none_or(|keys| keys.contains(&grant.fingerprint))
+                    && filter.account.as_ref().is_none_or(|account| *account == grant.account)
+                    && (filter.person.is_none() || filter.person == grant.person)
+            });
+            let removed = sql!(
+                "SELECT 1 FROM nodes WHERE cluster = $name AND status <> 'active' AND gone_at IS NULL"
+            );
+            if !grants.is_empty() && self.db.exists(removed).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Finds a node. Someone with no role in a cluster finds its nodes only if they have or had

@@ -153,7 +153,7 @@ impl Db {
     }
 
     /// Returns a record's hash. This also works for the last archived record.
-    pub(crate) async fn audit_hash(&mut self, seq: i64) -> Result<Option<String>> {
+    pub async fn audit_hash(&mut self, seq: i64) -> Result<Option<String>> {
         self.first(sql!(
             "SELECT hash FROM audit WHERE seq = $seq UNION ALL SELECT archived_hash FROM service
                 WHERE archived_seq = $seq"

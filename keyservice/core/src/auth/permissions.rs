@@ -2,6 +2,7 @@
 //! stored, so a credential loses whatever its owner loses.
 
 use keylist::{Fingerprint, Name, PersonName, Time};
+use keyvouch_api::people::Standing;
 use keyvouch_api::roles::{HeldRole, Role, Token};
 
 use crate::db::{Db, Maker, WithMaker};
@@ -44,14 +45,13 @@ impl Permissions {
         key: Option<Fingerprint>,
         seq: i64,
     ) -> Result<Result<Self, Stopped>> {
-        let expires_at = match db.person_ends(name).await? {
-            None => return Ok(Err(Stopped::Ended)),
-            Some((Some(_), _)) => return Ok(Err(Stopped::Suspended(name.clone()))),
-            Some((_, Some(at))) if at <= db.now => {
-                return Ok(Err(Stopped::Expired(name.clone())));
-            }
-            Some((None, expires_at)) => expires_at,
-        };
+        let Some(person) = db.bare_person(name).await? else { return Ok(Err(Stopped::Ended)) };
+        match person.standing(db.now) {
+            Standing::Active => {}
+            Standing::Suspended => return Ok(Err(Stopped::Suspended(person.name))),
+            Standing::Expired(_) => return Ok(Err(Stopped::Expired(person.name))),
+        }
+        let expires_at = person.expires_at;
         let mut banned_in = match key {
             Some(key) => db.clusters_banning(&key, seq).await?,
             None => Vec::new(),

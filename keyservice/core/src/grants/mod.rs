@@ -108,7 +108,11 @@ impl Change for GrantAccess<'_> {
         if let Some(name) = &grant.person {
             let bound = names::revocations_of(&mut write.db, name).await?;
             let here = bound.iter().find(|revocation| revocation.holds_in(&cluster.name));
-            let why = here.map(|ban| names::why_revoked(name, ban));
+            let standing =
+                write.db.bare_person(name).await?.map(|person| person.standing(write.origin.at));
+            let why = here
+                .map(|ban| names::why_revoked(name, ban))
+                .or(standing.and_then(|standing| standing.why_not(name)));
             warnings.extend(why.map(|why| format!("it admits nobody for now: {why}")));
         }
         warnings.extend(overlaps(&mut write.db, &cluster, &grant, &keys).await?);

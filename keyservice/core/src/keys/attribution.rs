@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use keylist::{Fingerprint, PersonName};
+use keylist::{Fingerprint, PersonName, Time};
+use keyvouch_api::people::Standing;
 
 use super::proposal::Proposal;
 use crate::people::names::{Names, why_revoked};
@@ -13,6 +14,8 @@ pub struct Attribution {
     banned: HashSet<Fingerprint>,
     registered: HashMap<Fingerprint, PersonName>,
     names: Names,
+    expiries: HashMap<PersonName, Time>,
+    now: Time,
 }
 
 impl Attribution {
@@ -24,11 +27,16 @@ impl Attribution {
     ) -> Result<Self> {
         let registered = HashMap::from_iter(db.key_owners(keys).await?);
         let people = Vec::from_iter(named.into_iter().chain(registered.values().cloned()));
+        let names = Names::load(db, &people).await?;
+        let stored =
+            Vec::from_iter(people.iter().filter_map(|name| names.person(name).ok()?.cloned()));
         Ok(Self {
             cluster: cluster.clone(),
             banned: db.banned_keys(cluster, keys).await?.into_iter().map(|ban| ban.0).collect(),
             registered,
-            names: Names::load(db, &people).await?,
+            expiries: db.expiries(&stored).await?,
+            names,
+            now: db.now,
         })
     }
 
@@ -60,6 +68,19 @@ impl Attribution {
             ));
         }
         grant.person = owner.cloned().or(named);
+        grant.person_expires_at =
+            grant.person.as_ref().and_then(|name| self.expiries.get(name)).copied();
+        if let Some((name, at)) = grant.person.as_ref().zip(grant.person_expires_at) {
+            if let Some(why) = Standing::of(None, Some(at), self.now).why_not(name) {
+                return Err(Error::conflict(why)
+                    .field("person")
+                    .hint("an admin moves that with `keyvouch person set`"));
+            }
+            let ends_sooner = grant.expires_at.is_none_or(|own| at < own);
+            proposal.warnings.extend(
+                ends_sooner.then(|| format!("the grant ends with the access of {name}, at {at}")),
+            );
+        }
         Ok(proposal)
     }
 }

@@ -57,7 +57,12 @@ pub(crate) async fn describe(
     let selectors = Vec::from_iter(grants.iter().map(|grant| grant.nodes.clone()));
     let detail = if recorded_since.is_some() { Detail::Logins } else { Detail::Labels };
     let counts = Census::counts(db, &cluster.name, &selectors, detail).await?;
+    let expiries = db
+        .expiries(&Vec::from_iter(grants.iter().filter_map(|grant| grant.person.clone())))
+        .await?;
     for (grant, (count, _)) in grants.iter_mut().zip(&counts) {
+        grant.person_expires_at =
+            grant.person.as_ref().and_then(|name| expiries.get(name)).copied();
         let refusal = judge(
             &grant.public_key,
             &proposal::as_listed(grant),

@@ -70,6 +70,7 @@ pub fn propose(key: AddKey, seq: i64, cluster: &ClusterRow, origin: &Origin) -> 
         last_used_at: None,
         nodes_matched: None,
         refused: None,
+        person_expires_at: None,
     };
     Ok(Proposal { row: KeyRow { grant, ttl: key.ttl }, force: key.force == Some(true), warnings })
 }
@@ -156,8 +157,8 @@ impl ExistingGrants {
 }
 
 pub fn as_listed(grant: &KeyGrant) -> Grant {
-    let KeyGrant { id, account, options, nodes, expires_at, break_glass, .. } = grant.clone();
-    Grant { id, account, options, nodes, expires_at, break_glass, info: None }
+    let KeyGrant { id, account, options, nodes, break_glass, .. } = grant.clone();
+    Grant { id, account, options, nodes, expires_at: grant.ends_at(), break_glass, info: None }
 }
 
 /// Whether the grants each select one node by name, and not the same node, so cannot overlap.

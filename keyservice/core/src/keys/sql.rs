@@ -5,7 +5,7 @@ use crate::db::prelude::*;
 
 row! { KeyGrant {
     id, seq, account, fingerprint, public_key, options, nodes, expires_at, person, break_glass,
-    reason, note, created_at, created_by, last_used_at; nodes_matched, refused
+    reason, note, created_at, created_by, last_used_at; nodes_matched, refused, person_expires_at
 } }
 
 row! {

@@ -1,12 +1,12 @@
 //! Importing people, with their groups and keys, in one write. An old file must bring nobody back,
 //! so whoever and whatever was stopped or removed here is skipped.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use keylist::{Fingerprint, PersonName};
 use keyvouch_api::ItemProblem;
 use keyvouch_api::import::{ImportPeople, ImportedPeople, ImportedPerson, NewPerson};
-use keyvouch_api::people::{CreateGroup, CreatePerson, Person, RegisterKey};
+use keyvouch_api::people::{CreateGroup, CreatePerson, Person, RegisterKey, Standing};
 
 use super::keys::{AddPersonKey, plain_key};
 use super::names;
@@ -27,7 +27,7 @@ impl Change for &ImportPeople {
     }
 
     fn check(&self) -> Result<()> {
-        if self.people.len().max(self.leavers.len()) > limits::IMPORT_PEOPLE {
+        if self.people.len() > limits::IMPORT_PEOPLE {
             let cause = format!("give {} at most", limits::IMPORT_PEOPLE);
             return Err(Error::invalid("people", cause).hint("split the import"));
         }
@@ -67,7 +67,7 @@ impl Change for &ImportPeople {
             refused: refused.iter().map(|(index, error)| error.as_item(*index)).collect(),
             skipped,
             warnings,
-            to_suspend: still_active(&mut write.db, &self.leavers).await?,
+            to_suspend: still_active(&mut write.db, self).await?,
             urls: write.service.endpoints.urls.clone(),
         })
     }
@@ -97,8 +97,8 @@ impl Importer {
 
     async fn person(&mut self, write: &mut Write<'_>, index: usize, new: &NewPerson) -> Result<()> {
         let NewPerson { name, login, groups, keys, expires_at } = new;
-        let known = names::person(&mut write.db, name).await?;
-        if let Some(why) = why_stopped(&mut write.db, name, known.is_some()).await? {
+        let known = find_known(&mut write.db, new).await?;
+        if let Some(why) = why_stopped(&mut write.db, new, known.as_ref()).await? {
             self.skipped.push(ItemProblem::warning(index, why));
             return Ok(());
         }
@@ -187,17 +187,42 @@ impl Importer {
     }
 }
 
-async fn why_stopped(db: &mut Db, name: &PersonName, is_known: bool) -> Result<Option<String>> {
-    let everywhere =
-        names::revocations_of(db, name).await?.into_iter().find(|found| found.scope().is_none());
-    Ok(match everywhere {
-        Some(revocation) => Some(names::why_revoked(name, &revocation)),
-        None if !is_known && db.was_removed(name).await? => Some(format!(
-            "{name} was removed; if they are back, first run `keyvouch person add {}`",
-            quoted(name)
-        )),
-        None => None,
-    })
+/// Finds the person by their name, or else by their login name together with one of their keys.
+async fn find_known(db: &mut Db, new: &NewPerson) -> Result<Option<PersonName>> {
+    if let Some(name) = names::person(db, &new.name).await? {
+        return Ok(Some(name));
+    }
+    let Some(login) = new.login.clone().or(new.name.as_str().parse().ok()) else { return Ok(None) };
+    let holders = db.login_holders(&login).await?;
+    let keys =
+        new.keys.iter().filter(|_| !holders.is_empty()).filter_map(|line| plain_key(line).ok());
+    let owners = db.key_owners(&Vec::from_iter(keys.map(|(key, _)| key.fingerprint()))).await?;
+    Ok(owners.into_iter().map(|(_, owner)| owner).find(|owner| holders.contains(owner)))
+}
+
+async fn why_stopped(
+    db: &mut Db,
+    new: &NewPerson,
+    known: Option<&PersonName>,
+) -> Result<Option<String>> {
+    let name = known.unwrap_or(&new.name);
+    let mut revocations = names::revocations_of(db, name).await?.into_iter();
+    if let Some(revocation) = revocations.find(|found| found.scope().is_none()) {
+        return Ok(Some(names::why_revoked(name, &revocation)));
+    }
+    if let Some(person) = db.bare_person(name).await? {
+        let fix = |why| format!("{why}; to move that, run `keyvouch person set {}`", quoted(name));
+        return Ok(person.standing(db.now).why_not(name).map(fix));
+    }
+    for word in [name.as_str()].into_iter().chain(new.login.iter().map(|login| login.as_str())) {
+        if let Some(removed) = db.removed_person(word).await? {
+            return Ok(Some(format!(
+                "{removed} was removed; if {name} is to have access, first run `keyvouch person add {}`",
+                quoted(name)
+            )));
+        }
+    }
+    Ok(None)
 }
 
 /// Returns the key if it is new, or why it is skipped. `added` has the person's new keys so far.
@@ -226,25 +251,29 @@ async fn add_key(
             )));
         }
     }
+    if let Some(other) =
+        write.db.attributed_to(&key).await?.into_iter().find(|other| *other != person.name)
+    {
+        return Err(Error::conflict(format!("{key} has grants as a key of {other}"))
+            .hint("leave it out, or move it with `keyvouch person key add`"));
+    }
     let request = RegisterKey { public_key: Some(line.into()), proof: None, note: None };
     write.apply(AddPersonKey(person.name.as_str(), request)).await.map(|_| Ok(Some(key)))
 }
 
-/// The people who have one of these names or logins, and still have access.
-async fn still_active(db: &mut Db, leavers: &[PersonName]) -> Result<Vec<PersonName>> {
-    let mut known = db.people_in_any_case(leavers).await?;
-    for login in leavers.iter().filter_map(|name| name.as_str().parse().ok()) {
+/// The people who have a leaver's name, login or key, and still have access.
+async fn still_active(db: &mut Db, request: &ImportPeople) -> Result<Vec<PersonName>> {
+    let mut known = db.people_in_any_case(&request.leavers).await?;
+    for login in request.leavers.iter().filter_map(|name| name.as_str().parse().ok()) {
         known.extend(db.login_holders(&login).await?);
     }
-    known.sort();
-    known.dedup();
+    known.extend(db.key_owners(&request.leavers_keys).await?.into_iter().map(|(_, owner)| owner));
     let mut active = Vec::new();
-    for name in known {
-        if let Some((None, expires_at)) = db.person_ends(&name).await?
-            && expires_at.is_none_or(|at| at > db.now)
-        {
-            active.push(name);
-        }
+    for name in BTreeSet::from_iter(known) {
+        let person = db.bare_person(&name).await?;
+        active.extend(
+            person.filter(|person| person.standing(db.now) == Standing::Active).map(|_| name),
+        );
     }
     Ok(active)
 }

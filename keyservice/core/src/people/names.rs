@@ -64,6 +64,13 @@ pub(crate) async fn person(db: &mut Db, name: &PersonName) -> Result<Option<Pers
     Ok(Names::load(db, std::slice::from_ref(name)).await?.person(name)?.cloned())
 }
 
+/// Like [`person`], but also finds a name to which keys have only been attributed.
+pub(crate) async fn stored(db: &mut Db, name: &PersonName) -> Result<Option<PersonName>> {
+    let mut spellings = db.spellings(name.as_str()).await?;
+    let exact = spellings.contains(name).then(|| name.clone());
+    Ok(person(db, name).await?.or(exact).or(spellings.pop()))
+}
+
 /// Returns the revocations and suspensions in force against this name.
 pub(crate) async fn revocations_of(db: &mut Db, name: &PersonName) -> Result<Vec<Revocation>> {
     Ok(Names::load(db, std::slice::from_ref(name)).await?.revocations(name).cloned().collect())
@@ -117,7 +124,7 @@ pub(crate) async fn check_login(
     {
         return Err(Error::conflict(format!("{login} is the login of {holder}"))
             .field("login")
-            .hint(format!("give {person} another with --login")));
+            .hint(format!("give {person} another login name")));
     }
     if !force && fold(login.as_str()) == "root" {
         return Err(Error::needs_force(format!(

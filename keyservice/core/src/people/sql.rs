@@ -1,5 +1,7 @@
 //! People and their registered keys.
 
+use std::collections::HashMap;
+
 use keylist::{Account, Fingerprint, PersonName, Time};
 use keyvouch_api::people::{Person, PersonKey};
 
@@ -106,12 +108,23 @@ impl Db {
         self.all_in(sql, "fingerprint", keys).await
     }
 
-    /// When the person was suspended, and when they expire. `None` if there is no such person.
-    pub(crate) async fn person_ends(
+    /// The person, without their groups and keys.
+    pub(crate) async fn bare_person(&mut self, name: &PersonName) -> Result<Option<Person>> {
+        self.first(sql!("SELECT * FROM people WHERE name = $name")).await
+    }
+
+    /// Those of these people who have an expiry.
+    pub(crate) async fn expiries(
         &mut self,
-        name: &PersonName,
-    ) -> Result<Option<(Option<Time>, Option<Time>)>> {
-        self.first(sql!("SELECT suspended_at, expires_at FROM people WHERE name = $name")).await
+        names: &[PersonName],
+    ) -> Result<HashMap<PersonName, Time>> {
+        let sql = sql!("SELECT name, expires_at FROM people WHERE expires_at IS NOT NULL");
+        Ok(self.all_in(sql, "name", names).await?.into_iter().collect())
+    }
+
+    /// The people who exist, and to whom a grant of the key is attributed.
+    pub(super) async fn attributed_to(&mut self, key: &Fingerprint) -> Result<Vec<PersonName>> {
+        self.all(sql!("SELECT p.name FROM key_grants g JOIN people p ON p.name = g.person WHERE g.fingerprint = $key")).await
     }
 
     pub(super) async fn update_expiry(
@@ -122,12 +135,16 @@ impl Db {
         self.update("people", columns! { expires_at }, sql!("name = $name")).await
     }
 
-    /// Whether a person of this name, in any letter case, has ever been removed.
-    pub(super) async fn was_removed(&mut self, name: &PersonName) -> Result<bool> {
-        let folded = super::names_sql::fold(name.as_str());
-        self.exists(sql!(
-            "SELECT 1 FROM revocations WHERE kind = 'removal' AND person IN (SELECT spelling FROM spellings WHERE folded = $folded)"
-        ))
+    /// The name of a person who was removed, and who had this name or login in any letter case.
+    pub(super) async fn removed_person(&mut self, name: &str) -> Result<Option<PersonName>> {
+        let spellings = self.spellings(name).await?;
+        let removed = || sql!("SELECT person FROM revocations WHERE kind = 'removal'");
+        self.first(
+            removed()
+                .and_in("person", &spellings)
+                .then(sql!("UNION ALL"))
+                .then(removed().and_in("own_account", &spellings)),
+        )
         .await
     }
 

@@ -25,6 +25,15 @@ pub(super) struct Export {
     end_of_trail: Option<usize>,
 }
 
+#[derive(Default)]
+pub(super) struct Histories {
+    /// Those that are neither replayed nor given up, oldest first.
+    pub open: Vec<History>,
+    /// A note on each one whose loss an operator has accepted.
+    pub given_up: Vec<String>,
+    pub has_replayed: bool,
+}
+
 struct Line {
     number: usize,
     entry: Entry,
@@ -73,7 +82,7 @@ impl Export {
         }
         if by_seq.is_empty() && last < end {
             let cause = format!("the export ends at record {last}, before the database does");
-            return Err(refuse(cause, "use a newer one"));
+            return Err(refuse(cause, "use one that goes on longer"));
         }
         Ok(Self { by_seq, end_of_trail })
     }
@@ -97,38 +106,54 @@ impl Export {
         }
     }
 
-    /// The histories that are neither replayed nor given up, oldest first. It is empty only if
-    /// one has been replayed.
-    pub async fn open_histories(&self, db: &mut Db) -> Result<Vec<History>> {
+    /// Sorts the histories by what has become of them.
+    pub async fn histories(&self, db: &mut Db, with_given_up: bool) -> Result<Histories> {
         let mut halted = db.all_clusters().await?;
         halted.retain(|cluster| cluster.halted_at.is_some());
-        let settled_at = db.settled_at().await?;
-        // Accepting one cluster's loss gives up nothing for the clusters that stay halted.
-        let is_settled = halted.iter().all(|cluster| cluster.halted_at > Some(settled_at));
+        // Accepting one cluster's loss gives up nothing for the clusters that were halted with it.
+        let settled_at = match halted.iter().filter_map(|cluster| cluster.halted_at).min() {
+            Some(since) => db.last_accepted_loss(since).await?,
+            None => Some(db.settled_at().await?),
+        };
         // A rollback may also have lost the end of an earlier halt.
         let resumptions = self.by_seq.values().flatten().filter(|line| {
             line.is_believed && matches!(&*line.entry.action, "cluster.resume" | "service.restore")
         });
-        let closed_at =
-            resumptions.map(|line| line.entry.at).chain(is_settled.then_some(settled_at)).max();
+        let closed_at = resumptions.map(|line| line.entry.at).chain(settled_at).max();
 
-        let (mut open, mut has_replayed) = (Vec::new(), false);
+        let mut histories = Histories::default();
         for end in self.ends() {
             let is_witnessed =
                 |record| self.leads_to(end).any(|line| line.entry.record() == record);
-            let is_wanted = Some(end.entry.at) >= closed_at
+            let is_wanted = with_given_up
+                || Some(end.entry.at) >= closed_at
                 || halted.iter().filter_map(|cluster| cluster.halted_record).any(is_witnessed);
             if !db.merged_among(&[&end.entry.hash]).await?.is_empty() {
-                has_replayed = true;
+                histories.has_replayed = true;
             } else if is_wanted {
-                open.push(self.history(db, end).await?);
+                histories.open.push(self.history(db, end).await?);
+            } else {
+                let Entry { seq, at, .. } = end.entry;
+                histories.given_up.push(format!(
+                    "The history that ends with record {seq} at {at} is left out, since its loss was accepted; --even-given-up replays it."
+                ));
             }
         }
-        if open.is_empty() && !has_replayed {
-            let cause = "the export holds nothing that was lost, or only what was given up";
-            return Err(refuse(cause, "use one that was made before the rollback"));
+        Ok(histories)
+    }
+
+    /// After a restore, says which other histories have not been replayed.
+    pub async fn others(&self, db: &mut Db) -> Result<Vec<String>> {
+        let mut notes = Vec::new();
+        for Line { entry, .. } in self.ends() {
+            if db.knows_record(entry.record()).await? == Some(false) {
+                let Entry { seq, at, .. } = entry;
+                notes.push(format!(
+                    "The export also has a history that ends with record {seq} at {at}. It is left out; `keyvouch cluster resume --replay --even-given-up` replays it."
+                ));
+            }
         }
-        Ok(open)
+        Ok(notes)
     }
 
     /// The last line of each history, in the order in which they were written.

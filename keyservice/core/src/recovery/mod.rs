@@ -11,7 +11,7 @@ use keylist::Digest;
 use keyvouch_api::audit::AuditRecord;
 use keyvouch_api::clusters::{Resume, Resumed};
 
-use self::export::Export;
+use self::export::{Export, Histories};
 use self::replay::Replay;
 use crate::audit::event::Recovery;
 use crate::auth::HOST;
@@ -20,7 +20,7 @@ use crate::prelude::*;
 use crate::secret;
 
 /// The first version of the database whose release seals exported records.
-const SEALING_VERSION: u64 = 11;
+pub const SEALING_VERSION: u64 = 11;
 
 /// What a restore takes from a backup besides its rows.
 pub struct Backup {
@@ -43,13 +43,14 @@ impl Service {
         trust_unsealed: bool,
     ) -> Result<Restored> {
         let mut write = Write::new(self, db, Actor::host());
-        let mut lost = None;
+        let (mut lost, mut whole) = (None, None);
         if let Some(export) = export {
             let is_old = backup.database_version < SEALING_VERSION
                 && export.iter().all(|record| record.seal.is_none());
             let export = Export::new(&mut write, export, trust_unsealed || is_old).await?;
             let lost = lost.insert(export.continuation(&mut write.db).await?);
             write.db.insert_audit(lost).await?;
+            whole = Some(export);
         }
         write.db.set_newest_keys(self.keyring().rank()).await?;
         write.finish_upgrade().await?;
@@ -62,6 +63,9 @@ impl Service {
         lost.iter().flat_map(|lost| lost.last()).for_each(|last| self.clock().catch_up(last.at));
         (write.db.now, write.origin.at) = (self.now(), self.now());
         let (recovery, mut notes) = write.recover(replay).await?;
+        if let Some(export) = whole {
+            notes.extend(export.others(&mut write.db).await?);
+        }
         for cluster in write.db.all_clusters().await? {
             write.begin_epoch(&cluster, &recovery).await?;
             notes.extend(report::halt_note(write.as_touched(&cluster)));
@@ -108,13 +112,28 @@ impl Change for ResumeCluster<'_> {
         let replay = match (request.replay, request.accept_loss) {
             (Some(export), false) => {
                 let export = Export::new(write, export, request.trust_unsealed).await?;
-                let lost = export.open_histories(&mut write.db).await?;
-                if lost.is_empty() && named.halted_at.is_none() {
-                    let notes =
-                        vec!["The export's lost records have been replayed already.".into()];
-                    return Ok(Resumed { cluster: named.into(), notes });
+                let Histories { open, given_up, has_replayed } =
+                    export.histories(&mut write.db, request.even_given_up).await?;
+                if open.is_empty() && (named.halted_at.is_none() || !has_replayed) {
+                    let outcome = if has_replayed {
+                        "The export's lost records have been replayed already"
+                    } else {
+                        "The export holds nothing that was lost"
+                    };
+                    if named.halted_at.is_some() || !given_up.is_empty() {
+                        let hint = given_up
+                            .last()
+                            .map_or("use one that was made before the rollback", String::as_str);
+                        return Err(Error::invalid("replay", "nothing was replayed").hint(hint));
+                    }
+                    return Ok(Resumed {
+                        cluster: named.into(),
+                        notes: vec![format!("{outcome}, so nothing has changed.")],
+                    });
                 }
-                Some(Replay::as_copies(write, &lost).await?)
+                let mut replay = Replay::as_copies(write, &open).await?;
+                replay.notes.extend(given_up);
+                Some(replay)
             }
             (None, true) => None,
             _ => {
@@ -161,7 +180,8 @@ impl Write<'_> {
         let (mut notes, mut epoch, replayed) = match replay {
             Some(Replay { notes, epoch, records, .. }) => (notes, epoch, Some(records)),
             None => (vec![
-                "warning: later changes are lost. Make later revocations again now, and enrol later nodes again with --force.".into(),
+                "warning: whatever was not replayed is lost. Make such revocations again now, and enrol later nodes again with --force.".into(),
+                "If an export has them, `keyvouch cluster resume NAME --replay FILE --even-given-up` still replays them.".into(),
             ], 0, None),
         };
         self.build_lists().await?;

@@ -71,9 +71,10 @@ pub(super) fn listing(findings: &[Finding]) -> Vec<String> {
 pub(super) fn halt_note(cluster: &ClusterRow) -> Option<String> {
     let name = &cluster.name;
     let (why, fix) = match (cluster.has_loss, cluster.halted_record) {
-        (true, _) => {
-            ("some of its changes could not be replayed".into(), "Put those right, then run")
-        }
+        (true, _) => (
+            "the replay has listed records that need a decision".into(),
+            "Put those right, then run",
+        ),
         (_, Some(record)) => (
             format!("record {} was seen, and is not in the export", record.seq),
             "Replay a newer export, or repeat the lost changes and run",

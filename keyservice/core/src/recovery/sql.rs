@@ -29,6 +29,22 @@ impl Db {
         self.one(sql!("SELECT settled_at FROM service")).await
     }
 
+    /// When an operator last accepted a loss before this time, as far as the trail goes back.
+    pub(super) async fn last_accepted_loss(&mut self, before: Time) -> Result<Option<Time>> {
+        let accepted = r#"%"replayed":null%"#;
+        self.one(sql!(
+            "SELECT MAX(at) FROM audit WHERE action IN ('cluster.resume', 'service.restore') AND at < $before AND detail LIKE $accepted"
+        ))
+        .await
+    }
+
+    /// Whether a backup that ends with `record`, and was made then, has nothing that is still wanted.
+    pub async fn has_got_past(&mut self, record: Record, made_at: Time) -> Result<bool> {
+        let is_settled =
+            made_at < self.settled_at().await? && self.halted_clusters().await?.is_empty();
+        Ok(is_settled || self.knows_record(record).await? != Some(false))
+    }
+
     pub(crate) async fn settle(&mut self) -> Result<()> {
         self.run(sql!("UPDATE service SET settled_at = $self.now")).await
     }

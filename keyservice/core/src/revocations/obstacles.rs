@@ -238,7 +238,7 @@ impl OnNode {
         let (detail, fix) = match cause {
             Cause::KeyFile if is_krl_unread => (
                 format!("{source} admits the key as {account}, and sshd does not read the KRL"),
-                "remove that line and run `keyvouch-helper scan --save` there, or have sshd read the KRL".into(),
+                "remove that line and run `keyvouch-helper scan --save` there, or run `keyvouch-helper install`, which has sshd read the KRL and reloads it".into(),
             ),
             Cause::KeyFile => (
                 format!("{source} admits the key as {account}, and the node's KRL does not hold the key"),

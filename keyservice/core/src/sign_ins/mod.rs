@@ -8,7 +8,7 @@ pub mod sql;
 use std::net::IpAddr;
 
 use keylist::{Digest, Fingerprint, PersonName, Span};
-use keyvouch_api::people::Person;
+use keyvouch_api::people::{Person, Standing};
 use keyvouch_api::roles::Role;
 use keyvouch_api::sign_ins::{
     Invitation, Invite, NewInvitation, NewSignIn, REGISTER, SIGN_IN, SignIn, SignInMethod,
@@ -125,12 +125,12 @@ impl Write<'_> {
     ) -> Result<NewSignIn> {
         let person = people::find(&mut self.db, sign_in.person.as_str()).await?;
         let is_own = |key| person.keys.iter().any(|own| own.fingerprint == key);
-        if person.suspended_at.is_some() || !sign_in.fingerprint.is_none_or(is_own) {
-            return Err(Error::forbidden("the person is suspended, or the key is not theirs"));
-        }
-        if let Some(at) = person.expires_at.filter(|at| *at <= self.origin.at) {
-            let cause = format!("the access of {} expired at {at}", person.name);
-            return Err(Error::new(Code::Unauthenticated, cause).hint("ask an admin"));
+        if person.standing(self.origin.at) != Standing::Active
+            || !sign_in.fingerprint.is_none_or(is_own)
+        {
+            return Err(Error::forbidden(
+                "the person is suspended or has expired, or the key is not theirs",
+            ));
         }
         sign_in.expires_at = person.expires_at.into_iter().fold(sign_in.expires_at, Ord::min);
         let token = secret::token("kvs");
@@ -265,10 +265,11 @@ async fn check_existing(
 ) -> Result<Option<String>> {
     let name = &person.name;
     names::check_not_revoked(db, "person", name).await?;
-    if person.suspended_at.is_some() {
-        return Err(Error::conflict(format!("{name} is suspended"))
+    if let Some(why) = person.standing(db.now).why_not(name) {
+        let command = if person.suspended_at.is_some() { "resume" } else { "set" };
+        return Err(Error::conflict(why)
             .field("person")
-            .hint("run `keyvouch person resume` first"));
+            .hint(format!("run `keyvouch person {command}` first")));
     }
     let has_rights = !person.groups.is_empty() || !db.roles_of(name).await?.is_empty();
     match is_meant {
@@ -318,10 +319,9 @@ async fn find_person_signing_in(
         let why = format!("{key} is not registered on a person");
         return refuse(why, "ask an admin for an invitation");
     };
-    match people::find(db, name.as_str()).await? {
-        Person { suspended_at: Some(_), .. } => {
-            refuse(format!("{name} is suspended"), "ask an admin")
-        }
-        person => Ok((person, invitation)),
+    let person = people::find(db, name.as_str()).await?;
+    match person.standing(db.now).why_not(&name) {
+        Some(why) => refuse(why, "ask an admin"),
+        None => Ok((person, invitation)),
     }
 }

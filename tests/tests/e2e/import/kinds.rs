@@ -106,7 +106,12 @@ fn a_field_beside_a_key_is_carried_over_or_refuses_it_by_name() {
     );
     gives(&user("from: Oslo"), "--ignore-field from", &["K0 ann of ann"], "");
     gives(&user("hosts: [web]"), "--nodes role=web", &["K0 ann on role=web of ann"], "");
-    gives(&user("revoked_keys: [K0]"), "", &[], "4: Skipped `revoked_keys` lists the key");
+    gives(
+        &user("revoked_keys: [K0]"),
+        "",
+        &[],
+        "4: Skipped elsewhere, `revoked_keys` lists the key",
+    );
 }
 
 #[test]
@@ -146,7 +151,7 @@ fn the_users_of_ansible_puppet_and_salt_are_read_as_lists_or_maps_without_leaver
         "- hosts: db\n  vars:\n    users: [{name: ann, keys: [K0]}]\n",
         "",
         &[],
-        "`hosts: db` may limit",
+        "`hosts` may limit",
     );
     gives("db_users: [{name: ann, keys: [K0]}]\n", "", &[], "`db_users` may limit");
     gives("admins: [{who: ann, what: K0}]\n", "", &[], "Skipped the key is in `admins.what`");
@@ -171,7 +176,7 @@ fn each_pool_needs_its_nodes_named() {
         &both,
         "--account u --nodes pool=a",
         &["K0 u on pool=a"],
-        "4: Error the key is for MachineDeployment b",
+        "4: Error by MachineDeployment b, the key is for other hosts",
     );
     gives(&both, "--account u --all-nodes", &["K0 u", "K1 u"], "");
 }
@@ -251,4 +256,48 @@ fn a_directory_entry_that_cannot_log_in_gets_no_grant() {
     }
     gives("dn: uid=ann,dc=x\nuid: ann\ninfo: K0\n", "", &[], "3: Skipped the key is in `info`");
     gives("name,key\nann,K0\n", "", &[], "`keyvouch person import`");
+}
+
+#[test]
+fn what_is_said_of_a_user_or_a_key_elsewhere_counts() {
+    let ann = "users: [{name: ann, ssh_keys: [K0]}]\n";
+    for elsewhere in [
+        "accounts::user_defaults: {ensure: absent}",
+        "state: absent",
+        "ssh_revoked_keys: [K0]",
+        "leavers: [ann]",
+        "former_staff: [ann]",
+        "---FILE\nusers_absent: [ann]",
+    ] {
+        gives(&format!("{ann}{elsewhere}\n"), "", &[], "1: Skipped");
+    }
+    gives(
+        &format!("{ann}key_options: no-pty\nremoved_packages: [ann]\nfirewall_enabled: false\n"),
+        "",
+        &["K0 ann no-pty of ann"],
+        "",
+    );
+    gives(
+        "users: {expires: 2090-01-01, ann: {keys: [K0]}}\n",
+        "",
+        &["K0 ann of ann until 2090-01-01"],
+        "",
+    );
+    gives(
+        "- {user: ann, key: K0}\n- {user: ann, key: K0, state: absent}\n- {user: bob, key: K0}\n",
+        "",
+        &["K0 bob of bob"],
+        "1: Skipped elsewhere",
+    );
+    let task = "- {name: add a key, authorized_key: {user: zed, key: K0}}\n";
+    gives(task, "", &["K0 zed of zed"], "");
+    gives(
+        &format!("{task}- {{name: remove him, user: {{name: zed, state: absent}}}}\n"),
+        "",
+        &[],
+        "1: Skipped elsewhere",
+    );
+    let (_, said) =
+        outcome("users: [{name: ann, db_server_password: hunter2, ssh_keys: [K0]}]\n", "");
+    assert!(said.contains("`db_server_password`") && !said.contains("hunter2"), "{said}");
 }

@@ -76,9 +76,19 @@ fn what_is_ambiguous_or_limited_in_a_table_is_named_with_its_line() {
         ("name,key\nann,no-pty K0", "2: the key has options"),
         ("name,key\nann,K0\n,K1", "3: the row names nobody"),
         ("name,notes\nann,K0", "2: the key is in `notes`"),
-        ("name,servers\nann,web-1", "`servers: web-1` may limit ann"),
+        ("name,servers\nann,web-1", "`servers` may limit ann"),
         ("name,colour\nann,red", "unknown, and not carried over: `colour`"),
         ("name,Status\nann,Left", "ann OUT"),
+        ("name,status\nann,on leave", "`status` is on leave, which may or may not"),
+        ("name,inactive\nann,1", "ann OUT"),
+        ("name,left\nann,2020-01-01", "OUT"),
+        ("name,unlocked\nann,no", "`unlocked` may limit"),
+        ("name,Not active\nann,yes", "`Not active` may limit"),
+        ("name,active\nann,", "`active` is empty"),
+        ("name,Key (revoked)\nann,K0", "`Key (revoked)` lists the key"),
+        ("name,key\nann,K0\nFormer staff,\nbob,K1", "3: `Former staff` looks like a heading"),
+        ("name,shell\nann,/usr/bin/git-shell", "would not limit"),
+        ("name,key\ndeploy,K0", "deploy is a shared account"),
         ("name,login\nj\u{fffd}rg,j", "the name is not UTF-8"),
         ("ann,K0", "no header row"),
     ] {
@@ -94,13 +104,17 @@ fn a_directory_and_the_users_of_configs_give_people_with_their_groups() {
     assert_eq!(rows(ldif), "ann login=ann Site-Reliability dev staff K0\nbob login=bob OUT");
     for users in [
         "users:\n- {name: ann, groups: 'sre,dev', ssh_keys: [K0]}\n- {name: bob, state: absent}\n",
-        "accounts::user_list:\n  ann: {groups: [sre, dev], sshkeys: [K0]}\n  bob: {shell: /sbin/nologin}\n",
+        "groups: {dev: {gid: 7, members: [ann]}, all-users: {gid: 8}}\naccounts::user_list:\n  ann: {groups: [sre], sshkeys: [K0]}\n  bob: {shell: /sbin/nologin}\n",
     ] {
         assert_eq!(
             rows(users).replace(" login=ann", "").replace(" login=bob", ""),
             "ann sre dev K0\nbob OUT"
         );
     }
+    assert!(
+        rows(&format!("{ldif}\ndn: cn=dev,ou=wiki,dc=x\nmemberUid: bob\n"))
+            .contains("several groups are called `dev`")
+    );
     assert!(rows("users:\n  root: {ssh_auth: [K0]}\n").starts_with("2: root is a shared account"));
 }
 
@@ -120,7 +134,7 @@ fn an_imported_person_logs_in_and_signs_in_and_a_repeat_changes_nothing() {
     );
     import(&service, &format!("{table}cy,dev,K1,\n"), "")
         .fails_with("in:5: ")
-        .fails_with("is registered on ann");
+        .fails_with("in:3 gives this key to ann");
     import(&service, &format!("{table}ann,dev,,2091-01-01\n"), "")
         .fails_with("in:5: ann has another expiry at in:2");
     assert!(service.lists("person list", "name").is_empty());
@@ -128,7 +142,7 @@ fn an_imported_person_logs_in_and_signs_in_and_a_repeat_changes_nothing() {
     let said = warns(import(&service, &table, ""), &["`keyvouch person invite NAME`: bob"]);
     ann.sign_in(said.split_once("keyvouch login ").unwrap().1.trim()).ok();
     assert!(Sshd::start(&Node::enrolled(&service, "web-1")).admits(&ann.key));
-    assert_eq!(service.granted("--person ann", "expires_at"), ["2090-01-01T00:00:00Z"; 2]);
+    assert_eq!(service.granted("--person ANN", "expires_at"), ["2090-01-01T00:00:00Z"; 2]);
     let trail = service.lists("audit list", "seq");
     assert!(import(&service, &table, "").ok().contains("2 unchanged"));
     assert_eq!(service.lists("audit list", "seq"), trail);
@@ -151,7 +165,17 @@ fn an_old_file_brings_nobody_back_and_a_known_leaver_is_reported() {
         "run: keyvouch person suspend dee",
     ];
     warns(import(&service, &format!("{table}dee,,,inactive\n"), ""), &said);
+    // Nor under another name.
+    let renamed = "name,login,key,status\nbob@x.org,bob,,\nDee Lee,,K3,left\nWy Smith,wy,,\nwy@x.org,wy,,left\n";
+    warns(
+        import(&service, renamed, ""),
+        &["bob was removed", "person suspend dee", "Wy Smith has left"],
+    );
     assert_eq!(service.json("person list"), before);
+    service.grant(&Key::ed25519(), json!({ "person": "dee" }));
+    let of_dee = service.lists("key list prod", "public_key").remove(0);
+    import(&service, &format!("name,key\neve,{of_dee}\n"), "")
+        .fails_with("has grants as a key of dee");
 }
 
 #[apply(on_both_engines!)]
@@ -199,6 +223,20 @@ fn a_persons_expiry_ends_every_way_in_and_nodes_enforce_it_offline() {
     service.restart();
     eventually("the token has stopped", || !is_known(&service, &token));
     ann.sign_in("").fails_with("expired");
+    assert!(
+        !service
+            .types(&format!("export prod --account {}", user()))
+            .ok()
+            .contains(&attributed.line())
+    );
+    service
+        .types(&format!("key add prod --account other {}", ann.key.file()))
+        .fails_with("the access of ann expired");
+    let explained = service.types(&format!("explain {}@web-1 {}", user(), ann.key.file())).stdout;
+    assert!(
+        explained.contains("the access of ann expired") && explained.contains("has sent no scan"),
+        "{explained}"
+    );
     assert!(service.lists("access --person ann", "via").is_empty());
 
     service.does("person set ann --never-expires");

@@ -1,8 +1,9 @@
 //! `doctor` on a healthy node, and on one with each fault that `sshd -t` misses.
 
+use keyvouch_tests::eventually;
 use serde_json::{Value, json};
 
-use super::machine::{DROP_IN, Fleet, Machine};
+use super::machine::{CONFIG, DROP_IN, Fleet, Machine};
 
 /// The exit status, and each finding that is not `ok`, as `CHECK: MESSAGE`. Omits the finding about
 /// the hook, which an sshd built without PAM always causes.
@@ -110,4 +111,24 @@ fn another_krl_on_sshds_command_line_is_reported() {
     machine.boot(&["-o", "RevokedKeys=/dev/null"]);
     machine.helper("install").ok();
     assert_eq!(machine.helper("status -o json").json()["krl"]["read_by_sshd"], false);
+}
+
+#[test]
+fn a_krl_that_the_running_sshd_has_not_loaded_does_not_count() {
+    let Some(Fleet { machine, .. }) = &mut Fleet::new() else { return };
+    machine.sh(&format!("sed -i 's|^PidFile.*|PidFile /run/sshd.pid|' {CONFIG}")).ok();
+    machine.boot(&[]);
+    machine.helper("install").ok();
+    assert_eq!(machine.helper("status -o json").json()["krl"]["read_by_sshd"], true);
+
+    // sshd starts without the line, which then comes back.
+    machine.sh(&format!("cp {DROP_IN} /etc/kept; sed -i /^RevokedKeys/d {DROP_IN}")).ok();
+    machine.boot(&[]);
+    eventually("sshd has written its id", || machine.sh("test -s /run/sshd.pid").succeeded());
+    machine.sh(&format!("touch -d -1sec /run/sshd.pid; cp /etc/kept {DROP_IN}")).ok();
+    assert_eq!(machine.scan()["reads_krl"], false);
+    assert_finds(machine, 1, "krl", "has not been reloaded");
+
+    machine.sh("kill -HUP $(cat /run/sshd.pid)").ok();
+    eventually("the scan sees the reload", || machine.scan()["reads_krl"] == true);
 }

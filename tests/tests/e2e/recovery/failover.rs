@@ -39,7 +39,7 @@ fn a_failover_that_loses_a_revocation_halts_every_replica_until_it_is_replayed()
     safe.write("export", &(lost + &more));
 
     let resume = |name, export| service.cli(&["cluster", "resume", name, "--replay", export]);
-    resume("prod", &stale).fails_with("use a newer one");
+    resume("prod", &stale).fails_with("goes on longer");
     assert!(resume("prod", &export).ok().contains("Resumed cluster test too"));
     let follow = |nodes: [&Node; 2]| {
         for node in nodes {

@@ -113,7 +113,7 @@ fn two_rollbacks_are_both_replayed_and_a_history_that_was_given_up_is_not() {
     incident.service.grant_numbered(2..3);
     incident.roll_back();
     incident.service.does("cluster resume prod --accept-loss");
-    incident.service.types(&resume).fails_with("only what was given up");
+    incident.service.types(&resume).fails_with("its loss was accepted");
 
     incident.snapshot();
     incident.service.revoke(&Key::numbered(1));
@@ -123,5 +123,42 @@ fn two_rollbacks_are_both_replayed_and_a_history_that_was_given_up_is_not() {
     incident.service.does(&resume);
     incident.node.sync();
     assert_eq!(admits(&incident.node, [0, 1, 2, 3]), [true, false, false, true]);
+    incident.service.does(&format!("{resume} --even-given-up"));
+    incident.node.sync();
+    assert_eq!(admits(&incident.node, [1, 2]), [false, true]);
     assert!(incident.service.types(&resume).ok().contains("replayed already"));
+}
+
+#[test]
+fn accepting_one_clusters_loss_neither_gives_up_nor_revives_another_history() {
+    let safe = Safe::new();
+    let mut incident = Incident::with(&["--audit-log", &safe.path("log")]);
+    incident.service.does("cluster create test");
+    incident.snapshot();
+    incident.service.grant_numbered(2..3);
+    incident.roll_back();
+    incident.service.does("cluster resume prod --accept-loss\ncluster resume test --accept-loss");
+
+    incident.snapshot();
+    incident.service.does("person add ned");
+    incident.revoke_key_1();
+    incident.service.on_host(&["backup", &safe.path("backup")]).ok();
+    incident.roll_back();
+    let service = &incident.service;
+    service.on_host(&["backup", &safe.path("backup")]).fails_with("more history");
+    service.types("person suspend ned").fails_with("was rolled back");
+    let key = safe.write("key", &Key::numbered(1));
+    assert!(
+        service
+            .types(&format!("explain {}@web-1 {key}", keyvouch_tests::user()))
+            .stdout
+            .contains("was rolled back")
+    );
+    service.does(&format!(
+        "cluster resume test --accept-loss\ncluster resume prod --replay {}",
+        safe.path("log")
+    ));
+    incident.node.sync();
+    assert_eq!(admits(&incident.node, [0, 1, 2]), [true, false, false]);
+    service.on_host(&["backup", &safe.path("backup")]).ok();
 }

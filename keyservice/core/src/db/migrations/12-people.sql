@@ -1,6 +1,8 @@
 -- When all of a person's access ends. Every view of a way in ends by then.
 ALTER TABLE people ADD COLUMN expires_at BIGINT;
 
+CREATE INDEX removals_by_account ON revocations (own_account) WHERE kind = 'removal';
+
 DROP VIEW key_covers;
 CREATE VIEW key_covers AS
     SELECT g.seq, g.id, g.cluster, g.fingerprint, g.public_key, g.account, g.options, g.nodes,

@@ -84,6 +84,7 @@ fn new_row(key: KeySummary, shift: i64, origin: &Origin) -> Option<KeyRow> {
         last_used_at: None,
         nodes_matched: None,
         refused: None,
+        person_expires_at: None,
     };
     Some(KeyRow { grant, ttl: key.ttl })
 }
