@@ -116,7 +116,7 @@ pub enum Refusal {
     NotAnAuthority(Name),
     #[error("grant {0} is for other nodes ({1})")]
     OtherNodes(Name, Selector),
-    // A short grant that is ended early gets the earliest expiry, whatever a node's clock says.
+    // A grant that is ended early gets the earliest expiry, whatever a node's clock says.
     #[error("grant {} {}", .0, if .1.unix_ms() == 0 { "was ended".into() } else { format!("expired at {}", .1) })]
     GrantExpired(Name, Time),
     #[error("this node was removed or replaced, so only break-glass grants hold")]

@@ -71,3 +71,20 @@ tests:
           - {labels: '{alertname="KeyvouchClockBehind"}', value: 1}
           - {labels: '{alertname="KeyvouchDatabaseNotWritable"}', value: 1}
           - {labels: '{alertname="KeyvouchDiskLow"}', value: 1}
+
+  - name: an identity provider that is wrong
+    interval: 1m
+    input_series:
+      - {series: 'up{job="keyvouch"}', values: 1x20}
+      - {series: 'keyvouch_database_up{instance="a"}', values: 1x20}
+      - {series: 'keyvouch_sso_failing{instance="a"}', values: 0x9 1x10}
+      - {series: 'keyvouch_sso_unconfirmed_refusals{instance="a"}', values: 0x9 12x10}
+      - {series: 'keyvouch_sso_groups_unknown{instance="a"}', values: 0x9 2x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m, exp_samples: []}
+      - expr: *firing
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{alertname="KeyvouchGroupsUnknown"}', value: 1}
+          - {labels: '{alertname="KeyvouchProviderFailing"}', value: 1}
+          - {labels: '{alertname="KeyvouchRefusalsUnconfirmed"}', value: 1}

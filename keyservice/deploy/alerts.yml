@@ -61,6 +61,23 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A revoked key may still work on some node. See `keyvouch revocation list`.
+      - alert: KeyvouchProviderFailing
+        expr: max(keyvouch_sso_failing) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Asking the identity provider fails, so leavers may go unnoticed. See `keyvouch sso show`.
+      - alert: KeyvouchRefusalsUnconfirmed
+        expr: max(keyvouch_sso_unconfirmed_refusals) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The identity provider objects to {{ $value }} people, who keep their access. See `keyvouch sso show`."
+      - alert: KeyvouchGroupsUnknown
+        expr: max(keyvouch_sso_groups_unknown) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The identity provider withholds the groups of {{ $value }} people. See `keyvouch sso show`."
       - alert: KeyvouchNodesBehind
         expr: max by (state) (keyvouch_nodes{state=~"lagging|stale|expired"}) > 0
         for: 15m

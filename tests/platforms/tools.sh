@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the named tools under target/platforms/NAME/bin, where the tests look, unless they are
-# there. ansible comes from PyPI, containerd (with runc, and netavark for buildah) from Debian, and
-# the rest from conda-forge.
+# there. ansible and scim come from PyPI, oidc from npm, containerd (with runc, and netavark for
+# buildah) from Debian, and the rest from conda-forge.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 # shellcheck source=tests/unpack.sh
@@ -15,16 +15,19 @@ for tool; do
     [[ ! -e $folder/complete ]] || continue
     rm -rf "$folder"
     conda() { micromamba create -qy -p "$folder" -c conda-forge "$@"; }
+    pypi() {
+        python3 -m venv "$folder"
+        "$folder/bin/pip" install --quiet --no-compile --disable-pip-version-check "$@"
+    }
     case $tool in
     helm) conda kubernetes-helm ;;
     kubernetes) conda kubernetes-server kubernetes-client etcd buildah ;;
     containerd) unpack "$folder" containerd runc netavark && ln -s usr/bin "$folder/bin" ;;
-    ansible)
-        python3 -m venv "$folder"
-        "$folder/bin/pip" install --quiet --no-compile --disable-pip-version-check ansible-lint
-        ;;
+    ansible) pypi ansible-lint ;;
+    scim) pypi scim2-cli==0.6.0 scim2-tester==0.6.5 ;;
+    oidc) npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$folder" oidc-provider@9.16.1 ;;
     *)
-        echo "usage: $0 helm|kubernetes|containerd|ansible..." >&2
+        echo "usage: $0 helm|kubernetes|containerd|ansible|scim|oidc..." >&2
         exit 2
         ;;
     esac

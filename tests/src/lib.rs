@@ -7,6 +7,7 @@ mod key;
 mod node;
 mod postgres;
 mod process;
+mod provider;
 mod proxy;
 mod relay;
 mod service;
@@ -20,6 +21,7 @@ pub use process::{
     Daemon, Ran, Run, binary, eventually, is_root, node_programs, openssh_or_skip, root_or_skip,
     scratch, skip, user,
 };
+pub use provider::Provider;
 pub use proxy::Proxy;
 pub use relay::{Answer, Call, Relay};
 pub use service::{Reply, Service, bare_command};

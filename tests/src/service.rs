@@ -169,6 +169,10 @@ impl Service {
         self.call_as(&self.token, "PATCH", path, Some(&body))
     }
 
+    pub fn put(&self, path: &str, body: Value) -> Reply {
+        self.call_as(&self.token, "PUT", path, Some(&body))
+    }
+
     pub fn delete(&self, path: &str) -> Reply {
         self.call_as(&self.token, "DELETE", path, None)
     }

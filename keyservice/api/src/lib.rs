@@ -55,6 +55,7 @@ pub mod search;
 pub mod shell;
 pub mod sign_ins;
 pub mod ssh;
+pub mod sso;
 
 pub use listing::{Cursor, Listing, PartialListing};
 pub use problem::{Code, ItemProblem, Problem};

@@ -68,6 +68,24 @@ pub const BODY_TIME: Duration = Duration::from_secs(10);
 /// Failed authentications per address per minute.
 pub const FAILURES_PER_MINUTE: u32 = 30;
 
+/// The deadline of a call to another service, and the size of its answer in bytes.
+pub const CALL_TIME: Duration = Duration::from_secs(10);
+pub const CALL_BODY: usize = 1024 * 1024;
+/// How long a person has to sign in at the identity provider.
+pub const SIGN_ON_TIME: Duration = Duration::from_secs(600);
+/// Sign-ins of the command line that wait for the provider: from one address, and in all.
+pub const SSO_REQUESTS_PER_ADDRESS: u64 = 100;
+pub const SSO_REQUESTS: u64 = 10_000;
+/// The time to sign in again that a person gets when an outage or a restore is to blame.
+pub const SSO_GRACE: Duration = Duration::from_secs(86_400);
+/// How long before the end of their lease a person is warned of it.
+pub const LEASE_WARNING: Duration = Duration::from_secs(7 * 86_400);
+/// The body of a SCIM request, and what is stored of one user, in bytes.
+pub const SCIM_BODY: usize = 8 * 1024 * 1024;
+pub const SCIM_USER: usize = 16 * 1024;
+/// Operations in one SCIM PATCH of a user.
+pub const SCIM_USER_OPERATIONS: usize = 200;
+
 /// How long the service holds a node's long poll open.
 pub const WAIT: Duration = Duration::from_secs(60);
 /// Requests that one node may have open.

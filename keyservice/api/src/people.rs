@@ -24,7 +24,8 @@ requests! {
         pub expires_at: Option<Time>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub never_expires: Option<bool>,
-        /// Must be true to set `login` to `root`.
+        /// Must be true to set `login` to `root`, or to resume someone whom SCIM has deactivated
+        /// while they were suspended.
         pub force: Option<bool>,
     }
 
@@ -46,11 +47,16 @@ requests! {
         pub name: Name,
     }
 
+    #[derive(Default)]
     pub struct ChangeMembers {
         #[serde(default)]
         pub add: Vec<PersonName>,
         #[serde(default)]
         pub remove: Vec<PersonName>,
+        /// From now on, the members are those whose groups claim has this value. An empty string
+        /// gives the group back to the admins, with the members that it has.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub from_provider: Option<Note>,
     }
 }
 
@@ -69,30 +75,51 @@ pub enum Standing {
     Active,
     Suspended,
     Expired(Time),
+    /// Until they sign in at the identity provider. Their break-glass grants go on working.
+    HeldBack(HoldReason),
 }
 
 impl Standing {
-    pub fn of(suspended_at: Option<Time>, expires_at: Option<Time>, now: Time) -> Self {
-        match (suspended_at, expires_at) {
-            (Some(_), _) => Self::Suspended,
-            (_, Some(at)) if at <= now => Self::Expired(at),
-            _ => Self::Active,
-        }
-    }
-
     /// Says why the person has no access, unless they have.
     pub fn why_not(self, name: &PersonName) -> Option<String> {
         match self {
             Self::Active => None,
             Self::Suspended => Some(format!("{name} is suspended")),
             Self::Expired(at) => Some(format!("the access of {name} expired at {at}")),
+            Self::HeldBack(reason) => Some(format!(
+                "the access of {name} is held back until they run `keyvouch login --sso`, since {reason}"
+            )),
         }
     }
 }
 
 impl Person {
     pub fn standing(&self, now: Time) -> Standing {
-        Standing::of(self.suspended_at, self.expires_at, now)
+        match (self.suspended_at, self.expires_at, self.held_back) {
+            (Some(_), ..) => Standing::Suspended,
+            (_, Some(at), _) if at <= now => Standing::Expired(at),
+            (.., Some(reason)) => Standing::HeldBack(reason),
+            _ => Standing::Active,
+        }
+    }
+}
+
+impl std::fmt::Display for HoldReason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Refused => "the identity provider has refused them",
+            Self::Lease => "they did not sign in at the identity provider in time",
+        })
+    }
+}
+
+impl std::fmt::Display for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Local => "local",
+            Self::Sso => "sso",
+            Self::Scim => "scim",
+        })
     }
 }
 
@@ -103,10 +130,46 @@ replies! {
         pub suspended_at: Option<Time>,
         /// When all of the person's access ends, or has ended.
         pub expires_at: Option<Time>,
+        /// Why the person's access is held back until they sign in at the identity provider.
+        pub held_back: Option<HoldReason>,
+        /// When the person must next have signed in at the identity provider.
+        pub sign_in_by: Option<Time>,
+        #[serde(default)]
+        pub source: Source,
+        /// The person's account at the identity provider.
+        pub identity: Option<Identity>,
         pub groups: Vec<Name>,
         pub keys: Vec<PersonKey>,
         pub created_at: Time,
         pub created_by: String,
+    }
+
+    #[derive(Copy, PartialEq, Eq)]
+    #[serde(rename_all = "snake_case")]
+    pub enum HoldReason {
+        /// The provider refused to renew their sign-in.
+        Refused,
+        /// Their lease ended.
+        Lease,
+    }
+
+    /// Who decides that a person has left.
+    #[derive(Copy, Default, PartialEq, Eq)]
+    #[serde(rename_all = "snake_case")]
+    pub enum Source {
+        /// The admins alone.
+        #[default]
+        Local,
+        /// Also the identity provider, when the service asks it.
+        Sso,
+        /// Also the identity provider, through SCIM.
+        Scim,
+    }
+
+    #[derive(PartialEq, Eq)]
+    pub struct Identity {
+        pub issuer: String,
+        pub subject: Note,
     }
 
     pub struct Suspended {
@@ -128,6 +191,10 @@ replies! {
         pub name: Name,
         /// How many members the group has. `GET /v1/people?group=` lists them.
         pub members: u64,
+        /// The value of the groups claim that makes a person a member.
+        pub from_provider: Option<Note>,
+        /// The group's id in SCIM, if SCIM made it and decides its members.
+        pub scim_id: Option<Name>,
         pub created_at: Time,
         pub created_by: String,
     }

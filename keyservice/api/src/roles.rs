@@ -43,6 +43,8 @@ replies! {
     #[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
     #[serde(rename_all = "snake_case")]
     pub enum Role {
+        /// Manages its own people and groups through SCIM, and can do nothing else
+        Provisioner,
         /// Reads a cluster
         Viewer,
         /// Also changes who gets into it
@@ -111,9 +113,20 @@ replies! {
     }
 }
 
+impl Role {
+    /// Whether a holder of this role may do, or give to a token, all that `other` allows.
+    pub fn includes(self, other: Self) -> bool {
+        match other {
+            Self::Provisioner => matches!(self, Self::Provisioner | Self::Admin),
+            _ => self >= other,
+        }
+    }
+}
+
 impl std::fmt::Display for Role {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.pad(match self {
+            Self::Provisioner => "provisioner",
             Self::Viewer => "viewer",
             Self::Operator => "operator",
             Self::Admin => "admin",

@@ -58,8 +58,7 @@ replies! {
         pub person: PersonName,
         #[serde(default)]
         pub method: SignInMethod,
-        // The schema says "never null", because both of today's sign-in methods use a key.
-        #[schema(value_type = Fingerprint)]
+        /// The key that signed in. Null for single sign-on.
         pub fingerprint: Option<Fingerprint>,
         pub expires_at: Time,
         pub created_at: Time,
@@ -74,6 +73,8 @@ replies! {
         Key,
         /// An invitation, with a signature by the key that it registered.
         Invitation,
+        /// The identity provider.
+        Sso,
         /// A method that a later release has added.
         #[serde(other)]
         Other,
@@ -117,6 +118,8 @@ replies! {
         #[serde(default)]
         pub banned_in: Vec<Name>,
         pub expires_at: Option<Time>,
+        /// When the person must next have signed in at the identity provider.
+        pub sign_in_by: Option<Time>,
         /// The pin of the service's own TLS authority, for `keyvouch login --pin`.
         pub pin: Option<Digest>,
     }

@@ -163,6 +163,8 @@ replies! {
         /// One route for each node that was granted. Never empty.
         pub routes: Vec<Route>,
         pub refused: Vec<RefusedNode>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub warnings: Vec<String>,
     }
 
     pub struct RefusedNode {

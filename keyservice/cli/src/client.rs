@@ -106,6 +106,13 @@ impl ApiClient {
         }
     }
 
+    /// The URL of a console page whose path the service has sent.
+    pub fn page_url(&self, path: &str) -> Result<String> {
+        // Without a leading slash, the path could change the URL's host.
+        ensure!(path.starts_with('/'), "the service sent no link; check the URL");
+        Ok(format!("{}{path}", self.endpoint.url.trim_end_matches('/')))
+    }
+
     fn send<R: DeserializeOwned>(&self, request: RequestBuilder) -> Result<R> {
         let response = request.send().map_err(|error| self.unreachable(error))?;
         let status = response.status();
@@ -148,6 +155,10 @@ impl ApiClient {
         body: &impl Serialize,
     ) -> Result<R> {
         self.send(self.request(Method::POST, path).query(query).json(body))
+    }
+
+    pub fn put<R: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<R> {
+        self.send(self.request(Method::PUT, path).json(body))
     }
 
     pub fn patch<R: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<R> {

@@ -1,9 +1,10 @@
 //! `keyvouch console`: signs a browser in to the web console with a one-time link.
 
+use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal;
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use keyvouch_api::console::ConsoleLink;
 use serde_json::json;
 
@@ -35,29 +36,32 @@ impl ConsoleCommand {
         }
         let client = session.client()?;
         let link: ConsoleLink = client.post(&["console-sign-ins"], &json!({}))?;
-        // Without a leading slash, the path could change the URL's host.
-        ensure!(link.path.starts_with('/'), "the service sent no link; check the URL");
-        let url = format!("{}{}", client.endpoint.url.trim_end_matches('/'), link.path);
+        let url = client.page_url(&link.path)?;
         let reply = json!({ "url": url, "path": link.path, "expires_at": link.expires_at });
         session.print(&reply, |_| {
             say(&url);
-            let is_open = !self.no_open && std::io::stdout().is_terminal() && open(&url);
+            let is_open = !self.no_open
+                && std::io::stdout().is_terminal()
+                && browser().is_some_and(|browser| open(&browser, &url));
             let step = if is_open { "Opening it in your browser" } else { "Open it in a browser" };
             note(format!("{step}. It works once, within a minute."));
         })
     }
 }
 
-/// Opens `url` in a browser. Returns false if there is no desktop or the browser did not start.
-fn open(url: &str) -> bool {
+/// The program that opens a URL in a browser, or `None` if there is no desktop.
+pub fn browser() -> Option<OsString> {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-    let opener = match variable("BROWSER") {
-        Some(browser) => browser,
-        None if cfg!(target_os = "macos") => "open".into(),
-        None if variable("DISPLAY").or(variable("WAYLAND_DISPLAY")).is_some() => "xdg-open".into(),
-        None => return false,
-    };
-    let mut command = Command::new(opener);
+    match variable("BROWSER") {
+        None if cfg!(target_os = "macos") => Some("open".into()),
+        None => variable("DISPLAY").or(variable("WAYLAND_DISPLAY")).map(|_| "xdg-open".into()),
+        browser => browser,
+    }
+}
+
+/// Returns false if the browser did not start.
+pub fn open(browser: &OsStr, url: &str) -> bool {
+    let mut command = Command::new(browser);
     command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     command.env_remove("KEYVOUCH_TOKEN").spawn().is_ok()
 }

@@ -1,10 +1,12 @@
 //! `keyvouch group`: manages groups and their members.
 
-use anyhow::Result;
-use keylist::{Name, PersonName};
-use keyvouch_api::people::{ChangeMembers, CreateGroup, Group};
+use std::collections::BTreeSet;
 
-use crate::output::{Tabular, count, say};
+use anyhow::Result;
+use keylist::{Name, Note, PersonName};
+use keyvouch_api::people::{ChangeMembers, CreateGroup, Group, Person, PersonFilter};
+
+use crate::output::{Tabular, count, joined, say, warn};
 use crate::session::Session;
 use crate::time::relative;
 
@@ -14,6 +16,7 @@ use crate::time::relative;
 Examples:
   keyvouch group create sre
   keyvouch group add-member sre ann bob
+  keyvouch group set sre --from-provider site-reliability
   keyvouch person list --group sre")]
 pub enum GroupCommand {
     /// Make a group
@@ -22,6 +25,17 @@ pub enum GroupCommand {
     List,
     /// Show a group
     Show { name: Name },
+    /// Say who decides a group's members
+    #[command(group(clap::ArgGroup::new("decider").required(true)))]
+    Set {
+        name: Name,
+        /// The identity provider: members are those whose groups claim has this value, and nobody else
+        #[arg(long, group = "decider", value_name = "NAME")]
+        from_provider: Option<Note>,
+        /// The admins. The present members stay
+        #[arg(long, group = "decider")]
+        local: bool,
+    },
     /// Put people in a group
     AddMember(MemberArgs),
     /// Take people out of a group
@@ -44,7 +58,9 @@ impl GroupCommand {
         };
         let change = |group: Name, add, remove| {
             let path = ["groups", group.as_str()];
-            let group = session.client()?.patch(&path, &ChangeMembers { add, remove })?;
+            let group = session
+                .client()?
+                .patch(&path, &ChangeMembers { add, remove, from_provider: None })?;
             session.print(&group, describe)
         };
         match self {
@@ -56,6 +72,27 @@ impl GroupCommand {
                 "No groups. Make one: keyvouch group create NAME",
             ),
             Self::Show { name } => session.show(&["groups", name.as_str()]),
+            Self::Set { name, from_provider, .. } => {
+                let client = session.client()?;
+                let filter = PersonFilter { group: Some(name.clone()), ..PersonFilter::default() };
+                let members = || {
+                    client.list::<Person>(&["people"], &filter).map(|all| {
+                        BTreeSet::from_iter(all.items.into_iter().map(|person| person.name))
+                    })
+                };
+                let before = members()?;
+                let from_provider = Some(from_provider.unwrap_or("".parse()?));
+                let request = ChangeMembers { from_provider, ..ChangeMembers::default() };
+                session.print(&client.patch(&["groups", name.as_str()], &request)?, describe)?;
+                let after = members()?;
+                if !before.is_subset(&after) {
+                    warn(format!(
+                        "the provider does not list these people, so they have left it: {}",
+                        joined(before.difference(&after))
+                    ));
+                }
+                Ok(())
+            }
             Self::AddMember(MemberArgs { group, people }) => change(group, people, Vec::new()),
             Self::RemoveMember(MemberArgs { group, people }) => change(group, Vec::new(), people),
             Self::Remove { name } => {
@@ -66,9 +103,14 @@ impl GroupCommand {
 }
 
 impl Tabular for Group {
-    const HEADER: &[&str] = &["NAME", "MEMBERS", "MADE"];
+    const HEADER: &[&str] = &["NAME", "MEMBERS", "DECIDED BY", "MADE"];
 
     fn row(&self) -> Vec<String> {
-        cells![self.name, self.members, relative(self.created_at)]
+        let decider = match (&self.from_provider, &self.scim_id) {
+            (Some(value), _) => format!("the provider's {value}"),
+            (_, Some(_)) => "SCIM".into(),
+            _ => "admins".into(),
+        };
+        cells![self.name, self.members, decider, relative(self.created_at)]
     }
 }

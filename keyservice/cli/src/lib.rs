@@ -37,8 +37,10 @@ mod roles;
 mod saved_contexts;
 mod session;
 mod sign_in;
+mod sign_on;
 mod signer;
 mod ssh;
+mod sso;
 mod time;
 mod tokens;
 
@@ -80,6 +82,8 @@ pub enum ClientCommand {
     Token(tokens::TokenCommand),
     #[command(subcommand)]
     Bot(bots::BotCommand),
+    #[command(subcommand)]
+    Sso(sso::SsoCommand),
     Access(access::AccessCommand),
     Explain(access::ExplainCommand),
     Review(review::ReviewCommand),
@@ -122,6 +126,7 @@ impl ClientCommand {
             Self::Role(command) => command.run(session),
             Self::Token(command) => command.run(session, reset_admin),
             Self::Bot(command) => command.run(session),
+            Self::Sso(command) => command.run(session),
             Self::Access(command) => command.run(session),
             Self::Explain(command) => command.run(session),
             Self::Review(command) => command.run(session),

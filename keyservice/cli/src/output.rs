@@ -151,6 +151,7 @@ pub fn ellipsized(text: &str, max_chars: usize) -> String {
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(u64::MAX) {
         1 => format!("1 {noun}"),
+        number if noun == "person" => format!("{number} people"),
         number => format!("{number} {noun}s"),
     }
 }

@@ -6,11 +6,12 @@ use anyhow::{Context, Result, bail};
 use keylist::{Account, Name, Note, PersonName, Span, Time};
 use keyvouch_api::Force;
 use keyvouch_api::people::{
-    ChangePerson, CreatePerson, Person, PersonFilter, PersonKey, RegisterKey, Standing, StopPerson,
-    Suspended,
+    ChangePerson, CreatePerson, Identity, Person, PersonFilter, PersonKey, RegisterKey, Standing,
+    StopPerson, Suspended,
 };
 use keyvouch_api::revocations::Revoked;
 use keyvouch_api::sign_ins::{Caller, Invitation, Invite, NewInvitation, REGISTER};
+use keyvouch_api::sso::LinkPerson;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
@@ -91,7 +92,25 @@ pub enum PersonCommand {
     /// Stop a person's keys, tokens and connections until they are resumed
     Suspend(StopArgs),
     /// End a suspension, so that the person's keys, tokens and grants work again
-    Resume { name: PersonName },
+    Resume {
+        name: PersonName,
+        /// Resume them although SCIM has deactivated them meanwhile
+        #[arg(long)]
+        force: bool,
+    },
+    /// Link a person to their account at the identity provider, or hand them over to SCIM
+    #[command(group(clap::ArgGroup::new("link").required(true).multiple(true)))]
+    Link {
+        name: PersonName,
+        /// The account's `sub` claim, which a refused sign-in shows
+        #[arg(long, group = "link")]
+        subject: Option<Note>,
+        /// The userName by which SCIM knows them. It becomes their name
+        #[arg(long, group = "link", value_name = "USERNAME")]
+        scim: Option<PersonName>,
+    },
+    /// Take a person away from the identity provider and its groups, and stop holding them back
+    Unlink { name: PersonName },
     /// Remove a person, and end their keys, tokens and grants. Unlike `keyvouch revoke --person`,
     /// this lets the name be used again
     Remove(StopArgs),
@@ -150,6 +169,9 @@ impl PersonCommand {
             session.print(&person, |person: &Person| match person.standing(now()) {
                 Standing::Expired(at) => {
                     say(format!("Changed {name}, whose access expired at {at} all the same."))
+                }
+                held @ Standing::HeldBack(_) => {
+                    say(format!("Changed {name}, but {}.", or_dash(&held.why_not(name))))
                 }
                 _ => say(format!("{name} {done}")),
             })
@@ -219,9 +241,17 @@ impl PersonCommand {
                 let Suspended { person, revocation } = stop.send(session, "suspend")?;
                 stop.report(session, &revocation, Some(&person))
             }
-            Self::Resume { name } => change(
+            Self::Link { name, subject, scim } => {
+                let request = LinkPerson { subject, scim_user_name: scim };
+                session.print(&session.client()?.put(&["people", name.as_str(), "link"], &request)?, describe)
+            }
+            Self::Unlink { name } => session.remove(
+                &["people", name.as_str(), "link"],
+                &format!("The identity provider no longer decides about {name}. If they leave, an admin must suspend them."),
+            ),
+            Self::Resume { name, force } => change(
                 &name,
-                ChangePerson { suspended: Some(false), ..ChangePerson::default() },
+                ChangePerson { suspended: Some(false), force: force.then_some(true), ..ChangePerson::default() },
                 "is active. Their keys work again on each node from its next sync, at once with the agent.",
             ),
             Self::Remove(stop) => stop.report(session, &stop.send(session, "remove")?, None),
@@ -256,6 +286,15 @@ impl StopArgs {
 
 fn describe(person: &Person) {
     table(Person::HEADER, [person.row()]);
+    if let Some(Identity { issuer, subject }) = &person.identity {
+        say(format!("Linked to {subject} at {issuer}."));
+    }
+    if let Some(reason) = person.held_back {
+        say(format!("Held back until they run `keyvouch login --sso`, since {reason}."));
+    }
+    if let Some(at) = person.sign_in_by {
+        say(format!("Must run `keyvouch login --sso` before {}.", timestamp(at)));
+    }
     let row = |PersonKey { fingerprint, public_key, created_at, note, .. }: &PersonKey| {
         cells![fingerprint, public_key.algorithm(), relative(*created_at), or_dash(note)]
     };
@@ -322,16 +361,24 @@ impl InvitationCommand {
 }
 
 impl Tabular for Person {
-    const HEADER: &[&str] = &["NAME", "LOGIN", "STATE", "KEYS", "GROUPS"];
+    const HEADER: &[&str] = &["NAME", "LOGIN", "STATE", "KEYS", "GROUPS", "SOURCE"];
 
     fn row(&self) -> Vec<String> {
         let state = match (self.standing(now()), self.expires_at) {
             (Standing::Suspended, _) => "suspended".into(),
             (Standing::Expired(_), _) => "expired".into(),
+            (Standing::HeldBack(_), _) => "held back".into(),
             (Standing::Active, Some(at)) => format!("expires {}", relative(at)),
             (Standing::Active, None) => "active".into(),
         };
-        cells![self.name, or_dash(&self.login), state, self.keys.len(), joined(&self.groups)]
+        cells![
+            self.name,
+            or_dash(&self.login),
+            state,
+            self.keys.len(),
+            joined(&self.groups),
+            self.source
+        ]
     }
 }
 

@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use keylist::{Name, Span};
+use keyvouch_api::people::Person;
 use keyvouch_api::sign_ins::{
     Caller, NewSignIn, REGISTER, SIGN_IN, SignIn, SignedIn, read_invitation,
 };
+use keyvouch_api::sso::lease_notice;
 
 use crate::authority::fetch_pinned_ca;
 use crate::client::{ApiClient, Endpoint, parse_url, status_of};
@@ -15,23 +17,32 @@ use crate::connect::GlobalArgs;
 use crate::contexts::TrustArgs;
 use crate::key_file::read_trimmed;
 use crate::output;
-use crate::output::{OutputFormat, Tabular, joined};
+use crate::output::{OutputFormat, Tabular, enum_name, joined};
 use crate::saved_contexts::Contexts;
 use crate::session::Session;
+use crate::sign_on;
 use crate::signer::UserKey;
 use crate::time::{relative, timestamp};
 
-/// Sign in with your SSH key, and save the service as a context
+/// Sign in with your SSH key or through the identity provider, and save the service as a context
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   keyvouch login https://keys.example.com:7422 --invitation-file invitation.txt
+  keyvouch login https://keys.example.com --sso
   keyvouch login
   keyvouch login https://keys.example.com:7422 --pin 5f0c...7246 -i ~/.ssh/id_ed25519_sk")]
 pub struct LoginCommand {
     /// The service's URL [default: that of the current context]
     url: Option<String>,
-    /// The key to sign in with [default: each key in ssh-agent and ~/.ssh, in turn]
+    /// Sign in through the identity provider, in a browser
+    #[arg(long, conflicts_with_all = ["invitation", "invitation_file"])]
+    sso: bool,
+    /// With --sso, show a code to type in a browser on any machine
+    #[arg(long, requires = "sso")]
+    no_open: bool,
+    /// The key to sign in with [default: each key in ssh-agent and ~/.ssh, in turn]. With --sso, a
+    /// new key to register, or a registered one that links you to your account at the provider
     #[arg(short, long, value_name = "KEY")]
     identity: Option<PathBuf>,
     /// An invitation from an admin, with which to register the key before signing in
@@ -52,17 +63,31 @@ impl LoginCommand {
         self.invitation =
             self.invitation_file.as_ref().map(read_trimmed).transpose()?.or(self.invitation);
         let (name, mut endpoint) = self.endpoint(&session.global)?;
-        let new = self.sign_in(&ApiClient::new(&endpoint)?)?;
+        let client = ApiClient::new(&endpoint)?;
+        let given = self.identity.as_deref().filter(|_| self.sso);
+        let key = given
+            .map(|path| UserKey::candidates(Some(path)))
+            .transpose()?
+            .and_then(|mut keys| keys.pop());
+        let new = match self.sso {
+            true => sign_on::sign_in(&client, key.as_ref(), self.ttl, !self.no_open)?,
+            false => self.sign_in(&client)?,
+        };
         endpoint.token = new.token;
-        endpoint.key = new.sign_in.fingerprint;
+        endpoint.key = new.sign_in.fingerprint.or(endpoint.key);
+        let client = ApiClient::new(&endpoint)?;
         Contexts::save(&name, endpoint, true)?;
         let SignedIn { person, fingerprint, expires_at, .. } = &new.sign_in;
         if session.global.output != OutputFormat::Table {
-            return output::json(&new.sign_in);
+            output::json(&new.sign_in)?;
         }
         let until = timestamp(*expires_at);
         let with = fingerprint.map(|key| format!(" with {key}")).unwrap_or_default();
-        session.done(&format!("Signed in as {person}{with}, until {until} (context {name})."))
+        session.done(&format!("Signed in as {person}{with}, until {until} (context {name})."))?;
+
+        let person: Person = client.get(&["people", person.as_str()])?;
+        person.sign_in_by.map(lease_notice).iter().for_each(output::warn);
+        if self.sso { sign_on::set_up_key(&client, &person, key) } else { Ok(()) }
     }
 
     /// Returns the context name to save the sign-in under, and an endpoint with no token yet.
@@ -157,7 +182,7 @@ impl Tabular for SignedIn {
         cells![
             self.id,
             self.person,
-            joined(self.fingerprint),
+            self.fingerprint.map_or(enum_name(self.method), |key| key.to_string()),
             relative(self.created_at),
             relative(self.expires_at)
         ]

@@ -72,7 +72,15 @@ impl TokenCommand {
         match self {
             Self::Create { name, role, cluster, bot, ttl } => {
                 let request = CreateToken { name, role, bot, cluster, ttl };
-                session.print(&session.client()?.post(&["tokens"], &request)?, show_secret)
+                let new: NewToken = session.client()?.post(&["tokens"], &request)?;
+                if let Some(person) =
+                    new.details.person.as_ref().filter(|_| role == Some(Role::Provisioner))
+                {
+                    crate::output::warn(format!(
+                        "SCIM stops when {person} leaves; a bot with the role provisioner outlasts them"
+                    ));
+                }
+                session.print(&new, show_secret)
             }
             Self::List => session.list::<Token>(&["tokens"], &(), "No tokens."),
             Self::Show { id } => {

@@ -1,4 +1,5 @@
-//! Background tasks: reloading clusters, serving nodes' queued requests, and pruning old data.
+//! Background tasks: reloading clusters, serving nodes' queued requests, asking the identity
+//! provider, and pruning old data.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -23,6 +24,7 @@ impl Service {
             every(Duration::from_millis(200), || self.catch_up()),
             every(PRUNE_EVERY, || self.prune()),
             every(SAVE_TIME_EVERY, || self.probe(&logged_warnings)),
+            every(Duration::from_millis(500), || self.check_with_provider()),
             nodes.serve(),
             history.serve(),
             reports.keep_saving(),

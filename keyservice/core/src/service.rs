@@ -1,6 +1,7 @@
 //! The state that all operations share.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::time::Instant;
 
 use crate::audit::log_progress::LogProgress;
 use crate::bootstrap::helpers::Helpers;
@@ -8,6 +9,8 @@ use crate::clock::Clock;
 use crate::db::Store;
 use crate::fleet::Fleet;
 use crate::signing::keyring::Keyring;
+use crate::sso::provider::Provider;
+use crate::sso::sql::StoredSso;
 
 pub struct Service {
     pub(crate) store: Arc<Store>,
@@ -16,6 +19,8 @@ pub struct Service {
     pub fleet: Fleet,
     pub(crate) helpers: Arc<Helpers>,
     pub(crate) audit_log: LogProgress,
+    /// The identity provider as it was last discovered: with which settings, and when.
+    pub(crate) discovered: Mutex<Option<(StoredSso, Instant, Arc<Provider>)>>,
 }
 
 pub struct Endpoints {
@@ -35,6 +40,7 @@ impl Service {
             endpoints,
             helpers: Arc::default(),
             audit_log: LogProgress::default(),
+            discovered: Mutex::default(),
         }
     }
 

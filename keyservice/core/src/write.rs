@@ -258,6 +258,11 @@ impl<'a> Write<'a> {
         Ok(clusters)
     }
 
+    /// Like [`Self::finish`], but also commits bookkeeping that needs no audit record.
+    pub(crate) async fn finish_even_unrecorded(self) -> Result<()> {
+        if self.last_record.is_some() { self.finish().await } else { Ok(self.db.commit().await?) }
+    }
+
     /// Builds the new lists and commits. Rolls back if this is a dry run or nothing was recorded.
     pub(crate) async fn finish(mut self) -> Result<()> {
         let Some(record) = self.last_record else { return Ok(()) };

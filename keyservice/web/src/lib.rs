@@ -10,6 +10,7 @@ mod problem;
 mod request_log;
 mod router;
 mod routes;
+mod scim;
 
 pub use listener::runtimes::run_to_completion;
 pub use listener::serve;

@@ -91,6 +91,21 @@ impl Metrics {
                 "Whether the --audit-log file cannot be written",
                 reading.is_audit_log_failing.into(),
             );
+            gauge(
+                "sso_failing",
+                "Whether asking the identity provider last failed",
+                reading.sso.is_failing.into(),
+            );
+            gauge(
+                "sso_unconfirmed_refusals",
+                "People whom the identity provider objected to all at once",
+                reading.sso.waiting.cast_signed(),
+            );
+            gauge(
+                "sso_groups_unknown",
+                "People whose groups the identity provider withholds",
+                reading.sso.groups_unknown.cast_signed(),
+            );
             let ServiceMetrics { nodes, halted_clusters, oldest_unconfirmed, live_strays, .. } =
                 reading;
             gauge("halted_clusters", "Clusters that are halted by a rollback", *halted_clusters);

@@ -34,6 +34,7 @@ pub async fn log_and_count(State(app): State<App>, mut request: Request, next: N
     // Log only API calls, and skip node traffic, sign-ins and 4xx, which could flood the log.
     let is_routine = !route.starts_with("/v1/")
         || route.starts_with("/v1/node/")
+        || route.starts_with("/v1/sso/requests")
         || matches!(route, "/v1/challenges" | "/v1/authority" | "/v1/sign-ins");
     if !is_routine && !status.is_client_error() {
         let address = address.map(tracing::field::display);

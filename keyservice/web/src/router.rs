@@ -1,4 +1,4 @@
-//! Combines the REST routes, the console and the OpenAPI document into one router.
+//! Combines the REST routes, SCIM, the console and the OpenAPI document into one router.
 
 use std::num::NonZeroU32;
 use std::sync::{Arc, LazyLock};
@@ -16,7 +16,7 @@ use keyvouch_core::signing::tls::Certificates;
 use crate::app::App;
 use crate::problem::Refused;
 use crate::routes::Routes;
-use crate::{console, metrics, openapi, request_log, routes};
+use crate::{console, metrics, openapi, request_log, routes, scim};
 
 pub struct ServerSettings {
     /// The server's TLS certificates, or `None` when a proxy terminates TLS.
@@ -38,6 +38,7 @@ pub fn router(service: Arc<Service>, settings: ServerSettings) -> Router {
         routes::roles::routes(),
         routes::bots::routes(),
         routes::sign_ins::routes(),
+        routes::sso::routes(),
         routes::access::routes(),
         routes::ssh::routes(),
         routes::node_protocol::routes(),
@@ -56,6 +57,7 @@ pub fn router(service: Arc<Service>, settings: ServerSettings) -> Router {
     let openapi = get(async move || ([(CONTENT_TYPE, "application/json")], (**document).clone()));
     router
         .merge(console::pages())
+        .nest("/scim/v2", scim::routes())
         .route("/openapi.json", openapi)
         .fallback(async move || refuse(Code::NotFound, "there is no such route"))
         .method_not_allowed_fallback(async move || {

@@ -183,6 +183,8 @@ impl Sample {
             page("revoked key", &format!("/keys/{}", encoded(&fingerprint(5).to_string()))),
             page("people", "/people"),
             page("bots", "/bots"),
+            page("single sign-on", "/sso"),
+            page("set the provider", "/sso/set"),
             page("group", "/people?group=devs"),
             page("person", "/people/ann"),
             page("revocations", "/revocations"),

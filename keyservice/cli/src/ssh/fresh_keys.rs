@@ -94,6 +94,7 @@ impl<'a> FreshKeys<'a> {
             }
             reply => reply?,
         };
+        granted.warnings.iter().for_each(crate::output::warn);
         self.are_granted |=
             ask.fresh_key.is_some() || granted.routes.iter().any(|route| !route.jumps.is_empty());
         Ok(granted)

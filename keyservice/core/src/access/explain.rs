@@ -245,8 +245,13 @@ async fn helpers_reasons(
     let mut bans = db.revocations_banning(&subject.key).await?;
     bans.retain(|revocation| revocation.holds_in(&cluster.name));
     let is_suspension = bans.iter().all(|revocation| revocation.kind == RevocationKind::Suspension);
-    if let Some(owner) = db.person_key(&subject.key).await?
-        && let Some(person) = db.person(owner.person.as_str()).await?
+    let owner = match db.person_key(&subject.key).await? {
+        Some(registered) => Some(registered.person),
+        None if grants.is_empty() => None,
+        None => db.attributed_to(&subject.key).await?.pop(),
+    };
+    if let Some(owner) = owner
+        && let Some(person) = db.bare_person(&owner).await?
         && let Some(why) = person.standing(db.now).why_not(&person.name).filter(|_| bans.is_empty())
     {
         return Ok(vec![why]);

@@ -89,7 +89,12 @@ impl Service {
         clusters
             .retain(|cluster| is_own && !closed.contains(&cluster.name) || may_view_all(cluster));
         let halted = clusters.iter().find(|cluster| cluster.halted_at.is_some());
+        let may_arrive = key.is_none() && may_arrive(&mut db, &clusters, &person).await?;
         let left_out = [
+            may_arrive.then(|| {
+                "those who can sign in at the identity provider, and have yet to register a key"
+                    .to_owned()
+            }),
             person
                 .as_ref()
                 .filter(|_| is_unknown)
@@ -224,4 +229,27 @@ async fn describe_in(
         }
     }
     Ok(unrecorded)
+}
+
+/// Whether someone can give themselves a way in that is not listed yet, with no admin's help.
+async fn may_arrive(
+    db: &mut Db,
+    clusters: &[ClusterRow],
+    person: &Option<PersonName>,
+) -> Result<bool> {
+    let Some(sso) = db.sso().await? else { return Ok(false) };
+    let mut open_to_strangers = Vec::new();
+    if person.is_none() && !sso.settings.allow.is_empty() {
+        for (group, _) in db.provider_groups().await? {
+            open_to_strangers.extend(db.clusters_open_to(&group).await?);
+        }
+    }
+    for cluster in clusters {
+        if open_to_strangers.contains(&cluster.name)
+            || db.has_keyless_holders(&cluster.name, person).await?
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

@@ -69,6 +69,8 @@ impl Search<'_> {
             usable.entry(key.person).or_default().push(key.fingerprint);
         }
 
+        let signing_on = HashSet::<_>::from_iter(self.db.able_to_sign_on(&people).await?);
+
         let mut ways = Vec::new();
         for row in rows {
             let place = place(&row);
@@ -95,6 +97,7 @@ impl Search<'_> {
             let keys = person.as_ref().and_then(|person| usable.get(person));
             let dormant = match &bot {
                 Some(bot) => (!self.has_token(bot).await?).then_some("the bot has no token"),
+                None if person.as_ref().is_some_and(|person| signing_on.contains(person)) => None,
                 None => keys.is_none().then_some("the person has no key to sign in with"),
             };
             let (via, grant, binding) = match role {

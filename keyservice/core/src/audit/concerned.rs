@@ -8,8 +8,9 @@ use super::sql::Entry;
 use crate::prelude::*;
 
 /// The fields of such a record that say nothing about other clusters.
-const SHOWN: [&str; 14] = [
+const SHOWN: [&str; 15] = [
     "added",
+    "before",
     "bot",
     "expires_at",
     "fingerprint",
@@ -45,14 +46,20 @@ impl Write<'_> {
 async fn concerned(db: &mut Db, event: Event) -> Result<Vec<Name>> {
     use Event::*;
     let revocations = match event {
-        MembersChanged { group, .. } => return Ok(db.clusters_open_to(&group).await?),
+        MembersChanged { group, .. } | GroupRenamed { group, .. } => {
+            return Ok(db.clusters_open_to(&group).await?);
+        }
         RoleAdded { binding, .. } | RoleRemoved(binding) if binding.role > Role::Viewer => {
             return Ok(db.cluster_names().await?);
         }
         KeyRegistered { person, fingerprint, .. } | KeyUnregistered { person, fingerprint, .. } => {
             return Ok(db.clusters_accessed(&[fingerprint], Some(&person)).await?);
         }
-        PersonChanged { person, .. } | PersonExpiryChanged { person, .. } => {
+        PersonChanged { person, .. }
+        | PersonExpiryChanged { person, .. }
+        | PersonHeldBack { person, .. }
+        | PersonReleased { person }
+        | PersonRenamed { person, .. } => {
             return Ok(db.clusters_accessed(&[], Some(&person)).await?);
         }
         Revoked(detail) => vec![detail.revocation.id],

@@ -29,28 +29,32 @@ impl Event {
             AuditArchived { .. } | BotCreated { .. } | ClockReset { .. } | ClusterHalted { .. }
             | ConsoleLinkMade { .. } | ConsoleOpened { .. } | GroupCreated { .. }
             | ServiceCreated { .. } | ServiceUpgraded {} | SignedIn { invitation: None, .. }
-            | SigningKeysRotated { .. } => (Nothing, Nothing),
+            | SigningKeysRotated { .. } | RefusalsConfirmed { .. } | ScimGroupSet(_) => (Nothing, Nothing),
 
             ClusterCreated { .. } | ClusterResumed(_) | Invited { .. } | JoinTokenCreated(_)
             | NodeEnrolled { replaced: None, .. } | PersonCreated { .. } | RoleAdded { .. }
-            | ServiceRestored(_) | TokenCreated(_) => (Right, Nothing),
+            | ServiceRestored(_) | TokenCreated(_) | RefusalsDismissed { .. } => (Right, Nothing),
 
             GrantAdded { .. } | KeyRegistered { .. } | KeysAdded(_) | KeysImported(_)
             | PersonResumed { .. } | RevocationLifted { .. } | ShortGrantsAdded { .. }
-            | SignedIn { invitation: Some(_), .. } => (Access, Nothing),
+            | SignedIn { invitation: Some(_), .. } | PersonReleased { .. } => (Access, Nothing),
 
             BotRemoved { .. } | ClusterRemoved { .. } | ConsolesClosed { .. } | InvitationRemoved(_)
             | JoinTokenRemoved { .. } | NodeDestroyed { .. } | RoleRemoved(_) | SignedOut(_)
-            | TokenRemoved { .. } => (Nothing, Right),
+            | TokenRemoved { .. } | SsoRemoved { .. } => (Nothing, Right),
 
             GrantRemoved(_) | GroupRemoved { .. } | KeyRemoved(_) | KeysExpired { .. }
             | KeyUnregistered { .. } | NodeRemoved { .. } | PersonRemoved(_) | PersonSuspended(_)
             | RevocationExtended { .. } | Revoked(_) | ShortGrantRemoved(_) | ShortGrantsEnded { .. }
-            | ShortGrantsReleased { .. } | TakenBack { .. } => (Nothing, Access),
+            | ShortGrantsReleased { .. } | TakenBack { .. } | PersonHeldBack { .. } => (Nothing, Access),
 
             AdminTokenReset { .. } | HostKeysChanged { .. } | JoinTokenGivenToBot { .. }
             | NodeCredentialReplaced { .. } | RouteChanged { .. } | SshSettingsChanged { .. }
-            | TokenGivenToBot { .. } | TokenRotated { .. } => (Right, Right),
+            | TokenGivenToBot { .. } | TokenRotated { .. } | GroupSet { .. } | GroupRenamed { .. }
+            | PersonLinked { .. } | PersonRenamed { .. } | PersonUnlinked { .. } | SsoSet(_) => (Right, Right),
+
+            ScimUserSet(user) if user.active == Some(false) => (Nothing, Right),
+            ScimUserSet(_) => (Right, Nothing),
 
             NodeEnrolled { replaced: Some(_), .. } => (Right, Access),
             ClusterChanged { .. } | NodeRelabelled { .. } | PersonChanged { .. } => (Access, Access),

@@ -12,6 +12,7 @@ use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::join_tokens::JoinToken;
 use keyvouch_api::keys::KeyGrant;
 use keyvouch_api::made::Made;
+use keyvouch_api::people::{HoldReason, Identity};
 use keyvouch_api::revocations::{Ban, Revocation};
 use keyvouch_api::roles::{RoleBinding, Token};
 use keyvouch_api::sign_ins::{Invitation, SignedIn};
@@ -22,7 +23,9 @@ use serde_json::value::RawValue;
 use crate::db::{Author, Origin};
 use crate::keys::sql::KeyRow;
 use crate::nodes::sql::NewNode;
+use crate::scim::sql::{ScimGroup, ScimUser};
 use crate::ssh::sql::NewShortGrant;
+use crate::sso::sql::StoredSso;
 
 macro_rules! events {
     ($($action:literal => $variant:ident $fields:tt,)*) => {
@@ -70,6 +73,8 @@ events! {
         added: Vec<PersonName>, group: Name, removed: Vec<PersonName>,
         #[serde(default, skip_serializing_if = "Author::is_nobody")] by: Author,
     },
+    "group.set" => GroupSet { from_provider: Option<Note>, group: Name },
+    "group.rename" => GroupRenamed { before: Name, group: Name },
     "group.remove" => GroupRemoved { group: Name, members: Vec<PersonName> },
     "invitation.create" => Invited { invitation: Invitation, login: Option<Account>, new_person: bool },
     "invitation.remove" => InvitationRemoved(Invitation),
@@ -98,6 +103,11 @@ events! {
     "person.create" => PersonCreated { login: Option<Account>, person: PersonName },
     "person.change" => PersonChanged { login: Option<Account>, person: PersonName },
     "person.expiry" => PersonExpiryChanged { before: Option<Time>, expires_at: Option<Time>, person: PersonName },
+    "person.rename" => PersonRenamed { before: PersonName, person: PersonName },
+    "person.link" => PersonLinked { identity: Identity, key: Option<Fingerprint>, person: PersonName },
+    "person.unlink" => PersonUnlinked { person: PersonName },
+    "person.hold" => PersonHeldBack { person: PersonName, reason: HoldReason },
+    "person.release" => PersonReleased { person: PersonName },
     "person.suspend" => PersonSuspended(Offboarding<Ban>),
     "person.resume" => PersonResumed {
         #[serde(default)] lifted: Vec<Name>, login: Option<Account>, person: PersonName,
@@ -121,6 +131,8 @@ events! {
         #[serde(default, skip_serializing_if = "Author::is_nobody")] by: Author,
     },
     "role.remove" => RoleRemoved(RoleBinding),
+    "scim.group" => ScimGroupSet(ScimGroup),
+    "scim.user" => ScimUserSet(ScimUser),
     "service.create" => ServiceCreated { token: Name },
     "service.upgrade" => ServiceUpgraded {},
     "service.restore" => ServiceRestored(Recovery),
@@ -139,6 +151,10 @@ events! {
     "sign-in.console.link" => ConsoleLinkMade { expires_at: Time },
     "sign-in.console" => ConsoleOpened { expires_at: Time },
     "sign-in.console.end" => ConsolesClosed { ended: u64 },
+    "sso.set" => SsoSet(StoredSso),
+    "sso.remove" => SsoRemoved { issuer: String },
+    "sso.confirm" => RefusalsConfirmed { people: Vec<PersonName> },
+    "sso.dismiss" => RefusalsDismissed { people: Vec<PersonName> },
     "token.create" => TokenCreated(NewCredential<Token>),
     "token.set" => TokenGivenToBot { before: Token, bot: Name, id: Name },
     "token.rotate" => TokenRotated {

@@ -39,6 +39,9 @@ pub enum Action<'a> {
     ManagePeople,
     /// Managing bots, and the tokens that belong to no person.
     ManageBots,
+    ManageSso,
+    /// Using SCIM. An admin may not, so that nobody leaves an admin's token at a provider.
+    Provision,
     RevokeEverywhere,
     LiftRevocation,
     ArchiveAudit,
@@ -65,6 +68,12 @@ impl Actor {
     pub fn authorize(&self, action: Action) -> Result<()> {
         use Action::*;
         match action {
+            Provision if self.permissions.is_provisioner() => Ok(()),
+            Provision => Err(Error::forbidden("SCIM needs a token of the role provisioner")
+                .hint("make one with `keyvouch token create scim --role provisioner`")),
+            _ if self.permissions.is_only_provisioner() => {
+                Err(Error::forbidden("the role provisioner may use only /scim/v2"))
+            }
             SelfService => Ok(()),
             ViewPerson(person) | ActFor(person) if self.is(person) => Ok(()),
             RotateToken(id) if self.token().is_some_and(|own| own.as_str() == id) => Ok(()),
@@ -78,12 +87,13 @@ impl Actor {
             | ManageJoinTokens(cluster)
             | AskForAnyAccount(cluster)
             | Revoke(cluster) => self.require(Role::Operator, Some(cluster)),
+            HandOut(Role::Provisioner, _) => self.require(Role::Admin, None),
             HandOut(role, cluster) => self.require(role.max(Role::Operator), cluster),
             RemoveCluster(cluster) | ResumeCluster(cluster) | GiveJoinTokenToBot(cluster) => {
                 self.require(Role::Admin, Some(cluster))
             }
-            ActFor(_) | CreateCluster | ManagePeople | ManageBots | RevokeEverywhere
-            | LiftRevocation | ArchiveAudit => self.require(Role::Admin, None),
+            ActFor(_) | CreateCluster | ManagePeople | ManageBots | ManageSso
+            | RevokeEverywhere | LiftRevocation | ArchiveAudit => self.require(Role::Admin, None),
         }
     }
 
@@ -94,7 +104,8 @@ impl Actor {
     /// Returns the clusters that the actor may view, or `None` for all, including future ones.
     pub(crate) fn view_scope(&self) -> Result<Option<Vec<Name>>> {
         self.authorize(Action::ViewAnyCluster)?;
-        Ok(self.permissions.roles.iter().map(|held| held.cluster.clone()).collect())
+        let viewing = self.permissions.roles.iter().filter(|held| held.role.includes(Role::Viewer));
+        Ok(viewing.map(|held| held.cluster.clone()).collect())
     }
 
     /// Fails unless the actor has at least `role` in `cluster`, or in all clusters for `None`.
@@ -119,7 +130,7 @@ impl Actor {
     }
 
     fn require_anywhere(&self, role: Role) -> Result<()> {
-        if self.permissions.roles.iter().any(|held| held.role >= role) {
+        if self.permissions.roles.iter().any(|held| held.role.includes(role)) {
             return Ok(());
         }
         let cause = format!("this needs the role {role} in some cluster");

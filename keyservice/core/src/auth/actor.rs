@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 
 use keylist::{Digest, Fingerprint, Name, PersonName, Time};
+use keyvouch_api::limits;
 use keyvouch_api::sign_ins::SignedIn;
+use keyvouch_api::sso::lease_notice;
 
 use super::permissions::Permissions;
 use crate::db::{Db, Origin, WithMaker};
@@ -112,6 +114,12 @@ impl Actor {
 
     pub fn sign_in_key(&self) -> Option<Fingerprint> {
         self.sign_in()?.fingerprint
+    }
+
+    /// A warning for a person whose lease ends soon.
+    pub fn lease_warning(&self, now: Time) -> Option<String> {
+        let end = self.permissions.sign_in_by.filter(|end| *end < now + limits::LEASE_WARNING);
+        end.map(lease_notice)
     }
 
     pub fn is(&self, person: &str) -> bool {

@@ -32,6 +32,7 @@ impl Service {
             roles: actor.permissions.roles.clone(),
             banned_in: actor.permissions.banned_in.clone(),
             expires_at: actor.credential.as_ref().and_then(|credential| credential.expires_at),
+            sign_in_by: actor.permissions.sign_in_by,
             pin: self.keyring().tls_authority.pin().ok().filter(|_| self.endpoints.own_tls),
         }
     }

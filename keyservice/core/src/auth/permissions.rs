@@ -2,7 +2,7 @@
 //! stored, so a credential loses whatever its owner loses.
 
 use keylist::{Fingerprint, Name, PersonName, Time};
-use keyvouch_api::people::Standing;
+use keyvouch_api::people::{Person, Standing};
 use keyvouch_api::roles::{HeldRole, Role, Token};
 
 use crate::db::{Db, Maker, WithMaker};
@@ -19,6 +19,8 @@ pub(crate) struct Permissions {
     pub bot: Option<Name>,
     /// When the person's access ends.
     pub expires_at: Option<Time>,
+    /// When the person must next have signed in at the identity provider.
+    pub sign_in_by: Option<Time>,
     /// Whether a token in the chain has a `role` of its own, which caps the owner's roles.
     is_limited: bool,
     /// The length of the chain of tokens from the owner to this credential.
@@ -34,6 +36,8 @@ pub(crate) enum Stopped {
     Suspended(PersonName),
     #[error("its maker, {0}, has expired")]
     Expired(PersonName),
+    #[error("its maker, {0}, is held back until they sign in at the identity provider")]
+    HeldBack(PersonName),
 }
 
 impl Permissions {
@@ -50,8 +54,9 @@ impl Permissions {
             Standing::Active => {}
             Standing::Suspended => return Ok(Err(Stopped::Suspended(person.name))),
             Standing::Expired(_) => return Ok(Err(Stopped::Expired(person.name))),
+            Standing::HeldBack(_) => return Ok(Err(Stopped::HeldBack(person.name))),
         }
-        let expires_at = person.expires_at;
+        let Person { expires_at, sign_in_by, .. } = person;
         let mut banned_in = match key {
             Some(key) => db.clusters_banning(&key, seq).await?,
             None => Vec::new(),
@@ -62,8 +67,14 @@ impl Permissions {
         banned_in.sort();
         banned_in.dedup();
         let roles = db.roles_of(name).await?;
-        let mut permissions =
-            Self { roles, banned_in, person: Some(name.clone()), expires_at, ..Self::default() };
+        let mut permissions = Self {
+            roles,
+            banned_in,
+            person: Some(name.clone()),
+            expires_at,
+            sign_in_by,
+            ..Self::default()
+        };
         permissions.exclude_banned_clusters(db).await?;
         Ok(Ok(permissions))
     }
@@ -108,8 +119,16 @@ impl Permissions {
     pub fn has(&self, role: Role, cluster: Option<&str>) -> bool {
         let is_it = |name: &Name| Some(name.as_str()) == cluster;
         let is_enough =
-            |held: &HeldRole| held.role >= role && held.cluster.as_ref().is_none_or(is_it);
+            |held: &HeldRole| held.role.includes(role) && held.cluster.as_ref().is_none_or(is_it);
         !self.banned_in.iter().any(is_it) && self.roles.iter().any(is_enough)
+    }
+
+    pub fn is_provisioner(&self) -> bool {
+        self.roles.iter().any(|held| held.role == Role::Provisioner)
+    }
+
+    pub fn is_only_provisioner(&self) -> bool {
+        self.is_provisioner() && self.roles.iter().all(|held| held.role == Role::Provisioner)
     }
 
     /// Returns the bot whose on-request grants may be used, unless a token's `role` limits it.
@@ -124,7 +143,9 @@ impl Permissions {
             let is_apart =
                 held.cluster.as_ref().zip(token.cluster.as_ref()).is_some_and(|(a, b)| a != b);
             let cluster = held.cluster.or(token.cluster.clone());
-            (!is_apart).then(|| HeldRole { role: held.role.min(limit), cluster })
+            let role = held.role.min(limit);
+            (!is_apart && held.role.includes(role) && limit.includes(role))
+                .then_some(HeldRole { role, cluster })
         };
         self.roles = distinct(self.roles.into_iter().filter_map(narrowed));
         self.is_limited = true;

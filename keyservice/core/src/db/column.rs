@@ -12,10 +12,12 @@ use keylist::{
 use keyvouch_api::access::Via;
 use keyvouch_api::health::NodeState;
 use keyvouch_api::made::MadeKind;
+use keyvouch_api::people::HoldReason;
 use keyvouch_api::revocations::RevocationKind;
 use keyvouch_api::roles::Role;
 use keyvouch_api::sign_ins::SignInMethod;
 use keyvouch_api::ssh::Purpose;
+use keyvouch_api::sso::SsoSettings;
 use sqlx::any::AnyRow;
 use sqlx::{ColumnIndex, Row};
 
@@ -69,10 +71,10 @@ stored_as!(Blob, Vec<u8>: Vec<u8> => |value| value.clone(), |stored| stored);
 stored_as!(Text, String: String, Account, Digest, Fingerprint, Name, Note, Options, PersonName, PublicKey, Selector, Span
     => |value| value.to_string(), |stored| stored.parse()?);
 // These types are stored as JSON.
-stored_as!(Text, String: Generation, Labels, Record, Settings, Vec<PublicKey>, Vec<String>, BTreeMap<Name, Generation>
+stored_as!(Text, String: Generation, Labels, Record, Settings, SsoSettings, serde_json::Map<String, serde_json::Value>, Vec<PublicKey>, Vec<String>, BTreeMap<Name, Generation>
     => |value| serde_json::json!(value).to_string(), |stored| serde_json::from_str(&stored)?);
 // These enums are stored as their JSON string, without quotes.
-stored_as!(Text, String: Cut, EndConnections, MadeKind, NodeState, NodeStatus, Purpose, RevocationKind, Role, SignInMethod, Via
+stored_as!(Text, String: Cut, EndConnections, HoldReason, MadeKind, NodeState, NodeStatus, Purpose, RevocationKind, Role, SignInMethod, Via
     => |value| serde_json::json!(value).as_str().unwrap_or_default().to_owned(),
        |stored| serde_json::from_value(stored.into())?);
 

@@ -18,6 +18,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/10-ways-in.sql"),
     include_str!("migrations/11-recovery.sql"),
     include_str!("migrations/12-people.sql"),
+    include_str!("migrations/13-identity-provider.sql"),
 ];
 
 /// Lists the tables of this schema version, in creation order.

@@ -52,25 +52,34 @@ impl Change for ChangeGroup<'_> {
     }
 
     async fn prepare(&self, _: &Service, _: &Actor) -> Result<Urgency> {
-        let ChangeMembers { add, remove } = &self.1;
-        Ok(match remove.len() {
-            0 => Urgency::Long("group.members"),
-            count if count + add.len() <= limits::URGENT_MEMBERS => Urgency::Urgent,
-            _ => Urgency::BulkRemoval("group.members", limits::BULK_REMOVAL_GIVES_WAY),
+        let ChangeMembers { add, remove, from_provider } = &self.1;
+        Ok(match from_provider {
+            Some(_) => urgency(usize::MAX, 0),
+            None => urgency(remove.len(), add.len()),
         })
     }
 
     async fn apply(self, write: &mut Write<'_>) -> Result<Group> {
-        let Self(name, ChangeMembers { add, remove }) = self;
-        let group = find(&mut write.db, name).await?.name;
+        let Self(name, ChangeMembers { add, remove, from_provider }) = self;
+        let group = find(&mut write.db, name).await?;
+        if let Some(value) = from_provider {
+            write.set_from_provider(&group, value).await?;
+        }
         let add = existing(&mut write.db, &add).await?;
         let remove = existing(&mut write.db, &remove).await?;
-        let event = write.change_members(&group, &add, &remove).await?;
-        let changed = find(&mut write.db, name).await?;
-        if let Some(event) = event {
+        if let Some(event) = write.change_members(&group.name, &add, &remove).await? {
             write.record(None, event).await?;
         }
-        Ok(changed)
+        find(&mut write.db, name).await
+    }
+}
+
+/// The urgency of a change that removes and adds at most this many members.
+pub(crate) fn urgency(removed: usize, added: usize) -> Urgency {
+    match removed {
+        0 => Urgency::Long("group.members"),
+        _ if removed.saturating_add(added) <= limits::URGENT_MEMBERS => Urgency::Urgent,
+        _ => Urgency::BulkRemoval("group.members", limits::BULK_REMOVAL_GIVES_WAY),
     }
 }
 
@@ -96,9 +105,25 @@ impl Change for RemoveGroup<'_> {
 }
 
 impl Write<'_> {
+    /// Like [`Self::store_members`], for a group whose members the admins decide.
+    pub(crate) async fn change_members(
+        &mut self,
+        group: &Name,
+        add: &[PersonName],
+        remove: &[PersonName],
+    ) -> Result<Option<Event>> {
+        if !(add.is_empty() && remove.is_empty()) && self.db.is_providers_group(group).await? {
+            return Err(Error::conflict(format!(
+                "the identity provider decides who is in {group}"
+            ))
+            .hint("change it there, or to stop someone at once run `keyvouch person suspend`"));
+        }
+        self.store_members(group, add, remove).await
+    }
+
     /// Adds and removes members; a person in both lists is removed. Returns the audit event, or
     /// `None` if nothing changed.
-    pub(crate) async fn change_members(
+    pub(crate) async fn store_members(
         &mut self,
         group: &Name,
         add: &[PersonName],

@@ -3,9 +3,10 @@ use keyvouch_api::people::Group;
 
 use crate::db::prelude::*;
 
-row!(Group { name, members, created_at, created_by });
+row!(Group { name, members, from_provider, scim_id, created_at, created_by });
 
-const GROUPS: &str = "SELECT *, (SELECT COUNT(*) FROM members WHERE group_name = name) AS members FROM person_groups";
+const GROUPS: &str = "SELECT *, (SELECT COUNT(*) FROM members WHERE group_name = name) AS members,
+    (SELECT id FROM scim_groups WHERE group_name = name) AS scim_id FROM person_groups";
 
 impl Db {
     pub(crate) async fn group_names(&mut self) -> Result<Vec<Name>> {
@@ -30,6 +31,26 @@ impl Db {
         self.run(sql!("DELETE FROM person_groups WHERE name = $name")).await
     }
 
+    /// Foreign keys do not follow an update, so this copies the row, and moves the others over to it.
+    pub(crate) async fn rename_group(&mut self, old: &Name, new: &Name) -> Result<()> {
+        let kept = "from_provider, created_at, created_by";
+        self.run(sql!("INSERT INTO person_groups (name, seq, {kept}) SELECT $new, -seq, {kept} FROM person_groups WHERE name = $old")).await?;
+        for table in ["members", "role_bindings", "scim_groups", "team_grants"] {
+            self.run(sql!("UPDATE {table} SET group_name = $new WHERE group_name = $old")).await?;
+        }
+        self.delete_group(old).await?;
+        self.run(sql!("UPDATE person_groups SET seq = -seq WHERE name = $new")).await
+    }
+
+    /// Whether SCIM or the groups claim decides who is in the group.
+    pub(super) async fn is_providers_group(&mut self, name: &Name) -> Result<bool> {
+        self.exists(sql!(
+            "SELECT 1 FROM person_groups WHERE name = $name AND from_provider IS NOT NULL
+             UNION ALL SELECT 1 FROM scim_groups WHERE group_name = $name"
+        ))
+        .await
+    }
+
     /// The clusters into which a grant or a role of the group is a way.
     pub(crate) async fn clusters_open_to(&mut self, group: &Name) -> Result<Vec<Name>> {
         self.all(sql!(
@@ -40,7 +61,7 @@ impl Db {
         .await
     }
 
-    pub(super) async fn members(&mut self, group: &Name) -> Result<Vec<PersonName>> {
+    pub(crate) async fn members(&mut self, group: &Name) -> Result<Vec<PersonName>> {
         self.all(sql!("SELECT person FROM members WHERE group_name = $group")).await
     }
 

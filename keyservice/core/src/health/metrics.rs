@@ -7,6 +7,7 @@ use keyvouch_api::health::NodeCounts;
 use crate::error::Result;
 use crate::revocations::standing::open_revocations;
 use crate::service::Service;
+use crate::sso::settings::SsoAlerts;
 
 #[derive(Default)]
 pub struct ServiceMetrics {
@@ -20,6 +21,7 @@ pub struct ServiceMetrics {
     /// On SQLite's disk. PostgreSQL does not say.
     pub free_bytes: Option<u64>,
     pub is_audit_log_failing: bool,
+    pub sso: SsoAlerts,
 }
 
 /// A clock that is less behind than this is not worth a warning.
@@ -28,6 +30,7 @@ const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);
 impl Service {
     pub async fn metrics(&self) -> Result<ServiceMetrics> {
         self.catch_up().await?;
+        let sso = self.sso_alerts().await?;
         let mut db = self.store.read().await?;
         let now = db.now;
         let mut metrics = ServiceMetrics {
@@ -36,6 +39,7 @@ impl Service {
             clock_behind: self.clock_behind(&mut db).await?,
             free_bytes: self.store.free_bytes(),
             is_audit_log_failing: self.audit_log.is_failing(),
+            sso,
             ..ServiceMetrics::default()
         };
         for cluster in db.all_clusters().await? {

@@ -71,7 +71,7 @@ impl Attribution {
         grant.person_expires_at =
             grant.person.as_ref().and_then(|name| self.expiries.get(name)).copied();
         if let Some((name, at)) = grant.person.as_ref().zip(grant.person_expires_at) {
-            if let Some(why) = Standing::of(None, Some(at), self.now).why_not(name) {
+            if let Some(why) = Standing::Expired(at).why_not(name).filter(|_| at <= self.now) {
                 return Err(Error::conflict(why)
                     .field("person")
                     .hint("an admin moves that with `keyvouch person set`"));

@@ -14,6 +14,7 @@ use keylist::{Span, Time};
 use keyvouch_api::PartialListing;
 use keyvouch_api::import::Import;
 use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, ChangeExpiry, KeyFilter, KeyGrant};
+use keyvouch_api::people::Standing;
 
 use self::batch::{Granted, Kind};
 use crate::audit::event::KeySummary;
@@ -57,9 +58,9 @@ pub(crate) async fn describe(
     let selectors = Vec::from_iter(grants.iter().map(|grant| grant.nodes.clone()));
     let detail = if recorded_since.is_some() { Detail::Logins } else { Detail::Labels };
     let counts = Census::counts(db, &cluster.name, &selectors, detail).await?;
-    let expiries = db
-        .expiries(&Vec::from_iter(grants.iter().filter_map(|grant| grant.person.clone())))
-        .await?;
+    let people = Vec::from_iter(grants.iter().filter_map(|grant| grant.person.clone()));
+    let expiries = db.expiries(&people).await?;
+    let held_back = db.held_back_among(&people).await?;
     for (grant, (count, _)) in grants.iter_mut().zip(&counts) {
         grant.person_expires_at =
             grant.person.as_ref().and_then(|name| expiries.get(name)).copied();
@@ -71,7 +72,10 @@ pub(crate) async fn describe(
         )
         .err();
         let refusal = banned.contains(&grant.fingerprint).then_some(Refusal::Revoked).or(refusal);
-        (grant.nodes_matched, grant.refused) = (Some(*count), refusal.map(|why| why.to_string()));
+        let person = grant.person.as_ref().filter(|_| !grant.break_glass);
+        let held = person.and_then(|name| Standing::HeldBack(*held_back.get(name)?).why_not(name));
+        grant.nodes_matched = Some(*count);
+        grant.refused = refusal.map(|why| why.to_string()).or(held);
     }
     Ok(counts
         .into_iter()

@@ -65,6 +65,8 @@ impl EffectiveGrant {
         let info = match self.via {
             Via::Short => Some(json!({ "short": true })),
             Via::RevokedShort => Some(json!({ "short": true, "revoked": true })),
+            // The views give this expiry to the grants of a person who is held back.
+            _ if expires_at == Some(Time::from_unix_ms(0)) => Some(json!({ "revoked": true })),
             _ => None,
         };
         Grant { id, account, options, nodes, expires_at, break_glass, info }

@@ -1,6 +1,6 @@
 //! A person's expiry. It ends each of their grants in the lists, so nodes enforce it offline.
 
-use keylist::Time;
+use keylist::{PersonName, Time};
 use keyvouch_api::people::Person;
 
 use crate::prelude::*;
@@ -21,11 +21,17 @@ impl Write<'_> {
         }
         self.before_changing(&person.name).await?;
         self.db.update_expiry(&person.name, expires_at).await?;
-        for (key, cluster) in self.db.attributed_keys(&person.name).await? {
-            self.touch_keys(&cluster, [key]).await?;
-        }
+        self.touch_attributed_keys(&person.name).await?;
         let before = std::mem::replace(&mut person.expires_at, expires_at);
         Ok(Some(Event::PersonExpiryChanged { person: person.name.clone(), before, expires_at }))
+    }
+
+    /// Marks the keys whose own grants depend on the person's standing for rebuilding.
+    pub(crate) async fn touch_attributed_keys(&mut self, person: &PersonName) -> Result<()> {
+        for (key, cluster) in self.db.attributed_keys(person).await? {
+            self.touch_keys(&cluster, [key]).await?;
+        }
+        Ok(())
     }
 
     /// Call this after a key has got an owner, whose expiry now ends the key's own grants too.

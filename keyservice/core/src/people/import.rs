@@ -211,8 +211,14 @@ async fn why_stopped(
         return Ok(Some(names::why_revoked(name, &revocation)));
     }
     if let Some(person) = db.bare_person(name).await? {
-        let fix = |why| format!("{why}; to move that, run `keyvouch person set {}`", quoted(name));
-        return Ok(person.standing(db.now).why_not(name).map(fix));
+        let standing = person.standing(db.now);
+        let fix = |why| match standing {
+            Standing::Expired(_) => {
+                format!("{why}; to move that, run `keyvouch person set {}`", quoted(name))
+            }
+            _ => why,
+        };
+        return Ok(standing.why_not(name).map(fix));
     }
     for word in [name.as_str()].into_iter().chain(new.login.iter().map(|login| login.as_str())) {
         if let Some(removed) = db.removed_person(word).await? {

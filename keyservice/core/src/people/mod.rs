@@ -6,6 +6,7 @@ pub mod keys;
 pub mod names;
 pub mod names_sql;
 pub mod offboarding;
+mod renaming;
 pub mod sql;
 
 use keylist::{Account, PersonName};
@@ -83,6 +84,7 @@ impl Change for EditPerson<'_> {
                 person = write.suspend(person, StopPerson::default(), has_new_login).await?.person;
             }
             Some(false) if person.suspended_at.is_some() => {
+                write.check_scim_allows_resuming(&person.name, force == Some(true)).await?;
                 let lifted = write.resume(&mut person).await?;
                 let event = Event::PersonResumed {
                     person: person.name.clone(),

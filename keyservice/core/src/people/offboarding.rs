@@ -1,14 +1,14 @@
 //! Suspending, resuming and removing a person. Suspensions and removals are stored as kinds of
 //! revocation, so nodes enforce and confirm them like any other revocation.
 
-use keylist::PersonName;
+use keylist::{Note, PersonName};
 use keyvouch_api::people::{Person, StopPerson, Suspended};
 use keyvouch_api::revocations::{RevocationKind, Revoked};
 
 use super::names;
 use crate::audit::event::{Offboarding, RevocationDetail};
 use crate::prelude::*;
-use crate::revocations::bans::{Target, bans_of_person};
+use crate::revocations::bans::{AppliedRevocation, Target, bans_of_person};
 
 #[derive(Clone)]
 pub struct SuspendPerson<'a>(pub &'a str, pub StopPerson);
@@ -51,20 +51,14 @@ impl Change for RemovePerson<'_> {
     async fn apply(self, write: &mut Write<'_>) -> Result<Revoked> {
         let Self(name, request) = self;
         let person = super::find(&mut write.db, name).await?;
-        let (revoked, detail) = write.stop(RevocationKind::Removal, &person, &request).await?;
-        if let Some(detail) = detail {
-            let keys = person.keys.iter().map(|key| key.fingerprint).collect();
-            let mut detail = offboarding(&person, &revoked, detail, keys);
-            detail.bans = Some(revoked.keys.clone());
-            write.record(None, Event::PersonRemoved(detail)).await?;
-        }
-        Ok(revoked)
+        let stop = write.stop(RevocationKind::Removal, &person, request.reason).await?;
+        write.report(stop).await
     }
 }
 
 fn offboarding<Key>(
     person: &Person,
-    revoked: &Revoked,
+    warnings: &[String],
     detail: RevocationDetail,
     keys: Vec<Key>,
 ) -> Offboarding<Key> {
@@ -73,7 +67,7 @@ fn offboarding<Key>(
         person: person.name.clone(),
         login: person.login.clone(),
         revocation: Some(revocation),
-        warnings: revoked.warnings.clone(),
+        warnings: warnings.to_vec(),
         bans: None,
         keys,
         ended,
@@ -83,8 +77,12 @@ fn offboarding<Key>(
     }
 }
 
-fn suspended(person: &Person, revoked: &Revoked, detail: RevocationDetail) -> Event {
-    Event::PersonSuspended(offboarding(person, revoked, detail, revoked.keys.clone()))
+/// A suspension or a removal that is stored, but not yet recorded.
+pub(crate) struct Stop {
+    pub applied: AppliedRevocation,
+    warnings: Vec<String>,
+    /// `None` if nothing changed.
+    pub event: Option<Event>,
 }
 
 impl Write<'_> {
@@ -95,42 +93,55 @@ impl Write<'_> {
         request: StopPerson,
         has_new_login: bool,
     ) -> Result<Suspended> {
-        let (revocation, detail) = self.stop(RevocationKind::Suspension, &person, &request).await?;
-        if let Some(detail) = detail {
-            self.record(None, suspended(&person, &revocation, detail)).await?;
-        } else if has_new_login {
+        let stop = self.stop(RevocationKind::Suspension, &person, request.reason).await?;
+        if stop.event.is_none() && has_new_login {
             self.record(None, super::changed(&person)).await?;
         }
+        let revocation = self.report(stop).await?;
+        self.take_suspension_from_scim(&person.name).await?;
         if !self.is_dry_run {
             person.suspended_at = person.suspended_at.or(Some(self.origin.at));
         }
         Ok(Suspended { person, revocation })
     }
 
-    /// Suspends or removes a person. Returns the outcome, and the audit detail if anything changed.
-    /// Losing a CA or a break-glass key is only a warning here, because the caller may be a program
-    /// that cannot add --force. Losing the last admin is still refused.
+    /// Suspends or removes a person. Losing a CA or a break-glass key is only a warning here, because
+    /// the caller may be a program that cannot add --force. Losing the last admin is still refused.
     pub(crate) async fn stop(
         &mut self,
         kind: RevocationKind,
         person: &Person,
-        request: &StopPerson,
-    ) -> Result<(Revoked, Option<RevocationDetail>)> {
+        reason: Option<Note>,
+    ) -> Result<Stop> {
         self.require_remaining_admin().await?;
         let break_glass = self.break_glass().await?;
-        let revocation = self
-            .find_or_draft(kind, Target::Person(person.name.clone()), None, request.reason.clone())
-            .await?;
+        let revocation =
+            self.find_or_draft(kind, Target::Person(person.name.clone()), None, reason).await?;
         let bans = bans_of_person(&mut self.db, &person.name, None).await?;
         let applied = self.apply_revocation(revocation, bans).await?;
-
         let detail = self.detail(&applied).await?;
-
         let warnings = self.lockout_warnings(&applied, break_glass).await?;
-        let has_changed = applied.has_changed;
+        let bans = applied.keys.clone();
+        let event = applied.has_changed.then(|| match kind {
+            RevocationKind::Removal => {
+                let keys = person.keys.iter().map(|key| key.fingerprint).collect();
+                Event::PersonRemoved(Offboarding {
+                    bans: Some(bans),
+                    ..offboarding(person, &warnings, detail, keys)
+                })
+            }
+            _ => Event::PersonSuspended(offboarding(person, &warnings, detail, bans)),
+        });
+        Ok(Stop { applied, warnings, event })
+    }
 
-        let revoked = self.outcome(applied).await?;
-        Ok((Revoked { warnings, ..revoked }, has_changed.then_some(detail)))
+    /// Records the stop, and tells the actor what it has ended and what remains.
+    async fn report(&mut self, Stop { applied, warnings, event }: Stop) -> Result<Revoked> {
+        let revoked = Revoked { warnings, ..self.outcome(applied).await? };
+        if let Some(event) = event {
+            self.record(None, event).await?;
+        }
+        Ok(revoked)
     }
 
     /// If the person is suspended, but no revocation bans them in all clusters, creates a
@@ -143,13 +154,12 @@ impl Write<'_> {
         else {
             return Ok(false);
         };
-        let (revoked, detail) =
-            self.stop(RevocationKind::Suspension, &person, &StopPerson::default()).await?;
-        for warning in &revoked.warnings {
+        let stop = self.stop(RevocationKind::Suspension, &person, None).await?;
+        for warning in &stop.warnings {
             tracing::warn!("{warning}, and stops with {name}, who is suspended");
         }
-        if let Some(detail) = detail {
-            self.record_side_effect(None, suspended(&person, &revoked, detail)).await?;
+        if let Some(event) = stop.event {
+            self.record_side_effect(None, event).await?;
         }
         Ok(true)
     }

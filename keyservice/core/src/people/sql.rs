@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 
 use keylist::{Account, Fingerprint, PersonName, Time};
-use keyvouch_api::people::{Person, PersonKey};
+use keyvouch_api::people::{Person, PersonKey, Source};
 
 use crate::db::prelude::*;
 
 row!(PersonKey { fingerprint, person, public_key, note, created_at, created_by });
-row!(Person { name, login, suspended_at, expires_at, created_at, created_by; groups, keys });
+row!(Person { name, login, suspended_at, expires_at, held_back, sign_in_by, created_at, created_by; source, identity, groups, keys });
 
 impl Db {
     pub(crate) async fn person(&mut self, name: &str) -> Result<Option<Person>> {
         let mut found = self.first(sql!("SELECT * FROM people WHERE name = $name")).await?;
-        self.add_groups_and_keys(found.as_mut_slice()).await?;
+        self.add_details(found.as_mut_slice()).await?;
         Ok(found)
     }
 
@@ -25,18 +25,26 @@ impl Db {
         let sql = sql!("SELECT * FROM people WHERE 1 = 1")
             .and("name IN (SELECT person FROM members WHERE group_name = ?)", group);
         let mut listing = self.listing(sql, window).await?;
-        self.add_groups_and_keys(&mut listing.items).await?;
+        self.add_details(&mut listing.items).await?;
         Ok(listing)
     }
 
-    async fn add_groups_and_keys(&mut self, people: &mut [Person]) -> Result<()> {
+    async fn add_details(&mut self, people: &mut [Person]) -> Result<()> {
         let names: Vec<_> = people.iter().map(|person| person.name.clone()).collect();
         let members = sql!("SELECT person, group_name FROM members WHERE 1 = 1");
         let mut members: Vec<(PersonName, Name)> = self.all_in(members, "person", &names).await?;
         let mut keys = self.keys_of(&names).await?;
         members.sort();
         keys.sort_by_key(|key| key.created_at);
+        let mut identities = self.identities_of(&names).await?;
+        let provisioned = self.scim_people_among(&names).await?;
         for person in people {
+            person.identity = identities.remove(&person.name);
+            person.source = match &person.identity {
+                _ if provisioned.contains(&person.name) => Source::Scim,
+                Some(_) => Source::Sso,
+                None => Source::Local,
+            };
             person.groups.extend(
                 members.extract_if(.., |member| member.0 == person.name).map(|member| member.1),
             );
@@ -47,6 +55,10 @@ impl Db {
 
     pub(crate) async fn keys_of(&mut self, people: &[PersonName]) -> Result<Vec<PersonKey>> {
         self.all_in(sql!("SELECT * FROM person_keys WHERE 1 = 1"), "person", people).await
+    }
+
+    pub(crate) async fn groups_of(&mut self, person: &PersonName) -> Result<Vec<Name>> {
+        self.all(sql!("SELECT group_name FROM members WHERE person = $person")).await
     }
 
     pub(super) async fn insert_person(
@@ -108,7 +120,7 @@ impl Db {
         self.all_in(sql, "fingerprint", keys).await
     }
 
-    /// The person, without their groups and keys.
+    /// The person, without their source, groups and keys.
     pub(crate) async fn bare_person(&mut self, name: &PersonName) -> Result<Option<Person>> {
         self.first(sql!("SELECT * FROM people WHERE name = $name")).await
     }
@@ -123,7 +135,7 @@ impl Db {
     }
 
     /// The people who exist, and to whom a grant of the key is attributed.
-    pub(super) async fn attributed_to(&mut self, key: &Fingerprint) -> Result<Vec<PersonName>> {
+    pub(crate) async fn attributed_to(&mut self, key: &Fingerprint) -> Result<Vec<PersonName>> {
         self.all(sql!("SELECT p.name FROM key_grants g JOIN people p ON p.name = g.person WHERE g.fingerprint = $key")).await
     }
 

@@ -187,6 +187,7 @@ impl Write<'_> {
         self.build_lists().await?;
         self.extend_leases().await?;
         self.db.end_sign_ins_and_invitations().await?;
+        self.db.doubt_sign_ons().await?;
         notes.push("Sign-ins and open invitations have ended.".into());
         for cluster in self.db.all_clusters().await? {
             epoch = epoch.max(cluster.epoch).max(cluster.halted_epoch.unwrap_or(0));

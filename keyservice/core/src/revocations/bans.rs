@@ -29,6 +29,8 @@ pub(crate) struct AppliedRevocation {
     pub authorities: Vec<EffectiveGrant>,
     /// The person's tokens, join tokens and invitations that no longer work.
     pub ended: Vec<Made>,
+    /// The people whose link to the identity provider was made with the key, and so stops working.
+    pub unlinked: Vec<PersonName>,
     pub is_new: bool,
     pub has_changed: bool,
 }
@@ -161,6 +163,11 @@ impl Write<'_> {
                 .delete_person_keys(&Vec::from_iter(everywhere.map(|ban| ban.fingerprint)))
                 .await?;
         }
+        // A thief of the key may have linked their own account at the identity provider.
+        let unlinked = match &revocation.fingerprint {
+            Some(key) => self.db.end_sign_ons_linked_by(key).await?,
+            None => Vec::new(),
+        };
         let ended = match &revocation.person {
             Some(name) => self.stop_person(name, &revocation).await?,
             None => Vec::new(),
@@ -168,7 +175,16 @@ impl Write<'_> {
         let has_changed = ended_short_grants || self.db.rows_changed > rows_before;
         self.require_confirmation(&revocation, &had_access).await?;
         let grants = grants.into_iter().collect();
-        Ok(AppliedRevocation { revocation, keys, grants, authorities, ended, is_new, has_changed })
+        Ok(AppliedRevocation {
+            revocation,
+            keys,
+            grants,
+            authorities,
+            ended,
+            unlinked,
+            is_new,
+            has_changed,
+        })
     }
 
     /// Returns the revoked person, or the owner of the revoked key.

@@ -136,7 +136,11 @@ impl Change for RevokeIn<'_> {
         let detail = write.detail(&applied).await?;
         let has_changed = applied.has_changed || !taken.taken.is_empty();
 
+        let unlinked = std::mem::take(&mut applied.unlinked);
         let mut revoked = write.outcome(applied).await?;
+        revoked.warnings.extend(unlinked.iter().map(|person| format!(
+            "this key linked {person} to the identity provider, so that sign-on has stopped until they or an admin link it again; check the keys and tokens that were made with it"
+        )));
         revoked.seen = seen;
         revoked.taken_back = taken.taken;
         revoked.not_taken_back = taken.not_taken;

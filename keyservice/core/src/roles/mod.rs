@@ -37,6 +37,10 @@ impl Change for AddRole {
     async fn apply(self, write: &mut Write<'_>) -> Result<(RoleBinding, bool)> {
         let Self { person, group, bot, role, cluster } = self;
         check_scope(&mut write.db, role, &cluster).await?;
+        if role == Role::Provisioner && bot.is_none() {
+            return Err(Error::invalid("role", "only a bot or a token can be a provisioner")
+                .hint("name a bot"));
+        }
         let person = people::check_holder(&mut write.db, &person, &group, &bot).await?;
         let binding = RoleBinding {
             id: secret::id("b"),
@@ -89,6 +93,10 @@ pub(crate) async fn check_scope(db: &mut Db, role: Role, cluster: &Option<Name>)
     match cluster {
         Some(_) if role == Role::Admin => {
             Err(Error::invalid("cluster", "an admin is one of all clusters").hint("leave it out"))
+        }
+        Some(_) if role == Role::Provisioner => {
+            Err(Error::invalid("cluster", "people and groups belong to no cluster")
+                .hint("leave it out"))
         }
         Some(cluster) => find_cluster(db, cluster.as_str()).await.map(drop),
         None => Ok(()),

@@ -57,7 +57,7 @@ impl Db {
     pub(crate) async fn has_admin_with_a_key(&mut self) -> Result<bool> {
         self.exists(sql!(
             "SELECT 1 FROM held_roles r JOIN people p ON p.name = r.person JOIN person_keys k ON k.person = r.person
-             WHERE r.role = 'admin' AND p.suspended_at IS NULL AND p.expires_at IS NULL"
+             WHERE r.role = 'admin' AND p.suspended_at IS NULL AND p.expires_at IS NULL AND p.held_back IS NULL"
         ))
         .await
     }

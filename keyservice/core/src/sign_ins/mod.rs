@@ -33,6 +33,10 @@ fn bounded(asked: Option<Span>, default: u32, most: u32) -> Result<Span> {
     if ttl > most { Err(Error::invalid("ttl", format!("must be {most} at most"))) } else { Ok(ttl) }
 }
 
+pub(crate) fn sign_in_lifetime(asked: Option<Span>) -> Result<Span> {
+    bounded(asked, 8, 24)
+}
+
 impl Service {
     pub async fn invitations(&self, actor: &Actor, paging: Paging) -> Result<Listing<Invitation>> {
         actor.authorize(Action::ManagePeople)?;
@@ -55,7 +59,7 @@ impl Service {
     }
 
     async fn try_sign_in(&self, address: IpAddr, request: SignIn) -> Result<NewSignIn> {
-        let ttl = bounded(request.ttl, 8, 24)?;
+        let ttl = sign_in_lifetime(request.ttl)?;
         let invited = request.invitation.as_deref().map(read_invitation).transpose();
         let invited = invited.map_err(|error| Error::invalid("invitation", error))?;
         let invited = invited.map(|token| Digest::of(Digest(token.secret).to_string()));
@@ -266,7 +270,11 @@ async fn check_existing(
     let name = &person.name;
     names::check_not_revoked(db, "person", name).await?;
     if let Some(why) = person.standing(db.now).why_not(name) {
-        let command = if person.suspended_at.is_some() { "resume" } else { "set" };
+        let command = match person.standing(db.now) {
+            Standing::Suspended => "resume",
+            Standing::HeldBack(_) => "unlink",
+            Standing::Active | Standing::Expired(_) => "set",
+        };
         return Err(Error::conflict(why)
             .field("person")
             .hint(format!("run `keyvouch person {command}` first")));
@@ -321,6 +329,7 @@ async fn find_person_signing_in(
     };
     let person = people::find(db, name.as_str()).await?;
     match person.standing(db.now).why_not(&name) {
+        Some(why) if person.held_back.is_some() => refuse(why, "do that, or ask an admin"),
         Some(why) => refuse(why, "ask an admin"),
         None => Ok((person, invitation)),
     }

@@ -25,6 +25,9 @@ struct Saved {
     /// PKCS #8, in PEM.
     signing_key: String,
     tls_authority: Authority,
+    /// Derived from the first TLS authority's key, and stored here once that is replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    secrets_key: Option<Digest>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -81,8 +84,15 @@ impl Keyring {
         };
         let (signer, signing_key) = root.certify(1, 1)?;
         root.save(&dir.root_key())?;
-        Self::try_from(Saved { first_root, chain: Vec::new(), signer, signing_key, tls_authority })?
-            .save(dir)
+        let saved = Saved {
+            first_root,
+            chain: Vec::new(),
+            signer,
+            signing_key,
+            tls_authority,
+            secrets_key: None,
+        };
+        Self::try_from(saved)?.save(dir)
     }
 
     pub fn load(dir: &DataDir) -> Result<Self> {
@@ -109,9 +119,18 @@ impl Keyring {
     /// Vouches for an audit record's hash, so that whoever holds an export cannot add records to it.
     /// The key is the TLS authority's, which is always online and changes only with a new backup.
     pub fn seal(&self, hash: &str) -> Digest {
+        self.derive(&format!("keyvouch audit seal{hash}"))
+    }
+
+    /// The key that encrypts the secrets which the service must read back. No rotation changes it.
+    pub(super) fn secrets_key(&self) -> Digest {
+        self.saved.secrets_key.unwrap_or_else(|| self.derive("keyvouch secrets"))
+    }
+
+    fn derive(&self, text: &str) -> Digest {
         let mac = Hmac::<Sha256>::new_from_slice(self.tls_authority.key.as_bytes());
-        let mac = mac.expect("HMAC takes a key of any length").chain_update("keyvouch audit seal");
-        Digest(mac.chain_update(hash).finalize().into_bytes().into())
+        let mac = mac.expect("HMAC takes a key of any length").chain_update(text);
+        Digest(mac.finalize().into_bytes().into())
     }
 
     /// Returns a keyring with a new signing key, whose serial is at least `least`.
@@ -127,6 +146,9 @@ impl Keyring {
         let latest = self.trust.latest();
         let mut saved = self.saved.clone();
         let next_root = next.root.unwrap_or(root);
+        if next.tls_authority.is_some() {
+            saved.secrets_key = Some(self.secrets_key());
+        }
         saved.tls_authority = next.tls_authority.unwrap_or(saved.tls_authority);
         let statement = Root {
             version: latest.version + 1,

@@ -1,5 +1,6 @@
 //! The service's own keys: those that sign lists, and its TLS authority.
 
+mod encryption;
 pub mod keyring;
 pub mod sql;
 pub mod tls;

@@ -35,7 +35,8 @@ impl Service {
         }
         let refused =
             refusals.into_iter().map(|(node, e)| RefusedNode { node, detail: e.to_string() });
-        Ok(Granted { routes, refused: refused.collect() })
+        let warnings = Vec::from_iter(actor.lease_warning(self.now()));
+        Ok(Granted { routes, refused: refused.collect(), warnings })
     }
 
     /// Waits briefly for the nodes to report `generation`, and returns the ids of those that did.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keylist::Time;
+use keylist::{PersonName, Time};
 use keyvouch_api::revocations::{Ban, Revocation};
 use keyvouch_api::roles::Role;
 use keyvouch_api::ssh::{Release, ShortGrant};
@@ -134,7 +134,21 @@ impl Write<'_> {
 
     /// Ends the short grants that these tokens asked for, and their connections.
     pub(crate) async fn revoke_short_grants_of_tokens(&mut self, tokens: &[Name]) -> Result<()> {
-        let ended = self.db.revoke_short_grants_of_tokens(tokens, REPORTING_TIME).await?;
+        let mut ended = Vec::new();
+        for token in tokens {
+            let own = sql!("token = $token");
+            ended.extend(self.db.mark_short_grants_revoked("token", own, REPORTING_TIME).await?);
+        }
+        self.record_ends(ended).await
+    }
+
+    /// Ends the short grants that the person or their tokens asked for, and their connections.
+    pub(crate) async fn revoke_short_grants_of_person(
+        &mut self,
+        person: &PersonName,
+    ) -> Result<()> {
+        let own = sql!("by_person = $person AND bot IS NULL");
+        let ended = self.db.mark_short_grants_revoked("id", own, REPORTING_TIME).await?;
         self.record_ends(ended).await
     }
 

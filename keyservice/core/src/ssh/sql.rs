@@ -240,24 +240,20 @@ impl Db {
         self.all(sql.then(sql!("RETURNING *"))).await
     }
 
-    /// Ends the short grants that these tokens requested. A grant that may still have a connection
-    /// stays in the cluster's list, marked as revoked, so that the node ends the connection.
-    pub(crate) async fn revoke_short_grants_of_tokens(
+    /// Ends short grants without a revocation; `cause` names the column that stands in for one. A
+    /// grant that may still have a connection stays in the cluster's list, marked as revoked, so that
+    /// the node ends the connection.
+    pub(super) async fn mark_short_grants_revoked(
         &mut self,
-        tokens: &[Name],
+        cause: &str,
+        condition: Sql,
         grace: Duration,
     ) -> Result<Vec<ShortGrant>> {
-        let mut ended = Vec::new();
-        for token in tokens {
-            let sql = sql!(
-                "UPDATE short_grants SET revocation = token, revoked_at = $self.now, listed = 1, expires_at = 0
-                 WHERE token = $token AND revocation IS NULL
-                    AND (listed + 0 = 1 OR expires_at > ${self.now - grace} OR NOT {HAS_NO_OPEN_LOGIN})
-                 RETURNING *"
-            );
-            ended.extend(self.all(sql).await?);
-        }
-        Ok(ended)
+        let sql = sql!(
+            "UPDATE short_grants SET revocation = {cause}, revoked_at = $self.now, listed = 1, expires_at = 0
+             WHERE revocation IS NULL AND (listed + 0 = 1 OR expires_at > ${self.now - grace} OR NOT {HAS_NO_OPEN_LOGIN}) AND"
+        );
+        self.all(sql.then(condition).then(sql!("RETURNING *"))).await
     }
 
     /// Detaches throwaway keys' grants from a lifted revocation, so a later one can ban the keys.

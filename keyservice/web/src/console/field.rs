@@ -17,6 +17,8 @@ pub enum Control {
     Words,
     Secret,
     Area,
+    /// One value on each line. The CLI command repeats the flag for each line.
+    Lines,
     Check,
     /// The options of a `<select>`, as (value, label).
     Choice(Vec<(String, String)>),
@@ -75,6 +77,11 @@ impl Field {
         Self { is_required: true, ..self }
     }
 
+    /// The value that the field has until the form is sent.
+    pub fn first(self, value: Option<impl Display>) -> Self {
+        Self { value: value.map(|value| value.to_string()).unwrap_or_default(), ..self }
+    }
+
     pub fn advanced(self) -> Self {
         Self { is_advanced: true, ..self }
     }
@@ -105,6 +112,7 @@ impl Field {
             (_, "") if self.is_required => with(&self.name.to_uppercase()),
             (_, "") => Vec::new(),
             (Control::Words, text) => words(text).flat_map(with).collect(),
+            (Control::Lines, text) => text.lines().flat_map(with).collect(),
             (_, text) => with(text),
         }
     }
@@ -129,7 +137,8 @@ impl Fields {
     pub fn fill(mut fields: Vec<Field>, input: &Input, refusal: Option<&Error>) -> Self {
         let mut error = refusal.map(Error::to_string);
         for field in fields.iter_mut().filter(|field| !field.is_hidden()) {
-            if field.control != Control::Secret {
+            let keeps_first = !field.value.is_empty() && !input.has("csrf");
+            if field.control != Control::Secret && !keeps_first {
                 let lines = input.echo(field.name).lines();
                 let lines =
                     lines.map(|line| keylist::printable(&line.replace('\t', " ")).into_owned());

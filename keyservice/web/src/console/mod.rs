@@ -15,6 +15,7 @@ mod request;
 mod security;
 pub mod show;
 mod sign_in;
+mod sign_on;
 
 use axum::Router;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
@@ -28,9 +29,10 @@ use self::actions::grant::{AddGrantForm, AddKeyForm};
 use self::actions::person_keys::{RegisterKeyForm, UnregisterKeyForm};
 use self::actions::remove::{RemoveGrantForm, RemoveJoinTokenForm, RemoveNodeForm};
 use self::actions::revoke::{OffboardForm, RevokeKeyForm};
+use self::actions::sso::{ConfirmRefusalsForm, DismissRefusalsForm, RemoveSsoForm, SsoForm};
 use self::assets::{ICON, SCRIPT, STYLE};
 use self::pages::{
-    audit, cluster, explain, grant, key, node, overview, people, review, revocations, search,
+    audit, cluster, explain, grant, key, node, overview, people, review, revocations, search, sso,
 };
 use self::request::{ConsoleRequest, PageResult, page, posted};
 use crate::app::App;
@@ -45,6 +47,14 @@ pub(crate) fn pages() -> Router<App> {
         ("/console/link/{secret}", get(sign_in::follow_link)),
         ("/console/sign-in", get(sign_in::open).post(sign_in::submit)),
         ("/console/sign-out", posted(sign_in::sign_out)),
+        ("/console/sso/start", get(sign_on::start)),
+        ("/console/sso/callback", get(sign_on::callback)),
+        ("/console/sso/confirm", get(sign_on::open_code_form).post(sign_on::submit_code)),
+        ("/console/sso", page(sso::show)),
+        ("/console/sso/set", action::<SsoForm>()),
+        ("/console/sso/remove", action::<RemoveSsoForm>()),
+        ("/console/sso/refusals/confirm", action::<ConfirmRefusalsForm>()),
+        ("/console/sso/refusals/dismiss", action::<DismissRefusalsForm>()),
         ("/console", page(overview::show)),
         ("/console/search", page(search::show).merge(posted(search::submit))),
         ("/console/audit", page(audit::show)),

@@ -15,8 +15,18 @@ pub fn encoded(text: impl Display) -> String {
 
 /// Returns `path` if it is a safe redirect target after sign-in, and otherwise the overview's path.
 pub fn destination(path: &str) -> &str {
-    const SECTIONS: [&str; 9] =
-        ["audit", "bots", "clusters", "explain", "keys", "me", "people", "review", "revocations"];
+    const SECTIONS: [&str; 10] = [
+        "audit",
+        "bots",
+        "clusters",
+        "explain",
+        "keys",
+        "me",
+        "people",
+        "review",
+        "revocations",
+        "sso",
+    ];
     let Some(rest) = path.strip_prefix("/console/") else { return HOME };
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "/%-_.:@+".contains(c);
     let is_parent = |segment: &str| segment.to_lowercase().replace("%2e", ".") == "..";

@@ -161,6 +161,10 @@ impl ConsoleRequest {
         self.query.has("switched")
     }
 
+    pub fn lease_warning(&self) -> Option<String> {
+        self.actor.lease_warning(self.app.now())
+    }
+
     pub fn is_first_page(&self) -> bool {
         !self.query.has("after")
     }
@@ -178,7 +182,7 @@ impl ConsoleRequest {
         let here = match self.path.split('/').nth(2).unwrap_or_default() {
             _ if is_own => "/console/me",
             "" | "clusters" | "new-cluster" => paths::HOME,
-            "people" | "invite" => "/console/people",
+            "people" | "invite" | "sso" => "/console/people",
             "revocations" | "revoke" => "/console/revocations",
             _ => &self.path,
         };

@@ -2,8 +2,9 @@
 
 use axum::http::header::{CACHE_CONTROL, COOKIE, HOST, ORIGIN, SET_COOKIE};
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use keylist::Digest;
+use keyvouch_api::limits::SIGN_ON_TIME;
 use keyvouch_core::error::{Code, Error, Result};
 use keyvouch_core::sign_ins::browsers::ConsoleSecret;
 
@@ -11,6 +12,7 @@ use crate::app::App;
 
 /// The sign-in cookie's name. `__Host-` makes browsers accept it only from this host, over HTTPS.
 const NAME: &str = "__Host-keyvouch";
+const VISIT: &str = "__Host-keyvouch-sso";
 /// `Lax` sends the cookie with links from other sites, which is safe as no GET changes access.
 const ATTRIBUTES: &str = "Path=/; Secure; HttpOnly; SameSite=Lax";
 
@@ -38,12 +40,25 @@ pub async fn add_security_headers(mut response: Response) -> Response {
 }
 
 pub fn cookie(headers: &HeaderMap) -> Option<ConsoleSecret> {
+    find_cookie(headers, NAME).map(|secret| ConsoleSecret(secret.into()))
+}
+
+fn find_cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     let lines = headers.get_all(COOKIE).into_iter();
     // Split as bytes, because another program's cookie on this host may not be ASCII.
     let mut pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
-    let secret = pairs
-        .find_map(|pair| str::from_utf8(pair).ok()?.trim().strip_prefix(NAME)?.strip_prefix('='));
-    secret.map(|secret| ConsoleSecret(secret.into()))
+    pairs.find_map(|pair| str::from_utf8(pair).ok()?.trim().strip_prefix(name)?.strip_prefix('='))
+}
+
+pub fn visit_cookie(headers: &HeaderMap) -> &str {
+    find_cookie(headers, VISIT).unwrap_or_default()
+}
+
+/// Sets the cookie of a visit to the identity provider, or clears it if `value` is empty.
+pub fn with_visit_cookie(value: &str, response: impl IntoResponse) -> Response {
+    let age = if value.is_empty() { 0 } else { SIGN_ON_TIME.as_secs() };
+    let cookie = format!("{VISIT}={value}; {ATTRIBUTES}; Max-Age={age}");
+    (AppendHeaders([(SET_COOKIE, cookie)]), response).into_response()
 }
 
 /// Redirects to `path` and sets the sign-in cookie, or clears it if `secret` is `None`.

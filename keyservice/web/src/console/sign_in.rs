@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use askama::Template;
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, Method};
+use axum::http::{HeaderMap, Method, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
 use keylist::{Fingerprint, PersonName};
 use keyvouch_api::sign_ins::{REGISTER, SIGN_IN, SignIn};
@@ -54,7 +54,7 @@ pub async fn sign_out(req: ConsoleRequest) -> PageResult {
 }
 
 pub async fn open(State(app): State<App>, Peer(address): Peer, request: Request) -> Response {
-    let sign_in = SignInRequest::new(app, address, &request);
+    let sign_in = SignInRequest::new(app, address, request.headers(), request.uri()).await;
     let input = Input::of_query(request.uri());
     let notice = match input.text("link") {
         "spent" => Some("That link was used already, or is over a minute old."),
@@ -74,7 +74,7 @@ pub async fn open(State(app): State<App>, Peer(address): Peer, request: Request)
 pub async fn submit(State(app): State<App>, Peer(address): Peer, request: Request) -> Response {
     let respond = async {
         security::check_same_origin(&app, request.headers())?;
-        let mut sign_in = SignInRequest::new(app, address, &request);
+        let mut sign_in = SignInRequest::new(app, address, request.headers(), request.uri()).await;
         sign_in.input = Input::read(&sign_in.app, request).await?;
         sign_in.respond().await
     };
@@ -89,6 +89,7 @@ struct SignInRequest {
     /// The path to open after sign-in. It stays in the query, as each form posts to its own URL.
     to: String,
     input: Input,
+    has_sso: bool,
 }
 
 #[derive(Template)]
@@ -96,6 +97,7 @@ struct SignInRequest {
 struct TokenSignInPage {
     notice: Option<&'static str>,
     to: String,
+    has_sso: bool,
     fields: Fields,
 }
 
@@ -110,10 +112,11 @@ struct KeySignInPage {
 
 impl SignInRequest {
     /// Starts with empty input, ignoring form values in the URL: anyone can craft such a link.
-    fn new(app: App, address: IpAddr, request: &Request) -> Self {
-        let audience = app.audience(security::host(request.headers())).into();
-        let to = paths::destination(Input::of_query(request.uri()).text("to")).into();
-        Self { app, address, audience, to, input: Input::default() }
+    async fn new(app: App, address: IpAddr, headers: &HeaderMap, uri: &Uri) -> Self {
+        let audience = app.audience(security::host(headers)).into();
+        let to = paths::destination(Input::of_query(uri).text("to")).into();
+        let has_sso = app.has_sso().await.unwrap_or_default();
+        Self { app, address, audience, to, input: Input::default(), has_sso }
     }
 
     async fn respond(mut self) -> PageResult {
@@ -177,7 +180,7 @@ impl SignInRequest {
     fn ask_for_token(&self, notice: Option<&'static str>, refusal: Option<&Error>) -> PageResult {
         let secret = Field::new(Control::Secret, "secret", "API token or invitation").required();
         let fields = Fields::fill(vec![secret], &self.input, refusal);
-        let page = TokenSignInPage { notice, to: self.to.clone(), fields };
+        let page = TokenSignInPage { notice, to: self.to.clone(), has_sso: self.has_sso, fields };
         with_status(refusal, layout(None, "Sign in", page))
     }
 

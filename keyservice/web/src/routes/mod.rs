@@ -22,6 +22,7 @@ pub mod revocations;
 pub mod roles;
 pub mod sign_ins;
 pub mod ssh;
+pub mod sso;
 
 use axum::extract::State;
 use axum::http::StatusCode;

@@ -130,7 +130,7 @@ async fn show_group(api: Api, Path(group): Path<String>) -> Reply<Group> {
     Ok(Json(api.app.group(&api.caller, &group).await?))
 }
 
-/// Add people to a group, or remove them from it
+/// Add people to a group or remove them from it, or let the identity provider decide
 #[utoipa::path(patch, path = "/v1/groups/{group}", responses((status = 200, body = Group)))]
 async fn change_members(
     api: Api,

@@ -18,6 +18,7 @@ mod peers;
 mod poll;
 mod race;
 mod report;
+mod scim;
 mod ssh;
 mod suspension;
 
@@ -47,6 +48,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("growth", growth::run),
     ("suspension-sqlite", suspension::on_sqlite),
     ("suspension-postgres", suspension::on_postgres),
+    ("scim-sqlite", scim::on_sqlite),
+    ("scim-postgres", scim::on_postgres),
     ("access", access::run),
     ("import", import::run),
     ("console", console::run),

@@ -1,7 +1,7 @@
 //! The web console: in real Chromium where a browser matters, and otherwise over plain HTTP.
 
 mod actions;
-mod browser;
+pub mod browser;
 mod formatting;
 mod guards;
 mod in_chromium;

@@ -34,7 +34,7 @@ POST /v1/node/logins node {"events":[]}
 POST /v1/node/scan node {"keyvouch_scan":1,"node":"web-1","scanned_at":"2026-01-01T00:00:00Z","wired":true,"reads_krl":true,"strays":[]}
 POST /v1/node/host-keys node {"host_keys":["$KEY"]}
 POST /v1/node/leave node
-GET /v1/whoami identity
+GET /v1/whoami any-token
 POST /v1/console-sign-ins identity
 DELETE /v1/console-sign-ins identity
 GET /v1/clusters viewer:any
@@ -100,6 +100,16 @@ POST /v1/people/{person}/keys admin {"public_key":"$KEY"}
 DELETE /v1/people/{person}/keys/{fingerprint} admin
 POST /v1/people/{person}/suspend admin {"dry_run":true}
 POST /v1/people/{person}/remove admin {"dry_run":true}
+PUT /v1/sso admin {"issuer":"http://127.0.0.1:1","client_id":"a","client_secret":"b"}
+GET /v1/sso admin
+DELETE /v1/sso admin
+POST /v1/sso/test admin
+POST /v1/sso/confirm admin
+POST /v1/sso/dismiss admin
+POST /v1/sso/requests nothing
+POST /v1/sso/requests/collect nothing
+PUT /v1/people/{person}/link admin {"subject":"ann"}
+DELETE /v1/people/{person}/link admin
 GET /v1/bots viewer:any
 POST /v1/bots admin {"name":"new"}
 GET /v1/bots/{bot} viewer:any
@@ -160,6 +170,14 @@ FORM /console/clusters/{cluster}/add-key operator:prod account=a&public_key=$KEY
 FORM /console/clusters/{cluster}/add-grant operator:prod account=a&person=ann
 FORM /console/clusters/{cluster}/add-nodes operator:prod ttl=1h
 GET /console/keys/{fingerprint} viewer:any
+FORM /console/sso/set admin issuer=http://127.0.0.1:1&client_id=a&client_secret=b
+GET /console/sso admin
+GET /console/sso/start nothing
+GET /console/sso/callback nothing
+FORM /console/sso/confirm nothing
+FORM /console/sso/refusals/confirm admin
+FORM /console/sso/refusals/dismiss admin
+FORM /console/sso/remove admin
 GET /console/bots viewer:any
 GET /console/people viewer:any
 GET /console/people/{person} viewer:any
@@ -216,6 +234,9 @@ impl Caller {
         if need == "person-or-operator" {
             return self.holds("person") || self.holds("operator:any");
         }
+        if need == "any-token" && self.holds("identity") {
+            return true;
+        }
         need == "nothing" || self.meets.split(' ').any(|met| met == need)
     }
 }
@@ -236,6 +257,7 @@ fn callers(service: &Service) -> Vec<Caller> {
     add("an invitation", &service.types("person invite invited").ok(), "");
     add("a join token", &join, "join-token");
     add("a node", "a-node", "node");
+    add("a provisioner", &service.types("token create scim --role provisioner").ok(), "any-token");
     add(
         "a person with no role",
         &Member::join(service, "p").token(),
@@ -364,7 +386,8 @@ fn each_route_admits_exactly_those_who_hold_what_it_needs() {
             let (status, what) = call(caller, route);
             let is_gone = status == 404 && route.method == "DELETE" && turn > 0;
             let lacks_input = matches!(status, 404 | 422) && route.need == "nothing";
-            if !(status < 300 || status == 409 || is_gone || lacks_input) {
+            let lacks_provider = status == 503 && route.path == "/v1/sso/test";
+            if !(status < 300 || status == 409 || is_gone || lacks_input || lacks_provider) {
                 wrong.push(format!("not served: {what}"));
             }
         }

@@ -8,9 +8,11 @@ mod credentials;
 mod grants;
 mod nodes;
 mod people;
+mod provider;
 mod revocations;
 
 use keylist::head::NodeStatus;
+use keyvouch_api::sign_ins::SignInMethod;
 
 use super::report::Applied;
 use crate::audit::event::Offboarding;
@@ -105,14 +107,39 @@ pub(super) async fn apply(write: &mut Write<'_>, entry: &Entry, event: Event) ->
         }
         MembersChanged { group, added, removed, by } => {
             write.origin = write.origin.by(by);
-            write.change_members(&group, &[], &removed).await?;
+            write.store_members(&group, &[], &removed).await?;
             if !added.is_empty() {
                 groups::find(&mut write.db, group.as_str()).await?;
                 let added = groups::existing(&mut write.db, &added).await?;
-                write.change_members(&group, &added, &[]).await?;
+                write.store_members(&group, &added, &[]).await?;
             }
         }
         GroupRemoved { group, .. } => drop(write.remove_group(&group).await?),
+
+        GroupRenamed { before, group } => provider::rename_group(write, &before, &group).await?,
+        GroupSet { group, from_provider } => {
+            write.db.set_from_provider(&group, from_provider.as_ref()).await?
+        }
+
+        SsoSet(sso) => write.db.put_sso(&sso).await?,
+        SsoRemoved { .. } => write.db.delete_sso().await?,
+        PersonLinked { person, identity, key } => {
+            provider::link(write, &person, identity, key).await?
+        }
+        PersonUnlinked { person } => write.unlink(&person).await?,
+        PersonHeldBack { person, reason } => {
+            drop(write.set_held_back(&person, Some(reason)).await?)
+        }
+        PersonReleased { person } => drop(write.set_held_back(&person, None).await?),
+        PersonRenamed { before, person } => {
+            provider::rename_person(write, &before, &person).await?
+        }
+        SignedIn { sign_in, .. } if sign_in.method == SignInMethod::Sso => {
+            write.renew_lease(&sign_in.person).await?
+        }
+        RefusalsDismissed { people } => write.forget_tokens_of(&people).await?,
+        ScimUserSet(user) => provider::put_user(write, user).await?,
+        ScimGroupSet(group) => provider::put_group(write, group).await?,
 
         Revoked(detail) => {
             revocations::revoke(write, detail.revocation, detail.keys, detail.fresh_keys).await?
@@ -177,7 +204,10 @@ pub(super) async fn apply(write: &mut Write<'_>, entry: &Entry, event: Event) ->
         | SignedIn { invitation: None, .. } => {}
         ConsoleLinkMade { .. } | ConsoleOpened { .. } | ConsolesClosed { .. } => {}
         // These change nothing that a recovery must bring back.
-        AuditArchived { .. } | ServiceCreated { .. } | ServiceUpgraded {} => {}
+        AuditArchived { .. }
+        | RefusalsConfirmed { .. }
+        | ServiceCreated { .. }
+        | ServiceUpgraded {} => {}
         // These are about recoveries and signing keys, which `replay.rs` deals with.
         ClusterHalted { .. }
         | ClusterResumed(_)

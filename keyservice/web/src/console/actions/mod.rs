@@ -5,6 +5,7 @@ pub mod grant;
 pub mod person_keys;
 pub mod remove;
 pub mod revoke;
+pub mod sso;
 
 use std::fmt::Display;
 

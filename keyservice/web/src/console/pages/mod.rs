@@ -11,6 +11,7 @@ pub mod people;
 pub mod review;
 pub mod revocations;
 pub mod search;
+pub mod sso;
 
 /// How many logins the page of a node, a person or a key shows.
 const RECENT_LOGINS: usize = 8;

@@ -4,6 +4,7 @@ use keylist::Name;
 use keyvouch_api::health::{ClusterHealth, Concern};
 use keyvouch_core::db::MOST_COUNTED;
 use keyvouch_core::keys::pages::KeyGrantFilter;
+use keyvouch_core::sso::settings::SsoAlerts;
 
 use crate::console::charts::Marks;
 use crate::console::prelude::*;
@@ -22,7 +23,8 @@ pub async fn show(req: ConsoleRequest) -> PageResult {
         return redirect(path);
     }
     let clusters = req.app.overview(&req.actor, req.input.after()?).await?;
-    let attention = Attention::new(&clusters.items);
+    let mut attention = Attention::new(&clusters.items);
+    attention.items.splice(..0, sso_items(&req.app.sso_alerts().await?));
     req.show("Overview", OverviewPage { req: &req, attention, clusters })
 }
 
@@ -37,7 +39,8 @@ pub struct Attention {
 impl askama::filters::HtmlSafe for Attention {}
 
 pub struct AttentionItem {
-    cluster: Name,
+    /// `None` if it concerns the whole service.
+    cluster: Option<Name>,
     /// The item's CSS class: `danger`, `warning` or `info`.
     severity: &'static str,
     title: String,
@@ -59,6 +62,31 @@ impl Attention {
             shows_cluster_names: clusters.len() > 1,
         }
     }
+}
+
+fn sso_items(alerts: &SsoAlerts) -> Vec<AttentionItem> {
+    let people = |count| show::count(count, "person");
+    let concerns = [
+        alerts.is_failing.then(|| {
+            ("danger", "Asking the identity provider fails".into(), "Leavers may go unnoticed.")
+        }),
+        (alerts.waiting > 0).then(|| {
+            let title = format!("The identity provider objects to {}", people(alerts.waiting));
+            ("danger", title, "They keep their access until an admin confirms that.")
+        }),
+        (alerts.groups_unknown > 0).then(|| {
+            let title = format!("The groups of {} are unknown", people(alerts.groups_unknown));
+            ("warning", title, "They keep those that they have.")
+        }),
+    ];
+    let item = |(severity, title, advice): (_, _, &str)| AttentionItem {
+        cluster: None,
+        severity,
+        title,
+        advice: advice.into(),
+        path: "/console/sso".into(),
+    };
+    concerns.into_iter().flatten().map(item).collect()
 }
 
 fn item(concern: &Concern, cluster: &Name) -> AttentionItem {
@@ -145,5 +173,5 @@ fn item(concern: &Concern, cluster: &Name) -> AttentionItem {
             in_cluster("/keys?show=unused"),
         ),
     };
-    AttentionItem { cluster: cluster.clone(), severity, title, advice, path }
+    AttentionItem { cluster: Some(cluster.clone()), severity, title, advice, path }
 }

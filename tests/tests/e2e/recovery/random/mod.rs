@@ -11,7 +11,7 @@ mod world;
 use std::collections::BTreeSet;
 
 use keyvouch_core::audit::event::Event;
-use keyvouch_tests::Postgres;
+use keyvouch_tests::{Postgres, Provider};
 use serde_json::Value;
 
 use self::state::State;
@@ -46,7 +46,8 @@ fn run(seed: usize) {
     let seed = seed + setting("KEYVOUCH_SEED", 0);
     println!("seed {seed}");
     let safe = Safe::new();
-    let mut world = World::new(Dice::seeded(seed), &safe.path("log"));
+    let Some(provider) = Provider::start_or_skip() else { return };
+    let mut world = World::new(Dice::seeded(seed), &safe.path("log"), provider);
     round(&mut world);
     world.service.on_host(&["backup", &safe.path("backup")]).ok();
     let kept = State::last_record(&safe.read("backup"));

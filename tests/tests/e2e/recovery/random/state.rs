@@ -11,10 +11,15 @@ use crate::support::team::text;
 
 /// A restore ends sign-ins and invitations, and builds the lists and their history anew.
 const OTHER_TABLES: &str = "audit audit_clusters audit_summaries changes console_sign_ins ended_grants invitations merged_records \
-    next_credentials pages service sign_ins used_challenges";
-/// Generations, the order of rows across tables, and what nodes report.
-const OTHER_COLUMNS: [(&str, &str); 6] = [
+    next_credentials pages service sign_ins sso_requests used_challenges";
+/// Generations, the order of rows across tables, what nodes report, and what the identity provider
+/// last answered.
+const OTHER_COLUMNS: [(&str, &str); 8] = [
     ("clusters", "epoch counter change root record revision nodes_revision replayed_up_to"),
+    (
+        "identities",
+        "refresh_token client asked_at taken_until in_doubt objection is_waiting claimed_groups groups_unknown",
+    ),
     ("listed_keys", "since"),
     ("marks", "epoch counter"),
     ("node_versions", "until_epoch until_counter"),
@@ -24,11 +29,12 @@ const OTHER_COLUMNS: [(&str, &str); 6] = [
          enforced_epoch enforced_counter helper_version krl_current krl_read_by_sshd records_logins \
          ends_connections unrecorded_at last_error held_host_keys",
     ),
+    ("people", "sign_in_by"),
     ("revocations", "made_with"),
 ];
 /// The tables that say who gets in and who may do what.
-const OF_ACCESS: &str = "bans bots join_tokens key_grants members people person_groups person_keys \
-    revocations role_bindings team_grants";
+const OF_ACCESS: &str = "bans bots identities join_tokens key_grants members people person_groups person_keys \
+    revocations role_bindings scim_groups sso team_grants";
 
 /// Each table's rows. Those that have a `seq` are in its order.
 pub struct State(BTreeMap<String, Vec<String>>);

@@ -5,6 +5,7 @@ use keyvouch_tests::{Key, Node, eventually, user};
 use serde_json::{Value, json};
 
 use super::world::World;
+use crate::scim::Scim;
 use crate::support::credentials::fresh;
 use crate::support::member::Member;
 use crate::support::team::{Typist, text};
@@ -21,6 +22,7 @@ pub const STEPS: &[fn(&mut World)] = &[
     add_role, add_role, remove_role, add_bots, remove_bot,
     add_token, add_token, change_token, remove_token,
     use_the_console, on_the_host,
+    provision, link, follow_the_provider,
 ];
 
 fn add_clusters(world: &mut World) {
@@ -336,4 +338,72 @@ fn on_the_host(world: &mut World) {
     eventually("the new key is announced", || last()["action"] == "keys.rotate");
     let oldest = world.service.get("/v1/audit?limit=1").expect(200)["items"][0].take();
     world.post("audit/archive", json!({ "seq": oldest["seq"], "hash": oldest["hash"] }));
+}
+
+fn provision(world: &mut World) {
+    let [old, new, group, renamed] = ["p", "p", "g", "g"].map(|start| world.new_name(start));
+    let is_reused = world.dice.below(2) == 0;
+    let scim = Scim::of(&world.service);
+    let user = scim.add_user(json!({ "userName": old, "title": "x" }));
+    world
+        .service
+        .post(&format!("/v1/people/{old}/keys"), json!({ "public_key": Key::ed25519().line() }));
+    let member = json!({ "value": user.rsplit('/').next() });
+    let made = scim
+        .call("POST", "Groups", json!({ "displayName": group, "members": [member] }))
+        .expect(201);
+    scim.call(
+        "PUT",
+        &format!("Groups/{}", text(&made["id"])),
+        json!({ "displayName": renamed, "members": [member] }),
+    )
+    .expect(200);
+    for active in [false, true] {
+        scim.call("PUT", &user, json!({ "userName": new, "active": active })).expect(200);
+    }
+    if is_reused {
+        scim.call("DELETE", &user, Value::Null).expect(204);
+        scim.add_user(json!({ "userName": new }));
+    }
+}
+
+fn link(world: &mut World) {
+    world.call("PUT", "sso", world.provider.settings(json!({})));
+    let (subject, name) = (world.new_name("s"), world.new_name("p"));
+    let request = json!({ "subject": subject, "scim_user_name": world.maybe(name) });
+    let paths = [(); 2].map(|()| format!("people/{}/link", world.person()));
+    world.call("PUT", &paths[0], request);
+    world.call("DELETE", &paths[1], Value::Null);
+}
+
+/// It ends with no provider, so that nothing changes by itself later.
+fn follow_the_provider(world: &mut World) {
+    let group = world.new_name("g");
+    let names = Vec::from_iter((0..6).map(|_| world.new_name("a")));
+    let World { service, provider, .. } = &*world;
+    let mut days = 0;
+    // A change of the settings starts a round.
+    let mut refuse = |names: &[String], action: &str| {
+        provider.disable(names);
+        eventually("they are refused", || {
+            days += 1;
+            service
+                .put("/v1/sso", provider.settings(json!({ "lease": format!("{days}d") })))
+                .expect(200);
+            std::thread::sleep(std::time::Duration::from_millis(700));
+            service.get("/v1/sso").body["refused"].as_array().unwrap().len() == names.len()
+        });
+        service.post(&format!("/v1/sso/{action}"), json!({})).expect(200);
+    };
+    service.put("/v1/sso", provider.settings(json!({}))).expect(200);
+    service.does(&format!("group create {group}\ngroup set {group} --from-provider sre"));
+    let sign_on = |name: &String| {
+        provider.account(name, json!({ "groups": ["sre"] }));
+        assert_eq!(provider.sign_on(service, name).status, 303);
+    };
+    names.iter().for_each(sign_on);
+    refuse(&names[..3], "confirm");
+    refuse(&names[3..], "dismiss");
+    sign_on(&names[0]);
+    service.delete("/v1/sso").expect(204);
 }

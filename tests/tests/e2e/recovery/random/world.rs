@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use keyvouch_tests::{Key, Node, Reply, Service, user};
+use keyvouch_tests::{Key, Node, Provider, Reply, Service, user};
 use serde_json::{Value, json};
 
 use crate::support::dice::Dice;
@@ -18,20 +18,21 @@ pub struct World {
     pub service: Service,
     /// A node of `prod` that no step removes.
     pub node: Node,
+    pub provider: Provider,
     /// The bearer tokens that have been made, whether or not they still work.
     pub bearers: Vec<String>,
     made: usize,
 }
 
 impl World {
-    pub fn new(dice: Dice, log: &str) -> Self {
+    pub fn new(dice: Dice, log: &str, provider: Provider) -> Self {
         let service = Service::start(&["--audit-log", log]).and_prod(always_asking());
         let (node, boss) = (Node::blank(), Member::join(&service, "boss"));
         let (token, host_key) = (service.join_token("prod", json!({})), Key::ed25519());
         node.enroll(&[&service.url, "--host-key", host_key.file()], &token, "witness").ok();
         node.set("timeout", "60s");
         service.does("role add admin --person boss");
-        Self { dice, node, bearers: vec![boss.token()], made: 0, service }
+        Self { dice, node, provider, bearers: vec![boss.token()], made: 0, service }
     }
 
     /// A name that nothing has had yet.

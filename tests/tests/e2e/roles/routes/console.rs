@@ -70,6 +70,10 @@ fn each_route_of_the_console_admits_exactly_those_who_hold_what_it_needs() {
                 let is_gone = route.path.ends_with("/remove") && route.method == "POST" && turn > 0;
                 let is_right = match answer.status {
                     _ if !is_allowed => answer.status == 403 || is_sent_away,
+                    // These lack a provider, a visit or a code.
+                    401 | 403 | 429 | 503 => {
+                        route.need == "nothing" && route.path.contains("/sso/")
+                    }
                     404 => is_gone || route.path.ends_with("missing}"),
                     status => !is_sent_away && [200, 303, 409].contains(&status),
                 };

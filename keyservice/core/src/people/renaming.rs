@@ -1,0 +1,91 @@
+//! Giving a person another name, as an identity provider may. All that they have and have made goes
+//! with them, and so does every revocation of them. Their login name stays.
+
+use keylist::PersonName;
+
+use super::names;
+use crate::prelude::*;
+
+/// Each table, with its columns that hold a person's name.
+const NAMED_IN: [(&str, &[&str]); 16] = [
+    ("ended_grants", &["person"]),
+    ("identities", &["person"]),
+    ("invitations", &["person", "by_person"]),
+    ("join_tokens", &["by_person"]),
+    ("key_grants", &["person", "by_person"]),
+    ("listed_keys", &["person", "attributed_to"]),
+    ("logins", &["person"]),
+    ("members", &["person", "by_person"]),
+    ("person_keys", &["person", "by_person"]),
+    ("registrations", &["person"]),
+    ("role_bindings", &["person", "by_person"]),
+    ("scim_users", &["person"]),
+    ("short_grants", &["person", "by_person"]),
+    ("sign_ins", &["person"]),
+    ("team_grants", &["person", "by_person"]),
+    ("tokens", &["by_person"]),
+];
+const KEPT: &str = "login, suspended_at, expires_at, held_back, sign_in_by, created_at, created_by";
+
+impl Write<'_> {
+    /// Returns the audit event, or `None` if the name stays.
+    pub(crate) async fn rename_person(
+        &mut self,
+        old: &PersonName,
+        new: &PersonName,
+    ) -> Result<Option<Event>> {
+        if old == new {
+            return Ok(None);
+        }
+        let holders = self.db.people_in_any_case(std::slice::from_ref(new)).await?;
+        if let Some(other) = holders.iter().find(|holder| *holder != old) {
+            return Err(Error::exists(other, "person show"));
+        }
+        if holders.is_empty()
+            && let Some(revocation) = names::revocations_of(&mut self.db, new).await?.first()
+        {
+            return Err(Error::conflict(names::why_revoked(new, revocation)).field("name"));
+        }
+        let spellings = names::spellings(&mut self.db, old).await?;
+        let namesakes = self.db.spellings(new.as_str()).await?;
+        self.db.rename_person(old, &spellings, new).await?;
+        // Keys that were attributed to the new name are now this person's, and share their standing.
+        self.db.merge_spellings(&namesakes, new).await?;
+        self.touch_attributed_keys(new).await?;
+        self.ban_new_keys(new).await?;
+        Ok(Some(Event::PersonRenamed { before: old.clone(), person: new.clone() }))
+    }
+}
+
+impl Db {
+    /// Foreign keys do not follow an update, so this copies the row, and moves the others over to it.
+    async fn rename_person(
+        &mut self,
+        old: &PersonName,
+        spellings: &[PersonName],
+        new: &PersonName,
+    ) -> anyhow::Result<()> {
+        self.record_spellings([new.as_str()].into()).await?;
+        self.run(sql!("INSERT INTO people (name, seq, {KEPT}) SELECT $new, -seq, {KEPT} FROM people WHERE name = $old")).await?;
+        for (table, columns) in NAMED_IN {
+            for column in columns {
+                self.run(sql!("UPDATE {table} SET {column} = $new WHERE {column} = $old")).await?;
+            }
+        }
+        // A removal is of an earlier person of the same name.
+        self.run_in(
+            sql!("UPDATE revocations SET person = $new WHERE kind <> 'removal'"),
+            "person",
+            spellings,
+        )
+        .await?;
+        let [old_holder, new_holder] = [old, new].map(|name| format!("person:{name}"));
+        for table in ["grant_uses", "role_uses"] {
+            self.run(sql!("DELETE FROM {table} WHERE holder = $new_holder")).await?;
+            self.run(sql!("UPDATE {table} SET holder = $new_holder WHERE holder = $old_holder"))
+                .await?;
+        }
+        self.delete_person(old).await?;
+        self.run(sql!("UPDATE people SET seq = -seq WHERE name = $new")).await
+    }
+}
