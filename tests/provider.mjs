@@ -73,7 +73,7 @@ provider.use(async (context, next) => {
   await next();
   const token = context.oidc?.route === "token" && context.oidc.params?.refresh_token;
   if (token) state.presented[token] = (state.presented[token] ?? 0) + 1;
-  if (token && state.losesAnswers) [context.status, context.body] = [504, ""];
+  if (token && state.losesAnswers && context.status === 200) [context.status, context.body] = [504, ""];
   if (state.forgery && context.body?.id_token) context.body.id_token = forge(context.body.id_token, state.forgery);
 });
 

@@ -120,10 +120,13 @@ impl Search<'_> {
         // `|| ''` keeps the planner from the cluster's index, where another is more selective.
         let cluster = if is_narrow { "cluster || ''" } else { "cluster" };
         let of_person = "(SELECT p.seq FROM people p WHERE p.name = c.person)";
+        // Naming the owner lets the planner start there, and not at each member of every group.
+        let owner = self.filter.person.as_ref().filter(|_| self.certified.is_empty());
+        let of_owner = sql!("").and("person = ?", &owner);
         let mut rows = Vec::<PlacedGrant>::new();
         for (view, cluster, tie, order, condition) in [
             ("key_covers", cluster, "CAST(0 AS BIGINT)", "seq", of_node),
-            ("team_covers", "cluster", of_person, "seq, person_seq", sql!("")),
+            ("team_covers", "cluster", of_person, "seq, person_seq", of_owner),
             ("short_covers", cluster, "CAST(0 AS BIGINT)", "seq", sql!("")),
         ] {
             let sql = sql!(

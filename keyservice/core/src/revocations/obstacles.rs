@@ -120,13 +120,14 @@ pub(super) async fn obstructed(db: &mut Db, cluster: &ClusterRow) -> Result<Hash
         );
     }
     let with_used_account = sql!(
-        "SELECT * FROM revocations WHERE lifted_at IS NULL AND own_account IS NOT NULL AND own_account IN (
-            SELECT account FROM team_grants WHERE cluster = $name UNION SELECT account FROM key_grants g WHERE cluster = $name AND"
+        "SELECT * FROM revocations WHERE lifted_at IS NULL AND own_account IS NOT NULL AND (
+            own_account IN (SELECT account FROM team_grants WHERE cluster = $name)
+            OR EXISTS (SELECT 1 FROM key_grants g WHERE cluster = $name AND account || '' = own_account || '' AND"
     )
     .then(is_unbanned)
-    .then(sql!("UNION SELECT s.account FROM {STRAYS} WHERE n.cluster = $name AND"))
+    .then(sql!(") OR EXISTS (SELECT 1 FROM {STRAYS} WHERE s.account = own_account AND n.cluster || '' = $name AND"))
     .then(gets_in(name, db.now))
-    .then(sql!(")"));
+    .then(sql!("))"));
     for revocation in db.whole_revocations(with_used_account).await? {
         ids.extend(
             (!other_keys_in(db, cluster, &revocation).await?.is_empty()).then_some(revocation.id),

@@ -104,7 +104,7 @@ impl Company {
 
     pub fn explains(&self, key: &Key) -> String {
         let line = format!(
-            "explain web-1 --account {} --key {} -o json",
+            "explain {}@web-1 {} -o json",
             keyvouch_tests::user(),
             key.file()
         );

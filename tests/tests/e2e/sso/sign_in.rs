@@ -167,7 +167,7 @@ fn wrong_settings_are_refused_or_named_by_the_test() {
     service.types("sso test").fails_with("answers 302");
 
     let admin = Visitor::with_token(service, &service.token);
-    assert_eq!(admin.get("/console/sso/set").value_of("lease"), "7d");
+    assert_has(&admin.get("/console/sso/set").html, &["value=\"7d\"", "team=eng\nteam=ops"]);
     provider.set(json!({ "outage": null }));
     let secret = text(&provider.settings(json!({}))["client_secret"]);
     let form = [

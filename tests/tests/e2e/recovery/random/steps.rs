@@ -157,7 +157,9 @@ fn add_people(world: &mut World) {
 
 fn join(world: &mut World) {
     let (name, group) = (world.new_name("p"), world.pick("groups", "name"));
-    let groups = Vec::from_iter((group != "none").then_some(group));
+    let group = world.service.get(&format!("/v1/groups/{group}")).body;
+    let is_ours = group["name"].is_string() && group["scim_id"].is_null() && group["from_provider"].is_null();
+    let groups = Vec::from_iter(is_ours.then(|| text(&group["name"])));
     let invitation =
         text(&world.post("invitations", json!({ "person": name, "groups": groups }))["token"]);
     let member = Member::stranger();
