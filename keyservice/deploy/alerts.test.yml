@@ -80,6 +80,7 @@ tests:
       - {series: 'keyvouch_sso_failing{instance="a"}', values: 0x9 1x10}
       - {series: 'keyvouch_sso_unconfirmed_refusals{instance="a"}', values: 0x9 12x10}
       - {series: 'keyvouch_sso_groups_unknown{instance="a"}', values: 0x9 2x10}
+      - {series: 'keyvouch_requests_total{instance="a", route="/scim/v2/Users", status="409"}', values: 0x9 1x10}
     promql_expr_test:
       - {expr: *firing, eval_time: 9m, exp_samples: []}
       - expr: *firing
@@ -88,3 +89,4 @@ tests:
           - {labels: '{alertname="KeyvouchGroupsUnknown"}', value: 1}
           - {labels: '{alertname="KeyvouchProviderFailing"}', value: 1}
           - {labels: '{alertname="KeyvouchRefusalsUnconfirmed"}', value: 1}
+          - {labels: '{alertname="KeyvouchScimRefused"}', value: 1}

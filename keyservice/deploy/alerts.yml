@@ -78,6 +78,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The identity provider withholds the groups of {{ $value }} people. See `keyvouch sso show`."
+      - alert: KeyvouchScimRefused
+        expr: sum(increase(keyvouch_requests_total{route=~"/scim/.*", status=~"400|401|403|409"}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: SCIM requests were refused, so a leaver may be unnoticed. See the log of the service or of the provider.
       - alert: KeyvouchNodesBehind
         expr: max by (state) (keyvouch_nodes{state=~"lagging|stale|expired"}) > 0
         for: 15m

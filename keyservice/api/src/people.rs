@@ -87,7 +87,7 @@ impl Standing {
             Self::Suspended => Some(format!("{name} is suspended")),
             Self::Expired(at) => Some(format!("the access of {name} expired at {at}")),
             Self::HeldBack(reason) => Some(format!(
-                "the access of {name} is held back until they run `keyvouch login --sso`, since {reason}"
+                "the access of {name} is held back until they run `keyvouch login --sso` or an admin unlinks them, since {reason}"
             )),
         }
     }

@@ -97,7 +97,7 @@ replies! {
         /// People who were refused along with many others. They keep their access until an admin
         /// confirms the refusals.
         pub refused: Vec<PersonName>,
-        /// The same for people whose groups claim has vanished. They keep their groups.
+        /// The same for people whose groups claim has lost all of its values. They keep their groups.
         pub without_groups: Vec<PersonName>,
         /// People whose groups the provider does not tell, and who so keep those that they have.
         pub groups_unknown: Vec<PersonName>,

@@ -84,8 +84,11 @@ pub fn fingerprint(argument: &str) -> Result<Fingerprint> {
 
 pub fn read_trimmed(path: impl AsRef<Path>) -> Result<String> {
     let path = path.as_ref();
-    let text =
-        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let cannot = || format!("cannot read {}", path.display());
+    let bytes = std::fs::read(path).with_context(cannot)?;
+    let text = import::text::decode(&bytes)
+        .map_err(|error| anyhow::anyhow!(error.cause))
+        .with_context(cannot)?;
     Ok(text.trim().to_owned())
 }
 

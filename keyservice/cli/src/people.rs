@@ -290,7 +290,9 @@ fn describe(person: &Person) {
         say(format!("Linked to {subject} at {issuer}."));
     }
     if let Some(reason) = person.held_back {
-        say(format!("Held back until they run `keyvouch login --sso`, since {reason}."));
+        say(format!(
+            "Held back until they run `keyvouch login --sso` or an admin unlinks them, since {reason}."
+        ));
     }
     if let Some(at) = person.sign_in_by {
         say(format!("Must run `keyvouch login --sso` before {}.", timestamp(at)));

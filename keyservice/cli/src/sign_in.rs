@@ -69,12 +69,17 @@ impl LoginCommand {
             .map(|path| UserKey::candidates(Some(path)))
             .transpose()?
             .and_then(|mut keys| keys.pop());
+        if self.sso && key.is_none() && endpoint.key.is_some() {
+            output::warn(
+                "if this is your first single sign-on, stop and add -i with your registered key, or you become a second person",
+            );
+        }
         let new = match self.sso {
             true => sign_on::sign_in(&client, key.as_ref(), self.ttl, !self.no_open)?,
             false => self.sign_in(&client)?,
         };
         endpoint.token = new.token;
-        endpoint.key = new.sign_in.fingerprint.or(endpoint.key);
+        endpoint.key = new.sign_in.fingerprint;
         let client = ApiClient::new(&endpoint)?;
         Contexts::save(&name, endpoint, true)?;
         let SignedIn { person, fingerprint, expires_at, .. } = &new.sign_in;

@@ -53,9 +53,10 @@ pub fn sign_in(
         (_, Some(code)) => {
             note(format!("In a browser on any machine, open {url} and type the code {code}"))
         }
-        (_, None) => note(format!(
-            "Opening {url}\nIf the browser is on another machine, start again with --no-open."
-        )),
+        (_, None) => {
+            note(format!("Opening {url}"));
+            note("If the browser is on another machine, start again with --no-open.");
+        }
     }
     wait(client, &request, listener)
 }
@@ -139,9 +140,7 @@ pub fn set_up_key(client: &ApiClient, person: &Person, given: Option<UserKey>) -
         given => given,
     };
     let Some(key) = key else {
-        note(
-            "You have no key yet. `keyvouch ssh` needs none; for plain ssh, run `keyvouch person key add KEY`.",
-        );
+        note("You have no key yet. Register one with `keyvouch person key add KEY`.");
         return Ok(());
     };
     let request = RegisterKey {

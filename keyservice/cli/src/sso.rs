@@ -22,7 +22,7 @@ Examples:
   keyvouch sso set --allow groups=engineering --login-claim preferred_username
   keyvouch sso test")]
 pub enum SsoCommand {
-    /// Set the provider, or change some of its settings. An empty value restores a default
+    /// Set the provider, or change some of its settings. An empty text restores a default
     Set(Box<SetArgs>),
     /// Show the settings, and how asking the provider has gone
     Show,
@@ -129,8 +129,12 @@ impl SsoCommand {
         };
         match self {
             Self::Set(args) => {
+                let lease = args.lease;
                 let sso: Sso = client.put(&["sso"], &args.request(client)?)?;
                 session.print(&sso, |_| say(format!("Saved. The provider must allow the redirect URI {}", joined(&sso.redirect_uris))))?;
+                if let Some(lease) = lease.filter(|_| sso.on_lease > 0) {
+                    warn(format!("{} on a lease must now sign on within {lease} at most", count(sso.on_lease, "person")));
+                }
                 match test() {
                     Ok(tested) => tested.warnings.iter().for_each(warn),
                     Err(error) => warn(format!("nobody can sign in with these settings yet: {error}")),
@@ -191,7 +195,7 @@ fn describe(sso: &Sso) {
         ),
         (
             &sso.without_groups,
-            "lost their groups claim all at once, and keep their groups until `keyvouch sso confirm`",
+            "lost all their groups at the provider at once, and keep their groups until `keyvouch sso confirm`",
         ),
         (&sso.groups_unknown, "keep their groups, since the provider does not tell them"),
     ] {

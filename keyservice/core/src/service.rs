@@ -1,5 +1,6 @@
 //! The state that all operations share.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Instant;
 
@@ -21,6 +22,9 @@ pub struct Service {
     pub(crate) audit_log: LogProgress,
     /// The identity provider as it was last discovered: with which settings, and when.
     pub(crate) discovered: Mutex<Option<(StoredSso, Instant, Arc<Provider>)>>,
+    /// Held during a round of questions to the identity provider.
+    pub(crate) sso_round: tokio::sync::Mutex<()>,
+    pub(crate) is_stopping: AtomicBool,
 }
 
 pub struct Endpoints {
@@ -41,6 +45,8 @@ impl Service {
             helpers: Arc::default(),
             audit_log: LogProgress::default(),
             discovered: Mutex::default(),
+            sso_round: Default::default(),
+            is_stopping: AtomicBool::new(false),
         }
     }
 

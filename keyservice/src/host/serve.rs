@@ -157,8 +157,13 @@ impl ServeCommand {
         let keep_log = audit_log.map(|log| {
             tokio::spawn(async move { log.keep(&own, async { _ = log_stopped.await }).await })
         });
+        let serve = async {
+            let served = http::serve(listener, settings, service.clone(), stop).await;
+            service.stop_asking_provider().await;
+            served
+        };
         tokio::select! {
-            served = http::serve(listener, settings, service.clone(), stop) => served?,
+            served = serve => served?,
             () = service.run_background_tasks() => {}
             () = reload_files(dir, &service, certificates.as_deref(), sighup) => {}
         }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use keylist::{Digest, Fingerprint, Name, PersonName, Time};
 use keyvouch_api::limits;
-use keyvouch_api::sign_ins::SignedIn;
+use keyvouch_api::sign_ins::{SignInMethod, SignedIn};
 use keyvouch_api::sso::lease_notice;
 
 use super::permissions::Permissions;
@@ -87,13 +87,18 @@ impl Actor {
                 .hint("run `keyvouch login`, or set KEYVOUCH_TOKEN")
         };
         let sign_in = db.find_sign_in(digest).await?.ok_or_else(unknown)?;
+        // What is made through a link goes back to the key that made the link, which may be stolen.
+        let key = match sign_in.method {
+            SignInMethod::Sso => db.linking_key(&sign_in.person).await?,
+            _ => sign_in.fingerprint,
+        };
         let permissions =
             Permissions::of_person(db, &sign_in.person, sign_in.fingerprint, i64::MAX);
         Ok(Self {
             name: format!("person:{}/{}", sign_in.person, sign_in.id),
             address,
             permissions: permissions.await?.map_err(|_| unknown())?,
-            by: (Some(sign_in.person.clone()), sign_in.fingerprint),
+            by: (Some(sign_in.person.clone()), key),
             credential: Some(Credential {
                 id: sign_in.id.clone(),
                 digest,

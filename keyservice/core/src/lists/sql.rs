@@ -1,6 +1,6 @@
 //! SQL for the grants from which a cluster's list is built, and for storing the list's pages.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use keylist::decision::{Form, Refusal, judge};
 use keylist::head::Generation;
@@ -105,6 +105,63 @@ impl Db {
         }
         grants.sort_by_key(|effective| (effective.fingerprint, effective.seq));
         Ok(grants)
+    }
+
+    /// A node ends a connection if the list marks the grant that it came through. So for a person who
+    /// is held back, this adds such a mark for each grant that is gone but still has a connection.
+    pub(super) async fn add_grants_of_held_connections(
+        &mut self,
+        cluster: &Name,
+        keys: &[Fingerprint],
+        grants: &mut Vec<EffectiveGrant>,
+    ) -> Result<()> {
+        row! {
+            struct Connection {
+                grant_id: Name,
+                account: String,
+                public_key: PublicKey,
+                person: PersonName,
+            }
+        }
+        if !self.exists(sql!("SELECT 1 FROM people WHERE held_back IS NOT NULL")).await? {
+            return Ok(());
+        }
+        let sql = sql!(
+            "SELECT DISTINCT l.grant_id, l.account, k.public_key, k.person
+             FROM person_keys k JOIN people p ON p.name = k.person JOIN logins l ON l.fingerprint = k.fingerprint
+             WHERE p.held_back IS NOT NULL AND l.ended_at IS NULL AND l.grant_id IS NOT NULL AND l.cluster || '' = $cluster"
+        );
+        let mut known = HashSet::<_>::from_iter(
+            grants.iter().map(|grant| (grant.fingerprint, grant.id.clone())),
+        );
+        for Connection { grant_id: id, account, public_key, person } in
+            self.all_in(sql, "k.fingerprint", keys).await?
+        {
+            let fingerprint = public_key.fingerprint();
+            if let Ok(account) = account.parse()
+                && known.insert((fingerprint, id.clone()))
+            {
+                grants.push(EffectiveGrant {
+                    seq: 0,
+                    id,
+                    cluster: cluster.clone(),
+                    fingerprint,
+                    public_key,
+                    account,
+                    options: None,
+                    nodes: None,
+                    expires_at: Some(Time::from_unix_ms(0)),
+                    break_glass: false,
+                    person: Some(person),
+                    // Like such a short grant, it gives way if the key's record would be too large.
+                    via: Via::RevokedShort,
+                    group: None,
+                    bot: None,
+                });
+            }
+        }
+        grants.sort_by_key(|effective| (effective.fingerprint, effective.seq));
+        Ok(())
     }
 
     pub(crate) async fn break_glass_grants(

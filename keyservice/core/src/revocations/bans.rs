@@ -217,7 +217,10 @@ impl Write<'_> {
                 self.db.delete_grants_and_roles_of(name, None).await?
             }
             (RevocationKind::Suspension, None) => {}
-            (RevocationKind::Removal, None) => self.db.delete_person(name).await?,
+            (RevocationKind::Removal, None) => {
+                self.db.remember_external_id(name).await?;
+                self.db.delete_person(name).await?
+            }
         }
         if let Some(mut person) = person.filter(|person| person.suspended_at.is_none())
             && revocation.scope().is_none()

@@ -139,7 +139,7 @@ impl Change for RevokeIn<'_> {
         let unlinked = std::mem::take(&mut applied.unlinked);
         let mut revoked = write.outcome(applied).await?;
         revoked.warnings.extend(unlinked.iter().map(|person| format!(
-            "this key linked {person} to the identity provider, so that sign-on has stopped until they or an admin link it again; check the keys and tokens that were made with it"
+            "this key linked {person} to the identity provider, so that sign-on has stopped until they or an admin link it again"
         )));
         revoked.seen = seen;
         revoked.taken_back = taken.taken;

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::paths::Path;
 use super::values::{
-    INVALID_PATH, INVALID_SYNTAX, INVALID_VALUE, NO_TARGET, Object, get, items, key_in, optional,
+    GROUP, INVALID_PATH, INVALID_SYNTAX, INVALID_VALUE, NO_TARGET, Object, USER, get, items,
+    key_in, optional,
 };
 use crate::error::{Error, Result};
 
@@ -40,7 +41,8 @@ pub fn operations(body: &Object) -> Result<Vec<Operation>> {
             "remove" => Verb::Remove,
             _ => return Err(malformed("op must be add, replace or remove")),
         };
-        let path = optional::<String>(item, "path")?.filter(|path| !path.is_empty());
+        let path =
+            optional::<String>(item, "path")?.filter(|path| !path.is_empty() && !is_schema(path));
         match (path, item.get(&key_in(item, "value"))) {
             (None, _) if verb == Verb::Remove => {
                 return Err(Error::invalid(NO_TARGET, "remove needs a path"));
@@ -67,10 +69,24 @@ pub fn operations(body: &Object) -> Result<Vec<Operation>> {
 
 /// One operation for each of the attributes.
 pub fn each(verb: Verb, attributes: &Object) -> Result<Vec<Operation>> {
-    let one = |(name, value): (&String, &Value)| {
-        Ok(Operation { verb, path: Path::parse(name)?, value: value.clone() })
-    };
-    attributes.iter().map(one).collect()
+    let mut operations = Vec::new();
+    for (name, value) in attributes {
+        match value {
+            Value::Object(inner) if is_schema(name) => operations.extend(each(verb, inner)?),
+            _ if is_schema(name) => {
+                return Err(Error::invalid(INVALID_VALUE, "a schema's value must be an object"));
+            }
+            _ => {
+                operations.push(Operation { verb, path: Path::parse(name)?, value: value.clone() })
+            }
+        }
+    }
+    Ok(operations)
+}
+
+/// Whether a name stands for the whole resource.
+fn is_schema(name: &str) -> bool {
+    [USER, GROUP].iter().any(|schema| schema.eq_ignore_ascii_case(name.trim()))
 }
 
 impl Operation {

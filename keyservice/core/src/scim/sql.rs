@@ -14,6 +14,9 @@ row! {
         pub id: Name,
         pub person: PersonName,
         pub external_id: Option<Note>,
+        /// Whether the account with that id may sign on as the person. It may not if the id came after
+        /// an admin gave them access, or else a provisioner could take that access for any account.
+        pub may_link: bool,
         /// What the service only stores, such as `name` and `emails`.
         pub attributes: Object,
         /// What the provider last said.
@@ -100,19 +103,33 @@ impl Db {
         Ok(found.into_iter().collect())
     }
 
-    /// The people who have one of these external ids. Deleted ones count, so that they cannot come
-    /// back as strangers.
-    pub(crate) async fn scim_people_with(
-        &mut self,
-        external_ids: &[Note],
-    ) -> Result<Vec<PersonName>> {
-        let sql = sql!("SELECT person, is_deleted FROM scim_users WHERE 1 = 1");
-        let mut found: Vec<(PersonName, bool)> =
-            self.all_in(sql, "external_id", external_ids).await?;
-        if found.iter().any(|(_, is_deleted)| !is_deleted) {
-            found.retain(|(_, is_deleted)| !is_deleted);
+    /// The users who have one of these external ids. Deleted ones count if there is no other, so that
+    /// they cannot come back as strangers.
+    pub(crate) async fn scim_users_with(&mut self, external_ids: &[Note]) -> Result<Vec<ScimUser>> {
+        let sql = sql!("SELECT * FROM scim_users WHERE 1 = 1");
+        let mut found: Vec<ScimUser> = self.all_in(sql, "external_id", external_ids).await?;
+        if found.iter().any(|user| !user.is_deleted) {
+            found.retain(|user| !user.is_deleted);
         }
-        Ok(found.into_iter().map(|(person, _)| person).collect())
+        Ok(found)
+    }
+
+    /// Whether the person has a key, a grant, a role or a group that SCIM did not give them.
+    pub(super) async fn has_access_beyond_scim(&mut self, person: &PersonName) -> Result<bool> {
+        self.exists(sql!(
+            "SELECT 1 FROM person_keys WHERE person = $person UNION ALL SELECT 1 FROM team_grants WHERE person = $person
+             UNION ALL SELECT 1 FROM role_bindings WHERE person = $person
+             UNION ALL SELECT 1 FROM members WHERE person = $person AND group_name NOT IN (SELECT group_name FROM scim_groups)"
+        ))
+        .await
+    }
+
+    /// Whether a key of the person has a break-glass grant, or is a CA.
+    pub(super) async fn has_vital_key(&mut self, person: &PersonName) -> Result<bool> {
+        self.exists(sql!(
+            "SELECT 1 FROM key_grants WHERE person = $person AND (break_glass = 1 OR LOWER(options) LIKE '%cert-authority%')"
+        ))
+        .await
     }
 
     /// Returns the id and the person of each of these users that exists.
@@ -136,7 +153,7 @@ impl Db {
 
     pub(crate) async fn put_scim_user(&mut self, u: &ScimUser) -> Result<()> {
         self.run(sql!("DELETE FROM scim_users WHERE id = $u.id OR person = $u.person")).await?;
-        let row = columns! { ; u { id, person, external_id, attributes, active, suspension, is_deleted, modified_at } };
+        let row = columns! { ; u { id, person, external_id, may_link, attributes, active, suspension, is_deleted, modified_at } };
         self.insert("scim_users", row).await
     }
 

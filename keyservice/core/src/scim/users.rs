@@ -174,15 +174,16 @@ impl Change for SetUser<'_> {
         let Wanted { name, external_id, active, attributes } = edit.wanted(old.as_ref())?;
         let mut user = match &old {
             Some(old) => old.clone(),
-            None => write.add_user(&name).await?,
+            None => write.add_user(&name, &external_id).await?,
         };
-        if user.person != name {
-            write.free_name(&name, Some(&user.person)).await?;
-            if let Some(event) = write.rename_person(&user.person, &name).await? {
-                write.record(None, event).await?;
-            }
-        }
-        user = ScimUser { person: name, external_id, active, attributes, ..user };
+        // A clash must not keep a leaver in. The reply then shows what has stayed as it was.
+        let unless_leaving = |outcome: Result<()>| match outcome {
+            Err(error) if old.is_some() && active == Some(false) && !error.is_failure() => Ok(()),
+            outcome => outcome,
+        };
+        unless_leaving(write.rename_user(&mut user, name).await)?;
+        unless_leaving(write.set_external_id(&mut user, external_id).await)?;
+        user = ScimUser { active, attributes, ..user };
         write.follow_active(&mut user, "deactivated through SCIM").await?;
         if old.as_ref() != Some(&user) {
             write.put_user(user.clone()).await?;
@@ -219,6 +220,7 @@ impl Write<'_> {
             id: secret::id("u"),
             person: person.clone(),
             external_id: None,
+            may_link: false,
             attributes: Object::new(),
             active: Some(true),
             suspension: None,
@@ -227,24 +229,87 @@ impl Write<'_> {
         }
     }
 
-    async fn add_user(&mut self, name: &PersonName) -> Result<ScimUser> {
-        self.free_name(name, None).await?;
+    async fn add_user(
+        &mut self,
+        name: &PersonName,
+        external_id: &Option<Note>,
+    ) -> Result<ScimUser> {
+        if let Some(holder) = names::person(&mut self.db, name).await? {
+            self.remove_deleted(&holder, external_id).await?;
+        }
         let login = self.add_person("userName", name, None, false).await?.login;
         self.record(None, Event::PersonCreated { login, person: name.clone() }).await?;
         Ok(self.new_user(name))
     }
 
-    /// Fails if anyone but `own` has the name. One whom SCIM has deleted is removed instead, since
-    /// the name may now be someone else's, who must inherit nothing.
-    async fn free_name(&mut self, name: &PersonName, own: Option<&PersonName>) -> Result<()> {
-        let holder = names::person(&mut self.db, name).await?;
-        let Some(holder) = holder.filter(|holder| Some(holder) != own) else { return Ok(()) };
-        let deleted = self.db.scim_user_of(&holder).await?.filter(|user| user.is_deleted);
-        if !self.is_suspended_by_scim(&deleted.ok_or_else(|| taken(&holder))?).await? {
-            return Err(taken(&holder));
+    async fn rename_user(&mut self, user: &mut ScimUser, name: PersonName) -> Result<()> {
+        if user.person == name {
+            return Ok(());
+        }
+        match names::person(&mut self.db, &name).await? {
+            Some(holder) if holder == user.person => {}
+            Some(holder) => self.remove_deleted(&holder, &None).await?,
+            None => {
+                // They would become this person's, and go with them through every later name.
+                for spelling in names::spellings(&mut self.db, &name).await? {
+                    if !self.db.attributed_keys(&spelling).await?.is_empty() {
+                        return Err(Error::new(Code::Exists, format!("keys are attributed to {spelling}"))
+                            .hint("if they are this person's, an admin runs `keyvouch person link NAME --scim USERNAME`"));
+                    }
+                }
+            }
+        }
+        if let Some(event) = self.rename_person(&user.person, &name).await? {
+            self.record(None, event).await?;
+        }
+        user.person = name;
+        Ok(())
+    }
+
+    async fn set_external_id(
+        &mut self,
+        user: &mut ScimUser,
+        external_id: Option<Note>,
+    ) -> Result<()> {
+        if user.external_id == external_id {
+            return Ok(());
+        }
+        // Deactivating this user would leave the account's real person untouched.
+        if let Some(id) = &external_id
+            && let Some(other) =
+                self.db.person_of_account(id).await?.filter(|other| *other != user.person)
+        {
+            return Err(taken(&other));
+        }
+        user.may_link = !self.db.has_access_beyond_scim(&user.person).await?;
+        user.external_id = external_id;
+        Ok(())
+    }
+
+    /// Frees the name of a person whom SCIM has deleted, and fails for anyone else. The name may now
+    /// be someone else's, who must inherit nothing. Only with the same `external_id` is it the same account.
+    async fn remove_deleted(
+        &mut self,
+        holder: &PersonName,
+        external_id: &Option<Note>,
+    ) -> Result<()> {
+        let user = self
+            .db
+            .scim_user_of(holder)
+            .await?
+            .filter(|user| user.is_deleted)
+            .ok_or_else(|| taken(holder))?;
+        if !self.is_suspended_by_scim(&user).await? || self.db.has_vital_key(holder).await? {
+            return Err(Error::new(
+                Code::Exists,
+                format!("{holder} was deleted, but only an admin can remove them"),
+            )
+            .hint("an admin runs `keyvouch person remove`"));
         }
         let person = people::find(&mut self.db, holder.as_str()).await?;
-        self.unlink(&holder).await?;
+        if external_id.is_some() && user.external_id == *external_id {
+            self.unlink(holder).await?;
+        }
         self.stop_for_scim(RevocationKind::Removal, &person, "SCIM has used the name again")
             .await
             .map(drop)

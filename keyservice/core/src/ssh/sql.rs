@@ -45,7 +45,7 @@ const STILL_HAS_ITS_BASIS: &str = "
     AND (s.token IS NOT NULL
         OR EXISTS (SELECT 1 FROM people p
             WHERE p.name = s.person AND p.suspended_at IS NULL
-            AND (s.by_key IS NULL
+            AND (s.by_key IS NULL OR s.by_key IN (SELECT by_key FROM identities i WHERE i.person = p.name)
                 OR s.by_key IN (SELECT fingerprint FROM person_keys k WHERE k.person = p.name)) AND (
                 s.basis IS NULL AND EXISTS (SELECT 1 FROM held_roles r WHERE r.person = p.name
                     AND r.role <> 'viewer' AND COALESCE(r.cluster, s.cluster) = s.cluster)

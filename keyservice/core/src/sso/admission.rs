@@ -8,7 +8,7 @@ use keyvouch_api::sign_ins::{NewSignIn, SignInMethod, SignedIn};
 use serde::{Deserialize, Serialize};
 
 use super::checks_sql::Objection;
-use super::claims::{Claims, Groups};
+use super::claims::{Claims, loses_all};
 use super::settings;
 use super::sql::{Link, StoredSso};
 use crate::people::keys::is_suspect;
@@ -63,11 +63,14 @@ impl Service {
         let keyring = self.keyring();
         let token = assertion.refresh_token.map(|token| keyring.encrypt(REFRESH_TOKEN, &token));
         let is_claim_in_doubt = !write.db.objected_to(Objection::NoGroups, true).await?.is_empty();
-        write.db.put_token(&name, token.transpose()?, assertion.client).await?;
+        let object_id = assertion.claims.signed("oid");
+        write.db.put_token(&name, token.transpose()?, assertion.client, object_id).await?;
+        let before = write.db.claimed_groups_of(&name).await?;
         match assertion.claims.groups(&sso.settings.groups_claim) {
-            Groups::Listed(groups) => write.follow_claim(&name, &groups).await?,
-            Groups::Absent if !is_claim_in_doubt => write.follow_claim(&name, &Vec::new()).await?,
-            Groups::Absent | Groups::Unknown => write.db.set_claimed_groups(&name, None).await?,
+            Some(groups) if !(is_claim_in_doubt && loses_all(&before, &groups)) => {
+                write.follow_claim(&name, &groups).await?
+            }
+            _ => write.db.set_claimed_groups(&name, None).await?,
         }
         if let Some(event) = write.set_held_back(&name, None).await? {
             write.record(None, event).await?;
@@ -168,34 +171,64 @@ async fn identify(
     let refuse = |cause: String| Err(needs_link(&identity, cause));
     let signer = signer(db, key).await?;
 
-    let arrival = match (db.link(&identity).await?, signer) {
-        (Some(Link { person: None, .. }), _) => {
-            return Err(Error::forbidden("the person of this account was removed").hint(format!(
-                "an admin can add them again, and link them to the subject `{}`",
-                identity.subject
-            )));
-        }
+    let external_ids = external_ids(claims);
+    let provisioned = db.scim_users_with(&external_ids).await?;
+    let link = db.link(&identity).await?;
+    let is_removed = match &link {
+        Some(link) => link.person.is_none(),
+        None => db.was_removed(&external_ids).await?,
+    };
+    if is_removed {
+        return Err(Error::forbidden("the person of this account was removed").hint(format!(
+            "an admin can add them again, and link them to the subject `{}`",
+            identity.subject
+        )));
+    }
+    let allow = &sso.settings.allow;
+    let arrival = match (link, signer) {
         (Some(Link { person: Some(name), .. }), Some((signer, _))) if signer != name => {
             return Err(Error::forbidden(format!(
                 "the account is linked to {name}, but the key is registered on {signer}"
             ))
             .hint("leave out -i, or ask an admin to change the link"));
         }
-        (Some(Link { person: Some(name), by_key: Some(old), .. }), signer)
-            if is_suspect(db, &old).await? =>
-        {
+        (Some(Link { person: Some(name), .. }), signer) if has_suspect_link(db, &name).await? => {
             match signer {
                 Some((_, key)) => Arrival::ByKey(name, key),
                 None => {
-                    return refuse(format!("the key that linked this account to {name} is revoked"));
+                    return refuse(format!(
+                        "the key that linked this account to {name} is revoked"
+                    ));
                 }
             }
         }
         (Some(Link { person: Some(name), .. }), _) => Arrival::Linked(name),
-        (None, Some((name, key))) => Arrival::ByKey(name, key),
-        (None, None) => match &db.scim_people_with(&external_ids(claims)).await?[..] {
-            [name] => Arrival::MadeByScim(name.clone()),
-            [] if claims.match_all(&sso.settings.allow) => {
+        (_, Some((name, key))) => {
+            // A private account would go on vouching for a leaver.
+            let is_own = match &provisioned[..] {
+                [] => allow.is_empty() || claims.match_all(allow),
+                users => users.iter().all(|user| user.person == name),
+            };
+            if !is_own {
+                return Err(Error::forbidden(format!(
+                    "neither a rule nor SCIM allows this account for {name}"
+                ))
+                .hint(format!(
+                    "use your work account, or ask an admin to link the subject `{}`",
+                    identity.subject
+                )));
+            }
+            Arrival::ByKey(name, key)
+        }
+        (_, None) => match &provisioned[..] {
+            [user] if user.may_link => Arrival::MadeByScim(user.person.clone()),
+            [user] => {
+                return refuse(format!(
+                    "{} had access before SCIM named this account",
+                    user.person
+                ));
+            }
+            [] if claims.match_all(allow) => {
                 Arrival::Stranger(new_name(db, claims, &identity).await?)
             }
             [] => {
@@ -206,20 +239,23 @@ async fn identify(
             _ => return refuse("SCIM has made several people for this account".into()),
         },
     };
-    let allow = &sso.settings.allow;
-    let is_welcome =
-        matches!(arrival, Arrival::MadeByScim(_)) || allow.is_empty() || claims.match_all(allow);
     if let Arrival::ByKey(name, _) | Arrival::MadeByScim(name) = &arrival
         && let Some(other) = db.identities_of(std::slice::from_ref(name)).await?.remove(name)
-        && other != identity
-        // After a change of provider, a leaver must not renew their lease with a private account.
-        && (other.issuer == identity.issuer || !is_welcome)
+        && other.issuer == identity.issuer
+        && !has_suspect_link(db, name).await?
     {
         return Err(Error::forbidden(format!("{name} is linked to another account")).hint(
             format!("an admin can link them to the subject `{}` instead", identity.subject),
         ));
     }
     Ok((sso, identity, arrival))
+}
+
+async fn has_suspect_link(db: &mut Db, person: &PersonName) -> Result<bool> {
+    match db.linking_key(person).await? {
+        Some(key) => is_suspect(db, &key).await,
+        None => Ok(false),
+    }
 }
 
 /// The person whom the key is registered on. They must be able to sign in with it, or else a leaver
@@ -240,9 +276,7 @@ async fn signer(
 
 /// What SCIM's `externalId` may be for this account. Entra's `sub` differs by application.
 fn external_ids(claims: &Claims) -> Vec<Note> {
-    let signed =
-        claims.id_token.iter().flat_map(|claims| ["sub", "oid"].map(|name| claims.get(name)));
-    signed.filter_map(|value| value?.as_str()?.parse().ok()).collect()
+    ["sub", "oid"].into_iter().filter_map(|name| claims.signed(name)).collect()
 }
 
 async fn new_name(db: &mut Db, claims: &Claims, identity: &Identity) -> Result<PersonName> {

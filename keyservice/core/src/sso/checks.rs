@@ -4,6 +4,7 @@
 //! before it uses it. Objections are weighed only at the end of a round, when it is known whether
 //! they are about one person or about many.
 
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -13,7 +14,7 @@ use keyvouch_api::people::HoldReason;
 
 use super::admission::{PROVIDER, REFRESH_TOKEN};
 use super::checks_sql::{Objection, Taken};
-use super::claims::Groups;
+use super::claims::loses_all;
 use super::provider::{Provider, Renewal};
 use super::sql::StoredSso;
 use crate::db::Priority;
@@ -30,6 +31,8 @@ const USE_WITHIN: Duration = Duration::from_secs(60);
 /// How often storing the answers is tried, a second apart. New tokens are lost if it never works.
 const STORE_TRIES: usize = 60;
 const RETRY: Duration = Duration::from_secs(60);
+/// A round that is this late shows that the service has been down.
+const OUTAGE: Duration = Duration::from_secs(10 * 60);
 
 /// Whether this many objections in one round suggest a fault at the provider, and not leavers.
 fn are_many(objections: usize, asked: u64) -> bool {
@@ -37,7 +40,8 @@ fn are_many(objections: usize, asked: u64) -> bool {
 }
 
 enum Verdict {
-    Vouches(Groups),
+    /// With the person's groups, if they are known.
+    Vouches(Option<Vec<String>>),
     Refuses,
     /// It has renewed the token, but its claims cannot be read.
     Unreadable(Failure),
@@ -53,7 +57,7 @@ struct Answer {
 
 impl Answer {
     fn takes_groups_away(&self) -> bool {
-        matches!(&self.verdict, Verdict::Vouches(Groups::Listed(groups))
+        matches!(&self.verdict, Verdict::Vouches(Some(groups))
             if self.taken.claimed_groups.iter().any(|old| !groups.contains(old)))
     }
 }
@@ -64,11 +68,14 @@ struct Round<'a> {
     provider: Provider,
     keys: Vec<Jwk>,
     failure: Option<Failure>,
+    /// How many answers could be read.
+    answered: usize,
 }
 
 impl Service {
     /// Runs a round, if one is due and no other replica has begun it.
     pub(crate) async fn check_with_provider(&self) -> Result<()> {
+        let _round = self.sso_round.lock().await;
         if self.store.fault().is_some()
             || !self.store.read_credentials().await?.is_round_due().await?
         {
@@ -77,14 +84,20 @@ impl Service {
         let mut db = self.store.write().await?;
         let (true, Some(sso)) = (db.is_round_due().await?, db.sso().await?) else { return Ok(()) };
         let began = db.now;
+        let overdue = began - sso.settings.check_every - OUTAGE;
+        if db.sso_status().await?.checked_at.is_some_and(|at| at < overdue) {
+            // The service has been down, so nobody could sign in.
+            db.put_off_leases(sso.grace()).await?;
+        }
         db.set_round_due(sso.settings.check_every.into()).await?;
         db.set_busy_with_round(TURN).await?;
         db.commit().await?;
 
         let (is_working, failure) = match self.working_provider(&sso).await {
             Ok((provider, keys)) => {
-                let round = Round { service: self, sso: &sso, provider, keys, failure: None };
-                (true, round.run(began).await?)
+                Round { service: self, sso: &sso, provider, keys, failure: None, answered: 0 }
+                    .run(began)
+                    .await?
             }
             Err(failure) => (false, Some(failure)),
         };
@@ -99,20 +112,39 @@ impl Service {
             (Some(_), None) => tracing::info!("the identity provider works again"),
             _ => {}
         }
-        db.end_round(failure.as_deref(), RETRY).await?;
+        db.end_round(failure.as_deref(), (!is_working || self.is_stopping()).then_some(RETRY))
+            .await?;
         Ok(db.commit().await?)
+    }
+
+    /// Ends the round after its present batch, whose new tokens would otherwise be lost, and starts no
+    /// other. The background tasks must go on running meanwhile.
+    pub async fn stop_asking_provider(&self) {
+        self.is_stopping.store(true, Ordering::Relaxed);
+        let _ = tokio::time::timeout(limits::CALL_TIME, self.sso_round.lock())
+            .await
+            .map(std::mem::forget);
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Ordering::Relaxed)
     }
 }
 
 impl Round<'_> {
-    /// Returns the first failure, if any.
-    async fn run(mut self, began: Time) -> Result<Option<Failure>> {
-        while self.ask_batch(began).await? {}
+    /// Returns whether the provider works at all, and the first failure.
+    async fn run(mut self, began: Time) -> Result<(bool, Option<Failure>)> {
+        while !self.service.is_stopping() && self.ask_batch(began).await? {}
         // A fault that began late in the round has hit only a few, so ask the first ones again.
         if self.has_new_objections().await? {
             self.ask_batch(self.service.now()).await?;
         }
-        self.settle().await.map(|()| self.failure)
+        self.settle().await?;
+        let is_working = self.failure.is_none() || self.answered > 0;
+        if is_working {
+            self.end_leases().await?;
+        }
+        Ok((is_working, self.failure))
     }
 
     async fn begin(&self, priority: Priority) -> Result<Write<'_>> {
@@ -147,6 +179,8 @@ impl Round<'_> {
                     "asked about {}, {failure}",
                     taken.person
                 )));
+            } else {
+                self.answered += 1;
             }
         }
         Ok(!is_down)
@@ -198,26 +232,17 @@ impl Round<'_> {
             let Some(person) = write.db.give_back(taken, next, in_doubt).await? else { continue };
             let objection = match verdict {
                 Verdict::Failed(_) => continue,
-                Verdict::Refuses if in_doubt => {
-                    tracing::warn!(
-                        "the refresh token of {person} may have been lost, so they must sign in again soon"
-                    );
-                    write.forget_tokens_of(std::slice::from_ref(&person)).await?;
-                    write.db.set_sign_in_by(&person, Some(write.db.now + self.sso.grace())).await?;
-                    continue;
-                }
                 Verdict::Refuses => Some(Objection::Refused),
                 Verdict::Unreadable(_) => None,
-                Verdict::Vouches(Groups::Absent) if !taken.claimed_groups.is_empty() => {
-                    Some(Objection::NoGroups)
-                }
-                Verdict::Vouches(Groups::Absent) => {
-                    write.follow_claim(&person, &Vec::new()).await.map(|()| None)?
-                }
-                Verdict::Vouches(Groups::Listed(groups)) => {
+                Verdict::Vouches(Some(groups)) if loses_all(&taken.claimed_groups, groups) => write
+                    .db
+                    .set_new_groups(&person, groups)
+                    .await
+                    .map(|()| Some(Objection::NoGroups))?,
+                Verdict::Vouches(Some(groups)) => {
                     write.follow_claim(&person, groups).await.map(|()| None)?
                 }
-                Verdict::Vouches(Groups::Unknown) => {
+                Verdict::Vouches(None) => {
                     write.db.set_claimed_groups(&person, None).await.map(|()| None)?
                 }
             };
@@ -232,7 +257,7 @@ impl Round<'_> {
             || !db.objected_to(Objection::NoGroups, false).await?.is_empty())
     }
 
-    /// Acts on the new objections unless they are many, and ends the leases that are over.
+    /// Acts on the new objections, unless they are many.
     async fn settle(&self) -> Result<()> {
         let is_removal = self.has_new_objections().await?;
         let mut write =
@@ -243,26 +268,36 @@ impl Round<'_> {
         let asked = write.db.count_asked().await?;
         for objection in [Objection::Refused, Objection::NoGroups] {
             let people = write.db.objected_to(objection, false).await?;
-            if are_many(people.len(), asked) {
+            let waiting = write.db.objected_to(objection, true).await?.len();
+            if !people.is_empty() && are_many(people.len() + waiting, asked) {
                 tracing::error!(
                     "the identity provider objects to {} people at once; see `keyvouch sso show`",
-                    people.len()
+                    people.len() + waiting
                 );
                 write.db.make_objections_wait(objection).await?;
-            } else {
-                write.uphold(objection, &people).await?;
+                continue;
+            }
+            for person in people {
+                if objection == Objection::Refused && write.db.is_in_doubt(&person).await? {
+                    tracing::warn!(
+                        "the refresh token of {person} may have been lost, so they must sign in again soon"
+                    );
+                    write
+                        .db
+                        .replace_tokens_with_lease(sql!("person = $person"), self.sso.grace())
+                        .await?;
+                } else {
+                    write.uphold(objection, &[person]).await?;
+                }
             }
         }
         // The settings have been shown to work, so the tokens of earlier ones are of no more use.
-        write
-            .db
-            .forget_tokens(sql!(
-                "client <> ${self.sso.client()} OR person IS NULL AND client IS NOT NULL"
-            ))
-            .await?;
+        let outdated = sql!(
+            "refresh_token IS NOT NULL AND (client <> ${self.sso.client()} OR person IS NULL)"
+        );
+        write.db.replace_tokens_with_lease(outdated, self.sso.settings.lease.into()).await?;
         write.db.start_leases(self.sso.settings.lease, None).await?;
-        write.finish_even_unrecorded().await?;
-        self.end_leases().await
+        write.finish_even_unrecorded().await
     }
 
     /// Many leases may end together, so this lets revocations in between.

@@ -10,6 +10,7 @@ use crate::db::prelude::*;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Objection {
     Refused,
+    /// Their groups claim has none of its earlier values.
     NoGroups,
 }
 
@@ -62,16 +63,16 @@ impl Db {
         self.run(sql!("UPDATE service SET sso_busy_until = ${self.now + time}")).await
     }
 
-    /// After a failure, the next round is due within `retry`.
+    /// With `retry`, the next round is due that soon.
     pub(super) async fn end_round(
         &mut self,
         sso_failure: Option<&str>,
-        retry: Duration,
+        retry: Option<Duration>,
     ) -> Result<()> {
         let set = columns! { sso_failure, sso_checked_at: self.now, sso_busy_until: 0_i64 };
         self.update("service", set, sql!("EXISTS (SELECT 1 FROM sso)")).await?;
-        let soon = self.now + retry;
-        self.run(sql!("UPDATE service SET sso_due_at = $soon WHERE sso_due_at > $soon AND sso_failure IS NOT NULL")).await
+        let Some(soon) = retry.map(|retry| self.now + retry) else { return Ok(()) };
+        self.run(sql!("UPDATE service SET sso_due_at = $soon WHERE sso_due_at > $soon")).await
     }
 
     /// Takes the tokens that were used longest ago, and not since `before`. They count as in doubt
@@ -125,6 +126,23 @@ impl Db {
                 objection = $objection WHERE person = $person"
         ))
         .await
+    }
+
+    pub(super) async fn set_new_groups(
+        &mut self,
+        person: &PersonName,
+        new_groups: &Vec<String>,
+    ) -> Result<()> {
+        self.update("identities", columns! { new_groups }, sql!("person = $person")).await
+    }
+
+    pub(super) async fn new_groups(&mut self, person: &PersonName) -> Result<Vec<String>> {
+        self.one(sql!("SELECT new_groups FROM identities WHERE person = $person")).await
+    }
+
+    /// Whether the token that was refused may have been used before.
+    pub(super) async fn is_in_doubt(&mut self, person: &PersonName) -> Result<bool> {
+        self.exists(sql!("SELECT 1 FROM identities WHERE person = $person AND in_doubt = 1")).await
     }
 
     pub(super) async fn objected_to(

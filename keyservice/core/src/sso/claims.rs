@@ -12,11 +12,9 @@ pub struct Claims {
     pub userinfo: Map<String, Value>,
 }
 
-pub enum Groups {
-    Listed(Vec<String>),
-    /// Some providers leave an empty claim out, and so does one that is set up wrongly.
-    Absent,
-    Unknown,
+/// Whether a groups claim has none of its earlier values, as when it is set up wrongly.
+pub fn loses_all(before: &[String], now: &[String]) -> bool {
+    !before.is_empty() && !before.iter().any(|group| now.contains(group))
 }
 
 /// Finds a claim by its name, or by a path with dots such as `realm_access.roles`.
@@ -66,19 +64,26 @@ impl Claims {
         !rule.is_empty() && rule.iter().all(matches)
     }
 
-    pub fn groups(&self, claim: &str) -> Groups {
+    /// A claim of the ID token itself.
+    pub fn signed(&self, name: &str) -> Option<keylist::Note> {
+        self.id_token.as_ref()?.get(name)?.as_str()?.parse().ok()
+    }
+
+    /// `None` if the groups are unknown.
+    pub fn groups(&self, claim: &str) -> Option<Vec<String>> {
         // A renewed ID token may repeat the claims of the first, so userinfo goes first.
         match find(&self.userinfo, claim).or(self.get(claim)) {
-            Some(Value::Object(_)) => Groups::Unknown,
-            Some(value) => Groups::Listed(words(value)),
+            Some(Value::Object(_)) => None,
+            Some(value) => Some(words(value)),
             // Entra sends one of these in place of a long list.
             None if self.get(&format!("_claim_names.{claim}")).is_some()
                 || self.get("hasgroups").is_some()
                 || self.id_token.is_none() =>
             {
-                Groups::Unknown
+                None
             }
-            None => Groups::Absent,
+            // Some providers leave an empty claim out.
+            None => Some(Vec::new()),
         }
     }
 }

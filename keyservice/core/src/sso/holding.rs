@@ -22,6 +22,9 @@ impl Write<'_> {
         }
         self.before_changing(name).await?;
         self.touch_attributed_keys(name).await?;
+        for (cluster, key) in self.db.open_connections_of(name).await? {
+            self.touch_keys(&cluster, [key]).await?;
+        }
         self.db.set_held_back(name, reason).await?;
         let Some(reason) = reason else {
             return Ok(Some(Event::PersonReleased { person: person.name }));
@@ -54,14 +57,16 @@ impl Write<'_> {
         }
         for person in people {
             self.db.set_objection(person, None).await?;
-            self.follow_claim(person, &Vec::new()).await?;
+            let groups = self.db.new_groups(person).await?;
+            self.follow_claim(person, &groups).await?;
         }
         Ok(())
     }
 
-    pub(crate) async fn forget_tokens_of(&mut self, people: &[PersonName]) -> Result<()> {
+    pub(crate) async fn put_on_lease(&mut self, people: &[PersonName]) -> Result<()> {
+        let lease = settings::find(&mut self.db).await?.settings.lease;
         for person in people {
-            self.db.forget_tokens(sql!("person = $person")).await?;
+            self.db.replace_tokens_with_lease(sql!("person = $person"), lease.into()).await?;
         }
         Ok(())
     }
@@ -95,7 +100,7 @@ impl Change for ConfirmRefusals {
 }
 
 /// An admin's word that the provider's refusals of many people at once mean nothing. Those people
-/// then count as having no refresh token.
+/// are put on a lease.
 #[derive(Clone)]
 pub struct DismissRefusals;
 
@@ -107,11 +112,10 @@ impl Change for DismissRefusals {
     }
 
     async fn apply(self, write: &mut Write<'_>) -> Result<Settled> {
-        let sso = settings::find(&mut write.db).await?;
+        settings::find(&mut write.db).await?;
         let people = write.db.objected_to(Objection::Refused, true).await?;
         if !people.is_empty() {
-            write.forget_tokens_of(&people).await?;
-            write.db.start_leases(sso.settings.lease, None).await?;
+            write.put_on_lease(&people).await?;
             write.record(None, Event::RefusalsDismissed { people: people.clone() }).await?;
         }
         Ok(Settled { people })

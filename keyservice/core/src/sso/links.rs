@@ -27,14 +27,22 @@ impl Change for Link<'_> {
         }
         let mut name = people::find(&mut write.db, name).await?.name;
         if let Some(user_name) = scim_user_name {
+            // Someone may have signed on under a name that is not theirs.
+            let linked = write.db.identities_of(std::slice::from_ref(&name)).await?.remove(&name);
+            if let Some(Identity { subject: linked, .. }) = linked.filter(|_| subject.is_none()) {
+                return Err(Error::conflict(format!(
+                    "{name} signs on with the account `{linked}`"
+                ))
+                .field("subject")
+                .hint("if that is the account of this SCIM user, name it with --subject too"));
+            }
             write.hand_to_scim(&name, &user_name).await?;
             name = user_name;
         }
         if let Some(subject) = subject {
-            if subject.as_str().is_empty() {
-                return Err(
-                    Error::invalid("subject", "is empty").hint("give the account's `sub` claim")
-                );
+            if subject.as_str().is_empty() || subject.as_str().trim() != subject.as_str() {
+                return Err(Error::invalid("subject", "is empty, or has a blank around it")
+                    .hint("give the account's `sub` claim"));
             }
             let issuer = settings::find(&mut write.db).await?.settings.issuer;
             let identity = Identity { issuer, subject };

@@ -18,8 +18,15 @@ use crate::secret;
 
 const USUAL_SCOPES: [&str; 4] = ["email", "profile", "groups", "offline_access"];
 /// The errors with which a token endpoint refuses the person, and not the client or the request.
-const REFUSALS: [&str; 4] =
-    ["invalid_grant", "access_denied", "interaction_required", "login_required"];
+const REFUSALS: [&str; 7] = [
+    "invalid_grant",
+    "access_denied",
+    "interaction_required",
+    "login_required",
+    "consent_required",
+    "unauthorized",
+    "admin_policy_enforced",
+];
 
 #[derive(Deserialize)]
 struct Metadata {

@@ -170,7 +170,9 @@ fn checked(request: &SetSso) -> Result<SsoSettings> {
             .hint("give the `issuer` that is named there"));
     }
     if let Some(ca) = &request.ca {
-        keylist::refuse_private_key(ca).map_err(|error| Error::invalid("ca", error))?;
+        keylist::refuse_private_key(ca).map_err(|_| {
+            Error::invalid("ca", "this holds a private key").hint("give only the certificates")
+        })?;
         outbound::client(&url, Some(ca)).map_err(|error| Error::invalid("ca", error))?;
     }
     let allow = request.allow.clone().unwrap_or_default();

@@ -45,7 +45,7 @@ row! {
 /// An SQL condition: the person `p` can sign in at the provider, now or once SCIM's record is matched.
 pub(crate) const CAN_SIGN_ON: &str = "EXISTS (SELECT 1 FROM sso) AND (
     EXISTS (SELECT 1 FROM identities i WHERE i.person = p.name)
-    OR EXISTS (SELECT 1 FROM scim_users u WHERE u.person = p.name AND u.external_id IS NOT NULL))";
+    OR EXISTS (SELECT 1 FROM scim_users u WHERE u.person = p.name AND u.external_id IS NOT NULL AND u.may_link = 1))";
 
 impl Db {
     pub(crate) async fn sso(&mut self) -> Result<Option<StoredSso>> {
@@ -54,7 +54,9 @@ impl Db {
 
     /// Also makes a round of questions due, so that wrong settings show at once.
     pub(crate) async fn put_sso(&mut self, sso: &StoredSso) -> Result<()> {
-        self.run(sql!("DELETE FROM sso")).await?;
+        if self.count_changed(sql!("DELETE FROM sso")).await? == 0 {
+            self.lease_all_without_tokens(sso.settings.lease).await?;
+        }
         self.insert("sso", columns! { ; sso { settings, client_secret } }).await?;
         let end = self.now + sso.settings.lease;
         self.run(sql!("UPDATE people SET sign_in_by = $end WHERE sign_in_by > $end")).await?;
@@ -113,7 +115,43 @@ impl Db {
         self.set_sign_in_by(person, None).await
     }
 
-    /// Ends the sign-ins of the accounts that this key linked. Returns their people.
+    pub(crate) async fn linking_key(&mut self, person: &PersonName) -> Result<Option<Fingerprint>> {
+        self.first(sql!(
+            "SELECT by_key FROM identities WHERE person = $person AND by_key IS NOT NULL"
+        ))
+        .await
+    }
+
+    /// The person who is linked to the account that SCIM calls by this id.
+    pub(crate) async fn person_of_account(
+        &mut self,
+        external_id: &Note,
+    ) -> Result<Option<PersonName>> {
+        let Some(sso) = self.sso().await? else { return Ok(None) };
+        self.first(sql!(
+            "SELECT person FROM identities WHERE issuer = $sso.settings.issuer AND subject = $external_id AND person IS NOT NULL
+             UNION ALL SELECT person FROM identities WHERE object_id = $external_id AND person IS NOT NULL"
+        ))
+        .await
+    }
+
+    /// Call this before removing a person, so that the account which SCIM named stays out.
+    pub(crate) async fn remember_external_id(&mut self, person: &PersonName) -> Result<()> {
+        self.run(sql!(
+            "INSERT INTO identities (issuer, subject) SELECT '', external_id FROM scim_users
+             WHERE person = $person AND external_id IS NOT NULL ON CONFLICT DO NOTHING"
+        ))
+        .await
+    }
+
+    pub(super) async fn was_removed(&mut self, external_ids: &[Note]) -> Result<bool> {
+        self.exists(
+            sql!("SELECT 1 FROM identities WHERE issuer = ''").and_in("subject", external_ids),
+        )
+        .await
+    }
+
+    /// Ends the sign-ins and the tokens of the accounts that this key linked. Returns their people.
     pub(crate) async fn end_sign_ons_linked_by(
         &mut self,
         key: &Fingerprint,
@@ -122,6 +160,12 @@ impl Db {
             .all(sql!("SELECT person FROM identities WHERE by_key = $key AND person IS NOT NULL"))
             .await?;
         self.run_in(sql!("DELETE FROM sign_ins WHERE method = 'sso'"), "person", &people).await?;
+        if !people.is_empty()
+            && let Some(sso) = self.sso().await?
+        {
+            let own = sql!("by_key = $key AND refresh_token IS NOT NULL");
+            self.replace_tokens_with_lease(own, sso.settings.lease.into()).await?;
+        }
         Ok(people)
     }
 
@@ -155,10 +199,15 @@ impl Db {
         person: &PersonName,
         refresh_token: Option<String>,
         client: Digest,
+        object_id: Option<Note>,
     ) -> Result<()> {
         self.forget_tokens(sql!("person = $person")).await?;
-        self.update("identities", columns! { refresh_token, client }, sql!("person = $person"))
-            .await
+        self.update(
+            "identities",
+            columns! { refresh_token, client, object_id },
+            sql!("person = $person"),
+        )
+        .await
     }
 
     pub(super) async fn forget_tokens(&mut self, condition: Sql) -> Result<()> {
@@ -169,12 +218,35 @@ impl Db {
         self.run(forget.then(condition)).await
     }
 
+    /// Gives up these accounts' tokens. Their people must sign in within `time`, even if SCIM owns them.
+    pub(super) async fn replace_tokens_with_lease(
+        &mut self,
+        condition: Sql,
+        time: Duration,
+    ) -> Result<()> {
+        let lease = sql!(
+            "UPDATE people SET sign_in_by = ${self.now + time} WHERE name IN (SELECT person FROM identities WHERE"
+        );
+        self.run(lease.then(condition.clone()).then(sql!(")"))).await?;
+        self.forget_tokens(condition).await
+    }
+
     /// A recovery brings back tokens that may have been used since, and leases that were renewed.
     pub(crate) async fn doubt_sign_ons(&mut self) -> Result<()> {
         self.run(sql!("DELETE FROM sso_requests")).await?;
         self.run(sql!("UPDATE identities SET in_doubt = 1, objection = NULL, is_waiting = 0 WHERE refresh_token IS NOT NULL")).await?;
         let Some(sso) = self.sso().await? else { return Ok(()) };
-        self.put_off_leases(sso.grace()).await
+        self.put_off_leases(sso.grace()).await?;
+        self.lease_all_without_tokens(sso.settings.lease).await
+    }
+
+    /// For when tokens have been lost. SCIM alone would miss a suspension at Okta.
+    async fn lease_all_without_tokens(&mut self, lease: Span) -> Result<()> {
+        self.run(sql!(
+            "UPDATE people SET sign_in_by = ${self.now + lease} WHERE sign_in_by IS NULL AND held_back IS NULL
+                AND name IN (SELECT person FROM identities WHERE refresh_token IS NULL)"
+        ))
+        .await
     }
 
     pub(crate) async fn set_sign_in_by(
@@ -227,6 +299,14 @@ impl Db {
         Ok(())
     }
 
+    /// The clusters in which the person's keys have open connections.
+    pub(super) async fn open_connections_of(
+        &mut self,
+        person: &PersonName,
+    ) -> Result<Vec<(Name, Fingerprint)>> {
+        self.all(sql!("SELECT DISTINCT cluster, fingerprint FROM logins WHERE person = $person AND ended_at IS NULL")).await
+    }
+
     pub(crate) async fn held_back_among(
         &mut self,
         people: &[PersonName],
@@ -257,6 +337,10 @@ impl Db {
         let mut set = columns! { groups_unknown: groups.is_none() };
         set.extend(groups.into_iter().flat_map(|claimed_groups| columns! { claimed_groups }));
         self.update("identities", set, sql!("person = $person")).await
+    }
+
+    pub(super) async fn claimed_groups_of(&mut self, person: &PersonName) -> Result<Vec<String>> {
+        self.one(sql!("SELECT claimed_groups FROM identities WHERE person = $person")).await
     }
 
     pub(super) async fn claimed_groups(&mut self) -> Result<Vec<(PersonName, Vec<String>)>> {

@@ -61,7 +61,11 @@ pub fn routes() -> Router<App> {
             .merge(route(Method::DELETE, move |call| async move { call.delete(kind).await }));
         let search =
             route(Method::POST, move |call| async move { call.search(&[kind], &call.body).await });
+        // Providers join the base URL and the path with a slash too many.
         router = router
+            .route(&format!("{path}/"), all.clone())
+            .route(&format!("/{path}"), all.clone())
+            .route(&format!("/{path}/{{id}}"), one.clone())
             .route(path, all)
             .route(&format!("{path}/.search"), search)
             .route(&format!("{path}/{{id}}"), one);
@@ -172,6 +176,9 @@ fn refusal(error: Error) -> Response {
     };
     let detail =
         if error.code == Code::NeedsForce { error.cause.clone() } else { error.explanation() };
+    if kind.is_some() {
+        tracing::warn!("refused a SCIM request: {}", keylist::printable(&detail));
+    }
     let mut document = json!({
         "schemas": ["urn:ietf:params:scim:api:messages:2.0:Error"],
         "status": code.status().to_string(),

@@ -46,6 +46,7 @@ fn every_way_in_which_providers_deactivate_a_user_suspends_them() {
     let ann =
         scim.add_user(json!({ "userName": "ann", "password": "made-up-by-okta", "groups": [] }));
     let key = give_access(&service, "ann").line();
+    service.does("person add taken");
     let patch = |operation| ("PATCH", json!({ "Operations": [operation] }));
     for (method, body) in [
         (
@@ -61,6 +62,10 @@ fn every_way_in_which_providers_deactivate_a_user_suspends_them() {
         patch(
             json!({ "op": "replace", "path": "urn:ietf:params:scim:schemas:core:2.0:User:active", "value": false }),
         ),
+        patch(
+            json!({ "op": "replace", "value": { "urn:ietf:params:scim:schemas:core:2.0:User": { "active": false } } }),
+        ),
+        ("PUT", json!({ "userName": "taken", "active": false })),
         (
             "PATCH",
             json!({ "operations": [{ "OP": "replace", "path": "", "Value": { "active": false } }] }),
@@ -127,6 +132,7 @@ fn people_that_scim_does_not_own_are_out_of_its_reach_until_an_admin_hands_them_
 
     service.does("person link ann --scim ann@example.com");
     assert_eq!(scim.count("Users", r#"USERNAME EQ "Ann@example.com""#), 1);
+    assert_eq!(scim.get("/Users"), scim.get("Users/"));
     let page = scim.get("Users?startIndex=2&count=5");
     assert_eq!(
         (&page["totalResults"], &page["Resources"][0]["userName"]),
@@ -230,4 +236,17 @@ fn a_patch_is_carried_out_whole_or_refused_whole() {
             "invalidFilter"
         );
     }
+}
+
+#[test]
+fn scim_cannot_collect_or_delete_keys_that_are_attributed_to_a_name() {
+    let service = Service::with_prod(json!({}));
+    let scim = Scim::of(&service);
+    service.grant(&Key::ed25519(), json!({ "person": "carol", "break_glass": true }));
+    let other = scim.add_user(json!({ "userName": "x" }));
+    scim.call("PUT", &other, json!({ "userName": "Carol" })).refused(409, "keys are attributed");
+    let carol = scim.add_user(json!({ "userName": "carol" }));
+    scim.call("DELETE", &carol, Value::Null).expect(204);
+    scim.call("POST", "Users", json!({ "userName": "carol" })).refused(409, "only an admin");
+    assert_eq!(service.lists("key list prod", "person"), ["carol"]);
 }

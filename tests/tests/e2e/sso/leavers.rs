@@ -106,3 +106,21 @@ fn with_no_refresh_token_and_no_scim_a_lease_ends_and_a_key_cannot_renew_it() {
     service.does("person unlink ann@example.com");
     assert!(node.admits(&ann.key.line()));
 }
+
+#[test]
+fn a_connection_ends_although_the_leaver_was_taken_out_of_their_group_first() {
+    let Some(company) = Company::watchful().filter(|_| root_or_skip()) else { return };
+    let Company { service, provider } = &company;
+    let (host, account) = (PamNode::start(service), user());
+    let _daemons = (host.node.start("agent"), host.enforcer());
+    service.does(&format!("group create sre\ngroup set sre --from-provider sre\ngrant add prod --group sre --account {account}"));
+    let key = company.hires("ann", json!({ "groups": ["sre"] }));
+    host.node.sync();
+    let mut connection = host.connect(&key, &account);
+    eventually("the login is reported", || service.lists("logins --open", "node").len() == 1);
+    provider.account("ann", json!({ "groups": [] }));
+    eventually("the next login is refused", || !host.node.admits(&key.line()));
+    assert!(connection.opens_shells());
+    provider.disable(&["ann"]);
+    connection.await_end();
+}

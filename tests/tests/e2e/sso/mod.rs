@@ -103,11 +103,7 @@ impl Company {
     }
 
     pub fn explains(&self, key: &Key) -> String {
-        let line = format!(
-            "explain {}@web-1 {} -o json",
-            keyvouch_tests::user(),
-            key.file()
-        );
+        let line = format!("explain {}@web-1 {} -o json", keyvouch_tests::user(), key.file());
         text(&serde_json::from_str::<Value>(&self.service.types(&line).stdout).unwrap()["reason"])
     }
 }

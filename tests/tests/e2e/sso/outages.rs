@@ -5,6 +5,7 @@ use keyvouch_tests::{Postgres, eventually, user};
 use serde_json::{Value, json};
 
 use super::{Company, assert_has};
+use crate::scim::Scim;
 use crate::support::member::Member;
 use crate::support::operations::{Safe, metric, node_of};
 use crate::support::team::Typist;
@@ -61,14 +62,25 @@ fn a_token_that_was_lost_to_a_timeout_or_a_restore_gives_time_to_sign_in_again()
     is_given_time(&company, "ann");
     company.provider.set(json!({ "losesAnswers": false }));
 
+    let others = ["dan", "eve", "fay"];
+    others.iter().for_each(|name| drop(company.hires(name, json!({}))));
+    company.provider.set(json!({ "losesAnswers": true }));
+    eventually("many wait for an admin", || company.status()["refused"][2].is_string());
+    company.provider.set(json!({ "losesAnswers": false }));
+    company.service.does("sso dismiss");
+
     company.hires("bob", json!({}));
     company.hires("cat", json!({}));
     let safe = Safe::with_backup_of(&company.service);
+    Scim::of(&company.service)
+        .add_user(json!({ "userName": "hal@example.com", "externalId": "hal" }));
+    company.hires("hal", json!({}));
     company.provider.disable(&["cat"]);
     eventually("cat is held back", || company.person("cat")["held_back"] == "refused");
     company.await_round();
     let company = Company { service: safe.replay(company.service).0, provider: company.provider };
     is_given_time(&company, "bob");
+    is_given_time(&company, "hal");
     assert_eq!(company.person("cat")["held_back"], "refused");
 }
 
@@ -78,6 +90,7 @@ fn objections_to_many_people_at_once_wait_for_an_admin() {
     let Company { service, provider } = &company;
     service.does(&format!("group create sre\ngroup set sre --from-provider sre\ngrant add prod --group sre --account {}", user()));
     let names = ["a", "b", "c", "d", "e", "f", "g"];
+    Scim::of(service).add_user(json!({ "userName": "g@example.com", "externalId": "g" }));
     let keys = names.map(|name| company.hires(name, json!({ "groups": ["sre"] })));
     let node = node_of(service, "web-1");
     let admitted = || keys.each_ref().map(|key| u8::from(node.admits(&key.line())));
@@ -88,6 +101,10 @@ fn objections_to_many_people_at_once_wait_for_an_admin() {
     service.does("sso set --groups-claim typo");
     await_waiting(7.0);
     company.signs_on("a");
+    company.await_round();
+    assert_eq!(admitted(), [1; 7]);
+    service.does("sso set --groups-claim team");
+    company.await_round();
     assert_eq!(admitted(), [1; 7]);
     service.does("sso set --groups-claim groups");
     await_waiting(0.0);
@@ -95,10 +112,9 @@ fn objections_to_many_people_at_once_wait_for_an_admin() {
     provider.disable(&names[..3]);
     await_waiting(3.0);
     assert_has(&service.types("sso show").stderr, &["a@example.com, b@example.com, c@example.com"]);
-    // One more, later, is a leaver.
     provider.disable(&["d"]);
-    eventually("d is held back", || company.person("d")["held_back"] == "refused");
-    assert_eq!(admitted(), [1, 1, 1, 0, 1, 1, 1]);
+    await_waiting(4.0);
+    assert_eq!(admitted(), [1; 7]);
     let admin = Visitor::with_token(service, &service.token);
     admin.get("/console/sso").says(200, &["Waiting for an admin", "a@example.com"]);
     admin.post("/console/sso/refusals/confirm", &[("step", "confirm")]);

@@ -71,19 +71,23 @@ fn an_existing_person_is_linked_only_by_their_key_or_an_admin() {
     assert_eq!(service.json("person show ubuntu")["login"], json!(null));
 
     let with = |key: &Key| format!("-i {}", key.private.display());
+    provider.account("private", json!({ "team": "none" }));
+    assert_has(&company.logs_in(&ann, "private", &with(&ann.key)), &["use your work account"]);
     assert_has(&company.logs_in(&ann, "ann", &with(&ann.key)), &["Signed in as ann@example.com"]);
     assert_has(&company.logs_in(&ann, "eve", &with(&ann.key)), &["linked to another account"]);
     assert_has(&company.logs_in(&ann, "fay", &with(&ann.key)), &["linked to ubuntu"]);
     service.types("person link ann@example.com --subject fay").fails_with("linked to ubuntu");
 
     // Whoever made the link may have stolen the key.
+    let planted = ann.add_key();
     let revoked = service.json(&format!("revoke {}", ann.key.file()));
+    assert_has(&revoked["made"].to_string(), &[&planted.fingerprint()]);
     assert_has(&revoked["warnings"].to_string(), &["that sign-on has stopped"]);
     assert!(!ann.is_signed_in());
     provider.sign_on(service, "ann").says(403, &["is revoked"]);
-    assert_has(&company.logs_in(&ann, "ann", &with(&spare)), &["Signed in as"]);
+    assert_has(&company.logs_in(&ann, "eve", &with(&spare)), &["Signed in as"]);
     let new = Key::ed25519();
-    assert_has(&company.logs_in(&ann, "ann", &with(&new)), &["Registered", &new.fingerprint()]);
+    assert_has(&company.logs_in(&ann, "eve", &with(&new)), &["Registered", &new.fingerprint()]);
 }
 
 #[apply(on_both_engines!)]
@@ -122,4 +126,40 @@ fn the_providers_claim_decides_a_group_and_an_unknown_claim_changes_nothing() {
     assert!(!node.admits(&key.line()));
     service.does("group set sre --local\ngroup add-member sre ann@example.com");
     assert!(node.admits(&key.line()));
+}
+
+#[apply(on_both_engines!)]
+fn scim_neither_doubles_an_account_nor_takes_a_persons_access_nor_brings_one_back() {
+    let Some(company) = Company::new(json!({})) else { return };
+    let Company { service, provider } = &company;
+    let scim = Scim::of(service);
+    ["ann", "bob", "cat", "eve"].iter().for_each(|name| provider.account(name, json!({})));
+    provider.set(json!({ "forgery": { "claims": { "oid": "0b1d" } } }));
+    company.signs_on("ann");
+    provider.set(json!({ "forgery": null }));
+    for id in ["ann", "0b1d"] {
+        scim.call("POST", "Users", json!({ "userName": "twin", "externalId": id }))
+            .refused(409, "ann@example.com exists");
+    }
+    service
+        .types("person link ann@example.com --scim ann")
+        .fails_with("signs on with the account `ann`");
+
+    service.does("person add boss\nrole add admin --person boss\nperson link boss --scim boss");
+    let boss = format!("Users/{}", text(&scim.get("Users")["Resources"][0]["id"]));
+    scim.call("PUT", &boss, json!({ "userName": "boss", "externalId": "eve" })).expect(200);
+    provider.sign_on(service, "eve").says(403, &["had access before"]);
+
+    let bob = scim.add_user(json!({ "userName": "b", "externalId": "bob" }));
+    company.signs_on("bob");
+    scim.call("DELETE", &bob, json!(null)).expect(204);
+    let again = scim.add_user(json!({ "userName": "b", "externalId": "bob" }));
+    company.signs_on("bob");
+    scim.call("DELETE", &again, json!(null)).expect(204);
+    scim.add_user(json!({ "userName": "b", "externalId": "another" }));
+    scim.add_user(json!({ "userName": "c", "externalId": "cat" }));
+    service.does("person remove c");
+    for account in ["bob", "cat"] {
+        provider.sign_on(service, account).says(403, &["was removed"]);
+    }
 }

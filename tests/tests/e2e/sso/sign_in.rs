@@ -159,6 +159,12 @@ fn wrong_settings_are_refused_or_named_by_the_test() {
     assert_has(&service.types("sso test").ok(), &["openid email profile groups offline_access"]);
     service.does("sso set --lease 7d --allow team=eng --allow team=ops");
     assert_has(&service.types("sso show").ok(), &["7d", "team is eng or ops"]);
+    let secret = text(&provider.settings(json!({}))["client_secret"]);
+    let safe = Safe::new();
+    service.does(&format!(
+        "sso set --client-secret-file {}",
+        safe.write("secret", &format!("\u{feff}{secret}\r\n"))
+    ));
     service.does("sso test\nsso set --client-secret wrong");
     service.types("sso test").fails_with("check the client's id and secret");
     service.does(&format!("sso set --issuer {}/ --client-secret x", provider.issuer));
@@ -169,7 +175,6 @@ fn wrong_settings_are_refused_or_named_by_the_test() {
     let admin = Visitor::with_token(service, &service.token);
     assert_has(&admin.get("/console/sso/set").html, &["value=\"7d\"", "team=eng\nteam=ops"]);
     provider.set(json!({ "outage": null }));
-    let secret = text(&provider.settings(json!({}))["client_secret"]);
     let form = [
         ("issuer", &*provider.issuer),
         ("client_id", "keyvouch"),

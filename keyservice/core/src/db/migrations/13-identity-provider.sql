@@ -10,17 +10,21 @@ ALTER TABLE service ADD COLUMN sso_failure TEXT;
 
 ALTER TABLE people ADD COLUMN held_back TEXT;
 ALTER TABLE people ADD COLUMN sign_in_by BIGINT;
+CREATE INDEX people_held_back ON people (held_back) WHERE held_back IS NOT NULL;
 CREATE INDEX people_on_lease ON people (sign_in_by) WHERE sign_in_by IS NOT NULL;
 ALTER TABLE person_groups ADD COLUMN from_provider TEXT;
 
 -- An account at the provider. The row outlives its person, so that someone who was removed cannot
--- sign in again as a stranger.
+-- sign in again as a stranger. For the same reason, a row with an empty issuer keeps the `externalId`
+-- that SCIM gave a removed person.
 CREATE TABLE identities (
     issuer TEXT NOT NULL,
     subject TEXT NOT NULL,
     person TEXT UNIQUE REFERENCES people ON DELETE SET NULL,
     -- The key whose signature made the link.
     by_key TEXT,
+    -- The `oid` claim, by which Entra's SCIM names the account.
+    object_id TEXT,
     -- Encrypted with the keyring, and sent only for the `client` that it was issued to.
     refresh_token TEXT,
     client TEXT,
@@ -32,12 +36,15 @@ CREATE TABLE identities (
     -- What the provider has said against the person, and whether that waits for an admin.
     objection TEXT,
     is_waiting BIGINT NOT NULL DEFAULT 0,
+    -- The groups claim that the objection is about.
+    new_groups TEXT NOT NULL DEFAULT '[]',
     -- The last groups claim that was believed, and whether the provider has since withheld it.
     claimed_groups TEXT NOT NULL DEFAULT '[]',
     groups_unknown BIGINT NOT NULL DEFAULT 0,
     PRIMARY KEY (issuer, subject)
 );
 CREATE INDEX identities_to_ask ON identities (asked_at) WHERE refresh_token IS NOT NULL;
+CREATE INDEX identities_by_object_id ON identities (object_id) WHERE object_id IS NOT NULL;
 CREATE INDEX identities_by_key ON identities (by_key) WHERE by_key IS NOT NULL;
 
 -- A sign-in of the command line that waits for the provider. `secret`, `code` and `returned` are
@@ -60,6 +67,7 @@ CREATE TABLE scim_users (
     id TEXT PRIMARY KEY,
     person TEXT NOT NULL UNIQUE REFERENCES people ON DELETE CASCADE,
     external_id TEXT,
+    may_link BIGINT NOT NULL,
     attributes TEXT NOT NULL,
     active BIGINT,
     -- The suspension that SCIM made, and so may end.
@@ -75,6 +83,14 @@ CREATE TABLE scim_groups (
     display_name TEXT NOT NULL,
     external_id TEXT
 );
+
+-- For renaming a person.
+CREATE INDEX members_by_maker ON members (by_person) WHERE by_person IS NOT NULL;
+CREATE INDEX person_keys_by_maker ON person_keys (by_person) WHERE by_person IS NOT NULL;
+CREATE INDEX listed_keys_by_holder ON listed_keys (person) WHERE person IS NOT NULL;
+CREATE INDEX ended_grants_by_holder ON ended_grants (person) WHERE person IS NOT NULL;
+CREATE INDEX short_grants_by_holder ON short_grants (person) WHERE person IS NOT NULL;
+CREATE INDEX grant_uses_by_holder ON grant_uses (holder);
 
 -- While a person is held back, their grants stay in the lists with the expiry 0. That tells nodes
 -- which connections to end.

@@ -137,7 +137,7 @@ pub(super) async fn apply(write: &mut Write<'_>, entry: &Entry, event: Event) ->
         SignedIn { sign_in, .. } if sign_in.method == SignInMethod::Sso => {
             write.renew_lease(&sign_in.person).await?
         }
-        RefusalsDismissed { people } => write.forget_tokens_of(&people).await?,
+        RefusalsDismissed { people } => write.put_on_lease(&people).await?,
         ScimUserSet(user) => provider::put_user(write, user).await?,
         ScimGroupSet(group) => provider::put_group(write, group).await?,
 

@@ -152,7 +152,7 @@ impl FormAction for DismissRefusalsForm {
         let Sso { refused, settings, .. } = req.app.sso(&req.actor).await?;
         Ok(Some(Review {
             summary: format!(
-                "These people keep their access. Unless SCIM made them, they must sign in again within {}.",
+                "These people keep their access. They must sign in again within {}.",
                 settings.lease
             ),
             advice: "The provider is not asked about them until then, so suspend any who have really left.",

@@ -18,7 +18,7 @@ const OTHER_COLUMNS: [(&str, &str); 8] = [
     ("clusters", "epoch counter change root record revision nodes_revision replayed_up_to"),
     (
         "identities",
-        "refresh_token client asked_at taken_until in_doubt objection is_waiting claimed_groups groups_unknown",
+        "object_id new_groups refresh_token client asked_at taken_until in_doubt objection is_waiting claimed_groups groups_unknown",
     ),
     ("listed_keys", "since"),
     ("marks", "epoch counter"),

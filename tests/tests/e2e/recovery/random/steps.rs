@@ -158,7 +158,8 @@ fn add_people(world: &mut World) {
 fn join(world: &mut World) {
     let (name, group) = (world.new_name("p"), world.pick("groups", "name"));
     let group = world.service.get(&format!("/v1/groups/{group}")).body;
-    let is_ours = group["name"].is_string() && group["scim_id"].is_null() && group["from_provider"].is_null();
+    let is_ours =
+        group["name"].is_string() && group["scim_id"].is_null() && group["from_provider"].is_null();
     let groups = Vec::from_iter(is_ours.then(|| text(&group["name"])));
     let invitation =
         text(&world.post("invitations", json!({ "person": name, "groups": groups }))["token"]);
@@ -346,7 +347,7 @@ fn provision(world: &mut World) {
     let [old, new, group, renamed] = ["p", "p", "g", "g"].map(|start| world.new_name(start));
     let is_reused = world.dice.below(2) == 0;
     let scim = Scim::of(&world.service);
-    let user = scim.add_user(json!({ "userName": old, "title": "x" }));
+    let user = scim.add_user(json!({ "userName": old, "title": "x", "externalId": old }));
     world
         .service
         .post(&format!("/v1/people/{old}/keys"), json!({ "public_key": Key::ed25519().line() }));
@@ -361,7 +362,8 @@ fn provision(world: &mut World) {
     )
     .expect(200);
     for active in [false, true] {
-        scim.call("PUT", &user, json!({ "userName": new, "active": active })).expect(200);
+        scim.call("PUT", &user, json!({ "userName": new, "active": active, "externalId": old }))
+            .expect(200);
     }
     if is_reused {
         scim.call("DELETE", &user, Value::Null).expect(204);
