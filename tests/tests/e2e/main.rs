@@ -24,6 +24,17 @@ macro_rules! on_both_engines {
     };
 }
 
+/// Marks a slow test to run on PostgreSQL alone, the stricter of the two engines.
+macro_rules! on_postgres {
+    ($(#[$attribute:meta])* fn $name:ident() $body:block) => {
+        $(#[$attribute])*
+        #[test]
+        fn $name() {
+            keyvouch_tests::Postgres::as_default_engine(|| $body)
+        }
+    };
+}
+
 mod answers;
 mod architecture;
 mod audit;

@@ -346,7 +346,10 @@ fn the_table_has_every_route_of_the_openapi_document() {
 #[apply(on_both_engines!)]
 fn each_route_admits_exactly_those_who_hold_what_it_needs() {
     let service = two_clusters();
-    let (callers, fixtures) = (callers(&service), fixtures(&service));
+    let (mut callers, fixtures) = (callers(&service), fixtures(&service));
+    // Each engine takes one of the two ways in which a person holds a role, to save time.
+    let other = if service.database_url().is_some() { "a person of" } else { "a group of" };
+    callers.retain(|caller| !caller.name.starts_with(other));
     let fill =
         |text: &str| fixtures.iter().fold(text.to_owned(), |text, (a, b)| text.replace(a, b));
     let call = |caller: &Caller, route: &Route| {

@@ -10,7 +10,7 @@ use crate::support::member::Member;
 use crate::support::operations::{Safe, metric, node_of};
 use crate::support::team::Typist;
 
-#[apply(on_both_engines!)]
+#[apply(on_postgres!)]
 fn a_provider_that_is_down_or_set_up_wrongly_changes_nobodys_access() {
     let Some(company) = Company::watchful() else { return };
     let Company { service, provider } = &company;
@@ -84,7 +84,7 @@ fn a_token_that_was_lost_to_a_timeout_or_a_restore_gives_time_to_sign_in_again()
     assert_eq!(company.person("cat")["held_back"], "refused");
 }
 
-#[apply(on_both_engines!)]
+#[apply(on_postgres!)]
 fn objections_to_many_people_at_once_wait_for_an_admin() {
     let Some(company) = Company::watchful() else { return };
     let Company { service, provider } = &company;

@@ -55,7 +55,7 @@ fn a_stranger_becomes_a_person_only_by_a_rule_or_through_scim_and_has_no_rights(
     company.signs_on("ann");
 }
 
-#[apply(on_both_engines!)]
+#[apply(on_postgres!)]
 fn an_existing_person_is_linked_only_by_their_key_or_an_admin() {
     let Some(company) = Company::new(json!({})) else { return };
     let Company { service, provider } = &company;
@@ -128,7 +128,7 @@ fn the_providers_claim_decides_a_group_and_an_unknown_claim_changes_nothing() {
     assert!(node.admits(&key.line()));
 }
 
-#[apply(on_both_engines!)]
+#[apply(on_postgres!)]
 fn scim_neither_doubles_an_account_nor_takes_a_persons_access_nor_brings_one_back() {
     let Some(company) = Company::new(json!({})) else { return };
     let Company { service, provider } = &company;

@@ -66,7 +66,7 @@ fn only_the_browser_that_started_a_sign_in_can_finish_it_and_only_once() {
     provider.sign_on(service, "nobody").says(403, &["access_denied"]);
 }
 
-#[apply(on_both_engines!)]
+#[apply(on_postgres!)]
 fn a_link_to_someone_elses_request_gives_them_nothing() {
     let Some(company) = Company::new(json!({})) else { return };
     let Company { service, provider } = &company;

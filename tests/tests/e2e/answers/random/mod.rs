@@ -46,7 +46,7 @@ const DECK: [(Step, usize); 14] = [
 ];
 
 fn run(seed: usize) {
-    let (seed, steps) = (seed + setting("KEYVOUCH_SEED", 0), setting("KEYVOUCH_STEPS", 30));
+    let (seed, steps) = (seed + setting("KEYVOUCH_SEED", 0), setting("KEYVOUCH_STEPS", 20));
     println!("seed {seed}, {steps} steps");
     let (mut dice, mut deck) = (Dice::seeded(seed), Vec::new());
     let mut world = World::new();

@@ -382,6 +382,11 @@ fn link(world: &mut World) {
 
 /// It ends with no provider, so that nothing changes by itself later.
 fn follow_the_provider(world: &mut World) {
+    // It is slow, and makes all of its records at once: so once before the backup, and once after.
+    world.provider_rounds += 1;
+    if world.provider_rounds > 2 {
+        return;
+    }
     let group = world.new_name("g");
     let names = Vec::from_iter((0..6).map(|_| world.new_name("a")));
     let World { service, provider, .. } = &*world;

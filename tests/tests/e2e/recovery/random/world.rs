@@ -19,6 +19,7 @@ pub struct World {
     /// A node of `prod` that no step removes.
     pub node: Node,
     pub provider: Provider,
+    pub provider_rounds: usize,
     /// The bearer tokens that have been made, whether or not they still work.
     pub bearers: Vec<String>,
     made: usize,
@@ -32,7 +33,7 @@ impl World {
         node.enroll(&[&service.url, "--host-key", host_key.file()], &token, "witness").ok();
         node.set("timeout", "60s");
         service.does("role add admin --person boss");
-        Self { dice, node, provider, bearers: vec![boss.token()], made: 0, service }
+        Self { dice, node, provider, provider_rounds: 0, bearers: vec![boss.token()], made: 0, service }
     }
 
     /// A name that nothing has had yet.
