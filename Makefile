@@ -100,7 +100,7 @@ test-packages: dist
 	REVISION=$(or $(REVISION),1).1 packaging/dist.sh '$(PROGRAMS)' '$(DIST)-next'
 	KEYVOUCH_BIN_DIR='$(PROGRAMS)' KEYVOUCH_DIST='$(DIST)' KEYVOUCH_NEXT_DIST='$(DIST)-next' \
 		tests/sshd.sh --with-client cargo test --locked --workspace --test e2e -- \
-		--ignored $(or $(ARGS),first_boot:: packages:: platforms::)
+		--ignored $(or $(ARGS),accounts:: first_boot:: packages:: platforms::)
 
 # ARGS goes to `cargo install`; `--debug` is quicker.
 .PHONY: test-install

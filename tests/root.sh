@@ -10,7 +10,7 @@ mkdir -p "$root.partial"
 # The mirror that this machine's apt uses. apt expands the field.
 # shellcheck disable=SC2016
 mirror=${DEBIAN_MIRROR:-$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)}
-packages=(systemd-sysv udev dbus openssh-server cloud-init ca-certificates curl iproute2 procps sudo
+packages=(systemd-sysv udev dbus openssh-server cloud-init ca-certificates curl iproute2 procps sudo cron
     "linux-image-cloud-$(dpkg --print-architecture)")
 
 # In namespaces of its own, so that no mount or process outlives it.

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use ed25519_dalek::SigningKey;
 use serde::{Deserialize, Serialize};
 
-use crate::decision::Situation;
+use crate::decision::{Holder, Situation};
 use crate::digest::Digest;
 use crate::head::Versioned;
 use crate::key::PublicKey;
@@ -64,7 +64,13 @@ impl Bootstrap {
         let edited = edit.apply(empty, &mut pages)?;
         pages.extend(edited.added);
         // The service has left out the keys that are too weak for the cluster.
-        let at = Situation { node: None, min_rsa_bits: 0, now, list_expired: true };
+        let at = Situation {
+            node: None,
+            min_rsa_bits: 0,
+            now,
+            list_expired: true,
+            holder: Holder::Unchecked,
+        };
         question(&mut List::open(edited.root, &mut pages)?, &at)
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::accounts::PersonId;
 use crate::head::{Node, NodeStatus, VerifiedHead};
 use crate::key::{Fingerprint, Offer, PublicKey};
 use crate::list::{Fault, Grant, KeyRecord, List};
@@ -18,6 +19,16 @@ pub struct Situation<'a> {
     pub min_rsa_bits: u32,
     pub now: Time,
     pub list_expired: bool,
+    pub holder: Holder<'a>,
+}
+
+/// Whose the account is, by the node's own records.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Holder<'a> {
+    /// The node does not manage accounts, so it goes by the account's name alone.
+    Unchecked,
+    Nobody,
+    Person(&'a PersonId),
 }
 
 impl Situation<'_> {
@@ -40,6 +51,7 @@ impl VerifiedHead {
             min_rsa_bits: self.settings.min_rsa_bits,
             now,
             list_expired: now >= self.expires_at,
+            holder: Holder::Unchecked,
         }
     }
 }
@@ -119,6 +131,10 @@ pub enum Refusal {
     // A grant that is ended early gets the earliest expiry, whatever a node's clock says.
     #[error("grant {} {}", .0, if .1.unix_ms() == 0 { "was ended".into() } else { format!("expired at {}", .1) })]
     GrantExpired(Name, Time),
+    #[error(
+        "grant {0} is for a person's own account, and this one was not made or adopted for them; run `keyvouch-helper accounts`"
+    )]
+    NotTheirAccount(Name),
     #[error("this node was removed or replaced, so only break-glass grants hold")]
     NodeRemoved,
     #[error("this node's list has expired, so only break-glass grants hold")]
@@ -227,6 +243,17 @@ fn check_grant(grant: &Grant, at: &Situation<'_>, form: Form) -> Result<(), Refu
         (Form::Certificate { .. }, false) => return Err(Refusal::NotAnAuthority(id())),
         _ => {}
     }
+    holds(grant, at)?;
+    match (at.holder, grant.person()) {
+        (Holder::Unchecked, _) | (_, None) => Ok(()),
+        (Holder::Person(holder), Some(person)) if holder.as_str() == person => Ok(()),
+        _ => Err(Refusal::NotTheirAccount(id())),
+    }
+}
+
+/// Whether the grant is in force on this node, now.
+pub fn holds(grant: &Grant, at: &Situation<'_>) -> Result<(), Refusal> {
+    let id = || grant.id.clone();
     if let Some(nodes) = &grant.nodes
         && at.node.is_some_and(|node| !nodes.matches(&node.name, &node.labels))
     {

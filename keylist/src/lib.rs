@@ -4,6 +4,7 @@
 #[macro_use]
 mod text;
 
+pub mod accounts;
 pub mod bootstrap;
 pub mod decision;
 pub mod explain;

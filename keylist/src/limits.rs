@@ -2,6 +2,10 @@
 
 /// The longest name of an account, person, cluster or node, in bytes.
 pub const NAME: usize = 253;
+/// The longest name of an account or group that a node makes or joins, in bytes.
+pub const LOCAL_NAME: usize = 32;
+/// The most problems with accounts that a node reports.
+pub const ACCOUNT_PROBLEMS: usize = 50;
 /// The longest reason or note, in bytes.
 pub const NOTE: usize = 1024;
 /// The longest string of sshd options on a grant, in bytes.

@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
+use crate::accounts::AccountProblem;
 use crate::digest::Digest;
 use crate::head::{Generation, Head, SignedHead};
 use crate::key::{Fingerprint, PublicKey};
@@ -127,6 +128,9 @@ messages! {
         pub records_logins: Option<bool>,
         /// Whether the enforcer can end a revoked key's connections. Null if the node cannot tell.
         pub ends_connections: Option<bool>,
+        /// Absent unless the node manages personal accounts.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub accounts: Option<AccountsReport>,
         /// What is wrong on the node, such as why the last refresh failed.
         pub error: Option<String>,
     }
@@ -228,3 +232,13 @@ impl fmt::Display for PageBytes {
 }
 
 json_string!(PageBytes, "AQ==");
+
+/// The part of a node's report that only a node which manages accounts sends.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default)]
+pub struct AccountsReport {
+    /// The newest list that the sudo rules follow, and by which all stopped accounts are stopped.
+    pub applied: Option<Position>,
+    pub problems: Vec<AccountProblem>,
+}

@@ -28,8 +28,8 @@ pub struct Scan {
     /// Whether sshd runs the PAM hook. Null from a helper that does not look.
     #[serde(default)]
     pub records_logins: Option<bool>,
-    /// Every account of the node. Null if it may have others, as with a directory service, or has
-    /// more than [`MOST_ACCOUNTS`].
+    /// Every account of the node. Null if it may have others, as with a directory service or personal
+    /// accounts, or has more than [`MOST_ACCOUNTS`].
     #[serde(default)]
     pub accounts: Option<Vec<String>>,
     pub strays: Vec<Stray>,

@@ -4,6 +4,7 @@
 mod booted;
 pub mod console;
 mod key;
+mod machine;
 mod node;
 mod postgres;
 mod process;
@@ -15,6 +16,7 @@ mod sshd;
 
 pub use booted::Booted;
 pub use key::Key;
+pub use machine::Machine;
 pub use node::Node;
 pub use postgres::Postgres;
 pub use process::{

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use keylist::decision::{Decision, Situation, decide};
+use keylist::decision::{Decision, Holder, Situation, decide};
 use keylist::list::{Edit, KeyRecord, List, Revocation, children};
 use keylist::{Digest, Fingerprint, Time, limits};
 use keyvouch_fuzz::{check_printed, fixed};
@@ -54,6 +54,7 @@ fn link(pages: &[u8]) -> (Digest, Store) {
 /// Runs the login decision for `key` and every listed key, and returns the keys that are revoked.
 fn read(list: &mut List<'_>, key: Fingerprint) -> Vec<Fingerprint> {
     let at = Situation {
+        holder: Holder::Unchecked,
         node: None,
         min_rsa_bits: 2048,
         now: Time::from_unix_ms(1_900_000_000_000),

@@ -84,8 +84,9 @@ pub fn with_list<T>(
 }
 
 pub fn answer(config: &Path, question: &Question) -> Option<Answer> {
+    let settings = Config::load(config).ok()?;
     let ask = |found: VerifiedBootstrap, _: &StateDir| {
-        Ok(found.list.ask(found.now()?, |l, at| question.ask(l, at))?)
+        Ok(found.list.ask(found.now()?, |l, at| question.ask(&settings, l, at))?)
     };
     let reason = "this node has had no list yet, and uses its bootstrap list";
     let decisions = with_list(config, ask)?;

@@ -31,6 +31,8 @@ pub struct Config {
     /// If true, lookups never use the network, and rely on the agent to refresh the cache. SELinux
     /// needs this, since it denies network access to sshd's key command.
     pub agent_only: Option<bool>,
+    /// If true, the node makes personal accounts, and an own-account grant opens no other.
+    pub accounts: Option<bool>,
     /// What is wrong with the file, if these are the last good settings instead.
     #[serde(skip)]
     pub fault: Option<String>,
@@ -50,6 +52,7 @@ impl Config {
             run_dir: None,
             sshd_config: None,
             agent_only: None,
+            accounts: None,
             fault: None,
         }
     }
@@ -87,6 +90,10 @@ impl Config {
     /// The time limit for a whole lookup.
     pub fn timeout(&self) -> Duration {
         self.timeout.map_or(Duration::from_secs(2), Duration::from)
+    }
+
+    pub fn manages_accounts(&self) -> bool {
+        self.accounts == Some(true)
     }
 
     pub fn state_dir(&self) -> &Path {

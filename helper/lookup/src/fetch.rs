@@ -160,6 +160,10 @@ impl<'a> Fetch<'a> {
         let pages = pages.into_iter().map(|PageBytes(page)| (Digest::of(&page), page));
         let mut pages = HashMap::from_iter(pages);
         let mut list = List::open(head.root, &mut pages)?;
-        Ok(self.question.ask(&mut list, &head.situation(self.requested_at.age()))?)
+        Ok(self.question.ask(
+            &self.node.config,
+            &mut list,
+            &head.situation(self.requested_at.age()),
+        )?)
     }
 }

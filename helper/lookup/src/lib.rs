@@ -10,6 +10,7 @@ pub mod clock;
 pub mod config;
 pub mod fetch;
 pub mod last_good;
+pub mod ledger;
 pub mod log;
 pub mod node;
 pub mod node_program;

@@ -7,6 +7,8 @@ use keylist::{Account, Fingerprint};
 
 use crate::cache::Cache;
 use crate::clock::ClockReading;
+use crate::config::Config;
+use crate::ledger;
 use crate::node::Node;
 use crate::state::throttle::RefreshFailure;
 
@@ -38,11 +40,16 @@ impl Question {
         }
     }
 
-    pub fn ask(&self, list: &mut List<'_>, at: &Situation<'_>) -> Result<Vec<Decision>, Fault> {
-        match &self.subject {
+    pub fn ask(
+        &self,
+        config: &Config,
+        list: &mut List<'_>,
+        at: &Situation<'_>,
+    ) -> Result<Vec<Decision>, Fault> {
+        ledger::with_holder(config, &self.account, at, |at| match &self.subject {
             Some(subject) => Ok(vec![decide(list, at, &self.account, subject)?]),
             None => decide_all(list, at, &self.account),
-        }
+        })
     }
 }
 
@@ -61,7 +68,7 @@ impl CachedAnswer {
             || RefreshFailure::last(&node.state).is_some_and(|failure| failure.is_behind);
         match Cache::open(node) {
             Ok(mut cache) => {
-                let decisions = cache.ask(|list, at| question.ask(list, at));
+                let decisions = cache.ask(|list, at| question.ask(&node.config, list, at));
                 Self { cache: Some(cache), decisions: decisions.map_err(Into::into), may_be_behind }
             }
             Err(error) => Self { cache: None, decisions: Err(error), may_be_behind },

@@ -19,3 +19,4 @@ mod nss;
 mod output;
 mod scan;
 mod sshd;
+mod users;

@@ -44,6 +44,10 @@ impl LocalNode {
         self.config.as_ref().map_or(DEFAULT_STATE_DIR.as_ref(), Config::state_dir)
     }
 
+    pub fn manages_accounts(&self) -> bool {
+        self.config.as_ref().is_some_and(Config::manages_accounts)
+    }
+
     pub fn run_dir(&self) -> &Path {
         self.config.as_ref().map_or(DEFAULT_RUN_DIR.as_ref(), Config::run_dir)
     }

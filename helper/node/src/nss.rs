@@ -66,6 +66,11 @@ pub fn accounts(names: &[impl AsRef<str>]) -> Result<Vec<String>> {
     Ok(lines)
 }
 
+/// The `group` lines for these names, which must not be numbers.
+pub fn groups(names: &[&str]) -> Result<Vec<String>> {
+    by_key("group", 0, names)
+}
+
 pub fn by_id(database: &str, ids: &[u32]) -> Result<Vec<String>> {
     let ids = Vec::from_iter(ids.iter().map(u32::to_string));
     by_key(database, 2, &Vec::from_iter(ids.iter().map(String::as_str)))

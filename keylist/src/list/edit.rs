@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::page::{Child, Entry, Fault, Page, Pages, Section, entry_size, slot};
 use super::read::List;
-use super::record::{KeyRecord, Revocation};
+use super::record::{AccountRecord, KeyRecord, Revocation};
+use crate::accounts::PersonId;
 use crate::digest::Digest;
 use crate::key::Fingerprint;
 use crate::limits;
@@ -41,6 +42,10 @@ impl Edit {
         self.0.entry(Section::Revocations).or_default().insert(key, record.as_ref().map(to_json));
     }
 
+    pub fn set_account(&mut self, person: &PersonId, record: Option<&AccountRecord>) {
+        self.0.entry(Section::Accounts).or_default().insert(person.place(), record.map(to_json));
+    }
+
     /// Applies the changes to the list whose top page is `root`. If pages are missing, the error
     /// names as many of them as it can, so that the caller needs few retries.
     pub fn apply(&self, root: Digest, pages: &mut dyn Pages) -> Result<Edited, Fault> {
@@ -57,6 +62,7 @@ impl Edit {
             match section {
                 Section::Grants => editor.edited.old_records.extend(old),
                 Section::Revocations => editor.edited.old_revocations.extend(old.map(|old| old.0)),
+                Section::Accounts => {}
             }
         }
         if !editor.missing.is_empty() {

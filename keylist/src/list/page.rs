@@ -39,6 +39,7 @@ pub enum Fault {
 pub(super) enum Section {
     Grants = 0,
     Revocations = 1,
+    Accounts = 2,
 }
 
 pub fn empty_page() -> Vec<u8> {

@@ -74,7 +74,11 @@ impl<'a> List<'a> {
         self.sections.iter().find(|child| child.slot == section as u8).copied()
     }
 
-    fn find(&mut self, section: Section, key: &Fingerprint) -> Result<Option<Vec<u8>>, Fault> {
+    pub(super) fn find(
+        &mut self,
+        section: Section,
+        key: &Fingerprint,
+    ) -> Result<Option<Vec<u8>>, Fault> {
         let mut next = self.section(section);
         let mut depth = 0;
         while let Some(child) = next {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::accounts::{PersonId, Privileges, Shell};
 use crate::key::PublicKey;
 use crate::names::{Account, Name};
 use crate::options::Options;
@@ -19,9 +20,7 @@ pub struct KeyRecord {
 
 impl KeyRecord {
     pub fn new(key: &PublicKey, grants: &[Grant]) -> Self {
-        let store = |grant| serde_json::value::to_raw_value(grant).map(StoredGrant);
-        let grants = grants.iter().map(store).collect::<Result<_, _>>();
-        Self { key: key.to_string(), grants: grants.expect("a grant has string keys only") }
+        Self { key: key.to_string(), grants: grants.iter().map(StoredGrant::new).collect() }
     }
 }
 
@@ -30,6 +29,10 @@ impl KeyRecord {
 pub struct StoredGrant(Box<RawValue>);
 
 impl StoredGrant {
+    pub fn new(grant: &Grant) -> Self {
+        Self(serde_json::value::to_raw_value(grant).expect("a grant has string keys only"))
+    }
+
     /// The grant's account. Every version of the format has this field, so it can be read even when
     /// [`Self::parse`] fails.
     pub fn account(&self) -> Option<String> {
@@ -60,8 +63,7 @@ pub struct Grant {
     pub expires_at: Option<Time>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub break_glass: bool,
-    /// Extra data, such as the mark of a short grant. It must restrict nothing, because the login
-    /// decision ignores it.
+    /// Extra data, such as the mark of a short grant. A node may ignore any of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub info: Option<serde_json::Value>,
 }
@@ -70,6 +72,26 @@ impl Grant {
     /// Whether `info` has this mark: `short`, or for a short grant `revoked`.
     pub fn is_marked(&self, mark: &str) -> bool {
         self.info.as_ref().is_some_and(|info| info[mark] == true)
+    }
+
+    /// The id of the person, if the grant is for their own account.
+    pub fn person(&self) -> Option<&str> {
+        self.info.as_ref()?["person"].as_str()
+    }
+
+    pub fn privileges(&self) -> Privileges {
+        let read = |info: &serde_json::Value| Privileges::deserialize(&info["privileges"]).ok();
+        self.info.as_ref().and_then(read).unwrap_or_default()
+    }
+
+    /// Marks the grant as one for this person's own account.
+    pub fn personal(mut self, person: &PersonId, privileges: &Privileges) -> Self {
+        let info = self.info.get_or_insert_default();
+        info["person"] = person.as_str().into();
+        if !privileges.is_empty() {
+            info["privileges"] = serde_json::json!(privileges);
+        }
+        self
     }
 
     /// Whether the grant admits certificates signed by its key, instead of the key itself.
@@ -83,4 +105,23 @@ impl Grant {
 pub struct Revocation {
     /// Orders revocations, so that a full KRL keeps the newest. Higher is newer.
     pub order: u64,
+}
+
+/// A person's record in the list's section of accounts.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AccountRecord {
+    pub person: PersonId,
+    /// `None` while the person is suspended, banned or removed. Their processes must then end.
+    pub account: Option<PersonalAccount>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PersonalAccount {
+    pub login: Account,
+    pub uid: u32,
+    pub gid: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shell: Option<Shell>,
+    /// The account is open on a node while one of these holds there.
+    pub grants: Vec<StoredGrant>,
 }

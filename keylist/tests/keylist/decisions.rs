@@ -1,6 +1,6 @@
 //! The access decision, reason by reason.
 
-use keylist::decision::{Decision, Form, Refusal, Situation, Subject, decide, decide_all};
+use keylist::decision::{Decision, Form, Holder, Refusal, Situation, Subject, decide, decide_all};
 use keylist::head::{Node, NodeStatus};
 use keylist::list::{Edit, Grant, KeyRecord, Revocation};
 use keylist::{Offer, PublicKey, Time};
@@ -48,7 +48,13 @@ impl Fixture {
 
     fn situation(&self) -> Situation<'_> {
         let Self { ref node, min_rsa_bits, list_expired, .. } = *self;
-        Situation { node: Some(node), min_rsa_bits, now: Time::from_unix_ms(NOW), list_expired }
+        Situation {
+            node: Some(node),
+            min_rsa_bits,
+            now: Time::from_unix_ms(NOW),
+            list_expired,
+            holder: Holder::Unchecked,
+        }
     }
 
     fn decide(&self, account: &str, subject: Subject) -> Decision {

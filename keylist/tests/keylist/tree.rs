@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::LazyLock;
 
-use keylist::decision::{Decision, Situation, decide};
+use keylist::decision::{Decision, Holder, Situation, decide};
 use keylist::list::{Edit, Fault, Grant, KeyRecord, List, Pages, Revocation, children};
 use keylist::{Digest, Fingerprint, PublicKey, Time, limits};
 use proptest::prelude::*;
@@ -166,7 +166,13 @@ fn decision(
 ) -> Result<Decision, Fault> {
     let now = Time::from_unix_ms(1000);
     let node = node();
-    let at = Situation { node: Some(&node), min_rsa_bits: 2048, now, list_expired };
+    let at = Situation {
+        node: Some(&node),
+        min_rsa_bits: 2048,
+        now,
+        list_expired,
+        holder: Holder::Unchecked,
+    };
     decide(list, &at, &parse(account), &key.into())
 }
 

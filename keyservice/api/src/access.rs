@@ -1,5 +1,6 @@
 //! Who can get in where, and why.
 
+use keylist::accounts::Privileges;
 use keylist::explain::GrantVerdict;
 use keylist::head::Generation;
 use keylist::{Account, Fingerprint, Name, Note, Options, PersonName, Selector, Span, Time};
@@ -15,6 +16,7 @@ queries! {
         /// Only this person, and the keys that are or were registered on or attributed to them.
         pub person: Option<PersonName>,
         pub fingerprint: Option<Fingerprint>,
+        /// For `root`, also the ways into accounts from which sudo or a group leads to root.
         pub account: Option<Account>,
         /// Only access through the grant with this id.
         pub grant: Option<Name>,
@@ -75,8 +77,28 @@ replies! {
         pub break_glass: bool,
         /// A key grant's note, or a token's name.
         pub note: Option<Note>,
+        /// Whether sudo or a group leads on from the account to root. `privileges` says how, and where.
+        #[serde(default)]
+        pub to_root: bool,
+        /// What the account may do on nodes that manage accounts, whichever key opens it.
+        #[serde(default)]
+        pub privileges: Vec<HeldPrivileges>,
+        /// What nodes have reported of this personal account, such as that it is missing or clashes.
+        #[serde(default)]
+        pub account_problems: Vec<String>,
         /// Why this way does not work at the moment, although it may at any time. Null if it works.
         pub dormant: Option<String>,
+    }
+
+    /// What one grant lets an account do.
+    pub struct HeldPrivileges {
+        pub grant: Name,
+        #[serde(flatten)]
+        pub privileges: Privileges,
+        /// Whether the person must ask for it first, with `keyvouch ssh`.
+        pub on_request: bool,
+        pub nodes: Option<Selector>,
+        pub expires_at: Option<Time>,
     }
 
     /// The kind of a way in.
@@ -166,6 +188,9 @@ impl Access {
             expires_at: None,
             break_glass: false,
             note: None,
+            to_root: false,
+            privileges: Vec::new(),
+            account_problems: Vec::new(),
             dormant: None,
         }
     }
@@ -191,6 +216,14 @@ impl Access {
             (Via::Connection, ..) => "open connection".into(),
         };
         if self.authority.is_some() { format!("{kind}, with a certificate") } else { kind }
+    }
+}
+
+impl std::fmt::Display for HeldPrivileges {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let when = if self.on_request { " on request" } else { "" };
+        let nodes = self.nodes.as_ref().map(|nodes| format!(" on {nodes}")).unwrap_or_default();
+        write!(f, "{}{when}{nodes}", self.privileges)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Grants to people and groups, which cover the keys registered on each person.
 
+use keylist::accounts::{Privileges, SudoCommand, UnixGroup};
 use keylist::{Account, Name, Note, Options, PersonName, Selector, Span, Time};
 
 use crate::Cursor;
@@ -15,6 +16,15 @@ requests! {
         pub account: Option<Account>,
         /// Lets each person into the account that bears their login name.
         pub own_account: Option<bool>,
+        /// With `own_account`: any command through sudo. On request, it takes `keyvouch ssh --sudo`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub sudo: Option<bool>,
+        /// With `own_account`: these commands through sudo. One with no arguments may have any.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub sudo_commands: Vec<SudoCommand>,
+        /// With `own_account`: membership of these groups, on the nodes that have them.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub unix_groups: Vec<UnixGroup>,
         pub options: Option<String>,
         pub nodes: Option<Selector>,
         pub ttl: Option<Span>,
@@ -54,6 +64,8 @@ replies! {
         pub bot: Option<Name>,
         /// Null if each person logs in to the account with their own login name.
         pub account: Option<Account>,
+        #[serde(flatten)]
+        pub privileges: Privileges,
         pub options: Option<Options>,
         pub nodes: Option<Selector>,
         /// How many of the cluster's nodes the grant matches now. Audit records leave this out.

@@ -38,6 +38,8 @@ replies! {
         CannotEndConnections { nodes: u64 },
         /// Nodes on which a key gets in through a key file.
         StrayKeys { nodes: u64 },
+        /// Nodes on which a personal account is missing, clashes or is otherwise not as granted.
+        AccountProblems { nodes: u64 },
         ExpiredNodes { count: u64 },
         /// Nodes on which no break-glass key works. A cluster with no nodes and no such key has 0.
         NoBreakGlass { nodes: u64 },

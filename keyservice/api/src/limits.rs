@@ -113,3 +113,6 @@ pub const SUPERSEDED_PAGES: Duration = Duration::from_secs(15 * 60);
 pub const EXPIRED_GRANTS: Duration = Duration::from_secs(7 * 86_400);
 /// How long a cluster's history of changes is kept. Detecting a rollback depends on it.
 pub const HISTORY: Duration = Duration::from_secs(90 * 86_400);
+
+/// The most bytes that one grant's sudo commands and unix groups may take.
+pub const PRIVILEGES: usize = 4096;

@@ -1,5 +1,6 @@
 //! Enrolled nodes.
 
+use keylist::accounts::AccountProblem;
 use keylist::head::NodeStatus;
 use keylist::{Labels, Name, PublicKey, Selector, Time};
 
@@ -59,6 +60,12 @@ replies! {
         pub records_logins: Option<bool>,
         /// Whether the node can end a revoked key's connections. Null if it has not said.
         pub ends_connections: Option<bool>,
+        /// Whether the node makes personal accounts and sudo rules.
+        #[serde(default)]
+        pub manages_accounts: bool,
+        /// What keeps its accounts from being as the list says: the first 50.
+        #[serde(default)]
+        pub account_problems: Vec<AccountProblem>,
         /// How many login records the node has dropped because its spool was full.
         pub logins_dropped: u64,
         pub ssh_address: Option<String>,

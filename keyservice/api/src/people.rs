@@ -1,5 +1,6 @@
 //! People, their registered keys, and groups.
 
+use keylist::accounts::Shell;
 use keylist::{Account, Fingerprint, Name, Note, PersonName, PublicKey, Time};
 
 use crate::sign_ins::Proof;
@@ -24,8 +25,15 @@ requests! {
         pub expires_at: Option<Time>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub never_expires: Option<bool>,
-        /// Must be true to set `login` to `root`, or to resume someone whom SCIM has deactivated
-        /// while they were suspended.
+        /// The UID of their own account. A GID that equals the old UID follows it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub uid: Option<u32>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub gid: Option<u32>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub shell: Option<Shell>,
+        /// Must be true to set `login` to `root`, to give a UID that someone else had, or to resume
+        /// someone whom SCIM has deactivated while they were suspended.
         pub force: Option<bool>,
     }
 
@@ -127,6 +135,10 @@ replies! {
     pub struct Person {
         pub name: PersonName,
         pub login: Option<Account>,
+        /// The UID, GID and shell of their own account, on the nodes that manage accounts.
+        pub uid: Option<u32>,
+        pub gid: Option<u32>,
+        pub shell: Option<Shell>,
         pub suspended_at: Option<Time>,
         /// When all of the person's access ends, or has ended.
         pub expires_at: Option<Time>,

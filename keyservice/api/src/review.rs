@@ -3,7 +3,7 @@
 use keylist::{Account, Fingerprint, Name, Note, Options, PersonName, Selector, Time};
 
 use crate::Cursor;
-use crate::access::Via;
+use crate::access::{HeldPrivileges, Via};
 use crate::roles::Role;
 
 queries! {
@@ -53,6 +53,15 @@ replies! {
         pub last_used_at: Option<Time>,
         /// False if some of its nodes have not recorded all logins since, so there may be a later use.
         pub use_recorded: bool,
+        /// Whether sudo or a group leads on from the account to root. `privileges` says how, and where.
+        #[serde(default)]
+        pub to_root: bool,
+        /// What the account may do on nodes that manage accounts, whichever key opens it.
+        #[serde(default)]
+        pub privileges: Vec<HeldPrivileges>,
+        /// What nodes have reported of this personal account, such as that it is missing or clashes.
+        #[serde(default)]
+        pub account_problems: Vec<String>,
         /// Why this way does not work at the moment, although it may at any time.
         pub dormant: Option<String>,
     }

@@ -148,7 +148,8 @@ replies! {
         /// Whether the receipt leaves out clusters that the caller may not view.
         pub partial: bool,
         pub nodes_total: u64,
-        /// How many nodes have written the revocation to disk, in both their list and their KRL.
+        /// How many nodes have written the revocation to disk, in their list and their KRL, and have
+        /// made their personal accounts and sudo rules follow it.
         pub nodes_confirmed: u64,
         /// The nodes that have not confirmed the revocation: the first 1000.
         pub pending: Vec<PendingNode>,
@@ -200,6 +201,8 @@ replies! {
         Connection,
         /// The node has said that it cannot end connections.
         CannotEndConnections,
+        /// The node has the revocation, but has yet to take away sudo rules and stop accounts by it.
+        Accounts,
         /// The revocation was meant for all clusters, and the key gets into one that it misses.
         OtherCluster,
         /// Another key opens the revoked person's own account.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::str::FromStr;
 
+use keylist::accounts::Privileges;
 use keylist::{
     Account, Fingerprint, Invalid, Name, Note, Options, PersonName, PublicKey, Selector, Span, Time,
 };
@@ -34,6 +35,9 @@ requests! {
         pub task: Option<Name>,
         /// The address to forward to, for the purpose `tunnel`.
         pub to: Option<Address>,
+        /// Also asks for the sudo that an on-request grant allows, for as long as the grants last.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub sudo: Option<bool>,
         /// How long the short grants last. Default 5m.
         pub ttl: Option<Span>,
         pub reason: Option<Note>,
@@ -121,6 +125,8 @@ replies! {
         /// Whether the key is a throwaway one, generated for this request.
         pub fresh: bool,
         pub purpose: Purpose,
+        #[serde(flatten)]
+        pub privileges: Privileges,
         pub options: Option<Options>,
         pub expires_at: Time,
         pub reason: Option<Note>,

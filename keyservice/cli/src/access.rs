@@ -28,6 +28,7 @@ pub struct AccessCommand {
     person: Option<PersonName>,
     #[arg(long, value_name = "FINGERPRINT|FILE")]
     key: Option<String>,
+    /// For root, also the ways into accounts from which sudo or a group leads there
     #[arg(long)]
     account: Option<Account>,
     /// Only this kind of way in
@@ -62,6 +63,10 @@ pub fn who(person: &Option<PersonName>, bot: &Option<Name>, token: &Option<Name>
     }
 }
 
+pub fn account(name: &Option<String>, to_root: bool) -> String {
+    format!("{}{}", name.as_deref().unwrap_or("(any)"), if to_root { ", then root" } else { "" })
+}
+
 impl Tabular for Access {
     const HEADER: &[&str] =
         &["CLUSTER", "ACCOUNT", "WHO", "KEY", "VIA", "GRANT", "NODES", "EXPIRES", "TERMS"];
@@ -72,11 +77,13 @@ impl Tabular for Access {
             self.max_ttl.map(|most| format!("{most} at a time")),
             self.tasks_only.then(|| "tasks only".into()),
             self.source.clone(),
+            (!self.privileges.is_empty()).then(|| joined(&self.privileges)),
+            self.account_problems.first().filter(|_| self.dormant.is_none()).cloned(),
             self.dormant.as_ref().map(|why| format!("not now: {why}")),
         ];
         cells![
             self.cluster,
-            self.account.as_deref().unwrap_or("(any)"),
+            account(&self.account, self.to_root),
             who(&self.person, &self.bot, &self.token),
             or_dash(&self.fingerprint),
             self.kind(),

@@ -1,6 +1,7 @@
 //! `keyvouch grant`: manages grants to people, groups and bots.
 
 use anyhow::Result;
+use keylist::accounts::{SudoCommand, UnixGroup};
 use keylist::{Account, Name, PersonName, Span};
 use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 
@@ -15,6 +16,7 @@ use crate::time::relative;
 Examples:
   keyvouch grant add prod --group sre --account core
   keyvouch grant add prod --group devs --own-account --nodes role=worker
+  keyvouch grant add prod --group sre --own-account --sudo
   keyvouch grant add prod --person ann --account root --ttl 8h --reason 'kernel upgrade'
   keyvouch grant add prod --group oncall --account root --on-request --max-ttl 1h --needs-reason")]
 pub enum GrantCommand {
@@ -58,6 +60,15 @@ pub struct AddGrantArgs {
     /// Let each person into the account with their own login name
     #[arg(long, conflicts_with = "account")]
     own_account: bool,
+    /// With --own-account: any command through sudo. On request, it takes `keyvouch ssh --sudo`
+    #[arg(long)]
+    sudo: bool,
+    /// With --own-account: this command through sudo, by its full path. With no arguments, it may have any
+    #[arg(long = "sudo-command", value_name = "CMD")]
+    sudo_commands: Vec<SudoCommand>,
+    /// With --own-account: membership of this group on the nodes
+    #[arg(long = "unix-group", value_name = "GROUP")]
+    unix_groups: Vec<UnixGroup>,
     #[command(flatten)]
     grant_args: GrantArgs,
     /// Admit no key directly, but let the holder request short grants with `keyvouch ssh`
@@ -83,8 +94,12 @@ pub fn holder(person: &Option<PersonName>, group: &Option<Name>, bot: &Option<Na
     }
 }
 
-fn account(grant: &TeamGrant) -> &str {
-    grant.account.as_ref().map_or("(their own)", Account::as_str)
+fn account(grant: &TeamGrant) -> String {
+    match (&grant.account, &grant.privileges) {
+        (Some(account), _) => account.to_string(),
+        (None, privileges) if privileges.is_empty() => "(their own)".into(),
+        (None, privileges) => format!("(their own, with {privileges})"),
+    }
 }
 
 impl GrantCommand {
@@ -100,6 +115,9 @@ impl GrantCommand {
                     bot,
                     account: args.account,
                     own_account: Some(args.own_account),
+                    sudo: args.sudo.then_some(true),
+                    sudo_commands: args.sudo_commands,
+                    unix_groups: args.unix_groups,
                     options,
                     nodes,
                     ttl,

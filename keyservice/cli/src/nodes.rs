@@ -149,6 +149,7 @@ impl Tabular for Node {
         };
         let remarks = [
             (!self.held_host_keys.is_empty(), "host keys pending"),
+            (!self.account_problems.is_empty(), "account problems"),
             (
                 self.state.is_some() && self.ends_connections == Some(false),
                 "cannot end connections",

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use keylist::accounts::Shell;
 use keylist::{Account, Name, Note, PersonName, Span, Time};
 use keyvouch_api::Force;
 use keyvouch_api::people::{
@@ -66,7 +67,7 @@ pub enum PersonCommand {
     },
     /// Add people, with their groups, keys and expiries, from CSV, LDIF or YAML. It is safe to repeat
     Import(PeopleImportArgs),
-    /// Change a person's login name, or when their access ends
+    /// Change a person's own account on nodes, or when their access ends
     #[command(group(clap::ArgGroup::new("change").required(true).multiple(true)))]
     Set {
         name: PersonName,
@@ -78,7 +79,15 @@ pub enum PersonCommand {
         expires_at: Option<Time>,
         #[arg(long, group = "change", conflicts_with = "expires_at")]
         never_expires: bool,
-        /// Allow root as the login name
+        /// The UID of their own account. A GID that equals the old UID follows it
+        #[arg(long, group = "change")]
+        uid: Option<u32>,
+        #[arg(long, group = "change")]
+        gid: Option<u32>,
+        /// Their login shell, on the nodes that have it
+        #[arg(long, group = "change", value_name = "PATH")]
+        shell: Option<Shell>,
+        /// Allow root as the login name, or a UID that someone else had
         #[arg(long)]
         force: bool,
     },
@@ -205,11 +214,14 @@ impl PersonCommand {
                 session.print(&person, |person: &Person| say(format!("Added {}.", person.name)))
             }
             Self::Import(args) => args.run(session),
-            Self::Set { name, login, expires_at, never_expires, force } => {
+            Self::Set { name, login, expires_at, never_expires, uid, gid, shell, force } => {
                 let done = [
                     login.as_ref().map(|login| format!("the login name {login}")),
                     expires_at.map(|at| format!("access until {at}")),
                     never_expires.then(|| "no expiry".into()),
+ uid.map(|uid| format!("the UID {uid}")),
+ gid.map(|gid| format!("the GID {gid}")),
+ shell.as_ref().map(|shell| format!("the shell {shell}")),
                 ];
                 let done = format!(
                     "now has {}.",
@@ -222,7 +234,7 @@ impl PersonCommand {
                         login,
                         suspended: None,
                         expires_at,
-                        never_expires,
+                        never_expires, uid, gid, shell,
                         force: Some(force),
                     },
                     &done,
@@ -286,6 +298,11 @@ impl StopArgs {
 
 fn describe(person: &Person) {
     table(Person::HEADER, [person.row()]);
+    if let Some((uid, gid)) = person.uid.zip(person.gid) {
+        let shell =
+            person.shell.as_ref().map(|shell| format!(", shell {shell}")).unwrap_or_default();
+        say(format!("UID {uid}, GID {gid}{shell}."));
+    }
     if let Some(Identity { issuer, subject }) = &person.identity {
         say(format!("Linked to {subject} at {issuer}."));
     }

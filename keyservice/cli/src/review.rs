@@ -4,9 +4,9 @@ use anyhow::Result;
 use keylist::{Account, Name, PersonName};
 use keyvouch_api::review::{ReviewFilter, ReviewRow};
 
-use crate::access::who;
+use crate::access::{account, who};
 use crate::output;
-use crate::output::{OutputFormat, Tabular, count, enum_name, or_dash};
+use crate::output::{OutputFormat, Tabular, count, enum_name, joined, or_dash};
 use crate::session::Session;
 use crate::time::relative;
 
@@ -57,12 +57,18 @@ impl Tabular for ReviewRow {
         let unowned = self.person.is_none() && self.bot.is_none();
         let key = self.keys.first().filter(|_| unowned).map(ToString::to_string);
         let group = self.group.as_ref().map(|group| format!(" {group}")).unwrap_or_default();
+        let remarks = self
+            .privileges
+            .iter()
+            .map(ToString::to_string)
+            .chain(self.account_problems.first().cloned());
+        let remarks = self.tasks_only.then(|| "tasks only".into()).into_iter().chain(remarks);
         cells![
             key.unwrap_or_else(|| who(&self.person, &self.bot, &self.token)),
             self.cluster,
-            self.account.as_deref().unwrap_or("(any)"),
+            account(&self.account, self.to_root),
             self.node.as_ref().map_or_else(|| count(self.nodes_matched, "node"), Name::to_string),
-            enum_name(self.via) + &group + if self.tasks_only { ", tasks only" } else { "" },
+            joined([enum_name(self.via) + &group].into_iter().chain(remarks)),
             or_dash(&self.granted_by),
             self.granted_at.map_or("-".into(), relative),
             relative(self.expires_at),

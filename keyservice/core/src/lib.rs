@@ -8,6 +8,7 @@ extern crate keyvouch_sql;
 pub mod db;
 
 pub mod access;
+pub(crate) mod accounts;
 pub mod audit;
 pub mod auth;
 pub mod bootstrap;

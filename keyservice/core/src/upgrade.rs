@@ -6,11 +6,12 @@ use crate::people::names;
 use crate::write::Write;
 
 impl Write<'_> {
-    /// Does any work that a migration has left. Returns whether it added a revocation or a ban.
+    /// Does any work that a migration has left. Returns whether it changed a list or added a ban.
     pub(crate) async fn finish_upgrade(&mut self) -> Result<bool> {
         if !self.db.take_upgrade().await? {
             return Ok(false);
         }
+        self.assign_missing_ids().await?;
         self.db.record_all_spellings().await?;
         for name in self.db.people_with_other_spellings().await? {
             let spellings = names::spellings(&mut self.db, &name).await?;
@@ -18,7 +19,7 @@ impl Write<'_> {
         }
         self.db.attribute_to_owner(None).await?;
 
-        let mut has_changed = false;
+        let mut has_changed = !self.touched().is_empty();
         for name in self.db.suspended_people().await? {
             has_changed |= self.keep_suspended(&name).await?;
         }

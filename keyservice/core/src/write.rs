@@ -3,7 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use keylist::accounts::PersonId;
 use keylist::head::Record;
+use keylist::list::AccountRecord;
 use keylist::{Fingerprint, Name, PersonName};
 
 use crate::audit::effect::{Effect, Reach};
@@ -30,6 +32,8 @@ pub struct Write<'a> {
     removed: Vec<ClusterRow>,
     /// People being changed. Once the change is recorded, their new keys are rebuilt in the lists.
     changing: Vec<PersonName>,
+    /// People whose accounts the commit must look at again, by cluster. `None` is all clusters.
+    pub(crate) changed_accounts: BTreeMap<Option<Name>, BTreeSet<PersonId>>,
     must_keep_admin: bool,
     /// The clusters that the next audit record concerns, besides those that its event shows.
     pub(crate) concerned: BTreeSet<Name>,
@@ -51,6 +55,7 @@ pub(crate) struct Touched {
     pub cluster: ClusterRow,
     /// Keys whose grants or bans have changed.
     pub keys: BTreeSet<Fingerprint>,
+    pub accounts: BTreeMap<PersonId, Option<AccountRecord>>,
 }
 
 impl Service {
@@ -83,6 +88,7 @@ impl<'a> Write<'a> {
             touched: BTreeMap::new(),
             removed: Vec::new(),
             changing: Vec::new(),
+            changed_accounts: BTreeMap::new(),
             must_keep_admin: false,
             concerned: BTreeSet::new(),
             witnesses: BTreeSet::new(),
@@ -122,7 +128,11 @@ impl<'a> Write<'a> {
     /// Marks the cluster as changed, so its list gets a new generation. [`Self::finish`] saves any
     /// edits to the returned `cluster`, and rebuilds the list's records for the returned `keys`.
     pub(crate) fn touch(&mut self, cluster: &ClusterRow) -> &mut Touched {
-        let untouched = || Touched { cluster: cluster.clone(), keys: BTreeSet::new() };
+        let untouched = || Touched {
+            cluster: cluster.clone(),
+            keys: BTreeSet::new(),
+            accounts: BTreeMap::new(),
+        };
         self.touched.entry(cluster.name.clone()).or_insert_with(untouched)
     }
 
@@ -143,11 +153,16 @@ impl<'a> Write<'a> {
         self.touched.values().map(|touched| touched.cluster.clone()).collect()
     }
 
-    /// Call this before changing a person or their keys. It marks for rebuilding the keys that
-    /// their grants cover, both now and after the change, and requires that an admin remains.
+    pub(crate) fn touched_keys(&self, cluster: &Name) -> Vec<Fingerprint> {
+        self.touched.get(cluster).into_iter().flat_map(|touched| &touched.keys).copied().collect()
+    }
+
+    /// Call this before changing a person or their keys. It marks for rebuilding their account and the
+    /// keys that their grants cover, both now and after the change, and requires that an admin remains.
     pub(crate) async fn before_changing(&mut self, person: &PersonName) -> Result<()> {
         self.require_remaining_admin().await?;
         self.changing.push(person.clone());
+        self.touch_accounts(None, std::slice::from_ref(person)).await?;
         self.touch_keys_of(std::slice::from_ref(person)).await
     }
 
@@ -246,8 +261,12 @@ impl<'a> Write<'a> {
     pub(crate) async fn build_lists(&mut self) -> Result<Vec<ClusterRow>> {
         let mut clusters = Vec::new();
         let Some(record) = self.last_record else { return Ok(clusters) };
-        for Touched { mut cluster, keys } in std::mem::take(&mut self.touched).into_values() {
+        self.list_changed_accounts().await?;
+        for Touched { mut cluster, keys, accounts } in
+            std::mem::take(&mut self.touched).into_values()
+        {
             cluster.root = lists::rebuild(&mut self.db, &cluster, keys).await?;
+            cluster.root = lists::set_accounts(&mut self.db, &cluster, accounts).await?;
             cluster.counter += 1;
             cluster.change = cluster.change.then(record.hash.0);
             cluster.record = Some(record);

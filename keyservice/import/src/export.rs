@@ -51,6 +51,9 @@ impl Export {
             after_keys: keys.partition_point(|key| key.seq < team.seq),
             grant: AddGrant {
                 own_account: Some(team.account.is_none()),
+                sudo: team.privileges.sudo.then_some(true),
+                sudo_commands: team.privileges.sudo_commands,
+                unix_groups: team.privileges.unix_groups,
                 on_request: Some(team.max_ttl.is_some()),
                 person: team.person,
                 group: team.group,

@@ -83,9 +83,9 @@ fn crates() -> Vec<(Value, BTreeMap<Module, String>)> {
 
 #[test]
 fn no_files_import_each_other_in_a_circle() {
-    for (package, files) in crates() {
-        assert_eq!(on_circles(&files), [""; 0], "in {}", package["name"]);
-    }
+    let circles =
+        crates().into_iter().map(|(package, files)| (package["name"].clone(), on_circles(&files)));
+    assert_eq!(Vec::from_iter(circles.filter(|(_, modules)| !modules.is_empty())), []);
 }
 
 #[test]

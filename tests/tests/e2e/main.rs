@@ -35,6 +35,7 @@ macro_rules! on_postgres {
     };
 }
 
+mod accounts;
 mod answers;
 mod architecture;
 mod audit;

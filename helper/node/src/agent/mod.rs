@@ -8,12 +8,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use keylist::protocol::{AccountsReport, Position};
 use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::log;
 use keyvouch_lookup::node::Node;
 use tokio::time::{Instant, sleep};
 
 use self::schedule::MAX_BACKOFF;
+use crate::accounts::status;
 use crate::jitter::jitter;
 use crate::logins::ability::is_enforcing;
 use crate::logins::spool;
@@ -26,6 +28,8 @@ use crate::{drift, refresh};
 pub use schedule::{RefreshSchedule, Refreshed};
 
 const PAGE_CHECK_INTERVAL: Duration = Duration::from_secs(3600);
+/// How long a report waits for the accounts to follow a new list. No new list is heard of meanwhile.
+const ACCOUNTS_TIMEOUT: Duration = Duration::from_millis(100);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub fn run(config: &Path) -> Result<Infallible> {
@@ -85,6 +89,10 @@ async fn follow(config: &Path, node: &Node, service: &ServiceClient) -> Node {
         let no_room = synced.as_ref().err().and_then(|error| error.downcast_ref::<NoRoom>());
         let unsaved = no_room.map(|NoRoom(position)| *position);
         let cache = synced.ok().or_else(|| unsaved.and_then(|_| Cache::open(node).ok()));
+        if let Some(cache) = &cache {
+            status::await_applied(node, Position::from(&*cache.head), ACCOUNTS_TIMEOUT).await;
+        }
+        let accounts = status::read(node);
         let was_enforcing = is_enforcing(&node.state);
         let refreshed = cache.map(|mut cache| Refreshed {
             settings: cache.head.settings,
@@ -96,6 +104,7 @@ async fn follow(config: &Path, node: &Node, service: &ServiceClient) -> Node {
         tokio::select! {
             () = pause => {}
             () = enforcer_changes(node, was_enforcing) => {}
+            () = accounts_change(node, accounts) => {}
             never = watch_krl(node) => match never {},
         }
         if let Some(changed) = Node::open(config).ok().filter(|now| now != node) {
@@ -127,6 +136,17 @@ async fn enforcer_changes(node: &Node, was_enforcing: bool) {
     loop {
         sleep(POLL_INTERVAL * 2).await;
         if is_enforcing(&node.state) != was_enforcing {
+            return;
+        }
+    }
+}
+
+/// Returns once there is news of the accounts, which is likeliest just after a new list.
+async fn accounts_change(node: &Node, reported: Option<AccountsReport>) {
+    let start = Instant::now();
+    loop {
+        sleep((start.elapsed() / 4).clamp(status::POLL_INTERVAL, POLL_INTERVAL * 2)).await;
+        if status::read(node) != reported {
             return;
         }
     }

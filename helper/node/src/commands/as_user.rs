@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 
-use crate::{accounts, scan};
+use crate::{scan, users};
 
 #[derive(clap::Args)]
 pub struct AsUser {
@@ -24,7 +24,7 @@ pub struct AsUser {
 
 impl AsUser {
     pub fn run(self, config: &Path) -> Result<ExitCode> {
-        let user = accounts::switch_to(&self.account)?;
+        let user = users::switch_to(&self.account)?;
         if let [program, arguments @ ..] = &self.command[..] {
             let error = Command::new(program).args(arguments).exec();
             return Err(error).with_context(|| format!("{} cannot run {program}", user.name));

@@ -12,11 +12,12 @@ use keyvouch_lookup::answer::answer;
 use keyvouch_lookup::bootstrap;
 use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::clock::wall_clock;
+use keyvouch_lookup::ledger::with_holder;
 use keyvouch_lookup::node::Node;
 use keyvouch_lookup::question::{Answer, Question};
 
-use crate::accounts;
 use crate::output::{Output, exit_code, say, say_json};
+use crate::users;
 
 /// Say why a key would be admitted or refused here, now. Exits 1 if it would be refused
 #[derive(clap::Args)]
@@ -44,7 +45,10 @@ impl Explain {
         let lines: Vec<_> = decisions.iter().flatten().flat_map(Decision::lines).collect();
         let attempt = Attempt { account: &self.account, offer: offer.as_ref(), now: wall_clock() };
         let verdicts = Node::open(config).and_then(|node| {
-            Ok(Cache::open(&node)?.ask(|list, at| verdicts(list, at, &self.account, &subject))?)
+            let account = &self.account;
+            Ok(Cache::open(&node)?.ask(|list, at| {
+                with_holder(&node.config, account, at, |at| verdicts(list, at, account, &subject))
+            })?)
         });
         let verdicts = verdicts.unwrap_or_default();
         let (admitted, reason, mut checks) = match decisions.as_deref() {
@@ -52,7 +56,7 @@ impl Explain {
             Ok([]) => (false, String::new(), Vec::new()),
             Err(error) => (false, format!("refused: {error:#}"), Vec::new()),
         };
-        if admitted && accounts::named(self.account.as_str()).is_none() {
+        if admitted && users::named(self.account.as_str()).is_none() {
             checks.push(format!("that the account {} exists, which it does not", self.account));
         }
         if self.output == Output::Json {

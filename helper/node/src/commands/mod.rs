@@ -1,5 +1,6 @@
 //! The command line. It bears the helper's name, since the helper hands every command over.
 
+mod accounts;
 mod as_user;
 mod doctor;
 mod enroll;
@@ -85,6 +86,8 @@ enum DeferredCommand {
     Install(install::Install),
     /// As root: undo what `install` changed, unless that locks everyone out or lets a revoked key in
     Uninstall(install::Uninstall),
+    /// As root: make personal accounts and sudo rules follow the list. Exits 1 if some cannot
+    Accounts(accounts::Accounts),
     /// As root: find problems that `sshd -t` misses. Exits 1 for warnings, and 2 for problems
     Doctor(doctor::Doctor),
     /// Send this node's host keys to the service. Exits 1 if they need an operator's approval
@@ -127,6 +130,7 @@ pub fn main() -> ExitCode {
         Command::Deferred(DeferredCommand::Scan(scan)) => scan.run(&config),
         Command::Deferred(DeferredCommand::Install(install)) => install.run(&config),
         Command::Deferred(DeferredCommand::Uninstall(uninstall)) => uninstall.run(&config),
+        Command::Deferred(DeferredCommand::Accounts(accounts)) => accounts.run(&config),
         Command::Deferred(DeferredCommand::Doctor(doctor)) => doctor.run(&config),
         Command::Deferred(DeferredCommand::HostKeys(host_keys)) => host_keys.run(&config),
         Command::Deferred(DeferredCommand::Leave(leave)) => leave.run(&config),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use keylist::head::{Generation, NodeStatus, Settings};
+use keylist::protocol::AccountsReport;
 use keylist::{Labels, Name, Span, Time, limits};
 use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::config::Config;
@@ -22,7 +23,7 @@ use crate::refresh::NO_ROOM_FIX;
 use crate::state::krl::Condition;
 use crate::state::machine::{MachineIds, MachineRecord};
 use crate::state::{krl, machine};
-use crate::{bootstrap, refresh};
+use crate::{accounts, bootstrap, refresh};
 
 /// Show the enrolment, the cached list, the KRL and unsent logins. Exits 1 if logins are at risk
 #[derive(clap::Args)]
@@ -41,6 +42,7 @@ struct Summary {
     krl: KrlSummary,
     login_events: SpoolSummary,
     ends_connections: Option<bool>,
+    accounts: Option<AccountsReport>,
     last_error: Option<String>,
     problems: Vec<String>,
 }
@@ -142,6 +144,11 @@ fn summarise(node: &Node) -> Summary {
     if krl.condition == Condition::Outdated && list.is_some() {
         problems.push("the KRL is out of date; run `keyvouch-helper repair`".into());
     }
+    problems.extend(
+        accounts::status::troubles(node, report.installed)
+            .into_iter()
+            .map(|problem| problem.to_string()),
+    );
     Summary {
         node: node.enrolment.name.clone(),
         id: node.enrolment.id.clone(),
@@ -154,6 +161,7 @@ fn summarise(node: &Node) -> Summary {
             dropped: spool::dropped(&node.state),
         },
         ends_connections: report.ends_connections,
+        accounts: report.accounts,
         last_error: failure.map(|failure| failure.error),
         problems,
     }
@@ -210,6 +218,7 @@ fn print(summary: &Summary) {
             "a revoked key's connections are not ended; `keyvouch-helper doctor` says why".into(),
         );
     }
+    summary.accounts.iter().for_each(|_| row("Accounts", "managed by keyvouch".into()));
     summary.last_error.iter().for_each(|error| row("Last error", error.clone()));
     summary.problems.iter().for_each(|problem| row("Problem", problem.clone()));
 }

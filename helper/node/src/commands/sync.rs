@@ -2,19 +2,25 @@
 
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use keylist::protocol::Position;
 use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::config::{Config, DEFAULT_STATE_DIR};
 use keyvouch_lookup::node::Node;
 use keyvouch_lookup::state::StateDir;
 
+use crate::accounts::status::await_applied;
 use crate::logins::spool;
 use crate::output::say;
 use crate::refresh::recheck::try_recheck;
 use crate::service::block_on;
 use crate::state::krl;
 use crate::{bootstrap, refresh};
+
+/// How long the report waits for the accounts to follow the list.
+const ACCOUNTS_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub fn sync(config: &Path) -> Result<ExitCode> {
     let synced =
@@ -33,6 +39,9 @@ pub(super) fn sync_and_report(node: &Node) -> Result<Cache> {
     block_on(async {
         let service = refresh::connect(node)?;
         let cache = refresh::sync(node, &service, true).await;
+        if let Ok(cache) = &cache {
+            await_applied(node, Position::from(&*cache.head), ACCOUNTS_TIMEOUT).await;
+        }
         refresh::send_report(node, &service).await;
         if cache.is_ok() {
             let _ = spool::upload(&node.state, &service).await;

@@ -2,6 +2,7 @@
 
 pub mod report;
 
+mod accounts;
 mod logins;
 mod node;
 mod wiring;
@@ -38,5 +39,6 @@ pub fn examine(config: &Path) -> Vec<Finding> {
         Err(error) => report.problem("sshd", format!("{error:#}"), "fix it before sshd restarts"),
     }
     node::examine(&local, sshd.as_ref().ok().map(|(effective, _)| effective), &mut report);
+    accounts::examine(&local, &mut report);
     report.0
 }

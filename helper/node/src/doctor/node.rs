@@ -20,7 +20,7 @@ use crate::sshd::EffectiveConfig;
 use crate::sshd::accepted::KEY_ALONE;
 use crate::sshd::settings::{COMMAND, COMMAND_USER, SshdSettings};
 use crate::state::machine;
-use crate::{accounts, bootstrap};
+use crate::{bootstrap, users};
 
 /// A list older than this gets a warning. The sync timer runs several times in this period.
 const STALE: Duration = Duration::from_secs(3600);
@@ -64,8 +64,7 @@ pub fn examine(local: &LocalNode, effective: Option<&EffectiveConfig>, report: &
     let Ok(grants) = access::grants(&mut cache) else { return };
 
     let granted: BTreeSet<_> = grants.iter().map(|(_, grant)| grant.account.as_str()).collect();
-    let missing: Vec<_> =
-        granted.into_iter().filter(|name| accounts::named(name).is_none()).collect();
+    let missing: Vec<_> = granted.into_iter().filter(|name| users::named(name).is_none()).collect();
     if missing.is_empty() {
         report.ok("accounts", "every granted account exists");
     } else {

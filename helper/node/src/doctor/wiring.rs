@@ -6,7 +6,6 @@ use std::path::Path;
 use keyvouch_lookup::node_program;
 
 use super::report::Findings;
-use crate::accounts;
 use crate::install::edit::SystemRoot;
 use crate::install::journal::UndoLog;
 use crate::install::selinux::Mode;
@@ -14,6 +13,7 @@ use crate::install::{prepare, selinux};
 use crate::local_node::LocalNode;
 use crate::sshd::settings::{COMMAND, FILES, REVOKED, SshdSettings};
 use crate::sshd::{EffectiveConfig, Sshd, paths};
+use crate::users;
 
 const INSTALL: &str = "run `keyvouch-helper install`";
 
@@ -182,7 +182,7 @@ fn passwords(sshd: &Sshd, effective: &EffectiveConfig, report: &mut Findings) {
             (is_on("kbdinteractiveauthentication") && is_on("usepam")).then_some(keyword)
         }
     };
-    let mut cases = effective.cases().filter(|(user, _)| accounts::has_shell(user));
+    let mut cases = effective.cases().filter(|(user, _)| users::has_shell(user));
     match cases.find_map(|(_, settings)| Some((way(settings)?, settings))) {
         None => report.ok("passwords", "password login is off"),
         Some((keyword, settings)) => {

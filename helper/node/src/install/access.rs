@@ -16,7 +16,7 @@ use crate::local_node::LocalNode;
 use crate::scan::found::{FoundKey, FoundKeys, KeySource, KeyStatus};
 use crate::sshd::EffectiveConfig;
 use crate::state::krl;
-use crate::{accounts, program};
+use crate::{program, users};
 
 /// Every grant that applies on this node now.
 pub fn grants(cache: &mut Cache) -> Result<Vec<(PublicKey, Grant)>> {
@@ -93,13 +93,13 @@ pub fn try_lookup(
     user: &str,
     grants: &[(PublicKey, Grant)],
 ) -> Result<()> {
-    let user = accounts::named(user).with_context(|| format!("there is no user {user}"))?;
+    let user = users::named(user).with_context(|| format!("there is no user {user}"))?;
     if local.config.is_some() {
         // The lookup would hide an unreadable config, by using the last good settings.
-        program::run_checked(accounts::command_as(&user).arg("--config").arg(&local.config_path))?;
+        program::run_checked(users::command_as(&user).arg("--config").arg(&local.config_path))?;
     }
     // So would it hide a keyvouch-node that it cannot run, while the cache is fresh.
-    let mut version = accounts::command_as(&user);
+    let mut version = users::command_as(&user);
     program::run_checked(version.arg("--").arg(node_program::own_path()?).arg("--version"))?;
     let sample = grants.iter().find(|(_, grant)| !grant.is_authority()).or(grants.first());
     let key = sample.map(|(key, _)| key.to_string()).unwrap_or_default();
@@ -118,7 +118,7 @@ pub fn try_lookup(
         "%k" => base64,
         word => word,
     });
-    let mut lookup = accounts::command_as(&user);
+    let mut lookup = users::command_as(&user);
     lookup.arg("--").args(words.filter(|word| !word.is_empty()));
     let ran = program::run(&mut lookup, std::time::Duration::from_secs(120))?;
     let reason = ran.stderr.trim().to_owned();
@@ -240,7 +240,7 @@ pub fn remaining(
     let unread = unread.filter(|_| !in_krl.is_empty());
     remaining.unblocked.extend(unread.map(|(_, gap)| format!("perhaps some: {gap}")));
     let mut keys = HashMap::<_, HashSet<_>>::new();
-    let with_shell = || effective.cases().filter(|(user, _)| accounts::has_shell(user));
+    let with_shell = || effective.cases().filter(|(user, _)| users::has_shell(user));
     for found in findings.keys.iter().filter(|found| found.stray.live) {
         let Ok(Some(key_line)) = KeyLine::of(found) else { continue };
         let key = key_line.subject().key;
@@ -257,7 +257,7 @@ pub fn remaining(
     });
     remaining.accounts.extend(by_key.map(|(user, _)| user.name.clone()));
     let by_password = with_shell().filter(|(user, settings)| {
-        settings.accepts_password_for(user) && accounts::has_password(user)
+        settings.accepts_password_for(user) && users::has_password(user)
     });
     remaining.accounts.extend(by_password.map(|(user, _)| format!("{} (by password)", user.name)));
     remaining

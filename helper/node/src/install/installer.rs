@@ -13,7 +13,7 @@ use super::options::InstallOptions;
 use super::selinux::Mode;
 use super::templates::Templates;
 use super::wiring::Wiring;
-use super::{checks, pam, prepare, selinux, services, trial};
+use super::{checks, opt_in, pam, prepare, selinux, services, trial};
 use crate::local_node::LocalNode;
 use crate::output::say;
 use crate::program;
@@ -89,7 +89,14 @@ impl<'a> Installer<'a> {
         })
     }
 
+    fn manages_accounts(&self) -> bool {
+        self.options.accounts || self.local.manages_accounts()
+    }
+
     fn check(&mut self) -> Result<()> {
+        if self.options.accounts && !self.local.manages_accounts() {
+            opt_in::check(&self.local, &self.root, self.options.force)?;
+        }
         let Self { local, sshd, wiring, options, .. } = self;
         if !self.root.is_live() {
             let global = SshdSettings::from_directives(&sshd.directives);
@@ -139,6 +146,7 @@ impl<'a> Installer<'a> {
         }
         let agent_only = Vec::from_iter(selinux::agent_only(&self.local, &self.root));
         self.edit("leave fetching to the agent", &agent_only, None, journal)?;
+        self.opt_in(journal)?;
         self.add_units(journal)?;
         self.add_hook(journal)?;
         self.wire_sshd(journal)?;
@@ -193,6 +201,22 @@ impl<'a> Installer<'a> {
         Ok(())
     }
 
+    fn opt_in(&self, journal: &mut Journal) -> Result<()> {
+        let config = &self.local.config_path;
+        if !self.manages_accounts() {
+            return Ok(());
+        }
+        // Even if the setting was made by hand, `uninstall` must take the sudo rules away.
+        let is_logged = journal.log.entries.iter().any(|undo| matches!(undo, Undo::OptOut(_)));
+        if is_logged && self.local.manages_accounts() {
+            return Ok(());
+        }
+        self.step(&format!("set `accounts = true` in {}", config.display()), || {
+            journal.push(Undo::OptOut(config.clone()))?;
+            opt_in::set(config, &self.root, true)
+        })
+    }
+
     fn add_hook(&mut self, journal: &mut Journal) -> Result<()> {
         let Some(found) = &self.pam_file else {
             self.notes.push("There is no /etc/pam.d/sshd, so logins are not recorded.".into());
@@ -221,19 +245,29 @@ impl<'a> Installer<'a> {
                  `scan --save` from cron."
                     .into(),
             );
+            self.notes.extend(
+                self.manages_accounts().then(|| "Keep `accounts --watch` running too.".into()),
+            );
             return Ok(());
         }
-        let (edits, units) = self.templates.units(&self.root);
+        let (edits, units) = self.templates.units(&self.root, self.manages_accounts());
         let edits = self.needed(edits)?;
-        let is_first = !journal.log.entries.iter().any(|undo| matches!(undo, Undo::Stop(_)));
+        let is_logged = |unit: &&String| {
+            journal
+                .log
+                .entries
+                .iter()
+                .any(|undo| matches!(undo, Undo::Stop(units) if units.contains(unit)))
+        };
+        let new = Vec::from_iter(units.iter().filter(|unit| !is_logged(unit)).cloned());
         self.edit("add the units", &edits, Some(Undo::ReloadSystemd), journal)?;
         if edits.is_empty() || !self.root.is_live() {
             return Ok(());
         }
         self.step("start the units", || {
             DirBuilder::new().recursive(true).mode(0o700).create(self.local.run_dir())?;
-            if is_first {
-                journal.push(Undo::Stop(units.clone()))?;
+            if !new.is_empty() {
+                journal.push(Undo::Stop(new))?;
             }
             services::systemctl("daemon-reload", &[])?;
             services::systemctl("restart", &units)
@@ -243,7 +277,7 @@ impl<'a> Installer<'a> {
     /// Rewrites the systemd units after an upgrade. It enables and starts only new units, since an
     /// admin may have turned existing ones off.
     pub(super) fn renew_units(&self, journal: &mut Journal) -> Result<()> {
-        let (mut edits, mut units) = self.templates.units(&self.root);
+        let (mut edits, mut units) = self.templates.units(&self.root, self.manages_accounts());
         let is_new = |name: &Path| !self.root.has(Path::new("/etc/systemd/system").join(name));
         units.retain(|name| is_new(name.as_ref()));
         edits.retain(|edit| match &edit.content {

@@ -15,7 +15,9 @@ use keyvouch_lookup::clock::ClockReading;
 use serde::{Deserialize, Serialize};
 
 use super::edit::{Content, FileEdit, SystemRoot};
-use super::services;
+use super::{opt_in, services};
+use crate::accounts::manager::release;
+use crate::local_node::LocalNode;
 use crate::state::replace;
 
 /// The journal is not in the state directory, whose owner could use it to make root write any file.
@@ -34,6 +36,8 @@ pub enum Undo {
     /// Deletes a file that was made with this text, unless someone has edited it since.
     RemoveCopy(PathBuf, String),
     Stop(Vec<String>),
+    /// Turns `accounts` off in this config file, and takes away the sudo rules and groups.
+    OptOut(PathBuf),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -153,6 +157,15 @@ impl Journal {
                 Undo::RemoveCopy(path, text) => {
                     if fs::read(self.root.at(path)?).is_ok_and(|now| now == text.as_bytes()) {
                         FileEdit::new(path, Content::File(None)).apply(&self.root)?;
+                    }
+                }
+                Undo::OptOut(config) => {
+                    opt_in::set(config, &self.root, false)?;
+                    if self.root.is_live() {
+                        release(
+                            &LocalNode::load(config)
+                                .unwrap_or_else(|_| LocalNode::new(config.clone(), None)),
+                        )?;
                     }
                 }
                 _ if !self.root.is_live() => {}

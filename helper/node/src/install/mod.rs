@@ -6,6 +6,7 @@ pub mod binary;
 pub mod edit;
 pub mod installer;
 pub mod journal;
+mod opt_in;
 pub mod options;
 pub mod package_removal;
 pub mod pam;

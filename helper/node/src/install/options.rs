@@ -15,6 +15,9 @@ pub struct InstallOptions {
     /// are never edited or deleted
     #[arg(long)]
     pub exclusive: bool,
+    /// Make each person's own account, with its sudo rules and groups, unless an existing one clashes
+    #[arg(long)]
+    pub accounts: bool,
     /// Go on even if someone would lose access, or there is no break-glass key
     #[arg(long)]
     pub force: bool,

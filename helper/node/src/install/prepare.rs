@@ -12,15 +12,15 @@ use nix::unistd::geteuid;
 
 use super::edit::SystemRoot;
 use super::templates::{SYSUSERS, Templates};
-use crate::accounts;
-use crate::accounts::COMMAND_USER;
 use crate::local_node::LocalNode;
 use crate::program::{find, tool};
 use crate::state::krl;
+use crate::users;
+use crate::users::COMMAND_USER;
 
 pub fn ids(root: &SystemRoot) -> Option<(u32, u32)> {
     if root.is_live() {
-        return accounts::named(COMMAND_USER).map(|user| (user.uid.as_raw(), user.gid.as_raw()));
+        return users::named(COMMAND_USER).map(|user| (user.uid.as_raw(), user.gid.as_raw()));
     }
     let passwd = fs::read_to_string(root.at("/etc/passwd").ok()?).ok()?;
     let line = passwd.lines().find(|line| line.split(':').next() == Some(COMMAND_USER))?;
@@ -108,7 +108,7 @@ pub fn make_state_dir(path: &Path) -> Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
     if geteuid().is_root()
         && fs::metadata(path)?.uid() == 0
-        && let Some(user) = accounts::named(COMMAND_USER)
+        && let Some(user) = users::named(COMMAND_USER)
     {
         std::os::unix::fs::chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
     }

@@ -13,6 +13,7 @@ use crate::sshd::Sshd;
 
 pub const AGENT: &str = "keyvouch-agent.service";
 pub const ENFORCER: &str = "keyvouch-enforce.service";
+pub const ACCOUNTS: &str = "keyvouch-accounts.service";
 const START_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn has_systemd(root: &SystemRoot) -> bool {
@@ -42,8 +43,12 @@ pub fn is_running(root: &SystemRoot, unit: &str) -> Option<bool> {
 
 /// Restarts the helper's running daemons, so that they use a new binary or enrolment.
 pub fn restart_daemons(root: &SystemRoot) {
-    if has_systemd(root) && root.has(format!("/etc/systemd/system/{AGENT}")) {
-        try_systemctl("try-restart", &[AGENT.into(), ENFORCER.into()]);
+    let is_installed = |unit: &&str| root.has(format!("/etc/systemd/system/{unit}"));
+    let units = Vec::from_iter(
+        [AGENT, ENFORCER, ACCOUNTS].into_iter().filter(is_installed).map(String::from),
+    );
+    if has_systemd(root) && !units.is_empty() {
+        try_systemctl("try-restart", &units);
     }
 }
 

@@ -8,6 +8,7 @@ use keyvouch_lookup::node_program;
 
 use super::block::BlockPosition;
 use super::edit::{Content, FileEdit, SystemRoot};
+use super::services::ACCOUNTS;
 use crate::local_node::LocalNode;
 use crate::program;
 use crate::program::HELPER;
@@ -27,11 +28,12 @@ const PAM: &str = template!("keyvouch.pam");
 const TMPFILES: &str = template!("keyvouch.tmpfiles");
 /// The systemd units, by name. The unit that undoes an unfinished install comes first, so that it
 /// is installed first and removed last.
-const UNITS: [(&str, &str); 8] = units![
+const UNITS: [(&str, &str); 9] = units![
     "keyvouch-undo.service",
     "keyvouch-repair.service",
     "keyvouch-agent.service",
     "keyvouch-enforce.service",
+    "keyvouch-accounts.service",
     "keyvouch-sync.service",
     "keyvouch-sync.timer",
     "keyvouch-scan.service",
@@ -85,12 +87,13 @@ impl Templates {
     }
 
     /// The edits that install and enable the units, and the units to start. Skips masked units.
-    pub fn units(&self, root: &SystemRoot) -> (Vec<FileEdit>, Vec<String>) {
+    pub fn units(&self, root: &SystemRoot, with_accounts: bool) -> (Vec<FileEdit>, Vec<String>) {
         let folder = Path::new("/etc/systemd/system");
         let file = |path: PathBuf, text| FileEdit::new(path, Content::File(Some(self.fill(text))));
         let mut edits = Vec::new();
         let mut started = Vec::new();
-        for (name, text) in UNITS {
+        for (name, text) in UNITS.into_iter().filter(|(name, _)| with_accounts || *name != ACCOUNTS)
+        {
             let link = root.at(folder).ok().and_then(|folder| folder.join(name).read_link().ok());
             if link.is_some_and(|target| target == Path::new("/dev/null")) {
                 continue;

@@ -14,6 +14,7 @@ use keylist::{Account, Name, Offer, Selector};
 use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::clock::{ClockReading, wall_clock};
 use keyvouch_lookup::config::Config;
+use keyvouch_lookup::ledger::with_holder;
 use keyvouch_lookup::log;
 use keyvouch_lookup::node::Node;
 use keyvouch_lookup::random::random;
@@ -81,7 +82,7 @@ fn open(config: &Config, records: &ConnectionRecords, monitor: ProcessIdentity) 
             .and_then(|node| Cache::open(&node))
             .ok();
         for (login, subject) in connection.logins.iter_mut().zip(&subjects) {
-            cache.as_mut().map(|cache| attribute(login, subject, cache));
+            cache.as_mut().map(|cache| attribute(config, login, subject, cache));
             spool::add(&state, login);
         }
         Ok(())
@@ -104,11 +105,17 @@ fn login(offer: &Offer) -> Result<LoginEvent> {
 }
 
 /// Fills in the grant that sshd used for the login, and its start time by the service's clock.
-fn attribute(login: &mut LoginEvent, subject: &Subject, cache: &mut Cache) -> Option<()> {
+fn attribute(
+    config: &Config,
+    login: &mut LoginEvent,
+    subject: &Subject,
+    cache: &mut Cache,
+) -> Option<()> {
     login.started_at = cache.age().map_or(login.started_at, |age| cache.head.issued_at + age);
     let account: Account = login.account.parse().ok()?;
-    let Decision::Admit { grants, .. } =
-        cache.ask(|list, at| decide(list, at, &account, subject)).ok()?
+    let Decision::Admit { grants, .. } = cache
+        .ask(|list, at| with_holder(config, &account, at, |at| decide(list, at, &account, subject)))
+        .ok()?
     else {
         login.grant = just_expired(cache, &account, subject);
         return None;

@@ -4,7 +4,7 @@ pub mod ability;
 pub mod enforce;
 pub mod health;
 pub mod hook;
+pub mod process;
 pub mod spool;
 
 mod connection;
-mod process;

@@ -22,9 +22,13 @@ pub struct ProcessIdentity {
 }
 
 impl ProcessIdentity {
+    pub fn new(id: u32, started: u64) -> Self {
+        Self { id, started, seen: ClockReading::now() }
+    }
+
     pub fn parent() -> io::Result<Self> {
         let id = std::os::unix::process::parent_id();
-        Ok(Self { id, started: ProcEntry::open(id)?.started, seen: ClockReading::now() })
+        Ok(Self::new(id, ProcEntry::open(id)?.started))
     }
 
     /// A handle to this exact process, even if its id is reused. `None` once it has exited, and an
@@ -54,10 +58,14 @@ impl ProcessIdentity {
     /// Sends SIGTERM, which sshd's monitor (the root process of a connection) passes on to its
     /// child. SIGKILL would leave the connection open.
     pub fn terminate(&self) -> io::Result<()> {
+        self.signal(Signal::TERM)
+    }
+
+    pub fn signal(&self, signal: Signal) -> io::Result<()> {
         let Some((handle, id)) = self.handle()?.zip(self.pid()) else { return Ok(()) };
-        let sent = match pidfd_send_signal(handle, Signal::TERM) {
+        let sent = match pidfd_send_signal(handle, signal) {
             // An old kernel lacks the call, and an old systemd's filter refuses it.
-            Err(Errno::NOSYS | Errno::PERM) => kill_process(id, Signal::TERM),
+            Err(Errno::NOSYS | Errno::PERM) => kill_process(id, signal),
             sent => sent,
         };
         if sent == Err(Errno::SRCH) { Ok(()) } else { Ok(sent?) }

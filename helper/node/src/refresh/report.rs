@@ -7,7 +7,6 @@ use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::node::Node;
 use keyvouch_lookup::state::throttle::RefreshFailure;
 
-use crate::drift;
 use crate::logins::ability::Ability;
 use crate::service::ServiceClient;
 use crate::sshd::location::RunningSshd;
@@ -16,6 +15,7 @@ use crate::sshd::{config, location};
 use crate::state::krl::Condition;
 use crate::state::machine::{MachineIds, MachineRecord};
 use crate::state::{krl, machine};
+use crate::{accounts, drift};
 
 pub fn report(node: &Node, cache: Option<&mut Cache>) -> Report {
     // A clone shares the credential, so it must not confirm revocations.
@@ -29,6 +29,7 @@ pub fn report(node: &Node, cache: Option<&mut Cache>) -> Report {
     Report {
         records_logins,
         ends_connections,
+        accounts: accounts::status::read(node),
         helper_version: Some(keyvouch_lookup::VERSION.into()),
         installed: cache.as_ref().map(|cache| Position::from(&*cache.head)),
         krl_current: !is_clone && krl::condition(&node.state, cache) == Condition::Current,

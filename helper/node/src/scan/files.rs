@@ -14,8 +14,8 @@ use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::found::{FoundKeys, KeySource, KeyStatus};
-use crate::accounts;
 use crate::sshd::paths;
+use crate::users;
 
 /// The most bytes that are read from all of one account's key files together.
 const MAX_BYTES: u64 = 16 << 20;
@@ -40,7 +40,7 @@ pub fn read(user: &User, request: &ReadRequest) -> FoundKeys {
     let mut findings = FoundKeys::default();
     let mut seen = HashSet::new();
     let mut bytes_left = MAX_BYTES;
-    let everyone = LazyCell::new(accounts::all);
+    let everyone = LazyCell::new(users::all);
     let named = request.paths.iter().map(|path| (path.as_str(), request.wildcards, true));
     for (path, is_pattern, is_read) in named.chain(DEFAULTS.map(|(path, wild)| (path, wild, false)))
     {
@@ -83,7 +83,7 @@ pub fn read(user: &User, request: &ReadRequest) -> FoundKeys {
 /// Whether `user` is the group's only member, apart from root. If so, Debian's sshd accepts a key
 /// file that the group can write.
 fn is_alone_in(group: u32, user: &User, everyone: &[User]) -> bool {
-    let listed = accounts::members(group);
+    let listed = users::members(group);
     listed.is_some_and(|names| names.iter().all(|name| *name == user.name || name == "root"))
         && everyone.iter().all(|other| other.gid.as_raw() != group || other.uid == user.uid)
 }

@@ -13,11 +13,11 @@ use keyvouch_lookup::clock::wall_clock;
 use nix::unistd::User;
 
 use self::found::{FoundKeys, KeySource};
-use crate::accounts;
 use crate::install::pam;
 use crate::local_node::LocalNode;
 use crate::sshd::settings::{REVOKED, SshdSettings};
 use crate::sshd::{EffectiveConfig, Sshd};
+use crate::users;
 
 /// How many accounts are scanned in parallel, so that timeouts on a dead mount overlap.
 const PARALLEL_ACCOUNTS: usize = 16;
@@ -90,7 +90,8 @@ pub fn scan(local: &LocalNode) -> Result<Scan> {
             .map(String::from)
             .collect(),
         records_logins: Some(is_in_use && has_hook(&sshd, &effective)),
-        accounts: accounts::complete_list().filter(|names| names.len() <= MOST_ACCOUNTS),
+        accounts: users::complete_list()
+            .filter(|names| names.len() <= MOST_ACCOUNTS && !local.manages_accounts()),
         strays: findings.keys.into_iter().map(|found| found.stray).collect(),
         gaps,
     })

@@ -12,7 +12,7 @@ use super::files::ReadRequest;
 use super::found::{FoundKey, FoundKeys, KeySource, KeyStatus};
 use crate::sshd::paths;
 use crate::sshd::settings::{COMMAND_USER, FILES, SshdSettings};
-use crate::{accounts, program};
+use crate::{program, users};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -82,7 +82,7 @@ fn is_refused(found: &FoundKey, cases: &[&SshdSettings]) -> bool {
 }
 
 fn read_files(user: &User, request: &ReadRequest) -> Result<FoundKeys> {
-    let mut reader = accounts::command_as(user);
+    let mut reader = users::command_as(user);
     reader.arg("--read").arg(serde_json::to_string(request)?);
     Ok(serde_json::from_str(&program::run(&mut reader, TIMEOUT)?.output()?)?)
 }
@@ -96,7 +96,7 @@ fn ask(
     findings: &mut FoundKeys,
 ) -> Result<Option<bool>> {
     let runner = settings.first(COMMAND_USER).and_then(|name| paths::fill(name, user));
-    let runner = runner.and_then(|name| accounts::named(&name));
+    let runner = runner.and_then(|name| users::named(&name));
     let Some(runner) = runner.filter(|_| paths::check_program(command[0].as_ref()).is_ok()) else {
         return Ok(None);
     };
@@ -107,7 +107,7 @@ fn ask(
     if arguments.is_empty() {
         arguments.push(user.name.clone());
     }
-    let mut run = accounts::command_as(&runner);
+    let mut run = users::command_as(&runner);
     let ran = program::run(run.args(["--", &command[0]]).args(arguments), TIMEOUT)?;
     if ran.status.success() {
         let source = |_| format!("command {}", command[0]);
@@ -121,7 +121,7 @@ fn authorities(user: &User, settings: &SshdSettings, findings: &mut FoundKeys) -
     let Some(file) = settings.first("trustedusercakeys") else { return Ok(()) };
     let keys = fs::read_to_string(file).with_context(|| format!("TrustedUserCAKeys {file}"))?;
     // Skip accounts without a shell, such as `daemon`, which would flood the report.
-    if !accounts::has_shell(user) {
+    if !users::has_shell(user) {
         return Ok(());
     }
     let limit = ["authorizedprincipalsfile", "authorizedprincipalscommand"]

@@ -5,7 +5,7 @@ use nix::unistd::User;
 
 use super::paths;
 use super::settings::SshdSettings;
-use crate::accounts;
+use crate::users;
 
 impl SshdSettings {
     /// Why sshd refuses this key, or as a CA its certificates, whatever admits it. `None` if not.
@@ -54,7 +54,7 @@ impl SshdSettings {
         let can_pass = |list: &&String| {
             let (by_key, others): (Vec<_>, Vec<_>) = list.split(',').partition(|m| *m == KEY_ALONE);
             let is_possible = |method: &&str| match *method {
-                "password" => accounts::has_password(user),
+                "password" => users::has_password(user),
                 // Whether anyone can pass it is unknown, unless everybody who gets in now does.
                 method => lists.iter().all(|list| list.split(',').any(|other| other == method)),
             };

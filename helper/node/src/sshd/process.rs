@@ -25,9 +25,11 @@ impl ProcEntry {
         // The process name can contain anything, so parse the fields after its closing bracket.
         let mut fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
         let parse = || {
-            fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
+            let is_zombie = matches!(fields.next()?, "Z" | "X");
             let parent = fields.next()?.parse().ok()?;
-            Some(Self { handle, parent, started: fields.nth(17)?.parse().ok()? })
+            // A process whose first thread has ended shows as a zombie while the others run on.
+            fields.nth(15).filter(|threads| !is_zombie || !matches!(*threads, "0" | "1"))?;
+            Some(Self { handle, parent, started: fields.nth(1)?.parse().ok()? })
         };
         parse().ok_or(io::ErrorKind::NotFound.into())
     }

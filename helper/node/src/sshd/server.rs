@@ -14,7 +14,7 @@ use super::listener::Listener;
 use super::location::USUAL;
 use super::settings::{COMMAND, SshdSettings};
 use super::{config, location};
-use crate::{accounts, program};
+use crate::{program, users};
 
 #[derive(Clone)]
 pub struct Sshd {
@@ -30,7 +30,7 @@ pub struct EffectiveConfig(pub Vec<(User, Arc<[SshdSettings]>)>);
 impl EffectiveConfig {
     pub fn uniform(settings: SshdSettings) -> Self {
         let settings = Arc::from([settings]);
-        Self(accounts::all().into_iter().map(|user| (user, Arc::clone(&settings))).collect())
+        Self(users::all().into_iter().map(|user| (user, Arc::clone(&settings))).collect())
     }
 
     pub fn cases(&self) -> impl Iterator<Item = (&User, &SshdSettings)> {
@@ -196,7 +196,7 @@ impl Sshd {
             ["user", "group"].iter().any(|word| text.to_ascii_lowercase().contains(word))
         };
         let mut effective: Vec<(User, Arc<[SshdSettings]>)> = Vec::new();
-        for user in accounts::try_all()?.into_iter().filter(|user| !user.name.contains(',')) {
+        for user in users::try_all()?.into_iter().filter(|user| !user.name.contains(',')) {
             let settings = match effective.first() {
                 Some((_, same)) if !criteria.iter().any(depends_on_user) => Arc::clone(same),
                 _ => ask(&user)?,

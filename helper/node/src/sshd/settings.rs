@@ -8,7 +8,7 @@ use nix::unistd::User;
 
 use super::config::{Directive, words};
 use super::paths;
-use crate::accounts;
+use crate::users;
 
 pub const COMMAND: &str = "authorizedkeyscommand";
 pub const COMMAND_USER: &str = "authorizedkeyscommanduser";
@@ -109,7 +109,7 @@ impl SshdSettings {
                     && self.first("permitrootlogin") == Some("forced-commands-only"));
         !self.is_off("pubkeyauthentication")
             && self.allows(user) == Some(true)
-            && accounts::has_shell(user)
+            && users::has_shell(user)
             && !is_forced
             && !self.is_disabled(user)
     }
@@ -147,7 +147,7 @@ impl SshdSettings {
             patterns.into_iter().any(|pattern| paths::matches(pattern, name))
         };
         let in_group =
-            |keyword| Some(accounts::groups(user).ok()?.iter().any(|group| names(keyword, group)));
+            |keyword| Some(users::groups(user).ok()?.iter().any(|group| names(keyword, group)));
         let is_set = |keyword| !self.list(keyword).is_empty();
         let is_barred = (user.uid.is_root() && self.is_off("permitrootlogin"))
             || names("denyusers", &user.name)

@@ -5,11 +5,11 @@ pub mod last_good;
 pub mod machine;
 pub mod reserve;
 
+use std::fs;
 use std::fs::{File, Permissions};
 use std::io::Write;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
-use std::{fs, io};
 
 use anyhow::{Context, Result};
 use keyvouch_lookup::bootstrap;
@@ -49,6 +49,16 @@ pub fn new_credential() -> Result<String> {
 /// Replaces a file atomically and durably. The caller must be its only writer, because the
 /// temporary name is fixed so that crashes do not accumulate temporary files.
 pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    replace_checked(path, bytes, mode, |_| Ok(()))
+}
+
+/// Like [`replace`], but the new file takes the old one's place only if it passes `check`.
+pub fn replace_checked(
+    path: &Path,
+    bytes: &[u8],
+    mode: u32,
+    check: impl FnOnce(&Path) -> Result<()>,
+) -> Result<()> {
     let temporary = path.with_added_extension("new");
     let write = || {
         let _ = fs::remove_file(&temporary);
@@ -56,8 +66,9 @@ pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
         file.write_all(bytes)?;
         file.set_permissions(Permissions::from_mode(mode))?;
         file.sync_all()?;
+        check(&temporary)?;
         fs::rename(&temporary, path)?;
-        File::open(path.parent().ok_or(io::ErrorKind::InvalidInput)?)?.sync_all()
+        anyhow::Ok(File::open(path.parent().context("it has no folder")?)?.sync_all()?)
     };
     write().with_context(|| {
         let _ = fs::remove_file(&temporary);

@@ -52,6 +52,9 @@ pub struct BootstrapCommand {
     /// Stop sshd from reading key files, so that keys installed by the platform do not work
     #[arg(long)]
     exclusive: bool,
+    /// Have the node make personal accounts and sudo rules
+    #[arg(long)]
+    accounts: bool,
     /// The pool that a MachineConfig is for
     #[arg(long, default_value = "worker", value_parser = pool)]
     pool: String,
@@ -160,6 +163,7 @@ impl BootstrapCommand {
         let mut arguments = joining.urls.clone();
         arguments.extend(self.proxy.iter().map(|proxy| format!("--proxy={proxy}")));
         arguments.extend(self.exclusive.then(|| "--exclusive".into()));
+        arguments.extend(self.accounts.then(|| "--accounts".into()));
         let pin_entry = |Helper { architecture, sha256, node_sha256 }: &Helper| {
             let node = node_sha256.map(|hash| format!(",{hash}")).unwrap_or_default();
             format!("{architecture}={sha256}{node}")

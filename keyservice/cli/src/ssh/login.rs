@@ -30,6 +30,7 @@ const SSH_ERROR: i32 = 255;
 Examples:
   keyvouch ssh core@web-1
   keyvouch ssh web-1 --reason 'disk full' -- df -h
+  keyvouch ssh web-1 --sudo --ttl 15m
   keyvouch ssh web-1 -- -L 8080:localhost:80 -o ServerAliveInterval=30
   keyvouch ssh web-1 --task 3f2a9c")]
 pub struct SshCommand {
@@ -44,6 +45,9 @@ pub struct SshCommand {
     /// Enter this container. If no node is given, the saved `keyvouch task-resolver` finds the node
     #[arg(long, value_name = "ID")]
     task: Option<String>,
+    /// Also get the sudo that your on-request grant allows, until --ttl has passed or ssh ends
+    #[arg(long)]
+    sudo: bool,
     #[command(flatten)]
     grant_args: ShortGrantArgs,
     /// Arguments to pass to ssh after the destination: ssh options, then the remote command
@@ -104,6 +108,7 @@ impl SshCommand {
             nodes: vec![node],
             purpose: if task.is_some() { Purpose::Task } else { Purpose::Login },
             task,
+            sudo: self.sudo.then_some(true),
             ..self.grant_args.ask(account.as_ref())
         })
     }

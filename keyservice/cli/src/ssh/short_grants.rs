@@ -4,7 +4,7 @@ use anyhow::Result;
 use keylist::Name;
 use keyvouch_api::ssh::ShortGrant;
 
-use crate::output::{Tabular, enum_name, or_dash};
+use crate::output::{Tabular, enum_name, joined, or_dash};
 use crate::session::Session;
 use crate::time::relative;
 
@@ -47,7 +47,11 @@ impl Tabular for ShortGrant {
             self.person.as_ref().map_or(&*self.created_by, |person| person.as_str()),
             self.node,
             self.account,
-            enum_name(self.purpose),
+            joined(
+                [enum_name(self.purpose), self.privileges.to_string()]
+                    .iter()
+                    .filter(|text| !text.is_empty())
+            ),
             relative(self.expires_at),
             format!("{:.40}", or_dash(&self.reason)),
         ]

@@ -70,7 +70,7 @@ impl Search<'_> {
             "SELECT l.*, n.name AS node_name FROM logins l JOIN nodes n ON n.id = l.node WHERE"
         )
         .then(is_open(&cluster.name, self.db.now))
-        .and("account = ?", &filter.account)
+        .then(self.of_account(sql!("")))
         .and("grant_id = ?", &filter.grant)
         .and("n.id = ?", &filter.node)
         .then(sql!("AND l.seq > $seq AND ("))

@@ -83,11 +83,14 @@ impl Service {
             keys: Some(vec![subject.key]),
             authority: offer.as_ref().and_then(Offer::authority),
             account: Some(account.clone()),
+            with_sudo: true,
             ..Filter::default()
         };
         let window = Window { limit: limits::PAGE, after: None };
         let mut ways =
             model::page(db, std::slice::from_ref(&cluster), &filter, window).await?.items;
+        let is_direct = |way: &Way| way.access.account.as_deref() == Some(account.as_str());
+        let through_sudo = Vec::from_iter(ways.extract_if(.., |way| !is_direct(way)));
         ways.retain(|way| fits(&way.access, &subject, &decision));
 
         let node = NodeView::load(db, node).await?;
@@ -102,12 +105,19 @@ impl Service {
                     refusals.extend(node.sshd_refusal(Some(account.as_str()), None));
                 }
                 refusals.extend(ways.iter().find_map(|way| other_way(&way.access)));
+                refusals.extend(through_sudo.iter().find_map(|way| to_root(&way.access)));
                 (false, format!("refused: {}", refusals.join("; ")), Vec::new())
             }
         };
-        let mut ways_in = Vec::from_iter(ways.into_iter().map(|way| way.access));
+        let mut ways_in =
+            Vec::from_iter(ways.into_iter().chain(through_sudo).map(|way| way.access));
         super::describe(db, &mut ways_in).await?;
-        let caveats = caveats(&cluster, &node, admitted, &decision);
+        let mut caveats = caveats(&cluster, &node, admitted, &decision);
+        if admitted {
+            caveats.extend(
+                ways_in.iter().map(|way| way.account_problems.clone()).max().unwrap_or_default(),
+            );
+        }
         let node = node.row;
         Ok(Explanation {
             fingerprint: subject.key,
@@ -226,9 +236,15 @@ fn judge(
         }
         _ => format!("admitted by grant {granted}"),
     };
+    let reason = first.privileges.iter().fold(reason, |reason, held| {
+        format!("{reason}; grant {} gives the account {held}", held.grant)
+    });
     let mut checks = attempt.checks(first.options.as_ref());
     if node.scan.as_ref().is_none_or(|scan| scan.sshd.accounts.is_none()) {
         checks.push(format!("that the account {} exists", attempt.account));
+    }
+    if node.row.manages_accounts {
+        checks.push("that the account has not expired, as a personal one does with its last own-account grant".into());
     }
     checks.push("its own rules for the account, such as AllowUsers and PAM's".into());
     Ok((reason, checks))
@@ -276,4 +292,14 @@ fn other_way(way: &Access) -> Option<String> {
         }
         _ => None,
     }
+}
+
+/// How a way into another account leads on to root.
+fn to_root(way: &Access) -> Option<String> {
+    let held = way.privileges.iter().find(|held| held.privileges.lead_to_root())?;
+    let account = way.account.as_ref().filter(|_| way.dormant.is_none())?;
+    Some(format!(
+        "but it leads to root from the account {account}, to which grant {} gives {held}",
+        held.grant
+    ))
 }

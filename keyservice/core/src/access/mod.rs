@@ -1,6 +1,7 @@
 //! Who can get in where. `model` holds the one answer, and the other files each read one kind of way
 //! in for it, or are views of it.
 
+mod accounts;
 pub(crate) mod break_glass;
 pub(crate) mod connections;
 mod explain;
@@ -23,6 +24,7 @@ use keyvouch_api::access::{Access, AccessFilter, Via};
 use self::model::Filter;
 use crate::nodes;
 use crate::nodes::census::{Census, Detail};
+use crate::nodes::sql::ACCOUNTS_LAG;
 use crate::people::keys::{is_suspect, owns_key};
 use crate::people::names;
 use crate::prelude::*;
@@ -123,6 +125,7 @@ impl Service {
             keys: fingerprint.map(|key| vec![key]),
             vias: via.map(|via| vec![via]),
             account,
+            with_sudo: true,
             grant,
             ..Filter::default()
         };
@@ -131,11 +134,13 @@ impl Service {
             (scope.clusters, filter.node) = (vec![cluster], Some(node.id));
         } else if scope.has_removed_break_glass(&filter).await? {
             let removed = "removed nodes that are not known to be destroyed, where break-glass grants go on working; ask with --node";
-            scope.left_out = Some(
-                scope
-                    .left_out
-                    .iter()
-                    .fold(removed.into(), |removed, other| format!("{other}; and {removed}")),
+            scope.leave_out(removed);
+        }
+        let lagging = sql!("SELECT 1 FROM nodes WHERE {ACCOUNTS_LAG} AND gone_at IS NULL")
+            .and("id = ?", &filter.node);
+        if scope.db.exists(lagging.and_in("cluster", &scope.cluster_names())).await? {
+            scope.leave_out(
+                "sudo rules that have ended, on nodes whose accounts follow an older list",
             );
         }
         Ok((scope, filter))
@@ -159,6 +164,12 @@ impl Service {
 impl Scope {
     pub fn cluster_names(&self) -> Vec<Name> {
         self.clusters.iter().map(|cluster| cluster.name.clone()).collect()
+    }
+
+    fn leave_out(&mut self, what: &str) {
+        self.left_out = Some(
+            self.left_out.iter().fold(what.into(), |what, other| format!("{other}; and {what}")),
+        );
     }
 
     /// Whether a break-glass grant that the filter asks for may work on a removed node.

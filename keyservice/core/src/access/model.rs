@@ -17,6 +17,8 @@ const BATCH: usize = 2000;
 /// How many pairs of a CA and an account a search follows for the keys that it is about.
 const MOST_CERTIFIED: usize = 100;
 
+pub(super) const ROOT: &str = "root";
+
 /// The kinds of way in that rest on a grant of the latest list.
 pub(crate) const GRANTS: [Via; 4] = [Via::Key, Via::Person, Via::Group, Via::Short];
 
@@ -30,6 +32,8 @@ pub(crate) struct Filter {
     /// A CA that has certified `keys` for `account`, besides those that logins have shown.
     pub authority: Option<Fingerprint>,
     pub account: Option<Account>,
+    /// If `account` is root, also finds the ways into accounts whose privileges lead there.
+    pub with_sudo: bool,
     pub grant: Option<Name>,
     pub vias: Option<Vec<Via>>,
     /// Answer as if every node had the latest list, and had acted on it.
@@ -121,6 +125,8 @@ pub(super) struct Search<'a> {
     pub filter: &'a Filter,
     pub node: Option<NodeView>,
     pub certified: Vec<Certified>,
+    /// Whether the cluster has an own-account grant, or a node may still hold one with privileges.
+    pub has_own_accounts: bool,
 }
 
 /// Returns a page of the ways into these clusters, which must be oldest first.
@@ -145,7 +151,8 @@ pub(crate) async fn page(
             };
             let mut most = (limit + 1).min(BATCH);
             while let Some(after) = next {
-                let Batch { ways: found, more } = search.read(kind, after, most).await?;
+                let Batch { ways: mut found, more } = search.read(kind, after, most).await?;
+                search.add_accounts(&mut found).await?;
                 for mut way in found.into_iter().filter(|way| filter.wants(way.access.via)) {
                     let [within, place, tie] = way.place;
                     way.cursor = Cursor {
@@ -202,7 +209,13 @@ impl<'a> Search<'a> {
             let Some(row) = row.filter(|row| row.gone_at.is_none()) else { return Ok(None) };
             node = Some(NodeView::load(db, row).await?);
         }
-        let mut search = Self { db, cluster, filter, node, certified: Vec::new() };
+        let own = sql!(
+            "SELECT 1 FROM team_grants WHERE cluster = $cluster.name AND account IS NULL
+             UNION ALL SELECT 1 FROM ended_grants WHERE cluster = $cluster.name AND privileges IS NOT NULL"
+        );
+        let has_own_accounts = db.exists(own).await?;
+        let mut search =
+            Self { db, cluster, filter, node, certified: Vec::new(), has_own_accounts };
         if filter.is_about_someone() {
             let sql = sql!(
                 "SELECT DISTINCT fingerprint, authority, account, CAST(NULL AS TEXT) AS person FROM logins
@@ -254,10 +267,29 @@ impl<'a> Search<'a> {
         sql
     }
 
+    pub fn is_for_root(&self) -> bool {
+        self.has_own_accounts
+            && self.filter.with_sudo
+            && self.filter.account.as_ref().is_some_and(|account| account.as_str() == ROOT)
+    }
+
+    /// Narrows `sql` to the filter's account. A null account, which a role has, is any.
+    pub fn of_account(&self, sql: Sql) -> Sql {
+        if !self.is_for_root() {
+            return sql.and("COALESCE(account, ?) = ?", &self.filter.account);
+        }
+        let name = &self.cluster.name;
+        sql.then(sql!(
+            "AND (COALESCE(account, $ROOT) = $ROOT OR account IN (
+                SELECT o.login FROM own_account_grants JOIN people o ON o.name = holder WHERE cluster = $name AND privileges IS NOT NULL
+                UNION SELECT o.account FROM ended_grants o WHERE o.cluster = $name AND o.privileges IS NOT NULL))"
+        ))
+    }
+
     /// Narrows `sql` to the filter's account, and to its keys and their CAs. If the rows are `asked_for`,
     /// as short grants are, those that name the filter's person count whichever key they have.
     pub fn narrowed(&self, sql: Sql, asked_for: bool) -> Sql {
-        let sql = sql.and("account || '' = ?", &self.filter.account);
+        let sql = self.of_account(sql);
         if !self.filter.is_about_someone() {
             return sql;
         }

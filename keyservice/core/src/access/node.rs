@@ -1,7 +1,7 @@
 //! What the service knows of one node: what its helper will decide, what it may decide by the list
 //! that it holds, and what its sshd does regardless.
 
-use keylist::decision::{Form, Situation, judge};
+use keylist::decision::{Form, Holder, Situation, judge};
 use keylist::head::{Generation, Node, NodeStatus};
 use keylist::list::Grant;
 use keylist::{Labels, PublicKey, Time};
@@ -46,7 +46,11 @@ impl NodeView {
             NodeStatus::Active => Vec::new(),
             _ => db.kept_grants(&row.id).await?,
         };
-        let scan = db.scans(std::slice::from_ref(&row.id)).await?.pop();
+        let mut scan = db.scans(std::slice::from_ref(&row.id)).await?.pop();
+        // Such a node makes accounts between its scans.
+        if let Some(scan) = scan.as_mut().filter(|_| row.manages_accounts) {
+            scan.sshd.accounts = None;
+        }
         Ok(Self { row, scan, held, kept })
     }
 
@@ -64,7 +68,13 @@ impl NodeView {
     /// The grant as the node may honour it now, given that its list admits the key through it.
     pub fn may_honour(&self, key: &PublicKey, grant: &Grant, now: Time) -> Option<Grant> {
         let list_expired = self.row.is_expired(now);
-        let at = |node| Situation { node: Some(node), min_rsa_bits: 0, now, list_expired };
+        let at = |node| Situation {
+            node: Some(node),
+            min_rsa_bits: 0,
+            now,
+            list_expired,
+            holder: Holder::Unchecked,
+        };
         self.held.iter().find_map(|node| self.honours(at(node), key, grant.clone()))
     }
 

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use keylist::list::Grant;
 use keylist::{Fingerprint, Time};
-use keyvouch_api::access::{Access, Via};
+use keyvouch_api::access::{Access, HeldPrivileges, Via};
 
 use super::model::{Batch, Place, Search, Way};
 use super::node::NodeView;
@@ -172,6 +172,13 @@ impl Search<'_> {
                 node_id: Some(node.row.id.clone()),
                 dormant: node.sshd_refusal(Some(grant.account.as_str()), key_type),
                 expires_at,
+                privileges: Vec::from_iter((!held.privileges.is_empty()).then(|| HeldPrivileges {
+                    grant: grant.id.clone(),
+                    privileges: held.privileges.clone(),
+                    on_request: false,
+                    nodes: grant.nodes.clone(),
+                    expires_at,
+                })),
                 ..held.as_way(grant)
             };
             let is_old = |way: &Access| match way.authority.and(way.fingerprint) {

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 
 use keylist::Selector;
-use keyvouch_api::access::{Access, AccessFilter, Via};
+use keyvouch_api::access::{Access, AccessFilter, HeldPrivileges, Via};
 
 use super::model::{self, Filter};
 use super::{Scope, describe};
 use crate::change::DryRun;
+use crate::grants::rules::outlasts;
 use crate::nodes::census::{Census, Detail};
 use crate::prelude::*;
 
@@ -158,6 +159,17 @@ fn is_as_good(other: &Access, way: &Access) -> bool {
         && other.max_ttl.is_none_or(|most| way.max_ttl.is_some_and(|own| own <= most))
         && (other.break_glass || !way.break_glass)
         && (way.tasks_only || !other.tasks_only)
+        && way
+            .privileges
+            .iter()
+            .all(|held| other.privileges.iter().any(|other| includes(other, held)))
+}
+
+fn includes(other: &HeldPrivileges, held: &HeldPrivileges) -> bool {
+    other.privileges.include(&held.privileges)
+        && (other.nodes.is_none() || other.nodes == held.nodes)
+        && !outlasts(held.expires_at, other.expires_at)
+        && (held.on_request || !other.on_request)
 }
 
 /// Whether `selectors` together match every node that `selector` does. With no census, all of them

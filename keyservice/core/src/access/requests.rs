@@ -40,11 +40,10 @@ impl Search<'_> {
     ) -> Result<Batch> {
         let (name, filter) = (&self.cluster.name, self.filter);
         let most = with_spare(most);
-        let mut sql = sql!(
+        let mut sql = self.of_account(sql!(
             "SELECT * FROM requesters WHERE COALESCE(cluster, $name) = $name
              AND (seq, person_seq) > ($seq, $person_seq) AND COALESCE(expires_at > $self.db.now, TRUE)"
-        )
-        .and("COALESCE(account, ?) = ?", &filter.account)
+        ))
         .and("person = ?", &filter.person)
         .and("id = ?", &filter.grant);
         if let Some(keys) = &filter.keys {

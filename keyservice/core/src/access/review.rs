@@ -63,6 +63,9 @@ impl Service {
                 note,
                 dormant,
                 tasks_only,
+                to_root,
+                privileges,
+                account_problems,
                 ..
             } = way;
             items.push(ReviewRow {
@@ -94,6 +97,9 @@ impl Service {
                 last_used_at,
                 dormant,
                 tasks_only,
+                to_root,
+                privileges,
+                account_problems,
             });
         }
         Ok(PartialListing { items, next, left_out })

@@ -8,12 +8,13 @@ use super::sql::Entry;
 use crate::prelude::*;
 
 /// The fields of such a record that say nothing about other clusters.
-const SHOWN: [&str; 15] = [
+const SHOWN: [&str; 18] = [
     "added",
     "before",
     "bot",
     "expires_at",
     "fingerprint",
+    "gid",
     "group",
     "id",
     "kind",
@@ -24,6 +25,8 @@ const SHOWN: [&str; 15] = [
     "removed",
     "revocation",
     "role",
+    "shell",
+    "uid",
 ];
 
 impl Write<'_> {
@@ -56,6 +59,7 @@ async fn concerned(db: &mut Db, event: Event) -> Result<Vec<Name>> {
             return Ok(db.clusters_accessed(&[fingerprint], Some(&person)).await?);
         }
         PersonChanged { person, .. }
+        | PersonAccountChanged { person, .. }
         | PersonExpiryChanged { person, .. }
         | PersonHeldBack { person, .. }
         | PersonReleased { person }

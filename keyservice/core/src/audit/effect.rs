@@ -57,7 +57,8 @@ impl Event {
             ScimUserSet(_) => (Right, Nothing),
 
             NodeEnrolled { replaced: Some(_), .. } => (Right, Access),
-            ClusterChanged { .. } | NodeRelabelled { .. } | PersonChanged { .. } => (Access, Access),
+            ClusterChanged { .. } | NodeRelabelled { .. } | PersonChanged { .. }
+            | PersonAccountChanged { .. } => (Access, Access),
             MembersChanged { added, removed, .. } => {
                 (access_if(!added.is_empty()), access_if(!removed.is_empty()))
             }

@@ -3,6 +3,7 @@
 //! Names and fields are stored and exported, so never rename or remove any. A field that an earlier
 //! release did not write needs a default.
 
+use keylist::accounts::Shell;
 use keylist::head::{Generation, Record, Settings};
 use keylist::{
     Account, Digest, Fingerprint, Labels, Name, Note, Options, PersonName, PublicKey, Selector,
@@ -76,7 +77,7 @@ events! {
     "group.set" => GroupSet { from_provider: Option<Note>, group: Name },
     "group.rename" => GroupRenamed { before: Name, group: Name },
     "group.remove" => GroupRemoved { group: Name, members: Vec<PersonName> },
-    "invitation.create" => Invited { invitation: Invitation, login: Option<Account>, new_person: bool },
+    "invitation.create" => Invited { invitation: Invitation, login: Option<Account>, new_person: bool, uid: Option<u32> },
     "invitation.remove" => InvitationRemoved(Invitation),
     "join-token.create" => JoinTokenCreated(NewCredential<JoinToken>),
     "join-token.set" => JoinTokenGivenToBot { bot: Name, id: Name },
@@ -100,7 +101,8 @@ events! {
     "node.credential" => NodeCredentialReplaced { credential: Digest, id: Name },
     "node.remove" => NodeRemoved { id: Name, name: Name },
     "node.destroy" => NodeDestroyed { id: Name, name: Name },
-    "person.create" => PersonCreated { login: Option<Account>, person: PersonName },
+    "person.create" => PersonCreated { login: Option<Account>, person: PersonName, uid: Option<u32> },
+    "person.account" => PersonAccountChanged { gid: Option<u32>, person: PersonName, shell: Option<Shell>, uid: Option<u32> },
     "person.change" => PersonChanged { login: Option<Account>, person: PersonName },
     "person.expiry" => PersonExpiryChanged { before: Option<Time>, expires_at: Option<Time>, person: PersonName },
     "person.rename" => PersonRenamed { before: PersonName, person: PersonName },

@@ -1,6 +1,6 @@
 //! Clusters, and the history of their changes.
 
-use keylist::decision::Situation;
+use keylist::decision::{Holder, Situation};
 use keylist::head::{Generation, Node, Record, Settings};
 use keylist::protocol::Position;
 use keylist::{Digest, Span, Time};
@@ -49,7 +49,13 @@ impl ClusterRow {
 
     /// The inputs for a decision on the latest list, with `None` for any node.
     pub fn situation<'a>(&self, node: Option<&'a Node>, now: Time) -> Situation<'a> {
-        Situation { node, min_rsa_bits: self.settings.min_rsa_bits, now, list_expired: false }
+        Situation {
+            node,
+            min_rsa_bits: self.settings.min_rsa_bits,
+            now,
+            list_expired: false,
+            holder: Holder::Unchecked,
+        }
     }
 
     pub fn position(&self) -> Position {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use keylist::accounts::{AccountProblem, PersonId, Privileges, Shell};
 use keylist::head::{EndConnections, Generation, NodeStatus, Record, Settings};
 use keylist::protocol::Cut;
 use keylist::{
@@ -68,7 +69,7 @@ stored_as!(Integer, i64: u64 => |value| i64::try_from(*value).unwrap_or(i64::MAX
 stored_as!(Integer, i64: bool => |value| i64::from(*value), |stored| stored != 0);
 stored_as!(Integer, i64: Time => |value| value.unix_ms(), |stored| Time::from_unix_ms(stored));
 stored_as!(Blob, Vec<u8>: Vec<u8> => |value| value.clone(), |stored| stored);
-stored_as!(Text, String: String, Account, Digest, Fingerprint, Name, Note, Options, PersonName, PublicKey, Selector, Span
+stored_as!(Text, String: String, Account, Digest, Fingerprint, Name, Note, Options, PersonId, PersonName, PublicKey, Selector, Shell, Span
     => |value| value.to_string(), |stored| stored.parse()?);
 // These types are stored as JSON.
 stored_as!(Text, String: Generation, Labels, Record, Settings, SsoSettings, serde_json::Map<String, serde_json::Value>, Vec<PublicKey>, Vec<String>, BTreeMap<Name, Generation>
@@ -77,6 +78,28 @@ stored_as!(Text, String: Generation, Labels, Record, Settings, SsoSettings, serd
 stored_as!(Text, String: Cut, EndConnections, HoldReason, MadeKind, NodeState, NodeStatus, Purpose, RevocationKind, Role, SignInMethod, Via
     => |value| serde_json::json!(value).as_str().unwrap_or_default().to_owned(),
        |stored| serde_json::from_value(stored.into())?);
+
+/// Stores types as JSON, but their empty values as NULL, which SQL can test for and index.
+macro_rules! null_if_empty {
+    ($($type:ty),+) => {$(
+        impl Bind for $type {
+            const NULL: Value = Value::Text(None);
+
+            fn bind(&self) -> Value {
+                Value::Text((!self.is_empty()).then(|| serde_json::json!(self).to_string()))
+            }
+        }
+
+        impl Column for $type {
+            fn decode(row: &AnyRow, index: usize) -> Result<Self> {
+                let json = Option::<String>::decode(row, index)?;
+                Ok(json.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default())
+            }
+        }
+    )+};
+}
+
+null_if_empty!(Privileges, Vec<AccountProblem>);
 
 impl Bind for str {
     const NULL: Value = Value::Text(None);

@@ -19,6 +19,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/11-recovery.sql"),
     include_str!("migrations/12-people.sql"),
     include_str!("migrations/13-identity-provider.sql"),
+    include_str!("migrations/14-accounts.sql"),
 ];
 
 /// Lists the tables of this schema version, in creation order.

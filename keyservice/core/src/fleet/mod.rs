@@ -13,11 +13,12 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use keylist::head::NodeStatus;
-use keylist::limits::PAGES_PER_REQUEST;
+use keylist::accounts::AccountProblem;
+use keylist::head::{Generation, NodeStatus};
+use keylist::limits::{ACCOUNT_PROBLEMS, PAGES_PER_REQUEST};
 use keylist::protocol::{
-    EnrollReply, EnrollRequest, LoginsRequest, PagesReply, PagesRequest, Report, WaitReply,
-    WaitRequest,
+    EnrollReply, EnrollRequest, LoginsRequest, PagesReply, PagesRequest, Position, Report,
+    WaitReply, WaitRequest,
 };
 use keylist::{Digest, Time};
 use keyvouch_api::limits;
@@ -131,17 +132,25 @@ impl Fleet {
         cluster: &ClusterRow,
         report: &Report,
     ) -> Result<NodeReport> {
-        let installed = match report.installed {
-            Some(position) if self.history.contains(cluster, position).await? => {
-                Some(position.generation)
-            }
-            _ => None,
+        let installed = self.generation_of(cluster, report.installed).await?;
+        let accounts = report.accounts.as_ref();
+        let accounts_applied =
+            self.generation_of(cluster, accounts.and_then(|accounts| accounts.applied)).await?;
+        let enforced = if accounts.is_some() { installed.min(accounts_applied) } else { installed };
+        let problems =
+            accounts.into_iter().flat_map(|accounts| &accounts.problems).take(ACCOUNT_PROBLEMS);
+        let clip = |problem: &AccountProblem| AccountProblem {
+            detail: clipped(&problem.detail),
+            ..problem.clone()
         };
         Ok(NodeReport {
             at: self.store.clock.now(),
             lease: Time::from_unix_ms(0),
             installed,
-            confirmed: installed.filter(|_| report.krl_current),
+            confirmed: enforced.filter(|_| report.krl_current),
+            manages_accounts: accounts.is_some(),
+            accounts_applied,
+            account_problems: problems.map(clip).collect(),
             krl_current: installed.is_some() && report.krl_current,
             helper_version: report.helper_version.as_deref().map(clipped),
             error: report.error.as_deref().map(clipped),
@@ -150,6 +159,15 @@ impl Fleet {
             ends_connections: report.ends_connections,
             signed: None,
         })
+    }
+
+    async fn generation_of(
+        &self,
+        cluster: &ClusterRow,
+        position: Option<Position>,
+    ) -> Result<Option<Generation>> {
+        let Some(position) = position else { return Ok(None) };
+        Ok(self.history.contains(cluster, position).await?.then_some(position.generation))
     }
 
     /// Waits until the cluster's list differs from the node's, or until a timeout.

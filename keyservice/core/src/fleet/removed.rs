@@ -1,10 +1,11 @@
 //! The list for a node that was removed or replaced. Its disk may be in anyone's hands by now, so it
 //! learns only of revocations, and of what ends the grants that it kept.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use keylist::list::{Edit, Fault, KeyRecord, List, Pages, children};
+use keylist::accounts::PersonId;
+use keylist::list::{Edit, Fault, KeyRecord, List, Pages, StoredGrant, children};
 use keylist::protocol::{PageBytes, PagesReply, PagesRequest};
 use keylist::{Digest, Name};
 use moka::sync::Cache;
@@ -89,7 +90,8 @@ impl RemovedList {
     }
 }
 
-/// Takes the revocations of the cluster's list, and the kept grants that it still has.
+/// Takes the revocations of the cluster's list, and the kept grants that it still has, with the
+/// personal accounts that those open.
 fn cut_down(
     root: Digest,
     pages: &mut dyn Pages,
@@ -98,6 +100,7 @@ fn cut_down(
 ) -> Result<RemovedList, Fault> {
     let mut list = List::open(root, pages)?;
     let mut edit = Edit::default();
+    let mut personal = HashMap::<PersonId, BTreeMap<_, _>>::new();
     for kept in kept.chunk_by(|a, b| a.fingerprint == b.fingerprint) {
         let Some(record) = list.record(&kept[0].fingerprint)? else { continue };
         let as_kept = |grant| KeptGrant::narrow(kept, node, kept[0].fingerprint, grant);
@@ -105,6 +108,18 @@ fn cut_down(
         if let (Ok(key), false) = (record.key.parse(), grants.is_empty()) {
             edit.set_grants(kept[0].fingerprint, Some(&KeyRecord::new(&key, &grants)));
         }
+        for grant in grants {
+            if let Some(Ok(person)) = grant.person().map(str::parse) {
+                personal.entry(person).or_default().insert(grant.id.clone(), grant);
+            }
+        }
+    }
+    for (person, kept) in personal {
+        let Some(mut record) = list.account(&person)? else { continue };
+        if let Some(account) = &mut record.account {
+            account.grants = kept.values().map(StoredGrant::new).collect();
+        }
+        edit.set_account(&person, Some(&record));
     }
     let top = list.top_without_grants();
     let revocations = children(&top).first().map(|(_, digest)| *digest);

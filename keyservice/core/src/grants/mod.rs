@@ -6,6 +6,7 @@ pub mod sql;
 
 use std::collections::BTreeSet;
 
+use keylist::accounts::Privileges;
 use keylist::{Fingerprint, Span, Time};
 use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 use keyvouch_api::keys::KeyGrant;
@@ -105,6 +106,9 @@ impl Change for GrantAccess<'_> {
         if keys.is_empty() && grant.max_ttl.is_none() {
             warnings.push("it covers no key yet: that takes an active person with a registered key and a login name".into());
         }
+        if !grant.privileges.is_empty() && !write.db.has_nodes_with_accounts(&cluster.name).await? {
+            warnings.push("sudo and unix groups take effect only on nodes that manage accounts, and none does yet; run `keyvouch-helper install --accounts` on them".into());
+        }
         if let Some(name) = &grant.person {
             let bound = names::revocations_of(&mut write.db, name).await?;
             let here = bound.iter().find(|revocation| revocation.holds_in(&cluster.name));
@@ -176,6 +180,7 @@ pub(crate) struct Stored {
 impl Write<'_> {
     pub(crate) async fn remove_team_grant(&mut self, cluster: &Name, id: &Name) -> Result<()> {
         let keys = self.db.keys_covered_by(id).await?;
+        self.touch_accounts_of_grant(cluster, id).await?;
         self.db.delete_team_grant(id).await?;
         self.touch_keys(cluster, keys).await
     }
@@ -198,7 +203,8 @@ impl Write<'_> {
         // Check the size now. Otherwise, grants too large for a key's record in the list would fail
         // only when someone joins the group.
         let size = |grant: &TeamGrant| {
-            200 + grant.options.as_ref().map_or(0, |o| o.as_str().len())
+            200 + grant.privileges.size()
+                + grant.options.as_ref().map_or(0, |o| o.as_str().len())
                 + grant.nodes.as_ref().map_or(0, |n| n.as_str().len())
         };
         if like.iter().chain([&new]).map(size).sum::<usize>() > MOST_BYTES {
@@ -233,6 +239,7 @@ impl Write<'_> {
                 self.db.insert_team_grant(&cluster.name, &new, &self.origin).await?;
             }
         }
+        self.touch_accounts_of_grant(&cluster.name, &stored.grant.id).await?;
         Ok(stored)
     }
 }
@@ -260,6 +267,7 @@ fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, V
             .hint("grant a CA with `keyvouch key add`"));
     }
     let max_ttl = max_ttl(&request)?;
+    let privileges = privileges(&request)?;
     let grant = TeamGrant {
         id: secret::id("g"),
         seq,
@@ -267,6 +275,7 @@ fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, V
         group: request.group,
         bot: request.bot,
         account: request.account,
+        privileges,
         options,
         nodes: request.nodes,
         ttl: request.ttl,
@@ -282,6 +291,29 @@ fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, V
         created_by: origin.by.clone(),
     };
     Ok((grant, warnings))
+}
+
+fn privileges(request: &AddGrant) -> Result<Privileges> {
+    let privileges = Privileges {
+        sudo: request.sudo == Some(true),
+        sudo_commands: BTreeSet::from_iter(&request.sudo_commands).into_iter().cloned().collect(),
+        unix_groups: BTreeSet::from_iter(&request.unix_groups).into_iter().cloned().collect(),
+    };
+    if !privileges.is_empty() && request.account.is_some() {
+        Err(Error::invalid(
+            "own_account",
+            "sudo and unix groups would go to everybody who shares that account",
+        )
+        .hint("give --own-account in place of --account"))
+    } else if privileges.sudo && !privileges.sudo_commands.is_empty() {
+        Err(Error::invalid("sudo", "allows every command")
+            .hint("give it or --sudo-command, not both"))
+    } else if privileges.size() > limits::PRIVILEGES {
+        let cause = format!("with the unix groups, may take {} bytes", limits::PRIVILEGES);
+        Err(Error::invalid("sudo_commands", cause).hint("grant a script"))
+    } else {
+        Ok(privileges)
+    }
 }
 
 /// Returns an on-request grant's `max_ttl`, or `None` for other grants. Refuses conflicting fields.
@@ -305,6 +337,7 @@ fn max_ttl(request: &AddGrant) -> Result<Option<Span>> {
 fn is_same(old: &TeamGrant, new: &TeamGrant) -> bool {
     (&old.account, &old.options, &old.nodes, old.break_glass)
         == (&new.account, &new.options, &new.nodes, new.break_glass)
+        && old.privileges == new.privileges
         && (old.max_ttl, old.needs_reason, old.tasks_only)
             == (new.max_ttl, new.needs_reason, new.tasks_only)
         && (old.expires_at == new.expires_at || (new.ttl.is_some() && old.ttl == new.ttl))
@@ -318,6 +351,7 @@ fn includes(old: &TeamGrant, new: &TeamGrant) -> bool {
         && (old.options.is_none() || old.options == new.options)
         && (old.nodes.is_none() || old.nodes == new.nodes)
         && old.break_glass >= new.break_glass
+        && old.privileges.include(&new.privileges)
 }
 
 async fn overlaps(

@@ -67,6 +67,9 @@ pub fn overlap(older: &Grant, new: &Grant, now: Time) -> Option<String> {
         "on nodes that it does not select"
     } else if outlasts(new.expires_at, older.expires_at) {
         "once it has expired"
+    } else if older.options == new.options && !older.privileges().include(&new.privileges()) {
+        // Privileges belong to the account, whichever line sshd takes.
+        return None;
     } else {
         return Some(format!(
             "the older grant {} of the same key and account shadows this one: sshd uses its options",

@@ -166,6 +166,7 @@ impl Write<'_> {
         if !people.is_empty() {
             self.concerned.extend(self.db.clusters_open_to(group).await?);
         }
+        self.touch_accounts_of_members(group, people).await?;
         let keys =
             Vec::from_iter(self.db.keys_of(people).await?.into_iter().map(|key| key.fingerprint));
         if !keys.is_empty() {

@@ -109,6 +109,7 @@ async fn health(db: &mut Db, cluster: &ClusterRow, unconfirmed: &[Name]) -> Resu
         counted(faults.cannot_end_connections, |nodes| Concern::CannotEndConnections { nodes })
             .filter(|_| must_end_connections),
         counted(with_strays, |nodes| Concern::StrayKeys { nodes }),
+        counted(faults.account_problems, |nodes| Concern::AccountProblems { nodes }),
         counted(nodes.expired, |count| Concern::ExpiredNodes { count }),
         (bare > 0 || break_glass.is_empty()).then_some(Concern::NoBreakGlass { nodes: bare }),
         counted(ending, |count| Concern::KeysEnding { count }),

@@ -49,6 +49,7 @@ row! {
         pub not_wired: u64,
         pub krl_unread: u64,
         pub cannot_end_connections: u64,
+        pub account_problems: u64,
     }
 }
 
@@ -96,7 +97,8 @@ impl Db {
         let sql = sql!(
             "SELECT COUNT(sc.node) AS scanned, COUNT(*) FILTER (WHERE wired = 0) AS not_wired,
                 COUNT(*) FILTER (WHERE {KRL_UNREAD}) AS krl_unread,
-                COUNT(*) FILTER (WHERE ends_connections = 0) AS cannot_end_connections
+                COUNT(*) FILTER (WHERE ends_connections = 0) AS cannot_end_connections,
+                COUNT(*) FILTER (WHERE account_problems IS NOT NULL) AS account_problems
              FROM nodes n LEFT JOIN scans sc ON sc.node = n.id WHERE cluster = $cluster"
         );
         self.one(sql.then(and_listed(self.now))).await

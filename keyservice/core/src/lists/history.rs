@@ -53,6 +53,14 @@ impl Step<'_> {
     }
 }
 
+/// An upgrade that only names the person in an own-account grant changes nothing for a node.
+fn is_unchanged(old: &Grant, new: &Grant) -> bool {
+    old == new
+        || (old.info.is_none()
+            && new.person().is_some()
+            && *old == Grant { info: None, ..new.clone() })
+}
+
 impl Db {
     /// Stores the grants that the step ends. Returns since when each of the others has been listed.
     pub(super) async fn record_history(
@@ -76,11 +84,16 @@ impl Db {
             let Some((public_key, old)) = step.old(fingerprint) else { continue };
             for grant in old {
                 let began = listed.since.get(&grant.id).copied().unwrap_or(NO_GENERATION);
-                if new.get(fingerprint).and_then(|new| new.get(&grant.id)) == Some(&grant) {
+                if new
+                    .get(fingerprint)
+                    .and_then(|new| new.get(&grant.id))
+                    .is_some_and(|new| is_unchanged(&grant, new))
+                {
                     since.entry(*fingerprint).or_default().insert(grant.id, began);
                 } else if grant.expires_at.is_none_or(|at| at > self.now) {
                     ended.push(columns! {
                         fingerprint, public_key, person, cluster: cluster.name, ended_at: self.now,
+                        person_id: grant.person(), privileges: grant.privileges(),
                         since_epoch: began.epoch, since_counter: began.counter,
                         until_epoch: next.epoch, until_counter: next.counter;
                         grant { id, account, options, nodes, expires_at, break_glass }

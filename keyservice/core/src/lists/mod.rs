@@ -3,9 +3,10 @@
 pub mod history;
 pub mod sql;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use keylist::list::{Edit, Fault, KeyRecord, Pages, Revocation};
+use keylist::accounts::PersonId;
+use keylist::list::{AccountRecord, Edit, Fault, KeyRecord, Pages, Revocation};
 use keylist::{Digest, Fingerprint, Name};
 
 use self::history::Step;
@@ -63,6 +64,23 @@ pub async fn rebuild(
         root = edited.root;
         db.store_pages(&cluster.name, edited).await?;
     }
+    Ok(root)
+}
+
+/// Puts these records in the list's section of accounts. Returns the new root.
+pub(crate) async fn set_accounts(
+    db: &mut Db,
+    cluster: &ClusterRow,
+    records: BTreeMap<PersonId, Option<AccountRecord>>,
+) -> Result<Digest> {
+    if records.is_empty() {
+        return Ok(cluster.root);
+    }
+    let mut edit = Edit::default();
+    records.iter().for_each(|(person, record)| edit.set_account(person, record.as_ref()));
+    let edited = read(db, &cluster.name, |pages| edit.apply(cluster.root, pages)).await?;
+    let root = edited.root;
+    db.store_pages(&cluster.name, edited).await?;
     Ok(root)
 }
 

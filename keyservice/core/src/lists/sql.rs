@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use keylist::accounts::{PersonId, Privileges};
 use keylist::decision::{Form, Refusal, judge};
 use keylist::head::Generation;
 use keylist::list::{Edited, Grant};
@@ -37,6 +38,9 @@ row! {
         pub via: Via,
         pub group as "group_name": Option<Name>,
         pub bot: Option<Name>,
+        /// Set if the grant is for this person's own account.
+        pub person_id: Option<PersonId>,
+        pub privileges: Privileges,
     }
 }
 
@@ -52,7 +56,8 @@ impl EffectiveGrant {
             self.nodes.as_ref().map(Selector::as_str),
             Some(self.account.as_str()),
         ];
-        160 + 2 * texts.into_iter().flatten().map(str::len).sum::<usize>()
+        let personal = self.person_id.as_ref().map_or(0, |_| 40 + self.privileges.size());
+        160 + personal + 2 * texts.into_iter().flatten().map(str::len).sum::<usize>()
     }
 
     /// Why no node of the cluster admits the key through this grant, leaving bans aside.
@@ -69,7 +74,11 @@ impl EffectiveGrant {
             _ if expires_at == Some(Time::from_unix_ms(0)) => Some(json!({ "revoked": true })),
             _ => None,
         };
-        Grant { id, account, options, nodes, expires_at, break_glass, info }
+        let grant = Grant { id, account, options, nodes, expires_at, break_glass, info };
+        match &self.person_id {
+            Some(person) => grant.personal(person, &self.privileges),
+            None => grant,
+        }
     }
 }
 
@@ -157,6 +166,8 @@ impl Db {
                     via: Via::RevokedShort,
                     group: None,
                     bot: None,
+                    person_id: None,
+                    privileges: Privileges::default(),
                 });
             }
         }

@@ -45,6 +45,8 @@ fn with_state(state: Option<NodeState>, row: NodeRow, cluster: &ClusterRow) -> N
         last_error: row.last_error,
         krl_read_by_sshd: row.krl_read_by_sshd,
         logins_dropped: row.logins_dropped,
+        manages_accounts: row.manages_accounts,
+        account_problems: row.account_problems,
         ssh_address: row.ssh_address,
         host_keys: row.host_keys,
         held_host_keys: row.held_host_keys,

@@ -1,5 +1,6 @@
 //! SQL for nodes and their latest reports.
 
+use keylist::accounts::{AccountProblem, AccountProblemKind};
 use keylist::head::{Generation, NodeStatus};
 use keylist::list::Grant;
 use keylist::{Digest, Fingerprint, Labels, PublicKey, Selector, Time, head};
@@ -17,6 +18,10 @@ pub(crate) fn and_listed(now: Time) -> Sql {
 pub(crate) fn may_be_running(now: Time) -> Sql {
     sql!("gone_at IS NULL AND (ephemeral = 0 OR lease >= $now)")
 }
+
+/// An SQL condition: the node's personal accounts follow an older list than the one that it has.
+pub(crate) const ACCOUNTS_LAG: &str =
+    "manages_accounts = 1 AND (accounts_epoch, accounts_counter) < (epoch, counter)";
 
 row! {
     #[derive(Debug, Clone)]
@@ -55,6 +60,8 @@ row! {
         pub last_error: Option<String>,
         pub krl_read_by_sshd: Option<bool>,
         pub logins_dropped: u64,
+        pub manages_accounts: bool,
+        pub account_problems: Vec<AccountProblem>,
     }
 }
 
@@ -117,6 +124,14 @@ impl NodeRow {
             .max(Generation { epoch: self.signed_epoch, counter: self.signed_counter })
     }
 
+    /// What the node has said keeps a person out of their own account `login`.
+    pub fn account_refusal(&self, login: &str) -> Option<&AccountProblem> {
+        self.account_problems.iter().find(|problem| {
+            problem.kind != AccountProblemKind::Other
+                && problem.account.as_ref().is_some_and(|account| account.as_str() == login)
+        })
+    }
+
     pub fn lags(&self, cluster: &ClusterRow) -> bool {
         self.generation() != Some(cluster.generation())
     }
@@ -153,6 +168,10 @@ pub struct NodeReport {
     pub krl_read_by_sshd: Option<bool>,
     pub records_logins: Option<bool>,
     pub ends_connections: Option<bool>,
+    pub manages_accounts: bool,
+    /// The newest list that its personal accounts follow.
+    pub accounts_applied: Option<Generation>,
+    pub account_problems: Vec<AccountProblem>,
 }
 
 impl Db {
@@ -216,10 +235,27 @@ impl Db {
         self.all(sql!("SELECT * FROM nodes WHERE cluster = $cluster AND status = 'active'")).await
     }
 
-    /// Returns the ids, among `ids`, of the nodes that have reported generation `g` or later.
-    pub(crate) async fn nodes_at(&mut self, ids: &[Name], g: Generation) -> Result<Vec<Name>> {
-        let sql = sql!("SELECT id FROM nodes WHERE (epoch, counter) >= ($g.epoch, $g.counter)");
+    /// Returns the ids, among `ids`, of the nodes that have reported generation `g` or later, and
+    /// with `in_accounts` that their accounts follow it.
+    pub(crate) async fn nodes_at(
+        &mut self,
+        ids: &[Name],
+        g: Generation,
+        in_accounts: bool,
+    ) -> Result<Vec<Name>> {
+        let mut sql = sql!("SELECT id FROM nodes WHERE (epoch, counter) >= ($g.epoch, $g.counter)");
+        if in_accounts {
+            sql = sql.then(sql!("AND (manages_accounts = 0 OR (accounts_epoch, accounts_counter) >= ($g.epoch, $g.counter))"));
+        }
         self.all_in(sql, "id", ids).await
+    }
+
+    pub(crate) async fn has_nodes_with_accounts(&mut self, cluster: &Name) -> Result<bool> {
+        self.exists(
+            sql!("SELECT 1 FROM nodes WHERE cluster = $cluster AND manages_accounts = 1")
+                .then(and_listed(self.now)),
+        )
+        .await
     }
 
     /// Counts the active nodes, and the nodes of any status that may hold an unexpired list.
@@ -311,6 +347,7 @@ impl Db {
             let confirmed = r.confirmed.unwrap_or(none);
             let signed = r.signed.unwrap_or(none);
             let enforced = if r.ends_connections == Some(false) { none } else { confirmed };
+            let applied = r.accounts_applied.unwrap_or(none);
             let is_blind = r.records_logins == Some(false) && r.krl_read_by_sshd != Some(false);
             columns! {
                 node, until: r.lease, i_epoch: installed.epoch, i_counter: installed.counter,
@@ -318,6 +355,8 @@ impl Db {
                 s_epoch: signed.epoch, s_counter: signed.counter,
                 e_epoch: enforced.epoch, e_counter: enforced.counter,
                 version: r.helper_version, krl: r.krl_read_by_sshd, blind_at: is_blind.then_some(r.at),
+                a_epoch: applied.epoch, a_counter: applied.counter,
+                manages: r.manages_accounts, problems: r.account_problems,
                 records: r.records_logins, ends: r.ends_connections; r { at, error, krl_current }
             }
         };
@@ -334,7 +373,8 @@ impl Db {
                 records_logins = s.records, ends_connections = s.ends,
                 unrecorded_at = COALESCE(s.blind_at, unrecorded_at),
                 helper_version = s.version, last_error = s.error, krl_read_by_sshd = s.krl,
-                krl_current = s.krl_current
+                krl_current = s.krl_current, manages_accounts = s.manages, account_problems = s.problems,
+                accounts_epoch = s.a_epoch, accounts_counter = s.a_counter
              FROM s WHERE nodes.id = s.node"
         );
         let with = |names: &str| format!("WITH s ({names}) AS (");

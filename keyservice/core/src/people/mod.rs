@@ -12,6 +12,7 @@ pub mod sql;
 use keylist::{Account, PersonName};
 use keyvouch_api::people::{ChangePerson, CreatePerson, Person, PersonFilter, StopPerson};
 
+use crate::accounts::ids::AccountChange;
 use crate::prelude::*;
 use crate::{bots, groups};
 
@@ -41,8 +42,7 @@ impl Change for CreatePerson {
             return Err(Error::exists(name, "person show"));
         }
         let person = write.add_person("name", &name, login, force == Some(true)).await?;
-        let event = Event::PersonCreated { person: name, login: person.login.clone() };
-        write.record(None, event).await?;
+        write.record(None, created(&person)).await?;
         Ok(person)
     }
 }
@@ -65,7 +65,10 @@ impl Change for EditPerson<'_> {
     }
 
     async fn apply(self, write: &mut Write<'_>) -> Result<Person> {
-        let Self(name, ChangePerson { login, suspended, expires_at, never_expires, force }) = self;
+        let Self(
+            name,
+            ChangePerson { login, suspended, expires_at, never_expires, uid, gid, shell, force },
+        ) = self;
 
         let mut person = find(&mut write.db, name).await?;
         match (expires_at, never_expires == Some(true)) {
@@ -76,6 +79,10 @@ impl Change for EditPerson<'_> {
                     write.record(None, event).await?;
                 }
             }
+        }
+        let change = AccountChange { uid, gid, shell };
+        if let Some(event) = write.change_account(&mut person, change, force == Some(true)).await? {
+            write.record(None, event).await?;
         }
         let has_new_login = write.set_login(&mut person, login, force == Some(true)).await?;
 
@@ -114,19 +121,21 @@ impl Write<'_> {
         if let Some(login) = &login {
             names::check_login(&mut self.db, name, login, force).await?;
         }
-        self.store_person(name, login.as_ref()).await?;
-        find(&mut self.db, name.as_str()).await
+        self.store_person(name, login.as_ref(), None).await
     }
 
-    /// Creates a person without any check.
+    /// Creates a person without any check. A replay gives the `uid` that they had.
     pub(crate) async fn store_person(
         &mut self,
         name: &PersonName,
         login: Option<&Account>,
-    ) -> Result<()> {
+        uid: Option<u32>,
+    ) -> Result<Person> {
         let spellings = self.db.spellings(name.as_str()).await?;
         self.db.merge_spellings(&spellings, name).await?;
-        Ok(self.db.insert_person(name, login, &self.origin).await?)
+        self.db.insert_person(name, login, &self.origin).await?;
+        self.assign_ids(name, self.origin.at, uid).await?;
+        find(&mut self.db, name.as_str()).await
     }
 
     /// Sets the person's login name. Returns whether it changed.
@@ -171,6 +180,14 @@ pub(crate) async fn check_holder(
         (None, Some(group), None) => groups::find(db, group.as_str()).await.map(|_| None),
         (None, None, Some(bot)) => bots::find(db, bot.as_str()).await.map(|_| None),
         _ => Err(Error::exactly_one(&["person", "group", "bot"])),
+    }
+}
+
+pub(crate) fn created(person: &Person) -> Event {
+    Event::PersonCreated {
+        person: person.name.clone(),
+        login: person.login.clone(),
+        uid: person.uid,
     }
 }
 

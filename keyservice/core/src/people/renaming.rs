@@ -25,7 +25,7 @@ const NAMED_IN: [(&str, &[&str]); 16] = [
     ("team_grants", &["person", "by_person"]),
     ("tokens", &["by_person"]),
 ];
-const KEPT: &str = "login, suspended_at, expires_at, held_back, sign_in_by, created_at, created_by";
+const KEPT: &str = "login, person_id, uid, gid, shell, suspended_at, expires_at, held_back, sign_in_by, created_at, created_by";
 
 impl Write<'_> {
     /// Returns the audit event, or `None` if the name stays.

@@ -8,7 +8,7 @@ use keyvouch_api::people::{Person, PersonKey, Source};
 use crate::db::prelude::*;
 
 row!(PersonKey { fingerprint, person, public_key, note, created_at, created_by });
-row!(Person { name, login, suspended_at, expires_at, held_back, sign_in_by, created_at, created_by; source, identity, groups, keys });
+row!(Person { name, login, uid, gid, shell, suspended_at, expires_at, held_back, sign_in_by, created_at, created_by; source, identity, groups, keys });
 
 impl Db {
     pub(crate) async fn person(&mut self, name: &str) -> Result<Option<Person>> {

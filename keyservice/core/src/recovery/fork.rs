@@ -163,15 +163,17 @@ fn sets(entry: &Entry, event: &Event) -> Vec<String> {
         | TokenGivenToBot { id, .. }
         | JoinTokenGivenToBot { id, .. } => own(id),
         KeyExpiryChanged { grant, .. } => own(&grant.id),
-        PersonExpiryChanged { person, .. } => own(person),
+        PersonExpiryChanged { person, .. } | PersonAccountChanged { person, .. } => own(person),
         KeyRegistered { fingerprint, .. } | KeyUnregistered { fingerprint, .. } => {
             vec![format!("key {fingerprint}")]
         }
         MembersChanged { group, added, removed, .. } => {
             added.iter().chain(removed).map(|person| format!("member {group} {person}")).collect()
         }
-        PersonCreated { person, login } | PersonChanged { person, login } => names(person, login),
-        Invited { invitation, login, new_person: true } => names(&invitation.person, login),
+        PersonCreated { person, login, .. } | PersonChanged { person, login } => {
+            names(person, login)
+        }
+        Invited { invitation, login, new_person: true, .. } => names(&invitation.person, login),
         PersonSuspended(suspension) => vec![format!("suspension {}", suspension.person)],
         PersonResumed { person, .. } => vec![format!("suspension {person}")],
         PersonHeldBack { person, .. } | PersonReleased { person } => vec![format!("hold {person}")],

@@ -108,6 +108,8 @@ impl Write<'_> {
         let mut authorities = Vec::new();
         let mut had_access = BTreeSet::new();
         let owner = self.owner(&revocation).await?;
+        let stopped = self.db.person_ids(revocation.person.as_slice()).await?;
+        self.touch_accounts(None, revocation.person.as_slice()).await?;
         for cluster in self.db.all_clusters().await? {
             if !revocation.holds_in(&cluster.name) {
                 continue;
@@ -119,7 +121,8 @@ impl Write<'_> {
             }
             // Only the `marks` table holds a multi-cluster revocation's clusters, and it gets a row
             // for each cluster that is passed to `touch`.
-            if !newly.is_empty() || (is_new && revocation.clusters.is_some()) {
+            let has_account = !self.db.listed_accounts(&cluster.name, &stopped).await?.is_empty();
+            if !newly.is_empty() || (is_new && (revocation.clusters.is_some() || has_account)) {
                 self.touch(&cluster).keys.extend(&newly);
             }
             let newly = BTreeSet::from_iter(newly);
@@ -314,11 +317,19 @@ impl Write<'_> {
     }
 
     pub(crate) async fn lift(&mut self, id: &Name, reason: Option<&Note>) -> Result<Vec<Ban>> {
+        let person = self.db.revocation(id.as_str()).await?.and_then(|lifted| lifted.person);
+        self.touch_accounts(None, person.as_slice()).await?;
         self.db.lift_revocation(id, reason, &self.origin).await?;
         self.db.release_fresh_keys(id).await?;
         let bans = [self.db.bans(id).await?, self.db.fresh_key_bans(id).await?].concat();
         self.touch_banned(&bans).await?;
         Ok(bans)
+    }
+
+    /// Frees the revocation's person, and keeps their old keys banned.
+    pub(crate) async fn unbind(&mut self, revocation: &Revocation) -> Result<()> {
+        self.touch_accounts(None, revocation.person.as_slice()).await?;
+        Ok(self.db.unbind_person(&revocation.id).await?)
     }
 
     pub(crate) async fn lift_suspensions(

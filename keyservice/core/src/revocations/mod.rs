@@ -196,7 +196,7 @@ impl Change for LiftRevocation<'_> {
                 let cause = "it holds against no person's future keys";
                 return Err(Error::invalid("keep_keys", cause).hint("leave it out"));
             }
-            Some(true) => write.db.unbind_person(&found.id).await.map(|()| Vec::new())?,
+            Some(true) => write.unbind(&found).await.map(|()| Vec::new())?,
             _ => write.lift(&found.id, Some(&request.reason)).await?,
         };
         if let Some(name) = found.person.as_ref().filter(|_| found.binds_person) {

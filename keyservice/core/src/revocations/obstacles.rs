@@ -11,7 +11,7 @@ use crate::access::connections::{self, ITS_REVOCATIONS};
 use crate::access::model::{self, Filter};
 use crate::db::sql::Sql;
 use crate::drift::gets_in::{KRL_UNREAD, STRAYS, gets_in, krl_stops};
-use crate::nodes::sql::may_be_running;
+use crate::nodes::sql::{ACCOUNTS_LAG, may_be_running};
 use crate::prelude::*;
 
 /// How many ways in are examined for the revocations that miss one cluster.
@@ -40,7 +40,7 @@ row! {
     }
 }
 
-/// With `by_class`, nodes that cannot end connections are merged, and `n` has no name or id.
+/// With `by_class`, nodes that are alike are merged, and `n` has no name or id.
 fn sources(cluster: &ClusterRow, now: Time, by_class: bool) -> Vec<Source> {
     let name = &cluster.name;
     let in_file = |key: &str, join: Sql, condition: Sql| {
@@ -69,6 +69,19 @@ fn sources(cluster: &ClusterRow, now: Time, by_class: bool) -> Vec<Source> {
             sql!("AND NOT").then(krl_stops(sql!("c.fingerprint"), name, false)),
         ),
     ];
+    let none = "CAST(NULL AS TEXT) AS fingerprint, CAST(NULL AS TEXT) AS account, CAST(NULL AS TEXT) AS source, CAST(0 AS BIGINT)";
+    let columns =
+        if by_class { "DISTINCT epoch, counter, confirmed_epoch, confirmed_counter" } else { "*" };
+    sources.push(Source {
+        cause: Cause::Accounts,
+        columns: none.into(),
+        rows: sql!("(SELECT {columns} FROM nodes WHERE cluster = $name AND {ACCOUNTS_LAG} AND")
+            .then(may_be_running(now))
+            .then(sql!(
+                ") AS n CROSS JOIN marks m JOIN revocations r ON r.id = m.revocation WHERE m.cluster = $name
+                 AND (m.epoch, m.counter) > (n.confirmed_epoch, n.confirmed_counter) AND (m.epoch, m.counter) <= (n.epoch, n.counter)"
+            )),
+    });
     if cluster.settings.end_connections == EndConnections::Never {
         return sources;
     }
@@ -87,7 +100,7 @@ fn sources(cluster: &ClusterRow, now: Time, by_class: bool) -> Vec<Source> {
     };
     sources.push(Source {
         cause: Cause::CannotEndConnections,
-        columns: "CAST(NULL AS TEXT) AS fingerprint, CAST(NULL AS TEXT) AS account, CAST(NULL AS TEXT) AS source, CAST(0 AS BIGINT)".into(),
+        columns: none.into(),
         // A node that enrolled after the revocation never admitted the key.
         rows: sql!("(SELECT {columns} FROM nodes WHERE cluster = $name AND ends_connections = 0 AND (status = 'active' OR lease > $now) AND")
             .then(may_be_running(now))
@@ -251,6 +264,10 @@ impl OnNode {
                     Some(false) => format!("end it by hand, or {enable}"),
                     _ => "the node ends it once it has the revocation; if it does not, end it by hand".into(),
                 },
+            ),
+            Cause::Accounts => (
+                "the node refuses the key, but its sudo rules and personal accounts follow an older list".into(),
+                "run `keyvouch-helper accounts` there and fix what it says, and see that keyvouch-accounts.service runs".into(),
             ),
             _ => (
                 match records_logins {

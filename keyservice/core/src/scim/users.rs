@@ -237,8 +237,8 @@ impl Write<'_> {
         if let Some(holder) = names::person(&mut self.db, name).await? {
             self.remove_deleted(&holder, external_id).await?;
         }
-        let login = self.add_person("userName", name, None, false).await?.login;
-        self.record(None, Event::PersonCreated { login, person: name.clone() }).await?;
+        let person = self.add_person("userName", name, None, false).await?;
+        self.record(None, people::created(&person)).await?;
         Ok(self.new_user(name))
     }
 

@@ -186,7 +186,7 @@ impl Change for Invite {
                 write.record_side_effect(None, event).await?;
             }
         }
-        let Person { name: person, login, .. } = person;
+        let Person { name: person, login, uid, .. } = person;
         let created_at = write.origin.at;
         let created_by = write.origin.by.clone();
         let expires_at = created_at + bounded(ttl, 24, 7 * 24)?;
@@ -194,7 +194,8 @@ impl Change for Invite {
             Invitation { id: secret::id("i"), person, expires_at, created_at, created_by };
         let (token, digest) = write.service.pinned_token();
         write.db.insert_invitation(&invitation, digest, &write.origin).await?;
-        let event = Event::Invited { invitation: invitation.clone(), new_person: is_new, login };
+        let event =
+            Event::Invited { invitation: invitation.clone(), new_person: is_new, login, uid };
         write.record(None, event).await?;
         Ok(NewInvitation {
             invitation,

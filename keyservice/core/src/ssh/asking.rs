@@ -25,9 +25,10 @@ impl Service {
     pub async fn ask(&self, actor: &Actor, ask: Ask) -> Result<Granted> {
         check(&ask)?;
         self.fleet.reports.save().await?;
-        let Added { mut routes, refusals, agents, generation } =
+        let Added { mut routes, refusals, agents, generation, has_privileges } =
             self.run(actor, AddShortGrants(ask)).await?;
-        let confirmed = self.await_nodes(&agents, generation).await.unwrap_or_default();
+        let confirmed =
+            self.await_nodes(&agents, generation, has_privileges).await.unwrap_or_default();
         for Route { jumps, target } in &mut routes {
             for hop in jumps.iter_mut().chain([target]) {
                 hop.confirmed = confirmed.contains(&hop.host.id);
@@ -35,16 +36,26 @@ impl Service {
         }
         let refused =
             refusals.into_iter().map(|(node, e)| RefusedNode { node, detail: e.to_string() });
-        let warnings = Vec::from_iter(actor.lease_warning(self.now()));
+        let mut warnings = Vec::from_iter(actor.lease_warning(self.now()));
+        let late = routes.iter().filter(|route| has_privileges && !route.target.confirmed);
+        warnings.extend(late.map(|route| {
+            format!("{} has not confirmed the grant's sudo or groups yet, so the session may begin without them", route.target.host.name)
+        }));
         Ok(Granted { routes, refused: refused.collect(), warnings })
     }
 
     /// Waits briefly for the nodes to report `generation`, and returns the ids of those that did.
-    async fn await_nodes(&self, nodes: &[Name], generation: Generation) -> Result<Vec<Name>> {
+    async fn await_nodes(
+        &self,
+        nodes: &[Name],
+        generation: Generation,
+        in_accounts: bool,
+    ) -> Result<Vec<Name>> {
         let start = Instant::now();
         loop {
             self.fleet.reports.save().await?;
-            let confirmed = self.store.read().await?.nodes_at(nodes, generation).await?;
+            let confirmed =
+                self.store.read().await?.nodes_at(nodes, generation, in_accounts).await?;
             if nodes.iter().all(|id| confirmed.contains(id)) || start.elapsed() > CONFIRM_TIMEOUT {
                 return Ok(confirmed);
             }
@@ -62,6 +73,7 @@ struct Added {
     /// The nodes that seem to run an agent, and so should soon report that they have the grants.
     agents: Vec<Name>,
     generation: Generation,
+    has_privileges: bool,
 }
 
 impl Change for AddShortGrants {
@@ -105,13 +117,14 @@ impl Change for AddShortGrants {
             return Err(Error::conflict("the key has too many short grants")
                 .hint("leave out -i, or wait an hour"));
         }
+        let has_privileges = grants.iter().any(|(new, _)| !new.grant.privileges.is_empty());
         let grants = grants.into_iter().map(|(new, _)| RecordedShortGrant::Whole(new)).collect();
         let by = write.origin.author();
         let event = Event::ShortGrantsAdded { grants, reason: ask.reason, task: ask.task, by };
         write.record(Some(&cluster.name), event).await?;
 
         let generation = write.as_committed(&cluster).generation();
-        Ok(Added { routes, refusals, agents, generation })
+        Ok(Added { routes, refusals, agents, generation, has_privileges })
     }
 }
 
@@ -130,6 +143,8 @@ fn check(ask: &Ask) -> Result<()> {
         ("public_key", "give `public_key` or `fresh_key`, not both".into())
     } else if ask.purpose != Purpose::Login && ask.fresh_key.is_none() {
         ("fresh_key", "this purpose needs one, since an older line of another key would win".into())
+    } else if ask.sudo == Some(true) && !matches!(ask.purpose, Purpose::Login | Purpose::Task) {
+        ("sudo", "goes only with a login or a task".into())
     } else if ask.fresh_key.iter().zip(&ask.jump_key).any(|(a, b)| a.public_key == b.public_key) {
         ("jump_key", "must differ from `fresh_key`".into())
     } else {

@@ -69,6 +69,18 @@ impl<'a> Plan<'a> {
         let wanted = purpose(self.ask, &self.settings)?;
         let usual = self.settings.account.as_ref();
         let allowed = rights.authorize(&node, (self.ask, &wanted), usual, write.origin.at)?;
+        if allowed.privileges.has_sudo() && !node.manages_accounts {
+            return Err(Error::conflict(format!(
+                "{name} does not manage accounts, so it gives no sudo"
+            ))
+            .field("sudo")
+            .hint("have an operator run `keyvouch-helper install --accounts` there"));
+        }
+        if let Some(problem) =
+            allowed.person_id.as_ref().and(node.account_refusal(allowed.account.as_str()))
+        {
+            return Err(Error::conflict(format!("on {name}, {problem}")).field("account"));
+        }
         let jumps = hosts::jumps(&mut write.db, &node, &self.settings).await?;
         if let Some(unknown) = jumps.iter().chain([&node]).find(|node| node.host_keys.is_empty()) {
             return Err(Error::conflict(format!("no host key of {} is known", unknown.name))
@@ -172,6 +184,7 @@ impl<'a> Plan<'a> {
     ) -> NewShortGrant {
         let person = write.actor.sign_in().map(|sign_in| sign_in.person.clone());
         let token = write.actor.token().cloned();
+        let is_target = purpose != Purpose::Jump;
         let mut grant = ShortGrant {
             id: secret::id("s"),
             cluster: self.cluster.name.clone(),
@@ -180,6 +193,7 @@ impl<'a> Plan<'a> {
             fingerprint: key.fingerprint(),
             fresh: purpose == Purpose::Jump || self.ask.fresh_key.is_some(),
             purpose,
+            privileges: if is_target { allowed.privileges.clone() } else { Default::default() },
             options: allowed.options.clone(),
             expires_at: allowed.expires_at,
             reason: self.ask.reason.clone(),
@@ -195,7 +209,8 @@ impl<'a> Plan<'a> {
         }
         let node_id = node.id.clone();
         let nodes = Selector::node(&node.name);
-        NewShortGrant { grant, node_id, nodes, public_key: key.clone(), token }
+        let person_id = allowed.person_id.clone().filter(|_| is_target);
+        NewShortGrant { grant, node_id, nodes, public_key: key.clone(), token, person_id }
     }
 
     fn hop(&self, node: &NodeRow, grant: &ShortGrant) -> Hop {
@@ -212,6 +227,7 @@ impl<'a> Plan<'a> {
 fn is_same(a: &ShortGrant, b: &ShortGrant) -> bool {
     (&a.cluster, &a.node, &a.account, a.fingerprint, a.purpose, &a.basis)
         == (&b.cluster, &b.node, &b.account, b.fingerprint, b.purpose, &b.basis)
+        && a.privileges == b.privileges
 }
 
 fn purpose<'a>(ask: &'a Ask, settings: &'a SshSettings) -> Result<Use<'a>> {

@@ -1,5 +1,6 @@
 //! Who may request a short grant: an operator freely, others only within an on-request grant.
 
+use keylist::accounts::{PersonId, Privileges};
 use keylist::{Account, Options, Selector, Span, Time};
 use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::ssh::Ask;
@@ -17,6 +18,7 @@ pub struct Rights {
     pub is_operator: bool,
     is_viewer: bool,
     login: Option<Account>,
+    person_id: Option<PersonId>,
     /// When the person's access ends.
     expires_at: Option<Time>,
     /// The unexpired grants, ordinary and on-request, to the actor or their groups, oldest first.
@@ -29,6 +31,9 @@ pub struct Authorization<'a> {
     pub options: Option<Options>,
     pub expires_at: Time,
     pub basis: Option<&'a TeamGrant>,
+    /// Set if the on-request grant is for this person's own account.
+    pub person_id: Option<PersonId>,
+    pub privileges: Privileges,
 }
 
 fn selects(grant: &TeamGrant, node: &NodeRow) -> bool {
@@ -40,9 +45,11 @@ impl Rights {
     pub async fn load(db: &mut Db, actor: &Actor, only: Option<&Name>) -> Result<Vec<Self>> {
         let mut all = Vec::new();
         let mut login = None;
+        let mut person_id = None;
         let permissions = &actor.permissions;
         if let Some(sign_in) = actor.sign_in() {
             login = db.person(sign_in.person.as_str()).await?.and_then(|person| person.login);
+            person_id = db.person_ids(std::slice::from_ref(&sign_in.person)).await?.pop();
         }
         let clusters = db.cluster_names().await?.into_iter();
         for cluster in clusters.filter(|name| only.is_none_or(|only| only == name)) {
@@ -60,6 +67,7 @@ impl Rights {
                     is_operator,
                     is_viewer,
                     login: login.clone(),
+                    person_id: person_id.clone(),
                     expires_at: permissions.expires_at,
                     grants,
                 });
@@ -89,18 +97,22 @@ impl Rights {
             [ask.account.as_ref(), usual, self.login.as_ref(), ask.default_account.as_ref()];
         let preferred = preferred.into_iter().flatten().next();
         let end_after = |ttl: Span| self.expires_at.into_iter().fold(now + ttl, Time::min);
-        if self.is_operator {
+        let wants_sudo = ask.sudo == Some(true);
+        if self.is_operator && !wants_sudo {
             let unnamed = || Error::invalid("account", "is missing").hint("write ACCOUNT@NODE");
             return Ok(Authorization {
                 account: preferred.cloned().ok_or_else(unnamed)?,
                 options: options::narrowed(None, purpose)?,
                 expires_at: end_after(ask.ttl.unwrap_or(DEFAULT_TTL)),
                 basis: None,
+                person_id: None,
+                privileges: Privileges::default(),
             });
         }
 
         let mut offers: Vec<_> = (self.grants.iter().filter(|grant| selects(grant, node)))
             .filter_map(|g| Some((g, g.max_ttl?, g.account.as_ref().or(self.login.as_ref())?)))
+            .filter(|(grant, ..)| !wants_sudo || grant.privileges.has_sudo())
             .filter(|(.., account)| ask.account.as_ref().is_none_or(|asked| asked == *account))
             .collect();
         offers.sort_by_key(|(.., account)| Some(*account) != preferred);
@@ -111,15 +123,35 @@ impl Rights {
                     let end = end_after(ask.ttl.unwrap_or(DEFAULT_TTL).min(max_ttl));
                     let expires_at = grant.expires_at.map_or(end, |at| at.min(end));
                     let account = account.clone();
-                    return Ok(Authorization { account, options, expires_at, basis: Some(grant) });
+                    let person_id = self.person_id.clone().filter(|_| grant.account.is_none());
+                    let privileges = match purpose {
+                        _ if wants_sudo => grant.privileges.clone(),
+                        Use::Login | Use::Task { .. } => Privileges {
+                            unix_groups: grant.privileges.unix_groups.clone(),
+                            ..Privileges::default()
+                        },
+                        Use::Tunnel(_) | Use::Probe => Privileges::default(),
+                    };
+                    return Ok(Authorization {
+                        account,
+                        options,
+                        expires_at,
+                        basis: Some(grant),
+                        person_id,
+                        privileges,
+                    });
                 }
                 Err(error) => refusal = refusal.or(Some(error)),
             }
         }
         let account = ask.account.as_ref().map(|account| format!("{account}@")).unwrap_or_default();
         Err(refusal.unwrap_or_else(|| {
-            Error::forbidden(format!("you have no on-request grant for {account}{}", node.name))
-                .hint(format!("ask an operator of {} for one", self.cluster))
+            let with = if wants_sudo { " with sudo" } else { "" };
+            Error::forbidden(format!(
+                "you have no on-request grant{with} for {account}{}",
+                node.name
+            ))
+            .hint(format!("ask an operator of {} for one", self.cluster))
         }))
     }
 }

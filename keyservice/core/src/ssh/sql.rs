@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use keylist::accounts::PersonId;
 use keylist::{Fingerprint, PublicKey, Selector, Time};
 use keyvouch_api::revocations::Revocation;
 use keyvouch_api::ssh::{Purpose, ShortGrant, SshSettings};
@@ -11,7 +12,7 @@ use crate::logins::uses;
 
 row!(SshSettings { account, jump, jump_account, attach });
 row! { ShortGrant {
-    id, cluster, node, account, fingerprint, fresh, purpose, options, expires_at, reason, basis,
+    id, cluster, node, account, fingerprint, fresh, purpose, privileges, options, expires_at, reason, basis,
     person, bot, created_at, created_by
 } }
 
@@ -23,6 +24,9 @@ pub struct NewShortGrant {
     pub nodes: Selector,
     pub public_key: PublicKey,
     pub token: Option<Name>,
+    /// Set if the grant is for this person's own account.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub person_id: Option<PersonId>,
 }
 
 row! {
@@ -123,9 +127,9 @@ impl Db {
     pub(crate) async fn put_short_grant(&mut self, new: &NewShortGrant, by: &Origin) -> Result<()> {
         let seq = self.next_seq(1).await?;
         let g = &new.grant;
-        let row = columns! { seq, listed: true; new { node_id, nodes, public_key, token }; g {
+        let row = columns! { seq, listed: true; new { node_id, nodes, public_key, token, person_id }; g {
             id, cluster, node, account, fingerprint, fresh, purpose, options, expires_at, reason,
-            basis, person, bot
+            basis, person, bot, privileges
         } };
         let renew = "ON CONFLICT (id) DO UPDATE
             SET options = excluded.options, expires_at = excluded.expires_at, reason = excluded.reason";

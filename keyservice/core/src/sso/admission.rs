@@ -126,8 +126,8 @@ impl Write<'_> {
                         .await
                         .map_err(bad_login)?;
                 }
-                self.store_person(&name, login.as_ref()).await?;
-                self.record(None, Event::PersonCreated { login, person: name.clone() }).await?;
+                let person = self.store_person(&name, login.as_ref(), None).await?;
+                self.record(None, crate::people::created(&person)).await?;
                 (name, None)
             }
         };

@@ -99,6 +99,7 @@ impl Write<'_> {
             self.follow_claim(person, &Vec::new()).await?;
         }
         self.db.put_link(person, &identity, key).await?;
+        self.touch_accounts(None, std::slice::from_ref(person)).await?;
         self.renew_lease(person).await?;
         self.record_side_effect(None, Event::PersonLinked { identity, key, person: person.clone() })
             .await
@@ -106,6 +107,7 @@ impl Write<'_> {
 
     pub(crate) async fn unlink(&mut self, person: &PersonName) -> Result<()> {
         self.db.delete_link(person).await?;
+        self.touch_accounts(None, std::slice::from_ref(person)).await?;
         self.db.delete_scim_user(person).await?;
         self.record_side_effect(None, Event::PersonUnlinked { person: person.clone() }).await
     }

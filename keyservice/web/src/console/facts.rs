@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use askama::Template;
 use keylist::Time;
+use keylist::accounts::Privileges;
 use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::keys::KeyGrant;
 use keyvouch_core::grants::AnyGrant;
@@ -45,6 +46,10 @@ impl Facts {
         self.with("Expires", at.map_or("Never".into(), describe))
     }
 
+    fn privileges(self, privileges: &Privileges) -> Self {
+        self.maybe("Privileges", Some(privileges).filter(|privileges| !privileges.is_empty()))
+    }
+
     fn made(self, at: &Time, by: &str) -> Self {
         self.with("Made", format!("{} by {}", show::instant(at), show::actor(by)))
     }
@@ -74,6 +79,7 @@ impl Facts {
             .maybe("Group", grant.group.as_ref())
             .maybe("Bot", grant.bot.as_ref())
             .with("Account", account)
+            .privileges(&grant.privileges)
             .maybe("On request", grant.max_ttl.map(|most| format!("For {most} at a time")))
             .on_nodes(grant.nodes.as_ref(), grant.nodes_matched, grant.break_glass)
             .maybe("Options", grant.options.as_ref())
@@ -99,6 +105,7 @@ impl Facts {
                 .maybe("Person", grant.person.as_ref())
                 .maybe("Bot", grant.bot.as_ref())
                 .with("Account", &grant.account)
+                .privileges(&grant.privileges)
                 .with("Node", &grant.node)
                 .maybe("Options", grant.options.as_ref())
                 .expires(Some(grant.expires_at))

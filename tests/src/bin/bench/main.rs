@@ -4,6 +4,7 @@
 //! `--render DOCS` only regenerates the page.
 
 mod access;
+mod accounts;
 mod console;
 mod figure;
 mod fleet;
@@ -51,6 +52,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("scim-sqlite", scim::on_sqlite),
     ("scim-postgres", scim::on_postgres),
     ("access", access::run),
+    ("accounts", accounts::run),
     ("import", import::run),
     ("console", console::run),
     ("ssh", ssh::run),

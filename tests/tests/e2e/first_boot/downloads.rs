@@ -3,11 +3,10 @@
 use std::fs;
 
 use keylist::Digest;
-use keyvouch_tests::{Run, Service, bare_command, binary, node_programs, scratch};
+use keyvouch_tests::{Machine, Run, Service, bare_command, binary, node_programs, scratch};
 use serde_json::json;
 
 use super::{config, service_with_break_glass};
-use crate::installing::machine::Machine;
 
 #[test]
 fn both_programs_come_from_a_mirror_that_has_the_release_files() {

@@ -1,10 +1,10 @@
 //! The bootstrap list on a node: what it admits, what shortens it, and what ends it.
 
-use keyvouch_tests::{Key, Ran, eventually};
+use keyvouch_tests::{Key, Machine, Ran, eventually};
 use serde_json::{Value, json};
 
 use super::{nodes, provide, service_with_break_glass};
-use crate::installing::machine::{DROP_IN, Machine};
+use crate::installing::fleet::DROP_IN;
 
 #[track_caller]
 fn assert_not_enrolled_yet(ran: Ran, reason: &str) {

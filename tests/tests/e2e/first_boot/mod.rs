@@ -8,10 +8,8 @@ mod setup;
 
 use std::path::PathBuf;
 
-use keyvouch_tests::{Key, Service, skip};
+use keyvouch_tests::{Key, Machine, Service, skip};
 use serde_json::{Value, json};
-
-use crate::installing::machine::Machine;
 
 /// A service whose cluster `prod` has a break-glass key for root.
 pub fn service_with_break_glass(settings: Value) -> (Service, Key) {

@@ -1,10 +1,10 @@
 //! `keyvouch-helper setup`: installing the binary, running it again, clones and SELinux.
 
-use keyvouch_tests::{Key, eventually};
+use keyvouch_tests::{Key, Machine, eventually};
 use serde_json::json;
 
 use super::{nodes, provide, service_with_break_glass};
-use crate::installing::machine::{DROP_IN, Machine};
+use crate::installing::fleet::DROP_IN;
 
 fn become_machine(machine: &Machine, digit: &str) {
     machine.write("/etc/machine-id", &format!("{}\n", digit.repeat(32)));

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use keyvouch_tests::{Run, eventually, scratch, skip};
 
-use super::machine::{CONFIG, Fleet};
+use super::fleet::{CONFIG, Fleet};
 
 fn reads_krl(Fleet { machine, service, .. }: &Fleet) -> bool {
     machine.helper("sync").ok();

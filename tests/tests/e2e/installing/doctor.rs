@@ -1,9 +1,9 @@
 //! `doctor` on a healthy node, and on one with each fault that `sshd -t` misses.
 
-use keyvouch_tests::eventually;
+use keyvouch_tests::{Machine, eventually};
 use serde_json::{Value, json};
 
-use super::machine::{CONFIG, DROP_IN, Fleet, Machine};
+use super::fleet::{CONFIG, DROP_IN, Fleet};
 
 /// The exit status, and each finding that is not `ok`, as `CHECK: MESSAGE`. Omits the finding about
 /// the hook, which an sshd built without PAM always causes.

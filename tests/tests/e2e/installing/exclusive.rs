@@ -1,9 +1,9 @@
 //! Turning key files off: who would lose access, and the automatic undo if nobody confirms.
 
-use keyvouch_tests::{Key, Service, eventually};
+use keyvouch_tests::{Key, Machine, Service, eventually};
 use serde_json::json;
 
-use super::machine::{DROP_IN, Fleet, Machine};
+use super::fleet::{DROP_IN, Fleet};
 
 #[test]
 fn it_lists_who_would_lose_access_and_stops_until_each_is_granted_or_revoked() {

@@ -1,8 +1,8 @@
 //! Installs that fail, are killed or lose power: old keys keep working, and all changes are undone.
 
-use keyvouch_tests::eventually;
+use keyvouch_tests::{Machine, eventually};
 
-use super::machine::{CONFIG, DROP_IN, Fleet, Machine};
+use super::fleet::{CONFIG, DROP_IN, Fleet};
 
 const STEPS: [&str; 11] = [
     "add the user",

@@ -1,9 +1,9 @@
 //! An account with a key command of its own, as a Git forge's has.
 
-use keyvouch_tests::Key;
+use keyvouch_tests::{Key, Machine};
 use serde_json::json;
 
-use super::machine::{Fleet, Machine};
+use super::fleet::Fleet;
 
 /// Installs a command that admits only `key` and must run as bob. Returns sshd's block for it.
 fn forge(machine: &Machine, key: &Key) -> &'static str {

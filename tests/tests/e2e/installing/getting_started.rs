@@ -1,8 +1,6 @@
 //! Follows docs/guide/getting-started.md on one machine, running each unit's command directly.
 
-use keyvouch_tests::{Key, binary, eventually};
-
-use super::machine::Machine;
+use keyvouch_tests::{Key, Machine, binary, eventually};
 
 #[test]
 fn a_new_user_gets_from_nothing_to_a_login_and_a_revocation() {

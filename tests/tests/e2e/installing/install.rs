@@ -1,9 +1,9 @@
 //! `install` and `uninstall` on each kind of machine.
 
-use keyvouch_tests::{Key, Service, eventually};
+use keyvouch_tests::{Key, Machine, Service, eventually};
 use serde_json::json;
 
-use super::machine::{CONFIG, DROP_IN, Fleet, Machine};
+use super::fleet::{CONFIG, DROP_IN, Fleet};
 
 #[test]
 fn install_wires_a_node_once_and_uninstall_puts_every_byte_back() {

@@ -1,9 +1,7 @@
 //! Follows docs/guide/migrate.md, and after each command tries every key that must keep working.
 
-use keyvouch_tests::{Key, Run, Service};
+use keyvouch_tests::{Key, Machine, Run, Service};
 use serde_json::json;
-
-use super::machine::Machine;
 
 #[test]
 fn a_node_goes_to_exclusive_mode_and_back_and_no_kept_key_ever_fails() {

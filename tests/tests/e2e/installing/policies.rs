@@ -1,9 +1,7 @@
 //! An sshd that refuses some keys whatever admits them, as under FIPS.
 
-use keyvouch_tests::{Key, Service};
+use keyvouch_tests::{Key, Machine, Service};
 use serde_json::json;
-
-use super::machine::Machine;
 
 /// Asserts that under `policy`, `refused` counts as no way in, as sshd agrees, and `accepted` does.
 fn assert_judged(policy: &str, refused: &Key, named: &str, accepted: &Key) {

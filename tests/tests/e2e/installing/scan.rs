@@ -1,9 +1,9 @@
 //! `scan`: every source of keys, hostile home directories, and the saved report.
 
-use keyvouch_tests::{Key, Run};
+use keyvouch_tests::{Key, Machine, Run};
 use serde_json::Value;
 
-use super::machine::{CONFIG, Fleet, Machine};
+use super::fleet::{CONFIG, Fleet};
 
 /// Each stray as `ACCOUNT live|inert SOURCE`, sorted.
 fn summary(scan: &Value) -> Vec<String> {

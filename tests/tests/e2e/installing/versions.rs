@@ -1,9 +1,9 @@
 //! The main job on the oldest and the newest OpenSSH, and what only one of them has.
 
-use keyvouch_tests::{Key, eventually, openssh_or_skip};
+use keyvouch_tests::{Key, Machine, eventually, openssh_or_skip};
 use serde_json::json;
 
-use super::machine::{Fleet, Machine};
+use super::fleet::Fleet;
 
 fn fleet(version: &str) -> Option<Fleet> {
     let fleet = Fleet::on(Machine::with_sshd(openssh_or_skip(version)?)?);

@@ -5,7 +5,7 @@ use std::fs;
 use keyvouch_tests::{Key, eventually};
 use serde_json::json;
 
-use crate::installing::machine::Fleet;
+use crate::installing::fleet::Fleet;
 use crate::support::scene::Scene;
 
 #[test]

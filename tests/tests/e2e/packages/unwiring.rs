@@ -1,8 +1,8 @@
 //! `uninstall --before-removing`, which a package runs before it deletes the helper.
 
-use keyvouch_tests::Ran;
+use keyvouch_tests::{Machine, Ran};
 
-use crate::installing::machine::{CONFIG, DROP_IN, Fleet, Machine};
+use crate::installing::fleet::{CONFIG, DROP_IN, Fleet};
 
 const HELPER: &str = "/usr/local/bin/keyvouch-helper";
 

@@ -14,7 +14,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{await_confirmation, pending, receipt, status};
-use crate::installing::machine::Fleet;
+use crate::installing::fleet::Fleet;
 use crate::support::scene::{KEYS, grant_of};
 
 const KRL: &str = "revoked.krl";

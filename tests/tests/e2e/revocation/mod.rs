@@ -24,7 +24,7 @@ fn pending(service: &Service, id: &str) -> Vec<String> {
 }
 
 #[track_caller]
-fn await_confirmation(service: &Service, id: &str) {
+pub fn await_confirmation(service: &Service, id: &str) {
     eventually("every node has confirmed", || pending(service, id).is_empty());
 }
 

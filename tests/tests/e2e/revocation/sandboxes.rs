@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::pam::PamNode;
 use super::{await_confirmation, listed_logins};
-use crate::installing::machine::Fleet;
+use crate::installing::fleet::Fleet;
 
 macro_rules! unit {
     ($name:literal) => {

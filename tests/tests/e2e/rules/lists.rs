@@ -13,6 +13,8 @@ fn no_pile_of_short_grants_overfills_a_record_or_displaces_a_standing_grant() {
             .parse()
             .unwrap();
     let effective = |seq| EffectiveGrant {
+        person_id: None,
+        privileges: Default::default(),
         seq,
         id: format!("s_{seq:016}").parse().unwrap(),
         cluster: "prod".parse().unwrap(),

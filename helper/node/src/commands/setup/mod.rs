@@ -69,6 +69,9 @@ struct WiringFlags {
     /// Stop sshd from reading authorized_keys files, unless someone would lose access
     #[arg(long)]
     exclusive: bool,
+    /// Make each person's own account, with its sudo rules and groups, unless an existing one clashes
+    #[arg(long)]
+    accounts: bool,
     /// Configure sshd even if someone would lose access, or there is no break-glass key
     #[arg(long)]
     force: bool,
@@ -82,7 +85,7 @@ impl Setup {
             return upgrade::upgrade(&path, &root).map(|()| ExitCode::SUCCESS);
         }
         rustix::process::umask(0o022.into());
-        let WiringFlags { dry_run, replace_command, exclusive, force } = self.wiring;
+        let WiringFlags { dry_run, replace_command, exclusive, accounts, force } = self.wiring;
         let is_placed = match binary::install_programs(&root, dry_run)? {
             Placement::At(program) => {
                 let error = Command::new(&program).args(std::env::args_os().skip(1)).exec();
@@ -96,8 +99,14 @@ impl Setup {
                 Ok(steps) => steps,
                 Err(error) => return Ok(fail_with(WRONG_CONFIG, &error)),
             };
-        let options =
-            InstallOptions { dry_run, replace_command, exclusive, force, confirm_within: None };
+        let options = InstallOptions {
+            dry_run,
+            replace_command,
+            exclusive,
+            accounts,
+            force,
+            confirm_within: None,
+        };
         if dry_run {
             return steps.dry_run(is_placed, &options).map(|()| ExitCode::SUCCESS);
         }

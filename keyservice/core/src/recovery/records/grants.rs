@@ -129,7 +129,7 @@ async fn store_team_grant(
     }
     let keys = write.db.keys_covered_by(&grant.id).await?;
     write.touch(cluster).keys.extend(keys);
-    Ok(())
+    write.touch_accounts_of_grant(&cluster.name, &grant.id).await
 }
 
 pub async fn add_short(

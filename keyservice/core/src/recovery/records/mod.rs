@@ -15,6 +15,7 @@ use keylist::head::NodeStatus;
 use keyvouch_api::sign_ins::SignInMethod;
 
 use super::report::Applied;
+use crate::accounts::ids::AccountChange;
 use crate::audit::event::Offboarding;
 use crate::audit::sql::Entry;
 use crate::prelude::*;
@@ -79,14 +80,18 @@ pub(super) async fn apply(write: &mut Write<'_>, entry: &Entry, event: Event) ->
             grants::end_short(write, cluster()?, short_grants).await?;
         }
 
-        PersonCreated { person, login } => people::add(write, &person, login).await?,
-        Invited { invitation, login, new_person: true } => {
-            people::add(write, &invitation.person, login).await?
+        PersonCreated { person, login, uid } => people::add(write, &person, login, uid).await?,
+        Invited { invitation, login, new_person: true, uid } => {
+            people::add(write, &invitation.person, login, uid).await?
         }
         PersonChanged { person, login } => drop(people::set_login(write, &person, login).await?),
         PersonExpiryChanged { person, expires_at, .. } => {
             let mut person = crate::people::find(&mut write.db, person.as_str()).await?;
             write.set_expiry(&mut person, expires_at).await?;
+        }
+        PersonAccountChanged { person, uid, gid, shell } => {
+            let mut person = crate::people::find(&mut write.db, person.as_str()).await?;
+            write.change_account(&mut person, AccountChange { uid, gid, shell }, true).await?;
         }
         PersonResumed { person, login, .. } => {
             let mut person = people::set_login(write, &person, login).await?;

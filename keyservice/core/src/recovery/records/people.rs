@@ -8,11 +8,16 @@ use crate::people::find;
 use crate::prelude::*;
 use crate::recovery::report::{Applied, Gap, Halts};
 
-pub async fn add(write: &mut Write<'_>, name: &PersonName, login: Option<Account>) -> Result<()> {
+pub async fn add(
+    write: &mut Write<'_>,
+    name: &PersonName,
+    login: Option<Account>,
+    uid: Option<u32>,
+) -> Result<()> {
     if write.db.person(name.as_str()).await?.is_some() {
         return Err(Error::conflict(format!("another {name} exists")));
     }
-    write.store_person(name, login.as_ref()).await
+    write.store_person(name, login.as_ref(), uid).await.map(drop)
 }
 
 pub async fn set_login(

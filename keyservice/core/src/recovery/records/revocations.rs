@@ -97,7 +97,7 @@ pub async fn lift(
         (Some(ban), None) if revocation.kind == RevocationKind::Removal => {
             write.release_key(id, ban.fingerprint).await?;
         }
-        _ if keep_keys => write.db.unbind_person(id).await?,
+        _ if keep_keys => write.unbind(&revocation).await?,
         (_, reason) => drop(write.lift(id, reason.as_ref()).await?),
     }
     if let Some(name) = revocation.person.filter(|_| revocation.binds_person) {

@@ -1,12 +1,15 @@
 //! Forms that grant access to a key, a person or a group.
 
+use std::str::FromStr;
+
+use keylist::Invalid;
 use keyvouch_api::grants::AddGrant;
 use keyvouch_api::keys::{AddKey, KeyGrant};
 use keyvouch_core::grants::GrantAccess;
 use keyvouch_core::keys::GrantKey;
 
 use super::{DonePage, Form, FormAction, Review, authorize, back_to_cluster, cli_args};
-use crate::console::field::attach_to_field;
+use crate::console::field::{Control, attach_to_field, words};
 use crate::console::input::Input;
 use crate::console::prelude::*;
 
@@ -111,6 +114,16 @@ pub struct AddGrantForm;
 
 const HOLDERS: [&str; 3] = ["person", "group", "bot"];
 
+fn each<'a, T: FromStr<Err = Invalid>>(
+    field: &str,
+    texts: impl Iterator<Item = &'a str>,
+) -> Result<Vec<T>> {
+    texts
+        .filter(|text| !text.is_empty())
+        .map(|text| text.parse().map_err(|error| Error::invalid(field, error)))
+        .collect()
+}
+
 impl AddGrantForm {
     fn request(input: &Input) -> Result<AddGrant> {
         if HOLDERS.iter().filter(|holder| input.has(holder)).count() != 1 {
@@ -125,6 +138,9 @@ impl AddGrantForm {
             bot: input.optional("bot")?,
             account: input.optional("account")?,
             own_account: Some(input.has("own_account")),
+            sudo: Some(input.has("sudo")),
+            sudo_commands: each("sudo_command", input.text("sudo_command").lines().map(str::trim))?,
+            unix_groups: each("unix_group", words(input.text("unix_group")))?,
             options: input.optional("options")?,
             nodes: input.optional("nodes")?,
             ttl: input.optional("ttl")?,
@@ -148,6 +164,14 @@ impl FormAction for AddGrantForm {
             Field::line("group", "Or a group"),
             account(),
             Field::check("own_account", "Each person into the account of their own login name"),
+            Field::check("sudo", "With sudo in that account")
+                .hint("Any command, on the nodes that manage accounts."),
+            Field::new(Control::Lines, "sudo_command", "Or sudo for these commands")
+                .hint("One on each line, by its full path.")
+                .advanced(),
+            Field::new(Control::Words, "unix_group", "Unix groups")
+                .hint("Such as adm or docker.")
+                .advanced(),
         ];
         let on_request = Field::check("on_request", "On request only")
             .hint("Admits no key, but lets them ask for an hour at a time with keyvouch ssh.");

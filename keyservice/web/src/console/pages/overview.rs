@@ -139,6 +139,14 @@ fn item(concern: &Concern, cluster: &Name) -> AttentionItem {
             "sshd there also reads keys that keyvouch did not grant.".into(),
             in_cluster("/drift"),
         ),
+        Concern::AccountProblems { nodes } => (
+            "warning",
+            format!("Personal accounts are not as granted on {}", show::count(nodes, "node")),
+            format!(
+                "One is missing or clashes, or lacks a right. `keyvouch node list {cluster}` names the nodes."
+            ),
+            in_cluster(""),
+        ),
         Concern::ExpiredNodes { count } => (
             "warning",
             format!("{} with an expired list", show::count(count, "node")),

@@ -11,5 +11,6 @@ keyvouch_ssh_address: ""
 keyvouch_proxy: ""
 keyvouch_ca_file: ""
 keyvouch_exclusive: false
+keyvouch_accounts: false
 keyvouch_replace_command: false
 keyvouch_force: false

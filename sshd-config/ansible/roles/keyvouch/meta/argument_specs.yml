@@ -35,6 +35,10 @@ argument_specs:
         description: Turn key files off, if nobody loses access by it.
         type: bool
         default: false
+      keyvouch_accounts:
+        description: Make personal accounts and sudo rules, if no existing account clashes.
+        type: bool
+        default: false
       keyvouch_replace_command:
         description: Take over from another AuthorizedKeysCommand, if nobody loses access by it.
         type: bool

@@ -19,6 +19,7 @@ _keyvouch_options:
   --token-file: "{{ '-' if keyvouch_join_token else '' }}"
 _keyvouch_switches:
   --exclusive: "{{ keyvouch_state == 'present' and keyvouch_exclusive | bool }}"
+  --accounts: "{{ keyvouch_state == 'present' and keyvouch_accounts | bool }}"
   --replace-command: "{{ keyvouch_state == 'present' and keyvouch_replace_command | bool }}"
   --force: "{{ keyvouch_force | bool }}"
   --dry-run: "{{ ansible_check_mode }}"

@@ -5,13 +5,14 @@ use std::fs;
 use std::time::SystemTime;
 
 use keylist::Time;
-use keyvouch_tests::{Answer, Key, Node, Relay, Run, Service, bare_command, eventually, scratch};
+use keyvouch_tests::{
+    Answer, Key, Machine, Node, Relay, Run, Service, bare_command, eventually, scratch,
+};
 use serde_json::{Map, Value, json};
 use sqlx::{AssertSqlSafe, Connection, SqliteConnection};
 
 use super::{BREAK_GLASS, Fixtures, GRANTED, REVOKED, URL};
 use crate::faults::{KEYS, copy, text};
-use crate::installing::machine::Machine;
 
 const CENTURY: &str = "36000d";
 

@@ -96,7 +96,6 @@ fn a_restore_gives_the_same_state_with_seed_1() {
     run(1);
 }
 
-
 #[test]
 fn a_restore_gives_the_same_state_on_postgres_with_seed_2() {
     Postgres::as_default_engine(|| run(2));

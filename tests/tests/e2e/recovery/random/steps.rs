@@ -15,8 +15,8 @@ pub const STEPS: &[fn(&mut World)] = &[
     add_clusters, set_cluster, remove_cluster,
     enrol_nodes, change_a_node, remove_node, join_tokens,
     add_keys, add_keys, import, change_key, remove_key,
-    add_grant, add_grant, add_grant, remove_grant, short_grants,
-    add_people, add_people, join, change_login, set_expiry, import_people, register_keys, register_keys, unregister_key,
+    add_grant, add_grant, add_grant, add_own_account_grant, remove_grant, short_grants,
+    add_people, add_people, join, change_login, change_account, set_expiry, import_people, register_keys, register_keys, unregister_key,
     add_groups, change_members, change_members, remove_group,
     suspend, resume, remove_person, revoke, revoke, lift, catch_a_thief,
     add_role, add_role, remove_role, add_bots, remove_bot,
@@ -129,6 +129,14 @@ fn add_grant(world: &mut World) {
     world.post(&path, grant);
 }
 
+fn add_own_account_grant(world: &mut World) {
+    let terms = json!({
+        "own_account": true, "sudo": world.maybe(true), "unix_groups": ["adm"], "on_request": world.maybe(true), "force": true,
+    });
+    let (path, grant) = (format!("clusters/{}/grants", world.cluster()), for_someone(world, terms));
+    world.post(&path, grant);
+}
+
 fn remove_grant(world: &mut World) {
     world.delete_one("clusters/prod/grants", "id", "");
 }
@@ -194,6 +202,12 @@ fn import_people(world: &mut World) {
 fn change_login(world: &mut World) {
     let (path, login) = (format!("people/{}", world.person()), world.new_name("u"));
     world.patch(&path, json!({ "login": login }));
+}
+
+fn change_account(world: &mut World) {
+    let (path, uid) = (format!("people/{}", world.person()), 3000 + world.dice.below(20));
+    let change = json!({ "uid": uid, "gid": world.maybe(100), "shell": world.maybe("/bin/dash"), "force": true });
+    world.patch(&path, change);
 }
 
 fn register_keys(world: &mut World) {

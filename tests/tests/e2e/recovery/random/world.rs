@@ -33,7 +33,15 @@ impl World {
         node.enroll(&[&service.url, "--host-key", host_key.file()], &token, "witness").ok();
         node.set("timeout", "60s");
         service.does("role add admin --person boss");
-        Self { dice, node, provider, provider_rounds: 0, bearers: vec![boss.token()], made: 0, service }
+        Self {
+            dice,
+            node,
+            provider,
+            provider_rounds: 0,
+            bearers: vec![boss.token()],
+            made: 0,
+            service,
+        }
     }
 
     /// A name that nothing has had yet.

@@ -5,13 +5,12 @@ use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
 
-use keyvouch_tests::{Daemon, Key, Ran, Run, Service, binary, eventually, root_or_skip, scratch};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::{Daemon, Key, Ran, Run, Service, binary, eventually, root_or_skip, scratch};
+
 const TESTS: &str = env!("CARGO_MANIFEST_DIR");
-pub const CONFIG: &str = "/etc/ssh/sshd_config";
-pub const DROP_IN: &str = "/etc/ssh/sshd_config.d/10-keyvouch.conf";
 
 pub struct Machine {
     /// The machine's process 1. Dropping it ends everything that runs there.
@@ -23,38 +22,9 @@ pub struct Machine {
     directory: TempDir,
 }
 
-/// A machine that has been in use: `in_file` is in ann's authorized_keys, `granted` admits her only
-/// through keyvouch, and `break_glass` is root's.
-pub struct Fleet {
-    pub machine: Machine,
-    pub service: Service,
-    pub in_file: Key,
-    pub granted: Key,
-    pub break_glass: Key,
-}
-
-impl Fleet {
-    /// Enrolled, with sshd running. `None` if the test must be skipped.
-    pub fn new() -> Option<Self> {
-        Machine::new().map(Self::on)
-    }
-
-    pub fn on(machine: Machine) -> Self {
-        let service = Service::with_prod(json!({ "refresh_after": "0s" }));
-        let [in_file, granted, break_glass] = [(); 3].map(|()| Key::ed25519());
-        machine.authorize("ann", "authorized_keys", &in_file.line());
-        service.grant(&granted, json!({ "account": "ann" }));
-        service.grant(&break_glass, json!({ "account": "root", "break_glass": true }));
-        machine.enroll(&service, "");
-        Self { machine, service, in_file, granted, break_glass }
-    }
-
-    pub fn import(&self, key: &Key) {
-        self.service.grant(key, json!({ "account": "ann" }));
-    }
-}
-
 impl Machine {
+    pub const SSHD_CONFIG: &str = "/etc/ssh/sshd_config";
+
     pub fn new() -> Option<Self> {
         Self::with_sshd(Command::new(format!("{TESTS}/sshd.sh")).arg("--which").run().ok().trim())
     }
@@ -66,7 +36,7 @@ impl Machine {
         let [a, b, c, ..] = keylist::Digest::of(directory.path().to_str().unwrap()).0;
         let address = format!("127.{}.{b}.{}", a.max(1), c.clamp(1, 254));
         let mut disk = isolated("unshare", &sshd);
-        disk.args(["--mount", &format!("{TESTS}/tests/e2e/installing/disk.sh")]);
+        disk.args(["--mount", &format!("{TESTS}/machine/disk.sh")]);
         disk.arg(directory.path()).arg(binary("keyvouch-helper")).args([&sshd, &address]);
         let mut disk = Daemon::start(&mut disk, &directory.path().join("disk.log"));
         eventually("the disk is ready", || {
@@ -81,7 +51,7 @@ impl Machine {
     /// Kills the machine if it is running, and starts it with these extra arguments to sshd.
     pub fn boot(&mut self, arguments: &[&str]) {
         let sshd = self.sshd.clone();
-        self.boot_with(&[&[&*sshd, "-D", "-e", "-f", CONFIG], arguments].concat());
+        self.boot_with(&[&[&*sshd, "-D", "-e", "-f", Self::SSHD_CONFIG], arguments].concat());
     }
 
     /// Like [`Self::boot`], with a whole command line for sshd.
@@ -122,6 +92,23 @@ impl Machine {
     /// Runs a script on the machine as root.
     pub fn sh(&self, script: &str) -> Ran {
         self.shell(script).run()
+    }
+
+    /// Starts a command there, which ends with the machine. Returns its process id.
+    pub fn start(&self, command: &str) -> u32 {
+        let script = format!("setsid {command} </dev/null >>/var/started.log 2>&1 & echo $!");
+        self.sh(&script).ok().trim().parse().unwrap()
+    }
+
+    /// Installs Debian's sudo, and has PAM refuse an expired account. Returns whether it could.
+    pub fn add_sudo(&self) -> bool {
+        let unpacked = Command::new(format!("{TESTS}/peers/run.sh")).args(["unpack", "sudo"]).run();
+        if !unpacked.succeeded() {
+            crate::skip("Debian's sudo, which tests/peers/run.sh unpacks");
+            return false;
+        }
+        self.sh(&format!("{TESTS}/machine/sudo.sh {}", unpacked.stdout)).ok();
+        true
     }
 
     pub fn helper(&self, arguments: &str) -> Ran {

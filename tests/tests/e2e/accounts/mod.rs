@@ -1,0 +1,9 @@
+//! Personal accounts and sudo, with the real useradd, sshd and sudo.
+
+mod booted;
+mod clashes;
+mod faults;
+mod lifecycle;
+mod lists;
+mod site;
+mod sudo;
