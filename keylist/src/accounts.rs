@@ -187,7 +187,7 @@ impl fmt::Display for AccountProblem {
                 write!(f, "the account {account} clashes: {detail}")
             }
             (Some(account), AccountProblemKind::Missing) => {
-                write!(f, "the account {account} is missing: {detail}")
+                write!(f, "the account {account} is missing or closed: {detail}")
             }
             (Some(account), AccountProblemKind::Other) => {
                 write!(f, "the account {account}: {detail}")

@@ -36,6 +36,10 @@ impl Situation<'_> {
         self.list_expired || self.is_removed()
     }
 
+    pub fn admits_only_break_glass(&self) -> bool {
+        self.list_expired || self.is_removed()
+    }
+
     fn is_removed(&self) -> bool {
         self.node.is_some_and(|node| node.status != NodeStatus::Active)
     }

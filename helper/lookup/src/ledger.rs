@@ -20,6 +20,8 @@ pub struct LedgerEntry {
     pub uid: u32,
     /// The UID that it is being given.
     pub next_uid: Option<u32>,
+    /// The expiry day that an admin had set when keyvouch closed it, to put back when it reopens.
+    pub expires_on: Option<i64>,
     /// The groups that keyvouch has put it in, and so may take it out of.
     pub groups: BTreeSet<UnixGroup>,
 }

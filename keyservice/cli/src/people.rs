@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use keylist::accounts::Shell;
+use keylist::accounts::{Shell, check_local_name};
 use keylist::{Account, Name, Note, PersonName, Span, Time};
 use keyvouch_api::Force;
 use keyvouch_api::people::{
@@ -215,13 +215,16 @@ impl PersonCommand {
             }
             Self::Import(args) => args.run(session),
             Self::Set { name, login, expires_at, never_expires, uid, gid, shell, force } => {
+                if let Some(Err(why)) = login.as_ref().map(|login| check_local_name(login.as_str())) {
+                    warn(format!("no node can make an account of that name, which {why}"));
+                }
                 let done = [
                     login.as_ref().map(|login| format!("the login name {login}")),
                     expires_at.map(|at| format!("access until {at}")),
                     never_expires.then(|| "no expiry".into()),
- uid.map(|uid| format!("the UID {uid}")),
- gid.map(|gid| format!("the GID {gid}")),
- shell.as_ref().map(|shell| format!("the shell {shell}")),
+                    uid.map(|uid| format!("the UID {uid}")),
+                    gid.map(|gid| format!("the GID {gid}")),
+                    shell.as_ref().map(|shell| format!("the shell {shell}")),
                 ];
                 let done = format!(
                     "now has {}.",
@@ -234,7 +237,10 @@ impl PersonCommand {
                         login,
                         suspended: None,
                         expires_at,
-                        never_expires, uid, gid, shell,
+                        never_expires,
+                        uid,
+                        gid,
+                        shell,
                         force: Some(force),
                     },
                     &done,

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use keylist::Account;
-use keylist::accounts::check_local_name;
 use keylist::list::AccountPages;
 use keyvouch_lookup::ledger::{AccountOrigin, LedgerEntry};
 
+use super::crontab;
 use super::ledger::Ledger;
 use super::system::SystemFiles;
 use super::wanted::{Wanted, WantedAccount};
@@ -52,7 +52,10 @@ pub fn adopt(local: &LocalNode, logins: &[Account], force: bool) -> Result<()> {
             uid if logins.is_empty() && uid != Some(account.uid) => continue,
             uid => uid.with_context(|| format!("there is no account {login} to adopt"))?,
         };
-        check_local_name(login.as_str()).with_context(|| format!("the name {login}"))?;
+        ensure!(
+            !login.as_str().starts_with(['-', '+']),
+            "the node's tools would misread the name {login}; rename the account"
+        );
         ensure!(
             uid != 0,
             "{login} is root, which no person's leaving may close; grant it with --account"
@@ -85,7 +88,14 @@ pub fn adopt(local: &LocalNode, logins: &[Account], force: bool) -> Result<()> {
         let groups = old.map(|old| old.groups.clone()).unwrap_or_default();
         adopted.push((
             *account,
-            LedgerEntry { person: (*person).clone(), origin, uid, next_uid: None, groups },
+            LedgerEntry {
+                person: (*person).clone(),
+                origin,
+                uid,
+                next_uid: None,
+                expires_on: None,
+                groups,
+            },
         ));
     }
     if adopted.is_empty() {
@@ -112,16 +122,21 @@ pub fn delete(local: &LocalNode, login: &Account, with_home: bool) -> Result<()>
         .entries
         .get(login)
         .with_context(|| format!("keyvouch neither made nor adopted {login}; use `userdel`"))?;
-    let mut pages = AccountPages::default();
-    let wanted = Wanted::read(local, &mut pages)?;
-    let is_in_use =
-        wanted.open.iter().any(|open| *open.person == entry.person && open.account.login == *login);
-    ensure!(!is_in_use, "a grant still gives {login} to its person; remove that first");
+    if local.manages_accounts() {
+        let mut pages = AccountPages::default();
+        let wanted = Wanted::read(local, &mut pages)?;
+        let is_in_use = wanted
+            .open
+            .iter()
+            .any(|open| *open.person == entry.person && open.account.login == *login);
+        ensure!(!is_in_use, "a grant still gives {login} to its person; remove that first");
+    }
     let user = users::named(login.as_str()).filter(|user| user.uid.as_raw() == entry.uid);
     let Some(user) = user.filter(|_| entry.origin != AccountOrigin::Directory) else {
         say(format!("{login} is not this node's to delete, and is no longer keyvouch's."));
         return ledger.forget(login);
     };
+    crontab::remove(login, entry.uid)?;
     tool("userdel", &[&["-r"][..usize::from(with_home)], &[login.as_str()]].concat())?;
     ledger.forget(login)?;
     let home: &Path = &user.dir;

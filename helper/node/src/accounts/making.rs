@@ -5,15 +5,16 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use keylist::Account;
 use keylist::accounts::{PersonId, Shell, UnixGroup, check_local_name, is_root_group};
 use keyvouch_lookup::ledger::{AccountOrigin, LedgerEntry};
 
+use super::crontab;
 use super::ledger::Ledger;
 use super::system::home;
-use crate::nss;
 use crate::program::tool;
+use crate::{nss, users};
 
 /// Something that the account needs belongs to someone else.
 #[derive(Debug, thiserror::Error)]
@@ -40,15 +41,14 @@ fn name_of(database: &str, id: u32) -> Result<Option<String>> {
 }
 
 pub fn check_name(login: &Account) -> Result<()> {
-    check_local_name(login.as_str()).map_err(|why| {
-        anyhow!("its name {why}; give the person another with `keyvouch person set --login`")
-    })?;
     if !nss::accounts(&[login.as_str()])?.is_empty() {
         bail!(Clash(format!(
             "it was not made for this person; if it is theirs, run `keyvouch-helper accounts adopt {login}`, and if not, give them another login name"
         )));
     }
-    Ok(())
+    check_local_name(login.as_str()).map_err(|why| {
+        anyhow!("its name {why}; give the person another with `keyvouch person set --login`")
+    })
 }
 
 impl Ids {
@@ -57,7 +57,7 @@ impl Ids {
         let is_other = |name: &String| name != login.as_str();
         if let Some(other) = name_of("passwd", uid)?.filter(is_other) {
             bail!(Clash(format!(
-                "its UID {uid} is that of {other}; give the person another with `keyvouch person set --uid`"
+                "its UID {uid} is that of {other}; if that is their account, rename it to {login}, and if not, use `keyvouch person set --uid`"
             )));
         }
         // A GID that differs from the UID was chosen by an admin, and may be meant to be shared.
@@ -90,7 +90,7 @@ impl Ids {
             "usermod",
             &["-u", &self.uid.to_string(), "-g", &self.gid.to_string(), login.as_str()],
         )?;
-        ledger.change(login, |entry| (entry.uid, entry.next_uid) = (self.uid, None))?;
+        finish_renumbering(login, old.uid, self.uid, ledger)?;
         // Only the groups' names are left to tidy, which may fail if others use the old group.
         if old.gid != self.gid && name_of("group", old.gid)?.as_deref() == Some(login.as_str()) {
             let _ = tool("groupdel", &[login.as_str()]);
@@ -131,6 +131,7 @@ impl NewAccount {
                 origin: AccountOrigin::Making,
                 uid: *uid,
                 next_uid: None,
+                expires_on: None,
                 groups,
             },
         )?;
@@ -182,12 +183,26 @@ pub fn discard(login: &Account, uid: u32, ledger: &mut Ledger) -> Result<()> {
     ledger.forget(login)
 }
 
+/// What follows once /etc/passwd has the new UID, even if `usermod` was cut off there.
+pub fn finish_renumbering(login: &Account, old: u32, new: u32, ledger: &mut Ledger) -> Result<()> {
+    let home = users::named(login.as_str()).context("the account is gone")?.dir;
+    let moved = crontab::renumber(login, old, new);
+    let owned = tool(
+        "chown",
+        &["-hR", &format!("--from={old}"), &new.to_string(), &home.to_string_lossy()],
+    );
+    ledger.change(login, |entry| (entry.uid, entry.next_uid) = (new, None)).and(owned).and(moved)
+}
+
 /// Gives an account, and the group that is named after it, another name. Its home stays where it is.
 pub fn rename(old: &Account, new: &Account, gid: u32, ledger: &mut Ledger) -> Result<()> {
     if let Some(entry) = ledger.entries.get(old).cloned() {
+        crontab::rename(old, new, entry.uid)?;
         ledger.put(new, entry)?;
     }
-    tool("usermod", &["-l", new.as_str(), old.as_str()])?;
+    // With a prefix, `usermod` does not refuse an account that has processes. A new name does them no
+    // harm, and their owner could not log in to end them.
+    tool("usermod", &["--prefix", "/.", "-l", new.as_str(), old.as_str()])?;
     if name_of("group", gid)?.as_deref() == Some(old.as_str()) && is_free_for_group(new)? {
         tool("groupmod", &["-n", new.as_str(), old.as_str()])?;
     }

@@ -141,7 +141,7 @@ impl Manager {
 }
 
 fn pending(step: &Step) -> Option<AccountProblem> {
-    let opens_it = matches!(step.action, Action::Make(_) | Action::Reopen);
+    let opens_it = matches!(step.action, Action::Make(_) | Action::Reopen(_));
     opens_it.then(|| step.problem(&anyhow::anyhow!("the node is still busy with other accounts")))
 }
 

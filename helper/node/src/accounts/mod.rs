@@ -9,6 +9,7 @@ pub mod manager;
 pub mod status;
 pub mod watch;
 
+mod crontab;
 mod ledger;
 mod making;
 mod plan;

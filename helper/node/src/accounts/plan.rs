@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use keylist::Account;
-use keylist::accounts::{AccountProblem, AccountProblemKind};
+use keylist::accounts::{AccountProblem, AccountProblemKind, Shell, is_root_group};
 use keylist::list::PersonalAccount;
 use keyvouch_lookup::ledger::{AccountOrigin, LedgerEntry};
 
@@ -14,6 +14,7 @@ use super::steps::{Action, Step};
 use super::sudoers::Rule;
 use super::system::{Expiry, LocalUser, System};
 use super::wanted::{Wanted, WantedAccount};
+use crate::users;
 
 #[derive(Default)]
 pub struct Plan {
@@ -39,23 +40,24 @@ impl Plan {
             match (entry.origin, user) {
                 (AccountOrigin::Making, _) => plan.add(login, Action::Discard(entry.uid)),
                 (_, Some(user)) if user.uid != entry.uid && Some(user.uid) == entry.next_uid => {
-                    plan.add(login, Action::RecordUid(user.uid));
+                    plan.add(login, Action::FinishRenumbering { old: entry.uid, new: user.uid });
                 }
                 (_, Some(user)) if user.uid != entry.uid => plan.add(login, Action::Forget),
-                // It was deleted, or /etc/passwd is being edited. If it is wanted, it is made again.
-                (AccountOrigin::Made | AccountOrigin::Adopted, None) => continue,
+                (AccountOrigin::Made | AccountOrigin::Adopted, None) => {
+                    match users::named(login.as_str()) {
+                        Some(other) if other.uid.as_raw() != entry.uid => {
+                            plan.add(login, Action::Forget)
+                        }
+                        // It was deleted, or /etc/passwd is being edited. If it is wanted, it is made again.
+                        _ => continue,
+                    }
+                }
                 _ => match open {
                     Some(open) => plan.open(wanted, open, entry, user, system),
                     None => {
                         under_other_names
                             .extend(user.map(|user| (&entry.person, (login, user.gid))));
-                        plan.close(
-                            login,
-                            entry,
-                            user,
-                            system,
-                            wanted.stopped.contains(&entry.person),
-                        );
+                        plan.close(wanted, login, entry, user, system);
                     }
                 },
             }
@@ -65,6 +67,15 @@ impl Plan {
         }
         for open in wanted.open.iter().filter(|open| unserved.contains_key(open.person)) {
             let PersonalAccount { login, uid, gid, shell, .. } = open.account;
+            if ledger.entries.get(login).is_some_and(|entry| entry.person != *open.person)
+                && system.users.contains_key(login.as_str())
+            {
+                let detail = format!(
+                    "it belongs to an earlier person of that name; run `keyvouch-helper accounts delete {login}`, or `adopt` if they have returned"
+                );
+                plan.note(login, AccountProblemKind::Clash, detail);
+                continue;
+            }
             let action = match under_other_names.get(open.person) {
                 Some((old, gid)) => Action::RenameFrom((*old).clone(), *gid),
                 None => {
@@ -86,7 +97,7 @@ impl Plan {
         }
         plan.steps.sort_by_key(|step| match step.action {
             _ if step.is_urgent => 0,
-            Action::Leave { .. } | Action::Expire => 1,
+            Action::Leave { .. } | Action::Expire(_) => 1,
             Action::Make(_) | Action::RenameFrom(..) => 3,
             _ => 2,
         });
@@ -127,52 +138,50 @@ impl Plan {
                 ),
             }
         }
-        self.steps[first..].iter_mut().for_each(|step| step.is_urgent = open.is_awaited());
+        self.steps[first..].iter_mut().for_each(|step| step.is_urgent |= open.is_awaited());
 
         let Some(user) = user else { return };
         match user.expiry {
             Expiry::Unknown if entry.origin == AccountOrigin::Made => {
                 self.add(login, Action::RestoreShadow)
             }
-            Expiry::ByUs => self.add(login, Action::Reopen),
+            Expiry::ByUs => self.add(login, Action::Reopen(entry.expires_on)),
             Expiry::ByAdmin => {
                 let detail =
                     format!("someone else has expired it; to open it, run `usermod -e '' {login}`");
                 self.note(login, AccountProblemKind::Missing, detail);
             }
-            Expiry::Unknown | Expiry::Open => {}
+            Expiry::Unknown | Expiry::Open(_) => {}
         }
         let (old, new) = (Ids { uid: user.uid, gid: user.gid }, Ids { uid: *uid, gid: *gid });
         if entry.origin == AccountOrigin::Made && old != new {
             self.add(login, Action::Renumber { old, new });
         }
-        match shell.as_ref().filter(|shell| shell.as_str() != user.shell) {
-            Some(shell) if Path::new(shell.as_str()).exists() => {
-                self.add(login, Action::SetShell(shell.clone()))
-            }
-            Some(shell) => self.note(
-                login,
-                AccountProblemKind::Other,
-                format!("there is no {shell}, so it keeps its shell"),
-            ),
-            None => {}
+        let is_new =
+            |shell: &&Shell| shell.as_str() != user.shell && Path::new(shell.as_str()).exists();
+        if let Some(shell) = shell.as_ref().filter(is_new) {
+            self.add(login, Action::SetShell(shell.clone()));
         }
     }
 
     fn close(
         &mut self,
+        wanted: &Wanted,
         login: &Account,
         entry: &LedgerEntry,
         user: Option<LocalUser>,
         system: &System,
-        is_stopped: bool,
     ) {
+        let is_stopped = wanted.stopped.contains(&entry.person);
+        let is_spared = !is_stopped && wanted.break_glass.contains(login);
         let first = self.steps.len();
-        if user.is_some_and(|user| matches!(user.expiry, Expiry::Open | Expiry::Unknown)) {
-            self.add(login, Action::Expire);
+        match user.filter(|_| !is_spared).map(|user| user.expiry) {
+            Some(Expiry::Open(day)) => self.add(login, Action::Expire(day)),
+            Some(Expiry::Unknown) => self.add(login, Action::Expire(None)),
+            Some(Expiry::ByUs | Expiry::ByAdmin) | None => {}
         }
         self.leave(login, entry, system, None);
-        self.steps[first..].iter_mut().for_each(|step| step.is_urgent = is_stopped);
+        self.steps[first..].iter_mut().for_each(|step| step.is_urgent |= is_stopped);
         self.stopped.extend(is_stopped.then_some(entry.uid));
     }
 
@@ -191,8 +200,12 @@ impl Plan {
     }
 
     fn add(&mut self, login: &Account, action: Action) {
-        // Until its record is right, nothing else can be done to an account, not even stopping it.
-        let is_urgent = matches!(action, Action::RecordUid(_) | Action::Forget);
+        let is_urgent = match &action {
+            // Until its record is right, an account cannot even be stopped.
+            Action::FinishRenumbering { .. } | Action::Forget => true,
+            Action::Leave { group, .. } => is_root_group(group.as_str()),
+            _ => false,
+        };
         self.steps.push(Step { login: login.clone(), action, is_urgent });
     }
 

@@ -30,12 +30,17 @@ pub enum Action {
         old: Ids,
         new: Ids,
     },
-    /// Records the UID of a renumbering that was cut off at its end.
-    RecordUid(u32),
+    /// Finishes a renumbering that was cut off.
+    FinishRenumbering {
+        old: u32,
+        new: u32,
+    },
     /// Adds the line in /etc/shadow that a tool which was cut off has left out.
     RestoreShadow,
-    Expire,
-    Reopen,
+    /// With the expiry day that it has now.
+    Expire(Option<i64>),
+    /// With the expiry day to put back.
+    Reopen(Option<i64>),
     SetShell(Shell),
     Join(UnixGroup),
     Leave {
@@ -65,14 +70,22 @@ impl Step {
             Action::Forget => ledger.forget(login),
             Action::RenameFrom(old, gid) => making::rename(old, login, *gid, ledger),
             Action::Renumber { old, new } => new.replace(*old, login, ledger),
-            Action::RecordUid(uid) => {
-                ledger.change(login, |entry| (entry.uid, entry.next_uid) = (*uid, None))
+            Action::FinishRenumbering { old, new } => {
+                making::finish_renumbering(login, *old, *new, ledger)
             }
             Action::RestoreShadow => {
                 tool("usermod", &["-p", "*", "-e", &OUR_EXPIRY.to_string(), login.as_str()])
             }
-            Action::Expire => usermod("-e", &OUR_EXPIRY.to_string()),
-            Action::Reopen => usermod("-e", ""),
+            Action::Expire(day) => {
+                // A full disk must not keep the account open.
+                if ledger.entries.get(login).is_some_and(|entry| entry.expires_on != *day) {
+                    let _ = ledger.change(login, |entry| entry.expires_on = *day);
+                }
+                usermod("-e", &OUR_EXPIRY.to_string())
+            }
+            Action::Reopen(day) => {
+                usermod("-e", &day.map(|day| day.to_string()).unwrap_or_default())
+            }
             Action::SetShell(shell) => usermod("-s", shell.as_str()),
             Action::Join(group) => {
                 ledger.change(login, |entry| _ = entry.groups.insert(group.clone()))?;
@@ -91,7 +104,7 @@ impl Step {
     pub fn problem(&self, error: &Error) -> AccountProblem {
         let opens_it = matches!(
             self.action,
-            Action::Make(_) | Action::Discard(_) | Action::RenameFrom(..) | Action::Reopen
+            Action::Make(_) | Action::Discard(_) | Action::RenameFrom(..) | Action::Reopen(_)
         );
         let (kind, detail) = match (opens_it, error.is::<Clash>()) {
             (true, true) => (AccountProblemKind::Clash, error.to_string()),
@@ -113,10 +126,12 @@ impl fmt::Display for Step {
             Action::Renumber { new, .. } => {
                 write!(f, "give {login} the UID {} and the GID {}", new.uid, new.gid)
             }
-            Action::RecordUid(uid) => write!(f, "record that {login} has the UID {uid}"),
+            Action::FinishRenumbering { new, .. } => {
+                write!(f, "finish giving {login} the UID {new}")
+            }
             Action::RestoreShadow => write!(f, "put {login} back in /etc/shadow"),
-            Action::Expire => write!(f, "expire {login}"),
-            Action::Reopen => write!(f, "reopen {login}"),
+            Action::Expire(_) => write!(f, "expire {login}"),
+            Action::Reopen(_) => write!(f, "reopen {login}"),
             Action::SetShell(shell) => write!(f, "give {login} the shell {shell}"),
             Action::Join(group) => write!(f, "add {login} to {group}"),
             Action::Leave { group, .. } => write!(f, "take {login} out of {group}"),

@@ -30,7 +30,8 @@ pub struct LocalUser<'a> {
 pub enum Expiry {
     /// It has no line in /etc/shadow.
     Unknown,
-    Open,
+    /// With the day on which an admin has it expire, if any.
+    Open(Option<i64>),
     ByUs,
     ByAdmin,
 }
@@ -69,7 +70,7 @@ impl SystemFiles {
                 user.expiry = match fields.nth(6).and_then(|day| day.parse().ok()) {
                     Some(OUR_EXPIRY) => Expiry::ByUs,
                     Some(day) if (0..today).contains(&day) => Expiry::ByAdmin,
-                    _ => Expiry::Open,
+                    day => Expiry::Open(day),
                 };
             }
         }

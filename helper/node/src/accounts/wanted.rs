@@ -4,14 +4,15 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use anyhow::Result;
-use keylist::Time;
 use keylist::accounts::{PersonId, Privileges, UnixGroup};
 use keylist::decision::holds;
 use keylist::list::{AccountPages, AccountRecord, Grant, PersonalAccount, StoredGrant};
 use keylist::protocol::Position;
+use keylist::{Account, Time};
 use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::clock::wall_clock;
 
+use crate::install::access;
 use crate::local_node::LocalNode;
 
 /// The node's clock is compared with the service's to this many milliseconds, so that the sudo
@@ -37,6 +38,8 @@ pub struct Wanted<'a> {
     /// In order of login name.
     pub open: Vec<WantedAccount<'a>>,
     pub stopped: HashSet<&'a PersonId>,
+    /// While only break-glass grants hold, the accounts that they name. Expiring one would lock them out.
+    pub break_glass: HashSet<Account>,
     /// How long it is until a grant or the list expires.
     pub lasts: Option<Duration>,
     /// How far this machine's clock is ahead of the service's.
@@ -66,12 +69,15 @@ impl<'a> Wanted<'a> {
                 record,
             }
         })?;
+        let is_cut_off = cache.head.situation(cache.age()).admits_only_break_glass();
+        let break_glass = if is_cut_off { access::grants(&mut cache)? } else { Vec::new() };
         let at = cache.head.situation(cache.age());
         let ahead = wall_clock().unix_ms() - at.now.unix_ms();
         let mut wanted = Self {
             position: Position::from(&*cache.head),
             open: Vec::new(),
             stopped: HashSet::new(),
+            break_glass: break_glass.into_iter().map(|(_, grant)| grant.account).collect(),
             lasts: None,
             clock_ahead_ms: (ahead + CLOCK_STEP / 2).div_euclid(CLOCK_STEP) * CLOCK_STEP,
         };

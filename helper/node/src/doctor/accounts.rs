@@ -4,12 +4,22 @@ use keylist::protocol::Position;
 
 use super::report::Findings;
 use crate::accounts::status;
+use crate::install::edit::SystemRoot;
+use crate::install::services::{ACCOUNTS, is_running};
 use crate::local_node::LocalNode;
 
 pub fn examine(local: &LocalNode, report: &mut Findings) {
     let installed = local.cache().ok().map(|cache| Position::from(&*cache.head));
     let found =
         local.with_node(|node| Ok(status::read(node).map(|_| status::troubles(node, installed))));
+    if local.manages_accounts() && is_running(&SystemRoot("/".into()), ACCOUNTS) == Some(false) {
+        let cure = format!("run `systemctl start {ACCOUNTS}`");
+        report.problem(
+            "accounts",
+            "nothing keeps personal accounts and sudo rules up to date",
+            &cure,
+        );
+    }
     match found.ok().flatten() {
         None => {}
         Some(troubles) if troubles.is_empty() => report.ok("accounts", "they follow the list"),

@@ -25,11 +25,15 @@ pub fn check(local: &LocalNode, root: &SystemRoot, force: bool) -> Result<()> {
         program::find(tool)
             .with_context(|| format!("`{tool}` is not installed; install shadow's tools"))?;
     }
-    // A node with no list admits nobody to an account of their own yet.
-    if local.cache().is_err() {
-        return Ok(());
+    if let Err(error) = local.sync() {
+        ensure!(
+            force,
+            "cannot look for clashes without the latest list: {error:#}; try again, or add --force"
+        );
+        if local.cache().is_err() {
+            return Ok(());
+        }
     }
-    let _ = local.sync();
     let (_, mut problems) = preview(local)?;
     problems.retain(|problem| problem.kind == AccountProblemKind::Clash);
     say_list(

@@ -29,6 +29,9 @@ pub fn uninstall(config: &Path, root: &SystemRoot, dry_run: bool, force: bool) -
             checked => checked.context("nothing was changed")?,
         }
     }
+    if LocalNode::load(config).is_ok_and(|local| local.manages_accounts()) {
+        say("Personal accounts stay, but lose the sudo rules and groups that keyvouch gave them.");
+    }
     if dry_run {
         say("Would put back all that install changed. Nothing was changed.");
         return Ok(());

@@ -53,6 +53,7 @@ impl Search<'_> {
             }
         }
 
+        let is_managed = self.db.has_nodes_with_accounts(&self.cluster.name).await?;
         for Way { access: way, is_unfetched, .. } in ways.iter_mut() {
             let node = way
                 .node_id
@@ -82,6 +83,10 @@ impl Search<'_> {
             }
             if refusal.is_some() || node.is_some_and(|node| !node.manages_accounts) {
                 way.privileges.clear();
+            }
+            if !is_managed && !way.privileges.is_empty() {
+                way.account_problems
+                    .push("no node manages accounts, so none gives these rights yet".into());
             }
             way.to_root = way.privileges.iter().any(|held| held.privileges.lead_to_root());
         }

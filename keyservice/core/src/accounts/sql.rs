@@ -74,12 +74,26 @@ impl Db {
                 "EXISTS (SELECT 1 FROM bans b WHERE b.fingerprint = k.fingerprint AND b.lifted + 0 = 0 AND COALESCE(b.cluster, $cluster) = $cluster)"
             )
         };
-        let sql = sql!("SELECT name FROM people p WHERE EXISTS (SELECT 1 FROM registrations k WHERE k.person = p.name AND")
+        let sql = sql!("SELECT name FROM people p WHERE EXISTS (SELECT 1 FROM registrations k WHERE k.person = p.name AND k.is_outlived = 0 AND")
             .then(is_banned())
             .then(sql!(") AND NOT EXISTS (SELECT 1 FROM person_keys k WHERE k.person = p.name AND NOT"))
             .then(is_banned())
             .then(sql!(") AND NOT EXISTS (SELECT 1 FROM identities i WHERE i.person = p.name)"));
         self.all_in(sql, "name", people).await
+    }
+
+    /// Call this when a person gives up the key `last`, so that their earlier bans do not count as
+    /// having left them with none.
+    pub(crate) async fn outlive_bans(
+        &mut self,
+        person: &PersonName,
+        last: Fingerprint,
+    ) -> Result<()> {
+        self.run(sql!(
+            "UPDATE registrations SET is_outlived = 1 WHERE person = $person AND fingerprint != $last
+                AND fingerprint NOT IN (SELECT fingerprint FROM person_keys WHERE person = $person)
+                AND EXISTS (SELECT 1 FROM bans b WHERE b.fingerprint = registrations.fingerprint AND b.lifted + 0 = 0)"
+        )).await.map(drop)
     }
 
     /// The clusters whose lists have or had a personal account, or are about to.

@@ -94,6 +94,7 @@ impl Write<'_> {
     pub(crate) async fn unregister(&mut self, key: Fingerprint) -> Result<Vec<Name>> {
         if let Some(registered) = self.db.person_key(&key).await? {
             self.before_changing(&registered.person).await?;
+            self.db.outlive_bans(&registered.person, key).await?;
         }
         self.db.delete_person_keys(&[key]).await?;
         let short_grants = self.db.unlist_short_grants_of(key).await?;

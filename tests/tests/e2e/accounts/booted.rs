@@ -23,10 +23,8 @@ fn joining_a_group_gives_sudo_and_a_suspension_ends_processes_and_cron_jobs() {
     let has_sudo = |machine: &Booted, login, key| {
         machine.ssh(login, key).arg("sudo -n id -u").run().stdout == "0\n"
     };
-    let start = std::time::Instant::now(); //TIME
     service.does("group add-member sre cat");
     eventually("sudo works", || has_sudo(&machine, "cat", &cat));
-    std::fs::write("/tmp/booted-time", format!("{:?}", start.elapsed())).unwrap(); //TIME
     machine.boot();
     service.does("group add-member sre dan");
     eventually("sudo works after a boot", || has_sudo(&machine, "dan", &dan));

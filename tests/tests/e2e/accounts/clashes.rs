@@ -25,8 +25,14 @@ fn opting_in_stops_at_a_clash_until_the_account_is_adopted() {
     assert_eq!(machine.helper("accounts adopt --matching").ok(), "Adopted ann.\n");
     machine.helper("install --accounts").fails_with("some accounts clash");
     assert!(machine.helper("accounts adopt bob").ok().contains("keeps the UID 2002"));
+    // A name that keyvouch would not make may exist all the same.
+    machine.sh("useradd --badname -m -p '*' 1st").ok();
+    let first = site.member("1st");
+    machine.helper("install --accounts").fails_with("some accounts clash");
+    machine.helper("accounts adopt 1st").ok();
     machine.helper("install --accounts").ok();
     site.apply().ok();
+    assert!(site.admits("1st", &first));
     assert_eq!(site.run("bob", &bob, "id -u; sudo -n id -u").ok(), "2002\n0\n");
     service.does("group remove-member sre bob");
     site.apply().ok();
@@ -88,12 +94,18 @@ fn a_namesake_gets_neither_the_account_nor_the_uid_and_an_admins_expiry_stands()
     service.does("person remove cat");
     let second = site.member("cat");
     assert_eq!(service.get("/v1/people/cat").body["uid"], 70_002);
-    assert!(site.apply().stdout.contains("cat clashes"));
+    assert!(site.apply().stdout.contains("cat clashes: it belongs to an earlier person"));
     assert!(!site.admits("cat", &second) && !site.may_sudo("cat", "id"));
     machine.helper("accounts delete cat --with-home").ok();
     site.apply().ok();
     assert_eq!(site.run("cat", &second, "id -u").ok(), "70002\n");
 
+    machine.sh("usermod -e 50000 dan").ok();
+    for change in ["person suspend dan", "person resume dan"] {
+        service.does(change);
+        site.apply().ok();
+    }
+    assert_eq!(machine.sh("getent shadow dan | cut -d: -f8").ok(), "50000\n");
     machine.sh("usermod -e 1 dan").ok();
     assert!(site.apply().stdout.contains("someone else has expired it"));
     assert!(!site.admits("dan", &dan));

@@ -1,6 +1,6 @@
 //! Kills, outages and broken tools.
 
-use keyvouch_tests::eventually;
+use keyvouch_tests::{Key, eventually};
 use serde_json::json;
 
 use super::site::{SUDOERS, Site, person};
@@ -61,11 +61,29 @@ fn a_kill_at_any_step_leaves_the_files_sound_and_the_next_run_finishes() {
 }
 
 #[test]
+fn a_renumbering_that_was_cut_off_is_finished() {
+    let Some(site) = &Site::new() else { return };
+    let cat = site.member("cat");
+    site.grant(json!({}));
+    site.apply().ok();
+    site.service.does("person set cat --uid 4001 --gid 70000");
+    let dies = "#!/bin/sh\nsed -i s/^cat:x:70000/cat:x:4001/ /etc/passwd; kill -KILL $PPID\n";
+    site.machine.write("/usr/local/sbin/usermod", dies);
+    site.machine.sh("chmod 755 /usr/local/sbin/usermod").ok();
+    assert!(!site.apply().succeeded());
+    site.machine.sh("rm /usr/local/sbin/usermod").ok();
+    assert_eq!(site.apply().ok(), "Done: finish giving cat the UID 4001\n");
+    assert_eq!(site.run("cat", &cat, "stat -c %u .").ok(), "4001\n");
+}
+
+#[test]
 fn an_outage_removes_nothing_before_max_offline_and_break_glass_keeps_its_sudo() {
     let Some(mut site) = Site::new() else { return };
     let (cat, glass) = (site.member("cat"), person(&site.service, "glass"));
     site.grant(json!({ "sudo": true }));
     site.service.does("grant add prod --person glass --own-account --sudo --break-glass");
+    let (_, named) = (site.member("dan"), Key::ed25519());
+    site.service.grant(&named, json!({ "account": "dan", "break_glass": true }));
     site.apply().ok();
     site.service.stop();
     site.apply().ok();
@@ -79,6 +97,8 @@ fn an_outage_removes_nothing_before_max_offline_and_break_glass_keeps_its_sudo()
     eventually("the list has expired", || site.is_expired("cat"));
     assert!(!site.may_sudo("cat", "id"));
     site.await_sudo("glass", &glass);
+    site.machine.helper("accounts").ok();
+    assert!(site.admits("dan", &named) && !site.may_sudo("dan", "id"));
     site.service.restart();
     site.service.patch("/v1/clusters/prod", json!({ "max_offline": "1d" })).expect(200);
     site.machine.helper("sync").ok();

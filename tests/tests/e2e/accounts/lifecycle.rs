@@ -40,12 +40,19 @@ fn an_account_follows_its_grant_with_and_without_pam_and_keeps_its_home() {
     site.machine.configure("00-no-pam.conf", "UsePAM no\n");
     assert!(!site.admits("cat", &cat) && site.admits("dan", &dan));
 
+    site.machine.sh("install -D -o cat /dev/null /var/spool/cron/crontabs/cat").ok();
+    let job = site.machine.start("setpriv --reuid 70000 sleep 901");
     site.service.does("group add-member sre cat\nperson set cat --login kit --uid 4001");
-    site.apply().ok();
+    assert!(site.apply().stdout.contains("cannot give kit the UID 4001"));
+    assert_eq!(site.run("kit", &cat, "id -u").ok(), "70000\n");
+    site.machine.sh(&format!("kill {job}")).ok();
+    eventually("it is renumbered", || site.apply().succeeded());
     assert_eq!(
         site.run("kit", &cat, "id -u; id -gn; stat -c %u notes; sudo -n id -u").ok(),
         "4001\nkit\n4001\n0\n"
     );
+    let crontabs = || site.machine.sh("find /var/spool/cron -type f -printf '%f %U'").ok();
+    assert_eq!(crontabs(), "kit 4001");
     site.machine.sh("id cat").fails_with("no such user");
 
     site.machine.helper("accounts delete kit").fails_with("remove that first");
@@ -53,6 +60,7 @@ fn an_account_follows_its_grant_with_and_without_pam_and_keeps_its_home() {
     site.service.does("person remove cat");
     site.apply().ok();
     assert!(site.machine.helper("accounts delete kit").ok().contains("/home/cat stays"));
+    assert_eq!(crontabs(), "");
     site.machine.sh("! id kit && test -e /home/cat/notes").ok();
     site.assert_sound();
 }
@@ -84,6 +92,8 @@ fn a_suspension_ends_all_of_it_and_the_receipt_waits_for_the_sudo_rule() {
     let waited = service.types("person suspend dan --wait --timeout 2s");
     assert!(!waited.succeeded() && waited.stdout.contains("sudo rules"), "{waited:#?}");
     assert!(!site.admits("dan", &dan) && site.may_sudo("dan", "id") && site.runs("sleep 903"));
+    machine.write("/var/on-systemctl", "[[ $1 != is-active ]]");
+    assert!(machine.helper("doctor").stdout.contains("systemctl start keyvouch-accounts"));
     assert!(machine.helper("status").stdout.contains("follow an older list"));
     let id = service.lists("revocation list", "id").pop().unwrap();
     machine.helper("accounts").ok();
@@ -109,7 +119,9 @@ fn every_answer_shows_sudo_as_a_way_to_root() {
     let explained = service.types(&format!("explain root@web-1 {}", cat.file()));
     assert!(explained.stdout.contains("leads to root from the account cat"), "{explained:#?}");
     let admin = Visitor::with_token(service, &service.token);
-    admin.get(&format!("/console/clusters/prod/grants/{grant}/remove")).says(200, &["cat", "then root"]);
+    admin
+        .get(&format!("/console/clusters/prod/grants/{grant}/remove"))
+        .says(200, &["cat", "then root"]);
     admin.get("/console/clusters/prod/access?account=root").says(200, &["cat", "then root"]);
     admin.get("/console/people/cat").says(200, &["70000"]);
     assert_eq!(column(&service.json("node list prod")["items"], "manages_accounts"), ["true"]);
@@ -126,6 +138,7 @@ fn a_node_that_has_not_opted_in_changes_nothing_and_uninstall_takes_every_right_
     machine.helper("sync").ok();
     assert_eq!(service.granted("--node web-1 --account root", "person"), [""; 0]);
 
+    assert!(service.types("access --account root").ok().contains("no node manages accounts"));
     service.does("group remove-member sre ann");
     machine.helper("install --accounts").ok();
     assert!(machine.read("/var/calls").contains("keyvouch-accounts.service"));
@@ -134,4 +147,5 @@ fn a_node_that_has_not_opted_in_changes_nothing_and_uninstall_takes_every_right_
     machine.helper("uninstall --force").ok();
     machine.sh(&format!("test ! -e {SUDOERS} && ! grep accounts /etc/keyvouch/helper.toml")).ok();
     assert_eq!(machine.sh("id -Gn cat").ok(), "cat\n");
+    machine.helper("accounts delete cat").ok();
 }

@@ -1,6 +1,6 @@
 //! What the service gives people and puts in lists, with no machine.
 
-use keyvouch_tests::Service;
+use keyvouch_tests::{Key, Service};
 use serde_json::json;
 
 use super::site::{Site, person};
@@ -81,6 +81,17 @@ fn every_kind_of_change_reaches_the_account() {
     after("person resume cat", true);
     after(&format!("revoke {} --force", key.file()), false);
     after(&lift(), true);
+    let [lost, old] = [(); 2].map(|()| Key::ed25519());
+    after(
+        &format!(
+            "person key add --person cat {}\nperson key add --person cat {}",
+            lost.file(),
+            old.file()
+        ),
+        true,
+    );
+    after(&format!("revoke {} --force", lost.file()), true);
+    after(&format!("person key remove --person cat {}", old.file()), true);
     after("revoke --person cat --cluster prod --force", false);
     after(&lift(), true);
     after(&format!("grant remove prod {grant}"), false);

@@ -14,6 +14,9 @@ CREATE TABLE unix_ids (
 );
 CREATE INDEX unix_ids_by_kind ON unix_ids (is_automatic, id);
 
+-- Whether the key was banned while its person had another, which they have given up since.
+ALTER TABLE registrations ADD COLUMN is_outlived BIGINT NOT NULL DEFAULT 0;
+
 -- Everybody whom the cluster's list has ever given an account, and the digest of their record there.
 CREATE TABLE listed_accounts (
     cluster TEXT NOT NULL REFERENCES clusters ON DELETE CASCADE,
