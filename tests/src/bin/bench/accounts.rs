@@ -40,7 +40,7 @@ pub fn run(report: &mut Report) {
         );
         report.add(Figure::median("Median", &joining, "ms").under(column));
         report.add(
-            Figure::once("That over the median among 100", ratio, "×").under(column).at_most(1.5),
+            Figure::once("That over the median among 100", ratio, "x").under(column).at_most(1.5),
         );
         report.add(
             Figure::percentile("Slowest suspension", &leaving, 100, "ms")
