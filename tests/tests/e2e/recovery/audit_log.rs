@@ -85,7 +85,7 @@ fn a_log_that_cannot_be_written_stops_no_revocation_and_raises_its_metric() {
         .arg(keyvouch_tests::binary("keyvouch"));
     crate::faults::restart_by(&mut service, keyvouch, &["--audit-log", &safe.path("log")]);
     let inside = |name| format!("/proc/{}/root{}", service.daemon.id(), safe.path(name));
-    fs::write(inside("filler"), [0; 64 << 10]).unwrap_err();
+    fs::write(inside("filler"), [0; 65 << 10]).unwrap_err();
     service.grant_numbered(0..40);
     service.revoke(&Key::numbered(0));
     eventually("the metric says so", || metric(&service, "audit_log_failing") == Some(1.0));
