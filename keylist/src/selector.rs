@@ -55,6 +55,17 @@ impl Selector {
         self.terms().filter(|term| term.key == NAME).map(|term| (term.value, term.equal))
     }
 
+    /// The selector with `new` for each term's node name `old`. Fails if that makes it too long.
+    pub fn renamed(&self, old: &Name, new: &Name) -> Result<Self, Invalid> {
+        let rename = |text: &str| match Term::split(text) {
+            Some(Term { key: NAME, equal, value }) if value == old.as_str() => {
+                format!("{NAME}{}={new}", if equal { "" } else { "!" })
+            }
+            _ => text.to_owned(),
+        };
+        Vec::from_iter(self.0.split(',').map(rename)).join(",").parse()
+    }
+
     /// Each `!=` term, as a selector of its own.
     pub fn exclusions(&self) -> impl Iterator<Item = Self> {
         self.terms().filter(|term| !term.equal).map(|t| Self(format!("{}!={}", t.key, t.value)))

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the named tools under target/platforms/NAME/bin, where the tests look, unless they are
-# there. ansible and scim come from PyPI, oidc from npm, containerd (with runc, and netavark for
+# there. ansible, scim and jsonschema come from PyPI, oidc from npm, containerd (with runc, and netavark for
 # buildah) from Debian, and the rest from conda-forge.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -21,13 +21,16 @@ for tool; do
     }
     case $tool in
     helm) conda kubernetes-helm ;;
+    tofu) conda opentofu ;;
+    actionlint) conda actionlint ;;
+    jsonschema) pypi check-jsonschema ;;
     kubernetes) conda kubernetes-server kubernetes-client etcd buildah ;;
     containerd) unpack "$folder" containerd runc netavark && ln -s usr/bin "$folder/bin" ;;
     ansible) pypi ansible-lint ;;
     scim) pypi scim2-cli==0.6.0 scim2-tester==0.6.5 ;;
     oidc) npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$folder" oidc-provider@9.16.1 ;;
     *)
-        echo "usage: $0 helm|kubernetes|containerd|ansible|scim|oidc..." >&2
+        echo "usage: $0 helm|kubernetes|containerd|ansible|scim|oidc|tofu|actionlint|jsonschema..." >&2
         exit 2
         ;;
     esac

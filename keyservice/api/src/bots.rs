@@ -24,6 +24,9 @@ replies! {
         pub grants: Vec<BotGrant>,
         /// The bot's unexpired tokens, and the credentials that were created with them.
         pub tokens: Vec<Made>,
+        /// The source whose files manage it, if any.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub owner: Option<Name>,
         pub created_at: Time,
         pub created_by: String,
     }

@@ -48,6 +48,9 @@ replies! {
         pub generation: Generation,
         /// When a rollback halted the cluster. Nothing is signed for it until it is resumed.
         pub halted_at: Option<Time>,
+        /// The source whose files manage its settings, if any.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub owner: Option<Name>,
         pub created_at: Time,
     }
 
@@ -61,7 +64,7 @@ replies! {
 }
 
 /// Parses `end_connections` strictly. The type's own parser would read a misspelling as `revoked`.
-fn known_value<'de, D: serde::Deserializer<'de>>(
+pub(crate) fn known_value<'de, D: serde::Deserializer<'de>>(
     from: D,
 ) -> Result<Option<EndConnections>, D::Error> {
     let text: Option<String> = serde::Deserialize::deserialize(from)?;

@@ -42,6 +42,24 @@ requests! {
         #[serde(skip_serializing_if = "Option::is_none")]
         pub force: Option<bool>,
     }
+
+    /// New terms for a grant of either kind. What is not named stays.
+    #[derive(Default)]
+    pub struct ChangeGrant {
+        /// How long the grant lasts from now.
+        pub ttl: Option<Span>,
+        pub expires_at: Option<Time>,
+        pub never_expires: Option<bool>,
+        pub nodes: Option<Selector>,
+        pub all_nodes: Option<bool>,
+        /// Replaces all of its options. An empty string leaves none.
+        pub options: Option<String>,
+        pub reason: Option<Note>,
+        /// Needed if a `!=` term of `nodes` keeps no node out, or nodes lose their last break-glass key.
+        pub force: Option<bool>,
+        /// Returns what would happen, but stores nothing.
+        pub dry_run: Option<bool>,
+    }
 }
 
 queries! {
@@ -81,6 +99,9 @@ replies! {
         pub needs_reason: bool,
         pub tasks_only: bool,
         pub last_used_at: Option<Time>,
+        /// The source whose files manage it, if any.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub owner: Option<Name>,
         pub created_at: Time,
         pub created_by: String,
     }
@@ -95,5 +116,32 @@ replies! {
         /// How many keys the grant covers now.
         pub keys: usize,
         pub warnings: Vec<String>,
+    }
+}
+
+/// The request that makes such a grant.
+impl From<TeamGrant> for AddGrant {
+    fn from(grant: TeamGrant) -> Self {
+        Self {
+            own_account: Some(grant.account.is_none()),
+            sudo: grant.privileges.sudo.then_some(true),
+            sudo_commands: grant.privileges.sudo_commands,
+            unix_groups: grant.privileges.unix_groups,
+            on_request: Some(grant.max_ttl.is_some()),
+            person: grant.person,
+            group: grant.group,
+            bot: grant.bot,
+            account: grant.account,
+            options: grant.options.map(|options| options.to_string()),
+            nodes: grant.nodes,
+            ttl: None,
+            expires_at: grant.expires_at,
+            break_glass: Some(grant.break_glass),
+            reason: grant.reason,
+            max_ttl: grant.max_ttl,
+            needs_reason: Some(grant.needs_reason),
+            tasks_only: Some(grant.tasks_only),
+            force: None,
+        }
     }
 }

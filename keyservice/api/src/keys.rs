@@ -30,15 +30,6 @@ requests! {
         pub force: Option<bool>,
     }
 
-    /// A key grant's new end. Give one of `ttl`, `expires_at` and `never_expires`.
-    pub struct ChangeExpiry {
-        /// How long the grant lasts from now.
-        pub ttl: Option<Span>,
-        pub expires_at: Option<Time>,
-        pub never_expires: Option<bool>,
-        pub reason: Option<Note>,
-    }
-
     pub struct AddKeys {
         pub keys: Vec<AddKey>,
         /// Returns what would happen, but stores nothing.
@@ -85,6 +76,9 @@ replies! {
         pub created_by: String,
         /// The start of the latest login through this grant that a node has reported.
         pub last_used_at: Option<Time>,
+        /// The source whose files manage it, if any.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub owner: Option<Name>,
     }
 
     pub struct AddedKey {
@@ -110,5 +104,24 @@ impl KeyGrant {
     /// Its own expiry or its person's, whichever is sooner.
     pub fn ends_at(&self) -> Option<Time> {
         self.expires_at.into_iter().chain(self.person_expires_at).min()
+    }
+}
+
+/// The request that makes such a grant.
+impl From<KeyGrant> for AddKey {
+    fn from(grant: KeyGrant) -> Self {
+        Self {
+            account: grant.account,
+            public_key: grant.public_key.to_string(),
+            person: grant.person,
+            options: grant.options.map(|options| options.to_string()),
+            nodes: grant.nodes,
+            ttl: None,
+            expires_at: grant.expires_at,
+            break_glass: Some(grant.break_glass),
+            reason: grant.reason,
+            note: grant.note,
+            force: None,
+        }
     }
 }

@@ -32,9 +32,11 @@ pub mod audit;
 pub mod bootstrap;
 pub mod bots;
 pub mod clusters;
+pub mod config;
 pub mod console;
 pub mod csv;
 pub mod drift;
+pub mod effects;
 pub mod grants;
 pub mod health;
 pub mod import;
@@ -62,6 +64,9 @@ pub use problem::{Code, ItemProblem, Problem};
 
 /// The prefix of the name of the service's own TLS certificate authority.
 pub const AUTHORITY_NAME: &str = "keyvouch authority";
+
+/// A response header, which may be repeated: something that the caller should know of a change.
+pub const WARNING_HEADER: &str = "keyvouch-warning";
 
 queries! {
     pub struct Paging {

@@ -116,3 +116,15 @@ pub const HISTORY: Duration = Duration::from_secs(90 * 86_400);
 
 /// The most bytes that one grant's sudo commands and unix groups may take.
 pub const PRIVILEGES: usize = 4096;
+
+/// Warnings in a response's headers, and the bytes of each. Proxies allow 4 KiB of headers.
+pub const WARNINGS: usize = 5;
+pub const WARNING: usize = 400;
+/// How many ways in a single change compares, to say what access it begins and ends.
+pub const COMPARED_WAYS: usize = 2000;
+/// A plan's gains, and its losses, that are listed.
+pub const PLAN_WAYS: usize = 20_000;
+/// The files of a configuration together, and the body of a plan or an apply, in bytes.
+pub const CONFIG_BODY: usize = 32 * 1024 * 1024;
+/// How often an apply plans again, if other changes keep getting in between.
+pub const APPLY_ATTEMPTS: usize = 5;

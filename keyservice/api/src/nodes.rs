@@ -14,6 +14,13 @@ requests! {
         #[serde(deserialize_with = "crate::labels::read")]
         pub labels: std::collections::BTreeMap<keylist::LabelKey, Option<keylist::LabelValue>>,
     }
+
+    pub struct RenameNode {
+        pub name: Name,
+        /// Returns what would happen, but stores nothing.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub dry_run: Option<bool>,
+    }
 }
 
 queries! {

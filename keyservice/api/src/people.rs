@@ -1,7 +1,9 @@
 //! People, their registered keys, and groups.
 
+use std::collections::BTreeMap;
+
 use keylist::accounts::Shell;
-use keylist::{Account, Fingerprint, Name, Note, PersonName, PublicKey, Time};
+use keylist::{Account, Fingerprint, Name, Note, PersonName, PublicKey, Span, Time};
 
 use crate::sign_ins::Proof;
 
@@ -25,6 +27,9 @@ requests! {
         pub expires_at: Option<Time>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub never_expires: Option<bool>,
+        /// How long the person's access lasts from now.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub ttl: Option<Span>,
         /// The UID of their own account. A GID that equals the old UID follows it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub uid: Option<u32>,
@@ -35,6 +40,16 @@ requests! {
         /// Must be true to set `login` to `root`, to give a UID that someone else had, or to resume
         /// someone whom SCIM has deactivated while they were suspended.
         pub force: Option<bool>,
+        /// Returns what would happen, but stores nothing.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub dry_run: Option<bool>,
+    }
+
+    pub struct RenamePerson {
+        pub name: PersonName,
+        /// Returns what would happen, but stores nothing.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub dry_run: Option<bool>,
     }
 
     #[derive(Default)]
@@ -61,6 +76,17 @@ requests! {
         pub add: Vec<PersonName>,
         #[serde(default)]
         pub remove: Vec<PersonName>,
+        /// How long those in `add` stay members, whether or not they are already. With none of `ttl`,
+        /// `expires_at` and `never_expires`, a present member's expiry stays.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub ttl: Option<Span>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub expires_at: Option<Time>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub never_expires: Option<bool>,
+        /// Returns what would happen, but stores nothing.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub dry_run: Option<bool>,
         /// From now on, the members are those whose groups claim has this value. An empty string
         /// gives the group back to the admins, with the members that it has.
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -151,7 +177,17 @@ replies! {
         /// The person's account at the identity provider.
         pub identity: Option<Identity>,
         pub groups: Vec<Name>,
+        /// When those of their memberships end that have an expiry.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        #[schema(value_type = BTreeMap<String, Time>)]
+        pub groups_until: BTreeMap<Name, Time>,
         pub keys: Vec<PersonKey>,
+        /// The source whose files manage the person, if any.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub owner: Option<Name>,
+        /// The source whose files list their keys, if any.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub keys_owner: Option<Name>,
         pub created_at: Time,
         pub created_by: String,
     }
@@ -207,6 +243,9 @@ replies! {
         pub from_provider: Option<Note>,
         /// The group's id in SCIM, if SCIM made it and decides its members.
         pub scim_id: Option<Name>,
+        /// The source whose files manage it, if any.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub owner: Option<Name>,
         pub created_at: Time,
         pub created_by: String,
     }

@@ -14,6 +14,17 @@ requests! {
         pub role: Role,
         /// The cluster in which the role applies. By default, all clusters.
         pub cluster: Option<Name>,
+        /// How long they hold the role, whether or not they do already. With none of `ttl`,
+        /// `expires_at` and `never_expires`, a present role's expiry stays.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub ttl: Option<Span>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub expires_at: Option<Time>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub never_expires: Option<bool>,
+        /// Returns what would happen, but stores nothing.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub dry_run: Option<bool>,
     }
 
     /// A new API token. Give `role` for a token of your own, or `bot` for a bot's token.
@@ -58,6 +69,9 @@ replies! {
         pub role: Role,
         /// The cluster in which the role applies. Null for all clusters.
         pub cluster: Option<Name>,
+        /// When the role ends, or the membership that gives it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub expires_at: Option<Time>,
     }
 
     pub struct RoleBinding {
@@ -68,6 +82,11 @@ replies! {
         pub role: Role,
         /// The cluster in which the role applies. Null for all clusters.
         pub cluster: Option<Name>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub expires_at: Option<Time>,
+        /// The source whose files manage it, if any.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub owner: Option<Name>,
         pub created_at: Time,
         pub created_by: String,
     }

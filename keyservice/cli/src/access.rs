@@ -5,6 +5,7 @@ use keylist::explain::GrantVerdict;
 use keylist::{Account, Name, PersonName};
 use keyvouch_api::access::{Access, AccessFilter, Explanation, Question, Via};
 
+use crate::holders::{account, who};
 use crate::key_file;
 use crate::key_file::KeyArgument;
 use crate::keys::limits;
@@ -51,20 +52,6 @@ impl AccessCommand {
         };
         session.list::<Access>(&["access"], &filter, "The service knows of no such way in.")
     }
-}
-
-/// Formats whose way in it is: `ann`, `bot deploy`, or `token t_1 of ann`.
-pub fn who(person: &Option<PersonName>, bot: &Option<Name>, token: &Option<Name>) -> String {
-    let holder = crate::grants::holder(person, &None, bot);
-    match token {
-        Some(id) if person.is_none() && bot.is_none() => format!("token {id}"),
-        Some(id) => format!("token {id} of {holder}"),
-        None => holder,
-    }
-}
-
-pub fn account(name: &Option<String>, to_root: bool) -> String {
-    format!("{}{}", name.as_deref().unwrap_or("(any)"), if to_root { ", then root" } else { "" })
 }
 
 impl Tabular for Access {

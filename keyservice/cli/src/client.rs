@@ -116,6 +116,9 @@ impl ApiClient {
     fn send<R: DeserializeOwned>(&self, request: RequestBuilder) -> Result<R> {
         let response = request.send().map_err(|error| self.unreachable(error))?;
         let status = response.status();
+        for warning in response.headers().get_all(keyvouch_api::WARNING_HEADER) {
+            crate::output::warn(String::from_utf8_lossy(warning.as_bytes()));
+        }
         let body = response.bytes().map_err(|error| self.unreachable(error))?;
         let url = &self.url;
         let not_keyvouch = || format!("{url} answered {status}, {}", not_from_the_service(status));

@@ -17,7 +17,7 @@ use crate::saved_contexts::Contexts;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct GlobalArgs {
-    /// The output format. json is the API's reply; jsonl and csv are for listings
+    /// The output format. json is the API's reply; jsonl and csv are for listings, and markdown for plans
     #[arg(short, long, global = true, value_enum, default_value = "table")]
     pub(crate) output: OutputFormat,
     /// The data directory of a service on this host [default: ~/.local/share/keyvouch]

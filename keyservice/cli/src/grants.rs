@@ -5,7 +5,8 @@ use keylist::accounts::{SudoCommand, UnixGroup};
 use keylist::{Account, Name, PersonName, Span};
 use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 
-use crate::keys::{GrantArgs, limits, matched, say_renewal};
+use crate::holders::holder;
+use crate::keys::{GrantArgs, SetGrantArgs, limits, matched, say_renewal};
 use crate::output::{Tabular, count, joined, or_dash, say, warn};
 use crate::session::Session;
 use crate::time::relative;
@@ -18,7 +19,8 @@ Examples:
   keyvouch grant add prod --group devs --own-account --nodes role=worker
   keyvouch grant add prod --group sre --own-account --sudo
   keyvouch grant add prod --person ann --account root --ttl 8h --reason 'kernel upgrade'
-  keyvouch grant add prod --group oncall --account root --on-request --max-ttl 1h --needs-reason")]
+  keyvouch grant add prod --group oncall --account root --on-request --max-ttl 1h --needs-reason
+  keyvouch grant set prod g_5f0c8e1a9b3d7246 --nodes role=web --dry-run")]
 pub enum GrantCommand {
     /// Let a person's or a group's registered keys into an account
     Add(AddGrantArgs),
@@ -34,6 +36,8 @@ pub enum GrantCommand {
     },
     /// Show a grant
     Show { cluster: Name, id: String },
+    /// Change a grant's expiry, nodes, options or reason
+    Set(SetGrantArgs),
     /// Remove a grant
     Remove { cluster: Name, id: String },
 }
@@ -83,15 +87,6 @@ pub struct AddGrantArgs {
     /// Allow short grants only for entering containers, with `keyvouch ssh --task`
     #[arg(long, requires = "on_request")]
     tasks_only: bool,
-}
-
-/// Formats a grant's holder as `ann`, `group sre` or `bot deploy`.
-pub fn holder(person: &Option<PersonName>, group: &Option<Name>, bot: &Option<Name>) -> String {
-    match (group, bot) {
-        (Some(group), _) => format!("group {group}"),
-        (_, Some(bot)) => format!("bot {bot}"),
-        _ => or_dash(person),
-    }
 }
 
 fn account(grant: &TeamGrant) -> String {
@@ -144,6 +139,9 @@ impl GrantCommand {
             Self::Show { cluster, id } => {
                 session.show(&["clusters", cluster.as_str(), "grants", &id])
             }
+            Self::Set(args) => args.run(session, "grants", |grant: &TeamGrant| {
+                (grant.nodes_matched, grant.expires_at)
+            }),
             Self::Remove { cluster, id } => session.remove(
                 &["clusters", cluster.as_str(), "grants", &id],
                 &format!("Removed grant {id}."),

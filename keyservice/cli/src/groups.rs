@@ -6,6 +6,7 @@ use anyhow::Result;
 use keylist::{Name, Note, PersonName};
 use keyvouch_api::people::{ChangeMembers, CreateGroup, Group, Person, PersonFilter};
 
+use crate::effects::{DryRunArgs, ExpiryArgs};
 use crate::output::{Tabular, count, joined, say, warn};
 use crate::session::Session;
 use crate::time::relative;
@@ -16,6 +17,7 @@ use crate::time::relative;
 Examples:
   keyvouch group create sre
   keyvouch group add-member sre ann bob
+  keyvouch group add-member sre cy --ttl 14d
   keyvouch group set sre --from-provider site-reliability
   keyvouch person list --group sre")]
 pub enum GroupCommand {
@@ -36,8 +38,13 @@ pub enum GroupCommand {
         #[arg(long, group = "decider")]
         local: bool,
     },
-    /// Put people in a group
-    AddMember(MemberArgs),
+    /// Put people in a group, or move the end of their membership
+    AddMember {
+        #[command(flatten)]
+        members: MemberArgs,
+        #[command(flatten)]
+        expiry: ExpiryArgs,
+    },
     /// Take people out of a group
     RemoveMember(MemberArgs),
     /// Remove a group, with its grants and roles
@@ -49,19 +56,22 @@ pub struct MemberArgs {
     group: Name,
     #[arg(required = true, value_name = "PERSON")]
     people: Vec<PersonName>,
+    #[command(flatten)]
+    dry_run: DryRunArgs,
 }
 
 impl GroupCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let describe = |group: &Group| {
-            say(format!("Group {} has {}.", group.name, count(group.members, "member")))
-        };
-        let change = |group: Name, add, remove| {
-            let path = ["groups", group.as_str()];
-            let group = session
-                .client()?
-                .patch(&path, &ChangeMembers { add, remove, from_provider: None })?;
-            session.print(&group, describe)
+        let size =
+            |group: &Group| format!("Group {} has {}.", group.name, count(group.members, "member"));
+        let describe = |group: &Group| say(size(group));
+        let change = |group: Name, dry_run: DryRunArgs, request| {
+            let request = ChangeMembers { dry_run: dry_run.field(), ..request };
+            dry_run.report(
+                session,
+                &session.client()?.patch(&["groups", group.as_str()], &request)?,
+                size,
+            )
         };
         match self {
             Self::Create { name } => session
@@ -93,8 +103,24 @@ impl GroupCommand {
                 }
                 Ok(())
             }
-            Self::AddMember(MemberArgs { group, people }) => change(group, people, Vec::new()),
-            Self::RemoveMember(MemberArgs { group, people }) => change(group, Vec::new(), people),
+            Self::AddMember { members: MemberArgs { group, people: add, dry_run }, expiry } => {
+                let ExpiryArgs { ttl, expires_at, .. } = expiry;
+                let never_expires = expiry.never_expires();
+                change(
+                    group,
+                    dry_run,
+                    ChangeMembers {
+                        add,
+                        ttl,
+                        expires_at,
+                        never_expires,
+                        ..ChangeMembers::default()
+                    },
+                )
+            }
+            Self::RemoveMember(MemberArgs { group, people: remove, dry_run }) => {
+                change(group, dry_run, ChangeMembers { remove, ..ChangeMembers::default() })
+            }
             Self::Remove { name } => {
                 session.remove(&["groups", name.as_str()], &format!("Removed group {name}."))
             }
@@ -109,7 +135,7 @@ impl Tabular for Group {
         let decider = match (&self.from_provider, &self.scim_id) {
             (Some(value), _) => format!("the provider's {value}"),
             (_, Some(_)) => "SCIM".into(),
-            _ => "admins".into(),
+            _ => self.owner.as_ref().map_or("admins".into(), |owner| format!("the source {owner}")),
         };
         cells![self.name, self.members, decider, relative(self.created_at)]
     }

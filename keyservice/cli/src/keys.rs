@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use keylist::{Account, Fingerprint, Name, Note, PersonName, Selector, Span, Time};
-use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, ChangeExpiry, KeyFilter, KeyGrant};
+use keyvouch_api::grants::ChangeGrant;
+use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
 
+use crate::effects::{DryRunArgs, ExpiryArgs, until};
 use crate::key_file;
 use crate::output::{Tabular, count, ellipsized, joined, or_dash, say, warn};
 use crate::session::Session;
@@ -38,23 +40,8 @@ pub enum KeyCommand {
     },
     /// Show a key grant
     Show { cluster: Name, id: String },
-    /// Change when a key grant ends
-    #[command(group(clap::ArgGroup::new("end").required(true)))]
-    Set {
-        cluster: Name,
-        id: String,
-        /// How long the grant lasts from now, such as 8h
-        #[arg(long, group = "end", value_name = "DURATION")]
-        ttl: Option<Span>,
-        /// When the grant ends, such as 2030-01-31T18:00:00Z
-        #[arg(long, group = "end", value_name = "TIME")]
-        expires_at: Option<Time>,
-        #[arg(long, group = "end")]
-        never_expires: bool,
-        /// The reason, for the audit trail
-        #[arg(long)]
-        reason: Option<Note>,
-    },
+    /// Change a key grant's expiry, nodes, options or reason
+    Set(SetGrantArgs),
     /// Remove a key grant. For a key that must never work again, use `keyvouch revoke`
     Remove { cluster: Name, id: String },
 }
@@ -100,6 +87,65 @@ pub struct GrantArgs {
     pub force: bool,
 }
 
+/// New terms for a grant of either kind.
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("change").required(true).multiple(true).args(["ttl", "expires_at", "never_expires"])))]
+pub struct SetGrantArgs {
+    cluster: Name,
+    id: String,
+    #[command(flatten)]
+    expiry: ExpiryArgs,
+    /// Limit the grant to these nodes, such as role=worker,zone!=b or name=web-1
+    #[arg(long, group = "change", value_name = "SELECTOR")]
+    nodes: Option<Selector>,
+    /// Take its limit to some nodes away
+    #[arg(long, group = "change", conflicts_with = "nodes")]
+    all_nodes: bool,
+    /// sshd options, in place of all that it has
+    #[arg(long, group = "change", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    options: Option<String>,
+    /// Take its options away
+    #[arg(long, group = "change", conflicts_with = "options")]
+    no_options: bool,
+    /// The reason, for the audit trail
+    #[arg(long, group = "change")]
+    reason: Option<Note>,
+    /// Change it even if a `!=` term of --nodes keeps no node out, or nodes lose their last break-glass key
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    dry_run: DryRunArgs,
+}
+
+impl SetGrantArgs {
+    /// `reach` gives a grant's number of nodes and its expiry.
+    pub fn run<G: serde::Serialize + serde::de::DeserializeOwned>(
+        self,
+        session: &Session,
+        listing: &str,
+        reach: fn(&G) -> (Option<u64>, Option<Time>),
+    ) -> Result<()> {
+        let request = ChangeGrant {
+            ttl: self.expiry.ttl,
+            expires_at: self.expiry.expires_at,
+            never_expires: self.expiry.never_expires(),
+            nodes: self.nodes,
+            all_nodes: Some(self.all_nodes),
+            options: self.options.or(self.no_options.then(String::new)),
+            reason: self.reason,
+            force: Some(self.force),
+            dry_run: self.dry_run.field(),
+        };
+        let changed = session
+            .client()?
+            .patch(&["clusters", self.cluster.as_str(), listing, &self.id], &request)?;
+        self.dry_run.report(session, &changed, |grant| {
+            let (nodes, expires_at) = reach(grant);
+            format!("Grant {} holds on {}, {}.", self.id, matched(nodes), until(expires_at))
+        })
+    }
+}
+
 impl KeyCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
@@ -120,17 +166,8 @@ impl KeyCommand {
             Self::Show { cluster, id } => {
                 session.show(&["clusters", cluster.as_str(), "keys", &id])
             }
-            Self::Set { cluster, id, ttl, expires_at, never_expires, reason } => {
-                let request =
-                    ChangeExpiry { ttl, expires_at, never_expires: Some(never_expires), reason };
-                let grant = session
-                    .client()?
-                    .patch(&["clusters", cluster.as_str(), "keys", &id], &request)?;
-                session.print(&grant, |grant: &KeyGrant| match grant.expires_at {
-                    Some(at) => say(format!("Grant {id} ends at {}.", timestamp(at))),
-                    None => say(format!("Grant {id} has no end.")),
-                })
-            }
+            Self::Set(args) => args
+                .run(session, "keys", |grant: &KeyGrant| (grant.nodes_matched, grant.expires_at)),
             Self::Remove { cluster, id } => session.remove(
                 &["clusters", cluster.as_str(), "keys", &id],
                 &format!("Removed grant {id}."),

@@ -11,14 +11,17 @@ mod bootstrap;
 mod bots;
 mod client;
 mod clusters;
+mod config;
 mod config_file;
 mod connect;
 mod console;
 mod contexts;
 mod drift;
+mod effects;
 mod export;
 mod grants;
 mod groups;
+mod holders;
 mod import;
 mod join_tokens;
 mod key_file;
@@ -44,9 +47,10 @@ mod sso;
 mod time;
 mod tokens;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 pub use crate::connect::GlobalArgs;
+use crate::output::OutputFormat;
 use crate::session::Session;
 use crate::tokens::ResetAdmin;
 
@@ -84,6 +88,10 @@ pub enum ClientCommand {
     Bot(bots::BotCommand),
     #[command(subcommand)]
     Sso(sso::SsoCommand),
+    Plan(config::PlanCommand),
+    Apply(config::ApplyCommand),
+    #[command(subcommand)]
+    Config(config::ConfigCommand),
     Access(access::AccessCommand),
     Explain(access::ExplainCommand),
     Review(review::ReviewCommand),
@@ -106,6 +114,11 @@ pub enum ClientCommand {
 impl ClientCommand {
     /// Runs the command. `reset_admin` is passed in because this crate cannot open the database.
     pub fn run(self, global: GlobalArgs, reset_admin: ResetAdmin) -> Result<()> {
+        ensure!(
+            global.output != OutputFormat::Markdown
+                || matches!(self, Self::Plan(_) | Self::Apply(_)),
+            "only `plan` and `apply` print markdown; use another -o"
+        );
         let session = &Session::new(global);
         match self {
             Self::Cluster(command) => command.run(session),
@@ -127,6 +140,9 @@ impl ClientCommand {
             Self::Token(command) => command.run(session, reset_admin),
             Self::Bot(command) => command.run(session),
             Self::Sso(command) => command.run(session),
+            Self::Plan(command) => command.run(session),
+            Self::Apply(command) => command.run(session),
+            Self::Config(command) => command.run(session),
             Self::Access(command) => command.run(session),
             Self::Explain(command) => command.run(session),
             Self::Review(command) => command.run(session),

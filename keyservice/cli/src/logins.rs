@@ -76,7 +76,7 @@ impl Tabular for Login {
             self.cluster,
             self.node,
             self.account,
-            crate::grants::holder(&self.person, &None, &self.bot),
+            crate::holders::holder(&self.person, &None, &self.bot),
             or_dash(&self.source),
             or_dash(&self.grant),
             self.fingerprint,

@@ -3,9 +3,10 @@
 use anyhow::Result;
 use keylist::head::NodeStatus;
 use keylist::{Fingerprint, LabelKey, LabelValue, Name, Selector};
-use keyvouch_api::nodes::{Node, NodeFilter, NodeRemoval, Relabel};
+use keyvouch_api::nodes::{Node, NodeFilter, NodeRemoval, Relabel, RenameNode};
 use keyvouch_api::ssh::{AcceptHostKeys, Address, ChangeRoute, Host};
 
+use crate::effects::DryRunArgs;
 use crate::join_tokens;
 use crate::output::{Tabular, enum_name, labels, or_dash, say};
 use crate::session::Session;
@@ -37,6 +38,14 @@ pub enum NodeCommand {
         node: Name,
         #[arg(required = true, value_name = "KEY=VALUE|KEY-", value_parser = change)]
         changes: Vec<(LabelKey, Option<LabelValue>)>,
+    },
+    /// Give a node another name. The grants and settings that name it follow
+    Rename {
+        cluster: Name,
+        node: Name,
+        new_name: Name,
+        #[command(flatten)]
+        dry_run: DryRunArgs,
     },
     /// Change how ssh reaches a node
     #[command(group(clap::ArgGroup::new("change").required(true).multiple(true)))]
@@ -98,6 +107,13 @@ impl NodeCommand {
                 let node = session.client()?.patch(&path, &request)?;
                 session.print(&node, |node: &Node| {
                     say(format!("Labels of {}: {}", node.name, labels(&node.labels)))
+                })
+            }
+            Self::Rename { cluster, node, new_name, dry_run } => {
+                let request = RenameNode { name: new_name, dry_run: dry_run.field() };
+                let path = ["clusters", cluster.as_str(), "nodes", node.as_str(), "rename"];
+                dry_run.report(session, &session.client()?.post(&path, &request)?, |new: &Node| {
+                    format!("{node} is now called {}.", new.name)
                 })
             }
             Self::Set { cluster, node, ssh_address, jump, direct, cluster_jump } => {

@@ -24,6 +24,7 @@ pub enum OutputFormat {
     Json,
     Jsonl,
     Csv,
+    Markdown,
 }
 
 pub trait Tabular {
@@ -75,6 +76,12 @@ pub fn warn(warning: impl Display) {
     note(format!("warning: {warning:#}"));
 }
 
+/// Prints each error, and fails.
+pub fn fail_with_all<T>(errors: Vec<String>) -> Result<T> {
+    errors.iter().for_each(|error| note(format!("error: {error}")));
+    bail!("nothing was changed, because of {}", count(errors.len(), "error"))
+}
+
 pub fn json(value: &impl serde::Serialize) -> Result<()> {
     write_line(serde_json::to_string_pretty(value)?);
     Ok(())
@@ -91,6 +98,10 @@ pub fn csv(objects: &[impl serde::Serialize]) -> Result<()> {
 }
 
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
+    write_line(format_table(header, rows));
+}
+
+pub fn format_table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
     if !header.is_empty() {
@@ -100,7 +111,7 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
         table.add_row(row.iter().map(|cell| printable(cell)));
     }
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    write_line(table.trim_fmt());
+    table.trim_fmt()
 }
 
 /// Prints a heading and a table, or nothing if there are no rows.
@@ -167,7 +178,7 @@ pub fn listing<T: serde::Serialize>(
     listing: &PartialListing<T>,
 ) -> Result<()> {
     match format {
-        OutputFormat::Table => {}
+        OutputFormat::Table | OutputFormat::Markdown => {}
         OutputFormat::Json => json(listing)?,
         OutputFormat::Jsonl => listing.items.iter().try_for_each(json_line)?,
         OutputFormat::Csv => csv(&Vec::from_iter(listing.items.iter().map(|item| json!(item))))?,

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use keylist::accounts::{Shell, check_local_name};
-use keylist::{Account, Name, Note, PersonName, Span, Time};
+use keylist::{Account, Name, Note, PersonName, Span};
 use keyvouch_api::Force;
 use keyvouch_api::people::{
-    ChangePerson, CreatePerson, Identity, Person, PersonFilter, PersonKey, RegisterKey, Standing,
-    StopPerson, Suspended,
+    ChangePerson, CreatePerson, Identity, Person, PersonFilter, PersonKey, RegisterKey,
+    RenamePerson, Standing, StopPerson, Suspended,
 };
 use keyvouch_api::revocations::Revoked;
 use keyvouch_api::sign_ins::{Caller, Invitation, Invite, NewInvitation, REGISTER};
@@ -17,6 +17,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::client::ApiClient;
+use crate::effects::{DryRunArgs, ExpiryArgs};
 use crate::key_file::KeyArgument;
 use crate::output::{Tabular, joined, note, or_dash, say, table, titled_table, warn};
 use crate::people_import::PeopleImportArgs;
@@ -68,17 +69,14 @@ pub enum PersonCommand {
     /// Add people, with their groups, keys and expiries, from CSV, LDIF or YAML. It is safe to repeat
     Import(PeopleImportArgs),
     /// Change a person's own account on nodes, or when their access ends
-    #[command(group(clap::ArgGroup::new("change").required(true).multiple(true)))]
+    #[command(group(clap::ArgGroup::new("change").required(true).multiple(true).args(["ttl", "expires_at", "never_expires"])))]
     Set {
         name: PersonName,
         /// The person's own account (login name) on nodes
         #[arg(long, group = "change")]
         login: Option<Account>,
-        /// When all of the person's access ends, such as 2030-01-31T18:00:00Z
-        #[arg(long, group = "change", value_name = "TIME")]
-        expires_at: Option<Time>,
-        #[arg(long, group = "change", conflicts_with = "expires_at")]
-        never_expires: bool,
+        #[command(flatten)]
+        expiry: ExpiryArgs,
         /// The UID of their own account. A GID that equals the old UID follows it
         #[arg(long, group = "change")]
         uid: Option<u32>,
@@ -90,6 +88,15 @@ pub enum PersonCommand {
         /// Allow root as the login name, or a UID that someone else had
         #[arg(long)]
         force: bool,
+        #[command(flatten)]
+        dry_run: DryRunArgs,
+    },
+    /// Give a person another name. Their keys, grants, groups and login name stay theirs
+    Rename {
+        name: PersonName,
+        new_name: PersonName,
+        #[command(flatten)]
+        dry_run: DryRunArgs,
     },
     /// List people
     List {
@@ -173,16 +180,17 @@ fn or_self(client: &ApiClient, name: Option<PersonName>) -> Result<PersonName> {
 
 impl PersonCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let change = |name: &PersonName, request: ChangePerson, done: &str| {
+        let change = |name: &PersonName, request: ChangePerson, dry_run: DryRunArgs, done: &str| {
+            let request = ChangePerson { dry_run: dry_run.field(), ..request };
             let person = session.client()?.patch(&["people", name.as_str()], &request)?;
-            session.print(&person, |person: &Person| match person.standing(now()) {
+            dry_run.report(session, &person, |person: &Person| match person.standing(now()) {
                 Standing::Expired(at) => {
-                    say(format!("Changed {name}, whose access expired at {at} all the same."))
+                    format!("Changed {name}, whose access expired at {at} all the same.")
                 }
                 held @ Standing::HeldBack(_) => {
-                    say(format!("Changed {name}, but {}.", or_dash(&held.why_not(name))))
+                    format!("Changed {name}, but {}.", or_dash(&held.why_not(name)))
                 }
-                _ => say(format!("{name} {done}")),
+                _ => format!("{name} {done}"),
             })
         };
         match self {
@@ -214,14 +222,17 @@ impl PersonCommand {
                 session.print(&person, |person: &Person| say(format!("Added {}.", person.name)))
             }
             Self::Import(args) => args.run(session),
-            Self::Set { name, login, expires_at, never_expires, uid, gid, shell, force } => {
+            Self::Set { name, login, expiry, uid, gid, shell, force, dry_run } => {
+                let ExpiryArgs { ttl, expires_at, .. } = expiry;
+                let never_expires = expiry.never_expires();
                 if let Some(Err(why)) = login.as_ref().map(|login| check_local_name(login.as_str())) {
                     warn(format!("no node can make an account of that name, which {why}"));
                 }
                 let done = [
                     login.as_ref().map(|login| format!("the login name {login}")),
                     expires_at.map(|at| format!("access until {at}")),
-                    never_expires.then(|| "no expiry".into()),
+                    ttl.map(|ttl| format!("access for {ttl}")),
+                    never_expires.map(|_| "no expiry".into()),
                     uid.map(|uid| format!("the UID {uid}")),
                     gid.map(|gid| format!("the GID {gid}")),
                     shell.as_ref().map(|shell| format!("the shell {shell}")),
@@ -230,21 +241,13 @@ impl PersonCommand {
                     "now has {}.",
                     Vec::from_iter(done.into_iter().flatten()).join(", and ")
                 );
-                let never_expires = never_expires.then_some(true);
-                change(
-                    &name,
-                    ChangePerson {
-                        login,
-                        suspended: None,
-                        expires_at,
-                        never_expires,
-                        uid,
-                        gid,
-                        shell,
-                        force: Some(force),
-                    },
-                    &done,
-                )
+                let request = ChangePerson { login, ttl, expires_at, never_expires, uid, gid, shell, force: Some(force), ..ChangePerson::default() };
+                change(&name, request, dry_run, &done)
+            }
+            Self::Rename { name, new_name, dry_run } => {
+                let request = RenamePerson { name: new_name, dry_run: dry_run.field() };
+                let renamed = session.client()?.post(&["people", name.as_str(), "rename"], &request)?;
+                dry_run.report(session, &renamed, |person: &Person| format!("{name} is now called {}.", person.name))
             }
             Self::List { group } => {
                 let empty = "No such people. Invite one: keyvouch person invite NAME";
@@ -270,6 +273,7 @@ impl PersonCommand {
             Self::Resume { name, force } => change(
                 &name,
                 ChangePerson { suspended: Some(false), force: force.then_some(true), ..ChangePerson::default() },
+                DryRunArgs::default(),
                 "is active. Their keys work again on each node from its next sync, at once with the agent.",
             ),
             Self::Remove(stop) => stop.report(session, &stop.send(session, "remove")?, None),
@@ -308,6 +312,12 @@ fn describe(person: &Person) {
         let shell =
             person.shell.as_ref().map(|shell| format!(", shell {shell}")).unwrap_or_default();
         say(format!("UID {uid}, GID {gid}{shell}."));
+    }
+    for (group, at) in &person.groups_until {
+        say(format!("In {group} until {}.", timestamp(*at)));
+    }
+    for (owner, what) in [(&person.owner, "them"), (&person.keys_owner, "their keys")] {
+        owner.iter().for_each(|owner| say(format!("The source {owner} owns {what}.")));
     }
     if let Some(Identity { issuer, subject }) = &person.identity {
         say(format!("Linked to {subject} at {issuer}."));

@@ -4,7 +4,7 @@ use anyhow::Result;
 use keylist::{Account, Name, PersonName};
 use keyvouch_api::review::{ReviewFilter, ReviewRow};
 
-use crate::access::{account, who};
+use crate::holders::{account, who};
 use crate::output;
 use crate::output::{OutputFormat, Tabular, count, enum_name, joined, or_dash};
 use crate::session::Session;

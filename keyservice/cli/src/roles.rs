@@ -4,18 +4,22 @@ use anyhow::Result;
 use keylist::Name;
 use keyvouch_api::roles::{AddRole, HeldRole, Role, RoleBinding};
 
-use crate::grants::{HolderArgs, holder};
-use crate::output::{Tabular, joined, say};
+use crate::effects::{DryRunArgs, ExpiryArgs, until};
+use crate::grants::HolderArgs;
+use crate::holders::holder;
+use crate::output::{Tabular, joined};
 use crate::session::Session;
+use crate::time::relative;
 
 /// Give people, groups and bots roles in the service itself
 #[derive(clap::Subcommand)]
 #[command(after_help = "\
 Examples:
   keyvouch role add admin --person ann
-  keyvouch role add operator --group sre --cluster prod")]
+  keyvouch role add operator --group sre --cluster prod
+  keyvouch role add viewer --person auditor --ttl 14d")]
 pub enum RoleCommand {
-    /// Give a person, a group or a bot a role
+    /// Give a person, a group or a bot a role, or move its end
     Add {
         role: Role,
         #[command(flatten)]
@@ -23,6 +27,10 @@ pub enum RoleCommand {
         /// The cluster in which the role applies [default: all clusters]
         #[arg(long)]
         cluster: Option<Name>,
+        #[command(flatten)]
+        expiry: ExpiryArgs,
+        #[command(flatten)]
+        dry_run: DryRunArgs,
     },
     /// List who holds which role
     List,
@@ -34,10 +42,14 @@ pub enum RoleCommand {
 
 /// Formats roles as `admin`, or `operator in prod, viewer in test`.
 pub fn format_roles(roles: &[HeldRole]) -> String {
-    joined(roles.iter().map(|HeldRole { role, cluster }| match cluster {
-        Some(cluster) => format!("{role} in {cluster}"),
-        None => role.to_string(),
+    joined(roles.iter().map(|HeldRole { role, cluster, expires_at }| {
+        let cluster = cluster.as_ref().map(|cluster| format!(" in {cluster}")).unwrap_or_default();
+        format!("{role}{cluster}{}", ending(*expires_at))
     }))
+}
+
+fn ending(expires_at: Option<keylist::Time>) -> String {
+    expires_at.map(|at| format!(" {}", until(Some(at)))).unwrap_or_default()
 }
 
 pub fn scope(cluster: &Option<Name>) -> &str {
@@ -47,15 +59,41 @@ pub fn scope(cluster: &Option<Name>) -> &str {
 impl RoleCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
-            Self::Add { role, holder: HolderArgs { person, group, bot }, cluster } => {
-                let request = AddRole { person, group, bot, role, cluster };
+            Self::Add {
+                role,
+                holder: HolderArgs { person, group, bot },
+                cluster,
+                expiry,
+                dry_run,
+            } => {
+                let ExpiryArgs { ttl, expires_at, .. } = expiry;
+                let never_expires = expiry.never_expires();
+                let request = AddRole {
+                    person,
+                    group,
+                    bot,
+                    role,
+                    cluster,
+                    ttl,
+                    expires_at,
+                    never_expires,
+                    dry_run: dry_run.field(),
+                };
                 let added = session.client()?.post(&["roles"], &request)?;
-                session.print(&added, |RoleBinding { id, person, group, bot, cluster, .. }| {
-                    let holder = holder(person, group, bot);
-                    let scope =
-                        cluster.as_ref().map_or("all clusters".into(), |c| format!("cluster {c}"));
-                    say(format!("Gave {holder} the role {role} in {scope} ({id})."));
-                })
+                dry_run.report(
+                    session,
+                    &added,
+                    |RoleBinding { id, person, group, bot, cluster, expires_at, .. }| {
+                        let holder = holder(person, group, bot);
+                        let scope = cluster
+                            .as_ref()
+                            .map_or("all clusters".into(), |c| format!("cluster {c}"));
+                        format!(
+                            "Gave {holder} the role {role} in {scope}{} ({id}).",
+                            ending(*expires_at)
+                        )
+                    },
+                )
             }
             Self::List => session.list::<RoleBinding>(
                 &["roles"],
@@ -69,7 +107,7 @@ impl RoleCommand {
 }
 
 impl Tabular for RoleBinding {
-    const HEADER: &[&str] = &["ID", "FOR", "ROLE", "CLUSTER", "GIVEN BY"];
+    const HEADER: &[&str] = &["ID", "FOR", "ROLE", "CLUSTER", "EXPIRES", "GIVEN BY"];
 
     fn row(&self) -> Vec<String> {
         cells![
@@ -77,6 +115,7 @@ impl Tabular for RoleBinding {
             holder(&self.person, &self.group, &self.bot),
             self.role,
             scope(&self.cluster),
+            relative(self.expires_at),
             self.created_by
         ]
     }

@@ -97,7 +97,7 @@ impl Session {
     /// Prints a reply as JSON or CSV, or calls `text` if the output format is `table`.
     pub fn print<T: Serialize>(&self, reply: &T, text: impl FnOnce(&T)) -> Result<()> {
         match self.global.output {
-            OutputFormat::Table => text(reply),
+            OutputFormat::Table | OutputFormat::Markdown => text(reply),
             OutputFormat::Json => output::json(reply)?,
             OutputFormat::Jsonl => output::json_line(reply)?,
             OutputFormat::Csv => output::csv(&[json!(reply)])?,

@@ -145,7 +145,7 @@ impl Tabular for Token {
     fn row(&self) -> Vec<String> {
         let owner = match (&self.bot, &self.person) {
             (None, None) if self.stopped.is_none() => "(the host)".into(),
-            (bot, person) => crate::grants::holder(person, &None, bot),
+            (bot, person) => crate::holders::holder(person, &None, bot),
         };
         let holds = match &self.stopped {
             Some(why) => format!("stopped: {why}"),

@@ -121,7 +121,9 @@ impl Service {
                 };
                 let unheard =
                     if C::ENDS_HALTS { None } else { write.check_halts(is_removal).await? };
+                let warnings = std::mem::take(&mut write.warnings);
                 write.finish().await?;
+                actor.warnings.extend(warnings);
                 unheard.map_or(Ok(outcome), Err)
             };
             match attempt.await {

@@ -8,6 +8,7 @@ use keylist::Time;
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::fleet::Fleet;
+use crate::grants::rules::Expiry;
 use crate::logins;
 use crate::nodes::enrolment;
 use crate::prelude::*;
@@ -66,7 +67,27 @@ impl Service {
             self.drop_expired_grants(cluster.name.as_str(), steady - limits::EXPIRED_GRANTS)
                 .await?;
         }
-        Ok(())
+        self.drop_expired_rights(steady).await
+    }
+
+    /// Expired memberships and roles allow nothing, so this only tidies up.
+    async fn drop_expired_rights(&self, before: Time) -> Result<()> {
+        let mut write = self.begin(&Actor::named("service", None)).await?;
+        write.db.allow_interruption();
+        let members = write.db.members_expired_by(before).await?;
+        for of_group in members.chunk_by(|a, b| a.0 == b.0) {
+            let people = Vec::from_iter(of_group.iter().map(|(_, person)| person.clone()));
+            if let Some(event) =
+                write.store_members(&of_group[0].0, (&[], Expiry::Unchanged), &people).await?
+            {
+                write.record(None, event).await?;
+            }
+        }
+        for binding in write.db.roles_expired_by(before).await? {
+            write.db.delete_role_binding(&binding.id).await?;
+            write.record(binding.cluster.as_ref(), Event::RoleRemoved(binding.clone())).await?;
+        }
+        write.finish().await
     }
 
     async fn drop_expired_grants(&self, cluster: &str, before: Time) -> Result<()> {

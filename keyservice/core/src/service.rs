@@ -24,6 +24,8 @@ pub struct Service {
     pub(crate) discovered: Mutex<Option<(StoredSso, Instant, Arc<Provider>)>>,
     /// Held during a round of questions to the identity provider.
     pub(crate) sso_round: tokio::sync::Mutex<()>,
+    /// Held during a plan, which has a copy of the database in memory.
+    pub(crate) planning: tokio::sync::Mutex<()>,
     pub(crate) is_stopping: AtomicBool,
 }
 
@@ -46,6 +48,7 @@ impl Service {
             audit_log: LogProgress::default(),
             discovered: Mutex::default(),
             sso_round: Default::default(),
+            planning: Default::default(),
             is_stopping: AtomicBool::new(false),
         }
     }

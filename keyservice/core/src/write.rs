@@ -28,8 +28,11 @@ pub struct Write<'a> {
     pub(crate) is_dry_run: bool,
     /// Whether a lost record is being replayed. Its side effects have records of their own.
     pub(crate) is_replaying: bool,
+    /// Whether the caller sees to it that an admin and the break-glass keys remain, by the end.
+    pub(crate) is_guarded_by_caller: bool,
+    pub(crate) warnings: Vec<String>,
     touched: BTreeMap<Name, Touched>,
-    removed: Vec<ClusterRow>,
+    pub(crate) removed: Vec<ClusterRow>,
     /// People being changed. Once the change is recorded, their new keys are rebuilt in the lists.
     changing: Vec<PersonName>,
     /// People whose accounts the commit must look at again, by cluster. `None` is all clusters.
@@ -85,6 +88,8 @@ impl<'a> Write<'a> {
             origin,
             is_dry_run: false,
             is_replaying: false,
+            is_guarded_by_caller: false,
+            warnings: Vec::new(),
             touched: BTreeMap::new(),
             removed: Vec::new(),
             changing: Vec::new(),
@@ -177,10 +182,17 @@ impl<'a> Write<'a> {
 
     /// Makes [`Self::record`] fail if the change removes the last admin. Call it before the change.
     pub(crate) async fn require_remaining_admin(&mut self) -> Result<()> {
-        if !self.must_keep_admin && !self.is_replaying {
+        if !(self.must_keep_admin || self.is_replaying || self.is_guarded_by_caller) {
             self.must_keep_admin = has_admin(&mut self.db).await?;
         }
         Ok(())
+    }
+
+    /// Call this for a change to something that a source may own. `what` names it in the warning.
+    pub(crate) fn warn_if_owned(&mut self, owner: &Option<Name>, what: impl std::fmt::Display) {
+        self.warnings.extend(owner.iter().map(|source| {
+            format!("the source `{source}` owns {what}, so its next apply will undo this unless you change its files too")
+        }));
     }
 
     /// Adds an audit record without the checks of [`Self::record`].

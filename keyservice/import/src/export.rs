@@ -1,7 +1,7 @@
 //! The JSON that `keyvouch export` writes, and reading it back.
 
 use keylist::{Name, Time};
-use keyvouch_api::grants::{AddGrant, TeamGrant};
+use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::import::PlacedGrant;
 use keyvouch_api::keys::{AddKey, KeyGrant};
 use serde::Serialize;
@@ -34,49 +34,16 @@ impl Export {
         keys: Vec<KeyGrant>,
         teams: Vec<TeamGrant>,
     ) -> Self {
-        let request = |grant: KeyGrant| AddKey {
-            account: grant.account,
-            public_key: grant.public_key.to_string(),
-            person: grant.person,
-            options: grant.options.map(|options| options.to_string()),
-            nodes: grant.nodes,
-            ttl: None,
-            expires_at: grant.expires_at,
-            break_glass: Some(grant.break_glass),
-            reason: grant.reason,
-            note: grant.note,
-            force: None,
-        };
         let place = |team: TeamGrant| PlacedGrant {
             after_keys: keys.partition_point(|key| key.seq < team.seq),
-            grant: AddGrant {
-                own_account: Some(team.account.is_none()),
-                sudo: team.privileges.sudo.then_some(true),
-                sudo_commands: team.privileges.sudo_commands,
-                unix_groups: team.privileges.unix_groups,
-                on_request: Some(team.max_ttl.is_some()),
-                person: team.person,
-                group: team.group,
-                bot: team.bot,
-                account: team.account,
-                options: team.options.map(|options| options.to_string()),
-                nodes: team.nodes,
-                ttl: None,
-                expires_at: team.expires_at,
-                break_glass: Some(team.break_glass),
-                reason: team.reason,
-                max_ttl: team.max_ttl,
-                needs_reason: Some(team.needs_reason),
-                tasks_only: Some(team.tasks_only),
-                force: None,
-            },
+            grant: team.into(),
         };
         let grants = teams.into_iter().map(place).collect();
         Self {
             keyvouch_export: VERSION,
             cluster,
             exported_at,
-            keys: keys.into_iter().map(request).collect(),
+            keys: keys.into_iter().map(AddKey::from).collect(),
             grants,
         }
     }

@@ -4,6 +4,7 @@
 //! No grant may allow more than its source did, and every public key in a file must end as a grant
 //! or in a remark. [`report`] sees to the second, and [`terms`] to most of the first.
 
+pub mod config;
 pub mod export;
 pub mod lines;
 pub mod people;

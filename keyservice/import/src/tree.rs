@@ -124,7 +124,7 @@ impl Element {
         })
     }
 
-    fn json(&self) -> serde_json::Value {
+    pub fn json(&self) -> serde_json::Value {
         match &self.value {
             Value::Null => serde_json::Value::Null,
             Value::Bool(value) => (*value).into(),
@@ -212,9 +212,7 @@ fn as_plain_yaml(text: &str) -> Result<Cow<'_, str>, Unreadable> {
     }
     let mut plain = String::with_capacity(text.len());
     for line in text.split_inclusive('\n') {
-        // What is in quotes may be an option, which must stay as it is.
-        let (start, quoted) = line.split_at(line.find('"').unwrap_or(line.len()));
-        let line = start.replace(NO_BREAK_SPACES, " ") + quoted;
+        let line = with_plain_spaces(line);
         let mut rest = &*line;
         while let Some((before, inside)) = rest.split_once("{{")
             && let Some((_, after)) =
@@ -228,8 +226,18 @@ fn as_plain_yaml(text: &str) -> Result<Cow<'_, str>, Unreadable> {
     Ok(plain.into())
 }
 
+pub fn with_plain_spaces(line: &str) -> String {
+    // What is in quotes may be an option, which must stay as it is.
+    let (start, quoted) = line.split_at(line.find('"').unwrap_or(line.len()));
+    start.replace(NO_BREAK_SPACES, " ") + quoted
+}
+
+/// Parses another program's YAML, which may be a template.
 pub fn yaml(text: &str) -> Result<Vec<Element>, Unreadable> {
-    let text = &*as_plain_yaml(text)?;
+    exact_yaml(&as_plain_yaml(text)?)
+}
+
+pub fn exact_yaml(text: &str) -> Result<Vec<Element>, Unreadable> {
     // Limit alias expansion. A document without aliases has fewer values than bytes, so it fits.
     let values = (text.len() + 100_000).min(IMPORT_VALUES);
     let mut budget = serde_saphyr::Budget::default();

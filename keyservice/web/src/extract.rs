@@ -83,7 +83,9 @@ pub trait Authenticate: Sized {
 
 impl Authenticate for Actor {
     async fn authenticate(app: &App, token: &str, parts: &Parts) -> Result<Self> {
-        app.authenticate(token, Peer::of(parts)).await
+        let mut actor = app.authenticate(token, Peer::of(parts)).await?;
+        actor.warnings = parts.extensions.get().cloned().unwrap_or_default();
+        Ok(actor)
     }
 }
 

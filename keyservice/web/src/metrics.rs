@@ -7,7 +7,7 @@ use keyvouch_core::health::metrics::ServiceMetrics;
 use keyvouch_core::service::Service;
 use keyvouch_core::signing::tls::Certificates;
 use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -51,6 +51,12 @@ impl Metrics {
             "request_duration_seconds",
             "Time to answer; a node's wait is held on purpose",
             self.durations.clone(),
+        );
+        let writing = ConstCounter::new(service.time_writing().as_secs_f64());
+        registry.register(
+            "write_lock_seconds",
+            "Time for which this replica has held the write lock",
+            writing,
         );
         let expiries = self.certificates.iter().flat_map(|certificates| certificates.expiries());
         let expiries =

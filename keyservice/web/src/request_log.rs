@@ -1,4 +1,5 @@
 //! Middleware that finds each request's client address, gives it an id, logs it and counts it.
+//! It also sends the warnings of the request's changes.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
@@ -8,6 +9,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
 use ipnet::IpNet;
+use keyvouch_core::warnings::Warnings;
 use tracing::Instrument;
 
 use crate::app::App;
@@ -18,6 +20,8 @@ pub async fn log_and_count(State(app): State<App>, mut request: Request, next: N
     let address = peer.map(|peer| client_address(peer, request.headers(), &app.trusted_proxies));
     address.map(|address| request.extensions_mut().insert(Peer(address)));
     let id = keyvouch_core::secret::id("q");
+    let warnings = Warnings::default();
+    request.extensions_mut().insert(warnings.clone());
     let started = Instant::now();
     let method = request.method().clone();
     let route = request.extensions().get::<MatchedPath>().cloned();
@@ -44,6 +48,9 @@ pub async fn log_and_count(State(app): State<App>, mut request: Request, next: N
     }
     if let Ok(id) = HeaderValue::from_str(id.as_str()) {
         response.headers_mut().insert("x-request-id", id);
+    }
+    for warning in warnings.all().into_iter().filter_map(|text| HeaderValue::try_from(text).ok()) {
+        response.headers_mut().append(keyvouch_api::WARNING_HEADER, warning);
     }
     response
 }

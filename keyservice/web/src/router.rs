@@ -39,6 +39,7 @@ pub fn router(service: Arc<Service>, settings: ServerSettings) -> Router {
         routes::bots::routes(),
         routes::sign_ins::routes(),
         routes::sso::routes(),
+        routes::config::routes(),
         routes::access::routes(),
         routes::ssh::routes(),
         routes::node_protocol::routes(),

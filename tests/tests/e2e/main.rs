@@ -39,6 +39,7 @@ mod accounts;
 mod answers;
 mod architecture;
 mod audit;
+mod config;
 mod console;
 mod faults;
 mod first_boot;

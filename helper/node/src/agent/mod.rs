@@ -43,7 +43,8 @@ pub fn run(config: &Path) -> Result<Infallible> {
     };
     log::info(&format!(
         "agent of node {} in cluster {}",
-        node.enrolment.name, node.enrolment.cluster
+        refresh::own_name(&node),
+        node.enrolment.cluster
     ));
     block_on(async {
         loop {

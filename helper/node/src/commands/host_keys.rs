@@ -46,7 +46,7 @@ impl HostKeys {
         } else {
             let keys: String =
                 request.host_keys.iter().map(|k| format!(" {}", k.fingerprint())).collect();
-            let (cluster, name) = (&node.enrolment.cluster, &node.enrolment.name);
+            let (cluster, name) = (&node.enrolment.cluster, refresh::own_name(&node));
             say("These host keys need approval. Add --vouch OLD_KEY, or have an operator run:");
             say(format!("  keyvouch node accept-host-keys {cluster} {name}{keys}"));
         }

@@ -150,7 +150,7 @@ fn summarise(node: &Node) -> Summary {
             .map(|problem| problem.to_string()),
     );
     Summary {
-        node: node.enrolment.name.clone(),
+        node: refresh::own_name(node),
         id: node.enrolment.id.clone(),
         cluster: node.enrolment.cluster.clone(),
         urls: node.config.urls.clone(),

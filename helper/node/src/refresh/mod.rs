@@ -29,6 +29,11 @@ pub fn connect(node: &Node) -> Result<ServiceClient> {
     ServiceClient::new(&node.config, trust, &node.enrolment.credential)
 }
 
+/// The node's name in its latest head. An operator may have renamed it since it enrolled.
+pub fn own_name(node: &Node) -> keylist::Name {
+    Cache::open(node).map_or(node.enrolment.name.clone(), |cache| cache.head.node.name.clone())
+}
+
 /// A complete refresh, for `sync` and the agent. It repairs the KRL even if the service is down.
 pub async fn sync(node: &Node, service: &ServiceClient, check_pages: bool) -> Result<Cache> {
     let lock = node.state.lock()?;

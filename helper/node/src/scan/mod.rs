@@ -71,7 +71,7 @@ pub fn scan(local: &LocalNode) -> Result<Scan> {
         unloaded
             .map(|line| format!("sshd has not been reloaded since {} changed", line.location())),
     );
-    let enrolled = local.with_node(|node| Ok(node.enrolment.name.clone()));
+    let enrolled = local.with_node(|node| Ok(crate::refresh::own_name(node)));
     let host = || rustix::system::uname().nodename().to_string_lossy().parse();
     Ok(Scan {
         keyvouch_scan: 1,

@@ -50,11 +50,15 @@ pub(crate) async fn coverage<'a>(
 }
 
 /// Each cluster's break-glass grants before a change.
+#[derive(Default)]
 pub(crate) struct BreakGlass(Vec<(Name, Vec<EffectiveGrant>)>);
 
 impl Write<'_> {
     pub(crate) async fn break_glass(&mut self) -> Result<BreakGlass> {
         let mut found = Vec::new();
+        if self.is_guarded_by_caller {
+            return Ok(BreakGlass(found));
+        }
         for cluster in self.db.all_clusters().await? {
             let grants = grants(&mut self.db, &cluster).await?;
             found.extend((!grants.is_empty()).then_some((cluster.name, grants)));
@@ -71,10 +75,12 @@ impl Write<'_> {
         for (name, before) in before {
             let cluster = self.cluster(name.as_str()).await?;
             let now = grants(&mut self.db, &cluster).await?;
-            let left =
-                HashSet::<_>::from_iter(now.iter().map(|grant| (grant.fingerprint, &grant.id)));
-            let has_ended =
-                |grant: &&EffectiveGrant| !left.contains(&(grant.fingerprint, &grant.id));
+            let left = HashSet::<_>::from_iter(
+                now.iter().map(|grant| (grant.fingerprint, &grant.id, &grant.nodes)),
+            );
+            let has_ended = |grant: &&EffectiveGrant| {
+                !left.contains(&(grant.fingerprint, &grant.id, &grant.nodes))
+            };
             if !before.iter().any(|grant| has_ended(&grant)) {
                 continue;
             }

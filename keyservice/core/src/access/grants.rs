@@ -162,6 +162,9 @@ impl Search<'_> {
     /// An SQL condition for the key grants that may match one of these versions of a node.
     async fn and_matching(&mut self, versions: &[keylist::head::Node]) -> Result<Sql> {
         let Some(node) = versions.first() else { return Ok(sql!("")) };
+        if versions.iter().any(|other| other.name != node.name) {
+            return Ok(sql!(""));
+        }
         let used = sql!(
             "SELECT DISTINCT nodes FROM key_grants WHERE cluster = $self.cluster.name AND nodes IS NOT NULL
              AND (SUBSTR(nodes, 1, 5) <> 'name=' OR REPLACE(nodes, $node.name, '') <> nodes)"

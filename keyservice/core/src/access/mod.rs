@@ -4,6 +4,8 @@
 mod accounts;
 pub(crate) mod break_glass;
 pub(crate) mod connections;
+pub(crate) mod difference;
+pub mod effects;
 mod explain;
 mod grants;
 mod key_files;

@@ -22,6 +22,7 @@ row! {
     struct Version {
         until_epoch: u64,
         until_counter: u64,
+        name: Name,
         labels: Labels,
         status: NodeStatus,
     }
@@ -36,8 +37,9 @@ impl NodeView {
         );
         let mut held = Vec::new();
         let mut was_sent_more = true;
-        for Version { until_epoch, until_counter, labels, status } in db.all(versions).await? {
-            held.extend(was_sent_more.then(|| Node { labels, status, ..row.described() }));
+        for Version { until_epoch, until_counter, name, labels, status } in db.all(versions).await?
+        {
+            held.extend(was_sent_more.then(|| Node { name, labels, status, ..row.described() }));
             was_sent_more =
                 Generation { epoch: until_epoch, counter: until_counter } <= row.newest_held();
         }

@@ -60,7 +60,7 @@ impl Search<'_> {
         let mut sql = sql!(
             "SELECT * FROM nodes n WHERE cluster = $cluster.name AND seq >= $seq AND gone_at IS NULL AND signed_epoch > 0
              AND (id IN (SELECT v.node FROM node_versions v JOIN nodes m ON m.id = v.node
-                WHERE {before_version} AND (m.lease > $now OR v.labels <> m.labels))"
+                WHERE {before_version} AND (m.lease > $now OR v.labels <> m.labels OR v.name <> m.name))"
         );
         for break_glass in [false, true] {
             let newest = sql!("SELECT until_epoch, until_counter FROM").then(self.ended());
@@ -155,13 +155,26 @@ impl Search<'_> {
         let now = self.db.now;
         let banned = self.banned(grants.iter().map(|(_, held, _)| held.fingerprint)).await?;
         let known_banned = self.bans_held_by(&node.row).await?;
+        // For one node, the latest version is listed as dormant until the node has it.
+        let mut since = None;
+        if self.node.is_some() {
+            let keys = Vec::from_iter(grants.iter().map(|(_, held, _)| held.fingerprint));
+            since = Some(self.db.listed_since(&self.cluster.name, &keys).await?);
+        }
+        let is_in_effect = |latest: &EffectiveGrant| {
+            since.as_ref().is_none_or(|since| {
+                latest.was_sent_to(node, since)
+                    && node.may_honour(&latest.public_key, &latest.grant(), now).is_some()
+            })
+        };
         let mut ways = Vec::new();
         for (place, held, latest) in grants {
             let key = &held.public_key;
             let Some(grant) = node.may_honour(key, &held.grant(), now) else { continue };
             let lease = (!grant.break_glass).then_some(node.row.lease);
             let expires_at = grant.expires_at.into_iter().chain(lease).min();
-            let latest = latest.filter(|_| !banned.contains(&held.fingerprint));
+            let latest =
+                latest.filter(|latest| !banned.contains(&held.fingerprint) && is_in_effect(latest));
             let latest =
                 latest.and_then(|latest| node.will_honour(self.cluster, key, latest.grant(), now));
             let goes_on = latest.is_some_and(|latest| includes(&latest, &grant, expires_at));

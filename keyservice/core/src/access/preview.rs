@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
-use keylist::Selector;
-use keyvouch_api::access::{Access, AccessFilter, HeldPrivileges, Via};
+use keyvouch_api::access::{Access, AccessFilter, Via};
 
+use super::difference::{beyond, holder, is_same_entrance};
 use super::model::{self, Filter};
 use super::{Scope, describe};
 use crate::change::DryRun;
-use crate::grants::rules::outlasts;
 use crate::nodes::census::{Census, Detail};
 use crate::prelude::*;
 
@@ -121,9 +120,8 @@ impl Side {
                 let same = by_holder.get(&holder(way)).into_iter().flatten().copied();
                 let same =
                     Vec::from_iter(same.filter(|index| is_same_entrance(&others[*index], way)));
-                let as_good =
-                    same.iter().map(|index| &others[*index]).filter(|other| is_as_good(other, way));
-                if !cover(&Vec::from_iter(as_good.map(Access::selector)), way.selector(), census) {
+                let alike = Vec::from_iter(same.iter().map(|index| &others[*index]));
+                if !beyond(way, &alike, census).is_empty() {
                     difference.changed.push(way.clone());
                 }
                 same.into_iter().for_each(|index| is_shown[index] = true);
@@ -133,57 +131,6 @@ impl Side {
             );
         }
         Ok(difference)
-    }
-}
-
-/// Who gets in: a key, or else whoever may request access.
-fn holder(way: &Access) -> String {
-    match way.fingerprint {
-        Some(key) => key.to_string(),
-        None => format!("{:?} {:?} {:?}", way.person, way.bot, way.token),
-    }
-}
-
-/// Whether `other` leads into the account that `way` does, in the same manner.
-fn is_same_entrance(other: &Access, way: &Access) -> bool {
-    let manner = |way: &Access| (way.via.is_request(), way.via == Via::Connection);
-    manner(other) == manner(way) && (other.account.is_none() || other.account == way.account)
-}
-
-/// Whether `other` allows all that `way` does, for as long, on the nodes that it has.
-fn is_as_good(other: &Access, way: &Access) -> bool {
-    let is_authority =
-        |way: &Access| way.options.as_ref().is_some_and(|options| options.has("cert-authority"));
-    (other.options == way.options || (other.options.is_none() && !is_authority(way)))
-        && other.expires_at.is_none_or(|at| way.expires_at.is_some_and(|end| end <= at))
-        && other.max_ttl.is_none_or(|most| way.max_ttl.is_some_and(|own| own <= most))
-        && (other.break_glass || !way.break_glass)
-        && (way.tasks_only || !other.tasks_only)
-        && way
-            .privileges
-            .iter()
-            .all(|held| other.privileges.iter().any(|other| includes(other, held)))
-}
-
-fn includes(other: &HeldPrivileges, held: &HeldPrivileges) -> bool {
-    other.privileges.include(&held.privileges)
-        && (other.nodes.is_none() || other.nodes == held.nodes)
-        && !outlasts(held.expires_at, other.expires_at)
-        && (held.on_request || !other.on_request)
-}
-
-/// Whether `selectors` together match every node that `selector` does. With no census, all of them
-/// are known to match the one node in question.
-fn cover(
-    selectors: &[Option<Selector>],
-    selector: Option<Selector>,
-    census: Option<&Census>,
-) -> bool {
-    let Some(census) = census else { return !selectors.is_empty() };
-    let mut classes = census.matching(selector.as_ref()).peekable();
-    match classes.peek() {
-        None => selectors.iter().any(|other| other.is_none() || *other == selector),
-        Some(_) => classes.all(|class| selectors.iter().any(|other| class.matches(other.as_ref()))),
     }
 }
 

@@ -151,13 +151,14 @@ impl Search<'_> {
             if self.filter.person.is_some() && held.person != self.filter.person {
                 continue;
             }
+            let ends_at = held.ends_at(Role::Operator, Some(name.as_str()));
             let way = Access {
                 person: held.person,
                 bot: held.bot,
                 role: Some(role),
                 note: row.0.name.as_str().parse().ok(),
                 token: Some(row.0.id),
-                expires_at: row.0.expires_at.into_iter().chain(held.expires_at).min(),
+                expires_at: row.0.expires_at.into_iter().chain(ends_at).min(),
                 ..Access::new(name, Via::Role)
             };
             ways.extend(self.on_the_node(way).map(|way| Way::new([0, row.1.seq, 0], way)));

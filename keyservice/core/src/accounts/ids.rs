@@ -23,6 +23,11 @@ pub(crate) struct AccountChange {
     pub shell: Option<Shell>,
 }
 
+/// New people who are made in this order, and then given these UIDs, take no number that a later one wants.
+pub(crate) fn order_of_numbering(wanted: Option<u32>) -> u32 {
+    wanted.map_or(u32::MAX, |uid| uid.wrapping_sub(FIRST.start))
+}
+
 impl Write<'_> {
     /// Gives a new person their id, and the UID that a record names if it is still free, or else the next.
     pub(crate) async fn assign_ids(

@@ -8,7 +8,7 @@ use super::sql::Entry;
 use crate::prelude::*;
 
 /// The fields of such a record that say nothing about other clusters.
-const SHOWN: [&str; 18] = [
+const SHOWN: [&str; 20] = [
     "added",
     "before",
     "bot",
@@ -23,9 +23,11 @@ const SHOWN: [&str; 18] = [
     "person",
     "reason",
     "removed",
+    "renewed",
     "revocation",
     "role",
     "shell",
+    "source",
     "uid",
 ];
 
@@ -52,7 +54,9 @@ async fn concerned(db: &mut Db, event: Event) -> Result<Vec<Name>> {
         MembersChanged { group, .. } | GroupRenamed { group, .. } => {
             return Ok(db.clusters_open_to(&group).await?);
         }
-        RoleAdded { binding, .. } | RoleRemoved(binding) if binding.role > Role::Viewer => {
+        RoleAdded { binding, .. } | RoleExpiryChanged { binding, .. } | RoleRemoved(binding)
+            if binding.role > Role::Viewer =>
+        {
             return Ok(db.cluster_names().await?);
         }
         KeyRegistered { person, fingerprint, .. } | KeyUnregistered { person, fingerprint, .. } => {

@@ -1,7 +1,8 @@
 //! What each kind of event gives, and what it takes away.
 
-use super::event::{Event, KeySummary};
+use super::event::Event;
 use crate::grants::rules::outlasts;
+use crate::grants::terms::GrantTerms;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
@@ -25,11 +26,17 @@ impl Event {
         use Event::*;
         use Reach::*;
         let access_if = |is_so: bool| if is_so { Access } else { Nothing };
+        let of_expiry = |old, new| (access_if(outlasts(new, old)), access_if(outlasts(old, new)));
+        let of_terms = |old: &GrantTerms, new: &GrantTerms| match old.allow_the_same(new) {
+            true => of_expiry(old.expires_at, new.expires_at),
+            false => (Access, Access),
+        };
         let (gives, takes) = match self {
             AuditArchived { .. } | BotCreated { .. } | ClockReset { .. } | ClusterHalted { .. }
             | ConsoleLinkMade { .. } | ConsoleOpened { .. } | GroupCreated { .. }
             | ServiceCreated { .. } | ServiceUpgraded {} | SignedIn { invitation: None, .. }
-            | SigningKeysRotated { .. } | RefusalsConfirmed { .. } | ScimGroupSet(_) => (Nothing, Nothing),
+            | SigningKeysRotated { .. } | RefusalsConfirmed { .. } | ScimGroupSet(_)
+            | ConfigApplied { .. } => (Nothing, Nothing),
 
             ClusterCreated { .. } | ClusterResumed(_) | Invited { .. } | JoinTokenCreated(_)
             | NodeEnrolled { replaced: None, .. } | PersonCreated { .. } | RoleAdded { .. }
@@ -58,13 +65,17 @@ impl Event {
 
             NodeEnrolled { replaced: Some(_), .. } => (Right, Access),
             ClusterChanged { .. } | NodeRelabelled { .. } | PersonChanged { .. }
-            | PersonAccountChanged { .. } => (Access, Access),
+            | PersonAccountChanged { .. } | NodeRenamed { .. } => (Access, Access),
+            MembersChanged { renewed, .. } if !renewed.is_empty() => (Access, Access),
             MembersChanged { added, removed, .. } => {
                 (access_if(!added.is_empty()), access_if(!removed.is_empty()))
             }
-            KeyExpiryChanged { before, grant: KeySummary { expires_at, .. } }
-            | PersonExpiryChanged { before, expires_at, .. } => {
-                (access_if(outlasts(*expires_at, *before)), access_if(outlasts(*before, *expires_at)))
+            KeyChanged { before, grant } => of_terms(before, &grant.terms()),
+            GrantChanged { before, grant } => of_terms(before, &GrantTerms::of_team(grant)),
+            PersonExpiryChanged { before, expires_at, .. } => of_expiry(*before, *expires_at),
+            RoleExpiryChanged { before, binding } => {
+                let (gives, takes) = of_expiry(*before, binding.expires_at);
+                (gives.min(Right), takes.min(Right))
             }
         };
         Effect { gives, takes }

@@ -21,7 +21,9 @@ use keyvouch_api::ssh::{Address, ShortGrant, SshSettings};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::config::owners::Object;
 use crate::db::{Author, Origin};
+use crate::grants::terms::GrantTerms;
 use crate::keys::sql::KeyRow;
 use crate::nodes::sql::NewNode;
 use crate::scim::sql::{ScimGroup, ScimUser};
@@ -63,15 +65,23 @@ events! {
     },
     "cluster.resume" => ClusterResumed(Recovery),
     "cluster.remove" => ClusterRemoved { force: bool },
+    "config.apply" => ConfigApplied {
+        changes: usize, owned: Vec<Object>, reason: Option<Note>, released: Vec<Object>, source: Name,
+    },
     "grant.add" => GrantAdded {
         #[serde(flatten)] grant: TeamGrant,
         #[serde(default, skip_serializing_if = "Option::is_none")] renewed_from: Option<Time>,
         #[serde(default, skip_serializing_if = "Author::is_nobody")] by: Author,
     },
+    "grant.change" => GrantChanged { before: GrantTerms, #[serde(flatten)] grant: TeamGrant },
     "grant.remove" => GrantRemoved(TeamGrant),
     "group.create" => GroupCreated { group: Name },
     "group.members" => MembersChanged {
         added: Vec<PersonName>, group: Name, removed: Vec<PersonName>,
+        /// Members whose expiry has moved.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")] renewed: Vec<PersonName>,
+        /// When `added` and `renewed` stop being members.
+        #[serde(default, skip_serializing_if = "Option::is_none")] expires_at: Option<Time>,
         #[serde(default, skip_serializing_if = "Author::is_nobody")] by: Author,
     },
     "group.set" => GroupSet { from_provider: Option<Note>, group: Name },
@@ -84,12 +94,13 @@ events! {
     "join-token.remove" => JoinTokenRemoved { id: Name },
     "key.add" => KeysAdded(KeyBatch),
     "key.import" => KeysImported(KeyBatch),
-    "key.change" => KeyExpiryChanged { before: Option<Time>, #[serde(flatten)] grant: KeySummary },
+    "key.change" => KeyChanged { before: GrantTerms, #[serde(flatten)] grant: KeySummary },
     "key.remove" => KeyRemoved(KeySummary),
     "key.expire" => KeysExpired { ids: Vec<Name>, short_grants: Vec<ShortGrantSummary> },
     "keys.rotate" => SigningKeysRotated { root_version: u64, serial: u64 },
     "node.enroll" => NodeEnrolled { node: NewNode, replaced: Option<Name> },
     "node.label" => NodeRelabelled { before: Labels, id: Name, labels: Labels, name: Name },
+    "node.rename" => NodeRenamed { before: Name, id: Name, name: Name },
     "node.route" => RouteChanged {
         before: Route, id: Name, jump: Option<Name>, name: Name, ssh_address: Address,
         own: Option<OwnRoute>,
@@ -132,6 +143,7 @@ events! {
         #[serde(flatten)] binding: RoleBinding,
         #[serde(default, skip_serializing_if = "Author::is_nobody")] by: Author,
     },
+    "role.change" => RoleExpiryChanged { before: Option<Time>, #[serde(flatten)] binding: RoleBinding },
     "role.remove" => RoleRemoved(RoleBinding),
     "scim.group" => ScimGroupSet(ScimGroup),
     "scim.user" => ScimUserSet(ScimUser),
@@ -252,6 +264,16 @@ impl KeySummary {
             note: None,
             seq: None,
             public_key: None,
+        }
+    }
+
+    pub fn terms(&self) -> GrantTerms {
+        let Self { nodes, options, expires_at, reason, .. } = self;
+        GrantTerms {
+            nodes: nodes.clone(),
+            options: options.clone(),
+            expires_at: *expires_at,
+            reason: reason.clone(),
         }
     }
 

@@ -10,6 +10,7 @@ use keyvouch_api::sso::lease_notice;
 use super::permissions::Permissions;
 use crate::db::{Db, Origin, WithMaker};
 use crate::error::{Code, Error, Result};
+use crate::warnings::Warnings;
 
 /// The audit actor for commands that are authorized by access to the data directory.
 pub(crate) const HOST: &str = "host";
@@ -19,6 +20,8 @@ pub struct Actor {
     /// The actor's name in the audit trail.
     pub name: String,
     pub address: Option<IpAddr>,
+    /// Where [`crate::service::Service::run`] leaves the warnings of this actor's changes.
+    pub warnings: Warnings,
     pub(crate) permissions: Permissions,
     pub(crate) credential: Option<Credential>,
     /// The person who signed in, and their key, either for this request or to create its token. For
@@ -44,6 +47,7 @@ impl Actor {
         Self {
             name: name.into(),
             address,
+            warnings: Warnings::default(),
             permissions: Permissions::default(),
             credential: None,
             by: (None, None),
@@ -52,6 +56,11 @@ impl Actor {
 
     pub(crate) fn host() -> Self {
         Self::named(HOST, None)
+    }
+
+    /// The same actor with every right, for trying changes on a copy of the database.
+    pub(crate) fn as_admin(&self) -> Self {
+        Self { permissions: Permissions::of_host(), credential: None, ..self.clone() }
     }
 
     pub(crate) async fn identify(
@@ -71,6 +80,7 @@ impl Actor {
                     None => format!("token:{}/{}", token.name, token.id),
                 },
                 address,
+                warnings: Warnings::default(),
                 permissions,
                 credential: Some(Credential {
                     id: token.id,
@@ -97,6 +107,7 @@ impl Actor {
         Ok(Self {
             name: format!("person:{}/{}", sign_in.person, sign_in.id),
             address,
+            warnings: Warnings::default(),
             permissions: permissions.await?.map_err(|_| unknown())?,
             by: (Some(sign_in.person.clone()), key),
             credential: Some(Credential {

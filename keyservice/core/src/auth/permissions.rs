@@ -1,12 +1,15 @@
 //! A credential's current permissions. They are computed from the owner's roles and bans and never
 //! stored, so a credential loses whatever its owner loses.
 
+use std::cmp::Reverse;
+
 use keylist::{Fingerprint, Name, PersonName, Time};
 use keyvouch_api::people::{Person, Standing};
 use keyvouch_api::roles::{HeldRole, Role, Token};
 
 use crate::db::{Db, Maker, WithMaker};
 use crate::error::Result;
+use crate::grants::rules::outlasts;
 use crate::people::names::revocations_of;
 
 #[derive(Debug, Clone, Default)]
@@ -41,6 +44,11 @@ pub(crate) enum Stopped {
 }
 
 impl Permissions {
+    pub fn of_host() -> Self {
+        let admin = HeldRole { role: Role::Admin, cluster: None, expires_at: None };
+        Self { roles: vec![admin], ..Self::default() }
+    }
+
     /// Loads the permissions of a person who signed in with `key`. Bans of the key count only if
     /// they predate `seq`, so a later ban does not stop a token created with that key.
     pub async fn of_person(
@@ -95,10 +103,7 @@ impl Permissions {
                 Ok(Self { roles: db.roles_of_bot(&bot).await?, bot: Some(bot), ..Self::default() })
             }
             (None, Some(person)) => Self::of_person(db, person, maker.key, maker.seq).await?,
-            (None, None) => Ok(Self {
-                roles: vec![HeldRole { role: Role::Admin, cluster: None }],
-                ..Self::default()
-            }),
+            (None, None) => Ok(Self::of_host()),
         };
         Ok(held.map(|permissions| above.iter().fold(permissions, Self::limited_by)))
     }
@@ -117,10 +122,26 @@ impl Permissions {
 
     /// Whether the roles include at least `role` in `cluster`, or in all clusters for `None`.
     pub fn has(&self, role: Role, cluster: Option<&str>) -> bool {
-        let is_it = |name: &Name| Some(name.as_str()) == cluster;
-        let is_enough =
-            |held: &HeldRole| held.role.includes(role) && held.cluster.as_ref().is_none_or(is_it);
-        !self.banned_in.iter().any(is_it) && self.roles.iter().any(is_enough)
+        self.giving(role, cluster).next().is_some()
+    }
+
+    /// When the last role ends that makes [`Self::has`] true, unless one has no end.
+    pub fn end_of_role(&self, role: Role, cluster: Option<&str>) -> Option<Time> {
+        let ends: Option<Vec<_>> = self.giving(role, cluster).map(|held| held.expires_at).collect();
+        ends?.into_iter().max()
+    }
+
+    /// [`Self::end_of_role`] or the person's expiry, whichever is sooner.
+    pub fn ends_at(&self, role: Role, cluster: Option<&str>) -> Option<Time> {
+        self.end_of_role(role, cluster).into_iter().chain(self.expires_at).min()
+    }
+
+    fn giving(&self, role: Role, cluster: Option<&str>) -> impl Iterator<Item = &HeldRole> {
+        let is_it = move |name: &Name| Some(name.as_str()) == cluster;
+        let is_banned = self.banned_in.iter().any(is_it);
+        self.roles.iter().filter(move |held| {
+            !is_banned && held.role.includes(role) && held.cluster.as_ref().is_none_or(is_it)
+        })
     }
 
     pub fn is_provisioner(&self) -> bool {
@@ -139,14 +160,15 @@ impl Permissions {
     fn limited_by(mut self, token: &Token) -> Self {
         self.depth += 1;
         let Some(limit) = token.role else { return self };
-        let narrowed = |held: HeldRole| {
-            let is_apart =
-                held.cluster.as_ref().zip(token.cluster.as_ref()).is_some_and(|(a, b)| a != b);
-            let cluster = held.cluster.or(token.cluster.clone());
-            let role = held.role.min(limit);
-            (!is_apart && held.role.includes(role) && limit.includes(role))
-                .then_some(HeldRole { role, cluster })
-        };
+        let narrowed =
+            |held: HeldRole| {
+                let is_apart =
+                    held.cluster.as_ref().zip(token.cluster.as_ref()).is_some_and(|(a, b)| a != b);
+                let cluster = held.cluster.or(token.cluster.clone());
+                let role = held.role.min(limit);
+                (!is_apart && held.role.includes(role) && limit.includes(role))
+                    .then_some(HeldRole { role, cluster, expires_at: held.expires_at })
+            };
         self.roles = distinct(self.roles.into_iter().filter_map(narrowed));
         self.is_limited = true;
         self
@@ -160,9 +182,10 @@ impl Permissions {
         }
         let clusters = db.all_clusters().await?;
         let in_each = |held: HeldRole| match held {
-            HeldRole { role: role @ (Role::Viewer | Role::Operator), cluster: None } => {
-                clusters.iter().map(|c| HeldRole { role, cluster: Some(c.name.clone()) }).collect()
-            }
+            HeldRole { role: Role::Viewer | Role::Operator, cluster: None, .. } => clusters
+                .iter()
+                .map(|c| HeldRole { cluster: Some(c.name.clone()), ..held })
+                .collect(),
             held => vec![held],
         };
         let is_banned =
@@ -173,14 +196,24 @@ impl Permissions {
     }
 }
 
-/// Keeps the highest role in each cluster, and drops roles implied by a role in all clusters.
+/// Drops each role that another one includes, in its cluster and for as long.
 fn distinct(roles: impl Iterator<Item = HeldRole>) -> Vec<HeldRole> {
     let mut roles = Vec::from_iter(roles);
-    roles.sort_by(|a, b| a.cluster.cmp(&b.cluster).then(b.role.cmp(&a.role)));
-    roles.dedup_by(|next, kept| next.cluster == kept.cluster);
-    let everywhere = roles.first().filter(|held| held.cluster.is_none()).map(|held| held.role);
-    roles.retain(|held| held.cluster.is_none() || Some(held.role) > everywhere);
-    roles
+    roles.sort_by_key(|held| {
+        (held.cluster.clone(), Reverse((held.role, held.expires_at.is_none(), held.expires_at)))
+    });
+    let mut kept = Vec::<HeldRole>::new();
+    for held in roles {
+        let includes = |other: &HeldRole| {
+            other.role >= held.role
+                && (other.cluster.is_none() || other.cluster == held.cluster)
+                && !outlasts(held.expires_at, other.expires_at)
+        };
+        if !kept.iter().any(includes) {
+            kept.push(held);
+        }
+    }
+    kept
 }
 
 /// Returns why a join token or invitation no longer works, or `None` if its maker still has `role`.
@@ -197,14 +230,13 @@ pub(crate) async fn why_stopped(
     })
 }
 
-/// Whether anyone can act as an admin, as a person who can sign in or by a token. A person who will
-/// expire does not count.
+/// Whether anyone can act as an admin, as a person who can sign in or by a token. A person or a
+/// role that will expire does not count.
 pub(crate) async fn has_admin(db: &mut Db) -> Result<bool> {
     for token in db.admin_tokens().await? {
-        if Permissions::of_token(db, &token)
-            .await?
-            .is_ok_and(|held| held.has(Role::Admin, None) && held.expires_at.is_none())
-        {
+        if Permissions::of_token(db, &token).await?.is_ok_and(|held| {
+            held.has(Role::Admin, None) && held.ends_at(Role::Admin, None).is_none()
+        }) {
             return Ok(true);
         }
     }

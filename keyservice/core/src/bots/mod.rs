@@ -58,7 +58,8 @@ impl Change for RemoveBot<'_> {
 
     async fn apply(self, write: &mut Write<'_>) -> Result<()> {
         let Self(name) = self;
-        let name = find(&mut write.db, name).await?.name;
+        let Bot { name, owner, .. } = find(&mut write.db, name).await?;
+        write.warn_if_owned(&owner, format_args!("the bot {name}"));
         write.require_remaining_admin().await?;
         let ended = write.remove_bot(&name).await?;
         write.record(None, Event::BotRemoved { bot: name, ended }).await

@@ -2,7 +2,7 @@ use keyvouch_api::bots::Bot;
 
 use crate::db::prelude::*;
 
-row!(Bot { name, created_at, created_by; roles, grants, tokens });
+row!(Bot { name, owner, created_at, created_by; roles, grants, tokens });
 
 impl Db {
     /// Loads a bot without its roles, grants and tokens.

@@ -10,7 +10,7 @@ use self::sql::ClusterRow;
 use crate::grants::rules::lifetime;
 use crate::prelude::*;
 
-const LOGIN_RETENTION: Span = Span::from_secs(90 * 86_400);
+pub(crate) const LOGIN_RETENTION: Span = Span::from_secs(90 * 86_400);
 
 impl From<ClusterRow> for Cluster {
     fn from(row: ClusterRow) -> Self {
@@ -23,6 +23,7 @@ impl From<ClusterRow> for Cluster {
             end_connections: row.settings.end_connections,
             login_retention: row.login_retention,
             halted_at: row.halted_at,
+            owner: row.owner,
             created_at: row.created_at,
         }
     }
@@ -125,6 +126,7 @@ impl Change for RemoveCluster<'_> {
             write.check_is_hosts_admin()?;
             write.db.settle().await?;
         }
+        write.warn_if_owned(&cluster.owner, format_args!("the cluster {name}"));
         write.remove_cluster(&cluster).await?;
         write.record(Some(&cluster.name), Event::ClusterRemoved { force }).await
     }
@@ -158,6 +160,7 @@ async fn configure(
             .field("min_rsa_bits")
             .hint("add a stronger one first, or remove them"));
     }
+    write.warn_if_owned(&before.owner, format_args!("the settings of {}", before.name));
     let event = match is_new {
         true => Event::ClusterCreated { settings, login_retention },
         false => Event::ClusterChanged { settings, login_retention },

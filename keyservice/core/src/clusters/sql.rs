@@ -38,6 +38,7 @@ row! {
         pub accepted_epoch: u64,
         /// The latest generation that replayed records can explain in a head that names no record.
         pub replayed_up_to: Option<Generation>,
+        pub owner: Option<Name>,
         pub created_at: Time,
     }
 }

@@ -177,6 +177,10 @@ impl Store {
         self.reserve.as_ref().is_some_and(Reserve::give_up_some)
     }
 
+    pub(crate) fn time_writing(&self) -> Duration {
+        self.waiting.time_held()
+    }
+
     pub fn free_bytes(&self) -> Option<u64> {
         self.reserve.as_ref()?.free_bytes()
     }
@@ -187,6 +191,19 @@ impl Store {
 }
 
 impl Db {
+    /// Begins a transaction on an SQLite database that is not the service's.
+    pub(super) async fn apart(pool: Pool, now: Time) -> Result<Self> {
+        Ok(Self {
+            connection: Box::pin(pool.take(Some("BEGIN"))).await?,
+            engine: Engine::Sqlite,
+            watch: Watch::apart(),
+            readers: pool,
+            write_lock: None,
+            rows_changed: 0,
+            now,
+        })
+    }
+
     /// Returns once the transaction is durable.
     pub async fn commit(mut self) -> Result<()> {
         // SQLite checkpoints during a commit, which would delay a waiting revocation. After a long

@@ -48,28 +48,36 @@ impl Db {
         mut take: impl FnMut(&Chunk) -> Result<()>,
     ) -> Result<()> {
         for table in migrate::tables(version) {
-            let mut chunk = Chunk { table: table.into(), columns: Vec::new(), rows: Vec::new() };
-            let mut size = 0;
-            let mut rows = self.connection.fetch(format!("SELECT * FROM {table}"), Vec::new());
-            while let Some(row) = rows.try_next().await? {
-                if chunk.columns.is_empty() {
-                    chunk.columns =
-                        row.columns().iter().map(|column| column.name().into()).collect();
-                }
-                let cells =
-                    (0..row.len()).map(|index| cell(&row, index)).collect::<Result<Vec<_>>>()?;
-                size += cells.iter().flatten().map(Cell::size).sum::<usize>();
-                chunk.rows.push(cells);
-                if chunk.rows.len() >= ROWS || size >= BYTES {
-                    take(&chunk)?;
-                    (chunk.rows, size) = (Vec::new(), 0);
-                }
-            }
-            if !chunk.rows.is_empty() {
-                take(&chunk)?;
-            }
+            self.dump_table(table, "TRUE", |chunk| take(&chunk)).await?;
         }
         Ok(())
+    }
+
+    pub(super) async fn dump_table(
+        &mut self,
+        table: &str,
+        condition: &str,
+        mut take: impl FnMut(Chunk) -> Result<()>,
+    ) -> Result<()> {
+        let mut chunk = Chunk { table: table.into(), columns: Vec::new(), rows: Vec::new() };
+        let mut size = 0;
+        let mut rows =
+            self.connection.fetch(format!("SELECT * FROM {table} WHERE {condition}"), Vec::new());
+        while let Some(row) = rows.try_next().await? {
+            if chunk.columns.is_empty() {
+                chunk.columns = row.columns().iter().map(|column| column.name().into()).collect();
+            }
+            let cells =
+                (0..row.len()).map(|index| cell(&row, index)).collect::<Result<Vec<_>>>()?;
+            size += cells.iter().flatten().map(Cell::size).sum::<usize>();
+            chunk.rows.push(cells);
+            if chunk.rows.len() >= ROWS || size >= BYTES {
+                let rows = std::mem::take(&mut chunk.rows);
+                take(Chunk { table: table.into(), columns: chunk.columns.clone(), rows })?;
+                size = 0;
+            }
+        }
+        if chunk.rows.is_empty() { Ok(()) } else { take(chunk) }
     }
 
     /// Inserts a chunk from [`Self::dump`] into a database of the same version.

@@ -20,6 +20,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/12-people.sql"),
     include_str!("migrations/13-identity-provider.sql"),
     include_str!("migrations/14-accounts.sql"),
+    include_str!("migrations/15-config.sql"),
 ];
 
 /// Lists the tables of this schema version, in creation order.

@@ -16,6 +16,7 @@ mod postgres;
 mod precedence;
 pub(crate) mod prelude;
 mod reserve;
+mod scratch;
 mod window;
 
 use anyhow::Result;

@@ -122,7 +122,7 @@ impl Pools {
     }
 }
 
-fn sqlite(size: u32, options: &SqliteConnectOptions) -> Pool {
+pub(super) fn sqlite(size: u32, options: &SqliteConnectOptions) -> Pool {
     let pool = sized::<Sqlite>(size).test_before_acquire(false).after_connect(|db, _| {
         Box::pin(async { db.execute(Engine::Sqlite.settings()).await.map(drop) })
     });
@@ -164,6 +164,15 @@ pub(super) struct Watch {
 }
 
 impl Watch {
+    /// For a database that is never abandoned, and whose faults are not the service's.
+    pub fn apart() -> Self {
+        Self {
+            abandoned: watch::channel(false).1,
+            faults: LastFault::default(),
+            made: Instant::now(),
+        }
+    }
+
     /// Runs `work`, but fails as soon as the pools are abandoned. Names the [`DatabaseFault`], if any.
     pub async fn over<T>(mut self, work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
         let (error, fault) = tokio::select! {

@@ -2,6 +2,8 @@
 //! writes. So a write yields to higher priorities before it begins, and a long write checks before
 //! each statement whether a higher-priority write is waiting on any replica.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -23,7 +25,11 @@ pub enum Priority {
 
 /// Counts this process's writes that wait for the write lock, by priority.
 #[derive(Clone, Default)]
-pub(crate) struct Waiting(watch::Sender<[usize; 3]>);
+pub(crate) struct Waiting {
+    counts: watch::Sender<[usize; 3]>,
+    /// For how long in all the lock has been held.
+    held_micros: Arc<AtomicU64>,
+}
 
 pub(crate) struct Waiter<'a>(&'a Waiting, Priority);
 
@@ -33,22 +39,26 @@ fn any_above(counts: &[usize; 3], priority: Priority) -> bool {
 
 impl Waiting {
     pub fn join(&self, priority: Priority) -> Waiter<'_> {
-        self.0.send_modify(|counts| counts[priority as usize] += 1);
+        self.counts.send_modify(|counts| counts[priority as usize] += 1);
         Waiter(self, priority)
     }
 
+    pub fn time_held(&self) -> Duration {
+        Duration::from_micros(self.held_micros.load(Ordering::Relaxed))
+    }
+
     pub fn has_any_above(&self, priority: Priority) -> bool {
-        any_above(&self.0.borrow(), priority)
+        any_above(&self.counts.borrow(), priority)
     }
 
     pub async fn until_none_above(&self, priority: Priority) {
-        let _ = self.0.subscribe().wait_for(|counts| !any_above(counts, priority)).await;
+        let _ = self.counts.subscribe().wait_for(|counts| !any_above(counts, priority)).await;
     }
 }
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        self.0.0.send_modify(|counts| counts[self.1 as usize] -= 1);
+        self.0.counts.send_modify(|counts| counts[self.1 as usize] -= 1);
     }
 }
 
@@ -84,5 +94,13 @@ impl WriteLock {
         }
         *asked = Instant::now();
         Ok(Some(*priority))
+    }
+}
+
+impl Drop for WriteLock {
+    fn drop(&mut self) {
+        self.waiting
+            .held_micros
+            .fetch_add(self.began.elapsed().as_micros() as u64, Ordering::Relaxed);
     }
 }

@@ -1,8 +1,10 @@
 //! Granting access to people, groups and bots.
 
+pub mod editing;
 pub mod rules;
 pub(crate) mod selection;
 pub mod sql;
+pub mod terms;
 
 use std::collections::BTreeSet;
 
@@ -91,47 +93,57 @@ impl Change for GrantAccess<'_> {
     async fn apply(self, write: &mut Write<'_>) -> Result<AddedGrant> {
         let Self(cluster, request) = self;
         let cluster = write.cluster(cluster).await?;
-        let seq = write.db.next_seq(1).await?;
-        let force = request.force == Some(true);
         let mut selection =
             Selection::load(&mut write.db, &cluster.name, &Vec::from_iter(&request.nodes)).await?;
+        write.add_grant(&cluster, request, &mut selection).await
+    }
+}
+
+impl Write<'_> {
+    /// [`GrantAccess`], for a caller who has authorized it and has loaded the selection.
+    pub(crate) async fn add_grant(
+        &mut self,
+        cluster: &ClusterRow,
+        request: AddGrant,
+        selection: &mut Selection,
+    ) -> Result<AddedGrant> {
+        let seq = self.db.next_seq(1).await?;
+        let force = request.force == Some(true);
         let Stored { mut grant, created, renewed_from, outlasted_by, mut warnings } =
-            write.store_team_grant(&cluster, request, seq, &mut selection).await?;
+            self.store_team_grant(cluster, request, seq, selection).await?;
         if let Some(older) = outlasted_by.filter(|_| !force) {
-            let fix = format!("run `keyvouch grant remove {} {}` first", cluster.name, older.id);
+            let fix = format!(
+                "shorten it with `keyvouch grant set {} {} --ttl DURATION`",
+                cluster.name, older.id
+            );
             return Err(outlasted(&older.id, older.expires_at, &fix));
         }
         warnings.extend(selection.warning(grant.nodes.as_ref()));
-        let keys = write.db.keys_covered_by(&grant.id).await?;
+        let keys = self.db.keys_covered_by(&grant.id).await?;
         if keys.is_empty() && grant.max_ttl.is_none() {
             warnings.push("it covers no key yet: that takes an active person with a registered key and a login name".into());
         }
-        if !grant.privileges.is_empty() && !write.db.has_nodes_with_accounts(&cluster.name).await? {
+        if !grant.privileges.is_empty() && !self.db.has_nodes_with_accounts(&cluster.name).await? {
             warnings.push("sudo and unix groups take effect only on nodes that manage accounts, and none does yet; run `keyvouch-helper install --accounts` on them".into());
         }
         if let Some(name) = &grant.person {
-            let bound = names::revocations_of(&mut write.db, name).await?;
+            let bound = names::revocations_of(&mut self.db, name).await?;
             let here = bound.iter().find(|revocation| revocation.holds_in(&cluster.name));
             let standing =
-                write.db.bare_person(name).await?.map(|person| person.standing(write.origin.at));
+                self.db.bare_person(name).await?.map(|person| person.standing(self.origin.at));
             let why = here
                 .map(|ban| names::why_revoked(name, ban))
                 .or(standing.and_then(|standing| standing.why_not(name)));
             warnings.extend(why.map(|why| format!("it admits nobody for now: {why}")));
         }
-        warnings.extend(overlaps(&mut write.db, &cluster, &grant, &keys).await?);
+        warnings.extend(overlaps(&mut self.db, cluster, &grant, &keys).await?);
         if created || renewed_from.is_some() {
-            write.touch(&cluster).keys.extend(&keys);
-            write
-                .record(
-                    Some(&cluster.name),
-                    Event::GrantAdded {
-                        grant: grant.clone(),
-                        renewed_from,
-                        by: write.origin.author(),
-                    },
-                )
-                .await?;
+            self.touch(cluster).keys.extend(&keys);
+            self.record(
+                Some(&cluster.name),
+                Event::GrantAdded { grant: grant.clone(), renewed_from, by: self.origin.author() },
+            )
+            .await?;
         }
         grant.nodes_matched = Some(selection.count(grant.nodes.as_ref()));
         Ok(AddedGrant { grant, created, renewed_from, keys: keys.len(), warnings })
@@ -149,13 +161,7 @@ impl Change for RemoveGrant<'_> {
     }
 
     async fn prepare(&self, service: &Service, _: &Actor) -> Result<Urgency> {
-        // A group's grant may cover thousands of keys.
-        let mut db = service.store.read_credentials().await?;
-        let cluster = find_cluster(&mut db, self.0).await?;
-        Ok(match find(&mut db, &cluster, self.1).await?.group {
-            Some(_) => Urgency::BulkRemoval("grant.remove", limits::BULK_REMOVAL_GIVES_WAY),
-            None => Urgency::Urgent,
-        })
+        urgency(service, "grant.remove", self.0, self.1).await
     }
 
     async fn apply(self, write: &mut Write<'_>) -> Result<()> {
@@ -163,9 +169,25 @@ impl Change for RemoveGrant<'_> {
 
         let cluster = write.cluster(cluster).await?;
         let grant = find(&mut write.db, &cluster, id).await?;
+        write.warn_if_owned(&grant.owner, "this grant");
         write.remove_team_grant(&cluster.name, &grant.id).await?;
         write.record(Some(&cluster.name), Event::GrantRemoved(grant)).await
     }
+}
+
+/// The urgency of a change that may take away what a grant gives. A group's may cover thousands of keys.
+async fn urgency(
+    service: &Service,
+    name: &'static str,
+    cluster: &str,
+    id: &str,
+) -> Result<Urgency> {
+    let mut db = service.store.read_credentials().await?;
+    let cluster = find_cluster(&mut db, cluster).await?;
+    Ok(match find(&mut db, &cluster, id).await?.group {
+        Some(_) => Urgency::BulkRemoval(name, limits::BULK_REMOVAL_GIVES_WAY),
+        None => Urgency::Urgent,
+    })
 }
 
 pub(crate) struct Stored {
@@ -174,10 +196,22 @@ pub(crate) struct Stored {
     pub renewed_from: Option<Time>,
     /// An older grant that allows all that this new one does, for longer.
     outlasted_by: Option<TeamGrant>,
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 impl Write<'_> {
+    /// Stores the grant's selector, options, expiry and reason.
+    pub(crate) async fn update_team_grant(
+        &mut self,
+        cluster: &ClusterRow,
+        grant: &TeamGrant,
+    ) -> Result<()> {
+        self.db.update_team_grant(grant).await?;
+        let keys = self.db.keys_covered_by(&grant.id).await?;
+        self.touch(cluster).keys.extend(keys);
+        self.touch_accounts_of_grant(&cluster.name, &grant.id).await
+    }
+
     pub(crate) async fn remove_team_grant(&mut self, cluster: &Name, id: &Name) -> Result<()> {
         let keys = self.db.keys_covered_by(id).await?;
         self.touch_accounts_of_grant(cluster, id).await?;
@@ -200,18 +234,7 @@ impl Write<'_> {
                 .await?;
         let (new, warnings) = propose(request, seq, &self.origin)?;
         let like = self.db.team_grants_like(&cluster.name, &new).await?;
-        // Check the size now. Otherwise, grants too large for a key's record in the list would fail
-        // only when someone joins the group.
-        let size = |grant: &TeamGrant| {
-            200 + grant.privileges.size()
-                + grant.options.as_ref().map_or(0, |o| o.as_str().len())
-                + grant.nodes.as_ref().map_or(0, |n| n.as_str().len())
-        };
-        if like.iter().chain([&new]).map(size).sum::<usize>() > MOST_BYTES {
-            let cause =
-                format!("one person's or group's grants in a cluster may take {MOST_BYTES} bytes");
-            return Err(Error::invalid("options", cause).hint("remove some"));
-        }
+        check_size(like.iter().chain([&new]))?;
         let mut stored = Stored {
             grant: new.clone(),
             created: false,
@@ -244,14 +267,34 @@ impl Write<'_> {
     }
 }
 
-async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<TeamGrant> {
+/// Checks the size of one holder's grants. Otherwise, grants too large for a key's record in the list
+/// would fail only when someone joins the group.
+fn check_size<'a>(grants: impl Iterator<Item = &'a TeamGrant>) -> Result<()> {
+    let size = |grant: &TeamGrant| {
+        200 + grant.privileges.size()
+            + grant.options.as_ref().map_or(0, |o| o.as_str().len())
+            + grant.nodes.as_ref().map_or(0, |n| n.as_str().len())
+    };
+    if grants.map(size).sum::<usize>() > MOST_BYTES {
+        let cause =
+            format!("one person's or group's grants in a cluster may take {MOST_BYTES} bytes");
+        return Err(Error::invalid("options", cause).hint("remove some"));
+    }
+    Ok(())
+}
+
+pub(crate) async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<TeamGrant> {
     let listed_by = format!("grant list {}", cluster.name);
     db.team_grant(&cluster.name, id)
         .await?
         .ok_or_else(|| Error::not_found("grant with the id", id, &listed_by))
 }
 
-fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, Vec<String>)> {
+pub(crate) fn propose(
+    request: AddGrant,
+    seq: i64,
+    origin: &Origin,
+) -> Result<(TeamGrant, Vec<String>)> {
     if request.account.is_some() == (request.own_account == Some(true)) {
         return Err(Error::exactly_one(&["account", "own_account"]));
     }
@@ -286,6 +329,7 @@ fn propose(request: AddGrant, seq: i64, origin: &Origin) -> Result<(TeamGrant, V
         needs_reason: request.needs_reason.unwrap_or_default(),
         tasks_only: request.tasks_only.unwrap_or_default(),
         last_used_at: None,
+        owner: None,
         nodes_matched: None,
         created_at: origin.at,
         created_by: origin.by.clone(),

@@ -49,6 +49,37 @@ impl GrantLimits {
     }
 }
 
+/// What a request says about when something ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Expiry {
+    Unchanged,
+    /// `None` is never.
+    Set(Option<Time>),
+}
+
+impl Expiry {
+    pub fn read(
+        ttl: Option<Span>,
+        expires_at: Option<Time>,
+        never_expires: Option<bool>,
+        now: Time,
+    ) -> Result<Self> {
+        let limits = GrantLimits::read(("options", None), ttl, expires_at, now)?;
+        match (limits.expires_at, never_expires == Some(true)) {
+            (Some(_), true) => Err(Error::exactly_one(&["ttl", "expires_at", "never_expires"])),
+            (None, false) => Ok(Self::Unchanged),
+            (at, _) => Ok(Self::Set(at)),
+        }
+    }
+
+    pub fn or(self, present: Option<Time>) -> Option<Time> {
+        match self {
+            Self::Unchanged => present,
+            Self::Set(at) => at,
+        }
+    }
+}
+
 pub fn lifetime(field: &str, span: Span) -> Result<Span> {
     if span.secs() == 0 { Err(Error::invalid(field, "must be `1s` or more")) } else { Ok(span) }
 }

@@ -7,7 +7,8 @@ use crate::db::prelude::*;
 
 row! { TeamGrant {
     id, seq, person, group as "group_name", bot, account, privileges, options, nodes, ttl, expires_at,
-    break_glass, reason, max_ttl, needs_reason, tasks_only, last_used_at, created_at, created_by;
+    break_glass, reason, max_ttl, needs_reason, tasks_only, last_used_at, owner, created_at,
+    created_by;
     nodes_matched
 } }
 
@@ -83,17 +84,31 @@ impl Db {
         self.all(held_by(cluster, &like.person, &like.group, &like.bot)).await
     }
 
-    /// The unexpired grants to a person and to their groups, oldest first.
+    /// The unexpired grants to a person and to their groups, oldest first. A group's grant ends with
+    /// the membership.
     pub(crate) async fn team_grants_held_by(
         &mut self,
         cluster: &Name,
         person: &PersonName,
     ) -> Result<Vec<TeamGrant>> {
-        self.all(sql!(
-            "SELECT * FROM team_grants WHERE cluster = $cluster AND COALESCE(expires_at > $self.now, TRUE)
-             AND (person = $person OR group_name IN (SELECT group_name FROM members m WHERE m.person = $person))
-             ORDER BY seq"
-        )).await
+        row! {
+            struct Held {
+                grant as _: TeamGrant,
+                member_until: Option<Time>,
+            }
+        }
+        let held: Vec<Held> = self.all(sql!(
+            "SELECT g.*, m.expires_at AS member_until FROM team_grants g
+                LEFT JOIN members m ON m.group_name = g.group_name AND m.person = $person
+             WHERE g.cluster = $cluster AND (g.person = $person OR m.person IS NOT NULL)
+                AND COALESCE(g.expires_at > $self.now, TRUE) AND COALESCE(m.expires_at > $self.now, TRUE)
+             ORDER BY g.seq"
+        )).await?;
+        let limited = |Held { grant, member_until }| TeamGrant {
+            expires_at: grant.expires_at.into_iter().chain(member_until).min(),
+            ..grant
+        };
+        Ok(held.into_iter().map(limited).collect())
     }
 
     /// A bot's unexpired grants, oldest first.
@@ -133,6 +148,11 @@ impl Db {
     pub(crate) async fn renew_team_grant(&mut self, g: &TeamGrant) -> Result<()> {
         self.update("team_grants", columns! { ; g { expires_at, reason } }, sql!("id = $g.id"))
             .await
+    }
+
+    pub(super) async fn update_team_grant(&mut self, g: &TeamGrant) -> Result<()> {
+        let set = columns! { ; g { nodes, options, ttl, expires_at, reason } };
+        self.update("team_grants", set, sql!("id = $g.id")).await
     }
 
     pub(super) async fn delete_team_grant(&mut self, id: &Name) -> Result<()> {

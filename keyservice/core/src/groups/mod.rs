@@ -2,11 +2,13 @@
 
 pub mod sql;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use keylist::PersonName;
 use keyvouch_api::people::{ChangeMembers, CreateGroup, Group};
 
+use crate::access::effects::{Subjects, Watched};
+use crate::grants::rules::Expiry;
 use crate::people::names::Names;
 use crate::prelude::*;
 
@@ -52,25 +54,55 @@ impl Change for ChangeGroup<'_> {
     }
 
     async fn prepare(&self, _: &Service, _: &Actor) -> Result<Urgency> {
-        let ChangeMembers { add, remove, from_provider } = &self.1;
+        let ChangeMembers { add, remove, from_provider, ttl, expires_at, .. } = &self.1;
         Ok(match from_provider {
             Some(_) => urgency(usize::MAX, 0),
+            None if ttl.is_some() || expires_at.is_some() => urgency(remove.len() + add.len(), 0),
             None => urgency(remove.len(), add.len()),
         })
     }
 
+    fn is_dry_run(&self) -> bool {
+        self.1.dry_run == Some(true)
+    }
+
     async fn apply(self, write: &mut Write<'_>) -> Result<Group> {
-        let Self(name, ChangeMembers { add, remove, from_provider }) = self;
+        let Self(
+            name,
+            ChangeMembers { add, remove, from_provider, ttl, expires_at, never_expires, .. },
+        ) = self;
+        let expiry = Expiry::read(ttl, expires_at, never_expires, write.origin.at)?;
+        if add.is_empty() && expiry != Expiry::Unchanged {
+            return Err(Error::invalid("add", "an expiry is for the people who are named here")
+                .hint("name them"));
+        }
         let group = find(&mut write.db, name).await?;
         if let Some(value) = from_provider {
             write.set_from_provider(&group, value).await?;
         }
         let add = existing(&mut write.db, &add).await?;
         let remove = existing(&mut write.db, &remove).await?;
-        if let Some(event) = write.change_members(&group.name, &add, &remove).await? {
+        if let Some(event) = write.change_members(&group.name, (&add, expiry), &remove).await? {
             write.record(None, event).await?;
         }
         find(&mut write.db, name).await
+    }
+}
+
+impl Watched for ChangeGroup<'_> {
+    fn wants_effects(&self) -> bool {
+        self.1.ttl.is_some() || self.1.expires_at.is_some() || self.1.never_expires.is_some()
+    }
+
+    async fn subjects(&self, db: &mut Db) -> Result<Subjects> {
+        let ChangeMembers { add, remove, from_provider, .. } = &self.1;
+        let mut people = existing(db, &[&add[..], remove].concat()).await?;
+        if from_provider.is_some() {
+            let group = find(db, self.0).await?;
+            people.extend(db.members(&group.name).await?);
+            people.extend(db.claimed_groups().await?.into_iter().map(|(person, _)| person));
+        }
+        Ok(Subjects::of_people(people))
     }
 }
 
@@ -98,7 +130,8 @@ impl Change for RemoveGroup<'_> {
     async fn apply(self, write: &mut Write<'_>) -> Result<()> {
         let Self(name) = self;
 
-        let group = find(&mut write.db, name).await?.name;
+        let Group { name: group, owner, .. } = find(&mut write.db, name).await?;
+        write.warn_if_owned(&owner, format_args!("the group {group}"));
         let members = write.remove_group(&group).await?;
         write.record(None, Event::GroupRemoved { group, members }).await
     }
@@ -108,44 +141,61 @@ impl Write<'_> {
     /// Like [`Self::store_members`], for a group whose members the admins decide.
     pub(crate) async fn change_members(
         &mut self,
-        group: &Name,
-        add: &[PersonName],
+        name: &Name,
+        add: (&[PersonName], Expiry),
         remove: &[PersonName],
     ) -> Result<Option<Event>> {
-        if !(add.is_empty() && remove.is_empty()) && self.db.is_providers_group(group).await? {
-            return Err(Error::conflict(format!(
-                "the identity provider decides who is in {group}"
-            ))
-            .hint("change it there, or to stop someone at once run `keyvouch person suspend`"));
+        let Some(group) = self.db.group(name.as_str()).await? else { return Ok(None) };
+        let is_providers = group.from_provider.is_some() || group.scim_id.is_some();
+        if is_providers && !(add.0.is_empty() && remove.is_empty()) {
+            return Err(Error::conflict(format!("the identity provider decides who is in {name}"))
+                .hint(
+                    "change it there, or to stop someone at once run `keyvouch person suspend`",
+                ));
         }
-        self.store_members(group, add, remove).await
+        let event = self.store_members(name, add, remove).await?;
+        if event.is_some() {
+            self.warn_if_owned(&group.owner, format_args!("the group {name}"));
+        }
+        Ok(event)
     }
 
-    /// Adds and removes members; a person in both lists is removed. Returns the audit event, or
-    /// `None` if nothing changed.
+    /// Adds members or moves their expiry, and removes others; a person in both lists is removed.
+    /// Returns the audit event, or `None` if nothing changed.
     pub(crate) async fn store_members(
         &mut self,
         group: &Name,
-        add: &[PersonName],
+        (add, expiry): (&[PersonName], Expiry),
         remove: &[PersonName],
     ) -> Result<Option<Event>> {
         let inside =
-            BTreeSet::from_iter(self.db.members_among(group, &[add, remove].concat()).await?);
-        let mut added = BTreeSet::from_iter(add);
+            BTreeMap::from_iter(self.db.members_among(group, &[add, remove].concat()).await?);
         let mut removed = BTreeSet::from_iter(remove);
-        added.retain(|person| !inside.contains(person) && !removed.contains(person));
-        removed.retain(|person| inside.contains(person));
-        let [added, removed] =
-            [added, removed].map(|people| Vec::from_iter(people.into_iter().cloned()));
-        if added.is_empty() && removed.is_empty() {
+        let (mut added, mut renewed) = (Vec::new(), Vec::new());
+        for &person in BTreeSet::from_iter(add).difference(&removed) {
+            match inside.get(person) {
+                None => added.push(person.clone()),
+                Some(&end) if end != expiry.or(end.filter(|at| *at > self.origin.at)) => {
+                    renewed.push(person.clone())
+                }
+                Some(_) => {}
+            }
+        }
+        removed.retain(|person| inside.contains_key(person));
+        let removed = Vec::from_iter(removed.into_iter().cloned());
+        let staying = [&added[..], &renewed].concat();
+        if staying.is_empty() && removed.is_empty() {
             return Ok(None);
         }
-        self.touch_members(group, &[&added[..], &removed].concat()).await?;
-        self.db.insert_members(group, &added, &self.origin).await?;
+        let expires_at = expiry.or(None);
+        self.touch_members(group, &[&staying[..], &removed].concat()).await?;
+        self.db.put_members(group, &staying, expires_at, &self.origin).await?;
         self.db.delete_members(group, &removed).await?;
         Ok(Some(Event::MembersChanged {
             group: group.clone(),
             added,
+            renewed,
+            expires_at,
             removed,
             by: self.origin.author(),
         }))

@@ -1,11 +1,12 @@
-use keylist::PersonName;
+use keylist::{PersonName, Time};
 use keyvouch_api::people::Group;
 
 use crate::db::prelude::*;
 
-row!(Group { name, members, from_provider, scim_id, created_at, created_by });
+row!(Group { name, members, from_provider, scim_id, owner, created_at, created_by });
 
-const GROUPS: &str = "SELECT *, (SELECT COUNT(*) FROM members WHERE group_name = name) AS members,
+pub(crate) const GROUPS: &str =
+    "SELECT *, (SELECT COUNT(*) FROM members WHERE group_name = name) AS members,
     (SELECT id FROM scim_groups WHERE group_name = name) AS scim_id FROM person_groups";
 
 impl Db {
@@ -33,22 +34,13 @@ impl Db {
 
     /// Foreign keys do not follow an update, so this copies the row, and moves the others over to it.
     pub(crate) async fn rename_group(&mut self, old: &Name, new: &Name) -> Result<()> {
-        let kept = "from_provider, created_at, created_by";
+        let kept = "from_provider, owner, created_at, created_by";
         self.run(sql!("INSERT INTO person_groups (name, seq, {kept}) SELECT $new, -seq, {kept} FROM person_groups WHERE name = $old")).await?;
         for table in ["members", "role_bindings", "scim_groups", "team_grants"] {
             self.run(sql!("UPDATE {table} SET group_name = $new WHERE group_name = $old")).await?;
         }
         self.delete_group(old).await?;
         self.run(sql!("UPDATE person_groups SET seq = -seq WHERE name = $new")).await
-    }
-
-    /// Whether SCIM or the groups claim decides who is in the group.
-    pub(super) async fn is_providers_group(&mut self, name: &Name) -> Result<bool> {
-        self.exists(sql!(
-            "SELECT 1 FROM person_groups WHERE name = $name AND from_provider IS NOT NULL
-             UNION ALL SELECT 1 FROM scim_groups WHERE group_name = $name"
-        ))
-        .await
     }
 
     /// The clusters into which a grant or a role of the group is a way.
@@ -65,23 +57,37 @@ impl Db {
         self.all(sql!("SELECT person FROM members WHERE group_name = $group")).await
     }
 
+    /// Those of `people` who are members, and until when.
     pub(super) async fn members_among(
         &mut self,
         group: &Name,
         people: &[PersonName],
-    ) -> Result<Vec<PersonName>> {
-        let sql = sql!("SELECT person FROM members WHERE group_name = $group");
+    ) -> Result<Vec<(PersonName, Option<Time>)>> {
+        let sql = sql!("SELECT person, expires_at FROM members WHERE group_name = $group");
         self.all_in(sql, "person", people).await
     }
 
-    pub(super) async fn insert_members(
+    pub(crate) async fn members_expired_by(
+        &mut self,
+        time: Time,
+    ) -> Result<Vec<(Name, PersonName)>> {
+        self.all(sql!(
+            "SELECT group_name, person FROM members WHERE expires_at < $time ORDER BY 1, 2"
+        ))
+        .await
+    }
+
+    pub(super) async fn put_members(
         &mut self,
         group: &Name,
         people: &[PersonName],
+        expires_at: Option<Time>,
         by: &Origin,
     ) -> Result<()> {
-        let row = |person| columns! { group_name: group, person, created_at: by.at, created_by: by.by, by_person: by.person, by_key: by.key };
-        self.insert_all("members", people.iter().map(row).collect(), "ON CONFLICT DO NOTHING").await
+        let row = |person| columns! { group_name: group, person, expires_at, created_at: by.at, created_by: by.by, by_person: by.person, by_key: by.key };
+        let renew =
+            "ON CONFLICT (group_name, person) DO UPDATE SET expires_at = excluded.expires_at";
+        self.insert_all("members", people.iter().map(row).collect(), renew).await
     }
 
     pub(super) async fn delete_members(

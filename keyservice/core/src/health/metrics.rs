@@ -57,6 +57,11 @@ impl Service {
         Ok(metrics)
     }
 
+    /// For how long in all this replica has held the write lock.
+    pub fn time_writing(&self) -> Duration {
+        self.store.time_writing()
+    }
+
     /// Fails unless this replica can serve nodes. Returns its [`Self::warnings`].
     pub async fn check_ready(&self) -> Result<Vec<String>> {
         self.catch_up().await?;

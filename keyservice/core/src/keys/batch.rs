@@ -3,7 +3,6 @@
 
 use std::collections::HashSet;
 
-use keyvouch_api::ItemProblem;
 use keyvouch_api::import::Import;
 use keyvouch_api::keys::{AddKey, AddedKey};
 use serde_json::value::{RawValue, to_raw_value};
@@ -26,7 +25,7 @@ pub(super) enum Kind {
 pub struct Granted<T> {
     /// What the caller's `keep` function returned for each accepted key, in request order.
     pub items: Vec<T>,
-    pub skipped: Vec<ItemProblem>,
+    pub skipped: Vec<(usize, Error)>,
     /// The indexes of the grants to people and groups that were created or renewed.
     pub team_grants: Vec<usize>,
 }
@@ -92,8 +91,7 @@ pub(super) async fn grant<T>(
             }
         }
     }
-    let skipped = if request.skip_invalid { refusals } else { refusals.fail_if_any()? };
-    let skipped = skipped.0.iter().map(|(index, error)| error.as_item(*index)).collect();
+    let Refusals(skipped) = if request.skip_invalid { refusals } else { refusals.fail_if_any()? };
 
     let mut team_grants = Vec::new();
     for (index, placed) in teams.into_iter().enumerate() {

@@ -2,7 +2,7 @@
 
 use keyvouch_api::ItemProblem;
 use keyvouch_api::import::{Import, Imported};
-use keyvouch_api::keys::AddedKey;
+use keyvouch_api::keys::{AddKey, AddedKey};
 
 use super::batch;
 use super::batch::{Granted, Kind};
@@ -38,14 +38,14 @@ impl Change for ImportGrants<'_> {
         let Self(cluster, request) = self;
 
         let keep = |index, key: AddedKey| (index, key.created, key.warnings);
-        let Granted { items, skipped: refused, team_grants } =
+        let Granted { items, skipped, team_grants } =
             batch::grant(write, cluster, request, Kind::Import, keep).await?;
         let mut imported = Imported {
             created: Vec::new(),
             grants_created: team_grants.len(),
             grants: team_grants,
             existing: 0,
-            refused,
+            refused: skipped.iter().map(|(index, error)| error.as_item(*index)).collect(),
             warnings: Vec::new(),
         };
         for (index, created, warnings) in items {
@@ -59,5 +59,20 @@ impl Change for ImportGrants<'_> {
                 .extend(warnings.into_iter().map(|detail| ItemProblem::warning(index, detail)));
         }
         Ok(imported)
+    }
+}
+
+impl Write<'_> {
+    /// Grants the keys that can be granted. Returns the grants by their index, and the refusals.
+    pub(crate) async fn grant_valid_keys(
+        &mut self,
+        cluster: &str,
+        keys: Vec<AddKey>,
+    ) -> Result<(Vec<(usize, AddedKey)>, Vec<(usize, Error)>)> {
+        self.actor.authorize(Action::ManageGrants(Some(cluster)))?;
+        let request = Import { keys, grants: Vec::new(), dry_run: false, skip_invalid: true };
+        let granted =
+            batch::grant(self, cluster, &request, Kind::Import, |index, key| (index, key)).await?;
+        Ok((granted.items, granted.skipped))
     }
 }

@@ -4,7 +4,7 @@ mod attribution;
 mod batch;
 pub mod import;
 pub mod pages;
-mod proposal;
+pub(crate) mod proposal;
 pub mod sql;
 
 use std::collections::HashSet;
@@ -13,12 +13,11 @@ use keylist::decision::{Form, Refusal, judge};
 use keylist::{Span, Time};
 use keyvouch_api::PartialListing;
 use keyvouch_api::import::Import;
-use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, ChangeExpiry, KeyFilter, KeyGrant};
+use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
 use keyvouch_api::people::Standing;
 
 use self::batch::{Granted, Kind};
 use crate::audit::event::KeySummary;
-use crate::grants::rules::GrantLimits;
 use crate::nodes::census::{Census, Detail};
 use crate::prelude::*;
 
@@ -152,56 +151,6 @@ impl Change for GrantKeys<'_> {
     }
 }
 
-/// Moves the end of the key grant with this id.
-#[derive(Clone)]
-pub struct SetKeyExpiry<'a>(pub &'a str, pub &'a str, pub ChangeExpiry);
-
-impl Change for SetKeyExpiry<'_> {
-    type Outcome = KeyGrant;
-    const URGENCY: Urgency = Urgency::Urgent;
-
-    fn action(&self) -> Action<'_> {
-        Action::ManageGrants(Some(self.0))
-    }
-
-    fn check(&self) -> Result<()> {
-        let ChangeExpiry { ttl, expires_at, never_expires, .. } = &self.2;
-        match [ttl.is_some(), expires_at.is_some(), *never_expires == Some(true)]
-            .iter()
-            .filter(|is| **is)
-            .count()
-        {
-            1 => Ok(()),
-            _ => Err(Error::exactly_one(&["ttl", "expires_at", "never_expires"])),
-        }
-    }
-
-    async fn apply(self, write: &mut Write<'_>) -> Result<KeyGrant> {
-        let Self(cluster, id, ChangeExpiry { ttl, expires_at, reason, .. }) = self;
-        let cluster = write.cluster(cluster).await?;
-        let mut grant = find(&mut write.db, &cluster, id).await?;
-        let before = grant.expires_at;
-        if let Some(at) = before.filter(|at| *at <= write.origin.at) {
-            return Err(Error::conflict(format!("the grant expired at {at}"))
-                .hint("make a new one with `keyvouch key add`"));
-        }
-        grant.expires_at =
-            GrantLimits::read(("options", None), ttl, expires_at, write.origin.at)?.expires_at;
-        if grant.expires_at != before {
-            grant.reason = reason.or(grant.reason);
-            write.update_key_grant(&cluster, &grant, ttl).await?;
-            write
-                .record(
-                    Some(&cluster.name),
-                    Event::KeyExpiryChanged { before, grant: KeySummary::of(&grant, ttl) },
-                )
-                .await?;
-        }
-        describe(&mut write.db, &cluster, std::slice::from_mut(&mut grant), None).await?;
-        Ok(grant)
-    }
-}
-
 #[derive(Clone)]
 pub struct RemoveKey<'a>(pub &'a str, pub &'a str);
 
@@ -217,13 +166,14 @@ impl Change for RemoveKey<'_> {
         let Self(cluster, id) = self;
         let cluster = write.cluster(cluster).await?;
         let grant = find(&mut write.db, &cluster, id).await?;
+        write.warn_if_owned(&grant.owner, "this grant");
         write.remove_key_grants(&cluster.name, std::slice::from_ref(&grant.id)).await?;
         write.record(Some(&cluster.name), Event::KeyRemoved(KeySummary::of(&grant, None))).await
     }
 }
 
 impl Write<'_> {
-    /// Stores the grant's expiry, person and reason.
+    /// Stores the grant's terms and person.
     pub(crate) async fn update_key_grant(
         &mut self,
         cluster: &ClusterRow,
@@ -243,7 +193,7 @@ impl Write<'_> {
     }
 }
 
-async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<KeyGrant> {
+pub(crate) async fn find(db: &mut Db, cluster: &ClusterRow, id: &str) -> Result<KeyGrant> {
     let listed_by = format!("key list {}", cluster.name);
     db.key_grant(&cluster.name, id)
         .await?

@@ -68,6 +68,7 @@ pub fn propose(key: AddKey, seq: i64, cluster: &ClusterRow, origin: &Origin) -> 
         created_at: origin.at,
         created_by: origin.by.clone(),
         last_used_at: None,
+        owner: None,
         nodes_matched: None,
         refused: None,
         person_expires_at: None,

@@ -5,7 +5,8 @@ use crate::db::prelude::*;
 
 row! { KeyGrant {
     id, seq, account, fingerprint, public_key, options, nodes, expires_at, person, break_glass,
-    reason, note, created_at, created_by, last_used_at; nodes_matched, refused, person_expires_at
+    reason, note, created_at, created_by, last_used_at, owner; nodes_matched, refused,
+    person_expires_at
 } }
 
 row! {
@@ -105,10 +106,14 @@ impl Db {
         grant: &KeyGrant,
         ttl: Option<Span>,
     ) -> Result<()> {
-        let KeyGrant { id, expires_at, person, reason, .. } = grant;
+        let KeyGrant { id, nodes, options, expires_at, person, reason, .. } = grant;
         self.record_spellings(person.iter().map(PersonName::as_str).collect()).await?;
-        self.update("key_grants", columns! { expires_at, ttl, person, reason }, sql!("id = $id"))
-            .await
+        self.update(
+            "key_grants",
+            columns! { nodes, options, expires_at, ttl, person, reason },
+            sql!("id = $id"),
+        )
+        .await
     }
 
     /// Returns the cluster and id of each key grant for this key.

@@ -184,7 +184,7 @@ impl Db {
         self.all(keys.then(sql!("UNION ALL")).then(teams)).await
     }
 
-    pub(super) async fn granted_rsa_keys(&mut self, cluster: &Name) -> Result<Vec<Fingerprint>> {
+    pub(crate) async fn granted_rsa_keys(&mut self, cluster: &Name) -> Result<Vec<Fingerprint>> {
         let mut keys = Vec::new();
         for view in VIEWS {
             let sql = sql!(

@@ -3,6 +3,7 @@
 pub(crate) mod census;
 pub mod enrolment;
 pub mod removal;
+pub mod renaming;
 pub mod sql;
 
 use std::collections::HashMap;
@@ -141,7 +142,7 @@ impl Change for RelabelNode<'_> {
 }
 
 impl Write<'_> {
-    /// Stores the node's labels and status, and renews the cluster's list so that the node syncs.
+    /// Stores the node's name, labels and status, and renews the cluster's list so that the node syncs.
     pub(crate) async fn change_node(&mut self, cluster: &ClusterRow, node: &NodeRow) -> Result<()> {
         self.touch(cluster).cluster.nodes_revision += 1;
         if node.status != NodeStatus::Active {

@@ -325,12 +325,12 @@ impl Db {
     /// Stores the labels and status that the node has from the generation `next` on.
     pub(super) async fn update_node(&mut self, n: &NodeRow, next: Generation) -> Result<()> {
         self.run(sql!(
-            "INSERT INTO node_versions (node, until_epoch, until_counter, labels, status)
-             SELECT id, $next.epoch, $next.counter, labels, status FROM nodes
-             WHERE id = $n.id AND (labels <> $n.labels OR status <> $n.status) ON CONFLICT DO NOTHING"
+            "INSERT INTO node_versions (node, until_epoch, until_counter, name, labels, status)
+             SELECT id, $next.epoch, $next.counter, name, labels, status FROM nodes
+             WHERE id = $n.id AND (name <> $n.name OR labels <> $n.labels OR status <> $n.status) ON CONFLICT DO NOTHING"
         ))
         .await?;
-        self.update("nodes", columns! { ; n { labels, status } }, sql!("id = $n.id")).await
+        self.update("nodes", columns! { ; n { name, labels, status } }, sql!("id = $n.id")).await
     }
 
     pub(crate) async fn update_node_ssh(&mut self, n: &NodeRow) -> Result<()> {

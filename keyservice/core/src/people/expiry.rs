@@ -15,10 +15,7 @@ impl Write<'_> {
         if expires_at == person.expires_at {
             return Ok(None);
         }
-        if let Some(at) = expires_at.filter(|at| *at <= self.origin.at) {
-            return Err(Error::invalid("expires_at", format!("{at} is in the past"))
-                .hint("to end the person's access now, run `keyvouch person suspend`"));
-        }
+        self.warn_if_owned(&person.owner, &person.name);
         self.before_changing(&person.name).await?;
         self.db.update_expiry(&person.name, expires_at).await?;
         self.touch_attributed_keys(&person.name).await?;

@@ -8,10 +8,10 @@ use keyvouch_api::ItemProblem;
 use keyvouch_api::import::{ImportPeople, ImportedPeople, ImportedPerson, NewPerson};
 use keyvouch_api::people::{CreateGroup, CreatePerson, Person, RegisterKey, Standing};
 
-use super::keys::{AddPersonKey, plain_key};
+use super::keys::{AddPersonKey, is_revoked_apart_from, plain_key};
 use super::names;
 use super::names_sql::fold;
-use crate::grants::rules::outlasts;
+use crate::grants::rules::{Expiry, outlasts};
 use crate::prelude::*;
 
 impl Change for &ImportPeople {
@@ -53,7 +53,9 @@ impl Change for &ImportPeople {
         }
         for (group, indexes) in members {
             let names = Vec::from_iter(indexes.iter().map(|&index| people[index].name.clone()));
-            if let Some(event) = write.change_members(&group, &names, &[]).await? {
+            if let Some(event) =
+                write.change_members(&group, (&names, Expiry::Unchanged), &[]).await?
+            {
                 write.record(None, event).await?;
             }
             indexes.into_iter().for_each(|index| people[index].groups_joined.push(group.clone()));
@@ -243,13 +245,7 @@ async fn add_key(
         return Ok(Ok(None));
     }
     if write.db.person_key(&key).await?.is_none() {
-        if write
-            .db
-            .revocations_banning(&key)
-            .await?
-            .iter()
-            .any(|found| !found.binds_person || found.person.as_ref() != Some(&person.name))
-        {
+        if is_revoked_apart_from(&mut write.db, &key, &person.name).await? {
             return Ok(Err(format!("{key} is revoked")));
         } else if write.db.was_registered(&key).await? {
             return Ok(Err(format!(
@@ -285,6 +281,6 @@ async fn still_active(db: &mut Db, request: &ImportPeople) -> Result<Vec<PersonN
 }
 
 /// The name as an argument of a command that we suggest.
-fn quoted(name: &PersonName) -> String {
+pub(crate) fn quoted(name: &PersonName) -> String {
     shlex::try_quote(name.as_str()).map_or_else(|_| "NAME".into(), Into::into)
 }

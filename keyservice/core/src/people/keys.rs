@@ -41,6 +41,7 @@ impl Change for AddPersonKey<'_> {
             return Ok((known.clone(), false));
         }
         write.check_sign_in_key(&person.name).await?;
+        write.warn_if_owned(&person.keys_owner, format_args!("the keys of {}", person.name));
         let origin = write.origin.clone();
         let key = write.register(&person, key, request.note.or(comment), &origin).await?;
         let event = Event::KeyRegistered {
@@ -77,6 +78,7 @@ impl Change for RemovePersonKey<'_> {
         if write.actor.sign_in_key() != Some(key) {
             write.check_sign_in_key(&person.name).await?;
         }
+        write.warn_if_owned(&person.keys_owner, format_args!("the keys of {}", person.name));
         let break_glass = write.break_glass().await?;
         let grants = write.unregister(key).await?;
         let harms = write.lost_break_glass(break_glass).await?;
@@ -224,6 +226,16 @@ pub(crate) async fn owns_key(db: &mut Db, actor: &Actor, key: Option<Fingerprint
 /// owner does not count: that is no sign of theft, and bans the owner's other keys anyway.
 pub(crate) async fn is_suspect(db: &mut Db, key: &Fingerprint) -> Result<bool> {
     Ok(db.revocations_banning(key).await?.iter().any(|revocation| !revocation.binds_person))
+}
+
+/// Whether the key is banned anywhere, other than by a revocation or suspension of `person`.
+pub(crate) async fn is_revoked_apart_from(
+    db: &mut Db,
+    key: &Fingerprint,
+    person: &PersonName,
+) -> Result<bool> {
+    let revocations = db.revocations_banning(key).await?;
+    Ok(revocations.iter().any(|found| !found.binds_person || found.person.as_ref() != Some(person)))
 }
 
 /// Parses a key line that has no options into its key and comment.

@@ -6,13 +6,15 @@ pub mod keys;
 pub mod names;
 pub mod names_sql;
 pub mod offboarding;
-mod renaming;
+pub mod renaming;
 pub mod sql;
 
 use keylist::{Account, PersonName};
 use keyvouch_api::people::{ChangePerson, CreatePerson, Person, PersonFilter, StopPerson};
 
+use crate::access::effects::{Subjects, Watched};
 use crate::accounts::ids::AccountChange;
+use crate::grants::rules::Expiry;
 use crate::prelude::*;
 use crate::{bots, groups};
 
@@ -59,29 +61,47 @@ impl Change for EditPerson<'_> {
 
     async fn prepare(&self, _: &Service, _: &Actor) -> Result<Urgency> {
         // A new login name ends the person's access to the account with the old name.
-        let takes_away =
-            self.1.suspended == Some(true) || self.1.login.is_some() || self.1.expires_at.is_some();
+        let takes_away = self.1.suspended == Some(true)
+            || self.1.login.is_some()
+            || self.1.expires_at.is_some()
+            || self.1.ttl.is_some();
         Ok(if takes_away { Urgency::Urgent } else { Urgency::Ordinary })
     }
 
-    async fn apply(self, write: &mut Write<'_>) -> Result<Person> {
-        let Self(
-            name,
-            ChangePerson { login, suspended, expires_at, never_expires, uid, gid, shell, force },
-        ) = self;
+    fn is_dry_run(&self) -> bool {
+        self.1.dry_run == Some(true)
+    }
 
+    async fn apply(self, write: &mut Write<'_>) -> Result<Person> {
+        let Self(name, request) = self;
+        let ChangePerson {
+            login,
+            suspended,
+            ttl,
+            expires_at,
+            never_expires,
+            uid,
+            gid,
+            shell,
+            force,
+            ..
+        } = request;
         let mut person = find(&mut write.db, name).await?;
-        match (expires_at, never_expires == Some(true)) {
-            (Some(_), true) => return Err(Error::exactly_one(&["expires_at", "never_expires"])),
-            (None, false) => {}
-            (at, _) => {
-                if let Some(event) = write.set_expiry(&mut person, at).await? {
-                    write.record(None, event).await?;
-                }
-            }
+        let expiry = Expiry::read(ttl, expires_at, never_expires, write.origin.at);
+        let expiry =
+            expiry.map_err(|error| match expires_at.is_some_and(|at| at <= write.origin.at) {
+                true => error.hint("to end the person's access now, run `keyvouch person suspend`"),
+                false => error,
+            })?;
+        let expires_at = expiry.or(person.expires_at);
+        if let Some(event) = write.set_expiry(&mut person, expires_at).await? {
+            write.record(None, event).await?;
         }
         let change = AccountChange { uid, gid, shell };
         if let Some(event) = write.change_account(&mut person, change, force == Some(true)).await? {
+            write.warnings.extend(person.owner.iter().map(|source| {
+                format!("the source `{source}` owns {}, so its next apply will undo whatever of this its files set otherwise", person.name)
+            }));
             write.record(None, event).await?;
         }
         let has_new_login = write.set_login(&mut person, login, force == Some(true)).await?;
@@ -104,6 +124,17 @@ impl Change for EditPerson<'_> {
             _ => {}
         }
         Ok(person)
+    }
+}
+
+impl Watched for EditPerson<'_> {
+    fn wants_effects(&self) -> bool {
+        let ChangePerson { ttl, expires_at, never_expires, suspended, .. } = self.1;
+        suspended.is_none() && (ttl.is_some() || expires_at.is_some() || never_expires.is_some())
+    }
+
+    async fn subjects(&self, db: &mut Db) -> Result<Subjects> {
+        Ok(Subjects::of_people(vec![find(db, self.0).await?.name]))
     }
 }
 
@@ -150,6 +181,7 @@ impl Write<'_> {
         };
         names::check_login(&mut self.db, &person.name, &login, force).await?;
         self.before_changing(&person.name).await?;
+        self.warn_if_owned(&person.owner, &person.name);
         person.login = Some(login);
         self.db.update_person(person).await?;
         Ok(true)

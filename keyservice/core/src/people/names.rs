@@ -10,6 +10,7 @@ use crate::db::Db;
 use crate::error::{Error, Result};
 
 /// The people and revocations that match the names given to `load`, ignoring case.
+#[derive(Default)]
 pub(crate) struct Names {
     /// Keyed by lowercase name. Older releases allowed people whose names differ only in case.
     people: HashMap<String, Vec<PersonName>>,

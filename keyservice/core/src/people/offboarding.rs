@@ -51,6 +51,9 @@ impl Change for RemovePerson<'_> {
     async fn apply(self, write: &mut Write<'_>) -> Result<Revoked> {
         let Self(name, request) = self;
         let person = super::find(&mut write.db, name).await?;
+        write.warnings.extend(person.owner.iter().map(|source| {
+            format!("the source `{source}` owns {}; its applies will skip them, so take them out of its files", person.name)
+        }));
         let stop = write.stop(RevocationKind::Removal, &person, request.reason).await?;
         write.report(stop).await
     }

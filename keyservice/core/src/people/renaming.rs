@@ -1,9 +1,11 @@
-//! Giving a person another name, as an identity provider may. All that they have and have made goes
+//! Giving a person another name. All that they have and have made goes
 //! with them, and so does every revocation of them. Their login name stays.
 
 use keylist::PersonName;
+use keyvouch_api::people::{Person, RenamePerson, Source};
 
 use super::names;
+use crate::access::effects::{Subjects, Watched};
 use crate::prelude::*;
 
 /// Each table, with its columns that hold a person's name.
@@ -25,7 +27,50 @@ const NAMED_IN: [(&str, &[&str]); 16] = [
     ("team_grants", &["person", "by_person"]),
     ("tokens", &["by_person"]),
 ];
-const KEPT: &str = "login, person_id, uid, gid, shell, suspended_at, expires_at, held_back, sign_in_by, created_at, created_by";
+const KEPT: &str = "login, person_id, uid, gid, shell, suspended_at, expires_at, held_back, sign_in_by, owner, keys_owner, created_at, created_by";
+
+#[derive(Clone)]
+pub struct GiveNewName<'a>(pub &'a str, pub RenamePerson);
+
+impl Change for GiveNewName<'_> {
+    type Outcome = Person;
+    const URGENCY: Urgency = Urgency::Long("person.rename");
+
+    fn action(&self) -> Action<'_> {
+        Action::ManagePeople
+    }
+
+    fn is_dry_run(&self) -> bool {
+        self.1.dry_run == Some(true)
+    }
+
+    async fn apply(self, write: &mut Write<'_>) -> Result<Person> {
+        let Self(old, RenamePerson { name, .. }) = self;
+        let person = super::find(&mut write.db, old).await?;
+        if person.source == Source::Scim {
+            return Err(Error::conflict(format!("SCIM decides the name of {}", person.name))
+                .hint("change it at the identity provider"));
+        }
+        if let Some(event) = write.rename_person(&person.name, &name).await? {
+            write.warnings.extend(person.owner.or(person.keys_owner).map(|source| {
+                format!("the files of the source `{source}` name {}; put {name} there before its next apply", person.name)
+            }));
+            write.record(None, event).await?;
+        }
+        super::find(&mut write.db, name.as_str()).await
+    }
+}
+
+/// Only the keys that were attributed to the new name can gain or lose.
+impl Watched for GiveNewName<'_> {
+    async fn subjects(&self, db: &mut Db) -> Result<Subjects> {
+        let mut keys = Vec::new();
+        for name in db.spellings(self.1.name.as_str()).await? {
+            keys.extend(db.attributed_keys(&name).await?.into_iter().map(|(key, _)| key));
+        }
+        Ok(Subjects { keys, ..Subjects::default() })
+    }
+}
 
 impl Write<'_> {
     /// Returns the audit event, or `None` if the name stays.

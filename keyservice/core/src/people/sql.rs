@@ -8,7 +8,15 @@ use keyvouch_api::people::{Person, PersonKey, Source};
 use crate::db::prelude::*;
 
 row!(PersonKey { fingerprint, person, public_key, note, created_at, created_by });
-row!(Person { name, login, uid, gid, shell, suspended_at, expires_at, held_back, sign_in_by, created_at, created_by; source, identity, groups, keys });
+row!(Person { name, login, uid, gid, shell, suspended_at, expires_at, held_back, sign_in_by, owner, keys_owner, created_at, created_by; source, identity, groups, groups_until, keys });
+
+row! {
+    pub(crate) struct MemberRow {
+        pub group as "group_name": Name,
+        pub person: PersonName,
+        pub expires_at: Option<Time>,
+    }
+}
 
 impl Db {
     pub(crate) async fn person(&mut self, name: &str) -> Result<Option<Person>> {
@@ -31,10 +39,10 @@ impl Db {
 
     async fn add_details(&mut self, people: &mut [Person]) -> Result<()> {
         let names: Vec<_> = people.iter().map(|person| person.name.clone()).collect();
-        let members = sql!("SELECT person, group_name FROM members WHERE 1 = 1");
-        let mut members: Vec<(PersonName, Name)> = self.all_in(members, "person", &names).await?;
+        let members = sql!("SELECT * FROM members WHERE COALESCE(expires_at > $self.now, TRUE)");
+        let mut members: Vec<MemberRow> = self.all_in(members, "person", &names).await?;
         let mut keys = self.keys_of(&names).await?;
-        members.sort();
+        members.sort_by(|a, b| a.group.cmp(&b.group));
         keys.sort_by_key(|key| key.created_at);
         let mut identities = self.identities_of(&names).await?;
         let provisioned = self.scim_people_among(&names).await?;
@@ -45,9 +53,10 @@ impl Db {
                 Some(_) => Source::Sso,
                 None => Source::Local,
             };
-            person.groups.extend(
-                members.extract_if(.., |member| member.0 == person.name).map(|member| member.1),
-            );
+            for member in members.extract_if(.., |member| member.person == person.name) {
+                person.groups_until.extend(member.expires_at.map(|at| (member.group.clone(), at)));
+                person.groups.push(member.group);
+            }
             person.keys.extend(keys.extract_if(.., |key| key.person == person.name));
         }
         Ok(())
@@ -148,7 +157,7 @@ impl Db {
     }
 
     /// The name of a person who was removed, and who had this name or login in any letter case.
-    pub(super) async fn removed_person(&mut self, name: &str) -> Result<Option<PersonName>> {
+    pub(crate) async fn removed_person(&mut self, name: &str) -> Result<Option<PersonName>> {
         let spellings = self.spellings(name).await?;
         let removed = || sql!("SELECT person FROM revocations WHERE kind = 'removal'");
         self.first(

@@ -103,7 +103,13 @@ impl Fork {
     pub fn overruling(&self, entry: &Entry, event: &Event) -> Option<Finding> {
         let Effect { gives, takes } = event.effect();
         let may_give = gives > Reach::Nothing
-            || matches!(event, Event::KeyExpiryChanged { .. } | Event::PersonExpiryChanged { .. });
+            || matches!(
+                event,
+                Event::KeyChanged { .. }
+                    | Event::GrantChanged { .. }
+                    | Event::PersonExpiryChanged { .. }
+                    | Event::RoleExpiryChanged { .. }
+            );
         let is_overruled = may_give
             && !self.subjects.is_empty()
             && [sets(entry, event), needs(entry, event)]
@@ -157,19 +163,25 @@ fn sets(entry: &Entry, event: &Event) -> Vec<String> {
         }
         SshSettingsChanged { .. } | AdminTokenReset { .. } => own(&cluster),
         NodeRelabelled { id, .. }
+        | NodeRenamed { id, .. }
         | RouteChanged { id, .. }
         | HostKeysChanged { id, .. }
         | TokenRotated { id, .. }
         | TokenGivenToBot { id, .. }
         | JoinTokenGivenToBot { id, .. } => own(id),
-        KeyExpiryChanged { grant, .. } => own(&grant.id),
+        KeyChanged { grant, .. } => own(&grant.id),
+        GrantChanged { grant, .. } => own(&grant.id),
+        RoleExpiryChanged { binding, .. } => own(&binding.id),
         PersonExpiryChanged { person, .. } | PersonAccountChanged { person, .. } => own(person),
         KeyRegistered { fingerprint, .. } | KeyUnregistered { fingerprint, .. } => {
             vec![format!("key {fingerprint}")]
         }
-        MembersChanged { group, added, removed, .. } => {
-            added.iter().chain(removed).map(|person| format!("member {group} {person}")).collect()
-        }
+        MembersChanged { group, added, renewed, removed, .. } => added
+            .iter()
+            .chain(renewed)
+            .chain(removed)
+            .map(|person| format!("member {group} {person}"))
+            .collect(),
         PersonCreated { person, login, .. } | PersonChanged { person, login } => {
             names(person, login)
         }

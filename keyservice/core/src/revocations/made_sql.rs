@@ -20,8 +20,8 @@ const KINDS: [(&str, &str, [&str; 4]); 8] = [
     ),
     ("key_grant", "key_grants", ["id", "cluster", "fingerprint", "expires_at"]),
     ("grant", "team_grants", ["id", "cluster", "COALESCE(person, group_name, bot)", "expires_at"]),
-    ("role", "role_bindings", ["id", "cluster", "COALESCE(person, group_name, bot)", NEVER]),
-    ("membership", "members", ["group_name", NONE, "person", NEVER]),
+    ("role", "role_bindings", ["id", "cluster", "COALESCE(person, group_name, bot)", "expires_at"]),
+    ("membership", "members", ["group_name", NONE, "person", "expires_at"]),
     ("invitation", "invitations", ["id", NONE, "person", "expires_at"]),
 ];
 const NONE: &str = "CAST(NULL AS TEXT)";

@@ -8,6 +8,7 @@ use keyvouch_api::revocations::{Ban, Revocation, RevocationKind, Revoke};
 
 use super::bans::{AppliedRevocation, Target, bans_of_key};
 use super::follow_up::FollowUp;
+use crate::grants::rules::Expiry;
 use crate::people::keys::owns_key;
 use crate::prelude::*;
 
@@ -169,8 +170,12 @@ impl Write<'_> {
                     self.remove_team_grant(cluster, &id()?).await?
                 }
                 (MadeKind::Membership, _, Some(person)) => {
-                    self.change_members(&id()?, &[], &[person.parse().map_err(unreadable)?])
-                        .await?;
+                    self.change_members(
+                        &id()?,
+                        (&[], Expiry::Unchanged),
+                        &[person.parse().map_err(unreadable)?],
+                    )
+                    .await?;
                 }
                 (MadeKind::Key | MadeKind::Grant | MadeKind::Membership, ..) => {}
             }

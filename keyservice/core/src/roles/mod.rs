@@ -4,7 +4,9 @@ pub mod sql;
 
 use keyvouch_api::roles::{AddRole, Role, RoleBinding};
 
+use crate::access::effects::{Requesters, Subjects, Watched};
 use crate::clusters::lookup::find_cluster;
+use crate::grants::rules::{Expiry, outlasts};
 use crate::prelude::*;
 use crate::{people, secret};
 
@@ -34,8 +36,13 @@ impl Change for AddRole {
         Action::hand_out(self.role, &self.cluster)
     }
 
+    fn is_dry_run(&self) -> bool {
+        self.dry_run == Some(true)
+    }
+
     async fn apply(self, write: &mut Write<'_>) -> Result<(RoleBinding, bool)> {
-        let Self { person, group, bot, role, cluster } = self;
+        let Self { person, group, bot, role, cluster, ttl, expires_at, never_expires, .. } = self;
+        let expiry = Expiry::read(ttl, expires_at, never_expires, write.origin.at)?;
         check_scope(&mut write.db, role, &cluster).await?;
         if role == Role::Provisioner && bot.is_none() {
             return Err(Error::invalid("role", "only a bot or a token can be a provisioner")
@@ -49,16 +56,67 @@ impl Change for AddRole {
             bot,
             role,
             cluster,
+            expires_at: expiry.or(None),
+            owner: None,
             created_at: write.origin.at,
             created_by: write.origin.by.clone(),
         };
         if let Some(same) = write.db.same_role_binding(&binding).await? {
-            return Ok((same, false));
+            return Ok((write.set_role_expiry(same, expiry).await?, false));
         }
+        write.check_own_role_lasts(&binding)?;
         write.db.insert_role_binding(&binding, &write.origin).await?;
         let event = Event::RoleAdded { binding: binding.clone(), by: write.origin.author() };
         write.record(binding.cluster.as_ref(), event).await?;
         Ok((binding, true))
+    }
+}
+
+impl Watched for AddRole {
+    fn wants_effects(&self) -> bool {
+        self.ttl.is_some() || self.expires_at.is_some() || self.never_expires.is_some()
+    }
+
+    async fn subjects(&self, db: &mut Db) -> Result<Subjects> {
+        let person = people::check_holder(db, &self.person, &self.group, &self.bot).await?;
+        Ok(Subjects {
+            cluster: self.cluster.clone(),
+            requesters: person.map_or(Requesters::All, Requesters::Only),
+            ..Subjects::default()
+        })
+    }
+}
+
+impl Write<'_> {
+    async fn set_role_expiry(&mut self, old: RoleBinding, expiry: Expiry) -> Result<RoleBinding> {
+        let before = old.expires_at;
+        let left = before.filter(|at| *at > self.origin.at);
+        let binding = RoleBinding { expires_at: expiry.or(left), ..old };
+        if binding.expires_at != before {
+            if outlasts(binding.expires_at, before) {
+                self.check_own_role_lasts(&binding)?;
+            }
+            self.require_remaining_admin().await?;
+            self.db.set_role_expiry(&binding).await?;
+            self.warn_if_owned(&binding.owner, "this role");
+            let event = Event::RoleExpiryChanged { before, binding: binding.clone() };
+            self.record(binding.cluster.as_ref(), event).await?;
+        }
+        Ok(binding)
+    }
+
+    /// Otherwise anybody could undo the expiry of their own role.
+    fn check_own_role_lasts(&self, binding: &RoleBinding) -> Result<()> {
+        let cluster = binding.cluster.as_ref().map(Name::as_str);
+        let needed = if binding.role == Role::Viewer { Role::Operator } else { binding.role };
+        match self.actor.permissions.end_of_role(needed, cluster) {
+            Some(end) if outlasts(binding.expires_at, Some(end)) => Err(Error::forbidden(format!(
+                "your own role ends at {end}, and you cannot give one for longer"
+            ))
+            .field("expires_at")
+            .hint("give an expiry, or ask an admin")),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -79,6 +137,7 @@ impl Change for RemoveRole<'_> {
         let binding = find_binding(&mut write.db, id).await?;
         write.actor.authorize(Action::hand_out(binding.role, &binding.cluster))?;
         write.require_remaining_admin().await?;
+        write.warn_if_owned(&binding.owner, "this role");
         write.db.delete_role_binding(&binding.id).await?;
         write.record(binding.cluster.as_ref(), Event::RoleRemoved(binding.clone())).await
     }

@@ -9,6 +9,7 @@ use super::patch::{Operation, Verb};
 use super::sql::{ScimGroup, Slice};
 use super::users::Edit;
 use super::values::{INVALID_PATH, INVALID_VALUE, MUTABILITY, items, scalar};
+use crate::grants::rules::Expiry;
 use crate::groups::urgency;
 use crate::prelude::*;
 use crate::secret;
@@ -168,7 +169,9 @@ impl Change for SetGroup<'_> {
             write.record(None, Event::ScimGroupSet(new.clone())).await?;
         }
         let [joining, leaving] = wanted.difference(&mut write.db, &new.group).await?;
-        if let Some(event) = write.store_members(&new.group, &joining, &leaving).await? {
+        if let Some(event) =
+            write.store_members(&new.group, (&joining, Expiry::Unchanged), &leaving).await?
+        {
             write.record_for_provider(event).await?;
         }
         match edit {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::patch::{self, Operation, Verb};
 use super::sql::{ListedUser, ScimUser, Slice};
 use super::values::{Flag, INVALID_PATH, INVALID_VALUE, MUTABILITY, Object, optional, required};
+use crate::grants::rules::Expiry;
 use crate::people::names;
 use crate::prelude::*;
 use crate::{people, secret};
@@ -410,8 +411,9 @@ impl Write<'_> {
 
     pub(crate) async fn leave_scim_groups(&mut self, person: &PersonName) -> Result<()> {
         for group in self.db.scim_groups_of(person).await? {
-            if let Some(event) =
-                self.store_members(&group, &[], std::slice::from_ref(person)).await?
+            if let Some(event) = self
+                .store_members(&group, (&[], Expiry::Unchanged), std::slice::from_ref(person))
+                .await?
             {
                 self.record_for_provider(event).await?;
             }

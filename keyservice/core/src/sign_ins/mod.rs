@@ -18,6 +18,7 @@ use keyvouch_api::sign_ins::{
 use crate::audit::event::Registration;
 use crate::auth::permissions::why_stopped;
 use crate::db::{Maker, Origin, WithMaker};
+use crate::grants::rules::Expiry;
 use crate::grants::rules::lifetime;
 use crate::people::keys::registration;
 use crate::people::names;
@@ -180,8 +181,13 @@ impl Change for Invite {
         };
         for group in groups {
             let group = groups::find(&mut write.db, group.as_str()).await?.name;
-            if let Some(event) =
-                write.change_members(&group, std::slice::from_ref(&person.name), &[]).await?
+            if let Some(event) = write
+                .change_members(
+                    &group,
+                    (std::slice::from_ref(&person.name), Expiry::Unchanged),
+                    &[],
+                )
+                .await?
             {
                 write.record_side_effect(None, event).await?;
             }

@@ -10,6 +10,7 @@ use keyvouch_api::ssh::{Release, ShortGrant};
 use super::sql::TokenBasis;
 use crate::audit::event::ShortGrantSummary;
 use crate::auth::permissions::Permissions;
+use crate::grants::rules::outlasts;
 use crate::prelude::*;
 
 /// How long an expired short grant stays in the cluster's list, so its node can report a login.
@@ -119,14 +120,18 @@ impl Write<'_> {
     /// Whether the token still has what allowed its short grants: a role or an on-request grant.
     async fn still_holds(
         &mut self,
-        TokenBasis { token, cluster, basis }: &TokenBasis,
+        TokenBasis { token, cluster, basis, expires_at }: &TokenBasis,
     ) -> Result<bool> {
         let Some(token) = self.db.token(token.as_str()).await? else { return Ok(false) };
         let Ok(permissions) = Permissions::of_token(&mut self.db, &token).await? else {
             return Ok(false);
         };
         let Some(basis) = basis else {
-            return Ok(permissions.has(Role::Operator, Some(cluster.as_str())));
+            let cluster = Some(cluster.as_str());
+            let end = permissions.end_of_role(Role::Operator, cluster);
+            return Ok(
+                permissions.has(Role::Operator, cluster) && !outlasts(Some(*expires_at), end)
+            );
         };
         let grant = self.db.team_grant(cluster, basis.as_str()).await?;
         Ok(grant.is_some_and(|grant| grant.bot.as_ref() == permissions.bot_with_grants()))

@@ -3,6 +3,7 @@
 use keylist::accounts::{PersonId, Privileges};
 use keylist::{Account, Options, Selector, Span, Time};
 use keyvouch_api::grants::TeamGrant;
+use keyvouch_api::roles::Role;
 use keyvouch_api::ssh::Ask;
 
 use super::options;
@@ -21,6 +22,8 @@ pub struct Rights {
     person_id: Option<PersonId>,
     /// When the person's access ends.
     expires_at: Option<Time>,
+    /// When the actor stops being an operator.
+    role_ends_at: Option<Time>,
     /// The unexpired grants, ordinary and on-request, to the actor or their groups, oldest first.
     grants: Vec<TeamGrant>,
 }
@@ -63,6 +66,7 @@ impl Rights {
             let is_viewer = actor.may(Action::View(Some(cluster.as_str())));
             if is_viewer || !grants.is_empty() {
                 all.push(Self {
+                    role_ends_at: permissions.end_of_role(Role::Operator, Some(cluster.as_str())),
                     cluster,
                     is_operator,
                     is_viewer,
@@ -103,7 +107,10 @@ impl Rights {
             return Ok(Authorization {
                 account: preferred.cloned().ok_or_else(unnamed)?,
                 options: options::narrowed(None, purpose)?,
-                expires_at: end_after(ask.ttl.unwrap_or(DEFAULT_TTL)),
+                expires_at: self
+                    .role_ends_at
+                    .into_iter()
+                    .fold(end_after(ask.ttl.unwrap_or(DEFAULT_TTL)), Time::min),
                 basis: None,
                 person_id: None,
                 privileges: Privileges::default(),

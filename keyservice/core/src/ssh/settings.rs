@@ -52,6 +52,7 @@ impl Change for SetSshSettings<'_> {
         if settings == before {
             return Ok(settings);
         }
+        write.warn_if_owned(&cluster.owner, format_args!("the settings of {}", cluster.name));
         write.db.put_ssh_settings(&cluster.name, &settings).await?;
         let event = Event::SshSettingsChanged { before, settings: settings.clone() };
         write.record(Some(&cluster.name), event).await?;

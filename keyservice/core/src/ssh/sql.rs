@@ -36,6 +36,8 @@ row! {
         pub cluster: Name,
         /// The id of the on-request grant that was used, or `None` if the token's role was.
         pub basis: Option<Name>,
+        /// When the last of those short grants ends.
+        pub expires_at: Time,
     }
 }
 
@@ -52,11 +54,13 @@ const STILL_HAS_ITS_BASIS: &str = "
             AND (s.by_key IS NULL OR s.by_key IN (SELECT by_key FROM identities i WHERE i.person = p.name)
                 OR s.by_key IN (SELECT fingerprint FROM person_keys k WHERE k.person = p.name)) AND (
                 s.basis IS NULL AND EXISTS (SELECT 1 FROM held_roles r WHERE r.person = p.name
-                    AND r.role <> 'viewer' AND COALESCE(r.cluster, s.cluster) = s.cluster)
+                    AND r.role <> 'viewer' AND COALESCE(r.cluster, s.cluster) = s.cluster
+                    AND COALESCE(r.expires_at >= s.expires_at, TRUE))
                 OR EXISTS (SELECT 1 FROM team_grants g WHERE g.id = s.basis
                     AND (s.purpose = 'jump' OR COALESCE(g.account, p.login) = s.account)
                     AND (g.person = p.name
-                        OR g.group_name IN (SELECT group_name FROM members m WHERE m.person = p.name))
+                        OR g.group_name IN (SELECT group_name FROM members m
+                            WHERE m.person = p.name AND COALESCE(m.expires_at >= s.expires_at, TRUE)))
                     AND (s.fresh = 1
                         OR s.fingerprint IN (SELECT fingerprint FROM person_keys o WHERE o.person = p.name))))))";
 
@@ -64,7 +68,7 @@ const HAS_NO_OPEN_LOGIN: &str = "NOT EXISTS (SELECT 1 FROM logins l
     WHERE l.fingerprint = short_grants.fingerprint AND l.node || '' = short_grants.node_id AND l.ended_at IS NULL)";
 
 impl Db {
-    pub(super) async fn ssh_settings(&mut self, cluster: &Name) -> Result<SshSettings> {
+    pub(crate) async fn ssh_settings(&mut self, cluster: &Name) -> Result<SshSettings> {
         let sql = sql!("SELECT * FROM ssh_settings WHERE cluster = $cluster");
         Ok(self.first(sql).await?.unwrap_or_default())
     }
@@ -175,10 +179,22 @@ impl Db {
         .await
     }
 
+    /// Ends the short grants under an on-request grant: all, or those that last beyond `after`.
+    pub(crate) async fn unlist_short_grants_under(
+        &mut self,
+        basis: &Name,
+        after: Option<Time>,
+    ) -> Result<Vec<ShortGrant>> {
+        let unlist = sql!(
+            "UPDATE short_grants SET listed = 0 WHERE listed = 1 AND revocation IS NULL AND basis = $basis"
+        );
+        self.all(unlist.and("expires_at > ?", &after).then(sql!("RETURNING *"))).await
+    }
+
     pub(super) async fn token_bases(&mut self) -> Result<Vec<TokenBasis>> {
         self.all(sql!(
-            "SELECT DISTINCT token, cluster, basis FROM short_grants
-             WHERE listed = 1 AND revocation IS NULL AND token || '' IS NOT NULL"
+            "SELECT token, cluster, basis, MAX(expires_at) AS expires_at FROM short_grants
+             WHERE listed = 1 AND revocation IS NULL AND token || '' IS NOT NULL GROUP BY 1, 2, 3"
         ))
         .await
     }

@@ -6,6 +6,7 @@ use keylist::{Note, PersonName};
 use keyvouch_api::people::Group;
 
 use super::settings;
+use crate::grants::rules::Expiry;
 use crate::prelude::*;
 
 impl Write<'_> {
@@ -21,6 +22,7 @@ impl Write<'_> {
         if from_provider == group.from_provider {
             return Ok(());
         }
+        self.warn_if_owned(&group.owner, format_args!("the group {}", group.name));
         self.db.set_from_provider(&group.name, from_provider.as_ref()).await?;
         if let Some(value) = &from_provider {
             settings::find(&mut self.db).await?;
@@ -29,8 +31,9 @@ impl Write<'_> {
             let inside = BTreeSet::from_iter(inside.map(|(person, _)| person));
             let mut outside = self.db.members(&group.name).await?;
             outside.retain(|person| !inside.contains(person));
-            if let Some(event) =
-                self.store_members(&group.name, &Vec::from_iter(inside), &outside).await?
+            if let Some(event) = self
+                .store_members(&group.name, (&Vec::from_iter(inside), Expiry::Set(None)), &outside)
+                .await?
             {
                 self.record(None, event).await?;
             }
@@ -55,7 +58,9 @@ impl Write<'_> {
                 (false, true) => (&[][..], person),
                 _ => continue,
             };
-            if let Some(event) = self.store_members(&group, add, remove).await? {
+            if let Some(event) =
+                self.store_members(&group, (add, Expiry::Unchanged), remove).await?
+            {
                 self.record_for_provider(event).await?;
             }
         }

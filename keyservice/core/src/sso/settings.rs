@@ -156,7 +156,7 @@ fn period(field: &str, given: Option<Span>, default: u32, most: u32) -> Result<S
     }
 }
 
-fn checked(request: &SetSso) -> Result<SsoSettings> {
+pub(crate) fn checked(request: &SetSso) -> Result<SsoSettings> {
     let issuer = line("issuer", &request.issuer)?;
     let url = outbound::callable(&issuer).filter(|url| url.query().or(url.fragment()).is_none());
     let url = url.ok_or_else(|| {
@@ -229,6 +229,10 @@ impl Change for SetSso {
             }
         };
         if old.as_ref() != Some(&new) {
+            if old.is_none_or(|old| old.settings != new.settings) {
+                let owner = write.db.sso_owner().await?;
+                write.warn_if_owned(&owner, "the settings of single sign-on");
+            }
             write.db.put_sso(&new).await?;
             write.record(None, Event::SsoSet(new)).await?;
         }

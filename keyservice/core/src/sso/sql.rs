@@ -52,12 +52,19 @@ impl Db {
         self.first(sql!("SELECT * FROM sso")).await
     }
 
+    pub(crate) async fn sso_owner(&mut self) -> Result<Option<Name>> {
+        Ok(self.first::<Option<Name>>(sql!("SELECT owner FROM sso")).await?.flatten())
+    }
+
     /// Also makes a round of questions due, so that wrong settings show at once.
     pub(crate) async fn put_sso(&mut self, sso: &StoredSso) -> Result<()> {
-        if self.count_changed(sql!("DELETE FROM sso")).await? == 0 {
+        let row = columns! { ; sso { settings, client_secret } };
+        if self.sso().await?.is_some() {
+            self.update("sso", row, sql!("TRUE")).await?;
+        } else {
             self.lease_all_without_tokens(sso.settings.lease).await?;
+            self.insert("sso", row).await?;
         }
-        self.insert("sso", columns! { ; sso { settings, client_secret } }).await?;
         let end = self.now + sso.settings.lease;
         self.run(sql!("UPDATE people SET sign_in_by = $end WHERE sign_in_by > $end")).await?;
         self.run(sql!("UPDATE service SET sso_due_at = 0")).await
@@ -339,11 +346,11 @@ impl Db {
         self.update("identities", set, sql!("person = $person")).await
     }
 
-    pub(super) async fn claimed_groups_of(&mut self, person: &PersonName) -> Result<Vec<String>> {
+    pub(crate) async fn claimed_groups_of(&mut self, person: &PersonName) -> Result<Vec<String>> {
         self.one(sql!("SELECT claimed_groups FROM identities WHERE person = $person")).await
     }
 
-    pub(super) async fn claimed_groups(&mut self) -> Result<Vec<(PersonName, Vec<String>)>> {
+    pub(crate) async fn claimed_groups(&mut self) -> Result<Vec<(PersonName, Vec<String>)>> {
         self.all(sql!("SELECT person, claimed_groups FROM identities WHERE person IS NOT NULL"))
             .await
     }

@@ -90,6 +90,7 @@ impl Facts {
     pub fn of_grant(grant: &AnyGrant) -> Self {
         match grant {
             AnyGrant::Key(grant) => Self::of_key_grant(grant)
+                .maybe("Owner", grant.owner.as_ref())
                 .made(&grant.created_at, &grant.created_by)
                 .last_used(grant.last_used_at),
             AnyGrant::Team(grant, (people, keys)) => {
@@ -97,6 +98,7 @@ impl Facts {
                     format!("{} of {}", show::count(keys, "key"), show::count(people, "person"));
                 Self::of_team_grant(grant)
                     .maybe("Covers", grant.max_ttl.is_none().then_some(covered))
+                    .maybe("Owner", grant.owner.as_ref())
                     .made(&grant.created_at, &grant.created_by)
                     .last_used(grant.last_used_at)
             }

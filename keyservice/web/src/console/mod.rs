@@ -25,7 +25,9 @@ use keyvouch_core::error::{Code, Error};
 
 use self::actions::action;
 use self::actions::create::{ClusterForm, InvitationForm, JoinTokenForm};
+use self::actions::edit::{EditGrantForm, RenameNodeForm};
 use self::actions::grant::{AddGrantForm, AddKeyForm};
+use self::actions::people::{MembershipForm, PersonExpiryForm, RenamePersonForm, RoleForm};
 use self::actions::person_keys::{RegisterKeyForm, UnregisterKeyForm};
 use self::actions::remove::{RemoveGrantForm, RemoveJoinTokenForm, RemoveNodeForm};
 use self::actions::revoke::{OffboardForm, RevokeKeyForm};
@@ -73,9 +75,11 @@ pub(crate) fn pages() -> Router<App> {
         ("/console/clusters/{cluster}/add-grant", action::<AddGrantForm>()),
         ("/console/clusters/{cluster}/add-nodes", action::<JoinTokenForm>()),
         ("/console/clusters/{cluster}/grants/{id}", page(grant::show)),
+        ("/console/clusters/{cluster}/grants/{id}/change", action::<EditGrantForm>()),
         ("/console/clusters/{cluster}/grants/{id}/remove", action::<RemoveGrantForm>()),
         ("/console/clusters/{cluster}/join-tokens/{id}/remove", action::<RemoveJoinTokenForm>()),
         ("/console/clusters/{cluster}/nodes/{node}", page(node::show).merge(posted(node::explain))),
+        ("/console/clusters/{cluster}/nodes/{node}/rename", action::<RenameNodeForm>()),
         ("/console/clusters/{cluster}/nodes/{node}/remove", action::<RemoveNodeForm>()),
         ("/console/keys/{fingerprint}", page(key::show)),
         ("/console/me", page(people::own)),
@@ -85,6 +89,10 @@ pub(crate) fn pages() -> Router<App> {
         ("/console/people/{person}", page(people::show)),
         ("/console/people/{person}/add-key", action::<RegisterKeyForm>()),
         ("/console/people/{person}/keys/{fingerprint}/remove", action::<UnregisterKeyForm>()),
+        ("/console/people/{person}/rename", action::<RenamePersonForm>()),
+        ("/console/people/{person}/expiry", action::<PersonExpiryForm>()),
+        ("/console/people/{person}/add-to-group", action::<MembershipForm>()),
+        ("/console/people/{person}/add-role", action::<RoleForm>()),
         ("/console/people/{person}/offboard", action::<OffboardForm>()),
         ("/console/revoke", action::<RevokeKeyForm>()),
         ("/console/revocations", page(revocations::list)),

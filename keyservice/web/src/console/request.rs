@@ -165,6 +165,16 @@ impl ConsoleRequest {
         self.actor.lease_warning(self.app.now())
     }
 
+    /// What this request's changes have to say, as sentences.
+    fn warnings(&self) -> Vec<String> {
+        self.actor
+            .warnings
+            .all()
+            .iter()
+            .map(|warning| show::sentence(&warning.replace('`', "")))
+            .collect()
+    }
+
     pub fn is_first_page(&self) -> bool {
         !self.query.has("after")
     }

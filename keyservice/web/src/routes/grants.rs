@@ -1,12 +1,13 @@
 //! REST routes for grants to people, groups and bots.
 
-use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
+use keyvouch_api::grants::{AddGrant, AddedGrant, ChangeGrant, GrantFilter, TeamGrant};
+use keyvouch_core::grants::editing::EditGrant;
 use keyvouch_core::grants::{GrantAccess, RemoveGrant};
 
 use super::*;
 
 pub fn routes() -> Routes {
-    routes![list_grants, add_grant, show_grant, remove_grant]
+    routes![list_grants, add_grant, show_grant, set_grant, remove_grant]
 }
 
 /// List a cluster's grants to people, groups and bots
@@ -37,6 +38,16 @@ async fn add_grant(
 #[utoipa::path(get, path = "/v1/clusters/{cluster}/grants/{id}", responses((status = 200, body = TeamGrant)))]
 async fn show_grant(api: Api, Path((cluster, id)): Path<(String, String)>) -> Reply<TeamGrant> {
     Ok(Json(api.app.grant(&api.caller, &cluster, &id).await?))
+}
+
+/// Change a grant's expiry, nodes, options or reason
+#[utoipa::path(patch, path = "/v1/clusters/{cluster}/grants/{id}", responses((status = 200, body = Changed<TeamGrant>)))]
+async fn set_grant(
+    api: Api,
+    Path((cluster, id)): Path<(String, String)>,
+    Json(body): Json<ChangeGrant>,
+) -> Reply<Changed<TeamGrant>> {
+    Ok(Json(api.run(WithEffects(EditGrant(&cluster, &id, body))).await?))
 }
 
 /// Remove a grant

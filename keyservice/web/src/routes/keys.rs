@@ -1,13 +1,15 @@
 //! REST routes for grants to single keys.
 
 use axum::extract::Request;
+use keyvouch_api::grants::ChangeGrant;
 use keyvouch_api::import::{Import, Imported};
-use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, ChangeExpiry, KeyFilter, KeyGrant};
+use keyvouch_api::keys::{AddKey, AddKeys, AddedKey, AddedKeys, KeyFilter, KeyGrant};
 use keyvouch_api::limits::{BATCH, BATCH_BODY, IMPORT_BODY};
 use keyvouch_core::auth::Action;
 use keyvouch_core::error::Error;
+use keyvouch_core::grants::editing::EditKeyGrant;
 use keyvouch_core::keys::import::ImportGrants;
-use keyvouch_core::keys::{GrantKey, GrantKeys, RemoveKey, SetKeyExpiry};
+use keyvouch_core::keys::{GrantKey, GrantKeys, RemoveKey};
 
 use super::*;
 
@@ -78,14 +80,14 @@ async fn show_key(api: Api, Path((cluster, id)): Path<(String, String)>) -> Repl
     Ok(Json(api.app.key(&api.caller, &cluster, &id).await?))
 }
 
-/// Change when a key grant ends
-#[utoipa::path(patch, path = "/v1/clusters/{cluster}/keys/{id}", responses((status = 200, body = KeyGrant)))]
+/// Change a key grant's expiry, nodes, options or reason
+#[utoipa::path(patch, path = "/v1/clusters/{cluster}/keys/{id}", responses((status = 200, body = Changed<KeyGrant>)))]
 async fn set_key(
     api: Api,
     Path((cluster, id)): Path<(String, String)>,
-    Json(body): Json<ChangeExpiry>,
-) -> Reply<KeyGrant> {
-    Ok(Json(api.run(SetKeyExpiry(&cluster, &id, body)).await?))
+    Json(body): Json<ChangeGrant>,
+) -> Reply<Changed<KeyGrant>> {
+    Ok(Json(api.run(WithEffects(EditKeyGrant(&cluster, &id, body))).await?))
 }
 
 /// Remove a key grant

@@ -11,6 +11,7 @@ pub mod access;
 pub mod bootstrap;
 pub mod bots;
 pub mod clusters;
+pub mod config;
 pub mod grants;
 pub mod health;
 pub mod join_tokens;
@@ -27,7 +28,9 @@ pub mod sso;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::NoContent;
+use keyvouch_api::effects::Changed;
 use keyvouch_api::{Listing, Paging, PartialListing};
+use keyvouch_core::access::effects::WithEffects;
 use keyvouch_core::error::Result;
 use utoipa_axum::router::OpenApiRouter;
 

@@ -2,14 +2,15 @@
 
 use keyvouch_api::drift::{DriftFilter, NodeDrift};
 use keyvouch_api::logins::{Login, LoginFilter};
-use keyvouch_api::nodes::{Node, NodeFilter, NodeRemoval, Relabel};
+use keyvouch_api::nodes::{Node, NodeFilter, NodeRemoval, Relabel, RenameNode};
 use keyvouch_core::nodes::RelabelNode;
 use keyvouch_core::nodes::removal::RemoveNode;
+use keyvouch_core::nodes::renaming::GiveNodeNewName;
 
 use super::*;
 
 pub fn routes() -> Routes {
-    routes![list_nodes, show_node, relabel_node, remove_node, list_logins, list_drift]
+    routes![list_nodes, show_node, relabel_node, rename_node, remove_node, list_logins, list_drift]
 }
 
 /// List a cluster's nodes
@@ -36,6 +37,16 @@ async fn relabel_node(
     Json(body): Json<Relabel>,
 ) -> Reply<Node> {
     Ok(Json(api.run(RelabelNode(&cluster, &node, body)).await?))
+}
+
+/// Rename a node. The selectors and settings that name it follow
+#[utoipa::path(post, path = "/v1/clusters/{cluster}/nodes/{node}/rename", responses((status = 200, body = Changed<Node>)))]
+async fn rename_node(
+    api: Api,
+    Path((cluster, node)): Path<(String, String)>,
+    Json(body): Json<RenameNode>,
+) -> Reply<Changed<Node>> {
+    Ok(Json(api.run(WithEffects(GiveNodeNewName(&cluster, &node, body))).await?))
 }
 
 /// Remove a node, which then admits break-glass keys only

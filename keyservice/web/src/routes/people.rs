@@ -6,7 +6,7 @@ use keyvouch_api::import::{ImportPeople, ImportedPeople};
 use keyvouch_api::limits::BATCH_BODY;
 use keyvouch_api::people::{
     ChangeMembers, ChangePerson, CreateGroup, CreatePerson, Group, Person, PersonFilter, PersonKey,
-    RegisterKey, StopPerson, Suspended,
+    RegisterKey, RenamePerson, StopPerson, Suspended,
 };
 use keyvouch_api::revocations::Revoked;
 use keyvouch_core::auth::Action;
@@ -14,6 +14,7 @@ use keyvouch_core::groups::{ChangeGroup, RemoveGroup};
 use keyvouch_core::people::EditPerson;
 use keyvouch_core::people::keys::{AddPersonKey, RemovePersonKey};
 use keyvouch_core::people::offboarding::{RemovePerson, SuspendPerson};
+use keyvouch_core::people::renaming::GiveNewName;
 
 use super::*;
 
@@ -21,7 +22,7 @@ pub fn routes() -> Routes {
     routes! {
         list_people, create_person, import_people, show_person, change_person, remove_person,
         remove_person_with_receipt, suspend_person, register_key, unregister_key, list_groups,
-        create_group, show_group, change_members, remove_group
+        create_group, show_group, change_members, remove_group, rename_person
     }
 }
 
@@ -53,13 +54,23 @@ async fn show_person(api: Api, Path(person): Path<String>) -> Reply<Person> {
 }
 
 /// Suspend or resume a person, or change their login name or expiry
-#[utoipa::path(patch, path = "/v1/people/{person}", responses((status = 200, body = Person)))]
+#[utoipa::path(patch, path = "/v1/people/{person}", responses((status = 200, body = Changed<Person>)))]
 async fn change_person(
     api: Api,
     Path(person): Path<String>,
     Json(body): Json<ChangePerson>,
-) -> Reply<Person> {
-    Ok(Json(api.run(EditPerson(&person, body)).await?))
+) -> Reply<Changed<Person>> {
+    Ok(Json(api.run(WithEffects(EditPerson(&person, body))).await?))
+}
+
+/// Rename a person. Their keys, grants, groups and login name stay theirs
+#[utoipa::path(post, path = "/v1/people/{person}/rename", responses((status = 200, body = Changed<Person>)))]
+async fn rename_person(
+    api: Api,
+    Path(person): Path<String>,
+    Json(body): Json<RenamePerson>,
+) -> Reply<Changed<Person>> {
+    Ok(Json(api.run(WithEffects(GiveNewName(&person, body))).await?))
 }
 
 /// Remove a person, and end their keys, tokens and grants
@@ -131,13 +142,13 @@ async fn show_group(api: Api, Path(group): Path<String>) -> Reply<Group> {
 }
 
 /// Add people to a group or remove them from it, or let the identity provider decide
-#[utoipa::path(patch, path = "/v1/groups/{group}", responses((status = 200, body = Group)))]
+#[utoipa::path(patch, path = "/v1/groups/{group}", responses((status = 200, body = Changed<Group>)))]
 async fn change_members(
     api: Api,
     Path(group): Path<String>,
     Json(body): Json<ChangeMembers>,
-) -> Reply<Group> {
-    Ok(Json(api.run(ChangeGroup(&group, body)).await?))
+) -> Reply<Changed<Group>> {
+    Ok(Json(api.run(WithEffects(ChangeGroup(&group, body))).await?))
 }
 
 /// Remove a group, with its grants and roles

@@ -22,14 +22,15 @@ async fn list_roles(api: Api, Query(query): Query<Paging>) -> Reply<Listing<Role
     Ok(Json(api.app.role_bindings(&api.caller, query).await?))
 }
 
-/// Give a person, a group or a bot a role
+/// Give a person, a group or a bot a role, or move its expiry
 #[utoipa::path(post, path = "/v1/roles", responses(
-    (status = 201, body = RoleBinding),
-    (status = 200, body = RoleBinding, description = "It was there already."),
+    (status = 201, body = Changed<RoleBinding>),
+    (status = 200, body = Changed<RoleBinding>, description = "It was there already, or this is a dry run."),
 ))]
-async fn add_role(api: Api, Json(body): Json<AddRole>) -> Created<RoleBinding> {
-    let (value, is_new) = api.run(body).await?;
-    Ok(created_if(is_new, value))
+async fn add_role(api: Api, Json(body): Json<AddRole>) -> Created<Changed<RoleBinding>> {
+    let is_real = body.dry_run != Some(true);
+    let Changed { item: (item, is_new), effects } = api.run(WithEffects(body)).await?;
+    Ok(created_if(is_real && is_new, Changed { item, effects }))
 }
 
 /// Show one assignment of a role to a person, a group or a bot

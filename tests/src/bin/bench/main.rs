@@ -5,6 +5,7 @@
 
 mod access;
 mod accounts;
+mod config;
 mod console;
 mod figure;
 mod fleet;
@@ -53,6 +54,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("scim-postgres", scim::on_postgres),
     ("access", access::run),
     ("accounts", accounts::run),
+    ("config", config::run),
     ("import", import::run),
     ("console", console::run),
     ("ssh", ssh::run),

@@ -1,5 +1,6 @@
 //! What keyvouch says about who can get in, compared with what a real sshd does.
 
+mod changing;
 mod explain;
 mod grants;
 mod previews;

@@ -56,6 +56,7 @@ DELETE /v1/clusters/{cluster}/keys/{id} operator:prod
 GET /v1/clusters/{cluster}/grants viewer:prod
 POST /v1/clusters/{cluster}/grants operator:prod {"person":"ann","account":"a"}
 GET /v1/clusters/{cluster}/grants/{id} viewer:prod
+PATCH /v1/clusters/{cluster}/grants/{id} operator:prod {"ttl":"1h"}
 DELETE /v1/clusters/{cluster}/grants/{id} operator:prod
 POST /v1/clusters/{cluster}/bootstrap operator:prod {}
 GET /v1/clusters/{cluster}/join-tokens viewer:prod
@@ -66,6 +67,7 @@ DELETE /v1/clusters/{cluster}/join-tokens/{id} operator:prod
 GET /v1/clusters/{cluster}/nodes viewer:prod
 GET /v1/clusters/{cluster}/nodes/{node} viewer:prod
 PATCH /v1/clusters/{cluster}/nodes/{node} operator:prod {"labels":{"a":"b"}}
+POST /v1/clusters/{cluster}/nodes/{node}/rename operator:prod {"name":"other","dry_run":true}
 DELETE /v1/clusters/{cluster}/nodes/{node} operator:prod
 PATCH /v1/clusters/{cluster}/nodes/{node}/ssh operator:prod {"direct":true}
 POST /v1/clusters/{cluster}/nodes/{node}/host-keys operator:prod {"fingerprints":[]}
@@ -83,6 +85,9 @@ GET /v1/revocations viewer:any
 POST /v1/revocations operator:any {"public_key":"$STOLEN"}
 GET /v1/revocations/{id} viewer:prod
 POST /v1/revocations/{id}/lift admin {"reason":"a mistake"}
+GET /v1/config viewer:any
+POST /v1/config/plan viewer:prod {"config":{"clusters":{"prod":{}}}}
+POST /v1/config/apply operator:prod {"config":{"clusters":{"prod":{}}}}
 GET /v1/logins viewer:prod ?cluster=prod
 GET /v1/access viewer:prod ?cluster=prod
 GET /v1/review viewer:prod ?cluster=prod
@@ -98,6 +103,7 @@ PATCH /v1/people/{person} admin {"login":"other"}
 DELETE /v1/people/{person} admin
 POST /v1/people/{person}/keys admin {"public_key":"$KEY"}
 DELETE /v1/people/{person}/keys/{fingerprint} admin
+POST /v1/people/{person}/rename admin {"name":"other","dry_run":true}
 POST /v1/people/{person}/suspend admin {"dry_run":true}
 POST /v1/people/{person}/remove admin {"dry_run":true}
 PUT /v1/sso admin {"issuer":"http://127.0.0.1:1","client_id":"a","client_secret":"b"}
@@ -183,6 +189,13 @@ GET /console/people viewer:any
 GET /console/people/{person} viewer:any
 FORM /console/invite admin person=cat
 FORM /console/people/{person}/add-key admin public_key=$KEY
+FORM /console/people/{person}/rename admin name=ann
+FORM /console/people/{person}/expiry admin ttl=9d
+FORM /console/people/{person}/add-to-group admin group=lasting&ttl=1d
+GET /console/people/{person}/add-role operator:any
+POST /console/people/{person}/add-role operator:prod role=viewer&cluster=prod
+FORM /console/clusters/{cluster}/grants/{id}/change operator:prod ttl=1d
+FORM /console/clusters/{cluster}/nodes/{node}/rename operator:prod name=web-1
 GET /console/revocations viewer:any
 GET /console/revocations/{id} viewer:prod
 GET /console/revoke person-or-operator

@@ -3,9 +3,11 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use keyvouch_api::roles::CreateToken;
+use keyvouch_api::people::{CreateGroup, CreatePerson};
+use keyvouch_api::roles::{AddRole, CreateToken};
 use keyvouch_core::clusters::CreateCluster;
 use keyvouch_core::error::Code;
+use keyvouch_core::groups::ChangeGroup;
 use keyvouch_core::keys::GrantKey;
 use keyvouch_core::sign_ins::browsers::OpenConsole;
 use keyvouch_tests::Key;
@@ -60,5 +62,33 @@ fn an_expired_grant_gives_no_access_and_a_jump_of_the_clock_does_not_delete_it()
         service.clock().advance(365 * 24 * 60 * MINUTE);
         service.prune().await.unwrap();
         assert_eq!(service.keys(admin, "prod", Default::default()).await.unwrap().items.len(), 1);
+    });
+}
+
+#[apply(on_both_engines!)]
+fn expired_memberships_and_roles_are_tidied_away() {
+    with_service(async |service, admin| {
+        service.run(admin, request::<CreatePerson>(json!({ "name": "ann" }))).await.unwrap();
+        service.run(admin, request::<CreateGroup>(json!({ "name": "sre" }))).await.unwrap();
+        service
+            .run(admin, ChangeGroup("sre", request(json!({ "add": ["ann"], "ttl": "30s" }))))
+            .await
+            .unwrap();
+        service
+            .run(
+                admin,
+                request::<AddRole>(json!({ "person": "ann", "role": "viewer", "ttl": "30s" })),
+            )
+            .await
+            .unwrap();
+        for left in [1, 0] {
+            service.prune().await.unwrap();
+            let roles = service.role_bindings(admin, Default::default()).await.unwrap().items;
+            assert_eq!(
+                [service.group(admin, "sre").await.unwrap().members, roles.len() as u64],
+                [left; 2]
+            );
+            service.clock().advance(MINUTE);
+        }
     });
 }

@@ -82,6 +82,7 @@ fn new_row(key: KeySummary, shift: i64, origin: &Origin) -> Option<KeyRow> {
         created_at: origin.at,
         created_by: origin.by.clone(),
         last_used_at: None,
+        owner: None,
         nodes_matched: None,
         refused: None,
         person_expires_at: None,
@@ -93,6 +94,17 @@ pub async fn renew_key(write: &mut Write<'_>, cluster: &ClusterRow, key: KeySumm
     let KeySummary { id, expires_at, person, reason, ttl, .. } = key;
     let Some(stored) = write.db.key_grant(&cluster.name, id.as_str()).await? else { return Ok(()) };
     write.update_key_grant(cluster, &KeyGrant { expires_at, person, reason, ..stored }, ttl).await
+}
+
+pub async fn change_key(
+    write: &mut Write<'_>,
+    cluster: &ClusterRow,
+    key: KeySummary,
+) -> Result<()> {
+    let Some(stored) = write.db.key_grant(&cluster.name, key.id.as_str()).await? else {
+        return Ok(());
+    };
+    write.update_key_grant(cluster, &key.terms().on_key(stored), key.ttl).await
 }
 
 pub async fn add_to_team(

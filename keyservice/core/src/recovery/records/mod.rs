@@ -18,6 +18,7 @@ use super::report::Applied;
 use crate::accounts::ids::AccountChange;
 use crate::audit::event::Offboarding;
 use crate::audit::sql::Entry;
+use crate::grants::rules::Expiry;
 use crate::prelude::*;
 use crate::{bots, groups};
 
@@ -52,6 +53,7 @@ pub(super) async fn apply(write: &mut Write<'_>, entry: &Entry, event: Event) ->
         NodeRelabelled { id, labels, .. } => {
             nodes::change(write, cluster()?, &id, |node| node.labels = labels).await?
         }
+        NodeRenamed { id, name, .. } => nodes::rename(write, cluster()?, &id, name).await?,
         NodeCredentialReplaced { id, credential } => {
             nodes::set_credential(write, cluster()?, &id, credential).await?
         }
@@ -63,7 +65,8 @@ pub(super) async fn apply(write: &mut Write<'_>, entry: &Entry, event: Event) ->
         KeysAdded(batch) | KeysImported(batch) => {
             return grants::add_keys(write, cluster()?, batch).await;
         }
-        KeyExpiryChanged { grant, .. } => grants::renew_key(write, cluster()?, grant).await?,
+        KeyChanged { grant, .. } => grants::change_key(write, cluster()?, grant).await?,
+        GrantChanged { grant, .. } => write.update_team_grant(cluster()?, &grant).await?,
         KeyRemoved(grant) => write.remove_key_grants(&cluster()?.name, &[grant.id]).await?,
         GrantAdded { grant, renewed_from, by } => {
             grants::add_to_team(write, cluster()?, grant, renewed_from.is_some(), by).await?
@@ -110,13 +113,14 @@ pub(super) async fn apply(write: &mut Write<'_>, entry: &Entry, event: Event) ->
         GroupCreated { group } if write.db.group(group.as_str()).await?.is_none() => {
             write.db.insert_group(&group, &write.origin).await?
         }
-        MembersChanged { group, added, removed, by } => {
+        MembersChanged { group, added, renewed, expires_at, removed, by } => {
             write.origin = write.origin.by(by);
-            write.store_members(&group, &[], &removed).await?;
-            if !added.is_empty() {
+            write.store_members(&group, (&[], Expiry::Unchanged), &removed).await?;
+            let staying = [added, renewed].concat();
+            if !staying.is_empty() {
                 groups::find(&mut write.db, group.as_str()).await?;
-                let added = groups::existing(&mut write.db, &added).await?;
-                write.store_members(&group, &added, &[]).await?;
+                let staying = groups::existing(&mut write.db, &staying).await?;
+                write.store_members(&group, (&staying, Expiry::Set(expires_at)), &[]).await?;
             }
         }
         GroupRemoved { group, .. } => drop(write.remove_group(&group).await?),
@@ -171,6 +175,7 @@ pub(super) async fn apply(write: &mut Write<'_>, entry: &Entry, event: Event) ->
         }
 
         RoleAdded { binding, by } => credentials::add_role(write, binding, by).await?,
+        RoleExpiryChanged { binding, .. } => write.db.set_role_expiry(&binding).await?,
         RoleRemoved(binding) => write.db.delete_role_binding(&binding.id).await?,
         BotCreated { bot } if write.db.bot(bot.as_str()).await?.is_none() => {
             write.db.insert_bot(&bot, &write.origin).await?
@@ -199,6 +204,10 @@ pub(super) async fn apply(write: &mut Write<'_>, entry: &Entry, event: Event) ->
         }
         JoinTokenRemoved { id } => write.db.delete_join_token(&id).await?,
 
+        ConfigApplied { source, owned, released, .. } => {
+            write.db.set_owner_of(&released, None).await?;
+            write.db.set_owner_of(&owned, Some(&source)).await?;
+        }
         ClockReset { .. } => write.db.reset_time(entry.at).await?,
         SignedOut(sign_in) => write.db.delete_sign_in(&sign_in.id).await?,
         // One of that name has been made since the rollback.

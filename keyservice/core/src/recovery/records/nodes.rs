@@ -43,6 +43,16 @@ pub async fn change(
     write.change_node(cluster, &node).await
 }
 
+pub async fn rename(
+    write: &mut Write<'_>,
+    cluster: &ClusterRow,
+    id: &Name,
+    name: Name,
+) -> Result<()> {
+    let node = find(&mut write.db, cluster, id.as_str()).await?;
+    write.rename_node(cluster, node, name).await.map(drop)
+}
+
 pub async fn set_credential(
     write: &mut Write<'_>,
     cluster: &ClusterRow,

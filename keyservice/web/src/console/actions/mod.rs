@@ -1,7 +1,9 @@
 //! Pages that make changes. Each shows a form, then a review of the effect, then makes the change.
 
 pub mod create;
+pub mod edit;
 pub mod grant;
+pub mod people;
 pub mod person_keys;
 pub mod remove;
 pub mod revoke;
@@ -10,6 +12,7 @@ pub mod sso;
 use std::fmt::Display;
 
 use axum::routing::MethodRouter;
+use keyvouch_api::effects::{AccessChange, Effects};
 use keyvouch_api::revocations::Revoked;
 use keyvouch_core::access::preview::Difference;
 
@@ -57,6 +60,8 @@ pub struct Review {
     warnings: Vec<String>,
     /// Tables of affected access, as (heading, rows).
     access: Vec<(&'static str, Vec<Access>)>,
+    /// The same for a change that may both begin and end access.
+    changes: Vec<(&'static str, Vec<AccessChange>)>,
     /// The dry run of a revocation, which lists the credentials that end and those that remain.
     revoked: Option<Revoked>,
     challenge: Option<KeyChallenge>,
@@ -72,6 +77,14 @@ impl Review {
 
     fn beginning(self, difference: Difference) -> Self {
         self.with_difference(["Access that begins", "Access that they have already"], difference)
+    }
+
+    /// Adds the ways in that the change begins, and those that it ends.
+    fn with_effects(mut self, effects: Option<Effects>) -> Self {
+        let Effects { gains, losses, left_out } = effects.unwrap_or_default();
+        self.changes = vec![("Access that begins", gains), ("Access that ends", losses)];
+        self.warnings.extend(left_out.map(|what| format!("this leaves out {what}")));
+        self
     }
 
     fn with_difference(
@@ -179,6 +192,15 @@ struct DonePage {
 async fn authorize(req: &ConsoleRequest, action: Action<'_>) -> Result<()> {
     req.actor.authorize(action)?;
     req.app.cluster(&req.actor, req.cluster()).await.map(drop)
+}
+
+/// The fields that say when something ends. With all three empty, that stays as it is.
+fn expiry_fields() -> Vec<Field> {
+    vec![
+        Field::line("ttl", "Ends after").hint("From now, such as 8h or 14d."),
+        Field::line("expires_at", "Or ends at").hint("Such as 2030-01-31T18:00:00Z."),
+        Field::check("never_expires", "Or never ends"),
+    ]
 }
 
 fn back_to_cluster(req: &ConsoleRequest, tab: &str) -> (String, String) {

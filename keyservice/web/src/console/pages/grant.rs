@@ -19,6 +19,7 @@ pub async fn load(req: &ConsoleRequest) -> Result<(AnyGrant, AccessFilter)> {
 struct GrantPage<'a> {
     req: &'a ConsoleRequest,
     title: &'a str,
+    is_short: bool,
     facts: Facts,
     access: PartialListing<Access>,
 }
@@ -32,5 +33,9 @@ pub async fn show(req: ConsoleRequest) -> PageResult {
         AnyGrant::Team(..) => "Grant to a person",
         AnyGrant::Short(_) => "Short grant",
     };
-    req.show(title, GrantPage { req: &req, title, facts: Facts::of_grant(&grant), access })
+    let is_short = matches!(grant, AnyGrant::Short(_));
+    req.show(
+        title,
+        GrantPage { req: &req, title, is_short, facts: Facts::of_grant(&grant), access },
+    )
 }

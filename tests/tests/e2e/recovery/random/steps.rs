@@ -21,6 +21,7 @@ pub const STEPS: &[fn(&mut World)] = &[
     suspend, resume, remove_person, revoke, revoke, lift, catch_a_thief,
     add_role, add_role, remove_role, add_bots, remove_bot,
     add_token, add_token, change_token, remove_token,
+    change_grant, rename, give_for_a_while, apply_files,
     use_the_console, on_the_host,
     provision, link, follow_the_provider,
 ];
@@ -105,8 +106,10 @@ fn import(world: &mut World) {
 
 fn change_key(world: &mut World) {
     let id = world.pick("clusters/prod/keys", "id");
-    let change =
-        world.one_of(&[json!({ "ttl": "2h", "reason": "soon" }), json!({ "never_expires": true })]);
+    let change = world.one_of(&[
+        json!({ "ttl": "2h", "reason": "soon" }),
+        json!({ "never_expires": true, "nodes": "name=witness", "force": true }),
+    ]);
     world.patch(&format!("clusters/prod/keys/{id}"), change);
 }
 
@@ -135,6 +138,43 @@ fn add_own_account_grant(world: &mut World) {
     });
     let (path, grant) = (format!("clusters/{}/grants", world.cluster()), for_someone(world, terms));
     world.post(&path, grant);
+}
+
+fn change_grant(world: &mut World) {
+    let id = world.pick("clusters/prod/grants", "id");
+    let change = json!({ "ttl": world.maybe("2h"), "options": world.maybe("no-pty"), "reason": world.new_name("r") });
+    world.patch(&format!("clusters/prod/grants/{id}"), change);
+}
+
+fn rename(world: &mut World) {
+    let [node, person] = ["web-", "p"].map(|start| world.new_name(start));
+    let other = world.pick("clusters/prod/nodes", "name");
+    let grant = json!({ "person": world.person(), "account": user(), "nodes": format!("name={other}"), "force": true });
+    world.post("clusters/prod/grants", grant);
+    world.post(&format!("clusters/prod/nodes/{other}/rename"), json!({ "name": node }));
+    let old = world.person();
+    world.post(&format!("people/{old}/rename"), json!({ "name": person }));
+}
+
+fn give_for_a_while(world: &mut World) {
+    let (person, group) = (world.person(), world.pick("groups", "name"));
+    for ttl in ["9h", "8h"] {
+        world.patch(&format!("groups/{group}"), json!({ "add": [person], "ttl": ttl }));
+        world.post("roles", json!({ "person": person, "role": "viewer", "ttl": ttl }));
+    }
+}
+
+/// Each replaces all that the last one made.
+fn apply_files(world: &mut World) {
+    let [person, group, bot] = ["p", "g", "b"].map(|start| world.new_name(start));
+    let config = json!({
+        "people": { &person: { "keys": [Key::ed25519().line()] } },
+        "groups": { &group: { "members": [person] } },
+        "bots": { bot: {} },
+        "roles": [{ "role": "viewer", "group": group }],
+        "clusters": { "prod": { "grants": [{ "group": group, "account": "core" }], "keys": [{ "public_key": Key::ed25519().line(), "account": "core" }] } },
+    });
+    world.post("config/apply", json!({ "config": config, "force": true }));
 }
 
 fn remove_grant(world: &mut World) {
