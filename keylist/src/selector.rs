@@ -71,6 +71,11 @@ impl Selector {
         self.terms().filter(|term| !term.equal).map(|t| Self(format!("{}!={}", t.key, t.value)))
     }
 
+    /// Whether a node can match both.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        Self(format!("{},{}", self.0, other.0)).contradiction().is_none()
+    }
+
     /// A label, or `name`, whose terms no node can satisfy together.
     pub fn contradiction(&self) -> Option<&str> {
         let clash =

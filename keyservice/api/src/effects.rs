@@ -52,19 +52,19 @@ impl AccessChange {
         self.way.to_root || self.way.account.as_deref().is_none_or(|account| account == "root")
     }
 
-    /// Its nodes in words, such as `all but role=db`.
+    /// Its nodes in words, such as `all except role=db`.
     pub fn place(&self) -> String {
         let nodes = self.way.selector().map_or("all".into(), |nodes| nodes.to_string());
         let except = Vec::from_iter(self.except_nodes.iter().map(Selector::as_str)).join(" and ");
-        if except.is_empty() { nodes } else { format!("{nodes} but {except}") }
+        if except.is_empty() { nodes } else { format!("{nodes} except {except}") }
     }
 
     /// Says how the difference is less than the whole way in, if it is.
     pub fn qualification(&self) -> Option<String> {
         match self.extent {
             Extent::Whole => None,
-            Extent::Terms => Some("the account is open on other terms, before and after".into()),
-            Extent::Time => self.from.map(|at| format!("only from {at}")),
+            Extent::Terms => Some("only the terms differ: the account is open either way".into()),
+            Extent::Time => self.from.map(|at| format!("only the time after {at} differs")),
         }
     }
 }

@@ -128,3 +128,5 @@ pub const PLAN_WAYS: usize = 20_000;
 pub const CONFIG_BODY: usize = 32 * 1024 * 1024;
 /// How often an apply plans again, if other changes keep getting in between.
 pub const APPLY_ATTEMPTS: usize = 5;
+/// Checks in a configuration.
+pub const CHECKS: usize = 1000;

@@ -83,7 +83,7 @@ impl Tabular for AccessChange {
         let way = &self.way;
         let terms = [
             self.qualification(),
-            way.expires_at.map(|at| until(Some(at))),
+            way.expires_at.filter(|_| self.from.is_none()).map(|at| until(Some(at))),
             way.break_glass.then(|| "break-glass".into()),
             way.options.as_ref().map(ToString::to_string),
             way.max_ttl.map(|most| format!("{most} at a time")),

@@ -76,12 +76,6 @@ pub fn warn(warning: impl Display) {
     note(format!("warning: {warning:#}"));
 }
 
-/// Prints each error, and fails.
-pub fn fail_with_all<T>(errors: Vec<String>) -> Result<T> {
-    errors.iter().for_each(|error| note(format!("error: {error}")));
-    bail!("nothing was changed, because of {}", count(errors.len(), "error"))
-}
-
 pub fn json(value: &impl serde::Serialize) -> Result<()> {
     write_line(serde_json::to_string_pretty(value)?);
     Ok(())

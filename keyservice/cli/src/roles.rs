@@ -88,8 +88,13 @@ impl RoleCommand {
                         let scope = cluster
                             .as_ref()
                             .map_or("all clusters".into(), |c| format!("cluster {c}"));
+                        let id = if dry_run.field().is_some() {
+                            String::new()
+                        } else {
+                            format!(" ({id})")
+                        };
                         format!(
-                            "Gave {holder} the role {role} in {scope}{} ({id}).",
+                            "Gave {holder} the role {role} in {scope}{}{id}.",
                             ending(*expires_at)
                         )
                     },

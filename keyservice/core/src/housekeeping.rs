@@ -67,13 +67,17 @@ impl Service {
             self.drop_expired_grants(cluster.name.as_str(), steady - limits::EXPIRED_GRANTS)
                 .await?;
         }
-        self.drop_expired_rights(steady).await
+        self.drop_expired_rights(steady - limits::EXPIRED_GRANTS).await
     }
 
-    /// Expired memberships and roles allow nothing, so this only tidies up.
+    /// Expired memberships and roles allow nothing, so this only tidies up. After a rollback, a lost
+    /// record may yet extend one.
     async fn drop_expired_rights(&self, before: Time) -> Result<()> {
         let mut write = self.begin(&Actor::named("service", None)).await?;
         write.db.allow_interruption();
+        if !write.db.halted_clusters().await?.is_empty() {
+            return Ok(());
+        }
         let members = write.db.members_expired_by(before).await?;
         for of_group in members.chunk_by(|a, b| a.0 == b.0) {
             let people = Vec::from_iter(of_group.iter().map(|(_, person)| person.clone()));

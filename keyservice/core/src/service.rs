@@ -24,8 +24,9 @@ pub struct Service {
     pub(crate) discovered: Mutex<Option<(StoredSso, Instant, Arc<Provider>)>>,
     /// Held during a round of questions to the identity provider.
     pub(crate) sso_round: tokio::sync::Mutex<()>,
-    /// Held during a plan, which has a copy of the database in memory.
+    /// Held during a plan, and during an apply. Each has a copy of the database in memory.
     pub(crate) planning: tokio::sync::Mutex<()>,
+    pub(crate) applying: tokio::sync::Mutex<()>,
     pub(crate) is_stopping: AtomicBool,
 }
 
@@ -49,6 +50,7 @@ impl Service {
             discovered: Mutex::default(),
             sso_round: Default::default(),
             planning: Default::default(),
+            applying: Default::default(),
             is_stopping: AtomicBool::new(false),
         }
     }

@@ -231,8 +231,9 @@ impl Reader {
         let Err(error) = serde_path_to_error::deserialize::<_, T>(entry) else { return };
         let inner = error.path().to_string();
         let path = if inner == "." { path.into() } else { child(path, &inner) };
-        let cause = error.inner().to_string();
+        let cause = error.inner().to_string().replace(" `ttl`,", "");
         let fix = match cause.rsplit(", expected ").next() {
+            Some("a string") if path.ends_with(".nodes") => "; write, say, `role=web`",
             Some("a string") => "; put it in quotes",
             Some("a boolean") => "; write true or false",
             _ => "",

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use keyvouch_api::config::{Apply, Config};
 use keyvouch_api::limits::CONFIG_BODY;
-use keyvouch_import::config::{Places, Reader};
+use keyvouch_import::config::Reader;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
@@ -47,7 +47,7 @@ fn yaml_files(dir: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-pub fn read(paths: &[PathBuf]) -> Result<(Config, Places)> {
+pub fn read(paths: &[PathBuf]) -> Result<Reader> {
     let mut reader = Reader::default();
     let mut seen = HashSet::new();
     let mut size = 0;
@@ -71,7 +71,7 @@ pub fn read(paths: &[PathBuf]) -> Result<(Config, Places)> {
             }
         }
     }
-    reader.finish().or_else(crate::output::fail_with_all)
+    Ok(reader)
 }
 
 /// Returns how many files it wrote.

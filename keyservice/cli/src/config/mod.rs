@@ -95,8 +95,10 @@ pub enum ConfigCommand {
 }
 
 impl SourceArgs {
-    fn request(self, paths: &[PathBuf]) -> Result<(Apply, Places)> {
-        let (config, places) = files::read(paths)?;
+    fn request(self, session: &Session, paths: &[PathBuf]) -> Result<(Apply, Places)> {
+        let (config, places) = files::read(paths)?
+            .finish()
+            .or_else(|errors| report::fail(session.global.output, errors))?;
         Ok((
             Apply {
                 config,
@@ -113,7 +115,7 @@ impl SourceArgs {
 
 impl PlanCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let (mut request, places) = self.source.request(&self.paths)?;
+        let (mut request, places) = self.source.request(session, &self.paths)?;
         request.force = self.force;
         let plan = send(session, "plan", &request, &places)?;
         report::print(session.global.output, &plan, &places, Stage::Planned)?;
@@ -133,7 +135,7 @@ impl ApplyCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let (mut request, places) = match &self.plan {
             Some(path) => (files::load_plan(path)?, Places::default()),
-            None => self.source.request(&self.paths)?,
+            None => self.source.request(session, &self.paths)?,
         };
         (request.force, request.reason) = (self.force, self.reason);
         let format = session.global.output;
@@ -191,7 +193,7 @@ fn send(session: &Session, action: &str, request: &Apply, places: &Places) -> Re
         lines.extend(
             place.filter(|_| lines.is_empty()).map(|place| format!("{place}: {}", problem.detail)),
         );
-        if lines.is_empty() { Err(error) } else { output::fail_with_all(lines) }
+        if lines.is_empty() { Err(error) } else { report::fail(session.global.output, lines) }
     })
 }
 

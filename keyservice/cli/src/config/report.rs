@@ -49,6 +49,10 @@ pub fn remark(item: &ItemProblem, places: &Places) -> String {
 fn summary(plan: &Plan, stage: Stage) -> String {
     let changes = count(plan.changes.len(), "change");
     match stage {
+        _ if !plan.failed_checks.is_empty() => format!(
+            "The plan has {changes}, and fails {}.",
+            count(plan.failed_checks.len(), "check")
+        ),
         _ if plan.changes.is_empty() => "No changes.".into(),
         Stage::Planned => format!("The plan has {changes}."),
         Stage::Applied | Stage::AppliedAsShown => format!("Applied {changes}."),
@@ -58,6 +62,7 @@ fn summary(plan: &Plan, stage: Stage) -> String {
 fn line(PlannedChange { action, kind, cluster, name, before, after }: &PlannedChange) -> String {
     let (mark, remark) = match action {
         PlannedAction::Add => ('+', ""),
+        PlannedAction::Remove if *kind == ObjectKind::Person => ('-', " (bans their keys)"),
         PlannedAction::Remove => ('-', ""),
         PlannedAction::Change => ('~', ""),
         PlannedAction::Adopt => ('=', " (adopt)"),
@@ -97,6 +102,8 @@ fn print_text(plan: &Plan, places: &Places, stage: Stage) {
         say("Changes:");
         plan.changes.iter().for_each(|change| say(line(change)));
         effects::print(&plan.effects);
+    } else {
+        output::note_left_out(plan.effects.left_out.as_ref());
     }
     for (kind, remarks) in
         [("skipped", &plan.skipped), ("warning", &plan.warnings), ("error", &plan.failed_checks)]
@@ -140,6 +147,16 @@ fn print_markdown(plan: &Plan, places: &Places, stage: Stage) {
     }
     let skipped = remarks(&plan.skipped).into_iter().map(|text| format!("skipped: {text}"));
     block("Remarks", "text", left_out.chain(skipped).chain(remarks(&plan.warnings)).collect());
+}
+
+/// Prints each error, for markdown also as the comment, and fails.
+pub fn fail<T>(format: OutputFormat, errors: Vec<String>) -> Result<T> {
+    if format == OutputFormat::Markdown {
+        say("### keyvouch: the files cannot be applied");
+        block("Errors", "text", errors.clone());
+    }
+    errors.iter().for_each(|error| note(format!("error: {error}")));
+    anyhow::bail!("nothing was changed, because of {}", count(errors.len(), "error"))
 }
 
 /// Prints the lines in a fenced block, where users' text can be nothing but text.

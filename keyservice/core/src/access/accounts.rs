@@ -114,12 +114,8 @@ impl Search<'_> {
         let listed = grant.listed(&own.holder.person_id, own.holder.login.as_ref()?);
         holds(&listed, &self.cluster.situation(node.map(NodeRow::described).as_ref(), self.db.now))
             .ok()?;
-        let both = way
-            .nodes
-            .as_ref()
-            .zip(grant.nodes.as_ref())
-            .map(|(a, b)| format!("{a},{b}").parse::<Selector>());
-        let are_apart = matches!(both, Some(Ok(both)) if both.contradiction().is_some());
+        let are_apart =
+            way.nodes.as_ref().zip(grant.nodes.as_ref()).is_some_and(|(a, b)| !a.may_overlap(b));
         (!are_apart).then(|| HeldPrivileges {
             grant: grant.id.clone(),
             privileges: grant.privileges.clone(),

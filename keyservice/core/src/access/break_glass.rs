@@ -1,7 +1,8 @@
 //! Which break-glass keys work on which nodes.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
+use crate::grants::rules::outlasts;
 use crate::lists::sql::EffectiveGrant;
 use crate::nodes::census::{Census, Detail};
 use crate::prelude::*;
@@ -74,7 +75,15 @@ impl Write<'_> {
         let mut warnings = Vec::new();
         for (name, before) in before {
             let cluster = self.cluster(name.as_str()).await?;
-            let now = grants(&mut self.db, &cluster).await?;
+            // One that now ends sooner is as good as gone.
+            let ends = HashMap::<_, _>::from_iter(
+                before.iter().map(|grant| ((grant.fingerprint, &grant.id), grant.expires_at)),
+            );
+            let mut now = grants(&mut self.db, &cluster).await?;
+            now.retain(|grant| {
+                ends.get(&(grant.fingerprint, &grant.id))
+                    .is_none_or(|end| !outlasts(*end, grant.expires_at))
+            });
             let left = HashSet::<_>::from_iter(
                 now.iter().map(|grant| (grant.fingerprint, &grant.id, &grant.nodes)),
             );

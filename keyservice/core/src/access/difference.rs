@@ -1,14 +1,17 @@
 //! Comparing ways in: what one gives that the others of its holder do not.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use keylist::{Selector, Time};
 use keyvouch_api::access::{Access, HeldPrivileges, Via};
 use keyvouch_api::effects::{AccessChange, Extent};
 
-use crate::grants::rules::outlasts;
-use crate::nodes::census::Census;
+use super::model::GRANTS;
+use crate::grants::rules::{is_for_some_clients, outlasts};
+use crate::nodes::census::{Census, NodeClass};
 
-/// What `ways` give that `others` do not. With no census, all are known to be for the same one node.
+/// What `ways` give that `others` do not. Both are in the model's order, which for one key is sshd's.
+/// With no census, all are known to be for the same one node.
 pub(super) fn difference(
     ways: &[Access],
     others: &[Access],
@@ -16,78 +19,115 @@ pub(super) fn difference(
 ) -> Vec<AccessChange> {
     let mut by_holder = HashMap::<_, Vec<_>>::new();
     others.iter().for_each(|other| by_holder.entry(holder(other)).or_default().push(other));
-    let of_way = |way| {
+    let mut earlier = HashMap::<_, Vec<_>>::new();
+    let mut changes = Vec::new();
+    for way in ways {
         let same = by_holder.get(&holder(way)).into_iter().flatten().copied();
-        beyond(way, &Vec::from_iter(same.filter(|other| is_same_entrance(other, way))), census)
-    };
-    ways.iter().flat_map(of_way).collect()
-}
-
-/// What `way` gives beyond `others`, which have the same holder and entrance. There is one entry for
-/// each extent that it has on some node.
-pub(super) fn beyond(
-    way: &Access,
-    others: &[&Access],
-    census: Option<&Census>,
-) -> Vec<AccessChange> {
-    let extent_beside =
-        |other: &Access| match [false, true].map(|long| is_as_good(other, way, long)) {
-            [_, true] => None,
-            [true, false] => Some(Extent::Time),
-            [false, false] => Some(Extent::Terms),
-        };
-    // `None` is no difference, and so comes after every extent.
-    let rank = |extent: Option<Extent>| (extent.is_none(), extent);
-    let others =
-        Vec::from_iter(others.iter().map(|other| (*other, other.selector(), extent_beside(other))));
-    let selector = way.selector();
-    if others
-        .iter()
-        .any(|(_, nodes, extent)| extent.is_none() && (nodes.is_none() || *nodes == selector))
-    {
-        return Vec::new();
-    }
-
-    // Nodes that the ways cannot tell apart: how many, and which of the others lead there.
-    let those = |leads: &dyn Fn(&Option<keylist::Selector>) -> bool| {
-        Vec::from_iter(others.iter().filter(|(_, nodes, _)| leads(nodes)))
-    };
-    let mut classes = match census {
-        None => vec![(1, those(&|_| true))],
-        Some(census) => census
-            .matching(selector.as_ref())
-            .map(|class| (class.count, those(&|nodes| class.matches(nodes.as_ref()))))
-            .collect(),
-    };
-    if classes.is_empty() {
-        classes.push((0, those(&|nodes| nodes.is_none() || *nodes == selector)));
-    }
-
-    let mut changes = Vec::<AccessChange>::new();
-    for (count, here) in classes {
-        let least = here.iter().map(|(.., extent)| *extent).max_by_key(|extent| rank(*extent));
-        let Some(extent) = least.unwrap_or(Some(Extent::Whole)) else { continue };
-        let shorter = here.iter().filter(|(.., extent)| *extent == Some(Extent::Time));
-        let from = shorter.filter_map(|(other, ..)| first_end(other, way)).max();
-        if let Some(change) = changes.iter_mut().find(|change| change.extent == extent) {
-            change.way.nodes_matched += count;
-            change.from = change.from.min(from);
-            continue;
-        }
-        let better = others.iter().filter(|(.., other)| rank(*other) > rank(Some(extent)));
-        let except = BTreeSet::from_iter(better.filter_map(|(_, nodes, _)| nodes.clone()));
-        changes.push(AccessChange {
-            way: Access { nodes_matched: count, ..way.clone() },
-            extent,
-            except_nodes: except.into_iter().filter(|_| census.is_some()).collect(),
-            from,
-        });
+        let earlier = earlier.entry(holder(way)).or_default();
+        changes.extend(beyond(
+            way,
+            earlier,
+            &Vec::from_iter(same.filter(|other| is_same_entrance(other, way))),
+            census,
+        ));
+        earlier.push(way);
     }
     changes
 }
 
+/// Nodes that the ways cannot tell apart: how many they are, and whether a way leads there.
+struct Class<'a>(u64, Box<dyn Fn(&Access) -> bool + 'a>);
+
+fn classes<'a>(nodes: Option<&'a Selector>, census: Option<&'a Census>) -> Vec<Class<'a>> {
+    let Some(census) = census else { return vec![Class(1, Box::new(|_| true))] };
+    let of_census = |class: &'a NodeClass| {
+        Class(class.count, Box::new(|way| class.matches(way.selector().as_ref())))
+    };
+    let mut classes = Vec::from_iter(census.matching(nodes).map(of_census));
+    if classes.is_empty() {
+        classes.push(Class(
+            0,
+            Box::new(move |way| way.selector().is_none_or(|own| Some(&own) == nodes)),
+        ));
+    }
+    classes
+}
+
+/// What `way` gives beyond `others`, which have the same holder and entrance. `earlier` has the ways
+/// of that holder before it, on its own side. There is one entry for each extent that it has on some node.
+pub(super) fn beyond(
+    way: &Access,
+    earlier: &[&Access],
+    others: &[&Access],
+    census: Option<&Census>,
+) -> Vec<AccessChange> {
+    let hiding = Vec::from_iter(earlier.iter().copied().filter(|first| shadows(first, way)));
+    let for_good = |first: &Access| {
+        !outlasts(way.expires_at, first.expires_at) && first.break_glass >= way.break_glass
+    };
+    let selector = way.selector();
+    let mut found = BTreeMap::<_, (Vec<_>, Option<Time>)>::new();
+    for class in classes(selector.as_ref(), census) {
+        let Class(_, leads_here) = &class;
+        let hiding = Vec::from_iter(hiding.iter().filter(|first| leads_here(first)));
+        if hiding.iter().any(|first| for_good(first)) {
+            continue;
+        }
+        let here = Vec::from_iter(others.iter().copied().filter(|other| leads_here(other)));
+        // A way that sshd passes over makes up only for another that it passes over.
+        let counts = |index: &usize| {
+            !hiding.is_empty() || !here[..*index].iter().any(|first| shadows(first, here[*index]))
+        };
+        let rivals = Vec::from_iter((0..here.len()).filter(counts).map(|index| here[index]));
+        if rivals.iter().any(|other| is_as_good(other, way, true)) {
+            continue;
+        }
+        let shorter = rivals.iter().filter(|other| is_as_good(other, way, false));
+        let from = shorter.filter_map(|other| first_end(other, way)).max();
+        let extent = match from {
+            Some(_) => Extent::Time,
+            None if here.is_empty() => Extent::Whole,
+            None => Extent::Terms,
+        };
+        let (classes, soonest) = found.entry(extent).or_insert((Vec::new(), from));
+        classes.push(class);
+        *soonest = from.min(*soonest);
+    }
+    let entry = |(extent, (classes, from)): (Extent, (Vec<Class>, _))| {
+        let elsewhere = others
+            .iter()
+            .chain(&hiding)
+            .filter(|other| !classes.iter().any(|Class(_, leads_here)| leads_here(other)));
+        let overlaps =
+            |nodes: &Selector| selector.as_ref().is_none_or(|own| own.may_overlap(nodes));
+        AccessChange {
+            way: Access { nodes_matched: classes.iter().map(|class| class.0).sum(), ..way.clone() },
+            extent,
+            except_nodes: BTreeSet::from_iter(
+                elsewhere.filter_map(|other| other.selector()).filter(overlaps),
+            )
+            .into_iter()
+            .collect(),
+            from,
+        }
+    };
+    found.into_iter().map(entry).collect()
+}
+
+/// Whether sshd, which takes the first line that admits the client, uses `first` and its other options.
+fn shadows(first: &Access, way: &Access) -> bool {
+    [first, way].iter().all(|way| GRANTS.contains(&way.via))
+        && (&first.account, is_authority(first)) == (&way.account, is_authority(way))
+        && first.options != way.options
+        && !is_for_some_clients(&first.options)
+}
+
+fn is_authority(way: &Access) -> bool {
+    way.options.as_ref().is_some_and(|options| options.has("cert-authority"))
+}
+
 /// When `other`, or one of its privileges, first falls short of `way`.
-fn first_end(other: &Access, way: &Access) -> Option<keylist::Time> {
+fn first_end(other: &Access, way: &Access) -> Option<Time> {
     let of_privilege = |held: &HeldPrivileges| {
         let alike = other.privileges.iter().filter(|other| includes(other, held, false));
         let end =
@@ -116,8 +156,6 @@ pub(super) fn is_same_entrance(other: &Access, way: &Access) -> bool {
 
 /// Whether `other` allows all that `way` does on the nodes that it has: for as long, or else for now.
 fn is_as_good(other: &Access, way: &Access, for_as_long: bool) -> bool {
-    let is_authority =
-        |way: &Access| way.options.as_ref().is_some_and(|options| options.has("cert-authority"));
     (other.options == way.options || (other.options.is_none() && !is_authority(way)))
         && !(for_as_long && outlasts(way.expires_at, other.expires_at))
         && other.max_ttl.is_none_or(|most| way.max_ttl.is_some_and(|own| own <= most))

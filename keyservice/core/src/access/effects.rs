@@ -1,10 +1,10 @@
 //! What access a change begins and ends: the model's difference between before and after.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use keylist::{Account, Fingerprint, PersonName};
 use keyvouch_api::access::{Access, Via};
-use keyvouch_api::effects::{AccessChange, Changed, Effects};
+use keyvouch_api::effects::{AccessChange, Changed, Effects, Extent};
 
 use super::difference::difference;
 use super::model::{self, Filter};
@@ -172,9 +172,12 @@ pub(crate) fn of_keys(keys: &[Fingerprint]) -> Filter {
 /// Compares one search after another. In each cluster, give it that of the requesters first.
 #[derive(Default)]
 pub(crate) struct Comparison {
-    /// The roles and on-request grants that have changed for a person, and not just for one key.
-    rights: HashSet<(Name, Option<PersonName>, Option<Name>)>,
+    /// The roles and on-request grants that people have gained, and lost. The same for their keys adds nothing.
+    rights: [BTreeSet<Right>; 2],
 }
+
+/// A cluster, a person, the id of a grant or a role, and how much of it.
+type Right = (Name, Option<PersonName>, Option<Name>, Extent);
 
 impl Comparison {
     /// Returns the gains and the losses, given what `filter` has found before and after.
@@ -197,17 +200,22 @@ impl Comparison {
         let census = filter.node.is_none().then_some(&census);
         let mut changes =
             [difference(&after, &before, census), difference(&before, &after, census)];
-        for changes in &mut changes {
-            changes.retain_mut(|AccessChange { way, .. }| {
+        for (changes, rights) in changes.iter_mut().zip(&mut self.rights) {
+            changes.retain_mut(|AccessChange { way, extent, .. }| {
                 way.node_id = way.node_id.take().or(filter.node.clone());
                 let right = || {
-                    (cluster.clone(), way.person.clone(), way.grant.clone().or(way.binding.clone()))
+                    (
+                        cluster.clone(),
+                        way.person.clone(),
+                        way.grant.clone().or(way.binding.clone()),
+                        *extent,
+                    )
                 };
                 match (way.via.is_request(), way.fingerprint) {
                     (false, _) => true,
-                    (true, Some(_)) => !self.rights.contains(&right()),
+                    (true, Some(_)) => !rights.contains(&right()),
                     (true, None) => {
-                        self.rights.insert(right());
+                        rights.insert(right());
                         true
                     }
                 }

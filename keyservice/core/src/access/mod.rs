@@ -95,10 +95,7 @@ impl Service {
         let halted = clusters.iter().find(|cluster| cluster.halted_at.is_some());
         let may_arrive = key.is_none() && may_arrive(&mut db, &clusters, &person).await?;
         let left_out = [
-            may_arrive.then(|| {
-                "those who can sign in at the identity provider, and have yet to register a key"
-                    .to_owned()
-            }),
+            may_arrive.then(|| YET_TO_ARRIVE.to_owned()),
             person
                 .as_ref()
                 .filter(|_| is_unknown)
@@ -244,8 +241,11 @@ async fn describe_in(
     Ok(unrecorded)
 }
 
+pub(crate) const YET_TO_ARRIVE: &str =
+    "those who can sign in at the identity provider, and have yet to register a key";
+
 /// Whether someone can give themselves a way in that is not listed yet, with no admin's help.
-async fn may_arrive(
+pub(crate) async fn may_arrive(
     db: &mut Db,
     clusters: &[ClusterRow],
     person: &Option<PersonName>,

@@ -121,7 +121,7 @@ impl Side {
                 let same =
                     Vec::from_iter(same.filter(|index| is_same_entrance(&others[*index], way)));
                 let alike = Vec::from_iter(same.iter().map(|index| &others[*index]));
-                if !beyond(way, &alike, census).is_empty() {
+                if !beyond(way, &[], &alike, census).is_empty() {
                     difference.changed.push(way.clone());
                 }
                 same.into_iter().for_each(|index| is_shown[index] = true);

@@ -64,7 +64,7 @@ impl Db {
     }
 
     /// Those who have a key that is banned in the cluster, no other key, and no single sign-on.
-    pub(super) async fn left_keyless_by_bans(
+    pub(crate) async fn left_keyless_by_bans(
         &mut self,
         cluster: &Name,
         people: &[PersonName],

@@ -88,6 +88,19 @@ struct Stored {
     entry: Entry,
 }
 
+impl Stored {
+    fn existing(&self, cluster: &Name, kind: Owned) -> Existing<'_> {
+        let Entry { label, fields, .. } = &self.entry;
+        Existing {
+            label,
+            fields,
+            object: kind.named(&self.id),
+            scope: Scope::Cluster(cluster.clone()),
+            owner: self.owner.as_ref(),
+        }
+    }
+}
+
 struct Wanted<Request> {
     place: String,
     request: Request,
@@ -143,24 +156,12 @@ impl Planner<'_> {
         Origin { at: Time::from_unix_ms(0), ..self.write.origin.clone() }
     }
 
-    /// Returns the grant, unless it is refused or has expired.
-    fn read_grant<G>(
-        &mut self,
-        place: &str,
-        has_ttl: bool,
-        grant: Result<G>,
-        expiry: fn(&G) -> Option<Time>,
-    ) -> Result<Option<G>> {
+    fn read_grant<G>(&mut self, place: &str, has_ttl: bool, grant: Result<G>) -> Result<Option<G>> {
         let no_ttl = || {
             Error::invalid("ttl", "a file is applied again and again, so this would never end")
                 .hint("give `expires_at`")
         };
-        let grant = self.unless_refused(place, if has_ttl { Err(no_ttl()) } else { grant })?;
-        if let Some(at) = grant.as_ref().and_then(expiry).filter(|at| self.has_passed(Some(*at))) {
-            self.skip(place, format!("the grant expired at {at}"));
-            return Ok(None);
-        }
-        Ok(grant)
+        self.unless_refused(place, if has_ttl { Err(no_ttl()) } else { grant })
     }
 
     async fn plan_team_grants(&mut self, cluster: &Name, listed: &[AddGrant]) -> Result<()> {
@@ -172,9 +173,7 @@ impl Planner<'_> {
             let request = AddGrant { person, force: Some(force), ..request.clone() };
             let grant =
                 grants::propose(request.clone(), 0, &self.timeless()).map(|(grant, _)| grant);
-            if let Some(grant) =
-                self.read_grant(&place, request.ttl.is_some(), grant, |grant| grant.expires_at)?
-            {
+            if let Some(grant) = self.read_grant(&place, request.ttl.is_some(), grant)? {
                 self.check_holder_stays(&place, &request.group, &request.bot).await?;
                 wanted.push(Wanted {
                     place,
@@ -217,8 +216,7 @@ impl Planner<'_> {
             };
             let grant = keys::proposal::propose(request.clone(), 0, &lenient, &self.timeless())
                 .map(|new| new.row.grant);
-            let grant =
-                self.read_grant(&place, request.ttl.is_some(), grant, |grant| grant.expires_at)?;
+            let grant = self.read_grant(&place, request.ttl.is_some(), grant)?;
             grants.extend(grant.map(|grant| (place, request, force, grant)));
         }
         let keys = Vec::from_iter(grants.iter().map(|(.., grant)| grant.fingerprint));
@@ -244,7 +242,24 @@ impl Planner<'_> {
             id: grant.id,
             owner: grant.owner,
         });
-        let new = self.reconcile(name, Owned::KeyGrant, wanted, stored.collect()).await?;
+        let mut new = self.reconcile(name, Owned::KeyGrant, wanted, stored.collect()).await?;
+        // As nobody's, such a key would outlast its person's expiry.
+        let registered = HashSet::<_>::from_iter(
+            self.write.db.once_registered(&keys).await?.iter().map(ToString::to_string),
+        );
+        let is_orphan = |grant: &mut Wanted<AddKey>| {
+            !grant.entry.fields.contains_key("person")
+                && registered.contains(&grant.entry.label.name)
+        };
+        for Wanted { place, entry, .. } in Vec::from_iter(new.extract_if(.., is_orphan)) {
+            self.skip(
+                &place,
+                format!(
+                    "{} was taken off its person; to grant it all the same, name its `person`",
+                    entry.label.name
+                ),
+            );
+        }
         self.add_all(name, new, Step::AddKeyGrants).await
     }
 
@@ -257,6 +272,9 @@ impl Planner<'_> {
         stored: Vec<Stored>,
     ) -> Result<Vec<Wanted<R>>> {
         let mut stored = Vec::from_iter(stored.into_iter().map(Some));
+        let mut expired = Vec::from_iter(
+            wanted.extract_if(.., |grant| self.has_passed(grant.entry.terms.expires_at)),
+        );
         let is_own = |grant: &Stored| self.owns(&grant.owner);
         for degree in [Likeness::Equal, Likeness::SameAccess] {
             pair(&mut wanted, &mut stored, degree, is_own);
@@ -275,6 +293,7 @@ impl Planner<'_> {
         pair(&mut wanted, &mut stored, Likeness::ButForExpiry, is_own);
         pair(&mut wanted, &mut stored, Likeness::Identity, is_own);
         pair(&mut wanted, &mut stored, Likeness::ButForExpiry, |_| true);
+        pair(&mut expired, &mut stored, Likeness::ButForExpiry, |_| true);
 
         let (edit, remove): (fn(_, _, _) -> _, fn(_, _) -> _) = match kind {
             Owned::KeyGrant => (Step::EditKeyGrant, Step::RemoveKeyGrant),
@@ -285,26 +304,38 @@ impl Planner<'_> {
                 self.remove(&entry.label, entry.fields, remove(cluster.clone(), id)).await?;
             }
         }
+        for Wanted { place, entry, stored, .. } in expired {
+            match stored {
+                Some(live) if self.claim(&place, live.existing(cluster, kind), true).await? => {
+                    self.remove(
+                        &live.entry.label,
+                        live.entry.fields,
+                        remove(cluster.clone(), live.id),
+                    )
+                    .await?;
+                }
+                _ => entry
+                    .terms
+                    .expires_at
+                    .iter()
+                    .for_each(|at| self.skip(&place, format!("the grant expired at {at}"))),
+            }
+        }
         let mut new = Vec::new();
         for mut grant in wanted {
-            let Some(Stored { id, owner, entry: old }) = grant.stored.take() else {
+            let Some(stored) = grant.stored.take() else {
                 new.push(grant);
                 continue;
             };
             let Entry { label, terms, fields, .. } = &grant.entry;
-            let disagrees =
-                terms.expires_at != old.terms.expires_at || disagree(fields, &old.fields);
-            let scope = Scope::Cluster(cluster.clone());
-            let existing = Existing {
-                label,
-                object: kind.named(&id),
-                scope,
-                owner: owner.as_ref(),
-                fields: &old.fields,
-            };
-            if !self.claim(&grant.place, existing, disagrees).await? || *fields == old.fields {
+            let disagrees = terms.expires_at != stored.entry.terms.expires_at
+                || disagree(fields, &stored.entry.fields);
+            if !self.claim(&grant.place, stored.existing(cluster, kind), disagrees).await?
+                || *fields == stored.entry.fields
+            {
                 continue;
             }
+            let Stored { id, entry: old, .. } = stored;
             if REMARKS.iter().any(|name| fields.get(*name) != old.fields.get(*name)) {
                 self.remove(label, old.fields, remove(cluster.clone(), id)).await?;
                 new.push(grant);

@@ -34,14 +34,19 @@ struct Planned {
 
 impl Service {
     pub async fn plan_config(&self, actor: &Actor, request: &Apply) -> Result<Plan> {
+        let _only_one = self.planning.lock().await;
         Ok(Box::pin(self.try_on_copy(actor, actor.as_admin(), request)).await?.plan)
     }
 
     pub async fn apply_config(&self, actor: &Actor, request: &Apply) -> Result<Plan> {
+        let _only_one = self.applying.lock().await;
         for _ in 0..limits::APPLY_ATTEMPTS {
             let planned = Box::pin(self.try_on_copy(actor, actor.clone(), request)).await?;
             check_may_go_ahead(&planned.plan, request)?;
-            if planned.steps.is_empty() {
+            // In a halt, even an apply with no steps goes on to learn that nodes may hold more.
+            if planned.steps.is_empty()
+                && self.store.read().await?.halted_clusters().await?.is_empty()
+            {
                 return Ok(planned.plan);
             }
             if let Some(revocations) = Box::pin(self.run(actor, Commit(&planned, request))).await? {
@@ -56,7 +61,10 @@ impl Service {
     /// Plans for `caller`, who must be able to view it all. The steps run with the rights of `runner`.
     async fn try_on_copy(&self, caller: &Actor, runner: Actor, request: &Apply) -> Result<Planned> {
         caller.authorize(Action::ViewAnyCluster)?;
-        let _only_one = self.planning.lock().await;
+        if request.config.checks.len() > limits::CHECKS {
+            return Err(Error::invalid("checks", format!("give {} at most", limits::CHECKS))
+                .hint("check groups in place of people"));
+        }
         let mut before = self.store.snapshot().await?;
         let seen = before.last_audit_seq().await?;
         let mut write = Write::new(self, before.scratch_copy().await?, runner);
@@ -70,8 +78,9 @@ impl Service {
             planner.plan.needs_force.push("it removes the last admin".into());
         }
         planner.plan.needs_force.extend(planner.write.lost_break_glass(break_glass).await?);
-        Box::pin(planner.run_checks()).await?;
         Box::pin(planner.find_outcome(&mut before)).await?;
+        drop(before);
+        Box::pin(planner.run_checks()).await?;
         Ok(Planned { plan: planner.plan, steps: planner.steps, seen })
     }
 }
@@ -108,7 +117,7 @@ fn check_may_go_ahead(plan: &Plan, request: &Apply) -> Result<()> {
     planner::fail_if_any(plan.failed_checks.iter().map(failure).collect())?;
     match plan.needs_force.is_empty() || request.force {
         true => Ok(()),
-        false => Err(Error::needs_force(plan.needs_force.join("; and "))),
+        false => Err(Error { field: None, ..Error::needs_force(plan.needs_force.join("; and ")) }),
     }
 }
 
@@ -134,6 +143,9 @@ impl Change for Commit<'_> {
         let Self(Planned { plan, steps, seen }, request) = self;
         if write.db.has_moved_since(*seen).await? {
             return Ok(None);
+        }
+        if steps.is_empty() {
+            return Ok(Some(Vec::new()));
         }
         let mut run = Run::begin(write, request);
         for step in steps {

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::planner::{Planner, remark};
 use super::steps::Step;
 use crate::access::effects::{self, Comparison, Requesters};
-use crate::access::model;
+use crate::access::{self, model};
 use crate::prelude::*;
 
 /// A loss is large if this many people, bots or keys lose an account in one cluster.
@@ -33,19 +33,24 @@ impl Planner<'_> {
         let concerned = HashSet::<_>::from_iter(scopes.iter().map(|scope| scope.cluster()));
         let mut tally = Tally::default();
         let mut left_out = BTreeSet::new();
+        let mut compared = Vec::new();
         for name in self.write.db.cluster_names().await? {
-            if !concerned.contains(&None) && !concerned.contains(&Some(&name)) {
-                continue;
-            }
-            if !self.caller.may(Action::View(Some(name.as_str()))) {
-                left_out.insert("clusters that you may not view".to_owned());
-                continue;
-            }
             let cluster = self.write.cluster(name.as_str()).await?;
-            if cluster.halted_at.is_some() {
+            let may_view = self.caller.may(Action::View(Some(name.as_str())));
+            if may_view && cluster.halted_at.is_some() {
                 left_out.insert(format!("what nodes of {name} hold from before its rollback"));
             }
-            self.compare_cluster(before, &cluster, &mut tally).await?;
+            if !concerned.contains(&None) && !concerned.contains(&Some(&name)) {
+                continue;
+            } else if may_view {
+                self.compare_cluster(before, &cluster, &mut tally).await?;
+                compared.push(cluster);
+            } else {
+                left_out.insert("clusters that you may not view".to_owned());
+            }
+        }
+        if !compared.is_empty() && access::may_arrive(&mut self.write.db, &compared, &None).await? {
+            left_out.insert(access::YET_TO_ARRIVE.into());
         }
         self.shorten();
         for (count, what) in tally.counts.into_iter().zip(["gains", "losses"]) {
@@ -88,12 +93,27 @@ impl Planner<'_> {
             );
             self.plan.needs_force.insert(0, harm);
         }
-        if self.unowned > 0 {
-            let text = format!(
-                "the source `{}` does not own {} of the things in its files, so taking one out will not remove it; --adopt takes them over",
-                self.run.source, self.unowned
-            );
-            self.plan.warnings.insert(0, remark("", text));
+        let source = &self.run.source;
+        for (owner, (count, place)) in &self.unowned {
+            let what = if *count == 1 {
+                "this".into()
+            } else {
+                format!("this and {} more in the files", count - 1)
+            };
+            let text = match owner {
+                Some(owner) => format!(
+                    "the source `{owner}` owns {what}; if these are its files, add --source {owner}"
+                ),
+                None => format!(
+                    "no source owns {what}, so taking it out of the files will not remove it; with --adopt, `{source}` takes it over"
+                ),
+            };
+            self.plan.warnings.insert(0, remark(place, text));
+            if let Some(owner) = owner.as_ref().filter(|_| self.request.source.is_none()) {
+                self.plan.needs_force.push(format!(
+                    "no --source is given, so nothing that `{owner}` owns would be removed"
+                ));
+            }
         }
     }
 
@@ -113,6 +133,7 @@ impl Planner<'_> {
         let made = HashSet::<_>::from_iter(self.run.made.clone());
         let mut comparison = Comparison::default();
         let mut losers = HashSet::new();
+        let counted = tally.counts;
         for filter in Vec::from_iter(filters) {
             let was = match &old {
                 Some(old) => model::first(before, old, &filter, usize::MAX).await?,
@@ -134,6 +155,9 @@ impl Planner<'_> {
             {
                 self.shorten();
             }
+        }
+        if tally.counts != counted {
+            tally.digests.push(before.digest_of_lasting_nodes(name).await?);
         }
         let losers = losers.len() as u64;
         if losers >= LARGE {
@@ -197,22 +221,11 @@ fn loser(AccessChange { way, extent, .. }: &AccessChange) -> Option<String> {
     names.into_iter().flatten().next().filter(|_| *extent == Extent::Whole)
 }
 
-/// It leaves out what changes by itself, such as the number of nodes.
-fn digest(side: usize, AccessChange { way, extent, except_nodes, from }: &AccessChange) -> Digest {
-    let who = json!([way.person, way.fingerprint, way.bot, way.token]);
-    let how = json!([way.via, way.group, way.role, way.options, way.expires_at, way.break_glass]);
-    Digest::of(
-        json!([
-            side,
-            way.cluster,
-            way.account,
-            way.selector(),
-            who,
-            how,
-            extent,
-            except_nodes,
-            from
-        ])
-        .to_string(),
-    )
+/// It leaves out what changes by itself: the number of nodes, what they report, and short grants.
+fn digest(side: usize, change: &AccessChange) -> Digest {
+    let mut change = change.clone();
+    let Access { nodes_matched, account_problems, privileges, to_root, .. } = &mut change.way;
+    privileges.retain(|held| !held.grant.as_str().starts_with("s_"));
+    (*nodes_matched, *account_problems, *to_root) = (0, Vec::new(), false);
+    Digest::of(json!([side, change]).to_string())
 }

@@ -16,7 +16,7 @@ pub struct Object {
 pub enum Owned {
     Person,
     PersonKeys,
-    /// A person's removal. Files may bring back someone whom files have removed, and nobody else.
+    /// The removal of a person who was not suspended. Files may bring back someone whom files have removed, and nobody else.
     Removal,
     Group,
     Bot,

@@ -63,6 +63,13 @@ impl Planner<'_> {
         self.stop_at_errors()?;
 
         let own = Vec::from_iter(stored.values().filter(|person| self.owns(&person.owner)));
+        let login_of = |name: &PersonName, config: &PersonConfig| {
+            fold(config.login.as_ref().map_or(name.as_str(), |login| login.as_str()))
+        };
+        let unknown = wanted.iter().filter(|(name, _)| !stored.contains_key(name));
+        let new_logins = BTreeMap::from_iter(
+            unknown.map(|(name, (place, config))| (login_of(name, config), (name, place))),
+        );
         let mut leavers = HashSet::new();
         for person in own {
             if person.source == Source::Scim {
@@ -73,7 +80,13 @@ impl Planner<'_> {
                 )
                 .await?;
             } else if !wanted.contains_key(&person.name) {
-                self.check_keeps_no_key(person, &keys)?;
+                let by_login = person
+                    .login
+                    .as_ref()
+                    .and_then(|login| new_logins.get(&fold(login.as_str())).copied());
+                if let Some((other, place)) = by_login.or_else(|| keys.holder_of_any(person)) {
+                    self.refuse(place, looks_renamed(&person.name, other))?;
+                }
                 let step = Step::RemovePerson(person.name.clone());
                 self.remove(&label(&person.name), fields(&describe(person)), step).await?;
                 leavers.insert(&person.name);
@@ -163,7 +176,7 @@ impl Planner<'_> {
         if person.suspended_at.is_some() {
             let ban = self.names.revocations(name).find(|ban| ban.scope().is_none());
             let why = ban.map_or(format!("{name} is suspended"), |ban| why_revoked(name, ban));
-            self.skip(place, why);
+            self.skip(place, format!("files resume nobody, and {why}"));
         }
         if person.source == Source::Scim {
             let error = Error::conflict(format!(
@@ -191,7 +204,7 @@ impl Planner<'_> {
             self.skip(
                 place,
                 format!(
-                    "the access of {name} expired at {at}; only a later `expires_at` brings it back"
+                    "the access of {name} expired at {at}; a later `expires_at` brings it back, and so does `keyvouch person set --never-expires`"
                 ),
             );
             expires_at = Some(at);
@@ -230,4 +243,11 @@ impl Planner<'_> {
 
 fn own_fields(config: &PersonConfig) -> Fields {
     fields(&PersonConfig { keys: None, ..config.clone() })
+}
+
+fn looks_renamed(leaver: &PersonName, other: &PersonName) -> Error {
+    let (old, new) = (quoted(leaver), quoted(other));
+    Error::conflict(format!("this has the login or a key of {leaver}, whom the files lack, and whose removal would ban their keys")).hint(format!(
+        "if they are the same person, write {leaver} here or first run `keyvouch person rename {old} {new}`; if not, remove {leaver} in an apply of its own"
+    ))
 }

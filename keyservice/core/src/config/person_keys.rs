@@ -10,8 +10,7 @@ use serde_json::json;
 use super::owners::Owned;
 use super::planner::{Existing, Label, Planner};
 use super::steps::{Scope, Step};
-use crate::people::import::quoted;
-use crate::people::keys::{is_revoked_apart_from, plain_key};
+use crate::people::keys::plain_key;
 use crate::prelude::*;
 
 struct ListedKey {
@@ -25,6 +24,17 @@ struct ListedKey {
 pub(super) struct ListedKeys {
     by_person: BTreeMap<PersonName, (String, Vec<ListedKey>)>,
     holders: HashMap<Fingerprint, (PersonName, String)>,
+}
+
+impl ListedKeys {
+    /// For whom one of this person's keys is listed, and where.
+    pub fn holder_of_any(&self, person: &Person) -> Option<(&PersonName, &String)> {
+        person
+            .keys
+            .iter()
+            .find_map(|key| self.holders.get(&key.fingerprint))
+            .map(|(name, place)| (name, place))
+    }
 }
 
 fn label(name: &PersonName) -> Label {
@@ -68,30 +78,6 @@ impl Planner<'_> {
         Ok(listed)
     }
 
-    /// Refuses to remove a person whose key the configuration gives to another, as if they were renamed.
-    pub(super) fn check_keeps_no_key(
-        &mut self,
-        leaver: &Person,
-        listed: &ListedKeys,
-    ) -> Result<()> {
-        let Some((other, place)) =
-            leaver.keys.iter().find_map(|key| listed.holders.get(&key.fingerprint))
-        else {
-            return Ok(());
-        };
-        let error = Error::conflict(format!(
-            "this is a key of {}, whose removal would ban it",
-            leaver.name
-        ));
-        let (old, new) = (quoted(&leaver.name), quoted(other));
-        self.refuse(
-            place,
-            error.hint(format!(
-                "if they are the same person, first run `keyvouch person rename {old} {new}`"
-            )),
-        )
-    }
-
     /// `stored` has those who were there before the plan, and stay.
     pub(super) async fn plan_keys(
         &mut self,
@@ -118,8 +104,16 @@ impl Planner<'_> {
             );
             let mut new = Vec::new();
             for key in keys.iter().filter(|key| !had.contains(&key.fingerprint)) {
-                if is_revoked_apart_from(&mut self.write.db, &key.fingerprint, name).await? {
-                    self.skip(&key.place, format!("{} is revoked", key.fingerprint));
+                if let Some(ban) =
+                    self.write.db.revocations_banning(&key.fingerprint).await?.first()
+                {
+                    self.skip(
+                        &key.place,
+                        format!(
+                            "{} is banned; see `keyvouch revocation show {}`",
+                            key.fingerprint, ban.id
+                        ),
+                    );
                 } else if self.may_give_to(&key.place, name, None).await? {
                     new.push((name, key));
                 }

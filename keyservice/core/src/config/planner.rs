@@ -26,8 +26,8 @@ pub(super) struct Planner<'a> {
     pub steps: Vec<Step>,
     pub plan: Plan,
     errors: Vec<Error>,
-    /// How many objects the configuration has as they are, without owning them.
-    pub unowned: usize,
+    /// By their owner, the objects that the configuration has as they are: how many, and the first place.
+    pub unowned: BTreeMap<Option<Name>, (usize, String)>,
     /// The people whom the configuration names. It is loaded once they have been planned.
     pub names: Names,
     /// Why those in `people` who do not exist are not added, by their name in lower case.
@@ -70,7 +70,7 @@ impl<'a> Planner<'a> {
             steps: Vec::new(),
             plan: Plan::default(),
             errors: Vec::new(),
-            unowned: 0,
+            unowned: BTreeMap::new(),
             names: Names::default(),
             absent: BTreeMap::new(),
             moved_keys: BTreeSet::new(),
@@ -87,7 +87,14 @@ impl<'a> Planner<'a> {
 
     /// Fails unless the caller may view this. Call it before saying anything of what is stored.
     pub fn check_view(&self, place: &str, scope: &Scope) -> Result<()> {
-        self.caller.authorize(scope.viewing()).map_err(|error| at(place, error))
+        self.caller.authorize(scope.viewing()).map_err(|error| match place {
+            "" => Error::forbidden(format!(
+                "the source `{}` owns things that you may not view, and the files lack",
+                self.run.source
+            ))
+            .hint("give your files a --source of their own"),
+            _ => at(place, error),
+        })
     }
 
     /// Takes a step and keeps it. Returns false if it was refused.
@@ -196,7 +203,7 @@ impl<'a> Planner<'a> {
                 Error::conflict(format!("this is not as the service has it, where it {whose}"));
             self.refuse(place, error.hint("to take it over, add --adopt"))?;
         }
-        self.unowned += 1;
+        self.unowned.entry(owner.cloned()).or_insert((0, place.into())).0 += 1;
         Ok(false)
     }
 
@@ -220,7 +227,12 @@ impl<'a> Planner<'a> {
         });
         let why = match (ban, found) {
             (Some(ban), _) => why_revoked(name, ban),
-            (None, Some(_)) => return Ok(true),
+            (None, Some(_)) => {
+                if self.names.revocations(name).any(|ban| ban.kind == RevocationKind::Suspension) {
+                    self.warn(place, format!("{name} is suspended, so this is no gain yet; it takes effect when they are resumed"));
+                }
+                return Ok(true);
+            }
             (None, None) => match self.absent.get(&crate::people::names_sql::fold(name.as_str())) {
                 Some(why) => why.clone(),
                 None if self.write.db.removed_person(name.as_str()).await?.is_some() => {

@@ -39,6 +39,7 @@ impl Planner<'_> {
             stored.into_iter().map(|binding| (identity(&describe(&binding)), binding)),
         );
         let mut seen = BTreeSet::new();
+        let mut expired = Vec::new();
         for (index, role) in self.config.roles.iter().enumerate() {
             let place = format!("roles[{index}]");
             let role = RoleConfig {
@@ -47,7 +48,7 @@ impl Planner<'_> {
             };
             self.check_view(&place, &Scope::Role(role.role, role.cluster.clone()))?;
             if let Some(at) = role.expires_at.filter(|at| self.has_passed(Some(*at))) {
-                self.skip(&place, format!("the role expired at {at}"));
+                expired.push((place, role, at));
             } else if !seen.insert(identity(&role)) {
                 self.refuse(
                     &place,
@@ -59,14 +60,45 @@ impl Planner<'_> {
                 self.put_role(&place, role, binding).await?;
             }
         }
+        for (place, role, at) in expired {
+            match stored.remove(&identity(&role)) {
+                Some(live) if self.claim_role(&place, &live, true).await? => {
+                    self.remove_role(live).await?
+                }
+                _ => self.skip(&place, format!("the role expired at {at}")),
+            }
+        }
         for binding in stored.into_values() {
             if self.owns(&binding.owner) {
-                let role = describe(&binding);
-                let step = Step::RemoveRole(Scope::Role(binding.role, binding.cluster), binding.id);
-                self.remove(&label(&role), shown(&role), step).await?;
+                self.remove_role(binding).await?;
             }
         }
         Ok(())
+    }
+
+    async fn remove_role(&mut self, binding: RoleBinding) -> Result<()> {
+        let role = describe(&binding);
+        let step = Step::RemoveRole(Scope::Role(binding.role, binding.cluster), binding.id);
+        self.remove(&label(&role), shown(&role), step).await
+    }
+
+    async fn claim_role(
+        &mut self,
+        place: &str,
+        binding: &RoleBinding,
+        disagrees: bool,
+    ) -> Result<bool> {
+        let role = describe(binding);
+        let (object, scope) =
+            (Owned::Role.named(&binding.id), Scope::Role(role.role, role.cluster.clone()));
+        let existing = Existing {
+            label: &label(&role),
+            object,
+            scope,
+            owner: binding.owner.as_ref(),
+            fields: &shown(&role),
+        };
+        self.claim(place, existing, disagrees).await
     }
 
     async fn put_role(
@@ -79,19 +111,10 @@ impl Planner<'_> {
         let RoleConfig { role, person, group, bot, cluster, expires_at } = wanted;
         if let Some(binding) = &stored {
             let before = shown(&describe(binding));
-            let (object, scope) =
-                (Owned::Role.named(&binding.id), Scope::Role(role, cluster.clone()));
-            let existing = Existing {
-                label: &label,
-                object,
-                scope,
-                owner: binding.owner.as_ref(),
-                fields: &before,
-            };
-            if !self.claim(place, existing, before != after).await? || before == after {
+            if !self.claim_role(place, binding, before != after).await? || before == after {
                 return Ok(());
             }
-            let label = Label { name: format!("{role} of {}", label.name), ..label };
+            let label = Label { name: format!("{} as {role}", label.name), ..label };
             self.show(PlannedAction::Change, &label, before, after);
         } else if let Some(name) = &person
             && !self.may_give_to(place, name, cluster.as_ref()).await?

@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 
 use keylist::accounts::PersonId;
-use keylist::{Account, PersonName, Time};
+use keylist::{Account, Digest, Fingerprint, PersonName, Time};
 use keyvouch_api::bots::Bot;
 use keyvouch_api::people::{Group, Person, PersonKey, Source};
 
 use crate::db::prelude::*;
-use crate::groups::sql::GROUPS;
 use crate::people::sql::MemberRow;
 
 /// Frequent audit records that change nothing which a plan's steps rely on.
@@ -37,7 +36,9 @@ impl Db {
     pub(super) async fn has_moved_since(&mut self, seq: i64) -> Result<bool> {
         let harmless =
             sql!("SELECT 1 FROM audit WHERE seq > $seq AND NOT (1 = 1").and_in("action", &NO_MOVE);
-        self.exists(harmless.then(sql!(")"))).await
+        // A sign-in with an invitation registers a key.
+        let registers = r#"%"registered":%"#;
+        self.exists(harmless.then(sql!("AND detail NOT LIKE $registers)"))).await
     }
 
     /// Everybody, with their keys. Their `source` only tells whether it is SCIM.
@@ -55,7 +56,7 @@ impl Db {
     }
 
     pub(super) async fn every_group(&mut self) -> Result<BTreeMap<Name, (Group, Members)>> {
-        let groups: Vec<Group> = self.all(sql!("{GROUPS}")).await?;
+        let groups: Vec<Group> = self.all(self.select_groups()).await?;
         let mut groups = BTreeMap::from_iter(
             groups.into_iter().map(|group| (group.name.clone(), (group, Members::new()))),
         );
@@ -120,6 +121,28 @@ impl Db {
             }
         }
         Ok(false)
+    }
+
+    /// Covers the names and labels of the cluster's nodes, but for the ephemeral ones, which come and go.
+    pub(super) async fn digest_of_lasting_nodes(&mut self, cluster: &Name) -> Result<Digest> {
+        let nodes = sql!(
+            "SELECT name, labels FROM nodes WHERE cluster = $cluster AND status = 'active' AND ephemeral = 0 ORDER BY seq"
+        );
+        Ok(Digest::of(serde_json::json!(self.all::<(String, String)>(nodes).await?).to_string()))
+    }
+
+    pub(super) async fn has_certified_keys(&mut self, cluster: &Name) -> Result<bool> {
+        self.exists(sql!("SELECT 1 FROM logins WHERE authority IS NOT NULL AND cluster = $cluster"))
+            .await
+    }
+
+    /// Those of `keys` that have been registered on someone.
+    pub(super) async fn once_registered(
+        &mut self,
+        keys: &[Fingerprint],
+    ) -> Result<Vec<Fingerprint>> {
+        self.all_in(sql!("SELECT fingerprint FROM registrations WHERE 1 = 1"), "fingerprint", keys)
+            .await
     }
 
     pub(super) async fn logins_of(&mut self, people: &[&PersonId]) -> Result<Vec<Account>> {

@@ -175,8 +175,10 @@ impl Run {
             }
             Step::RemovePerson(name) => {
                 let request = StopPerson { reason: self.reason.clone(), dry_run: None };
+                let was_active =
+                    people::find(&mut write.db, name.as_str()).await?.suspended_at.is_none();
                 let removed = apply!(RemovePerson(name.as_str(), request));
-                self.owned.push(Owned::Removal.named(&removed.revocation.id));
+                self.owned.extend(was_active.then(|| Owned::Removal.named(&removed.revocation.id)));
                 self.revocations.push(removed.revocation.id);
                 let warnings = removed.warnings.into_iter().map(|warning| (0, warning)).collect();
                 return Ok(Report { warnings, refused: Vec::new() });

@@ -91,8 +91,7 @@ pub fn overlap(older: &Grant, new: &Grant, now: Time) -> Option<String> {
     if is_over || older.account != new.account || older.is_authority() != new.is_authority() {
         return None;
     }
-    let has = |name| older.options.as_ref().is_some_and(|options| options.has(name));
-    let lifted = if (has("from") || has("principals")) && older.options != new.options {
+    let lifted = if is_for_some_clients(&older.options) && older.options != new.options {
         "where it does not match"
     } else if older.nodes.is_some() && older.nodes != new.nodes {
         "on nodes that it does not select"
@@ -111,6 +110,11 @@ pub fn overlap(older: &Grant, new: &Grant, now: Time) -> Option<String> {
         "this cancels a restriction of the older grant {}, which comes first: the key now also gets in {lifted}",
         older.id
     ))
+}
+
+/// Whether sshd may pass over a line with these options, and try the key's next one.
+pub fn is_for_some_clients(options: &Option<Options>) -> bool {
+    options.as_ref().is_some_and(|options| options.has("from") || options.has("principals"))
 }
 
 /// Whether a grant that ends at `one` lasts longer than one that ends at `other`. `None` is never.

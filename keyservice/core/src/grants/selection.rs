@@ -39,7 +39,7 @@ impl Selection {
         let all = self.count(None);
         match nodes.exclusions().find(|term| !force && all > 0 && self.count(Some(term)) == all) {
             Some(term) => Err(Error::needs_force(format!(
-                "`{term}` keeps no node out, so it may be misspelt"
+                "`{term}` keeps no node out, so it may be misspelt or out of date"
             ))),
             None => Ok(()),
         }

@@ -173,10 +173,12 @@ impl Write<'_> {
         let mut removed = BTreeSet::from_iter(remove);
         let (mut added, mut renewed) = (Vec::new(), Vec::new());
         for &person in BTreeSet::from_iter(add).difference(&removed) {
-            match inside.get(person) {
+            match inside.get(person).filter(|end| end.is_none_or(|at| at > self.origin.at)) {
                 None => added.push(person.clone()),
-                Some(&end) if end != expiry.or(end.filter(|at| *at > self.origin.at)) => {
-                    renewed.push(person.clone())
+                Some(&end) if end != expiry.or(end) => renewed.push(person.clone()),
+                Some(&Some(at)) if expiry == Expiry::Unchanged => {
+                    self.warnings
+                        .push(format!("the membership of {person} in {group} still ends at {at}"));
                 }
                 Some(_) => {}
             }

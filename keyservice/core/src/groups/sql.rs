@@ -5,21 +5,22 @@ use crate::db::prelude::*;
 
 row!(Group { name, members, from_provider, scim_id, owner, created_at, created_by });
 
-pub(crate) const GROUPS: &str =
-    "SELECT *, (SELECT COUNT(*) FROM members WHERE group_name = name) AS members,
-    (SELECT id FROM scim_groups WHERE group_name = name) AS scim_id FROM person_groups";
-
 impl Db {
+    pub(crate) fn select_groups(&self) -> Sql {
+        sql!("SELECT *, (SELECT COUNT(*) FROM members WHERE group_name = name AND COALESCE(expires_at > $self.now, TRUE)) AS members,
+            (SELECT id FROM scim_groups WHERE group_name = name) AS scim_id FROM person_groups")
+    }
+
     pub(crate) async fn group_names(&mut self) -> Result<Vec<Name>> {
         self.all(sql!("SELECT name FROM person_groups")).await
     }
 
     pub(crate) async fn group(&mut self, name: &str) -> Result<Option<Group>> {
-        self.first(sql!("{GROUPS} WHERE name = $name")).await
+        self.first(self.select_groups().then(sql!("WHERE name = $name"))).await
     }
 
     pub(super) async fn groups(&mut self, window: Window) -> Result<Listing<Group>> {
-        self.listing(sql!("{GROUPS} WHERE 1 = 1"), window).await
+        self.listing(self.select_groups().then(sql!("WHERE 1 = 1")), window).await
     }
 
     pub(crate) async fn insert_group(&mut self, name: &Name, by: &Origin) -> Result<()> {

@@ -15,7 +15,9 @@ impl Write<'_> {
         if expires_at == person.expires_at {
             return Ok(None);
         }
-        self.warn_if_owned(&person.owner, &person.name);
+        self.warnings.extend(person.owner.iter().map(|source| {
+            format!("the source `{source}` owns {}, so its next apply will undo this, unless you change its files too or the expiry has passed by then", person.name)
+        }));
         self.before_changing(&person.name).await?;
         self.db.update_expiry(&person.name, expires_at).await?;
         self.touch_attributed_keys(&person.name).await?;

@@ -103,6 +103,9 @@ impl Write<'_> {
         self.record_ends(short_grants).await?;
         let mut removed = Vec::new();
         for (cluster, id) in self.db.key_grants_anywhere(&key).await? {
+            let owner =
+                self.db.key_grant(&cluster, id.as_str()).await?.and_then(|grant| grant.owner);
+            self.warnings.extend(owner.map(|source| format!("the files of the source `{source}` have a grant to this key; take it out of them")));
             self.remove_key_grants(&cluster, std::slice::from_ref(&id)).await?;
             removed.push(id);
         }

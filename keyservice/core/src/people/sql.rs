@@ -30,8 +30,10 @@ impl Db {
         group: &Option<Name>,
         window: Window,
     ) -> Result<Listing<Person>> {
-        let sql = sql!("SELECT * FROM people WHERE 1 = 1")
-            .and("name IN (SELECT person FROM members WHERE group_name = ?)", group);
+        let mut sql = sql!("SELECT * FROM people WHERE 1 = 1");
+        if let Some(group) = group {
+            sql = sql.then(sql!("AND name IN (SELECT person FROM members WHERE group_name = $group AND COALESCE(expires_at > $self.now, TRUE))"));
+        }
         let mut listing = self.listing(sql, window).await?;
         self.add_details(&mut listing.items).await?;
         Ok(listing)

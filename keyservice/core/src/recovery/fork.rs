@@ -12,6 +12,7 @@ use super::report::{Finding, Halts};
 use crate::audit::effect::{Effect, Reach};
 use crate::audit::event::{KeySummary, NewCredential};
 use crate::audit::sql::Entry;
+use crate::config::owners::{Object, Owned};
 use crate::people::names_sql::fold;
 use crate::prelude::*;
 
@@ -105,7 +106,8 @@ impl Fork {
         let may_give = gives > Reach::Nothing
             || matches!(
                 event,
-                Event::KeyChanged { .. }
+                Event::ConfigApplied { .. }
+                    | Event::KeyChanged { .. }
                     | Event::GrantChanged { .. }
                     | Event::PersonExpiryChanged { .. }
                     | Event::RoleExpiryChanged { .. }
@@ -193,6 +195,11 @@ fn sets(entry: &Entry, event: &Event) -> Vec<String> {
         PersonRenamed { before, person } => [names(before, &None), names(person, &None)].concat(),
         SsoSet(_) | SsoRemoved { .. } => vec!["sso".into()],
         GroupSet { group, .. } => own(group),
+        GroupCreated { group } => vec![format!("group {group}")],
+        BotCreated { bot } => vec![format!("bot {bot}")],
+        ConfigApplied { owned, released, .. } => {
+            owned.iter().chain(released).map(|object| format!("owner of {object:?}")).collect()
+        }
         ScimUserSet(user) => own(&user.person),
         Revoked(detail) => vec![format!("revocation {}", detail.revocation.id)],
         RevocationLifted { id, .. } => vec![format!("revocation {id}")],
@@ -232,6 +239,14 @@ fn needs(entry: &Entry, event: &Event) -> Vec<String> {
                 needs.extend(key.person.map(|person| format!("keys of {}", fold(person.as_str()))));
             }
             needs.extend(batch.grants.iter().map(|grant| team_grant(entry, grant)));
+        }
+        ConfigApplied { owned, .. } => {
+            needs.extend(owned.iter().filter_map(|Object { kind, id }| match kind {
+                Owned::Person | Owned::PersonKeys => Some(format!("person {}", fold(id))),
+                Owned::Group => Some(format!("group {id}")),
+                Owned::Bot => Some(format!("bot {id}")),
+                _ => None,
+            }))
         }
         GrantAdded { grant, .. } => needs.push(team_grant(entry, grant)),
         RoleAdded { binding, .. } => needs.push(role(binding)),

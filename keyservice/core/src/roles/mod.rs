@@ -61,8 +61,15 @@ impl Change for AddRole {
             created_at: write.origin.at,
             created_by: write.origin.by.clone(),
         };
-        if let Some(same) = write.db.same_role_binding(&binding).await? {
-            return Ok((write.set_role_expiry(same, expiry).await?, false));
+        match write.db.same_role_binding(&binding).await? {
+            Some(over) if over.expires_at.is_some_and(|at| at <= write.origin.at) => {
+                write.db.delete_role_binding(&over.id).await?;
+                write
+                    .record_side_effect(binding.cluster.as_ref(), Event::RoleRemoved(over))
+                    .await?;
+            }
+            Some(same) => return Ok((write.set_role_expiry(same, expiry).await?, false)),
+            None => {}
         }
         write.check_own_role_lasts(&binding)?;
         write.db.insert_role_binding(&binding, &write.origin).await?;
@@ -90,8 +97,7 @@ impl Watched for AddRole {
 impl Write<'_> {
     async fn set_role_expiry(&mut self, old: RoleBinding, expiry: Expiry) -> Result<RoleBinding> {
         let before = old.expires_at;
-        let left = before.filter(|at| *at > self.origin.at);
-        let binding = RoleBinding { expires_at: expiry.or(left), ..old };
+        let binding = RoleBinding { expires_at: expiry.or(before), ..old };
         if binding.expires_at != before {
             if outlasts(binding.expires_at, before) {
                 self.check_own_role_lasts(&binding)?;

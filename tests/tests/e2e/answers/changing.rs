@@ -65,11 +65,15 @@ fn a_grant_s_terms_change_in_place_and_the_command_says_what_begins_and_ends() {
         .types(&format!("key set prod {safe} --nodes role=web"))
         .fails_with("last break-glass key on 1 of the nodes");
 
+    service
+        .types(&format!("key set prod {safe} --ttl 1m"))
+        .fails_with("last break-glass key of cluster prod");
+
     let path = format!("/console/clusters/prod/grants/{of_ann}/change");
     let admin = console(&service);
     admin
         .post(&path, &[("nodes", "role=db")])
-        .says(200, &["Access that ends", "all but role=db", "keyvouch grant set prod"]);
+        .says(200, &["Access that ends", "all except role=db", "keyvouch grant set prod"]);
     admin.post(&path, &[("nodes", "role=db"), ("step", "confirm")]).says(200, &["Grant changed"]);
     assert_eq!(admitted(&ann.key), [false, true]);
 }
@@ -173,7 +177,7 @@ fn a_renamed_person_keeps_their_access_and_takes_on_the_keys_of_the_new_name() {
     service.grant(&old, json!({ "person": "anne" }));
     service.types("person rename ann Bob").fails_with("bob exists");
     let page = console(&service).post("/console/people/ann/rename", &[("name", "anne")]);
-    page.says(200, &["Access that ends", "only from", "keyvouch person rename ann anne"]);
+    page.says(200, &["Access that ends", "only the time after", "keyvouch person rename ann anne"]);
     assert_eq!(effects(&service.json("person rename ann anne")), [NONE, vec!["time 1"]]);
     host.node.sync();
     assert!(host.sshd.admits(&ann.key));

@@ -36,6 +36,7 @@ fn an_apply_brings_nobody_back_and_is_not_blocked_by_them() {
     service.does("person suspend p1\nperson remove p2\nrevoke --person p3");
     assert_eq!(admitted(), [4]);
 
+    config["checks"] = json!([{ "group": "sre", "cluster": "prod", "gets_in": true }]);
     config["people"]["p7"] = json!({ "keys": [Key::numbered(7)] });
     config["groups"]["sre"]["members"].as_array_mut().unwrap().push("p7".into());
     files.set(&config);
@@ -58,6 +59,14 @@ fn an_apply_brings_nobody_back_and_is_not_blocked_by_them() {
     files.set(&config);
     files.apply(&service, "");
     assert_eq!(admitted(), [5, 7]);
+
+    // Nor does a removal from the files wash a suspension away.
+    config["people"].as_object_mut().unwrap().remove("p1");
+    files.set(&config);
+    files.apply(&service, "");
+    config["people"]["p1"] = json!({ "keys": [Key::numbered(8)] });
+    files.set(&config);
+    assert_eq!(changes(&files.apply(&service, "")), [""; 0]);
 
     config["people"]["seven"] = config["people"].as_object_mut().unwrap().remove("p7").unwrap();
     files.set(&config);
@@ -123,6 +132,11 @@ fn a_failing_check_stops_the_apply_and_a_misspelt_one_is_an_error() {
             .as_array_mut()
             .unwrap()
             .push(json!({ "person": "p1", "own_account": true, "sudo": true }));
+        config["people"]["keyless"] = json!({});
+        config["clusters"]["prod"]["grants"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({ "person": "keyless", "account": "app" }));
         config["checks"] = json!([check]);
         config["checks"][0]["cluster"] = "prod".into();
         Files::with(config)
@@ -136,6 +150,7 @@ fn a_failing_check_stops_the_apply_and_a_misspelt_one_is_an_error() {
             json!({ "person": "p0", "account": "app", "node": "web", "gets_in": true }),
             "p0 cannot get into app on web",
         ),
+        (json!({ "person": "keyless", "gets_in": false }), "keyless can get into any account"),
         (json!({ "person": "pO", "gets_in": false }), "there is no person `pO`"),
     ] {
         with_check(check).run(&service, "apply --yes --force").fails_with(error);
@@ -165,13 +180,70 @@ fn a_saved_plan_is_refused_if_it_would_now_do_anything_else() {
     );
     let saved = format!("{}/plan.json", files.path());
     files.run(&service, &format!("plan --out {saved}")).ok();
+    let _node = Node::enrolled(&service, "web");
+    service.types(&format!("apply --plan {saved}")).fails_with("has changed");
+    files.run(&service, &format!("plan --out {saved}")).ok();
     service.does("group add-member sre eve");
     service
         .types(&format!("apply --plan {saved}"))
         .fails_with("something that the plan relied on has changed");
+    service.does("grant add prod --group sre --own-account");
+    let joining = Files::with(
+        "groups:\n  sre: {members: [ann, eve, bob]}\npeople:\n  bob: {keys: [KEY]}"
+            .replace("KEY", &Key::numbered(2)),
+    );
+    let other = format!("{}/plan.json", joining.path());
+    joining.run(&service, &format!("plan --adopt --out {other}")).ok();
+    service.does(&format!(
+        "grant remove prod {}\ngrant add prod --group sre --own-account --unix-group adm",
+        service.lists("grant list prod", "id")[0]
+    ));
+    service.types(&format!("apply --plan {other}")).fails_with("has changed");
     service.does(&format!("group remove-member sre eve\ngroup create other\napply --plan {saved}"));
     assert_eq!(service.granted("--account root", "person"), ["ann"]);
     service
         .types(&format!("apply --plan {}/access.yaml", files.path()))
         .fails_with("is not a saved plan");
+}
+
+#[test]
+fn stale_files_neither_remove_a_renamed_person_nor_free_a_key_from_its_person() {
+    let (service, key) = (Service::with_prod(json!({})), Key::ed25519());
+    let files = Files::with(
+        json!({ "people": { "kim": {} }, "clusters": { "prod": { "keys": [{ "public_key": key.line(), "account": "a" }] } } }),
+    );
+    files.apply(&service, "");
+    service
+        .does(&format!("person key add --person kim {}\nperson rename kim kimberly", key.file()));
+    files
+        .run(&service, "apply --yes")
+        .fails_with("if they are the same person, write kimberly here");
+    service.does("person rename kimberly kim");
+    let removal = service.types(&format!("person key remove --person kim {}", key.file()));
+    assert!(removal.stderr.contains("have a grant to this key"), "{removal:#?}");
+    assert_eq!(column(&files.apply(&service, "")["skipped"], "field"), ["clusters.prod.keys[0]"]);
+    assert_eq!(service.lists("key list prod", "id"), [""; 0]);
+}
+
+#[test]
+fn what_has_expired_in_the_files_is_not_called_so_while_it_works() {
+    let service = Service::with_prod(json!({}));
+    service.does(
+        "group create sre\ngrant add prod --group sre --account a\nrole add viewer --group sre",
+    );
+    let past = "2020-01-01T00:00:00Z";
+    let files = Files::with(json!({
+        "roles": [{ "role": "viewer", "group": "sre", "expires_at": past }],
+        "clusters": { "prod": { "grants": [{ "group": "sre", "account": "a", "expires_at": past }] } },
+    }));
+    files.run(&service, "plan").fails_with("2 errors");
+    files.apply(&service, "--adopt");
+    assert_eq!(
+        [service.lists("grant list prod", "id"), service.lists("role list", "id")],
+        [[""; 0]; 2]
+    );
+    assert_eq!(
+        column(&files.plan(&service)["skipped"], "field"),
+        ["roles[0]", "clusters.prod.grants[0]"]
+    );
 }

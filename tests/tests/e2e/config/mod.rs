@@ -145,6 +145,10 @@ fn a_new_key_of_an_admin_and_sudo_for_a_shared_account_show_as_ways_to_root() {
         (column(&gains, "via"), gains[0]["fingerprint"].is_string()),
         (vec!["role".into()], true)
     );
+    let mut shortened = config(2, false);
+    shortened["roles"][0]["expires_at"] = "2099-01-01T00:00:00Z".into();
+    files.set(shortened);
+    assert_eq!(column(&files.plan(&service)["gains"], "via"), ["role"]);
     files.set(config(1, true));
     let gains = files.plan(&service)["gains"].take();
     assert_eq!(
@@ -205,4 +209,27 @@ fn an_export_of_everything_plans_no_change_and_makes_the_same_service_again() {
     files.apply(&other, "");
     assert_eq!(other.get("/v1/config").expect(200), service.get("/v1/config").expect(200));
     pipelines::assert_schema_accepts(&service, &files);
+}
+
+#[test]
+fn a_forced_command_that_comes_first_ends_a_shell_and_its_removal_begins_one() {
+    let (service, key) = (Service::with_prod(json!({ "refresh_after": "0s" })), Key::ed25519());
+    let node = node_in(&service, "prod", "web", json!({}));
+    let sshd = Sshd::start(&node);
+    let files = Files(scratch());
+    let grants = json!([{ "group": "backup", "account": user(), "options": "command=\"echo forced\"" }, { "person": "cy", "account": user() }]);
+    for (members, gains, losses, printed) in [
+        (json!([]), vec!["whole"], vec![], "shell"),
+        (json!(["cy"]), vec![], vec!["terms"], "forced"),
+        (json!([]), vec!["terms"], vec![], "shell"),
+    ] {
+        files.set(json!({
+            "people": { "cy": { "keys": [key.line()] } },
+            "groups": { "backup": { "members": members } },
+            "clusters": { "prod": { "grants": grants } },
+        }));
+        let plan = files.apply(&service, "");
+        assert_eq!(["gains", "losses"].map(|side| column(&plan[side], "extent")), [gains, losses]);
+        assert_eq!(sshd.run(&key, "echo shell").ok().trim(), printed);
+    }
 }

@@ -20,6 +20,7 @@ fn an_apply_removes_only_its_own_and_takes_others_over_only_when_told() {
     let [a, b] = [grants(&["a", "hand"]), grants(&["b"])].map(Files::with);
     assert!(text(&a.apply(&service, "--source a")["warnings"][0]["detail"]).contains("--adopt"));
     b.apply(&service, "--source b");
+    b.run(&service, "apply --yes").fails_with("no --source is given");
     a.set(grants(&[]));
     a.apply(&service, "--source a");
     assert_eq!(accounts(), ["hand", "b"]);

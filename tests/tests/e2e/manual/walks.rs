@@ -163,7 +163,15 @@ fn teams() {
         &read("docs/reference/rest.md"),
         &guides(&["contexts", "review-access", "audit"]),
     ];
-    Reader::new().follows(&pages.concat(), &[("keyvouch audit list --follow", Elsewhere)]);
+    let others = [
+        ("keyvouch audit list --follow", Elsewhere),
+        ("keyvouch grant set", Elsewhere),
+        (
+            "keyvouch group add-member sre cy",
+            Instead("keyvouch person add cy && keyvouch group add-member sre cy --ttl 14d"),
+        ),
+    ];
+    Reader::new().follows(&pages.concat(), &others);
 }
 
 #[test]

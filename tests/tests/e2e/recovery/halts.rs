@@ -43,6 +43,24 @@ fn a_revocation_after_the_export_halts_the_restored_cluster_for_every_node() {
 }
 
 #[test]
+fn an_apply_with_nothing_to_do_does_not_pass_in_a_halt() {
+    let mut incident = Incident::begin();
+    incident.revoke_key_1();
+    incident.node.sync();
+    incident.roll_back();
+    incident.node.helper(&["sync"]).fails_with("rolled back");
+    let request = json!({ "config": { "clusters": { "prod": {} } } });
+    assert!(
+        incident.service.post("/v1/config/plan", request.clone()).expect(200)["left_out"]
+            .is_string()
+    );
+    incident
+        .service
+        .post("/v1/config/apply", request)
+        .refused(503, "nothing was changed, but the database was rolled back");
+}
+
+#[test]
 fn a_node_that_the_database_has_forgotten_proves_the_rollback_and_opens_receipts() {
     let mut incident = Incident::begin();
     let late = Node::enrolled(&incident.service, "web-2");

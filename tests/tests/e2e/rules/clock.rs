@@ -66,7 +66,7 @@ fn an_expired_grant_gives_no_access_and_a_jump_of_the_clock_does_not_delete_it()
 }
 
 #[apply(on_both_engines!)]
-fn expired_memberships_and_roles_are_tidied_away() {
+fn an_expired_membership_counts_no_more_and_an_expired_role_stays_listed() {
     with_service(async |service, admin| {
         service.run(admin, request::<CreatePerson>(json!({ "name": "ann" }))).await.unwrap();
         service.run(admin, request::<CreateGroup>(json!({ "name": "sre" }))).await.unwrap();
@@ -81,12 +81,12 @@ fn expired_memberships_and_roles_are_tidied_away() {
             )
             .await
             .unwrap();
-        for left in [1, 0] {
+        for members in [1, 0] {
             service.prune().await.unwrap();
             let roles = service.role_bindings(admin, Default::default()).await.unwrap().items;
             assert_eq!(
                 [service.group(admin, "sre").await.unwrap().members, roles.len() as u64],
-                [left; 2]
+                [members, 1]
             );
             service.clock().advance(MINUTE);
         }

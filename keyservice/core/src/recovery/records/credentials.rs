@@ -1,10 +1,12 @@
 //! Replaying new roles, tokens and join tokens.
 
+use keylist::Time;
 use keyvouch_api::join_tokens::JoinToken;
 use keyvouch_api::roles::{RoleBinding, Token};
 
 use crate::audit::event::NewCredential;
 use crate::db::{Author, Origin};
+use crate::grants::rules::outlasts;
 use crate::prelude::*;
 use crate::recovery::report::{Applied, Gap, Halts};
 use crate::{bots, people};
@@ -18,6 +20,19 @@ pub async fn add_role(write: &mut Write<'_>, mut binding: RoleBinding, by: Autho
         write.db.insert_role_binding(&binding, &write.origin.by(by)).await?;
     }
     Ok(())
+}
+
+pub async fn move_role_expiry(
+    write: &mut Write<'_>,
+    before: Option<Time>,
+    binding: RoleBinding,
+) -> Result<()> {
+    if outlasts(binding.expires_at, before)
+        && write.db.role_binding(binding.id.as_str()).await?.is_none()
+    {
+        return Err(Error::conflict("the role is gone"));
+    }
+    Ok(write.db.set_role_expiry(&binding).await?)
 }
 
 pub async fn add_token(write: &mut Write<'_>, new: NewCredential<Token>) -> Applied {

@@ -175,7 +175,9 @@ pub(super) async fn apply(write: &mut Write<'_>, entry: &Entry, event: Event) ->
         }
 
         RoleAdded { binding, by } => credentials::add_role(write, binding, by).await?,
-        RoleExpiryChanged { binding, .. } => write.db.set_role_expiry(&binding).await?,
+        RoleExpiryChanged { before, binding } => {
+            credentials::move_role_expiry(write, before, binding).await?
+        }
         RoleRemoved(binding) => write.db.delete_role_binding(&binding.id).await?,
         BotCreated { bot } if write.db.bot(bot.as_str()).await?.is_none() => {
             write.db.insert_bot(&bot, &write.origin).await?
