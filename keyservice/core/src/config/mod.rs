@@ -147,7 +147,7 @@ impl Change for Commit<'_> {
         if steps.is_empty() {
             return Ok(Some(Vec::new()));
         }
-        let mut run = Run::begin(write, request);
+        let mut run = Run::repeat(write, request);
         for step in steps {
             let refused = run.take(write, step.clone()).await?.refused;
             refused.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))?;

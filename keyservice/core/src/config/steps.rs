@@ -140,6 +140,8 @@ pub(super) struct Run {
     /// The ids of the new grants and roles.
     pub made: Vec<Name>,
     revocations: Vec<Name>,
+    /// The plan has found the warnings, so this run need not hold the writer for them.
+    is_repeat: bool,
 }
 
 impl Run {
@@ -153,7 +155,12 @@ impl Run {
             released: Vec::new(),
             made: Vec::new(),
             revocations: Vec::new(),
+            is_repeat: false,
         }
+    }
+
+    pub fn repeat(write: &mut Write<'_>, request: &Apply) -> Self {
+        Self { is_repeat: true, ..Self::begin(write, request) }
     }
 
     pub async fn take(&mut self, write: &mut Write<'_>, step: Step) -> Result<Report> {
@@ -276,7 +283,10 @@ impl Run {
                 Err(error) => Err(error),
             };
             match added {
-                Ok(added) if added.created => {
+                Ok(mut added) if added.created => {
+                    if !self.is_repeat {
+                        added.warnings.extend(write.grant_warnings(&cluster, &added.grant).await?);
+                    }
                     self.own_new(Owned::Grant, added.grant.id);
                     report
                         .warnings

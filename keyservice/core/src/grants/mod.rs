@@ -95,12 +95,15 @@ impl Change for GrantAccess<'_> {
         let cluster = write.cluster(cluster).await?;
         let mut selection =
             Selection::load(&mut write.db, &cluster.name, &Vec::from_iter(&request.nodes)).await?;
-        write.add_grant(&cluster, request, &mut selection).await
+        let mut added = write.add_grant(&cluster, request, &mut selection).await?;
+        added.warnings.extend(write.grant_warnings(&cluster, &added.grant).await?);
+        Ok(added)
     }
 }
 
 impl Write<'_> {
-    /// [`GrantAccess`], for a caller who has authorized it and has loaded the selection.
+    /// [`GrantAccess`] without [`Self::grant_warnings`], for a caller who has authorized it and has
+    /// loaded the selection.
     pub(crate) async fn add_grant(
         &mut self,
         cluster: &ClusterRow,
@@ -120,6 +123,26 @@ impl Write<'_> {
         }
         warnings.extend(selection.warning(grant.nodes.as_ref()));
         let keys = self.db.keys_covered_by(&grant.id).await?;
+        if created || renewed_from.is_some() {
+            self.touch(cluster).keys.extend(&keys);
+            self.record(
+                Some(&cluster.name),
+                Event::GrantAdded { grant: grant.clone(), renewed_from, by: self.origin.author() },
+            )
+            .await?;
+        }
+        grant.nodes_matched = Some(selection.count(grant.nodes.as_ref()));
+        Ok(AddedGrant { grant, created, renewed_from, keys: keys.len(), warnings })
+    }
+
+    /// Why a stored grant may do less than its maker expects.
+    pub(crate) async fn grant_warnings(
+        &mut self,
+        cluster: &ClusterRow,
+        grant: &TeamGrant,
+    ) -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
+        let keys = self.db.keys_covered_by(&grant.id).await?;
         if keys.is_empty() && grant.max_ttl.is_none() {
             warnings.push("it covers no key yet: that takes an active person with a registered key and a login name".into());
         }
@@ -136,17 +159,8 @@ impl Write<'_> {
                 .or(standing.and_then(|standing| standing.why_not(name)));
             warnings.extend(why.map(|why| format!("it admits nobody for now: {why}")));
         }
-        warnings.extend(overlaps(&mut self.db, cluster, &grant, &keys).await?);
-        if created || renewed_from.is_some() {
-            self.touch(cluster).keys.extend(&keys);
-            self.record(
-                Some(&cluster.name),
-                Event::GrantAdded { grant: grant.clone(), renewed_from, by: self.origin.author() },
-            )
-            .await?;
-        }
-        grant.nodes_matched = Some(selection.count(grant.nodes.as_ref()));
-        Ok(AddedGrant { grant, created, renewed_from, keys: keys.len(), warnings })
+        warnings.extend(overlaps(&mut self.db, cluster, grant, &keys).await?);
+        Ok(warnings)
     }
 }
 
