@@ -1,4 +1,4 @@
-.PHONY: help demo screenshots test lint lint-rust lint-other bench bench-page
+.PHONY: help demo screenshots test test-all lint lint-rust lint-other bench bench-page
 
 RELEASE = $(or $(CARGO_TARGET_DIR),target)/release
 DEBUG = $(or $(CARGO_TARGET_DIR),target)/debug
@@ -9,7 +9,8 @@ export NEXTEST_TEST_THREADS ?= $(shell echo $$((3 * $$(nproc) + 1)))
 
 help:
 	@echo 'make demo    add, log in, revoke and log in offline, through a private sshd; ARGS=browse stays up for the console'
-	@echo 'make test    run every test; ARGS goes to `cargo nextest run`'
+	@echo 'make test    run the tests; ARGS goes to `cargo nextest run`'
+	@echo 'make test-all    the same, with their repeats on SQLite and with more seeds'
 	@echo 'make lint    rustfmt, clippy, shellcheck, ansible-lint, Biome and tsc'
 	@echo 'make screenshots    of every page of the console, in target/screenshots; ARGS names some of them'
 	@echo 'make bench   run the benchmarks, and renew docs/internals/performance.md; ARGS names some of them'
@@ -33,6 +34,9 @@ test:
 	@: >"$$KEYVOUCH_SKIPPED"
 	tests/sshd.sh --with-client cargo nextest run --locked --workspace $(ARGS)
 	@cat "$$KEYVOUCH_SKIPPED"
+
+test-all:
+	$(MAKE) test ARGS='--ignore-default-filter $(ARGS)'
 
 lint: lint-rust lint-other
 

@@ -16,7 +16,7 @@ fn effects(reply: &Value) -> [Vec<String>; 2] {
 
 const NONE: Vec<&str> = Vec::new();
 
-#[apply(on_postgres!)]
+#[apply(on_both_engines!)]
 fn a_grant_s_terms_change_in_place_and_the_command_says_what_begins_and_ends() {
     let service = prod();
     let ann = Member::join(&service, "ann");
@@ -78,7 +78,7 @@ fn a_grant_s_terms_change_in_place_and_the_command_says_what_begins_and_ends() {
     assert_eq!(admitted(&ann.key), [false, true]);
 }
 
-#[apply(on_postgres!)]
+#[apply(on_both_engines!)]
 fn a_renamed_node_keeps_its_grants_and_a_new_one_of_its_old_name_gets_none() {
     let service = prod();
     let (host, other) =
@@ -126,7 +126,7 @@ fn a_renamed_node_keeps_its_grants_and_a_new_one_of_its_old_name_gets_none() {
     }
 }
 
-#[apply(on_postgres!)]
+#[apply(on_both_engines!)]
 fn a_membership_and_a_role_end_on_time_even_on_a_node_that_is_cut_off() {
     let service = prod();
     let (host, ann) = (Host::start(&service, "web", json!({})), Member::join(&service, "ann"));

@@ -18,7 +18,7 @@ fn team(size: usize) -> Value {
     })
 }
 
-#[apply(on_postgres!)]
+#[apply(on_both_engines!)]
 fn an_apply_brings_nobody_back_and_is_not_blocked_by_them() {
     let service = Service::with_prod(json!({ "refresh_after": "0s" }));
     let node = Node::enrolled(&service, "web");
