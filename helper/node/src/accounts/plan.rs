@@ -30,13 +30,19 @@ pub struct Plan {
 impl Plan {
     pub fn of(wanted: &Wanted, ledger: &Ledger, system: &System) -> Self {
         let mut plan = Self::default();
-        let mut unserved =
-            HashMap::<_, _>::from_iter(wanted.open.iter().map(|open| (open.person, open)));
+        // Both are in order of login name, so one pass pairs them.
+        let mut ahead = wanted.open.iter().peekable();
+        let mut unserved = Vec::new();
         let mut under_other_names = HashMap::new();
         for (login, entry) in &ledger.entries {
             let user = system.users.get(login.as_str()).copied();
-            let open =
-                unserved.get(&entry.person).copied().filter(|open| open.account.login == *login);
+            let mut open = None;
+            while let Some(next) = ahead.next_if(|next| next.account.login <= *login) {
+                match next.account.login == *login && *next.person == entry.person {
+                    true => open = Some(next),
+                    false => unserved.push(next),
+                }
+            }
             match (entry.origin, user) {
                 (AccountOrigin::Making, _) => plan.add(login, Action::Discard(entry.uid)),
                 (_, Some(user)) if user.uid != entry.uid && Some(user.uid) == entry.next_uid => {
@@ -49,7 +55,7 @@ impl Plan {
                             plan.add(login, Action::Forget)
                         }
                         // It was deleted, or /etc/passwd is being edited. If it is wanted, it is made again.
-                        _ => continue,
+                        _ => unserved.extend(open),
                     }
                 }
                 _ => match open {
@@ -61,11 +67,8 @@ impl Plan {
                     }
                 },
             }
-            if open.is_some() {
-                unserved.remove(&entry.person);
-            }
         }
-        for open in wanted.open.iter().filter(|open| unserved.contains_key(open.person)) {
+        for open in unserved.into_iter().chain(ahead) {
             let PersonalAccount { login, uid, gid, shell, .. } = open.account;
             if ledger.entries.get(login).is_some_and(|entry| entry.person != *open.person)
                 && system.users.contains_key(login.as_str())

@@ -55,8 +55,8 @@ fn escaped(command: &SudoCommand) -> String {
 }
 
 fn text<'a>(rules: impl Iterator<Item = &'a Rule>) -> String {
-    let lines = String::from_iter(rules.map(|rule| rule.line.as_str()));
-    if lines.is_empty() { lines } else { format!("{HEADER}{lines}") }
+    let mut lines = rules.map(|rule| rule.line.as_str()).peekable();
+    String::from_iter(lines.peek().map(|_| HEADER).into_iter().chain(lines))
 }
 
 fn present() -> Result<Vec<u8>> {

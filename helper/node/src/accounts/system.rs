@@ -1,5 +1,6 @@
 //! The accounts and groups in this machine's own files.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::fs;
 use std::path::PathBuf;
@@ -38,8 +39,9 @@ pub enum Expiry {
 
 pub struct System<'a> {
     pub users: HashMap<&'a str, LocalUser<'a>>,
-    /// Each group's members, sorted.
-    members: HashMap<&'a str, Vec<&'a str>>,
+    group_file: &'a str,
+    /// Each group's members, sorted. Most nodes have no grant that names a group, and never ask.
+    members: OnceCell<HashMap<&'a str, Vec<&'a str>>>,
 }
 
 impl SystemFiles {
@@ -74,21 +76,23 @@ impl SystemFiles {
                 };
             }
         }
-        let members = self.group.lines().rev().filter_map(|line| {
-            let mut fields = line.split(':');
-            let name = fields.next()?;
-            let mut members = Vec::from_iter(fields.nth(2)?.split_terminator(','));
-            members.sort_unstable();
-            Some((name, members))
-        });
-        System { users, members: members.collect() }
+        System { users, group_file: &self.group, members: OnceCell::new() }
     }
 }
 
 impl System<'_> {
     /// `None` if there is no such group.
     pub fn is_member(&self, login: &str, group: &str) -> Option<bool> {
-        Some(self.members.get(group)?.binary_search(&login).is_ok())
+        let groups = self.group_file.lines().rev().filter_map(|line| {
+            let mut fields = line.split(':');
+            let name = fields.next()?;
+            let mut members = Vec::from_iter(fields.nth(2)?.split_terminator(','));
+            members.sort_unstable();
+            Some((name, members))
+        });
+        Some(
+            self.members.get_or_init(|| groups.collect()).get(group)?.binary_search(&login).is_ok(),
+        )
     }
 }
 
