@@ -16,11 +16,17 @@ pub fn settings(flags: &str) -> Settings {
     }
 }
 
-/// Puts numbered keys in the place of `K0` to `K3`.
+/// Puts numbered keys in the place of `K0` to `K3`, but not inside a real key or fingerprint.
 pub fn with_keys(text: &str) -> String {
-    (0..4).fold(text.into(), |text: String, number| {
-        text.replace(&format!("K{number}"), &Key::numbered(number))
-    })
+    let fill = |word: &str| match word.len() {
+        40.. => word.to_owned(),
+        _ => (0..4).fold(word.to_owned(), |word, number| {
+            word.replace(&format!("K{number}"), &Key::numbered(number))
+        }),
+    };
+    text.split_inclusive(|c: char| !c.is_ascii_alphanumeric() && !"+/".contains(c))
+        .map(fill)
+        .collect()
 }
 
 /// Describes each grant, such as `K0 root no-pty on role=a of ann until 2090-01-01`, and then each
