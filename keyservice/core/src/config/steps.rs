@@ -283,9 +283,11 @@ impl Run {
                 Err(error) => Err(error),
             };
             match added {
-                Ok(mut added) if added.created => {
+                Ok((mut added, keys)) if added.created => {
                     if !self.is_repeat {
-                        added.warnings.extend(write.grant_warnings(&cluster, &added.grant).await?);
+                        added
+                            .warnings
+                            .extend(write.grant_warnings(&cluster, &added.grant, &keys).await?);
                     }
                     self.own_new(Owned::Grant, added.grant.id);
                     report

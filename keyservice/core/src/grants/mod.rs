@@ -95,21 +95,21 @@ impl Change for GrantAccess<'_> {
         let cluster = write.cluster(cluster).await?;
         let mut selection =
             Selection::load(&mut write.db, &cluster.name, &Vec::from_iter(&request.nodes)).await?;
-        let mut added = write.add_grant(&cluster, request, &mut selection).await?;
-        added.warnings.extend(write.grant_warnings(&cluster, &added.grant).await?);
+        let (mut added, keys) = write.add_grant(&cluster, request, &mut selection).await?;
+        added.warnings.extend(write.grant_warnings(&cluster, &added.grant, &keys).await?);
         Ok(added)
     }
 }
 
 impl Write<'_> {
     /// [`GrantAccess`] without [`Self::grant_warnings`], for a caller who has authorized it and has
-    /// loaded the selection.
+    /// loaded the selection. Also returns the keys that the grant covers.
     pub(crate) async fn add_grant(
         &mut self,
         cluster: &ClusterRow,
         request: AddGrant,
         selection: &mut Selection,
-    ) -> Result<AddedGrant> {
+    ) -> Result<(AddedGrant, Vec<Fingerprint>)> {
         let seq = self.db.next_seq(1).await?;
         let force = request.force == Some(true);
         let Stored { mut grant, created, renewed_from, outlasted_by, mut warnings } =
@@ -132,7 +132,7 @@ impl Write<'_> {
             .await?;
         }
         grant.nodes_matched = Some(selection.count(grant.nodes.as_ref()));
-        Ok(AddedGrant { grant, created, renewed_from, keys: keys.len(), warnings })
+        Ok((AddedGrant { grant, created, renewed_from, keys: keys.len(), warnings }, keys))
     }
 
     /// Why a stored grant may do less than its maker expects.
@@ -140,9 +140,9 @@ impl Write<'_> {
         &mut self,
         cluster: &ClusterRow,
         grant: &TeamGrant,
+        keys: &[Fingerprint],
     ) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
-        let keys = self.db.keys_covered_by(&grant.id).await?;
         if keys.is_empty() && grant.max_ttl.is_none() {
             warnings.push("it covers no key yet: that takes an active person with a registered key and a login name".into());
         }
@@ -159,7 +159,7 @@ impl Write<'_> {
                 .or(standing.and_then(|standing| standing.why_not(name)));
             warnings.extend(why.map(|why| format!("it admits nobody for now: {why}")));
         }
-        warnings.extend(overlaps(&mut self.db, cluster, grant, &keys).await?);
+        warnings.extend(overlaps(&mut self.db, cluster, grant, keys).await?);
         Ok(warnings)
     }
 }
