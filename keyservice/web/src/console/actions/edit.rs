@@ -8,7 +8,7 @@ use keyvouch_core::grants::AnyGrant;
 use keyvouch_core::grants::editing::{EditGrant, EditKeyGrant};
 use keyvouch_core::nodes::renaming::GiveNodeNewName;
 
-use super::{DonePage, Form, FormAction, Review, authorize, cli_args, expiry_fields};
+use super::{DonePage, Form, FormAction, Review, argument, authorize, cli_args, expiry_fields};
 use crate::console::pages::grant;
 use crate::console::prelude::*;
 
@@ -106,7 +106,7 @@ impl FormAction for RenameNodeForm {
     async fn form(req: &ConsoleRequest) -> Result<Form> {
         authorize(req, Action::ManageNodes(req.cluster())).await?;
         let node = req.app.node(&req.actor, req.cluster(), req.input.text("node")).await?;
-        let new = Some(req.input.echo("name")).filter(|name| !name.is_empty()).unwrap_or("NAME");
+        let new = argument(req, "name");
         Ok(Form {
             title: format!("Rename {}", node.name),
             intro: "The grants and settings that name the node follow it.",

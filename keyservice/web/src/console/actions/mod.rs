@@ -194,6 +194,13 @@ async fn authorize(req: &ConsoleRequest, action: Action<'_>) -> Result<()> {
     req.app.cluster(&req.actor, req.cluster()).await.map(drop)
 }
 
+/// What was typed into a field that is an argument of the command, or else a stand-in for it.
+fn argument(req: &ConsoleRequest, field: &str) -> String {
+    Some(req.input.echo(field))
+        .filter(|text| !text.is_empty())
+        .map_or(field.to_uppercase(), Into::into)
+}
+
 /// The fields that say when something ends. With all three empty, that stays as it is.
 fn expiry_fields() -> Vec<Field> {
     vec![

@@ -9,7 +9,7 @@ use keyvouch_core::groups::ChangeGroup;
 use keyvouch_core::people::EditPerson;
 use keyvouch_core::people::renaming::GiveNewName;
 
-use super::{DonePage, Form, FormAction, Review, cli_args, expiry_fields};
+use super::{DonePage, Form, FormAction, Review, argument, cli_args, expiry_fields};
 use crate::console::field::{Control, attach_to_field};
 use crate::console::prelude::*;
 
@@ -62,13 +62,6 @@ impl<F: PersonForm> FormAction for F {
         };
         req.show(done.title, done)
     }
-}
-
-/// What was typed into a field that is an argument of the command, or else a stand-in for it.
-fn argument(req: &ConsoleRequest, field: &str) -> String {
-    Some(req.input.echo(field))
-        .filter(|text| !text.is_empty())
-        .map_or(field.to_uppercase(), Into::into)
 }
 
 fn until(facts: Facts, person: &PersonName, expires_at: Option<Time>) -> Facts {
