@@ -11,7 +11,7 @@ help:
 	@echo 'make demo    add, log in, revoke and log in offline, through a private sshd; ARGS=browse stays up for the console'
 	@echo 'make test    run the tests; ARGS goes to `cargo nextest run`'
 	@echo 'make test-all    the same, with their repeats on SQLite and with more seeds'
-	@echo 'make lint    rustfmt, clippy, shellcheck, ansible-lint, Biome and tsc'
+	@echo 'make lint    rustfmt, clippy, shellcheck, ansible-lint, Ruff, Biome and tsc'
 	@echo 'make screenshots    of every page of the console, in target/screenshots; ARGS names some of them'
 	@echo 'make bench   run the benchmarks, and renew docs/internals/performance.md; ARGS names some of them'
 	@echo 'make dist    build the packages, in target/dist; BIN_DIR names programs that are built already'
@@ -50,7 +50,8 @@ lint-other:
 	{ git ls-files '*.sh'; git grep -nIE '^#!.*\b(ba|da)?sh\b' | sed -n 's/:1:#!.*//p'; } | sort -u | xargs shellcheck
 	npx --yes @biomejs/biome@2.6.11 lint --error-on-warnings --skip style/noDescendingSpecificity $(ASSETS)/*.js $(ASSETS)/*.css tests/*.mjs
 	npx --yes -p typescript@7.1.2 tsc --noEmit --allowJs --checkJs --strict --target es2022 $(ASSETS)/*.js
-	tests/platforms/tools.sh ansible
+	tests/platforms/tools.sh ansible webhooks
+	target/platforms/webhooks/bin/ruff check --quiet --no-cache tests/*.py
 	PATH="$$PWD/target/platforms/ansible/bin:$$PATH" \
 		ansible-lint -q --offline --strict --profile production sshd-config/ansible/roles/keyvouch
 

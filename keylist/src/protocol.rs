@@ -29,7 +29,7 @@ macro_rules! messages {
 }
 
 messages! {
-    /// A machine's request to enrol. The bearer token is the join token's secret.
+    /// A machine's request to enrol. The bearer token is the join token's secret, or an issuer's token.
     pub struct EnrollRequest {
         pub name: Name,
         /// The digest of the credential that the node has made and saved.
@@ -180,6 +180,8 @@ messages! {
     #[serde(rename_all = "snake_case")]
     pub enum Cut {
         Revoked,
+        /// The approved time is over, or the approval was withdrawn.
+        ApprovalEnded,
         #[serde(other)]
         Ungranted,
     }

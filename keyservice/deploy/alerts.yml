@@ -61,6 +61,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A revoked key may still work on some node. See `keyvouch revocation list`.
+      - alert: KeyvouchWebhookFailing
+        expr: max(keyvouch_webhooks_failing) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A webhook's receiver is not getting events. See `keyvouch webhook list`.
       - alert: KeyvouchProviderFailing
         expr: max(keyvouch_sso_failing) > 0
         for: 5m

@@ -1,6 +1,13 @@
 # Installs, enrols and upgrades keyvouch-helper on every node. The helper then runs on the host, so
-# logins need neither this pod nor the kubelet. docs/guide/kubernetes-nodes.md has the ConfigMap
-# and the Secret.
+# logins need neither this pod nor the kubelet. docs/guide/kubernetes-nodes.md has the ConfigMap,
+# and the join rule or the Secret.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: keyvouch-helper
+# It has no role in Kubernetes. Its token only tells the service which node the pod is on.
+automountServiceAccountToken: false
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -29,6 +36,7 @@ spec:
       # The pod opens no port. hostNetwork lets it start on a node whose network plugin is not
       # ready, which is just when someone needs to log in.
       hostNetwork: true
+      serviceAccountName: keyvouch-helper
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
@@ -47,6 +55,9 @@ spec:
             - name: KEYVOUCH_CLUSTER
               valueFrom:
                 configMapKeyRef: {name: keyvouch-helper, key: KEYVOUCH_CLUSTER, optional: true}
+            - name: KEYVOUCH_PIN
+              valueFrom:
+                configMapKeyRef: {name: keyvouch-helper, key: KEYVOUCH_PIN, optional: true}
             - name: KEYVOUCH_SETUP_FLAGS
               valueFrom:
                 configMapKeyRef: {name: keyvouch-helper, key: KEYVOUCH_SETUP_FLAGS, optional: true}
@@ -79,6 +90,7 @@ spec:
             - {name: system-bus, mountPath: /run/dbus/system_bus_socket, readOnly: true}
             - {name: handover, mountPath: /run/keyvouch-daemonset}
             - {name: join-token, mountPath: /etc/keyvouch-join, readOnly: true}
+            - {name: identity, mountPath: /etc/keyvouch-identity, readOnly: true}
       containers:
         # A DaemonSet's pod has to keep running. This container has no mounts and is not root.
         - name: idle
@@ -101,7 +113,13 @@ spec:
         # The host keeps /run in memory, so the token is never written to disk.
         - name: handover
           hostPath: {path: /run/keyvouch-daemonset, type: DirectoryOrCreate}
-        # The token is optional, because an enrolled node does not need one.
+        # For a join rule. Set the audience to one of the service's URLs.
+        - name: identity
+          projected:
+            defaultMode: 256 # 0400
+            sources:
+              - serviceAccountToken: {path: token, audience: "https://keys.example.com:7422", expirationSeconds: 600}
+        # The token is optional, because neither an enrolled node nor a join rule needs one.
         - name: join-token
           secret:
             secretName: keyvouch-join

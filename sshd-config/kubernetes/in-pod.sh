@@ -6,6 +6,11 @@ set -euf
 # This path is the same in the pod and on the host.
 handover=/run/keyvouch-daemonset
 token=/etc/keyvouch-join/token
+token_flag=--token-file
+if [ -n "${KEYVOUCH_PIN:-}" ]; then
+    token=/etc/keyvouch-identity/token
+    token_flag="--pin $KEYVOUCH_PIN --jwt-file"
+fi
 
 fail() {
     echo "error: $1" >&2
@@ -33,7 +38,7 @@ trap 'rm -rf "$folder"' EXIT
 cp /usr/bin/keyvouch-helper /usr/bin/keyvouch-node /usr/libexec/keyvouch/on-host.sh "$folder"
 if [ "${KEYVOUCH_STATE:-present}" = present ] && [ -s "$token" ]; then
     cp "$token" "$folder/token"
-    arguments="$arguments --token-file $folder/token"
+    arguments="$arguments $token_flag $folder/token"
 fi
 # Pass the arguments in a file, since systemd would expand a `$` in its command line.
 printf '%s\n' "$arguments" >"$folder/arguments"
@@ -48,7 +53,7 @@ systemd-run --quiet --wait --collect --no-ask-password --unit keyvouch-daemonset
     fail "the host's systemd did not run the installer; see \`journalctl -u keyvouch-daemonset\` there"
 cat "$folder/log"
 if [ ! -s "$token" ] && grep -q 'give a join token' "$folder/log"; then
-    echo "There is no Secret keyvouch-join with the key \`token\`, which a new node needs." >&2
+    echo "There is no Secret keyvouch-join with the key \`token\`, nor a KEYVOUCH_PIN. A new node needs one." >&2
 fi
 [ "$status" = 0 ] || exit "$status"
 

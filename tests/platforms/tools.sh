@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the named tools under target/platforms/NAME/bin, where the tests look, unless they are
-# there. ansible, scim and jsonschema come from PyPI, oidc from npm, containerd (with runc, and netavark for
+# there. ansible, scim, webhooks and jsonschema come from PyPI, oidc and issuer from npm, containerd (with runc, and netavark for
 # buildah) from Debian, and the rest from conda-forge.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -29,8 +29,10 @@ for tool; do
     ansible) pypi ansible-lint ;;
     scim) pypi scim2-cli==0.6.0 scim2-tester==0.6.5 ;;
     oidc) npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$folder" oidc-provider@9.16.1 ;;
+    issuer) npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$folder" oauth2-mock-server@8 ;;
+    webhooks) pypi standardwebhooks ruff ;;
     *)
-        echo "usage: $0 helm|kubernetes|containerd|ansible|scim|oidc|tofu|actionlint|jsonschema..." >&2
+        echo "usage: $0 helm|kubernetes|containerd|ansible|scim|oidc|issuer|webhooks|tofu|actionlint|jsonschema..." >&2
         exit 2
         ;;
     esac

@@ -74,6 +74,11 @@ impl Grant {
         self.info.as_ref().is_some_and(|info| info[mark] == true)
     }
 
+    /// When the connections of an approved short grant must end.
+    pub fn approved_until(&self) -> Option<Time> {
+        self.info.as_ref()?["until"].as_str()?.parse().ok()
+    }
+
     /// The id of the person, if the grant is for their own account.
     pub fn person(&self) -> Option<&str> {
         self.info.as_ref()?["person"].as_str()

@@ -72,6 +72,10 @@ replies! {
         /// For an on-request grant, whether it allows only attaching to containers.
         #[serde(default)]
         pub tasks_only: bool,
+        /// If each request needs approval: the group that gives it, or null for the other operators.
+        pub approvers: Option<Name>,
+        /// How many must approve. Null if nobody must.
+        pub approvals: Option<u32>,
         /// When this way ends at the latest.
         pub expires_at: Option<Time>,
         pub break_glass: bool,
@@ -185,6 +189,8 @@ impl Access {
             options: None,
             max_ttl: None,
             tasks_only: false,
+            approvers: None,
+            approvals: None,
             expires_at: None,
             break_glass: false,
             note: None,

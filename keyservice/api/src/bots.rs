@@ -5,6 +5,7 @@ use keylist::{Name, Time};
 use crate::grants::TeamGrant;
 use crate::made::Made;
 use crate::roles::HeldRole;
+use crate::workloads::Trust;
 
 requests! {
     pub struct CreateBot {
@@ -24,6 +25,8 @@ replies! {
         pub grants: Vec<BotGrant>,
         /// The bot's unexpired tokens, and the credentials that were created with them.
         pub tokens: Vec<Made>,
+        #[serde(default)]
+        pub trusts: Vec<Trust>,
         /// The source whose files manage it, if any.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub owner: Option<Name>,

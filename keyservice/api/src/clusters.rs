@@ -19,6 +19,15 @@ requests! {
         pub end_connections: Option<EndConnections>,
         /// How long login records are kept. Default 90d.
         pub login_retention: Option<Span>,
+        /// Makes operators get approval for short grants and for new standing access. Only admins change it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub require_approval: Option<bool>,
+        /// The group whose members approve that. By default, the cluster's other operators do.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub approvers: Option<Name>,
+        /// How many of them must approve. Default 1.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub approvals: Option<u32>,
     }
 
     /// Resumes a cluster that was halted after a rollback. Give `replay` or `accept_loss`.
@@ -45,6 +54,11 @@ replies! {
         pub min_rsa_bits: u32,
         pub end_connections: EndConnections,
         pub login_retention: Span,
+        #[serde(default)]
+        pub require_approval: bool,
+        /// Who approves operators' requests: a group, or else the other operators. And how many must.
+        pub approvers: Option<Name>,
+        pub approvals: Option<u32>,
         pub generation: Generation,
         /// When a rollback halted the cluster. Nothing is signed for it until it is resumed.
         pub halted_at: Option<Time>,

@@ -94,6 +94,15 @@ requests! {
         pub end_connections: Option<EndConnections>,
         /// How long login records are kept. Default 90d.
         pub login_retention: Option<Span>,
+        /// Makes operators get approval for short grants and for new standing access. Only admins change it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub require_approval: Option<bool>,
+        /// The group whose members approve that. By default, the cluster's other operators do.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub approvers: Option<Name>,
+        /// How many of them must approve. Default 1.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub approvals: Option<u32>,
         pub ssh: Option<SshConfig>,
         /// Grants to people, groups and bots.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -38,6 +38,12 @@ requests! {
         pub needs_reason: Option<bool>,
         /// With `on_request`: allows only attaching to containers (`keyvouch ssh --task`).
         pub tasks_only: Option<bool>,
+        /// With `on_request`: the group whose members must approve each request.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub approvers: Option<Name>,
+        /// How many of `approvers` must approve. Default 1.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub approvals: Option<u32>,
         /// Needed if a `!=` term of `nodes` keeps no node out, or an older grant outlasts this one.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub force: Option<bool>,
@@ -98,6 +104,9 @@ replies! {
         pub max_ttl: Option<Span>,
         pub needs_reason: bool,
         pub tasks_only: bool,
+        /// The group whose members must approve each request, and how many of them.
+        pub approvers: Option<Name>,
+        pub approvals: Option<u32>,
         pub last_used_at: Option<Time>,
         /// The source whose files manage it, if any.
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -141,6 +150,8 @@ impl From<TeamGrant> for AddGrant {
             max_ttl: grant.max_ttl,
             needs_reason: Some(grant.needs_reason),
             tasks_only: Some(grant.tasks_only),
+            approvers: grant.approvers,
+            approvals: grant.approvals,
             force: None,
         }
     }

@@ -25,7 +25,7 @@ pub fn unique<V>(
 pub(crate) fn read<'de, D: Deserializer<'de>, V: Deserialize<'de>>(
     from: D,
 ) -> Result<BTreeMap<LabelKey, V>, D::Error> {
-    from.deserialize_map(Unique(PhantomData))
+    unique(pairs(from)?).map_err(Error::custom)
 }
 
 pub(crate) fn read_optional<'de, D: Deserializer<'de>>(
@@ -36,17 +36,23 @@ pub(crate) fn read_optional<'de, D: Deserializer<'de>>(
     Ok(Option::deserialize(from)?.map(|Given(labels)| labels))
 }
 
-struct Unique<V>(PhantomData<V>);
+/// Reads a map's entries, with any that repeat a key.
+pub(crate) fn pairs<'de, D: Deserializer<'de>, K: Deserialize<'de>, V: Deserialize<'de>>(
+    from: D,
+) -> Result<Vec<(K, V)>, D::Error> {
+    from.deserialize_map(Pairs(PhantomData))
+}
 
-impl<'de, V: Deserialize<'de>> Visitor<'de> for Unique<V> {
-    type Value = BTreeMap<LabelKey, V>;
+struct Pairs<K, V>(PhantomData<(K, V)>);
+
+impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Visitor<'de> for Pairs<K, V> {
+    type Value = Vec<(K, V)>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a map")
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let pairs = std::iter::from_fn(|| map.next_entry().transpose());
-        unique(pairs.collect::<Result<Vec<_>, _>>()?).map_err(Error::custom)
+        std::iter::from_fn(|| map.next_entry().transpose()).collect()
     }
 }

@@ -28,6 +28,7 @@ macro_rules! replies {
 }
 
 pub mod access;
+pub mod approvals;
 pub mod audit;
 pub mod bootstrap;
 pub mod bots;
@@ -37,6 +38,7 @@ pub mod console;
 pub mod csv;
 pub mod drift;
 pub mod effects;
+pub mod events;
 pub mod grants;
 pub mod health;
 pub mod import;
@@ -58,6 +60,7 @@ pub mod shell;
 pub mod sign_ins;
 pub mod ssh;
 pub mod sso;
+pub mod workloads;
 
 pub use listing::{Cursor, Listing, PartialListing};
 pub use problem::{Code, ItemProblem, Problem};

@@ -130,3 +130,35 @@ pub const CONFIG_BODY: usize = 32 * 1024 * 1024;
 pub const APPLY_ATTEMPTS: usize = 5;
 /// Checks in a configuration.
 pub const CHECKS: usize = 1000;
+
+/// Issuers; trusts of one bot and join rules of one cluster; and claims in one of those.
+pub const ISSUERS: u64 = 1000;
+pub const RULES: usize = 100;
+pub const CLAIMS: usize = 20;
+/// An issuer's keys or its certificates, in bytes.
+pub const ISSUER_KEYS: usize = 64 * 1024;
+/// How old an issuer's discovered keys may be before they are fetched again, and before they are dropped.
+pub const ISSUER_KEYS_FRESH: Duration = Duration::from_secs(600);
+pub const ISSUER_KEYS_KEPT: Duration = Duration::from_secs(3600);
+
+/// The most approvals that a request may need.
+pub const APPROVALS: u32 = 10;
+/// How long a request to log in waits for a decision.
+pub const PENDING_LOGIN: Duration = Duration::from_secs(3600);
+/// How long a request for a change waits for a decision, and then for the change.
+pub const PENDING_CHANGE: Duration = Duration::from_secs(86_400);
+/// One requester's open requests in a cluster.
+pub const OPEN_REQUESTS: usize = 20;
+/// The grants and other steps in a change that needs approval. An approver must be able to read them all.
+pub const CHANGE_STEPS: usize = 200;
+
+pub const WEBHOOKS: usize = 20;
+/// The detail of an audit record in an event, in characters. A larger one is left out.
+pub const EVENT_DETAIL: usize = 64 * 1024;
+/// How long the events that are no audit records are kept, and how many of them.
+pub const OBSERVATION_TIME: Duration = Duration::from_secs(30 * 86_400);
+pub const OBSERVATIONS: i64 = 5_000_000;
+/// How long a receipt is open before it counts as stalled.
+pub const RECEIPT_STALL: Duration = Duration::from_secs(60);
+/// How often the audit trail's checkpoint is an event, while the trail grows.
+pub const CHECKPOINT_EVERY: Duration = Duration::from_secs(600);

@@ -4,6 +4,7 @@ use keylist::protocol::Cut;
 use keylist::{Fingerprint, Name, PersonName, Time};
 
 use crate::Cursor;
+use crate::workloads::Workload;
 
 queries! {
     pub struct LoginFilter {
@@ -35,6 +36,8 @@ replies! {
         pub grant: Option<Name>,
         pub person: Option<PersonName>,
         pub bot: Option<Name>,
+        /// The job, if the bot signed in with its platform's token.
+        pub workload: Option<Workload>,
         pub source: Option<String>,
         pub started_at: Time,
         pub ended_at: Option<Time>,

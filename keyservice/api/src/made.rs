@@ -29,6 +29,10 @@ replies! {
         Role,
         Membership,
         Invitation,
+        Issuer,
+        Trust,
+        JoinRule,
+        Webhook,
     }
 }
 

@@ -5,7 +5,7 @@ impl Code {
         match self {
             Self::Malformed => 400,
             Self::Unauthenticated => 401,
-            Self::Forbidden => 403,
+            Self::Forbidden | Self::NeedsApproval => 403,
             Self::NotFound => 404,
             Self::WrongMethod => 405,
             Self::NoCommonFormat => 406,
@@ -40,6 +40,7 @@ replies! {
         Conflict,
         Exists,
         NeedsForce,
+        NeedsApproval,
         LastAdmin,
         Gone,
         TooLarge,
@@ -70,6 +71,9 @@ replies! {
         pub hint: Option<String>,
         /// The field, the cause and the hint, for a person to read.
         pub detail: String,
+        /// For `needs_approval`: the id of the request that has been filed, if one has.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub request: Option<String>,
         /// For a batch: each item that was refused.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub errors: Vec<ItemProblem>,

@@ -64,5 +64,27 @@ replies! {
         pub account_problems: Vec<String>,
         /// Why this way does not work at the moment, although it may at any time.
         pub dormant: Option<String>,
+        /// If each request needs approval: the group that gives it, or null for the other operators.
+        pub approvers: Option<Name>,
+        /// How many must approve. Null if nobody must.
+        pub approvals: Option<u32>,
+        /// Who may approve now. For a short grant, who did.
+        #[serde(default)]
+        pub approver_names: Vec<PersonName>,
+    }
+}
+
+impl ReviewRow {
+    /// Says who must approve, or who did.
+    pub fn approval(&self) -> Option<String> {
+        let names = Vec::from_iter(self.approver_names.iter().map(PersonName::as_str)).join(", ");
+        match (
+            crate::approvals::approval_remark(&self.approvers, &self.approvals),
+            names.is_empty(),
+        ) {
+            (Some(needs), true) => Some(format!("{needs}, which nobody can give")),
+            (Some(needs), false) => Some(format!("{needs} ({names})")),
+            (None, is_nobody) => (!is_nobody).then(|| format!("approved by {names}")),
+        }
     }
 }

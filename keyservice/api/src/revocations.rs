@@ -227,6 +227,11 @@ replies! {
 }
 
 impl Revocation {
+    /// Whether its receipt must take account of the cluster.
+    pub fn is_meant_for(&self, cluster: &Name) -> bool {
+        self.meant_for_all || self.holds_in(cluster)
+    }
+
     /// The clusters in which the revocation applies; `None` for all.
     pub fn scope(&self) -> Option<&[Name]> {
         self.clusters.as_deref().or(self.cluster.as_ref().map(std::slice::from_ref))

@@ -3,6 +3,7 @@
 use keylist::{Name, PersonName, Span, Time};
 
 use crate::made::Made;
+use crate::workloads::Workload;
 
 requests! {
     /// Gives a role to one holder. Name that holder in `person`, `group` or `bot`.
@@ -100,6 +101,9 @@ replies! {
         pub cluster: Option<Name>,
         pub bot: Option<Name>,
         pub person: Option<PersonName>,
+        /// The job that got this token by signing in with its platform's.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub workload: Option<Workload>,
         /// The roles that the token has now: its owner's roles, limited by `role` and `cluster`.
         #[serde(default)]
         pub holds: Vec<HeldRole>,

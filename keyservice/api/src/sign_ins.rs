@@ -3,7 +3,8 @@
 use keylist::join::JoinToken;
 use keylist::{Account, Digest, Fingerprint, Invalid, Name, Note, PersonName, Span, Time};
 
-use crate::roles::HeldRole;
+use crate::roles::{HeldRole, NewToken};
+use crate::workloads::Workload;
 
 /// The SSHSIG namespaces, which stop a signature for one purpose from being used for another.
 pub const SIGN_IN: &str = "keyvouch-sign-in";
@@ -20,14 +21,22 @@ requests! {
         pub signature: String,
     }
 
+    /// A person gives `proof`, and a program `jwt`.
+    #[derive(Default)]
     pub struct SignIn {
         /// Sign in the SSHSIG namespace `keyvouch-sign-in`, or `keyvouch-register` if invited.
-        pub proof: Proof,
+        pub proof: Option<Proof>,
+        /// A token from an issuer that a bot trusts, with one of the service's URLs as its audience.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub jwt: Option<String>,
+        /// With `jwt`: the bot to sign in as, if several trust the token.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub bot: Option<Name>,
         /// An invitation's secret, which first registers the signing key on the invited person.
         pub invitation: Option<String>,
         /// A note on the key that the invitation registers.
         pub note: Option<Note>,
-        /// How long the sign-in lasts. Default 8h, at most 24h.
+        /// How long the sign-in lasts. Default 8h, at most 24h. With `jwt`, 10m and 1h.
         pub ttl: Option<Span>,
     }
 
@@ -87,6 +96,13 @@ replies! {
         pub token: String,
     }
 
+    /// A person's sign-in, or a bot's token. Both have `id`, `token` and `expires_at`.
+    #[serde(untagged)]
+    pub enum AnySignIn {
+        Person(NewSignIn),
+        Bot(Box<NewToken>),
+    }
+
     pub struct Invitation {
         pub id: Name,
         pub person: PersonName,
@@ -112,6 +128,8 @@ replies! {
         pub id: Option<Name>,
         pub person: Option<PersonName>,
         pub bot: Option<Name>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub workload: Option<Workload>,
         pub fingerprint: Option<Fingerprint>,
         pub roles: Vec<HeldRole>,
         /// Clusters in which the caller or their key is banned. The caller has no role there.

@@ -11,6 +11,7 @@ use keylist::{
 use serde::{Deserialize, Serialize};
 
 use crate::Cursor;
+use crate::workloads::Workload;
 
 /// The SSHSIG namespace in which a [`FreshKey`] signs its own public key, as `TYPE BASE64`.
 pub const FRESH_KEY: &str = "keyvouch-fresh-key";
@@ -46,6 +47,9 @@ requests! {
         pub public_key: Option<PublicKey>,
         /// A second newly generated key, for jump hosts. Needed if a node is behind one.
         pub jump_key: Option<FreshKey>,
+        /// If approval is needed, files a request with `reason` and `ttl`. The refusal then names it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub request_approval: Option<bool>,
     }
 
     /// A throwaway key that the client generated for this request.
@@ -134,6 +138,14 @@ replies! {
         pub basis: Option<Name>,
         pub person: Option<PersonName>,
         pub bot: Option<Name>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub workload: Option<Workload>,
+        /// The approved request that allowed this grant.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub request: Option<Name>,
+        /// With `request`: when the node ends the grant's connections.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub approved_until: Option<Time>,
         pub created_at: Time,
         pub created_by: String,
     }

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use keylist::explain::GrantVerdict;
 use keylist::{Account, Name, PersonName};
 use keyvouch_api::access::{Access, AccessFilter, Explanation, Question, Via};
+use keyvouch_api::approvals::approval_remark;
 
 use crate::holders::{account, who};
 use crate::key_file;
@@ -63,6 +64,7 @@ impl Tabular for Access {
             Some(limits(self.break_glass, &self.nodes, &self.options)).filter(|text| text != "-"),
             self.max_ttl.map(|most| format!("{most} at a time")),
             self.tasks_only.then(|| "tasks only".into()),
+            approval_remark(&self.approvers, &self.approvals),
             self.source.clone(),
             (!self.privileges.is_empty()).then(|| joined(&self.privileges)),
             self.account_problems.first().filter(|_| self.dormant.is_none()).cloned(),

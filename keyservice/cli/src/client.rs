@@ -1,11 +1,12 @@
 //! The REST client.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use keylist::Digest;
 use keyvouch_api::{PartialListing, Problem, limits};
-use reqwest::blocking::RequestBuilder;
+use reqwest::blocking::{ClientBuilder, RequestBuilder};
 use reqwest::{Method, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -33,6 +34,8 @@ pub struct ApiClient {
     http: reqwest::blocking::Client,
     url: Url,
     pub endpoint: Endpoint,
+    /// Gives each request its bearer token.
+    token: Arc<dyn Fn() -> Result<String> + Send + Sync>,
     /// One deadline for all of this client's requests together.
     deadline: Option<Instant>,
 }
@@ -52,25 +55,37 @@ pub fn parse_url(text: &str) -> Result<Url> {
     url.with_context(|| format!("{text} is not a URL; write https://HOST:PORT"))
 }
 
+/// Prepares a client that may send a token to `url`.
+pub fn http_for(url: &Url) -> Result<ClientBuilder> {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let is_local =
+        host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+    ensure!(url.scheme() == "https" || is_local, "{url} would expose the token; use https://");
+    let http = reqwest::blocking::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(Duration::from_secs(10))
+        .pool_idle_timeout(limits::HEADER_TIME / 2)
+        .timeout(TIMEOUT);
+    Ok(if is_local { http.no_proxy() } else { http })
+}
+
 impl ApiClient {
     pub fn new(endpoint: &Endpoint) -> Result<Self> {
         let url = parse_url(&endpoint.url)?;
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_local =
-            host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
-        ensure!(url.scheme() == "https" || is_local, "{url} would expose the token; use https://");
-        let mut http = reqwest::blocking::Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(Duration::from_secs(10))
-            .pool_idle_timeout(limits::HEADER_TIME / 2)
-            .timeout(TIMEOUT);
-        if is_local {
-            http = http.no_proxy();
-        }
+        let mut http = http_for(&url)?;
         if let Some(ca) = &endpoint.ca {
             http = http.tls_backend_preconfigured(tls_config(ca)?);
         }
-        Ok(Self { http: http.build()?, url, endpoint: endpoint.clone(), deadline: None })
+        let token = endpoint.token.clone();
+        let token = Arc::new(move || Ok(token.clone()));
+        Ok(Self { http: http.build()?, url, endpoint: endpoint.clone(), token, deadline: None })
+    }
+
+    pub fn with_token_from(
+        self,
+        token: impl Fn() -> Result<String> + Send + Sync + 'static,
+    ) -> Self {
+        Self { token: Arc::new(token), ..self }
     }
 
     /// Returns a copy of this client whose requests must all end within `timeout` from now.
@@ -91,7 +106,7 @@ impl ApiClient {
         let left = self
             .deadline
             .map_or(TIMEOUT, |deadline| deadline.saturating_duration_since(Instant::now()));
-        self.http.request(method, url).bearer_auth(&self.endpoint.token).timeout(left)
+        self.http.request(method, url).timeout(left)
     }
 
     /// The service's identity: the digest of its own CA, or else its URL. A user signs this along
@@ -114,7 +129,8 @@ impl ApiClient {
     }
 
     fn send<R: DeserializeOwned>(&self, request: RequestBuilder) -> Result<R> {
-        let response = request.send().map_err(|error| self.unreachable(error))?;
+        let response =
+            request.bearer_auth((self.token)()?).send().map_err(|error| self.unreachable(error))?;
         let status = response.status();
         for warning in response.headers().get_all(keyvouch_api::WARNING_HEADER) {
             crate::output::warn(String::from_utf8_lossy(warning.as_bytes()));

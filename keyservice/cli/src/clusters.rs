@@ -15,7 +15,8 @@ use crate::session::Session;
 #[command(after_help = "\
 Examples:
   keyvouch cluster create prod
-  keyvouch cluster set prod --max-offline 3d --refresh-after 10s")]
+  keyvouch cluster set prod --max-offline 3d --refresh-after 10s
+  keyvouch cluster set prod --require-approval --approvers leads")]
 pub enum ClusterCommand {
     /// Make a cluster
     Create(ClusterArgs),
@@ -71,6 +72,15 @@ pub struct ClusterArgs {
     /// How long login records are kept [default: 90d]
     #[arg(long, value_name = "DURATION")]
     login_retention: Option<Span>,
+    /// Make operators get approval for short grants and for new standing access; =false ends that
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    require_approval: Option<bool>,
+    /// The group whose members approve that [default: the cluster's other operators]
+    #[arg(long, value_name = "GROUP")]
+    approvers: Option<Name>,
+    /// How many of them must approve [default: 1]
+    #[arg(long, value_name = "N")]
+    approvals: Option<u32>,
 }
 
 impl From<&ClusterArgs> for ClusterSettings {
@@ -82,6 +92,9 @@ impl From<&ClusterArgs> for ClusterSettings {
             min_rsa_bits: args.min_rsa_bits,
             end_connections: args.end_connections,
             login_retention: args.login_retention,
+            require_approval: args.require_approval,
+            approvers: args.approvers.clone(),
+            approvals: args.approvals,
         }
     }
 }

@@ -8,8 +8,9 @@ use clap::parser::ValueSource;
 use keyvouch_data_dir::DataDir;
 
 use crate::authority::read_pem;
-use crate::client::Endpoint;
+use crate::client::{ApiClient, Endpoint};
 use crate::config_file::ConfigFile;
+use crate::job::Platform;
 use crate::key_file::read_trimmed as read;
 use crate::output::OutputFormat;
 use crate::saved_contexts::Contexts;
@@ -58,7 +59,52 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-pub fn endpoint(global: &GlobalArgs) -> Result<Endpoint> {
+pub fn client(global: &GlobalArgs) -> Result<ApiClient> {
+    let is_named = |names: &[&str]| names.iter().any(|name| variable(name).is_some());
+    let has_credential = global.has_data_dir_flag
+        || global.context.is_some()
+        || is_named(&["KEYVOUCH_TOKEN", "KEYVOUCH_TOKEN_FILE"]);
+    let Some(url) = variable("KEYVOUCH_URL").filter(|_| !has_credential) else {
+        return ApiClient::new(&endpoint(global)?);
+    };
+    let given = variable("KEYVOUCH_ID_TOKEN")
+        .map(Platform::Variable)
+        .or(variable("KEYVOUCH_ID_TOKEN_FILE").map(Platform::File));
+    let github =
+        variable("ACTIONS_ID_TOKEN_REQUEST_URL").zip(variable("ACTIONS_ID_TOKEN_REQUEST_TOKEN"));
+    let platform = match (given, github) {
+        (Some(platform), _) => platform,
+        // The job may have these for another purpose, and a saved context for this service.
+        (None, Some((ask_at, bearer)))
+            if Contexts::load()?.name_for(Some(url.trim_end_matches('/'))).is_none() =>
+        {
+            Platform::GitHub { url: ask_at, bearer }
+        }
+        _ => {
+            let in_job = [
+                ("GITHUB_ACTIONS", "`permissions: id-token: write`"),
+                ("GITLAB_CI", "KEYVOUCH_ID_TOKEN in `id_tokens`"),
+            ];
+            let endpoint = match in_job.iter().find(|(name, _)| is_named(&[name])) {
+                Some((_, fix)) => endpoint(global)
+                    .with_context(|| format!("this job has no token; give it {fix}")),
+                None => endpoint(global),
+            };
+            return ApiClient::new(&endpoint?);
+        }
+    };
+    let bot =
+        variable("KEYVOUCH_BOT").map(|name| name.parse()).transpose().context("KEYVOUCH_BOT")?;
+    let anonymous =
+        ApiClient::new(&Endpoint { url, token: String::new(), ca: named_ca()?, key: None })?;
+    Ok(platform.signing_in(anonymous, bot))
+}
+
+fn named_ca() -> Result<Option<String>> {
+    variable("KEYVOUCH_CA").as_deref().map(read_pem).transpose().context("KEYVOUCH_CA")
+}
+
+fn endpoint(global: &GlobalArgs) -> Result<Endpoint> {
     let no_service = "no service is set up here: run `keyvouch login URL`, set KEYVOUCH_URL and KEYVOUCH_TOKEN, give --data-dir, or run `keyvouch serve`";
     if global.has_data_dir_flag {
         let dir = global.data_dir()?;
@@ -78,7 +124,7 @@ pub fn endpoint(global: &GlobalArgs) -> Result<Endpoint> {
         }
         token => token.map(|token| token.trim().to_owned()),
     };
-    let ca = variable("KEYVOUCH_CA").as_deref().map(read_pem).transpose().context("KEYVOUCH_CA")?;
+    let ca = named_ca()?;
     let url = variable("KEYVOUCH_URL");
     if (url.is_none() || token.is_none())
         && global.data_dir.is_none()

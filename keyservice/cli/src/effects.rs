@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use keylist::{Span, Time};
+use keyvouch_api::approvals::approval_remark;
 use keyvouch_api::effects::{AccessChange, Changed, Effects};
 use serde::Serialize;
 
@@ -88,6 +89,7 @@ impl Tabular for AccessChange {
             way.options.as_ref().map(ToString::to_string),
             way.max_ttl.map(|most| format!("{most} at a time")),
             way.tasks_only.then(|| "tasks only".into()),
+            approval_remark(&way.approvers, &way.approvals),
             (!way.privileges.is_empty()).then(|| joined(&way.privileges)),
             way.dormant.as_ref().map(|why| format!("not now: {why}")),
         ];

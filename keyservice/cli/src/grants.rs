@@ -3,6 +3,7 @@
 use anyhow::Result;
 use keylist::accounts::{SudoCommand, UnixGroup};
 use keylist::{Account, Name, PersonName, Span};
+use keyvouch_api::approvals::approval_remark;
 use keyvouch_api::grants::{AddGrant, AddedGrant, GrantFilter, TeamGrant};
 
 use crate::holders::holder;
@@ -87,6 +88,12 @@ pub struct AddGrantArgs {
     /// Allow short grants only for entering containers, with `keyvouch ssh --task`
     #[arg(long, requires = "on_request")]
     tasks_only: bool,
+    /// The group whose members must approve each request
+    #[arg(long, requires = "on_request", value_name = "GROUP")]
+    approvers: Option<Name>,
+    /// How many of them must approve [default: 1]
+    #[arg(long, requires = "approvers", value_name = "N")]
+    approvals: Option<u32>,
 }
 
 fn account(grant: &TeamGrant) -> String {
@@ -123,6 +130,8 @@ impl GrantCommand {
                     max_ttl: args.max_ttl,
                     needs_reason: Some(args.needs_reason),
                     tasks_only: Some(args.tasks_only),
+                    approvers: args.approvers,
+                    approvals: args.approvals,
                     force: force.then_some(true),
                 };
                 let path = ["clusters", args.cluster.as_str(), "grants"];
@@ -167,7 +176,13 @@ fn describe(AddedGrant { grant, keys, renewed_from, warnings, .. }: &AddedGrant)
 fn on_request(grant: &TeamGrant) -> Option<String> {
     let what = if grant.tasks_only { "tasks " } else { "" };
     let reason = if grant.needs_reason { " with a reason" } else { "" };
-    Some(format!("{what}on request{reason} for up to {}", grant.max_ttl?))
+    let approval =
+        approval_remark(&grant.approvers, &grant.approvals).map(|needs| format!(", and {needs}"));
+    Some(format!(
+        "{what}on request{reason} for up to {}{}",
+        grant.max_ttl?,
+        approval.unwrap_or_default()
+    ))
 }
 
 impl Tabular for TeamGrant {

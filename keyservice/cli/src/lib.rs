@@ -18,11 +18,15 @@ mod console;
 mod contexts;
 mod drift;
 mod effects;
+mod events;
 mod export;
 mod grants;
 mod groups;
 mod holders;
 mod import;
+mod issuers;
+mod job;
+mod join_rules;
 mod join_tokens;
 mod key_file;
 mod keys;
@@ -34,6 +38,7 @@ mod people_import;
 mod people_rows;
 mod receipt;
 mod remarks;
+mod requests;
 mod review;
 mod revocations;
 mod roles;
@@ -46,6 +51,7 @@ mod ssh;
 mod sso;
 mod time;
 mod tokens;
+mod webhooks;
 
 use anyhow::{Result, ensure};
 
@@ -65,6 +71,8 @@ pub enum ClientCommand {
     Revocation(revocations::RevocationCommand),
     #[command(subcommand)]
     JoinToken(join_tokens::JoinTokenCommand),
+    #[command(subcommand)]
+    JoinRule(join_rules::JoinRuleCommand),
     Bootstrap(bootstrap::BootstrapCommand),
     #[command(subcommand)]
     Node(nodes::NodeCommand),
@@ -87,6 +95,10 @@ pub enum ClientCommand {
     #[command(subcommand)]
     Bot(bots::BotCommand),
     #[command(subcommand)]
+    Issuer(issuers::IssuerCommand),
+    #[command(subcommand)]
+    Request(requests::RequestCommand),
+    #[command(subcommand)]
     Sso(sso::SsoCommand),
     Plan(config::PlanCommand),
     Apply(config::ApplyCommand),
@@ -97,6 +109,9 @@ pub enum ClientCommand {
     Review(review::ReviewCommand),
     #[command(subcommand)]
     Audit(audit::AuditCommand),
+    Events(events::EventsCommand),
+    #[command(subcommand)]
+    Webhook(webhooks::WebhookCommand),
     Console(console::ConsoleCommand),
     Login(sign_in::LoginCommand),
     /// End your current sign-in
@@ -139,6 +154,11 @@ impl ClientCommand {
             Self::Role(command) => command.run(session),
             Self::Token(command) => command.run(session, reset_admin),
             Self::Bot(command) => command.run(session),
+            Self::Issuer(command) => command.run(session),
+            Self::JoinRule(command) => command.run(session),
+            Self::Request(command) => command.run(session),
+            Self::Events(command) => command.run(session),
+            Self::Webhook(command) => command.run(session),
             Self::Sso(command) => command.run(session),
             Self::Plan(command) => command.run(session),
             Self::Apply(command) => command.run(session),

@@ -76,7 +76,11 @@ impl Tabular for Login {
             self.cluster,
             self.node,
             self.account,
-            crate::holders::holder(&self.person, &None, &self.bot),
+            self.workload
+                .iter()
+                .fold(crate::holders::holder(&self.person, &None, &self.bot), |who, job| format!(
+                    "{who} ({job})"
+                )),
             or_dash(&self.source),
             or_dash(&self.grant),
             self.fingerprint,

@@ -62,7 +62,12 @@ impl Tabular for ReviewRow {
             .iter()
             .map(ToString::to_string)
             .chain(self.account_problems.first().cloned());
-        let remarks = self.tasks_only.then(|| "tasks only".into()).into_iter().chain(remarks);
+        let remarks = self
+            .tasks_only
+            .then(|| "tasks only".into())
+            .into_iter()
+            .chain(self.approval())
+            .chain(remarks);
         cells![
             key.unwrap_or_else(|| who(&self.person, &self.bot, &self.token)),
             self.cluster,

@@ -54,7 +54,7 @@ impl Session {
         if let Some(client) = self.client.get() {
             return Ok(client);
         }
-        let client = ApiClient::new(&connect::endpoint(&self.global)?)?;
+        let client = connect::client(&self.global)?;
         Ok(self.client.get_or_init(|| client))
     }
 

@@ -125,10 +125,11 @@ impl LoginCommand {
         let mut refusals = Vec::new();
         for signer in signers {
             let request = signer.prove(client, namespace).map(|proof| SignIn {
-                proof,
+                proof: Some(proof),
                 invitation: self.invitation.clone(),
                 note: signer.comment.clone(),
                 ttl: self.ttl,
+                ..SignIn::default()
             });
             match request.and_then(|request| client.post(&["sign-ins"], &request)) {
                 Err(error) if status_of(&error) == Some(401) => refusals.push(error.to_string()),

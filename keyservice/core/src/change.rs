@@ -119,12 +119,9 @@ impl Service {
                     Err(error) if is_removal => return Err(write.blame_rollback(error).await),
                     outcome => outcome?,
                 };
-                let unheard =
-                    if C::ENDS_HALTS { None } else { write.check_halts(is_removal).await? };
-                let warnings = std::mem::take(&mut write.warnings);
-                write.finish().await?;
-                actor.warnings.extend(warnings);
-                unheard.map_or(Ok(outcome), Err)
+                Box::pin(self.conclude(write, actor, is_removal, C::ENDS_HALTS))
+                    .await
+                    .map(|()| outcome)
             };
             match attempt.await {
                 Err(error)
@@ -146,6 +143,26 @@ impl Service {
             };
             tokio::time::sleep(pause).await;
         }
+    }
+
+    /// Commits a change, unless it lacks an approval or a halt forbids it.
+    async fn conclude(
+        &self,
+        mut write: Write<'_>,
+        actor: &Actor,
+        is_removal: bool,
+        ends_halts: bool,
+    ) -> Result<()> {
+        let unapproved = write.use_approvals().await?;
+        let unheard = if ends_halts { None } else { write.check_halts(is_removal).await? };
+        if !unapproved.is_empty() {
+            drop(write);
+            return Err(Box::pin(self.request_change(actor, unapproved)).await?);
+        }
+        let warnings = std::mem::take(&mut write.warnings);
+        write.finish().await?;
+        actor.warnings.extend(warnings);
+        unheard.map_or(Ok(()), Err)
     }
 
     /// If the error is a full disk, gives up some of the reserve. Returns whether to try again.

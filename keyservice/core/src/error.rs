@@ -28,11 +28,20 @@ pub struct Error {
     pub hint: Option<String>,
     /// For a batch, the index and error of each refused item.
     pub items: Vec<(usize, Error)>,
+    /// The id of the request that has been filed for the approval that is missing.
+    pub request: Option<Box<str>>,
 }
 
 impl Error {
     pub fn new(code: Code, cause: impl Display) -> Self {
-        Self { code, field: None, cause: cause.to_string(), hint: None, items: Vec::new() }
+        Self {
+            code,
+            field: None,
+            cause: cause.to_string(),
+            hint: None,
+            items: Vec::new(),
+            request: None,
+        }
     }
 
     pub fn field(self, field: impl Display) -> Self {

@@ -1,5 +1,5 @@
 //! Background tasks: reloading clusters, serving nodes' queued requests, asking the identity
-//! provider, and pruning old data.
+//! provider, ending requests, delivering events, and pruning old data.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -26,6 +26,9 @@ impl Service {
             every(PRUNE_EVERY, || self.prune()),
             every(SAVE_TIME_EVERY, || self.probe(&logged_warnings)),
             every(Duration::from_millis(500), || self.check_with_provider()),
+            every(Duration::from_secs(1), || self.end_overdue_requests()),
+            self.watch_receipts(),
+            self.deliver_events(),
             nodes.serve(),
             history.serve(),
             reports.keep_saving(),
@@ -55,6 +58,13 @@ impl Service {
         db.prune_pages(db.now - limits::SUPERSEDED_PAGES).await?;
         // Use a time that advances only in small steps, so that a clock jump cannot prune history.
         let steady = db.advance_steady_time(2 * PRUNE_EVERY).await?;
+        db.prune_job_tokens(steady - limits::EXPIRED_GRANTS).await?;
+        db.prune_requests(steady - limits::HISTORY).await?;
+        db.prune_observations(steady - limits::OBSERVATION_TIME).await?;
+        db.delete_archived_audit().await?;
+        if db.is_checkpoint_due().await? {
+            db.observe_checkpoint().await?;
+        }
         let mut clusters = db.all_clusters().await?;
         for cluster in &mut clusters {
             db.prune_logins(&cluster.name, steady - cluster.login_retention).await?;

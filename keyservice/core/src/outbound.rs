@@ -84,3 +84,14 @@ pub async fn send(request: RequestBuilder) -> Result<Answer, Failure> {
     }
     Ok(Answer { status: response.status().as_u16(), body })
 }
+
+/// Returns only the answer's status. A failure does not name the URL, which may be a secret.
+pub async fn status_of(request: RequestBuilder) -> Result<u16, Failure> {
+    let failed = |error: reqwest::Error| {
+        Failure::new(format!(
+            "no answer: {}",
+            anyhow::Error::from(error.without_url()).root_cause()
+        ))
+    };
+    Ok(request.send().await.map_err(failed)?.status().as_u16())
+}

@@ -12,6 +12,7 @@ use crate::fleet::Fleet;
 use crate::signing::keyring::Keyring;
 use crate::sso::provider::Provider;
 use crate::sso::sql::StoredSso;
+use crate::workloads::keys::IssuerKeys;
 
 pub struct Service {
     pub(crate) store: Arc<Store>,
@@ -22,6 +23,7 @@ pub struct Service {
     pub(crate) audit_log: LogProgress,
     /// The identity provider as it was last discovered: with which settings, and when.
     pub(crate) discovered: Mutex<Option<(StoredSso, Instant, Arc<Provider>)>>,
+    pub(crate) issuer_keys: IssuerKeys,
     /// Held during a round of questions to the identity provider.
     pub(crate) sso_round: tokio::sync::Mutex<()>,
     /// Held during a plan, and during an apply. Each has a copy of the database in memory.
@@ -48,6 +50,7 @@ impl Service {
             helpers: Arc::default(),
             audit_log: LogProgress::default(),
             discovered: Mutex::default(),
+            issuer_keys: IssuerKeys::default(),
             sso_round: Default::default(),
             planning: Default::default(),
             applying: Default::default(),

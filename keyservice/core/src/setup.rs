@@ -79,6 +79,7 @@ impl Write<'_> {
             cluster: None,
             bot: None,
             person: None,
+            workload: None,
             holds: Vec::new(),
             stopped: None,
             expires_at: None,

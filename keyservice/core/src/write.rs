@@ -7,6 +7,7 @@ use keylist::accounts::PersonId;
 use keylist::head::Record;
 use keylist::list::AccountRecord;
 use keylist::{Fingerprint, Name, PersonName};
+use keyvouch_api::approvals::ChangeStep;
 
 use crate::audit::effect::{Effect, Reach};
 use crate::audit::event::Event;
@@ -42,6 +43,8 @@ pub struct Write<'a> {
     pub(crate) concerned: BTreeSet<Name>,
     /// The clusters whose nodes must witness this write even if their list stays. `None` is all.
     pub(crate) witnesses: BTreeSet<Option<Name>>,
+    /// The standing access that this write gives in clusters which require approval for it.
+    pub(crate) to_approve: BTreeMap<Name, Vec<ChangeStep>>,
     pub(crate) recorded: Vec<Recorded>,
     last_record: Option<Record>,
 }
@@ -97,6 +100,7 @@ impl<'a> Write<'a> {
             must_keep_admin: false,
             concerned: BTreeSet::new(),
             witnesses: BTreeSet::new(),
+            to_approve: BTreeMap::new(),
             recorded: Vec::new(),
             last_record: None,
         }
@@ -204,6 +208,7 @@ impl<'a> Write<'a> {
         if self.is_replaying {
             return Ok(());
         }
+        Box::pin(self.note_standing_access(cluster, &event)).await?;
         self.append(self.entry(&self.actor, cluster, &event)?).await?;
         let effect = event.effect();
         // A node's heads name its enrolment, so that it can prove that the database has forgotten it.
@@ -239,7 +244,7 @@ impl<'a> Write<'a> {
             address: actor.address.map(|address| address.to_string()),
             action: event.action().into(),
             cluster: cluster.map(Name::to_string),
-            detail: event.detail()?,
+            detail: event.detail(actor.permissions.workload.as_ref())?,
         })
     }
 

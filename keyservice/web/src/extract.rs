@@ -13,7 +13,7 @@ use keyvouch_api::limits;
 use keyvouch_core::auth::Actor;
 use keyvouch_core::change::Change;
 use keyvouch_core::error::{Code, Error, Result};
-use keyvouch_core::fleet::{AuthenticatedNode, JoinTokenBearer};
+use keyvouch_core::fleet::{AuthenticatedNode, Joiner};
 use keyvouch_core::revocations::receipts::ReceiptReader;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -95,9 +95,9 @@ impl Authenticate for AuthenticatedNode {
     }
 }
 
-impl Authenticate for JoinTokenBearer {
+impl Authenticate for Joiner {
     async fn authenticate(app: &App, token: &str, parts: &Parts) -> Result<Self> {
-        app.authenticate_join_token(token, Peer::of(parts)).await
+        app.authenticate_joiner(token, Peer::of(parts)).await
     }
 }
 

@@ -98,6 +98,11 @@ impl Metrics {
                 reading.is_audit_log_failing.into(),
             );
             gauge(
+                "webhooks_failing",
+                "Webhooks whose last delivery failed",
+                reading.failing_webhooks.cast_signed(),
+            );
+            gauge(
                 "sso_failing",
                 "Whether asking the identity provider last failed",
                 reading.sso.is_failing.into(),

@@ -29,6 +29,7 @@ impl IntoResponse for Refused {
             field: error.field.as_deref().map(printable),
             hint: error.hint.as_deref().map(printable),
             detail: printable(&error.to_string()),
+            request: error.request.as_deref().map(Into::into),
             errors: error.items.iter().map(|(index, item)| item.as_item(*index)).collect(),
         };
         let mut response = (status, axum::Json(problem)).into_response();

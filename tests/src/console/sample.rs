@@ -88,6 +88,31 @@ impl Sample {
             self.create("clusters/prod/grants", grant);
         }
         self.create("clusters/staging/grants", json!({ "group": "devs", "account": "core" }));
+        self.add_automation();
+    }
+
+    /// A job, a join rule, a webhook that no event is for, and a request that waits.
+    fn add_automation(&self) {
+        let key = json!({ "kty": "OKP", "crv": "Ed25519", "x": "11qYAYKxCrfVS_7TyWQHOg7hcvPapiMlrwIaaPcHURo" });
+        self.create(
+            "issuers",
+            json!({ "name": "ci", "url": "https://ci.example.com", "jwks": { "keys": [key] } }),
+        );
+        self.create("bots", json!({ "name": "releaser" }));
+        let rule = json!({ "issuer": "ci", "claims": { "repository_id": "4711", "ref": "refs/heads/main" } });
+        self.create("bots/releaser/trusts", rule.clone());
+        self.create("clusters/prod/join-rules", rule);
+        self.create(
+            "webhooks",
+            json!({ "url": "http://127.0.0.1:1/events", "events": ["service.restore"] }),
+        );
+        self.0
+            .patch("/v1/clusters/staging", json!({ "require_approval": true, "approvers": "sre" }))
+            .expect(200);
+        self.create(
+            "requests",
+            json!({ "cluster": "staging", "account": "root", "reason": "a replica is stuck" }),
+        );
     }
 
     fn add_keys(&self, count: usize) {
@@ -189,6 +214,9 @@ impl Sample {
             page("person", "/people/ann"),
             page("revocations", "/revocations"),
             page("receipt", &format!("/revocations/{}", id("revocations", 1))),
+            page("requests", "/requests"),
+            page("request", &format!("/requests/{}", id("requests", 0))),
+            page("webhooks", "/webhooks"),
             page("audit", "/audit"),
             page("audit of a key", &format!("/audit?about={}", encoded(&ann))),
             page("search", "/search?q=b"),

@@ -37,10 +37,12 @@ macro_rules! on_postgres {
 
 mod accounts;
 mod answers;
+mod approvals;
 mod architecture;
 mod audit;
 mod config;
 mod console;
+mod events;
 mod faults;
 mod first_boot;
 mod import;
@@ -63,3 +65,4 @@ mod ssh;
 mod sso;
 mod support;
 mod tokens;
+mod workloads;

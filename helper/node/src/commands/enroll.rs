@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf, absolute};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use keylist::join::JoinToken;
+use keylist::join::{JoinToken, Pin};
 use keylist::protocol::{EnrollReply, EnrollRequest};
-use keylist::trust::Trust;
+use keylist::trust::{Root, Trust};
 use keylist::{Digest, Name};
 use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::config::Config;
@@ -29,7 +29,7 @@ use crate::service::{ErrorResponse, ServiceClient, block_on};
 use crate::state::machine::{MachineIds, MachineRecord};
 use crate::state::{Saved, krl, last_good, new_credential, replace};
 
-pub(super) const NO_TOKEN: &str = "give a join token: --token, --token-file or KEYVOUCH_JOIN_TOKEN";
+pub(super) const NO_TOKEN: &str = "give a join token: --token, --token-file or KEYVOUCH_JOIN_TOKEN; or for a join rule, --pin and --jwt-file";
 const SYSTEM_BUNDLES: [&str; 3] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -42,6 +42,7 @@ const SYSTEM_BUNDLES: [&str; 3] = [
 Examples:
   keyvouch-helper enroll https://keys.example.com:7422 --token-file join.token
   KEYVOUCH_JOIN_TOKEN=kvj1_... keyvouch-helper enroll https://a:7422 https://b:7422 --name web-1
+  keyvouch-helper enroll https://keys.example.com:7422 --pin kvp1_... --jwt-file platform.jwt
   keyvouch-helper enroll https://new.example.com:7422")]
 pub struct Enroll {
     /// The service's URLs, in the order to try them
@@ -63,6 +64,12 @@ pub struct EnrollArgs {
     /// Read the token from a file, or from standard input with `-`
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// In place of a join token: the pin that `keyvouch join-rule add` prints
+    #[arg(long, requires = "jwt_file", conflicts_with_all = ["token", "token_file"])]
+    pin: Option<String>,
+    /// With --pin: a file with this machine's token from its platform, or `-` for standard input
+    #[arg(long, value_name = "FILE", requires = "pin")]
+    jwt_file: Option<PathBuf>,
     /// The node's name [default: the host name]
     #[arg(long)]
     name: Option<Name>,
@@ -83,16 +90,34 @@ pub struct EnrollArgs {
     ca_file: Option<PathBuf>,
 }
 
+/// What lets this machine enrol: a bearer token, and the pin of the service to give it to.
+pub(super) struct Ticket {
+    pub bearer: String,
+    pub pin: Root,
+}
+
 impl EnrollArgs {
     /// Returns `None` if no token was given, or it is empty.
-    pub(super) fn token(&self) -> Result<Option<JoinToken>> {
-        let text = match &self.token_file {
+    pub(super) fn token(&self) -> Result<Option<Ticket>> {
+        let text = match self.jwt_file.as_ref().or(self.token_file.as_ref()) {
             Some(file) if file == Path::new("-") => std::io::read_to_string(std::io::stdin())?,
             Some(file) => fs::read_to_string(file)
                 .with_context(|| format!("cannot read the token from {}", file.display()))?,
             None => self.token.clone().unwrap_or_default(),
         };
-        Ok((!text.trim().is_empty()).then(|| text.parse()).transpose()?)
+        Ok(match (text.trim_start_matches('\u{feff}').trim(), &self.pin) {
+            ("", _) => None,
+            (jwt, Some(pin)) => {
+                let is_jwt =
+                    jwt.split('.').count() == 3 && jwt.bytes().all(|c| c.is_ascii_graphic());
+                ensure!(is_jwt, "--jwt-file must hold one JWT, and nothing else");
+                Some(Ticket { bearer: jwt.into(), pin: pin.parse::<Pin>()?.0 })
+            }
+            (token, None) => {
+                let JoinToken { secret, pin } = token.parse()?;
+                Some(Ticket { bearer: Digest(secret).to_string(), pin })
+            }
+        })
     }
 }
 
@@ -142,7 +167,7 @@ impl Enroll {
     }
 
     /// The config to write: the existing one, updated with this command's flags.
-    pub(super) fn config(&self, path: &Path, token: Option<&JoinToken>) -> Result<Config> {
+    pub(super) fn config(&self, path: &Path, token: Option<&Ticket>) -> Result<Config> {
         let mut config = match path.exists().then(|| Config::read(path)) {
             Some(Ok(config)) => config,
             Some(Err(error)) if !self.force => return Err(error),
@@ -187,7 +212,7 @@ impl Enroll {
     pub(super) fn enrol(
         &self,
         config: &Config,
-        token: &JoinToken,
+        token: &Ticket,
         request: EnrollRequest,
     ) -> Result<Enrolment> {
         let here = MachineIds::this();
@@ -199,7 +224,7 @@ impl Enroll {
         &self,
         state: &StateDir,
         config: &Config,
-        token: &JoinToken,
+        token: &Ticket,
         request: EnrollRequest,
         here: &MachineIds,
     ) -> Result<Enrolment> {
@@ -213,8 +238,7 @@ impl Enroll {
         let mut machines = MachineRecord::load(state);
         let is_fresh_start = self.force || machines.is_clone(here);
         identity.proposed.take_if(|_| machines.proposed.differs_from(here));
-        let bearer = Digest(token.secret).to_string();
-        let service = ServiceClient::new(config, Trust::new(config.pin()), &bearer)?;
+        let service = ServiceClient::new(config, Trust::new(config.pin()), &token.bearer)?;
         let enrol = async |credential: &str| {
             let request = EnrollRequest { credential: Digest::of(credential), ..request.clone() };
             let EnrollReply { id, name, cluster } = service.call("enroll", &request).await?;

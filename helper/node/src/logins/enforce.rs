@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use keylist::Selector;
 use keylist::decision::{Decision, Form, Refusal, Subject, decide, revocation};
 use keylist::head::EndConnections;
+use keylist::list::Grant;
 use keylist::protocol::{Cut, LoginEvent};
 use keyvouch_lookup::cache::{Cache, HEAD, unsaved};
 use keyvouch_lookup::config::Config;
@@ -22,7 +23,7 @@ use super::process;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// How often connections are reviewed even without a change, since grants expire and processes die.
-const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
+const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn run(path: &Path) -> Result<Infallible> {
     let mut config = Config::load(path)?;
@@ -68,7 +69,11 @@ fn review(config: &Config, records: &ConnectionRecords) -> Result<()> {
     {
         let Some(cut) = cut else { continue };
         if let [login @ LoginEvent { cut: None, .. }, ..] = &connection.logins[..] {
-            let why = if cut == Cut::Revoked { "the key is revoked" } else { "its grant is gone" };
+            let why = match cut {
+                Cut::Revoked => "the key is revoked",
+                Cut::ApprovalEnded => "its approval has ended",
+                Cut::Ungranted => "its grant is gone",
+            };
             log::info(&format!(
                 "ending the connection of {} as {}: {why}",
                 login.fingerprint, login.account
@@ -94,10 +99,18 @@ fn verdict(cache: &mut Cache, login: &LoginEvent) -> Option<Cut> {
     {
         return Some(Cut::Revoked);
     }
-    let grant = login.grant.as_ref().filter(|_| which != EndConnections::Never)?;
-    let record = cache.ask(|list, _| list.record(&login.fingerprint)).ok()?;
+    let grant = login.grant.as_ref()?;
+    let (record, now) =
+        cache.ask(|list, at| Ok((list.record(&login.fingerprint)?, at.now))).ok()?;
     let mut listed = record.iter().flat_map(|record| &record.grants).filter_map(|g| g.parse());
-    match listed.find(|listed| listed.id == *grant) {
+    let listed = listed.find(|listed| listed.id == *grant);
+    // An approval is for a time, so it ends its connections whatever the cluster's setting.
+    let is_over = |listed: &Grant| {
+        listed.approved_until().is_some_and(|end| end <= now || listed.is_marked("revoked"))
+    };
+    match listed {
+        Some(listed) if is_over(&listed) => return Some(Cut::ApprovalEnded),
+        _ if which == EndConnections::Never => return None,
         Some(listed) if listed.is_marked("revoked") => return Some(Cut::Revoked),
         _ if which != EndConnections::Ungranted => return None,
         // When a short grant expires, it stops new logins but does not end open ones.

@@ -5,12 +5,13 @@ use std::time::Duration;
 use anyhow::Result;
 use getrandom::rand_core::UnwrapErr;
 use keylist::{Account, Note, Span};
-use keyvouch_api::Code;
-use keyvouch_api::ssh::{Ask, FRESH_KEY, FreshKey, Granted, Release};
+use keyvouch_api::ssh::{Ask, FRESH_KEY, FreshKey, Granted, Purpose, Release};
+use keyvouch_api::{Code, Problem};
 use ssh_key::{Algorithm, EcdsaCurve, HashAlg, LineEnding, PrivateKey};
 
 use super::temp_file::TempFile;
 use crate::client::{ApiClient, ServiceError};
+use crate::requests::wait_for_approval;
 
 /// How long the service gets to answer a request for short grants.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -22,10 +23,10 @@ const P256: Algorithm = Algorithm::Ecdsa { curve: EcdsaCurve::NistP256 };
 
 #[derive(clap::Args)]
 pub struct ShortGrantArgs {
-    /// How long the short grant admits new logins [default: 5m]
+    /// How long the short grant admits new logins [default: 5m]. With approval, how long the connection may last [default: 1h]
     #[arg(long, value_name = "DURATION")]
     pub ttl: Option<Span>,
-    /// The reason, for the audit trail
+    /// The reason, for the audit trail. Where approval is needed, giving one files a request and waits
     #[arg(long, env = "KEYVOUCH_REASON")]
     pub reason: Option<Note>,
 }
@@ -67,6 +68,7 @@ pub struct FreshKeys<'a> {
     pub target: KeyPair,
     pub jump: KeyPair,
     are_granted: bool,
+    has_waited: bool,
 }
 
 impl<'a> FreshKeys<'a> {
@@ -76,6 +78,7 @@ impl<'a> FreshKeys<'a> {
             target: KeyPair::new(P256)?,
             jump: KeyPair::new(P256)?,
             are_granted: false,
+            has_waited: false,
         })
     }
 
@@ -86,13 +89,31 @@ impl<'a> FreshKeys<'a> {
 
     /// Requests short grants for the key that `ask` names. Jump hosts still use a fresh key.
     pub fn request_grants(&mut self, ask: Ask, timeout: Duration) -> Result<Granted> {
-        let ask = Ask { jump_key: Some(self.jump.proof.clone()), ..ask };
+        // Nobody is there to wait for a probe's approval, or for that of a tunnel which reconnects.
+        let may_wait = ask.reason.is_some()
+            && ask.purpose != Purpose::Probe
+            && !self.are_granted
+            && !self.has_waited;
+        let ask = Ask {
+            jump_key: Some(self.jump.proof.clone()),
+            request_approval: may_wait.then_some(true),
+            ..ask
+        };
         let granted: Granted = match self.client.within(timeout).post(&["short-grants"], &ask) {
             Err(error) if self.replace_refused_key(&error)? => {
                 let fresh_key = ask.fresh_key.as_ref().map(|_| self.target.proof.clone());
                 return self.request_grants(Ask { fresh_key, ..ask }, timeout);
             }
-            reply => reply?,
+            Err(error) => {
+                let Some(ServiceError(Problem { request: Some(id), .. })) = error.downcast_ref()
+                else {
+                    return Err(error);
+                };
+                wait_for_approval(self.client, id)?;
+                self.has_waited = true;
+                return self.request_grants(ask, timeout);
+            }
+            Ok(granted) => granted,
         };
         granted.warnings.iter().for_each(crate::output::warn);
         self.are_granted |=

@@ -161,6 +161,8 @@ fn is_as_good(other: &Access, way: &Access, for_as_long: bool) -> bool {
         && other.max_ttl.is_none_or(|most| way.max_ttl.is_some_and(|own| own <= most))
         && (other.break_glass || !way.break_glass)
         && (way.tasks_only || !other.tasks_only)
+        && (other.approvals.is_none()
+            || other.approvers == way.approvers && other.approvals <= way.approvals)
         && way
             .privileges
             .iter()

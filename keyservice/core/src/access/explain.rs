@@ -6,6 +6,7 @@ use keylist::head::NodeStatus;
 use keylist::list::List;
 use keylist::{Line, Offer};
 use keyvouch_api::access::{Access, Explanation, Question, Via};
+use keyvouch_api::approvals::approval_remark;
 use keyvouch_api::revocations::RevocationKind;
 use ssh_key::Certificate;
 
@@ -288,7 +289,13 @@ fn other_way(way: &Access) -> Option<String> {
     match (way.via, &way.person) {
         (Via::Connection, _) => Some("but a connection with it is still open".into()),
         (Via::OnRequest | Via::Role, Some(person)) if way.dormant.is_none() => {
-            Some(format!("but {person} can get in with `keyvouch ssh`, through the {}", way.kind()))
+            let approval = approval_remark(&way.approvers, &way.approvals)
+                .map(|needs| format!(", which {needs}"));
+            Some(format!(
+                "but {person} can get in with `keyvouch ssh`, through the {}{}",
+                way.kind(),
+                approval.unwrap_or_default()
+            ))
         }
         _ => None,
     }

@@ -29,6 +29,8 @@ row! {
         expires_at: Option<Time>,
         max_ttl: Option<Span>,
         tasks_only: bool,
+        approvers: Option<Name>,
+        approvals: Option<u32>,
     }
 }
 
@@ -41,7 +43,9 @@ impl Search<'_> {
         let (name, filter) = (&self.cluster.name, self.filter);
         let most = with_spare(most);
         let mut sql = self.of_account(sql!(
-            "SELECT * FROM requesters WHERE COALESCE(cluster, $name) = $name
+            "SELECT q.*, (SELECT approvers FROM team_grants g WHERE g.id = q.id) AS approvers,
+                (SELECT approvals FROM team_grants g WHERE g.id = q.id) AS approvals
+             FROM requesters q WHERE COALESCE(cluster, $name) = $name
              AND (seq, person_seq) > ($seq, $person_seq) AND COALESCE(expires_at > $self.db.now, TRUE)"
         ))
         .and("person = ?", &filter.person)
@@ -85,6 +89,8 @@ impl Search<'_> {
                 expires_at,
                 max_ttl,
                 tasks_only,
+                approvers,
+                approvals,
                 ..
             } = row;
             if person
@@ -117,6 +123,8 @@ impl Search<'_> {
                 expires_at,
                 max_ttl,
                 tasks_only,
+                approvers,
+                approvals,
                 ..Access::new(name, via)
             };
             let Some(way) = self.on_the_node(way) else { continue };
@@ -166,14 +174,20 @@ impl Search<'_> {
         Ok(Batch { ways, more })
     }
 
+    /// Whether the bot has a token, or a trust by which a job can get one.
     async fn has_token(&mut self, bot: &Name) -> Result<bool> {
         let credentials = self.db.credentials_of_bot(bot).await?;
-        Ok(credentials.iter().any(|made| made.kind == MadeKind::Token && made.is_live(self.db.now)))
+        Ok(credentials.iter().any(|made| made.kind == MadeKind::Token && made.is_live(self.db.now))
+            || !self.db.trusts_of_bot(bot).await?.is_empty())
     }
 
     /// Fits a right to the filter's account and node. Returns `None` if it is not for that node.
     fn on_the_node(&self, mut way: Access) -> Option<Access> {
         way.account = way.account.or(self.filter.account.as_ref().map(ToString::to_string));
+        if way.via == Via::Role {
+            (way.approvers, way.approvals) =
+                (self.cluster.approvers.clone(), self.cluster.approvals);
+        }
         let Some(node) = &self.node else { return Some(way) };
         let expiry = node.expiry(self.db.now).filter(|_| !self.filter.is_settled);
         way.dormant = way.dormant.or(node.sshd_refusal(way.account.as_deref(), None)).or(expiry);

@@ -1,11 +1,16 @@
 //! The access review: the ways in by holder, with who gave each and when it was last used.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
 use keyvouch_api::PartialListing;
 use keyvouch_api::access::{Access, AccessFilter, Via};
+use keyvouch_api::approvals::AccessRequest;
 use keyvouch_api::review::{ReviewFilter, ReviewRow};
 
 use super::review_sql::Provenance;
 use super::{Scope, describe_in, model};
+use crate::approvals::rule::ApprovalRule;
 use crate::logins::uses::holder;
 use crate::nodes::census::Detail;
 use crate::prelude::*;
@@ -31,6 +36,7 @@ impl Service {
         let unrecorded = describe_in(&mut db, &mut ways, Detail::Logins).await?;
         let known = Provenance::load(&mut db, &ways).await?;
         let mut items = Vec::new();
+        let mut approvers = HashMap::new();
         for ((way, keys), unrecorded_at) in ways.into_iter().zip(keys).zip(unrecorded) {
             let made = known.made(&way);
             let member = known.membership(&way);
@@ -42,6 +48,28 @@ impl Service {
                 }
                 _ => db.last_login(&way).await?,
             };
+            let approver_names =
+                match (ApprovalRule::stored(&way.approvers, way.approvals), &way.grant) {
+                    (Some(rule), _) => {
+                        let people =
+                            match approvers.entry((way.cluster.clone(), rule.approvers.clone())) {
+                                Entry::Occupied(known) => known.into_mut(),
+                                Entry::Vacant(unknown) => {
+                                    unknown.insert(rule.people(&mut db, &way.cluster).await?)
+                                }
+                            };
+                        people
+                            .iter()
+                            .filter(|name| Some(*name) != way.person.as_ref())
+                            .cloned()
+                            .collect()
+                    }
+                    (None, Some(grant)) if matches!(way.via, Via::Short | Via::Connection) => {
+                        let request = db.request_behind(grant).await?;
+                        request.iter().flat_map(AccessRequest::approved_by).cloned().collect()
+                    }
+                    _ => Vec::new(),
+                };
             let known_until = last_used_at.or(made.map(|made| made.created_at));
             let is_recorded = unrecorded_at.is_none() || unrecorded_at < known_until;
             let Access {
@@ -70,6 +98,9 @@ impl Service {
             } = way;
             items.push(ReviewRow {
                 grant: way.grant.or(way.binding),
+                approvers: way.approvers,
+                approvals: way.approvals,
+                approver_names,
                 granted_by: made.map(|made| made.created_by.clone()),
                 granted_at: made.map(|made| made.created_at),
                 reason: made.and_then(|made| made.reason.clone()),

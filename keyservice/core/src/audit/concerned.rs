@@ -8,7 +8,7 @@ use super::sql::Entry;
 use crate::prelude::*;
 
 /// The fields of such a record that say nothing about other clusters.
-const SHOWN: [&str; 20] = [
+const SHOWN: [&str; 21] = [
     "added",
     "before",
     "bot",
@@ -17,6 +17,7 @@ const SHOWN: [&str; 20] = [
     "gid",
     "group",
     "id",
+    "issuer",
     "kind",
     "login",
     "members",
@@ -61,6 +62,9 @@ async fn concerned(db: &mut Db, event: Event) -> Result<Vec<Name>> {
         }
         KeyRegistered { person, fingerprint, .. } | KeyUnregistered { person, fingerprint, .. } => {
             return Ok(db.clusters_accessed(&[fingerprint], Some(&person)).await?);
+        }
+        TrustAdded { trust, .. } | TrustRemoved(trust) => {
+            return Ok(db.clusters_open_to_bot(&trust.bot).await?);
         }
         PersonChanged { person, .. }
         | PersonAccountChanged { person, .. }

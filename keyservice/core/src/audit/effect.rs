@@ -36,11 +36,14 @@ impl Event {
             | ConsoleLinkMade { .. } | ConsoleOpened { .. } | GroupCreated { .. }
             | ServiceCreated { .. } | ServiceUpgraded {} | SignedIn { invitation: None, .. }
             | SigningKeysRotated { .. } | RefusalsConfirmed { .. } | ScimGroupSet(_)
-            | ConfigApplied { .. } => (Nothing, Nothing),
+            | ConfigApplied { .. } | BotSignedIn(_) | RequestFiled { .. }
+            // The short grants that end with a request have a record of their own.
+            | RequestEnded(_) => (Nothing, Nothing),
 
             ClusterCreated { .. } | ClusterResumed(_) | Invited { .. } | JoinTokenCreated(_)
             | NodeEnrolled { replaced: None, .. } | PersonCreated { .. } | RoleAdded { .. }
-            | ServiceRestored(_) | TokenCreated(_) | RefusalsDismissed { .. } => (Right, Nothing),
+            | ServiceRestored(_) | TokenCreated(_) | RefusalsDismissed { .. } | IssuerAdded { .. }
+            | JoinRuleAdded { .. } | RequestApproved(_) | TrustAdded { .. } | WebhookAdded { .. } => (Right, Nothing),
 
             GrantAdded { .. } | KeyRegistered { .. } | KeysAdded(_) | KeysImported(_)
             | PersonResumed { .. } | RevocationLifted { .. } | ShortGrantsAdded { .. }
@@ -48,7 +51,9 @@ impl Event {
 
             BotRemoved { .. } | ClusterRemoved { .. } | ConsolesClosed { .. } | InvitationRemoved(_)
             | JoinTokenRemoved { .. } | NodeDestroyed { .. } | RoleRemoved(_) | SignedOut(_)
-            | TokenRemoved { .. } | SsoRemoved { .. } => (Nothing, Right),
+            | TokenRemoved { .. } | SsoRemoved { .. } | IssuerRemoved { .. } | JoinRuleRemoved { .. }
+            | RequestCancelled(_) | RequestDenied(_) | RequestUsed(_) | TrustRemoved(_)
+            | WebhookRemoved { .. } => (Nothing, Right),
 
             GrantRemoved(_) | GroupRemoved { .. } | KeyRemoved(_) | KeysExpired { .. }
             | KeyUnregistered { .. } | NodeRemoved { .. } | PersonRemoved(_) | PersonSuspended(_)
@@ -58,7 +63,8 @@ impl Event {
             AdminTokenReset { .. } | HostKeysChanged { .. } | JoinTokenGivenToBot { .. }
             | NodeCredentialReplaced { .. } | RouteChanged { .. } | SshSettingsChanged { .. }
             | TokenGivenToBot { .. } | TokenRotated { .. } | GroupSet { .. } | GroupRenamed { .. }
-            | PersonLinked { .. } | PersonRenamed { .. } | PersonUnlinked { .. } | SsoSet(_) => (Right, Right),
+            | PersonLinked { .. } | PersonRenamed { .. } | PersonUnlinked { .. } | SsoSet(_)
+            | ApprovalRuleChanged { .. } | IssuerKeysSet { .. } => (Right, Right),
 
             ScimUserSet(user) if user.active == Some(false) => (Nothing, Right),
             ScimUserSet(_) => (Right, Nothing),

@@ -9,6 +9,7 @@ use keylist::{
     Account, Digest, Fingerprint, Labels, Name, Note, Options, PersonName, PublicKey, Selector,
     Span, Time,
 };
+use keyvouch_api::approvals::AccessRequest;
 use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::join_tokens::JoinToken;
 use keyvouch_api::keys::KeyGrant;
@@ -18,11 +19,14 @@ use keyvouch_api::revocations::{Ban, Revocation};
 use keyvouch_api::roles::{RoleBinding, Token};
 use keyvouch_api::sign_ins::{Invitation, SignedIn};
 use keyvouch_api::ssh::{Address, ShortGrant, SshSettings};
+use keyvouch_api::workloads::{Issuer, JoinRule, Trust, Workload};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::approvals::rule::ApprovalRule;
 use crate::config::owners::Object;
 use crate::db::{Author, Origin};
+use crate::events::webhooks_sql::StoredWebhook;
 use crate::grants::terms::GrantTerms;
 use crate::keys::sql::KeyRow;
 use crate::nodes::sql::NewNode;
@@ -55,10 +59,14 @@ events! {
     "audit.archive" => AuditArchived { seq: i64, hash: Digest },
     "bot.create" => BotCreated { bot: Name },
     "bot.remove" => BotRemoved { bot: Name, ended: Vec<Made> },
+    "bot.sign-in" => BotSignedIn(NewCredential<Token>),
+    "bot.trust" => TrustAdded { #[serde(flatten)] trust: Trust, by: Author },
+    "bot.distrust" => TrustRemoved(Trust),
     "clock.reset" => ClockReset { before: Time },
     "cluster.create" => ClusterCreated { login_retention: Span, settings: Settings },
     "cluster.change" => ClusterChanged { login_retention: Span, settings: Settings },
     "cluster.ssh" => SshSettingsChanged { before: SshSettings, settings: SshSettings },
+    "cluster.approval" => ApprovalRuleChanged { before: Option<ApprovalRule>, rule: Option<ApprovalRule> },
     "cluster.halt" => ClusterHalted {
         database: Generation, held: Generation, record: Option<Record>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")] to_review: Vec<i64>,
@@ -89,6 +97,11 @@ events! {
     "group.remove" => GroupRemoved { group: Name, members: Vec<PersonName> },
     "invitation.create" => Invited { invitation: Invitation, login: Option<Account>, new_person: bool, uid: Option<u32> },
     "invitation.remove" => InvitationRemoved(Invitation),
+    "issuer.add" => IssuerAdded { #[serde(flatten)] issuer: Issuer, by: Author },
+    "issuer.set" => IssuerKeysSet { #[serde(flatten)] issuer: Issuer, by: Author },
+    "issuer.remove" => IssuerRemoved { name: Name },
+    "join-rule.add" => JoinRuleAdded { #[serde(flatten)] rule: JoinRule, by: Author },
+    "join-rule.remove" => JoinRuleRemoved { id: Name },
     "join-token.create" => JoinTokenCreated(NewCredential<JoinToken>),
     "join-token.set" => JoinTokenGivenToBot { bot: Name, id: Name },
     "join-token.remove" => JoinTokenRemoved { id: Name },
@@ -132,6 +145,12 @@ events! {
     "person.key.remove" => KeyUnregistered {
         fingerprint: Fingerprint, #[serde(default)] grants: Vec<Name>, person: PersonName,
     },
+    "request.create" => RequestFiled { #[serde(flatten)] request: AccessRequest, by: Author },
+    "request.approve" => RequestApproved(AccessRequest),
+    "request.deny" => RequestDenied(AccessRequest),
+    "request.cancel" => RequestCancelled(AccessRequest),
+    "request.end" => RequestEnded(AccessRequest),
+    "request.use" => RequestUsed(AccessRequest),
     "revocation.create" => Revoked(RevocationDetail),
     "revocation.extend" => RevocationExtended { id: Name, keys: Vec<Ban>, person: PersonName },
     "revocation.take_back" => TakenBack { id: Name, made: Vec<Made> },
@@ -179,6 +198,8 @@ events! {
     "token.reset" => AdminTokenReset {
         digest: Option<Digest>, ended: Vec<Name>, #[serde(default)] made: Vec<Made>, token: Name,
     },
+    "webhook.add" => WebhookAdded { #[serde(flatten)] webhook: StoredWebhook, by: Author },
+    "webhook.remove" => WebhookRemoved { id: Name },
 }
 
 /// An event as JSON, with its `detail` left unparsed.
@@ -190,10 +211,15 @@ struct Tagged<'a> {
 }
 
 impl Event {
-    /// Returns the JSON for the audit record's `detail` column.
-    pub fn detail(&self) -> anyhow::Result<String> {
+    /// Returns the JSON for the audit record's `detail` column. It names the job that made the change.
+    pub fn detail(&self, job: Option<&Workload>) -> anyhow::Result<String> {
         let json = serde_json::to_string(self)?;
-        Ok(serde_json::from_str::<Tagged>(&json)?.detail.get().into())
+        let detail = serde_json::from_str::<Tagged>(&json)?.detail.get();
+        let Some(job) = job else { return Ok(detail.into()) };
+        // Joined as text, since an import's detail is too large to parse again.
+        let fields = detail.strip_suffix('}').unwrap_or(detail);
+        let comma = if fields == "{" { "" } else { "," };
+        Ok(format!("{fields}{comma}\"by_workload\":{}}}", serde_json::to_string(job)?))
     }
 
     /// Parses a stored record. Returns `None` for an action that only a later release knows.

@@ -24,7 +24,7 @@ impl From<AuditRecord> for Entry {
 }
 
 impl Entry {
-    fn exported(self, keyring: &Keyring) -> AuditRecord {
+    pub(crate) fn exported(self, keyring: &Keyring) -> AuditRecord {
         let Self { seq, at, actor, address, action, cluster, detail, hash } = self;
         // A tampered record's detail may not be JSON. Show it as a string instead of failing.
         let detail = RawValue::from_string(detail.clone())

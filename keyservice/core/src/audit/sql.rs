@@ -144,6 +144,21 @@ impl Db {
         self.all(all.then(sql!("AND seq > $seq ORDER BY seq"))).await
     }
 
+    /// The next records. A detail that is too long for an event is cut just past the limit.
+    pub(crate) async fn audit_for_events(&mut self, seq: i64, most: u32) -> Result<Vec<Entry>> {
+        let detail =
+            format!("SUBSTR(CAST(detail AS TEXT), 1, {})", keyvouch_api::limits::EVENT_DETAIL + 1);
+        let all = matching(&detail, None, &AuditFilter::default());
+        self.all(all.then(sql!("AND seq > $seq ORDER BY seq LIMIT {most}"))).await
+    }
+
+    pub(crate) async fn last_audit_before(&mut self, time: Time) -> Result<i64> {
+        let last = self
+            .first(sql!("SELECT seq FROM audit WHERE at < $time ORDER BY seq DESC LIMIT 1"))
+            .await?;
+        Ok(last.unwrap_or_default())
+    }
+
     /// Whether the trail has the record. `None` if it is archived, so that nobody can tell.
     pub(crate) async fn is_in_trail(&mut self, record: Record) -> Result<Option<bool>> {
         Ok(match self.audit_hash(record.seq).await? {
@@ -172,9 +187,18 @@ impl Db {
         Ok((seq, hash.parse().unwrap_or_default()))
     }
 
-    /// Deletes the records up to `seq`, except the trail's newest, which the next record links to.
     pub(super) async fn archive_audit(&mut self, seq: i64, hash: Digest) -> Result<()> {
         self.run(sql!("UPDATE service SET archived_seq = $seq, archived_hash = $hash")).await?;
+        self.delete_archived_audit().await
+    }
+
+    /// Deletes the archived records. It keeps those that a webhook has yet to get, and the trail's
+    /// newest, which the next record links to.
+    pub(crate) async fn delete_archived_audit(&mut self) -> Result<()> {
+        let seq: i64 = self.one(sql!("SELECT MIN(seq) FROM (SELECT archived_seq AS seq FROM service UNION ALL SELECT record FROM webhooks) AS ends")).await?;
+        if !self.exists(sql!("SELECT 1 FROM audit WHERE seq <= $seq")).await? {
+            return Ok(());
+        }
         for (table, key) in [("audit_clusters", "cluster, seq"), ("audit_summaries", "seq")] {
             self.delete_in_batches(table, key, sql!("seq <= $seq")).await?;
         }

@@ -35,11 +35,15 @@ pub enum Action<'a> {
     RemoveCluster(&'a str),
     ResumeCluster(&'a str),
     GiveJoinTokenToBot(&'a str),
+    AddJoinRule(&'a str),
+    /// Changing who must approve in a cluster, and giving standing access there with no approval.
+    OverrideApprovals,
     /// Managing people, groups, invitations and everybody's sign-ins.
     ManagePeople,
-    /// Managing bots, and the tokens that belong to no person.
+    /// Managing bots, their issuers and trusts, and the tokens that belong to no person.
     ManageBots,
     ManageSso,
+    ManageWebhooks,
     /// Using SCIM. An admin may not, so that nobody leaves an admin's token at a provider.
     Provision,
     RevokeEverywhere,
@@ -89,11 +93,14 @@ impl Actor {
             | Revoke(cluster) => self.require(Role::Operator, Some(cluster)),
             HandOut(Role::Provisioner, _) => self.require(Role::Admin, None),
             HandOut(role, cluster) => self.require(role.max(Role::Operator), cluster),
-            RemoveCluster(cluster) | ResumeCluster(cluster) | GiveJoinTokenToBot(cluster) => {
-                self.require(Role::Admin, Some(cluster))
+            RemoveCluster(cluster)
+            | ResumeCluster(cluster)
+            | GiveJoinTokenToBot(cluster)
+            | AddJoinRule(cluster) => self.require(Role::Admin, Some(cluster)),
+            ActFor(_) | CreateCluster | ManagePeople | ManageBots | ManageSso | ManageWebhooks
+            | OverrideApprovals | RevokeEverywhere | LiftRevocation | ArchiveAudit => {
+                self.require(Role::Admin, None)
             }
-            ActFor(_) | CreateCluster | ManagePeople | ManageBots | ManageSso
-            | RevokeEverywhere | LiftRevocation | ArchiveAudit => self.require(Role::Admin, None),
         }
     }
 

@@ -29,6 +29,7 @@ impl Service {
             person: actor.sign_in().map(|sign_in| sign_in.person.clone()),
             fingerprint: actor.sign_in_key(),
             bot: actor.permissions.bot.clone(),
+            workload: actor.permissions.workload.clone(),
             roles: actor.permissions.roles.clone(),
             banned_in: actor.permissions.banned_in.clone(),
             expires_at: actor.credential.as_ref().and_then(|credential| credential.expires_at),

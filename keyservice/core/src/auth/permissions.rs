@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use keylist::{Fingerprint, Name, PersonName, Time};
 use keyvouch_api::people::{Person, Standing};
 use keyvouch_api::roles::{HeldRole, Role, Token};
+use keyvouch_api::workloads::Workload;
 
 use crate::db::{Db, Maker, WithMaker};
 use crate::error::Result;
@@ -20,6 +21,8 @@ pub(crate) struct Permissions {
     /// The credential's owner. If `bot` is `None` too, it comes from the host's admin token.
     pub person: Option<PersonName>,
     pub bot: Option<Name>,
+    /// The job that got this token, or the one that made it.
+    pub workload: Option<Workload>,
     /// When the person's access ends.
     pub expires_at: Option<Time>,
     /// When the person must next have signed in at the identity provider.
@@ -159,6 +162,7 @@ impl Permissions {
 
     fn limited_by(mut self, token: &Token) -> Self {
         self.depth += 1;
+        self.workload = self.workload.or(token.workload.clone());
         let Some(limit) = token.role else { return self };
         let narrowed =
             |held: HeldRole| {

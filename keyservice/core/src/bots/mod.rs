@@ -86,6 +86,7 @@ async fn add_holdings(db: &mut Db, actor: &Actor, among: &[Name], bot: &mut Bot)
     bot.roles.retain(|held| may_view(&held.cluster));
     bot.tokens = db.credentials_of_bot(&bot.name).await?;
     bot.tokens.retain(|made| made.is_live(db.now) && may_view(&made.cluster));
+    bot.trusts = db.trusts_of_bot(&bot.name).await?;
     for cluster in among {
         let grants = db.team_grants_of_bot(cluster, &bot.name).await?;
         bot.grants

@@ -2,7 +2,7 @@ use keyvouch_api::bots::Bot;
 
 use crate::db::prelude::*;
 
-row!(Bot { name, owner, created_at, created_by; roles, grants, tokens });
+row!(Bot { name, owner, created_at, created_by; roles, grants, tokens, trusts });
 
 impl Db {
     /// Loads a bot without its roles, grants and tokens.
@@ -24,7 +24,12 @@ impl Db {
         self.insert("bots", columns! { name, seq, created_at: by.at, created_by: by.by }).await
     }
 
-    /// Deletes the bot with its roles and grants.
+    /// The clusters into which a grant or a role of the bot is a way.
+    pub(crate) async fn clusters_open_to_bot(&mut self, bot: &Name) -> Result<Vec<Name>> {
+        self.clusters_open_to_holder("bot", bot).await
+    }
+
+    /// Deletes the bot with its roles, grants and trusts.
     pub(super) async fn delete_bot(&mut self, name: &Name) -> Result<()> {
         for (table, column) in [("role_bindings", "bot"), ("team_grants", "bot"), ("bots", "name")]
         {

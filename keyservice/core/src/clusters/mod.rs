@@ -7,6 +7,8 @@ use keylist::Span;
 use keyvouch_api::clusters::{Cluster, ClusterSettings};
 
 use self::sql::ClusterRow;
+use crate::approvals::rule::ApprovalRule;
+use crate::clusters::lookup::find_cluster;
 use crate::grants::rules::lifetime;
 use crate::prelude::*;
 
@@ -22,6 +24,9 @@ impl From<ClusterRow> for Cluster {
             min_rsa_bits: row.settings.min_rsa_bits,
             end_connections: row.settings.end_connections,
             login_retention: row.login_retention,
+            require_approval: row.approvals.is_some(),
+            approvers: row.approvers,
+            approvals: row.approvals,
             halted_at: row.halted_at,
             owner: row.owner,
             created_at: row.created_at,
@@ -63,7 +68,8 @@ impl Change for CreateCluster {
                 .hint("change it with `keyvouch cluster set`"));
         }
         let cluster = write.add_cluster(name).await?;
-        configure(write, &cluster, &request, true).await
+        let cluster = configure(write, &cluster, &request, true).await?;
+        set_approval_rule(write, cluster, &request).await
     }
 }
 
@@ -93,7 +99,8 @@ impl Change for ChangeCluster<'_> {
         if request.name.as_ref().is_some_and(|name| *name != cluster.name) {
             return Err(Error::invalid("name", "a cluster cannot be renamed").hint("leave it out"));
         }
-        configure(write, &cluster, &request, false).await
+        let cluster = configure(write, &cluster, &request, false).await?;
+        set_approval_rule(write, cluster, &request).await
     }
 }
 
@@ -167,4 +174,33 @@ async fn configure(
     };
     write.record(Some(&before.name), event).await?;
     Ok(write.as_committed(before).into())
+}
+
+async fn set_approval_rule(
+    write: &mut Write<'_>,
+    cluster: Cluster,
+    request: &ClusterSettings,
+) -> Result<Cluster> {
+    let stored = find_cluster(&mut write.db, cluster.name.as_str()).await?;
+    let before = ApprovalRule::stored(&stored.approvers, stored.approvals);
+    let rule = ApprovalRule::changed(before.clone(), request)?;
+    if rule != before {
+        write.actor.authorize(Action::OverrideApprovals)?;
+        if let Some(rule) = &rule {
+            let warning = rule.check(&mut write.db).await?;
+            write.warnings.extend(warning);
+        }
+        write.warn_if_owned(&cluster.owner, format_args!("the settings of {}", cluster.name));
+        write.db.set_approval_rule(&cluster.name, &rule).await?;
+        write
+            .record(Some(&cluster.name), Event::ApprovalRuleChanged { before, rule: rule.clone() })
+            .await?;
+    }
+    let (approvers, approvals) = rule.map(|rule| (rule.approvers, rule.approvals)).unzip();
+    Ok(Cluster {
+        require_approval: approvals.is_some(),
+        approvers: approvers.flatten(),
+        approvals,
+        ..cluster
+    })
 }

@@ -16,6 +16,9 @@ row! {
         pub seq: i64,
         pub settings: Settings,
         pub login_retention: Span,
+        /// Set if operators need approval. [`Db::update_cluster`] does not store these two.
+        pub approvals: Option<u32>,
+        pub approvers: Option<Name>,
         pub epoch: u64,
         pub counter: u64,
         /// A hash chain over the cluster's changes, which tells diverged histories apart.

@@ -8,7 +8,9 @@ use keyvouch_api::ssh::{ChangeSshSettings, SshSetting, SshSettings};
 use super::owners::Owned;
 use super::planner::{Existing, Label, Planner, disagree};
 use super::steps::{Scope, Step};
+use crate::approvals::rule::ApprovalRule;
 use crate::clusters::LOGIN_RETENTION;
+use crate::clusters::lookup::find_cluster;
 use crate::prelude::*;
 use crate::sso;
 
@@ -17,8 +19,10 @@ pub(super) async fn describe(db: &mut Db, cluster: &ClusterRow) -> Result<Cluste
     let SshSettings { account, jump, jump_account, attach } =
         db.ssh_settings(&cluster.name).await?;
     let ssh = Some(SshConfig { account, jump, jump_account, attach });
+    let ClusterRow { approvers, approvals, .. } = cluster.clone();
+    let require_approval = Some(approvals.is_some());
     Ok(filled(
-        &ClusterConfig { ssh, ..ClusterConfig::default() },
+        &ClusterConfig { ssh, require_approval, approvers, approvals, ..ClusterConfig::default() },
         cluster.settings,
         cluster.login_retention,
     ))
@@ -36,6 +40,9 @@ fn filled(
         min_rsa_bits: config.min_rsa_bits.or(Some(settings.min_rsa_bits)),
         end_connections: config.end_connections.or(Some(settings.end_connections)),
         login_retention: config.login_retention.or(Some(login_retention)),
+        require_approval: config.require_approval.filter(|is_required| *is_required),
+        approvers: config.approvers.clone(),
+        approvals: config.approvals.or((config.require_approval == Some(true)).then_some(1)),
         ssh: config.ssh.clone().filter(|ssh| *ssh != SshConfig::default()),
         grants: Vec::new(),
         keys: Vec::new(),
@@ -80,6 +87,7 @@ impl Planner<'_> {
             min_rsa_bits,
             end_connections,
             login_retention,
+            ..ClusterSettings::default()
         };
         let mut old_ssh = SshConfig::default();
         if let Some(cluster) = self.write.db.cluster(name.as_str()).await? {
@@ -109,6 +117,7 @@ impl Planner<'_> {
             return Ok(());
         }
 
+        self.changed_clusters.push(name.clone());
         let ssh = wanted.ssh.unwrap_or_default();
         if ssh != old_ssh {
             let SshConfig { account, jump, jump_account, attach } = ssh;
@@ -120,6 +129,41 @@ impl Planner<'_> {
             ];
             let request = ChangeSshSettings { account, jump, jump_account, attach, unset };
             self.take(&format!("{place}.ssh"), Step::SetSsh(name.clone(), request)).await?;
+        }
+        Ok(())
+    }
+
+    /// This comes apart from the other settings, since the approvers may be a new group.
+    pub(super) async fn plan_approval_rules(&mut self) -> Result<()> {
+        for name in std::mem::take(&mut self.changed_clusters) {
+            let place = format!("clusters.{name}");
+            let ClusterConfig { require_approval, approvers, approvals, .. } =
+                self.config.clusters[&name].clone();
+            let require_approval = Some(require_approval == Some(true));
+            let settings = ClusterSettings {
+                require_approval,
+                approvers,
+                approvals,
+                ..ClusterSettings::default()
+            };
+            let Some(wanted) =
+                self.unless_refused(&place, ApprovalRule::changed(None, &settings))?
+            else {
+                continue;
+            };
+            self.check_holder_stays(&place, &settings.approvers, &None).await?;
+            let stored = find_cluster(&mut self.write.db, name.as_str()).await?;
+            if wanted == ApprovalRule::stored(&stored.approvers, stored.approvals) {
+                continue;
+            }
+            // A request keeps what it does not name, so the old rule goes first.
+            let none =
+                ClusterSettings { require_approval: Some(false), ..ClusterSettings::default() };
+            for settings in
+                stored.approvals.map(|_| none).into_iter().chain(wanted.map(|_| settings))
+            {
+                self.take(&place, Step::EditCluster(name.clone(), settings)).await?;
+            }
         }
         Ok(())
     }

@@ -175,6 +175,7 @@ impl Planner<'_> {
                 grants::propose(request.clone(), 0, &self.timeless()).map(|(grant, _)| grant);
             if let Some(grant) = self.read_grant(&place, request.ttl.is_some(), grant)? {
                 self.check_holder_stays(&place, &request.group, &request.bot).await?;
+                self.check_holder_stays(&place, &request.approvers, &None).await?;
                 wanted.push(Wanted {
                     place,
                     request,

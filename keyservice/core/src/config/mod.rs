@@ -95,6 +95,7 @@ impl Planner<'_> {
         Box::pin(self.plan_bots()).await?;
         Box::pin(self.plan_groups()).await?;
         self.stop_at_errors()?;
+        Box::pin(self.plan_approval_rules()).await?;
         Box::pin(self.plan_roles()).await?;
         Box::pin(self.plan_grants()).await?;
         self.stop_at_errors()?;

@@ -24,6 +24,8 @@ pub(super) struct Planner<'a> {
     pub config: &'a Config,
     pub run: Run,
     pub steps: Vec<Step>,
+    /// The clusters whose settings the configuration makes or changes.
+    pub changed_clusters: Vec<Name>,
     pub plan: Plan,
     errors: Vec<Error>,
     /// By their owner, the objects that the configuration has as they are: how many, and the first place.
@@ -68,6 +70,7 @@ impl<'a> Planner<'a> {
             request,
             config: &request.config,
             steps: Vec::new(),
+            changed_clusters: Vec::new(),
             plan: Plan::default(),
             errors: Vec::new(),
             unowned: BTreeMap::new(),

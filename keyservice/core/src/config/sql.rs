@@ -11,7 +11,8 @@ use crate::db::prelude::*;
 use crate::people::sql::MemberRow;
 
 /// Frequent audit records that change nothing which a plan's steps rely on.
-const NO_MOVE: [&str; 15] = [
+const NO_MOVE: [&str; 22] = [
+    "bot.sign-in",
     "join-token.create",
     "key.expire",
     "node.credential",
@@ -19,6 +20,12 @@ const NO_MOVE: [&str; 15] = [
     "node.enroll",
     "node.host_keys",
     "node.remove",
+    "request.approve",
+    "request.cancel",
+    "request.create",
+    "request.deny",
+    "request.end",
+    "request.use",
     "short_grant.add",
     "short_grant.end",
     "short_grant.release",

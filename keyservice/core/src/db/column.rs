@@ -11,6 +11,8 @@ use keylist::{
     Span, Time,
 };
 use keyvouch_api::access::Via;
+use keyvouch_api::approvals::{ChangeStep, Decision, RequestState};
+use keyvouch_api::events::WebhookFormat;
 use keyvouch_api::health::NodeState;
 use keyvouch_api::made::MadeKind;
 use keyvouch_api::people::HoldReason;
@@ -19,6 +21,7 @@ use keyvouch_api::roles::Role;
 use keyvouch_api::sign_ins::SignInMethod;
 use keyvouch_api::ssh::Purpose;
 use keyvouch_api::sso::SsoSettings;
+use keyvouch_api::workloads::{Claims, Workload};
 use sqlx::any::AnyRow;
 use sqlx::{ColumnIndex, Row};
 
@@ -72,10 +75,11 @@ stored_as!(Blob, Vec<u8>: Vec<u8> => |value| value.clone(), |stored| stored);
 stored_as!(Text, String: String, Account, Digest, Fingerprint, Name, Note, Options, PersonId, PersonName, PublicKey, Selector, Shell, Span
     => |value| value.to_string(), |stored| stored.parse()?);
 // These types are stored as JSON.
-stored_as!(Text, String: Generation, Labels, Record, Settings, SsoSettings, serde_json::Map<String, serde_json::Value>, Vec<PublicKey>, Vec<String>, BTreeMap<Name, Generation>
+stored_as!(Text, String: Generation, Labels, Record, Settings, SsoSettings, serde_json::Map<String, serde_json::Value>, Vec<PublicKey>, Vec<String>, BTreeMap<Name, Generation>,
+    Claims, Workload, Vec<ChangeStep>, Vec<Decision>
     => |value| serde_json::json!(value).to_string(), |stored| serde_json::from_str(&stored)?);
 // These enums are stored as their JSON string, without quotes.
-stored_as!(Text, String: Cut, EndConnections, HoldReason, MadeKind, NodeState, NodeStatus, Purpose, RevocationKind, Role, SignInMethod, Via
+stored_as!(Text, String: Cut, EndConnections, HoldReason, MadeKind, NodeState, NodeStatus, Purpose, RequestState, RevocationKind, Role, SignInMethod, Via, WebhookFormat
     => |value| serde_json::json!(value).as_str().unwrap_or_default().to_owned(),
        |stored| serde_json::from_value(stored.into())?);
 

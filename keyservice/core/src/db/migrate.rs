@@ -21,6 +21,9 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/13-identity-provider.sql"),
     include_str!("migrations/14-accounts.sql"),
     include_str!("migrations/15-config.sql"),
+    include_str!("migrations/16-workloads.sql"),
+    include_str!("migrations/17-approvals.sql"),
+    include_str!("migrations/18-events.sql"),
 ];
 
 /// Lists the tables of this schema version, in creation order.

@@ -7,7 +7,7 @@ use super::connections::Db;
 use super::{migrate, pools};
 
 /// History, and the lists' pages. No change is decided by them.
-const LEFT_EMPTY: [&str; 12] = [
+const LEFT_EMPTY: [&str; 13] = [
     "audit",
     "audit_clusters",
     "audit_summaries",
@@ -16,6 +16,7 @@ const LEFT_EMPTY: [&str; 12] = [
     "ended_grants",
     "grant_uses",
     "merged_records",
+    "observations",
     "pages",
     "role_uses",
     "sign_ins",

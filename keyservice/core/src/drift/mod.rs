@@ -14,9 +14,12 @@ use keylist::scan::{MOST_ACCOUNTS, MOST_REPORTED, Scan, Stray};
 use keylist::{Fingerprint, Line, Options, Time};
 use keyvouch_api::drift::{DriftFilter, LastScan, NodeDrift, StrayKey, StrayState};
 use keyvouch_import::lines::without_bad_comment;
+use serde_json::json;
 
 use self::sql::{JudgedStray, ScanRow, StrayRow};
-use crate::fleet::{AuthenticatedNode, clipped};
+use crate::clipping::clipped;
+use crate::events::observations::Observed;
+use crate::fleet::AuthenticatedNode;
 use crate::lists::sql::EffectiveGrant;
 use crate::nodes;
 use crate::nodes::sql::NodeRow;
@@ -24,6 +27,9 @@ use crate::prelude::*;
 
 /// sshd reads an `expiry-time` that names no zone in its own, which is at most this far behind UTC.
 const LATEST_ZONE: Duration = Duration::from_secs(12 * 3600);
+
+/// How many of the new stray keys an event names.
+const NEW_STRAYS_NAMED: usize = 20;
 
 impl Service {
     /// Stores a scan for the node that sent it, whichever node the scan names. Excess entries are
@@ -73,7 +79,18 @@ impl Service {
         };
         let _guard = self.fleet.queues.other_writes.lock().await;
         let mut db = self.store.write().await?;
+        let before = db.drift_of(&scan.node).await?;
         db.replace_scan(&scan, &strays).await?;
+        let after = db.drift_of(&scan.node).await?;
+        if after != before {
+            let NodeRow { cluster, name, .. } = caller.node();
+            let new = after.strays.difference(&before.strays).take(NEW_STRAYS_NAMED);
+            let new = Vec::from_iter(
+                new.map(|(account, key)| json!({ "account": account, "fingerprint": key })),
+            );
+            let data = json!({ "cluster": cluster, "node": name, "wired": wired, "reads_krl": reads_krl, "strays": after.strays.len(), "new": new });
+            db.observe(Observed::Drift, &data).await?;
+        }
         Ok(db.commit().await?)
     }
 

@@ -1,5 +1,7 @@
 //! Each node's latest scan.
 
+use std::collections::BTreeSet;
+
 use keylist::{Fingerprint, Time};
 
 use super::gets_in::{STRAYS, gets_in};
@@ -39,7 +41,29 @@ row! {
     }
 }
 
+/// What is wrong on a node by its latest scan. With no scan, nothing is.
+#[derive(PartialEq, Eq)]
+pub(super) struct Drift {
+    is_wired_and_reads_krl: (bool, bool),
+    /// The account and the key of each live stray.
+    pub strays: BTreeSet<(String, Option<Fingerprint>)>,
+}
+
 impl Db {
+    pub(super) async fn drift_of(&mut self, node: &Name) -> Result<Drift> {
+        let sshd =
+            self.first(sql!("SELECT wired, reads_krl FROM scans WHERE node = $node")).await?;
+        let strays = self
+            .all(sql!(
+                "SELECT account, fingerprint FROM strays WHERE node = $node AND live + 0 = 1"
+            ))
+            .await?;
+        Ok(Drift {
+            is_wired_and_reads_krl: sshd.unwrap_or((true, true)),
+            strays: strays.into_iter().collect(),
+        })
+    }
+
     pub(super) async fn replace_scan(&mut self, scan: &ScanRow, strays: &[StrayRow]) -> Result<()> {
         self.run(sql!("DELETE FROM scans WHERE node = $scan.node")).await?;
         let sshd = &scan.sshd;

@@ -26,11 +26,13 @@ use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::watch;
 
 use self::queue::Queue;
+use crate::clipping::clipped;
 use crate::clusters::sql::ClusterRow;
 use crate::db::Store;
 use crate::error::{Error, Result};
 use crate::join_tokens::sql::JoinSecret;
 use crate::nodes::sql::{NodeReport, NodeRow};
+use crate::workloads::join_rules::RuleMatch;
 
 pub use nodes::AuthenticatedNode;
 pub(crate) use queue::{Answers, BATCH};
@@ -58,17 +60,25 @@ pub(crate) struct Queues {
     pub signers: Queue<(), ()>,
     /// Lookups of join tokens, by the digest of their secret.
     pub join_tokens: Queue<Digest, JoinSecret>,
-    pub enrolments: Queue<(JoinTokenBearer, EnrollRequest), EnrollReply>,
+    pub enrolments: Queue<(Joiner, EnrollRequest), EnrollReply>,
     pub logins: Queue<(NodeRow, LoginsRequest), ()>,
     /// Held during a node's unbatched write, so at most one such write waits for the database.
     pub other_writes: tokio::sync::Mutex<()>,
 }
 
-/// A caller who presented a known join token. The token may still be expired or used up.
+/// A machine that wants to enrol.
 #[derive(Clone)]
-pub struct JoinTokenBearer {
-    pub(crate) token: JoinSecret,
+pub struct Joiner {
+    pub(crate) ticket: Ticket,
     pub(crate) address: IpAddr,
+}
+
+#[derive(Clone)]
+pub(crate) enum Ticket {
+    /// A known join token, which may still be expired or used up.
+    Token(JoinSecret),
+    /// An issuer's token, which may have been used.
+    Rule(Arc<RuleMatch>),
 }
 
 impl Fleet {
@@ -192,10 +202,4 @@ impl Fleet {
     pub fn stop_waits(&self) {
         self.stopping.send_replace(true);
     }
-}
-
-/// Makes text from a node printable, and truncates it.
-pub(crate) fn clipped(text: &str) -> String {
-    let text = keylist::printable(text);
-    text[..text.floor_char_boundary(keylist::limits::NOTE)].to_owned()
 }

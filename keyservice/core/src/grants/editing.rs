@@ -89,6 +89,11 @@ impl Change for EditGrant<'_> {
             write.update_team_grant(&cluster, &grant).await?;
             super::check_size(write.db.team_grants_like(&cluster.name, &grant).await?.iter())?;
             write.check_break_glass(break_glass).await?;
+            if !terms.allow_the_same(&before) {
+                write
+                    .end_requests_if(|open| open.request.grant.as_ref() == Some(&grant.id))
+                    .await?;
+            }
             if !terms.allow_the_same(&before) || terms.expires_at.is_some() {
                 let after = terms.expires_at.filter(|_| terms.allow_the_same(&before));
                 let ended = write.db.unlist_short_grants_under(&grant.id, after).await?;

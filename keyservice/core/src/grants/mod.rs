@@ -16,6 +16,7 @@ use keyvouch_api::ssh::ShortGrant;
 
 use self::rules::{GrantLimits, lifetime, outlasted, outlasts, overlap};
 use self::selection::Selection;
+use crate::approvals::rule::ApprovalRule;
 use crate::clusters::lookup::find_cluster;
 use crate::db::Origin;
 use crate::nodes::census::{Census, Detail};
@@ -246,9 +247,23 @@ impl Write<'_> {
         request.person =
             people::check_holder(&mut self.db, &request.person, &request.group, &request.bot)
                 .await?;
-        let (new, warnings) = propose(request, seq, &self.origin)?;
+        let (new, mut warnings) = propose(request, seq, &self.origin)?;
+        if let Some(rule) = ApprovalRule::stored(&new.approvers, new.approvals) {
+            warnings.extend(rule.check(&mut self.db).await?);
+        }
         let like = self.db.team_grants_like(&cluster.name, &new).await?;
         check_size(like.iter().chain([&new]))?;
+        let is_unguarded = |old: &&TeamGrant| {
+            new.approvals.is_some()
+                && old.approvals.is_none()
+                && old.account == new.account
+                && old.privileges.include(&new.privileges)
+        };
+        warnings.extend(
+            like.iter()
+                .find(is_unguarded)
+                .map(|old| format!("the grant {} opens the same account with no approval", old.id)),
+        );
         let mut stored = Stored {
             grant: new.clone(),
             created: false,
@@ -324,6 +339,15 @@ pub(crate) fn propose(
             .hint("grant a CA with `keyvouch key add`"));
     }
     let max_ttl = max_ttl(&request)?;
+    let rule = match (&request.approvers, request.approvals) {
+        (None, None) => None,
+        (None, Some(_)) => {
+            return Err(
+                Error::invalid("approvers", "is missing").hint("name the group that approves")
+            );
+        }
+        (group, count) => Some(ApprovalRule::new(group.clone(), count)?),
+    };
     let privileges = privileges(&request)?;
     let grant = TeamGrant {
         id: secret::id("g"),
@@ -342,6 +366,8 @@ pub(crate) fn propose(
         max_ttl,
         needs_reason: request.needs_reason.unwrap_or_default(),
         tasks_only: request.tasks_only.unwrap_or_default(),
+        approvals: rule.as_ref().map(|rule| rule.approvals),
+        approvers: rule.and_then(|rule| rule.approvers),
         last_used_at: None,
         owner: None,
         nodes_matched: None,
@@ -383,10 +409,15 @@ fn max_ttl(request: &AddGrant) -> Result<Option<Span>> {
             "asking needs the service, so an on-request grant is no way in without it",
         )),
         Some(true) => lifetime("max_ttl", request.max_ttl.unwrap_or(DEFAULT_MAX_TTL)).map(Some),
-        _ if request.max_ttl.is_some() || flags.contains(&Some(true)) => Err(Error::invalid(
-            "on_request",
-            "`max_ttl`, `needs_reason` and `tasks_only` need it to be true",
-        )),
+        _ if request.max_ttl.is_some()
+            || request.approvers.is_some()
+            || flags.contains(&Some(true)) =>
+        {
+            Err(Error::invalid(
+                "on_request",
+                "`max_ttl`, `needs_reason`, `tasks_only` and `approvers` need it to be true",
+            ))
+        }
         _ => Ok(None),
     }
 }
@@ -396,6 +427,7 @@ fn is_same(old: &TeamGrant, new: &TeamGrant) -> bool {
     (&old.account, &old.options, &old.nodes, old.break_glass)
         == (&new.account, &new.options, &new.nodes, new.break_glass)
         && old.privileges == new.privileges
+        && (&old.approvers, old.approvals) == (&new.approvers, new.approvals)
         && (old.max_ttl, old.needs_reason, old.tasks_only)
             == (new.max_ttl, new.needs_reason, new.tasks_only)
         && (old.expires_at == new.expires_at || (new.ttl.is_some() && old.ttl == new.ttl))
@@ -409,6 +441,7 @@ fn includes(old: &TeamGrant, new: &TeamGrant) -> bool {
         && (old.options.is_none() || old.options == new.options)
         && (old.nodes.is_none() || old.nodes == new.nodes)
         && old.break_glass >= new.break_glass
+        && (&old.approvers, old.approvals) == (&new.approvers, new.approvals)
         && old.privileges.include(&new.privileges)
 }
 

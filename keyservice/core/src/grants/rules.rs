@@ -84,6 +84,12 @@ pub fn lifetime(field: &str, span: Span) -> Result<Span> {
     if span.secs() == 0 { Err(Error::invalid(field, "must be `1s` or more")) } else { Ok(span) }
 }
 
+/// Returns the requested `ttl`, or else `default`. Fails if it exceeds `most`.
+pub fn bounded_lifetime(asked: Option<Span>, default: Span, most: Span) -> Result<Span> {
+    let ttl = lifetime("ttl", asked.unwrap_or(default))?;
+    if ttl > most { Err(Error::invalid("ttl", format!("must be {most} at most"))) } else { Ok(ttl) }
+}
+
 /// Warns if `new` overlaps an older grant of the same key. The overlap matters because sshd uses
 /// the first line that admits the client.
 pub fn overlap(older: &Grant, new: &Grant, now: Time) -> Option<String> {

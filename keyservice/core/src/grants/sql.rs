@@ -7,7 +7,7 @@ use crate::db::prelude::*;
 
 row! { TeamGrant {
     id, seq, person, group as "group_name", bot, account, privileges, options, nodes, ttl, expires_at,
-    break_glass, reason, max_ttl, needs_reason, tasks_only, last_used_at, owner, created_at,
+    break_glass, reason, max_ttl, needs_reason, tasks_only, approvers, approvals, last_used_at, owner, created_at,
     created_by;
     nodes_matched
 } }
@@ -42,8 +42,17 @@ impl Db {
         cluster: &Name,
         soon: Time,
     ) -> Result<(u64, u64)> {
-        let columns =
-            ["person", "group_name", "bot", "account", "options", "nodes", "max_ttl", "privileges"];
+        let columns = [
+            "person",
+            "group_name",
+            "bot",
+            "account",
+            "options",
+            "nodes",
+            "max_ttl",
+            "privileges",
+            "approvers",
+        ];
         let is_last = has_no_successor("team_grants", &columns, "later.cluster = g.cluster");
         self.one(sql!(
             "SELECT COUNT(*), COUNT(*) FILTER (WHERE expires_at > $self.now AND expires_at <= $soon AND {is_last})
@@ -140,7 +149,7 @@ impl Db {
     ) -> Result<()> {
         let row = columns! { cluster, group_name: g.group; g {
             id, seq, person, bot, account, options, nodes, ttl, expires_at, break_glass, reason,
-            last_used_at, max_ttl, needs_reason, tasks_only, privileges
+            last_used_at, max_ttl, needs_reason, tasks_only, privileges, approvers, approvals
         } };
         self.insert("team_grants", by.added_to(row)).await
     }

@@ -132,6 +132,11 @@ impl Change for RemoveGroup<'_> {
 
         let Group { name: group, owner, .. } = find(&mut write.db, name).await?;
         write.warn_if_owned(&owner, format_args!("the group {group}"));
+        if !write.db.clusters_approved_by(&group).await?.is_empty() {
+            write.warnings.push(format!(
+                "{group} approves requests, and nobody can until a group has that name again"
+            ));
+        }
         let members = write.remove_group(&group).await?;
         write.record(None, Event::GroupRemoved { group, members }).await
     }

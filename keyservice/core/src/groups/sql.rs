@@ -40,16 +40,28 @@ impl Db {
         for table in ["members", "role_bindings", "scim_groups", "team_grants"] {
             self.run(sql!("UPDATE {table} SET group_name = $new WHERE group_name = $old")).await?;
         }
+        for table in ["clusters", "requests", "team_grants"] {
+            self.run(sql!("UPDATE {table} SET approvers = $new WHERE approvers = $old")).await?;
+        }
         self.delete_group(old).await?;
         self.run(sql!("UPDATE person_groups SET seq = -seq WHERE name = $new")).await
     }
 
-    /// The clusters into which a grant or a role of the group is a way.
+    /// The clusters into which a grant or a role of the group is a way, or in which it approves.
     pub(crate) async fn clusters_open_to(&mut self, group: &Name) -> Result<Vec<Name>> {
+        let open = self.clusters_open_to_holder("group_name", group).await?;
+        Ok([open, self.clusters_approved_by(group).await?].concat())
+    }
+
+    pub(crate) async fn clusters_open_to_holder(
+        &mut self,
+        column: &str,
+        holder: &Name,
+    ) -> Result<Vec<Name>> {
         self.all(sql!(
-            "SELECT cluster FROM team_grants WHERE group_name = $group
+            "SELECT cluster FROM team_grants WHERE {column} = $holder
              UNION SELECT c.name FROM clusters c JOIN role_bindings r ON COALESCE(r.cluster, c.name) = c.name
-                WHERE r.group_name = $group AND r.role <> 'viewer'"
+                WHERE r.{column} = $holder AND r.role <> 'viewer'"
         ))
         .await
     }
@@ -59,7 +71,7 @@ impl Db {
     }
 
     /// Those of `people` who are members, and until when.
-    pub(super) async fn members_among(
+    pub(crate) async fn members_among(
         &mut self,
         group: &Name,
         people: &[PersonName],

@@ -22,6 +22,7 @@ pub struct ServiceMetrics {
     pub free_bytes: Option<u64>,
     pub is_audit_log_failing: bool,
     pub sso: SsoAlerts,
+    pub failing_webhooks: u64,
 }
 
 /// A clock that is less behind than this is not worth a warning.
@@ -40,6 +41,7 @@ impl Service {
             free_bytes: self.store.free_bytes(),
             is_audit_log_failing: self.audit_log.is_failing(),
             sso,
+            failing_webhooks: db.count_failing_webhooks().await?,
             ..ServiceMetrics::default()
         };
         for cluster in db.all_clusters().await? {

@@ -41,9 +41,13 @@ impl Service {
     /// Creates a join token: a secret and the service's pin. Also returns the digest to store.
     pub(crate) fn pinned_token(&self) -> (join::JoinToken, Digest) {
         let secret = secret::random();
+        (join::JoinToken { secret, pin: self.pin() }, Digest::of(Digest(secret).to_string()))
+    }
+
+    pub(crate) fn pin(&self) -> keylist::trust::Root {
         let mut pin = self.keyring().trust.latest().clone();
         pin.tls.retain(|_| self.endpoints.own_tls);
-        (join::JoinToken { secret, pin }, Digest::of(Digest(secret).to_string()))
+        pin
     }
 }
 

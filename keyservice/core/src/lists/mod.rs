@@ -37,6 +37,7 @@ pub async fn rebuild(
             edit.set_revocation(key, None);
         }
         let mut effective_grants = db.effective_grants(&cluster.name, keys).await?;
+        db.add_approved_times(&mut effective_grants).await?;
         db.add_grants_of_held_connections(&cluster.name, keys, &mut effective_grants).await?;
         let by_key: Vec<_> =
             effective_grants.chunk_by(|a, b| a.fingerprint == b.fingerprint).collect();

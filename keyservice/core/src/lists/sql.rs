@@ -20,29 +20,34 @@ pub(crate) const VIEWS: [&str; 3] = ["key_covers", "team_covers", "short_covers"
 /// grant that is older than these records has no entry.
 pub(crate) type ListedSince = BTreeMap<Name, Generation>;
 
-row! {
-    /// One grant as it applies to one key.
-    #[derive(Debug, Clone)]
-    pub struct EffectiveGrant {
-        pub seq: i64,
-        pub id: Name,
-        pub cluster: Name,
-        pub fingerprint: Fingerprint,
-        pub public_key: PublicKey,
-        pub account: Account,
-        pub options: Option<Options>,
-        pub nodes: Option<Selector>,
-        pub expires_at: Option<Time>,
-        pub break_glass: bool,
-        pub person: Option<PersonName>,
-        pub via: Via,
-        pub group as "group_name": Option<Name>,
-        pub bot: Option<Name>,
-        /// Set if the grant is for this person's own account.
-        pub person_id: Option<PersonId>,
-        pub privileges: Privileges,
-    }
+/// One grant as it applies to one key.
+#[derive(Debug, Clone)]
+pub struct EffectiveGrant {
+    pub seq: i64,
+    pub id: Name,
+    pub cluster: Name,
+    pub fingerprint: Fingerprint,
+    pub public_key: PublicKey,
+    pub account: Account,
+    pub options: Option<Options>,
+    pub nodes: Option<Selector>,
+    pub expires_at: Option<Time>,
+    pub break_glass: bool,
+    pub person: Option<PersonName>,
+    pub via: Via,
+    pub group: Option<Name>,
+    pub bot: Option<Name>,
+    /// Set if the grant is for this person's own account.
+    pub person_id: Option<PersonId>,
+    pub privileges: Privileges,
+    /// When an approved short grant's connections end. Only [`Db::add_approved_times`] sets it.
+    pub approved_until: Option<Time>,
 }
+
+row! { EffectiveGrant {
+    seq, id, cluster, fingerprint, public_key, account, options, nodes, expires_at, break_glass, person,
+    via, group as "group_name", bot, person_id, privileges; approved_until
+} }
 
 impl EffectiveGrant {
     pub fn is_short(&self) -> bool {
@@ -57,7 +62,7 @@ impl EffectiveGrant {
             Some(self.account.as_str()),
         ];
         let personal = self.person_id.as_ref().map_or(0, |_| 40 + self.privileges.size());
-        160 + personal + 2 * texts.into_iter().flatten().map(str::len).sum::<usize>()
+        200 + personal + 2 * texts.into_iter().flatten().map(str::len).sum::<usize>()
     }
 
     /// Why no node of the cluster admits the key through this grant, leaving bans aside.
@@ -67,13 +72,16 @@ impl EffectiveGrant {
 
     pub fn grant(&self) -> Grant {
         let Self { id, account, options, nodes, expires_at, break_glass, .. } = self.clone();
-        let info = match self.via {
+        let mut info = match self.via {
             Via::Short => Some(json!({ "short": true })),
             Via::RevokedShort => Some(json!({ "short": true, "revoked": true })),
             // The views give this expiry to the grants of a person who is held back.
             _ if expires_at == Some(Time::from_unix_ms(0)) => Some(json!({ "revoked": true })),
             _ => None,
         };
+        if let (Some(info), Some(until)) = (&mut info, self.approved_until) {
+            info["until"] = json!(until);
+        }
         let grant = Grant { id, account, options, nodes, expires_at, break_glass, info };
         match &self.person_id {
             Some(person) => grant.personal(person, &self.privileges),
@@ -114,6 +122,16 @@ impl Db {
         }
         grants.sort_by_key(|effective| (effective.fingerprint, effective.seq));
         Ok(grants)
+    }
+
+    pub(super) async fn add_approved_times(&mut self, grants: &mut [EffectiveGrant]) -> Result<()> {
+        let short =
+            Vec::from_iter(grants.iter().filter(|grant| grant.is_short()).map(|grant| &grant.id));
+        let sql =
+            sql!("SELECT id, approved_until FROM short_grants WHERE approved_until IS NOT NULL");
+        let times = HashMap::<Name, Time>::from_iter(self.all_in(sql, "id", &short).await?);
+        grants.iter_mut().for_each(|grant| grant.approved_until = times.get(&grant.id).copied());
+        Ok(())
     }
 
     /// A node ends a connection if the list marks the grant that it came through. So for a person who
@@ -168,6 +186,7 @@ impl Db {
                     bot: None,
                     person_id: None,
                     privileges: Privileges::default(),
+                    approved_until: None,
                 });
             }
         }

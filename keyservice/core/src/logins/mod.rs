@@ -13,7 +13,8 @@ use keyvouch_api::PartialListing;
 use keyvouch_api::logins::{Login, LoginFilter};
 
 use crate::access::Scope;
-use crate::fleet::{Answers, AuthenticatedNode, clipped};
+use crate::clipping::clipped;
+use crate::fleet::{Answers, AuthenticatedNode};
 use crate::nodes::sql::NodeRow;
 use crate::prelude::*;
 
@@ -77,7 +78,7 @@ async fn save(db: &mut Db, node: &NodeRow, request: LoginsRequest) -> Result<()>
     if let Some(uptime) = request.uptime_ms {
         // Logins from before the node booted have ended. Allow a minute for delay and clock drift.
         let booted = now - Duration::from_millis(uptime.saturating_add(60_000));
-        db.end_logins_before(&node.id, booted).await?;
+        db.end_logins_before(node, booted).await?;
     }
     Ok(db.trim_logins(&node.id, request.dropped).await?)
 }

@@ -2,14 +2,16 @@ use keylist::protocol::LoginEvent;
 use keylist::{Fingerprint, PersonName, Time};
 use keyvouch_api::limits;
 use keyvouch_api::logins::{Login, LoginFilter};
+use keyvouch_api::workloads::Workload;
 
 use super::uses;
 use crate::db::prelude::*;
+use crate::events::observations::Observed;
 use crate::nodes::sql::NodeRow;
 
 row! { Login {
     cluster, node as "node_name", account, fingerprint, authority, grant as "grant_id", person, bot,
-    source, started_at, ended_at, cut
+    workload, source, started_at, ended_at, cut
 } }
 
 row! {
@@ -17,6 +19,7 @@ row! {
     pub(super) struct Holder {
         person: Option<PersonName>,
         bot: Option<Name>,
+        workload: Option<Workload>,
         /// The key that signed in to request the login's short grant.
         by_key: Option<Fingerprint>,
     }
@@ -30,7 +33,7 @@ impl Db {
         grant: Option<&Name>,
     ) -> Result<Holder> {
         let short = sql!(
-            "SELECT person, bot, CASE WHEN bot IS NULL THEN by_key END AS by_key FROM short_grants
+            "SELECT person, bot, workload, CASE WHEN bot IS NULL THEN by_key END AS by_key FROM short_grants
              WHERE id = $grant AND cluster = $cluster"
         );
         if let Some(holder) = self.first(short).await? {
@@ -43,7 +46,7 @@ impl Db {
                 (SELECT person FROM listed_keys WHERE fingerprint = $key AND cluster = $cluster
                     AND NOT EXISTS (SELECT 1 FROM key_grants WHERE id = $grant)))"
         );
-        Ok(Holder { person: self.one(person).await?, bot: None, by_key: None })
+        Ok(Holder { person: self.one(person).await?, bot: None, workload: None, by_key: None })
     }
 
     pub(super) async fn logins(
@@ -68,16 +71,44 @@ impl Db {
         self.page(sql.then(sql!("ORDER BY l.seq DESC")), window).await
     }
 
-    /// Stores a login, or adds the end to a stored login. Also updates the grant's `last_used_at`.
+    /// Stores a login, or adds the end to a stored login. Also tells the stream, and updates the grant's `last_used_at`.
     pub(super) async fn record_login(
         &mut self,
         node: &NodeRow,
         e: &LoginEvent,
-        Holder { person, bot, by_key }: &Holder,
+        Holder { person, bot, workload, by_key }: &Holder,
     ) -> Result<()> {
+        let end_so_far: Option<Option<Time>> = self
+            .first(sql!("SELECT ended_at FROM logins WHERE node = $node.id AND id = $e.id"))
+            .await?;
+        let login = Login {
+            cluster: node.cluster.clone(),
+            node: node.name.clone(),
+            account: e.account.clone(),
+            fingerprint: e.fingerprint,
+            authority: e.authority,
+            grant: e.grant.clone(),
+            person: person.clone(),
+            bot: bot.clone(),
+            workload: workload.clone(),
+            source: e.source.clone(),
+            started_at: e.started_at,
+            ended_at: e.ended_at,
+            cut: e.cut,
+        };
+        if end_so_far.is_none() {
+            self.observe(
+                Observed::LoginStart,
+                &Login { ended_at: None, cut: None, ..login.clone() },
+            )
+            .await?;
+        }
+        if end_so_far.flatten().is_none() && e.ended_at.is_some() {
+            self.observe(Observed::LoginEnd, &login).await?;
+        }
         let seq = self.next_seq(1).await?;
         let row = columns! {
-            seq, person, bot, by_key, node: node.id, cluster: node.cluster, grant_id: e.grant,
+            seq, person, bot, workload, by_key, node: node.id, cluster: node.cluster, grant_id: e.grant,
             cut_reported_at: e.cut.map(|_| self.now);
             e { id, account, fingerprint, authority, source, started_at, ended_at, cut }
         };
@@ -112,9 +143,15 @@ impl Db {
         self.all_in(sql, "fingerprint", keys).await
     }
 
-    pub(super) async fn end_logins_before(&mut self, node: &Name, booted: Time) -> Result<()> {
-        let open = sql!("node = $node AND ended_at IS NULL AND started_at < $booted");
-        self.update("logins", columns! { ended_at: booted }, open).await
+    pub(super) async fn end_logins_before(&mut self, node: &NodeRow, booted: Time) -> Result<()> {
+        let ended: Vec<Login> = self.all(sql!(
+            "UPDATE logins SET ended_at = $booted WHERE node = $node.id AND ended_at IS NULL AND started_at < $booted
+             RETURNING *, CAST($node.name AS TEXT) AS node_name"
+        )).await?;
+        for login in ended {
+            self.observe(Observed::LoginEnd, &login).await?;
+        }
+        Ok(())
     }
 
     /// Saves how many login events the node dropped, and deletes its oldest logins over the limit.

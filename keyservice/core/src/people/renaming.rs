@@ -9,10 +9,12 @@ use crate::access::effects::{Subjects, Watched};
 use crate::prelude::*;
 
 /// Each table, with its columns that hold a person's name.
-const NAMED_IN: [(&str, &[&str]); 16] = [
+const NAMED_IN: [(&str, &[&str]); 21] = [
     ("ended_grants", &["person"]),
     ("identities", &["person"]),
     ("invitations", &["person", "by_person"]),
+    ("issuers", &["by_person"]),
+    ("join_rules", &["by_person"]),
     ("join_tokens", &["by_person"]),
     ("key_grants", &["person", "by_person"]),
     ("listed_keys", &["person", "attributed_to"]),
@@ -20,12 +22,15 @@ const NAMED_IN: [(&str, &[&str]); 16] = [
     ("members", &["person", "by_person"]),
     ("person_keys", &["person", "by_person"]),
     ("registrations", &["person"]),
+    ("requests", &["person", "by_person"]),
     ("role_bindings", &["person", "by_person"]),
     ("scim_users", &["person"]),
     ("short_grants", &["person", "by_person"]),
     ("sign_ins", &["person"]),
     ("team_grants", &["person", "by_person"]),
     ("tokens", &["by_person"]),
+    ("trusts", &["by_person"]),
+    ("webhooks", &["by_person"]),
 ];
 const KEPT: &str = "login, person_id, uid, gid, shell, suspended_at, expires_at, held_back, sign_in_by, owner, keys_owner, created_at, created_by";
 
@@ -117,6 +122,7 @@ impl Db {
                 self.run(sql!("UPDATE {table} SET {column} = $new WHERE {column} = $old")).await?;
             }
         }
+        self.rename_approver(old, new).await?;
         // A removal is of an earlier person of the same name.
         self.run_in(
             sql!("UPDATE revocations SET person = $new WHERE kind <> 'removal'"),

@@ -38,7 +38,10 @@ struct Acting {
 type Rights = (Vec<HeldRole>, Vec<Name>);
 
 /// `None` if the secret does not work.
-async fn rights(db: &mut Db, secret: Option<Digest>) -> Result<Option<Rights>> {
+async fn rights(db: &mut Db, actor: &str, secret: Option<Digest>) -> Result<Option<Rights>> {
+    if let Some(id) = actor.strip_prefix("join-rule:") {
+        return Ok(db.join_rule(id).await?.map(|_| Rights::default()));
+    }
     let Some(secret) = secret else { return Ok(None) };
     if let Some(found) = db.find_join_tokens(&[secret]).await?.pop()
         && let Some(token) = db.join_token(&found.cluster, found.id.as_str()).await?
@@ -84,12 +87,12 @@ impl Fork {
             _ => self.subjects.extend(sets(entry, event)),
         }
         let kind = entry.actor.split(':').next().unwrap_or_default();
-        if !["token", "person", "bot", "join-token"].contains(&kind) {
+        if !["token", "person", "bot", "join-token", "join-rule"].contains(&kind) {
             return Ok(());
         }
         if !self.actors.contains_key(&entry.actor) {
             let secret = db.secret_of(id).await?;
-            let rights = rights(db, secret).await?;
+            let rights = rights(db, &entry.actor, secret).await?;
             let acting = Acting { secret, rights, records: 0, gifts: Vec::new() };
             self.actors.insert(entry.actor.clone(), acting);
         }
@@ -130,7 +133,7 @@ impl Fork {
     pub async fn revived(self, db: &mut Db) -> Result<(Option<String>, Vec<Finding>)> {
         let (mut names, mut findings) = (Vec::new(), Vec::new());
         for (actor, Acting { secret, rights: before, records, gifts }) in self.actors {
-            if before.is_none() || before != rights(db, secret).await? {
+            if before.is_none() || before != rights(db, &actor, secret).await? {
                 names.push(format!("{actor} ({records})"));
                 let why = "it was made after the rollback, with rights that may have been revived, and is not undone";
                 findings
@@ -149,7 +152,11 @@ fn outlasts_its_maker(event: &Event) -> bool {
     use Event::*;
     match event {
         TokenCreated(new) => new.token.role.is_none(),
-        ShortGrantsAdded { .. } | JoinTokenCreated(_) | Invited { .. } | ClusterResumed(_) => false,
+        ShortGrantsAdded { .. }
+        | JoinTokenCreated(_)
+        | Invited { .. }
+        | ClusterResumed(_)
+        | RequestApproved(_) => false,
         other => other.effect().gives > Reach::Nothing,
     }
 }
@@ -163,7 +170,10 @@ fn sets(entry: &Entry, event: &Event) -> Vec<String> {
         ClusterCreated { .. } | ClusterChanged { .. } | ClusterRemoved { .. } => {
             vec![format!("cluster {cluster}")]
         }
-        SshSettingsChanged { .. } | AdminTokenReset { .. } => own(&cluster),
+        SshSettingsChanged { .. } | ApprovalRuleChanged { .. } | AdminTokenReset { .. } => {
+            own(&cluster)
+        }
+        IssuerKeysSet { issuer, .. } => own(&issuer.name),
         NodeRelabelled { id, .. }
         | NodeRenamed { id, .. }
         | RouteChanged { id, .. }
@@ -216,6 +226,9 @@ fn ends(entry: &Entry, event: &Event) -> Vec<String> {
         KeyRemoved(key) => vec![key_grant(entry, key)],
         GrantRemoved(grant) => vec![team_grant(entry, grant)],
         RoleRemoved(binding) => vec![role(binding)],
+        // A lost trust or join rule was for the issuer that had the name then.
+        IssuerAdded { issuer, .. } => vec![format!("issuer {}", issuer.name)],
+        IssuerRemoved { name } => vec![format!("issuer {name}")],
         TokenRotated { id, keep_made: false, .. } => vec![made_by(id)],
         TokenRemoved { token, .. } => vec![made_by(&token.id)],
         AdminTokenReset { ended, .. } => ended.iter().map(made_by).collect(),
@@ -249,6 +262,11 @@ fn needs(entry: &Entry, event: &Event) -> Vec<String> {
             }))
         }
         GrantAdded { grant, .. } => needs.push(team_grant(entry, grant)),
+        IssuerKeysSet { issuer, .. } => needs.push(format!("issuer {}", issuer.name)),
+        JoinRuleAdded { rule, .. } => needs.push(format!("issuer {}", rule.issuer)),
+        TrustAdded { trust, .. } => {
+            needs.extend([format!("issuer {}", trust.issuer), format!("bot {}", trust.bot)])
+        }
         RoleAdded { binding, .. } => needs.push(role(binding)),
         TokenCreated(NewCredential { by_token, .. })
         | JoinTokenCreated(NewCredential { by_token, .. }) => {

@@ -186,9 +186,12 @@ impl Write<'_> {
         };
         self.build_lists().await?;
         self.extend_leases().await?;
+        // Any of them may have been denied or used in the lost history.
+        self.end_requests_if(|_| true).await?;
+        self.db.doubt_workloads().await?;
         self.db.end_sign_ins_and_invitations().await?;
         self.db.doubt_sign_ons().await?;
-        notes.push("Sign-ins and open invitations have ended.".into());
+        notes.push("Sign-ins, open invitations and open requests have ended.".into());
         for cluster in self.db.all_clusters().await? {
             epoch = epoch.max(cluster.epoch).max(cluster.halted_epoch.unwrap_or(0));
         }

@@ -10,7 +10,7 @@ use crate::db::prelude::*;
 row!(Made { kind, id, cluster, holder, expires_at, created_at });
 
 /// For each `MadeKind`: its name, its table, and the SQL for its id, cluster, holder and expiry.
-const KINDS: [(&str, &str, [&str; 4]); 8] = [
+const KINDS: [(&str, &str, [&str; 4]); 12] = [
     ("key", "person_keys", ["fingerprint", NONE, "person", NEVER]),
     ("token", "tokens", ["id", "cluster", "name", "expires_at"]),
     (
@@ -23,6 +23,10 @@ const KINDS: [(&str, &str, [&str; 4]); 8] = [
     ("role", "role_bindings", ["id", "cluster", "COALESCE(person, group_name, bot)", "expires_at"]),
     ("membership", "members", ["group_name", NONE, "person", "expires_at"]),
     ("invitation", "invitations", ["id", NONE, "person", "expires_at"]),
+    ("issuer", "issuers", ["name", NONE, "url", NEVER]),
+    ("trust", "trusts", ["id", NONE, "bot", NEVER]),
+    ("join_rule", "join_rules", ["id", "cluster", "issuer", NEVER]),
+    ("webhook", "webhooks", ["id", NONE, "origin", NEVER]),
 ];
 const NONE: &str = "CAST(NULL AS TEXT)";
 const NEVER: &str = "CAST(NULL AS BIGINT)";

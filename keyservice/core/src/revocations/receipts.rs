@@ -109,9 +109,7 @@ impl Service {
         };
         let may_view = |cluster: &ClusterRow| actor.may(Action::View(Some(cluster.name.as_str())));
         let mut clusters = db.all_clusters().await?;
-        clusters.retain(|cluster| {
-            receipt.revocation.meant_for_all || receipt.revocation.holds_in(&cluster.name)
-        });
+        clusters.retain(|cluster| receipt.revocation.is_meant_for(&cluster.name));
         clusters.sort_by_key(|cluster| (!may_view(cluster), cluster.name.clone()));
         let mut is_open_elsewhere = false;
         for cluster in &clusters {

@@ -65,14 +65,14 @@ impl Confirmations {
 }
 
 /// One revocation in one cluster.
-pub(super) struct Progress {
+pub(crate) struct Progress {
     pub standing: Standing,
     pub obstacles: Vec<Obstacle>,
     /// `None` if the cluster has no list without the revocation, so that nothing needs confirming.
-    pub nodes: Option<(Mark, Confirmations)>,
+    pub(super) nodes: Option<(Mark, Confirmations)>,
 }
 
-pub(super) async fn progress(
+pub(crate) async fn progress(
     db: &mut Db,
     cluster: &ClusterRow,
     revocation: &Revocation,

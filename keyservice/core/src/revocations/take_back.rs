@@ -129,10 +129,14 @@ impl Write<'_> {
             MadeKind::Role => self.db.role_binding(&made.id).await?.is_some_and(|binding| {
                 self.actor.may(Action::hand_out(binding.role, &binding.cluster))
             }),
-            MadeKind::JoinToken | MadeKind::KeyGrant | MadeKind::Grant => {
+            MadeKind::JoinToken | MadeKind::JoinRule | MadeKind::KeyGrant | MadeKind::Grant => {
                 self.actor.may(Action::ManageGrants(made.cluster.as_ref().map(Name::as_str)))
             }
-            MadeKind::Membership | MadeKind::Invitation => false,
+            MadeKind::Membership
+            | MadeKind::Invitation
+            | MadeKind::Issuer
+            | MadeKind::Trust
+            | MadeKind::Webhook => false,
         })
     }
 
@@ -164,6 +168,10 @@ impl Write<'_> {
                 (MadeKind::Token | MadeKind::JoinToken | MadeKind::Invitation, ..) => {
                     credentials.push(made.clone())
                 }
+                (MadeKind::Issuer, ..) => self.remove_issuer(&id()?).await?,
+                (MadeKind::Trust, ..) => self.remove_trust(&id()?).await?,
+                (MadeKind::JoinRule, ..) => self.db.delete_join_rule(&id()?).await?,
+                (MadeKind::Webhook, ..) => self.db.delete_webhook(&id()?).await?,
                 (MadeKind::KeyGrant, ..) => key_grants.push(id()?),
                 (MadeKind::Role, ..) => self.db.delete_role_binding(&id()?).await?,
                 (MadeKind::Grant, Some(cluster), _) => {

@@ -187,6 +187,12 @@ impl Write<'_> {
         if old == Some(new) {
             return Ok(());
         }
+        if self.db.group(new.as_str()).await?.is_none()
+            && !self.db.clusters_approved_by(new).await?.is_empty()
+        {
+            let cause = format!("a removed group called {new} is still named as approvers");
+            return Err(Error::conflict(cause).hint("an admin must name others first"));
+        }
         if self.db.has_group_like(new, old).await? {
             return Err(Error::new(Code::Exists, format!("the group {new} exists"))
                 .hint("a provider's group never merges with another; rename one of them"));

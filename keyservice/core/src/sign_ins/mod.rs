@@ -11,31 +11,24 @@ use keylist::{Digest, Fingerprint, PersonName, Span};
 use keyvouch_api::people::{Person, Standing};
 use keyvouch_api::roles::Role;
 use keyvouch_api::sign_ins::{
-    Invitation, Invite, NewInvitation, NewSignIn, REGISTER, SIGN_IN, SignIn, SignInMethod,
-    SignedIn, read_invitation, write_invitation,
+    AnySignIn, Invitation, Invite, NewInvitation, NewSignIn, REGISTER, SIGN_IN, SignIn,
+    SignInMethod, SignedIn, read_invitation, write_invitation,
 };
 
 use crate::audit::event::Registration;
 use crate::auth::permissions::why_stopped;
 use crate::db::{Maker, Origin, WithMaker};
-use crate::grants::rules::Expiry;
-use crate::grants::rules::lifetime;
+use crate::grants::rules::{Expiry, bounded_lifetime};
 use crate::people::keys::registration;
 use crate::people::names;
 use crate::prelude::*;
 use crate::{groups, people, secret};
 
-const HOUR: u32 = 3600;
-
-/// Returns the requested lifetime, or `default` hours. Fails if it exceeds `most` hours.
-fn bounded(asked: Option<Span>, default: u32, most: u32) -> Result<Span> {
-    let ttl = lifetime("ttl", asked.unwrap_or(Span::from_secs(default * HOUR)))?;
-    let most = Span::from_secs(most * HOUR);
-    if ttl > most { Err(Error::invalid("ttl", format!("must be {most} at most"))) } else { Ok(ttl) }
-}
+const DAY: Span = Span::from_secs(86_400);
+const WEEK: Span = Span::from_secs(7 * 86_400);
 
 pub(crate) fn sign_in_lifetime(asked: Option<Span>) -> Result<Span> {
-    bounded(asked, 8, 24)
+    bounded_lifetime(asked, Span::from_secs(8 * 3600), DAY)
 }
 
 impl Service {
@@ -47,6 +40,22 @@ impl Service {
     pub async fn invitation(&self, actor: &Actor, id: &str) -> Result<Invitation> {
         actor.authorize(Action::ManagePeople)?;
         find_invitation(&mut self.store.read().await?, id).await
+    }
+
+    /// Signs in a person or a program, whichever the request is for.
+    pub async fn sign_in_any(&self, address: IpAddr, request: SignIn) -> Result<AnySignIn> {
+        match &request {
+            SignIn { jwt: None, bot: None, .. } => {
+                self.sign_in(address, request).await.map(AnySignIn::Person)
+            }
+            SignIn { jwt: Some(jwt), proof: None, invitation: None, note: None, .. } => {
+                Ok(AnySignIn::Bot(self.sign_in_workload(address, jwt, &request).await?.into()))
+            }
+            _ => Err(Error::invalid(
+                "jwt",
+                "a program gives `jwt` and maybe `bot`, and a person gives neither",
+            )),
+        }
     }
 
     pub async fn sign_in(&self, address: IpAddr, request: SignIn) -> Result<NewSignIn> {
@@ -64,8 +73,9 @@ impl Service {
         let invited = request.invitation.as_deref().map(read_invitation).transpose();
         let invited = invited.map_err(|error| Error::invalid("invitation", error))?;
         let invited = invited.map(|token| Digest::of(Digest(token.secret).to_string()));
+        let proof = request.proof.as_ref().ok_or_else(|| Error::exactly_one(&["proof", "jwt"]))?;
         let verified =
-            self.check_proof(&request.proof, if invited.is_some() { REGISTER } else { SIGN_IN })?;
+            self.check_proof(proof, if invited.is_some() { REGISTER } else { SIGN_IN })?;
         let fingerprint = verified.key.fingerprint();
         // Authenticate before taking the write lock.
         let (person, _) =
@@ -195,7 +205,7 @@ impl Change for Invite {
         let Person { name: person, login, uid, .. } = person;
         let created_at = write.origin.at;
         let created_by = write.origin.by.clone();
-        let expires_at = created_at + bounded(ttl, 24, 7 * 24)?;
+        let expires_at = created_at + bounded_lifetime(ttl, DAY, WEEK)?;
         let invitation =
             Invitation { id: secret::id("i"), person, expires_at, created_at, created_by };
         let (token, digest) = write.service.pinned_token();

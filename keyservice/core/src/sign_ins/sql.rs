@@ -78,7 +78,7 @@ impl Db {
 
     /// Records a challenge as used until `retention` past its expiry. Returns false on a second
     /// use.
-    pub(super) async fn use_challenge(
+    pub(crate) async fn use_challenge(
         &mut self,
         digest: Digest,
         expires_at: Time,

@@ -3,18 +3,19 @@
 use std::time::{Duration, Instant};
 
 use keylist::head::Generation;
-use keylist::{Span, Time};
+use keylist::{Selector, Time};
+use keyvouch_api::approvals::CreateRequest;
 use keyvouch_api::ssh::{Ask, Granted, NODES_PER_ASK, Purpose, RefusedNode, Route};
 
 use super::plan::{Plan, no_node};
-use super::rights::Rights;
+use super::rights::{LONGEST_TTL, Rights};
+use crate::approvals::filing::{Draft, waiting};
 use crate::audit::event::RecordedShortGrant;
 use crate::grants::rules::lifetime;
 use crate::lists::sql::EffectiveGrant;
 use crate::nodes::sql::NodeRow;
 use crate::prelude::*;
 
-const LONGEST_TTL: Span = Span::from_secs(86_400);
 /// A running agent contacts the service at least this often.
 const AGENT_SILENCE: Duration = Duration::from_secs(30);
 /// How long to wait for nodes' agents to report that they have the new short grants.
@@ -26,7 +27,7 @@ impl Service {
         check(&ask)?;
         self.fleet.reports.save().await?;
         let Added { mut routes, refusals, agents, generation, has_privileges } =
-            self.run(actor, AddShortGrants(ask)).await?;
+            self.run(actor, AddShortGrants(ask)).await??;
         let confirmed =
             self.await_nodes(&agents, generation, has_privileges).await.unwrap_or_default();
         for Route { jumps, target } in &mut routes {
@@ -77,15 +78,16 @@ struct Added {
 }
 
 impl Change for AddShortGrants {
-    type Outcome = Added;
+    /// The inner error is a refusal that comes with a request for approval, which must be stored.
+    type Outcome = Result<Added>;
 
     fn action(&self) -> Action<'_> {
         Action::SelfService
     }
 
-    async fn apply(self, write: &mut Write<'_>) -> Result<Added> {
+    async fn apply(self, write: &mut Write<'_>) -> Result<Result<Added>> {
         let Self(ask) = self;
-        let rights = locate(write, &ask).await?;
+        let rights = locate(write, &ask).await?.with_approvals(&mut write.db, &write.actor).await?;
         let mut plan = Plan::begin(write, &ask, &rights).await?;
         let mut routes = Vec::new();
         let mut refusals = Vec::new();
@@ -97,7 +99,21 @@ impl Change for AddShortGrants {
             }
         }
         if routes.is_empty() {
-            return Err(refusals.remove(0).1);
+            let reason = ask.reason.clone().filter(|_| ask.request_approval == Some(true));
+            let Some(((node, account, offer), reason)) = plan.unapproved.zip(reason) else {
+                return Err(refusals.remove(0).1);
+            };
+            let nodes = Some(Selector::node(&node));
+            let request = CreateRequest {
+                cluster: rights.cluster,
+                account,
+                nodes,
+                ttl: ask.ttl,
+                reason,
+                sudo: ask.sudo,
+            };
+            let (request, _) = write.file_request(Draft::to_log_in(request, offer)?).await?;
+            return Ok(Err(waiting(&request)));
         }
 
         let Plan { cluster, grants, key, .. } = plan;
@@ -124,7 +140,7 @@ impl Change for AddShortGrants {
         write.record(Some(&cluster.name), event).await?;
 
         let generation = write.as_committed(&cluster).generation();
-        Ok(Added { routes, refusals, agents, generation, has_privileges })
+        Ok(Ok(Added { routes, refusals, agents, generation, has_privileges }))
     }
 }
 

@@ -108,6 +108,7 @@ impl Write<'_> {
     /// Removes from the lists the short grants whose on-request grant, membership, person, key,
     /// role, token or node is gone, and records that in the audit trail.
     pub(crate) async fn end_orphaned_short_grants(&mut self) -> Result<()> {
+        Box::pin(self.end_orphaned_requests()).await?;
         let mut orphans = self.db.unlist_orphaned_short_grants().await?;
         for basis in self.db.token_bases().await? {
             if !self.still_holds(&basis).await? {
@@ -118,7 +119,7 @@ impl Write<'_> {
     }
 
     /// Whether the token still has what allowed its short grants: a role or an on-request grant.
-    async fn still_holds(
+    pub(crate) async fn still_holds(
         &mut self,
         TokenBasis { token, cluster, basis, expires_at }: &TokenBasis,
     ) -> Result<bool> {
@@ -139,6 +140,12 @@ impl Write<'_> {
 
     /// Ends the short grants that these tokens asked for, and their connections.
     pub(crate) async fn revoke_short_grants_of_tokens(&mut self, tokens: &[Name]) -> Result<()> {
+        if !tokens.is_empty() {
+            self.end_requests_if(|open| {
+                open.request.token.as_ref().is_some_and(|token| tokens.contains(token))
+            })
+            .await?;
+        }
         let mut ended = Vec::new();
         for token in tokens {
             let own = sql!("token = $token");
@@ -158,6 +165,10 @@ impl Write<'_> {
     }
 
     pub(crate) async fn record_ends(&mut self, mut ended: Vec<ShortGrant>) -> Result<()> {
+        let approved = ended.iter().filter(|grant| grant.request.is_some());
+        self.db
+            .mark_approved_as_revoked(&Vec::from_iter(approved.map(|grant| grant.id.clone())))
+            .await?;
         ended.sort_by(|a, b| a.cluster.cmp(&b.cluster));
         for same in ended.chunk_by(|a, b| a.cluster == b.cluster) {
             let grants = self.touch_short(same).await?;
@@ -188,6 +199,7 @@ impl Write<'_> {
         bans.dedup();
         self.db.insert_fresh_key_bans(&revocation.id, &bans).await?;
         let has_any = !grants.is_empty();
+        self.end_revoked_requests(revocation).await?;
         self.record_ends(grants).await.map(|()| has_any)
     }
 
@@ -200,6 +212,7 @@ impl Write<'_> {
         for id in ids {
             if let Some(grant) = self.db.short_grant(&cluster.name, id.as_str()).await? {
                 self.db.unlist_short_grant(id).await?;
+                self.db.mark_approved_as_revoked(std::slice::from_ref(id)).await?;
                 self.touch(cluster).keys.insert(grant.fingerprint);
             }
         }

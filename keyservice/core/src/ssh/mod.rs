@@ -6,7 +6,7 @@ pub mod host_keys;
 mod hosts;
 mod options;
 mod plan;
-mod rights;
+pub(crate) mod rights;
 pub mod settings;
 pub mod sql;
 

@@ -2,14 +2,16 @@
 
 use keylist::decision::{Form, check_strength};
 use keylist::{Account, PublicKey, Selector};
+use keyvouch_api::approvals::describe_approvers;
 use keyvouch_api::ssh::{
     Address, Ask, FRESH_KEY, FreshKey, Hop, Purpose, Route, ShortGrant, SshSettings,
 };
 
 use super::options::Use;
-use super::rights::{Authorization, Rights};
+use super::rights::{Authorization, Rights, Verdict};
 use super::sql::NewShortGrant;
 use super::{has_signed, hosts, options};
+use crate::approvals::filing::Offer;
 use crate::nodes::sql::NodeRow;
 use crate::prelude::*;
 use crate::secret;
@@ -23,6 +25,8 @@ pub(super) struct Plan<'a> {
     pub grants: Vec<(NewShortGrant, Vec<Address>)>,
     /// The actor's earlier short grants for these keys. A repeated request renews them.
     earlier: Vec<ShortGrant>,
+    /// The first node that was refused for want of an approval, and what could be requested there.
+    pub unapproved: Option<(Name, Account, Offer)>,
 }
 
 impl<'a> Plan<'a> {
@@ -55,7 +59,7 @@ impl<'a> Plan<'a> {
         }
         let settings = write.db.ssh_settings(&cluster.name).await?;
         let earlier = write.db.own_short_grants(&write.origin.by, &keys).await?;
-        Ok(Self { ask, cluster, settings, key, grants: Vec::new(), earlier })
+        Ok(Self { ask, cluster, settings, key, grants: Vec::new(), earlier, unapproved: None })
     }
 
     pub(super) async fn add_route(
@@ -68,7 +72,25 @@ impl<'a> Plan<'a> {
         let node = node.filter(|node| rights.may_see(node)).ok_or_else(|| no_node(name))?;
         let wanted = purpose(self.ask, &self.settings)?;
         let usual = self.settings.account.as_ref();
-        let allowed = rights.authorize(&node, (self.ask, &wanted), usual, write.origin.at)?;
+        let allowed = match rights.authorize(&node, (self.ask, &wanted), usual, write.origin.at)? {
+            Verdict::Allowed(allowed) => allowed,
+            Verdict::NeedsApproval(account, offer) => {
+                let approvers = describe_approvers(&offer.rule.approvers, offer.rule.approvals);
+                let error = Error::new(
+                    Code::NeedsApproval,
+                    format!("{account}@{name} needs approval by {approvers}"),
+                );
+                self.unapproved.get_or_insert((name.clone(), account, offer));
+                return Err(error.hint(
+                    "ask for it with `keyvouch ssh --reason`, or `keyvouch request create`",
+                ));
+            }
+        };
+        if allowed.approval.is_some()
+            && [node.records_logins, node.ends_connections].contains(&Some(false))
+        {
+            write.warnings.push(format!("{name} cannot end connections, so one may outlast the approval; run `keyvouch-helper doctor` there"));
+        }
         if allowed.privileges.has_sudo() && !node.manages_accounts {
             return Err(Error::conflict(format!(
                 "{name} does not manage accounts, so it gives no sudo"
@@ -103,8 +125,10 @@ impl<'a> Plan<'a> {
 
         let mut new =
             self.grant(write, &node, &allowed, (&self.key, self.ask.purpose), &allowed.account);
-        // Add the on-request grant's selector, so relabelling the node ends the short grant too.
-        if let Some(nodes) = allowed.basis.and_then(|basis| basis.nodes.as_ref()) {
+        // Add the selectors that allow it, so relabelling the node ends the short grant too.
+        let approved = allowed.approval.and_then(|(request, _)| request.nodes.as_ref());
+        let granted = allowed.basis.and_then(|basis| basis.nodes.as_ref());
+        for nodes in granted.into_iter().chain(approved.filter(|nodes| Some(*nodes) != granted)) {
             let both = format!("{},{nodes}", new.nodes).parse();
             new.nodes = both.map_err(|error| Error::invalid("nodes", error))?;
         }
@@ -196,7 +220,14 @@ impl<'a> Plan<'a> {
             privileges: if is_target { allowed.privileges.clone() } else { Default::default() },
             options: allowed.options.clone(),
             expires_at: allowed.expires_at,
-            reason: self.ask.reason.clone(),
+            reason: self
+                .ask
+                .reason
+                .clone()
+                .or(allowed.approval.and_then(|(request, _)| request.reason.clone())),
+            workload: write.actor.permissions.workload.clone(),
+            request: allowed.approval.map(|(request, _)| request.id.clone()),
+            approved_until: allowed.approval.map(|(_, end)| end),
             basis: allowed.basis.map(|basis| basis.id.clone()),
             person,
             bot: write.actor.permissions.bot.clone(),
@@ -227,7 +258,8 @@ impl<'a> Plan<'a> {
 fn is_same(a: &ShortGrant, b: &ShortGrant) -> bool {
     (&a.cluster, &a.node, &a.account, a.fingerprint, a.purpose, &a.basis)
         == (&b.cluster, &b.node, &b.account, b.fingerprint, b.purpose, &b.basis)
-        && a.privileges == b.privileges
+        && (&a.privileges, &a.request, a.approved_until)
+            == (&b.privileges, &b.request, b.approved_until)
 }
 
 fn purpose<'a>(ask: &'a Ask, settings: &'a SshSettings) -> Result<Use<'a>> {
@@ -281,7 +313,7 @@ async fn own_key(write: &mut Write<'_>, ask: &Ask, rights: &Rights) -> Result<Pu
         (Some(registered), _) if write.actor.is(registered.person.as_str()) => {
             Ok(registered.public_key)
         }
-        (_, Some(given)) if rights.is_operator => Ok(given.clone()),
+        (_, Some(given)) if rights.is_free_operator() => Ok(given.clone()),
         _ => Err(Error::forbidden(format!("{key} is not registered on you"))
             .field("public_key")
             .hint("give one that is, or leave out -i")),

@@ -13,7 +13,7 @@ use crate::logins::uses;
 row!(SshSettings { account, jump, jump_account, attach });
 row! { ShortGrant {
     id, cluster, node, account, fingerprint, fresh, purpose, privileges, options, expires_at, reason, basis,
-    person, bot, created_at, created_by
+    person, bot, workload, request, approved_until, created_at, created_by
 } }
 
 #[derive(Debug, serde::Serialize, serde::Deserialize)]
@@ -48,6 +48,8 @@ const STILL_HAS_ITS_BASIS: &str = "
     AND NOT EXISTS (SELECT 1 FROM bans b WHERE b.fingerprint = s.fingerprint AND b.lifted = 0
         AND COALESCE(b.cluster, s.cluster) = s.cluster)
     AND NOT EXISTS (SELECT 1 FROM people p WHERE p.name = s.person AND p.expires_at < s.expires_at)
+    AND (EXISTS (SELECT 1 FROM requests q WHERE q.id = s.request AND q.state = 'approved')
+        OR s.request IS NULL AND (s.basis IS NOT NULL OR s.cluster IN (SELECT name FROM clusters WHERE approvals IS NULL)))
     AND (s.token IS NOT NULL
         OR EXISTS (SELECT 1 FROM people p
             WHERE p.name = s.person AND p.suspended_at IS NULL
@@ -133,7 +135,7 @@ impl Db {
         let g = &new.grant;
         let row = columns! { seq, listed: true; new { node_id, nodes, public_key, token, person_id }; g {
             id, cluster, node, account, fingerprint, fresh, purpose, options, expires_at, reason,
-            basis, person, bot, privileges
+            basis, person, bot, privileges, workload, request, approved_until
         } };
         let renew = "ON CONFLICT (id) DO UPDATE
             SET options = excluded.options, expires_at = excluded.expires_at, reason = excluded.reason";
@@ -247,9 +249,9 @@ impl Db {
     ) -> Result<Vec<ShortGrant>> {
         let sql = sql!(
             "UPDATE short_grants SET revocation = $r.id, revoked_at = $self.now, 
-                listed = CASE WHEN fresh = 1 THEN 0
+                listed = CASE WHEN fresh = 1 AND request IS NULL THEN 0
                     WHEN listed = 1 OR expires_at > ${self.now - grace} OR NOT {HAS_NO_OPEN_LOGIN} THEN 1 ELSE 0 END,
-                expires_at = CASE WHEN fresh = 1 THEN expires_at ELSE 0 END
+                expires_at = CASE WHEN fresh = 1 AND request IS NULL THEN expires_at ELSE 0 END
              WHERE revocation IS NULL AND bot IS NULL"
         );
         let sql = sql.and("by_person = ?", &r.person).and("by_key = ?", &r.fingerprint);
@@ -274,6 +276,16 @@ impl Db {
              WHERE revocation IS NULL AND (listed + 0 = 1 OR expires_at > ${self.now - grace} OR NOT {HAS_NO_OPEN_LOGIN}) AND"
         );
         self.all(sql.then(condition).then(sql!("RETURNING *"))).await
+    }
+
+    /// Puts those of these short grants that had an approval back in the list, marked as revoked.
+    /// A node could not otherwise tell that their connections must end.
+    pub(super) async fn mark_approved_as_revoked(&mut self, ids: &[Name]) -> Result<()> {
+        let sql = sql!(
+            "UPDATE short_grants SET revocation = request, revoked_at = $self.now, listed = 1, expires_at = 0
+             WHERE request IS NOT NULL AND revocation IS NULL"
+        );
+        self.run_in(sql, "id", ids).await
     }
 
     /// Detaches throwaway keys' grants from a lifted revocation, so a later one can ban the keys.

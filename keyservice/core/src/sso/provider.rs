@@ -5,15 +5,14 @@ use jsonwebtoken::jwk::Jwk;
 use keylist::{Digest, Time};
 use keyvouch_api::sso::SsoSettings;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
-use reqwest::{Client, RequestBuilder};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Map;
 use url::{Url, form_urlencoded};
 
 use super::claims::Claims;
 use super::id_token::{self, Expected};
-use crate::outbound::{self, Answer, Failure};
+use crate::oidc::discovery::{self, Discovered, get};
+use crate::outbound::{self, Failure};
 use crate::secret;
 
 const USUAL_SCOPES: [&str; 4] = ["email", "profile", "groups", "offline_access"];
@@ -30,21 +29,18 @@ const REFUSALS: [&str; 7] = [
 
 #[derive(Deserialize)]
 struct Metadata {
-    issuer: String,
     authorization_endpoint: String,
     token_endpoint: String,
-    jwks_uri: String,
     userinfo_endpoint: Option<String>,
     scopes_supported: Option<Vec<String>>,
     grant_types_supported: Option<Vec<String>>,
     token_endpoint_auth_methods_supported: Option<Vec<String>>,
-    id_token_signing_alg_values_supported: Option<Vec<String>>,
 }
 
 pub struct Provider {
     pub settings: SsoSettings,
     client_secret: String,
-    http: Client,
+    issuer: Discovered,
     metadata: Metadata,
     authorization_endpoint: Url,
 }
@@ -85,60 +81,19 @@ fn offers(list: &Option<Vec<String>>, value: &str) -> Option<bool> {
     list.as_ref().map(|list| list.iter().any(|offered| offered == value))
 }
 
-async fn get<T: DeserializeOwned>(what: &str, request: RequestBuilder) -> Result<T, Failure> {
-    match outbound::send(request.header(ACCEPT, "application/json")).await? {
-        Answer { status: 200, body } => serde_json::from_slice(&body).map_err(|error| {
-            Failure::new(format!("its {what} cannot be read: {:.200}", error.to_string()))
-        }),
-        Answer { status, .. } => Err(Failure::new(format!("it answers {status} for its {what}"))),
-    }
-}
-
 impl Provider {
     pub async fn discover(settings: SsoSettings, client_secret: String) -> Result<Self, Failure> {
-        let issuer = &settings.issuer;
-        let home = outbound::callable(issuer)
-            .ok_or_else(|| Failure::new("the issuer is not an HTTPS URL"))?;
-        let http = outbound::client(&home, settings.ca.as_deref())?;
-        let address = format!("{}/.well-known/openid-configuration", issuer.trim_end_matches('/'));
-        let metadata: Metadata =
-            get(&format!("configuration at {address}"), http.get(&address)).await?;
-        if metadata.issuer != *issuer {
-            let cause = format!(
-                "it calls itself `{:.200}`, and the issuer must be exactly that",
-                metadata.issuer
-            );
-            return Err(Failure::new(cause));
+        let (issuer, metadata): (_, Metadata) =
+            discovery::discover(&settings.issuer, settings.ca.as_deref()).await?;
+        for endpoint in metadata.userinfo_endpoint.iter().chain([&metadata.token_endpoint]) {
+            issuer.endpoint(endpoint)?;
         }
-        // A provider elsewhere must not point the service at its own host.
-        let checked = |endpoint: &String| {
-            outbound::callable(endpoint)
-                .filter(|url| outbound::is_loopback(&home) || !outbound::is_loopback(url))
-                .ok_or_else(|| {
-                    Failure::new(format!(
-                        "its endpoint {endpoint:.200} is not an HTTPS URL of another host"
-                    ))
-                })
-        };
-        for endpoint in [&metadata.token_endpoint, &metadata.jwks_uri]
-            .into_iter()
-            .chain(&metadata.userinfo_endpoint)
-        {
-            checked(endpoint)?;
-        }
-        let authorization_endpoint = checked(&metadata.authorization_endpoint)?;
-        Ok(Self { settings, client_secret, http, metadata, authorization_endpoint })
+        let authorization_endpoint = issuer.endpoint(&metadata.authorization_endpoint)?;
+        Ok(Self { settings, client_secret, issuer, metadata, authorization_endpoint })
     }
 
     pub async fn keys(&self) -> Result<Vec<Jwk>, Failure> {
-        #[derive(Deserialize)]
-        struct KeySet {
-            keys: Vec<Value>,
-        }
-        let set: KeySet = get("keys", self.http.get(&self.metadata.jwks_uri)).await?;
-        let keys =
-            Vec::from_iter(set.keys.into_iter().filter_map(|key| serde_json::from_value(key).ok()));
-        if keys.is_empty() { Err(Failure::new("it publishes no signing key")) } else { Ok(keys) }
+        self.issuer.keys().await
     }
 
     pub fn scopes(&self) -> Vec<String> {
@@ -238,7 +193,7 @@ impl Provider {
     }
 
     async fn ask_for_tokens(&self, fields: &[(&str, &str)]) -> Result<(u16, Tokens), Failure> {
-        let mut request = self.http.post(&self.metadata.token_endpoint);
+        let mut request = self.issuer.http.post(&self.metadata.token_endpoint);
         let mut fields = fields.to_vec();
         let (id, secret) = (&self.settings.client_id, &self.client_secret);
         if offers(&self.metadata.token_endpoint_auth_methods_supported, "client_secret_basic")
@@ -265,8 +220,7 @@ impl Provider {
         now: Time,
     ) -> Result<Claims, Failure> {
         let usual = ["RS256".to_owned()];
-        let algorithms =
-            self.metadata.id_token_signing_alg_values_supported.as_deref().unwrap_or(&usual);
+        let algorithms = self.issuer.algorithms.as_deref().unwrap_or(&usual);
         let SsoSettings { issuer, client_id, .. } = &self.settings;
         let expected = Expected { keys, algorithms, issuer, client_id, nonce, now };
         let id_token = tokens.id_token.as_ref().map(|token| id_token::verify(token, &expected));
@@ -277,7 +231,7 @@ impl Provider {
         if let Some((endpoint, token)) =
             self.metadata.userinfo_endpoint.as_ref().zip(tokens.access_token.as_ref())
         {
-            userinfo = get("userinfo", self.http.get(endpoint).bearer_auth(token)).await?;
+            userinfo = get("userinfo", self.issuer.http.get(endpoint).bearer_auth(token)).await?;
             if id_token.as_ref().is_some_and(|claims| claims.get("sub") != userinfo.get("sub")) {
                 return Err(Failure::new(
                     "its userinfo is about another account than its ID token",

@@ -84,7 +84,7 @@ impl Service {
             answer: None,
             created_at: write.origin.at,
         };
-        write.db.insert_request(&open).await?;
+        write.db.insert_sso_request(&open).await?;
         write.finish_even_unrecorded().await?;
         let path = if port.is_some() {
             format!("{START_PATH}?request={}", open.id)

@@ -39,7 +39,7 @@ impl Db {
         .await
     }
 
-    pub(super) async fn insert_request(&mut self, r: &OpenRequest) -> Result<()> {
+    pub(super) async fn insert_sso_request(&mut self, r: &OpenRequest) -> Result<()> {
         self.run(sql!("DELETE FROM sso_requests WHERE created_at <= ${self.now - SIGN_ON_TIME}"))
             .await?;
         let row = columns! { ; r { id, secret, code, port, machine, address, ttl, link_key, created_at } };

@@ -86,6 +86,7 @@ impl Change for CreateToken {
             cluster,
             bot,
             person: None,
+            workload: None,
             holds: Vec::new(),
             stopped: None,
             expires_at: asked.into_iter().chain(own).min(),
@@ -117,6 +118,10 @@ impl Change for GiveTokenToBot<'_> {
         let before = find(&mut write.db, id).await?;
         bots::find(&mut write.db, bot.as_str()).await?;
         refuse_host_token(&before)?;
+        if before.workload.is_some() {
+            return Err(Error::conflict("this token is a job's")
+                .hint("give the other bot a trust of its own"));
+        }
         if before.role.is_none() && before.bot.as_ref() == Some(&bot) {
             return Ok(before);
         }
@@ -243,7 +248,7 @@ fn refuse_host_token(token: &Token) -> Result<()> {
     Ok(())
 }
 
-async fn find(db: &mut Db, id: &str) -> Result<Token> {
+pub(crate) async fn find(db: &mut Db, id: &str) -> Result<Token> {
     let missing = || Error::not_found("token with the id", id, "token list");
     let row = db.token(id).await?.ok_or_else(missing)?;
     describe(db, row).await

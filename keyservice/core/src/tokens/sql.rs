@@ -6,7 +6,7 @@ use keyvouch_api::roles::Token;
 use crate::db::prelude::*;
 
 row! { Token {
-    id, name, role as "own_role", cluster, bot, expires_at, created_at, created_by; person, holds,
+    id, name, role as "own_role", cluster, bot, workload, expires_at, created_at, created_by; person, holds,
     stopped
 } }
 
@@ -22,7 +22,13 @@ impl Db {
         among: Option<&[Name]>,
         window: Window,
     ) -> Result<Listing<WithMaker<Token>>> {
-        self.listing(sql!("SELECT * FROM {TOKENS} WHERE 1 = 1").among(among), window).await
+        // Jobs come and go, and their expired tokens would crowd out the others.
+        self.listing(
+            sql!("SELECT * FROM {TOKENS} WHERE (trust IS NULL OR expires_at > $self.now)")
+                .among(among),
+            window,
+        )
+        .await
     }
 
     pub(crate) async fn find_token(&mut self, secret: Digest) -> Result<Option<WithMaker<Token>>> {
@@ -36,7 +42,7 @@ impl Db {
     pub(crate) async fn admin_tokens(&mut self) -> Result<Vec<WithMaker<Token>>> {
         self.all(sql!(
             "SELECT * FROM {TOKENS} WHERE COALESCE(expires_at > $self.now, TRUE)
-                AND (role = 'admin' OR bot IN (SELECT bot FROM role_bindings WHERE role = 'admin'))
+                AND trust IS NULL AND (role = 'admin' OR bot IN (SELECT bot FROM role_bindings WHERE role = 'admin'))
              ORDER BY seq"
         ))
         .await
@@ -65,7 +71,8 @@ impl Db {
     ) -> Result<()> {
         let seq = self.next_seq(1).await?;
         let role = t.role.map(|role| role.to_string()).unwrap_or_default();
-        let row = columns! { seq, secret, role, by_token: by.token; t { id, name, cluster, expires_at, bot } };
+        let trust = t.workload.as_ref().map(|job| &job.rule);
+        let row = columns! { seq, secret, role, trust, by_token: by.token; t { id, name, cluster, expires_at, bot, workload } };
         self.insert("tokens", by.added_to(row)).await
     }
 

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use askama::Template;
 use keylist::Time;
 use keylist::accounts::Privileges;
+use keyvouch_api::approvals::{AccessRequest, RequestState, describe_approvers};
 use keyvouch_api::grants::TeamGrant;
 use keyvouch_api::keys::KeyGrant;
 use keyvouch_core::grants::AnyGrant;
@@ -81,10 +82,54 @@ impl Facts {
             .with("Account", account)
             .privileges(&grant.privileges)
             .maybe("On request", grant.max_ttl.map(|most| format!("For {most} at a time")))
+            .maybe(
+                "Approval by",
+                grant.approvals.map(|count| describe_approvers(&grant.approvers, count)),
+            )
             .on_nodes(grant.nodes.as_ref(), grant.nodes_matched, grant.break_glass)
             .maybe("Options", grant.options.as_ref())
             .expires(grant.expires_at)
             .maybe("Reason", grant.reason.as_ref())
+    }
+
+    pub fn of_request(request: &AccessRequest) -> Self {
+        let to_log_in = request.account.as_ref();
+        let end = match request.state {
+            RequestState::Pending => "Expires",
+            RequestState::Approved => "Ends",
+            _ => "Closed",
+        };
+        Self::default()
+            .maybe("Reason", request.reason.as_ref())
+            .with("Cluster", &request.cluster)
+            .maybe(
+                "Account",
+                to_log_in.map(|account| {
+                    format!("{account}{}", if request.sudo { ", with sudo" } else { "" })
+                }),
+            )
+            .maybe(
+                "Nodes",
+                to_log_in.map(|_| request.nodes.as_ref().map_or("All", |nodes| nodes.as_str())),
+            )
+            .maybe("For", to_log_in.map(|_| format!("{}, from the approval", request.ttl)))
+            .with("Approval by", request.needs())
+            .with(
+                "Asked",
+                format!(
+                    "{} ({})",
+                    show::instant(&request.created_at),
+                    show::relative(&request.created_at)
+                ),
+            )
+            .with(
+                end,
+                format!(
+                    "{} ({})",
+                    show::instant(&request.expires_at),
+                    show::relative(&request.expires_at)
+                ),
+            )
     }
 
     pub fn of_grant(grant: &AnyGrant) -> Self {
@@ -109,6 +154,8 @@ impl Facts {
                 .with("Account", &grant.account)
                 .privileges(&grant.privileges)
                 .with("Node", &grant.node)
+                .maybe("Job", grant.workload.as_ref())
+                .maybe("Connections end", grant.approved_until.as_ref().map(show::instant))
                 .maybe("Options", grant.options.as_ref())
                 .expires(Some(grant.expires_at))
                 .maybe("Reason", grant.reason.as_ref())

@@ -34,7 +34,8 @@ use self::actions::revoke::{OffboardForm, RevokeKeyForm};
 use self::actions::sso::{ConfirmRefusalsForm, DismissRefusalsForm, RemoveSsoForm, SsoForm};
 use self::assets::{ICON, SCRIPT, STYLE};
 use self::pages::{
-    audit, cluster, explain, grant, key, node, overview, people, review, revocations, search, sso,
+    audit, cluster, explain, grant, key, node, overview, people, requests, review, revocations,
+    search, sso, webhooks,
 };
 use self::request::{ConsoleRequest, PageResult, page, posted};
 use crate::app::App;
@@ -94,6 +95,9 @@ pub(crate) fn pages() -> Router<App> {
         ("/console/people/{person}/add-to-group", action::<MembershipForm>()),
         ("/console/people/{person}/add-role", action::<RoleForm>()),
         ("/console/people/{person}/offboard", action::<OffboardForm>()),
+        ("/console/requests", page(requests::list)),
+        ("/console/requests/{id}", page(requests::show).merge(posted(requests::decide))),
+        ("/console/webhooks", page(webhooks::list)),
         ("/console/revoke", action::<RevokeKeyForm>()),
         ("/console/revocations", page(revocations::list)),
         ("/console/revocations/{id}", page(revocations::receipt)),

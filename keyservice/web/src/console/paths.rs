@@ -15,7 +15,7 @@ pub fn encoded(text: impl Display) -> String {
 
 /// Returns `path` if it is a safe redirect target after sign-in, and otherwise the overview's path.
 pub fn destination(path: &str) -> &str {
-    const SECTIONS: [&str; 10] = [
+    const SECTIONS: [&str; 12] = [
         "audit",
         "bots",
         "clusters",
@@ -23,9 +23,11 @@ pub fn destination(path: &str) -> &str {
         "keys",
         "me",
         "people",
+        "requests",
         "review",
         "revocations",
         "sso",
+        "webhooks",
     ];
     let Some(rest) = path.strip_prefix("/console/") else { return HOME };
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "/%-_.:@+".contains(c);
@@ -74,6 +76,10 @@ pub fn person(name: impl Display) -> String {
 
 pub fn group(name: impl Display) -> String {
     format!("{HOME}/people?group={}", encoded(name))
+}
+
+pub fn request(id: impl Display) -> String {
+    format!("{HOME}/requests/{}", encoded(id))
 }
 
 pub fn receipt(id: impl Display) -> String {

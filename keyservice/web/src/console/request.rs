@@ -194,11 +194,14 @@ impl ConsoleRequest {
             "" | "clusters" | "new-cluster" => paths::HOME,
             "people" | "invite" | "sso" => "/console/people",
             "revocations" | "revoke" => "/console/revocations",
+            "requests" => "/console/requests",
+            "webhooks" => "/console/audit",
             _ => &self.path,
         };
         let sections = [
             ("Overview", paths::HOME, self.may_view_any()),
             ("People", "/console/people", self.may_view_any()),
+            ("Requests", "/console/requests", true),
             ("Revocations", "/console/revocations", self.may_view_any()),
             ("Access review", "/console/review", self.may_view_any()),
             ("Audit", "/console/audit", self.may_view_any()),

@@ -5,9 +5,12 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use keylist::{Fingerprint, PublicKey, Time};
+use keyvouch_api::approvals::RequestState;
+pub use keyvouch_api::approvals::approval_remark;
 use keyvouch_api::health::NodeState;
 use keyvouch_api::revocations::{Revocation, RevocationKind};
 use keyvouch_api::shell::shell_word;
+pub use keyvouch_api::workloads::claim_terms;
 
 fn now() -> Time {
     std::time::SystemTime::now().into()
@@ -142,4 +145,14 @@ pub fn state_description(state: &NodeState) -> &'static str {
 pub fn command(words: &[impl Display]) -> String {
     Vec::from_iter(words.iter().map(|word| shell_word(&keylist::printable(&word.to_string()))))
         .join(" ")
+}
+
+/// The CSS class of a request's state.
+pub fn request_tone(state: &RequestState) -> &'static str {
+    match state {
+        RequestState::Pending => "warning",
+        RequestState::Approved => "good",
+        RequestState::Denied => "danger",
+        _ => "",
+    }
 }

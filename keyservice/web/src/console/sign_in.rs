@@ -168,10 +168,10 @@ impl SignInRequest {
         let (key, note) =
             is_invited.then(|| key_proof::pasted_key(&self.input)).transpose()?.unzip();
         let request = SignIn {
-            proof: key_proof::proof(&self.audience, &self.input, key.as_ref())?,
+            proof: Some(key_proof::proof(&self.audience, &self.input, key.as_ref())?),
             invitation: is_invited.then(|| self.input.text("secret").into()),
             note: note.flatten(),
-            ttl: None,
+            ..SignIn::default()
         };
         let signed_in = self.count_failure(self.app.sign_in(self.address, request).await)?;
         self.open_console(&signed_in.token).await

@@ -8,10 +8,12 @@ macro_rules! routes {
 }
 
 pub mod access;
+pub mod approvals;
 pub mod bootstrap;
 pub mod bots;
 pub mod clusters;
 pub mod config;
+pub mod events;
 pub mod grants;
 pub mod health;
 pub mod join_tokens;
@@ -24,6 +26,7 @@ pub mod roles;
 pub mod sign_ins;
 pub mod ssh;
 pub mod sso;
+pub mod workloads;
 
 use axum::extract::State;
 use axum::http::StatusCode;

@@ -11,7 +11,7 @@ use keylist::protocol::{
 use keylist::scan::Scan;
 use keyvouch_api::limits::{SCAN_BODY, SIGN_IN_BODY};
 use keyvouch_core::error::Code;
-use keyvouch_core::fleet::{AuthenticatedNode, JoinTokenBearer};
+use keyvouch_core::fleet::{AuthenticatedNode, Joiner};
 
 use super::*;
 
@@ -28,12 +28,9 @@ async fn node_chain(State(app): State<App>) -> Json<ChainReply> {
     Json(app.chain())
 }
 
-/// Enrol a machine as a node, with a join token's secret as the bearer token
+/// Enrol a machine as a node, with a join token's secret or an issuer's token as the bearer token
 #[utoipa::path(post, path = "/v1/node/enroll", responses((status = 200, body = EnrollReply)))]
-async fn node_enroll(
-    api: Api<JoinTokenBearer>,
-    Json(body): Json<EnrollRequest>,
-) -> Reply<EnrollReply> {
+async fn node_enroll(api: Api<Joiner>, Json(body): Json<EnrollRequest>) -> Reply<EnrollReply> {
     Ok(Json(api.app.enroll(&api.caller, body).await?))
 }
 

@@ -4,7 +4,7 @@ use axum::extract::Request;
 use keyvouch_api::console::ConsoleLink;
 use keyvouch_api::limits::SIGN_IN_BODY;
 use keyvouch_api::sign_ins::{
-    Caller, Challenge, Invitation, Invite, NewInvitation, NewSignIn, SignIn, SignedIn,
+    AnySignIn, Caller, Challenge, Invitation, Invite, NewInvitation, SignIn, SignedIn,
 };
 use keyvouch_core::sign_ins::browsers::{CloseAllConsoles, ConsoleSecret, OpenConsole};
 use keyvouch_core::sign_ins::{RemoveInvitation, SignOut};
@@ -32,15 +32,15 @@ async fn challenge(State(app): State<App>) -> Created<Challenge> {
     Ok(created(app.challenge()))
 }
 
-/// Sign in with a registered key, or use an invitation to register a key and sign in
-#[utoipa::path(post, path = "/v1/sign-ins", security(()), request_body = SignIn, responses((status = 201, body = NewSignIn)))]
+/// Sign in with a registered key, with an invitation that registers one, or as a bot with an issuer's token
+#[utoipa::path(post, path = "/v1/sign-ins", security(()), request_body = SignIn, responses((status = 201, body = AnySignIn)))]
 async fn sign_in(
     State(app): State<App>,
     Peer(address): Peer,
     request: Request,
-) -> Created<NewSignIn> {
+) -> Created<AnySignIn> {
     let body = Json::<_, SIGN_IN_BODY>::read(request).await?;
-    Ok(created(app.count_failure(address, app.sign_in(address, body).await)?))
+    Ok(created(app.count_failure(address, app.sign_in_any(address, body).await)?))
 }
 
 /// List the caller's own sign-ins, or everyone's if the caller is an admin

@@ -5,5 +5,5 @@ mod clashes;
 mod faults;
 mod lifecycle;
 mod lists;
-mod site;
+pub mod site;
 mod sudo;

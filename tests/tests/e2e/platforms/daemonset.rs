@@ -135,3 +135,60 @@ fn it_enrols_upgrades_and_removes_and_logins_need_no_part_of_kubernetes() {
     eventually("the new key works", || cluster.machine.admits("root", &added));
     eventually("the revoked key is refused", || !cluster.machine.admits("root", &key));
 }
+
+#[test]
+#[ignore = "boots a machine; run by `make test-packages`"]
+fn with_a_join_rule_it_needs_no_secret_and_the_node_cannot_choose_its_name() {
+    let Some(cluster) = Cluster::new() else { return };
+    let (service, key) = (Service::with_prod(json!({})), Key::ed25519());
+    service.grant(&key, json!({ "account": "root" }));
+    let jwks: serde_json::Value = cluster.sh("kubectl get --raw /openid/v1/jwks").json();
+    service
+        .post("/v1/issuers", json!({ "name": "k8s", "url": "https://127.0.0.1", "jwks": jwks }))
+        .expect(201);
+    let subject = "sub=system:serviceaccount:keyvouch-nodes:keyvouch-helper";
+    let pin =
+        service.cli(&["join-rule", "add", "prod", "--issuer", "k8s", "--claim", subject]).ok();
+    cluster.make_namespace("keyvouch-nodes", "privileged");
+    let settings = format!(
+        "--from-literal KEYVOUCH_URLS={} --from-literal KEYVOUCH_PIN={}",
+        service.url,
+        pin.trim()
+    );
+    cluster.sh(&format!("kubectl create configmap keyvouch-helper {settings}")).ok();
+    apply(&cluster, "1");
+    install(&cluster).fails_with("its audience is");
+
+    // The patch is the manual's.
+    let manual =
+        std::fs::read_to_string(super::repository("docs/guide/kubernetes-nodes.md")).unwrap();
+    let kustomization = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    let kustomization = kustomization
+        .replace("YOUR-REGISTRY", "localhost")
+        .replace("0.1.0", "'1'")
+        .replace("https://keys.example.com:7422", &service.url);
+    cluster.machine.write("/root/kustomization.yaml", &kustomization);
+    cluster.sh("kubectl apply --warnings-as-errors -k .").ok();
+    install(&cluster).ok();
+    assert!(cluster.machine.admits("root", &key));
+    assert_eq!(cluster.get("secrets")["items"], json!([]));
+    // A later pod finds the node enrolled.
+    install(&cluster).ok();
+
+    let pods = cluster.get("pods");
+    let token = |flags: &str| {
+        cluster
+            .sh(&format!("kubectl create token keyvouch-helper --audience {} {flags}", service.url))
+            .ok()
+    };
+    let enrol = |token: String| {
+        let request = json!({ "name": "db-1", "credential": keylist::Digest::of("another") });
+        service.call_as(token.trim(), "POST", "/v1/node/enroll", Some(&request))
+    };
+    let pod = pods["items"][0]["metadata"]["name"].as_str().unwrap();
+    enrol(token(&format!("--bound-object-kind Pod --bound-object-name {pod}")))
+        .refused(409, &format!("{NODE} is taken"));
+    enrol(token("")).refused(401, "bound to a pod");
+    let nodes = service.get("/v1/clusters/prod/nodes").expect(200)["items"].take();
+    assert_eq!(crate::support::team::column(&nodes, "name"), [NODE]);
+}

@@ -68,6 +68,11 @@ impl<'a> Pod<'a> {
             } else if group.is_some_and(|group| group != path.metadata().unwrap().gid()) {
                 set(&path, 0o2775);
             }
+            for token in
+                each(&volume["projected"]["sources"]).map(|source| &source["serviceAccountToken"])
+            {
+                fs::write(path.join(text(&token["path"])), self.bound_token(token)).unwrap();
+            }
             let Some(name) = secret["secretName"].as_str() else { continue };
             let data = self.cluster.get(&format!("secret/{name}"))["data"].take();
             assert!(data.is_object() || secret["optional"] == true, "no Secret {name}");
@@ -82,6 +87,25 @@ impl<'a> Pod<'a> {
                 fs::rename(path.join(".new"), file).unwrap();
             }
         }
+    }
+
+    /// Has the API server sign a token for this pod on its node, as a kubelet would.
+    fn bound_token(&self, wanted: &Value) -> String {
+        let mut spec = self.spec.clone();
+        spec["nodeName"] = NODE.into();
+        let objects = json!({ "apiVersion": "v1", "kind": "List", "items": [
+            { "apiVersion": "v1", "kind": "Node", "metadata": { "name": NODE } },
+            { "apiVersion": "v1", "kind": "Pod", "metadata": { "name": self.name }, "spec": spec },
+        ] });
+        self.cluster.shell("kubectl apply -f -").run_with(objects.to_string().as_bytes()).ok();
+        let create = format!(
+            "kubectl create token {} --audience {} --duration {}s --bound-object-kind Pod --bound-object-name {}",
+            text(&self.spec["serviceAccountName"]),
+            text(&wanted["audience"]),
+            wanted["expirationSeconds"],
+            self.name
+        );
+        self.cluster.sh(&create).ok()
     }
 
     fn source(&self, volume: &Value) -> String {

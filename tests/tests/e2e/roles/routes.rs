@@ -9,6 +9,7 @@ use keylist::join::JoinToken;
 use keyvouch_tests::{Key, Service};
 use serde_json::{Value, json};
 
+use crate::support::issuer::Issuer;
 use crate::support::member::Member;
 use crate::support::team::{Typist, checkpoint, text, two_clusters};
 
@@ -120,6 +121,29 @@ GET /v1/bots viewer:any
 POST /v1/bots admin {"name":"new"}
 GET /v1/bots/{bot} viewer:any
 DELETE /v1/bots/{bot} admin
+GET /v1/issuers viewer:any
+POST /v1/issuers admin {"name":"new","url":"u","jwks":$JWKS}
+GET /v1/issuers/{issuer} viewer:any
+PUT /v1/issuers/{issuer}/keys admin {"jwks":$JWKS}
+DELETE /v1/issuers/{issuer} admin
+GET /v1/bots/{bot}/trusts viewer:any
+POST /v1/bots/{bot}/trusts admin {"issuer":"ci","claims":{"sub":"b"}}
+DELETE /v1/bots/{bot}/trusts/{id} admin
+GET /v1/clusters/{cluster}/join-rules viewer:prod
+POST /v1/clusters/{cluster}/join-rules admin {"issuer":"ci","claims":{"sub":"b"}}
+DELETE /v1/clusters/{cluster}/join-rules/{id} operator:prod
+GET /v1/requests identity
+POST /v1/requests operator:prod {"cluster":"prod","account":"a","reason":"r"}
+GET /v1/requests/{id} viewer:prod
+POST /v1/requests/{id}/approve approver
+POST /v1/requests/{id}/deny approver
+POST /v1/requests/{id}/cancel operator:prod
+GET /v1/events viewer:all
+GET /v1/webhooks admin
+POST /v1/webhooks admin {"url":"http://127.0.0.1:1/","events":["sso.remove"]}
+GET /v1/webhooks/{id} admin
+POST /v1/webhooks/{id}/test admin
+DELETE /v1/webhooks/{id} admin
 GET /v1/groups viewer:any
 POST /v1/groups admin {"name":"new"}
 GET /v1/groups/{group} viewer:any
@@ -184,6 +208,10 @@ FORM /console/sso/confirm nothing
 FORM /console/sso/refusals/confirm admin
 FORM /console/sso/refusals/dismiss admin
 FORM /console/sso/remove admin
+GET /console/requests identity
+GET /console/requests/{id} viewer:prod
+POST /console/requests/{id} approver step=approve
+GET /console/webhooks admin
 GET /console/bots viewer:any
 GET /console/people viewer:any
 GET /console/people/{person} viewer:any
@@ -247,6 +275,9 @@ impl Caller {
         if need == "person-or-operator" {
             return self.holds("person") || self.holds("operator:any");
         }
+        if need == "approver" {
+            return self.holds("person") && self.name.ends_with("viewer --cluster prod");
+        }
         if need == "any-token" && self.holds("identity") {
             return true;
         }
@@ -301,6 +332,9 @@ fn fixtures(service: &Service) -> Vec<(&'static str, String)> {
     let ann = Member::join(service, "ann");
     let fingerprint = ann.key.fingerprint().replace('/', "%2F").replace('+', "%2B");
     service.does("group create sre\ngroup create lasting\nbot create deploy");
+    let issuer = Issuer::added(service, "ci");
+    service.does("group create leads\ngroup add-member leads p1 g1\ngrant add prod --person ann --account b --on-request --approvers leads");
+    let request = text(&ann.json("request create prod --account b --reason r")["id"]);
     let under = |stand_in: &'static str, command: &str| {
         (stand_in, stand_in.replace("{id}", &text(&service.json(command)["id"])))
     };
@@ -309,6 +343,12 @@ fn fixtures(service: &Service) -> Vec<(&'static str, String)> {
         text(&service.post("/v1/short-grants", ask).expect(201)["routes"][0]["target"]["grant"]);
     vec![
         ("short-grants/{id}", format!("short-grants/{short}")),
+        ("requests/{id}", format!("requests/{request}")),
+        ("{issuer}", "ci".into()),
+        ("$JWKS", issuer.jwks().to_string()),
+        under("trusts/{id}", "bot trust deploy --issuer ci --claim sub=a"),
+        under("join-rules/{id}", "join-rule add prod --issuer ci --claim sub=a"),
+        under("webhooks/{id}", "webhook add http://127.0.0.1:1/ --event sso.remove"),
         under("keys/{id}", &format!("key add prod --account core {}", granted.file())),
         under("grants/{id}", "grant add prod --group lasting --account core"),
         under("join-tokens/{id}", "join-token create prod"),
@@ -387,7 +427,8 @@ fn each_route_admits_exactly_those_who_hold_what_it_needs() {
         for caller in callers.iter().filter(|caller| !caller.holds(route.need)) {
             let (status, what) = call(caller, route);
             // The service answers 429 once an address has sent many wrong tokens.
-            if ![401, 403, 429].contains(&status) {
+            let is_hidden = status == 404 && route.path.starts_with("/v1/requests/");
+            if ![401, 403, 429].contains(&status) && !is_hidden {
                 wrong.push(format!("not refused: {what}"));
             }
         }

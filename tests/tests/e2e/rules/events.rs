@@ -34,7 +34,8 @@ fn every_released_record_is_read_and_written_again_with_all_of_its_fields() {
         for (action, detail) in records {
             let read = Event::read(&action, &detail).unwrap_or_else(|e| panic!("{action}: {e}"));
             let event = read.unwrap_or_else(|| panic!("{action} is unknown"));
-            let [new, old] = [event.detail().unwrap(), detail].map(|text| text.parse().unwrap());
+            let [new, old] =
+                [event.detail(None).unwrap(), detail].map(|text| text.parse().unwrap());
             assert!(includes(&new, &old), "{action}: {old} became {new}");
             assert_eq!(event.action(), action);
             actions.insert(action);

@@ -14,6 +14,7 @@ fn no_pile_of_short_grants_overfills_a_record_or_displaces_a_standing_grant() {
             .unwrap();
     let effective = |seq| EffectiveGrant {
         person_id: None,
+        approved_until: None,
         privileges: Default::default(),
         seq,
         id: format!("s_{seq:016}").parse().unwrap(),

@@ -3,6 +3,7 @@
 mod changes;
 mod clock;
 mod events;
+mod expiries;
 mod lists;
 mod sign_ins;
 

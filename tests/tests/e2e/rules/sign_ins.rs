@@ -92,7 +92,7 @@ fn its_short_grant_outlasts_other_changes_and_ends_with_its_key_or_its_person() 
         let join = service.run(admin, MakeJoinToken("prod", request(json!({})))).await.unwrap();
         let secret = join.token.parse::<keylist::join::JoinToken>().unwrap().secret;
         let bearer = keylist::Digest(secret).to_string();
-        let joiner = service.authenticate_join_token(&bearer, Ipv4Addr::LOCALHOST.into()).await;
+        let joiner = service.authenticate_joiner(&bearer, Ipv4Addr::LOCALHOST.into()).await;
         let credential = keylist::Digest::of("web");
         let node =
             json!({ "name": "web", "credential": credential, "host_keys": [Key::numbered(1)] });

@@ -2,8 +2,10 @@
 
 pub mod credentials;
 pub mod dice;
+pub mod issuer;
 pub mod keyring;
 pub mod member;
 pub mod operations;
 pub mod scene;
 pub mod team;
+pub mod tools;

@@ -6,7 +6,6 @@ use anyhow::{Context, Result, anyhow, ensure};
 use keylist::Digest;
 use keylist::bootstrap::SignedBootstrap;
 use keylist::head::NodeStatus;
-use keylist::join::JoinToken;
 use keylist::protocol::{EnrollReply, EnrollRequest};
 use keylist::trust::Trust;
 use keyvouch_lookup::config::Config;
@@ -17,7 +16,7 @@ use keyvouch_lookup::state::throttle::{Cause, RefreshFailure};
 use reqwest::StatusCode;
 
 use crate::commands::enroll::{
-    Enroll, EnrollArgs, NO_TOKEN, make_folders, reach_service, save_config, try_settings,
+    Enroll, EnrollArgs, NO_TOKEN, Ticket, make_folders, reach_service, save_config, try_settings,
 };
 use crate::install::edit::SystemRoot;
 use crate::install::options::InstallOptions;
@@ -34,7 +33,7 @@ pub struct SetupSteps {
     path: PathBuf,
     root: SystemRoot,
     enroll: Enroll,
-    token: Option<JoinToken>,
+    token: Option<Ticket>,
     list: Option<SignedBootstrap>,
     config: Config,
 }
@@ -102,8 +101,7 @@ impl SetupSteps {
             let credential = Digest::of(credential);
             let request = EnrollRequest { name, credential, ssh_address: None, host_keys: vec![] };
             let trust = refresh::connect(node)?.trust().clone();
-            let service =
-                ServiceClient::new(&node.config, trust, &Digest(token.secret).to_string())?;
+            let service = ServiceClient::new(&node.config, trust, &token.bearer)?;
             block_on(service.call::<EnrollReply>("enroll", &request))
         });
         let status = |error: &anyhow::Error| Some(error.downcast_ref::<ErrorResponse>()?.status);

@@ -10,6 +10,7 @@ mod nodes;
 mod people;
 mod provider;
 mod revocations;
+mod workloads;
 
 use keylist::head::NodeStatus;
 use keyvouch_api::sign_ins::SignInMethod;
@@ -183,6 +184,18 @@ pub(super) async fn apply(write: &mut Write<'_>, entry: &Entry, event: Event) ->
             write.db.insert_bot(&bot, &write.origin).await?
         }
         BotRemoved { bot, .. } => drop(write.remove_bot(&bot).await?),
+        IssuerAdded { issuer, by } => workloads::add_issuer(write, issuer, by).await?,
+        IssuerKeysSet { issuer, by } => workloads::set_issuer_keys(write, issuer, by).await?,
+        IssuerRemoved { name } => write.remove_issuer(&name).await?,
+        TrustAdded { trust, by } => workloads::add_trust(write, trust, by).await?,
+        TrustRemoved(trust) => write.remove_trust(&trust.id).await?,
+        JoinRuleAdded { rule, by } => workloads::add_join_rule(write, rule, by).await?,
+        JoinRuleRemoved { id } => write.db.delete_join_rule(&id).await?,
+        // The recovery makes it expire, but what it has made needs it.
+        BotSignedIn(new) => {
+            workloads::check_trust(write, &new.token).await?;
+            return credentials::add_token(write, new).await;
+        }
         TokenCreated(new) => return credentials::add_token(write, new).await,
         TokenRotated { id, digest, keep_made, by, .. } => {
             write.replace_secret(&id, digest, keep_made).await?;
@@ -205,6 +218,22 @@ pub(super) async fn apply(write: &mut Write<'_>, entry: &Entry, event: Event) ->
             write.db.give_join_token_to_bot(&id, &bot).await?;
         }
         JoinTokenRemoved { id } => write.db.delete_join_token(&id).await?,
+
+        ApprovalRuleChanged { rule, .. } => {
+            write.db.set_approval_rule(&cluster()?.name, &rule).await?
+        }
+        RequestFiled { request, by } => {
+            write.db.insert_request(&request, &write.origin.by(by)).await?
+        }
+        RequestApproved(request)
+        | RequestDenied(request)
+        | RequestCancelled(request)
+        | RequestEnded(request)
+        | RequestUsed(request) => write.db.update_request(&request).await?,
+        WebhookAdded { webhook, by } => {
+            write.db.insert_webhook(&webhook, Some(entry.seq), &write.origin.by(by)).await?
+        }
+        WebhookRemoved { id } => write.db.delete_webhook(&id).await?,
 
         ConfigApplied { source, owned, released, .. } => {
             write.db.set_owner_of(&released, None).await?;

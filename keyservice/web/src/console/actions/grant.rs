@@ -151,6 +151,8 @@ impl AddGrantForm {
             max_ttl: None,
             needs_reason: None,
             tasks_only: None,
+            approvers: input.optional("approvers")?,
+            approvals: input.optional("approvals")?,
             force: Some(input.has("force")),
         })
     }
@@ -175,13 +177,21 @@ impl FormAction for AddGrantForm {
         ];
         let on_request = Field::check("on_request", "On request only")
             .hint("Admits no key, but lets them ask for an hour at a time with keyvouch ssh.");
+        let approvers = Field::line("approvers", "Approvers")
+            .hint("With on request: the group whose members must approve each request.");
+        let approvals = Field::line("approvals", "Approvals")
+            .hint("How many of them must approve. One by default.");
         let bot = Field::line("bot", "To a bot instead").hint("A bot's grant must be on request.");
         Ok(Form {
             title: format!("Grant access to {}", req.cluster()),
             intro: "Let a person or a group in with every key that is registered on them, now or later.",
             button_label: "Grant access",
-            fields: [holder, optional_fields(), vec![on_request.advanced(), bot.advanced()]]
-                .concat(),
+            fields: [
+                holder,
+                optional_fields(),
+                [on_request, approvers, approvals, bot].map(Field::advanced).into(),
+            ]
+            .concat(),
             cli_args: cli_args(&[&"grant", &"add", &req.cluster()]),
             cancel: paths::cluster(req.cluster()) + "/grants",
             ..Form::default()

@@ -170,10 +170,12 @@ struct JoinTokensTab<'a> {
     req: &'a ConsoleRequest,
     tab: Tab,
     tokens: Listing<JoinToken>,
+    rules: Vec<keyvouch_api::workloads::JoinRule>,
 }
 
 pub async fn join_tokens(req: ConsoleRequest) -> PageResult {
     let tab = Tab::open(&req, "Join tokens").await?;
     let tokens = req.app.join_tokens(&req.actor, req.cluster(), req.input.paging()?).await?;
-    req.show(tab.title(), JoinTokensTab { req: &req, tab, tokens })
+    let rules = req.app.join_rules(&req.actor, req.cluster(), Default::default()).await?.items;
+    req.show(tab.title(), JoinTokensTab { req: &req, tab, tokens, rules })
 }

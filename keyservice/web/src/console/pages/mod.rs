@@ -8,10 +8,12 @@ pub mod key;
 pub mod node;
 pub mod overview;
 pub mod people;
+pub mod requests;
 pub mod review;
 pub mod revocations;
 pub mod search;
 pub mod sso;
+pub mod webhooks;
 
 /// How many logins the page of a node, a person or a key shows.
 const RECENT_LOGINS: usize = 8;

@@ -24,6 +24,22 @@ pub async fn show(req: ConsoleRequest) -> PageResult {
     }
     let clusters = req.app.overview(&req.actor, req.input.after()?).await?;
     let mut attention = Attention::new(&clusters.items);
+    let failing = req.app.failing_webhooks().await?;
+    attention.items.splice(
+        ..0,
+        (failing > 0).then(|| AttentionItem {
+            cluster: None,
+            severity: "warning",
+            title: format!("Deliveries fail for {}", show::count(failing, "webhook")),
+            advice: "The events wait, and are sent in order once the receiver answers.".into(),
+            path: if req.may(Action::ManageWebhooks) {
+                "/console/webhooks"
+            } else {
+                "/console/audit?action=webhook"
+            }
+            .into(),
+        }),
+    );
     attention.items.splice(..0, sso_items(&req.app.sso_alerts().await?));
     req.show("Overview", OverviewPage { req: &req, attention, clusters })
 }

@@ -5,6 +5,7 @@ use keyvouch_api::Paging;
 use keyvouch_api::bots::Bot;
 use keyvouch_api::people::{Person, PersonFilter};
 use keyvouch_api::revocations::RevocationKind;
+use keyvouch_api::workloads::Issuer;
 use keyvouch_core::logins::activity::Activity;
 use keyvouch_core::logins::activity_sql::LoginsOf;
 use keyvouch_core::search::PersonProfile;
@@ -32,11 +33,14 @@ pub async fn list(req: ConsoleRequest) -> PageResult {
 struct BotsPage<'a> {
     req: &'a ConsoleRequest,
     bots: Listing<Bot>,
+    issuers: Vec<Issuer>,
 }
 
 pub async fn bots(req: ConsoleRequest) -> PageResult {
     let bots = req.app.bots(&req.actor, req.input.paging()?).await?;
-    req.show("Bots", BotsPage { req: &req, bots })
+    let all = Paging { limit: Some(keyvouch_api::limits::PAGE), after: None };
+    let issuers = req.app.issuers(&req.actor, all).await?.items;
+    req.show("Bots", BotsPage { req: &req, bots, issuers })
 }
 
 #[derive(Template)]

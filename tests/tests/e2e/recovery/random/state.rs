@@ -11,10 +11,10 @@ use crate::support::team::text;
 
 /// A restore ends sign-ins and invitations, and builds the lists and their history anew.
 const OTHER_TABLES: &str = "audit audit_clusters audit_summaries changes console_sign_ins ended_grants invitations merged_records \
-    next_credentials pages service sign_ins sso_requests used_challenges";
-/// Generations, the order of rows across tables, what nodes report, and what the identity provider
+    next_credentials observations pages service sign_ins sso_requests used_challenges";
+/// Generations, the order of rows across tables, what nodes report, how far events have been told, and what the identity provider
 /// last answered.
-const OTHER_COLUMNS: [(&str, &str); 8] = [
+const OTHER_COLUMNS: [(&str, &str); 9] = [
     ("clusters", "epoch counter change root record revision nodes_revision replayed_up_to"),
     (
         "identities",
@@ -30,11 +30,12 @@ const OTHER_COLUMNS: [(&str, &str); 8] = [
          ends_connections unrecorded_at last_error held_host_keys",
     ),
     ("people", "sign_in_by"),
-    ("revocations", "made_with"),
+    ("revocations", "made_with announced"),
+    ("webhooks", "record observation claim free_at"),
 ];
 /// The tables that say who gets in and who may do what.
-const OF_ACCESS: &str = "bans bots identities join_tokens key_grants members people person_groups person_keys \
-    revocations role_bindings scim_groups sso team_grants";
+const OF_ACCESS: &str = "bans bots identities issuers join_rules join_tokens key_grants members people person_groups person_keys \
+    revocations role_bindings scim_groups sso team_grants trusts";
 
 /// Each table's rows. Those that have a `seq` are in its order.
 pub struct State(BTreeMap<String, Vec<String>>);
@@ -95,6 +96,10 @@ fn compared(table: &str, columns: &[Value], row: &Value) -> (Option<i64>, String
     // No backup has the secret of a later admin token, so a restore gives it a new one.
     if table == "tokens" && row["created_by"] == "host" {
         row.remove("secret");
+    }
+    // A restore ends a job's sign-in.
+    if table == "tokens" && !row["trust"].is_null() {
+        row.remove("expires_at");
     }
     // The bans of one revocation have no order among themselves.
     let seq = row.remove("seq").filter(|_| table != "bans");

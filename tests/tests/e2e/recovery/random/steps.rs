@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::world::World;
 use crate::scim::Scim;
 use crate::support::credentials::fresh;
+use crate::support::issuer::{Issuer, URL, sign_in};
 use crate::support::member::Member;
 use crate::support::team::{Typist, text};
 
@@ -23,6 +24,7 @@ pub const STEPS: &[fn(&mut World)] = &[
     add_token, add_token, change_token, remove_token,
     change_grant, rename, give_for_a_while, apply_files,
     use_the_console, on_the_host,
+    workloads, webhooks, approvals,
     provision, link, follow_the_provider,
 ];
 
@@ -469,4 +471,72 @@ fn follow_the_provider(world: &mut World) {
     refuse(&names[3..], "dismiss");
     sign_on(&names[0]);
     service.delete("/v1/sso").expect(204);
+}
+
+fn workloads(world: &mut World) {
+    let [name, bot, subject] = ["i", "b", "s"].map(|start| world.new_name(start));
+    let issuer = Issuer::new();
+    world.post("issuers", json!({ "name": name, "url": URL, "jwks": Issuer::new().jwks() }));
+    world.call("PUT", &format!("issuers/{name}/keys"), json!({ "jwks": issuer.jwks() }));
+    world.post("bots", json!({ "name": bot }));
+    for (subject, is_kept) in [(subject.clone(), true), (subject + "x", false)] {
+        let rule = json!({ "issuer": name, "claims": { "sub": subject } });
+        let paths = [format!("bots/{bot}/trusts"), "clusters/prod/join-rules".into()];
+        let ids = paths.each_ref().map(|path| text(&world.post(path, rule.clone())["id"]));
+        sign_in(&world.service, &issuer.token(&world.service, json!({ "sub": subject })))
+            .expect(201);
+        for (path, id) in paths.iter().zip(ids).filter(|_| !is_kept) {
+            world.call("DELETE", &format!("{path}/{id}"), Value::Null);
+        }
+    }
+    if world.dice.below(2) == 0 || world.pick("issuers", "name") != name {
+        world.delete_one("issuers", "name", "");
+    }
+}
+
+fn webhooks(world: &mut World) {
+    for _ in 0..2 {
+        world.post(
+            "webhooks",
+            json!({ "url": "http://127.0.0.1:1/", "events": ["service.create"] }),
+        );
+    }
+    world.delete_one("webhooks", "id", "");
+}
+
+/// It leaves no request open, since a restore would end that.
+fn approvals(world: &mut World) {
+    let names = ["o", "o"].map(|start| world.new_name(start));
+    let service = &world.service;
+    let [asker, approver] = names.each_ref().map(|name| {
+        let token = Member::join(service, name).token();
+        service
+            .post("/v1/roles", json!({ "person": name, "role": "operator", "cluster": "prod" }))
+            .expect(201);
+        move |path: &str, body: Value| {
+            service.call_as(&token, "POST", &format!("/v1/{path}"), Some(&body))
+        }
+    });
+    let decide = |id: &Value, step: &str| {
+        approver(&format!("requests/{}/{step}", text(id)), json!({})).expect(200)
+    };
+    service.patch("/v1/clusters/prod", json!({ "require_approval": true })).expect(200);
+    let ask = |reason: &str| {
+        asker("requests", json!({ "cluster": "prod", "account": user(), "reason": reason }))
+            .expect(201)["id"]
+            .take()
+    };
+    let id = ask("denied once it is in use");
+    decide(&id, "approve");
+    asker(
+        "short-grants",
+        json!({ "nodes": ["witness"], "account": user(), "fresh_key": fresh(&Key::ed25519()) }),
+    );
+    decide(&id, "deny");
+    decide(&ask("cancelled"), "cancel");
+    let grant = || asker("clusters/prod/grants", json!({ "person": names[0], "account": "app" }));
+    decide(&grant().expect(403)["request"], "approve");
+    grant().expect(201);
+    ask("ends with the rule");
+    service.patch("/v1/clusters/prod", json!({ "require_approval": false })).expect(200);
 }

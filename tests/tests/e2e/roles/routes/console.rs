@@ -71,6 +71,7 @@ fn each_route_of_the_console_admits_exactly_those_who_hold_what_it_needs() {
                     && answer.header("set-cookie").is_empty();
                 let is_gone = route.path.ends_with("/remove") && route.method == "POST" && turn > 0;
                 let is_right = match answer.status {
+                    404 if !is_allowed => route.path.starts_with("/console/requests/"),
                     _ if !is_allowed => answer.status == 403 || is_sent_away,
                     // These lack a provider, a visit or a code.
                     401 | 403 | 429 | 503 => {
