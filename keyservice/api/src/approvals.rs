@@ -145,17 +145,35 @@ impl AccessRequest {
         self.decisions.iter().filter(|made| made.approves).map(|made| &made.person)
     }
 
+    /// Says who denied it and why, if somebody did.
+    pub fn denial(&self) -> Option<String> {
+        let denial = self.decisions.iter().find(|made| !made.approves)?;
+        let reason = denial.reason.as_ref().map(|reason| format!(": {reason}"));
+        Some(format!(
+            "{} denied the request {}{}",
+            denial.person,
+            self.id,
+            reason.unwrap_or_default()
+        ))
+    }
+
     pub fn needs(&self) -> String {
         describe_approvers(&self.approvers, self.approvals)
     }
 }
 
 pub fn describe_step(step: &ChangeStep) -> String {
-    let fields = step.iter().filter(|(name, _)| *name != "action");
-    let fields = Vec::from_iter(
-        fields.filter_map(|(name, value)| Some(format!("{name} {}", one_line(value)?))),
-    );
-    format!("{}: {}", step.get("action").and_then(one_line).unwrap_or_default(), fields.join("; "))
+    let fields = step.iter().filter(|(name, _)| !["action", "before"].contains(&name.as_str()));
+    let fields = Vec::from_iter(fields.filter_map(|(name, value)| {
+        Some(format!("{} {}", name.replace('_', " "), one_line(value)?))
+    }));
+    let before = step.get("before").and_then(one_line).map(|before| format!(" (before: {before})"));
+    format!(
+        "{}: {}{}",
+        step.get("action").and_then(one_line).unwrap_or_default(),
+        fields.join("; "),
+        before.unwrap_or_default()
+    )
 }
 
 /// Says who must approve, such as `2 of group sre`.

@@ -147,6 +147,8 @@ pub const APPROVALS: u32 = 10;
 pub const PENDING_LOGIN: Duration = Duration::from_secs(3600);
 /// How long a request for a change waits for a decision, and then for the change.
 pub const PENDING_CHANGE: Duration = Duration::from_secs(86_400);
+/// How long a change that was denied is refused without a new request.
+pub const AFTER_DENIAL: Duration = Duration::from_secs(600);
 /// One requester's open requests in a cluster.
 pub const OPEN_REQUESTS: usize = 20;
 /// The grants and other steps in a change that needs approval. An approver must be able to read them all.

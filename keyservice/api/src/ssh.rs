@@ -167,6 +167,9 @@ replies! {
         pub account: Account,
         pub grant: Name,
         pub expires_at: Time,
+        /// The approved request that allows it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub request: Option<Name>,
         /// Whether the node has reported a list with the grant. If not, it syncs at the login.
         pub confirmed: bool,
     }

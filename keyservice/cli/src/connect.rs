@@ -83,9 +83,10 @@ pub fn client(global: &GlobalArgs) -> Result<ApiClient> {
         _ => {
             let in_job = [
                 ("GITHUB_ACTIONS", "`permissions: id-token: write`"),
+                ("KEYVOUCH_ID_TOKEN", "a KEYVOUCH_ID_TOKEN that is not empty"),
                 ("GITLAB_CI", "KEYVOUCH_ID_TOKEN in `id_tokens`"),
             ];
-            let endpoint = match in_job.iter().find(|(name, _)| is_named(&[name])) {
+            let endpoint = match in_job.iter().find(|(name, _)| std::env::var_os(name).is_some()) {
                 Some((_, fix)) => endpoint(global)
                     .with_context(|| format!("this job has no token; give it {fix}")),
                 None => endpoint(global),

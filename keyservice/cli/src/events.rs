@@ -8,7 +8,7 @@ use keylist::Time;
 use keyvouch_api::events::{EventFilter, EventPage};
 use keyvouch_data_dir::write_file;
 
-use crate::client::is_outage;
+use crate::client::{is_outage, status_of};
 use crate::key_file::read_trimmed;
 use crate::output;
 use crate::session::Session;
@@ -61,6 +61,11 @@ impl EventsCommand {
                     }
                     std::thread::sleep(POLL_EVERY);
                     continue;
+                }
+                Err(error)
+                    if let (Some(410), Some(file)) = (status_of(&error), &self.cursor_file) =>
+                {
+                    return Err(error.context(format!("delete {}", file.display())));
                 }
                 page => page?,
             };

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use keylist::{Name, Note};
 use keyvouch_api::workloads::{AddIssuer, Claims, Issuer, SetIssuerKeys, unique_claims};
 
@@ -86,6 +86,10 @@ impl ClaimsArgs {
 
 fn claim(text: &str) -> Result<(Note, Note)> {
     let (name, value) = text.split_once('=').context("write NAME=VALUE")?;
+    let is_another = |rest: &str| {
+        rest.split_once('=').is_some_and(|(name, _)| name.len() > 2 && !name.contains(':'))
+    };
+    ensure!(!value.split(',').skip(1).any(is_another), "give each claim a --claim of its own");
     Ok((name.parse()?, value.parse()?))
 }
 

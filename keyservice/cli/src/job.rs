@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use keylist::{Digest, Name, Span, Time};
 use keyvouch_api::roles::NewToken;
 use keyvouch_api::sign_ins::SignIn;
@@ -28,16 +29,23 @@ pub enum Platform {
     File(String),
 }
 
-#[derive(Clone, Serialize, Deserialize)]
 struct BotToken {
     token: String,
     /// By this machine's clock.
     expires_at: Time,
 }
 
+/// Encrypted with the platform's token, since a runner's next job may share the home directory.
+#[derive(Clone, Serialize, Deserialize)]
+struct SealedToken {
+    nonce: [u8; NONCE_LEN],
+    text: Vec<u8>,
+    expires_at: Time,
+}
+
 /// A platform's token works once, so a job's later commands use the bot's token that it was exchanged for.
 #[derive(Default, Serialize, Deserialize)]
-struct JobTokens(BTreeMap<Digest, BotToken>);
+struct JobTokens(BTreeMap<Digest, SealedToken>);
 
 impl ConfigFile for JobTokens {
     const NAME: &str = "job-tokens.toml";
@@ -49,7 +57,7 @@ impl Platform {
         let current = Mutex::new(None::<BotToken>);
         client.clone().with_token_from(move || {
             let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);
-            let token = match current.take().filter(BotToken::is_fresh) {
+            let token = match current.take().filter(|token| is_fresh(token.expires_at)) {
                 Some(token) => token,
                 None => {
                     self.sign_in(&client, &bot).context("cannot sign in with this job's token")?
@@ -68,23 +76,26 @@ impl Platform {
             Self::Variable(jwt) => jwt.clone(),
             Self::File(path) => read_trimmed(path)?,
         };
-        let key = Digest::of(format!("{audience} {bot:?} {jwt}"));
+        let [name, key] = ["name", "key"]
+            .map(|purpose| Digest::of(format!("{purpose} {audience} {bot:?} {jwt}")));
+        let cipher = RandomizedNonceKey::new(&AES_256_GCM_SIV, &key.0)?;
         JobTokens::update(|JobTokens(saved)| {
-            saved.retain(|_, token| token.is_fresh());
-            if let Some(token) = saved.get(&key) {
-                return Ok(token.clone());
+            saved.retain(|_, sealed| is_fresh(sealed.expires_at));
+            if let Some(SealedToken { nonce, mut text, expires_at }) = saved.get(&name).cloned() {
+                let token = cipher.open_in_place(Nonce::from(&nonce), Aad::empty(), &mut text)?;
+                return Ok(BotToken { token: str::from_utf8(token)?.into(), expires_at });
             }
             let token = exchange(client, jwt, bot, Some(Span::from_secs(3600)))?;
-            saved.insert(key, token.clone());
+            let mut text = token.token.clone().into_bytes();
+            let nonce = *cipher.seal_in_place_append_tag(Aad::empty(), &mut text)?.as_ref();
+            saved.insert(name, SealedToken { nonce, text, expires_at: token.expires_at });
             Ok(token)
         })
     }
 }
 
-impl BotToken {
-    fn is_fresh(&self) -> bool {
-        now() + MARGIN < self.expires_at
-    }
+fn is_fresh(expires_at: Time) -> bool {
+    now() + MARGIN < expires_at
 }
 
 fn exchange(

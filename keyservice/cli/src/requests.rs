@@ -164,15 +164,8 @@ pub fn wait_for_approval(client: &ApiClient, id: &str) -> Result<AccessRequest> 
             reply => request = reply?,
         }
     }
-    match (request.state, request.decisions.last()) {
-        (RequestState::Approved | RequestState::Used, _) => {}
-        (RequestState::Denied, Some(denial)) => {
-            let reason =
-                denial.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-            bail!("{} denied the request {id}{reason}", denial.person)
-        }
-        (RequestState::Expired, _) => bail!("nobody decided the request {id} in time; ask again"),
-        (state, _) => bail!("the request {id} was {state}"),
+    if let Some(why) = why_over(&request) {
+        bail!(why);
     }
     note(format!(
         "Approved by {}, until {}.",
@@ -180,6 +173,32 @@ pub fn wait_for_approval(client: &ApiClient, id: &str) -> Result<AccessRequest> 
         timestamp(request.expires_at)
     ));
     Ok(request)
+}
+
+fn why_over(request: &AccessRequest) -> Option<String> {
+    let id = &request.id;
+    match request.state {
+        RequestState::Pending | RequestState::Approved | RequestState::Used => None,
+        RequestState::Denied => request.denial(),
+        RequestState::Cancelled => Some(format!("the request {id} was cancelled")),
+        RequestState::Expired => {
+            Some(format!("nobody decided the request {id} in time; ask again"))
+        }
+        RequestState::Ended => {
+            Some(format!("the request {id} ended at {}", timestamp(request.expires_at)))
+        }
+    }
+}
+
+/// Says why a connection was cut, if that is because its request is over.
+pub fn note_if_over(client: &ApiClient, id: &Name) {
+    let request = client.within(Duration::from_secs(2)).get(&["requests", id.as_str()]);
+    request
+        .ok()
+        .as_ref()
+        .and_then(why_over)
+        .into_iter()
+        .for_each(|why| note(format!("The approval is over: {why}.")));
 }
 
 impl Tabular for AccessRequest {

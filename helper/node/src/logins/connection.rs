@@ -22,6 +22,9 @@ pub struct Connection {
     pub opened: ClockReading,
     /// One event for each key that authenticated the connection.
     pub logins: Vec<LoginEvent>,
+    /// Whether the enforcer has seen that it rests on an approval.
+    #[serde(default)]
+    pub is_approved: bool,
 }
 
 pub struct ConnectionRecords(PathBuf);

@@ -50,7 +50,7 @@ pub fn run(path: &Path) -> Result<Infallible> {
 
 /// Closes the records of ended connections, and ends those that must go. Fails if it cannot end one.
 fn review(config: &Config, records: &ConnectionRecords) -> Result<()> {
-    let (gone, open): (Vec<_>, Vec<_>) =
+    let (gone, mut open): (Vec<_>, Vec<_>) =
         records.all().into_iter().partition(|c| c.monitor.has_exited());
     gone.into_iter().for_each(|connection| _ = records.close(config, connection));
     if open.is_empty() {
@@ -59,14 +59,23 @@ fn review(config: &Config, records: &ConnectionRecords) -> Result<()> {
     // If the list cannot be read, no connection is ended.
     let verdicts = StateDir::as_owner(config.state_dir(), |state| {
         let mut cache = Cache::open(&Node::from_state(config.clone(), state)?)?;
-        let of = |connection: &Connection| {
-            connection.logins.iter().find_map(|login| verdict(&mut cache, login))
+        let mut judge = |connection: &mut Connection| {
+            let was_approved = connection.is_approved;
+            let mut logins = connection.logins.iter();
+            (
+                logins.find_map(|login| verdict(&mut cache, login, &mut connection.is_approved)),
+                was_approved,
+            )
         };
-        Ok(Vec::from_iter(open.iter().map(of)))
+        Ok(Vec::from_iter(open.iter_mut().map(&mut judge)))
     });
     let mut result = Ok(());
-    for (mut connection, cut) in open.into_iter().zip(verdicts.context("it cannot read the list")?)
+    for (mut connection, (cut, was_approved)) in
+        open.into_iter().zip(verdicts.context("it cannot read the list")?)
     {
+        if connection.is_approved && !was_approved {
+            let _ = records.put(&connection);
+        }
         let Some(cut) = cut else { continue };
         if let [login @ LoginEvent { cut: None, .. }, ..] = &connection.logins[..] {
             let why = match cut {
@@ -89,7 +98,8 @@ fn review(config: &Config, records: &ConnectionRecords) -> Result<()> {
     result
 }
 
-fn verdict(cache: &mut Cache, login: &LoginEvent) -> Option<Cut> {
+/// Why the login's connection must end, if it must. It sets `is_approved` if the list says so.
+fn verdict(cache: &mut Cache, login: &LoginEvent, is_approved: &mut bool) -> Option<Cut> {
     let which = cache.head.settings.end_connections;
     let certificate = |authority| Form::Certificate { authority, rsa_bits: None };
     let subject =
@@ -105,11 +115,14 @@ fn verdict(cache: &mut Cache, login: &LoginEvent) -> Option<Cut> {
     let mut listed = record.iter().flat_map(|record| &record.grants).filter_map(|g| g.parse());
     let listed = listed.find(|listed| listed.id == *grant);
     // An approval is for a time, so it ends its connections whatever the cluster's setting.
-    let is_over = |listed: &Grant| {
-        listed.approved_until().is_some_and(|end| end <= now || listed.is_marked("revoked"))
-    };
+    // A restore can drop its grant from the list, so the connection's record remembers it.
+    let until = listed.as_ref().and_then(Grant::approved_until);
+    *is_approved |= until.is_some();
     match listed {
-        Some(listed) if is_over(&listed) => return Some(Cut::ApprovalEnded),
+        None if *is_approved => return Some(Cut::ApprovalEnded),
+        Some(listed) if until.is_some_and(|end| end <= now || listed.is_marked("revoked")) => {
+            return Some(Cut::ApprovalEnded);
+        }
         _ if which == EndConnections::Never => return None,
         Some(listed) if listed.is_marked("revoked") => return Some(Cut::Revoked),
         _ if which != EndConnections::Ungranted => return None,

@@ -74,7 +74,8 @@ fn open(config: &Config, records: &ConnectionRecords, monitor: ProcessIdentity) 
         return Ok(());
     }
     // Save the record first, so that a revocation ends the connection even if the disk hangs below.
-    let mut connection = Connection { monitor, opened: ClockReading::now(), logins };
+    let mut connection =
+        Connection { monitor, opened: ClockReading::now(), logins, is_approved: false };
     let _ = records.put(&connection);
     // If the cache cannot be read, the login is still recorded, without a grant.
     let _ = StateDir::as_owner(config.state_dir(), |state| {

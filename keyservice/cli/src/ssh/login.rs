@@ -18,6 +18,7 @@ use super::fresh_keys::{FreshKeys, REQUEST_TIMEOUT, ShortGrantArgs};
 use super::signals::Signals;
 use super::tasks;
 use crate::client::ApiClient;
+use crate::requests::note_if_over;
 use crate::session::Session;
 use crate::{key_file, output};
 
@@ -83,6 +84,12 @@ impl SshCommand {
             let mut ssh = connection.to_target(&key, &keys.jump.file, &[])?;
             let status = run_in_foreground(ssh.args(&self.rest), &connection, &signals)?;
             let Some(refusal) = connection.refusal().filter(|_| status == SSH_ERROR) else {
+                route
+                    .target
+                    .request
+                    .iter()
+                    .filter(|_| status == SSH_ERROR)
+                    .for_each(|id| note_if_over(client, id));
                 return Ok(status);
             };
             let delay =

@@ -14,7 +14,7 @@ use super::connection::{
 };
 use super::fresh_keys::{FreshKeys, REQUEST_TIMEOUT, ShortGrantArgs};
 use super::hosts;
-use crate::client::ApiClient;
+use crate::client::{ApiClient, ServiceError};
 use crate::output::{Tabular, count, enum_name, or_dash, say};
 use crate::session::Session;
 
@@ -81,8 +81,15 @@ impl ProbeCommand {
         // Limit a batch to four logins per thread, so that all finish before their grants expire.
         for batch in hosts.chunks(NODES_PER_ASK.min(4 * usize::from(self.parallel))) {
             results.extend(self.probe_all(client, batch).unwrap_or_else(|error| {
-                let failed = |host: &Host| ProbeResult::ungranted(&host.name, format!("{error:#}"));
-                batch.iter().map(failed).collect()
+                let each =
+                    error.downcast_ref().map_or(&[][..], |ServiceError(problem)| &problem.errors);
+                let failed = |(index, host): (usize, &Host)| {
+                    ProbeResult::ungranted(
+                        &host.name,
+                        each.get(index).map_or(format!("{error:#}"), |own| own.detail.clone()),
+                    )
+                };
+                batch.iter().enumerate().map(failed).collect()
             }));
         }
         results.sort_by(|a, b| a.node.cmp(&b.node));

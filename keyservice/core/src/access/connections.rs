@@ -1,7 +1,7 @@
 //! Logins that are still open. A place is `[0, the login's seq, 0]`.
 
 use keylist::head::EndConnections;
-use keylist::{Fingerprint, PersonName};
+use keylist::{Fingerprint, PersonName, Time};
 use keyvouch_api::access::{Access, Via};
 
 use super::model::{Batch, Place, Search, Way};
@@ -31,6 +31,7 @@ row! {
         person: Option<PersonName>,
         bot: Option<Name>,
         source: Option<String>,
+        approved_until: Option<Time>,
     }
 }
 
@@ -46,6 +47,7 @@ impl OpenLogin {
             person,
             bot,
             source,
+            approved_until,
             ..
         } = self;
         Access {
@@ -58,6 +60,7 @@ impl OpenLogin {
             person,
             bot,
             source,
+            expires_at: approved_until,
             ..Access::new(cluster, Via::Connection)
         }
     }
@@ -67,7 +70,8 @@ impl Search<'_> {
     pub(super) async fn connections(&mut self, [_, seq, _]: Place, most: usize) -> Result<Batch> {
         let (cluster, filter) = (self.cluster, self.filter);
         let mut sql = sql!(
-            "SELECT l.*, n.name AS node_name FROM logins l JOIN nodes n ON n.id = l.node WHERE"
+            "SELECT l.*, n.name AS node_name, (SELECT approved_until FROM short_grants s WHERE s.id = l.grant_id) AS approved_until
+             FROM logins l JOIN nodes n ON n.id = l.node WHERE"
         )
         .then(is_open(&cluster.name, self.db.now))
         .then(self.of_account(sql!("")))

@@ -55,7 +55,7 @@ impl Service {
                             match approvers.entry((way.cluster.clone(), rule.approvers.clone())) {
                                 Entry::Occupied(known) => known.into_mut(),
                                 Entry::Vacant(unknown) => {
-                                    unknown.insert(rule.people(&mut db, &way.cluster).await?)
+                                    unknown.insert(rule.people(&mut db, &way.cluster, None).await?)
                                 }
                             };
                         people

@@ -2,12 +2,11 @@
 
 use keylist::{Fingerprint, PersonName};
 use keyvouch_api::approvals::{AccessRequest, Decide, Decision, RequestState};
-use keyvouch_api::roles::Role;
 
 use super::filing::is_requester;
 use super::lookup::find;
+use super::rule::ApprovalRule;
 use super::sql::StoredRequest;
-use crate::auth::permissions::Permissions;
 use crate::prelude::*;
 
 /// Whether the person, signed in with this key, is one of the request's approvers now.
@@ -17,15 +16,9 @@ async fn is_approver(
     person: &PersonName,
     key: Option<Fingerprint>,
 ) -> Result<bool> {
-    let Ok(permissions) = Permissions::of_person(db, person, key, i64::MAX).await? else {
-        return Ok(false);
-    };
-    let Some(group) = &request.approvers else {
-        return Ok(permissions.has(Role::Operator, Some(request.cluster.as_str())));
-    };
-    let membership = db.members_among(group, std::slice::from_ref(person)).await?.pop();
-    Ok(!permissions.banned_in.contains(&request.cluster)
-        && membership.is_some_and(|(_, end)| end.is_none_or(|at| at > db.now)))
+    let rule = ApprovalRule { approvers: request.approvers.clone(), approvals: request.approvals };
+    Ok(!rule.people(db, &request.cluster, Some(person)).await?.is_empty()
+        && db.banned_keys(&request.cluster, key.as_slice()).await?.is_empty())
 }
 
 /// Why the actor may not approve the request now, or else deny it.
@@ -134,7 +127,14 @@ impl Change for Approve<'_> {
         }
         if request.decisions.len() >= request.approvals as usize {
             request.state = RequestState::Approved;
-            request.expires_at = write.origin.at + request.ttl;
+            let grant = write
+                .db
+                .team_grant(&request.cluster, request.grant.as_ref().map_or("", Name::as_str))
+                .await?;
+            request.expires_at = grant
+                .and_then(|grant| grant.expires_at)
+                .into_iter()
+                .fold(write.origin.at + request.ttl, Ord::min);
         }
         write.store_request(request, Event::RequestApproved).await
     }
@@ -151,7 +151,9 @@ impl Change for Deny<'_> {
     }
 
     async fn prepare(&self, service: &Service, actor: &Actor) -> Result<Urgency> {
-        service.request(actor, self.0).await.map(|_| Urgency::Urgent)
+        let mut db = service.store.read_credentials().await?;
+        let stored = find(&mut db, actor, self.0).await?;
+        refusal(&mut db, actor, &stored, false).await?.map_or(Ok(Urgency::Urgent), Err)
     }
 
     async fn apply(self, write: &mut Write<'_>) -> Result<AccessRequest> {
@@ -174,8 +176,10 @@ impl Change for Cancel<'_> {
     }
 
     async fn prepare(&self, service: &Service, actor: &Actor) -> Result<Urgency> {
-        let is_approved = service.request(actor, self.0).await?.state == RequestState::Approved;
-        Ok(if is_approved { Urgency::Urgent } else { Urgency::Ordinary })
+        let stored = find(&mut service.store.read_credentials().await?, actor, self.0).await?;
+        let ends_access =
+            stored.request.state == RequestState::Approved && may_cancel(actor, &stored);
+        Ok(if ends_access { Urgency::Urgent } else { Urgency::Ordinary })
     }
 
     async fn apply(self, write: &mut Write<'_>) -> Result<AccessRequest> {

@@ -131,7 +131,7 @@ impl Write<'_> {
             person: person_behind(&mut self.db, &self.actor).await?,
             ..self.origin.clone()
         };
-        let mut others = rule.people(&mut self.db, &cluster).await?;
+        let mut others = rule.people(&mut self.db, &cluster, None).await?;
         others.retain(|person| Some(person) != origin.person.as_ref());
         let waits = if account.is_some() { limits::PENDING_LOGIN } else { limits::PENDING_CHANGE };
         let permissions = &self.actor.permissions;
@@ -172,13 +172,13 @@ impl Write<'_> {
 }
 
 /// The refusal of something whose approval has been requested.
-pub(crate) fn waiting(request: &AccessRequest) -> Error {
+pub(crate) fn waiting(service: &Service, request: &AccessRequest) -> Error {
+    let page = format!("{}/console/requests/{}", service.audience(""), request.id);
     let cause = format!(
-        "this needs approval by {}, and the request {} is waiting for that",
-        request.needs(),
-        request.id
+        "this needs approval by {}, and the request is waiting for that at {page}",
+        request.needs()
     );
     let error = Error::new(Code::NeedsApproval, cause)
-        .hint("nothing else is stored; repeat this once it is approved");
+        .hint("nothing else is stored, so repeat this once it is approved");
     Error { request: Some(request.id.as_str().into()), ..error }
 }

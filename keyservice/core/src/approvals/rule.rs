@@ -48,12 +48,26 @@ impl ApprovalRule {
         }
     }
 
-    /// The people who may approve in the cluster now, in order.
-    pub async fn people(&self, db: &mut Db, cluster: &Name) -> Result<Vec<PersonName>> {
-        let mut people = match &self.approvers {
-            Some(group) => db.approving_members(group).await?,
-            None => db.approving_operators(cluster).await?,
+    /// The people who may approve in the cluster now, in order: among all, or among `only` this one.
+    pub async fn people(
+        &self,
+        db: &mut Db,
+        cluster: &Name,
+        only: Option<&PersonName>,
+    ) -> Result<Vec<PersonName>> {
+        let (holders, condition) = match &self.approvers {
+            Some(group) => ("members", sql!("AND h.group_name = $group")),
+            None => (
+                "held_roles",
+                sql!("AND h.role <> 'viewer' AND COALESCE(h.cluster, $cluster) = $cluster"),
+            ),
         };
+        let active = sql!(
+            "SELECT DISTINCT p.name FROM {holders} h JOIN people p ON p.name = h.person WHERE p.suspended_at IS NULL
+             AND p.held_back IS NULL AND COALESCE(h.expires_at > $db.now, TRUE) AND COALESCE(p.expires_at > $db.now, TRUE)"
+        );
+        let mut people: Vec<PersonName> =
+            db.all(active.then(condition).and("h.person = ?", &only)).await?;
         let names = Names::load(db, &people).await?;
         people.retain(|person| !names.revocations(person).any(|ban| ban.holds_in(cluster)));
         people.sort();
@@ -61,13 +75,16 @@ impl ApprovalRule {
     }
 
     /// Fails if the group does not exist. Returns a warning if it is too small.
-    pub async fn check(&self, db: &mut Db) -> Result<Option<String>> {
+    pub async fn check(&self, db: &mut Db, cluster: &Name) -> Result<Option<String>> {
         let Some(group) = &self.approvers else { return Ok(None) };
         let missing = || Error::not_found("group", group.as_str(), "group list").field("approvers");
         db.group(group.as_str()).await?.ok_or_else(missing)?;
-        let is_too_small = db.approving_members(group).await?.len() < self.approvals as usize;
-        Ok(is_too_small.then(|| {
-            format!("{group} has too few active members to give {} approvals", self.approvals)
+        let count = self.people(db, cluster, None).await?.len();
+        Ok((count < self.approvals as usize).then(|| {
+            format!(
+                "each request needs {} of {group}, and only {count} can approve now",
+                self.approvals
+            )
         }))
     }
 }

@@ -1,9 +1,12 @@
 //! Requests, and the rules about who approves them.
 
-use keylist::{Fingerprint, PersonName};
+use keylist::accounts::Privileges;
+use keylist::{Fingerprint, PersonName, Selector, Time};
 use keyvouch_api::approvals::{AccessRequest, RequestFilter, RequestState};
 use keyvouch_api::workloads::Workload;
 
+use super::rule::ApprovalRule;
+use crate::clusters::sql::ClusterRow;
 use crate::db::prelude::*;
 
 row! { AccessRequest {
@@ -28,10 +31,26 @@ pub(super) struct Viewer<'a> {
     pub workload: Option<&'a Workload>,
 }
 
+row! {
+    /// A grant of either kind, as an approver needs to know it.
+    #[derive(serde::Serialize)]
+    pub(super) struct GrantOutline {
+        fingerprint: Option<Fingerprint>,
+        person: Option<PersonName>,
+        group as "group_name": Option<Name>,
+        bot: Option<Name>,
+        account: String,
+        nodes: Selector,
+        options: Option<String>,
+        privileges: Privileges,
+        max_ttl: Option<String>,
+    }
+}
+
 const IS_OPEN: &str = "state IN ('pending', 'approved')";
 
 /// An SQL condition: everything that allowed the request `r` still exists. A token's role is checked apart.
-const STILL_HAS_ITS_BASIS: &str = "
+const MAY_STAY_OPEN: &str = "
     (EXISTS (SELECT 1 FROM team_grants g WHERE g.id = r.basis)
         OR r.basis IS NULL AND (r.state = 'approved' OR EXISTS (SELECT 1 FROM clusters c WHERE c.name = r.cluster
             AND c.approvals = r.approvals AND COALESCE(c.approvers, '') = COALESCE(r.approvers, ''))))
@@ -80,6 +99,37 @@ impl Db {
         .await
     }
 
+    pub(super) async fn requests_denied_since(
+        &mut self,
+        cluster: &Name,
+        since: Time,
+    ) -> Result<Vec<AccessRequest>> {
+        self.all(sql!("SELECT * FROM requests WHERE state = 'denied' AND expires_at > $since AND cluster = $cluster")).await
+    }
+
+    pub(super) async fn selectors_in_force(&mut self, cluster: &Name) -> Result<Vec<Selector>> {
+        let [keys, teams] = ["key_grants", "team_grants"].map(|table| {
+            sql!("SELECT nodes FROM {table} WHERE cluster = $cluster AND nodes IS NOT NULL AND COALESCE(expires_at > $self.now, TRUE)")
+        });
+        self.all(keys.then(sql!("UNION")).then(teams).then(sql!("ORDER BY 1"))).await
+    }
+
+    pub(super) async fn grants_selecting(
+        &mut self,
+        cluster: &Name,
+        selectors: &[Selector],
+    ) -> Result<Vec<GrantOutline>> {
+        let none = "CAST(NULL AS TEXT)";
+        let [keys, teams] = [
+            format!("seq, fingerprint, person, {none} AS group_name, {none} AS bot, account, nodes, options, {none} AS privileges, {none} AS max_ttl FROM key_grants"),
+            format!("seq, {none}, person, group_name, bot, COALESCE(account, '(their own)'), nodes, options, privileges, max_ttl FROM team_grants"),
+        ]
+        .map(|columns| sql!("SELECT {columns} WHERE cluster = $cluster AND COALESCE(expires_at > $self.now, TRUE)").and_in("nodes", selectors));
+        let most = keyvouch_api::limits::CHANGE_STEPS + 1;
+        self.all(keys.then(sql!("UNION ALL")).then(teams).then(sql!("ORDER BY seq LIMIT {most}")))
+            .await
+    }
+
     pub(super) async fn overdue_requests(&mut self) -> Result<Vec<AccessRequest>> {
         self.all(sql!(
             "SELECT * FROM requests WHERE {IS_OPEN} AND expires_at <= $self.now ORDER BY seq"
@@ -96,7 +146,7 @@ impl Db {
             }
         }
         let found: Vec<Judged> = self.all(sql!(
-            "SELECT * FROM (SELECT r.*, CAST(CASE WHEN {STILL_HAS_ITS_BASIS} THEN 0 ELSE 1 END AS BIGINT) AS is_orphan
+            "SELECT * FROM (SELECT r.*, CAST(CASE WHEN {MAY_STAY_OPEN} THEN 0 ELSE 1 END AS BIGINT) AS is_orphan
                 FROM requests r WHERE {IS_OPEN}) AS judged WHERE is_orphan = 1 OR token IS NOT NULL ORDER BY seq"
         )).await?;
         Ok(found.into_iter().map(|found| (found.request, found.is_orphan)).collect())
@@ -122,7 +172,7 @@ impl Db {
     }
 
     /// Deletes the requests that were over before then. The audit trail keeps them.
-    pub(crate) async fn prune_requests(&mut self, before: keylist::Time) -> Result<()> {
+    pub(crate) async fn prune_requests(&mut self, before: Time) -> Result<()> {
         let closed = [
             RequestState::Denied,
             RequestState::Cancelled,
@@ -160,7 +210,7 @@ impl Db {
     pub(crate) async fn set_approval_rule(
         &mut self,
         cluster: &Name,
-        rule: &Option<super::rule::ApprovalRule>,
+        rule: &Option<ApprovalRule>,
     ) -> Result<()> {
         let set = columns! {
             approvers: rule.as_ref().and_then(|rule| rule.approvers.as_ref()),
@@ -173,38 +223,14 @@ impl Db {
     pub(super) async fn clusters_requiring_approval(
         &mut self,
         only: Option<&Name>,
-    ) -> Result<Vec<Name>> {
-        self.all(
-            sql!("SELECT name FROM clusters WHERE approvals IS NOT NULL").and("name = ?", &only),
-        )
-        .await
+    ) -> Result<Vec<ClusterRow>> {
+        self.all(sql!("SELECT * FROM clusters WHERE approvals IS NOT NULL").and("name = ?", &only))
+            .await
     }
 
     pub(crate) async fn clusters_approved_by(&mut self, group: &Name) -> Result<Vec<Name>> {
         self.all(sql!(
             "SELECT cluster FROM team_grants WHERE approvers = $group UNION SELECT name FROM clusters WHERE approvers = $group"
         )).await
-    }
-
-    /// The group's members who are neither suspended, held back nor expired.
-    pub(crate) async fn approving_members(&mut self, group: &Name) -> Result<Vec<PersonName>> {
-        self.active_among("members", sql!("h.group_name = $group")).await
-    }
-
-    /// The same of the people who are operators of the cluster.
-    pub(crate) async fn approving_operators(&mut self, cluster: &Name) -> Result<Vec<PersonName>> {
-        self.active_among(
-            "held_roles",
-            sql!("h.role <> 'viewer' AND COALESCE(h.cluster, $cluster) = $cluster"),
-        )
-        .await
-    }
-
-    async fn active_among(&mut self, table: &str, condition: Sql) -> Result<Vec<PersonName>> {
-        let active = sql!(
-            "SELECT DISTINCT p.name FROM {table} h JOIN people p ON p.name = h.person WHERE p.suspended_at IS NULL AND p.held_back IS NULL
-             AND COALESCE(h.expires_at > $self.now, TRUE) AND COALESCE(p.expires_at > $self.now, TRUE) AND"
-        );
-        self.all(active.then(condition)).await
     }
 }

@@ -5,14 +5,17 @@
 //! command, form or file has it.
 
 use keylist::Time;
+use keylist::head::{EndConnections, Settings};
 use keyvouch_api::approvals::{AccessRequest, ChangeStep, RequestState};
 use keyvouch_api::roles::Role;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::filing::{Draft, open_requests_of, waiting};
+use super::filing::{Draft, is_requester, open_requests_of, waiting};
 use super::rule::ApprovalRule;
 use crate::audit::effect::Reach;
+use crate::grants::rules::outlasts;
+use crate::grants::terms::GrantTerms;
 use crate::prelude::*;
 
 /// The fields of a record that differ when the same change is made again, or that only repeat others.
@@ -28,13 +31,29 @@ const LEFT_OUT: [&str; 9] = [
     "seq",
 ];
 
-fn gives_standing_access(event: &Event) -> bool {
+/// Whether a grant that was for all nodes is now for some, and otherwise allows no more.
+fn is_narrowed(old: &GrantTerms, new: &GrantTerms) -> bool {
+    old.nodes.is_none() && old.options == new.options && !outlasts(new.expires_at, old.expires_at)
+}
+
+/// `cluster` is as it was before the write.
+fn gives_standing_access(event: &Event, cluster: &ClusterRow) -> bool {
     match event {
-        Event::ShortGrantsAdded { .. } => false,
-        // The attach template decides what a grant for tasks runs.
-        Event::SshSettingsChanged { .. } => true,
+        // These decide what a grant for tasks runs, and where a jump host forwards to.
+        Event::SshSettingsChanged { .. } | Event::RouteChanged { .. } => true,
+        Event::KeyChanged { before, grant } if is_narrowed(before, &grant.terms()) => false,
+        Event::GrantChanged { before, grant }
+            if is_narrowed(before, &GrantTerms::of_team(grant)) =>
+        {
+            false
+        }
+        Event::ClusterChanged { settings, login_retention } => {
+            let ending_more =
+                Settings { end_connections: EndConnections::Ungranted, ..cluster.settings };
+            (*settings, *login_retention) != (ending_more, cluster.login_retention)
+        }
         Event::RoleAdded { binding, .. } | Event::RoleExpiryChanged { binding, .. } => {
-            binding.role >= Role::Operator && event.effect().gives > Reach::Nothing
+            binding.role >= Role::Operator
         }
         _ => event.effect().gives == Reach::Access,
     }
@@ -50,6 +69,7 @@ fn step(action: &str, detail: &impl Serialize) -> ChangeStep {
             && !value.is_null()
             && *value != false
             && *value != json!([])
+            && *value != json!({})
     });
     step.insert("action".into(), action.into());
     step
@@ -66,6 +86,28 @@ fn steps(event: &Event) -> Vec<ChangeStep> {
         .collect()
 }
 
+/// The grants that a node's new labels or name bring onto it.
+async fn opened_grants(db: &mut Db, cluster: &Name, event: &Event) -> Result<Vec<ChangeStep>> {
+    let (old, new) = match event {
+        Event::NodeRelabelled { before, labels, name, .. } => {
+            ((name, before.clone()), (name, labels.clone()))
+        }
+        Event::NodeRenamed { before, id, name } => {
+            let labels =
+                db.node(cluster, id.as_str()).await?.map(|node| node.labels).unwrap_or_default();
+            ((before, labels.clone()), (name, labels))
+        }
+        _ => return Ok(Vec::new()),
+    };
+    let mut selectors = db.selectors_in_force(cluster).await?;
+    selectors.retain(|nodes| nodes.matches(new.0, &new.1) && !nodes.matches(old.0, &old.1));
+    let grants = db.grants_selecting(cluster, &selectors).await?;
+    Ok(grants
+        .iter()
+        .map(|grant| step(&format!("which brings onto {} the grant", new.0), grant))
+        .collect())
+}
+
 /// Whether the request names these steps. An expiry that was given as a duration has moved on since
 /// the request was filed, so it may be later by that much.
 fn is_for(request: &AccessRequest, steps: &[ChangeStep], now: Time) -> bool {
@@ -76,7 +118,10 @@ fn is_for(request: &AccessRequest, steps: &[ChangeStep], now: Time) -> bool {
         (rest.remove("expires_at").and_then(|at| at.as_str()?.parse::<Time>().ok()), rest)
     };
     let is_alike = |(new, named): (&ChangeStep, &ChangeStep)| match (split(new), split(named)) {
-        ((Some(end), new), (Some(named_end), named)) => {
+        // A role's record does not say how its expiry was given.
+        ((Some(end), new), (Some(named_end), named))
+            if named.contains_key("ttl") || named.contains_key("role") =>
+        {
             new == named && named_end <= end && end <= named_end + slack
         }
         (new, named) => new == named,
@@ -102,13 +147,17 @@ impl Write<'_> {
         if self.actor.credential.is_none()
             || self.actor.may(Action::OverrideApprovals)
             || !(cluster.is_some() || is_role)
-            || !gives_standing_access(event)
+            || matches!(event, Event::ShortGrantsAdded { .. })
+            || event.effect().gives == Reach::Nothing
         {
             return Ok(());
         }
-        for cluster in self.db.clusters_requiring_approval(cluster).await? {
+        let mut clusters = self.db.clusters_requiring_approval(cluster).await?;
+        clusters.retain(|cluster| gives_standing_access(event, cluster));
+        for ClusterRow { name: cluster, .. } in clusters {
+            let opened = opened_grants(&mut self.db, &cluster, event).await?;
             let noted = self.to_approve.entry(cluster.clone()).or_default();
-            noted.extend(steps(event));
+            noted.extend(steps(event).into_iter().chain(opened));
             if noted.len() > limits::CHANGE_STEPS {
                 let cause = format!(
                     "{cluster} requires approval, and this has over {} steps for an approver to read",
@@ -156,6 +205,11 @@ impl Service {
         let mut requests = Vec::new();
         for Unapproved { cluster, steps, pending } in missing {
             let ClusterRow { approvers, approvals, .. } = write.cluster(cluster.as_str()).await?;
+            if pending.is_none()
+                && let Some(denial) = recent_denial(&mut write, &cluster, &steps).await?
+            {
+                return Ok(denial);
+            }
             match (pending, ApprovalRule::stored(&approvers, approvals)) {
                 (Some(request), _) => requests.push(request),
                 (None, Some(rule)) => requests
@@ -178,6 +232,26 @@ impl Service {
                 })
                 .collect::<Vec<_>>(),
         );
-        Ok(waiting(first))
+        Ok(waiting(self, first))
     }
+}
+
+/// Repeating a command is how its maker learns of the decision, so for a while that does not ask again.
+async fn recent_denial(
+    write: &mut Write<'_>,
+    cluster: &Name,
+    steps: &[ChangeStep],
+) -> Result<Option<Error>> {
+    let now = write.origin.at;
+    let mut denied =
+        write.db.requests_denied_since(cluster, now - limits::AFTER_DENIAL).await?.into_iter();
+    let same =
+        denied.find(|request| is_requester(&write.actor, request) && is_for(request, steps, now));
+    Ok(same.and_then(|request| {
+        let again = request.expires_at + limits::AFTER_DENIAL;
+        Some(
+            Error::forbidden(request.denial()?)
+                .hint(format!("you can ask for the same again after {again}")),
+        )
+    }))
 }

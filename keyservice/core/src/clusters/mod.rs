@@ -187,7 +187,7 @@ async fn set_approval_rule(
     if rule != before {
         write.actor.authorize(Action::OverrideApprovals)?;
         if let Some(rule) = &rule {
-            let warning = rule.check(&mut write.db).await?;
+            let warning = rule.check(&mut write.db, &cluster.name).await?;
             write.warnings.extend(warning);
         }
         write.warn_if_owned(&cluster.owner, format_args!("the settings of {}", cluster.name));

@@ -28,9 +28,14 @@ use crate::prelude::*;
 use crate::secret;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
-/// No delivery begins later than this in a round. The claim also covers that last call, and a margin.
+/// No delivery begins later than this in a round, unless a slow database has allowed none so far.
 const ROUND: Duration = Duration::from_secs(2);
-const CLAIM: Duration = Duration::from_secs(ROUND.as_secs() + limits::CALL_TIME.as_secs() + 3);
+const LONGEST_ROUND: Duration = Duration::from_secs(8);
+/// It covers the round, its last call and a margin.
+const CLAIM: Duration =
+    Duration::from_secs(LONGEST_ROUND.as_secs() + limits::CALL_TIME.as_secs() + 2);
+/// How many events are read at a time.
+const PAGE: u32 = 20;
 const RETRIES: ExponentialBuilder =
     ExponentialBuilder::new().with_max_delay(Duration::from_secs(30)).without_max_times();
 
@@ -142,14 +147,17 @@ impl Service {
         start: Instant,
     ) -> Result<Result<bool, Failure>> {
         let types = Types(hook.events.clone());
+        let first = progress.position;
         loop {
-            let events =
-                self.read_events(&mut self.store.snapshot().await?, progress.position).await?;
+            let events = self
+                .read_events(&mut self.store.snapshot().await?, progress.position, PAGE)
+                .await?;
             if events.is_empty() {
                 return Ok(Ok(false));
             }
             for (position, event) in events {
-                if start.elapsed() > ROUND {
+                if start.elapsed() > if progress.position == first { LONGEST_ROUND } else { ROUND }
+                {
                     return Ok(Ok(true));
                 }
                 if types.include(&event.kind) {

@@ -80,7 +80,7 @@ impl Service {
             (None, Some(since)) => StreamPosition::after_record(db.last_audit_before(since).await?),
             (None, None) => StreamPosition::default(),
         };
-        let found = self.read_events(&mut db, start).await?;
+        let found = self.read_events(&mut db, start, PAGE).await?;
         let cursor = match found.last() {
             Some((_, last)) => last.cursor.clone(),
             None => start.cursor(&db.audit_hash(start.record).await?.unwrap_or_default()),
@@ -101,8 +101,9 @@ impl Service {
         &self,
         db: &mut Db,
         start: StreamPosition,
+        most: u32,
     ) -> Result<Vec<(StreamPosition, StreamedEvent)>> {
-        let records = db.audit_for_events(start.record, PAGE).await?;
+        let records = db.audit_for_events(start.record, most).await?;
         let mut events = Vec::new();
         if let Some(Entry { seq, at, hash, .. }) =
             records.first().filter(|first| first.seq > start.record + 1)
@@ -125,9 +126,14 @@ impl Service {
             events.push((StreamPosition::after_record(record.seq), Some(record.hash), told));
         }
         for Observation { seq, after_record, at, kind, data } in
-            db.observations_after(start.record, start.observation, PAGE).await?
+            db.observations_after(start.record, start.observation, most).await?
         {
-            let id = Digest::of(format!("{seq} {at} {data}"));
+            // A node reports a login again if a restore has lost it.
+            let id = Digest::of(if is_of(&kind, "login") {
+                format!("{kind} {data}")
+            } else {
+                format!("{seq} {at} {data}")
+            });
             let data = RawValue::from_string(data).map_err(anyhow::Error::from)?;
             events.push((
                 StreamPosition { record: after_record, observation: seq },
@@ -136,7 +142,7 @@ impl Service {
             ));
         }
         events.sort_by_key(|(position, ..)| *position);
-        events.truncate(PAGE as usize);
+        events.truncate(most as usize);
 
         let mut last_record =
             (start.record, db.audit_hash(start.record).await?.unwrap_or_default());

@@ -1,9 +1,10 @@
 //! Changing a grant's terms. It keeps its id, its place in the order and its history of use.
 
+use keyvouch_api::approvals::{AccessRequest, RequestState};
 use keyvouch_api::grants::{ChangeGrant, TeamGrant};
 use keyvouch_api::keys::KeyGrant;
 
-use super::rules::{Expiry, GrantLimits};
+use super::rules::{Expiry, GrantLimits, outlasts};
 use super::selection::Selection;
 use super::terms::GrantTerms;
 use crate::access::break_glass::BreakGlass;
@@ -89,11 +90,13 @@ impl Change for EditGrant<'_> {
             write.update_team_grant(&cluster, &grant).await?;
             super::check_size(write.db.team_grants_like(&cluster.name, &grant).await?.iter())?;
             write.check_break_glass(break_glass).await?;
-            if !terms.allow_the_same(&before) {
-                write
-                    .end_requests_if(|open| open.request.grant.as_ref() == Some(&grant.id))
-                    .await?;
-            }
+            let is_overtaken = |request: &AccessRequest| {
+                let outlasts_it = request.state == RequestState::Approved
+                    && outlasts(Some(request.expires_at), terms.expires_at);
+                request.grant.as_ref() == Some(&grant.id)
+                    && (outlasts_it || !terms.allow_the_same(&before))
+            };
+            write.end_requests_if(|open| is_overtaken(&open.request)).await?;
             if !terms.allow_the_same(&before) || terms.expires_at.is_some() {
                 let after = terms.expires_at.filter(|_| terms.allow_the_same(&before));
                 let ended = write.db.unlist_short_grants_under(&grant.id, after).await?;

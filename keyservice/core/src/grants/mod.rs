@@ -249,7 +249,7 @@ impl Write<'_> {
                 .await?;
         let (new, mut warnings) = propose(request, seq, &self.origin)?;
         if let Some(rule) = ApprovalRule::stored(&new.approvers, new.approvals) {
-            warnings.extend(rule.check(&mut self.db).await?);
+            warnings.extend(rule.check(&mut self.db, &cluster.name).await?);
         }
         let like = self.db.team_grants_like(&cluster.name, &new).await?;
         check_size(like.iter().chain([&new]))?;
@@ -257,12 +257,13 @@ impl Write<'_> {
             new.approvals.is_some()
                 && old.approvals.is_none()
                 && old.account == new.account
+                && old.nodes.iter().zip(&new.nodes).all(|(old, new)| old.may_overlap(new))
                 && old.privileges.include(&new.privileges)
         };
         warnings.extend(
             like.iter()
                 .find(is_unguarded)
-                .map(|old| format!("the grant {} opens the same account with no approval", old.id)),
+                .map(|old| format!("on any node that it selects too, the grant {} opens the same account with no approval", old.id)),
         );
         let mut stored = Stored {
             grant: new.clone(),

@@ -71,7 +71,7 @@ impl Db {
     }
 
     /// Those of `people` who are members, and until when.
-    pub(crate) async fn members_among(
+    pub(super) async fn members_among(
         &mut self,
         group: &Name,
         people: &[PersonName],

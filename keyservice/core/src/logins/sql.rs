@@ -14,6 +14,16 @@ row! { Login {
     workload, source, started_at, ended_at, cut
 } }
 
+/// A login as an event has it. `id` is unique on its node.
+#[derive(serde::Serialize)]
+struct ObservedLogin {
+    id: Name,
+    #[serde(flatten)]
+    login: Login,
+}
+
+row!(ObservedLogin { id, login as _ });
+
 row! {
     /// Whose login it is.
     pub(super) struct Holder {
@@ -99,12 +109,15 @@ impl Db {
         if end_so_far.is_none() {
             self.observe(
                 Observed::LoginStart,
-                &Login { ended_at: None, cut: None, ..login.clone() },
+                &ObservedLogin {
+                    id: e.id.clone(),
+                    login: Login { ended_at: None, cut: None, ..login.clone() },
+                },
             )
             .await?;
         }
         if end_so_far.flatten().is_none() && e.ended_at.is_some() {
-            self.observe(Observed::LoginEnd, &login).await?;
+            self.observe(Observed::LoginEnd, &ObservedLogin { id: e.id.clone(), login }).await?;
         }
         let seq = self.next_seq(1).await?;
         let row = columns! {
@@ -144,7 +157,7 @@ impl Db {
     }
 
     pub(super) async fn end_logins_before(&mut self, node: &NodeRow, booted: Time) -> Result<()> {
-        let ended: Vec<Login> = self.all(sql!(
+        let ended: Vec<ObservedLogin> = self.all(sql!(
             "UPDATE logins SET ended_at = $booted WHERE node = $node.id AND ended_at IS NULL AND started_at < $booted
              RETURNING *, CAST($node.name AS TEXT) AS node_name"
         )).await?;

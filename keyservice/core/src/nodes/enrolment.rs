@@ -189,10 +189,13 @@ impl Admission {
         }
         let Some(token) = db.join_token(cluster, id.as_str()).await? else { return Ok(None) };
         let token = join_tokens::describe(db, cluster, token).await?;
-        let expired =
-            (token.expires_at <= db.now).then(|| format!("expired at {}", token.expires_at));
+        let expired = (token.expires_at <= db.now)
+            .then(|| format!("the join token expired at {}", token.expires_at));
         Ok(Some(Self {
-            stopped: token.stopped.map(|why| format!("is stopped, since {why}")).or(expired),
+            stopped: token
+                .stopped
+                .map(|why| format!("the join token is stopped, since {why}"))
+                .or(expired),
             uses_left: token.uses.map(|uses| uses.saturating_sub(token.used)),
             labels: token.labels,
             ephemeral: token.ephemeral,
@@ -230,9 +233,10 @@ impl EnrolmentState {
             }
         }
         let Admission { labels, ephemeral, uses_left, stopped } = &self.admission;
-        if let Some(why) = stopped.as_deref().or((*uses_left == Some(0)).then_some("is used up")) {
-            return Err(Error::new(Code::Unauthenticated, format!("the join token {why}"))
-                .hint("make a new one"));
+        if let Some(why) =
+            stopped.as_deref().or((*uses_left == Some(0)).then_some("the join token is used up"))
+        {
+            return Err(Error::new(Code::Unauthenticated, why).hint("make a new one"));
         }
 
         let id = secret::id("n");

@@ -16,6 +16,7 @@ use self::replay::Replay;
 use crate::audit::event::Recovery;
 use crate::auth::HOST;
 use crate::db::Author;
+use crate::events::observations::Observed;
 use crate::prelude::*;
 use crate::secret;
 
@@ -189,6 +190,8 @@ impl Write<'_> {
         // Any of them may have been denied or used in the lost history.
         self.end_requests_if(|_| true).await?;
         self.db.doubt_workloads().await?;
+        let missing = serde_json::json!({ "missing": "any logins, receipts and drift that a restore or a rollback has lost" });
+        self.db.observe(Observed::Gap, &missing).await?;
         self.db.end_sign_ins_and_invitations().await?;
         self.db.doubt_sign_ons().await?;
         notes.push("Sign-ins, open invitations and open requests have ended.".into());

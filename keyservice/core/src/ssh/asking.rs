@@ -87,7 +87,7 @@ impl Change for AddShortGrants {
 
     async fn apply(self, write: &mut Write<'_>) -> Result<Result<Added>> {
         let Self(ask) = self;
-        let rights = locate(write, &ask).await?.with_approvals(&mut write.db, &write.actor).await?;
+        let rights = locate(write, &ask).await?.with_requests(&mut write.db, &write.actor).await?;
         let mut plan = Plan::begin(write, &ask, &rights).await?;
         let mut routes = Vec::new();
         let mut refusals = Vec::new();
@@ -101,7 +101,10 @@ impl Change for AddShortGrants {
         if routes.is_empty() {
             let reason = ask.reason.clone().filter(|_| ask.request_approval == Some(true));
             let Some(((node, account, offer), reason)) = plan.unapproved.zip(reason) else {
-                return Err(refusals.remove(0).1);
+                let (first, others) = (refusals[0].1.clone(), refusals.len() > 1);
+                let each =
+                    refusals.into_iter().map(|(_, error)| error).enumerate().filter(|_| others);
+                return Err(Error { items: each.collect(), ..first });
             };
             let nodes = Some(Selector::node(&node));
             let request = CreateRequest {
@@ -113,7 +116,7 @@ impl Change for AddShortGrants {
                 sudo: ask.sudo,
             };
             let (request, _) = write.file_request(Draft::to_log_in(request, offer)?).await?;
-            return Ok(Err(waiting(&request)));
+            return Ok(Err(waiting(write.service, &request)));
         }
 
         let Plan { cluster, grants, key, .. } = plan;

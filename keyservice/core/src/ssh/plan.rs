@@ -2,7 +2,7 @@
 
 use keylist::decision::{Form, check_strength};
 use keylist::{Account, PublicKey, Selector};
-use keyvouch_api::approvals::describe_approvers;
+use keyvouch_api::approvals::{RequestState, describe_approvers};
 use keyvouch_api::ssh::{
     Address, Ask, FRESH_KEY, FreshKey, Hop, Purpose, Route, ShortGrant, SshSettings,
 };
@@ -80,10 +80,12 @@ impl<'a> Plan<'a> {
                     Code::NeedsApproval,
                     format!("{account}@{name} needs approval by {approvers}"),
                 );
+                let hint = match rights.requests_for(&node, &account, RequestState::Pending).next() {
+                    Some(pending) => format!("wait for yours with `keyvouch request show {} --wait`", pending.id),
+                    None => "you have none open, so ask with --reason, or with `keyvouch request create`".into(),
+                };
                 self.unapproved.get_or_insert((name.clone(), account, offer));
-                return Err(error.hint(
-                    "ask for it with `keyvouch ssh --reason`, or `keyvouch request create`",
-                ));
+                return Err(error.hint(hint));
             }
         };
         if allowed.approval.is_some()
@@ -118,7 +120,7 @@ impl<'a> Plan<'a> {
         for jump in &jumps {
             check_key_type(write, jump, "jump_key", jump_key).await?;
         }
-        if allowed.basis.is_some() && !jumps.is_empty() {
+        if (allowed.basis.is_some() || allowed.approval.is_some()) && !jumps.is_empty() {
             let behind_jumps = jumps[..jumps.len() - 1].iter().chain([&node]);
             self.check_route_on_request(write, behind_jumps.collect()).await?;
         }
@@ -128,7 +130,8 @@ impl<'a> Plan<'a> {
         // Add the selectors that allow it, so relabelling the node ends the short grant too.
         let approved = allowed.approval.and_then(|(request, _)| request.nodes.as_ref());
         let granted = allowed.basis.and_then(|basis| basis.nodes.as_ref());
-        for nodes in granted.into_iter().chain(approved.filter(|nodes| Some(*nodes) != granted)) {
+        let approved = approved.filter(|nodes| Some(*nodes) != granted && **nodes != new.nodes);
+        for nodes in granted.into_iter().chain(approved) {
             let both = format!("{},{nodes}", new.nodes).parse();
             new.nodes = both.map_err(|error| Error::invalid("nodes", error))?;
         }
@@ -141,7 +144,7 @@ impl<'a> Plan<'a> {
         Ok(route)
     }
 
-    /// An on-request grant does not cover jump hosts. So an operator must have set the jump
+    /// Neither an on-request grant nor an approval covers jump hosts. So an operator must have set the jump
     /// account, and confirmed any address not on port 22, since a node could make one up.
     async fn check_route_on_request(
         &self,
@@ -250,6 +253,7 @@ impl<'a> Plan<'a> {
             account: grant.account.clone(),
             grant: grant.id.clone(),
             expires_at: grant.expires_at,
+            request: grant.request.clone(),
             confirmed: false,
         }
     }

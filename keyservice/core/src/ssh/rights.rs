@@ -34,8 +34,8 @@ pub struct Rights {
     role_ends_at: Option<Time>,
     /// The unexpired grants, ordinary and on-request, to the actor or their groups, oldest first.
     grants: Vec<TeamGrant>,
-    /// The actor's approved requests. Only [`Self::with_approvals`] loads them.
-    approved: Vec<AccessRequest>,
+    /// The actor's open requests. Only [`Self::with_requests`] loads them.
+    requests: Vec<AccessRequest>,
 }
 
 /// The account, options and expiry with which an actor may log in to one node.
@@ -90,7 +90,7 @@ impl Rights {
                     cluster,
                     is_operator,
                     rule: ApprovalRule::stored(&approvers, approvals),
-                    approved: Vec::new(),
+                    requests: Vec::new(),
                     is_viewer,
                     login: login.clone(),
                     person_id: person_id.clone(),
@@ -107,12 +107,23 @@ impl Rights {
         Ok(all)
     }
 
-    pub async fn with_approvals(mut self, db: &mut Db, actor: &Actor) -> Result<Self> {
+    pub async fn with_requests(mut self, db: &mut Db, actor: &Actor) -> Result<Self> {
         if self.rule.is_some() || self.grants.iter().any(|grant| grant.approvals.is_some()) {
-            self.approved = open_requests_of(db, actor, &self.cluster).await?;
-            self.approved.retain(|request| request.state == RequestState::Approved);
+            self.requests = open_requests_of(db, actor, &self.cluster).await?;
         }
         Ok(self)
+    }
+
+    pub fn requests_for<'a>(
+        &'a self,
+        node: &NodeRow,
+        account: &Account,
+        state: RequestState,
+    ) -> impl Iterator<Item = &'a AccessRequest> {
+        self.requests.iter().filter(move |request| {
+            (request.state, request.account.as_ref()) == (state, Some(account))
+                && Selector::includes(&request.nodes, &node.name, &node.labels)
+        })
     }
 
     pub fn may_see(&self, node: &NodeRow) -> bool {
@@ -210,11 +221,11 @@ impl Rights {
         let wants_sudo = ask.sudo == Some(true);
         let approval = |basis: Option<&Name>, account: &Account| {
             let covers = |request: &&AccessRequest| {
-                (request.grant.as_ref(), request.account.as_ref()) == (basis, Some(account))
-                    && (request.sudo || !wants_sudo)
-                    && Selector::includes(&request.nodes, &node.name, &node.labels)
+                request.grant.as_ref() == basis && (request.sudo || !wants_sudo)
             };
-            self.approved.iter().filter(covers).max_by_key(|request| request.expires_at)
+            self.requests_for(node, account, RequestState::Approved)
+                .filter(covers)
+                .max_by_key(|request| request.expires_at)
         };
         let allow = |account: &Account, basis, options, request| {
             Verdict::Allowed(self.authorization(

@@ -47,7 +47,7 @@ const STILL_HAS_ITS_BASIS: &str = "
     EXISTS (SELECT 1 FROM nodes n WHERE n.id = s.node_id AND n.status = 'active')
     AND NOT EXISTS (SELECT 1 FROM bans b WHERE b.fingerprint = s.fingerprint AND b.lifted = 0
         AND COALESCE(b.cluster, s.cluster) = s.cluster)
-    AND NOT EXISTS (SELECT 1 FROM people p WHERE p.name = s.person AND p.expires_at < s.expires_at)
+    AND NOT EXISTS (SELECT 1 FROM people p WHERE p.name = s.person AND p.expires_at < COALESCE(s.approved_until, s.expires_at))
     AND (EXISTS (SELECT 1 FROM requests q WHERE q.id = s.request AND q.state = 'approved')
         OR s.request IS NULL AND (s.basis IS NOT NULL OR s.cluster IN (SELECT name FROM clusters WHERE approvals IS NULL)))
     AND (s.token IS NOT NULL
@@ -57,12 +57,12 @@ const STILL_HAS_ITS_BASIS: &str = "
                 OR s.by_key IN (SELECT fingerprint FROM person_keys k WHERE k.person = p.name)) AND (
                 s.basis IS NULL AND EXISTS (SELECT 1 FROM held_roles r WHERE r.person = p.name
                     AND r.role <> 'viewer' AND COALESCE(r.cluster, s.cluster) = s.cluster
-                    AND COALESCE(r.expires_at >= s.expires_at, TRUE))
+                    AND COALESCE(r.expires_at >= COALESCE(s.approved_until, s.expires_at), TRUE))
                 OR EXISTS (SELECT 1 FROM team_grants g WHERE g.id = s.basis
                     AND (s.purpose = 'jump' OR COALESCE(g.account, p.login) = s.account)
                     AND (g.person = p.name
                         OR g.group_name IN (SELECT group_name FROM members m
-                            WHERE m.person = p.name AND COALESCE(m.expires_at >= s.expires_at, TRUE)))
+                            WHERE m.person = p.name AND COALESCE(m.expires_at >= COALESCE(s.approved_until, s.expires_at), TRUE)))
                     AND (s.fresh = 1
                         OR s.fingerprint IN (SELECT fingerprint FROM person_keys o WHERE o.person = p.name))))))";
 
@@ -190,13 +190,21 @@ impl Db {
         let unlist = sql!(
             "UPDATE short_grants SET listed = 0 WHERE listed = 1 AND revocation IS NULL AND basis = $basis"
         );
-        self.all(unlist.and("expires_at > ?", &after).then(sql!("RETURNING *"))).await
+        self.all(
+            unlist
+                .and("COALESCE(approved_until, expires_at) > ?", &after)
+                .then(sql!("RETURNING *")),
+        )
+        .await
     }
 
+    /// The jobs of one trust have the same rights, so one of their tokens stands for all.
     pub(super) async fn token_bases(&mut self) -> Result<Vec<TokenBasis>> {
         self.all(sql!(
-            "SELECT token, cluster, basis, MAX(expires_at) AS expires_at FROM short_grants
-             WHERE listed = 1 AND revocation IS NULL AND token || '' IS NOT NULL GROUP BY 1, 2, 3"
+            "SELECT MIN(s.token) AS token, s.cluster, s.basis, MAX(COALESCE(s.approved_until, s.expires_at)) AS expires_at
+             FROM short_grants s LEFT JOIN tokens t ON t.id = s.token
+             WHERE s.listed = 1 AND s.revocation IS NULL AND s.token || '' IS NOT NULL
+             GROUP BY COALESCE(t.trust, s.token), s.cluster, s.basis"
         ))
         .await
     }
@@ -208,7 +216,8 @@ impl Db {
         let basis = lost.basis.as_ref().map_or("", Name::as_str);
         self.all(sql!(
             "UPDATE short_grants SET listed = 0 WHERE listed + 0 = 1 AND revocation IS NULL
-             AND token = $lost.token AND cluster = $lost.cluster AND COALESCE(basis, '') = $basis RETURNING *"
+             AND token IN (SELECT CAST($lost.token AS TEXT) UNION SELECT id FROM tokens WHERE trust = (SELECT trust FROM tokens WHERE id = $lost.token))
+             AND cluster = $lost.cluster AND COALESCE(basis, '') = $basis RETURNING *"
         )).await
     }
 

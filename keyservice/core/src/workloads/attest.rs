@@ -84,6 +84,8 @@ impl Service {
         if !claims["exp"].as_f64().is_some_and(|at| now < at) {
             Err(refusal("it has expired, or has no `exp`")
                 .hint("get a new one, and check both clocks"))
+        } else if !claims["iat"].is_number() {
+            Err(refusal("it has no `iat`").hint("have the issuer say when it issued the token"))
         } else if !has_begun("iat") || !has_begun("nbf") {
             Err(refusal("it is not valid yet").hint("check both clocks"))
         } else if !is_ours(&claims["aud"])

@@ -7,7 +7,7 @@ use keyvouch_api::roles::{NewToken, Token};
 use keyvouch_api::sign_ins::SignIn;
 use keyvouch_api::workloads::{AddTrust, Trust};
 
-use super::attest::Attested;
+use super::attest::{Attested, refusal};
 use super::{claims, issuers};
 use crate::audit::event::NewCredential;
 use crate::grants::rules::bounded_lifetime;
@@ -146,9 +146,14 @@ async fn matching(db: &mut Db, token: &Attested, bot: Option<&Name>) -> Result<T
     for issuer in &token.issuers {
         trusts.extend(db.trusts_in(&issuer.name).await?);
     }
-    trusts.retain(|trust| token.has(&trust.claims) && bot.is_none_or(|bot| *bot == trust.bot));
-    let rule = bot.map_or("trust".into(), |bot| format!("trust of the bot {bot}"));
-    let first = trusts.first().ok_or_else(|| token.matches_no(&rule))?;
+    trusts.retain(|trust| token.has(&trust.claims));
+    let some_bot = trusts.first().ok_or_else(|| token.matches_no("trust"))?.bot.clone();
+    trusts.retain(|trust| bot.is_none_or(|bot| *bot == trust.bot));
+    let other = || {
+        refusal(format!("{some_bot} trusts it, but the bot that you named does not"))
+            .hint("check KEYVOUCH_BOT")
+    };
+    let first = trusts.first().ok_or_else(other)?;
     match trusts.iter().find(|other| other.bot != first.bot) {
         Some(other) => {
             Err(Error::conflict(format!("both {} and {} trust the token", first.bot, other.bot))

@@ -94,6 +94,7 @@ fn an_approval_ends_with_its_time_its_basis_or_a_revocation_and_does_not_come_ba
     for change in [
         "group remove-member leads ann\ngroup add-member leads ann".into(),
         format!("grant set prod {grant} --all-nodes"),
+        format!("grant set prod {grant} --ttl 30m\ngrant set prod {grant} --never-expires"),
         "person suspend bob".into(),
     ] {
         let id = approved("1h");

@@ -10,7 +10,9 @@ use crate::accounts::site::Site;
 use crate::console::browser::{Browser, PHONE};
 use crate::ssh::connections::enforcing;
 use crate::ssh::fleet::{Running, prod};
+use crate::support::credentials::with_role;
 use crate::support::member::Member;
+use crate::support::operations::Safe;
 use crate::support::team::{Typist, text};
 
 const SESSION: &str = "while echo in; do sleep 0.2; done";
@@ -97,5 +99,26 @@ fn a_denial_ends_the_connection_and_its_sudo() {
     dan.does(&format!("request deny {id}"));
     eventually("her sudo is gone", || !site.may_sudo("cat", "id"));
     session.daemon.signal(rustix::process::Signal::CONT);
+    session.await_end();
+    assert!(session.daemon.log().contains("The approval is over: dan denied"));
+}
+
+#[test]
+fn a_connection_ends_if_a_restore_loses_its_approval() {
+    if !root_or_skip() {
+        return;
+    }
+    let service = prod();
+    let _web = enforcing(&service);
+    let [ann, bob] = ["ann", "bob"].map(|name| with_role(&service, name, "operator"));
+    service.does("cluster set prod --require-approval");
+    let safe = Safe::with_backup_of(&service);
+    let id = text(&ann.json(&format!("request create prod --account {} --reason r", user()))["id"]);
+    bob.does(&format!("request approve {id}"));
+    let destination = format!("{}@web-1", user());
+    let mut session =
+        Running::until("in\n", ann.keyvouch().args(["ssh", &destination, "--", SESSION]));
+    assert!(session.goes_on());
+    let _service = safe.replace(service, &["--accept-loss"]);
     session.await_end();
 }

@@ -77,12 +77,34 @@ fn standing_access_is_made_once_and_only_as_approved() {
     ann.does(&format!("key remove prod {}", text(&made["id"])));
     add(json!({})).expect(403);
 
+    let until =
+        |time: &str| add(json!({ "ttl": null, "expires_at": format!("2099-01-01T00:00:{time}Z") }));
+    bob.does(&format!("request approve {}", text(&until("00").expect(403)["request"])));
+    until("05").expect(403);
+    until("00").expect(201);
+
+    // A label is approved with the grants that it brings, and a denial is told instead of asking again.
+    service.grant(&Key::ed25519(), json!({ "nodes": "role=web" }));
+    let label = || ann.types("node label prod web-1 role=web");
+    let newest = || service.lists("request list --limit 1", "id").remove(0);
+    label().fails_with("needs approval");
+    assert!(
+        bob.types(&format!("request approve {}", newest()))
+            .ok()
+            .contains("which brings onto web-1 the grant: account")
+    );
+    service.grant(&Key::ed25519(), json!({ "nodes": "role=web" }));
+    label().fails_with("needs approval");
+    bob.does(&format!("request deny {} --reason no", newest()));
+    label().fails_with("bob denied the request");
+
     let file = ann.home.path().join("access.yaml");
     std::fs::write(&file, "clusters: {prod: {grants: [{person: ann, account: root}]}}").unwrap();
     for line in [
         "grant add prod --person ann --account root --on-request",
         &format!("key set prod {brief} --never-expires"),
         "node label prod web-1 role=dev",
+        "node set prod web-1 --ssh-address 127.0.0.1:5432",
         "node rename prod web-1 dev-1",
         "role add operator --person ann --cluster prod --ttl 1d",
         "cluster set prod --end-connections never",
@@ -96,7 +118,7 @@ fn standing_access_is_made_once_and_only_as_approved() {
     }
     // What takes access away never waits.
     ann.does(&format!(
-        "key set prod {brief} --ttl 1m\nkey remove prod {brief}\nrevoke --person bob --cluster prod"
+        "key set prod {brief} --ttl 1m\nkey set prod {brief} --nodes role=dev\ncluster set prod --end-connections ungranted\nkey remove prod {brief}\nrevoke --person bob --cluster prod"
     ));
 }
 

@@ -93,7 +93,7 @@ fn a_follower_goes_on_through_restarts_and_is_told_of_what_it_has_missed() {
     service.does(&format!("group create g4\naudit archive {} --before 0s", safe.path("archive")));
     assert_eq!(
         column(&json!(events(&service, &format!("--after {last} --type group"))), "type"),
-        ["events.gap"]
+        ["events.gap", "group.create"]
     );
 
     let (service, _) = safe.replace(service, &["--accept-loss"]);

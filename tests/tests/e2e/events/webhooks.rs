@@ -78,7 +78,8 @@ fn nothing_is_missing_or_out_of_order_after_the_receiver_and_the_service_have_be
     let admin = Visitor::with_token(&service, &service.token);
     admin.get("/console").says(200, &["Deliveries fail for"]);
     let stream = events(&service, "");
-    service.does(&format!("audit archive {} --before 0s", Safe::new().path("archive")));
+    let safe = Safe::new();
+    service.does(&format!("audit archive {} --before 0s", safe.path("archive")));
 
     receiver.server = serve(&receiver.port, &receiver.folder).unwrap();
     receiver.awaits("g12");

@@ -171,7 +171,7 @@ fn with_a_join_rule_it_needs_no_secret_and_the_node_cannot_choose_its_name() {
     cluster.sh("kubectl apply --warnings-as-errors -k .").ok();
     install(&cluster).ok();
     assert!(cluster.machine.admits("root", &key));
-    assert_eq!(cluster.get("secrets")["items"], json!([]));
+    assert_eq!(cluster.sh("kubectl get secrets -o name").ok(), "");
     // A later pod finds the node enrolled.
     install(&cluster).ok();
 

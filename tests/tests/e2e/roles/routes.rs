@@ -210,7 +210,7 @@ FORM /console/sso/refusals/dismiss admin
 FORM /console/sso/remove admin
 GET /console/requests identity
 GET /console/requests/{id} viewer:prod
-POST /console/requests/{id} approver step=approve
+POST /console/requests/{id} approver decision=approve
 GET /console/webhooks admin
 GET /console/bots viewer:any
 GET /console/people viewer:any

@@ -170,6 +170,11 @@ fn only_a_token_for_this_service_by_the_issuers_present_keys_signs_in_and_only_o
     let claims = json!({ "project_path": "acme/infra", "repository_id": "4711", "ref": "refs/heads/main", "pipeline_id": 5 });
     let job = Job::new(&service, vec![("KEYVOUCH_ID_TOKEN", github.token(&service.url, &claims))]);
     assert_eq!(job.says("whoami -o json").json()["workload"]["run"], "5");
+    assert!(
+        !std::fs::read_to_string(job.home.path().join(".config/keyvouch/job-tokens.toml"))
+            .unwrap()
+            .contains("kva_")
+    );
     let file = job.home.path().join("access.yaml");
     std::fs::write(
         &file,

@@ -39,6 +39,7 @@ fn every_claim_must_match_exactly_and_the_token_must_be_current() {
         (json!({ "a": null }), "matches no trust"),
         (json!({ "exp": now() - 1 }), "has expired"),
         (json!({ "exp": null }), "has no `exp`"),
+        (json!({ "iat": null }), "has no `iat`"),
         (json!({ "nbf": now() + 300 }), "not valid yet"),
         (json!({ "aud": null }), "audience"),
         (json!({ "aud": format!("{}.example.com", service.url) }), "audience"),

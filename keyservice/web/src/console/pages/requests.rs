@@ -47,7 +47,7 @@ async fn render(req: &ConsoleRequest, refusal: Option<&Error>) -> PageResult {
 
 pub async fn decide(req: ConsoleRequest) -> PageResult {
     let id = req.input.text("id");
-    let step = req.input.text("step");
+    let step = req.input.text("decision");
     let note = Vec::from_iter(req.input.text("reason").split_whitespace()).join(" ");
     let reason = (!note.is_empty()).then(|| note.parse()).transpose();
     let decision = Decide { reason: reason.map_err(|error| Error::invalid("reason", error))? };
@@ -55,7 +55,7 @@ pub async fn decide(req: ConsoleRequest) -> PageResult {
         "approve" => req.run(Approve(id, decision)).await,
         "deny" => req.run(Deny(id, decision)).await,
         "cancel" => req.run(Cancel(id)).await,
-        _ => Err(Error::invalid("step", "must be approve, deny or cancel")),
+        _ => Err(Error::invalid("decision", "must be approve, deny or cancel")),
     };
     let Err(error) = outcome else { return redirect(&paths::request(id)) };
     // The second of a double click finds its own work done.
