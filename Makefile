@@ -10,7 +10,7 @@ export NEXTEST_TEST_THREADS ?= $(shell echo $$((3 * $$(nproc) + 1)))
 help:
 	@echo 'make demo    add, log in, revoke and log in offline, through a private sshd; ARGS=browse stays up for the console'
 	@echo 'make test    run the tests; ARGS goes to `cargo nextest run`'
-	@echo 'make test-all    the same, with their repeats on SQLite and with more seeds'
+	@echo 'make test-all    the same, with their repeats and the longest ones, which CI leaves out'
 	@echo 'make lint    rustfmt, clippy, shellcheck, ansible-lint, Ruff, Biome and tsc'
 	@echo 'make screenshots    of every page of the console, in target/screenshots; ARGS names some of them'
 	@echo 'make bench   run the benchmarks, and renew docs/internals/performance.md; ARGS names some of them'

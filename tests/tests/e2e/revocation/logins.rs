@@ -58,6 +58,7 @@ fn a_pam_login_is_attributed_and_a_merely_offered_key_is_not() {
         "cluster": "prod", "node": "web-1", "account": user(), "fingerprint": ann.fingerprint(),
         "authority": null, "grant": grant, "person": "ann", "bot": null, "source": "127.0.0.1",
         "started_at": login["started_at"], "ended_at": login["ended_at"], "cut": null,
+        "workload": null,
     });
     assert_eq!(*login, expected);
     assert!(time(&login["started_at"]) <= time(&login["ended_at"]));
