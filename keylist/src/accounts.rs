@@ -44,7 +44,7 @@ checked_string!(
 
 impl PersonId {
     /// Its place in the list's section of accounts.
-    pub(crate) fn place(&self) -> Fingerprint {
+    pub fn place(&self) -> Fingerprint {
         Fingerprint(Digest::of(&self.0).0)
     }
 }

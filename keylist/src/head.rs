@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Deref;
 
-use ed25519_dalek::SigningKey;
+use ed25519_dalek::Signature;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
@@ -103,7 +103,9 @@ pub enum EndConnections {
 }
 
 /// The version of a cluster's list. Each change raises `counter`, and a restore raises `epoch`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Generation {
     pub epoch: u64,
@@ -130,7 +132,11 @@ impl Payload for Head {
 }
 
 impl Head {
-    pub fn sign(&self, key: &SigningKey, signer: &Certificate) -> SignedHead {
+    pub fn sign(
+        &self,
+        key: &impl ed25519_dalek::Signer<Signature>,
+        signer: &Certificate,
+    ) -> SignedHead {
         SignedHead { signer: signer.clone(), head: Signed::new(self, key) }
     }
 }
@@ -163,9 +169,7 @@ impl SignedHead {
         if head.node.id != node_id {
             return Err(Untrusted::OtherNode);
         }
-        let Signer { root_version, serial, .. } = signer;
-        let rank = Rank { root_version, serial, generation: head.generation };
-        Ok(VerifiedHead { head, rank, signed: self.clone() })
+        Ok(VerifiedHead { head, signer, signed: self.clone() })
     }
 
     /// Verifies a head that has just arrived. Beyond the checks of [`Self::verify`], the head must
@@ -181,7 +185,7 @@ impl SignedHead {
         if head.nonce != nonce {
             return Err(Untrusted::Replayed);
         }
-        if head.rank.root_version < trust.latest().version || Some(head.rank) < floor {
+        if head.signer.root_version < trust.latest().version || Some(head.rank()) < floor {
             return Err(Untrusted::Older);
         }
         Ok(head)
@@ -198,13 +202,18 @@ impl SignedHead {
 #[derive(Debug, Clone)]
 pub struct VerifiedHead {
     head: Head,
-    rank: Rank,
+    signer: Signer,
     signed: SignedHead,
 }
 
 impl VerifiedHead {
     pub fn rank(&self) -> Rank {
-        self.rank
+        let Signer { root_version, serial, .. } = self.signer;
+        Rank { root_version, serial, generation: self.head.generation }
+    }
+
+    pub fn signer(&self) -> &Signer {
+        &self.signer
     }
 
     pub fn signed(&self) -> &SignedHead {

@@ -13,6 +13,7 @@ pub mod join;
 pub mod krl;
 pub mod limits;
 pub mod list;
+pub mod notice;
 pub mod protocol;
 pub mod scan;
 pub mod trust;

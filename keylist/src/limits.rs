@@ -29,6 +29,8 @@ pub const PAGE: usize = RECORD + 64;
 pub const PAGES_PER_REQUEST: usize = 256;
 /// The service stops adding pages to a reply once they total this many bytes.
 pub const PAGE_BYTES_PER_REPLY: usize = 1024 * 1024;
+/// The most keys in a notice.
+pub const NOTICE_KEYS: usize = 200;
 /// The most login events that a node sends in one request.
 pub const LOGIN_EVENTS: usize = 500;
 /// The largest reply that a node accepts from the service, in bytes.

@@ -12,6 +12,7 @@ use crate::digest::Digest;
 use crate::head::{Generation, Head, SignedHead};
 use crate::key::{Fingerprint, PublicKey};
 use crate::names::Name;
+use crate::notice::SignedNotice;
 use crate::text::Invalid;
 use crate::time::Time;
 use crate::trust::Statement;
@@ -60,6 +61,9 @@ messages! {
         /// The newest head that the node has seen.
         #[serde(default)]
         pub last_head: Option<SignedHead>,
+        /// The newest notice that the node has taken since it installed its list.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub last_notice: Option<SignedNotice>,
         /// The digest of the top page of the list that the node has cached in full.
         #[serde(default)]
         pub have: Option<Digest>,
@@ -91,19 +95,34 @@ messages! {
         pub chain: Vec<Statement>,
     }
 
-    /// A long poll. The service records the report, and replies once the cluster's list differs
-    /// from the node's or the timeout passes.
+    /// A long poll. The service records the report, and replies once a change concerns the node or
+    /// the timeout passes.
     pub struct WaitRequest {
         pub report: Report,
         /// The list to compare with instead of `report.installed`, if the node could not install it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub seen: Option<Position>,
         pub timeout_ms: u64,
+        /// Whether the node takes notices. If not, it must sync to learn of a ban.
+        #[serde(default)]
+        pub notices: bool,
+        /// Whether the node's last sync was refused, so that only a notice should end the wait.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub cannot_sync: bool,
     }
 
-    /// Whether the cluster's list has changed. The reply is unsigned, so it only prompts a sync.
     pub struct WaitReply {
+        /// Whether the node should sync now. This is unsigned, so it is only a hint.
         pub changed: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub notice: Option<SignedNotice>,
+    }
+
+    /// The two fields of a notice that say which bans it brought.
+    #[derive(Copy)]
+    pub struct Noticed {
+        pub after: Generation,
+        pub list: Position,
     }
 
     /// Identifies one version of a cluster's list: its generation and its latest change's digest.
@@ -120,7 +139,10 @@ messages! {
         pub helper_version: Option<String>,
         /// The version of the list that the node has flushed to disk.
         pub installed: Option<Position>,
-        /// Whether the KRL on disk matches the installed list. A known clone always sends false.
+        /// The newest notice whose keys the node has added to that list, and flushed to disk.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub noticed: Option<Noticed>,
+        /// Whether the KRL on disk matches those. A known clone always sends false.
         pub krl_current: bool,
         /// Whether sshd names the node's KRL as `RevokedKeys`. Null if the node cannot tell.
         pub krl_read_by_sshd: Option<bool>,

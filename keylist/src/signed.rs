@@ -30,6 +30,10 @@ pub enum Untrusted {
     Replayed,
     #[error("the head is older than one that this node has seen: the service was rolled back")]
     Older,
+    #[error("the notice was signed for another cluster")]
+    OtherCluster,
+    #[error("the notice is older than what this node has")]
+    OldNotice,
 }
 
 /// A type that can be signed. `NAME` is signed too, so a signature is valid for one type only.
@@ -49,7 +53,7 @@ pub struct Signed {
 }
 
 impl Signed {
-    pub(crate) fn new<T: Payload>(value: &T, key: &SigningKey) -> Self {
+    pub(crate) fn new<T: Payload>(value: &T, key: &impl Signer<Signature>) -> Self {
         let payload = to_json(value);
         Self { signature: key.sign(&message::<T>(&payload)).to_bytes(), payload }
     }

@@ -53,6 +53,11 @@ impl Payload for Signer {
 }
 
 impl Signer {
+    /// Orders signing keys from older to newer.
+    pub fn rank(&self) -> (u64, u64) {
+        (self.root_version, self.serial)
+    }
+
     pub fn sign(&self, root: &SigningKey) -> Certificate {
         Certificate { root_version: self.root_version, certificate: Signed::new(self, root) }
     }

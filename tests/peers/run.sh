@@ -27,6 +27,7 @@ overlay() {
 case ${1-} in
 with)
     provide nginx nginx
+    provide nchan libnginx-mod-nchan
     provide wrk wrk
     provide sssd slapd sssd-common sssd-ldap
     export KEYVOUCH_PEERS=$peers
@@ -55,6 +56,11 @@ with-sssd-sockets)
     ;;
 nginx)
     LD_LIBRARY_PATH=$peers/nginx/$libraries exec "$peers/nginx/usr/sbin/nginx" -e stderr -p "$2" -c nginx.conf
+    ;;
+nchan)
+    # The module makes a folder under /var/lib/nginx, whatever its settings say.
+    # shellcheck disable=SC2016 # The inner shell expands them.
+    exec unshare --mount sh -ec 'mount -t tmpfs tmpfs /var/lib; mkdir /var/lib/nginx; exec "$0" nginx "$1"' "$0" "$2"
     ;;
 sssd)
     [[ ${KEYVOUCH_SSSD_SOCKETS-} == private ]] || exit 2

@@ -31,6 +31,8 @@ pub struct Edited {
     pub old_records: HashMap<Fingerprint, Vec<u8>>,
     /// The edited keys that were revoked.
     pub old_revocations: HashSet<Fingerprint>,
+    /// The [`AccountRecord`] that each edited place had, as JSON.
+    pub old_accounts: HashMap<Fingerprint, Vec<u8>>,
 }
 
 impl Edit {
@@ -62,7 +64,7 @@ impl Edit {
             match section {
                 Section::Grants => editor.edited.old_records.extend(old),
                 Section::Revocations => editor.edited.old_revocations.extend(old.map(|old| old.0)),
-                Section::Accounts => {}
+                Section::Accounts => editor.edited.old_accounts.extend(old),
             }
         }
         if !editor.missing.is_empty() {

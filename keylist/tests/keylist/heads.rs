@@ -1,4 +1,4 @@
-//! Which heads a node accepts, and which it refuses as forged, replayed or outdated.
+//! Which heads and notices a node accepts, and which it refuses as forged, replayed or outdated.
 
 use std::time::Duration;
 
@@ -9,6 +9,8 @@ use keylist::head::{
     EndConnections, FORMAT, Generation, Head, NodeStatus, Rank, Settings, SignedHead, VerifiedHead,
 };
 use keylist::list::KeyRecord;
+use keylist::notice::{Notice, SignedNotice};
+use keylist::protocol::Position;
 use keylist::trust::{Certificate, Root, Signer, Statement, Trust};
 use keylist::{Digest, Signed, Time, Untrusted};
 use serde_json::{Value, json};
@@ -302,4 +304,68 @@ fn a_retired_root_can_neither_rewrite_the_chain_nor_claim_a_later_version() {
         trust.signer(&Certificate { root_version: 1, ..claim }),
         Err(Untrusted::BrokenChain)
     );
+}
+
+fn notice(epoch: u64, counter: u64) -> Notice {
+    Notice {
+        format: FORMAT,
+        cluster: parse("prod"),
+        after: Generation::default(),
+        list: Position { generation: Generation { epoch, counter }, change: Digest::of("later") },
+        record: None,
+        halted_epoch: None,
+        issued_at: head().issued_at,
+        keys: vec![ed25519(1).fingerprint()],
+    }
+}
+
+/// What a node whose head has the rank `[2, 5, 3, 7]` says to the notice.
+fn heard(notice: &SignedNotice) -> Result<Notice, Untrusted> {
+    let head = ranked([2, 5, 3, 7], head()).verify(&trust(2), "n1").unwrap();
+    notice.verify(&trust(2), &head).map(|notice| (*notice).clone())
+}
+
+fn by_the_signer(notice: &Notice) -> SignedNotice {
+    notice.sign(&secret("signer"), &certificate(2, 5))
+}
+
+#[test]
+fn a_notice_counts_only_if_it_is_newer_than_the_list() {
+    for (epoch, counter, counts) in [(3, 8, true), (4, 1, true), (3, 7, false), (2, 9, false)] {
+        let notice = notice(epoch, counter);
+        let expected = if counts { Ok(notice.clone()) } else { Err(Untrusted::OldNotice) };
+        assert_eq!(heard(&by_the_signer(&notice)), expected);
+    }
+}
+
+#[test]
+fn a_notice_from_a_halt_counts_until_the_epoch_that_ends_it() {
+    let in_halt = |epoch| Notice { halted_epoch: Some(epoch), ..notice(1, 1) };
+    assert_eq!(heard(&by_the_signer(&in_halt(3))), Ok(in_halt(3)));
+    assert_eq!(heard(&by_the_signer(&in_halt(2))), Err(Untrusted::OldNotice));
+    assert!(in_halt(3).is_newer_than(&notice(3, 8)) && !notice(3, 8).is_newer_than(&in_halt(3)));
+}
+
+#[test]
+fn a_notice_that_is_forged_or_for_another_cluster_is_refused() {
+    let (stranger, new) = (secret("stranger"), notice(3, 8));
+    let own = Signer { root_version: 2, serial: 9, key: (&stranger).into() }.sign(&stranger);
+    let as_head = envelope("head", &json!(new).to_string(), &secret("signer"));
+    for (signed, refusal) in [
+        (new.sign(&stranger, &certificate(2, 5)), Untrusted::Signature("notice")),
+        (new.sign(&stranger, &own), Untrusted::Signature("signing key")),
+        (SignedNotice { notice: as_head, ..by_the_signer(&new) }, Untrusted::Signature("notice")),
+        (by_the_signer(&Notice { cluster: parse("dev"), ..new.clone() }), Untrusted::OtherCluster),
+        (by_the_signer(&Notice { format: 2, ..new.clone() }), Untrusted::Format(2)),
+    ] {
+        assert_eq!(heard(&signed), Err(refusal));
+    }
+}
+
+#[test]
+fn a_superseded_key_cannot_ban_and_a_newer_one_can() {
+    let by =
+        |root, serial| heard(&notice(9, 9).sign(&secret("signer"), &certificate(root, serial)));
+    assert_eq!([by(2, 4), by(1, 9)], [Err(Untrusted::OldNotice), Err(Untrusted::OldNotice)]);
+    assert_eq!(by(2, 6), Ok(notice(9, 9)));
 }

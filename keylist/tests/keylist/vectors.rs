@@ -6,6 +6,7 @@ use keylist::decision::{Decision, Refusal, decide};
 use keylist::head::{Head, SignedHead};
 use keylist::join::JoinToken;
 use keylist::list::{Edit, KeyRecord, Revocation};
+use keylist::notice::Notice;
 use keylist::protocol::{PageBytes, SyncReply};
 use keylist::trust::{Root, Signer, Trust};
 use keylist::{Digest, Fingerprint, PublicKey, VerifyingKey, krl};
@@ -136,4 +137,26 @@ fn the_bootstrap_list_has_the_documented_signature_and_admits_break_glass_alone(
     assert_eq!(lines(&list, "root"), [vector("bootstrap.line")]);
     list.keys = vec![payload("grants.record")];
     assert_eq!(lines(&list, "core"), [""; 0]);
+}
+
+#[test]
+fn the_notice_has_the_documented_signature_and_bans_the_granted_key() {
+    let certificate = payload::<Signer>("signer.payload").sign(&seed("root2.seed"));
+    let signed = payload::<Notice>("notice.payload").sign(&seed("signer.seed"), &certificate);
+    assert_eq!(signed.notice.to_string(), vector("notice.signed"));
+
+    let trust = Trust::new(payload("statement.payload"));
+    let head = payload::<Head>("head.payload").sign(&seed("signer.seed"), &certificate);
+    let head = head.verify(&trust, "n1").unwrap();
+    let notice = signed.verify(&trust, &head).unwrap();
+    assert_eq!(serde_json::to_string(&notice.noticed()).unwrap(), vector("notice.noticed"));
+
+    let mut tree = small_list();
+    let mut list = tree.list().also_revoking(&notice.keys);
+    let subject = parse::<Fingerprint>(vector("grants.fingerprint")).into();
+    let decision =
+        decide(&mut list, &head.situation(Some(<_>::default())), &parse("core"), &subject);
+    assert_eq!(decision.unwrap(), Decision::Refuse(Refusal::Revoked));
+    let keys = krl::choose(&list.revocations().unwrap(), &Default::default());
+    assert_eq!(hex::encode(krl::encode(&keys)), vector("notice.krl"));
 }

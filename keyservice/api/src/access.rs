@@ -155,7 +155,7 @@ replies! {
         pub caveats: Vec<String>,
         /// The `authorized_keys` lines that the helper would print from the latest list.
         pub lines: Vec<String>,
-        /// Whether the node has yet to report the latest list, and so may decide differently.
+        /// Whether the node has yet to report a change that concerns it, and so may decide differently.
         pub behind: bool,
         /// Whether the node's list has expired. Until it syncs, only break-glass keys work.
         pub expired: bool,

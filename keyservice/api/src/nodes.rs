@@ -55,7 +55,7 @@ replies! {
         pub gone_at: Option<Time>,
         /// The generation (version) of the list that the node has installed.
         pub generation: Option<keylist::head::Generation>,
-        /// Whether the node has the cluster's latest list.
+        /// Whether the node has every change that concerns it. Its `generation` may still be older than the cluster's.
         pub current: bool,
         pub last_seen: Option<Time>,
         /// The time by which every list that the node may hold will have expired.

@@ -207,7 +207,7 @@ replies! {
         OtherCluster,
         /// Another key opens the revoked person's own account.
         OtherKey,
-        /// The cluster is halted after a rollback, so its nodes hear of no change.
+        /// The cluster is halted after a rollback, so its nodes get no new list.
         Halted,
     }
 

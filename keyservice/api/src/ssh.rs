@@ -102,6 +102,9 @@ queries! {
     pub struct HostFilter {
         pub cluster: Option<Name>,
         pub nodes: Option<Selector>,
+        /// Only the nodes that ssh may know as this: an id, `NAME` or `NAME.CLUSTER`, in any case.
+        /// With a node come those whose names differ from its only in case.
+        pub host: Option<String>,
         pub limit: Option<u32>,
         pub after: Option<Cursor>,
     }

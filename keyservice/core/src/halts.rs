@@ -68,7 +68,7 @@ impl Write<'_> {
             false => ("this is stored", "nodes then get it"),
         };
         let cause = format!(
-            "{start}, but the database was rolled back: {cluster} is halted, and its nodes go on admitting what their lists hold"
+            "{start}, but the database was rolled back: {cluster} is halted, and its nodes go on admitting what their lists hold, though running agents get new bans"
         );
         Ok(Some(Error::new(Code::Halted, cause).hint(format!("{RESUME}; {end}"))))
     }

@@ -29,6 +29,7 @@ impl Service {
             every(Duration::from_secs(1), || self.end_overdue_requests()),
             self.watch_receipts(),
             self.deliver_events(),
+            self.follow_clusters(),
             nodes.serve(),
             history.serve(),
             reports.keep_saving(),

@@ -11,8 +11,22 @@ pub fn random() -> [u8; 32] {
 
 /// Returns a random id. Unlike a counter, it is not reused after a restore.
 pub fn id(prefix: &str) -> Name {
-    let id = format!("{prefix}_{}", hex::encode(&random()[..8]));
-    id.parse().expect("a prefix and hexadecimal digits are a name")
+    Ids::random().get(prefix, 0)
+}
+
+/// A run of ids from a random start. Many are cheaper to index than random ones would be.
+#[derive(Clone, Copy)]
+pub struct Ids(u64);
+
+impl Ids {
+    pub fn random() -> Self {
+        Self(getrandom::u64().expect("the kernel gives random bytes"))
+    }
+
+    pub fn get(self, prefix: &str, index: usize) -> Name {
+        let id = format!("{prefix}_{:016x}", self.0.wrapping_add(index as u64));
+        id.parse().expect("a prefix and hexadecimal digits are a name")
+    }
 }
 
 pub fn token(prefix: &str) -> String {

@@ -19,6 +19,7 @@ use crate::clusters::sql::ClusterRow;
 use crate::db::{Db, Origin, Priority};
 use crate::error::{Code, Error, Result};
 use crate::lists;
+use crate::lists::audience::Audience;
 use crate::service::Service;
 
 pub struct Write<'a> {
@@ -62,6 +63,8 @@ pub(crate) struct Touched {
     /// Keys whose grants or bans have changed.
     pub keys: BTreeSet<Fingerprint>,
     pub accounts: BTreeMap<PersonId, Option<AccountRecord>>,
+    /// The nodes to wake, besides those that the list's differences show.
+    pub audience: Audience,
 }
 
 impl Service {
@@ -141,6 +144,7 @@ impl<'a> Write<'a> {
             cluster: cluster.clone(),
             keys: BTreeSet::new(),
             accounts: BTreeMap::new(),
+            audience: Audience::default(),
         };
         self.touched.entry(cluster.name.clone()).or_insert_with(untouched)
     }
@@ -279,14 +283,17 @@ impl<'a> Write<'a> {
         let mut clusters = Vec::new();
         let Some(record) = self.last_record else { return Ok(clusters) };
         self.list_changed_accounts().await?;
-        for Touched { mut cluster, keys, accounts } in
+        for Touched { mut cluster, keys, accounts, mut audience } in
             std::mem::take(&mut self.touched).into_values()
         {
-            cluster.root = lists::rebuild(&mut self.db, &cluster, keys).await?;
-            cluster.root = lists::set_accounts(&mut self.db, &cluster, accounts).await?;
+            audience.everyone |= self.is_replaying;
+            cluster.root = lists::rebuild(&mut self.db, &cluster, keys, &mut audience).await?;
+            cluster.root =
+                lists::set_accounts(&mut self.db, &cluster, accounts, &mut audience).await?;
             cluster.counter += 1;
             cluster.change = cluster.change.then(record.hash.0);
             cluster.record = Some(record);
+            self.db.make_due(&mut cluster, audience).await?;
             self.db.update_cluster(&mut cluster).await?;
             self.db.insert_change(&cluster).await?;
             clusters.push(cluster);

@@ -63,16 +63,17 @@ impl<C: Authenticate> FromRequestParts<App> for Api<C> {
     type Rejection = Refused;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Refused> {
-        let token = bearer(parts);
-        if token.is_empty() {
-            let error = Error::new(Code::Unauthenticated, "send `Bearer TOKEN`");
-            let hint = "the CLI takes it from KEYVOUCH_TOKEN";
-            return Err(error.field("Authorization").hint(hint).into());
-        }
-        let caller =
-            app.count_failure(Peer::of(parts), C::authenticate(app, token, parts).await)?;
-        Ok(Self { app: app.clone(), caller })
+        Ok(Self { caller: authenticate(app, parts).await?, app: app.clone() })
     }
+}
+
+pub async fn authenticate<C: Authenticate>(app: &App, parts: &Parts) -> Result<C> {
+    let token = bearer(parts);
+    if token.is_empty() {
+        let error = Error::new(Code::Unauthenticated, "send `Bearer TOKEN`");
+        return Err(error.field("Authorization").hint("the CLI takes it from KEYVOUCH_TOKEN"));
+    }
+    app.count_failure(Peer::of(parts), C::authenticate(app, token, parts).await)
 }
 
 /// A kind of caller that a bearer token can identify, such as a user, a node or a join token.
@@ -155,7 +156,11 @@ impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<App> for Json<T, LIMIT
 
 impl<T: DeserializeOwned, const LIMIT: usize> Json<T, LIMIT> {
     pub async fn read(request: Request) -> Result<T> {
-        let bytes = read_body(request.into_body(), LIMIT).await?;
+        Self::from_body(request.into_body()).await
+    }
+
+    pub async fn from_body(body: axum::body::Body) -> Result<T> {
+        let bytes = read_body(body, LIMIT).await?;
         let text = str::from_utf8(&bytes)
             .map_err(|_| Error::new(Code::Malformed, "the body must be JSON in UTF-8"))?;
         parse(text.trim_start_matches('\u{feff}'))

@@ -1,5 +1,6 @@
 //! Prometheus metrics. No label value comes from a user, so the number of series is bounded.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,7 +18,7 @@ use tokio::sync::Mutex;
 /// The metrics need no authentication, so the database is queried at most this often.
 const CACHE_TIME: Duration = Duration::from_secs(1);
 
-type Labels<const N: usize> = [(&'static str, String); N];
+type Labels<const N: usize> = [(&'static str, Cow<'static, str>); N];
 
 pub struct Metrics {
     requests: Family<Labels<3>, Counter>,
@@ -36,10 +37,9 @@ impl Metrics {
     }
 
     /// Records a request. `method` and `route` must come from the router, never from the client.
-    pub fn observe(&self, method: &str, route: &str, status: u16, took: Duration) {
-        let method = ("method", method.to_owned());
-        let route = ("route", route.to_owned());
-        let labels = [method.clone(), route.clone(), ("status", status.to_string())];
+    pub fn observe(&self, [method, route]: [Cow<'static, str>; 2], status: u16, took: Duration) {
+        let (method, route) = (("method", method), ("route", route));
+        let labels = [method.clone(), route.clone(), ("status", status.to_string().into())];
         self.requests.get_or_create(&labels).inc();
         self.durations.get_or_create(&[method, route]).observe(took.as_secs_f64());
     }

@@ -24,7 +24,17 @@ pub struct ServerSettings {
     pub trusted_proxies: Vec<IpNet>,
 }
 
-pub fn router(service: Arc<Service>, settings: ServerSettings) -> Router {
+pub fn app(service: Arc<Service>, settings: ServerSettings) -> App {
+    let failures = NonZeroU32::new(limits::FAILURES_PER_MINUTE).unwrap_or(NonZeroU32::MIN);
+    App {
+        service,
+        failures: Arc::new(RateLimiter::keyed(Quota::per_minute(failures))),
+        metrics: Arc::new(metrics::Metrics::new(settings.certificates)),
+        trusted_proxies: settings.trusted_proxies.into(),
+    }
+}
+
+pub fn router(app: App) -> Router {
     let parts = [
         routes::health::routes(),
         routes::clusters::routes(),
@@ -50,13 +60,6 @@ pub fn router(service: Arc<Service>, settings: ServerSettings) -> Router {
     let rest = parts.into_iter().fold(Routes::new(), Routes::merge);
     let (router, document) = rest.split_for_parts();
     let document = Arc::new(LazyLock::new(|| axum::body::Bytes::from(openapi::finish(document))));
-    let failures = NonZeroU32::new(limits::FAILURES_PER_MINUTE).unwrap_or(NonZeroU32::MIN);
-    let app = App {
-        service,
-        failures: Arc::new(RateLimiter::keyed(Quota::per_minute(failures))),
-        metrics: Arc::new(metrics::Metrics::new(settings.certificates)),
-        trusted_proxies: settings.trusted_proxies.into(),
-    };
     let refuse = |code, cause: &str| Refused(Error::new(code, cause).hint("see /openapi.json"));
     let openapi = get(async move || ([(CONTENT_TYPE, "application/json")], (**document).clone()));
     router

@@ -29,7 +29,7 @@ pub struct Cache {
     pub requested_at: ClockReading,
     pub pack: Pack,
     pub location: PackLocation,
-    /// Keys that are revoked in a newer list, which the node could not save.
+    /// Keys that are revoked in a newer list, which the node has not saved.
     pub unsaved: Vec<Fingerprint>,
 }
 

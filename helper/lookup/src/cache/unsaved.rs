@@ -1,5 +1,5 @@
-//! Revocations from a list that did not fit on the disk. They only ever refuse a key, so they need
-//! no signature.
+//! Revocations from a newer list than the cached one: they came in a notice, or their list did not
+//! fit on the disk. They only ever refuse a key, so a lookup needs no signature for them.
 //!
 //! The file is made in advance and overwritten in place. It holds the nonce of the cached head that
 //! it adds to, a count (u16), and that many fingerprints. So the next installed head outdates it.
@@ -14,11 +14,11 @@ use crate::state::StateDir;
 
 pub const FILE: &str = "cache/unsaved";
 
-pub fn encode(cached: &Head, keys: &[Fingerprint]) -> Vec<u8> {
+/// The header, and the keys that follow it.
+pub fn encode(cached: &Head, keys: &[Fingerprint]) -> [Vec<u8>; 2] {
     let count = u16::try_from(keys.len()).unwrap_or(u16::MAX);
-    let mut bytes = [&cached.nonce.0[..], &count.to_be_bytes()].concat();
-    bytes.extend(keys.iter().flat_map(|key| key.0));
-    bytes
+    let header = [&cached.nonce.0[..], &count.to_be_bytes()].concat();
+    [header, keys.iter().flat_map(|key| key.0).collect()]
 }
 
 pub(super) fn read(state: &StateDir, cached: &Head) -> Vec<Fingerprint> {

@@ -1,4 +1,4 @@
-//! The agent: it long-polls the service, and refreshes the cache whenever the poll returns.
+//! The agent: it long-polls the service, takes its notices, and keeps the cache fresh.
 
 mod schedule;
 
@@ -8,7 +8,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use keylist::protocol::{AccountsReport, Position};
+use keylist::notice::SignedNotice;
+use keylist::protocol::{AccountsReport, Position, Report};
 use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::log;
 use keyvouch_lookup::node::Node;
@@ -21,8 +22,8 @@ use crate::logins::ability::is_enforcing;
 use crate::logins::spool;
 use crate::refresh::NoRoom;
 use crate::refresh::recheck::try_recheck;
-use crate::service::{ServiceClient, block_on};
-use crate::state::{krl, last_good};
+use crate::service::{ErrorResponse, ServiceClient, block_on};
+use crate::state::{krl, last_good, notice};
 use crate::{drift, refresh};
 
 pub use schedule::{RefreshSchedule, Refreshed};
@@ -87,21 +88,13 @@ async fn follow(config: &Path, node: &Node, service: &ServiceClient) -> Node {
             last_message = message;
         }
 
-        let no_room = synced.as_ref().err().and_then(|error| error.downcast_ref::<NoRoom>());
-        let unsaved = no_room.map(|NoRoom(position)| *position);
-        let cache = synced.ok().or_else(|| unsaved.and_then(|_| Cache::open(node).ok()));
-        if let Some(cache) = &cache {
+        if let Ok(cache) = &synced {
             status::await_applied(node, Position::from(&*cache.head), ACCOUNTS_TIMEOUT).await;
         }
         let accounts = status::read(node);
         let was_enforcing = is_enforcing(&node.state);
-        let refreshed = cache.map(|mut cache| Refreshed {
-            settings: cache.head.settings,
-            report: refresh::report(node, Some(&mut cache)),
-            unsaved,
-        });
         let warn = |error| log::warning(&format!("lost the connection: {error:#}"));
-        let pause = schedule.pause(service, refreshed, warn);
+        let pause = schedule.pause(service, outcome(node, synced), |new| take(node, new), warn);
         tokio::select! {
             () = pause => {}
             () = enforcer_changes(node, was_enforcing) => {}
@@ -112,6 +105,30 @@ async fn follow(config: &Path, node: &Node, service: &ServiceClient) -> Node {
             return changed;
         }
     }
+}
+
+fn outcome(node: &Node, synced: Result<Cache>) -> Refreshed {
+    let report = |mut cache| refresh::report(node, Some(&mut cache));
+    let error = match synced {
+        Ok(cache) => return Refreshed::Installed(cache.head.settings, report(cache)),
+        Err(error) => error,
+    };
+    match (Cache::open(node), error.downcast_ref()) {
+        (Ok(cache), Some(NoRoom(seen))) => {
+            Refreshed::Unsaved(cache.head.settings, report(cache), *seen)
+        }
+        (Ok(cache), None) if error.is::<ErrorResponse>() => Refreshed::Refused(report(cache)),
+        _ => Refreshed::Failed,
+    }
+}
+
+/// Enforces the notice, and returns the report that confirms it.
+fn take(node: &Node, signed: &SignedNotice) -> Option<Report> {
+    let warn = |error| log::warning(&format!("could not take a notice: {error:#}"));
+    let mut cache = notice::take(node, signed).map_err(warn).ok()?;
+    let report = refresh::report(node, Some(&mut cache));
+    log::info(&format!("took the bans of generation {}", report.noticed?.list.generation));
+    Some(report)
 }
 
 /// Repairs the KRL whenever something else changes or removes it, since a broken KRL locks

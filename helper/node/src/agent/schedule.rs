@@ -1,12 +1,13 @@
-//! Schedules the agent's refreshes: right after each long poll, with backoff after a failure.
+//! Schedules the agent's refreshes, and listens for notices between them.
 
 use std::time::Duration;
 
 use anyhow::{Error, Result};
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use keylist::head::Settings;
-use keylist::protocol::{Position, Report, WaitReply, WaitRequest};
-use tokio::time::{Instant, sleep, sleep_until};
+use keylist::notice::SignedNotice;
+use keylist::protocol::{Position, Report, WaitRequest};
+use tokio::time::{Instant, sleep_until};
 
 use crate::jitter::jitter;
 use crate::service::ServiceClient;
@@ -26,12 +27,14 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 /// The longest poll while the disk is full, so that the list is saved soon after there is room.
 const MAX_WAIT_FOR_ROOM: Duration = Duration::from_secs(5);
 
-/// What a refresh that reached the service leaves for the next long poll.
-pub struct Refreshed {
-    pub settings: Settings,
-    pub report: Report,
-    /// The position of the list that was fetched, if there was no room to install it.
-    pub unsaved: Option<Position>,
+/// How a refresh ended.
+pub enum Refreshed {
+    Installed(Settings, Report),
+    /// There was no room to install the list at this position.
+    Unsaved(Settings, Report, Position),
+    /// The service answered with an error, as it does in a halt. It may still send notices.
+    Refused(Report),
+    Failed,
 }
 
 pub struct RefreshSchedule {
@@ -47,22 +50,54 @@ impl Default for RefreshSchedule {
 }
 
 impl RefreshSchedule {
-    /// Waits until the next refresh is due. If the last one reached the service, this long-polls.
-    /// Otherwise it backs off. A failed poll calls `on_loss`.
+    /// Waits until the next refresh is due: in long polls if the service answered the last one, and
+    /// with backoff if that failed. A failed poll calls `on_loss`. `take` must enforce a notice and
+    /// return the next report, or else return `None`.
     pub async fn pause(
         &mut self,
         service: &ServiceClient,
-        refreshed: Option<Refreshed>,
+        refreshed: Refreshed,
+        take: impl FnMut(&SignedNotice) -> Option<Report>,
         on_loss: impl FnOnce(Error),
     ) {
-        if let Some(refreshed) = refreshed
-            && wait(service, refreshed).await.map_err(on_loss).is_ok()
+        let request = |report, seen: Option<_>, cannot_sync| WaitRequest {
+            report,
+            seen,
+            timeout_ms: 0,
+            notices: seen.is_none(),
+            cannot_sync,
+        };
+        let poll = match refreshed {
+            Refreshed::Installed(settings, report) => {
+                Some((request(report, None, false), renewal(settings, MAX_WAIT)))
+            }
+            Refreshed::Unsaved(settings, report, seen) => {
+                Some((request(report, Some(seen), false), renewal(settings, MAX_WAIT_FOR_ROOM)))
+            }
+            Refreshed::Refused(report) => {
+                let end = self.end_of_backoff();
+                let _ = listen(service, request(report, None, true), end, take).await;
+                sleep_until(end).await;
+                return self.coalesce().await;
+            }
+            Refreshed::Failed => None,
+        };
+        if let Some((request, end)) = poll
+            && listen(service, request, end, take).await.map_err(on_loss).is_ok()
         {
             self.backoff = BACKOFF.build();
         } else {
-            // backon's own jitter spans only a factor of 2, and would exceed the maximum.
-            sleep(jitter(self.backoff.next().unwrap_or(MAX_BACKOFF), 0.1)).await;
+            sleep_until(self.end_of_backoff()).await;
         }
+        self.coalesce().await;
+    }
+
+    fn end_of_backoff(&mut self) -> Instant {
+        // backon's own jitter spans only a factor of 2, and would exceed the maximum.
+        Instant::now() + jitter(self.backoff.next().unwrap_or(MAX_BACKOFF), 0.1)
+    }
+
+    async fn coalesce(&mut self) {
         if self.due.elapsed() < COALESCE {
             sleep_until(self.due + COALESCE).await;
         }
@@ -70,15 +105,27 @@ impl RefreshSchedule {
     }
 }
 
-/// Long-polls until the list changes, or until the cache must be refreshed to stay fresh.
-async fn wait(service: &ServiceClient, refreshed: Refreshed) -> Result<WaitReply> {
-    let Refreshed { settings, report, unsaved } = refreshed;
-    let Settings { refresh_after, max_offline, .. } = settings;
+/// When the cache must be refreshed to stay fresh. Its jitter spreads a fleet's syncs after a notice.
+fn renewal(Settings { refresh_after, max_offline, .. }: Settings, longest: Duration) -> Instant {
     // With `refresh_after` at 0, every lookup refreshes anyway, so only the expiry matters.
     let fresh_for =
         if refresh_after.secs() == 0 { max_offline } else { refresh_after.min(max_offline) };
-    let longest = if unsaved.is_some() { MAX_WAIT_FOR_ROOM } else { MAX_WAIT };
-    let time = jitter(longest.min(Duration::from(fresh_for) * 2 / 3), 0.75);
-    let request = WaitRequest { report, seen: unsaved, timeout_ms: time.as_millis() as u64 };
-    service.wait(&request, WAIT_GRACE).await
+    Instant::now() + jitter(longest.min(Duration::from(fresh_for) * 2 / 3), 0.75)
+}
+
+/// Long-polls until `end`, or until the node should sync. Each poll confirms the last notice.
+async fn listen(
+    service: &ServiceClient,
+    mut request: WaitRequest,
+    end: Instant,
+    mut take: impl FnMut(&SignedNotice) -> Option<Report>,
+) -> Result<()> {
+    loop {
+        request.timeout_ms = end.saturating_duration_since(Instant::now()).as_millis() as u64;
+        let reply = service.wait(&request, WAIT_GRACE).await?;
+        match reply.notice.as_ref().and_then(&mut take) {
+            Some(report) if !reply.changed => request.report = report,
+            _ => return Ok(()),
+        }
+    }
 }

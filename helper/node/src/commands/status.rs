@@ -53,6 +53,7 @@ struct ListSummary {
     status: NodeStatus,
     labels: Labels,
     keys: u32,
+    /// With those that came after the list.
     revocations: u32,
     age_seconds: Option<u64>,
     expires_at: Time,
@@ -169,12 +170,14 @@ fn summarise(node: &Node) -> Summary {
 
 fn summarise_list(cache: &mut Cache) -> Option<ListSummary> {
     let (counts, expired) = cache.ask(|list, at| Ok((list.counts(), at.list_expired))).ok()?;
+    let revoked = cache.list().and_then(|mut list| list.revocations()).unwrap_or_default();
+    let revoked = std::collections::HashSet::<_>::from_iter(revoked.iter().map(|(key, _)| key));
     Some(ListSummary {
         generation: cache.head.generation,
         status: cache.head.node.status,
         labels: cache.head.node.labels.clone(),
         keys: counts.keys,
-        revocations: counts.revocations,
+        revocations: counts.revocations.max(revoked.len() as u32),
         age_seconds: cache.age().map(|age| age.as_secs()),
         expires_at: cache.head.expires_at,
         expired,

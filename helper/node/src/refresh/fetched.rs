@@ -21,7 +21,7 @@ use keyvouch_lookup::state::trust::TrustState;
 use super::report::report;
 use super::write_cache;
 use crate::service::{Download, HeadRequest, ServiceClient};
-use crate::state::{Saved, krl, last_good, reserve};
+use crate::state::{Saved, krl, last_good, notice, reserve};
 
 /// A newly verified head, whose list can be read before it is installed.
 pub struct FetchedList<'a> {
@@ -53,6 +53,7 @@ impl<'a> FetchedList<'a> {
         let request = HeadRequest {
             nonce,
             newest: seen.max_by_key(|head| head.rank()).cloned(),
+            notice: notice::last(&node.state),
             list: old.as_ref().filter(|old| !old.pack.is_damaged()).map(|old| old.head.root),
             report: report(node, old.as_mut()),
         };
@@ -95,6 +96,7 @@ impl<'a> FetchedList<'a> {
         let error = match self.write().await {
             Ok(cache) => {
                 RefreshFailure::clear(&node.state);
+                notice::forget(&node.state, lock);
                 let _ = last_good::keep(&node.config, &node.state, lock);
                 let _ = reserve::set_aside(&node.state, &node.state.path(krl::FILE), lock);
                 return Ok(cache);

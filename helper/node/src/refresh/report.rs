@@ -14,7 +14,7 @@ use crate::sshd::settings::REVOKED;
 use crate::sshd::{config, location};
 use crate::state::krl::Condition;
 use crate::state::machine::{MachineIds, MachineRecord};
-use crate::state::{krl, machine};
+use crate::state::{krl, machine, notice};
 use crate::{accounts, drift};
 
 pub fn report(node: &Node, cache: Option<&mut Cache>) -> Report {
@@ -26,7 +26,9 @@ pub fn report(node: &Node, cache: Option<&mut Cache>) -> Report {
     let running = RunningSshd::load(&node.state);
     let directives = sshd_directives(node, &running);
     let Ability { records_logins, ends_connections } = Ability::of(node, directives.as_deref());
+    let notice = cache.as_ref().and_then(|cache| notice::in_force(node, cache));
     Report {
+        noticed: notice.map(|notice| notice.noticed()),
         records_logins,
         ends_connections,
         accounts: accounts::status::read(node),

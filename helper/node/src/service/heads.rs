@@ -3,6 +3,7 @@
 use anyhow::Result;
 use keylist::Digest;
 use keylist::head::{FORMAT, VerifiedHead};
+use keylist::notice::SignedNotice;
 use keylist::protocol::{Report, SyncReply, SyncRequest};
 use keyvouch_lookup::clock::ClockReading;
 
@@ -15,6 +16,7 @@ pub struct HeadRequest {
     pub nonce: Digest,
     /// The newest head that the node has seen. No older one is accepted.
     pub newest: Option<VerifiedHead>,
+    pub notice: Option<SignedNotice>,
     /// The digest of the top page of the list that the node has cached in full.
     pub list: Option<Digest>,
     pub report: Report,
@@ -25,7 +27,7 @@ impl ServiceClient {
     pub async fn head(
         &self,
         node_id: &str,
-        HeadRequest { nonce, newest, list, report }: HeadRequest,
+        HeadRequest { nonce, newest, notice, list, report }: HeadRequest,
     ) -> Result<(VerifiedHead, ClockReading, Download<'_>)> {
         let floor = newest.as_ref().map(VerifiedHead::rank);
         let root_version = self.trust().latest().version;
@@ -34,6 +36,7 @@ impl ServiceClient {
             nonce,
             root_version,
             last_head: newest.map(|head| head.signed().clone()),
+            last_notice: notice,
             have: list,
             report,
         };

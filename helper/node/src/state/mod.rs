@@ -3,6 +3,7 @@
 pub mod krl;
 pub mod last_good;
 pub mod machine;
+pub mod notice;
 pub mod reserve;
 
 use std::fs;

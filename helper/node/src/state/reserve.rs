@@ -32,7 +32,8 @@ fn grow(path: &Path, size: u64) -> io::Result<()> {
         return Ok(());
     }
     let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
-    file.write_all_at(&vec![0; (size - found) as usize], found)
+    file.write_all_at(&vec![0; (size - found) as usize], found)?;
+    File::open(path.parent().unwrap_or(path))?.sync_all()
 }
 
 /// Adds revocations to the cached list whose head is `cached`, and returns whether all of them fit.
@@ -44,7 +45,10 @@ pub fn save_revocations(
     keys: &[Fingerprint],
 ) -> io::Result<bool> {
     let file = File::options().write(true).open(state.path(unsaved::FILE))?;
-    file.write_all_at(&unsaved::encode(cached, &keys[..keys.len().min(KEYS)]), 0)?;
+    let [header, fitting] = unsaved::encode(cached, &keys[..keys.len().min(KEYS)]);
+    // The header goes last, so that no lookup reads a key before it is written.
+    file.write_all_at(&fitting, header.len() as u64)?;
+    file.write_all_at(&header, 0)?;
     file.sync_data().map(|()| keys.len() <= KEYS)
 }
 

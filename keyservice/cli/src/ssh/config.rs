@@ -63,7 +63,7 @@ impl SshConfigCommand {
         let client = session.client()?;
         let hosts = hosts::fetch(client, self.cluster.as_ref(), None)?;
         for cluster in BTreeSet::from_iter(hosts.iter().map(|host| &host.cluster)) {
-            hosts::fetch_or_use_cache(client, cluster)?;
+            hosts::fetch_or_use_cache(client, cluster, None)?;
         }
         let key = self.identity.as_deref().map(read_public_key).transpose()?;
         let needs_short_grant = !self.standing

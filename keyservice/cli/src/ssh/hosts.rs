@@ -1,6 +1,7 @@
 //! `keyvouch hosts` and `known-hosts`, and the names by which ssh may know a node.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -88,14 +89,28 @@ pub fn names(hosts: &[Host]) -> Vec<Vec<String>> {
     hosts.iter().map(candidates).map(unshared).collect()
 }
 
-/// Fetches the cluster's hosts and caches them, so that ssh can still verify a node during an
-/// outage or after the sign-in has expired.
-pub fn fetch_or_use_cache(client: &ApiClient, cluster: &Name) -> Result<Vec<Host>> {
-    let name = format!("hosts-{:.16}-{cluster}.json", Digest::of(&client.endpoint.url));
-    let path = user_dirs().get_cache_file(name);
-    let saved = path.as_ref().and_then(|path| std::fs::read(path).ok());
+/// Fetches the cluster's hosts, or only those that may be `host`, and caches them. So ssh can still
+/// verify a node during an outage, or after the sign-in has expired.
+pub fn fetch_or_use_cache(
+    client: &ApiClient,
+    cluster: &Name,
+    host: Option<&str>,
+) -> Result<Vec<Host>> {
+    let file = |host: Option<&str>| {
+        let one = host.map_or(String::new(), |host| format!("/{:.16}", Digest::of(host)));
+        let service = Digest::of(&client.endpoint.url);
+        user_dirs().get_cache_file(format!("hosts-{service:.16}-{cluster}{one}.json"))
+    };
+    let path = file(host);
+    let dated = |path: PathBuf| Some((path.metadata().ok()?.modified().ok()?, path));
+    let saved = [file(None), path.clone()].into_iter().flatten().filter_map(dated).max();
     let client = if saved.is_some() { &client.within(SERVICE_TIMEOUT) } else { client };
-    let error = match fetch(client, Some(cluster), None) {
+    let filter = HostFilter {
+        cluster: Some(cluster.clone()),
+        host: host.map(Into::into),
+        ..HostFilter::default()
+    };
+    let error = match client.list::<Host>(&["hosts"], &filter).map(|hosts| hosts.items) {
         Ok(hosts) => {
             if let Some(path) = path {
                 let _ = std::fs::create_dir_all(path.with_file_name(""));
@@ -107,6 +122,7 @@ pub fn fetch_or_use_cache(client: &ApiClient, cluster: &Name) -> Result<Vec<Host
     };
     let is_signed_out = status_of(&error) == Some(401);
     let saved = saved.filter(|_| is_outage(&error) || is_signed_out);
+    let saved = saved.and_then(|(_, path)| std::fs::read(path).ok());
     let Some(hosts) = saved.and_then(|saved| serde_json::from_slice(&saved).ok()) else {
         return Err(error);
     };
@@ -116,12 +132,12 @@ pub fn fetch_or_use_cache(client: &ApiClient, cluster: &Name) -> Result<Vec<Host
 
 impl KnownHostsCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let hosts = fetch_or_use_cache(session.client()?, &self.cluster)?;
         // For a port other than 22, ssh asks about `[HOST]:PORT`. Match on the host alone.
         let wanted = self.host.as_deref().map(|host| {
             let with_port = host.strip_prefix('[').and_then(|rest| rest.split_once("]:"));
             with_port.map_or(host, |(host, _port)| host)
         });
+        let hosts = fetch_or_use_cache(session.client()?, &self.cluster, wanted)?;
         let is_wanted =
             |name: &String| wanted.is_none_or(|wanted| name.eq_ignore_ascii_case(wanted));
         for (host, names) in hosts.iter().zip(names(&hosts)) {

@@ -12,7 +12,7 @@ use super::model::{Batch, Place, Search, Way};
 use super::node::NodeView;
 use crate::db::sql::Sql;
 use crate::lists::sql::EffectiveGrant;
-use crate::nodes::sql::NodeRow;
+use crate::nodes::sql::{NodeRow, lags};
 use crate::prelude::*;
 
 /// An SQL condition: the node may hold a list from before the generation in these two columns.
@@ -75,7 +75,7 @@ impl Search<'_> {
             let before = holds_list_before(&format!("{}, {}", cluster.epoch, cluster.counter));
             sql = sql.then(sql!("OR {before}"));
         }
-        let sql = sql.then(sql!(")")).and("id = ?", &self.filter.node);
+        let sql = sql.then(sql!(") AND")).then(lags(cluster)).and("id = ?", &self.filter.node);
         Ok(self.db.all(sql.then(sql!("ORDER BY seq LIMIT {most}"))).await?)
     }
 

@@ -7,6 +7,7 @@ use keylist::{Digest, Span, Time};
 
 use crate::db::prelude::*;
 use crate::error::{Code, Error};
+use crate::lists::due::Due;
 
 row! {
     #[derive(Debug, Clone)]
@@ -25,6 +26,7 @@ row! {
         pub change: Digest,
         /// The digest of the top page of the cluster's list.
         pub root: Digest,
+        pub due: Due,
         /// This epoch's history has been pruned below this counter.
         pub low_water: u64,
         pub revision: i64,
@@ -123,7 +125,7 @@ impl Db {
     pub(crate) async fn update_cluster(&mut self, c: &mut ClusterRow) -> Result<()> {
         c.revision = self.next_seq(1).await?;
         let set = columns! { ; c {
-            settings, login_retention, epoch, counter, change, root, low_water, revision,
+            settings, login_retention, epoch, counter, change, root, due, low_water, revision,
             nodes_revision, record, halted_at, halted_epoch, halted_record, has_loss, accepted_epoch,
             replayed_up_to
         } };

@@ -215,8 +215,13 @@ impl Planner<'_> {
                 force: Some(force),
                 ..request.clone()
             };
-            let grant = keys::proposal::propose(request.clone(), 0, &lenient, &self.timeless())
-                .map(|new| new.row.grant);
+            let grant = keys::proposal::propose(
+                request.clone(),
+                (crate::secret::id("g"), 0),
+                &lenient,
+                &self.timeless(),
+            )
+            .map(|new| new.row.grant);
             let grant = self.read_grant(&place, request.ttl.is_some(), grant)?;
             grants.extend(grant.map(|grant| (place, request, force, grant)));
         }

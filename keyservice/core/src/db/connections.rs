@@ -87,6 +87,22 @@ impl Store {
         self.take(|pools| &pools.credentials, None).await
     }
 
+    /// Returns a connection reserved for serving nodes, so long reads cannot delay a fleet.
+    pub async fn read_for_nodes(&self) -> Result<Db> {
+        self.take(|pools| &pools.nodes, None).await
+    }
+
+    pub async fn snapshot_for_nodes(&self) -> Result<Db> {
+        self.take(|pools| &pools.nodes, Some(self.engine.begin_snapshot())).await
+    }
+
+    /// Begins a write that does without the write lock, if the engine has room for a second writer.
+    /// It fails if it has to wait for a row, so that no deadlock can end another write.
+    pub async fn write_beside(&self) -> Result<Option<Db>> {
+        let Some(begin) = self.engine.begin_write_beside() else { return Ok(None) };
+        self.take(|pools| &pools.reports, Some(begin)).await.map(Some)
+    }
+
     /// Returns the connection reserved for checking the database for other replicas' changes. Also
     /// returns why that server cannot be taken for the current one, if so.
     pub async fn poll(&self) -> Result<(Db, Option<DatabaseFault>)> {

@@ -58,6 +58,11 @@ impl Engine {
         }
     }
 
+    pub fn begin_write_beside(self) -> Option<&'static str> {
+        (self == Self::Postgres)
+            .then_some("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '100ms'")
+    }
+
     /// Returns a query that finds a row while a higher-priority write waits on any replica.
     pub fn waiting_elsewhere(self, priority: Priority) -> Option<String> {
         let locks = match (self, priority) {

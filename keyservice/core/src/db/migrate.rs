@@ -24,6 +24,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/16-workloads.sql"),
     include_str!("migrations/17-approvals.sql"),
     include_str!("migrations/18-events.sql"),
+    include_str!("migrations/19-notices.sql"),
 ];
 
 /// Lists the tables of this schema version, in creation order.

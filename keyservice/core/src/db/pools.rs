@@ -51,6 +51,10 @@ pub(super) struct Pools {
     /// One connection per priority, so other replicas see waiting writes. On SQLite all share one.
     pub writers: [Pool; 3],
     pub credentials: Pool,
+    /// For what nodes read.
+    pub nodes: Pool,
+    /// For saving nodes' reports on PostgreSQL.
+    pub reports: Pool,
     /// The only pool that accepts a standby, since each poll checks the server.
     pub polling: Pool,
     /// Counts through the hosts of the database's URL.
@@ -91,6 +95,8 @@ impl Pools {
             readers: pool(4, Work::Any),
             writers: [another(), another(), writer],
             credentials: pool(2, Work::Credentials),
+            nodes: pool(2, Work::Any),
+            reports: pool(1, Work::Any),
             polling: pool(1, Work::Polling),
             host,
             first_server,
@@ -114,8 +120,9 @@ impl Pools {
     }
 
     pub async fn close(&self) {
-        for pool in
-            [&self.readers, &self.credentials, &self.polling].into_iter().chain(&self.writers)
+        for pool in [&self.readers, &self.credentials, &self.nodes, &self.reports, &self.polling]
+            .into_iter()
+            .chain(&self.writers)
         {
             pool.close().await;
         }

@@ -1,48 +1,62 @@
-//! An in-memory copy of each cluster's latest committed row, which nodes can watch for changes.
+//! An in-memory copy of each cluster's latest committed row, with the feed that follows it.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use keylist::Name;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
+use super::feed::Feed;
 use crate::clusters::sql::ClusterRow;
 use crate::lock::lock;
 
 #[derive(Default)]
-pub(crate) struct Clusters(Mutex<HashMap<Name, watch::Sender<Arc<ClusterRow>>>>);
+pub(crate) struct Clusters {
+    by_name: Mutex<HashMap<Name, (Arc<ClusterRow>, Arc<Feed>)>>,
+    /// Notified when a feed falls behind its cluster.
+    pub moved: Notify,
+}
 
 impl Clusters {
-    /// Caches a committed row, unless a later revision is cached. A new list wakes waiting nodes.
+    /// Caches a committed row, unless a later revision is cached.
     pub fn publish(&self, cluster: ClusterRow) {
         let cluster = Arc::new(cluster);
-        let mut clusters = lock(&self.0);
-        let sender = clusters
+        let mut clusters = lock(&self.by_name);
+        let (known, feed) = clusters
             .entry(cluster.name.clone())
-            .or_insert_with(|| watch::Sender::new(cluster.clone()));
-        sender.send_if_modified(|known| {
-            let is_later = cluster.revision > known.revision;
-            let has_new_list = is_later && cluster.position() != known.position();
-            if is_later {
-                *known = cluster;
+            .or_insert_with(|| (cluster.clone(), Arc::default()));
+        if cluster.revision > known.revision {
+            if cluster.seq != known.seq {
+                std::mem::take(feed).close();
             }
-            has_new_list
-        });
+            *known = cluster;
+        }
+        if feed.is_behind(known) {
+            self.moved.notify_one();
+        }
     }
 
     pub fn forget(&self, removed: &ClusterRow) {
-        lock(&self.0).retain(|_, cluster| cluster.borrow().seq != removed.seq);
-    }
-
-    pub fn watch(&self, cluster: &Name) -> Option<watch::Receiver<Arc<ClusterRow>>> {
-        lock(&self.0).get(cluster).map(watch::Sender::subscribe)
+        let mut clusters = lock(&self.by_name);
+        let gone = clusters.extract_if(|_, (cluster, _)| cluster.seq == removed.seq);
+        gone.for_each(|(_, (_, feed))| feed.close());
     }
 
     pub fn get(&self, name: &Name) -> Option<Arc<ClusterRow>> {
-        lock(&self.0).get(name).map(|cluster| cluster.borrow().clone())
+        lock(&self.by_name).get(name).map(|(cluster, _)| cluster.clone())
+    }
+
+    /// `None` if the cluster is gone, even if another has its name.
+    pub fn feed(&self, of: &ClusterRow) -> Option<Arc<Feed>> {
+        let clusters = lock(&self.by_name);
+        clusters.get(&of.name).filter(|(row, _)| row.seq == of.seq).map(|(_, feed)| feed.clone())
     }
 
     pub fn all(&self) -> HashMap<Name, Arc<ClusterRow>> {
-        lock(&self.0).iter().map(|(name, row)| (name.clone(), row.borrow().clone())).collect()
+        lock(&self.by_name).iter().map(|(name, (row, _))| (name.clone(), row.clone())).collect()
+    }
+
+    pub fn with_feeds(&self) -> Vec<(Arc<ClusterRow>, Arc<Feed>)> {
+        lock(&self.by_name).values().cloned().collect()
     }
 }

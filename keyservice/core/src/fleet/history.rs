@@ -7,6 +7,7 @@ use std::sync::Arc;
 use keylist::Name;
 use keylist::head::Record;
 use keylist::protocol::Position;
+use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 
 use super::queue::{Answers, Queue};
@@ -29,7 +30,20 @@ pub(crate) struct History {
 
 impl History {
     pub fn new(store: Arc<Store>) -> Self {
-        Self { store, found: Cache::new(10_000), lookups: Queue::default() }
+        Self {
+            store,
+            found: Cache::builder()
+                .max_capacity(10_000)
+                .eviction_policy(EvictionPolicy::lru())
+                .build(),
+            lookups: Queue::default(),
+        }
+    }
+
+    /// Saves the query for a state that nodes are about to show.
+    pub fn remember(&self, cluster: &ClusterRow) {
+        self.found.insert(Key::List(cluster.seq, cluster.position()), ());
+        cluster.record.into_iter().for_each(|record| self.found.insert(Key::Record(record), ()));
     }
 
     pub async fn contains(&self, cluster: &ClusterRow, position: Position) -> Result<bool> {
@@ -52,7 +66,7 @@ impl History {
 
     /// Queries each distinct list only once, since nodes that wake together mostly hold the same.
     async fn look_up(&self, asked: Vec<(Name, Key)>) -> Answers<bool> {
-        let mut db = self.store.read().await?;
+        let mut db = self.store.read_for_nodes().await?;
         let mut found = HashMap::new();
         let mut answers = Vec::new();
         for (cluster, key) in asked {

@@ -1,7 +1,9 @@
 //! Serving nodes from memory: a node that waits, or finds nothing changed, costs no database
 //! connection. Each write tells the [`Fleet`] what it has committed.
 
+pub(crate) mod bans;
 mod clusters;
+pub(crate) mod feed;
 mod history;
 mod nodes;
 mod pages;
@@ -11,20 +13,17 @@ mod reports;
 
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use keylist::accounts::AccountProblem;
 use keylist::head::{Generation, NodeStatus};
 use keylist::limits::{ACCOUNT_PROBLEMS, PAGES_PER_REQUEST};
 use keylist::protocol::{
     EnrollReply, EnrollRequest, LoginsRequest, PagesReply, PagesRequest, Position, Report,
-    WaitReply, WaitRequest,
 };
 use keylist::{Digest, Time};
-use keyvouch_api::limits;
-use serde_json::value::{RawValue, to_raw_value};
-use tokio::sync::watch;
 
+use self::feed::Holding;
 use self::queue::Queue;
 use crate::clipping::clipped;
 use crate::clusters::sql::ClusterRow;
@@ -35,6 +34,7 @@ use crate::nodes::sql::{NodeReport, NodeRow};
 use crate::workloads::join_rules::RuleMatch;
 
 pub use nodes::AuthenticatedNode;
+pub(crate) use nodes::unknown_node;
 pub(crate) use queue::{Answers, BATCH};
 
 pub struct Fleet {
@@ -50,7 +50,6 @@ pub struct Fleet {
     pub(crate) last_read: tokio::sync::Mutex<Option<(Instant, Result<()>)>>,
     /// The root version and serial of the newest signing key that any replica has used.
     pub(crate) newest_keys: Mutex<(u64, u64)>,
-    stopping: watch::Sender<bool>,
 }
 
 /// Queues in which nodes' requests wait for their turn to use the database.
@@ -81,6 +80,25 @@ pub(crate) enum Ticket {
     Rule(Arc<RuleMatch>),
 }
 
+/// A node's report, after the service has looked its lists up in the cluster's history.
+pub(crate) struct CheckedReport {
+    report: NodeReport,
+    pub holding: Holding,
+}
+
+impl CheckedReport {
+    /// The report to save, if the node's list and notice are as good as this generation.
+    pub fn confirming(&self, as_good_as: Option<Generation>) -> NodeReport {
+        let NodeReport { installed, manages_accounts, accounts_applied, krl_current, .. } =
+            self.report;
+        let enforced = match manages_accounts && accounts_applied < installed {
+            true => accounts_applied,
+            false => as_good_as.max(installed),
+        };
+        NodeReport { confirmed: enforced.filter(|_| krl_current), ..self.report.clone() }
+    }
+}
+
 impl Fleet {
     pub(crate) fn new(store: Arc<Store>) -> Self {
         let clusters = Arc::<clusters::Clusters>::default();
@@ -93,7 +111,6 @@ impl Fleet {
             queues: Queues::default(),
             last_read: Default::default(),
             newest_keys: Mutex::default(),
-            stopping: watch::Sender::new(false),
             clusters,
             store,
         }
@@ -105,13 +122,13 @@ impl Fleet {
         cluster: &ClusterRow,
         node: &NodeRow,
         have: Option<Digest>,
-    ) -> Result<(Digest, Arc<RawValue>)> {
+    ) -> Result<(Digest, Arc<str>)> {
         if node.status == NodeStatus::Active {
             return Ok((cluster.root, self.pages.changed(cluster, have).await?));
         }
         // Boxed so that this rare case does not enlarge every sync's future.
         let list = Box::pin(self.removed.list(cluster, node)).await?;
-        Ok((list.root, to_raw_value(&list.changed(have)).map_err(anyhow::Error::from)?.into()))
+        Ok((list.root, pages::as_json(&list.changed(have))))
     }
 
     pub async fn pages(
@@ -130,34 +147,54 @@ impl Fleet {
         }
     }
 
-    pub async fn report(&self, caller: &AuthenticatedNode, report: &Report) -> Result<()> {
-        let node_report = self.node_report(&caller.cluster, report).await?;
+    pub async fn report(&self, caller: &AuthenticatedNode, report: Report) -> Result<()> {
+        let node_report = self.node_report(&caller.cluster, caller.node(), report).await?;
         self.reports.add(&caller.node().id, node_report);
         Ok(())
     }
 
-    /// Validates a node's report. A list missing from the cluster's history confirms no revocation.
     pub(crate) async fn node_report(
         &self,
         cluster: &ClusterRow,
-        report: &Report,
+        node: &NodeRow,
+        report: Report,
     ) -> Result<NodeReport> {
+        let checked = self.check(cluster, node, report).await?;
+        let lack = self.clusters.feed(cluster).map(|feed| feed.lack(node, checked.holding));
+        Ok(checked.confirming(lack.and_then(|lack| lack.as_good_as)))
+    }
+
+    /// A list or a notice that is missing from the cluster's history confirms no revocation.
+    pub(crate) async fn check(
+        &self,
+        cluster: &ClusterRow,
+        node: &NodeRow,
+        report: Report,
+    ) -> Result<CheckedReport> {
         let installed = self.generation_of(cluster, report.installed).await?;
         let accounts = report.accounts.as_ref();
         let accounts_applied =
             self.generation_of(cluster, accounts.and_then(|accounts| accounts.applied)).await?;
-        let enforced = if accounts.is_some() { installed.min(accounts_applied) } else { installed };
+        let is_notice_known =
+            self.generation_of(cluster, report.noticed.map(|notice| notice.list)).await?.is_some();
+        let holding = Holding {
+            // A node with a lost notice must sync, which shows it to the service.
+            list: installed.filter(|_| is_notice_known || report.noticed.is_none()),
+            notice: report.noticed.filter(|_| is_notice_known),
+            manages_accounts: accounts.is_some(),
+        };
         let problems =
             accounts.into_iter().flat_map(|accounts| &accounts.problems).take(ACCOUNT_PROBLEMS);
         let clip = |problem: &AccountProblem| AccountProblem {
             detail: clipped(&problem.detail),
             ..problem.clone()
         };
-        Ok(NodeReport {
+        let report = NodeReport {
+            node_seq: node.seq,
             at: self.store.clock.now(),
             lease: Time::from_unix_ms(0),
             installed,
-            confirmed: enforced.filter(|_| report.krl_current),
+            confirmed: None,
             manages_accounts: accounts.is_some(),
             accounts_applied,
             account_problems: problems.map(clip).collect(),
@@ -168,10 +205,11 @@ impl Fleet {
             records_logins: report.records_logins,
             ends_connections: report.ends_connections,
             signed: None,
-        })
+        };
+        Ok(CheckedReport { report, holding })
     }
 
-    async fn generation_of(
+    pub(crate) async fn generation_of(
         &self,
         cluster: &ClusterRow,
         position: Option<Position>,
@@ -180,26 +218,7 @@ impl Fleet {
         Ok(self.history.contains(cluster, position).await?.then_some(position.generation))
     }
 
-    /// Waits until the cluster's list differs from the node's, or until a timeout.
-    pub async fn wait(
-        &self,
-        caller: &AuthenticatedNode,
-        request: WaitRequest,
-    ) -> Result<WaitReply> {
-        self.report(caller, &request.report).await?;
-        let mut cluster =
-            self.clusters.watch(&caller.cluster.name).ok_or_else(nodes::unknown_node)?;
-        let mut stopping = self.stopping.subscribe();
-        let known = request.seen.or(request.report.installed);
-        let changed = tokio::select! {
-            _ = cluster.wait_for(|cluster| Some(cluster.position()) != known) => true,
-            _ = stopping.wait_for(|stopping| *stopping) => false,
-            () = tokio::time::sleep(Duration::from_millis(request.timeout_ms).min(limits::WAIT)) => false,
-        };
-        Ok(WaitReply { changed })
-    }
-
     pub fn stop_waits(&self) {
-        self.stopping.send_replace(true);
+        self.clusters.with_feeds().iter().for_each(|(_, feed)| feed.close());
     }
 }

@@ -84,7 +84,7 @@ impl Nodes {
     }
 
     async fn look_up(&self, credentials: Vec<Digest>) -> Answers<NodeInCluster> {
-        let mut db = self.store.read().await?;
+        let mut db = self.store.read_for_nodes().await?;
         let clusters = self.clusters.all();
         let mut found = HashMap::new();
         for row in db.nodes_by_credentials(&credentials).await? {

@@ -10,7 +10,6 @@ use keylist::protocol::{PageBytes, PagesReply, PagesRequest};
 use keyvouch_api::limits;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
-use serde_json::value::{RawValue, to_raw_value};
 
 use crate::clusters::sql::ClusterRow;
 use crate::db::Store;
@@ -19,23 +18,28 @@ use crate::error::Result;
 /// A cluster's `seq`, the root digest of its latest list, and the root digest of a node's list.
 type Difference = (i64, Digest, Option<Digest>);
 
+/// Base64 needs no escaping, and looking for that would take as long as all the rest.
+pub(super) fn as_json(pages: &[PageBytes]) -> Arc<str> {
+    let quoted = Vec::from_iter(pages.iter().map(|page| format!("\"{page}\"")));
+    format!("[{}]", quoted.join(",")).into()
+}
+
 pub struct PageCache {
     store: Arc<Store>,
     /// The cache key includes the cluster's `seq`, so a node cannot read another cluster's page.
     pages: Cache<(i64, Digest), Arc<[u8]>>,
     loading: tokio::sync::Mutex<()>,
-    changes: Cache<Difference, Arc<RawValue>>,
+    changes: Cache<Difference, Arc<str>>,
     /// Locks that let one request find the changed pages while other requests wait for its result.
     comparing: Cache<Difference, Arc<tokio::sync::Mutex<()>>>,
-    no_change: Arc<RawValue>,
+    no_change: Arc<str>,
 }
 
 impl PageCache {
     pub(super) fn new(store: Arc<Store>) -> Self {
         let weight = |bytes: usize| u32::try_from(bytes + 128).unwrap_or(u32::MAX);
         let pages = Cache::builder().weigher(move |_, page: &Arc<[u8]>| weight(page.len()));
-        let changes =
-            Cache::builder().weigher(move |_, json: &Arc<RawValue>| weight(json.get().len()));
+        let changes = Cache::builder().weigher(move |_, json: &Arc<str>| weight(json.len()));
         Self {
             store,
             pages: pages.max_capacity(64 << 20).build(),
@@ -46,7 +50,7 @@ impl PageCache {
                 .max_capacity(1000)
                 .eviction_policy(EvictionPolicy::lru())
                 .build(),
-            no_change: to_raw_value(&[(); 0]).expect("an empty list is JSON").into(),
+            no_change: as_json(&[]),
         }
     }
 
@@ -65,7 +69,7 @@ impl PageCache {
         &self,
         cluster: &ClusterRow,
         have: Option<Digest>,
-    ) -> Result<Arc<RawValue>> {
+    ) -> Result<Arc<str>> {
         let Self { changes, comparing, no_change, .. } = self;
         if have == Some(cluster.root) {
             return Ok(no_change.clone());
@@ -79,7 +83,7 @@ impl PageCache {
             return Ok(json);
         }
         let pages = Box::pin(self.compare(cluster, have)).await?;
-        let json = Arc::<RawValue>::from(to_raw_value(&pages).map_err(anyhow::Error::from)?);
+        let json = as_json(&pages);
         changes.insert(key, json.clone());
         Ok(json)
     }
@@ -132,7 +136,9 @@ impl PageCache {
         let mut found = cached();
         let missing: Vec<_> =
             digests.iter().filter(|digest| !found.contains_key(digest)).copied().collect();
-        for (digest, page) in self.store.read().await?.pages(&cluster.name, &missing).await? {
+        for (digest, page) in
+            self.store.read_for_nodes().await?.pages(&cluster.name, &missing).await?
+        {
             let page = Arc::<[u8]>::from(page);
             cache.insert((cluster.seq, digest), page.clone());
             found.insert(digest, page);

@@ -48,7 +48,7 @@ impl RemovedLists {
             return Ok(list);
         }
         let _guard = self.building.lock().await;
-        let mut db = self.store.read().await?;
+        let mut db = self.store.read_for_nodes().await?;
         let kept = db.kept_grants(&node.id).await?;
         let build = |pages: &mut dyn Pages| cut_down(cluster.root, pages, node, &kept);
         let list = Arc::new(lists::read(&mut db, &cluster.name, build).await?);

@@ -1,4 +1,5 @@
-//! Nodes' status reports, buffered in memory and saved in batches.
+//! Nodes' status reports, buffered in memory and saved in batches. On PostgreSQL that takes no write
+//! lock. A receipt counts only saved reports, so a crash takes back nothing that it has shown.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -12,8 +13,8 @@ use crate::error::Result;
 use crate::lock::lock;
 use crate::nodes::sql::NodeReport;
 
-/// The most reports saved in one transaction, since operators' writes wait for that transaction.
-const SAVED_AT_ONCE: usize = 2000;
+/// The most reports saved in one transaction. On SQLite an operator's write may wait for one.
+const SAVED_AT_ONCE: usize = 1000;
 
 /// How long a read waits for the latest reports to be saved before it answers without them.
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
@@ -43,16 +44,19 @@ impl Reports {
         Self { store, by_node, saving, waiting, is_due }
     }
 
-    pub fn add(&self, node: &Name, mut node_report: NodeReport) {
+    pub fn add(&self, node: &Name, node_report: NodeReport) {
         let mut by_node = lock(&self.by_node);
-        if let Some(other) = by_node.get(node) {
-            let lease = node_report.lease.max(other.lease);
-            let confirmed = node_report.confirmed.max(other.confirmed);
-            let signed = node_report.signed.max(other.signed);
-            let later = if other.at > node_report.at { other.clone() } else { node_report };
-            node_report = NodeReport { lease, confirmed, signed, ..later };
+        let Some(known) = by_node.get_mut(node) else {
+            by_node.insert(node.clone(), node_report);
+            return;
+        };
+        let lease = node_report.lease.max(known.lease);
+        let confirmed = node_report.confirmed.max(known.confirmed);
+        let signed = node_report.signed.max(known.signed);
+        if node_report.at >= known.at {
+            *known = node_report;
         }
-        by_node.insert(node.clone(), node_report);
+        (known.lease, known.confirmed, known.signed) = (lease, confirmed, signed);
     }
 
     /// Saves reports twice a second, and at once when a caller waits. Never returns.
@@ -82,21 +86,27 @@ impl Reports {
     /// Returns once all reports so far are durable.
     pub async fn save(&self) -> Result<()> {
         let _guard = self.saving.lock().await;
-        if lock(&self.by_node).is_empty() {
-            return Ok(());
-        }
-        let mut db = self.store.write().await?;
         let mut taken = Taken(self, lock(&self.by_node).drain().collect());
-        loop {
+        // Neighbouring rows share the pages that a commit must write.
+        taken.1.sort_unstable_by_key(|(_, report)| report.node_seq);
+        while !taken.1.is_empty() {
             let rest = taken.1.len().saturating_sub(SAVED_AT_ONCE);
-            db.record_reports(&taken.1[rest..]).await?;
-            db.save_time(&self.store.clock).await?;
-            db.commit().await?;
-            taken.1.truncate(rest);
-            if rest == 0 {
-                return Ok(());
+            let batch = &taken.1[rest..];
+            if !self.save_beside(batch).await.unwrap_or(false) {
+                let mut db = self.store.write().await?;
+                db.record_reports(batch).await?;
+                db.save_time(&self.store.clock).await?;
+                db.commit().await?;
             }
-            db = self.store.write().await?;
+            taken.1.truncate(rest);
         }
+        Ok(())
+    }
+
+    /// Returns whether it saved the batch.
+    async fn save_beside(&self, batch: &[(Name, NodeReport)]) -> anyhow::Result<bool> {
+        let Some(mut db) = self.store.write_beside().await? else { return Ok(false) };
+        db.record_reports(batch).await?;
+        db.commit().await.map(|()| true)
     }
 }

@@ -7,7 +7,7 @@ use keyvouch_api::limits::SILENCE;
 use crate::clusters::sql::ClusterRow;
 use crate::db::prelude::*;
 use crate::drift::gets_in::{KRL_UNREAD, STRAYS, gets_in};
-use crate::nodes::sql::and_listed;
+use crate::nodes::sql::{and_listed, lags};
 
 row! {
     pub struct ListedNode {
@@ -58,11 +58,11 @@ fn with_states(columns: &str, c: &ClusterRow, now: Time) -> Sql {
     let all = sql!(
         "SELECT {columns} FROM (SELECT seq, id, name, labels, last_seen, lease, last_error, CASE
             WHEN lease <= $now THEN 'expired'
-            WHEN COALESCE(last_seen, created_at) < ${now - SILENCE} THEN 'silent'
-            WHEN (epoch, counter) < ($c.epoch, $c.counter) THEN 'lagging' ELSE 'current' END AS state
-         FROM nodes WHERE cluster = $c.name"
+            WHEN COALESCE(last_seen, created_at) < ${now - SILENCE} THEN 'silent' WHEN"
     );
-    all.then(and_listed(now)).then(sql!(") AS listed WHERE 1 = 1"))
+    let rest =
+        sql!("THEN 'lagging' ELSE 'current' END AS state FROM nodes WHERE cluster = $c.name");
+    all.then(lags(c)).then(rest).then(and_listed(now)).then(sql!(") AS listed WHERE 1 = 1"))
 }
 
 impl Db {

@@ -12,6 +12,7 @@ use super::proposal::{ExistingGrants, Proposal, propose};
 use crate::audit::event::{KeyBatch, KeySummary};
 use crate::grants::selection::Selection;
 use crate::prelude::*;
+use crate::secret::Ids;
 
 const CHUNK: usize = 1000;
 
@@ -56,12 +57,14 @@ pub(super) async fn grant<T>(
     let selectors = Vec::from_iter(selectors.flatten());
     let mut selection = Selection::load(&mut write.db, &cluster.name, &selectors).await?;
 
+    let ids = Ids::random();
     let mut items = Vec::new();
     let mut refusals = Refusals::default();
     let mut record = KeyBatch { by: write.origin.author(), ..KeyBatch::default() };
     for (start, keys) in (0..).step_by(CHUNK).zip(request.keys.chunks(CHUNK)) {
-        let proposal =
-            |index, key: &AddKey| propose(key.clone(), seq_of(index), cluster, &write.origin);
+        let proposal = |index, key: &AddKey| {
+            propose(key.clone(), (ids.get("g", index), seq_of(index)), cluster, &write.origin)
+        };
         let proposals = Vec::from_iter((start..).zip(keys).map(|(i, key)| (i, proposal(i, key))));
         let named = keys.iter().filter_map(|key| key.person.clone()).collect();
         let proposed = proposals.iter().flat_map(|(_, proposal)| proposal);

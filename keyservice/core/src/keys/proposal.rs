@@ -13,7 +13,6 @@ use crate::db::Origin;
 use crate::grants::rules::{GrantLimits, outlasted, outlasts, overlap};
 use crate::people::names_sql::fold;
 use crate::prelude::*;
-use crate::secret;
 
 /// A key grant that is validated but not yet stored, and its warnings.
 pub struct Proposal {
@@ -22,7 +21,12 @@ pub struct Proposal {
     pub warnings: Vec<String>,
 }
 
-pub fn propose(key: AddKey, seq: i64, cluster: &ClusterRow, origin: &Origin) -> Result<Proposal> {
+pub fn propose(
+    key: AddKey,
+    (id, seq): (Name, i64),
+    cluster: &ClusterRow,
+    origin: &Origin,
+) -> Result<Proposal> {
     let invalid = |error| Error::invalid("public_key", error);
     let line = Line::parse(&key.public_key).map_err(invalid)?;
     let public_key = line.key().map_err(invalid)?;
@@ -53,7 +57,7 @@ pub fn propose(key: AddKey, seq: i64, cluster: &ClusterRow, origin: &Origin) -> 
     }
     let comment = line.comment[..line.comment.floor_char_boundary(NOTE)].replace('\t', " ");
     let grant = KeyGrant {
-        id: secret::id("g"),
+        id,
         seq,
         account: key.account,
         fingerprint: public_key.fingerprint(),

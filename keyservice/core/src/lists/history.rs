@@ -11,8 +11,6 @@ use super::sql::{EffectiveGrant, ListedSince, grants_that_fit};
 use crate::clusters::sql::ClusterRow;
 use crate::db::prelude::*;
 
-pub(crate) const NO_GENERATION: Generation = Generation { epoch: 0, counter: 0 };
-
 row! {
     struct ListedKey {
         fingerprint: Fingerprint,
@@ -83,7 +81,7 @@ impl Db {
             let ListedKey { fingerprint, person, .. } = &listed;
             let Some((public_key, old)) = step.old(fingerprint) else { continue };
             for grant in old {
-                let began = listed.since.get(&grant.id).copied().unwrap_or(NO_GENERATION);
+                let began = listed.since.get(&grant.id).copied().unwrap_or_default();
                 if new
                     .get(fingerprint)
                     .and_then(|new| new.get(&grant.id))

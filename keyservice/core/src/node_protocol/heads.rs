@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use keylist::head::{FORMAT, Head, SignedHead};
+use keylist::head::{FORMAT, Head};
 use keylist::protocol::{ChainReply, SyncRequest};
-use keylist::trust::Statement;
-use serde_json::value::RawValue;
 
 use crate::fleet::AuthenticatedNode;
 use crate::lock::lock;
@@ -17,24 +15,14 @@ const LEASE_SLACK: Duration = Duration::from_secs(300);
 /// If a node's lease has this long left, a sync waits only `BRIEF_WAIT` to save a longer lease.
 const LEASE_LEFT: Duration = Duration::from_secs(60);
 const BRIEF_WAIT: Duration = Duration::from_millis(700);
-/// The bytes to reserve for a head in JSON.
-const HEAD_SIZE: usize = 2048;
-
-/// A [`keylist::protocol::SyncReply`] whose pages are already serialized.
-#[derive(serde::Serialize)]
-struct Reply<'a> {
-    #[serde(flatten)]
-    head: SignedHead,
-    chain: Vec<Statement>,
-    pages: &'a RawValue,
-}
 
 impl Service {
+    /// Returns a [`keylist::protocol::SyncReply`].
     pub async fn sync_as_json(
         &self,
         caller: &AuthenticatedNode,
         request: SyncRequest,
-    ) -> Result<Vec<u8>> {
+    ) -> Result<String> {
         if !request.formats.contains(&FORMAT) {
             let cause = format!("this service writes format {FORMAT}");
             return Err(Error::new(Code::NoCommonFormat, cause)
@@ -44,9 +32,9 @@ impl Service {
         self.check_may_sign().await?;
         // Read the node again, since the request body may have taken long to arrive.
         let (mut known, mut cluster) = self.fleet.nodes.read(caller.credential).await?;
-        let mut node_report = self.fleet.node_report(&cluster, &request.report).await?;
+        let mut node_report = self.fleet.node_report(&cluster, &known.row, request.report).await?;
         self.fleet.reports.add(&known.row.id, node_report.clone());
-        self.check_history(&known.row, &cluster, request.last_head.as_ref()).await?;
+        self.check_history(&known.row, &cluster, (request.last_head, request.last_notice)).await?;
 
         // Receipts promise that no head outlasts the node's saved `lease`. So save the lease, then
         // read the cluster: if a receipt showed the old lease, this head has its revocation.
@@ -96,11 +84,9 @@ impl Service {
         let keyring = self.keyring();
         let mut chain = keyring.trust.chain();
         chain.retain(|statement| statement.version > request.root_version);
-        let head = head.sign(&keyring.signing_key, &keyring.certificate);
-        let mut json = Vec::with_capacity(pages.get().len() + HEAD_SIZE);
-        let reply = Reply { head, chain, pages: &pages };
-        serde_json::to_writer(&mut json, &reply).map_err(anyhow::Error::from)?;
-        Ok(json)
+        let head = keyring.head_signer.sign_as_fields(&head);
+        let chain = serde_json::to_string(&chain).map_err(anyhow::Error::from)?;
+        Ok(["{", &head, r#","chain":"#, &chain, r#","pages":"#, &pages, "}"].concat())
     }
 
     pub fn chain(&self) -> ChainReply {

@@ -5,3 +5,4 @@ mod heads;
 mod replicas;
 pub(crate) mod rollback;
 mod sql;
+mod waits;

@@ -134,7 +134,7 @@ impl Service {
         }
         write.db.set_newest_keys((root_version, serial)).await?;
         for cluster in write.db.all_clusters().await? {
-            write.touch(&cluster);
+            write.touch(&cluster).audience.everyone = true;
         }
         let event = Event::SigningKeysRotated { root_version, serial };
         write.commit(None, event).await

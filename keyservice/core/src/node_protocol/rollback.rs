@@ -1,9 +1,12 @@
 //! Detecting a database rollback, which would make revoked keys work again. Each head names the
-//! newest audit record that mattered to its cluster, and a node shows its last head at every sync.
+//! newest audit record that mattered to its cluster, and a node shows its last head and notice at
+//! every sync.
 
 use keylist::Time;
-use keylist::head::{Head, Record, SignedHead, VerifiedHead};
+use keylist::head::{Head, Record, SignedHead};
+use keylist::notice::{Notice, SignedNotice};
 use keylist::protocol::Position;
+use keylist::trust::Signer;
 
 use crate::nodes::sql::NodeRow;
 use crate::prelude::*;
@@ -34,6 +37,10 @@ impl Seen {
             at: *issued_at,
             is_forgotten,
         }
+    }
+
+    fn of_notice(Notice { cluster, list, record, issued_at, .. }: Notice) -> Self {
+        Self { cluster, position: list, record, at: issued_at, is_forgotten: false }
     }
 
     /// Whether an operator has accepted the loss of this, or the cluster's halt already covers it.
@@ -71,27 +78,42 @@ impl Seen {
 }
 
 impl Service {
-    /// Fails if the cluster is halted. Halts it first if the node's last head proves a rollback.
+    /// Fails if the cluster is halted. Halts it first if the node's last head or notice proves a
+    /// rollback. Their signatures are checked only then.
     pub(super) async fn check_history(
         &self,
         node: &NodeRow,
         cluster: &ClusterRow,
-        last: Option<&SignedHead>,
+        (head, notice): (Option<SignedHead>, Option<SignedNotice>),
     ) -> Result<()> {
-        if let Some(last) = last
-            && let Some(claimed) = last.claims()
+        // The notice goes first, since it is the newer and a halt ends this.
+        if let Some(notice) = notice
+            && let Some(claimed) = notice.claims().filter(|notice| notice.cluster == cluster.name)
+            && let seen = Seen::of_notice(claimed)
+            && self.is_in_doubt(cluster, &seen).await?
+            && let Ok(signer) = self.keyring().trust.signer(&notice.signer)
+            && notice.open(&signer).is_ok()
+        {
+            // Boxed so that the write's large future does not enlarge every sync's future.
+            Box::pin(self.examine(seen, &signer, &node.described())).await?;
+        }
+        if let Some(head) = head
+            && let Some(claimed) = head.claims()
             && let seen = Seen::of_head(&claimed, false)
-            && !seen.is_dealt_with(cluster)
+            && self.is_in_doubt(cluster, &seen).await?
+            && let Ok(head) = head.verify(&self.keyring().trust, node.id.as_str())
+        {
+            Box::pin(self.examine(seen, head.signer(), &head.node)).await?;
+        }
+        cluster.check_not_halted()
+    }
+
+    async fn is_in_doubt(&self, cluster: &ClusterRow, seen: &Seen) -> Result<bool> {
+        Ok(!seen.is_dealt_with(cluster)
             && !match seen.record {
                 Some(record) => self.fleet.history.has_record(cluster, record).await?,
                 None => self.fleet.history.contains(cluster, seen.position).await?,
-            }
-            && let Ok(head) = last.verify(&self.keyring().trust, node.id.as_str())
-        {
-            // Boxed so that the write's large future does not enlarge every sync's future.
-            Box::pin(self.examine(&head, false)).await?;
-        }
-        cluster.check_not_halted()
+            })
     }
 
     /// Takes the last head of a node whose credential is unknown, as it is after the database has
@@ -100,19 +122,23 @@ impl Service {
         let verify = |claimed: Head| last.verify(&self.keyring().trust, &claimed.node.id).ok();
         let Some(head) = last.claims().and_then(verify) else { return Ok(()) };
         let node = self.store.read().await?.node(&head.cluster, &head.node.id).await?;
-        self.examine(&head, node.is_none()).await
+        self.examine(Seen::of_head(&head, node.is_none()), head.signer(), &head.node).await
     }
 
-    /// Halts the head's cluster if the database has lost what the head shows. Fails if it is halted.
-    async fn examine(&self, head: &VerifiedHead, is_forgotten: bool) -> Result<()> {
+    /// Halts the cluster if the database has lost what `signer` told the node. Fails if it is halted.
+    async fn examine(
+        &self,
+        mut seen: Seen,
+        signer: &Signer,
+        node: &keylist::head::Node,
+    ) -> Result<()> {
         let keyring = self.keyring();
-        let mut seen = Seen::of_head(head, is_forgotten);
-        let rank = (head.rank().root_version, head.rank().serial);
+        let rank = signer.rank();
         if rank < keyring.rank() {
             // A head signed before a key rotation can still prove a rollback, but the old key may be
             // stolen. So believe nothing that it says of later times. Epochs and key serials are
             // both Unix times in seconds.
-            if head.generation.epoch > keyring.signer.serial {
+            if seen.position.generation.epoch > keyring.signer.serial {
                 return Ok(());
             }
             seen.at = seen
@@ -120,7 +146,7 @@ impl Service {
                 .min(Time::from_unix_ms(keyring.signer.serial.cast_signed().saturating_mul(1000)));
         }
         let mut db = self.store.read().await?;
-        let mut cluster = db.cluster(head.cluster.as_str()).await?;
+        let mut cluster = db.cluster(seen.cluster.as_str()).await?;
         let is_lost = seen.is_lost(&mut db, cluster.as_ref()).await?;
         drop(db);
         if is_lost {
@@ -132,7 +158,7 @@ impl Service {
                 db.set_newest_keys(newest.unwrap_or(rank)).await?;
                 db.commit().await?;
             }
-            let witness = Actor::named(format!("node:{}/{}", head.node.name, head.node.id), None);
+            let witness = Actor::named(format!("node:{}/{}", node.name, node.id), None);
             cluster = self.halt(witness, &seen).await?;
             cluster.iter().for_each(|cluster| self.fleet.clusters.publish(cluster.clone()));
         }

@@ -144,7 +144,9 @@ impl Change for RelabelNode<'_> {
 impl Write<'_> {
     /// Stores the node's name, labels and status, and renews the cluster's list so that the node syncs.
     pub(crate) async fn change_node(&mut self, cluster: &ClusterRow, node: &NodeRow) -> Result<()> {
-        self.touch(cluster).cluster.nodes_revision += 1;
+        let touched = self.touch(cluster);
+        touched.cluster.nodes_revision += 1;
+        touched.audience.nodes.insert(node.id.clone());
         if node.status != NodeStatus::Active {
             self.db.keep_grants(node).await?;
         }

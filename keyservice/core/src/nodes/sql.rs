@@ -7,6 +7,7 @@ use keylist::{Digest, Fingerprint, Labels, PublicKey, Selector, Time, head};
 
 use crate::clusters::sql::ClusterRow;
 use crate::db::prelude::*;
+use crate::lists::due::{Due, Interest};
 
 /// An SQL condition for active nodes, except ephemeral ones that have left or whose list has expired.
 /// Those are only hidden, and return at their next sync, because an outage must not delete a fleet.
@@ -17,6 +18,18 @@ pub(crate) fn and_listed(now: Time) -> Sql {
 /// An SQL condition: nothing says that the node's machine is gone. That holds for removed nodes too.
 pub(crate) fn may_be_running(now: Time) -> Sql {
     sql!("gone_at IS NULL AND (ephemeral = 0 OR lease >= $now)")
+}
+
+/// An SQL condition for [`NodeRow::lags`].
+pub(crate) fn lags(c: &ClusterRow) -> Sql {
+    let Due { everyone, accounts, bans } = c.due;
+    sql!(
+        "((epoch, counter) < ($everyone.epoch, $everyone.counter) OR (epoch, counter) < (due_epoch, due_counter)
+         OR manages_accounts = 1 AND (epoch, counter) < ($accounts.epoch, $accounts.counter)
+         OR status <> 'active' AND (epoch, counter) < ($c.epoch, $c.counter)
+         OR (epoch, counter) < ($bans.epoch, $bans.counter)
+            AND (confirmed_epoch, confirmed_counter) < ($bans.epoch, $bans.counter))"
+    )
 }
 
 /// An SQL condition: the node's personal accounts follow an older list than the one that it has.
@@ -53,6 +66,8 @@ row! {
         pub confirmed_counter: u64,
         pub signed_epoch: u64,
         pub signed_counter: u64,
+        pub due_epoch: u64,
+        pub due_counter: u64,
         pub gone_at: Option<Time>,
         pub records_logins: Option<bool>,
         pub ends_connections: Option<bool>,
@@ -113,7 +128,7 @@ impl NodeRow {
         (self.epoch > 0).then_some(Generation { epoch: self.epoch, counter: self.counter })
     }
 
-    /// The oldest list that the node may hold.
+    /// The oldest list that the node may hold, or that says the same for it as the one it holds.
     pub fn oldest_held(&self) -> Generation {
         let confirmed = Generation { epoch: self.confirmed_epoch, counter: self.confirmed_counter };
         confirmed.max(Generation { epoch: self.epoch, counter: self.counter })
@@ -132,8 +147,13 @@ impl NodeRow {
         })
     }
 
+    /// Whether the node lacks a change that concerns it.
     pub fn lags(&self, cluster: &ClusterRow) -> bool {
-        self.generation() != Some(cluster.generation())
+        let own = Generation { epoch: self.due_epoch, counter: self.due_counter };
+        let interest =
+            Interest { status: self.status, manages_accounts: self.manages_accounts, own };
+        self.generation() < Some(cluster.due.list(interest, cluster.generation()))
+            || self.oldest_held() < cluster.due.bans
     }
 
     pub fn is_expired(&self, now: Time) -> bool {
@@ -156,9 +176,11 @@ pub struct NewNode {
 /// What a node said in one request, and its `lease`: the time by which all its heads expire.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NodeReport {
+    pub node_seq: i64,
     pub at: Time,
     pub lease: Time,
     pub installed: Option<Generation>,
+    /// The newest list whose every change for this node it enforces.
     pub confirmed: Option<Generation>,
     /// The list that the service signed in reply.
     pub signed: Option<Generation>,
@@ -229,10 +251,6 @@ impl Db {
     ) -> Result<Listing<NodeRow>> {
         let sql = sql!("SELECT * FROM nodes WHERE cluster = $cluster");
         self.listing(if all { sql } else { sql.then(and_listed(self.now)) }, window).await
-    }
-
-    pub(crate) async fn active_nodes(&mut self, cluster: &Name) -> Result<Vec<NodeRow>> {
-        self.all(sql!("SELECT * FROM nodes WHERE cluster = $cluster AND status = 'active'")).await
     }
 
     /// Returns the ids, among `ids`, of the nodes that have reported generation `g` or later, and
@@ -341,7 +359,7 @@ impl Db {
 
     /// Saves nodes' reports. Of a node's generations, only the installed one can move backward.
     pub(crate) async fn record_reports(&mut self, reports: &[(Name, NodeReport)]) -> Result<()> {
-        let none = Generation { epoch: 0, counter: 0 };
+        let none = Generation::default();
         let row = |(node, r): &(Name, NodeReport)| {
             let installed = r.installed.unwrap_or(none);
             let confirmed = r.confirmed.unwrap_or(none);

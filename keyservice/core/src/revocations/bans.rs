@@ -266,6 +266,7 @@ impl Write<'_> {
         for cluster in self.touched().iter().filter(|cluster| revocation.holds_in(&cluster.name)) {
             let had_access = had_access.contains(&cluster.name);
             self.db.put_generation_to_confirm(&revocation.id, cluster, had_access).await?;
+            self.touch(cluster).audience.has_receipt = true;
         }
         Ok(())
     }

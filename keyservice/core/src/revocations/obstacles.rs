@@ -163,7 +163,7 @@ pub(super) async fn obstacles(
             cluster: Some(cluster.name.clone()),
             node: None,
             fingerprint: None,
-            detail: "the cluster is halted, so its nodes hear of no change, and may hold lists that the database has lost".into(),
+            detail: "the cluster is halted, so its nodes get no new list, and may hold lists that the database has lost; running agents get the bans made since".into(),
             fix: format!("on the service's host, run `keyvouch cluster resume {}`", cluster.name),
         });
     }

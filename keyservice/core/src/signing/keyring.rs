@@ -2,6 +2,7 @@
 //! so that they change atomically. The root key is separate, and only certifies the others.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use ed25519_dalek::SigningKey;
@@ -14,6 +15,7 @@ use keyvouch_data_dir::{DataDir, write_file};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
+use super::head_signer::HeadSigner;
 use super::tls::Authority;
 use crate::secret;
 
@@ -40,6 +42,7 @@ pub struct Keyring {
     pub certificate: Certificate,
     pub signer: Signer,
     pub signing_key: SigningKey,
+    pub(crate) head_signer: Arc<HeadSigner>,
     pub tls_authority: Authority,
 }
 
@@ -56,6 +59,7 @@ impl TryFrom<Saved> for Keyring {
         let tls_authority = saved.tls_authority.clone();
         Ok(Self {
             first_root: saved.first_root.key,
+            head_signer: HeadSigner::new(&signing_key, &certificate)?.into(),
             saved,
             trust,
             certificate,

@@ -124,7 +124,10 @@ impl Change for AddShortGrants {
         let mut agents = Vec::new();
         for (new, _) in &grants {
             write.db.put_short_grant(new, &write.origin).await?;
-            write.touch(&cluster).keys.insert(new.grant.fingerprint);
+            let touched = write.touch(&cluster);
+            touched.keys.insert(new.grant.fingerprint);
+            // Even if the grant stays as it was, since the reply waits for the node to confirm.
+            touched.audience.nodes.insert(new.node_id.clone());
             let node = write.db.node(&cluster.name, new.node_id.as_str()).await?;
             let node = node.filter(|node| seems_to_have_agent(node, &cluster, write.origin.at));
             agents.extend(node.map(|node| node.id));

@@ -59,23 +59,84 @@ impl Service {
         }
         for rights in all {
             let settings = db.ssh_settings(&rights.cluster).await?;
-            let nodes = db.active_nodes(&rights.cluster).await?;
-            let mut seen: BTreeSet<_> =
-                nodes.iter().filter(|node| rights.may_see(node)).map(|node| &node.name).collect();
-            for _ in 0..MOST_JUMPS {
-                let known = nodes.iter().filter(|node| seen.contains(&node.name));
-                let jumps: Vec<_> = known.filter_map(|node| jump_of(node, &settings)).collect();
-                seen.extend(jumps);
+            let mut jumps = None;
+            let mut window = Some(Window { limit: (limit + 1).max(100), after });
+            let before = found.len();
+            while let Some(page) = window.filter(|_| found.len() - before <= limit as usize) {
+                let Listing { items, next } =
+                    db.hosts(&rights.cluster, filter.host.as_deref(), page).await?;
+                window = next.map(|next| Window { limit: limits::PAGE, after: Some(next) });
+                for node in items {
+                    if !Selector::includes(&filter.nodes, &node.name, &node.labels) {
+                        continue;
+                    }
+                    if !rights.may_see(&node) && jumps.is_none() {
+                        jumps = Some(jumps_seen_by(&mut db, &rights, &settings).await?);
+                    }
+                    if rights.may_see(&node) || jumps.iter().any(|seen| seen.contains(&node.name)) {
+                        found.insert(node.seq, describe(&node, &settings));
+                    }
+                }
             }
-            let is_wanted = |node: &&NodeRow| {
-                seen.contains(&node.name)
-                    && after.is_none_or(|after| node.seq > after.number)
-                    && Selector::includes(&filter.nodes, &node.name, &node.labels)
-            };
-            found.extend(nodes.iter().filter(is_wanted).map(|n| (n.seq, describe(n, &settings))));
         }
         let last = found.keys().nth(limit as usize - 1).filter(|_| found.len() > limit as usize);
         let next = last.copied().map(Cursor::from);
         Ok(Listing { items: found.into_values().take(limit as usize).collect(), next })
+    }
+}
+
+/// The jump hosts on the way to the nodes that the actor may see.
+async fn jumps_seen_by(
+    db: &mut Db,
+    rights: &Rights,
+    settings: &SshSettings,
+) -> Result<BTreeSet<Name>> {
+    let cluster = &rights.cluster;
+    // Nodes with the same labels and route stand for each other, unless something names them.
+    let active = sql!("FROM nodes WHERE cluster = $cluster AND status = 'active'");
+    let names = rights.selectors().flat_map(Selector::names).map(|(name, _)| name);
+    let names = Vec::from_iter(names.chain(settings.jump.iter().map(Name::as_str)));
+    let mut nodes: Vec<NodeRow> =
+        db.all_in(sql!("SELECT *").then(active.clone()), "name", &names).await?;
+    let unnamed = active.then(sql!("AND NOT (1 = 1")).and_in("name", &names).then(sql!(")"));
+    let samples = sql!("SELECT * FROM nodes WHERE id IN (SELECT MIN(id)")
+        .then(unnamed)
+        .then(sql!("GROUP BY labels, jump, direct, jump = name)"));
+    nodes.extend(db.all(samples).await?);
+    nodes.retain(|node| rights.may_see(node));
+
+    let mut seen = BTreeSet::new();
+    for _ in 0..MOST_JUMPS {
+        let mut next = Vec::new();
+        for jump in nodes.iter().filter_map(|node| jump_of(node, settings)) {
+            if seen.insert(jump.clone()) {
+                next.extend(db.active_node(cluster, jump.as_str()).await?);
+            }
+        }
+        nodes = next;
+    }
+    Ok(seen)
+}
+
+impl Db {
+    /// Active nodes. See [`HostFilter::host`].
+    async fn hosts(
+        &mut self,
+        cluster: &Name,
+        host: Option<&str>,
+        window: Window,
+    ) -> anyhow::Result<Listing<NodeRow>> {
+        let Some(host) = host.map(str::to_ascii_lowercase) else {
+            let all = sql!("SELECT * FROM nodes WHERE cluster = $cluster AND status = 'active'");
+            return self.listing(all, window).await;
+        };
+        let suffix = format!(".{cluster}").to_ascii_lowercase();
+        let mut names = vec![host.clone()];
+        names.extend(host.strip_suffix(&suffix).map(String::from));
+        names.extend(self.all(sql!("SELECT LOWER(name) FROM nodes WHERE id = $host")).await?);
+        let named =
+            sql!("SELECT * FROM nodes WHERE id IN (SELECT id FROM nodes WHERE cluster = $cluster");
+        let named = named.and_in("LOWER(name)", &names).then(sql!(") AND status = 'active'"));
+        self.listing(named, window).await
     }
 }

@@ -130,6 +130,11 @@ impl Rights {
         self.is_viewer || self.grants.iter().any(|grant| selects(grant, node))
     }
 
+    /// The selectors by which [`Self::may_see`] goes.
+    pub fn selectors(&self) -> impl Iterator<Item = &keylist::Selector> {
+        self.grants.iter().filter_map(|grant| grant.nodes.as_ref())
+    }
+
     /// Whether the actor may give a short grant to anybody's key.
     pub fn is_free_operator(&self) -> bool {
         self.is_operator && self.rule.is_none()

@@ -133,8 +133,8 @@ pub fn words(text: impl Display) -> Vec<String> {
 
 pub fn state_description(state: &NodeState) -> &'static str {
     match state {
-        NodeState::Current => "It holds the cluster's latest list.",
-        NodeState::Lagging => "It has not reported the latest list yet.",
+        NodeState::Current => "It has every change that concerns it.",
+        NodeState::Lagging => "It has yet to report a change that concerns it.",
         NodeState::Silent => "It has not been heard from, and answers from the list that it holds.",
         NodeState::Expired => "Until it can refresh its list, only break-glass keys get in.",
     }

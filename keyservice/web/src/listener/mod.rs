@@ -10,9 +10,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::Request;
+use axum::body::Body;
 use axum::http::header::CONNECTION;
+use axum::http::{Method, Request};
 use axum::response::{IntoResponse, Response};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -31,12 +34,19 @@ use tower::ServiceExt;
 
 use self::connection_limits::ConnectionLimits;
 use self::runtimes::{Runtimes, run_to_completion};
+use crate::app::App;
 use crate::extract::Peer;
 use crate::problem::Refused;
-use crate::router::{ServerSettings, router};
+use crate::request_log;
+use crate::router::{ServerSettings, app, router};
+use crate::routes::node_protocol::{sync, wait};
 
 /// How long requests in progress may take to finish at shutdown.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+
+/// Nearly all requests are these two, so they skip the router and its layers.
+const WAIT: &str = "/v1/node/wait";
+const SYNC: &str = "/v1/node/sync";
 
 pub async fn serve(
     listener: TcpListener,
@@ -48,7 +58,8 @@ pub async fn serve(
     let tls = tls.map(|tls| TlsAcceptor::from(Arc::new(tls)));
     let has_proxy = tls.is_none() || !settings.trusted_proxies.is_empty();
     let idle_time = if has_proxy { limits::PROXY_IDLE_TIME } else { limits::IDLE_TIME };
-    let router = router(service, settings);
+    let app = app(service, settings);
+    let router = router(app.clone());
     let capacity = Arc::new(ConnectionLimits::new());
     let graceful = GracefulShutdown::new();
     let runtimes = Runtimes::start()?;
@@ -64,6 +75,7 @@ pub async fn serve(
             // A client that stops reading its response must not hold a connection forever.
             let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, 60_000);
             let connection = HttpConnection {
+                app: app.clone(),
                 router: router.clone(),
                 capacity: capacity.clone(),
                 main: runtimes.main.clone(),
@@ -93,6 +105,7 @@ pub async fn serve(
 }
 
 struct HttpConnection {
+    app: App,
     router: Router,
     capacity: Arc<ConnectionLimits>,
     main: Handle,
@@ -111,7 +124,9 @@ impl HttpConnection {
     ) {
         let this = Arc::new(self);
         let own = this.clone();
-        let respond = hyper::service::service_fn(move |request| own.clone().respond(request));
+        let respond = hyper::service::service_fn(move |request| {
+            own.clone().respond(request).map(Ok::<_, Infallible>)
+        });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(this.idle_time)
@@ -125,29 +140,40 @@ impl HttpConnection {
         }
     }
 
-    async fn respond(
-        self: Arc<Self>,
-        mut request: Request<Incoming>,
-    ) -> Result<Response, Infallible> {
+    /// Each kind of request has a boxed future of its own, so that a waiting node holds only a wait's.
+    fn respond(self: Arc<Self>, request: Request<Incoming>) -> BoxFuture<'static, Response> {
         self.is_used.store(true, Ordering::Relaxed);
+        let mut request = request.map(Body::new);
         request.extensions_mut().insert(Peer(self.address));
-        if request.uri().path() == "/v1/node/wait" {
-            let Some(_permit) = self.capacity.acquire_long_poll() else {
-                let full = Error::new(Code::Unavailable, "too many nodes are waiting")
-                    .hint("see the service's log");
-                return Ok(([(CONNECTION, "close")], Refused(full)).into_response());
-            };
-            return self.router.clone().oneshot(request).await;
-        }
-        let is_from_node = request.uri().path().starts_with("/v1/node/");
-        let this = self.clone();
-        let work = async move { this.router.clone().oneshot(request).await };
-        let response = if is_from_node {
-            run_to_completion(work).await
-        } else {
-            self.main.spawn(work).await.ok()
+        let or_failure = |response: Option<Response>| {
+            let failed = || Error::new(Code::Internal, "the service failed").hint("see its log");
+            response.unwrap_or_else(|| Refused(failed()).into_response())
         };
-        let failed = || Error::new(Code::Internal, "the service failed").hint("see its log");
-        response.unwrap_or_else(|| Ok(Refused(failed()).into_response()))
+        match (request.method() == Method::POST, request.uri().path()) {
+            (true, WAIT) => self.hold(request).boxed(),
+            (true, SYNC) => {
+                let work = async move {
+                    request_log::count(&self.app, SYNC, request, |it| sync(&self.app, it)).await
+                };
+                run_to_completion(work).map(or_failure).boxed()
+            }
+            (_, path) => {
+                let is_from_node = path.starts_with("/v1/node/");
+                let work = self.router.clone().oneshot(request).map(|Ok(response)| response);
+                match is_from_node {
+                    true => run_to_completion(work).map(or_failure).boxed(),
+                    false => self.main.spawn(work).map(Result::ok).map(or_failure).boxed(),
+                }
+            }
+        }
+    }
+
+    async fn hold(self: Arc<Self>, request: Request<Body>) -> Response {
+        let Some(_permit) = self.capacity.acquire_long_poll() else {
+            let full = Error::new(Code::Unavailable, "too many nodes are waiting")
+                .hint("see the service's log");
+            return ([(CONNECTION, "close")], Refused(full)).into_response();
+        };
+        request_log::count(&self.app, WAIT, request, |it| wait(&self.app, it)).await
     }
 }

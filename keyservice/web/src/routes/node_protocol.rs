@@ -3,7 +3,7 @@
 use axum::extract::Request;
 use axum::http::HeaderValue;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
+use axum::response::Response;
 use keylist::protocol::{
     ChainReply, CredentialRequest, EnrollReply, EnrollRequest, LoginsRequest, PagesReply,
     PagesRequest, Report, SyncReply, SyncRequest, WaitReply, WaitRequest,
@@ -14,6 +14,13 @@ use keyvouch_core::error::Code;
 use keyvouch_core::fleet::{AuthenticatedNode, Joiner};
 
 use super::*;
+use crate::extract::authenticate;
+
+fn json(text: String) -> Response {
+    let mut response = Response::new(text.into());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
 
 pub fn routes() -> Routes {
     routes! {
@@ -36,27 +43,27 @@ async fn node_enroll(api: Api<Joiner>, Json(body): Json<EnrollRequest>) -> Reply
 
 /// Get the signed head of the cluster's latest list
 #[utoipa::path(post, path = "/v1/node/sync", request_body = SyncRequest, responses((status = 200, body = SyncReply)))]
-async fn node_sync(
-    State(app): State<App>,
-    api: Result<Api<AuthenticatedNode>, Refused>,
-    request: Request,
-) -> Result<impl IntoResponse, Refused> {
-    let api = match api {
-        Ok(api) => api,
-        Err(Refused(error)) => {
+async fn node_sync(State(app): State<App>, request: Request) -> Result<Response, Refused> {
+    sync(&app, request).await
+}
+
+pub async fn sync(app: &App, request: Request) -> Result<Response, Refused> {
+    let (parts, body) = request.into_parts();
+    let caller = match authenticate::<AuthenticatedNode>(app, &parts).await {
+        Ok(caller) => caller,
+        Err(error) => {
             // The database may have lost the node, which its last head would prove.
             if matches!(error.code, Code::Unauthenticated | Code::TooMany)
                 && let Ok(SyncRequest { last_head: Some(head), .. }) =
-                    Json::<_, SIGN_IN_BODY>::read(request).await
+                    Json::<_, SIGN_IN_BODY>::from_body(body).await
             {
                 Box::pin(app.hear_unknown_node(&head)).await?;
             }
             return Err(error.into());
         }
     };
-    let body = Json::<SyncRequest>::read(request).await?;
-    let reply = api.app.sync_as_json(&api.caller, body).await?;
-    Ok(([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], reply))
+    let request = Json::<SyncRequest>::from_body(body).await?;
+    Ok(json(app.sync_as_json(&caller, request).await?))
 }
 
 /// Get pages of the cluster's list, by their digests
@@ -68,16 +75,27 @@ async fn node_pages(
     Ok(Json(api.app.fleet.pages(&api.caller, body).await?))
 }
 
-/// Report the node's state, then wait until the cluster's list changes
-#[utoipa::path(post, path = "/v1/node/wait", responses((status = 200, body = WaitReply)))]
-async fn node_wait(api: Api<AuthenticatedNode>, Json(body): Json<WaitRequest>) -> Reply<WaitReply> {
-    Ok(Json(api.app.fleet.wait(&api.caller, body).await?))
+/// Report the node's state, then wait until a change concerns it
+#[utoipa::path(post, path = "/v1/node/wait", request_body = WaitRequest, responses((status = 200, body = WaitReply)))]
+async fn node_wait(State(app): State<App>, request: Request) -> Result<Response, Refused> {
+    wait(&app, request).await
+}
+
+pub async fn wait(app: &App, request: Request) -> Result<Response, Refused> {
+    // The request is dropped before the wait, since it holds on to a buffer of the connection's.
+    let (caller, request) = Box::pin(async move {
+        let (parts, body) = request.into_parts();
+        let caller = authenticate::<AuthenticatedNode>(app, &parts).await?;
+        Ok::<_, Refused>((caller, Json::<WaitRequest>::from_body(body).await?))
+    })
+    .await?;
+    Ok(json(app.wait_as_json(&caller, request).await?))
 }
 
 /// Report which list the node has installed
 #[utoipa::path(post, path = "/v1/node/report", responses((status = 204)))]
 async fn node_report(api: Api<AuthenticatedNode>, Json(body): Json<Report>) -> Empty {
-    no_content(api.app.fleet.report(&api.caller, &body).await)
+    no_content(api.app.fleet.report(&api.caller, body).await)
 }
 
 /// Report the SSH logins on the node

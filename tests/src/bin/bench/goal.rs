@@ -21,6 +21,10 @@ pub enum Goal {
     ChangeWrite,
     Revocation1000,
     Revocation10000,
+    UnderLoad,
+    NoticeCost,
+    SshCost,
+    ImportGrowth,
     Suspension,
     ServiceMemory,
     Poll,
@@ -36,9 +40,11 @@ impl Goal {
             AgentMemory => &["agent"],
             Login => &["login"],
             FrozenFirst | FrozenAgain | FrozenNext => &["lookup-frozen"],
-            ChangeBytes | ChangeWrite => &["growth"],
+            ChangeBytes | ChangeWrite | ImportGrowth => &["growth"],
             Revocation1000 => &["fleet-sqlite-1000", "fleet-postgres-1000"],
-            Revocation10000 | ServiceMemory => &["fleet-sqlite-10000", "fleet-postgres-10000"],
+            Revocation10000 | UnderLoad | NoticeCost | SshCost | ServiceMemory => {
+                &["fleet-sqlite-10000", "fleet-postgres-10000"]
+            }
             Suspension => &["suspension-sqlite", "suspension-postgres"],
             Poll => &["poll"],
         }
@@ -62,8 +68,12 @@ pub const GOALS: &[(Goal, &str, Limit, &str)] = &[
     (Goal::ChangeBytes, "One key changed among 100,000: sent to each node", AtMost(32.0), "KiB"),
     (Goal::ChangeWrite, "One key changed among 100,000: the write, over one among 100", AtMost(3.0), "x"),
     (Goal::Revocation1000, "Revocation to refusal, p99 of 1,000 nodes", AtMost(1000.0), "ms"),
-    (Goal::Revocation10000, "Revocation to refusal, p99 of 10,000 nodes", AtMost(5000.0), "ms"),
+    (Goal::Revocation10000, "Revocation to refusal, p99 of 10,000 nodes", AtMost(1000.0), "ms"),
+    (Goal::UnderLoad, "The same beside `keyvouch ssh`, an import and `access`", AtMost(1500.0), "ms"),
+    (Goal::NoticeCost, "Service CPU from a revocation to a node's confirmation, over nchan's", AtMost(4.0), "x"),
+    (Goal::SshCost, "Service CPU for `keyvouch ssh` among 10,000 nodes, over 100", AtMost(1.5), "x"),
+    (Goal::ImportGrowth, "Import of 1,000,000 keys, over 100,000", AtMost(12.0), "x"),
     (Goal::Suspension, "Suspension to a node's confirmation, during a long write", AtMost(1000.0), "ms"),
-    (Goal::ServiceMemory, "Memory of the service, 10,000 waiting nodes", AtMost(1024.0), "MiB"),
-    (Goal::Poll, "Rate of no-change polls, over that of nginx's 304", AtLeast(0.25), "x"),
+    (Goal::ServiceMemory, "Memory of the service, 10,000 waiting nodes", AtMost(300.0), "MiB"),
+    (Goal::Poll, "No-change polls for a second of CPU, over nginx's 304", AtLeast(0.33), "x"),
 ];

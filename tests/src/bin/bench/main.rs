@@ -7,6 +7,7 @@ mod access;
 mod accounts;
 mod config;
 mod console;
+mod costs;
 mod figure;
 mod fleet;
 mod goal;
@@ -31,6 +32,10 @@ use anyhow::{Result, bail, ensure};
 use page::Page;
 use report::Report;
 
+/// The simulated nodes share it. A real node has few connections, and keeps the system's.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 type Benchmark = (&'static str, fn(&mut Report));
 
 const BENCHMARKS: &[Benchmark] = &[
@@ -47,6 +52,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("fleet-postgres-100", fleet::on_postgres::<100>),
     ("fleet-postgres-1000", fleet::on_postgres::<1000>),
     ("fleet-postgres-10000", fleet::on_postgres::<10_000>),
+    ("fleet-large", fleet::large),
+    ("costs", costs::run),
     ("growth", growth::run),
     ("suspension-sqlite", suspension::on_sqlite),
     ("suspension-postgres", suspension::on_postgres),
@@ -64,6 +71,7 @@ fn main() -> ExitCode {
     let arguments = Vec::from_iter(std::env::args().skip(1));
     let outcome = match Vec::from_iter(arguments.iter().map(String::as_str)).as_slice() {
         ["--render", docs] => Page::open(docs.into()).and_then(|page| page.write()).map(|()| true),
+        ["--simulate"] => fleet::simulate().map(|()| true),
         ["--into", docs, asked @ ..] => {
             Page::open(docs.into()).and_then(|page| run(asked, Some(page)))
         }

@@ -3,6 +3,8 @@
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 pub const MIB: f64 = 1024.0 * 1024.0;
 
 #[derive(Default)]
@@ -48,6 +50,13 @@ pub fn printing(command: &mut Command, line: &str) -> f64 {
     let printed = output.stdout.trim_ascii_end();
     assert!(output.status.success() && printed == line.as_bytes(), "{command:?}: {output:?}");
     ms
+}
+
+/// Raises this process's limit on open files as far as it goes, and returns it.
+pub fn raise_file_limit() -> u64 {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    maximum.unwrap_or(u64::MAX)
 }
 
 /// A live process and its descendants.

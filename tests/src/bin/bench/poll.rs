@@ -45,14 +45,11 @@ pub fn run(report: &mut Report) {
         report.add(Figure::median(what, &load.costs, "µs").under("Server's CPU for each"));
         report.add(Figure::median(what, &load.wrk_costs, "µs").under("wrk's CPU for each"));
     }
-    // wrk takes more CPU from nginx than from the service, so the first ratio favours keyvouch.
     report.table("poll-ratios");
-    for (what, ratios) in [
-        ("Its rate over nginx's", own.rates.over(&peer.rates)),
-        ("The same for each second of the server's CPU", peer.costs.over(&own.costs)),
-    ] {
-        report.add(Figure::median(what, &ratios, "x").decides(Goal::Poll));
-    }
+    report.add(Figure::median("Its rate over nginx's", &own.rates.over(&peer.rates), "x"));
+    // wrk takes more CPU from nginx than from the service, so the rate alone favours keyvouch.
+    let what = "The same for each second of the server's CPU";
+    report.add(Figure::median(what, &peer.costs.over(&own.costs), "x").decides(Goal::Poll));
 }
 
 /// The sync requests that real nodes sent when nothing had changed.

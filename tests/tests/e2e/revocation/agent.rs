@@ -8,7 +8,7 @@ use super::relay::Relay;
 use super::{await_confirmation, pending, receipt, status, time};
 
 /// An agent that has installed the current list.
-fn running_agent(node: &Node) -> Daemon {
+pub fn running_agent(node: &Node) -> Daemon {
     let agent = node.start("agent");
     eventually("the agent has refreshed", || installs(&agent) > 0);
     agent

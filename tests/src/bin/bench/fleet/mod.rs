@@ -1,32 +1,40 @@
-//! A fleet against the real service: all nodes enrol at once, receive revocations, idle, and
-//! reconnect after the service crashes.
+//! A fleet against the real service: all nodes enrol at once, receive revocations, idle, take
+//! logins and other load, and reconnect after the service crashes.
 
 mod agents;
+mod board;
+mod load;
 mod node;
+mod running;
 mod simulator;
 mod site;
 
-use std::thread::{scope, sleep};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use keylist::PublicKey;
-use keyvouch_tests::{Key, user};
-use serde_json::json;
+use keyvouch_tests::Run;
 
 pub use agents::weigh_an_agent;
+pub use node::simulate;
 
-use self::agents::Agents;
-use self::simulator::{DEADLINE, Mark, Round, Simulator};
-use self::site::{Engine, Site};
+use self::board::Mark;
+use self::load::{during_load, keyvouch_ssh};
+use self::running::{Fleet, OPERATORS_PAUSE, Revocations, revoke};
+use self::simulator::NODES_PER_PROCESS;
+use self::site::Engine;
 use crate::figure::{Figure, rounded};
 use crate::goal::Goal;
-use crate::measure::{Samples, ms_since};
+use crate::measure::{ms_since, raise_file_limit};
+use crate::peers::nchan;
 use crate::report::Report;
 
+/// The fleet for which most targets are set.
+const TARGETED: usize = 10_000;
+/// The largest fleet whose renewals leave room for a revocation on two cores.
+const LARGE: usize = 50_000;
+/// Each node renews its head every 15 to 20 s, so on average once in this time.
+const RENEWAL: Duration = Duration::from_millis(17_500);
 const REFUSAL_P99: &str = "Revocation to refusal, p99";
-const REAL_REFUSAL_P99: &str = "Revocation to refusal on the real agents, p99";
-/// The pause between the operator's writes, and between polls of a receipt.
-const OPERATORS_PAUSE: Duration = Duration::from_millis(200);
 
 pub fn on_sqlite<const NODES: usize>(report: &mut Report) {
     report.table("fleet-sqlite");
@@ -35,25 +43,35 @@ pub fn on_sqlite<const NODES: usize>(report: &mut Report) {
 
 pub fn on_postgres<const NODES: usize>(report: &mut Report) {
     report.table("fleet-postgres");
-    run(report, Engine::Postgres, NODES);
+    run(report, Engine::Postgres(2), NODES);
+}
+
+/// `KEYVOUCH_FLEET` sets another size.
+pub fn large(report: &mut Report) {
+    let nodes = std::env::var("KEYVOUCH_FLEET").map_or(LARGE, |nodes| nodes.parse().unwrap());
+    run(report, Engine::Postgres(nodes.div_ceil(NODES_PER_PROCESS).max(2)), nodes);
 }
 
 fn run(report: &mut Report, engine: Engine, nodes: usize) {
     let mut column = Column { report, nodes };
-    if !Simulator::has_room_for(nodes) {
-        return column.add_missing("`ulimit -Hn` is too low");
+    if raise_file_limit() < nodes.min(NODES_PER_PROCESS) as u64 + 2000 {
+        return column.add(Figure::missing(REFUSAL_P99, "`ulimit -Hn` is too low"));
     }
-    let Some(site) = Site::start(engine) else {
-        return column.add_missing("PostgreSQL is not installed");
+    let Some(mut fleet) = Fleet::start(engine, nodes) else {
+        return column.add(Figure::missing(REFUSAL_P99, "PostgreSQL is not installed"));
     };
-    let token = site.replicas[0].join_token("prod", json!({}));
-    let agents = Agents::start(&site, &token);
-    let simulator = Simulator::start(nodes, &site.urls(), &token);
-    let mut fleet = Fleet { simulator, agents, site, column, writes: 0 };
-    fleet.enrol();
-    fleet.revoke();
-    fleet.idle();
-    fleet.restart();
+    column.enrol(&mut fleet);
+    column.revoke(&mut fleet);
+    column.idle(&mut fleet);
+    if nodes == TARGETED {
+        column.ssh(&mut fleet, engine);
+    }
+    if nodes <= TARGETED {
+        column.restart(&mut fleet);
+    }
+    if nodes == TARGETED {
+        column.revoke_under_load(&mut fleet);
+    }
 }
 
 /// The table column for one fleet size.
@@ -64,11 +82,6 @@ struct Column<'a> {
 
 impl Column<'_> {
     fn add(&mut self, figure: Figure) {
-        let figure = match (figure.what.as_str(), self.nodes) {
-            (REFUSAL_P99 | REAL_REFUSAL_P99, 1000) => figure.decides(Goal::Revocation1000),
-            (REFUSAL_P99 | REAL_REFUSAL_P99, 10_000) => figure.decides(Goal::Revocation10000),
-            _ => figure,
-        };
         self.report.add(figure.under(&format!("{} nodes", rounded(self.nodes as f64))));
     }
 
@@ -76,161 +89,144 @@ impl Column<'_> {
         self.add(Figure::once(what, value, unit));
     }
 
-    fn add_missing(&mut self, why: &str) {
-        self.add(Figure::missing(REFUSAL_P99, why));
-    }
-}
-
-struct Fleet<'a> {
-    simulator: Simulator,
-    agents: Agents,
-    site: Site,
-    column: Column<'a>,
-    writes: usize,
-}
-
-impl Fleet<'_> {
-    fn enrol(&mut self) {
-        let (round, before) = (self.simulator.round(), self.site.cpu());
-        let (listed, writes) = self.write_throughout(&round);
-        let share = (self.site.cpu() - before).simulators_share();
-        let enrolled = *self.simulator.board.all_enrolled.get().unwrap() - round.start;
-        let column = &mut self.column;
-        column.add_once("Enrolling all at once", enrolled.as_secs_f64(), "s");
-        column.add_once("Enrolling: until all hold the list", listed, "s");
-        column.add_once(
-            "Enrolling: requests that were repeated",
-            self.simulator.failures() as f64,
-            "",
-        );
-        column.add(Figure::median("Enrolling: an operator's write", &writes, "ms"));
-        column.add_once("Enrolling: the simulator's share of the CPU", share, "%");
-        self.settle();
+    fn add_for(&mut self, goal: Goal, figure: Figure) {
+        self.add(match (self.nodes, goal) {
+            (TARGETED, _) => figure.decides(goal),
+            (1000, Goal::Revocation10000) => figure.decides(Goal::Revocation1000),
+            _ => figure,
+        });
     }
 
-    fn revoke(&mut self) {
-        let (nodes, rounds) = (self.column.nodes, (20_000 / self.column.nodes).clamp(5, 20));
-        let [mut simulated, mut real, mut receipts, mut bytes] = <[Samples; 4]>::default();
-        let (before, failures) = (self.site.cpu(), self.simulator.failures());
+    fn enrol(&mut self, fleet: &mut Fleet) {
+        let before = fleet.cpu();
+        let (listed, writes) = fleet.write_throughout();
+        let share = (fleet.cpu() - before).simulators_share();
+        self.add_once("Enrolling all at once", fleet.simulator.time_to_enrol() / 1000.0, "s");
+        self.add_once("Enrolling: until all hold the list", listed, "s");
+        let failures = fleet.simulator.failures() as f64;
+        self.add_once("Enrolling: requests that were repeated", failures, "");
+        self.add(Figure::median("Enrolling: an operator's write", &writes, "ms"));
+        self.add_once("Enrolling: the simulator's share of the CPU", share, "%");
+        fleet.settle();
+    }
+
+    fn revoke(&mut self, fleet: &mut Fleet) {
+        let rounds = (20_000 / self.nodes).clamp(10, 20);
+        let (failures, mut times) = (fleet.simulator.failures(), Revocations::default());
+        let before = fleet.cpu();
         for number in 1..=rounds {
-            let (line, witness) = (Key::numbered(number), &self.agents.nodes[1]);
-            assert!(witness.admits(&line));
-            let bytes_before = self.agents.bytes();
-            let Revoked { on_simulated, on_real, receipt } = self.revoke_one(&line);
-            on_simulated.into_iter().for_each(|ms| simulated.add(ms));
-            on_real.into_iter().for_each(|ms| real.add(ms));
-            receipts.add(receipt);
-            bytes.add((self.agents.bytes() - bytes_before) as f64 / 1024.0);
-            assert!(!witness.admits(&line));
+            let Fleet { site, agents, simulator, .. } = fleet;
+            revoke((site, agents, simulator), self.nodes, number, &mut times);
+            sleep(Duration::from_millis(20));
         }
-        let (cpu, changes) = (self.site.cpu() - before, (rounds * nodes) as f64);
-        let failures = (self.simulator.failures() - failures) as f64;
-        let column = &mut self.column;
-        column.add(Figure::median("Revocation to refusal, p50", &simulated, "ms"));
-        column.add(Figure::percentile(REFUSAL_P99, &simulated, 99, "ms"));
-        column.add(Figure::percentile(REAL_REFUSAL_P99, &real, 99, "ms"));
-        column.add(Figure::median("Revocation to a complete receipt", &receipts, "ms"));
-        column.add_once("Revocation: requests that were repeated", failures, "");
-        column.add_once(
-            "Revocation: the simulator's share of the CPU",
-            cpu.simulators_share(),
-            "%",
+        let (cpu, notices) = (fleet.cpu() - before, (rounds * self.nodes) as f64 / 1000.0);
+        let Revocations { on_simulated, on_real, receipts, bytes } = &times;
+        self.add(Figure::median("Revocation to refusal, p50", on_simulated, "ms"));
+        self.add_for(
+            Goal::Revocation10000,
+            Figure::percentile(REFUSAL_P99, on_simulated, 99, "ms"),
         );
-        column.add(Figure::median("Bytes for one change, a node", &bytes, "KiB"));
-        column.add_once("Service CPU for one change, a node", cpu.service / changes, "ms");
+        let what = "Revocation to refusal on the real agents, p99";
+        self.add_for(Goal::Revocation10000, Figure::percentile(what, on_real, 99, "ms"));
+        self.add(Figure::median("Revocation to a complete receipt", receipts, "ms"));
+        let failures = (fleet.simulator.failures() - failures) as f64;
+        self.add_once("Revocation: requests that were repeated", failures, "");
+        self.add_once("Revocation: the simulator's share of the CPU", cpu.simulators_share(), "%");
+        self.add(Figure::median("Revocation: bytes for a node", bytes, "KiB"));
+        self.add_once("Revocation: service CPU for a node", cpu.service / notices, "µs");
         if cpu.database > 0.0 {
-            column.add_once("PostgreSQL CPU for one change, a node", cpu.database / changes, "ms");
+            self.add_once("Revocation: PostgreSQL CPU for a node", cpu.database / notices, "µs");
+        }
+        if self.nodes == TARGETED {
+            fleet.simulator.begin(&Mark::Refreshed);
+            fleet.simulator.times();
+            let (what, peer) = ("nchan's CPU for a subscriber", nchan::cost(self.nodes));
+            self.add(Figure::or_missing(what, peer.clone().map(|us| Figure::once(what, us, "µs"))));
+            let what = "The service's CPU over nchan's";
+            let ratio = peer.map(|peer| Figure::once(what, cpu.service / notices / peer, "x"));
+            self.add_for(Goal::NoticeCost, Figure::or_missing(what, ratio));
         }
     }
 
-    /// Revokes a key and polls the receipt, as `keyvouch revoke --wait` does.
-    fn revoke_one(&self, line: &str) -> Revoked {
-        let (service, key) =
-            (&self.site.replicas[0], line.parse::<PublicKey>().unwrap().fingerprint());
-        let round = self.simulator.begin(Mark::Refuses(user().parse().unwrap(), key.into()));
-        let revoked = scope(|scope| {
-            let on_real = scope.spawn(|| self.agents.time_refusals(key, round.start));
-            let path = format!("/v1/revocations/{}", service.revoke(line));
-            while service.get(&path).expect(200)["nodes_confirmed"]
-                != self.column.nodes + agents::COUNT
-            {
-                assert!(round.start.elapsed() < DEADLINE, "a receipt stays incomplete");
-                pause_within(&round);
-            }
-            let receipt = ms_since(round.start);
-            assert!(round.is_over(), "the receipt is complete, yet a node admits the key");
-            Revoked { on_simulated: round.times(), on_real: on_real.join().unwrap(), receipt }
-        });
-        // An agent pauses briefly between refreshes.
-        sleep(Duration::from_millis(100));
-        revoked
-    }
-
-    /// Waits until every node is idle, which a complete receipt shows.
-    fn settle(&self) {
-        self.revoke_one(&Key::numbered(0));
-    }
-
-    /// Each node renews its head every 15 to 20 s, so on average once in 17.5 s.
-    fn idle(&mut self) {
-        let round = self.simulator.begin(Mark::Refreshed);
+    fn idle(&mut self, fleet: &mut Fleet) {
+        fleet.simulator.begin(&Mark::Refreshed);
         sleep(Duration::from_millis(2500));
-        let (start, before) = (Instant::now(), self.site.cpu());
-        sleep(Duration::from_millis(17_500));
-        self.simulator.finish(&round);
-        let (cpu, ms) = (self.site.cpu() - before, ms_since(start));
-        let column = &mut self.column;
-        column.add_once("Service CPU, idle", 100.0 * cpu.service / ms, "% of a core");
+        let (writing, start, before) = (fleet.site.time_writing(), Instant::now(), fleet.cpu());
+        sleep(RENEWAL);
+        let (cpu, ms) = (fleet.cpu() - before, ms_since(start));
+        let writing = (fleet.site.time_writing() - writing) * 1000.0;
+        fleet.simulator.times();
+        self.add_once("Service CPU, idle", 100.0 * cpu.service / ms, "% of a core");
         if cpu.database > 0.0 {
-            column.add_once("PostgreSQL CPU, idle", 100.0 * cpu.database / ms, "% of a core");
+            self.add_once("PostgreSQL CPU, idle", 100.0 * cpu.database / ms, "% of a core");
         }
-        let waiting = Figure::once("Service memory, all waiting", self.site.memory("VmRSS"), "MiB");
-        column.add(if column.nodes == 10_000 {
-            waiting.decides(Goal::ServiceMemory)
-        } else {
-            waiting
-        });
-        column.add_once("Service memory, peak", self.site.memory("VmHWM"), "MiB");
+        self.add_once("The write lock is held, idle", 100.0 * writing / ms, "% of the time");
+        let waiting = fleet.site.memory("VmRSS");
+        self.add_for(
+            Goal::ServiceMemory,
+            Figure::once("Service memory, all waiting", waiting, "MiB"),
+        );
+        self.add_once("Service memory, peak", fleet.site.memory("VmHWM"), "MiB");
     }
 
-    fn restart(&mut self) {
-        self.site.kill();
+    /// Compares the service's CPU time for `keyvouch ssh` with that in a fleet of 100.
+    fn ssh(&mut self, fleet: &mut Fleet, engine: Engine) {
+        let mut small = Fleet::start(engine, 100).unwrap();
+        small.simulator.times();
+        let [(few, _), (many, later)] = [&mut small, fleet].map(cost_of_ssh);
+        self.add_once("`keyvouch ssh`: service CPU among 100 nodes", few, "ms");
+        self.add_once("`keyvouch ssh`: service CPU", many, "ms");
+        self.add_for(Goal::SshCost, Figure::once("`keyvouch ssh`: that over 100", many / few, "x"));
+        self.add_once("`keyvouch ssh`: and in the nodes' next renewals", later, "ms");
+    }
+
+    fn restart(&mut self, fleet: &mut Fleet) {
+        fleet.site.kill();
         // Replies that were in flight must not count as reconnections.
-        sleep(Duration::from_millis(200));
-        let round = self.simulator.begin(Mark::Refreshed);
-        self.site.restart();
-        let (back, writes) = self.write_throughout(&round);
-        self.column.add_once("Restart: until all nodes are back", back, "s");
-        self.column.add(Figure::median("Restart: an operator's write", &writes, "ms"));
+        sleep(OPERATORS_PAUSE);
+        fleet.simulator.begin(&Mark::Refreshed);
+        fleet.site.restart();
+        let (back, writes) = fleet.write_throughout();
+        self.add_once("Restart: until all nodes are back", back, "s");
+        self.add(Figure::median("Restart: an operator's write", &writes, "ms"));
     }
 
-    /// Writes until the round ends. Returns the round's seconds and each write's milliseconds.
-    fn write_throughout(&mut self, round: &Round) -> (f64, Samples) {
-        let mut writes = Samples::default();
-        loop {
-            self.writes += 1;
-            writes.add(self.site.time_a_write(self.writes));
-            pause_within(round);
-            if round.is_over() || round.start.elapsed() > DEADLINE {
-                self.simulator.finish(round);
-                return (round.times().into_iter().fold(0.0, f64::max) / 1000.0, writes);
+    fn revoke_under_load(&mut self, Fleet { site, agents, simulator, .. }: &mut Fleet) {
+        let mut times = Revocations::default();
+        let load = during_load(&site.replicas[0], self.nodes, || {
+            for number in 101..=106 {
+                // An import that gave way to the last revocation has resumed by then.
+                sleep(Duration::from_secs(6));
+                revoke((site, agents, simulator), self.nodes, number, &mut times);
             }
-        }
+        });
+        let what = "Under load: revocation to refusal, p99";
+        self.add_for(Goal::UnderLoad, Figure::percentile(what, &times.on_simulated, 99, "ms"));
+        let what = "Under load: the same on the real agents";
+        self.add_for(Goal::UnderLoad, Figure::percentile(what, &times.on_real, 99, "ms"));
+        self.add(Figure::median("Under load: to a complete receipt", &times.receipts, "ms"));
+        self.add_once("Under load: `keyvouch ssh`", load.ssh_per_second, "a second");
+        self.add_once("Under load: pages of `access`", load.access_per_second, "a second");
     }
 }
 
-/// Times in milliseconds, from just before the revocation request.
-struct Revoked {
-    on_simulated: Vec<f64>,
-    on_real: Vec<f64>,
-    receipt: f64,
-}
-
-/// Sleeps for [`OPERATORS_PAUSE`], or until the round ends.
-fn pause_within(round: &Round) {
-    let start = Instant::now();
-    sleep(Duration::from_millis(5));
-    while !round.is_over() && start.elapsed() < OPERATORS_PAUSE {
-        sleep(Duration::from_millis(5));
-    }
+/// The service's milliseconds of CPU for one `keyvouch ssh`, beyond what it uses when idle: until the
+/// command has ended, and afterwards until every node has renewed its list.
+fn cost_of_ssh(fleet: &mut Fleet) -> (f64, f64) {
+    const RUNS: usize = 30;
+    let measure = |fleet: &mut Fleet, work: &dyn Fn(&mut Fleet)| {
+        let (start, before) = (Instant::now(), fleet.cpu());
+        work(fleet);
+        ((fleet.cpu() - before).service, ms_since(start))
+    };
+    let (idle, time) = measure(fleet, &|_| sleep(RENEWAL));
+    let beyond_idle = |(cpu, ms): (f64, f64)| (cpu - idle * ms / time).max(0.0) / RUNS as f64;
+    let at_once = measure(fleet, &|fleet| {
+        (0..RUNS).for_each(|node| _ = keyvouch_ssh(&fleet.site.replicas[0], node).run().ok());
+    });
+    let later = measure(fleet, &|fleet| {
+        fleet.simulator.begin(&Mark::Refreshed);
+        fleet.simulator.times();
+    });
+    (beyond_idle(at_once), beyond_idle(later))
 }

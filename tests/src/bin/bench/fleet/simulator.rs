@@ -1,176 +1,131 @@
-//! Runs simulated nodes on all cores, and times how long each takes to reach a [`Mark`].
+//! Starts processes of simulated nodes, and times how long each node takes to reach a [`Mark`].
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, RwLock};
-use std::thread::{self, JoinHandle};
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
-use keylist::Account;
-use keylist::decision::Subject;
-use keylist::join::JoinToken;
-use keyvouch_node::service::block_on;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::task::{JoinSet, LocalSet};
+use serde::de::DeserializeOwned;
 
-use super::node;
-use crate::measure::ms_since;
+use super::board::{Mark, Progress, Setup, now_ms};
+use crate::measure::cpu_seconds;
 
 /// A fleet that takes longer to reach a mark fails the benchmark.
-pub const DEADLINE: Duration = Duration::from_secs(120);
+pub const DEADLINE: Duration = Duration::from_secs(600);
+/// A process may be limited to 20,000 open files.
+pub const NODES_PER_PROCESS: usize = 17_000;
 /// Real nodes each have a CPU for their handshake and first list. Simulated nodes share a few, so
 /// with more at once they would exceed the helper's timeout, however fast the service is.
-const CONNECTING_AT_ONCE: usize = 1000;
+const CONNECTING_AT_ONCE: usize = 500;
 
 pub struct Simulator {
-    pub board: Arc<Board>,
-    threads: Vec<JoinHandle<()>>,
-}
-
-pub enum Mark {
-    /// The node has finished a refresh.
-    Refreshed,
-    /// The node refuses this key as revoked.
-    Refuses(Account, Subject),
-}
-
-/// Shared state in which the nodes record their progress.
-pub struct Board {
-    round: RwLock<Arc<Round>>,
-    connecting: Semaphore,
-    unenrolled: AtomicUsize,
-    /// When the last node enrolled.
-    pub all_enrolled: OnceLock<Instant>,
-    /// The number of failed requests, and the latest error.
-    failures: Mutex<(usize, String)>,
-    is_over: AtomicBool,
-}
-
-pub struct Round {
+    processes: Vec<Process>,
+    /// When the present round began, by [`now_ms`].
+    start_ms: f64,
     pub start: Instant,
-    mark: Mark,
-    /// For each node, the milliseconds until it reached the mark.
-    times: Vec<OnceLock<f64>>,
-    left: AtomicUsize,
+}
+
+struct Process {
+    child: Child,
+    input: ChildStdin,
+    lines: Receiver<String>,
+    /// What it said at the end of the present round.
+    progress: Option<Progress>,
 }
 
 impl Simulator {
-    /// Raises this process's limit on open files, and tells whether it is enough for the nodes.
-    pub fn has_room_for(nodes: usize) -> bool {
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
-        maximum.is_none_or(|files| files >= nodes as u64 * 3 / 2)
-    }
-
     /// All nodes start at once, spread over the URLs as by a load balancer. The first round ends
     /// when each has its list.
     pub fn start(nodes: usize, urls: &[String], token: &str) -> Self {
-        let board = Arc::new(Board {
-            round: RwLock::new(Round::new(nodes, Mark::Refreshed)),
-            connecting: Semaphore::new(CONNECTING_AT_ONCE),
-            unenrolled: nodes.into(),
-            all_enrolled: OnceLock::new(),
-            failures: Mutex::default(),
-            is_over: false.into(),
+        let count = nodes.div_ceil(NODES_PER_PROCESS);
+        let (start_ms, start) = (now_ms(), Instant::now());
+        let processes = (0..count).map(|index| {
+            Process::start(&Setup {
+                numbers: nodes * index / count..nodes * (index + 1) / count,
+                urls: urls.to_vec(),
+                token: token.into(),
+                connecting_at_once: CONNECTING_AT_ONCE / count,
+            })
         });
-        let token: JoinToken = token.parse().unwrap();
-        let cores = thread::available_parallelism().unwrap().get();
-        let threads = (0..cores).map(|core| {
-            let place = |number: usize| (number, urls[number / cores % urls.len()].clone());
-            let share = Vec::from_iter((core..nodes).step_by(cores).map(place));
-            let (board, token) = (board.clone(), token.clone());
-            thread::spawn(move || host(share, token, board))
-        });
-        Self { threads: threads.collect(), board }
-    }
-
-    pub fn round(&self) -> Arc<Round> {
-        self.board.round.read().unwrap().clone()
+        Self { processes: processes.collect(), start_ms, start }
     }
 
     /// Starts a new round and its timer.
-    pub fn begin(&self, mark: Mark) -> Arc<Round> {
-        let mut round = self.board.round.write().unwrap();
-        *round = Round::new(round.times.len(), mark);
-        round.clone()
-    }
-
-    /// Waits until all nodes have reached the mark.
-    pub fn finish(&self, round: &Round) {
-        while !round.is_over() {
-            let (left, failures) = (&round.left, self.board.failures.lock().unwrap().clone());
-            let is_in_time = round.start.elapsed() < DEADLINE;
-            assert!(is_in_time, "{left:?} nodes are left behind; failed requests: {failures:?}");
-            thread::sleep(Duration::from_millis(5));
+    pub fn begin(&mut self, mark: &Mark) {
+        for process in &mut self.processes {
+            process.progress = None;
+            process.send(mark);
+            process.receive::<()>(DEADLINE).expect("a simulator does not answer");
         }
+        (self.start_ms, self.start) = (now_ms(), Instant::now());
     }
 
-    pub fn failures(&self) -> usize {
-        self.board.failures.lock().unwrap().0
+    /// Whether all nodes have reached the mark. It waits for that for up to `timeout`.
+    pub fn is_over(&mut self, timeout: Duration) -> bool {
+        assert!(self.start.elapsed() < DEADLINE, "some nodes are left behind");
+        let end = Instant::now() + timeout;
+        self.processes.iter_mut().all(|process| {
+            let left = end.saturating_duration_since(Instant::now());
+            process.progress = process.progress.take().or_else(|| process.receive(left));
+            process.progress.is_some()
+        })
+    }
+
+    fn progress(&mut self) -> impl Iterator<Item = &Progress> {
+        while !self.is_over(Duration::from_secs(1)) {}
+        self.processes.iter().flat_map(|process| &process.progress)
+    }
+
+    /// Waits for the round's end. Returns each node's milliseconds until it reached the mark.
+    pub fn times(&mut self) -> Vec<f64> {
+        let start = self.start_ms;
+        self.progress().flat_map(|progress| &progress.reached).map(|at| at - start).collect()
+    }
+
+    /// In the first round, the milliseconds until the last node had enrolled.
+    pub fn time_to_enrol(&mut self) -> f64 {
+        self.progress().map(|progress| progress.enrolled).fold(0.0, f64::max) - self.start_ms
+    }
+
+    /// How many requests have failed up to the round's end.
+    pub fn failures(&mut self) -> usize {
+        self.progress().map(|progress| progress.failures).sum()
+    }
+
+    pub fn cpu_seconds(&self) -> f64 {
+        self.processes.iter().map(|process| cpu_seconds(process.child.id())).sum()
     }
 }
 
-impl Drop for Simulator {
+impl Process {
+    fn start(setup: &Setup) -> Self {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command.arg("--simulate").stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let (input, output) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
+        let (sender, lines) = channel();
+        std::thread::spawn(move || {
+            BufReader::new(output).lines().map_while(Result::ok).try_for_each(|l| sender.send(l))
+        });
+        let mut process = Self { child, input, lines, progress: None };
+        process.send(setup);
+        process
+    }
+
+    fn send(&mut self, message: &impl serde::Serialize) {
+        writeln!(self.input, "{}", serde_json::json!(message)).unwrap();
+    }
+
+    fn receive<T: DeserializeOwned>(&mut self, timeout: Duration) -> Option<T> {
+        let line = self.lines.recv_timeout(timeout).ok();
+        assert!(self.child.try_wait().unwrap().is_none(), "a simulator has died");
+        Some(serde_json::from_str(&line?).unwrap())
+    }
+}
+
+impl Drop for Process {
     fn drop(&mut self) {
-        self.board.is_over.store(true, Ordering::Relaxed);
-        self.threads.drain(..).for_each(|thread| _ = thread.join());
-    }
-}
-
-/// Runs these nodes on this thread until the simulation is over.
-fn host(nodes: Vec<(usize, String)>, token: JoinToken, board: Arc<Board>) {
-    let run = async {
-        let mut tasks = JoinSet::new();
-        for (number, url) in nodes {
-            let (token, board) = (token.clone(), board.clone());
-            tasks.spawn_local(async move { node::live(number, url, &token, &board).await });
-        }
-        while !board.is_over.load(Ordering::Relaxed) {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-        Ok(())
-    };
-    block_on(async { LocalSet::new().run_until(run).await }).unwrap();
-}
-
-impl Board {
-    /// Hold this permit during a request that needs a new connection.
-    pub async fn turn_to_connect(&self) -> SemaphorePermit<'_> {
-        self.connecting.acquire().await.unwrap()
-    }
-
-    pub fn enrolled(&self) {
-        if self.unenrolled.fetch_sub(1, Ordering::AcqRel) == 1 {
-            self.all_enrolled.get_or_init(Instant::now);
-        }
-    }
-
-    /// Records when a node first reaches the mark. Nodes call this after each refresh.
-    pub fn visit(&self, number: usize, has_reached: impl FnOnce(&Mark) -> bool) {
-        let round = self.round.read().unwrap().clone();
-        if round.times[number].get().is_none() && has_reached(&round.mark) {
-            round.times[number].get_or_init(|| ms_since(round.start));
-            round.left.fetch_sub(1, Ordering::AcqRel);
-        }
-    }
-
-    pub fn count_failure(&self, error: anyhow::Error) {
-        let mut failures = self.failures.lock().unwrap();
-        *failures = (failures.0 + 1, format!("{error:#}"));
-    }
-}
-
-impl Round {
-    fn new(nodes: usize, mark: Mark) -> Arc<Self> {
-        let times = vec![OnceLock::new(); nodes];
-        Arc::new(Self { start: Instant::now(), mark, times, left: nodes.into() })
-    }
-
-    pub fn times(&self) -> Vec<f64> {
-        self.times.iter().filter_map(OnceLock::get).copied().collect()
-    }
-
-    pub fn is_over(&self) -> bool {
-        self.left.load(Ordering::Acquire) == 0
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 }

@@ -7,6 +7,7 @@ use keyvouch_tests::{Key, Postgres, Service};
 use rustix::process::Signal;
 use serde_json::json;
 
+use super::simulator::Simulator;
 use crate::measure::{cpu_seconds, family, memory, ms_since};
 
 /// The number of keys in the fleet's cluster.
@@ -15,8 +16,8 @@ const KEYS: usize = 1000;
 #[derive(Clone, Copy)]
 pub enum Engine {
     Sqlite,
-    /// With two replicas.
-    Postgres,
+    /// With this many replicas.
+    Postgres(usize),
 }
 
 pub struct Site {
@@ -39,15 +40,15 @@ impl Site {
     pub fn start(engine: Engine) -> Option<Self> {
         let postgres = match engine {
             Engine::Sqlite => None,
-            Engine::Postgres => Some(Postgres::durable()?),
+            Engine::Postgres(_) => Some(Postgres::durable()?),
         };
         let first =
             postgres.as_ref().map_or_else(|| Service::on_sqlite(&[]), |p| Service::on(p, &[]));
         let mut replicas = vec![first.and_prod(json!({}))];
         replicas[0].post("/v1/clusters", json!({ "name": "staging" })).expect(201);
         replicas[0].grant_numbered(0..KEYS);
-        if postgres.is_some() {
-            replicas.push(replicas[0].replica());
+        if let Engine::Postgres(count) = engine {
+            (1..count).for_each(|_| replicas.push(replicas[0].replica()));
         }
         Some(Self { replicas, postgres })
     }
@@ -77,17 +78,28 @@ impl Site {
         ms_since(start)
     }
 
+    /// For how many seconds in all the replicas have held the write lock.
+    pub fn time_writing(&self) -> f64 {
+        let of = |replica: &Service| {
+            let metrics = replica.http().get(format!("{}/metrics", replica.url)).send().unwrap();
+            let text = metrics.text().unwrap();
+            let line = text.lines().find(|line| line.starts_with("keyvouch_write_lock_seconds"));
+            line.unwrap().rsplit(' ').next().unwrap().parse::<f64>().unwrap()
+        };
+        self.replicas.iter().map(of).sum()
+    }
+
     /// `VmRSS` or `VmHWM` of all replicas together, in MiB.
     pub fn memory(&self, field: &str) -> f64 {
         self.replicas.iter().map(|replica| memory(replica.daemon.id(), field)).sum()
     }
 
-    pub fn cpu(&self) -> Cpu {
+    pub fn cpu(&self, simulator: &Simulator) -> Cpu {
         let cpu = |process| cpu_seconds(process) * 1000.0;
         Cpu {
             service: self.replicas.iter().map(|replica| cpu(replica.daemon.id())).sum(),
             database: self.postgres.iter().flat_map(|server| family(server.id())).map(cpu).sum(),
-            simulator: cpu(std::process::id()),
+            simulator: simulator.cpu_seconds() * 1000.0,
         }
     }
 }

@@ -7,6 +7,7 @@ use keyvouch_tests::Service;
 use serde_json::json;
 
 use crate::figure::Figure;
+use crate::goal::Goal;
 use crate::measure::Samples;
 use crate::report::Report;
 
@@ -50,7 +51,11 @@ pub fn run(report: &mut Report) {
             let memory = job.memory() / before.memory();
             for (what, growth, limit) in [("time", time, TENFOLD), ("memory", memory, 10.0)] {
                 let what = format!("{}: {what}", job.name);
-                report.add(Figure::once(&what, growth, "x").under(column).at_most(limit));
+                let figure = Figure::once(&what, growth, "x").under(column);
+                report.add(match (what.as_str(), keys) {
+                    ("Import: time", 1_000_000) => figure.decides(Goal::ImportGrowth),
+                    _ => figure.at_most(limit),
+                });
             }
         }
         smaller = jobs;

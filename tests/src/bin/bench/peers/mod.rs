@@ -1,5 +1,6 @@
 //! The programs that keyvouch is compared with, as `tests/peers/run.sh` unpacks and runs them.
 
+pub mod nchan;
 mod nginx;
 mod sssd;
 

@@ -23,6 +23,15 @@ pub struct Nginx {
 
 impl Nginx {
     pub fn start() -> Peer<Self> {
+        Self::with("nginx", "")
+    }
+
+    pub fn with_nchan() -> Peer<Self> {
+        let module = Unpacked::find("nchan")?.0.join("usr/lib/nginx/modules/ngx_nchan_module.so");
+        Self::with("nchan", &format!("load_module {};\n", module.display()))
+    }
+
+    fn with(peer: &str, first_lines: &str) -> Peer<Self> {
         Unpacked::find("nginx")?;
         let folder = scratch();
         let write = |name: &str, text: &str, mode| {
@@ -31,7 +40,8 @@ impl Nginx {
             fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
         };
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let config = fs::read_to_string(format!("{FILES}/nginx.conf")).unwrap();
+        let config =
+            first_lines.to_owned() + &fs::read_to_string(format!("{FILES}/{peer}.conf")).unwrap();
         write("nginx.conf", &config.replace("ADDRESS", &address.to_string()), 0o644);
         let tls = rcgen::generate_simple_self_signed([address.ip().to_string()]).unwrap();
         write("certificate.pem", &tls.cert.pem(), 0o644);
@@ -41,7 +51,7 @@ impl Nginx {
             write(&format!("keys/{}", account(number)), &(Key::numbered(number) + "\n"), 0o644);
         }
 
-        let mut daemon = super::start("nginx", folder.path());
+        let mut daemon = super::start(peer, folder.path());
         eventually("nginx listens", || {
             assert!(daemon.is_running(), "nginx did not start");
             TcpStream::connect(address).is_ok()
@@ -68,11 +78,15 @@ impl Nginx {
         })
     }
 
+    pub fn certificate(&self) -> reqwest::Certificate {
+        let pem = fs::read(self.folder.path().join("certificate.pem")).unwrap();
+        reqwest::Certificate::from_pem(&pem).unwrap()
+    }
+
     /// A request that nginx answers with 304, which this checks first.
     pub fn conditional_request(&self) -> String {
-        let certificate = fs::read(self.folder.path().join("certificate.pem")).unwrap();
-        let certificate = reqwest::Certificate::from_pem(&certificate).unwrap();
-        let http = Client::builder().tls_certs_only([certificate]).no_proxy().build().unwrap();
+        let http =
+            Client::builder().tls_certs_only([self.certificate()]).no_proxy().build().unwrap();
         let (host, path) = (self.address, format!("/{}", account(0)));
         let get = || http.get(format!("https://{host}{path}"));
         let tag = get().send().unwrap().headers()["etag"].to_str().unwrap().to_owned();

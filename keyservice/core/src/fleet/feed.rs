@@ -1,0 +1,180 @@
+//! What a cluster's nodes are due to hear, and the waits in which they listen.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use keylist::Name;
+use keylist::head::{Generation, NodeStatus};
+use keylist::protocol::Noticed;
+use tokio::sync::oneshot;
+
+use super::bans::RecentBans;
+use crate::clusters::sql::ClusterRow;
+use crate::db::Db;
+use crate::lists::due::Interest;
+use crate::lock::lock;
+use crate::nodes::sql::NodeRow;
+
+#[derive(Default)]
+pub(crate) struct Feed(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// `None` until it is first read.
+    latest: Option<(Arc<ClusterRow>, Arc<RecentBans>)>,
+    /// By a node's id, the latest generation that concerns it, if that is later than for all.
+    due: HashMap<Name, Generation>,
+    /// By a node's id. Dropping a sender wakes its wait.
+    waits: HashMap<Name, Vec<oneshot::Sender<()>>>,
+    /// The ids of the waiting nodes that were removed or replaced, which every change concerns.
+    inactive: Vec<Name>,
+    is_closed: bool,
+}
+
+/// What has happened in a cluster since its feed was last brought up to date, from one snapshot.
+pub(crate) struct News {
+    pub cluster: Arc<ClusterRow>,
+    bans: Arc<RecentBans>,
+    due: Vec<DueNode>,
+}
+
+row! {
+    struct DueNode {
+        id: Name,
+        due_epoch: u64,
+        due_counter: u64,
+    }
+}
+
+/// What a node has, of the lists and notices that are in the cluster's history.
+#[derive(Clone, Copy)]
+pub(crate) struct Holding {
+    pub list: Option<Generation>,
+    pub notice: Option<Noticed>,
+    pub manages_accounts: bool,
+}
+
+/// What a node lacks of a cluster's latest state.
+pub(crate) struct Lack {
+    /// Whether a change concerns it that no notice can bring.
+    pub list: bool,
+    pub bans: Option<Arc<RecentBans>>,
+    /// The newest list that is, for this node, no different from what it has.
+    pub as_good_as: Option<Generation>,
+    pub is_halted: bool,
+}
+
+impl Feed {
+    pub fn lack(&self, node: &NodeRow, holding: Holding) -> Lack {
+        lock(&self.0).lack(node, holding)
+    }
+
+    /// Also returns a future that ends once the node may lack more, or `None` if the feed is closed.
+    pub fn listen(
+        &self,
+        node: &NodeRow,
+        holding: Holding,
+    ) -> (Lack, Option<oneshot::Receiver<()>>) {
+        let mut state = lock(&self.0);
+        let lack = state.lack(node, holding);
+        if state.is_closed {
+            return (lack, None);
+        }
+        let (wake, woken) = oneshot::channel();
+        if node.status != NodeStatus::Active && !state.inactive.contains(&node.id) {
+            state.inactive.push(node.id.clone());
+        }
+        let waits = state.waits.entry(node.id.clone()).or_insert_with(|| Vec::with_capacity(1));
+        waits.retain(|wait| !wait.is_closed());
+        waits.push(wake);
+        (lack, Some(woken))
+    }
+
+    /// Ends all waits, now and from now on.
+    pub fn close(&self) {
+        let mut state = lock(&self.0);
+        state.is_closed = true;
+        state.waits.clear();
+    }
+
+    pub fn is_behind(&self, cluster: &ClusterRow) -> bool {
+        lock(&self.0).latest.as_ref().is_none_or(|(known, bans)| {
+            known.revision < cluster.revision
+                && (known.position() != cluster.position() || !bans.hold_for(cluster))
+        })
+    }
+
+    /// `db` must be a snapshot. Returns `None` if that does not have the cluster as new as `least`.
+    pub async fn read_news(&self, db: &mut Db, least: &ClusterRow) -> Result<Option<News>> {
+        let is_usable = |row: &ClusterRow| row.seq == least.seq && row.revision >= least.revision;
+        let cluster = db.cluster(least.name.as_str()).await?.filter(is_usable);
+        let Some(cluster) = cluster.map(Arc::new) else { return Ok(None) };
+        let (known, bans) = lock(&self.0).latest.clone().unzip();
+        let bans = match bans.filter(|bans| bans.hold_for(&cluster)) {
+            Some(bans) => bans,
+            None => RecentBans::read(db, cluster.clone()).await?.into(),
+        };
+        let after = known.map(|known| known.generation()).unwrap_or_default();
+        let after = after.max(cluster.due.everyone);
+        let due = sql!(
+            "SELECT id, due_epoch, due_counter FROM nodes WHERE cluster = $cluster.name AND due_epoch > 0
+             AND (due_epoch, due_counter) > ($after.epoch, $after.counter)"
+        );
+        Ok(Some(News { due: db.all(due).await?, cluster, bans }))
+    }
+
+    /// Takes in the news, and wakes the nodes that it concerns.
+    pub fn tell(&self, News { cluster, bans, due }: News) {
+        let mut state = lock(&self.0);
+        let is_for_all = state.latest.as_ref().is_none_or(|(known, known_bans)| {
+            known.due != cluster.due || !Arc::ptr_eq(known_bans, &bans)
+        });
+        let mut woken = HashMap::new();
+        if is_for_all {
+            state.due.retain(|_, due| *due > cluster.due.everyone);
+            let room = HashMap::with_capacity(state.waits.len());
+            woken = std::mem::replace(&mut state.waits, room);
+        }
+        for id in std::mem::take(&mut state.inactive) {
+            state.waits.remove(&id);
+        }
+        for DueNode { id, due_epoch, due_counter } in due {
+            state.waits.remove(&id);
+            state.due.insert(id, Generation { epoch: due_epoch, counter: due_counter });
+        }
+        state.latest = Some((cluster, bans));
+        // Each woken wait takes the lock at once.
+        drop(state);
+        drop(woken);
+    }
+}
+
+impl State {
+    fn lack(&self, node: &NodeRow, Holding { list, notice, manages_accounts }: Holding) -> Lack {
+        let Some((cluster, bans)) = &self.latest else {
+            return Lack { list: false, bans: None, as_good_as: list, is_halted: false };
+        };
+        let (latest, banned) = (cluster.generation(), cluster.due.bans);
+        if cluster.halted_at.is_some() {
+            let has_bans = notice.is_some_and(|notice| notice.list.generation >= banned);
+            let bans = (!has_bans && !bans.is_empty()).then(|| bans.clone());
+            return Lack { list: true, bans, as_good_as: list, is_halted: true };
+        }
+        let Some(list) = list else {
+            return Lack { list: true, bans: None, as_good_as: None, is_halted: false };
+        };
+        let own = self.due.get(&node.id).copied().unwrap_or_default();
+        let interest = Interest { status: node.status, manages_accounts, own };
+        let heard = notice.map_or(list, |notice| notice.list.generation.max(list));
+        let has_gap = list < banned && notice.is_some_and(|notice| notice.after > list);
+        let lacks_list = has_gap || list < cluster.due.list(interest, latest);
+        let as_good_as = match (lacks_list, heard < banned) {
+            (true, _) => list,
+            (false, true) => heard,
+            (false, false) => latest.max(list),
+        };
+        let bans = (heard < banned).then(|| bans.clone());
+        Lack { list: lacks_list, bans, as_good_as: Some(as_good_as), is_halted: false }
+    }
+}
