@@ -106,7 +106,7 @@ messages! {
         /// Whether the node takes notices. If not, it must sync to learn of a ban.
         #[serde(default)]
         pub notices: bool,
-        /// Whether the node's last sync was refused, so that only a notice should end the wait.
+        /// Whether the node's last sync was refused for a halt, so that only a notice should end the wait.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         pub cannot_sync: bool,
     }

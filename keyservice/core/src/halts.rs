@@ -65,10 +65,13 @@ impl Write<'_> {
         let cluster = visible.map_or("a cluster".into(), |name| format!("cluster {name}"));
         let (start, end) = match is_idle {
             true => ("nothing was changed", "then repeat this"),
-            false => ("this is stored", "nodes then get it"),
+            false => (
+                "this is stored",
+                "nodes then get it. Until then, running agents get the newest bans and nothing else",
+            ),
         };
         let cause = format!(
-            "{start}, but the database was rolled back: {cluster} is halted, and its nodes go on admitting what their lists hold, though running agents get new bans"
+            "{start}, but the database was rolled back: {cluster} is halted, and its nodes go on admitting what their lists hold"
         );
         Ok(Some(Error::new(Code::Halted, cause).hint(format!("{RESUME}; {end}"))))
     }

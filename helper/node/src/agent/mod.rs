@@ -113,11 +113,12 @@ fn outcome(node: &Node, synced: Result<Cache>) -> Refreshed {
         Ok(cache) => return Refreshed::Installed(cache.head.settings, report(cache)),
         Err(error) => error,
     };
+    let is_halted = error.downcast_ref().is_some_and(|refusal: &ErrorResponse| refusal.is_halted);
     match (Cache::open(node), error.downcast_ref()) {
         (Ok(cache), Some(NoRoom(seen))) => {
             Refreshed::Unsaved(cache.head.settings, report(cache), *seen)
         }
-        (Ok(cache), None) if error.is::<ErrorResponse>() => Refreshed::Refused(report(cache)),
+        (Ok(cache), None) if is_halted => Refreshed::Halted(report(cache)),
         _ => Refreshed::Failed,
     }
 }
@@ -136,7 +137,9 @@ fn take(node: &Node, signed: &SignedNotice) -> Option<Report> {
 async fn watch_krl(node: &Node) -> Infallible {
     let repair = || {
         let lock = node.state.lock()?;
-        krl::repair(&node.state, &lock, Cache::open(node).ok().as_mut())
+        let mut cache = Cache::open(node).ok();
+        cache.iter_mut().for_each(|cache| notice::repair(node, &lock, cache));
+        krl::repair(&node.state, &lock, cache.as_mut())
     };
     let mut checked = None;
     loop {

@@ -32,8 +32,8 @@ pub enum Refreshed {
     Installed(Settings, Report),
     /// There was no room to install the list at this position.
     Unsaved(Settings, Report, Position),
-    /// The service answered with an error, as it does in a halt. It may still send notices.
-    Refused(Report),
+    /// The service signs no list for the cluster, but it still sends notices.
+    Halted(Report),
     Failed,
 }
 
@@ -74,7 +74,7 @@ impl RefreshSchedule {
             Refreshed::Unsaved(settings, report, seen) => {
                 Some((request(report, Some(seen), false), renewal(settings, MAX_WAIT_FOR_ROOM)))
             }
-            Refreshed::Refused(report) => {
+            Refreshed::Halted(report) => {
                 let end = self.end_of_backoff();
                 let _ = listen(service, request(report, None, true), end, take).await;
                 sleep_until(end).await;

@@ -16,7 +16,7 @@ use keyvouch_lookup::state::throttle::{Cause, RefreshFailure};
 use keyvouch_lookup::state::trust::TrustState;
 
 use crate::service::ServiceClient;
-use crate::state::krl;
+use crate::state::{krl, notice};
 
 pub use fetched::{FetchedList, NoRoom};
 pub use report::{report, send_report};
@@ -42,6 +42,7 @@ pub async fn sync(node: &Node, service: &ServiceClient, check_pages: bool) -> Re
         // The result is not needed: a damaged pack marks itself, and the refresh then replaces it.
         old.is_intact();
     }
+    old.iter_mut().for_each(|old| notice::repair(node, &lock, old));
     let _ = krl::repair(&node.state, &lock, old.as_mut());
     let _ = old.as_ref().map(|_| crate::bootstrap::remove(&node.state, &lock));
     let record = |error: &_| RefreshFailure::record(&node.state, Cause::Outage, error);

@@ -44,6 +44,8 @@ pub struct ServiceClient {
 pub struct ErrorResponse {
     pub status: StatusCode,
     pub detail: Option<String>,
+    /// Whether the service has looked at the request, and its cluster is halted.
+    pub is_halted: bool,
 }
 
 impl std::fmt::Display for ErrorResponse {
@@ -201,9 +203,12 @@ async fn send<R: DeserializeOwned>(request: RequestBuilder) -> Result<R> {
     }
     if !status.is_success() {
         let problem: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-        return Err(
-            ErrorResponse { status, detail: problem["detail"].as_str().map(Into::into) }.into()
-        );
+        return Err(ErrorResponse {
+            status,
+            detail: problem["detail"].as_str().map(Into::into),
+            is_halted: problem["code"] == "halted",
+        }
+        .into());
     }
     let json = if status == StatusCode::NO_CONTENT { b"null" } else { &body[..] };
     serde_json::from_slice(json).map_err(|_| anyhow!("the reply is not a keyvouch service's"))

@@ -24,14 +24,33 @@ pub fn take(node: &Node, signed: &SignedNotice) -> Result<Cache> {
     let is_newest = in_force(node, &cache).is_none_or(|last| notice.is_newer_than(&last));
     ensure!(is_newest, Untrusted::OldNotice);
 
-    let added = Vec::from_iter(notice.keys.iter().filter(|key| !cache.unsaved.contains(key)));
-    cache.unsaved.extend(added);
-    let _ = reserve::set_aside(state, &state.path(krl::FILE), &lock);
-    let fits = reserve::save_revocations(state, &lock, &cache.head, &cache.unsaved)?;
-    krl::repair(state, &lock, Some(&mut cache))?;
-    ensure!(fits, "there are too many revocations for the room");
+    enforce(state, &lock, &mut cache, &notice)?;
     signed.save(state, &lock)?;
     Ok(cache)
+}
+
+/// Adds the last notice's keys again if the cache has lost them, before the KRL follows suit.
+pub fn repair(node: &Node, lock: &Lock, cache: &mut Cache) {
+    if let Some(notice) = last(&node.state).and_then(|last| verify(node, cache, &last).ok())
+        && in_force(node, cache).is_none()
+    {
+        let _ = enforce(&node.state, lock, cache, &notice);
+    }
+}
+
+fn enforce(
+    state: &StateDir,
+    lock: &Lock,
+    cache: &mut Cache,
+    notice: &VerifiedNotice,
+) -> Result<()> {
+    let added = Vec::from_iter(notice.keys.iter().filter(|key| !cache.unsaved.contains(key)));
+    cache.unsaved.extend(added);
+    let _ = reserve::set_aside(state, &state.path(krl::FILE), lock);
+    let fits = reserve::save_revocations(state, lock, &cache.head, &cache.unsaved)?;
+    krl::repair(state, lock, Some(cache))?;
+    ensure!(fits, "there are too many revocations for the room");
+    Ok(())
 }
 
 /// The last notice that was taken. Like a head, it proves a rollback if the service has lost it.

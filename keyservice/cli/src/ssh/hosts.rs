@@ -16,6 +16,9 @@ use crate::session::Session;
 /// How long to wait for the service before using the cached hosts, if there are any.
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// How old the copy of a whole cluster's hosts may get, while only single ones are asked for.
+const RENEW_ALL_AFTER: Duration = Duration::from_secs(86_400);
+
 /// List the nodes that you can reach, with their addresses and jump hosts
 #[derive(clap::Args)]
 pub struct HostsCommand {
@@ -101,9 +104,12 @@ pub fn fetch_or_use_cache(
         let service = Digest::of(&client.endpoint.url);
         user_dirs().get_cache_file(format!("hosts-{service:.16}-{cluster}{one}.json"))
     };
+    let age = file(None).and_then(|all| all.metadata().ok()?.modified().ok()?.elapsed().ok());
+    let own = file(host);
+    let host = host.filter(|_| age.is_some_and(|age| age < RENEW_ALL_AFTER));
     let path = file(host);
     let dated = |path: PathBuf| Some((path.metadata().ok()?.modified().ok()?, path));
-    let saved = [file(None), path.clone()].into_iter().flatten().filter_map(dated).max();
+    let saved = [file(None), own].into_iter().flatten().filter_map(dated).max();
     let client = if saved.is_some() { &client.within(SERVICE_TIMEOUT) } else { client };
     let filter = HostFilter {
         cluster: Some(cluster.clone()),

@@ -26,7 +26,8 @@ row! {
         pub change: Digest,
         /// The digest of the top page of the cluster's list.
         pub root: Digest,
-        pub due: Due,
+        /// Read it through [`Self::due`].
+        pub stored_due as "due": Due,
         /// This epoch's history has been pruned below this counter.
         pub low_water: u64,
         pub revision: i64,
@@ -51,6 +52,10 @@ row! {
 impl ClusterRow {
     pub fn generation(&self) -> Generation {
         Generation { epoch: self.epoch, counter: self.counter }
+    }
+
+    pub fn due(&self) -> Due {
+        self.stored_due.at(self.generation())
     }
 
     /// The inputs for a decision on the latest list, with `None` for any node.
@@ -124,8 +129,8 @@ impl Db {
     /// Saves the cluster with a higher `revision`, by which caches recognise the newer row.
     pub(crate) async fn update_cluster(&mut self, c: &mut ClusterRow) -> Result<()> {
         c.revision = self.next_seq(1).await?;
-        let set = columns! { ; c {
-            settings, login_retention, epoch, counter, change, root, due, low_water, revision,
+        let set = columns! { due: c.stored_due; c {
+            settings, login_retention, epoch, counter, change, root, low_water, revision,
             nodes_revision, record, halted_at, halted_epoch, halted_record, has_loss, accepted_epoch,
             replayed_up_to
         } };

@@ -52,7 +52,7 @@ impl RecentBans {
             "SELECT m.epoch, m.counter, b.fingerprint FROM marks m CROSS JOIN bans b WHERE m.cluster = $cluster.name
              AND b.revocation = m.revocation AND b.lifted = 0 AND COALESCE(b.cluster, m.cluster) = m.cluster"
         );
-        let made_at = "(SELECT created_at FROM revocations r WHERE r.id = m.revocation) >= ?";
+        let made_at = "(SELECT at FROM changes c WHERE (c.cluster, c.epoch, c.counter) = (m.cluster, m.epoch, m.counter)) >= ?";
         let newest = sql!("ORDER BY m.epoch DESC, m.counter DESC LIMIT {NOTICE_KEYS} + 1");
         let newest_first = db.all(bans.and(made_at, &cluster.halted_at).then(newest)).await?;
         Ok(Self { cluster, read_at: db.now, newest_first, signed: Mutex::default() })
@@ -60,7 +60,7 @@ impl RecentBans {
 
     /// Whether these are still the bans of `cluster`.
     pub fn hold_for(&self, cluster: &ClusterRow) -> bool {
-        let state = |c: &ClusterRow| (c.due.everyone, c.due.bans, c.halted_at, c.halted_epoch);
+        let state = |c: &ClusterRow| (c.due().everyone, c.due().bans, c.halted_at, c.halted_epoch);
         state(&self.cluster) == state(cluster)
     }
 

@@ -116,7 +116,7 @@ impl Feed {
             None => RecentBans::read(db, cluster.clone()).await?.into(),
         };
         let after = known.map(|known| known.generation()).unwrap_or_default();
-        let after = after.max(cluster.due.everyone);
+        let after = after.max(cluster.due().everyone);
         let due = sql!(
             "SELECT id, due_epoch, due_counter FROM nodes WHERE cluster = $cluster.name AND due_epoch > 0
              AND (due_epoch, due_counter) > ($after.epoch, $after.counter)"
@@ -128,11 +128,11 @@ impl Feed {
     pub fn tell(&self, News { cluster, bans, due }: News) {
         let mut state = lock(&self.0);
         let is_for_all = state.latest.as_ref().is_none_or(|(known, known_bans)| {
-            known.due != cluster.due || !Arc::ptr_eq(known_bans, &bans)
+            known.due() != cluster.due() || !Arc::ptr_eq(known_bans, &bans)
         });
         let mut woken = HashMap::new();
         if is_for_all {
-            state.due.retain(|_, due| *due > cluster.due.everyone);
+            state.due.retain(|_, due| *due > cluster.due().everyone);
             let room = HashMap::with_capacity(state.waits.len());
             woken = std::mem::replace(&mut state.waits, room);
         }
@@ -155,7 +155,7 @@ impl State {
         let Some((cluster, bans)) = &self.latest else {
             return Lack { list: false, bans: None, as_good_as: list, is_halted: false };
         };
-        let (latest, banned) = (cluster.generation(), cluster.due.bans);
+        let (latest, banned) = (cluster.generation(), cluster.due().bans);
         if cluster.halted_at.is_some() {
             let has_bans = notice.is_some_and(|notice| notice.list.generation >= banned);
             let bans = (!has_bans && !bans.is_empty()).then(|| bans.clone());
@@ -168,7 +168,9 @@ impl State {
         let interest = Interest { status: node.status, manages_accounts, own };
         let heard = notice.map_or(list, |notice| notice.list.generation.max(list));
         let has_gap = list < banned && notice.is_some_and(|notice| notice.after > list);
-        let lacks_list = has_gap || list < cluster.due.list(interest, latest);
+        // A notice from a replica that is ahead of this one would stay unconfirmed until a sync.
+        let is_ahead = heard > latest.max(list);
+        let lacks_list = has_gap || is_ahead || list < cluster.due().list(interest, latest);
         let as_good_as = match (lacks_list, heard < banned) {
             (true, _) => list,
             (false, true) => heard,

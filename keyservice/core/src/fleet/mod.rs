@@ -88,14 +88,15 @@ pub(crate) struct CheckedReport {
 
 impl CheckedReport {
     /// The report to save, if the node's list and notice are as good as this generation.
-    pub fn confirming(&self, as_good_as: Option<Generation>) -> NodeReport {
+    pub fn confirming(self, as_good_as: Option<Generation>) -> NodeReport {
         let NodeReport { installed, manages_accounts, accounts_applied, krl_current, .. } =
             self.report;
         let enforced = match manages_accounts && accounts_applied < installed {
             true => accounts_applied,
             false => as_good_as.max(installed),
         };
-        NodeReport { confirmed: enforced.filter(|_| krl_current), ..self.report.clone() }
+        let confirmed = enforced.filter(|_| krl_current);
+        NodeReport { confirmed, enforcing: confirmed, ..self.report }
     }
 }
 
@@ -195,6 +196,7 @@ impl Fleet {
             lease: Time::from_unix_ms(0),
             installed,
             confirmed: None,
+            enforcing: None,
             manages_accounts: accounts.is_some(),
             accounts_applied,
             account_problems: problems.map(clip).collect(),

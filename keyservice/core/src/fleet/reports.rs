@@ -91,22 +91,30 @@ impl Reports {
         taken.1.sort_unstable_by_key(|(_, report)| report.node_seq);
         while !taken.1.is_empty() {
             let rest = taken.1.len().saturating_sub(SAVED_AT_ONCE);
-            let batch = &taken.1[rest..];
-            if !self.save_beside(batch).await.unwrap_or(false) {
-                let mut db = self.store.write().await?;
-                db.record_reports(batch).await?;
-                db.save_time(&self.store.clock).await?;
-                db.commit().await?;
+            match self.save_batch(&taken.1[rest..]).await {
+                Err(error) if is_row_locked(&error) => continue,
+                saved => saved?,
             }
             taken.1.truncate(rest);
         }
         Ok(())
     }
 
-    /// Returns whether it saved the batch.
-    async fn save_beside(&self, batch: &[(Name, NodeReport)]) -> anyhow::Result<bool> {
-        let Some(mut db) = self.store.write_beside().await? else { return Ok(false) };
+    async fn save_batch(&self, batch: &[(Name, NodeReport)]) -> anyhow::Result<()> {
+        let mut db = match self.store.write_beside().await? {
+            Some(db) => db,
+            None => {
+                let mut db = self.store.write().await?;
+                db.save_time(&self.store.clock).await.map(|()| db)?
+            }
+        };
         db.record_reports(batch).await?;
-        db.commit().await.map(|()| true)
+        db.commit().await
     }
+}
+
+/// Whether PostgreSQL gave up waiting for a row that another write has changed.
+fn is_row_locked(error: &anyhow::Error) -> bool {
+    let error = error.downcast_ref().and_then(sqlx::Error::as_database_error);
+    error.and_then(|error| error.code()).is_some_and(|code| code == "55P03")
 }

@@ -7,6 +7,7 @@ use keylist::head::Generation;
 use keylist::list::{AccountRecord, Grant, KeyRecord, PersonalAccount, StoredGrant};
 use keylist::{Labels, Selector};
 
+use super::due::Due;
 use crate::clusters::sql::ClusterRow;
 use crate::db::prelude::*;
 
@@ -92,17 +93,20 @@ impl Db {
         audience: Audience,
     ) -> Result<()> {
         let generation = cluster.generation();
+        let before = Generation { counter: generation.counter - 1, ..generation };
+        let mut due = Due { as_of: generation, ..cluster.stored_due.at(before) };
         if audience.has_receipt {
-            cluster.due.bans = generation;
+            due.bans = generation;
         }
         if audience.accounts {
-            cluster.due.accounts = generation;
+            due.accounts = generation;
         }
         // Notices hold the bans of receipts. Any other ban needs a new list.
         let is_for_all = audience.everyone || audience.has_new_bans && !audience.has_receipt;
         if is_for_all || !self.make_due_on_nodes(&cluster.name, generation, audience).await? {
-            cluster.due.everyone = generation;
+            due.everyone = generation;
         }
+        cluster.stored_due = due;
         Ok(())
     }
 

@@ -15,6 +15,8 @@ pub struct Due {
     pub accounts: Generation,
     /// Every node must have the bans of this one, from a list or from a notice.
     pub bans: Generation,
+    /// The generation for which the others were worked out.
+    pub as_of: Generation,
 }
 
 /// What decides which changes concern a node.
@@ -27,6 +29,11 @@ pub struct Interest {
 }
 
 impl Due {
+    /// A change of which it is not known whom it concerns, such as an older release's, concerns all.
+    pub fn at(self, latest: Generation) -> Self {
+        if self.as_of == latest { self } else { Self { everyone: latest, as_of: latest, ..self } }
+    }
+
     /// The oldest list that will do for the node, leaving bans aside. [`crate::nodes::sql::lags`]
     /// says the same in SQL.
     pub fn list(&self, node: Interest, latest: Generation) -> Generation {

@@ -31,16 +31,14 @@ impl Service {
         let feed = fleet.clusters.feed(cluster).ok_or_else(unknown_node)?;
         let timeout = tokio::time::sleep(Duration::from_millis(timeout_ms).min(limits::WAIT));
         let mut timeout = std::pin::pin!(timeout);
-        let mut saved = None;
+        let mut unsaved = Some(checked);
         loop {
             let (lack, woken) = feed.listen(node, holding);
-            // If this replica was behind the node, the report may confirm more by now.
-            let as_good_as = lack.as_good_as.filter(|_| seen.is_none());
-            let notice = self.notice(&lack, holding, cannot_sync).filter(|_| notices);
-            if saved.is_none() || notice.is_none() && saved != Some(as_good_as) {
-                saved = Some(as_good_as);
+            if let Some(checked) = unsaved.take() {
+                let as_good_as = lack.as_good_as.filter(|_| seen.is_none());
                 fleet.reports.add(&node.id, checked.confirming(as_good_as));
             }
+            let notice = notices.then(|| self.notice(&lack, holding, cannot_sync)).flatten();
             if let Some(NoticeToSend { json, is_whole }) = notice {
                 let changed = !cannot_sync && (lack.list || !is_whole);
                 return Ok(format!(r#"{{"changed":{changed},"notice":{json}}}"#));
@@ -77,9 +75,12 @@ impl Service {
         let news = feed.read_news(&mut self.store.snapshot_for_nodes().await?, cluster).await?;
         let Some(news) = news else { return Ok(()) };
         // A node drops a notice for its next head, so no head may be older than the feed.
-        let cached = self.fleet.clusters.get(&cluster.name);
-        if cached.is_none_or(|cached| cached.revision < news.cluster.revision) {
-            self.catch_up().await?;
+        let is_cached = || {
+            let cached = self.fleet.clusters.get(&cluster.name);
+            cached.is_some_and(|cached| cached.revision >= news.cluster.revision)
+        };
+        if !is_cached() && !self.catch_up().await.map(|()| is_cached())? {
+            return Ok(());
         }
         self.fleet.history.remember(&news.cluster);
         feed.tell(news);

@@ -22,13 +22,13 @@ pub(crate) fn may_be_running(now: Time) -> Sql {
 
 /// An SQL condition for [`NodeRow::lags`].
 pub(crate) fn lags(c: &ClusterRow) -> Sql {
-    let Due { everyone, accounts, bans } = c.due;
+    let Due { everyone, accounts, bans, .. } = c.due();
     sql!(
         "((epoch, counter) < ($everyone.epoch, $everyone.counter) OR (epoch, counter) < (due_epoch, due_counter)
          OR manages_accounts = 1 AND (epoch, counter) < ($accounts.epoch, $accounts.counter)
          OR status <> 'active' AND (epoch, counter) < ($c.epoch, $c.counter)
          OR (epoch, counter) < ($bans.epoch, $bans.counter)
-            AND (confirmed_epoch, confirmed_counter) < ($bans.epoch, $bans.counter))"
+            AND (enforcing_epoch, enforcing_counter) < ($bans.epoch, $bans.counter))"
     )
 }
 
@@ -68,6 +68,8 @@ row! {
         pub signed_counter: u64,
         pub due_epoch: u64,
         pub due_counter: u64,
+        pub enforcing_epoch: u64,
+        pub enforcing_counter: u64,
         pub gone_at: Option<Time>,
         pub records_logins: Option<bool>,
         pub ends_connections: Option<bool>,
@@ -150,10 +152,11 @@ impl NodeRow {
     /// Whether the node lacks a change that concerns it.
     pub fn lags(&self, cluster: &ClusterRow) -> bool {
         let own = Generation { epoch: self.due_epoch, counter: self.due_counter };
+        let enforcing = Generation { epoch: self.enforcing_epoch, counter: self.enforcing_counter };
         let interest =
             Interest { status: self.status, manages_accounts: self.manages_accounts, own };
-        self.generation() < Some(cluster.due.list(interest, cluster.generation()))
-            || self.oldest_held() < cluster.due.bans
+        self.generation() < Some(cluster.due().list(interest, cluster.generation()))
+            || self.generation().max(Some(enforcing)) < Some(cluster.due().bans)
     }
 
     pub fn is_expired(&self, now: Time) -> bool {
@@ -182,6 +185,8 @@ pub struct NodeReport {
     pub installed: Option<Generation>,
     /// The newest list whose every change for this node it enforces.
     pub confirmed: Option<Generation>,
+    /// The same, but it falls if a later report says less.
+    pub enforcing: Option<Generation>,
     /// The list that the service signed in reply.
     pub signed: Option<Generation>,
     pub krl_current: bool,
@@ -363,6 +368,7 @@ impl Db {
         let row = |(node, r): &(Name, NodeReport)| {
             let installed = r.installed.unwrap_or(none);
             let confirmed = r.confirmed.unwrap_or(none);
+            let enforcing = r.enforcing.unwrap_or(none);
             let signed = r.signed.unwrap_or(none);
             let enforced = if r.ends_connections == Some(false) { none } else { confirmed };
             let applied = r.accounts_applied.unwrap_or(none);
@@ -370,6 +376,7 @@ impl Db {
             columns! {
                 node, until: r.lease, i_epoch: installed.epoch, i_counter: installed.counter,
                 c_epoch: confirmed.epoch, c_counter: confirmed.counter,
+                n_epoch: enforcing.epoch, n_counter: enforcing.counter,
                 s_epoch: signed.epoch, s_counter: signed.counter,
                 e_epoch: enforced.epoch, e_counter: enforced.counter,
                 version: r.helper_version, krl: r.krl_read_by_sshd, blind_at: is_blind.then_some(r.at),
@@ -388,6 +395,7 @@ impl Db {
             ") UPDATE nodes SET last_seen = s.at, epoch = s.i_epoch, counter = s.i_counter,
                 lease = CASE WHEN s.until > lease THEN s.until ELSE lease END,
                 gone_at = CASE WHEN s.at > gone_at THEN NULL ELSE gone_at END, {advance},
+                enforcing_epoch = s.n_epoch, enforcing_counter = s.n_counter,
                 records_logins = s.records, ends_connections = s.ends,
                 unrecorded_at = COALESCE(s.blind_at, unrecorded_at),
                 helper_version = s.version, last_error = s.error, krl_read_by_sshd = s.krl,

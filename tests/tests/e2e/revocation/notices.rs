@@ -26,7 +26,7 @@ fn scene_without_syncs() -> Scene {
 }
 
 fn refuse_syncs(scene: &Scene) {
-    scene.relay.on("sync", |_| Answer::Json(503, Value::Null));
+    scene.relay.on("sync", |_| Answer::Json(503, json!({ "code": "halted" })));
 }
 
 /// The notice that the service has for the node's list.
@@ -45,7 +45,7 @@ fn agent_that_hears(scene: &Scene, notices: Vec<Value>) -> Daemon {
         let next = || notices.lock().unwrap().pop_front();
         match (call.route == "wait").then(next).flatten() {
             Some(notice) => Answer::Json(200, json!({ "changed": false, "notice": notice })),
-            None => Answer::Json(503, Value::Null),
+            None => Answer::Json(503, json!({ "code": "halted" })),
         }
     });
     scene.node.start("agent")
@@ -80,7 +80,9 @@ fn a_notice_alone_stops_a_key_and_completes_the_receipt_and_both_survive_crashes
     scene.service.restart();
     scene.go_offline();
     assert_eq!(receipt(&scene.service, &id)["nodes_confirmed"], 1);
-    fs::remove_file(scene.node.state("revoked.krl")).unwrap();
+    for lost in ["revoked.krl", "cache/unsaved"] {
+        fs::remove_file(scene.node.state(lost)).unwrap();
+    }
     let restarted = scene.node.start("agent");
     await_log(&restarted, "could not refresh");
     assert!(!sshd.admits(&key) && !scene.node.admits(&key.line()));
@@ -175,7 +177,7 @@ fn a_notice_proves_what_a_restore_has_lost_and_new_bans_pass_through_the_halt() 
     assert_eq!(admits(&node, [0, 1, 2]), [true, false, true]);
 
     let ban = json!({ "public_key": Key::numbered(2) });
-    service.post("/v1/revocations", ban).refused(503, "running agents get new bans");
+    service.post("/v1/revocations", ban).refused(503, "running agents get the newest bans");
     eventually("the ban has passed", || agent.log().matches("took the bans").count() == 2);
     assert_eq!(admits(&node, [0, 1, 2]), [true, false, false]);
 
