@@ -1,9 +1,9 @@
 //! Chooses the runtime on which a request runs.
 //!
 //! When a fleet wakes, thousands of tasks are ready at once, and any other task on their runtime
-//! queues behind them at every await. So connections and nodes' requests have their own runtime.
-//! Operators' requests and database work stay on the main runtime, which also means that a large
-//! import cannot delay a node.
+//! queues behind them at every await. So connections and nodes' requests have their own runtimes,
+//! one for each core, which saves waking one thread from another. Operators' requests and database
+//! work stay on the main runtime, which also means that a large import cannot delay a node.
 //!
 //! A request completes even if its client disconnects, so a write's notifications are always sent.
 
@@ -17,29 +17,29 @@ use tokio::runtime::{Builder, Handle, Runtime};
 
 pub struct Runtimes {
     pub main: Handle,
-    /// Always `Some` until `drop` takes it.
-    connections: Option<Runtime>,
+    connections: Vec<Runtime>,
 }
 
 impl Runtimes {
     pub fn start() -> io::Result<Self> {
-        let connections =
-            Builder::new_multi_thread().thread_name("connections").enable_all().build()?;
-        Ok(Self { main: Handle::current(), connections: Some(connections) })
+        let main = Handle::current();
+        let start = |_| {
+            let mut builder = Builder::new_multi_thread();
+            builder.worker_threads(1).thread_name("connections").enable_all().build()
+        };
+        let connections = (0..main.metrics().num_workers()).map(start).collect::<Result<_, _>>()?;
+        Ok(Self { main, connections })
     }
 
     pub fn spawn_connection(&self, connection: impl Future<Output = ()> + Send + 'static) {
-        if let Some(connections) = &self.connections {
-            connections.spawn(connection);
-        }
+        let least_busy = self.connections.iter().min_by_key(|it| it.metrics().num_alive_tasks());
+        least_busy.map(|runtime| runtime.spawn(connection));
     }
 }
 
 impl Drop for Runtimes {
     fn drop(&mut self) {
-        if let Some(connections) = self.connections.take() {
-            connections.shutdown_background();
-        }
+        self.connections.drain(..).for_each(Runtime::shutdown_background);
     }
 }
 

@@ -1,35 +1,43 @@
-//! Sizing for 100,000 nodes: ten times what was measured with 10,000.
+//! Sizing for 100,000 nodes, scaled from the larger fleets that were measured on PostgreSQL.
 
-use super::{FLEET_TABLES, in_table};
+use super::in_table;
 use crate::figure::Figure;
 use crate::report::Report;
 
 const NODES: f64 = 100_000.0;
-const GROWTH: f64 = NODES / 10_000.0;
 
-/// An estimate's name, the measured row that it is scaled from, the factor, and its unit.
+/// How a measured figure becomes one for all nodes.
+enum Scale {
+    /// It is the fleet's, and this many of its unit make one of the estimate's.
+    Fleet(f64),
+    /// It is one node's.
+    Node(f64),
+}
+
+/// An estimate's name and unit, and the measured row that it is scaled from.
 #[rustfmt::skip]
-const ESTIMATES: &[(&str, &str, f64, &str)] = &[
-    ("Memory of the service", "Service memory, all waiting", GROWTH / 1024.0, "GiB"),
-    ("Its CPU with no change", "Service CPU, idle", GROWTH / 100.0, "cores"),
-    ("Its CPU for one change", "Service CPU for one change, a node", NODES / 1000.0, "core-seconds"),
-    ("PostgreSQL's CPU with no change", "PostgreSQL CPU, idle", GROWTH / 100.0, "cores"),
-    ("PostgreSQL's CPU for one change", "PostgreSQL CPU for one change, a node", NODES / 1000.0, "core-seconds"),
-    ("Traffic for one change", "Bytes for one change, a node", NODES / 1024.0, "MiB"),
+const ESTIMATES: &[(&str, &str, &str, Scale)] = &[
+    ("Memory of all replicas", "GiB", "Service memory, peak", Scale::Fleet(1024.0)),
+    ("Replicas, with no change", "cores", "Service CPU, idle", Scale::Fleet(100.0)),
+    ("Replicas, for a revocation in a second", "cores", "Revocation: service CPU for a node", Scale::Node(1e6)),
+    ("PostgreSQL, with no change", "cores", "PostgreSQL CPU, idle", Scale::Fleet(100.0)),
+    ("PostgreSQL, for its receipt in that second", "cores", "Revocation: PostgreSQL CPU for a node", Scale::Node(1e6)),
+    ("Traffic in that second", "MiB", "Revocation: bytes for a node", Scale::Node(1024.0)),
 ];
 
 pub fn figures(reports: &[Report]) -> Vec<Figure> {
     let mut figures = Vec::new();
-    for &(what, row, factor, unit) in ESTIMATES {
-        for (table, engine) in FLEET_TABLES {
-            let found =
-                in_table(reports, table).find(|f| f.what == row && f.column == "10,000 nodes");
-            let figure = match found.and_then(|figure| figure.value) {
-                Some(value) => Figure::once(what, two_digits(value * factor), unit),
-                None if row.starts_with("PostgreSQL") && engine != "PostgreSQL" => continue,
-                None => Figure::missing(what, "not measured with 10,000"),
+    for (what, unit, row, scale) in ESTIMATES {
+        let measured = in_table(reports, "fleet-postgres").chain(in_table(reports, "fleet-large"));
+        for figure in measured.filter(|figure| figure.what == *row) {
+            let nodes = figure.column.replace(|c: char| !c.is_ascii_digit(), "").parse();
+            let (Ok(nodes @ 10_000.0..), Some(value)) = (nodes, figure.value) else { continue };
+            let value = match scale {
+                Scale::Fleet(per_unit) => value * NODES / nodes / per_unit,
+                Scale::Node(per_unit) => value * NODES / per_unit,
             };
-            figures.push(figure.under(&format!("Estimate, {engine}")));
+            let column = format!("Estimate from {}", figure.column);
+            figures.push(Figure::once(what, two_digits(value), unit).under(&column));
         }
     }
     figures

@@ -69,7 +69,7 @@ fn one_database_does_not_vouch_for_another_that_failed_or_never_ran() {
         report.add(Figure::once("Memory", 1.0, "MiB").decides(Goal::ServiceMemory));
     };
     let says =
-        |page: Result<String>, verdict| page.unwrap().contains(&format!("1,024 MiB | {verdict} |"));
+        |page: Result<String>, verdict| page.unwrap().contains(&format!("300 MiB | {verdict} |"));
     assert!(says(run(&docs, names[0], holds), "Not measured in full"));
     assert!(says(run(&docs, names[1], |_| panic!("no node enrolled")), "Not measured in full"));
     assert!(says(run(&docs, names[1], holds), "Holds"));
