@@ -35,7 +35,7 @@ pub fn head(payload: &[u8]) {
     let signed = SignedHead { signer: SIGNER.clone(), head: sign("head", payload) };
     let Some(head) = past_signature(signed.verify(&trust(), NODE)) else { return };
     assert_eq!((head.format, head.node.id.as_str()), (FORMAT, NODE));
-    assert_eq!(head.sign(&KEY, &SIGNER).claims().as_ref(), Some(&*head));
+    assert_eq!(head.sign(&*KEY, &SIGNER).claims().as_ref(), Some(&*head));
     assert!(head.situation(None).list_expired);
     assert!(head.situation(Some(std::time::Duration::MAX)).list_expired);
 }

@@ -160,11 +160,15 @@ impl<T: DeserializeOwned, const LIMIT: usize> Json<T, LIMIT> {
     }
 
     pub async fn from_body(body: axum::body::Body) -> Result<T> {
-        let bytes = read_body(body, LIMIT).await?;
-        let text = str::from_utf8(&bytes)
-            .map_err(|_| Error::new(Code::Malformed, "the body must be JSON in UTF-8"))?;
-        parse(text.trim_start_matches('\u{feff}'))
+        parse(&read_body(body, LIMIT).await?)
     }
+}
+
+/// Like [`Json`], for nodes' frequent requests. It tracks the path to a field only after an error.
+pub async fn node_json<T: DeserializeOwned>(body: axum::body::Body) -> Result<T> {
+    let bytes = read_body(body, limits::BODY).await?;
+    let value = bytes.starts_with(b"{").then(|| serde_json::from_slice(&bytes).ok());
+    value.flatten().map_or_else(|| parse(&bytes), Ok)
 }
 
 /// Reads a body of at most `limit` bytes, with a timeout that grows with `limit`.
@@ -185,7 +189,10 @@ pub async fn read_body(body: axum::body::Body, limit: usize) -> Result<axum::bod
         .map_err(|_| too_large())
 }
 
-fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let text = str::from_utf8(bytes)
+        .map_err(|_| Error::new(Code::Malformed, "the body must be JSON in UTF-8"))?;
+    let text = text.trim_start_matches('\u{feff}');
     let text = if text.trim().is_empty() { "{}" } else { text.trim_start() };
     if !text.starts_with('{') {
         keylist::refuse_private_key(text).map_err(|error| invalid("the body", "", error))?;

@@ -10,9 +10,11 @@ use super::feed::Feed;
 use crate::clusters::sql::ClusterRow;
 use crate::lock::lock;
 
+type ClusterWithFeed = (Arc<ClusterRow>, Arc<Feed>);
+
 #[derive(Default)]
 pub(crate) struct Clusters {
-    by_name: Mutex<HashMap<Name, (Arc<ClusterRow>, Arc<Feed>)>>,
+    by_name: Mutex<HashMap<Name, ClusterWithFeed>>,
     /// Notified when a feed falls behind its cluster.
     pub moved: Notify,
 }

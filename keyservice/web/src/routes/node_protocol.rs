@@ -14,7 +14,7 @@ use keyvouch_core::error::Code;
 use keyvouch_core::fleet::{AuthenticatedNode, Joiner};
 
 use super::*;
-use crate::extract::authenticate;
+use crate::extract::{authenticate, node_json};
 
 fn json(text: String) -> Response {
     let mut response = Response::new(text.into());
@@ -62,7 +62,7 @@ pub async fn sync(app: &App, request: Request) -> Result<Response, Refused> {
             return Err(error.into());
         }
     };
-    let request = Json::<SyncRequest>::from_body(body).await?;
+    let request = node_json::<SyncRequest>(body).await?;
     Ok(json(app.sync_as_json(&caller, request).await?))
 }
 
@@ -86,7 +86,7 @@ pub async fn wait(app: &App, request: Request) -> Result<Response, Refused> {
     let (caller, request) = Box::pin(async move {
         let (parts, body) = request.into_parts();
         let caller = authenticate::<AuthenticatedNode>(app, &parts).await?;
-        Ok::<_, Refused>((caller, Json::<WaitRequest>::from_body(body).await?))
+        Ok::<_, Refused>((caller, node_json::<WaitRequest>(body).await?))
     })
     .await?;
     Ok(json(app.wait_as_json(&caller, request).await?))
