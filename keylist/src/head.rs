@@ -45,6 +45,20 @@ pub struct Record {
     pub hash: Digest,
 }
 
+/// Identifies one version of a cluster's list: its generation and its latest change's digest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Position {
+    pub generation: Generation,
+    pub change: Digest,
+}
+
+impl From<&Head> for Position {
+    fn from(head: &Head) -> Self {
+        Self { generation: head.generation, change: head.change }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     pub id: String,

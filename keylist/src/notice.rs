@@ -8,10 +8,9 @@ use std::ops::Deref;
 use ed25519_dalek::SigningKey;
 use serde::{Deserialize, Serialize};
 
-use crate::head::{Generation, Record, VerifiedHead, Versioned};
+use crate::head::{Generation, Position, Record, VerifiedHead, Versioned};
 use crate::key::Fingerprint;
 use crate::names::Name;
-use crate::protocol::{Noticed, Position};
 use crate::signed::{Payload, Signed, Untrusted};
 use crate::time::Time;
 use crate::trust::{Certificate, Signer, Trust};
@@ -52,6 +51,14 @@ impl Notice {
     pub fn noticed(&self) -> Noticed {
         Noticed { after: self.after, list: self.list }
     }
+}
+
+/// The two fields of a notice that say which bans it brought.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Noticed {
+    pub after: Generation,
+    pub list: Position,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

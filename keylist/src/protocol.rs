@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::accounts::AccountProblem;
 use crate::digest::Digest;
-use crate::head::{Generation, Head, SignedHead};
+use crate::head::{Position, SignedHead};
 use crate::key::{Fingerprint, PublicKey};
 use crate::names::Name;
-use crate::notice::SignedNotice;
+use crate::notice::{Noticed, SignedNotice};
 use crate::text::Invalid;
 use crate::time::Time;
 use crate::trust::Statement;
@@ -118,20 +118,6 @@ messages! {
         pub notice: Option<SignedNotice>,
     }
 
-    /// The two fields of a notice that say which bans it brought.
-    #[derive(Copy)]
-    pub struct Noticed {
-        pub after: Generation,
-        pub list: Position,
-    }
-
-    /// Identifies one version of a cluster's list: its generation and its latest change's digest.
-    #[derive(Copy, Hash)]
-    pub struct Position {
-        pub generation: Generation,
-        pub change: Digest,
-    }
-
     /// A node's report of its own state, from which the service confirms revocations.
     #[derive(Default)]
     #[serde(default)]
@@ -228,12 +214,6 @@ impl HostKeysRequest {
     /// The text to sign: the node's id and each key, one per line.
     pub fn message(&self, node_id: &str) -> String {
         self.host_keys.iter().fold(format!("{node_id}\n"), |text, key| format!("{text}{key}\n"))
-    }
-}
-
-impl From<&Head> for Position {
-    fn from(head: &Head) -> Self {
-        Self { generation: head.generation, change: head.change }
     }
 }
 

@@ -6,11 +6,11 @@ use base64ct::{Base64UrlUnpadded, Encoding};
 use ed25519_dalek::{Signer as _, SigningKey};
 use keylist::bootstrap::{Bootstrap, SignedBootstrap};
 use keylist::head::{
-    EndConnections, FORMAT, Generation, Head, NodeStatus, Rank, Settings, SignedHead, VerifiedHead,
+    EndConnections, FORMAT, Generation, Head, NodeStatus, Position, Rank, Settings, SignedHead,
+    VerifiedHead,
 };
 use keylist::list::KeyRecord;
 use keylist::notice::{Notice, SignedNotice};
-use keylist::protocol::Position;
 use keylist::trust::{Certificate, Root, Signer, Statement, Trust};
 use keylist::{Digest, Signed, Time, Untrusted};
 use serde_json::{Value, json};

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use keylist::accounts::AccountProblem;
+use keylist::head::Position;
 use keylist::limits::ACCOUNT_PROBLEMS;
 use keylist::list::AccountPages;
-use keylist::protocol::Position;
 
 use super::ledger::Ledger;
 use super::plan::Plan;

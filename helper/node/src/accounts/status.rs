@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use keylist::accounts::AccountProblem;
-use keylist::protocol::{AccountsReport, Position};
+use keylist::head::Position;
+use keylist::protocol::AccountsReport;
 use keyvouch_lookup::node::Node;
 use keyvouch_lookup::state::StateDir;
 

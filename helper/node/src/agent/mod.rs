@@ -8,8 +8,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use keylist::head::Position;
 use keylist::notice::SignedNotice;
-use keylist::protocol::{AccountsReport, Position, Report};
+use keylist::protocol::{AccountsReport, Report};
 use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::log;
 use keyvouch_lookup::node::Node;

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Error, Result};
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use keylist::head::Settings;
+use keylist::head::{Position, Settings};
 use keylist::notice::SignedNotice;
-use keylist::protocol::{Position, Report, WaitRequest};
+use keylist::protocol::{Report, WaitRequest};
 use tokio::time::{Instant, sleep_until};
 
 use crate::jitter::jitter;

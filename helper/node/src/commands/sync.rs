@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use keylist::protocol::Position;
+use keylist::head::Position;
 use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::config::{Config, DEFAULT_STATE_DIR};
 use keyvouch_lookup::node::Node;

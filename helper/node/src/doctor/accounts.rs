@@ -1,6 +1,6 @@
 //! The check that personal accounts and sudo rules follow the list.
 
-use keylist::protocol::Position;
+use keylist::head::Position;
 
 use super::report::Findings;
 use crate::accounts::status;

@@ -6,9 +6,9 @@ use std::io;
 use std::io::ErrorKind;
 
 use anyhow::{Result, ensure};
-use keylist::head::VerifiedHead;
+use keylist::head::{Position, VerifiedHead};
 use keylist::list::{List, Pages};
-use keylist::protocol::{PageBytes, Position};
+use keylist::protocol::PageBytes;
 use keylist::{Digest, Fingerprint};
 use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::clock::ClockReading;

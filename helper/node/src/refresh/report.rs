@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use keylist::protocol::{Position, Report};
+use keylist::head::Position;
+use keylist::protocol::Report;
 use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::node::Node;
 use keyvouch_lookup::state::throttle::RefreshFailure;

@@ -1,8 +1,7 @@
 //! Clusters, and the history of their changes.
 
 use keylist::decision::{Holder, Situation};
-use keylist::head::{Generation, Node, Record, Settings};
-use keylist::protocol::Position;
+use keylist::head::{Generation, Node, Position, Record, Settings};
 use keylist::{Digest, Span, Time};
 
 use crate::db::prelude::*;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use keylist::Name;
 use keylist::head::{Generation, NodeStatus};
-use keylist::protocol::Noticed;
+use keylist::notice::Noticed;
 use tokio::sync::oneshot;
 
 use super::bans::RecentBans;

@@ -5,8 +5,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use keylist::Name;
-use keylist::head::Record;
-use keylist::protocol::Position;
+use keylist::head::{Position, Record};
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 

@@ -16,10 +16,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use keylist::accounts::AccountProblem;
-use keylist::head::{Generation, NodeStatus};
+use keylist::head::{Generation, NodeStatus, Position};
 use keylist::limits::{ACCOUNT_PROBLEMS, PAGES_PER_REQUEST};
 use keylist::protocol::{
-    EnrollReply, EnrollRequest, LoginsRequest, PagesReply, PagesRequest, Position, Report,
+    EnrollReply, EnrollRequest, LoginsRequest, PagesReply, PagesRequest, Report,
 };
 use keylist::{Digest, Time};
 

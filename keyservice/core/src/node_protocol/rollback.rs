@@ -3,9 +3,8 @@
 //! every sync.
 
 use keylist::Time;
-use keylist::head::{Head, Record, SignedHead};
+use keylist::head::{Head, Position, Record, SignedHead};
 use keylist::notice::{Notice, SignedNotice};
-use keylist::protocol::Position;
 use keylist::trust::Signer;
 
 use crate::nodes::sql::NodeRow;

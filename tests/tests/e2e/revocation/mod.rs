@@ -12,8 +12,7 @@ mod relay;
 mod sandboxes;
 mod waking;
 
-use keylist::head::SignedHead;
-use keylist::protocol::Position;
+use keylist::head::{Position, SignedHead};
 use keyvouch_tests::{Node, Service, eventually};
 use serde_json::{Value, json};
 

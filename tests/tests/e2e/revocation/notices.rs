@@ -98,8 +98,8 @@ fn a_notice_that_is_forged_or_for_another_cluster_bans_nobody() {
     stranger.enroll(&[&service.url], &service.join_token("dev", json!({})), "dev-1").ok();
     // The other cluster's list must be the newer, or that alone would make the node refuse it.
     for number in [7, 8, 9, 10, 0] {
-        let ban = json!({ "cluster": "dev", "public_key": Key::numbered(number) });
-        service.post("/v1/revocations", ban).expect(201);
+        let ban = json!({ "public_key": Key::numbered(number) });
+        service.post("/v1/clusters/dev/revocations", ban).expect(201);
     }
     let mut foreign = Value::Null;
     eventually("the notice has every ban", || {

@@ -8,11 +8,11 @@ use std::sync::{LazyLock, RwLock};
 
 use anyhow::Result;
 use keylist::decision::{Decision, Refusal, decide};
-use keylist::head::VerifiedHead;
+use keylist::head::{Position, VerifiedHead};
 use keylist::join::JoinToken;
 use keylist::list::{List, Pages};
-use keylist::notice::SignedNotice;
-use keylist::protocol::{EnrollReply, EnrollRequest, LoginsRequest, Noticed, Position, Report};
+use keylist::notice::{Noticed, SignedNotice};
+use keylist::protocol::{EnrollReply, EnrollRequest, LoginsRequest, Report};
 use keylist::trust::Trust;
 use keylist::{Digest, Fingerprint, Name};
 use keyvouch_lookup::clock::{ClockReading, uptime};
