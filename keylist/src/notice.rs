@@ -43,6 +43,11 @@ impl Notice {
         SignedNotice { signer: signer.clone(), notice: Signed::new(self, key) }
     }
 
+    /// Whether it is newer than this list. In a halt, it is newer than every lost one.
+    pub fn adds_to(&self, list: Generation) -> bool {
+        self.list.generation > list || self.halted_epoch >= Some(list.epoch)
+    }
+
     pub fn is_newer_than(&self, other: &Self) -> bool {
         (self.halted_epoch, self.list.generation) > (other.halted_epoch, other.list.generation)
     }
@@ -78,11 +83,9 @@ impl SignedNotice {
         if notice.cluster != head.cluster {
             return Err(Untrusted::OtherCluster);
         }
-        let is_newer = notice.list.generation > head.generation
-            || notice.halted_epoch >= Some(head.generation.epoch);
         let is_superseded =
             signer.root_version < trust.latest().version || signer.rank() < head.signer().rank();
-        if is_newer && !is_superseded {
+        if notice.adds_to(head.generation) && !is_superseded {
             Ok(VerifiedNotice(notice))
         } else {
             Err(Untrusted::OldNotice)

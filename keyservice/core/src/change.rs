@@ -112,9 +112,6 @@ impl Service {
             };
             let attempt = async {
                 let mut write = self.begin_at(priority, actor).await?;
-                if matches!(urgency, Urgency::Import(_)) {
-                    write.db.enlarge_cache().await?;
-                }
                 if name.is_some() {
                     write.db.allow_interruption();
                 }

@@ -50,6 +50,16 @@ impl Write<'_> {
         if self.recorded.iter().any(|recorded| recorded.effect.gives > Reach::Nothing) {
             self.check_is_hosts_admin()?;
         }
+        let gives = |name: &Name| {
+            self.recorded.iter().any(|Recorded { cluster, effect, .. }| {
+                effect.gives == Reach::Access && cluster.as_ref().is_none_or(|own| own == name)
+            })
+        };
+        if let Some(name) = halted.iter().find(|name| gives(name)) {
+            let late =
+                format!("cluster {name} is halted, so its nodes get this only once it is resumed");
+            self.warnings.push(late);
+        }
         let misses = |name: &Name, Recorded { cluster, effect, .. }: &Recorded| {
             effect.takes == Reach::Access && cluster.as_ref().is_none_or(|own| own == name)
         };
@@ -67,11 +77,11 @@ impl Write<'_> {
             true => ("nothing was changed", "then repeat this"),
             false => (
                 "this is stored",
-                "nodes then get it. Until then, running agents get the newest bans and nothing else",
+                "nodes then get it. `keyvouch revocation list` shows the bans that are stored",
             ),
         };
         let cause = format!(
-            "{start}, but the database was rolled back: {cluster} is halted, and its nodes go on admitting what their lists hold"
+            "{start}, but the database was rolled back: {cluster} is halted, so running agents get new bans, but no node gets a new list"
         );
         Ok(Some(Error::new(Code::Halted, cause).hint(format!("{RESUME}; {end}"))))
     }

@@ -31,7 +31,7 @@ mod housekeeping;
 pub mod join_tokens;
 pub mod keys;
 pub mod lists;
-mod lock;
+pub mod lock;
 pub mod logins;
 mod node_protocol;
 pub mod nodes;

@@ -55,6 +55,8 @@ struct ListSummary {
     keys: u32,
     /// With those that came after the list.
     revocations: u32,
+    /// The newer list whose bans a notice has brought.
+    noticed: Option<Generation>,
     age_seconds: Option<u64>,
     expires_at: Time,
     expired: bool,
@@ -124,7 +126,9 @@ fn summarise(node: &Node) -> Summary {
     if cache.as_mut().is_some_and(|cache| !cache.is_intact()) {
         problems.push("the cache is damaged; run `keyvouch-helper sync`".into());
     }
-    let list = cache.as_mut().and_then(summarise_list);
+    let report = refresh::report(node, cache.as_mut());
+    let noticed = report.noticed.map(|notice| notice.list.generation);
+    let list = cache.as_mut().and_then(|cache| summarise_list(cache, noticed));
     if list.as_ref().is_some_and(|list| list.expired) {
         problems.push("the list has expired, so only break-glass keys work offline; sync".into());
     }
@@ -133,7 +137,6 @@ fn summarise(node: &Node) -> Summary {
     }
     let revoked = list.as_ref().map_or(0, |list| list.revocations as usize);
     let covered = krl::wanted(&node.state, cache.as_mut()).map_or(limits::KRL, |keys| keys.len());
-    let report = refresh::report(node, cache.as_mut());
     let krl = KrlSummary {
         condition: krl::condition(&node.state, cache.as_mut()),
         not_covered: revoked.saturating_sub(covered),
@@ -168,7 +171,7 @@ fn summarise(node: &Node) -> Summary {
     }
 }
 
-fn summarise_list(cache: &mut Cache) -> Option<ListSummary> {
+fn summarise_list(cache: &mut Cache, noticed: Option<Generation>) -> Option<ListSummary> {
     let (counts, expired) = cache.ask(|list, at| Ok((list.counts(), at.list_expired))).ok()?;
     let revoked = cache.list().and_then(|mut list| list.revocations()).unwrap_or_default();
     let revoked = std::collections::HashSet::<_>::from_iter(revoked.iter().map(|(key, _)| key));
@@ -178,6 +181,7 @@ fn summarise_list(cache: &mut Cache) -> Option<ListSummary> {
         labels: cache.head.node.labels.clone(),
         keys: counts.keys,
         revocations: counts.revocations.max(revoked.len() as u32),
+        noticed,
         age_seconds: cache.age().map(|age| age.as_secs()),
         expires_at: cache.head.expires_at,
         expired,
@@ -194,7 +198,8 @@ fn print(summary: &Summary) {
             list.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         row("Labels", if labels.is_empty() { "none".into() } else { labels.join(",") });
         let ListSummary { generation, keys, revocations, .. } = list;
-        row("List", format!("generation {generation}: {keys} keys, {revocations} revoked"));
+        let bans = list.noticed.map(|at| format!(" with the bans of {at}")).unwrap_or_default();
+        row("List", format!("generation {generation}{bans}: {keys} keys, {revocations} revoked"));
         let age = list.age_seconds.map(|secs| Span::roughly(Duration::from_secs(secs)));
         row("Fetched", age.map_or("at a time in the future".into(), |age| format!("{age} ago")));
         row("Expires", list.expires_at.to_string());

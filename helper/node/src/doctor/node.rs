@@ -16,6 +16,7 @@ use crate::install::selinux::Mode;
 use crate::install::{access, selinux, services};
 use crate::local_node::LocalNode;
 use crate::refresh::NO_ROOM_FIX;
+use crate::service::ErrorResponse;
 use crate::sshd::EffectiveConfig;
 use crate::sshd::accepted::KEY_ALONE;
 use crate::sshd::settings::{COMMAND, COMMAND_USER, SshdSettings};
@@ -50,6 +51,9 @@ pub fn examine(local: &LocalNode, effective: Option<&EffectiveConfig>, report: &
             let failure = local.with_node(|node| Ok(RefreshFailure::last(&node.state)));
             let fix = match failure.ok().flatten().map(|failure| failure.cause) {
                 Some(Cause::Install) => NO_ROOM_FIX,
+                _ if error.downcast_ref().is_some_and(|no: &ErrorResponse| no.is_halted) => {
+                    "have an admin run `keyvouch cluster resume`, and keep the agent running"
+                }
                 _ => "check the service, and `urls` and `proxy` in helper.toml",
             };
             report.warning("service", format!("{error:#}"), fix);

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use keylist::notice::SignedNotice;
 use keylist::{Fingerprint, krl, limits};
 use keyvouch_lookup::cache::Cache;
 use keyvouch_lookup::state::{Lock, StateDir};
@@ -40,10 +41,16 @@ impl SeenKeys {
 
 /// The revoked keys that the KRL should hold, if the cache can tell.
 pub fn wanted(state: &StateDir, cache: Option<&mut Cache>) -> Option<BTreeSet<Fingerprint>> {
-    let revocations = cache?.list().ok()?.revocations().ok()?;
+    let cache = cache?;
+    let revocations = cache.list().ok()?.revocations().ok()?;
     let is_full = revocations.len() > limits::KRL;
     let seen = if is_full { SeenKeys::load(state) } else { SeenKeys::default() };
-    Some(krl::choose(&revocations, &seen.0))
+    let mut keys = krl::choose(&revocations, &seen.0);
+    // The cache has the last notice's keys too, unless a file of it is lost.
+    let notice = state.read_json(SignedNotice::FILE).as_ref().and_then(SignedNotice::claims);
+    let notice = notice.filter(|notice| notice.adds_to(cache.head.generation));
+    keys.extend(notice.into_iter().flat_map(|notice| notice.keys));
+    Some(keys)
 }
 
 /// The file's condition, and the bytes that it should hold if the cache can tell.

@@ -36,7 +36,7 @@ Examples:
   ssh -o KnownHostsCommand='/usr/bin/keyvouch known-hosts prod %H' -o HostKeyAlias=web-1 192.0.2.7")]
 pub struct KnownHostsCommand {
     cluster: Name,
-    /// Only the node with this name or id, as ssh's %H gives it
+    /// Only the node with this name or id, as ssh's %H gives it. An unknown one prints nothing
     host: Option<String>,
 }
 

@@ -154,7 +154,7 @@ fn caveats(
     let caveats = [
         (
             cluster.halted_at.is_some(),
-            "the database was rolled back, and the node goes by a list from before, which may say otherwise",
+            "the database was rolled back, and the node goes by a list from before, which may say otherwise, and by the bans that its agent has taken since; `keyvouch-helper explain` there knows",
         ),
         (
             node.row.gone_at.is_some(),

@@ -34,6 +34,8 @@ row! {
         /// The newest audit record that the cluster's nodes witness. Heads name it.
         pub record: Option<Record>,
         pub halted_at: Option<Time>,
+        /// When a witness of this halt saw the lost history. Later changes came after the rollback.
+        pub lost_at: Option<Time>,
         /// The newest epoch and the newest record that witnesses of this halt have shown.
         pub halted_epoch: Option<u64>,
         pub halted_record: Option<Record>,
@@ -130,7 +132,7 @@ impl Db {
         c.revision = self.next_seq(1).await?;
         let set = columns! { due: c.stored_due; c {
             settings, login_retention, epoch, counter, change, root, low_water, revision,
-            nodes_revision, record, halted_at, halted_epoch, halted_record, has_loss, accepted_epoch,
+            nodes_revision, record, halted_at, lost_at, halted_epoch, halted_record, has_loss, accepted_epoch,
             replayed_up_to
         } };
         self.update("clusters", set, sql!("name = $c.name")).await

@@ -242,14 +242,6 @@ impl Db {
         self.watch.clone().over(self.connection.script(text)).await
     }
 
-    /// Lets this write keep 256 MiB of SQLite's pages. An import goes through its indexes at random.
-    pub(crate) async fn enlarge_cache(&mut self) -> Result<()> {
-        match self.engine {
-            Engine::Sqlite => self.script("PRAGMA cache_size = -262144".into()).await,
-            Engine::Postgres => Ok(()),
-        }
-    }
-
     /// From now on, any statement of this write except the commit may fail with [`Interrupted`].
     pub fn allow_interruption(&mut self) {
         self.write_lock.iter_mut().for_each(WriteLock::allow_interruption);

@@ -43,9 +43,7 @@ impl Engine {
     /// audit chain. A removal of access first takes lock 7423 or 7424 to show others its priority.
     pub fn begin_write(self, priority: Priority) -> &'static str {
         match (self, priority) {
-            (Self::Sqlite, _) => {
-                "PRAGMA wal_autocheckpoint = 1000; PRAGMA cache_size = -32768; BEGIN IMMEDIATE"
-            }
+            (Self::Sqlite, _) => "PRAGMA wal_autocheckpoint = 1000; BEGIN IMMEDIATE",
             (Self::Postgres, Priority::Ordinary) => {
                 "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(7422)"
             }

@@ -46,7 +46,7 @@ pub(crate) struct NoticeToSend {
 }
 
 impl RecentBans {
-    /// In a halt, this reads only the bans that were made since: lost history may have lifted others.
+    /// In a halt, this reads only the bans that were made since the rollback: lost history may have lifted others.
     pub async fn read(db: &mut Db, cluster: Arc<ClusterRow>) -> Result<Self> {
         let bans = sql!(
             "SELECT m.epoch, m.counter, b.fingerprint FROM marks m CROSS JOIN bans b WHERE m.cluster = $cluster.name
@@ -54,7 +54,8 @@ impl RecentBans {
         );
         let made_at = "(SELECT at FROM changes c WHERE (c.cluster, c.epoch, c.counter) = (m.cluster, m.epoch, m.counter)) >= ?";
         let newest = sql!("ORDER BY m.epoch DESC, m.counter DESC LIMIT {NOTICE_KEYS} + 1");
-        let newest_first = db.all(bans.and(made_at, &cluster.halted_at).then(newest)).await?;
+        let since = cluster.halted_at.map(|at| cluster.lost_at.unwrap_or(at));
+        let newest_first = db.all(bans.and(made_at, &since).then(newest)).await?;
         Ok(Self { cluster, read_at: db.now, newest_first, signed: Mutex::default() })
     }
 

@@ -188,6 +188,7 @@ impl Service {
         write.record(Some(&seen.cluster), event).await?;
         cluster = write.build_lists().await?.pop().unwrap_or(cluster);
         cluster.halt(write.origin.at, seen.position.generation.epoch, seen.record);
+        cluster.lost_at = cluster.lost_at.or(Some(seen.at.min(write.origin.at)));
         write.db.update_cluster(&mut cluster).await?;
         write.finish().await?;
         if let Err(halted) = cluster.check_not_halted() {

@@ -225,6 +225,7 @@ impl Write<'_> {
         let next = &mut self.touch(cluster).cluster;
         (next.halted_at, next.halted_epoch, next.halted_record, next.has_loss) =
             (None, None, None, false);
+        next.lost_at = None;
     }
 
     /// Nodes may hold lost lists, which expire later than the database says.

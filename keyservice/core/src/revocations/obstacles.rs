@@ -163,7 +163,7 @@ pub(super) async fn obstacles(
             cluster: Some(cluster.name.clone()),
             node: None,
             fingerprint: None,
-            detail: "the cluster is halted, so its nodes get no new list, and may hold lists that the database has lost; running agents get the bans made since".into(),
+            detail: "the cluster is halted, so its nodes get no new list, and may hold lists that the database has lost; running agents get the bans made since the rollback, but none can be confirmed".into(),
             fix: format!("on the service's host, run `keyvouch cluster resume {}`", cluster.name),
         });
     }
@@ -174,7 +174,7 @@ pub(super) async fn obstacles(
         let sql =
             select.then(rows).then(sql!("AND r.id = $revocation.id ORDER BY n.seq LIMIT {most}"));
         found.extend(
-            db.all::<OnNode>(sql).await?.into_iter().map(|row| row.describe(cause, &cluster.name)),
+            db.all::<OnNode>(sql).await?.into_iter().map(|row| row.describe(cause, cluster)),
         );
     }
     let name = &cluster.name;
@@ -234,7 +234,9 @@ pub(super) async fn nodes_with_key_files(
 }
 
 impl OnNode {
-    fn describe(self, cause: Cause, cluster: &Name) -> Obstacle {
+    fn describe(self, cause: Cause, cluster: &ClusterRow) -> Obstacle {
+        let is_halted = cluster.halted_at.is_some();
+        let cluster = &cluster.name;
         let Self {
             id,
             name,
@@ -253,6 +255,10 @@ impl OnNode {
             Cause::KeyFile if is_krl_unread => (
                 format!("{source} admits the key as {account}, and sshd does not read the KRL"),
                 "remove that line and run `keyvouch-helper scan --save` there, or run `keyvouch-helper install`, which has sshd read the KRL and reloads it".into(),
+            ),
+            Cause::KeyFile if is_halted => (
+                format!("{source} admits the key as {account}, unless the node has taken the ban"),
+                "see that its agent runs, and ask `keyvouch-helper explain` there; or remove that line".into(),
             ),
             Cause::KeyFile => (
                 format!("{source} admits the key as {account}, and the node's KRL does not hold the key"),

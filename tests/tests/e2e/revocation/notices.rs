@@ -16,10 +16,10 @@ use crate::support::operations::{Safe, admits};
 use crate::support::scene::Scene;
 use crate::support::team::Typist;
 
-/// Keys 0 to 2 are granted and cached. From now on the node gets no other list.
+/// Keys 0 to 3 are granted and cached. From now on the node gets no other list.
 fn scene_without_syncs() -> Scene {
     let scene = Scene::seldom_asking();
-    scene.service.grant_numbered(1..3);
+    scene.service.grant_numbered(1..4);
     scene.node.sync();
     refuse_syncs(&scene);
     scene
@@ -83,6 +83,8 @@ fn a_notice_alone_stops_a_key_and_completes_the_receipt_and_both_survive_crashes
     for lost in ["revoked.krl", "cache/unsaved"] {
         fs::remove_file(scene.node.state(lost)).unwrap();
     }
+    scene.node.helper(&["repair"]).ok();
+    assert!(!sshd.admits(&key));
     let restarted = scene.node.start("agent");
     await_log(&restarted, "could not refresh");
     assert!(!sshd.admits(&key) && !scene.node.admits(&key.line()));
@@ -172,13 +174,20 @@ fn a_notice_proves_what_a_restore_has_lost_and_new_bans_pass_through_the_halt() 
     let whole = safe.export(&service);
 
     let (service, _) = safe.replace_from(service, &short);
+    // No node has shown the rollback yet.
+    service.revoke(&Key::numbered(3));
     relay.on_all(|call| call.pass_on());
     node.helper(&["sync"]).fails_with("rolled back");
+    eventually("the earlier ban has passed", || !node.admits(&Key::numbered(3)));
     assert_eq!(admits(&node, [0, 1, 2]), [true, false, true]);
+    assert!(node.helper(&["doctor"]).stdout.contains("keyvouch cluster resume"));
+    let file = safe.write("4.pub", &Key::numbered(4));
+    let added = service.types(&format!("key add prod --account core {file}"));
+    assert!(added.stderr.contains("its nodes get this only once it is resumed"), "{added:?}");
 
     let ban = json!({ "public_key": Key::numbered(2) });
-    service.post("/v1/revocations", ban).refused(503, "running agents get the newest bans");
-    eventually("the ban has passed", || agent.log().matches("took the bans").count() == 2);
+    service.post("/v1/revocations", ban).refused(503, "running agents get new bans");
+    eventually("the ban has passed", || agent.log().matches("took the bans").count() == 3);
     assert_eq!(admits(&node, [0, 1, 2]), [true, false, false]);
 
     service.does(&format!("cluster resume prod --replay {whole}"));

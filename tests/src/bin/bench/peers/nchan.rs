@@ -12,48 +12,50 @@ use super::{Nginx, Peer};
 use crate::measure::{cpu_seconds, family};
 
 const ROUNDS: usize = 10;
+const TIME_TO_WAIT_AGAIN: Duration = Duration::from_millis(500);
 /// About the size of a notice with one key.
 const MESSAGE: [u8; 900] = [b'x'; 900];
 
 /// Microseconds of CPU, from the publisher's request until the subscriber waits again.
 pub fn cost(subscribers: usize) -> Peer<f64> {
     let nginx = Nginx::with_nchan()?;
-    let client = Client::builder().tls_certs_only([nginx.certificate()]).no_proxy().http1_only();
-    let (http, url) = (client.build().unwrap(), format!("https://{}", nginx.address));
+    let client = || {
+        let client = Client::builder().tls_certs_only([nginx.certificate()]);
+        client.no_proxy().http1_only().build().unwrap()
+    };
+    let (publisher, http, url) = (client(), client(), format!("https://{}", nginx.address));
     let received = Arc::new(AtomicUsize::new(0));
     let cpu = || family(nginx.daemon.id()).into_iter().map(cpu_seconds).sum::<f64>();
-    let publisher = format!("{url}/publish");
-    let until_waiting = async |count: usize| {
-        loop {
-            let state = http.get(&publisher).header("accept", "text/json").send().await.unwrap();
-            if state.json::<serde_json::Value>().await.is_ok_and(|s| s["subscribers"] == count) {
-                return;
-            }
-            sleep(Duration::from_millis(20)).await;
+    let publish = async || {
+        publisher.post(format!("{url}/publish")).body(&MESSAGE[..]).send().await?.error_for_status()
+    };
+    let until_received = async |count: usize| {
+        while received.load(Ordering::Relaxed) < count {
+            sleep(Duration::from_millis(10)).await;
         }
     };
     let run = async {
+        // Each subscriber gets this first, and so shows that it has connected.
+        publish().await?;
         for number in 1..=subscribers {
-            tokio::spawn(subscribe(http.clone(), format!("{url}/subscribe"), received.clone()));
-            if number % 400 == 0 || number == subscribers {
-                until_waiting(number).await;
-            }
+            tokio::spawn(subscribe(format!("{url}/subscribe"), http.clone(), received.clone()));
+            until_received(number.saturating_sub(200)).await;
         }
+        until_received(subscribers).await;
+        sleep(TIME_TO_WAIT_AGAIN).await;
         let before = cpu();
         for round in 1..=ROUNDS {
-            http.post(&publisher).body(&MESSAGE[..]).send().await?.error_for_status()?;
-            while received.load(Ordering::Relaxed) < round * subscribers {
-                sleep(Duration::from_millis(20)).await;
-            }
-            until_waiting(subscribers).await;
+            publish().await?;
+            until_received((round + 1) * subscribers).await;
+            sleep(TIME_TO_WAIT_AGAIN).await;
         }
         Ok((cpu() - before) * 1e6 / (ROUNDS * subscribers) as f64)
     };
-    let timed = async { tokio::time::timeout(Duration::from_secs(300), run).await? };
+    let timed = async { tokio::time::timeout(Duration::from_secs(60), run).await? };
     block_on(timed).map_err(|error| format!("{error:#}"))
 }
 
-async fn subscribe(http: Client, url: String, received: Arc<AtomicUsize>) -> reqwest::Result<()> {
+async fn subscribe(url: String, http: Client, received: Arc<AtomicUsize>) -> reqwest::Result<()> {
     let mut request = http.get(&url);
     loop {
         let reply = request.send().await?.error_for_status()?;
