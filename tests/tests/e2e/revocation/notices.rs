@@ -135,7 +135,7 @@ fn a_notice_that_is_out_of_order_or_replayed_undoes_no_lift() {
     let mut second = Value::Null;
     eventually("the second notice is made", || {
         second = notice_for(service, node);
-        !second.is_null() && claims(&second).keys != claims(&first).keys
+        !second.is_null() && claims(&second).keys.iter().any(|key| *key != claims(&first).keys[0])
     });
 
     let mut agent = agent_that_hears(&scene, vec![second.clone(), first.clone()]);
