@@ -3,12 +3,13 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use keylist::Name;
+use keylist::head::Generation;
 use tokio::sync::{Notify, oneshot};
 
-use crate::db::Store;
+use crate::db::{Priority, Store};
 use crate::error::Result;
 use crate::lock::lock;
 use crate::nodes::sql::NodeReport;
@@ -19,6 +20,9 @@ const SAVED_AT_ONCE: usize = 1000;
 /// How long a read waits for the latest reports to be saved before it answers without them.
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// For this long after a ban, reports go before ordinary writes, and interrupt long ones.
+const HURRY: Duration = Duration::from_secs(4);
+
 pub(crate) struct Reports {
     store: Arc<Store>,
     by_node: Mutex<HashMap<Name, NodeReport>>,
@@ -27,6 +31,7 @@ pub(crate) struct Reports {
     /// Callers that wait for the next save. Adding one starts the save at once.
     waiting: Mutex<Vec<oneshot::Sender<()>>>,
     is_due: Notify,
+    last_ban: Mutex<Option<Instant>>,
 }
 
 /// Returns unsaved reports to the buffer on drop, even if the save is cancelled.
@@ -40,8 +45,24 @@ impl Drop for Taken<'_> {
 
 impl Reports {
     pub fn new(store: Arc<Store>) -> Self {
-        let (by_node, saving, waiting, is_due) = Default::default();
-        Self { store, by_node, saving, waiting, is_due }
+        let (by_node, saving, waiting, is_due, last_ban) = Default::default();
+        Self { store, by_node, saving, waiting, is_due, last_ban }
+    }
+
+    /// Call this when nodes are about to confirm a ban, so that no import holds up its receipt.
+    pub fn hurry(&self) {
+        *lock(&self.last_ban) = Some(Instant::now());
+    }
+
+    /// Whether an unsaved report says that the node has this list, and with `in_accounts` that its
+    /// accounts follow it.
+    pub fn shows(&self, node: &Name, list: Generation, in_accounts: bool) -> bool {
+        lock(&self.by_node).get(node).is_some_and(|report| {
+            report.installed >= Some(list)
+                && (!in_accounts
+                    || !report.manages_accounts
+                    || report.accounts_applied >= Some(list))
+        })
     }
 
     pub fn add(&self, node: &Name, node_report: NodeReport) {
@@ -104,7 +125,9 @@ impl Reports {
         let mut db = match self.store.write_beside().await? {
             Some(db) => db,
             None => {
-                let mut db = self.store.write().await?;
+                let is_hurried = lock(&self.last_ban).is_some_and(|at| at.elapsed() < HURRY);
+                let priority = if is_hurried { Priority::BulkRemoval } else { Priority::Ordinary };
+                let mut db = self.store.write_at(priority).await?;
                 db.save_time(&self.store.clock).await.map(|()| db)?
             }
         };

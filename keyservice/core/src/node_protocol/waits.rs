@@ -83,7 +83,9 @@ impl Service {
             return Ok(());
         }
         self.fleet.history.remember(&news.cluster);
-        feed.tell(news);
+        if feed.tell(news) {
+            self.fleet.reports.hurry();
+        }
         Ok(())
     }
 }

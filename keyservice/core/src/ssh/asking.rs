@@ -54,9 +54,12 @@ impl Service {
     ) -> Result<Vec<Name>> {
         let start = Instant::now();
         loop {
-            self.fleet.reports.save().await?;
-            let confirmed =
-                self.store.read().await?.nodes_at(nodes, generation, in_accounts).await?;
+            let is_shown = |id: &Name| self.fleet.reports.shows(id, generation, in_accounts);
+            let (mut confirmed, others): (Vec<_>, Vec<_>) =
+                nodes.iter().cloned().partition(is_shown);
+            let mut db = self.store.read_for_nodes().await?;
+            confirmed.extend(db.nodes_at(&others, generation, in_accounts).await?);
+            drop(db);
             if nodes.iter().all(|id| confirmed.contains(id)) || start.elapsed() > CONFIRM_TIMEOUT {
                 return Ok(confirmed);
             }

@@ -22,10 +22,12 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use keyvouch_api::limits;
 use keyvouch_core::error::{Code, Error};
 use keyvouch_core::lock::lock;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::sleep;
+use tokio_rustls::server::TlsStream;
 use tower::ServiceExt;
 
 use super::connection_limits::ConnectionLimits;
@@ -55,9 +57,22 @@ pub struct HttpConnection {
     pub _permit: OwnedSemaphorePermit,
 }
 
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {
+    /// Waits until a read would not.
+    fn until_readable(&mut self) -> impl Future<Output = ()> + Send;
+}
 
-impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
+impl Stream for TcpStream {
+    async fn until_readable(&mut self) {
+        let _ = self.peek(&mut [0]).await;
+    }
+}
+
+impl Stream for Box<TlsStream<TcpStream>> {
+    async fn until_readable(&mut self) {
+        let _ = self.fill_buf().await;
+    }
+}
 
 impl HttpConnection {
     pub async fn serve(self, mut stream: impl Stream, mut shutdown: watch::Receiver<bool>) {
@@ -67,6 +82,12 @@ impl HttpConnection {
             let response = this.clone().hold(*request).boxed();
             if !parking::answer(&mut stream, response).await.unwrap_or(false) {
                 return;
+            }
+            // A fleet is answered at once, and must not then hold hyper's buffers at once.
+            tokio::select! {
+                () = stream.until_readable() => {}
+                () = sleep(this.idle_time) => return,
+                _ = shutdown.wait_for(|is_due| *is_due) => return,
             }
         }
     }

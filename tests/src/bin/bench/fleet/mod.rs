@@ -25,7 +25,7 @@ use self::site::Engine;
 use crate::figure::{Figure, rounded};
 use crate::goal::Goal;
 use crate::measure::{ms_since, raise_file_limit};
-use crate::peers::nchan;
+use crate::peers::nchan::{self, Subscriber};
 use crate::report::Report;
 
 /// The fleet for which most targets are set.
@@ -140,9 +140,19 @@ impl Column<'_> {
         if self.nodes == TARGETED {
             fleet.simulator.begin(&Mark::Refreshed);
             fleet.simulator.times();
-            let (what, peer) = ("nchan's CPU for a subscriber", nchan::cost(self.nodes));
-            self.add(Figure::or_missing(what, peer.clone().map(|us| Figure::once(what, us, "µs"))));
-            let what = "The service's CPU over nchan's";
+            let [_, peer] = [
+                ("nchan's CPU for a subscriber that polls", Subscriber::LongPoll),
+                ("nchan's CPU for one that holds a stream", Subscriber::Stream),
+            ]
+            .map(|(what, kind)| {
+                let cost = nchan::cost(self.nodes, kind);
+                self.add(Figure::or_missing(
+                    what,
+                    cost.clone().map(|us| Figure::once(what, us, "µs")),
+                ));
+                cost
+            });
+            let what = "The service's CPU over that";
             let ratio = peer.map(|peer| Figure::once(what, cpu.service / notices / peer, "x"));
             self.add_for(Goal::NoticeCost, Figure::or_missing(what, ratio));
         }

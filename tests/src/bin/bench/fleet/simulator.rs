@@ -101,6 +101,8 @@ impl Process {
     fn start(setup: &Setup) -> Self {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.arg("--simulate").stdin(Stdio::piped()).stdout(Stdio::piped());
+        // Memory that is given back between rounds costs page faults in the next.
+        command.env("MIMALLOC_PURGE_DELAY", "-1");
         let mut child = command.spawn().unwrap();
         let (input, output) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
         let (sender, lines) = channel();

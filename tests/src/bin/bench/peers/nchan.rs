@@ -1,4 +1,4 @@
-//! What nginx with nchan spends on pushing one message to one long-polling subscriber over TLS.
+//! What nginx with nchan spends on pushing one message to one subscriber over TLS.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -16,8 +16,16 @@ const TIME_TO_WAIT_AGAIN: Duration = Duration::from_millis(500);
 /// About the size of a notice with one key.
 const MESSAGE: [u8; 900] = [b'x'; 900];
 
+#[derive(Clone, Copy)]
+pub enum Subscriber {
+    /// It holds one response open, and never answers.
+    Stream,
+    /// Like a node, it sends a request after each message.
+    LongPoll,
+}
+
 /// Microseconds of CPU, from the publisher's request until the subscriber waits again.
-pub fn cost(subscribers: usize) -> Peer<f64> {
+pub fn cost(subscribers: usize, kind: Subscriber) -> Peer<f64> {
     let nginx = Nginx::with_nchan()?;
     let client = || {
         let client = Client::builder().tls_certs_only([nginx.certificate()]);
@@ -38,7 +46,11 @@ pub fn cost(subscribers: usize) -> Peer<f64> {
         // Each subscriber gets this first, and so shows that it has connected.
         publish().await?;
         for number in 1..=subscribers {
-            tokio::spawn(subscribe(format!("{url}/subscribe"), http.clone(), received.clone()));
+            let (http, received) = (http.clone(), received.clone());
+            match kind {
+                Subscriber::Stream => tokio::spawn(stream(format!("{url}/stream"), http, received)),
+                Subscriber::LongPoll => tokio::spawn(poll(format!("{url}/poll"), http, received)),
+            };
             until_received(number.saturating_sub(200)).await;
         }
         until_received(subscribers).await;
@@ -55,7 +67,15 @@ pub fn cost(subscribers: usize) -> Peer<f64> {
     block_on(timed).map_err(|error| format!("{error:#}"))
 }
 
-async fn subscribe(url: String, http: Client, received: Arc<AtomicUsize>) -> reqwest::Result<()> {
+async fn stream(url: String, http: Client, received: Arc<AtomicUsize>) -> reqwest::Result<()> {
+    let mut reply = http.get(url).send().await?.error_for_status()?;
+    while let Some(chunk) = reply.chunk().await? {
+        received.fetch_add(chunk.iter().filter(|byte| **byte == b'\n').count(), Ordering::Relaxed);
+    }
+    Ok(())
+}
+
+async fn poll(url: String, http: Client, received: Arc<AtomicUsize>) -> reqwest::Result<()> {
     let mut request = http.get(&url);
     loop {
         let reply = request.send().await?.error_for_status()?;
