@@ -124,11 +124,9 @@ impl Feed {
         Ok(Some(News { due: db.all(due).await?, cluster, bans }))
     }
 
-    /// Takes in the news, and wakes the nodes that it concerns. Returns whether it has new bans.
-    pub fn tell(&self, News { cluster, bans, due }: News) -> bool {
+    /// Takes in the news, and wakes the nodes that it concerns.
+    pub fn tell(&self, News { cluster, bans, due }: News) {
         let mut state = lock(&self.0);
-        let has_bans =
-            state.latest.as_ref().is_some_and(|(known, _)| known.due().bans < cluster.due().bans);
         let is_for_all = state.latest.as_ref().is_none_or(|(known, known_bans)| {
             known.due().accounts != cluster.due().accounts || !Arc::ptr_eq(known_bans, &bans)
         });
@@ -149,7 +147,6 @@ impl Feed {
         // Each woken wait takes the lock at once.
         drop(state);
         drop(woken);
-        has_bans
     }
 }
 

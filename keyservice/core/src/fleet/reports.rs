@@ -3,11 +3,12 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use keylist::Name;
 use keylist::head::Generation;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 
 use crate::db::{Priority, Store};
 use crate::error::Result;
@@ -20,9 +21,6 @@ const SAVED_AT_ONCE: usize = 1000;
 /// How long a read waits for the latest reports to be saved before it answers without them.
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// For this long after a ban, reports go before ordinary writes, and interrupt long ones.
-const HURRY: Duration = Duration::from_secs(4);
-
 pub(crate) struct Reports {
     store: Arc<Store>,
     by_node: Mutex<HashMap<Name, NodeReport>>,
@@ -31,7 +29,8 @@ pub(crate) struct Reports {
     /// Callers that wait for the next save. Adding one starts the save at once.
     waiting: Mutex<Vec<oneshot::Sender<()>>>,
     is_due: Notify,
-    last_ban: Mutex<Option<Instant>>,
+    /// Whether a buffered report confirms a notice.
+    is_hurried: watch::Sender<bool>,
 }
 
 /// Returns unsaved reports to the buffer on drop, even if the save is cancelled.
@@ -45,13 +44,13 @@ impl Drop for Taken<'_> {
 
 impl Reports {
     pub fn new(store: Arc<Store>) -> Self {
-        let (by_node, saving, waiting, is_due, last_ban) = Default::default();
-        Self { store, by_node, saving, waiting, is_due, last_ban }
+        let (by_node, saving, waiting, is_due, is_hurried) = Default::default();
+        Self { store, by_node, saving, waiting, is_due, is_hurried }
     }
 
-    /// Call this when nodes are about to confirm a ban, so that no import holds up its receipt.
+    /// Makes the next save go before ordinary writes and interrupt long ones, for a receipt's sake.
     pub fn hurry(&self) {
-        *lock(&self.last_ban) = Some(Instant::now());
+        self.is_hurried.send_replace(true);
     }
 
     /// Whether an unsaved report says that the node has this list, and with `in_accounts` that its
@@ -107,12 +106,13 @@ impl Reports {
     /// Returns once all reports so far are durable.
     pub async fn save(&self) -> Result<()> {
         let _guard = self.saving.lock().await;
+        let was_hurried = self.is_hurried.send_replace(false);
         let mut taken = Taken(self, lock(&self.by_node).drain().collect());
         // Neighbouring rows share the pages that a commit must write.
         taken.1.sort_unstable_by_key(|(_, report)| report.node_seq);
         while !taken.1.is_empty() {
             let rest = taken.1.len().saturating_sub(SAVED_AT_ONCE);
-            match self.save_batch(&taken.1[rest..]).await {
+            match self.save_batch(&taken.1[rest..], was_hurried).await {
                 Err(error) if is_row_locked(&error) => continue,
                 saved => saved?,
             }
@@ -121,13 +121,17 @@ impl Reports {
         Ok(())
     }
 
-    async fn save_batch(&self, batch: &[(Name, NodeReport)]) -> anyhow::Result<()> {
+    async fn save_batch(&self, batch: &[(Name, NodeReport)], is_hurried: bool) -> anyhow::Result<()> {
         let mut db = match self.store.write_beside().await? {
             Some(db) => db,
             None => {
-                let is_hurried = lock(&self.last_ban).is_some_and(|at| at.elapsed() < HURRY);
-                let priority = if is_hurried { Priority::BulkRemoval } else { Priority::Ordinary };
-                let mut db = self.store.write_at(priority).await?;
+                let mut later = self.is_hurried.subscribe();
+                let until_hurried = later.wait_for(|is_later| is_hurried || *is_later).map(drop);
+                let mut db = tokio::select! {
+                    biased;
+                    () = until_hurried => self.store.write_at(Priority::BulkRemoval).await?,
+                    db = self.store.write() => db?,
+                };
                 db.save_time(&self.store.clock).await.map(|()| db)?
             }
         };

@@ -37,6 +37,9 @@ impl Service {
             if let Some(checked) = unsaved.take() {
                 let as_good_as = lack.as_good_as.filter(|_| seen.is_none());
                 fleet.reports.add(&node.id, checked.confirming(as_good_as));
+                if holding.notice.is_some() && !cannot_sync {
+                    fleet.reports.hurry();
+                }
             }
             let notice = notices.then(|| self.notice(&lack, holding, cannot_sync)).flatten();
             if let Some(NoticeToSend { json, is_whole }) = notice {
@@ -83,9 +86,7 @@ impl Service {
             return Ok(());
         }
         self.fleet.history.remember(&news.cluster);
-        if feed.tell(news) {
-            self.fleet.reports.hurry();
-        }
+        feed.tell(news);
         Ok(())
     }
 }
