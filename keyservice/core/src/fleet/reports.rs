@@ -121,7 +121,11 @@ impl Reports {
         Ok(())
     }
 
-    async fn save_batch(&self, batch: &[(Name, NodeReport)], is_hurried: bool) -> anyhow::Result<()> {
+    async fn save_batch(
+        &self,
+        batch: &[(Name, NodeReport)],
+        is_hurried: bool,
+    ) -> anyhow::Result<()> {
         let mut db = match self.store.write_beside().await? {
             Some(db) => db,
             None => {
