@@ -152,12 +152,6 @@ impl NodeCommand {
     }
 }
 
-/// The part of a node's error that fits in a table. It leaves out the URL and status at the start.
-fn cause(error: &str) -> String {
-    let answer = error.split_once("the service answered ").and_then(|(_, it)| it.split_once(": "));
-    ellipsized(answer.map_or(error, |(_, detail)| detail), 60)
-}
-
 impl Tabular for Node {
     const HEADER: &[&str] =
         &["NAME", "STATE", "LABELS", "GENERATION", "LAST SEEN", "HELPER", "LAST ERROR"];
@@ -187,7 +181,7 @@ impl Tabular for Node {
             or_dash(&self.generation),
             relative(self.last_seen),
             format!("{:.20}", or_dash(&self.helper_version)),
-            or_dash(&self.last_error.as_deref().map(cause)),
+            or_dash(&self.last_error.as_deref().map(|error| ellipsized(error, 60))),
         ]
     }
 }

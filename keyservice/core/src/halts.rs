@@ -2,7 +2,7 @@
 
 use keylist::Name;
 
-use crate::audit::effect::Reach;
+use crate::audit::effect::{Effect, Reach};
 use crate::auth::Action;
 use crate::error::{Code, Error, Result};
 use crate::write::{Recorded, Write};
@@ -40,6 +40,11 @@ impl Write<'_> {
         error.hint(format!("the database was rolled back, so it may be lost and still work on nodes: {RESUME}; then repeat this"))
     }
 
+    fn effects_in<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = &'a Effect> {
+        let is_there = move |it: &&Recorded| it.cluster.as_ref().is_none_or(|own| own == name);
+        self.recorded.iter().filter(is_there).map(|recorded| &recorded.effect)
+    }
+
     /// Fails if this write must not be stored. If it takes access away and some nodes will not
     /// hear of that, returns the error to give once it is stored.
     pub(crate) async fn check_halts(&mut self, is_removal: bool) -> Result<Option<Error>> {
@@ -50,24 +55,16 @@ impl Write<'_> {
         if self.recorded.iter().any(|recorded| recorded.effect.gives > Reach::Nothing) {
             self.check_is_hosts_admin()?;
         }
-        let gives = |name: &Name| {
-            self.recorded.iter().any(|Recorded { cluster, effect, .. }| {
-                effect.gives == Reach::Access && cluster.as_ref().is_none_or(|own| own == name)
-            })
-        };
+        let gives = |name| self.effects_in(name).any(|effect| effect.gives == Reach::Access);
         if let Some(name) = halted.iter().find(|name| gives(name)) {
             let late =
                 format!("cluster {name} is halted, so its nodes get this only once it is resumed");
             self.warnings.push(late);
         }
-        let misses = |name: &Name, Recorded { cluster, effect, .. }: &Recorded| {
-            effect.takes == Reach::Access && cluster.as_ref().is_none_or(|own| own == name)
-        };
         // A removal that finds nothing to remove may be of something that the database has lost.
         let is_idle = is_removal && self.recorded.is_empty();
-        let mut missed = halted;
-        missed
-            .retain(|name| is_idle || self.recorded.iter().any(|recorded| misses(name, recorded)));
+        let takes = |name| self.effects_in(name).any(|effect| effect.takes == Reach::Access);
+        let missed = Vec::from_iter(halted.iter().filter(|name| is_idle || takes(name)));
         if self.is_dry_run || missed.is_empty() {
             return Ok(None);
         }

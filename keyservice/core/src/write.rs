@@ -74,6 +74,12 @@ impl Service {
 
     pub(crate) async fn begin_at(&self, priority: Priority, actor: &Actor) -> Result<Write<'_>> {
         let mut db = self.store.write_at(priority).await?;
+        // Asked with the lock, because it is the writes queued behind a revocation that would delay it.
+        if priority == Priority::Ordinary && self.fleet.is_delivering_bans() {
+            drop(db);
+            self.fleet.give_way_to_bans().await;
+            db = self.store.write_at(priority).await?;
+        }
         // Authenticate again: the previous write may have removed the actor's permissions.
         let actor = match &actor.credential {
             Some(credential) => Actor::identify(&mut db, credential.digest, actor.address).await?,

@@ -114,12 +114,11 @@ fn outcome(node: &Node, synced: Result<Cache>) -> Refreshed {
         Ok(cache) => return Refreshed::Installed(cache.head.settings, report(cache)),
         Err(error) => error,
     };
-    let is_halted = error.downcast_ref().is_some_and(|refusal: &ErrorResponse| refusal.is_halted);
     match (Cache::open(node), error.downcast_ref()) {
         (Ok(cache), Some(NoRoom(seen))) => {
             Refreshed::Unsaved(cache.head.settings, report(cache), *seen)
         }
-        (Ok(cache), None) if is_halted => Refreshed::Halted(report(cache)),
+        (Ok(cache), None) if ErrorResponse::is_halt(&error) => Refreshed::Halted(report(cache)),
         _ => Refreshed::Failed,
     }
 }

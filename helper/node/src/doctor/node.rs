@@ -51,7 +51,7 @@ pub fn examine(local: &LocalNode, effective: Option<&EffectiveConfig>, report: &
             let failure = local.with_node(|node| Ok(RefreshFailure::last(&node.state)));
             let fix = match failure.ok().flatten().map(|failure| failure.cause) {
                 Some(Cause::Install) => NO_ROOM_FIX,
-                _ if error.downcast_ref().is_some_and(|no: &ErrorResponse| no.is_halted) => {
+                _ if ErrorResponse::is_halt(&error) => {
                     "have an admin run `keyvouch cluster resume`, and keep the agent running"
                 }
                 _ => "check the service, and `urls` and `proxy` in helper.toml",

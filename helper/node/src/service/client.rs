@@ -42,16 +42,27 @@ pub struct ServiceClient {
 /// An HTTP error response. It is unsigned, so it never affects who can log in.
 #[derive(Debug)]
 pub struct ErrorResponse {
+    origin: String,
     pub status: StatusCode,
     pub detail: Option<String>,
-    /// Whether the service has looked at the request, and its cluster is halted.
-    pub is_halted: bool,
+    is_halt: bool,
 }
 
+impl ErrorResponse {
+    /// Whether the service has looked at the request, and its cluster is halted.
+    pub fn is_halt(error: &anyhow::Error) -> bool {
+        error.downcast_ref::<Self>().is_some_and(|response| response.is_halt)
+    }
+}
+
+/// The cause comes first, since a table of nodes shows only the start.
 impl std::fmt::Display for ErrorResponse {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "the service answered {}", self.status)?;
-        self.detail.iter().try_for_each(|detail| write!(f, ": {detail:.500}"))
+        let Self { origin, status, .. } = self;
+        match &self.detail {
+            Some(detail) => write!(f, "{detail:.500} ({origin} answered {status})"),
+            None => write!(f, "{origin} answered {status}"),
+        }
     }
 }
 
@@ -107,7 +118,11 @@ impl ServiceClient {
         loop {
             if let Some((index, url)) = waiting.next() {
                 let attempt = attempt(url.clone());
-                running.push(async move { (index, attempt.await.context(url)) });
+                let with_url = |error: anyhow::Error| match error.is::<ErrorResponse>() {
+                    true => error,
+                    false => error.context(url),
+                };
+                running.push(async move { (index, attempt.await.map_err(with_url)) });
             }
             let finished = tokio::select! {
                 finished = running.next() => finished,
@@ -204,9 +219,10 @@ async fn send<R: DeserializeOwned>(request: RequestBuilder) -> Result<R> {
     if !status.is_success() {
         let problem: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
         return Err(ErrorResponse {
+            origin: response.url().origin().ascii_serialization(),
             status,
             detail: problem["detail"].as_str().map(Into::into),
-            is_halted: problem["code"] == "halted",
+            is_halt: problem["code"] == "halted",
         }
         .into());
     }

@@ -29,11 +29,9 @@ pub fn take(node: &Node, signed: &SignedNotice) -> Result<Cache> {
     Ok(cache)
 }
 
-/// Adds the last notice's keys again if the cache has lost them, before the KRL follows suit.
+/// Adds the last notice's keys again if the cache has lost them. The KRL keeps them by itself.
 pub fn repair(node: &Node, lock: &Lock, cache: &mut Cache) {
-    if let Some(notice) = last(&node.state).and_then(|last| verify(node, cache, &last).ok())
-        && in_force(node, cache).is_none()
-    {
+    if let Some(notice) = verified_last(node, cache).filter(|notice| !refuses(cache, notice)) {
         let _ = enforce(&node.state, lock, cache, &notice);
     }
 }
@@ -60,8 +58,15 @@ pub fn last(state: &StateDir) -> Option<SignedNotice> {
 
 /// The last notice, if the cache refuses its keys.
 pub fn in_force(node: &Node, cache: &Cache) -> Option<VerifiedNotice> {
-    let notice = verify(node, cache, &last(&node.state)?).ok()?;
-    notice.keys.iter().all(|key| cache.unsaved.contains(key)).then_some(notice)
+    verified_last(node, cache).filter(|notice| refuses(cache, notice))
+}
+
+fn verified_last(node: &Node, cache: &Cache) -> Option<VerifiedNotice> {
+    verify(node, cache, &last(&node.state)?).ok()
+}
+
+fn refuses(cache: &Cache, notice: &VerifiedNotice) -> bool {
+    notice.keys.iter().all(|key| cache.unsaved.contains(key))
 }
 
 /// Call this once a list is installed, whose request has shown the notice to the service.

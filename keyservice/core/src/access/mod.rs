@@ -117,6 +117,7 @@ impl Service {
     async fn search_for(&self, actor: &Actor, request: &AccessFilter) -> Result<(Scope, Filter)> {
         let AccessFilter { cluster, node, person, fingerprint, account, grant, via, .. } =
             request.clone();
+        self.fleet.give_way_to_bans().await;
         self.fleet.reports.flush_for_read().await;
         let mut scope = self.scope(actor, cluster.as_ref(), person, fingerprint).await?;
         let mut filter = Filter {

@@ -54,8 +54,7 @@ impl RecentBans {
         );
         let made_at = "(SELECT at FROM changes c WHERE (c.cluster, c.epoch, c.counter) = (m.cluster, m.epoch, m.counter)) >= ?";
         let newest = sql!("ORDER BY m.epoch DESC, m.counter DESC LIMIT {NOTICE_KEYS} + 1");
-        let since = cluster.halted_at.map(|at| cluster.lost_at.unwrap_or(at));
-        let newest_first = db.all(bans.and(made_at, &since).then(newest)).await?;
+        let newest_first = db.all(bans.and(made_at, &cluster.lost_at).then(newest)).await?;
         Ok(Self { cluster, read_at: db.now, newest_first, signed: Mutex::default() })
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use keylist::Name;
@@ -16,6 +17,11 @@ use crate::lists::due::Interest;
 use crate::lock::lock;
 use crate::nodes::sql::NodeRow;
 
+/// Bans count as being delivered while more nodes than this have yet to wait again.
+const CROWD: usize = 100;
+/// The longest that they count so, and that other work gives way to them.
+pub(super) const DELIVERY_TIME: Duration = Duration::from_millis(1200);
+
 #[derive(Default)]
 pub(crate) struct Feed(Mutex<State>);
 
@@ -29,6 +35,8 @@ struct State {
     waits: HashMap<Name, Vec<oneshot::Sender<()>>>,
     /// The ids of the waiting nodes that were removed or replaced, which every change concerns.
     inactive: Vec<Name>,
+    /// When nodes were last woken for bans, and how many.
+    woken_for_bans: Option<(Instant, usize)>,
     is_closed: bool,
 }
 
@@ -65,20 +73,28 @@ pub(crate) struct Lack {
     pub is_halted: bool,
 }
 
+impl Lack {
+    pub fn is_any(&self) -> bool {
+        self.list || self.bans.is_some()
+    }
+}
+
 impl Feed {
     pub fn lack(&self, node: &NodeRow, holding: Holding) -> Lack {
         lock(&self.0).lack(node, holding)
     }
 
-    /// Also returns a future that ends once the node may lack more, or `None` if the feed is closed.
+    /// Also returns a future that ends once the node may lack more. That is `None` if the feed is
+    /// closed, or if the node lacks something and can fetch it.
     pub fn listen(
         &self,
         node: &NodeRow,
         holding: Holding,
+        can_sync: bool,
     ) -> (Lack, Option<oneshot::Receiver<()>>) {
         let mut state = lock(&self.0);
         let lack = state.lack(node, holding);
-        if state.is_closed {
+        if state.is_closed || can_sync && lack.is_any() {
             return (lack, None);
         }
         let (wake, woken) = oneshot::channel();
@@ -103,6 +119,15 @@ impl Feed {
             known.revision < cluster.revision
                 && (known.position() != cluster.position() || !bans.hold_for(cluster))
         })
+    }
+
+    /// Whether a crowd of nodes is being sent the cluster's bans, or is about to be.
+    pub fn is_delivering(&self, cluster: &ClusterRow) -> bool {
+        let state = lock(&self.0);
+        let waiting = state.waits.len();
+        let are_out =
+            |(at, woken): (Instant, _)| at.elapsed() < DELIVERY_TIME && waiting + CROWD < woken;
+        state.lacks_bans_of(cluster) && waiting > CROWD || state.woken_for_bans.is_some_and(are_out)
     }
 
     /// `db` must be a snapshot. Returns `None` if that does not have the cluster as new as `least`.
@@ -130,6 +155,9 @@ impl Feed {
         let is_for_all = state.latest.as_ref().is_none_or(|(known, known_bans)| {
             known.due().accounts != cluster.due().accounts || !Arc::ptr_eq(known_bans, &bans)
         });
+        if state.lacks_bans_of(&cluster) {
+            state.woken_for_bans = Some((Instant::now(), state.waits.len()));
+        }
         let mut woken = HashMap::new();
         if is_for_all {
             state.due.retain(|_, due| *due > cluster.due().everyone);
@@ -151,6 +179,10 @@ impl Feed {
 }
 
 impl State {
+    fn lacks_bans_of(&self, cluster: &ClusterRow) -> bool {
+        self.latest.as_ref().is_some_and(|(known, _)| known.due().bans < cluster.due().bans)
+    }
+
     fn lack(&self, node: &NodeRow, Holding { list, notice, manages_accounts }: Holding) -> Lack {
         let Some((cluster, bans)) = &self.latest else {
             return Lack { list: false, bans: None, as_good_as: list, is_halted: false };

@@ -13,7 +13,7 @@ mod reports;
 
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use keylist::accounts::AccountProblem;
 use keylist::head::{Generation, NodeStatus, Position};
@@ -218,6 +218,18 @@ impl Fleet {
     ) -> Result<Option<Generation>> {
         let Some(position) = position else { return Ok(None) };
         Ok(self.history.contains(cluster, position).await?.then_some(position.generation))
+    }
+
+    pub(crate) fn is_delivering_bans(&self) -> bool {
+        self.clusters.with_feeds().iter().any(|(cluster, feed)| feed.is_delivering(cluster))
+    }
+
+    /// Waits briefly while a crowd of nodes is sent bans. Call it before work that would take CPU from that.
+    pub(crate) async fn give_way_to_bans(&self) {
+        let start = Instant::now();
+        while self.is_delivering_bans() && start.elapsed() < feed::DELIVERY_TIME {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
     }
 
     pub fn stop_waits(&self) {

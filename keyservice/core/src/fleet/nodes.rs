@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use keylist::head::Generation;
 use keylist::{Digest, Time};
 use keyvouch_api::limits;
 use moka::sync::Cache;
@@ -13,6 +14,7 @@ use super::queue::{Answers, Queue};
 use crate::clusters::sql::ClusterRow;
 use crate::db::Store;
 use crate::error::{Code, Error, Result};
+use crate::lock::lock;
 use crate::nodes::sql::NodeRow;
 
 pub(crate) struct CachedNode {
@@ -21,7 +23,19 @@ pub(crate) struct CachedNode {
     valid_for: (i64, i64),
     /// The node's lease as saved in the database: no head signed for the node may expire later.
     pub lease: Mutex<Time>,
+    /// The newest notice that the node has confirmed to this replica.
+    noticed: Mutex<Generation>,
     requests: Arc<Semaphore>,
+}
+
+impl CachedNode {
+    /// Whether the node confirms this notice for the first time.
+    pub fn newly_confirms(&self, notice: Generation) -> bool {
+        let mut noticed = lock(&self.noticed);
+        let is_new = notice > *noticed;
+        *noticed = notice.max(*noticed);
+        is_new
+    }
 }
 
 /// A node and its cluster. The node row is at least as new as the cluster row, so a head never
@@ -95,6 +109,7 @@ impl Nodes {
             let known = Arc::new(CachedNode {
                 valid_for: (cluster.seq, cluster.nodes_revision),
                 lease: Mutex::new(row.lease),
+                noticed: Mutex::default(),
                 requests: before.map_or_else(fresh, |known| known.requests.clone()),
                 row,
             });

@@ -7,13 +7,12 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use keylist::Name;
-use keylist::head::Generation;
 use tokio::sync::{Notify, oneshot, watch};
 
 use crate::db::{Priority, Store};
 use crate::error::Result;
 use crate::lock::lock;
-use crate::nodes::sql::NodeReport;
+use crate::nodes::sql::{NodeLists, NodeReport};
 
 /// The most reports saved in one transaction. On SQLite an operator's write may wait for one.
 const SAVED_AT_ONCE: usize = 1000;
@@ -53,14 +52,11 @@ impl Reports {
         self.is_hurried.send_replace(true);
     }
 
-    /// Whether an unsaved report says that the node has this list, and with `in_accounts` that its
-    /// accounts follow it.
-    pub fn shows(&self, node: &Name, list: Generation, in_accounts: bool) -> bool {
-        lock(&self.by_node).get(node).is_some_and(|report| {
-            report.installed >= Some(list)
-                && (!in_accounts
-                    || !report.manages_accounts
-                    || report.accounts_applied >= Some(list))
+    /// What the node has by its unsaved report, if there is one.
+    pub fn lists_of(&self, node: &Name) -> Option<NodeLists> {
+        lock(&self.by_node).get(node).map(|report| NodeLists {
+            installed: report.installed,
+            in_accounts: report.manages_accounts.then_some(report.accounts_applied),
         })
     }
 

@@ -187,8 +187,7 @@ impl Service {
         };
         write.record(Some(&seen.cluster), event).await?;
         cluster = write.build_lists().await?.pop().unwrap_or(cluster);
-        cluster.halt(write.origin.at, seen.position.generation.epoch, seen.record);
-        cluster.lost_at = cluster.lost_at.or(Some(seen.at.min(write.origin.at)));
+        cluster.halt(write.origin.at, seen.position.generation.epoch, seen.record, seen.at);
         write.db.update_cluster(&mut cluster).await?;
         write.finish().await?;
         if let Err(halted) = cluster.check_not_halted() {
@@ -199,8 +198,9 @@ impl Service {
 }
 
 impl ClusterRow {
-    /// Marks the cluster as halted by a witness of this epoch and record.
-    pub(crate) fn halt(&mut self, at: Time, epoch: u64, record: Option<Record>) {
+    /// Marks the cluster as halted by a witness, which saw this epoch and record at `seen_at`.
+    pub(crate) fn halt(&mut self, at: Time, epoch: u64, record: Option<Record>, seen_at: Time) {
+        self.lost_at = self.lost_at.or(Some(seen_at.min(at)));
         self.halted_at = self.halted_at.or(Some(at));
         self.halted_epoch = self.halted_epoch.max(Some(epoch));
         self.halted_record = self.halted_record.max(record);

@@ -33,11 +33,13 @@ impl Service {
         let mut timeout = std::pin::pin!(timeout);
         let mut unsaved = Some(checked);
         loop {
-            let (lack, woken) = feed.listen(node, holding);
+            let (lack, woken) = feed.listen(node, holding, !cannot_sync);
             if let Some(checked) = unsaved.take() {
                 let as_good_as = lack.as_good_as.filter(|_| seen.is_none());
                 fleet.reports.add(&node.id, checked.confirming(as_good_as));
-                if holding.notice.is_some() && !cannot_sync {
+                // Only once for each notice, or one node could keep every import from finishing.
+                let noticed = holding.notice.filter(|_| !cannot_sync);
+                if noticed.is_some_and(|it| caller.known.newly_confirms(it.list.generation)) {
                     fleet.reports.hurry();
                 }
             }
@@ -46,11 +48,10 @@ impl Service {
                 let changed = !cannot_sync && (lack.list || !is_whole);
                 return Ok(format!(r#"{{"changed":{changed},"notice":{json}}}"#));
             }
-            let changed = !cannot_sync && (lack.list || lack.bans.is_some());
-            if let Some(woken) = woken.filter(|_| !changed) {
+            if let Some(woken) = woken {
                 tokio::select! { _ = woken => continue, () = &mut timeout => {} }
             }
-            return Ok(format!(r#"{{"changed":{changed}}}"#));
+            return Ok(format!(r#"{{"changed":{}}}"#, !cannot_sync && lack.is_any()));
         }
     }
 

@@ -83,6 +83,31 @@ row! {
 }
 
 row! {
+    struct ListsRow {
+        id: Name,
+        epoch: u64,
+        counter: u64,
+        manages_accounts: bool,
+        accounts_epoch: u64,
+        accounts_counter: u64,
+    }
+}
+
+/// Which lists a node has reported.
+pub(crate) struct NodeLists {
+    pub installed: Option<Generation>,
+    /// The list that its personal accounts follow, if it manages any.
+    pub in_accounts: Option<Option<Generation>>,
+}
+
+impl NodeLists {
+    pub fn reach(&self, list: Generation, in_accounts_too: bool) -> bool {
+        let accounts = self.in_accounts.filter(|_| in_accounts_too);
+        self.installed >= Some(list) && accounts.is_none_or(|applied| applied >= Some(list))
+    }
+}
+
+row! {
     /// A break-glass or short grant, as it was when a node was removed or replaced.
     pub struct KeptGrant {
         pub fingerprint: Fingerprint,
@@ -258,19 +283,23 @@ impl Db {
         self.listing(if all { sql } else { sql.then(and_listed(self.now)) }, window).await
     }
 
-    /// Returns the ids, among `ids`, of the nodes that have reported generation `g` or later, and
-    /// with `in_accounts` that their accounts follow it.
-    pub(crate) async fn nodes_at(
-        &mut self,
-        ids: &[Name],
-        g: Generation,
-        in_accounts: bool,
-    ) -> Result<Vec<Name>> {
-        let mut sql = sql!("SELECT id FROM nodes WHERE (epoch, counter) >= ($g.epoch, $g.counter)");
-        if in_accounts {
-            sql = sql.then(sql!("AND (manages_accounts = 0 OR (accounts_epoch, accounts_counter) >= ($g.epoch, $g.counter))"));
-        }
-        self.all_in(sql, "id", ids).await
+    pub(crate) async fn lists_of_nodes(&mut self, ids: &[Name]) -> Result<Vec<(Name, NodeLists)>> {
+        let sql = sql!(
+            "SELECT id, epoch, counter, manages_accounts, accounts_epoch, accounts_counter FROM nodes WHERE 1 = 1"
+        );
+        let rows: Vec<ListsRow> = self.all_in(sql, "id", ids).await?;
+        let lists = |row: ListsRow| {
+            let accounts = Generation { epoch: row.accounts_epoch, counter: row.accounts_counter };
+            let installed = Some(Generation { epoch: row.epoch, counter: row.counter });
+            (
+                row.id,
+                NodeLists {
+                    installed,
+                    in_accounts: row.manages_accounts.then_some(Some(accounts)),
+                },
+            )
+        };
+        Ok(rows.into_iter().map(lists).collect())
     }
 
     pub(crate) async fn has_nodes_with_accounts(&mut self, cluster: &Name) -> Result<bool> {

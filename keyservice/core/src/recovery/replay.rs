@@ -143,7 +143,7 @@ impl Replay {
                     None => write.add_cluster(&name).await?,
                 };
                 let cluster = &mut write.touch(&cluster).cluster;
-                cluster.halt(entry.at, held.epoch, record);
+                cluster.halt(entry.at, held.epoch, record, entry.at);
                 cluster.has_loss |= !to_review.is_empty();
             }
             ClusterResumed(recovery) | ServiceRestored(recovery) => {

@@ -13,6 +13,7 @@ use crate::approvals::filing::{Draft, waiting};
 use crate::audit::event::RecordedShortGrant;
 use crate::grants::rules::lifetime;
 use crate::lists::sql::EffectiveGrant;
+use crate::nodes::sql::NodeLists;
 use crate::nodes::sql::NodeRow;
 use crate::prelude::*;
 
@@ -54,12 +55,13 @@ impl Service {
     ) -> Result<Vec<Name>> {
         let start = Instant::now();
         loop {
-            let is_shown = |id: &Name| self.fleet.reports.shows(id, generation, in_accounts);
+            let has_it = |lists: &NodeLists| lists.reach(generation, in_accounts);
+            let is_shown = |id: &Name| self.fleet.reports.lists_of(id).as_ref().is_some_and(has_it);
             let (mut confirmed, others): (Vec<_>, Vec<_>) =
                 nodes.iter().cloned().partition(is_shown);
-            let mut db = self.store.read_for_nodes().await?;
-            confirmed.extend(db.nodes_at(&others, generation, in_accounts).await?);
-            drop(db);
+            let saved = self.store.read_for_nodes().await?.lists_of_nodes(&others).await?;
+            confirmed
+                .extend(saved.into_iter().filter(|(_, lists)| has_it(lists)).map(|(id, _)| id));
             if nodes.iter().all(|id| confirmed.contains(id)) || start.elapsed() > CONFIRM_TIMEOUT {
                 return Ok(confirmed);
             }

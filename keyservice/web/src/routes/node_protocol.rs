@@ -22,6 +22,7 @@ fn json(text: String) -> Response {
     response
 }
 
+/// The listener calls [`sync`] and [`wait`] itself. They are listed here for the OpenAPI document.
 pub fn routes() -> Routes {
     routes! {
         node_chain, node_enroll, node_sync, node_pages, node_wait, node_report, node_logins,
@@ -82,7 +83,7 @@ async fn node_wait(State(app): State<App>, request: Request) -> Result<Response,
 }
 
 pub async fn wait(app: &App, request: Request) -> Result<Response, Refused> {
-    // The request is dropped before the wait, since it holds on to a buffer of the connection's.
+    // Boxed, so that the request is freed before the wait begins.
     let (caller, request) = Box::pin(async move {
         let (parts, body) = request.into_parts();
         let caller = authenticate::<AuthenticatedNode>(app, &parts).await?;

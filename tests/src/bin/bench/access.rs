@@ -1,5 +1,6 @@
 //! Whether `access` takes time in proportion to its answer.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use keyvouch_tests::console::encoded;
@@ -21,19 +22,20 @@ pub fn run(report: &mut Report) {
     }
 }
 
+/// Grants the account `core` to a group of people, who each have a numbered key.
+pub fn grant_to_a_group(service: &Service, cluster: &str, numbers: Range<usize>) {
+    let person = |number| json!({ "name": format!("p{number}"), "groups": ["all"], "keys": [Key::numbered(number)] });
+    for people in Vec::from_iter(numbers.map(person)).chunks(5000) {
+        service.post("/v1/people-imports", json!({ "people": people })).expect(200);
+    }
+    let grant = json!({ "group": "all", "account": "core" });
+    service.post(&format!("/v1/clusters/{cluster}/grants"), grant).expect(201);
+}
+
 /// Each question, its milliseconds and the number of ways in that it lists.
 fn time_questions(scale: usize) -> [(&'static str, Samples, usize); 4] {
     let service = Service::on_sqlite(&[]).and_prod(json!({}));
-    let person = |number| json!({ "name": format!("p{number}"), "groups": ["all"], "keys": [Key::numbered(number)] });
-    service
-        .post(
-            "/v1/people-imports",
-            json!({ "people": Vec::from_iter((1..=500 * scale).map(person)) }),
-        )
-        .expect(200);
-    service
-        .post("/v1/clusters/prod/grants", json!({ "group": "all", "account": "core" }))
-        .expect(201);
+    grant_to_a_group(&service, "prod", 1..1 + 500 * scale);
     let grant = |number| json!({ "account": format!("a{number}"), "public_key": Key::numbered(0) });
     service
         .post(

@@ -6,6 +6,7 @@ use keylist::{Digest, PublicKey};
 use keyvouch_tests::{Key, Run, Service, user};
 use serde_json::json;
 
+use crate::access::grant_to_a_group;
 use crate::figure::Figure;
 use crate::measure::{Samples, memory, ms_since};
 use crate::report::Report;
@@ -113,13 +114,7 @@ fn key_beside_short_grants(scale: usize) -> Samples {
 
 fn first_way_in(scale: usize) -> Samples {
     let service = prod();
-    let person = |number| json!({ "name": format!("p{number}"), "groups": ["all"], "keys": [Key::numbered(number)] });
-    for part in 0..scale {
-        let people = Vec::from_iter((part * 5000..).take(5000).map(person));
-        service.post("/v1/people-imports", json!({ "people": people })).expect(200);
-    }
-    let grant = json!({ "group": "all", "account": "core" });
-    service.post("/v1/clusters/prod/grants", grant).expect(201);
+    grant_to_a_group(&service, "prod", 0..5000 * scale);
     let reply = service.get("/v1/access?limit=1&account=core").expect(200);
     assert_eq!(reply["items"].as_array().unwrap().len(), 1);
     Samples::from_iter([reply.to_string().len() as f64 / 1024.0])

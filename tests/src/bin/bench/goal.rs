@@ -42,7 +42,8 @@ impl Goal {
             FrozenFirst | FrozenAgain | FrozenNext => &["lookup-frozen"],
             ChangeBytes | ChangeWrite | ImportGrowth => &["growth"],
             Revocation1000 => &["fleet-sqlite-1000", "fleet-postgres-1000"],
-            Revocation10000 | UnderLoad | NoticeCost | SshCost | ServiceMemory => {
+            UnderLoad => &["fleet-load-sqlite", "fleet-load-postgres"],
+            Revocation10000 | NoticeCost | SshCost | ServiceMemory => {
                 &["fleet-sqlite-10000", "fleet-postgres-10000"]
             }
             Suspension => &["suspension-sqlite", "suspension-postgres"],

@@ -52,6 +52,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("fleet-postgres-100", fleet::on_postgres::<100>),
     ("fleet-postgres-1000", fleet::on_postgres::<1000>),
     ("fleet-postgres-10000", fleet::on_postgres::<10_000>),
+    ("fleet-load-sqlite", fleet::load::on_sqlite),
+    ("fleet-load-postgres", fleet::load::on_postgres),
     ("fleet-large", fleet::large),
     ("costs", costs::run),
     ("growth", growth::run),

@@ -8,6 +8,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use keylist::Digest;
+use keylist::head::{Position, SignedHead};
 use keylist::join::JoinToken;
 use keyvouch_tests::{Answer, Daemon, Key, Node, Relay, Reply, Run, Service};
 use keyvouch_tests::{bare_command, binary, eventually, scratch};
@@ -115,6 +116,36 @@ fn a_crowd_enrols_in_few_commits_with_an_audit_record_each_and_survives_a_crash(
     let nodes = service.get("/v1/clusters/prod/nodes?limit=1000").expect(200);
     assert_eq!(nodes["items"].as_array().unwrap().len(), CROWD);
     service.cli(&["audit", "verify"]).ok();
+}
+
+#[test]
+fn while_a_crowd_is_sent_a_ban_other_writes_give_way_but_not_for_ever() {
+    let service = Service::on_sqlite(PLAIN).and_prod(json!({}));
+    let sent = crowd(&service, &secret(&service, "prod", json!({})), 0..150);
+    assert_eq!(statuses(sent), [200; 150]);
+    let sync =
+        json!({ "formats": [1], "nonce": Digest::of("nonce"), "root_version": 1, "report": {} });
+    let reply = Sent::post(&service, "web-0", "/v1/node/sync", sync).reply().expect(200);
+    let head: SignedHead = serde_json::from_value(reply).unwrap();
+    let installed = Position::from(&head.claims().unwrap());
+    let wait =
+        json!({ "notices": true, "timeout_ms": 60_000, "report": { "installed": installed } });
+    let wait = |node| Sent::post(&service, &format!("web-{node}"), "/v1/node/wait", wait.clone());
+    let waits = Vec::from_iter((0..150).map(wait));
+    eventually("all nodes wait", || {
+        let nodes = service.get("/v1/clusters/prod/nodes?limit=1000").expect(200);
+        nodes["items"].as_array().unwrap().iter().all(|node| node["generation"].is_object())
+    });
+
+    // No node waits again, so the write gives way for as long as it ever does.
+    let start = Instant::now();
+    service.revoke(&Key::numbered(0));
+    service.post("/v1/clusters", json!({ "name": "dev" })).expect(201);
+    let took = start.elapsed();
+    for reply in waits.into_iter().map(|wait| wait.reply().expect(200)) {
+        assert!(reply["notice"].is_object(), "{reply}");
+    }
+    assert!(took > Duration::from_secs(1));
 }
 
 #[test]

@@ -233,6 +233,34 @@ fn more_bans_than_fit_in_a_notice_send_the_node_for_the_list() {
     assert_eq!(claims(&reply["notice"]).keys.len(), keylist::limits::NOTICE_KEYS);
 }
 
+#[test]
+fn on_sqlite_a_confirmation_goes_before_a_long_write_but_a_repeated_one_does_not() {
+    let service = Service::on_sqlite(&[]).and_prod(json!({}));
+    let node = Node::enrolled(&service, "web-1");
+    let ban = |number| {
+        service.revoke(&Key::numbered(number));
+        claims(&notice_for(&service, &node)).noticed()
+    };
+    let notices = Vec::from_iter((0..40).map(ban));
+    let confirm = |noticed| {
+        wait_as(&service, &node, json!({ "timeout_ms": 0, "report": { "noticed": noticed } }));
+        std::thread::sleep(std::time::Duration::from_millis(200));
+    };
+    let interruptions = || service.daemon.log().matches("key.add gives way").count();
+    std::thread::scope(|scope| {
+        let write = scope.spawn(|| service.grant_numbered(100..5200));
+        let first = notices.iter().find(|noticed| {
+            confirm(**noticed);
+            interruptions() > 0
+        });
+        let first = *first.expect("the confirmations waited for the write");
+        eventually("the write ends", || {
+            confirm(first);
+            write.is_finished()
+        });
+    });
+}
+
 #[apply(on_postgres!)]
 fn a_confirmation_needs_no_write_lock_and_another_replica_shows_it() {
     let service = Service::with_prod(json!({}));

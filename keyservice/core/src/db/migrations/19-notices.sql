@@ -2,6 +2,7 @@
 ALTER TABLE clusters ADD COLUMN due TEXT NOT NULL DEFAULT '{}';
 -- In a halt, when the lost history was last seen. Whatever was changed after that is not part of it.
 ALTER TABLE clusters ADD COLUMN lost_at BIGINT;
+UPDATE clusters SET lost_at = halted_at;
 
 -- The latest generation that concerns this node and not all.
 ALTER TABLE nodes ADD COLUMN due_epoch BIGINT NOT NULL DEFAULT 0;

@@ -1,4 +1,4 @@
-//! What operators and engineers do to a service while its fleet waits.
+//! Revocations in a fleet whose service is busy with operators and engineers.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -10,13 +10,59 @@ use std::time::{Duration, Instant};
 use keyvouch_tests::{Key, Run, Service, user};
 use serde_json::json;
 
+use super::running::{Fleet, Revocations, revoke};
+use super::site::{Engine, Site};
+use super::{REFUSAL_P99, TARGETED};
+use crate::access::grant_to_a_group;
+use crate::figure::Figure;
+use crate::goal::Goal;
 use crate::measure::ms_since;
+use crate::report::Report;
 
 const SSH_EVERY: Duration = Duration::from_millis(100);
 const IMPORTED_KEYS: usize = 100_000;
 const GROUP: usize = 5000;
 /// The first of the [`Key::numbered`] keys that nothing else in a fleet's benchmark uses.
 const UNUSED: usize = 1_000_000;
+
+pub fn on_sqlite(report: &mut Report) {
+    run(report, Engine::Sqlite, "SQLite");
+}
+
+pub fn on_postgres(report: &mut Report) {
+    run(report, Engine::Postgres(2), "PostgreSQL");
+}
+
+fn run(report: &mut Report, engine: Engine, column: &str) {
+    report.table("fleet-load");
+    let mut add = |figure: Figure| report.add(figure.under(column));
+    let site = match Site::start(engine, TARGETED) {
+        Ok(site) => site,
+        Err(lack) => return add(Figure::missing(REFUSAL_P99, lack)),
+    };
+    grant_to_a_group(&site.replicas[0], "staging", UNUSED..UNUSED + GROUP);
+    let mut fleet = Fleet::start(site, TARGETED);
+    fleet.simulator.times();
+    fleet.settle();
+    let Fleet { site, agents, simulator, .. } = &mut fleet;
+    let (failures, mut times) = (simulator.failures(), Revocations::default());
+    let load = during_load(&site.replicas[0], || {
+        for number in 1..=6 {
+            // An import that gave way to the last revocation has resumed by then.
+            sleep(Duration::from_secs(6));
+            revoke((site, agents, simulator), TARGETED, number, &mut times);
+        }
+    });
+    add(Figure::median("Revocation to refusal, p50", &times.on_simulated, "ms"));
+    add(Figure::percentile(REFUSAL_P99, &times.on_simulated, 99, "ms").decides(Goal::UnderLoad));
+    let what = "Revocation to refusal on the real agents, p99";
+    add(Figure::percentile(what, &times.on_real, 99, "ms").decides(Goal::UnderLoad));
+    add(Figure::median("Revocation to a complete receipt", &times.receipts, "ms"));
+    let failures = (simulator.failures() - failures) as f64;
+    add(Figure::once("Nodes' requests that were repeated", failures, ""));
+    add(Figure::once("`keyvouch ssh`", load.ssh_per_second, "a second"));
+    add(Figure::once("Pages of `access`", load.access_per_second, "a second"));
+}
 
 /// The real `keyvouch ssh` to a simulated node, with an `ssh` that exits at once.
 pub fn keyvouch_ssh(service: &Service, node: usize) -> Command {
@@ -32,19 +78,14 @@ pub fn keyvouch_ssh(service: &Service, node: usize) -> Command {
 }
 
 /// What got done under [`during_load`].
-pub struct Load {
-    pub ssh_per_second: f64,
-    pub access_per_second: f64,
+struct Load {
+    ssh_per_second: f64,
+    access_per_second: f64,
 }
 
 /// Runs `work` beside ten `keyvouch ssh` a second, an import, and four clients that ask who can get
 /// in. The last two are about the cluster `staging`.
-pub fn during_load(service: &Service, nodes: usize, work: impl FnOnce()) -> Load {
-    let person = |number| json!({ "name": format!("p{number}"), "groups": ["all"], "keys": [Key::numbered(UNUSED + number)] });
-    let people = json!({ "people": Vec::from_iter((0..GROUP).map(person)) });
-    service.post("/v1/people-imports", people).expect(200);
-    let grant = json!({ "group": "all", "account": "core" });
-    service.post("/v1/clusters/staging/grants", grant).expect(201);
+fn during_load(service: &Service, work: impl FnOnce()) -> Load {
     keyvouch_ssh(service, 0).run().ok();
 
     let is_over = AtomicBool::new(false);
@@ -72,7 +113,7 @@ pub fn during_load(service: &Service, nodes: usize, work: impl FnOnce()) -> Load
         scope.spawn(|| {
             let mut running = Vec::new();
             for turn in (1..).take_while(|_| goes_on()) {
-                let mut command = keyvouch_ssh(service, turn as usize * 7919 % nodes);
+                let mut command = keyvouch_ssh(service, turn as usize * 7919 % TARGETED);
                 running.push(command.stdin(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
                 sleep((start + SSH_EVERY * turn).saturating_duration_since(Instant::now()));
             }

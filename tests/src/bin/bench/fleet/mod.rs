@@ -1,9 +1,9 @@
 //! A fleet against the real service: all nodes enrol at once, receive revocations, idle, take
-//! logins and other load, and reconnect after the service crashes.
+//! logins, and reconnect after the service crashes.
 
 mod agents;
 mod board;
-mod load;
+pub mod load;
 mod node;
 mod running;
 mod simulator;
@@ -18,13 +18,13 @@ pub use agents::weigh_an_agent;
 pub use node::simulate;
 
 use self::board::Mark;
-use self::load::{during_load, keyvouch_ssh};
-use self::running::{Fleet, OPERATORS_PAUSE, Revocations, revoke};
+use self::load::keyvouch_ssh;
+use self::running::{Fleet, OPERATORS_PAUSE, Revocations};
 use self::simulator::NODES_PER_PROCESS;
-use self::site::Engine;
+use self::site::{Engine, Site};
 use crate::figure::{Figure, rounded};
 use crate::goal::Goal;
-use crate::measure::{ms_since, raise_file_limit};
+use crate::measure::ms_since;
 use crate::peers::nchan::{self, Subscriber};
 use crate::report::Report;
 
@@ -54,11 +54,9 @@ pub fn large(report: &mut Report) {
 
 fn run(report: &mut Report, engine: Engine, nodes: usize) {
     let mut column = Column { report, nodes };
-    if raise_file_limit() < nodes.min(NODES_PER_PROCESS) as u64 + 2000 {
-        return column.add(Figure::missing(REFUSAL_P99, "`ulimit -Hn` is too low"));
-    }
-    let Some(mut fleet) = Fleet::start(engine, nodes) else {
-        return column.add(Figure::missing(REFUSAL_P99, "PostgreSQL is not installed"));
+    let mut fleet = match Site::start(engine, nodes) {
+        Ok(site) => Fleet::start(site, nodes),
+        Err(lack) => return column.add(Figure::missing(REFUSAL_P99, lack)),
     };
     column.enrol(&mut fleet);
     column.revoke(&mut fleet);
@@ -68,9 +66,6 @@ fn run(report: &mut Report, engine: Engine, nodes: usize) {
     }
     if nodes <= TARGETED {
         column.restart(&mut fleet);
-    }
-    if nodes == TARGETED {
-        column.revoke_under_load(&mut fleet);
     }
 }
 
@@ -115,8 +110,7 @@ impl Column<'_> {
         let (failures, mut times) = (fleet.simulator.failures(), Revocations::default());
         let before = fleet.cpu();
         for number in 1..=rounds {
-            let Fleet { site, agents, simulator, .. } = fleet;
-            revoke((site, agents, simulator), self.nodes, number, &mut times);
+            fleet.revoke(number, &mut times);
             sleep(Duration::from_millis(20));
         }
         let (cpu, notices) = (fleet.cpu() - before, (rounds * self.nodes) as f64 / 1000.0);
@@ -181,7 +175,7 @@ impl Column<'_> {
 
     /// Compares the service's CPU time for `keyvouch ssh` with that in a fleet of 100.
     fn ssh(&mut self, fleet: &mut Fleet, engine: Engine) {
-        let mut small = Fleet::start(engine, 100).unwrap();
+        let mut small = Fleet::start(Site::start(engine, 100).unwrap(), 100);
         small.simulator.times();
         let [(few, _), (many, later)] = [&mut small, fleet].map(cost_of_ssh);
         self.add_once("`keyvouch ssh`: service CPU among 100 nodes", few, "ms");
@@ -199,24 +193,6 @@ impl Column<'_> {
         let (back, writes) = fleet.write_throughout();
         self.add_once("Restart: until all nodes are back", back, "s");
         self.add(Figure::median("Restart: an operator's write", &writes, "ms"));
-    }
-
-    fn revoke_under_load(&mut self, Fleet { site, agents, simulator, .. }: &mut Fleet) {
-        let mut times = Revocations::default();
-        let load = during_load(&site.replicas[0], self.nodes, || {
-            for number in 101..=106 {
-                // An import that gave way to the last revocation has resumed by then.
-                sleep(Duration::from_secs(6));
-                revoke((site, agents, simulator), self.nodes, number, &mut times);
-            }
-        });
-        let what = "Under load: revocation to refusal, p99";
-        self.add_for(Goal::UnderLoad, Figure::percentile(what, &times.on_simulated, 99, "ms"));
-        let what = "Under load: the same on the real agents";
-        self.add_for(Goal::UnderLoad, Figure::percentile(what, &times.on_real, 99, "ms"));
-        self.add(Figure::median("Under load: to a complete receipt", &times.receipts, "ms"));
-        self.add_once("Under load: `keyvouch ssh`", load.ssh_per_second, "a second");
-        self.add_once("Under load: pages of `access`", load.access_per_second, "a second");
     }
 }
 

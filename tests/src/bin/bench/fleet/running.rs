@@ -10,7 +10,7 @@ use serde_json::json;
 use super::agents::{self, Agents};
 use super::board::Mark;
 use super::simulator::{DEADLINE, Simulator};
-use super::site::{Cpu, Engine, Site};
+use super::site::{Cpu, Site};
 use crate::measure::{Samples, ms_since};
 
 /// The pause between the operator's writes, and between polls of a receipt.
@@ -35,13 +35,12 @@ pub struct Revocations {
 }
 
 impl Fleet {
-    /// Returns as the nodes begin to enrol, or `None` if PostgreSQL is missing.
-    pub fn start(engine: Engine, nodes: usize) -> Option<Self> {
-        let site = Site::start(engine)?;
+    /// Returns as the nodes begin to enrol.
+    pub fn start(site: Site, nodes: usize) -> Self {
         let token = site.replicas[0].join_token("prod", json!({}));
         let agents = Agents::start(&site, &token);
         let simulator = Simulator::start(nodes, &site.urls(), &token);
-        Some(Self { simulator, agents, site, nodes, writes: 0 })
+        Self { simulator, agents, site, nodes, writes: 0 }
     }
 
     pub fn cpu(&self) -> Cpu {
@@ -50,8 +49,12 @@ impl Fleet {
 
     /// Waits until every node is idle, which a complete receipt shows.
     pub fn settle(&mut self) {
+        self.revoke(0, &mut Revocations::default());
+    }
+
+    pub fn revoke(&mut self, number: usize, into: &mut Revocations) {
         let Self { site, agents, simulator, nodes, .. } = self;
-        revoke((site, agents, simulator), *nodes, 0, &mut Revocations::default());
+        revoke((site, agents, simulator), *nodes, number, into);
     }
 
     /// Writes until the round ends. Returns the round's seconds and each write's milliseconds.

@@ -7,8 +7,8 @@ use keyvouch_tests::{Key, Postgres, Service};
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::simulator::Simulator;
-use crate::measure::{cpu_seconds, family, memory, ms_since};
+use super::simulator::{NODES_PER_PROCESS, Simulator};
+use crate::measure::{cpu_seconds, family, memory, ms_since, raise_file_limit};
 
 /// The number of keys in the fleet's cluster.
 const KEYS: usize = 1000;
@@ -36,11 +36,14 @@ pub struct Cpu {
 }
 
 impl Site {
-    /// Creates the fleet's cluster `prod` and an empty `staging`. `None` if PostgreSQL is missing.
-    pub fn start(engine: Engine) -> Option<Self> {
+    /// Creates the fleet's cluster `prod` and an empty `staging`, or says what the machine lacks.
+    pub fn start(engine: Engine, nodes: usize) -> Result<Self, &'static str> {
+        if raise_file_limit() < nodes.min(NODES_PER_PROCESS) as u64 + 2000 {
+            return Err("`ulimit -Hn` is too low");
+        }
         let postgres = match engine {
             Engine::Sqlite => None,
-            Engine::Postgres(_) => Some(Postgres::durable()?),
+            Engine::Postgres(_) => Some(Postgres::durable().ok_or("PostgreSQL is not installed")?),
         };
         let first =
             postgres.as_ref().map_or_else(|| Service::on_sqlite(&[]), |p| Service::on(p, &[]));
@@ -50,7 +53,7 @@ impl Site {
         if let Engine::Postgres(count) = engine {
             (1..count).for_each(|_| replicas.push(replicas[0].replica()));
         }
-        Some(Self { replicas, postgres })
+        Ok(Self { replicas, postgres })
     }
 
     pub fn urls(&self) -> Vec<String> {
