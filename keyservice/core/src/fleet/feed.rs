@@ -21,6 +21,8 @@ use crate::nodes::sql::NodeRow;
 const CROWD: usize = 100;
 /// The longest that they count so, and that other work gives way to them.
 pub(super) const DELIVERY_TIME: Duration = Duration::from_millis(1200);
+/// For this long after a ban, which is longer than a node waits, its confirmations are saved first.
+const CONFIRMING_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(crate) struct Feed(Mutex<State>);
@@ -64,6 +66,7 @@ pub(crate) struct Holding {
 }
 
 /// What a node lacks of a cluster's latest state.
+#[derive(Default)]
 pub(crate) struct Lack {
     /// Whether a change concerns it that no notice can bring.
     pub list: bool,
@@ -71,6 +74,8 @@ pub(crate) struct Lack {
     /// The newest list that is, for this node, no different from what it has.
     pub as_good_as: Option<Generation>,
     pub is_halted: bool,
+    /// The generation of the latest bans, if they are new and the node has them.
+    pub has_new_bans: Option<Generation>,
 }
 
 impl Lack {
@@ -185,16 +190,22 @@ impl State {
 
     fn lack(&self, node: &NodeRow, Holding { list, notice, manages_accounts }: Holding) -> Lack {
         let Some((cluster, bans)) = &self.latest else {
-            return Lack { list: false, bans: None, as_good_as: list, is_halted: false };
+            return Lack { as_good_as: list, ..Lack::default() };
         };
         let (latest, banned) = (cluster.generation(), cluster.due().bans);
         if cluster.halted_at.is_some() {
             let has_bans = notice.is_some_and(|notice| notice.list.generation >= banned);
             let bans = (!has_bans && !bans.is_empty()).then(|| bans.clone());
-            return Lack { list: true, bans, as_good_as: list, is_halted: true };
+            return Lack {
+                list: true,
+                bans,
+                as_good_as: list,
+                is_halted: true,
+                has_new_bans: None,
+            };
         }
         let Some(list) = list else {
-            return Lack { list: true, bans: None, as_good_as: None, is_halted: false };
+            return Lack { list: true, ..Lack::default() };
         };
         let own = self.due.get(&node.id).copied().unwrap_or_default();
         let interest = Interest { status: node.status, manages_accounts, own };
@@ -209,6 +220,14 @@ impl State {
             (false, false) => latest.max(list),
         };
         let bans = (heard < banned).then(|| bans.clone());
-        Lack { list: lacks_list, bans, as_good_as: Some(as_good_as), is_halted: false }
+        let are_new = self.woken_for_bans.is_some_and(|(at, _)| at.elapsed() < CONFIRMING_TIME);
+        let has_new_bans = (are_new && as_good_as >= banned).then_some(banned);
+        Lack {
+            list: lacks_list,
+            bans,
+            as_good_as: Some(as_good_as),
+            is_halted: false,
+            has_new_bans,
+        }
     }
 }

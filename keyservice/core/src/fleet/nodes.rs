@@ -23,17 +23,17 @@ pub(crate) struct CachedNode {
     valid_for: (i64, i64),
     /// The node's lease as saved in the database: no head signed for the node may expire later.
     pub lease: Mutex<Time>,
-    /// The newest notice that the node has confirmed to this replica.
-    noticed: Mutex<Generation>,
+    /// The newest bans that the node has confirmed to this replica.
+    confirmed: Mutex<Generation>,
     requests: Arc<Semaphore>,
 }
 
 impl CachedNode {
-    /// Whether the node confirms this notice for the first time.
-    pub fn newly_confirms(&self, notice: Generation) -> bool {
-        let mut noticed = lock(&self.noticed);
-        let is_new = notice > *noticed;
-        *noticed = notice.max(*noticed);
+    /// Whether the node confirms the bans of this generation for the first time.
+    pub fn newly_confirms(&self, bans: Generation) -> bool {
+        let mut confirmed = lock(&self.confirmed);
+        let is_new = bans > *confirmed;
+        *confirmed = bans.max(*confirmed);
         is_new
     }
 }
@@ -109,7 +109,7 @@ impl Nodes {
             let known = Arc::new(CachedNode {
                 valid_for: (cluster.seq, cluster.nodes_revision),
                 lease: Mutex::new(row.lease),
-                noticed: Mutex::default(),
+                confirmed: Mutex::default(),
                 requests: before.map_or_else(fresh, |known| known.requests.clone()),
                 row,
             });

@@ -28,7 +28,7 @@ pub(crate) struct Reports {
     /// Callers that wait for the next save. Adding one starts the save at once.
     waiting: Mutex<Vec<oneshot::Sender<()>>>,
     is_due: Notify,
-    /// Whether a buffered report confirms a notice.
+    /// Whether a buffered report confirms a new ban.
     is_hurried: watch::Sender<bool>,
 }
 

@@ -37,9 +37,8 @@ impl Service {
             if let Some(checked) = unsaved.take() {
                 let as_good_as = lack.as_good_as.filter(|_| seen.is_none());
                 fleet.reports.add(&node.id, checked.confirming(as_good_as));
-                // Only once for each notice, or one node could keep every import from finishing.
-                let noticed = holding.notice.filter(|_| !cannot_sync);
-                if noticed.is_some_and(|it| caller.known.newly_confirms(it.list.generation)) {
+                // Only once for each ban, or one node could keep every import from finishing.
+                if lack.has_new_bans.is_some_and(|bans| caller.known.newly_confirms(bans)) {
                     fleet.reports.hurry();
                 }
             }

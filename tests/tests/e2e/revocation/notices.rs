@@ -235,30 +235,29 @@ fn more_bans_than_fit_in_a_notice_send_the_node_for_the_list() {
 
 #[test]
 fn on_sqlite_a_confirmation_goes_before_a_long_write_but_a_repeated_one_does_not() {
-    let service = Service::on_sqlite(&[]).and_prod(json!({}));
-    let node = Node::enrolled(&service, "web-1");
-    let ban = |number| {
-        service.revoke(&Key::numbered(number));
-        claims(&notice_for(&service, &node)).noticed()
-    };
-    let notices = Vec::from_iter((0..40).map(ban));
-    let confirm = |noticed| {
-        wait_as(&service, &node, json!({ "timeout_ms": 0, "report": { "noticed": noticed } }));
-        std::thread::sleep(std::time::Duration::from_millis(200));
-    };
-    let interruptions = || service.daemon.log().matches("key.add gives way").count();
-    std::thread::scope(|scope| {
-        let write = scope.spawn(|| service.grant_numbered(100..5200));
-        let first = notices.iter().find(|noticed| {
-            confirm(**noticed);
-            interruptions() > 0
+    for is_by_notice in [true, false] {
+        let service = Service::on_sqlite(&[]).and_prod(json!({}));
+        let nodes = Vec::from_iter((0..8).map(|n| Node::enrolled(&service, &format!("web-{n}"))));
+        service.revoke(&Key::numbered(0));
+        let noticed = is_by_notice.then(|| claims(&notice_for(&service, &nodes[0])).noticed());
+        nodes.iter().filter(|_| !is_by_notice).for_each(Node::sync);
+        let confirm = |node| {
+            wait_as(&service, node, json!({ "timeout_ms": 0, "report": { "noticed": noticed } }));
+            std::thread::sleep(std::time::Duration::from_millis(400));
+        };
+        std::thread::scope(|scope| {
+            let write = scope.spawn(|| service.grant_numbered(100..5200));
+            let first = nodes.iter().find(|node| {
+                confirm(node);
+                service.daemon.log().contains("key.add gives way")
+            });
+            let first = first.expect("the confirmations waited for the write");
+            eventually("the write ends", || {
+                confirm(first);
+                write.is_finished()
+            });
         });
-        let first = *first.expect("the confirmations waited for the write");
-        eventually("the write ends", || {
-            confirm(first);
-            write.is_finished()
-        });
-    });
+    }
 }
 
 #[apply(on_postgres!)]

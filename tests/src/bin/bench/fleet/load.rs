@@ -20,7 +20,8 @@ use crate::measure::ms_since;
 use crate::report::Report;
 
 const SSH_EVERY: Duration = Duration::from_millis(100);
-const IMPORTED_KEYS: usize = 100_000;
+/// Each import holds the write lock, for which `keyvouch ssh` waits. Larger ones would keep it from running.
+const IMPORTED_KEYS: usize = 10_000;
 const GROUP: usize = 5000;
 /// The first of the [`Key::numbered`] keys that nothing else in a fleet's benchmark uses.
 const UNUSED: usize = 1_000_000;
@@ -83,7 +84,7 @@ struct Load {
     access_per_second: f64,
 }
 
-/// Runs `work` beside ten `keyvouch ssh` a second, an import, and four clients that ask who can get
+/// Runs `work` beside ten `keyvouch ssh` a second, one import after another, and four clients that ask who can get
 /// in. The last two are about the cluster `staging`.
 fn during_load(service: &Service, work: impl FnOnce()) -> Load {
     keyvouch_ssh(service, 0).run().ok();

@@ -99,7 +99,9 @@ impl Simulator {
 
 impl Process {
     fn start(setup: &Setup) -> Self {
-        let mut command = Command::new(std::env::current_exe().unwrap());
+        // Real nodes have cores of their own, so a busy service must not starve the simulated ones.
+        let mut command = Command::new("nice");
+        command.args(["-n", "-10"]).arg(std::env::current_exe().unwrap());
         command.arg("--simulate").stdin(Stdio::piped()).stdout(Stdio::piped());
         // Memory that is given back between rounds costs page faults in the next.
         command.env("MIMALLOC_PURGE_DELAY", "-1");
