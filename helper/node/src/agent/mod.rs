@@ -118,7 +118,9 @@ fn outcome(node: &Node, synced: Result<Cache>) -> Refreshed {
         (Ok(cache), Some(NoRoom(seen))) => {
             Refreshed::Unsaved(cache.head.settings, report(cache), *seen)
         }
-        (Ok(cache), None) if ErrorResponse::is_halt(&error) => Refreshed::Halted(report(cache)),
+        (Ok(cache), None) => {
+            Refreshed::Stale { report: report(cache), is_halted: ErrorResponse::is_halt(&error) }
+        }
         _ => Refreshed::Failed,
     }
 }

@@ -32,8 +32,12 @@ pub enum Refreshed {
     Installed(Settings, Report),
     /// There was no room to install the list at this position.
     Unsaved(Settings, Report, Position),
-    /// The service signs no list for the cluster, but it still sends notices.
-    Halted(Report),
+    /// It failed, as in a halt or on an overloaded service, which may still send notices.
+    Stale {
+        report: Report,
+        is_halted: bool,
+    },
+    /// It failed, and there is no list for a notice to add to.
     Failed,
 }
 
@@ -50,8 +54,8 @@ impl Default for RefreshSchedule {
 }
 
 impl RefreshSchedule {
-    /// Waits until the next refresh is due: in long polls if the service answered the last one, and
-    /// with backoff if that failed. A failed poll calls `on_loss`. `take` must enforce a notice and
+    /// Waits until the next refresh is due, which is after a backoff if the last one or a poll
+    /// failed. A failed poll calls `on_loss`. `take` must enforce a notice and
     /// return the next report, or else return `None`.
     pub async fn pause(
         &mut self,
@@ -74,9 +78,9 @@ impl RefreshSchedule {
             Refreshed::Unsaved(settings, report, seen) => {
                 Some((request(report, Some(seen), false), renewal(settings, MAX_WAIT_FOR_ROOM)))
             }
-            Refreshed::Halted(report) => {
+            Refreshed::Stale { report, is_halted } => {
                 let end = self.end_of_backoff();
-                let _ = listen(service, request(report, None, true), end, take).await;
+                let _ = listen(service, request(report, None, is_halted), end, take).await;
                 sleep_until(end).await;
                 return self.coalesce().await;
             }

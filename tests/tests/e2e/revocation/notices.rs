@@ -234,6 +234,16 @@ fn more_bans_than_fit_in_a_notice_send_the_node_for_the_list() {
 }
 
 #[test]
+fn a_node_whose_syncs_fail_still_gets_a_ban_and_confirms_it() {
+    let scene = scene_without_syncs();
+    scene.relay.on("sync", |_| Answer::Json(500, json!({ "code": "internal" })));
+    let agent = scene.node.start("agent");
+    await_log(&agent, "could not refresh");
+    await_confirmation(&scene.service, &scene.service.revoke(&Key::numbered(1)));
+    assert_eq!(admits(&scene.node, [0, 1]), [true, false]);
+}
+
+#[test]
 fn on_sqlite_a_confirmation_goes_before_a_long_write_but_a_repeated_one_does_not() {
     for is_by_notice in [true, false] {
         let service = Service::on_sqlite(&[]).and_prod(json!({}));

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
@@ -20,6 +20,8 @@ use crate::measure::ms_since;
 use crate::report::Report;
 
 const SSH_EVERY: Duration = Duration::from_millis(100);
+/// Without a limit, a machine that cannot keep up would fall ever further behind.
+const SSH_AT_ONCE: usize = 100;
 /// Each import holds the write lock, for which `keyvouch ssh` waits. Larger ones would keep it from running.
 const IMPORTED_KEYS: usize = 10_000;
 const GROUP: usize = 5000;
@@ -112,14 +114,19 @@ fn during_load(service: &Service, work: impl FnOnce()) -> Load {
             });
         }
         scope.spawn(|| {
-            let mut running = Vec::new();
+            let count =
+                |status: ExitStatus| logins.fetch_add(status.success().into(), Ordering::Relaxed);
+            let mut running = Vec::<Child>::new();
             for turn in (1..).take_while(|_| goes_on()) {
-                let mut command = keyvouch_ssh(service, turn as usize * 7919 % TARGETED);
-                running.push(command.stdin(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+                running.retain_mut(|child| child.try_wait().unwrap().map(count).is_none());
+                if running.len() < SSH_AT_ONCE {
+                    let mut command = keyvouch_ssh(service, turn as usize * 7919 % TARGETED);
+                    running
+                        .push(command.stdin(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+                }
                 sleep((start + SSH_EVERY * turn).saturating_duration_since(Instant::now()));
             }
-            let ended = running.iter_mut().map(|child| child.wait().unwrap());
-            logins.store(ended.filter(|status| status.success()).count(), Ordering::Relaxed);
+            running.iter_mut().for_each(|child| _ = count(child.wait().unwrap()));
         });
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
         is_over.store(true, Ordering::Relaxed);

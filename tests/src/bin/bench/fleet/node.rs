@@ -85,8 +85,9 @@ async fn live(number: usize, url: String, token: &JoinToken, board: &Board) {
         }
         drop(turn);
         is_connected = refreshed.is_ok();
-        let refreshed = match refreshed.ok().and(node.head.as_ref()) {
-            Some((head, _)) => Refreshed::Installed(head.settings, node.report()),
+        let refreshed = match &node.head {
+            Some((head, _)) if is_connected => Refreshed::Installed(head.settings, node.report()),
+            Some(_) => Refreshed::Stale { report: node.report(), is_halted: false },
             None => Refreshed::Failed,
         };
         let take = |notice: &SignedNotice| {
